@@ -1,0 +1,59 @@
+"""What workloads, contenders and the report say to each other."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+# Tocsin's own client tuning, which every peer gets too.
+CONSUMER_TUNING = {"fetch.queue.backoff.ms": 5, "retry.backoff.ms": 5}
+PRODUCER_TUNING = {"retry.backoff.ms": 5}
+
+
+class RunError(Exception):
+    """A run that does not count: it crashed, or its answer is wrong."""
+
+
+class Firing(NamedTuple):
+    key: str
+    number: int  # Of the record within its key, from 0.
+    status: str
+
+
+@dataclass(frozen=True)
+class Measurement:
+    records: int
+    seconds: float  # From the first record to the last commit.
+    wall_seconds: float  # The whole process, with its start and exit.
+    firings: list[Firing] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One contender on one workload: how to run it once, and what it must find."""
+
+    name: str
+    version: str
+    run: Callable[[], Measurement]
+    records: int
+    firings: list[Firing] = field(default_factory=list)
+
+    def measure(self) -> Measurement:
+        """Run once. Raises `RunError` unless the result is the expected one."""
+        result = self.run()
+        if result.records != self.records:
+            raise RunError(f"read {result.records:,} records of {self.records:,}")
+        if not 0 < result.seconds <= result.wall_seconds:
+            raise RunError(f"reported {result.seconds} s from a process of {result.wall_seconds:.2f} s")
+        # Counted, so that a duplicate is a difference too.
+        expected, found = Counter(self.firings), Counter(result.firings)
+        if expected != found:
+            missing, extra = expected - found, found - expected
+            raise RunError(f"firings differ. Missing: {_sample(missing)}. Extra: {_sample(extra)}.")
+        return result
+
+
+def _sample(firings: Counter[Firing]) -> str:
+    if not firings:
+        return "none"
+    return f"{firings.total():,}, such as " + ", ".join(str(tuple(each)) for each in sorted(firings)[:3])

@@ -1,0 +1,82 @@
+"""Results as Markdown, ready for the docs."""
+
+import os
+import platform
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import median
+
+from benchmarks.contenders import bare, tocsin
+from benchmarks.model import Entry, Measurement
+from tests.support.kafka_jars import KAFKA_VERSION
+
+_COLUMNS = [
+    "contender",
+    "records",
+    "firings",
+    "records/s",
+    "slowest to fastest",
+    "seconds",
+    "process seconds",
+    "of bare loop",
+    "Tocsin's ratio",
+]
+
+
+@dataclass
+class Result:
+    entry: Entry
+    runs: list[Measurement] = field(default_factory=list)
+    failed: bool = False
+
+    @property
+    def rates(self) -> list[float]:
+        return [run.records / run.seconds for run in self.runs]
+
+
+def table(results: list[Result]) -> str:
+    rates = {result.entry.name: median(result.rates) for result in results if not result.failed}
+    rows = [_COLUMNS, *(_row(result, rates) for result in results)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    rows.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
+    lines = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in rows)
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _row(result: Result, rates: dict[str, float]) -> list[str]:
+    entry = result.entry
+    if result.failed:
+        return [entry.name, f"{entry.records:,}", "FAILED"] + ["-"] * (len(_COLUMNS) - 3)
+    rate = rates[entry.name]
+    return [
+        entry.name,
+        f"{entry.records:,}",
+        f"{len(entry.firings):,}" if entry.firings else "-",
+        f"{rate:,.0f}",
+        f"{min(result.rates):,.0f} to {max(result.rates):,.0f}",
+        f"{median(run.seconds for run in result.runs):.2f}",
+        f"{median(run.wall_seconds for run in result.runs):.2f}",
+        f"{rate / rates[bare.NAME]:.1%}" if bare.NAME in rates else "-",
+        f"{rates[tocsin.NAME] / rate:.2f}x" if tocsin.NAME in rates else "-",
+    ]
+
+
+def conditions(results: list[Result], runs: int, used_broker: bool) -> str:
+    lines = [
+        f"Runs: {runs}, of which the median is shown. Rates and seconds go from the first record to the "
+        "last commit; process seconds include start and exit.",
+        f"Machine: {_processor()}, {os.cpu_count()} cores, {platform.system()} {platform.release()}, "
+        f"Python {platform.python_version()}",
+    ]
+    if used_broker:
+        named = os.environ.get("TOCSIN_TEST_BROKERS")
+        lines.append(f"Broker: {named or f'Apache Kafka {KAFKA_VERSION} on the same machine'}")
+    lines += dict.fromkeys(f"{result.entry.name}: {result.entry.version}" for result in results)
+    return "\n".join(f"- {line}" for line in lines)
+
+
+def _processor() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.+)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    return model[1] if model else platform.machine()
