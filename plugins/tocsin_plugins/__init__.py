@@ -1,0 +1,1 @@
+"""The built-in plugins. They use nothing that an outside plugin can't."""

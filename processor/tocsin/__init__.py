@@ -1,0 +1,1 @@
+"""Rules, alerts and evidence on Kafka topics."""

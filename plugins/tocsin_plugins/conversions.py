@@ -1,0 +1,59 @@
+"""to_integer, to_float, to_double and to_string."""
+
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from functools import partial
+from typing import Any
+
+from tocsin.plugin import MILLISECOND, Function, Type, format_time, from_text, hookimpl
+
+Bound = tuple[Type, Callable[..., Any]]
+
+
+def _only(types: Sequence[Type]) -> Type:
+    if len(types) != 1:
+        raise TypeError("it takes one argument")
+    return types[0]
+
+
+def _text_to_integer(text: str) -> int:
+    from_text(text, Type.DOUBLE)  # Refuses what is no finite number.
+    return int(Decimal(text))
+
+
+def _to_integer(types: Sequence[Type]) -> Bound:
+    special: dict[Type, Callable[..., int]] = {
+        Type.STRING: _text_to_integer,
+        Type.TIMESTAMP: lambda time: time // MILLISECOND,
+    }
+    return Type.INTEGER, special.get(_only(types), int)
+
+
+def _to_real(result: Type, types: Sequence[Type]) -> Bound:
+    special: dict[Type, Callable[..., float]] = {
+        Type.STRING: partial(from_text, type=Type.DOUBLE),
+        Type.TIMESTAMP: lambda time: time / MILLISECOND,
+    }
+    return result, special.get(_only(types), float)
+
+
+def _to_string(types: Sequence[Type]) -> Bound:
+    writers: dict[Type, Callable[..., str]] = {
+        Type.DOUBLE: "{:.6f}".format,
+        Type.BOOLEAN: lambda truth: "true" if truth else "false",
+        Type.TIMESTAMP: format_time,
+    }
+    if len(types) not in (1, 2) or not all(width.is_whole for width in types[1:]):
+        raise TypeError("write to_string(x) or to_string(x : length)")
+    write = writers.get(types[0].widest, str)
+    return Type.STRING, write if len(types) == 1 else lambda value, length: write(value)[: max(length, 0)]
+
+
+@hookimpl
+def register_functions() -> list[Function]:
+    return [
+        Function("to_integer", _to_integer),
+        Function("to_float", partial(_to_real, Type.FLOAT)),
+        Function("to_double", partial(_to_real, Type.DOUBLE)),
+        Function("to_string", _to_string, takes_width=True),
+    ]

@@ -1,0 +1,138 @@
+"""Checked expressions: every name is resolved and every node has a type."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cached_property
+from typing import Any
+
+from tocsin.plugin import Fold, Tally, Type
+
+
+def fingerprint(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
+
+
+class Op(Enum):
+    ADD = auto()
+    SUBTRACT = auto()
+    MULTIPLY = auto()
+    DIVIDE = auto()
+    POWER = auto()
+    NEGATE = auto()
+    JOIN = auto()
+    SECONDS_BETWEEN = auto()
+    ADD_SECONDS = auto()
+    TO_FLOAT = auto()
+    NOT_ZERO = auto()
+    EQUAL = auto()
+    UNEQUAL = auto()
+    LESS = auto()
+    AT_MOST = auto()
+    GREATER = auto()
+    AT_LEAST = auto()
+    AMONG = auto()
+    """The first operand is one of the others, which are constants."""
+    LIKE = auto()
+    IS_NULL = auto()
+    NOT = auto()
+    AND = auto()
+    OR = auto()
+    CASE = auto()
+    """Conditions and results in turn, then the ELSE."""
+
+
+@dataclass(frozen=True, eq=False)
+class Expression:
+    type: Type
+    operands: tuple["Expression", ...]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for expressions that mean the same, however the plan spells them.
+
+        It names stored state, so what goes into it is part of the state format.
+        """
+        return fingerprint(self.type.widest.name, *self._meaning(), *(o.fingerprint for o in self.operands))
+
+    def _meaning(self) -> tuple[object, ...]:
+        raise NotImplementedError
+
+    def walk(self) -> Iterator["Expression"]:
+        """Operands first."""
+        for operand in self.operands:
+            yield from operand.walk()
+        yield self
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Expression):
+    value: Any
+
+    def _meaning(self) -> tuple[object, ...]:
+        return "constant", self.value
+
+
+@dataclass(frozen=True, eq=False)
+class FieldValue(Expression):
+    stream: str
+    position: int
+    origin: str
+    """The fingerprint of the declaration or the expression that the field comes from."""
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return self.origin
+
+
+@dataclass(frozen=True, eq=False)
+class VariableValue(Expression):
+    name: str
+
+    def _meaning(self) -> tuple[object, ...]:
+        return "variable", self.name
+
+
+@dataclass(frozen=True, eq=False)
+class Operation(Expression):
+    op: Op
+
+    def _meaning(self) -> tuple[object, ...]:
+        return "operation", self.op.name
+
+
+@dataclass(frozen=True, eq=False)
+class FunctionCall(Expression):
+    name: str
+    code: Callable[..., Any]
+
+    def _meaning(self) -> tuple[object, ...]:
+        return "function", self.name
+
+
+@dataclass(frozen=True, eq=False)
+class Window(Expression):
+    """An aggregate of its one operand."""
+
+    name: str
+    settings: tuple[Any, ...]
+    aggregate: Fold | Tally
+    width: int
+    timed: bool
+    stream: str
+    """It takes in each record of this stream."""
+    records: str
+    """The fingerprint of which records those are."""
+
+    def _meaning(self) -> tuple[object, ...]:
+        return "window", self.name, self.settings, self.width, self.timed, self.records
+
+
+def constant(value: Any, type: Type) -> Constant:
+    return Constant(type, (), value)
+
+
+def is_null(expression: Expression) -> bool:
+    """Whether this is a written NULL, which takes whatever type its place asks for."""
+    return isinstance(expression, Constant) and expression.value is None

@@ -1,0 +1,17 @@
+"""A plan past one of these is refused before any work is done."""
+
+from tocsin.plugin import DAY
+
+PLAN_BYTES = 256 * 1024
+NAME_LENGTH = 128
+NESTING = 100
+"""Operators inside one another. A chain of ANDs or of ORs counts once."""
+CASE_BRANCHES = 200
+TERMS = 100_000
+"""Fields, literals and operators in the whole plan."""
+STREAMS = 500
+FIELDS = 1_000
+RULES = 2_000
+RECORDS = 10_000_000
+"""The width of a window, and the reach of a capture."""
+DURATION = 3_660 * DAY

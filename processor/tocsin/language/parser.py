@@ -1,0 +1,204 @@
+"""Text to syntax tree."""
+
+import math
+import re
+from decimal import Decimal
+from functools import cache
+from typing import Any, cast
+
+from lark import Lark, Token, Transformer, UnexpectedInput, v_args
+
+from tocsin.language import limits, syntax
+from tocsin.language.errors import Mistake, Place
+from tocsin.language.syntax_errors import explain
+from tocsin.plugin import DAY, HOUR, MILLISECOND, MINUTE, SECOND
+
+_UNITS = {"ms": MILLISECOND, "s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY}
+_KEYWORD_VALUES = {"TRUE": True, "FALSE": False, "NULL": None}
+
+
+def parse(text: str) -> list[syntax.Statement]:
+    """Raises the first Mistake."""
+    if len(text.encode()) > limits.PLAN_BYTES:
+        raise Mistake(Place(1, 1), f"a plan is at most {limits.PLAN_BYTES // 1024} KiB")
+    try:
+        return cast(list[syntax.Statement], _parser().parse(text))
+    except UnexpectedInput as error:
+        raise explain(error, text) from None
+
+
+@cache
+def _parser() -> Lark:
+    return Lark.open_from_package(__name__, "grammar.lark", parser="lalr", transformer=_Builder())
+
+
+def _place(token: Token) -> Place:
+    return Place(token.line or 1, token.column or 1, len(token))
+
+
+def _name(token: Token) -> syntax.Name:
+    text = token.removeprefix("?").strip('"')
+    if len(text) > limits.NAME_LENGTH:
+        raise Mistake(_place(token), f"a name is at most {limits.NAME_LENGTH} characters long")
+    return syntax.Name(_place(token), text)
+
+
+def _number(token: Token) -> int | float:
+    if not math.isfinite(float(token)):
+        raise Mistake(_place(token), "this number is too large")
+    return int(Decimal(token)) if token.isdigit() else float(token)
+
+
+def _duration(token: Token) -> syntax.Duration:
+    number, unit, _ = re.split("([a-z]+)", token.lower())
+    if float(number) * _UNITS[unit] > limits.DURATION:
+        raise Mistake(_place(token), f"a duration is at most {limits.DURATION // DAY}d")
+    return syntax.Duration(int(Decimal(number) * _UNITS[unit]))
+
+
+def _operator(token: Token, *operands: syntax.Node) -> syntax.Operator:
+    return syntax.Operator(_place(token), "!=" if token == "<>" else token.upper(), operands)
+
+
+@v_args(inline=True)
+class _Builder(Transformer[Token, Any]):
+    """One method for each rule of the grammar."""
+
+    def start(self, *items: Any) -> list[Any]:
+        return list(items)
+
+    declared_fields = select_items = branches = start
+
+    def definition(self, keyword: Token, name: Token, type: Token | None, value: syntax.Node) -> syntax.Definition:
+        return syntax.Definition(
+            _place(keyword), _name(name), keyword.type == "VAR", _name(type) if type else None, value
+        )
+
+    def declare(
+        self,
+        fields: list[syntax.DeclaredField],
+        name: Token,
+        origin: tuple[str, syntax.Node],
+        clauses: syntax.Clauses,
+    ) -> syntax.Declare:
+        return syntax.Declare(_name(name), fields, *origin, clauses)
+
+    def declared_field(
+        self, name: Token, type: Token, length: syntax.Node | None, key: Token | None
+    ) -> syntax.DeclaredField:
+        return syntax.DeclaredField(_name(name), _name(type), length, key is not None)
+
+    def origin(self, keyword: Token, location: syntax.Node) -> tuple[str, syntax.Node]:
+        return keyword.type, location
+
+    def select(self, items: list[Any], name: Token, parent: Token, clauses: syntax.Clauses) -> syntax.Select:
+        return syntax.Select(_name(name), items, _name(parent), clauses)
+
+    def named(self, expression: syntax.Node, name: Token | None) -> syntax.Named:
+        return syntax.Named(expression, _name(name) if name else None)
+
+    def star(self, stream: Token | None, star: Token) -> syntax.Star:
+        return syntax.Star(_place(star), _name(stream) if stream else None)
+
+    def into(
+        self, into: Token, _: Token, topic: syntax.Node, __: Token | None, format: Token | None
+    ) -> tuple[Token, syntax.Into]:
+        return into, syntax.Into(_place(into), topic, _name(format) if format else None)
+
+    def clause(self, keyword: Token, argument: Any = None) -> tuple[Token, Any]:
+        argument = argument or keyword
+        return keyword, _name(argument) if isinstance(argument, Token) else argument
+
+    def clauses(self, *items: tuple[Token, Any]) -> syntax.Clauses:
+        found: syntax.Clauses = {}
+        for keyword, argument in items:
+            if keyword.type in found:
+                raise Mistake(_place(keyword), f"{keyword.type} is given twice")
+            found[keyword.type] = argument
+        return found
+
+    def rule(
+        self,
+        name: Token,
+        stream: Token,
+        condition: syntax.Node,
+        clauses: syntax.Clauses,
+        *actions: syntax.ActionCall,
+    ) -> syntax.Rule:
+        return syntax.Rule(_name(name), _name(stream), condition, clauses, list(actions))
+
+    def assignment(self, keyword: Token, variable: Token, value: syntax.Node) -> syntax.ActionCall:
+        return syntax.ActionCall(_name(keyword), [self.atom(variable), value], [])
+
+    def action(self, name: Token, *rest: Any) -> syntax.ActionCall:
+        arguments = [item for item in rest if isinstance(item, syntax.Node)]
+        return syntax.ActionCall(_name(name), arguments, [item for item in rest if isinstance(item, tuple)])
+
+    def option(self, name: Token, argument: syntax.Node) -> tuple[syntax.Name, syntax.Node]:
+        return _name(name), argument
+
+    def word(self, name: Token) -> syntax.Node:
+        return self.column(name, None)
+
+    def parenthesised(self, expression: syntax.Node) -> syntax.Node:
+        return expression
+
+    def literal(self, sign: Token | None, token: Token) -> syntax.Node:
+        return _operator(sign, self.atom(token)) if sign else self.atom(token)
+
+    def atom(self, token: Token) -> syntax.Node:
+        place = _place(token)
+        match token.type:
+            case "VARIABLE":
+                return syntax.Reference(place, _name(token).text)
+            case "NUMBER":
+                return syntax.Literal(place, _number(token))
+            case "DURATION":
+                return syntax.Literal(place, _duration(token))
+            case "STRING":
+                return syntax.Literal(place, token[1:-1].replace("''", "'"))
+        return syntax.Literal(place, _KEYWORD_VALUES[token.type])
+
+    def column(self, first: Token, second: Token | None) -> syntax.Column:
+        field = _name(second or first)
+        return syntax.Column(field.place, _name(first) if second else None, field)
+
+    def chain(self, *items: Any) -> syntax.Node:
+        return _operator(items[1], *items[::2])
+
+    infix = chain
+
+    def prefix(self, symbol: Token, operand: syntax.Node) -> syntax.Node:
+        return _operator(symbol, operand)
+
+    def is_null(self, operand: syntax.Node, keyword: Token, negation: Token | None, _: Token) -> syntax.Node:
+        return self.predicate(operand, negation, keyword)
+
+    def predicate(self, operand: syntax.Node, negation: Token | None, keyword: Token, *rest: Any) -> syntax.Node:
+        test = _operator(keyword, operand, *(item for item in rest if isinstance(item, syntax.Node)))
+        return _operator(negation, test) if negation else test
+
+    def operands(self, *items: Any) -> tuple[syntax.Node, ...] | None:
+        return None if items and isinstance(items[0], Token) else items
+
+    def call(
+        self,
+        name: Token,
+        distinct: Token | None,
+        operands: tuple[syntax.Node, ...] | None,
+        width: syntax.Node | None,
+    ) -> syntax.Call:
+        return syntax.Call(_place(name), _name(name), operands, distinct is not None, width)
+
+    def case(
+        self,
+        keyword: Token,
+        subject: syntax.Node | None,
+        branches: list[syntax.Node],
+        otherwise: syntax.Node | None,
+    ) -> syntax.Node:
+        if len(branches) > 2 * limits.CASE_BRANCHES:
+            raise Mistake(_place(keyword), f"a CASE has at most {limits.CASE_BRANCHES} branches")
+        if subject:
+            branches[::2] = [syntax.Operator(value.place, "=", (subject, value)) for value in branches[::2]]
+        return _operator(keyword, *branches, otherwise or syntax.Literal(_place(keyword), None))

@@ -1,0 +1,167 @@
+"""LET and VAR, and the places where a plan needs a constant."""
+
+from typing import Any
+
+from tocsin.language import limits, syntax
+from tocsin.language.catalog import Catalog
+from tocsin.language.errors import Mistake, Place, unknown
+from tocsin.language.expressions import Constant, constant
+from tocsin.language.operators import assignable
+from tocsin.language.plan import Variable
+from tocsin.language.syntax_errors import unsupported
+from tocsin.plugin import SECOND, WHOLE_MAX, WHOLE_MIN, Offset, Type
+
+_LITERAL_TYPES = {bool: Type.BOOLEAN, int: Type.BIGINT, float: Type.DOUBLE, str: Type.STRING}
+
+
+class Scope:
+    """What all the statements of a plan share."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog = catalog
+        self.variables: dict[str, Variable] = {}
+        self.longest_duration = 0
+        self.notes: list[str] = []
+        self._lets: dict[str, Constant | syntax.Duration] = {}
+        self._defined_at: dict[str, Place] = {}
+        self._terms = 0
+
+    def define(self, definition: syntax.Definition) -> None:
+        name = definition.name
+        if name.text in self._defined_at:
+            raise Mistake(name.place, f"?{name.text} is already defined, in line {self._defined_at[name.text].line}")
+        literal = self._required(definition.value, "a literal")
+        if isinstance(literal, syntax.Duration) and not definition.variable and not definition.type:
+            self._lets[name.text] = literal
+        else:
+            value = _as_constant(literal)
+            if definition.type:
+                wanted = type_named(definition.type)
+                fitted = assignable(value, wanted, definition.value.place, f"?{name.text}")
+                assert isinstance(fitted, Constant)
+                value = constant(fitted.value, wanted)
+            elif definition.variable and value.value is None:
+                raise Mistake(
+                    name.place,
+                    "a variable that starts as NULL needs a type",
+                    f"VAR {name.text}: DOUBLE = NULL",
+                )
+            if definition.variable:
+                self.variables[name.text] = Variable(name.text, value.type, value.value)
+            else:
+                self._lets[name.text] = value
+        self._defined_at[name.text] = name.place
+
+    def defines(self, name: str) -> bool:
+        return name in self._defined_at
+
+    def spend(self, place: Place, terms: int = 1) -> None:
+        self._terms += terms
+        if self._terms > limits.TERMS:
+            raise Mistake(place, f"a plan has at most {limits.TERMS:,} fields, literals and operators")
+
+    def constant(self, node: syntax.Node) -> Constant | None:
+        """The value of a literal or a LET, where a duration counts as seconds. None for anything else."""
+        literal = self._literal(node)
+        return None if literal is None else _as_constant(literal)
+
+    def variable(self, node: syntax.Node) -> Variable:
+        if not isinstance(node, syntax.Reference):
+            raise Mistake(node.place, "expected a ?variable")
+        if self._literal(node) is not None:
+            raise Mistake(node.place, f"?{node.name} is a LET, so it can't change", "define it with VAR")
+        return self.variables[node.name]
+
+    def text(self, node: syntax.Node) -> str:
+        return str(self._typed(node, Type.STRING, "text in single quotes"))
+
+    def count(self, node: syntax.Node, least: int = 0) -> int:
+        number = int(self._typed(node, Type.BIGINT, "a whole number"))
+        if number < least:
+            raise Mistake(node.place, f"expected a whole number of at least {least}")
+        return number
+
+    def duration(self, node: syntax.Node, least: int = 1) -> int:
+        if not isinstance(self._required(node, "a duration"), syntax.Duration):
+            raise Mistake(node.place, "expected a duration", "give it a unit: 500ms, 30s, 5m, 2h, 7d")
+        length = self.offset(node).amount
+        if length < least:
+            raise Mistake(node.place, "expected a duration above zero")
+        return length
+
+    def offset(self, node: syntax.Node) -> Offset:
+        """A number of records or a duration, of either sign."""
+        what = "a whole number of records, or a duration"
+        literal = self._required(node, what)
+        if isinstance(literal, syntax.Duration):
+            self.longest_duration = max(self.longest_duration, abs(literal.microseconds))
+            return Offset(literal.microseconds, timed=True)
+        records = self._typed(node, Type.BIGINT, what)
+        if abs(records) > limits.RECORDS:
+            raise Mistake(node.place, f"this is at most {limits.RECORDS:,} records")
+        return Offset(records)
+
+    def _typed(self, node: syntax.Node, type: Type, what: str) -> Any:
+        literal = self._required(node, what)
+        if isinstance(literal, syntax.Duration) or literal.type.widest is not type or literal.value is None:
+            raise Mistake(node.place, f"expected {what}")
+        return literal.value
+
+    def _required(self, node: syntax.Node, what: str) -> Constant | syntax.Duration:
+        literal = self._literal(node)
+        if literal is None:
+            hint = "a LET may stand here, but not a VAR" if isinstance(node, syntax.Reference) else None
+            raise Mistake(node.place, f"expected {what}", hint)
+        return literal
+
+    def _literal(self, node: syntax.Node) -> Constant | syntax.Duration | None:
+        match node:
+            case syntax.Literal(value=syntax.Duration() as duration):
+                return duration
+            case syntax.Literal(value=value):
+                return _constant_of(value, node.place)
+            case syntax.Reference(name=name):
+                self._check_defined(node)
+                return self._lets.get(name)
+            case syntax.Operator(symbol="-", operands=[syntax.Literal(value=int(value))]) if not isinstance(
+                value, bool
+            ):
+                return _constant_of(-value, node.place)
+            case syntax.Operator(symbol="-" | "+" as sign, operands=[syntax.Literal() | syntax.Reference() as inner]):
+                factor = -1 if sign == "-" else 1
+                match self._literal(inner):
+                    case syntax.Duration(microseconds):
+                        return syntax.Duration(factor * microseconds)
+                    case Constant(value=int(number) | float(number), type=type) if type.is_number:
+                        return _constant_of(factor * number, node.place)
+        return None
+
+    def _check_defined(self, reference: syntax.Reference) -> None:
+        name, place = reference.name, reference.place
+        defined = self._defined_at.get(name)
+        if defined is None:
+            mistake = unknown(place, f"?{name} is not defined", f"?{name}", (f"?{n}" for n in self._defined_at))
+            mistake.hint = mistake.hint or f"define it first: LET {name} = 0, or VAR {name} = 0"
+            raise mistake
+        if (defined.line, defined.column) > (place.line, place.column):
+            raise Mistake(place, f"?{name} is used before its definition", f"move line {defined.line} up")
+
+
+def type_named(name: syntax.Name) -> Type:
+    if name.text.upper() in Type.__members__:
+        return Type[name.text.upper()]
+    raise unsupported(name.text, name.place) or unknown(
+        name.place, f"there is no type {name.text}", name.text, Type.__members__
+    )
+
+
+def _constant_of(value: Any, place: Place) -> Constant:
+    if isinstance(value, int) and not WHOLE_MIN <= value <= WHOLE_MAX:
+        raise Mistake(place, "this number doesn't fit in 64 bits", "add .0 to make it a DOUBLE")
+    return constant(value, _LITERAL_TYPES.get(type(value), Type.DOUBLE))
+
+
+def _as_constant(literal: Constant | syntax.Duration) -> Constant:
+    if isinstance(literal, syntax.Duration):
+        return constant(literal.microseconds / SECOND, Type.DOUBLE)
+    return literal

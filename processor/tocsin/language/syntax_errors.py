@@ -1,0 +1,117 @@
+"""The parser's complaints, put in a user's words."""
+
+import difflib
+import re
+
+from lark import UnexpectedInput, UnexpectedToken
+
+from tocsin.language.errors import Mistake, Place
+from tocsin.plugin import did_you_mean, quote
+
+_STATEMENTS = ("LET", "VAR", "DECLARE", "SELECT", "RULE")
+_UNSUPPORTED = frozenset(
+    {
+        "INDEX",
+        "TABLE",
+        "LOOKUP",
+        "PARTITION",
+        "GROUP",
+        "UNION",
+        "PATH",
+        "DEFAULT",
+        "EXPLODE",
+        "REPEAT",
+        "DECIMAL",
+    }
+)
+_OPERATORS = frozenset(
+    {"AND", "OR", "IS", "IN", "LIKE", "BETWEEN", "COMPARE", "PLUS", "MINUS", "STAR", "SLASH", "CARET"}
+)
+_SPELLINGS = {
+    "NAME": "a name",
+    "NUMBER": "a number",
+    "DURATION": "a duration",
+    "STRING": "text in single quotes",
+    "VARIABLE": "a ?name",
+    "EQUALS": "=",
+    "COMMA": "a comma",
+    "COLON": "a colon",
+    "LPAR": "(",
+    "RPAR": ")",
+    "LSQB": "[",
+    "RSQB": "]",
+}
+_HABITS = {
+    "==": "write = to compare",
+    "&&": "write AND",
+    "||": "write OR, or + to join strings",
+    "'": "this text has no closing quote",
+    "/*": "this comment has no closing */",
+    "#": "# starts a comment only at the start of a line; use --",
+}
+
+
+def unsupported(word: str, place: Place) -> Mistake | None:
+    """The mistake to raise for a word of the language that this version doesn't have."""
+    if word.upper() in _UNSUPPORTED:
+        return Mistake(place, f"{word.upper()} is not supported by this version of Tocsin")
+    return None
+
+
+def explain(error: UnexpectedInput, text: str) -> Mistake:
+    token = error.token if isinstance(error, UnexpectedToken) else None
+    expected = {name.lstrip("_") for name in error.interactive_parser.accepts()}
+    if token is not None and token.type == "$END":
+        place = Place(token.end_line or 1, token.end_column or 1)
+        return Mistake(place, f"the plan ends too early: expected {_describe(expected)}")
+    start = error.pos_in_stream or 0
+    found = str(token or re.match(r"\w+|.", text[start:], re.DOTALL)[0])  # type: ignore[index]
+    place = Place(error.line, error.column, len(found))
+    message = f"expected {_describe(expected)}, but found {quote(found)}"
+    return (
+        unsupported(found, place)
+        or _misspelt_statement(text, place)
+        or Mistake(place, message, _hint(found, expected, text[max(start - 1, 0) : start + 2]))
+    )
+
+
+def _misspelt_statement(text: str, place: Place) -> Mistake | None:
+    """After an action, a misspelt keyword reads as an option, and the error comes later in its line."""
+    word = re.match(r"\s*([A-Z]+)\s", text.split("\n")[place.line - 1])
+    if word and word[1] not in (*_STATEMENTS, "SET", "ALERT"):
+        at = Place(place.line, word.start(1) + 1, len(word[1]))
+        if close := difflib.get_close_matches(word[1], _STATEMENTS, n=1, cutoff=0.75):
+            return Mistake(at, f"no statement starts with {word[1]}", f"did you mean {close[0]}?")
+        return unsupported(word[1], at)
+    return None
+
+
+def _describe(expected: set[str]) -> str:
+    if {"NAME", "NUMBER", "CASE"} <= expected:
+        return "an expression"
+    choices = []
+    if expected >= _OPERATORS - {"AND", "OR"} or "CARET" in expected:
+        expected = expected - {"NOT", "EQUALS", "LPAR"}
+        choices.append("an operator")
+    if "RULE" in expected:
+        choices.append("a new statement")
+    rest = expected - _OPERATORS - {*_STATEMENTS, "$END", "SEMICOLON", "DOT"}
+    *others, last = sorted(_SPELLINGS.get(name, name) for name in rest) + choices
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+def _hint(found: str, expected: set[str], surroundings: str) -> str | None:
+    if re.fullmatch(r"\d\w+", found) and not found.isdigit():
+        return "a duration is a number and one of ms, s, m, h, d"
+    if found.startswith('"') and "STRING" in expected:
+        return "text goes in single quotes; double quotes are for names"
+    if found.isidentifier():
+        if "NAME" in expected and "CASE" not in expected:
+            return f'{found.upper()} is reserved; write "{found}" to use it as a name'
+        return did_you_mean(
+            found,
+            expected
+            - set(_SPELLINGS)
+            - {"COMPARE", "PLUS", "MINUS", "STAR", "SLASH", "CARET", "DOT", "SEMICOLON", "$END"},
+        )
+    return next((hint for habit, hint in _HABITS.items() if habit in surroundings and found in habit), None)

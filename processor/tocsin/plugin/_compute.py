@@ -1,0 +1,75 @@
+"""Functions and window aggregates. All of them are pure."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from tocsin.plugin._values import Type
+
+
+@dataclass(frozen=True, slots=True)
+class Function:
+    """`name(x, ...)`, in any letter case. It is NULL, without a call, if an argument is."""
+
+    name: str
+    bind: Callable[[Sequence[Type]], tuple[Type, Callable[..., Any]]]
+    """From the arguments' types, the result's type and the code. Raises TypeError to refuse them.
+
+    The code raises ValueError or ArithmeticError for "no result", which is NULL and is counted.
+    """
+    takes_width: bool = False
+    """Allows `name(x : n)`, where n comes as one more argument."""
+
+
+@dataclass(frozen=True, slots=True)
+class Fold:
+    """An aggregate that merges partial results, so that a record costs constant time."""
+
+    type: Type
+    combine: Callable[[Any, Any], Any]
+    """Merges an older partial result with a newer one. It must be associative."""
+    lift: Callable[[Any], Any] | None = None
+    """Makes a partial result of one value; by default, the value is one."""
+    finish: Callable[[Any, int], Any] | None = None
+    """Makes the result of a partial result and its number of values; by default, it is one."""
+    empty: Any = None
+    timed: bool = False
+    """Values come as (time, value)."""
+    looks_back: bool = False
+    """The width counts records before the current one, and NULLs are values too."""
+
+
+class Bag(Protocol):
+    """The values now in one window."""
+
+    def add(self, value: Any) -> None: ...
+
+    def remove(self, value: Any) -> None: ...
+
+    def result(self) -> Any:
+        """It must depend only on which values are in the bag, not on which have been."""
+
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    """An aggregate that has to see every value in the window."""
+
+    type: Type
+    new_bag: Callable[[], Bag]
+
+
+@dataclass(frozen=True, slots=True)
+class Operands:
+    """What stands before the colon in `NAME([DISTINCT] value, constant, ... : width)`."""
+
+    type: Type | None
+    """None for `*`."""
+    constants: Sequence[Any] = ()
+    distinct: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Aggregate:
+    name: str
+    bind: Callable[[Operands], Fold | Tally]
+    """Raises TypeError to refuse the operands."""

@@ -1,0 +1,57 @@
+"""What a rule leaves behind: firings, and captured records."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from tocsin.plugin._time import format_time
+from tocsin.plugin._values import Field
+
+Status = Literal["fired", "firing", "resolved"]
+
+
+@dataclass(slots=True)
+class Firing:
+    """`key` and `record` hold JSON values, so their times are RFC 3339 text."""
+
+    id: str
+    episode: str
+    rule: str
+    stream: str
+    key: dict[str, Any]
+    index: int
+    time: int
+    status: Status
+    record: dict[str, Any]
+    annotations: dict[str, str] = field(default_factory=dict)
+    reason: str | None = None
+    """Why an episode was resolved, when no record did it."""
+    cut: bool = False
+    """Values were shortened to fit a Kafka message."""
+
+    def to_json(self) -> dict[str, Any]:
+        shown: dict[str, Any] = {
+            "id": self.id,
+            "episode": self.episode,
+            "rule": self.rule,
+            "stream": self.stream,
+            "key": self.key,
+            "index": self.index,
+            "time": format_time(self.time),
+            "status": self.status,
+            "record": self.record,
+        }
+        optional = {"annotations": self.annotations, "reason": self.reason, "cut": self.cut}
+        return shown | {name: value for name, value in optional.items() if value}
+
+
+@dataclass(frozen=True, slots=True)
+class Capture:
+    """The records that an action asked for."""
+
+    firing: Firing
+    stream: str
+    fields: Sequence[Field]
+    records: Sequence[Sequence[Any]]
+    """Each is the record's time, its number in the key's stream, then its fields."""
+    complete: bool

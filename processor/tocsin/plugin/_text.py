@@ -1,0 +1,29 @@
+"""Helpers for putting users' text in messages and paths."""
+
+import difflib
+import hashlib
+import json
+import re
+from collections.abc import Iterable
+from typing import Any
+
+_PLAIN = re.compile(r"[a-z0-9_]([a-z0-9_.-]{0,62}[a-z0-9_-])?")
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str | None:
+    by_lower = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word.lower(), by_lower, n=1)
+    return f"did you mean {by_lower[close[0]]}?" if close else None
+
+
+def show(value: Any) -> str:
+    """A JSON value as it reads in a message."""
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def path_name(*values: Any) -> str:
+    """A file name that stays in its folder and is these values' alone, whatever the letter case."""
+    if len(values) == 1 and _PLAIN.fullmatch(text := show(values[0])) and not text.endswith(".avro"):
+        return text
+    readable = re.sub(r"[^A-Za-z0-9_-]", "_", "-".join(map(show, values))[:48])
+    return f"{readable}~{hashlib.sha256(json.dumps(values).encode()).hexdigest()[:24]}"
