@@ -1,0 +1,1 @@
+"""Checked plan to specialised Python functions. No I/O."""

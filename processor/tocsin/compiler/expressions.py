@@ -1,0 +1,161 @@
+"""Checked expressions to Python expressions. NULL is None, and is handled here alone."""
+
+import ast
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, LiteralString
+
+from tocsin.compiler import helpers
+from tocsin.compiler.code import Code
+from tocsin.language.expressions import (
+    Constant,
+    Expression,
+    FieldValue,
+    FunctionCall,
+    Op,
+    Operation,
+    VariableValue,
+    Window,
+)
+from tocsin.plugin import SECOND, TIME_MAX, TIME_MIN, WHOLE_MAX, WHOLE_MIN, Type
+
+_RANGES = {
+    Type.BIGINT: (WHOLE_MIN, WHOLE_MAX),
+    Type.DOUBLE: (-sys.float_info.max, sys.float_info.max),
+    Type.TIMESTAMP: (TIME_MIN, TIME_MAX),
+}
+_ALWAYS_FIT: dict[Op, LiteralString] = {
+    Op.EQUAL: "A == B",
+    Op.UNEQUAL: "A != B",
+    Op.LESS: "A < B",
+    Op.AT_MOST: "A <= B",
+    Op.GREATER: "A > B",
+    Op.AT_LEAST: "A >= B",
+    Op.NOT: "not A",
+    Op.NOT_ZERO: "A != 0",
+    Op.TO_FLOAT: "float(A)",
+    Op.SECONDS_BETWEEN: "(A - B) / SECOND",
+    Op.JOIN: "A + B if len(A) + len(B) <= LONGEST else NO_RESULT()",
+}
+_MAY_NOT_FIT: dict[Op, LiteralString] = {
+    Op.ADD: "A + B",
+    Op.SUBTRACT: "A - B",
+    Op.MULTIPLY: "A * B",
+    Op.NEGATE: "-A",
+}
+
+
+class ExpressionCompiler:
+    """Fields, variables and windows are read from locals, which the caller fills first."""
+
+    def __init__(self, code: Code, no_result: Callable[[], None]) -> None:
+        self._code = code
+        self._no_result = no_result
+        self._no_result_name = code.node(no_result)
+        self.fields: dict[tuple[str, int], ast.expr] = {}
+        self.variables: dict[str, ast.expr] = {}
+        self.windows: dict[str, ast.expr] = {}
+
+    def compile(self, expression: Expression) -> ast.expr:
+        match expression:
+            case Constant():
+                return self._code.node(expression.value)
+            case FieldValue():
+                return self.fields[expression.stream, expression.position]
+            case VariableValue():
+                return self.variables[expression.name]
+            case Window():
+                return self.windows[expression.fingerprint]
+        operands = [self.compile(operand) for operand in expression.operands]
+        if isinstance(expression, FunctionCall):
+            return self._call(expression.name, expression.code, operands, expression.type)
+        assert isinstance(expression, Operation)
+        return self._operation(expression, operands)
+
+    def fitting(self, value: ast.expr, type: Type, nullable: bool = True) -> ast.expr:
+        """The value, or a counted NULL if its type can't hold it."""
+        if type.widest not in _RANGES:
+            return value
+        low, high = _RANGES[type.widest]
+        return self._code.expression(
+            "T if (T := VALUE) is None or LOW <= T <= HIGH else NO_RESULT()"
+            if nullable
+            else "T if LOW <= (T := VALUE) <= HIGH else NO_RESULT()",
+            T=self._code.local(),
+            VALUE=value,
+            LOW=low,
+            HIGH=high,
+            NO_RESULT=self._no_result_name,
+        )
+
+    def _operation(self, operation: Operation, operands: list[ast.expr]) -> ast.expr:
+        op, type, code = operation.op, operation.type, self._code
+        if op in _ALWAYS_FIT:
+            return self._unless_null(operands, lambda *values: self._fill(_ALWAYS_FIT[op], *values))
+        if op in _MAY_NOT_FIT:
+            return self._unless_null(
+                operands,
+                lambda *values: self.fitting(self._fill(_MAY_NOT_FIT[op], *values), type, nullable=False),
+            )
+        match op:
+            case Op.DIVIDE:
+                return self._unless_null(operands, lambda a, b: self._divide(a, b, type))
+            case Op.POWER:
+                return self._call("^", helpers.whole_power if type.is_whole else helpers.float_power, operands, type)
+            case Op.ADD_SECONDS:
+                return self._call("+", helpers.add_seconds, operands, type)
+            case Op.LIKE:
+                return self._unless_null(operands, lambda *values: code.call(helpers.like, values))
+            case Op.AMONG:
+                choices = frozenset(o.value for o in operation.operands[1:] if isinstance(o, Constant))
+                test: LiteralString = "A in B or None" if None in choices else "A in B"
+                return self._unless_null(operands[:1], lambda value: self._fill(test, value, choices))
+            case Op.IS_NULL:
+                return code.expression("(T := A) is None", T=code.local(), A=operands[0])
+            case Op.AND | Op.OR:
+                return self._logic(operands, decisive=op is Op.OR)
+        result = operands[-1]
+        for condition, value in reversed(list(zip(operands[:-1:2], operands[1::2], strict=True))):
+            result = ast.IfExp(condition, value, result)
+        return result
+
+    def _fill(self, template: LiteralString, a: Any, b: Any = None) -> ast.expr:
+        constants = {"SECOND": SECOND, "LONGEST": helpers.MAX_STRING_LENGTH}
+        return self._code.expression(template, A=a, B=b, NO_RESULT=self._no_result_name, **constants)
+
+    def _divide(self, a: ast.expr, b: ast.expr, type: Type) -> ast.expr:
+        quotient = self.fitting(self._fill("A / B", a, b), type, nullable=False)
+        return self._fill("A if B else NO_RESULT()", quotient, b)
+
+    def _call(self, name: str, code: Callable[..., Any], operands: list[ast.expr], type: Type) -> ast.expr:
+        function = helpers.guarded(name, code, self._no_result)
+        return self._unless_null(operands, lambda *values: self.fitting(self._code.call(function, values), type))
+
+    def _unless_null(self, operands: Sequence[ast.expr], build: Callable[..., ast.expr]) -> ast.expr:
+        """`build` gets the operands as names or constants, none of them NULL."""
+        tests: list[ast.expr] = []
+        values: list[ast.expr] = []
+        for operand in operands:
+            if isinstance(operand, ast.Constant):
+                if operand.value is None:
+                    return operand
+                values.append(operand)
+            elif isinstance(operand, ast.Name):
+                values.append(operand)
+                tests.append(self._fill("A is None", operand))
+            else:
+                values.append(self._code.local())
+                tests.append(self._code.expression("(T := A) is None", T=values[-1], A=operand))
+        return ast.IfExp(_any(tests), ast.Constant(None), build(*values)) if tests else build(*values)
+
+    def _logic(self, operands: Sequence[ast.expr], decisive: bool) -> ast.expr:
+        code = self._code
+        names = [code.local() for _ in operands]
+        decided = [code.expression("(T := A) is B", T=n, A=o, B=decisive) for n, o in zip(names, operands, strict=True)]
+        unknown = _any([self._fill("A is None", name) for name in names])
+        otherwise = ast.IfExp(unknown, ast.Constant(None), ast.Constant(not decisive))
+        return ast.IfExp(_any(decided), ast.Constant(decisive), otherwise)
+
+
+def _any(tests: list[ast.expr]) -> ast.expr:
+    return tests[0] if len(tests) == 1 else ast.BoolOp(ast.Or(), tests)

@@ -1,0 +1,108 @@
+"""The step that a window takes for each record."""
+
+import ast
+import operator
+
+from tocsin.compiler.code import Block, Code
+from tocsin.compiler.expressions import ExpressionCompiler
+from tocsin.compiler.runtime import Column, Ring, Runtime
+from tocsin.language.expressions import Window
+from tocsin.plugin import Fold
+
+TOO_OLD = "records too old for a window"
+
+
+def compile_window(window: Window, code: Code, expressions: ExpressionCompiler, runtime: Runtime) -> Block:
+    """Leaves the result in a local, which `expressions` reads from then on."""
+    value, result = code.local("value"), code.local("window")
+    block = Block(code.statements("VALUE = OPERAND", VALUE=value, OPERAND=expressions.compile(window.operands[0])))
+    state = runtime.window(window)
+    step = _Step(window, code, expressions, value, result)
+    if not isinstance(state, list):
+        block += step.in_ring(state)
+    elif window.timed:
+        block += step.by_time(state, runtime)
+    else:
+        block += step.by_count(state, runtime)
+    expressions.windows[window.fingerprint] = result
+    return block
+
+
+class _Step:
+    def __init__(
+        self, window: Window, code: Code, expressions: ExpressionCompiler, value: ast.expr, result: ast.expr
+    ) -> None:
+        self._window = window
+        self._code = code
+        self._expressions = expressions
+        self._value = value
+        self._holes = {"VALUE": value, "RESULT": result, "WIDTH": window.width}
+
+    def in_ring(self, ring: Ring) -> list[ast.stmt]:
+        code, window = self._code, self._window
+        assert isinstance(window.aggregate, Fold)
+        total = code.expression("total + CELLS[cell + 1]", CELLS=ring.cells)
+        if window.aggregate.finish is operator.truediv:
+            total = code.expression("TOTAL / WIDTH", TOTAL=total, WIDTH=float(window.width))
+        elif window.aggregate.finish:
+            total = code.call(window.aggregate.finish, [total, window.width])
+        return code.statements(
+            """
+            cell = NEXT[number]
+            if cell < WIDTH and VALUE is not None:
+                NEXT[number] = cell + 1
+                base = number * STRIDE
+                total = CELLS[base] = CELLS[base] + VALUE
+                cell += base
+                CELLS[cell] = VALUE
+                RESULT = USUAL
+            else:
+                RESULT = UNUSUAL
+            """,
+            NEXT=ring.values,
+            CELLS=ring.cells,
+            STRIDE=window.width + 1,
+            USUAL=self._fitting(total, nullable=window.aggregate.finish not in (None, operator.truediv)),
+            UNUSUAL=self._fitting(code.expression("PUSH(number, VALUE)", PUSH=ring.push, VALUE=self._value)),
+            **self._holes,
+        )
+
+    def by_time(self, logs: Column, runtime: Runtime) -> list[ast.stmt]:
+        push = self._code.expression("LOGS[number].push(now, ITEM, horizon)", LOGS=logs, ITEM=self._item())
+        return self._code.statements(
+            """
+            horizon = now - WIDTH
+            if time <= horizon:
+                VALUE = TOO_OLD()
+            RESULT = PUSH
+            """,
+            TOO_OLD=runtime.counter(TOO_OLD),
+            PUSH=self._fitting(push),
+            **self._holes,
+        )
+
+    def by_count(self, logs: Column, runtime: Runtime) -> list[ast.stmt]:
+        window = self._window
+        looks_back = isinstance(window.aggregate, Fold) and window.aggregate.looks_back
+        return self._code.statements(
+            """
+            count = COUNTS[number] = COUNTS[number] + 1
+            RESULT = LOGS[number].push(count, ITEM, count - REACH)
+            RESULT = FITTING if count >= REACH else None
+            """,
+            COUNTS=runtime.window_counts(window),
+            LOGS=logs,
+            ITEM=self._item(),
+            REACH=window.width + looks_back,
+            FITTING=self._fitting(self._holes["RESULT"]),
+            **self._holes,
+        )
+
+    def _item(self) -> ast.expr:
+        aggregate = self._window.aggregate
+        if isinstance(aggregate, Fold) and aggregate.timed:
+            return self._code.expression("None if VALUE is None else (now, VALUE)", VALUE=self._value)
+        return self._value
+
+    def _fitting(self, value: object, nullable: bool = True) -> ast.expr:
+        return self._expressions.fitting(self._code.node(value), self._window.type, nullable)

@@ -1,0 +1,127 @@
+"""Captures: ranges of a key's history that an action waits for."""
+
+from collections.abc import Callable
+from functools import partial
+
+import msgspec
+
+from tocsin.compiler.runtime import Column
+from tocsin.engine.cells import Cell
+from tocsin.engine.contexts import ActionContext, installed_action
+from tocsin.engine.history import Bound, History, HistoryCell
+from tocsin.engine.keys import KeyTable
+from tocsin.engine.outputs import Outputs
+from tocsin.engine.timers import Timers
+from tocsin.language.catalog import Catalog
+from tocsin.language.plan import Flow, Stream
+from tocsin.plugin import MINUTE, Capture, Firing, Span
+
+SILENCE = 10 * MINUTE
+SILENCE_TIMER = ""  # Other timers are named after streams.
+CAPTURES_CELL = "captures"
+
+
+class OpenCapture(msgspec.Struct):
+    action: str
+    name: str
+    memo: bytes
+    firing: Firing
+    stream: str
+    start: Bound
+    end: Bound
+    has_start: bool
+    size: int
+    """Where the history ended when last seen."""
+    deadline: int | None
+    """When to hand over what there is. None once that is done, until another record comes."""
+
+
+OpenCaptures = dict[str, OpenCapture]
+
+
+def hand_over(capture: OpenCapture, history: History, catalog: Catalog, outputs: Outputs) -> None:
+    complete = capture.has_start and history.has_all_before(capture.end)
+    taken = Capture(capture.firing, capture.stream, history.fields, history.cut(capture.start, capture.end), complete)
+    action = installed_action(catalog, capture.action, capture.firing)
+    context = ActionContext(outputs, lambda: capture.firing)
+    context.run(action, action.captured, capture.name, msgspec.json.decode(capture.memo), taken)
+    context.publish(listed=False)
+
+
+class Captures:
+    """An open capture holds no records. It only keeps the history from being trimmed."""
+
+    def __init__(self, flow: Flow, table: KeyTable, timers: Timers, catalog: Catalog, outputs: Outputs) -> None:
+        self._table = table
+        self._timers = timers
+        self._hand_over = partial(hand_over, catalog=catalog, outputs=outputs)
+        self._spans = {span.stream: [s for s in flow.spans if s.stream == span.stream] for span in flow.spans}
+        self.histories = {
+            name: table.add_cell(HistoryCell(name, flow.streams[name].fields, table.writer)) for name in self._spans
+        }
+        cell = Cell(CAPTURES_CELL, type=OpenCaptures)
+        self.open = (table.add_cell(cell) if flow.spans else cell).values
+
+    def history(self, stream: Stream) -> Column | None:
+        return self.histories[stream.name].values if stream.name in self.histories else None
+
+    def start(self, number: int, action: str, name: str, memo: bytes, span: Span, firing: Firing, clock: int) -> None:
+        history = self._history(number, span.stream)
+        start, end = history.bound(span.start), history.bound(span.end)
+        self.cancel(number, action, name)
+        if self.open[number] is None:
+            self.open[number] = {}
+        self.open[number][f"{action} {name}"] = OpenCapture(
+            action,
+            name,
+            memo,
+            firing,
+            span.stream,
+            start,
+            end,
+            history.has_all_from(start),
+            history.end,
+            clock + SILENCE,
+        )
+        self._timers.set(clock + SILENCE, self._table.keys[number], SILENCE_TIMER)
+
+    def cancel(self, number: int, action: str, name: str) -> None:
+        if captures := self.open[number]:
+            captures.pop(f"{action} {name}", None)
+            self.open[number] = captures or None
+
+    def settle(self, number: int, clock: int) -> None:
+        """After each slot of a key that has open captures."""
+        for capture in self.of(number):
+            history = self._history(number, capture.stream)
+            if history.has_all_before(capture.end):
+                self.cancel(number, capture.action, capture.name)
+                self._hand_over(capture, history)
+            elif history.end > capture.size:
+                if capture.deadline is None:
+                    self._timers.set(clock + SILENCE, self._table.keys[number], SILENCE_TIMER)
+                capture.size, capture.deadline = history.end, clock + SILENCE
+
+    def trim(self, number: int, stream: str) -> None:
+        history = self._history(number, stream)
+        needed = [history.bound(span.start) for span in self._spans[stream]]
+        history.trim(needed + [capture.start for capture in self.of(number) if capture.stream == stream])
+
+    def deadline(self, number: int) -> int | None:
+        return min((c.deadline for c in self.of(number) if c.deadline is not None), default=None)
+
+    def flush(self, number: int, chosen: Callable[[OpenCapture], bool], keep: bool) -> None:
+        """Hands over what there is of the chosen captures, unless that was done already."""
+        for capture in filter(chosen, self.of(number)):
+            if capture.deadline is not None:
+                capture.deadline = None
+                self._hand_over(capture, self._history(number, capture.stream))
+            if not keep:
+                self.cancel(number, capture.action, capture.name)
+
+    def of(self, number: int) -> list[OpenCapture]:
+        return list(self.open[number].values()) if self._spans and self.open[number] else []
+
+    def _history(self, number: int, stream: str) -> History:
+        history: History = self.histories[stream].values[number]
+        return history

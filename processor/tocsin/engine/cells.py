@@ -1,0 +1,76 @@
+"""Cells: the named columns of per-key state."""
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from tocsin.compiler.runtime import Column, Key
+from tocsin.engine.log import Log
+from tocsin.engine.records import Chunks, StateWriter
+
+L = TypeVar("L", bound=Log)
+
+
+class Cell:
+    """One value for each key. The name says what it means, and finds it again after a plan is edited."""
+
+    def __init__(self, name: str, initial: Any = None, *, precious: bool = False, type: Any = Any) -> None:
+        self.name = name
+        self.values: Column = []
+        self._initial = initial
+        self._precious = precious
+        self._type = type
+
+    def add(self) -> None:
+        self.values.append(self._initial)
+
+    def remove(self, number: int) -> None:
+        """The last key takes the number, so that columns stay dense."""
+        self.values[number] = self.values[-1]
+        self.values.pop()
+
+    def reset(self, number: int, key: Key) -> None:
+        self.values[number] = self._initial
+
+    def holds(self, number: int) -> bool:
+        """Whether this keeps a key from being forgotten without a FORGET AFTER."""
+        return self._precious and self.values[number] != self._initial
+
+    def save(self, number: int, key: Key) -> Any:
+        """None for nothing to save."""
+        return self.values[number]
+
+    def load(self, number: int, key: Key, saved: Any, chunks: Chunks) -> None:
+        self.values[number] = saved if self._type is Any else msgspec.convert(saved, self._type)
+
+
+class NullableCell(Cell):
+    """Saves None too, to tell it from a cell that the plan has only just gained."""
+
+    def save(self, number: int, key: Key) -> Any:
+        return [self.values[number]]
+
+    def load(self, number: int, key: Key, saved: Any, chunks: Chunks) -> None:
+        [self.values[number]] = saved
+
+
+class LogCell(Cell, Generic[L]):
+    def __init__(self, name: str, new_log: Callable[[], L], writer: StateWriter) -> None:
+        super().__init__(name)
+        self._new_log = new_log
+        self._writer = writer
+
+    def add(self) -> None:
+        self.values.append(self._new_log())
+
+    def reset(self, number: int, key: Key) -> None:
+        for start, _ in self.values[number].chunks:
+            self._writer.chunk(key, self.name, start, None)
+        self.values[number] = self._new_log()
+
+    def save(self, number: int, key: Key) -> Any:
+        return self.values[number].save(lambda start, entries: self._writer.chunk(key, self.name, start, entries))
+
+    def load(self, number: int, key: Key, saved: Any, chunks: Chunks) -> None:
+        self.values[number].load(saved, chunks)

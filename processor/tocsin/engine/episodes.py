@@ -1,0 +1,46 @@
+"""Firing ids, and the end of an episode, which needs nothing of the rule that opened it."""
+
+import hashlib
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+
+from tocsin.engine.contexts import ActionContext, installed_action
+from tocsin.engine.outputs import Outputs
+from tocsin.language.catalog import Catalog
+from tocsin.plugin import Firing, Status
+
+Last = tuple[int, int, int]
+"""When a rule last fired; and the time and ordinal of its last firing of any status."""
+
+
+class Episode(msgspec.Struct):
+    opening: Firing
+    origin: list[Any]
+    """The part of an id that all of the rule's firings for the key share."""
+    memos: list[tuple[str, bytes]]
+
+
+def firing_id(origin: list[Any], latest: int, ordinal: int, status: Status) -> str:
+    return hashlib.sha256(msgspec.json.encode([*origin, latest, ordinal, status])).hexdigest()[:32]
+
+
+def next_ordinal(last: Last | None, latest: int) -> int:
+    return last[2] + 1 if last and last[1] == latest else 0
+
+
+def end_episode(episode: Episode, last: Last, latest: int, catalog: Catalog, outputs: Outputs, **changes: Any) -> Last:
+    """`changes` are the fields in which the resolved firing differs from the opening one."""
+    if not episode.memos:
+        return last
+    ordinal = next_ordinal(last, latest)
+    id = firing_id(episode.origin, latest, ordinal, "resolved")
+    annotations = dict(episode.opening.annotations)
+    firing = replace(episode.opening, id=id, status="resolved", annotations=annotations, **changes)
+    context = ActionContext(outputs, lambda: firing)
+    for name, memo in episode.memos:
+        action = installed_action(catalog, name, firing)
+        context.run(action, action.resolve, msgspec.json.decode(memo))
+    context.publish(listed=True)
+    return last[0], latest, ordinal

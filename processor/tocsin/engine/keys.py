@@ -1,0 +1,86 @@
+"""The keys of one flow in one partition, and which of them have changed."""
+
+from typing import Any, TypeVar
+
+from tocsin.compiler.runtime import Key
+from tocsin.engine.cells import Cell
+from tocsin.engine.records import Chunks, StateWriter
+from tocsin.language.plan import Source
+
+C = TypeVar("C", bound=Cell)
+
+_STALE_KEYS_A_COMMIT = 20_000
+
+
+class KeyTable:
+    def __init__(self, source: Source, writer: StateWriter) -> None:
+        self.writer = writer
+        self.numbers: dict[Key, int] = {}
+        self.keys: list[Key] = []
+        self.changed: set[Key] = set()
+        self.stale: set[Key] = set()
+        """Keys whose records hold cells of an earlier plan. Rewriting them can wait."""
+        self.cells: dict[str, Cell] = {}
+        self.latest = self.add_cell(Cell("latest")).values
+        self._key_names = list(source.keys)
+        self._saved: set[Key] = set()
+        self._peak = 0
+
+    def add_cell(self, cell: C) -> C:
+        self.cells[cell.name] = cell
+        return cell
+
+    def named(self, number: int) -> dict[str, Any]:
+        key = self.keys[number]
+        return dict(zip(self._key_names, key if isinstance(key, tuple) else [key], strict=True))
+
+    def admit(self, key: Key, time: int) -> int:
+        number = self.numbers[key] = len(self.keys)
+        self.keys.append(key)
+        for cell in self.cells.values():
+            cell.add()
+        self.latest[number] = time
+        self.changed.add(key)
+        return number
+
+    def remove(self, number: int) -> None:
+        """The key's cells have been reset. Another key takes its number."""
+        key, last = self.keys[number], self.keys[-1]
+        self._peak = max(self._peak, len(self.keys))
+        self.keys[number], self.numbers[last] = last, number
+        self.keys.pop()
+        del self.numbers[key]
+        for cell in self.cells.values():
+            cell.remove(number)
+        self.changed.discard(key)
+        if key in self._saved:
+            self._saved.remove(key)
+            self.writer.key(key, None)
+        if len(self.keys) * 8 < self._peak:
+            self._shrink()
+
+    def save(self) -> None:
+        self.changed.update(self.stale.pop() for _ in range(min(len(self.stale), _STALE_KEYS_A_COMMIT)))
+        savers = [(name, cell.save) for name, cell in self.cells.items()]
+        for key in self.changed:
+            if (number := self.numbers.get(key)) is not None:
+                self._saved.add(key)
+                self.writer.key(key, {name: v for name, save in savers if (v := save(number, key)) is not None})
+        self.changed.clear()
+
+    def load(self, key: Key, cells: dict[str, Any], chunks: dict[str, Chunks]) -> int:
+        """Takes the cells that the plan has out of `cells` and `chunks`, and leaves the rest."""
+        number = self.admit(key, 0)
+        self.changed.remove(key)
+        self._saved.add(key)
+        for name in [name for name in cells if name in self.cells]:
+            self.cells[name].load(number, key, cells.pop(name), chunks.pop(name, {}))
+        return number
+
+    def _shrink(self) -> None:
+        # Dicts and sets keep their largest size until they are cleared.
+        self._peak = len(self.keys)
+        self.numbers.clear()
+        self.numbers.update((key, number) for number, key in enumerate(self.keys))
+        self._saved = set(self._saved)
+        self.changed = set(self.changed)

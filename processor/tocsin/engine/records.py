@@ -1,0 +1,71 @@
+"""The engine's state as the keys and values of a compacted topic. `schemas/state.avsc` has the format."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from tocsin import avro
+from tocsin.compiler.runtime import Key
+
+Changes = dict[bytes, bytes | None]
+"""None deletes."""
+
+Chunks = Mapping[int, Any]
+"""The sealed parts of one log, by the position of their first entry."""
+
+pack = msgspec.msgpack.Encoder().encode
+_name = msgspec.json.Encoder().encode
+
+
+class StateWriter:
+    """Writes the records of one key space."""
+
+    def __init__(self, space: str, changes: Changes) -> None:
+        self._space = space
+        self._changes = changes
+
+    def clock(self, clock: int | None) -> None:
+        self._put(("clock", self._space), clock)
+
+    def key(self, key: Key, cells: dict[str, Any] | None) -> None:
+        self._put(("key", self._space, key), cells)
+
+    def chunk(self, key: Key, cell: str, start: int, entries: msgspec.Raw | None) -> None:
+        self._put(("chunk", self._space, key, cell, start), entries)
+
+    def _put(self, name: tuple[Any, ...], body: Any) -> None:
+        self._changes[_name(name)] = None if body is None else avro.encode("state", body=pack(body))
+
+
+@dataclass
+class SavedSpace:
+    """The records of one key space, with their values still encoded."""
+
+    clock: int | None = None
+    keys: dict[Key, bytes] = field(default_factory=dict)
+    chunks: dict[Key, dict[str, dict[int, bytes]]] = field(default_factory=dict)
+
+    def take(self, key: Key) -> tuple[dict[str, Any], dict[str, Chunks]]:
+        """A key's cells, and the chunks of each."""
+        logs = self.chunks.pop(key, {})
+        chunks: dict[str, Chunks] = {cell: {at: _body(v) for at, v in log.items()} for cell, log in logs.items()}
+        return _body(self.keys.pop(key)), chunks
+
+
+def sort_record(name: bytes, value: bytes, spaces: dict[str, SavedSpace]) -> None:
+    kind, space, *rest = msgspec.json.decode(name)
+    saved = spaces.get(space) or spaces.setdefault(space, SavedSpace())
+    if kind == "clock":
+        saved.clock = _body(value)
+        return
+    key = tuple(rest[0]) if isinstance(rest[0], list) else rest[0]
+    if kind == "key":
+        saved.keys[key] = value
+    else:
+        saved.chunks.setdefault(key, {}).setdefault(rest[1], {})[rest[2]] = value
+
+
+def _body(value: bytes) -> Any:
+    return msgspec.msgpack.decode(avro.decode("state", value)["body"])

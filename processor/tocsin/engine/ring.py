@@ -1,0 +1,94 @@
+"""Short sums and averages of floats, the commonest windows, in one flat array for all keys."""
+
+import operator
+from array import array
+from itertools import accumulate
+from typing import Any
+
+from tocsin.compiler.runtime import Key
+from tocsin.engine.cells import Cell
+from tocsin.engine.records import Chunks
+from tocsin.language.expressions import Window
+from tocsin.plugin import Fold
+
+MAX_WIDTH = 48
+"""A ring is saved whole, and its flags share 64 bits with the next cell's number."""
+
+_CELL_BITS = 8
+_CELL_MASK = (1 << _CELL_BITS) - 1
+_FILLING = 1 << _CELL_BITS
+
+
+def fits_ring(window: Window) -> bool:
+    fold = window.aggregate
+    plain_sum = (
+        isinstance(fold, Fold) and fold.combine is operator.add and not (fold.lift or fold.timed or fold.looks_back)
+    )
+    return plain_sum and window.operands[0].type.is_float and not window.timed and window.width <= MAX_WIDTH
+
+
+class RingCell(Cell):
+    """The two-stack fold, in place, a lap of `width` records at a time.
+
+    A key has the cells 0 to `width`. Cell 0 is the sum of this lap, and the cells up to the last one
+    written are this lap's values. Each later cell is the sum of the previous lap from there on, so
+    the window's sum is cell 0 plus the next cell. A key's entry in `values` is its next cell, with
+    flags above it: one until the first lap is over, and one for each cell that stands for a NULL.
+    """
+
+    def __init__(self, name: str, window: Window) -> None:
+        super().__init__(name, 1 | _FILLING)
+        assert isinstance(window.aggregate, Fold)
+        self._fold = window.aggregate
+        self._width = window.width
+        self._blank = array("d", [0.0] * (window.width + 1))
+        self.cells = array("d")
+
+    def push(self, number: int, value: float | None) -> Any:
+        width, cells = self._width, self.cells
+        base = number * (width + 1)
+        cell = self.values[number] & _CELL_MASK
+        flags = self.values[number] & ~_CELL_MASK & ~(_FILLING << cell)
+        if value is None:
+            value = 0.0
+            flags |= _FILLING << cell
+        cells[base + cell] = value
+        total = cells[base] + value
+        if cell < width:
+            cells[base] = total
+            total += cells[base + cell + 1]
+            self.values[number] = cell + 1 | flags
+        else:
+            cells[base + width : base : -1] = array("d", accumulate(cells[base + width : base : -1]))
+            cells[base] = 0.0
+            flags &= ~_FILLING
+            self.values[number] = 1 | flags
+        if flags & _FILLING:
+            return None
+        count = width - flags.bit_count()
+        if not count:
+            return self._fold.empty
+        return self._fold.finish(total, count) if self._fold.finish else total
+
+    def add(self) -> None:
+        super().add()
+        self.cells += self._blank
+
+    def remove(self, number: int) -> None:
+        super().remove(number)
+        self.cells[self._slice(number)] = self.cells[-len(self._blank) :]
+        del self.cells[-len(self._blank) :]
+
+    def reset(self, number: int, key: Key) -> None:
+        super().reset(number, key)
+        self.cells[self._slice(number)] = self._blank
+
+    def save(self, number: int, key: Key) -> Any:
+        return self.values[number], self.cells[self._slice(number)].tolist()
+
+    def load(self, number: int, key: Key, saved: Any, chunks: Chunks) -> None:
+        self.values[number] = saved[0]
+        self.cells[self._slice(number)] = array("d", saved[1])
+
+    def _slice(self, number: int) -> slice:
+        return slice(number * (self._width + 1), (number + 1) * (self._width + 1))

@@ -1,0 +1,155 @@
+"""What happens when a rule fires or resolves."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from tocsin.compiler.runtime import Column
+from tocsin.engine.captures import Captures
+from tocsin.engine.cells import Cell
+from tocsin.engine.contexts import ActionContext
+from tocsin.engine.episodes import Episode, Last, end_episode, firing_id, next_ordinal
+from tocsin.engine.keys import KeyTable
+from tocsin.engine.outputs import Outputs
+from tocsin.language.plan import Plan, Rule, Step
+from tocsin.plugin import Firing, Status, check_value, to_json
+
+EPISODE_CELL = "episode:"
+LAST_CELL = "last:"
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What the rules of one flow share."""
+
+    plan: Plan
+    table: KeyTable
+    captures: Captures
+    variables: Mapping[str, Column]
+    outputs: Outputs
+    salt: list[int]
+    """Goes into ids, where the key alone doesn't tell partitions apart."""
+
+
+class RuleState:
+    def __init__(self, rule: Rule, shared: Shared) -> None:
+        self.rule = rule
+        self.shared = shared
+        self._listed = rule.leaves_firing
+        self._status: Status = "firing" if rule.episodic else "fired"
+        name = msgspec.json.encode([rule.stream.name, rule.name]).decode()
+        last = Cell(LAST_CELL + name, type=Last)
+        since = Cell(f"since:{name}", precious=True)
+        episodes = Cell(EPISODE_CELL + name, precious=True, type=Episode)
+        steps = {step.name: Cell(f"action:{name}:{step.name}", precious=True) for step in rule.steps}
+        self.last, self.since, self.episodes = last.values, since.values, episodes.values
+        self.step_states = {step: cell.values for step, cell in steps.items()}
+        self.cells = [
+            last,
+            *steps.values(),
+            *([since] if rule.hold else []),
+            *([episodes] if rule.episodic else []),
+        ]
+        for cell in self.cells:
+            shared.table.add_cell(cell)
+
+    def fire(
+        self, number: int, time: int, index: int, row: tuple[Any, ...], values: tuple[Any, ...], clock: int
+    ) -> None:
+        latest = self.shared.table.latest[number]
+        ordinal = next_ordinal(self.last[number], latest)
+        self.last[number] = (latest, latest, ordinal)
+        context = _FiringContext(self, number, clock, partial(self._firing, number, time, index, row, ordinal))
+        remaining = iter(values)
+        for step in self.rule.steps:
+            context.step = step
+            context.values = dict(zip(step.expressions, remaining, strict=False))
+            context.run(step.action, step.action.fire, step.call)
+        if self.rule.episodic:
+            self.episodes[number] = Episode(context.firing, self._origin(number), context.memos)
+        context.publish(self._listed)
+
+    def resolve(self, number: int, time: int, index: int, row: tuple[Any, ...]) -> None:
+        self.end(number, time=time, index=index, record=self._record(row))
+
+    def end(self, number: int, **changes: Any) -> None:
+        shared = self.shared
+        if self.rule.episodic and (episode := self.episodes[number]):
+            self.episodes[number] = None
+            latest = shared.table.latest[number]
+            self.last[number] = end_episode(
+                episode, self.last[number], latest, shared.plan.catalog, shared.outputs, **changes
+            )
+
+    def _firing(self, number: int, time: int, index: int, row: tuple[Any, ...], ordinal: int) -> Firing:
+        rule, table = self.rule, self.shared.table
+        id = firing_id(self._origin(number), table.latest[number], ordinal, self._status)
+        return Firing(
+            id,
+            id,
+            rule.name,
+            rule.stream.name,
+            table.named(number),
+            index,
+            time,
+            self._status,
+            self._record(row),
+        )
+
+    def _origin(self, number: int) -> list[Any]:
+        rule = self.rule
+        return [
+            rule.stream.name,
+            rule.name,
+            rule.generation,
+            [*self.shared.table.named(number).values()],
+            *self.shared.salt,
+        ]
+
+    def _record(self, row: tuple[Any, ...]) -> dict[str, Any]:
+        return {
+            field.name: to_json(value, field.type) for field, value in zip(self.rule.stream.fields, row, strict=True)
+        }
+
+
+class _FiringContext(ActionContext):
+    """Memos and state are held as JSON, so an action can't tell whether they have been restored."""
+
+    step: Step
+    values: Mapping[str, Any]
+
+    def __init__(self, rule: RuleState, number: int, clock: int, make_firing: partial[Firing]) -> None:
+        super().__init__(rule.shared.outputs, make_firing)
+        self._rule = rule
+        self._number = number
+        self._clock = clock
+        self.memos: list[tuple[str, bytes]] = []
+
+    @property
+    def state(self) -> Any:
+        return msgspec.json.decode(self._rule.step_states[self.step.name][self._number] or b"null")
+
+    @state.setter
+    def state(self, value: Any) -> None:
+        self._rule.step_states[self.step.name][self._number] = None if value is None else msgspec.json.encode(value)
+
+    def set_variable(self, name: str, value: Any) -> None:
+        shared = self._rule.shared
+        if name not in self.step.variables:
+            raise ValueError(f"?{name} is not one of the action's arguments")
+        shared.variables[name][self._number] = check_value(value, shared.plan.variables[name].type)
+
+    def remember(self, memo: Any) -> None:
+        self.memos.append((self._action, msgspec.json.encode(memo)))
+
+    def capture(self, name: str, memo: Any = None) -> None:
+        if (span := self.step.needs.history) is None:
+            raise ValueError("prepare() asked for no history")
+        encoded = msgspec.json.encode(memo)
+        self._rule.shared.captures.start(self._number, self._action, name, encoded, span, self.firing, self._clock)
+
+    def cancel_capture(self, name: str) -> None:
+        self._rule.shared.captures.cancel(self._number, self._action, name)

@@ -1,0 +1,1 @@
+"""Avro schemas of all that Tocsin stores or publishes."""
