@@ -25,7 +25,5 @@ def python_with(name: str, *requirements: str) -> Path:
 
 def versions(python: str | Path, *packages: str) -> str:
     """Such as "quixstreams 3.28.1, confluent-kafka 2.12.2"."""
-    script = (
-        "import sys, importlib.metadata as m; print(*(f'{p} {m.version(p)}' for p in sys.argv[1:]), sep=', ')"
-    )
+    script = "import sys, importlib.metadata as m; print(*(f'{p} {m.version(p)}' for p in sys.argv[1:]), sep=', ')"
     return run_process(python, "-c", script, *packages).stdout.strip()

@@ -99,9 +99,7 @@ class Kafka:
                     raise KafkaException(error)
 
     def _delete_topics(self, name: str) -> None:
-        topics = [
-            topic for topic in self._admin.list_topics(timeout=_TIMEOUT_SECONDS).topics if name in topic
-        ]
+        topics = [topic for topic in self._admin.list_topics(timeout=_TIMEOUT_SECONDS).topics if name in topic]
         if topics:
             for deletion in self._admin.delete_topics(topics).values():
                 deletion.result(_TIMEOUT_SECONDS)

@@ -42,9 +42,7 @@ def positive(text: str) -> int:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.run", description=__doc__)
     parser.add_argument("--only", choices=WORKLOADS, help="run one workload")
-    parser.add_argument(
-        "--records", type=positive, help="instead of the workload's own; slow peers get a tenth"
-    )
+    parser.add_argument("--records", type=positive, help="instead of the workload's own; slow peers get a tenth")
     parser.add_argument("--runs", type=positive, default=3, help="default: %(default)s")
     arguments = parser.parse_args()
 

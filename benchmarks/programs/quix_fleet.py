@@ -72,9 +72,7 @@ def main() -> None:
     firings = readings.apply(judge, stateful=True).filter(lambda firing: firing is not None)
     firings.to_topic(app.topic(job["output"], value_serializer="json"))
     app.run()
-    print(
-        json.dumps({"records": stopwatch.records, "seconds": stopwatch.last_commit - stopwatch.first_record})
-    )
+    print(json.dumps({"records": stopwatch.records, "seconds": stopwatch.last_commit - stopwatch.first_record}))
 
 
 if __name__ == "__main__":

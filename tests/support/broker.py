@@ -146,9 +146,7 @@ def _container_broker(port: int | None) -> Iterator[str]:
     # A published port arrives on the container's own interface, not on its loopback.
     settings = _settings("0.0.0.0", port, controller_port) | {"log.dirs": "/tmp/kafka-data"}
     environment = {f"KAFKA_{name.upper().replace('.', '_')}": value for name, value in settings.items()}
-    container = DockerContainer(
-        f"apache/kafka:{KAFKA_VERSION}", env=environment | {"CLUSTER_ID": _CLUSTER_ID}
-    )
+    container = DockerContainer(f"apache/kafka:{KAFKA_VERSION}", env=environment | {"CLUSTER_ID": _CLUSTER_ID})
     # `with_bind_ports` takes no host address. The port is the same inside and out, because the
     # broker sends transaction markers to its own advertised address.
     container.ports[f"{port}/tcp"] = (_HOST, port)  # type: ignore[assignment]

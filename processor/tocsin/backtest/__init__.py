@@ -1,0 +1,1 @@
+"""Replays history through a plan, with no effect on the outside world."""

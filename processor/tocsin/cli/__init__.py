@@ -1,0 +1,1 @@
+"""Settings, the plugin registry, and thin commands that pass them down."""

@@ -1,0 +1,1 @@
+"""Committed firings to the outside world, with retries."""

@@ -1,0 +1,1 @@
+"""Records from files; dump containers and their store."""

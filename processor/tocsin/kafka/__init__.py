@@ -1,0 +1,1 @@
+"""Topics, consuming, checkpoints and restore."""

@@ -1,0 +1,1 @@
+"""The loops: on Kafka, and embedded."""

@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+DEMO := .cache/demo
+
+.PHONY: demo test lint kafka bench
+
+demo: .venv/.installed
+	rm -rf $(DEMO)
+	$(BIN)/python examples/fleet/simulate.py | \
+		TOCSIN_DUMPS_URL=$(DEMO) TOCSIN_APP=fleet $(BIN)/tocsin run examples/fleet/plan.rql --input readings=-
+	$(BIN)/tocsin dump show $(DEMO)/fleet/*/*.avro
+
+test: .venv/.installed-dev
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+kafka: .venv/.installed-dev
+	$(BIN)/python -m tests.support.broker
+
+bench: .venv/.installed-dev
+	$(BIN)/python -m benchmarks.run $(if $(ONLY),--only $(ONLY))
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	touch $@
+
+.venv/.installed-dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	touch $@ .venv/.installed

@@ -1,0 +1,201 @@
+"""The commands. Each imports what only it needs, so that `check` starts quickly."""
+
+import gc
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tocsin.cli import printing
+from tocsin.cli.arguments import (
+    AppName,
+    AsJson,
+    Brokers,
+    Config,
+    Inputs,
+    PlanPath,
+    all_files,
+    given_files,
+    load_plan,
+)
+from tocsin.cli.describe import describe
+from tocsin.cli.settings import load_settings
+from tocsin.errors import RunError, UsageError
+from tocsin.language.errors import PlanError
+from tocsin.plugin import format_time, show, to_json
+from tocsin.summary import Summary
+
+commands = typer.Typer(
+    help="Rules, alerts and evidence on Kafka topics.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+dump_commands = typer.Typer(help="Read dumps.", no_args_is_help=True, rich_markup_mode=None)
+commands.add_typer(dump_commands, name="dump")
+
+
+@commands.command()
+def check(plan: PlanPath) -> None:
+    """Show a plan's mistakes, or else its streams, types and rule modes."""
+    for line in describe(load_plan(plan)):
+        print(printing.tame(line))
+
+
+@commands.command()
+def run(
+    plan: PlanPath,
+    brokers: Brokers = None,
+    app: AppName = None,
+    inputs: Inputs = None,
+    beginning: Annotated[
+        str | None,
+        typer.Option("--from", metavar="start|end|TIME", help="Where an app's first start reads from."),
+    ] = None,
+    until_end: Annotated[
+        bool, typer.Option("--until-end", help="Exit once today's input is committed and delivered.")
+    ] = False,
+    instance: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A name that this worker keeps through restarts.")
+    ] = None,
+    config: Config = None,
+) -> None:
+    """Run a plan with real actions: on Kafka, or embedded over files."""
+    from tocsin.cli import running
+
+    checked = load_plan(plan)
+    settings = load_settings(config, brokers=brokers, app=app, instance=instance, **{"from": beginning})
+    if inputs and (brokers or beginning):
+        raise UsageError("--input runs without Kafka; to load a file into a topic, use tocsin feed")
+    with _summarised() as summary:
+        if inputs or not (brokers or any(source.topic for source in checked.sources)):
+            running.on_files(checked, plan, all_files(checked, plan, inputs), settings, summary)
+        else:
+            running.on_kafka(checked, settings, until_end, summary)
+
+
+@commands.command()
+def backtest(
+    plan: PlanPath,
+    inputs: Inputs = None,
+    as_json: AsJson = False,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write firings.jsonl and dumps/ here.")] = None,
+    streams: Annotated[bool, typer.Option("--streams", help="With --out, also write every stream's records.")] = False,
+) -> None:
+    """Show what a plan would have fired on files. No command runs and no alert is sent."""
+    from tocsin.backtest.run import backtest
+
+    if streams and not out:
+        raise UsageError("--streams needs --out DIR")
+    checked = load_plan(plan)
+    with _summarised() as summary:
+        for found in backtest(checked, all_files(checked, plan, inputs), out, streams, summary):
+            printing.print_firings(found, as_json)
+
+
+@commands.command()
+def feed(
+    plan: PlanPath,
+    inputs: Inputs = None,
+    brokers: Brokers = None,
+    partitions: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="For a topic that has to be created.")
+    ] = None,
+    config: Config = None,
+) -> None:
+    """Load files into their streams' topics."""
+    from tocsin.cli.running import connect
+    from tocsin.runner.feed import feed
+
+    checked = load_plan(plan)
+    given = given_files(checked, inputs)
+    files = {source: given[source.name] for source in checked.sources if source.name in given}
+    if not files:
+        raise UsageError("give --input STREAM=FILE")
+    for source in files:
+        if source.topic is None:
+            raise UsageError(f"{source.name} has no TOPIC to feed")
+    with _summarised() as summary:
+        feed(connect(load_settings(config, brokers=brokers)), files, partitions or -1, summary)
+
+
+@commands.command()
+def firings(
+    brokers: Brokers = None,
+    app: AppName = None,
+    as_json: AsJson = False,
+    follow: Annotated[bool, typer.Option("--follow", help="Keep printing new ones.")] = False,
+    config: Config = None,
+) -> None:
+    """Print an app's committed firings."""
+    from tocsin.cli.running import connect
+    from tocsin.kafka.firings import read_firings
+    from tocsin.kafka.topics import Names
+
+    settings = load_settings(config, brokers=brokers, app=app)
+    names = Names(settings.require("app"))
+    for found in read_firings(connect(settings), names, follow):
+        printing.print_firings(found, as_json)
+
+
+@dump_commands.command("show")
+def show_dump(file: Annotated[str, typer.Argument(metavar="FILE")], as_json: AsJson = False) -> None:
+    """Print a dump's records."""
+    from tocsin.files.container import read_dump
+    from tocsin.files.inputs import open_input
+
+    with open_input(file) as opened:
+        dump = read_dump(opened, file)
+    firing = dump.firing
+    key = "".join(f" {name}={show(value)}" for name, value in firing.key.items())
+    state = "complete" if dump.complete else "incomplete"
+    cause = f"rule {firing.rule} fired at {format_time(firing.time)}"
+    heading = f"{len(dump.records):,} records of {dump.stream}{key}, {state}; {cause}"
+    print(printing.tame(heading), file=sys.stderr, flush=True)
+    objects = [
+        {f.name: to_json(v, f.type) for f, v in zip(dump.fields, record[2:], strict=True)} for record in dump.records
+    ]
+    if as_json:
+        printing.print_json(objects)
+        return
+    rule_stream = dump.stream == firing.stream
+    rows = [
+        [
+            ">" if rule_stream and index == firing.index else "",
+            str(index),
+            format_time(time),
+            *map(show, values.values()),
+        ]
+        for (time, index, *_), values in zip(dump.records, objects, strict=True)
+    ]
+    printing.print_table(["", "index", "time", *(field.name for field in dump.fields)], rows)
+
+
+@contextmanager
+def _summarised() -> Iterator[Summary]:
+    # State is many long-lived objects without cycles, so looking for garbage among them is wasted.
+    gc.set_threshold(100_000, 20, 100)
+    summary = Summary()
+    try:
+        yield summary
+    except BaseException:
+        if summary.records:
+            print(summary, file=sys.stderr)
+        raise
+    print(summary, file=sys.stderr)
+
+
+def main() -> None:
+    printing.start_logging()
+    try:
+        commands(prog_name="tocsin")
+    except PlanError as error:
+        print("\n".join(map(printing.tame, str(error).split("\n"))), file=sys.stderr)
+        sys.exit(2)
+    except (UsageError, RunError, OSError) as error:
+        print(f"error: {printing.tame(str(error))}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -1,0 +1,56 @@
+"""Results go to stdout, and all else to stderr. Users' text can't steer the terminal or forge a line."""
+
+import logging
+import re
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import msgspec
+
+from tocsin.plugin import Firing, format_time, show
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+
+
+def tame(text: str) -> str:
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+class _Formatter(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        stamp = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(record.created))
+        return f"{stamp} {record.levelname:<7} {tame(record.message)}"
+
+
+def start_logging() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter())
+    # Other libraries stay at WARNING: httpx would log a webhook's URL, token and all.
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    for name in ("tocsin", "tocsin_plugins"):
+        logging.getLogger(name).setLevel(logging.INFO)
+
+
+def print_json(objects: Iterable[Any]) -> None:
+    sys.stdout.buffer.write(msgspec.json.Encoder().encode_lines(objects))
+    sys.stdout.flush()
+
+
+def print_firings(firings: Sequence[Firing], as_json: bool) -> None:
+    if as_json:
+        print_json(firing.to_json() for firing in firings)
+        return
+    for firing in firings:
+        values = " ".join(f"{name}={show(value)}" for name, value in (firing.key | firing.record).items())
+        reason = f" ({firing.reason})" if firing.reason else ""
+        print(tame(f"{format_time(firing.time)}  {firing.status:<8}  {firing.rule}  {values}{reason}"))
+    sys.stdout.flush()
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = [[tame(cell) for cell in row] for row in (header, *rows)]
+    widths = [min(40, max(map(len, column))) for column in zip(*table, strict=True)]
+    for row in table:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

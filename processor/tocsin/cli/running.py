@@ -1,0 +1,70 @@
+"""`tocsin run`: puts a runner together from the settings."""
+
+import signal
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from threading import Event
+
+from tocsin.cli.settings import Settings
+from tocsin.delivery.destinations import Destinations
+from tocsin.errors import UsageError
+from tocsin.files.store import FolderStore
+from tocsin.kafka.clients import Clients
+from tocsin.kafka.cluster import Cluster
+from tocsin.kafka.deployments import Beginning
+from tocsin.kafka.topics import Names
+from tocsin.language.plan import Plan
+from tocsin.plugin import parse_time, path_name
+from tocsin.runner.embedded import run_embedded
+from tocsin.runner.worker import Options, Worker
+from tocsin.summary import Summary
+
+
+def connect(settings: Settings) -> Cluster:
+    return Cluster(Clients(settings.require("brokers"), settings.kafka))
+
+
+def on_files(plan: Plan, plan_path: Path, files: Mapping[str, str], settings: Settings, summary: Summary) -> None:
+    app = Names(name).app if (name := settings.get("app")) else path_name(plan_path.stem)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    run_embedded(plan, files, _destinations(plan, app, settings), summary)
+
+
+def on_kafka(plan: Plan, settings: Settings, until_end: bool, summary: Summary) -> None:
+    for source in plan.sources:
+        if source.topic is None:
+            raise UsageError(f"{source.name} comes from a file, and on Kafka every stream needs a TOPIC")
+    settings.require("brokers")
+    destinations = _destinations(plan, Names(settings.require("app")).app, settings)
+    options = Options(
+        _beginning(settings.get("from") or ("start" if until_end else "end")),
+        until_end,
+        settings.get("instance"),
+    )
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    worker = Worker(plan, connect(settings), destinations, options, summary)
+    stop = Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stop.set())
+    # Or each delivery would wait 5 ms for a busy engine, every time it touched a socket.
+    sys.setswitchinterval(0.001)
+    worker.run(stop)
+
+
+def _destinations(plan: Plan, app: str, settings: Settings) -> Destinations:
+    return Destinations(
+        plan, app, FolderStore(settings.dumps / app), settings.sinks(plan.catalog), settings.environment
+    )
+
+
+def _beginning(text: str) -> Beginning:
+    match text.lower():
+        case "start":
+            return "start"
+        case "end":
+            return "end"
+    try:
+        return parse_time(text)
+    except ValueError as error:
+        raise UsageError(f"--from takes start, end or a time, and {error}") from None

@@ -1,0 +1,150 @@
+"""Settings: flags, then TOCSIN_* variables, then tocsin.toml."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tocsin.errors import UsageError
+from tocsin.language.catalog import Catalog
+from tocsin.plugin import Sink, did_you_mean
+
+DEFAULT_FILE = Path("tocsin.toml")
+_PREFIX = "TOCSIN_"
+_TEXTS = ("brokers", "app", "instance", "from")
+_TABLES = ("kafka", "sinks", "dumps")
+
+
+@dataclass
+class Settings:
+    values: dict[str, Any] = field(repr=False)
+    secret_variables: set[str]
+
+    def get(self, name: str) -> str | None:
+        value: str | None = self.values.get(name)
+        return value
+
+    def require(self, name: str) -> str:
+        if not (value := self.get(name)):
+            raise UsageError(f"give --{name}, or set {_PREFIX}{name.upper()} or {name} in {DEFAULT_FILE}")
+        return value
+
+    @property
+    def kafka(self) -> dict[str, Any]:
+        return _flatten(self.values["kafka"])
+
+    @property
+    def dumps(self) -> Path:
+        url = str(self.values["dumps"].get("url", "dumps")).removeprefix("file://")
+        if "://" in url:
+            raise UsageError("[dumps] url must be a folder: this version has no object stores")
+        return Path(url).expanduser()
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """For the commands that rules run."""
+        hidden = self.secret_variables
+        return {
+            name: value for name, value in os.environ.items() if not name.startswith(_PREFIX) and name not in hidden
+        }
+
+    def sinks(self, catalog: Catalog) -> dict[str, Sink]:
+        types = {type.name: type for type in catalog.sinks.values()}
+        tables = {name: {"type": name} for name, type in types.items() if type.predefined} | self.values["sinks"]
+        sinks = {}
+        for name, table in tables.items():
+            if not isinstance(table, dict) or not isinstance(table.get("type"), str):
+                raise UsageError(f"[sinks.{name}] needs a type: one of {', '.join(types)}")
+            _check_known([table["type"]], types, f"[sinks.{name}]: there is no sink type")
+            try:
+                sinks[name] = types[table["type"]].create({k: v for k, v in table.items() if k != "type"})
+            except ValueError as error:
+                raise UsageError(f"[sinks.{name}]: {error}") from None
+        return sinks
+
+
+def load_settings(file: Path | None, **flags: str | None) -> Settings:
+    named = file or os.environ.get(f"{_PREFIX}CONFIG")
+    path = Path(named or DEFAULT_FILE)
+    values = _read(path) if named or path.exists() else {}
+    _check_known(values, (*_TEXTS, *_TABLES), f"{path}: there is no setting")
+    for name in _TABLES:
+        if not isinstance(values.setdefault(name, {}), dict):
+            raise UsageError(f"{path}: {name} must be a table, [{name}]")
+    _check_known(values["dumps"], ["url"], f"{path}: [dumps] has no setting")
+    _apply_variables(values)
+    values |= {name: value for name, value in flags.items() if value is not None}
+    secrets: set[str] = set()
+    values = {name: _reveal(value, name, secrets) for name, value in values.items()}
+    for name in _TEXTS:
+        if not isinstance(values.get(name, ""), str):
+            raise UsageError(f"{path}: {name} must be text in quotes")
+    return Settings(values, secrets)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"can't read {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise UsageError(f"{path}: {error}") from None
+
+
+def _check_known(names: Any, known: Any, message: str) -> None:
+    for name in names:
+        if name not in known:
+            raise UsageError(
+                f"{message} {name!r}: {did_you_mean(name, known) or 'the choices are ' + ', '.join(known)}"
+            )
+
+
+def _apply_variables(values: dict[str, Any]) -> None:
+    """Others are passed over, not refused: Kubernetes sets TOCSIN_PORT and the like for a service of that name."""
+    for variable, value in os.environ.items():
+        if not variable.startswith(_PREFIX):
+            continue
+        name = variable.removeprefix(_PREFIX).lower()
+        table, _, rest = name.partition("_")
+        if name in _TEXTS:
+            values[name] = value
+        elif name == "dumps_url":
+            values["dumps"]["url"] = value
+        elif table == "kafka" and not rest.startswith(("service_", "port")):
+            values["kafka"].pop(rest.replace("_", "."), None)
+            values["kafka"][rest.replace("_", ".")] = value
+        elif table == "sinks" and "_" in rest:
+            sink, _, setting = rest.rpartition("_")
+            sink = next((known for known in values["sinks"] if known.lower().replace("-", "_") == sink), sink)
+            if isinstance(settings := values["sinks"].setdefault(sink, {}), dict):
+                settings[setting] = value
+
+
+def _reveal(value: Any, where: str, secrets: set[str]) -> Any:
+    """Replaces { env = "NAME" } and { file = "PATH" } by what they name."""
+    match value:
+        case {"env": str(variable), **rest} if not rest:
+            secrets.add(variable)
+            if variable not in os.environ:
+                raise UsageError(f"the setting {where} names the variable {variable}, which is not set")
+            return os.environ[variable]
+        case {"file": str(path), **rest} if not rest:
+            try:
+                return Path(path).read_text().rstrip("\r\n")
+            except (OSError, UnicodeError) as error:
+                raise UsageError(
+                    f"the setting {where} names the file {path}, which can't be read: {type(error).__name__}"
+                ) from None
+        case dict():
+            return {name: _reveal(item, f"{where}.{name}", secrets) for name, item in value.items()}
+    return value
+
+
+def _flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """TOML reads an unquoted `session.timeout.ms` as tables inside tables."""
+    flat: dict[str, Any] = {}
+    for name, value in table.items():
+        flat |= _flatten(value, f"{prefix}{name}.") if isinstance(value, dict) else {prefix + name: value}
+    return flat

@@ -1,0 +1,54 @@
+"""Runs a courier for each destination that has had anything to deliver."""
+
+import time
+from collections.abc import Iterable
+from threading import Thread
+
+from tocsin.delivery.courier import Courier, Ownership
+from tocsin.delivery.destinations import Destinations
+from tocsin.delivery.ledger import Ledger
+from tocsin.engine.outputs import Address
+from tocsin.errors import RunError
+from tocsin.kafka.clients import Clients
+
+
+class Dispatcher:
+    def __init__(self, destinations: Destinations, clients: Clients) -> None:
+        self._destinations = destinations
+        self._clients = clients
+        self._ownership = Ownership({})
+        self._threads: dict[Address, Thread] = {}
+        self._failure: RunError | None = None
+
+    @property
+    def lease_left(self) -> float:
+        return self._ownership.until - time.monotonic()
+
+    def allow(self, ledgers: Iterable[Ledger], until: float) -> None:
+        """A commit has just passed the fence, so these partitions are ours for a while yet."""
+        owned = {ledger.partition: ledger for ledger in ledgers}
+        self._ownership.ledgers, self._ownership.until = owned, until
+        for address in {address for ledger in owned.values() for address in ledger.waiting} - set(self._threads):
+            self._threads[address] = Thread(target=self._run, args=[address], name=str(address), daemon=True)
+            self._threads[address].start()
+
+    def withdraw(self) -> None:
+        self._ownership.until, self._ownership.ledgers = 0.0, {}
+
+    def check(self) -> None:
+        """A courier must not die quietly."""
+        if self._failure:
+            raise self._failure
+
+    def close(self, patience: float) -> None:
+        """Leaves behind any delivery that hangs."""
+        self._ownership.closed = True
+        deadline = time.monotonic() + patience
+        for thread in self._threads.values():
+            thread.join(max(0.0, deadline - time.monotonic()))
+
+    def _run(self, address: Address) -> None:
+        try:
+            Courier(address, self._ownership, self._destinations, self._clients).run()
+        except BaseException as error:
+            self._failure = RunError(f"delivery to {address} has stopped: {error}")

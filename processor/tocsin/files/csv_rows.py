@@ -1,0 +1,145 @@
+"""CSV, with its header found by the names that the plan declares."""
+
+import csv
+import logging
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from tocsin.errors import UsageError
+from tocsin.files.rows import MAX_LINE_BYTES, Rows
+from tocsin.files.spellings import Ambiguous, Spellings
+from tocsin.language.plan import Source
+from tocsin.plugin import Decoded, did_you_mean, quote
+
+log = logging.getLogger(__name__)
+
+_DELIMITERS = ",;\t|"
+_LINES_ABOVE_HEADER = 50
+
+
+class _Lines:
+    """Feeds `csv.reader`, and tells when all that has arrived is read."""
+
+    def __init__(self, blocks: Iterable[list[bytes]], name: str) -> None:
+        self.number = 0
+        self.drained = False
+        self.taken: list[bytes] = []
+        self.texts = self._texts(blocks, name)
+
+    def _texts(self, blocks: Iterable[list[bytes]], name: str) -> Iterator[str]:
+        for block in blocks:
+            last = self.number + len(block)
+            for line in block:
+                self.number += 1
+                self.drained = self.number == last
+                self.taken.append(line)
+                try:
+                    yield line.decode()
+                except UnicodeDecodeError:
+                    raise UsageError(f"{name}:{self.number}: this is not UTF-8 text: save the file as UTF-8") from None
+
+
+@dataclass
+class _Header:
+    delimiter: str
+    cells: list[str]
+    places: list[int | None]
+    """Of each declared field."""
+
+
+def read_csv(blocks: Iterable[list[bytes]], name: str, source: Source) -> Iterator[Rows]:
+    csv.field_size_limit(MAX_LINE_BYTES)
+    lines = _Lines(blocks, name)
+    header = _find_header(lines, name, source)
+    spellings = Spellings()
+    waiting: list[tuple[int, bytes, list[str]]] = []
+    lines.taken.clear()
+    try:
+        for row in csv.reader(lines.texts, delimiter=header.delimiter, skipinitialspace=True):
+            cells = [cell.strip() for cell in row]
+            if any(cells) and cells != header.cells:
+                raw = b"".join(lines.taken)
+                if len(lines.taken) > 1 and raw.count(b'"') % 2:
+                    raise csv.Error("a quote is never closed")
+                waiting.append((lines.number - len(lines.taken) + 1, raw, cells))
+            lines.taken.clear()
+            if lines.drained and waiting:
+                yield _convert(waiting, header, spellings, name, source)
+                waiting = []
+    except csv.Error as error:
+        raise UsageError(f"{name}:{lines.number - len(lines.taken) + 1}: {error}") from None
+
+
+def _loosely(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def _find_header(lines: _Lines, name: str, source: Source) -> _Header:
+    required = [value.position for value in source.keys.values()]
+    required += [] if source.time_field is None else [source.time_field]
+    best = _Header(",", [], [None] * len(source.fields))
+    for line in islice(lines.texts, _LINES_ABOVE_HEADER):
+        header = max((_as_header(line, delimiter, source) for delimiter in _DELIMITERS), key=_fit)
+        if _fit(header)[0] and all(header.places[n] is not None for n in required):
+            _check_columns(header, name, source)
+            return header
+        best = max(best, header, key=_fit)
+    missing = next((n for n in required if best.places[n] is None), 0)
+    raise UsageError(_no_column(name, source.fields[missing].name, best.cells))
+
+
+def _as_header(line: str, delimiter: str, source: Source) -> _Header:
+    cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
+    exact = {cell: n for n, cell in enumerate(cells)}
+    declared = {field.name for field in source.fields}
+    loose = {_loosely(cell): n for n, cell in enumerate(cells) if cell not in declared}
+    return _Header(delimiter, cells, [exact.get(f.name, loose.get(_loosely(f.name))) for f in source.fields])
+
+
+def _fit(header: _Header) -> tuple[int, int]:
+    return sum(place is not None for place in header.places), len(header.cells)
+
+
+def _check_columns(header: _Header, name: str, source: Source) -> None:
+    for field, place in zip(source.fields, header.places, strict=True):
+        if place is None:
+            log.warning("%s, so that field is NULL", _no_column(name, field.name, header.cells))
+        elif header.cells.count(header.cells[place]) > 1:
+            raise UsageError(f"{name} has two columns called {quote(header.cells[place])}: rename one")
+
+
+def _no_column(name: str, field: str, cells: list[str]) -> str:
+    hint = did_you_mean(field, cells) or f"its header seems to be {quote(', '.join(cells))}"
+    return f"{name} has no column {field} ({hint})"
+
+
+def _convert(
+    rows: list[tuple[int, bytes, list[str]]], header: _Header, spellings: Spellings, name: str, source: Source
+) -> Rows:
+    numbers, raw, table = zip(*rows, strict=True)
+    width = len(header.cells)
+    refused = {
+        n: f"the row has {len(cells)} cells, and the header has {width}"
+        for n, cells in enumerate(table)
+        if any(cells[width:])
+    }
+    texts = [
+        ["" if place is None or place >= len(cells) else cells[place] for cells in table] for place in header.places
+    ]
+    for field, cells in zip(source.fields, texts, strict=True):
+        spellings.learn(cells, field.type)
+    columns = []
+    for field, cells in zip(source.fields, texts, strict=True):
+        column: list[Any] = [None] * len(cells)
+        for n, cell in enumerate(cells):
+            try:
+                column[n] = spellings.read(cell, field.type)
+            except ValueError as error:
+                refused.setdefault(n, f"field {field.name}: {error}")
+            except Ambiguous as error:
+                raise UsageError(f"{name}:{numbers[n]}: field {field.name}: {error}") from None
+        columns.append(column)
+    return Rows(Decoded(columns, refused), numbers, raw)

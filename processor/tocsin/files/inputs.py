@@ -1,0 +1,79 @@
+"""Opens an input file, and tells its kind by its content."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from io import BufferedReader
+from itertools import chain
+from pathlib import Path
+from typing import Any, cast
+
+from tocsin.errors import UsageError
+from tocsin.files import container
+from tocsin.files.csv_rows import read_csv
+from tocsin.files.rows import Rows, line_blocks
+from tocsin.language.plan import Source
+from tocsin.plugin import Capture, Decoded, check_value
+
+STANDARD_INPUT = "-"
+_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_NOT_TEXT = {
+    b"\x1f\x8b": "is compressed: unpack it, or pipe it in with --input STREAM=-",
+    b"PK\x03\x04": "is a workbook or an archive: save it as CSV",
+    b"PAR1": "is Parquet, which this version doesn't read: export it as CSV",
+}
+
+
+def open_input(path: str) -> BufferedReader:
+    if path == STANDARD_INPUT:
+        return cast(BufferedReader, sys.stdin.buffer)
+    try:
+        return Path(path).open("rb")
+    except OSError as error:
+        raise UsageError(f"can't read {path}: {error.strerror}") from None
+
+
+def read_rows(file: BufferedReader, name: str, source: Source) -> Iterator[Rows]:
+    with file:
+        start = file.peek(4)
+        if start.startswith(container.MAGIC):
+            yield from _dump_rows(container.read_dump(file, name), name, source)
+            return
+        for magic, problem in _NOT_TEXT.items():
+            if start.startswith(magic):
+                raise UsageError(f"{name} {problem}")
+        blocks, ahead = line_blocks(file, name), []
+        for block in blocks:
+            ahead.append(block)
+            if first := next(filter(None, map(bytes.strip, block)), None):
+                is_json = first.startswith(b"{") or name.lower().endswith(_JSON_SUFFIXES)
+                lines = chain(ahead, blocks)
+                yield from _json_rows(lines, source) if is_json else read_csv(lines, name, source)
+
+
+def _json_rows(blocks: Iterable[list[bytes]], source: Source) -> Iterator[Rows]:
+    decode = source.format.decoder(source.fields)
+    first = 1
+    for lines in blocks:
+        numbers: range | list[int] = range(first, first + len(lines))
+        first += len(lines)
+        if any(map(bytes.isspace, lines)):
+            numbers = [number for number, line in zip(numbers, lines, strict=True) if not line.isspace()]
+            lines = [line for line in lines if not line.isspace()]
+        if lines:
+            yield Rows(decode(lines), numbers, lines, verbatim=True)
+
+
+def _dump_rows(dump: Capture, name: str, source: Source) -> Iterator[Rows]:
+    """A key or a time that the dumped stream didn't carry comes from the dump itself."""
+    if not dump.records:
+        return
+    times, _, *columns = (list(column) for column in zip(*dump.records, strict=True))
+    found: dict[str, list[Any]] = {field: [value] * len(times) for field, value in dump.firing.key.items()}
+    if source.time_field is not None:
+        found[source.fields[source.time_field].name] = times
+    found |= {field.name: column for field, column in zip(dump.fields, columns, strict=True)}
+    try:
+        typed = [[check_value(v, f.type) for v in found.get(f.name, [None] * len(times))] for f in source.fields]
+    except ValueError as error:
+        raise UsageError(f"{name} doesn't fit the stream {source.name}: {error}") from None
+    yield Rows(Decoded(typed), range(1, len(times) + 1), [b""] * len(times), times=times)

@@ -1,0 +1,132 @@
+"""Questions to the cluster about topics and offsets."""
+
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
+from confluent_kafka.admin import ConfigResource, OffsetSpec, ResourceType
+from confluent_kafka.cimpl import NewTopic
+
+from tocsin.errors import RunError
+from tocsin.kafka.clients import Clients, describe
+
+T = TypeVar("T")
+Slot = tuple[str, int]
+"""A topic and one of its partitions."""
+
+_TIMEOUT = 5.0
+_PATIENCE = 30.0
+_REPLICAS = 3
+DENIED = frozenset(
+    {
+        KafkaError.TOPIC_AUTHORIZATION_FAILED,
+        KafkaError.GROUP_AUTHORIZATION_FAILED,
+        KafkaError.CLUSTER_AUTHORIZATION_FAILED,
+        KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+    }
+)
+
+
+@dataclass(frozen=True)
+class Topic:
+    name: str
+    id: str
+    partitions: int
+
+    @property
+    def slots(self) -> list[Slot]:
+        return [(self.name, partition) for partition in range(self.partitions)]
+
+
+class Cluster:
+    """A question raises KafkaException if it gets no answer in a few seconds."""
+
+    def __init__(self, clients: Clients) -> None:
+        self.clients = clients
+        self._admin = clients.admin()
+        try:
+            self._brokers = len(self._admin.list_topics(timeout=2 * _TIMEOUT).brokers)
+        except KafkaException as error:
+            self._admin.poll(0)
+            raise RunError(f"can't reach Kafka at {clients.brokers}: {clients.last_error or describe(error)}") from None
+
+    def topic_names(self) -> list[str]:
+        return sorted(self._admin.list_topics(timeout=_TIMEOUT).topics)
+
+    def topics(self, names: Iterable[str]) -> dict[str, Topic]:
+        """Those of the topics that exist."""
+        self._admin.poll(0)  # Or its log events would pile up.
+        found = {}
+        for name, answer in self._admin.describe_topics(
+            TopicCollection(list(set(names))), request_timeout=_TIMEOUT
+        ).items():
+            try:
+                described = answer.result()
+                found[name] = Topic(name, str(described.topic_id), len(described.partitions))
+            except KafkaException as error:
+                if error.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+                    raise
+        return found
+
+    def ensure(self, wanted: Mapping[str, tuple[int, dict[str, str]]]) -> dict[str, Topic]:
+        """Creates the missing ones, each with its partition count and settings."""
+        existing = patiently(lambda: self.topics(wanted))
+        replicas = min(_REPLICAS, self._brokers)
+        missing = [
+            NewTopic(n, count, replicas, config=config) for n, (count, config) in wanted.items() if n not in existing
+        ]
+        for name, answer in self._admin.create_topics(missing).items() if missing else ():
+            try:
+                answer.result()
+            except KafkaException as error:
+                if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                    raise RunError(f"can't create the topic {name}: {describe(error)}") from None
+
+        def once_known() -> dict[str, Topic]:
+            topics = self.topics(wanted)
+            if len(topics) < len(wanted):
+                raise KafkaException(KafkaError(KafkaError.UNKNOWN_TOPIC_OR_PART))
+            self.ends(slot for topic in topics.values() for slot in topic.slots)  # Waits for leaders.
+            return topics
+
+        return patiently(once_known)
+
+    def settings(self, names: Iterable[str]) -> dict[str, dict[str, str]]:
+        resources = [ConfigResource(ResourceType.TOPIC, name) for name in set(names)]
+        answers = self._admin.describe_configs(resources, request_timeout=_TIMEOUT)
+        return {r.name: {name: entry.value for name, entry in a.result().items()} for r, a in answers.items()}
+
+    def starts(self, slots: Iterable[Slot]) -> dict[Slot, int]:
+        return self._offsets(slots, OffsetSpec.earliest())
+
+    def ends(self, slots: Iterable[Slot]) -> dict[Slot, int]:
+        """Past open transactions too, which a consumer's own watermarks are not."""
+        return self._offsets(slots, OffsetSpec.latest())
+
+    def offsets_at(self, slots: Iterable[Slot], milliseconds: int) -> dict[Slot, int]:
+        """-1 where no record is that late."""
+        return self._offsets(slots, OffsetSpec.for_timestamp(milliseconds))
+
+    def _offsets(self, slots: Iterable[Slot], spec: Any) -> dict[Slot, int]:
+        self._admin.poll(0)
+        request = {TopicPartition(*slot): spec for slot in slots}
+        if not request:
+            return {}
+        answers = self._admin.list_offsets(
+            request, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=_TIMEOUT
+        )
+        return {(slot.topic, slot.partition): answer.result().offset for slot, answer in answers.items()}
+
+
+def patiently(ask: Callable[[], T]) -> T:
+    """Repeats a question while leaders change or a new topic becomes known."""
+    deadline = time.monotonic() + _PATIENCE
+    while True:
+        try:
+            return ask()
+        except KafkaException as error:
+            if error.args[0].code() in DENIED or time.monotonic() > deadline:
+                raise RunError(f"Kafka: {describe(error)}") from None
+            time.sleep(0.05)

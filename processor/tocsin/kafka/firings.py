@@ -1,0 +1,43 @@
+"""Reads an app's committed firings."""
+
+from collections.abc import Iterator
+from contextlib import closing
+
+from confluent_kafka import Message, TopicPartition
+
+from tocsin.errors import RunError
+from tocsin.kafka.cluster import Cluster, patiently
+from tocsin.kafka.messages import decode_firing
+from tocsin.kafka.reading import fetch, reached, read_to
+from tocsin.kafka.topics import Names
+from tocsin.plugin import Firing, did_you_mean
+
+
+def read_firings(cluster: Cluster, names: Names, follow: bool) -> Iterator[list[Firing]]:
+    """Those of one key come in order."""
+    topic = patiently(lambda: cluster.topics([names.firings])).get(names.firings)
+    if topic is None:
+        apps = [name.removesuffix(".firings") for name in patiently(cluster.topic_names) if name.endswith(".firings")]
+        raise RunError(
+            f"there is no app {names.app}: {did_you_mean(names.app, apps) or 'it has never run on this cluster'}"
+        )
+    starts = patiently(lambda: cluster.starts(topic.slots))
+    with closing(cluster.clients.reader(names.app)) as consumer:
+        if not follow:
+            yield from map(_listed, read_to(consumer, starts, patiently(lambda: cluster.ends(topic.slots))))
+            return
+        consumer.assign([TopicPartition(*slot, offset) for slot, offset in starts.items()])
+        while True:
+            yield _listed(fetch(consumer, 0.2))
+
+
+def _listed(messages: list[Message]) -> list[Firing]:
+    firings = []
+    for message in messages:
+        if message.error():
+            reached(message)
+            continue
+        firing, listed, _ = decode_firing(message.value() or b"")
+        if listed:
+            firings.append(firing)
+    return firings

@@ -1,0 +1,104 @@
+"""The values of the outbox, the dead letters and the journal, each made to fit its topic."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import msgspec
+
+from tocsin import avro
+from tocsin.engine.outputs import Address, Fired
+from tocsin.errors import RunError
+from tocsin.plugin import Firing
+
+_CUT_MARK = "...[cut]"
+_HEADROOM = 4096
+"""Enough for a record's fields other than its one large value."""
+
+
+class Effect(NamedTuple):
+    address: Address
+    sequence: int
+    payload: Any
+
+
+def encode_firing(fired: Fired, effects: Sequence[Effect], room: int) -> bytes:
+    firing, limit = fired.firing, room
+    while len(data := _encode_firing(firing, fired.listed, effects)) > room:
+        limit //= 2
+        if limit >= 64:
+            firing = replace(
+                firing,
+                record=_cut(firing.record, limit),
+                annotations=_cut(firing.annotations, max(limit, 1024)),
+                cut=True,
+            )
+            # Payloads say what to do, so they give way last.
+            effects = [e._replace(payload=_cut(e.payload, max(limit * 8, room // 8))) for e in effects]
+        elif firing.record:
+            firing = replace(firing, record={})
+        else:
+            raise RunError(
+                f"a firing of {firing.rule} can't be cut to fit a message: raise the topic's max.message.bytes"
+            )
+    return data
+
+
+def _encode_firing(firing: Firing, listed: bool, effects: Sequence[Effect]) -> bytes:
+    fields = {name: getattr(firing, name) for name in Firing.__slots__}
+    return avro.encode(
+        "firing",
+        **fields | {"key": _json(firing.key), "record": _json(firing.record)},
+        listed=listed,
+        effects=[e.address._asdict() | {"sequence": e.sequence, "payload": _json(e.payload)} for e in effects],
+    )
+
+
+def decode_firing(data: bytes) -> tuple[Firing, bool, list[Effect]]:
+    """Also gives whether it is listed."""
+    record = avro.decode("firing", data)
+    fields = {name: record[name] for name in Firing.__slots__}
+    fields |= {name: msgspec.json.decode(record[name]) for name in ("key", "record")}
+    effects = [
+        Effect(Address(e["action"], e["target"]), e["sequence"], msgspec.json.decode(e["payload"]))
+        for e in record["effects"]
+    ]
+    return Firing(**fields), record["listed"], effects
+
+
+def encode_file(sequence: int, path: str, content: bytes | None, room: int) -> Iterator[bytes]:
+    size = room - _HEADROOM
+    parts = [content[start : start + size] for start in range(0, len(content), size)] if content else [content]
+    for number, part in enumerate(parts):
+        yield avro.encode("file-part", sequence=sequence, path=path, part=number, parts=len(parts), data=part)
+
+
+def encode_dead_letter(room: int, reason: str, key: bytes | None, value: bytes, **position: Any) -> bytes:
+    short_key = key and key[: room // 4]
+    short_value = value[: room - _HEADROOM - len(short_key or b"")]
+    cut = (short_key, len(short_value)) != (key, len(value))
+    return avro.encode(
+        "dead-letter",
+        reason=reason[:500],
+        key=short_key,
+        value=short_value,
+        size=len(value),
+        cut=cut,
+        **position,
+    )
+
+
+def encode_choice(offsets: Mapping[str, int], kind: str, **fields: Any) -> bytes:
+    return avro.encode("journal", offsets=offsets, choice=(f"tocsin.{kind}", fields))
+
+
+def _json(value: Any) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def _cut(value: Any, limit: int) -> Any:
+    if isinstance(value, dict):
+        return {name: _cut(item, limit) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_cut(item, limit) for item in value]
+    return value[:limit] + _CUT_MARK if isinstance(value, str) and len(value) > limit else value

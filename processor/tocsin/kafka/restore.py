@@ -1,0 +1,146 @@
+"""Reads back what the last owners of some partitions committed."""
+
+import logging
+import time
+from collections.abc import Callable, Generator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from confluent_kafka import Consumer, KafkaException
+
+from tocsin import avro
+from tocsin.errors import RunError
+from tocsin.kafka.clients import describe
+from tocsin.kafka.cluster import DENIED, Cluster, Slot, Topic
+from tocsin.kafka.membership import Membership
+from tocsin.kafka.reading import read_to
+from tocsin.kafka.state import CHECKPOINT_KEY, StateLog
+from tocsin.kafka.topics import NEW_APP, AppTopics, verify_same
+
+T = TypeVar("T")
+Steps = Generator[None, None, T]
+"""Work that pauses often, so that its driver can keep polling."""
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Restored:
+    records: dict[bytes, bytes] = field(default_factory=dict)
+    log: StateLog = field(default_factory=StateLog)
+    checkpoint: dict[str, Any] | None = None
+    offsets: dict[str, int] = field(default_factory=dict)
+    """The next to read of each input."""
+    outbox_ends: dict[str, int] = field(default_factory=dict)
+
+
+class Restorer:
+    def __init__(self, cluster: Cluster, topics: AppTopics, membership: Membership, starts: Mapping[Slot, int]) -> None:
+        self.records_read = 0
+        self._cluster = cluster
+        self._topics = topics
+        self._membership = membership
+        self._starts = starts
+        self._consumer: Consumer = cluster.clients.reader(topics.names.app)
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def untouched(self, ends: Mapping[int, int]) -> Steps[set[int]]:
+        """Those of the partitions that nobody has written to since the given offsets."""
+        touched: set[int] = set()
+        state = self._topics.names.state
+        starts = {(state, number): end for number, end in ends.items()}
+        # A record after `end` may be compacted away, but only in favour of a later one.
+        for records in read_to(self._consumer, starts, (yield from _answer(lambda: self._cluster.ends(starts))), 0.01):
+            touched.update(record.partition() or 0 for record in records)
+            yield
+        return set(ends) - touched
+
+    def restore(self, numbers: list[int]) -> Steps[dict[int, Restored]]:
+        names = self._topics.names
+        inputs = [(topic, number) for number in numbers for topic in self._topics.inputs_of(number)]
+        while True:
+            group = yield from _answer(lambda: self._group_offsets(inputs))
+            restored = yield from self._read(numbers)
+            # If they have moved, another worker is at it, and the group will soon tell us so.
+            if group == (yield from _answer(lambda: self._group_offsets(inputs))):
+                break
+        firsts = yield from _answer(lambda: self._cluster.starts(inputs))
+        for slot in inputs:
+            restored[slot[1]].offsets[slot[0]] = self._resume_at(slot, restored[slot[1]], group.get(slot), firsts[slot])
+        outboxes = [(topic, number) for number in numbers for topic in (names.firings, names.dumps)]
+        for (topic, number), end in (yield from _answer(lambda: self._cluster.ends(outboxes))).items():
+            restored[number].outbox_ends[topic] = end
+        return restored
+
+    def _group_offsets(self, slots: list[Slot]) -> dict[Slot, int]:
+        return {slot: answer.offset for slot, answer in self._membership.committed(slots).items()}
+
+    def _read(self, numbers: list[int]) -> Steps[dict[int, Restored]]:
+        slots = [(self._topics.names.state, number) for number in numbers]
+        starts = yield from _answer(lambda: self._cluster.starts(slots))
+        ends = yield from _answer(lambda: self._cluster.ends(slots))
+        restored = {number: Restored(log=StateLog(end)) for (_, number), end in ends.items()}
+        for messages in read_to(self._consumer, starts, ends, 0.01):
+            self.records_read += len(messages)
+            for message in messages:
+                records, key, value = (
+                    restored[message.partition() or 0].records,
+                    message.key() or b"",
+                    message.value(),
+                )
+                if value is None:
+                    records.pop(key, None)
+                else:
+                    records[key] = value
+            yield
+        for partition in restored.values():
+            if checkpoint := partition.records.get(CHECKPOINT_KEY):
+                partition.log.join(partition.records)
+                partition.checkpoint = avro.decode("checkpoint", partition.records.pop(CHECKPOINT_KEY, checkpoint))
+            else:
+                partition.records.clear()
+        return restored
+
+    def _resume_at(self, slot: Slot, restored: Restored, group_offset: int | None, first: int) -> int:
+        name, app = slot[0], self._topics.names.app
+        topic = self._topics.inputs[name]
+        if restored.checkpoint is None and group_offset is not None:
+            raise RunError(
+                f"the consumer group {app} has offsets for {name}, but {self._topics.names.state} has no state: that "
+                f"topic was emptied or re-created, or another program uses the group. To go on, {NEW_APP}"
+            )
+        saved = next((i for i in (restored.checkpoint or {}).get("inputs", ()) if i["topic"] == name), None)
+        offset: int = saved["offset"] if saved else self._starts[slot]
+        if saved:
+            verify_same(Topic(name, saved["topic_id"], topic.partitions), topic)
+            if group_offset not in (None, offset):
+                raise RunError(
+                    f"someone moved the offset of the group {app} for {name} partition {slot[1]} to {group_offset}, "
+                    f"but the state is that of offset {offset}. Move it back or delete the group; "
+                    f"to read elsewhere, {NEW_APP}"
+                )
+        if first > offset:
+            raise lost_records(slot, offset, first)
+        return offset
+
+
+def lost_records(slot: Slot, offset: int, first: int) -> RunError:
+    return RunError(
+        f"{slot[0]} partition {slot[1]} now starts at offset {first}, past the saved offset {offset}: retention has "
+        f"deleted records that were never read. Lengthen the topic's retention, and {NEW_APP}"
+    )
+
+
+def _answer(ask: Callable[[], T]) -> Steps[T]:
+    """Asks until Kafka answers."""
+    while True:
+        try:
+            return ask()
+        except KafkaException as error:
+            if error.args[0].code() in DENIED:
+                raise RunError(f"Kafka: {describe(error)}") from None
+            log.debug("waiting for Kafka: %s", describe(error))
+            time.sleep(0.02)
+            yield

@@ -1,0 +1,40 @@
+"""One partition of the state topic, with values of any size."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+CHECKPOINT_KEY = b'["checkpoint"]'
+
+
+@dataclass
+class StateLog:
+    """A value too large for a message goes on under KEY#1, KEY#2 and so on. Keys themselves end in ]."""
+
+    end: int = 0
+    """The offset after the last record that we wrote or read."""
+    _extra_parts: dict[bytes, int] = field(default_factory=dict)
+
+    def join(self, records: dict[bytes, bytes]) -> None:
+        """Puts split values together, in place."""
+        for name in [name for name in records if not name.endswith(b"]")]:
+            key = name.rpartition(b"#")[0]
+            self._extra_parts[key] = self._extra_parts.get(key, 0) + 1
+        for key, count in self._extra_parts.items():
+            records[key] = b"".join([records[key], *(records.pop(_part(key, n)) for n in range(1, count + 1))])
+
+    def split(self, changes: Mapping[bytes, bytes | None], room: int) -> Iterator[tuple[bytes, bytes | None]]:
+        for key, value in changes.items():
+            size = room - len(key) - 8
+            if key not in self._extra_parts and (value is None or len(value) <= size):
+                yield key, value
+                continue
+            first, *rest = [None] if value is None else [value[n : n + size] for n in range(0, len(value), size)]
+            surplus = [None] * (self._extra_parts.pop(key, 0) - len(rest))
+            if rest:
+                self._extra_parts[key] = len(rest)
+            yield from ((_part(key, n), part) for n, part in enumerate([*rest, *surplus], start=1))
+            yield key, first
+
+
+def _part(key: bytes, number: int) -> bytes:
+    return b"%b#%d" % (key, number)

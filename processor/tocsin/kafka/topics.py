@@ -1,0 +1,158 @@
+"""An app's topics: created if missing, and checked."""
+
+import re
+from dataclasses import dataclass
+
+from tocsin.errors import RunError, UsageError
+from tocsin.kafka.cluster import Cluster, Topic, patiently
+from tocsin.language.plan import Plan
+from tocsin.plugin import did_you_mean
+
+NEW_APP = "start under a new --app name, which begins with no state"
+
+_APP_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}")
+_MONTH = {"cleanup.policy": "delete", "retention.ms": str(30 * 24 * 3600 * 1000), "retention.bytes": "-1"}
+_FOR_GOOD = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
+# Only closed segments are compacted, so long ones make long restores.
+_COMPACTED = {"cleanup.policy": "compact", "segment.ms": "600000", "segment.bytes": str(64 * 2**20)}
+_MESSAGE_OVERHEAD = 512
+_LEAST_ROOM = 32 * 1024
+
+
+@dataclass(frozen=True)
+class Names:
+    app: str
+
+    def __post_init__(self) -> None:
+        if not _APP_NAME.fullmatch(self.app):
+            raise UsageError(f"{self.app!r} can't be an app's name: use up to 200 letters, digits, . _ and -")
+
+    @property
+    def state(self) -> str:
+        return f"{self.app}.state"
+
+    @property
+    def firings(self) -> str:
+        return f"{self.app}.firings"
+
+    @property
+    def dumps(self) -> str:
+        return f"{self.app}.dumps"
+
+    @property
+    def journal(self) -> str:
+        return f"{self.app}.journal"
+
+    @property
+    def dead_letters(self) -> str:
+        return f"{self.app}.dead-letters"
+
+    @property
+    def failed(self) -> str:
+        return f"{self.app}.failed"
+
+    @property
+    def plans(self) -> str:
+        return f"{self.app}.plans"
+
+    @property
+    def logs(self) -> list[str]:
+        """Those that keep a month, partitioned like the state."""
+        return [self.firings, self.dumps, self.journal, self.dead_letters, self.failed]
+
+
+@dataclass(frozen=True)
+class AppTopics:
+    names: Names
+    inputs: dict[str, Topic]
+    written: dict[str, Topic]
+    room: dict[str, int]
+    """How many bytes of key and value fit in a message of each written topic."""
+
+    @property
+    def partitions(self) -> int:
+        return self.written[self.names.state].partitions
+
+    def inputs_of(self, partition: int) -> list[str]:
+        return [topic.name for topic in self.inputs.values() if partition < topic.partitions]
+
+    def verify(self, cluster: Cluster) -> None:
+        """Raises RunError if the ground has moved since the start."""
+        own = [self.written[name] for name in (self.names.state, self.names.firings, self.names.dumps)]
+        now = cluster.topics(topic.name for topic in (*self.inputs.values(), *own))
+        for topic in (*self.inputs.values(), *own):
+            if topic.name in now:
+                verify_same(topic, now[topic.name])
+            elif topic.name not in cluster.topic_names():
+                raise RunError(f"the topic {topic.name} was deleted. Create it again and {NEW_APP}")
+
+
+def verify_same(known: Topic, now: Topic) -> None:
+    if now.id != known.id:
+        raise RunError(
+            f"the topic {now.name} was deleted and re-created, so the saved offsets mean nothing. To go on, {NEW_APP}"
+        )
+    if now.partitions != known.partitions:
+        raise RunError(
+            f"the topic {now.name} has grown from {known.partitions} to {now.partitions} partitions, so keys have "
+            f"moved away from their state. To go on, {NEW_APP}"
+        )
+
+
+def find_inputs(cluster: Cluster, plan: Plan) -> dict[str, Topic]:
+    inputs = patiently(lambda: cluster.topics(source.topic for source in plan.sources if source.topic))
+    for flow in plan.flows:
+        source = flow.source
+        if source.topic not in inputs:
+            hint = did_you_mean(source.topic or "", patiently(cluster.topic_names))
+            raise RunError(f"there is no topic {source.topic}: {hint or 'create it, or fill it with tocsin feed'}")
+        if flow.stateful and not source.keys and (count := inputs[source.topic].partitions) > 1:
+            raise UsageError(
+                f"{source.name} has no KEY and its topic has {count} partitions, so its windows, variables, "
+                "episodes and dumps would each see only part of the records. "
+                "Declare a KEY field, or use a topic of one partition"
+            )
+    return inputs
+
+
+def prepare_topics(cluster: Cluster, names: Names, plan: Plan, inputs: dict[str, Topic]) -> AppTopics:
+    outputs = {output.topic for output in plan.outputs.values()}
+    if clash := (outputs | set(inputs)) & {names.state, names.plans, *names.logs}:
+        raise UsageError(f"the plan uses the topic {min(clash)}, which is the app's own: choose another --app name")
+    widest = max(inputs.values(), key=lambda topic: topic.partitions)
+    state = cluster.ensure({names.state: (widest.partitions, _COMPACTED)})[names.state]
+    written = {names.state: state} | cluster.ensure(
+        dict.fromkeys(names.logs, (state.partitions, _MONTH))
+        | dict.fromkeys(outputs, (state.partitions, {}))
+        | {names.plans: (1, _FOR_GOOD)}
+    )
+    settings = patiently(lambda: cluster.settings(written))
+    for name in (names.state, names.plans, *names.logs):
+        _verify_policy(name, settings[name], "compact" if name == names.state else "delete")
+    for name in names.logs:
+        if written[name].partitions < state.partitions:
+            raise RunError(f"the topic {name} has fewer partitions than {state.name}: raise it to {state.partitions}")
+    largest = cluster.clients.number("message.max.bytes", 1_000_000)
+    room = {name: min(largest, int(settings[name]["max.message.bytes"])) - _MESSAGE_OVERHEAD for name in written}
+    if small := [name for name in written if room[name] < _LEAST_ROOM and name not in outputs]:
+        raise RunError(
+            f"messages of the topic {small[0]} are limited to too few bytes: raise max.message.bytes to 65536 or more"
+        )
+    return AppTopics(names, inputs, written, room)
+
+
+def verify_width(topics: AppTopics) -> None:
+    for topic in topics.inputs.values():
+        if topic.partitions > topics.partitions:
+            raise RunError(
+                f"the topic {topic.name} has {topic.partitions} partitions, but the app's state has "
+                f"{topics.partitions}. To read it, {NEW_APP}"
+            )
+
+
+def _verify_policy(name: str, settings: dict[str, str], wanted: str) -> None:
+    if (policy := settings["cleanup.policy"]) != wanted:
+        raise RunError(
+            f"the topic {name} has cleanup.policy={policy}, under which Kafka would drop records that are still "
+            f"needed. Set cleanup.policy={wanted} and nothing else; if it may have lost some already, {NEW_APP}"
+        )

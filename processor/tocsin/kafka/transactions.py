@@ -1,0 +1,139 @@
+"""One commit: records and offsets, together or not at all."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
+
+from tocsin.errors import RunError
+from tocsin.kafka.clients import Clients, describe
+from tocsin.kafka.cluster import DENIED, Slot
+
+log = logging.getLogger(__name__)
+
+ANY_PARTITION = -1
+_TIMEOUT_MS = 10_000
+_LONGEST_TIMEOUT_MS = 640_000
+_LARGE_RECORDS, _LARGE_BYTES = 200_000, 128 * 2**20
+_HOPELESS = DENIED | {
+    KafkaError.MSG_SIZE_TOO_LARGE,
+    KafkaError.RECORD_LIST_TOO_LARGE,
+    KafkaError.INVALID_RECORD,
+    KafkaError.INVALID_TRANSACTION_TIMEOUT,
+    KafkaError.FENCED_INSTANCE_ID,
+}
+
+
+@dataclass(frozen=True)
+class Writes:
+    topic: str
+    partition: int
+    records: Sequence[tuple[bytes | None, bytes | None]]
+
+
+class Aborted(Exception):
+    """The commit failed, or may have. What is in memory no longer counts: restore."""
+
+
+class Transactions:
+    def __init__(self, clients: Clients, id: str, batch_bytes: int) -> None:
+        self._clients = clients
+        self._id = id
+        self._batch_bytes = batch_bytes
+        self._timeout_ms = clients.number("transaction.timeout.ms", _TIMEOUT_MS)
+        self._producer: Producer | None = None
+
+    def connect(self) -> Producer:
+        """A new producer ends whatever transaction its id left open, so this comes before a restore."""
+        if self._producer is None:
+            producer = self._clients.producer(
+                transactional_id=self._id,
+                transaction_timeout_ms=self._timeout_ms,
+                message_timeout_ms=self._timeout_ms,
+                batch_size=self._batch_bytes,
+            )
+            try:
+                self._repeat(producer.init_transactions)
+            except KafkaException as error:
+                raise _failure(error) from None
+            self._producer = producer
+        return self._producer
+
+    def commit(self, writes: Sequence[Writes], offsets: list[TopicPartition], group: Any) -> dict[Slot, int]:
+        """Gives the offset after the last record of each Writes."""
+        self._allow_time_for(writes)
+        producer = self.connect()
+        ends: dict[Slot, int] = {}
+
+        def note_end(error: KafkaError | None, message: Message) -> None:
+            ends[message.topic() or "", message.partition() or 0] = (message.offset() or 0) + 1
+
+        try:
+            producer.begin_transaction()
+            for batch in writes:
+                _produce(producer, batch, note_end)
+            # With the records in the log first, whoever takes over after the fence waits for them.
+            if producer.flush(self._timeout_ms / 1000):
+                raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
+            # The fence: this fails unless we are in the group's current generation.
+            self._repeat(lambda timeout: producer.send_offsets_to_transaction(offsets, group, timeout))
+            self._repeat(producer.commit_transaction)
+        except KafkaException as error:
+            self._abort(producer)
+            raise _failure(error) from None
+        return ends
+
+    def _allow_time_for(self, writes: Sequence[Writes]) -> None:
+        """A commit that can't end within the time-out would be tried for ever."""
+        records = sum(len(batch.records) for batch in writes)
+        size = sum(len(value) for batch in writes for _, value in batch.records if value)
+        needed = min(_TIMEOUT_MS * int(max(records / _LARGE_RECORDS, size / _LARGE_BYTES) + 1), _LONGEST_TIMEOUT_MS)
+        if needed > max(self._timeout_ms, _TIMEOUT_MS):
+            log.info(
+                "a commit of %s records needs a longer transaction time-out: %d s",
+                f"{records:,}",
+                needed // 1000,
+            )
+            self._timeout_ms, self._producer = needed, None
+
+    def _abort(self, producer: Producer) -> None:
+        try:
+            producer.abort_transaction(2.0)
+        except KafkaException:
+            producer.purge()
+            self._producer = None
+
+    def _repeat(self, call: Callable[[float], Any]) -> None:
+        deadline = time.monotonic() + self._timeout_ms / 1000
+        while True:
+            try:
+                call(self._timeout_ms / 2000)
+                return
+            except KafkaException as error:
+                if not error.args[0].retriable() or time.monotonic() > deadline:
+                    raise
+
+
+def _produce(producer: Producer, writes: Writes, on_last: Callable[[KafkaError | None, Message], None]) -> None:
+    produce, topic, partition, last = (
+        producer.produce,
+        writes.topic,
+        writes.partition,
+        len(writes.records) - 1,
+    )
+    for n, (key, value) in enumerate(writes.records):
+        while True:
+            try:
+                produce(topic, value, key, partition, on_last if n == last else None)
+                break
+            except BufferError:
+                producer.poll(0.01)
+
+
+def _failure(error: KafkaException) -> Exception:
+    if error.args[0].code() in _HOPELESS:
+        return RunError(f"Kafka refuses the app's commits: {describe(error)}")
+    return Aborted(describe(error))

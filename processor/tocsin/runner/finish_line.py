@@ -1,0 +1,25 @@
+"""--until-end: has the whole app, on whichever workers, dealt with the input that was there at the start?"""
+
+from collections.abc import Mapping
+
+from tocsin.kafka.cluster import Cluster, patiently
+from tocsin.kafka.membership import Membership
+from tocsin.kafka.topics import AppTopics
+from tocsin.runner.partition import Partition
+
+
+class FinishLine:
+    def __init__(self, cluster: Cluster, topics: AppTopics) -> None:
+        self._ends = patiently(lambda: cluster.ends(slot for topic in topics.inputs.values() for slot in topic.slots))
+
+    def read_by(self, partitions: Mapping[int, Partition]) -> bool:
+        return all(n >= self._ends[topic, p.number] for p in partitions.values() for topic, n in p.offsets.items())
+
+    def crossed(self, partitions: Mapping[int, Partition], membership: Membership) -> bool:
+        for partition in partitions.values():
+            delivered = partition.delivered_to
+            if delivered is None or any(n < self._ends[topic, partition.number] for topic, n in delivered.items()):
+                return False
+        others = [slot for slot in self._ends if slot[1] not in partitions]
+        reported = {slot: offset.metadata or "" for slot, offset in membership.committed(others).items()}
+        return all(reported.get(slot, "").isdigit() and int(reported[slot]) >= self._ends[slot] for slot in others)

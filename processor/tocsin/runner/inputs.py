@@ -1,0 +1,95 @@
+"""Reads the input of the partitions that a worker owns."""
+
+import logging
+import time
+from collections.abc import Iterable, Mapping
+from itertools import groupby
+
+from confluent_kafka import KafkaError, Message, TopicPartition
+
+from tocsin.errors import RunError
+from tocsin.kafka.cluster import Cluster, patiently
+from tocsin.kafka.reading import BATCH, fetch, reached, slot_of
+from tocsin.kafka.restore import lost_records
+from tocsin.kafka.topics import NEW_APP, AppTopics
+from tocsin.runner.partition import Partition
+
+log = logging.getLogger(__name__)
+
+
+def wall() -> int:
+    return time.time_ns() // 1000
+
+
+class Inputs:
+    def __init__(self, cluster: Cluster, topics: AppTopics) -> None:
+        self._cluster = cluster
+        self._topics = topics
+        self._consumer = cluster.clients.reader(topics.names.app, auto_offset_reset="error")
+        self._short_batch = True
+
+    def start(self, partition: Partition) -> None:
+        self._consumer.incremental_assign(
+            [TopicPartition(t, partition.number, n) for t, n in partition.offsets.items()]
+        )
+
+    def stop(self) -> None:
+        self._consumer.incremental_unassign(self._consumer.assignment())
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def read(self, partitions: Mapping[int, Partition], timeout: float) -> None:
+        messages = fetch(self._consumer, timeout)
+        self._short_batch = len(messages) < BATCH
+        now = wall()
+        plain = len(self._topics.inputs) == 1 and not any(map(Message.error, messages))
+        for _, group in groupby(messages, Message.partition if plain else _kind):
+            run = list(group)
+            if run[0].error() is None:
+                topic, number = slot_of(run[0])
+                partitions[number].take(topic, run, now)
+            else:
+                for event in run:
+                    self._handle(event, partitions)
+
+    def caught_up(self, partitions: Iterable[Partition]) -> bool:
+        """Whether little is left to read, by what the last fetches said."""
+        return self._short_batch and all(
+            self._consumer.get_watermark_offsets(TopicPartition(topic, partition.number), cached=True)[1] - offset
+            < BATCH
+            for partition in partitions
+            for topic, offset in partition.offsets.items()
+        )
+
+    def tick(self, partitions: Mapping[int, Partition]) -> None:
+        """Moves the clocks of idle inputs. An open transaction upstream is input that we are yet to read."""
+        slots = [(t, p.number) for p in partitions.values() for t in p.offsets if p.timed_sources(t)]
+        now = wall()
+        for (topic, number), end in self._cluster.ends(slots).items():
+            if partitions[number].offsets[topic] == end:
+                partitions[number].idle(topic, now)
+
+    def _handle(self, event: Message, partitions: Mapping[int, Partition]) -> None:
+        error, slot = event.error(), slot_of(event)
+        assert error is not None
+        if (offset := reached(event)) is not None:
+            partitions[slot[1]].reach(slot[0], offset)
+        elif error.code() == KafkaError._AUTO_OFFSET_RESET:
+            patiently(lambda: self._topics.verify(self._cluster))
+            offset, first = (
+                partitions[slot[1]].offsets[slot[0]],
+                patiently(lambda: self._cluster.starts([slot]))[slot],
+            )
+            if first > offset:
+                raise lost_records(slot, offset, first)
+            raise RunError(
+                f"{slot[0]} partition {slot[1]} has lost records that were already read ({error.str()}). "
+                f"To go on, {NEW_APP}"
+            )
+        else:
+            log.warning("reading %s: %s", slot[0] or "the input", error.str())
+
+
+def _kind(message: Message) -> object:
+    return message.topic(), message.partition(), message.error() is None

@@ -1,0 +1,18 @@
+"""Chores that a loop does now and then."""
+
+import time
+
+
+class Every:
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self.reset()
+
+    def reset(self) -> None:
+        self._next = time.monotonic() + self._seconds
+
+    def due(self) -> bool:
+        if time.monotonic() < self._next:
+            return False
+        self.reset()
+        return True
