@@ -1,0 +1,73 @@
+"""An HTTP server on loopback that records what is posted to it."""
+
+import json
+import time
+from dataclasses import dataclass
+from email.message import Message
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Lock, Thread
+from typing import Any, Self
+
+
+@dataclass(frozen=True)
+class Request:
+    json: Any
+    headers: Message
+    """Names match in any letter case."""
+    time: float
+    """By `time.monotonic`."""
+    status: int
+    """What it was answered."""
+
+
+class Webhook:
+    def __init__(self) -> None:
+        self.requests: list[Request] = []
+        self.answers: list[tuple[int, dict[str, str]]] = []
+        """Statuses and headers to give, in order, before falling back to `status`."""
+        self.status = 200
+        self._lock = Lock()
+
+    @property
+    def accepted(self) -> list[Any]:
+        """The bodies that were answered 200."""
+        return [request.json for request in list(self.requests) if request.status == 200]
+
+    def __enter__(self) -> Self:
+        self._server = _Server(("127.0.0.1", 0), _Handler)
+        self._server.webhook = self
+        self.url = f"http://127.0.0.1:{self._server.server_port}/hook"
+        Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._server.shutdown()
+        self._server.server_close()
+
+    def _answer(self, body: Any, headers: Message) -> tuple[int, dict[str, str]]:
+        with self._lock:
+            answer = self.answers.pop(0) if self.answers else (self.status, {})
+            self.requests.append(Request(body, headers, time.monotonic(), answer[0]))
+            return answer
+
+
+class _Server(ThreadingHTTPServer):
+    webhook: Webhook
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: _Server
+
+    def do_POST(self) -> None:
+        length = int(self.headers.get("Content-Length", 0))
+        body = self.rfile.read(length)
+        if not body or len(body) < length:  # The sender was killed.
+            return
+        status, headers = self.server.webhook._answer(json.loads(body), self.headers)
+        self.send_response(status)
+        for name, value in {"Content-Length": "0", **headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+
+    def log_message(self, *_: Any) -> None:
+        pass
