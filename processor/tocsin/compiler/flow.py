@@ -81,10 +81,9 @@ class _FlowCompiler:
                 BEFORE
                 for RECORD in zip(keys, times, marks, *columns):
                     TICK
-                    try:
-                        number = NUMBERS[key]
-                    except KeyError:
-                        number = ADMIT(key, time)
+                    number = CHANGED.get(key)
+                    if number is None:
+                        number = TOUCH(key, time)
                     now = LATEST[number]
                     if time > now:
                         now = LATEST[number] = time
@@ -94,8 +93,8 @@ class _FlowCompiler:
             BEFORE=Block(before),
             RECORD=code.tuple([*(ast.Name(name, ast.Load()) for name in ("key", "time", "mark")), *fields]),
             TICK=Block(tick),
-            NUMBERS=runtime.numbers,
-            ADMIT=runtime.admit,
+            CHANGED=runtime.changed,
+            TOUCH=runtime.touch,
             LATEST=runtime.latest,
             SLOT=slot,
         )

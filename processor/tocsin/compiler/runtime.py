@@ -4,7 +4,7 @@ State is laid out in columns, with one entry for each key at the key's number. C
 the columns themselves, so the engine only ever changes them in place.
 """
 
-from collections.abc import Callable, MutableSequence
+from collections.abc import Callable
 from typing import Any, Protocol
 
 from tocsin.language.expressions import Window
@@ -20,7 +20,8 @@ class Ring(Protocol):
     """A short sum of floats, whose usual step is compiled inline."""
 
     @property
-    def cells(self) -> MutableSequence[float]: ...
+    def cells(self) -> "memoryview[float]":
+        """Not a column: it is replaced as it grows."""
 
     @property
     def values(self) -> Column:
@@ -63,7 +64,8 @@ class CaptureRuntime(Protocol):
 
 class Runtime(Protocol):
     @property
-    def numbers(self) -> dict[Key, int]: ...
+    def changed(self) -> dict[Key, int]:
+        """The numbers of the keys that have changed since the last checkpoint."""
 
     @property
     def latest(self) -> Column: ...
@@ -78,7 +80,8 @@ class Runtime(Protocol):
     def expire(self, clock: int) -> None:
         """Run the timers that are due. This may renumber keys."""
 
-    def admit(self, key: Key, time: int) -> int: ...
+    def touch(self, key: Key, time: int) -> int:
+        """Adds a key, which may be new, to the changed ones."""
 
     def seen(self, stream: Stream) -> Column | None:
         """The clock at each key's last record, or None, for a stream that forgets by its own timer."""

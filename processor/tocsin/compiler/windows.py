@@ -41,7 +41,7 @@ class _Step:
     def in_ring(self, ring: Ring) -> list[ast.stmt]:
         code, window = self._code, self._window
         assert isinstance(window.aggregate, Fold)
-        total = code.expression("total + CELLS[cell + 1]", CELLS=ring.cells)
+        total = code.expression("total + cells[cell + 1]")
         if window.aggregate.finish is operator.truediv:
             total = code.expression("TOTAL / WIDTH", TOTAL=total, WIDTH=float(window.width))
         elif window.aggregate.finish:
@@ -52,15 +52,16 @@ class _Step:
             if cell < WIDTH and VALUE is not None:
                 NEXT[number] = cell + 1
                 base = number * STRIDE
-                total = CELLS[base] = CELLS[base] + VALUE
+                cells = RING.cells
+                total = cells[base] = cells[base] + VALUE
                 cell += base
-                CELLS[cell] = VALUE
+                cells[cell] = VALUE
                 RESULT = USUAL
             else:
                 RESULT = UNUSUAL
             """,
             NEXT=ring.values,
-            CELLS=ring.cells,
+            RING=ring,
             STRIDE=window.width + 1,
             USUAL=self._fitting(total, nullable=window.aggregate.finish not in (None, operator.truediv)),
             UNUSUAL=self._fitting(code.expression("PUSH(number, VALUE)", PUSH=ring.push, VALUE=self._value)),

@@ -17,7 +17,7 @@ class KeyTable:
         self.writer = writer
         self.numbers: dict[Key, int] = {}
         self.keys: list[Key] = []
-        self.changed: set[Key] = set()
+        self.changed: dict[Key, int] = {}
         self.stale: set[Key] = set()
         """Keys whose records hold cells of an earlier plan. Rewriting them can wait."""
         self.cells: dict[str, Cell] = {}
@@ -34,13 +34,13 @@ class KeyTable:
         key = self.keys[number]
         return dict(zip(self._key_names, key if isinstance(key, tuple) else [key], strict=True))
 
-    def admit(self, key: Key, time: int) -> int:
-        number = self.numbers[key] = len(self.keys)
-        self.keys.append(key)
-        for cell in self.cells.values():
-            cell.add()
-        self.latest[number] = time
-        self.changed.add(key)
+    def touch(self, key: Key, time: int = 0) -> int:
+        """Marks a key as changed. `time` is the first record's, if it is new."""
+        number = self.numbers.get(key)
+        if number is None:
+            number = self._add(key)
+            self.latest[number] = time
+        self.changed[self.keys[number]] = number
         return number
 
     def remove(self, number: int) -> None:
@@ -52,7 +52,10 @@ class KeyTable:
         del self.numbers[key]
         for cell in self.cells.values():
             cell.remove(number)
-        self.changed.discard(key)
+        if last in self.changed:
+            self.changed[last] = number
+        self.changed.pop(key, None)
+        self.stale.discard(key)
         if key in self._saved:
             self._saved.remove(key)
             self.writer.key(key, None)
@@ -60,27 +63,34 @@ class KeyTable:
             self._shrink()
 
     def save(self) -> None:
-        self.changed.update(self.stale.pop() for _ in range(min(len(self.stale), _STALE_KEYS_A_COMMIT)))
+        for _ in range(min(len(self.stale), _STALE_KEYS_A_COMMIT)):
+            self.touch(self.stale.pop())
         savers = [(name, cell.save) for name, cell in self.cells.items()]
-        for key in self.changed:
-            if (number := self.numbers.get(key)) is not None:
-                self._saved.add(key)
-                self.writer.key(key, {name: v for name, save in savers if (v := save(number, key)) is not None})
+        for key, number in self.changed.items():
+            self.writer.key(key, {name: v for name, save in savers if (v := save(number, key)) is not None})
+        self._saved.update(self.changed)
         self.changed.clear()
 
     def load(self, key: Key, cells: dict[str, Any], chunks: dict[str, Chunks]) -> int:
         """Takes the cells that the plan has out of `cells` and `chunks`, and leaves the rest."""
-        number = self.admit(key, 0)
-        self.changed.remove(key)
+        number = self._add(key)
         self._saved.add(key)
         for name in [name for name in cells if name in self.cells]:
             self.cells[name].load(number, key, cells.pop(name), chunks.pop(name, {}))
         return number
 
+    def _add(self, key: Key) -> int:
+        number = self.numbers[key] = len(self.keys)
+        self.keys.append(key)
+        for cell in self.cells.values():
+            cell.add()
+        return number
+
     def _shrink(self) -> None:
         # Dicts and sets keep their largest size until they are cleared.
         self._peak = len(self.keys)
-        self.numbers.clear()
-        self.numbers.update((key, number) for number, key in enumerate(self.keys))
+        for numbers in (self.numbers, self.changed):
+            entries = list(numbers.items())
+            numbers.clear()
+            numbers.update(entries)
         self._saved = set(self._saved)
-        self.changed = set(self.changed)

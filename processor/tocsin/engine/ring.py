@@ -1,7 +1,7 @@
 """Short sums and averages of floats, the commonest windows, in one flat array for all keys."""
 
 import operator
-from array import array
+import struct
 from itertools import accumulate
 from typing import Any
 
@@ -41,8 +41,9 @@ class RingCell(Cell):
         assert isinstance(window.aggregate, Fold)
         self._fold = window.aggregate
         self._width = window.width
-        self._blank = array("d", [0.0] * (window.width + 1))
-        self.cells = array("d")
+        self._blank = _floats(window.width + 1)
+        self._layout = struct.Struct(f"{window.width + 1}d")
+        self.cells = _floats(0)
 
     def push(self, number: int, value: float | None) -> Any:
         width, cells = self._width, self.cells
@@ -59,8 +60,8 @@ class RingCell(Cell):
             total += cells[base + cell + 1]
             self.values[number] = cell + 1 | flags
         else:
-            cells[base + width : base : -1] = array("d", accumulate(cells[base + width : base : -1]))
-            cells[base] = 0.0
+            sums = list(accumulate(cells[base + width : base : -1].tolist()))
+            self._layout.pack_into(cells, 8 * base, 0.0, *reversed(sums))
             flags &= ~_FILLING
             self.values[number] = 1 | flags
         if flags & _FILLING:
@@ -71,13 +72,17 @@ class RingCell(Cell):
         return self._fold.finish(total, count) if self._fold.finish else total
 
     def add(self) -> None:
+        used = len(self.values) * len(self._blank)
+        if used == len(self.cells):
+            self._resize(used, (len(self.values) // 4 + 1) * len(self._blank))
+        self.cells[self._slice(len(self.values))] = self._blank
         super().add()
-        self.cells += self._blank
 
     def remove(self, number: int) -> None:
         super().remove(number)
-        self.cells[self._slice(number)] = self.cells[-len(self._blank) :]
-        del self.cells[-len(self._blank) :]
+        self.cells[self._slice(number)] = self.cells[self._slice(len(self.values))]
+        if (used := len(self.values) * len(self._blank)) * 4 < len(self.cells):
+            self._resize(used, used)
 
     def reset(self, number: int, key: Key) -> None:
         super().reset(number, key)
@@ -88,7 +93,17 @@ class RingCell(Cell):
 
     def load(self, number: int, key: Key, saved: Any, chunks: Chunks) -> None:
         self.values[number] = saved[0]
-        self.cells[self._slice(number)] = array("d", saved[1])
+        self._layout.pack_into(self.cells, number * self._layout.size, *saved[1])
 
     def _slice(self, number: int) -> slice:
         return slice(number * (self._width + 1), (number + 1) * (self._width + 1))
+
+    def _resize(self, used: int, spare: int) -> None:
+        cells = _floats(used + spare)
+        cells[:used] = self.cells[:used]
+        self.cells = cells
+
+
+def _floats(count: int) -> "memoryview[float]":
+    # A view stores a float much faster than an array does.
+    return memoryview(bytearray(8 * count)).cast("d")

@@ -33,7 +33,7 @@ class KeySpace:
         self.name = f"{source.name}({','.join(field.type.widest.name for field in source.key_fields)})"
         self.clock = self._saved_clock = NO_CLOCK
         self.table = table = KeyTable(source, StateWriter(self.name, changes))
-        self.numbers, self.latest, self.admit = table.numbers, table.latest, table.admit
+        self.numbers, self.changed, self.latest, self.touch = table.numbers, table.changed, table.latest, table.touch
         self._plan, self._flow, self._outputs = plan, flow, outputs
         self._lifetimes = plan_lifetimes(flow, plan.longest_duration)
         for lifetime in self._lifetimes.values():
@@ -50,7 +50,6 @@ class KeySpace:
 
     def feed(self, batch: Batch) -> None:
         if batch.keys:
-            self.table.changed.update(batch.keys)
             self.clock = self._loop(batch.keys, batch.times, batch.marks, batch.columns, self.clock)
 
     def advance(self, clock: int) -> None:
@@ -93,7 +92,7 @@ class KeySpace:
             if deadline > entered:
                 timers.set(deadline, key, kind)
             elif kind == SILENCE_TIMER:
-                self.table.changed.add(key)
+                self.touch(key)
                 self.captures.flush(number, partial(_due_at, deadline), keep=True)
                 self._set_timers(number)
             elif (lifetime := self._lifetimes[kind]).keeps(number):
@@ -170,7 +169,7 @@ class KeySpace:
             cell.reset(number, key)
         lives = self._flow.source.name not in self._lifetimes
         if lives or any(other.seen.values[number] is not None for other in self._lifetimes.values()):
-            self.table.changed.add(key)
+            self.touch(key)
         else:
             self.table.remove(number)
 
@@ -179,8 +178,10 @@ class KeySpace:
             if capture.stream not in self.captures.histories:
                 self.captures.cancel(number, capture.action, capture.name)
                 leftovers.captures.append(capture)
-        urgent = leftovers.close(self._plan, self._outputs, self.table.writer)
-        (self.table.changed if urgent else self.table.stale).add(self.table.keys[number])
+        if leftovers.close(self._plan, self._outputs, self.table.writer):
+            self.touch(self.table.keys[number])
+        else:
+            self.table.stale.add(self.table.keys[number])
 
 
 def _due_at(deadline: int, capture: Any) -> bool:
