@@ -177,8 +177,6 @@ def show_dump(file: Annotated[str, typer.Argument(metavar="FILE")], as_json: AsJ
 
 @contextmanager
 def _summarised() -> Iterator[Summary]:
-    # State is many long-lived objects without cycles, so looking for garbage among them is wasted.
-    gc.set_threshold(100_000, 20, 100)
     summary = Summary()
     try:
         yield summary
@@ -190,6 +188,8 @@ def _summarised() -> Iterator[Summary]:
 
 
 def main() -> None:
+    # State is many long-lived objects without cycles, so looking for garbage among them is wasted.
+    gc.set_threshold(100_000, 20, 100)
     printing.start_logging()
     try:
         commands(prog_name="tocsin")

@@ -1,5 +1,7 @@
 """Opens an input file, and tells its kind by its content."""
 
+import logging
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from io import BufferedReader
@@ -13,6 +15,8 @@ from tocsin.files.csv_rows import read_csv
 from tocsin.files.rows import Rows, line_blocks
 from tocsin.language.plan import Source
 from tocsin.plugin import Capture, Decoded, check_value
+
+log = logging.getLogger(__name__)
 
 STANDARD_INPUT = "-"
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
@@ -45,9 +49,13 @@ def read_rows(file: BufferedReader, name: str, source: Source) -> Iterator[Rows]
         for block in blocks:
             ahead.append(block)
             if first := next(filter(None, map(bytes.strip, block)), None):
+                if re.match(rb"\[\s*(\{|$)", first):
+                    raise UsageError(f"{name} is one JSON array: save it as JSON Lines, one object a line")
                 is_json = first.startswith(b"{") or name.lower().endswith(_JSON_SUFFIXES)
                 lines = chain(ahead, blocks)
                 yield from _json_rows(lines, source) if is_json else read_csv(lines, name, source)
+                return
+        log.warning("%s is empty", name)
 
 
 def _json_rows(blocks: Iterable[list[bytes]], source: Source) -> Iterator[Rows]:

@@ -58,7 +58,7 @@ class Spellings:
         if cell.lower() in _NULLS:
             return None
         if type.is_number:
-            return from_text(self._plain_number(cell.replace("\u2212", "-")), type)
+            return from_text(self._plain_number(_leading_minus(cell)), type)
         if type is Type.TIMESTAMP and re.fullmatch(r"\d{5}[.,]\d+|\d[.,]\d+E\+\d+", cell):
             raise ValueError(f"{cell!r} is a spreadsheet's own form of a time: format the column as a date")
         try:
@@ -97,9 +97,16 @@ class Spellings:
         return f"{parts['year']}-{month:0>2}-{parts['day']:0>2}T{hour:02}{parts['rest'] or ':00'}{zone}"
 
 
+def _leading_minus(cell: str) -> str:
+    if cell.endswith((")", "-")) and (match := re.fullmatch(r"\((.+)\)|(.+)-", cell)):
+        return f"-{match[1] or match[2]}"
+    return cell.replace("\u2212", "-")
+
+
 def _decimal_mark(cell: str) -> str | None:
     """The one mark under which the cell is a number, if there is just one."""
     if cell.isdigit():
         return None
+    cell = _leading_minus(cell)
     marks = [mark for mark in ".," if _FRACTION[mark].fullmatch(cell) or _GROUPED[mark].fullmatch(cell)]
     return marks[0] if len(marks) == 1 else None

@@ -1,0 +1,50 @@
+import pytest
+
+from tocsin.plugin import Field, Type
+from tocsin_plugins.json_format import Json
+
+FIELDS = [Field("ts", Type.TIMESTAMP), Field("x", Type.DOUBLE), Field("n", Type.INTEGER), Field("s", Type.STRING)]
+GOOD = b'{"ts": 1700000000123, "x": 1, "n": 2, "s": "a", "other": {"deep": [1]}}'
+ROW = (1_700_000_000_123_000, 1.0, 2, "a")
+decode = Json().decoder(FIELDS)
+
+
+@pytest.mark.parametrize(
+    ("payload", "reason"),
+    [
+        (b"", "empty"),
+        (GOOD[:-5], "truncated"),
+        (b"[1]", "array"),
+        (b'{"other":' + b"[" * 10_000, "nested too deeply"),
+        (b'{"s": "\xff"}', "UTF-8"),
+        (b'{"s": "\\ud800"}', "lone surrogate"),
+        (b'{"x": "warm"}', "field x: 'warm' is not a number"),
+        (b'{"x": "nan"}', "not finite"),
+        (b'{"x": 1e999}', "out of range"),
+        (b'{"x": true}', "field x: true or false is not a DOUBLE"),
+        (b'{"n": 1.5}', "not a whole number"),
+        (b'{"n": 9223372036854775808}', "64 bits"),
+        (b'{"ts": 1e300}', "outside the years"),
+        (b'{"ts": "yesterday"}', "not a time"),
+    ],
+    ids=lambda value: repr(value[:24]),
+)
+def test_p1_a_bad_payload_is_refused_and_its_neighbours_pass(payload, reason):
+    decoded = decode([GOOD, payload, GOOD])
+    assert list(decoded.refused) == [1]
+    assert reason in decoded.refused[1]
+    assert list(zip(*decoded.columns, strict=True))[::2] == [ROW, ROW]
+
+
+@pytest.mark.parametrize(
+    "time",
+    ["1700000000123", "1700000000.123", "1700000000123000", "1700000000123000999", '"2023-11-14T22:13:20.123Z"'],
+)
+def test_a_time_is_the_same_in_any_unit(time):
+    assert decode([b'{"ts": %b}' % time.encode()]).columns == [[ROW[0]], [None], [None], [None]]
+
+
+def test_a_record_is_written_with_its_fields_in_order():
+    assert Json().encoder(FIELDS)((ROW[0], 1.5, None, "é")).decode() == (
+        '{"ts":"2023-11-14T22:13:20.123Z","x":1.5,"n":null,"s":"é"}'
+    )

@@ -1,0 +1,58 @@
+"""Tocsin as users get it: installed in a new environment, away from the checkout."""
+
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from tests.support.command import ROOT, clean_environment, objects
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, env=clean_environment(), **options)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """The work tree as a commit of its own, so that what is tested is what is here."""
+    copy = tmp_path_factory.mktemp("repository")
+    for name in ("processor", "plugins", "schemas"):
+        shutil.copytree(ROOT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, copy)
+    identity = ("-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false")
+    for command in (["init"], ["add", "."], [*identity, "commit", "-m", "Test"]):
+        run("git", *command, cwd=copy)
+    return copy
+
+
+def as_wheel(repository, folder):
+    run(sys.executable, "-m", "build", "--outdir", folder, repository)
+    [wheel] = folder.glob("*.whl")
+    tops = {name.split("/")[0] for name in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in name}
+    assert tops == {"tocsin", "tocsin_plugins"}
+    return wheel
+
+
+def as_git_address(repository, folder):
+    return f"git+{repository.as_uri()}"
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("package", [as_wheel, as_git_address])
+def test_the_installed_package_runs_the_example(package, repository, tmp_path):
+    run(sys.executable, "-m", "venv", tmp_path / "env")
+    scripts = tmp_path / "env/bin"
+    run(scripts / "pip", "install", package(repository, tmp_path))
+    shutil.copytree(ROOT / "examples/fleet", tmp_path / "fleet")
+    readings = run(scripts / "python", "fleet/simulate.py", cwd=tmp_path).stdout
+    log = run(scripts / "tocsin", "run", "fleet/plan.rql", "--input", "readings=-", cwd=tmp_path, input=readings).stderr
+    assert "FIRING overheat [critical] device=pump-07" in log
+    dump = log.partition("dump: ")[2].split()[0]
+    records = objects(run(scripts / "tocsin", "dump", "show", dump, "--json").stdout)
+    assert len(records) == 30
+    assert records[20]["smooth"] > 90
