@@ -89,6 +89,8 @@ def _misspelt_statement(text: str, place: Place) -> Mistake | None:
 def _describe(expected: set[str]) -> str:
     if {"NAME", "NUMBER", "CASE"} <= expected:
         return "an expression"
+    if expected == {"BETWEEN", "IN", "LIKE"}:
+        return "BETWEEN, IN or LIKE"
     choices = []
     if expected >= _OPERATORS - {"AND", "OR"} or "CARET" in expected:
         expected = expected - {"NOT", "EQUALS", "LPAR"}
