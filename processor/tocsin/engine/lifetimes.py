@@ -17,9 +17,11 @@ class Lifetime:
     seen: Cell
     cells: list[Cell] = field(default_factory=list)
     rules: list[RuleState] = field(default_factory=list)
+    variables: dict[Cell, list[Cell]] = field(default_factory=dict)
+    """Each with the `seen` of every lifetime that uses it. It goes with the last of them."""
 
     def keeps(self, number: int) -> bool:
-        return not self.stream.forget_after and any(cell.holds(number) for cell in self.cells)
+        return not self.stream.forget_after and any(cell.holds(number) for cell in (*self.cells, *self.variables))
 
 
 def plan_lifetimes(flow: Flow, longest_duration: int) -> dict[str, Lifetime]:
@@ -31,7 +33,3 @@ def plan_lifetimes(flow: Flow, longest_duration: int) -> dict[str, Lifetime]:
     if source.keys and source not in durations and source not in lasting:
         durations[source] = longest_duration + DAY
     return {s.name: Lifetime(s, duration, NullableCell(f"seen:{s.name}")) for s, duration in durations.items()}
-
-
-def longest_lived(streams: list[Stream]) -> Stream:
-    return max(streams, key=lambda stream: stream.lifetime.forget_after or float("inf"))

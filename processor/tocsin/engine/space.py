@@ -11,7 +11,7 @@ from tocsin.engine.cells import Cell, LogCell, NullableCell
 from tocsin.engine.intake import Batch
 from tocsin.engine.keys import C, KeyTable
 from tocsin.engine.leftovers import Leftovers
-from tocsin.engine.lifetimes import Lifetime, longest_lived, plan_lifetimes
+from tocsin.engine.lifetimes import Lifetime, plan_lifetimes
 from tocsin.engine.outputs import Outputs
 from tocsin.engine.records import Changes, SavedSpace, StateWriter
 from tocsin.engine.ring import RingCell, fits_ring
@@ -113,7 +113,11 @@ class KeySpace:
     def variable(self, name: str) -> Column:
         variable = self._plan.variables[name]
         cell = NullableCell(f"variable:{name}:{variable.type.widest.name}", variable.initial, precious=True)
-        self._variables[name] = self._add(cell, longest_lived(self._flow.variable_users[name])).values
+        self._variables[name] = self.table.add_cell(cell).values
+        owners = {stream.lifetime.name for stream in self._flow.variable_users[name]}
+        if owners <= self._lifetimes.keys():
+            for owner in owners:
+                self._lifetimes[owner].variables[cell] = [self._lifetimes[other].seen for other in owners]
         return cell.values
 
     def window(self, window: Window) -> RingCell | Column:
@@ -167,6 +171,9 @@ class KeySpace:
         self.captures.flush(number, lambda capture: streams[capture.stream].lifetime is lifetime.stream, keep=False)
         for cell in lifetime.cells:
             cell.reset(number, key)
+        for variable, users in lifetime.variables.items():
+            if all(seen.values[number] is None for seen in users):
+                variable.reset(number, key)
         lives = self._flow.source.name not in self._lifetimes
         if lives or any(other.seen.values[number] is not None for other in self._lifetimes.values()):
             self.touch(key)
