@@ -66,6 +66,9 @@ class HistoryCell(LogCell[History]):
         super().__init__(history_name(stream), partial(History, fields), writer)
         self._fields = fields
 
+    def holds(self, number: int) -> bool:
+        return bool(self.values[number].end)
+
     def load(self, number: int, key: Key, saved: Any, chunks: Chunks) -> None:
         super().load(number, key, saved, chunks)
         history: History = self.values[number]

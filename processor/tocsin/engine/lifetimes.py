@@ -29,7 +29,8 @@ def plan_lifetimes(flow: Flow, longest_duration: int) -> dict[str, Lifetime]:
     source = flow.source
     durations = {stream: stream.forget_after for stream in flow.streams.values() if stream.forget_after}
     counted = [window.stream for window in flow.windows.values() if not window.timed]
-    lasting = [flow.streams[name].lifetime for name in (*counted, *(span.stream for span in flow.spans))]
+    # Behind a WHERE, only the keys that have passed it hold such state.
+    lasting = [flow.streams[name].sequence for name in (*counted, *(span.stream for span in flow.spans))]
     if source.keys and source not in durations and source not in lasting:
         durations[source] = longest_duration + DAY
     return {s.name: Lifetime(s, duration, NullableCell(f"seen:{s.name}")) for s, duration in durations.items()}

@@ -37,7 +37,7 @@ class RingCell(Cell):
     """
 
     def __init__(self, name: str, window: Window) -> None:
-        super().__init__(name, 1 | _FILLING)
+        super().__init__(name, 1 | _FILLING, precious=True)
         assert isinstance(window.aggregate, Fold)
         self._fold = window.aggregate
         self._width = window.width

@@ -128,7 +128,8 @@ class KeySpace:
         return self._add(LogCell(f"window:{window.fingerprint}", new_log, self.table.writer), stream).values
 
     def window_counts(self, window: Window) -> Column:
-        return self._add(Cell(f"filled:{window.fingerprint}", 0), self._flow.streams[window.stream]).values
+        cell = Cell(f"filled:{window.fingerprint}", 0, precious=True)
+        return self._add(cell, self._flow.streams[window.stream]).values
 
     def rule(self, rule: Rule) -> RuleState:
         state = RuleState(rule, self._shared)
