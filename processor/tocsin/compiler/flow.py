@@ -5,6 +5,7 @@ order. A stream that may have no record in the slot has a flag, which guards all
 """
 
 import ast
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from tocsin.language.plan import Flow, Select, Stream
 
 NO_RESULT = "results that were NULL (overflow, division by zero or a failed conversion)"
 _TRIM_EVERY = 32
+_MOST_INLINE_FIELDS = 4096
 
 Loop = Callable[[Sequence[Key], Sequence[int], Sequence[int], Sequence[Sequence[Any]], int], int]
 """Takes the records' keys, times, clock marks and fields, and the clock. Gives the new clock."""
@@ -44,11 +46,13 @@ class _FlowCompiler:
         slot += self._number(flow.source) + self._keep(flow.source)
         for select in flow.selects:
             slot += self._select(select)
+        rows = {}
+        for stream, rules in Counter(rule.stream for rule in flow.rules).items():
+            rows[stream] = self._row(stream, rules, slot)
         for rule in flow.rules:
+            index = self._indexes[rule.stream.sequence]
             block = self._windows(rule.expressions)
-            block += compile_rule(
-                rule, runtime.rule(rule), self._indexes[rule.stream.sequence], code, self._expressions
-            )
+            block += compile_rule(rule, runtime.rule(rule), index, rows[rule.stream], code, self._expressions)
             slot += self._guard(rule.stream, block)
         if flow.spans:
             captures = runtime.captures
@@ -174,6 +178,15 @@ class _FlowCompiler:
         if (tap := self._runtime.tap(stream)) is not None:
             block += code.statements("TAP.append((key, ROW))", TAP=tap, ROW=code.tuple(fields))
         return block
+
+    def _row(self, stream: Stream, rules: int, slot: Block) -> ast.expr:
+        """A rule builds the record only as it fires, unless spelling that out for each would bloat the code."""
+        row = self._code.tuple([self._expressions.compile(value) for value in stream.values])
+        if rules * len(stream.values) <= _MOST_INLINE_FIELDS:
+            return row
+        local = self._code.local("row")
+        slot += self._guard(stream, Block(self._code.statements("LOCAL = ROW", LOCAL=local, ROW=row)))
+        return local
 
     def _windows(self, expressions: Iterable[Expression]) -> Block:
         """Windows step on every record, so they go ahead of any expression that might skip them."""

@@ -8,8 +8,9 @@ from tocsin.compiler.runtime import RuleRuntime
 from tocsin.language.plan import Rule
 
 
-def compile_rule(rule: Rule, state: RuleRuntime, index: ast.expr, code: Code, expressions: ExpressionCompiler) -> Block:
-    row = code.tuple([expressions.compile(value) for value in rule.stream.values])
+def compile_rule(
+    rule: Rule, state: RuleRuntime, index: ast.expr, row: ast.expr, code: Code, expressions: ExpressionCompiler
+) -> Block:
     values = code.tuple([expressions.compile(e) for step in rule.steps for e in step.expressions.values()])
     fire = code.statements(
         "FIRE(number, time, INDEX, ROW, VALUES, clock)", FIRE=state.fire, INDEX=index, ROW=row, VALUES=values

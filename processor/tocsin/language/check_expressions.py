@@ -47,14 +47,9 @@ class Reader:
             self.scope.spend(node.place, sum(1 for _ in operands[0].walk()) * len(operands))
         return result
 
-    def fields(self) -> dict[str, FieldValue]:
-        """The stream's fields, then the key fields that it doesn't carry."""
-        own = {field.name: value for field, value in zip(self.stream.fields, self.stream.values, strict=True)}
-        return own | {name: value for name, value in self.stream.keys.items() if name not in own}
-
     def field(self, column: syntax.Column) -> FieldValue:
         self.check_qualifier(column.stream)
-        name, fields = column.field.text, self.fields()
+        name, fields = column.field.text, self.stream.readable
         if name in fields:
             return fields[name]
         mistake = unknown(column.place, f"{self.stream.name} has no field {name}", name, fields)

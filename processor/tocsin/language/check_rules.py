@@ -67,7 +67,7 @@ def _step(
             variables.append(reader.scope.variable(node))
         value = _argument(parameter.kind, node, reader)
         arguments[parameter.name] = [*arguments.get(parameter.name, ()), value] if parameter.repeats else value
-    call = Call(rule.name.text, reader.stream.name, list(reader.fields()), arguments, alerts)
+    call = Call(rule.name.text, reader.stream.name, list(reader.stream.readable), arguments, alerts)
     try:
         needs = action.prepare(call)
     except ArgumentError as error:

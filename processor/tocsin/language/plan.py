@@ -31,6 +31,12 @@ class Stream:
         return streams
 
     @cached_property
+    def readable(self) -> Mapping[str, FieldValue]:
+        """The fields, then the key fields that the stream doesn't carry."""
+        own = {field.name: value for field, value in zip(self.fields, self.values, strict=True)}
+        return own | {name: value for name, value in self.keys.items() if name not in own}
+
+    @cached_property
     def source(self) -> "Source":
         source = self.lineage[-1]
         assert isinstance(source, Source)
