@@ -89,8 +89,6 @@ def _misspelt_statement(text: str, place: Place) -> Mistake | None:
 def _describe(expected: set[str]) -> str:
     if {"NAME", "NUMBER", "CASE"} <= expected:
         return "an expression"
-    if expected == {"BETWEEN", "IN", "LIKE"}:
-        return "BETWEEN, IN or LIKE"
     choices = []
     if expected >= _OPERATORS - {"AND", "OR"} or "CARET" in expected:
         expected = expected - {"NOT", "EQUALS", "LPAR"}
@@ -98,6 +96,8 @@ def _describe(expected: set[str]) -> str:
     if "RULE" in expected:
         choices.append("a new statement")
     rest = expected - _OPERATORS - {*_STATEMENTS, "$END", "SEMICOLON", "DOT"}
+    if not (rest or choices):  # In the middle of an operator of several words.
+        rest = expected & {"AND", "BETWEEN", "IN", "LIKE"}
     *others, last = sorted(_SPELLINGS.get(name, name) for name in rest) + choices
     return f"{', '.join(others)} or {last}" if others else last
 
@@ -108,8 +108,10 @@ def _hint(found: str, expected: set[str], surroundings: str) -> str | None:
     if found.startswith('"') and "STRING" in expected:
         return "text goes in single quotes; double quotes are for names"
     if found.isidentifier():
-        if "NAME" in expected and "CASE" not in expected:
-            return f'{found.upper()} is reserved; write "{found}" to use it as a name'
+        if "NAME" in expected:
+            # In capitals and in place of an expression, it is meant as a keyword, and something is missing.
+            meant = "CASE" in expected and found.isupper()
+            return None if meant else f'{found.upper()} is reserved; write "{found}" to use it as a name'
         return did_you_mean(
             found,
             expected
