@@ -1,0 +1,126 @@
+"""Plugins that aren't Tocsin's own."""
+
+from types import ModuleType
+
+import pytest
+
+from tests.support.driver import READINGS, Driver, readings
+from tocsin.cli.registry import load_catalog
+from tocsin.errors import RunError
+from tocsin.plugin import Action, Aggregate, Fold, Function, Kind, Needs, Offset, Parameter, Span, Tally, Type, hookimpl
+
+
+def catalog(**offers):
+    plugin = ModuleType("outsider")
+    for kind, items in offers.items():
+        setattr(plugin, f"register_{kind}", hookimpl(lambda items=items: items))
+    return load_catalog(extra=[plugin])
+
+
+class Ticket(Action):
+    """Adds up an expression for each key, and reports the episode's end and the records around it."""
+
+    name = "Ticket"
+    parameters = (Parameter("queue", Kind.TEXT),)
+    options = (Parameter("cost", Kind.EXPRESSION),)
+    alerts = True
+
+    def prepare(self, call):
+        return Needs(history=Span(call.stream, Offset(-1), Offset(2)), target=call.arguments["queue"])
+
+    def fire(self, call, context):
+        context.state = total = (context.state or 0) + context.values["cost"]
+        context.emit(call.arguments["queue"], {"total": total})
+        context.remember(call.arguments["queue"])
+        context.capture("around", memo=total)
+
+    def resolve(self, memo, context):
+        context.emit(memo, "closed")
+
+    def captured(self, name, memo, capture, outbox):
+        outbox.write_file(f"{name}-{memo:g}.txt", " ".join(f"{r[-1]:g}" for r in capture.records).encode())
+
+
+TICKETS = READINGS + "RULE r ON s WHEN v > 0 DO TICKET 'ops' COST (v * 10)"
+
+
+def test_an_action_keeps_state_captures_and_resolves_through_restarts():
+    driver = Driver(TICKETS, catalog=catalog(actions=[Ticket()]))
+    for record in [*readings([-1, 1, 5, 0, 2, -3]), ("b", 6, 4)]:
+        driver.feed([record]).restart()
+    assert [effect[1:] for effect in driver.effects] == [
+        ("Ticket", "ops", payload) for payload in ({"total": 10}, "closed", {"total": 30}, "closed", {"total": 40})
+    ]
+    assert driver.files == {"around-10.txt": b"-1 1 5", "around-30.txt": b"0 2 -3"}
+
+
+def test_an_open_episode_needs_its_plugin_to_stay_installed():
+    before = Driver(TICKETS, catalog=catalog(actions=[Ticket()])).feed(readings([1])).restart()
+    after = Driver(READINGS)
+    after.store = before.store
+    with pytest.raises(RunError, match="action Ticket: install its plugin again"):
+        after.restart()
+
+
+@pytest.mark.parametrize(
+    ("misdeed", "message"),
+    [
+        (lambda context: 1 / 0, "ZeroDivisionError"),
+        (lambda context: context.write_file("../x", b""), "not a path inside the dump store"),
+        (lambda context: context.remove_file("/x"), "not a path inside the dump store"),
+        (lambda context: context.set_variable("n", 1), "not one of the action's arguments"),
+        (lambda context: context.capture("x"), "asked for no history"),
+        (lambda context: context.emit("x", object()), "TypeError"),
+    ],
+)
+def test_an_action_that_raises_stops_the_engine_and_is_named(misdeed, message):
+    class Broken(Action):
+        name = "BROKEN"
+
+        def fire(self, call, context):
+            misdeed(context)
+
+    driver = Driver(READINGS + "VAR n = 0 RULE r ON s WHEN v DO BROKEN", catalog=catalog(actions=[Broken()]))
+    with pytest.raises(RunError, match=rf"BROKEN \(plugin .*test_outside_plugins\) failed in rule r: .*{message}"):
+        driver.feed(readings([1]))
+
+
+def test_two_plugins_may_not_claim_one_name():
+    class Rival(Ticket):
+        name = "dump"
+
+    with pytest.raises(RunError, match=r"tocsin_plugins\.dump and outsider both have dump among their actions"):
+        catalog(actions=[Rival()])
+
+
+def test_a_function_is_not_called_for_null_and_may_have_no_result():
+    inverse = Function("inverse", lambda types: (Type.DOUBLE, lambda x: 1 / x))
+    driver = Driver(READINGS + "SELECT INVERSE(v) AS w STREAM d FROM s", catalog=catalog(functions=[inverse]))
+    assert driver.feed(readings([4, None, 0, 1e-320])).column("d", "w") == [0.25, None, None, None]
+    assert driver.counts.total() == 2
+
+
+def test_a_function_that_raises_is_named():
+    broken = Function("broken", lambda types: (Type.DOUBLE, lambda x: x.no_such_thing))
+    driver = Driver(READINGS + "SELECT broken(v) STREAM d FROM s", catalog=catalog(functions=[broken]))
+    with pytest.raises(RunError, match="the function BROKEN failed: AttributeError"):
+        driver.feed(readings([1]))
+
+
+def test_an_aggregate_gets_its_values_in_order_through_restarts():
+    class Smallest(list):
+        add = list.append
+
+        def result(self):
+            return min(self, default=None)
+
+    aggregates = [
+        Aggregate("JOINED", lambda _: Fold(Type.STRING, lambda a, b: a + b, lift="{:g}".format)),
+        Aggregate("SMALLEST", lambda _: Tally(Type.DOUBLE, Smallest)),
+    ]
+    plan = READINGS + "SELECT joined(v : 3) AS text, smallest(v : 2s) AS least STREAM d FROM s"
+    driver = Driver(plan, catalog=catalog(aggregates=aggregates))
+    for record in readings([1, 2, 3, None, 5, 6]):
+        driver.feed([record]).restart()
+    assert driver.column("d", "text") == [None, None, "123", "23", "35", "56"]
+    assert driver.column("d", "least") == [1, 1, 2, 3, 5, 5]

@@ -1,0 +1,101 @@
+"""Random plans and inputs. TOCSIN_TEST_EXAMPLES sets how many each property gets.
+
+To look into a failure, print `Trial(seed, length).text` and `.events`.
+"""
+
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, Phase, given, note, settings
+from hypothesis import strategies as st
+
+from tests.reference.interpreter import walk
+from tests.reference.model import Window
+from tests.reference.random_plans import random_operations
+from tests.reference.trials import Trial, exact_output
+
+EXAMPLES = int(os.environ.get("TOCSIN_TEST_EXAMPLES", "120"))
+
+pytestmark = pytest.mark.timeout(240 + EXAMPLES)
+repeatable = settings(
+    max_examples=EXAMPLES,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+    phases=[Phase.generate, Phase.shrink],
+    report_multiple_bugs=False,
+)
+seeds = st.integers(0, 2**64)
+lengths = st.sampled_from([20, 60, 100, 160, 300])
+
+
+@repeatable
+@given(seeds, lengths, st.none() | seeds)
+def test_the_engine_agrees_with_the_interpreter(seed, length, schedule):
+    trial = Trial(seed, length)
+    note(trial.text)
+    trial.compare(trial.run(schedule))
+
+
+@repeatable
+@given(seeds)
+def test_operators_and_conversions_agree_with_the_interpreter(seed):
+    trial = Trial(seed, 25, random_operations)
+    note(trial.text)
+    trial.compare(trial.run())
+
+
+@repeatable
+@given(seeds, lengths, seeds)
+def test_batches_commits_and_restarts_change_no_bit(seed, length, schedule):
+    trial = Trial(seed, length)
+    note(trial.text)
+    assert exact_output(trial.run(schedule)) == exact_output(trial.run())
+
+
+def test_the_hash_seed_changes_no_bit_of_output_or_state():
+    first, second = (
+        subprocess.run(
+            [sys.executable, "-m", "tests.reference.trials", "20"],
+            cwd=Path(__file__).parents[2],
+            env=os.environ | {"PYTHONHASHSEED": hash_seed},
+            capture_output=True,
+            check=True,
+        ).stdout.split()
+        for hash_seed in ("1", "2")
+    )
+    assert len(set(first)) == 20
+    assert first == second
+
+
+def test_the_trials_reach_what_they_are_meant_to():
+    reached = Counter()
+    for seed in range(80):
+        trial = Trial(seed, 160)
+        expected, driver = trial.expected, trial.run()
+        driver.checkpoint()
+        windows = [node for node in walk(trial.plan) if isinstance(node, Window)]
+        reached.update(
+            {
+                *+expected.happened,
+                *("resolved by forgetting" if f.forgotten else f.status for f in expected.firings),
+                *("complete dump" if complete else "incomplete dump" for *_, complete in expected.files.values()),
+                *(window.aggregate for window in windows),
+                *("nested" for window in windows if any(isinstance(node, Window) for node in walk(window.operand))),
+                *("sealed chunk" for name in driver.store if name.startswith(b'["chunk"')),
+                *("too old" if "too old" in what else "no result" for what in driver.counts),
+            }
+        )
+    wanted = [
+        *("fired", "firing", "resolved", "resolved by forgetting", "throttled"),
+        *("forgot a source", "forgot a SELECT", "forgot by default"),
+        *("complete dump", "incomplete dump", "dump completed late", "dump interrupted", "dump removed"),
+        *("MIN", "MAX", "SUM", "SUMC", "AVG", "COUNT", "STDDEV", "FIRST", "LAST", "LAG", "INCREASE", "RATE"),
+        *("QUANTILE", "nested", "sealed chunk", "too old", "no result"),
+    ]
+    assert {what: reached[what] for what in wanted if reached[what] < 3} == {}

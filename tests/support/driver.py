@@ -1,0 +1,136 @@
+"""Runs a plan's text on one engine, with a dict in place of the state topic."""
+
+from collections import Counter, defaultdict
+from datetime import UTC, datetime, timedelta
+from functools import cache
+
+from tocsin.cli.registry import load_catalog
+from tocsin.engine.engine import Engine
+from tocsin.engine.intake import from_file, from_topic
+from tocsin.language.checker import check
+from tocsin.plugin import SECOND, TIME_MAX, Decoded, Type
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+READINGS = "DECLARE k STRING KEY, ts TIMESTAMP, v DOUBLE STREAM s TOPIC 't' TIME ts\n"
+
+built_in = cache(load_catalog)
+
+
+def micros(time):
+    """Tests give times as datetimes, or as seconds since 1970."""
+    return (time - EPOCH) // timedelta(microseconds=1) if isinstance(time, datetime) else round(time * SECOND)
+
+
+def readings(values, start=0, step=1, key="a"):
+    """Evenly spaced records for `READINGS`."""
+    return [(key, start + n * step, value) for n, value in enumerate(values)]
+
+
+class Driver:
+    """Outputs add up across restarts. Every method but `checkpoint` and the readers returns the driver."""
+
+    def __init__(self, text, *, catalog=None, partition=0, taps=True):
+        self.firings = []
+        self.effects = []  # (firing id, action, target, payload)
+        self.streams = defaultdict(list)  # (key, {field: value}) by stream
+        self.files = {}
+        self.counts = Counter()
+        self.refused = []
+        self.store = {}
+        self._catalog = catalog or built_in()
+        self._partition = partition
+        self._taps = taps
+        self._fed = Counter()
+        self.plan = check(text, self._catalog)
+        self._start()
+
+    def feed(self, records, source=None, *, batch=None, arrivals=None, commit=False):
+        """A record is a tuple in the declared order, or a dict. With `arrivals` it comes as from Kafka."""
+        stream = self.plan.streams[source] if source else self.plan.sources[0]
+        records = list(records)
+        size = batch or len(records) or 1
+        for start in range(0, len(records), size):
+            part = slice(start, start + size)
+            self.engine.feed(stream.name, self._batch(stream, records[part], arrivals and arrivals[part]))
+            self._collect()
+            if commit:
+                self.checkpoint()
+        return self
+
+    def advance(self, time, source=None):
+        self.engine.advance(source or self.plan.sources[0].name, micros(time))
+        return self._collect()
+
+    def finish(self):
+        self.engine.finish()
+        return self._collect()
+
+    def checkpoint(self):
+        """Gives the state records that were written; None is a tombstone."""
+        changes = self.engine.checkpoint()
+        for name, value in changes.items():
+            if value is None:
+                self.store.pop(name, None)
+            else:
+                self.store[name] = value
+        return changes
+
+    def restart(self, text=None):
+        """Commits, then restores a new engine: of the edited plan, if one is given."""
+        self.checkpoint()
+        if text is not None:
+            self.plan = check(text, self._catalog)
+        return self._start()
+
+    def column(self, stream, field):
+        return [row[field] for _, row in self.streams[stream]]
+
+    def events(self, *attributes):
+        """The status and the time in seconds of each firing, then any other attributes asked for."""
+        return [(f.status, f.time / SECOND, *(getattr(f, name) for name in attributes)) for f in self.firings]
+
+    def dumps(self):
+        """The records' numbers in each dump, and whether it is complete."""
+        return {path: ([record[1] for record in dump.records], dump.complete) for path, dump in self.files.items()}
+
+    def _start(self):
+        self.engine = Engine(self.plan, self._partition, self.plan.streams if self._taps else ())
+        for _ in self.engine.restore(self.store):
+            pass
+        return self._collect()
+
+    def _batch(self, source, records, arrivals):
+        rows = [[r.get(field.name) for field in source.fields] if isinstance(r, dict) else r for r in records]
+        columns = zip(source.fields, zip(*rows, strict=True), strict=True)
+        decoded = Decoded([[_held(value, field.type) for value in column] for field, column in columns])
+        first = self._fed[source.name]
+        self._fed[source.name] += len(rows)
+        if arrivals:
+            batch, replaced = from_topic(source, decoded, [micros(arrival) for arrival in arrivals])
+            self.counts += Counter({"replaced times": replaced})
+        else:
+            batch = from_file(source, decoded, [(first + n) * SECOND for n in range(len(rows))], TIME_MAX)
+        self.refused += [(first + n, reason) for n, reason in sorted(decoded.refused.items())]
+        return batch
+
+    def _collect(self):
+        outputs = self.engine.outputs.take()
+        for fired in outputs.firings:
+            self.firings += [fired.firing] if fired.listed else []
+            self.effects += [(fired.firing.id, *address, payload) for address, payload in fired.effects]
+        for stream, records in outputs.records.items():
+            names = [field.name for field in self.plan.streams[stream].fields]
+            self.streams[stream] += [(key, dict(zip(names, row, strict=True))) for key, row in records]
+        for path, content in outputs.files.items():
+            if content is None:
+                self.files.pop(path, None)
+            else:
+                self.files[path] = content
+        self.counts += outputs.counts
+        return self
+
+
+def _held(value, type):
+    if value is not None and type is Type.TIMESTAMP:
+        return micros(value)
+    return float(value) if value is not None and type.is_float else value
