@@ -81,7 +81,7 @@ class Transactions:
             # The fence: this fails unless we are in the group's current generation.
             self._repeat(lambda timeout: producer.send_offsets_to_transaction(offsets, group, timeout))
             self._repeat(producer.commit_transaction)
-        except KafkaException as error:
+        except (KafkaException, SystemError) as error:
             self._abort(producer)
             raise _failure(error) from None
         return ends
@@ -100,11 +100,12 @@ class Transactions:
             self._timeout_ms, self._producer = needed, None
 
     def _abort(self, producer: Producer) -> None:
+        """Even one that aborts is replaced: it may be waiting for a coordinator that has gone."""
+        self._producer = None
         try:
             producer.abort_transaction(2.0)
-        except KafkaException:
+        except (KafkaException, SystemError):
             producer.purge()
-            self._producer = None
 
     def _repeat(self, call: Callable[[float], Any]) -> None:
         deadline = time.monotonic() + self._timeout_ms / 1000
@@ -133,7 +134,12 @@ def _produce(producer: Producer, writes: Writes, on_last: Callable[[KafkaError |
                 producer.poll(0.01)
 
 
-def _failure(error: KafkaException) -> Exception:
+def _failure(error: BaseException) -> BaseException:
+    # The client raises a fatal error in one callback, then runs the next with that exception still set.
+    while isinstance(error, SystemError) and error.__cause__:
+        error = error.__cause__
+    if not isinstance(error, KafkaException):
+        return Aborted(repr(error)) if isinstance(error, SystemError) else error
     if error.args[0].code() in _HOPELESS:
         return RunError(f"Kafka refuses the app's commits: {describe(error)}")
     return Aborted(describe(error))
