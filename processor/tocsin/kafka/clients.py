@@ -1,6 +1,7 @@
 """Kafka clients: Tocsin's defaults, under the user's properties, under what the guarantees need."""
 
 import logging
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -13,9 +14,26 @@ from tocsin.errors import UsageError
 T = TypeVar("T")
 
 log = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_FAILURES = 30
+
+
+class _Noise(logging.Filter):
+    _quiet_until = 0.0
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        message = record.getMessage()
+        # While a broker is away, each client reports some twenty failed connections a second.
+        if message.startswith("FAIL "):
+            if time.monotonic() < self._quiet_until:
+                return False
+            self._quiet_until = time.monotonic() + _SECONDS_BETWEEN_FAILURES
+        # The user's properties go to every client, and each warns of those that are meant for another kind.
+        return "CONFWARN" not in message
+
+
 _library_log = logging.getLogger("librdkafka")
-# The user's properties go to every client, and each warns of those that are meant for another kind.
-_library_log.addFilter(lambda record: "CONFWARN" not in record.getMessage())
+_library_log.addFilter(_Noise())
 
 _DEFAULTS = {"client.id": "tocsin", "retry.backoff.ms": 5, "reconnect.backoff.max.ms": 2000}
 _CONSUMER_DEFAULTS = {"fetch.queue.backoff.ms": 5, "fetch.wait.max.ms": 100}
