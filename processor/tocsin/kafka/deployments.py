@@ -28,6 +28,8 @@ def deploy(cluster: Cluster, topics: AppTopics, text: str, beginning: Beginning)
     verify_width(topics)
     if current != text:
         ours = [starts.get(name) or _choose(cluster, topic, beginning) for name, topic in topics.inputs.items()]
+        # The state topic too, or once the group's offsets expire a new one would pass for a first start.
+        ours.append(_choose(cluster, topics.written[topics.names.state], "start"))
         _append(cluster, topics, avro.encode("deployment", text=text, starts=ours))
         starts = {start["topic"]: start for start in ours} | _read(cluster, topics)[1]
         _verify(topics, starts)
@@ -50,9 +52,9 @@ def _read(cluster: Cluster, topics: AppTopics) -> tuple[str | None, dict[str, An
 
 
 def _verify(topics: AppTopics, starts: dict[str, Any]) -> None:
-    for name, topic in topics.inputs.items():
-        if start := starts.get(name):
-            verify_same(Topic(name, start["topic_id"], len(start["offsets"])), topic)
+    for topic in (*topics.inputs.values(), topics.written[topics.names.state]):
+        if start := starts.get(topic.name):
+            verify_same(Topic(topic.name, start["topic_id"], len(start["offsets"])), topic)
 
 
 def _choose(cluster: Cluster, topic: Topic, beginning: Beginning) -> dict[str, Any]:
