@@ -37,7 +37,8 @@ class Courier:
         self._destinations = destinations
         self._clients = clients
         self._reading: dict[int, Ledger] = {}
-        self._parts: dict[int, list[bytes]] = {}
+        self._parts: dict[int, tuple[int, list[bytes]]] = {}
+        """For each partition, the number of the file that is being read, and its parts so far."""
 
     def run(self) -> None:
         reader = self._clients.reader(
@@ -95,9 +96,9 @@ class Courier:
                     )
             return
         piece = avro.decode("file-part", message.value() or b"")
-        parts = self._parts[partition] = (
-            [*self._parts.get(partition, ()), piece["data"]] if piece["part"] else [piece["data"]]
-        )
+        sequence, parts = self._parts.get(partition, (None, []))
+        parts = [*parts, piece["data"]] if sequence == piece["sequence"] and piece["part"] else [piece["data"]]
+        self._parts[partition] = piece["sequence"], parts
         # A file whose first parts are settled already, or have aged out, never adds up.
         if len(parts) == piece["parts"] == piece["part"] + 1:
             del self._parts[partition]
