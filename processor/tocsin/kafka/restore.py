@@ -37,17 +37,24 @@ class Restored:
 class Restorer:
     def __init__(self, cluster: Cluster, topics: AppTopics, membership: Membership, starts: Mapping[Slot, int]) -> None:
         self.records_read = 0
+        self._stalled_since: float | None = None
         self._cluster = cluster
         self._topics = topics
         self._membership = membership
         self._starts = starts
         self._consumer: Consumer = cluster.clients.reader(topics.names.app)
 
+    @property
+    def seconds_stalled(self) -> float:
+        """For how long a restore has been waiting without a record."""
+        return 0.0 if self._stalled_since is None else time.monotonic() - self._stalled_since
+
     def close(self) -> None:
         self._consumer.close()
 
     def untouched(self, ends: Mapping[int, int]) -> Steps[set[int]]:
         """Those of the partitions that nobody has written to since the given offsets."""
+        self._stalled_since = time.monotonic()
         touched: set[int] = set()
         state = self._topics.names.state
         starts = {(state, number): end for number, end in ends.items()}
@@ -72,6 +79,7 @@ class Restorer:
         outboxes = [(topic, number) for number in numbers for topic in (names.firings, names.dumps)]
         for (topic, number), end in (yield from _answer(lambda: self._cluster.ends(outboxes))).items():
             restored[number].outbox_ends[topic] = end
+        self._stalled_since = None
         return restored
 
     def _group_offsets(self, slots: list[Slot]) -> dict[Slot, int]:
@@ -83,7 +91,9 @@ class Restorer:
         ends = yield from _answer(lambda: self._cluster.ends(slots))
         restored = {number: Restored(log=StateLog(end)) for (_, number), end in ends.items()}
         for messages in read_to(self._consumer, starts, ends, 0.01):
-            self.records_read += len(messages)
+            if messages:
+                self.records_read += len(messages)
+                self._stalled_since = time.monotonic()
             for message in messages:
                 records, key, value = (
                     restored[message.partition() or 0].records,

@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 COMMIT_SECONDS = 1.0
 COMMIT_WEIGHT = 32 * 2**20
 _RESTORE_SLICE_SECONDS = 0.1
+_STALL_SECONDS = 30
 _SECONDS_TO_DELIVER_AT_EXIT = 5.0
 
 
@@ -71,6 +72,7 @@ class Worker:
         self._first_read_at: float | None = None
         self._records_committed = 0
         self._ticks, self._checks, self._progress, self._reports = Every(0.5), Every(5), Every(2), Every(60)
+        self._stalls = Every(_STALL_SECONDS)
 
     def run(self, stop: Event) -> None:
         with ExitStack() as closing:
@@ -203,13 +205,19 @@ class Worker:
             if time.monotonic() > deadline:
                 self._restoring = steps
                 if self._progress.due():
-                    log.info(
-                        "restoring partitions %s: %s state records read",
-                        self._assigned,
-                        f"{self._restorer.records_read:,}",
-                    )
+                    self._report_restore()
                 return
         self._restoring = None
+
+    def _report_restore(self) -> None:
+        read = self._restorer.records_read
+        log.info("restoring partitions %s: %s state records read", self._assigned, f"{read:,}")
+        if self._restorer.seconds_stalled > _STALL_SECONDS and self._stalls.due():
+            log.warning(
+                "the restore is waiting for Kafka, or for an open transaction on %s or on the group's offsets. If "
+                "that outlasts its time-out, end it with kafka-transactions.sh (find-hanging, then abort)",
+                self._app.names.state,
+            )
 
     def _on_assign(self, numbers: list[int]) -> None:
         self._assigned = numbers
