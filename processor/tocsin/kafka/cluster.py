@@ -3,9 +3,10 @@
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
-from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
+from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import ConfigResource, OffsetSpec, ResourceType
 from confluent_kafka.cimpl import NewTopic
 
@@ -51,6 +52,13 @@ class Cluster:
         except KafkaException as error:
             self._admin.poll(0)
             raise RunError(f"can't reach Kafka at {clients.brokers}: {clients.last_error or describe(error)}") from None
+
+    def reader(self, group: str, topics: Iterable[str], **required: Any) -> Consumer:
+        """For assigning later. One that had yet to look the topics up would take a second over that."""
+        consumer = self.clients.reader(group, **required)
+        for topic in topics:
+            patiently(partial(consumer.list_topics, topic, _TIMEOUT))
+        return consumer
 
     def topic_names(self) -> list[str]:
         return sorted(self._admin.list_topics(timeout=_TIMEOUT).topics)

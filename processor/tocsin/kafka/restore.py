@@ -42,7 +42,7 @@ class Restorer:
         self._topics = topics
         self._membership = membership
         self._starts = starts
-        self._consumer: Consumer = cluster.clients.reader(topics.names.app)
+        self._consumer: Consumer = cluster.reader(topics.names.app, [topics.names.state])
 
     @property
     def seconds_stalled(self) -> float:

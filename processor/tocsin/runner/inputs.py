@@ -25,7 +25,7 @@ class Inputs:
     def __init__(self, cluster: Cluster, topics: AppTopics) -> None:
         self._cluster = cluster
         self._topics = topics
-        self._consumer = cluster.clients.reader(topics.names.app, auto_offset_reset="error")
+        self._consumer = cluster.reader(topics.names.app, topics.inputs, auto_offset_reset="error")
         self._short_batch = True
 
     def start(self, partition: Partition) -> None:
