@@ -1,0 +1,27 @@
+import pytest
+
+pytest.register_assert_rewrite("tests.support.counting", "tests.support.topics", "tests.support.workers")
+
+from tests.support.broker import kafka_broker  # noqa: E402
+from tests.support.topics import Kafka  # noqa: E402
+from tests.support.webhook import Webhook  # noqa: E402
+from tests.support.workers import App  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def kafka():
+    with kafka_broker() as address:
+        yield Kafka(address)
+
+
+@pytest.fixture
+def hook():
+    with Webhook() as webhook:
+        yield webhook
+
+
+@pytest.fixture
+def app(kafka, hook, tmp_path):
+    with App(kafka, tmp_path) as app:
+        app.sink("hook", type="webhook", url=hook.url)
+        yield app

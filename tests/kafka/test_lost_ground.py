@@ -1,0 +1,108 @@
+"""When saved offsets no longer mean what they did, the app stops and says why."""
+
+import pytest
+
+PLAN = """
+DECLARE k STRING KEY, v BIGINT STREAM s TOPIC '$APP.in'
+RULE high ON s WHEN v > 0 DO ALERT 'hook'
+"""
+REMEDY = "a new --app name"
+
+
+def records(v):
+    return [(f"key{n}", {"v": v}) for n in range(40)]
+
+
+def grow(app):
+    app.kafka.grow(app.input, 6)
+    for partition in (0, 5):
+        app.send(records(1), partition=partition)
+
+
+def recreate(app):
+    app.kafka.delete(app.input)
+    app.kafka.create(app.input, 4)
+    app.send(records(1) * 3)
+
+
+def age_out(app):
+    # A frozen worker may have a fetch under way. It gets harmless records, and not the last ones.
+    for _ in range(3):
+        app.send(records(0))
+    app.send(records(1))
+    app.kafka.expire(app.input)
+
+
+def delete_state(app):
+    app.kafka.delete(f"{app.name}.state")
+    app.send(records(1))
+
+
+CHANGES = [
+    (grow, "from 4 to 6 partitions"),
+    (recreate, "deleted and re-created"),
+    (age_out, "retention has deleted records"),
+    (delete_state, ".state"),
+]
+each_change = pytest.mark.parametrize(("change", "cause"), CHANGES, ids=[change.__name__ for change, _ in CHANGES])
+
+
+@pytest.fixture(autouse=True)
+def _quiet_input(app):
+    app.plan(PLAN, partitions=4)
+    app.send(records(0))
+
+
+def assert_stopped(worker, cause):
+    assert worker.wait() == 1
+    error = worker.log.splitlines()[-1]
+    assert cause in error
+    assert REMEDY in error
+
+
+@each_change
+def test_s7_at_start(app, hook, change, cause):
+    app.run_to_end()
+    change(app)
+    for _ in range(2):  # A supervisor's restart must not get past it.
+        assert_stopped(app.start(), cause)
+    assert app.stored("firings") == hook.requests == []
+
+
+@each_change
+def test_s7_while_running(app, hook, change, cause):
+    worker = app.start()
+    app.await_commit()
+    worker.freeze()
+    change(app)
+    worker.thaw()
+    assert_stopped(worker, cause)
+    assert app.stored("firings") == hook.requests == []
+
+
+def test_s7_a_deleted_state_topic_is_noticed_after_the_group_is_forgotten(app, kafka, hook):
+    app.send([("a", {"v": 1})])
+    app.run_to_end()
+    kafka.delete(f"{app.name}.state")
+    kafka.forget_group(app.name)
+    assert_stopped(app.start("--until-end"), f"{app.name}.state")
+    assert len(hook.requests) == 1
+
+
+def test_s7_moved_group_offsets(app, kafka, hook):
+    app.run_to_end()
+    app.send([("a", {"v": 1})], partition=2)
+    kafka.move_offset(app.name, app.input, 2, kafka.ends(app.input)[2])
+    assert_stopped(app.start(), "moved the offset")
+
+    kafka.forget_group(app.name)  # The remedy that it offers.
+    app.run_to_end()
+    assert [notice["key"] for notice in hook.accepted] == [{"k": "a"}]
+
+
+def test_retention_of_what_was_read_stops_nothing(app, kafka, hook):
+    app.run_to_end()
+    kafka.expire(app.input)
+    app.send([("a", {"v": 1})])
+    app.run_to_end()
+    assert [notice["key"] for notice in hook.accepted] == [{"k": "a"}]

@@ -1,0 +1,200 @@
+"""Runs Tocsin on Kafka as its users do: as processes, in a folder with a plan and a tocsin.toml."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+
+from tests.support.topics import decode
+from tests.support.waiting import PATIENCE, wait_for
+
+_SCHEMAS = {
+    "firings": "firing",
+    "dumps": "file-part",
+    "journal": "journal",
+    "dead-letters": "dead-letter",
+    "failed": "failure",
+    "plans": "deployment",
+}
+
+
+class Process:
+    def __init__(self, folder, number, arguments):
+        self.arguments = arguments
+        self._out, self._log = folder / f"{number}.out", folder / f"{number}.log"
+        self._trap = folder / f"{number}.trap"
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("TOCSIN_")}
+        path = os.pathsep.join(filter(None, [str(folder / "plugins"), os.environ.get("PYTHONPATH")]))
+        environment |= {"PYTHONPATH": path, "TRAP_FILE": str(self._trap), "no_proxy": "127.0.0.1"}
+        with self._out.open("wb") as out, self._log.open("wb") as log:
+            self._process = subprocess.Popen(
+                [sys.executable, "-m", "tocsin", *arguments],
+                cwd=folder,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=log,
+            )
+
+    @property
+    def log(self):
+        return self._log.read_text(errors="replace")
+
+    @property
+    def objects(self):
+        """The whole lines of JSON that it has printed."""
+        return [json.loads(line) for line in self._out.read_bytes().split(b"\n")[:-1]]
+
+    @property
+    def running(self):
+        return self._process.poll() is None
+
+    @property
+    def partitions(self):
+        """Those of its latest assignment, or None before the first."""
+        found = re.findall(r"running partitions (\[.*?\])|standing by", self.log)
+        return json.loads(found[-1] or "[]") if found else None
+
+    def await_log(self, text, times=1):
+        wait_for(lambda: not self.running or self.log.count(text) >= times, repr(text))
+        assert self.log.count(text) >= times
+
+    def ready(self):
+        wait_for(lambda: not self.running or self.partitions is not None, "an assignment")
+        assert self.running
+        return self
+
+    def wait(self):
+        """Gives the exit code."""
+        code = self._process.wait(PATIENCE)
+        assert "Traceback" not in self.log
+        return code
+
+    def stop(self, code=0):
+        self._process.terminate()
+        assert self.wait() == code
+
+    def kill(self):
+        self._process.kill()
+        self._process.wait()
+
+    def freeze(self):
+        self._process.send_signal(signal.SIGSTOP)
+        self.await_freeze()
+
+    def await_freeze(self):
+        def frozen():
+            assert self.running
+            return os.waitid(os.P_PID, self._process.pid, os.WSTOPPED | os.WNOHANG)
+
+        wait_for(frozen, "the worker to freeze")
+
+    def thaw(self):
+        self._process.send_signal(signal.SIGCONT)
+
+    def set_trap(self, point, number=signal.SIGKILL):
+        """It sends itself the signal at that point of its next commit of firings."""
+        draft = self._trap.with_suffix(".draft")
+        draft.write_text(f"{point} {int(number)}")
+        draft.rename(self._trap)
+        return self
+
+
+class App:
+    """One app, with topics of its own. Leaving the `with` ends its processes."""
+
+    def __init__(self, kafka, folder):
+        self.kafka = kafka
+        self.folder = folder
+        self.name = f"test-{uuid.uuid4().hex[:12]}"
+        self.input = f"{self.name}.in"
+        self.output = f"{self.name}.out"
+        self.settings = {"kafka": {}}
+        """The tables of tocsin.toml, which is written anew for each command."""
+        self._processes = []
+        info = folder / "plugins" / "mischief-0.dist-info"
+        info.mkdir(parents=True)
+        (info / "METADATA").write_text("Metadata-Version: 2.1\nName: mischief\nVersion: 0\n")
+        (info / "entry_points.txt").write_text("[tocsin]\nmischief = mischief\n")
+        shutil.copy(Path(__file__).with_name("mischief.py"), info.parent)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in self._processes:
+            process.kill()
+            print(f"--- tocsin {' '.join(process.arguments)}\n{process.log[-6000:]}")  # Shown if the test failed.
+
+    def plan(self, text, partitions=None):
+        """`$APP.in` is the input topic, which is created if `partitions` is given."""
+        (self.folder / "plan.rql").write_text(text.replace("$APP", self.name))
+        if partitions:
+            self.kafka.create(self.input, partitions)
+
+    def sink(self, name, **settings):
+        self.settings[f"sinks.{name}"] = settings
+
+    def send(self, records, **options):
+        self.kafka.send(self.input, records, **options)
+
+    def spawn(self, *arguments):
+        lines = [f'brokers = "{self.kafka.address}"', f'app = "{self.name}"']
+        for table, values in self.settings.items():
+            lines += [f"[{table}]", *(f'"{name}" = {json.dumps(value)}' for name, value in values.items())]
+        draft = self.folder / "tocsin.draft"  # An earlier process may be reading the file.
+        draft.write_text("\n".join(lines))
+        draft.replace(self.folder / "tocsin.toml")
+        self._processes.append(Process(self.folder, len(self._processes), arguments))
+        return self._processes[-1]
+
+    def command(self, *arguments, code=0):
+        process = self.spawn(*arguments)
+        assert process.wait() == code
+        return process
+
+    def start(self, *arguments):
+        return self.spawn("run", "plan.rql", "--from", "start", *arguments)
+
+    def run_to_end(self, *arguments, code=0):
+        return self.command("run", "plan.rql", "--until-end", *arguments, code=code)
+
+    def await_commit(self):
+        """Of all the input so far."""
+        wait_for(lambda: self.kafka.lag(self.name, self.input) == 0, "the input to be committed")
+
+    def await_shares(self, workers):
+        """Until each partition runs on just one of the workers, and they have even shares."""
+        everything = list(range(self.kafka.partitions(self.input)))
+
+        def shared():
+            assert all(worker.running for worker in workers)
+            shares = [worker.partitions for worker in workers]
+            if None in shares or max(map(len, shares)) - min(map(len, shares)) > 1:
+                return False
+            return sorted(number for share in shares for number in share) == everything
+
+        wait_for(shared, "the workers to share the partitions")
+
+    def firings(self):
+        return self.command("firings", "--json").objects
+
+    def stored(self, kind):
+        """The committed records of one of the app's own topics."""
+        return decode(_SCHEMAS[kind], self.kafka.read(f"{self.name}.{kind}"))
+
+    def outputs(self):
+        return [(message.key().decode(), json.loads(message.value())) for message in self.kafka.read(self.output)]
+
+    def dumps(self):
+        """The bytes of each file in the dump store, by path."""
+        return files_in(self.folder / "dumps" / self.name)
+
+
+def files_in(folder):
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*.avro")}
