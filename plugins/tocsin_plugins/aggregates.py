@@ -4,6 +4,8 @@ import math
 import operator
 from bisect import bisect_left, insort
 from collections import Counter
+from collections.abc import Callable
+from fractions import Fraction
 from functools import partial
 from typing import Any
 
@@ -77,13 +79,36 @@ def _rate(operands: Operands) -> Fold:
     return Fold(Type.DOUBLE, _merge_growth, _lift_growth, per_second, timed=True)
 
 
+def _exactly(operands: Operands, combine: Callable[[Any, Any], Any], mean: bool = False) -> Fold | None:
+    """The fold with a RATIONAL result, where one is due."""
+    if _value(operands) is Type.RATIONAL:
+        return Fold(
+            Type.RATIONAL,
+            combine,
+            lambda ratio: Fraction(*ratio),
+            lambda total, count: (total / count if mean else total).as_integer_ratio(),
+        )
+    if operands.exact and _value(operands).is_whole:
+        return Fold(Type.RATIONAL, combine, finish=lambda total, count: (total, count if mean else 1))
+    return None
+
+
+def _computed_type(operands: Operands) -> Type:
+    return Type.FLOAT if operands.exact and operands.type is Type.FLOAT else _number(operands)
+
+
 def _average(operands: Operands) -> Fold:
-    _number(operands)
-    return Fold(Type.DOUBLE, operator.add, finish=operator.truediv)
+    type = _computed_type(operands)
+    inexact = Fold(type if type.is_float else Type.DOUBLE, operator.add, finish=operator.truediv)
+    return _exactly(operands, operator.add, mean=True) or inexact
 
 
 def _sum(operands: Operands) -> Fold:
-    return Fold(_number(operands), operator.add)
+    return _exactly(operands, operator.add) or Fold(_computed_type(operands), operator.add)
+
+
+def _extreme(combine: Callable[[Any, Any], Any], operands: Operands) -> Fold:
+    return _exactly(operands, combine) or Fold(_value(operands), combine)
 
 
 class _Distinct:
@@ -102,11 +127,19 @@ class _Distinct:
         return len(self._counts)
 
 
+class _DistinctRationals(_Distinct):
+    def add(self, value: Any) -> None:
+        super().add(Fraction(*value))
+
+    def remove(self, value: Any) -> None:
+        super().remove(Fraction(*value))
+
+
 def _count(operands: Operands) -> Fold | Tally:
     if operands.constants or (operands.distinct and operands.type is None):
         raise TypeError("write COUNT(x : w), COUNT(* : w) or COUNT(DISTINCT x : w)")
     if operands.distinct:
-        return Tally(Type.BIGINT, _Distinct)
+        return Tally(Type.BIGINT, _DistinctRationals if operands.type is Type.RATIONAL else _Distinct)
     return Fold(Type.BIGINT, _newer, finish=_newer, empty=0)
 
 
@@ -139,16 +172,19 @@ def _quantile(operands: Operands) -> Tally:
 
 @hookimpl
 def register_aggregates() -> list[Aggregate]:
+    exact: dict[str, Callable[[Operands], Fold | Tally]] = {
+        "MIN": partial(_extreme, lambda older, newer: newer if newer < older else older),
+        "MAX": partial(_extreme, lambda older, newer: newer if newer > older else older),
+        "FIRST": lambda operands: Fold(_value(operands), _older),
+        "LAST": lambda operands: Fold(_value(operands), _newer),
+        "LAG": lambda operands: Fold(_value(operands), _older, looks_back=True),
+        "SUM": _sum,
+        "SUMC": _sum,
+        "AVG": _average,
+        "COUNT": _count,
+    }
     return [
-        Aggregate("MIN", lambda operands: Fold(_value(operands), lambda a, b: b if b < a else a)),
-        Aggregate("MAX", lambda operands: Fold(_value(operands), lambda a, b: b if b > a else a)),
-        Aggregate("FIRST", lambda operands: Fold(_value(operands), _older)),
-        Aggregate("LAST", lambda operands: Fold(_value(operands), _newer)),
-        Aggregate("LAG", lambda operands: Fold(_value(operands), _older, looks_back=True)),
-        Aggregate("SUM", _sum),
-        Aggregate("SUMC", _sum),
-        Aggregate("AVG", _average),
-        Aggregate("COUNT", _count),
+        *(Aggregate(name, bind, takes_rationals=True) for name, bind in exact.items()),
         Aggregate("STDDEV", _stddev),
         Aggregate("INCREASE", _increase),
         Aggregate("RATE", _rate),

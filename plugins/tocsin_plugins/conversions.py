@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from decimal import Decimal
+from fractions import Fraction
 from functools import partial
 from typing import Any
 
@@ -18,15 +19,17 @@ def _only(types: Sequence[Type]) -> Type:
 
 def _text_to_integer(text: str) -> int:
     from_text(text, Type.DOUBLE)  # Refuses what is no finite number.
-    return int(Decimal(text))
+    return int(Fraction(text) if "/" in text else Decimal(text))
 
 
 def _to_integer(types: Sequence[Type]) -> Bound:
     special: dict[Type, Callable[..., int]] = {
         Type.STRING: _text_to_integer,
         Type.TIMESTAMP: lambda time: time // MILLISECOND,
+        Type.RATIONAL: lambda ratio: ratio[0] // ratio[1] if ratio[0] >= 0 else -(-ratio[0] // ratio[1]),
     }
-    return Type.INTEGER, special.get(_only(types), int)
+    wide = _only(types) in (Type.BIGINT, Type.TIMESTAMP)
+    return Type.BIGINT if wide else Type.INTEGER, special.get(types[0], int)
 
 
 def _to_real(result: Type, types: Sequence[Type]) -> Bound:
@@ -40,6 +43,7 @@ def _to_real(result: Type, types: Sequence[Type]) -> Bound:
 def _to_string(types: Sequence[Type]) -> Bound:
     writers: dict[Type, Callable[..., str]] = {
         Type.DOUBLE: "{:.6f}".format,
+        Type.RATIONAL: lambda ratio: "{}/{}".format(*Fraction(*ratio).as_integer_ratio()),
         Type.BOOLEAN: lambda truth: "true" if truth else "false",
         Type.TIMESTAMP: format_time,
     }
@@ -52,8 +56,8 @@ def _to_string(types: Sequence[Type]) -> Bound:
 @hookimpl
 def register_functions() -> list[Function]:
     return [
-        Function("to_integer", _to_integer),
+        Function("to_integer", _to_integer, takes_rationals=True),
         Function("to_float", partial(_to_real, Type.FLOAT)),
         Function("to_double", partial(_to_real, Type.DOUBLE)),
-        Function("to_string", _to_string, takes_width=True),
+        Function("to_string", _to_string, takes_width=True, takes_rationals=True),
     ]

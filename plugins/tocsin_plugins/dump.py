@@ -1,4 +1,4 @@
-"""DUMP a TO b [OF stream] [RETENTION n]"""
+"""DUMP a TO b [OF stream] [RETENTION n] [FORMAT RAW]"""
 
 import re
 from typing import Any
@@ -18,42 +18,54 @@ from tocsin.plugin import (
     hookimpl,
     path_name,
 )
+from tocsin_plugins._raw_dump import without_width, write_raw
 
 MAX_RETENTION = 10_000
+_SUFFIXES = {"AVRO": ".avro", "RAW": ".tmp"}
 
 
 class Dump(Action):
     name = "DUMP"
     parameters = (Parameter("start", Kind.OFFSET), Parameter("end", Kind.OFFSET))
-    options = (Parameter("of", Kind.STREAM), Parameter("retention", Kind.COUNT))
+    options = (Parameter("of", Kind.STREAM), Parameter("retention", Kind.COUNT), Parameter("format", Kind.WORD))
 
     def prepare(self, call: Call) -> Needs:
         start, end = call.arguments["start"], call.arguments["end"]
         _check_range(start, end)
         if call.arguments.get("retention", 0) > MAX_RETENTION:
             raise ArgumentError(f"RETENTION is at most {MAX_RETENTION:,}", "retention")
-        return Needs(history=Span(call.arguments.get("of", call.stream), start, end), claim=_stem(call))
+        stream = call.arguments.get("of", call.stream)
+        if _format(call) not in _SUFFIXES:
+            raise ArgumentError("a dump's format is AVRO or RAW", "format")
+        if _format(call) == "RAW" and (field := without_width(call.fields_of(stream))):
+            raise ArgumentError(f"a RAW dump needs the width of {field.name}", "format", "declare it STRING[n]")
+        return Needs(history=Span(stream, start, end), claim=_stem(call))
 
     def fire(self, call: Call, context: FiringContext) -> None:
         key = context.firing.key
         stem = f"{path_name(*key.values())}/{_stem(call)}" if key else _stem(call)
         retention = call.arguments.get("retention", 0)
+        suffix = _SUFFIXES[_format(call)]
         if call.rule_alerts:
-            path = f"{stem}_{context.firing.id}.avro"
+            path = f"{stem}_{context.firing.id}{suffix}"
             if retention:
                 _keep_newest(retention, path, context)
         elif retention:
             state = context.state or {}
             turn = state.get("turn", 0) % retention
             context.state = state | {"turn": turn + 1}
-            path = f"{stem}_{turn}.avro"
+            path = f"{stem}_{turn}{suffix}"
         else:
-            path = f"{stem}.avro"
+            path = stem + suffix
         context.capture(path)
         context.annotate("dump", path)
 
     def captured(self, name: str, memo: Any, capture: Capture, outbox: Outbox) -> None:
-        outbox.write_file(name, capture)
+        outbox.write_file(name, write_raw(capture) if name.endswith(_SUFFIXES["RAW"]) else capture)
+
+
+def _format(call: Call) -> str:
+    return str(call.arguments.get("format", "AVRO")).upper()
 
 
 def _check_range(start: Offset, end: Offset) -> None:

@@ -44,14 +44,14 @@ class Json(Format):
 
     def encoder(self, fields: Sequence[Field]) -> Callable[[Sequence[Any]], bytes]:
         encode = msgspec.json.Encoder().encode
-        return lambda record: encode({f.name: to_json(v, f.type) for f, v in zip(fields, record, strict=True)})
+        return lambda record: encode(to_json(fields, record))
 
 
 class _Decoder:
     def __init__(self, fields: Sequence[Field]) -> None:
         self._fields = fields
         self._getters = [attrgetter(f"f{n}") for n in range(len(fields))]
-        self._decode_usual = self._struct_decoder([_USUAL[field.type.widest] | None for field in fields])
+        self._decode_usual = self._struct_decoder([_usual(field) for field in fields])
         self._decode_any = self._struct_decoder([Any] * len(fields))
 
     def _struct_decoder(self, types: Sequence[Any]) -> Callable[[bytes], Any]:
@@ -69,7 +69,9 @@ class _Decoder:
         records = list(map(self._decode_usual, payloads))
         columns = [list(map(getter, records)) for getter in self._getters]
         for n, field in enumerate(self._fields):
-            if field.type is Type.TIMESTAMP:
+            if field.length or field.type is Type.RATIONAL:
+                columns[n] = [_convert_field(value, field) for value in columns[n]]
+            elif field.type is Type.TIMESTAMP:
                 columns[n] = [
                     time * MILLISECOND if type(time) is int else _convert(time, field.type) for time in columns[n]
                 ]
@@ -82,7 +84,7 @@ class _Decoder:
                 rows.append(self._decode_one(payload))
             except ValueError as error:
                 refused[position] = str(error)
-                rows.append([None] * len(self._fields))
+                rows.append([field.null for field in self._fields])
         return Decoded([list(column) for column in zip(*rows, strict=True)], refused)
 
     def _decode_one(self, payload: bytes) -> list[Any]:
@@ -93,10 +95,14 @@ class _Decoder:
         row = []
         for field, getter in zip(self._fields, self._getters, strict=True):
             try:
-                row.append(_convert(getter(record), field.type))
+                row.append(_convert_field(getter(record), field))
             except ValueError as error:
                 raise ValueError(f"field {field.name}: {error}") from None
         return row
+
+
+def _usual(field: Field) -> Any:
+    return Any if field.length or field.type is Type.RATIONAL else _USUAL[field.type.widest] | None
 
 
 def _reason(error: Exception, payload: bytes) -> str:
@@ -107,6 +113,14 @@ def _reason(error: Exception, payload: bytes) -> str:
     if _LONE_SURROGATE.search(payload):  # msgspec calls this truncated input.
         return "a string holds a lone surrogate, which is not text"
     return f"not a readable JSON object: {error}"
+
+
+def _convert_field(value: Any, field: Field) -> Any:
+    if field.length is None or value is None:
+        return field.null if value is None else _convert(value, field.type)
+    if not isinstance(value, list) or len(value) != field.length:
+        raise ValueError(f"expected an array of {field.length}")
+    return [_convert(item, field.type) for item in value]
 
 
 def _convert(value: Any, wanted: Type) -> Any:

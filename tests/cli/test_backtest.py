@@ -111,7 +111,7 @@ def test_several_files_are_merged_by_time(tmp_path):
         (["backtest", "plan.rql", "--input", "data.csv"], "--input s=data.csv"),
         (["backtest", "plan.rql", "--streams"], "--streams needs --out"),
         (["run", "plan.rql"], "there is no sink 'pager'"),
-        (["run", "plan.rql", "--brokers", "127.0.0.1:1", "--app", "x"], "every stream needs a TOPIC"),
+        (["run", "plan.rql", "--brokers", "127.0.0.1:1", "--app", "x"], "a TOPIC"),
         (["feed", "plan.rql", "--input", "s=data.csv"], "s has no TOPIC"),
         (["firings", "--brokers", "127.0.0.1:1"], "give --app"),
         (["dump", "show", "data.csv"], "data.csv is not a dump"),

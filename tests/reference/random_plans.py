@@ -228,8 +228,10 @@ class _Builder:
             ],
             "QUARTERS": [of("+-", "QUARTERS", "QUARTERS"), of("+-", "SMALL", "QUARTERS"), of(["to_double"], "SMALL")],
             "DOUBLE": [
-                of("+-*^", "DOUBLE", number),
-                of("+-*^", number, "DOUBLE"),
+                of("+-*", "DOUBLE", number),
+                of("+-*", number, "DOUBLE"),
+                lambda: Apply("^", [self.expression(number, depth), Column(self.pick(["wild", "level"]))]),
+                lambda: Apply("^", [self.expression("DOUBLE", depth), Column(self.pick(["count", "big"]))]),
                 of("/", number, self.pick(NUMBERS)),
                 of("-", "DOUBLE"),
                 then("^", number, [-1, -2, 0.5]),

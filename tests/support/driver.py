@@ -29,7 +29,7 @@ def readings(values, start=0, step=1, key="a"):
 class Driver:
     """Outputs add up across restarts. Every method but `checkpoint` and the readers returns the driver."""
 
-    def __init__(self, text, *, catalog=None, partition=0, taps=True):
+    def __init__(self, text, *, catalog=None, partition=0, taps=True, tables=None):
         self.firings = []
         self.effects = []  # (firing id, action, target, payload)
         self.streams = defaultdict(list)  # (key, {field: value}) by stream
@@ -41,6 +41,8 @@ class Driver:
         self._partition = partition
         self._taps = taps
         self._fed = Counter()
+        self._numbers = defaultdict(Counter)
+        self._tables = tables
         self.plan = check(text, self._catalog)
         self._start()
 
@@ -59,6 +61,10 @@ class Driver:
 
     def advance(self, time, source=None):
         self.engine.advance(source or self.plan.sources[0].name, micros(time))
+        return self._collect()
+
+    def end(self, source):
+        self.engine.end(source)
         return self._collect()
 
     def finish(self):
@@ -94,7 +100,7 @@ class Driver:
         return {path: ([record[1] for record in dump.records], dump.complete) for path, dump in self.files.items()}
 
     def _start(self):
-        self.engine = Engine(self.plan, self._partition, self.plan.streams if self._taps else ())
+        self.engine = Engine(self.plan, self._partition, self.plan.streams if self._taps else (), self._tables)
         for _ in self.engine.restore(self.store):
             pass
         return self._collect()
@@ -109,7 +115,7 @@ class Driver:
             batch, replaced = from_topic(source, decoded, [micros(arrival) for arrival in arrivals])
             self.counts += Counter({"replaced times": replaced})
         else:
-            batch = from_file(source, decoded, [(first + n) * SECOND for n in range(len(rows))], TIME_MAX)
+            batch = from_file(source, decoded, self._numbers[source.name], TIME_MAX)
         self.refused += [(first + n, reason) for n, reason in sorted(decoded.refused.items())]
         return batch
 

@@ -45,7 +45,7 @@ class Results(ExitStack):
             self._store.put(path, None if content is None else file_bytes(content))
         for name, records in outputs.records.items():
             fields = self._plan.streams[name].fields
-            objects = [{f.name: to_json(v, f.type) for f, v in zip(fields, row, strict=True)} for _, row in records]
+            objects = [to_json(fields, row) for _, row in records]
             _write(self._streams[name], objects)
 
     def add_bad(self, record: BadRecord) -> None:

@@ -1,24 +1,22 @@
 """A backtest over files."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import nullcontext
 from pathlib import Path
 
 from tocsin.backtest.results import Results
-from tocsin.engine.engine import Engine
 from tocsin.files.replay import replay
+from tocsin.files.tables import Files
 from tocsin.language.plan import Plan
 from tocsin.plugin import Firing
 from tocsin.summary import Summary
 
 
-def backtest(
-    plan: Plan, files: Mapping[str, str], out: Path | None, streams: bool, summary: Summary
-) -> Iterator[list[Firing]]:
+def backtest(plan: Plan, files: Files, out: Path | None, streams: bool, summary: Summary) -> Iterator[list[Firing]]:
     """Effects are dropped: no command runs and no alert is sent."""
-    engine = Engine(plan, taps=plan.streams if streams else ())
+    taps = plan.streams if streams else ()
     with Results(out, plan, streams) if out else nullcontext() as results:
-        for outputs in replay(plan, engine, files, summary, results.add_bad if results else None):
+        for outputs in replay(plan, files, summary, taps, results.add_bad if results else None):
             if results:
                 results.add(outputs)
             yield [fired.firing for fired in outputs.firings if fired.listed]

@@ -1,7 +1,7 @@
 """The arguments that several commands take."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -12,10 +12,13 @@ from tocsin.language.checker import check
 from tocsin.language.plan import Plan
 from tocsin.plugin import did_you_mean
 
+if TYPE_CHECKING:
+    from tocsin.files.tables import Files
+
 PlanPath = Annotated[Path, typer.Argument(metavar="PLAN", help="The plan's file.")]
 Inputs = Annotated[
     list[str] | None,
-    typer.Option("--input", metavar="STREAM=FILE", help="Read the stream from CSV, JSON Lines or a dump; - is stdin."),
+    typer.Option("--input", metavar="STREAM=FILE", help="Read the stream from a file; - is stdin."),
 ]
 Brokers = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Kafka's bootstrap servers.")]
 AppName = Annotated[
@@ -55,12 +58,17 @@ def given_files(plan: Plan, inputs: list[str] | None) -> dict[str, str]:
     return files
 
 
-def all_files(plan: Plan, plan_path: Path, inputs: list[str] | None) -> dict[str, str]:
+def own_files(plan: Plan, plan_path: Path) -> dict[str, str]:
+    return {source.name: str(plan_path.parent / source.file) for source in plan.sources if source.file is not None}
+
+
+def all_files(plan: Plan, plan_path: Path, inputs: list[str] | None) -> "Files":
     """A file for every source: the one given, or else the plan's own."""
-    files = given_files(plan, inputs)
+    from tocsin.files.tables import Files
+
+    given = given_files(plan, inputs)
+    paths = own_files(plan, plan_path) | given
     for source in plan.sources:
-        if source.name not in files:
-            if source.file is None:
-                raise UsageError(f"{source.name} comes from a topic, so it needs --input {source.name}=FILE here")
-            files[source.name] = str(plan_path.parent / source.file)
-    return files
+        if source.name not in paths:
+            raise UsageError(f"{source.name} comes from a topic, so it needs --input {source.name}=FILE here")
+    return Files(paths, set(given))

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from tocsin.language.plan import Plan, Rule, Select, Source, Stream
+from tocsin.language.plan import Plan, Rule
+from tocsin.language.streams import Column, Select, Source, Stream
 from tocsin.plugin import DAY, HOUR, MILLISECOND, MINUTE, SECOND
 
 _UNITS = {"d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND}
@@ -11,9 +12,9 @@ _UNITS = {"d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND}
 def describe(plan: Plan) -> Iterator[str]:
     for stream in plan.streams.values():
         yield f"stream {stream.name}: {', '.join(_traits(stream))}"
-        width = max(len(field.name) for field in stream.fields)
-        for field in stream.fields:
-            yield f"    {field.name:<{width}}  {field.type.name}"
+        rows = [_row(column) for column in stream.columns]
+        width = max(len(name) for name, _ in rows)
+        yield from (f"    {name:<{width}}  {type}" for name, type in rows)
     for variable in plan.variables.values():
         yield f"variable ?{variable.name}: {variable.type.name}"
     for rule in plan.rules:
@@ -23,18 +24,29 @@ def describe(plan: Plan) -> Iterator[str]:
         yield f"note: {note}"
 
 
+def _row(column: Column) -> tuple[str, str]:
+    first, last = column.fields[0], column.fields[-1]
+    return first.name if first.name == last.name else f"{first.name} to {last.name}", first.type_name
+
+
 def _traits(stream: Stream) -> Iterator[str]:
     if isinstance(stream, Source):
         yield f"from topic {stream.topic}" if stream.topic else f"from file {stream.file}"
         if stream.time_field is not None:
             yield f"time in {stream.fields[stream.time_field].name}"
     if isinstance(stream, Select):
-        yield f"{'filtered ' if stream.where else ''}from {stream.parent.name}"
+        yield f"{'filtered ' if stream.where else ''}from {' and '.join(_named_parents(stream))}"
         if stream.output:
             yield f"into topic {stream.output.topic}"
+    if stream.interval:
+        yield f"every {stream.interval} s" + (f" from record {stream.start}" if stream.start else "")
     yield f"keyed by {' and '.join(stream.keys)}" if stream.keys else "no key"
-    if forget_after := stream.lifetime.forget_after:
+    if forget_after := max(s.forget_after or 0 for s in ([stream.lifetime] if stream.lifetime else stream.sources)):
         yield f"forgets after {_duration(forget_after)}"
+
+
+def _named_parents(stream: Stream) -> dict[str, None]:
+    return {name: None for p in stream.inputs for name in ([p.name] if p.is_named else _named_parents(p))}
 
 
 def _mode(rule: Rule) -> str:

@@ -20,6 +20,7 @@ from tocsin.cli.arguments import (
     all_files,
     given_files,
     load_plan,
+    own_files,
 )
 from tocsin.cli.describe import describe
 from tocsin.cli.settings import load_settings
@@ -75,7 +76,7 @@ def run(
         if inputs or not (brokers or any(source.topic for source in checked.sources)):
             running.on_files(checked, plan, all_files(checked, plan, inputs), settings, summary)
         else:
-            running.on_kafka(checked, settings, until_end, summary)
+            running.on_kafka(checked, own_files(checked, plan), settings, until_end, summary)
 
 
 @commands.command()
@@ -156,9 +157,7 @@ def show_dump(file: Annotated[str, typer.Argument(metavar="FILE")], as_json: AsJ
     cause = f"rule {firing.rule} fired at {format_time(firing.time)}"
     heading = f"{len(dump.records):,} records of {dump.stream}{key}, {state}; {cause}"
     print(printing.tame(heading), file=sys.stderr, flush=True)
-    objects = [
-        {f.name: to_json(v, f.type) for f, v in zip(dump.fields, record[2:], strict=True)} for record in dump.records
-    ]
+    objects = [to_json(dump.fields, record[2:]) for record in dump.records]
     if as_json:
         printing.print_json(objects)
         return

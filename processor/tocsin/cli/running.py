@@ -10,6 +10,7 @@ from tocsin.cli.settings import Settings
 from tocsin.delivery.destinations import Destinations
 from tocsin.errors import UsageError
 from tocsin.files.store import FolderStore
+from tocsin.files.tables import Files, load_tables
 from tocsin.kafka.clients import Clients
 from tocsin.kafka.cluster import Cluster
 from tocsin.kafka.deployments import Beginning
@@ -25,16 +26,24 @@ def connect(settings: Settings) -> Cluster:
     return Cluster(Clients(settings.require("brokers"), settings.kafka))
 
 
-def on_files(plan: Plan, plan_path: Path, files: Mapping[str, str], settings: Settings, summary: Summary) -> None:
+def on_files(plan: Plan, plan_path: Path, files: Files, settings: Settings, summary: Summary) -> None:
     app = Names(name).app if (name := settings.get("app")) else path_name(plan_path.stem)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     run_embedded(plan, files, _destinations(plan, app, settings), summary)
 
 
-def on_kafka(plan: Plan, settings: Settings, until_end: bool, summary: Summary) -> None:
-    for source in plan.sources:
-        if source.topic is None:
-            raise UsageError(f"{source.name} comes from a file, and on Kafka every stream needs a TOPIC")
+def on_kafka(plan: Plan, paths: Mapping[str, str], settings: Settings, until_end: bool, summary: Summary) -> None:
+    for flow in plan.flows_for(plan.outputs):
+        has_topic = any(source.topic for source in flow.sources)
+        for source in flow.sources:
+            if source.topic is None and not (has_topic and source.can_repeat):
+                raise UsageError(
+                    f"{source.name} comes from a file. On Kafka it needs a TOPIC, unless it is a signal with no "
+                    "KEY that is only read beside a topic's"
+                )
+    if not any(source.topic for source in plan.sources):
+        raise UsageError("on Kafka, a plan needs a stream with a TOPIC")
+    tables = load_tables(plan, Files(paths))
     settings.require("brokers")
     destinations = _destinations(plan, Names(settings.require("app")).app, settings)
     options = Options(
@@ -43,7 +52,7 @@ def on_kafka(plan: Plan, settings: Settings, until_end: bool, summary: Summary) 
         settings.get("instance"),
     )
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    worker = Worker(plan, connect(settings), destinations, options, summary)
+    worker = Worker(plan, tables, connect(settings), destinations, options, summary)
     stop = Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())

@@ -25,7 +25,10 @@ class Code:
     def node(self, value: Any) -> ast.expr:
         if isinstance(value, ast.expr):
             return value
-        if value is None or type(value) in (bool, int, float, str):
+        if all(
+            item is None or type(item) in (bool, int, float, str)
+            for item in (value if type(value) is tuple else [value])
+        ):
             return ast.Constant(value)
         name = self.local("bound")
         self._globals[name.id] = value

@@ -7,8 +7,10 @@ from typing import Any, LiteralString
 
 from tocsin.compiler import helpers
 from tocsin.compiler.code import Code
+from tocsin.compiler.vectors import Vector
 from tocsin.language.expressions import (
     Constant,
+    Element,
     Expression,
     FieldValue,
     FunctionCall,
@@ -34,8 +36,25 @@ _ALWAYS_FIT: dict[Op, LiteralString] = {
     Op.NOT: "not A",
     Op.NOT_ZERO: "A != 0",
     Op.TO_FLOAT: "float(A)",
+    Op.TO_RATIONAL: "(A, 1)",
     Op.SECONDS_BETWEEN: "(A - B) / SECOND",
     Op.JOIN: "A + B if len(A) + len(B) <= LONGEST else NO_RESULT()",
+}
+# A pair is reduced only when it no longer fits.
+_RATIONAL: dict[Op, LiteralString] = {
+    Op.EQUAL: "A[0] * B[1] == B[0] * A[1]",
+    Op.UNEQUAL: "A[0] * B[1] != B[0] * A[1]",
+    Op.LESS: "A[0] * B[1] < B[0] * A[1]",
+    Op.AT_MOST: "A[0] * B[1] <= B[0] * A[1]",
+    Op.GREATER: "A[0] * B[1] > B[0] * A[1]",
+    Op.AT_LEAST: "A[0] * B[1] >= B[0] * A[1]",
+    Op.NOT_ZERO: "A[0] != 0",
+    Op.TO_FLOAT: "A[0] / A[1]",
+    Op.ADD: "(A[0] * B[1] + B[0] * A[1], A[1] * B[1])",
+    Op.SUBTRACT: "(A[0] * B[1] - B[0] * A[1], A[1] * B[1])",
+    Op.MULTIPLY: "(A[0] * B[0], A[1] * B[1])",
+    Op.DIVIDE: "(A[0] * B[1], A[1] * B[0]) if B[0] > 0 else (-A[0] * B[1], A[1] * -B[0]) if B[0] else NO_RESULT()",
+    Op.NEGATE: "(-A[0], A[1])",
 }
 _MAY_NOT_FIT: dict[Op, LiteralString] = {
     Op.ADD: "A + B",
@@ -53,6 +72,9 @@ class ExpressionCompiler:
         self._no_result = no_result
         self._no_result_name = code.node(no_result)
         self.fields: dict[tuple[str, int], ast.expr] = {}
+        self.vectors: dict[tuple[str, int], Vector] = {}
+        self.each: dict[str, ast.Name] = {}
+        """The parameters of the `[_]` being compiled."""
         self.variables: dict[str, ast.expr] = {}
         self.windows: dict[str, ast.expr] = {}
 
@@ -62,18 +84,32 @@ class ExpressionCompiler:
                 return self._code.node(expression.value)
             case FieldValue():
                 return self.fields[expression.stream, expression.position]
+            case Element(position=None):
+                return self.each[expression.fingerprint]
+            case Element(operands=[FieldValue() as values], position=int(position)):
+                return self.vectors[values.stream, values.position].at(position, self._code)
             case VariableValue():
                 return self.variables[expression.name]
             case Window():
                 return self.windows[expression.fingerprint]
         operands = [self.compile(operand) for operand in expression.operands]
         if isinstance(expression, FunctionCall):
-            return self._call(expression.name, expression.code, operands, expression.type)
+            return self._call(expression.name, expression.code, operands, expression.type, expression.takes_null)
         assert isinstance(expression, Operation)
         return self._operation(expression, operands)
 
     def fitting(self, value: ast.expr, type: Type, nullable: bool = True) -> ast.expr:
         """The value, or a counted NULL if its type can't hold it."""
+        if type is Type.RATIONAL:
+            return self._code.expression(
+                "T if (T := VALUE) is None or (LOW <= T[0] <= HIGH and T[1] <= HIGH) else REDUCE(T) or NO_RESULT()",
+                T=self._code.local(),
+                VALUE=value,
+                LOW=WHOLE_MIN,
+                HIGH=WHOLE_MAX,
+                REDUCE=helpers.lowest_terms,
+                NO_RESULT=self._no_result_name,
+            )
         if type.widest not in _RANGES:
             return value
         low, high = _RANGES[type.widest]
@@ -90,6 +126,8 @@ class ExpressionCompiler:
 
     def _operation(self, operation: Operation, operands: list[ast.expr]) -> ast.expr:
         op, type, code = operation.op, operation.type, self._code
+        if op in _RATIONAL and operation.operands[0].type is Type.RATIONAL:
+            return self._unless_null(operands, lambda *values: self._rational(_RATIONAL[op], values, type))
         if op in _ALWAYS_FIT:
             return self._unless_null(operands, lambda *values: self._fill(_ALWAYS_FIT[op], *values))
         if op in _MAY_NOT_FIT:
@@ -101,7 +139,7 @@ class ExpressionCompiler:
             case Op.DIVIDE:
                 return self._unless_null(operands, lambda a, b: self._divide(a, b, type))
             case Op.POWER:
-                return self._call("^", helpers.whole_power if type.is_whole else helpers.float_power, operands, type)
+                return self._call("^", helpers.POWERS[type.widest], operands, type)
             case Op.ADD_SECONDS:
                 return self._call("+", helpers.add_seconds, operands, type)
             case Op.LIKE:
@@ -123,12 +161,21 @@ class ExpressionCompiler:
         constants = {"SECOND": SECOND, "LONGEST": helpers.MAX_STRING_LENGTH}
         return self._code.expression(template, A=a, B=b, NO_RESULT=self._no_result_name, **constants)
 
+    def _rational(self, template: LiteralString, values: Sequence[ast.expr], type: Type) -> ast.expr:
+        result = self._fill(template, *values)
+        return self.fitting(result, type) if type is Type.RATIONAL else result
+
     def _divide(self, a: ast.expr, b: ast.expr, type: Type) -> ast.expr:
-        quotient = self.fitting(self._fill("A / B", a, b), type, nullable=False)
+        template: LiteralString = "A // B if (A >= 0) == (B > 0) else -(-A // B)" if type.is_whole else "A / B"
+        quotient = self.fitting(self._fill(template, a, b), type, nullable=False)
         return self._fill("A if B else NO_RESULT()", quotient, b)
 
-    def _call(self, name: str, code: Callable[..., Any], operands: list[ast.expr], type: Type) -> ast.expr:
+    def _call(
+        self, name: str, code: Callable[..., Any], operands: list[ast.expr], type: Type, takes_null: bool = False
+    ) -> ast.expr:
         function = helpers.guarded(name, code, self._no_result)
+        if takes_null:
+            return self.fitting(self._code.call(function, operands), type)
         return self._unless_null(operands, lambda *values: self.fitting(self._code.call(function, values), type))
 
     def _unless_null(self, operands: Sequence[ast.expr], build: Callable[..., ast.expr]) -> ast.expr:

@@ -2,20 +2,42 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from fractions import Fraction
 from functools import lru_cache
 from typing import Any
 
 from tocsin.errors import RunError
-from tocsin.plugin import SECOND
+from tocsin.plugin import SECOND, WHOLE_MAX, WHOLE_MIN, Type
 
 MAX_STRING_LENGTH = 2**24
 
 
 def whole_power(base: int, exponent: int) -> int:
-    if abs(base) > 1 and exponent > 64:
+    """A negative exponent divides, toward zero."""
+    if abs(base) <= 1:
+        return int(base ** (exponent if base == 0 else exponent % 2))
+    if exponent > 64:
         raise OverflowError
-    return int(base**exponent)
+    return 0 if exponent < 0 else int(base**exponent)
+
+
+def rational_power(base: Sequence[int], exponent: int) -> tuple[int, int]:
+    numerator, denominator = (Fraction(*base) ** (-1 if exponent < 0 else 1)).as_integer_ratio()
+    return whole_power(numerator, abs(exponent)), whole_power(denominator, abs(exponent))
+
+
+POWERS: dict[Type, Callable[..., Any]] = {
+    Type.BIGINT: whole_power,
+    Type.RATIONAL: rational_power,
+    Type.DOUBLE: math.pow,
+}
+
+
+def lowest_terms(rational: Sequence[int]) -> tuple[int, int] | None:
+    """None if even those don't fit."""
+    numerator, denominator = Fraction(*rational).as_integer_ratio()
+    return (numerator, denominator) if WHOLE_MIN <= numerator <= WHOLE_MAX and denominator <= WHOLE_MAX else None
 
 
 def add_seconds(time: int, seconds: float) -> int:
@@ -53,6 +75,3 @@ def guarded(name: str, code: Callable[..., Any], no_result: Callable[[], None]) 
             raise RunError(f"the function {name} failed: {error!r}") from error
 
     return call
-
-
-float_power = math.pow

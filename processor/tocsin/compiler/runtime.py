@@ -4,16 +4,26 @@ State is laid out in columns, with one entry for each key at the key's number. C
 the columns themselves, so the engine only ever changes them in place.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from tocsin.language.expressions import Window
-from tocsin.language.plan import Rule, Stream
+from tocsin.language.plan import Rule
+from tocsin.language.streams import Feed, Source, Stream
 
 Key = Any
 """The value of the one key field; with none or several, a tuple."""
 
 Column = list[Any]
+
+
+@dataclass(frozen=True)
+class Table:
+    """A signal that is held whole and is the same for every key, such as a filter's coefficients."""
+
+    rows: Sequence[Sequence[Any]]
+    repeats: bool
 
 
 class Ring(Protocol):
@@ -62,7 +72,36 @@ class CaptureRuntime(Protocol):
     def settle(self, number: int, clock: int) -> None: ...
 
 
+class GridRuntime(Protocol):
+    @property
+    def drivers(self) -> Sequence[Source]:
+        """The sources whose records come in batches."""
+
+    @property
+    def tables(self) -> Mapping[str, Table]: ...
+
+    @property
+    def ticks(self) -> Column: ...
+
+    @property
+    def anchors(self) -> Column: ...
+
+    @property
+    def horizon(self) -> float: ...
+
+    def put(self, number: int, source: str, time: int, row: tuple[Any, ...]) -> None: ...
+
+    def take(self, number: int, tick: int) -> list[Any] | None: ...
+
+
 class Runtime(Protocol):
+    @property
+    def grid(self) -> GridRuntime | None: ...
+
+    @property
+    def writers(self) -> dict[str, int] | None:
+        """To be cleared for each slot."""
+
     @property
     def changed(self) -> dict[Key, int]:
         """The numbers of the keys that have changed since the last checkpoint."""
@@ -83,10 +122,17 @@ class Runtime(Protocol):
     def touch(self, key: Key, time: int) -> int:
         """Adds a key, which may be new, to the changed ones."""
 
-    def seen(self, stream: Stream) -> Column | None:
-        """The clock at each key's last record, or None, for a stream that forgets by its own timer."""
+    def seen(self, stream: Stream | None) -> Column | None:
+        """The clock at each key's last record, if the stream's state is ever forgotten. None is the sources."""
 
-    def start_life(self, number: int, stream: str, clock: int) -> None: ...
+    def start_life(self, number: int, stream: Stream | None, clock: int) -> None: ...
+
+    def buffer(self, feed: Feed) -> Column:
+        """Logs, with `base`, `items` and `make_room`."""
+
+    def cursor(self, stream: Stream) -> Column: ...
+
+    def scratch(self, stream: Stream, new: Callable[[], Any]) -> Column: ...
 
     def counts(self, stream: Stream) -> Column: ...
 

@@ -84,7 +84,6 @@ class _Step:
 
     def by_count(self, logs: Column, runtime: Runtime) -> list[ast.stmt]:
         window = self._window
-        looks_back = isinstance(window.aggregate, Fold) and window.aggregate.looks_back
         return self._code.statements(
             """
             count = COUNTS[number] = COUNTS[number] + 1
@@ -94,7 +93,7 @@ class _Step:
             COUNTS=runtime.window_counts(window),
             LOGS=logs,
             ITEM=self._item(),
-            REACH=window.width + looks_back,
+            REACH=window.reach,
             FITTING=self._fitting(self._holes["RESULT"]),
             **self._holes,
         )

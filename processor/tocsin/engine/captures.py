@@ -13,11 +13,12 @@ from tocsin.engine.keys import KeyTable
 from tocsin.engine.outputs import Outputs
 from tocsin.engine.timers import Timers
 from tocsin.language.catalog import Catalog
-from tocsin.language.plan import Flow, Stream
+from tocsin.language.plan import Flow
+from tocsin.language.streams import Stream
 from tocsin.plugin import MINUTE, Capture, Firing, Span
 
 SILENCE = 10 * MINUTE
-SILENCE_TIMER = ""  # Other timers are named after streams.
+SILENCE_TIMER = '"'  # Other timers are named after lifetimes.
 CAPTURES_CELL = "captures"
 
 
@@ -41,7 +42,8 @@ OpenCaptures = dict[str, OpenCapture]
 
 def hand_over(capture: OpenCapture, history: History, catalog: Catalog, outputs: Outputs) -> None:
     complete = capture.has_start and history.has_all_before(capture.end)
-    taken = Capture(capture.firing, capture.stream, history.fields, history.cut(capture.start, capture.end), complete)
+    records, missing = history.cut(capture.start, capture.end), history.missing(capture.start, capture.end)
+    taken = Capture(capture.firing, capture.stream, history.fields, records, complete, missing)
     action = installed_action(catalog, capture.action, capture.firing)
     context = ActionContext(outputs, lambda: capture.firing)
     context.run(action, action.captured, capture.name, msgspec.json.decode(capture.memo), taken)
@@ -54,6 +56,7 @@ class Captures:
     def __init__(self, flow: Flow, table: KeyTable, timers: Timers, catalog: Catalog, outputs: Outputs) -> None:
         self._table = table
         self._timers = timers
+        self._streams = flow.streams
         self._hand_over = partial(hand_over, catalog=catalog, outputs=outputs)
         self._spans = {span.stream: [s for s in flow.spans if s.stream == span.stream] for span in flow.spans}
         self.histories = {
@@ -67,7 +70,7 @@ class Captures:
 
     def start(self, number: int, action: str, name: str, memo: bytes, span: Span, firing: Firing, clock: int) -> None:
         history = self._history(number, span.stream)
-        start, end = history.bound(span.start), history.bound(span.end)
+        start, end = (history.bound(offset, self._table.latest[number]) for offset in (span.start, span.end))
         self.cancel(number, action, name)
         if self.open[number] is None:
             self.open[number] = {}
@@ -79,7 +82,7 @@ class Captures:
             span.stream,
             start,
             end,
-            history.has_all_from(start),
+            history.has_all_from(start, self._streams[span.stream].start),
             history.end,
             clock + SILENCE,
         )
@@ -104,7 +107,7 @@ class Captures:
 
     def trim(self, number: int, stream: str) -> None:
         history = self._history(number, stream)
-        needed = [history.bound(span.start) for span in self._spans[stream]]
+        needed = [history.bound(span.start, self._table.latest[number]) for span in self._spans[stream]]
         history.trim(needed + [capture.start for capture in self.of(number) if capture.stream == stream])
 
     def deadline(self, number: int) -> int | None:

@@ -52,12 +52,29 @@ class NullableCell(Cell):
         return [self.values[number]]
 
     def load(self, number: int, key: Key, saved: Any, chunks: Chunks) -> None:
-        [self.values[number]] = saved
+        self.values[number] = tuple(saved[0]) if isinstance(saved[0], list) else saved[0]
+
+
+class ScratchCell(Cell):
+    """An object for each key that only caches, and so is never saved."""
+
+    def __init__(self, name: str, new: Callable[[], Any]) -> None:
+        super().__init__(name)
+        self._new = new
+
+    def add(self) -> None:
+        self.values.append(self._new())
+
+    def reset(self, number: int, key: Key) -> None:
+        self.values[number] = self._new()
+
+    def save(self, number: int, key: Key) -> None:
+        return None
 
 
 class LogCell(Cell, Generic[L]):
-    def __init__(self, name: str, new_log: Callable[[], L], writer: StateWriter) -> None:
-        super().__init__(name)
+    def __init__(self, name: str, new_log: Callable[[], L], writer: StateWriter, precious: bool = False) -> None:
+        super().__init__(name, precious=precious)
         self._new_log = new_log
         self._writer = writer
 
@@ -68,6 +85,9 @@ class LogCell(Cell, Generic[L]):
         for start, _ in self.values[number].chunks:
             self._writer.chunk(key, self.name, start, None)
         self.values[number] = self._new_log()
+
+    def holds(self, number: int) -> bool:
+        return self._precious and bool(self.values[number].end)
 
     def save(self, number: int, key: Key) -> Any:
         return self.values[number].save(lambda start, entries: self._writer.chunk(key, self.name, start, entries))

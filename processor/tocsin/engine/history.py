@@ -7,9 +7,9 @@ from typing import Any
 
 from tocsin.compiler.runtime import Key
 from tocsin.engine.cells import LogCell
-from tocsin.engine.log import Log, WriteChunk
+from tocsin.engine.log import Log, WriteChunk, describe_fields, read_fields
 from tocsin.engine.records import Chunks, StateWriter
-from tocsin.plugin import Field, Offset, Type
+from tocsin.plugin import Field, Offset
 
 Bound = tuple[int, bool]
 """A position in a history or, if the flag is set, a time."""
@@ -24,22 +24,27 @@ class History(Log):
         super().__init__()
         self.fields = fields
 
-    def bound(self, offset: Offset) -> Bound:
-        """Counts from the newest record."""
-        return (self.stamps[-1] if offset.timed else self.end - 1) + offset.amount, offset.timed
+    def bound(self, offset: Offset, latest: int) -> Bound:
+        """Counts from the newest record, or from the key's latest time."""
+        return (latest if offset.timed else self.end - 1) + offset.amount, offset.timed
 
     def position(self, bound: Bound) -> int:
         value, timed = bound
         return self.base + bisect_left(self.stamps, value, self.head) if timed else max(value, self.first)
 
-    def has_all_from(self, bound: Bound) -> bool:
+    def has_all_from(self, bound: Bound, first_index: int) -> bool:
         value, timed = bound
-        began_with_the_key = self.items[self.head][1] == 0
-        return began_with_the_key or (self.stamps[self.head] < value if timed else self.first <= value)
+        if not self.items or self.items[self.head][1] == first_index:
+            return True
+        return self.stamps[self.head] < value if timed else self.first <= value
 
     def has_all_before(self, bound: Bound) -> bool:
         value, timed = bound
-        return (self.stamps[-1] if timed else self.end) >= value
+        return bool(self.stamps) and self.stamps[-1] >= value if timed else self.end >= value
+
+    def missing(self, start: Bound, end: Bound) -> int:
+        last = self.first if end[1] else min(self.first, end[0])
+        return 0 if start[1] else max(0, last - start[0])
 
     def cut(self, start: Bound, end: Bound) -> list[Any]:
         return self.items[self.position(start) - self.base : self.position(end) - self.base]
@@ -52,35 +57,25 @@ class History(Log):
             self.compact()
 
     def save(self, write: WriteChunk) -> list[Any]:
-        return [*super().save(write), [(field.name, field.type.name) for field in self.fields]]
+        return [*super().save(write), describe_fields(self.fields)]
 
     def load(self, saved: list[Any], chunks: Chunks) -> None:
         super().load(saved, chunks)
-        self.fields = [Field(name, Type[type]) for name, type in saved[3]]
+        self.fields = read_fields(saved[3])
 
 
 class HistoryCell(LogCell[History]):
     """History goes by the stream's name, and follows its fields through an edit of the plan."""
 
     def __init__(self, stream: str, fields: Sequence[Field], writer: StateWriter) -> None:
-        super().__init__(history_name(stream), partial(History, fields), writer)
+        super().__init__(history_name(stream), partial(History, fields), writer, precious=True)
         self._fields = fields
-
-    def holds(self, number: int) -> bool:
-        return bool(self.values[number].end)
 
     def load(self, number: int, key: Key, saved: Any, chunks: Chunks) -> None:
         super().load(number, key, saved, chunks)
         history: History = self.values[number]
-        if list(history.fields) == list(self._fields):
-            history.fields = self._fields
-            return
-        old = {(field.name, field.type.widest): n for n, field in enumerate(history.fields, start=2)}
-        places = [0, 1, *(old.get((field.name, field.type.widest)) for field in self._fields)]
-        history.items = [tuple(None if n is None else item[n] for n in places) for item in history.items]
+        history.refit(history.fields, self._fields, leading=2)
         history.fields = self._fields
-        # Marked as holding nothing, the old chunks are deleted when the key is next saved.
-        history.chunks = [(start, history.first) for start, _ in history.chunks]
 
 
 def history_name(stream: str) -> str:

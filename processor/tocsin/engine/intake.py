@@ -1,12 +1,13 @@
 """Decoded records to a batch for the engine: their keys, their times, and which are refused."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tocsin.compiler.runtime import Key
-from tocsin.language.plan import Source
-from tocsin.plugin import DAY, MINUTE, Decoded, Type, format_time
+from tocsin.language.streams import Source
+from tocsin.plugin import DAY, MINUTE, SECOND, TIME_MAX, Decoded, Type, format_time
 
 MAX_KEY_LENGTH = 4096
 
@@ -38,18 +39,40 @@ def from_topic(source: Source, decoded: Decoded, arrivals: Sequence[int]) -> tup
     return _without_refused(decoded, keys, times, marks), replaced
 
 
-def from_file(source: Source, decoded: Decoded, given_times: Sequence[int], wall: int) -> Batch:
-    """`given_times` count where the stream has no TIME field. Adds to `decoded.refused`."""
+def from_file(source: Source, decoded: Decoded, given: Sequence[int] | Counter[Key], wall: int) -> Batch:
+    """Adds to `decoded.refused`.
+
+    Where the stream has no TIME field, `given` has the times, or else counts the records that they go by.
+    """
     keys = _keys(source, decoded)
-    times = given_times if source.time_field is None else _times(source, decoded)
-    if source.time_field is not None and max(times) - wall > DAY:
+    if source.time_field is None:
+        times = _numbered_times(source, decoded, keys, given) if isinstance(given, Counter) else given
+    elif max(times := _times(source, decoded)) - wall > DAY:
         for n, time in enumerate(times):
             _refuse_future(decoded, n, time, wall)
     return _without_refused(decoded, keys, times, times)
 
 
+def _numbered_times(source: Source, decoded: Decoded, keys: Sequence[Key], counts: Counter[Key]) -> Sequence[int]:
+    """A signal's records are numbered for each key, and a refused one takes no number."""
+    numbers: Sequence[int] = range(counts[()], counts[()] + len(keys))
+    if source.interval and (source.keys or decoded.refused):
+        numbers = []
+        for n, key in enumerate(keys):
+            numbers.append(counts[key])
+            counts[key] += n not in decoded.refused
+    else:
+        counts[()] += len(keys)
+    numerator, denominator = ((source.interval or 1) * SECOND).as_integer_ratio()
+    times = [number * numerator // denominator for number in numbers]
+    for n, time in enumerate(times) if max(times) > TIME_MAX else ():
+        if time > TIME_MAX:
+            decoded.refused.setdefault(n, "its number times its interval is past the year 9999")
+    return times
+
+
 def _keys(source: Source, decoded: Decoded) -> Sequence[Key]:
-    columns = [decoded.columns[value.position] for value in source.keys.values()]
+    columns = [decoded.columns[place] for place in source.key_places]
     for field, column in zip(source.key_fields, columns, strict=True):
         if not all(column) or (field.type is Type.STRING and max(map(len, column)) > MAX_KEY_LENGTH):
             for n, value in enumerate(column):

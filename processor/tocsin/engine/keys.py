@@ -5,7 +5,6 @@ from typing import Any, TypeVar
 from tocsin.compiler.runtime import Key
 from tocsin.engine.cells import Cell
 from tocsin.engine.records import Chunks, StateWriter
-from tocsin.language.plan import Source
 
 C = TypeVar("C", bound=Cell)
 
@@ -13,7 +12,7 @@ _STALE_KEYS_A_COMMIT = 20_000
 
 
 class KeyTable:
-    def __init__(self, source: Source, writer: StateWriter) -> None:
+    def __init__(self, writer: StateWriter) -> None:
         self.writer = writer
         self.numbers: dict[Key, int] = {}
         self.keys: list[Key] = []
@@ -22,7 +21,6 @@ class KeyTable:
         """Keys whose records hold cells of an earlier plan. Rewriting them can wait."""
         self.cells: dict[str, Cell] = {}
         self.latest = self.add_cell(Cell("latest")).values
-        self._key_names = list(source.keys)
         self._saved: set[Key] = set()
         self._peak = 0
 
@@ -30,9 +28,9 @@ class KeyTable:
         self.cells[cell.name] = cell
         return cell
 
-    def named(self, number: int) -> dict[str, Any]:
+    def values_of(self, number: int) -> list[Any]:
         key = self.keys[number]
-        return dict(zip(self._key_names, key if isinstance(key, tuple) else [key], strict=True))
+        return list(key) if isinstance(key, tuple) else [key]
 
     def touch(self, key: Key, time: int = 0) -> int:
         """Marks a key as changed. `time` is the first record's, if it is new."""

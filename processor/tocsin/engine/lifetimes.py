@@ -4,16 +4,21 @@ from dataclasses import dataclass, field
 
 from tocsin.engine.cells import Cell, NullableCell
 from tocsin.engine.rules import RuleState
-from tocsin.language.plan import Flow, Stream
+from tocsin.language.plan import Flow
+from tocsin.language.streams import Stream
 from tocsin.plugin import DAY
+
+SOURCES = ""
+"""The name of the lifetime that all streams have unless a SELECT gives them another."""
 
 
 @dataclass
 class Lifetime:
-    """The state that one stream's FORGET AFTER covers, or the source's lack of one."""
+    """The state that one stream's FORGET AFTER covers, or the sources' lack of one."""
 
-    stream: Stream
     duration: int
+    written: bool
+    """Whether the plan gives the duration."""
     seen: Cell
     cells: list[Cell] = field(default_factory=list)
     rules: list[RuleState] = field(default_factory=list)
@@ -21,16 +26,24 @@ class Lifetime:
     """Each with the `seen` of every lifetime that uses it. It goes with the last of them."""
 
     def keeps(self, number: int) -> bool:
-        return not self.stream.forget_after and any(cell.holds(number) for cell in (*self.cells, *self.variables))
+        return not self.written and any(cell.holds(number) for cell in (*self.cells, *self.variables))
 
 
 def plan_lifetimes(flow: Flow, longest_duration: int) -> dict[str, Lifetime]:
-    """By the stream's name. A source whose keys are never forgotten has none."""
-    source = flow.source
-    durations = {stream: stream.forget_after for stream in flow.streams.values() if stream.forget_after}
+    """By `lifetime_of`. The sources have none if their keys are never forgotten."""
+    durations = {s.name: s.forget_after for s in flow.streams.values() if s.lifetime is s and s.forget_after}
     counted = [window.stream for window in flow.windows.values() if not window.timed]
     # Behind a WHERE, only the keys that have passed it hold such state.
     lasting = [flow.streams[name].sequence for name in (*counted, *(span.stream for span in flow.spans))]
-    if source.keys and source not in durations and source not in lasting:
-        durations[source] = longest_duration + DAY
-    return {s.name: Lifetime(s, duration, NullableCell(f"seen:{s.name}")) for s, duration in durations.items()}
+    if flow.forget_after:
+        durations[SOURCES] = flow.forget_after
+    elif flow.key_types and not flow.tick and flow.sources[0] not in lasting:
+        durations[SOURCES] = longest_duration + DAY
+    return {
+        name: Lifetime(duration, name != SOURCES or bool(flow.forget_after), NullableCell(f"seen:{name}"))
+        for name, duration in durations.items()
+    }
+
+
+def lifetime_of(stream: Stream | None) -> str:
+    return stream.lifetime.name if stream and stream.lifetime else SOURCES

@@ -26,8 +26,8 @@ class StateWriter:
         self._space = space
         self._changes = changes
 
-    def clock(self, clock: int | None) -> None:
-        self._put(("clock", self._space), clock)
+    def clocks(self, clocks: tuple[int, dict[str, int]] | None) -> None:
+        self._put(("clock", self._space), clocks)
 
     def key(self, key: Key, cells: dict[str, Any] | None) -> None:
         self._put(("key", self._space, key), cells)
@@ -43,7 +43,7 @@ class StateWriter:
 class SavedSpace:
     """The records of one key space, with their values still encoded."""
 
-    clock: int | None = None
+    clocks: tuple[int, dict[str, int]] | None = None
     keys: dict[Key, bytes] = field(default_factory=dict)
     chunks: dict[Key, dict[str, dict[int, bytes]]] = field(default_factory=dict)
 
@@ -58,7 +58,7 @@ def sort_record(name: bytes, value: bytes, spaces: dict[str, SavedSpace]) -> Non
     kind, space, *rest = msgspec.json.decode(name)
     saved = spaces.get(space) or spaces.setdefault(space, SavedSpace())
     if kind == "clock":
-        saved.clock = _body(value)
+        saved.clocks = _body(value)
         return
     key = tuple(rest[0]) if isinstance(rest[0], list) else rest[0]
     if kind == "key":

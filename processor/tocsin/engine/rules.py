@@ -32,11 +32,14 @@ class Shared:
     outputs: Outputs
     salt: list[int]
     """Goes into ids, where the key alone doesn't tell partitions apart."""
+    writers: dict[str, int] | None
+    """Where a slot may run its rules more than once: the last rule in the plan to have set each variable."""
 
 
 class RuleState:
-    def __init__(self, rule: Rule, shared: Shared) -> None:
+    def __init__(self, rule: Rule, order: int, shared: Shared) -> None:
         self.rule = rule
+        self.order = order
         self.shared = shared
         self._listed = rule.leaves_firing
         self._status: Status = "firing" if rule.episodic else "fired"
@@ -86,13 +89,14 @@ class RuleState:
 
     def _firing(self, number: int, time: int, index: int, row: tuple[Any, ...], ordinal: int) -> Firing:
         rule, table = self.rule, self.shared.table
+        key = dict(zip(rule.stream.keys, table.values_of(number), strict=True))
         id = firing_id(self._origin(number), table.latest[number], ordinal, self._status)
         return Firing(
             id,
             id,
             rule.name,
             rule.stream.name,
-            table.named(number),
+            key,
             index,
             time,
             self._status,
@@ -105,14 +109,12 @@ class RuleState:
             rule.stream.name,
             rule.name,
             rule.generation,
-            [*self.shared.table.named(number).values()],
+            self.shared.table.values_of(number),
             *self.shared.salt,
         ]
 
     def _record(self, row: tuple[Any, ...]) -> dict[str, Any]:
-        return {
-            field.name: to_json(value, field.type) for field, value in zip(self.rule.stream.fields, row, strict=True)
-        }
+        return to_json(self.rule.stream.fields, row)
 
 
 class _FiringContext(ActionContext):
@@ -140,6 +142,10 @@ class _FiringContext(ActionContext):
         shared = self._rule.shared
         if name not in self.step.variables:
             raise ValueError(f"?{name} is not one of the action's arguments")
+        if shared.writers is not None:
+            if shared.writers.get(name, 0) > self._rule.order:
+                return
+            shared.writers[name] = self._rule.order
         shared.variables[name][self._number] = check_value(value, shared.plan.variables[name].type)
 
     def remember(self, memo: Any) -> None:

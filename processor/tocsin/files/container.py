@@ -4,12 +4,14 @@ import hashlib
 import json
 import re
 from datetime import datetime, timedelta
+from fractions import Fraction
 from io import BytesIO
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import fastavro
 
 from tocsin import avro
+from tocsin.engine.log import describe_fields, read_fields
 from tocsin.errors import UsageError
 from tocsin.plugin import Capture, Field, Firing, Type, parse_time, to_datetime
 
@@ -35,7 +37,7 @@ def write_dump(capture: Capture) -> bytes:
     schema["fields"] += [
         {
             "name": field.name if _AVRO_NAME.fullmatch(field.name) else f"_field_{n}",
-            "type": ["null", _AVRO_TYPES[field.type.widest]],
+            "type": _avro_type(field, n),
         }
         for n, field in enumerate(capture.fields)
     ]
@@ -43,12 +45,15 @@ def write_dump(capture: Capture) -> bytes:
     metadata = {
         "tocsin.version": str(avro.VERSION),
         "tocsin.stream": capture.stream,
-        "tocsin.fields": json.dumps([[field.name, field.type.name] for field in capture.fields]),
+        "tocsin.fields": json.dumps(describe_fields(capture.fields)),
         "tocsin.firing": json.dumps(capture.firing.to_json()),
         "tocsin.complete": json.dumps(capture.complete),
     }
     buffer = BytesIO()
-    records = (dict(zip(names, record, strict=True)) for record in capture.records)
+    records = [dict(zip(names, record, strict=True)) for record in capture.records]
+    for name, field in zip(names[2:], capture.fields, strict=True):
+        for record in records if field.type is Type.RATIONAL else ():
+            record[name] = list(map(_ratio, record[name])) if field.length else _ratio(record[name])
     marker = hashlib.sha256(capture.firing.id.encode()).digest()[:16]
     fastavro.writer(buffer, schema, records, metadata=metadata, sync_marker=marker)
     return buffer.getvalue()
@@ -66,16 +71,34 @@ def read_dump(file: IO[bytes], name: str) -> Capture:
         return Capture(
             Firing(**firing | {"time": parse_time(firing["time"])}),
             metadata["tocsin.stream"],
-            [Field(field, Type[type]) for field, type in json.loads(metadata["tocsin.fields"])],
-            [_values(record) for record in reader],
+            read_fields(json.loads(metadata["tocsin.fields"])),
+            [_held(list(cast(dict[str, Any], record).values())) for record in reader],
             json.loads(metadata["tocsin.complete"]),
         )
     except (ValueError, EOFError, LookupError, StopIteration) as error:
         raise UsageError(f"{name} is not a dump, or is damaged: {error}") from None
 
 
-def _values(record: Any) -> list[Any]:
-    return [
-        (value - to_datetime(0)) // timedelta(microseconds=1) if isinstance(value, datetime) else value
-        for value in record.values()
-    ]
+def _avro_type(field: Field, position: int) -> Any:
+    parts = [{"name": part, "type": "long"} for part in ("numerator", "denominator")]
+    rational = {"type": "record", "name": f"Rational{position}", "fields": parts}
+    nullable = ["null", _AVRO_TYPES.get(field.type.widest, rational)]
+    return {"type": "array", "items": nullable} if field.length else nullable
+
+
+def _ratio(pair: Any) -> dict[str, int] | None:
+    if pair is None:
+        return None
+    ratio = Fraction(*pair)
+    return {"numerator": ratio.numerator, "denominator": ratio.denominator}
+
+
+def _held(value: Any) -> Any:
+    match value:
+        case list():
+            return list(map(_held, value))
+        case dict():
+            return value["numerator"], value["denominator"]
+        case datetime():
+            return (value - to_datetime(0)) // timedelta(microseconds=1)
+    return value

@@ -11,8 +11,8 @@ from typing import Any
 from tocsin.errors import UsageError
 from tocsin.files.rows import MAX_LINE_BYTES, Rows
 from tocsin.files.spellings import Ambiguous, Spellings
-from tocsin.language.plan import Source
-from tocsin.plugin import Decoded, did_you_mean, quote
+from tocsin.language.streams import Source
+from tocsin.plugin import Decoded, Field, did_you_mean, from_text, quote
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +78,7 @@ def _loosely(name: str) -> str:
 
 
 def _find_header(lines: _Lines, name: str, source: Source) -> _Header:
-    required = [value.position for value in source.keys.values()]
+    required = source.key_places
     required += [] if source.time_field is None else [source.time_field]
     best = _Header(",", [], [None] * len(source.fields))
     for line in islice(lines.texts, _LINES_ABOVE_HEADER):
@@ -133,13 +133,20 @@ def _convert(
         spellings.learn(cells, field.type)
     columns = []
     for field, cells in zip(source.fields, texts, strict=True):
-        column: list[Any] = [None] * len(cells)
+        column: list[Any] = [field.null] * len(cells)
         for n, cell in enumerate(cells):
             try:
-                column[n] = spellings.read(cell, field.type)
+                column[n] = _array(cell, field) if field.length else spellings.read(cell, field.type)
             except ValueError as error:
                 refused.setdefault(n, f"field {field.name}: {error}")
             except Ambiguous as error:
                 raise UsageError(f"{name}:{numbers[n]}: field {field.name}: {error}") from None
         columns.append(column)
     return Rows(Decoded(columns, refused), numbers, raw)
+
+
+def _array(cell: str, field: Field) -> list[Any]:
+    items = re.findall(r"[^\s,;\[\]]+", cell)
+    if items and len(items) != field.length:
+        raise ValueError(f"expected an array of {field.length}")
+    return [None if item.upper() == "NULL" else from_text(item, field.type) for item in items] or field.null

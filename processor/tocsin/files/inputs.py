@@ -3,7 +3,7 @@
 import logging
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from io import BufferedReader
 from itertools import chain
 from pathlib import Path
@@ -13,8 +13,9 @@ from tocsin.errors import UsageError
 from tocsin.files import container
 from tocsin.files.csv_rows import read_csv
 from tocsin.files.rows import Rows, line_blocks
-from tocsin.language.plan import Source
-from tocsin.plugin import Capture, Decoded, check_value
+from tocsin.files.text_rows import text_decoder
+from tocsin.language.streams import Source
+from tocsin.plugin import Capture, Decoded, Field, check_value
 
 log = logging.getLogger(__name__)
 
@@ -51,15 +52,27 @@ def read_rows(file: BufferedReader, name: str, source: Source) -> Iterator[Rows]
             if first := next(filter(None, map(bytes.strip, block)), None):
                 if re.match(rb"\[\s*(\{|$)", first):
                     raise UsageError(f"{name} is one JSON array: save it as JSON Lines, one object a line")
-                is_json = first.startswith(b"{") or name.lower().endswith(_JSON_SUFFIXES)
                 lines = chain(ahead, blocks)
-                yield from _json_rows(lines, source) if is_json else read_csv(lines, name, source)
+                if first.startswith(b"{") or name.lower().endswith(_JSON_SUFFIXES):
+                    yield from _line_rows(lines, source.format.decoder(source.fields), verbatim=True)
+                elif _is_text(first, name, source):
+                    yield from _line_rows(lines, text_decoder(source.fields), verbatim=False)
+                else:
+                    yield from read_csv(lines, name, source)
                 return
         log.warning("%s is empty", name)
 
 
-def _json_rows(blocks: Iterable[list[bytes]], source: Source) -> Iterator[Rows]:
-    decode = source.format.decoder(source.fields)
+def _is_text(first_line: bytes, name: str, source: Source) -> bool:
+    """A .txt file has no header, unless a spreadsheet saved it."""
+    words = set(re.split(r"[\s,;|]+", first_line.decode(errors="replace").casefold()))
+    named_text = name.lower().endswith(".txt") or (source.is_text and not name.lower().endswith((".csv", ".tsv")))
+    return named_text and not any(field.name.casefold() in words for field in source.fields)
+
+
+def _line_rows(
+    blocks: Iterable[list[bytes]], decode: Callable[[Sequence[bytes]], Decoded], verbatim: bool
+) -> Iterator[Rows]:
     first = 1
     for lines in blocks:
         numbers: range | list[int] = range(first, first + len(lines))
@@ -68,7 +81,7 @@ def _json_rows(blocks: Iterable[list[bytes]], source: Source) -> Iterator[Rows]:
             numbers = [number for number, line in zip(numbers, lines, strict=True) if not line.isspace()]
             lines = [line for line in lines if not line.isspace()]
         if lines:
-            yield Rows(decode(lines), numbers, lines, verbatim=True)
+            yield Rows(decode(lines), numbers, lines, verbatim)
 
 
 def _dump_rows(dump: Capture, name: str, source: Source) -> Iterator[Rows]:
@@ -81,7 +94,15 @@ def _dump_rows(dump: Capture, name: str, source: Source) -> Iterator[Rows]:
         found[source.fields[source.time_field].name] = times
     found |= {field.name: column for field, column in zip(dump.fields, columns, strict=True)}
     try:
-        typed = [[check_value(v, f.type) for v in found.get(f.name, [None] * len(times))] for f in source.fields]
+        typed = [[_fitted(v, f) for v in found.get(f.name, [None] * len(times))] for f in source.fields]
     except ValueError as error:
         raise UsageError(f"{name} doesn't fit the stream {source.name}: {error}") from None
     yield Rows(Decoded(typed), range(1, len(times) + 1), [b""] * len(times), times=times)
+
+
+def _fitted(value: Any, field: Field) -> Any:
+    if field.length is None or value is None:
+        return check_value(value, field.type) if value is not None else field.null
+    if not isinstance(value, list) or len(value) != field.length:
+        raise ValueError(f"{field.name} is not an array of {field.length}")
+    return [check_value(item, field.type) for item in value]

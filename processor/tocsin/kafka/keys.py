@@ -6,13 +6,13 @@ from typing import Any
 import msgspec
 
 from tocsin.compiler.runtime import Key
-from tocsin.language.plan import Source
+from tocsin.language.streams import Stream
 from tocsin.plugin import Decoded, Field, Type, from_text, show
 
 
-def encode_key(source: Source, key: Key) -> bytes | None:
+def encode_key(stream: Stream, key: Key) -> bytes | None:
     if isinstance(key, tuple):
-        return msgspec.json.encode(dict(zip(source.keys, key, strict=True))) if key else None
+        return msgspec.json.encode(dict(zip(stream.keys, key, strict=True))) if key else None
     return None if key is None else str(key).encode()
 
 

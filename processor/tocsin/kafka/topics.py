@@ -101,14 +101,20 @@ def verify_same(known: Topic, now: Topic) -> None:
 
 def find_inputs(cluster: Cluster, plan: Plan) -> dict[str, Topic]:
     inputs = patiently(lambda: cluster.topics(source.topic for source in plan.sources if source.topic))
-    for flow in plan.flows:
-        source = flow.source
-        if source.topic not in inputs:
-            hint = did_you_mean(source.topic or "", patiently(cluster.topic_names))
-            raise RunError(f"there is no topic {source.topic}: {hint or 'create it, or fill it with tocsin feed'}")
-        if flow.stateful and not source.keys and (count := inputs[source.topic].partitions) > 1:
+    for topic in (source.topic for source in plan.sources if source.topic and source.topic not in inputs):
+        hint = did_you_mean(topic, patiently(cluster.topic_names))
+        raise RunError(f"there is no topic {topic}: {hint or 'create it, or fill it with tocsin feed'}")
+    for flow in plan.flows_for(plan.outputs):
+        counts = {source.name: inputs[source.topic].partitions for source in flow.sources if source.topic}
+        if len(set(counts.values())) > 1:
             raise UsageError(
-                f"{source.name} has no KEY and its topic has {count} partitions, so its windows, variables, "
+                f"{' and '.join(counts)} are computed together, but their topics have "
+                f"{' and '.join(map(str, counts.values()))} partitions, so a key's records wouldn't meet. "
+                "Partition the topics alike"
+            )
+        if flow.stateful and not flow.key_types and (count := max(counts.values(), default=0)) > 1:
+            raise UsageError(
+                f"{next(iter(counts))} has no KEY and its topic has {count} partitions, so its windows, variables, "
                 "episodes and dumps would each see only part of the records. "
                 "Declare a KEY field, or use a topic of one partition"
             )

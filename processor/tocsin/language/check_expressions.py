@@ -1,68 +1,114 @@
 """Syntax to typed expressions."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 from tocsin.language import limits, operators, syntax
 from tocsin.language.errors import Mistake, Place, unknown
-from tocsin.language.expressions import Expression, FieldValue, FunctionCall, VariableValue, Window, constant
-from tocsin.language.plan import Stream
+from tocsin.language.expressions import (
+    Constant,
+    Expression,
+    FunctionCall,
+    Mapped,
+    VariableValue,
+    Window,
+    constant,
+    each_elements,
+    element,
+)
+from tocsin.language.names import Record, value_at, width_of
 from tocsin.language.scope import Scope
 from tocsin.plugin import Aggregate, Fold, Function, Operands, Type
+
+_TEXT_SIZE = 32
+"""Of a function's STRING result in a binary layout, as in RQL."""
 
 
 @dataclass(frozen=True)
 class Reader:
-    """Checks expressions over the fields of one stream."""
+    """Checks expressions over one record."""
 
     scope: Scope
-    stream: Stream
+    record: Record
     records: tuple[str, str]
     """The name and fingerprint of the records that its windows take in."""
-    alias: str | None = None
-    """Another name for the stream: in a SELECT, the SELECT's own."""
+    signal: bool
+    each: Callable[[Sequence[Expression]], Expression] | None = None
+    """What `s[_]` stands for, given the values of s."""
 
     def condition(self, node: syntax.Node) -> Expression:
         return operators.condition(self.expression(node), node.place)
+
+    def selected(self, node: syntax.Node) -> list[Expression]:
+        """A SELECT's item, which may be an array, or be repeated by `[_]`."""
+        if isinstance(node, syntax.Column):
+            self.scope.spend(node.place)
+            return [self.field(node)]
+        operands: list[Sequence[Expression]] = []
+
+        def note(values: Sequence[Expression]) -> Expression:
+            operands.append(values)
+            return element(values[0], None) if values[0].length else values[0]
+
+        body = replace(self, each=note).expression(node)
+        if not operands:
+            return [body]
+        count = min(map(width_of, operands))
+        in_window = any(isinstance(part, Window) and each_elements(part) for part in body.walk())
+        if not in_window and all((values[0].length or 0) >= count for values in operands):
+            return [Mapped(body.type, (body,), length=count, size=body.size)]
+        if count > limits.FIELDS:
+            raise Mistake(node.place, f"[_] repeats this for more than {limits.FIELDS:,} fields")
+        return [replace(self, each=partial(value_at, position=n)).expression(node) for n in range(count)]
 
     def expression(self, node: syntax.Node, depth: int = 0) -> Expression:
         if depth > limits.NESTING:
             raise Mistake(node.place, f"an expression nests at most {limits.NESTING} deep", "split it over two SELECTs")
         self.scope.spend(node.place)
         if (literal := self.scope.constant(node)) is not None:
-            return literal
+            return _as_in_rql(literal) if self.signal else literal
         match node:
             case syntax.Reference():
                 variable = self.scope.variable(node)
                 return VariableValue(variable.type, (), variable.name)
-            case syntax.Column():
-                return self.field(node)
+            case syntax.Column(field=name):
+                if (value := self.field(node)).length:
+                    raise Mistake(node.place, f"{name.text} is an array", f"write {name.text}[0], or {name.text}[_]")
+                return value
+            case syntax.Item():
+                return self._item(node)
             case syntax.Call():
                 return self._call(node, depth + 1)
         assert isinstance(node, syntax.Operator)
         # Each branch of a CASE nests the rest, and BETWEEN and IN repeat their first operand.
         depth += 1 + (len(node.operands) // 8 if node.symbol == "CASE" else 0)
         operands = [self.expression(operand, depth) for operand in node.operands]
-        result = operators.apply(node.symbol, operands, node.place)
+        result = operators.apply(node.symbol, operands, node.place, self.signal)
         if node.symbol in ("BETWEEN", "IN"):
             self.scope.spend(node.place, sum(1 for _ in operands[0].walk()) * len(operands))
         return result
 
-    def field(self, column: syntax.Column) -> FieldValue:
-        self.check_qualifier(column.stream)
-        name, fields = column.field.text, self.stream.readable
-        if name in fields:
-            return fields[name]
-        mistake = unknown(column.place, f"{self.stream.name} has no field {name}", name, fields)
-        if self.scope.defines(name):
-            mistake.hint = f"did you mean ?{name}?"
-        elif upstream := [s.name for s in self.stream.lineage if any(f.name == name for f in s.fields)]:
-            mistake.hint = f"{upstream[0]} has it: add it to the SELECT of {self.stream.name}"
-        raise mistake
+    def field(self, column: syntax.Column) -> Expression:
+        try:
+            return self.record.field(column)
+        except Mistake as mistake:
+            if column.stream is None and self.scope.defines(column.field.text):
+                mistake.hint = f"did you mean ?{column.field.text}?"
+            raise
 
-    def check_qualifier(self, qualifier: syntax.Name | None) -> None:
-        if qualifier and qualifier.text not in (self.stream.name, self.alias):
-            message = f"only the fields of {self.stream.name} can be read here"
-            raise unknown(qualifier.place, message, qualifier.text, [self.stream.name])
+    def _item(self, item: syntax.Item) -> Expression:
+        values, name = self.record.indexed(item), item.of.field.text
+        if item.position is not None:
+            position = self.scope.count(item.position)
+            if position >= width_of(values):
+                raise Mistake(item.position.place, f"{name} has the positions 0 to {width_of(values) - 1}")
+            return value_at(values, position)
+        if self.each is None:
+            raise Mistake(item.place, "[_] repeats a SELECT's expression, so it can't stand here")
+        if not values:
+            raise Mistake(item.place, f"{name} has no fields but its key and its time")
+        return self.each(values)
 
     def _call(self, call: syntax.Call, depth: int) -> Expression:
         catalog, name = self.scope.catalog, call.name.text
@@ -76,40 +122,47 @@ class Reader:
         known = [item.name for group in (catalog.functions, catalog.aggregates) for item in group.values()]
         raise unknown(call.place, f"there is no function or aggregate {name}", name, known)
 
+    def _argument(self, node: syntax.Node, depth: int, taker: Function | Aggregate) -> Expression:
+        value = self.expression(node, depth)
+        inexact = value.type is Type.RATIONAL and not taker.takes_rationals
+        return operators.widened(value, Type.DOUBLE) if inexact else value
+
     def _function(self, function: Function, call: syntax.Call, depth: int) -> Expression:
         if call.operands is None or call.distinct or (call.width and not function.takes_width):
             raise TypeError("it is not an aggregate, so it takes no *, DISTINCT or window")
-        operands = [self.expression(operand, depth) for operand in call.operands]
-        if call.width:
-            operands.append(constant(self.scope.count(call.width, least=1), Type.BIGINT))
+        operands = [self._argument(operand, depth, function) for operand in call.operands]
+        width = self.scope.count(call.width, least=1) if call.width else None
+        if width:
+            operands.append(constant(width, Type.BIGINT))
         type, code = function.bind([operand.type for operand in operands])
-        return FunctionCall(type, tuple(operands), function.name.upper(), code)
+        size = width or _TEXT_SIZE if type is Type.STRING else None
+        return FunctionCall(type, tuple(operands), function.name.upper(), code, function.takes_null, size=size)
 
     def _window(self, aggregate: Aggregate, call: syntax.Call, depth: int) -> Expression:
         if call.width is None or call.operands == ():
             name = aggregate.name
             raise Mistake(call.place, f"{name} needs a value and a window", f"write {name}(x : 20) or {name}(x : 5m)")
-        value = self.expression(call.operands[0], depth) if call.operands else constant(True, Type.BOOLEAN)
+        value = self._argument(call.operands[0], depth, aggregate) if call.operands else constant(True, Type.BOOLEAN)
         constants = [self._constant_value(node) for node in (call.operands or ())[1:]]
-        bound = aggregate.bind(Operands(value.type if call.operands else None, constants, call.distinct))
+        bound = aggregate.bind(Operands(value.type if call.operands else None, constants, call.distinct, self.signal))
         width = self.scope.offset(call.width)
         _check_width(width.amount, width.timed, isinstance(bound, Fold) and bound.looks_back, call.width.place)
         settings = (call.distinct, *constants)
-        return Window(
-            bound.type,
-            (value,),
-            aggregate.name.upper(),
-            settings,
-            bound,
-            width.amount,
-            width.timed,
-            *self.records,
-        )
+        size = value.size if bound.type is Type.STRING else None
+        name = aggregate.name.upper()
+        return Window(bound.type, (value,), name, settings, bound, width.amount, width.timed, *self.records, size=size)
 
     def _constant_value(self, node: syntax.Node) -> object:
         if (literal := self.scope.constant(node)) is None:
             raise Mistake(node.place, "expected a literal or a LET")
         return literal.value
+
+
+def _as_in_rql(literal: Constant) -> Constant:
+    """The width that a literal has in RQL, which counts in a binary layout."""
+    if literal.type is Type.BIGINT and literal.value is not None and abs(literal.value) < 2**31:
+        return constant(literal.value, Type.INTEGER)
+    return constant(literal.value, Type.FLOAT) if literal.type is Type.DOUBLE else literal
 
 
 def _check_width(width: int, timed: bool, looks_back: bool, place: Place) -> None:

@@ -7,15 +7,17 @@ from tocsin.language import syntax
 from tocsin.language.check_expressions import Reader
 from tocsin.language.errors import Mistake, Place, unknown
 from tocsin.language.expressions import Expression
+from tocsin.language.names import whole_record
 from tocsin.language.operators import assignable
-from tocsin.language.plan import Rule, Step, Stream, Variable
+from tocsin.language.plan import Rule, Step, Variable
 from tocsin.language.scope import Scope
+from tocsin.language.streams import Stream
 from tocsin.language.syntax_errors import unsupported
 from tocsin.plugin import Action, ArgumentError, Call, Kind, Parameter
 
 
 def check_rule(rule: syntax.Rule, stream: Stream, scope: Scope) -> Rule:
-    reader = Reader(scope, stream, (stream.sequence.name, stream.records))
+    reader = Reader(scope, whole_record(stream), (stream.sequence.name, stream.records), stream.interval is not None)
     clauses = rule.clauses
     condition = reader.condition(rule.condition)
     if "ONCE" in clauses and "EACH" in clauses:
@@ -67,7 +69,9 @@ def _step(
             variables.append(reader.scope.variable(node))
         value = _argument(parameter.kind, node, reader)
         arguments[parameter.name] = [*arguments.get(parameter.name, ()), value] if parameter.repeats else value
-    call = Call(rule.name.text, reader.stream.name, list(reader.stream.readable), arguments, alerts)
+    stream = reader.record.stream
+    upstream = {ancestor.name: ancestor for ancestor in stream.lineage}
+    call = Call(rule.name.text, stream.name, stream.readable, lambda name: upstream[name].fields, arguments, alerts)
     try:
         needs = action.prepare(call)
     except ArgumentError as error:
@@ -115,11 +119,11 @@ def _argument(kind: Kind, node: syntax.Node, reader: Reader) -> Any:
             reader.field(node)
             return field.text
         case Kind.STREAM, syntax.Column(field=stream):
-            upstream = [ancestor.name for ancestor in reader.stream.lineage]
+            upstream = [ancestor.name for ancestor in reader.record.stream.lineage if ancestor.is_named]
             if stream.text not in upstream:
                 raise unknown(
                     node.place,
-                    f"{reader.stream.name} is not derived from {stream.text}",
+                    f"{reader.record.title} is not derived from {stream.text}",
                     stream.text,
                     upstream,
                 )

@@ -6,12 +6,14 @@ from graphlib import CycleError, TopologicalSorter
 
 from tocsin.language import limits, syntax
 from tocsin.language.catalog import Catalog
+from tocsin.language.check_flows import check_flows
 from tocsin.language.check_rules import check_rule
 from tocsin.language.check_streams import check_declare, check_select
 from tocsin.language.errors import Mistake, Place, PlanError, unknown
 from tocsin.language.parser import parse
-from tocsin.language.plan import Flow, Plan, Rule, Select, Source, Stream
+from tocsin.language.plan import Flow, Plan, Rule
 from tocsin.language.scope import Scope
+from tocsin.language.streams import Select, Stream
 
 _MISTAKES_SHOWN = 20
 
@@ -24,7 +26,16 @@ def check(text: str, catalog: Catalog, origin: str = "plan") -> Plan:
     if checker.mistakes:
         raise PlanError(checker.mistakes[:_MISTAKES_SHOWN], text, origin)
     scope = checker.scope
-    return Plan(text, catalog, flows, scope.variables, scope.longest_duration, tuple(scope.notes))
+    return Plan(
+        text,
+        catalog,
+        checker.streams,
+        tuple(checker.rules.values()),
+        flows,
+        scope.variables,
+        scope.longest_duration,
+        tuple(scope.notes),
+    )
 
 
 class _Checker:
@@ -32,8 +43,8 @@ class _Checker:
         self.scope = scope
         self.mistakes: list[Mistake] = []
         self._written: dict[str, syntax.Declare | syntax.Select] = {}
-        self._streams: dict[str, Stream] = {}
-        self._rules: dict[tuple[str, str], Rule] = {}
+        self.streams: dict[str, Stream] = {}
+        self.rules: dict[tuple[str, str], Rule] = {}
         self._claims: dict[str, Rule] = {}
 
     @contextmanager
@@ -48,6 +59,9 @@ class _Checker:
             with self.collecting():
                 if isinstance(statement, syntax.Definition):
                     self.scope.define(statement)
+                elif isinstance(statement, syntax.Directive):
+                    keyword = statement.keyword.text.upper()
+                    self.scope.notes.append(f"{keyword} does nothing; INTO TOPIC is how a stream is kept")
                 elif not isinstance(statement, syntax.Rule):
                     self._name_stream(statement)
         if self.mistakes:
@@ -61,10 +75,11 @@ class _Checker:
             if isinstance(statement, syntax.Rule):
                 with self.collecting():
                     self._check_rule(statement)
-        flows = tuple(self._flow(stream) for stream in self._streams.values() if isinstance(stream, Source))
-        self._check_variables(flows)
-        self._check_loops(flows)
-        return flows
+        self._check_loops()
+        return check_flows(list(self.streams.values()), list(self.rules.values()), self._place)
+
+    def _place(self, stream: Stream) -> Place:
+        return self._written[stream.name].name.place
 
     def _name_stream(self, written: syntax.Declare | syntax.Select) -> None:
         name = written.name
@@ -75,7 +90,10 @@ class _Checker:
         self._written[name.text] = written
 
     def _parents_first(self) -> list[syntax.Declare | syntax.Select]:
-        graph = {n: [w.parent.text] if isinstance(w, syntax.Select) else [] for n, w in self._written.items()}
+        graph = {
+            n: [s.text for s in syntax.stream_names(w.streams)] if isinstance(w, syntax.Select) else []
+            for n, w in self._written.items()
+        }
         try:
             return [self._written[name] for name in TopologicalSorter(graph).static_order() if name in graph]
         except CycleError as error:
@@ -87,23 +105,23 @@ class _Checker:
         """None for a stream that has a mistake of its own."""
         if name.text not in self._written:
             raise unknown(name.place, f"there is no stream {name.text}", name.text, self._written)
-        return self._streams.get(name.text)
+        return self.streams.get(name.text)
 
     def _check_stream(self, written: syntax.Declare | syntax.Select) -> None:
         if isinstance(written, syntax.Declare):
-            self._streams[written.name.text] = check_declare(written, self.scope)
-        elif parent := self._stream(written.parent):
-            self._streams[written.name.text] = check_select(written, parent, self.scope)
+            self.streams[written.name.text] = check_declare(written, self.scope)
+        elif all(map(self._stream, syntax.stream_names(written.streams))):
+            self.streams[written.name.text] = check_select(written, self.streams, self.scope)
 
     def _check_rule(self, written: syntax.Rule) -> None:
         name = written.name
         if (stream := self._stream(written.stream)) is None:
             return
-        if (stream.name, name.text) in self._rules:
+        if (stream.name, name.text) in self.rules:
             raise Mistake(name.place, f"{stream.name} already has a rule {name.text}")
-        if len(self._rules) == limits.RULES:
+        if len(self.rules) == limits.RULES:
             raise Mistake(name.place, f"a plan has at most {limits.RULES:,} rules")
-        rule = self._rules[stream.name, name.text] = check_rule(written, stream, self.scope)
+        rule = self.rules[stream.name, name.text] = check_rule(written, stream, self.scope)
         for step, call in zip(rule.steps, written.actions, strict=True):
             if claim := step.needs.claim:
                 if other := self._claims.get(claim.lower()):
@@ -116,26 +134,14 @@ class _Checker:
                     raise Mistake(call.name.place, message, hint)
                 self._claims[claim.lower()] = rule
 
-    def _flow(self, source: Source) -> Flow:
-        selects = [s for s in self._streams.values() if isinstance(s, Select) and s.source is source]
-        return Flow(source, tuple(selects), tuple(r for r in self._rules.values() if r.stream.source is source))
-
-    def _check_variables(self, flows: tuple[Flow, ...]) -> None:
-        first_user: dict[str, Stream] = {}
-        for flow in flows:
-            for name, (user, *_) in flow.variable_users.items():
-                if (other := first_user.setdefault(name, user)) is not user:
-                    message = f"?{name} is kept per key, but {other.name} and {user.name} don't share their keys"
-                    raise Mistake(self._written[user.name].name.place, message, "give each a variable of its own")
-
-    def _check_loops(self, flows: tuple[Flow, ...]) -> None:
-        writers = [(s, s.output.topic) for flow in flows for s in flow.selects if s.output]
+    def _check_loops(self) -> None:
+        writers = [(s, s.output.topic) for s in self.streams.values() if isinstance(s, Select) and s.output]
         graph: TopologicalSorter[str | None] = TopologicalSorter()
         for select, topic in writers:
-            graph.add(topic, select.source.topic)
+            graph.add(topic, *(source.topic for source in select.sources))
         try:
             graph.prepare()
         except CycleError as error:
             select, topic = next(writer for writer in writers if writer[1] in error.args[1])
             message = f"what {select.name} writes to topic {topic!r} would come back to it for ever"
-            raise Mistake(self._written[select.name].name.place, message, "write to another topic") from None
+            raise Mistake(self._place(select), message, "write to another topic") from None

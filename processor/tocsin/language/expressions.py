@@ -2,12 +2,15 @@
 
 import hashlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
 from typing import Any
 
 from tocsin.plugin import Fold, Tally, Type
+
+KEY = ""
+"""The stream of the key's own values."""
 
 
 def fingerprint(*parts: object) -> str:
@@ -19,12 +22,14 @@ class Op(Enum):
     SUBTRACT = auto()
     MULTIPLY = auto()
     DIVIDE = auto()
+    """Of whole numbers, to a whole result: toward zero."""
     POWER = auto()
     NEGATE = auto()
     JOIN = auto()
     SECONDS_BETWEEN = auto()
     ADD_SECONDS = auto()
     TO_FLOAT = auto()
+    TO_RATIONAL = auto()
     NOT_ZERO = auto()
     EQUAL = auto()
     UNEQUAL = auto()
@@ -47,6 +52,10 @@ class Op(Enum):
 class Expression:
     type: Type
     operands: tuple["Expression", ...]
+    length: int | None = field(default=None, kw_only=True)
+    """For a list of values."""
+    size: int | None = field(default=None, kw_only=True)
+    """The bytes that a STRING takes in a binary layout, if that is known."""
 
     @cached_property
     def fingerprint(self) -> str:
@@ -77,6 +86,7 @@ class Constant(Expression):
 @dataclass(frozen=True, eq=False)
 class FieldValue(Expression):
     stream: str
+    """Or KEY."""
     position: int
     origin: str
     """The fingerprint of the declaration or the expression that the field comes from."""
@@ -106,6 +116,7 @@ class Operation(Expression):
 class FunctionCall(Expression):
     name: str
     code: Callable[..., Any]
+    takes_null: bool
 
     def _meaning(self) -> tuple[object, ...]:
         return "function", self.name
@@ -125,12 +136,57 @@ class Window(Expression):
     records: str
     """The fingerprint of which records those are."""
 
+    @property
+    def reach(self) -> int:
+        """How many records fill a record window."""
+        return self.width + (isinstance(self.aggregate, Fold) and self.aggregate.looks_back)
+
     def _meaning(self) -> tuple[object, ...]:
         return "window", self.name, self.settings, self.width, self.timed, self.records
 
 
+@dataclass(frozen=True, eq=False)
+class Element(Expression):
+    """One value of a list. With no position, each in turn, for the Mapped around it."""
+
+    position: int | None
+
+    def _meaning(self) -> tuple[object, ...]:
+        return "element", self.position
+
+
+@dataclass(frozen=True, eq=False)
+class Mapped(Expression):
+    """Its one operand, for each position of the lists in it."""
+
+    def _meaning(self) -> tuple[object, ...]:
+        return "mapped", self.length
+
+    @cached_property
+    def elements(self) -> list[Element]:
+        return each_elements(self.operands[0])
+
+
+@dataclass(frozen=True, eq=False)
+class Reduction(Expression):
+    """MIN, MAX, AVG or SUM of all its operands' values."""
+
+    name: str
+
+    def _meaning(self) -> tuple[object, ...]:
+        return "reduction", self.name
+
+
+def each_elements(expression: Expression) -> list[Element]:
+    return [node for node in expression.walk() if isinstance(node, Element) and node.position is None]
+
+
+def element(values: Expression, position: int | None) -> Element:
+    return Element(values.type, (values,), position, size=values.size)
+
+
 def constant(value: Any, type: Type) -> Constant:
-    return Constant(type, (), value)
+    return Constant(type, (), value, size=len(value.encode()) if isinstance(value, str) else None)
 
 
 def is_null(expression: Expression) -> bool:

@@ -15,3 +15,10 @@ RULES = 2_000
 RECORDS = 10_000_000
 """The width of a window, and the reach of a capture."""
 DURATION = 3_660 * DAY
+FLATTENED_FIELDS = 1_000_000
+"""Of one record, counting each of an array or of an @ window."""
+EXPONENT = 1_024
+GRID = 10**9
+"""The numerator and the denominator of an interval."""
+SPEED_RATIO = 10**6
+"""Between the fastest and the slowest of the signals that are computed together."""

@@ -1,9 +1,10 @@
 """Which types each operator takes and gives."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+from tocsin.language import limits
 from tocsin.language.errors import Mistake, Place
-from tocsin.language.expressions import Constant, Expression, Op, Operation, constant, is_null
+from tocsin.language.expressions import Constant, Expression, Mapped, Op, Operation, constant, element, is_null
 from tocsin.plugin import Type, parse_time
 
 _ARITHMETIC = {"+": Op.ADD, "-": Op.SUBTRACT, "*": Op.MULTIPLY, "/": Op.DIVIDE, "^": Op.POWER}
@@ -18,14 +19,18 @@ _COMPARISONS = {
 _CONVERT = "convert one side with to_integer, to_double or to_string"
 
 
-def apply(symbol: str, operands: Sequence[Expression], place: Place) -> Expression:
+_NARROW_TO_WIDE = (Type.BYTE, Type.INTEGER, Type.UINT, Type.BIGINT, Type.RATIONAL, Type.FLOAT, Type.DOUBLE)
+
+
+def apply(symbol: str, operands: Sequence[Expression], place: Place, signal: bool = False) -> Expression:
+    """On a signal, whole numbers stay whole, and results keep a declared width for binary layouts."""
     match symbol, operands:
         case "+" | "-", [operand]:
             if not operand.type.is_number:
                 raise Mistake(place, f"{symbol} takes a number, not a {operand.type.name}")
-            return operand if symbol == "+" else Operation(operand.type.widest, (operand,), Op.NEGATE)
+            return operand if symbol == "+" else Operation(_result(signal, operand.type), (operand,), Op.NEGATE)
         case _, [left, right] if symbol in _ARITHMETIC:
-            return _arithmetic(symbol, left, right, place)
+            return _arithmetic(symbol, left, right, place, signal)
         case _, [left, right] if symbol in _COMPARISONS:
             return _test(_COMPARISONS[symbol], *_comparable([left, right], place))
         case "AND" | "OR" | "NOT", _:
@@ -36,7 +41,7 @@ def apply(symbol: str, operands: Sequence[Expression], place: Place) -> Expressi
             return _test(Op.AND, apply(">=", [value, low], place), apply("<=", [value, high], place))
         case "IN", _:
             value, *choices = _comparable(operands, place)
-            if all(isinstance(choice, Constant) for choice in choices):
+            if value.type is not Type.RATIONAL and all(isinstance(choice, Constant) for choice in choices):
                 return _test(Op.AMONG, value, *choices)
             return _test(Op.OR, *(_test(Op.EQUAL, value, choice) for choice in choices))
         case "LIKE", _:
@@ -59,10 +64,8 @@ def assignable(expression: Expression, wanted: Type, place: Place, what: str) ->
         return constant(None, wanted)
     if found.widest is wanted.widest:
         return expression
-    if found.is_whole and wanted.is_float:
-        if isinstance(expression, Constant):
-            return constant(float(expression.value), wanted)
-        return Operation(wanted, (expression,), Op.TO_FLOAT)
+    if found.is_number and wanted.is_number and widest_of([found, wanted]) is wanted:
+        return widened(expression, wanted)
     if found is Type.STRING and wanted is Type.TIMESTAMP and isinstance(expression, Constant):
         try:
             return constant(parse_time(expression.value), wanted)
@@ -72,34 +75,79 @@ def assignable(expression: Expression, wanted: Type, place: Place, what: str) ->
     raise Mistake(place, f"{what} is a {wanted.name}, but this is a {found.name}", hint)
 
 
+def widest_of(numbers: Iterable[Type]) -> Type:
+    return max(numbers, key=_NARROW_TO_WIDE.index)
+
+
+def widened(number: Expression, wanted: Type) -> Expression:
+    """A number, or a list of them, in a type that is no narrower."""
+    if number.type.widest is wanted.widest:
+        return number
+    if number.length:
+        return Mapped(wanted, (widened(element(number, None), wanted),), length=number.length)
+    if not isinstance(number, Constant):
+        return Operation(wanted, (number,), Op.TO_FLOAT if wanted.is_float else Op.TO_RATIONAL)
+    if number.value is None or not wanted.is_float:
+        return constant(None if number.value is None else (number.value, 1), wanted)
+    return constant(float(number.value) if number.type.is_whole else number.value[0] / number.value[1], wanted)
+
+
+def _result(signal: bool, *types: Type) -> Type:
+    type = widest_of([Type.INTEGER, *types])
+    return type if signal else type.widest
+
+
 def _test(op: Op, *operands: Expression) -> Operation:
     return Operation(Type.BOOLEAN, operands, op)
 
 
-def _arithmetic(symbol: str, left: Expression, right: Expression, place: Place) -> Expression:
+def _arithmetic(symbol: str, left: Expression, right: Expression, place: Place, signal: bool) -> Expression:
     if is_null(left) or is_null(right):
         return constant(None, (right if is_null(left) else left).type)
     match symbol, left.type, right.type:
         case _, a, b if a.is_number and b.is_number:
-            whole = a.is_whole and b.is_whole and symbol != "/"
-            if symbol == "^":
-                whole = whole and isinstance(right, Constant) and right.value >= 0
-            return Operation(Type.BIGINT if whole else Type.DOUBLE, (left, right), _ARITHMETIC[symbol])
+            return _power(left, right, place, signal) if symbol == "^" else _numeric(symbol, left, right, signal)
         case "+", Type.STRING, Type.STRING:
-            return Operation(Type.STRING, (left, right), Op.JOIN)
+            size = None if left.size is None or right.size is None else left.size + right.size
+            return Operation(Type.STRING, (left, right), Op.JOIN, size=size)
         case "-", Type.TIMESTAMP, Type.TIMESTAMP | Type.STRING:
             right = assignable(right, Type.TIMESTAMP, place, "what is taken from a TIMESTAMP")
             return Operation(Type.DOUBLE, (left, right), Op.SECONDS_BETWEEN)
         case "+" | "-", Type.TIMESTAMP, b if b.is_number:
-            return Operation(Type.TIMESTAMP, (left, apply(symbol, [right], place)), Op.ADD_SECONDS)
+            return Operation(Type.TIMESTAMP, (left, apply(symbol, [_not_rational(right)], place)), Op.ADD_SECONDS)
         case "+", a, Type.TIMESTAMP if a.is_number:
-            return Operation(Type.TIMESTAMP, (right, left), Op.ADD_SECONDS)
+            return Operation(Type.TIMESTAMP, (right, _not_rational(left)), Op.ADD_SECONDS)
     raise Mistake(place, f"{symbol} can't take a {left.type.name} and a {right.type.name}", _CONVERT)
+
+
+def _not_rational(number: Expression) -> Expression:
+    return widened(number, Type.DOUBLE) if number.type is Type.RATIONAL else number
+
+
+def _numeric(symbol: str, left: Expression, right: Expression, signal: bool) -> Expression:
+    type = _result(signal, left.type, right.type)
+    if symbol == "/" and type.is_whole and not signal:
+        type = Type.DOUBLE
+    operands = (widened(o, type) if type is Type.RATIONAL else _not_rational(o) for o in (left, right))
+    return Operation(type, tuple(operands), _ARITHMETIC[symbol])
+
+
+def _power(base: Expression, exponent: Expression, place: Place, signal: bool) -> Expression:
+    written = widened(exponent, Type.DOUBLE) if isinstance(exponent, Constant) else None
+    if isinstance(written, Constant) and abs(written.value) > limits.EXPONENT:
+        raise Mistake(place, f"an exponent is at most {limits.EXPONENT:,}")
+    exact = exponent.type.is_whole and (written.value >= 0 if isinstance(written, Constant) else signal)
+    if exact and not base.type.is_float:
+        return Operation(_result(signal, base.type, exponent.type), (base, exponent), Op.POWER)
+    type = _result(signal, base.type, exponent.type)
+    return Operation(type if type.is_float else Type.DOUBLE, (_not_rational(base), _not_rational(exponent)), Op.POWER)
 
 
 def _common_type(expressions: Sequence[Expression]) -> Type:
     types = [expression.type.widest for expression in expressions if not is_null(expression)]
-    return next((wider for wider in (Type.TIMESTAMP, Type.DOUBLE, *types) if wider in types), Type.DOUBLE)
+    return next(
+        (wider for wider in (Type.TIMESTAMP, Type.DOUBLE, Type.RATIONAL, *types) if wider in types), Type.DOUBLE
+    )
 
 
 def _comparable(expressions: Sequence[Expression], place: Place) -> list[Expression]:
@@ -110,8 +158,10 @@ def _comparable(expressions: Sequence[Expression], place: Place) -> list[Express
         written_time = type is Type.TIMESTAMP and found is Type.STRING and isinstance(expression, Constant)
         if written_time or is_null(expression):
             expression = assignable(expression, type, place, "the other side")
-        # Whole numbers and floats are compared exactly, so neither is converted.
-        elif found is not type and not (found.is_number and type.is_number):
+        elif found.is_number and type.is_number:
+            # Whole numbers and floats are compared exactly, so neither is converted.
+            expression = widened(expression, type) if Type.RATIONAL in (found, type) else expression
+        elif found is not type:
             raise Mistake(place, f"a {type.name} can't be compared with a {found.name}", _CONVERT)
         fitted.append(expression)
     return fitted
@@ -125,4 +175,6 @@ def _case(operands: Sequence[Expression], place: Place) -> Expression:
         else assignable(operand, type, place, "another result of this CASE")
         for n, operand in enumerate(operands)
     ]
-    return Operation(type, tuple(checked), Op.CASE)
+    sizes = [result.size for result in (*checked[1::2], checked[-1]) if not is_null(result)]
+    size = None if None in sizes else max(filter(None, sizes), default=None)
+    return Operation(type, tuple(checked), Op.CASE, size=size)

@@ -14,6 +14,7 @@ from tocsin.language.syntax_errors import explain
 from tocsin.plugin import DAY, HOUR, MILLISECOND, MINUTE, SECOND
 
 _UNITS = {"ms": MILLISECOND, "s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY}
+_MOST_SUSPECTS = 50
 _KEYWORD_VALUES = {"TRUE": True, "FALSE": False, "NULL": None}
 
 
@@ -22,9 +23,37 @@ def parse(text: str) -> list[syntax.Statement]:
     if len(text.encode()) > limits.PLAN_BYTES:
         raise Mistake(Place(1, 1), f"a plan is at most {limits.PLAN_BYTES // 1024} KiB")
     try:
-        return cast(list[syntax.Statement], _parser().parse(text))
+        statements = _parse(text)
     except UnexpectedInput as error:
         raise explain(error, text) from None
+    _refuse_doubtful_comments(text, statements)
+    return statements
+
+
+def _parse(text: str) -> list[syntax.Statement]:
+    return cast(list[syntax.Statement], _parser().parse(text))
+
+
+def _refuse_doubtful_comments(text: str, statements: list[syntax.Statement]) -> None:
+    """A line that starts with # may also read as the rest of the FROM above it."""
+    streams = {s.name.text for s in statements if isinstance(s, syntax.Declare | syntax.Select)}
+    lines = text.split("\n")
+    suspects = 0
+    for number, line in enumerate(lines, start=1):
+        if not re.match(r"[ \t]*#[\s(]*[\w\"]", line):
+            continue
+        try:
+            select = _parse(f"SELECT * STREAM s FROM s {line}")[0]
+            assert isinstance(select, syntax.Select)
+            if not all(name.text in streams for name in syntax.stream_names(select.streams)[1:]):
+                continue
+            if (suspects := suspects + 1) <= _MOST_SUSPECTS:  # Each costs a parse. Past them, it is in doubt.
+                _parse("\n".join([*lines[: number - 1], f"/**/{line}"]))
+        except (UnexpectedInput, Mistake):
+            continue
+        place = Place(number, line.index("#") + 1)
+        hint = "for an interleave, end the line above with the #; for a comment, write --"
+        raise Mistake(place, "this may be a comment, or the rest of the FROM above it", hint)
 
 
 @cache
@@ -78,10 +107,42 @@ class _Builder(Transformer[Token, Any]):
         self,
         fields: list[syntax.DeclaredField],
         name: Token,
+        interval: syntax.Interval | None,
         origin: tuple[str, syntax.Node],
         clauses: syntax.Clauses,
     ) -> syntax.Declare:
-        return syntax.Declare(_name(name), fields, *origin, clauses)
+        return syntax.Declare(_name(name), fields, interval, *origin, clauses)
+
+    def directive(self, keyword: Token, _: Token) -> syntax.Directive:
+        return syntax.Directive(_name(keyword))
+
+    def storage(self, keyword: Token, *_: Token) -> tuple[Token, Any]:
+        return self.clause(keyword)
+
+    def select_clause(self, clause: tuple[Token, Any]) -> tuple[Token, Any]:
+        return clause
+
+    def stream(self, name: Token) -> syntax.Node:
+        return _name(name)
+
+    def combined(self, left: syntax.Node, symbol: Token, right: syntax.Node) -> syntax.Node:
+        return syntax.StreamOperator(_place(symbol), str(symbol), (left, right))
+
+    def rearranged(self, operand: syntax.Node, symbol: Token, *arguments: syntax.Node) -> syntax.Node:
+        return syntax.StreamOperator(_place(symbol), str(symbol), (operand,), arguments)
+
+    def reduced(self, reducer: Token, operand: syntax.Node) -> syntax.Node:
+        return syntax.StreamOperator(_place(reducer), reducer.upper(), (operand,))
+
+    def reduced_after(self, operand: syntax.Node, reducer: Token) -> syntax.Node:
+        return self.reduced(reducer, operand)
+
+    def interval(self, numerator: syntax.Node, _: Token | None, denominator: syntax.Node | None) -> syntax.Interval:
+        return syntax.Interval(numerator.place, numerator, denominator)
+
+    def item(self, first: Token, second: Token | None, position: syntax.Node | Token) -> syntax.Node:
+        column = self.column(first, second)
+        return syntax.Item(column.place, column, None if isinstance(position, Token) else position)
 
     def declared_field(
         self, name: Token, type: Token, length: syntax.Node | None, key: Token | None
@@ -91,8 +152,8 @@ class _Builder(Transformer[Token, Any]):
     def origin(self, keyword: Token, location: syntax.Node) -> tuple[str, syntax.Node]:
         return keyword.type, location
 
-    def select(self, items: list[Any], name: Token, parent: Token, clauses: syntax.Clauses) -> syntax.Select:
-        return syntax.Select(_name(name), items, _name(parent), clauses)
+    def select(self, items: list[Any], name: Token, streams: syntax.Node, clauses: syntax.Clauses) -> syntax.Select:
+        return syntax.Select(_name(name), items, streams, clauses)
 
     def named(self, expression: syntax.Node, name: Token | None) -> syntax.Named:
         return syntax.Named(expression, _name(name) if name else None)
@@ -169,6 +230,13 @@ class _Builder(Transformer[Token, Any]):
     infix = chain
 
     def prefix(self, symbol: Token, operand: syntax.Node) -> syntax.Node:
+        match operand:
+            # As in RQL, a negative literal is one atom, so -2^2 is 4.
+            case syntax.Operator(symbol="^", operands=[syntax.Literal(place=at) as base, exponent]) if (
+                at.line,
+                at.column,
+            ) == (symbol.line, symbol.end_column):
+                return syntax.Operator(operand.place, "^", (_operator(symbol, base), exponent))
         return _operator(symbol, operand)
 
     def is_null(self, operand: syntax.Node, keyword: Token, negation: Token | None, _: Token) -> syntax.Node:

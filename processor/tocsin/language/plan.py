@@ -1,82 +1,16 @@
 """A checked plan."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cached_property
+from math import gcd, lcm
 from typing import Any
 
 from tocsin.language.catalog import Catalog
-from tocsin.language.expressions import Expression, FieldValue, VariableValue, Window, fingerprint
-from tocsin.plugin import Action, Call, Field, Format, Needs, Span, Type
-
-
-@dataclass(frozen=True, eq=False)
-class Stream:
-    name: str
-    fields: tuple[Field, ...]
-    values: tuple[FieldValue, ...]
-    """How an expression reads each field."""
-    keys: Mapping[str, FieldValue]
-    forget_after: int | None
-    """Only where the stream has the clause itself."""
-    records: str
-    """The fingerprint of which of the source's records reach this stream."""
-
-    @property
-    def lineage(self) -> list["Stream"]:
-        """This stream, then those that it is derived from, back to the source."""
-        streams = [self]
-        while isinstance(last := streams[-1], Select):
-            streams.append(last.parent)
-        return streams
-
-    @cached_property
-    def readable(self) -> Mapping[str, FieldValue]:
-        """The fields, then the key fields that the stream doesn't carry."""
-        own = {field.name: value for field, value in zip(self.fields, self.values, strict=True)}
-        return own | {name: value for name, value in self.keys.items() if name not in own}
-
-    @cached_property
-    def source(self) -> "Source":
-        source = self.lineage[-1]
-        assert isinstance(source, Source)
-        return source
-
-    @cached_property
-    def sequence(self) -> "Stream":
-        """The first stream that has the very records of this one, and so numbers them."""
-        return next(stream for stream in reversed(self.lineage) if stream.records == self.records)
-
-    @cached_property
-    def lifetime(self) -> "Stream":
-        """The stream whose FORGET AFTER, or lack of one, rules this stream's state."""
-        return next((stream for stream in self.lineage if stream.forget_after), self.source)
-
-
-@dataclass(frozen=True, eq=False)
-class Source(Stream):
-    topic: str | None
-    file: str | None
-    format: Format
-    time_field: int | None
-
-    @property
-    def key_fields(self) -> list[Field]:
-        return [self.fields[value.position] for value in self.keys.values()]
-
-
-@dataclass(frozen=True)
-class Output:
-    topic: str
-    format: Format
-
-
-@dataclass(frozen=True, eq=False)
-class Select(Stream):
-    parent: Stream
-    expressions: tuple[Expression, ...]
-    where: Expression | None
-    output: Output | None
+from tocsin.language.expressions import Expression, VariableValue, Window
+from tocsin.language.streams import Output, Rearranged, Select, Source, Stream
+from tocsin.plugin import Action, Call, Needs, Span, Type
 
 
 @dataclass(frozen=True)
@@ -125,16 +59,44 @@ class Rule:
 
 @dataclass(frozen=True, eq=False)
 class Flow:
-    """A source, and all that is computed from it. Its streams share their keys and a clock."""
+    """Streams that are computed together, slot by slot, and share their keys and a clock.
 
-    source: Source
-    selects: tuple[Select, ...]
-    """Each comes after its parent."""
+    A stream that several flows need is computed in each, so that none waits for a topic it doesn't read.
+    """
+
+    name: str
+    streams: Mapping[str, Stream]
+    """Each comes after those that it is derived from."""
+    own: frozenset[str]
+    """The names of those whose records this flow hands out."""
     rules: tuple[Rule, ...]
 
     @cached_property
-    def streams(self) -> dict[str, Stream]:
-        return {stream.name: stream for stream in (self.source, *self.selects)}
+    def sources(self) -> list[Source]:
+        return [stream for stream in self.streams.values() if isinstance(stream, Source)]
+
+    @cached_property
+    def key_types(self) -> list[Type]:
+        return max(([key.type.widest for key in source.keys.values()] for source in self.sources), key=len)
+
+    @property
+    def forget_after(self) -> int | None:
+        return max(source.forget_after or 0 for source in self.sources) or None
+
+    @cached_property
+    def tick(self) -> Fraction | None:
+        """The step of the signals' common time grid, in seconds. None if there are none."""
+        intervals = [stream.interval for stream in self.streams.values() if stream.interval]
+        if not intervals:
+            return None
+        return Fraction(gcd(*(i.numerator for i in intervals)), lcm(*(i.denominator for i in intervals)))
+
+    def needed_for(self, taps: Collection[str]) -> "Flow | None":
+        """Without the streams that nothing reads or keeps. None if that is all of its signals."""
+        wanted = [rule.stream for rule in self.rules] + [self.streams[name] for name in self.own if name in taps]
+        needed = {stream for reader in wanted or (() if self.tick else self.sources) for stream in reader.lineage}
+        streams = {name: stream for name, stream in self.streams.items() if stream in needed}
+        return Flow(self.name, streams, self.own, self.rules) if streams else None
 
     @cached_property
     def windows(self) -> dict[str, Window]:
@@ -158,10 +120,11 @@ class Flow:
     def stateful(self) -> bool:
         """Whether a record's result can depend on the key's other records."""
         patient = any(rule.episodic or rule.hold or rule.throttle for rule in self.rules)
-        return bool(patient or self.windows or self.variable_users or self.spans)
+        rearranges = any(isinstance(stream, Rearranged) for stream in self.streams.values())
+        return bool(patient or rearranges or self.tick or self.windows or self.variable_users or self.spans)
 
     def _nodes(self) -> Iterator[tuple[Stream, Expression]]:
-        for select in self.selects:
+        for select in (stream for stream in self.streams.values() if isinstance(stream, Select)):
             for expression in (*select.expressions, *([select.where] if select.where else [])):
                 yield from ((select, node) for node in expression.walk())
         for rule in self.rules:
@@ -173,29 +136,24 @@ class Flow:
 class Plan:
     text: str
     catalog: Catalog
+    streams: Mapping[str, Stream]
+    """Those that the text names."""
+    rules: tuple[Rule, ...]
     flows: tuple[Flow, ...]
     variables: Mapping[str, Variable]
     longest_duration: int
     notes: tuple[str, ...]
     """What is allowed, but may not do what its author thinks."""
 
-    @property
-    def fingerprint(self) -> str:
-        return fingerprint(self.text)
+    @cached_property
+    def sources(self) -> list[Source]:
+        return [stream for stream in self.streams.values() if isinstance(stream, Source)]
 
     @cached_property
-    def streams(self) -> dict[str, Stream]:
-        return {name: stream for flow in self.flows for name, stream in flow.streams.items()}
-
-    @property
-    def sources(self) -> list[Source]:
-        return [flow.source for flow in self.flows]
-
-    @property
-    def rules(self) -> list[Rule]:
-        return [rule for flow in self.flows for rule in flow.rules]
-
-    @property
     def outputs(self) -> dict[str, Output]:
         """By the name of the stream."""
-        return {s.name: s.output for flow in self.flows for s in flow.selects if s.output}
+        return {name: s.output for name, s in self.streams.items() if isinstance(s, Select) and s.output}
+
+    def flows_for(self, taps: Collection[str]) -> list[Flow]:
+        """What it takes to run the rules, and to hand out the records of these streams."""
+        return [needed for flow in self.flows if (needed := flow.needed_for(taps))]

@@ -1,5 +1,6 @@
 """LET and VAR, and the places where a plan needs a constant."""
 
+from fractions import Fraction
 from typing import Any
 
 from tocsin.language import limits, syntax
@@ -8,8 +9,9 @@ from tocsin.language.errors import Mistake, Place, unknown
 from tocsin.language.expressions import Constant, constant
 from tocsin.language.operators import assignable
 from tocsin.language.plan import Variable
+from tocsin.language.streams import Stream
 from tocsin.language.syntax_errors import unsupported
-from tocsin.plugin import SECOND, WHOLE_MAX, WHOLE_MIN, Offset, Type
+from tocsin.plugin import DAY, SECOND, WHOLE_MAX, WHOLE_MIN, Offset, Type, from_number
 
 _LITERAL_TYPES = {bool: Type.BOOLEAN, int: Type.BIGINT, float: Type.DOUBLE, str: Type.STRING}
 
@@ -22,6 +24,8 @@ class Scope:
         self.variables: dict[str, Variable] = {}
         self.longest_duration = 0
         self.notes: list[str] = []
+        self.operators: dict[str, Stream] = {}
+        """The results of the algebra so far, by name, so that equal ones are computed once."""
         self._lets: dict[str, Constant | syntax.Duration] = {}
         self._defined_at: dict[str, Place] = {}
         self._terms = 0
@@ -37,6 +41,8 @@ class Scope:
             value = _as_constant(literal)
             if definition.type:
                 wanted = type_named(definition.type)
+                if wanted is Type.RATIONAL and value.type.is_float and value.value is not None:
+                    value = _written_rational(value.value, definition.value.place)
                 fitted = assignable(value, wanted, definition.value.place, f"?{name.text}")
                 assert isinstance(fitted, Constant)
                 value = constant(fitted.value, wanted)
@@ -76,7 +82,7 @@ class Scope:
         return str(self._typed(node, Type.STRING, "text in single quotes"))
 
     def count(self, node: syntax.Node, least: int = 0) -> int:
-        number = int(self._typed(node, Type.BIGINT, "a whole number"))
+        number = self.whole(node)
         if number < least:
             raise Mistake(node.place, f"expected a whole number of at least {least}")
         return number
@@ -88,6 +94,21 @@ class Scope:
         if length < least:
             raise Mistake(node.place, "expected a duration above zero")
         return length
+
+    def whole(self, node: syntax.Node) -> int:
+        return int(self._typed(node, Type.BIGINT, "a whole number"))
+
+    def seconds(self, interval: syntax.Interval) -> Fraction:
+        """An interval is exact: 0.1 is a tenth."""
+        parts = []
+        for node in filter(None, (interval.numerator, interval.denominator)):
+            number = _as_constant(self._required(node, "a number of seconds"))
+            if not number.type.is_number or number.value is None:
+                raise Mistake(node.place, "expected a number of seconds")
+            parts.append(Fraction(*number.value) if number.type is Type.RATIONAL else Fraction(str(number.value)))
+        if min(parts) <= 0:
+            raise Mistake(interval.place, "an interval must be above zero")
+        return checked_interval(parts[0] / parts[1] if parts[1:] else parts[0], interval.place)
 
     def offset(self, node: syntax.Node) -> Offset:
         """A number of records or a duration, of either sign."""
@@ -134,6 +155,8 @@ class Scope:
                         return syntax.Duration(factor * microseconds)
                     case Constant(value=int(number) | float(number), type=type) if type.is_number:
                         return _constant_of(factor * number, node.place)
+                    case Constant(value=(numerator, denominator)):
+                        return constant((factor * numerator, denominator), Type.RATIONAL)
         return None
 
     def _check_defined(self, reference: syntax.Reference) -> None:
@@ -145,6 +168,13 @@ class Scope:
             raise mistake
         if (defined.line, defined.column) > (place.line, place.column):
             raise Mistake(place, f"?{name} is used before its definition", f"move line {defined.line} up")
+
+
+def checked_interval(seconds: Fraction, place: Place) -> Fraction:
+    if max(seconds.as_integer_ratio()) > limits.GRID or seconds * SECOND > limits.DURATION:
+        message = f"an interval is at most {limits.DURATION // DAY}d, and a ratio of numbers up to {limits.GRID:,}"
+        raise Mistake(place, message)
+    return seconds
 
 
 def type_named(name: syntax.Name) -> Type:
@@ -159,6 +189,13 @@ def _constant_of(value: Any, place: Place) -> Constant:
     if isinstance(value, int) and not WHOLE_MIN <= value <= WHOLE_MAX:
         raise Mistake(place, "this number doesn't fit in 64 bits", "add .0 to make it a DOUBLE")
     return constant(value, _LITERAL_TYPES.get(type(value), Type.DOUBLE))
+
+
+def _written_rational(number: float, place: Place) -> Constant:
+    try:
+        return constant(from_number(number, Type.RATIONAL), Type.RATIONAL)
+    except ValueError as error:
+        raise Mistake(place, str(error)) from None
 
 
 def _as_constant(literal: Constant | syntax.Duration) -> Constant:

@@ -40,6 +40,29 @@ class Column(Node):
 
 
 @dataclass(frozen=True)
+class Item(Node):
+    """`s[3]`, or `s[_]` with no position."""
+
+    of: Column
+    position: Node | None
+
+
+@dataclass(frozen=True)
+class Interval(Node):
+    numerator: Node
+    denominator: Node | None
+
+
+@dataclass(frozen=True)
+class StreamOperator(Node):
+    """Its symbol is that of the algebra, or a reducer's name in capitals. A plain stream is a Name."""
+
+    symbol: str
+    operands: tuple[Node, ...]
+    arguments: tuple[Node, ...] = ()
+
+
+@dataclass(frozen=True)
 class Operator(Node):
     """CASE has its conditions and results in turn, then its ELSE."""
 
@@ -86,8 +109,9 @@ Clauses = dict[str, Any]
 class Declare:
     name: Name
     fields: list[DeclaredField]
+    interval: Interval | None
     origin: str
-    """TOPIC or FILE."""
+    """TOPIC, FILE or TEXTFILE."""
     location: Node
     clauses: Clauses
 
@@ -107,7 +131,7 @@ class Named:
 class Select:
     name: Name
     items: list[Star | Named]
-    parent: Name
+    streams: Node
     clauses: Clauses
 
 
@@ -127,4 +151,20 @@ class Rule:
     actions: list[ActionCall]
 
 
-Statement = Definition | Declare | Select | Rule
+@dataclass(frozen=True)
+class Directive:
+    keyword: Name
+
+
+Statement = Definition | Declare | Select | Rule | Directive
+
+
+def stream_names(streams: Node) -> list[Name]:
+    names, waiting = [], [streams]
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, StreamOperator):
+            waiting += reversed(node.operands)
+        elif isinstance(node, Name):
+            names.append(node)
+    return names

@@ -25,9 +25,12 @@ _UNSUPPORTED = frozenset(
     }
 )
 _OPERATORS = frozenset(
-    {"AND", "OR", "IS", "IN", "LIKE", "BETWEEN", "COMPARE", "PLUS", "MINUS", "STAR", "SLASH", "CARET"}
+    {"AND", "OR", "IS", "IN", "LIKE", "BETWEEN", "COMPARE", "GREATER", "PLUS", "MINUS", "STAR", "SLASH", "CARET"}
 )
+_STREAM_OPERATORS = frozenset({"HASH", "AMPERSAND", "PERCENT", "AT"})
+_RQL_STORAGE = frozenset({"STORAGE", "SUBSTRAT", "ROTATION", "VOLATILE", "RETENTION", "HOLD", "DISPOSABLE"})
 _SPELLINGS = {
+    "EACH_FIELD": "_",
     "NAME": "a name",
     "NUMBER": "a number",
     "DURATION": "a duration",
@@ -93,9 +96,12 @@ def _describe(expected: set[str]) -> str:
     if expected >= _OPERATORS - {"AND", "OR"} or "CARET" in expected:
         expected = expected - {"NOT", "EQUALS", "LPAR"}
         choices.append("an operator")
+    if "HASH" in expected:
+        expected = expected - _STREAM_OPERATORS - {"LPAR"}
+        choices.append("a stream operator")
     if "RULE" in expected:
         choices.append("a new statement")
-    rest = expected - _OPERATORS - {*_STATEMENTS, "$END", "SEMICOLON", "DOT"}
+    rest = expected - _OPERATORS - _RQL_STORAGE - {*_STATEMENTS, "$END", "SEMICOLON", "DOT"}
     if not (rest or choices):  # In the middle of an operator of several words.
         rest = expected & {"AND", "BETWEEN", "IN", "LIKE"}
     *others, last = sorted(_SPELLINGS.get(name, name) for name in rest) + choices
@@ -116,6 +122,6 @@ def _hint(found: str, expected: set[str], surroundings: str) -> str | None:
             found,
             expected
             - set(_SPELLINGS)
-            - {"COMPARE", "PLUS", "MINUS", "STAR", "SLASH", "CARET", "DOT", "SEMICOLON", "$END"},
+            - {"COMPARE", "GREATER", "PLUS", "MINUS", "STAR", "SLASH", "CARET", "DOT", "SEMICOLON", "$END"},
         )
     return next((hint for habit, hint in _HABITS.items() if habit in surroundings and found in habit), None)

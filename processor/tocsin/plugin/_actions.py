@@ -1,13 +1,14 @@
 """Actions: what follows DO in a rule."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, ClassVar, Protocol
 
 from tocsin.plugin._delivery import Destination, Services
 from tocsin.plugin._firing import Capture, Firing
+from tocsin.plugin._values import Field
 
 
 class Kind(Enum):
@@ -57,6 +58,8 @@ class Call:
     stream: str
     fields: Sequence[str]
     """The names of the stream's fields and key fields."""
+    fields_of: Callable[[str], Sequence[Field]]
+    """Those of the rule's stream, or of a STREAM argument."""
     arguments: Mapping[str, Any]
     """By parameter name. Options that weren't given are absent, and so are expressions."""
     rule_alerts: bool

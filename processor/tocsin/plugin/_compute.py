@@ -9,7 +9,7 @@ from tocsin.plugin._values import Type
 
 @dataclass(frozen=True, slots=True)
 class Function:
-    """`name(x, ...)`, in any letter case. It is NULL, without a call, if an argument is."""
+    """`name(x, ...)`, in any letter case."""
 
     name: str
     bind: Callable[[Sequence[Type]], tuple[Type, Callable[..., Any]]]
@@ -19,6 +19,10 @@ class Function:
     """
     takes_width: bool = False
     """Allows `name(x : n)`, where n comes as one more argument."""
+    takes_null: bool = False
+    """Otherwise the result is NULL, without a call, if an argument is."""
+    takes_rationals: bool = False
+    """Otherwise a RATIONAL comes as a DOUBLE."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +70,8 @@ class Operands:
     """None for `*`."""
     constants: Sequence[Any] = ()
     distinct: bool = False
+    exact: bool = False
+    """Set on a signal, where a sum or a mean of whole numbers is a RATIONAL."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,3 +79,5 @@ class Aggregate:
     name: str
     bind: Callable[[Operands], Fold | Tally]
     """Raises TypeError to refuse the operands."""
+    takes_rationals: bool = False
+    """Otherwise a RATIONAL comes as a DOUBLE."""

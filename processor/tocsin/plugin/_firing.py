@@ -55,3 +55,5 @@ class Capture:
     records: Sequence[Sequence[Any]]
     """Each is the record's time, its number in the key's stream, then its fields."""
     complete: bool
+    missing: int = 0
+    """How many records were asked for from before the first that there is."""

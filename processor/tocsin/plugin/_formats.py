@@ -11,7 +11,7 @@ from tocsin.plugin._values import Field
 @dataclass(slots=True)
 class Decoded:
     columns: list[list[Any]]
-    """One list for each field, with one value for each payload: None for a refused one."""
+    """One list for each field, with one value for each payload: its `null` for a refused one."""
     refused: dict[int, str] = field(default_factory=dict)
     """The reason for each bad payload, by its position in the batch."""
 

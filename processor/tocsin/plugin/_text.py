@@ -23,7 +23,7 @@ def show(value: Any) -> str:
 
 def path_name(*values: Any) -> str:
     """A file name that stays in its folder and is these values' alone, whatever the letter case."""
-    if len(values) == 1 and _PLAIN.fullmatch(text := show(values[0])) and not text.endswith(".avro"):
+    if len(values) == 1 and _PLAIN.fullmatch(text := show(values[0])) and not text.endswith((".avro", ".tmp")):
         return text
     readable = re.sub(r"[^A-Za-z0-9_-]", "_", "-".join(map(show, values))[:48])
     return f"{readable}~{hashlib.sha256(json.dumps(values).encode()).hexdigest()[:24]}"

@@ -2,8 +2,11 @@
 
 import builtins
 import math
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
+from fractions import Fraction
 from typing import Any
 
 from tocsin.plugin._time import TIME_MAX, TIME_MIN, format_time, parse_time
@@ -12,15 +15,21 @@ WHOLE_MIN = -(2**63)
 WHOLE_MAX = 2**63 - 1
 
 _BOOLEANS = {"true": True, "false": False, "yes": True, "no": False, "1": True, "0": False}
+_FRACTION = re.compile(r"[-+]?\d{1,20}/0*[1-9]\d{0,19}")
 
 
 class Type(Enum):
-    """A value is None, or an int (whole; TIMESTAMP, in microseconds), a float, a bool or a str."""
+    """A value is None, or an int, a float, a bool or a str.
+
+    A TIMESTAMP is an int of microseconds. A RATIONAL is a numerator and a denominator above zero, as a
+    tuple or a list, and need not be in its lowest terms.
+    """
 
     BYTE = "BYTE"
     INTEGER = "INTEGER"
     UINT = "UINT"
     BIGINT = "BIGINT"
+    RATIONAL = "RATIONAL"
     FLOAT = "FLOAT"
     DOUBLE = "DOUBLE"
     BOOLEAN = "BOOLEAN"
@@ -30,7 +39,7 @@ class Type(Enum):
     def __init__(self, name: str) -> None:
         self.is_whole = name in ("BYTE", "INTEGER", "UINT", "BIGINT")
         self.is_float = name in ("FLOAT", "DOUBLE")
-        self.is_number = self.is_whole or self.is_float
+        self.is_number = self.is_whole or self.is_float or name == "RATIONAL"
 
     @property
     def widest(self) -> "Type":
@@ -45,6 +54,18 @@ _EXACT = {Type.BOOLEAN: bool, Type.STRING: str}
 class Field:
     name: str
     type: Type
+    length: int | None = None
+    """For an array, whose value is a list of this many. Its items may be NULL, but not the list."""
+    size: int | None = None
+    """The bytes that a STRING takes in a binary layout."""
+
+    @property
+    def null(self) -> Any:
+        return None if self.length is None else [None] * self.length
+
+    @property
+    def type_name(self) -> str:
+        return f"{self.type.name}[{n}]" if (n := self.length or self.size) else self.type.name
 
 
 def from_text(text: str, type: Type) -> Any:
@@ -58,16 +79,18 @@ def from_text(text: str, type: Type) -> Any:
         if text.lower() not in _BOOLEANS:
             raise ValueError(f"{quote(text)} is not true or false")
         return _BOOLEANS[text.lower()]
+    if "/" in text and _FRACTION.fullmatch(text):
+        return from_number(Fraction(text), type)
     try:
         if "_" in text:  # Python would read 1_000.
             raise ValueError
-        number = int(text) if type.is_whole and text.lstrip("+-").isdigit() else float(text)
+        number = int(text) if not type.is_float and text.lstrip("+-").isdigit() else float(text)
     except ValueError:
         raise ValueError(f"{quote(text)} is not a number") from None
     return from_number(number, type)
 
 
-def from_number(number: float, type: Type) -> int | float:
+def from_number(number: float | Fraction, type: Type) -> Any:
     """Fit a number to a numeric type without loss. Raises ValueError, with the reason."""
     if isinstance(number, float) and not math.isfinite(number):
         raise ValueError("the number is not finite")
@@ -76,6 +99,9 @@ def from_number(number: float, type: Type) -> int | float:
             return float(number)
         except OverflowError:
             raise ValueError("the number is not finite") from None
+    if type is Type.RATIONAL:
+        exact = Fraction(str(number))  # 0.1 is a tenth, as it was written.
+        return from_number(exact.numerator, Type.BIGINT), from_number(exact.denominator, Type.BIGINT)
     if number != int(number):
         raise ValueError(f"{number} is not a whole number")
     if not WHOLE_MIN <= number <= WHOLE_MAX:
@@ -85,18 +111,33 @@ def from_number(number: float, type: Type) -> int | float:
 
 def check_value(value: Any, type: Type) -> Any:
     """The value, if a field of the type can hold it. Raises ValueError."""
-    if value is None or builtins.type(value) is _EXACT.get(type):
+    found = builtins.type(value)
+    if value is None or found is _EXACT.get(type):
         return value
-    if builtins.type(value) is int and type is Type.TIMESTAMP and TIME_MIN <= value <= TIME_MAX:
+    if found is int and type is Type.TIMESTAMP and TIME_MIN <= value <= TIME_MAX:
         return value
-    if builtins.type(value) in (int, float) and type.is_number:
+    if found in (int, float) and type.is_number:
         return from_number(value, type)
+    if found in (tuple, list) and len(value) == 2 and type.is_number and all(isinstance(n, int) for n in value):
+        return from_number(Fraction(*value), type)
     raise ValueError(f"{quote(repr(value))} is not a {type.name}")
 
 
-def to_json(value: Any, type: Type) -> Any:
-    """The value as Tocsin writes it in JSON."""
-    return format_time(value) if type is Type.TIMESTAMP and value is not None else value
+def to_json(fields: Sequence[Field], record: Sequence[Any]) -> dict[str, Any]:
+    """A record as Tocsin writes it in JSON."""
+    shown = {}
+    for field, value in zip(fields, record, strict=True):
+        if value is not None and (field.type is Type.TIMESTAMP or field.type is Type.RATIONAL):
+            write = format_time if field.type is Type.TIMESTAMP else _as_number
+            value = write(value) if field.length is None else [None if v is None else write(v) for v in value]
+        shown[field.name] = value
+    return shown
+
+
+def _as_number(rational: Any) -> float:
+    numerator, denominator = rational
+    number: float = numerator / denominator if numerator % denominator else numerator // denominator
+    return number
 
 
 def quote(text: str) -> str:

@@ -1,18 +1,24 @@
 """What all of a worker's partitions share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import msgspec
+
+from tocsin.compiler.runtime import Table
 from tocsin.kafka.decoding import SourceDecoder
 from tocsin.kafka.topics import AppTopics
+from tocsin.language.expressions import fingerprint
 from tocsin.language.plan import Plan
 from tocsin.summary import Summary
 
 
 class App:
-    def __init__(self, plan: Plan, topics: AppTopics, summary: Summary) -> None:
+    def __init__(self, plan: Plan, tables: Mapping[str, Table], topics: AppTopics, summary: Summary) -> None:
         self.plan = plan
-        self.fingerprint = plan.fingerprint
+        self.tables = tables
+        self.packed_tables = {name: msgspec.msgpack.encode(table.rows) for name, table in tables.items()}
+        self.fingerprint = fingerprint(plan.text, *self.packed_tables.values())
         self.topics = topics
         self.names = topics.names
         self.summary = summary

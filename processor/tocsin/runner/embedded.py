@@ -1,25 +1,24 @@
 """Runs a plan over files, with real actions and no broker."""
 
 import logging
-from collections.abc import Mapping
 
 from tocsin.delivery.destinations import Destinations
 from tocsin.delivery.direct import UNDELIVERED, DirectDelivery
-from tocsin.engine.engine import Engine
 from tocsin.errors import RunError
 from tocsin.files.replay import replay
+from tocsin.files.tables import Files
 from tocsin.language.plan import Plan
 from tocsin.summary import Summary
 
 log = logging.getLogger(__name__)
 
 
-def run_embedded(plan: Plan, files: Mapping[str, str], destinations: Destinations, summary: Summary) -> None:
+def run_embedded(plan: Plan, files: Files, destinations: Destinations, summary: Summary) -> None:
     for stream, output in plan.outputs.items():
         log.warning("with no broker, %s is not written to the topic %s", stream, output.topic)
     delivery = DirectDelivery(destinations)
     try:
-        for outputs in replay(plan, Engine(plan), files, summary):
+        for outputs in replay(plan, files, summary):
             delivery.send(outputs)
     finally:
         # After Ctrl-C or a broken file too, what has fired is delivered.

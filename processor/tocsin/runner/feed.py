@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Message
 
@@ -12,7 +14,8 @@ from tocsin.files.rows import Rows
 from tocsin.kafka.clients import describe
 from tocsin.kafka.cluster import Cluster
 from tocsin.kafka.keys import encode_key
-from tocsin.language.plan import Source
+from tocsin.language.streams import Source
+from tocsin.plugin import Type
 from tocsin.summary import Summary
 
 
@@ -59,9 +62,17 @@ def feed(cluster: Cluster, files: Mapping[Source, str], partitions: int, summary
 
 
 def _messages(rows: Rows, source: Source) -> Iterator[tuple[int, bytes | None, bytes]]:
-    encode = source.format.encoder(source.fields)
-    places = [value.position for value in source.keys.values()]
-    for n, record in enumerate(zip(*rows.decoded.columns, strict=True)):
+    # As a JSON number, a third would arrive rounded.
+    fields = [replace(f, type=Type.STRING) if f.type is Type.RATIONAL else f for f in source.fields]
+    encode = source.format.encoder(fields)
+    places = source.key_places
+    ratios = [n for n, field in enumerate(source.fields) if field.type is Type.RATIONAL]
+    columns = [[_spelt(v) for v in column] if n in ratios else column for n, column in enumerate(rows.decoded.columns)]
+    for n, record in enumerate(zip(*columns, strict=True)):
         if n not in rows.decoded.refused:
             key = record[places[0]] if len(places) == 1 else tuple(record[place] for place in places)
             yield n, encode_key(source, key), rows.raw[n].strip() if rows.verbatim else encode(record)
+
+
+def _spelt(ratio: Any) -> Any:
+    return list(map(_spelt, ratio)) if isinstance(ratio, list) else ratio and f"{ratio[0]}/{ratio[1]}"

@@ -8,7 +8,7 @@ from itertools import groupby
 from confluent_kafka import KafkaError, Message, TopicPartition
 
 from tocsin.errors import RunError
-from tocsin.kafka.cluster import Cluster, patiently
+from tocsin.kafka.cluster import Cluster, Slot, patiently
 from tocsin.kafka.reading import BATCH, fetch, reached, slot_of
 from tocsin.kafka.restore import lost_records
 from tocsin.kafka.topics import NEW_APP, AppTopics
@@ -27,6 +27,7 @@ class Inputs:
         self._topics = topics
         self._consumer = cluster.reader(topics.names.app, topics.inputs, auto_offset_reset="error")
         self._short_batch = True
+        self._paused: set[Slot] = set()
 
     def start(self, partition: Partition) -> None:
         self._consumer.incremental_assign(
@@ -34,6 +35,7 @@ class Inputs:
         )
 
     def stop(self) -> None:
+        self._pause(set())  # A pause would outlive the assignment.
         self._consumer.incremental_unassign(self._consumer.assignment())
 
     def close(self) -> None:
@@ -52,6 +54,24 @@ class Inputs:
             else:
                 for event in run:
                     self._handle(event, partitions)
+        if len(self._topics.inputs) > 1:
+            self._pause({slot for partition in partitions.values() for slot in self._far_ahead(partition)})
+
+    def _far_ahead(self, partition: Partition) -> list[Slot]:
+        """Signals whose partners have records that we are yet to read. Our own lag must not turn those into NULLs."""
+        waits = {topic: others for topic in partition.offsets if (others := partition.awaited_by(topic))}
+        if not waits:
+            return []
+        ends = self._cluster.ends((topic, partition.number) for topic in partition.offsets)
+        behind = {topic for (topic, _), end in ends.items() if partition.offsets[topic] < end}
+        ahead = {topic for topic, others in waits.items() if others & behind}
+        return [(topic, partition.number) for topic in ahead if behind - ahead]
+
+    def _pause(self, slots: set[Slot]) -> None:
+        if slots != self._paused:
+            self._consumer.pause([TopicPartition(*slot) for slot in slots - self._paused])
+            self._consumer.resume([TopicPartition(*slot) for slot in self._paused - slots])
+            self._paused = slots
 
     def caught_up(self, partitions: Iterable[Partition]) -> bool:
         """Whether little is left to read, by what the last fetches said."""

@@ -54,25 +54,19 @@ class Outgoing:
         position = {"topic": message.topic(), "offset": message.offset(), "timestamp": message.timestamp()[1]}
         self._dead_letter(reason, message.key(), message.value() or b"", stream, position)
 
-    def _add_records(self, stream: str, records: Sequence[tuple[Any, tuple[Any, ...]]]) -> None:
+    def _add_records(self, name: str, records: Sequence[tuple[Any, tuple[Any, ...]]]) -> None:
         app = self._app
-        source, encode, topic = (
-            app.plan.streams[stream].source,
-            app.encoders[stream],
-            app.plan.outputs[stream].topic,
-        )
+        stream, encode, topic = app.plan.streams[name], app.encoders[name], app.plan.outputs[name].topic
         room = app.topics.room[topic]
         # With no key, records stay in order by staying in one partition.
-        partition = ANY_PARTITION if source.keys else self._partition % app.topics.written[topic].partitions
+        partition = ANY_PARTITION if stream.keys else self._partition % app.topics.written[topic].partitions
         for key, record in records:
-            message_key, value = encode_key(source, key), encode(record)
+            message_key, value = encode_key(stream, key), encode(record)
             if len(value) + len(message_key or b"") <= room:
                 self.add(topic, value, message_key, partition)
             else:
                 reason = f"the output record has {len(value):,} bytes, which is too large for its topic"
-                self._dead_letter(
-                    reason, message_key, value, stream, {"topic": topic, "offset": None, "timestamp": None}
-                )
+                self._dead_letter(reason, message_key, value, name, {"topic": topic, "offset": None, "timestamp": None})
 
     def _dead_letter(self, reason: str, key: bytes | None, value: bytes, stream: str, position: dict[str, Any]) -> None:
         topic = self._app.names.dead_letters

@@ -20,13 +20,14 @@ from tocsin.runner.outgoing import Outgoing
 CORRECTED = "times replaced by the arrival"
 TOMBSTONES = "tombstones skipped"
 _OFFSETS_AN_ENTRY = 2000
+_BYTES_AN_ENTRY = 16_384
 
 
 class Partition:
     def __init__(self, app: App, number: int, restored: Restored) -> None:
         self.number = number
         self.offsets = restored.offsets
-        self.engine = Engine(app.plan, number, taps=app.plan.outputs)
+        self.engine = Engine(app.plan, number, app.plan.outputs, app.tables)
         saved = restored.checkpoint or {"plan": None, "reads": (), "cursors": ()}
         self.ledger = Ledger(number, app.topics, saved["cursors"], restored.outbox_ends)
         self.state_log = restored.log
@@ -42,6 +43,9 @@ class Partition:
         self._milestone: tuple[dict[str, int], dict[Address, int]] | None = None
         if saved["plan"] != app.fingerprint:
             self._journal("PlanStarted", text=app.plan.text)
+            for source, rows in app.packed_tables.items():
+                for start in range(0, len(rows), _BYTES_AN_ENTRY):
+                    self._journal("FileRows", source=source, start=start, data=rows[start : start + _BYTES_AN_ENTRY])
 
     def load(self, records: dict[bytes, bytes]) -> Iterator[None]:
         yield from self.engine.restore(records)
@@ -75,6 +79,11 @@ class Partition:
     def reach(self, topic: str, offset: int) -> None:
         """Nothing but transaction markers and aborted records lies before this offset."""
         self.offsets[topic] = max(self.offsets[topic], offset)
+
+    def awaited_by(self, topic: str) -> set[str]:
+        """The topics whose signals this one's are far ahead of."""
+        sources = {name for d in self._app.decoders[topic] for name in self.engine.awaited_by(d.source.name)}
+        return {source.topic for source in self._app.plan.sources if source.name in sources and source.topic} - {topic}
 
     def timed_sources(self, topic: str) -> list[str]:
         names = (decoder.source.name for decoder in self._app.decoders[topic])

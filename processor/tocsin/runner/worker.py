@@ -3,13 +3,14 @@
 import logging
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from threading import Event
 
 from confluent_kafka import KafkaException
 
+from tocsin.compiler.runtime import Table
 from tocsin.delivery.destinations import Destinations
 from tocsin.delivery.dispatcher import Dispatcher
 from tocsin.errors import RunError
@@ -47,12 +48,18 @@ class Options:
 
 class Worker:
     def __init__(
-        self, plan: Plan, cluster: Cluster, destinations: Destinations, options: Options, summary: Summary
+        self,
+        plan: Plan,
+        tables: Mapping[str, Table],
+        cluster: Cluster,
+        destinations: Destinations,
+        options: Options,
+        summary: Summary,
     ) -> None:
         names = Names(destinations.app)
         topics = prepare_topics(cluster, names, plan, find_inputs(cluster, plan))
         starts = deploy(cluster, topics, plan.text, options.beginning)
-        self._app = App(plan, topics, summary)
+        self._app = App(plan, tables, topics, summary)
         self._cluster = cluster
         self._finish_line = FinishLine(cluster, topics) if options.until_end else None
         identity = f"{names.app}.{options.instance or uuid.uuid4().hex}"

@@ -1,0 +1,47 @@
+"""RetractorDB's dump file: no header, little-endian, and packed at the declared widths."""
+
+import struct
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any
+
+from tocsin.plugin import Capture, Field, Type
+
+_CODES = {
+    Type.BYTE: "B",
+    Type.INTEGER: "i",
+    Type.UINT: "I",
+    Type.BIGINT: "q",
+    Type.RATIONAL: "ii",
+    Type.FLOAT: "f",
+    Type.DOUBLE: "d",
+    Type.BOOLEAN: "?",
+    Type.TIMESTAMP: "q",
+}
+
+
+def without_width(fields: Sequence[Field]) -> Field | None:
+    return next((field for field in fields if field.type is Type.STRING and field.size is None), None)
+
+
+def write_raw(capture: Capture) -> bytes:
+    """The format has no NULL, so zeros stand for it, for missing history, and for what doesn't fit."""
+    layouts = [struct.Struct(f"<{_CODES.get(field.type) or f'{field.size or 0}s'}") for field in capture.fields]
+    size = sum(layout.size * (field.length or 1) for field, layout in zip(capture.fields, layouts, strict=True))
+    return bytes(size * capture.missing) + b"".join(
+        _pack(layout, item, field.type)
+        for record in capture.records
+        for field, layout, value in zip(capture.fields, layouts, record[2:], strict=True)
+        for item in ([value] if field.length is None else value)
+    )
+
+
+def _pack(layout: struct.Struct, value: Any, type: Type) -> bytes:
+    if value is None:
+        return bytes(layout.size)
+    if type is Type.STRING:
+        value = value.encode()
+    try:
+        return layout.pack(*Fraction(*value).as_integer_ratio()) if type is Type.RATIONAL else layout.pack(value)
+    except (struct.error, OverflowError):
+        return bytes(layout.size)

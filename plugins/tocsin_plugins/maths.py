@@ -1,0 +1,86 @@
+"""RQL's functions of one value."""
+
+import math
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from functools import partial
+from typing import Any
+
+from tocsin.plugin import Function, Type, hookimpl
+
+Bound = tuple[Type, Callable[..., Any]]
+
+
+def _number(types: Sequence[Type]) -> Type:
+    if len(types) != 1 or not types[0].is_number:
+        raise TypeError("it takes one number")
+    return types[0]
+
+
+def _real(code: Callable[[float], float], types: Sequence[Type]) -> Bound:
+    _number(types)
+    return Type.DOUBLE, code
+
+
+def _keeping_type(code: Callable[[Any], Any], types: Sequence[Type]) -> Bound:
+    type = _number(types)
+    if type is Type.RATIONAL:
+        return type, lambda ratio: code(Fraction(*ratio)).as_integer_ratio()
+    return type, (lambda value: float(code(value))) if type.is_float else code
+
+
+def _round_half_away(value: Any) -> int:
+    whole: int = math.trunc(value)
+    return whole + (1 if value > 0 else -1) if abs(value - whole) * 2 >= 1 else whole
+
+
+def _is_zero(answer: bool, types: Sequence[Type]) -> Bound:
+    _number(types)
+    return Type.INTEGER, lambda value: int((value == 0) == answer)
+
+
+def _is_null(types: Sequence[Type]) -> Bound:
+    if len(types) != 1:
+        raise TypeError("it takes one argument")
+    return Type.INTEGER, lambda value: int(value is None)
+
+
+def _null_to_zero(types: Sequence[Type]) -> Bound:
+    type = _number(types)
+    zero = (0, 1) if type is Type.RATIONAL else 0.0 if type.is_float else 0
+    return type, lambda value: zero if value is None else value
+
+
+def _length(types: Sequence[Type]) -> Bound:
+    if list(types) != [Type.STRING]:
+        raise TypeError("it takes one STRING")
+    return Type.INTEGER, len
+
+
+@hookimpl
+def register_functions() -> list[Function]:
+    real: dict[str, Callable[[float], float]] = {
+        "Sqrt": math.sqrt,
+        "sin": math.sin,
+        "cos": math.cos,
+        "tan": math.tan,
+        "exp": math.exp,
+        "log": math.log,
+        "log2": math.log2,
+    }
+    exact: dict[str, Callable[[Any], Any]] = {
+        "Ceil": math.ceil,
+        "Floor": math.floor,
+        "trunc": math.trunc,
+        "round": _round_half_away,
+        "Abs": abs,
+    }
+    return [
+        *(Function(name, partial(_real, code)) for name, code in real.items()),
+        *(Function(name, partial(_keeping_type, code), takes_rationals=True) for name, code in exact.items()),
+        Function("IsZero", partial(_is_zero, True)),
+        Function("IsNonZero", partial(_is_zero, False)),
+        Function("isnull", _is_null, takes_null=True),
+        Function("null2zero", _null_to_zero, takes_null=True, takes_rationals=True),
+        Function("Length", _length),
+    ]

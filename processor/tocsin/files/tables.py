@@ -1,0 +1,46 @@
+"""Signal files that stand beside another input, as a filter's coefficients do."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from tocsin.compiler.runtime import Table
+from tocsin.errors import UsageError
+from tocsin.files.inputs import open_input, read_rows
+from tocsin.language.plan import Plan
+from tocsin.language.streams import Source
+
+MOST_VALUES = 10_000_000
+
+
+@dataclass(frozen=True)
+class Files:
+    paths: Mapping[str, str]
+    """By source. One that isn't here comes from its topic."""
+    given: Collection[str] = ()
+    """The sources whose path is the user's, and not the plan's own."""
+
+
+def load_tables(plan: Plan, files: Files) -> dict[str, Table]:
+    live = bool(files.given) or any(source.name not in files.paths for source in plan.sources)
+    tables = {}
+    for source in (source for source in plan.sources if source.can_repeat):
+        flows = [flow for flow in plan.flows if source in flow.sources]
+        stands_beside = live and source.name not in files.given
+        if stands_beside or any(flow.key_types for flow in flows):
+            tables[source.name] = _load(source, files.paths[source.name], stands_beside and not source.oneshot)
+    return tables
+
+
+def _load(source: Source, path: str, repeats: bool) -> Table:
+    """A bad line is fatal here: without it, every later line would stand in the wrong place for ever."""
+    records: list[tuple[object, ...]] = []
+    width = sum(column.width for column in source.columns)
+    for rows in read_rows(open_input(path), path, source):
+        for n, reason in sorted(rows.decoded.refused.items()):
+            raise UsageError(f"{path}:{rows.lines[n]}: {reason}")
+        records += zip(*rows.decoded.columns, strict=True)
+        if len(records) * width > MOST_VALUES:
+            raise UsageError(f"{path} has over {MOST_VALUES:,} values to hold: give it as --input {source.name}=FILE")
+    if not records:
+        raise UsageError(f"{path} has no records for {source.name}")
+    return Table(records, repeats)

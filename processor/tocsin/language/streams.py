@@ -1,0 +1,223 @@
+"""The streams of a checked plan."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from fractions import Fraction
+from functools import cached_property
+
+from tocsin.language.expressions import Expression, FieldValue, element, fingerprint
+from tocsin.plugin import Field, Format
+
+
+@dataclass(frozen=True)
+class Column:
+    """One value of a record. An array is one, and so is a run of fields that came from `@` or `[_]`."""
+
+    name: str | None
+    value: FieldValue
+    first: int | None = None
+    """For a run, whose fields are called `<name>_<first>` and onward. An unnamed run has 0."""
+
+    @property
+    def width(self) -> int:
+        return self.value.length or 1
+
+    @property
+    def fields(self) -> list[Field]:
+        value = self.value
+        if self.first is None:
+            return [Field(self.name or "", value.type, value.length, value.size)]
+        return [Field(f"{self.name}_{self.first + n}", value.type, None, value.size) for n in range(self.width)]
+
+    def find(self, name: str) -> Expression | None:
+        if self.first is None:
+            return self.value if name == self.name else None
+        prefix, _, number = name.rpartition("_")
+        if prefix != self.name or not number.isdecimal() or number != str(int(number)):
+            return None
+        return element(self.value, int(number) - self.first) if 0 <= int(number) - self.first < self.width else None
+
+
+@dataclass(frozen=True, eq=False)
+class Stream:
+    name: str
+    columns: tuple[Column, ...]
+    inputs: tuple["Stream", ...]
+    keys: Mapping[str, FieldValue]
+    labels: frozenset[str]
+    """The origins of the key and time fields, which say whose a sample is and are no part of it."""
+    forget_after: int | None
+    """Only where the stream has the clause itself."""
+    records: str
+    """The fingerprint of which records this stream has, whatever their fields."""
+    interval: Fraction | None
+    """In seconds. A stream that has one is a signal."""
+    start: int
+    """The number of its first record."""
+
+    @property
+    def is_named(self) -> bool:
+        """Whether the plan names it. The result of an operator has a name that no plan could use."""
+        return not self.name.startswith('"')
+
+    @cached_property
+    def fields(self) -> tuple[Field, ...]:
+        return tuple(field for column in self.columns for field in column.fields)
+
+    @cached_property
+    def readable(self) -> list[str]:
+        """The names of the fields, then of the key fields that the stream doesn't carry."""
+        return list(dict.fromkeys([*(field.name for field in self.fields), *self.keys]))
+
+    @cached_property
+    def lineage(self) -> list["Stream"]:
+        """This stream, then all that it is derived from."""
+        found, waiting = {self: None}, [self]
+        for stream in waiting:
+            waiting += [parent for parent in stream.inputs if parent not in found]
+            found |= dict.fromkeys(stream.inputs)
+        return list(found)
+
+    @cached_property
+    def sources(self) -> list["Source"]:
+        return [stream for stream in self.lineage if isinstance(stream, Source)]
+
+    @cached_property
+    def sequence(self) -> "Stream":
+        """The first stream that has the very records of this one."""
+        return next(stream for stream in reversed(self.lineage) if stream.records == self.records)
+
+    @cached_property
+    def lifetime(self) -> "Stream | None":
+        """The SELECT whose FORGET AFTER rules this stream's state. None where the sources' does."""
+        return next((stream for stream in self.lineage if stream.forget_after and stream.inputs), None)
+
+    @property
+    def lag(self) -> Fraction:
+        """At most how long after its own instant a signal's record can be computed."""
+        stream = self
+        while isinstance(stream, Select):
+            stream = stream.parent
+        return stream.delay if isinstance(stream, Rearranged) else Fraction(0)
+
+    @cached_property
+    def drifts(self) -> bool:
+        """Whether each record comes later after its instant than the one before."""
+        picks = [feed for stream in self.lineage if isinstance(stream, Rearranged) for feed in stream.feeds]
+        return any(feed.drifts for feed in picks)
+
+
+@dataclass(frozen=True, eq=False)
+class Source(Stream):
+    topic: str | None
+    file: str | None
+    is_text: bool
+    """Whether its file has bare values, split by spaces."""
+    oneshot: bool
+    format: Format
+    time_field: int | None
+
+    @property
+    def key_fields(self) -> list[Field]:
+        return [field for field in self.fields if field.name in self.keys]
+
+    @property
+    def key_places(self) -> list[int]:
+        return [place for place, field in enumerate(self.fields) if field.name in self.keys]
+
+    @property
+    def can_repeat(self) -> bool:
+        """A signal in a file, with no key, can stand beside any other as its coefficients."""
+        return self.topic is None and self.interval is not None and not self.keys
+
+
+@dataclass(frozen=True)
+class Output:
+    topic: str
+    format: Format
+
+
+@dataclass(frozen=True, eq=False)
+class Select(Stream):
+    """A reducer is one too."""
+
+    expressions: tuple[Expression, ...]
+    where: Expression | None
+    output: Output | None
+
+    @property
+    def parent(self) -> Stream:
+        return self.inputs[0]
+
+
+@dataclass(frozen=True)
+class Pick:
+    """Record n reads its operand's record floor(scale * n + offset)."""
+
+    scale: Fraction
+    offset: Fraction = Fraction(0)
+
+    @staticmethod
+    def ceiling(scale: Fraction, offset: Fraction = Fraction(0)) -> "Pick":
+        return Pick(scale, offset + 1 - Fraction(1, math.lcm(scale.denominator, offset.denominator)))
+
+    def at(self, n: int) -> int:
+        return math.floor(self.scale * n + self.offset)
+
+    def first_reaching(self, position: int) -> int:
+        """The least n that reads this position or a later one."""
+        return max(0, math.ceil((position - self.offset) / self.scale))
+
+
+@dataclass(frozen=True)
+class Feed:
+    """What an operator reads of one operand."""
+
+    stream: Stream
+    values: tuple[Expression, ...]
+    pick: Pick
+    """Of the newest record that is read, or for `@`, of the newest of the flattened fields."""
+    span: int | None = None
+    """For `@`: how many flattened fields are read."""
+    drifts: bool = False
+
+    @property
+    def per_record(self) -> int:
+        """How many positions each record of the operand takes."""
+        return sum(value.length or 1 for value in self.values) if self.span else 1
+
+    @property
+    def oldest(self) -> Pick:
+        return Pick(self.pick.scale, self.pick.offset - (self.span or 1) + 1)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(self.stream.records, bool(self.span), *(value.fingerprint for value in self.values))
+
+
+class Shape(Enum):
+    SIDE_BY_SIDE = auto()
+    """A record has the columns of each feed in turn."""
+    ALTERNATING = auto()
+    """It has those of the first feed where that one's pick is about to move on, or else the second's."""
+    NEWEST_FIRST = auto()
+    OLDEST_FIRST = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Rearranged(Stream):
+    """The result of one operator of the algebra."""
+
+    shape: Shape
+    feeds: tuple[Feed, ...]
+    delay: Fraction
+    """Its lag."""
+    overhang: Fraction
+    """How far past the end of its operands it can reach, in seconds."""
+
+
+def samples(columns: Sequence[Column], labels: frozenset[str]) -> list[FieldValue]:
+    """What `@`, `[_]` and the reducers take of a record."""
+    return [column.value for column in columns if column.value.origin not in labels]
