@@ -46,7 +46,7 @@ class Cluster:
 
     def __init__(self, clients: Clients) -> None:
         self.clients = clients
-        self._admin = clients.admin()
+        self._admin, self._connected_at = clients.admin(), time.monotonic()
         try:
             self._brokers = len(self._admin.list_topics(timeout=2 * _TIMEOUT).brokers)
         except KafkaException as error:
@@ -125,7 +125,13 @@ class Cluster:
         answers = self._admin.list_offsets(
             request, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=_TIMEOUT
         )
-        return {(slot.topic, slot.partition): answer.result().offset for slot, answer in answers.items()}
+        try:
+            return {(slot.topic, slot.partition): answer.result().offset for slot, answer in answers.items()}
+        except KafkaException:
+            # The client would go on asking a leader that it has cached, for many minutes after that one has gone.
+            if time.monotonic() - self._connected_at > 1:
+                self._admin, self._connected_at = self.clients.admin(), time.monotonic()
+            raise
 
 
 def patiently(ask: Callable[[], T]) -> T:
