@@ -79,7 +79,8 @@ class Transactions:
             if producer.flush(self._timeout_ms / 1000):
                 raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
             # The fence: this fails unless we are in the group's current generation.
-            self._repeat(lambda timeout: producer.send_offsets_to_transaction(offsets, group, timeout))
+            # After an outage, a producer can wait here for a coordinator for ever, where a new one finds it.
+            self._repeat(lambda timeout: producer.send_offsets_to_transaction(offsets, group, timeout), _TIMEOUT_MS)
             self._repeat(producer.commit_transaction)
         except (KafkaException, SystemError) as error:
             self._abort(producer)
@@ -107,11 +108,12 @@ class Transactions:
         except (KafkaException, SystemError):
             producer.purge()
 
-    def _repeat(self, call: Callable[[float], Any]) -> None:
-        deadline = time.monotonic() + self._timeout_ms / 1000
+    def _repeat(self, call: Callable[[float], Any], patience_ms: int | None = None) -> None:
+        patience = (patience_ms or self._timeout_ms) / 1000
+        deadline = time.monotonic() + patience
         while True:
             try:
-                call(self._timeout_ms / 2000)
+                call(patience / 2)
                 return
             except KafkaException as error:
                 if not error.args[0].retriable() or time.monotonic() > deadline:
