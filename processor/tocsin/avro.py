@@ -1,7 +1,7 @@
 """Reads and writes Tocsin's own records, with the files in `schemas/`."""
 
 import json
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 from io import BytesIO
 from typing import Any, cast
@@ -29,6 +29,26 @@ def encode(name: str, **fields: Any) -> bytes:
     buffer = BytesIO()
     fastavro.schemaless_writer(buffer, _schema(name), {"version": VERSION, **fields})
     return buffer.getvalue()
+
+
+def encode_state(body: bytes) -> bytes:
+    """The same as `encode("state", body=body)`. A commit has one for each changed key, so it is spelt out."""
+    return _state_header(len(body)) + body
+
+
+@lru_cache(maxsize=4096)
+def _state_header(length: int) -> bytes:
+    data = encode("state", body=bytes(length))
+    return data[: len(data) - length]
+
+
+def decode_state(data: bytes) -> bytes:
+    """Gives the body."""
+    if data.startswith(_VERSION_BYTE):
+        for size in (2, 3):
+            if len(data) >= size and data[size - 1] < 0x80 and data.startswith(_state_header(len(data) - size)):
+                return data[size:]
+    return cast(bytes, decode("state", data)["body"])
 
 
 def decode(name: str, data: bytes) -> dict[str, Any]:

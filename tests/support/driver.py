@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from datetime import UTC, datetime, timedelta
 from functools import cache
+from types import SimpleNamespace
 
 from tocsin.cli.registry import load_catalog
 from tocsin.engine.engine import Engine
@@ -112,7 +113,8 @@ class Driver:
         first = self._fed[source.name]
         self._fed[source.name] += len(rows)
         if arrivals:
-            batch, replaced = from_topic(source, decoded, [micros(arrival) for arrival in arrivals])
+            times = [micros(arrival) for arrival in arrivals]
+            batch, replaced = from_topic(source, decoded, SimpleNamespace(earliest=min(times), times=times))
             self.counts += Counter({"replaced times": replaced})
         else:
             batch = from_file(source, decoded, self._numbers[source.name], TIME_MAX)

@@ -40,6 +40,7 @@ _ALWAYS_FIT: dict[Op, LiteralString] = {
     Op.SECONDS_BETWEEN: "(A - B) / SECOND",
     Op.JOIN: "A + B if len(A) + len(B) <= LONGEST else NO_RESULT()",
 }
+_ORDERINGS = (Op.LESS, Op.AT_MOST, Op.GREATER, Op.AT_LEAST)
 # A pair is reduced only when it no longer fits.
 _RATIONAL: dict[Op, LiteralString] = {
     Op.EQUAL: "A[0] * B[1] == B[0] * A[1]",
@@ -98,6 +99,10 @@ class ExpressionCompiler:
         assert isinstance(expression, Operation)
         return self._operation(expression, operands)
 
+    def holds(self, condition: Expression) -> ast.expr:
+        """For an `if`, where NULL and false are the same. Python runs a comparison faster when it jumps on it."""
+        return _for_branch(self.compile(condition))
+
     def fitting(self, value: ast.expr, type: Type, nullable: bool = True) -> ast.expr:
         """The value, or a counted NULL if its type can't hold it."""
         if type is Type.RATIONAL:
@@ -128,6 +133,8 @@ class ExpressionCompiler:
         op, type, code = operation.op, operation.type, self._code
         if op in _RATIONAL and operation.operands[0].type is Type.RATIONAL:
             return self._unless_null(operands, lambda *values: self._rational(_RATIONAL[op], values, type))
+        if op in _ORDERINGS and any(operand.type.is_float for operand in operation.operands):
+            operands = list(map(_as_float, operands))
         if op in _ALWAYS_FIT:
             return self._unless_null(operands, lambda *values: self._fill(_ALWAYS_FIT[op], *values))
         if op in _MAY_NOT_FIT:
@@ -202,6 +209,19 @@ class ExpressionCompiler:
         unknown = _any([self._fill("A is None", name) for name in names])
         otherwise = ast.IfExp(unknown, ast.Constant(None), ast.Constant(not decisive))
         return ast.IfExp(_any(decided), ast.Constant(decisive), otherwise)
+
+
+def _for_branch(value: ast.expr) -> ast.expr:
+    match value:
+        case ast.IfExp(test=is_null, body=ast.Constant(value=None), orelse=test):
+            return ast.BoolOp(ast.And(), [ast.UnaryOp(ast.Not(), is_null), test])
+    return value
+
+
+def _as_float(operand: ast.expr) -> ast.expr:
+    """Python compares two floats much faster than a float and a whole number."""
+    exact = isinstance(operand, ast.Constant) and type(operand.value) is int and abs(operand.value) <= 2**53
+    return ast.Constant(float(operand.value)) if exact else operand  # type: ignore[attr-defined]
 
 
 def _any(tests: list[ast.expr]) -> ast.expr:

@@ -2,6 +2,7 @@
 
 import ast
 from fractions import Fraction
+from typing import cast
 
 from tocsin.compiler.algebra import needs_passes
 from tocsin.compiler.code import Block
@@ -35,12 +36,10 @@ class EventLoop:
             LATEST=self._slot.runtime.latest,
         )
         block += self._code.statements("FLAG = True", FLAG=flag) if flag else []
-        return self._function(
-            fields, self._code.expression("columns"), self._slot.see(None), block + self._passes(variables)
-        )
+        return self._function(fields, self._columns(fields), self._slot.see(None), block + self._passes(variables))
 
     def _function(
-        self, fields: list[ast.expr], columns: ast.expr, see: list[ast.stmt], each: list[ast.stmt]
+        self, fields: list[ast.expr], columns: list[ast.expr], see: list[ast.stmt], each: list[ast.stmt]
     ) -> list[ast.stmt]:
         code, runtime = self._code, self._slot.runtime
         before, tick = Block(), Block()
@@ -57,11 +56,16 @@ class EventLoop:
                 TIMERS=runtime.timers,
                 EXPIRE=runtime.expire,
             )
+        each = Block(see + each)
+        read = {node.id for statement in tick + each for node in ast.walk(statement) if isinstance(node, ast.Name)}
+        taken = {"key": code.expression("keys"), "time": code.expression("times"), "mark": code.expression("marks")}
+        taken |= {cast(ast.Name, field).id: column for field, column in zip(fields, columns, strict=True)}
+        taken = {name: column for name, column in taken.items() if name in read or name in ("key", "time")}
         return code.statements(
             """
             def loop(source, keys, times, marks, columns, clock):
                 BEFORE
-                for RECORD in zip(keys, times, marks, *COLUMNS):
+                for RECORD in RECORDS:
                     TICK
                     number = CHANGED.get(key)
                     if number is None:
@@ -70,13 +74,16 @@ class EventLoop:
                 return clock
             """,
             BEFORE=before,
-            RECORD=code.tuple([*(ast.Name(name, ast.Load()) for name in ("key", "time", "mark")), *fields]),
-            COLUMNS=columns,
+            RECORD=code.tuple([ast.Name(name, ast.Load()) for name in taken]),
+            RECORDS=code.call(zip, list(taken.values())),
             TICK=tick,
             CHANGED=runtime.changed,
             TOUCH=runtime.touch,
-            EACH=Block(see + each),
+            EACH=each,
         )
+
+    def _columns(self, fields: list[ast.expr]) -> list[ast.expr]:
+        return [self._code.expression("columns[N]", N=n) for n in range(len(fields))]
 
     def _passes(self, variables: Block) -> list[ast.stmt]:
         slot, code = self._slot, self._code
@@ -115,10 +122,11 @@ class GridLoop(EventLoop):
         slot, code, grid = self._slot, self._code, self._slot.runtime.grid
         assert grid and slot.flow.tick
         if len(grid.drivers) == 1:
-            fields, columns = self._fields[grid.drivers[0]], code.expression("columns")
+            fields = self._fields[grid.drivers[0]]
+            columns = self._columns(fields)
             accept, take = code.statements("pending = source is not None"), self._take_from_one(grid.drivers[0])
         else:
-            fields, columns = [code.expression("row")], code.expression("[zip(*columns)]")
+            fields, columns = [code.expression("row")], [code.expression("zip(*columns)")]
             accept = code.statements("if source is not None: PUT(number, source, time, row)", PUT=grid.put)
             take = self._take_from_several()
         for source in slot.flow.sources:

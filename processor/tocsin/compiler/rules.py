@@ -5,7 +5,9 @@ import ast
 from tocsin.compiler.code import Block, Code
 from tocsin.compiler.expressions import ExpressionCompiler
 from tocsin.compiler.runtime import RuleRuntime
+from tocsin.language.expressions import Expression, FunctionCall, Operation
 from tocsin.language.plan import Rule
+from tocsin.plugin import Type
 
 
 def compile_rule(
@@ -26,8 +28,10 @@ def compile_rule(
             THROTTLE=rule.throttle,
             FIRE=Block(fire),
         )
-    block = Block(code.statements("met = CONDITION", CONDITION=expressions.compile(rule.condition)))
-    ready = code.expression("met")
+    # The condition is skipped while UNTIL decides, unless its failures would then go uncounted.
+    plain = not rule.hold and (not rule.episodic or (rule.until and _cannot_fail(rule.condition)))
+    block = Block([] if plain else code.statements("met = CONDITION", CONDITION=expressions.compile(rule.condition)))
+    ready = expressions.holds(rule.condition) if plain else code.expression("met")
     if rule.hold:
         ready = code.expression("met and now - since >= HOLD", HOLD=rule.hold)
         block += code.statements(
@@ -54,9 +58,16 @@ def compile_rule(
         EPISODES=state.episodes,
         READY=ready,
         FIRE=Block(fire),
-        OVER=expressions.compile(rule.until) if rule.until else code.expression("met is False"),
+        OVER=expressions.holds(rule.until) if rule.until else code.expression("met is False"),
         RESOLVE=state.resolve,
         INDEX=index,
         ROW=row,
     )
     return block
+
+
+def _cannot_fail(condition: Expression) -> bool:
+    """Whether it is all tests of values that are there already."""
+    if isinstance(condition, Operation):
+        return condition.type is Type.BOOLEAN and all(map(_cannot_fail, condition.operands))
+    return not isinstance(condition, FunctionCall)

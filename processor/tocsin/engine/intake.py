@@ -1,9 +1,10 @@
 """Decoded records to a batch for the engine: their keys, their times, and which are refused."""
 
+import operator
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from tocsin.compiler.runtime import Key
 from tocsin.language.streams import Source
@@ -24,12 +25,23 @@ class Batch:
         return Batch(self.keys[part], self.times[part], self.marks[part], [column[part] for column in self.columns])
 
 
-def from_topic(source: Source, decoded: Decoded, arrivals: Sequence[int]) -> tuple[Batch, int]:
+class Arrivals(Protocol):
+    """Of a batch's records. Under a backlog they seldom matter, so they are worked out on demand."""
+
+    @property
+    def earliest(self) -> int: ...
+
+    @property
+    def times(self) -> Sequence[int]: ...
+
+
+def from_topic(source: Source, decoded: Decoded, arrived: Arrivals) -> tuple[Batch, int]:
     """Also gives how many times were replaced by the arrival. Adds to `decoded.refused`."""
     keys = _keys(source, decoded)
-    times = arrivals if source.time_field is None else _times(source, decoded)
-    if max(times) <= min(arrivals) or times is arrivals:
+    times = arrived.times if source.time_field is None else _times(source, decoded)
+    if source.time_field is None or max(times) <= arrived.earliest or all(map(operator.le, times, arrived.times)):
         return _without_refused(decoded, keys, times, times), 0
+    arrivals = arrived.times
     marks = [time if time < arrival else arrival for time, arrival in zip(times, arrivals, strict=True)]
     times, replaced = list(times), 0
     for n in [n for n, (time, arrival) in enumerate(zip(times, arrivals, strict=True)) if time - arrival > MINUTE]:
@@ -74,7 +86,7 @@ def _numbered_times(source: Source, decoded: Decoded, keys: Sequence[Key], count
 def _keys(source: Source, decoded: Decoded) -> Sequence[Key]:
     columns = [decoded.columns[place] for place in source.key_places]
     for field, column in zip(source.key_fields, columns, strict=True):
-        if not all(column) or (field.type is Type.STRING and max(map(len, column)) > MAX_KEY_LENGTH):
+        if not all(column) or (field.type is Type.STRING and _has_long_key(column)):
             for n, value in enumerate(column):
                 if value is None:
                     decoded.refused.setdefault(n, f"the key {field.name} is missing")
@@ -83,6 +95,12 @@ def _keys(source: Source, decoded: Decoded) -> Sequence[Key]:
     if len(columns) == 1:
         return columns[0]
     return list(zip(*columns, strict=True)) if columns else [()] * len(decoded.columns[0])
+
+
+def _has_long_key(keys: Sequence[str]) -> bool:
+    """Joining keys is several times quicker than measuring each."""
+    runs = (keys[start : start + 64] for start in range(0, len(keys), 64))
+    return any(len("".join(run)) > MAX_KEY_LENGTH and max(map(len, run)) > MAX_KEY_LENGTH for run in runs)
 
 
 def _times(source: Source, decoded: Decoded) -> Sequence[int]:

@@ -36,7 +36,7 @@ class StateWriter:
         self._put(("chunk", self._space, key, cell, start), entries)
 
     def _put(self, name: tuple[Any, ...], body: Any) -> None:
-        self._changes[_name(name)] = None if body is None else avro.encode("state", body=pack(body))
+        self._changes[_name(name)] = None if body is None else avro.encode_state(pack(body))
 
 
 @dataclass
@@ -68,4 +68,4 @@ def sort_record(name: bytes, value: bytes, spaces: dict[str, SavedSpace]) -> Non
 
 
 def _body(value: bytes) -> Any:
-    return msgspec.msgpack.decode(avro.decode("state", value)["body"])
+    return msgspec.msgpack.decode(avro.decode_state(value))

@@ -46,26 +46,26 @@ class RingCell(Cell):
         self.cells = _floats(0)
 
     def push(self, number: int, value: float | None) -> Any:
-        width, cells = self._width, self.cells
+        width, cells, state = self._width, self.cells, self.values[number]
         base = number * (width + 1)
-        cell = self.values[number] & _CELL_MASK
-        flags = self.values[number] & ~_CELL_MASK & ~(_FILLING << cell)
+        cell = state & _CELL_MASK
+        flags = state & ~(_CELL_MASK | _FILLING << cell)
         if value is None:
             value = 0.0
             flags |= _FILLING << cell
-        cells[base + cell] = value
         total = cells[base] + value
         if cell < width:
-            cells[base] = total
-            total += cells[base + cell + 1]
+            cells[base], cells[base + cell] = total, value
             self.values[number] = cell + 1 | flags
+            if flags & _FILLING:
+                return None
+            total += cells[base + cell + 1]
         else:
-            sums = list(accumulate(cells[base + width : base : -1].tolist()))
-            self._layout.pack_into(cells, 8 * base, 0.0, *reversed(sums))
+            sums = [*accumulate(self._layout.unpack_from(cells, 8 * base)[-2:0:-1], initial=value), 0.0]
+            sums.reverse()
+            self._layout.pack_into(cells, 8 * base, *sums)
             flags &= ~_FILLING
             self.values[number] = 1 | flags
-        if flags & _FILLING:
-            return None
         count = width - flags.bit_count()
         if not count:
             return self._fold.empty
@@ -89,7 +89,7 @@ class RingCell(Cell):
         self.cells[self._slice(number)] = self._blank
 
     def save(self, number: int, key: Key) -> Any:
-        return self.values[number], self.cells[self._slice(number)].tolist()
+        return self.values[number], self._layout.unpack_from(self.cells, number * self._layout.size)
 
     def load(self, number: int, key: Key, saved: Any, chunks: Chunks) -> None:
         self.values[number] = saved[0]

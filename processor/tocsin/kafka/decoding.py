@@ -1,7 +1,8 @@
 """Messages to a batch for the engine."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
 from confluent_kafka import Message
@@ -14,30 +15,40 @@ from tocsin.plugin import MILLISECOND, SECOND, Decoded
 _CLOCK_SKEW = 5 * SECOND
 
 
-@dataclass
 class Arrived:
     """The messages of one partition that aren't tombstones."""
 
-    messages: Sequence[Message]
-    values: Sequence[Any]
-    arrivals: Sequence[int]
-    by_the_wall: list[int]
-    """The offsets whose arrival is the wall, and not their timestamp."""
+    def __init__(self, messages: Sequence[Message], wall: int) -> None:
+        self._wall = wall
+        self.messages = messages
+        self.values: list[Any] = list(map(Message.value, messages))
+        try:
+            self.size = sum(map(len, self.values))
+        except TypeError:
+            self.messages = [m for m, value in zip(messages, self.values, strict=True) if value is not None]
+            self.values = [value for value in self.values if value is not None]
+            self.size = sum(map(len, self.values))
+        self.by_the_wall: list[int] = []
+        """The offsets whose arrival was asked for, and is the wall and not their timestamp."""
 
+    @cached_property
+    def _stamps(self) -> list[int]:
+        return list(map(itemgetter(1), map(Message.timestamp, self.messages)))
 
-def arrive(messages: Sequence[Message], wall: int) -> Arrived:
-    values = list(map(Message.value, messages))
-    if not all(values):
-        messages = [message for message, value in zip(messages, values, strict=True) if value is not None]
-        values = [value for value in values if value is not None]
-    arrivals = [stamp * MILLISECOND for _, stamp in map(Message.timestamp, messages)]
-    by_the_wall = []
-    if arrivals and not 0 <= min(arrivals) <= max(arrivals) <= wall + _CLOCK_SKEW:
-        for n, message in enumerate(messages):
-            if not 0 <= arrivals[n] <= wall + _CLOCK_SKEW:
-                arrivals[n] = wall
-                by_the_wall.append(message.offset() or 0)
-    return Arrived(messages, values, arrivals, by_the_wall)
+    @property
+    def earliest(self) -> int:
+        """No arrival is before this."""
+        return min(min(self._stamps) * MILLISECOND, self._wall)
+
+    @cached_property
+    def times(self) -> Sequence[int]:
+        arrivals, latest = [stamp * MILLISECOND for stamp in self._stamps], self._wall + _CLOCK_SKEW
+        if not 0 <= min(arrivals) <= max(arrivals) <= latest:
+            for n, message in enumerate(self.messages):
+                if not 0 <= arrivals[n] <= latest:
+                    arrivals[n] = self._wall
+                    self.by_the_wall.append(message.offset() or 0)
+        return arrivals
 
 
 class SourceDecoder:
@@ -54,5 +65,5 @@ class SourceDecoder:
         key_columns, value_columns = iter(keys.columns), iter(values.columns)
         columns = [next(key_columns if field.name in source.keys else value_columns) for field in source.fields]
         decoded = Decoded(columns, keys.refused | values.refused)
-        batch, corrected = from_topic(source, decoded, arrived.arrivals)
+        batch, corrected = from_topic(source, decoded, arrived)
         return batch, decoded.refused, corrected

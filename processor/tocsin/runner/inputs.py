@@ -45,9 +45,7 @@ class Inputs:
         messages = fetch(self._consumer, timeout)
         self._short_batch = len(messages) < BATCH
         now = wall()
-        plain = len(self._topics.inputs) == 1 and not any(map(Message.error, messages))
-        for _, group in groupby(messages, Message.partition if plain else _kind):
-            run = list(group)
+        for run in self._runs(messages):
             if run[0].error() is None:
                 topic, number = slot_of(run[0])
                 partitions[number].take(topic, run, now)
@@ -56,6 +54,14 @@ class Inputs:
                     self._handle(event, partitions)
         if len(self._topics.inputs) > 1:
             self._pause({slot for partition in partitions.values() for slot in self._far_ahead(partition)})
+
+    def _runs(self, messages: list[Message]) -> Iterable[list[Message]]:
+        """Each is of one partition, and is either records or events."""
+        if len(self._topics.inputs) > 1 or any(map(Message.error, messages)):
+            return (list(run) for _, run in groupby(messages, _kind))
+        if len(set(map(Message.partition, messages))) == 1:
+            return [messages]
+        return (list(run) for _, run in groupby(messages, Message.partition))
 
     def _far_ahead(self, partition: Partition) -> list[Slot]:
         """Signals whose partners have records that we are yet to read. Our own lag must not turn those into NULLs."""

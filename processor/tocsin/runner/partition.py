@@ -9,7 +9,7 @@ from tocsin.delivery.ledger import Ledger
 from tocsin.engine.engine import Engine
 from tocsin.engine.outputs import Address
 from tocsin.kafka.cluster import Slot
-from tocsin.kafka.decoding import arrive
+from tocsin.kafka.decoding import Arrived
 from tocsin.kafka.messages import encode_choice
 from tocsin.kafka.restore import Restored
 from tocsin.kafka.state import CHECKPOINT_KEY
@@ -54,14 +54,7 @@ class Partition:
     def take(self, topic: str, messages: Sequence[Message], wall: int) -> None:
         summary = self._app.summary
         self._journal_ticks()
-        arrived = arrive(messages, wall)
-        for start in range(0, len(arrived.by_the_wall), _OFFSETS_AN_ENTRY):
-            self._journal(
-                "WallArrival",
-                topic=topic,
-                wall=wall,
-                records=arrived.by_the_wall[start : start + _OFFSETS_AN_ENTRY],
-            )
+        arrived = Arrived(messages, wall)
         for decoder in self._app.decoders[topic] if arrived.messages else ():
             source = decoder.source.name
             batch, refused, corrected = decoder.decode(arrived)
@@ -71,8 +64,11 @@ class Partition:
             summary.counts[CORRECTED] += corrected
             if (clock := self.engine.clock(source)) is not None:
                 self._last_reads[source] = clock, wall
+        for start in range(0, len(arrived.by_the_wall), _OFFSETS_AN_ENTRY):
+            offsets = arrived.by_the_wall[start : start + _OFFSETS_AN_ENTRY]
+            self._journal("WallArrival", topic=topic, wall=wall, records=offsets)
         self.offsets[topic] = (messages[-1].offset() or 0) + 1
-        self._bytes_read += sum(map(len, arrived.values))
+        self._bytes_read += arrived.size
         summary.records += len(messages)
         summary.counts[TOMBSTONES] += len(messages) - len(arrived.messages)
 
