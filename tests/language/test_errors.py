@@ -53,7 +53,6 @@ def mistakes(text):
         ("SELECT temp STREAM «readings» FROM readings", "already a stream readings, in line 1", None),
         ("SELECT temp STREAM «d» FROM d", "derived from itself", None),
         ("SELECT temp" + OF + " WHERE temp «WHERE» temp", "WHERE is given twice", None),
-        ("SELECT temp" + OF + " «GROUP» BY device", "GROUP is not supported", None),
         ("SELECT temp STREAM «d» FROM readings INTO TOPIC 'sensors'", "would come back", "another topic"),
         ("DECLARE x «DUBLE»" + TO, "no type DUBLE", "did you mean DOUBLE?"),
         ("DECLARE x BYTE, «x» BYTE" + TO, "already has a field x", None),

@@ -2,14 +2,12 @@
 
 import gc
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from tocsin.cli import printing
+from tocsin.cli import dumps, printing
 from tocsin.cli.arguments import (
     AppName,
     AsJson,
@@ -26,8 +24,6 @@ from tocsin.cli.describe import describe
 from tocsin.cli.settings import load_settings
 from tocsin.errors import RunError, UsageError
 from tocsin.language.errors import PlanError
-from tocsin.plugin import format_time, show, to_json
-from tocsin.summary import Summary
 
 commands = typer.Typer(
     help="Rules, alerts and evidence on Kafka topics.",
@@ -36,8 +32,7 @@ commands = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-dump_commands = typer.Typer(help="Read dumps.", no_args_is_help=True, rich_markup_mode=None)
-commands.add_typer(dump_commands, name="dump")
+commands.add_typer(dumps.commands, name="dump")
 
 
 @commands.command()
@@ -72,7 +67,7 @@ def run(
     settings = load_settings(config, brokers=brokers, app=app, instance=instance, **{"from": beginning})
     if inputs and (brokers or beginning):
         raise UsageError("--input runs without Kafka; to load a file into a topic, use tocsin feed")
-    with _summarised() as summary:
+    with printing.summarised() as summary:
         if inputs or not (brokers or any(source.topic for source in checked.sources)):
             running.on_files(checked, plan, all_files(checked, plan, inputs), settings, summary)
         else:
@@ -93,7 +88,7 @@ def backtest(
     if streams and not out:
         raise UsageError("--streams needs --out DIR")
     checked = load_plan(plan)
-    with _summarised() as summary:
+    with printing.summarised() as summary:
         for found in backtest(checked, all_files(checked, plan, inputs), out, streams, summary):
             printing.print_firings(found, as_json)
 
@@ -120,7 +115,7 @@ def feed(
     for source in files:
         if source.topic is None:
             raise UsageError(f"{source.name} has no TOPIC to feed")
-    with _summarised() as summary:
+    with printing.summarised() as summary:
         feed(connect(load_settings(config, brokers=brokers)), files, partitions or -1, summary)
 
 
@@ -141,49 +136,6 @@ def firings(
     names = Names(settings.require("app"))
     for found in read_firings(connect(settings), names, follow):
         printing.print_firings(found, as_json)
-
-
-@dump_commands.command("show")
-def show_dump(file: Annotated[str, typer.Argument(metavar="FILE")], as_json: AsJson = False) -> None:
-    """Print a dump's records."""
-    from tocsin.files.container import read_dump
-    from tocsin.files.inputs import open_input
-
-    with open_input(file) as opened:
-        dump = read_dump(opened, file)
-    firing = dump.firing
-    key = "".join(f" {name}={show(value)}" for name, value in firing.key.items())
-    state = "complete" if dump.complete else "incomplete"
-    cause = f"rule {firing.rule} fired at {format_time(firing.time)}"
-    heading = f"{len(dump.records):,} records of {dump.stream}{key}, {state}; {cause}"
-    print(printing.tame(heading), file=sys.stderr, flush=True)
-    objects = [to_json(dump.fields, record[2:]) for record in dump.records]
-    if as_json:
-        printing.print_json(objects)
-        return
-    rule_stream = dump.stream == firing.stream
-    rows = [
-        [
-            ">" if rule_stream and index == firing.index else "",
-            str(index),
-            format_time(time),
-            *map(show, values.values()),
-        ]
-        for (time, index, *_), values in zip(dump.records, objects, strict=True)
-    ]
-    printing.print_table(["", "index", "time", *(field.name for field in dump.fields)], rows)
-
-
-@contextmanager
-def _summarised() -> Iterator[Summary]:
-    summary = Summary()
-    try:
-        yield summary
-    except BaseException:
-        if summary.records:
-            print(summary, file=sys.stderr)
-        raise
-    print(summary, file=sys.stderr)
 
 
 def main() -> None:

@@ -4,12 +4,14 @@ import logging
 import re
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import msgspec
 
 from tocsin.plugin import Firing, format_time, show
+from tocsin.summary import Summary
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
@@ -54,3 +56,15 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     widths = [min(40, max(map(len, column))) for column in zip(*table, strict=True)]
     for row in table:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+@contextmanager
+def summarised() -> Iterator[Summary]:
+    summary = Summary()
+    try:
+        yield summary
+    except BaseException:
+        if summary.records:
+            print(summary, file=sys.stderr)
+        raise
+    print(summary, file=sys.stderr)

@@ -6,9 +6,10 @@ from graphlib import CycleError, TopologicalSorter
 
 from tocsin.language import limits, syntax
 from tocsin.language.catalog import Catalog
+from tocsin.language.check_declare import check_declare
 from tocsin.language.check_flows import check_flows
 from tocsin.language.check_rules import check_rule
-from tocsin.language.check_streams import check_declare, check_select
+from tocsin.language.check_select import check_select
 from tocsin.language.errors import Mistake, Place, PlanError, unknown
 from tocsin.language.parser import parse
 from tocsin.language.plan import Flow, Plan, Rule
@@ -62,7 +63,7 @@ class _Checker:
                 elif isinstance(statement, syntax.Directive):
                     keyword = statement.keyword.text.upper()
                     self.scope.notes.append(f"{keyword} does nothing; INTO TOPIC is how a stream is kept")
-                elif not isinstance(statement, syntax.Rule):
+                elif isinstance(statement, syntax.Declare | syntax.Select):
                     self._name_stream(statement)
         if self.mistakes:
             return ()

@@ -36,7 +36,7 @@ def _parse(text: str) -> list[syntax.Statement]:
 
 def _refuse_doubtful_comments(text: str, statements: list[syntax.Statement]) -> None:
     """A line that starts with # may also read as the rest of the FROM above it."""
-    streams = {s.name.text for s in statements if isinstance(s, syntax.Declare | syntax.Select)}
+    streams = {s.name.text for s in statements if isinstance(s, syntax.Declare | syntax.Select | syntax.Index)}
     lines = text.split("\n")
     suspects = 0
     for number, line in enumerate(lines, start=1):
@@ -96,7 +96,7 @@ class _Builder(Transformer[Token, Any]):
     def start(self, *items: Any) -> list[Any]:
         return list(items)
 
-    declared_fields = select_items = branches = start
+    declared_fields = select_items = lookups = branches = start
 
     def definition(self, keyword: Token, name: Token, type: Token | None, value: syntax.Node) -> syntax.Definition:
         return syntax.Definition(
@@ -113,6 +113,23 @@ class _Builder(Transformer[Token, Any]):
     ) -> syntax.Declare:
         return syntax.Declare(_name(name), fields, interval, *origin, clauses)
 
+    def declare_table(
+        self, fields: list[syntax.DeclaredField], name: Token, origin: tuple[str, syntax.Node], clauses: syntax.Clauses
+    ) -> syntax.Declare:
+        return syntax.Declare(_name(name), fields, None, *origin, clauses, is_table=True)
+
+    def lookup(self, table: Token, on: syntax.Node) -> syntax.Lookup:
+        return syntax.Lookup(_name(table), on)
+
+    def keys(self, *columns: syntax.Column) -> syntax.Keys:
+        return syntax.Keys(columns[0].place, columns)
+
+    def rolled_up(self, *columns: syntax.Column) -> syntax.Keys:
+        return syntax.Keys(columns[0].place, columns, rolled_up=True)
+
+    def index(self, name: Token, stream: Token, keys: syntax.Keys | None, ttl: syntax.Node | None) -> syntax.Index:
+        return syntax.Index(_name(name), _name(stream), keys, ttl)
+
     def directive(self, keyword: Token, _: Token) -> syntax.Directive:
         return syntax.Directive(_name(keyword))
 
@@ -126,7 +143,7 @@ class _Builder(Transformer[Token, Any]):
         return _name(name)
 
     def combined(self, left: syntax.Node, symbol: Token, right: syntax.Node) -> syntax.Node:
-        return syntax.StreamOperator(_place(symbol), str(symbol), (left, right))
+        return syntax.StreamOperator(_place(symbol), symbol.upper(), (left, right))
 
     def rearranged(self, operand: syntax.Node, symbol: Token, *arguments: syntax.Node) -> syntax.Node:
         return syntax.StreamOperator(_place(symbol), str(symbol), (operand,), arguments)
@@ -152,8 +169,10 @@ class _Builder(Transformer[Token, Any]):
     def origin(self, keyword: Token, location: syntax.Node) -> tuple[str, syntax.Node]:
         return keyword.type, location
 
-    def select(self, items: list[Any], name: Token, streams: syntax.Node, clauses: syntax.Clauses) -> syntax.Select:
-        return syntax.Select(_name(name), items, streams, clauses)
+    def select(
+        self, items: list[Any], name: Token, streams: syntax.Node, lookups: list[syntax.Lookup], clauses: syntax.Clauses
+    ) -> syntax.Select:
+        return syntax.Select(_name(name), items, streams, lookups, clauses)
 
     def named(self, expression: syntax.Node, name: Token | None) -> syntax.Named:
         return syntax.Named(expression, _name(name) if name else None)

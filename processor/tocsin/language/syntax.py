@@ -114,6 +114,7 @@ class Declare:
     """TOPIC, FILE or TEXTFILE."""
     location: Node
     clauses: Clauses
+    is_table: bool = False
 
 
 @dataclass(frozen=True)
@@ -128,10 +129,33 @@ class Named:
 
 
 @dataclass(frozen=True)
+class Lookup:
+    table: Name
+    on: Node
+
+
+@dataclass(frozen=True)
+class Keys(Node):
+    """What follows BY."""
+
+    columns: tuple[Column, ...]
+    rolled_up: bool = False
+
+
+@dataclass(frozen=True)
+class Index:
+    name: Name
+    streams: Name
+    keys: Keys | None
+    ttl: Node | None
+
+
+@dataclass(frozen=True)
 class Select:
     name: Name
     items: list[Star | Named]
     streams: Node
+    lookups: list[Lookup]
     clauses: Clauses
 
 
@@ -156,7 +180,7 @@ class Directive:
     keyword: Name
 
 
-Statement = Definition | Declare | Select | Rule | Directive
+Statement = Definition | Declare | Select | Index | Rule | Directive
 
 
 def stream_names(streams: Node) -> list[Name]:

@@ -8,15 +8,9 @@ from lark import UnexpectedInput, UnexpectedToken
 from tocsin.language.errors import Mistake, Place
 from tocsin.plugin import did_you_mean, quote
 
-_STATEMENTS = ("LET", "VAR", "DECLARE", "SELECT", "RULE")
+_STATEMENTS = ("LET", "VAR", "DECLARE", "SELECT", "INDEX", "RULE")
 _UNSUPPORTED = frozenset(
     {
-        "INDEX",
-        "TABLE",
-        "LOOKUP",
-        "PARTITION",
-        "GROUP",
-        "UNION",
         "PATH",
         "DEFAULT",
         "EXPLODE",
@@ -27,7 +21,7 @@ _UNSUPPORTED = frozenset(
 _OPERATORS = frozenset(
     {"AND", "OR", "IS", "IN", "LIKE", "BETWEEN", "COMPARE", "GREATER", "PLUS", "MINUS", "STAR", "SLASH", "CARET"}
 )
-_STREAM_OPERATORS = frozenset({"HASH", "AMPERSAND", "PERCENT", "AT"})
+_STREAM_OPERATORS = frozenset({"HASH", "AMPERSAND", "PERCENT", "AT", "UNION"})
 _RQL_STORAGE = frozenset({"STORAGE", "SUBSTRAT", "ROTATION", "VOLATILE", "RETENTION", "HOLD", "DISPOSABLE"})
 _SPELLINGS = {
     "EACH_FIELD": "_",
