@@ -11,7 +11,7 @@ demo: .venv/.installed
 	$(BIN)/tocsin dump show $(DEMO)/fleet/*/*.avro
 
 test: .venv/.installed-dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n 4 $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

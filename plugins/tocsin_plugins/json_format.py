@@ -31,6 +31,13 @@ _USUAL: dict[Type, Any] = {
     Type.STRING: str,
     Type.TIMESTAMP: Annotated[int, msgspec.Meta(ge=10**11, lt=10**14)] | str,
 }
+# Twice as fast as attrgetter, for the first few fields.
+_COLUMNS: list[Callable[[list[Any]], list[Any]]] = [
+    lambda records: [record.f0 for record in records],
+    lambda records: [record.f1 for record in records],
+    lambda records: [record.f2 for record in records],
+    lambda records: [record.f3 for record in records],
+]
 _UNREADABLE = (ValueError, RecursionError)
 _LONE_SURROGATE = re.compile(rb"\\ud[89ab][0-9a-f]{2}(?!\\ud[c-f])", re.IGNORECASE)
 _KINDS = {list: "an array", dict: "an object", bool: "true or false"}
@@ -67,14 +74,15 @@ class _Decoder:
 
     def _decode_at_once(self, payloads: Sequence[bytes]) -> Decoded:
         records = list(map(self._decode_usual, payloads))
-        columns = [list(map(getter, records)) for getter in self._getters]
+        columns = [
+            _COLUMNS[n](records) if n < len(_COLUMNS) else list(map(get, records))
+            for n, get in enumerate(self._getters)
+        ]
         for n, field in enumerate(self._fields):
             if field.length or field.type is Type.RATIONAL:
                 columns[n] = [_convert_field(value, field) for value in columns[n]]
             elif field.type is Type.TIMESTAMP:
-                columns[n] = [
-                    time * MILLISECOND if type(time) is int else _convert(time, field.type) for time in columns[n]
-                ]
+                columns[n] = _times(columns[n])
         return Decoded(columns)
 
     def _decode_one_by_one(self, payloads: Sequence[bytes]) -> Decoded:
@@ -99,6 +107,14 @@ class _Decoder:
             except ValueError as error:
                 raise ValueError(f"field {field.name}: {error}") from None
         return row
+
+
+def _times(column: list[Any]) -> list[Any]:
+    try:
+        # Written so, it raises for text, which `*` would repeat.
+        return [+time * MILLISECOND for time in column]
+    except TypeError:
+        return [_convert(time, Type.TIMESTAMP) for time in column]
 
 
 def _usual(field: Field) -> Any:

@@ -7,7 +7,7 @@ from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 from tocsin.errors import RunError
 from tocsin.kafka.cluster import DENIED, Slot
 
-BATCH = 1000
+BATCH = 2000
 
 
 def fetch(consumer: Consumer, timeout: float, most: int = BATCH) -> list[Message]:

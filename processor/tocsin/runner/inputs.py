@@ -9,12 +9,15 @@ from confluent_kafka import KafkaError, Message, TopicPartition
 
 from tocsin.errors import RunError
 from tocsin.kafka.cluster import Cluster, Slot, patiently
-from tocsin.kafka.reading import BATCH, fetch, reached, slot_of
+from tocsin.kafka.reading import fetch, reached, slot_of
 from tocsin.kafka.restore import lost_records
 from tocsin.kafka.topics import NEW_APP, AppTopics
 from tocsin.runner.partition import Partition
 
 log = logging.getLogger(__name__)
+
+# Larger batches push the keys' state out of the processor's cache.
+_BATCH, _BATCHES_A_READ = 400, 10
 
 
 def wall() -> int:
@@ -42,8 +45,16 @@ class Inputs:
         self._consumer.close()
 
     def read(self, partitions: Mapping[int, Partition], timeout: float) -> None:
-        messages = fetch(self._consumer, timeout)
-        self._short_batch = len(messages) < BATCH
+        for turn in range(_BATCHES_A_READ):
+            self._read_batch(partitions, 0 if turn else timeout)
+            if self._short_batch:
+                break
+        if len(self._topics.inputs) > 1:
+            self._pause({slot for partition in partitions.values() for slot in self._far_ahead(partition)})
+
+    def _read_batch(self, partitions: Mapping[int, Partition], timeout: float) -> None:
+        messages = fetch(self._consumer, timeout, _BATCH)
+        self._short_batch = len(messages) < _BATCH
         now = wall()
         for run in self._runs(messages):
             if run[0].error() is None:
@@ -52,8 +63,6 @@ class Inputs:
             else:
                 for event in run:
                     self._handle(event, partitions)
-        if len(self._topics.inputs) > 1:
-            self._pause({slot for partition in partitions.values() for slot in self._far_ahead(partition)})
 
     def _runs(self, messages: list[Message]) -> Iterable[list[Message]]:
         """Each is of one partition, and is either records or events."""
@@ -79,11 +88,15 @@ class Inputs:
             self._consumer.resume([TopicPartition(*slot) for slot in self._paused - slots])
             self._paused = slots
 
+    @property
+    def busy(self) -> bool:
+        return not self._short_batch
+
     def caught_up(self, partitions: Iterable[Partition]) -> bool:
         """Whether little is left to read, by what the last fetches said."""
         return self._short_batch and all(
             self._consumer.get_watermark_offsets(TopicPartition(topic, partition.number), cached=True)[1] - offset
-            < BATCH
+            < _BATCH * _BATCHES_A_READ
             for partition in partitions
             for topic, offset in partition.offsets.items()
         )

@@ -122,6 +122,7 @@ class Partition:
     def prepare(self) -> list[Writes]:
         """Everything since the last commit. If the commit fails, this partition is thrown away."""
         app = self._app
+        self._committed_offsets, self._bytes_read = dict(self.offsets), 0
         self._journal_ticks()
         outputs = self.engine.outputs.take()
         app.summary.add(outputs)
@@ -151,8 +152,6 @@ class Partition:
     def committed(self, ends: Mapping[Slot, int]) -> None:
         self.ledger.confirm(ends)
         self.state_log.end = ends[self._app.names.state, self.number]
-        self._committed_offsets = dict(self.offsets)
-        self._bytes_read = 0
 
     def _note_progress(self, cursors: Mapping[Address, Mapping[str, int]]) -> None:
         """Waits for one milestone at a time, so that a steady flow of effects can't hide the progress."""

@@ -4,6 +4,7 @@ import logging
 import time
 import uuid
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from threading import Event
@@ -15,7 +16,7 @@ from tocsin.delivery.destinations import Destinations
 from tocsin.delivery.dispatcher import Dispatcher
 from tocsin.errors import RunError
 from tocsin.kafka.clients import describe
-from tocsin.kafka.cluster import Cluster
+from tocsin.kafka.cluster import Cluster, Slot
 from tocsin.kafka.deployments import Beginning, deploy
 from tocsin.kafka.membership import Membership
 from tocsin.kafka.restore import Restorer
@@ -44,6 +45,14 @@ class Options:
     until_end: bool
     instance: str | None
     """A name that stays with this worker through restarts, such as its pod's."""
+
+
+@dataclass(frozen=True)
+class _Commit:
+    changed: list[Partition]
+    began: float
+    records: int
+    ends: Future[dict[Slot, int]]
 
 
 class Worker:
@@ -75,6 +84,8 @@ class Worker:
         self._revoked: dict[int, Partition] = {}
         """Kept in case they come straight back, since a rebalance revokes everything."""
         self._restoring: Iterator[None] | None = None
+        self._committer = ThreadPoolExecutor(1, "commit")
+        self._under_way: _Commit | None = None
         self._committed_at = self._commit_took = 0.0
         self._first_read_at: float | None = None
         self._records_committed = 0
@@ -98,12 +109,13 @@ class Worker:
         try:
             self._membership.poll(0 if self._partitions or self._restoring else 0.1)
             if self._restoring:
+                self._end_commit()
                 self._restore_a_little(self._restoring)
             if self._partitions:
                 self._read()
-                if self._commit_is_due():
-                    self._commit()
-            if self._finish_line and self._membership.generation is not None and not self._restoring:
+                self._commit_if_due()
+            settled = self._membership.generation is not None and not (self._restoring or self._under_way)
+            if self._finish_line and settled:
                 return self._finish_line.crossed(self._partitions, self._membership)
         except Aborted as error:
             log.warning("a commit failed (%s), so going back to the last one", error)
@@ -131,6 +143,19 @@ class Worker:
         if self._reports.due() and summary.records:
             log.info("so far: %s", summary)
 
+    def _commit_if_due(self) -> None:
+        """Under a backlog, reading goes on while Kafka works on a commit."""
+        if self._under_way is None and self._commit_is_due():
+            self._begin_commit()
+        if commit := self._under_way:
+            overdue = time.monotonic() - commit.began > COMMIT_SECONDS or self._weight >= COMMIT_WEIGHT
+            if commit.ends.done() or overdue or self._restoring or not self._inputs.busy:
+                self._end_commit()
+
+    @property
+    def _weight(self) -> int:
+        return sum(partition.weight for partition in self._partitions.values())
+
     def _commit_is_due(self) -> bool:
         partitions = self._partitions.values()
         waited = time.monotonic() - self._committed_at
@@ -138,7 +163,7 @@ class Worker:
             return True
         if not any(partition.has_changes for partition in partitions):
             return False
-        if waited >= COMMIT_SECONDS or sum(partition.weight for partition in partitions) >= COMMIT_WEIGHT:
+        if waited >= COMMIT_SECONDS or self._weight >= COMMIT_WEIGHT:
             return True
         if self._finish_line and self._finish_line.read_by(self._partitions):
             return waited > max(0.05, self._commit_took)
@@ -151,27 +176,34 @@ class Worker:
         return self._membership.session_seconds / 2
 
     def _commit(self) -> None:
-        began, summary = time.monotonic(), self._app.summary
-        partitions = list(self._partitions.values())
+        self._begin_commit()
+        self._end_commit()
+
+    def _begin_commit(self) -> None:
+        began, partitions = time.monotonic(), self._partitions.values()
         # 1. Nothing read from a re-created or widened topic may be committed.
         self._app.topics.verify(self._cluster)
         # 2. Firings, dumps, outputs, changed state and offsets go in one fenced transaction.
         changed = [partition for partition in partitions if partition.has_changes]
         writes = [batch for partition in changed for batch in partition.prepare()]
         offsets = [offset for partition in partitions for offset in partition.group_offsets()]
-        fenced_at = time.monotonic()
-        ends = self._transactions.commit(writes, offsets, self._membership.generation)
-        # 3. Only now may the effects be delivered.
-        for partition in changed:
+        ends = self._committer.submit(self._transactions.commit, writes, offsets, self._membership.generation)
+        self._under_way = _Commit(changed, began, self._app.summary.records, ends)
+
+    def _end_commit(self) -> None:
+        if (commit := self._under_way) is None:
+            return
+        self._under_way = None
+        ends = commit.ends.result()
+        # 3. Only once it has passed may the effects be delivered.
+        for partition in commit.changed:
             partition.committed(ends)
-        self._dispatcher.allow((partition.ledger for partition in partitions), fenced_at + self._lease_seconds)
+        self._dispatcher.allow((p.ledger for p in self._partitions.values()), commit.began + self._lease_seconds)
         self._committed_at = time.monotonic()
-        self._commit_took = self._committed_at - began
-        if self._first_read_at is not None and summary.records > self._records_committed:
-            self._records_committed, summary.seconds = (
-                summary.records,
-                self._committed_at - self._first_read_at,
-            )
+        self._commit_took = self._committed_at - commit.began
+        if self._first_read_at is not None and commit.records > self._records_committed:
+            self._records_committed = commit.records
+            self._app.summary.seconds = self._committed_at - self._first_read_at
 
     def _restore(self) -> Iterator[None]:
         began = time.monotonic()
@@ -233,6 +265,7 @@ class Worker:
 
     def _on_revoke(self) -> None:
         try:
+            self._end_commit()
             if any(partition.has_changes for partition in self._partitions.values()):
                 self._commit()
             self._revoked |= self._partitions
@@ -246,6 +279,9 @@ class Worker:
 
     def _drop_partitions(self) -> None:
         self._dispatcher.withdraw()
+        if commit := self._under_way:
+            self._under_way = None
+            commit.ends.exception()  # Waits. The restore will show how it ended.
         self._inputs.stop()
         self._partitions, self._restoring = {}, None
 
@@ -254,6 +290,7 @@ class Worker:
         deadline = time.monotonic() + (0 if self._finish_line else _SECONDS_TO_DELIVER_AT_EXIT)
         partitions = self._partitions.values()
         try:
+            self._end_commit()
             while True:
                 waiting = any(partition.ledger.waiting for partition in partitions)
                 if any(partition.has_changes for partition in partitions):
