@@ -13,6 +13,69 @@ log = logging.getLogger(__name__)
 BAD_RECORDS = "bad records"
 _BAD_RECORDS_LOGGED = 10
 """A minute. The rest are only counted."""
+_WATCHES = 10_000
+_ROUND = 100
+"""How many cases it takes to judge while a run goes on."""
+_QUIET_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Symptom:
+    """Something that is usual now and then, and means a mistake when it is nearly always so."""
+
+    name: str
+    """For a metric's label."""
+    text: str
+    """With {subject}, and {cases} for "n of m"."""
+    share: float = 0.9
+    """Of recent cases. At 1, it is of all cases, so one exception settles it for good."""
+
+
+@dataclass
+class Watch:
+    """The cases of one symptom in one subject: a rule, say, or a field."""
+
+    symptom: Symptom
+    subject: str
+    count: int = 0
+    total: int = 0
+    hint: str = ""
+    _before: tuple[int, int] = (0, 0)
+    """The count and total when the round that is under way began."""
+    _last_round: tuple[int, int] = (0, 0)
+    _logged_at: float | None = None
+
+    def add(self, count: int, total: int) -> None:
+        self.count += count
+        self.total += total
+        if self.total - self._before[1] < _ROUND:
+            return
+        self._last_round = self.count - self._before[0], self.total - self._before[1]
+        self._before = self.count, self.total
+        if self.raised and (self._logged_at is None or time.monotonic() - self._logged_at > _QUIET_SECONDS):
+            self._logged_at = time.monotonic()
+            log.warning("%s", self)
+
+    @property
+    def raised(self) -> bool:
+        """Whether the symptom shows now."""
+        return self._shows(*(self._last_round if self.symptom.share < 1 and self._before[1] else self._all))
+
+    @property
+    def marks_the_run(self) -> bool:
+        return self._shows(*self._all)
+
+    @property
+    def _all(self) -> tuple[int, int]:
+        return self.count, self.total
+
+    def _shows(self, count: int, total: int) -> bool:
+        return count > 0 and count >= self.symptom.share * total
+
+    def __str__(self) -> str:
+        count, total = self._last_round
+        cases = f"{self.count:,} of {self.total:,}" if self.marks_the_run else f"{count:,} of the last {total:,}"
+        return self.symptom.text.format(subject=self.subject, cases=cases) + (f"; {self.hint}" if self.hint else "")
 
 
 @dataclass
@@ -20,6 +83,8 @@ class Summary:
     records: int = 0
     seconds: float = 0.0
     counts: Counter[str] = field(default_factory=Counter)
+    watches: dict[tuple[str, str], Watch] = field(default_factory=dict)
+    """By the symptom's name and the subject."""
     _logged: int = 0
     _logged_since: float = 0.0
 
@@ -36,6 +101,19 @@ class Summary:
             more = " (more are only counted, for a minute)" if self._logged == _BAD_RECORDS_LOGGED else ""
             log.warning("bad record at %s: %s%s", where, reason, more)
 
+    def watch(self, symptom: Symptom, subject: str, count: int, total: int, hint: str = "") -> None:
+        """Of `total` more cases, `count` had the symptom. Call it for the good ones too."""
+        if (watch := self.watches.get((symptom.name, subject))) is None:
+            if len(self.watches) >= _WATCHES:
+                return
+            watch = self.watches[symptom.name, subject] = Watch(symptom, subject)
+        watch.hint = hint or watch.hint
+        watch.add(count, total)
+
+    @property
+    def warnings(self) -> list[str]:
+        return [str(watch) for watch in self.watches.values() if watch.marks_the_run]
+
     def require_a_good_record(self) -> None:
         """A file without one is the wrong file, and "no firings" would be a false comfort."""
         if 0 < self.records == self.counts[BAD_RECORDS]:
@@ -43,9 +121,10 @@ class Summary:
 
     def __str__(self) -> str:
         counts = {"firings": 0} | +self.counts
-        return "; ".join(
+        figures = "; ".join(
             [
                 f"read {self.records:,} records in {self.seconds:.2f} s",
                 *(f"{what}: {n:,}" for what, n in counts.items()),
             ]
         )
+        return "\n".join([*(f"warning: {warning}" for warning in self.warnings), figures])

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from tocsin.language.plan import Plan, Rule
-from tocsin.language.streams import Column, Select, Source, Stream
+from tocsin.language.sources import Source
+from tocsin.language.streams import Column, Select, Stream
 from tocsin.plugin import DAY, HOUR, MILLISECOND, MINUTE, SECOND
 
 _UNITS = {"d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND}

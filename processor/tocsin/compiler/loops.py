@@ -7,7 +7,7 @@ from typing import cast
 from tocsin.compiler.algebra import needs_passes
 from tocsin.compiler.code import Block
 from tocsin.compiler.slot import Slot
-from tocsin.language.streams import Source
+from tocsin.language.sources import Source
 from tocsin.plugin import SECOND, TIME_MAX
 
 

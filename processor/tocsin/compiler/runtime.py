@@ -10,7 +10,8 @@ from typing import Any, Protocol
 
 from tocsin.language.expressions import Window
 from tocsin.language.plan import Rule
-from tocsin.language.streams import Feed, Source, Stream
+from tocsin.language.sources import Source
+from tocsin.language.streams import Feed, Stream
 
 Key = Any
 """The value of the one key field; with none or several, a tuple."""

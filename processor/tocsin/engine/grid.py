@@ -12,7 +12,8 @@ from tocsin.engine.log import Log, describe_fields, read_fields
 from tocsin.engine.outputs import Outputs
 from tocsin.engine.records import Chunks
 from tocsin.language.plan import Flow
-from tocsin.language.streams import Rearranged, Source
+from tocsin.language.sources import Source
+from tocsin.language.streams import Rearranged
 from tocsin.plugin import SECOND
 
 MOST_WAITING = 100_000

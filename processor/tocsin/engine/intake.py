@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from tocsin.compiler.runtime import Key
-from tocsin.language.streams import Source
+from tocsin.language.sources import Source
 from tocsin.plugin import DAY, MINUTE, SECOND, TIME_MAX, Decoded, Type, format_time
 
 MAX_KEY_LENGTH = 4096

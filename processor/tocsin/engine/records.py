@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from decimal import Decimal
+from fractions import Fraction
 from typing import Any
 
 import msgspec
+from msgspec.msgpack import Ext
 
 from tocsin import avro
 from tocsin.compiler.runtime import Key
@@ -15,7 +18,31 @@ Changes = dict[bytes, bytes | None]
 Chunks = Mapping[int, Any]
 """The sealed parts of one log, by the position of their first entry."""
 
-pack = msgspec.msgpack.Encoder().encode
+_DECIMAL, _FRACTION = 1, 2
+
+
+def _pack_decimal(value: Decimal) -> Ext:
+    return Ext(_DECIMAL, str(value).encode())
+
+
+def _pack_fraction(value: Any) -> Ext:
+    if not isinstance(value, Fraction):
+        raise TypeError(f"a {type(value).__name__} can't be kept as state")
+    # In hexadecimal, since Python limits the length of a number's decimal text.
+    return Ext(_FRACTION, b"%x/%x" % value.as_integer_ratio())
+
+
+def _unpack_exact(code: int, data: memoryview) -> Decimal | Fraction:
+    text = str(data, "ascii")
+    if code == _DECIMAL:
+        return Decimal(text)
+    numerator, denominator = text.split("/")
+    return Fraction(int(numerator, 16), int(denominator, 16))
+
+
+# MessagePack that gives a Decimal or a Fraction back as it was. A tuple comes back as a list.
+pack = msgspec.msgpack.Encoder(decimal_format=_pack_decimal, enc_hook=_pack_fraction).encode
+unpack = msgspec.msgpack.Decoder(ext_hook=_unpack_exact).decode
 _name = msgspec.json.Encoder().encode
 
 
@@ -68,4 +95,4 @@ def sort_record(name: bytes, value: bytes, spaces: dict[str, SavedSpace]) -> Non
 
 
 def _body(value: bytes) -> Any:
-    return msgspec.msgpack.decode(avro.decode_state(value))
+    return unpack(avro.decode_state(value))

@@ -11,7 +11,7 @@ from typing import Any
 from tocsin.errors import UsageError
 from tocsin.files.rows import MAX_LINE_BYTES, Rows
 from tocsin.files.spellings import Ambiguous, Spellings
-from tocsin.language.streams import Source
+from tocsin.language.sources import Source
 from tocsin.plugin import Decoded, Field, did_you_mean, from_text, quote
 
 log = logging.getLogger(__name__)

@@ -14,7 +14,7 @@ from tocsin.files import container
 from tocsin.files.csv_rows import read_csv
 from tocsin.files.rows import Rows, line_blocks
 from tocsin.files.text_rows import text_decoder
-from tocsin.language.streams import Source
+from tocsin.language.sources import Source
 from tocsin.plugin import Capture, Decoded, Field, check_value
 
 log = logging.getLogger(__name__)

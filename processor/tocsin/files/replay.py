@@ -15,7 +15,7 @@ from tocsin.files.inputs import open_input, read_rows
 from tocsin.files.rows import Rows
 from tocsin.files.tables import Files, load_tables
 from tocsin.language.plan import Plan
-from tocsin.language.streams import Source
+from tocsin.language.sources import Source
 from tocsin.plugin import TIME_MIN, Decoded
 from tocsin.summary import Summary
 

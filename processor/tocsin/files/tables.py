@@ -7,7 +7,7 @@ from tocsin.compiler.runtime import Table
 from tocsin.errors import UsageError
 from tocsin.files.inputs import open_input, read_rows
 from tocsin.language.plan import Plan
-from tocsin.language.streams import Source
+from tocsin.language.sources import Source
 
 MOST_VALUES = 10_000_000
 

@@ -9,7 +9,7 @@ from confluent_kafka import Message
 
 from tocsin.engine.intake import Batch, from_topic
 from tocsin.kafka.keys import decode_keys
-from tocsin.language.streams import Source
+from tocsin.language.sources import Source
 from tocsin.plugin import MILLISECOND, SECOND, Decoded
 
 _CLOCK_SKEW = 5 * SECOND

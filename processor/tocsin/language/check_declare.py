@@ -7,7 +7,8 @@ from tocsin.language.check_clauses import check_width, forget_after_of, format_n
 from tocsin.language.errors import Mistake, unknown
 from tocsin.language.expressions import KEY, FieldValue, fingerprint
 from tocsin.language.scope import Scope, type_named
-from tocsin.language.streams import Column, Source
+from tocsin.language.sources import Source
+from tocsin.language.streams import Column
 from tocsin.plugin import Field, Type
 
 

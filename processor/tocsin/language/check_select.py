@@ -11,7 +11,8 @@ from tocsin.language.errors import Mistake
 from tocsin.language.expressions import Expression, FieldValue, Window, fingerprint
 from tocsin.language.names import Record
 from tocsin.language.scope import Scope
-from tocsin.language.streams import Column, Output, Select, Stream
+from tocsin.language.sources import Output
+from tocsin.language.streams import Column, Select, Stream
 
 Wanted = tuple[str | None, Expression, int | None]
 """A column's name, its expression and its `first`."""

@@ -9,7 +9,8 @@ from typing import Any
 
 from tocsin.language.catalog import Catalog
 from tocsin.language.expressions import Expression, VariableValue, Window
-from tocsin.language.streams import Output, Rearranged, Select, Source, Stream
+from tocsin.language.sources import Output, Source
+from tocsin.language.streams import Rearranged, Select, Stream
 from tocsin.plugin import Action, Call, Needs, Span, Type
 
 

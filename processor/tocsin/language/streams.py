@@ -6,9 +6,13 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from fractions import Fraction
 from functools import cached_property
+from typing import TYPE_CHECKING, cast
 
 from tocsin.language.expressions import Expression, FieldValue, element, fingerprint
-from tocsin.plugin import Field, Format
+from tocsin.plugin import Field
+
+if TYPE_CHECKING:
+    from tocsin.language.sources import Output, Source
 
 
 @dataclass(frozen=True)
@@ -82,7 +86,7 @@ class Stream:
 
     @cached_property
     def sources(self) -> list["Source"]:
-        return [stream for stream in self.lineage if isinstance(stream, Source)]
+        return [cast("Source", stream) for stream in self.lineage if not stream.inputs]
 
     @cached_property
     def sequence(self) -> "Stream":
@@ -110,42 +114,12 @@ class Stream:
 
 
 @dataclass(frozen=True, eq=False)
-class Source(Stream):
-    topic: str | None
-    file: str | None
-    is_text: bool
-    """Whether its file has bare values, split by spaces."""
-    oneshot: bool
-    format: Format
-    time_field: int | None
-
-    @property
-    def key_fields(self) -> list[Field]:
-        return [field for field in self.fields if field.name in self.keys]
-
-    @property
-    def key_places(self) -> list[int]:
-        return [place for place, field in enumerate(self.fields) if field.name in self.keys]
-
-    @property
-    def can_repeat(self) -> bool:
-        """A signal in a file, with no key, can stand beside any other as its coefficients."""
-        return self.topic is None and self.interval is not None and not self.keys
-
-
-@dataclass(frozen=True)
-class Output:
-    topic: str
-    format: Format
-
-
-@dataclass(frozen=True, eq=False)
 class Select(Stream):
     """A reducer is one too."""
 
     expressions: tuple[Expression, ...]
     where: Expression | None
-    output: Output | None
+    output: "Output | None"
 
     @property
     def parent(self) -> Stream:

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import msgspec
-
 from tocsin.compiler.runtime import Table
+from tocsin.engine.records import pack
 from tocsin.kafka.decoding import SourceDecoder
 from tocsin.kafka.topics import AppTopics
 from tocsin.language.expressions import fingerprint
@@ -17,7 +16,7 @@ class App:
     def __init__(self, plan: Plan, tables: Mapping[str, Table], topics: AppTopics, summary: Summary) -> None:
         self.plan = plan
         self.tables = tables
-        self.packed_tables = {name: msgspec.msgpack.encode(table.rows) for name, table in tables.items()}
+        self.packed_tables = {name: pack(table.rows) for name, table in tables.items()}
         self.fingerprint = fingerprint(plan.text, *self.packed_tables.values())
         self.topics = topics
         self.names = topics.names

@@ -14,7 +14,7 @@ from tocsin.files.rows import Rows
 from tocsin.kafka.clients import describe
 from tocsin.kafka.cluster import Cluster
 from tocsin.kafka.keys import encode_key
-from tocsin.language.streams import Source
+from tocsin.language.sources import Source
 from tocsin.plugin import Type
 from tocsin.summary import Summary
 
