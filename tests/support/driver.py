@@ -139,6 +139,8 @@ class Driver:
 
 
 def _held(value, type):
+    if isinstance(value, list):
+        return [_held(item, type) for item in value]
     if value is not None and type is Type.TIMESTAMP:
         return micros(value)
     return float(value) if value is not None and type.is_float else value

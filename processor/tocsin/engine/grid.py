@@ -1,8 +1,9 @@
 """Where each key of a flow of signals stands on their common time grid, and what waits for its slot."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
+from functools import lru_cache, partial
 from typing import Any
 
 from tocsin.compiler.runtime import Key, Table
@@ -13,7 +14,7 @@ from tocsin.engine.outputs import Outputs
 from tocsin.engine.records import Chunks
 from tocsin.language.plan import Flow
 from tocsin.language.sources import Source
-from tocsin.language.streams import Rearranged
+from tocsin.language.streams import Rearranged, Shape, Stream
 from tocsin.plugin import SECOND
 
 MOST_WAITING = 100_000
@@ -72,8 +73,7 @@ class Grid:
         self._ended: set[str] = set()
         self._overfull: Log | None = None
         self._crowded: dict[str, set[Key]] = {name: set() for name in self._queues}
-        operators = [stream for stream in flow.streams.values() if isinstance(stream, Rearranged)]
-        self._reach = math.ceil(sum(stream.overhang + stream.delay for stream in operators) / flow.tick)
+        self._last_tick = lru_cache(maxsize=1024)(partial(_last_tick, flow, self.drivers))
 
     def put(self, number: int, source: str, time: int, row: tuple[Any, ...]) -> None:
         queue: Log = self._queues[source][number]
@@ -120,8 +120,22 @@ class Grid:
         """Once all sources have ended, sets how far the key's slots can still give a record."""
         if len(self._ended) == len(self.drivers):
             waiting = [column[number].end - column[number].first for column in self._queues.values()] or [0]
-            ends = [
-                (self.ticks[number] // period + 1 + n) * period
-                for period, n in zip(self._periods, waiting, strict=True)
-            ]
-            self.horizon = max(ends) - 1 + self._reach
+            lengths = (self.ticks[number] // period + 1 + n for period, n in zip(self._periods, waiting, strict=True))
+            self.horizon = self._last_tick(tuple(lengths))
+
+
+def _last_tick(flow: Flow, drivers: Sequence[Source], lengths: Sequence[int]) -> int:
+    """No later slot has a record that comes from the drivers, if they have at most these many."""
+    assert flow.tick
+    ends: dict[Stream, int] = dict(zip(drivers, lengths, strict=True))
+    for stream in (stream for stream in flow.streams.values() if stream.interval):
+        if isinstance(stream, Rearranged):
+            # A side of # that has run out is not missed until its turn.
+            spare = stream.shape is Shape.ALTERNATING
+            feeds = [feed for feed in stream.feeds if feed.stream in ends]
+            if feeds:
+                ends[stream] = min(f.pick.first_reaching(ends[f.stream] * f.per_record + spare) for f in feeds)
+        elif stream.inputs and stream.inputs[0] in ends:
+            ends[stream] = ends[stream.inputs[0]]
+    last = max((end - 1) * (stream.interval or 0) + stream.lag for stream, end in ends.items())
+    return math.ceil(last / flow.tick)

@@ -26,7 +26,6 @@ class _Blueprint:
     columns: Sequence[tuple[str | None, Expression, int | None]]
     """The name of each, a value of its type, and its `first`."""
     start: int | None = None
-    overhang: Fraction = Fraction(0)
 
 
 def check_from(node: syntax.Node, streams: Mapping[str, Stream], scope: Scope, depth: int = 0) -> Record:
@@ -81,16 +80,16 @@ def _as_they_are(stream: Stream, pick: Pick, drifts: bool = False) -> Feed:
     return Feed(stream, tuple(column.value for column in stream.columns), pick, drifts=drifts)
 
 
-def _side_by_side(feeds: Sequence[Feed], interval: Fraction | None, overhang: Fraction = Fraction(0)) -> _Blueprint:
+def _side_by_side(feeds: Sequence[Feed], interval: Fraction | None) -> _Blueprint:
     columns = [(column.name, column.value, column.first) for feed in feeds for column in feed.stream.columns]
-    return _Blueprint(Shape.SIDE_BY_SIDE, feeds, interval, columns, overhang=overhang)
+    return _Blueprint(Shape.SIDE_BY_SIDE, feeds, interval, columns)
 
 
 def _shift(stream: Stream, records: int, place: Place) -> _Blueprint:
     seconds = records * (stream.interval or Fraction(0))
     if records > limits.RECORDS or seconds * SECOND > limits.DURATION:
         raise Mistake(place, f"a shift is at most {limits.RECORDS:,} records and {limits.DURATION // DAY}d")
-    return _side_by_side([_as_they_are(stream, Pick(_ONE, Fraction(-records)))], stream.interval, seconds)
+    return _side_by_side([_as_they_are(stream, Pick(_ONE, Fraction(-records)))], stream.interval)
 
 
 def _sum(streams: Sequence[Stream], intervals: Sequence[Fraction]) -> _Blueprint:
@@ -111,7 +110,7 @@ def _retime(symbol: str, stream: Stream, own: Fraction, other: Fraction, place: 
     interval = own * other / abs(own - other)
     share = interval / other
     pick = Pick.ceiling(1 + share, share) if symbol == "&" else Pick(1 + share)
-    return _side_by_side([_as_they_are(stream, pick, drifts=other < own)], interval, overhang=interval)
+    return _side_by_side([_as_they_are(stream, pick, drifts=other < own)], interval)
 
 
 def _interleave(streams: Sequence[Stream], intervals: Sequence[Fraction], place: Place) -> _Blueprint:
@@ -131,7 +130,7 @@ def _interleave(streams: Sequence[Stream], intervals: Sequence[Fraction], place:
         columns.append((name, FieldValue(type, (), "", 0, origin, length=left.length, size=size), first))
     # After the last turn of a record that either side lacks.
     start = max(math.ceil(a.start / share), math.floor((b.start - 1) / (1 - share)) + 1, 0)
-    return _Blueprint(Shape.ALTERNATING, feeds, intervals[0] * share, columns, start, overhang=max(intervals))
+    return _Blueprint(Shape.ALTERNATING, feeds, intervals[0] * share, columns, start)
 
 
 def _aligned(a: Stream, b: Stream, place: Place) -> list[tuple[str | None, Expression, Expression, int | None]]:
@@ -217,7 +216,6 @@ def _build(blueprint: _Blueprint, node: syntax.StreamOperator) -> Rearranged:
         shape=blueprint.shape,
         feeds=tuple(feeds),
         delay=max(delays, default=Fraction(0)),
-        overhang=blueprint.overhang,
     )
 
 

@@ -188,8 +188,6 @@ class Rearranged(Stream):
     feeds: tuple[Feed, ...]
     delay: Fraction
     """Its lag."""
-    overhang: Fraction
-    """How far past the end of its operands it can reach, in seconds."""
 
 
 def samples(columns: Sequence[Column], labels: frozenset[str]) -> list[FieldValue]:
