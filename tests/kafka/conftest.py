@@ -2,15 +2,19 @@ import pytest
 
 pytest.register_assert_rewrite("tests.support.counting", "tests.support.topics", "tests.support.workers")
 
-from tests.support.broker import kafka_broker  # noqa: E402
+from tests.support.broker import kafka_broker, shared_broker  # noqa: E402
 from tests.support.topics import Kafka  # noqa: E402
 from tests.support.webhook import Webhook  # noqa: E402
 from tests.support.workers import App  # noqa: E402
 
 
 @pytest.fixture(scope="session")
-def kafka():
-    with kafka_broker() as address:
+def kafka(request, tmp_path_factory):
+    if hasattr(request.config, "workerinput"):  # Under pytest -n, whose workers' folders lie side by side.
+        broker = shared_broker(tmp_path_factory.getbasetemp().parent, request.config.add_cleanup)
+    else:
+        broker = kafka_broker()
+    with broker as address:
         yield Kafka(address)
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import atexit
+import fcntl
 import logging
 import os
 import shutil
@@ -44,6 +45,31 @@ def kafka_broker(port: int | None = None) -> Iterator[str]:
     else:
         with MavenBroker(port) as broker:
             yield broker.address
+
+
+@contextmanager
+def shared_broker(folder: Path, at_exit: Callable[[Callable[[], None]], None]) -> Iterator[str]:
+    """One broker for all processes that name the folder. The first starts it, and ends it once none uses it."""
+    address = folder / "broker.address"
+    with _locked(folder / "broker.users", fcntl.LOCK_SH):
+        with _locked(folder / "broker.starting", fcntl.LOCK_EX):
+            if not address.exists():
+                running = ExitStack()
+                address.write_text(running.enter_context(kafka_broker()))
+
+                def end() -> None:
+                    with running, _locked(folder / "broker.users", fcntl.LOCK_EX):
+                        address.unlink()
+
+                at_exit(end)
+        yield address.read_text()
+
+
+@contextmanager
+def _locked(path: Path, mode: int) -> Iterator[None]:
+    with path.open("a") as file:
+        fcntl.flock(file, mode)
+        yield
 
 
 class MavenBroker:

@@ -13,7 +13,7 @@ from tocsin.delivery.attempts import Abandoned, Attempt
 from tocsin.delivery.destinations import STORE, Destinations
 from tocsin.delivery.ledger import Ledger
 from tocsin.engine.outputs import Address
-from tocsin.kafka.clients import Clients
+from tocsin.kafka.cluster import Cluster
 from tocsin.kafka.messages import decode_firing
 from tocsin.kafka.reading import fetch, reached
 
@@ -31,18 +31,18 @@ class Ownership:
 
 
 class Courier:
-    def __init__(self, address: Address, ownership: Ownership, destinations: Destinations, clients: Clients) -> None:
+    def __init__(self, address: Address, ownership: Ownership, destinations: Destinations, cluster: Cluster) -> None:
         self._address = address
         self._ownership = ownership
         self._destinations = destinations
-        self._clients = clients
+        self._cluster = cluster
         self._reading: dict[int, Ledger] = {}
         self._parts: dict[int, tuple[int, list[bytes]]] = {}
         """For each partition, the number of the file that is being read, and its parts so far."""
 
     def run(self) -> None:
-        reader = self._clients.reader(
-            self._destinations.app, queued_max_messages_kbytes=_BUFFER_KIB, fetch_max_bytes=_BUFFER_KIB * 1024
+        reader = self._cluster.reader(
+            self._destinations.app, [], queued_max_messages_kbytes=_BUFFER_KIB, fetch_max_bytes=_BUFFER_KIB * 1024
         )
         with closing(reader) as consumer:
             while not self._ownership.closed:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from threading import Thread
 
 from tocsin.delivery.courier import Courier, Ownership
@@ -9,13 +10,14 @@ from tocsin.delivery.destinations import Destinations
 from tocsin.delivery.ledger import Ledger
 from tocsin.engine.outputs import Address
 from tocsin.errors import RunError
-from tocsin.kafka.clients import Clients
+from tocsin.kafka.cluster import Cluster
+from tocsin.kafka.watching import Stale
 
 
 class Dispatcher:
-    def __init__(self, destinations: Destinations, clients: Clients) -> None:
+    def __init__(self, destinations: Destinations, cluster: Cluster) -> None:
         self._destinations = destinations
-        self._clients = clients
+        self._cluster = cluster
         self._ownership = Ownership({})
         self._threads: dict[Address, Thread] = {}
         self._failure: RunError | None = None
@@ -49,6 +51,8 @@ class Dispatcher:
 
     def _run(self, address: Address) -> None:
         try:
-            Courier(address, self._ownership, self._destinations, self._clients).run()
+            while not self._ownership.closed:
+                with suppress(Stale):  # A new courier goes on from the cursors, with a new reader.
+                    Courier(address, self._ownership, self._destinations, self._cluster).run()
         except BaseException as error:
             self._failure = RunError(f"delivery to {address} has stopped: {error}")

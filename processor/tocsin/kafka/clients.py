@@ -10,6 +10,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient
 
 from tocsin.errors import UsageError
+from tocsin.kafka.watching import Reader
 
 T = TypeVar("T")
 
@@ -73,10 +74,10 @@ class Clients:
         defaults = {"compression.type": "lz4", "queue.buffering.max.messages": 1_000_000}
         return self._create(Producer, defaults, _PRODUCER | _dotted(required))
 
-    def reader(self, group: str, **required: Any) -> Consumer:
-        """A consumer that is assigned by hand. It never joins the group, and never commits."""
+    def reader(self, group: str, **required: Any) -> Reader:
+        """It never joins the group, and never commits."""
         fixed = {"group.id": group, "enable.partition.eof": True, "auto.offset.reset": "earliest"}
-        return self._create(Consumer, _CONSUMER_DEFAULTS, _CONSUMER | fixed | _dotted(required))
+        return self._create(Reader, _CONSUMER_DEFAULTS, _CONSUMER | fixed | _dotted(required))
 
     def member(self, group: str, instance: str | None) -> Consumer:
         session = self.number("session.timeout.ms", SESSION_TIMEOUT_MS)

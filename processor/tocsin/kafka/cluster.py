@@ -1,21 +1,29 @@
 """Questions to the cluster about topics and offsets."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, TypeVar
 
-from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
-from confluent_kafka.admin import ConfigResource, OffsetSpec, ResourceType
+from confluent_kafka import (
+    Consumer,
+    ConsumerGroupTopicPartitions,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType
 from confluent_kafka.cimpl import NewTopic
 
 from tocsin.errors import RunError
 from tocsin.kafka.clients import Clients, describe
+from tocsin.kafka.watching import Patience
+from tocsin.kafka.watching import Slot as Slot
 
 T = TypeVar("T")
-Slot = tuple[str, int]
-"""A topic and one of its partitions."""
 
 _TIMEOUT = 5.0
 _PATIENCE = 30.0
@@ -46,6 +54,7 @@ class Cluster:
 
     def __init__(self, clients: Clients) -> None:
         self.clients = clients
+        self._patience = Patience()
         self._admin, self._connected_at = clients.admin(), time.monotonic()
         try:
             self._brokers = len(self._admin.list_topics(timeout=2 * _TIMEOUT).brokers)
@@ -54,28 +63,30 @@ class Cluster:
             raise RunError(f"can't reach Kafka at {clients.brokers}: {clients.last_error or describe(error)}") from None
 
     def reader(self, group: str, topics: Iterable[str], **required: Any) -> Consumer:
-        """For assigning later. One that had yet to look the topics up would take a second over that."""
-        consumer = self.clients.reader(group, **required)
-        for topic in topics:
-            patiently(partial(consumer.list_topics, topic, _TIMEOUT))
-        return consumer
+        """One that raises Stale. Had it yet to look the topics up, it would take a second over an assignment."""
+        reader = self.clients.reader(group, **required)
+        reader.watch(self.readable_ends, self._patience)
+        with suppress(KafkaException):
+            for topic in topics:
+                reader.list_topics(topic, _TIMEOUT)
+        return reader
 
     def topic_names(self) -> list[str]:
-        return sorted(self._admin.list_topics(timeout=_TIMEOUT).topics)
+        with self.asking() as admin:
+            return sorted(admin.list_topics(timeout=_TIMEOUT).topics)
 
     def topics(self, names: Iterable[str]) -> dict[str, Topic]:
         """Those of the topics that exist."""
-        self._admin.poll(0)  # Or its log events would pile up.
         found = {}
-        for name, answer in self._admin.describe_topics(
-            TopicCollection(list(set(names))), request_timeout=_TIMEOUT
-        ).items():
-            try:
-                described = answer.result()
-                found[name] = Topic(name, str(described.topic_id), len(described.partitions))
-            except KafkaException as error:
-                if error.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
-                    raise
+        with self.asking() as admin:
+            answers = admin.describe_topics(TopicCollection(list(set(names))), request_timeout=_TIMEOUT)
+            for name, answer in answers.items():
+                try:
+                    described = answer.result()
+                    found[name] = Topic(name, str(described.topic_id), len(described.partitions))
+                except KafkaException as error:
+                    if error.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+                        raise
         return found
 
     def ensure(self, wanted: Mapping[str, tuple[int, dict[str, str]]]) -> dict[str, Topic]:
@@ -103,8 +114,9 @@ class Cluster:
 
     def settings(self, names: Iterable[str]) -> dict[str, dict[str, str]]:
         resources = [ConfigResource(ResourceType.TOPIC, name) for name in set(names)]
-        answers = self._admin.describe_configs(resources, request_timeout=_TIMEOUT)
-        return {r.name: {name: entry.value for name, entry in a.result().items()} for r, a in answers.items()}
+        with self.asking() as admin:
+            answers = admin.describe_configs(resources, request_timeout=_TIMEOUT)
+            return {r.name: {name: entry.value for name, entry in a.result().items()} for r, a in answers.items()}
 
     def starts(self, slots: Iterable[Slot]) -> dict[Slot, int]:
         return self._offsets(slots, OffsetSpec.earliest())
@@ -113,25 +125,47 @@ class Cluster:
         """Past open transactions too, which a consumer's own watermarks are not."""
         return self._offsets(slots, OffsetSpec.latest())
 
+    def readable_ends(self, slots: Iterable[Slot]) -> dict[Slot, int]:
+        """Up to the first open transaction."""
+        return self._offsets(slots, OffsetSpec.latest(), IsolationLevel.READ_COMMITTED)
+
     def offsets_at(self, slots: Iterable[Slot], milliseconds: int) -> dict[Slot, int]:
         """-1 where no record is that late."""
         return self._offsets(slots, OffsetSpec.for_timestamp(milliseconds))
 
-    def _offsets(self, slots: Iterable[Slot], spec: Any) -> dict[Slot, int]:
-        self._admin.poll(0)
-        request = {TopicPartition(*slot): spec for slot in slots}
-        if not request:
+    def committed(self, group: str, slots: Iterable[Slot]) -> dict[Slot, TopicPartition]:
+        """The group's offsets, where it has them. Raises KafkaException while a commit of them is open."""
+        if not (asked := [TopicPartition(*slot) for slot in slots]):
             return {}
-        answers = self._admin.list_offsets(
-            request, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=_TIMEOUT
-        )
+        with self.asking() as admin:
+            request = [ConsumerGroupTopicPartitions(group, asked)]
+            answers = admin.list_consumer_group_offsets(request, require_stable=True, request_timeout=_TIMEOUT)
+            offsets = answers[group].result().topic_partitions
+        for offset in offsets:
+            if offset.error:
+                raise KafkaException(offset.error)
+        return {(offset.topic, offset.partition): offset for offset in offsets if offset.offset >= 0}
+
+    @contextmanager
+    def asking(self) -> Iterator[AdminClient]:
+        admin = self._admin
+        admin.poll(0)  # Or its log events would pile up.
         try:
-            return {(slot.topic, slot.partition): answer.result().offset for slot, answer in answers.items()}
-        except KafkaException:
-            # The client would go on asking a leader that it has cached, for many minutes after that one has gone.
-            if time.monotonic() - self._connected_at > 1:
+            yield admin
+        except KafkaException as error:
+            # It would go on asking a leader or coordinator that it has cached, long after that one has gone.
+            if error.args[0].code() != KafkaError.UNSTABLE_OFFSET_COMMIT and time.monotonic() > self._connected_at + 1:
                 self._admin, self._connected_at = self.clients.admin(), time.monotonic()
             raise
+
+    def _offsets(
+        self, slots: Iterable[Slot], spec: Any, isolation: IsolationLevel = IsolationLevel.READ_UNCOMMITTED
+    ) -> dict[Slot, int]:
+        if not (request := {TopicPartition(*slot): spec for slot in slots}):
+            return {}
+        with self.asking() as admin:
+            answers = admin.list_offsets(request, isolation_level=isolation, request_timeout=_TIMEOUT)
+            return {(slot.topic, slot.partition): answer.result().offset for slot, answer in answers.items()}
 
 
 def patiently(ask: Callable[[], T]) -> T:

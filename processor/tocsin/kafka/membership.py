@@ -1,17 +1,21 @@
 """The consumer group, which decides who owns each partition."""
 
 import logging
+import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, TopicPartition
 
 from tocsin.errors import RunError
-from tocsin.kafka.clients import SESSION_TIMEOUT_MS, Clients
-from tocsin.kafka.cluster import DENIED, Slot
+from tocsin.kafka.clients import SESSION_TIMEOUT_MS
+from tocsin.kafka.cluster import DENIED, Cluster, Slot
 from tocsin.kafka.topics import Names
+from tocsin.kafka.watching import close_soon
 
 log = logging.getLogger(__name__)
+
+_SECONDS_TO_JOIN = 20
 
 
 class Membership:
@@ -23,7 +27,7 @@ class Membership:
 
     def __init__(
         self,
-        clients: Clients,
+        cluster: Cluster,
         names: Names,
         instance: str | None,
         on_assign: Callable[[list[int]], None],
@@ -32,14 +36,18 @@ class Membership:
     ) -> None:
         self.generation: Any = None
         """What a commit shows the fence. None while we are not in the group."""
-        self.session_seconds = clients.number("session.timeout.ms", SESSION_TIMEOUT_MS) / 1000
+        self.session_seconds = cluster.clients.number("session.timeout.ms", SESSION_TIMEOUT_MS) / 1000
         self._on_assign, self._on_revoke, self._on_lost = on_assign, on_revoke, on_lost
-        self._closing = False
-        self._consumer = clients.member(names.app, instance)
-        self._consumer.subscribe([names.state], on_assign=self._assigned, on_revoke=self._revoked, on_lost=self._lost)
+        self._cluster, self._names, self._instance = cluster, names, instance
+        self._consumer: Consumer | None = None
+        self._join_by = 0.0
 
     def poll(self, timeout: float = 0) -> None:
-        event = self._consumer.poll(timeout)
+        if self._consumer is not None and self.generation is None and time.monotonic() > self._join_by:
+            cause = self._cluster.clients.last_error or "none"
+            log.warning("still waiting to join the group, so connecting anew (Kafka's last error: %s)", cause)
+            self.close()
+        event = (self._join() if self._consumer is None else self._consumer).poll(timeout)
         if event is not None and (error := event.error()):
             if error.fatal() or error.code() in DENIED | {
                 KafkaError._FATAL,
@@ -49,29 +57,41 @@ class Membership:
             log.warning("consumer group: %s", error.str())
 
     def committed(self, slots: Iterable[Slot]) -> dict[Slot, TopicPartition]:
-        """The group's offsets, where it has them. Raises KafkaException while a commit of them is open."""
-        asked = [TopicPartition(*slot) for slot in slots]
-        answers = self._consumer.committed(asked, timeout=0.5) if asked else []
-        return {(answer.topic, answer.partition): answer for answer in answers if answer.offset >= 0}
+        return self._cluster.committed(self._names.app, slots)
 
     def close(self) -> None:
-        self._closing = True
-        self._consumer.close()
+        consumer, self._consumer, self.generation = self._consumer, None, None
+        if consumer is not None:
+            close_soon(consumer.close)
+
+    def _join(self) -> Consumer:
+        self._consumer = consumer = self._cluster.clients.member(self._names.app, self._instance)
+        consumer.subscribe([self._names.state], on_assign=self._assigned, on_revoke=self._revoked, on_lost=self._lost)
+        self._await_assignment()
+        return consumer
+
+    def _await_assignment(self) -> None:
+        self.generation = None
+        # A rebalance can wait a whole session for a member that has died.
+        self._join_by = time.monotonic() + self.session_seconds + _SECONDS_TO_JOIN
 
     def _assigned(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        if consumer is not self._consumer:
+            return
         consumer.assign([])
         # Taken now and kept: once expelled, the client reports no generation, and the fence lets that by.
         generation = consumer.consumer_group_metadata()
-        if consumer.memberid() and not self._closing:
+        if consumer.memberid():
             self.generation = generation
             self._on_assign(sorted(partition.partition for partition in partitions))
 
     def _revoked(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        if self.generation is not None and not self._closing:
-            self._on_revoke()
-        self.generation = None
+        if consumer is self._consumer:
+            if self.generation is not None:
+                self._on_revoke()
+            self._await_assignment()
 
     def _lost(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        self.generation = None
-        if not self._closing:
+        if consumer is self._consumer:
+            self._await_assignment()
             self._on_lost()

@@ -1,18 +1,16 @@
 """Reads back what the last owners of some partitions committed."""
 
-import logging
 import time
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from confluent_kafka import Consumer, KafkaException
+from confluent_kafka import Consumer, KafkaException, Message
 
 from tocsin import avro
 from tocsin.errors import RunError
 from tocsin.kafka.clients import describe
 from tocsin.kafka.cluster import DENIED, Cluster, Slot, Topic
-from tocsin.kafka.membership import Membership
 from tocsin.kafka.reading import read_to
 from tocsin.kafka.state import CHECKPOINT_KEY, StateLog
 from tocsin.kafka.topics import NEW_APP, AppTopics, verify_same
@@ -20,8 +18,6 @@ from tocsin.kafka.topics import NEW_APP, AppTopics, verify_same
 T = TypeVar("T")
 Steps = Generator[None, None, T]
 """Work that pauses often, so that its driver can keep polling."""
-
-log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -35,12 +31,12 @@ class Restored:
 
 
 class Restorer:
-    def __init__(self, cluster: Cluster, topics: AppTopics, membership: Membership, starts: Mapping[Slot, int]) -> None:
+    def __init__(self, cluster: Cluster, topics: AppTopics, starts: Mapping[Slot, int]) -> None:
         self.records_read = 0
+        self.waiting_for = "nothing"
         self._stalled_since: float | None = None
         self._cluster = cluster
         self._topics = topics
-        self._membership = membership
         self._starts = starts
         self._consumer: Consumer = cluster.reader(topics.names.app, [topics.names.state])
 
@@ -59,7 +55,8 @@ class Restorer:
         state = self._topics.names.state
         starts = {(state, number): end for number, end in ends.items()}
         # A record after `end` may be compacted away, but only in favour of a later one.
-        for records in read_to(self._consumer, starts, (yield from _answer(lambda: self._cluster.ends(starts))), 0.01):
+        now = yield from self._answer("the state's end", lambda: self._cluster.ends(starts))
+        for records in self._read_to(starts, now):
             touched.update(record.partition() or 0 for record in records)
             yield
         return set(ends) - touched
@@ -68,29 +65,48 @@ class Restorer:
         names = self._topics.names
         inputs = [(topic, number) for number in numbers for topic in self._topics.inputs_of(number)]
         while True:
-            group = yield from _answer(lambda: self._group_offsets(inputs))
+            group = yield from self._group_offsets(inputs)
             restored = yield from self._read(numbers)
             # If they have moved, another worker is at it, and the group will soon tell us so.
-            if group == (yield from _answer(lambda: self._group_offsets(inputs))):
+            if group == (yield from self._group_offsets(inputs)):
                 break
-        firsts = yield from _answer(lambda: self._cluster.starts(inputs))
+        firsts = yield from self._answer("the inputs' first offsets", lambda: self._cluster.starts(inputs))
         for slot in inputs:
             restored[slot[1]].offsets[slot[0]] = self._resume_at(slot, restored[slot[1]], group.get(slot), firsts[slot])
         outboxes = [(topic, number) for number in numbers for topic in (names.firings, names.dumps)]
-        for (topic, number), end in (yield from _answer(lambda: self._cluster.ends(outboxes))).items():
+        ends = yield from self._answer("the outbox's end", lambda: self._cluster.ends(outboxes))
+        for (topic, number), end in ends.items():
             restored[number].outbox_ends[topic] = end
         self._stalled_since = None
         return restored
 
-    def _group_offsets(self, slots: list[Slot]) -> dict[Slot, int]:
-        return {slot: answer.offset for slot, answer in self._membership.committed(slots).items()}
+    def _group_offsets(self, slots: list[Slot]) -> Steps[dict[Slot, int]]:
+        group = self._topics.names.app
+        answers = yield from self._answer("the group's offsets", lambda: self._cluster.committed(group, slots))
+        return {slot: answer.offset for slot, answer in answers.items()}
+
+    def _answer(self, what: str, ask: Callable[[], T]) -> Steps[T]:
+        """Asks until Kafka answers."""
+        while True:
+            try:
+                return ask()
+            except KafkaException as error:
+                if error.args[0].code() in DENIED:
+                    raise RunError(f"Kafka won't tell {what}: {describe(error)}") from None
+                self.waiting_for = f"{what} ({describe(error)})"
+                time.sleep(0.02)
+                yield
+
+    def _read_to(self, starts: Mapping[Slot, int], ends: Mapping[Slot, int]) -> Iterator[list[Message]]:
+        self.waiting_for = f"records of {self._topics.names.state}, or the end of a transaction on it"
+        return read_to(self._consumer, starts, ends, 0.01)
 
     def _read(self, numbers: list[int]) -> Steps[dict[int, Restored]]:
         slots = [(self._topics.names.state, number) for number in numbers]
-        starts = yield from _answer(lambda: self._cluster.starts(slots))
-        ends = yield from _answer(lambda: self._cluster.ends(slots))
+        starts = yield from self._answer("the state's start", lambda: self._cluster.starts(slots))
+        ends = yield from self._answer("the state's end", lambda: self._cluster.ends(slots))
         restored = {number: Restored(log=StateLog(end)) for (_, number), end in ends.items()}
-        for messages in read_to(self._consumer, starts, ends, 0.01):
+        for messages in self._read_to(starts, ends):
             if messages:
                 self.records_read += len(messages)
                 self._stalled_since = time.monotonic()
@@ -141,16 +157,3 @@ def lost_records(slot: Slot, offset: int, first: int) -> RunError:
         f"{slot[0]} partition {slot[1]} now starts at offset {first}, past the saved offset {offset}: retention has "
         f"deleted records that were never read. Lengthen the topic's retention, and {NEW_APP}"
     )
-
-
-def _answer(ask: Callable[[], T]) -> Steps[T]:
-    """Asks until Kafka answers."""
-    while True:
-        try:
-            return ask()
-        except KafkaException as error:
-            if error.args[0].code() in DENIED:
-                raise RunError(f"Kafka: {describe(error)}") from None
-            log.debug("waiting for Kafka: %s", describe(error))
-            time.sleep(0.02)
-            yield

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
@@ -11,12 +12,15 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer, Topic
 from tocsin.errors import RunError
 from tocsin.kafka.clients import Clients, describe
 from tocsin.kafka.cluster import DENIED, Slot
+from tocsin.kafka.watching import within
 
 log = logging.getLogger(__name__)
 
 ANY_PARTITION = -1
 _TIMEOUT_MS = 10_000
 _LONGEST_TIMEOUT_MS = 640_000
+_PATIENCE = 10.0
+"""Seconds without progress, after which a producer is replaced."""
 _LARGE_RECORDS, _LARGE_BYTES = 200_000, 128 * 2**20
 _HOPELESS = DENIED | {
     KafkaError.MSG_SIZE_TOO_LARGE,
@@ -56,11 +60,14 @@ class Transactions:
                 batch_size=self._batch_bytes,
             )
             try:
-                self._repeat(producer.init_transactions)
+                _repeat(producer.init_transactions)
             except KafkaException as error:
                 raise _failure(error) from None
             self._producer = producer
         return self._producer
+
+    def disconnect(self) -> None:
+        self._producer = None
 
     def commit(self, writes: Sequence[Writes], offsets: list[TopicPartition], group: Any) -> dict[Slot, int]:
         """Gives the offset after the last record of each Writes."""
@@ -76,12 +83,10 @@ class Transactions:
             for batch in writes:
                 _produce(producer, batch, note_end)
             # With the records in the log first, whoever takes over after the fence waits for them.
-            if producer.flush(self._timeout_ms / 1000):
-                raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
+            _flush(producer)
             # The fence: this fails unless we are in the group's current generation.
-            # After an outage, a producer can wait here for a coordinator for ever, where a new one finds it.
-            self._repeat(lambda timeout: producer.send_offsets_to_transaction(offsets, group, timeout), _TIMEOUT_MS)
-            self._repeat(producer.commit_transaction)
+            _send_offsets(producer, offsets, group)
+            _repeat(producer.commit_transaction)
         except (KafkaException, SystemError) as error:
             self._abort(producer)
             raise _failure(error) from None
@@ -108,16 +113,36 @@ class Transactions:
         except (KafkaException, SystemError):
             producer.purge()
 
-    def _repeat(self, call: Callable[[float], Any], patience_ms: int | None = None) -> None:
-        patience = (patience_ms or self._timeout_ms) / 1000
-        deadline = time.monotonic() + patience
-        while True:
-            try:
-                call(patience / 2)
-                return
-            except KafkaException as error:
-                if not error.args[0].retriable() or time.monotonic() > deadline:
-                    raise
+
+def _repeat(call: Callable[[float], Any]) -> None:
+    deadline = time.monotonic() + _PATIENCE
+    while True:
+        try:
+            call(_PATIENCE / 2)
+            return
+        except KafkaException as error:
+            if not error.args[0].retriable() or time.monotonic() > deadline:
+                raise
+
+
+def _flush(producer: Producer) -> None:
+    before = len(producer)
+    while left := producer.flush(_PATIENCE):
+        if left >= before:
+            raise _timed_out("its records to be written")
+        before = left
+
+
+def _send_offsets(producer: Producer, offsets: list[TopicPartition], group: Any) -> None:
+    """If the coordinator that the producer knew has been away, the call never returns, whatever its time-out."""
+    try:
+        within(_PATIENCE, lambda: _repeat(partial(producer.send_offsets_to_transaction, offsets, group)))
+    except TimeoutError:
+        raise _timed_out("the group's coordinator") from None
+
+
+def _timed_out(what: str) -> KafkaException:
+    return KafkaException(KafkaError(KafkaError._TIMED_OUT, f"it waited {_PATIENCE:.0f} s for {what}"))
 
 
 def _produce(producer: Producer, writes: Writes, on_last: Callable[[KafkaError | None, Message], None]) -> None:

@@ -22,6 +22,7 @@ from tocsin.kafka.membership import Membership
 from tocsin.kafka.restore import Restorer
 from tocsin.kafka.topics import Names, find_inputs, prepare_topics
 from tocsin.kafka.transactions import Aborted, Transactions
+from tocsin.kafka.watching import Stale
 from tocsin.language.plan import Plan
 from tocsin.runner.app import App
 from tocsin.runner.finish_line import FinishLine
@@ -67,18 +68,16 @@ class Worker:
     ) -> None:
         names = Names(destinations.app)
         topics = prepare_topics(cluster, names, plan, find_inputs(cluster, plan))
-        starts = deploy(cluster, topics, plan.text, options.beginning)
+        self._starts = deploy(cluster, topics, plan.text, options.beginning)
         self._app = App(plan, tables, topics, summary)
         self._cluster = cluster
         self._finish_line = FinishLine(cluster, topics) if options.until_end else None
         identity = f"{names.app}.{options.instance or uuid.uuid4().hex}"
         self._transactions = Transactions(cluster.clients, identity, min(topics.room.values()))
-        self._dispatcher = Dispatcher(destinations, cluster.clients)
+        self._dispatcher = Dispatcher(destinations, cluster)
         self._inputs = Inputs(cluster, topics)
-        self._membership = Membership(
-            cluster.clients, names, options.instance, self._on_assign, self._on_revoke, self._on_lost
-        )
-        self._restorer = Restorer(cluster, topics, self._membership, starts)
+        self._membership = Membership(cluster, names, options.instance, self._on_assign, self._on_revoke, self._on_lost)
+        self._restorer = Restorer(cluster, topics, self._starts)
         self._assigned: list[int] = []
         self._partitions: dict[int, Partition] = {}
         self._revoked: dict[int, Partition] = {}
@@ -94,7 +93,7 @@ class Worker:
 
     def run(self, stop: Event) -> None:
         with ExitStack() as closing:
-            for close in (self._membership.close, self._inputs.close, self._restorer.close):
+            for close in (self._membership.close, self._close_readers):
                 closing.callback(close)
             closing.callback(self._dispatcher.close, 1.0)
             while not stop.is_set() and not self._step():
@@ -122,6 +121,11 @@ class Worker:
             self._drop_partitions()
             self._restoring = self._restore()
             time.sleep(0.1)
+        except Stale as error:
+            log.warning("%s, so connecting anew (Kafka's last error: %s)", error, self._last_error)
+            self._on_revoke()
+            self._renew_readers()
+            self._restoring = self._restore()
         except KafkaException as error:
             log.log(
                 logging.WARNING if self._progress.due() else logging.DEBUG,
@@ -129,6 +133,19 @@ class Worker:
                 describe(error),
             )
         return False
+
+    @property
+    def _last_error(self) -> str:
+        return self._cluster.clients.last_error or "none"
+
+    def _close_readers(self) -> None:
+        self._inputs.close()
+        self._restorer.close()
+
+    def _renew_readers(self) -> None:
+        self._close_readers()
+        self._inputs = Inputs(self._cluster, self._app.topics)
+        self._restorer = Restorer(self._cluster, self._app.topics, self._starts)
 
     def _read(self) -> None:
         summary, began = self._app.summary, time.monotonic()
@@ -250,12 +267,13 @@ class Worker:
 
     def _report_restore(self) -> None:
         read = self._restorer.records_read
-        log.info("restoring partitions %s: %s state records read", self._assigned, f"{read:,}")
+        waiting = f"; waiting for {self._restorer.waiting_for}" if self._restorer.seconds_stalled > 1 else ""
+        log.info("restoring partitions %s: %s state records read%s", self._assigned, f"{read:,}", waiting)
         if self._restorer.seconds_stalled > _STALL_SECONDS and self._stalls.due():
             log.warning(
-                "the restore is waiting for Kafka, or for an open transaction on %s or on the group's offsets. If "
-                "that outlasts its time-out, end it with kafka-transactions.sh (find-hanging, then abort)",
-                self._app.names.state,
+                "the restore stands still (Kafka's last error: %s). If a transaction has outlasted its time-out, "
+                "end it with kafka-transactions.sh (find-hanging, then abort)",
+                self._last_error,
             )
 
     def _on_assign(self, numbers: list[int]) -> None:
@@ -276,6 +294,7 @@ class Worker:
     def _on_lost(self) -> None:
         log.warning("the group has given our partitions away; what was not committed is dropped")
         self._drop_partitions()
+        self._transactions.disconnect()  # The usual cause is an outage, which a producer may not get over.
 
     def _drop_partitions(self) -> None:
         self._dispatcher.withdraw()
