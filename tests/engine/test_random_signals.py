@@ -37,7 +37,7 @@ def features(stream):
             yield from ("array" for *_, length in stream.fields if length)
             yield from ["file beside a topic"] * stream.is_table + ["TIME"] * (TIME in stream.kinds)
         case Select():
-            for term in (part for term in stream.terms for part in term.walk()):
+            for term in (part for item in stream.terms for part in item.walk()):
                 yield f"window {term.op}" if term.op in REDUCERS else term.op
                 yield term.op, term.kind
         case Operator(symbol=symbol, operands=[operand, *_]):

@@ -60,8 +60,9 @@ class SignalInterpreter:
         for n in count(self._starts[stream]):
             needed = [self.slots[stream.operands[side]].get(m) for side, m in stream.reads(n)]
             if any(instant is None for instant in needed):
-                return slots
+                break
             slots[n] = max(n * stream.interval, *needed, slots.get(n - 1, 0))
+        return slots
 
     def _start(self, stream):
         """After the last record that needs data from before the start. No operator ever reads further back."""
@@ -73,7 +74,8 @@ class SignalInterpreter:
             else:
                 begun |= {side for side, _ in reads}
             if len(begun) == len(stream.operands):
-                return start
+                break
+        return start
 
     def _record(self, stream, n):
         if isinstance(stream, Source):
