@@ -13,6 +13,7 @@ _CODES = {
     Type.UINT: "I",
     Type.BIGINT: "q",
     Type.RATIONAL: "ii",
+    Type.DECIMAL: "d",
     Type.FLOAT: "f",
     Type.DOUBLE: "d",
     Type.BOOLEAN: "?",

@@ -9,7 +9,7 @@ from fractions import Fraction
 from functools import partial
 from typing import Any
 
-from tocsin.plugin import SECOND, Aggregate, Fold, Operands, Tally, Type, hookimpl
+from tocsin.plugin import SECOND, WIDE_DECIMALS, Aggregate, Fold, Operands, Tally, Type, hookimpl
 
 Moments = tuple[int, float, float]  # Count, mean, and the sum of squared distances from the mean.
 Growth = tuple[int, Any, int, Any, Any]  # First time and value, last time and value, growth between.
@@ -99,11 +99,15 @@ def _computed_type(operands: Operands) -> Type:
 
 def _average(operands: Operands) -> Fold:
     type = _computed_type(operands)
+    if type is Type.DECIMAL:
+        return Fold(type, WIDE_DECIMALS.add, finish=WIDE_DECIMALS.divide)
     inexact = Fold(type if type.is_float else Type.DOUBLE, operator.add, finish=operator.truediv)
     return _exactly(operands, operator.add, mean=True) or inexact
 
 
 def _sum(operands: Operands) -> Fold:
+    if _computed_type(operands) is Type.DECIMAL:
+        return Fold(Type.DECIMAL, WIDE_DECIMALS.add)
     return _exactly(operands, operator.add) or Fold(_computed_type(operands), operator.add)
 
 
@@ -184,7 +188,7 @@ def register_aggregates() -> list[Aggregate]:
         "COUNT": _count,
     }
     return [
-        *(Aggregate(name, bind, takes_rationals=True) for name, bind in exact.items()),
+        *(Aggregate(name, bind, takes_rationals=True, takes_decimals=True) for name, bind in exact.items()),
         Aggregate("STDDEV", _stddev),
         Aggregate("INCREASE", _increase),
         Aggregate("RATE", _rate),

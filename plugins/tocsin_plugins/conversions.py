@@ -1,4 +1,4 @@
-"""to_integer, to_float, to_double and to_string."""
+"""to_integer, to_float, to_double, to_decimal and to_string."""
 
 from collections.abc import Callable, Sequence
 from decimal import Decimal
@@ -6,7 +6,7 @@ from fractions import Fraction
 from functools import partial
 from typing import Any
 
-from tocsin.plugin import MILLISECOND, Function, Type, format_time, from_text, hookimpl
+from tocsin.plugin import MILLISECOND, Function, Type, format_time, from_number, from_text, hookimpl
 
 Bound = tuple[Type, Callable[..., Any]]
 
@@ -18,7 +18,8 @@ def _only(types: Sequence[Type]) -> Type:
 
 
 def _text_to_integer(text: str) -> int:
-    from_text(text, Type.DOUBLE)  # Refuses what is no finite number.
+    if abs(from_text(text, Type.DOUBLE)) < 0.5:  # Also refuses what is no finite number.
+        return 0
     return int(Fraction(text) if "/" in text else Decimal(text))
 
 
@@ -40,10 +41,20 @@ def _to_real(result: Type, types: Sequence[Type]) -> Bound:
     return result, special.get(_only(types), float)
 
 
+def _to_decimal(types: Sequence[Type]) -> Bound:
+    if not (_only(types).is_number or types[0] is Type.STRING):
+        raise TypeError("it takes a number or a STRING")
+    if types[0] is Type.RATIONAL:
+        return Type.DECIMAL, lambda ratio: from_number(Fraction(*ratio), Type.DECIMAL)
+    convert: Callable[..., Any] = from_text if types[0] is Type.STRING else from_number
+    return Type.DECIMAL, partial(convert, type=Type.DECIMAL)
+
+
 def _to_string(types: Sequence[Type]) -> Bound:
     writers: dict[Type, Callable[..., str]] = {
         Type.DOUBLE: "{:.6f}".format,
         Type.RATIONAL: lambda ratio: "{}/{}".format(*Fraction(*ratio).as_integer_ratio()),
+        Type.DECIMAL: "{:f}".format,
         Type.BOOLEAN: lambda truth: "true" if truth else "false",
         Type.TIMESTAMP: format_time,
     }
@@ -56,8 +67,9 @@ def _to_string(types: Sequence[Type]) -> Bound:
 @hookimpl
 def register_functions() -> list[Function]:
     return [
-        Function("to_integer", _to_integer, takes_rationals=True),
+        Function("to_integer", _to_integer, takes_rationals=True, takes_decimals=True),
         Function("to_float", partial(_to_real, Type.FLOAT)),
         Function("to_double", partial(_to_real, Type.DOUBLE)),
-        Function("to_string", _to_string, takes_width=True, takes_rationals=True),
+        Function("to_decimal", _to_decimal, takes_rationals=True, takes_decimals=True),
+        Function("to_string", _to_string, takes_width=True, takes_rationals=True, takes_decimals=True),
     ]

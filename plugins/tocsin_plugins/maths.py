@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
+from decimal import Decimal
 from fractions import Fraction
 from functools import partial
 from typing import Any
 
-from tocsin.plugin import Function, Type, hookimpl
+from tocsin.plugin import Function, Type, from_number, hookimpl
 
 Bound = tuple[Type, Callable[..., Any]]
 
@@ -26,6 +27,8 @@ def _keeping_type(code: Callable[[Any], Any], types: Sequence[Type]) -> Bound:
     type = _number(types)
     if type is Type.RATIONAL:
         return type, lambda ratio: code(Fraction(*ratio)).as_integer_ratio()
+    if type is Type.DECIMAL:
+        return type, Decimal.copy_abs if code is abs else lambda number: Decimal(code(Fraction(number)))
     return type, (lambda value: float(code(value))) if type.is_float else code
 
 
@@ -47,7 +50,7 @@ def _is_null(types: Sequence[Type]) -> Bound:
 
 def _null_to_zero(types: Sequence[Type]) -> Bound:
     type = _number(types)
-    zero = (0, 1) if type is Type.RATIONAL else 0.0 if type.is_float else 0
+    zero = from_number(0, type)
     return type, lambda value: zero if value is None else value
 
 
@@ -77,10 +80,13 @@ def register_functions() -> list[Function]:
     }
     return [
         *(Function(name, partial(_real, code)) for name, code in real.items()),
-        *(Function(name, partial(_keeping_type, code), takes_rationals=True) for name, code in exact.items()),
+        *(
+            Function(name, partial(_keeping_type, code), takes_rationals=True, takes_decimals=True)
+            for name, code in exact.items()
+        ),
         Function("IsZero", partial(_is_zero, True)),
         Function("IsNonZero", partial(_is_zero, False)),
         Function("isnull", _is_null, takes_null=True),
-        Function("null2zero", _null_to_zero, takes_null=True, takes_rationals=True),
+        Function("null2zero", _null_to_zero, takes_null=True, takes_rationals=True, takes_decimals=True),
         Function("Length", _length),
     ]

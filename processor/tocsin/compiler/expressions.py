@@ -19,7 +19,7 @@ from tocsin.language.expressions import (
     VariableValue,
     Window,
 )
-from tocsin.plugin import SECOND, TIME_MAX, TIME_MIN, WHOLE_MAX, WHOLE_MIN, Type
+from tocsin.plugin import SECOND, TIME_MAX, TIME_MIN, WHOLE_MAX, WHOLE_MIN, WIDE_DECIMALS, Type, fit_decimal
 
 _RANGES = {
     Type.BIGINT: (WHOLE_MIN, WHOLE_MAX),
@@ -62,6 +62,14 @@ _MAY_NOT_FIT: dict[Op, LiteralString] = {
     Op.SUBTRACT: "A - B",
     Op.MULTIPLY: "A * B",
     Op.NEGATE: "-A",
+}
+_DECIMAL: dict[Op, Callable[..., Any]] = {
+    Op.ADD: WIDE_DECIMALS.add,
+    Op.SUBTRACT: WIDE_DECIMALS.subtract,
+    Op.MULTIPLY: WIDE_DECIMALS.multiply,
+    Op.DIVIDE: WIDE_DECIMALS.divide,
+    Op.POWER: helpers.decimal_power,
+    Op.NEGATE: WIDE_DECIMALS.minus,
 }
 
 
@@ -115,6 +123,9 @@ class ExpressionCompiler:
                 REDUCE=helpers.lowest_terms,
                 NO_RESULT=self._no_result_name,
             )
+        if type is Type.DECIMAL:
+            fit = helpers.guarded("DECIMAL", fit_decimal, self._no_result)
+            return self._unless_null([value], lambda number: self._code.call(fit, [number]))
         if type.widest not in _RANGES:
             return value
         low, high = _RANGES[type.widest]
@@ -133,6 +144,8 @@ class ExpressionCompiler:
         op, type, code = operation.op, operation.type, self._code
         if op in _RATIONAL and operation.operands[0].type is Type.RATIONAL:
             return self._unless_null(operands, lambda *values: self._rational(_RATIONAL[op], values, type))
+        if op in _DECIMAL and type is Type.DECIMAL:
+            return self._call(op.name, _DECIMAL[op], operands, type)
         if op in _ORDERINGS and any(operand.type.is_float for operand in operation.operands):
             operands = list(map(_as_float, operands))
         if op in _ALWAYS_FIT:

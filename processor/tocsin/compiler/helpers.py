@@ -3,12 +3,13 @@
 import math
 import re
 from collections.abc import Callable, Sequence
+from decimal import Decimal
 from fractions import Fraction
 from functools import lru_cache
 from typing import Any
 
 from tocsin.errors import RunError
-from tocsin.plugin import SECOND, WHOLE_MAX, WHOLE_MIN, Type
+from tocsin.plugin import SECOND, WHOLE_MAX, WHOLE_MIN, WIDE_DECIMALS, Type
 
 MAX_STRING_LENGTH = 2**24
 
@@ -25,6 +26,12 @@ def whole_power(base: int, exponent: int) -> int:
 def rational_power(base: Sequence[int], exponent: int) -> tuple[int, int]:
     numerator, denominator = (Fraction(*base) ** (-1 if exponent < 0 else 1)).as_integer_ratio()
     return whole_power(numerator, abs(exponent)), whole_power(denominator, abs(exponent))
+
+
+def decimal_power(base: Decimal, exponent: int) -> Decimal:
+    if not base and exponent <= 0:  # Decimal gives infinity, or refuses.
+        return Decimal(whole_power(0, exponent))
+    return WIDE_DECIMALS.power(base, exponent)
 
 
 POWERS: dict[Type, Callable[..., Any]] = {

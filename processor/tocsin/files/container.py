@@ -3,7 +3,8 @@
 import hashlib
 import json
 import re
-from datetime import datetime, timedelta
+from datetime import datetime
+from decimal import Decimal
 from fractions import Fraction
 from io import BytesIO
 from typing import IO, Any, cast
@@ -13,7 +14,7 @@ import fastavro
 from tocsin import avro
 from tocsin.engine.log import describe_fields, read_fields
 from tocsin.errors import UsageError
-from tocsin.plugin import Capture, Field, Firing, Type, parse_time, to_datetime
+from tocsin.plugin import Capture, Field, Firing, Type, from_datetime, parse_time
 
 MAGIC = b"Obj\x01"
 
@@ -21,6 +22,7 @@ _AVRO_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 _AVRO_TYPES = {
     Type.BIGINT: "long",
     Type.DOUBLE: "double",
+    Type.DECIMAL: "string",  # Avro's own decimals have one scale for all.
     Type.BOOLEAN: "boolean",
     Type.STRING: "string",
     Type.TIMESTAMP: {"type": "long", "logicalType": "timestamp-micros"},
@@ -52,8 +54,9 @@ def write_dump(capture: Capture) -> bytes:
     buffer = BytesIO()
     records = [dict(zip(names, record, strict=True)) for record in capture.records]
     for name, field in zip(names[2:], capture.fields, strict=True):
-        for record in records if field.type is Type.RATIONAL else ():
-            record[name] = list(map(_ratio, record[name])) if field.length else _ratio(record[name])
+        if write := {Type.RATIONAL: _ratio, Type.DECIMAL: _digits}.get(field.type):
+            for record in records:
+                record[name] = list(map(write, record[name])) if field.length else write(record[name])
     marker = hashlib.sha256(capture.firing.id.encode()).digest()[:16]
     fastavro.writer(buffer, schema, records, metadata=metadata, sync_marker=marker)
     return buffer.getvalue()
@@ -68,14 +71,16 @@ def read_dump(file: IO[bytes], name: str) -> Capture:
         if metadata["tocsin.version"] != str(avro.VERSION):
             raise UsageError(f"{name} is a dump of format version {metadata['tocsin.version']}: upgrade Tocsin")
         firing = json.loads(metadata["tocsin.firing"])
+        fields = read_fields(json.loads(metadata["tocsin.fields"]))
+        types = [Type.TIMESTAMP, Type.BIGINT, *(field.type for field in fields)]
         return Capture(
             Firing(**firing | {"time": parse_time(firing["time"])}),
             metadata["tocsin.stream"],
-            read_fields(json.loads(metadata["tocsin.fields"])),
-            [_held(list(cast(dict[str, Any], record).values())) for record in reader],
+            fields,
+            [list(map(_held, cast(dict[str, Any], record).values(), types)) for record in reader],
             json.loads(metadata["tocsin.complete"]),
         )
-    except (ValueError, EOFError, LookupError, StopIteration) as error:
+    except (ValueError, EOFError, LookupError, ArithmeticError, StopIteration) as error:
         raise UsageError(f"{name} is not a dump, or is damaged: {error}") from None
 
 
@@ -86,19 +91,25 @@ def _avro_type(field: Field, position: int) -> Any:
     return {"type": "array", "items": nullable} if field.length else nullable
 
 
-def _ratio(pair: Any) -> dict[str, int] | None:
+def _digits(number: Any) -> Any:
+    return None if number is None else format(number, "f")
+
+
+def _ratio(pair: Any) -> Any:
     if pair is None:
         return None
     ratio = Fraction(*pair)
     return {"numerator": ratio.numerator, "denominator": ratio.denominator}
 
 
-def _held(value: Any) -> Any:
+def _held(value: Any, type: Type) -> Any:
     match value:
         case list():
-            return list(map(_held, value))
+            return [_held(item, type) for item in value]
+        case str() if type is Type.DECIMAL:
+            return Decimal(value)
         case dict():
             return value["numerator"], value["denominator"]
         case datetime():
-            return (value - to_datetime(0)) // timedelta(microseconds=1)
+            return from_datetime(value)
     return value

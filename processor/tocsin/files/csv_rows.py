@@ -136,7 +136,7 @@ def _convert(
         column: list[Any] = [field.null] * len(cells)
         for n, cell in enumerate(cells):
             try:
-                column[n] = _array(cell, field) if field.length else spellings.read(cell, field.type)
+                column[n] = _array(cell, field) if field.length else spellings.read(cell, field)
             except ValueError as error:
                 refused.setdefault(n, f"field {field.name}: {error}")
             except Ambiguous as error:

@@ -228,6 +228,8 @@ def _reducer(node: syntax.StreamOperator, stream: Stream) -> Select:
         raise Mistake(node.place, f"{reducer} takes numbers, not a {type.name}")
     if type.is_whole:
         type = Type.RATIONAL if stream.interval else Type.DOUBLE if reducer == "AVG" else Type.BIGINT
+    elif type is Type.DECIMAL:
+        type, values = Type.DOUBLE, tuple(widened(value, Type.DOUBLE) for value in values)
     reduction = Reduction(type, values, reducer)
     name = '"' + fingerprint(reducer, stream.name)
     return Select(

@@ -124,8 +124,8 @@ class Reader:
 
     def _argument(self, node: syntax.Node, depth: int, taker: Function | Aggregate) -> Expression:
         value = self.expression(node, depth)
-        inexact = value.type is Type.RATIONAL and not taker.takes_rationals
-        return operators.widened(value, Type.DOUBLE) if inexact else value
+        taken = {Type.RATIONAL: taker.takes_rationals, Type.DECIMAL: taker.takes_decimals}.get(value.type, True)
+        return value if taken else operators.widened(value, Type.DOUBLE)
 
     def _function(self, function: Function, call: syntax.Call, depth: int) -> Expression:
         if call.operands is None or call.distinct or (call.width and not function.takes_width):
@@ -162,7 +162,7 @@ def _as_in_rql(literal: Constant) -> Constant:
     """The width that a literal has in RQL, which counts in a binary layout."""
     if literal.type is Type.BIGINT and literal.value is not None and abs(literal.value) < 2**31:
         return constant(literal.value, Type.INTEGER)
-    return constant(literal.value, Type.FLOAT) if literal.type is Type.DOUBLE else literal
+    return replace(literal, type=Type.FLOAT) if literal.type is Type.DOUBLE else literal
 
 
 def _check_width(width: int, timed: bool, looks_back: bool, place: Place) -> None:

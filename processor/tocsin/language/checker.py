@@ -21,7 +21,7 @@ _MISTAKES_SHOWN = 20
 
 def check(text: str, catalog: Catalog, origin: str = "plan") -> Plan:
     """Raises PlanError, with a mistake for each wrong statement that doesn't depend on another."""
-    checker = _Checker(Scope(catalog))
+    checker = _Checker(Scope(catalog, origin))
     with checker.collecting():
         flows = checker.check(parse(text))
     if checker.mistakes:

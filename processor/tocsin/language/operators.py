@@ -1,11 +1,23 @@
 """Which types each operator takes and gives."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
 
 from tocsin.language import limits
 from tocsin.language.errors import Mistake, Place
-from tocsin.language.expressions import Constant, Expression, Mapped, Op, Operation, constant, element, is_null
-from tocsin.plugin import Type, parse_time
+from tocsin.language.expressions import (
+    Constant,
+    Expression,
+    FunctionCall,
+    Mapped,
+    Op,
+    Operation,
+    constant,
+    element,
+    is_null,
+)
+from tocsin.plugin import WIDE_DECIMALS, Type, fit_decimal, from_number, parse_time
 
 _ARITHMETIC = {"+": Op.ADD, "-": Op.SUBTRACT, "*": Op.MULTIPLY, "/": Op.DIVIDE, "^": Op.POWER}
 _COMPARISONS = {
@@ -17,13 +29,21 @@ _COMPARISONS = {
     ">=": Op.AT_LEAST,
 }
 _CONVERT = "convert one side with to_integer, to_double or to_string"
+_EXACT = (Type.RATIONAL, Type.DECIMAL)
+_NARROW_TO_WIDE = (Type.BYTE, Type.INTEGER, Type.UINT, Type.BIGINT, *_EXACT, Type.FLOAT, Type.DOUBLE)
 
 
-_NARROW_TO_WIDE = (Type.BYTE, Type.INTEGER, Type.UINT, Type.BIGINT, Type.RATIONAL, Type.FLOAT, Type.DOUBLE)
+@dataclass(frozen=True, eq=False)
+class Written(Constant):
+    """A number that the plan spells with a point. It is a float, except beside a DECIMAL."""
+
+    digits: Decimal
 
 
 def apply(symbol: str, operands: Sequence[Expression], place: Place, signal: bool = False) -> Expression:
     """On a signal, whole numbers stay whole, and results keep a declared width for binary layouts."""
+    if symbol != "CASE":
+        operands = _beside_decimals(operands, operands, place)
     match symbol, operands:
         case "+" | "-", [operand]:
             if not operand.type.is_number:
@@ -49,6 +69,19 @@ def apply(symbol: str, operands: Sequence[Expression], place: Place, signal: boo
     return _case(operands, place)
 
 
+def _beside_decimals(operands: Sequence[Expression], peers: Sequence[Expression], place: Place) -> list[Expression]:
+    if not any(peer.type is Type.DECIMAL for peer in peers):
+        return list(operands)
+    return [_as_written(operand, place) if isinstance(operand, Written) else operand for operand in operands]
+
+
+def _as_written(number: Written, place: Place) -> Constant:
+    try:
+        return constant(from_number(number.digits, Type.DECIMAL), Type.DECIMAL)
+    except ValueError as error:
+        raise Mistake(place, f"as a DECIMAL, {error}") from None
+
+
 def condition(expression: Expression, place: Place) -> Expression:
     if expression.type is Type.BOOLEAN:
         return expression
@@ -64,6 +97,8 @@ def assignable(expression: Expression, wanted: Type, place: Place, what: str) ->
         return constant(None, wanted)
     if found.widest is wanted.widest:
         return expression
+    if wanted is Type.DECIMAL and isinstance(expression, Written):
+        return _as_written(expression, place)
     if found.is_number and wanted.is_number and widest_of([found, wanted]) is wanted:
         return widened(expression, wanted)
     if found is Type.STRING and wanted is Type.TIMESTAMP and isinstance(expression, Constant):
@@ -85,11 +120,20 @@ def widened(number: Expression, wanted: Type) -> Expression:
         return number
     if number.length:
         return Mapped(wanted, (widened(element(number, None), wanted),), length=number.length)
+    if wanted is Type.DECIMAL:
+        convert = Decimal if number.type.is_whole else _ratio_as_decimal
+        if isinstance(number, Constant):
+            return constant(None if number.value is None else convert(number.value), wanted)
+        return FunctionCall(wanted, (number,), "DECIMAL", convert, takes_null=False)
     if not isinstance(number, Constant):
         return Operation(wanted, (number,), Op.TO_FLOAT if wanted.is_float else Op.TO_RATIONAL)
     if number.value is None or not wanted.is_float:
         return constant(None if number.value is None else (number.value, 1), wanted)
-    return constant(float(number.value) if number.type.is_whole else number.value[0] / number.value[1], wanted)
+    return constant(number.value[0] / number.value[1] if number.type is Type.RATIONAL else float(number.value), wanted)
+
+
+def _ratio_as_decimal(ratio: Sequence[int]) -> Decimal:
+    return fit_decimal(WIDE_DECIMALS.divide(*ratio))
 
 
 def _result(signal: bool, *types: Type) -> Type:
@@ -114,21 +158,21 @@ def _arithmetic(symbol: str, left: Expression, right: Expression, place: Place, 
             right = assignable(right, Type.TIMESTAMP, place, "what is taken from a TIMESTAMP")
             return Operation(Type.DOUBLE, (left, right), Op.SECONDS_BETWEEN)
         case "+" | "-", Type.TIMESTAMP, b if b.is_number:
-            return Operation(Type.TIMESTAMP, (left, apply(symbol, [_not_rational(right)], place)), Op.ADD_SECONDS)
+            return Operation(Type.TIMESTAMP, (left, apply(symbol, [_inexact(right)], place)), Op.ADD_SECONDS)
         case "+", a, Type.TIMESTAMP if a.is_number:
-            return Operation(Type.TIMESTAMP, (right, _not_rational(left)), Op.ADD_SECONDS)
+            return Operation(Type.TIMESTAMP, (right, _inexact(left)), Op.ADD_SECONDS)
     raise Mistake(place, f"{symbol} can't take a {left.type.name} and a {right.type.name}", _CONVERT)
 
 
-def _not_rational(number: Expression) -> Expression:
-    return widened(number, Type.DOUBLE) if number.type is Type.RATIONAL else number
+def _inexact(number: Expression) -> Expression:
+    return widened(number, Type.DOUBLE) if number.type in _EXACT else number
 
 
 def _numeric(symbol: str, left: Expression, right: Expression, signal: bool) -> Expression:
     type = _result(signal, left.type, right.type)
     if symbol == "/" and type.is_whole and not signal:
         type = Type.DOUBLE
-    operands = (widened(o, type) if type is Type.RATIONAL else _not_rational(o) for o in (left, right))
+    operands = (widened(o, type) if type in _EXACT else _inexact(o) for o in (left, right))
     return Operation(type, tuple(operands), _ARITHMETIC[symbol])
 
 
@@ -137,16 +181,17 @@ def _power(base: Expression, exponent: Expression, place: Place, signal: bool) -
     if isinstance(written, Constant) and abs(written.value) > limits.EXPONENT:
         raise Mistake(place, f"an exponent is at most {limits.EXPONENT:,}")
     exact = exponent.type.is_whole and (written.value >= 0 if isinstance(written, Constant) else signal)
-    if exact and not base.type.is_float:
+    if (exact or (base.type is Type.DECIMAL and exponent.type.is_whole)) and not base.type.is_float:
         return Operation(_result(signal, base.type, exponent.type), (base, exponent), Op.POWER)
     type = _result(signal, base.type, exponent.type)
-    return Operation(type if type.is_float else Type.DOUBLE, (_not_rational(base), _not_rational(exponent)), Op.POWER)
+    return Operation(type if type.is_float else Type.DOUBLE, (_inexact(base), _inexact(exponent)), Op.POWER)
 
 
 def _common_type(expressions: Sequence[Expression]) -> Type:
     types = [expression.type.widest for expression in expressions if not is_null(expression)]
     return next(
-        (wider for wider in (Type.TIMESTAMP, Type.DOUBLE, Type.RATIONAL, *types) if wider in types), Type.DOUBLE
+        (wider for wider in (Type.TIMESTAMP, Type.DOUBLE, Type.DECIMAL, Type.RATIONAL, *types) if wider in types),
+        Type.DOUBLE,
     )
 
 
@@ -160,7 +205,7 @@ def _comparable(expressions: Sequence[Expression], place: Place) -> list[Express
             expression = assignable(expression, type, place, "the other side")
         elif found.is_number and type.is_number:
             # Whole numbers and floats are compared exactly, so neither is converted.
-            expression = widened(expression, type) if Type.RATIONAL in (found, type) else expression
+            expression = widened(expression, type) if found in _EXACT or type in _EXACT else expression
         elif found is not type:
             raise Mistake(place, f"a {type.name} can't be compared with a {found.name}", _CONVERT)
         fitted.append(expression)
@@ -168,6 +213,7 @@ def _comparable(expressions: Sequence[Expression], place: Place) -> list[Express
 
 
 def _case(operands: Sequence[Expression], place: Place) -> Expression:
+    operands = _beside_decimals(operands, [*operands[1::2], operands[-1]], place)
     type = _common_type([*operands[1::2], operands[-1]])
     checked = [
         condition(operand, place)

@@ -72,10 +72,12 @@ def _name(token: Token) -> syntax.Name:
     return syntax.Name(_place(token), text)
 
 
-def _number(token: Token) -> int | float:
+def _number(token: Token) -> int | Decimal:
     if not math.isfinite(float(token)):
         raise Mistake(_place(token), "this number is too large")
-    return int(Decimal(token)) if token.isdigit() else float(token)
+    if re.search(r"e-?\d{5}", token, re.IGNORECASE):  # Decimal has a limit to its exponent.
+        return Decimal(repr(float(token)))
+    return int(Decimal(token)) if token.isdigit() else Decimal(token)
 
 
 def _duration(token: Token) -> syntax.Duration:

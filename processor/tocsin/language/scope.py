@@ -1,17 +1,19 @@
 """LET and VAR, and the places where a plan needs a constant."""
 
+from decimal import Decimal
 from fractions import Fraction
+from pathlib import PurePath
 from typing import Any
 
 from tocsin.language import limits, syntax
 from tocsin.language.catalog import Catalog
 from tocsin.language.errors import Mistake, Place, unknown
 from tocsin.language.expressions import Constant, constant
-from tocsin.language.operators import assignable
+from tocsin.language.operators import Written, assignable
 from tocsin.language.plan import Variable
 from tocsin.language.streams import Stream
 from tocsin.language.syntax_errors import unsupported
-from tocsin.plugin import DAY, SECOND, WHOLE_MAX, WHOLE_MIN, Offset, Type, from_number
+from tocsin.plugin import DAY, SECOND, WHOLE_MAX, WHOLE_MIN, Offset, Type, fit_decimal, from_number
 
 _LITERAL_TYPES = {bool: Type.BOOLEAN, int: Type.BIGINT, float: Type.DOUBLE, str: Type.STRING}
 
@@ -19,7 +21,9 @@ _LITERAL_TYPES = {bool: Type.BOOLEAN, int: Type.BIGINT, float: Type.DOUBLE, str:
 class Scope:
     """What all the statements of a plan share."""
 
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: Catalog, origin: str = "plan") -> None:
+        self.folder = PurePath(origin).parent
+        """What the plan's paths are relative to."""
         self.catalog = catalog
         self.variables: dict[str, Variable] = {}
         self.longest_duration = 0
@@ -153,6 +157,10 @@ class Scope:
                 match self._literal(inner):
                     case syntax.Duration(microseconds):
                         return syntax.Duration(factor * microseconds)
+                    case Written(digits=digits):
+                        return _constant_of(digits.copy_negate() if factor < 0 else digits, node.place)
+                    case Constant(value=Decimal() as exact):
+                        return constant(fit_decimal(exact.copy_negate()) if factor < 0 else exact, Type.DECIMAL)
                     case Constant(value=int(number) | float(number), type=type) if type.is_number:
                         return _constant_of(factor * number, node.place)
                     case Constant(value=(numerator, denominator)):
@@ -186,6 +194,8 @@ def type_named(name: syntax.Name) -> Type:
 
 
 def _constant_of(value: Any, place: Place) -> Constant:
+    if isinstance(value, Decimal):
+        return Written(Type.DOUBLE, (), float(value), value)
     if isinstance(value, int) and not WHOLE_MIN <= value <= WHOLE_MAX:
         raise Mistake(place, "this number doesn't fit in 64 bits", "add .0 to make it a DOUBLE")
     return constant(value, _LITERAL_TYPES.get(type(value), Type.DOUBLE))

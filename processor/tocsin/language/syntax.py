@@ -1,6 +1,7 @@
 """The syntax tree: what the text says, before any name is looked up."""
 
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 from tocsin.language.errors import Place
@@ -23,7 +24,7 @@ class Duration:
 
 @dataclass(frozen=True)
 class Literal(Node):
-    value: bool | int | float | str | Duration | None
+    value: bool | int | Decimal | str | Duration | None
 
 
 @dataclass(frozen=True)

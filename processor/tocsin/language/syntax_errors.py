@@ -15,7 +15,6 @@ _UNSUPPORTED = frozenset(
         "DEFAULT",
         "EXPLODE",
         "REPEAT",
-        "DECIMAL",
     }
 )
 _OPERATORS = frozenset(

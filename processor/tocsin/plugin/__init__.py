@@ -14,10 +14,12 @@ from tocsin.plugin._actions import (
     Span,
 )
 from tocsin.plugin._compute import Aggregate, Bag, Fold, Function, Operands, Tally
+from tocsin.plugin._decimals import WIDE_DECIMALS, fit_decimal
 from tocsin.plugin._delivery import Destination, Notice, Reject, Retry, Services, Sink, SinkType
 from tocsin.plugin._firing import Capture, Firing, Status
 from tocsin.plugin._formats import Decoded, Format
 from tocsin.plugin._hooks import Hooks, hookimpl
+from tocsin.plugin._paths import Having, Path, Step, walk
 from tocsin.plugin._text import did_you_mean, path_name, show
 from tocsin.plugin._time import (
     DAY,
@@ -27,8 +29,11 @@ from tocsin.plugin._time import (
     SECOND,
     TIME_MAX,
     TIME_MIN,
+    DayOrMonth,
     epoch_time,
     format_time,
+    from_datetime,
+    has_day_first,
     parse_time,
     to_datetime,
 )
@@ -54,6 +59,7 @@ __all__ = [
     "TIME_MIN",
     "WHOLE_MAX",
     "WHOLE_MIN",
+    "WIDE_DECIMALS",
     "Action",
     "Aggregate",
     "ArgumentError",
@@ -61,6 +67,7 @@ __all__ = [
     "Call",
     "Capture",
     "Context",
+    "DayOrMonth",
     "Decoded",
     "Destination",
     "Field",
@@ -69,6 +76,7 @@ __all__ = [
     "Fold",
     "Format",
     "Function",
+    "Having",
     "Hooks",
     "Kind",
     "Needs",
@@ -77,6 +85,7 @@ __all__ = [
     "Operands",
     "Outbox",
     "Parameter",
+    "Path",
     "Reject",
     "Retry",
     "Services",
@@ -84,14 +93,18 @@ __all__ = [
     "SinkType",
     "Span",
     "Status",
+    "Step",
     "Tally",
     "Type",
     "check_value",
     "did_you_mean",
     "epoch_time",
+    "fit_decimal",
     "format_time",
+    "from_datetime",
     "from_number",
     "from_text",
+    "has_day_first",
     "hookimpl",
     "parse_time",
     "path_name",
@@ -99,4 +112,5 @@ __all__ = [
     "show",
     "to_datetime",
     "to_json",
+    "walk",
 ]

@@ -23,6 +23,8 @@ class Function:
     """Otherwise the result is NULL, without a call, if an argument is."""
     takes_rationals: bool = False
     """Otherwise a RATIONAL comes as a DOUBLE."""
+    takes_decimals: bool = False
+    """Otherwise a DECIMAL does."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,3 +83,5 @@ class Aggregate:
     """Raises TypeError to refuse the operands."""
     takes_rationals: bool = False
     """Otherwise a RATIONAL comes as a DOUBLE."""
+    takes_decimals: bool = False
+    """Otherwise a DECIMAL does."""

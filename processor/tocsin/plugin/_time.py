@@ -1,8 +1,11 @@
 """Times are whole microseconds since 1970, UTC."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+
+from tocsin.plugin._decimals import WIDE_DECIMALS
 
 MILLISECOND = 1_000
 SECOND = 1_000_000
@@ -14,32 +17,85 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NAIVE_EPOCH = datetime(1970, 1, 1)
 _MICROSECOND = timedelta(microseconds=1)
 _NUMBER = re.compile(r"[-+]?\d{1,20}(\.\d+)?")
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_CLOCK = r"(?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:[.,]\d+)?)?)\s?(?P<half>[AP]M)?"
+# After an offset, Go repeats the zone's name, and Java its region.
+_ZONE = r" ?(?:Z|UTC|GMT|(?:UTC|GMT)?(?P<zone>[-+][\d:]+)(?: [-+\w]+| \([\w ]+\))?)?(?P<region>\[[-+\w/]+\])?"
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+_EITHER_WAY = r"(?P<first>\d\d?)[-/](?P<second>\d\d?)[-/](?P<year>\d{4})"
+_DATES = (
+    r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
+    r"(?P<day>\d\d?)\.(?P<month>\d\d?)\.(?P<year>\d{4})",
+    _EITHER_WAY,
+    _WEEKDAY + r"(?P<day>\d\d?)[-/ ](?P<month>[a-z]{3})[a-z]*[-/ ](?P<year>\d{4})",
+    _WEEKDAY + r"(?P<month>[a-z]{3})[a-z]* (?P<day>\d\d?),? (?P<year>\d{4})",
+)
+_SPELLINGS = (
+    *(rf"{date}(?:[ T,:]+{_CLOCK}{_ZONE})?" for date in _DATES),
+    rf"{_WEEKDAY}(?P<month>[a-z]{{3}}) +(?P<day>\d\d?) {_CLOCK}{_ZONE} (?P<year>\d{{4}})",
+)
 
 TIME_MIN = (datetime.min - _NAIVE_EPOCH) // _MICROSECOND
 TIME_MAX = (datetime.max - _NAIVE_EPOCH) // _MICROSECOND
 
 
-def parse_time(text: str) -> int:
-    """Read ISO 8601, or an epoch number. A time without a zone is UTC."""
+class DayOrMonth(ValueError):
+    """A date such as 01/02/2024."""
+
+
+def parse_time(text: str, unit: int | None = None, day_first: bool | None = None) -> int:
+    """Read ISO 8601, another usual spelling, or an epoch number. A time without a zone is UTC."""
     if _NUMBER.fullmatch(text):
-        return epoch_time(Decimal(text))
+        return epoch_time(Decimal(text), unit)
     try:
-        moment = datetime.fromisoformat(text.upper().removesuffix(" UTC"))
+        moment = datetime.fromisoformat(text)
     except ValueError:
-        raise ValueError(
-            f"{text[:40]!r} is not a time: write ISO 8601 (2025-03-01T12:00:00Z) or epoch milliseconds"
-        ) from None
+        moment = _spelt_time(text, day_first)
+    return from_datetime(moment)
+
+
+def _spelt_time(text: str, day_first: bool | None) -> datetime:
+    matches = (re.fullmatch(spelling, text, re.IGNORECASE) for spelling in _SPELLINGS)
+    match = next(filter(None, matches), None) if len(text) < 100 else None
+    if match and not (match["region"] and not match["zone"] and "Z[" not in text):
+        parts = match.groupdict()
+        if "first" in parts:
+            day_first = has_day_first(text) if day_first is None else day_first
+            if day_first is None and int(parts["first"]) != int(parts["second"]):
+                raise DayOrMonth(f"{text!r} may have the day or the month first: save dates as 2025-03-01")
+            parts["day"], parts["month"] = match.group(*("first", "second") if day_first else ("second", "first"))
+        month = parts["month"].lower()
+        month = str(_MONTHS.index(month) + 1) if month in _MONTHS else month
+        hour = int(parts["hour"] or 0)
+        if parts["half"]:
+            hour = hour % 12 + (12 if parts["half"].upper() == "PM" else 0)
+        text_in_iso = f"{parts['year']}-{month:0>2}-{parts['day']:0>2}T{hour:02}{parts['rest'] or ':00'}"
+        with suppress(ValueError):
+            return datetime.fromisoformat(text_in_iso + (parts["zone"] or ""))
+    raise ValueError(f"{text[:40]!r} is not a time: write ISO 8601 (2025-03-01T12:00:00Z) or epoch milliseconds")
+
+
+def has_day_first(text: str) -> bool | None:
+    """Of a date such as 14/03/2024. None if it doesn't tell."""
+    match = re.match(_EITHER_WAY, text)
+    if match is None or (int(match["first"]) > 12) == (int(match["second"]) > 12):
+        return None
+    return int(match["first"]) > 12
+
+
+def epoch_time(number: int | Decimal, unit: int | None = None) -> int:
+    """`unit` is in nanoseconds. Without one it is milliseconds, unless the size shows a date in another."""
+    if not -(10**21) < number < 10**21:
+        return _in_range(TIME_MAX + 1)
+    if unit is None:
+        size = abs(int(number))
+        unit = 1 if size >= 10**17 else 10**3 if size >= 10**14 else 10**9 if 10**9 <= size < 10**11 else 10**6
+    nanoseconds = number * unit if isinstance(number, int) else int(WIDE_DECIMALS.multiply(number, unit))
+    return _in_range(nanoseconds // 1000)
+
+
+def from_datetime(moment: datetime) -> int:
     return _in_range((moment - (_EPOCH if moment.tzinfo else _NAIVE_EPOCH)) // _MICROSECOND)
-
-
-def epoch_time(number: int | Decimal) -> int:
-    """Read epoch milliseconds, unless the size shows a date in seconds, micro- or nanoseconds."""
-    size = abs(int(number))
-    if size >= 10**17:
-        return _in_range(int(number) // 1000)
-    if size >= 10**14:
-        return _in_range(int(number))
-    return _in_range(int(number * (SECOND if 10**9 <= size < 10**11 else MILLISECOND)))
 
 
 def to_datetime(time: int) -> datetime:

@@ -5,10 +5,13 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
 from typing import Any
 
+from tocsin.plugin._decimals import WIDE_DECIMALS, exact_decimal, fit_decimal
+from tocsin.plugin._paths import Path
 from tocsin.plugin._time import TIME_MAX, TIME_MIN, format_time, parse_time
 
 WHOLE_MIN = -(2**63)
@@ -19,7 +22,7 @@ _FRACTION = re.compile(r"[-+]?\d{1,20}/0*[1-9]\d{0,19}")
 
 
 class Type(Enum):
-    """A value is None, or an int, a float, a bool or a str.
+    """A value is None, or an int, a float, a Decimal, a bool or a str.
 
     A TIMESTAMP is an int of microseconds. A RATIONAL is a numerator and a denominator above zero, as a
     tuple or a list, and need not be in its lowest terms.
@@ -30,6 +33,7 @@ class Type(Enum):
     UINT = "UINT"
     BIGINT = "BIGINT"
     RATIONAL = "RATIONAL"
+    DECIMAL = "DECIMAL"
     FLOAT = "FLOAT"
     DOUBLE = "DOUBLE"
     BOOLEAN = "BOOLEAN"
@@ -39,7 +43,7 @@ class Type(Enum):
     def __init__(self, name: str) -> None:
         self.is_whole = name in ("BYTE", "INTEGER", "UINT", "BIGINT")
         self.is_float = name in ("FLOAT", "DOUBLE")
-        self.is_number = self.is_whole or self.is_float or name == "RATIONAL"
+        self.is_number = self.is_whole or self.is_float or name in ("RATIONAL", "DECIMAL")
 
     @property
     def widest(self) -> "Type":
@@ -58,6 +62,16 @@ class Field:
     """For an array, whose value is a list of this many. Its items may be NULL, but not the list."""
     size: int | None = None
     """The bytes that a STRING takes in a binary layout."""
+    path: Path | None = None
+    """Where it is in a payload, if not under its name."""
+    unit: int | None = None
+    """For a TIMESTAMP that comes as a number: the nanoseconds in one of them. Otherwise the size tells."""
+    base64_scale: int | None = None
+    """For a DECIMAL that comes as Kafka Connect writes it: how many of its digits are decimals."""
+
+    @property
+    def location(self) -> Path:
+        return self.path or Path.of(self.name)
 
     @property
     def null(self) -> Any:
@@ -84,16 +98,28 @@ def from_text(text: str, type: Type) -> Any:
     try:
         if "_" in text:  # Python would read 1_000.
             raise ValueError
-        number = int(text) if not type.is_float and text.lstrip("+-").isdigit() else float(text)
-    except ValueError:
+        whole = text.lstrip("+-").isdigit()
+        number = float(text) if type.is_float else int(text) if whole else Decimal(text, WIDE_DECIMALS)
+    except (ValueError, ArithmeticError):
         raise ValueError(f"{quote(text)} is not a number") from None
     return from_number(number, type)
 
 
-def from_number(number: float | Fraction, type: Type) -> Any:
+def from_number(number: float | Fraction | Decimal, type: Type) -> Any:
     """Fit a number to a numeric type without loss. Raises ValueError, with the reason."""
     if isinstance(number, float) and not math.isfinite(number):
         raise ValueError("the number is not finite")
+    if isinstance(number, Decimal):
+        if not number.is_finite():
+            raise ValueError("the number is not finite")
+        # An exponent of millions would take minutes to write out.
+        if math.isinf(near := float(number)) or (number and not near and not type.is_float):
+            raise ValueError("the number is out of range")
+        number = number if number or type is Type.DECIMAL else 0
+    if type is Type.DECIMAL:
+        if isinstance(number, Fraction):
+            return fit_decimal(WIDE_DECIMALS.divide(*number.as_integer_ratio()))
+        return exact_decimal(Decimal(repr(number) if isinstance(number, float) else number))
     if type.is_float:
         try:
             return float(number)
@@ -103,7 +129,7 @@ def from_number(number: float | Fraction, type: Type) -> Any:
         exact = Fraction(str(number))  # 0.1 is a tenth, as it was written.
         return from_number(exact.numerator, Type.BIGINT), from_number(exact.denominator, Type.BIGINT)
     if number != int(number):
-        raise ValueError(f"{number} is not a whole number")
+        raise ValueError(f"{str(number)[:40]} is not a whole number")
     if not WHOLE_MIN <= number <= WHOLE_MAX:
         raise ValueError("the number doesn't fit in 64 bits")
     return int(number)
@@ -116,8 +142,10 @@ def check_value(value: Any, type: Type) -> Any:
         return value
     if found is int and type is Type.TIMESTAMP and TIME_MIN <= value <= TIME_MAX:
         return value
-    if found in (int, float) and type.is_number:
+    if found in (int, float, Decimal) and type.is_number:
         return from_number(value, type)
+    if found is str and type is Type.DECIMAL:  # As `to_json` writes a long one.
+        return from_text(value, type)
     if found in (tuple, list) and len(value) == 2 and type.is_number and all(isinstance(n, int) for n in value):
         return from_number(Fraction(*value), type)
     raise ValueError(f"{quote(repr(value))} is not a {type.name}")
@@ -127,8 +155,9 @@ def to_json(fields: Sequence[Field], record: Sequence[Any]) -> dict[str, Any]:
     """A record as Tocsin writes it in JSON."""
     shown = {}
     for field, value in zip(fields, record, strict=True):
-        if value is not None and (field.type is Type.TIMESTAMP or field.type is Type.RATIONAL):
-            write = format_time if field.type is Type.TIMESTAMP else _as_number
+        type = field.type
+        if value is not None and (type is Type.TIMESTAMP or type is Type.RATIONAL or type is Type.DECIMAL):
+            write = format_time if type is Type.TIMESTAMP else _as_number if type is Type.RATIONAL else _as_plain
             value = write(value) if field.length is None else [None if v is None else write(v) for v in value]
         shown[field.name] = value
     return shown
@@ -138,6 +167,14 @@ def _as_number(rational: Any) -> float:
     numerator, denominator = rational
     number: float = numerator / denominator if numerator % denominator else numerator // denominator
     return number
+
+
+def _as_plain(number: Decimal) -> Any:
+    """A number where a float spells it exactly, and else text."""
+    near = float(number)
+    if Decimal(repr(near)) != number:
+        return format(number, "f")
+    return int(number) if number.as_tuple().exponent == 0 and abs(near) <= 2**53 else near
 
 
 def quote(text: str) -> str:

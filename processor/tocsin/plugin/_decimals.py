@@ -1,0 +1,32 @@
+"""DECIMAL values. Python's own operators would round them by the thread's context, so use these."""
+
+from decimal import ROUND_HALF_EVEN, Context, Decimal, DivisionByZero, InvalidOperation, Overflow
+
+DECIMAL_DIGITS = 38
+
+
+def _context(digits: int, largest: int) -> Context:
+    traps = [DivisionByZero, InvalidOperation, Overflow]
+    return Context(digits, ROUND_HALF_EVEN, -largest, largest, capitals=1, clamp=0, flags=[], traps=traps)
+
+
+_HELD = _context(DECIMAL_DIGITS, DECIMAL_DIGITS - 1)
+_ZERO = Decimal(0)
+
+WIDE_DECIMALS = _context(140, 999)
+"""For working on values. No sum or product of them loses a digit here, so the order of adding never matters."""
+
+
+def fit_decimal(number: Decimal) -> Decimal:
+    """Rounds to 38 digits. Raises ArithmeticError from 1e38 on."""
+    return _HELD.add(number, _ZERO)  # Adding also turns -0 into 0, and 1E+3 into 1000.
+
+
+def exact_decimal(number: Decimal) -> Decimal:
+    """Raises ValueError where `fit_decimal` would change the value."""
+    try:
+        if number.is_finite() and (fitted := fit_decimal(number)) == number:
+            return fitted
+    except ArithmeticError:
+        pass
+    raise ValueError(f"the number doesn't fit in {DECIMAL_DIGITS} digits")
