@@ -94,7 +94,9 @@ class RandomSignals:
     def _wide_reduction(self):
         random = self._random
         operand = max(random.choices(self._pool, k=3), key=lambda s: len(s.samples) / s.interval)
-        self._add(Operator(random.choice(REDUCERS), (self._frame(operand, WIDE + random.randint(0, 5)),)))
+        width = random.randint(WIDE, WIDE + 5) if random.random() < 0.6 else random.randint(9, 12)
+        window = self._frame(operand, width) if random.random() < 0.6 else Operator("@", (operand,), (1, width))
+        self._add(Operator(random.choice(REDUCERS), (window if window.interval > 0.03 else operand,)))
 
     def _frame(self, operand, width):
         least = max(1, int(len(operand.samples) / operand.interval / 6))

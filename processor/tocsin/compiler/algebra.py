@@ -10,7 +10,7 @@ An operator finds its next record in one of three ways, cheapest first:
 import ast
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
 
@@ -64,6 +64,8 @@ class Algebra:
         self._slot = slot
         self._code = slot.code
         self._buffers: dict[str, Column] = {}
+        self._stored: dict[str, _Reading] = {}
+        """The locals that filling each buffer leaves, with its end from before."""
         self._kept: dict[str, int] = {}
         for stream in slot.flow.streams.values():
             for feed in stream.feeds if isinstance(stream, Rearranged) else ():
@@ -75,23 +77,37 @@ class Algebra:
         buffered = [feed for feed in stream.feeds if not _reads_in_place(stream, feed)]
         for feed in buffered:
             self._fill(feed)
-        flag, index = code.local("present"), code.local("index")
-        slot.flags[stream], slot.indexes[stream] = flag, index
-        readings = [self._new_reading() for _ in buffered]
-        if stream.shape is Shape.ALTERNATING:
-            readings = readings[:1] * 2
-        tests = [self._test(feed, reading, index) for feed, reading in zip(buffered, readings, strict=True)]
-        if stream.shape is Shape.ALTERNATING:
-            pick, after = stream.feeds[0].pick, code.expression("INDEX + 1", INDEX=index)
-            turn = ast.Compare(self._position(pick, index), [ast.NotEq()], [self._position(pick, after)])
-            tests = [ast.IfExp(turn, *tests)]
-        if waits(stream):
+        due, number = ([], None) if waits(stream) else self._when(stream)
+        index = slot.indexes[stream] = number if isinstance(number, ast.Name) else code.local("index")
+        readings, tests = self._look_up(stream, buffered, index)
+        if number is None:
             self._wait(stream, tests)
         else:
-            due, number = self._when(stream)
-            numbered = code.expression("(INDEX := NUMBER) >= 0", INDEX=index, NUMBER=number)
-            slot.body += code.statements("FLAG = ALL", FLAG=flag, ALL=ast.BoolOp(ast.And(), [*due, numbered, *tests]))
+            if index is not number:
+                due.append(code.expression("(INDEX := NUMBER) >= 0", INDEX=index, NUMBER=number))
+            self._flag(stream, due + tests)
         self._read(stream, dict(zip(map(id, buffered), readings, strict=True)))
+
+    def _look_up(self, stream: Rearranged, feeds: list[Feed], index: ast.expr) -> tuple[list[_Reading], list[ast.expr]]:
+        """Where record `index` finds its operands' records, and the tests for their being there."""
+        code = self._code
+        if stream.feeds[0].span and _leaders(stream):
+            # The window ends at the first field of the record that was just stored.
+            stored = self._stored[feeds[0].fingerprint]
+            reading = replace(stored, end=code.local("end"))
+            test = code.expression("(END := FIRST + 1) >= SPAN", END=reading.end, FIRST=stored.end, SPAN=feeds[0].span)
+            return [reading], [test]
+        readings = [self._new_reading() for _ in feeds]
+        if stream.shape is not Shape.ALTERNATING:
+            return readings, [self._test(feed, reading, index) for feed, reading in zip(feeds, readings, strict=True)]
+        pick, after = feeds[0].pick, code.expression("INDEX + 1", INDEX=index)
+        turn = ast.Compare(self._position(pick, index), [ast.NotEq()], [self._position(pick, after)])
+        return readings[:1] * 2, [ast.IfExp(turn, *(self._test(feed, readings[0], index) for feed in feeds))]
+
+    def _flag(self, stream: Rearranged, tests: list[ast.expr]) -> None:
+        flag = self._slot.flags[stream] = self._code.local("present")
+        every = tests[0] if len(tests) == 1 else ast.BoolOp(ast.And(), tests)
+        self._slot.body += self._code.statements("FLAG = EVERY", FLAG=flag, EVERY=every)
 
     def _when(self, stream: Rearranged) -> tuple[list[ast.expr], ast.expr]:
         """The tests for a record being due, and its number."""
@@ -107,7 +123,7 @@ class Algebra:
 
     def _wait(self, stream: Rearranged, tests: list[ast.expr]) -> None:
         slot, code = self._slot, self._code
-        index = slot.indexes[stream]
+        index, slot.flags[stream] = slot.indexes[stream], code.local("present")
         due = (
             code.expression("INDEX * PERIOD <= tick", INDEX=index, PERIOD=slot.period(stream))
             if stream.interval
@@ -135,24 +151,32 @@ class Algebra:
         if feed.fingerprint in self._buffers:
             return
         self._buffers[feed.fingerprint] = slot.runtime.buffer(feed)
+        stored = self._stored[feed.fingerprint] = self._new_reading()
         block = Block()
         if feed.span and (feed.per_record > 1 or feed.values[0].length):
-            store = code.statements("items += VALUES", VALUES=slot.values.flattened(feed.values, block))
+            store = code.statements(
+                "ITEMS += VALUES", ITEMS=stored.items, VALUES=slot.values.flattened(feed.values, block)
+            )
         else:
             values = [slot.values.whole(value, block) for value in feed.values]
-            store = code.statements("items.append(ITEM)", ITEM=values[0] if len(values) == 1 else code.tuple(values))
+            item = values[0] if len(values) == 1 else code.tuple(values)
+            store = code.statements("ITEMS.append(ITEM)", ITEMS=stored.items, ITEM=item)
         block += code.statements(
             """
-            buffer = BUFFERS[number]
-            items = buffer.items
-            if POSITION - buffer.base != len(items) or len(items) > MOST:
-                buffer.make_room(POSITION, KEPT)
+            BUFFER = BUFFERS[number]
+            END = len(ITEMS := BUFFER.items)
+            if POSITION - BUFFER.base != END or END > MOST:
+                BUFFER.make_room(POSITION, KEPT)
+                END = len(ITEMS)
             STORE
             """,
+            BUFFER=stored.buffer,
+            ITEMS=stored.items,
+            END=stored.end,
             BUFFERS=self._buffers[feed.fingerprint],
             POSITION=self._position(Pick(Fraction(feed.per_record)), slot.index(feed.stream)),
             KEPT=self._kept[feed.fingerprint],
-            MOST=self._kept[feed.fingerprint] * 2 + 8,
+            MOST=self._kept[feed.fingerprint] * 2 + 16,
             STORE=Block(store),
         )
         slot.add(feed.stream, block)
@@ -192,8 +216,8 @@ class Algebra:
                 for position, value in enumerate(feed.values, start=first):
                     slot.values.define(stream, position, value, block)
             elif feed.span:
-                newest_first = stream.shape is Shape.NEWEST_FIRST
-                view = View.of(reading.buffer, reading.items, reading.end, feed.span, newest_first, code)
+                step, newest_first = int(feed.pick.scale), stream.shape is Shape.NEWEST_FIRST
+                view = View.of(reading.buffer, reading.items, reading.end, feed.span, step, newest_first, code)
                 slot.expressions.vectors[stream.name, 0] = view
             else:
                 names = slot.values.new_locals(stream, range(first, first + len(feed.values)))

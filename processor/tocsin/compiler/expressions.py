@@ -19,10 +19,9 @@ from tocsin.language.expressions import (
     VariableValue,
     Window,
 )
-from tocsin.plugin import SECOND, TIME_MAX, TIME_MIN, WHOLE_MAX, WHOLE_MIN, WIDE_DECIMALS, Type, fit_decimal
+from tocsin.plugin import SECOND, TIME_MAX, TIME_MIN, WHOLE_MIN, WIDE_DECIMALS, Type, fit_decimal
 
 _RANGES = {
-    Type.BIGINT: (WHOLE_MIN, WHOLE_MAX),
     Type.DOUBLE: (-sys.float_info.max, sys.float_info.max),
     Type.TIMESTAMP: (TIME_MIN, TIME_MAX),
 }
@@ -113,16 +112,8 @@ class ExpressionCompiler:
 
     def fitting(self, value: ast.expr, type: Type, nullable: bool = True) -> ast.expr:
         """The value, or a counted NULL if its type can't hold it."""
-        if type is Type.RATIONAL:
-            return self._code.expression(
-                "T if (T := VALUE) is None or (LOW <= T[0] <= HIGH and T[1] <= HIGH) else REDUCE(T) or NO_RESULT()",
-                T=self._code.local(),
-                VALUE=value,
-                LOW=WHOLE_MIN,
-                HIGH=WHOLE_MAX,
-                REDUCE=helpers.lowest_terms,
-                NO_RESULT=self._no_result_name,
-            )
+        if type.is_whole or type is Type.RATIONAL:
+            return self._fitting_exactly(value, type, nullable)
         if type is Type.DECIMAL:
             fit = helpers.guarded("DECIMAL", fit_decimal, self._no_result)
             return self._unless_null([value], lambda number: self._code.call(fit, [number]))
@@ -139,6 +130,21 @@ class ExpressionCompiler:
             HIGH=high,
             NO_RESULT=self._no_result_name,
         )
+
+    def _fitting_exactly(self, value: ast.expr, type: Type, nullable: bool) -> ast.expr:
+        """Counting bits takes half as long as comparing with two 64-bit bounds."""
+        template: LiteralString
+        if type is Type.RATIONAL:
+            template = (
+                "T if (T := VALUE) is None or T[0].bit_length() < 64 and T[1].bit_length() < 64"
+                " else REDUCE(T) or NO_RESULT()"
+            )
+        elif nullable:
+            template = "T if (T := VALUE) is None or T.bit_length() < 64 or T == LOW else NO_RESULT()"
+        else:
+            template = "T if (T := VALUE).bit_length() < 64 or T == LOW else NO_RESULT()"
+        holes = {"LOW": WHOLE_MIN, "REDUCE": helpers.lowest_terms, "NO_RESULT": self._no_result_name}
+        return self._code.expression(template, T=self._code.local(), VALUE=value, **holes)
 
     def _operation(self, operation: Operation, operands: list[ast.expr]) -> ast.expr:
         op, type, code = operation.op, operation.type, self._code
@@ -193,7 +199,7 @@ class ExpressionCompiler:
     def _call(
         self, name: str, code: Callable[..., Any], operands: list[ast.expr], type: Type, takes_null: bool = False
     ) -> ast.expr:
-        function = helpers.guarded(name, code, self._no_result)
+        function = helpers.guarded(name, code, self._no_result, unary=len(operands) == 1)
         if takes_null:
             return self.fitting(self._code.call(function, operands), type)
         return self._unless_null(operands, lambda *values: self.fitting(self._code.call(function, values), type))

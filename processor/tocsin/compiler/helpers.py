@@ -72,13 +72,24 @@ def _pieces(pattern: str) -> list[tuple[re.Pattern[str], int]]:
     return [(re.compile(re.escape(p).replace("_", "."), re.DOTALL), len(p)) for p in pattern.split("%")]
 
 
-def guarded(name: str, code: Callable[..., Any], no_result: Callable[[], None]) -> Callable[..., Any]:
+def guarded(
+    name: str, code: Callable[..., Any], no_result: Callable[[], None], unary: bool = False
+) -> Callable[..., Any]:
+    def failed(error: Exception) -> Any:
+        if not isinstance(error, ValueError | ArithmeticError):
+            raise RunError(f"the function {name} failed: {error!r}") from error
+        return no_result()
+
+    def call_with_one(argument: Any) -> Any:  # Twice as quick as packing and spreading it.
+        try:
+            return code(argument)
+        except Exception as error:
+            return failed(error)
+
     def call(*arguments: Any) -> Any:
         try:
             return code(*arguments)
-        except (ValueError, ArithmeticError):
-            return no_result()
         except Exception as error:
-            raise RunError(f"the function {name} failed: {error!r}") from error
+            return failed(error)
 
-    return call
+    return call_with_one if unary else call

@@ -2,13 +2,14 @@
 
 import math
 import operator
+import struct
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from itertools import accumulate
 from typing import Any
 
 from tocsin.language.expressions import Reduction
-from tocsin.plugin import WHOLE_MAX, Type
+from tocsin.plugin import Type
 
 _EXTREMES: dict[str, tuple[Any, float]] = {"MIN": (min, math.inf), "MAX": (max, -math.inf)}
 
@@ -17,7 +18,8 @@ class Reducer:
     """Results may be out of range, for the caller to check."""
 
     def __init__(self, reduction: Reduction) -> None:
-        self.of_floats = reduction.type.is_float and not reduction.operands[0].type.is_whole
+        self.of_wholes = reduction.operands[0].type.is_whole
+        self.of_floats = reduction.operands[0].type.is_float
         self.of_rationals = reduction.operands[0].type is Type.RATIONAL
         self.adds = reduction.name not in _EXTREMES
         extreme, self.neutral = _EXTREMES.get(reduction.name, (None, 0))
@@ -25,6 +27,8 @@ class Reducer:
         # sum() rounds floats differently from one Python to the next.
         self._fold: Callable[[Any], Any] = extreme or (_float_sum if self.of_floats else sum)
         self.finish = _finisher(reduction, self.of_rationals)
+        # Packing them is the quickest way to see that whole numbers all fit in 64 bits.
+        self._pack = struct.Struct(f"{reduction.operands[0].length or 1}q").pack
 
     def reduce(self, values: Sequence[Any]) -> Any:
         if not self.of_rationals:
@@ -37,15 +41,15 @@ class Reducer:
         return self.finish(self._fold(present), len(present)) if present else None
 
     def dot(self, left: Sequence[Any], right: Sequence[Any]) -> Any:
-        """The same as `reduce` of the products. None if one of them is NULL or may not fit."""
+        """The same as `reduce` of the products. None if one of them is NULL or doesn't fit."""
         try:
-            products = list(map(operator.mul, left, right))
-        except TypeError:
+            products = tuple(map(operator.mul, left, right))
+            if self.of_wholes:
+                self._pack(*products)
+        except (TypeError, struct.error):
             return None
         total = self._fold(products)
-        # One call bounds every product, where min() and max() would take two.
-        fits = math.isfinite(total) if self.of_floats else math.hypot(*products) < WHOLE_MAX / 2
-        return self.finish(total, len(products)) if fits else None
+        return self.finish(total, len(products)) if self.of_wholes or math.isfinite(total) else None
 
 
 def _float_sum(values: Sequence[float]) -> float:
@@ -62,6 +66,34 @@ def _finisher(reduction: Reduction, of_rationals: bool) -> Callable[[Any, int], 
     if reduction.type is Type.RATIONAL:
         return lambda total, count: (total, count if mean else 1)
     return operator.truediv if mean else lambda total, count: total
+
+
+class RunningSum:
+    """Adds up an `@` window of whole numbers as it moves on by one. They are exact, so subtracting leaves no trace.
+
+    Like `Slider`, it is a cache with nothing to save.
+    """
+
+    __slots__ = ("count", "finish", "next_end", "total", "width")
+
+    def __init__(self, reducer: Reducer, width: int) -> None:
+        self.finish = reducer.finish
+        self.width = width
+        self.next_end = self.total = self.count = 0
+
+    def reduce(self, items: list[Any], base: int, end: int) -> Any:
+        start = end - self.width
+        if base + end != self.next_end or not start:
+            present = [value for value in items[start:end] if value is not None]
+            self.total, self.count = sum(present), len(present)
+        else:
+            new, old = items[end - 1], items[start - 1]
+            if new is None or old is None:
+                self.count += (old is None) - (new is None)
+                new, old = new or 0, old or 0
+            self.total += new - old
+        self.next_end = base + end + 1
+        return self.finish(self.total, self.count) if self.count else None
 
 
 class Slider:

@@ -6,15 +6,16 @@ from functools import partial
 
 from tocsin.compiler.code import Block, Code
 from tocsin.compiler.expressions import ExpressionCompiler
-from tocsin.compiler.reducers import Reducer, Slider
+from tocsin.compiler.reducers import Reducer, RunningSum, Slider
 from tocsin.compiler.runtime import Runtime
 from tocsin.compiler.vectors import Lazy, Vector, View
 from tocsin.language.expressions import Element, Expression, FieldValue, Mapped, Op, Operation, Reduction
 from tocsin.language.streams import Stream
 from tocsin.plugin import Type
 
-_WIDEST_SUMMED_ANEW = 64
-"""Up to here, adding a window up in C is quicker than keeping a running result."""
+# Up to these widths, going through a window in C is quicker than keeping a running result.
+_WIDEST_FOLDED_ANEW = 64
+_WIDEST_SUMMED_ANEW = 8
 
 
 class Values:
@@ -93,10 +94,10 @@ class Values:
     def _reduce(self, reduction: Reduction, stream: Stream, block: Block) -> ast.expr:
         code, reducer, operands = self._code, Reducer(reduction), reduction.operands
         only = self._vector(operands[0], block) if len(operands) == 1 and operands[0].length else None
-        if isinstance(only, View) and only.width > _WIDEST_SUMMED_ANEW:
+        if isinstance(only, View) and (slider := _slider_for(only, reducer)):
             result = code.expression(
                 "SLIDERS[number].reduce(ITEMS, BUFFER.base, END)",
-                SLIDERS=self._runtime.scratch(stream, partial(Slider, reducer, only.width)),
+                SLIDERS=self._runtime.scratch(stream, partial(slider, reducer, only.width)),
                 ITEMS=only.items,
                 BUFFER=only.buffer,
                 END=only.end,
@@ -109,6 +110,12 @@ class Values:
             dot = code.call(reducer.dot, [factor.whole for factor in only.factors])
             result = code.expression("T if (T := DOT) is not None else SLOWLY", T=code.local(), DOT=dot, SLOWLY=result)
         return self._expressions.fitting(result, reduction.type)
+
+
+def _slider_for(window: View, reducer: Reducer) -> type[RunningSum | Slider] | None:
+    if reducer.adds and reducer.of_wholes and window.step == 1 and window.width > _WIDEST_SUMMED_ANEW:
+        return RunningSum
+    return Slider if window.width > _WIDEST_FOLDED_ANEW else None
 
 
 def _spread(value: ast.expr, is_run: bool) -> ast.expr:

@@ -22,13 +22,16 @@ class View(Vector):
     items: ast.expr
     end: ast.expr
     width: int
+    step: int
     newest_first: bool
 
     @staticmethod
-    def of(buffer: ast.expr, items: ast.expr, end: ast.expr, width: int, newest_first: bool, code: Code) -> "View":
+    def of(
+        buffer: ast.expr, items: ast.expr, end: ast.expr, width: int, step: int, newest_first: bool, code: Code
+    ) -> "View":
         stretch = _stretch(items, end, width, code)
         whole = code.expression("STRETCH[::-1]", STRETCH=stretch) if newest_first else stretch
-        return View(whole, buffer, items, end, width, newest_first)
+        return View(whole, buffer, items, end, width, step, newest_first)
 
     def at(self, position: int, code: Code) -> ast.expr:
         back = position + 1 if self.newest_first else self.width - position

@@ -1,15 +1,17 @@
 """RQL's text files: one record a line, with its values split by spaces."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from typing import Any
 
-from tocsin.plugin import Decoded, Field, Type, from_text
+from tocsin.plugin import WHOLE_MAX, WHOLE_MIN, Decoded, Field, Type, from_text
 
 _VALUE = re.compile(r'"([^"]*)"|(\S+)')
-_WHOLE_NUMBERS = re.compile(rb"(?:-?[0-9]{1,18}\r?\n)*")
+_OF_NUMBERS = b"0123456789+-.eE \t\r\n"
 
 
 def text_decoder(fields: Sequence[Field]) -> Callable[[Sequence[bytes]], Decoded]:
@@ -17,9 +19,8 @@ def text_decoder(fields: Sequence[Field]) -> Callable[[Sequence[bytes]], Decoded
 
 
 def _decode(fields: Sequence[Field], lines: Sequence[bytes]) -> Decoded:
-    one_whole_number = len(fields) == 1 and fields[0].type.is_whole and not fields[0].length
-    if one_whole_number and _WHOLE_NUMBERS.fullmatch(b"".join(lines)):  # Samples, by the million.
-        return Decoded([list(map(int, lines))])
+    with suppress(ValueError):
+        return Decoded(_plain_numbers(fields, lines))
     rows, refused = [], {}
     for n, line in enumerate(lines):
         try:
@@ -28,6 +29,29 @@ def _decode(fields: Sequence[Field], lines: Sequence[bytes]) -> Decoded:
             refused[n] = "the line is not UTF-8 text" if isinstance(error, UnicodeError) else str(error)
             rows.append([field.null for field in fields])
     return Decoded([list(column) for column in zip(*rows, strict=True)], refused)
+
+
+def _plain_numbers(fields: Sequence[Field], lines: Sequence[bytes]) -> list[list[Any]]:
+    """Samples by the million, a column at a time. Raises ValueError if a line needs a closer look."""
+    if b"".join(lines).translate(None, _OF_NUMBERS):
+        raise ValueError
+    width = sum(field.length or 1 for field in fields)
+    texts = [lines] if width == 1 else list(zip(*map(bytes.split, lines), strict=True))
+    if len(texts) != width:
+        raise ValueError
+    rest, columns = iter(texts), []
+    for field in fields:
+        parts = [_numbers(column, field.type) for column in islice(rest, field.length or 1)]
+        columns.append(list(map(list, zip(*parts, strict=True))) if field.length else parts[0])
+    return columns
+
+
+def _numbers(texts: Sequence[bytes], type: Type) -> list[Any]:
+    if type.is_float and math.isfinite(sum(floats := list(map(float, texts)))):
+        return floats
+    if type.is_whole and min(wholes := list(map(int, texts))) >= WHOLE_MIN and max(wholes) <= WHOLE_MAX:
+        return wholes
+    raise ValueError
 
 
 def _record(fields: Sequence[Field], line: str) -> list[Any]:
