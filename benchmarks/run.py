@@ -9,11 +9,11 @@ from benchmarks import report
 from benchmarks.kafka import Kafka
 from benchmarks.model import Entry, RunError
 from benchmarks.report import Result
-from benchmarks.workloads import fleet
+from benchmarks.workloads import ecg, fleet
 from tests.support.kafka_jars import BrokerError
 
 # Each takes the broker and --records, and is a context manager that yields its entries.
-WORKLOADS = {"fleet": fleet.entries}
+WORKLOADS = {"fleet": fleet.entries, "ecg": ecg.entries}
 
 
 def race(entries: list[Entry], runs: int) -> list[Result]:
@@ -52,7 +52,8 @@ def main() -> int:
         for name in [arguments.only] if arguments.only else WORKLOADS:
             with WORKLOADS[name](kafka, arguments.records) as entries:
                 results = race(entries, arguments.runs)
-            print(f"\n## {name}\n\n{report.table(results)}\n", flush=True)
+            if results:
+                print(f"\n## {name}\n\n{report.table(results)}\n", flush=True)
             everything += results
     print(report.conditions(everything, arguments.runs, kafka.used))
     return 1 if any(result.failed for result in everything) else 0

@@ -107,7 +107,8 @@ class Algebra:
     def _flag(self, stream: Rearranged, tests: list[ast.expr]) -> None:
         flag = self._slot.flags[stream] = self._code.local("present")
         every = tests[0] if len(tests) == 1 else ast.BoolOp(ast.And(), tests)
-        self._slot.body += self._code.statements("FLAG = EVERY", FLAG=flag, EVERY=every)
+        # Python compares faster where it jumps on the result.
+        self._slot.body += self._code.statements("FLAG = True if EVERY else False", FLAG=flag, EVERY=every)
 
     def _when(self, stream: Rearranged) -> tuple[list[ast.expr], ast.expr]:
         """The tests for a record being due, and its number."""

@@ -32,7 +32,7 @@ def check_from(node: syntax.Node, streams: Mapping[str, Stream], scope: Scope, d
     if isinstance(node, syntax.Name):
         return whole_record(streams[node.text])
     assert isinstance(node, syntax.StreamOperator)
-    if depth > limits.NESTING:
+    if depth >= limits.NESTING:
         raise Mistake(node.place, f"a FROM nests at most {limits.NESTING} deep", "split it over two SELECTs")
     operands = [check_from(operand, streams, scope, depth + 1) for operand in node.operands]
     inputs = [operand.stream for operand in operands]

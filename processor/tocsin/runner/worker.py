@@ -19,6 +19,7 @@ from tocsin.kafka.clients import describe
 from tocsin.kafka.cluster import Cluster, Slot
 from tocsin.kafka.deployments import Beginning, deploy
 from tocsin.kafka.membership import Membership
+from tocsin.kafka.partitioning import require_same_partitioning
 from tocsin.kafka.restore import Restorer
 from tocsin.kafka.topics import Names, find_inputs, prepare_topics
 from tocsin.kafka.transactions import Aborted, Transactions
@@ -67,7 +68,9 @@ class Worker:
         summary: Summary,
     ) -> None:
         names = Names(destinations.app)
-        topics = prepare_topics(cluster, names, plan, find_inputs(cluster, plan))
+        inputs = find_inputs(cluster, plan)
+        require_same_partitioning(cluster, names.app, plan, inputs)
+        topics = prepare_topics(cluster, names, plan, inputs)
         self._starts = deploy(cluster, topics, plan.text, options.beginning)
         self._app = App(plan, tables, topics, summary)
         self._cluster = cluster

@@ -1,0 +1,87 @@
+"""Signals on topics."""
+
+import json
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+from confluent_kafka import Producer
+
+from tests.support.command import objects, tocsin
+from tests.support.counting import by_key
+from tests.support.workers import files_in
+
+# Five minutes of record 205 of the MIT-BIH Arrhythmia Database, a detector, and the samples at which RetractorDB fires.
+ECG = Path(__file__).parents[3] / "shared" / "data" / "ecg"
+TWO_TOPICS = """
+DECLARE k STRING KEY, x INTEGER STREAM fast, 1/2 TOPIC '$APP.in'
+DECLARE k STRING KEY, y INTEGER STREAM slow, 1 TOPIC '$APP.slow'
+"""
+JOINED = TWO_TOPICS + "SELECT x, y STREAM both FROM fast + slow INTO TOPIC '$APP.out'"
+KEYS = [f"pump-{n}" for n in range(12)]
+
+
+@pytest.mark.skipif(not ECG.is_dir(), reason=f"the ECG recording is not in {ECG}")
+def test_the_ecg_plan_finds_retractordbs_beats_in_a_file_and_on_a_topic_through_a_kill(app):
+    beats = list(map(int, (ECG / "beats-retractordb.txt").read_text().split()))
+    tocsin(app.folder, "backtest", ECG / "plan.rql", "--input", f"ecg={ECG / 'ecg.txt'}", "--out", "backtest")
+    assert [firing["index"] for firing in objects((app.folder / "backtest/firings.jsonl").read_text())] == beats
+
+    app.plan((ECG / "plan.rql").read_text().replace("FILE 'ecg.txt'", "TOPIC '$APP.in'"), partitions=1)
+    shutil.copy(ECG / "taps.txt", app.folder)
+    samples = [(None, f'{{"v": {line}}}') for line in (ECG / "ecg.txt").read_text().split()]
+    middle = beats[len(beats) // 2] + 10  # With every window full, and a dump open.
+    app.send(samples[:middle])
+    worker = app.start("--instance", "a")
+    app.await_commit()
+    worker.set_trap("offsets-sent")
+    app.send(samples[middle:])
+    assert worker.wait() == -signal.SIGKILL
+    app.run_to_end("--instance", "a")
+    assert [firing["index"] for firing in app.firings()] == beats
+
+    def last_dump(folder):
+        [name] = files_in(folder)
+        return objects(tocsin(folder, "dump", "show", name, "--json").stdout)
+
+    assert last_dump(app.folder / "dumps" / app.name) == last_dump(app.folder / "backtest" / "dumps")
+
+
+def test_two_topics_line_up_by_number_for_each_key_through_a_kill(app, kafka):
+    app.plan(JOINED, partitions=3)
+    kafka.create(slow := f"{app.name}.slow", 3)
+    app.send([(key, {"x": n}) for n in range(10) for key in KEYS])
+    kafka.send(slow, [(key, {"y": 100 * place + n}) for n in range(2) for place, key in enumerate(KEYS)])
+    kafka.send(slow, [("stray", {"y": 0})], partition=0)
+    app.send([("stray", {"x": 0})], partition=1)
+    worker = app.start("--instance", "a")
+    app.await_commit()
+    worker.kill()
+    kafka.send(slow, [(key, {"y": 100 * place + n}) for n in range(2, 9) for place, key in enumerate(KEYS)])
+    app.send([(key, {"x": n}) for n in range(10, 14) for key in KEYS])
+    app.run_to_end("--instance", "a")
+    wanted = {key: [{"x": n, "y": 100 * place + n // 2} for n in range(14)] for place, key in enumerate(KEYS)}
+    assert by_key(app.outputs()) == wanted
+
+
+def test_a_backlog_on_one_topic_does_not_turn_the_other_into_nulls(app, kafka):
+    count = 130_000
+    rule = "RULE odd ON both WHEN y IS NULL OR y != x / 2 OR x = ?LAST EACH DO ALERT 'log'"
+    app.plan(f"LET LAST = {count - 1} {TWO_TOPICS} SELECT x, y STREAM both FROM fast + slow {rule}", partitions=1)
+    kafka.create(slow := f"{app.name}.slow", 1)
+    app.send(("a", f'{{"x": {n}}}') for n in range(count))
+    # Padded, so that a fetch brings few of them.
+    kafka.send(slow, (("a", json.dumps({"y": n}) + " " * 300) for n in range(count // 2)))
+    app.run_to_end()
+    assert [firing["index"] for firing in app.firings()] == [count - 1]
+
+
+def test_topics_that_are_partitioned_differently_are_refused(app, kafka):
+    app.plan(JOINED, partitions=3)
+    kafka.create(slow := f"{app.name}.slow", 3)
+    app.send([(key, {"x": 1}) for key in KEYS])
+    by_crc32 = Producer({"bootstrap.servers": kafka.address, "partitioner": "consistent_random"})
+    kafka.send(slow, [(key, {"y": 1}) for key in KEYS], by_crc32)
+    assert "of 12 recent keys are in different partitions" in app.run_to_end(code=2).log
+    assert not kafka.partitions(f"{app.name}.state")
