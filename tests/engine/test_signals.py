@@ -122,6 +122,14 @@ def test_files_line_up_by_number_however_far_apart_their_times_are(tmp_path):
     assert [same for batch in outputs for _, (same,) in batch.records.get("both", ())] == [True] * 105_000
 
 
+def test_signals_that_share_a_variable_and_are_also_joined_keep_their_state_apart():
+    rules = "RULE ra ON a WHEN x > ?TOP DO SET ?TOP = x RULE rb ON b WHEN y > ?TOP EACH DO ALERT 'log'"
+    driver = Driver(f"VAR TOP = 0 {TWO} {rules}").feed([("p", 5), ("p", 1)], "a").feed([("p", 1)], "b").restart()
+    driver.feed([("p", 3), ("p", 6)], "b").restart().feed([("p", 2)], "a")
+    assert rows(driver, "both") == [[5, 1], [1, 3], [2, 6]]
+    assert [firing.index for firing in driver.firings] == [0, 2]
+
+
 def test_the_last_record_of_a_slow_window_lasts_its_whole_interval():
     driver = Driver(star("s@(4, 1) + c") + " DECLARE t BYTE STREAM c, 1 TOPIC 'c'")
     driver.feed(numbers(1, 2, 3, 4, 5), "s").feed(numbers(*range(10)), "c").end("s").end("c")

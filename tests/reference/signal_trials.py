@@ -84,7 +84,9 @@ class SignalTrial:
         assert found == wanted, self.text
 
     def _length(self, source):
-        return int(self._random.choice([SECONDS, SECONDS, self._random.uniform(0, SECONDS)]) / source.interval)
+        """A key that has had no record doesn't exist, so it gets nothing from a table either."""
+        seconds = self._random.choice([SECONDS, SECONDS, self._random.uniform(0, SECONDS)])
+        return max(int(seconds / source.interval), len(self._tables))
 
     def _records(self, source, key, length):
         def record(n):

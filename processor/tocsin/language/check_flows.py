@@ -23,6 +23,10 @@ def check_flows(streams: Sequence[Stream], rules: Sequence[Rule], place_of: Plac
             _check_sharing(other, flow, place_of)
             flows.remove(other)
             flow = _flow([s for s in streams if s.name in flow.own | other.own], rules)
+        # State goes by the flow's name, and sharing a variable can give a flow the name of another.
+        for other in [other for other in flows if other.name == flow.name]:
+            flows.remove(other)
+            flow = _flow([s for s in streams if s.name in flow.own | other.own], rules)
         _check_rates(flow, streams, place_of)
         flows.append(flow)
     return tuple(flows)
