@@ -1,10 +1,14 @@
-"""ALERT 'sink' [MESSAGE 'text'] [SEVERITY 'level'] [LABEL field]..."""
+"""ALERT 'sink' [MESSAGE 'text'] [SEVERITY 'level'] [LABEL field]... [REPEAT duration]"""
 
 import re
-from dataclasses import dataclass
+import time
+import uuid
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tocsin.plugin import (
+    SECOND,
     Action,
     ArgumentError,
     Call,
@@ -15,9 +19,9 @@ from tocsin.plugin import (
     Kind,
     Needs,
     Notice,
+    Pager,
     Parameter,
     Services,
-    Sink,
     did_you_mean,
     hookimpl,
     show,
@@ -25,6 +29,7 @@ from tocsin.plugin import (
 
 SEVERITIES = ("info", "warning", "error", "critical")
 _OWN_LABELS = ("app", "rule", "severity")
+_RULES_IN_A_SUMMARY = 5
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
 
 
@@ -35,6 +40,7 @@ class Alert(Action):
         Parameter("message", Kind.TEXT),
         Parameter("severity", Kind.TEXT),
         Parameter("label", Kind.FIELD, repeats=True),
+        Parameter("repeat", Kind.DURATION),
     )
     alerts = True
 
@@ -46,6 +52,10 @@ class Alert(Action):
             if match[1] is not None and match[1] not in call.fields:
                 hint = did_you_mean(match[1], call.fields) or "write {{ and }} for plain braces"
                 raise ArgumentError(f"{call.stream} has no field {match[1]!r}", "message", hint)
+        if "repeat" in call.arguments and call.each:
+            raise ArgumentError("a rule that fires on EACH record has no open alert to repeat", "repeat")
+        if call.arguments.get("repeat", SECOND) < SECOND:
+            raise ArgumentError("REPEAT is at least 1s", "repeat")
         return Needs(target=call.arguments["sink"])
 
     def fire(self, call: Call, context: FiringContext) -> None:
@@ -60,15 +70,19 @@ class Alert(Action):
             "labels": {f"field_{n}" if n in _OWN_LABELS else n: show(value) for n, value in labels.items()},
         }
         context.remember(alert)
-        self.resolve(alert, context)
+        _emit(alert, context, {"repeat": call.arguments["repeat"]} if "repeat" in call.arguments else {})
 
     def resolve(self, memo: Any, context: Context) -> None:
-        message = _message(memo["template"], context.firing)
-        context.annotate("message", message)
-        context.emit(memo["sink"], {"message": message, "severity": memo["severity"], "labels": memo["labels"]})
+        _emit(memo, context, {})
 
     def connect(self, target: str, services: Services) -> Destination:
-        return _SinkDestination(services.sink(target), services)
+        return _SinkPager(target, services)
+
+
+def _emit(alert: Any, context: Context, more: dict[str, Any]) -> None:
+    message = _message(alert["template"], context.firing)
+    context.annotate("message", message)
+    context.emit(alert["sink"], {"message": message, "severity": alert["severity"], "labels": alert["labels"]} | more)
 
 
 def _severity(call: Call) -> str:
@@ -82,17 +96,46 @@ def _message(template: str | None, firing: Firing) -> str:
     return _PLACEHOLDER.sub(lambda m: m[0][0] if m[1] is None else show(values.get(m[1])), template)
 
 
-@dataclass(frozen=True)
-class _SinkDestination:
-    sink: Sink
-    services: Services
+class _SinkPager(Pager):
+    def __init__(self, name: str, services: Services) -> None:
+        self._name = name
+        self._services = services
+        self._sink = services.sink(name)
+        self.limit = services.limit(name)
+        self.refresh_seconds = self._sink.refresh_seconds
 
     def deliver(self, firing: Firing, payload: Any) -> None:
-        app, severity = self.services.app, payload["severity"]
-        labels = {"app": app, "rule": firing.rule, "severity": severity} | payload["labels"]
+        self._sink.send(self._notice(firing, payload))
+
+    def urgency(self, payload: Any) -> int:
+        return SEVERITIES.index(payload["severity"])
+
+    def repeat_seconds(self, payload: Any) -> float | None:
+        return payload["repeat"] / SECOND if "repeat" in payload else None
+
+    def remind(self, firing: Firing, payload: Any, number: int) -> None:
+        self._sink.send(self._notice(firing, payload, number))
+
+    def refresh(self, alerts: Sequence[tuple[Firing, Any]]) -> None:
+        self._sink.refresh([self._notice(*alert) for alert in alerts])
+
+    def summarise(self, overflow: Mapping[str, int]) -> None:
+        total, most = sum(overflow.values()), dict(Counter(overflow).most_common(_RULES_IN_A_SUMMARY))
+        rules = ", ".join(f"{rule}: {count:,}" for rule, count in most.items())
+        message = (
+            f"{total:,} more {'alert is' if total == 1 else 'alerts are'} over the rate limit of {self._name} "
+            f"({rules}{', ...' if len(most) < len(overflow) else ''}). Those that stay open follow as it allows."
+        )
+        id, now = uuid.uuid4().hex, time.time_ns() // 1000
+        firing = Firing(id, id, "rate_limit", "", {}, 0, now, "fired", {"count": total, "rules": most})
+        self.deliver(firing, {"message": message, "severity": "warning", "labels": {"sink": self._name}})
+
+    def _notice(self, firing: Firing, payload: Any, reminder: int = 0) -> Notice:
+        services, severity = self._services, payload["severity"]
+        labels = {"app": services.app, "rule": firing.rule, "severity": severity} | payload["labels"]
         path = firing.annotations.get("dump")
-        dump = self.services.address(path) if path else None
-        self.sink.send(Notice(firing, app, payload["message"], severity, labels, dump))
+        dump, link = (services.address(path), services.link(path)) if path else (None, None)
+        return Notice(firing, services.app, payload["message"], severity, labels, dump, link, reminder)
 
 
 @hookimpl

@@ -20,7 +20,7 @@ class LogSink(Sink):
         log.log(
             logging.INFO if firing.status == "resolved" else logging.WARNING,
             "%s %s [%s]%s at %s: %s%s%s",
-            firing.status.upper(),
+            "STILL FIRING" if notice.reminder else firing.status.upper(),
             firing.rule,
             notice.severity,
             key,

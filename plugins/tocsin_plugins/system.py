@@ -100,6 +100,7 @@ class _Shell:
         values["key"] = next(iter(firing.key.values())) if len(firing.key) == 1 else firing.key or ""
         if path := firing.annotations.get("dump"):
             values["dump"] = self.services.address(path)
+            values["link"] = self.services.link(path)
         values |= {f"field_{name}": value for name, value in (firing.key | firing.record).items()}
         variables, room = {}, MAX_ENVIRONMENT_LENGTH
         for name, value in values.items():

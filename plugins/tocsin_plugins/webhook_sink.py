@@ -1,67 +1,52 @@
 """The `webhook` sink: one JSON POST a notice."""
 
-import contextlib
+import base64
+import hmac
 import time
 from collections.abc import Mapping
 from typing import Annotated, Any
 
 import msgspec
 
-from tocsin.plugin import Notice, Reject, Retry, Sink, SinkType, hookimpl
-
-# The notice itself is at fault. Anything else, a wrong token or path too, someone can mend.
-HOPELESS_STATUSES = frozenset({400, 413, 415, 422})
+from tocsin.plugin import Endpoint, Notice, Sink, SinkType, hookimpl
 
 
 class _Settings(msgspec.Struct, forbid_unknown_fields=True):
     url: str
     headers: dict[str, str] = {}
-    timeout: Annotated[float, msgspec.Meta(gt=0)] = 10
+    secret: Annotated[str, msgspec.Meta(min_length=1)] | None = None
+    timeout: Annotated[float, msgspec.Meta(gt=0, le=3600)] = 10
 
 
 class WebhookSink(Sink):
-    """Its errors never quote the URL or a header, which often hold a token."""
+    """It signs as the Standard Webhooks specification says, so that receivers can use its libraries."""
 
-    def __init__(self, settings: Mapping[str, Any]) -> None:
-        import httpx
-
-        self._settings = msgspec.convert(settings, _Settings, strict=False)
-        try:
-            url = httpx.URL(self._settings.url)
-        except httpx.InvalidURL:
-            url = httpx.URL()
-        if url.scheme not in ("http", "https") or not url.host:
-            raise ValueError("url must be an http:// or https:// address")
-        for name, value in self._settings.headers.items():
-            if not (f"{name}{value}".isascii() and f"{name}{value}".isprintable()):
-                raise ValueError(f"header {name!r} must be one line of ASCII")
-        self._client = httpx.Client(headers=self._settings.headers, timeout=self._settings.timeout)
+    def __init__(self, table: Mapping[str, Any]) -> None:
+        settings = msgspec.convert(table, _Settings, strict=False)
+        self._endpoint = Endpoint("the webhook", settings.url, settings.headers, settings.timeout)
+        self._key = _key(settings.secret) if settings.secret else None
 
     def send(self, notice: Notice) -> None:
-        import httpx
-
-        headers = {"Idempotency-Key": notice.firing.id}
-        try:
-            response = self._client.post(self._settings.url, json=notice.to_json(), headers=headers)
-        except httpx.ConnectError as error:
-            raise Retry(f"no connection to the webhook: {error}") from None
-        except httpx.HTTPError as error:
-            raise Retry(f"no answer from the webhook: {type(error).__name__}") from None
-        answer = f"the webhook answered {response.status_code}"
-        if response.status_code in HOPELESS_STATUSES:
-            raise Reject(answer)
-        if not response.is_success:
-            raise Retry(answer, _seconds(response.headers.get("Retry-After", "")))
+        body = msgspec.json.encode(notice.to_json())
+        headers = {"Idempotency-Key": notice.id}
+        if self._key is not None:
+            now = str(int(time.time()))
+            signature = base64.b64encode(hmac.digest(self._key, f"{notice.id}.{now}.".encode() + body, "sha256"))
+            headers |= {
+                "Webhook-Id": notice.id,
+                "Webhook-Timestamp": now,
+                "Webhook-Signature": f"v1,{signature.decode()}",
+            }
+        self._endpoint.post(body, headers)
 
 
-def _seconds(retry_after: str) -> float | None:
-    from email.utils import parsedate_to_datetime
-
-    if retry_after.isdecimal():
-        return float(retry_after)
-    with contextlib.suppress(ValueError):
-        return parsedate_to_datetime(retry_after).timestamp() - time.time()
-    return None
+def _key(secret: str) -> bytes:
+    if not secret.startswith("whsec_"):
+        return secret.encode()
+    try:
+        return base64.b64decode(secret.removeprefix("whsec_"), validate=True)
+    except ValueError:
+        raise ValueError("a secret that starts with whsec_ must go on in base64") from None
 
 
 @hookimpl

@@ -1,25 +1,64 @@
 """`tocsin dump`"""
 
+import csv
+import re
 import sys
-from typing import Annotated
+from collections.abc import Iterable, Sequence
+from io import BytesIO
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
 from tocsin.cli import printing
-from tocsin.cli.arguments import AsJson
-from tocsin.plugin import format_time, show, to_json
+from tocsin.cli.arguments import AppName, AsJson, Config
+from tocsin.cli.settings import load_settings
+from tocsin.errors import RunError, UsageError
+from tocsin.plugin import SECOND, Capture, Type, format_time, show, to_json
 
 commands = typer.Typer(help="Read dumps.", no_args_is_help=True, rich_markup_mode=None)
 
+_FORMULA = re.compile(r"""(^|[;\t\r\n])(?=[\s"]{0,256}+[-=+@\uff0d\uff1d\uff0b\uff20\s"])""")
+_NOT_YET = "there is no dump at {}: it is written only once its last record has come, and RETENTION may have removed it"
+
+
+@commands.command("list")
+def list_dumps(
+    place: Annotated[str | None, typer.Argument(metavar="[URL]", help="A folder or URL, if not [dumps] url.")] = None,
+    app: AppName = None,
+    as_json: AsJson = False,
+    config: Config = None,
+) -> None:
+    """Print the dumps in a store, oldest first."""
+    from tocsin.cli.destinations import open_store, store_url
+
+    settings = load_settings(config, app=app)
+    if place and "://" not in place and not Path(place).expanduser().is_dir():
+        raise UsageError(f"there is no folder {place}")
+    store = open_store(settings, place or store_url(settings), (app if place else settings.get("app")) or "")
+    files = [
+        {"written": format_time(file.time // SECOND * SECOND), "bytes": file.size, "address": store.address(file.path)}
+        for file in sorted(store.files(), key=lambda file: (file.time, file.path))
+    ]
+    if not files:
+        print(printing.tame(f"there are no dumps in {store.address('')}"), file=sys.stderr)
+    elif as_json:
+        printing.print_json(files)
+    else:
+        printing.print_table(list(files[0]), [list(map(str, file.values())) for file in files])
+
 
 @commands.command("show")
-def show_dump(file: Annotated[str, typer.Argument(metavar="FILE")], as_json: AsJson = False) -> None:
+def show_dump(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A path, a store's URL, or an alert's link.")],
+    as_json: AsJson = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, for a spreadsheet.")] = False,
+    config: Config = None,
+) -> None:
     """Print a dump's records."""
-    from tocsin.files.container import read_dump
-    from tocsin.files.inputs import open_input
-
-    with open_input(file) as opened:
-        dump = read_dump(opened, file)
+    if as_json and as_csv:
+        raise UsageError("give --json or --csv, not both")
+    dump = _read(file.removeprefix("file://"), config)
     firing = dump.firing
     key = "".join(f" {name}={show(value)}" for name, value in firing.key.items())
     state = "complete" if dump.complete else "incomplete"
@@ -29,15 +68,76 @@ def show_dump(file: Annotated[str, typer.Argument(metavar="FILE")], as_json: AsJ
     objects = [to_json(dump.fields, record[2:]) for record in dump.records]
     if as_json:
         printing.print_json(objects)
-        return
-    rule_stream = dump.stream == firing.stream
+    elif as_csv:
+        _print_csv(dump, objects)
+    else:
+        _print_table(dump, objects)
+
+
+def _read(file: str, config: Path | None) -> Capture:
+    from tocsin.cli.destinations import open_object_store
+    from tocsin.files.container import read_dump
+    from tocsin.files.inputs import open_input
+
+    if "://" not in file:
+        with open_input(file) as opened:
+            return read_dump(opened, file)
+    if file.startswith(("http://", "https://")):
+        scheme, _, rest = file.partition("?")[0].partition("://")
+        name = f"{scheme}://{rest.rpartition('@')[2]}"  # Without a signature or a password.
+        return read_dump(BytesIO(_download(file, name)), name)
+    folder, _, name = file.rpartition("/")
+    try:
+        return read_dump(BytesIO(open_object_store(load_settings(config), folder).read(name)), file)
+    except FileNotFoundError:
+        raise UsageError(_NOT_YET.format(file)) from None
+
+
+def _download(link: str, name: str) -> bytes:
+    import httpx
+
+    try:
+        response = httpx.get(link, follow_redirects=True, timeout=30)
+    except httpx.InvalidURL:
+        raise UsageError(f"{name} is not a URL") from None
+    except httpx.HTTPError as error:
+        raise RunError(f"can't fetch {name}: {type(error).__name__}") from None
+    if response.status_code == 404:
+        raise UsageError(_NOT_YET.format(name))
+    if not response.is_success:
+        hint = ": the link may have expired, or been cut for want of quotes" if response.is_client_error else ""
+        raise RunError(f"{name} answered {response.status_code}{hint}")
+    return response.content
+
+
+def _print_table(dump: Capture, objects: Sequence[dict[str, Any]]) -> None:
+    fired = dump.firing.index if dump.stream == dump.firing.stream else None
     rows = [
-        [
-            ">" if rule_stream and index == firing.index else "",
-            str(index),
-            format_time(time),
-            *map(show, values.values()),
-        ]
+        [">" if index == fired else "", str(index), format_time(time), *map(show, values.values())]
         for (time, index, *_), values in zip(dump.records, objects, strict=True)
     ]
     printing.print_table(["", "index", "time", *(field.name for field in dump.fields)], rows)
+
+
+def _print_csv(dump: Capture, objects: Iterable[dict[str, Any]]) -> None:
+    writer = csv.writer(sys.stdout)
+    names = ([f"{f.name}[{n}]" for n in range(f.length)] if f.length else [f.name] for f in dump.fields)
+    writer.writerow(["_time", "_index", *(_as_text(name) for group in names for name in group)])
+    for (time, index, *_), values in zip(dump.records, objects, strict=True):
+        cells = [
+            _cell(item, field.type)
+            for field, value in zip(dump.fields, values.values(), strict=True)
+            for item in (value if field.length else [value])
+        ]
+        writer.writerow([format_time(time), index, *cells])
+
+
+def _cell(value: Any, type: Type) -> str:
+    if value is None:
+        return ""
+    return _as_text(value) if type is Type.STRING else show(value)
+
+
+def _as_text(text: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula, also one that it splits off at another separator."""
+    return _FORMULA.sub("\\g<1>'", text)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from tocsin.cli import dumps, printing
+from tocsin.cli import alerts, dumps, printing
 from tocsin.cli.arguments import (
     AppName,
     AsJson,
@@ -33,6 +33,8 @@ commands = typer.Typer(
     rich_markup_mode=None,
 )
 commands.add_typer(dumps.commands, name="dump")
+commands.add_typer(alerts.sinks, name="sinks")
+commands.add_typer(alerts.failed, name="failed")
 
 
 @commands.command()

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from threading import Event
 
+from tocsin.cli.destinations import open_destinations
 from tocsin.cli.settings import Settings
 from tocsin.delivery.destinations import Destinations
 from tocsin.errors import UsageError
-from tocsin.files.store import FolderStore
 from tocsin.files.tables import Files, load_tables
 from tocsin.kafka.clients import Clients
 from tocsin.kafka.cluster import Cluster
@@ -62,9 +62,9 @@ def on_kafka(plan: Plan, paths: Mapping[str, str], settings: Settings, until_end
 
 
 def _destinations(plan: Plan, app: str, settings: Settings) -> Destinations:
-    return Destinations(
-        plan, app, FolderStore(settings.dumps / app), settings.sinks(plan.catalog), settings.environment
-    )
+    destinations = open_destinations(settings, plan.catalog, app)
+    destinations.connect_all(plan)
+    return destinations
 
 
 def _beginning(text: str) -> Beginning:

@@ -36,13 +36,6 @@ class Settings:
         return _flatten(self.values["kafka"])
 
     @property
-    def dumps(self) -> Path:
-        url = str(self.values["dumps"].get("url", "dumps")).removeprefix("file://")
-        if "://" in url:
-            raise UsageError("[dumps] url must be a folder: this version has no object stores")
-        return Path(url).expanduser()
-
-    @property
     def environment(self) -> dict[str, str]:
         """For the commands that rules run."""
         hidden = self.secret_variables
@@ -58,8 +51,9 @@ class Settings:
             if not isinstance(table, dict) or not isinstance(table.get("type"), str):
                 raise UsageError(f"[sinks.{name}] needs a type: one of {', '.join(types)}")
             _check_known([table["type"]], types, f"[sinks.{name}]: there is no sink type")
+            own = {setting: value for setting, value in table.items() if setting not in ("type", "limit")}
             try:
-                sinks[name] = types[table["type"]].create({k: v for k, v in table.items() if k != "type"})
+                sinks[name] = types[table["type"]].create(own)
             except ValueError as error:
                 raise UsageError(f"[sinks.{name}]: {error}") from None
         return sinks
@@ -73,7 +67,7 @@ def load_settings(file: Path | None, **flags: str | None) -> Settings:
     for name in _TABLES:
         if not isinstance(values.setdefault(name, {}), dict):
             raise UsageError(f"{path}: {name} must be a table, [{name}]")
-    _check_known(values["dumps"], ["url"], f"{path}: [dumps] has no setting")
+    _check_known(values["dumps"], ["url", "link", "options"], f"{path}: [dumps] has no setting")
     _apply_variables(values)
     values |= {name: value for name, value in flags.items() if value is not None}
     secrets: set[str] = set()
@@ -110,8 +104,8 @@ def _apply_variables(values: dict[str, Any]) -> None:
         table, _, rest = name.partition("_")
         if name in _TEXTS:
             values[name] = value
-        elif name == "dumps_url":
-            values["dumps"]["url"] = value
+        elif name in ("dumps_url", "dumps_link"):
+            values["dumps"][rest] = value
         elif table == "kafka" and not rest.startswith(("service_", "port")):
             values["kafka"].pop(rest.replace("_", "."), None)
             values["kafka"][rest.replace("_", ".")] = value

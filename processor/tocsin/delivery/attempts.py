@@ -21,37 +21,55 @@ class Abandoned(Exception):
     """The effect is no longer ours to deliver."""
 
 
+class Backoff:
+    """The tries of one thing, and the growing waits between them."""
+
+    def __init__(self, address: Address) -> None:
+        self.not_before = 0.0
+        """The monotonic time of the next try."""
+        self.failure: str | None = None
+        """Why it was given up."""
+        self._address = address
+        self._wait, self._crashes = _FIRST_WAIT, 0
+
+    def attempt(self, subject: str, deliver: Callable[[], None]) -> bool:
+        """False if it should be tried again. `subject` is what the log calls it."""
+        try:
+            deliver()
+            return True
+        except Reject as error:
+            return self._give_up(subject, str(error))
+        except (Retry, OSError) as error:
+            reason, asked = str(error), getattr(error, "after", None) or 0
+        except (Exception, SystemExit) as error:
+            reason, asked = f"its plugin raised {error!r}", 0
+            self._crashes += 1
+            if self._crashes == _TRIES_AFTER_A_CRASH:
+                return self._give_up(subject, reason)
+        pause = max(self._wait, min(asked, _LONGEST_ASKED_WAIT))
+        log.warning("%s: %s; trying %s again in %.3g s", self._address, reason, subject, pause)
+        self.not_before, self._wait = time.monotonic() + pause, min(self._wait * 2, _LONGEST_WAIT)
+        return False
+
+    def _give_up(self, subject: str, reason: str) -> bool:
+        log.error("%s: %s is set aside: %s", self._address, subject, reason)
+        self.failure = reason
+        return True
+
+
 @dataclass(frozen=True)
 class Attempt:
     address: Address
     subject: str
-    """What the log calls the effect."""
     deliver: Callable[[], None]
 
     def run(self, await_turn: Callable[[float], None]) -> str | None:
         """Gives None once delivered, or the reason for setting the effect aside.
 
-        `await_turn` returns when we may deliver, but not before the given monotonic time. It may
-        raise Abandoned.
+        `await_turn` returns when we may deliver, but not before the given monotonic time. It may raise.
         """
-        wait, crashes, not_before = _FIRST_WAIT, 0, 0.0
+        backoff = Backoff(self.address)
         while True:
-            await_turn(not_before)
-            try:
-                self.deliver()
-                return None
-            except Reject as error:
-                return self._set_aside(str(error))
-            except (Retry, OSError) as error:
-                reason, asked = str(error), getattr(error, "after", None) or 0
-            except (Exception, SystemExit) as error:
-                reason, asked = f"its plugin raised {error!r}", 0
-                if (crashes := crashes + 1) == _TRIES_AFTER_A_CRASH:
-                    return self._set_aside(reason)
-            pause = max(wait, min(asked, _LONGEST_ASKED_WAIT))
-            log.warning("%s: %s; trying %s again in %.3g s", self.address, reason, self.subject, pause)
-            not_before, wait = time.monotonic() + pause, min(wait * 2, _LONGEST_WAIT)
-
-    def _set_aside(self, reason: str) -> str:
-        log.error("%s: %s is set aside: %s", self.address, self.subject, reason)
-        return reason
+            await_turn(backoff.not_before)
+            if backoff.attempt(self.subject, self.deliver):
+                return backoff.failure

@@ -1,15 +1,17 @@
 """One destination's reader of the outbox."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from confluent_kafka import Consumer, Message, TopicPartition
 
 from tocsin import avro
-from tocsin.delivery.attempts import Abandoned, Attempt
+from tocsin.delivery.attempts import Abandoned
+from tocsin.delivery.book import Book
+from tocsin.delivery.desk import Desk, Effect, store_file
 from tocsin.delivery.destinations import STORE, Destinations
 from tocsin.delivery.ledger import Ledger
 from tocsin.engine.outputs import Address
@@ -18,6 +20,8 @@ from tocsin.kafka.messages import decode_firing
 from tocsin.kafka.reading import fetch, reached
 
 _BUFFER_KIB = 4096
+_LONGEST_BACKLOG_SECONDS = 5.0
+"""For how long the outbox may go ahead of reminders and held alerts."""
 
 
 @dataclass
@@ -30,15 +34,48 @@ class Ownership:
     closed: bool = False
 
 
+@dataclass
+class _Tray:
+    ledger: Ledger
+    book: Book
+    ownership: Ownership
+    abandoned: bool = False
+    """Should the partition come back, it is read again from its cursor."""
+    file: int | None = None
+    """The number of the file that is being read."""
+    parts: list[bytes] = field(default_factory=list)
+
+    def await_turn(self, not_before: float) -> None:
+        while True:
+            self._require_ownership()
+            if not_before <= time.monotonic() < self.ownership.until:
+                return
+            if due := not_before <= time.monotonic():
+                self.ledger.hurry()  # A commit renews the lease.
+            time.sleep(0.005 if due else 0.05)
+
+    def await_commit(self) -> None:
+        wanted = self.ledger.hurry()
+        while self.ledger.confirmed < wanted:
+            self._require_ownership()
+            time.sleep(0.005)
+
+    def _require_ownership(self) -> None:
+        if self.ownership.closed or self.ownership.ledgers.get(self.ledger.partition) is not self.ledger:
+            self.abandoned = True
+            raise Abandoned
+
+
 class Courier:
     def __init__(self, address: Address, ownership: Ownership, destinations: Destinations, cluster: Cluster) -> None:
         self._address = address
         self._ownership = ownership
         self._destinations = destinations
         self._cluster = cluster
-        self._reading: dict[int, Ledger] = {}
-        self._parts: dict[int, tuple[int, list[bytes]]] = {}
-        """For each partition, the number of the file that is being read, and its parts so far."""
+        self._desk = Desk(address, destinations)
+        self._trays: dict[int, _Tray] = {}
+        self._partitions_owned = 0
+        self._tended_at = 0.0
 
     def run(self) -> None:
         reader = self._cluster.reader(
@@ -48,70 +85,59 @@ class Courier:
             while not self._ownership.closed:
                 self._follow_ownership(consumer)
                 for message in fetch(consumer, 0.1, most=200):
-                    if ledger := self._reading.get(message.partition() or 0):
-                        self._take(message, ledger)
+                    if (tray := self._trays.get(message.partition() or 0)) and not tray.abandoned:
+                        with suppress(Abandoned):
+                            self._take(message, tray)
+                with suppress(Abandoned):
+                    self._tend()
 
     def _follow_ownership(self, consumer: Consumer) -> None:
-        address = self._address
-        wanted = {number: ledger for number, ledger in self._ownership.ledgers.items() if address in ledger.cursors}
-        for number, ledger in list(self._reading.items()):
-            if wanted.get(number) is not ledger:
-                self._drop(number)
-        stale = [slot for slot in consumer.assignment() if slot.partition not in self._reading]
-        if stale:
+        address, owned, before = self._address, self._ownership.ledgers, self._trays
+        trays = {n: tray for n, tray in before.items() if owned.get(n) is tray.ledger and not tray.abandoned}
+        new = {n: ledger for n, ledger in owned.items() if address in ledger.cursors and n not in trays}
+        if not new and len(trays) == len(before) and len(owned) == self._partitions_owned:
+            return
+        if stale := [slot for slot in consumer.assignment() if slot.partition not in trays]:
             consumer.incremental_unassign(stale)
-        for number, ledger in wanted.items():
-            if number not in self._reading:
-                self._reading[number] = ledger
-                consumer.incremental_assign(
-                    [TopicPartition(ledger.topic(address), number, ledger.cursors[address].offset)]
-                )
+        for number, ledger in new.items():
+            trays[number] = _Tray(ledger, ledger.books[address], self._ownership)
+            consumer.incremental_assign([TopicPartition(ledger.topic(address), number, ledger.cursors[address].offset)])
+        self._trays, self._partitions_owned, self._tended_at = trays, len(owned), time.monotonic()
+        self._desk.own(list(trays.values()), sum(1 / ledger.partitions for ledger in owned.values()))
 
-    def _drop(self, number: int) -> None:
-        del self._reading[number]
-        self._parts.pop(number, None)
+    def _tend(self) -> None:
+        cursors = [tray.ledger.cursors[self._address] for tray in self._trays.values()]
+        overdue = time.monotonic() - self._tended_at > _LONGEST_BACKLOG_SECONDS
+        if caught_up := overdue or all(cursor.settled >= cursor.committed for cursor in cursors):
+            self._tended_at = time.monotonic()
+        self._desk.tend(caught_up)
 
-    def _take(self, message: Message, ledger: Ledger) -> None:
-        address, offset = self._address, message.offset() or 0
+    def _take(self, message: Message, tray: _Tray) -> None:
+        address, ledger, offset = self._address, tray.ledger, message.offset() or 0
         cursor = ledger.cursors[address]
         if message.error():
             if (end := reached(message)) is not None:
                 ledger.reached_end(address, end)
         elif cursor.settled < cursor.emitted and offset >= cursor.offset:
-            with suppress(Abandoned):
-                for sequence, subject, attempt in self._attempts(message, ledger.partition):
-                    if sequence >= cursor.settled:
-                        failure = attempt.run(partial(self._await_turn, ledger))
-                        ledger.settle(address, sequence, offset, subject, failure)
+            read = self._file if address == STORE else self._effects
+            for sequence, handle in read(message.value() or b"", tray):
+                if sequence >= cursor.settled:
+                    ledger.begin(address, sequence)
+                    handle()
+                    ledger.settle(address, sequence, offset)
 
-    def _attempts(self, message: Message, partition: int) -> Iterator[tuple[int, str, Attempt]]:
-        if self._address != STORE:
-            firing, _, effects = decode_firing(message.value() or b"")
-            for effect in effects:
-                if effect.address == self._address:
-                    yield (
-                        effect.sequence,
-                        firing.id,
-                        self._destinations.attempt(effect.address, firing, effect.payload),
-                    )
-            return
-        piece = avro.decode("file-part", message.value() or b"")
-        sequence, parts = self._parts.get(partition, (None, []))
-        parts = [*parts, piece["data"]] if sequence == piece["sequence"] and piece["part"] else [piece["data"]]
-        self._parts[partition] = piece["sequence"], parts
+    def _effects(self, value: bytes, tray: _Tray) -> Iterator[tuple[int, Callable[[], None]]]:
+        firing, _, effects = decode_firing(value)
+        inherited = tray.ledger.cursors[self._address].inherited
+        for place, (_, sequence, payload) in enumerate(e for e in effects if e.address == self._address):
+            yield sequence, partial(self._desk.take, tray, Effect(firing, payload, place, sequence < inherited))
+
+    def _file(self, value: bytes, tray: _Tray) -> Iterator[tuple[int, Callable[[], None]]]:
+        piece = avro.decode("file-part", value)
+        if piece["sequence"] != tray.file or not piece["part"]:
+            tray.file, tray.parts = piece["sequence"], []
+        tray.parts.append(piece["data"])
         # A file whose first parts are settled already, or have aged out, never adds up.
-        if len(parts) == piece["parts"] == piece["part"] + 1:
-            del self._parts[partition]
-            content = None if piece["data"] is None else b"".join(parts)
-            put = partial(self._destinations.store.put, piece["path"], content)
-            yield piece["sequence"], piece["path"], Attempt(STORE, piece["path"], put)
-
-    def _await_turn(self, ledger: Ledger, not_before: float) -> None:
-        ownership = self._ownership
-        while not ownership.closed and ownership.ledgers.get(ledger.partition) is ledger:
-            if not_before <= time.monotonic() < ownership.until:
-                return
-            time.sleep(0.005 if not_before <= time.monotonic() else 0.05)
-        # Should the partition come back, it is read again from its cursor.
-        self._drop(ledger.partition)
-        raise Abandoned
+        if len(tray.parts) == piece["parts"] == piece["part"] + 1:
+            content, tray.parts = None if piece["data"] is None else b"".join(tray.parts), []
+            yield piece["sequence"], partial(store_file, tray, self._destinations.store, piece["path"], content)

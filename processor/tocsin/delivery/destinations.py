@@ -1,34 +1,50 @@
 """Finds the destination of each effect."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import quote
 
-from tocsin.delivery.attempts import Attempt
 from tocsin.engine.outputs import Address
 from tocsin.errors import UsageError
-from tocsin.files.store import FolderStore
+from tocsin.files.store import Store
+from tocsin.language.catalog import Catalog
 from tocsin.language.plan import Plan
-from tocsin.plugin import Destination, Firing, Reject, Sink, did_you_mean
+from tocsin.plugin import Destination, Firing, Pager, RateLimit, Reject, Sink, did_you_mean
 
 STORE = Address("dump store", "")
 """The destination of files."""
 
+Gate = Callable[[Address, Firing], bool]
+"""Asked before each try, on the destination's thread, whether an effect may go out.
 
-@dataclass
+An alert that may not is held, and asked about again until it may or it ends. Any other effect is dropped and
+counted. The end of an alert that went out is never asked about.
+"""
+
+
+@dataclass(repr=False)
 class Destinations:
     """It is the `Services` that actions see."""
 
-    plan: Plan
+    catalog: Catalog
     app: str
-    store: FolderStore
+    store: Store
     sinks: Mapping[str, Sink]
-    environment: Mapping[str, str] = field(repr=False)
+    environment: Mapping[str, str] = field(default_factory=dict)
+    limits: Mapping[str, RateLimit] = field(default_factory=dict)
+    kafka: Mapping[str, Any] = field(default_factory=dict)
+    links: str | bool = True
+    """The HTTP address of the app's part of the store, or else whether to sign links."""
+    gate: Gate = field(default=lambda address, firing: True)
 
     def __post_init__(self) -> None:
-        """Connects all that the plan names, so that a mistake shows now and not at the first alert."""
         self._connected: dict[Address, Destination] = {}
-        for rule in self.plan.rules:
+        self._attached: set[str] = set()
+
+    def connect_all(self, plan: Plan) -> None:
+        """So that a mistake shows now and not at the first alert."""
+        for rule in plan.rules:
             for step in rule.steps:
                 try:
                     if step.needs.target is not None:
@@ -36,30 +52,49 @@ class Destinations:
                 except Reject as error:
                     raise UsageError(f"rule {rule.name}: {error}") from None
 
-    def attempt(self, address: Address, firing: Firing, payload: Any) -> Attempt:
-        return Attempt(
-            address,
-            f"firing {firing.id} of {firing.rule}",
-            lambda: self._of(address).deliver(firing, payload),
-        )
+    def deliver(self, address: Address, firing: Firing, payload: Any) -> None:
+        self._of(address).deliver(firing, payload)
+
+    def pager(self, address: Address) -> Pager | None:
+        try:
+            destination = self._of(address)
+        except Reject:  # Each effect will be set aside, with the reason.
+            return None
+        return destination if isinstance(destination, Pager) else None
 
     def _of(self, address: Address) -> Destination:
         """Raises Reject: an effect may outlive its sink or its plugin."""
         if address not in self._connected:
-            action = self.plan.catalog.actions.get(address.action.upper())
+            action = self.catalog.actions.get(address.action.upper())
             if action is None:
                 raise Reject(f"no plugin has the action {address.action}")
             try:
                 self._connected[address] = action.connect(address.target, self)
             except ValueError as error:
                 raise Reject(str(error)) from None
+            except Exception as error:
+                raise Reject(f"{action.name} (plugin {type(action).__module__}) failed to connect: {error!r}") from None
         return self._connected[address]
 
     def sink(self, name: str) -> Sink:
         if name not in self.sinks:
             hint = did_you_mean(name, self.sinks) or f"define [sinks.{name}] in the settings file"
             raise ValueError(f"there is no sink {name!r}: {hint}")
+        if name not in self._attached:
+            try:
+                self.sinks[name].attach(self)
+            except ValueError as error:
+                raise ValueError(f"[sinks.{name}]: {error}") from None
+            self._attached.add(name)
         return self.sinks[name]
+
+    def limit(self, sink: str) -> RateLimit | None:
+        return self.limits.get(sink)
 
     def address(self, path: str) -> str:
         return self.store.address(path)
+
+    def link(self, path: str) -> str | None:
+        if isinstance(self.links, str):
+            return f"{self.links}/{quote(path)}"
+        return self.store.signed_link(path) if self.links else None

@@ -1,71 +1,116 @@
 """Delivery without a broker: a queue in memory and a thread for each destination."""
 
+import logging
 import time
 from collections import Counter
-from functools import partial
-from queue import Queue
-from threading import Lock, Thread
+from contextlib import suppress
+from queue import Empty, Queue
+from threading import Thread
 
-from tocsin.delivery.attempts import DELIVERED, SET_ASIDE, Abandoned, Attempt
+from tocsin.delivery.attempts import Abandoned
+from tocsin.delivery.book import Book
+from tocsin.delivery.desk import Desk, Effect, store_file
 from tocsin.delivery.destinations import STORE, Destinations
 from tocsin.engine.outputs import Address, Outputs
 from tocsin.files.container import file_bytes
 from tocsin.plugin import Capture
+
+log = logging.getLogger(__name__)
 
 UNDELIVERED = "effects not delivered"
 _QUEUE_LENGTH = 100_000
 _PATIENCE = 60.0
 """How long a destination may keep failing once the input is over."""
 
+_Item = Effect | tuple[str, bytes | Capture | None]
+
 
 class DirectDelivery:
     def __init__(self, destinations: Destinations) -> None:
         self._destinations = destinations
-        self._queues: dict[Address, Queue[Attempt]] = {}
-        self._counts: Counter[str] = Counter()
-        self._lock = Lock()
-        self._input_ended: float | None = None
+        self._lanes: dict[Address, _Lane] = {}
 
     def send(self, outputs: Outputs) -> None:
         """Blocks while a queue is full, which holds the input back rather than lose an effect."""
-        destinations = self._destinations
-        for path, content in outputs.files.items():
-            self._enqueue(Attempt(STORE, path, partial(self._put, path, content)))
+        for file in outputs.files.items():
+            self._lane(STORE).queue.put(file)
         for fired in outputs.firings:
-            for address, payload in fired.effects:
-                self._enqueue(destinations.attempt(address, fired.firing, payload))
+            for n, (address, payload) in enumerate(fired.effects):
+                place = sum(earlier == address for earlier, _ in fired.effects[:n])
+                self._lane(address).queue.put(Effect(fired.firing, payload, place))
 
     def finish(self) -> Counter[str]:
-        self._input_ended = time.monotonic()
-        for queue in self._queues.values():
-            queue.join()
-        return self._counts
+        for lane in self._lanes.values():
+            lane.input_ended = time.monotonic()
+        for lane in self._lanes.values():
+            lane.thread.join()
+        return sum((lane.counts for lane in self._lanes.values()), Counter())
 
-    def _put(self, path: str, content: bytes | Capture | None) -> None:
-        self._destinations.store.put(path, None if content is None else file_bytes(content))
+    def _lane(self, address: Address) -> "_Lane":
+        if address not in self._lanes:
+            self._lanes[address] = _Lane(address, self._destinations)
+        return self._lanes[address]
 
-    def _enqueue(self, attempt: Attempt) -> None:
-        if attempt.address not in self._queues:
-            queue = self._queues[attempt.address] = Queue(_QUEUE_LENGTH)
-            Thread(target=self._serve, args=[queue], name=str(attempt.address), daemon=True).start()
-        self._queues[attempt.address].put(attempt)
 
-    def _serve(self, queue: Queue[Attempt]) -> None:
-        outcome = DELIVERED
-        while True:
-            attempt = queue.get()
-            try:
-                if outcome != UNDELIVERED:
-                    outcome = (
-                        SET_ASIDE if attempt.run(partial(self._await_turn, time.monotonic())) is not None else DELIVERED
-                    )
-            except Abandoned:
-                outcome = UNDELIVERED
-            with self._lock:
-                self._counts[outcome] += 1
-            queue.task_done()
+class _Lane:
+    """It is its desk's one tray."""
 
-    def _await_turn(self, began: float, not_before: float) -> None:
-        if self._input_ended is not None and not_before - max(began, self._input_ended) > _PATIENCE:
+    def __init__(self, address: Address, destinations: Destinations) -> None:
+        self.queue: Queue[_Item] = Queue(_QUEUE_LENGTH)
+        self.book = Book(address)
+        self.counts: Counter[str] = Counter()
+        self.input_ended: float | None = None
+        self._address = address
+        self._store = destinations.store
+        self._desk = Desk(address, destinations)
+        self._desk.own([self])
+        self._first_try = 0.0
+        self.thread = Thread(target=self._serve, name=str(address), daemon=True)
+        self.thread.start()
+
+    def await_turn(self, not_before: float) -> None:
+        now = time.monotonic()
+        if not_before <= now:
+            self._first_try = now
+        elif self.input_ended is not None and not_before - max(self._first_try, self.input_ended) > _PATIENCE:
             raise Abandoned
-        time.sleep(max(0.0, not_before - time.monotonic()))
+        else:
+            time.sleep(not_before - now)
+
+    def await_commit(self) -> None:
+        """Nothing outlives an embedded run."""
+
+    def _serve(self) -> None:
+        in_hand = 0
+        try:
+            while self.input_ended is None or not self.queue.empty():
+                if item := self._next():
+                    in_hand = 1
+                    self._handle(item)
+                    in_hand = 0
+                self._desk.tend()
+                self.counts += self.book.take()[2]
+            self._desk.tend(last_chance=True)
+        except Exception as error:
+            if not isinstance(error, Abandoned):
+                log.error("delivery to %s has stopped: %r", self._address, error)
+            self.counts[UNDELIVERED] += in_hand + len(self.book.stages["cleared"])
+            while self.input_ended is None or not self.queue.empty():
+                self.counts[UNDELIVERED] += self._next() is not None
+        self.counts += self.book.take()[2]
+        if held := len(self.book.stages["held"]):
+            log.warning(
+                "%s: the run is over, so %s alerts that were held back are not sent", self._address, f"{held:,}"
+            )
+
+    def _next(self) -> _Item | None:
+        with suppress(Empty):
+            return self.queue.get(timeout=0.05)
+        return None
+
+    def _handle(self, item: _Item) -> None:
+        if isinstance(item, Effect):
+            self._desk.take(self, item)
+        else:
+            path, content = item
+            store_file(self, self._store, path, None if content is None else file_bytes(content))

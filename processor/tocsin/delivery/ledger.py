@@ -7,9 +7,12 @@ from dataclasses import dataclass
 from threading import Lock
 from typing import Any
 
-from tocsin.delivery.attempts import DELIVERED, SET_ASIDE
+import msgspec
+
+from tocsin.delivery.book import KEY_PREFIX, Book, Failure
 from tocsin.delivery.destinations import STORE
 from tocsin.engine.outputs import Address
+from tocsin.kafka.messages import failure_fields
 from tocsin.kafka.topics import AppTopics
 
 log = logging.getLogger(__name__)
@@ -27,6 +30,8 @@ class Cursor:
     committed: int = 0
     """This many are known to be in the outbox, all of them before `committed_end`."""
     committed_end: int = 0
+    inherited: int = 0
+    """This many were committed before the partition was restored."""
 
 
 class Ledger:
@@ -36,31 +41,62 @@ class Ledger:
         self, partition: int, topics: AppTopics, saved: Iterable[Mapping[str, Any]], ends: dict[str, int]
     ) -> None:
         self.partition = partition
-        self.changed = False
+        self.partitions = topics.partitions
+        self.urgent = False
+        """A destination is waiting for the next commit."""
+        self.checkpoints = self.confirmed = 0
+        self._changed = False
         self._topics = topics
         self._ends = ends
         self._lock = Lock()
-        self._failures: list[dict[str, Any]] = []
+        self._records: dict[bytes, bytes | None] = {}
         self._counts: Counter[str] = Counter()
         self.cursors: dict[Address, Cursor] = {}
         for entry in saved:
             address = Address(entry["action"], entry["target"])
             topic = topics.written[self.topic(address)]
             offset = entry["offset"] if entry["topic_id"] == topic.id else 0
-            self.cursors[address] = Cursor(
-                offset, entry["emitted"], entry["settled"], entry["emitted"], ends[topic.name]
-            )
+            emitted = entry["emitted"]
+            self.cursors[address] = Cursor(offset, emitted, entry["settled"], emitted, ends[topic.name], emitted)
+        self.books = {address: Book(address) for address in self.cursors}
+
+    def load(self, records: dict[bytes, bytes]) -> None:
+        """Takes its own out of a partition's state records."""
+        for key in [key for key in records if key.startswith(KEY_PREFIX)]:
+            _, action, target, *name = msgspec.json.decode(key)
+            self.books[Address(action, target)].load(name, records.pop(key))
+
+    @property
+    def changed(self) -> bool:
+        return self._changed or any(book.changed for book in self.books.values())
+
+    @changed.setter
+    def changed(self, changed: bool) -> None:
+        self._changed = changed
+
+    @property
+    def busy(self) -> bool:
+        """Something that has left the outbox may still have to go out now."""
+        return any(book.busy for book in self.books.values())
+
+    def hurry(self) -> int:
+        """Asks for a commit, and gives what `confirmed` will be once all so far is in one."""
+        with self._lock:
+            self.urgent = self._changed = True
+            return self.checkpoints + 1
 
     def topic(self, address: Address) -> str:
         return self._topics.names.dumps if address == STORE else self._topics.names.firings
 
     @property
     def waiting(self) -> list[Address]:
-        return [address for address, cursor in self.cursors.items() if cursor.settled < cursor.emitted]
+        return [a for a, cursor in self.cursors.items() if cursor.settled < cursor.emitted or self.books[a].busy]
 
     def emit(self, address: Address) -> int:
         """Numbers an effect that is about to be committed."""
         with self._lock:
+            if address not in self.cursors:
+                self.books[address] = Book(address)
             cursor = self.cursors.setdefault(address, Cursor(0))
             if cursor.settled == cursor.emitted:
                 cursor.offset = self._ends[self.topic(address)]
@@ -76,26 +112,37 @@ class Ledger:
                 | {"topic_id": self._topics.written[self.topic(address)].id}
                 for address, c in self.cursors.items()
             ]
-            taken = cursors, self._failures, self._counts
-            self._failures, self._counts, self.changed = [], Counter(), False
-            return taken
+            counts, self._counts = self._counts, Counter()
+            self._changed, self.urgent, self.checkpoints = False, False, self.checkpoints + 1
+            taken = {address: book.take() for address, book in self.books.items()}
+        failures: list[dict[str, Any]] = []
+        for address, (records, failed, more) in taken.items():
+            self._records.update(records)
+            failures += (self._describe(address, failure) for failure in failed)
+            counts.update(more)
+        return cursors, failures, counts
+
+    def state_changes(self) -> dict[bytes, bytes | None]:
+        """The records that belong in one commit with the last checkpoint."""
+        records, self._records = self._records, {}
+        return records
 
     def confirm(self, ends: Mapping[tuple[str, int], int]) -> None:
         with self._lock:
+            self.confirmed = self.checkpoints
             self._ends = {topic: ends.get((topic, self.partition), end) for topic, end in self._ends.items()}
             for address, cursor in self.cursors.items():
                 cursor.committed, cursor.committed_end = cursor.emitted, self._ends[self.topic(address)]
 
-    def settle(self, address: Address, sequence: int, offset: int, subject: str, failure: str | None) -> None:
+    def begin(self, address: Address, sequence: int) -> None:
+        """This effect is the next that there is."""
+        with self._lock:
+            self._skip_to(address, sequence)
+
+    def settle(self, address: Address, sequence: int, offset: int) -> None:
         with self._lock:
             cursor = self.cursors[address]
-            self._skip_to(address, sequence)
-            cursor.settled, cursor.offset, self.changed = sequence + 1, offset, True
-            self._counts[DELIVERED if failure is None else SET_ASIDE] += 1
-            if failure is not None:
-                self._failures.append(
-                    address._asdict() | {"reason": failure[:1000], "subject": subject, "offset": offset}
-                )
+            cursor.settled, cursor.offset, self._changed = sequence + 1, offset, True
 
     def reached_end(self, address: Address, offset: int) -> None:
         with self._lock:
@@ -107,4 +154,9 @@ class Ledger:
         if (gone := sequence - cursor.settled) > 0:
             log.error("%s: %d effects aged out of the outbox before they could be delivered", address, gone)
             self._counts[AGED_OUT] += gone
-            cursor.settled, self.changed = sequence, True
+            cursor.settled, self._changed = sequence, True
+            # Their ends may have been among them, and nobody must be reminded of those for ever.
+            self.books[address].clear()
+
+    def _describe(self, address: Address, failure: Failure) -> dict[str, Any]:
+        return failure_fields(address, *failure, room=self._topics.room[self._topics.names.failed])

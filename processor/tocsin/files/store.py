@@ -1,12 +1,35 @@
-"""A folder of dumps."""
+"""Where dumps are kept, and a folder as such a place."""
 
 import contextlib
 import os
 import time
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple, Protocol
 
 _ABANDONED_AFTER = 3600
+
+
+class Stored(NamedTuple):
+    path: str
+    size: int
+    time: int
+    """When it was written, in microseconds."""
+
+
+class Store(Protocol):
+    """Paths are relative, with slashes. A store that is away raises OSError."""
+
+    def address(self, path: str) -> str: ...
+
+    def signed_link(self, path: str) -> str | None:
+        """Opens the file for whoever has it. This is quick, and doesn't raise."""
+
+    def put(self, path: str, content: bytes | None) -> None:
+        """A file appears whole or not at all. None removes it."""
+
+    def files(self) -> Iterator[Stored]: ...
 
 
 class FolderStore:
@@ -20,8 +43,17 @@ class FolderStore:
     def address(self, path: str) -> str:
         return str(self._root / path)
 
+    def signed_link(self, path: str) -> None:
+        return None
+
+    def files(self) -> Iterator[Stored]:
+        for file in self._root.rglob("[!.]*"):
+            with contextlib.suppress(FileNotFoundError):
+                if file.is_file():
+                    status = file.stat()
+                    yield Stored(file.relative_to(self._root).as_posix(), status.st_size, status.st_mtime_ns // 1000)
+
     def put(self, path: str, content: bytes | None) -> None:
-        """None removes the file."""
         target = self._root / path
         if content is None:
             target.unlink(missing_ok=True)

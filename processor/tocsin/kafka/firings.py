@@ -6,21 +6,26 @@ from contextlib import closing
 from confluent_kafka import Message, TopicPartition
 
 from tocsin.errors import RunError
-from tocsin.kafka.cluster import Cluster, patiently
+from tocsin.kafka.cluster import Cluster, Topic, patiently
 from tocsin.kafka.messages import decode_firing
 from tocsin.kafka.reading import fetch, reached, read_to
 from tocsin.kafka.topics import Names
 from tocsin.plugin import Firing, did_you_mean
 
 
-def read_firings(cluster: Cluster, names: Names, follow: bool) -> Iterator[list[Firing]]:
-    """Those of one key come in order."""
-    topic = patiently(lambda: cluster.topics([names.firings])).get(names.firings)
+def app_topic(cluster: Cluster, names: Names, name: str) -> Topic:
+    topic = patiently(lambda: cluster.topics([name])).get(name)
     if topic is None:
-        apps = [name.removesuffix(".firings") for name in patiently(cluster.topic_names) if name.endswith(".firings")]
+        apps = [n.removesuffix(".firings") for n in patiently(cluster.topic_names) if n.endswith(".firings")]
         raise RunError(
             f"there is no app {names.app}: {did_you_mean(names.app, apps) or 'it has never run on this cluster'}"
         )
+    return topic
+
+
+def read_firings(cluster: Cluster, names: Names, follow: bool) -> Iterator[list[Firing]]:
+    """Those of one key come in order."""
+    topic = app_topic(cluster, names, names.firings)
     starts = patiently(lambda: cluster.starts(topic.slots))
     with closing(cluster.clients.reader(names.app)) as consumer:
         if not follow:

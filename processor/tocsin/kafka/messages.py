@@ -1,5 +1,6 @@
 """The values of the outbox, the dead letters and the journal, each made to fit its topic."""
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -64,6 +65,19 @@ def decode_firing(data: bytes) -> tuple[Firing, bool, list[Effect]]:
         for e in record["effects"]
     ]
     return Firing(**fields), record["listed"], effects
+
+
+def failure_fields(
+    address: Address, subject: str, reason: str, firing: Firing | None, payload: Any, room: int
+) -> dict[str, Any]:
+    effects = [Effect(address, 0, payload)]
+    return address._asdict() | {
+        "subject": subject,
+        "reason": reason[:1000],
+        "time": time.time_ns() // 1000,
+        "firing": encode_firing(Fired(firing, []), effects, room - 2 * _HEADROOM) if firing else None,
+        "closed": False,
+    }
 
 
 def encode_file(sequence: int, path: str, content: bytes | None, room: int) -> Iterator[bytes]:

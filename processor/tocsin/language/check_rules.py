@@ -71,7 +71,8 @@ def _step(
         arguments[parameter.name] = [*arguments.get(parameter.name, ()), value] if parameter.repeats else value
     stream = reader.record.stream
     upstream = {ancestor.name: ancestor for ancestor in stream.lineage}
-    call = Call(rule.name.text, stream.name, stream.readable, lambda name: upstream[name].fields, arguments, alerts)
+    each = "EACH" in rule.clauses
+    call = Call(rule.name.text, stream.name, stream.readable, lambda n: upstream[n].fields, arguments, alerts, each)
     try:
         needs = action.prepare(call)
     except ArgumentError as error:

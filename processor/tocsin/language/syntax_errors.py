@@ -14,7 +14,6 @@ _UNSUPPORTED = frozenset(
         "PATH",
         "DEFAULT",
         "EXPLODE",
-        "REPEAT",
     }
 )
 _OPERATORS = frozenset(

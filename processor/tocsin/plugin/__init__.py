@@ -15,10 +15,11 @@ from tocsin.plugin._actions import (
 )
 from tocsin.plugin._compute import Aggregate, Bag, Fold, Function, Operands, Tally
 from tocsin.plugin._decimals import WIDE_DECIMALS, fit_decimal
-from tocsin.plugin._delivery import Destination, Notice, Reject, Retry, Services, Sink, SinkType
+from tocsin.plugin._delivery import Destination, Notice, Pager, RateLimit, Reject, Retry, Services, Sink, SinkType
 from tocsin.plugin._firing import Capture, Firing, Status
 from tocsin.plugin._formats import Decoded, Format
 from tocsin.plugin._hooks import Hooks, hookimpl
+from tocsin.plugin._http import Endpoint
 from tocsin.plugin._paths import Having, Path, Step, walk
 from tocsin.plugin._text import did_you_mean, path_name, show
 from tocsin.plugin._time import (
@@ -70,6 +71,7 @@ __all__ = [
     "DayOrMonth",
     "Decoded",
     "Destination",
+    "Endpoint",
     "Field",
     "Firing",
     "FiringContext",
@@ -84,8 +86,10 @@ __all__ = [
     "Offset",
     "Operands",
     "Outbox",
+    "Pager",
     "Parameter",
     "Path",
+    "RateLimit",
     "Reject",
     "Retry",
     "Services",

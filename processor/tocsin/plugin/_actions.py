@@ -64,6 +64,8 @@ class Call:
     """By parameter name. Options that weren't given are absent, and so are expressions."""
     rule_alerts: bool
     """Whether any action of the rule has the `alerts` trait."""
+    each: bool = False
+    """Whether the rule says EACH, and so has no episodes."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -163,5 +165,8 @@ class Action(ABC):
         raise NotImplementedError(f"{self.name} captures records, so it needs a captured method")
 
     def connect(self, target: str, services: Services) -> Destination:
-        """Make the delivery half for a target. Raises ValueError if the settings don't allow it."""
+        """Make the delivery half for a target. Raises ValueError if the settings don't allow it.
+
+        Return a `Pager` for reminders and rate limits.
+        """
         raise NotImplementedError(f"{self.name} emits effects, so it needs a connect method")

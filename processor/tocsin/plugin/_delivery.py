@@ -1,7 +1,7 @@
 """The delivery half of actions, and the sinks that alerts go to."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -30,6 +30,50 @@ class Destination(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
+class RateLimit:
+    """At most `count` in any `seconds`, over all of an app's workers."""
+
+    count: int
+    seconds: float
+
+
+class Pager(ABC):
+    """A destination whose open alerts Tocsin keeps, through crashes and rebalances.
+
+    An effect of a `firing` opens an alert, and the effect of that episode's `resolved` ends it, so the
+    action must emit one of each. Methods that send run under the contract of `Destination.deliver`.
+    """
+
+    limit: RateLimit | None = None
+    """Alerts over it are held until their turn, and dropped if they end first. Ends are never held."""
+    refresh_seconds: float | None = None
+    """How often to call `refresh`."""
+
+    @abstractmethod
+    def deliver(self, firing: Firing, payload: Any) -> None: ...
+
+    def urgency(self, payload: Any) -> int:
+        """Of held alerts, those with the highest go first."""
+        return 0
+
+    def repeat_seconds(self, payload: Any) -> float | None:
+        """How long after an open alert was last sent to call `remind`."""
+        return None
+
+    def remind(self, firing: Firing, payload: Any, number: int) -> None:
+        """Send an open alert again. Reminders count from 1, and against the limit."""
+        self.deliver(firing, payload)
+
+    def refresh(self, alerts: Sequence[tuple[Firing, Any]]) -> None:
+        """Tell a receiver that forgets that these alerts are still open."""
+        raise NotImplementedError("a pager with refresh_seconds needs a refresh method")
+
+    def summarise(self, overflow: Mapping[str, int]) -> None:
+        """Say how many effects of each rule went over the limit since the last call."""
+        raise NotImplementedError("a pager with a limit needs a summarise method")
+
+
+@dataclass(frozen=True, slots=True)
 class Notice:
     """An alert, or its end, as a sink gets it."""
 
@@ -38,8 +82,17 @@ class Notice:
     message: str
     severity: str
     labels: Mapping[str, str]
-    dump: str | None
+    dump: str | None = None
     """The address of the rule's dump, which may not be written yet."""
+    link: str | None = None
+    """Opens the dump over HTTP. It may be signed, so keep it out of logs."""
+    reminder: int = 0
+    """Which reminder of an open alert this is, from 1."""
+
+    @property
+    def id(self) -> str:
+        """The same for a duplicate, and another for each reminder."""
+        return f"{self.firing.id}-{self.reminder}" if self.reminder else self.firing.id
 
     def to_json(self) -> dict[str, Any]:
         return self.firing.to_json() | {
@@ -48,13 +101,26 @@ class Notice:
             "severity": self.severity,
             "labels": dict(self.labels),
             "dump": self.dump,
+            "link": self.link,
+            "reminder": self.reminder,
         }
 
 
 class Sink(ABC):
+    refresh_seconds: float | None = None
+    """For a receiver that forgets an alert: how often to call `refresh`."""
+
+    def attach(self, services: "Services") -> None:  # noqa: B027
+        """Called before the first notice. It must not block. Raises ValueError if the sink can't work here."""
+
     @abstractmethod
     def send(self, notice: Notice) -> None:
         """Send one notice, under the contract of `Destination.deliver`."""
+
+    def refresh(self, notices: Sequence[Notice]) -> None:
+        """Send again some alerts that are still open."""
+        for notice in notices:
+            self.send(notice)
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +129,7 @@ class SinkType:
 
     name: str
     create: Callable[[Mapping[str, Any]], Sink]
-    """Takes the table's other settings, without connecting. Raises ValueError if they are wrong."""
+    """Takes the table, less `type` and `limit`, without connecting. Raises ValueError if it is wrong."""
     predefined: bool = False
     """A sink of this name exists without being defined."""
 
@@ -78,8 +144,18 @@ class Services(Protocol):
     def environment(self) -> Mapping[str, str]:
         """The process's environment, less Tocsin's settings and secrets."""
 
+    @property
+    def kafka(self) -> Mapping[str, Any]:
+        """librdkafka's properties for the app's cluster. Without brokers, `bootstrap.servers` is missing."""
+
     def sink(self, name: str) -> Sink:
         """Raises ValueError if the settings define none of that name."""
 
+    def limit(self, sink: str) -> RateLimit | None:
+        """The one that the settings give a sink."""
+
     def address(self, path: str) -> str:
-        """Where people find a file of the dump store."""
+        """Where a file of the dump store is: a path or a URL, with no secret."""
+
+    def link(self, path: str) -> str | None:
+        """An HTTP address for that file, if there is one. It may be signed, so keep it out of logs."""

@@ -48,6 +48,7 @@ class Partition:
                     self._journal("FileRows", source=source, start=start, data=rows[start : start + _BYTES_AN_ENTRY])
 
     def load(self, records: dict[bytes, bytes]) -> Iterator[None]:
+        self.ledger.load(records)
         yield from self.engine.restore(records)
         records.clear()
 
@@ -96,7 +97,7 @@ class Partition:
 
     @property
     def has_firings(self) -> bool:
-        return bool(self.engine.outputs.firings)
+        return bool(self.engine.outputs.firings) or self.ledger.urgent
 
     @property
     def has_changes(self) -> bool:
@@ -131,7 +132,7 @@ class Partition:
         app.summary.counts.update(counts)
         self._outgoing.add_failures(failures)
         self._note_progress({Address(c["action"], c["target"]): c for c in cursors})
-        changes = self.engine.checkpoint()
+        changes = self.engine.checkpoint() | self.ledger.state_changes()
         changes[CHECKPOINT_KEY] = avro.encode(
             "checkpoint",
             plan=app.fingerprint,
@@ -157,7 +158,7 @@ class Partition:
         """Waits for one milestone at a time, so that a steady flow of effects can't hide the progress."""
         now = dict(self.offsets), {address: cursor["emitted"] for address, cursor in cursors.items()}
         for offsets, emitted in (self._milestone or now, now):
-            if any(cursors[address]["settled"] < count for address, count in emitted.items()):
+            if self.ledger.busy or any(cursors[address]["settled"] < count for address, count in emitted.items()):
                 self._milestone = offsets, emitted
                 return
             self.delivered_to, self._milestone = offsets, None

@@ -1,0 +1,70 @@
+"""The `kafka` sink: one JSON message a notice, keyed by its rule and key."""
+
+import logging
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import msgspec
+
+from tocsin.plugin import Notice, Reject, Retry, Services, Sink, SinkType, hookimpl
+
+
+class _Settings(msgspec.Struct, forbid_unknown_fields=True):
+    topic: Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
+    brokers: str | None = None
+    properties: dict[str, str | int | bool] = {}
+    timeout: Annotated[float, msgspec.Meta(ge=1, le=3600)] = 10
+
+
+class KafkaSink(Sink):
+    def __init__(self, table: Mapping[str, Any]) -> None:
+        self._settings = msgspec.convert(table, _Settings, strict=False)
+
+    def attach(self, services: Services) -> None:
+        from confluent_kafka import KafkaException, Producer
+
+        settings = self._settings
+        # Another cluster is not shown the credentials of the app's.
+        cluster = {"bootstrap.servers": settings.brokers} if settings.brokers else dict(services.kafka)
+        if "bootstrap.servers" not in cluster:
+            raise ValueError("the app has no brokers, so the sink needs its own")
+        defaults = {"client.id": "tocsin", "linger.ms": 0, "partitioner": "murmur2_random"}
+        required = {
+            "enable.idempotence": True,
+            "acks": "all",
+            "message.timeout.ms": round(settings.timeout * 1000),
+            "logger": logging.getLogger("librdkafka"),
+        }
+        self._properties = defaults | cluster | settings.properties | required
+        try:
+            self._producer = Producer(self._properties)
+        except KafkaException as error:
+            raise ValueError(error.args[0].str()) from None
+
+    def send(self, notice: Notice) -> None:
+        from confluent_kafka import KafkaError, KafkaException, Producer
+
+        firing, topic = notice.firing, self._settings.topic
+        key = msgspec.json.encode([notice.app, firing.stream, firing.rule, *firing.key.values()])
+        errors: list[KafkaError | None] = []
+        try:
+            value = msgspec.json.encode(notice.to_json())
+            self._producer.produce(
+                topic, value, key, headers={"id": notice.id}, on_delivery=lambda e, _: errors.append(e)
+            )
+            self._producer.flush(self._settings.timeout + 5)
+        except KafkaException as raised:
+            errors.append(raised.args[0])
+        if (error := errors[0] if errors else KafkaError(KafkaError._TIMED_OUT)) is None:
+            return
+        if error.code() in (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.INVALID_RECORD):
+            raise Reject(f"the topic {topic} refuses the notice: {error.str()}")
+        # A producer that has failed may go on failing, or believe for minutes that the topic is missing.
+        self._producer.purge()
+        self._producer = Producer(self._properties)
+        raise Retry(f"can't write to the topic {topic} (is it there, and are its brokers?): {error.str()}")
+
+
+@hookimpl
+def register_sinks() -> list[SinkType]:
+    return [SinkType("kafka", KafkaSink)]

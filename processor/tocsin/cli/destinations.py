@@ -1,0 +1,68 @@
+"""Sinks, their limits and the dump store, from the settings."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from tocsin.cli.settings import Settings
+from tocsin.delivery.destinations import Destinations
+from tocsin.errors import UsageError
+from tocsin.files.object_store import SECRET_VARIABLES, ObjectStore
+from tocsin.files.store import FolderStore, Store
+from tocsin.language.catalog import Catalog
+from tocsin.plugin import RateLimit
+
+_LIMIT = re.compile(r"([1-9]\d{0,6}) */ *([1-9]\d{0,3})? *(s|sec|second|m|min|minute|h|hour|d|day)s?")
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+
+
+def open_destinations(settings: Settings, catalog: Catalog, app: str) -> Destinations:
+    sinks = settings.sinks(catalog)
+    tables = settings.values["sinks"]
+    hidden = SECRET_VARIABLES.get(store_url(settings).partition("://")[0], ())
+    brokers = settings.get("brokers")
+    return Destinations(
+        catalog,
+        app,
+        open_store(settings, store_url(settings), app),
+        sinks,
+        environment={name: value for name, value in settings.environment.items() if name not in hidden},
+        limits={name: _limit(name, table["limit"]) for name, table in tables.items() if "limit" in table},
+        kafka=settings.kafka | ({"bootstrap.servers": brokers} if brokers else {}),
+        links=_links(settings, app),
+    )
+
+
+def store_url(settings: Settings) -> str:
+    return str(settings.values["dumps"].get("url", "dumps"))
+
+
+def open_store(settings: Settings, url: str, folder: str = "") -> Store:
+    url = url.removeprefix("file://")
+    if "://" in url:
+        return open_object_store(settings, f"{url.rstrip('/')}/{folder}")
+    return FolderStore(Path(url).expanduser() / folder)
+
+
+def open_object_store(settings: Settings, url: str) -> ObjectStore:
+    """The options are for one kind of store, so they go to no other."""
+    table = settings.values["dumps"]
+    if not isinstance(options := table.get("options", {}), dict):
+        raise UsageError("options must be a table, [dumps.options]")
+    same_kind = str(table.get("url", url)).partition("://")[0] == url.partition("://")[0]
+    return ObjectStore(url, options if same_kind else {})
+
+
+def _limit(sink: str, text: Any) -> RateLimit:
+    if not (match := _LIMIT.fullmatch(str(text).strip().lower())) or match[0].endswith("ms"):
+        raise UsageError(f'[sinks.{sink}]: limit is a count and a period, such as "20/m", "5/s" or "100/6h"')
+    return RateLimit(int(match[1]), int(match[2] or 1) * _SECONDS[match[3][0]])
+
+
+def _links(settings: Settings, app: str) -> str | bool:
+    link = str(settings.values["dumps"].get("link", "signed"))
+    if link in ("signed", "none"):
+        return link == "signed"
+    if not re.fullmatch(r"https?://[^\s?#]+", link):
+        raise UsageError('[dumps] link is "signed", "none", or the http(s) address under which url is served')
+    return f"{link.rstrip('/')}/{app}"

@@ -1,0 +1,169 @@
+"""What one destination remembers of one partition: its open alerts, and what its rate limit has counted."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from threading import Lock
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from tocsin import avro
+from tocsin.delivery.attempts import DELIVERED, SET_ASIDE
+from tocsin.engine.outputs import Address
+from tocsin.plugin import Firing
+
+KEY_PREFIX = b'["delivery",'
+
+Name = tuple[str, int]
+"""An episode, and which of its effects for the destination."""
+
+Stage = Literal["held", "cleared", "sent"]
+
+
+@dataclass(frozen=True, slots=True)
+class Alert:
+    firing: Firing
+    payload: Any
+    stage: Stage
+    since: float
+    """When it came or, once sent, when it last was."""
+    reminders: int = 0
+    maybe_sent: bool = False
+    """Held, but someone may have seen it, so its end must go out."""
+
+
+@dataclass
+class Meter:
+    sent: Counter[int] = field(default_factory=Counter)
+    """How many notices went out, by a time in milliseconds that is no earlier."""
+    overflow: Counter[str] = field(default_factory=Counter)
+    """For each rule, how many effects went over the limit and are in no summary yet."""
+    summarised: float = 0.0
+
+
+class Failure(NamedTuple):
+    subject: str
+    reason: str
+    firing: Firing | None = None
+    payload: Any = None
+
+
+class Book:
+    """The destination's thread writes it, and the worker's takes the changes.
+
+    It is written before the cursor moves, so after a crash it may be one effect ahead.
+    """
+
+    def __init__(self, address: Address) -> None:
+        self.stages: dict[Stage, dict[Name, Alert]] = {"held": {}, "cleared": {}, "sent": {}}
+        self.meter = Meter()
+        self.changed = False
+        self.busy = False
+        """Something may have to go out now, though the outbox has nothing."""
+        self._address = address
+        self._lock = Lock()
+        self._unsaved: dict[Name, Alert | None] = {}
+        self._meter_changed = False
+        self._failures: list[Failure] = []
+        self._counts: Counter[str] = Counter()
+
+    def get(self, name: Name) -> Alert | None:
+        return next((alerts[name] for alerts in self.stages.values() if name in alerts), None)
+
+    def put(self, name: Name, alert: Alert | None) -> None:
+        """None removes it."""
+        if old := self.get(name):
+            del self.stages[old.stage][name]
+        if alert:
+            self.stages[alert.stage][name] = alert
+        if old or alert:
+            with self._lock:
+                self._unsaved[name], self.changed = alert, True
+
+    def clear(self) -> None:
+        for name in [name for alerts in self.stages.values() for name in alerts]:
+            self.put(name, None)
+
+    def set_busy(self, busy: bool) -> None:
+        if busy != self.busy:
+            with self._lock:
+                self.busy, self.changed = busy, True
+
+    def sent_since(self, time: float) -> int:
+        return sum(count for at, count in self.meter.sent.items() if at > time * 1000)
+
+    def note_sent(self, now: float, window: float) -> None:
+        """In sixtieths of the window, so that the meter's size doesn't grow with the limit."""
+        step = math.ceil(window * 1000 / 60)
+        with self._lock:
+            sent = Counter({at: count for at, count in self.meter.sent.items() if at > (now - window) * 1000})
+            sent[math.ceil(now * 1000 / step) * step] += 1
+            self.meter.sent, self._meter_changed, self.changed = sent, True, True
+
+    def note_overflow(self, rule: str) -> None:
+        with self._lock:
+            self.meter.overflow[rule] += 1
+            self._meter_changed = self.changed = True
+
+    def note_summary(self, now: float) -> None:
+        with self._lock:
+            self.meter.overflow, self.meter.summarised = Counter(), now
+            self._meter_changed = self.changed = True
+
+    def count(self, what: str) -> None:
+        with self._lock:
+            self._counts[what] += 1
+            self.changed = True
+
+    def note_outcome(self, subject: str, reason: str | None, firing: Firing | None = None, payload: Any = None) -> None:
+        """With no reason, the effect was delivered."""
+        if reason is not None:
+            with self._lock:
+                self._failures.append(Failure(subject, reason, firing, payload))
+        self.count(DELIVERED if reason is None else SET_ASIDE)
+
+    def take(self) -> tuple[Iterator[tuple[bytes, bytes | None]], list[Failure], Counter[str]]:
+        """The state records, failures and counts since the last call."""
+        with self._lock:
+            meter = self._encode_meter() if self._meter_changed else None
+            taken = self._records(self._unsaved, meter), self._failures, self._counts
+            self._unsaved, self._failures, self._counts = {}, [], Counter()
+            self._meter_changed = self.changed = False
+            return taken
+
+    def load(self, name: list[Any], value: bytes) -> None:
+        """`name` is what follows the address in the record's key."""
+        self.busy = True
+        if not name:
+            saved = avro.decode("meter", value)
+            sent = Counter({entry["time"]: entry["count"] for entry in saved["sent"]})
+            self.meter = Meter(sent, Counter(saved["overflow"]), saved["summarised"])
+            return
+        saved = avro.decode("alert", value)
+        firing, payload = msgspec.json.decode(saved["firing"], type=Firing), msgspec.json.decode(saved["payload"])
+        alert = Alert(firing, payload, saved["stage"], saved["since"], saved["reminders"], saved["maybe_sent"])
+        self.stages[alert.stage][name[0], name[1]] = alert
+
+    def _records(self, alerts: dict[Name, Alert | None], meter: bytes | None) -> Iterator[tuple[bytes, bytes | None]]:
+        for name, alert in alerts.items():
+            yield msgspec.json.encode(["delivery", *self._address, *name]), _encode_alert(alert) if alert else None
+        if meter:
+            yield msgspec.json.encode(["delivery", *self._address]), meter
+
+    def _encode_meter(self) -> bytes:
+        sent = [{"time": time, "count": count} for time, count in self.meter.sent.items()]
+        return avro.encode("meter", sent=sent, overflow=self.meter.overflow, summarised=self.meter.summarised)
+
+
+def _encode_alert(alert: Alert) -> bytes:
+    return avro.encode(
+        "alert",
+        firing=msgspec.json.encode(alert.firing).decode(),
+        payload=msgspec.json.encode(alert.payload).decode(),
+        stage=alert.stage,
+        since=alert.since,
+        reminders=alert.reminders,
+        maybe_sent=alert.maybe_sent,
+    )

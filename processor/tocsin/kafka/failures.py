@@ -1,0 +1,80 @@
+"""An app's failed list: the effects that were set aside."""
+
+from collections.abc import Collection, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+from confluent_kafka import KafkaError, Message
+
+from tocsin import avro
+from tocsin.engine.outputs import Address
+from tocsin.errors import RunError
+from tocsin.kafka.cluster import Cluster, patiently
+from tocsin.kafka.firings import app_topic
+from tocsin.kafka.messages import decode_firing
+from tocsin.kafka.reading import read_to
+from tocsin.kafka.topics import Names
+from tocsin.plugin import Firing
+
+
+@dataclass(frozen=True)
+class Failed:
+    address: Address
+    subject: str
+    reason: str
+    time: int
+    firing: Firing | None
+    """None for a file."""
+    payload: Any
+    partition: int
+    record: dict[str, Any]
+
+
+class FailedList:
+    def __init__(self, cluster: Cluster, names: Names) -> None:
+        self._cluster = cluster
+        self._names = names
+        self._producer = cluster.clients.producer(linger_ms=0, message_timeout_ms=30_000)
+
+    def read(self) -> list[Failed]:
+        """In the order in which they failed."""
+        entries: dict[tuple[Any, ...], Failed] = {}
+        for message in self._messages(self._names.failed):
+            record = avro.decode("failure", message.value() or b"")
+            identity = record["action"], record["target"], record["subject"], record["firing"]
+            if record["closed"]:
+                entries.pop(identity, None)
+            else:
+                entries[identity] = _failed(record, message.partition() or 0)
+        return sorted(entries.values(), key=lambda failed: failed.time)
+
+    def ended(self, episodes: Collection[str]) -> set[str]:
+        """Those of the episodes that are resolved."""
+        messages = self._messages(self._names.firings) if episodes else ()
+        firings = (decode_firing(message.value() or b"")[0] for message in messages)
+        return {firing.episode for firing in firings if firing.status == "resolved" and firing.episode in episodes}
+
+    def close(self, failed: Failed) -> None:
+        """Takes it off the list."""
+        errors: list[KafkaError | None] = []
+        value = avro.encode("failure", **failed.record | {"closed": True})
+        self._producer.produce(self._names.failed, value, None, failed.partition, lambda error, _: errors.append(error))
+        self._producer.flush()
+        if error := errors[0]:
+            raise RunError(f"can't take {failed.subject} off the failed list: {error.str()}")
+
+    def _messages(self, name: str) -> Iterator[Message]:
+        cluster, slots = self._cluster, app_topic(self._cluster, self._names, name).slots
+        starts, ends = patiently(lambda: cluster.starts(slots)), patiently(lambda: cluster.ends(slots))
+        with closing(cluster.clients.reader(self._names.app)) as consumer:
+            for messages in read_to(consumer, starts, ends):
+                yield from messages
+
+
+def _failed(record: dict[str, Any], partition: int) -> Failed:
+    firing = payload = None
+    if record["firing"]:
+        firing, _, [(_, _, payload)] = decode_firing(record["firing"])
+    address = Address(record["action"], record["target"])
+    return Failed(address, record["subject"], record["reason"], record["time"], firing, payload, partition, record)
