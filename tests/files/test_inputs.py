@@ -1,5 +1,6 @@
 import gzip
 import io
+import json
 from datetime import UTC, datetime
 
 import pytest
@@ -19,6 +20,7 @@ def micros(*parts):
 
 
 RECORDS = [("a", micros(2024, 3, 1, 10), 1091.5), ("b", micros(2024, 3, 14, 15, 1), -3.125)]
+OBJECTS = [{"device_id": device, "ts": time, "temp": temp} for device, time, temp in RECORDS]
 
 
 class Trickle(io.BytesIO):
@@ -46,6 +48,10 @@ def dated(first, second):
     [
         CLEAN,
         CLEAN.rstrip(),
+        gzip.compress(CLEAN.encode(), mtime=0),
+        json.dumps(OBJECTS),
+        json.dumps(OBJECTS, indent=2),
+        "\n".join(json.dumps(item, indent=1) for item in OBJECTS),
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace(",", "\t"),
@@ -93,8 +99,9 @@ def test_a_missing_column_is_null_and_is_reported(caplog):
         (CLEAN.replace("temp", "temp,temp"), "two columns called 'temp'"),
         (CLEAN.replace("\na,", '\n"a,'), "f:2: a quote is never closed"),
         (CLEAN.encode("utf-16"), "save the file as UTF-8"),
-        (gzip.compress(CLEAN.encode(), mtime=0), "is compressed"),
-        ('[\n{"device_id": "a"}\n]', "one JSON array"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "f is damaged"),
+        ('[\n{"device_id": "a"},\n{"device_id": b}\n]', "f:3: not readable JSON"),
+        (b"PAR1 and no more", "f is damaged"),
     ],
 )
 def test_what_cannot_be_read_for_sure_stops_with_the_cause(data, message):

@@ -118,7 +118,8 @@ def feed(
         if source.topic is None:
             raise UsageError(f"{source.name} has no TOPIC to feed")
     with printing.summarised() as summary:
-        feed(connect(load_settings(config, brokers=brokers)), files, partitions or -1, summary)
+        settings = load_settings(config, brokers=brokers)
+        feed(connect(settings), files, partitions or -1, summary, settings.registry)
 
 
 @commands.command()

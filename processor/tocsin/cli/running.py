@@ -50,6 +50,7 @@ def on_kafka(plan: Plan, paths: Mapping[str, str], settings: Settings, until_end
         _beginning(settings.get("from") or ("start" if until_end else "end")),
         until_end,
         settings.get("instance"),
+        settings.registry,
     )
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     worker = Worker(plan, tables, connect(settings), destinations, options, summary)

@@ -35,6 +35,12 @@ class Arrivals(Protocol):
     def times(self) -> Sequence[int]: ...
 
 
+def fill_defaults(source: Source, decoded: Decoded) -> None:
+    for place, declared in enumerate(source.declared):
+        if (default := declared.default) is not None:
+            decoded.columns[place] = [default if value is None else value for value in decoded.columns[place]]
+
+
 def from_topic(source: Source, decoded: Decoded, arrived: Arrivals) -> tuple[Batch, int]:
     """Also gives how many times were replaced by the arrival. Adds to `decoded.refused`."""
     keys = _keys(source, decoded)

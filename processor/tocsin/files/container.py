@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Iterator
 from datetime import datetime
 from decimal import Decimal
 from fractions import Fraction
@@ -10,6 +11,7 @@ from io import BytesIO
 from typing import IO, Any, cast
 
 import fastavro
+from fastavro.schema import SchemaParseException
 
 from tocsin import avro
 from tocsin.engine.log import describe_fields, read_fields
@@ -63,11 +65,18 @@ def write_dump(capture: Capture) -> bytes:
 
 
 def read_dump(file: IO[bytes], name: str) -> Capture:
+    if not isinstance(found := read_container(file, name), Capture):
+        raise UsageError(f"{name} is an Avro container, but not a dump of Tocsin's")
+    return found
+
+
+def read_container(file: IO[bytes], name: str) -> Capture | Iterator[Any]:
+    """A dump, or the records of any other container."""
     try:
         reader = fastavro.reader(file)
         metadata = reader.metadata
         if "tocsin.version" not in metadata:
-            raise UsageError(f"{name} is an Avro container, but not a dump of Tocsin's")
+            return reader
         if metadata["tocsin.version"] != str(avro.VERSION):
             raise UsageError(f"{name} is a dump of format version {metadata['tocsin.version']}: upgrade Tocsin")
         firing = json.loads(metadata["tocsin.firing"])
@@ -80,7 +89,7 @@ def read_dump(file: IO[bytes], name: str) -> Capture:
             [list(map(_held, cast(dict[str, Any], record).values(), types)) for record in reader],
             json.loads(metadata["tocsin.complete"]),
         )
-    except (ValueError, EOFError, LookupError, ArithmeticError, StopIteration) as error:
+    except (ValueError, EOFError, LookupError, ArithmeticError, StopIteration, SchemaParseException) as error:
         raise UsageError(f"{name} is not a dump, or is damaged: {error}") from None
 
 

@@ -96,7 +96,13 @@ def _as_header(line: str, delimiter: str, source: Source) -> _Header:
     exact = {cell: n for n, cell in enumerate(cells)}
     declared = {field.name for field in source.fields}
     loose = {_loosely(cell): n for n, cell in enumerate(cells) if cell not in declared}
-    return _Header(delimiter, cells, [exact.get(f.name, loose.get(_loosely(f.name))) for f in source.fields])
+
+    def place(field: Field) -> int | None:
+        """Exports that flatten nested values head a column with its path."""
+        found = (exact.get(name, loose.get(_loosely(name))) for name in (field.name, field.location.text))
+        return next((n for n in found if n is not None), None)
+
+    return _Header(delimiter, cells, [place(declared.field) for declared in source.declared])
 
 
 def _fit(header: _Header) -> tuple[int, int]:
@@ -106,7 +112,7 @@ def _fit(header: _Header) -> tuple[int, int]:
 def _check_columns(header: _Header, name: str, source: Source) -> None:
     for field, place in zip(source.fields, header.places, strict=True):
         if place is None:
-            log.warning("%s, so that field is NULL", _no_column(name, field.name, header.cells))
+            log.warning("%s, so no record has that field", _no_column(name, field.name, header.cells))
         elif header.cells.count(header.cells[place]) > 1:
             raise UsageError(f"{name} has two columns called {quote(header.cells[place])}: rename one")
 
@@ -129,10 +135,11 @@ def _convert(
     texts = [
         ["" if place is None or place >= len(cells) else cells[place] for cells in table] for place in header.places
     ]
-    for field, cells in zip(source.fields, texts, strict=True):
+    fields = [declared.field for declared in source.declared]
+    for field, cells in zip(fields, texts, strict=True):
         spellings.learn(cells, field.type)
     columns = []
-    for field, cells in zip(source.fields, texts, strict=True):
+    for field, cells in zip(fields, texts, strict=True):
         column: list[Any] = [field.null] * len(cells)
         for n, cell in enumerate(cells):
             try:
@@ -142,7 +149,7 @@ def _convert(
             except Ambiguous as error:
                 raise UsageError(f"{name}:{numbers[n]}: field {field.name}: {error}") from None
         columns.append(column)
-    return Rows(Decoded(columns, refused), numbers, raw)
+    return Rows(Decoded(columns, refused), numbers, raw, payloads=[header.cells], parse=dict.fromkeys)
 
 
 def _array(cell: str, field: Field) -> list[Any]:

@@ -1,31 +1,49 @@
 """Opens an input file, and tells its kind by its content."""
 
+import gzip
 import logging
 import re
 import sys
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from io import BufferedReader
 from itertools import chain
 from pathlib import Path
 from typing import Any, cast
 
+from tocsin.checkup import Checkup
+from tocsin.engine.intake import fill_defaults
 from tocsin.errors import UsageError
 from tocsin.files import container
 from tocsin.files.csv_rows import read_csv
+from tocsin.files.documents import document_rows, json_values, parquet_documents
 from tocsin.files.rows import Rows, line_blocks
 from tocsin.files.text_rows import text_decoder
 from tocsin.language.sources import Source
-from tocsin.plugin import Capture, Decoded, Field, check_value
+from tocsin.plugin import Capture, Decoded, DocumentFormat, Field, check_value
+from tocsin.summary import Summary
 
 log = logging.getLogger(__name__)
 
 STANDARD_INPUT = "-"
+PARQUET_MAGIC = b"PAR1"
+_GZIP_MAGIC = b"\x1f\x8b"
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_OTHERWISE_PACKED = "is compressed, and not with gzip: unpack it, or pipe it in with --input STREAM=-"
 _NOT_TEXT = {
-    b"\x1f\x8b": "is compressed: unpack it, or pipe it in with --input STREAM=-",
     b"PK\x03\x04": "is a workbook or an archive: save it as CSV",
-    b"PAR1": "is Parquet, which this version doesn't read: export it as CSV",
+    b"\xd0\xcf\x11\xe0": "is a workbook: save it as CSV",
+    b"\x28\xb5\x2f\xfd": _OTHERWISE_PACKED,
+    b"\xfd7zXZ": _OTHERWISE_PACKED,
+    b"BZh91AY": _OTHERWISE_PACKED,
+    b"\xff\xfe": "is UTF-16: save the file as UTF-8",
+    b"\xfe\xff": "is UTF-16: save the file as UTF-8",
 }
+_AT_ONCE = 4096
+
+Lines = Iterable[tuple[Sequence[int], Sequence[bytes]]]
+"""Blocks of payloads, with the line that each starts in."""
 
 
 def open_input(path: str) -> BufferedReader:
@@ -37,42 +55,86 @@ def open_input(path: str) -> BufferedReader:
         raise UsageError(f"can't read {path}: {error.strerror}") from None
 
 
-def read_rows(file: BufferedReader, name: str, source: Source) -> Iterator[Rows]:
+@contextmanager
+def unpacked(file: BufferedReader, name: str) -> Iterator[BufferedReader]:
+    """Closes the file afterwards."""
     with file:
-        start = file.peek(4)
-        if start.startswith(container.MAGIC):
-            yield from _dump_rows(container.read_dump(file, name), name, source)
-            return
-        for magic, problem in _NOT_TEXT.items():
-            if start.startswith(magic):
-                raise UsageError(f"{name} {problem}")
-        blocks, ahead = line_blocks(file, name), []
-        for block in blocks:
-            ahead.append(block)
-            if first := next(filter(None, map(bytes.strip, block)), None):
-                if re.match(rb"\[\s*(\{|$)", first):
-                    raise UsageError(f"{name} is one JSON array: save it as JSON Lines, one object a line")
-                lines = chain(ahead, blocks)
-                if first.startswith(b"{") or name.lower().endswith(_JSON_SUFFIXES):
-                    yield from _line_rows(lines, source.format.decoder(source.fields), verbatim=True)
-                elif _is_text(first, name, source):
-                    yield from _line_rows(lines, text_decoder(source.fields), verbatim=False)
-                else:
-                    yield from read_csv(lines, name, source)
-                return
+        inner = BufferedReader(cast(Any, gzip.GzipFile(fileobj=file))) if file.peek(2).startswith(_GZIP_MAGIC) else file
+        try:
+            for magic, problem in _NOT_TEXT.items():
+                if inner.peek(8).startswith(magic):
+                    raise UsageError(f"{name} {problem}")
+            yield inner
+        except (gzip.BadGzipFile, zlib.error, EOFError) as error:
+            raise UsageError(f"{name} is damaged: {error}") from None
+
+
+def read_rows(file: BufferedReader, name: str, source: Source, summary: Summary | None = None) -> Iterator[Rows]:
+    """With a summary, it is warned of a file that doesn't fit the source."""
+    checkup = Checkup(source, summary or Summary())
+    with unpacked(file, name) as plain:
+        for rows in _read(plain, name, source):
+            checkup.fields(rows.decoded, rows.payloads, rows.parse)
+            if rows.lines:
+                fill_defaults(source, rows.decoded)
+                yield rows
+                checkup.refusals(rows.decoded)  # Only now does it have the caller's too.
+
+
+def _read(file: BufferedReader, name: str, source: Source) -> Iterator[Rows]:
+    if file.peek(4).startswith(container.MAGIC):
+        found = container.read_container(file, name)
+        return _dump_rows(found, name, source) if isinstance(found, Capture) else document_rows(found, name, source)
+    if file.peek(4).startswith(PARQUET_MAGIC):
+        return document_rows(parquet_documents(file, name), name, source)
+    first, blocks = first_line(file, name)
+    if not first:
         log.warning("%s is empty", name)
+        return iter(())
+    fields, format = [declared.field for declared in source.declared], source.format.text
+    if is_json(first, name):
+        lines = json_lines(first, blocks, name, open_array=not (source.explode and not source.explode.legs[0]))
+        parse = format.document if isinstance(format, DocumentFormat) else None
+        return _line_rows(lines, source.decoder(format, fields), format is source.format.value.format, parse)
+    if _is_text(first, _plain_name(name), source):
+        return _line_rows(_numbered(blocks), text_decoder(fields), verbatim=False)
+    return read_csv(blocks, name, source)
+
+
+def first_line(file: BufferedReader, name: str) -> tuple[bytes, Iterator[list[bytes]]]:
+    """The first line that isn't blank, and the whole file in blocks of lines."""
+    blocks, ahead = line_blocks(file, name), []
+    for block in blocks:
+        ahead.append(block)
+        if first := next(filter(None, map(bytes.strip, block)), None):
+            return first, chain(ahead, blocks)
+    return b"", blocks
+
+
+def is_json(first: bytes, name: str) -> bool:
+    return bool(re.match(rb"\{|\[\s*(\{|$)", first)) or _plain_name(name).endswith(_JSON_SUFFIXES)
+
+
+def json_lines(first: bytes, blocks: Iterable[list[bytes]], name: str, open_array: bool) -> Lines:
+    spread_out = first in (b"{", b"[") or (first.startswith(b"[") and (open_array or not first.endswith(b"]")))
+    if not spread_out:
+        return _numbered(blocks)
+    numbers, values = json_values(chain.from_iterable(blocks), name, open_array)
+    return ((numbers[n : n + _AT_ONCE], values[n : n + _AT_ONCE]) for n in range(0, len(values), _AT_ONCE))
+
+
+def _plain_name(name: str) -> str:
+    return name.lower().removesuffix(".gz")
 
 
 def _is_text(first_line: bytes, name: str, source: Source) -> bool:
     """A .txt file has no header, unless a spreadsheet saved it."""
     words = set(re.split(r"[\s,;|]+", first_line.decode(errors="replace").casefold()))
-    named_text = name.lower().endswith(".txt") or (source.is_text and not name.lower().endswith((".csv", ".tsv")))
+    named_text = name.endswith(".txt") or (source.is_text and not name.endswith((".csv", ".tsv")))
     return named_text and not any(field.name.casefold() in words for field in source.fields)
 
 
-def _line_rows(
-    blocks: Iterable[list[bytes]], decode: Callable[[Sequence[bytes]], Decoded], verbatim: bool
-) -> Iterator[Rows]:
+def _numbered(blocks: Iterable[list[bytes]]) -> Lines:
     first = 1
     for lines in blocks:
         numbers: range | list[int] = range(first, first + len(lines))
@@ -81,7 +143,17 @@ def _line_rows(
             numbers = [number for number, line in zip(numbers, lines, strict=True) if not line.isspace()]
             lines = [line for line in lines if not line.isspace()]
         if lines:
-            yield Rows(decode(lines), numbers, lines, verbatim)
+            yield numbers, lines
+
+
+def _line_rows(
+    blocks: Lines,
+    decode: Callable[[Sequence[bytes]], Decoded],
+    verbatim: bool,
+    parse: Callable[[bytes], Any] | None = None,
+) -> Iterator[Rows]:
+    for numbers, lines in blocks:
+        yield Rows.of(decode(lines), numbers, lines, verbatim=verbatim, payloads=lines, parse=parse)
 
 
 def _dump_rows(dump: Capture, name: str, source: Source) -> Iterator[Rows]:

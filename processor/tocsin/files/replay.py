@@ -60,7 +60,7 @@ def replay(
     tables = load_tables(plan, files)
     engine = Engine(plan, taps=taps, tables=tables)
     inputs = {
-        source.name: _batches(source, files.paths[source.name], tables.get(source.name), refuse)
+        source.name: _batches(source, files.paths[source.name], tables.get(source.name), refuse, summary)
         for source in plan.sources
         if engine.reads(source.name) or source.name not in tables
     }
@@ -76,12 +76,14 @@ def replay(
     summary.require_a_good_record()
 
 
-def _batches(source: Source, file: str, table: Table | None, refuse: Callable[[BadRecord], None]) -> Iterator[Batch]:
+def _batches(
+    source: Source, file: str, table: Table | None, refuse: Callable[[BadRecord], None], summary: Summary
+) -> Iterator[Batch]:
     if table:
         decoded = Decoded([list(column) for column in zip(*table.rows, strict=True)])
         blocks = iter([Rows(decoded, range(len(table.rows)), ())])
     else:
-        blocks = read_rows(open_input(file), file, source)
+        blocks = read_rows(open_input(file), file, source, summary)
     counts: Counter[Key] = Counter()
     for rows in blocks:
         batch = from_file(source, rows.decoded, rows.times or counts, time.time_ns() // 1000)

@@ -1,9 +1,10 @@
 """What every kind of input file is read into."""
 
 import codecs
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from io import BufferedReader
+from typing import Any
 
 from tocsin.errors import UsageError
 from tocsin.plugin import Decoded
@@ -24,6 +25,16 @@ class Rows:
     """Whether `raw` is in the stream's own format."""
     times: Sequence[int] | None = None
     """If the file has times of its own."""
+    payloads: Sequence[Any] = ()
+    parse: Callable[[Any], Any] | None = None
+    """Makes a document of each of `payloads`, to show which fields the file has."""
+
+    @staticmethod
+    def of(decoded: Decoded, lines: Sequence[int], raw: Sequence[bytes], **rest: Any) -> "Rows":
+        """`lines` and `raw` are of the payloads, which may each have several records."""
+        if (origins := decoded.origins) is not None:
+            lines, raw = [lines[n] for n in origins], [raw[n] for n in origins]
+        return Rows(decoded, lines, raw, **rest)
 
 
 def line_blocks(file: BufferedReader, name: str) -> Iterator[list[bytes]]:

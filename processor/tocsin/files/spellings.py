@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from tocsin.plugin import DayOrMonth, Field, Type, from_text, has_day_first, parse_time
+from tocsin.plugin import DayOrMonth, Field, Type, converter, from_text, has_day_first, parse_time
 
 _NULLS = frozenset({"", "null", "nan", "na", "n/a", "#n/a", "none", "\\n"})
 
@@ -43,6 +43,8 @@ class Spellings:
             return cell or None
         if cell.lower() in _NULLS:
             return None
+        if field.base64_scale is not None:
+            return converter(field)(cell)
         if type.is_number:
             return from_text(self._plain_number(_leading_minus(cell)), type)
         if type is not Type.TIMESTAMP:

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from tocsin.plugin import WHOLE_MAX, WHOLE_MIN, Decoded, Field, Type, from_text
+from tocsin.plugin import WHOLE_MAX, WHOLE_MIN, Decoded, Field, Type, converter
 
 _VALUE = re.compile(r'"([^"]*)"|(\S+)')
 _OF_NUMBERS = b"0123456789+-.eE \t\r\n"
@@ -61,12 +61,12 @@ def _record(fields: Sequence[Field], line: str) -> list[Any]:
     values, record = iter(found), []
     for field in fields:
         try:
-            items = [_value(quoted, bare, field.type) for quoted, bare in islice(values, field.length or 1)]
+            items = [_value(quoted, bare, field) for quoted, bare in islice(values, field.length or 1)]
         except ValueError as error:
             raise ValueError(f"field {field.name}: {error}") from None
         record.append(items if field.length else items[0])
     return record
 
 
-def _value(quoted: str, bare: str, type: Type) -> Any:
-    return None if bare.upper() == "NULL" else from_text(bare or quoted, type)
+def _value(quoted: str, bare: str, field: Field) -> Any:
+    return None if bare.upper() == "NULL" else converter(field)(bare or quoted)

@@ -7,10 +7,14 @@ from typing import Any
 
 from confluent_kafka import Message
 
-from tocsin.engine.intake import Batch, from_topic
-from tocsin.kafka.keys import decode_keys
+from tocsin.checkup import Checkup
+from tocsin.engine.intake import Batch, fill_defaults, from_topic
+from tocsin.kafka.envelope import envelope_column
+from tocsin.kafka.formats import Registry, Waiting, open_format
+from tocsin.kafka.keys import KeyDecoder
 from tocsin.language.sources import Source
-from tocsin.plugin import MILLISECOND, SECOND, Decoded
+from tocsin.plugin import MILLISECOND, SECOND, Decoded, DocumentFormat, Format, Retry
+from tocsin.summary import Summary
 
 _CLOCK_SKEW = 5 * SECOND
 
@@ -51,19 +55,92 @@ class Arrived:
         return arrivals
 
 
+class _Exploded:
+    """The arrivals of the records that came out of some messages."""
+
+    def __init__(self, arrived: Arrived, origins: Sequence[int]) -> None:
+        self._arrived = arrived
+        self._origins = origins
+
+    @property
+    def earliest(self) -> int:
+        return self._arrived.earliest
+
+    @cached_property
+    def times(self) -> Sequence[int]:
+        return list(map(self._arrived.times.__getitem__, self._origins))
+
+
 class SourceDecoder:
-    def __init__(self, source: Source) -> None:
+    """Needs nothing but the source, and a registry's settings if its format has one."""
+
+    def __init__(self, source: Source, registry: Registry | None = None, summary: Summary | None = None) -> None:
         self.source = source
-        self._key_fields = source.key_fields
-        self._decode = source.format.decoder([field for field in source.fields if field.name not in source.keys])
+        topic, formats = source.topic or source.name, source.format
+        self._format = open_format(formats.value, topic, registry or {})
+        key_format = open_format(formats.key, topic, registry or {}, is_key=True) if formats.key else None
+        fields = [declared.field for declared in source.declared]
+        self.keys = KeyDecoder([f for f in fields if f.name in source.keys], formats.text, key_format, self._format)
+        self._outside = {d.field.name: d for d in source.declared if d.header or d.metadata}
+        elsewhere = {*source.keys, *self._outside}
+        self._decode = source.decoder(self._format, [field for field in fields if field.name not in elsewhere])
+        self._may_wait = any(type(f).prepare is not Format.prepare for f in (self._format, key_format) if f)
+        self._waiting = Waiting(topic)
+        self._prepared: Sequence[Message] = ()
+        self._checkup = Checkup(source, summary) if summary else None
+
+    def ready(self, messages: Sequence[Message]) -> bool:
+        """Whether these can be decoded without waiting, as for a schema. A caller with other duties asks first."""
+        if self._may_wait and messages is not self._prepared:
+            try:
+                self._format.prepare(list(filter(None, map(Message.value, messages))))
+                if self.source.keys:
+                    self.keys.prepare(map(Message.key, messages))
+            except Retry as retry:
+                self._waiting.pause(retry)
+                return False
+            self._prepared = messages
+        return True
 
     def decode(self, arrived: Arrived) -> tuple[Batch, dict[int, str], int]:
-        """Also gives the reasons for the refused messages, and how many times were corrected."""
+        """Also gives the reasons for the refused messages, and how many times were corrected.
+
+        With EXPLODE, a message's good records pass even if it is refused for another.
+        """
+        while not self.ready(arrived.messages):
+            pass
+        source, checkup = self.source, self._checkup
+        decoded = self._columns(arrived)
+        if checkup:
+            parse = self._format.document if isinstance(self._format, DocumentFormat) else None
+            checkup.fields(decoded, arrived.values, parse)
+        if not decoded.columns[0]:
+            return Batch([], [], [], decoded.columns), {}, 0
+        fill_defaults(source, decoded)
+        origins = decoded.origins
+        batch, corrected = from_topic(source, decoded, arrived if origins is None else _Exploded(arrived, origins))
+        if checkup:
+            checkup.refusals(decoded)
+        return batch, decoded.refused if origins is None else _by_message(decoded.refused, origins), corrected
+
+    def _columns(self, arrived: Arrived) -> Decoded:
         source = self.source
         values = self._decode(arrived.values)
-        keys = decode_keys(self._key_fields, list(map(Message.key, arrived.messages))) if source.keys else Decoded([])
-        key_columns, value_columns = iter(keys.columns), iter(values.columns)
-        columns = [next(key_columns if field.name in source.keys else value_columns) for field in source.fields]
-        decoded = Decoded(columns, keys.refused | values.refused)
-        batch, corrected = from_topic(source, decoded, arrived)
-        return batch, decoded.refused, corrected
+        keys = self.keys.decode(list(map(Message.key, arrived.messages))) if source.keys else Decoded([])
+        shared = dict(zip(source.keys, keys.columns, strict=True))
+        refused = keys.refused
+        for name, declared in self._outside.items():
+            shared[name] = envelope_column(declared, arrived.messages, refused)
+        if (origins := values.origins) is not None:
+            shared = {name: [column[n] for n in origins] for name, column in shared.items()}
+            refused = {n: refused[origin] for n, origin in enumerate(origins) if origin in refused}
+        inner = iter(values.columns)
+        columns = [shared[field.name] if field.name in shared else next(inner) for field in source.fields]
+        return Decoded(columns, refused | values.refused, origins)
+
+
+def _by_message(refused: dict[int, str], origins: Sequence[int]) -> dict[int, str]:
+    reasons: dict[int, list[str]] = {}
+    for n, reason in sorted(refused.items()):
+        reasons.setdefault(origins[n], []).append(reason)
+    return {n: first + (f" (and {len(rest):,} more items)" if rest else "") for n, (first, *rest) in reasons.items()}

@@ -8,7 +8,8 @@ from tocsin.language.errors import Mistake, unknown
 from tocsin.language.expressions import Expression
 from tocsin.language.names import width_of
 from tocsin.language.scope import Scope
-from tocsin.plugin import Format
+from tocsin.language.sources import Encoding, Encodings
+from tocsin.plugin import DocumentFormat
 
 _TOPIC_NAME = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
 _STORAGE_CLAUSES = ("VOLATILE", "FILE", "RETENTION", "HOLD", "DISPOSABLE")
@@ -38,8 +39,20 @@ def topic_named(node: syntax.Node, scope: Scope) -> str:
     return topic
 
 
-def format_named(name: syntax.Name | None, scope: Scope) -> Format:
-    formats = scope.catalog.formats
-    if name and name.text.upper() not in formats:
+def format_named(written: syntax.Encodings, scope: Scope) -> Encodings:
+    default = Encoding(scope.catalog.formats["JSON"])
+    value = _encoding(written.value, scope) if written.value else default
+    key = _encoding(written.key, scope) if written.key else None
+    if written.key and key and not isinstance(key.format, DocumentFormat):
+        raise Mistake(written.key.place, f"{key.format.name} is not a format for keys")
+    return Encodings(value, key, value.format if value.format.is_text else default.format)
+
+
+def _encoding(written: syntax.Encoding, scope: Scope) -> Encoding:
+    formats, name = scope.catalog.formats, written.name
+    if name.text.upper() not in formats:
         raise unknown(name.place, f"there is no format {name.text}", name.text, formats)
-    return formats[name.text.upper() if name else "JSON"]
+    format = formats[name.text.upper()]
+    if written.schema and not format.takes_schema:
+        raise Mistake(written.schema.place, f"{format.name} takes no SCHEMA")
+    return Encoding(format, scope.folder / scope.text(written.schema) if written.schema else None)

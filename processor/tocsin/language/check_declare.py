@@ -2,27 +2,28 @@
 
 from dataclasses import replace
 
-from tocsin.language import limits, syntax
+from tocsin.language import syntax
 from tocsin.language.check_clauses import check_width, forget_after_of, format_named, note_storage, topic_named
+from tocsin.language.check_fields import check_field, path_of
 from tocsin.language.errors import Mistake, unknown
 from tocsin.language.expressions import KEY, FieldValue, fingerprint
-from tocsin.language.scope import Scope, type_named
-from tocsin.language.sources import Source
+from tocsin.language.scope import Scope
+from tocsin.language.sources import Declared, Encodings, Source
 from tocsin.language.streams import Column
-from tocsin.plugin import Field, Type
+from tocsin.plugin import DocumentFormat, Field
 
 
 def check_declare(declare: syntax.Declare, scope: Scope) -> Source:
     name = declare.name.text
-    fields: dict[str, Field] = {}
+    explode = path_of(declare.clauses["EXPLODE"], scope) if "EXPLODE" in declare.clauses else None
+    checked: dict[str, Declared] = {}
     for declared in declare.fields:
-        if declared.name.text in fields:
+        if declared.name.text in checked:
             raise Mistake(declared.name.place, f"{name} already has a field {declared.name.text}")
-        fields[declared.name.text] = _field(declared, scope)
+        checked[declared.name.text] = check_field(declared, explode, scope)
+    fields = {field: declared.field for field, declared in checked.items()}
     values = {
-        f.name: FieldValue(
-            f.type, (), name, n, fingerprint(name, f.name, f.type.widest.name, f.length), length=f.length, size=f.size
-        )
+        f.name: FieldValue(f.type, (), name, n, _origin(name, checked[f.name]), length=f.length, size=f.size)
         for n, f in enumerate(fields.values())
     }
     check_width(list(values.values()), declare.name)
@@ -39,27 +40,37 @@ def check_declare(declare: syntax.Declare, scope: Scope) -> Source:
         keys={key: replace(values[key], stream=KEY, position=n) for n, key in enumerate(keys)},
         labels=frozenset(values[label].origin for label in (*keys, *([time.text] if time else []))),
         forget_after=forget_after_of(declare.clauses, scope),
-        records=fingerprint(name, time and time.text, str(interval)),
+        records=fingerprint(name, time and time.text, str(interval), explode and explode.legs),
         interval=interval,
         start=0,
         topic=topic_named(declare.location, scope) if file is None else None,
         file=file,
         is_text=declare.origin == "TEXTFILE" or (file or "").lower().endswith(".txt"),
         oneshot="ONESHOT" in declare.clauses,
-        format=format_named(declare.clauses.get("FORMAT"), scope),
+        format=_formats(declare, scope),
         time_field=time_field,
+        declared=tuple(checked.values()),
+        explode=explode,
     )
 
 
-def _field(declared: syntax.DeclaredField, scope: Scope) -> Field:
-    type = type_named(declared.type)
-    count = scope.count(declared.length, least=1) if declared.length else None
-    if count and count > limits.FLATTENED_FIELDS:
-        raise Mistake(declared.type.place, f"this is at most {limits.FLATTENED_FIELDS:,} long")
-    field = Field(declared.name.text, type, *((None, count) if type is Type.STRING else (count, None)))
-    if declared.key and (field.length or not (type.is_whole or type is Type.STRING)):
-        raise Mistake(declared.type.place, f"a KEY is a STRING or a whole number, not a {field.type_name}")
-    return field
+def _origin(stream: str, declared: Declared) -> str:
+    """A field that is read another way is another field, so its windows start afresh."""
+    field = declared.field
+    way = field.location.steps, field.unit, field.base64_scale, declared.default, declared.header, declared.metadata
+    return fingerprint(stream, field.name, field.type.widest.name, field.length, way)
+
+
+def _formats(declare: syntax.Declare, scope: Scope) -> Encodings:
+    clauses = declare.clauses
+    formats = format_named(syntax.Encodings(clauses.get("FORMAT"), clauses.get("KEY")), scope)
+    paths = [clauses.get("EXPLODE"), *(field.clauses.get("PATH") for field in declare.fields if not field.key)]
+    for node in filter(None, paths):
+        if not isinstance(formats.value.format, DocumentFormat):
+            raise Mistake(node.place, f"{formats.value.format.name} has no nested values, so it takes no path")
+    if formats.key and not any(field.key for field in declare.fields):
+        raise Mistake(clauses["KEY"].place, f"{declare.name.text} has no KEY field")
+    return formats
 
 
 def _time_field(name: syntax.Name, fields: dict[str, Field]) -> int:

@@ -12,7 +12,6 @@ from tocsin.language.operators import assignable
 from tocsin.language.plan import Rule, Step, Variable
 from tocsin.language.scope import Scope
 from tocsin.language.streams import Stream
-from tocsin.language.syntax_errors import unsupported
 from tocsin.plugin import Action, ArgumentError, Call, Kind, Parameter
 
 
@@ -94,7 +93,7 @@ def _pair_arguments(action: Action, written: syntax.ActionCall) -> list[tuple[Pa
         option = options.get(name.text.upper())
         if option is None:
             message = f"{action.name} has no option {name.text}"
-            raise unsupported(name.text, name.place) or unknown(name.place, message, name.text, options)
+            raise unknown(name.place, message, name.text, options)
         if not option.repeats and any(parameter is option for parameter, _ in pairs):
             raise Mistake(name.place, f"{name.text.upper()} is given twice")
         pairs.append((option, node))

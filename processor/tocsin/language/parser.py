@@ -164,9 +164,15 @@ class _Builder(Transformer[Token, Any]):
         return syntax.Item(column.place, column, None if isinstance(position, Token) else position)
 
     def declared_field(
-        self, name: Token, type: Token, length: syntax.Node | None, key: Token | None
+        self, name: Token, type: Token, length: syntax.Node | None, clauses: syntax.Clauses
     ) -> syntax.DeclaredField:
-        return syntax.DeclaredField(_name(name), _name(type), length, key is not None)
+        return syntax.DeclaredField(_name(name), _name(type), length, clauses)
+
+    def encoding(self, name: Token, schema: syntax.Node | None) -> syntax.Encoding:
+        return syntax.Encoding(_place(name), _name(name), schema)
+
+    def key_format(self, keyword: Token, _: Token, encoding: syntax.Encoding) -> tuple[Token, Any]:
+        return keyword, encoding
 
     def origin(self, keyword: Token, location: syntax.Node) -> tuple[str, syntax.Node]:
         return keyword.type, location
@@ -182,10 +188,8 @@ class _Builder(Transformer[Token, Any]):
     def star(self, stream: Token | None, star: Token) -> syntax.Star:
         return syntax.Star(_place(star), _name(stream) if stream else None)
 
-    def into(
-        self, into: Token, _: Token, topic: syntax.Node, __: Token | None, format: Token | None
-    ) -> tuple[Token, syntax.Into]:
-        return into, syntax.Into(_place(into), topic, _name(format) if format else None)
+    def into(self, into: Token, _: Token, topic: syntax.Node, *formats: Any) -> tuple[Token, syntax.Into]:
+        return into, syntax.Into(_place(into), topic, syntax.Encodings(formats[1], formats[-1]))
 
     def clause(self, keyword: Token, argument: Any = None) -> tuple[Token, Any]:
         argument = argument or keyword

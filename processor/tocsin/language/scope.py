@@ -12,7 +12,6 @@ from tocsin.language.expressions import Constant, constant
 from tocsin.language.operators import Written, assignable
 from tocsin.language.plan import Variable
 from tocsin.language.streams import Stream
-from tocsin.language.syntax_errors import unsupported
 from tocsin.plugin import DAY, SECOND, WHOLE_MAX, WHOLE_MIN, Offset, Type, fit_decimal, from_number
 
 _LITERAL_TYPES = {bool: Type.BOOLEAN, int: Type.BIGINT, float: Type.DOUBLE, str: Type.STRING}
@@ -44,12 +43,7 @@ class Scope:
         else:
             value = _as_constant(literal)
             if definition.type:
-                wanted = type_named(definition.type)
-                if wanted is Type.RATIONAL and value.type.is_float and value.value is not None:
-                    value = _written_rational(value.value, definition.value.place)
-                fitted = assignable(value, wanted, definition.value.place, f"?{name.text}")
-                assert isinstance(fitted, Constant)
-                value = constant(fitted.value, wanted)
+                value = fitted(value, type_named(definition.type), definition.value.place, f"?{name.text}")
             elif definition.variable and value.value is None:
                 raise Mistake(
                     name.place,
@@ -185,12 +179,18 @@ def checked_interval(seconds: Fraction, place: Place) -> Fraction:
     return seconds
 
 
+def fitted(literal: Constant, wanted: Type, place: Place, what: str) -> Constant:
+    if wanted is Type.RATIONAL and literal.type.is_float and literal.value is not None:
+        literal = _written_rational(literal.value, place)
+    value = assignable(literal, wanted, place, what)
+    assert isinstance(value, Constant)
+    return constant(value.value, wanted)
+
+
 def type_named(name: syntax.Name) -> Type:
     if name.text.upper() in Type.__members__:
         return Type[name.text.upper()]
-    raise unsupported(name.text, name.place) or unknown(
-        name.place, f"there is no type {name.text}", name.text, Type.__members__
-    )
+    raise unknown(name.place, f"there is no type {name.text}", name.text, Type.__members__)
 
 
 def _constant_of(value: Any, place: Place) -> Constant:

@@ -1,9 +1,38 @@
 """Where a plan's records come from, and where they go."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Any
 
 from tocsin.language.streams import Stream
-from tocsin.plugin import Field, Format
+from tocsin.plugin import Decoded, DocumentFormat, Field, Format, Path
+
+
+@dataclass(frozen=True)
+class Encoding:
+    format: Format
+    schema_file: PurePath | None = None
+
+
+@dataclass(frozen=True)
+class Encodings:
+    value: Encoding
+    key: Encoding | None
+    """None for text, or a JSON object of several fields."""
+    text: Format
+    """For what is text whatever the messages' values are: the lines of a file, and keys."""
+
+
+@dataclass(frozen=True)
+class Declared:
+    """How one field of a source is read."""
+
+    field: Field
+    default: Any = None
+    header: str | None = None
+    metadata: str | None = None
+    """partition, offset or timestamp."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -13,8 +42,13 @@ class Source(Stream):
     is_text: bool
     """Whether its file has bare values, split by spaces."""
     oneshot: bool
-    format: Format
+    format: Encodings
     time_field: int | None
+    declared: tuple[Declared, ...] = ()
+    explode: Path | None = None
+
+    def decoder(self, format: Format, fields: Sequence[Field]) -> Callable[[Sequence[bytes]], Decoded]:
+        return format.decoder(fields, self.explode) if isinstance(format, DocumentFormat) else format.decoder(fields)
 
     @property
     def key_fields(self) -> list[Field]:
@@ -33,4 +67,4 @@ class Source(Stream):
 @dataclass(frozen=True)
 class Output:
     topic: str
-    format: Format
+    format: Encodings

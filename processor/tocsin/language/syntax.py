@@ -88,22 +88,40 @@ class Definition(Node):
     value: Node
 
 
+Clauses = dict[str, Any]
+"""What follows each optional keyword, by that keyword. One that stands alone maps to its Name."""
+
+
 @dataclass(frozen=True)
 class DeclaredField:
     name: Name
     type: Name
     length: Node | None
-    key: bool
+    clauses: Clauses
+
+    @property
+    def key(self) -> bool:
+        return "KEY" in self.clauses
+
+
+@dataclass(frozen=True)
+class Encoding(Node):
+    """What follows FORMAT."""
+
+    name: Name
+    schema: Node | None
+
+
+@dataclass(frozen=True)
+class Encodings:
+    value: Encoding | None
+    key: Encoding | None
 
 
 @dataclass(frozen=True)
 class Into(Node):
     topic: Node
-    format: Name | None
-
-
-Clauses = dict[str, Any]
-"""What follows each optional keyword, by that keyword. One that stands alone maps to its Name."""
+    format: Encodings
 
 
 @dataclass(frozen=True)

@@ -9,18 +9,13 @@ from tocsin.language.errors import Mistake, Place
 from tocsin.plugin import did_you_mean, quote
 
 _STATEMENTS = ("LET", "VAR", "DECLARE", "SELECT", "INDEX", "RULE")
-_UNSUPPORTED = frozenset(
-    {
-        "PATH",
-        "DEFAULT",
-        "EXPLODE",
-    }
-)
 _OPERATORS = frozenset(
     {"AND", "OR", "IS", "IN", "LIKE", "BETWEEN", "COMPARE", "GREATER", "PLUS", "MINUS", "STAR", "SLASH", "CARET"}
 )
 _STREAM_OPERATORS = frozenset({"HASH", "AMPERSAND", "PERCENT", "AT", "UNION"})
 _RQL_STORAGE = frozenset({"STORAGE", "SUBSTRAT", "ROTATION", "VOLATILE", "RETENTION", "HOLD", "DISPOSABLE"})
+_SELDOM = frozenset({"BASE64", "HEADER", "METADATA", "UNIT", "SCHEMA"})
+"""Left out of what is expected, to keep it short."""
 _SPELLINGS = {
     "EACH_FIELD": "_",
     "NAME": "a name",
@@ -46,13 +41,6 @@ _HABITS = {
 }
 
 
-def unsupported(word: str, place: Place) -> Mistake | None:
-    """The mistake to raise for a word of the language that this version doesn't have."""
-    if word.upper() in _UNSUPPORTED:
-        return Mistake(place, f"{word.upper()} is not supported by this version of Tocsin")
-    return None
-
-
 def explain(error: UnexpectedInput, text: str) -> Mistake:
     token = error.token if isinstance(error, UnexpectedToken) else None
     expected = {name.lstrip("_") for name in error.interactive_parser.accepts()}
@@ -63,10 +51,8 @@ def explain(error: UnexpectedInput, text: str) -> Mistake:
     found = str(token or re.match(r"\w+|.", text[start:], re.DOTALL)[0])  # type: ignore[index]
     place = Place(error.line, error.column, len(found))
     message = f"expected {_describe(expected)}, but found {quote(found)}"
-    return (
-        unsupported(found, place)
-        or _misspelt_statement(text, place)
-        or Mistake(place, message, _hint(found, expected, text[max(start - 1, 0) : start + 2]))
+    return _misspelt_statement(text, place) or Mistake(
+        place, message, _hint(found, expected, text[max(start - 1, 0) : start + 2])
     )
 
 
@@ -77,7 +63,6 @@ def _misspelt_statement(text: str, place: Place) -> Mistake | None:
         at = Place(place.line, word.start(1) + 1, len(word[1]))
         if close := difflib.get_close_matches(word[1], _STATEMENTS, n=1, cutoff=0.75):
             return Mistake(at, f"no statement starts with {word[1]}", f"did you mean {close[0]}?")
-        return unsupported(word[1], at)
     return None
 
 
@@ -93,7 +78,7 @@ def _describe(expected: set[str]) -> str:
         choices.append("a stream operator")
     if "RULE" in expected:
         choices.append("a new statement")
-    rest = expected - _OPERATORS - _RQL_STORAGE - {*_STATEMENTS, "$END", "SEMICOLON", "DOT"}
+    rest = expected - _OPERATORS - _RQL_STORAGE - _SELDOM - {*_STATEMENTS, "$END", "SEMICOLON", "DOT"}
     if not (rest or choices):  # In the middle of an operator of several words.
         rest = expected & {"AND", "BETWEEN", "IN", "LIKE"}
     *others, last = sorted(_SPELLINGS.get(name, name) for name in rest) + choices
@@ -103,6 +88,8 @@ def _describe(expected: set[str]) -> str:
 def _hint(found: str, expected: set[str], surroundings: str) -> str | None:
     if re.fullmatch(r"\d\w+", found) and not found.isdigit():
         return "a duration is a number and one of ms, s, m, h, d"
+    if found == "(" and "DEFAULT" in expected:
+        return "a type takes no (...): a DECIMAL keeps the digits that it is given"
     if found.startswith('"') and "STRING" in expected:
         return "text goes in single quotes; double quotes are for names"
     if found.isidentifier():

@@ -14,10 +14,12 @@ from tocsin.plugin._actions import (
     Span,
 )
 from tocsin.plugin._compute import Aggregate, Bag, Fold, Function, Operands, Tally
+from tocsin.plugin._convert import converter, unscaled_decimal
 from tocsin.plugin._decimals import WIDE_DECIMALS, fit_decimal
 from tocsin.plugin._delivery import Destination, Notice, Pager, RateLimit, Reject, Retry, Services, Sink, SinkType
+from tocsin.plugin._documents import Decoded, DocumentReader, members
 from tocsin.plugin._firing import Capture, Firing, Status
-from tocsin.plugin._formats import Decoded, Format
+from tocsin.plugin._formats import DocumentFormat, Format, Use
 from tocsin.plugin._hooks import Hooks, hookimpl
 from tocsin.plugin._http import Endpoint
 from tocsin.plugin._paths import Having, Path, Step, walk
@@ -71,6 +73,8 @@ __all__ = [
     "DayOrMonth",
     "Decoded",
     "Destination",
+    "DocumentFormat",
+    "DocumentReader",
     "Endpoint",
     "Field",
     "Firing",
@@ -100,7 +104,9 @@ __all__ = [
     "Step",
     "Tally",
     "Type",
+    "Use",
     "check_value",
+    "converter",
     "did_you_mean",
     "epoch_time",
     "fit_decimal",
@@ -110,11 +116,13 @@ __all__ = [
     "from_text",
     "has_day_first",
     "hookimpl",
+    "members",
     "parse_time",
     "path_name",
     "quote",
     "show",
     "to_datetime",
     "to_json",
+    "unscaled_decimal",
     "walk",
 ]

@@ -1,28 +1,64 @@
 """Formats turn payloads into fields, and back."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from pathlib import PurePath
 from typing import Any, ClassVar
 
+from tocsin.plugin._documents import Decoded, DocumentReader
+from tocsin.plugin._paths import Path
 from tocsin.plugin._values import Field
 
 
-@dataclass(slots=True)
-class Decoded:
-    columns: list[list[Any]]
-    """One list for each field, with one value for each payload: its `null` for a refused one."""
-    refused: dict[int, str] = field(default_factory=dict)
-    """The reason for each bad payload, by its position in the batch."""
+@dataclass(frozen=True)
+class Use:
+    """One place where a plan uses a format."""
+
+    topic: str
+    is_key: bool = False
+    schema_file: PurePath | None = None
+    registry: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    """The settings of `[registry]`."""
 
 
 class Format(ABC):
+    """The one that a plugin registers does no I/O and has no settings. `open` gives one that may."""
+
     name: ClassVar[str]
+    takes_schema: ClassVar[bool] = False
+    """Allows `FORMAT NAME SCHEMA 'file'`."""
+    is_text: ClassVar[bool] = False
+    """A payload can be a line of a file."""
+    mark: bytes | None = None
+    """What all its payloads start with, and no text does. A message key that starts so is in this format too."""
+
+    def open(self, use: Use) -> "Format":
+        """Runs before a topic is read or written. Raises ValueError for a mistake in the settings or the schema."""
+        return self
+
+    def prepare(self, payloads: Sequence[bytes]) -> None:  # noqa: B027
+        """Fetches whatever decoding these takes. Raises Retry, and soon, while it has to wait."""
 
     @abstractmethod
     def decoder(self, fields: Sequence[Field]) -> Callable[[Sequence[bytes]], Decoded]:
-        """A function that decodes whole batches. A bad payload is refused, and never raises."""
+        """A function that decodes whole batches, once prepared. A bad payload is refused, and never raises."""
 
     @abstractmethod
     def encoder(self, fields: Sequence[Field]) -> Callable[[Sequence[Any]], bytes]:
-        """A function that encodes one record."""
+        """A function that encodes one record, or raises ValueError to make it a dead letter.
+
+        It is asked for once, at start. This method raises Retry to wait, and ValueError to refuse the fields.
+        """
+
+
+class DocumentFormat(Format):
+    """One whose payloads are nested values. That gives it PATH, EXPLODE, `KEY FORMAT` and `tocsin init`."""
+
+    @abstractmethod
+    def document(self, payload: bytes) -> Any:
+        """Dicts, lists and plain values, among them Decimal and datetime. Raises ValueError, with the reason."""
+
+    def decoder(self, fields: Sequence[Field], explode: Path | None = None) -> Callable[[Sequence[bytes]], Decoded]:
+        return partial(DocumentReader(fields, explode).read, parse=self.document)

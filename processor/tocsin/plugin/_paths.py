@@ -1,6 +1,7 @@
 """Where a value is in a document of dicts and lists."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -47,8 +48,9 @@ class Path:
             if found["member"]:
                 steps.append(Having(found["member"].strip(), found["value"].strip()))
             else:
-                steps.append(int(found["position"]) if found["position"] else found[found.lastgroup or 0])
-                steps[-1] = steps[-1] if found.lastgroup else None
+                steps.append(
+                    int(found["position"]) if found["position"] else found.lastgroup and found[found.lastgroup]
+                )
             rest = rest[found.end() :]
         return Path(text, tuple(steps), 0 if rooted else None)
 
@@ -56,6 +58,38 @@ class Path:
     def of(*steps: Step) -> "Path":
         text = "".join(map(_spelt, steps)).removeprefix(".")
         return Path(text or "$", steps)
+
+    @property
+    def legs(self) -> list[tuple[Step, ...]]:
+        """As an EXPLODE: the way to each array from an item of the one before."""
+        legs: list[tuple[Step, ...]] = [()]
+        for step in self.steps[:-1] if self.steps[-1:] == (None,) else self.steps:
+            legs[-1:] = [legs[-1], ()] if step is None else [(*legs[-1], step)]
+        return legs
+
+    def within(self, explode: "Path | None") -> "Path":
+        """One that leads through exploded arrays starts from their item instead. Raises ValueError."""
+        legs = explode.legs if explode else []
+        for level in range(len(legs), 0, -1):
+            way = tuple(step for leg in legs[:level] for step in (*leg, None))
+            rest = self.steps[len(way) :]
+            if self.steps[: len(way)] == way and None not in rest:
+                return Path(self.text, rest, level)
+            rest = self.steps[len(way) - 1 :]  # The last [*] may be left out.
+            if self.steps[: len(way) - 1] == way[:-1] and None not in rest and (not rest or type(rest[0]) is str):
+                return Path(self.text, rest, level)
+        if None in self.steps:
+            raise ValueError("[*] stands only for an array that the stream explodes")
+        return self
+
+    def find(self, scopes: Sequence[Any]) -> Any:
+        """`scopes` has the document, then the item of each exploded array."""
+        if self.level is not None:
+            return walk(scopes[self.level], self.steps)
+        for scope in scopes[:0:-1]:
+            if (self.steps[0] in scope) if type(scope) is dict else type(scope) is list and not self.names:
+                return walk(scope, self.steps)
+        return walk(scopes[0], self.steps)
 
     @property
     def names(self) -> tuple[str, ...] | None:

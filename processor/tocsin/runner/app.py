@@ -1,11 +1,13 @@
 """What all of a worker's partitions share."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+
+from confluent_kafka import Message
 
 from tocsin.compiler.runtime import Table
 from tocsin.engine.records import pack
 from tocsin.kafka.decoding import SourceDecoder
+from tocsin.kafka.formats import Registry, encoder, key_encoder
 from tocsin.kafka.topics import AppTopics
 from tocsin.language.expressions import fingerprint
 from tocsin.language.plan import Plan
@@ -13,7 +15,9 @@ from tocsin.summary import Summary
 
 
 class App:
-    def __init__(self, plan: Plan, tables: Mapping[str, Table], topics: AppTopics, summary: Summary) -> None:
+    def __init__(
+        self, plan: Plan, tables: Mapping[str, Table], topics: AppTopics, summary: Summary, registry: Registry
+    ) -> None:
         self.plan = plan
         self.tables = tables
         self.packed_tables = {name: pack(table.rows) for name, table in tables.items()}
@@ -22,9 +26,18 @@ class App:
         self.names = topics.names
         self.summary = summary
         self.decoders = {
-            topic: [SourceDecoder(source) for source in plan.sources if source.topic == topic]
+            topic: [SourceDecoder(source, registry, summary) for source in plan.sources if source.topic == topic]
             for topic in topics.inputs
         }
-        self.encoders: dict[str, Callable[[Sequence[Any]], bytes]] = {
-            name: output.format.encoder(plan.streams[name].fields) for name, output in plan.outputs.items()
+        self.encoders = {
+            name: encoder(output.format.value, plan.streams[name].fields, output.topic, registry)
+            for name, output in plan.outputs.items()
         }
+        self.key_encoders = {
+            name: key_encoder(plan.streams[name], output.topic, output.format, registry)
+            for name, output in plan.outputs.items()
+        }
+
+    def can_decode(self, topic: str, messages: Sequence[Message]) -> bool:
+        """False while a schema is awaited. The worker then holds the messages, and gets on with its other duties."""
+        return all(decoder.ready(messages) for decoder in self.decoders.get(topic, ()))

@@ -1,25 +1,26 @@
 """Loads files into their streams' topics."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Message
 
-from tocsin.errors import RunError
+from tocsin.errors import RunError, UsageError
 from tocsin.files.inputs import open_input, read_rows
 from tocsin.files.replay import bad_records
 from tocsin.files.rows import Rows
 from tocsin.kafka.clients import describe
 from tocsin.kafka.cluster import Cluster
-from tocsin.kafka.keys import encode_key
+from tocsin.kafka.formats import Registry, encoder, key_encoder
 from tocsin.language.sources import Source
-from tocsin.plugin import Type
+from tocsin.plugin import Field, Type, show, to_json
 from tocsin.summary import Summary
 
 
-def feed(cluster: Cluster, files: Mapping[Source, str], partitions: int, summary: Summary) -> None:
+def feed(cluster: Cluster, files: Mapping[Source, str], partitions: int, summary: Summary, registry: Registry) -> None:
     """Messages are stamped now, since Kafka would soon delete any that were stamped long ago."""
     opened = {source: open_input(path) for source, path in files.items()}
     cluster.ensure({source.topic: (partitions, {}) for source in files if source.topic})
@@ -34,12 +35,13 @@ def feed(cluster: Cluster, files: Mapping[Source, str], partitions: int, summary
     began = time.monotonic()
     try:
         for source, path in files.items():
-            for rows in read_rows(opened[source], path, source):
+            messages = _Messages(source, registry)
+            for rows in read_rows(opened[source], path, source, summary):
                 summary.records += len(rows.lines)
-                for n, key, value in _messages(rows, source):
+                for n, key, value, headers in messages.of(rows):
                     while True:
                         try:
-                            producer.produce(source.topic or "", value, key, on_delivery=note_error)
+                            producer.produce(source.topic or "", value, key, on_delivery=note_error, headers=headers)
                             summary.counts["records fed"] += 1
                         except BufferError:
                             producer.poll(0.05)
@@ -61,17 +63,55 @@ def feed(cluster: Cluster, files: Mapping[Source, str], partitions: int, summary
     summary.require_a_good_record()
 
 
-def _messages(rows: Rows, source: Source) -> Iterator[tuple[int, bytes | None, bytes]]:
-    # As a JSON number, a third would arrive rounded.
-    fields = [replace(f, type=Type.STRING) if f.type is Type.RATIONAL else f for f in source.fields]
-    encode = source.format.encoder(fields)
-    places = source.key_places
-    ratios = [n for n, field in enumerate(source.fields) if field.type is Type.RATIONAL]
-    columns = [[_spelt(v) for v in column] if n in ratios else column for n, column in enumerate(rows.decoded.columns)]
-    for n, record in enumerate(zip(*columns, strict=True)):
-        if n not in rows.decoded.refused:
+class _Messages:
+    """Turns one source's rows into messages."""
+
+    def __init__(self, source: Source, registry: Registry) -> None:
+        self._source = source
+        self._registry = registry
+        self._key_places = source.key_places
+        self._headers = {d.header: (n, d.field) for n, d in enumerate(source.declared) if d.header}
+        # A key's PATH need not be a place in the value.
+        self._places = [
+            n
+            for n, d in enumerate(source.declared)
+            if not (d.header or d.metadata or (n in self._key_places and d.field.path))
+        ]
+        self._encode_key = key_encoder(source, source.topic or "", source.format, registry)
+
+    @cached_property
+    def _encode(self) -> Callable[[Sequence[Any]], bytes]:
+        source = self._source
+        if source.explode:
+            raise UsageError(f"{source.name} has EXPLODE, so it can only be fed whole messages, as JSON Lines")
+        fields = [source.declared[n].field for n in self._places]
+        # As a JSON number, a third would arrive rounded.
+        fields = [replace(f, type=Type.STRING) if f.type is Type.RATIONAL else f for f in fields]
+        return encoder(source.format.value, fields, source.topic or "", self._registry)
+
+    def of(self, rows: Rows) -> Iterator[tuple[int, bytes | None, bytes, Any]]:
+        """Each row's position, key, value and headers. Adds to the refused rows."""
+        refused, origins, places = rows.decoded.refused, rows.decoded.origins, self._key_places
+        fields = zip(self._source.fields, rows.decoded.columns, strict=True)
+        columns = [list(map(_spelt, column)) if f.type is Type.RATIONAL else column for f, column in fields]
+        sent = None
+        for n, record in enumerate(zip(*columns, strict=True)):
+            if n in refused or (origins and origins[n] == sent):
+                continue
+            sent = origins[n] if origins else None
             key = record[places[0]] if len(places) == 1 else tuple(record[place] for place in places)
-            yield n, encode_key(source, key), rows.raw[n].strip() if rows.verbatim else encode(record)
+            headers = [(name, _header(f, record[at])) for name, (at, f) in self._headers.items()]
+            try:
+                value = rows.raw[n].strip() if rows.verbatim else self._encode([record[at] for at in self._places])
+                yield n, self._encode_key(key), value, [pair for pair in headers if pair[1] is not None]
+            except ValueError as error:
+                refused[n] = str(error)
+
+
+def _header(field: Field, value: Any) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    return show(to_json([field], [value])[field.name])
 
 
 def _spelt(ratio: Any) -> Any:

@@ -2,7 +2,8 @@
 
 import logging
 import time
-from collections.abc import Iterable, Mapping
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
 from itertools import groupby
 
 from confluent_kafka import KafkaError, Message, TopicPartition
@@ -25,7 +26,10 @@ def wall() -> int:
 
 
 class Inputs:
-    def __init__(self, cluster: Cluster, topics: AppTopics) -> None:
+    def __init__(self, cluster: Cluster, topics: AppTopics, can_decode: Callable[[str, list[Message]], bool]) -> None:
+        self._can_decode = can_decode
+        self._held: deque[list[Message]] = deque()
+        """Runs that are fetched, and not yet taken."""
         self._cluster = cluster
         self._topics = topics
         self._consumer = cluster.reader(topics.names.app, topics.inputs, auto_offset_reset="error")
@@ -38,6 +42,7 @@ class Inputs:
         )
 
     def stop(self) -> None:
+        self._held.clear()
         self._pause(set())  # A pause would outlive the assignment.
         self._consumer.incremental_unassign(self._consumer.assignment())
 
@@ -53,12 +58,19 @@ class Inputs:
             self._pause({slot for partition in partitions.values() for slot in self._far_ahead(partition)})
 
     def _read_batch(self, partitions: Mapping[int, Partition], timeout: float) -> None:
-        messages = fetch(self._consumer, timeout, _BATCH)
-        self._short_batch = len(messages) < _BATCH
+        if not self._held:
+            messages = fetch(self._consumer, timeout, _BATCH)
+            self._short_batch = len(messages) < _BATCH
+            self._held.extend(self._runs(messages))
         now = wall()
-        for run in self._runs(messages):
+        while self._held:
+            run = self._held.popleft()
             if run[0].error() is None:
                 topic, number = slot_of(run[0])
+                if not self._can_decode(topic, run):
+                    self._held.appendleft(run)
+                    self._short_batch = True
+                    return
                 partitions[number].take(topic, run, now)
             else:
                 for event in run:

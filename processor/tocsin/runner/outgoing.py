@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
 from confluent_kafka import Message
 
 from tocsin import avro
@@ -11,9 +12,9 @@ from tocsin.delivery.destinations import STORE
 from tocsin.delivery.ledger import Ledger
 from tocsin.engine.outputs import Outputs
 from tocsin.files.container import file_bytes
-from tocsin.kafka import messages
-from tocsin.kafka.keys import encode_key
+from tocsin.kafka import keys, messages
 from tocsin.kafka.transactions import ANY_PARTITION, Writes
+from tocsin.plugin import to_json
 from tocsin.runner.app import App
 
 
@@ -60,13 +61,19 @@ class Outgoing:
         room = app.topics.room[topic]
         # With no key, records stay in order by staying in one partition.
         partition = ANY_PARTITION if stream.keys else self._partition % app.topics.written[topic].partitions
+        encode_key, position = app.key_encoders[name], {"topic": topic, "offset": None, "timestamp": None}
         for key, record in records:
-            message_key, value = encode_key(stream, key), encode(record)
+            try:
+                message_key, value = encode_key(key), encode(record)
+            except ValueError as error:
+                shown = msgspec.json.encode(to_json(stream.fields, record))
+                self._dead_letter(f"the output record: {error}", keys.encode_key(stream, key), shown, name, position)
+                continue
             if len(value) + len(message_key or b"") <= room:
                 self.add(topic, value, message_key, partition)
             else:
                 reason = f"the output record has {len(value):,} bytes, which is too large for its topic"
-                self._dead_letter(reason, message_key, value, name, {"topic": topic, "offset": None, "timestamp": None})
+                self._dead_letter(reason, message_key, value, name, position)
 
     def _dead_letter(self, reason: str, key: bytes | None, value: bytes, stream: str, position: dict[str, Any]) -> None:
         topic = self._app.names.dead_letters

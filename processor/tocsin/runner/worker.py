@@ -18,6 +18,7 @@ from tocsin.errors import RunError
 from tocsin.kafka.clients import describe
 from tocsin.kafka.cluster import Cluster, Slot
 from tocsin.kafka.deployments import Beginning, deploy
+from tocsin.kafka.formats import Registry
 from tocsin.kafka.membership import Membership
 from tocsin.kafka.partitioning import require_same_partitioning
 from tocsin.kafka.restore import Restorer
@@ -47,6 +48,7 @@ class Options:
     until_end: bool
     instance: str | None
     """A name that stays with this worker through restarts, such as its pod's."""
+    registry: Registry
 
 
 @dataclass(frozen=True)
@@ -72,13 +74,13 @@ class Worker:
         require_same_partitioning(cluster, names.app, plan, inputs)
         topics = prepare_topics(cluster, names, plan, inputs)
         self._starts = deploy(cluster, topics, plan.text, options.beginning)
-        self._app = App(plan, tables, topics, summary)
+        self._app = App(plan, tables, topics, summary, options.registry)
         self._cluster = cluster
         self._finish_line = FinishLine(cluster, topics) if options.until_end else None
         identity = f"{names.app}.{options.instance or uuid.uuid4().hex}"
         self._transactions = Transactions(cluster.clients, identity, min(topics.room.values()))
         self._dispatcher = Dispatcher(destinations, cluster)
-        self._inputs = Inputs(cluster, topics)
+        self._inputs = Inputs(cluster, topics, self._app.can_decode)
         self._membership = Membership(cluster, names, options.instance, self._on_assign, self._on_revoke, self._on_lost)
         self._restorer = Restorer(cluster, topics, self._starts)
         self._assigned: list[int] = []
@@ -147,7 +149,7 @@ class Worker:
 
     def _renew_readers(self) -> None:
         self._close_readers()
-        self._inputs = Inputs(self._cluster, self._app.topics)
+        self._inputs = Inputs(self._cluster, self._app.topics, self._app.can_decode)
         self._restorer = Restorer(self._cluster, self._app.topics, self._starts)
 
     def _read(self) -> None:

@@ -1,0 +1,134 @@
+"""An Avro schema, and fastavro's reading and writing with it."""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from io import BytesIO
+from typing import Any, cast
+
+import fastavro
+
+from tocsin.plugin import DAY, MILLISECOND, WIDE_DECIMALS, Field, Type, format_time
+
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_TYPES: dict[Type, Any] = {
+    Type.BIGINT: "long",
+    Type.DOUBLE: "double",
+    Type.RATIONAL: "double",
+    Type.DECIMAL: "string",  # Avro's own decimals have one scale for all, which would round.
+    Type.BOOLEAN: "boolean",
+    Type.STRING: "string",
+    Type.TIMESTAMP: {"type": "long", "logicalType": "timestamp-micros"},
+}
+
+
+class Schema:
+    def __init__(self, text: str | bytes, referenced: Sequence[str] = ()) -> None:
+        """Raises ValueError."""
+        self.named: dict[str, Any] = {}
+        try:
+            for other in referenced:
+                fastavro.parse_schema(json.loads(other), self.named)
+            # In a record, a union or a bare name keeps hold of the types that it refers to.
+            holder = {"type": "record", "name": "_Message", "fields": [{"name": "value", "type": json.loads(text)}]}
+            self._holder = fastavro.parse_schema(holder, self.named)
+        except Exception as error:
+            raise ValueError(f"not an Avro schema: {type(error).__name__}: {str(error)[:200]}") from None
+        self.root: Any = cast(Any, self._holder)["fields"][0]["type"]
+
+    def read(self, payload: bytes, start: int) -> Any:
+        """Raises ValueError."""
+        data = BytesIO(payload)
+        data.seek(start)
+        try:
+            holder: Any = fastavro.schemaless_reader(data, self._holder, None)
+        except Exception as error:  # On bad bytes, fastavro raises all kinds.
+            detail = "it ends too soon" if isinstance(error, EOFError) else f"{type(error).__name__}: {error}"
+            raise ValueError(f"the payload doesn't fit its Avro schema: {detail}") from None
+        if left := len(payload) - data.tell():
+            raise ValueError(f"the payload doesn't fit its Avro schema: {left:,} bytes are left over")
+        return holder["value"]
+
+    def writer(self, fields: Sequence[Field], frame: bytes, checked: bool) -> Callable[[Sequence[Any]], bytes]:
+        """Raises ValueError, as the function does. `checked` is for a schema that values may not fit."""
+        root = self.resolved(self.root)
+        is_record = isinstance(root, dict) and root["type"] == "record"
+        if not is_record and len(fields) != 1:
+            raise ValueError("the schema must be a record")
+        members = {m["name"]: m for m in root["fields"]} if is_record else {fields[0].name: {"type": root}}
+        for name, member in members.items():
+            if "default" not in member and all(field.name != name for field in fields):
+                raise ValueError(f"the schema has a field {name} with no default, and the stream doesn't have it")
+        parts = [
+            (n, f.name, self._spelling(f, members[f.name]["type"])) for n, f in enumerate(fields) if f.name in members
+        ]
+
+        def write(record: Sequence[Any]) -> bytes:
+            values = {name: spell(record[n]) if spell else record[n] for n, name, spell in parts}
+            holder, data = {"value": values if is_record else values[fields[0].name]}, BytesIO()
+            try:
+                if checked:
+                    fastavro.validate(holder, self._holder)
+                fastavro.schemaless_writer(data, self._holder, holder)
+            except Exception as error:
+                raise ValueError(f"it doesn't fit the Avro schema: {' '.join(str(error).split())}") from None
+            return frame + data.getvalue()
+
+        return write
+
+    def resolved(self, schema: Any) -> Any:
+        return self.named.get(schema, schema) if isinstance(schema, str) else schema
+
+    def _kinds(self, schema: Any) -> set[str]:
+        match self.resolved(schema):
+            case list(branches):
+                return {kind for branch in branches for kind in self._kinds(branch)}
+            case {"type": "array", "items": items}:
+                return self._kinds(items)
+            case {"logicalType": str(kind)} | {"type": str(kind)} | str(kind):
+                return {kind}
+        return set()
+
+    def _spelling(self, field: Field, schema: Any) -> Callable[[Any], Any] | None:
+        """How the field's values become what the schema has for them."""
+        kinds = self._kinds(schema)
+        spell: Callable[[Any], Any]
+        if field.type is Type.TIMESTAMP:
+            spell = _time_spelling(kinds)
+        elif field.type is Type.DECIMAL and "decimal" not in kinds:
+            spell = "{:f}".format if "string" in kinds else float
+        elif field.type is Type.DECIMAL:
+            spell = WIDE_DECIMALS.normalize  # fastavro would refuse 0.300 at a scale of two.
+        elif field.type is Type.RATIONAL:
+            spell = _quotient
+        else:
+            return None
+        if field.length:
+            return lambda items: [None if item is None else spell(item) for item in items]
+        return lambda value: None if value is None else spell(value)
+
+
+def _quotient(ratio: Sequence[int]) -> float:
+    return ratio[0] / ratio[1]
+
+
+def _time_spelling(kinds: set[str]) -> Callable[[int], Any]:
+    if "date" in kinds:
+        return lambda time: time // DAY
+    if any(kind.endswith("timestamp-nanos") for kind in kinds):
+        return lambda time: time * 1000
+    if any(kind.endswith("timestamp-micros") for kind in kinds):
+        return int
+    return format_time if "string" in kinds else lambda time: time // MILLISECOND
+
+
+def schema_for(fields: Sequence[Field], name: str) -> dict[str, Any]:
+    """Each field is optional, so that one can come or go and leave the schema compatible."""
+    members = []
+    for field in fields:
+        if not _NAME.fullmatch(field.name):
+            raise ValueError(f"Avro allows no field called {field.name!r}: give it another name with AS")
+        type: Any = ["null", _TYPES[field.type.widest]]
+        type = ["null", {"type": "array", "items": type}] if field.length else type
+        members.append({"name": field.name, "type": type, "default": None})
+    return {"type": "record", "name": name, "namespace": "tocsin", "fields": members}

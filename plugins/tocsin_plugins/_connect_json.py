@@ -1,0 +1,81 @@
+"""Kafka Connect's JSON, as Debezium writes it: {"schema": ..., "payload": ...}."""
+
+from collections.abc import Callable
+from datetime import date, timedelta
+from functools import lru_cache, partial
+from typing import Any
+
+import msgspec
+
+from tocsin.plugin import unscaled_decimal
+
+Revive = Callable[[Any], Any]
+
+_DECIMAL = "org.apache.kafka.connect.data.Decimal"
+_DATES = ("org.apache.kafka.connect.data.Date", "io.debezium.time.Date")
+
+
+class _Wrapped(msgspec.Struct, forbid_unknown_fields=True):
+    schema: msgspec.Raw
+    payload: msgspec.Raw
+
+
+_decode_wrapped = msgspec.json.Decoder(_Wrapped).decode
+
+
+def unwrap(payload: bytes, decode: Callable[[Any], Any]) -> dict[str, Any] | None:
+    """{"payload": ...}, with its decimals and dates read as its schema says. None if it has no wrapper."""
+    if b'"payload"' not in payload:
+        return None
+    try:
+        wrapped = _decode_wrapped(payload)
+    except ValueError:
+        return None
+    revive = _reviver_of(bytes(wrapped.schema))
+    return None if revive is None else {"payload": revive(decode(wrapped.payload))}
+
+
+@lru_cache(maxsize=64)
+def _reviver_of(text: bytes) -> Revive | None:
+    """Each message repeats its schema, which is most of it."""
+    schema = msgspec.json.decode(text)
+    if schema is not None and not (isinstance(schema, dict) and "type" in schema):
+        return None
+    return _reviver(schema) or (lambda value: value)
+
+
+def _reviver(schema: Any) -> Revive | None:
+    """None where nothing needs reviving."""
+    match schema:
+        case {"name": str(name), "parameters": {"scale": scale}} if name == _DECIMAL:
+            return partial(_decimal, scale)
+        case {"name": str(name)} if name in _DATES:
+            return _date
+        case {"type": "array", "items": items} if revive := _reviver(items):
+            return lambda value: list(map(revive, value)) if type(value) is list else value
+        case {"type": "struct", "fields": list(fields)}:
+            named = ((field.get("field"), _reviver(field)) for field in fields if isinstance(field, dict))
+            if parts := {name: part for name, part in named if part and isinstance(name, str)}:
+                return partial(_struct, parts)
+    return None
+
+
+def _struct(parts: dict[str, Revive], value: Any) -> Any:
+    if type(value) is not dict:
+        return value
+    return value | {name: revive(value[name]) for name, revive in parts.items() if name in value}
+
+
+# A value that can't be revived stays as it is, since it may be of a field that the plan doesn't read.
+def _decimal(scale: Any, value: Any) -> Any:
+    try:
+        return unscaled_decimal(value, scale) if type(value) is str else value
+    except ValueError:
+        return value
+
+
+def _date(value: Any) -> Any:
+    try:
+        return date(1970, 1, 1) + timedelta(days=value) if type(value) is int else value
+    except OverflowError:
+        return value

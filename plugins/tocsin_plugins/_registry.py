@@ -1,0 +1,161 @@
+"""The little of a Schema Registry's API that reading and writing take."""
+
+import json
+import ssl
+import time
+from collections.abc import Collection, Mapping
+from threading import Thread
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+import httpx
+import msgspec
+
+from tocsin.plugin import Retry
+from tocsin_plugins._avro_schema import Schema
+
+_MOST_REFERENCES = 1000
+_MOST_REFUSALS = 10_000
+_WAIT_SECONDS = 0.2
+"""The longest that the worker stands still for an answer."""
+_RETRY_SECONDS = 1.0
+_REFUSAL_SECONDS = 60.0
+_SCHEMA_NOT_FOUND = 40403
+
+
+class _Settings(msgspec.Struct, forbid_unknown_fields=True):
+    url: str
+    username: str | None = None
+    password: str = ""
+    token: str | None = None
+    ca: str | None = None
+    certificate: str | None = None
+    key: str | None = None
+
+
+class Registry:
+    """Schemas are fetched on a thread, so that a registry that hangs doesn't hang the worker."""
+
+    def __init__(self, settings: Mapping[str, Any]) -> None:
+        if not settings:
+            raise ValueError("set url under [registry] in the settings, or give the plan a SCHEMA 'file'")
+        try:
+            self._client = _client(msgspec.convert(settings, _Settings))
+        except (ValueError, OSError, httpx.InvalidURL) as error:
+            raise ValueError(f"[registry]: {error}") from None
+        self._name = f"the Schema Registry at {self._client.base_url.netloc.decode()}"
+        self._schemas: dict[int, Schema] = {}
+        self._refusals: dict[int, tuple[str, float]] = {}
+        """Why an id is of no use, and when that was found."""
+        self._fetching: Thread | None = None
+        self._trouble: str | None = None
+
+    def schema(self, id: int) -> Schema:
+        """Of an id that `require` has passed. Raises ValueError if there is none to read with."""
+        if id not in self._schemas:
+            raise ValueError(self._refusals.get(id, (f"there is no schema {id}",))[0])
+        return self._schemas[id]
+
+    def require(self, ids: Collection[int]) -> None:
+        """Raises Retry until each is known, or known to be of no use."""
+        if not (unknown := [id for id in ids if id not in self._schemas]):
+            return
+        if self._fetching is None or not self._fetching.is_alive():
+            stale = time.monotonic() - _REFUSAL_SECONDS
+            if not (wanted := [id for id in unknown if id not in self._refusals or self._refusals[id][1] < stale]):
+                return
+            if len(self._refusals) > _MOST_REFUSALS:
+                self._refusals = {id: self._refusals[id] for id in unknown if id in self._refusals}
+            for id in wanted:
+                self._refusals.pop(id, None)
+            self._fetching = Thread(target=self._fetch, args=[wanted], name="registry", daemon=True)
+            self._fetching.start()
+        self._fetching.join(_WAIT_SECONDS)
+        if any(id not in self._schemas and id not in self._refusals for id in unknown):
+            raise Retry(self._trouble or f"{self._name} is yet to answer")
+
+    def register(self, subject: str, schema: Any) -> int:
+        """Raises Retry, and ValueError if the registry refuses the schema."""
+        path, body = f"subjects/{quote(subject, safe='')}", {"schema": json.dumps(schema)}
+        try:
+            # Looking it up takes no right to write.
+            status, answer = self._ask(path, body, expected=(404,))
+            if status != 200:
+                status, answer = self._ask(f"{path}/versions", body, expected=(401, 403, 409, 422))
+        except Retry:
+            time.sleep(_RETRY_SECONDS)
+            raise
+        if status != 200 or not isinstance(answer.get("id"), int):
+            raise ValueError(f"{self._name} refuses the schema of {subject}: {str(answer.get('message'))[:300]}")
+        return int(answer["id"])
+
+    def _fetch(self, ids: list[int]) -> None:
+        try:
+            if absent := [id for id in ids if not self._load(id)]:
+                time.sleep(_RETRY_SECONDS)  # A replica may be a moment behind the one that gave the id out.
+                for id in absent:
+                    if not self._load(id):
+                        self._refusals[id] = f"{self._name} has no schema {id}", time.monotonic()
+            self._trouble = None
+        except Retry as retry:
+            self._trouble = str(retry)
+            time.sleep(_RETRY_SECONDS)
+
+    def _load(self, id: int) -> bool:
+        status, answer = self._ask(f"schemas/ids/{id}", expected=(404,))
+        if status != 200:
+            if answer["error_code"] != _SCHEMA_NOT_FOUND:
+                raise Retry(f"{self._name} answers 404: check its url")
+            return False
+        try:
+            if (kind := answer.get("schemaType", "AVRO")) != "AVRO":
+                raise ValueError(f"it is {kind}, and not Avro")
+            self._schemas[id] = Schema(answer["schema"], self._referenced(answer, set()))
+        except (ValueError, LookupError, TypeError, RecursionError) as error:
+            self._refusals[id] = f"schema {id} can't be used: {error}", time.monotonic()
+        return True
+
+    def _referenced(self, answer: dict[str, Any], seen: set[str]) -> list[str]:
+        """Each comes after those that it refers to."""
+        texts = []
+        for reference in answer.get("references") or ():
+            path = f"subjects/{quote(reference['subject'], safe='')}/versions/{int(reference['version'])}"
+            if path not in seen:
+                seen.add(path)
+                if len(seen) > _MOST_REFERENCES:
+                    raise ValueError(f"it has over {_MOST_REFERENCES:,} references")
+                _, inner = self._ask(f"{path}?deleted=true")
+                texts += [*self._referenced(inner, seen), inner["schema"]]
+        return texts
+
+    def _ask(self, path: str, body: Any = None, expected: Collection[int] = ()) -> tuple[int, dict[str, Any]]:
+        """Raises Retry for all but a success, or an expected refusal in the registry's own words."""
+        try:
+            response = self._client.request("GET" if body is None else "POST", path, json=body)
+        except httpx.HTTPError as error:
+            detail = error if isinstance(error, httpx.ConnectError) else type(error).__name__
+            raise Retry(f"{self._name} can't be reached: {detail}") from None
+        try:
+            answer = msgspec.json.decode(response.content, type=dict[str, Any])
+        except (ValueError, RecursionError):
+            answer = {}
+        status = response.status_code
+        if status == 200 and ("schema" in answer or "id" in answer):
+            return status, answer
+        if status in expected and "error_code" in answer:
+            return status, answer
+        advice = ": check the credentials" if status in (401, 403) else ": check its url" if status < 429 else ""
+        raise Retry(f"{self._name} answers {status}{advice}")
+
+
+def _client(settings: _Settings) -> httpx.Client:
+    if urlsplit(settings.url).scheme not in ("http", "https"):
+        raise ValueError("url must start with http:// or https://")
+    tls = ssl.create_default_context(cafile=settings.ca) if settings.ca else httpx.create_ssl_context()
+    if settings.certificate:
+        tls.load_cert_chain(settings.certificate, settings.key)
+    headers = {"Content-Type": "application/vnd.schemaregistry.v1+json"}
+    if settings.token:
+        headers["Authorization"] = f"Bearer {settings.token}"
+    auth = (settings.username, settings.password) if settings.username else None
+    return httpx.Client(base_url=settings.url, auth=auth, headers=headers, verify=tls, timeout=10)

@@ -1,0 +1,101 @@
+"""Files of nested values: Avro containers, Parquet, and JSON that is not one object a line."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from io import BufferedReader, BytesIO
+from itertools import islice
+from typing import Any
+
+from tocsin.errors import UsageError
+from tocsin.files.rows import Rows
+from tocsin.language.sources import Source
+from tocsin.plugin import DocumentReader
+
+MAX_WHOLE_BYTES = 256 * 2**20
+"""Of a file that has to be read whole."""
+_AT_ONCE = 4096
+_BETWEEN_VALUES = re.compile(r"[\s,]*")
+
+
+def document_rows(documents: Iterator[Any], name: str, source: Source) -> Iterator[Rows]:
+    """A record's number stands for its line."""
+    reader, first = DocumentReader([declared.field for declared in source.declared], source.explode), 1
+    while True:
+        try:
+            block = list(islice(documents, _AT_ONCE))
+        except UsageError:
+            raise
+        except Exception as error:  # On bad bytes, these libraries raise all kinds.
+            raise UsageError(f"{name} is damaged, or can't be read: {error or type(error).__name__}") from None
+        if not block:
+            return
+        decoded, raw = reader.read(block), [b""] * len(block)
+        for n in decoded.refused:
+            origin = decoded.origins[n] if decoded.origins else n
+            raw[origin] = raw[origin] or json.dumps(block[origin], default=str, skipkeys=True).encode()
+        yield Rows.of(decoded, range(first, first + len(block)), raw, payloads=block, parse=lambda document: document)
+        first += len(block)
+
+
+def parquet_documents(file: BufferedReader, name: str) -> Iterator[Any]:
+    try:
+        import pyarrow
+        import pyarrow.parquet
+    except ImportError:
+        raise UsageError(f"{name} is Parquet, which takes an extra: pip install 'tocsin[parquet]'") from None
+
+    def in_microseconds(type: Any) -> Any:
+        """Python's times have no nanoseconds."""
+        if pyarrow.types.is_timestamp(type):
+            return pyarrow.timestamp("us", "UTC")
+        if pyarrow.types.is_struct(type):
+            return pyarrow.struct([member.with_type(in_microseconds(member.type)) for member in type])
+        if pyarrow.types.is_list(type):
+            return pyarrow.list_(in_microseconds(type.value_type))
+        return type
+
+    table = pyarrow.parquet.ParquetFile(
+        file if file.seekable() else BytesIO(_whole([file.read(MAX_WHOLE_BYTES + 1)], name))
+    )
+    schema = pyarrow.schema([column.with_type(in_microseconds(column.type)) for column in table.schema_arrow])
+    for batch in table.iter_batches(_AT_ONCE):
+        yield from batch.cast(schema, safe=False).to_pylist(maps_as_pydicts="lossy")
+
+
+def json_values(lines: Iterable[bytes], name: str, open_array: bool) -> tuple[list[int], list[bytes]]:
+    """The line and the text of each value of a JSON file, or of each item if it is an array to be opened."""
+    try:
+        text = _whole(lines, name).decode()
+    except UnicodeDecodeError:
+        raise UsageError(f"{name} is not UTF-8 text: save the file as UTF-8") from None
+    place, end = len(text) - len(text.lstrip()), len(text.rstrip())
+    if open_array and text.startswith("[", place):
+        if not text.endswith("]", 0, end):
+            raise UsageError(f"{name} is a JSON array that is never closed")
+        place, end = place + 1, end - 1
+    skip = json.JSONDecoder(parse_int=str, parse_float=str).raw_decode
+    numbers, values, line, counted = [], [], 1, 0
+    while (start := _BETWEEN_VALUES.match(text, place).end()) < end:  # type: ignore[union-attr]
+        line, counted = line + text.count("\n", counted, start), start
+        try:
+            _, place = skip(text, start)
+        except json.JSONDecodeError as error:
+            raise UsageError(f"{name}:{error.lineno}: not readable JSON: {error.msg}") from None
+        except RecursionError:
+            raise UsageError(f"{name}:{line}: the JSON is nested too deeply") from None
+        numbers.append(line)
+        values.append(text[start:place].encode())
+    return numbers, values
+
+
+def _whole(pieces: Iterable[bytes], name: str) -> bytes:
+    data = bytearray()
+    for piece in pieces:
+        data += piece
+        if len(data) > MAX_WHOLE_BYTES:
+            raise UsageError(
+                f"{name} would have to be read whole, and is over {MAX_WHOLE_BYTES // 2**20} MiB: "
+                "save JSON as one object a line, and give Parquet as a file of its own"
+            )
+    return bytes(data)

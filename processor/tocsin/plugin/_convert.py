@@ -1,0 +1,93 @@
+"""A value of a payload, as its field's type."""
+
+import base64
+import re
+from collections.abc import Callable
+from datetime import date, datetime, time
+from decimal import Decimal
+from functools import partial
+from typing import Any
+from uuid import UUID
+
+from tocsin.plugin._decimals import WIDE_DECIMALS
+from tocsin.plugin._time import epoch_time, format_time, from_datetime, parse_time
+from tocsin.plugin._values import Field, Type, from_number, from_text, quote
+
+_KINDS = {list: "an array", dict: "an object", bool: "true or false", datetime: "a time", date: "a date"}
+_BASE64 = re.compile(r"(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{4}|[A-Za-z0-9+/]{3}=|[A-Za-z0-9+/]{2}==)")
+_MOST_UNSCALED_BYTES = 32
+
+
+def converter(field: Field) -> Callable[[Any], Any]:
+    """A function of what JSON, Avro or Parquet libraries give. It raises ValueError, with the reason."""
+    return partial(_convert if field.length is None else _convert_array, field)
+
+
+def _convert_array(field: Field, value: Any) -> Any:
+    if value is None:
+        return field.null
+    if not isinstance(value, list) or len(value) != field.length:
+        raise ValueError(f"expected an array of {field.length}")
+    return [_convert(field, item) for item in value]
+
+
+def _convert(field: Field, value: Any) -> Any:
+    found, wanted = type(value), field.type
+    if value is None or (found is bool and wanted is Type.BOOLEAN):
+        return value
+    if found is str:
+        return value if wanted is Type.STRING else _from_text(value, field)
+    if found is int or found is float or found is Decimal:
+        if wanted.is_number:
+            return from_number(value, wanted)
+        if wanted is Type.TIMESTAMP:
+            exact = from_number(value, Type.DECIMAL) if found is float else value
+            return epoch_time(exact, field.unit)
+        return from_text(str(value), wanted)
+    if wanted is Type.STRING and found not in (list, dict):
+        return _as_text(value)
+    if wanted is Type.TIMESTAMP and isinstance(value, date):
+        return from_datetime(value if isinstance(value, datetime) else datetime.combine(value, time()))
+    if wanted.is_number and found is dict and value.keys() == {"scale", "value"}:  # Debezium's, of no fixed scale.
+        return from_number(unscaled_decimal(value["value"], value["scale"]), wanted)
+    raise ValueError(f"{_KINDS.get(found, found.__name__)} is not a {wanted.name}")
+
+
+def _from_text(text: str, field: Field) -> Any:
+    if field.base64_scale is not None:
+        return from_number(unscaled_decimal(text, field.base64_scale), field.type)
+    if field.type is Type.TIMESTAMP:
+        return parse_time(text.strip(), field.unit)
+    try:
+        return from_text(text, field.type)
+    except ValueError as error:
+        if field.type.is_number and str(error).endswith("not a number") and _BASE64.fullmatch(text):
+            raise ValueError(
+                f"{error}; if it is a decimal in base64, its scale is not in the message: "
+                f"declare {field.name} DECIMAL BASE64 SCALE n"
+            ) from None
+        raise
+
+
+def _as_text(value: Any) -> str:
+    match value:
+        case bool():
+            return "true" if value else "false"
+        case datetime():
+            return format_time(from_datetime(value))
+        case date() | time() | UUID():
+            return str(value)
+        case bytes():
+            return value.decode()
+    raise ValueError(f"{type(value).__name__} is not a STRING")
+
+
+def unscaled_decimal(digits: Any, scale: Any) -> Decimal:
+    """As Kafka Connect writes one: a big-endian whole number, in bytes or base64, and where its point goes."""
+    if isinstance(digits, str) and _BASE64.fullmatch(digits):
+        digits = base64.b64decode(digits)
+    if not isinstance(digits, bytes) or len(digits) > _MOST_UNSCALED_BYTES:
+        raise ValueError(f"{quote(str(digits))} is not a decimal in base64")
+    if not re.fullmatch(r"-?[0-9]{1,2}", str(scale)):
+        raise ValueError(f"{quote(str(scale))} is not a decimal's scale")
+    return WIDE_DECIMALS.scaleb(int.from_bytes(digits, signed=True), -int(scale))
