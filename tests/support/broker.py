@@ -78,10 +78,10 @@ class MavenBroker:
     `with` starts it and closes it. Every method blocks until it has taken effect.
     """
 
-    def __init__(self, port: int | None = None) -> None:
+    def __init__(self, port: int | None = None, adapt: Callable[[dict[str, str]], dict[str, str]] = dict) -> None:
         self._java = [program("java"), "-Xmx1g", "-cp", str(kafka_jars() / "*")]
         self._process: subprocess.Popen[bytes] | None = None
-        port, controller_port = _free_ports(port)
+        port, controller_port = free_ports(port)
         self.address = f"{_HOST}:{port}"
 
         self._folder = Path(tempfile.mkdtemp(prefix="tocsin-kafka-"))
@@ -89,7 +89,7 @@ class MavenBroker:
         self.log = self._folder / "broker.log"
         self._data = self._folder / "data"
         self._properties = self._folder / "server.properties"
-        settings = _settings(_HOST, port, controller_port) | {"log.dirs": self._data.as_posix()}
+        settings = adapt(_settings(_HOST, port, controller_port)) | {"log.dirs": self._data.as_posix()}
         self._properties.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
 
     def start(self) -> None:
@@ -167,7 +167,7 @@ def _container_broker(port: int | None) -> Iterator[str]:
     # The reaper would publish its port on every interface. The `with` below removes the container.
     testcontainers_config.ryuk_disabled = True
 
-    port, controller_port = _free_ports(port)
+    port, controller_port = free_ports(port)
     address = f"{_HOST}:{port}"
     # A published port arrives on the container's own interface, not on its loopback.
     settings = _settings("0.0.0.0", port, controller_port) | {"log.dirs": "/tmp/kafka-data"}
@@ -212,7 +212,7 @@ def _settings(interface: str, port: int, controller_port: int) -> dict[str, str]
     }
 
 
-def _free_ports(wanted: int | None) -> tuple[int, int]:
+def free_ports(wanted: int | None) -> tuple[int, int]:
     """The broker's port and the controller's."""
     # Checked here, or whatever holds the port would be taken for our broker.
     try:

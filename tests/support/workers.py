@@ -8,7 +8,11 @@ import signal
 import subprocess
 import sys
 import uuid
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
+
+from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.topics import decode
 from tests.support.waiting import PATIENCE, wait_for
@@ -51,6 +55,10 @@ class Process:
         return [json.loads(line) for line in self._out.read_bytes().split(b"\n")[:-1]]
 
     @property
+    def id(self):
+        return self._process.pid
+
+    @property
     def running(self):
         return self._process.poll() is None
 
@@ -59,6 +67,20 @@ class Process:
         """Those of its latest assignment, or None before the first."""
         found = re.findall(r"running partitions (\[.*?\])|standing by", self.log)
         return json.loads(found[-1] or "[]") if found else None
+
+    def get(self, path):
+        """The status and text of one of its endpoints."""
+        found = wait_for(lambda: re.search(r"health and metrics at http://([\d.:]+)", self.log), "the endpoints")
+        assert self.running  # Or the port may be another's by now.
+        with closing(HTTPConnection(found[1], timeout=PATIENCE)) as connection:
+            connection.request("GET", path)
+            response = connection.getresponse()
+            return response.status, response.read().decode()
+
+    def metric(self, name, **labels):
+        """The sum of the samples with those labels."""
+        samples = [s for family in text_string_to_metric_families(self.get("/metrics")[1]) for s in family.samples]
+        return sum(s.value for s in samples if s.name == f"tocsin_{name}" and labels.items() <= s.labels.items())
 
     def await_log(self, text, times=1):
         wait_for(lambda: not self.running or self.log.count(text) >= times, repr(text))

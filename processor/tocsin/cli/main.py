@@ -1,6 +1,7 @@
 """The commands. Each imports what only it needs, so that `check` starts quickly."""
 
 import gc
+import logging
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -60,17 +61,26 @@ def run(
     instance: Annotated[
         str | None, typer.Option(metavar="NAME", help="A name that this worker keeps through restarts.")
     ] = None,
+    workers: Annotated[str | None, typer.Option(metavar="N", help="Run this many, to use N cores.")] = None,
+    listen: Annotated[
+        str | None, typer.Option(metavar="[HOST:]PORT|off", help="Where to serve health and metrics.")
+    ] = None,
+    log_format: Annotated[str | None, typer.Option(metavar="text|json", help="Of all on stderr.")] = None,
     config: Config = None,
 ) -> None:
     """Run a plan with real actions: on Kafka, or embedded over files."""
     from tocsin.cli import running
 
+    flags = {"from": beginning, "workers": workers, "listen": listen, "log_format": log_format}
+    settings = load_settings(config, brokers=brokers, app=app, instance=instance, **flags)
+    printing.log_as(settings.get("log_format"))
     checked = load_plan(plan)
-    settings = load_settings(config, brokers=brokers, app=app, instance=instance, **{"from": beginning})
     if inputs and (brokers or beginning):
         raise UsageError("--input runs without Kafka; to load a file into a topic, use tocsin feed")
     with printing.summarised() as summary:
         if inputs or not (brokers or any(source.topic for source in checked.sources)):
+            if workers or listen:
+                raise UsageError("--workers and --listen are for running on Kafka")
             running.on_files(checked, plan, all_files(checked, plan, inputs), settings, summary)
         else:
             running.on_kafka(checked, own_files(checked, plan), settings, until_end, summary)
@@ -148,8 +158,8 @@ def main() -> None:
     try:
         commands(prog_name="tocsin")
     except PlanError as error:
-        print("\n".join(map(printing.tame, str(error).split("\n"))), file=sys.stderr)
+        printing.last_word(str(error), logging.ERROR)
         sys.exit(2)
     except (UsageError, RunError, OSError) as error:
-        print(f"error: {printing.tame(str(error))}", file=sys.stderr)
+        printing.last_word(f"error: {printing.tame(str(error))}", logging.ERROR)
         sys.exit(2 if isinstance(error, UsageError) else 1)

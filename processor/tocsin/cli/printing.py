@@ -1,17 +1,22 @@
 """Results go to stdout, and all else to stderr. Users' text can't steer the terminal or forge a line."""
 
+import json
 import logging
 import re
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
 
+from tocsin.errors import UsageError
 from tocsin.plugin import Firing, format_time, show
 from tocsin.summary import Summary
+
+log = logging.getLogger(__name__)
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
@@ -21,18 +26,55 @@ def tame(text: str) -> str:
 
 
 class _Formatter(logging.Formatter):
+    def __init__(self) -> None:
+        super().__init__()
+        self.as_json = False
+        self.context: dict[str, object] = {}
+
+    def format(self, record: logging.LogRecord) -> str:
+        if not self.as_json:
+            return super().format(record)
+        stamp = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        line = {"time": stamp, "level": record.levelname.lower(), "logger": record.name, "message": record.getMessage()}
+        trace = {"exception": self.formatException(record.exc_info)} if record.exc_info else {}
+        return json.dumps(line | self.context | trace)
+
     def formatMessage(self, record: logging.LogRecord) -> str:
         stamp = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(record.created))
-        return f"{stamp} {record.levelname:<7} {tame(record.message)}"
+        worker = f"worker {self.context['worker']}: " if "worker" in self.context else ""
+        return f"{stamp} {record.levelname:<7} {worker}{tame(record.message)}"
+
+
+_formatter = _Formatter()
 
 
 def start_logging() -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter())
+    handler.setFormatter(_formatter)
     # Other libraries stay at WARNING: httpx would log a webhook's URL, token and all.
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     for name in ("tocsin", "tocsin_plugins"):
         logging.getLogger(name).setLevel(logging.INFO)
+
+
+def log_as(form: str | None) -> None:
+    if form not in (None, "text", "json"):
+        raise UsageError(f"--log-format takes text or json, and not {form!r}")
+    _formatter.as_json = form == "json"
+    if _formatter.as_json:
+        sys.excepthook = lambda *error: log.critical("Tocsin has crashed", exc_info=error)
+
+
+def log_with(**context: object) -> None:
+    _formatter.context |= context
+
+
+def last_word(text: str, level: int = logging.INFO) -> None:
+    """A summary or an error: bare, unless the log is JSON."""
+    if _formatter.as_json:
+        log.log(level, "%s", text)
+    else:
+        print("\n".join(map(tame, text.split("\n"))), file=sys.stderr)
 
 
 def print_json(objects: Iterable[Any]) -> None:
@@ -65,6 +107,6 @@ def summarised() -> Iterator[Summary]:
         yield summary
     except BaseException:
         if summary.records:
-            print(summary, file=sys.stderr)
+            last_word(str(summary))
         raise
-    print(summary, file=sys.stderr)
+    last_word(str(summary))

@@ -2,10 +2,12 @@
 
 import signal
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import closing
 from pathlib import Path
 from threading import Event
 
+from tocsin.cli import printing
 from tocsin.cli.destinations import open_destinations
 from tocsin.cli.settings import Settings
 from tocsin.delivery.destinations import Destinations
@@ -18,8 +20,13 @@ from tocsin.kafka.topics import Names
 from tocsin.language.plan import Plan
 from tocsin.plugin import parse_time, path_name
 from tocsin.runner.embedded import run_embedded
+from tocsin.runner.endpoints import Listen, serving
+from tocsin.runner.team import Team
+from tocsin.runner.vitals import Vitals
 from tocsin.runner.worker import Options, Worker
 from tocsin.summary import Summary
+
+_MOST_WORKERS = 256
 
 
 def connect(settings: Settings) -> Cluster:
@@ -45,21 +52,45 @@ def on_kafka(plan: Plan, paths: Mapping[str, str], settings: Settings, until_end
         raise UsageError("on Kafka, a plan needs a stream with a TOPIC")
     tables = load_tables(plan, Files(paths))
     settings.require("brokers")
-    destinations = _destinations(plan, Names(settings.require("app")).app, settings)
-    options = Options(
-        _beginning(settings.get("from") or ("start" if until_end else "end")),
-        until_end,
-        settings.get("instance"),
-        settings.registry,
-    )
+    app = Names(settings.require("app")).app
+    beginning = parse_beginning(settings.get("from") or ("start" if until_end else "end"))
+    instance, count = settings.get("instance"), _worker_count(settings.get("workers") or "1")
+    listen = Listen.parse(settings.get("listen"))
+    printing.log_with(app=app, **({"instance": instance} if instance else {}))
+
+    def work(number: int, vitals: Vitals) -> None:
+        if count > 1:
+            printing.log_with(worker=number)
+        # The first keeps the bare name, so that it is the same worker whatever their number.
+        name = f"{instance}.{number}" if instance and number else instance
+        options = Options(beginning, until_end, name, settings.registry)
+        destinations = _destinations(plan, app, settings)
+        worker, stop = Worker(plan, tables, connect(settings), destinations, options, vitals), Event()
+        _on_signal(stop.set)
+        # Or each delivery would wait 5 ms for a busy engine, every time it touched a socket.
+        sys.setswitchinterval(0.001)
+        worker.run(stop)
+
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    worker = Worker(plan, tables, connect(settings), destinations, options, summary)
-    stop = Event()
+    if count == 1:
+        vitals = Vitals(summary)
+        with serving(listen, app, lambda with_samples: {0: vitals.report(with_samples)}):
+            work(0, vitals)
+        return
+    with closing(Team(count, work)) as team, serving(listen, app, team.reports):
+        _on_signal(team.stop)
+        team.wait(summary)
+
+
+def _on_signal(stop: Callable[[], None]) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stop.set())
-    # Or each delivery would wait 5 ms for a busy engine, every time it touched a socket.
-    sys.setswitchinterval(0.001)
-    worker.run(stop)
+        signal.signal(number, lambda *_: stop())
+
+
+def _worker_count(text: str) -> int:
+    if text not in map(str, range(1, _MOST_WORKERS + 1)):
+        raise UsageError(f"--workers takes a number from 1 to {_MOST_WORKERS}, and not {text!r}")
+    return int(text)
 
 
 def _destinations(plan: Plan, app: str, settings: Settings) -> Destinations:
@@ -68,7 +99,7 @@ def _destinations(plan: Plan, app: str, settings: Settings) -> Destinations:
     return destinations
 
 
-def _beginning(text: str) -> Beginning:
+def parse_beginning(text: str) -> Beginning:
     match text.lower():
         case "start":
             return "start"

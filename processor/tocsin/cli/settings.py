@@ -13,7 +13,7 @@ from tocsin.plugin import Sink, did_you_mean
 
 DEFAULT_FILE = Path("tocsin.toml")
 _PREFIX = "TOCSIN_"
-_TEXTS = ("brokers", "app", "instance", "from")
+_TEXTS = ("brokers", "app", "instance", "from", "workers", "listen", "log_format")
 _TABLES = ("kafka", "registry", "sinks", "dumps")
 
 
@@ -76,6 +76,7 @@ def load_settings(file: Path | None, **flags: str | None) -> Settings:
     values |= {name: value for name, value in flags.items() if value is not None}
     secrets: set[str] = set()
     values = {name: _reveal(value, name, secrets) for name, value in values.items()}
+    values |= {name: str(values[name]) for name in ("workers", "listen") if type(values.get(name)) is int}
     for name in _TEXTS:
         if not isinstance(values.get(name, ""), str):
             raise UsageError(f"{path}: {name} must be text in quotes")

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -12,6 +13,8 @@ log = logging.getLogger(__name__)
 
 DELIVERED = "effects delivered"
 SET_ASIDE = "effects set aside"
+failed_tries: Counter[Address] = Counter()
+"""In this process, for its metrics."""
 
 _FIRST_WAIT, _LONGEST_WAIT, _LONGEST_ASKED_WAIT = 0.25, 30.0, 3600.0
 _TRIES_AFTER_A_CRASH = 5
@@ -46,6 +49,7 @@ class Backoff:
             self._crashes += 1
             if self._crashes == _TRIES_AFTER_A_CRASH:
                 return self._give_up(subject, reason)
+        failed_tries[self._address] += 1
         pause = max(self._wait, min(asked, _LONGEST_ASKED_WAIT))
         log.warning("%s: %s; trying %s again in %.3g s", self._address, reason, subject, pause)
         self.not_before, self._wait = time.monotonic() + pause, min(self._wait * 2, _LONGEST_WAIT)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
+from threading import get_ident
 
 from confluent_kafka import Consumer, Message, TopicPartition
 
@@ -32,6 +33,8 @@ class Ownership:
     until: float = 0.0
     """The monotonic time up to which we are sure to own them."""
     closed: bool = False
+    sending: set[int] = field(default_factory=set)
+    """The couriers' one word back: the threads that may have delivered something that is not yet noted."""
 
 
 @dataclass
@@ -48,13 +51,16 @@ class _Tray:
     def await_turn(self, not_before: float) -> None:
         while True:
             self._require_ownership()
+            self.ownership.sending.add(get_ident())
             if not_before <= time.monotonic() < self.ownership.until:
                 return
+            self.ownership.sending.discard(get_ident())
             if due := not_before <= time.monotonic():
                 self.ledger.hurry()  # A commit renews the lease.
             time.sleep(0.005 if due else 0.05)
 
     def await_commit(self) -> None:
+        self.ownership.sending.discard(get_ident())
         wanted = self.ledger.hurry()
         while self.ledger.confirmed < wanted:
             self._require_ownership()
@@ -83,6 +89,7 @@ class Courier:
         )
         with closing(reader) as consumer:
             while not self._ownership.closed:
+                self._ownership.sending.discard(get_ident())
                 self._follow_ownership(consumer)
                 for message in fetch(consumer, 0.1, most=200):
                     if (tray := self._trays.get(message.partition() or 0)) and not tray.abandoned:

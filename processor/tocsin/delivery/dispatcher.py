@@ -34,6 +34,12 @@ class Dispatcher:
             self._threads[address] = Thread(target=self._run, args=[address], name=str(address), daemon=True)
             self._threads[address].start()
 
+    def pause(self, patience: float) -> None:
+        """Until the next `allow`. Waits for the deliveries that are under way."""
+        self._ownership.until, deadline = 0.0, time.monotonic() + patience
+        while self._ownership.sending and time.monotonic() < deadline:
+            time.sleep(0.005)
+
     def withdraw(self) -> None:
         self._ownership.until, self._ownership.ledgers = 0.0, {}
 

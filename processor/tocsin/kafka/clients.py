@@ -64,6 +64,10 @@ class Clients:
             if name in self.properties:
                 raise UsageError(f"[kafka] can't set {name}: Tocsin derives it from --app and --instance")
 
+    @property
+    def last_words(self) -> str:
+        return f"the last failure to connect: {self.last_error}" if self.last_error else "no connection has failed"
+
     def number(self, name: str, default: int) -> int:
         return int(self.properties.get(name, default))
 

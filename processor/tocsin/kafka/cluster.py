@@ -49,6 +49,14 @@ class Topic:
         return [(self.name, partition) for partition in range(self.partitions)]
 
 
+@dataclass(frozen=True)
+class Member:
+    instance: str | None
+    id: str
+    host: str
+    partitions: list[int]
+
+
 class Cluster:
     """A question raises KafkaException if it gets no answer in a few seconds."""
 
@@ -145,6 +153,24 @@ class Cluster:
             if offset.error:
                 raise KafkaException(offset.error)
         return {(offset.topic, offset.partition): offset for offset in offsets if offset.offset >= 0}
+
+    def members(self, group: str) -> list[Member]:
+        with self.asking() as admin:
+            try:
+                members = admin.describe_consumer_groups([group], request_timeout=_TIMEOUT)[group].result().members
+            except KafkaException as error:
+                if error.args[0].code() != KafkaError.GROUP_ID_NOT_FOUND:
+                    raise
+                return []
+        return [
+            Member(
+                m.group_instance_id,
+                m.member_id,
+                m.host.lstrip("/"),
+                [s.partition for s in m.assignment.topic_partitions],
+            )
+            for m in members
+        ]
 
     @contextmanager
     def asking(self) -> Iterator[AdminClient]:

@@ -1,18 +1,22 @@
 """The app's plans, and the offsets at which it began to read each topic.
 
 The first worker to start writes these for all partitions at once, so none depends on when its owner
-gets round to it. Of two workers that race, the first record counts for both.
+gets round to it. Deployments are numbered: of two that race, the first record of a number counts.
 """
 
 import logging
-from contextlib import closing
+import time
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
 from typing import Any, Literal
+
+from confluent_kafka import KafkaError, KafkaException
 
 from tocsin import avro
 from tocsin.errors import RunError
 from tocsin.kafka.cluster import Cluster, Slot, Topic, patiently
 from tocsin.kafka.reading import read_to
-from tocsin.kafka.topics import AppTopics, verify_same, verify_width
+from tocsin.kafka.topics import AppTopics, Names, verify_same, verify_width
 from tocsin.plugin import MILLISECOND
 
 log = logging.getLogger(__name__)
@@ -20,51 +24,137 @@ log = logging.getLogger(__name__)
 Beginning = Literal["start", "end"] | int
 """Or a time, in microseconds."""
 
-
-def deploy(cluster: Cluster, topics: AppTopics, text: str, beginning: Beginning) -> dict[Slot, int]:
-    """Records the plan if it is new, and gives each input partition's first offset."""
-    current, starts = _read(cluster, topics)
-    _verify(topics, starts)
-    verify_width(topics)
-    if current != text:
-        ours = [starts.get(name) or _choose(cluster, topic, beginning) for name, topic in topics.inputs.items()]
-        # The state topic too, or once the group's offsets expire a new one would pass for a first start.
-        ours.append(_choose(cluster, topics.written[topics.names.state], "start"))
-        _append(cluster, topics, avro.encode("deployment", text=text, starts=ours))
-        starts = {start["topic"]: start for start in ours} | _read(cluster, topics)[1]
-        _verify(topics, starts)
-    return {(name, n): offset for name in topics.inputs for n, offset in enumerate(starts[name]["offsets"])}
+_PATIENCE = 10.0
+_SECONDS_BETWEEN_ALARMS = 60
 
 
-def _read(cluster: Cluster, topics: AppTopics) -> tuple[str | None, dict[str, Any]]:
-    slot = (topics.names.plans, 0)
-    text: str | None = None
-    starts: dict[str, Any] = {}
-    with closing(cluster.clients.reader(topics.names.app)) as consumer:
-        for records in read_to(
-            consumer, patiently(lambda: cluster.starts([slot])), patiently(lambda: cluster.ends([slot]))
-        ):
-            for record in records:
-                deployment = avro.decode("deployment", record.value() or b"")
-                text = deployment["text"]
-                starts = {start["topic"]: starts.get(start["topic"], start) for start in deployment["starts"]}
-    return text, starts
+@dataclass
+class History:
+    """What <app>.plans says."""
+
+    cluster: Cluster
+    names: Names
+    number: int = 0
+    text: str = ""
+    fingerprint: str = ""
+    starts: dict[str, Any] = field(default_factory=dict)
+    instances: dict[str, str] = field(default_factory=dict)
+    """The fingerprint that each named worker was last started with."""
+    _end: int = 0
+
+    def catch_up(self) -> "History":
+        """Raises KafkaException if Kafka doesn't answer."""
+        slot = (self.names.plans, 0)
+        if (ends := self.cluster.ends([slot]))[slot] <= self._end:
+            return self
+        deadline = time.monotonic() + _PATIENCE
+        with closing(self.cluster.clients.reader(self.names.app)) as consumer:
+            for records in read_to(consumer, {slot: self._end}, ends):
+                for record in records:
+                    self._take(avro.decode("deployment", record.value() or b""))
+                    self._end, deadline = (record.offset() or 0) + 1, time.monotonic() + _PATIENCE
+                if time.monotonic() > deadline:
+                    raise KafkaException(KafkaError(KafkaError._TIMED_OUT, f"nothing comes from {self.names.plans}"))
+        self._end = max(self._end, ends[slot])
+        return self
+
+    def successor(self, **changes: Any) -> bytes:
+        """A record that would follow the latest."""
+        fields = {"number": self.number + 1, "text": self.text, "fingerprint": self.fingerprint, "instance": None}
+        return avro.encode("deployment", **fields | {"starts": list(self.starts.values())} | changes)
+
+    def _take(self, record: dict[str, Any]) -> None:
+        if record["instance"]:
+            self.instances[record["instance"]] = record["fingerprint"]
+        if record["number"] > self.number:
+            self.number, self.text, self.fingerprint = record["number"], record["text"], record["fingerprint"]
+            self.starts = {start["topic"]: start for start in record["starts"]}
 
 
-def _verify(topics: AppTopics, starts: dict[str, Any]) -> None:
-    for topic in (*topics.inputs.values(), topics.written[topics.names.state]):
-        if start := starts.get(topic.name):
-            verify_same(Topic(topic.name, start["topic_id"], len(start["offsets"])), topic)
+class Deployment:
+    """A worker's plan. Making one records it as the latest, unless the worker has only been restarted."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        topics: AppTopics,
+        text: str,
+        fingerprint: str,
+        instance: str | None,
+        beginning: Beginning,
+    ) -> None:
+        self.starts: dict[Slot, int] = {}
+        """Each input partition's first offset, while the plan is the latest."""
+        self._cluster, self._topics, self._fingerprint, self._instance = cluster, topics, fingerprint, instance
+        self._history = history = patiently(History(cluster, topics.names).catch_up)
+        self._adopted, self._alarm_at = 0, time.monotonic() + _SECONDS_BETWEEN_ALARMS
+        log.info("starting %s with the plan %s", topics.names.app, fingerprint)
+        self._verify()
+        verify_width(topics)
+        known = instance is None or history.instances.get(instance) == fingerprint
+        # One that comes back with the plan that it had, in the middle of a roll, is no rollback.
+        if history.fingerprint != fingerprint and instance and known and patiently(self._others_run):
+            return
+        if history.fingerprint == fingerprint and not known:
+            _append(cluster, topics, history.successor(number=history.number, instance=instance))
+        while history.fingerprint != fingerprint:
+            # The state topic too, or once the group's offsets expire a new one would pass for a first start.
+            wanted = [(t, beginning) for t in topics.inputs.values()] + [(topics.written[topics.names.state], "start")]
+            starts = [history.starts.get(topic.name) or _choose(cluster, topic, where) for topic, where in wanted]
+            _append(
+                cluster, topics, history.successor(text=text, fingerprint=fingerprint, instance=instance, starts=starts)
+            )
+            patiently(history.catch_up)
+        self.is_latest(ask=False)
+
+    @property
+    def latest(self) -> str:
+        return self._history.fingerprint
+
+    def is_latest(self, ask: bool = True) -> bool:
+        history = self._history.catch_up() if ask else self._history
+        if history.fingerprint == self._fingerprint and history.number != self._adopted:
+            self._verify()
+            self._adopted = history.number
+            self.starts |= {
+                (t, n): at for t in self._topics.inputs for n, at in enumerate(history.starts[t]["offsets"])
+            }
+        return history.fingerprint == self._fingerprint
+
+    def is_back(self) -> bool:
+        """For a worker that stands by. Meanwhile it watches that somebody does the work."""
+        with suppress(KafkaException):
+            if self.is_latest():
+                return True
+            if self._others_run():
+                self._alarm_at = time.monotonic() + _SECONDS_BETWEEN_ALARMS
+            elif time.monotonic() > self._alarm_at:
+                self._alarm_at = time.monotonic() + _SECONDS_BETWEEN_ALARMS
+                log.error("nobody runs the app: start a worker on the plan %s, or restart this one", self.latest)
+        return False
+
+    def _others_run(self) -> bool:
+        members = self._cluster.members(self._topics.names.app)
+        return any(member.instance is None or member.instance != self._instance for member in members)
+
+    def _verify(self) -> None:
+        for topic in (*self._topics.inputs.values(), self._topics.written[self._topics.names.state]):
+            if start := self._history.starts.get(topic.name):
+                verify_same(Topic(topic.name, start["topic_id"], len(start["offsets"])), topic)
 
 
-def _choose(cluster: Cluster, topic: Topic, beginning: Beginning) -> dict[str, Any]:
-    firsts = patiently(lambda: cluster.starts(topic.slots))
-    chosen = firsts if beginning == "start" else patiently(lambda: cluster.ends(topic.slots))
+def offsets_of(cluster: Cluster, topic: Topic, beginning: Beginning) -> dict[Slot, int]:
+    chosen = patiently(lambda: (cluster.starts if beginning == "start" else cluster.ends)(topic.slots))
     if isinstance(beginning, int):
         found = patiently(lambda: cluster.offsets_at(topic.slots, max(beginning // MILLISECOND, 0)))
         chosen |= {slot: offset for slot, offset in found.items() if offset >= 0}
+    return chosen
+
+
+def _choose(cluster: Cluster, topic: Topic, beginning: Beginning) -> dict[str, Any]:
+    chosen = offsets_of(cluster, topic, beginning)
     if beginning != "start":
-        skipped = sum(chosen.values()) - sum(firsts.values())
+        skipped = sum(chosen.values()) - sum(offsets_of(cluster, topic, "start").values())
         log.info(
             "first start on %s: skipping %s records (a new app with --from start reads them)",
             topic.name,

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, TopicPartition
@@ -44,8 +45,7 @@ class Membership:
 
     def poll(self, timeout: float = 0) -> None:
         if self._consumer is not None and self.generation is None and time.monotonic() > self._join_by:
-            cause = self._cluster.clients.last_error or "none"
-            log.warning("still waiting to join the group, so connecting anew (Kafka's last error: %s)", cause)
+            log.warning("still waiting to join the group, so connecting anew (%s)", self._cluster.clients.last_words)
             self.close()
         event = (self._join() if self._consumer is None else self._consumer).poll(timeout)
         if event is not None and (error := event.error()):
@@ -63,6 +63,20 @@ class Membership:
         consumer, self._consumer, self.generation = self._consumer, None, None
         if consumer is not None:
             close_soon(consumer.close)
+
+    def leave(self) -> None:
+        """For good. On a mere close, the group would keep a named member's partitions for a whole session."""
+        consumer, self._consumer, self.generation = self._consumer, None, None
+
+        def unsubscribe(consumer: Consumer) -> None:
+            consumer.unsubscribe()
+            deadline = time.monotonic() + 1
+            while consumer.memberid() and time.monotonic() < deadline:
+                consumer.poll(0.05)
+            consumer.close()
+
+        if consumer is not None:
+            close_soon(partial(unsubscribe, consumer))
 
     def _join(self) -> Consumer:
         self._consumer = consumer = self._cluster.clients.member(self._names.app, self._instance)

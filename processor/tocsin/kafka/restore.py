@@ -1,5 +1,6 @@
 """Reads back what the last owners of some partitions committed."""
 
+import logging
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -19,6 +20,10 @@ T = TypeVar("T")
 Steps = Generator[None, None, T]
 """Work that pauses often, so that its driver can keep polling."""
 
+log = logging.getLogger(__name__)
+
+_STALL_SECONDS = 30
+
 
 @dataclass
 class Restored:
@@ -32,30 +37,37 @@ class Restored:
 
 class Restorer:
     def __init__(self, cluster: Cluster, topics: AppTopics, starts: Mapping[Slot, int]) -> None:
-        self.records_read = 0
-        self.waiting_for = "nothing"
-        self._stalled_since: float | None = None
+        self._records_read = 0
+        self._waiting_for = ""
+        self._stalled_since = self._warned_at = time.monotonic()
         self._cluster = cluster
         self._topics = topics
         self._starts = starts
         self._consumer: Consumer = cluster.reader(topics.names.app, [topics.names.state])
 
-    @property
-    def seconds_stalled(self) -> float:
-        """For how long a restore has been waiting without a record."""
-        return 0.0 if self._stalled_since is None else time.monotonic() - self._stalled_since
+    def report(self, numbers: list[int]) -> None:
+        now = time.monotonic()
+        waiting = f"; waiting for {self._waiting_for}" if self._waiting_for and now > self._stalled_since + 1 else ""
+        log.info("restoring partitions %s: %s state records read%s", numbers, f"{self._records_read:,}", waiting)
+        if waiting and now > max(self._stalled_since, self._warned_at) + _STALL_SECONDS:
+            self._warned_at = now
+            log.warning(
+                "the restore stands still (%s). If a transaction has outlasted its time-out, end it with "
+                "kafka-transactions.sh (find-hanging, then abort)",
+                self._cluster.clients.last_words,
+            )
 
     def close(self) -> None:
         self._consumer.close()
 
     def untouched(self, ends: Mapping[int, int]) -> Steps[set[int]]:
         """Those of the partitions that nobody has written to since the given offsets."""
-        self._stalled_since = time.monotonic()
+        self._records_read, self._stalled_since = 0, time.monotonic()
         touched: set[int] = set()
         state = self._topics.names.state
         starts = {(state, number): end for number, end in ends.items()}
         # A record after `end` may be compacted away, but only in favour of a later one.
-        now = yield from self._answer("the state's end", lambda: self._cluster.ends(starts))
+        now = yield from self.answer("the state's end", lambda: self._cluster.ends(starts))
         for records in self._read_to(starts, now):
             touched.update(record.partition() or 0 for record in records)
             yield
@@ -70,45 +82,45 @@ class Restorer:
             # If they have moved, another worker is at it, and the group will soon tell us so.
             if group == (yield from self._group_offsets(inputs)):
                 break
-        firsts = yield from self._answer("the inputs' first offsets", lambda: self._cluster.starts(inputs))
+        firsts = yield from self.answer("the inputs' first offsets", lambda: self._cluster.starts(inputs))
         for slot in inputs:
             restored[slot[1]].offsets[slot[0]] = self._resume_at(slot, restored[slot[1]], group.get(slot), firsts[slot])
         outboxes = [(topic, number) for number in numbers for topic in (names.firings, names.dumps)]
-        ends = yield from self._answer("the outbox's end", lambda: self._cluster.ends(outboxes))
+        ends = yield from self.answer("the outbox's end", lambda: self._cluster.ends(outboxes))
         for (topic, number), end in ends.items():
             restored[number].outbox_ends[topic] = end
-        self._stalled_since = None
         return restored
 
     def _group_offsets(self, slots: list[Slot]) -> Steps[dict[Slot, int]]:
         group = self._topics.names.app
-        answers = yield from self._answer("the group's offsets", lambda: self._cluster.committed(group, slots))
+        answers = yield from self.answer("the group's offsets", lambda: self._cluster.committed(group, slots))
         return {slot: answer.offset for slot, answer in answers.items()}
 
-    def _answer(self, what: str, ask: Callable[[], T]) -> Steps[T]:
+    def answer(self, what: str, ask: Callable[[], T]) -> Steps[T]:
         """Asks until Kafka answers."""
         while True:
             try:
-                return ask()
+                answer, self._waiting_for = ask(), ""
+                return answer
             except KafkaException as error:
                 if error.args[0].code() in DENIED:
                     raise RunError(f"Kafka won't tell {what}: {describe(error)}") from None
-                self.waiting_for = f"{what} ({describe(error)})"
+                self._waiting_for = f"{what} ({describe(error)})"
                 time.sleep(0.02)
                 yield
 
     def _read_to(self, starts: Mapping[Slot, int], ends: Mapping[Slot, int]) -> Iterator[list[Message]]:
-        self.waiting_for = f"records of {self._topics.names.state}, or the end of a transaction on it"
+        self._waiting_for = f"records of {self._topics.names.state}, or the end of a transaction on it"
         return read_to(self._consumer, starts, ends, 0.01)
 
     def _read(self, numbers: list[int]) -> Steps[dict[int, Restored]]:
         slots = [(self._topics.names.state, number) for number in numbers]
-        starts = yield from self._answer("the state's start", lambda: self._cluster.starts(slots))
-        ends = yield from self._answer("the state's end", lambda: self._cluster.ends(slots))
+        starts = yield from self.answer("the state's start", lambda: self._cluster.starts(slots))
+        ends = yield from self.answer("the state's end", lambda: self._cluster.ends(slots))
         restored = {number: Restored(log=StateLog(end)) for (_, number), end in ends.items()}
         for messages in self._read_to(starts, ends):
             if messages:
-                self.records_read += len(messages)
+                self._records_read += len(messages)
                 self._stalled_since = time.monotonic()
             for message in messages:
                 records, key, value = (
@@ -121,6 +133,7 @@ class Restorer:
                 else:
                     records[key] = value
             yield
+        self._waiting_for = ""
         for partition in restored.values():
             if checkpoint := partition.records.get(CHECKPOINT_KEY):
                 partition.log.join(partition.records)

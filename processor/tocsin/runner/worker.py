@@ -4,7 +4,6 @@ import logging
 import time
 import uuid
 from collections.abc import Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from threading import Event
@@ -16,8 +15,8 @@ from tocsin.delivery.destinations import Destinations
 from tocsin.delivery.dispatcher import Dispatcher
 from tocsin.errors import RunError
 from tocsin.kafka.clients import describe
-from tocsin.kafka.cluster import Cluster, Slot
-from tocsin.kafka.deployments import Beginning, deploy
+from tocsin.kafka.cluster import Cluster
+from tocsin.kafka.deployments import Beginning, Deployment
 from tocsin.kafka.formats import Registry
 from tocsin.kafka.membership import Membership
 from tocsin.kafka.partitioning import require_same_partitioning
@@ -27,18 +26,16 @@ from tocsin.kafka.transactions import Aborted, Transactions
 from tocsin.kafka.watching import Stale
 from tocsin.language.plan import Plan
 from tocsin.runner.app import App
+from tocsin.runner.commits import Commits
 from tocsin.runner.finish_line import FinishLine
 from tocsin.runner.inputs import Inputs
 from tocsin.runner.pace import Every
 from tocsin.runner.partition import Partition
-from tocsin.summary import Summary
+from tocsin.runner.vitals import Phase, Vitals
 
 log = logging.getLogger(__name__)
 
-COMMIT_SECONDS = 1.0
-COMMIT_WEIGHT = 32 * 2**20
 _RESTORE_SLICE_SECONDS = 0.1
-_STALL_SECONDS = 30
 _SECONDS_TO_DELIVER_AT_EXIT = 5.0
 
 
@@ -51,12 +48,8 @@ class Options:
     registry: Registry
 
 
-@dataclass(frozen=True)
-class _Commit:
-    changed: list[Partition]
-    began: float
-    records: int
-    ends: Future[dict[Slot, int]]
+class _Outdated(Exception):
+    """A later plan has been deployed."""
 
 
 class Worker:
@@ -67,42 +60,46 @@ class Worker:
         cluster: Cluster,
         destinations: Destinations,
         options: Options,
-        summary: Summary,
+        vitals: Vitals,
     ) -> None:
         names = Names(destinations.app)
         inputs = find_inputs(cluster, plan)
         require_same_partitioning(cluster, names.app, plan, inputs)
         topics = prepare_topics(cluster, names, plan, inputs)
-        self._starts = deploy(cluster, topics, plan.text, options.beginning)
-        self._app = App(plan, tables, topics, summary, options.registry)
+        self._app = app = App(plan, tables, topics, vitals.summary, options.registry)
         self._cluster = cluster
+        self._vitals = vitals
+        vitals.ends_of = cluster.ends
+        self._deployment = Deployment(cluster, topics, plan.text, app.fingerprint, options.instance, options.beginning)
         self._finish_line = FinishLine(cluster, topics) if options.until_end else None
         identity = f"{names.app}.{options.instance or uuid.uuid4().hex}"
         self._transactions = Transactions(cluster.clients, identity, min(topics.room.values()))
         self._dispatcher = Dispatcher(destinations, cluster)
-        self._inputs = Inputs(cluster, topics, self._app.can_decode)
         self._membership = Membership(cluster, names, options.instance, self._on_assign, self._on_revoke, self._on_lost)
-        self._restorer = Restorer(cluster, topics, self._starts)
+        self._open_readers()
         self._assigned: list[int] = []
         self._partitions: dict[int, Partition] = {}
         self._revoked: dict[int, Partition] = {}
         """Kept in case they come straight back, since a rebalance revokes everything."""
         self._restoring: Iterator[None] | None = None
-        self._committer = ThreadPoolExecutor(1, "commit")
-        self._under_way: _Commit | None = None
-        self._committed_at = self._commit_took = 0.0
-        self._first_read_at: float | None = None
-        self._records_committed = 0
-        self._ticks, self._checks, self._progress, self._reports = Every(0.5), Every(5), Every(2), Every(60)
-        self._stalls = Every(_STALL_SECONDS)
+        self._commits = Commits(
+            app, cluster, self._partitions, self._transactions, self._membership, self._dispatcher, vitals
+        )
+        self._ticks, self._checks, self._complaints, self._reports = Every(0.5), Every(5), Every(2), Every(60)
+        self._surveys, self._looks = Every(0.5), Every(1)
 
     def run(self, stop: Event) -> None:
         with ExitStack() as closing:
             for close in (self._membership.close, self._close_readers):
                 closing.callback(close)
             closing.callback(self._dispatcher.close, 1.0)
-            while not stop.is_set() and not self._step():
-                pass
+            while not stop.is_set():
+                try:
+                    if self._step():
+                        break
+                except _Outdated:
+                    self._stand_by(stop)
+            self._vitals.phase = Phase.STOPPING
             self._wind_down()
         if self._finish_line and stop.is_set():
             raise RunError("stopped before the end of the input; the app can go on from here")
@@ -110,16 +107,18 @@ class Worker:
     def _step(self) -> bool:
         """True once --until-end is met."""
         self._dispatcher.check()
+        self._show(self._phase)
         try:
+            if not self._deployment.is_latest(ask=self._looks.due()):
+                raise _Outdated
             self._membership.poll(0 if self._partitions or self._restoring else 0.1)
             if self._restoring:
-                self._end_commit()
+                self._commits.finish()
                 self._restore_a_little(self._restoring)
             if self._partitions:
                 self._read()
-                self._commit_if_due()
-            settled = self._membership.generation is not None and not (self._restoring or self._under_way)
-            if self._finish_line and settled:
+                self._commits.keep_pace(self._inputs, self._finish_line)
+            if self._finish_line and self._phase in (Phase.RUNNING, Phase.SPARE) and not self._commits.under_way:
                 return self._finish_line.crossed(self._partitions, self._membership)
         except Aborted as error:
             log.warning("a commit failed (%s), so going back to the last one", error)
@@ -127,105 +126,48 @@ class Worker:
             self._restoring = self._restore()
             time.sleep(0.1)
         except Stale as error:
-            log.warning("%s, so connecting anew (Kafka's last error: %s)", error, self._last_error)
+            log.warning("%s, so connecting anew (%s)", error, self._cluster.clients.last_words)
             self._on_revoke()
-            self._renew_readers()
+            self._close_readers()
+            self._open_readers()
             self._restoring = self._restore()
         except KafkaException as error:
-            log.log(
-                logging.WARNING if self._progress.due() else logging.DEBUG,
-                "waiting for Kafka: %s",
-                describe(error),
-            )
+            if self._complaints.due():
+                log.warning("waiting for Kafka: %s (%s)", describe(error), self._cluster.clients.last_words)
         return False
 
     @property
-    def _last_error(self) -> str:
-        return self._cluster.clients.last_error or "none"
+    def _phase(self) -> Phase:
+        if self._membership.generation is None:
+            return Phase.JOINING
+        return Phase.RESTORING if self._restoring else Phase.RUNNING if self._partitions else Phase.SPARE
+
+    def _show(self, phase: Phase) -> None:
+        self._vitals.beat()
+        if phase != self._vitals.phase or self._surveys.due():
+            self._vitals.survey(self._app, list(self._partitions.values()))
+            self._vitals.phase = phase
+
+    def _open_readers(self) -> None:
+        self._inputs = Inputs(self._cluster, self._app.topics, self._app.can_decode)
+        self._restorer = Restorer(self._cluster, self._app.topics, self._deployment.starts)
 
     def _close_readers(self) -> None:
         self._inputs.close()
         self._restorer.close()
 
-    def _renew_readers(self) -> None:
-        self._close_readers()
-        self._inputs = Inputs(self._cluster, self._app.topics, self._app.can_decode)
-        self._restorer = Restorer(self._cluster, self._app.topics, self._starts)
-
     def _read(self) -> None:
         summary, began = self._app.summary, time.monotonic()
         impatient = self._restoring or self._finish_line or any(p.has_firings for p in self._partitions.values())
         self._inputs.read(self._partitions, 0.005 if impatient else 0.05)
-        if self._first_read_at is None and summary.records:
-            self._first_read_at = began
+        if self._commits.first_read_at is None and summary.records:
+            self._commits.first_read_at = began
         if self._checks.due():
             self._app.topics.verify(self._cluster)
         if self._finish_line is None and self._ticks.due():
             self._inputs.tick(self._partitions)
         if self._reports.due() and summary.records:
             log.info("so far: %s", summary)
-
-    def _commit_if_due(self) -> None:
-        """Under a backlog, reading goes on while Kafka works on a commit."""
-        if self._under_way is None and self._commit_is_due():
-            self._begin_commit()
-        if commit := self._under_way:
-            overdue = time.monotonic() - commit.began > COMMIT_SECONDS or self._weight >= COMMIT_WEIGHT
-            if commit.ends.done() or overdue or self._restoring or not self._inputs.busy:
-                self._end_commit()
-
-    @property
-    def _weight(self) -> int:
-        return sum(partition.weight for partition in self._partitions.values())
-
-    def _commit_is_due(self) -> bool:
-        partitions = self._partitions.values()
-        waited = time.monotonic() - self._committed_at
-        if self._dispatcher.lease_left < self._lease_seconds / 2 and any(p.ledger.waiting for p in partitions):
-            return True
-        if not any(partition.has_changes for partition in partitions):
-            return False
-        if waited >= COMMIT_SECONDS or self._weight >= COMMIT_WEIGHT:
-            return True
-        if self._finish_line and self._finish_line.read_by(self._partitions):
-            return waited > max(0.05, self._commit_took)
-        # Under a backlog, committing for each firing would only make it longer.
-        urgent = any(partition.has_firings for partition in partitions)
-        return urgent and waited > self._commit_took and self._inputs.caught_up(partitions)
-
-    @property
-    def _lease_seconds(self) -> float:
-        return self._membership.session_seconds / 2
-
-    def _commit(self) -> None:
-        self._begin_commit()
-        self._end_commit()
-
-    def _begin_commit(self) -> None:
-        began, partitions = time.monotonic(), self._partitions.values()
-        # 1. Nothing read from a re-created or widened topic may be committed.
-        self._app.topics.verify(self._cluster)
-        # 2. Firings, dumps, outputs, changed state and offsets go in one fenced transaction.
-        changed = [partition for partition in partitions if partition.has_changes]
-        writes = [batch for partition in changed for batch in partition.prepare()]
-        offsets = [offset for partition in partitions for offset in partition.group_offsets()]
-        ends = self._committer.submit(self._transactions.commit, writes, offsets, self._membership.generation)
-        self._under_way = _Commit(changed, began, self._app.summary.records, ends)
-
-    def _end_commit(self) -> None:
-        if (commit := self._under_way) is None:
-            return
-        self._under_way = None
-        ends = commit.ends.result()
-        # 3. Only once it has passed may the effects be delivered.
-        for partition in commit.changed:
-            partition.committed(ends)
-        self._dispatcher.allow((p.ledger for p in self._partitions.values()), commit.began + self._lease_seconds)
-        self._committed_at = time.monotonic()
-        self._commit_took = self._committed_at - commit.began
-        if self._first_read_at is not None and commit.records > self._records_committed:
-            self._records_committed = commit.records
-            self._app.summary.seconds = self._committed_at - self._first_read_at
 
     def _restore(self) -> Iterator[None]:
         began = time.monotonic()
@@ -236,27 +178,27 @@ class Worker:
             self._start(revoked[number])
         self._revoked = revoked = {}
         missing = [number for number in self._assigned if number not in self._partitions]
-        for number, restored in (yield from self._restorer.restore(missing)).items():
+        found = yield from self._restorer.restore(missing)
+        # A plan is deployed before it writes, so state of a later plan never gets past this.
+        if not (yield from self._restorer.answer("the latest plan", self._deployment.is_latest)):
+            raise _Outdated
+        for number, restored in found.items():
             partition = Partition(self._app, number, restored)
             yield from partition.load(restored.records)
             self._start(partition)
-        keys = sum(partition.engine.keys for partition in self._partitions.values())
-        if self._assigned:
-            log.info(
-                "running partitions %s with %s keys, ready in %.1f s",
-                self._assigned,
-                f"{keys:,}",
-                time.monotonic() - began,
-            )
-        else:
+        if not self._assigned:
             log.info("standing by: other workers have all the partitions")
+            return
+        keys, seconds = sum(p.engine.keys for p in self._partitions.values()), time.monotonic() - began
+        self._vitals.restores.add(seconds)
+        log.info("running partitions %s with %s keys, ready in %.1f s", self._assigned, f"{keys:,}", seconds)
 
     def _start(self, partition: Partition) -> None:
         self._partitions[partition.number] = partition
         # Marked as changed, so that the first thing it does is a commit: its offsets are fixed before
         # anything is read, and we know that it is ours before anything is delivered.
         partition.ledger.changed = True
-        self._committed_at = 0.0
+        self._commits.hurry()
         self._inputs.start(partition)
 
     def _restore_a_little(self, steps: Iterator[None]) -> None:
@@ -265,32 +207,33 @@ class Worker:
         for _ in steps:
             if time.monotonic() > deadline:
                 self._restoring = steps
-                if self._progress.due():
-                    self._report_restore()
+                if self._complaints.due():
+                    self._restorer.report(self._assigned)
                 return
         self._restoring = None
 
-    def _report_restore(self) -> None:
-        read = self._restorer.records_read
-        waiting = f"; waiting for {self._restorer.waiting_for}" if self._restorer.seconds_stalled > 1 else ""
-        log.info("restoring partitions %s: %s state records read%s", self._assigned, f"{read:,}", waiting)
-        if self._restorer.seconds_stalled > _STALL_SECONDS and self._stalls.due():
-            log.warning(
-                "the restore stands still (Kafka's last error: %s). If a transaction has outlasted its time-out, "
-                "end it with kafka-transactions.sh (find-hanging, then abort)",
-                self._last_error,
-            )
+    def _stand_by(self, stop: Event) -> None:
+        """Leaves the partitions to the workers of a later plan, until this plan is deployed again."""
+        if self._finish_line:
+            raise RunError(f"the plan {self._deployment.latest} was deployed before this one reached the end")
+        self._on_revoke()
+        self._revoked = {}
+        self._membership.leave()
+        log.info("standing by: the plan %s has replaced this worker's", self._deployment.latest)
+        while not self._deployment.is_back():
+            self._show(Phase.OUTDATED)
+            if stop.wait(1):
+                return
+        log.info("this worker's plan is the latest again")
 
     def _on_assign(self, numbers: list[int]) -> None:
         self._assigned = numbers
         self._restoring = self._restore()
-        self._progress.reset()
+        self._complaints.reset()
 
     def _on_revoke(self) -> None:
         try:
-            self._end_commit()
-            if any(partition.has_changes for partition in self._partitions.values()):
-                self._commit()
+            self._commits.hand_over()
             self._revoked |= self._partitions
         except (Aborted, KafkaException) as error:
             log.warning("the commit before a rebalance failed (%s); the next owner repeats that work", error)
@@ -303,26 +246,20 @@ class Worker:
 
     def _drop_partitions(self) -> None:
         self._dispatcher.withdraw()
-        if commit := self._under_way:
-            self._under_way = None
-            commit.ends.exception()  # Waits. The restore will show how it ended.
+        self._commits.abandon()
         self._inputs.stop()
-        self._partitions, self._restoring = {}, None
+        self._partitions.clear()
+        self._restoring = None
 
     def _wind_down(self) -> None:
         """Commits what was read, and gives deliveries a moment. The next owner does the rest."""
         deadline = time.monotonic() + (0 if self._finish_line else _SECONDS_TO_DELIVER_AT_EXIT)
         partitions = self._partitions.values()
         try:
-            self._end_commit()
-            while True:
-                waiting = any(partition.ledger.waiting for partition in partitions)
-                if any(partition.has_changes for partition in partitions):
-                    self._commit()
-                elif not waiting:
-                    return
-                if time.monotonic() > deadline:
-                    return
+            self._commits.flush()
+            while time.monotonic() < deadline and any(p.ledger.waiting or p.has_changes for p in partitions):
                 time.sleep(0.1)
+                self._commits.flush()
+            self._commits.hand_over()
         except (Aborted, KafkaException) as error:
             log.warning("the last commit failed (%s); the next owner repeats that work", error)

@@ -1,0 +1,104 @@
+"""What a worker shows of itself. Its loop writes this, and the thread of the endpoints reads it."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from confluent_kafka import KafkaException
+
+from tocsin.delivery import attempts
+from tocsin.delivery.ledger import AGED_OUT
+from tocsin.kafka.cluster import Slot
+from tocsin.runner import metrics
+from tocsin.runner.app import App
+from tocsin.runner.metrics import Durations, Sample
+from tocsin.runner.partition import Partition
+from tocsin.summary import BAD_RECORDS, Summary
+
+STUCK_SECONDS = 120
+"""Well above the longest that one turn of the loop waits for Kafka."""
+_MOST_SERIES = 200
+_COUNTS = {
+    "firings": metrics.FIRINGS,
+    BAD_RECORDS: metrics.DEAD_LETTERS,
+    attempts.DELIVERED: metrics.DELIVERED,
+    attempts.SET_ASIDE: metrics.SET_ASIDE,
+    AGED_OUT: metrics.AGED_OUT,
+}
+
+
+class Phase(StrEnum):
+    STARTING = "starting"
+    JOINING = "joining"
+    RESTORING = "restoring"
+    RUNNING = "running"
+    SPARE = "spare"
+    OUTDATED = "outdated"
+    STOPPING = "stopping"
+
+
+@dataclass(frozen=True)
+class Report:
+    phase: Phase
+    stuck: bool
+    samples: list[Sample]
+
+    @property
+    def ready(self) -> bool:
+        # An outdated worker too, or it would hold up the roll that is about to replace it.
+        return not self.stuck and self.phase in (Phase.RUNNING, Phase.SPARE, Phase.OUTDATED)
+
+
+@dataclass
+class Vitals:
+    summary: Summary
+    phase: Phase = Phase.STARTING
+    beat_at: float = field(default_factory=time.monotonic)
+    commits: Durations = field(default_factory=Durations)
+    restores: Durations = field(default_factory=Durations)
+    failed_commits: int = 0
+    ends_of: Callable[[Iterable[Slot]], dict[Slot, int]] | None = None
+    _gauges: list[Sample] = field(default_factory=list)
+    _offsets: dict[Slot, int] = field(default_factory=dict)
+
+    def beat(self) -> None:
+        self.beat_at = time.monotonic()
+
+    def survey(self, app: App, partitions: list[Partition]) -> None:
+        """Copies what only the loop's own thread may look at."""
+        gauges = [metrics.PLAN(1, app.fingerprint), metrics.PARTITIONS(len(partitions))]
+        backlog: Counter[str] = Counter()
+        for partition in partitions:
+            gauges.append(metrics.KEYS(partition.engine.keys, partition.number))
+            for source in app.plan.sources:
+                if (clock := partition.engine.clock(source.name)) is not None:
+                    gauges.append(metrics.CLOCK(clock / 1e6, source.name, partition.number))
+            backlog.update({str(address): c.emitted - c.settled for address, c in partition.ledger.cursors.items()})
+        self._gauges = [*gauges, *(metrics.BACKLOG(count, address) for address, count in backlog.items())]
+        self._offsets = {(topic, p.number): offset for p in partitions for topic, offset in p.offsets.items()}
+
+    def report(self, with_samples: bool) -> Report:
+        stuck = time.monotonic() - self.beat_at > STUCK_SECONDS
+        return Report(self.phase, stuck, [*self._gauges, *self._lags(), *self._counts()] if with_samples else [])
+
+    def _lags(self) -> Iterator[Sample]:
+        offsets = self._offsets
+        with suppress(KafkaException):
+            for slot, end in self.ends_of(offsets).items() if self.ends_of else ():
+                yield metrics.LAG(max(0, end - offsets[slot]), *slot)
+
+    def _counts(self) -> Iterator[Sample]:
+        counts = dict(self.summary.counts)
+        yield from (metrics.PHASE(phase == self.phase, phase) for phase in Phase)
+        yield metrics.RECORDS(self.summary.records)
+        yield metrics.COMMITS(self.commits)
+        yield metrics.RESTORES(self.restores)
+        yield metrics.FAILED_COMMITS(self.failed_commits)
+        yield from (metric(counts.pop(what, 0)) for what, metric in _COUNTS.items())
+        yield from (metrics.EVENTS(count, what) for what, count in list(counts.items())[:_MOST_SERIES])
+        yield from (metrics.FAILED_TRIES(count, address) for address, count in dict(attempts.failed_tries).items())
+        raised = [subject for subject, watch in dict(self.summary.watches).items() if watch.raised]
+        yield from (metrics.WARNINGS(1, *subject) for subject in raised[:_MOST_SERIES])
