@@ -1,4 +1,4 @@
-"""The built-in window aggregates."""
+"""The built-in aggregates, of windows and of groups."""
 
 import math
 import operator
@@ -9,7 +9,8 @@ from fractions import Fraction
 from functools import partial
 from typing import Any
 
-from tocsin.plugin import SECOND, WIDE_DECIMALS, Aggregate, Fold, Operands, Tally, Type, hookimpl
+from tocsin.plugin import SECOND, WIDE_DECIMALS, Aggregate, Fold, Operands, Over, Sketch, Tally, Type, hookimpl
+from tocsin_plugins._sketches import DistinctSketch, QuantileSketch
 
 Moments = tuple[int, float, float]  # Count, mean, and the sum of squared distances from the mean.
 Growth = tuple[int, Any, int, Any, Any]  # First time and value, last time and value, growth between.
@@ -139,9 +140,11 @@ class _DistinctRationals(_Distinct):
         super().remove(Fraction(*value))
 
 
-def _count(operands: Operands) -> Fold | Tally:
+def _count(operands: Operands) -> Fold | Tally | Sketch:
     if operands.constants or (operands.distinct and operands.type is None):
         raise TypeError("write COUNT(x : w), COUNT(* : w) or COUNT(DISTINCT x : w)")
+    if operands.distinct and operands.over is Over.PERIOD:
+        return Sketch(Type.BIGINT, DistinctSketch)
     if operands.distinct:
         return Tally(Type.BIGINT, _DistinctRationals if operands.type is Type.RATIONAL else _Distinct)
     return Fold(Type.BIGINT, _newer, finish=_newer, empty=0)
@@ -166,21 +169,23 @@ class _Quantile:
         return float(below + (above - below) * (rank % 1))
 
 
-def _quantile(operands: Operands) -> Tally:
+def _quantile(operands: Operands) -> Tally | Sketch:
     _number(operands, constants=1)
     share = operands.constants[0]
     if type(share) not in (int, float) or not 0 <= share <= 1:
         raise TypeError("its second argument is a number from 0 to 1")
+    if operands.over is Over.PERIOD:
+        return Sketch(Type.DOUBLE, partial(QuantileSketch, share))
     return Tally(Type.DOUBLE, partial(_Quantile, share))
 
 
 @hookimpl
 def register_aggregates() -> list[Aggregate]:
-    exact: dict[str, Callable[[Operands], Fold | Tally]] = {
+    exact: dict[str, Callable[[Operands], Fold | Tally | Sketch]] = {
         "MIN": partial(_extreme, lambda older, newer: newer if newer < older else older),
         "MAX": partial(_extreme, lambda older, newer: newer if newer > older else older),
-        "FIRST": lambda operands: Fold(_value(operands), _older),
-        "LAST": lambda operands: Fold(_value(operands), _newer),
+        "FIRST": lambda operands: Fold(_value(operands), _older, ordered=True),
+        "LAST": lambda operands: Fold(_value(operands), _newer, ordered=True),
         "LAG": lambda operands: Fold(_value(operands), _older, looks_back=True),
         "SUM": _sum,
         "SUMC": _sum,

@@ -5,12 +5,14 @@ import time
 from collections import Counter
 from dataclasses import dataclass, field
 
-from tocsin.engine.outputs import Outputs
+from tocsin.engine.outputs import OVER_A_CAP, Outputs
 from tocsin.errors import RunError
+from tocsin.plugin import format_time
 
 log = logging.getLogger(__name__)
 
 BAD_RECORDS = "bad records"
+REFUSED = "records that a stream refused"
 _BAD_RECORDS_LOGGED = 10
 """A minute. The rest are only counted."""
 _WATCHES = 10_000
@@ -29,6 +31,17 @@ class Symptom:
     """With {subject}, and {cases} for "n of m"."""
     share: float = 0.9
     """Of recent cases. At 1, it is of all cases, so one exception settles it for good."""
+
+
+_ENGINE_SYMPTOMS = {
+    symptom.name: symptom
+    for symptom in (
+        Symptom("null_conditions", "the condition of rule {subject} was NULL for {cases} records, so it couldn't fire"),
+        Symptom("lookup_misses", "the LOOKUP of {subject} found no row for {cases} records"),
+        Symptom("too_old", "{cases} records were too old for the window {subject}"),
+        Symptom("refused", "{subject} refused {cases} records, as late or for their key"),
+    )
+}
 
 
 @dataclass
@@ -91,15 +104,24 @@ class Summary:
     def add(self, outputs: Outputs) -> None:
         self.counts["firings"] += sum(fired.listed for fired in outputs.firings)
         self.counts.update(outputs.counts)
+        for refused in outputs.refused:
+            self._refusal(REFUSED, f"{refused.stream} refused a record of {format_time(refused.time)}", refused.reason)
+        if outputs.counts[OVER_A_CAP]:
+            log.error("%s records are over a cap, and no rule has judged them", f"{outputs.counts[OVER_A_CAP]:,}")
+        for name, subject, count, total in outputs.symptoms:
+            self.watch(_ENGINE_SYMPTOMS[name], subject, count, total)
 
     def bad_record(self, where: str, reason: str) -> None:
-        self.counts[BAD_RECORDS] += 1
+        self._refusal(BAD_RECORDS, f"bad record at {where}", reason)
+
+    def _refusal(self, kind: str, what: str, reason: str) -> None:
+        self.counts[kind] += 1
         if time.monotonic() - self._logged_since > 60:
             self._logged, self._logged_since = 0, time.monotonic()
         self._logged += 1
         if self._logged <= _BAD_RECORDS_LOGGED:
             more = " (more are only counted, for a minute)" if self._logged == _BAD_RECORDS_LOGGED else ""
-            log.warning("bad record at %s: %s%s", where, reason, more)
+            log.warning("%s: %s%s", what, reason, more)
 
     def watch(self, symptom: Symptom, subject: str, count: int, total: int, hint: str = "") -> None:
         """Of `total` more cases, `count` had the symptom. Call it for the good ones too."""

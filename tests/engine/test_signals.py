@@ -73,7 +73,7 @@ def test_at_and_past_each_limit(build, limit, message):
     [
         (star("(s & 2/3) + s"), "falls ever further behind"),
         (star("s % 1/3"), "faster than"),
-        (star("s + t") + " SELECT v STREAM t FROM s WHERE v", "takes only signals"),
+        (star("s # t") + " SELECT v STREAM t FROM s WHERE v", "takes only signals"),
         (star("s FORGET AFTER 1h"), "can't forget apart from its sources"),
         (TWO.replace("k STRING KEY, y", "y"), "don't have the same key"),
     ],

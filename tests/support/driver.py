@@ -6,8 +6,10 @@ from functools import cache
 from types import SimpleNamespace
 
 from tocsin.cli.registry import load_catalog
+from tocsin.engine.courtyard import Courtyard
 from tocsin.engine.engine import Engine
 from tocsin.engine.intake import from_file, from_topic
+from tocsin.engine.parcels import decode_parcel, encode_parcel
 from tocsin.language.checker import check
 from tocsin.plugin import SECOND, TIME_MAX, Decoded, Type
 
@@ -27,10 +29,28 @@ def readings(values, start=0, step=1, key="a"):
     return [(key, start + n * step, value) for n, value in enumerate(values)]
 
 
+class KeptCourtyard(Courtyard):
+    """Keeps the parcels as the shuffle topic would, encoded, for new engines to read again."""
+
+    def __init__(self, engines):
+        super().__init__(engines)
+        self.kept = []
+
+    def restart(self, engines):
+        self.engines = engines
+        for receiver, data, offset in self.kept:
+            engines[receiver].shuffle.receive(decode_parcel(data), offset)
+        return self
+
+    def carry(self, receiver, parcel, offset):
+        self.kept.append((receiver, encode_parcel(parcel), offset))
+        super().carry(receiver, decode_parcel(self.kept[-1][1]), offset)
+
+
 class Driver:
     """Outputs add up across restarts. Every method but `checkpoint` and the readers returns the driver."""
 
-    def __init__(self, text, *, catalog=None, partition=0, taps=True, tables=None):
+    def __init__(self, text, *, catalog=None, partition=0, taps=True, tables=None, lookups=None):
         self.firings = []
         self.effects = []  # (firing id, action, target, payload)
         self.streams = defaultdict(list)  # (key, {field: value}) by stream
@@ -44,6 +64,9 @@ class Driver:
         self._fed = Counter()
         self._numbers = defaultdict(Counter)
         self._tables = tables
+        self._lookups = lookups or {}  # Rows by key, by table.
+        self._ended = set()
+        self.dead_letters = []
         self.plan = check(text, self._catalog)
         self._start()
 
@@ -66,10 +89,15 @@ class Driver:
 
     def end(self, source):
         self.engine.end(source)
+        self._ended.add(source)
+        return self._collect()
+
+    def retire(self, key, source=None):
+        self.engine.retire(source or self.plan.sources[0].name, key)
         return self._collect()
 
     def finish(self):
-        self.engine.finish()
+        self._courtyard.finish()
         return self._collect()
 
     def checkpoint(self):
@@ -102,8 +130,12 @@ class Driver:
 
     def _start(self):
         self.engine = Engine(self.plan, self._partition, self.plan.streams if self._taps else (), self._tables)
+        for name, rows in self._lookups.items():
+            for key, row in rows.items():
+                self.engine.lookups[name].put(key, row)
         for _ in self.engine.restore(self.store):
             pass
+        self._courtyard = self._courtyard.restart([self.engine]) if self.store else KeptCourtyard([self.engine])
         return self._collect()
 
     def _batch(self, source, records, arrivals):
@@ -122,7 +154,9 @@ class Driver:
         return batch
 
     def _collect(self):
+        self._courtyard.exchange([self._ended])
         outputs = self.engine.outputs.take()
+        self.dead_letters += outputs.refused
         for fired in outputs.firings:
             self.firings += [fired.firing] if fired.listed else []
             self.effects += [(fired.firing.id, *address, payload) for address, payload in fired.effects]

@@ -43,14 +43,19 @@ class Results(ExitStack):
         for path, content in outputs.files.items():
             self._note(f"dumps/{path}")
             self._store.put(path, None if content is None else file_bytes(content))
+        for refused in outputs.refused:
+            self._add_dead_letter({"stream": refused.stream, "reason": refused.reason} | refused.to_json())
         for name, records in outputs.records.items():
             fields = self._plan.streams[name].fields
             objects = [to_json(fields, row) for _, row in records]
             _write(self._streams[name], objects)
 
     def add_bad(self, record: BadRecord) -> None:
+        self._add_dead_letter(asdict(record) | {"raw": record.raw.decode(errors="backslashreplace").rstrip("\r\n")})
+
+    def _add_dead_letter(self, letter: dict[str, Any]) -> None:
         self._bad = self._bad or self._open("dead-letters.jsonl")
-        _write(self._bad, [asdict(record) | {"raw": record.raw.decode(errors="backslashreplace").rstrip("\r\n")}])
+        _write(self._bad, [letter])
 
     def _open(self, path: str) -> IO[bytes]:
         self._note(path)

@@ -40,7 +40,7 @@ def load_plan(path: Path) -> Plan:
 
 
 def given_files(plan: Plan, inputs: list[str] | None) -> dict[str, str]:
-    names = [source.name for source in plan.sources]
+    names = [source.name for source in plan.declared]
     files: dict[str, str] = {}
     for argument in inputs or ():
         stream, _, path = argument.partition("=")
@@ -59,7 +59,7 @@ def given_files(plan: Plan, inputs: list[str] | None) -> dict[str, str]:
 
 
 def own_files(plan: Plan, plan_path: Path) -> dict[str, str]:
-    return {source.name: str(plan_path.parent / source.file) for source in plan.sources if source.file is not None}
+    return {source.name: str(plan_path.parent / source.file) for source in plan.declared if source.file is not None}
 
 
 def all_files(plan: Plan, plan_path: Path, inputs: list[str] | None) -> "Files":
@@ -68,7 +68,7 @@ def all_files(plan: Plan, plan_path: Path, inputs: list[str] | None) -> "Files":
 
     given = given_files(plan, inputs)
     paths = own_files(plan, plan_path) | given
-    for source in plan.sources:
+    for source in plan.declared:
         if source.name not in paths:
             raise UsageError(f"{source.name} comes from a topic, so it needs --input {source.name}=FILE here")
     return Files(paths, set(given))

@@ -2,17 +2,20 @@
 
 from collections.abc import Iterator
 
-from tocsin.language.plan import Plan, Rule
+from tocsin.language.plan import Plan
+from tocsin.language.relations import Index, Inlet, LiveGroups, LookedUp, Periods
+from tocsin.language.rules import Rule
 from tocsin.language.sources import Source
 from tocsin.language.streams import Column, Select, Stream
-from tocsin.plugin import DAY, HOUR, MILLISECOND, MINUTE, SECOND
-
-_UNITS = {"d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND}
+from tocsin.plugin import format_duration
 
 
 def describe(plan: Plan) -> Iterator[str]:
-    for stream in plan.streams.values():
-        yield f"stream {stream.name}: {', '.join(_traits(stream))}"
+    shuffled = {name for flow in plan.flows if flow.shuffled for name in flow.own}
+    for stream in (*plan.tables.values(), *plan.streams.values()):
+        kind = "table" if stream.name in plan.tables else "index" if isinstance(stream, Index) else "stream"
+        traits = [*_traits(stream), *(["after a shuffle"] if stream.name in shuffled else [])]
+        yield f"{kind} {stream.name}: {', '.join(traits)}"
         rows = [_row(column) for column in stream.columns]
         width = max(len(name) for name, _ in rows)
         yield from (f"    {name:<{width}}  {type}" for name, type in rows)
@@ -37,30 +40,41 @@ def _traits(stream: Stream) -> Iterator[str]:
             yield f"time in {stream.fields[stream.time_field].name}"
     if isinstance(stream, Select):
         yield f"{'filtered ' if stream.where else ''}from {' and '.join(_named_parents(stream))}"
+        yield from _grouping(stream.parent)
         if stream.output:
             yield f"into topic {stream.output.topic}"
+    if isinstance(stream, Index):
+        yield f"of {' and '.join(_named_parents(stream))}"
+        if stream.ttl_column is not None:
+            yield f"TTL in {stream.columns[stream.ttl_column].name}"
+        else:
+            yield f"TTL {format_duration(stream.ttl)}" if stream.ttl else "no TTL"
     if stream.interval:
         yield f"every {stream.interval} s" + (f" from record {stream.start}" if stream.start else "")
     yield f"keyed by {' and '.join(stream.keys)}" if stream.keys else "no key"
-    if forget_after := max(s.forget_after or 0 for s in ([stream.lifetime] if stream.lifetime else stream.sources)):
-        yield f"forgets after {_duration(forget_after)}"
+    if forget_after := stream.forgets_after:
+        yield f"forgets after {format_duration(forget_after)}"
+
+
+def _grouping(parent: Stream) -> Iterator[str]:
+    if isinstance(parent, LiveGroups):
+        yield "grouped over its live entries"
+    if isinstance(parent, Inlet) and isinstance(periods := parent.outlet, Periods):
+        yield f"grouped every {format_duration(periods.every)} with a grace of {format_duration(periods.grace)}"
 
 
 def _named_parents(stream: Stream) -> dict[str, None]:
-    return {name: None for p in stream.inputs for name in ([p.name] if p.is_named else _named_parents(p))}
+    parents: list[Stream] = [stream.outlet] if isinstance(stream, Inlet) else [*stream.inputs]
+    parents += [stream.table] if isinstance(stream, LookedUp) else []
+    return {name: None for p in parents for name in ([p.name] if p.is_named else _named_parents(p))}
 
 
 def _mode(rule: Rule) -> str:
     mode = "fires once an episode" if rule.episodic else "fires on each record"
     if rule.hold:
-        mode += f", after {_duration(rule.hold)}"
+        mode += f", after {format_duration(rule.hold)}"
     if rule.throttle:
-        mode += f", at most every {_duration(rule.throttle)}"
+        mode += f", at most every {format_duration(rule.throttle)}"
     if rule.episodic and any(step.action.alerts for step in rule.steps):
         mode += ", and resolves"
     return mode if rule.leaves_firing else f"{mode}, leaving no firing"
-
-
-def _duration(length: int) -> str:
-    whole = (f"{length // size}{unit}" for unit, size in _UNITS.items() if length % size == 0)
-    return next(whole, f"{length / MILLISECOND:g}ms")

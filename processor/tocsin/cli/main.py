@@ -121,7 +121,7 @@ def feed(
 
     checked = load_plan(plan)
     given = given_files(checked, inputs)
-    files = {source: given[source.name] for source in checked.sources if source.name in given}
+    files = {source: given[source.name] for source in checked.declared if source.name in given}
     if not files:
         raise UsageError("give --input STREAM=FILE")
     for source in files:

@@ -18,7 +18,8 @@ from tocsin.compiler.code import Block
 from tocsin.compiler.runtime import Column
 from tocsin.compiler.slot import Slot
 from tocsin.compiler.vectors import View
-from tocsin.language.plan import Flow
+from tocsin.language.flows import Flow
+from tocsin.language.relations import Union
 from tocsin.language.streams import Feed, Pick, Rearranged, Shape
 
 
@@ -27,7 +28,7 @@ def waits(stream: Rearranged) -> bool:
 
 
 def needs_passes(flow: Flow) -> bool:
-    return any(isinstance(stream, Rearranged) and waits(stream) for stream in flow.streams.values())
+    return any(map(waits, flow.all_of(Rearranged))) or any(union.overlaps for union in flow.all_of(Union))
 
 
 def _leaders(stream: Rearranged) -> list[Feed]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, LiteralString
 
 from tocsin.compiler import helpers
-from tocsin.compiler.code import Code
+from tocsin.compiler.code import Block, Code
 from tocsin.compiler.vectors import Vector
 from tocsin.language.expressions import (
     Constant,
@@ -109,6 +109,14 @@ class ExpressionCompiler:
     def holds(self, condition: Expression) -> ast.expr:
         """For an `if`, where NULL and false are the same. Python runs a comparison faster when it jumps on it."""
         return _for_branch(self.compile(condition))
+
+    def branch(self, condition: Expression, if_true: Block, if_null: Block) -> list[ast.stmt]:
+        match value := self.compile(condition):
+            case ast.IfExp(test=is_null, body=ast.Constant(value=None), orelse=ast.Compare() as test):
+                template: LiteralString = "if IS_NULL: IF_NULL\nelif TEST: IF_TRUE"
+                return self._code.statements(template, IS_NULL=is_null, TEST=test, IF_TRUE=if_true, IF_NULL=if_null)
+        template = "if met := VALUE: IF_TRUE\nelif met is None: IF_NULL"
+        return self._code.statements(template, VALUE=value, IF_TRUE=if_true, IF_NULL=if_null)
 
     def fitting(self, value: ast.expr, type: Type, nullable: bool = True) -> ast.expr:
         """The value, or a counted NULL if its type can't hold it."""

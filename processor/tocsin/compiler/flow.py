@@ -5,20 +5,35 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tocsin.compiler import groups, relations
 from tocsin.compiler.algebra import Algebra
 from tocsin.compiler.code import Block
 from tocsin.compiler.loops import EventLoop, GridLoop
 from tocsin.compiler.rules import compile_rule
 from tocsin.compiler.runtime import Key, Runtime
 from tocsin.compiler.slot import Slot
-from tocsin.language.plan import Flow
+from tocsin.language.flows import Flow
+from tocsin.language.relations import EntryOutlet, Index, LiveGroups, LookedUp, Outlet, Paired, Periods, Union
 from tocsin.language.streams import Rearranged, Select, Stream
 
 _TRIM_EVERY = 32
 _MOST_INLINE_FIELDS = 4096
+_OTHERS: dict[type[Stream], Callable[[Any, Slot], None]] = {
+    Union: relations.add_union,
+    Paired: relations.add_pair,
+    LookedUp: relations.add_lookup,
+    Index: relations.add_index,
+    Outlet: groups.add_outlet,
+    EntryOutlet: groups.add_outlet,
+    Periods: groups.add_periods,
+    LiveGroups: groups.add_live_groups,
+}
 
 Loop = Callable[[str | None, Sequence[Key], Sequence[int], Sequence[int], Sequence[Sequence[Any]], int], int]
-"""Takes a source's name, its records' keys, times, clock marks and fields, and the clock. Gives the new clock."""
+"""Takes a source's name, its records' keys, times, clock marks and fields, and the clock. Gives the new clock.
+
+With an index's name, it runs that index's expiry for the key.
+"""
 
 
 def compile_flow(flow: Flow, runtime: Runtime) -> Loop:
@@ -27,12 +42,16 @@ def compile_flow(flow: Flow, runtime: Runtime) -> Loop:
     variables = _read_variables(slot)
     algebra = Algebra(slot)
     for stream in flow.streams.values():
-        if isinstance(stream, Select):
-            _select(stream, slot)
-        elif isinstance(stream, Rearranged):
-            algebra.add(stream)
-        elif stream.interval is None:
-            _count(stream, slot)
+        match stream:
+            case Select():
+                _select(stream, slot)
+            case Rearranged():
+                algebra.add(stream)
+            case _:
+                if stream.inputs:
+                    _OTHERS[type(stream)](stream, slot)
+                if stream.sequence is stream and stream.interval is None and not isinstance(stream, Periods):
+                    _count(stream, slot)
         _keep(stream, slot)
     _rules(slot)
     return slot.code.function(loop.around(variables))
@@ -73,6 +92,9 @@ def _narrow(select: Select, condition: ast.expr, slot: Slot) -> None:
 
 
 def _count(stream: Stream, slot: Slot) -> None:
+    if slot.flow.only_passes_on:
+        slot.indexes[stream] = slot.code.node(0)
+        return
     index = slot.indexes[stream] = slot.code.local("index")
     counts = slot.runtime.counts(stream)
     slot.add(
@@ -89,12 +111,13 @@ def _keep(stream: Stream, slot: Slot) -> None:
         remember = code.statements(
             """
             history = HISTORY[number]
-            history.stamps.append(now)
+            history.stamps.append(NOW)
             history.items.append(ITEM)
             if not INDEX % EVERY:
                 TRIM(number, NAME)
             """,
             HISTORY=history,
+            NOW=slot.now(stream),
             ITEM=code.tuple([code.expression("time"), slot.index(stream), *slot.values.fields(stream)]),
             INDEX=slot.index(stream),
             EVERY=_TRIM_EVERY,
@@ -111,8 +134,7 @@ def _rules(slot: Slot) -> None:
     rows = {stream: _row(stream, rules, slot) for stream, rules in Counter(r.stream for r in flow.rules).items()}
     for rule in flow.rules:
         slot.add_windows(rule.expressions)
-        index, row = slot.index(rule.stream), rows[rule.stream]
-        slot.add(rule.stream, compile_rule(rule, runtime.rule(rule), index, row, code, slot.expressions))
+        slot.add(rule.stream, compile_rule(rule, rows[rule.stream], slot))
     if flow.spans:
         slot.body += code.statements(
             "if OPEN[number] is not None: SETTLE(number, clock)",

@@ -2,13 +2,20 @@
 
 import ast
 from fractions import Fraction
-from typing import cast
+from typing import LiteralString, cast
 
 from tocsin.compiler.algebra import needs_passes
 from tocsin.compiler.code import Block
 from tocsin.compiler.slot import Slot
+from tocsin.language.relations import Index, Outlet
 from tocsin.language.sources import Source
 from tocsin.plugin import SECOND, TIME_MAX
+
+_MOVE_TIME: LiteralString = """
+NOW = LATEST[number]
+if time > NOW and MOVES:
+    NOW = LATEST[number] = time
+"""
 
 
 class EventLoop:
@@ -17,36 +24,50 @@ class EventLoop:
     def __init__(self, slot: Slot) -> None:
         self._slot = slot
         self._code = slot.code
-        self._fields = {
-            source: slot.values.new_locals(source, range(len(source.columns))) for source in slot.flow.sources
-        }
-        for source in slot.flow.sources:
-            always = slot.flow.tick is None and not needs_passes(slot.flow)
-            slot.flags[source] = None if always else slot.code.local("present")
+        flow = slot.flow
+        self._fields = {root: slot.values.new_locals(root, slot.runtime.carried(root)) for root in flow.roots}
+        always = len(flow.roots) == 1 and not (flow.tick or needs_passes(flow) or slot.expiring)
+        slot.flags |= {root: None if always else slot.code.local("present") for root in flow.roots}
 
     def around(self, variables: Block) -> list[ast.stmt]:
-        [(source, fields)] = self._fields.items()
-        flag = self._slot.flags[source]
-        block = self._code.statements(
-            """
-            now = LATEST[number]
-            if time > now:
-                now = LATEST[number] = time
-            """,
-            LATEST=self._slot.runtime.latest,
-        )
-        block += self._code.statements("FLAG = True", FLAG=flag) if flag else []
-        return self._function(fields, self._columns(fields), self._slot.see(None), block + self._passes(variables))
+        slot, code = self._slot, self._code
+        block = Block(slot.see(None))
+        if not slot.flow.only_passes_on:
+            block += code.statements(_MOVE_TIME, NOW=code.expression("now"), LATEST=slot.runtime.latest, MOVES=True)
+        if slot.expiring:
+            block = Block(code.statements("if from_outside: BLOCK", BLOCK=block))
+        for index, flag in slot.expiring.items():
+            block += code.statements("FLAG = not from_outside and source == NAME", FLAG=flag, NAME=index.name)
+        fields = self._take_record(block)
+        for names, (now, latest) in slot.timelines.items():
+            streams = [slot.flow.streams[name] for name in names]
+            flags = [slot.expiring[s] if isinstance(s, Index) else slot.flag(s) for s in streams]
+            moves = ast.BoolOp(ast.Or(), flags) if len(flags) > 1 else flags[0]
+            block += code.statements(_MOVE_TIME, NOW=now, LATEST=latest, MOVES=moves)
+        return self._function(fields, self._columns(fields), block + self._passes(variables))
 
-    def _function(
-        self, fields: list[ast.expr], columns: list[ast.expr], see: list[ast.stmt], each: list[ast.stmt]
-    ) -> list[ast.stmt]:
-        code, runtime = self._code, self._slot.runtime
-        before, tick = Block(), Block()
-        if runtime.timers is None:
-            before += code.statements("clock = max(clock, max(marks))")
-        else:
-            tick += code.statements(
+    def _take_record(self, block: Block) -> list[ast.expr]:
+        """Sets the roots' flags, and gives the locals that take the batch's columns."""
+        slot, code = self._slot, self._code
+        if len(self._fields) == 1:
+            [(root, fields)] = self._fields.items()
+            block += code.statements("FLAG = from_outside", FLAG=flag) if (flag := slot.flags[root]) else []
+            return fields
+        for n, (root, fields) in enumerate(self._fields.items()):
+            holes = {"FLAG": slot.flags[root], "N": n, "FIELDS": code.tuple(fields)}
+            block += code.statements("if FLAG := root == N: FIELDS = row_of_root", **holes)
+        return [code.expression("root"), code.expression("row_of_root")]
+
+    def _function(self, fields: list[ast.expr], columns: list[ast.expr], each: list[ast.stmt]) -> list[ast.stmt]:
+        slot, code, runtime = self._slot, self._code, self._slot.runtime
+        before = Block(
+            code.statements("from_outside = source not in NAMES", NAMES=tuple(i.name for i in slot.expiring))
+        )
+        for stream, cases in slot.cases.items():
+            before += code.statements("CASES[0] += len(keys)", CASES=cases) if slot.flags[stream] is None else []
+        block = Block()
+        if runtime.has_timers:
+            block += code.statements(
                 """
                 if mark > clock:
                     clock = mark
@@ -56,30 +77,27 @@ class EventLoop:
                 TIMERS=runtime.timers,
                 EXPIRE=runtime.expire,
             )
-        each = Block(see + each)
-        read = {node.id for statement in tick + each for node in ast.walk(statement) if isinstance(node, ast.Name)}
+        elif slot.flow.all_of(Outlet):
+            block += code.statements("if mark > clock: clock = mark")
+        else:
+            before += code.statements("clock = max(clock, max(marks))")
+        block += ([] if slot.flow.only_passes_on else slot.find_key()) + each
+        read = {node.id for statement in block for node in ast.walk(statement) if isinstance(node, ast.Name)}
         taken = {"key": code.expression("keys"), "time": code.expression("times"), "mark": code.expression("marks")}
         taken |= {cast(ast.Name, field).id: column for field, column in zip(fields, columns, strict=True)}
-        taken = {name: column for name, column in taken.items() if name in read or name in ("key", "time")}
+        taken = {name: column for name, column in taken.items() if name in read or name == "key"}
         return code.statements(
             """
             def loop(source, keys, times, marks, columns, clock):
                 BEFORE
                 for RECORD in RECORDS:
-                    TICK
-                    number = CHANGED.get(key)
-                    if number is None:
-                        number = TOUCH(key, time)
                     EACH
                 return clock
             """,
             BEFORE=before,
             RECORD=code.tuple([ast.Name(name, ast.Load()) for name in taken]),
             RECORDS=code.call(zip, list(taken.values())),
-            TICK=tick,
-            CHANGED=runtime.changed,
-            TOUCH=runtime.touch,
-            EACH=each,
+            EACH=block,
         )
 
     def _columns(self, fields: list[ast.expr]) -> list[ast.expr]:
@@ -89,9 +107,13 @@ class EventLoop:
         slot, code = self._slot, self._code
         if not needs_passes(slot.flow):
             return variables + slot.body
-        spent = [code.statements("FLAG = False", FLAG=slot.flags[source])[0] for source in slot.flow.sources]
-        return variables + code.statements(
-            """
+        flags = [*(slot.flags[root] for root in slot.flow.roots), *slot.expiring.values()]
+        spent = [code.statements("FLAG = False", FLAG=flag)[0] for flag in flags]
+        return (
+            variables
+            + slot.prologue
+            + code.statements(
+                """
             WRITERS.clear()
             first_pass = True
             while True:
@@ -102,9 +124,10 @@ class EventLoop:
                 first_pass = False
                 SPENT
             """,
-            WRITERS=slot.runtime.writers,
-            BODY=slot.body,
-            SPENT=Block(spent),
+                WRITERS=slot.runtime.writers,
+                BODY=slot.body,
+                SPENT=Block(spent),
+            )
         )
 
 
@@ -155,7 +178,7 @@ class GridLoop(EventLoop):
             SLOT=Block(self._passes(variables)),
         )
         see = code.statements("if source is not None: SEE", SEE=Block(see)) if (see := self._slot.see(None)) else []
-        return self._function(fields, columns, see, accept + each)
+        return self._function(fields, columns, see + accept + each)
 
     def _next_tick(self) -> ast.expr:
         slot, code = self._slot, self._code

@@ -2,68 +2,63 @@
 
 import ast
 
-from tocsin.compiler.code import Block, Code
-from tocsin.compiler.expressions import ExpressionCompiler
-from tocsin.compiler.runtime import RuleRuntime
+from tocsin.compiler.code import Block
+from tocsin.compiler.slot import Slot
 from tocsin.language.expressions import Expression, FunctionCall, Operation
-from tocsin.language.plan import Rule
+from tocsin.language.rules import Rule
 from tocsin.plugin import Type
 
+NULL_CONDITIONS = "null_conditions"
 
-def compile_rule(
-    rule: Rule, state: RuleRuntime, index: ast.expr, row: ast.expr, code: Code, expressions: ExpressionCompiler
-) -> Block:
+
+def compile_rule(rule: Rule, row: ast.expr, slot: Slot) -> Block:
+    code, expressions, state = slot.code, slot.expressions, slot.runtime.rule(rule)
     values = code.tuple([expressions.compile(e) for step in rule.steps for e in step.expressions.values()])
-    fire = code.statements(
-        "FIRE(number, time, INDEX, ROW, VALUES, clock)", FIRE=state.fire, INDEX=index, ROW=row, VALUES=values
-    )
+    holes = {"INDEX": slot.index(rule.stream), "ROW": row, "VALUES": values, "NOW": slot.now(rule.stream)}
+    nulls = slot.symptom(NULL_CONDITIONS, f"{rule.name} on {rule.stream.name}", rule.stream)
+    count_null = Block(code.statements("NULLS[0] += 1", NULLS=nulls))
+    fire = Block(code.statements("FIRE(number, time, INDEX, ROW, VALUES, clock)", FIRE=state.fire, **holes))
     if rule.throttle:
-        fire = code.statements(
-            """
-            last = LAST[number]
-            if last is None or now - last[0] >= THROTTLE:
-                FIRE
-            """,
-            LAST=state.last,
-            THROTTLE=rule.throttle,
-            FIRE=Block(fire),
-        )
+        held = "last = LAST[number]\nif last is None or NOW - last[0] >= THROTTLE: FIRE"
+        fire = Block(code.statements(held, LAST=state.last, THROTTLE=rule.throttle, FIRE=fire, **holes))
     # The condition is skipped while UNTIL decides, unless its failures would then go uncounted.
-    plain = not rule.hold and (not rule.episodic or (rule.until and _cannot_fail(rule.condition)))
-    block = Block([] if plain else code.statements("met = CONDITION", CONDITION=expressions.compile(rule.condition)))
-    ready = expressions.holds(rule.condition) if plain else code.expression("met")
-    if rule.hold:
-        ready = code.expression("met and now - since >= HOLD", HOLD=rule.hold)
-        block += code.statements(
+    if not (rule.hold or rule.has_timer) and (not rule.episodic or (rule.until and _cannot_fail(rule.condition))):
+        block, judge = Block(), expressions.branch(rule.condition, fire, count_null)
+    else:
+        block = Block(code.statements("met = CONDITION", CONDITION=expressions.compile(rule.condition)))
+        if rule.hold:
+            block += code.statements(
+                """
+                if met:
+                    since = SINCE[number]
+                    if since is None:
+                        since = SINCE[number] = NOW
+                elif met is False:
+                    SINCE[number] = None
+                """,
+                SINCE=state.since,
+                **holes,
+            )
+            fire = Block(code.statements("if NOW - since >= HOLD: FIRE", HOLD=rule.hold, FIRE=fire, **holes))
+        judge = code.statements("if met: FIRE\nelif met is None: COUNT", FIRE=fire, COUNT=count_null)
+    if rule.episodic:
+        judge = code.statements(
             """
-            if met:
-                since = SINCE[number]
-                if since is None:
-                    since = SINCE[number] = now
-            elif met is False:
-                SINCE[number] = None
+            if EPISODES[number] is None:
+                JUDGE
+            elif OVER:
+                RESOLVE(number, time, INDEX, ROW)
             """,
-            SINCE=state.since,
+            EPISODES=state.episodes,
+            JUDGE=Block(judge),
+            OVER=expressions.holds(rule.until) if rule.until else code.expression("met is False"),
+            RESOLVE=state.resolve,
+            **holes,
         )
-    if not rule.episodic:
-        return Block(block + code.statements("if READY: FIRE", READY=ready, FIRE=Block(fire)))
-    block += code.statements(
-        """
-        if EPISODES[number] is None:
-            if READY:
-                FIRE
-        elif OVER:
-            RESOLVE(number, time, INDEX, ROW)
-        """,
-        EPISODES=state.episodes,
-        READY=ready,
-        FIRE=Block(fire),
-        OVER=expressions.holds(rule.until) if rule.until else code.expression("met is False"),
-        RESOLVE=state.resolve,
-        INDEX=index,
-        ROW=row,
-    )
-    return block
+    if rule.has_timer:
+        stand = "if met is not None: STAND(number, met, INDEX, ROW, VALUES, clock)"
+        judge += code.statements(stand, STAND=slot.runtime.completion(rule), **holes)
+    return Block(block + judge)
 
 
 def _cannot_fail(condition: Expression) -> bool:

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from tocsin.language.expressions import Window
-from tocsin.language.plan import Rule
+from tocsin.language.relations import Index, LiveGroups, LookedUp, Outlet, Paired, Periods
+from tocsin.language.rules import Rule
 from tocsin.language.sources import Source
 from tocsin.language.streams import Feed, Stream
 
@@ -17,6 +18,8 @@ Key = Any
 """The value of the one key field; with none or several, a tuple."""
 
 Column = list[Any]
+
+NO_RESULT = "results that were NULL (overflow, division by zero or a failed conversion)"
 
 
 @dataclass(frozen=True)
@@ -114,19 +117,33 @@ class Runtime(Protocol):
     def captures(self) -> CaptureRuntime: ...
 
     @property
-    def timers(self) -> object | None:
-        """Its `due` is the earliest deadline. None if the plan never sets one."""
+    def timers(self) -> object:
+        """Its `due` is the earliest deadline."""
 
-    def expire(self, clock: int) -> None:
-        """Run the timers that are due. This may renumber keys."""
+    @property
+    def has_timers(self) -> bool:
+        """Known once the slot is compiled."""
 
-    def touch(self, key: Key, time: int) -> int:
-        """Adds a key, which may be new, to the changed ones."""
+    @property
+    def expire(self) -> Callable[[int], None]:
+        """Runs the timers that are due at a clock. This may renumber keys, and call the loop for an expiry."""
+
+    @property
+    def touch(self) -> Callable[[Key, int], int]:
+        """Adds a key, which may be new at that time, to the changed ones."""
+
+    @property
+    def carried(self) -> Callable[[Stream], list[int]]:
+        """The columns that come with a root's records."""
+
+    def timeline(self, stream: Stream) -> Column:
+        """The key's latest time, for the stream. For most it is `latest`."""
 
     def seen(self, stream: Stream | None) -> Column | None:
         """The clock at each key's last record, if the stream's state is ever forgotten. None is the sources."""
 
-    def start_life(self, number: int, stream: Stream | None, clock: int) -> None: ...
+    @property
+    def start_life(self) -> Callable[[int, Stream | None, int], None]: ...
 
     def buffer(self, feed: Feed) -> Column:
         """Logs, with `base`, `items` and `make_room`."""
@@ -144,7 +161,27 @@ class Runtime(Protocol):
 
     def window_counts(self, window: Window) -> Column: ...
 
+    def partners(self, paired: Paired) -> Column: ...
+
+    def finder(self, stream: LookedUp) -> Callable[[Any], Sequence[Any] | None]: ...
+
+    def entries(self, index: Index) -> Any:
+        """Its `values` are a column, and it must be told to `watch` a key whose deadline may be new or earlier."""
+
+    def sender(self, outlet: Outlet) -> Any:
+        """It has the `carried` columns, `refuse`, and the `rows` to append to or, for an index's entries, `send`."""
+
+    def periods(self, periods: Periods, known: Sequence[int]) -> Any:
+        """Its `values` hold each key's open periods by their start. `begin` gives a new one, or None if late."""
+
+    def live_groups(self, groups: LiveGroups) -> Callable[..., Sequence[Any]]: ...
+
     def rule(self, rule: Rule) -> RuleRuntime: ...
+
+    def completion(self, rule: Rule) -> Callable[..., None]:
+        """To be told of each record that the rule has judged true or false."""
+
+    def symptom(self, name: str, subject: str, cases: list[int]) -> list[int]: ...
 
     def tap(self, stream: Stream) -> list[tuple[Any, ...]] | None:
         """Where to append each record's key and fields, if anyone wants them."""

@@ -2,17 +2,18 @@
 
 import ast
 from collections.abc import Iterable
+from typing import LiteralString
 
 from tocsin.compiler.code import Block, Code
 from tocsin.compiler.expressions import ExpressionCompiler
-from tocsin.compiler.runtime import Runtime
+from tocsin.compiler.runtime import NO_RESULT, Column, Runtime
 from tocsin.compiler.values import Values
 from tocsin.compiler.windows import compile_window
 from tocsin.language.expressions import KEY, Expression, Window
-from tocsin.language.plan import Flow
+from tocsin.language.flows import Flow
+from tocsin.language.relations import Index
 from tocsin.language.streams import Stream
-
-NO_RESULT = "results that were NULL (overflow, division by zero or a failed conversion)"
+from tocsin.plugin import format_duration
 
 
 class Slot:
@@ -24,7 +25,13 @@ class Slot:
         self.code = code = Code()
         self.expressions = ExpressionCompiler(code, runtime.counter(NO_RESULT))
         self.values = Values(code, self.expressions, runtime)
+        self.prologue = Block()
+        """It runs once, where the body may have to be gone through again."""
         self.body = Block()
+        self.expiring = {index: code.local("expiring") for index in flow.all_of(Index)}
+        """Whether the slot is for an expiry of this index, and has no record from outside."""
+        self.timelines: dict[tuple[str, ...], tuple[ast.expr, Column]] = {}
+        self.cases: dict[Stream, list[int]] = {}
         self.flags: dict[Stream, ast.expr | None] = {}
         self.indexes: dict[Stream, ast.expr] = {}
         """Both are by the stream's sequence."""
@@ -37,6 +44,24 @@ class Slot:
 
     def index(self, stream: Stream) -> ast.expr:
         return self.indexes[stream.sequence]
+
+    def find_key(self) -> Block:
+        find: LiteralString = "number = CHANGED.get(key)\nif number is None: number = TOUCH(key, time)"
+        return Block(self.code.statements(find, CHANGED=self.runtime.changed, TOUCH=self.runtime.touch))
+
+    def now(self, stream: Stream) -> ast.expr:
+        """The key's latest time, for the stream."""
+        if (column := self.runtime.timeline(stream)) is self.runtime.latest:
+            return self.code.expression("now")
+        return self.timelines.setdefault(stream.timeline, (self.code.local("now"), column))[0]
+
+    def symptom(self, name: str, subject: str, stream: Stream) -> list[int]:
+        """Where to count those of the stream's records that show it."""
+        if stream.sequence not in self.cases:
+            cases = self.cases[stream.sequence] = [0]
+            if self.flags[stream.sequence] is not None:
+                self.add(stream, self.code.statements("CASES[0] += 1", CASES=cases))
+        return self.runtime.symptom(name, subject, self.cases[stream.sequence])
 
     def add(self, stream: Stream, block: list[ast.stmt]) -> None:
         """Adds code that runs for each record of the stream."""
@@ -54,9 +79,13 @@ class Slot:
         for expression in expressions:
             for node in expression.walk():
                 if isinstance(node, Window) and node.fingerprint not in self.expressions.windows:
-                    self.add(
-                        self.flow.streams[node.stream], compile_window(node, self.code, self.expressions, self.runtime)
+                    stream = self.flow.streams[node.stream]
+                    now, subject = (
+                        self.now(stream),
+                        f"{node.name}(... : {format_duration(node.width)}) on {stream.title}",
                     )
+                    too_old = self.symptom("too_old", subject, stream) if node.timed else [0]
+                    self.add(stream, compile_window(node, now, too_old, self.code, self.expressions, self.runtime))
 
     def see(self, stream: Stream | None) -> list[ast.stmt]:
         """Notes that a lifetime's key has had a record. None is that of the sources."""

@@ -41,7 +41,7 @@ class Values:
             value = local
         self._expressions.fields[place] = value
 
-    def new_locals(self, stream: Stream, positions: range) -> list[ast.expr]:
+    def new_locals(self, stream: Stream, positions: Sequence[int]) -> list[ast.expr]:
         """For the caller to assign these columns to."""
         names: list[ast.expr] = []
         for position in positions:

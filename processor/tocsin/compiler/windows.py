@@ -12,16 +12,18 @@ from tocsin.plugin import Fold
 TOO_OLD = "records too old for a window"
 
 
-def compile_window(window: Window, code: Code, expressions: ExpressionCompiler, runtime: Runtime) -> Block:
+def compile_window(
+    window: Window, now: ast.expr, too_old: list[int], code: Code, expressions: ExpressionCompiler, runtime: Runtime
+) -> Block:
     """Leaves the result in a local, which `expressions` reads from then on."""
     value, result = code.local("value"), code.local("window")
     block = Block(code.statements("VALUE = OPERAND", VALUE=value, OPERAND=expressions.compile(window.operands[0])))
     state = runtime.window(window)
-    step = _Step(window, code, expressions, value, result)
+    step = _Step(window, now, code, expressions, value, result)
     if not isinstance(state, list):
         block += step.in_ring(state)
     elif window.timed:
-        block += step.by_time(state, runtime)
+        block += step.by_time(state, too_old, runtime)
     else:
         block += step.by_count(state, runtime)
     expressions.windows[window.fingerprint] = result
@@ -30,13 +32,19 @@ def compile_window(window: Window, code: Code, expressions: ExpressionCompiler, 
 
 class _Step:
     def __init__(
-        self, window: Window, code: Code, expressions: ExpressionCompiler, value: ast.expr, result: ast.expr
+        self,
+        window: Window,
+        now: ast.expr,
+        code: Code,
+        expressions: ExpressionCompiler,
+        value: ast.expr,
+        result: ast.expr,
     ) -> None:
         self._window = window
         self._code = code
         self._expressions = expressions
         self._value = value
-        self._holes = {"VALUE": value, "RESULT": result, "WIDTH": window.width}
+        self._holes = {"VALUE": value, "RESULT": result, "WIDTH": window.width, "NOW": now}
 
     def in_ring(self, ring: Ring) -> list[ast.stmt]:
         code, window = self._code, self._window
@@ -68,15 +76,19 @@ class _Step:
             **self._holes,
         )
 
-    def by_time(self, logs: Column, runtime: Runtime) -> list[ast.stmt]:
-        push = self._code.expression("LOGS[number].push(now, ITEM, horizon)", LOGS=logs, ITEM=self._item())
+    def by_time(self, logs: Column, too_old: list[int], runtime: Runtime) -> list[ast.stmt]:
+        push = self._code.expression(
+            "LOGS[number].push(NOW, ITEM, horizon)", LOGS=logs, ITEM=self._item(), **self._holes
+        )
         return self._code.statements(
             """
-            horizon = now - WIDTH
+            horizon = NOW - WIDTH
             if time <= horizon:
                 VALUE = TOO_OLD()
+                SYMPTOM[0] += 1
             RESULT = PUSH
             """,
+            SYMPTOM=too_old,
             TOO_OLD=runtime.counter(TOO_OLD),
             PUSH=self._fitting(push),
             **self._holes,
@@ -101,7 +113,7 @@ class _Step:
     def _item(self) -> ast.expr:
         aggregate = self._window.aggregate
         if isinstance(aggregate, Fold) and aggregate.timed:
-            return self._code.expression("None if VALUE is None else (now, VALUE)", VALUE=self._value)
+            return self._code.expression("None if VALUE is None else (NOW, VALUE)", **self._holes)
         return self._value
 
     def _fitting(self, value: object, nullable: bool = True) -> ast.expr:

@@ -13,12 +13,11 @@ from tocsin.engine.keys import KeyTable
 from tocsin.engine.outputs import Outputs
 from tocsin.engine.timers import Timers
 from tocsin.language.catalog import Catalog
-from tocsin.language.plan import Flow
+from tocsin.language.flows import Flow
 from tocsin.language.streams import Stream
 from tocsin.plugin import MINUTE, Capture, Firing, Span
 
 SILENCE = 10 * MINUTE
-SILENCE_TIMER = '"'  # Other timers are named after lifetimes.
 CAPTURES_CELL = "captures"
 
 
@@ -64,13 +63,16 @@ class Captures:
         }
         cell = Cell(CAPTURES_CELL, type=OpenCaptures)
         self.open = (table.add_cell(cell) if flow.spans else cell).values
+        self._kind = timers.add(self) if flow.spans else 0
 
     def history(self, stream: Stream) -> Column | None:
         return self.histories[stream.name].values if stream.name in self.histories else None
 
-    def start(self, number: int, action: str, name: str, memo: bytes, span: Span, firing: Firing, clock: int) -> None:
+    def start(
+        self, number: int, action: str, name: str, memo: bytes, span: Span, firing: Firing, latest: int, clock: int
+    ) -> None:
         history = self._history(number, span.stream)
-        start, end = (history.bound(offset, self._table.latest[number]) for offset in (span.start, span.end))
+        start, end = (history.bound(offset, latest) for offset in (span.start, span.end))
         self.cancel(number, action, name)
         if self.open[number] is None:
             self.open[number] = {}
@@ -86,7 +88,7 @@ class Captures:
             history.end,
             clock + SILENCE,
         )
-        self._timers.set(clock + SILENCE, self._table.keys[number], SILENCE_TIMER)
+        self._timers.set(clock + SILENCE, self._table.keys[number], self._kind)
 
     def cancel(self, number: int, action: str, name: str) -> None:
         if captures := self.open[number]:
@@ -102,16 +104,24 @@ class Captures:
                 self._hand_over(capture, history)
             elif history.end > capture.size:
                 if capture.deadline is None:
-                    self._timers.set(clock + SILENCE, self._table.keys[number], SILENCE_TIMER)
+                    self._timers.set(clock + SILENCE, self._table.keys[number], self._kind)
                 capture.size, capture.deadline = history.end, clock + SILENCE
 
     def trim(self, number: int, stream: str) -> None:
         history = self._history(number, stream)
-        needed = [history.bound(span.start, self._table.latest[number]) for span in self._spans[stream]]
+        needed = [history.bound(span.start, history.stamps[-1]) for span in self._spans[stream]]
         history.trim(needed + [capture.start for capture in self.of(number) if capture.stream == stream])
 
     def deadline(self, number: int) -> int | None:
         return min((c.deadline for c in self.of(number) if c.deadline is not None), default=None)
+
+    def ring(self, number: int, clock: int) -> None:
+        """The key has been silent."""
+        due, key = self.deadline(number), self._table.keys[number]
+        self._table.touch(key)
+        self.flush(number, lambda capture: capture.deadline == due, keep=True)
+        if (deadline := self.deadline(number)) is not None:
+            self._timers.set(deadline, key, self._kind)
 
     def flush(self, number: int, chosen: Callable[[OpenCapture], bool], keep: bool) -> None:
         """Hands over what there is of the chosen captures, unless that was done already."""

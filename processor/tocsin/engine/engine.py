@@ -2,86 +2,127 @@
 
 from collections.abc import Collection, Iterator, Mapping
 
-from tocsin.compiler.runtime import Table
+from tocsin.compiler.runtime import Key, Table
 from tocsin.engine.intake import Batch
 from tocsin.engine.leftovers import Leftovers
+from tocsin.engine.lookups import LookupTable
 from tocsin.engine.outputs import Outputs
-from tocsin.engine.records import Changes, SavedSpace, StateWriter, sort_record
+from tocsin.engine.records import END_OF_TIME, NO_CLOCK, Changes, SavedSpace, StateWriter, sort_record
+from tocsin.engine.shuffle import Shuffle
 from tocsin.engine.space import KeySpace
+from tocsin.engine.state import Surroundings
+from tocsin.engine.timers import key_order
 from tocsin.language.plan import Plan
 
 
 class Engine:
-    """After any exception its state is unknown: throw it away, and restore a new one."""
+    """After any exception its state is unknown: throw it away, and restore a new one.
+
+    If the plan shuffles, its driver carries the parcels: see `Shuffle`, and `Courtyard` for engines in one process.
+    """
 
     def __init__(
-        self, plan: Plan, partition: int = 0, taps: Collection[str] = (), tables: Mapping[str, Table] | None = None
+        self,
+        plan: Plan,
+        partition: int = 0,
+        taps: Collection[str] = (),
+        tables: Mapping[str, Table] | None = None,
+        lookups: Mapping[str, LookupTable] | None = None,
+        partitions: int = 1,
     ) -> None:
         """`taps` names the streams whose records go to the outputs; `tables` are the files that stand beside others."""
-        self._plan = plan
+        self.plan = plan
         self._changes: Changes = {}
         self.outputs = Outputs(records={stream: [] for stream in taps})
-        self._spaces = [
-            KeySpace(plan, flow, partition, tables or {}, self.outputs, self._changes) for flow in plan.flows_for(taps)
-        ]
-        self._readers = {s.name: [space for space in self._spaces if s in space.drivers] for s in plan.sources}
+        self.lookups = lookups or {name: LookupTable(table) for name, table in plan.tables.items()}
+        around = Surroundings(partition, tables or {}, self.lookups, self.outputs)
+        self.spaces = [KeySpace(plan, flow, around, self._changes) for flow in plan.flows_for(taps)]
+        self.shuffle = Shuffle(plan, self.spaces, partition, partitions)
+        self._readers = {s.name: [space for space in self.spaces if s in space.drivers] for s in plan.sources}
 
     def reads(self, source: str) -> bool:
-        return bool(self._readers[source])
+        return bool(self._readers[source] or self.shuffle.posts_to(source))
 
     def feed(self, source: str, batch: Batch) -> None:
+        if not batch.keys:
+            return
         spaces = self._readers[source]
         # Record by record where that decides the order of firings, which a batch's size must not.
-        step = 1 if sum(bool(space.flow.rules) for space in spaces) > 1 else len(batch.keys) or 1
+        step = 1 if len(spaces) > 1 and sum(bool(space.flow.rules) for space in spaces) > 1 else len(batch.keys)
         for start in range(0, len(batch.keys), step):
             for space in spaces:
                 space.feed(source, batch if step == len(batch.keys) else batch[start : start + step])
+        self.shuffle.relay(source, batch)
+        self._pass_on(source)
+
+    def retire(self, source: str, key: Key) -> None:
+        """The source has had a tombstone."""
+        for space in self._readers[source]:
+            space.retire(self.plan.streams[source], key)
+        self.shuffle.relay_tombstone(source, key)
+        self._pass_on(source)
 
     def clock(self, source: str) -> int | None:
-        return max((space.clocks[source] for space in self._readers[source] if source in space.clocks), default=None)
+        clocks = [space.clocks.get(source, NO_CLOCK) for space in self._readers[source]]
+        clock = max([NO_CLOCK, *clocks, *(post.clock for post in self.shuffle.posts_to(source))])
+        return None if clock == NO_CLOCK else clock
 
     def has_timers(self, source: str) -> bool:
         """Whether the clock can matter at all."""
-        return any(space.timers is not None for space in self._readers[source])
+        timed = any(space.state.has_timers or space.state.senders for space in self._readers[source])
+        return timed or bool(self.shuffle.posts_to(source))
 
     def advance(self, source: str, clock: int) -> None:
         """Moves the clock of an idle source."""
         for space in self._readers[source]:
             space.advance(source, clock)
+        for post in self.shuffle.posts_to(source):
+            post.add((), clock)
+        self._pass_on(source)
 
     def awaited_by(self, source: str) -> list[str]:
-        """The sources that should be read before any more of this one, which is far ahead of them."""
+        """The signals that should be read before any more of this one, which is far ahead of them."""
         crowded = [space for space in self._readers[source] if space.grid and space.grid.crowded(source)]
         return [other.name for space in crowded for other in space.drivers if other.name != source]
 
     def end(self, source: str) -> None:
-        """The source is a file, and has no more records."""
+        """The source has no more records, as a file at its end."""
         for space in self._readers[source]:
             space.end(source)
+        self._pass_on(source)
+
+    def close(self) -> None:
+        """The input is over for good, and all of it has been merged. Open groups flush, and nothing more expires."""
+        for space in self.spaces:
+            space.closing = True
+        for source, spaces in self._readers.items():
+            for space in spaces:
+                space.move_to(END_OF_TIME)
+            self.advance(source, END_OF_TIME)
 
     def finish(self) -> None:
-        """The input is over for good, so open captures get what there is."""
-        for space in self._spaces:
+        """Nothing more will come, so open captures get what there is."""
+        for space in self.spaces:
             space.finish()
 
     @property
     def keys(self) -> int:
-        return sum(len(space.numbers) for space in self._spaces)
+        return sum(len(space.table.numbers) for space in self.spaces)
 
     @property
     def timers(self) -> int:
-        return sum(len(space.timers) for space in self._spaces if space.timers is not None)
+        return sum(len(space.timers) for space in self.spaces)
 
     @property
     def unsaved(self) -> int:
         """About how many records a checkpoint would write."""
-        tables = [space.table for space in self._spaces]
-        return len(self._changes) + sum(len(table.changed) + bool(table.stale) for table in tables)
+        return len(self._changes) + sum(len(space.table.changed) + bool(space.table.stale) for space in self.spaces)
 
     def checkpoint(self) -> Changes:
-        """The state records that changed since the last call. Commit them with the outputs so far."""
-        for space in self._spaces:
+        """The state records that changed since the last call. Commit them with the outputs and parcels so far."""
+        for space in self.spaces:
             space.save()
+            self.shuffle.save(space)
         changes = dict(self._changes)
         self._changes.clear()
         return changes
@@ -92,12 +133,22 @@ class Engine:
         for name, value in records.items():
             sort_record(name, value, saved)
             yield
-        for space in self._spaces:
-            yield from space.load(saved.pop(space.name, SavedSpace()))
+        for space in self.spaces:
+            own = saved.pop(space.name, SavedSpace())
+            self.shuffle.load(space, own.shuffle)
+            yield from space.load(own)
+        for space in self.spaces:
+            self.shuffle.pass_on(space)
         for space_name, gone in sorted(saved.items()):
             writer = StateWriter(space_name, self._changes)
             writer.clocks(None)
-            for key in sorted(gone.keys):
-                Leftovers(key, *gone.take(key)).close(self._plan, self.outputs, writer)
+            if gone.shuffle:
+                writer.shuffle(None)
+            for key in sorted(gone.keys, key=key_order):
+                Leftovers(key, *gone.take(key)).close(self.plan, self.outputs, writer)
                 writer.key(key, None)
                 yield
+
+    def _pass_on(self, source: str) -> None:
+        for space in self._readers[source]:
+            self.shuffle.pass_on(space)

@@ -12,7 +12,7 @@ from tocsin.engine.keys import KeyTable
 from tocsin.engine.log import Log, describe_fields, read_fields
 from tocsin.engine.outputs import Outputs
 from tocsin.engine.records import Chunks
-from tocsin.language.plan import Flow
+from tocsin.language.flows import Flow
 from tocsin.language.sources import Source
 from tocsin.language.streams import Rearranged, Shape, Stream
 from tocsin.plugin import SECOND

@@ -1,11 +1,15 @@
 """What the engine hands to whoever drives it."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tocsin.compiler.runtime import Key
-from tocsin.plugin import Capture, Firing
+from tocsin.compiler.runtime import NO_RESULT, Key
+from tocsin.language.streams import Stream
+from tocsin.plugin import Capture, Firing, format_time, to_json
+
+OVER_A_CAP = "records over a cap"
 
 
 class Address(NamedTuple):
@@ -26,6 +30,20 @@ class Fired:
     """False where the firing is here only for the sake of its effects."""
 
 
+@dataclass(frozen=True, slots=True)
+class Refused:
+    """A record that one stream can't take. Others may have."""
+
+    stream: str
+    reason: str
+    key: dict[str, Any]
+    time: int
+    record: dict[str, Any]
+
+    def to_json(self) -> dict[str, Any]:
+        return {"key": self.key, "time": format_time(self.time), "record": self.record}
+
+
 @dataclass
 class Outputs:
     firings: list[Fired] = field(default_factory=list)
@@ -34,12 +52,47 @@ class Outputs:
     records: dict[str, list[tuple[Key, tuple[Any, ...]]]] = field(default_factory=dict)
     """Those of each tapped stream, with their keys."""
     counts: Counter[str] = field(default_factory=Counter)
+    refused: list[Refused] = field(default_factory=list)
+    symptoms: list[tuple[str, str, int, int]] = field(default_factory=list)
+    """Once taken: each one's name and subject, how many records had it, and of how many."""
+    _watched: list[tuple[str, str, list[int], list[int]]] = field(default_factory=list)
+
+    def add_one(self, what: str) -> None:
+        self.counts[what] += 1
+
+    def no_result(self) -> None:
+        self.add_one(NO_RESULT)
+
+    def watch(self, name: str, subject: str, cases: list[int]) -> list[int]:
+        """Compiled code counts in the one item of each list: all cases, and those with the symptom."""
+        self._watched.append((name, subject, [0], cases))
+        return self._watched[-1][2]
+
+    def refuse(
+        self,
+        owner: str,
+        reason: str,
+        stream: Stream,
+        key: Key,
+        time: int,
+        row: Sequence[Any],
+        places: Sequence[int] | None = None,
+    ) -> None:
+        """`row` has a value for each of the stream's columns, or for those at the `places`."""
+        record: dict[str, Any] = {}
+        for place, value in zip(range(len(row)) if places is None else places, row, strict=True):
+            column = stream.columns[place]
+            record |= to_json(column.fields, [value] if column.first is None else value)
+        self.refused.append(Refused(owner, reason, stream.key_object(key), time, record))
 
     def take(self) -> "Outputs":
         """Empties these in place, since compiled code holds the lists of records."""
         records = {stream: list(rows) for stream, rows in self.records.items() if rows}
-        taken = Outputs(self.firings, self.files, records, self.counts)
-        self.firings, self.files, self.counts = [], {}, Counter()
+        taken = Outputs(self.firings, self.files, records, self.counts, self.refused)
+        self.firings, self.files, self.counts, self.refused = [], {}, Counter(), []
+        taken.symptoms = [(name, subject, had[0], cases[0]) for name, subject, had, cases in self._watched if cases[0]]
+        for _, _, had, cases in self._watched:
+            had[0] = cases[0] = 0
         for rows in self.records.values():
             rows.clear()
         return taken

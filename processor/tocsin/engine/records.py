@@ -11,6 +11,10 @@ from msgspec.msgpack import Ext
 
 from tocsin import avro
 from tocsin.compiler.runtime import Key
+from tocsin.plugin import TIME_MIN, WHOLE_MAX, WHOLE_MIN
+
+NO_CLOCK = TIME_MIN - 1
+END_OF_TIME = 2**62
 
 Changes = dict[bytes, bytes | None]
 """None deletes."""
@@ -18,7 +22,7 @@ Changes = dict[bytes, bytes | None]
 Chunks = Mapping[int, Any]
 """The sealed parts of one log, by the position of their first entry."""
 
-_DECIMAL, _FRACTION = 1, 2
+_DECIMAL, _FRACTION, _LONG = 1, 2, 3
 
 
 def _pack_decimal(value: Decimal) -> Ext:
@@ -32,10 +36,21 @@ def _pack_fraction(value: Any) -> Ext:
     return Ext(_FRACTION, b"%x/%x" % value.as_integer_ratio())
 
 
-def _unpack_exact(code: int, data: memoryview) -> Decimal | Fraction:
+def _without_long_numbers(value: Any) -> Any:
+    """A group's running sum may pass 64 bits, and come back."""
+    if isinstance(value, dict):
+        return {name: _without_long_numbers(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_without_long_numbers, value))
+    return Ext(_LONG, b"%x" % value) if isinstance(value, int) and not WHOLE_MIN <= value <= WHOLE_MAX else value
+
+
+def _unpack_exact(code: int, data: memoryview) -> Decimal | Fraction | int:
     text = str(data, "ascii")
     if code == _DECIMAL:
         return Decimal(text)
+    if code == _LONG:
+        return int(text, 16)
     numerator, denominator = text.split("/")
     return Fraction(int(numerator, 16), int(denominator, 16))
 
@@ -56,6 +71,9 @@ class StateWriter:
     def clocks(self, clocks: tuple[int, dict[str, int]] | None) -> None:
         self._put(("clock", self._space), clocks)
 
+    def shuffle(self, places: list[Any] | None) -> None:
+        self._put(("shuffle", self._space), places)
+
     def key(self, key: Key, cells: dict[str, Any] | None) -> None:
         self._put(("key", self._space, key), cells)
 
@@ -63,7 +81,10 @@ class StateWriter:
         self._put(("chunk", self._space, key, cell, start), entries)
 
     def _put(self, name: tuple[Any, ...], body: Any) -> None:
-        self._changes[_name(name)] = None if body is None else avro.encode_state(pack(body))
+        try:
+            self._changes[_name(name)] = None if body is None else avro.encode_state(pack(body))
+        except OverflowError:
+            self._changes[_name(name)] = avro.encode_state(pack(_without_long_numbers(body)))
 
 
 @dataclass
@@ -71,6 +92,7 @@ class SavedSpace:
     """The records of one key space, with their values still encoded."""
 
     clocks: tuple[int, dict[str, int]] | None = None
+    shuffle: list[Any] | None = None
     keys: dict[Key, bytes] = field(default_factory=dict)
     chunks: dict[Key, dict[str, dict[int, bytes]]] = field(default_factory=dict)
 
@@ -86,6 +108,9 @@ def sort_record(name: bytes, value: bytes, spaces: dict[str, SavedSpace]) -> Non
     saved = spaces.get(space) or spaces.setdefault(space, SavedSpace())
     if kind == "clock":
         saved.clocks = _body(value)
+        return
+    if kind == "shuffle":
+        saved.shuffle = _body(value)
         return
     key = tuple(rest[0]) if isinstance(rest[0], list) else rest[0]
     if kind == "key":

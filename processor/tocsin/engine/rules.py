@@ -1,6 +1,6 @@
 """What happens when a rule fires or resolves."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,7 +14,8 @@ from tocsin.engine.contexts import ActionContext
 from tocsin.engine.episodes import Episode, Last, end_episode, firing_id, next_ordinal
 from tocsin.engine.keys import KeyTable
 from tocsin.engine.outputs import Outputs
-from tocsin.language.plan import Plan, Rule, Step
+from tocsin.language.plan import Plan
+from tocsin.language.rules import Rule, Step
 from tocsin.plugin import Firing, Status, check_value, to_json
 
 EPISODE_CELL = "episode:"
@@ -37,13 +38,14 @@ class Shared:
 
 
 class RuleState:
-    def __init__(self, rule: Rule, order: int, shared: Shared) -> None:
+    def __init__(self, rule: Rule, order: int, shared: Shared, latest: Column) -> None:
         self.rule = rule
+        self.latest = latest
         self.order = order
         self.shared = shared
         self._listed = rule.leaves_firing
         self._status: Status = "firing" if rule.episodic else "fired"
-        name = msgspec.json.encode([rule.stream.name, rule.name]).decode()
+        self.name = name = msgspec.json.encode([rule.stream.name, rule.name]).decode()
         last = Cell(LAST_CELL + name, type=Last)
         since = Cell(f"since:{name}", precious=True)
         episodes = Cell(EPISODE_CELL + name, precious=True, type=Episode)
@@ -62,10 +64,21 @@ class RuleState:
     def fire(
         self, number: int, time: int, index: int, row: tuple[Any, ...], values: tuple[Any, ...], clock: int
     ) -> None:
-        latest = self.shared.table.latest[number]
+        self.fire_for(number, time, index, partial(self.record, row), values, clock)
+
+    def fire_for(
+        self,
+        number: int,
+        time: int,
+        index: int,
+        record: Callable[[], dict[str, Any]],
+        values: tuple[Any, ...],
+        clock: int,
+    ) -> None:
+        latest = self.latest[number]
         ordinal = next_ordinal(self.last[number], latest)
         self.last[number] = (latest, latest, ordinal)
-        context = _FiringContext(self, number, clock, partial(self._firing, number, time, index, row, ordinal))
+        context = _FiringContext(self, number, clock, partial(self._firing, number, time, index, record, ordinal))
         remaining = iter(values)
         for step in self.rule.steps:
             context.step = step
@@ -76,21 +89,25 @@ class RuleState:
         context.publish(self._listed)
 
     def resolve(self, number: int, time: int, index: int, row: tuple[Any, ...]) -> None:
-        self.end(number, time=time, index=index, record=self._record(row))
+        self.end(number, time=time, index=index, record=self.record(row))
 
     def end(self, number: int, **changes: Any) -> None:
         shared = self.shared
         if self.rule.episodic and (episode := self.episodes[number]):
             self.episodes[number] = None
-            latest = shared.table.latest[number]
+            latest = self.latest[number]
             self.last[number] = end_episode(
                 episode, self.last[number], latest, shared.plan.catalog, shared.outputs, **changes
             )
 
-    def _firing(self, number: int, time: int, index: int, row: tuple[Any, ...], ordinal: int) -> Firing:
+    def start_over(self, number: int) -> None:
+        if self.rule.hold:
+            self.since[number] = None
+
+    def _firing(self, number: int, time: int, index: int, record: Callable[[], dict[str, Any]], ordinal: int) -> Firing:
         rule, table = self.rule, self.shared.table
-        key = dict(zip(rule.stream.keys, table.values_of(number), strict=True))
-        id = firing_id(self._origin(number), table.latest[number], ordinal, self._status)
+        key = rule.stream.key_object(table.keys[number])
+        id = firing_id(self._origin(number), self.latest[number], ordinal, self._status)
         return Firing(
             id,
             id,
@@ -100,7 +117,7 @@ class RuleState:
             index,
             time,
             self._status,
-            self._record(row),
+            record(),
         )
 
     def _origin(self, number: int) -> list[Any]:
@@ -113,7 +130,7 @@ class RuleState:
             *self.shared.salt,
         ]
 
-    def _record(self, row: tuple[Any, ...]) -> dict[str, Any]:
+    def record(self, row: tuple[Any, ...]) -> dict[str, Any]:
         return to_json(self.rule.stream.fields, row)
 
 
@@ -155,7 +172,8 @@ class _FiringContext(ActionContext):
         if (span := self.step.needs.history) is None:
             raise ValueError("prepare() asked for no history")
         encoded = msgspec.json.encode(memo)
-        self._rule.shared.captures.start(self._number, self._action, name, encoded, span, self.firing, self._clock)
+        captures, latest = self._rule.shared.captures, self._rule.latest[self._number]
+        captures.start(self._number, self._action, name, encoded, span, self.firing, latest, self._clock)
 
     def cancel_capture(self, name: str) -> None:
         self._rule.shared.captures.cancel(self._number, self._action, name)

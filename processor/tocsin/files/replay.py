@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from tocsin.compiler.runtime import Key, Table
+from tocsin.engine.courtyard import Courtyard
 from tocsin.engine.engine import Engine
 from tocsin.engine.intake import Batch, from_file
 from tocsin.engine.outputs import Outputs
 from tocsin.files.inputs import open_input, read_rows
 from tocsin.files.rows import Rows
-from tocsin.files.tables import Files, load_tables
+from tocsin.files.tables import Files, load_lookups, load_tables
 from tocsin.language.plan import Plan
 from tocsin.language.sources import Source
 from tocsin.plugin import TIME_MIN, Decoded
@@ -58,7 +59,8 @@ def replay(
 
     began = time.monotonic()
     tables = load_tables(plan, files)
-    engine = Engine(plan, taps=taps, tables=tables)
+    engine = Engine(plan, taps=taps, tables=tables, lookups=load_lookups(plan, files.paths))
+    courtyard, ended = Courtyard([engine]), set()
     inputs = {
         source.name: _batches(source, files.paths[source.name], tables.get(source.name), refuse, summary)
         for source in plan.sources
@@ -67,11 +69,13 @@ def replay(
     for name, batch in _merge(inputs, engine.awaited_by):
         if batch is None:
             engine.end(name)
+            ended.add(name)
         else:
             engine.feed(name, batch)
             summary.records += len(batch.keys)
+        courtyard.exchange([ended])
         yield outputs()
-    engine.finish()
+    courtyard.finish()
     yield outputs()
     summary.require_a_good_record()
 

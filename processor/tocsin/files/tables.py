@@ -1,9 +1,11 @@
-"""Signal files that stand beside another input, as a filter's coefficients do."""
+"""Files that are held whole: a TABLE, and a signal that stands beside another input as its coefficients."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from tocsin.compiler.runtime import Table
+from tocsin.engine.intake import from_file
+from tocsin.engine.lookups import LookupTable
 from tocsin.errors import UsageError
 from tocsin.files.inputs import open_input, read_rows
 from tocsin.language.plan import Plan
@@ -29,6 +31,19 @@ def load_tables(plan: Plan, files: Files) -> dict[str, Table]:
         if stands_beside or any(flow.key_types for flow in flows):
             tables[source.name] = _load(source, files.paths[source.name], stands_beside and not source.oneshot)
     return tables
+
+
+def load_lookups(plan: Plan, paths: Mapping[str, str]) -> dict[str, LookupTable]:
+    """A table with no path is left empty. A bad line is fatal: a missing row would quietly switch rules off."""
+    lookups = {name: LookupTable(table) for name, table in plan.tables.items()}
+    for name, lookup in ((name, lookup) for name, lookup in lookups.items() if name in paths):
+        for rows in read_rows(open_input(paths[name]), paths[name], lookup.table):
+            batch = from_file(lookup.table, rows.decoded, [0] * len(rows.lines), 0)
+            for n, reason in sorted(rows.decoded.refused.items()):
+                raise UsageError(f"{paths[name]}:{rows.lines[n]}: {reason}")
+            for key, row in zip(batch.keys, zip(*batch.columns, strict=True), strict=True):
+                lookup.put(key if lookup.table.keys else len(lookup.rows), row)
+    return lookups
 
 
 def _load(source: Source, path: str, repeats: bool) -> Table:

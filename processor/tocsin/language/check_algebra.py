@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from tocsin.language import limits, syntax
+from tocsin.language.check_joins import common_type, pair, union
+from tocsin.language.check_keys import as_events
 from tocsin.language.errors import Mistake, Place, unknown
 from tocsin.language.expressions import Expression, FieldValue, Reduction, fingerprint
 from tocsin.language.names import Parts, Record, value_at, whole_record, width_of
-from tocsin.language.operators import widened, widest_of
+from tocsin.language.operators import widened
 from tocsin.language.scope import Scope, checked_interval
 from tocsin.language.streams import Column, Feed, Pick, Rearranged, Select, Shape, Stream, samples
 from tocsin.plugin import DAY, SECOND, Type
@@ -37,8 +39,11 @@ def check_from(node: syntax.Node, streams: Mapping[str, Stream], scope: Scope, d
     operands = [check_from(operand, streams, scope, depth + 1) for operand in node.operands]
     inputs = [operand.stream for operand in operands]
     scope.spend(node.place, sum(len(stream.columns) for stream in inputs))
-    if node.symbol in "+#>@-&%":
-        stream: Stream = _build(_blueprint(node, inputs, scope), node)
+    if node.symbol == "UNION" or (node.symbol == "+" and not all(operand.interval for operand in inputs)):
+        a, b = (as_events(operand, scope) for operand in inputs)
+        stream: Stream = union(a, b, node.place) if node.symbol == "UNION" else pair(a, b, node.place)
+    elif node.symbol in "+#>@-&%":
+        stream = _build(_blueprint(node, inputs, scope), node)
     else:
         stream = _reducer(node, inputs[0])
     if len(scope.operators) == limits.STREAMS:
@@ -117,7 +122,7 @@ def _interleave(streams: Sequence[Stream], intervals: Sequence[Fraction], place:
     a, b = streams
     share = intervals[1] / (intervals[0] + intervals[1])
     pairs = _aligned(a, b, place)
-    types = [_common_type([left.type, right.type], "the two sides of #", place) for _, left, right, _ in pairs]
+    types = [common_type([left.type, right.type], "the two sides of #", place) for _, left, right, _ in pairs]
     feeds = [
         Feed(a, tuple(map(widened, (left for _, left, _, _ in pairs), types)), Pick(share)),
         Feed(b, tuple(map(widened, (right for _, _, right, _ in pairs), types)), Pick.ceiling(1 - share)),
@@ -167,17 +172,8 @@ def _samples(stream: Stream, operator: str, place: Place) -> tuple[Type, tuple[E
     values = samples(stream.columns, stream.labels)
     if not values:
         raise Mistake(place, f"{operator} needs a field besides the key and the time")
-    type = _common_type([value.type for value in values], f"the fields under {operator}", place)
+    type = common_type([value.type for value in values], f"the fields under {operator}", place)
     return type, tuple(widened(value, type) for value in values)
-
-
-def _common_type(types: Sequence[Type], what: str, place: Place) -> Type:
-    if all(type.is_number for type in types):
-        return widest_of(types)
-    if len(set(types)) > 1:
-        names = " and ".join(dict.fromkeys(type.name for type in types))
-        raise Mistake(place, f"{what} mix {names}", "first SELECT the fields that belong together")
-    return types[0]
 
 
 def _build(blueprint: _Blueprint, node: syntax.StreamOperator) -> Rearranged:
@@ -250,6 +246,8 @@ def _reducer(node: syntax.StreamOperator, stream: Stream) -> Select:
 
 def _parts(symbol: str, operands: Sequence[Record]) -> Parts:
     names = [name for operand in operands for name in operand.parts]
+    if symbol == "UNION":
+        return {name: f"{name} is a side of a UNION, so its fields go by their bare names" for name in names}
     if symbol == "#":
         return {name: f"{name} is a side of #, so it has no fields of its own here" for name in names}
     if symbol in ">-&%":

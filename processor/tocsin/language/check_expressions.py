@@ -11,6 +11,7 @@ from tocsin.language.expressions import (
     Expression,
     FunctionCall,
     Mapped,
+    Total,
     VariableValue,
     Window,
     constant,
@@ -19,7 +20,8 @@ from tocsin.language.expressions import (
 )
 from tocsin.language.names import Record, value_at, width_of
 from tocsin.language.scope import Scope
-from tocsin.plugin import Aggregate, Fold, Function, Operands, Type
+from tocsin.language.streams import Stream
+from tocsin.plugin import Aggregate, Fold, Function, Operands, Over, Sketch, Tally, Type
 
 _TEXT_SIZE = 32
 """Of a function's STRING result in a binary layout, as in RQL."""
@@ -36,6 +38,18 @@ class Reader:
     signal: bool
     each: Callable[[Sequence[Expression]], Expression] | None = None
     """What `s[_]` stands for, given the values of s."""
+    total: Callable[[Aggregate, syntax.Call, int], Expression] | None = None
+    """What an aggregate with no window stands for, under a GROUP BY."""
+
+    @staticmethod
+    def of(record: Record, scope: Scope) -> "Reader":
+        stream = record.stream
+        return Reader(scope, record, (stream.sequence.name, stream.records), signal=stream.interval is not None)
+
+    def over(self, stream: Stream) -> "Reader":
+        """For a stream that starts with this record's columns, under the same names."""
+        parts = self.record.fixed_parts
+        return replace(Reader.of(replace(self.record, stream=stream, parts=parts), self.scope), signal=False)
 
     def condition(self, node: syntax.Node) -> Expression:
         return operators.condition(self.expression(node), node.place)
@@ -116,7 +130,11 @@ class Reader:
             if function := catalog.functions.get(name.upper()):
                 return self._function(function, call, depth)
             if aggregate := catalog.aggregates.get(name.upper()):
-                return self._window(aggregate, call, depth)
+                if self.total is None or call.width:
+                    return self._window(aggregate, call, depth)
+                if (total := self.total(aggregate, call, depth)).length and depth > 1:
+                    raise Mistake(call.place, f"{name} gives an array", "name it with AS, and read it from there")
+                return total
         except TypeError as error:
             raise Mistake(call.place, f"{name}: {error}") from None
         known = [item.name for group in (catalog.functions, catalog.aggregates) for item in group.values()]
@@ -142,15 +160,38 @@ class Reader:
         if call.width is None or call.operands == ():
             name = aggregate.name
             raise Mistake(call.place, f"{name} needs a value and a window", f"write {name}(x : 20) or {name}(x : 5m)")
-        value = self._argument(call.operands[0], depth, aggregate) if call.operands else constant(True, Type.BOOLEAN)
-        constants = [self._constant_value(node) for node in (call.operands or ())[1:]]
-        bound = aggregate.bind(Operands(value.type if call.operands else None, constants, call.distinct, self.signal))
+        value, settings, bound = self._bind(aggregate, call, depth, Over.WINDOW)
+        if isinstance(bound, Sketch) or (isinstance(bound, Tally) and bound.length):
+            raise TypeError("it works only under a GROUP BY, with no window")
         width = self.scope.offset(call.width)
         _check_width(width.amount, width.timed, isinstance(bound, Fold) and bound.looks_back, call.width.place)
-        settings = (call.distinct, *constants)
         size = value.size if bound.type is Type.STRING else None
         name = aggregate.name.upper()
         return Window(bound.type, (value,), name, settings, bound, width.amount, width.timed, *self.records, size=size)
+
+    def aggregate_of(self, aggregate: Aggregate, call: syntax.Call, depth: int, over: Over) -> Total:
+        if call.operands == ():
+            raise TypeError("it needs a value")
+        value, settings, bound = self._bind(aggregate, call, depth, over)
+        if isinstance(bound, Fold) and bound.looks_back:
+            raise TypeError("it looks back a number of records, so it needs one after a colon")
+        if over is Over.ENTRIES and (
+            isinstance(bound, Sketch) or (isinstance(bound, Fold) and (bound.ordered or bound.timed))
+        ):
+            raise TypeError("it needs values in order, and an index's entries have none")
+        length = None if isinstance(bound, Fold) else bound.length
+        size = value.size if bound.type is Type.STRING else None
+        return Total(
+            bound.type, (value,), aggregate.name.upper(), settings, bound, self.records[1], length=length, size=size
+        )
+
+    def _bind(
+        self, aggregate: Aggregate, call: syntax.Call, depth: int, over: Over
+    ) -> tuple[Expression, tuple[object, ...], Fold | Tally | Sketch]:
+        value = self._argument(call.operands[0], depth, aggregate) if call.operands else constant(True, Type.BOOLEAN)
+        constants = [self._constant_value(node) for node in (call.operands or ())[1:]]
+        operands = Operands(value.type if call.operands else None, constants, call.distinct, self.signal, over)
+        return value, (call.distinct, *constants), aggregate.bind(operands)
 
     def _constant_value(self, node: syntax.Node) -> object:
         if (literal := self.scope.constant(node)) is None:

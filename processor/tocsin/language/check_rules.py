@@ -9,14 +9,14 @@ from tocsin.language.errors import Mistake, Place, unknown
 from tocsin.language.expressions import Expression
 from tocsin.language.names import whole_record
 from tocsin.language.operators import assignable
-from tocsin.language.plan import Rule, Step, Variable
+from tocsin.language.rules import Rule, Step, Variable
 from tocsin.language.scope import Scope
 from tocsin.language.streams import Stream
 from tocsin.plugin import Action, ArgumentError, Call, Kind, Parameter
 
 
 def check_rule(rule: syntax.Rule, stream: Stream, scope: Scope) -> Rule:
-    reader = Reader(scope, whole_record(stream), (stream.sequence.name, stream.records), stream.interval is not None)
+    reader = Reader.of(whole_record(stream), scope)
     clauses = rule.clauses
     condition = reader.condition(rule.condition)
     if "ONCE" in clauses and "EACH" in clauses:

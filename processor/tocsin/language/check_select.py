@@ -7,38 +7,89 @@ from tocsin.language import limits, syntax
 from tocsin.language.check_algebra import check_from
 from tocsin.language.check_clauses import check_width, forget_after_of, format_named, note_storage, topic_named
 from tocsin.language.check_expressions import Reader
+from tocsin.language.check_groups import check_grouping
+from tocsin.language.check_keys import check_keys, filtered, rekeyed, same_key
+from tocsin.language.check_lookups import check_lookup
 from tocsin.language.errors import Mistake
-from tocsin.language.expressions import Expression, FieldValue, Window, fingerprint
-from tocsin.language.names import Record
+from tocsin.language.expressions import Expression, FieldValue, Mapped, Window, fingerprint
 from tocsin.language.scope import Scope
-from tocsin.language.sources import Output
+from tocsin.language.sources import Output, Source
 from tocsin.language.streams import Column, Select, Stream
 
 Wanted = tuple[str | None, Expression, int | None]
 """A column's name, its expression and its `first`."""
 
 
-def check_select(select: syntax.Select, streams: Mapping[str, Stream], scope: Scope) -> Select:
-    name = select.name.text
+def check_select(
+    select: syntax.Select, streams: Mapping[str, Stream], tables: Mapping[str, Source], scope: Scope
+) -> Select:
+    name, clauses = select.name.text, select.clauses
+    _check_key_clauses(clauses)
     record = check_from(select.streams, streams, scope)
-    record = replace(record, parts={**record.parts, name: slice(None)})
-    parent = record.stream
-    reader = Reader(scope, record, (parent.sequence.name, parent.records), signal=parent.interval is not None)
-    where = reader.condition(select.clauses["WHERE"]) if "WHERE" in select.clauses else None
+    for lookup in select.lookups:
+        record = check_lookup(lookup, Reader.of(record, scope), name, tables)
+    reader = Reader.of(replace(record, parts={**record.parts, name: slice(None)}), scope)
+    where = reader.condition(clauses["WHERE"]) if "WHERE" in clauses else None
+    forget_after = forget_after_of(clauses, scope)
+    if "GROUP" in clauses:
+        return _check_grouped(select, reader, where, forget_after)
+    if "PARTITION" in clauses:
+        keys = check_keys(clauses["PARTITION"], reader, _aliases(select))
+        if not same_key(record.stream, keys):
+            inlet = rekeyed(filtered(record.stream, where, name), keys, name, forget_after=forget_after)
+            reader, where, forget_after = reader.over(inlet), None, None
+    parent = reader.record.stream
     interval = None if where else parent.interval
-    forget_after = forget_after_of(select.clauses, scope)
     if forget_after and interval:
         message = "a signal has no gaps, so it can't forget apart from its sources"
-        raise Mistake(select.clauses["FORGET"].place, message, "put FORGET AFTER on the DECLARE")
+        raise Mistake(clauses["FORGET"].place, message, "put FORGET AFTER on the DECLARE")
     records, start = parent.records, parent.start
     if where or forget_after:
         records, start = fingerprint(name, parent.records, where and where.fingerprint), 0
-        reader = Reader(scope, record, (name, records), signal=False)
-    wanted = _name_columns(select.name, _wanted(select, record, reader))
+        reader = Reader(scope, reader.record, (name, records), signal=False)
+    wanted = _wanted(select.items, reader)
+    if interval and (filling := _records_to_fill([expression for _, expression, _ in wanted])):
+        records, start = fingerprint(parent.records, filling), start + filling
+    stream = _select(select, parent, wanted, scope)
+    return replace(stream, forget_after=forget_after, records=records, interval=interval, start=start, where=where)
+
+
+def _check_key_clauses(clauses: syntax.Clauses) -> None:
+    for clause, needed in (("EVERY", "GROUP"), ("GRACE", "EVERY")):
+        if clause in clauses and needed not in clauses:
+            raise Mistake(clauses[clause].place, f"{clause} is for a GROUP BY ... EVERY")
+    if "PARTITION" in clauses and ("GROUP" in clauses or clauses["PARTITION"].rolled_up):
+        message = "GROUP BY sets the key by itself" if "GROUP" in clauses else "only GROUP BY takes ROLLUP"
+        raise Mistake(clauses["PARTITION"].place, message)
+
+
+def _aliases(select: syntax.Select) -> dict[str, syntax.Node]:
+    return {item.name.text: item.expression for item in select.items if isinstance(item, syntax.Named) and item.name}
+
+
+def _check_grouped(select: syntax.Select, reader: Reader, where: Expression | None, forget_after: int | None) -> Select:
+    keys = check_keys(select.clauses["GROUP"], reader, _aliases(select))
+    grouping = check_grouping(select, reader, where, keys, forget_after)
+    items = []
+    for item in select.items:
+        if isinstance(item, syntax.Star):
+            raise Mistake(item.place, "a group has no fields but its key", "name the keys and the aggregates")
+        is_key = item.name and item.name.text in keys and not reader.record.has(item.name.text)
+        items.append(
+            syntax.Named(syntax.Column(item.name.place, None, item.name), None) if item.name and is_key else item
+        )
+    wanted = _wanted(items, grouping.reader)
+    chosen = {name for name, _, _ in wanted}
+    wanted += [(column.name, column.value, None) for column in grouping.draft.columns if column.name not in chosen]
+    return _select(select, grouping.stream, wanted, reader.scope)
+
+
+def _select(select: syntax.Select, parent: Stream, wanted: Sequence[Wanted], scope: Scope) -> Select:
+    """With the very records of its parent."""
+    name = select.name.text
+    wanted = _name_columns(select.name, wanted)
     expressions = [expression for _, expression, _ in wanted]
     check_width(expressions, select.name)
-    if interval and (filling := _records_to_fill(expressions)):
-        records, start = fingerprint(parent.records, filling), start + filling
     note_storage(select.name, select.clauses, scope)
     into = select.clauses.get("INTO")
     return Select(
@@ -50,12 +101,12 @@ def check_select(select: syntax.Select, streams: Mapping[str, Stream], scope: Sc
         inputs=(parent,),
         keys=parent.keys,
         labels=parent.labels,
-        forget_after=forget_after,
-        records=records,
-        interval=interval,
-        start=start,
+        forget_after=None,
+        records=parent.records,
+        interval=None,
+        start=0,
         expressions=tuple(expressions),
-        where=where,
+        where=None,
         output=Output(topic_named(into.topic, scope), format_named(into.format, scope)) if into else None,
     )
 
@@ -65,11 +116,11 @@ def _records_to_fill(expressions: Sequence[Expression]) -> int:
     return max((window.reach - 1 for window in windows if not window.timed), default=0)
 
 
-def _wanted(select: syntax.Select, record: Record, reader: Reader) -> list[Wanted]:
+def _wanted(items: Sequence[syntax.Star | syntax.Named], reader: Reader) -> list[Wanted]:
     wanted: list[Wanted] = []
-    for item in select.items:
+    for item in items:
         if isinstance(item, syntax.Star):
-            columns = record.part(item.stream)
+            columns = reader.record.part(item.stream)
             reader.scope.spend(item.place, len(columns))
             wanted += [(column.name, column.value, column.first) for column in columns]
             continue
@@ -79,7 +130,7 @@ def _wanted(select: syntax.Select, record: Record, reader: Reader) -> list[Wante
         if len(values) > 1 and name:
             wanted += [(f"{name.text}_{n}", value, None) for n, value in enumerate(values)]
         else:
-            is_run = values[0].length and not isinstance(node, syntax.Column)
+            is_run = values[0].length and isinstance(values[0], Mapped)
             wanted += [(name.text if name else None, value, 0 if is_run else None) for value in values]
     return wanted
 

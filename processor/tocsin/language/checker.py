@@ -8,15 +8,22 @@ from tocsin.language import limits, syntax
 from tocsin.language.catalog import Catalog
 from tocsin.language.check_declare import check_declare
 from tocsin.language.check_flows import check_flows
+from tocsin.language.check_index import check_index
+from tocsin.language.check_lookups import check_table
 from tocsin.language.check_rules import check_rule
 from tocsin.language.check_select import check_select
 from tocsin.language.errors import Mistake, Place, PlanError, unknown
+from tocsin.language.flows import Flow
 from tocsin.language.parser import parse
-from tocsin.language.plan import Flow, Plan, Rule
+from tocsin.language.plan import Plan
+from tocsin.language.rules import Rule
 from tocsin.language.scope import Scope
+from tocsin.language.sources import Source
 from tocsin.language.streams import Select, Stream
 
 _MISTAKES_SHOWN = 20
+
+Written = syntax.Declare | syntax.Select | syntax.Index
 
 
 def check(text: str, catalog: Catalog, origin: str = "plan") -> Plan:
@@ -31,6 +38,7 @@ def check(text: str, catalog: Catalog, origin: str = "plan") -> Plan:
         text,
         catalog,
         checker.streams,
+        checker.tables,
         tuple(checker.rules.values()),
         flows,
         scope.variables,
@@ -43,7 +51,8 @@ class _Checker:
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
         self.mistakes: list[Mistake] = []
-        self._written: dict[str, syntax.Declare | syntax.Select] = {}
+        self._written: dict[str, Written] = {}
+        self.tables: dict[str, Source] = {}
         self.streams: dict[str, Stream] = {}
         self.rules: dict[tuple[str, str], Rule] = {}
         self._claims: dict[str, Rule] = {}
@@ -63,11 +72,11 @@ class _Checker:
                 elif isinstance(statement, syntax.Directive):
                     keyword = statement.keyword.text.upper()
                     self.scope.notes.append(f"{keyword} does nothing; INTO TOPIC is how a stream is kept")
-                elif isinstance(statement, syntax.Declare | syntax.Select):
+                elif not isinstance(statement, syntax.Rule):
                     self._name_stream(statement)
         if self.mistakes:
             return ()
-        if not self._written:
+        if all(map(_is_table, self._written.values())):
             raise Mistake(Place(1, 1), "the plan has no stream", "DECLARE temp DOUBLE STREAM readings TOPIC 'sensors'")
         for written in self._parents_first():
             with self.collecting():
@@ -80,9 +89,9 @@ class _Checker:
         return check_flows(list(self.streams.values()), list(self.rules.values()), self._place)
 
     def _place(self, stream: Stream) -> Place:
-        return self._written[stream.name].name.place
+        return (self._written.get(stream.title) or self._written[stream.sources[0].name]).name.place
 
-    def _name_stream(self, written: syntax.Declare | syntax.Select) -> None:
+    def _name_stream(self, written: Written) -> None:
         name = written.name
         if earlier := self._written.get(name.text):
             raise Mistake(name.place, f"there is already a stream {name.text}, in line {earlier.name.place.line}")
@@ -90,11 +99,8 @@ class _Checker:
             raise Mistake(name.place, f"a plan has at most {limits.STREAMS} streams")
         self._written[name.text] = written
 
-    def _parents_first(self) -> list[syntax.Declare | syntax.Select]:
-        graph = {
-            n: [s.text for s in syntax.stream_names(w.streams)] if isinstance(w, syntax.Select) else []
-            for n, w in self._written.items()
-        }
+    def _parents_first(self) -> list[Written]:
+        graph = {name: [needed.text for needed in _needs(written)] for name, written in self._written.items()}
         try:
             return [self._written[name] for name in TopologicalSorter(graph).static_order() if name in graph]
         except CycleError as error:
@@ -106,13 +112,25 @@ class _Checker:
         """None for a stream that has a mistake of its own."""
         if name.text not in self._written:
             raise unknown(name.place, f"there is no stream {name.text}", name.text, self._written)
+        if _is_table(self._written[name.text]):
+            raise Mistake(name.place, f"{name.text} is a TABLE", f"read it with LOOKUP {name.text} ON ...")
         return self.streams.get(name.text)
 
-    def _check_stream(self, written: syntax.Declare | syntax.Select) -> None:
+    def _check_stream(self, written: Written) -> None:
+        name, scope = written.name.text, self.scope
         if isinstance(written, syntax.Declare):
-            self.streams[written.name.text] = check_declare(written, self.scope)
+            if written.is_table:
+                self.tables[name] = check_table(written, scope)
+            else:
+                self.streams[name] = check_declare(written, scope)
         elif all(map(self._stream, syntax.stream_names(written.streams))):
-            self.streams[written.name.text] = check_select(written, self.streams, self.scope)
+            if isinstance(written, syntax.Index):
+                self.streams[name] = check_index(written, self.streams, scope)
+            elif not any(self._is_broken_table(lookup.table.text) for lookup in written.lookups):
+                self.streams[name] = check_select(written, self.streams, self.tables, scope)
+
+    def _is_broken_table(self, name: str) -> bool:
+        return name in self._written and _is_table(self._written[name]) and name not in self.tables
 
     def _check_rule(self, written: syntax.Rule) -> None:
         name = written.name
@@ -146,3 +164,14 @@ class _Checker:
             select, topic = next(writer for writer in writers if writer[1] in error.args[1])
             message = f"what {select.name} writes to topic {topic!r} would come back to it for ever"
             raise Mistake(self._place(select), message, "write to another topic") from None
+
+
+def _is_table(written: Written) -> bool:
+    return isinstance(written, syntax.Declare) and written.is_table
+
+
+def _needs(written: Written) -> list[syntax.Name]:
+    if isinstance(written, syntax.Declare):
+        return []
+    tables = [lookup.table for lookup in written.lookups] if isinstance(written, syntax.Select) else []
+    return [*syntax.stream_names(written.streams), *tables]

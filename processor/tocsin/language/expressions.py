@@ -7,7 +7,7 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import Any
 
-from tocsin.plugin import Fold, Tally, Type
+from tocsin.plugin import Fold, Sketch, Tally, Type
 
 KEY = ""
 """The stream of the key's own values."""
@@ -143,6 +143,19 @@ class Window(Expression):
 
     def _meaning(self) -> tuple[object, ...]:
         return "window", self.name, self.settings, self.width, self.timed, self.records
+
+
+@dataclass(frozen=True, eq=False)
+class Total(Expression):
+    """An aggregate of its one operand, over a group."""
+
+    name: str
+    settings: tuple[Any, ...]
+    aggregate: Fold | Tally | Sketch
+    records: str
+
+    def _meaning(self) -> tuple[object, ...]:
+        return "total", self.name, self.settings, self.records
 
 
 @dataclass(frozen=True, eq=False)

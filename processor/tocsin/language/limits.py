@@ -22,3 +22,9 @@ GRID = 10**9
 """The numerator and the denominator of an interval."""
 SPEED_RATIO = 10**6
 """Between the fastest and the slowest of the signals that are computed together."""
+KEYS = 5_000_000
+"""Of one stream in one partition. Unlike the limits above, this and the next refuse records and not plans."""
+WINDOW_RECORDS = 5_000_000
+"""In one key's time window."""
+TABLE_ROWS = 5_000_000
+KEY_LENGTH = 4_096

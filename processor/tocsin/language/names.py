@@ -21,6 +21,17 @@ class Record:
     parts: Parts
     title: str
     """What error messages call it."""
+    grouped: "Record | None" = None
+    """For a group: the records that it is made of."""
+
+    @property
+    def fixed_parts(self) -> dict[str, slice | str]:
+        """They stay the same if columns are added after the last."""
+        count = len(self.stream.columns)
+        return {n: slice(*part.indices(count)) if isinstance(part, slice) else part for n, part in self.parts.items()}
+
+    def has(self, name: str) -> bool:
+        return name in self.stream.keys or any(column.find(name) for column in self.stream.columns)
 
     def part(self, name: syntax.Name | None) -> Sequence[Column]:
         if name is None:
@@ -34,6 +45,12 @@ class Record:
 
     def field(self, column: syntax.Column) -> Expression:
         name = column.field.text
+        if self.grouped and not (column.stream is None and self.has(name)):
+            self.grouped.field(column)
+            if name not in self.stream.keys:
+                hint = f"add it to the GROUP BY, or write MAX({name}) or the like"
+                raise Mistake(column.place, f"{name} differs within a group", hint)
+            return self.stream.keys[name]
         columns = self.part(column.stream) if column.stream else self._candidates.get(name, []) + self._runs
         found = [value for candidate in columns if (value := candidate.find(name))]
         if name in self.stream.keys and (not found or all(v.fingerprint in self.stream.labels for v in found)):

@@ -1,136 +1,16 @@
 """A checked plan."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from fractions import Fraction
 from functools import cached_property
-from math import gcd, lcm
-from typing import Any
 
 from tocsin.language.catalog import Catalog
-from tocsin.language.expressions import Expression, VariableValue, Window
+from tocsin.language.expressions import FieldValue
+from tocsin.language.flows import Flow
+from tocsin.language.relations import Inlet, Periods
+from tocsin.language.rules import Rule, Variable
 from tocsin.language.sources import Output, Source
-from tocsin.language.streams import Rearranged, Select, Stream
-from tocsin.plugin import Action, Call, Needs, Span, Type
-
-
-@dataclass(frozen=True)
-class Variable:
-    name: str
-    type: Type
-    initial: Any
-
-
-@dataclass(frozen=True, eq=False)
-class Step:
-    """One action of one rule."""
-
-    name: str
-    """The action's name, and which use of that action in the rule this is."""
-    action: Action
-    call: Call
-    needs: Needs
-    expressions: Mapping[str, Expression]
-    variables: tuple[str, ...]
-    """Those that it may write."""
-
-
-@dataclass(frozen=True, eq=False)
-class Rule:
-    name: str
-    stream: Stream
-    condition: Expression
-    hold: int
-    """FOR, or 0."""
-    until: Expression | None
-    throttle: int
-    episodic: bool
-    steps: tuple[Step, ...]
-    generation: int = 0
-
-    @property
-    def leaves_firing(self) -> bool:
-        return any(step.action.leaves_firing for step in self.steps)
-
-    @property
-    def expressions(self) -> list[Expression]:
-        arguments = [expression for step in self.steps for expression in step.expressions.values()]
-        return [self.condition, *([self.until] if self.until else []), *arguments]
-
-
-@dataclass(frozen=True, eq=False)
-class Flow:
-    """Streams that are computed together, slot by slot, and share their keys and a clock.
-
-    A stream that several flows need is computed in each, so that none waits for a topic it doesn't read.
-    """
-
-    name: str
-    streams: Mapping[str, Stream]
-    """Each comes after those that it is derived from."""
-    own: frozenset[str]
-    """The names of those whose records this flow hands out."""
-    rules: tuple[Rule, ...]
-
-    @cached_property
-    def sources(self) -> list[Source]:
-        return [stream for stream in self.streams.values() if isinstance(stream, Source)]
-
-    @cached_property
-    def key_types(self) -> list[Type]:
-        return max(([key.type.widest for key in source.keys.values()] for source in self.sources), key=len)
-
-    @property
-    def forget_after(self) -> int | None:
-        return max(source.forget_after or 0 for source in self.sources) or None
-
-    @cached_property
-    def tick(self) -> Fraction | None:
-        """The step of the signals' common time grid, in seconds. None if there are none."""
-        intervals = [stream.interval for stream in self.streams.values() if stream.interval]
-        if not intervals:
-            return None
-        return Fraction(gcd(*(i.numerator for i in intervals)), lcm(*(i.denominator for i in intervals)))
-
-    def needed_for(self, taps: Collection[str]) -> "Flow | None":
-        """Without the streams that nothing reads or keeps. None if that is all of its signals."""
-        wanted = [rule.stream for rule in self.rules] + [self.streams[name] for name in self.own if name in taps]
-        needed = {stream for reader in wanted or (() if self.tick else self.sources) for stream in reader.lineage}
-        streams = {name: stream for name, stream in self.streams.items() if stream in needed}
-        return Flow(self.name, streams, self.own, self.rules) if streams else None
-
-    @cached_property
-    def windows(self) -> dict[str, Window]:
-        """By fingerprint: one window serves all who ask for the same."""
-        return {node.fingerprint: node for _, node in self._nodes() if isinstance(node, Window)}
-
-    @cached_property
-    def variable_users(self) -> dict[str, list[Stream]]:
-        uses = [(node.name, stream) for stream, node in self._nodes() if isinstance(node, VariableValue)]
-        uses += [(name, rule.stream) for rule in self.rules for step in rule.steps for name in step.variables]
-        users: dict[str, list[Stream]] = {}
-        for name, stream in uses:
-            users.setdefault(name, []).append(stream)
-        return users
-
-    @cached_property
-    def spans(self) -> list[Span]:
-        return [step.needs.history for rule in self.rules for step in rule.steps if step.needs.history]
-
-    @property
-    def stateful(self) -> bool:
-        """Whether a record's result can depend on the key's other records."""
-        patient = any(rule.episodic or rule.hold or rule.throttle for rule in self.rules)
-        rearranges = any(isinstance(stream, Rearranged) for stream in self.streams.values())
-        return bool(patient or rearranges or self.tick or self.windows or self.variable_users or self.spans)
-
-    def _nodes(self) -> Iterator[tuple[Stream, Expression]]:
-        for select in (stream for stream in self.streams.values() if isinstance(stream, Select)):
-            for expression in (*select.expressions, *([select.where] if select.where else [])):
-                yield from ((select, node) for node in expression.walk())
-        for rule in self.rules:
-            for expression in rule.expressions:
-                yield from ((rule.stream, node) for node in expression.walk())
+from tocsin.language.streams import Select, Stream
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,8 +19,10 @@ class Plan:
     catalog: Catalog
     streams: Mapping[str, Stream]
     """Those that the text names."""
+    tables: Mapping[str, Source]
     rules: tuple[Rule, ...]
     flows: tuple[Flow, ...]
+    """Each comes after those that feed it."""
     variables: Mapping[str, Variable]
     longest_duration: int
     notes: tuple[str, ...]
@@ -150,6 +32,10 @@ class Plan:
     def sources(self) -> list[Source]:
         return [stream for stream in self.streams.values() if isinstance(stream, Source)]
 
+    @property
+    def declared(self) -> list[Source]:
+        return [*self.sources, *self.tables.values()]
+
     @cached_property
     def outputs(self) -> dict[str, Output]:
         """By the name of the stream."""
@@ -157,4 +43,24 @@ class Plan:
 
     def flows_for(self, taps: Collection[str]) -> list[Flow]:
         """What it takes to run the rules, and to hand out the records of these streams."""
-        return [needed for flow in self.flows if (needed := flow.needed_for(taps))]
+        flows = [needed for flow in self.flows if (needed := flow.needed_for(taps))]
+        relayed = {root for flow in flows if flow.shuffled for root in flow.roots}
+        idle = [flow for flow in flows if len(flow.streams) == 1 and not flow.rules and flow.own.isdisjoint(taps)]
+        return [flow for flow in flows if flow not in idle or flow.shuffled or flow.roots[0] not in relayed]
+
+    @cached_property
+    def shuffles(self) -> bool:
+        return any(flow.shuffled for flow in self.flows)
+
+    @cached_property
+    def inlets(self) -> dict[Stream, Inlet]:
+        """By their outlets."""
+        return {inlet.outlet: inlet for flow in self.flows for inlet in flow.all_of(Inlet)}
+
+    def carried(self, root: Stream) -> list[int]:
+        """The positions of the columns that have to travel to a flow's root."""
+        if not isinstance(root, Inlet) or isinstance(root.outlet, Periods):
+            return list(range(len(root.columns)))
+        readers = {stream for flow in self.flows for stream in flow.streams.values() if root in stream.inputs}
+        nodes = [node for reader in readers for expression in reader.reads for node in expression.walk()]
+        return sorted({node.position for node in nodes if isinstance(node, FieldValue) and node.stream == root.name})

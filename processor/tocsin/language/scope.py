@@ -10,7 +10,7 @@ from tocsin.language.catalog import Catalog
 from tocsin.language.errors import Mistake, Place, unknown
 from tocsin.language.expressions import Constant, constant
 from tocsin.language.operators import Written, assignable
-from tocsin.language.plan import Variable
+from tocsin.language.rules import Variable
 from tocsin.language.streams import Stream
 from tocsin.plugin import DAY, SECOND, WHOLE_MAX, WHOLE_MIN, Offset, Type, fit_decimal, from_number
 

@@ -1,15 +1,16 @@
 """The streams of a checked plan."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from fractions import Fraction
 from functools import cached_property
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from tocsin.language.expressions import Expression, FieldValue, element, fingerprint
-from tocsin.plugin import Field
+from tocsin.plugin import Field, to_json
 
 if TYPE_CHECKING:
     from tocsin.language.sources import Output, Source
@@ -34,6 +35,10 @@ class Column:
         if self.first is None:
             return [Field(self.name or "", value.type, value.length, value.size)]
         return [Field(f"{self.name}_{self.first + n}", value.type, None, value.size) for n in range(self.width)]
+
+    @property
+    def null(self) -> Any:
+        return None if self.value.length is None else [None] * self.value.length
 
     def find(self, name: str) -> Expression | None:
         if self.first is None:
@@ -61,6 +66,42 @@ class Stream:
     start: int
     """The number of its first record."""
 
+    stands: ClassVar[bool] = False
+    """Whether a record holds until the next one, so that time alone can complete a FOR."""
+    makes_records: ClassVar[bool] = False
+    """Whether timers give it records, with times that its input never had."""
+    always_runs: ClassVar[bool] = False
+    """Whether it is computed even if no rule needs it, for the sake of another flow or of queries."""
+
+    @property
+    def title(self) -> str:
+        """What messages call it."""
+        return self.name.lstrip('"').partition(" ")[0] if not self.is_named else self.name
+
+    @property
+    def reads(self) -> Sequence[Expression]:
+        """What it computes from its inputs' records."""
+        return [column.value for parent in self.inputs for column in parent.columns]
+
+    @property
+    def can_repeat(self) -> bool:
+        return False
+
+    @cached_property
+    def holdback(self) -> int:
+        """For a root: how far its clock can be behind its sources', because it waits for flushes."""
+        return 0
+
+    @cached_property
+    def column_ids(self) -> list[str]:
+        """Names under which saved values find their columns again after an edit."""
+        seen: Counter[str] = Counter()
+        ids = [f"{c.name}:{c.value.type.widest.name}{f'[{n}]' if (n := c.value.length) else ''}" for c in self.columns]
+        for n, id in enumerate(ids):
+            ids[n] += f":{seen[id]}" if seen[id] else ""
+            seen[id] += 1
+        return ids
+
     @property
     def is_named(self) -> bool:
         """Whether the plan names it. The result of an operator has a name that no plan could use."""
@@ -75,9 +116,17 @@ class Stream:
         """The names of the fields, then of the key fields that the stream doesn't carry."""
         return list(dict.fromkeys([*(field.name for field in self.fields), *self.keys]))
 
+    def key_object(self, key: Any) -> dict[str, Any]:
+        """A key as JSON."""
+        return to_json(self._key_fields, key if isinstance(key, tuple) else [key])
+
+    @cached_property
+    def _key_fields(self) -> list[Field]:
+        return [Field(name, value.type) for name, value in self.keys.items()]
+
     @cached_property
     def lineage(self) -> list["Stream"]:
-        """This stream, then all that it is derived from."""
+        """This stream, then all that it is derived from under the same key."""
         found, waiting = {self: None}, [self]
         for stream in waiting:
             waiting += [parent for parent in stream.inputs if parent not in found]
@@ -85,8 +134,31 @@ class Stream:
         return list(found)
 
     @cached_property
+    def roots(self) -> list["Stream"]:
+        """The sources and inlets in its lineage, from left to right."""
+        found: dict[Stream, None] = {}
+        waiting = [self]
+        while waiting:
+            if (stream := waiting.pop()) not in found:
+                found[stream] = None
+                waiting += reversed(stream.inputs)
+        return [stream for stream in found if not stream.inputs]
+
+    @cached_property
     def sources(self) -> list["Source"]:
-        return [cast("Source", stream) for stream in self.lineage if not stream.inputs]
+        """The declared streams that it comes from, under whatever key."""
+        if not self.inputs:
+            return [cast("Source", self)]
+        return list(dict.fromkeys(source for root in self.roots for source in root.sources))
+
+    @cached_property
+    def timeline(self) -> tuple[str, ...]:
+        """The streams whose records move the key's latest time, as this stream's windows and rules see it."""
+        return tuple(sorted(s.name for s in self.sequence.lineage if s.makes_records or not s.inputs))
+
+    @property
+    def forgets_after(self) -> int | None:
+        return max(stream.forget_after or 0 for stream in ([self.lifetime] if self.lifetime else self.roots)) or None
 
     @cached_property
     def sequence(self) -> "Stream":
@@ -96,14 +168,19 @@ class Stream:
     @cached_property
     def lifetime(self) -> "Stream | None":
         """The SELECT whose FORGET AFTER rules this stream's state. None where the sources' does."""
-        return next((stream for stream in self.lineage if stream.forget_after and stream.inputs), None)
+        stream = self
+        while len(stream.inputs) == 1 or (stream.inputs and stream.records == stream.inputs[0].records):
+            if stream.forget_after:
+                return stream
+            stream = stream.inputs[0]
+        return None
 
     @property
     def lag(self) -> Fraction:
         """At most how long after its own instant a signal's record can be computed."""
         stream = self
-        while isinstance(stream, Select):
-            stream = stream.parent
+        while stream.inputs and not isinstance(stream, Rearranged):
+            stream = stream.inputs[0]
         return stream.delay if isinstance(stream, Rearranged) else Fraction(0)
 
     @cached_property
@@ -120,6 +197,10 @@ class Select(Stream):
     expressions: tuple[Expression, ...]
     where: Expression | None
     output: "Output | None"
+
+    @property
+    def reads(self) -> Sequence[Expression]:
+        return [*self.expressions, *([self.where] if self.where else [])]
 
     @property
     def parent(self) -> Stream:

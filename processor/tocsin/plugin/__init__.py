@@ -13,7 +13,7 @@ from tocsin.plugin._actions import (
     Parameter,
     Span,
 )
-from tocsin.plugin._compute import Aggregate, Bag, Fold, Function, Operands, Tally
+from tocsin.plugin._compute import Aggregate, Bag, Fold, Function, Operands, Over, Sketch, Summariser, Tally
 from tocsin.plugin._convert import converter, unscaled_decimal
 from tocsin.plugin._decimals import WIDE_DECIMALS, fit_decimal
 from tocsin.plugin._delivery import Destination, Notice, Pager, RateLimit, Reject, Retry, Services, Sink, SinkType
@@ -34,6 +34,7 @@ from tocsin.plugin._time import (
     TIME_MIN,
     DayOrMonth,
     epoch_time,
+    format_duration,
     format_time,
     from_datetime,
     has_day_first,
@@ -90,6 +91,7 @@ __all__ = [
     "Offset",
     "Operands",
     "Outbox",
+    "Over",
     "Pager",
     "Parameter",
     "Path",
@@ -99,9 +101,11 @@ __all__ = [
     "Services",
     "Sink",
     "SinkType",
+    "Sketch",
     "Span",
     "Status",
     "Step",
+    "Summariser",
     "Tally",
     "Type",
     "Use",
@@ -110,6 +114,7 @@ __all__ = [
     "did_you_mean",
     "epoch_time",
     "fit_decimal",
+    "format_duration",
     "format_time",
     "from_datetime",
     "from_number",

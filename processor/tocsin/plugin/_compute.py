@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any, Protocol
 
 from tocsin.plugin._values import Type
@@ -29,7 +30,10 @@ class Function:
 
 @dataclass(frozen=True, slots=True)
 class Fold:
-    """An aggregate that merges partial results, so that a record costs constant time."""
+    """An aggregate that merges partial results, so that a record costs constant time.
+
+    GROUP BY saves partial results, so they are made of numbers, text, None, and tuples that may come back as lists.
+    """
 
     type: Type
     combine: Callable[[Any, Any], Any]
@@ -43,6 +47,8 @@ class Fold:
     """Values come as (time, value)."""
     looks_back: bool = False
     """The width counts records before the current one, and NULLs are values too."""
+    ordered: bool = False
+    """The result depends on the order of the values, so an index's entries, which have none, are refused."""
 
 
 class Bag(Protocol):
@@ -62,6 +68,37 @@ class Tally:
 
     type: Type
     new_bag: Callable[[], Bag]
+    length: int | None = None
+    """For a result that is a list of this many values, which only GROUP BY allows."""
+
+
+class Summariser(Protocol):
+    """What is kept of one group's values."""
+
+    def add(self, value: Any) -> None: ...
+
+    def result(self) -> Any: ...
+
+    def save(self) -> Any:
+        """Numbers, text, bytes and lists, from which it goes on exactly as it would have."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sketch:
+    """An aggregate over a period, where values only ever come in, so that it need not keep them."""
+
+    type: Type
+    load: Callable[[Any], Summariser]
+    """Takes what `save` gave, or None for a new one."""
+    length: int | None = None
+
+
+class Over(Enum):
+    WINDOW = auto()
+    PERIOD = auto()
+    """GROUP BY ... EVERY"""
+    ENTRIES = auto()
+    """GROUP BY over an index."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,13 +111,14 @@ class Operands:
     distinct: bool = False
     exact: bool = False
     """Set on a signal, where a sum or a mean of whole numbers is a RATIONAL."""
+    over: Over = Over.WINDOW
 
 
 @dataclass(frozen=True, slots=True)
 class Aggregate:
     name: str
-    bind: Callable[[Operands], Fold | Tally]
-    """Raises TypeError to refuse the operands."""
+    bind: Callable[[Operands], Fold | Tally | Sketch]
+    """Raises TypeError to refuse the operands. A Sketch is only for `Over.PERIOD`."""
     takes_rationals: bool = False
     """Otherwise a RATIONAL comes as a DOUBLE."""
     takes_decimals: bool = False

@@ -108,6 +108,13 @@ def format_time(time: int) -> str:
     return (_NAIVE_EPOCH + timedelta(microseconds=time)).isoformat(timespec=precision) + "Z"
 
 
+def format_duration(length: int) -> str:
+    """As a plan would write it."""
+    units = {"d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND}
+    whole = (f"{length // size}{unit}" for unit, size in units.items() if length % size == 0)
+    return next(whole, f"{length / MILLISECOND:g}ms") if length else "0s"
+
+
 def _in_range(time: int) -> int:
     if not TIME_MIN <= time <= TIME_MAX:
         raise ValueError("the time is outside the years 1 to 9999")

@@ -1,0 +1,74 @@
+"""The latest record of each key: an index's entry, and the partner in `a + b`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tocsin.compiler.runtime import Key
+from tocsin.engine.cells import Cell
+from tocsin.engine.keys import KeyTable
+from tocsin.engine.records import Chunks
+from tocsin.engine.timers import Timers
+from tocsin.language import limits
+from tocsin.language.relations import Index
+from tocsin.language.streams import Stream
+from tocsin.plugin import SECOND, TIME_MAX
+
+
+def by_column(stream: Stream, row: Sequence[Any]) -> dict[str, Any]:
+    """Saved so, a record follows its fields through an edit."""
+    return dict(zip(stream.column_ids, row, strict=True))
+
+
+def in_columns(stream: Stream, saved: dict[str, Any]) -> tuple[Any, ...]:
+    return tuple(saved.get(id, column.null) for id, column in zip(stream.column_ids, stream.columns, strict=True))
+
+
+class PartnerCell(Cell):
+    def __init__(self, partner: Stream, pair: str) -> None:
+        super().__init__(f"partner:{pair}", precious=True)
+        self._stream = partner
+
+    def save(self, number: int, key: Key) -> Any:
+        return (row := self.values[number]) and by_column(self._stream, row)
+
+    def load(self, number: int, key: Key, saved: Any, chunks: Chunks) -> None:
+        self.values[number] = in_columns(self._stream, saved)
+
+
+class Entries(Cell):
+    """An entry is its record's time, the clock just after it, and its columns. This is the alarm for its expiry."""
+
+    def __init__(self, index: Index, table: KeyTable, timers: Timers, expire: Callable[[Index, Key, int, int], None]):
+        """`expire` runs a slot for the key, at a time and a clock."""
+        super().__init__(self.name_for(index), precious=True)
+        self.index = index
+        self._table, self._timers, self._expire = table, timers, expire
+        self._kind = timers.add(self)
+
+    @staticmethod
+    def name_for(index: Index) -> str:
+        return f"entry:{index.name}"
+
+    def watch(self, number: int) -> None:
+        if (deadline := self.deadline(number)) is not None:
+            self._timers.set(deadline, self._table.keys[number], self._kind)
+
+    def deadline(self, number: int) -> int | None:
+        entry = self.values[number]
+        return None if entry is None or self.index.ttl is None else int(entry[1] + self._ttl(entry[2]))
+
+    def ring(self, number: int, clock: int) -> None:
+        time, _, row = self.values[number]
+        self._expire(self.index, self._table.keys[number], min(time + self._ttl(row), TIME_MAX), clock)
+
+    def save(self, number: int, key: Key) -> Any:
+        return (entry := self.values[number]) and (entry[0], entry[1], by_column(self.index.inputs[0], entry[2]))
+
+    def load(self, number: int, key: Key, saved: Any, chunks: Chunks) -> None:
+        self.values[number] = saved[0], saved[1], in_columns(self.index.inputs[0], saved[2])
+
+    def _ttl(self, row: Sequence[Any]) -> int:
+        place = self.index.ttl_column
+        if place is None or row[place] is None:
+            return self.index.ttl or 0
+        return round(min(max(float(row[place]), 0.0) * SECOND, limits.DURATION))

@@ -1,0 +1,130 @@
+"""GROUP BY over an index: each group's live entries, and their totals."""
+
+import heapq
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from tocsin.compiler.runtime import Key
+from tocsin.engine.cells import Cell
+from tocsin.engine.records import Chunks, StateWriter, pack
+from tocsin.engine.totals import fitted, fold_result
+from tocsin.language.expressions import Total
+from tocsin.plugin import Fold, Tally
+
+Partial = tuple[Any, int] | None
+"""A fold's summary of some values, and how many they are."""
+
+
+class _Tree:
+    """Folds places that change one at a time. Nothing is subtracted, so a value that has left leaves no trace."""
+
+    def __init__(self, fold: Fold) -> None:
+        self._fold = fold
+        self._levels: list[dict[int, Partial]] = [{}]
+
+    def put(self, place: int, old: Any, new: Any) -> None:
+        levels, lift = self._levels, self._fold.lift
+        while place >> len(levels) - 1:
+            levels.append({0: levels[-1].get(0)})
+        node: Partial = None if new is None else (lift(new) if lift else new, 1)
+        for level in levels:
+            level[place] = node
+            left, right = level.get(place & ~1), level.get(place | 1)
+            node = (self._fold.combine(left[0], right[0]), left[1] + right[1]) if left and right else left or right
+            place >>= 1
+
+    def result(self) -> Any:
+        return fold_result(self._fold, *self._levels[-1].get(0) or (None, 0))
+
+
+class _Bag:
+    def __init__(self, tally: Tally) -> None:
+        self._bag = tally.new_bag()
+        self.result = self._bag.result
+
+    def put(self, place: int, old: Any, new: Any) -> None:
+        if old is not None:
+            self._bag.remove(old)
+        if new is not None:
+            self._bag.add(new)
+
+
+class Members:
+    """One group. An entry takes the first free place, so the order of a fold follows from what is saved."""
+
+    def __init__(self, totals: Sequence[Total]) -> None:
+        self.places: dict[str, int] = {}
+        self.entries: dict[int, tuple[str, Sequence[Any]]] = {}
+        self.unsaved: set[int] = set()
+        self._totals = totals
+        self._parts = [_Tree(t.aggregate) if isinstance(t.aggregate, Fold) else _Bag(t.aggregate) for t in totals]  # type: ignore[arg-type]
+        self._nothing = [None] * len(totals)
+        self._free: list[int] = []
+
+    def update(self, entry: str, values: Sequence[Any] | None) -> None:
+        """With no values, the entry leaves."""
+        if (place := self.places.get(entry)) is None:
+            if values is None:
+                return
+            place = heapq.heappop(self._free) if self._free else len(self.places)
+        self.put(place, entry, values)
+        self.unsaved.add(place)
+
+    def put(self, place: int, entry: str, values: Sequence[Any] | None) -> None:
+        _, before = self.entries.pop(place, (entry, self._nothing))
+        for part, old, new in zip(self._parts, before, self._nothing if values is None else values, strict=True):
+            part.put(place, old, new)
+        if values is None:
+            del self.places[entry]
+            heapq.heappush(self._free, place)
+        else:
+            self.places[entry], self.entries[place] = place, (entry, values)
+
+    def find_free_places(self) -> None:
+        self._free = [place for place in range(max(self.entries, default=0)) if place not in self.entries]
+
+    def results(self, no_result: Callable[[], None]) -> list[Any]:
+        return [fitted(total, part.result, no_result) for total, part in zip(self._totals, self._parts, strict=True)]
+
+
+class LiveGroupCell(Cell):
+    """Each entry is saved in a record of its own, so that a commit follows the changes and not the group's size."""
+
+    def __init__(self, name: str, totals: Sequence[Total], writer: StateWriter, no_result: Callable[[], None]) -> None:
+        super().__init__(f"members:{name}")
+        self._new = partial(Members, totals)
+        self._operands = [total.operands[0].fingerprint for total in totals]
+        self._writer, self._no_result = writer, no_result
+
+    def update(self, number: int, entry: str, values: Sequence[Any] | None) -> list[Any]:
+        members: Members = self.values[number]
+        members.update(entry, values)
+        return members.results(self._no_result)
+
+    def add(self) -> None:
+        self.values.append(self._new())
+
+    def reset(self, number: int, key: Key) -> None:
+        """Only for an empty group, whose last entries may not have been deleted yet."""
+        self.save(number, key)
+
+    def holds(self, number: int) -> bool:
+        return bool(self.values[number].places)
+
+    def save(self, number: int, key: Key) -> Any:
+        members: Members = self.values[number]
+        for place in members.unsaved:
+            entry = members.entries.get(place)
+            body = entry and msgspec.Raw(pack((entry[0], dict(zip(self._operands, entry[1], strict=True)))))
+            self._writer.chunk(key, self.name, place, body)
+        members.unsaved.clear()
+        return len(members.places) or None
+
+    def load(self, number: int, key: Key, saved: Any, chunks: Chunks) -> None:
+        members: Members = self.values[number]
+        for place, (entry, values) in sorted(chunks.items()):
+            members.put(place, entry, list(map(values.get, self._operands)))
+        members.find_free_places()

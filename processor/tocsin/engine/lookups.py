@@ -1,0 +1,127 @@
+"""A TABLE's rows, and the ways in which LOOKUP finds one."""
+
+import hashlib
+import ipaddress
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+from tocsin.compiler.runtime import Key
+from tocsin.engine.records import pack
+from tocsin.engine.timers import key_order
+from tocsin.errors import RunError
+from tocsin.language import limits
+from tocsin.language.relations import Match
+from tocsin.language.sources import Source
+from tocsin.plugin import Type
+
+TableRow = Sequence[Any]
+Finder = Callable[[Any], TableRow | None]
+
+
+class LookupTable:
+    """It may be changed between batches, and shared by engines."""
+
+    def __init__(self, table: Source) -> None:
+        self.table = table
+        self.rows: dict[Key, TableRow] = {}
+        self.digest = 0
+        """Equal for equal rows, however they came about."""
+        self._by_text = [field.type for field in table.key_fields] == [Type.STRING]
+        self._networks: dict[tuple[int, int], dict[int, set[str]]] = {}
+        """By IP version and host bits, then by prefix: the keys that spell it."""
+        self._ranges: dict[tuple[int, int], _Ranges] = {}
+
+    def put(self, key: Key, row: TableRow | None) -> bool:
+        """None removes the row. False if that changes nothing."""
+        before = self.rows.get(key)
+        if (before is None) == (row is None) and pack(before) == pack(row):
+            return False
+        if row is None:
+            del self.rows[key]
+        elif before is None and len(self.rows) >= limits.TABLE_ROWS:
+            raise RunError(
+                f"the table {self.table.name} has over {limits.TABLE_ROWS:,} rows, which is too many to hold"
+            )
+        else:
+            self.rows[key] = row
+        self.digest ^= _hash(key, before) ^ _hash(key, row)
+        self._ranges.clear()
+        if self._by_text and "/" in key:
+            self._note_network(key, row is not None)
+        return True
+
+    def clear(self) -> None:
+        for key in list(self.rows):
+            self.put(key, None)
+
+    def finder(self, match: Match) -> Finder:
+        if (bounds := match.bounds) is None:
+            return self._by_key_or_network if self._by_text else self.rows.get
+
+        def by_range(value: Any) -> TableRow | None:
+            ranges = self._ranges.get(bounds) or self._ranges.setdefault(bounds, _Ranges(self.rows, *bounds))
+            return None if value is None else ranges.find(value, *match.open_ends)
+
+        return by_range
+
+    def _by_key_or_network(self, text: str | None) -> TableRow | None:
+        row = self.rows.get(text)
+        if row is not None or not self._networks or text is None or (address := _address(text)) is None:
+            return row
+        for (version, host_bits), prefixes in self._networks.items():
+            if version == address[0] and (keys := prefixes.get(address[1] >> host_bits)):
+                return self.rows[min(keys)]
+        return None
+
+    def _note_network(self, key: str, present: bool) -> None:
+        try:
+            network = ipaddress.ip_network(key.strip(), strict=False)
+        except ValueError:
+            return
+        size = network.version, network.max_prefixlen - network.prefixlen
+        if size not in self._networks:
+            self._networks = dict(sorted({**self._networks, size: {}}.items()))  # The longest prefix first.
+        keys = self._networks[size].setdefault(int(network.network_address) >> size[1], set())
+        (keys.add if present else keys.discard)(key)
+
+
+class _Ranges:
+    """Of the ranges that hold a value, the one that starts last wins, then the shortest. A NULL end is no end."""
+
+    def __init__(self, rows: dict[Key, TableRow], low: int, high: int) -> None:
+        def ends(row: TableRow) -> tuple[Any, Any]:
+            return float("-inf") if row[low] is None else row[low], float("inf") if row[high] is None else row[high]
+
+        self._rows = [rows[key] for key in sorted(rows, key=key_order)]
+        self._rows.sort(key=lambda row: ends(row)[1], reverse=True)
+        self._rows.sort(key=lambda row: ends(row)[0])
+        self._lows, self._highs = ([ends(row)[side] for row in self._rows] for side in (0, 1))
+        self._wider: list[int] = []
+        """For each, the nearest earlier one that ends later."""
+        for n, end in enumerate(self._highs):
+            earlier = n - 1
+            while earlier >= 0 and self._highs[earlier] <= end:
+                earlier = self._wider[earlier]
+            self._wider.append(earlier)
+
+    def find(self, value: Any, open_low: bool, open_high: bool) -> TableRow | None:
+        n = (bisect_left if open_low else bisect_right)(self._lows, value) - 1
+        while n >= 0 and (self._highs[n] < value or (open_high and self._highs[n] == value)):
+            n = self._wider[n]
+        return self._rows[n] if n >= 0 else None
+
+
+@lru_cache(maxsize=65_536)
+def _address(text: str) -> tuple[int, int] | None:
+    try:
+        address = ipaddress.ip_address(text)
+    except ValueError:
+        return None
+    address = getattr(address, "ipv4_mapped", None) or address
+    return address.version, int(address)
+
+
+def _hash(key: Key, row: TableRow | None) -> int:
+    return 0 if row is None else int.from_bytes(hashlib.blake2b(pack((key, row)), digest_size=8).digest()) >> 1

@@ -1,0 +1,170 @@
+"""The receiving side of the shuffle: all senders' rows in the order of their clocks.
+
+Rows that wait are never saved. They are read again from the shuffle, so the state is only a place in it.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from tocsin.engine.departures import Row
+from tocsin.engine.parcels import Parcel, Standing
+from tocsin.engine.records import NO_CLOCK
+from tocsin.language.flows import Flow
+from tocsin.language.plan import Plan
+
+_clock = itemgetter(0)
+_LAST = 2**31
+
+
+class Progress(NamedTuple):
+    """How far a merge has come. Between two of these, it took its rows in their natural order."""
+
+    clock: int
+    taken: dict[str, list[int]]
+    """For each root, how many rows of each sender."""
+
+
+@dataclass(slots=True)
+class _Held:
+    offset: int
+    rows: Sequence[Row]
+    next: int
+    drained: int
+    """What the sender had said before this parcel."""
+
+
+@dataclass
+class Lane:
+    """From one sender to one root."""
+
+    root: int
+    clock: int = NO_CLOCK
+    taken: int = 0
+    held: deque[_Held] = field(default_factory=deque)
+    history: deque[tuple[int, int]] = field(default_factory=deque)
+    """When it sent each recent parcel, and its clock then."""
+    standing: Standing = field(default_factory=lambda: Standing(0))
+    place: tuple[int, int] = (0, 0)
+    """The rows before this offset, and this many of the parcel there, are in hand or taken."""
+
+    def clock_at(self, time: int) -> int:
+        while len(self.history) > 1 and self.history[1][0] <= time:
+            self.history.popleft()
+        return self.history[0][1] if self.history and self.history[0][0] <= time else NO_CLOCK
+
+    def release(self, clock: int, inclusive: bool, most: int | None = None) -> list[Row]:
+        rows: list[Row] = []
+        while self.held:
+            held = self.held[0]
+            end = (bisect_right if inclusive else bisect_left)(held.rows, clock, held.next, key=_clock)
+            end = end if most is None else min(end, held.next + most - self.taken - len(rows))
+            rows += held.rows[held.next : end]
+            held.next = end
+            if end < len(held.rows):
+                break
+            self.held.popleft()
+        self.taken += len(rows)
+        return rows
+
+
+class Merge:
+    def __init__(self, plan: Plan, flow: Flow, partitions: int) -> None:
+        self.clock = NO_CLOCK
+        self.lanes = {root.name: [Lane(n) for _ in range(partitions)] for n, root in enumerate(flow.roots)}
+        self.went_back = False
+        """Whether the last release began before the one before it ended, for a sender that had been left out."""
+        self._ranked = [lane for lanes in self.lanes.values() for lane in lanes]
+        self._columns = {r.name: {r.column_ids[n]: r.columns[n].null for n in plan.carried(r)} for r in flow.roots}
+        self._passed = (NO_CLOCK, -1)
+
+    @property
+    def progress(self) -> Progress:
+        return Progress(self.clock, {root: [lane.taken for lane in lanes] for root, lanes in self.lanes.items()})
+
+    @property
+    def oldest_held(self) -> int | None:
+        """The offset to read again from."""
+        return min((lane.held[0].offset for lane in self._ranked if lane.held), default=None)
+
+    @property
+    def holds_rows(self) -> bool:
+        return any(lane.held for lane in self._ranked)
+
+    def standing(self, now: int) -> Standing:
+        """As a sender to the flows after it."""
+        lanes = self._ranked
+        drained = min(lane.held[0].drained if lane.held else lane.standing.drained for lane in lanes)
+        if all(lane.standing.resting and not lane.held for lane in lanes):
+            return Standing(min(lane.standing.at for lane in lanes), True, drained)
+        return Standing(now, False, drained)
+
+    def receive(self, parcel: Parcel, offset: int) -> None:
+        if parcel.root not in self.lanes or offset < (lane := self.lanes[parcel.root][parcel.sender]).place[0]:
+            return
+        done = lane.place[1] if offset == lane.place[0] else 0
+        if len(parcel.rows) > done:
+            lane.held.append(_Held(offset, self._fitted(parcel, lane), done, lane.standing.drained))
+        lane.clock, lane.standing, lane.place = max(lane.clock, parcel.clock), parcel.standing, (offset + 1, 0)
+        lane.history.append((parcel.standing.at, lane.clock))
+
+    def release(self, script: Progress | None = None) -> list[Row]:
+        """The rows whose turn has come. A replay gives the progress that the live run made, and stops there."""
+        most: list[Any] = [None] * len(self._ranked)
+        if script:
+            most = [n for root, lanes in self.lanes.items() for n in script.taken.get(root, [0] * len(lanes))]
+        limit = self._scripted_limit(script.clock, most) if script else self._limit()
+        runs = [lane.release(limit[0], rank <= limit[1], most[rank]) for rank, lane in enumerate(self._ranked)]
+        firsts = [(run[0][0], rank) for rank, run in enumerate(runs) if run]
+        self.went_back = bool(firsts) and min(firsts) < self._passed
+        self._passed, self.clock = limit if self.went_back else max(self._passed, limit), max(self.clock, limit[0])
+        rows = [row for run in runs for row in run] if len(firsts) > 1 else runs[firsts[0][1]] if firsts else []
+        if len(firsts) > 1:
+            rows.sort(key=_clock)
+        return rows
+
+    def save(self) -> list[Any]:
+        return [self.clock, {root: list(map(_saved, lanes)) for root, lanes in self.lanes.items()}]
+
+    def load(self, saved: Sequence[Any]) -> None:
+        self.clock, self._passed = saved[0], (saved[0], _LAST if saved[0] > NO_CLOCK else -1)
+        for root, lanes in self.lanes.items():
+            for lane, (clock, taken, *place) in zip(lanes, saved[1].get(root, ()), strict=False):
+                lane.clock, lane.taken, lane.place = clock, taken, (place[0], place[1])
+
+    def _limit(self) -> tuple[int, int]:
+        """The last clock, and of that clock the last lane, that no sender can get ahead of any more."""
+        lanes = self._ranked
+        sure = min((lane.clock, rank) for rank, lane in enumerate(lanes))
+        # A sender is left out only of what was sent before it was last seen idle. One whose worker has
+        # died says nothing more, and so is waited for.
+        heard = min(lane.standing.at for lane in lanes)
+        clocks = [(lane.clock_at(heard), rank) for rank, lane in enumerate(lanes)]
+        awake = [clock for clock, lane in zip(clocks, lanes, strict=True) if not lane.standing.resting]
+        return max(sure, min(awake) if awake else (max(clocks)[0], _LAST))
+
+    def _scripted_limit(self, clock: int, most: Sequence[int]) -> tuple[int, int]:
+        for lane in self._ranked:
+            lane.history.clear()
+        in_hand = (lane.taken + sum(len(held.rows) - held.next for held in lane.held) for lane in self._ranked)
+        short = [(self._ranked[rank].clock, rank) for rank, count in enumerate(in_hand) if count < most[rank]]
+        return min([(clock, _LAST), *short])
+
+    def _fitted(self, parcel: Parcel, lane: Lane) -> Sequence[Row]:
+        """A parcel may have been sent under an earlier plan."""
+        rows, columns = parcel.rows, self._columns[parcel.root]
+        if list(parcel.ids) != list(columns):
+            places = {id: n for n, id in enumerate(parcel.ids, start=3)}
+            rows = [(*r[:3], *(r[places[id]] if id in places else null for id, null in columns.items())) for r in rows]
+        return [(*row[:3], lane.root, row[3:]) for row in rows] if len(self.lanes) > 1 else rows
+
+
+def _saved(lane: Lane) -> tuple[int, ...]:
+    """Its clock is that of the place, since the rows after it will have to be read again."""
+    if not lane.held:
+        return lane.clock, lane.taken, *lane.place
+    held = lane.held[0]
+    return held.rows[held.next][0], lane.taken, held.offset, held.next

@@ -1,0 +1,144 @@
+"""The sending side of the shuffle: rows sorted by the partition of their key, with the sender's clock."""
+
+import struct
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import msgspec
+
+from tocsin import avro
+from tocsin.compiler.runtime import Key
+from tocsin.engine.departures import Row
+from tocsin.engine.records import NO_CLOCK, pack, unpack
+from tocsin.language.streams import Stream
+
+MOST_AHEAD = 200_000
+"""Rows of one sender that may wait at their receivers for a slower sender."""
+_ROWS_A_PARCEL = 4096
+_PLACES_REMEMBERED = 2**18
+_MURMUR, _MASK = 0x5BD1E995, 0xFFFFFFFF
+
+
+class Standing(NamedTuple):
+    """What a sender says of itself. The times are the wall's or, in a backtest, those of any counter."""
+
+    at: int
+    resting: bool = False
+    """As of then, it was idle and need not be waited for."""
+    drained: int = 0
+    """It has sent all that comes of the input which existed at this time."""
+
+
+@dataclass(slots=True)
+class Parcel:
+    flow: str
+    root: str
+    sender: int
+    clock: int
+    """None of the sender's later rows has an earlier one."""
+    standing: Standing
+    ids: Sequence[str] = ()
+    """Of the carried columns."""
+    rows: Sequence[Row] = ()
+
+
+class Post:
+    """What one partition sends to one root of a shuffled flow."""
+
+    def __init__(self, flow: str, root: Stream, carried: Sequence[int], sender: int, partitions: int) -> None:
+        self.root = root
+        self.clock = NO_CLOCK
+        self.waiting = 0
+        self.sent: deque[tuple[int, int]] = deque()
+        """The last clock and the number of rows of each lot that the receivers may still be holding."""
+        self._flow, self._sender = flow, sender
+        self._ids = [root.column_ids[place] for place in carried]
+        self._bins: list[list[Row]] = [[] for _ in range(partitions)]
+        self._places: dict[Key, list[Row]] = {}
+
+    def add(self, rows: Sequence[Row], clock: int) -> None:
+        self.clock = max(self.clock, clock)
+        if not rows:
+            return
+        self.waiting += len(rows)
+        self.sent.append((rows[-1][0], len(rows)))
+        if len(self._bins) == 1:
+            self._bins[0] += rows
+            return
+        places = self._places
+        if len(places) > _PLACES_REMEMBERED:
+            places.clear()
+        for row in rows:
+            if (place := places.get(row[2])) is None:
+                place = places[row[2]] = self._bins[partition_of(encode_key(self.root, row[2]), len(self._bins))]
+            place.append(row)
+
+    def ahead_of(self, clock: int) -> int:
+        """About how many of its rows are past the clock."""
+        while self.sent and self.sent[0][0] <= clock:
+            self.sent.popleft()
+        return sum(count for _, count in self.sent)
+
+    def take(self, standing: Standing) -> Iterator[tuple[int, Parcel]]:
+        """Every receiver gets at least one parcel, for the sake of the clock."""
+        self.waiting = 0
+        for receiver, held in enumerate(self._bins):
+            rows = held[:]
+            held.clear()
+            whole = Parcel(
+                self._flow, self.root.name, self._sender, self.clock, standing, self._ids if rows else (), rows
+            )
+            yield from ((receiver, parcel) for parcel in split(whole, _ROWS_A_PARCEL))
+
+
+def split(parcel: Parcel, size: int) -> list[Parcel]:
+    """Only the last part says all that the whole did."""
+    runs = [parcel.rows[start : start + size] for start in range(0, len(parcel.rows), size)] or [()]
+    address, midway = (parcel.flow, parcel.root, parcel.sender), Standing(parcel.standing.at)
+    parts = [Parcel(*address, rows[-1][0], midway, parcel.ids, rows) for rows in runs[:-1]]
+    return [*parts, Parcel(*address, parcel.clock, parcel.standing, parcel.ids, runs[-1])]
+
+
+def encode_parcel(parcel: Parcel) -> bytes:
+    return avro.encode(
+        "parcel",
+        flow=parcel.flow,
+        root=parcel.root,
+        sender=parcel.sender,
+        clock=parcel.clock,
+        ids=parcel.ids,
+        columns=pack(list(zip(*parcel.rows, strict=True))),
+        **parcel.standing._asdict(),
+    )
+
+
+def decode_parcel(data: bytes) -> Parcel:
+    record = avro.decode("parcel", data)
+    if (columns := unpack(record["columns"])) and isinstance(columns[2][0], list):
+        columns[2] = list(map(tuple, columns[2]))
+    standing = Standing(record["at"], record["resting"], record["drained"])
+    rows = list(zip(*columns, strict=True))
+    return Parcel(record["flow"], record["root"], record["sender"], record["clock"], standing, record["ids"], rows)
+
+
+def encode_key(stream: Stream, key: Any) -> bytes | None:
+    """A message key: the text of the one key field, or a JSON object of several."""
+    if isinstance(key, tuple):
+        return msgspec.json.encode(dict(zip(stream.keys, key, strict=True))) if key else None
+    return None if key is None else msgspec.json.encode(key) if isinstance(key, bool) else str(key).encode()
+
+
+def partition_of(key: bytes | None, partitions: int) -> int:
+    """As Kafka's Java producer has it, with MurmurHash2."""
+    key = key or b""
+    whole = len(key) // 4
+    mixed = 0x9747B28C ^ len(key)
+    for word in struct.unpack_from(f"<{whole}I", key):
+        word = word * _MURMUR & _MASK
+        mixed = (mixed * _MURMUR ^ (word ^ word >> 24) * _MURMUR) & _MASK
+    if tail := key[whole * 4 :]:
+        mixed = (mixed ^ int.from_bytes(tail, "little")) * _MURMUR & _MASK
+    mixed = (mixed ^ mixed >> 13) * _MURMUR & _MASK
+    return ((mixed ^ mixed >> 15) & 0x7FFFFFFF) % partitions

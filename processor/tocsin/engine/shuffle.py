@@ -1,0 +1,120 @@
+"""The ways between an engine's flows: straight on within the partition, or through the shuffle."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate
+from typing import Any
+
+from tocsin.compiler.runtime import Key
+from tocsin.engine.intake import Batch
+from tocsin.engine.merge import Merge, Progress
+from tocsin.engine.parcels import MOST_AHEAD, Parcel, Post, Standing
+from tocsin.engine.records import NO_CLOCK
+from tocsin.engine.space import KeySpace
+from tocsin.language.plan import Plan
+from tocsin.language.relations import Inlet
+from tocsin.language.streams import Stream
+
+
+class Shuffle:
+    def __init__(self, plan: Plan, spaces: list[KeySpace], partition: int, partitions: int) -> None:
+        """`spaces` come after those that feed them."""
+        self.spaces = spaces
+        self.merges = {s.name: Merge(plan, s.flow, partitions) for s in spaces if s.flow.shuffled}
+        self.posts = {
+            (space.name, root.name): Post(space.name, root, plan.carried(root), partition, partitions)
+            for space in spaces
+            for root in (space.flow.roots if space.flow.shuffled else ())
+        }
+        self._saved: dict[str, Any] = {}
+
+    @property
+    def progress(self) -> dict[str, Progress]:
+        return {name: merge.progress for name, merge in self.merges.items()}
+
+    def relay(self, source: str, batch: Batch) -> None:
+        """A source that is computed together with others goes to the partition of its key, wherever it was."""
+        for post in self.posts_to(source):
+            clocks = list(accumulate(batch.marks, max, initial=post.clock))[1:]
+            post.add(list(zip(clocks, batch.times, batch.keys, *batch.columns, strict=True)), clocks[-1])
+
+    def relay_tombstone(self, source: str, key: Key) -> None:
+        for post in self.posts_to(source):
+            post.add([(post.clock, None, key, *[None] * len(post.root.columns))], post.clock)
+
+    def posts_to(self, root: str) -> list[Post]:
+        return [post for (_, name), post in self.posts.items() if name == root]
+
+    def pass_on(self, space: KeySpace) -> None:
+        """After the space has run."""
+        for sender in space.state.senders:
+            rows, name = sender.take(), sender.inlet.name
+            clock = NO_CLOCK if space.clock == NO_CLOCK else sender.clock(space.clock)
+            for post in self.posts_to(name):
+                post.add(rows, clock)
+            for reader in self.spaces:
+                if not reader.flow.shuffled and reader.flow.roots[0].name == name:
+                    reader.feed_rows(rows)
+                    reader.move_to(clock)
+                    self.pass_on(reader)
+
+    def send(self, now: int, sources: Mapping[str, Standing]) -> Iterator[tuple[int, Parcel]]:
+        """A source that isn't among `sources` is busy."""
+        for post in self.posts.values():
+            yield from post.take(self._standing_of(post.root, now, sources))
+
+    def receive(self, parcel: Parcel, offset: int) -> None:
+        if merge := self.merges.get(parcel.flow):
+            merge.receive(parcel, offset)
+
+    def merge(self, script: Mapping[str, Progress] | None = None) -> None:
+        for space in self.spaces:
+            if merge := self.merges.get(space.name):
+                space.feed_rows(merge.release(None if script is None else script.get(space.name, merge.progress)))
+                space.move_to(merge.clock)
+                self.pass_on(space)
+
+    def far_ahead(self, source: str) -> bool:
+        """Whether the source should pause, so that what waits for a slower one is bounded.
+
+        Every receiver sees the same senders' clocks, so our own tells how far all have come.
+        """
+        ahead = False
+        for space in (space for space in self.spaces if space.flow.shuffled):
+            reached = self.merges[space.name].clock + max(root.holdback for root in space.flow.roots)
+            for root in space.flow.roots:
+                rows = self.posts[space.name, root.name].ahead_of(reached)
+                ahead |= rows > MOST_AHEAD and source in self._fed_by(root)[0]
+        return ahead
+
+    def save(self, space: KeySpace) -> None:
+        if merge := self.merges.get(space.name):
+            self.far_ahead("")  # Forgets the lots that have been taken.
+            posts = {root.name: self.posts[space.name, root.name] for root in space.flow.roots}
+            saved = [merge.save(), {name: (post.clock, list(post.sent)) for name, post in posts.items()}]
+            if saved != self._saved.get(space.name):
+                self._saved[space.name] = saved
+                space.table.writer.shuffle(saved)
+
+    def load(self, space: KeySpace, saved: Sequence[Any] | None) -> None:
+        if saved and (merge := self.merges.get(space.name)):
+            merge.load(saved[0])
+            for name, (clock, sent) in saved[1].items():
+                if post := self.posts.get((space.name, name)):
+                    post.clock = clock
+                    post.sent += map(tuple, sent)
+
+    def _fed_by(self, root: Stream) -> tuple[list[str], Merge | None]:
+        """The sources, or else the merge, that the root's rows come from within this partition."""
+        while isinstance(root, Inlet):
+            space = next(space for space in self.spaces if root.outlet.name in space.flow.own)
+            if space.flow.shuffled or space.drivers:
+                return [source.name for source in space.drivers], self.merges.get(space.name)
+            root = space.flow.roots[0]
+        return [root.name], None
+
+    def _standing_of(self, root: Stream, now: int, sources: Mapping[str, Standing]) -> Standing:
+        names, merge = self._fed_by(root)
+        if merge:
+            return merge.standing(now)
+        ats, resting, drained = zip(*(sources.get(name, Standing(now)) for name in names), strict=True)
+        return Standing(min(ats) if all(resting) else now, all(resting), min(drained))

@@ -1,0 +1,204 @@
+"""One flow's state in one partition. It is the compiler's `Runtime`: each cell is made when that asks for it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from tocsin.compiler.algebra import needs_passes
+from tocsin.compiler.runtime import Column, Key, Table
+from tocsin.engine.caps import Caps
+from tocsin.engine.captures import Captures
+from tocsin.engine.cells import Cell, LogCell, NullableCell, ScratchCell
+from tocsin.engine.completions import Completions
+from tocsin.engine.departures import EntrySender, Sender
+from tocsin.engine.grid import Grid
+from tocsin.engine.indexes import Entries, PartnerCell
+from tocsin.engine.keys import C, KeyTable
+from tocsin.engine.lifetimes import Lifetimes
+from tocsin.engine.live_groups import LiveGroupCell
+from tocsin.engine.log import Log
+from tocsin.engine.lookups import Finder, LookupTable
+from tocsin.engine.outputs import Outputs
+from tocsin.engine.periods import OpenPeriods
+from tocsin.engine.records import NO_CLOCK, StateWriter
+from tocsin.engine.ring import RingCell, fits_ring
+from tocsin.engine.rules import RuleState, Shared
+from tocsin.engine.timers import Timers
+from tocsin.engine.windows import FoldWindow, TallyWindow
+from tocsin.language.expressions import Window
+from tocsin.language.flows import Flow
+from tocsin.language.plan import Plan
+from tocsin.language.relations import EntryOutlet, Index, LiveGroups, LookedUp, Outlet, Paired, Periods
+from tocsin.language.rules import Rule
+from tocsin.language.streams import Feed, Stream
+from tocsin.plugin import Fold
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What all of an engine's flows share."""
+
+    partition: int
+    tables: Mapping[str, Table]
+    lookups: Mapping[str, LookupTable]
+    outputs: Outputs
+
+
+class FlowState:
+    def __init__(
+        self,
+        plan: Plan,
+        flow: Flow,
+        around: Surroundings,
+        writer: StateWriter,
+        expire: Callable[[int], None],
+        run_expiry: Callable[[Index, Key, int, int], None],
+    ) -> None:
+        self.flow, self.expire, self.carried = flow, expire, plan.carried
+        self._plan, self._around, self._outputs, self._run_expiry = plan, around, around.outputs, run_expiry
+        self.table = table = KeyTable(writer)
+        self.changed, self.latest, self.touch = table.changed, table.latest, table.touch
+        self.timers = Timers()
+        self.caps = Caps(flow, table)
+        self.lifetimes = Lifetimes(flow, plan.longest_duration, table, self.timers)
+        self.start_life = self.lifetimes.start
+        self.captures = Captures(flow, table, self.timers, plan.catalog, around.outputs)
+        for name, history in self.captures.histories.items():
+            self._add(history, flow.streams[name])
+        self.grid = (
+            Grid(flow, around.tables, table, partial(self._add, stream=None), self._outputs) if flow.tick else None
+        )
+        self.writers: dict[str, int] | None = {} if needs_passes(flow) else None
+        self.senders: list[Sender | OpenPeriods] = []
+        self.indexes: list[Entries] = []
+        self.rules: dict[Rule, RuleState] = {}
+        self._completions: dict[Rule, Completions] = {}
+        self._variables: dict[str, Column] = {}
+        salt = [around.partition] if around.partition and not (flow.key_types or flow.shuffled) else []
+        self._shared = Shared(plan, table, self.captures, self._variables, around.outputs, salt, self.writers)
+
+    @property
+    def has_timers(self) -> bool:
+        return bool(self.timers.alarms or self.lifetimes.by_name)
+
+    def retire(self, index: Index, number: int, clock: int) -> None:
+        """Takes the key's entry out with no expiry."""
+        self._leave_groups(index, number, clock)
+        self.table.cells[Entries.name_for(index)].reset(number, self.table.keys[number])
+        for rule, state in self.rules.items():
+            if index in rule.stream.lineage:
+                state.end(number, time=state.latest[number], reason="the key was retired")
+                state.start_over(number)
+                if rule in self._completions:
+                    self._completions[rule].values[number] = None
+
+    def timeline(self, stream: Stream) -> Column:
+        if self.flow.tick or set(stream.timeline) == {root.name for root in self.flow.roots}:
+            return self.latest
+        name = f"latest:{'+'.join(stream.timeline)}"
+        return (self.table.cells.get(name) or self.table.add_cell(Cell(name, NO_CLOCK))).values
+
+    def seen(self, stream: Stream | None) -> Column | None:
+        lifetime = self.lifetimes.of(stream)
+        return lifetime.seen.values if lifetime else None
+
+    def buffer(self, feed: Feed) -> Column:
+        cell = LogCell(f"buffer:{feed.fingerprint}", Log, self.table.writer, precious=True)
+        return self._add(cell, feed.stream).values
+
+    def cursor(self, stream: Stream) -> Column:
+        return self._add(Cell(f"cursor:{stream.records}", stream.start), stream).values
+
+    def scratch(self, stream: Stream, new: Callable[[], Any]) -> Column:
+        return self._add(ScratchCell(f"scratch:{stream.name}", new), stream).values
+
+    def counts(self, stream: Stream) -> Column:
+        return self._add(Cell(f"count:{stream.name}", 0), stream).values
+
+    def variable(self, name: str) -> Column:
+        variable = self._plan.variables[name]
+        cell = NullableCell(variable.cell_name, variable.initial, precious=True)
+        self._variables[name] = self.table.add_cell(cell).values
+        owners = {self.lifetimes.of(stream) for stream in self.flow.variable_users[name]}
+        for owner in () if None in owners else filter(None, owners):
+            owner.variables[cell] = [other.seen for other in owners if other]
+        return cell.values
+
+    def window(self, window: Window) -> RingCell | Column:
+        stream, aggregate = self.flow.streams[window.stream], window.aggregate
+        if fits_ring(window):
+            return self._add(RingCell(f"ring:{window.fingerprint}", window), stream)
+        new_log = partial(FoldWindow, aggregate) if isinstance(aggregate, Fold) else partial(TallyWindow, aggregate)
+        logs = self._add(LogCell(f"window:{window.fingerprint}", new_log, self.table.writer), stream).values
+        if window.timed and not self.flow.tick:
+            self.caps.windows.append((logs, window.width))
+        return logs
+
+    def window_counts(self, window: Window) -> Column:
+        cell = Cell(f"filled:{window.fingerprint}", 0, precious=True)
+        return self._add(cell, self.flow.streams[window.stream]).values
+
+    def partners(self, paired: Paired) -> Column:
+        cell = PartnerCell(paired.inputs[1], paired.name)
+        return self._add(cell, paired.inputs[1]).values
+
+    def finder(self, stream: LookedUp) -> Finder:
+        return self._around.lookups[stream.table.name].finder(stream.match)
+
+    def entries(self, index: Index) -> Entries:
+        self.indexes.append(self._add(Entries(index, self.table, self.timers, self._run_expiry), index))
+        if lifetime := self.lifetimes.of(index):
+            lifetime.farewells.append(partial(self._leave_groups, index))
+        return self.indexes[-1]
+
+    def sender(self, outlet: Outlet) -> Any:
+        inlet = self._plan.inlets[outlet]
+        if isinstance(outlet, EntryOutlet):
+            sender = EntrySender(inlet, self.carried(inlet), self._outputs, self.table)
+            self._add(sender.groups, outlet.index)
+            self.senders.append(sender)
+        else:
+            self.senders.append(Sender(inlet, self.carried(inlet), self._outputs))
+        return self.senders[-1]
+
+    def periods(self, periods: Periods, known: Sequence[int]) -> OpenPeriods:
+        cell = OpenPeriods(self._plan.inlets[periods], known, self.table, self.timers, self.lifetimes, self._outputs)
+        self.senders.append(self.table.add_cell(cell))
+        self.lifetimes.pinned.append(cell)
+        return cell
+
+    def live_groups(self, groups: LiveGroups) -> Callable[..., list[Any]]:
+        cell = LiveGroupCell(groups.owner, groups.totals, self.table.writer, self._outputs.no_result)
+        self.lifetimes.pinned.append(self.table.add_cell(cell))
+        return cell.update
+
+    def rule(self, rule: Rule) -> RuleState:
+        state = self.rules[rule] = RuleState(rule, len(self.rules), self._shared, self.timeline(rule.stream))
+        if lifetime := self.lifetimes.of(rule.stream):
+            lifetime.rules.append(state)
+            lifetime.cells += state.cells
+        return state
+
+    def completion(self, rule: Rule) -> Callable[..., None]:
+        self._completions[rule] = self._add(Completions(self.rules[rule], self.timers), rule.stream)
+        return self._completions[rule].stand
+
+    def tap(self, stream: Stream) -> list[Any] | None:
+        return self._outputs.records.get(stream.name) if stream.name in self.flow.own else None
+
+    def counter(self, what: str) -> Callable[[], None]:
+        return partial(self._outputs.add_one, what)
+
+    def symptom(self, name: str, subject: str, cases: list[int]) -> list[int]:
+        return self._outputs.watch(name, subject, cases)
+
+    def _leave_groups(self, index: Index, number: int, clock: int) -> None:
+        for sender in self.senders:
+            if isinstance(sender, EntrySender) and sender.index is index:
+                sender.send(number, clock, self.latest[number])
+
+    def _add(self, cell: C, stream: Stream | None) -> C:
+        if lifetime := self.lifetimes.of(stream):
+            lifetime.cells.append(cell)
+        return self.table.add_cell(cell)

@@ -1,0 +1,25 @@
+"""A group's aggregates, as the values that a stream can hold."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tocsin.language.expressions import Total
+from tocsin.plugin import Fold, check_value
+
+
+def fold_result(fold: Fold, summary: Any, count: int) -> Any:
+    return fold.empty if not count else fold.finish(summary, count) if fold.finish else summary
+
+
+def fitted(total: Total, result: Callable[[], Any], no_result: Callable[[], None]) -> Any:
+    """A result that doesn't fit is NULL, and is counted."""
+    try:
+        value = result()
+        return [check_value(item, total.type) for item in value] if total.length else check_value(value, total.type)
+    except (ValueError, ArithmeticError):
+        no_result()
+        return null_of(total)
+
+
+def null_of(total: Total) -> Any:
+    return [None] * total.length if total.length else None

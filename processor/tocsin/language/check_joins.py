@@ -1,0 +1,75 @@
+"""`a UNION b`, and `a + b` where they aren't both signals."""
+
+from collections.abc import Sequence
+
+from tocsin.language.errors import Mistake, Place
+from tocsin.language.expressions import Constant, Expression, FieldValue, constant, fingerprint
+from tocsin.language.operators import widened, widest_of
+from tocsin.language.relations import Paired, Union, derived, field_like, held_by
+from tocsin.language.streams import Column, Stream
+from tocsin.plugin import Type
+
+
+def union(a: Stream, b: Stream, place: Place) -> Union:
+    _check_keys(a, b, place)
+    records = fingerprint("union", a.records, b.records)
+    name = '"' + fingerprint("union", a.name, b.name)
+    sides = [_by_name(a, place), _by_name(b, place)]
+    labels, columns = a.labels | b.labels, []
+    values: list[tuple[Expression, ...]] = []
+    for field, column in (sides[0] | sides[1]).items():
+        found = [side[field] for side in sides if field in side]
+        if len({(c.first, c.value.length) for c in found}) > 1:
+            raise Mistake(place, f"{field} has another length on each side of the UNION", "rename one with AS")
+        type = common_type([c.value.type for c in found], f"the fields called {field}", place)
+        length, sizes = column.value.length, [c.value.size for c in found]
+        if key := a.keys.get(field) or b.keys.get(field):
+            origin, type = list(a.keys.values())[key.position].origin, key.type
+            values.append((key, key))
+        else:
+            origin = fingerprint("union", *(c.value.origin for c in found))
+            null = constant(None, type) if length is None else Constant(type, (), [None] * length, length=length)
+            values.append(tuple(widened(side[field].value, type) if field in side else null for side in sides))
+        labels |= {origin} if all(c.value.origin in labels for c in found) else set()
+        size = None if None in sizes else max(filter(None, sizes), default=None)
+        columns.append(Column(field, FieldValue(type, (), name, 0, origin, length=length, size=size), column.first))
+    arguments = derived(name, a, inputs=(a, b), columns=held_by(name, columns), labels=labels, records=records)
+    return Union(**arguments, sides=tuple(zip(*values, strict=True)))
+
+
+def pair(a: Stream, b: Stream, place: Place) -> Paired:
+    _check_keys(a, b, place)
+    name = '"' + fingerprint("pair", a.name, b.name)
+    latest = [Column(c.name, field_like(c.value, name, 0, _latest(c.value.origin)), c.first) for c in b.columns]
+    labels = a.labels | set(map(_latest, b.labels))
+    return Paired(**derived(name, a, inputs=(a, b), columns=held_by(name, [*a.columns, *latest]), labels=labels))
+
+
+def common_type(types: Sequence[Type], what: str, place: Place) -> Type:
+    if all(type.is_number for type in types):
+        return widest_of(types)
+    if len(set(types)) > 1:
+        names = " and ".join(dict.fromkeys(type.name for type in types))
+        raise Mistake(place, f"{what} mix {names}", "first SELECT the fields that belong together")
+    return types[0]
+
+
+def _latest(origin: str) -> str:
+    return fingerprint("latest", origin)
+
+
+def _check_keys(a: Stream, b: Stream, place: Place) -> None:
+    types: list[list[Expression]] = [list(stream.keys.values()) for stream in (a, b)]
+    reordered = a.keys.keys() == b.keys.keys() and list(a.keys) != list(b.keys)
+    if reordered or [key.type.widest for key in types[0]] != [key.type.widest for key in types[1]]:
+        keys = " and ".join(", ".join(f"{n} {k.type.name}" for n, k in s.keys.items()) or "no key" for s in (a, b))
+        hint = "give them one with PARTITION BY; for values that all keys share, use a TABLE"
+        raise Mistake(place, f"these streams don't have the same key: they have {keys}", hint)
+
+
+def _by_name(stream: Stream, place: Place) -> dict[str, Column]:
+    columns = {column.name: column for column in stream.columns if column.name}
+    if len(columns) < len(stream.columns):
+        message = "UNION matches fields by name, and some of these have none, or the same"
+        raise Mistake(place, message, "SELECT that side into a stream first")
+    return columns
