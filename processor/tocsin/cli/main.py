@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from tocsin.cli import alerts, dumps, printing
+from tocsin.cli import alerts, dumps, payloads, printing
 from tocsin.cli.arguments import (
     AppName,
     AsJson,
@@ -36,6 +36,8 @@ commands = typer.Typer(
 commands.add_typer(dumps.commands, name="dump")
 commands.add_typer(alerts.sinks, name="sinks")
 commands.add_typer(alerts.failed, name="failed")
+commands.command()(payloads.init)
+commands.command()(payloads.dead_letters)
 
 
 @commands.command()

@@ -16,7 +16,7 @@ from tocsin.plugin import Decoded, Field, did_you_mean, from_text, quote
 
 log = logging.getLogger(__name__)
 
-_DELIMITERS = ",;\t|"
+DELIMITERS = ",;\t|"
 _LINES_ABOVE_HEADER = 50
 
 
@@ -82,7 +82,7 @@ def _find_header(lines: _Lines, name: str, source: Source) -> _Header:
     required += [] if source.time_field is None else [source.time_field]
     best = _Header(",", [], [None] * len(source.fields))
     for line in islice(lines.texts, _LINES_ABOVE_HEADER):
-        header = max((_as_header(line, delimiter, source) for delimiter in _DELIMITERS), key=_fit)
+        header = max((_as_header(line, delimiter, source) for delimiter in DELIMITERS), key=_fit)
         if _fit(header)[0] and all(header.places[n] is not None for n in required):
             _check_columns(header, name, source)
             return header
@@ -99,7 +99,10 @@ def _as_header(line: str, delimiter: str, source: Source) -> _Header:
 
     def place(field: Field) -> int | None:
         """Exports that flatten nested values head a column with its path."""
-        found = (exact.get(name, loose.get(_loosely(name))) for name in (field.name, field.location.text))
+        found = (
+            exact.get(name, loose.get(_loosely(name)))
+            for name in (field.name, ".".join(field.location.names or [field.name]))
+        )
         return next((n for n in found if n is not None), None)
 
     return _Header(delimiter, cells, [place(declared.field) for declared in source.declared])

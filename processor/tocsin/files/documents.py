@@ -18,18 +18,19 @@ _AT_ONCE = 4096
 _BETWEEN_VALUES = re.compile(r"[\s,]*")
 
 
+def document_blocks(documents: Iterator[Any], name: str) -> Iterator[list[Any]]:
+    try:
+        yield from iter(lambda: list(islice(documents, _AT_ONCE)), [])
+    except UsageError:
+        raise
+    except Exception as error:  # On bad bytes, these libraries raise all kinds.
+        raise UsageError(f"{name} is damaged, or can't be read: {str(error) or type(error).__name__}") from None
+
+
 def document_rows(documents: Iterator[Any], name: str, source: Source) -> Iterator[Rows]:
     """A record's number stands for its line."""
     reader, first = DocumentReader([declared.field for declared in source.declared], source.explode), 1
-    while True:
-        try:
-            block = list(islice(documents, _AT_ONCE))
-        except UsageError:
-            raise
-        except Exception as error:  # On bad bytes, these libraries raise all kinds.
-            raise UsageError(f"{name} is damaged, or can't be read: {error or type(error).__name__}") from None
-        if not block:
-            return
+    for block in document_blocks(documents, name):
         decoded, raw = reader.read(block), [b""] * len(block)
         for n in decoded.refused:
             origin = decoded.origins[n] if decoded.origins else n

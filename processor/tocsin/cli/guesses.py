@@ -1,0 +1,138 @@
+"""What a sample's values say of its fields."""
+
+import re
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
+from typing import Any
+
+from tocsin.plugin import DAY, DocumentReader, Field, Having, Path, Step, Type, converter, members
+
+_TIME_NAME = re.compile(r"^(ts|t|at|when)(_|$)|(_at|_ts|At)$|[tT]ime|TIME|[dD]ate|DATE|epoch|created|updated")
+_CODE_NAME = re.compile(r"(^|[_ ])(id|key|code|status|port|seq|zip|number)$|(?-i:[a-z]I[dD])$", re.IGNORECASE)
+_EARLIEST = 10**15
+"""September 2001, from when an epoch number's size tells its unit."""
+_DEEPEST_EXPLODE = 6
+
+
+@dataclass
+class Guess:
+    path: Path
+    type: Type
+    values: list[Any]
+    """One for each record of the sample, as the field would hold it."""
+    length: int | None = None
+    name: str = ""
+    is_key: bool = False
+    is_in_key: bool = False
+    """Its path is within the message key."""
+
+    @property
+    def word(self) -> str:
+        return _word(self.path)
+
+    @property
+    def is_code(self) -> bool:
+        return bool(_CODE_NAME.search(self.word))
+
+    @property
+    def could_be_the_time(self) -> bool:
+        latest = time.time_ns() // 1000 + DAY
+        return self.type is Type.TIMESTAMP and not self.length and all(t and t < latest for t in self.values)
+
+
+def guess_explode(documents: Sequence[Any]) -> Path | None:
+    """Goes into an array of objects for as long as there is no measurement outside it."""
+    steps: tuple[Step, ...] = ()
+    for _ in range(_DEEPEST_EXPLODE):
+        arrays: dict[tuple[Step, ...], list[Any]] = {}
+        for way, value in (pair for document in documents for pair in (((), document), *members(document))):
+            if isinstance(value, float | Decimal):
+                return Path.of(*steps[:-1]) if steps else None
+            if type(value) is list and value and type(value[0]) is dict and not _is_attributes(value):
+                arrays.setdefault(way, []).extend(value)
+        if not arrays:
+            break
+        way = max(arrays, key=lambda way: len(arrays[way]))
+        steps, documents = (*steps, *way, None), arrays[way]
+    return Path.of(*steps[:-1]) if steps else None
+
+
+def guess_fields(documents: Sequence[Any], explode: Path | None, has_types: bool) -> list[Guess]:
+    reader, records = DocumentReader((), explode), []
+    for document in documents:
+        try:
+            records += reader.scopes(document)
+        except ValueError:
+            continue
+    # A path that several levels have means the innermost.
+    ways = {way: None for scopes in records for scope in scopes for way in _leaves(scope)}
+    if not ways and not explode:
+        ways = {(): None}
+    guesses = (
+        _guess(path, [path.find(scopes) for scopes in records], has_types) for path in (Path.of(*w) for w in ways)
+    )
+    return [guess for guess in guesses if guess]
+
+
+def _is_attributes(array: list[Any]) -> bool:
+    """OpenTelemetry's way to write a map."""
+    return all(type(item) is dict and item.keys() == {"key", "value"} for item in array)
+
+
+def _leaves(document: Any) -> Iterator[tuple[Step, ...]]:
+    for way, value in members(document):
+        if type(value) is list and value and _is_attributes(value):
+            for item in value:
+                yield from (
+                    (*way, Having("key", str(item["key"])), *rest) for rest in _leaves({"value": item["value"]})
+                )
+        elif type(value) is not dict and value is not None:
+            yield way
+
+
+def _word(path: Path) -> str:
+    for step in path.steps:
+        if isinstance(step, Having):
+            return step.value
+    return str(path.steps[-1]) if path.steps else "value"
+
+
+def _guess(path: Path, values: list[Any], has_types: bool) -> Guess | None:
+    """The first likely type that holds every value."""
+    present = [value for value in values if value is not None]
+    if not present:
+        return None
+    length = len(present[0]) if type(present[0]) is list else None
+    items = [item for value in present if type(value) is list for item in value] if length else present
+    for candidate in _candidates(_word(path), items, has_types):
+        if length and candidate is Type.STRING:
+            break
+        try:
+            held = list(map(converter(Field("", candidate, length)), values))
+        except ValueError:
+            continue
+        # A small number is a duration, or something else.
+        is_epoch = candidate is Type.TIMESTAMP and re.fullmatch(r"-?[\d.]+", str(items[0]))
+        if not is_epoch or (not length and min(time for time in held if time is not None) >= _EARLIEST):
+            return Guess(path, candidate, held, length)
+    return None
+
+
+def _candidates(word: str, values: list[Any], has_types: bool) -> Iterator[Type]:
+    kinds, is_code = set(map(type, values)), _CODE_NAME.search(word)
+    texts = [value for value in values if type(value) is str]
+    if kinds == {bool}:
+        yield Type.BOOLEAN
+    if _TIME_NAME.search(word) or all(isinstance(value, date) for value in values) or (texts and ":" in texts[0]):
+        yield Type.TIMESTAMP
+    if has_types and kinds == {Decimal}:
+        yield Type.DECIMAL
+    if kinds == {int} and (has_types or is_code or max(map(abs, values)) > 2**53):
+        yield Type.BIGINT
+    # Whole numbers in a sample of text may well be followed by 20.5.
+    if not texts or not (has_types or is_code or any(re.match(r"0\d|\d{16}", text) for text in texts)):
+        yield Type.DOUBLE
+    yield Type.STRING

@@ -1,0 +1,178 @@
+"""Some records of a topic or a file that no plan has declared yet."""
+
+import csv
+import os
+import time
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from tocsin.errors import RunError, UsageError
+from tocsin.files import container, inputs
+from tocsin.files.csv_rows import DELIMITERS
+from tocsin.files.documents import document_blocks, parquet_documents
+from tocsin.files.spellings import Ambiguous, Spellings
+from tocsin.kafka.cluster import Cluster, patiently
+from tocsin.kafka.formats import Registry
+from tocsin.kafka.reading import read_to
+from tocsin.language.catalog import Catalog
+from tocsin.plugin import Capture, DocumentFormat, Field, Retry, Type, Use, did_you_mean, to_datetime, to_json
+
+_SIZE = 500
+_PATIENCE_SECONDS = 15
+
+
+@dataclass(frozen=True)
+class Sample:
+    name: str
+    documents: Sequence[Any]
+    origin: tuple[str, str]
+    """TOPIC or FILE, and which."""
+    has_types: bool = False
+    """Otherwise 20 may be a float, and a time may be text."""
+    format: str | None = None
+    keys: Sequence[Any] | None = None
+    """Of a topic: each document's message key, as text, a document or None."""
+
+
+def of_topic(cluster: Cluster, name: str, catalog: Catalog, registry: Registry) -> Sample:
+    messages = _latest(cluster, name)
+    values = [value for _, value in messages]
+    formats = [format for format in catalog.formats.values() if isinstance(format, DocumentFormat)]
+    reasons = []
+    for candidate in sorted(formats, key=lambda format: not format.is_text):
+        try:
+            format = candidate.open(Use(name, registry=registry))
+            assert isinstance(format, DocumentFormat)
+            marked = [key for key, _ in messages if key and format.mark and key.startswith(format.mark)]
+            _prepare(format, [*values, *marked])
+            documents = _documents(format, values)
+        except ValueError as error:
+            reasons.append(f"as {candidate.name}, {error}")
+            continue
+        texts = [format for format in formats if format.is_text]
+        keys = [_key(messages[n][0], format, texts[0]) for n in documents]
+        clause = None if format is texts[0] else format.name
+        return Sample(name, list(documents.values()), ("TOPIC", name), not format.is_text, clause, keys)
+    raise UsageError(f"can't read the messages of {name}: {'; '.join(reasons)}")
+
+
+def _latest(cluster: Cluster, name: str) -> list[tuple[bytes | None, bytes]]:
+    if (topic := patiently(lambda: cluster.topics([name])).get(name)) is None:
+        hint = did_you_mean(name, patiently(cluster.topic_names))
+        raise UsageError(f"there is no topic {name}" + (f": {hint}" if hint else ""))
+    firsts, ends = patiently(lambda: (cluster.starts(topic.slots), cluster.readable_ends(topic.slots)))
+    each = max(10, _SIZE // topic.partitions)
+    starts = {slot: max(first, ends[slot] - each) for slot, first in firsts.items()}
+    found: list[tuple[bytes | None, bytes]] = []
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    with closing(cluster.clients.reader("tocsin-init")) as consumer:
+        for messages in read_to(consumer, starts, ends):
+            found += [(message.key(), value) for message in messages if (value := message.value())]
+            if len(found) >= _SIZE or time.monotonic() > deadline:
+                break
+    if not found:
+        raise UsageError(f"{name} has no messages to learn from yet: send some, or give --input FILE")
+    return found
+
+
+def _prepare(format: DocumentFormat, payloads: Sequence[bytes]) -> None:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        try:
+            return format.prepare(payloads)
+        except Retry as retry:
+            if time.monotonic() > deadline:
+                raise RunError(str(retry)) from None
+            time.sleep(0.1)
+
+
+def _documents(format: DocumentFormat, payloads: Sequence[bytes]) -> dict[int, Any]:
+    """By position. Raises ValueError unless at least half can be read."""
+    documents, errors = {}, []
+    for n, payload in enumerate(payloads):
+        try:
+            documents[n] = format.document(payload)
+        except ValueError as error:
+            errors.append(error)
+    if len(errors) > len(documents):
+        raise errors[0]
+    return documents
+
+
+def _key(key: bytes | None, format: DocumentFormat, text: DocumentFormat) -> Any:
+    with suppress(ValueError):
+        if key and format.mark and key.startswith(format.mark):
+            return format.document(key)
+        if key:
+            return text.document(key) if key.startswith(b"{") else key.decode()
+    return None
+
+
+def of_file(path: str, catalog: Catalog, folder: Path) -> Sample:
+    """`folder` is where the plan will be."""
+    format = next(f for f in catalog.formats.values() if f.is_text and isinstance(f, DocumentFormat))
+    name, origin = Path(path).name.partition(".")[0], ("FILE", os.path.relpath(path, folder))
+    with inputs.unpacked(inputs.open_input(path), path) as file:
+        if file.peek(4).startswith(container.MAGIC):
+            found = container.read_container(file, path)
+            if isinstance(found, Capture):
+                return Sample(name, [to_json(found.fields, record[2:]) for record in found.records], origin)
+            return Sample(name, _first(found, path), origin, has_types=True)
+        if file.peek(4).startswith(inputs.PARQUET_MAGIC):
+            return Sample(name, _first(parquet_documents(file, path), path), origin, has_types=True)
+        first, blocks = inputs.first_line(file, path)
+        try:
+            if not inputs.is_json(first, path):
+                return Sample(name, _csv_documents(list(islice(chain.from_iterable(blocks), _SIZE))), origin)
+            payloads = chain.from_iterable(block for _, block in inputs.json_lines(first, blocks, path, True))
+            return Sample(name, list(_documents(format, list(islice(payloads, _SIZE))).values()), origin)
+        except (ValueError, csv.Error) as error:
+            reason = "save it as UTF-8" if isinstance(error, UnicodeError) else error
+            raise UsageError(f"can't read {path}: {reason}") from None
+
+
+def _first(documents: Iterable[Any], path: str) -> list[Any]:
+    return next(document_blocks(iter(documents), path), [])[:_SIZE]
+
+
+def _csv_documents(lines: Sequence[bytes]) -> list[dict[str, Any]]:
+    texts = [line.decode() for line in lines]
+    tables = (csv.reader(texts, delimiter=delimiter, skipinitialspace=True) for delimiter in DELIMITERS)
+    header, rows = max(map(_headed, tables), key=lambda table: (len(table[0]) > 1, len(table[1]), len(table[0])))
+    spellings = Spellings()
+    columns = [[row[n] for row in rows] for n in range(len(header))]
+    for cells in columns:
+        spellings.learn(cells, Type.DOUBLE)
+        spellings.learn(cells, Type.TIMESTAMP)
+    values = (_typed(cells, spellings) for cells in columns)
+    return [dict(zip(header, row, strict=True)) for row in zip(*values, strict=True)]
+
+
+def _headed(table: Iterable[list[str]]) -> tuple[list[str], list[list[str]]]:
+    """The header is the first row of words that is as wide as most. Then come the rows of that width."""
+    rows = [[cell.strip() for cell in row] for row in table if any(map(str.strip, row))]
+    width = Counter(map(len, rows)).most_common(1)[0][0] if rows else 0
+    rows = [row for row in rows if len(row) == width]
+    for n, row in enumerate(rows):
+        words = [cell for cell in row if cell]
+        if 2 * len(words) > width and not any(cell[0].isdigit() and cell[-1].isdigit() for cell in words):
+            return row, [below for below in rows[n + 1 :] if below != row]
+    return [], []
+
+
+def _typed(cells: Sequence[str], spellings: Spellings) -> list[Any]:
+    """Plain digits stay text, since they may be a code."""
+    for type in () if all(cell.isdigit() for cell in cells if cell) else (Type.DOUBLE, Type.TIMESTAMP, Type.BOOLEAN):
+        try:
+            values = [spellings.read(cell, Field("", type)) for cell in cells]
+        except ValueError:
+            continue
+        except Ambiguous as error:
+            raise ValueError(str(error)) from None
+        return [to_datetime(v) if type is Type.TIMESTAMP and v is not None else v for v in values]
+    return [cell or None for cell in cells]

@@ -1,0 +1,94 @@
+"""A Schema Registry on loopback, with as much of Confluent's API as its serializers use."""
+
+import json
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
+from urllib.parse import unquote, urlsplit
+
+from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegistryClient
+from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
+from confluent_kafka.serialization import SerializationContext
+
+
+class Registry:
+    def __init__(self):
+        self.schemas = []
+        """Each one's id is its position, from 1."""
+        self.subjects = {}
+        self.status = 200
+        """Any other is the answer to every request."""
+        self.refusals = 0
+        self.authorization = None
+        """The header of the latest request."""
+
+    def __enter__(self):
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server.registry = self
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        self._client = SchemaRegistryClient({"url": self.url})
+        Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.shutdown()
+        self._server.server_close()
+
+    def refer_to(self, schema, *references):
+        """Registers a type under its own name, for others to refer to."""
+        name = f"{schema['namespace']}.{schema['name']}"
+        self._client.register_schema(name, Schema(json.dumps(schema), "AVRO", list(references)))
+        return SchemaReference(name, name, len(self.subjects[name]))
+
+    def serialize(self, schema, values, references=(), topic="t", part="value"):
+        """With confluent-kafka's own serializer."""
+        settings = {"subject.name.strategy.type": "TOPIC"}
+        write = AvroSerializer(self._client, Schema(json.dumps(schema), "AVRO", list(references)), conf=settings)
+        return [write(value, SerializationContext(topic, part)) for value in values]
+
+    def deserialize(self, payloads, topic="t", part="value"):
+        read = AvroDeserializer(self._client, conf={"subject.name.strategy.type": "TOPIC"})
+        return [read(payload, SerializationContext(topic, part)) for payload in payloads]
+
+    def answer(self, path, body):
+        if self.status != 200:
+            self.refusals += 1
+            return self.status, {"error_code": self.status, "message": "not now"}
+        schema = body and {"schema": body["schema"], "references": body.get("references", [])}
+        match [unquote(part) for part in urlsplit(path).path.split("/")[1:]]:
+            case ["schemas", "ids", id]:
+                if 0 < int(id) <= len(self.schemas):
+                    return 200, self.schemas[int(id) - 1]
+                return 404, {"error_code": 40403, "message": "Schema not found"}
+            case ["subjects", subject, "versions"] if body:
+                self.schemas += [] if schema in self.schemas else [schema]
+                versions = self.subjects.setdefault(subject, [])
+                versions += [] if schema in versions else [schema]
+                return 200, self._version(subject, schema)
+            case ["subjects", subject] if schema in self.subjects.get(subject, ()):
+                return 200, self._version(subject, schema)
+            case ["subjects", subject, "versions", version] if subject in self.subjects:
+                return 200, self._version(subject, self.subjects[subject][int(version) - 1])
+            case ["subjects", *_]:
+                return 404, {"error_code": 40401, "message": "Subject not found"}
+        return 404, {"error_code": 404, "message": "HTTP 404 Not Found"}
+
+    def _version(self, subject, schema):
+        place = {"id": self.schemas.index(schema) + 1, "version": self.subjects[subject].index(schema) + 1}
+        return schema | place | {"subject": subject}
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.server.registry.authorization = self.headers.get("Authorization")
+        status, answer = self.server.registry.answer(self.path, json.loads(body) if body else None)
+        data = json.dumps(answer).encode()
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(data)))
+        self.end_headers()
+        self.wfile.write(data)
+
+    do_POST = do_GET
+
+    def log_message(self, *_):
+        pass
