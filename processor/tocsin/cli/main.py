@@ -3,12 +3,11 @@
 import gc
 import logging
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from tocsin.cli import alerts, dumps, payloads, printing
+from tocsin.cli import alerts, backtests, dumps, payloads, printing
 from tocsin.cli.arguments import (
     AppName,
     AsJson,
@@ -36,6 +35,7 @@ commands = typer.Typer(
 commands.add_typer(dumps.commands, name="dump")
 commands.add_typer(alerts.sinks, name="sinks")
 commands.add_typer(alerts.failed, name="failed")
+commands.command()(backtests.backtest)
 commands.command()(payloads.init)
 commands.command()(payloads.dead_letters)
 
@@ -86,25 +86,6 @@ def run(
             running.on_files(checked, plan, all_files(checked, plan, inputs), settings, summary)
         else:
             running.on_kafka(checked, own_files(checked, plan), settings, until_end, summary)
-
-
-@commands.command()
-def backtest(
-    plan: PlanPath,
-    inputs: Inputs = None,
-    as_json: AsJson = False,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write firings.jsonl and dumps/ here.")] = None,
-    streams: Annotated[bool, typer.Option("--streams", help="With --out, also write every stream's records.")] = False,
-) -> None:
-    """Show what a plan would have fired on files. No command runs and no alert is sent."""
-    from tocsin.backtest.run import backtest
-
-    if streams and not out:
-        raise UsageError("--streams needs --out DIR")
-    checked = load_plan(plan)
-    with printing.summarised() as summary:
-        for found in backtest(checked, all_files(checked, plan, inputs), out, streams, summary):
-            printing.print_firings(found, as_json)
 
 
 @commands.command()
