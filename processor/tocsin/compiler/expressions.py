@@ -19,7 +19,7 @@ from tocsin.language.expressions import (
     VariableValue,
     Window,
 )
-from tocsin.plugin import SECOND, TIME_MAX, TIME_MIN, WHOLE_MIN, WIDE_DECIMALS, Type, fit_decimal
+from tocsin.plugin import LONGEST_STRING, SECOND, TIME_MAX, TIME_MIN, WHOLE_MIN, WIDE_DECIMALS, Type, fit_decimal
 
 _RANGES = {
     Type.DOUBLE: (-sys.float_info.max, sys.float_info.max),
@@ -192,7 +192,7 @@ class ExpressionCompiler:
         return result
 
     def _fill(self, template: LiteralString, a: Any, b: Any = None) -> ast.expr:
-        constants = {"SECOND": SECOND, "LONGEST": helpers.MAX_STRING_LENGTH}
+        constants = {"SECOND": SECOND, "LONGEST": LONGEST_STRING}
         return self._code.expression(template, A=a, B=b, NO_RESULT=self._no_result_name, **constants)
 
     def _rational(self, template: LiteralString, values: Sequence[ast.expr], type: Type) -> ast.expr:

@@ -11,8 +11,6 @@ from typing import Any
 from tocsin.errors import RunError
 from tocsin.plugin import SECOND, WHOLE_MAX, WHOLE_MIN, WIDE_DECIMALS, Type
 
-MAX_STRING_LENGTH = 2**24
-
 
 def whole_power(base: int, exponent: int) -> int:
     """A negative exponent divides, toward zero."""

@@ -149,10 +149,13 @@ class Reader:
         if call.operands is None or call.distinct or (call.width and not function.takes_width):
             raise TypeError("it is not an aggregate, so it takes no *, DISTINCT or window")
         operands = [self._argument(operand, depth, function) for operand in call.operands]
+        if function.takes_alike:
+            operands = operators.alike(operands, call.place, f"another argument of {function.name}")
         width = self.scope.count(call.width, least=1) if call.width else None
         if width:
             operands.append(constant(width, Type.BIGINT))
         type, code = function.bind([operand.type for operand in operands])
+        _check_literals(function, operands, call)
         size = width or _TEXT_SIZE if type is Type.STRING else None
         return FunctionCall(type, tuple(operands), function.name.upper(), code, function.takes_null, size=size)
 
@@ -197,6 +200,16 @@ class Reader:
         if (literal := self.scope.constant(node)) is None:
             raise Mistake(node.place, "expected a literal or a LET")
         return literal.value
+
+
+def _check_literals(function: Function, operands: Sequence[Expression], call: syntax.Call) -> None:
+    values = [operand.value if isinstance(operand, Constant) else None for operand in operands]
+    for position, (node, value) in enumerate(zip(call.operands or (), values, strict=False)):
+        if value is not None and position in function.literals:
+            try:
+                function.literals[position](values)
+            except ValueError as error:
+                raise Mistake(node.place, f"{call.name.text}: {error}") from None
 
 
 def _as_in_rql(literal: Constant) -> Constant:

@@ -212,6 +212,13 @@ def _comparable(expressions: Sequence[Expression], place: Place) -> list[Express
     return fitted
 
 
+def alike(values: Sequence[Expression], place: Place, what: str) -> list[Expression]:
+    """In the one type that holds them all."""
+    values = _beside_decimals(values, values, place)
+    type = _common_type(values)
+    return [assignable(value, type, place, what) for value in values]
+
+
 def _case(operands: Sequence[Expression], place: Place) -> Expression:
     operands = _beside_decimals(operands, [*operands[1::2], operands[-1]], place)
     type = _common_type([*operands[1::2], operands[-1]])

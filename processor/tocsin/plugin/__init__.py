@@ -42,6 +42,7 @@ from tocsin.plugin._time import (
     to_datetime,
 )
 from tocsin.plugin._values import (
+    LONGEST_STRING,
     WHOLE_MAX,
     WHOLE_MIN,
     Field,
@@ -56,6 +57,7 @@ from tocsin.plugin._values import (
 __all__ = [
     "DAY",
     "HOUR",
+    "LONGEST_STRING",
     "MILLISECOND",
     "MINUTE",
     "SECOND",

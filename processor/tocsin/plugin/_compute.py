@@ -1,7 +1,7 @@
 """Functions and window aggregates. All of them are pure."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, Protocol
 
@@ -26,6 +26,13 @@ class Function:
     """Otherwise a RATIONAL comes as a DOUBLE."""
     takes_decimals: bool = False
     """Otherwise a DECIMAL does."""
+    takes_alike: bool = False
+    """Its arguments are first brought to one type, as the results of a CASE are."""
+    literals: Mapping[int, Callable[[Sequence[Any]], object]] = field(default_factory=dict)
+    """By position, a check for an argument that the plan gives as a literal or a LET. It runs after `bind`.
+
+    It gets the values of all the arguments, None where they vary, and raises ValueError to refuse the plan.
+    """
 
 
 @dataclass(frozen=True, slots=True)

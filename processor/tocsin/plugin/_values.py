@@ -16,6 +16,8 @@ from tocsin.plugin._time import TIME_MAX, TIME_MIN, format_time, parse_time
 
 WHOLE_MIN = -(2**63)
 WHOLE_MAX = 2**63 - 1
+LONGEST_STRING = 2**24
+"""Of those that a plan computes, in characters."""
 
 _BOOLEANS = {"true": True, "false": False, "yes": True, "no": False, "1": True, "0": False}
 _FRACTION = re.compile(r"[-+]?\d{1,20}/0*[1-9]\d{0,19}")
