@@ -1,7 +1,9 @@
 """Reads JSON straight into structs of the declared fields, and skips all else."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from functools import partial
 from operator import attrgetter
@@ -130,6 +132,10 @@ def _column_converter(field: Field, checked: bool) -> Callable[[Column], Column]
                 return [time * SECOND for time in values]
         elif kinds == {_USUAL.get(field.type.widest)}:
             return values
+        elif kinds == {str} and field.type.is_float and "_" not in "".join(values):
+            with suppress(ValueError):
+                if math.isfinite(sum(floats := list(map(float, values)))):
+                    return floats
         return one_by_one(values)
 
     return one_by_one if field.length else milliseconds if checked else of_one_kind

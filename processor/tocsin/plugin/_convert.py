@@ -1,6 +1,7 @@
 """A value of a payload, as its field's type."""
 
 import base64
+import math
 import re
 from collections.abc import Callable
 from datetime import date, datetime, time
@@ -38,6 +39,8 @@ def _convert(field: Field, value: Any) -> Any:
     if found is str:
         return value if wanted is Type.STRING else _from_text(value, field)
     if found is int or found is float or found is Decimal:
+        if wanted.is_float and found is not int and math.isfinite(near := float(value)):
+            return near
         if wanted.is_number:
             return from_number(value, wanted)
         if wanted is Type.TIMESTAMP:

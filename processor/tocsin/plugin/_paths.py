@@ -86,8 +86,9 @@ class Path:
         """`scopes` has the document, then the item of each exploded array."""
         if self.level is not None:
             return walk(scopes[self.level], self.steps)
+        first = self.steps[0]
         for scope in scopes[:0:-1]:
-            if (self.steps[0] in scope) if type(scope) is dict else type(scope) is list and not self.names:
+            if first in scope if type(scope) is dict else type(scope) is list and type(first) is not str:
                 return walk(scope, self.steps)
         return walk(scopes[0], self.steps)
 
