@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO := .cache/demo
 
-.PHONY: demo test lint kafka bench
+.PHONY: demo test soak lint kafka bench
 
 demo: .venv/.installed
 	rm -rf $(DEMO)
@@ -12,6 +12,9 @@ demo: .venv/.installed
 
 test: .venv/.installed-dev
 	$(BIN)/pytest -n 4 $(ARGS)
+
+soak: .venv/.installed-dev
+	SOAK_RECORDS=1000000 $(BIN)/pytest tests/kafka/test_flows.py $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

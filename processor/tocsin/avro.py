@@ -51,13 +51,17 @@ def decode_state(data: bytes) -> bytes:
     return cast(bytes, decode("state", data)["body"])
 
 
-def decode(name: str, data: bytes) -> dict[str, Any]:
+def decode(name: str, data: bytes, named_unions: bool = False) -> dict[str, Any]:
+    """With `named_unions`, a record in a union comes as its name and its fields."""
     if not data.startswith(_VERSION_BYTE):
         raise RunError(
             f"a {name} record is not of format version {VERSION}: a later Tocsin wrote it, so upgrade; "
             "or another program writes to this app's topics"
         )
     try:
-        return cast(dict[str, Any], fastavro.schemaless_reader(BytesIO(data), _schema(name), None))
+        return cast(
+            dict[str, Any],
+            fastavro.schemaless_reader(BytesIO(data), _schema(name), None, return_record_name=named_unions),
+        )
     except (EOFError, ValueError, IndexError) as error:
         raise RunError(f"a {name} record is damaged: {error!r}") from error

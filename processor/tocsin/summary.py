@@ -94,6 +94,8 @@ class Watch:
 @dataclass
 class Summary:
     records: int = 0
+    shuffled: int = 0
+    """Rows that have come out of the shuffle. The work on a record isn't over before that."""
     seconds: float = 0.0
     counts: Counter[str] = field(default_factory=Counter)
     watches: dict[tuple[str, str], Watch] = field(default_factory=dict)

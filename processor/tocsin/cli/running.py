@@ -12,7 +12,7 @@ from tocsin.cli.destinations import open_destinations
 from tocsin.cli.settings import Settings
 from tocsin.delivery.destinations import Destinations
 from tocsin.errors import UsageError
-from tocsin.files.tables import Files, load_tables
+from tocsin.files.tables import Files, Held, load_lookups, load_tables
 from tocsin.kafka.clients import Clients
 from tocsin.kafka.cluster import Cluster
 from tocsin.kafka.deployments import Beginning
@@ -50,7 +50,7 @@ def on_kafka(plan: Plan, paths: Mapping[str, str], settings: Settings, until_end
                 )
     if not any(source.topic for source in plan.sources):
         raise UsageError("on Kafka, a plan needs a stream with a TOPIC")
-    tables = load_tables(plan, Files(paths))
+    tables = Held(load_tables(plan, Files(paths)), load_lookups(plan, paths))
     settings.require("brokers")
     app = Names(settings.require("app")).app
     beginning = parse_beginning(settings.get("from") or ("start" if until_end else "end"))

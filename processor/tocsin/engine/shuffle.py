@@ -31,6 +31,11 @@ class Shuffle:
     def progress(self) -> dict[str, Progress]:
         return {name: merge.progress for name, merge in self.merges.items()}
 
+    @property
+    def waiting(self) -> int:
+        """How many rows are yet to be sent."""
+        return sum(post.waiting for post in self.posts.values())
+
     def relay(self, source: str, batch: Batch) -> None:
         """A source that is computed together with others goes to the partition of its key, wherever it was."""
         for post in self.posts_to(source):
@@ -66,12 +71,17 @@ class Shuffle:
         if merge := self.merges.get(parcel.flow):
             merge.receive(parcel, offset)
 
-    def merge(self, script: Mapping[str, Progress] | None = None) -> None:
+    def merge(self, script: Mapping[str, Progress] | None = None) -> int:
+        """Runs the rows whose turn has come, and gives their number."""
+        count = 0
         for space in self.spaces:
             if merge := self.merges.get(space.name):
-                space.feed_rows(merge.release(None if script is None else script.get(space.name, merge.progress)))
+                rows = merge.release(None if script is None else script.get(space.name, merge.progress))
+                count += len(rows)
+                space.feed_rows(rows)
                 space.move_to(merge.clock)
                 self.pass_on(space)
+        return count
 
     def far_ahead(self, source: str) -> bool:
         """Whether the source should pause, so that what waits for a slower one is bounded.

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tocsin.compiler.runtime import Table
 from tocsin.engine.intake import from_file
@@ -20,6 +21,11 @@ class Files:
     """By source. One that isn't here comes from its topic."""
     given: Collection[str] = ()
     """The sources whose path is the user's, and not the plan's own."""
+
+
+class Held(NamedTuple):
+    signals: Mapping[str, Table]
+    lookups: Mapping[str, LookupTable]
 
 
 def load_tables(plan: Plan, files: Files) -> dict[str, Table]:

@@ -141,6 +141,12 @@ class Cluster:
         """-1 where no record is that late."""
         return self._offsets(slots, OffsetSpec.for_timestamp(milliseconds))
 
+    def delete_before(self, offsets: Mapping[Slot, int]) -> None:
+        with self.asking() as admin:
+            asked = [TopicPartition(*slot, offset) for slot, offset in offsets.items()]
+            for answer in admin.delete_records(asked, request_timeout=_TIMEOUT).values():
+                answer.result()
+
     def committed(self, group: str, slots: Iterable[Slot]) -> dict[Slot, TopicPartition]:
         """The group's offsets, where it has them. Raises KafkaException while a commit of them is open."""
         if not (asked := [TopicPartition(*slot) for slot in slots]):

@@ -100,7 +100,13 @@ class Deployment:
         while history.fingerprint != fingerprint:
             # The state topic too, or once the group's offsets expire a new one would pass for a first start.
             wanted = [(t, beginning) for t in topics.inputs.values()] + [(topics.written[topics.names.state], "start")]
-            starts = [history.starts.get(topic.name) or _choose(cluster, topic, where) for topic, where in wanted]
+            # What is in the shuffle of an app that had none is left from some plan before.
+            shuffle = topics.names.shuffle
+            starts = [
+                history.starts.get(t.name)
+                or _choose(cluster, t, "end" if t.name == shuffle else where, t.name != shuffle)
+                for t, where in wanted
+            ]
             _append(
                 cluster, topics, history.successor(text=text, fingerprint=fingerprint, instance=instance, starts=starts)
             )
@@ -151,9 +157,9 @@ def offsets_of(cluster: Cluster, topic: Topic, beginning: Beginning) -> dict[Slo
     return chosen
 
 
-def _choose(cluster: Cluster, topic: Topic, beginning: Beginning) -> dict[str, Any]:
+def _choose(cluster: Cluster, topic: Topic, beginning: Beginning, is_source: bool = True) -> dict[str, Any]:
     chosen = offsets_of(cluster, topic, beginning)
-    if beginning != "start":
+    if beginning != "start" and is_source:
         skipped = sum(chosen.values()) - sum(offsets_of(cluster, topic, "start").values())
         log.info(
             "first start on %s: skipping %s records (a new app with --from start reads them)",

@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any, TypeVar
 
 from tocsin.compiler.runtime import Key
+from tocsin.engine.parcels import encode_key
 from tocsin.errors import UsageError
-from tocsin.kafka.keys import encode_key
 from tocsin.language.sources import Encoding, Encodings
 from tocsin.language.streams import Stream
 from tocsin.plugin import Field, Format, Retry, Use

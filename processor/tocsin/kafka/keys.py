@@ -4,19 +4,9 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
-import msgspec
-
-from tocsin.compiler.runtime import Key
-from tocsin.language.streams import Stream
 from tocsin.plugin import Decoded, DocumentFormat, Field, Format, Type, converter, quote, walk
 
 _REMEMBERED, _LONGEST_REMEMBERED = 65_536, 512
-
-
-def encode_key(stream: Stream, key: Key) -> bytes | None:
-    if isinstance(key, tuple):
-        return msgspec.json.encode(dict(zip(stream.keys, key, strict=True))) if key else None
-    return None if key is None else str(key).encode()
 
 
 class KeyDecoder:

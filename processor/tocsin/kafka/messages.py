@@ -1,7 +1,7 @@
 """The values of the outbox, the dead letters and the journal, each made to fit its topic."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -100,10 +100,6 @@ def encode_dead_letter(room: int, reason: str, key: bytes | None, value: bytes, 
         cut=cut,
         **position,
     )
-
-
-def encode_choice(offsets: Mapping[str, int], kind: str, **fields: Any) -> bytes:
-    return avro.encode("journal", offsets=offsets, choice=(f"tocsin.{kind}", fields))
 
 
 def _json(value: Any) -> str:

@@ -23,7 +23,7 @@ Places = dict[bytes, set[int]]
 
 def require_same_partitioning(cluster: Cluster, app: str, plan: Plan, inputs: Mapping[str, Topic]) -> None:
     """It goes by where keys really are, so any partitioner will do if all producers use it."""
-    joined = [{s.topic for s in flow.sources if s.topic} for flow in plan.flows_for(plan.outputs)]
+    joined = [{s.topic for s in flow.sources if s.topic} for flow in plan.flows_for(plan.outputs) if not flow.shuffled]
     pairs = {pair for topics in joined for pair in combinations(sorted(topics), 2) if inputs[pair[0]].partitions > 1}
     places = {name: _places(cluster, app, inputs[name]) for name in {name for pair in pairs for name in pair}}
     for first, second in sorted(pairs):

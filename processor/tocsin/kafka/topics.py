@@ -1,6 +1,7 @@
 """An app's topics: created if missing, and checked."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from tocsin.errors import RunError, UsageError
@@ -13,6 +14,8 @@ NEW_APP = "start under a new --app name, which begins with no state"
 _APP_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}")
 _MONTH = {"cleanup.policy": "delete", "retention.ms": str(30 * 24 * 3600 * 1000), "retention.bytes": "-1"}
 _FOR_GOOD = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
+# Workers delete what they are done with, and Kafka frees it a segment at a time.
+_SHUFFLE = _FOR_GOOD | {"segment.ms": "3600000", "segment.bytes": str(64 * 2**20)}
 # Only closed segments are compacted, so long ones make long restores.
 _COMPACTED = {"cleanup.policy": "compact", "segment.ms": "600000", "segment.bytes": str(64 * 2**20)}
 _MESSAGE_OVERHEAD = 512
@@ -56,6 +59,10 @@ class Names:
         return f"{self.app}.plans"
 
     @property
+    def shuffle(self) -> str:
+        return f"{self.app}.shuffle"
+
+    @property
     def logs(self) -> list[str]:
         """Those that keep a month, partitioned like the state."""
         return [self.firings, self.dumps, self.journal, self.dead_letters, self.failed]
@@ -65,6 +72,7 @@ class Names:
 class AppTopics:
     names: Names
     inputs: dict[str, Topic]
+    """The sources' topics and, if the plan has one, the shuffle."""
     written: dict[str, Topic]
     room: dict[str, int]
     """How many bytes of key and value fit in a message of each written topic."""
@@ -99,12 +107,17 @@ def verify_same(known: Topic, now: Topic) -> None:
         )
 
 
+def existing_topics(cluster: Cluster, names: Collection[str]) -> dict[str, Topic]:
+    topics = patiently(lambda: cluster.topics(names))
+    for name in sorted(set(names) - set(topics)):
+        hint = did_you_mean(name, patiently(cluster.topic_names))
+        raise RunError(f"there is no topic {name}: {hint or 'create it, or fill it with tocsin feed'}")
+    return topics
+
+
 def find_inputs(cluster: Cluster, plan: Plan) -> dict[str, Topic]:
-    inputs = patiently(lambda: cluster.topics(source.topic for source in plan.sources if source.topic))
-    for topic in (source.topic for source in plan.sources if source.topic and source.topic not in inputs):
-        hint = did_you_mean(topic, patiently(cluster.topic_names))
-        raise RunError(f"there is no topic {topic}: {hint or 'create it, or fill it with tocsin feed'}")
-    for flow in plan.flows_for(plan.outputs):
+    inputs = existing_topics(cluster, {source.topic for source in plan.sources if source.topic})
+    for flow in (flow for flow in plan.flows_for(plan.outputs) if not flow.shuffled):
         counts = {source.name: inputs[source.topic].partitions for source in flow.sources if source.topic}
         if len(set(counts.values())) > 1:
             raise UsageError(
@@ -116,26 +129,28 @@ def find_inputs(cluster: Cluster, plan: Plan) -> dict[str, Topic]:
             raise UsageError(
                 f"{next(iter(counts))} has no KEY and its topic has {count} partitions, so its windows, variables, "
                 "episodes and dumps would each see only part of the records. "
-                "Declare a KEY field, or use a topic of one partition"
+                "Declare a KEY field, give it one with PARTITION BY, or use a topic of one partition"
             )
     return inputs
 
 
 def prepare_topics(cluster: Cluster, names: Names, plan: Plan, inputs: dict[str, Topic]) -> AppTopics:
     outputs = {output.topic for output in plan.outputs.values()}
-    if clash := (outputs | set(inputs)) & {names.state, names.plans, *names.logs}:
+    if clash := (outputs | set(inputs)) & {names.state, names.plans, names.shuffle, *names.logs}:
         raise UsageError(f"the plan uses the topic {min(clash)}, which is the app's own: choose another --app name")
     widest = max(inputs.values(), key=lambda topic: topic.partitions)
     state = cluster.ensure({names.state: (widest.partitions, _COMPACTED)})[names.state]
+    shuffle = [names.shuffle] if plan.shuffles else []
     written = {names.state: state} | cluster.ensure(
         dict.fromkeys(names.logs, (state.partitions, _MONTH))
         | dict.fromkeys(outputs, (state.partitions, {}))
         | {names.plans: (1, _FOR_GOOD)}
+        | dict.fromkeys(shuffle, (state.partitions, _SHUFFLE))
     )
     settings = patiently(lambda: cluster.settings(written))
-    for name in (names.state, names.plans, *names.logs):
+    for name in (names.state, names.plans, *names.logs, *shuffle):
         _verify_policy(name, settings[name], "compact" if name == names.state else "delete")
-    for name in names.logs:
+    for name in (*names.logs, *shuffle):
         if written[name].partitions < state.partitions:
             raise RunError(f"the topic {name} has fewer partitions than {state.name}: raise it to {state.partitions}")
     largest = cluster.clients.number("message.max.bytes", 1_000_000)
@@ -144,7 +159,7 @@ def prepare_topics(cluster: Cluster, names: Names, plan: Plan, inputs: dict[str,
         raise RunError(
             f"messages of the topic {small[0]} are limited to too few bytes: raise max.message.bytes to 65536 or more"
         )
-    return AppTopics(names, inputs, written, room)
+    return AppTopics(names, inputs | {name: written[name] for name in shuffle}, written, room)
 
 
 def verify_width(topics: AppTopics) -> None:

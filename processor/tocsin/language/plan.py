@@ -7,7 +7,7 @@ from functools import cached_property
 from tocsin.language.catalog import Catalog
 from tocsin.language.expressions import FieldValue
 from tocsin.language.flows import Flow
-from tocsin.language.relations import Inlet, Periods
+from tocsin.language.relations import Index, Inlet, Periods
 from tocsin.language.rules import Rule, Variable
 from tocsin.language.sources import Output, Source
 from tocsin.language.streams import Select, Stream
@@ -51,6 +51,10 @@ class Plan:
     @cached_property
     def shuffles(self) -> bool:
         return any(flow.shuffled for flow in self.flows)
+
+    @cached_property
+    def has_index(self) -> bool:
+        return any(isinstance(stream, Index) for stream in self.streams.values())
 
     @cached_property
     def inlets(self) -> dict[Stream, Inlet]:

@@ -1,11 +1,12 @@
 """What all of a worker's partitions share."""
 
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Sequence
 
 from confluent_kafka import Message
 
-from tocsin.compiler.runtime import Table
 from tocsin.engine.records import pack
+from tocsin.files.tables import Held
 from tocsin.kafka.decoding import SourceDecoder
 from tocsin.kafka.formats import Registry, encoder, key_encoder
 from tocsin.kafka.topics import AppTopics
@@ -14,14 +15,17 @@ from tocsin.language.plan import Plan
 from tocsin.summary import Summary
 
 
+def wall() -> int:
+    return time.time_ns() // 1000
+
+
 class App:
-    def __init__(
-        self, plan: Plan, tables: Mapping[str, Table], topics: AppTopics, summary: Summary, registry: Registry
-    ) -> None:
+    def __init__(self, plan: Plan, held: Held, topics: AppTopics, summary: Summary, registry: Registry) -> None:
         self.plan = plan
-        self.tables = tables
-        self.packed_tables = {name: pack(table.rows) for name, table in tables.items()}
-        self.fingerprint = fingerprint(plan.text, *self.packed_tables.values())
+        self.tables, self.lookups = held
+        self.packed_tables = {name: pack(table.rows) for name, table in self.tables.items()}
+        files = [lookup.digest for lookup in self.lookups.values() if lookup.table.file]
+        self.fingerprint = fingerprint(plan.text, *self.packed_tables.values(), *files)
         self.topics = topics
         self.names = topics.names
         self.summary = summary

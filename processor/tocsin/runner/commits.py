@@ -131,7 +131,7 @@ class Commits:
         if finish_line and finish_line.read_by(self._partitions):
             return waited > max(0.05, self._took)
         # Under a backlog, committing for each firing would only make it longer.
-        urgent = any(partition.has_firings for partition in partitions)
+        urgent = any(partition.is_urgent for partition in partitions)
         return urgent and waited > self._took and inputs.caught_up(partitions)
 
     def _begin(self) -> None:
@@ -143,4 +143,4 @@ class Commits:
         writes = [batch for partition in changed for batch in partition.prepare()]
         offsets = [offset for partition in partitions for offset in partition.group_offsets()]
         ends = self._thread.submit(self._transactions.commit, writes, offsets, self._membership.generation)
-        self._under_way = _Commit(changed, began, self._app.summary.records, ends)
+        self._under_way = _Commit(changed, began, self._app.summary.records + self._app.summary.shuffled, ends)

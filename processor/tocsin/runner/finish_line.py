@@ -5,15 +5,21 @@ from collections.abc import Mapping
 from tocsin.kafka.cluster import Cluster, patiently
 from tocsin.kafka.membership import Membership
 from tocsin.kafka.topics import AppTopics
+from tocsin.runner.app import wall
 from tocsin.runner.partition import Partition
 
 
 class FinishLine:
     def __init__(self, cluster: Cluster, topics: AppTopics) -> None:
+        began = wall()
         self._ends = patiently(lambda: cluster.ends(slot for topic in topics.inputs.values() for slot in topic.slots))
+        # The shuffle has no end. What goes through it says up to which time the sources were drained.
+        self._shuffle = topics.names.shuffle
+        self._ends |= {slot: began for slot in self._ends if slot[0] == self._shuffle}
 
     def read_by(self, partitions: Mapping[int, Partition]) -> bool:
-        return all(n >= self._ends[topic, p.number] for p in partitions.values() for topic, n in p.offsets.items())
+        offsets = [((topic, p.number), n) for p in partitions.values() for topic, n in p.offsets.items()]
+        return all(n >= self._ends[slot] for slot, n in offsets if slot[0] != self._shuffle)
 
     def crossed(self, partitions: Mapping[int, Partition], membership: Membership) -> bool:
         for partition in partitions.values():

@@ -3,31 +3,33 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from itertools import groupby
 
-from confluent_kafka import KafkaError, Message, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
 from tocsin.errors import RunError
+from tocsin.kafka.clients import describe
 from tocsin.kafka.cluster import Cluster, Slot, patiently
 from tocsin.kafka.reading import fetch, reached, slot_of
 from tocsin.kafka.restore import lost_records
-from tocsin.kafka.topics import NEW_APP, AppTopics
+from tocsin.kafka.topics import NEW_APP
+from tocsin.runner.app import App, wall
+from tocsin.runner.pace import Every
 from tocsin.runner.partition import Partition
 
 log = logging.getLogger(__name__)
 
 # Larger batches push the keys' state out of the processor's cache.
 _BATCH, _BATCHES_A_READ = 400, 10
-
-
-def wall() -> int:
-    return time.time_ns() // 1000
+_SECONDS_BETWEEN_PURGES = 30
 
 
 class Inputs:
-    def __init__(self, cluster: Cluster, topics: AppTopics, can_decode: Callable[[str, list[Message]], bool]) -> None:
-        self._can_decode = can_decode
+    def __init__(self, cluster: Cluster, app: App) -> None:
+        self._can_decode, topics = app.can_decode, app.topics
+        self._looked_at = 0.0
+        self._purges, self._purged = Every(_SECONDS_BETWEEN_PURGES), dict[Slot, int]()
         self._held: deque[list[Message]] = deque()
         """Runs that are fetched, and not yet taken."""
         self._cluster = cluster
@@ -55,7 +57,8 @@ class Inputs:
             if self._short_batch:
                 break
         if len(self._topics.inputs) > 1:
-            self._pause({slot for partition in partitions.values() for slot in self._far_ahead(partition)})
+            ahead = {(t, p.number) for p in partitions.values() for t in p.offsets if p.far_ahead(t)}
+            self._pause(ahead | {slot for partition in partitions.values() for slot in self._crowding(partition)})
 
     def _read_batch(self, partitions: Mapping[int, Partition], timeout: float) -> None:
         if not self._held:
@@ -78,13 +81,14 @@ class Inputs:
 
     def _runs(self, messages: list[Message]) -> Iterable[list[Message]]:
         """Each is of one partition, and is either records or events."""
-        if len(self._topics.inputs) > 1 or any(map(Message.error, messages)):
+        several = len(self._topics.inputs) > 1 and len(set(map(Message.topic, messages))) > 1
+        if several or any(map(Message.error, messages)):
             return (list(run) for _, run in groupby(messages, _kind))
         if len(set(map(Message.partition, messages))) == 1:
             return [messages]
         return (list(run) for _, run in groupby(messages, Message.partition))
 
-    def _far_ahead(self, partition: Partition) -> list[Slot]:
+    def _crowding(self, partition: Partition) -> list[Slot]:
         """Signals whose partners have records that we are yet to read. Our own lag must not turn those into NULLs."""
         waits = {topic: others for topic in partition.offsets if (others := partition.awaited_by(topic))}
         if not waits:
@@ -111,15 +115,34 @@ class Inputs:
             < _BATCH * _BATCHES_A_READ
             for partition in partitions
             for topic, offset in partition.offsets.items()
+            if (topic, partition.number) not in self._paused
         )
 
-    def tick(self, partitions: Mapping[int, Partition]) -> None:
-        """Moves the clocks of idle inputs. An open transaction upstream is input that we are yet to read."""
-        slots = [(t, p.number) for p in partitions.values() for t in p.offsets if p.timed_sources(t)]
+    def look(self, partitions: Mapping[int, Partition], until_end: bool) -> None:
+        """Now and then, finds the idle inputs: to move their clocks, and to tell the shuffle's receivers."""
+        engines = [partition.engine for partition in partitions.values()]
+        shuffles = self._topics.names.shuffle in self._topics.inputs
+        eager = shuffles and (until_end or any(partition.rows_wait for partition in partitions.values()))
+        if time.monotonic() - self._looked_at < (0.1 if eager else 0.5) or (until_end and not shuffles):
+            return
+        self._looked_at = time.monotonic()
+        topics = {s.topic for s in engines[0].plan.sources if s.topic and engines[0].has_timers(s.name)}
         now = wall()
-        for (topic, number), end in self._cluster.ends(slots).items():
-            if partitions[number].offsets[topic] == end:
-                partitions[number].idle(topic, now)
+        ends = self._cluster.ends((t, p.number) for p in partitions.values() for t in p.offsets if t in topics)
+        for partition in partitions.values():
+            partition.look(ends, now, until_end)
+        if self._purges.due():
+            self.purge(partitions)
+
+    def purge(self, partitions: Mapping[int, Partition]) -> None:
+        """Deletes the parcels that are done with. Retention can't, since it would also take those that aren't."""
+        done = {(self._topics.names.shuffle, p.number): p.shuffle_done for p in partitions.values()}
+        if done := {slot: offset for slot, offset in done.items() if offset > self._purged.get(slot, 0)}:
+            try:
+                self._cluster.delete_before(done)
+                self._purged |= done
+            except KafkaException as error:
+                log.warning("can't delete old records of %s: %s", self._topics.names.shuffle, describe(error))
 
     def _handle(self, event: Message, partitions: Mapping[int, Partition]) -> None:
         error, slot = event.error(), slot_of(event)

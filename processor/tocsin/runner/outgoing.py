@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -11,10 +12,11 @@ from tocsin import avro
 from tocsin.delivery.destinations import STORE
 from tocsin.delivery.ledger import Ledger
 from tocsin.engine.outputs import Outputs
+from tocsin.engine.parcels import Parcel, encode_key, encode_parcel, split
 from tocsin.files.container import file_bytes
-from tocsin.kafka import keys, messages
+from tocsin.kafka import messages
 from tocsin.kafka.transactions import ANY_PARTITION, Writes
-from tocsin.plugin import to_json
+from tocsin.plugin import MILLISECOND, to_json
 from tocsin.runner.app import App
 
 
@@ -46,6 +48,24 @@ class Outgoing:
                 self.add(names.dumps, part)
         for stream, records in outputs.records.items():
             self._add_records(stream, records)
+        for refused in outputs.refused:
+            key, value = msgspec.json.encode(refused.key), msgspec.json.encode(refused.record)
+            position = {"topic": "", "offset": None, "timestamp": refused.time // MILLISECOND}
+            self._write_letter(refused.reason, key, value, refused.stream, position)
+
+    def add_parcel(self, receiver: int, parcel: Parcel) -> None:
+        topic = self._app.names.shuffle
+        if len(data := encode_parcel(parcel)) <= self._app.topics.room[topic]:
+            self.add(topic, data, partition=receiver)
+        elif len(parcel.rows) > 1:
+            for part in split(parcel, (len(parcel.rows) + 1) // 2):
+                self.add_parcel(receiver, part)
+        else:
+            reason = f"the record has {len(data):,} bytes, which is too large for the shuffle"
+            value = msgspec.json.encode(dict(zip(parcel.ids, parcel.rows[0][3:], strict=True)))
+            position = {"topic": topic, "offset": None, "timestamp": None}
+            self._dead_letter(reason, msgspec.json.encode(parcel.rows[0][2]), value, parcel.root.strip('"'), position)
+            self.add_parcel(receiver, replace(parcel, rows=()))
 
     def add_failures(self, failures: Sequence[dict[str, Any]]) -> None:
         for failure in failures:
@@ -53,21 +73,23 @@ class Outgoing:
 
     def refuse(self, message: Message, stream: str, reason: str) -> None:
         position = {"topic": message.topic(), "offset": message.offset(), "timestamp": message.timestamp()[1]}
+        position["partition"] = message.partition()
         self._dead_letter(reason, message.key(), message.value() or b"", stream, position)
 
     def _add_records(self, name: str, records: Sequence[tuple[Any, tuple[Any, ...]]]) -> None:
         app = self._app
         stream, encode, topic = app.plan.streams[name], app.encoders[name], app.plan.outputs[name].topic
         room = app.topics.room[topic]
-        # With no key, records stay in order by staying in one partition.
-        partition = ANY_PARTITION if stream.keys else self._partition % app.topics.written[topic].partitions
-        encode_key, position = app.key_encoders[name], {"topic": topic, "offset": None, "timestamp": None}
+        # Records stay in order of time, for an app that reads them, by not mixing with another partition's.
+        count = app.topics.written[topic].partitions
+        partition = ANY_PARTITION if stream.keys and count != app.topics.partitions else self._partition % count
+        encode_its_key, position = app.key_encoders[name], {"topic": topic, "offset": None, "timestamp": None}
         for key, record in records:
             try:
-                message_key, value = encode_key(key), encode(record)
+                message_key, value = encode_its_key(key), encode(record)
             except ValueError as error:
                 shown = msgspec.json.encode(to_json(stream.fields, record))
-                self._dead_letter(f"the output record: {error}", keys.encode_key(stream, key), shown, name, position)
+                self._dead_letter(f"the output record: {error}", encode_key(stream, key), shown, name, position)
                 continue
             if len(value) + len(message_key or b"") <= room:
                 self.add(topic, value, message_key, partition)
@@ -76,11 +98,16 @@ class Outgoing:
                 self._dead_letter(reason, message_key, value, name, position)
 
     def _dead_letter(self, reason: str, key: bytes | None, value: bytes, stream: str, position: dict[str, Any]) -> None:
-        topic = self._app.names.dead_letters
         offset = "" if position["offset"] is None else f" offset {position['offset']}"
-        self._app.summary.bad_record(f"{position['topic']} partition {self._partition}{offset}", reason)
-        room = self._app.topics.room[topic]
+        partition = position.get("partition", self._partition)
+        self._app.summary.bad_record(f"{position['topic']} partition {partition}{offset}", reason)
+        self._write_letter(reason, key, value, stream, position)
+
+    def _write_letter(
+        self, reason: str, key: bytes | None, value: bytes, stream: str, position: dict[str, Any]
+    ) -> None:
+        topic, position = self._app.names.dead_letters, {"partition": self._partition} | position
         self.add(
             topic,
-            messages.encode_dead_letter(room, reason, key, value, stream=stream, partition=self._partition, **position),
+            messages.encode_dead_letter(self._app.topics.room[topic], reason, key, value, stream=stream, **position),
         )

@@ -1,6 +1,7 @@
 """One partition of an app: its engine, its place in each input, and its outbox."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from confluent_kafka import Message, TopicPartition
 
@@ -8,165 +9,186 @@ from tocsin import avro
 from tocsin.delivery.ledger import Ledger
 from tocsin.engine.engine import Engine
 from tocsin.engine.outputs import Address
+from tocsin.engine.parcels import decode_parcel
 from tocsin.kafka.cluster import Slot
-from tocsin.kafka.decoding import Arrived
-from tocsin.kafka.messages import encode_choice
+from tocsin.kafka.feeding import feed_messages
+from tocsin.kafka.journal import decode_merges, encode_merges
 from tocsin.kafka.restore import Restored
 from tocsin.kafka.state import CHECKPOINT_KEY
 from tocsin.kafka.transactions import Writes
-from tocsin.runner.app import App
+from tocsin.runner.app import App, wall
+from tocsin.runner.idleness import Idleness
+from tocsin.runner.journal import Journal
 from tocsin.runner.outgoing import Outgoing
 
-CORRECTED = "times replaced by the arrival"
-TOMBSTONES = "tombstones skipped"
-_OFFSETS_AN_ENTRY = 2000
-_BYTES_AN_ENTRY = 16_384
+_NEW: Mapping[str, Any] = {"plan": None, "reads": (), "cursors": (), "tables": {}, "merges": {}, "table_faults": {}}
 
 
 class Partition:
     def __init__(self, app: App, number: int, restored: Restored) -> None:
         self.number = number
         self.offsets = restored.offsets
-        self.engine = Engine(app.plan, number, app.plan.outputs, app.tables)
-        saved = restored.checkpoint or {"plan": None, "reads": (), "cursors": ()}
+        self.engine = Engine(app.plan, number, app.plan.outputs, app.tables, app.lookups, app.topics.partitions)
+        self._saved = saved = restored.checkpoint or _NEW
         self.ledger = Ledger(number, app.topics, saved["cursors"], restored.outbox_ends)
         self.state_log = restored.log
+        self.outgoing = Outgoing(app, number)
+        self.journal = Journal(app, self.engine, self.offsets, self.outgoing, saved["tables"])
         self.delivered_to: dict[str, int] | None = None
-        """Offsets up to which the input is committed and all its effects are settled."""
+        """Offsets up to which the input is committed and all its effects are settled. For the shuffle, a wall time."""
+        self.shuffle_done = 0
+        """A committed offset, before which no parcel is needed any more."""
         self._app = app
-        self._outgoing = Outgoing(app, number)
+        self._idleness = Idleness(self.engine, self.journal, saved["reads"])
+        self._table_faults: dict[str, int] = dict(saved["table_faults"])
         self._bytes_read = 0
-        self._committed_offsets = dict(self.offsets) if restored.checkpoint else None
-        sources = {source.name for source in app.plan.sources}
-        self._last_reads = {r["source"]: (r["clock"], r["wall"]) for r in saved["reads"] if r["source"] in sources}
-        self._ticks: dict[str, int] = {}
+        self._prepared_offsets = dict(self.offsets) if restored.checkpoint else None
+        self._resume_at = dict(self.offsets)
         self._milestone: tuple[dict[str, int], dict[Address, int]] | None = None
-        if saved["plan"] != app.fingerprint:
-            self._journal("PlanStarted", text=app.plan.text)
-            for source, rows in app.packed_tables.items():
-                for start in range(0, len(rows), _BYTES_AN_ENTRY):
-                    self._journal("FileRows", source=source, start=start, data=rows[start : start + _BYTES_AN_ENTRY])
 
     def load(self, records: dict[bytes, bytes]) -> Iterator[None]:
         self.ledger.load(records)
         yield from self.engine.restore(records)
         records.clear()
+        if self._saved["plan"] != self._app.fingerprint:
+            self.journal.plan_started(decode_merges(self._saved["merges"]))
+        self.journal.follow_tables({}, {})
 
     def take(self, topic: str, messages: Sequence[Message], wall: int) -> None:
-        summary = self._app.summary
-        self._journal_ticks()
-        arrived = Arrived(messages, wall)
-        for decoder in self._app.decoders[topic] if arrived.messages else ():
-            source = decoder.source.name
-            batch, refused, corrected = decoder.decode(arrived)
-            self.engine.feed(source, batch)
-            for n, reason in sorted(refused.items()):
-                self._outgoing.refuse(arrived.messages[n], source, reason)
-            summary.counts[CORRECTED] += corrected
-            if (clock := self.engine.clock(source)) is not None:
-                self._last_reads[source] = clock, wall
-        for start in range(0, len(arrived.by_the_wall), _OFFSETS_AN_ENTRY):
-            offsets = arrived.by_the_wall[start : start + _OFFSETS_AN_ENTRY]
-            self._journal("WallArrival", topic=topic, wall=wall, records=offsets)
+        app = self._app
+        if topic == app.names.shuffle:
+            self._merge(messages)
+        else:
+            self.journal.flush()
+            decoders = app.decoders[topic]
+            size, by_the_wall = feed_messages(
+                [self.engine], decoders, messages, wall, app.summary, self.outgoing.refuse
+            )
+            self.journal.wall_arrivals(topic, wall, by_the_wall)
+            self._bytes_read += size
+            for decoder in decoders:
+                self._idleness.note_read(decoder.source.name, wall)
         self.offsets[topic] = (messages[-1].offset() or 0) + 1
-        self._bytes_read += arrived.size
-        summary.records += len(messages)
-        summary.counts[TOMBSTONES] += len(messages) - len(arrived.messages)
+
+    def refuse_row(self, message: Message, table: str, reason: str) -> None:
+        """Every worker reads a table anew at each start, but a bad row is a dead letter once."""
+        place, offset = f"{table} {message.partition()}", message.offset() or 0
+        if offset > self._table_faults.get(place, -1):
+            self._table_faults[place] = offset
+            self.outgoing.refuse(message, table, reason)
 
     def reach(self, topic: str, offset: int) -> None:
         """Nothing but transaction markers and aborted records lies before this offset."""
         self.offsets[topic] = max(self.offsets[topic], offset)
+
+    def look(self, ends: Mapping[Slot, int], wall: int, until_end: bool) -> None:
+        """A topic that has no such partition is as idle as can be."""
+        for source in self._app.plan.sources:
+            if source.topic and self.engine.has_timers(source.name):
+                offset, end = self.offsets.get(source.topic, 0), ends.get((source.topic, self.number), 0)
+                self._idleness.look(source.name, offset, end, wall, until_end)
 
     def awaited_by(self, topic: str) -> set[str]:
         """The topics whose signals this one's are far ahead of."""
         sources = {name for d in self._app.decoders[topic] for name in self.engine.awaited_by(d.source.name)}
         return {source.topic for source in self._app.plan.sources if source.name in sources and source.topic} - {topic}
 
-    def timed_sources(self, topic: str) -> list[str]:
-        names = (decoder.source.name for decoder in self._app.decoders[topic])
-        return [name for name in names if name in self._last_reads and self.engine.has_timers(name)]
-
-    def idle(self, topic: str, wall: int) -> None:
-        """The topic was read to its very end at this time."""
-        for source in self.timed_sources(topic):
-            clock, read_at = self._last_reads[source]
-            clock += wall - read_at
-            if (now := self.engine.clock(source)) is not None and clock > now:
-                self.engine.advance(source, clock)
-                self._ticks[source] = clock  # Ticks in a row do what the last alone would.
+    def far_ahead(self, topic: str) -> bool:
+        """Of the shuffle's slowest sender."""
+        return any(self.engine.shuffle.far_ahead(decoder.source.name) for decoder in self._app.decoders[topic])
 
     @property
-    def has_firings(self) -> bool:
-        return bool(self.engine.outputs.firings) or self.ledger.urgent
+    def rows_wait(self) -> bool:
+        """Whether rows of the shuffle wait for word from some sender."""
+        return any(merge.holds_rows for merge in self.engine.shuffle.merges.values())
+
+    @property
+    def is_urgent(self) -> bool:
+        """Whether a commit would get an alert on its way."""
+        to_send = self.engine.shuffle.waiting or (self._idleness.news and self.rows_wait)
+        return bool(self.engine.outputs.firings or self.ledger.urgent or to_send)
 
     @property
     def has_changes(self) -> bool:
-        """An idle tick that did nothing is no reason to commit."""
-        outputs = self.engine.outputs
-        moved = self.offsets != self._committed_offsets
+        """An idle tick that did nothing is no reason to commit, unless receivers wait for the clock."""
+        outputs, shuffle = self.engine.outputs, self.engine.shuffle
         return bool(
-            moved
+            self.offsets != self._prepared_offsets
             or self.engine.unsaved
             or outputs.firings
             or outputs.files
-            or self._outgoing.size
+            or self.outgoing.size
             or self.ledger.changed
+            or (shuffle.posts and (shuffle.waiting or self._idleness.news))
         )
 
     @property
     def weight(self) -> int:
         """About how many bytes of work the next commit will be."""
         outputs = self.engine.outputs
-        records = self.engine.unsaved + len(outputs.firings) + sum(map(len, outputs.records.values()))
-        return self._bytes_read // 4 + self._outgoing.size + 256 * records + 65_536 * len(outputs.files)
+        records = self.engine.unsaved + len(outputs.firings) + len(outputs.refused)
+        records += sum(map(len, outputs.records.values())) + self.engine.shuffle.waiting // 4
+        return self._bytes_read // 4 + self.outgoing.size + 256 * records + 65_536 * len(outputs.files)
 
     def prepare(self) -> list[Writes]:
         """Everything since the last commit. If the commit fails, this partition is thrown away."""
-        app = self._app
-        self._committed_offsets, self._bytes_read = dict(self.offsets), 0
-        self._journal_ticks()
+        app, shuffle = self._app, self.engine.shuffle
+        self._prepared_offsets, self._bytes_read = dict(self.offsets), 0
+        self.journal.flush()
         outputs = self.engine.outputs.take()
         app.summary.add(outputs)
-        self._outgoing.add_outputs(outputs, self.ledger)
+        self.outgoing.add_outputs(outputs, self.ledger)
+        for receiver, parcel in shuffle.send(wall(), self._idleness.standings):
+            self.outgoing.add_parcel(receiver, parcel)
+        self._idleness.news = False
         cursors, failures, counts = self.ledger.checkpoint()
         app.summary.counts.update(counts)
-        self._outgoing.add_failures(failures)
+        self.outgoing.add_failures(failures)
         self._note_progress({Address(c["action"], c["target"]): c for c in cursors})
+        held = [offset for merge in shuffle.merges.values() if (offset := merge.oldest_held) is not None]
+        self._resume_at = self.offsets | ({app.names.shuffle: min(held)} if held else {})
         changes = self.engine.checkpoint() | self.ledger.state_changes()
         changes[CHECKPOINT_KEY] = avro.encode(
             "checkpoint",
             plan=app.fingerprint,
-            inputs=[{"topic": t, "topic_id": app.topics.inputs[t].id, "offset": n} for t, n in self.offsets.items()],
-            reads=[{"source": s, "clock": clock, "wall": wall} for s, (clock, wall) in self._last_reads.items()],
+            inputs=[{"topic": t, "topic_id": app.topics.inputs[t].id, "offset": n} for t, n in self._resume_at.items()],
+            reads=self._idleness.saved,
             cursors=cursors,
+            tables=self.journal.tables,
+            table_faults=self._table_faults,
+            merges=encode_merges(shuffle.progress),
         )
         state = list(self.state_log.split(changes, app.topics.room[app.names.state]))
-        return [*self._outgoing.take(), Writes(app.names.state, self.number, state)]
+        return [*self.outgoing.take(), Writes(app.names.state, self.number, state)]
 
     def group_offsets(self) -> list[TopicPartition]:
         """An offset's metadata tells other workers how far delivery has come."""
         delivered = self.delivered_to or {}
-        offsets = [TopicPartition(t, self.number, n, str(delivered.get(t, ""))) for t, n in self.offsets.items()]
+        offsets = [TopicPartition(t, self.number, n, str(delivered.get(t, ""))) for t, n in self._resume_at.items()]
         # Without any offset, a commit would not be fenced.
         return offsets or [TopicPartition(self._app.names.state, self.number, self.state_log.end)]
 
     def committed(self, ends: Mapping[Slot, int]) -> None:
         self.ledger.confirm(ends)
         self.state_log.end = ends[self._app.names.state, self.number]
+        self.shuffle_done = self._resume_at.get(self._app.names.shuffle, 0)
+
+    def _merge(self, messages: Sequence[Message]) -> None:
+        shuffle = self.engine.shuffle
+        for message in messages:
+            shuffle.receive(decode_parcel(message.value() or b""), message.offset() or 0)
+        before = shuffle.progress
+        self._app.summary.shuffled += shuffle.merge()
+        if any(merge.went_back for merge in shuffle.merges.values()):
+            self.journal.merge_went_back(before)
 
     def _note_progress(self, cursors: Mapping[Address, Mapping[str, int]]) -> None:
         """Waits for one milestone at a time, so that a steady flow of effects can't hide the progress."""
-        now = dict(self.offsets), {address: cursor["emitted"] for address, cursor in cursors.items()}
+        drained = [merge.standing(0).drained for merge in self.engine.shuffle.merges.values()]
+        read = self.offsets | ({self._app.names.shuffle: min(drained)} if drained else {})
+        now = read, {address: cursor["emitted"] for address, cursor in cursors.items()}
         for offsets, emitted in (self._milestone or now, now):
-            if self.ledger.busy or any(cursors[address]["settled"] < count for address, count in emitted.items()):
+            if any(cursors[address]["settled"] < count for address, count in emitted.items()):
                 self._milestone = offsets, emitted
                 return
             self.delivered_to, self._milestone = offsets, None
-
-    def _journal_ticks(self) -> None:
-        for source, clock in self._ticks.items():
-            self._journal("IdleTick", source=source, clock=clock)
-        self._ticks.clear()
-
-    def _journal(self, kind: str, **fields: object) -> None:
-        self._outgoing.add(self._app.names.journal, encode_choice(self.offsets, kind, **fields))

@@ -3,17 +3,17 @@
 import logging
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from threading import Event
 
 from confluent_kafka import KafkaException
 
-from tocsin.compiler.runtime import Table
 from tocsin.delivery.destinations import Destinations
 from tocsin.delivery.dispatcher import Dispatcher
 from tocsin.errors import RunError
+from tocsin.files.tables import Held
 from tocsin.kafka.clients import describe
 from tocsin.kafka.cluster import Cluster
 from tocsin.kafka.deployments import Beginning, Deployment
@@ -31,6 +31,7 @@ from tocsin.runner.finish_line import FinishLine
 from tocsin.runner.inputs import Inputs
 from tocsin.runner.pace import Every
 from tocsin.runner.partition import Partition
+from tocsin.runner.tables import Tables
 from tocsin.runner.vitals import Phase, Vitals
 
 log = logging.getLogger(__name__)
@@ -56,7 +57,7 @@ class Worker:
     def __init__(
         self,
         plan: Plan,
-        tables: Mapping[str, Table],
+        tables: Held,
         cluster: Cluster,
         destinations: Destinations,
         options: Options,
@@ -70,6 +71,7 @@ class Worker:
         self._cluster = cluster
         self._vitals = vitals
         vitals.ends_of = cluster.ends
+        self._tables = Tables(cluster, app, options.registry, vitals.beat)
         self._deployment = Deployment(cluster, topics, plan.text, app.fingerprint, options.instance, options.beginning)
         self._finish_line = FinishLine(cluster, topics) if options.until_end else None
         identity = f"{names.app}.{options.instance or uuid.uuid4().hex}"
@@ -85,12 +87,12 @@ class Worker:
         self._commits = Commits(
             app, cluster, self._partitions, self._transactions, self._membership, self._dispatcher, vitals
         )
-        self._ticks, self._checks, self._complaints, self._reports = Every(0.5), Every(5), Every(2), Every(60)
+        self._checks, self._complaints, self._reports = Every(5), Every(2), Every(60)
         self._surveys, self._looks = Every(0.5), Every(1)
 
     def run(self, stop: Event) -> None:
         with ExitStack() as closing:
-            for close in (self._membership.close, self._close_readers):
+            for close in (self._membership.close, self._close_readers, self._tables.close):
                 closing.callback(close)
             closing.callback(self._dispatcher.close, 1.0)
             while not stop.is_set():
@@ -101,6 +103,7 @@ class Worker:
                     self._stand_by(stop)
             self._vitals.phase = Phase.STOPPING
             self._wind_down()
+            self._inputs.purge(self._partitions)
         if self._finish_line and stop.is_set():
             raise RunError("stopped before the end of the input; the app can go on from here")
 
@@ -149,7 +152,7 @@ class Worker:
             self._vitals.phase = phase
 
     def _open_readers(self) -> None:
-        self._inputs = Inputs(self._cluster, self._app.topics, self._app.can_decode)
+        self._inputs = Inputs(self._cluster, self._app)
         self._restorer = Restorer(self._cluster, self._app.topics, self._deployment.starts)
 
     def _close_readers(self) -> None:
@@ -158,14 +161,14 @@ class Worker:
 
     def _read(self) -> None:
         summary, began = self._app.summary, time.monotonic()
-        impatient = self._restoring or self._finish_line or any(p.has_firings for p in self._partitions.values())
+        impatient = self._restoring or self._finish_line or any(p.is_urgent for p in self._partitions.values())
+        self._tables.follow(self._partitions)
         self._inputs.read(self._partitions, 0.005 if impatient else 0.05)
         if self._commits.first_read_at is None and summary.records:
             self._commits.first_read_at = began
         if self._checks.due():
             self._app.topics.verify(self._cluster)
-        if self._finish_line is None and self._ticks.due():
-            self._inputs.tick(self._partitions)
+        self._inputs.look(self._partitions, until_end=self._finish_line is not None)
         if self._reports.due() and summary.records:
             log.info("so far: %s", summary)
 

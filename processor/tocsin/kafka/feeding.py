@@ -1,0 +1,66 @@
+"""One topic's messages into an engine: the same for a worker and for a replay."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+from confluent_kafka import Message
+
+from tocsin.compiler.runtime import Key
+from tocsin.engine.engine import Engine
+from tocsin.kafka.decoding import Arrived, SourceDecoder
+from tocsin.summary import Summary
+
+CORRECTED = "times replaced by the arrival"
+TOMBSTONES, RETIRING = "tombstones skipped", "tombstones for an index"
+
+Refuse = Callable[[Message, str, str], None]
+"""Takes the message, the stream and the reason."""
+
+
+def feed_messages(
+    engines: Sequence[Engine],
+    decoders: Sequence[SourceDecoder],
+    messages: Sequence[Message],
+    wall: int,
+    summary: Summary,
+    refuse: Refuse,
+) -> tuple[int, list[int]]:
+    """Gives their size, and the offsets whose arrival was the wall."""
+    arrived = Arrived(messages, wall)
+    summary.records += len(messages)
+    by_the_wall = []
+    retires = len(arrived.messages) < len(messages) and any(engine.plan.has_index for engine in engines)
+    summary.counts[RETIRING if retires else TOMBSTONES] += len(messages) - len(arrived.messages)
+    for run in _split_at_tombstones(messages, wall) if retires else [arrived]:
+        for decoder in decoders:
+            if not isinstance(run, Arrived):
+                for key in tombstone_keys(decoder, run):
+                    for engine in engines:
+                        engine.retire(decoder.source.name, key)
+            elif run.messages:
+                batch, refused, corrected = decoder.decode(run)
+                for engine in engines:
+                    engine.feed(decoder.source.name, batch)
+                for n, reason in sorted(refused.items()):
+                    refuse(run.messages[n], decoder.source.name, reason)
+                summary.counts[CORRECTED] += corrected
+        by_the_wall += run.by_the_wall if isinstance(run, Arrived) else []
+    return arrived.size, by_the_wall
+
+
+def tombstone_keys(decoder: SourceDecoder, tombstones: Sequence[Message]) -> list[Key]:
+    """A key that can't be read has never been taken in either."""
+    if not decoder.source.keys:
+        return []
+    while not decoder.ready(tombstones):
+        pass
+    decoded = decoder.keys.decode(list(map(Message.key, tombstones)))
+    keys: list[Any] = decoded.columns[0] if len(decoded.columns) == 1 else list(zip(*decoded.columns, strict=True))
+    return [key for n, key in enumerate(keys) if n not in decoded.refused]
+
+
+def _split_at_tombstones(messages: Sequence[Message], wall: int) -> Iterator[Arrived | list[Message]]:
+    for gone, group in groupby(messages, lambda message: message.value() is None):
+        run = list(group)
+        yield run if gone else Arrived(run, wall)

@@ -1,0 +1,81 @@
+"""A partition's journal: the choices that its input didn't decide, each with where the partition stood."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+from tocsin import avro
+from tocsin.compiler.runtime import Key
+from tocsin.engine.lookups import LookupTable, TableRow
+from tocsin.engine.merge import Progress
+from tocsin.engine.records import pack, unpack
+from tocsin.kafka.cluster import Cluster, patiently
+from tocsin.kafka.reading import read_to
+from tocsin.kafka.topics import Names
+
+Merges = Mapping[str, Progress]
+
+
+@dataclass(frozen=True)
+class Entry:
+    offsets: Mapping[str, int]
+    """The next of each source topic."""
+    merges: Merges | None
+    """None for a choice that concerns a source alone."""
+    kind: str
+    fields: Mapping[str, Any]
+
+    def encode(self) -> bytes:
+        merges = None if self.merges is None else encode_merges(self.merges)
+        return avro.encode("journal", offsets=self.offsets, merges=merges, choice=(f"tocsin.{self.kind}", self.fields))
+
+
+def encode_merges(merges: Merges) -> dict[str, Any]:
+    return {name: progress._asdict() for name, progress in merges.items()}
+
+
+def decode_merges(merges: Mapping[str, Any]) -> Merges:
+    return {name: Progress(**progress) for name, progress in merges.items()}
+
+
+def read_journal(cluster: Cluster, names: Names, partition: int, end: int | None = None) -> Iterator[Entry]:
+    """All that is retained, or that part of it which lies before an offset."""
+    slot = (names.journal, partition)
+    ends = patiently(lambda: cluster.ends([slot])) if end is None else {slot: end}
+    with closing(cluster.clients.reader(names.app, queued_max_messages_kbytes=1024)) as consumer:
+        for messages in read_to(consumer, patiently(lambda: cluster.starts([slot])), ends):
+            for message in messages:
+                if (message.offset() or 0) < ends[slot]:
+                    record = avro.decode("journal", message.value() or b"", named_unions=True)
+                    kind, fields = record["choice"]
+                    merges = None if record["merges"] is None else decode_merges(record["merges"])
+                    yield Entry(record["offsets"], merges, kind.removeprefix("tocsin."), fields)
+
+
+def table_parts(
+    table: str, changes: Sequence[tuple[Key, TableRow | None]], whole: bool, size: int
+) -> list[dict[str, Any]]:
+    """The fields of the TableRows entries for these changes, or for a whole table."""
+    data = pack(changes)
+    return [
+        {"table": table, "whole": whole, "data": data[start : start + size], "last": start + size >= len(data)}
+        for start in range(0, len(data), size)
+    ]
+
+
+class TableReplay:
+    """Brings tables to where TableRows entries say they were."""
+
+    def __init__(self) -> None:
+        self._parts: list[bytes] = []
+
+    def apply(self, fields: Mapping[str, Any], lookups: Mapping[str, LookupTable]) -> None:
+        self._parts.append(fields["data"])
+        if fields["last"]:
+            changes, self._parts = unpack(b"".join(self._parts)), []
+            if lookup := lookups.get(fields["table"]):
+                if fields["whole"]:
+                    lookup.clear()
+                for key, row in changes:
+                    lookup.put(tuple(key) if isinstance(key, list) else key, row)

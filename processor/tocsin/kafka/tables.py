@@ -1,0 +1,89 @@
+"""Keeps TABLEs up to date with their topics."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import groupby
+
+from confluent_kafka import Message, TopicPartition
+
+from tocsin.compiler.runtime import Key
+from tocsin.engine.lookups import LookupTable, TableRow
+from tocsin.kafka.cluster import Cluster, Slot, patiently
+from tocsin.kafka.decoding import Arrived, SourceDecoder
+from tocsin.kafka.feeding import Refuse, tombstone_keys
+from tocsin.kafka.formats import Registry
+from tocsin.kafka.reading import fetch, reached, slot_of
+from tocsin.kafka.topics import existing_topics
+from tocsin.kafka.watching import Stale
+
+Change = tuple[Key, TableRow | None]
+
+
+class TableReader:
+    """Every worker reads all of a table's partitions. It commits nothing, and starts from the beginning."""
+
+    def __init__(self, cluster: Cluster, group: str, lookups: Mapping[str, LookupTable], registry: Registry) -> None:
+        self._cluster, self._group = cluster, group
+        self._readers: dict[str, list[tuple[SourceDecoder, LookupTable]]] = {}
+        for lookup in lookups.values():
+            if topic := lookup.table.topic:
+                self._readers.setdefault(topic, []).append((SourceDecoder(lookup.table, registry), lookup))
+        self._positions: dict[Slot, int] = {}
+        self._consumer = cluster.reader(group, self._readers) if self._readers else None
+        self.find_partitions()
+
+    def find_partitions(self) -> None:
+        """Unlike an input, a table's topic may gain some."""
+        if self._consumer is not None:
+            topics = existing_topics(self._cluster, self._readers)
+            new = [slot for topic in topics.values() for slot in topic.slots if slot not in self._positions]
+            self._positions |= (starts := patiently(lambda: self._cluster.starts(new)))
+            self._consumer.incremental_assign([TopicPartition(*slot, offset) for slot, offset in starts.items()])
+
+    def load(self, refuse: Refuse, while_waiting: Callable[[], None] = lambda: None) -> None:
+        """Until all that is there now has been read."""
+        ends = patiently(lambda: self._cluster.ends(self._positions))
+        while any(self._positions[slot] < end for slot, end in ends.items()):
+            self.poll(refuse, 0.05)
+            while_waiting()
+
+    def poll(self, refuse: Refuse, timeout: float = 0) -> dict[str, list[Change]]:
+        """Applies what has come, and gives the changes of each table."""
+        changes: dict[str, list[Change]] = {}
+        for (slot, is_event), run in groupby(self._fetch(timeout), lambda m: (slot_of(m), m.error() is not None)):
+            messages = list(run)
+            for decoder, lookup in () if is_event else self._readers[slot[0]]:
+                changed = [(key, row) for key, row in _changes(decoder, messages, refuse) if lookup.put(key, row)]
+                changes.setdefault(lookup.table.name, []).extend(changed)
+            for end in map(reached, messages) if is_event else [(messages[-1].offset() or 0) + 1]:
+                if end is not None:
+                    self._positions[slot] = max(self._positions[slot], end)
+        return changes
+
+    def close(self) -> None:
+        if self._consumer is not None:
+            self._consumer.close()
+
+    def _fetch(self, timeout: float) -> list[Message]:
+        if self._consumer is None:
+            return []
+        try:
+            return fetch(self._consumer, timeout)
+        except Stale:
+            self._consumer, old = self._cluster.reader(self._group, self._readers), self._consumer
+            self._consumer.assign([TopicPartition(*slot, offset) for slot, offset in self._positions.items()])
+            old.close()
+            return []
+
+
+def _changes(decoder: SourceDecoder, messages: Sequence[Message], refuse: Refuse) -> Iterator[Change]:
+    """A bad record leaves its row as it was."""
+    for gone, group in groupby(messages, lambda message: message.value() is None):
+        run = list(group)
+        if gone:
+            yield from ((key, None) for key in tombstone_keys(decoder, run))
+            continue
+        batch, refused, _ = decoder.decode(Arrived(run, time.time_ns() // 1000))
+        for n, reason in sorted(refused.items()):
+            refuse(run[n], decoder.source.name, reason)
+        yield from zip(batch.keys, zip(*batch.columns, strict=True), strict=True)

@@ -1,0 +1,67 @@
+"""Writes one partition's journal."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tocsin.engine.engine import Engine
+from tocsin.kafka.journal import Entry, Merges, table_parts
+from tocsin.kafka.tables import Change
+from tocsin.runner.app import App
+from tocsin.runner.outgoing import Outgoing
+
+_OFFSETS_AN_ENTRY = 2000
+_BYTES_AN_ENTRY = 16_384
+
+
+class Journal:
+    def __init__(
+        self, app: App, engine: Engine, offsets: Mapping[str, int], outgoing: Outgoing, tables: Mapping[str, int]
+    ) -> None:
+        """`offsets` is the partition's own mapping, which moves on."""
+        self.tables = {name: digest for name, digest in tables.items() if name in app.lookups}
+        """The digest of each table as the journal has it."""
+        self._app, self._engine, self._offsets, self._outgoing = app, engine, offsets, outgoing
+        self._ticks: dict[str, int] = {}
+
+    def plan_started(self, before: Merges) -> None:
+        self.tables.clear()
+        self._write(before, "PlanStarted", {"text": self._app.plan.text})
+        for source, rows in self._app.packed_tables.items():
+            for start in range(0, len(rows), _BYTES_AN_ENTRY):
+                self.write("FileRows", source=source, start=start, data=rows[start : start + _BYTES_AN_ENTRY])
+
+    def idle_tick(self, source: str, clock: int) -> None:
+        self._ticks[source] = clock  # Ticks in a row do what the last alone would.
+
+    def wall_arrivals(self, topic: str, wall: int, offsets: Sequence[int]) -> None:
+        for start in range(0, len(offsets), _OFFSETS_AN_ENTRY):
+            records = offsets[start : start + _OFFSETS_AN_ENTRY]
+            self._write(None, "WallArrival", {"topic": topic, "wall": wall, "records": records})
+
+    def merge_went_back(self, before: Merges) -> None:
+        self._write(before, "MergeWentBack", {})
+
+    def follow_tables(self, digests_before: Mapping[str, int], changes: Mapping[str, Sequence[Change]]) -> None:
+        """Compaction erases old rows, so a replay needs them from here."""
+        for name, lookup in self._app.lookups.items():
+            if self.tables.get(name) != lookup.digest:
+                whole = name not in changes or self.tables.get(name) != digests_before[name]
+                rows = list(lookup.rows.items()) if whole else changes[name]
+                for fields in table_parts(name, rows, whole, _BYTES_AN_ENTRY):
+                    self.write("TableRows", **fields)
+                self.tables[name] = lookup.digest
+
+    def write(self, kind: str, **fields: Any) -> None:
+        """A choice that concerns the whole engine."""
+        self.flush()
+        self._write(self._engine.shuffle.progress, kind, fields)
+
+    def flush(self) -> None:
+        """Before any source moves on, and before a commit."""
+        for source, clock in self._ticks.items():
+            self._write(None, "IdleTick", {"source": source, "clock": clock})
+        self._ticks.clear()
+
+    def _write(self, merges: Merges | None, kind: str, fields: Mapping[str, Any]) -> None:
+        offsets = {topic: offset for topic, offset in self._offsets.items() if topic != self._app.names.shuffle}
+        self._outgoing.add(self._app.names.journal, Entry(offsets, merges, kind, fields).encode())
