@@ -48,6 +48,8 @@ def dated(first, second):
     [
         CLEAN,
         CLEAN.rstrip(),
+        CLEAN.replace("1091.5", '"$1,091.5"').replace("-3.125", "($3.125)"),
+        CLEAN.replace("1091.5", "\uff11\uff10\uff19\uff11\uff0e\uff15").replace("3.125", "3.125 €"),
         gzip.compress(CLEAN.encode(), mtime=0),
         json.dumps(OBJECTS),
         json.dumps(OBJECTS, indent=2),
@@ -101,6 +103,9 @@ def test_a_missing_column_is_null_and_is_reported(caplog):
         (CLEAN.encode("utf-16"), "save the file as UTF-8"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "f is damaged"),
         ('[\n{"device_id": "a"},\n{"device_id": b}\n]', "f:3: not readable JSON"),
+        (CLEAN.replace("1091.5", "$1").replace("-3.125", "€1"), "f:3: field temp: '€1' is in another currency"),
+        (dated("45352", "45365"), "'45352' may be a date or milliseconds"),
+        (dated("20240301", "20240314"), "'20240301' may be a date or milliseconds"),
         (b"PAR1 and no more", "f is damaged"),
     ],
 )

@@ -146,10 +146,10 @@ def _csv_documents(lines: Sequence[bytes]) -> list[dict[str, Any]]:
     header, rows = max(map(_headed, tables), key=lambda table: (len(table[0]) > 1, len(table[1]), len(table[0])))
     spellings = Spellings()
     columns = [[row[n] for row in rows] for n in range(len(header))]
-    for cells in columns:
-        spellings.learn(cells, Type.DOUBLE)
-        spellings.learn(cells, Type.TIMESTAMP)
-    values = (_typed(cells, spellings) for cells in columns)
+    for name, cells in zip(header, columns, strict=True):
+        spellings.learn(cells, Field(name, Type.DOUBLE))
+        spellings.learn(cells, Field(name, Type.TIMESTAMP))
+    values = (_typed(name, cells, spellings) for name, cells in zip(header, columns, strict=True))
     return [dict(zip(header, row, strict=True)) for row in zip(*values, strict=True)]
 
 
@@ -165,11 +165,11 @@ def _headed(table: Iterable[list[str]]) -> tuple[list[str], list[list[str]]]:
     return [], []
 
 
-def _typed(cells: Sequence[str], spellings: Spellings) -> list[Any]:
+def _typed(name: str, cells: Sequence[str], spellings: Spellings) -> list[Any]:
     """Plain digits stay text, since they may be a code."""
     for type in () if all(cell.isdigit() for cell in cells if cell) else (Type.DOUBLE, Type.TIMESTAMP, Type.BOOLEAN):
         try:
-            values = [spellings.read(cell, Field("", type)) for cell in cells]
+            values = [spellings.read(cell, Field(name, type)) for cell in cells]
         except ValueError:
             continue
         except Ambiguous as error:

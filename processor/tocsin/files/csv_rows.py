@@ -140,7 +140,7 @@ def _convert(
     ]
     fields = [declared.field for declared in source.declared]
     for field, cells in zip(fields, texts, strict=True):
-        spellings.learn(cells, field.type)
+        spellings.learn(cells, field)
     columns = []
     for field, cells in zip(fields, texts, strict=True):
         column: list[Any] = [field.null] * len(cells)

@@ -5,10 +5,11 @@ don't, the reader stops rather than guess.
 """
 
 import re
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Sequence
 from typing import Any
 
-from tocsin.plugin import DayOrMonth, Field, Type, converter, from_text, has_day_first, parse_time
+from tocsin.plugin import DayOrMonth, Field, Type, converter, from_text, has_day_first, parse_time, quote
 
 _NULLS = frozenset({"", "null", "nan", "na", "n/a", "#n/a", "none", "\\n"})
 
@@ -17,6 +18,9 @@ _GROUPED = {
     ",": re.compile(r"[-+]?[1-9]\d{0,2}([. '\u2019\xa0\u202f]\d{3})+(,\d*)?"),
 }
 _FRACTION = {mark: re.compile(rf"[-+]?\d*[{mark}]\d+([eE][-+]?\d+)?") for mark in ".,"}
+_CURRENCY = re.compile(r"\s?([$\xa3\xa5\u20a0-\u20bf])\s?")
+# A spreadsheet's count of days, from 2000 to 2091, or 20250301 with or without 120000.
+_DATE_IN_DIGITS = re.compile(r"(3[6-9]|[4-6]\d)\d{3}|20\d\d(0\d|1[0-2])[0-3]\d(\d{6})?")
 
 
 class Ambiguous(Exception):
@@ -29,8 +33,14 @@ class Spellings:
     def __init__(self) -> None:
         self._decimal_mark: str | None = None
         self._day_first: bool | None = None
+        self._currencies: dict[str, str] = {}
+        self._dates_in_digits: dict[str, bool] = {}
+        """Whether a field's first cells all look so. A count of milliseconds from zero soon would not."""
 
-    def learn(self, cells: Iterable[str], type: Type) -> None:
+    def learn(self, cells: Sequence[str], field: Field) -> None:
+        type = field.type
+        if type is Type.TIMESTAMP and not field.unit and any(cells) and field.name not in self._dates_in_digits:
+            self._dates_in_digits[field.name] = all(map(_DATE_IN_DIGITS.fullmatch, filter(None, cells)))
         if type.is_number and self._decimal_mark is None:
             self._decimal_mark = next(filter(None, map(_decimal_mark, cells)), None)
         elif type is Type.TIMESTAMP and self._day_first is None:
@@ -46,11 +56,15 @@ class Spellings:
         if field.base64_scale is not None:
             return converter(field)(cell)
         if type.is_number:
-            return from_text(self._plain_number(_leading_minus(cell)), type)
+            if (sign := _CURRENCY.search(cell)) and self._currencies.setdefault(field.name, sign[1]) != sign[1]:
+                raise Ambiguous(f"{quote(cell)} is in another currency than the cells above: save amounts in one")
+            return from_text(self._plain_number(_undecorated(cell)), type)
         if type is not Type.TIMESTAMP:
             return from_text(cell, type)
         if re.fullmatch(r"\d[.,]\d+E\+\d+", cell) or (not field.unit and re.fullmatch(r"\d{5}[.,]\d+", cell)):
             raise ValueError(f"{cell!r} is a spreadsheet's own form of a time: format the column as a date")
+        if self._dates_in_digits.get(field.name) and _DATE_IN_DIGITS.fullmatch(cell):
+            raise Ambiguous(f"{cell!r} may be a date or milliseconds: save dates as 2025-03-01, or declare UNIT 'ms'")
         try:
             return parse_time(cell, field.unit, self._day_first)
         except DayOrMonth as error:
@@ -68,7 +82,12 @@ class Spellings:
         return cell.replace(",", ".") if mark == "," else cell
 
 
-def _leading_minus(cell: str) -> str:
+def _undecorated(cell: str) -> str:
+    """In narrow digits, with no currency, and with any minus in front."""
+    if not cell.isascii():
+        cell = "".join(unicodedata.normalize("NFKC", c) if "\uff01" <= c <= "\uff5e" else c for c in cell)
+    if (sign := _CURRENCY.search(cell)) and not (cell[: sign.start()].strip("(+-") and cell[sign.end() :].strip(")-")):
+        cell = cell[: sign.start()] + cell[sign.end() :]
     if cell.endswith((")", "-")) and (match := re.fullmatch(r"\((.+)\)|(.+)-", cell)):
         return f"-{match[1] or match[2]}"
     return cell.replace("\u2212", "-")
@@ -78,6 +97,6 @@ def _decimal_mark(cell: str) -> str | None:
     """The one mark under which the cell is a number, if there is just one."""
     if cell.isdigit():
         return None
-    cell = _leading_minus(cell)
+    cell = _undecorated(cell)
     marks = [mark for mark in ".," if _FRACTION[mark].fullmatch(cell) or _GROUPED[mark].fullmatch(cell)]
     return marks[0] if len(marks) == 1 else None
