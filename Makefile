@@ -11,6 +11,7 @@ demo: .venv/.installed
 	$(BIN)/tocsin dump show $(DEMO)/fleet/*/*.avro
 
 test: .venv/.installed-dev
+	$(BIN)/python -m tests.support.programs
 	$(BIN)/pytest -n 4 $(ARGS)
 
 soak: .venv/.installed-dev

@@ -28,8 +28,8 @@ class AppriseSink(Sink):
             import apprise
         except ImportError:
             raise ValueError("this sink needs Apprise: pip install 'tocsin[apprise]'") from None
-        # Its messages quote URLs, which hold tokens.
-        logging.getLogger("apprise").propagate = False
+        for library in ("apprise", "urllib3"):  # Their messages quote URLs, which hold tokens.
+            logging.getLogger(library).propagate = False
         self._apprise = apprise.Apprise(
             asset=apprise.AppriseAsset(app_id="Tocsin", app_desc="Tocsin", async_mode=False)
         )

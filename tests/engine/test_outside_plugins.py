@@ -103,7 +103,7 @@ def test_a_function_is_not_called_for_null_and_may_have_no_result():
 def test_a_function_that_raises_is_named():
     broken = Function("broken", lambda types: (Type.DOUBLE, lambda x: x.no_such_thing))
     driver = Driver(READINGS + "SELECT broken(v) STREAM d FROM s", catalog=catalog(functions=[broken]))
-    with pytest.raises(RunError, match="the function BROKEN failed: AttributeError"):
+    with pytest.raises(RunError, match=r"the function broken \(plugin outsider\) failed: AttributeError"):
         driver.feed(readings([1]))
 
 

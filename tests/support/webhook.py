@@ -18,6 +18,7 @@ class Request:
     """By `time.monotonic`."""
     status: int
     """What it was answered."""
+    body: bytes
 
 
 class Webhook:
@@ -44,10 +45,10 @@ class Webhook:
         self._server.shutdown()
         self._server.server_close()
 
-    def _answer(self, body: Any, headers: Message) -> tuple[int, dict[str, str]]:
+    def _answer(self, body: bytes, headers: Message) -> tuple[int, dict[str, str]]:
         with self._lock:
             answer = self.answers.pop(0) if self.answers else (self.status, {})
-            self.requests.append(Request(body, headers, time.monotonic(), answer[0]))
+            self.requests.append(Request(json.loads(body), headers, time.monotonic(), answer[0], body))
             return answer
 
 
@@ -63,7 +64,7 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(length)
         if not body or len(body) < length:  # The sender was killed.
             return
-        status, headers = self.server.webhook._answer(json.loads(body), self.headers)
+        status, headers = self.server.webhook._answer(body, self.headers)
         self.send_response(status)
         for name, value in {"Content-Length": "0", **headers}.items():
             self.send_header(name, value)

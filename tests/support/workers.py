@@ -28,7 +28,7 @@ _SCHEMAS = {
 
 
 class Process:
-    def __init__(self, folder, number, arguments):
+    def __init__(self, folder, number, arguments, python=sys.executable):
         self.arguments = arguments
         self._out, self._log = folder / f"{number}.out", folder / f"{number}.log"
         self._trap = folder / f"{number}.trap"
@@ -37,7 +37,7 @@ class Process:
         environment |= {"PYTHONPATH": path, "TRAP_FILE": str(self._trap), "no_proxy": "127.0.0.1"}
         with self._out.open("wb") as out, self._log.open("wb") as log:
             self._process = subprocess.Popen(
-                [sys.executable, "-m", "tocsin", *arguments],
+                [python, "-m", "tocsin", *arguments],
                 cwd=folder,
                 env=environment,
                 stdin=subprocess.DEVNULL,
@@ -138,6 +138,7 @@ class App:
         self.output = f"{self.name}.out"
         self.settings = {"kafka": {}}
         """The tables of tocsin.toml, which is written anew for each command."""
+        self.python = sys.executable
         self._processes = []
         info = folder / "plugins" / "mischief-0.dist-info"
         info.mkdir(parents=True)
@@ -172,7 +173,7 @@ class App:
         draft = self.folder / "tocsin.draft"  # An earlier process may be reading the file.
         draft.write_text("\n".join(lines))
         draft.replace(self.folder / "tocsin.toml")
-        self._processes.append(Process(self.folder, len(self._processes), arguments))
+        self._processes.append(Process(self.folder, len(self._processes), arguments, self.python))
         return self._processes[-1]
 
     def command(self, *arguments, code=0):

@@ -21,6 +21,8 @@ from tocsin.cli.arguments import (
     own_files,
 )
 from tocsin.cli.describe import describe
+from tocsin.cli.plugins import plugins
+from tocsin.cli.registry import naming_plugins
 from tocsin.cli.settings import load_settings
 from tocsin.errors import RunError, UsageError
 from tocsin.language.errors import PlanError
@@ -38,6 +40,7 @@ commands.add_typer(alerts.failed, name="failed")
 commands.command()(backtests.backtest)
 commands.command()(payloads.init)
 commands.command()(payloads.dead_letters)
+commands.command()(plugins)
 
 
 @commands.command()
@@ -139,7 +142,8 @@ def main() -> None:
     gc.set_threshold(100_000, 20, 100)
     printing.start_logging()
     try:
-        commands(prog_name="tocsin")
+        with naming_plugins():
+            commands(prog_name="tocsin")
     except PlanError as error:
         printing.last_word(str(error), logging.ERROR)
         sys.exit(2)

@@ -1,45 +1,112 @@
-"""Finds the installed plugins."""
+"""Finds the installed plugins, and names the one at fault."""
 
-from collections.abc import Iterable
-from importlib.metadata import entry_points
+import traceback
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import Distribution, EntryPoint, entry_points
+from pathlib import Path
 from typing import Any
 
 import pluggy
 
-from tocsin.errors import RunError
+from tocsin.cli.guards import guard
+from tocsin.errors import RunError, UsageError
 from tocsin.language.catalog import Catalog
-from tocsin.plugin import Hooks
+from tocsin.language.errors import PlanError
+from tocsin.plugin import Action, Aggregate, Format, Function, Hooks, SinkType
+
+_KINDS = {"actions": Action, "sinks": SinkType, "formats": Format, "functions": Function, "aggregates": Aggregate}
+
+
+@dataclass(frozen=True)
+class Plugin:
+    name: str
+    package: str
+    version: str
+    file: str
+    offers: dict[str, list[Any]]
+    """By kind."""
+
+
+@cache
+def installed() -> list[EntryPoint]:
+    return sorted(entry_points(group="tocsin"), key=lambda entry: entry.value)
+
+
+def load_plugin(entry: EntryPoint) -> Plugin:
+    package, version = _package(entry.dist)
+    try:
+        hooks = entry.load()
+    except (Exception, SystemExit) as error:
+        raise RunError(f"the plugin {entry.value} of the package {package} failed to load: {error!r}") from error
+    return _ask(hooks, entry.value, package, version)
 
 
 def load_catalog(extra: Iterable[object] = ()) -> Catalog:
-    """`extra` are plugins that aren't installed, such as a test's."""
+    """`extra` are plugins that need not be installed, such as a test's."""
+    plugins = {entry.value: load_plugin(entry) for entry in installed()}
+    plugins |= {_name(hooks): _ask(hooks, _name(hooks), "", "") for hooks in extra}
+    return Catalog(**{kind: _collect(plugins.values(), kind) for kind in _KINDS})
+
+
+@contextmanager
+def naming_plugins(extra: Sequence[object] = ()) -> Iterator[None]:
+    """Turns an exception that came through a plugin's code into a RunError that says where."""
+    try:
+        yield
+    except (RunError, UsageError, PlanError):
+        raise
+    except (Exception, SystemExit) as error:
+        names = [entry.module for entry in installed()] + list(map(_name, extra))
+        for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+            module = frame.f_globals.get("__name__", "")
+            if any(module.partition(".")[0] == name.partition(".")[0] for name in names):
+                place = f"{frame.f_code.co_qualname}, line {line} of {Path(frame.f_code.co_filename).name}"
+                raise RunError(f"the plugin {module} failed in {place}: {error!r}") from error
+        raise
+
+
+def _name(hooks: object) -> str:
+    return str(getattr(hooks, "__name__", type(hooks).__module__))
+
+
+@cache
+def _package(distribution: Distribution | None) -> tuple[str, str]:
+    """Reading metadata is slow, and the built-in plugins all have the same."""
+    return (distribution.name, distribution.version) if distribution else ("", "")
+
+
+def _ask(hooks: object, name: str, package: str, version: str) -> Plugin:
     manager = pluggy.PluginManager("tocsin")
     manager.add_hookspecs(Hooks)
-    for entry in sorted(entry_points(group="tocsin"), key=lambda entry: entry.value):
+    offers: dict[str, list[Any]] = {}
+    try:
+        manager.register(hooks, name)
+        manager.check_pending()
+    except Exception as error:
+        raise RunError(f"the plugin {name} failed to load: {error!r}") from error
+    for kind, base in _KINDS.items():
         try:
-            manager.register(entry.load(), entry.value)
-            manager.check_pending()
-        except Exception as error:
-            raise RunError(f"the plugin {entry.value} failed to load: {error!r}") from error
-    for plugin in extra:
-        manager.register(plugin)
-    kinds = ("actions", "sinks", "formats", "functions", "aggregates")
-    return Catalog(**{kind: _collect(manager, kind) for kind in kinds})
+            offers[kind] = [item for items in getattr(manager.hook, f"register_{kind}")() for item in items]
+            for item in offers[kind]:
+                if not isinstance(item, base) or not isinstance(getattr(item, "name", None), str):
+                    raise TypeError(f"{item!r} is not an instance of {base.__name__} with a name")
+        except (Exception, SystemExit) as error:
+            raise RunError(f"the plugin {name} failed to register its {kind}: {error!r}") from error
+    return Plugin(name, package, version, getattr(hooks, "__file__", None) or "", offers)
 
 
-def _collect(manager: pluggy.PluginManager, kind: str) -> dict[str, Any]:
+def _collect(plugins: Iterable[Plugin], kind: str) -> dict[str, Any]:
     items: dict[str, Any] = {}
     owners: dict[str, str] = {}
-    for hook in getattr(manager.hook, f"register_{kind}").get_hookimpls():
-        try:
-            offered = [(item.name.upper(), item) for item in hook.function()]
-        except Exception as error:
-            raise RunError(f"the plugin {hook.plugin_name} failed to register its {kind}: {error!r}") from error
-        for name, item in offered:
-            if name in items:
+    for plugin in plugins:
+        for item in plugin.offers[kind]:
+            if (name := item.name.upper()) in items:
                 raise RunError(
-                    f"the plugins {owners[name]} and {hook.plugin_name} both have {item.name} among their "
+                    f"the plugins {owners[name]} and {plugin.name} both have {item.name} among their "
                     f"{kind}: uninstall one"
                 )
-            items[name], owners[name] = item, hook.plugin_name
+            items[name], owners[name] = item if plugin.package == "tocsin" else guard(item, plugin.name), plugin.name
     return items

@@ -9,6 +9,7 @@ from threading import Event
 
 from tocsin.cli import printing
 from tocsin.cli.destinations import open_destinations
+from tocsin.cli.registry import naming_plugins
 from tocsin.cli.settings import Settings
 from tocsin.delivery.destinations import Destinations
 from tocsin.errors import UsageError
@@ -58,6 +59,7 @@ def on_kafka(plan: Plan, paths: Mapping[str, str], settings: Settings, until_end
     listen = Listen.parse(settings.get("listen"))
     printing.log_with(app=app, **({"instance": instance} if instance else {}))
 
+    @naming_plugins()  # A forked worker doesn't return to `main`.
     def work(number: int, vitals: Vitals) -> None:
         if count > 1:
             printing.log_with(worker=number)

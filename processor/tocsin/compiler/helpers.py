@@ -74,6 +74,8 @@ def guarded(
     name: str, code: Callable[..., Any], no_result: Callable[[], None], unary: bool = False
 ) -> Callable[..., Any]:
     def failed(error: Exception) -> Any:
+        if isinstance(error, RunError):
+            raise error
         if not isinstance(error, ValueError | ArithmeticError):
             raise RunError(f"the function {name} failed: {error!r}") from error
         return no_result()

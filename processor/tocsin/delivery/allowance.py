@@ -28,8 +28,9 @@ class Allowance:
         taken = sum(book.sent_since(now - self._window) + len(book.stages["cleared"]) for book in self._books)
         return max(0, self._count - taken)
 
-    def spend(self, book: Book, now: float) -> None:
-        book.note_sent(now, self._window)
+    def spend(self, now: float) -> None:
+        """Evenly, so that after a rebalance each partition comes with its share of what was spent."""
+        min(self._books, key=lambda book: book.sent_since(now - self._window)).note_sent(now, self._window)
 
     def exceed(self, book: Book, rule: str, now: float) -> None:
         self._burst = self._burst[0] if self._burst else now, now

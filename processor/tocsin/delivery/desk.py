@@ -149,7 +149,7 @@ class Desk:
             return
         try:
             self._send(tray, firing, effect.payload)
-            self._spend(book)
+            self._spend()
         except _Stopped:
             book.count(MUTED)
 
@@ -165,7 +165,7 @@ class Desk:
         except _Stopped as stopped:
             tray.book.put(name, replace(alert, stage="held", maybe_sent=stopped.args[0] or alert.stage == "cleared"))
             return
-        self._spend(tray.book)
+        self._spend()
         # One that was set aside is open too: someone may send it again from the failed list.
         tray.book.put(name, sent := replace(alert, stage="sent", since=self._clock()))
         self._next_reminder = min(self._next_reminder, self._reminder_time(sent))
@@ -204,7 +204,7 @@ class Desk:
             remind = partial(pager.remind, alert.firing, alert.payload, alert.reminders + 1)
             if not self._try(tray, f"a reminder of firing {alert.firing.id}", remind):
                 return
-            self._spend(tray.book)
+            self._spend()
             tray.book.put(name, replace(alert, since=self._clock(), reminders=alert.reminders + 1))
             tray.book.count(REMINDERS)
         open_alerts = (alert for tray in self._trays for alert in tray.book.stages["sent"].values())
@@ -243,9 +243,9 @@ class Desk:
     def _room(self) -> int:
         return min(_AT_ONCE, self._allowance.left(self._clock())) if self._allowance else _AT_ONCE
 
-    def _spend(self, book: Book) -> None:
+    def _spend(self) -> None:
         if self._allowance:
-            self._allowance.spend(book, self._clock())
+            self._allowance.spend(self._clock())
 
     def _rank(self, alert: Alert) -> tuple[int, float]:
         return -self._pager.urgency(alert.payload) if self._pager else 0, alert.since

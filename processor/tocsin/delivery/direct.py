@@ -100,7 +100,7 @@ class _Lane:
         self.counts += self.book.take()[2]
         if held := len(self.book.stages["held"]):
             log.warning(
-                "%s: the run is over, so %s alerts that were held back are not sent", self._address, f"{held:,}"
+                "%s: the run is over, so alerts that were held back are not sent: %s", self._address, f"{held:,}"
             )
 
     def _next(self) -> _Item | None:

@@ -32,7 +32,7 @@ class ActionContext:
         self._action = action.name
         try:
             method(*arguments, self)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             plugin = type(action).__module__
             raise RunError(f"{action.name} (plugin {plugin}) failed in rule {self.firing.rule}: {error!r}") from error
 
@@ -41,13 +41,15 @@ class ActionContext:
             self._outputs.firings.append(Fired(self.firing, self._effects, listed))
 
     def annotate(self, name: str, text: str) -> None:
-        self.firing.annotations[str(name)] = str(text)
+        self.firing.annotations[_text(str(name))] = _text(str(text))
 
     def emit(self, target: str, payload: Any) -> None:
         # Through JSON now, so that a payload is the same with and without Kafka between.
-        self._effects.append((Address(self._action, target), msgspec.json.decode(msgspec.json.encode(payload))))
+        self._effects.append((Address(self._action, _text(target)), msgspec.json.decode(msgspec.json.encode(payload))))
 
     def write_file(self, path: str, content: bytes | Capture) -> None:
+        if not isinstance(content, bytes | Capture):
+            raise TypeError(f"a file holds bytes or a Capture, not {type(content).__name__}")
         self._outputs.files[_inside(path)] = content
 
     def remove_file(self, path: str) -> None:
@@ -59,6 +61,11 @@ def installed_action(catalog: Catalog, name: str, firing: Firing) -> Action:
     if name.upper() not in catalog.actions:
         raise RunError(f"rule {firing.rule} has unfinished work for the action {name}: install its plugin again")
     return catalog.actions[name.upper()]
+
+
+def _text(text: str) -> str:
+    """Raises for what isn't text or couldn't be saved, here where the plugin can still be named."""
+    return str.encode(text).decode()
 
 
 def _inside(path: str) -> str:

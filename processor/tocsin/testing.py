@@ -1,0 +1,87 @@
+"""For tests of plans and plugins: runs a plan over records, as a backtest would, and gives all that it did."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+import msgspec
+
+from tocsin.cli.registry import load_catalog, naming_plugins
+from tocsin.engine.outputs import Outputs
+from tocsin.errors import UsageError
+from tocsin.files.replay import BadRecord, replay
+from tocsin.files.tables import Files
+from tocsin.language.checker import check
+from tocsin.language.plan import Plan
+from tocsin.plugin import Capture, Firing, to_json
+from tocsin.summary import Summary
+
+__all__ = ["Effect", "Result", "run_plan"]
+
+Records = Mapping[str, Iterable[Mapping[str, Any]]]
+
+
+class Effect(NamedTuple):
+    """What an action emitted. Its destination's `deliver` would get the firing and the payload."""
+
+    action: str
+    target: str
+    payload: Any
+    firing: Firing
+
+
+@dataclass
+class Result:
+    firings: list[Firing] = field(default_factory=list)
+    effects: list[Effect] = field(default_factory=list)
+    dumps: dict[str, Capture | bytes] = field(default_factory=dict)
+    """What would be in the dump store at the end, by path."""
+    streams: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    """Each stream's records, as JSON values."""
+    refused: list[str] = field(default_factory=list)
+    """The reason for each bad record."""
+
+
+def run_plan(text: str, records: Records, plugins: Iterable[object] = ()) -> Result:
+    """Nothing is delivered.
+
+    `records` has, for each declared stream, the objects that a JSON Lines file of it would; a time may be a
+    datetime. `plugins` are modules with hooks, used beside the installed ones. A mistake in the plan raises
+    PlanError, and a plugin that fails raises RunError.
+    """
+    plugins = list(plugins)
+    with naming_plugins(plugins):
+        plan = check(text, load_catalog(plugins))
+        result = Result(streams={name: [] for name in plan.streams})
+        for outputs in _replay(plan, records, result.refused):
+            _collect(plan, outputs, result)
+    return result
+
+
+def _replay(plan: Plan, records: Records, refused: list[str]) -> Iterator[Outputs]:
+    def refuse(record: BadRecord) -> None:
+        refused.append(record.reason)
+
+    if set(records) != (declared := {source.name for source in plan.sources}):
+        raise UsageError(f"give records for each declared stream, and no other: {', '.join(sorted(declared))}")
+    with TemporaryDirectory() as folder:
+        paths = {name: str(Path(folder, f"{number}.jsonl")) for number, name in enumerate(records)}
+        for name, path in paths.items():
+            Path(path).write_bytes(msgspec.json.Encoder().encode_lines(records[name]))
+        given = {source.name for source in plan.sources if source.file is None}
+        yield from replay(plan, Files(paths, given), Summary(), plan.streams, refuse)
+
+
+def _collect(plan: Plan, outputs: Outputs, result: Result) -> None:
+    for fired in outputs.firings:
+        result.firings += [fired.firing] if fired.listed else []
+        result.effects += [Effect(*address, payload, fired.firing) for address, payload in fired.effects]
+    for path, content in outputs.files.items():
+        if content is None:
+            result.dumps.pop(path, None)
+        else:
+            result.dumps[path] = content
+    for name, rows in outputs.records.items():
+        result.streams[name] += [to_json(plan.streams[name].fields, row) for _, row in rows]

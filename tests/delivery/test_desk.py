@@ -1,0 +1,245 @@
+"""Limits, reminders and the gate, on a clock of the test's, with a dict in place of the state topic."""
+
+import json
+import random
+from pathlib import Path
+
+import pytest
+
+from tests.support.driver import READINGS, Driver, built_in
+from tocsin.delivery.attempts import Abandoned
+from tocsin.delivery.book import Book
+from tocsin.delivery.desk import Desk, Effect
+from tocsin.delivery.destinations import Destinations
+from tocsin.engine.outputs import Address
+from tocsin.files.store import FolderStore
+from tocsin.language.errors import PlanError
+from tocsin.plugin import RateLimit, Retry, Sink
+
+PAGER = Address("ALERT", "pager")
+HIGH = "RULE high ON s WHEN v > 0 DO ALERT 'pager'"
+
+
+class Office(Sink):
+    """A worker with one partition, and the sink that it sends to."""
+
+    def __init__(self, rules=HIGH, limit=None, part=1.0, refresh_seconds=None):
+        self.now = 1_700_000_000.0
+        self.sent, self.refreshed, self.failures = [], [], []
+        self.muted = set()
+        self.before_send = self.after_send = lambda: None
+        self.refresh_seconds = refresh_seconds
+        self._driver = Driver(READINGS + rules)
+        self._limits = {"pager": RateLimit(limit, 60)} if limit else {}
+        self._part = part
+        self._outbox, self._state, self._saved_cursor = [], {}, 0
+        self.crash()
+
+    def crash(self):
+        self.book, self._cursor, self._inherited = Book(PAGER), self._saved_cursor, len(self._outbox)
+        for key, value in self._state.items():
+            self.book.load(json.loads(key)[3:], value)
+        destinations = Destinations(built_in(), "app", FolderStore(Path()), {"pager": self}, limits=self._limits)
+        destinations.gate = lambda address, firing: firing.key["k"] not in self.muted
+        self._desk = Desk(PAGER, destinations, lambda: self.now)
+        self._desk.own([self], self._part)
+
+    def feed(self, **values):
+        driver = self._driver.feed([(key, self.now, value) for key, value in values.items()])
+        self._outbox = [(firing, effect[-1]) for firing, effect in zip(driver.firings, driver.effects, strict=True)]
+        return self.work()
+
+    def work(self):
+        while self._cursor < len(self._outbox):
+            self._desk.take(self, Effect(*self._outbox[self._cursor], 0, self._cursor < self._inherited))
+            self._cursor += 1
+        self._desk.tend()
+        return self
+
+    def wait(self, seconds):
+        for _ in range(seconds):
+            self.now += 1
+            self.work()
+        return self
+
+    def commit(self):
+        records, failures, _ = self.book.take()
+        changes = dict(records)
+        self._state = {key: value for key, value in (self._state | changes).items() if value}
+        self._saved_cursor = self._cursor
+        self.failures += failures
+        return changes
+
+    await_commit = commit
+
+    def await_turn(self, not_before):
+        pass
+
+    def send(self, notice):
+        self.before_send()
+        self.sent.append((self.now, notice))
+        self.after_send()
+
+    def refresh(self, notices):
+        self.refreshed.append(sorted(notice.firing.key["k"] for notice in notices))
+
+    def keys(self, status):
+        return [n.firing.key["k"] for _, n in self.sent if n.firing.status == status and not n.reminder]
+
+    @property
+    def summaries(self):
+        return [notice for _, notice in self.sent if notice.firing.rule == "rate_limit"]
+
+
+def everyone(count, value):
+    return {f"k{n}": value for n in range(count)}
+
+
+def test_a3_held_alerts_follow_as_the_limit_allows_and_each_that_was_sent_is_resolved():
+    office = Office(limit=20).feed(**everyone(5000, 1)).wait(59)
+    assert office.keys("firing") == list(everyone(20, 1))
+    [summary] = office.summaries
+    assert summary.message.startswith("4,980 more alerts are over the rate limit of pager (high: 4,980)")
+
+    office.commit()
+    office.crash()
+    assert len(office.work().keys("firing")) == 20
+    office.feed(**everyone(30, 0)).wait(3)
+    assert office.keys("resolved") == list(everyone(20, 0))
+    assert len(set(office.keys("firing")) - set(everyone(30, 0))) == 20
+    assert len(office.commit()) <= 21  # What changed, and not the thousands that are open.
+
+    office.feed(**everyone(5000, 0)).wait(120)
+    assert sorted(office.keys("resolved")) == sorted(office.keys("firing"))
+    assert len(office.sent) == 40 + 40 + 1
+    assert not any(office.book.stages.values())
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_whenever_it_crashes_no_end_of_a_sent_alert_is_lost_and_no_open_alert_either(seed):
+    chance = random.Random(seed)
+    office = Office(limit=3)
+
+    def maybe_crash():
+        if chance.random() < 0.15:
+            raise KeyboardInterrupt
+
+    def survive(step):
+        try:
+            step()
+        except KeyboardInterrupt:
+            office.crash()
+
+    office.before_send = office.after_send = maybe_crash
+    last = {}
+    for _ in range(150):
+        values = {key: chance.randint(0, 1) for key in chance.sample("abcdefgh", 3)}
+        last |= values
+        survive(lambda values=values: office.feed(**values))
+        survive(lambda: office.wait(chance.choice([1, 5, 30])))
+        chance.choice([office.commit, office.crash, office.commit])()
+    office.before_send = office.after_send = lambda: None
+    office.wait(300)
+
+    firsts = {notice.id: notice.firing for _, notice in office.sent if notice.firing.key}
+    ended = {firing.episode for firing in firsts.values() if firing.status == "resolved"}
+    assert ended <= set(firsts)
+    shown_open = [firing.key["k"] for firing in firsts.values() if firing.episode not in ended]
+    assert sorted(shown_open) == sorted(key for key, value in last.items() if value)
+    for key in last:
+        statuses = [firing.status for firing in firsts.values() if firing.key["k"] == key]
+        assert set(statuses[::2]) <= {"firing"}
+        assert set(statuses[1::2]) <= {"resolved"}
+
+
+@pytest.mark.parametrize(("limit", "part", "count", "period"), [(6, 1, 6, 60), (6, 0.5, 3, 60), (1, 0.25, 1, 240)])
+def test_no_period_has_more_than_the_workers_share(limit, part, count, period):
+    office = Office(limit=limit, part=part).feed(**everyone(50, 1)).wait(period * 3 + 30)
+    times = [time for time, notice in office.sent if notice.firing.status == "firing"]
+    assert len(times) == 4 * count
+    assert all(later - earlier >= period for earlier, later in zip(times, times[count:], strict=False))
+
+
+def test_the_most_severe_of_the_held_goes_first():
+    rules = "RULE mild ON s WHEN v = 1 DO ALERT 'pager' SEVERITY 'info' RULE grave ON s WHEN v = 2 DO ALERT 'pager'"
+    office = Office(rules, limit=1).feed(a=1, b=1).wait(1).feed(c=1).wait(1).feed(d=2).wait(190)
+    assert office.keys("firing") == ["a", "d", "b", "c"]
+
+
+def test_an_alert_with_no_episode_goes_to_the_failed_list_and_the_summary():
+    office = Office("RULE r ON s WHEN v > 0 EACH DO ALERT 'pager'", limit=2).feed(a=1, b=1, c=1).wait(100)
+    office.commit()
+    assert [notice.firing.key for _, notice in office.sent] == [{"k": "a"}, {"k": "b"}, {}]
+    assert [failure.firing.key for failure in office.failures] == [{"k": "c"}]
+
+
+def test_reminders_keep_their_time_and_number_through_a_crash_and_stop_at_the_end():
+    office = Office(HIGH + " REPEAT 1m")
+    began = office.now
+    office.feed(a=1).wait(90).commit()
+    office.crash()
+    office.wait(40).feed(a=0).wait(200)
+    assert [(time - began, n.firing.status, n.reminder) for time, n in office.sent] == [
+        (0, "firing", 0),
+        (60, "firing", 1),
+        (120, "firing", 2),
+        (130, "resolved", 0),
+    ]
+    assert len({notice.id for _, notice in office.sent}) == 4
+
+
+def test_a_reminder_that_fails_is_not_sent_after_the_end():
+    def away():
+        office.before_send = lambda: None
+        raise Retry("away", after=1000)
+
+    office = Office(HIGH + " REPEAT 1m").feed(a=1)
+    office.before_send = away
+    office.wait(70).feed(a=0).wait(70)
+    assert [(n.firing.status, n.reminder) for _, n in office.sent] == [("firing", 0), ("resolved", 0)]
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"), [("EACH DO ALERT 'a' REPEAT 1m", "EACH"), ("DO ALERT 'a' REPEAT 1ms", "1s")]
+)
+def test_a_repeat_that_makes_no_sense_is_refused(rule, message):
+    with pytest.raises(PlanError, match=message):
+        Driver(f"{READINGS} RULE r ON s WHEN v > 0 {rule}")
+
+
+def test_only_sent_and_open_alerts_are_refreshed_and_that_writes_nothing():
+    office = Office(limit=2, refresh_seconds=10).feed(a=1, b=1, c=1).wait(5).feed(a=0)
+    office.commit()
+    assert office.wait(20).commit() == {}
+    office.crash()
+    assert office.work().refreshed == [["a", "b"], ["b"], ["b"], ["b"]]
+
+
+def test_the_gate_holds_starts_and_reminders_but_never_the_end_of_a_sent_alert():
+    office = Office(HIGH + " REPEAT 1m").feed(a=1)
+    office.muted = {"a", "b", "c"}
+    office.feed(b=1, c=1).wait(100).feed(a=0, b=0)
+    office.muted = set()
+    assert [(n.firing.key["k"], n.firing.status) for _, n in office.wait(1).sent] == [
+        ("a", "firing"),
+        ("a", "resolved"),
+        ("c", "firing"),
+    ]
+
+
+def test_an_alert_that_was_sent_just_before_a_crash_and_then_muted_is_still_resolved():
+    office = Office().feed(a=1)
+    office.muted = {"a"}
+    office.crash()
+    assert office.feed(a=0).keys("resolved") == ["a"]
+
+
+def test_nothing_under_a_limit_is_sent_before_its_commit():
+    def lost():
+        raise Abandoned
+
+    office = Office(limit=5)
+    office.await_commit = lost
+    with pytest.raises(Abandoned):
+        office.feed(a=1)
+    assert office.sent == []

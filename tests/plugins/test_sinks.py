@@ -1,0 +1,148 @@
+"""What each sink puts on the wire. Alertmanager and Kafka are met for real in tests/kafka."""
+
+import base64
+import hashlib
+import hmac
+import io
+import logging
+import time
+from dataclasses import replace
+
+import pytest
+
+from tests.support.command import tocsin, write
+from tests.support.driver import built_in
+from tests.support.webhook import Webhook
+from tocsin.cli.destinations import open_destinations
+from tocsin.cli.settings import Settings
+from tocsin.errors import UsageError
+from tocsin.plugin import Firing, Notice, RateLimit, Reject, Retry
+
+FIRING = Firing("id1", "id1", "hot", "s", {"k": "a"}, 0, 1_700_000_000_000_000, "firing", {"v": 91})
+LABELS = {"app": "plant", "rule": "hot", "severity": "error", "k": "a"}
+NOTICE = Notice(FIRING, "plant", "a is hot", "error", LABELS, "s3://b/d.avro", "https://store.invalid/d.avro?s=1")
+END = replace(NOTICE, firing=replace(FIRING, id="id2", status="resolved"))
+
+
+@pytest.fixture
+def hook():
+    with Webhook() as webhook:
+        yield webhook
+
+
+@pytest.fixture
+def log(monkeypatch):
+    """What would reach a worker's log."""
+    text = io.StringIO()
+    monkeypatch.setattr(logging.getLogger(), "handlers", [logging.StreamHandler(text)])
+    return text
+
+
+def destinations(dumps=None, **table):
+    return open_destinations(
+        Settings({"sinks": {"x": table}, "dumps": dumps or {}, "kafka": {}}, set()), built_in(), "a"
+    )
+
+
+def sink(**table):
+    return destinations(**table).sink("x")
+
+
+@pytest.mark.parametrize(("secret", "key"), [("plain", b"plain"), ("whsec_AAEC", b"\0\1\2")])
+def test_a_webhook_is_signed_and_a_reminder_has_its_own_id(hook, secret, key):
+    sink(type="webhook", url=hook.url, secret=secret).send(replace(NOTICE, reminder=2))
+    [request] = hook.requests
+    headers = request.headers
+    signed = f"{headers['webhook-id']}.{headers['webhook-timestamp']}.".encode() + request.body
+    assert (
+        headers["webhook-signature"]
+        == "v1," + base64.b64encode(hmac.new(key, signed, hashlib.sha256).digest()).decode()
+    )
+    assert abs(int(headers["webhook-timestamp"]) - time.time()) < 300
+    assert headers["webhook-id"] == headers["idempotency-key"] == "id1-2"
+    assert headers["content-type"] == "application/json"
+
+
+def test_pagerduty_triggers_and_resolves_under_one_key_within_its_limits(hook):
+    pager = sink(type="pagerduty", key="routing", url=hook.url)
+    wide = replace(FIRING, record={f"f{n}": "\0" * 5000 for n in range(500)})
+    for notice in (NOTICE, END, replace(NOTICE, firing=wide, message="é" * 2000)):
+        pager.send(notice)
+    trigger, resolve, large = hook.accepted
+    assert resolve == {"routing_key": "routing", "dedup_key": "plant/id1", "event_action": "resolve"}
+    assert (trigger["event_action"], trigger["dedup_key"]) == ("trigger", "plant/id1")
+    expected = {"summary": "a is hot", "source": "a", "severity": "error", "timestamp": "2023-11-14T22:13:20Z"}
+    assert expected.items() <= trigger["payload"].items()
+    assert trigger["links"][0]["href"] == NOTICE.link
+    assert len(large["payload"]["summary"].encode()) <= 1024
+    assert len(hook.requests[2].body) < 512_000
+
+
+def test_apprise_sends_plain_text_and_keeps_its_url_out_of_errors_and_logs(hook, log):
+    chat = sink(type="apprise", url=hook.url.replace("http:", "json:") + "/hunter2")
+    hook.answers = [(200, {}), (503, {}), (400, {})]
+    chat.send(replace(NOTICE, message="@everyone <!channel> <at>Ops</at> ops@plant"))
+    [sent] = hook.accepted
+    assert (sent["title"], sent["type"]) == ("[FIRING] hot (plant)", "failure")
+    assert not any(mention in sent["message"] for mention in ("@everyone", "<!channel>", "<at>"))
+    assert "ops@plant" in sent["message"]
+    assert NOTICE.link in sent["message"]
+    with pytest.raises(Retry, match=r"^JSON answered 503$"):
+        chat.send(END)
+    with pytest.raises(Reject, match=r"^JSON answered 400$"):
+        chat.send(END)
+    assert "hunter2" not in log.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("text", "limit"), [("20/m", (20, 60)), ("5 / second", (5, 1)), ("100/6h", (100, 21_600)), ("3/10 mins", (3, 600))]
+)
+def test_a_limit_is_read(text, limit):
+    assert destinations(type="log", limit=text).limit("x") == RateLimit(*limit)
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        *(({"type": "log", "limit": text}, "a count and a period") for text in (20, "0/m", "20/month", "5/10ms")),
+        ({"type": "pagerduty"}, "missing required field `key`"),
+        ({"type": "alertmanager", "url": "hunter2:9093"}, "must be an http"),
+        ({"type": "apprise", "url": "nothing://hunter2"}, "not one that Apprise understands"),
+        ({"type": "webhook", "url": "http://127.0.0.1/", "secret": "whsec_hunter2!"}, "base64"),
+        ({"type": "log", "dumps": {"url": "s3://me:hunter2@bucket"}}, r"go under \[dumps.options\]"),
+        ({"type": "log", "dumps": {"link": "files.plant"}}, "link is"),
+    ],
+)
+def test_a_wrong_setting_is_named_and_not_quoted(table, message, log):
+    with pytest.raises(UsageError, match=message) as raised:
+        destinations(**table)
+    assert "hunter2" not in str(raised.value) + log.getvalue()
+
+
+def test_a_link_under_a_public_address_keeps_the_path_a_path():
+    services = destinations({"link": "https://files.invalid/dumps/"}, type="log")
+    assert services.link("k/a b?#.avro") == "https://files.invalid/dumps/a/k/a%20b%3F%23.avro"
+
+
+def test_a_trial_notice_says_whether_the_sink_took_it(tmp_path, hook):
+    write(tmp_path, tocsin_toml=f'[sinks.pager]\ntype = "webhook"\nurl = "{hook.url}"')
+    hook.answers = [(401, {})]
+    assert "answered 401" in tocsin(tmp_path, "sinks", "test", "pager", code=1).stderr
+    assert hook.accepted == []
+    assert tocsin(tmp_path, "sinks", "test", "pager").stdout.split()[-1] == hook.accepted[0]["id"]
+
+
+def test_an_embedded_run_keeps_to_the_limit_and_says_what_it_left(tmp_path, hook):
+    write(
+        tmp_path,
+        tocsin_toml=f'[sinks.pager]\ntype = "webhook"\nurl = "{hook.url}"\nlimit = "2/h"',
+        plan_rql="DECLARE k STRING KEY, v INTEGER STREAM s FILE 's.csv' RULE r ON s WHEN v DO ALERT 'pager'",
+        s_csv="k,v\na,1\nb,1\nc,1\nd,1\na,0\nc,0\n",
+    )
+    assert "held back are not sent: 1" in tocsin(tmp_path, "run", "plan.rql").stderr
+    assert [(notice["status"], notice["key"] or notice["record"]["count"]) for notice in hook.accepted] == [
+        ("firing", {"k": "a"}),
+        ("firing", {"k": "b"}),
+        ("resolved", {"k": "a"}),
+        ("fired", 2),
+    ]

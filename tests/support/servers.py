@@ -1,0 +1,119 @@
+"""A real Alertmanager and a real S3 server, on loopback. Each keeps its address when it is started again."""
+
+import json
+import socket
+import subprocess
+from contextlib import ExitStack
+
+import httpx
+
+from tests.support import programs
+from tests.support.waiting import wait_for
+
+HOST = "127.0.0.1"
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(count)]
+
+
+class _Server:
+    def __init__(self, folder):
+        folder.mkdir()
+        self.folder = folder
+        self._process = None
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+    def start(self):
+        with (self.folder / "log").open("ab") as log:
+            self._process = subprocess.Popen(self._command, cwd=self.folder, stdout=log, stderr=log)
+
+        def ready():
+            assert self._process.poll() is None, (self.folder / "log").read_text()[-3000:]
+            try:
+                return self._ready()
+            except httpx.HTTPError:
+                return False
+
+        wait_for(ready, f"{type(self).__name__} to start")
+        return self
+
+    def kill(self):
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+
+
+class Alertmanager(_Server):
+    RESOLVE_TIMEOUT = 2
+
+    def __init__(self, folder, receiver):
+        """It notifies the webhook at `receiver`."""
+        super().__init__(folder)
+        [port] = free_ports(1)
+        self.url = f"http://{HOST}:{port}"
+        settings = {
+            "global": {"resolve_timeout": f"{self.RESOLVE_TIMEOUT}s"},
+            "route": {"receiver": "hook", "group_by": ["..."], "group_wait": "0s", "group_interval": "1s"},
+            "receivers": [{"name": "hook", "webhook_configs": [{"url": receiver}]}],
+        }
+        (folder / "settings.yml").write_text(json.dumps(settings))
+        self._command = [
+            programs.alertmanager(),
+            "--config.file=settings.yml",
+            "--storage.path=data",
+            f"--web.listen-address={HOST}:{port}",
+            f"--web.external-url={self.url}",
+            "--cluster.listen-address=",
+        ]
+
+    def firing(self):
+        return httpx.get(f"{self.url}/api/v2/alerts").raise_for_status().json()
+
+    def _ready(self):
+        return httpx.get(f"{self.url}/-/ready").is_success
+
+
+class SeaweedFS(_Server):
+    BUCKET = "evidence"
+    SECRET = "a-secret-for-tests"
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        flags = [f"{server}.port{kind}" for server in ("s3", "filer", "master", "volume") for kind in ("", ".grpc")]
+        ports = dict(zip(flags, free_ports(len(flags)), strict=True))
+        self._filer, self._s3 = (f"http://{HOST}:{ports[flag]}" for flag in ("filer.port", "s3.port"))
+        self.options = {
+            "endpoint": self._s3,
+            "region": "us-east-1",
+            "access_key_id": "tests",
+            "secret_access_key": self.SECRET,
+            "metadata_endpoint": self._s3,  # Static keys need none, but no mistake may send a client elsewhere.
+        }
+        keys = [{"accessKey": "tests", "secretKey": self.SECRET}]
+        identity = {"name": "tests", "credentials": keys, "actions": ["Admin", "Read", "Write", "List"]}
+        (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+        self._command = [
+            programs.weed(),
+            *("server", "-dir=.", f"-ip={HOST}", f"-ip.bind={HOST}", "-master.telemetry=false"),
+            *("-master.volumeSizeLimitMB=16", "-master.electionTimeout=1s", "-volume.max=32", "-volume.minFreeSpace=0"),
+            *(
+                "-s3",
+                "-s3.config=s3.json",
+                "-s3.port.iceberg=0",
+                "-s3.localSocket=s3.sock",
+                "-filer.localSocket=f.sock",
+            ),
+            *(f"-{flag}={port}" for flag, port in ports.items()),
+        ]
+
+    def _ready(self):
+        """A bucket is a folder of the filer's."""
+        httpx.get(self._s3)
+        return httpx.put(f"{self._filer}/buckets/{self.BUCKET}/ready", content=b"ready").is_success
