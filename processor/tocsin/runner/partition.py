@@ -188,7 +188,7 @@ class Partition:
         read = self.offsets | ({self._app.names.shuffle: min(drained)} if drained else {})
         now = read, {address: cursor["emitted"] for address, cursor in cursors.items()}
         for offsets, emitted in (self._milestone or now, now):
-            if any(cursors[address]["settled"] < count for address, count in emitted.items()):
+            if self.ledger.busy or any(cursors[address]["settled"] < count for address, count in emitted.items()):
                 self._milestone = offsets, emitted
                 return
             self.delivered_to, self._milestone = offsets, None
