@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO := .cache/demo
 
-.PHONY: demo test soak lint kafka bench
+.PHONY: demo test soak lint kafka bench rolling
 
 demo: .venv/.installed
 	rm -rf $(DEMO)
@@ -28,6 +28,9 @@ kafka: .venv/.installed-dev
 
 bench: .venv/.installed-dev
 	$(BIN)/python -m benchmarks.run $(if $(ONLY),--only $(ONLY))
+
+rolling: .venv/.installed-dev
+	$(BIN)/python -m benchmarks.rolling
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

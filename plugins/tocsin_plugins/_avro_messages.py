@@ -90,6 +90,9 @@ class Framed(_Messages):
         self._use = use
         self._registry = Registry(use.registry)
 
+    def probe(self) -> str:
+        return self._registry.probe()
+
     def prepare(self, payloads: Sequence[bytes]) -> None:
         if payloads:
             frames = {min(payloads)[:_FRAME], max(payloads)[:_FRAME]}

@@ -74,6 +74,10 @@ class Registry:
         if any(id not in self._schemas and id not in self._refusals for id in unknown):
             raise Retry(self._trouble or f"{self._name} is yet to answer")
 
+    def probe(self) -> str:
+        self._ask("schemas/ids/1", expected=(404,))
+        return f"{self._name} answers"
+
     def register(self, subject: str, schema: Any) -> int:
         """Raises Retry, and ValueError if the registry refuses the schema."""
         path, body = f"subjects/{quote(subject, safe='')}", {"schema": json.dumps(schema)}

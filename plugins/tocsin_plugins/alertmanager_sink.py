@@ -30,6 +30,9 @@ class AlertmanagerSink(Sink):
         self._life = round(settings.resend * _LIFE_IN_RESENDS * SECOND)
         self.refresh_seconds = settings.resend
 
+    def probe(self) -> str:
+        return self._endpoint.probe()
+
     def send(self, notice: Notice) -> None:
         self.refresh([notice])
 

@@ -41,6 +41,16 @@ class KafkaSink(Sink):
         except KafkaException as error:
             raise ValueError(error.args[0].str()) from None
 
+    def probe(self) -> str:
+        from confluent_kafka import KafkaException
+
+        try:
+            if self._settings.topic not in self._producer.list_topics(timeout=self._settings.timeout).topics:
+                raise Retry(f"there is no topic {self._settings.topic}, or no right to it")
+        except KafkaException as error:
+            raise Retry(f"its brokers don't answer: {error.args[0].str()}") from None
+        return "its topic is there"
+
     def send(self, notice: Notice) -> None:
         from confluent_kafka import KafkaError, KafkaException, Producer
 

@@ -23,6 +23,9 @@ class PagerDutySink(Sink):
         self._endpoint = Endpoint("PagerDuty", settings.url, timeout=settings.timeout)
         self._key = settings.key
 
+    def probe(self) -> str:
+        return self._endpoint.probe()
+
     def send(self, notice: Notice) -> None:
         event = {"event_action": "resolve"} if notice.firing.status == "resolved" else _trigger(notice)
         identity = {"routing_key": self._key, "dedup_key": f"{notice.app}/{notice.firing.episode}"}

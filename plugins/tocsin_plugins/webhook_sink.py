@@ -26,6 +26,9 @@ class WebhookSink(Sink):
         self._endpoint = Endpoint("the webhook", settings.url, settings.headers, settings.timeout)
         self._key = _key(settings.secret) if settings.secret else None
 
+    def probe(self) -> str:
+        return self._endpoint.probe()
+
     def send(self, notice: Notice) -> None:
         body = msgspec.json.encode(notice.to_json())
         headers = {"Idempotency-Key": notice.id}

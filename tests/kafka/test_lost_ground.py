@@ -6,7 +6,6 @@ PLAN = """
 DECLARE k STRING KEY, v BIGINT STREAM s TOPIC '$APP.in'
 RULE high ON s WHEN v > 0 DO ALERT 'hook'
 """
-REMEDY = "a new --app name"
 
 
 def records(v):
@@ -39,12 +38,14 @@ def delete_state(app):
 
 
 CHANGES = [
-    (grow, "from 4 to 6 partitions"),
-    (recreate, "deleted and re-created"),
-    (age_out, "retention has deleted records"),
-    (delete_state, ".state"),
+    (grow, "from 4 to 6 partitions", "partitions"),
+    (recreate, "deleted and re-created", "offsets"),
+    (age_out, "retention has deleted records", "offsets"),
+    (delete_state, ".state", "all"),
 ]
-each_change = pytest.mark.parametrize(("change", "cause"), CHANGES, ids=[change.__name__ for change, _ in CHANGES])
+each_change = pytest.mark.parametrize(
+    ("change", "cause", "remedy"), CHANGES, ids=[change.__name__ for change, *_ in CHANGES]
+)
 
 
 @pytest.fixture(autouse=True)
@@ -53,30 +54,30 @@ def _quiet_input(app):
     app.send(records(0))
 
 
-def assert_stopped(worker, cause):
+def assert_stopped(worker, cause, remedy):
     assert worker.wait() == 1
     error = worker.log.splitlines()[-1]
     assert cause in error
-    assert REMEDY in error
+    assert f"tocsin reset {remedy}" in error
 
 
 @each_change
-def test_s7_at_start(app, hook, change, cause):
+def test_s7_at_start(app, hook, change, cause, remedy):
     app.run_to_end()
     change(app)
     for _ in range(2):  # A supervisor's restart must not get past it.
-        assert_stopped(app.start(), cause)
+        assert_stopped(app.start(), cause, remedy)
     assert app.stored("firings") == hook.requests == []
 
 
 @each_change
-def test_s7_while_running(app, hook, change, cause):
+def test_s7_while_running(app, hook, change, cause, remedy):
     worker = app.start()
     app.await_commit()
     worker.freeze()
     change(app)
     worker.thaw()
-    assert_stopped(worker, cause)
+    assert_stopped(worker, cause, remedy)
     assert app.stored("firings") == hook.requests == []
 
 
@@ -85,7 +86,7 @@ def test_s7_a_deleted_state_topic_is_noticed_after_the_group_is_forgotten(app, k
     app.run_to_end()
     kafka.delete(f"{app.name}.state")
     kafka.forget_group(app.name)
-    assert_stopped(app.start("--until-end"), f"{app.name}.state")
+    assert_stopped(app.start("--until-end"), f"{app.name}.state", "all")
     assert len(hook.requests) == 1
 
 
@@ -93,9 +94,9 @@ def test_s7_moved_group_offsets(app, kafka, hook):
     app.run_to_end()
     app.send([("a", {"v": 1})], partition=2)
     kafka.move_offset(app.name, app.input, 2, kafka.ends(app.input)[2])
-    assert_stopped(app.start(), "moved the offset")
+    assert_stopped(app.start(), "moved the offset", "offsets")
 
-    kafka.forget_group(app.name)  # The remedy that it offers.
+    app.command("reset", "offsets", "--yes")
     app.run_to_end()
     assert [notice["key"] for notice in hook.accepted] == [{"k": "a"}]
 

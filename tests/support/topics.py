@@ -61,9 +61,9 @@ class Kafka:
         wait_for(lambda: not self.partitions(topic), f"{topic} to go")
         self.reconnect()
 
-    def expire(self, topic):
-        """Deletes every record, as retention would."""
-        ends = [TopicPartition(topic, number, end) for number, end in self.ends(topic).items()]
+    def expire(self, topic, before=None):
+        """Deletes every record, or those before some offsets, as retention would."""
+        ends = [TopicPartition(topic, number, end) for number, end in (before or self.ends(topic)).items()]
         for answer in self.admin.delete_records(ends).values():
             answer.result()
 

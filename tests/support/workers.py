@@ -50,6 +50,10 @@ class Process:
         return self._log.read_text(errors="replace")
 
     @property
+    def output(self):
+        return self._out.read_text()
+
+    @property
     def objects(self):
         """The whole lines of JSON that it has printed."""
         return [json.loads(line) for line in self._out.read_bytes().split(b"\n")[:-1]]
@@ -149,9 +153,13 @@ class App:
     def __enter__(self):
         return self
 
-    def __exit__(self, *_):
+    def close(self):
         for process in self._processes:
             process.kill()
+
+    def __exit__(self, *_):
+        self.close()
+        for process in self._processes:
             print(f"--- tocsin {' '.join(process.arguments)}\n{process.log[-6000:]}")  # Shown if the test failed.
 
     def plan(self, text, partitions=None):

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from tocsin.cli import alerts, backtests, dumps, payloads, printing
+from tocsin.cli import alerts, backtests, dumps, operating, payloads, printing
 from tocsin.cli.arguments import (
     AppName,
     AsJson,
@@ -41,6 +41,9 @@ commands.command()(backtests.backtest)
 commands.command()(payloads.init)
 commands.command()(payloads.dead_letters)
 commands.command()(plugins)
+commands.command()(operating.doctor)
+commands.command()(operating.status)
+commands.add_typer(operating.reset, name="reset")
 
 
 @commands.command()

@@ -1,7 +1,5 @@
 """Kafka clients: Tocsin's defaults, under the user's properties, under what the guarantees need."""
 
-import logging
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -10,33 +8,19 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient
 
 from tocsin.errors import UsageError
+from tocsin.kafka.noise import library_log, noise
 from tocsin.kafka.watching import Reader
 
 T = TypeVar("T")
 
-log = logging.getLogger(__name__)
-
-_SECONDS_BETWEEN_FAILURES = 30
-
-
-class _Noise(logging.Filter):
-    _quiet_until = 0.0
-
-    def filter(self, record: logging.LogRecord) -> bool:
-        message = record.getMessage()
-        # While a broker is away, each client reports some twenty failed connections a second.
-        if message.startswith("FAIL "):
-            if time.monotonic() < self._quiet_until:
-                return False
-            self._quiet_until = time.monotonic() + _SECONDS_BETWEEN_FAILURES
-        # The user's properties go to every client, and each warns of those that are meant for another kind.
-        return "CONFWARN" not in message
-
-
-_library_log = logging.getLogger("librdkafka")
-_library_log.addFilter(_Noise())
-
-_DEFAULTS = {"client.id": "tocsin", "retry.backoff.ms": 5, "reconnect.backoff.max.ms": 2000}
+_DEFAULTS = {
+    "client.id": "tocsin",
+    "retry.backoff.ms": 5,
+    "reconnect.backoff.max.ms": 2000,
+    # Else a client whose connections have all closed, even for being idle, starts over from the bootstrap
+    # servers, and then waits for a coordinator that it has thrown away. We make a new client instead.
+    "metadata.recovery.strategy": "none",
+}
 _CONSUMER_DEFAULTS = {"fetch.queue.backoff.ms": 5, "fetch.wait.max.ms": 100}
 _CONSUMER = {
     "enable.auto.commit": False,
@@ -56,17 +40,20 @@ SESSION_TIMEOUT_MS = 10_000
 class Clients:
     brokers: str
     properties: Mapping[str, Any] = field(default_factory=dict, repr=False)
-    last_error: str = ""
-    """Why a connection last failed."""
+    refused: bool = False
+    """A handshake or a login has failed, which waiting is unlikely to mend."""
 
     def __post_init__(self) -> None:
+        noise.hide(self.properties)
         for name in _IDENTITIES:
             if name in self.properties:
                 raise UsageError(f"[kafka] can't set {name}: Tocsin derives it from --app and --instance")
 
     @property
     def last_words(self) -> str:
-        return f"the last failure to connect: {self.last_error}" if self.last_error else "no connection has failed"
+        return (
+            f"the last failure to connect: {noise.last_failure}" if noise.last_failure else "no connection has failed"
+        )
 
     def number(self, name: str, default: int) -> int:
         return int(self.properties.get(name, default))
@@ -94,20 +81,19 @@ class Clients:
     def _create(
         self, kind: Callable[[dict[str, Any]], T], defaults: Mapping[str, Any], required: Mapping[str, Any]
     ) -> T:
-        own = {"bootstrap.servers": self.brokers, "logger": _library_log, "error_cb": self._note_error}
+        own = {"bootstrap.servers": self.brokers, "logger": library_log, "error_cb": self._note_error}
         try:
             return kind({**_DEFAULTS, **defaults, **self.properties, **required, **own})
         except KafkaException as error:
             raise UsageError(f"the Kafka settings are wrong: {describe(error)}") from None
 
     def _note_error(self, error: KafkaError) -> None:
-        if error.code() != KafkaError._ALL_BROKERS_DOWN:
-            self.last_error = error.str()
+        self.refused |= error.code() in (KafkaError._SSL, KafkaError._AUTHENTICATION)
 
 
 def describe(error: KafkaException) -> str:
     cause = error.args[0]
-    return cause.str() if isinstance(cause, KafkaError) else str(cause)
+    return noise.censor(cause.str() if isinstance(cause, KafkaError) else str(cause))
 
 
 def _dotted(properties: Mapping[str, Any]) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from confluent_kafka.cimpl import NewTopic
 
 from tocsin.errors import RunError
 from tocsin.kafka.clients import Clients, describe
+from tocsin.kafka.noise import noise
 from tocsin.kafka.watching import Patience
 from tocsin.kafka.watching import Slot as Slot
 
@@ -64,11 +65,20 @@ class Cluster:
         self.clients = clients
         self._patience = Patience()
         self._admin, self._connected_at = clients.admin(), time.monotonic()
-        try:
-            self._brokers = len(self._admin.list_topics(timeout=2 * _TIMEOUT).brokers)
-        except KafkaException as error:
-            self._admin.poll(0)
-            raise RunError(f"can't reach Kafka at {clients.brokers}: {clients.last_error or describe(error)}") from None
+        self.brokers = self._count_brokers()
+        self.replicas = min(_REPLICAS, self.brokers)
+
+    def _count_brokers(self) -> int:
+        deadline, wait = time.monotonic() + 2 * _TIMEOUT, 1.0
+        while True:
+            try:
+                return len(self._admin.list_topics(timeout=wait).brokers)
+            except KafkaException as error:
+                self._admin.poll(0)
+                if self.clients.refused or (wait := min(2 * wait, deadline - time.monotonic())) <= 0:
+                    reason = noise.last_failure or describe(error)
+                    hint = "; is security.protocol that of this listener?" if "closed by peer" in reason else ""
+                    raise RunError(f"can't reach Kafka at {self.clients.brokers}: {reason}{hint}") from None
 
     def reader(self, group: str, topics: Iterable[str], **required: Any) -> Consumer:
         """One that raises Stale. Had it yet to look the topics up, it would take a second over an assignment."""
@@ -93,6 +103,8 @@ class Cluster:
                     described = answer.result()
                     found[name] = Topic(name, str(described.topic_id), len(described.partitions))
                 except KafkaException as error:
+                    if error.args[0].code() in DENIED:
+                        raise RunError(f"the topic {name} needs an ACL: {describe(error)}") from None
                     if error.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
                         raise
         return found
@@ -100,9 +112,10 @@ class Cluster:
     def ensure(self, wanted: Mapping[str, tuple[int, dict[str, str]]]) -> dict[str, Topic]:
         """Creates the missing ones, each with its partition count and settings."""
         existing = patiently(lambda: self.topics(wanted))
-        replicas = min(_REPLICAS, self._brokers)
         missing = [
-            NewTopic(n, count, replicas, config=config) for n, (count, config) in wanted.items() if n not in existing
+            NewTopic(n, count, self.replicas, config=config)
+            for n, (count, config) in wanted.items()
+            if n not in existing
         ]
         for name, answer in self._admin.create_topics(missing).items() if missing else ():
             try:

@@ -16,7 +16,7 @@ from tocsin import avro
 from tocsin.errors import RunError
 from tocsin.kafka.cluster import Cluster, Slot, Topic, patiently
 from tocsin.kafka.reading import read_to
-from tocsin.kafka.topics import AppTopics, Names, verify_same, verify_width
+from tocsin.kafka.topics import NEW_APP, RESET_OFFSETS, AppTopics, Names, verify_same, verify_width
 from tocsin.plugin import MILLISECOND
 
 log = logging.getLogger(__name__)
@@ -146,7 +146,8 @@ class Deployment:
     def _verify(self) -> None:
         for topic in (*self._topics.inputs.values(), self._topics.written[self._topics.names.state]):
             if start := self._history.starts.get(topic.name):
-                verify_same(Topic(topic.name, start["topic_id"], len(start["offsets"])), topic)
+                remedy = NEW_APP if topic.name in self._topics.names.own else RESET_OFFSETS
+                verify_same(Topic(topic.name, start["topic_id"], len(start["offsets"])), topic, remedy)
 
 
 def offsets_of(cluster: Cluster, topic: Topic, beginning: Beginning) -> dict[Slot, int]:

@@ -14,7 +14,7 @@ from tocsin.kafka.clients import describe
 from tocsin.kafka.cluster import DENIED, Cluster, Slot, Topic
 from tocsin.kafka.reading import read_to
 from tocsin.kafka.state import CHECKPOINT_KEY, StateLog
-from tocsin.kafka.topics import NEW_APP, AppTopics, verify_same
+from tocsin.kafka.topics import NEW_APP, RESET_OFFSETS, AppTopics, verify_same
 
 T = TypeVar("T")
 Steps = Generator[None, None, T]
@@ -157,8 +157,7 @@ class Restorer:
             if group_offset not in (None, offset):
                 raise RunError(
                     f"someone moved the offset of the group {app} for {name} partition {slot[1]} to {group_offset}, "
-                    f"but the state is that of offset {offset}. Move it back or delete the group; "
-                    f"to read elsewhere, {NEW_APP}"
+                    f"but the state is that of offset {offset}. To move it back, or both ahead, {RESET_OFFSETS}"
                 )
         if first > offset:
             raise lost_records(slot, offset, first)
@@ -168,5 +167,5 @@ class Restorer:
 def lost_records(slot: Slot, offset: int, first: int) -> RunError:
     return RunError(
         f"{slot[0]} partition {slot[1]} now starts at offset {first}, past the saved offset {offset}: retention has "
-        f"deleted records that were never read. Lengthen the topic's retention, and {NEW_APP}"
+        f"deleted records that were never read. Lengthen the topic's retention, and {RESET_OFFSETS}"
     )

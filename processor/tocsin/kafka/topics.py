@@ -9,7 +9,8 @@ from tocsin.kafka.cluster import Cluster, Topic, patiently
 from tocsin.language.plan import Plan
 from tocsin.plugin import did_you_mean
 
-NEW_APP = "start under a new --app name, which begins with no state"
+NEW_APP = "run tocsin reset all, or start under a new --app name: either begins with no state"
+RESET_OFFSETS = "run tocsin reset offsets, which keeps the state"
 
 _APP_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}")
 _MONTH = {"cleanup.policy": "delete", "retention.ms": str(30 * 24 * 3600 * 1000), "retention.bytes": "-1"}
@@ -67,6 +68,10 @@ class Names:
         """Those that keep a month, partitioned like the state."""
         return [self.firings, self.dumps, self.journal, self.dead_letters, self.failed]
 
+    @property
+    def own(self) -> list[str]:
+        return [self.state, self.plans, self.shuffle, *self.logs]
+
 
 @dataclass(frozen=True)
 class AppTopics:
@@ -89,21 +94,22 @@ class AppTopics:
         own = [self.written[name] for name in (self.names.state, self.names.firings, self.names.dumps)]
         now = cluster.topics(topic.name for topic in (*self.inputs.values(), *own))
         for topic in (*self.inputs.values(), *own):
+            remedy = "start again" if topic in own[1:] else NEW_APP if topic.name in self.names.own else RESET_OFFSETS
             if topic.name in now:
-                verify_same(topic, now[topic.name])
+                verify_same(topic, now[topic.name], remedy)
             elif topic.name not in cluster.topic_names():
-                raise RunError(f"the topic {topic.name} was deleted. Create it again and {NEW_APP}")
+                raise RunError(f"the topic {topic.name} was deleted. Create it again and {remedy}")
 
 
-def verify_same(known: Topic, now: Topic) -> None:
+def verify_same(known: Topic, now: Topic, remedy: str = RESET_OFFSETS) -> None:
     if now.id != known.id:
         raise RunError(
-            f"the topic {now.name} was deleted and re-created, so the saved offsets mean nothing. To go on, {NEW_APP}"
+            f"the topic {now.name} was deleted and re-created, so the saved offsets mean nothing. To go on, {remedy}"
         )
     if now.partitions != known.partitions:
         raise RunError(
             f"the topic {now.name} has grown from {known.partitions} to {now.partitions} partitions, so keys have "
-            f"moved away from their state. To go on, {NEW_APP}"
+            f"moved away from their state. To go on, run tocsin reset partitions, which moves the state"
         )
 
 
@@ -136,7 +142,7 @@ def find_inputs(cluster: Cluster, plan: Plan) -> dict[str, Topic]:
 
 def prepare_topics(cluster: Cluster, names: Names, plan: Plan, inputs: dict[str, Topic]) -> AppTopics:
     outputs = {output.topic for output in plan.outputs.values()}
-    if clash := (outputs | set(inputs)) & {names.state, names.plans, names.shuffle, *names.logs}:
+    if clash := (outputs | set(inputs)) & set(names.own):
         raise UsageError(f"the plan uses the topic {min(clash)}, which is the app's own: choose another --app name")
     widest = max(inputs.values(), key=lambda topic: topic.partitions)
     state = cluster.ensure({names.state: (widest.partitions, _COMPACTED)})[names.state]

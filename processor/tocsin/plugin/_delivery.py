@@ -117,6 +117,10 @@ class Sink(ABC):
     def send(self, notice: Notice) -> None:
         """Send one notice, under the contract of `Destination.deliver`."""
 
+    def probe(self) -> str | None:
+        """For `tocsin doctor`: tries the receiver without notifying anyone, if it can, and says so. Raises Retry."""
+        return None
+
     def refresh(self, notices: Sequence[Notice]) -> None:
         """Send again some alerts that are still open."""
         for notice in notices:

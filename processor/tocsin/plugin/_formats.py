@@ -38,6 +38,10 @@ class Format(ABC):
         """Runs before a topic is read or written. Raises ValueError for a mistake in the settings or the schema."""
         return self
 
+    def probe(self) -> str | None:
+        """For `tocsin doctor`: tries the service that it needs, if any, and says so. Raises Retry."""
+        return None
+
     def prepare(self, payloads: Sequence[bytes]) -> None:  # noqa: B027
         """Fetches whatever decoding these takes. Raises Retry, and soon, while it has to wait."""
 

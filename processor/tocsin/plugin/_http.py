@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Mapping
 from datetime import datetime
+from typing import Any
 
 from tocsin.plugin._delivery import Reject, Retry
 
@@ -32,19 +33,27 @@ class Endpoint:
 
     def post(self, body: bytes, headers: Mapping[str, str] | None = None) -> None:
         """Raises Reject if the body is at fault, and Retry for any other failure."""
-        import httpx
-
-        try:
-            response = self._client.post(self._url, content=body, headers=headers)
-        except httpx.ConnectError as error:
-            raise Retry(f"no connection to {self._title}: {error}") from None
-        except httpx.HTTPError as error:
-            raise Retry(f"no answer from {self._title}: {type(error).__name__}") from None
+        response = self._ask("POST", self._url, content=body, headers=headers)
         answer = f"{self._title} answered {response.status_code}"
         if response.status_code in _HOPELESS_STATUSES:
             raise Reject(answer)
         if not response.is_success:
             raise Retry(answer, _seconds(response.headers.get("Retry-After", "")))
+
+    def probe(self) -> str:
+        """Asks for the host's root, since any request for the address itself might set something off."""
+        self._ask("HEAD", self._url.copy_with(raw_path=b"/"))
+        return "its host answers"
+
+    def _ask(self, method: str, url: Any, **parts: Any) -> Any:
+        import httpx
+
+        try:
+            return self._client.request(method, url, **parts)
+        except httpx.ConnectError as error:
+            raise Retry(f"no connection to {self._title}: {error}") from None
+        except httpx.HTTPError as error:
+            raise Retry(f"no answer from {self._title}: {type(error).__name__}") from None
 
 
 def _seconds(retry_after: str) -> float | None:

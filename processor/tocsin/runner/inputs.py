@@ -13,7 +13,7 @@ from tocsin.kafka.clients import describe
 from tocsin.kafka.cluster import Cluster, Slot, patiently
 from tocsin.kafka.reading import fetch, reached, slot_of
 from tocsin.kafka.restore import lost_records
-from tocsin.kafka.topics import NEW_APP
+from tocsin.kafka.topics import RESET_OFFSETS
 from tocsin.runner.app import App, wall
 from tocsin.runner.pace import Every
 from tocsin.runner.partition import Partition
@@ -159,7 +159,7 @@ class Inputs:
                 raise lost_records(slot, offset, first)
             raise RunError(
                 f"{slot[0]} partition {slot[1]} has lost records that were already read ({error.str()}). "
-                f"To go on, {NEW_APP}"
+                f"To go on, {RESET_OFFSETS}"
             )
         else:
             log.warning("reading %s: %s", slot[0] or "the input", error.str())

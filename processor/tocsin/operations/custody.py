@@ -1,0 +1,65 @@
+"""Owning all of an app's partitions, so that its state can be changed behind the fence."""
+
+import time
+import uuid
+from collections.abc import Sequence
+
+from confluent_kafka import TopicPartition
+
+from tocsin.errors import RunError
+from tocsin.kafka.clients import SESSION_TIMEOUT_MS
+from tocsin.kafka.cluster import Cluster, patiently
+from tocsin.kafka.firings import app_topic
+from tocsin.kafka.membership import Membership
+from tocsin.kafka.topics import Names
+from tocsin.kafka.transactions import Aborted, Transactions, Writes
+
+_SECONDS_TO_JOIN = 60
+ROOM = 32 * 1024
+"""Fits a message of any of the app's topics."""
+
+
+def require_no_workers(cluster: Cluster, names: Names) -> None:
+    """A named worker stays in the group for a session after it has stopped."""
+    deadline = time.monotonic() + cluster.clients.number("session.timeout.ms", SESSION_TIMEOUT_MS) / 1000 + 2
+    while members := patiently(lambda: cluster.members(names.app)):
+        if time.monotonic() > deadline:
+            member = members[0]
+            raise RunError(f"stop the workers of {names.app} first: {member.instance or member.id} is on {member.host}")
+        time.sleep(0.2)
+
+
+class Custody:
+    """If a worker joins meanwhile, the commit fails."""
+
+    def __init__(self, cluster: Cluster, names: Names) -> None:
+        self._names = names
+        self._assigned: list[int] = []
+        self._transactions = Transactions(cluster.clients, f"{names.app}.{uuid.uuid4().hex}", ROOM)
+        require_no_workers(cluster, names)
+        self._membership = Membership(cluster, names, None, self._assigned.extend, self._disturbed, self._disturbed)
+        count, deadline = app_topic(cluster, names, names.state).partitions, time.monotonic() + _SECONDS_TO_JOIN
+        while self._membership.generation is None and time.monotonic() < deadline:
+            self._membership.poll(0.05)
+        if len(self._assigned) < count:
+            self.close()
+            self._disturbed()
+
+    def keep(self) -> None:
+        """Call it now and then."""
+        self._membership.poll()
+
+    def commit(self, writes: Sequence[Writes], offsets: list[TopicPartition]) -> None:
+        self.keep()
+        # Without any offset, it would not be fenced.
+        offsets = offsets or [TopicPartition(self._names.state, 0, 0)]
+        try:
+            self._transactions.commit(writes, offsets, self._membership.generation)
+        except Aborted as error:
+            raise RunError(f"the commit failed, or may have ({error}): run the command again") from None
+
+    def close(self) -> None:
+        self._membership.close()
+
+    def _disturbed(self) -> None:
+        raise RunError(f"a worker of {self._names.app} has started, or Kafka is away: run the command again")

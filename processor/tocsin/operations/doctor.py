@@ -1,0 +1,205 @@
+"""Tries what a worker will need. It writes nothing to Kafka and sends no notice."""
+
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+from confluent_kafka import KafkaException, Message, TopicCollection
+
+from tocsin.delivery.destinations import Destinations
+from tocsin.errors import RunError, UsageError
+from tocsin.kafka.clients import Clients, describe
+from tocsin.kafka.cluster import Topic, patiently
+from tocsin.kafka.decoding import Arrived, SourceDecoder
+from tocsin.kafka.formats import Registry, open_format
+from tocsin.kafka.partitioning import require_same_partitioning
+from tocsin.kafka.reading import read_to
+from tocsin.kafka.topics import Names, existing_topics, find_inputs, prepare_topics, verify_width
+from tocsin.kafka.transactions import Aborted, Transactions
+from tocsin.language.plan import Plan
+from tocsin.language.sources import Encoding, Source
+from tocsin.operations.custody import ROOM
+from tocsin.operations.rehearsal import Rehearsal
+from tocsin.operations.standing import Standing
+from tocsin.plugin import Reject, Retry
+
+_SAMPLE = 100
+_SECONDS_FOR_SCHEMAS = 15
+
+Level = Literal["ok", "warning", "failed"]
+Verdicts = Iterator[tuple[Level, str]]
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: Level
+    subject: str
+    text: str
+
+
+def examine(subject: str, check: Callable[[], Verdicts]) -> Iterator[Finding]:
+    try:
+        for level, text in check():
+            yield Finding(level, subject, text)
+    except KafkaException as error:
+        yield Finding("failed", subject, describe(error))
+    except (RunError, UsageError, Aborted, Retry, Reject, OSError, ValueError) as error:
+        yield Finding("failed", subject, str(error))
+
+
+class KafkaDoctor:
+    def __init__(self, plan: Plan, names: Names, clients: Clients, registry: Registry) -> None:
+        self._plan, self._names, self._clients, self._registry = plan, names, clients, registry
+        self._inputs: dict[str, Topic] = {}
+
+    def findings(self) -> Iterator[Finding]:
+        [connection] = examine("brokers", self._connect)
+        yield connection
+        if connection.level == "failed":
+            return
+        yield from examine("inputs", self._find_inputs)
+        for source in self._plan.sources:
+            if source.topic in self._inputs:
+                topic = self._inputs[source.topic]
+                yield from examine(f"topic {topic.name}", partial(self._times, topic))
+                yield from examine(f"stream {source.name}", partial(self._records, source, topic))
+        for output in self._plan.outputs.values():
+            yield from examine(f"topic {output.topic}", partial(self._formats, output.topic, output.format.value))
+        if self._inputs:
+            yield from examine("own topics", self._own_topics)
+        yield from examine("group", self._group)
+        yield from examine("transactions", self._transactions)
+        yield from examine("state", self._state)
+
+    def _connect(self) -> Verdicts:
+        self._cluster = Rehearsal(self._clients)
+        protocol = str(self._clients.properties.get("security.protocol", "plaintext")).upper()
+        yield "ok", f"{self._cluster.brokers} at {self._clients.brokers}, over {protocol}"
+
+    def _find_inputs(self) -> Verdicts:
+        inputs = find_inputs(self._cluster, self._plan)
+        table_topics = {table.topic for table in self._plan.tables.values() if table.topic}
+        for name in (*inputs, *existing_topics(self._cluster, table_topics)):
+            self._require_rights(name, "READ")
+        require_same_partitioning(self._cluster, self._names.app, self._plan, inputs)
+        self._inputs = inputs
+        yield "ok", ", ".join(f"{name} has {topic.partitions} partitions" for name, topic in inputs.items())
+
+    def _times(self, topic: Topic) -> Verdicts:
+        try:
+            stamp = patiently(lambda: self._cluster.settings([topic.name]))[topic.name]["message.timestamp.type"]
+        except RunError as error:
+            yield "warning", f"who stamps its times is unknown, since its settings can't be read ({error})"
+            return
+        if stamp == "LogAppendTime":
+            yield "ok", "the broker stamps its times"
+        else:
+            advice = "one with a fast clock can mislead a worker that lags. Set message.timestamp.type=LogAppendTime"
+            yield "warning", f"producers stamp its times, so {advice}"
+
+    def _formats(self, topic: str, *encodings: Encoding | None) -> Verdicts:
+        for encoding in filter(None, encodings):
+            if answered := open_format(encoding, topic, self._registry).probe():
+                yield "ok", answered
+
+    def _records(self, source: Source, topic: Topic) -> Verdicts:
+        yield from self._formats(topic.name, source.format.value, source.format.key)
+        decoder, messages = SourceDecoder(source, self._registry), self._newest(topic)
+        deadline = time.monotonic() + _SECONDS_FOR_SCHEMAS
+        while not decoder.ready(messages):
+            if time.monotonic() > deadline:
+                raise RunError("the schemas of its newest records can't be fetched")
+        if not (arrived := Arrived(messages, time.time_ns() // 1000)).messages:
+            yield "ok", "it has no records to try yet"
+        elif refused := decoder.decode(arrived)[1]:
+            count, total = len(refused), len(arrived.messages)
+            level: Level = "failed" if count == total else "warning"
+            yield level, f"{count:,} of its {total:,} newest records would be refused: {refused[min(refused)]}"
+        else:
+            yield "ok", f"its {len(arrived.messages):,} newest records fit"
+
+    def _newest(self, topic: Topic) -> list[Message]:
+        cluster, each = self._cluster, max(_SAMPLE // topic.partitions, 2)
+        ends, firsts = (
+            patiently(lambda: cluster.readable_ends(topic.slots)),
+            patiently(lambda: cluster.starts(topic.slots)),
+        )
+        with closing(self._clients.reader(self._names.app)) as consumer:
+            starts = {slot: max(firsts[slot], end - each) for slot, end in ends.items()}
+            return [message for messages in read_to(consumer, starts, ends) for message in messages]
+
+    def _own_topics(self) -> Verdicts:
+        cluster = self._cluster
+        topics = prepare_topics(cluster, self._names, self._plan, self._inputs)
+        verify_width(topics)
+        existing = [name for name in topics.written if name not in cluster.to_create]
+        for name in existing:
+            if name == self._names.shuffle:
+                self._require_rights(name, "DELETE")
+            self._require_rights(name, "WRITE", *(["READ"] if name in self._names.own else []))
+        if existing:
+            yield "ok", f"{len(existing)} are there, with the settings and rights that they need"
+        if cluster.to_create:
+            yield "ok", f"{len(cluster.to_create)} can be created; the rights to read and write them show only then"
+        if cluster.replicas < 2:
+            yield "warning", "with one broker, state and alerts have no replica"
+
+    def _group(self) -> Verdicts:
+        app = self._names.app
+        with self._cluster.asking() as admin:
+            answers = admin.describe_consumer_groups([app], include_authorized_operations=True, request_timeout=10)
+            group = answers[app].result()
+        _require(f"the group {app}", group.authorized_operations, ["READ"])
+        yield "ok", f"{app} has {len(group.members)} workers"
+
+    def _transactions(self) -> Verdicts:
+        Transactions(self._clients, f"{self._names.app}.{uuid.uuid4().hex}", ROOM).connect()
+        yield "ok", f"ids that start with {self._names.app}. may write"
+
+    def _state(self) -> Verdicts:
+        if not patiently(lambda: self._cluster.topics([self._names.plans])):
+            yield "ok", "none: this will be the app's first start"
+            return
+        standing = Standing(self._cluster, self._names)
+        yield from (("failed", trouble) for trouble in standing.troubles)
+        if not standing.troubles:
+            edit = "this plan" if standing.history.text == self._plan.text else "another plan, which this one replaces"
+            yield "ok", f"it is that of {edit}, and {sum(place.lag for place in standing.places):,} offsets behind"
+
+    def _require_rights(self, name: str, *needed: str) -> None:
+        with self._cluster.asking() as admin:
+            answers = admin.describe_topics(TopicCollection([name]), include_authorized_operations=True)
+            _require(f"the topic {name}", answers[name].result().authorized_operations, needed)
+
+
+def _require(subject: str, granted: list[Any] | None, needed: Iterable[str]) -> None:
+    """Not every broker tells what is granted."""
+    if granted and (lacking := set(needed) - {operation.name for operation in granted}):
+        raise RunError(f"{subject} needs an ACL for {' and '.join(sorted(lacking))}")
+
+
+def examine_destinations(plan: Plan, destinations: Destinations) -> Iterator[Finding]:
+    def store() -> Verdicts:
+        name = f".doctor-{uuid.uuid4().hex}"
+        destinations.store.put(name, b"")
+        destinations.store.put(name, None)
+        yield "ok", f"a file was written to {destinations.address('')} and removed"
+
+    def actions() -> Verdicts:
+        destinations.connect_all(plan)
+        yield "ok", "each has its destination"
+
+    def sink(name: str) -> Verdicts:
+        outcome = destinations.sink(name).probe() or "its settings are right"
+        yield "ok", f"{outcome}; tocsin sinks test {name} sends it a notice"
+
+    yield from examine("actions", actions)
+    yield from examine("dump store", store)
+    for name in sorted(
+        destinations.sinks.keys() - {type.name for type in plan.catalog.sinks.values() if type.predefined}
+    ):
+        yield from examine(f"sink {name}", partial(sink, name))

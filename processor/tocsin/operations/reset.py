@@ -1,0 +1,122 @@
+"""Moves an app on in its input while keeping its state, or forgets it altogether."""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack, closing
+from typing import Any
+
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
+
+from tocsin import avro
+from tocsin.errors import RunError, UsageError
+from tocsin.kafka.checkpoints import last_checkpoints
+from tocsin.kafka.clients import describe
+from tocsin.kafka.cluster import Cluster, Slot, patiently
+from tocsin.kafka.deployments import Beginning, offsets_of
+from tocsin.kafka.firings import app_topic
+from tocsin.kafka.journal import Entry, decode_merges
+from tocsin.kafka.state import CHECKPOINT_KEY
+from tocsin.kafka.topics import NEW_APP, Names
+from tocsin.kafka.transactions import Writes
+from tocsin.operations.custody import ROOM, Custody, require_no_workers
+from tocsin.operations.standing import Place, Standing
+
+
+def reset_offsets(
+    cluster: Cluster, names: Names, topics: Collection[str], beginning: Beginning, apply: bool
+) -> Iterator[str]:
+    """Moves the partitions that can't go on, and all those of `topics`. Gives a line for each change."""
+    standing = Standing(cluster, names)
+    _require_sound(standing, names, topics)
+    with ExitStack() as stack:
+        if apply:
+            custody = stack.enter_context(closing(Custody(cluster, names)))
+            standing = Standing(cluster, names, settled=True)
+        targets = {slot: n for t in standing.inputs.values() for slot, n in offsets_of(cluster, t, beginning).items()}
+        offsets = {place.slot: _choose(place, targets[place.slot], topics) for place in standing.places}
+        group = patiently(lambda: cluster.committed(names.app, offsets))
+        changes = [text for place in standing.places if (text := _describe(place, offsets[place.slot], group))]
+        if apply and changes:
+            _commit(custody, standing, names, offsets)
+    yield from changes
+
+
+def _require_sound(standing: Standing, names: Names, topics: Collection[str]) -> None:
+    if names.shuffle in standing.missing or any(p.trouble for p in standing.places if p.slot[0] == names.shuffle):
+        raise RunError(f"{names.shuffle} has lost records that the state needs. To go on, {NEW_APP}")
+    sources = sorted(standing.inputs.keys() - {names.shuffle})
+    for name in standing.missing:
+        raise RunError(f"the topic {name} was deleted: create it again first")
+    for name in sorted(set(topics) - set(sources)):
+        raise UsageError(f"the app doesn't read {name}: it reads {', '.join(sources)}")
+    for topic in standing.inputs.values():
+        if topic.partitions < (known := standing.known_partitions(topic.name)):
+            raise RunError(f"{topic.name} has {topic.partitions} partitions, and the state is for {known}: add more")
+
+
+def _choose(place: Place, target: int, topics: Collection[str]) -> int:
+    """Never backwards: the state has those records in it already."""
+    if place.recreated:
+        return target
+    if place.offset > place.end:
+        return place.end
+    return max(place.offset, target) if place.trouble or place.slot[0] in topics else place.offset
+
+
+def _describe(place: Place, offset: int, group: Mapping[Slot, TopicPartition]) -> str | None:
+    where = f"{place.slot[0]} partition {place.slot[1]}"
+    if place.trouble or offset != place.offset:
+        skipped = offset - (place.first if place.recreated else max(place.first, place.offset))
+        reasons = [place.trouble, f"skips {skipped:,} offsets that are still there" if skipped > 0 else None]
+        return f"{where}: from offset {place.offset} to {offset} ({'; '.join(filter(None, reasons))})"
+    if place.slot in group and group[place.slot].offset != offset:
+        return f"{where}: the group's offset goes from {group[place.slot].offset} back to the state's, {offset}"
+    return None
+
+
+def _commit(custody: Custody, standing: Standing, names: Names, offsets: Mapping[Slot, int]) -> None:
+    starts = dict(standing.history.starts)
+    for name, topic in standing.inputs.items():
+        firsts = [offsets[name, number] for number in range(standing.known_partitions(name))]
+        starts[name] = starts[name] | {"topic_id": topic.id, "offsets": firsts}
+    writes = [Writes(names.plans, 0, [(None, standing.history.successor(starts=list(starts.values())))])]
+    group = []
+    for number, saved in standing.saved.items():
+        entries = [entry for entry in saved.checkpoint["inputs"] if (entry["topic"], number) in offsets]
+        for entry in entries:
+            entry |= {"offset": offsets[entry["topic"], number], "topic_id": standing.inputs[entry["topic"]].id}
+            group.append(TopicPartition(entry["topic"], number, entry["offset"]))
+        record = {CHECKPOINT_KEY: avro.encode("checkpoint", **saved.checkpoint)}
+        writes += [Writes(names.state, number, list(saved.log.split(record, ROOM)))]
+        writes += [journal_reset(names, number, saved.checkpoint, "offsets")]
+    custody.commit(writes, group)
+
+
+def journal_reset(names: Names, number: int, checkpoint: Mapping[str, Any], what: str) -> Writes:
+    offsets = {entry["topic"]: entry["offset"] for entry in checkpoint["inputs"] if entry["topic"] != names.shuffle}
+    entry = Entry(offsets, decode_merges(checkpoint["merges"]), "Reset", {"what": what})
+    return Writes(names.journal, number, [(None, entry.encode())])
+
+
+def reset_all(cluster: Cluster, names: Names, apply: bool) -> Iterator[str]:
+    """The app's own topics and its group. Inputs, outputs and dumps stay."""
+    if not (topics := patiently(lambda: cluster.topics(names.own))):
+        app_topic(cluster, names, names.plans)  # Says that there is no such app.
+    if apply:
+        require_no_workers(cluster, names)
+    saved = last_checkpoints(cluster, names.app, topics[names.state]) if names.state in topics else {}
+    if waiting := sum(sum(partition.waiting.values()) for partition in saved.values()):
+        yield f"drop {waiting:,} effects that are yet to be delivered"
+    yield "forget all state: alerts that are open get no end"
+    yield f"delete the group {names.app} and the topics {', '.join(sorted(topics))}"
+    if not apply:
+        return
+    gone = (KafkaError.GROUP_ID_NOT_FOUND, KafkaError.UNKNOWN_TOPIC_OR_PART)
+    with cluster.asking() as admin:
+        # The group first: Kafka refuses that while a worker is in it.
+        for delete, subjects in ((admin.delete_consumer_groups, [names.app]), (admin.delete_topics, list(topics))):
+            for name, answer in delete(subjects, request_timeout=30).items():
+                try:
+                    answer.result()
+                except KafkaException as error:
+                    if error.args[0].code() not in gone:
+                        raise RunError(f"can't delete {name}: {describe(error)}") from None
