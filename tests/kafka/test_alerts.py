@@ -42,6 +42,18 @@ def test_a3_a_storm_gives_twenty_notices_and_a_summary_and_a_kill_loses_no_end(a
     assert Counter(firing["status"] for firing in app.stored("firings")) == {"firing": 5000, "resolved": 5000}
 
 
+def test_a_second_worker_brings_no_second_allowance(app, hook):
+    app.plan(DECLARE + "RULE high ON s WHEN v > 0 DO ALERT 'hook'", partitions=2)
+    app.sink("hook", type="webhook", url=hook.url, limit="4/h")
+    first = app.start().ready()
+    app.send(((f"a{n}", {"v": 1}) for n in range(10)), partition=0)
+    wait_for(lambda: len(hook.accepted) == 5, "four alerts and a summary")
+    app.await_shares([first, app.start()])
+    app.send(((f"b{n}", {"v": 1}) for n in range(10)), partition=1)
+    app.run_to_end()
+    assert len(episodes(hook.accepted, "firing")) == 4
+
+
 def test_a4_waits_are_honoured_and_a_refusal_is_set_aside_and_sent_again(app, kafka, hook):
     app.plan(DECLARE + "RULE r ON s WHEN v > 0 DO ALERT 'hook', ALERT 'picky', ALERT 'topic'", partitions=1)
     kafka.create(app.output)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import product
 from threading import Thread
 
 from tocsin.delivery.courier import Courier, Ownership
@@ -20,6 +21,7 @@ class Dispatcher:
         self._cluster = cluster
         self._ownership = Ownership({})
         self._threads: dict[Address, Thread] = {}
+        self._limited: set[Address] = set()
         self._failure: RunError | None = None
 
     @property
@@ -29,8 +31,13 @@ class Dispatcher:
     def allow(self, ledgers: Iterable[Ledger], until: float) -> None:
         """A commit has just passed the fence, so these partitions are ours for a while yet."""
         owned = {ledger.partition: ledger for ledger in ledgers}
+        new = {address for ledger in owned.values() for address in ledger.waiting} - set(self._threads)
+        self._limited |= {address for address in new if (pager := self._destinations.pager(address)) and pager.limit}
+        # What a limit has counted is spread over all partitions, also those that have had nothing to send.
+        for address, ledger in product(self._limited, owned.values()):
+            ledger.open(address)
         self._ownership.ledgers, self._ownership.until = owned, until
-        for address in {address for ledger in owned.values() for address in ledger.waiting} - set(self._threads):
+        for address in new:
             self._threads[address] = Thread(target=self._run, args=[address], name=str(address), daemon=True)
             self._threads[address].start()
 

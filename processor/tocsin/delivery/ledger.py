@@ -92,12 +92,17 @@ class Ledger:
     def waiting(self) -> list[Address]:
         return [a for a, cursor in self.cursors.items() if cursor.settled < cursor.emitted or self.books[a].busy]
 
+    def open(self, address: Address) -> Cursor:
+        """Gives a destination its cursor and its book, if it has none. Only on the worker's thread."""
+        if address not in self.cursors:
+            self.books[address] = Book(address)
+            self.cursors[address] = Cursor(self._ends[self.topic(address)])
+        return self.cursors[address]
+
     def emit(self, address: Address) -> int:
         """Numbers an effect that is about to be committed."""
         with self._lock:
-            if address not in self.cursors:
-                self.books[address] = Book(address)
-            cursor = self.cursors.setdefault(address, Cursor(0))
+            cursor = self.open(address)
             if cursor.settled == cursor.emitted:
                 cursor.offset = self._ends[self.topic(address)]
             cursor.emitted += 1

@@ -71,12 +71,15 @@ class Vitals:
         """Copies what only the loop's own thread may look at."""
         gauges = [metrics.PLAN(1, app.fingerprint), metrics.PARTITIONS(len(partitions))]
         backlog: Counter[str] = Counter()
+        held: Counter[str] = Counter()
         for partition in partitions:
             gauges.append(metrics.KEYS(partition.engine.keys, partition.number))
             for source in app.plan.sources:
                 if (clock := partition.engine.clock(source.name)) is not None:
                     gauges.append(metrics.CLOCK(clock / 1e6, source.name, partition.number))
             backlog.update({str(address): c.emitted - c.settled for address, c in partition.ledger.cursors.items()})
+            held.update({str(address): len(book.stages["held"]) for address, book in partition.ledger.books.items()})
+        gauges += (metrics.HELD(count, address) for address, count in held.items())
         self._gauges = [*gauges, *(metrics.BACKLOG(count, address) for address, count in backlog.items())]
         self._offsets = {(topic, p.number): offset for p in partitions for topic, offset in p.offsets.items()}
 
