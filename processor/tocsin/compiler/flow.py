@@ -9,7 +9,7 @@ from tocsin.compiler import groups, relations
 from tocsin.compiler.algebra import Algebra
 from tocsin.compiler.code import Block
 from tocsin.compiler.loops import EventLoop, GridLoop
-from tocsin.compiler.rules import compile_rule
+from tocsin.compiler.rules import compile_replacement, compile_rule
 from tocsin.compiler.runtime import Key, Runtime
 from tocsin.compiler.slot import Slot
 from tocsin.language.flows import Flow
@@ -52,6 +52,8 @@ def compile_flow(flow: Flow, runtime: Runtime) -> Loop:
                     _OTHERS[type(stream)](stream, slot)
                 if stream.sequence is stream and stream.interval is None and not isinstance(stream, Periods):
                     _count(stream, slot)
+        for branch in (branch for origins, branch in flow.branches.items() if stream in origins):
+            slot.add(stream, slot.see(branch))
         _keep(stream, slot)
     _rules(slot)
     return slot.code.function(loop.around(variables))
@@ -135,6 +137,8 @@ def _rules(slot: Slot) -> None:
     for rule in flow.rules:
         slot.add_windows(rule.expressions)
         slot.add(rule.stream, compile_rule(rule, rows[rule.stream], slot))
+        if rule.has_timer:
+            slot.body += compile_replacement(rule, slot)
     if flow.spans:
         slot.body += code.statements(
             "if OPEN[number] is not None: SETTLE(number, clock)",

@@ -15,9 +15,14 @@ def compile_rule(rule: Rule, row: ast.expr, slot: Slot) -> Block:
     code, expressions, state = slot.code, slot.expressions, slot.runtime.rule(rule)
     values = code.tuple([expressions.compile(e) for step in rule.steps for e in step.expressions.values()])
     holes = {"INDEX": slot.index(rule.stream), "ROW": row, "VALUES": values, "NOW": slot.now(rule.stream)}
+    if rule.has_timer:
+        completion = slot.runtime.completion(rule)
+        holes["NOW"] = code.expression("TIME_OF(number)", TIME_OF=completion.time_of)
     nulls = slot.symptom(NULL_CONDITIONS, f"{rule.name} on {rule.stream.name}", rule.stream)
     count_null = Block(code.statements("NULLS[0] += 1", NULLS=nulls))
     fire = Block(code.statements("FIRE(number, time, INDEX, ROW, VALUES, clock)", FIRE=state.fire, **holes))
+    if rule.has_timer and not rule.episodic:
+        fire += code.statements("met = False")  # Nothing is left for the timer to do.
     if rule.throttle:
         held = "last = LAST[number]\nif last is None or NOW - last[0] >= THROTTLE: FIRE"
         fire = Block(code.statements(held, LAST=state.last, THROTTLE=rule.throttle, FIRE=fire, **holes))
@@ -57,8 +62,17 @@ def compile_rule(rule: Rule, row: ast.expr, slot: Slot) -> Block:
         )
     if rule.has_timer:
         stand = "if met is not None: STAND(number, met, INDEX, ROW, VALUES, clock)"
-        judge += code.statements(stand, STAND=slot.runtime.completion(rule), **holes)
+        judge += code.statements(stand, STAND=completion.stand, **holes)
     return Block(block + judge)
+
+
+def compile_replacement(rule: Rule, slot: Slot) -> list[ast.stmt]:
+    """A record stops standing when the next one comes, even if a WHERE hides that one from the rule."""
+    standing = rule.stream.standing
+    if standing is None or rule.stream.sequence is standing:
+        return []
+    holes = {"CAME": slot.flag(standing), "SEEN": slot.flag(rule.stream), "WAITS": slot.runtime.completion(rule).values}
+    return slot.code.statements("if CAME and not SEEN: WAITS[number] = None", **holes)
 
 
 def _cannot_fail(condition: Expression) -> bool:

@@ -63,6 +63,20 @@ class RuleRuntime(Protocol):
     def resolve(self, number: int, time: int, index: int, row: tuple[Any, ...]) -> None: ...
 
 
+class CompletionRuntime(Protocol):
+    @property
+    def values(self) -> Column:
+        """None for a key that waits for no timer."""
+
+    def time_of(self, number: int) -> int:
+        """The key's latest time, which the rule's own timer may have moved on."""
+
+    def stand(
+        self, number: int, met: bool, index: int, row: tuple[Any, ...], values: tuple[Any, ...], clock: int
+    ) -> None:
+        """To be told of each record that the rule has judged true or false."""
+
+
 class CaptureRuntime(Protocol):
     @property
     def open(self) -> Column:
@@ -178,8 +192,7 @@ class Runtime(Protocol):
 
     def rule(self, rule: Rule) -> RuleRuntime: ...
 
-    def completion(self, rule: Rule) -> Callable[..., None]:
-        """To be told of each record that the rule has judged true or false."""
+    def completion(self, rule: Rule) -> CompletionRuntime: ...
 
     def symptom(self, name: str, subject: str, cases: list[int]) -> list[int]: ...
 

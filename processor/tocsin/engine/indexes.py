@@ -26,13 +26,13 @@ def in_columns(stream: Stream, saved: dict[str, Any]) -> tuple[Any, ...]:
 class PartnerCell(Cell):
     def __init__(self, partner: Stream, pair: str) -> None:
         super().__init__(f"partner:{pair}", precious=True)
-        self._stream = partner
+        self.stream = partner
 
     def save(self, number: int, key: Key) -> Any:
-        return (row := self.values[number]) and by_column(self._stream, row)
+        return (row := self.values[number]) and by_column(self.stream, row)
 
     def load(self, number: int, key: Key, saved: Any, chunks: Chunks) -> None:
-        self.values[number] = in_columns(self._stream, saved)
+        self.values[number] = in_columns(self.stream, saved)
 
 
 class Entries(Cell):
@@ -52,6 +52,11 @@ class Entries(Cell):
     def watch(self, number: int) -> None:
         if (deadline := self.deadline(number)) is not None:
             self._timers.set(deadline, self._table.keys[number], self._kind)
+
+    def time_at(self, number: int, clock: int) -> int:
+        """The entry's own time, moved on as far as the clock has since."""
+        entry = self.values[number]
+        return int(min(entry[0] + clock - entry[1], TIME_MAX)) if entry else clock
 
     def deadline(self, number: int) -> int | None:
         entry = self.values[number]

@@ -14,7 +14,7 @@ from tocsin.language.streams import Stream
 from tocsin.plugin import DAY, TIME_MAX
 
 SOURCES = ""
-"""The name of the lifetime that all streams have unless a SELECT gives them another."""
+"""The name of the lifetime that all streams have unless a SELECT gives them another, or several roots are merged."""
 
 
 @dataclass(eq=False)
@@ -48,10 +48,13 @@ class Lifetimes:
 
     def __init__(self, flow: Flow, longest_duration: int, table: KeyTable, timers: Timers) -> None:
         self._flow, self._table, self._timers = flow, table, timers
+        written = self._written()
         self.by_name = {
-            name: Lifetime(name, duration, name != SOURCES or bool(flow.forget_after), NullableCell(f"seen:{name}"))
-            for name, duration in sorted(_durations(flow, longest_duration).items())
+            name: Lifetime(name, duration or longest_duration + DAY, bool(duration), NullableCell(f"seen:{name}"))
+            for name, duration in sorted(written.items())
+            if duration or _forgets_by_default(flow)
         }
+        self._mortal = len(self.by_name) == len(written)
         for lifetime in self.by_name.values():
             lifetime.cells.append(table.add_cell(lifetime.seen))
         self.pinned: list[Cell] = []
@@ -61,7 +64,7 @@ class Lifetimes:
         """How far the timers are being run."""
 
     def of(self, stream: Stream | None) -> Lifetime | None:
-        return self.by_name.get(_name_of(stream))
+        return self.by_name.get(self._name_of(stream))
 
     def arm(self, captures: Captures) -> None:
         """Last, so that what else is due at the same time comes before the key goes."""
@@ -71,7 +74,7 @@ class Lifetimes:
             lifetime.kind = self._timers.add(lifetime)
 
     def start(self, number: int, stream: Stream | None, clock: int) -> None:
-        lifetime = self.by_name[_name_of(stream)]
+        lifetime = self.by_name[self._name_of(stream)]
         self._timers.set(clock + lifetime.duration, self._table.keys[number], lifetime.kind)
 
     def pins(self, number: int) -> bool:
@@ -79,8 +82,8 @@ class Lifetimes:
 
     def release(self, number: int) -> None:
         """Something of the key's has gone. If nothing is left, so does the key."""
-        key, mortal = self._table.keys[number], SOURCES in self.by_name or self.drops_keys
-        if not mortal or self.pins(number) or any(life.deadline(number) is not None for life in self.by_name.values()):
+        key, alive = self._table.keys[number], any(life.deadline(number) is not None for life in self.by_name.values())
+        if alive or not self._mortal or self.pins(number):
             self._table.touch(key)
             return
         for lifetime in self.by_name.values() if len(self.by_name) > 1 else ():
@@ -102,29 +105,34 @@ class Lifetimes:
     def _clear(self, lifetime: Lifetime, number: int) -> None:
         key, streams = self._table.keys[number], self._flow.streams
         time = min(self._table.latest[number] + lifetime.duration, TIME_MAX)
+        if self._flow.branches:  # The latest time may be of a root that has nothing to do with this lifetime.
+            time = min(time, lifetime.deadline(number) or time)
         for rule in lifetime.rules:
             rule.end(number, time=time, reason="the key was forgotten")
-        self._captures.flush(number, lambda capture: _name_of(streams[capture.stream]) == lifetime.name, keep=False)
+        self._captures.flush(number, lambda capture: self.of(streams[capture.stream]) is lifetime, keep=False)
         for cell in lifetime.cells:
             cell.reset(number, key)
         for variable, users in lifetime.variables.items():
             if all(seen.values[number] is None for seen in users):
                 variable.reset(number, key)
 
+    def _written(self) -> dict[str, int | None]:
+        """The plan's FORGET AFTER for each lifetime."""
+        flow = self._flow
+        if flow.only_passes_on:
+            return {}
+        streams = [*(stream for stream in flow.streams.values() if stream.lifetime is stream), *flow.branches.values()]
+        written = {self._name_of(stream): stream.forgets_after for stream in streams}
+        return written if flow.branches else written | {SOURCES: flow.forget_after}
 
-def _durations(flow: Flow, longest_duration: int) -> dict[str, int]:
-    if flow.only_passes_on:
-        return {}
-    durations = {s.name: s.forget_after for s in flow.streams.values() if s.lifetime is s and s.forget_after}
+    def _name_of(self, stream: Stream | None) -> str:
+        if stream and stream.lifetime:
+            return stream.lifetime.name
+        return "+".join(sorted(root.name for root in stream.origins)) if stream and self._flow.branches else SOURCES
+
+
+def _forgets_by_default(flow: Flow) -> bool:
     counted = [window.stream for window in flow.windows.values() if not window.timed]
     # Behind a WHERE, only the keys that have passed it hold such state.
     lasting = [flow.streams[name].sequence for name in (*counted, *(span.stream for span in flow.spans))]
-    if flow.forget_after:
-        durations[SOURCES] = flow.forget_after
-    elif flow.key_types and not flow.tick and not all(root in lasting for root in flow.roots):
-        durations[SOURCES] = longest_duration + DAY
-    return durations
-
-
-def _name_of(stream: Stream | None) -> str:
-    return stream.lifetime.name if stream and stream.lifetime else SOURCES
+    return bool(flow.key_types) and not flow.tick and not all(root in lasting for root in flow.roots)

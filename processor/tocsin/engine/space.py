@@ -64,12 +64,10 @@ class KeySpace:
 
     def retire(self, root: Stream, key: Key) -> None:
         for sender in self.state.senders:
-            if root in sender.inlet.outlet.roots:
+            if root in sender.inlet.outlet.origins:
                 sender.retire(key, self.clock)
         if (number := self.table.numbers.get(key)) is not None:
-            for index in (entries.index for entries in self.state.indexes if root in entries.index.roots):
-                self.table.touch(key)
-                self.state.retire(index, number, self.clock)
+            self.state.retire(root, number, self.clock)
 
     def advance(self, source: str, clock: int) -> None:
         self.clocks[source] = max(self.clocks.get(source, NO_CLOCK), clock)

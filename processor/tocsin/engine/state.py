@@ -74,6 +74,7 @@ class FlowState:
         self.indexes: list[Entries] = []
         self.rules: dict[Rule, RuleState] = {}
         self._completions: dict[Rule, Completions] = {}
+        self._partners: list[PartnerCell] = []
         self._variables: dict[str, Column] = {}
         salt = [around.partition] if around.partition and not (flow.key_types or flow.shuffled) else []
         self._shared = Shared(plan, table, self.captures, self._variables, around.outputs, salt, self.writers)
@@ -82,16 +83,20 @@ class FlowState:
     def has_timers(self) -> bool:
         return bool(self.timers.alarms or self.lifetimes.by_name)
 
-    def retire(self, index: Index, number: int, clock: int) -> None:
-        """Takes the key's entry out with no expiry."""
-        self._leave_groups(index, number, clock)
-        self.table.cells[Entries.name_for(index)].reset(number, self.table.keys[number])
-        for rule, state in self.rules.items():
-            if index in rule.stream.lineage:
-                state.end(number, time=state.latest[number], reason="the key was retired")
-                state.start_over(number)
-                if rule in self._completions:
-                    self._completions[rule].values[number] = None
+    def retire(self, root: Stream, number: int, clock: int) -> None:
+        """A tombstone takes the key's entries out with no expiry, and leaves it no partner."""
+        key = self.table.keys[number]
+        for cell in (cell for cell in self._partners if root in cell.stream.origins):
+            cell.reset(self.touch(key), key)
+        for entries in (entries for entries in self.indexes if root in entries.index.origins):
+            self._leave_groups(entries, 0, self.touch(key), clock)
+            entries.reset(number, key)
+            for rule, state in self.rules.items():
+                if entries.index in rule.stream.spine:
+                    state.end(number, time=state.latest[number], reason="the key was retired")
+                    state.start_over(number)
+                    if rule in self._completions:
+                        self._completions[rule].values[number] = None
 
     def timeline(self, stream: Stream) -> Column:
         if self.flow.tick or set(stream.timeline) == {root.name for root in self.flow.roots}:
@@ -140,8 +145,8 @@ class FlowState:
         return self._add(cell, self.flow.streams[window.stream]).values
 
     def partners(self, paired: Paired) -> Column:
-        cell = PartnerCell(paired.inputs[1], paired.name)
-        return self._add(cell, paired.inputs[1]).values
+        self._partners.append(PartnerCell(paired.inputs[1], paired.name))
+        return self._add(self._partners[-1], paired.inputs[1]).values
 
     def finder(self, stream: LookedUp) -> Finder:
         return self._around.lookups[stream.table.name].finder(stream.match)
@@ -149,7 +154,7 @@ class FlowState:
     def entries(self, index: Index) -> Entries:
         self.indexes.append(self._add(Entries(index, self.table, self.timers, self._run_expiry), index))
         if lifetime := self.lifetimes.of(index):
-            lifetime.farewells.append(partial(self._leave_groups, index))
+            lifetime.farewells.append(partial(self._leave_groups, self.indexes[-1], 1))
         return self.indexes[-1]
 
     def sender(self, outlet: Outlet) -> Any:
@@ -180,9 +185,10 @@ class FlowState:
             lifetime.cells += state.cells
         return state
 
-    def completion(self, rule: Rule) -> Callable[..., None]:
-        self._completions[rule] = self._add(Completions(self.rules[rule], self.timers), rule.stream)
-        return self._completions[rule].stand
+    def completion(self, rule: Rule) -> Completions:
+        if rule not in self._completions:
+            self._completions[rule] = self._add(Completions(self.rules[rule], self.timers), rule.stream)
+        return self._completions[rule]
 
     def tap(self, stream: Stream) -> list[Any] | None:
         return self._outputs.records.get(stream.name) if stream.name in self.flow.own else None
@@ -193,10 +199,11 @@ class FlowState:
     def symptom(self, name: str, subject: str, cases: list[int]) -> list[int]:
         return self._outputs.watch(name, subject, cases)
 
-    def _leave_groups(self, index: Index, number: int, clock: int) -> None:
+    def _leave_groups(self, entries: Entries, ago: int, number: int, clock: int) -> None:
+        """A timer's clock is one past its deadline, which is `ago`."""
         for sender in self.senders:
-            if isinstance(sender, EntrySender) and sender.index is index:
-                sender.send(number, clock, self.latest[number])
+            if isinstance(sender, EntrySender) and sender.index is entries.index:
+                sender.send(number, clock, entries.time_at(number, clock - ago))
 
     def _add(self, cell: C, stream: Stream | None) -> C:
         if lifetime := self.lifetimes.of(stream):

@@ -7,7 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from tocsin.language import limits
 from tocsin.language.errors import Mistake, Place
 from tocsin.language.flows import Flow
-from tocsin.language.relations import Inlet, Union
+from tocsin.language.relations import Inlet, Paired, Union
 from tocsin.language.rules import Rule
 from tocsin.language.streams import Stream
 
@@ -62,8 +62,7 @@ def _flow(members: Sequence[Stream], rules: Sequence[Rule], streams: Sequence[St
     needed = {stream: stream.inputs for member in members for stream in reversed(member.lineage)}
     ordered = list(TopologicalSorter(needed).static_order())
     own = frozenset(member.name for member in members)
-    # This order breaks ties in time, and a UNION's go to its left side.
-    united = [root for stream in reversed(ordered) if isinstance(stream, Union) for root in stream.roots]
+    united = [root for stream in reversed(ordered) if isinstance(stream, Union | Paired) for root in _by_rank(stream)]
     declared = [root for stream in streams for root in stream.roots if root in needed]
     roots = tuple(dict.fromkeys([*united, *declared]))
     is_signal = any(stream.interval for stream in ordered)
@@ -75,6 +74,17 @@ def _flow(members: Sequence[Stream], rules: Sequence[Rule], streams: Sequence[St
         roots,
         shuffled=not is_signal and (len(roots) > 1 or (isinstance(roots[0], Inlet) and not roots[0].local)),
     )
+
+
+def _by_rank(join: Stream) -> list[Stream]:
+    """This order breaks ties in time. A UNION's go to its left side, and `a + b` sees the b of the same time."""
+    found: dict[Stream, None] = {}
+    waiting = [join]
+    while waiting:
+        if (stream := waiting.pop()) not in found:
+            found[stream] = None
+            waiting += stream.inputs if isinstance(stream, Paired) else reversed(stream.inputs)
+    return [stream for stream in found if not stream.inputs]
 
 
 def _feeders(flow: Flow, flows: Sequence[Flow]) -> list[Flow]:

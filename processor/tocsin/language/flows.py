@@ -53,6 +53,13 @@ class Flow:
         return max(source.forget_after or 0 for source in self.roots) or None
 
     @cached_property
+    def branches(self) -> dict[frozenset[Stream], Stream]:
+        """Where several roots are merged: the streams' origins, each with a stream that goes by their FORGET AFTER."""
+        if self.tick or len(self.roots) == 1:
+            return {}
+        return {stream.origins: stream for stream in self.streams.values() if stream.lifetime is None}
+
+    @cached_property
     def tick(self) -> Fraction | None:
         """The step of the signals' common time grid, in seconds. None if there are none."""
         intervals = [stream.interval for stream in self.streams.values() if stream.interval]

@@ -25,6 +25,10 @@ class Union(Stream):
 class Paired(Stream):
     """Each record of the first input, followed by the key's latest of the second."""
 
+    @property
+    def givers(self) -> Sequence[Stream]:
+        return self.inputs[:1]
+
 
 @dataclass(frozen=True)
 class Match:

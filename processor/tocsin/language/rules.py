@@ -53,7 +53,7 @@ class Rule:
 
     @property
     def has_timer(self) -> bool:
-        return self.stream.sequence.stands and bool(self.hold or self.throttle)
+        return bool(self.stream.standing and (self.hold or self.throttle))
 
     @property
     def expressions(self) -> list[Expression]:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from fractions import Fraction
@@ -127,10 +127,36 @@ class Stream:
     @cached_property
     def lineage(self) -> list["Stream"]:
         """This stream, then all that it is derived from under the same key."""
+        return self._reached(lambda stream: stream.inputs)
+
+    @property
+    def givers(self) -> Sequence["Stream"]:
+        """The inputs whose records become its own. The others only lend fields."""
+        return self.inputs
+
+    @cached_property
+    def spine(self) -> list["Stream"]:
+        """The part of its lineage that its records come through."""
+        return self._reached(lambda stream: stream.givers)
+
+    @cached_property
+    def origins(self) -> frozenset["Stream"]:
+        """The roots of its spine. Their records keep a key alive, and their tombstones retire it."""
+        return frozenset(stream for stream in self.spine if not stream.inputs)
+
+    @cached_property
+    def standing(self) -> "Stream | None":
+        """The stream that stands, if this one's records are some of that one's."""
+        stream = self
+        while not stream.stands and len(stream.givers) == 1:
+            stream = stream.givers[0]
+        return stream if stream.stands else None
+
+    def _reached(self, parents: Callable[["Stream"], Sequence["Stream"]]) -> list["Stream"]:
         found, waiting = {self: None}, [self]
         for stream in waiting:
-            waiting += [parent for parent in stream.inputs if parent not in found]
-            found |= dict.fromkeys(stream.inputs)
+            waiting += [parent for parent in parents(stream) if parent not in found]
+            found |= dict.fromkeys(parents(stream))
         return list(found)
 
     @cached_property
@@ -154,16 +180,16 @@ class Stream:
     @cached_property
     def timeline(self) -> tuple[str, ...]:
         """The streams whose records move the key's latest time, as this stream's windows and rules see it."""
-        return tuple(sorted(s.name for s in self.sequence.lineage if s.makes_records or not s.inputs))
+        return tuple(sorted(s.name for s in self.sequence.spine if s.makes_records or not s.inputs))
 
     @property
     def forgets_after(self) -> int | None:
-        return max(stream.forget_after or 0 for stream in ([self.lifetime] if self.lifetime else self.roots)) or None
+        return max(stream.forget_after or 0 for stream in ([self.lifetime] if self.lifetime else self.origins)) or None
 
     @cached_property
     def sequence(self) -> "Stream":
         """The first stream that has the very records of this one."""
-        return next(stream for stream in reversed(self.lineage) if stream.records == self.records)
+        return next(stream for stream in reversed(self.spine) if stream.records == self.records)
 
     @cached_property
     def lifetime(self) -> "Stream | None":

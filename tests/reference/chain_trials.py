@@ -1,0 +1,179 @@
+"""Runs a random chain on real engines, which commit, crash and hear of each other whenever chance has it."""
+
+from collections import Counter, defaultdict
+from functools import cached_property
+from itertools import accumulate, count, groupby
+from random import Random
+from zlib import crc32
+
+from tests.reference.chain_interpreter import ChainInterpreter
+from tests.reference.random_chains import BANDS, SECOND, WEIGHTS, random_chain, random_records, text_of
+from tests.support.driver import built_in
+from tocsin.engine.courtyard import Courtyard
+from tocsin.engine.engine import Engine
+from tocsin.engine.intake import Batch
+from tocsin.engine.parcels import decode_parcel, encode_parcel
+from tocsin.language.checker import check
+from tocsin.language.errors import PlanError
+
+
+class Results:
+    """In the shapes that the interpreter has."""
+
+    def __init__(self, plan):
+        self.rows, self.firings, self.refused = defaultdict(list), defaultdict(list), Counter()
+        self.ids, self._files, self._plan = [], {}, plan
+
+    def add(self, outputs):
+        for name, records in outputs.records.items():
+            names = [field.name for field in self._plan.streams[name].fields]
+            for key, row in records:
+                self.rows[name, key if isinstance(key, tuple) else (key,)].append(dict(zip(names, row, strict=True)))
+        for f in (fired.firing for fired in outputs.firings if fired.listed):
+            told = f.reason.split()[-1] if f.reason else (f.status, f.time, f.index, f.record["v"])
+            self.firings[f.stream, f.rule, tuple(f.key.values())].append(told)
+            self.ids.append(f.id)
+        self.refused.update((letter.stream, letter.reason.split()[-1]) for letter in outputs.refused)
+        self._files |= outputs.files
+
+    @property
+    def dumps(self):
+        dumps = defaultdict(list)
+        for dump in self._files.values():
+            place, firing = 2 + [field.name for field in dump.fields].index("v"), dump.firing
+            dumps[firing.stream, firing.rule, tuple(firing.key.values())].append([r[place] for r in dump.records])
+        return dumps
+
+
+class Owner:
+    """Of one partition. What it did since its last commit is lost in a crash, as in a transaction."""
+
+    def __init__(self, team, partition, inputs):
+        self.inbox = []
+        self._team, self._partition, self._inputs = team, partition, inputs
+        self._store, self._committed = {}, dict.fromkeys([*inputs, "inbox"], 0)
+        self.restart()
+
+    def restart(self):
+        plan = self._team.plan
+        self.engine = Engine(plan, self._partition, plan.streams, partitions=self._team.size)
+        for name, weight in WEIGHTS.items():
+            self.engine.lookups["weights"].put(name, (name, weight))
+        for n, band in enumerate(BANDS):
+            self.engine.lookups["bands"].put(n, band)
+        list(self.engine.restore(self._store))
+        self._read = dict(self._committed)
+
+    def read(self, source, most):
+        """A source's last item is its final clock."""
+        items = self._inputs[source][self._read[source] :][:most]
+        self._read[source] += len(items)
+        for are_records, run in groupby(items, lambda item: isinstance(item, tuple) and item.time is not None):
+            if are_records:
+                columns = list(zip(*run, strict=True))
+                self.engine.feed(source, Batch(columns[0], columns[1], columns[1], columns))
+            for item in () if are_records else run:
+                self.engine.advance(source, item) if isinstance(item, int) else self.engine.retire(source, item.k)
+
+    def receive(self, most):
+        for data in self.inbox[self._read["inbox"] :][:most]:
+            self.engine.shuffle.receive(decode_parcel(data), self._read["inbox"])
+            self._read["inbox"] += 1
+        self.engine.shuffle.merge()
+
+    def commit(self):
+        team, shuffle = self._team, self.engine.shuffle
+        for receiver, parcel in shuffle.send(next(team.ticks), {}):
+            team.owners[receiver].inbox.append(encode_parcel(parcel))
+        self._store = {name: value for name, value in (self._store | self.engine.checkpoint()).items() if value}
+        held = [merge.oldest_held for merge in shuffle.merges.values() if merge.holds_rows]
+        self._committed = self._read | {"inbox": min([self._read["inbox"], *held])}
+        team.results.add(self.engine.outputs.take())
+
+
+class Team:
+    def __init__(self, plan, inputs, end, size):
+        self.plan, self.size, self.results, self.ticks = plan, size, Results(plan), count(1)
+        self._sources = list(inputs)
+        self.owners = [
+            Owner(
+                self, n, {s: [*(r for r in inputs[s] if crc32(f"{s}{r.k}".encode()) % size == n), end] for s in inputs}
+            )
+            for n in range(size)
+        ]
+
+    def stumble(self, random, steps):
+        for _ in range(steps):
+            owner, chance = random.choice(self.owners), random.random()
+            if chance < 0.4:
+                owner.read(random.choice(self._sources), random.choice([1, 2, 5, 20]))
+            elif chance < 0.65:
+                owner.receive(random.choice([1, 3, 50]))
+            elif chance < 0.93:
+                owner.commit()
+            else:
+                owner.restart()
+
+    def finish(self):
+        for owner in self.owners:
+            for source in self._sources:
+                owner.read(source, None)
+        for _ in range(len(self.plan.flows) + 1):
+            for owner in self.owners:
+                owner.receive(None)
+            for owner in self.owners:
+                owner.commit()
+        for owner in self.owners:
+            owner.receive(None)
+        courtyard = Courtyard([owner.engine for owner in self.owners])
+        courtyard._offsets, courtyard._round = count(10**9), next(self.ticks)
+        courtyard.finish()
+        for owner in self.owners:
+            self.results.add(owner.engine.outputs.take())
+        return self.results
+
+
+class ChainTrial:
+    def __init__(self, seed, length=60, in_order=False):
+        random = Random(seed)
+        while not hasattr(self, "plan"):
+            self.stages = random_chain(random)
+            self.text = text_of(self.stages)
+            try:
+                self.plan = check(self.text, built_in())
+            except PlanError as error:
+                assert "variable" in str(error), self.text
+        self.inputs = {s.name: random_records(random, length, in_order) for s in self.stages if s.kind == "source"}
+        self.end = max(record.time or 0 for records in self.inputs.values() for record in records)
+        # Where streams of different clocks are joined, only a long silence gives the timers one end.
+        if in_order or random.random() < 0.5 or any(s.join and any(a.every for a in s.ancestry) for s in self.stages):
+            self.end += 5000 * SECOND
+
+    @cached_property
+    def expected(self):
+        return ChainInterpreter(self.stages, self.inputs, self.end)
+
+    def run(self, schedule=None, engines=1):
+        team = Team(self.plan, self.inputs, self.end, engines)
+        if schedule is not None:
+            team.stumble(Random(schedule), 60 * engines)
+        return team.finish()
+
+    def compare(self, found):
+        expected = self.expected
+        order = {stage.name: n for n, stage in enumerate(self.stages)}
+        for part in ("rows", "firings", "dumps"):
+            ours, theirs = getattr(expected, part), getattr(found, part)
+            for name in sorted({*ours, *theirs}, key=lambda name: (order[name[0]], repr(name))):
+                wanted, got = ours.get(name, []), theirs.get(name, [])
+                if part == "rows" and wanted:
+                    got = [{field: row[field] for field in wanted[0]} for row in got]
+                same = Counter(map(repr, got)) == Counter(map(repr, wanted)) if part == "dumps" else got == wanted
+                assert same, f"{self.text}\n{part} of {name}: {_difference(got, wanted)}"
+        assert found.refused == expected.refused, self.text
+        assert len(set(found.ids)) == len(found.ids), self.text
+
+
+def _difference(got, wanted):
+    same = sum(accumulate((a == b for a, b in zip(got, wanted, strict=False)), min))
+    return f"after {wanted[:same][-2:]}\ncame {got[same:][:3]}\nand not {wanted[same:][:3]}"
