@@ -1,5 +1,6 @@
 """`tocsin doctor`, `tocsin status` and `tocsin reset`"""
 
+import signal
 import sys
 from collections.abc import Iterable
 from itertools import chain
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tocsin.cli import printing
-from tocsin.cli.arguments import AppName, AsJson, Brokers, Config, PlanPath, load_plan
+from tocsin.cli.arguments import AppName, AsJson, Brokers, Config, PlanPath, load_plan, own_files
 from tocsin.cli.settings import Settings, load_settings
 from tocsin.errors import RunError
 
@@ -90,6 +91,33 @@ def offsets(
     _tell(reset_offsets(*_open(settings), topics or (), where, yes), yes)
 
 
+@reset.command()
+def partitions(
+    plan: PlanPath,
+    at_least: Annotated[int, typer.Option(min=1, max=10_000, metavar="N", help="Partitions for the state.")] = 1,
+    partitioner: Annotated[
+        str | None, typer.Option(metavar="murmur2|crc32|fnv1a", help="The producers', if the keys don't tell.")
+    ] = None,
+    settle: Annotated[
+        float, typer.Option(min=0, metavar="SECONDS", help="Until all producers know of the new partitions.")
+    ] = 300,
+    yes: Yes = False,
+    brokers: Brokers = None,
+    app: AppName = None,
+    config: Config = None,
+) -> None:
+    """Move the state to where the keys are, after an input has gained partitions."""
+    from tocsin.cli.running import held_tables, ready_destinations
+    from tocsin.operations.widening import Widening, Wishes
+
+    checked, settings = load_plan(plan), load_settings(config, brokers=brokers, app=app)
+    cluster, names = _open(settings)
+    held, wishes = held_tables(checked, own_files(checked, plan)), Wishes(at_least, partitioner, settle)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    widening = Widening(cluster, names, checked, held, settings.registry, wishes)
+    _tell(widening.run(ready_destinations(checked, names.app, settings), yes), yes)
+
+
 @reset.command("all")
 def everything(yes: Yes = False, brokers: Brokers = None, app: AppName = None, config: Config = None) -> None:
     """Delete the app's state, firings and group, so that its next start is a first one."""
@@ -111,8 +139,8 @@ def _listed(counts: dict[str, int]) -> str:
 
 
 def _tell(changes: Iterable[str], applied: bool) -> None:
-    lines = list(changes)
-    for line in lines:
+    line = None
+    for line in changes:
         print(printing.tame(line), flush=True)
     ending = "done" if applied else "nothing was changed: stop the workers, and add --yes"
-    print(ending if lines else "there is nothing to change", file=sys.stderr)
+    print(ending if line else "there is nothing to change", file=sys.stderr)

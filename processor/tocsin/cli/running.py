@@ -37,7 +37,7 @@ def connect(settings: Settings) -> Cluster:
 def on_files(plan: Plan, plan_path: Path, files: Files, settings: Settings, summary: Summary) -> None:
     app = Names(name).app if (name := settings.get("app")) else path_name(plan_path.stem)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    run_embedded(plan, files, _destinations(plan, app, settings), summary)
+    run_embedded(plan, files, ready_destinations(plan, app, settings), summary)
 
 
 def on_kafka(plan: Plan, paths: Mapping[str, str], settings: Settings, until_end: bool, summary: Summary) -> None:
@@ -51,7 +51,7 @@ def on_kafka(plan: Plan, paths: Mapping[str, str], settings: Settings, until_end
                 )
     if not any(source.topic for source in plan.sources):
         raise UsageError("on Kafka, a plan needs a stream with a TOPIC")
-    tables = Held(load_tables(plan, Files(paths)), load_lookups(plan, paths))
+    tables = held_tables(plan, paths)
     settings.require("brokers")
     app = Names(settings.require("app")).app
     beginning = parse_beginning(settings.get("from") or ("start" if until_end else "end"))
@@ -66,7 +66,7 @@ def on_kafka(plan: Plan, paths: Mapping[str, str], settings: Settings, until_end
         # The first keeps the bare name, so that it is the same worker whatever their number.
         name = f"{instance}.{number}" if instance and number else instance
         options = Options(beginning, until_end, name, settings.registry)
-        destinations = _destinations(plan, app, settings)
+        destinations = ready_destinations(plan, app, settings)
         worker, stop = Worker(plan, tables, connect(settings), destinations, options, vitals), Event()
         _on_signal(stop.set)
         # Or each delivery would wait 5 ms for a busy engine, every time it touched a socket.
@@ -84,6 +84,10 @@ def on_kafka(plan: Plan, paths: Mapping[str, str], settings: Settings, until_end
         team.wait(summary)
 
 
+def held_tables(plan: Plan, paths: Mapping[str, str]) -> Held:
+    return Held(load_tables(plan, Files(paths)), load_lookups(plan, paths))
+
+
 def _on_signal(stop: Callable[[], None]) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop())
@@ -95,7 +99,7 @@ def _worker_count(text: str) -> int:
     return int(text)
 
 
-def _destinations(plan: Plan, app: str, settings: Settings) -> Destinations:
+def ready_destinations(plan: Plan, app: str, settings: Settings) -> Destinations:
     destinations = open_destinations(settings, plan.catalog, app)
     destinations.connect_all(plan)
     return destinations

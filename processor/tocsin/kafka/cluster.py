@@ -16,7 +16,7 @@ from confluent_kafka import (
     TopicPartition,
 )
 from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType
-from confluent_kafka.cimpl import NewTopic
+from confluent_kafka.cimpl import NewPartitions, NewTopic
 
 from tocsin.errors import RunError
 from tocsin.kafka.clients import Clients, describe
@@ -132,6 +132,17 @@ class Cluster:
             return topics
 
         return patiently(once_known)
+
+    def widen(self, names: Iterable[str], partitions: int) -> None:
+        """Those of them that exist and have fewer."""
+        narrow = [t.name for t in patiently(lambda: self.topics(names)).values() if t.partitions < partitions]
+        requests = [NewPartitions(name, partitions) for name in narrow]
+        for name, answer in self._admin.create_partitions(requests).items() if narrow else ():
+            try:
+                answer.result()
+            except KafkaException as error:
+                raise RunError(f"can't add partitions to {name}: {describe(error)}") from None
+        patiently(lambda: self.ends((name, n) for name in narrow for n in range(partitions)))  # Waits for leaders.
 
     def settings(self, names: Iterable[str]) -> dict[str, dict[str, str]]:
         resources = [ConfigResource(ResourceType.TOPIC, name) for name in set(names)]

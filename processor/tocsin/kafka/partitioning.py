@@ -5,12 +5,11 @@ Java's producer hashes keys with murmur2 and librdkafka's with CRC32, so equal p
 
 from collections import defaultdict
 from collections.abc import Mapping
-from contextlib import closing
 from itertools import combinations
 
 from tocsin.errors import UsageError
-from tocsin.kafka.cluster import Cluster, Topic, patiently
-from tocsin.kafka.reading import read_to, slot_of
+from tocsin.kafka.cluster import Cluster, Topic
+from tocsin.kafka.reading import newest, slot_of
 from tocsin.language.plan import Plan
 from tocsin.plugin import quote
 
@@ -42,12 +41,8 @@ def require_same_partitioning(cluster: Cluster, app: str, plan: Plan, inputs: Ma
 
 
 def _places(cluster: Cluster, app: str, topic: Topic) -> Places:
-    ends = patiently(lambda: cluster.readable_ends(topic.slots))
-    starts = patiently(lambda: cluster.starts(topic.slots))
     places: Places = defaultdict(set)
-    with closing(cluster.clients.reader(app)) as consumer:
-        for records in read_to(consumer, {slot: max(starts[slot], end - _NEWEST) for slot, end in ends.items()}, ends):
-            for record in records:
-                if key := record.key():
-                    places[key].add(slot_of(record)[1])
+    for record in newest(cluster, app, topic, _NEWEST * topic.partitions):
+        if key := record.key():
+            places[key].add(slot_of(record)[1])
     return places

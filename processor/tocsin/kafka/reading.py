@@ -1,11 +1,12 @@
 """Reads topics whole."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import closing
 
 from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
 from tocsin.errors import RunError
-from tocsin.kafka.cluster import DENIED, Slot
+from tocsin.kafka.cluster import DENIED, Cluster, Slot, Topic, patiently
 
 BATCH = 2000
 
@@ -52,3 +53,12 @@ def read_to(
                 waiting.discard(slot)
         yield records
     consumer.unassign()
+
+
+def newest(cluster: Cluster, group: str, topic: Topic, count: int) -> list[Message]:
+    """About that many, from all partitions."""
+    ends, each = patiently(lambda: cluster.readable_ends(topic.slots)), max(count // topic.partitions, 2)
+    firsts = patiently(lambda: cluster.starts(topic.slots))
+    with closing(cluster.clients.reader(group)) as consumer:
+        starts = {slot: max(firsts[slot], end - each) for slot, end in ends.items()}
+        return [message for messages in read_to(consumer, starts, ends) for message in messages]

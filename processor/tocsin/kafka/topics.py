@@ -173,7 +173,8 @@ def verify_width(topics: AppTopics) -> None:
         if topic.partitions > topics.partitions:
             raise RunError(
                 f"the topic {topic.name} has {topic.partitions} partitions, but the app's state has "
-                f"{topics.partitions}. To read it, {NEW_APP}"
+                f"{topics.partitions}. First run tocsin reset partitions "
+                f"--at-least {topic.partitions}, with the plan that the app last ran"
             )
 
 

@@ -8,11 +8,12 @@ from confluent_kafka import TopicPartition
 
 from tocsin.errors import RunError
 from tocsin.kafka.clients import SESSION_TIMEOUT_MS
-from tocsin.kafka.cluster import Cluster, patiently
+from tocsin.kafka.cluster import Cluster, Slot, patiently
 from tocsin.kafka.firings import app_topic
 from tocsin.kafka.membership import Membership
 from tocsin.kafka.topics import Names
 from tocsin.kafka.transactions import Aborted, Transactions, Writes
+from tocsin.runner.pace import Every
 
 _SECONDS_TO_JOIN = 60
 ROOM = 32 * 1024
@@ -38,6 +39,7 @@ class Custody:
         self._transactions = Transactions(cluster.clients, f"{names.app}.{uuid.uuid4().hex}", ROOM)
         require_no_workers(cluster, names)
         self._membership = Membership(cluster, names, None, self._assigned.extend, self._disturbed, self._disturbed)
+        self.lease_seconds, self._polls = self._membership.session_seconds / 2, Every(0.5)
         count, deadline = app_topic(cluster, names, names.state).partitions, time.monotonic() + _SECONDS_TO_JOIN
         while self._membership.generation is None and time.monotonic() < deadline:
             self._membership.poll(0.05)
@@ -47,14 +49,15 @@ class Custody:
 
     def keep(self) -> None:
         """Call it now and then."""
-        self._membership.poll()
+        if self._polls.due():
+            self._membership.poll()
 
-    def commit(self, writes: Sequence[Writes], offsets: list[TopicPartition]) -> None:
-        self.keep()
+    def commit(self, writes: Sequence[Writes], offsets: list[TopicPartition]) -> dict[Slot, int]:
+        self._membership.poll()
         # Without any offset, it would not be fenced.
         offsets = offsets or [TopicPartition(self._names.state, 0, 0)]
         try:
-            self._transactions.commit(writes, offsets, self._membership.generation)
+            return self._transactions.commit(writes, offsets, self._membership.generation)
         except Aborted as error:
             raise RunError(f"the commit failed, or may have ({error}): run the command again") from None
 

@@ -3,12 +3,11 @@
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
-from confluent_kafka import KafkaException, Message, TopicCollection
+from confluent_kafka import KafkaException, TopicCollection
 
 from tocsin.delivery.destinations import Destinations
 from tocsin.errors import RunError, UsageError
@@ -17,7 +16,7 @@ from tocsin.kafka.cluster import Topic, patiently
 from tocsin.kafka.decoding import Arrived, SourceDecoder
 from tocsin.kafka.formats import Registry, open_format
 from tocsin.kafka.partitioning import require_same_partitioning
-from tocsin.kafka.reading import read_to
+from tocsin.kafka.reading import newest
 from tocsin.kafka.topics import Names, existing_topics, find_inputs, prepare_topics, verify_width
 from tocsin.kafka.transactions import Aborted, Transactions
 from tocsin.language.plan import Plan
@@ -108,7 +107,10 @@ class KafkaDoctor:
 
     def _records(self, source: Source, topic: Topic) -> Verdicts:
         yield from self._formats(topic.name, source.format.value, source.format.key)
-        decoder, messages = SourceDecoder(source, self._registry), self._newest(topic)
+        decoder, messages = (
+            SourceDecoder(source, self._registry),
+            newest(self._cluster, self._names.app, topic, _SAMPLE),
+        )
         deadline = time.monotonic() + _SECONDS_FOR_SCHEMAS
         while not decoder.ready(messages):
             if time.monotonic() > deadline:
@@ -121,16 +123,6 @@ class KafkaDoctor:
             yield level, f"{count:,} of its {total:,} newest records would be refused: {refused[min(refused)]}"
         else:
             yield "ok", f"its {len(arrived.messages):,} newest records fit"
-
-    def _newest(self, topic: Topic) -> list[Message]:
-        cluster, each = self._cluster, max(_SAMPLE // topic.partitions, 2)
-        ends, firsts = (
-            patiently(lambda: cluster.readable_ends(topic.slots)),
-            patiently(lambda: cluster.starts(topic.slots)),
-        )
-        with closing(self._clients.reader(self._names.app)) as consumer:
-            starts = {slot: max(firsts[slot], end - each) for slot, end in ends.items()}
-            return [message for messages in read_to(consumer, starts, ends) for message in messages]
 
     def _own_topics(self) -> Verdicts:
         cluster = self._cluster

@@ -1,0 +1,110 @@
+"""tocsin reset partitions"""
+
+import json
+import time
+import zlib
+from itertools import count
+
+import pytest
+from confluent_kafka import Producer
+
+from tests.support.counting import by_key
+from tests.support.waiting import wait_for
+from tocsin.operations.placement import PARTITIONERS
+
+PLAN = """
+VAR N = 0
+VAR M = 0
+DECLARE k STRING KEY, site STRING, seq BIGINT, v BIGINT STREAM s TOPIC '$APP.in'
+SELECT seq, ?N AS before STREAM counted FROM s INTO TOPIC '$APP.out'
+RULE count ON s WHEN seq >= 0 DO SET ?N = ?N + 1
+RULE high ON s WHEN v > 0 DO ALERT 'hook' REPEAT 1h
+SELECT seq STREAM sites FROM s PARTITION BY site
+SELECT seq, ?M AS before STREAM at_site FROM sites INTO TOPIC '$APP.sites'
+RULE count_sites ON sites WHEN seq >= 0 DO SET ?M = ?M + 1
+SELECT seq STREAM pairs FROM s PARTITION BY site, k
+SELECT seq, SUM(seq : 3) AS total STREAM sums FROM pairs INTO TOPIC '$APP.sums'
+"""
+KEYS, SITES = [f"key{n}" for n in range(24)], 8
+
+
+class Fleet:
+    """Its producers use librdkafka's default partitioner, and each learns of new partitions in its own time."""
+
+    def __init__(self, app):
+        self.rounds = 0
+        self._app, self._stamps = app, count(int(time.time() * 1000) - 60_000)
+
+    def send(self, widths, v=1):
+        for n, key in enumerate(KEYS):
+            record = {"site": f"site{n % SITES}", "seq": self.rounds, "v": v}
+            partition = zlib.crc32(key.encode()) % widths[n % len(widths)]
+            self._app.send([(key, record)], partition=partition, timestamp=next(self._stamps))
+        self.rounds += 1
+
+
+def stored(app, name):
+    """A key may have changed its partition in the output too."""
+    records = [(m.key().decode(), json.loads(m.value())) for m in app.kafka.read(f"{app.name}.{name}")]
+    return by_key(sorted(records, key=lambda pair: (pair[1].get("before", 0), pair[1]["seq"])))
+
+
+def books(app):
+    """The open alerts that the sinks' queues know of."""
+    last = {(m.partition(), m.key()): m.value() for m in app.kafka.read(f"{app.name}.state")}
+    return [key for (_, key), value in last.items() if value and key.startswith(b'["delivery","ALERT","hook",')]
+
+
+def test_s7_from_four_partitions_to_six_with_a_backlog_and_producers_that_disagree(app, kafka, hook):
+    app.plan(PLAN, partitions=4)
+    fleet = Fleet(app)
+    for _ in range(2):
+        fleet.send([4])
+    app.run_to_end()
+    assert len(books(app)) == len(KEYS)
+    fleet.send([4])
+    kafka.grow(app.input, 6)
+    for widths in ([4, 4, 6], [4, 6, 6], [6]):
+        fleet.send(widths)
+
+    assert "from 4 to 6 partitions, by crc32" in app.command("reset", "partitions", "plan.rql").output
+    assert kafka.partitions(f"{app.name}.state") == 4
+
+    # One that is cut short has lost nothing, and workers don't start in between.
+    cut_short = app.spawn("reset", "partitions", "plan.rql", "--yes")
+    wait_for(lambda: len(app.outputs()) == fleet.rounds * len(KEYS), "it to run the app")
+    cut_short.stop(code=130)
+    assert "reset partitions" in app.run_to_end(code=1).log
+    fleet.send([6])
+    app.command("reset", "partitions", "plan.rql", "--yes", "--settle", "0")
+
+    fleet.send([6])
+    fleet.send([6], v=0)
+    assert "partitions [0, 1, 2, 3, 4, 5]" in app.run_to_end().log
+    numbers = range(fleet.rounds)
+    assert stored(app, "out") == {key: [{"seq": n, "before": n} for n in numbers] for key in KEYS}
+    at_sites = [[record["before"] for record in records] for records in stored(app, "sites").values()]
+    assert at_sites == [list(range(fleet.rounds * len(KEYS) // SITES))] * SITES
+    sums = [[record["total"] for record in records][-6:] for records in stored(app, "sums").values()]
+    assert sums == [[3 * n - 3 for n in numbers][-6:]] * len(KEYS)
+    assert by_key((n["key"]["k"], n["status"]) for n in hook.accepted) == {key: ["firing", "resolved"] for key in KEYS}
+    assert books(app) == []
+
+
+def test_an_unknown_partitioner_is_refused(app, kafka):
+    app.plan(PLAN, partitions=2)
+    app.send(((key, {"site": "x", "seq": 0, "v": 0}) for key in KEYS), partition=1)
+    app.run_to_end()
+    kafka.grow(app.input, 3)
+    assert "are not where murmur2" in app.command("reset", "partitions", "plan.rql", "--yes", code=1).log
+    assert kafka.partitions(f"{app.name}.state") == 2
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [("murmur2", "murmur2"), ("crc32", "consistent"), ("fnv1a", "fnv1a")])
+def test_the_partitioners_are_librdkafkas(app, kafka, ours, theirs):
+    kafka.create(app.input, 7)
+    producer = Producer({"bootstrap.servers": kafka.address, "partitioner": theirs})
+    app.send(((f"ключ{n}" * (n % 5 + 1), b"") for n in range(200)), producer=producer)
+    messages = kafka.read(app.input)
+    assert len(messages) == 200
+    assert [PARTITIONERS[ours](message.key(), 7) for message in messages] == [m.partition() for m in messages]
