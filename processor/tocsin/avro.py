@@ -25,7 +25,7 @@ def _schema(name: str) -> Any:
     return fastavro.parse_schema(schema_json(name))
 
 
-def encode(name: str, **fields: Any) -> bytes:
+def encode(name: str, /, **fields: Any) -> bytes:
     buffer = BytesIO()
     fastavro.schemaless_writer(buffer, _schema(name), {"version": VERSION, **fields})
     return buffer.getvalue()

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from tocsin.cli import alerts, backtests, dumps, operating, payloads, printing
+from tocsin.cli import alerts, backtests, dumps, operating, payloads, printing, rules, verifying
 from tocsin.cli.arguments import (
     AppName,
     AsJson,
@@ -34,10 +34,12 @@ commands = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+commands.add_typer(rules.commands, name="rules")
 commands.add_typer(dumps.commands, name="dump")
 commands.add_typer(alerts.sinks, name="sinks")
 commands.add_typer(alerts.failed, name="failed")
 commands.command()(backtests.backtest)
+commands.command()(verifying.verify)
 commands.command()(payloads.init)
 commands.command()(payloads.dead_letters)
 commands.command()(plugins)

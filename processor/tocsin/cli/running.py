@@ -65,7 +65,7 @@ def on_kafka(plan: Plan, paths: Mapping[str, str], settings: Settings, until_end
             printing.log_with(worker=number)
         # The first keeps the bare name, so that it is the same worker whatever their number.
         name = f"{instance}.{number}" if instance and number else instance
-        options = Options(beginning, until_end, name, settings.registry)
+        options = Options(beginning, until_end, name, settings.registry, settings.stored_actions(plan.catalog))
         destinations = ready_destinations(plan, app, settings)
         worker, stop = Worker(plan, tables, connect(settings), destinations, options, vitals), Event()
         _on_signal(stop.set)

@@ -14,7 +14,7 @@ from tocsin.plugin import Sink, did_you_mean
 DEFAULT_FILE = Path("tocsin.toml")
 _PREFIX = "TOCSIN_"
 _TEXTS = ("brokers", "app", "instance", "from", "workers", "listen", "log_format")
-_TABLES = ("kafka", "registry", "sinks", "dumps")
+_TABLES = ("kafka", "registry", "sinks", "dumps", "rules")
 
 
 @dataclass
@@ -47,6 +47,14 @@ class Settings:
             name: value for name, value in os.environ.items() if not name.startswith(_PREFIX) and name not in hidden
         }
 
+    def stored_actions(self, catalog: Catalog) -> list[str]:
+        """Those that stored rules may use."""
+        names = self.values["rules"].get("actions", ["ALERT", "DUMP", "SET"])
+        if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+            raise UsageError('[rules] actions is a list, such as ["ALERT", "DUMP"]')
+        _check_known([name.upper() for name in names], catalog.actions, "[rules] actions: there is no action")
+        return sorted({name.upper() for name in names})
+
     def sinks(self, catalog: Catalog) -> dict[str, Sink]:
         types = {type.name: type for type in catalog.sinks.values()}
         tables = {name: {"type": name} for name, type in types.items() if type.predefined} | self.values["sinks"]
@@ -72,6 +80,7 @@ def load_settings(file: Path | None, **flags: str | None) -> Settings:
         if not isinstance(values.setdefault(name, {}), dict):
             raise UsageError(f"{path}: {name} must be a table, [{name}]")
     _check_known(values["dumps"], ["url", "link", "options"], f"{path}: [dumps] has no setting")
+    _check_known(values["rules"], ["actions"], f"{path}: [rules] has no setting")
     _apply_variables(values)
     values |= {name: value for name, value in flags.items() if value is not None}
     secrets: set[str] = set()
@@ -109,6 +118,8 @@ def _apply_variables(values: dict[str, Any]) -> None:
         table, _, rest = name.partition("_")
         if name in _TEXTS:
             values[name] = value
+        elif name == "rules_actions":
+            values["rules"]["actions"] = value.replace(",", " ").split()
         elif name in ("dumps_url", "dumps_link"):
             values["dumps"][rest] = value
         elif table == "kafka" and not rest.startswith(("service_", "port")):

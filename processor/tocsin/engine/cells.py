@@ -1,7 +1,7 @@
 """Cells: the named columns of per-key state."""
 
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import msgspec
 
@@ -33,9 +33,15 @@ class Cell:
     def reset(self, number: int, key: Key) -> None:
         self.values[number] = self._initial
 
+    def take_over(self, old: Self) -> None:
+        self.values[:] = old.values
+
+    def is_used(self, number: int) -> bool:
+        return bool(self.values[number] != self._initial)
+
     def holds(self, number: int) -> bool:
         """Whether this keeps a key from being forgotten without a FORGET AFTER."""
-        return self._precious and self.values[number] != self._initial
+        return self._precious and self.is_used(number)
 
     def save(self, number: int, key: Key) -> Any:
         """None for nothing to save."""
@@ -86,8 +92,8 @@ class LogCell(Cell, Generic[L]):
             self._writer.chunk(key, self.name, start, None)
         self.values[number] = self._new_log()
 
-    def holds(self, number: int) -> bool:
-        return self._precious and bool(self.values[number].end)
+    def is_used(self, number: int) -> bool:
+        return bool(self.values[number].end)
 
     def save(self, number: int, key: Key) -> Any:
         return self.values[number].save(lambda start, entries: self._writer.chunk(key, self.name, start, entries))

@@ -35,10 +35,12 @@ class Engine:
         self._changes: Changes = {}
         self.outputs = Outputs(records={stream: [] for stream in taps})
         self.lookups = lookups or {name: LookupTable(table) for name, table in plan.tables.items()}
-        around = Surroundings(partition, tables or {}, self.lookups, self.outputs)
-        self.spaces = [KeySpace(plan, flow, around, self._changes) for flow in plan.flows_for(taps)]
+        self.epochs: dict[str, int] = {}
+        """How many changes of stored rules have taken effect, for each source and each shuffled space."""
+        self._around = Surroundings(partition, tables or {}, self.lookups, self.outputs)
+        self.spaces = [KeySpace(plan, flow, self._around, self._changes) for flow in plan.flows_for(taps)]
         self.shuffle = Shuffle(plan, self.spaces, partition, partitions)
-        self._readers = {s.name: [space for space in self.spaces if s in space.drivers] for s in plan.sources}
+        self._find_readers()
 
     def reads(self, source: str) -> bool:
         return bool(self._readers[source] or self.shuffle.posts_to(source))
@@ -61,6 +63,23 @@ class Engine:
             space.retire(self.plan.streams[source], key)
         self.shuffle.relay_tombstone(source, key)
         self._pass_on(source)
+
+    def take_rules(self, origin: str, epoch: int, plan: Plan) -> None:
+        """From here on, what comes from this source or shuffled space is judged by the plan's stored rules."""
+        needed = {flow.space: flow for flow in plan.flows_for(self.outputs.records)}
+        running = {space.name: space for space in self.spaces}
+        for whole in plan.flows:
+            origins, old = plan.origins(whole), running.get(whole.space)
+            flow = needed.get(whole.space) or (old and whole.idle())
+            is_news = origin in origins and all(self.epochs.get(other, 0) < epoch for other in origins)
+            if flow and is_news and flow.rules != (old.flow.rules if old else ()):
+                running[flow.space] = KeySpace(plan, flow, self._around, self._changes)
+                if old:
+                    running[flow.space].take_over(old)
+        self.spaces[:] = [running[flow.space] for flow in plan.flows if flow.space in running]
+        self.epochs[origin] = epoch
+        self.shuffle.begin_epoch(origin, epoch)
+        self._find_readers()
 
     def clock(self, source: str) -> int | None:
         clocks = [space.clocks.get(source, NO_CLOCK) for space in self._readers[source]]
@@ -148,6 +167,9 @@ class Engine:
                 Leftovers(key, *gone.take(key)).close(self.plan, self.outputs, writer)
                 writer.key(key, None)
                 yield
+
+    def _find_readers(self) -> None:
+        self._readers = {s.name: [space for space in self.spaces if s in space.drivers] for s in self.plan.sources}
 
     def _pass_on(self, source: str) -> None:
         for space in self._readers[source]:

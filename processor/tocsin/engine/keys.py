@@ -77,6 +77,19 @@ class KeyTable:
             self.cells[name].load(number, key, cells.pop(name), chunks.pop(name, {}))
         return number
 
+    def take_over(self, old: "KeyTable") -> None:
+        """This one is empty. Its cells are filled in place, since compiled code holds them."""
+        self.numbers |= old.numbers
+        self.keys += old.keys
+        self.changed |= old.changed
+        self.stale, self._saved = old.stale, old._saved
+        for name, cell in self.cells.items():
+            if name in old.cells:
+                cell.take_over(old.cells[name])
+            else:
+                for _ in self.keys:
+                    cell.add()
+
     def _add(self, key: Key) -> int:
         number = self.numbers[key] = len(self.keys)
         self.keys.append(key)

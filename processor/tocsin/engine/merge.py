@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from tocsin.engine.departures import Row
 from tocsin.engine.parcels import Parcel, Standing
-from tocsin.engine.records import NO_CLOCK
+from tocsin.engine.records import END_OF_TIME, NO_CLOCK
 from tocsin.language.flows import Flow
 from tocsin.language.plan import Plan
 
@@ -35,6 +35,7 @@ class _Held:
     next: int
     drained: int
     """What the sender had said before this parcel."""
+    epoch: int
 
 
 @dataclass
@@ -44,6 +45,7 @@ class Lane:
     root: int
     clock: int = NO_CLOCK
     taken: int = 0
+    epoch: int = 0
     held: deque[_Held] = field(default_factory=deque)
     history: deque[tuple[int, int]] = field(default_factory=deque)
     """When it sent each recent parcel, and its clock then."""
@@ -56,9 +58,9 @@ class Lane:
             self.history.popleft()
         return self.history[0][1] if self.history and self.history[0][0] <= time else NO_CLOCK
 
-    def release(self, clock: int, inclusive: bool, most: int | None = None) -> list[Row]:
+    def release(self, clock: int, inclusive: bool, epoch: int, most: int | None) -> list[Row]:
         rows: list[Row] = []
-        while self.held:
+        while self.held and self.held[0].epoch <= epoch:
             held = self.held[0]
             end = (bisect_right if inclusive else bisect_left)(held.rows, clock, held.next, key=_clock)
             end = end if most is None else min(end, held.next + most - self.taken - len(rows))
@@ -74,6 +76,8 @@ class Lane:
 class Merge:
     def __init__(self, plan: Plan, flow: Flow, partitions: int) -> None:
         self.clock = NO_CLOCK
+        self.epoch = 0
+        """Rows for later stored rules wait until every sender has come to those, and all earlier rows are through."""
         self.lanes = {root.name: [Lane(n) for _ in range(partitions)] for n, root in enumerate(flow.roots)}
         self.went_back = False
         """Whether the last release began before the one before it ended, for a sender that had been left out."""
@@ -94,6 +98,10 @@ class Merge:
     def holds_rows(self) -> bool:
         return any(lane.held for lane in self._ranked)
 
+    @property
+    def next_epoch(self) -> int:
+        return max(self.epoch, min(lane.held[0].epoch if lane.held else lane.epoch for lane in self._ranked))
+
     def standing(self, now: int) -> Standing:
         """As a sender to the flows after it."""
         lanes = self._ranked
@@ -107,8 +115,9 @@ class Merge:
             return
         done = lane.place[1] if offset == lane.place[0] else 0
         if len(parcel.rows) > done:
-            lane.held.append(_Held(offset, self._fitted(parcel, lane), done, lane.standing.drained))
+            lane.held.append(_Held(offset, self._fitted(parcel, lane), done, lane.standing.drained, parcel.epoch))
         lane.clock, lane.standing, lane.place = max(lane.clock, parcel.clock), parcel.standing, (offset + 1, 0)
+        lane.epoch = parcel.epoch
         lane.history.append((parcel.standing.at, lane.clock))
 
     def release(self, script: Progress | None = None) -> list[Row]:
@@ -117,7 +126,13 @@ class Merge:
         if script:
             most = [n for root, lanes in self.lanes.items() for n in script.taken.get(root, [0] * len(lanes))]
         limit = self._scripted_limit(script.clock, most) if script else self._limit()
-        runs = [lane.release(limit[0], rank <= limit[1], most[rank]) for rank, lane in enumerate(self._ranked)]
+        epoch = END_OF_TIME if script else self.epoch
+        reach = (END_OF_TIME, _LAST) if all(lane.epoch > epoch for lane in self._ranked) else limit
+        runs = [lane.release(reach[0], rank <= reach[1], epoch, most[rank]) for rank, lane in enumerate(self._ranked)]
+        if any(lane.epoch > epoch for lane in self._ranked):
+            # The clock stays behind the rows that wait, unless earlier ones take it past them.
+            waiting = [(lane.held[0].rows[lane.held[0].next][0], -1) for lane in self._ranked if lane.held]
+            limit = max([min([limit, *waiting]), *((run[-1][0], rank) for rank, run in enumerate(runs) if run)])
         firsts = [(run[0][0], rank) for rank, run in enumerate(runs) if run]
         self.went_back = bool(firsts) and min(firsts) < self._passed
         self._passed, self.clock = limit if self.went_back else max(self._passed, limit), max(self.clock, limit[0])

@@ -3,7 +3,7 @@
 import struct
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import msgspec
@@ -42,6 +42,8 @@ class Parcel:
     ids: Sequence[str] = ()
     """Of the carried columns."""
     rows: Sequence[Row] = ()
+    epoch: int = 0
+    """Of the stored rules that its rows are for. None of the sender's later rows is for an earlier one."""
 
 
 class Post:
@@ -56,6 +58,8 @@ class Post:
         self._flow, self._sender = flow, sender
         self._ids = [root.column_ids[place] for place in carried]
         self._bins: list[list[Row]] = [[] for _ in range(partitions)]
+        self._epoch = 0
+        self._sealed: list[tuple[int, Parcel]] = []
         self._places: dict[Key, list[Row]] = {}
 
     def add(self, rows: Sequence[Row], clock: int) -> None:
@@ -81,24 +85,33 @@ class Post:
             self.sent.popleft()
         return sum(count for _, count in self.sent)
 
-    def take(self, standing: Standing) -> Iterator[tuple[int, Parcel]]:
+    def begin_epoch(self, epoch: int) -> None:
+        if epoch > self._epoch:
+            self._sealed += [(receiver, parcel) for receiver, parcel in self._pack(Standing(0)) if parcel.rows]
+            self._epoch = epoch
+
+    def take(self, standing: Standing) -> list[tuple[int, Parcel]]:
         """Every receiver gets at least one parcel, for the sake of the clock."""
-        self.waiting = 0
+        sealed = [(receiver, replace(parcel, standing=Standing(standing.at))) for receiver, parcel in self._sealed]
+        self.waiting, self._sealed = 0, []
+        return [*sealed, *self._pack(standing)]
+
+    def _pack(self, standing: Standing) -> Iterator[tuple[int, Parcel]]:
         for receiver, held in enumerate(self._bins):
             rows = held[:]
             held.clear()
-            whole = Parcel(
-                self._flow, self.root.name, self._sender, self.clock, standing, self._ids if rows else (), rows
-            )
+            address = self._flow, self.root.name, self._sender
+            whole = Parcel(*address, self.clock, standing, self._ids if rows else (), rows, self._epoch)
             yield from ((receiver, parcel) for parcel in split(whole, _ROWS_A_PARCEL))
 
 
 def split(parcel: Parcel, size: int) -> list[Parcel]:
     """Only the last part says all that the whole did."""
-    runs = [parcel.rows[start : start + size] for start in range(0, len(parcel.rows), size)] or [()]
-    address, midway = (parcel.flow, parcel.root, parcel.sender), Standing(parcel.standing.at)
-    parts = [Parcel(*address, rows[-1][0], midway, parcel.ids, rows) for rows in runs[:-1]]
-    return [*parts, Parcel(*address, parcel.clock, parcel.standing, parcel.ids, runs[-1])]
+    if len(parcel.rows) <= size:
+        return [parcel]
+    *runs, last = (parcel.rows[start : start + size] for start in range(0, len(parcel.rows), size))
+    parts = [replace(parcel, clock=rows[-1][0], standing=Standing(parcel.standing.at), rows=rows) for rows in runs]
+    return [*parts, replace(parcel, rows=last)]
 
 
 def encode_parcel(parcel: Parcel) -> bytes:
@@ -110,6 +123,7 @@ def encode_parcel(parcel: Parcel) -> bytes:
         clock=parcel.clock,
         ids=parcel.ids,
         columns=pack(list(zip(*parcel.rows, strict=True))),
+        epoch=parcel.epoch,
         **parcel.standing._asdict(),
     )
 
@@ -120,7 +134,16 @@ def decode_parcel(data: bytes) -> Parcel:
         columns[2] = list(map(tuple, columns[2]))
     standing = Standing(record["at"], record["resting"], record["drained"])
     rows = list(zip(*columns, strict=True))
-    return Parcel(record["flow"], record["root"], record["sender"], record["clock"], standing, record["ids"], rows)
+    return Parcel(
+        record["flow"],
+        record["root"],
+        record["sender"],
+        record["clock"],
+        standing,
+        record["ids"],
+        rows,
+        record["epoch"],
+    )
 
 
 def encode_key(stream: Stream, key: Any) -> bytes | None:

@@ -3,7 +3,7 @@
 import operator
 import struct
 from itertools import accumulate
-from typing import Any
+from typing import Any, Self
 
 from tocsin.compiler.runtime import Key
 from tocsin.engine.cells import Cell
@@ -83,6 +83,10 @@ class RingCell(Cell):
         self.cells[self._slice(number)] = self.cells[self._slice(len(self.values))]
         if (used := len(self.values) * len(self._blank)) * 4 < len(self.cells):
             self._resize(used, used)
+
+    def take_over(self, old: Self) -> None:
+        super().take_over(old)
+        self.cells = old.cells
 
     def reset(self, number: int, key: Key) -> None:
         super().reset(number, key)

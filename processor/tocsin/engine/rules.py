@@ -45,9 +45,13 @@ class RuleState:
         self.shared = shared
         self._listed = rule.leaves_firing
         self._status: Status = "firing" if rule.episodic else "fired"
-        self.name = name = msgspec.json.encode([rule.stream.name, rule.name]).decode()
+        life = [rule.stream.name, rule.name, *([rule.installed] if rule.installed else [])]
+        name = msgspec.json.encode(life).decode()
+        self.name = f"{name}{rule.generation or ''}"
+        """Of the state that goes with its condition."""
+        self.episode_cell = EPISODE_CELL + name if rule.episodic else None
         last = Cell(LAST_CELL + name, type=Last)
-        since = Cell(f"since:{name}", precious=True)
+        since = Cell(f"since:{self.name}", precious=True)
         episodes = Cell(EPISODE_CELL + name, precious=True, type=Episode)
         steps = {step.name: Cell(f"action:{name}:{step.name}", precious=True) for step in rule.steps}
         self.last, self.since, self.episodes = last.values, since.values, episodes.values

@@ -25,6 +25,10 @@ class Shuffle:
             for space in spaces
             for root in (space.flow.roots if space.flow.shuffled else ())
         }
+        self._origins = {
+            post.root: plan.origins(plan.feeder_of(post.root)) if isinstance(post.root, Inlet) else [post.root.name]
+            for post in self.posts.values()
+        }
         self._saved: dict[str, Any] = {}
 
     @property
@@ -35,6 +39,11 @@ class Shuffle:
     def waiting(self) -> int:
         """How many rows are yet to be sent."""
         return sum(post.waiting for post in self.posts.values())
+
+    @property
+    def sends_on(self) -> bool:
+        """Whether some of those came out of a merge themselves."""
+        return any(post.waiting and self._origins[post.root][0] in self.merges for post in self.posts.values())
 
     def relay(self, source: str, batch: Batch) -> None:
         """A source that is computed together with others goes to the partition of its key, wherever it was."""
@@ -61,6 +70,13 @@ class Shuffle:
                     reader.feed_rows(rows)
                     reader.move_to(clock)
                     self.pass_on(reader)
+
+    def begin_epoch(self, origin: str, epoch: int) -> None:
+        if merge := self.merges.get(origin):
+            merge.epoch = epoch
+        for post in self.posts.values():
+            if origin in self._origins[post.root]:
+                post.begin_epoch(epoch)
 
     def send(self, now: int, sources: Mapping[str, Standing]) -> Iterator[tuple[int, Parcel]]:
         """A source that isn't among `sources` is busy."""
@@ -93,7 +109,7 @@ class Shuffle:
             reached = self.merges[space.name].clock + max(root.holdback for root in space.flow.roots)
             for root in space.flow.roots:
                 rows = self.posts[space.name, root.name].ahead_of(reached)
-                ahead |= rows > MOST_AHEAD and source in self._fed_by(root)[0]
+                ahead |= rows > MOST_AHEAD and source in self._origins[root]
         return ahead
 
     def save(self, space: KeySpace) -> None:
@@ -113,18 +129,9 @@ class Shuffle:
                     post.clock = clock
                     post.sent += map(tuple, sent)
 
-    def _fed_by(self, root: Stream) -> tuple[list[str], Merge | None]:
-        """The sources, or else the merge, that the root's rows come from within this partition."""
-        while isinstance(root, Inlet):
-            space = next(space for space in self.spaces if root.outlet.name in space.flow.own)
-            if space.flow.shuffled or space.drivers:
-                return [source.name for source in space.drivers], self.merges.get(space.name)
-            root = space.flow.roots[0]
-        return [root.name], None
-
     def _standing_of(self, root: Stream, now: int, sources: Mapping[str, Standing]) -> Standing:
-        names, merge = self._fed_by(root)
-        if merge:
+        names = self._origins[root]
+        if merge := self.merges.get(names[0]):
             return merge.standing(now)
         ats, resting, drained = zip(*(sources.get(name, Standing(now)) for name in names), strict=True)
         return Standing(min(ats) if all(resting) else now, all(resting), min(drained))

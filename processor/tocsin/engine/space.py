@@ -7,6 +7,7 @@ from typing import Any
 from tocsin.compiler.flow import compile_flow
 from tocsin.compiler.runtime import Key
 from tocsin.engine.departures import Row
+from tocsin.engine.handover import hand_over
 from tocsin.engine.intake import Batch
 from tocsin.engine.leftovers import Leftovers
 from tocsin.engine.outputs import OVER_A_CAP
@@ -97,6 +98,13 @@ class KeySpace:
             self._saved_clocks = self.clock, dict(self.clocks)
             self.table.writer.clocks(self._saved_clocks)
 
+    def take_over(self, old: "KeySpace") -> None:
+        """From the same flow under other stored rules."""
+        self.clock, self.clocks, self._saved_clocks = old.clock, old.clocks, old._saved_clocks
+        hand_over(old.state, self.state, self.clock)
+        for number in reversed(range(len(self.table.keys))) if self.state.lifetimes.drops_keys else ():
+            self.state.lifetimes.release(number)
+
     def load(self, saved: SavedSpace) -> Iterator[None]:
         if saved.clocks:
             self.clock, clocks = saved.clocks
@@ -113,9 +121,7 @@ class KeySpace:
                 self.table.stale.add(key)
             if cells:
                 self._close(number, leftovers)
-            for kind, alarm in enumerate(self.timers.alarms):
-                if (deadline := alarm.deadline(number)) is not None:
-                    self.timers.set(deadline, key, kind)
+            self.state.set_timers(number)
             if lifetimes.drops_keys and not lifetimes.pins(number):
                 self.table.remove(number)
             yield

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from confluent_kafka import (
@@ -164,6 +165,16 @@ class Cluster:
     def offsets_at(self, slots: Iterable[Slot], milliseconds: int) -> dict[Slot, int]:
         """-1 where no record is that late."""
         return self._offsets(slots, OffsetSpec.for_timestamp(milliseconds))
+
+    def append(self, topic: str, value: bytes) -> None:
+        """To a topic of one partition, outside any transaction."""
+        errors: list[Any] = []
+        producer = self.clients.producer(message_timeout_ms=30_000, linger_ms=0)
+        patiently(partial(producer.list_topics, topic, _TIMEOUT))  # Or it would take a second over that.
+        producer.produce(topic, value, partition=0, on_delivery=lambda error, _: errors.append(error))
+        producer.flush()
+        if errors[0]:
+            raise RunError(f"can't write to {topic}: {errors[0].str()}")
 
     def delete_before(self, offsets: Mapping[Slot, int]) -> None:
         with self.asking() as admin:

@@ -6,16 +6,16 @@ gets round to it. Deployments are numbered: of two that race, the first record o
 
 import logging
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka import KafkaException
 
 from tocsin import avro
 from tocsin.errors import RunError
 from tocsin.kafka.cluster import Cluster, Slot, Topic, patiently
-from tocsin.kafka.reading import read_to
+from tocsin.kafka.logs import Tail
 from tocsin.kafka.topics import NEW_APP, RESET_OFFSETS, AppTopics, Names, verify_same, verify_width
 from tocsin.plugin import MILLISECOND
 
@@ -24,7 +24,6 @@ log = logging.getLogger(__name__)
 Beginning = Literal["start", "end"] | int
 """Or a time, in microseconds."""
 
-_PATIENCE = 10.0
 _SECONDS_BETWEEN_ALARMS = 60
 
 
@@ -40,30 +39,27 @@ class History:
     starts: dict[str, Any] = field(default_factory=dict)
     instances: dict[str, str] = field(default_factory=dict)
     """The fingerprint that each named worker was last started with."""
-    _end: int = 0
+    actions: list[str] = field(default_factory=list)
+    sinks: list[str] = field(default_factory=list)
+    """These two are what the settings of the last worker to start offer stored rules."""
+
+    def __post_init__(self) -> None:
+        self._tail = Tail(self.cluster, self.names.app, self.names.plans, "deployment")
 
     def catch_up(self) -> "History":
         """Raises KafkaException if Kafka doesn't answer."""
-        slot = (self.names.plans, 0)
-        if (ends := self.cluster.ends([slot]))[slot] <= self._end:
-            return self
-        deadline = time.monotonic() + _PATIENCE
-        with closing(self.cluster.clients.reader(self.names.app)) as consumer:
-            for records in read_to(consumer, {slot: self._end}, ends):
-                for record in records:
-                    self._take(avro.decode("deployment", record.value() or b""))
-                    self._end, deadline = (record.offset() or 0) + 1, time.monotonic() + _PATIENCE
-                if time.monotonic() > deadline:
-                    raise KafkaException(KafkaError(KafkaError._TIMED_OUT, f"nothing comes from {self.names.plans}"))
-        self._end = max(self._end, ends[slot])
+        for record in self._tail.news():
+            self._take(record)
         return self
 
     def successor(self, **changes: Any) -> bytes:
         """A record that would follow the latest."""
         fields = {"number": self.number + 1, "text": self.text, "fingerprint": self.fingerprint, "instance": None}
-        return avro.encode("deployment", **fields | {"starts": list(self.starts.values())} | changes)
+        offers = {"actions": self.actions, "sinks": self.sinks}
+        return avro.encode("deployment", **fields | offers | {"starts": list(self.starts.values())} | changes)
 
     def _take(self, record: dict[str, Any]) -> None:
+        self.actions, self.sinks = record["actions"], record["sinks"]
         if record["instance"]:
             self.instances[record["instance"]] = record["fingerprint"]
         if record["number"] > self.number:
@@ -82,6 +78,8 @@ class Deployment:
         fingerprint: str,
         instance: str | None,
         beginning: Beginning,
+        actions: list[str],
+        sinks: list[str],
     ) -> None:
         self.starts: dict[Slot, int] = {}
         """Each input partition's first offset, while the plan is the latest."""
@@ -95,7 +93,8 @@ class Deployment:
         # One that comes back with the plan that it had, in the middle of a roll, is no rollback.
         if history.fingerprint != fingerprint and instance and known and patiently(self._others_run):
             return
-        if history.fingerprint == fingerprint and not known:
+        offered, history.actions, history.sinks = (history.actions, history.sinks), actions, sinks
+        if history.fingerprint == fingerprint and not (known and offered == (actions, sinks)):
             _append(cluster, topics, history.successor(number=history.number, instance=instance))
         while history.fingerprint != fingerprint:
             # The state topic too, or once the group's offsets expire a new one would pass for a first start.
@@ -176,9 +175,4 @@ def _append(cluster: Cluster, topics: AppTopics, record: bytes) -> None:
         raise RunError(
             f"the plan doesn't fit in a message: raise max.message.bytes of {name} and {topics.names.journal}"
         )
-    errors: list[Any] = []
-    producer = cluster.clients.producer(message_timeout_ms=30_000)
-    producer.produce(name, record, partition=0, on_delivery=lambda error, _: errors.append(error))
-    producer.flush()
-    if errors[0]:
-        raise RunError(f"can't write to {name}: {errors[0].str()}")
+    cluster.append(name, record)

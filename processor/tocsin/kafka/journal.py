@@ -1,6 +1,6 @@
 """A partition's journal: the choices that its input didn't decide, each with where the partition stood."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
@@ -39,7 +39,9 @@ def decode_merges(merges: Mapping[str, Any]) -> Merges:
     return {name: Progress(**progress) for name, progress in merges.items()}
 
 
-def read_journal(cluster: Cluster, names: Names, partition: int, end: int | None = None) -> Iterator[Entry]:
+def read_journal(
+    cluster: Cluster, names: Names, partition: int, end: int | None = None
+) -> Generator[Entry, None, None]:
     """All that is retained, or that part of it which lies before an offset."""
     slot = (names.journal, partition)
     ends = patiently(lambda: cluster.ends([slot])) if end is None else {slot: end}

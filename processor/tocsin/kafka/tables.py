@@ -1,6 +1,7 @@
 """Keeps TABLEs up to date with their topics."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import groupby
 
@@ -29,6 +30,7 @@ class TableReader:
             if topic := lookup.table.topic:
                 self._readers.setdefault(topic, []).append((SourceDecoder(lookup.table, registry), lookup))
         self._positions: dict[Slot, int] = {}
+        self._held: deque[tuple[Slot, bool, list[Message]]] = deque()
         self._consumer = cluster.reader(group, self._readers) if self._readers else None
         self.find_partitions()
 
@@ -50,8 +52,13 @@ class TableReader:
     def poll(self, refuse: Refuse, timeout: float = 0) -> dict[str, list[Change]]:
         """Applies what has come, and gives the changes of each table."""
         changes: dict[str, list[Change]] = {}
-        for (slot, is_event), run in groupby(self._fetch(timeout), lambda m: (slot_of(m), m.error() is not None)):
-            messages = list(run)
+        runs = groupby(self._fetch(timeout), lambda message: (slot_of(message), message.error() is not None))
+        self._held += [(*kind, list(run)) for kind, run in runs]
+        while self._held:
+            slot, is_event, messages = self._held[0]
+            if not is_event and not all(decoder.ready(messages) for decoder, _ in self._readers[slot[0]]):
+                break  # A schema is awaited.
+            self._held.popleft()
             for decoder, lookup in () if is_event else self._readers[slot[0]]:
                 changed = [(key, row) for key, row in _changes(decoder, messages, refuse) if lookup.put(key, row)]
                 changes.setdefault(lookup.table.name, []).extend(changed)
@@ -65,7 +72,7 @@ class TableReader:
             self._consumer.close()
 
     def _fetch(self, timeout: float) -> list[Message]:
-        if self._consumer is None:
+        if self._consumer is None or self._held:
             return []
         try:
             return fetch(self._consumer, timeout)

@@ -60,6 +60,10 @@ class Names:
         return f"{self.app}.plans"
 
     @property
+    def rules(self) -> str:
+        return f"{self.app}.rules"
+
+    @property
     def shuffle(self) -> str:
         return f"{self.app}.shuffle"
 
@@ -70,7 +74,7 @@ class Names:
 
     @property
     def own(self) -> list[str]:
-        return [self.state, self.plans, self.shuffle, *self.logs]
+        return [self.state, self.plans, self.rules, self.shuffle, *self.logs]
 
 
 @dataclass(frozen=True)
@@ -150,11 +154,11 @@ def prepare_topics(cluster: Cluster, names: Names, plan: Plan, inputs: dict[str,
     written = {names.state: state} | cluster.ensure(
         dict.fromkeys(names.logs, (state.partitions, _MONTH))
         | dict.fromkeys(outputs, (state.partitions, {}))
-        | {names.plans: (1, _FOR_GOOD)}
+        | dict.fromkeys((names.plans, names.rules), (1, _FOR_GOOD))
         | dict.fromkeys(shuffle, (state.partitions, _SHUFFLE))
     )
     settings = patiently(lambda: cluster.settings(written))
-    for name in (names.state, names.plans, *names.logs, *shuffle):
+    for name in (names.state, names.plans, names.rules, *names.logs, *shuffle):
         _verify_policy(name, settings[name], "compact" if name == names.state else "delete")
     for name in (*names.logs, *shuffle):
         if written[name].partitions < state.partitions:

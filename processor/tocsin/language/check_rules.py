@@ -1,12 +1,13 @@
 """RULE, and its actions' arguments."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 from tocsin.language import syntax
 from tocsin.language.check_expressions import Reader
 from tocsin.language.errors import Mistake, Place, unknown
-from tocsin.language.expressions import Expression
+from tocsin.language.expressions import Expression, fingerprint
 from tocsin.language.names import whole_record
 from tocsin.language.operators import assignable
 from tocsin.language.rules import Rule, Step, Variable
@@ -15,8 +16,13 @@ from tocsin.language.streams import Stream
 from tocsin.plugin import Action, ArgumentError, Call, Kind, Parameter
 
 
-def check_rule(rule: syntax.Rule, stream: Stream, scope: Scope) -> Rule:
+def check_rule(rule: syntax.Rule, stream: Stream, scope: Scope, generation: int | None = None) -> Rule:
+    """A stored rule has a generation, and windows that are that generation's alone."""
     reader = Reader.of(whole_record(stream), scope)
+    if generation is not None:
+        reader = replace(
+            reader, records=(reader.records[0], fingerprint(reader.records[1], rule.name.text, generation))
+        )
     clauses = rule.clauses
     condition = reader.condition(rule.condition)
     if "ONCE" in clauses and "EACH" in clauses:
@@ -39,6 +45,7 @@ def check_rule(rule: syntax.Rule, stream: Stream, scope: Scope) -> Rule:
         throttle=scope.duration(clauses["THROTTLE"], least=0) if "THROTTLE" in clauses else 0,
         episodic="EACH" not in clauses and (alerts or bool({"FOR", "UNTIL", "ONCE"} & set(clauses))),
         steps=tuple(steps),
+        generation=generation or 0,
     )
 
 

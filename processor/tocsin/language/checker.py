@@ -43,6 +43,7 @@ def check(text: str, catalog: Catalog, origin: str = "plan") -> Plan:
         flows,
         scope.variables,
         scope.longest_duration,
+        scope,
         tuple(scope.notes),
     )
 

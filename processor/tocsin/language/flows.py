@@ -76,6 +76,10 @@ class Flow:
         roots = tuple(root for root in self.roots if root in needed)
         return replace(self, streams=streams, roots=roots) if streams else None
 
+    def idle(self) -> "Flow":
+        """With nothing but its roots."""
+        return replace(self, streams={root.name: root for root in self.roots}, rules=())
+
     def all_of(self, kind: type[S]) -> list[S]:
         return [stream for stream in self.streams.values() if isinstance(stream, kind)]
 

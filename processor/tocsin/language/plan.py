@@ -9,6 +9,7 @@ from tocsin.language.expressions import FieldValue
 from tocsin.language.flows import Flow
 from tocsin.language.relations import Index, Inlet, Periods
 from tocsin.language.rules import Rule, Variable
+from tocsin.language.scope import Scope
 from tocsin.language.sources import Output, Source
 from tocsin.language.streams import Select, Stream
 
@@ -25,6 +26,7 @@ class Plan:
     """Each comes after those that feed it."""
     variables: Mapping[str, Variable]
     longest_duration: int
+    scope: Scope
     notes: tuple[str, ...]
     """What is allowed, but may not do what its author thinks."""
 
@@ -60,6 +62,19 @@ class Plan:
     def inlets(self) -> dict[Stream, Inlet]:
         """By their outlets."""
         return {inlet.outlet: inlet for flow in self.flows for inlet in flow.all_of(Inlet)}
+
+    def origins(self, flow: Flow) -> list[str]:
+        """What a flow's records come from within a partition: its sources, or a shuffled space."""
+        while not flow.shuffled and isinstance(root := flow.roots[0], Inlet):
+            flow = self.feeder_of(root)
+        return (
+            [flow.space]
+            if flow.shuffled
+            else [root.name for root in flow.roots if not root.can_repeat] or [flow.roots[0].name]
+        )
+
+    def feeder_of(self, inlet: Inlet) -> Flow:
+        return next(flow for flow in self.flows if inlet.outlet.name in flow.own)
 
     def carried(self, root: Stream) -> list[int]:
         """The positions of the columns that have to travel to a flow's root."""

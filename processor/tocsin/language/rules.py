@@ -46,6 +46,8 @@ class Rule:
     episodic: bool
     steps: tuple[Step, ...]
     generation: int = 0
+    installed: int | None = None
+    """For a stored rule, the version at which it was. One that is installed again has none of the old one's state."""
 
     @property
     def leaves_firing(self) -> bool:

@@ -1,5 +1,6 @@
 """LET and VAR, and the places where a plan needs a constant."""
 
+import copy
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import PurePath
@@ -55,6 +56,12 @@ class Scope:
             else:
                 self._lets[name.text] = value
         self._defined_at[name.text] = name.place
+
+    def sequel(self) -> "Scope":
+        """For a text of its own that follows the plan, as a stored rule does."""
+        scope = copy.copy(self)
+        scope.notes, scope._terms, scope._defined_at = [], 0, dict.fromkeys(self._defined_at, Place(0, 0))
+        return scope
 
     def defines(self, name: str) -> bool:
         return name in self._defined_at

@@ -12,6 +12,7 @@ from tocsin.kafka.formats import Registry, encoder, key_encoder
 from tocsin.kafka.topics import AppTopics
 from tocsin.language.expressions import fingerprint
 from tocsin.language.plan import Plan
+from tocsin.runner.stored_rules import StoredRules
 from tocsin.summary import Summary
 
 
@@ -20,12 +21,15 @@ def wall() -> int:
 
 
 class App:
-    def __init__(self, plan: Plan, held: Held, topics: AppTopics, summary: Summary, registry: Registry) -> None:
+    def __init__(
+        self, plan: Plan, held: Held, topics: AppTopics, summary: Summary, registry: Registry, rules: StoredRules
+    ) -> None:
         self.plan = plan
         self.tables, self.lookups = held
         self.packed_tables = {name: pack(table.rows) for name, table in self.tables.items()}
         files = [lookup.digest for lookup in self.lookups.values() if lookup.table.file]
         self.fingerprint = fingerprint(plan.text, *self.packed_tables.values(), *files)
+        self.rules = rules
         self.topics = topics
         self.names = topics.names
         self.summary = summary

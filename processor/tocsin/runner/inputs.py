@@ -28,6 +28,7 @@ _SECONDS_BETWEEN_PURGES = 30
 class Inputs:
     def __init__(self, cluster: Cluster, app: App) -> None:
         self._can_decode, topics = app.can_decode, app.topics
+        self._rules = app.rules
         self._looked_at = 0.0
         self._purges, self._purged = Every(_SECONDS_BETWEEN_PURGES), dict[Slot, int]()
         self._held: deque[list[Message]] = deque()
@@ -56,6 +57,8 @@ class Inputs:
             self._read_batch(partitions, 0 if turn else timeout)
             if self._short_batch:
                 break
+        for partition in partitions.values():
+            partition.follow_rules()
         if len(self._topics.inputs) > 1:
             ahead = {(t, p.number) for p in partitions.values() for t in p.offsets if p.far_ahead(t)}
             self._pause(ahead | {slot for partition in partitions.values() for slot in self._crowding(partition)})
@@ -65,6 +68,7 @@ class Inputs:
             messages = fetch(self._consumer, timeout, _BATCH)
             self._short_batch = len(messages) < _BATCH
             self._held.extend(self._runs(messages))
+        self._rules.look(before_a_batch=bool(self._held))
         now = wall()
         while self._held:
             run = self._held.popleft()

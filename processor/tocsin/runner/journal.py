@@ -15,17 +15,18 @@ _BYTES_AN_ENTRY = 16_384
 
 class Journal:
     def __init__(
-        self, app: App, engine: Engine, offsets: Mapping[str, int], outgoing: Outgoing, tables: Mapping[str, int]
+        self, app: App, engine: Engine, offsets: Mapping[str, int], outgoing: Outgoing, saved: Mapping[str, Any]
     ) -> None:
         """`offsets` is the partition's own mapping, which moves on."""
-        self.tables = {name: digest for name, digest in tables.items() if name in app.lookups}
+        self.tables = {name: digest for name, digest in saved["tables"].items() if name in app.lookups}
         """The digest of each table as the journal has it."""
         self._app, self._engine, self._offsets, self._outgoing = app, engine, offsets, outgoing
+        self.length: int = saved["journalled"]
         self._ticks: dict[str, int] = {}
 
     def plan_started(self, before: Merges) -> None:
         self.tables.clear()
-        self._write(before, "PlanStarted", {"text": self._app.plan.text})
+        self._write(before, "PlanStarted", {"text": self._app.plan.text, "actions": self._app.rules.allowed})
         for source, rows in self._app.packed_tables.items():
             for start in range(0, len(rows), _BYTES_AN_ENTRY):
                 self.write("FileRows", source=source, start=start, data=rows[start : start + _BYTES_AN_ENTRY])
@@ -38,8 +39,8 @@ class Journal:
             records = offsets[start : start + _OFFSETS_AN_ENTRY]
             self._write(None, "WallArrival", {"topic": topic, "wall": wall, "records": records})
 
-    def merge_went_back(self, before: Merges) -> None:
-        self._write(before, "MergeWentBack", {})
+    def merged(self, before: Merges) -> None:
+        self._write(before, "Merged", {})
 
     def follow_tables(self, digests_before: Mapping[str, int], changes: Mapping[str, Sequence[Change]]) -> None:
         """Compaction erases old rows, so a replay needs them from here."""
@@ -63,5 +64,6 @@ class Journal:
         self._ticks.clear()
 
     def _write(self, merges: Merges | None, kind: str, fields: Mapping[str, Any]) -> None:
+        self.length += 1
         offsets = {topic: offset for topic, offset in self._offsets.items() if topic != self._app.names.shuffle}
         self._outgoing.add(self._app.names.journal, Entry(offsets, merges, kind, fields).encode())

@@ -1,5 +1,6 @@
 """One partition of an app: its engine, its place in each input, and its outbox."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -21,7 +22,17 @@ from tocsin.runner.idleness import Idleness
 from tocsin.runner.journal import Journal
 from tocsin.runner.outgoing import Outgoing
 
-_NEW: Mapping[str, Any] = {"plan": None, "reads": (), "cursors": (), "tables": {}, "merges": {}, "table_faults": {}}
+_NEW: Mapping[str, Any] = {
+    "plan": None,
+    "reads": (),
+    "cursors": (),
+    "tables": {},
+    "merges": {},
+    "table_faults": {},
+    "epochs": {},
+    "journalled": 0,
+    "actions": (),
+}
 
 
 class Partition:
@@ -33,7 +44,7 @@ class Partition:
         self.ledger = Ledger(number, app.topics, saved["cursors"], restored.outbox_ends)
         self.state_log = restored.log
         self.outgoing = Outgoing(app, number)
-        self.journal = Journal(app, self.engine, self.offsets, self.outgoing, saved["tables"])
+        self.journal = Journal(app, self.engine, self.offsets, self.outgoing, saved)
         self.delivered_to: dict[str, int] | None = None
         """Offsets up to which the input is committed and all its effects are settled. For the shuffle, a wall time."""
         self.shuffle_done = 0
@@ -48,27 +59,36 @@ class Partition:
 
     def load(self, records: dict[bytes, bytes]) -> Iterator[None]:
         self.ledger.load(records)
+        for origin, epoch in self._saved["epochs"].items():
+            self.engine.take_rules(origin, epoch, self._app.rules.plan_at(epoch))
         yield from self.engine.restore(records)
         records.clear()
-        if self._saved["plan"] != self._app.fingerprint:
+        if (self._saved["plan"], self._saved["actions"]) != (self._app.fingerprint, self._app.rules.allowed):
             self.journal.plan_started(decode_merges(self._saved["merges"]))
         self.journal.follow_tables({}, {})
 
     def take(self, topic: str, messages: Sequence[Message], wall: int) -> None:
-        app = self._app
-        if topic == app.names.shuffle:
-            self._merge(messages)
-        else:
-            self.journal.flush()
-            decoders = app.decoders[topic]
-            size, by_the_wall = feed_messages(
-                [self.engine], decoders, messages, wall, app.summary, self.outgoing.refuse
-            )
-            self.journal.wall_arrivals(topic, wall, by_the_wall)
-            self._bytes_read += size
-            for decoder in decoders:
-                self._idleness.note_read(decoder.source.name, wall)
-        self.offsets[topic] = (messages[-1].offset() or 0) + 1
+        if topic == self._app.names.shuffle:
+            for message in messages:
+                self.engine.shuffle.receive(decode_parcel(message.value() or b""), _offset(message))
+            self.offsets[topic] = _offset(messages[-1]) + 1
+            self._merge()
+            return
+        while (change := self._next_change(topic)) is not None and change <= _offset(messages[-1]):
+            before = bisect_left(messages, change, key=_offset)
+            self._feed(topic, messages[:before], wall)
+            self.reach(topic, change)
+            self._follow_sources()
+            messages = messages[before:]
+        self._feed(topic, messages, wall)
+
+    def follow_rules(self) -> None:
+        """Changes of stored rules take effect wherever the input has come to them. Raises KafkaException."""
+        self._follow_sources()
+        for space, merge in self.engine.shuffle.merges.items():
+            while merge.next_epoch > merge.epoch:
+                self._take_rules(space, merge.next_epoch)
+                self._merge()
 
     def refuse_row(self, message: Message, table: str, reason: str) -> None:
         """Every worker reads a table anew at each start, but a bad row is a dead letter once."""
@@ -135,6 +155,8 @@ class Partition:
         app, shuffle = self._app, self.engine.shuffle
         self._prepared_offsets, self._bytes_read = dict(self.offsets), 0
         self.journal.flush()
+        if shuffle.sends_on:
+            self.journal.merged(shuffle.progress)
         outputs = self.engine.outputs.take()
         app.summary.add(outputs)
         self.outgoing.add_outputs(outputs, self.ledger)
@@ -151,6 +173,9 @@ class Partition:
         changes[CHECKPOINT_KEY] = avro.encode(
             "checkpoint",
             plan=app.fingerprint,
+            actions=app.rules.allowed,
+            journalled=self.journal.length,
+            epochs=self.engine.epochs,
             inputs=[{"topic": t, "topic_id": app.topics.inputs[t].id, "offset": n} for t, n in self._resume_at.items()],
             reads=self._idleness.saved,
             cursors=cursors,
@@ -173,14 +198,44 @@ class Partition:
         self.state_log.end = ends[self._app.names.state, self.number]
         self.shuffle_done = self._resume_at.get(self._app.names.shuffle, 0)
 
-    def _merge(self, messages: Sequence[Message]) -> None:
+    def _feed(self, topic: str, messages: Sequence[Message], wall: int) -> None:
+        if not messages:
+            return
+        self.journal.flush()
+        decoders, summary = self._app.decoders[topic], self._app.summary
+        size, by_the_wall = feed_messages([self.engine], decoders, messages, wall, summary, self.outgoing.refuse)
+        self.journal.wall_arrivals(topic, wall, by_the_wall)
+        self._bytes_read += size
+        for decoder in decoders:
+            self._idleness.note_read(decoder.source.name, wall)
+        self.offsets[topic] = _offset(messages[-1]) + 1
+
+    def _next_change(self, topic: str) -> int | None:
+        epoch = min(self.engine.epochs.get(decoder.source.name, 0) for decoder in self._app.decoders[topic])
+        return self._app.rules.next_change(epoch, self._app.topics.inputs[topic], self.number)
+
+    def _follow_sources(self) -> None:
+        rules = self._app.rules
+        for source in self._app.plan.sources if rules.log.changes else ():
+            if topic := self._app.topics.inputs.get(source.topic or ""):
+                epoch = began = self.engine.epochs.get(source.name, 0)
+                offset = self.offsets.get(topic.name, 0)
+                while (change := rules.next_change(epoch, topic, self.number)) is not None and change <= offset:
+                    epoch += 1
+                if epoch > began:
+                    self._take_rules(source.name, epoch)
+
+    def _take_rules(self, origin: str, epoch: int) -> None:
+        plan = self._app.rules.plan_at(epoch)
+        self.journal.write("RulesTookEffect", origin=origin, epoch=epoch)
+        self.engine.take_rules(origin, epoch, plan)
+
+    def _merge(self) -> None:
         shuffle = self.engine.shuffle
-        for message in messages:
-            shuffle.receive(decode_parcel(message.value() or b""), message.offset() or 0)
         before = shuffle.progress
         self._app.summary.shuffled += shuffle.merge()
         if any(merge.went_back for merge in shuffle.merges.values()):
-            self.journal.merge_went_back(before)
+            self.journal.merged(before)
 
     def _note_progress(self, cursors: Mapping[Address, Mapping[str, int]]) -> None:
         """Waits for one milestone at a time, so that a steady flow of effects can't hide the progress."""
@@ -192,3 +247,7 @@ class Partition:
                 self._milestone = offsets, emitted
                 return
             self.delivered_to, self._milestone = offsets, None
+
+
+def _offset(message: Message) -> int:
+    return message.offset() or 0

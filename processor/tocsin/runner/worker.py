@@ -31,6 +31,7 @@ from tocsin.runner.finish_line import FinishLine
 from tocsin.runner.inputs import Inputs
 from tocsin.runner.pace import Every
 from tocsin.runner.partition import Partition
+from tocsin.runner.stored_rules import StoredRules
 from tocsin.runner.tables import Tables
 from tocsin.runner.vitals import Phase, Vitals
 
@@ -47,6 +48,7 @@ class Options:
     instance: str | None
     """A name that stays with this worker through restarts, such as its pod's."""
     registry: Registry
+    stored_actions: list[str]
 
 
 class _Outdated(Exception):
@@ -67,12 +69,22 @@ class Worker:
         inputs = find_inputs(cluster, plan)
         require_same_partitioning(cluster, names.app, plan, inputs)
         topics = prepare_topics(cluster, names, plan, inputs)
-        self._app = app = App(plan, tables, topics, vitals.summary, options.registry)
+        rules = StoredRules(cluster, names, plan, options.stored_actions)
+        self._app = app = App(plan, tables, topics, vitals.summary, options.registry, rules)
         self._cluster = cluster
         self._vitals = vitals
         vitals.ends_of = cluster.ends
         self._tables = Tables(cluster, app, options.registry, vitals.beat)
-        self._deployment = Deployment(cluster, topics, plan.text, app.fingerprint, options.instance, options.beginning)
+        self._deployment = Deployment(
+            cluster,
+            topics,
+            plan.text,
+            app.fingerprint,
+            options.instance,
+            options.beginning,
+            rules.allowed,
+            sorted(destinations.sinks),
+        )
         self._finish_line = FinishLine(cluster, topics) if options.until_end else None
         identity = f"{names.app}.{options.instance or uuid.uuid4().hex}"
         self._transactions = Transactions(cluster.clients, identity, min(topics.room.values()))
@@ -185,6 +197,7 @@ class Worker:
         # A plan is deployed before it writes, so state of a later plan never gets past this.
         if not (yield from self._restorer.answer("the latest plan", self._deployment.is_latest)):
             raise _Outdated
+        yield from self._restorer.answer("the stored rules", self._app.rules.log.catch_up)
         for number, restored in found.items():
             partition = Partition(self._app, number, restored)
             yield from partition.load(restored.records)

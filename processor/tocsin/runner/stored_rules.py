@@ -1,0 +1,48 @@
+"""A worker's stored rules: each change takes effect at its own place in each partition's input."""
+
+import logging
+import time
+from collections.abc import Collection
+
+from tocsin.errors import UsageError
+from tocsin.kafka.cluster import Cluster, Topic, patiently
+from tocsin.kafka.deployments import History
+from tocsin.kafka.rule_log import FRESH_SECONDS, Rulebook, RuleLog
+from tocsin.kafka.topics import Names
+from tocsin.language.plan import Plan
+
+log = logging.getLogger(__name__)
+
+_IDLE_SECONDS = 1.0
+
+
+class StoredRules:
+    def __init__(self, cluster: Cluster, names: Names, plan: Plan, allowed: Collection[str]) -> None:
+        self.allowed = sorted(allowed)
+        self.log = patiently(RuleLog(cluster, names).catch_up)
+        self._book = Rulebook(plan, self.log, allowed)
+        self._plans: dict[int, Plan] = {}
+        self._book.plan_at()
+        # A plan that is running already is let back in: stopping would lose the other rules' alerts too.
+        if self._book.faults and patiently(History(cluster, names).catch_up).text != plan.text:
+            name, fault = next(iter(self._book.faults.items()))
+            raise UsageError(f"the stored rule {name} doesn't suit this plan: {fault}. Update or archive it first")
+
+    def look(self, before_a_batch: bool) -> None:
+        """Raises KafkaException."""
+        if time.monotonic() - self.log.looked_at > (FRESH_SECONDS if before_a_batch else _IDLE_SECONDS):
+            self.log.catch_up()
+
+    def next_change(self, epoch: int, topic: Topic, partition: int) -> int | None:
+        """The offset of the first record that the epoch's rules are not for."""
+        return self.log.changes[epoch].begins_at(topic, partition) if epoch < len(self.log.changes) else None
+
+    def plan_at(self, epoch: int) -> Plan:
+        """Raises KafkaException."""
+        if epoch not in self._plans:
+            if epoch > len(self.log.changes):
+                self.log.catch_up()
+            self._plans = dict(list(self._plans.items())[-8:]) | {epoch: self._book.plan_at(epoch)}
+            for name, fault in self._book.faults.items():
+                log.error("the stored rule %s is not in force: %s", name, fault)
+        return self._plans[epoch]

@@ -1,0 +1,116 @@
+"""Rules that change while two workers run."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support.waiting import wait_for
+from tocsin.rules import Conflict, PlanError, Rules, UsageError
+
+PLAN = """DECLARE k STRING KEY, site STRING, v BIGINT STREAM s TOPIC '$APP.in'
+SELECT k, v STREAM sites FROM s PARTITION BY site
+"""
+HIGH = "RULE high ON s WHEN v > {} DO ALERT 'hook' MESSAGE '{}'"
+KEYS = "abcdef"
+
+
+def send(app, v):
+    app.send((key, {"site": "x", "v": v}) for key in KEYS)
+
+
+def opened(kafka, app):
+    return Rules(kafka.address, app.name, actor="tests")
+
+
+def test_versions_duplicates_conflicts_and_history(app, kafka):
+    app.plan(PLAN, partitions=2)
+    app.run_to_end()
+    rules = opened(kafka, app)
+
+    def outcome(result):
+        return result.version, result.seq, result.duplicate
+
+    assert outcome(rules.install(HIGH.format(1, "one"), provenance={"review": 7})) == (1, 1, False)
+    assert outcome(rules.install(HIGH.format(1, "one"))) == (1, 1, True)
+    with pytest.raises(Conflict, match="installed already, at version 1"):
+        rules.install(HIGH.format(2, "one"))
+    assert outcome(rules.update(HIGH.format(1, "two"), expected_version=1)) == (2, 2, False)
+    assert outcome(rules.update(HIGH.format(1, "two"), expected_version=1)) == (2, 2, True)
+
+    def race(limit):
+        try:
+            return opened(kafka, app).update(HIGH.format(limit, "two"), expected_version=2).version
+        except Conflict as error:
+            return str(error)
+
+    with ThreadPoolExecutor() as racers:
+        assert sorted(racers.map(race, [5, 6, 7]), key=str) == [3, *["the rule high is at version 3, and not 2"] * 2]
+    assert rules.update(HIGH.format(1, "one")).version == 4
+    assert outcome(rules.archive("high", expected_version=4, reason="noisy")) == (5, 5, False)
+    assert rules.archive("high", expected_version=4).duplicate
+    with pytest.raises(Conflict, match="is archived"):
+        rules.update(HIGH.format(1, "one"))
+    assert app.command("rules", "install", HIGH.format(1, "one"), "--json", "--actor", "ops").objects == [
+        {"rule": "high", "version": 6, "seq": 6, "duplicate": False}
+    ]
+    history = app.command("rules", "history", "high", "--json").objects
+    assert [(change["change"], change["generation"], change["actor"]) for change in history] == [
+        ("install", 0, "tests"),
+        ("update", 0, "tests"),
+        ("update", 1, "tests"),
+        ("update", 2, "tests"),
+        ("archive", 2, "tests"),
+        ("install", 3, "ops"),
+    ]
+    assert (history[0]["provenance"], history[4]["reason"]) == ({"review": 7}, "noisy")
+
+    with pytest.raises(UsageError, match="at most 4 KiB"):
+        rules.update(HIGH.format(3, ""), provenance={"text": "x" * 4096})
+    with pytest.raises(UsageError, match="no sink 'hok': did you mean hook"):
+        rules.install("RULE r ON s WHEN v DO ALERT 'hok'")
+    with pytest.raises(PlanError, match="may not use SYSTEM"):
+        rules.install("RULE r ON s WHEN v DO SYSTEM 'true'")
+    app.plan(PLAN.replace("v BIGINT", "w BIGINT").replace("k, v", "k"))
+    assert "the stored rule high doesn't suit this plan: s has no field v" in app.run_to_end(code=2).log
+
+
+def test_rules_judge_all_that_follows_and_no_backlog_through_a_kill(app, kafka, hook):
+    app.plan(PLAN, partitions=3)
+    app.run_to_end()
+    rules = opened(kafka, app)
+    send(app, 9)
+    rules.install(HIGH.format(1, "one"))
+    rules.install("RULE each ON sites WHEN v > 0 EACH DO ALERT 'log'")
+    send(app, 2)
+
+    def notices():
+        return sorted({(n["key"]["k"], n["index"], n["status"], n["message"]) for n in hook.accepted})
+
+    workers = [app.start("--instance", name) for name in "ab"]
+    app.await_shares(workers)
+    expected = [(key, 0, "firing", "one") for key in KEYS]
+    wait_for(lambda: notices() == expected, "the alerts")
+
+    # The episodes stay open under the new condition, until that ends them.
+    rules.update(HIGH.format(3, "two"))
+    send(app, 4)
+    workers[0].kill()
+    workers[0] = app.start("--instance", "a")
+    send(app, 3)
+    send(app, 5)
+    expected += [(key, *rest) for key in KEYS for rest in [(2, "resolved", "one"), (3, "firing", "two")]]
+    wait_for(lambda: notices() == sorted(expected), "the new rule's alerts")
+
+    rules.archive("high")
+    rules.archive("each")
+    send(app, 6)
+    expected += [(key, 3, "resolved", "two") for key in KEYS]
+    wait_for(lambda: notices() == sorted(expected), "the ends of the alerts")
+    for worker in workers:
+        worker.stop()
+    app.run_to_end()
+
+    firings = app.firings()
+    assert sorted(f["record"]["v"] for f in firings if f["rule"] == "each") == sorted([2, 4, 3, 5] * len(KEYS))
+    assert len({firing["id"] for firing in firings}) == len(firings) == 8 * len(KEYS)
+    assert f"all {len(firings)} firings" in app.command("verify").output
