@@ -83,6 +83,11 @@ class FlowState:
     def has_timers(self) -> bool:
         return bool(self.timers.alarms or self.lifetimes.by_name)
 
+    def set_timers(self, number: int) -> None:
+        for kind, alarm in enumerate(self.timers.alarms):
+            if (deadline := alarm.deadline(number)) is not None:
+                self.timers.set(deadline, self.table.keys[number], kind)
+
     def retire(self, root: Stream, number: int, clock: int) -> None:
         """A tombstone takes the key's entries out with no expiry, and leaves it no partner."""
         key = self.table.keys[number]
