@@ -76,6 +76,7 @@ class Drain:
 
     def _take(self, source: Rerouting) -> None:
         self._tables.follow(self._partitions)
+        patiently(self._app.rules.log.catch_up)
         for (topic, number), messages in source.next_slice().items():
             self._partitions[number].take(topic, messages, wall())
         for slot, offset in source.positions.items():
@@ -107,6 +108,8 @@ class Drain:
         if self._reports.due():
             log.info("%s", doing)
         self._dispatcher.check()
+        for partition in self._partitions.values():
+            partition.follow_rules()
         until = time.monotonic() + self._custody.lease_seconds
         self._commit()
         self._dispatcher.allow((partition.ledger for partition in self._partitions.values()), until)

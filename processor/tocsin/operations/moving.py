@@ -58,6 +58,7 @@ class Move:
     def checkpoint(self, number: int) -> dict[str, Any]:
         """Apart from its inputs. With no plan's fingerprint, a new partition begins its journal as usual."""
         new: dict[str, Any] = {"plan": "", "reads": [], "cursors": [], "tables": {}, "table_faults": {}, "merges": {}}
+        new |= {"actions": [], "journalled": 0, "epochs": {}}
         own = (self._restored[number].checkpoint if number in self._restored else None) or new
         givers = [self._restored[giver].checkpoint or new for giver in sorted(self._givers.get(number, ()))]
         reads = [read for checkpoint in (own, *givers) for read in checkpoint["reads"]]
@@ -65,7 +66,9 @@ class Move:
         unused = {"emitted": 0, "settled": 0, "offset": 0}
         cursors = [cursor | unused for checkpoint in givers for cursor in checkpoint["cursors"]] + own["cursors"]
         by_address = {(cursor["action"], cursor["target"]): cursor for cursor in cursors}
-        return own | {"reads": list(slowest.values()), "cursors": list(by_address.values())}
+        # After the drain, all partitions have taken the same stored rules.
+        epochs = max((checkpoint["epochs"] for checkpoint in (own, *givers)), key=len)
+        return own | {"epochs": epochs, "reads": list(slowest.values()), "cursors": list(by_address.values())}
 
     def _carry(self, name: bytes, giver: int, taker: int) -> None:
         self.changes[giver][name], self.changes[taker][name] = None, self._restored[giver].records[name]

@@ -29,6 +29,7 @@ from tocsin.operations.placement import PARTITIONERS, Growth, Placement, find_pa
 from tocsin.operations.reset import journal_reset
 from tocsin.operations.standing import Standing
 from tocsin.runner.app import App
+from tocsin.runner.stored_rules import StoredRules
 from tocsin.summary import Summary
 
 _SAMPLE = 2000
@@ -62,7 +63,8 @@ class Widening:
             inputs={name: self._as_known(topic) for name, topic in topics.inputs.items()},
             written=topics.written | {names.state: self._as_known(standing.state)},
         )
-        self._app = App(plan, held, topics, Summary(), registry)
+        rules = StoredRules(cluster, names, plan, standing.history.actions)
+        self._app = App(plan, held, topics, Summary(), registry, rules)
         self._placement = Placement(plan, Growth(self._before, self._after))
 
     def run(self, destinations: Destinations, apply: bool) -> Iterator[str]:
@@ -80,7 +82,8 @@ class Widening:
         yield f"on the old partitions: {self._app.summary.records:,} records read, and all effects delivered"
         # The state last, since a worker refuses other topics that are narrower.
         self._cluster.widen(
-            [name for name in self._names.own if name not in (self._names.plans, self._names.state)], self._after
+            [name for name in self._names.own if name not in (self._names.plans, self._names.rules, self._names.state)],
+            self._after,
         )
         self._cluster.widen([self._names.state], self._after)
         with closing(Custody(self._cluster, self._names)) as custody:
