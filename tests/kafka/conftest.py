@@ -13,7 +13,7 @@ def kafka(request, tmp_path_factory):
     if hasattr(request.config, "workerinput"):  # Under pytest -n, whose workers' folders lie side by side.
         broker = shared_broker(tmp_path_factory.getbasetemp().parent, request.config.add_cleanup)
     else:
-        broker = kafka_broker()
+        broker = kafka_broker(brief=True)
     with broker as address:
         yield Kafka(address)
 

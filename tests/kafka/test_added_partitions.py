@@ -108,3 +108,32 @@ def test_the_partitioners_are_librdkafkas(app, kafka, ours, theirs):
     messages = kafka.read(app.input)
     assert len(messages) == 200
     assert [PARTITIONERS[ours](message.key(), 7) for message in messages] == [m.partition() for m in messages]
+
+
+def test_widening_for_its_own_sake_goes_on_after_a_crash_and_keeps_groups(app, kafka, hook):
+    app.plan(
+        """DECLARE k STRING KEY, site STRING, ts TIMESTAMP STREAM s TOPIC '$APP.in' TIME ts
+        SELECT COUNT(*) AS n STREAM minutes FROM s GROUP BY site EVERY 1m INTO TOPIC '$APP.minutes'
+        INDEX seen ON s TTL 1h
+        SELECT COUNT(*) AS n STREAM alive FROM seen GROUP BY site INTO TOPIC '$APP.alive'""",
+        partitions=2,
+    )
+
+    def send(second, keys):
+        app.send((key, {"site": f"site{int(key[3:]) % SITES}", "ts": 1_700_000_040 + second}) for key in keys)
+
+    def counts(name):
+        messages = kafka.read(f"{app.name}.{name}")
+        return list(by_key((message.key(), json.loads(message.value())["n"]) for message in messages).values())
+
+    send(0, KEYS[:16])
+    app.run_to_end()
+    for name in ("firings", "dumps", "journal", "dead-letters", "failed", "shuffle", "state"):
+        kafka.grow(f"{app.name}.{name}", 5)  # As the command leaves them just before its last step.
+    assert "tocsin reset partitions" in app.run_to_end(code=1).log
+    assert "from 2 to 5" in app.command("reset", "partitions", "plan.rql", "--at-least", "5", "--yes").output
+    send(1, KEYS[16:])
+    send(600, KEYS)
+    app.run_to_end()
+    assert counts("minutes") == [[3]] * SITES
+    assert [max(alive) for alive in counts("alive")] == [3] * SITES

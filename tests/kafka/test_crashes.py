@@ -126,6 +126,22 @@ def test_s2_a_zombie_whose_name_was_taken_stops(app, hook):
     counting.assert_exact()
 
 
+def test_clients_that_stand_still_are_replaced(app, hook):
+    counting = Counting(app, hook, partitions=2)
+    worker = app.start()
+    counting.send()
+    wait_for(lambda: counting.delivered == counting.alerts, "the alerts")
+    (app.folder / "deaf").touch()
+    wait_for(lambda: len(list(app.folder.glob("deaf-*"))) == 2, "the readers of the input and the outbox to go deaf")
+    worker.set_trap("records-sent", 0)
+    counting.send()
+    wait_for(lambda: counting.delivered == counting.alerts, "the alerts")
+    worker.stop()
+    assert f"nothing comes from {app.input}" in worker.log
+    assert "for the group's coordinator" in worker.log
+    counting.assert_exact()
+
+
 def test_a_broker_that_crashes_in_the_middle_of_a_commit_changes_nothing(hook, tmp_path):
     with MavenBroker() as broker, App(Kafka(broker.address), tmp_path) as app:
         app.sink("hook", type="webhook", url=hook.url)

@@ -29,7 +29,7 @@ _START_SECONDS = 90
 
 
 @contextmanager
-def kafka_broker(port: int | None = None) -> Iterator[str]:
+def kafka_broker(port: int | None = None, brief: bool = False) -> Iterator[str]:
     """Yield the address of a broker that answers, or raise `BrokerError`.
 
     It is the one in TOCSIN_TEST_BROKERS, else a container, else a `MavenBroker`. One that is
@@ -43,7 +43,7 @@ def kafka_broker(port: int | None = None) -> Iterator[str]:
         with _container_broker(port) as address:
             yield address
     else:
-        with MavenBroker(port) as broker:
+        with MavenBroker(port, brief=brief) as broker:
             yield broker.address
 
 
@@ -55,7 +55,7 @@ def shared_broker(folder: Path, at_exit: Callable[[Callable[[], None]], None]) -
         with _locked(folder / "broker.starting", fcntl.LOCK_EX):
             if not address.exists():
                 running = ExitStack()
-                address.write_text(running.enter_context(kafka_broker()))
+                address.write_text(running.enter_context(kafka_broker(brief=True)))
 
                 def end() -> None:
                     with running, _locked(folder / "broker.users", fcntl.LOCK_EX):
@@ -78,8 +78,12 @@ class MavenBroker:
     `with` starts it and closes it. Every method blocks until it has taken effect.
     """
 
-    def __init__(self, port: int | None = None, adapt: Callable[[dict[str, str]], dict[str, str]] = dict) -> None:
-        self._java = [program("java"), "-Xmx1g", "-cp", str(kafka_jars() / "*")]
+    def __init__(
+        self, port: int | None = None, adapt: Callable[[dict[str, str]], dict[str, str]] = dict, brief: bool = True
+    ) -> None:
+        # For minutes of light work, Java's optimising compiler takes more of the processor than it saves.
+        frugal = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"] if brief else []
+        self._java = [program("java"), "-Xmx1g", *frugal, "-cp", str(kafka_jars() / "*")]
         self._process: subprocess.Popen[bytes] | None = None
         port, controller_port = free_ports(port)
         self.address = f"{_HOST}:{port}"

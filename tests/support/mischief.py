@@ -38,10 +38,26 @@ class TrappedProducer(confluent_kafka.Producer):
             wanted, number = trap.read_text().split()
             if wanted == point:
                 trap.unlink()
+                if not int(number):
+                    threading.Event().wait()
                 os.kill(os.getpid(), int(number))
 
 
-clients.Producer = TrappedProducer
+class DeafReader(clients.Reader):
+    """One that is there when the file `deaf` appears gets nothing more, and no error either."""
+
+    def __init__(self, settings):
+        super().__init__(settings)
+        self._immune = Path("deaf").exists()
+
+    def consume(self, *arguments):
+        if not self._immune and Path("deaf").exists():
+            confluent_kafka.Consumer.pause(self, self.assignment())
+            Path(f"deaf-{threading.current_thread().name}").touch()
+        return super().consume(*arguments)
+
+
+clients.Producer, clients.Reader = TrappedProducer, DeafReader
 
 
 class Hangs(Sink):

@@ -124,7 +124,7 @@ class Process:
         self._process.send_signal(signal.SIGCONT)
 
     def set_trap(self, point, number=signal.SIGKILL):
-        """It sends itself the signal at that point of its next commit of firings."""
+        """It sends itself the signal at that point of its next commit of firings. With 0, it hangs there."""
         draft = self._trap.with_suffix(".draft")
         draft.write_text(f"{point} {int(number)}")
         draft.rename(self._trap)

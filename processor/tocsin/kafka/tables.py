@@ -32,14 +32,16 @@ class TableReader:
         self._positions: dict[Slot, int] = {}
         self._held: deque[tuple[Slot, bool, list[Message]]] = deque()
         self._consumer = cluster.reader(group, self._readers) if self._readers else None
-        self.find_partitions()
+        patiently(self.find_partitions)
 
     def find_partitions(self) -> None:
-        """Unlike an input, a table's topic may gain some."""
+        """Unlike an input, a table's topic may gain some. Raises KafkaException in an outage."""
         if self._consumer is not None:
-            topics = existing_topics(self._cluster, self._readers)
+            topics = self._cluster.topics(self._readers)
+            if len(topics) < len(self._readers):
+                topics = existing_topics(self._cluster, self._readers)  # Says which has gone.
             new = [slot for topic in topics.values() for slot in topic.slots if slot not in self._positions]
-            self._positions |= (starts := patiently(lambda: self._cluster.starts(new)))
+            self._positions |= (starts := self._cluster.starts(new))
             self._consumer.incremental_assign([TopicPartition(*slot, offset) for slot, offset in starts.items()])
 
     def load(self, refuse: Refuse, while_waiting: Callable[[], None] = lambda: None) -> None:

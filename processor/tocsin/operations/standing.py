@@ -56,7 +56,8 @@ class Standing:
 
     @property
     def grown(self) -> list[Topic]:
-        return [topic for topic in self.inputs.values() if topic.partitions > self.known_partitions(topic.name)]
+        topics = [*self.inputs.values(), *([self.state] if self.history.starts else [])]
+        return [topic for topic in topics if topic.partitions > self.known_partitions(topic.name)]
 
     @property
     def troubles(self) -> list[str]:

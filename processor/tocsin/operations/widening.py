@@ -78,7 +78,8 @@ class Widening:
         with closing(Custody(self._cluster, self._names)) as custody:
             yield from self._study(restored := self._restore(custody))
             with closing(Drain(self._cluster, custody, self._app, destinations, self._registry)) as drain:
-                added = drain.run(restored, self._added(), self._placement.topics, self._wishes.settle)
+                settle = self._wishes.settle if self._placement.topics else 0
+                added = drain.run(restored, self._added(), self._placement.topics, settle)
         yield f"on the old partitions: {self._app.summary.records:,} records read, and all effects delivered"
         # The state last, since a worker refuses other topics that are narrower.
         self._cluster.widen(
