@@ -5,7 +5,7 @@ from typing import Any
 from tocsin.engine.cells import Cell
 from tocsin.engine.rules import RuleState
 from tocsin.engine.timers import Timers
-from tocsin.plugin import TIME_MAX
+from tocsin.plugin import TIME_MAX, TIME_MIN
 
 
 class _OwnTime(list[int]):
@@ -20,7 +20,7 @@ class _OwnTime(list[int]):
 
 
 class Completions(Cell):
-    """Holds the deadline, the time, and the record's number, fields and action values. It is an alarm."""
+    """Holds the clock and the key's time at the record, then its number, fields and action values. It is an alarm."""
 
     def __init__(self, rule: RuleState, timers: Timers) -> None:
         super().__init__(f"waits:{rule.name}", precious=True)
@@ -36,25 +36,30 @@ class Completions(Cell):
         self, number: int, met: bool, index: int, row: tuple[Any, ...], values: tuple[Any, ...], clock: int
     ) -> None:
         """After the rule has judged a record."""
-        state, rule = self._rule, self._rule.rule
+        state, now = self._rule, self.time_of(number)
         self.values[number] = None
-        now, last = state.latest[number], state.last[number]
-        if not met or (rule.episodic and state.episodes[number]):
+        if not met or (state.rule.episodic and state.episodes[number]):
             return
-        time = max(state.since[number] + rule.hold if rule.hold else now, last[0] + rule.throttle if last else now)
-        if now < time <= TIME_MAX:
+        if now < (time := self._due(number)) <= TIME_MAX:
             arguments = dict(zip(self._arguments, values, strict=True))
-            self.values[number] = clock + time - now, time, index, state.record(row), arguments
+            self.values[number] = clock, now, index, state.record(row), arguments
             self._timers.set(clock + time - now, state.shared.table.keys[number], self._kind)
 
     def deadline(self, number: int) -> int | None:
-        return int(waiting[0]) if (waiting := self.values[number]) else None
+        """Worked out afresh, so that it follows an edit of the durations."""
+        waiting = self.values[number]
+        return int(waiting[0] + max(self._due(number) - waiting[1], 0)) if waiting else None
 
     def ring(self, number: int, clock: int) -> None:
         state, table = self._rule, self._rule.shared.table
-        (_, time, index, record, arguments), self.values[number] = self.values[number], None
+        (_, then, index, record, arguments), self.values[number] = self.values[number], None
         table.touch(table.keys[number])
-        if time > state.latest[number]:
+        if (time := min(max(self._due(number), then), TIME_MAX)) > self.time_of(number):
             state.last[number] = time, time, -1  # So the firing is the first of that time.
         state.fire_for(number, time, index, lambda: record, tuple(map(arguments.get, self._arguments)), clock)
         state.shared.captures.settle(number, clock)
+
+    def _due(self, number: int) -> int:
+        state, rule = self._rule, self._rule.rule
+        since, last = state.since[number] if rule.hold else None, state.last[number]
+        return int(max(TIME_MIN if since is None else since + rule.hold, last[0] + rule.throttle if last else TIME_MIN))

@@ -5,6 +5,7 @@ from itertools import count
 
 from tocsin.engine.engine import Engine
 from tocsin.engine.parcels import Parcel, Standing
+from tocsin.engine.records import END_OF_TIME
 
 
 class Courtyard:
@@ -21,10 +22,21 @@ class Courtyard:
             self._round += 1
             for partition, engine in enumerate(self.engines):
                 resting = {source: Standing(self._round, True) for source in (ended[partition] if ended else ())}
+                if resting:
+                    engine.shuffle.flush_ended(self._round, resting, self._last_clocks(ended))
                 for receiver, parcel in engine.shuffle.send(self._round, resting):
                     self.carry(receiver, parcel, next(self._offsets))
             for engine in self.engines:
                 engine.shuffle.merge()
+
+    def _last_clocks(self, ended: Sequence[Collection[str]]) -> list[int]:
+        """For each flow, how far any partition's may yet come."""
+        first = self.engines[0]
+        if any(
+            source.name not in names and first.reads(source.name) for names in ended for source in first.plan.sources
+        ):
+            return [END_OF_TIME] * len(first.spaces)
+        return [max(engine.spaces[n].clock for engine in self.engines) for n in range(len(first.spaces))]
 
     def carry(self, receiver: int, parcel: Parcel, offset: int) -> None:
         self.engines[receiver].shuffle.receive(parcel, offset)

@@ -19,6 +19,8 @@ from tocsin.plugin import Type
 TableRow = Sequence[Any]
 Finder = Callable[[Any], TableRow | None]
 
+_LONGEST_ADDRESS = 100
+
 
 class LookupTable:
     """It may be changed between batches, and shared by engines."""
@@ -68,7 +70,9 @@ class LookupTable:
 
     def _by_key_or_network(self, text: str | None) -> TableRow | None:
         row = self.rows.get(text)
-        if row is not None or not self._networks or text is None or (address := _address(text)) is None:
+        if row is not None or not self._networks or text is None or len(text) > _LONGEST_ADDRESS:
+            return row
+        if (address := _address(text)) is None or (row := self.rows.get(address[2])):
             return row
         for (version, host_bits), prefixes in self._networks.items():
             if version == address[0] and (keys := prefixes.get(address[1] >> host_bits)):
@@ -114,13 +118,14 @@ class _Ranges:
 
 
 @lru_cache(maxsize=65_536)
-def _address(text: str) -> tuple[int, int] | None:
+def _address(text: str) -> tuple[int, int, str] | None:
+    """Its version, its number and its usual spelling."""
     try:
         address = ipaddress.ip_address(text)
     except ValueError:
         return None
     address = getattr(address, "ipv4_mapped", None) or address
-    return address.version, int(address)
+    return address.version, int(address), str(address)
 
 
 def _hash(key: Key, row: TableRow | None) -> int:

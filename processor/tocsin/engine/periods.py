@@ -10,8 +10,8 @@ from tocsin.engine.departures import Row
 from tocsin.engine.keys import KeyTable
 from tocsin.engine.lifetimes import Lifetimes
 from tocsin.engine.outputs import Outputs
-from tocsin.engine.records import Chunks
-from tocsin.engine.timers import Timers
+from tocsin.engine.records import NO_CLOCK, Chunks
+from tocsin.engine.timers import Timers, key_order
 from tocsin.engine.totals import fitted, fold_result, null_of
 from tocsin.language.expressions import Total
 from tocsin.language.relations import Inlet, Periods
@@ -43,6 +43,7 @@ class OpenPeriods(Cell):
         self._totals = self._periods.totals
         self._open_for = self._periods.every + self._periods.grace
         self._rows: list[Row] = []
+        self._flushed_to = NO_CLOCK
         self._kind = timers.add(self)
 
     def begin(self, number: int, start: int, time: int, clock: int, row: Sequence[Any]) -> Period | None:
@@ -68,6 +69,14 @@ class OpenPeriods(Cell):
         if periods:
             self._timers.set(min(periods) + self._open_for, key, self._kind)
         self._lifetimes.release(number)
+
+    def flush(self, clock: int) -> None:
+        """What would be due at a clock that will never come, since the input is over."""
+        if clock > self._flushed_to:
+            self._flushed_to, numbers = clock, self._table.numbers
+            periods = [(start, *key_order(key)) for key, number in numbers.items() for start in self.values[number]]
+            for _, _, key in sorted(period for period in periods if period[0] + self._open_for < clock):
+                self.ring(numbers[key], clock)
 
     def record(self, start: int, period: Period) -> list[Any]:
         """The period's bounds, then its totals."""

@@ -8,6 +8,7 @@ from tocsin.compiler.runtime import Key
 from tocsin.engine.intake import Batch
 from tocsin.engine.merge import Merge, Progress
 from tocsin.engine.parcels import MOST_AHEAD, Parcel, Post, Standing
+from tocsin.engine.periods import OpenPeriods
 from tocsin.engine.records import NO_CLOCK
 from tocsin.engine.space import KeySpace
 from tocsin.language.plan import Plan
@@ -26,8 +27,8 @@ class Shuffle:
             for root in (space.flow.roots if space.flow.shuffled else ())
         }
         self._origins = {
-            post.root: plan.origins(plan.feeder_of(post.root)) if isinstance(post.root, Inlet) else [post.root.name]
-            for post in self.posts.values()
+            root: plan.origins(plan.feeder_of(root)) if isinstance(root, Inlet) else [root.name]
+            for root in (*plan.sources, *plan.inlets.values())
         }
         self._saved: dict[str, Any] = {}
 
@@ -63,6 +64,7 @@ class Shuffle:
         for sender in space.state.senders:
             rows, name = sender.take(), sender.inlet.name
             clock = NO_CLOCK if space.clock == NO_CLOCK else sender.clock(space.clock)
+            clock = max(clock, rows[-1][0]) if rows else clock  # See `flush_ended`.
             for post in self.posts_to(name):
                 post.add(rows, clock)
             for reader in self.spaces:
@@ -77,6 +79,17 @@ class Shuffle:
         for post in self.posts.values():
             if origin in self._origins[post.root]:
                 post.begin_epoch(epoch)
+
+    def flush_ended(self, now: int, ended: Mapping[str, Standing], clocks: Sequence[int]) -> None:
+        """Flushes the groups that only those sources feed, up to a clock for each space.
+
+        Nobody waits for a source that has ended, so these would be late if they were left for the very end.
+        """
+        for space, clock in zip(self.spaces, clocks, strict=True):
+            for sender in space.state.senders if clock > space.clock else ():
+                if isinstance(sender, OpenPeriods) and self._standing_of(sender.inlet, now, ended).resting:
+                    sender.flush(clock)
+                    self.pass_on(space)
 
     def send(self, now: int, sources: Mapping[str, Standing]) -> Iterator[tuple[int, Parcel]]:
         """A source that isn't among `sources` is busy."""

@@ -88,7 +88,8 @@ class Reader:
                 return VariableValue(variable.type, (), variable.name)
             case syntax.Column(field=name):
                 if (value := self.field(node)).length:
-                    raise Mistake(node.place, f"{name.text} is an array", f"write {name.text}[0], or {name.text}[_]")
+                    hint = f"write {name.text}[0]" + (f", or {name.text}[_]" if self.each else "")
+                    raise Mistake(node.place, f"{name.text} is an array", hint)
                 return value
             case syntax.Item():
                 return self._item(node)

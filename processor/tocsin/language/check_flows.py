@@ -7,7 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from tocsin.language import limits
 from tocsin.language.errors import Mistake, Place
 from tocsin.language.flows import Flow
-from tocsin.language.relations import Inlet, Paired, Union
+from tocsin.language.relations import EntryOutlet, Inlet, Paired, Union
 from tocsin.language.rules import Rule
 from tocsin.language.streams import Stream
 
@@ -102,6 +102,9 @@ def _named_by_place(flows: Sequence[Flow]) -> tuple[Flow, ...]:
     for flow in flows:
         feeders = [] if flow.shuffled else _feeders(flow, named)
         name = f"{feeders[0].name}>{flow.name}" if feeders else f"~{flow.name}" if flow.shuffled else flow.name
+        # A group's members are only right for as long as their index keeps its entries.
+        if any(isinstance(root, Inlet) and isinstance(root.outlet, EntryOutlet) for root in flow.roots):
+            name += "<" + "+".join(feeder.space for feeder in _feeders(flow, named))
         named.append(replace(flow, name=name.replace('"', "")))
     return tuple(named)
 

@@ -22,6 +22,9 @@ def check_keys(written: syntax.Keys, reader: Reader, aliases: Mapping[str, synta
         name = column.field.text
         by_alias = column.stream is None and name in aliases and not reader.record.has(name)
         value = reader.expression(aliases[name] if by_alias else column)
+        if column.stream is None and not by_alias and name in aliases and not isinstance(aliases[name], syntax.Column):
+            message = f"{name} is both a field and one of this SELECT's expressions"
+            raise Mistake(column.place, message, "give the expression another name")
         if name in keys:
             raise Mistake(column.place, f"{name} is in the key twice")
         if not (value.type.is_whole or value.type in (Type.STRING, Type.BOOLEAN, Type.TIMESTAMP)):
