@@ -8,7 +8,7 @@ demo: .venv/.installed
 	rm -rf $(DEMO)
 	$(BIN)/python examples/fleet/simulate.py | \
 		TOCSIN_DUMPS_URL=$(DEMO) TOCSIN_APP=fleet $(BIN)/tocsin run examples/fleet/plan.rql --input readings=-
-	$(BIN)/tocsin dump show $(DEMO)/fleet/*/*.avro
+	$(BIN)/tocsin dump show $(DEMO)/fleet/pump-07/*.avro
 
 test: .venv/.installed-dev
 	$(BIN)/python -m tests.support.programs
