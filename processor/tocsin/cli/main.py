@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from tocsin.cli import alerts, backtests, dumps, operating, payloads, printing, rules, verifying
+from tocsin.cli import alerts, backtests, dumps, operating, payloads, printing, queries, rules, verifying
 from tocsin.cli.arguments import (
     AppName,
     AsJson,
@@ -43,6 +43,9 @@ commands.command()(verifying.verify)
 commands.command()(payloads.init)
 commands.command()(payloads.dead_letters)
 commands.command()(plugins)
+commands.command()(queries.query)
+commands.command()(queries.watch)
+commands.command()(queries.serve)
 commands.command()(operating.doctor)
 commands.command()(operating.status)
 commands.add_typer(operating.reset, name="reset")

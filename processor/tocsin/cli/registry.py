@@ -15,9 +15,16 @@ from tocsin.cli.guards import guard
 from tocsin.errors import RunError, UsageError
 from tocsin.language.catalog import Catalog
 from tocsin.language.errors import PlanError
-from tocsin.plugin import Action, Aggregate, Format, Function, Hooks, SinkType
+from tocsin.plugin import Action, Aggregate, Format, Function, Hooks, Mode, SinkType
 
-_KINDS = {"actions": Action, "sinks": SinkType, "formats": Format, "functions": Function, "aggregates": Aggregate}
+_KINDS = {
+    "actions": Action,
+    "sinks": SinkType,
+    "formats": Format,
+    "functions": Function,
+    "aggregates": Aggregate,
+    "modes": Mode,
+}
 
 
 @dataclass(frozen=True)

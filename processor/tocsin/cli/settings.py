@@ -14,7 +14,7 @@ from tocsin.plugin import Sink, did_you_mean
 DEFAULT_FILE = Path("tocsin.toml")
 _PREFIX = "TOCSIN_"
 _TEXTS = ("brokers", "app", "instance", "from", "workers", "listen", "log_format")
-_TABLES = ("kafka", "registry", "sinks", "dumps", "rules")
+_TABLES = ("kafka", "registry", "sinks", "dumps", "rules", "server")
 
 
 @dataclass
@@ -125,8 +125,8 @@ def _apply_variables(values: dict[str, Any]) -> None:
         elif table == "kafka" and not rest.startswith(("service_", "port")):
             values["kafka"].pop(rest.replace("_", "."), None)
             values["kafka"][rest.replace("_", ".")] = value
-        elif table == "registry" and not rest.startswith(("service_", "port")):
-            values["registry"][rest] = value
+        elif table in ("registry", "server") and not rest.startswith(("service_", "port")):
+            values[table][rest] = value
         elif table == "sinks" and "_" in rest:
             sink, _, setting = rest.rpartition("_")
             sink = next((known for known in values["sinks"] if known.lower().replace("-", "_") == sink), sink)

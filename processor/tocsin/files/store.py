@@ -29,6 +29,8 @@ class Store(Protocol):
     def put(self, path: str, content: bytes | None) -> None:
         """A file appears whole or not at all. None removes it."""
 
+    def read(self, path: str) -> bytes: ...
+
     def files(self) -> Iterator[Stored]: ...
 
 
@@ -45,6 +47,9 @@ class FolderStore:
 
     def signed_link(self, path: str) -> None:
         return None
+
+    def read(self, path: str) -> bytes:
+        return (self._root / path).read_bytes()
 
     def files(self) -> Iterator[Stored]:
         for file in self._root.rglob("[!.]*"):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tocsin.plugin import Action, Aggregate, Format, Function, SinkType
+from tocsin.plugin import Action, Aggregate, Format, Function, Mode, SinkType
 
 
 @dataclass(frozen=True)
@@ -15,3 +15,4 @@ class Catalog:
     formats: Mapping[str, Format]
     functions: Mapping[str, Function]
     aggregates: Mapping[str, Aggregate]
+    modes: Mapping[str, Mode]

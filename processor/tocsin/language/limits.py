@@ -22,6 +22,7 @@ GRID = 10**9
 """The numerator and the denominator of an interval."""
 SPEED_RATIO = 10**6
 """Between the fastest and the slowest of the signals that are computed together."""
+QUERY_LENGTH = 8_192
 KEYS = 5_000_000
 """Of one stream in one partition. Unlike the limits above, this and the next refuse records and not plans."""
 WINDOW_RECORDS = 5_000_000

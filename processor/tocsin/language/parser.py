@@ -58,7 +58,7 @@ def _refuse_doubtful_comments(text: str, statements: list[syntax.Statement]) -> 
 
 @cache
 def _parser() -> Lark:
-    return Lark.open_from_package(__name__, "grammar.lark", parser="lalr", transformer=_Builder())
+    return Lark.open_from_package(__name__, "grammar.lark", parser="lalr", transformer=Builder())
 
 
 def _place(token: Token) -> Place:
@@ -92,7 +92,7 @@ def _operator(token: Token, *operands: syntax.Node) -> syntax.Operator:
 
 
 @v_args(inline=True)
-class _Builder(Transformer[Token, Any]):
+class Builder(Transformer[Token, Any]):
     """One method for each rule of the grammar."""
 
     def start(self, *items: Any) -> list[Any]:

@@ -79,8 +79,8 @@ def _describe(expected: set[str]) -> str:
     if "RULE" in expected:
         choices.append("a new statement")
     rest = expected - _OPERATORS - _RQL_STORAGE - _SELDOM - {*_STATEMENTS, "$END", "SEMICOLON", "DOT"}
-    if not (rest or choices):  # In the middle of an operator of several words.
-        rest = expected & {"AND", "BETWEEN", "IN", "LIKE"}
+    if not (rest or choices):  # In the middle of an operator of several words, or at an end of a query.
+        rest = expected & {"AND", "BETWEEN", "IN", "LIKE"} or {"SELECT" if "SELECT" in expected else "the end"}
     *others, last = sorted(_SPELLINGS.get(name, name) for name in rest) + choices
     return f"{', '.join(others)} or {last}" if others else last
 

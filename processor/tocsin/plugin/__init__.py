@@ -22,6 +22,7 @@ from tocsin.plugin._firing import Capture, Firing, Status
 from tocsin.plugin._formats import DocumentFormat, Format, Use
 from tocsin.plugin._hooks import Hooks, hookimpl
 from tocsin.plugin._http import Endpoint
+from tocsin.plugin._modes import Backlog, Mode, Update
 from tocsin.plugin._paths import Having, Path, Step, walk
 from tocsin.plugin._text import did_you_mean, path_name, show
 from tocsin.plugin._time import (
@@ -69,6 +70,7 @@ __all__ = [
     "Action",
     "Aggregate",
     "ArgumentError",
+    "Backlog",
     "Bag",
     "Call",
     "Capture",
@@ -88,6 +90,7 @@ __all__ = [
     "Having",
     "Hooks",
     "Kind",
+    "Mode",
     "Needs",
     "Notice",
     "Offset",
@@ -110,6 +113,7 @@ __all__ = [
     "Summariser",
     "Tally",
     "Type",
+    "Update",
     "Use",
     "check_value",
     "converter",

@@ -9,6 +9,7 @@ from tocsin.plugin._actions import Action
 from tocsin.plugin._compute import Aggregate, Function
 from tocsin.plugin._delivery import SinkType
 from tocsin.plugin._formats import Format
+from tocsin.plugin._modes import Mode
 
 hookimpl = pluggy.HookimplMarker("tocsin")
 _hookspec = pluggy.HookspecMarker("tocsin")
@@ -34,3 +35,7 @@ class Hooks(Protocol):
     @_hookspec
     def register_aggregates(self) -> Iterable[Aggregate]:
         """Return window aggregates, for `NAME(x : width)`."""
+
+    @_hookspec
+    def register_modes(self) -> Iterable[Mode]:
+        """Return ways to hand a query's updates to a listener, for `tocsin watch --mode NAME`."""

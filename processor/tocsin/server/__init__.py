@@ -1,0 +1,1 @@
+"""Queries over an app's committed state, and the HTTP API, console and MCP tools that offer them."""

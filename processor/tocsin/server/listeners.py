@@ -1,0 +1,85 @@
+"""One listener's place in a watched query. Nothing here ever waits for it."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from threading import Lock
+from typing import NamedTuple
+
+import msgspec
+
+from tocsin.plugin import Mode, Update
+
+
+@dataclass(frozen=True)
+class Limits:
+    queue_size: int = 100_000
+    """Changed rows that may wait for one listener."""
+    max_wait: float = 60.0
+    """For how many seconds rows may wait while it takes nothing."""
+    max_listeners: int = 1_000
+    max_rows: int = 100_000
+    """Of one answer."""
+
+
+class Notice(NamedTuple):
+    type: str
+    """snapshot, update, heartbeat, or error, which is the last."""
+    json: str
+
+    @staticmethod
+    def of(type: str, **fields: object) -> "Notice":
+        return Notice(type, msgspec.json.encode({"type": type, **fields}).decode())
+
+
+class Listener:
+    """The hub puts and the listener's own thread takes. `wake` is called when there is something new."""
+
+    def __init__(self, text: str, mode: Mode, limits: Limits, wake: Callable[[], object]) -> None:
+        self.text = text
+        self.ended = False
+        self._mode, self._limits, self._wake = mode, limits, wake
+        self._lock = Lock()
+        self._backlog = mode.new_backlog()
+        self._first: Notice | None = None
+        self._waiting_since = 0.0
+
+    def start_over(self, notice: Notice) -> None:
+        """With a snapshot or an error, either of which makes all that waits pointless."""
+        with self._lock:
+            if self.ended:
+                return
+            self._first, self._backlog, self.ended = notice, self._mode.new_backlog(), notice.type == "error"
+            self._waiting_since = time.monotonic()
+        self._wake()
+
+    def put(self, update: Update) -> None:
+        with self._lock:
+            if idle := not self._has_news:
+                self._waiting_since = time.monotonic()
+            self._backlog.put(update)
+        if idle:
+            self._wake()
+
+    def take(self) -> Notice | None:
+        with self._lock:
+            notice, self._first, self._waiting_since = self._first, None, time.monotonic()
+            if notice or self.ended or not len(self._backlog):
+                return notice
+            update = self._backlog.take()
+        return Notice("update", update.json)
+
+    @property
+    def fault(self) -> str | None:
+        """Why it should be cut off. Asked before a `put`, so that one large update alone is no reason."""
+        limits = self._limits
+        with self._lock:
+            if len(self._backlog) > limits.queue_size:
+                return f"over {limits.queue_size:,} changed rows were waiting for it"
+            if self._has_news and time.monotonic() - self._waiting_since > limits.max_wait:
+                return f"it took nothing for {limits.max_wait:g} s"
+        return None
+
+    @property
+    def _has_news(self) -> bool:
+        return bool(self._first or len(self._backlog))

@@ -1,0 +1,176 @@
+"""What a plan offers to queries, and how a key's saved cells or a firing become rows of it."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from tocsin.compiler.queries import Row, compile_stage
+from tocsin.engine.episodes import Episode
+from tocsin.engine.indexes import Entries, in_columns
+from tocsin.engine.keys import KeyTable
+from tocsin.engine.lifetimes import Lifetimes
+from tocsin.engine.outputs import Outputs
+from tocsin.engine.periods import OpenPeriods
+from tocsin.engine.records import StateWriter
+from tocsin.engine.rules import EPISODE_CELL
+from tocsin.engine.timers import Timers
+from tocsin.language.expressions import FieldValue, VariableValue, Window, fingerprint
+from tocsin.language.flows import Flow
+from tocsin.language.plan import Plan
+from tocsin.language.queries import Relation, Stage
+from tocsin.language.relations import Index, Inlet, Periods, held_by
+from tocsin.language.streams import Column, Select, Stream
+from tocsin.plugin import Firing, Type, from_text, show
+
+ENTRY_TIME = "entry_time"
+FIRINGS_KEPT = 1_000
+
+RowsOf = Callable[[str, Row, Mapping[str, Any]], Iterable[tuple[object, Row]]]
+"""From a space's name, a key and its cells: the rows, each with what tells it from the key's others."""
+
+
+@dataclass(frozen=True)
+class Offer:
+    kind: str
+    relation: Relation
+    cell: str
+    """How the names of the cells that it reads begin."""
+    rows_of: RowsOf
+
+
+class Relations:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        offers = [self._index(stream) for stream in plan.streams.values() if isinstance(stream, Index)]
+        offers += [self._periods(inlet) for outlet, inlet in plan.inlets.items() if isinstance(outlet, Periods)]
+        taken = {offer.relation.stream.name for offer in offers}
+        alerts, variables, firings = (f"@{n}" if n in taken else n for n in ("alerts", "variables", "firings"))
+        self._alerts = _FiringRows(plan, alerts, {"since": Type.TIMESTAMP})
+        offers.append(Offer("alerts", self._alerts.relation, EPISODE_CELL, self._open_alerts))
+        offers += [self._variables(variables)] if plan.variables else []
+        self.from_state = {offer.relation.stream.name: offer for offer in offers}
+        own = {"time": Type.TIMESTAMP, "status": Type.STRING, "reason": Type.STRING, "episode": Type.STRING}
+        self.firings = _FiringRows(plan, firings, own | {"committed": Type.TIMESTAMP}, ["episode", "committed"])
+        self.kinds = {name: offer.kind for name, offer in self.from_state.items()} | {firings: "firings"}
+        self.by_name = {name: offer.relation for name, offer in self.from_state.items()}
+        self.by_name[firings] = self.firings.relation
+        self.by_name |= {f"@{n}": self.by_name[name] for name, n in self.kinds.items() if n == name.lstrip("@")}
+
+    def _flow_of(self, stream: Stream) -> Flow:
+        return next(flow for flow in self.plan.flows if stream.name in flow.own)
+
+    def _index(self, index: Index) -> Offer:
+        own_space, cell, entries = self._flow_of(index).space, Entries.name_for(index), index.inputs[0]
+        keys, places = _keys_missing(index, entries.columns)
+        time = [] if ENTRY_TIME in index.readable else _columns({ENTRY_TIME: Type.TIMESTAMP})
+
+        def rows_of(space: str, key: Row, cells: Mapping[str, Any]) -> Iterator[tuple[object, Row]]:
+            if space == own_space and (entry := cells.get(cell)):
+                yield 0, (*[key[n] for n in places], *in_columns(entries, entry[2]), *entry[: len(time)])
+
+        stream = _stream(index.name, [*keys, *entries.columns, *time])
+        return Offer("index", Relation(stream, list(index.keys), [ENTRY_TIME] if time else []), cell, rows_of)
+
+    def _periods(self, inlet: Inlet) -> Offer:
+        """A field that has a window or a variable is only known at the flush, and is left out."""
+        assert isinstance(inlet.outlet, Periods)
+        select, flow = self.plan.streams[inlet.outlet.owner], self._flow_of(inlet.outlet)
+        assert isinstance(select, Select)
+        known = {
+            column: expression
+            for column, expression in zip(select.columns, select.expressions, strict=True)
+            if not any(isinstance(node, Window | VariableValue) for node in expression.walk())
+        }
+        keys, places = _keys_missing(select, list(known))
+        compute = compile_stage(Stage(inlet, list(known.values())))
+        table, timers, own_space = KeyTable(StateWriter("", {})), Timers(), flow.space
+        cell = OpenPeriods(inlet, (), table, timers, Lifetimes(flow, 0, table, timers), Outputs())
+
+        def rows_of(space: str, key: Row, cells: Mapping[str, Any]) -> Iterator[tuple[object, Row]]:
+            if space == own_space and cell.name in cells:
+                cell.values = [{}]
+                cell.load(0, key, cells[cell.name], {})
+                for start, period in cell.values[0].items():
+                    yield start, (*[key[n] for n in places], *(compute(key, cell.record(start, period))[0] or ()))
+
+        relation = Relation(_stream(select.name, [*keys, *known]), ["window_start", *select.keys])
+        return Offer("groups", relation, cell.name, rows_of)
+
+    def _variables(self, name: str) -> Offer:
+        variables = self.plan.variables
+        roots = {flow.space: max(flow.roots, key=lambda root: len(root.keys)) for flow in self.plan.flows}
+        keys = _KeyColumns(roots[flow.space] for flow in self.plan.flows if flow.variable_users or flow.rules)
+        types = keys.types | {f"?{n}" if n in keys.types else n: variable.type for n, variable in variables.items()}
+        cell_names = [variable.cell_name for variable in variables.values()]
+
+        def rows_of(space: str, key: Row, cells: Mapping[str, Any]) -> Iterator[tuple[object, Row]]:
+            if space in roots and not cells.keys().isdisjoint(cell_names):
+                key_values = keys.of(roots[space].key_object(tuple(key)))
+                yield space, (*key_values, *(cells.get(cell, [None])[0] for cell in cell_names))
+
+        relation = Relation(_stream(name, _columns(types)), list(keys.types), has_variables=True)
+        return Offer("variables", relation, "variable:", rows_of)
+
+    def _open_alerts(self, space: str, key: Row, cells: Mapping[str, Any]) -> Iterator[tuple[object, Row]]:
+        actions = self.plan.catalog.actions
+        for episode in (msgspec.convert(cells[name], Episode) for name in cells if name.startswith(EPISODE_CELL)):
+            memos = [memo for name, memo in episode.memos if name.upper() in actions and actions[name.upper()].alerts]
+            if memos:
+                firing = episode.opening
+                yield firing.id, self._alerts.row(firing, map(msgspec.json.decode, memos), firing.time)
+
+
+class _KeyColumns:
+    """The key fields of several streams side by side. A name that has two types becomes text."""
+
+    def __init__(self, streams: Iterable[Stream]) -> None:
+        self.types: dict[str, Type] = {}
+        for name, key in (item for stream in streams for item in stream.keys.items()):
+            if self.types.setdefault(name, key.type.widest) is not key.type.widest:
+                self.types[name] = Type.STRING
+
+    def of(self, key: Mapping[str, Any]) -> Iterator[Any]:
+        for name, type in self.types.items():
+            try:
+                yield None if key.get(name) is None else from_text(show(key[name]), type)
+            except ValueError:  # An earlier plan gave it another type.
+                yield None
+
+
+class _FiringRows:
+    """`own` has the time first, then the relation's other columns that a row is given values for."""
+
+    def __init__(self, plan: Plan, name: str, own: Mapping[str, Type], hidden: Sequence[str] = ()) -> None:
+        self.name, self._keys = name, _KeyColumns(plan.streams.values())
+        time, *others = own
+        before = {time: own[time]} | dict.fromkeys(("rule", "severity"), Type.STRING)
+        after = {n: own[n] for n in others} | dict.fromkeys(("message", "id", "stream", "dump"), Type.STRING)
+        after |= dict.fromkeys(("key", "record"), Type.STRING)
+        keys = [_columns({f"key_{n}" if n in before | after else n: t}) for n, t in self._keys.types.items()]
+        columns = [*_columns(before), *(column for [column] in keys), *_columns(after)]
+        self.relation = Relation(_stream(name, columns), [time, "rule"], [*hidden, "stream", "dump", "key", "record"])
+
+    def row(self, firing: Firing, payloads: Iterable[Any], time: int, *others: Any) -> Row:
+        levels = (payload.get("severity") for payload in payloads if isinstance(payload, dict))
+        severity = next((level for level in levels if isinstance(level, str)), None)
+        notes = firing.annotations
+        texts = (msgspec.json.encode(value).decode() for value in (firing.key, firing.record))
+        described = notes.get("message"), firing.id, firing.stream, notes.get("dump"), *texts
+        return time, firing.rule, severity, *self._keys.of(firing.key), *others, *described
+
+
+def _keys_missing(stream: Stream, columns: Sequence[Column]) -> tuple[list[Column], list[int]]:
+    """The key's fields that are not among the columns, and their places in the key."""
+    names = {column.name for column in columns}
+    missing = {n: Column(name, value) for n, (name, value) in enumerate(stream.keys.items()) if name not in names}
+    return list(missing.values()), list(missing)
+
+
+def _columns(types: Mapping[str, Type]) -> list[Column]:
+    return [Column(name, FieldValue(type, (), "", 0, fingerprint("column", name))) for name, type in types.items()]
+
+
+def _stream(name: str, columns: Sequence[Column]) -> Stream:
+    return Stream(name, held_by(name, columns), (), {}, frozenset(), None, name, None, 0)

@@ -1,0 +1,199 @@
+"""A query's answer, kept up to date at the cost of what changes."""
+
+from bisect import bisect_left, insort
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from fractions import Fraction
+from functools import partial, reduce
+from typing import Any
+
+import msgspec
+
+from tocsin.compiler.queries import Row, compile_stage
+from tocsin.compiler.runtime import Key
+from tocsin.engine.live_groups import Members
+from tocsin.engine.lookups import LookupTable
+from tocsin.engine.totals import fitted, fold_result
+from tocsin.language.expressions import Total
+from tocsin.language.queries import Groups, Query
+from tocsin.language.relations import LookedUp
+from tocsin.plugin import Fold, Tally, to_json
+
+Shown = dict[str, Any]
+Results = dict[str, Row | None]
+
+
+class View:
+    def __init__(self, query: Query, rows: Mapping[str, Row], tables: Mapping[str, LookupTable], live: bool) -> None:
+        """`rows` are the relation's, and go on changing. Only a `live` view can be told of that."""
+        self.query, self._rows, self._width = query, rows, len(query.fields)
+        self._lookups = [_Lookup(joined, tables[joined.table.name]) for joined in query.rows.lookups]
+        self._compute = compile_stage(query.rows, [lookup.find for lookup in self._lookups])
+        self._keeps_probes = live and bool(self._lookups)
+        self._probes: dict[str, Row] = {}
+        self._groups = query.groups and _Groups(query.groups, Members if live else _FixedMembers)
+        self._results = {id: result for id, result in self._recompute(rows).items() if result is not None}
+        self._ranking = None if query.limit is None else self._sorted()
+
+    def __len__(self) -> int:
+        return len(self._results) if self.query.limit is None else min(len(self._results), self.query.limit)
+
+    def snapshot(self) -> dict[str, Shown]:
+        ranking = self._sorted() if self._ranking is None else self._ranking[: self.query.limit]
+        return {rank[-1]: self._show(self._results[rank[-1]]) for rank in ranking}
+
+    def readers_of(self, table: str, keys: Sequence[Key]) -> set[str]:
+        """The rows that look up what has changed in a table."""
+        return {id for lookup in self._lookups if lookup.table == table for id in lookup.readers_of(keys)}
+
+    def update(self, ids: Iterable[str]) -> dict[str, Shown | None]:
+        """Those rows of the relation have come, changed or gone. Gives what that does to the answer."""
+        changed = {id: new for id, new in self._recompute(ids).items() if new != self._results.get(id)}
+        if not changed:
+            return {}
+        before = self._visible(changed)
+        for id, new in changed.items():
+            old = self._results.pop(id, None)
+            if old is not None and self._ranking is not None:
+                del self._ranking[bisect_left(self._ranking, self._rank(id, old))]
+            if new is not None:
+                self._results[id] = new
+                if self._ranking is not None:
+                    insort(self._ranking, self._rank(id, new))
+        after = self._visible(changed)
+        gone = dict.fromkeys(id for id in before if id not in after)
+        return gone | {id: self._show(row) for id, row in after.items() if row != before.get(id)}
+
+    def _visible(self, ids: Iterable[str]) -> dict[str, Row]:
+        """Under a LIMIT, any row of the answer may make way."""
+        ids = ids if self._ranking is None else (rank[-1] for rank in self._ranking[: self.query.limit])
+        return {id: self._results[id][: self._width] for id in ids if id in self._results}
+
+    def _recompute(self, ids: Iterable[str]) -> Results:
+        results: Results = {}
+        for id in ids:
+            row = self._rows.get(id)
+            results[id], probes = (None, ()) if row is None else self._compute((), row)
+            if self._keeps_probes:
+                for lookup, probe in zip(self._lookups, self._probes.pop(id, ()), strict=False):
+                    lookup.forget(probe, id)
+                for lookup, probe in zip(self._lookups, probes, strict=False):
+                    lookup.note(probe, id)
+                    self._probes[id] = probes
+        return self._groups.update(results) if self._groups else results
+
+    def _sorted(self) -> list[tuple[Any, ...]]:
+        return sorted(self._rank(id, result) for id, result in self._results.items())
+
+    def _rank(self, id: str, result: Row) -> tuple[Any, ...]:
+        """NULLs come last in either direction."""
+        rank: list[Any] = []
+        for value, descending in zip(result[self._width :], self.query.descending, strict=True):
+            if isinstance(value, tuple | list):
+                value = Fraction(*value)
+            if descending and value is not None:
+                value = -value if isinstance(value, int | float | Fraction) else _Reversed(value)
+            rank += value is None, value
+        return *rank, id
+
+    def _show(self, result: Row) -> Shown:
+        return to_json(self.query.fields, result[: self._width])
+
+
+class _Reversed:
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __eq__(self, other: Any) -> bool:
+        return bool(self.value == other.value)
+
+    def __lt__(self, other: "_Reversed") -> bool:
+        return bool(other.value < self.value)
+
+
+class _Lookup:
+    """Knows which rows asked a table for what, and what they were given."""
+
+    def __init__(self, joined: LookedUp, table: LookupTable) -> None:
+        self.table, self.find = joined.table.name, table.finder(joined.match)
+        self._by_range = joined.match.bounds is not None
+        self._readers: dict[Any, set[str]] = {}
+        self._found: dict[Any, Row | None] = {}
+
+    def note(self, probe: Any, id: str) -> None:
+        if probe not in self._readers:
+            self._readers[probe], self._found[probe] = set(), self.find(probe)
+        self._readers[probe].add(id)
+
+    def forget(self, probe: Any, id: str) -> None:
+        self._readers[probe].remove(id)
+        if not self._readers[probe]:
+            del self._readers[probe], self._found[probe]
+
+    def readers_of(self, keys: Sequence[Key]) -> Iterable[str]:
+        """A range or a network may answer any question, so then each distinct one is asked again."""
+        wide = self._by_range or any(isinstance(key, str) and "/" in key for key in keys)
+        for probe in self._readers if wide else self._readers.keys() & keys:
+            if (found := self.find(probe)) is not self._found[probe]:
+                self._found[probe] = found
+                yield from self._readers[probe]
+
+
+class _FixedMembers:
+    """For an answer that is given once, which needs no way to take an entry out."""
+
+    def __init__(self, totals: Sequence[Total]) -> None:
+        self.places: list[Row] = []
+        self._totals = totals
+
+    def update(self, entry: str, values: Row | None) -> None:
+        self.places.append(values or ())
+
+    def results(self, no_result: Callable[[], None]) -> list[Any]:
+        return [fitted(total, partial(self._result, n), no_result) for n, total in enumerate(self._totals)]
+
+    def _result(self, n: int) -> Any:
+        aggregate, values = self._totals[n].aggregate, [row[n] for row in self.places if row[n] is not None]
+        if isinstance(aggregate, Fold):
+            lifted = map(aggregate.lift, values) if aggregate.lift else values
+            return fold_result(aggregate, reduce(aggregate.combine, lifted) if values else None, len(values))
+        assert isinstance(aggregate, Tally)
+        bag = aggregate.new_bag()
+        for value in values:
+            bag.add(value)
+        return bag.result()
+
+
+class _Groups:
+    """A group goes by its key, which under ROLLUP may be cut short. That of all rows is there even if empty."""
+
+    def __init__(self, groups: Groups, kind: type[Members | _FixedMembers]) -> None:
+        self._keys, self._new = groups.keys, partial(kind, groups.totals)
+        self._levels = range(groups.keys + 1) if groups.rolled_up else [groups.keys]
+        self._compute = compile_stage(groups.results)
+        self._members: dict[tuple[Any, ...], Members | _FixedMembers] = {(): self._new()} if 0 in self._levels else {}
+        self._touched = dict.fromkeys(self._members)
+        self._homes: dict[str, tuple[Any, ...]] = {}
+
+    def update(self, entries: Results) -> Results:
+        for entry, values in entries.items():
+            old, new = self._homes.pop(entry, None), None if values is None else tuple(values[: self._keys])
+            if old is not None and old != new:
+                self._put(old, entry, None)
+            if values is not None and new is not None:
+                self._homes[entry] = new
+                self._put(new, entry, values[self._keys :])
+        touched, self._touched = self._touched, {}
+        return {msgspec.json.encode(key).decode(): self._result(key) for key in touched}
+
+    def _put(self, home: tuple[Any, ...], entry: str, operands: Row | None) -> None:
+        for key in (home[:level] for level in self._levels):
+            (self._members.get(key) or self._members.setdefault(key, self._new())).update(entry, operands)
+            self._touched[key] = None
+
+    def _result(self, key: tuple[Any, ...]) -> Row | None:
+        if key and not self._members[key].places:
+            del self._members[key]
+            return None
+        return self._compute((*key, *[None] * (self._keys - len(key))), self._members[key].results(lambda: None))[0]
