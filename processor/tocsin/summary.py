@@ -113,6 +113,15 @@ class Summary:
         for name, subject, count, total in outputs.symptoms:
             self.watch(_ENGINE_SYMPTOMS[name], subject, count, total)
 
+    def absorb(self, part: "Summary") -> None:
+        """That of another process."""
+        self.records += part.records
+        self.seconds = max(self.seconds, part.seconds)
+        self.counts.update(part.counts)
+        for subject, watch in part.watches.items():
+            if (known := self.watches.setdefault(subject, watch)) is not watch:
+                known.count, known.total = known.count + watch.count, known.total + watch.total
+
     def bad_record(self, where: str, reason: str) -> None:
         self._refusal(BAD_RECORDS, f"bad record at {where}", reason)
 

@@ -2,7 +2,6 @@
 
 import json
 from contextlib import ExitStack
-from dataclasses import asdict
 from pathlib import Path
 from typing import IO, Any
 
@@ -11,7 +10,6 @@ import msgspec
 from tocsin.engine.outputs import Outputs
 from tocsin.errors import UsageError
 from tocsin.files.container import file_bytes
-from tocsin.files.replay import BadRecord
 from tocsin.files.store import FolderStore
 from tocsin.language.plan import Plan
 from tocsin.plugin import path_name, to_json
@@ -44,16 +42,13 @@ class Results(ExitStack):
             self._note(f"dumps/{path}")
             self._store.put(path, None if content is None else file_bytes(content))
         for refused in outputs.refused:
-            self._add_dead_letter({"stream": refused.stream, "reason": refused.reason} | refused.to_json())
+            self.add_dead_letter({"stream": refused.stream, "reason": refused.reason} | refused.to_json())
         for name, records in outputs.records.items():
             fields = self._plan.streams[name].fields
             objects = [to_json(fields, row) for _, row in records]
             _write(self._streams[name], objects)
 
-    def add_bad(self, record: BadRecord) -> None:
-        self._add_dead_letter(asdict(record) | {"raw": record.raw.decode(errors="backslashreplace").rstrip("\r\n")})
-
-    def _add_dead_letter(self, letter: dict[str, Any]) -> None:
+    def add_dead_letter(self, letter: dict[str, Any]) -> None:
         self._bad = self._bad or self._open("dead-letters.jsonl")
         _write(self._bad, [letter])
 

@@ -29,14 +29,17 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object a li
 
 
 def load_plan(path: Path) -> Plan:
+    return check(read_plan(path), load_catalog(), str(path))
+
+
+def read_plan(path: Path) -> str:
     try:
         with path.open(encoding="utf-8-sig") as file:
-            text = file.read(limits.PLAN_BYTES + 1)
+            return file.read(limits.PLAN_BYTES + 1)
     except OSError as error:
         raise UsageError(f"can't read {path}: {error.strerror}") from None
     except UnicodeError:
         raise UsageError(f"{path} is not UTF-8 text: save it as UTF-8") from None
-    return check(text, load_catalog(), str(path))
 
 
 def given_files(plan: Plan, inputs: list[str] | None) -> dict[str, str]:

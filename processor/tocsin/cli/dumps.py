@@ -12,6 +12,7 @@ import typer
 
 from tocsin.cli import printing
 from tocsin.cli.arguments import AppName, AsJson, Config
+from tocsin.cli.backtests import plot_dump
 from tocsin.cli.settings import load_settings
 from tocsin.errors import RunError, UsageError
 from tocsin.plugin import SECOND, Capture, Type, format_time, show, to_json
@@ -53,11 +54,12 @@ def show_dump(
     file: Annotated[str, typer.Argument(metavar="FILE", help="A path, a store's URL, or an alert's link.")],
     as_json: AsJson = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, for a spreadsheet.")] = False,
+    report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a page with charts instead.")] = None,
     config: Config = None,
 ) -> None:
     """Print a dump's records."""
-    if as_json and as_csv:
-        raise UsageError("give --json or --csv, not both")
+    if as_json + as_csv + bool(report) > 1:
+        raise UsageError("give only one of --json, --csv and --report")
     dump = _read(file.removeprefix("file://"), config)
     firing = dump.firing
     key = "".join(f" {name}={show(value)}" for name, value in firing.key.items())
@@ -66,7 +68,9 @@ def show_dump(
     heading = f"{len(dump.records):,} records of {dump.stream}{key}, {state}; {cause}"
     print(printing.tame(heading), file=sys.stderr, flush=True)
     objects = [to_json(dump.fields, record[2:]) for record in dump.records]
-    if as_json:
+    if report:
+        plot_dump(dump, file.partition("?")[0].rpartition("/")[2], report)
+    elif as_json:
         printing.print_json(objects)
     elif as_csv:
         _print_csv(dump, objects)

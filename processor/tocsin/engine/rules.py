@@ -43,6 +43,8 @@ class RuleState:
         self.latest = latest
         self.order = order
         self.shared = shared
+        self.witness: Callable[[int, int, int, tuple[Any, ...], tuple[Any, ...]], None] | None = None
+        """For a backtest that looks inside: it is shown each record that would fire, and nothing else happens."""
         self._listed = rule.leaves_firing
         self._status: Status = "firing" if rule.episodic else "fired"
         life = [rule.stream.name, rule.name, *([rule.installed] if rule.installed else [])]
@@ -68,7 +70,10 @@ class RuleState:
     def fire(
         self, number: int, time: int, index: int, row: tuple[Any, ...], values: tuple[Any, ...], clock: int
     ) -> None:
-        self.fire_for(number, time, index, partial(self.record, row), values, clock)
+        if self.witness:
+            self.witness(number, time, index, row, values)
+        else:
+            self.fire_for(number, time, index, partial(self.record, row), values, clock)
 
     def fire_for(
         self,

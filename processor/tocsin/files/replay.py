@@ -1,13 +1,15 @@
-"""Runs an engine over files."""
+"""Runs engines over files."""
 
+import os
 import time
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from io import BufferedReader
 from itertools import accumulate
 
-from tocsin.compiler.runtime import Key, Table
+from tocsin.compiler.runtime import Key
 from tocsin.engine.courtyard import Courtyard
 from tocsin.engine.engine import Engine
 from tocsin.engine.intake import Batch, from_file
@@ -44,57 +46,95 @@ def replay(
     keep_bad: Callable[[BadRecord], None] | None = None,
 ) -> Iterator[Outputs]:
     """Gives the outputs batch by batch."""
-
-    def refuse(record: BadRecord) -> None:
-        summary.records += 1
-        summary.bad_record(f"{record.file}:{record.line}", record.reason)
-        if keep_bad:
-            keep_bad(record)
-
-    def outputs() -> Outputs:
-        taken = engine.outputs.take()
+    began = time.monotonic()
+    reading = Replay([(plan, taps)], files, summary, keep_bad)
+    for _ in reading.steps():
+        taken = reading.engines[0].outputs.take()
         summary.add(taken)
         summary.seconds = time.monotonic() - began
-        return taken
-
-    began = time.monotonic()
-    tables = load_tables(plan, files)
-    engine = Engine(plan, taps=taps, tables=tables, lookups=load_lookups(plan, files.paths))
-    courtyard, ended = Courtyard([engine]), set()
-    inputs = {
-        source.name: _batches(source, files.paths[source.name], tables.get(source.name), refuse, summary)
-        for source in plan.sources
-        if engine.reads(source.name) or source.name not in tables
-    }
-    for name, batch in _merge(inputs, engine.awaited_by):
-        if batch is None:
-            engine.end(name)
-            ended.add(name)
-        else:
-            engine.feed(name, batch)
-            summary.records += len(batch.keys)
-        courtyard.exchange([ended])
-        yield outputs()
-    courtyard.finish()
-    yield outputs()
-    summary.require_a_good_record()
+        yield taken
 
 
-def _batches(
-    source: Source, file: str, table: Table | None, refuse: Callable[[BadRecord], None], summary: Summary
-) -> Iterator[Batch]:
-    if table:
-        decoded = Decoded([list(column) for column in zip(*table.rows, strict=True)])
-        blocks = iter([Rows(decoded, range(len(table.rows)), ())])
-    else:
-        blocks = read_rows(open_input(file), file, source, summary)
-    counts: Counter[Key] = Counter()
-    for rows in blocks:
-        batch = from_file(source, rows.decoded, rows.times or counts, time.time_ns() // 1000)
-        for record in bad_records(rows, file):
-            refuse(record)
-        if batch.keys:
+class Replay:
+    """One read of the files, for plans that declare the same sources."""
+
+    def __init__(
+        self,
+        plans: Sequence[tuple[Plan, Collection[str]]],
+        files: Files,
+        summary: Summary,
+        keep_bad: Callable[[BadRecord], None] | None = None,
+    ) -> None:
+        """Each plan comes with its taps. A source that has no file is empty."""
+        first = plans[0][0]
+        self._files, self._summary, self._keep_bad = files, summary, keep_bad
+        self._tables, lookups = load_tables(first, files), load_lookups(first, files.paths)
+        self.engines = [Engine(plan, taps=taps, tables=self._tables, lookups=lookups) for plan, taps in plans]
+        self._opened: list[tuple[BufferedReader, int]] = []
+
+    @property
+    def share_read(self) -> float | None:
+        """None if a pipe is being read."""
+        if not all(file.closed or file.seekable() for file, _ in self._opened):
+            return None
+        done = sum(size if file.closed else file.tell() for file, size in self._opened)
+        return done / (sum(size for _, size in self._opened) or 1)
+
+    def steps(self, idle_until: int | None = None) -> Iterator[Batch | None]:
+        """After each, the engines may have outputs. With `idle_until`, the clocks go on to it after the last record."""
+        engines = self.engines
+        sources = [
+            source
+            for source in engines[0].plan.sources
+            if source.name not in self._tables or any(engine.reads(source.name) for engine in engines)
+        ]
+        courtyards, ended = [Courtyard([engine]) for engine in engines], set()
+        for name, batch in _merge({source.name: self._batches(source) for source in sources}, self._awaited_by):
+            if batch is None:
+                ended.add(name)
+            else:
+                self._summary.records += len(batch.keys)
+            for engine, courtyard in zip(engines, courtyards, strict=True):
+                if batch is None:
+                    engine.end(name)
+                else:
+                    engine.feed(name, batch)
+                courtyard.exchange([ended])
             yield batch
+        for engine, courtyard in zip(engines, courtyards, strict=True):
+            if idle_until is not None:
+                for source in sources:
+                    engine.advance(source.name, idle_until)
+            courtyard.finish()
+        yield None
+        self._summary.require_a_good_record()
+
+    def _awaited_by(self, source: str) -> list[str]:
+        return [name for engine in self.engines for name in engine.awaited_by(source)]
+
+    def _batches(self, source: Source) -> Iterator[Batch]:
+        if (path := self._files.paths.get(source.name)) is None:
+            return
+        if table := self._tables.get(source.name):
+            decoded = Decoded([list(column) for column in zip(*table.rows, strict=True)])
+            blocks = iter([Rows(decoded, range(len(table.rows)), ())])
+        else:
+            file = open_input(path)
+            self._opened.append((file, os.fstat(file.fileno()).st_size))
+            blocks = read_rows(file, path, source, self._summary)
+        counts: Counter[Key] = Counter()
+        for rows in blocks:
+            batch = from_file(source, rows.decoded, rows.times or counts, time.time_ns() // 1000)
+            for record in bad_records(rows, path):
+                self._refuse(record)
+            if batch.keys:
+                yield batch
+
+    def _refuse(self, record: BadRecord) -> None:
+        self._summary.records += 1
+        self._summary.bad_record(f"{record.file}:{record.line}", record.reason)
+        if self._keep_bad:
+            self._keep_bad(record)
 
 
 class _Input:

@@ -1,6 +1,6 @@
 """Text to checked plan."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from graphlib import CycleError, TopologicalSorter
 
@@ -26,9 +26,9 @@ _MISTAKES_SHOWN = 20
 Written = syntax.Declare | syntax.Select | syntax.Index
 
 
-def check(text: str, catalog: Catalog, origin: str = "plan") -> Plan:
+def check(text: str, catalog: Catalog, origin: str = "plan", overrides: Mapping[str, str] | None = None) -> Plan:
     """Raises PlanError, with a mistake for each wrong statement that doesn't depend on another."""
-    checker = _Checker(Scope(catalog, origin))
+    checker = _Checker(Scope(catalog, origin, overrides))
     with checker.collecting():
         flows = checker.check(parse(text))
     if checker.mistakes:

@@ -54,6 +54,10 @@ class Rule:
         return any(step.action.leaves_firing for step in self.steps)
 
     @property
+    def alerts(self) -> bool:
+        return any(step.action.alerts for step in self.steps)
+
+    @property
     def has_timer(self) -> bool:
         return bool(self.stream.standing and (self.hold or self.throttle))
 

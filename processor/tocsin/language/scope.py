@@ -1,6 +1,7 @@
 """LET and VAR, and the places where a plan needs a constant."""
 
 import copy
+from collections.abc import Mapping
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import PurePath
@@ -11,9 +12,10 @@ from tocsin.language.catalog import Catalog
 from tocsin.language.errors import Mistake, Place, unknown
 from tocsin.language.expressions import Constant, constant
 from tocsin.language.operators import Written, assignable
+from tocsin.language.parser import parse
 from tocsin.language.rules import Variable
 from tocsin.language.streams import Stream
-from tocsin.plugin import DAY, SECOND, WHOLE_MAX, WHOLE_MIN, Offset, Type, fit_decimal, from_number
+from tocsin.plugin import DAY, SECOND, WHOLE_MAX, WHOLE_MIN, Offset, Type, fit_decimal, from_number, quote
 
 _LITERAL_TYPES = {bool: Type.BOOLEAN, int: Type.BIGINT, float: Type.DOUBLE, str: Type.STRING}
 
@@ -21,7 +23,8 @@ _LITERAL_TYPES = {bool: Type.BOOLEAN, int: Type.BIGINT, float: Type.DOUBLE, str:
 class Scope:
     """What all the statements of a plan share."""
 
-    def __init__(self, catalog: Catalog, origin: str = "plan") -> None:
+    def __init__(self, catalog: Catalog, origin: str = "plan", overrides: Mapping[str, str] | None = None) -> None:
+        """`overrides` gives some LETs another value, as the text of a literal."""
         self.folder = PurePath(origin).parent
         """What the plan's paths are relative to."""
         self.catalog = catalog
@@ -30,7 +33,8 @@ class Scope:
         self.notes: list[str] = []
         self.operators: dict[str, Stream] = {}
         """The results of the algebra so far, by name, so that equal ones are computed once."""
-        self._lets: dict[str, Constant | syntax.Duration] = {}
+        self.lets: dict[str, Constant | syntax.Duration] = {}
+        self._overrides = overrides or {}
         self._defined_at: dict[str, Place] = {}
         self._terms = 0
 
@@ -39,8 +43,10 @@ class Scope:
         if name.text in self._defined_at:
             raise Mistake(name.place, f"?{name.text} is already defined, in line {self._defined_at[name.text].line}")
         literal = self._required(definition.value, "a literal")
+        if name.text in self._overrides and not definition.variable:
+            literal = self._override(definition, literal)
         if isinstance(literal, syntax.Duration) and not definition.variable and not definition.type:
-            self._lets[name.text] = literal
+            self.lets[name.text] = literal
         else:
             value = _as_constant(literal)
             if definition.type:
@@ -54,7 +60,7 @@ class Scope:
             if definition.variable:
                 self.variables[name.text] = Variable(name.text, value.type, value.value)
             else:
-                self._lets[name.text] = value
+                self.lets[name.text] = value
         self._defined_at[name.text] = name.place
 
     def sequel(self) -> "Scope":
@@ -127,6 +133,22 @@ class Scope:
             raise Mistake(node.place, f"this is at most {limits.RECORDS:,} records")
         return Offset(records)
 
+    def _override(self, definition: syntax.Definition, was: Constant | syntax.Duration) -> Constant | syntax.Duration:
+        """Text needs no quotes, which a shell would have taken off."""
+        name = definition.name.text
+        text = self._overrides[name]
+        if isinstance(was, Constant) and was.type is Type.STRING and not text.startswith("'"):
+            return constant(text, Type.STRING)
+        try:
+            match parse(f"LET x = {text}"):
+                case [syntax.Definition(value=value)] if "?" not in text or text.startswith("'"):
+                    return self._required(value, "a literal")
+            problem = "it is not one literal"
+        except Mistake as mistake:
+            problem = "it is not a literal" if mistake.message.startswith("expected") else mistake.message
+        hint = "give a number such as 90, a duration such as 5m, TRUE, FALSE or 'text'"
+        raise Mistake(definition.value.place, f"{name} can't be set to {quote(text)}: {problem}", hint)
+
     def _typed(self, node: syntax.Node, type: Type, what: str) -> Any:
         literal = self._required(node, what)
         if isinstance(literal, syntax.Duration) or literal.type.widest is not type or literal.value is None:
@@ -148,7 +170,7 @@ class Scope:
                 return _constant_of(value, node.place)
             case syntax.Reference(name=name):
                 self._check_defined(node)
-                return self._lets.get(name)
+                return self.lets.get(name)
             case syntax.Operator(symbol="-", operands=[syntax.Literal(value=int(value))]) if not isinstance(
                 value, bool
             ):

@@ -79,7 +79,7 @@ class Team:
             member = working.pop(wait(list(working))[0])
             try:
                 theirs, failure = member.outcome.recv()
-                _add(summary, theirs)
+                summary.absorb(theirs)
             except EOFError:
                 member.process.join()
                 code = member.process.exitcode or 0
@@ -116,12 +116,3 @@ def _answer(line: Connection, vitals: Vitals, with_samples: bool) -> None:
     if not with_samples:
         log.warning("the process that started this worker has gone, so it stops too")
         os.kill(os.getpid(), signal.SIGTERM)
-
-
-def _add(total: Summary, part: Summary) -> None:
-    total.records += part.records
-    total.seconds = max(total.seconds, part.seconds)
-    total.counts.update(part.counts)
-    for subject, watch in part.watches.items():
-        if (known := total.watches.setdefault(subject, watch)) is not watch:
-            known.count, known.total = known.count + watch.count, known.total + watch.total

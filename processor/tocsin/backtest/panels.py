@@ -1,0 +1,99 @@
+"""What to draw for a rule: the values that its tests compare, and their thresholds."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from tocsin.backtest.probes import computed_with
+from tocsin.backtest.wording import COMPARISONS, Wording, bare, literal
+from tocsin.language.expressions import Constant, Element, Expression, FieldValue, Op, Operation, Window
+from tocsin.language.operators import widened
+from tocsin.language.plan import Plan
+from tocsin.language.rules import Rule
+from tocsin.plugin import Type
+
+MOST_PANELS, _MOST_LINES, _MOST_LIMITS = 4, 4, 6
+
+
+@dataclass(frozen=True)
+class Line:
+    name: str
+    expression: Expression
+    """A DOUBLE or a BOOLEAN."""
+    behind: bool = False
+    """It is what a window takes in, and is drawn faintly if it is on the same scale."""
+
+
+@dataclass
+class Panel:
+    lines: dict[str, Line] = field(default_factory=dict)
+    """By fingerprint."""
+    limits: list[dict[str, Any]] = field(default_factory=list)
+
+
+def panels_of(plan: Plan, rule: Rule) -> list[Panel]:
+    words = Wording(plan, rule.stream)
+    panels: list[Panel] = []
+
+    def panel_for(*expressions: Expression) -> Panel:
+        lines = {e.fingerprint: _line(e, words) for e in expressions}
+        if not (panel := next((panel for panel in panels if panel.lines.keys() & lines.keys()), None)):
+            panels.append(panel := Panel())
+        panel.lines |= lines if len(panel.lines | lines) <= _MOST_LINES else {}
+        return panel
+
+    conditions = {"WHEN": rule.condition} | ({"UNTIL": rule.until} if rule.until else {})
+    for clause, test in ((clause, test) for clause, whole in conditions.items() for test in _tests(whole)):
+        sides = [bare(side) for side in test.operands]
+        moving = [side for side in sides if _limit(side) is None]
+        if not (isinstance(test, Operation) and test.op in COMPARISONS and all(s.type.is_number for s in sides)):
+            panel_for(bare(test))
+        elif moving:
+            limits = panel_for(*moving).limits
+            for side in (side for side in sides if side not in moving and len(limits) < _MOST_LIMITS):
+                value = f" ({literal(side)})" if isinstance(side, Constant) and words(side) != literal(side) else ""
+                limits.append({"label": f"{clause} {words(test)}{value}", "value": _limit(side), "clause": clause})
+    for panel in panels:
+        raw = [raw for line in panel.lines.values() if (raw := _taken_in(bare(line.expression), rule))]
+        if raw and raw[0].type.is_number and not any(raw[0].fingerprint in other.lines for other in panels):
+            panel.lines[raw[0].fingerprint] = _line(raw[0], words, behind=True)
+    for read in (read for condition in conditions.values() for read in _fields(condition)):
+        panel_for(read)
+    return panels[:MOST_PANELS]
+
+
+def _line(expression: Expression, words: Wording, behind: bool = False) -> Line:
+    value = widened(expression, Type.DOUBLE) if expression.type.is_number else expression
+    return Line(words(expression), value, behind)
+
+
+def _tests(condition: Expression) -> Iterator[Expression]:
+    if isinstance(condition, Operation) and condition.op in (Op.AND, Op.OR, Op.NOT):
+        for operand in condition.operands:
+            yield from _tests(operand)
+    else:
+        yield condition
+
+
+def _limit(side: Expression) -> float | None:
+    """The value of a number that never changes."""
+    if isinstance(side, Operation) and side.op is Op.NEGATE and (value := _limit(bare(side.operands[0]))) is not None:
+        return -value
+    number = widened(side, Type.DOUBLE) if isinstance(side, Constant) and side.type.is_number else None
+    return float(number.value) if isinstance(number, Constant) and number.value is not None else None
+
+
+def _fields(expression: Expression) -> Iterator[Expression]:
+    if isinstance(expression, FieldValue | Element | Window):
+        yield from [expression] if expression.type.is_number else ()
+    else:
+        for operand in expression.operands:
+            yield from _fields(operand)
+
+
+def _taken_in(value: Expression, rule: Rule) -> Expression | None:
+    for select in computed_with(rule.stream):
+        if isinstance(value, FieldValue) and value.stream == select.name:
+            value = bare(select.expressions[value.position])
+    raw = bare(value.operands[0]) if isinstance(value, Window) else None
+    return None if isinstance(raw, Constant) else raw

@@ -1,0 +1,69 @@
+"""Sees inside a plan, by adding rules that fire nothing and only show their records."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tocsin.backtest.tally import KeyValues
+from tocsin.engine.engine import Engine
+from tocsin.engine.rules import RuleState
+from tocsin.language.expressions import Expression, FunctionCall, constant
+from tocsin.language.plan import Plan
+from tocsin.language.relations import LookedUp, Paired
+from tocsin.language.rules import Rule
+from tocsin.language.streams import Select, Stream
+from tocsin.plugin import Needs, Type, from_text, show
+
+Witness = Callable[[int, int, int, tuple[Any, ...], tuple[Any, ...]], None]
+"""Takes the key's number in the rule's state, the record's time, index and fields, and the watch's values."""
+
+
+@dataclass(frozen=True, eq=False)
+class Watch:
+    rule: Rule
+    stream: Stream
+    """The rule's, or one in its lineage."""
+    keys: Collection[KeyValues]
+    """As the engine holds them."""
+    expressions: Sequence[Expression]
+    """Their values come after those of the key's fields."""
+
+
+class Watches:
+    def __init__(self, plan: Plan, watches: Sequence[Watch]) -> None:
+        self._probes = {watch: _probe(watch, number) for number, watch in enumerate(watches)}
+        # Last in their flow, so that they see what the rules have made of a record.
+        flows = [
+            replace(flow, rules=(*flow.rules, *(p for w, p in self._probes.items() if w.rule in flow.rules)))
+            for flow in plan.flows
+        ]
+        self.plan = replace(plan, flows=tuple(flows))
+
+    def attach(self, engine: Engine, witness_for: Callable[[Watch, RuleState], Witness]) -> None:
+        """`witness_for` also gets the state of the watched rule."""
+        states = {rule: state for space in engine.spaces for rule, state in space.state.rules.items()}
+        for watch, probe in self._probes.items():
+            states[probe].witness = witness_for(watch, states[watch.rule])
+
+
+def engine_key(stream: Stream, values: KeyValues) -> KeyValues:
+    """From JSON values, or text. Raises ValueError."""
+    pairs = zip(values, stream.keys.values(), strict=True)
+    return tuple(None if value is None else from_text(show(value), field.type) for value, field in pairs)
+
+
+def computed_with(stream: Stream) -> Iterator[Select]:
+    """The SELECTs whose values are at hand whenever the stream has a record, nearest first."""
+    while isinstance(stream, Select | LookedUp | Paired):
+        if isinstance(stream, Select):
+            yield stream
+        stream = stream.inputs[0]
+
+
+def _probe(watch: Watch, number: int) -> Rule:
+    fields, wanted = tuple(watch.stream.keys.values()), frozenset(watch.keys)
+    is_wanted = FunctionCall(Type.BOOLEAN, fields, "watched", lambda *key: key in wanted, takes_null=True)
+    values = {str(n): expression for n, expression in enumerate([*fields, *watch.expressions])}
+    step = replace(watch.rule.steps[0], needs=Needs(), expressions=values, variables=())
+    condition = is_wanted if fields else constant(True, Type.BOOLEAN)
+    return Rule(f'"probe {number}', watch.stream, condition, 0, None, 0, False, (step,))

@@ -1,0 +1,236 @@
+"""Small files of input records and the firings that they should give."""
+
+import logging
+import math
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from datetime import date, datetime
+from logging.handlers import BufferingHandler
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import msgspec
+
+from tocsin.backtest.from_files import FileHistory
+from tocsin.backtest.history import Period, Trial, Unheard
+from tocsin.backtest.wording import spell_key, spell_value
+from tocsin.errors import RunError, UsageError
+from tocsin.files.tables import Files
+from tocsin.language.plan import Plan
+from tocsin.plugin import Firing, Status, did_you_mean, format_time, parse_time, path_name, show
+
+MOST_BYTES = 16 * 2**20
+_MOST_EXPECTED = 500
+
+
+class Expected(msgspec.Struct, forbid_unknown_fields=True):
+    """What isn't given may be anything."""
+
+    rule: str
+    status: Status | None = None
+    time: Any = None
+    key: Any = None
+    index: int | None = None
+    record: dict[str, Any] = {}
+    null: list[str] = []
+    """Fields that are NULL, which TOML can't write."""
+    message: str | None = None
+
+
+class FromFile(msgspec.Struct, forbid_unknown_fields=True):
+    file: str
+
+
+class Case(msgspec.Struct, forbid_unknown_fields=True):
+    name: str
+    input: dict[str, str | FromFile]
+    expect: list[Expected]
+    set: dict[str, str | int | float | bool] = {}
+    rules: list[str] | None = None
+    until: Any = None
+    bad_records: int = 0
+
+
+class Suite(msgspec.Struct, forbid_unknown_fields=True):
+    plan: str
+    test: list[Case]
+    input: dict[str, str | FromFile] = {}
+    """For all the tests."""
+
+
+def read_suite(path: Path) -> Suite:
+    try:
+        if path.stat().st_size > MOST_BYTES:
+            raise UsageError(f"{path} is over {MOST_BYTES // 2**20} MiB: keep its records in files of their own")
+        suite = msgspec.convert(tomllib.loads(path.read_text(encoding="utf-8-sig")), Suite)
+    except OSError as error:
+        raise UsageError(f"can't read {path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path}: {error}") from None
+    if not suite.test:
+        raise UsageError(f"{path} has no [[test]]")
+    return suite
+
+
+def run_case(case: Case, suite: Suite, folder: Path, plan: Plan, own_files: Mapping[str, str]) -> list[str]:
+    """Gives the differences. Raises UsageError for a test that makes no sense."""
+    inputs, rules = suite.input | case.input, {rule.name for rule in plan.rules if rule.leaves_firing}
+    _require_known(inputs, [source.name for source in plan.declared], "the plan declares no stream")
+    _require_known(case.rules or (), rules, "the plan has no rule that fires called")
+    _require_known([e.rule for e in case.expect], case.rules or rules, "no firing is looked at of a rule")
+    if len(case.expect) > _MOST_EXPECTED:
+        raise UsageError(f"a test expects at most {_MOST_EXPECTED} firings")
+    wanted = [_wanted(expected, plan) for expected in case.expect]
+    firings, bad, warnings = _replay(plan, inputs, own_files, folder, None if case.until is None else _time(case.until))
+    firings = [firing for firing in firings if case.rules is None or firing.rule in case.rules]
+    problems = list(_differences(wanted, firings))
+    if len(bad) != case.bad_records:
+        problems += [f"bad records: expected {case.bad_records}, got {len(bad)}", *(f"  {line}" for line in bad[:5])]
+    return problems and [*problems, *(f"warning: {warning}" for warning in warnings)]
+
+
+def _require_known(names: Any, known: Any, message: str) -> None:
+    for name in (name for name in names if name not in known):
+        raise UsageError(f"{message} {name}: {did_you_mean(name, known) or 'there are ' + ', '.join(sorted(known))}")
+
+
+def _replay(
+    plan: Plan, inputs: Mapping[str, str | FromFile], own: Mapping[str, str], folder: Path, until: int | None
+) -> tuple[list[Firing], list[str], list[str]]:
+    """Also gives the bad records, and what was logged."""
+    firings: list[Firing] = []
+    bad: list[str] = []
+    with TemporaryDirectory(prefix="tocsin-") as scratch, _held_back() as logged:
+        paths = dict(own)
+        for name, given in inputs.items():
+            paths[name] = str(folder / given.file if isinstance(given, FromFile) else Path(scratch, path_name(name)))
+            if isinstance(given, str):
+                Path(paths[name]).write_text("\n".join(map(str.lstrip, given.splitlines())) + "\n", encoding="utf-8")
+
+        def plain(text: str) -> str:
+            return text.replace(f"{scratch}/", "input.")
+
+        def keep(letter: dict[str, Any]) -> None:
+            bad.append(plain(f"{letter['file']}:{letter['line']}: {letter['reason']}"))
+
+        trial = Trial(plan, Files(paths, set(inputs)))
+        try:
+            for _, outputs in FileHistory(Period(), idle_until=until).replay([trial], Unheard(), keep):
+                firings += [fired.firing for fired in outputs.firings]
+                bad += [f"{r.stream} refused a record of {format_time(r.time)}: {r.reason}" for r in outputs.refused]
+        except (UsageError, RunError) as error:
+            raise type(error)(plain(str(error))) from None
+    return firings, bad, [plain(record.getMessage()) for record in logged]
+
+
+@contextmanager
+def _held_back() -> Iterator[list[logging.LogRecord]]:
+    """A test leaves out the columns that it doesn't need, so a warning of that is only of use if it fails."""
+    logger, handler = logging.getLogger("tocsin.files"), BufferingHandler(100)
+    logger.addHandler(handler)
+    logger.propagate = False
+    try:
+        yield handler.buffer
+    finally:
+        logger.removeHandler(handler)
+        logger.propagate = True
+
+
+def _time(value: Any) -> int:
+    try:
+        return parse_time(value.isoformat() if isinstance(value, date) else str(value))
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+
+
+Fields = dict[str, Any]
+"""A firing, or what is expected of one, made flat: `rule`, `time`, `key.device`, `record.temp` and so on."""
+
+
+def _wanted(expected: Expected, plan: Plan) -> Fields:
+    streams = [rule.stream for rule in plan.rules if rule.name == expected.rule]
+    key_fields = list(dict.fromkeys(name for stream in streams for name in stream.keys))
+    key = {} if expected.key is None else expected.key
+    if not isinstance(key, dict):
+        if len(key_fields) != 1:
+            raise UsageError(f"the key of {expected.rule} has the fields {key_fields}: write key = {{ name = value }}")
+        key = {key_fields[0]: key}
+    record = expected.record | dict.fromkeys(expected.null)
+    _require_known(key, key_fields, f"the key of {expected.rule} has no field")
+    _require_known(record, {f.name for s in streams for f in s.fields}, f"the stream of {expected.rule} has no field")
+    time = None if expected.time is None else format_time(_time(expected.time))
+    own = {"rule": expected.rule, "status": expected.status, "time": time, "index": expected.index}
+    given = {name: value for name, value in (own | {"message": expected.message}).items() if value is not None}
+    return given | _prefixed(key, record)
+
+
+def _fields(firing: Firing) -> Fields:
+    own = {"rule": firing.rule, "status": firing.status, "time": format_time(firing.time), "index": firing.index}
+    return own | {"message": firing.annotations.get("message")} | _prefixed(firing.key, firing.record)
+
+
+def _prefixed(key: Mapping[str, Any], record: Mapping[str, Any]) -> Fields:
+    parts = (("key", key), ("record", record))
+    return {f"{part}.{name}": _plain(value) for part, values in parts for name, value in values.items()}
+
+
+def _plain(value: Any) -> Any:
+    return format_time(_time(value)) if isinstance(value, datetime) else value
+
+
+def _agrees(wanted: Any, got: Any) -> bool:
+    if isinstance(wanted, list) and isinstance(got, list):
+        return len(wanted) == len(got) and all(map(_agrees, wanted, got))
+    if isinstance(wanted, bool) != isinstance(got, bool):
+        return False
+    with suppress(TypeError):
+        if float in (type(wanted), type(got)):
+            return math.isclose(wanted, got, rel_tol=1e-9)
+    return bool(wanted == got)
+
+
+def _differences(wanted: Sequence[Fields], firings: Sequence[Firing]) -> Iterator[str]:
+    """The order doesn't count. An expectation that nothing meets is set against the nearest firing of its rule."""
+    got = [_fields(firing) for firing in firings]
+
+    def wrong(w: int, g: int) -> list[str]:
+        return [name for name, value in wanted[w].items() if not _agrees(value, got[g].get(name))]
+
+    owners = _match([[g for g in range(len(got)) if not wrong(w, g)] for w in range(len(wanted))])
+    spare = [g for g in range(len(got)) if g not in owners]
+    for w in sorted(set(range(len(wanted))) - set(owners.values())):
+        alike = [g for g in spare if not {"rule", "status"} & set(wrong(w, g))]
+        if not alike:
+            yield f"missing:    {' '.join(f'{name}={show(value)}' for name, value in wanted[w].items())}"
+            continue
+        spare.remove(nearest := min(alike, key=lambda g: len(wrong(w, g))))
+        yield f"different:  {_line(firings[nearest])}"
+        for name in wrong(w, nearest):
+            yield f"  {name}: expected {spell_value(wanted[w][name])}, got {spell_value(got[nearest].get(name))}"
+    yield from (f"unexpected: {_line(firings[g])}" for g in spare[:20])
+    if len(spare) > 20:
+        yield f"and {len(spare) - 20:,} more"
+
+
+def _match(candidates: Sequence[Sequence[int]]) -> dict[int, int]:
+    """As many firings as can be, each to one expectation. A loose one must not take what a strict one needs."""
+    owners: dict[int, int] = {}
+
+    def place(wanted: int, tried: set[int]) -> bool:
+        for firing in sorted(candidates[wanted], key=owners.__contains__):
+            if firing not in tried:
+                tried.add(firing)
+                if firing not in owners or place(owners[firing], tried):
+                    owners[firing] = wanted
+                    return True
+        return False
+
+    for wanted in range(len(candidates)):
+        place(wanted, set())
+    return owners
+
+
+def _line(firing: Firing) -> str:
+    return f"{format_time(firing.time)}  {firing.status}  {firing.rule}  {spell_key(firing.key | firing.record)}"

@@ -1,0 +1,125 @@
+"""Chooses the moments that a report draws. However many firings there are, it draws few."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from heapq import nlargest
+from itertools import chain, islice, zip_longest
+from typing import Any, Literal, TypeVar
+
+from tocsin.backtest.incidents import WHOLE_KEY, Incident
+from tocsin.backtest.probes import engine_key
+from tocsin.backtest.reach import reaches
+from tocsin.backtest.study import Study
+from tocsin.backtest.tally import Episode, Track
+from tocsin.language.rules import Rule
+from tocsin.plugin import MILLISECOND
+
+T = TypeVar("T")
+
+MOST_SCENES = 60
+_MOST_RULES, _KEYS_IN_WHOLE = 20, 3
+_RECORDS_AROUND = 40
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    kind: Literal["whole", "missed", "firing", "removed"]
+    label: str
+    rule: Rule
+    key: dict[str, Any]
+    episode: Episode
+    """What it is about: a firing's episode, an incident, or the whole history."""
+    incident: Incident | None = None
+
+    @property
+    def values(self) -> tuple[Any, ...]:
+        return tuple(self.key.values())
+
+
+def choose_scenes(study: Study) -> list[Scene]:
+    """Each rule in turn gets its next most telling one."""
+    tally = study.main.tally
+    labels = sorted(tally.rules, key=tally.count, reverse=True)[:_MOST_RULES] if study.history.extent else []
+    chosen: dict[object, Scene] = {}
+    for scene in _in_turn([_scenes_of(study, label) for label in labels]):
+        chosen.setdefault((scene.kind, scene.label, scene.values, scene.episode[0]), scene)
+        if len(chosen) == MOST_SCENES:
+            break
+    order = ("whole", "missed", "firing", "removed")
+    return sorted(chosen.values(), key=lambda scene: (order.index(scene.kind), scene.episode[0]))
+
+
+def stretches(study: Study, scenes: Sequence[Scene]) -> list[Episode]:
+    """Each scene's times, with enough on either side to show how it came about."""
+    extent, reach = study.history.extent, reaches(study.main.trial.plan, 0)
+    found = []
+    for scene in scenes:
+        track = study.main.tally.tracks[scene.label].get(scene.values)
+        start, end = scene.episode[0], min(scene.episode[1], extent.last)
+        spacing = (track.starts[-1] - extent.first) / track.index if track and track.index else 0
+        margin = max((end - start) * 0.6, 3 * reach[scene.rule], _RECORDS_AROUND * spacing)
+        margin = margin or (extent.last - extent.first) / 20
+        start, end = max(int(start - margin), min(extent.first, start)), min(int(end + margin), max(extent.last, start))
+        found.append((start, max(end, start + MILLISECOND)))
+    return found
+
+
+def _scenes_of(study: Study, label: str) -> Iterator[Scene]:
+    tally, extent = study.main.tally, study.history.extent
+    rule, tracks = tally.rules[label], tally.tracks[label]
+    noisiest = nlargest(_KEYS_IN_WHOLE, tracks.values(), key=lambda track: len(track.starts))
+    keys = [track.key for track in noisiest] or ([] if rule.stream.keys else [{}])
+    wholes = [Scene("whole", label, rule, key, (extent.first, extent.last)) for key in keys]
+    changes = [c for c in study.changes if c.rule == label and list(c.key) == list(rule.stream.keys)]
+    changed = (Scene("firing" if c.now else "removed", label, rule, c.key, c.episode) for c in _spread(changes))
+    firings = _in_turn([_firings_of(label, rule, track) for track in _telling_tracks(list(tracks.values()))])
+    return _in_turn([iter(wholes), firings, _incident_scenes(study, label), changed])
+
+
+def _telling_tracks(tracks: Sequence[Track]) -> Iterator[Track]:
+    noisiest = nlargest(MOST_SCENES // 6, tracks, key=lambda track: len(track.starts))
+    return chain(noisiest, _spread(tracks))
+
+
+def _firings_of(label: str, rule: Rule, track: Track) -> Iterator[Scene]:
+    for n in _spread(range(len(track.starts))):
+        yield Scene("firing", label, rule, track.key, (track.starts[n], track.ends[n]))
+
+
+def _incident_scenes(study: Study, label: str) -> Iterator[Scene]:
+    if study.incidents is None:
+        return
+    tally, score = study.main.tally, study.scores(study.main)[label]
+    rule, by_all = tally.rules[label], study.caught
+    for incident in _spread([i for i in study.incidents.of_rule(label) if i not in by_all]):
+        if (key := _key_of(incident, rule)) is not None:
+            yield Scene("missed", label, rule, key, (incident.start, incident.end), incident)
+    for incident, (time, _) in _spread(list(score.caught.items())):
+        track = None if (key := _key_of(incident, rule)) is None else tally.tracks[label].get(tuple(key.values()))
+        if track and time in track.starts:
+            yield Scene("firing", label, rule, track.key, (time, track.ends[track.starts.index(time)]))
+
+
+def _key_of(incident: Incident, rule: Rule) -> dict[str, Any] | None:
+    """None if it doesn't name one whole key."""
+    names = list(rule.stream.keys)
+    whole = incident.key.get(WHOLE_KEY)
+    texts = (
+        [incident.key.get(name) for name in names] if whole is None or not names else whole.split(",", len(names) - 1)
+    )
+    with suppress(ValueError):
+        if None not in texts:
+            return rule.stream.key_object(engine_key(rule.stream, tuple(texts)))
+    return None
+
+
+def _spread(items: Sequence[T]) -> Iterator[T]:
+    """Some, in such an order that any first few are spread over them all."""
+    places = [0, len(items) - 1]
+    places += [len(items) * odd // 2**depth for depth in range(1, 8) for odd in range(1, 2**depth, 2)]
+    return (items[place] for place in islice(dict.fromkeys(places), MOST_SCENES) if items)
+
+
+def _in_turn(iterators: Sequence[Iterator[Scene]]) -> Iterator[Scene]:
+    return (scene for row in zip_longest(*iterators) for scene in row if scene)

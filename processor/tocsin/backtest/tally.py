@@ -1,0 +1,68 @@
+"""When each rule fired for each key. A firing takes 16 bytes here."""
+
+from array import array
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from tocsin.language.plan import Plan
+from tocsin.language.rules import Rule
+from tocsin.plugin import TIME_MAX, Firing
+
+OPEN = TIME_MAX + 1
+"""The end of an episode that had none."""
+
+Episode = tuple[int, int]
+KeyValues = tuple[Any, ...]
+
+
+@dataclass(slots=True)
+class Track:
+    """One rule's firings for one key. Where the rule reports no ends, each ends as it starts."""
+
+    key: dict[str, Any]
+    starts: "array[int]" = field(default_factory=lambda: array("q"))
+    ends: "array[int]" = field(default_factory=lambda: array("q"))
+    index: int = 0
+    """Of the record that fired last."""
+
+    @property
+    def episodes(self) -> list[Episode]:
+        return sorted(zip(self.starts, self.ends, strict=True))
+
+    def time_firing(self, last: int) -> int:
+        return sum(max(0, min(end, last) - start) for start, end in zip(self.starts, self.ends, strict=True))
+
+
+def has_ends(rule: Rule) -> bool:
+    return rule.episodic and rule.alerts
+
+
+def labelled_rules(plan: Plan) -> dict[str, Rule]:
+    """A rule goes by its name, after its stream's where two share it."""
+    uses = Counter(rule.name for rule in plan.rules)
+    return {rule.name if uses[rule.name] == 1 else f"{rule.stream.name}.{rule.name}": rule for rule in plan.rules}
+
+
+class Tally:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.rules = {label: rule for label, rule in labelled_rules(plan).items() if rule.leaves_firing}
+        self.tracks: dict[str, dict[KeyValues, Track]] = {label: {} for label in self.rules}
+        self._by_name = {(r.stream.name, r.name): (self.tracks[label], has_ends(r)) for label, r in self.rules.items()}
+
+    def add(self, firings: Iterable[Firing]) -> None:
+        for firing in firings:
+            tracks, ends = self._by_name[firing.stream, firing.rule]
+            track = tracks.get(values := tuple(firing.key.values()))
+            if firing.status != "resolved":
+                track = track or tracks.setdefault(values, Track(firing.key))
+                track.starts.append(firing.time)
+                track.ends.append(OPEN if ends else firing.time)
+                track.index = firing.index
+            elif track and track.ends[-1] == OPEN:
+                track.ends[-1] = max(firing.time, track.starts[-1])
+
+    def count(self, label: str) -> int:
+        return sum(len(track.starts) for track in self.tracks[label].values())

@@ -1,0 +1,152 @@
+"""Checked expressions, rules and values, as people read them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tocsin.language.expressions import (
+    KEY,
+    Constant,
+    Element,
+    Expression,
+    FieldValue,
+    FunctionCall,
+    Op,
+    Operation,
+    Total,
+    VariableValue,
+    Window,
+)
+from tocsin.language.operators import Written
+from tocsin.language.plan import Plan
+from tocsin.language.relations import LiveGroups, Periods
+from tocsin.language.rules import Rule
+from tocsin.language.streams import Stream
+from tocsin.plugin import DAY, HOUR, MINUTE, SECOND, Field, Type, format_duration, show, to_json
+
+COMPARISONS = {Op.EQUAL: "=", Op.UNEQUAL: "!=", Op.LESS: "<", Op.AT_MOST: "<=", Op.GREATER: ">", Op.AT_LEAST: ">="}
+_TEST, _SIGN, _ATOM = 4, 7, 9
+_INFIX = {
+    Op.OR: ("OR", 1),
+    Op.AND: ("AND", 2),
+    **{op: (symbol, _TEST) for op, symbol in (COMPARISONS | {Op.LIKE: "LIKE"}).items()},
+    **dict.fromkeys((Op.ADD, Op.JOIN, Op.ADD_SECONDS), ("+", 5)),
+    **dict.fromkeys((Op.SUBTRACT, Op.SECONDS_BETWEEN), ("-", 5)),
+    Op.MULTIPLY: ("*", 6),
+    Op.DIVIDE: ("/", 6),
+    Op.POWER: ("^", 8),
+}
+_UNWRITTEN = (Op.TO_FLOAT, Op.TO_RATIONAL, Op.NOT_ZERO)
+
+
+def bare(expression: Expression) -> Expression:
+    """Without the conversions that the checker has put around it."""
+    while (isinstance(expression, Operation) and expression.op in _UNWRITTEN) or (
+        isinstance(expression, FunctionCall) and expression.name == Type.DECIMAL.name
+    ):
+        expression = expression.operands[0]
+    return expression
+
+
+class Wording:
+    """For what is computed under the key of one stream."""
+
+    def __init__(self, plan: Plan, stream: Stream) -> None:
+        self._streams = {name: each for flow in plan.flows for name, each in flow.streams.items()}
+        self._keys = {value.position: name for name, value in stream.keys.items()}
+        self._lets = {value: name for name, value in plan.scope.lets.items() if isinstance(value, Constant)}
+        groups = [each for each in self._streams.values() if isinstance(each, Periods | LiveGroups)]
+        self._totals = {total.fingerprint: total for group in groups for total in group.totals}
+
+    def rule(self, rule: Rule) -> str:
+        clauses = {
+            "WHEN": self(rule.condition),
+            "FOR": rule.hold and format_duration(rule.hold),
+            "UNTIL": rule.until and self(rule.until),
+            "THROTTLE": rule.throttle and format_duration(rule.throttle),
+        }
+        return " ".join(f"{keyword} {text}" for keyword, text in clauses.items() if text)
+
+    def __call__(self, expression: Expression, least: int = 0) -> str:
+        """In parentheses, if it binds less tightly than `least`."""
+        text, binding = self._spell(bare(expression))
+        return f"({text})" if binding < least else text
+
+    def _spell(self, node: Expression) -> tuple[str, int]:
+        operands = node.operands
+        match node:
+            case Constant():
+                return f"?{self._lets[node]}" if node in self._lets else literal(node), _ATOM
+            case VariableValue():
+                return f"?{node.name}", _ATOM
+            case FieldValue():
+                return self._field(node, None), _ATOM
+            case Element(operands=[FieldValue() as values], position=int(position)):
+                return self._field(values, position), _ATOM
+            case Window() | Total():
+                return self._aggregate(node), _ATOM
+            case Operation(op=op) if op in _INFIX:
+                symbol, binding = _INFIX[op]
+                first = self(operands[0], binding + (binding == _TEST or op is Op.POWER))
+                return f" {symbol} ".join([first, *(self(operand, binding + 1) for operand in operands[1:])]), binding
+            case Operation(op=Op.NOT):
+                return f"NOT {self(operands[0], _TEST + 1)}", 3
+            case Operation(op=Op.NEGATE):
+                return f"-{self(operands[0], _SIGN + 1)}", _SIGN
+            case Operation(op=Op.IS_NULL):
+                return f"{self(operands[0], _TEST + 1)} IS NULL", _TEST
+            case Operation(op=Op.AMONG):
+                return f"{self(operands[0], _TEST + 1)} IN ({', '.join(map(self, operands[1:]))})", _TEST
+            case Operation(op=Op.CASE):
+                pairs = zip(operands[:-1:2], operands[1::2], strict=True)
+                branches = " ".join(f"WHEN {self(test)} THEN {self(result)}" for test, result in pairs)
+                return f"CASE {branches} ELSE {self(operands[-1])} END", _ATOM
+        return f"{getattr(node, 'name', '').lower()}({', '.join(map(self, operands))})", _ATOM
+
+    def _field(self, value: FieldValue, position: int | None) -> str:
+        if value.stream == KEY:
+            return self._keys.get(value.position, "the key")
+        column = self._streams[value.stream].columns[value.position]
+        if position is not None and column.first is not None:
+            return column.fields[position].name
+        name = self._aggregate(self._totals[column.name]) if column.name in self._totals else column.name or "_"
+        return name if position is None else f"{name}[{position}]"
+
+    def _aggregate(self, node: Window | Total) -> str:
+        (distinct, *settings), operand = node.settings, node.operands[0]
+        value = "*" if isinstance(operand, Constant) and operand.value is True else self(operand)
+        width = f" : {format_duration(node.width) if node.timed else node.width}" if isinstance(node, Window) else ""
+        return f"{node.name}({'DISTINCT ' * distinct}{', '.join([value, *map(str, settings)])}{width})"
+
+
+def literal(constant: Constant) -> str:
+    return (
+        str(constant.digits) if isinstance(constant, Written) else spell_value(as_json(constant.value, constant.type))
+    )
+
+
+def as_json(value: Any, type: Type) -> Any:
+    return to_json([Field("", type)], [value])[""]
+
+
+def spell_value(value: Any) -> str:
+    """A JSON value, with enough digits to tell which side of a threshold it is on."""
+    if isinstance(value, str):
+        return "'" + value.replace("'", "''") + "'"
+    return "NULL" if value is None else f"{value:.12g}" if isinstance(value, float) else show(value)
+
+
+def spell_key(key: Mapping[str, Any]) -> str:
+    return " ".join(f"{name}={show(value)}" for name, value in key.items())
+
+
+def spell_length(length: float) -> str:
+    """In its two largest units."""
+    for unit, size, smaller, part in (("d", DAY, "h", HOUR), ("h", HOUR, "m", MINUTE), ("m", MINUTE, "s", SECOND)):
+        if length >= size:
+            whole, rest = divmod(int(length) // part, size // part)
+            return f"{whole}{unit} {rest}{smaller}" if rest else f"{whole}{unit}"
+    return f"{length / SECOND:.3g}s"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

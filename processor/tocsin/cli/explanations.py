@@ -1,0 +1,90 @@
+"""The arguments and the output of `explain`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tocsin.backtest.probes import engine_key
+from tocsin.backtest.tally import KeyValues, labelled_rules
+from tocsin.backtest.wording import spell_key, spell_value
+from tocsin.cli import printing
+from tocsin.errors import UsageError
+from tocsin.language.plan import Plan
+from tocsin.language.rules import Rule
+from tocsin.plugin import did_you_mean
+
+
+def choose_rule(plan: Plan, name: str | None) -> Rule:
+    rules = labelled_rules(plan)
+    if name is None and len(rules) == 1:
+        return plan.rules[0]
+    if name in rules:
+        return rules[name]
+    choices = f"it has {', '.join(list(rules)[:20]) or 'none'}"
+    if name is None or any(rule.name == name for rule in plan.rules):
+        raise UsageError(f"give --rule with one of the plan's rules: {choices}")
+    raise UsageError(f"the plan has no rule {name}: {did_you_mean(name, rules) or choices}")
+
+
+def choose_key(rule: Rule, arguments: Sequence[str]) -> KeyValues:
+    """In the order of the key's fields, where they aren't named. The fields that a ROLLUP leaves out are NULL."""
+    names = list(rule.stream.keys)
+    if arguments and not names:
+        raise UsageError(f"{rule.stream.name} has no key, so leave out --key")
+    given: dict[str, str | None] = {}
+    for place, argument in enumerate(arguments[: len(names)]):
+        name, equals, value = argument.partition("=")
+        given |= {name: value or None} if equals and name in names else {names[place]: argument}
+    if len(arguments) != len(names) or len(given) != len(names):
+        raise UsageError(f"give {' '.join(f'--key {name}=VALUE' for name in names)}")
+    try:
+        return engine_key(rule.stream, tuple(given[name] for name in names))
+    except ValueError as error:
+        raise UsageError(f"--key: {error}") from None
+
+
+def print_explanation(found: Mapping[str, Any]) -> None:
+    key = f" for {spell_key(found['key'])}" if found["key"] else ""
+    _say(f"rule {found['rule']} on {found['stream']}{key}", found["text"], "")
+    _say(f"{found['outcome'].capitalize()}: {found['reason']}.")
+    for clause in ("when", "until"):
+        if found[clause]:
+            _print_parts(f"{clause.upper()}, on record {found['index']:,} of {found['time']}:", found[clause])
+    for stop in found["filtered"]:
+        _print_parts(f"The WHERE of {stop['stream']} kept out the record of {stop['time']}:", stop["parts"])
+    for title, sign in (("windows", ""), ("variables", "?")):
+        if values := found[title].items():
+            _say("", f"{title.capitalize()}:", *(f"  {sign}{name} = {spell_value(value)}" for name, value in values))
+    for stream, records in found["records"].items():
+        if records:
+            _say("", f"Records of {stream}:")
+            _print_records(records, found["key"])
+    if firings := [firing for firing in (found["before"], found["after"]) if firing]:
+        _say("", "Nearest firings:", *(f"  {firing['time']}  {firing['status']}" for firing in firings))
+
+
+def _print_parts(title: str, parts: Sequence[Mapping[str, Any]]) -> None:
+    texts = ["  " * part["depth"] + part["text"] for part in parts]
+    width = min(60, max(map(len, texts)))
+    _say("", title)
+    for part, text in zip(parts, texts, strict=True):
+        values = ", ".join(f"{name} = {spell_value(value)}" for name, value in part["values"].items())
+        _say(f"  {spell_value(part['value']):<5}  {text:<{width}}    {values}".rstrip())
+
+
+def _print_records(records: Sequence[Mapping[str, Any]], key: Mapping[str, Any]) -> None:
+    """Without the fields that only repeat the key or the time."""
+    judged = "when" in records[0]
+    names = [n for n in records[0]["record"] if n not in key and any(r["record"][n] != r["time"] for r in records)]
+    rows = [
+        [
+            *("", str(each["index"]), each["time"]),
+            *(value if isinstance(value, str) else spell_value(value) for value in map(each["record"].get, names)),
+            *([spell_value(each["when"])] if judged else []),
+        ]
+        for each in records
+    ]
+    printing.print_table(["", "index", "time", *names, *(["WHEN"] if judged else [])], rows)
+
+
+def _say(*lines: str) -> None:
+    print("\n".join(map(printing.tame, lines)))

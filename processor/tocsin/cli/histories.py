@@ -1,0 +1,139 @@
+"""Puts a backtest's plans and history together from the arguments."""
+
+import math
+import re
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+
+from tocsin.backtest.from_files import FileHistory
+from tocsin.backtest.history import History, Period, Progress, Trial, sharing_reads
+from tocsin.cli.arguments import given_files, own_files, read_plan
+from tocsin.cli.registry import load_catalog
+from tocsin.cli.settings import load_settings
+from tocsin.errors import UsageError
+from tocsin.files.tables import Files
+from tocsin.language.checker import check
+from tocsin.language.plan import Plan
+from tocsin.plugin import DAY, HOUR, MILLISECOND, MINUTE, SECOND, did_you_mean, parse_time, quote
+
+MOST_VARIANTS = 100
+_UNITS = {"ms": MILLISECOND, "s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY}
+_DURATION = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?(ms|s|m|h|d)", re.IGNORECASE)
+
+
+class Plans:
+    """Reads each file once. Plans that share a catalog can share a read of the data."""
+
+    def __init__(self) -> None:
+        self._catalog = load_catalog()
+        self._as_written: dict[Path, Plan] = {}
+
+    def load(self, path: Path, overrides: Mapping[str, str]) -> Plan:
+        if path not in self._as_written:
+            self._as_written[path] = check(read_plan(path), self._catalog, str(path))
+        plan = self._as_written[path]
+        for name in (name for name in overrides if name not in plan.scope.lets):
+            known = did_you_mean(name, plan.scope.lets) or (plan.scope.lets and f"it has {', '.join(plan.scope.lets)}")
+            hint = "it is a VAR" if name in plan.variables else known or f"write LET {name} = ..., and use ?{name}"
+            raise UsageError(f"{path} has no LET {name} to set: {hint}")
+        return check(plan.text, self._catalog, str(path), overrides) if overrides else plan
+
+    def trial(self, path: Path, overrides: Mapping[str, str], inputs: Sequence[str], streams: bool = False) -> Trial:
+        plan = self.load(path, overrides)
+        given = given_files(plan, list(inputs))
+        return Trial(plan, Files(own_files(plan, path) | given, set(given)), plan.streams if streams else ())
+
+    def declares(self, path: Path, given: str) -> bool:
+        """Whether this --input is for the plan."""
+        return any(source.name == given.partition("=")[0] for source in self.load(path, {}).declared)
+
+
+def assignments(arguments: Sequence[str] | None, option: str) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for argument in arguments or ():
+        name, equals, value = argument.partition("=")
+        if not equals or not (name := name.strip().removeprefix("?")):
+            raise UsageError(f"{option} takes NAME=VALUE, and not {quote(argument)}")
+        if name in values:
+            raise UsageError(f"{option} names {name} twice")
+        values[name] = value
+    return values
+
+
+def swept(arguments: Sequence[str] | None) -> list[dict[str, str]]:
+    """Every combination."""
+    lists = {
+        name: list(dict.fromkeys(value.strip() for value in re.findall(r"(?:'[^']*'|[^,])+", values)))
+        for name, values in assignments(arguments, "--sweep").items()
+    }
+    if not 0 < math.prod(map(len, lists.values())) <= MOST_VARIANTS:
+        raise UsageError(f"--sweep takes NAME=a,b,c, and tries from 1 to {MOST_VARIANTS} combinations")
+    return [dict(zip(lists, values, strict=True)) for values in product(*lists.values()) if lists]
+
+
+def parse_length(text: str, option: str) -> int:
+    if not (match := _DURATION.fullmatch(text.strip())):
+        raise UsageError(f"{option} takes a duration, such as 30m or 2d, and not {quote(text)}")
+    return round(float(match[1]) * _UNITS[match[2].lower()])
+
+
+def parse_moment(text: str, option: str) -> int:
+    """A time, or how long ago."""
+    ago = text.lower().removesuffix("ago").strip().removeprefix("-")
+    if ago == "now" or _DURATION.fullmatch(ago):
+        return time.time_ns() // 1000 - (0 if ago == "now" else parse_length(ago, option))
+    try:
+        return parse_time(text)
+    except ValueError as error:
+        raise UsageError(f"{option} takes a time, or how long ago as in 7d, and {error}") from None
+
+
+def parse_period(start: str | None, end: str | None) -> Period:
+    first = Period().start if start is None or start.lower() == "start" else parse_moment(start, "--from")
+    last = Period().end if end is None or end.lower() == "end" else parse_moment(end, "--to")
+    if last <= first:
+        raise UsageError("--to must be later than --from")
+    return Period(max(first, Period().start), last)
+
+
+@dataclass(frozen=True)
+class KafkaFlags:
+    brokers: str | None
+    app: str | None
+    warm_up: str | None
+    late: str | None
+    config: Path | None
+
+
+@contextmanager
+def open_history(
+    trials: Sequence[Trial], period: Period, flags: KafkaFlags, progress: Progress, reads: int = 1
+) -> Iterator[History]:
+    """In files if every stream has one, and else in topics."""
+    missing = [source for trial in trials for source in trial.plan.declared if source.name not in trial.files.paths]
+    if not missing:
+        for name in ("brokers", "app", "warm_up", "late"):
+            if getattr(flags, name):
+                raise UsageError(f"--{name.replace('_', '-')} is for reading topics, and every stream has a file here")
+        with FileHistory(period, progress, rereads=reads > 1 or len(sharing_reads(trials)) > 1) as history:
+            yield history
+        return
+    from tocsin.backtest.from_topics import Options, TopicHistory
+    from tocsin.kafka.clients import Clients
+
+    settings, name = load_settings(flags.config, brokers=flags.brokers), missing[0].name
+    filed = [s for trial in trials for s in trial.plan.sources if s.name in trial.files.paths and not s.can_repeat]
+    if filed or not all(any(source.topic for source in trial.plan.sources) for trial in trials):
+        raise UsageError(f"{name} comes from a topic, so it needs --input {name}=FILE beside streams from files")
+    if not (brokers := settings.get("brokers")):
+        raise UsageError(f"{name} comes from a topic, so it needs --brokers, or --input {name}=FILE")
+    warm_up = (
+        math.inf if flags.warm_up == "all" else parse_length(flags.warm_up, "--warm-up") if flags.warm_up else None
+    )
+    late = parse_length(flags.late, "--late") if flags.late else math.inf
+    options = Options(settings.registry, flags.app, warm_up, late)
+    yield TopicHistory(Clients(brokers, settings.kafka), period, options, progress)
