@@ -39,7 +39,7 @@ def given(tmp_path):
         # The loose one comes first, and must leave the others theirs.
         """expect = [
             { rule = "hot" },
-            { rule = "hot", time = 2024-01-01T00:00:00Z, key = "a", record.third = 33.33333333333, message = "call ops" },
+            { rule = "hot", time = 2024-01-01T00:00:00Z, key = "a", record.third = 33.33333333, message = "call ops" },
             { rule = "hot", status = "firing", key.device = "b", index = 0, null = ["owner"] },
         ]""",
         "set.HOT = 100.5\nexpect = []",
@@ -72,9 +72,8 @@ def test_a_failure_shows_the_difference_and_is_exit_1(given, tmp_path):
 
 
 def test_a_bad_record_fails_a_test_that_expects_no_firing(run, given):
-    given(
-        f"expect = [{ALL}]\n[[test]]\nname = 'typo'\nexpect = []\ninput.s = '''device,ts,v\na,2024-01-01,1\na,noon,99'''"
-    )
+    typo = "name = 'typo'\nexpect = []\ninput.s = '''device,ts,v\na,2024-01-01,1\na,noon,99'''"
+    given(f"expect = [{ALL}]\n[[test]]\n{typo}")
     assert "input.s:3: field ts: 'noon' is not a time" in run("test", "plan.test.toml", code=1)
 
 
