@@ -40,7 +40,7 @@ def on_files(plan: Plan, plan_path: Path, files: Files, settings: Settings, summ
     run_embedded(plan, files, ready_destinations(plan, app, settings), summary)
 
 
-def on_kafka(plan: Plan, paths: Mapping[str, str], settings: Settings, until_end: bool, summary: Summary) -> None:
+def require_topics(plan: Plan) -> None:
     for flow in plan.flows_for(plan.outputs):
         has_topic = any(source.topic for source in flow.sources)
         for source in flow.sources:
@@ -51,6 +51,10 @@ def on_kafka(plan: Plan, paths: Mapping[str, str], settings: Settings, until_end
                 )
     if not any(source.topic for source in plan.sources):
         raise UsageError("on Kafka, a plan needs a stream with a TOPIC")
+
+
+def on_kafka(plan: Plan, paths: Mapping[str, str], settings: Settings, until_end: bool, summary: Summary) -> None:
+    require_topics(plan)
     tables = held_tables(plan, paths)
     settings.require("brokers")
     app = Names(settings.require("app")).app

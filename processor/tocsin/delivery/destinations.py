@@ -52,6 +52,10 @@ class Destinations:
                 except Reject as error:
                     raise UsageError(f"rule {rule.name}: {error}") from None
 
+    def provide(self, address: Address, destination: Destination) -> None:
+        """One that is a runner's own, and no action's."""
+        self._connected[address] = destination
+
     def deliver(self, address: Address, firing: Firing, payload: Any) -> None:
         self._of(address).deliver(firing, payload)
 
