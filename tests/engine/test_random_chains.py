@@ -5,10 +5,12 @@ To look into a failure, print `ChainTrial(seed).text` and `.inputs`.
 
 import os
 from collections import Counter
+from random import Random
 
 import pytest
 
-from tests.reference.chain_trials import ChainTrial
+from tests.reference.chain_trials import ChainTrial, Team
+from tests.reference.random_chains import random_chain
 
 EXAMPLES = int(os.environ.get("TOCSIN_TEST_EXAMPLES", "120"))
 
@@ -44,3 +46,13 @@ def test_input_in_order_gives_on_several_engines_what_the_interpreter_gives():
     # Flushes share their clock, and the order of such ties follows the senders' partitions.
     for n, trial in enumerate(t for t in trials if not any(p.every for s in t.stages for p in s.inputs)):
         trial.compare(trial.run(n, engines=2 + n % 3))
+
+
+def test_nothing_in_order_is_late_when_partitions_end_at_different_times():
+    for seed in range(EXAMPLES * 4):
+        if sum(bool(stage.every) for stage in random_chain(Random(seed))) > 1:
+            trial = ChainTrial(seed, in_order=True)
+            inputs = {s: [r for n, r in enumerate(rs) if r.k == "p" or n < 25] for s, rs in trial.inputs.items()}
+            ending = [(partition, source) for partition in range(3) for source in inputs]
+            results = Team(trial.plan, inputs, 0, 3).finish(Random(seed).sample(ending, seed % len(ending)))
+            assert [reason for _, reason in results.refused if reason == "late"] == [], trial.text

@@ -91,6 +91,14 @@ class Owner:
         team.results.add(self.engine.outputs.take())
 
 
+class LateCourtyard(Courtyard):
+    """Takes over from the owners' inboxes."""
+
+    def __init__(self, engines, now):
+        super().__init__(engines)
+        self._offsets, self._round = count(10**9), now
+
+
 class Team:
     def __init__(self, plan, inputs, end, size):
         self.plan, self.size, self.results, self.ticks = plan, size, Results(plan), count(1)
@@ -114,7 +122,8 @@ class Team:
             else:
                 owner.restart()
 
-    def finish(self):
+    def finish(self, ending=()):
+        """`ending` are sources of partitions that are known to be over before the others, in turn."""
         for owner in self.owners:
             for source in self._sources:
                 owner.read(source, None)
@@ -125,8 +134,11 @@ class Team:
                 owner.commit()
         for owner in self.owners:
             owner.receive(None)
-        courtyard = Courtyard([owner.engine for owner in self.owners])
-        courtyard._offsets, courtyard._round = count(10**9), next(self.ticks)
+        courtyard = LateCourtyard([owner.engine for owner in self.owners], next(self.ticks))
+        ended = [set() for _ in self.owners]
+        for partition, source in ending:
+            ended[partition].add(source)
+            courtyard.exchange(ended)
         courtyard.finish()
         for owner in self.owners:
             self.results.add(owner.engine.outputs.take())
