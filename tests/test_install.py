@@ -35,6 +35,7 @@ def as_wheel(repository, folder):
     [wheel] = folder.glob("*.whl")
     tops = {name.split("/")[0] for name in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in name}
     assert tops == {"tocsin", "tocsin_plugins"}
+    assert "tocsin/server/console/index.html" in zipfile.ZipFile(wheel).namelist()
     return wheel
 
 

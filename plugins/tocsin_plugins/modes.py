@@ -35,7 +35,9 @@ class _Merged:
         if self._waiting:
             self._merged = self._merged or dict(self._waiting.rows)
             self._merged.update(update.rows)
-            update = Update(self._merged, update.freshness)
+            update = Update(
+                self._merged, update.freshness, self._waiting.order if update.order is None else update.order
+            )
         self._waiting = update
 
     def take(self) -> Update:

@@ -127,8 +127,8 @@ def test_dumps_errors_and_other_sites(app):
     [(path, status)] = server.rows("SELECT dump, status FROM firings WHERE account = '../../x'")
     assert (status, server.rows("SELECT dump FROM alerts")) == ("firing", [(path,)])
     assert [record["record"]["pnl"] for record in get(f"/api/dumps/{path}").json()["records"]] == [1, -1]
-    assert get(f"/api/dumps/{path}?download=true").content == app.dumps()[path]
-    assert get("/api/dumps/%2e%2e/other.avro?download=true").status_code == 404
+    assert get(f"/api/dumps/{path}?form=file").content == app.dumps()[path]
+    assert get("/api/dumps/%2e%2e/other.avro?form=file").status_code == 404
     assert get("/api/status").json()["partitions"][0]["lag"] == {app.input: 0}
     assert "/api/watch" in get("/openapi.json").json()["paths"]
 

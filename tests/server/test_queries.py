@@ -33,6 +33,7 @@ QUERIES = {
     "SELECT currency, SUM(pnl), MIN(pnl), COUNT(DISTINCT pnl) FROM positions GROUP BY currency ORDER BY 1": None,
     "SELECT COUNT(pnl), MAX(pnl) FROM positions WHERE currency = 'GBP'": None,
     "SELECT account, pnl FROM positions ORDER BY pnl DESC, account DESC LIMIT 3": None,
+    "SELECT account FROM positions ORDER BY pnl LIMIT 6": "SELECT account FROM positions ORDER BY pnl, account LIMIT 6",
     "SELECT pnl > 0 AS up, COUNT(*) AS n FROM positions GROUP BY up HAVING COUNT(*) > 2 ORDER BY n DESC, up": None,
     "SELECT currency, COUNT(*) AS n FROM positions GROUP BY ROLLUP(currency) ORDER BY currency, n": None,
     "SELECT region, SUM(pnl * rate) FROM positions LOOKUP rates ON currency GROUP BY region": (
@@ -73,7 +74,7 @@ def test_answers_and_both_modes_agree_with_duckdb_through_random_changes():
             assert app.rows(text) == expected, text
             for reader in readers[text][: 1 + (step % 5 == 4)]:
                 reader.read()
-                assert Counter(reader.rows) == Counter(expected), text
+                assert reader.rows == expected if "LIMIT" in text else Counter(reader.rows) == Counter(expected), text
 
 
 @pytest.mark.parametrize(

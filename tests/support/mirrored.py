@@ -57,7 +57,7 @@ class Reader:
 
     def take(self, notice):
         rows = ({} if notice["type"] == "snapshot" else self.answer) | notice.get("rows", {})
-        self.answer = {id: row for id, row in rows.items() if row is not None}
+        self.answer = {id: rows[id] for id in notice.get("order", rows) if rows[id] is not None}
         return notice
 
     @property

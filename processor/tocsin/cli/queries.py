@@ -1,11 +1,13 @@
-"""`tocsin query`, `tocsin watch` and `tocsin serve`"""
+"""`tocsin query`, `tocsin watch`, `tocsin serve` and `tocsin mcp`"""
 
+import getpass
 import signal
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing, suppress
 from dataclasses import fields, replace
+from importlib.util import find_spec
 from threading import Event
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -84,6 +86,26 @@ def serve(
     settings = load_settings(config, brokers=brokers, app=app, log_format=log_format)
     printing.log_as(settings.get("log_format"))
     run_server(settings, listen)
+
+
+def mcp(
+    brokers: Brokers = None,
+    app: AppName = None,
+    read_only: Annotated[bool, typer.Option("--read-only", help="Offer no tool that changes anything.")] = False,
+    actor: Annotated[str | None, typer.Option(metavar="NAME", help="For the history of what it changes.")] = None,
+    config: Config = None,
+) -> None:
+    """Offer an app's rules and queries as MCP tools, on stdin and stdout."""
+    from tocsin.cli.running import connect
+    from tocsin.kafka.topics import Names
+
+    if find_spec("mcp") is None:
+        raise UsageError("this needs the MCP SDK: pip install 'tocsin[mcp]'")
+    from tocsin.server.tools import create_tools
+
+    settings = load_settings(config, brokers=brokers, app=app)
+    names, actor = Names(settings.require("app")), actor or f"{getpass.getuser()} (MCP)"
+    create_tools(connect(settings), names, load_catalog(), settings.registry, None if read_only else actor).run()
 
 
 def followers(settings: Settings) -> Callable[[str | None], "Follower"]:

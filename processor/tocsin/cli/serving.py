@@ -12,6 +12,7 @@ from tocsin.runner.endpoints import Listen
 from tocsin.server.access import Tokens
 from tocsin.server.api import create_api
 from tocsin.server.backend import Backend
+from tocsin.server.commands import Commands
 from tocsin.server.follower import Follower
 from tocsin.server.hosting import bind, host
 from tocsin.server.hub import Hub
@@ -30,6 +31,7 @@ def run_server(settings: Settings, listen: str | None) -> None:
     with bind(address, tokens, limits) as socket:
         cluster, hub = connect(settings), Hub(catalog, limits)
         keeper = Keeper(hub, lambda: Follower(cluster, names, catalog, settings.registry), patient=True)
-        backend = Backend(cluster, names, hub, keeper, open_store(settings, store_url(settings), names.app))
+        store = open_store(settings, store_url(settings), names.app)
+        backend = Backend(cluster, names, hub, keeper, store, Commands(cluster, names, catalog))
         with keeper.running():
             host(create_api(backend, tokens), socket, hub)

@@ -1,6 +1,6 @@
 """How the updates of a watched query reach one listener."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
@@ -15,10 +15,13 @@ class Update:
     rows: Mapping[str, Mapping[str, Any] | None]
     """By id, each row as it now is. None for one that has left the answer."""
     freshness: Mapping[str, Any]
+    order: Sequence[str] | None = None
+    """Under a LIMIT, the ids of the whole answer, if their order is new."""
 
     @cached_property
     def json(self) -> str:
-        return msgspec.json.encode({"type": "update", "rows": self.rows, "freshness": self.freshness}).decode()
+        order = {} if self.order is None else {"order": self.order}
+        return msgspec.json.encode({"type": "update", "rows": self.rows, **order, "freshness": self.freshness}).decode()
 
 
 class Backlog(Protocol):

@@ -12,7 +12,8 @@ from starlette.types import ASGIApp
 from tocsin.errors import RunError, UsageError
 from tocsin.kafka.clients import describe
 from tocsin.language.errors import PlanError
-from tocsin.server import app_routes, pages, query_routes
+from tocsin.runner.rule_commands import Conflict
+from tocsin.server import app_routes, change_routes, pages, query_routes
 from tocsin.server.access import Guard, Tokens
 from tocsin.server.backend import Backend, as_json
 
@@ -23,7 +24,7 @@ def create_api(backend: Backend, tokens: Tokens) -> ASGIApp:
     # The usual pages for the OpenAPI document load their scripts from elsewhere.
     api = FastAPI(title="Tocsin", version=version("tocsin"), docs_url=None, redoc_url=None, description=_ACCESS)
     api.state.backend = backend
-    for module in (query_routes, app_routes, pages):
+    for module in (query_routes, change_routes, app_routes, pages):
         api.include_router(module.routes)
     for kind in (PlanError, UsageError, RunError, KafkaException, RequestValidationError, HTTPException):
         api.add_exception_handler(kind, _explain)
@@ -39,6 +40,8 @@ async def _explain(_: Request, error: Exception) -> Response:
             return as_json({"error": "; ".join(faults).encode(errors="replace").decode()}, 422)
         case HTTPException():
             return as_json({"error": error.detail}, error.status_code)
+        case Conflict():
+            return as_json({"error": str(error)}, 409)
         case KafkaException():
             return as_json({"error": f"Kafka: {describe(error)}"}, 503)
     return as_json({"error": str(error)}, 400 if isinstance(error, UsageError) else 503)

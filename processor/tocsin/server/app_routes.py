@@ -2,7 +2,7 @@
 
 import re
 from io import BytesIO
-from typing import Any
+from typing import Any, Literal
 
 from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import PlainTextResponse
@@ -12,9 +12,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from tocsin.errors import RunError
 from tocsin.files.container import read_dump
 from tocsin.operations.status import status_of
-from tocsin.plugin import format_time, to_json
 from tocsin.server.backend import Given, as_json
-from tocsin.server.descriptions import columns, describe_app
+from tocsin.server.descriptions import chart_of, describe_app, describe_dump
 
 _DUMP_PATH = re.compile(r"([\w~-][\w.~-]{0,254}/)?[\w~-][\w.~-]{0,249}\.(avro|tmp)", re.ASCII)
 _SECONDS_TO_BE_STALE = 30
@@ -35,8 +34,8 @@ def status(backend: Given) -> Response:
 
 
 @routes.get("/api/dumps/{path:path}")
-def dump(backend: Given, path: str, download: bool = False) -> Response:
-    """A dump's records, by the path in its firing. With `download`, the file itself."""
+def dump(backend: Given, path: str, form: Literal["records", "chart", "file"] = "records") -> Response:
+    """A dump, by the path in its firing."""
     if not _DUMP_PATH.fullmatch(path):
         raise HTTPException(404, "no dump has such a path")
     try:
@@ -46,16 +45,11 @@ def dump(backend: Given, path: str, download: bool = False) -> Response:
         raise HTTPException(404, f"the dump is not in the store: {reasons}") from None
     except OSError as error:
         raise RunError(f"can't read the dump: {error.strerror or error}") from None
-    if download:
+    if form == "file":
         disposition = f'attachment; filename="{path.rpartition("/")[2]}"'
         return Response(data, media_type="application/octet-stream", headers={"content-disposition": disposition})
     found = read_dump(BytesIO(data), path)
-    records = [
-        {"time": format_time(time), "index": index, "record": to_json(found.fields, values)}
-        for time, index, *values in found.records
-    ]
-    about = {"firing": found.firing.to_json(), "stream": found.stream, "complete": found.complete}
-    return as_json(about | {"columns": columns(found.fields), "records": records})
+    return as_json(chart_of(found, backend.commands.plan()) if form == "chart" else describe_dump(found))
 
 
 @routes.get("/healthz", response_class=PlainTextResponse)

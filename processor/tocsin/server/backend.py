@@ -10,6 +10,7 @@ from fastapi.requests import HTTPConnection
 from tocsin.files.store import Store
 from tocsin.kafka.cluster import Cluster
 from tocsin.kafka.topics import Names
+from tocsin.server.commands import Commands
 from tocsin.server.hub import Hub
 from tocsin.server.keeper import Keeper
 
@@ -21,6 +22,7 @@ class Backend:
     hub: Hub
     keeper: Keeper
     store: Store
+    commands: Commands
 
 
 async def _backend(connection: HTTPConnection) -> Backend:

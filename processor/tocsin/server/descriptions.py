@@ -1,10 +1,19 @@
-"""An app as JSON, for the console and for MCP clients."""
+"""An app and its dumps as JSON, for the console and for MCP clients."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
-from tocsin.plugin import Field
+from tocsin.backtest.dump_report import dump_report
+from tocsin.backtest.panels import panels_of
+from tocsin.backtest.wording import Wording
+from tocsin.errors import UsageError
+from tocsin.language.plan import Plan
+from tocsin.language.rules import Rule
+from tocsin.plugin import Capture, Field, format_time, to_json
 from tocsin.server.mirror import Mirror
+
+_RECORDS_BESIDE_A_CHART = 200
 
 
 def describe_app(app: str, mirror: Mirror) -> dict[str, Any]:
@@ -14,15 +23,46 @@ def describe_app(app: str, mirror: Mirror) -> dict[str, Any]:
         "plan": plan.text,
         "streams": [{"name": n, "key": list(s.keys), "columns": columns(s.fields)} for n, s in plan.streams.items()],
         "tables": [{"name": n, "key": list(t.keys), "columns": columns(t.fields)} for n, t in plan.tables.items()],
-        "rules": [
-            {"name": rule.name, "stream": rule.stream.name, "actions": [step.action.name for step in rule.steps]}
-            for rule in plan.rules
-        ],
+        "rules": [describe_rule(plan, rule) for rule in plan.rules],
         "relations": [
             {"name": name, "kind": kind, "columns": columns(relations.by_name[name].stream.fields)}
             for name, kind in relations.kinds.items()
         ],
     }
+
+
+def describe_rule(plan: Plan, rule: Rule) -> dict[str, Any]:
+    return {
+        "rule": rule.name,
+        "stream": rule.stream.name,
+        "condition": Wording(plan, rule.stream).rule(rule),
+        "episodic": rule.episodic,
+        "actions": [step.action.name for step in rule.steps],
+    }
+
+
+def describe_dump(dump: Capture, part: slice = slice(None)) -> dict[str, Any]:
+    records = [
+        {"time": format_time(time), "index": index, "record": to_json(dump.fields, values)}
+        for time, index, *values in dump.records[part]
+    ]
+    about = {"firing": dump.firing.to_json(), "stream": dump.stream, "complete": dump.complete}
+    return about | {"count": len(dump.records), "columns": columns(dump.fields), "records": records}
+
+
+def chart_of(dump: Capture, plan: Plan) -> dict[str, Any]:
+    """With the records nearest the firing. The thresholds are those of the rule as it is now."""
+    firing, chart = dump.firing, None
+    with suppress(UsageError):  # There is nothing to draw.
+        [chart] = dump_report(dump, "")["charts"]
+        rules = [rule for rule in plan.rules if (rule.stream.name, rule.name) == (firing.stream, firing.rule)]
+        tested = [panel for rule in rules if dump.stream == firing.stream for panel in panels_of(plan, rule)]
+        limits = {line.name: panel.limits for panel in tested for line in panel.lines.values() if not line.behind}
+        for panel in chart["panels"]:
+            panel["limits"] = limits.get(panel["lines"][0]["name"], [])
+        chart["panels"].sort(key=lambda panel: not panel["limits"])
+    first = max(0, sum(record[0] < firing.time for record in dump.records) - _RECORDS_BESIDE_A_CHART // 2)
+    return describe_dump(dump, slice(first, first + _RECORDS_BESIDE_A_CHART)) | {"chart": chart}
 
 
 def columns(fields: Iterable[Field]) -> list[dict[str, str]]:

@@ -9,7 +9,7 @@ from typing import Any
 from tocsin.errors import RunError, UsageError
 from tocsin.language.catalog import Catalog
 from tocsin.language.errors import PlanError
-from tocsin.plugin import Update, did_you_mean, quote
+from tocsin.plugin import did_you_mean, quote
 from tocsin.server.descriptions import columns
 from tocsin.server.listeners import Limits, Listener, Notice
 from tocsin.server.mirror import Changes, Mirror
@@ -118,7 +118,7 @@ class Hub:
 
     def _tell(self, watched: _Watched, ids: list[str]) -> None:
         try:
-            update = Update(watched.view.update(ids), self.freshness)
+            update = watched.view.update(ids, self.freshness)
             self._check_size(watched.view)
             for listener in watched.listeners if update.rows else ():
                 listener.put(update)

@@ -51,5 +51,6 @@ async def asset(name: str) -> Response:
 
 @cache
 def _assets() -> dict[str, bytes]:
-    folder = files("tocsin.server").joinpath("console")
-    return {file.name: file.read_bytes() for file in folder.iterdir() if PurePath(file.name).suffix in _TYPES}
+    shared = [files("tocsin.backtest.page") / name for name in ("chart.js", "report.css")]
+    own = (files("tocsin.server") / "console").iterdir()
+    return {file.name: file.read_bytes() for file in (*shared, *own) if PurePath(file.name).suffix in _TYPES}

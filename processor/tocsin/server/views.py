@@ -16,7 +16,7 @@ from tocsin.engine.totals import fitted, fold_result
 from tocsin.language.expressions import Total
 from tocsin.language.queries import Groups, Query
 from tocsin.language.relations import LookedUp
-from tocsin.plugin import Fold, Tally, to_json
+from tocsin.plugin import Fold, Tally, Update, to_json
 
 Shown = dict[str, Any]
 Results = dict[str, Row | None]
@@ -45,11 +45,11 @@ class View:
         """The rows that look up what has changed in a table."""
         return {id for lookup in self._lookups if lookup.table == table for id in lookup.readers_of(keys)}
 
-    def update(self, ids: Iterable[str]) -> dict[str, Shown | None]:
+    def update(self, ids: Iterable[str], freshness: Mapping[str, Any]) -> Update:
         """Those rows of the relation have come, changed or gone. Gives what that does to the answer."""
         changed = {id: new for id, new in self._recompute(ids).items() if new != self._results.get(id)}
         if not changed:
-            return {}
+            return Update({}, freshness)
         before = self._visible(changed)
         for id, new in changed.items():
             old = self._results.pop(id, None)
@@ -60,8 +60,11 @@ class View:
                 if self._ranking is not None:
                     insort(self._ranking, self._rank(id, new))
         after = self._visible(changed)
+        order = None if self._ranking is None or list(after) == list(before) else list(after)
+        # A row may move for a value that isn't shown.
+        news = [id for id, row in after.items() if row != before.get(id) or (order and id in changed)]
         gone = dict.fromkeys(id for id in before if id not in after)
-        return gone | {id: self._show(row) for id, row in after.items() if row != before.get(id)}
+        return Update(gone | {id: self._show(after[id]) for id in news}, freshness, order)
 
     def _visible(self, ids: Iterable[str]) -> dict[str, Row]:
         """Under a LIMIT, any row of the answer may make way."""

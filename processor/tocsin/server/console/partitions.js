@@ -1,0 +1,35 @@
+// Who runs each partition, and how far behind it is.
+
+import { badge, heading, pairs, put, table, trouble } from "./parts.js";
+import { call, repeat } from "./server.js";
+
+const sum = (numbers) => Object.values(numbers).reduce((a, b) => a + b, 0);
+const card = (name, value) => html("div", { class: "box card" }, html("span", {}, name), html("b", {}, value.toLocaleString("en")));
+
+function draw(status) {
+  const lags = status.partitions.map(({ lag }) => sum(lag));
+  const columns = [
+    ["Partition", (row) => html("b", {}, String(row.partition))],
+    ["Worker", (row) => row.owner ?? badge("nobody", "bad"), "clipped"],
+    ["Host", (row) => row.host],
+    ["Plan", (row) => row.plan && badge(...(row.plan === status.plan ? ["current", "good"] : ["earlier", "warn"]))],
+    ["Lag", (row) => html("span", { title: Object.entries(row.lag).map((pair) => pair.join(": ")).join("\n") }, sum(row.lag).toLocaleString("en")), "figure"],
+    ["", (row) => html("progress", { value: sum(row.lag), max: Math.max(1000, ...lags), "aria-label": "Lag" }), "wide"],
+    ["To deliver", (row) => (sum(row.waiting) ? pairs(row.waiting) : "0"), "figure"],
+  ];
+  return [
+    status.troubles.map(trouble),
+    html("div", { class: "cards" },
+      card("workers", status.workers),
+      card("partitions with no worker", status.partitions.filter(({ owner }) => !owner).length),
+      card("lag, in offsets", sum(lags)),
+      card("effects to deliver", sum(status.partitions.map(({ waiting }) => sum(waiting))))),
+    html("section", {}, table(columns, status.partitions)),
+  ];
+}
+
+export function partitions({ signal }) {
+  const node = html("div", {}, html("p", { class: "about" }, "Asking Kafka…"));
+  repeat(3, signal, async () => put(node, await call("status").then(draw, (error) => trouble(error.message))));
+  return [heading("Partitions"), node];
+}

@@ -1,0 +1,127 @@
+"""Rules through the console, HTTP and MCP, on a running app."""
+
+import asyncio
+import json
+import sys
+import time
+
+from mcp import Client, StdioServerParameters
+from playwright.sync_api import expect
+
+from tests.support.browser import browser_tab
+from tests.support.command import clean_environment
+from tests.support.serving import Server
+from tests.support.waiting import PATIENCE
+
+PLAN = """
+DECLARE device STRING KEY, temp DOUBLE, serial BIGINT STREAM readings TOPIC '$APP.in'
+INDEX latest ON readings TTL NONE
+"""
+RULE = "RULE hot ON readings WHEN temp > 90 DO ALERT 'log' MESSAGE '{device} is at {temp}', DUMP -3 TO 2"
+MARKUP = "<script>alert(1)</script><img src=x onerror=alert(2)>"
+TOKEN = "a-token-for-the-test"
+
+expect.set_options(timeout=PATIENCE * 1000)
+
+
+def test_a6_a_browser_installs_a_rule_sees_it_fire_opens_the_dump_and_archives_it(app):
+    app.plan(PLAN, partitions=2)
+    app.settings["server"] = {"write_token": TOKEN}
+    app.start().ready()
+    server = Server(app).ready()
+    with browser_tab() as tab:
+        page = tab.page
+        page.set_default_timeout(PATIENCE * 1000)
+        page.goto(server.url)
+        page.get_by_label("Token").fill(TOKEN)
+        page.get_by_role("button", name="Sign in").click()
+        expect(page.get_by_text("No open alerts")).to_be_visible()
+
+        page.get_by_role("link", name="Rules").click()
+        page.get_by_label("Rule", exact=True).fill(RULE.replace("temp >", "tmep >"))
+        expect(page.locator("mark")).to_have_text("tmep")
+        expect(page.get_by_text("Did you mean temp?")).to_be_visible()
+        expect(page.get_by_role("button", name="Install")).to_be_disabled()
+        page.get_by_label("Rule", exact=True).fill(RULE)
+        page.get_by_label("Your name").fill("on call")
+        page.get_by_role("button", name="Install").click()
+        expect(page.locator(".version")).to_contain_text(["by on call"])
+
+        page.get_by_role("link", name="Alerts").click()
+        for n, temp in enumerate((70, 80, 85, 95, 97)):
+            app.send([(MARKUP, {"temp": temp, "serial": 2**53 + 1})], timestamp=int(time.time() - 5 + n) * 1000)
+        app.send([("cool", {"temp": 20})])
+        page.get_by_text(f"{MARKUP} is at 95.0").click()
+        expect(page.locator("dialog")).to_contain_text("5 records of readings")
+        expect(page.locator("dialog .panel").first.locator("circle")).to_have_count(5)
+        expect(page.locator("dialog .legend").first).to_contain_text("WHEN temp > 90")
+        page.keyboard.press("Escape")
+
+        page.get_by_role("link", name="Explore").click()
+        expect(page.locator("tbody tr")).to_have_count(2)
+        page.get_by_label("Filter").fill("temp > 50")
+        expect(page.locator("tbody td")).to_have_text([MARKUP, "97", "9007199254740993"])
+        app.send([("cool", {"temp": 60})])
+        expect(page.locator("tbody tr")).to_have_count(2)
+        page.get_by_role("link", name="Partitions").click()
+        expect(page.locator("tbody tr")).to_have_count(2)
+
+        page.goto(f"{server.url}/#rules?rule=hot")
+        page.get_by_role("button", name="Archive…").click()
+        page.get_by_label("Reason").fill("too noisy")
+        page.get_by_role("button", name="Archive hot").click()
+        expect(page.locator(".version").first).to_contain_text("too noisy")
+        page.get_by_role("link", name="Firings").click()
+        expect(page.locator("tbody .badge")).to_have_text(["resolved", "firing"])
+        page.get_by_role("link", name="Alerts").click()
+        expect(page.get_by_text("No open alerts")).to_be_visible()
+
+        # The sign-in page and a wrong rule, or a dump not yet written, have statuses that the browser logs.
+        assert [error for error in tab.errors if "the server responded with a status of 40" not in error] == []
+        assert [url for url in tab.requests if not url.startswith(server.url) or url.endswith("/x")] == []
+        server.process.stop()
+        expect(page.get_by_text("No connection to the server")).to_be_visible()
+    assert TOKEN not in server.process.log
+
+
+def test_http_and_mcp_change_the_same_rules(app):
+    app.plan(PLAN, partitions=1)
+    app.send([("a", {"temp": 5})])
+    app.run_to_end()
+    http, hotter = Server(app).ready().http, RULE.replace("90", "95")
+
+    def post(command, **body):
+        response = http.post(f"/api/rules/{command}", json=body)
+        return response.status_code, response.json()
+
+    assert post("install", text=RULE, actor="web") == (200, {"rule": "hot", "version": 1, "seq": 1, "duplicate": False})
+    assert post("install", text=hotter)[0] == 409
+    assert post("update", text=hotter, expected_version=7)[0] == 409
+    assert post("update", text=hotter, expectedVersion=7)[0] == 422
+    assert "SYSTEM" in post("install", text="RULE run ON readings WHEN TRUE DO SYSTEM 'true'")[1]["error"]
+    odd = json.dumps({"text": hotter, "provenance": {"a": "\ud800"}})
+    assert http.post("/api/rules/update", content=odd, headers={"content-type": "application/json"}).status_code == 422
+
+    async def through_mcp():
+        command = ["-m", "tocsin", "mcp", "--actor", "agent"]
+        server = StdioServerParameters(command=sys.executable, args=command, cwd=app.folder, env=clean_environment())
+        async with Client(server) as client:
+
+            async def use(tool, **arguments):
+                result = await client.call_tool(tool, arguments)
+                return result.content[0].text if result.is_error else result.structured_content
+
+            assert [rule["rule"] for rule in (await use("describe_app"))["rules"]] == ["hot"]
+            assert (await use("query", text="SELECT temp FROM latest"))["rows"] == [{"temp": 5}]
+            assert "did you mean temp?" in await use("check_rule", text=RULE.replace("temp >", "tmep >"))
+            assert (await use("update_rule", text=hotter, expected_version=1, provenance={"ticket": 7}))["version"] == 2
+            assert "is at version 2" in await use("archive_rule", rule="hot", expected_version=1)
+            assert (await use("archive_rule", rule="hot", reason="done"))["version"] == 3
+
+    asyncio.run(through_mcp())
+    history = http.get("/api/rules/history", params={"rule": "hot"}).json()
+    assert [(change["actor"], change["provenance"]) for change in history] == [
+        ("web", None),
+        ("agent", {"ticket": 7}),
+        ("agent", None),
+    ]
