@@ -1,6 +1,6 @@
-"""Alertmanager and SeaweedFS, fetched once and kept in the user's cache folder, unless they are on the PATH.
+"""Programs that the tests need, fetched once and kept in the user's cache folder, unless they are on the PATH.
 
-`python -m tests.support.programs` fetches both.
+`python -m tests.support.programs` fetches them all.
 """
 
 import fcntl
@@ -8,9 +8,17 @@ import os
 import shutil
 import subprocess
 import tempfile
+from functools import partial
 from pathlib import Path
 
-SEAWEEDFS_VERSION = "4.18"
+_FROM_CONDA_FORGE = {
+    "weed": "seaweedfs=4.18",
+    "helm": "kubernetes-helm=4.2.0",
+    "kubectl": "kubernetes-client=1.34.3",
+    "kube-apiserver": "kubernetes-server=1.34.3",
+    "etcd": "etcd=3.4.16",
+    "docker-compose": "docker-compose=5.5.1",
+}
 _TEMPLATES = Path("/usr/share/prometheus/alertmanager")  # Debian's build looks nowhere else.
 
 
@@ -26,7 +34,15 @@ def alertmanager():
 
 
 def weed():
-    return _program("weed", f"seaweedfs-{SEAWEEDFS_VERSION}", "bin", _install_from_conda_forge)
+    return from_conda_forge("weed")
+
+
+def promtool():
+    return _program("promtool", "prometheus", "usr/bin", partial(_unpack_from_debian, package="prometheus"))
+
+
+def from_conda_forge(name):
+    return _program(name, _FROM_CONDA_FORGE[name].replace("=", "-"), "bin", _install_from_conda_forge)
 
 
 def _program(name, package, folder, install):
@@ -43,19 +59,19 @@ def _program(name, package, folder, install):
     return str(cache / package / folder / name)
 
 
-def _unpack_from_debian(name, scratch):
+def _unpack_from_debian(name, scratch, package=None):
     """With package lists of its own, and not installed, which would start a service on every interface."""
     (scratch / "lists/partial").mkdir(parents=True)
     apt = [_tool(name, "apt-get"), "-qq", "-o", f"Dir::State::Lists={scratch}/lists", "-o", f"Dir::Cache={scratch}"]
     _run(scratch, *apt, "update")
-    _run(scratch, *apt, "download", name)
+    _run(scratch, *apt, "download", package or name)
     _run(scratch, "dpkg-deb", "--extract", *scratch.glob("*.deb"), "root")
 
 
 def _install_from_conda_forge(name, scratch):
     conda = _tool(name, "micromamba", "mamba", "conda")
     channel = ("--override-channels", "-c", "conda-forge")
-    _run(scratch, conda, "create", "-y", "-q", "-p", scratch / "root", *channel, f"seaweedfs={SEAWEEDFS_VERSION}")
+    _run(scratch, conda, "create", "-y", "-q", "-p", scratch / "root", *channel, _FROM_CONDA_FORGE[name])
 
 
 def _tool(wanted, *names):
@@ -71,4 +87,4 @@ def _run(folder, *command):
 
 
 if __name__ == "__main__":
-    print(alertmanager(), weed(), sep="\n")
+    print(alertmanager(), promtool(), *map(from_conda_forge, _FROM_CONDA_FORGE), sep="\n")
