@@ -120,7 +120,6 @@ def test_killed_and_frozen_workers_end_with_the_backtests_firings(app, kafka, ho
         worker.terminate()
         assert worker.wait(PATIENCE) == 0
 
-    counting.assert_exact()
     records = [
         json.loads(message.value()) | {"k": message.key().decode()} | {"at": message.timestamp()[1]}
         for message in kafka.read(app.input)
@@ -131,6 +130,10 @@ def test_killed_and_frozen_workers_end_with_the_backtests_firings(app, kafka, ho
     backtest = app.command("backtest", "timed.rql", "--input", "events=all.jsonl", "--json").objects
     assert host.heard == {firing["id"]: firing for firing in backtest}
     assert {"seq": 249} in host.lines("own")
+
+    counting.send()
+    app.run_to_end()  # It goes on from the same state.
+    counting.assert_exact()
 
 
 def test_dumps_bad_records_and_stored_rules_work_and_lost_ground_stops_the_app(app, kafka, hook, host):

@@ -48,15 +48,15 @@ def test_every_option_gives_workers_and_a_console_that_share_dumps(app, kafka, h
         }
         app.send([("pump", {"temp": 80}), ("pump", {"temp": 95})])
         assert [notice["message"] for notice in wait_for(lambda: hook.accepted, "the alert")] == ["pump: 95.0 °C"]
-        wait_for(lambda: files_in(tmp_path / "var/lib/tocsin/dumps" / app.name), "the dump")
+        [dump] = wait_for(lambda: files_in(tmp_path / "var/lib/tocsin/dumps" / app.name), "the dump")
         app.await_commit()  # KEDA goes by these offsets.
 
         [endpoint] = objects["ServiceMonitor"]["spec"]["endpoints"]
         for number in (port, console_port):
             assert f'app="{app.name}"' in http.get(f"http://{HOST}:{number}{endpoint['path']}").text
-        address = f"http://{HOST}:{console_port}/api/rules"
+        address = f"http://{HOST}:{console_port}/api/dumps/{dump}"
         assert http.get(address).status_code == 401
-        assert http.get(address, headers={"Authorization": f"Bearer {TOKEN}"}).status_code == 200
+        assert len(http.get(address, headers={"Authorization": f"Bearer {TOKEN}"}).json()["records"]) == 2
         for process in (worker, console):
             process.terminate()
             assert process.wait(PATIENCE) == 0

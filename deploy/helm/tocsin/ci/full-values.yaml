@@ -10,7 +10,7 @@ plan: |
   DECLARE device STRING KEY, temp DOUBLE STREAM readings TOPIC 'readings'
   DECLARE device STRING KEY, most DOUBLE TABLE limits FILE 'limits.csv'
   SELECT temp, most STREAM judged FROM readings LOOKUP limits ON device
-  RULE overheat ON judged WHEN temp > most DO ALERT 'oncall' MESSAGE '{device}: {temp} °C', DUMP -1 TO 0
+  RULE overheat ON judged WHEN temp > most DO ALERT 'oncall' MESSAGE '{device}: {temp} °C', DUMP -1 TO 1
 files:
   limits.csv: |
     device,most
