@@ -1,5 +1,7 @@
 """Episodes, modifiers, slots and ids."""
 
+from random import Random
+
 import pytest
 
 from tests.support.driver import READINGS, Driver, readings
@@ -90,3 +92,13 @@ def test_an_id_does_not_depend_on_where_reading_began():
     plan = READINGS + "RULE r ON s WHEN v DO SYSTEM 'x'"
     whole, part = Driver(plan).feed(readings([0, 0, 1])), Driver(plan).feed([("a", 2, 1)], arrivals=[900])
     assert whole.firings[0].id == part.firings[0].id
+
+
+def test_many_thresholds_fire_as_each_would_alone():
+    conditions = ["v > 5", "v >= 7", "v < 1 UNTIL v > 6", "v <= 0 EACH", "AVG(v : 2) > 4.5", "v > 8 EACH THROTTLE 3s"]
+    rules = [f"RULE r{n} ON s WHEN {condition} DO ALERT 'log' " for n, condition in enumerate(conditions)]
+    random = Random(1)
+    records = [(random.choice("ab"), n, random.choice([None, *range(10), 3, 3, 3, 3])) for n in range(400)]
+    together = Driver(READINGS + "".join(rules)).feed(records[:200]).restart().feed(records[200:])
+    alone = [firing for rule in rules for firing in Driver(READINGS + rule).feed(records).firings]
+    assert together.firings == sorted(alone, key=lambda firing: firing.time)

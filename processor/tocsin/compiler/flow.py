@@ -3,6 +3,7 @@
 import ast
 from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import chain, groupby
 from typing import Any
 
 from tocsin.compiler import groups, relations
@@ -12,11 +13,13 @@ from tocsin.compiler.loops import EventLoop, GridLoop
 from tocsin.compiler.rules import compile_replacement, compile_rule
 from tocsin.compiler.runtime import Key, Runtime
 from tocsin.compiler.slot import Slot
+from tocsin.compiler.thresholds import gated, is_threshold
 from tocsin.language.flows import Flow
 from tocsin.language.relations import EntryOutlet, Index, LiveGroups, LookedUp, Outlet, Paired, Periods, Union
 from tocsin.language.streams import Rearranged, Select, Stream
 
 _TRIM_EVERY = 32
+_FEWEST_GATED = 3
 _MOST_INLINE_FIELDS = 4096
 _OTHERS: dict[type[Stream], Callable[[Any, Slot], None]] = {
     Union: relations.add_union,
@@ -134,11 +137,18 @@ def _keep(stream: Stream, slot: Slot) -> None:
 def _rules(slot: Slot) -> None:
     code, flow, runtime = slot.code, slot.flow, slot.runtime
     rows = {stream: _row(stream, rules, slot) for stream, rules in Counter(r.stream for r in flow.rules).items()}
-    for rule in flow.rules:
-        slot.add_windows(rule.expressions)
-        slot.add(rule.stream, compile_rule(rule, rows[rule.stream], slot))
-        if rule.has_timer:
-            slot.body += compile_replacement(rule, slot)
+    for (sequence, simple), group in groupby(flow.rules, lambda rule: (rule.stream.sequence, is_threshold(rule))):
+        rules = list(group)
+        if simple and len(rules) >= _FEWEST_GATED:
+            slot.add_windows(expression for rule in rules for expression in rule.expressions)
+            blocks = [compile_rule(rule, rows[rule.stream], slot) for rule in rules]
+            slot.add(sequence, gated(rules, Block(chain.from_iterable(blocks)), slot))
+            continue
+        for rule in rules:
+            slot.add_windows(rule.expressions)
+            slot.add(rule.stream, compile_rule(rule, rows[rule.stream], slot))
+            if rule.has_timer:
+                slot.body += compile_replacement(rule, slot)
     if flow.spans:
         slot.body += code.statements(
             "if OPEN[number] is not None: SETTLE(number, clock)",

@@ -125,6 +125,10 @@ class Runtime(Protocol):
         """The numbers of the keys that have changed since the last checkpoint."""
 
     @property
+    def open_episodes(self) -> Mapping[Key, int]:
+        """Has the keys for which any rule has one."""
+
+    @property
     def latest(self) -> Column: ...
 
     @property

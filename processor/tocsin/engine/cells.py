@@ -47,6 +47,11 @@ class Cell:
         """None for nothing to save."""
         return self.values[number]
 
+    def save_all(self, numbers: list[int], keys: list[Key]) -> list[Any]:
+        if type(self).save is Cell.save:
+            return list(map(self.values.__getitem__, numbers))
+        return list(map(self.save, numbers, keys))
+
     def load(self, number: int, key: Key, saved: Any, chunks: Chunks) -> None:
         self.values[number] = saved if self._type is Any else msgspec.convert(saved, self._type)
 

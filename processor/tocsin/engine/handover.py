@@ -25,4 +25,4 @@ def hand_over(old: FlowState, new: FlowState, clock: int) -> None:
         if lifetime.seen.name not in before.cells:
             lifetime.seen.values[:] = [clock] * len(after.keys)
     for number in range(len(after.keys)):
-        new.set_timers(number)
+        new.resume(number)

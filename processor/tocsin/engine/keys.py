@@ -63,9 +63,12 @@ class KeyTable:
     def save(self) -> None:
         for _ in range(min(len(self.stale), _STALE_KEYS_A_COMMIT)):
             self.touch(self.stale.pop())
-        savers = [(name, cell.save) for name, cell in self.cells.items()]
-        for key, number in self.changed.items():
-            self.writer.key(key, {name: v for name, save in savers if (v := save(number, key)) is not None})
+        keys, numbers = list(self.changed), list(self.changed.values())
+        columns = {name: cell.save_all(numbers, keys) for name, cell in self.cells.items()}
+        # With many rules, most cells are empty for all keys.
+        columns = {name: saved for name, saved in columns.items() if saved.count(None) < len(saved)}
+        for key, row in zip(keys, zip(*columns.values(), strict=True), strict=True):
+            self.writer.key(key, {name: value for name, value in zip(columns, row) if value is not None})  # noqa: B905
         self._saved.update(self.changed)
         self.changed.clear()
 

@@ -78,11 +78,12 @@ class Lifetimes:
         self._timers.set(clock + lifetime.duration, self._table.keys[number], lifetime.kind)
 
     def pins(self, number: int) -> bool:
-        return any(cell.holds(number) for cell in self.pinned)
+        return True in [cell.holds(number) for cell in self.pinned]
 
     def release(self, number: int) -> None:
         """Something of the key's has gone. If nothing is left, so does the key."""
-        key, alive = self._table.keys[number], any(life.deadline(number) is not None for life in self.by_name.values())
+        key, lives = self._table.keys[number], self.by_name.values()
+        alive = lives and any(life.deadline(number) is not None for life in lives)
         if alive or not self._mortal or self.pins(number):
             self._table.touch(key)
             return

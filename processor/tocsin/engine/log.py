@@ -83,7 +83,7 @@ class Log:
             gone += 1
         del chunks[:gone]
         start = chunks[-1][1] if chunks else first
-        tail = msgspec.Raw(pack((self.stamps[start - self.base :], self.items[start - self.base :])))
+        tail = msgspec.Raw(pack((list(self.stamps[start - self.base :]), list(self.items[start - self.base :]))))
         if len(tail) <= _TAIL_BYTES:
             return [first, start, tail]
         write(start, tail)
@@ -94,8 +94,8 @@ class Log:
         first, tail_start, tail = saved[:3]
         self.chunks = [(start, start + len(chunks[start][1])) for start in sorted(chunks)]
         for stamps, items in [*(chunks[start] for start, _ in self.chunks), tail]:
-            self.stamps += stamps
-            self.items += items
+            self.stamps.extend(stamps)
+            self.items.extend(items)
         self.base = self.chunks[0][0] if chunks else tail_start
         self.head = first - self.base
         self.compact()

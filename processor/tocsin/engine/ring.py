@@ -19,12 +19,14 @@ _CELL_MASK = (1 << _CELL_BITS) - 1
 _FILLING = 1 << _CELL_BITS
 
 
-def fits_ring(window: Window) -> bool:
+def sums_floats(window: Window) -> bool:
     fold = window.aggregate
-    plain_sum = (
-        isinstance(fold, Fold) and fold.combine is operator.add and not (fold.lift or fold.timed or fold.looks_back)
-    )
-    return plain_sum and window.operands[0].type.is_float and not window.timed and window.width <= MAX_WIDTH
+    plain = isinstance(fold, Fold) and not (fold.lift or fold.timed or fold.looks_back)
+    return plain and getattr(fold, "combine", None) is operator.add and window.operands[0].type.is_float
+
+
+def fits_ring(window: Window) -> bool:
+    return sums_floats(window) and not window.timed and window.width <= MAX_WIDTH
 
 
 class RingCell(Cell):

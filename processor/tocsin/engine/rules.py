@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from tocsin.compiler.runtime import Column
+from tocsin.compiler.runtime import Column, Key
 from tocsin.engine.captures import Captures
 from tocsin.engine.cells import Cell
 from tocsin.engine.contexts import ActionContext
@@ -35,6 +35,8 @@ class Shared:
     """Goes into ids, where the key alone doesn't tell partitions apart."""
     writers: dict[str, int] | None
     """Where a slot may run its rules more than once: the last rule in the plan to have set each variable."""
+    open_episodes: dict[Key, int]
+    """For the keys that have any."""
 
 
 class RuleState:
@@ -95,6 +97,8 @@ class RuleState:
             context.run(step.action, step.action.fire, step.call)
         if self.rule.episodic:
             self.episodes[number] = Episode(context.firing, self._origin(number), context.memos)
+            key = self.shared.table.keys[number]
+            self.shared.open_episodes[key] = self.shared.open_episodes.get(key, 0) + 1
         context.publish(self._listed)
 
     def resolve(self, number: int, time: int, index: int, row: tuple[Any, ...]) -> None:
@@ -104,6 +108,8 @@ class RuleState:
         shared = self.shared
         if self.rule.episodic and (episode := self.episodes[number]):
             self.episodes[number] = None
+            if left := shared.open_episodes.pop(key := shared.table.keys[number]) - 1:
+                shared.open_episodes[key] = left
             latest = self.latest[number]
             self.last[number] = end_episode(
                 episode, self.last[number], latest, shared.plan.catalog, shared.outputs, **changes

@@ -121,7 +121,7 @@ class KeySpace:
                 self.table.stale.add(key)
             if cells:
                 self._close(number, leftovers)
-            self.state.set_timers(number)
+            self.state.resume(number)
             if lifetimes.drops_keys and not lifetimes.pins(number):
                 self.table.remove(number)
             yield

@@ -22,10 +22,10 @@ from tocsin.engine.lookups import Finder, LookupTable
 from tocsin.engine.outputs import Outputs
 from tocsin.engine.periods import OpenPeriods
 from tocsin.engine.records import NO_CLOCK, StateWriter
-from tocsin.engine.ring import RingCell, fits_ring
+from tocsin.engine.ring import RingCell, fits_ring, sums_floats
 from tocsin.engine.rules import RuleState, Shared
 from tocsin.engine.timers import Timers
-from tocsin.engine.windows import FoldWindow, TallyWindow
+from tocsin.engine.windows import FoldWindow, SumWindow, TallyWindow
 from tocsin.language.expressions import Window
 from tocsin.language.flows import Flow
 from tocsin.language.plan import Plan
@@ -75,18 +75,26 @@ class FlowState:
         self.rules: dict[Rule, RuleState] = {}
         self._completions: dict[Rule, Completions] = {}
         self._partners: list[PartnerCell] = []
+        self.open_episodes: dict[Key, int] = {}
+        self._episodes: list[Column] = []
         self._variables: dict[str, Column] = {}
         salt = [around.partition] if around.partition and not (flow.key_types or flow.shuffled) else []
-        self._shared = Shared(plan, table, self.captures, self._variables, around.outputs, salt, self.writers)
+        self._shared = Shared(
+            plan, table, self.captures, self._variables, around.outputs, salt, self.writers, self.open_episodes
+        )
 
     @property
     def has_timers(self) -> bool:
         return bool(self.timers.alarms or self.lifetimes.by_name)
 
-    def set_timers(self, number: int) -> None:
+    def resume(self, number: int) -> None:
+        """For a key whose cells have just been filled: all that follows from them."""
+        key = self.table.keys[number]
+        if count := sum(episodes[number] is not None for episodes in self._episodes):
+            self.open_episodes[key] = count
         for kind, alarm in enumerate(self.timers.alarms):
             if (deadline := alarm.deadline(number)) is not None:
-                self.timers.set(deadline, self.table.keys[number], kind)
+                self.timers.set(deadline, key, kind)
 
     def retire(self, root: Stream, number: int, clock: int) -> None:
         """A tombstone takes the key's entries out with no expiry, and leaves it no partner."""
@@ -139,7 +147,8 @@ class FlowState:
         stream, aggregate = self.flow.streams[window.stream], window.aggregate
         if fits_ring(window):
             return self._add(RingCell(f"ring:{window.fingerprint}", window), stream)
-        new_log = partial(FoldWindow, aggregate) if isinstance(aggregate, Fold) else partial(TallyWindow, aggregate)
+        folding = SumWindow if sums_floats(window) else FoldWindow
+        new_log = partial(folding, aggregate) if isinstance(aggregate, Fold) else partial(TallyWindow, aggregate)
         logs = self._add(LogCell(f"window:{window.fingerprint}", new_log, self.table.writer), stream).values
         if window.timed and not self.flow.tick:
             self.caps.windows.append((logs, window.width))
@@ -185,6 +194,7 @@ class FlowState:
 
     def rule(self, rule: Rule) -> RuleState:
         state = self.rules[rule] = RuleState(rule, len(self.rules), self._shared, self.timeline(rule.stream))
+        self._episodes += [state.episodes] if rule.episodic else []
         if lifetime := self.lifetimes.of(rule.stream):
             lifetime.rules.append(state)
             lifetime.cells += state.cells

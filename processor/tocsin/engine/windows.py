@@ -1,8 +1,9 @@
 """Sliding windows of any width and aggregate."""
 
+from array import array
 from functools import reduce
 from itertools import accumulate
-from typing import Any
+from typing import Any, cast
 
 from tocsin.engine.log import Log, WriteChunk
 from tocsin.engine.records import Chunks
@@ -72,6 +73,39 @@ class FoldWindow(Log):
 
     def _lifted(self, values: list[Any]) -> list[Any]:
         return list(map(self.fold.lift, values)) if self.fold.lift else values
+
+
+class SumWindow(FoldWindow):
+    """The same fold for sums of floats, in arrays: an object for each entry would cost a cache miss for each."""
+
+    __slots__ = ()
+
+    def __init__(self, fold: Fold) -> None:
+        super().__init__(fold)
+        self.stamps, self.items, self.back = cast(Any, array("q")), cast(Any, array("d")), -0.0
+
+    def push(self, stamp: int, value: Any, horizon: int) -> Any:
+        stamps, head, split = self.stamps, self.head, self.split
+        if value is not None:
+            stamps.append(stamp)
+            self.items.append(value)
+            self.back += value
+        size = len(stamps)
+        while head < size and stamps[head] <= horizon:
+            head += 1
+        self.head = head
+        if head > split:
+            self.compact()
+            size = split = self.split = size - head
+            head, self.back = 0, -0.0
+            self._fold_front()
+        if head == size:
+            return self.fold.empty
+        total = self.back if head == split else self.front[split - head - 1] + self.back
+        return finish(total, size - head) if (finish := self.fold.finish) else total
+
+    def _fold_front(self) -> None:
+        self.front = cast(Any, array("d", accumulate(reversed(self.items[: self.split]))))
 
 
 class TallyWindow(Log):

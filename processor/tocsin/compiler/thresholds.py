@@ -1,0 +1,44 @@
+"""Many rules that each hold a value against a number: for most records, a test of the lowest rules them all out."""
+
+import ast
+from collections.abc import Sequence
+
+from tocsin.compiler.code import Block
+from tocsin.compiler.slot import Slot
+from tocsin.language.expressions import Constant, Expression, FieldValue, Op, Operation, VariableValue, Window
+from tocsin.language.rules import Rule
+
+_RISING = {Op.GREATER: True, Op.AT_LEAST: True, Op.LESS: False, Op.AT_MOST: False}
+
+
+def is_threshold(rule: Rule) -> bool:
+    """Whether a false condition does nothing at all, for a key with no open episode."""
+    return not (rule.hold or rule.has_timer) and _parts(rule.condition) is not None
+
+
+def gated(rules: Sequence[Rule], block: Block, slot: Slot) -> list[ast.stmt]:
+    limits: dict[tuple[str, bool], tuple[Expression, float]] = {}
+    for value, rising, limit in filter(None, (_parts(rule.condition) for rule in rules)):
+        _, so_far = limits.get((value.fingerprint, rising), (value, limit))
+        limits[value.fingerprint, rising] = value, (min if rising else max)(so_far, limit)
+    tests = [
+        slot.code.expression(
+            "VALUE is None or VALUE >= LIMIT" if rising else "VALUE is None or VALUE <= LIMIT",
+            VALUE=slot.expressions.compile(value),
+            LIMIT=float(limit) if value.type.is_float and abs(limit) <= 2**53 else limit,
+        )
+        for (_, rising), (value, limit) in limits.items()
+    ]
+    if any(rule.episodic for rule in rules):
+        tests.append(slot.code.expression("key in OPEN", OPEN=slot.runtime.open_episodes))
+    return [ast.If(ast.BoolOp(ast.Or(), tests) if len(tests) > 1 else tests[0], list(block), [])]
+
+
+def _parts(condition: Expression) -> tuple[Expression, bool, float] | None:
+    """The value, whether it has to be high, and the number."""
+    match condition:
+        case Operation(
+            op=op, operands=[FieldValue() | Window() | VariableValue() as value, Constant(value=int(n) | float(n))]
+        ) if op in _RISING and (value.type.is_whole or value.type.is_float):
+            return value, _RISING[op], n
+    return None
