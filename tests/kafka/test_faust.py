@@ -136,11 +136,13 @@ def test_killed_and_frozen_workers_end_with_the_backtests_firings(app, kafka, ho
     counting.assert_exact()
 
 
-def test_dumps_bad_records_and_stored_rules_work_and_lost_ground_stops_the_app(app, kafka, hook, host):
+def test_dumps_timers_and_stored_rules_work_and_lost_ground_stops_the_app(app, kafka, hook, host):
     app.plan(
         """
         DECLARE k STRING KEY, v BIGINT, origin STRING HEADER 'origin' STREAM s TOPIC '$APP.in'
         RULE high ON s WHEN v > 0 DO ALERT 'hook', DUMP -1 TO 0
+        INDEX latest ON s TTL 2s
+        RULE silent ON latest WHEN expired AND v < 0 DO ALERT 'log'
         """,
         partitions=1,
     )
@@ -157,7 +159,7 @@ def test_dumps_bad_records_and_stored_rules_work_and_lost_ground_stops_the_app(a
 
     app.command("rules", "install", "RULE low ON s WHEN v < 0 DO ALERT 'log'")
     app.send([("c", {"v": -1})])
-    wait_for(lambda: "low" in [firing["rule"] for firing in host.heard.values()], "the stored rule to fire")
+    wait_for(lambda: {"low", "silent"} < {f["rule"] for f in host.heard.values()}, "the stored rule and the timer")
 
     kafka.grow(app.input, 2)
     app.send([("b", {"v": 0})], partition=0)
