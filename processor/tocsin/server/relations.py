@@ -101,7 +101,9 @@ class Relations:
     def _variables(self, name: str) -> Offer:
         variables = self.plan.variables
         roots = {flow.space: max(flow.roots, key=lambda root: len(root.keys)) for flow in self.plan.flows}
-        keys = _KeyColumns(roots[flow.space] for flow in self.plan.flows if flow.variable_users or flow.rules)
+        # One that the plan leaves unused is there for stored rules, on any stream.
+        all_used = variables.keys() <= {used for flow in self.plan.flows for used in flow.variable_users}
+        keys = _KeyColumns(roots[flow.space] for flow in self.plan.flows if flow.variable_users or not all_used)
         types = keys.types | {f"?{n}" if n in keys.types else n: variable.type for n, variable in variables.items()}
         cell_names = [variable.cell_name for variable in variables.values()]
 
