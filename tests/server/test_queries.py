@@ -180,6 +180,7 @@ def test_open_groups_show_their_running_values_until_they_are_flushed():
         ("SELECT account, SUM(pnl) FROM positions", "differs within a group"),
         ("SELECT LAST(pnl) FROM positions", "have none"),
         ("SELECT ?LOSSES FROM positions", "FROM variables"),
+        ("SELECT ?LOSSES, COUNT(*) FROM variables", "differs within a group"),
         ("SELECT pnl FROM positions ORDER BY 2", "the fields 1 to 1"),
         ("SELECT pnl FROM positions LIMIT 1.5", "a whole number"),
         ("SELECT pnl FROM positions WHERE currency > 1", "STRING"),

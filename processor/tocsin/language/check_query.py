@@ -10,7 +10,7 @@ from tocsin.language.check_groups import Grouping
 from tocsin.language.check_keys import check_keys
 from tocsin.language.check_lookups import check_lookup
 from tocsin.language.errors import Mistake, PlanError, unknown
-from tocsin.language.expressions import KEY, Expression
+from tocsin.language.expressions import KEY, Expression, VariableValue
 from tocsin.language.names import whole_record
 from tocsin.language.plan import Plan
 from tocsin.language.queries import Groups, Query, Relation, SortTerm, Stage, WrittenQuery, parse_query
@@ -63,6 +63,7 @@ def _check(written: WrittenQuery, relation: Relation, plan: Plan, scope: Scope) 
     values = [*shown.values(), *(_sort_value(term.expression, shown, reader) for term in terms), *usual_order]
     if grouping:
         having = reader.condition(clauses["HAVING"]) if "HAVING" in clauses else None
+        _refuse_loose_variables([*values, *([having] if having else [])], written.relation)
         totals = list(grouping.totals.values())
         rolled_up = "GROUP" in clauses and clauses["GROUP"].rolled_up
         groups = Groups(len(keys), totals, rolled_up, Stage(grouping.stream, values, having))
@@ -95,6 +96,12 @@ def _refuse_what_needs_a_stream(written: WrittenQuery, relation: Relation, scope
                 raise Mistake(node.place, "an aggregate can't choose a row", "write HAVING to choose groups")
             has_totals = True
     return has_totals
+
+
+def _refuse_loose_variables(values: Sequence[Expression], relation: syntax.Name) -> None:
+    for node in (node for value in values for node in value.walk() if isinstance(node, VariableValue)):
+        hint = f"write MAX(?{node.name}) or the like; to group by it, leave out the ?"
+        raise Mistake(relation.place, f"?{node.name} differs within a group", hint)
 
 
 def _walk(roots: Sequence[syntax.Node | None], mark: bool) -> Iterator[tuple[syntax.Node, bool]]:

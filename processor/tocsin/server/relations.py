@@ -99,18 +99,22 @@ class Relations:
         return Offer("groups", relation, cell.name, rows_of)
 
     def _variables(self, name: str) -> Offer:
-        variables = self.plan.variables
-        roots = {flow.space: max(flow.roots, key=lambda root: len(root.keys)) for flow in self.plan.flows}
-        # One that the plan leaves unused is there for stored rules, on any stream.
-        all_used = variables.keys() <= {used for flow in self.plan.flows for used in flow.variable_users}
-        keys = _KeyColumns(roots[flow.space] for flow in self.plan.flows if flow.variable_users or not all_used)
+        """One that belongs with another key is NULL."""
+        variables, flows = self.plan.variables, self.plan.flows
+        # Those that the plan leaves unused are there for stored rules, on any stream.
+        unused = variables.keys() - {used for flow in flows for used in flow.variable_users}
+        homes = {flow.space: flow for flow in flows if flow.variable_users or unused}
+        roots = {space: max(flow.roots, key=lambda root: len(root.keys)) for space, flow in homes.items()}
+        keys = _KeyColumns(roots.values())
         types = keys.types | {f"?{n}" if n in keys.types else n: variable.type for n, variable in variables.items()}
-        cell_names = [variable.cell_name for variable in variables.values()]
 
         def rows_of(space: str, key: Row, cells: Mapping[str, Any]) -> Iterator[tuple[object, Row]]:
-            if space in roots and not cells.keys().isdisjoint(cell_names):
-                key_values = keys.of(roots[space].key_object(tuple(key)))
-                yield space, (*key_values, *(cells.get(cell, [None])[0] for cell in cell_names))
+            if space in homes and any(variable.cell_name in cells for variable in variables.values()):
+                values = (
+                    cells.get(v.cell_name, [v.initial if n in unused or n in homes[space].variable_users else None])[0]
+                    for n, v in variables.items()
+                )
+                yield space, (*keys.of(roots[space].key_object(tuple(key))), *values)
 
         relation = Relation(_stream(name, _columns(types)), list(keys.types), has_variables=True)
         return Offer("variables", relation, "variable:", rows_of)
