@@ -196,7 +196,7 @@ def _verdict(
     if sample is None:
         cause = "a WHERE kept out the last one" if filtered else "check the key, and the time"
         return say("no record", f"{rule.stream.name} has no record of this key by then: {cause}")
-    if before and before.time > sample.time:
+    if before and (before.time > sample.time or (before.time == sample.time and before.reason and not sample.acted)):
         if before.status == "resolved":
             return say("resolved", f"at {format_time(before.time)}, with no record: {before.reason}")
         return say("fired", f"the condition stood until {format_time(before.time)}, when a timer completed the wait")

@@ -6,7 +6,7 @@ from typing import Any
 
 from tocsin.backtest.probes import computed_with
 from tocsin.backtest.wording import COMPARISONS, Wording, bare, literal
-from tocsin.language.expressions import Constant, Element, Expression, FieldValue, Op, Operation, Window
+from tocsin.language.expressions import Constant, Element, Expression, FieldValue, FunctionCall, Op, Operation, Window
 from tocsin.language.operators import widened
 from tocsin.language.plan import Plan
 from tocsin.language.rules import Rule
@@ -46,9 +46,11 @@ def panels_of(plan: Plan, rule: Rule) -> list[Panel]:
     for clause, test in ((clause, test) for clause, whole in conditions.items() for test in _tests(whole)):
         sides = [bare(side) for side in test.operands]
         moving = [side for side in sides if _limit(side) is None]
+        if all(isinstance(node, Constant | Operation) for node in test.walk()):
+            continue
         if not (isinstance(test, Operation) and test.op in COMPARISONS and all(s.type.is_number for s in sides)):
             panel_for(bare(test))
-        elif moving:
+        else:
             limits = panel_for(*moving).limits
             for side in (side for side in sides if side not in moving and len(limits) < _MOST_LIMITS):
                 value = f" ({literal(side)})" if isinstance(side, Constant) and words(side) != literal(side) else ""
@@ -59,6 +61,10 @@ def panels_of(plan: Plan, rule: Rule) -> list[Panel]:
             panel.lines[raw[0].fingerprint] = _line(raw[0], words, behind=True)
     for read in (read for condition in conditions.values() for read in _fields(condition)):
         panel_for(read)
+    if not panels:  # As for WHEN TRUE.
+        numbers = [c.value for c in rule.stream.columns if c.value.type.is_number and not c.value.length]
+        for value_of_record in numbers[:MOST_PANELS] or [rule.condition]:
+            panel_for(value_of_record)
     return panels[:MOST_PANELS]
 
 
@@ -95,5 +101,7 @@ def _taken_in(value: Expression, rule: Rule) -> Expression | None:
     for select in computed_with(rule.stream):
         if isinstance(value, FieldValue) and value.stream == select.name:
             value = bare(select.expressions[value.position])
+    if isinstance(value, FunctionCall) and value.operands:  # A rounding, say.
+        value = bare(value.operands[0])
     raw = bare(value.operands[0]) if isinstance(value, Window) else None
     return None if isinstance(raw, Constant) else raw

@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 from heapq import nlargest
+from pathlib import PurePath
 from typing import Any
 
 from tocsin.backtest.charts import draw, shorten, spans
 from tocsin.backtest.compare import KINDS
-from tocsin.backtest.scenes import Scene, choose_scenes
+from tocsin.backtest.scenes import MOST_SCENES, Scene, choose_scenes
 from tocsin.backtest.study import Study
 from tocsin.backtest.tables import Table, changes_table, incidents_table, spell_rate, spell_seconds, totals_table
 from tocsin.backtest.tally import has_ends
@@ -32,18 +33,17 @@ def report(study: Study, summary: Summary) -> dict[str, Any]:
     facts += [f"?{name} = {value}" for name, value in main.overrides.items()]
     facts += [f"against {study.rival.name}"] if study.rival else []
     drawn, firings = sum(scene.kind == "firing" for scene in scenes), sum(map(main.tally.count, main.tally.rules))
+    some_left = drawn < firings and len(scenes) == MOST_SCENES
     totals = totals_table(study, [main, *([study.rival] if study.rival else [])])
     return {
         "kind": "Backtest",
-        "title": main.name,
+        "title": PurePath(main.name).name,
         "facts": facts,
         "cards": _cards(study, summary),
         "totals": _section("Rules", totals),
         "timeline": _timeline(study) if extent else None,
         "charts": draw(study, scenes),
-        "drawn": f"{drawn} of {firings:,} firings are drawn; tocsin explain shows any other."
-        if drawn < firings
-        else "",
+        "drawn": f"{drawn} of {firings:,} firings are drawn; tocsin explain shows any other." if some_left else "",
         "tables": _tables(study, scenes),
         "notes": [*study.history.notes, *summary.warnings, *_faults(summary)],
         "plan": main.trial.plan.text,
@@ -64,6 +64,11 @@ def _cards(study: Study, summary: Summary) -> list[dict[str, str]]:
         cards.append(
             ("firings", f"{totals['firings']:,}", f"for {counted(totals['keys'], 'key')}" if keyed else lasting)
         )
+        if len(rules := study.main.tally.rules) > 1 and "caught" not in totals:
+            noisiest, fired = max(rules, key=study.main.tally.count), sum(map(bool, study.main.tally.tracks.values()))
+            cards.append(
+                ("rules that fired", f"{fired:,} of {len(rules):,}", f"most often {noisiest}" if fired else "")
+            )
         if "caught" in totals:
             rate, delay = totals["false_alarms_a_day"], totals["seconds_to_detect"]
             cards += [

@@ -11,7 +11,7 @@ from tocsin.backtest.incidents import WHOLE_KEY, Incident
 from tocsin.backtest.probes import engine_key
 from tocsin.backtest.reach import reaches
 from tocsin.backtest.study import Study
-from tocsin.backtest.tally import Episode, Track
+from tocsin.backtest.tally import OPEN, Episode, Track
 from tocsin.language.rules import Rule
 from tocsin.plugin import MILLISECOND
 
@@ -47,7 +47,7 @@ def choose_scenes(study: Study) -> list[Scene]:
         if len(chosen) == MOST_SCENES:
             break
     order = ("whole", "missed", "firing", "removed")
-    return sorted(chosen.values(), key=lambda scene: (order.index(scene.kind), scene.episode[0]))
+    return sorted(chosen.values(), key=lambda scene: (order.index(scene.kind), scene.episode[0], scene.label))
 
 
 def stretches(study: Study, scenes: Sequence[Scene]) -> list[Episode]:
@@ -56,7 +56,8 @@ def stretches(study: Study, scenes: Sequence[Scene]) -> list[Episode]:
     found = []
     for scene in scenes:
         track = study.main.tally.tracks[scene.label].get(scene.values)
-        start, end = scene.episode[0], min(scene.episode[1], extent.last)
+        # Of an episode that never ends, the start is what there is to see.
+        start, end = scene.episode if scene.episode[1] != OPEN else (scene.episode[0],) * 2
         spacing = (track.starts[-1] - extent.first) / track.index if track and track.index else 0
         margin = max((end - start) * 0.6, 3 * reach[scene.rule], _RECORDS_AROUND * spacing)
         margin = margin or (extent.last - extent.first) / 20

@@ -9,6 +9,7 @@ const TEXT_COLUMNS = ["rule", "plan", "key", "time", "change", "how", "incident"
 const stage = html("div", { class: "stage" }), timeline = html("div", { id: "timeline" }), buttons = [];
 let current = 0;
 
+const widthOf = (node) => Math.max(280, node.clientWidth);
 const badge = (text) => html("span", { class: `badge ${TONES[text]}` }, text);
 const section = (title, remark, ...body) =>
   html("section", {}, html("h2", {}, title, remark && html("small", {}, remark)), body);
@@ -75,13 +76,13 @@ function show(n) {
     html("div", { class: "condition" }, html("code", {}, chart.text), clock));
   const follow = (time) => (clock.textContent = time === null ? "" : fullTime(time));
   fill(stage, {}, [
-    drawChart(chart, stage.firstChild.clientWidth, follow, pick),
+    drawChart(chart, widthOf(stage.firstChild), follow, pick),
     html("dl", {}, chart.details.map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value)))),
   ]);
 }
 
 function redraw() {
-  if (content.timeline?.rows.length) timeline.replaceChildren(drawTimeline(content.timeline, timeline.clientWidth));
+  if (content.timeline?.rows.length) timeline.replaceChildren(drawTimeline(content.timeline, widthOf(timeline)));
   if (content.charts.length) show(current);
 }
 
