@@ -86,17 +86,18 @@ def test_a_plan_that_declares_other_fields_gets_its_own_read_even_of_a_pipe(fold
 def test_incidents_are_caught_or_missed_and_other_firings_are_false_alarms(run, folder, caplog):
     incidents = [
         *(("a", at(0, 30), at(2)), ("a", at(1), at(1))),  # One firing catches both.
-        *(("a", at(9), at(10)), ("c", at(4), at(6))),  # The first began while an episode was open.
-        *(("", at(10), at(12)), ("nobody", at(1), at(2)), ("a", "2023-01-01", "2023-01-02")),
+        *(("a", at(5, 30), at(6)), ("a", at(9, 30), at(10))),  # Episodes are open: one for not too long, one longer.
+        ("c", at(4), at(6)),
+        *(("", at(10, 30), at(12)), ("nobody", at(1), at(2)), ("a", "2023-01-01", "2023-01-02")),
     ]
     write(folder, incidents_csv="Key,Start,End,note\n" + "".join(f"{','.join(row)},x\n" for row in incidents) + "\n")
     *outcomes, totals = objects(run("backtest", "plan.rql", "--json", "--incidents=incidents.csv"))
     assert [(o["kind"], o["start"], o["seconds_to_detect"], o["already_firing"]) for o in outcomes] == [
         *(("caught", at(0, 30), 1800, False), ("caught", at(1), 0, False), ("missed", at(4), None, False)),
-        *(("missed", at(9), None, True), ("caught", at(10), 3600, True)),
+        *(("caught", at(5, 30), 0, True), ("missed", at(9, 30), None, True), ("caught", at(10, 30), 1800, True)),
     ]
-    assert totals == totals | {"caught": 3, "missed": 2, "false_alarms": 2, "false_alarms_a_day": 4}
-    assert totals["seconds_to_detect"] == 1800
+    assert totals == totals | {"caught": 4, "missed": 2, "false_alarms": 1, "false_alarms_a_day": 2}
+    assert totals["seconds_to_detect"] == 900
     assert "outside the time of the records: 1 incident" in caplog.text
     assert "no record has their key, such as 'nobody': 1 incident" in caplog.text
 

@@ -80,8 +80,8 @@ def _caption(study: Study, scene: Scene, change: Change | None) -> dict[str, Any
     elif scene.kind == "missed":
         badges, about, change = ["missed"], f"an incident of {spell_length(end - start)}", None
     elif scene.kind == "firing" and study.incidents is not None:
-        hit = any(i.start <= start <= i.end for i in study.incidents.of(scene.label, scene.key))
-        badges = ["in an incident" if hit else "false alarm"]
+        hit = any(i.is_caught_by(scene.episode) for i in study.incidents.of(scene.label, scene.key))
+        badges = ["true alarm" if hit else "false alarm"]
     if change:
         badges, about = [*badges, change.kind], ", ".join(dict.fromkeys(filter(None, (about, change.detail))))
     return {

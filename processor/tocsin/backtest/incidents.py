@@ -1,16 +1,16 @@
 """Known incidents, and how well firings match them."""
 
 import csv
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-from tocsin.backtest.tally import Tally
+from tocsin.backtest.tally import Episode, Tally
 from tocsin.errors import UsageError
-from tocsin.plugin import TIME_MIN, did_you_mean, parse_time, quote, show
+from tocsin.plugin import did_you_mean, parse_time, quote, show
 
 MOST_INCIDENTS = 100_000
 WHOLE_KEY = "key"
@@ -25,6 +25,11 @@ class Incident:
     end: int
     rule: str = ""
     """If it is for one rule alone."""
+
+    def is_caught_by(self, episode: Episode) -> bool:
+        """An early warning counts if it is still open. It has a limit, or a rule that never ends would catch all."""
+        start, end = episode
+        return self.start <= start <= self.end or (2 * self.start - self.end <= start < self.start < end)
 
 
 def read_incidents(path: Path, key_fields: Collection[str], rules: Collection[str]) -> list[Incident]:
@@ -97,18 +102,18 @@ class Incidents:
 
 @dataclass
 class Score:
-    """A firing catches the incidents of its key that it falls in. Any other is a false alarm."""
+    """A firing that catches no incident of its key is a false alarm."""
 
     incidents: set[Incident] = field(default_factory=set)
     caught: dict[Incident, tuple[int, str]] = field(default_factory=dict)
     """When first, and by which rule."""
     false_alarms: int = 0
     foreseen: set[Incident] = field(default_factory=set)
-    """Those that began during an episode. That catches none, or a rule that never ends would catch all."""
+    """Those that began during an episode."""
 
     @property
     def time_to_detect(self) -> float | None:
-        delays = [time - incident.start for incident, (time, _) in self.caught.items()]
+        delays = [max(0, time - incident.start) for incident, (time, _) in self.caught.items()]
         return median(delays) if delays else None
 
     def catch(self, incident: Incident, catch: tuple[int, str]) -> None:
@@ -118,18 +123,17 @@ class Score:
 def score_rule(tally: Tally, label: str, incidents: Incidents) -> Score:
     score = Score(set(incidents.of_rule(label)))
     for track in tally.tracks[label].values():
-        score.false_alarms += len(track.starts)
-        own = sorted(incidents.of(label, track.key), key=lambda incident: incident.start)
-        episodes = track.episodes if own else []
-        starts, counted_to = [start for start, _ in episodes], TIME_MIN - 1
+        own = list(incidents.of(label, track.key))
+        episodes, true_alarms = track.episodes if own else [], set[int]()
         for incident in own:
-            first, after = bisect_left(starts, incident.start), bisect_right(starts, incident.end)
-            if first < after:
-                score.catch(incident, (starts[first], label))
+            first, after = bisect_left(episodes, (incident.start,)), bisect_left(episodes, (incident.end + 1,))
             if first and episodes[first - 1][1] > incident.start:
                 score.foreseen.add(incident)
-            score.false_alarms -= max(0, after - max(first, bisect_right(starts, counted_to)))
-            counted_to = max(counted_to, incident.end)
+                first -= incident.is_caught_by(episodes[first - 1])
+            if first < after:
+                score.catch(incident, (episodes[first][0], label))
+            true_alarms.update(range(first, after))
+        score.false_alarms += len(track.starts) - len(true_alarms)
     return score
 
 

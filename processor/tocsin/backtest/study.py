@@ -119,7 +119,7 @@ class Study:
                     "end": format_time(incident.end),
                     "rule": rule,
                     "already_firing": incident in self.scores(self.main)[ALL_RULES].foreseen,
-                    "seconds_to_detect": None if time is None else (time - incident.start) / SECOND,
+                    "seconds_to_detect": None if time is None else max(0, time - incident.start) / SECOND,
                 }
             )
         return rows

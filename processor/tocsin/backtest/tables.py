@@ -87,7 +87,7 @@ def incidents_table(study: Study) -> Table:
                 "outcome": outcome["kind"],
                 "by": outcome["rule"] or "",
                 "after": spell_seconds(outcome["seconds_to_detect"]) if outcome["rule"] else "",
-                "though": "already firing" if outcome["already_firing"] and not outcome["rule"] else "",
+                "note": "already firing" if outcome["already_firing"] else "",
             }
             for outcome in study.outcomes()
         ]

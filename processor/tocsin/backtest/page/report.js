@@ -3,9 +3,9 @@
 const content = JSON.parse(document.getElementById("content").textContent);
 const GROUPS = { whole: "Whole history", missed: "Missed incidents", firing: "Firings", removed: "Only in the other plan" };
 const TONES = {
-  caught: "good", "in an incident": "good", missed: "bad", "false alarm": "warn", added: "new", removed: "shifted", moved: "old",
+  caught: "good", "true alarm": "good", missed: "bad", "false alarm": "warn", added: "new", removed: "shifted", moved: "old",
 };
-const TEXT_COLUMNS = ["rule", "plan", "key", "time", "change", "how", "incident", "until", "outcome", "by", "though"];
+const TEXT_COLUMNS = ["rule", "plan", "key", "time", "change", "how", "incident", "until", "outcome", "by", "note"];
 const stage = html("div", { class: "stage" }), timeline = html("div", { id: "timeline" }), buttons = [];
 let current = 0;
 
