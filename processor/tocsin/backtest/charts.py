@@ -82,8 +82,6 @@ def _caption(study: Study, scene: Scene, change: Change | None) -> dict[str, Any
     elif scene.kind == "firing" and study.incidents is not None:
         hit = any(i.is_caught_by(scene.episode) for i in study.incidents.of(scene.label, scene.key))
         badges = ["true alarm" if hit else "false alarm"]
-    if change:
-        badges, about = [*badges, change.kind], ", ".join(dict.fromkeys(filter(None, (about, change.detail))))
     return {
         "kind": scene.kind,
         "rule": scene.label,
@@ -92,7 +90,8 @@ def _caption(study: Study, scene: Scene, change: Change | None) -> dict[str, Any
         "time": None if scene.kind == "whole" else format_time(start),
         "focus": start / MILLISECOND if scene.kind in ("firing", "removed") else None,
         "about": about,
-        "badges": badges,
+        "badges": [*badges, *([change.kind] if change else [])],
+        "change": change.detail if change and change.kind == "moved" else "",
     }
 
 

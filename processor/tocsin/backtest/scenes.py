@@ -58,8 +58,11 @@ def stretches(study: Study, scenes: Sequence[Scene]) -> list[Episode]:
         track = study.main.tally.tracks[scene.label].get(scene.values)
         # Of an episode that never ends, the start is what there is to see.
         start, end = scene.episode if scene.episode[1] != OPEN else (scene.episode[0],) * 2
+        if study.incidents and scene.kind == "firing":
+            caught = (i.start for i in study.incidents.of(scene.label, scene.key) if i.is_caught_by(scene.episode))
+            start = min([start, *caught])
         spacing = (track.starts[-1] - extent.first) / track.index if track and track.index else 0
-        margin = max((end - start) * 0.6, 3 * reach[scene.rule], _RECORDS_AROUND * spacing)
+        margin = max((end - start) * 0.4, 3 * reach[scene.rule], _RECORDS_AROUND * spacing)
         margin = margin or (extent.last - extent.first) / 20
         start, end = max(int(start - margin), min(extent.first, start)), min(int(end + margin), max(extent.last, start))
         found.append((start, max(end, start + MILLISECOND)))

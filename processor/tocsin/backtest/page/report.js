@@ -3,7 +3,7 @@
 const content = JSON.parse(document.getElementById("content").textContent);
 const GROUPS = { whole: "Whole history", missed: "Missed incidents", firing: "Firings", removed: "Only in the other plan" };
 const TONES = {
-  caught: "good", "true alarm": "good", missed: "bad", "false alarm": "warn", added: "new", removed: "shifted", moved: "old",
+  caught: "good", "true alarm": "good", missed: "bad", "false alarm": "warn", added: "new", removed: "old", moved: "shifted",
 };
 const TEXT_COLUMNS = ["rule", "plan", "key", "time", "change", "how", "incident", "until", "outcome", "by", "note"];
 const stage = html("div", { class: "stage" }), timeline = html("div", { id: "timeline" }), buttons = [];
@@ -39,7 +39,7 @@ function drawList() {
     const subject = [(manyRules || !chart.time) && chart.rule, chart.key].filter(Boolean).join(" · ");
     buttons[n] = html("button", { type: "button" },
       html("span", { class: "first" }, html("span", {}, chart.time ? plainTime(chart.time) : subject), chart.badges.slice(0, 1).map(badge)),
-      html("span", { class: "second" }, [chart.time && subject, chart.about].filter(Boolean).join(" · ")));
+      html("span", { class: "second" }, [chart.time && subject, chart.about, chart.badges[1]].filter(Boolean).join(" · ")));
     buttons[n].addEventListener("click", () => show(n));
     return [chart.kind !== content.charts[n - 1]?.kind && html("h3", {}, GROUPS[chart.kind]), buttons[n]];
   });
@@ -71,7 +71,7 @@ function show(n) {
   stage.replaceChildren(
     html("div", { class: "heading" },
       html("h3", {}, chart.rule), chart.key && html("span", { class: "key" }, chart.key),
-      html("span", { class: "about" }, [chart.time && `${verb[chart.kind]} ${plainTime(chart.time)}`, chart.about].filter(Boolean).join(" · ")),
+      html("span", { class: "about" }, [chart.time && `${verb[chart.kind]} ${plainTime(chart.time)}`, chart.about, chart.change].filter(Boolean).join(" · ")),
       (chart.badges ?? []).map(badge)),
     html("div", { class: "condition" }, html("code", {}, chart.text), clock));
   const follow = (time) => (clock.textContent = time === null ? "" : fullTime(time));
