@@ -11,6 +11,7 @@ from tocsin.delivery.attempts import Abandoned
 from tocsin.delivery.book import Book
 from tocsin.delivery.desk import Desk, Effect
 from tocsin.delivery.destinations import Destinations
+from tocsin.delivery.gate import MUTED, Gate
 from tocsin.engine.outputs import Address
 from tocsin.files.store import FolderStore
 from tocsin.language.errors import PlanError
@@ -20,7 +21,7 @@ PAGER = Address("ALERT", "pager")
 HIGH = "RULE high ON s WHEN v > 0 DO ALERT 'pager'"
 
 
-class Office(Sink):
+class Office(Sink, Gate):
     """A worker with one partition, and the sink that it sends to."""
 
     def __init__(self, rules=HIGH, limit=None, part=1.0, refresh_seconds=None):
@@ -40,9 +41,15 @@ class Office(Sink):
         for key, value in self._state.items():
             self.book.load(json.loads(key)[3:], value)
         destinations = Destinations(built_in(), "app", FolderStore(Path()), {"pager": self}, limits=self._limits)
-        destinations.gate = lambda address, firing: firing.key["k"] not in self.muted
+        destinations.gate = self
         self._desk = Desk(PAGER, destinations, lambda: self.now)
         self._desk.own([self], self._part)
+
+    def look(self):
+        return frozenset(self.muted)
+
+    def stops(self, address, firing, place):
+        return MUTED if firing.key["k"] in self.muted else None
 
     def feed(self, **values):
         driver = self._driver.feed([(key, self.now, value) for key, value in values.items()])
@@ -232,6 +239,27 @@ def test_an_alert_that_was_sent_just_before_a_crash_and_then_muted_is_still_reso
     office.muted = {"a"}
     office.crash()
     assert office.feed(a=0).keys("resolved") == ["a"]
+
+
+@pytest.mark.parametrize(("refused", "expected"), [(True, []), (False, ["a"])])
+def test_an_alert_that_is_muted_between_tries_gets_its_end_only_if_it_may_have_arrived(refused, expected):
+    def away():
+        office.before_send, office.muted = lambda: None, {"a"}
+        raise Retry("away", refused=refused)
+
+    office = Office()
+    office.before_send = away
+    office.feed(a=1).feed(a=0)
+    assert (office.keys("firing"), office.keys("resolved")) == ([], expected)
+
+
+def test_a_muted_alert_is_still_refreshed_and_its_reminders_go_on_afterwards():
+    office = Office(HIGH + " REPEAT 1m", refresh_seconds=50).feed(a=1)
+    office.muted = {"a", "b"}
+    office.feed(b=1).wait(130)
+    assert (office.refreshed, len(office.sent)) == ([["a"]] * 3, 1)
+    office.muted = set()
+    assert [(n.firing.key["k"], n.reminder) for _, n in office.wait(1).sent] == [("a", 0), ("b", 0), ("a", 1)]
 
 
 def test_nothing_under_a_limit_is_sent_before_its_commit():

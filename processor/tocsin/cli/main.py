@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from tocsin.cli import alerts, backtests, dumps, operating, payloads, printing, queries, rules, verifying
+from tocsin.cli import alerts, backtests, dumps, operating, payloads, printing, queries, rules, silences, verifying
 from tocsin.cli.arguments import (
     AppName,
     AsJson,
@@ -35,6 +35,7 @@ commands = typer.Typer(
     rich_markup_mode=None,
 )
 commands.add_typer(rules.commands, name="rules")
+commands.add_typer(silences.commands, name="silences")
 commands.add_typer(dumps.commands, name="dump")
 commands.add_typer(alerts.sinks, name="sinks")
 commands.add_typer(alerts.failed, name="failed")

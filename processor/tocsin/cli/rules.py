@@ -14,10 +14,14 @@ from tocsin.cli.arguments import AppName, AsJson, Brokers, Config
 from tocsin.cli.registry import load_catalog
 from tocsin.cli.settings import load_settings
 from tocsin.errors import UsageError
+from tocsin.language.check_condition import parse_duration
 from tocsin.plugin import format_time
 
 if TYPE_CHECKING:
+    from tocsin.kafka.cluster import Cluster
     from tocsin.kafka.rule_log import RuleChange
+    from tocsin.kafka.topics import Names
+    from tocsin.language.catalog import Catalog
     from tocsin.runner.rule_commands import Outcome, RuleCommands
 
 commands = typer.Typer(help="Change rules while an app runs.", no_args_is_help=True, rich_markup_mode=None)
@@ -89,14 +93,26 @@ def history(
     _print(_open(config, brokers, app).history(name), as_json)
 
 
-def _open(config: Path | None, brokers: str | None, app: str | None) -> "RuleCommands":
+def open_app(config: Path | None, brokers: str | None, app: str | None) -> "tuple[Cluster, Names, Catalog]":
     from tocsin.cli.running import connect
     from tocsin.kafka.topics import Names
-    from tocsin.runner.rule_commands import RuleCommands
 
     settings = load_settings(config, brokers=brokers, app=app)
     names = Names(settings.require("app"))
-    return RuleCommands(connect(settings), names, load_catalog())
+    return connect(settings), names, load_catalog()
+
+
+def read_duration(flag: str, text: str) -> int:
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise UsageError(f"{flag}: {error}") from None
+
+
+def _open(config: Path | None, brokers: str | None, app: str | None) -> "RuleCommands":
+    from tocsin.runner.rule_commands import RuleCommands
+
+    return RuleCommands(*open_app(config, brokers, app))
 
 
 def _read(text: str) -> str:

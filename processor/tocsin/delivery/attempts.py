@@ -32,6 +32,8 @@ class Backoff:
         """The monotonic time of the next try."""
         self.failure: str | None = None
         """Why it was given up."""
+        self.may_have_arrived = False
+        """In spite of a try's failure."""
         self._address = address
         self._wait, self._crashes = _FIRST_WAIT, 0
 
@@ -44,9 +46,10 @@ class Backoff:
             return self._give_up(subject, str(error))
         except (Retry, OSError) as error:
             reason, asked = str(error), getattr(error, "after", None) or 0
+            self.may_have_arrived |= not getattr(error, "refused", False)
         except (Exception, SystemExit) as error:
             reason, asked = f"its plugin raised {error!r}", 0
-            self._crashes += 1
+            self._crashes, self.may_have_arrived = self._crashes + 1, True
             if self._crashes == _TRIES_AFTER_A_CRASH:
                 return self._give_up(subject, reason)
         failed_tries[self._address] += 1

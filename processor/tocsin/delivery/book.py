@@ -2,16 +2,16 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from threading import Lock
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import msgspec
 
 from tocsin import avro
 from tocsin.delivery.attempts import DELIVERED, SET_ASIDE
-from tocsin.engine.outputs import Address
+from tocsin.engine.outputs import Address, Fired
 from tocsin.plugin import Firing
 
 KEY_PREFIX = b'["delivery",'
@@ -19,7 +19,8 @@ KEY_PREFIX = b'["delivery",'
 Name = tuple[str, int]
 """An episode, and which of its effects for the destination."""
 
-Stage = Literal["held", "cleared", "sent"]
+Stage = Literal["held", "cleared", "sent", "moved", "ending"]
+"""A moved alert was passed on to another target. One that is ending has the firing and the payload of its end."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +32,10 @@ class Alert:
     """When it came or, once sent, when it last was."""
     reminders: int = 0
     maybe_sent: bool = False
-    """Held, but someone may have seen it, so its end must go out."""
+    """Someone may have seen an earlier try, so its end must go out."""
+    memos: Sequence[Any] = ()
+    """What its end is made from, if a later version of its rule has revised it."""
+    moved_to: str | None = None
 
 
 @dataclass
@@ -57,11 +61,13 @@ class Book:
     """
 
     def __init__(self, address: Address) -> None:
-        self.stages: dict[Stage, dict[Name, Alert]] = {"held": {}, "cleared": {}, "sent": {}}
+        self.stages: dict[Stage, dict[Name, Alert]] = {stage: {} for stage in get_args(Stage)}
         self.meter = Meter()
         self.changed = False
         self.busy = False
         """Something may have to go out now, though the outbox has nothing."""
+        self.forwards: list[Fired] = []
+        """Effects for other targets, on their way back into the outbox."""
         self._address = address
         self._lock = Lock()
         self._unsaved: dict[Name, Alert | None] = {}
@@ -85,6 +91,18 @@ class Book:
     def clear(self) -> None:
         for name in [name for alerts in self.stages.values() for name in alerts]:
             self.put(name, None)
+
+    def forward(self, target: str, firing: Firing, payload: Any) -> None:
+        """Call it before the `put` that tells of it."""
+        with self._lock:
+            self.forwards.append(Fired(firing, [(self._address._replace(target=target), payload)], listed=False))
+            self.changed = True
+
+    def take_forwards(self) -> list[Fired]:
+        """Call it after `take`, so that no commit has an alert as moved without having moved it."""
+        with self._lock:
+            forwards, self.forwards = self.forwards, []
+            return forwards
 
     def set_busy(self, busy: bool) -> None:
         if busy != self.busy:
@@ -143,7 +161,10 @@ class Book:
             return
         saved = avro.decode("alert", value)
         firing, payload = msgspec.json.decode(saved["firing"], type=Firing), msgspec.json.decode(saved["payload"])
-        alert = Alert(firing, payload, saved["stage"], saved["since"], saved["reminders"], saved["maybe_sent"])
+        maybe_sent, memos = saved["maybe_sent"] or saved["stage"] == "cleared", msgspec.json.decode(saved["memos"])
+        alert = Alert(
+            firing, payload, saved["stage"], saved["since"], saved["reminders"], maybe_sent, memos, saved["moved_to"]
+        )
         self.stages[alert.stage][name[0], name[1]] = alert
 
     def _records(self, alerts: dict[Name, Alert | None], meter: bytes | None) -> Iterator[tuple[bytes, bytes | None]]:
@@ -166,4 +187,6 @@ def _encode_alert(alert: Alert) -> bytes:
         since=alert.since,
         reminders=alert.reminders,
         maybe_sent=alert.maybe_sent,
+        memos=msgspec.json.encode(alert.memos).decode(),
+        moved_to=alert.moved_to,
     )

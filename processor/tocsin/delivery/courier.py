@@ -14,6 +14,7 @@ from tocsin.delivery.attempts import Abandoned
 from tocsin.delivery.book import Book
 from tocsin.delivery.desk import Desk, Effect, store_file
 from tocsin.delivery.destinations import STORE, Destinations
+from tocsin.delivery.gate import Gate
 from tocsin.delivery.ledger import Ledger
 from tocsin.engine.outputs import Address
 from tocsin.kafka.cluster import Cluster
@@ -42,6 +43,7 @@ class _Tray:
     ledger: Ledger
     book: Book
     ownership: Ownership
+    gate: Gate
     abandoned: bool = False
     """Should the partition come back, it is read again from its cursor."""
     file: int | None = None
@@ -50,6 +52,8 @@ class _Tray:
 
     def await_turn(self, not_before: float) -> None:
         while True:
+            if not_before <= time.monotonic():
+                self.gate.look()  # It may outlast the lease, so it comes first.
             self._require_ownership()
             self.ownership.sending.add(get_ident())
             if not_before <= time.monotonic() < self.ownership.until:
@@ -107,7 +111,7 @@ class Courier:
         if stale := [slot for slot in consumer.assignment() if slot.partition not in trays]:
             consumer.incremental_unassign(stale)
         for number, ledger in new.items():
-            trays[number] = _Tray(ledger, ledger.books[address], self._ownership)
+            trays[number] = _Tray(ledger, ledger.books[address], self._ownership, self._destinations.gate)
             consumer.incremental_assign([TopicPartition(ledger.topic(address), number, ledger.cursors[address].offset)])
         self._trays, self._partitions_owned, self._tended_at = trays, len(owned), time.monotonic()
         self._desk.own(list(trays.values()), sum(1 / ledger.partitions for ledger in owned.values()))

@@ -3,40 +3,29 @@
 import heapq
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from tocsin.delivery.allowance import Allowance
-from tocsin.delivery.attempts import Attempt, Backoff
-from tocsin.delivery.book import Alert, Book, Name, Stage
+from tocsin.delivery.attempts import Abandoned, Attempt, Backoff
+from tocsin.delivery.book import Alert, Name, Stage
 from tocsin.delivery.destinations import STORE, Destinations
+from tocsin.delivery.gate import MUTED
+from tocsin.delivery.revisions import revise_end
+from tocsin.delivery.sender import Sender, Tray
 from tocsin.engine.outputs import Address
 from tocsin.files.store import Store
 from tocsin.plugin import Firing, Pager
 
 HELD = "alerts held back"
 ENDED_UNSENT = "alerts that ended while held back"
-MUTED = "effects muted"
 REMINDERS = "reminders"
 OVER_THE_LIMIT = "over the rate limit, with no episode to wait in"
 
 _AT_ONCE = 200
 _SECONDS_BETWEEN_ROUNDS = 0.25
-
-
-class Tray(Protocol):
-    """One partition, as a desk sees it. Both waits may raise Abandoned."""
-
-    @property
-    def book(self) -> Book: ...
-
-    def await_turn(self, not_before: float) -> None:
-        """Until we may deliver, but not before the given monotonic time."""
-
-    def await_commit(self) -> None:
-        """Until the book as it is now would outlive a crash."""
 
 
 class Effect(NamedTuple):
@@ -51,10 +40,6 @@ class Effect(NamedTuple):
 def store_file(tray: Tray, store: Store, path: str, content: bytes | None) -> None:
     """Files need no desk: nothing holds them back."""
     tray.book.note_outcome(path, Attempt(STORE, path, partial(store.put, path, content)).run(tray.await_turn))
-
-
-class _Stopped(Exception):
-    """The gate is shut. The argument is whether a try came first."""
 
 
 class Desk:
@@ -73,12 +58,14 @@ class Desk:
         self._crowded = False
         """Alerts are waiting for the limit, so a new one can't go ahead of them."""
         self._next_round = self._next_reminder = self._next_refresh = 0.0
-        self._backoff = Backoff(address)
+        self._gate, self._sender = destinations.gate, Sender(address, destinations)
+        self._edition: Hashable = None
 
     def own(self, trays: Sequence[Tray], part: float = 1.0) -> None:
         """`part` is how much of the app's partitions this worker has."""
         self._trays = trays
         self._crowded = any(tray.book.stages["held"] for tray in trays)
+        self._edition = object()
         self._next_round = self._next_reminder = self._next_refresh = 0.0
         if self._allowance:
             self._allowance.share([tray.book for tray in trays], part)
@@ -86,6 +73,7 @@ class Desk:
     def take(self, tray: Tray, effect: Effect) -> None:
         """When it returns, the effect is delivered, set aside or in the book."""
         firing, name = effect.firing, (effect.firing.episode, effect.place)
+        self._gate.look()
         if any(alert.firing.key == firing.key for alert in tray.book.stages["cleared"].values()):
             self._send_cleared(tray)
         if firing.status == "resolved":
@@ -103,55 +91,100 @@ class Desk:
         if not last_chance and not (caught_up and now >= self._next_round):
             return
         self._next_round = now + _SECONDS_BETWEEN_ROUNDS
+        for tray in self._trays:
+            self._sender.send_late_ends(tray)
         if pager:
+            is_open = any(tray.book.stages["held"] or tray.book.stages["sent"] for tray in self._trays)
+            if is_open and (edition := self._gate.look()) != self._edition:
+                self._reconsider(edition)
             self._release()
             self._summarise(pager, last_chance)
             self._remind(pager)
             self._refresh(pager)
         owing = bool(self._allowance and self._allowance.owes_summary(self._clock()))
         for tray in self._trays:
-            tray.book.set_busy(owing or (self._crowded and self._room() > 0))
+            tray.book.set_busy(owing or bool(tray.book.stages["ending"]) or (self._crowded and self._room() > 0))
 
     def _open(self, tray: Tray, name: Name, effect: Effect) -> None:
-        book, firing, now = tray.book, effect.firing, self._clock()
+        book, now = tray.book, self._clock()
         if book.get(name):
             return
-        alert = Alert(firing, effect.payload, "held", now)
-        if not self._may_pass(firing):
-            book.put(name, replace(alert, maybe_sent=effect.inherited))
-            book.count(HELD)
-        elif not self._allowance:
+        # Under a limit, it would be in the book if an earlier owner had tried it.
+        came = Alert(effect.firing, effect.payload, "held", now, maybe_sent=effect.inherited and not self._allowance)
+        if (alert := self._admit(tray, name, came)) is None:
+            return
+        if not self._allowance:
             self._send_alert(tray, name, alert)
         elif self._crowded or not self._room():
             self._crowded = True
             book.put(name, alert)
             book.count(HELD)
-            self._allowance.exceed(book, firing.rule, now)
+            self._allowance.exceed(book, alert.firing.rule, now)
         else:
             book.put(name, replace(alert, stage="cleared"))
             book.set_busy(True)
 
+    def _admit(self, tray: Tray, name: Name, alert: Alert) -> Alert | None:
+        """The alert as its rule has it now. None if it may not go out here, and so is booked as held or moved."""
+        asked = self._address, alert.firing, name[1]
+        if stop := self._gate.stops(*asked):
+            if (booked := tray.book.get(name)) is None or booked.stage != "held":
+                tray.book.put(name, replace(alert, stage="held"))
+                tray.book.count(HELD if stop == MUTED else stop)
+            return None
+        if (revision := self._gate.revise(*asked)) is None:
+            return alert
+        alert = replace(alert, firing=revision.firing, payload=revision.payload, memos=revision.memos)
+        if revision.target == self._address.target:
+            return alert
+        tray.book.forward(revision.target, alert.firing, alert.payload)
+        tray.book.put(name, replace(alert, stage="moved", moved_to=revision.target))
+        return None
+
     def _end(self, tray: Tray, name: Name, effect: Effect) -> None:
-        alert = tray.book.get(name)
-        if alert and alert.stage == "held" and not alert.maybe_sent:
-            tray.book.count(ENDED_UNSENT)
-        elif self._pager:
-            self._send(tray, effect.firing, effect.payload, gated=False)
-        else:
-            self._pass_on(tray, effect)
-        tray.book.put(name, None)
+        """It goes where the start went, and in the start's form."""
+        book, alert = tray.book, tray.book.get(name)
+        if alert and alert.stage == "ending":
+            return
+        end = as_fired = effect.firing, effect.payload
+        if alert and alert.memos:
+            action = self._destinations.catalog.actions[self._address.action.upper()]
+            end = revise_end(action, effect.firing, alert.firing.rule_version, alert.memos[0]) or end
+        if alert and alert.moved_to is not None:
+            book.forward(alert.moved_to, *end)
+            end = as_fired
+        if alert and alert.stage in ("held", "moved") and not alert.maybe_sent:
+            book.put(name, None)
+            if alert.stage == "held":
+                book.count(ENDED_UNSENT)
+            return
+        # A receiver that needs refreshing knows an alert by its content, so it may have both forms.
+        if alert and alert.maybe_sent and end[1] != effect.payload and self._pager and self._pager.refresh_seconds:
+            self._sender.send_end(tray, (name[0], -1 - name[1]), *as_fired)
+        self._sender.send_end(tray, name, *end)
+        if book.stages["ending"]:
+            book.set_busy(True)
 
     def _pass_on(self, tray: Tray, effect: Effect) -> None:
-        book, firing = tray.book, effect.firing
-        if self._allowance and not self._room() and self._may_pass(firing):
-            book.note_outcome(firing.id, OVER_THE_LIMIT, firing, effect.payload)
-            self._allowance.exceed(book, firing.rule, self._clock())
-            return
-        try:
-            self._send(tray, firing, effect.payload)
-            self._spend()
-        except _Stopped:
-            book.count(MUTED)
+        """One that no book follows: it has no episode, or its destination is no pager."""
+        book, (firing, payload, place, _), tries = tray.book, effect, Backoff(self._address)
+        while not (stop := self._gate.stops(self._address, firing, place)):
+            revision = self._gate.revise(self._address, firing, place)
+            if revision and revision.memos and firing.status == "firing":
+                firing = replace(firing, rule_version=None)  # It stays as it is, or its end would not match it.
+            elif revision:
+                firing, payload = revision.firing, revision.payload
+                if revision.target != self._address.target:
+                    book.forward(revision.target, firing, payload)
+                    return
+            if self._allowance and not self._room():
+                book.note_outcome(firing.id, OVER_THE_LIMIT, firing, payload)
+                self._allowance.exceed(book, firing.rule, self._clock())
+                return
+            if self._sender.send(tray, firing, payload, place, tries):
+                self._spend()
+                return
+        book.count(stop)
 
     def _send_cleared(self, tray: Tray) -> None:
         if cleared := tray.book.stages["cleared"]:
@@ -160,28 +193,33 @@ class Desk:
                 self._send_alert(tray, name, alert)
 
     def _send_alert(self, tray: Tray, name: Name, alert: Alert) -> None:
+        tries = Backoff(self._address)
         try:
-            self._send(tray, alert.firing, alert.payload)
-        except _Stopped as stopped:
-            tray.book.put(name, replace(alert, stage="held", maybe_sent=stopped.args[0] or alert.stage == "cleared"))
-            return
+            while not self._sender.send(tray, alert.firing, alert.payload, name[1], tries):
+                alert = replace(alert, maybe_sent=alert.maybe_sent or tries.may_have_arrived)
+                if (admitted := self._admit(tray, name, alert)) is None:
+                    return
+                alert = admitted
+        except Abandoned:
+            if tries.may_have_arrived:  # The partition may come back with this very book.
+                tray.book.put(name, replace(alert, stage="cleared", maybe_sent=True))
+                tray.book.set_busy(True)
+            raise
         self._spend()
         # One that was set aside is open too: someone may send it again from the failed list.
         tray.book.put(name, sent := replace(alert, stage="sent", since=self._clock()))
         self._next_reminder = min(self._next_reminder, self._reminder_time(sent))
 
-    def _send(self, tray: Tray, firing: Firing, payload: Any, gated: bool = True) -> None:
-        def await_turn(not_before: float) -> None:
-            tray.await_turn(max(not_before, self._backoff.not_before))
-            if gated and not self._may_pass(firing):
-                raise _Stopped(not_before > 0)
-
-        deliver = partial(self._destinations.deliver, self._address, firing, payload)
-        reason = Attempt(self._address, f"firing {firing.id} of {firing.rule}", deliver).run(await_turn)
-        tray.book.note_outcome(firing.id, reason, firing, payload)
+    def _reconsider(self, edition: Hashable) -> None:
+        """The gate may have changed its mind about the alerts that are held, and about reminders."""
+        self._next_reminder = 0.0
+        for tray in self._trays:
+            for name, alert in list(tray.book.stages["held"].items()):
+                self._crowded |= self._admit(tray, name, alert) is not None
+        self._edition = edition
 
     def _release(self) -> None:
-        if not (room := self._room()):
+        if not self._crowded or not (room := self._room()):
             return
         first = heapq.nsmallest(room + 1, self._passing("held"), key=lambda item: self._rank(item[2]))
         self._crowded = len(first) > room
@@ -192,7 +230,11 @@ class Desk:
 
     def _summarise(self, pager: Pager, last_chance: bool) -> None:
         overflow = self._allowance.summary(self._clock(), last_chance) if self._allowance else None
-        if self._allowance and overflow and self._try(self._trays[0], "a summary", partial(pager.summarise, overflow)):
+        if (
+            self._allowance
+            and overflow
+            and self._sender.try_once(self._trays[0], "a summary", partial(pager.summarise, overflow))
+        ):
             self._allowance.summarised(self._clock())
 
     def _remind(self, pager: Pager) -> None:
@@ -201,14 +243,16 @@ class Desk:
             return
         due = (item for item in self._passing("sent") if self._reminder_time(item[2]) <= now)
         for tray, name, alert in heapq.nsmallest(room, due, key=lambda item: item[2].since):
+            self._gate.look()
+            if self._gate.stops(self._address, alert.firing, name[1]):
+                continue
             remind = partial(pager.remind, alert.firing, alert.payload, alert.reminders + 1)
-            if not self._try(tray, f"a reminder of firing {alert.firing.id}", remind):
+            if not self._sender.try_once(tray, f"a reminder of firing {alert.firing.id}", remind):
                 return
             self._spend()
             tray.book.put(name, replace(alert, since=self._clock(), reminders=alert.reminders + 1))
             tray.book.count(REMINDERS)
-        open_alerts = (alert for tray in self._trays for alert in tray.book.stages["sent"].values())
-        self._next_reminder = min(map(self._reminder_time, open_alerts), default=math.inf)
+        self._next_reminder = min((self._reminder_time(item[2]) for item in self._passing("sent")), default=math.inf)
 
     def _refresh(self, pager: Pager) -> None:
         """Muted alerts too, or the receiver would take them for resolved."""
@@ -218,27 +262,16 @@ class Desk:
         for tray in self._trays:
             alerts = [(alert.firing, alert.payload) for alert in tray.book.stages["sent"].values()]
             for start in range(0, len(alerts), _AT_ONCE):
-                if not self._try(tray, "a refresh", partial(pager.refresh, alerts[start : start + _AT_ONCE])):
+                if not self._sender.try_once(
+                    tray, "a refresh", partial(pager.refresh, alerts[start : start + _AT_ONCE])
+                ):
                     return
         self._next_refresh = now + pager.refresh_seconds
 
-    def _try(self, tray: Tray, subject: str, send: Callable[[], None]) -> bool:
-        """Only once, since it may be out of date by the next try. False leaves it to a later round."""
-        if time.monotonic() < self._backoff.not_before:
-            return False
-        tray.await_turn(0.0)
-        if done := self._backoff.attempt(subject, send):
-            self._backoff = Backoff(self._address)
-        return done
-
     def _passing(self, stage: Stage) -> Iterator[tuple[Tray, Name, Alert]]:
         for tray in self._trays:
-            yield from (
-                (tray, n, alert) for n, alert in tray.book.stages[stage].items() if self._may_pass(alert.firing)
-            )
-
-    def _may_pass(self, firing: Firing) -> bool:
-        return self._destinations.gate(self._address, firing)
+            alerts = tray.book.stages[stage].items()
+            yield from ((tray, n, a) for n, a in alerts if not self._gate.stops(self._address, a.firing, n[1]))
 
     def _room(self) -> int:
         return min(_AT_ONCE, self._allowance.left(self._clock())) if self._allowance else _AT_ONCE

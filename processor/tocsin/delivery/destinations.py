@@ -1,10 +1,11 @@
 """Finds the destination of each effect."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote
 
+from tocsin.delivery.gate import Gate
 from tocsin.engine.outputs import Address
 from tocsin.errors import UsageError
 from tocsin.files.store import Store
@@ -14,13 +15,6 @@ from tocsin.plugin import Destination, Firing, Pager, RateLimit, Reject, Sink, d
 
 STORE = Address("dump store", "")
 """The destination of files."""
-
-Gate = Callable[[Address, Firing], bool]
-"""Asked before each try, on the destination's thread, whether an effect may go out.
-
-An alert that may not is held, and asked about again until it may or it ends. Any other effect is dropped and
-counted. The end of an alert that went out is never asked about.
-"""
 
 
 @dataclass(repr=False)
@@ -36,7 +30,7 @@ class Destinations:
     kafka: Mapping[str, Any] = field(default_factory=dict)
     links: str | bool = True
     """The HTTP address of the app's part of the store, or else whether to sign links."""
-    gate: Gate = field(default=lambda address, firing: True)
+    gate: Gate = field(default_factory=Gate)
 
     def __post_init__(self) -> None:
         self._connected: dict[Address, Destination] = {}

@@ -1,7 +1,7 @@
 """Runs a courier for each destination that has had anything to deliver."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from itertools import product
 from threading import Thread
@@ -9,14 +9,19 @@ from threading import Thread
 from tocsin.delivery.courier import Courier, Ownership
 from tocsin.delivery.destinations import Destinations
 from tocsin.delivery.ledger import Ledger
+from tocsin.delivery.orders import Orders
 from tocsin.engine.outputs import Address
 from tocsin.errors import RunError
 from tocsin.kafka.cluster import Cluster
+from tocsin.kafka.topics import Names
 from tocsin.kafka.watching import Stale
+from tocsin.language.plan import Plan
 
 
 class Dispatcher:
-    def __init__(self, destinations: Destinations, cluster: Cluster) -> None:
+    def __init__(self, destinations: Destinations, cluster: Cluster, plan: Plan, allowed: Collection[str]) -> None:
+        """`allowed` are the actions of stored rules."""
+        destinations.gate = Orders(cluster, Names(destinations.app), plan, allowed)
         self._destinations = destinations
         self._cluster = cluster
         self._ownership = Ownership({})

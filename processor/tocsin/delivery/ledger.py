@@ -4,15 +4,15 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from threading import Lock
+from threading import RLock
 from typing import Any
 
 import msgspec
 
 from tocsin.delivery.book import KEY_PREFIX, Book, Failure
 from tocsin.delivery.destinations import STORE
-from tocsin.engine.outputs import Address
-from tocsin.kafka.messages import failure_fields
+from tocsin.engine.outputs import Address, Fired
+from tocsin.kafka.messages import Effect, encode_firing, failure_fields
 from tocsin.kafka.topics import AppTopics
 
 log = logging.getLogger(__name__)
@@ -48,8 +48,9 @@ class Ledger:
         self._changed = False
         self._topics = topics
         self._ends = ends
-        self._lock = Lock()
+        self._lock = RLock()
         self._records: dict[bytes, bytes | None] = {}
+        self._forwarded: list[bytes] = []
         self._counts: Counter[str] = Counter()
         self.cursors: dict[Address, Cursor] = {}
         for entry in saved:
@@ -77,7 +78,7 @@ class Ledger:
     @property
     def busy(self) -> bool:
         """Something that has left the outbox may still have to go out now."""
-        return any(book.busy for book in self.books.values())
+        return any(book.busy or book.forwards for book in self.books.values())
 
     def hurry(self) -> int:
         """Asks for a commit, and gives what `confirmed` will be once all so far is in one."""
@@ -90,7 +91,8 @@ class Ledger:
 
     @property
     def waiting(self) -> list[Address]:
-        return [a for a, cursor in self.cursors.items() if cursor.settled < cursor.emitted or self.books[a].busy]
+        busy = {address for address, book in self.books.items() if book.busy or book.forwards}
+        return [a for a, cursor in self.cursors.items() if cursor.settled < cursor.emitted or a in busy]
 
     def open(self, address: Address) -> Cursor:
         """Gives a destination its cursor and its book, if it has none. Only on the worker's thread."""
@@ -108,9 +110,16 @@ class Ledger:
             cursor.emitted += 1
             return cursor.emitted - 1
 
+    def enter(self, fired: Fired) -> bytes:
+        """Numbers a firing's effects, and gives its message for the outbox."""
+        effects = [Effect(address, self.emit(address), payload) for address, payload in fired.effects]
+        return encode_firing(fired, effects, self._topics.room[self._topics.names.firings])
+
     def checkpoint(self) -> tuple[list[dict[str, Any]], list[dict[str, Any]], Counter[str]]:
         """The cursors, and the failures and counts since the last call."""
         with self._lock:
+            taken = {address: book.take() for address, book in self.books.items()}
+            self._forwarded += [self.enter(fired) for a in taken for fired in self.books[a].take_forwards()]
             cursors = [
                 address._asdict()
                 | {"emitted": c.emitted, "settled": c.settled, "offset": c.offset}
@@ -119,7 +128,6 @@ class Ledger:
             ]
             counts, self._counts = self._counts, Counter()
             self._changed, self.urgent, self.checkpoints = False, False, self.checkpoints + 1
-            taken = {address: book.take() for address, book in self.books.items()}
         failures: list[dict[str, Any]] = []
         for address, (records, failed, more) in taken.items():
             self._records.update(records)
@@ -131,6 +139,11 @@ class Ledger:
         """The records that belong in one commit with the last checkpoint."""
         records, self._records = self._records, {}
         return records
+
+    def forwarded(self) -> list[bytes]:
+        """So do these messages for the outbox: effects that one destination has passed on to another."""
+        messages, self._forwarded = self._forwarded, []
+        return messages
 
     def confirm(self, ends: Mapping[tuple[str, int], int]) -> None:
         with self._lock:

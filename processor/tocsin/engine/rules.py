@@ -133,6 +133,7 @@ class RuleState:
             time,
             self._status,
             record(),
+            rule_version=rule.version,
         )
 
     def _origin(self, number: int) -> list[Any]:

@@ -11,7 +11,15 @@ from tocsin import avro
 from tocsin.kafka.cluster import Cluster
 from tocsin.kafka.reading import read_to
 
+FRESH_SECONDS = 0.25
+"""A worker judges no batch, and tries no delivery, on an older look at the stored rules and the silences."""
+
 _PATIENCE = 10.0
+
+
+def await_readers() -> None:
+    """Until no worker acts on a look from before this call."""
+    time.sleep(FRESH_SECONDS * 1.2)
 
 
 class Tail:

@@ -21,9 +21,6 @@ from tocsin.language.plan import Plan
 from tocsin.language.rules import Rule
 from tocsin.plugin import format_time
 
-FRESH_SECONDS = 0.25
-"""A worker judges no batch on an older look at the log, and a command takes longer than this to return."""
-
 
 @dataclass(frozen=True)
 class RuleChange:
@@ -91,8 +88,8 @@ class RuleLog:
         del record["version"]
         change, current = RuleChange(**record), self.latest.get(record["name"])
         if change.rule_version == (current.rule_version if current else 0) + 1:
-            self.latest[change.name] = change
             self.changes.append(change)
+            self.latest[change.name] = change
 
 
 class Rulebook:
@@ -110,7 +107,7 @@ class Rulebook:
         for change in (change for change in self.log.active(epoch) if change.name != without):
             try:
                 rule = self._checked.get(change.id) or check_stored(
-                    plan, change.text, self._allowed, change.generation, change.installed
+                    plan, change.text, self._allowed, change.generation, change.installed, change.rule_version
                 )
             except PlanError as error:
                 self.faults[change.name] = error.mistakes[0].message

@@ -64,6 +64,10 @@ class Names:
         return f"{self.app}.rules"
 
     @property
+    def silences(self) -> str:
+        return f"{self.app}.silences"
+
+    @property
     def shuffle(self) -> str:
         return f"{self.app}.shuffle"
 
@@ -74,7 +78,7 @@ class Names:
 
     @property
     def own(self) -> list[str]:
-        return [self.state, self.plans, self.rules, self.shuffle, *self.logs]
+        return [self.state, self.plans, self.rules, self.silences, self.shuffle, *self.logs]
 
 
 @dataclass(frozen=True)
@@ -154,11 +158,11 @@ def prepare_topics(cluster: Cluster, names: Names, plan: Plan, inputs: dict[str,
     written = {names.state: state} | cluster.ensure(
         dict.fromkeys(names.logs, (state.partitions, _MONTH))
         | dict.fromkeys(outputs, (state.partitions, {}))
-        | dict.fromkeys((names.plans, names.rules), (1, _FOR_GOOD))
+        | dict.fromkeys((names.plans, names.rules, names.silences), (1, _FOR_GOOD))
         | dict.fromkeys(shuffle, (state.partitions, _SHUFFLE))
     )
     settings = patiently(lambda: cluster.settings(written))
-    for name in (names.state, names.plans, names.rules, *names.logs, *shuffle):
+    for name in (names.state, names.plans, names.rules, names.silences, *names.logs, *shuffle):
         _verify_policy(name, settings[name], "compact" if name == names.state else "delete")
     for name in (*names.logs, *shuffle):
         if written[name].partitions < state.partitions:

@@ -21,7 +21,9 @@ def name_of(text: str) -> str:
         raise PlanError([mistake], text, "rule") from None
 
 
-def check_stored(plan: Plan, text: str, allowed: Collection[str], generation: int = 0, installed: int = 1) -> Rule:
+def check_stored(
+    plan: Plan, text: str, allowed: Collection[str], generation: int = 0, installed: int = 1, version: int = 1
+) -> Rule:
     """`plan` has the other stored rules. Raises PlanError."""
     try:
         written = _parse_rule(text)
@@ -34,7 +36,8 @@ def check_stored(plan: Plan, text: str, allowed: Collection[str], generation: in
             raise unknown(
                 written.stream.place, f"there is no stream {written.stream.text}", written.stream.text, plan.streams
             )
-        rule = replace(check_rule(written, stream, plan.scope.sequel(), generation), installed=installed)
+        rule = check_rule(written, stream, plan.scope.sequel(), generation)
+        rule = replace(rule, installed=installed, version=version)
         _check_actions(plan, rule, written, allowed)
         _check_variables(plan, rule, name.place)
     except Mistake as mistake:

@@ -30,6 +30,15 @@ def parse(text: str) -> list[syntax.Statement]:
     return statements
 
 
+def parse_expression(text: str) -> syntax.Node:
+    """Raises the first Mistake."""
+    try:
+        return cast(syntax.Node, _parser("expression").parse(text))
+    except UnexpectedInput as error:
+        mistake = explain(error, text)
+        raise Mistake(mistake.place, mistake.message.replace("the plan ends", "this ends"), mistake.hint) from None
+
+
 def _parse(text: str) -> list[syntax.Statement]:
     return cast(list[syntax.Statement], _parser().parse(text))
 
@@ -57,8 +66,8 @@ def _refuse_doubtful_comments(text: str, statements: list[syntax.Statement]) -> 
 
 
 @cache
-def _parser() -> Lark:
-    return Lark.open_from_package(__name__, "grammar.lark", parser="lalr", transformer=Builder())
+def _parser(start: str = "start") -> Lark:
+    return Lark.open_from_package(__name__, "grammar.lark", parser="lalr", start=start, transformer=Builder())
 
 
 def _place(token: Token) -> Place:

@@ -48,6 +48,7 @@ class Rule:
     generation: int = 0
     installed: int | None = None
     """For a stored rule, the version at which it was. One that is installed again has none of the old one's state."""
+    version: int | None = None
 
     @property
     def leaves_firing(self) -> bool:

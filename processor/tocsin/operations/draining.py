@@ -37,7 +37,7 @@ class Drain:
         with ExitStack() as stack:
             self._tables = stack.enter_context(closing(Tables(cluster, app, registry, custody.keep)))
             self._consumer = stack.enter_context(closing(cluster.clients.reader(app.names.app)))
-            self._dispatcher = Dispatcher(destinations, cluster)
+            self._dispatcher = Dispatcher(destinations, cluster, app.plan, app.rules.allowed)
             stack.callback(self._dispatcher.close, 1.0)
             self.close = stack.pop_all().close
 

@@ -138,6 +138,9 @@ class Action(ABC):
 
     The pure half (`prepare`, `fire`, `resolve`, `captured`) is run again after a crash and in every
     backtest. It must not block, read a clock or keep anything on `self`.
+
+    When a stored rule is updated, `fire` is also run again for each effect that is yet to be delivered, with
+    the new call. That is done only for an action that emits one effect, and uses no state, values or captures.
     """
 
     name: ClassVar[str]

@@ -9,11 +9,15 @@ from tocsin.plugin._firing import Firing
 
 
 class Retry(Exception):
-    """The destination is away. The effect is tried again, for as long as it takes."""
+    """The destination is away. The effect is tried again, for as long as it takes.
 
-    def __init__(self, reason: str, after: float | None = None) -> None:
+    `refused` says that it surely has not arrived. Otherwise an alert that is then muted still gets its end.
+    """
+
+    def __init__(self, reason: str, after: float | None = None, refused: bool = False) -> None:
         super().__init__(reason)
         self.after = after
+        self.refused = refused
 
 
 class Reject(Exception):

@@ -28,6 +28,8 @@ class Firing:
     """Why an episode was resolved, when no record did it."""
     cut: bool = False
     """Values were shortened to fit a Kafka message."""
+    rule_version: int | None = None
+    """For a stored rule. The end of an episode has that of its start."""
 
     def to_json(self) -> dict[str, Any]:
         shown: dict[str, Any] = {
@@ -41,8 +43,8 @@ class Firing:
             "status": self.status,
             "record": self.record,
         }
-        optional = {"annotations": self.annotations, "reason": self.reason, "cut": self.cut}
-        return shown | {name: value for name, value in optional.items() if value}
+        optional = ("annotations", "reason", "cut", "rule_version")
+        return shown | {name: value for name in optional if (value := getattr(self, name))}
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,7 @@ from tocsin.plugin._delivery import Reject, Retry
 
 # The notice itself is at fault. Anything else, a wrong token or path too, someone can mend.
 _HOPELESS_STATUSES = frozenset({400, 413, 415, 422})
+_UNAVAILABLE = 503
 
 
 class Endpoint:
@@ -38,7 +39,8 @@ class Endpoint:
         if response.status_code in _HOPELESS_STATUSES:
             raise Reject(answer)
         if not response.is_success:
-            raise Retry(answer, _seconds(response.headers.get("Retry-After", "")))
+            refused = response.is_client_error or response.status_code == _UNAVAILABLE
+            raise Retry(answer, _seconds(response.headers.get("Retry-After", "")), refused)
 
     def probe(self) -> str:
         """Asks for the host's root, since any request for the address itself might set something off."""
@@ -51,7 +53,7 @@ class Endpoint:
         try:
             return self._client.request(method, url, **parts)
         except httpx.ConnectError as error:
-            raise Retry(f"no connection to {self._title}: {error}") from None
+            raise Retry(f"no connection to {self._title}: {error}", refused=True) from None
         except httpx.HTTPError as error:
             raise Retry(f"no answer from {self._title}: {type(error).__name__}") from None
 

@@ -40,8 +40,7 @@ class Outgoing:
     def add_outputs(self, outputs: Outputs, ledger: Ledger) -> None:
         names, room = self._app.names, self._app.topics.room
         for fired in outputs.firings:
-            effects = [messages.Effect(address, ledger.emit(address), payload) for address, payload in fired.effects]
-            self.add(names.firings, messages.encode_firing(fired, effects, room[names.firings]))
+            self.add(names.firings, ledger.enter(fired))
         for path, content in outputs.files.items():
             data = None if content is None else file_bytes(content)
             for part in messages.encode_file(ledger.emit(STORE), path, data, room[names.dumps]):

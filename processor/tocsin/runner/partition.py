@@ -166,6 +166,8 @@ class Partition:
         cursors, failures, counts = self.ledger.checkpoint()
         app.summary.counts.update(counts)
         self.outgoing.add_failures(failures)
+        for message in self.ledger.forwarded():
+            self.outgoing.add(app.names.firings, message)
         self._note_progress({Address(c["action"], c["target"]): c for c in cursors})
         held = [offset for merge in shuffle.merges.values() if (offset := merge.oldest_held) is not None]
         self._resume_at = self.offsets | ({app.names.shuffle: min(held)} if held else {})

@@ -1,6 +1,5 @@
 """Install, update and archive: the one way in which stored rules change, whoever asks."""
 
-import time
 import uuid
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -13,7 +12,8 @@ from tocsin.errors import RunError, UsageError
 from tocsin.kafka.cluster import Cluster, patiently
 from tocsin.kafka.deployments import History
 from tocsin.kafka.firings import app_topic
-from tocsin.kafka.rule_log import FRESH_SECONDS, Rulebook, RuleChange, RuleLog
+from tocsin.kafka.logs import await_readers
+from tocsin.kafka.rule_log import Rulebook, RuleChange, RuleLog
 from tocsin.kafka.topics import Names, existing_topics
 from tocsin.language.catalog import Catalog
 from tocsin.language.check_stored import check_stored, definition, name_of, with_rules
@@ -131,7 +131,7 @@ class RuleCommands:
             current = log.latest.get(name)
             if won or (proposal := propose(current)) is None:
                 done = won or cast(RuleChange, current)
-                time.sleep(FRESH_SECONDS * 1.2)
+                await_readers()
                 return Outcome(name, done.rule_version, log.changes.index(done) + 1, duplicate=won is None)
             version = (current.rule_version if current else 0) + 1
             stamped = replace(proposal, id=id, rule_version=version, time=wall(), actor=actor[:_NOTE_LENGTH])

@@ -7,7 +7,8 @@ from collections.abc import Collection
 from tocsin.errors import UsageError
 from tocsin.kafka.cluster import Cluster, Topic, patiently
 from tocsin.kafka.deployments import History
-from tocsin.kafka.rule_log import FRESH_SECONDS, Rulebook, RuleLog
+from tocsin.kafka.logs import FRESH_SECONDS
+from tocsin.kafka.rule_log import Rulebook, RuleLog
 from tocsin.kafka.topics import Names
 from tocsin.language.plan import Plan
 

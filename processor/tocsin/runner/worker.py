@@ -88,7 +88,7 @@ class Worker:
         self._finish_line = FinishLine(cluster, topics) if options.until_end else None
         identity = f"{names.app}.{options.instance or uuid.uuid4().hex}"
         self._transactions = Transactions(cluster.clients, identity, min(topics.room.values()))
-        self._dispatcher = Dispatcher(destinations, cluster)
+        self._dispatcher = Dispatcher(destinations, cluster, plan, rules.allowed)
         self._membership = Membership(cluster, names, options.instance, self._on_assign, self._on_revoke, self._on_lost)
         self._open_readers()
         self._assigned: list[int] = []

@@ -1,0 +1,126 @@
+"""Add, list and end: the one way in which silences change, whoever asks."""
+
+import uuid
+from dataclasses import replace
+
+from tocsin.errors import RunError, UsageError
+from tocsin.kafka.cluster import Cluster, patiently
+from tocsin.kafka.firings import app_topic
+from tocsin.kafka.logs import await_readers
+from tocsin.kafka.silence_log import Silence, SilenceLog
+from tocsin.kafka.topics import Names
+from tocsin.language.catalog import Catalog
+from tocsin.language.check_condition import check_condition
+from tocsin.language.errors import Mistake, PlanError
+from tocsin.language.parser import parse_expression
+from tocsin.language.plan import Plan
+from tocsin.language.streams import Stream
+from tocsin.plugin import DAY, did_you_mean, format_time, quote
+from tocsin.runner.app import wall
+from tocsin.runner.rule_commands import RuleCommands
+
+LONGEST = 366 * DAY
+MOST_AT_ONCE = 1000
+CONDITION_BYTES = 16 * 1024
+_NOTE_LENGTH = 1000
+
+
+class SilenceCommands:
+    """Its methods raise PlanError for a wrong condition, and UsageError for other wrong arguments.
+
+    Times and lengths are in microseconds. A change holds for every delivery that begins after its method returns.
+    """
+
+    def __init__(self, cluster: Cluster, names: Names, catalog: Catalog) -> None:
+        app_topic(cluster, names, names.silences)
+        self._cluster, self._names = cluster, names
+        self._rules = RuleCommands(cluster, names, catalog)
+        self._log = SilenceLog(cluster, names)
+
+    def add(
+        self,
+        rule: str | None,
+        where: str | None,
+        reason: str,
+        actor: str,
+        *,
+        length: int | None = None,
+        until: int | None = None,
+        starts: int | None = None,
+    ) -> Silence:
+        """Mutes the firings of the rule, or of any rule, for which the condition holds."""
+        if not reason.strip() or len(reason) > _NOTE_LENGTH:
+            raise UsageError(f"a silence needs a reason, of at most {_NOTE_LENGTH:,} characters")
+        self.covered(rule, where)
+        now = wall()
+        starts = starts if starts and starts > now else None
+        until = _end(starts or now, length, until)
+        if len(self.current()) >= MOST_AT_ONCE:
+            raise RunError(f"an app has at most {MOST_AT_ONCE:,} silences at once: end some, or join their conditions")
+        id = uuid.uuid4().hex[:12]
+        return self._store(Silence(id, rule, where, now, starts, until, reason, actor[:_NOTE_LENGTH]))
+
+    def end(self, id: str, actor: str) -> Silence:
+        """One that is over already stays as it is."""
+        silences = patiently(self._log.catch_up).silences
+        if id not in silences:
+            raise UsageError(f"there is no silence {quote(id)}: {did_you_mean(id, silences) or 'list them'}")
+        if silences[id].is_over(wall()):
+            await_readers()
+            return silences[id]
+        return self._store(replace(silences[id], ended=wall(), ended_by=actor[:_NOTE_LENGTH]))
+
+    def current(self, over_too: bool = False) -> list[Silence]:
+        """Those that are active or pending, oldest first."""
+        silences, now = patiently(self._log.catch_up).silences.values(), wall()
+        return [silence for silence in silences if over_too or not silence.is_over(now)]
+
+    def covered(self, rule: str | None, where: str | None) -> list[str]:
+        """The rules of today that such a silence would apply to."""
+        if rule is None and where is None:
+            raise UsageError("say what to mute: a rule, a condition or both. The condition TRUE mutes everything")
+        plan = self._rules.plan()
+        rules = [found for found in plan.rules if rule in (None, found.name)]
+        if rule is not None and not rules:
+            hint = did_you_mean(rule, [found.name for found in plan.rules]) or "it is neither in the plan nor stored"
+            raise UsageError(f"there is no rule {quote(rule)}: {hint}")
+        streams = [found.stream for found in rules] + ([] if rule else list(plan.streams.values()))
+        suited = streams if where is None else _suited(plan, list(dict.fromkeys(streams)), where)
+        return list(dict.fromkeys(found.name for found in rules if found.stream in suited))
+
+    def _store(self, silence: Silence) -> Silence:
+        self._cluster.append(self._names.silences, silence.encode())
+        await_readers()
+        return patiently(self._log.catch_up).silences[silence.id]
+
+
+def _end(starts: int, length: int | None, until: int | None) -> int:
+    if (length is None) == (until is None):
+        raise UsageError("a silence needs either a length or an end")
+    until = starts + (length or 0) if until is None else until
+    if until <= starts:
+        raise UsageError(f"a silence must end after {format_time(starts)}, when it starts")
+    if until > wall() + LONGEST:
+        raise UsageError(f"a silence must end within {LONGEST // DAY} days")
+    return until
+
+
+def _suited(plan: Plan, streams: list[Stream], where: str) -> list[Stream]:
+    """Those that have what the condition reads. If none has, the mistake is that of the one which comes closest."""
+    if len(where.encode()) > CONDITION_BYTES:
+        raise UsageError(f"a silence's condition is at most {CONDITION_BYTES // 1024} KiB")
+    try:
+        written = parse_expression(where)
+    except Mistake as mistake:
+        raise PlanError([mistake], where, "condition") from None
+    suited, mistakes = [], []
+    for stream in streams:
+        try:
+            check_condition(plan, stream, written)
+            suited.append(stream)
+        except Mistake as mistake:
+            mistakes.append(mistake)
+    if not suited:
+        closest = min(mistakes, key=lambda m: ("has no field" in m.message, "did you mean" not in (m.hint or "")))
+        raise PlanError([closest], where, "condition")
+    return suited
