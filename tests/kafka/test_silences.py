@@ -7,11 +7,7 @@ import pytest
 from tests.support.driver import built_in
 from tests.support.waiting import wait_for
 from tocsin.errors import UsageError
-from tocsin.kafka.clients import Clients
-from tocsin.kafka.cluster import Cluster
-from tocsin.kafka.topics import Names
 from tocsin.language.errors import PlanError
-from tocsin.operations.status import status_of
 from tocsin.plugin import DAY, HOUR, SECOND
 from tocsin.runner.silence_commands import SilenceCommands
 
@@ -21,11 +17,7 @@ RULE blip ON s WHEN v = 2 EACH DO ALERT 'hook'
 """
 
 
-def app_of(kafka, app):
-    return Cluster(Clients(kafka.address, {})), Names(app.name)
-
-
-def test_a_silence_holds_alerts_through_a_kill_and_sends_those_that_outlast_it(app, kafka, hook):
+def test_a_silence_holds_alerts_through_a_kill_and_sends_those_that_outlast_it(app, hook):
     def send(keys, v, site="north"):
         app.send((key, {"site": site, "v": v}) for key in keys)
 
@@ -38,7 +30,7 @@ def test_a_silence_holds_alerts_through_a_kill_and_sends_those_that_outlast_it(a
     app.plan(PLAN, partitions=2)
     workers = [app.start("--instance", name) for name in "ab"]
     app.await_shares(workers)
-    silences = SilenceCommands(*app_of(kafka, app), built_in())
+    silences = SilenceCommands(*app.opened(), built_in())
     send("ab", 1)
     await_notices(("ab", "firing"))
 
@@ -50,10 +42,7 @@ def test_a_silence_holds_alerts_through_a_kill_and_sends_those_that_outlast_it(a
     send("klmnop", 1, "south")
     await_notices(("ab", "resolved"), ("klmnop", "firing"))
     wait_for(lambda: sum(worker.metric("held_alerts") for worker in workers) == 4, "the alerts to be held")
-    wait_for(
-        lambda: not any(sum(p.waiting.values()) for p in status_of(*app_of(kafka, app)).partitions),
-        "the books to be committed",
-    )
+    app.await_deliveries()
 
     workers[0].kill()
     workers[0] = app.start("--instance", "a")
@@ -77,10 +66,10 @@ def test_a_silence_holds_alerts_through_a_kill_and_sends_those_that_outlast_it(a
     ]
 
 
-def test_a_silence_is_checked_before_it_is_stored(app, kafka):
+def test_a_silence_is_checked_before_it_is_stored(app):
     app.plan(PLAN, partitions=1)
     app.run_to_end()
-    silences = SilenceCommands(*app_of(kafka, app), built_in())
+    silences = SilenceCommands(*app.opened(), built_in())
     for rule, where, reason, length, message in [
         (None, None, "why", HOUR, "say what to mute"),
         ("hihg", None, "why", HOUR, "no rule 'hihg': did you mean high"),

@@ -90,6 +90,7 @@ def test_rules_judge_all_that_follows_and_no_backlog_through_a_kill(app, kafka, 
     app.await_shares(workers)
     expected = [(key, 0, "firing", "one") for key in KEYS]
     wait_for(lambda: notices() == expected, "the alerts")
+    app.await_deliveries()
 
     # The episodes stay open under the new condition, until that ends them.
     rules.update(HIGH.format(3, "two"))

@@ -16,6 +16,10 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.topics import decode
 from tests.support.waiting import PATIENCE, wait_for
+from tocsin.kafka.clients import Clients
+from tocsin.kafka.cluster import Cluster
+from tocsin.kafka.topics import Names
+from tocsin.operations.status import status_of
 
 _SCHEMAS = {
     "firings": "firing",
@@ -198,6 +202,15 @@ class App:
     def await_commit(self):
         """Of all the input so far."""
         wait_for(lambda: self.kafka.lag(self.name, self.input) == 0, "the input to be committed")
+
+    def await_deliveries(self):
+        """Until the commits show that no effect waits, so that a kill repeats none."""
+        opened = self.opened()
+        wait_for(lambda: not any(sum(p.waiting.values()) for p in status_of(*opened).partitions), "the deliveries")
+
+    def opened(self):
+        """What the objects behind the commands take."""
+        return Cluster(Clients(self.kafka.address, {})), Names(self.name)
 
     def await_shares(self, workers):
         """Until each partition runs on just one of the workers, and they have even shares."""

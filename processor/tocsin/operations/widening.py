@@ -82,10 +82,7 @@ class Widening:
                 added = drain.run(restored, self._added(), self._placement.topics, settle)
         yield f"on the old partitions: {self._app.summary.records:,} records read, and all effects delivered"
         # The state last, since a worker refuses other topics that are narrower.
-        self._cluster.widen(
-            [name for name in self._names.own if name not in (self._names.plans, self._names.rules, self._names.state)],
-            self._after,
-        )
+        self._cluster.widen([self._names.shuffle, *self._names.logs], self._after)
         self._cluster.widen([self._names.state], self._after)
         with closing(Custody(self._cluster, self._names)) as custody:
             move = Move(restored := self._restore(custody), self._placement, self._after)
