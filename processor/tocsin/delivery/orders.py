@@ -47,6 +47,8 @@ class Orders(Gate):
         return self._edition
 
     def stops(self, address: Address, firing: Firing, place: int) -> str | None:
+        if not self._is_an_actions(address):
+            return None
         if self._is_archived(firing) or self._successors(firing).get((address, place), True) is None:
             return CANCELLED
         return MUTED if self._silences.mute(firing) else None
@@ -58,7 +60,7 @@ class Orders(Gate):
     def has_left(self, address: Address, firing: Firing) -> bool:
         latest = self._latest(firing)
         rule = latest and self._checked(latest.name, latest.rule_version)
-        return bool(rule and address not in map(address_of, rule.steps))
+        return bool(rule and self._is_an_actions(address) and address not in map(address_of, rule.steps))
 
     def _catch_up(self) -> None:
         next_look, now = self._read(), time.time_ns() // 1000
@@ -84,6 +86,10 @@ class Orders(Gate):
                     log.warning("delivery goes by the silences and stored rules as last read: %s", describe(error))
                     return time.monotonic() + _SECONDS_AFTER_A_FAILED_LOOK
                 time.sleep(0.1)
+
+    def _is_an_actions(self, address: Address) -> bool:
+        """A host's destination is for the firings themselves, which are all recorded."""
+        return address.action.upper() in self._plan.catalog.actions
 
     def _latest(self, firing: Firing) -> RuleChange | None:
         """Of the firing's rule, if that is a stored one and has changed since."""

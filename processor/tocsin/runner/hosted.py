@@ -88,7 +88,7 @@ class Hosted:
         ).starts
         self._leading = max(sorted(inputs), key=lambda name: inputs[name].partitions)
         destinations.provide(RELAY, Relay(cluster, topics))
-        self._dispatcher = Dispatcher(destinations, cluster)
+        self._dispatcher = Dispatcher(destinations, cluster, plan, rules.allowed)
         self._inbox = Inbox()
         self._inputs = HostedInputs(cluster, app, options.read_committed)
         with closing(cluster.clients.reader(names.app)) as outsider:
