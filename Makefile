@@ -27,7 +27,7 @@ kafka: .venv/.installed-dev
 	$(BIN)/python -m tests.support.broker
 
 bench: .venv/.installed-dev
-	$(BIN)/python -m benchmarks.run $(if $(ONLY),--only $(ONLY))
+	$(BIN)/python -m benchmarks.run $(if $(ONLY),--only '$(ONLY)') $(if $(RUNS),--runs $(RUNS)) $(ARGS)
 
 rolling: .venv/.installed-dev
 	$(BIN)/python -m benchmarks.rolling

@@ -1,15 +1,18 @@
 """The benchmarks' broker, and the topics that they put on it."""
 
+import sys
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
-from benchmarks.model import RunError
+from benchmarks.model import CONSUMER_TUNING, RunError
 from tests.support.broker import kafka_broker
+
+PARTITIONS = 4
 
 _TIMEOUT_SECONDS = 60
 
@@ -19,6 +22,7 @@ class Kafka:
 
     def __init__(self, cleanup: ExitStack) -> None:
         self._cleanup = cleanup
+        self._shared: dict[str, str] = {}
         self.used = False
 
     @cached_property
@@ -47,10 +51,23 @@ class Kafka:
             raise
         self._delete_topics(name)
 
-    def create(self, topic: str, partitions: int) -> None:
-        self._admin.create_topics([NewTopic(topic, partitions)])[topic].result(_TIMEOUT_SECONDS)
+    def shared(self, label: str, records: Callable[[], Iterable[tuple[str, bytes]]]) -> str:
+        """The topic of a data set. It is loaded for the first workload that asks, and stays for the others."""
+        if label not in self._shared:
+            _ = self.address  # The broker must start first, so as to end last.
+            topic = f"{self._cleanup.enter_context(self.fresh_name())}.{label}"
+            print(f"loading {label}", file=sys.stderr)
+            self.create(topic)
+            self.load(topic, records())
+            self._shared[label] = topic
+        return self._shared[label]
 
-    def load(self, topic: str, records: Iterable[tuple[str, bytes]]) -> None:
+    def create(self, topic: str, partitions: int = PARTITIONS) -> None:
+        # Kafka Streams stamps its output with the event's time, which is past any retention.
+        new = NewTopic(topic, partitions, config={"retention.ms": "-1"})
+        self._admin.create_topics([new])[topic].result(_TIMEOUT_SECONDS)
+
+    def load(self, topic: str, records: Iterable[tuple[str, bytes]], linger_ms: int = 50) -> None:
         """Write keys and values in order, partitioned as a Java producer would."""
         errors: list[KafkaError] = []
         producer = Producer(
@@ -59,12 +76,13 @@ class Kafka:
                 "compression.type": "lz4",
                 "partitioner": "murmur2_random",
                 "enable.idempotence": True,
-                "linger.ms": 50,
+                "linger.ms": linger_ms,
                 "log_level": 3,
                 "delivery.report.only.error": True,
                 "on_delivery": lambda error, _: errors.append(error),
             }
         )
+        producer.list_topics(topic, _TIMEOUT_SECONDS)  # Or the first records would wait for that.
         for key, value in records:
             while True:
                 try:
@@ -77,16 +95,8 @@ class Kafka:
 
     def read(self, topic: str) -> Iterator[tuple[bytes, bytes]]:
         """The committed keys and values of a topic that nobody writes to any more."""
-        settings = {
-            "bootstrap.servers": self.address,
-            "group.id": f"{topic}.reader",
-            "enable.auto.commit": False,
-            "enable.partition.eof": True,
-            "isolation.level": "read_committed",
-        }
-        with closing(Consumer(settings)) as consumer:
-            unread = set(consumer.list_topics(topic, _TIMEOUT_SECONDS).topics[topic].partitions)
-            consumer.assign([TopicPartition(topic, partition, OFFSET_BEGINNING) for partition in unread])
+        with self.reader(topic) as consumer:
+            unread = {place.partition for place in consumer.assignment()}
             while unread:
                 message = consumer.poll(_TIMEOUT_SECONDS)
                 if message is None:
@@ -97,6 +107,32 @@ class Kafka:
                     unread.discard(message.partition())
                 else:
                     raise KafkaException(error)
+
+    @contextmanager
+    def reader(self, topic: str) -> Iterator[Consumer]:
+        """Of what is committed to the whole topic, from its start."""
+        with closing(self._consumer(f"{topic}.reader")) as consumer:
+            partitions = consumer.list_topics(topic, _TIMEOUT_SECONDS).topics[topic].partitions
+            consumer.assign([TopicPartition(topic, partition, OFFSET_BEGINNING) for partition in partitions])
+            yield consumer
+
+    def committed(self, group: str, topic: str) -> int:
+        """How many of an input topic's records the group has committed."""
+        with closing(self._consumer(group)) as consumer:
+            places = [TopicPartition(topic, partition) for partition in range(PARTITIONS)]
+            return sum(max(place.offset, 0) for place in consumer.committed(places, _TIMEOUT_SECONDS))
+
+    def _consumer(self, group: str) -> Consumer:
+        return Consumer(
+            {
+                "bootstrap.servers": self.address,
+                "group.id": group,
+                "enable.auto.commit": False,
+                "enable.partition.eof": True,
+                "isolation.level": "read_committed",
+                **CONSUMER_TUNING,
+            }
+        )
 
     def _delete_topics(self, name: str) -> None:
         topics = [topic for topic in self._admin.list_topics(timeout=_TIMEOUT_SECONDS).topics if name in topic]

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 # Tocsin's own client tuning, which every peer gets too.
-CONSUMER_TUNING = {"fetch.queue.backoff.ms": 5, "retry.backoff.ms": 5}
-PRODUCER_TUNING = {"retry.backoff.ms": 5}
+CONSUMER_TUNING = {"fetch.queue.backoff.ms": 5, "fetch.wait.max.ms": 100, "retry.backoff.ms": 5}
+PRODUCER_TUNING = {"compression.type": "lz4", "retry.backoff.ms": 5}
 
 
 class RunError(Exception):
@@ -20,12 +20,21 @@ class Firing(NamedTuple):
     status: str
 
 
+class Input(NamedTuple):
+    """A loaded topic, and what a contender must find in it."""
+
+    topic: str
+    records: int
+    firings: list[Firing]
+
+
 @dataclass(frozen=True)
 class Measurement:
     records: int
     seconds: float  # From the first record to the last commit.
     wall_seconds: float  # The whole process, with its start and exit.
     firings: list[Firing] = field(default_factory=list)
+    figures: dict[str, float] = field(default_factory=dict)  # Where a workload is about these, and not a rate.
 
 
 @dataclass(frozen=True)
@@ -37,6 +46,7 @@ class Entry:
     run: Callable[[], Measurement]
     records: int
     firings: list[Firing] = field(default_factory=list)
+    runs: int = 3  # Unless --runs is given.
 
     def measure(self) -> Measurement:
         """Run once. Raises `RunError` unless the result is the expected one."""

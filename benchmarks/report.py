@@ -15,6 +15,7 @@ _COLUMNS = [
     "contender",
     "records",
     "firings",
+    "runs",
     "records/s",
     "slowest to fastest",
     "seconds",
@@ -34,14 +35,38 @@ class Result:
     def rates(self) -> list[float]:
         return [run.records / run.seconds for run in self.runs]
 
+    def figure(self, name: str) -> float:
+        return median(run.figures[name] for run in self.runs)
+
 
 def table(results: list[Result]) -> str:
+    if names := list(dict.fromkeys(name for result in results for run in result.runs for name in run.figures)):
+        return markdown([["contender", "records", "firings", *names], *(_figures(each, names) for each in results)])
     rates = {result.entry.name: median(result.rates) for result in results if not result.failed}
-    rows = [_COLUMNS, *(_row(result, rates) for result in results)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    rows.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
-    lines = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in rows)
+    return markdown([_COLUMNS, *(_row(result, rates) for result in results)])
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def markdown(rows: list[list[str]], text_columns: int = 1) -> str:
+    """The first row is the header. Columns after those of text are aligned to the right."""
+    widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
+    rule = ["-" * (width - 1) + ("-" if n < text_columns else ":") for n, width in enumerate(widths)]
+    lines = (
+        (cell.ljust(widths[n]) if n < text_columns else cell.rjust(widths[n]) for n, cell in enumerate(row))
+        for row in [rows[0], rule, *rows[1:]]
+    )
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _figures(result: Result, names: list[str]) -> list[str]:
+    entry = result.entry
+    if result.failed:
+        return [entry.name, f"{entry.records:,}", "FAILED"] + ["-"] * len(names)
+    figures = [number(result.figure(name)) for name in names]
+    return [entry.name, f"{entry.records:,}", f"{len(entry.firings):,}", *figures]
 
 
 def _row(result: Result, rates: dict[str, float]) -> list[str]:
@@ -53,6 +78,7 @@ def _row(result: Result, rates: dict[str, float]) -> list[str]:
         entry.name,
         f"{entry.records:,}",
         f"{len(entry.firings):,}" if entry.firings else "-",
+        str(len(result.runs)),
         f"{rate:,.0f}",
         f"{min(result.rates):,.0f} to {max(result.rates):,.0f}",
         f"{median(run.seconds for run in result.runs):.2f}",
@@ -62,9 +88,9 @@ def _row(result: Result, rates: dict[str, float]) -> list[str]:
     ]
 
 
-def conditions(results: list[Result], runs: int, used_broker: bool) -> str:
+def conditions(results: list[Result], used_broker: bool) -> str:
     lines = [
-        f"Runs: {runs}, of which the median is shown. Rates and seconds go from the first record to the "
+        "Each figure is the median of its runs. Rates and seconds go from the first record to the "
         "last commit; process seconds include start and exit.",
         f"Machine: {_processor()}, {os.cpu_count()} cores, {platform.system()} {platform.release()}, "
         f"Python {platform.python_version()}",
@@ -72,7 +98,7 @@ def conditions(results: list[Result], runs: int, used_broker: bool) -> str:
     if used_broker:
         named = os.environ.get("TOCSIN_TEST_BROKERS")
         lines.append(f"Broker: {named or f'Apache Kafka {KAFKA_VERSION} on the same machine'}")
-    lines += dict.fromkeys(f"{result.entry.name}: {result.entry.version}" for result in results)
+    lines += dict.fromkeys(result.entry.version for result in results)
     return "\n".join(f"- {line}" for line in lines)
 
 

@@ -10,8 +10,7 @@ BATCH = 1000
 TIMEOUT_SECONDS = 30
 
 
-def main() -> None:
-    job = json.loads(sys.argv[1])
+def open_topic(job: dict) -> Consumer:
     topic = job["topic"]
     consumer = Consumer(
         {
@@ -24,7 +23,12 @@ def main() -> None:
     )
     partitions = consumer.list_topics(topic, TIMEOUT_SECONDS).topics[topic].partitions
     consumer.assign([TopicPartition(topic, partition, OFFSET_BEGINNING) for partition in partitions])
+    return consumer
 
+
+def main() -> None:
+    job = json.loads(sys.argv[1])
+    consumer = open_topic(job)
     left = job["records"]
     messages = consumer.consume(1, TIMEOUT_SECONDS)
     start = time.perf_counter()

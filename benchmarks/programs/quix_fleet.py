@@ -6,24 +6,14 @@ import sys
 import time
 from typing import Any
 
+from fleet_rule import judge
 from quixstreams import Application, State
 
-WINDOW = 20
 
-
-def judge(reading: dict[str, Any], state: State) -> dict[str, Any] | None:
+def step(reading: dict[str, Any], state: State) -> dict[str, Any] | None:
     # One entry for all of a device's state: each get and set goes through the serializer.
-    index, window, hot = state.get("device", (0, [], False))
-    window.append(reading["temp"])
-    del window[:-WINDOW]
-    firing = None
-    if len(window) == WINDOW:
-        smooth = sum(window) / WINDOW
-        if (smooth < 80) if hot else (smooth > 90):
-            hot = not hot
-            status = "firing" if hot else "resolved"
-            firing = {"index": index, "status": status, "ts": reading["ts"], "smooth": smooth}
-    state.set("device", (index + 1, window, hot))
+    device, firing = judge(state.get("device"), reading)
+    state.set("device", device)
     return firing
 
 
@@ -69,7 +59,7 @@ def main() -> None:
         on_message_processed=on_processed,
     )
     readings = app.dataframe(app.topic(job["topic"], value_deserializer="json"))
-    firings = readings.apply(judge, stateful=True).filter(lambda firing: firing is not None)
+    firings = readings.apply(step, stateful=True).filter(lambda firing: firing is not None)
     firings.to_topic(app.topic(job["output"], value_serializer="json"))
     app.run()
     print(json.dumps({"records": stopwatch.records, "seconds": stopwatch.last_commit - stopwatch.first_record}))

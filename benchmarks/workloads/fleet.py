@@ -1,18 +1,24 @@
-"""Fleet: a 20-record average for each device, and one rule with hysteresis."""
+"""Fleet: a 20-record average for each device, and one rule with hysteresis.
+
+Three million lz4-compressed JSON records of 10,000 keys wait on 4 partitions, and about one in a thousand fires.
+Each contender has one worker and commits once a second. Quix Streams and Bytewax get a tenth of the records, and Faust
+a hundredth. Kafka Streams is measured warm: its JVM first runs the same topology as another app, on 750,000 records.
+"""
 
 import math
-import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 
-from benchmarks.contenders import bare, quix, tocsin
+from benchmarks.contenders import bare, peers, tocsin
 from benchmarks.kafka import Kafka
-from benchmarks.model import Entry, Firing, RunError
-from benchmarks.workloads.fleet_data import Reading, as_json, key_count, readings
+from benchmarks.model import Entry, Firing, Input, RunError
+from benchmarks.workloads.fleet_data import Reading, messages, readings
 
 RECORDS = 3_000_000
-PARTITIONS = 4
+
+_FEWEST = 10_000  # Enough for some firings.
 
 PLAN = """\
 DECLARE device STRING KEY, ts TIMESTAMP, temp DOUBLE STREAM readings TOPIC '{topic}' TIME ts
@@ -23,17 +29,41 @@ RULE hot ON status WHEN smooth > 90 UNTIL smooth < 80 DO ALERT 'log'
 
 @contextmanager
 def entries(kafka: Kafka, records: int | None) -> Iterator[list[Entry]]:
-    records = records or RECORDS
-    tenth = records // 10
-    with kafka.fresh_name() as name:
-        full_topic, tenth_topic = f"{name}.fleet", f"{name}.fleet-tenth"
-        tenth_firings = _load(kafka, tenth_topic, tenth)
-        full_firings = _load(kafka, full_topic, records)
-        yield [
-            bare.entry(kafka, full_topic, records),
-            tocsin.entry(kafka, PLAN.format(topic=full_topic), records, full_firings),
-            quix.entry(kafka, "quix_fleet.py", tenth_topic, tenth, tenth_firings),
-        ]
+    whole, tenth, hundredth = (loaded(kafka, share(records, parts)) for parts in (1, 10, 100))
+    yield [
+        bare.entry(kafka, whole),
+        tocsin.entry(kafka, PLAN, whole),
+        peers.STREAMS_ROCKSDB.entry(kafka, whole),
+        peers.STREAMS_IN_MEMORY.entry(kafka, whole),
+        peers.BYTEWAX.entry(kafka, tenth),
+        peers.QUIX.entry(kafka, tenth),
+        peers.FAUST.entry(kafka, hundredth),
+    ]
+
+
+def share(records: int | None, parts: int = 1) -> int:
+    """Of --records, or else of the fleet's own number."""
+    whole = records or RECORDS
+    return max(whole // parts, min(whole, _FEWEST))
+
+
+def topic(kafka: Kafka, records: int) -> str:
+    return kafka.shared(f"fleet-{records}", lambda: messages(readings(records)))
+
+
+def loaded(kafka: Kafka, records: int) -> Input:
+    return Input(topic(kafka, records), records, firings(records))
+
+
+@cache
+def firings(records: int) -> list[Firing]:
+    return some(expected_firings(readings(records)))
+
+
+def some(expected: list[Firing]) -> list[Firing]:
+    if not expected:
+        raise RunError("Nothing fires in so few records, so nothing can be checked. Raise --records.")
+    return expected
 
 
 def expected_firings(data: Iterable[Reading]) -> list[Firing]:
@@ -53,14 +83,4 @@ def expected_firings(data: Iterable[Reading]) -> list[Firing]:
         elif device in hot and smooth < 80:
             hot.remove(device)
             firings.append(Firing(device, len(temps) - 1, "resolved"))
-    return firings
-
-
-def _load(kafka: Kafka, topic: str, records: int) -> list[Firing]:
-    print(f"loading {records:,} records of {key_count(records):,} keys", file=sys.stderr)
-    firings = expected_firings(readings(records))
-    if not firings:
-        raise RunError(f"Nothing fires in {records:,} records, so nothing can be checked. Raise --records.")
-    kafka.create(topic, PARTITIONS)
-    kafka.load(topic, ((reading.device, as_json(reading)) for reading in readings(records)))
     return firings

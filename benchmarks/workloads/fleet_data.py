@@ -2,15 +2,15 @@
 
 import random
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import NamedTuple
 
 KEYS = 10_000
 WINDOW = 20
+FIRST_TS = 1_700_000_000_000
 
 _SEED = 1
-_FIRST_TS = 1_700_000_000_000
-_FIRINGS_PER_RECORD = 0.001
 _BURST = 4  # Hot readings in a row: enough to lift the average past 90.
 _FEWEST_PER_KEY = 30  # On average. With fewer, hardly any window would fill.
 # Temperatures are counted in hundredths, so a window's sum is exact.
@@ -31,17 +31,23 @@ def key_count(records: int) -> int:
     return max(1, min(KEYS, records // _FEWEST_PER_KEY))
 
 
-def readings(records: int) -> Iterator[Reading]:
-    """The same readings at every call, a millisecond apart, with keys in random order."""
-    keys = key_count(records)
+@cache
+def readings(records: int) -> list[Reading]:
+    """The data set that the workloads share."""
+    return list(generate(records, key_count(records)))
+
+
+def generate(records: int, keys: int, firings_per_record: float = 0.001) -> Iterator[Reading]:
+    """The same readings at every call, with keys in random order. A device reports about every ten seconds."""
+    step = KEYS // keys
     draw = random.Random(_SEED).random
-    burst_chance = _burst_chance(max(records / keys, _FEWEST_PER_KEY))
+    burst_chance = firings_per_record * _bursts_per_firing(max(records / keys, _FEWEST_PER_KEY))
     devices = [f"dev-{key:05}" for key in range(keys)]
     sites = [f"plant-{key % 40:02}" for key in range(keys)]
     hot_left = [0] * keys
     earlier: list[deque[int]] = [deque(maxlen=WINDOW - 1) for _ in range(keys)]
 
-    for ts in range(_FIRST_TS, _FIRST_TS + records):
+    for ts in range(FIRST_TS, FIRST_TS + records * step, step):
         key = int(draw() * keys)
         if draw() < burst_chance:
             hot_left[key] = _BURST
@@ -65,8 +71,12 @@ def as_json(reading: Reading) -> bytes:
     ).encode()
 
 
-def _burst_chance(per_key: float) -> float:
+def messages(data: Iterable[Reading]) -> Iterator[tuple[str, bytes]]:
+    return ((reading.device, as_json(reading)) for reading in data)
+
+
+def _bursts_per_firing(per_key: float) -> float:
     """Bursts are likelier in a short data set, which ends before most of its episodes do."""
     early_enough_to_fire = per_key - _BURST
     early_enough_to_resolve = per_key - _BURST - WINDOW + 2
-    return _FIRINGS_PER_RECORD * per_key / (early_enough_to_fire + early_enough_to_resolve)
+    return per_key / (early_enough_to_fire + early_enough_to_resolve)
