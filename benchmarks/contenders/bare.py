@@ -15,7 +15,7 @@ def entry(kafka: Kafka, given: Input) -> Entry:
     def run() -> Measurement:
         return _run("bare_loop.py", brokers=kafka.address, topic=given.topic, records=given.records)
 
-    return Entry(NAME, versions(sys.executable, "confluent-kafka"), run, given.records)
+    return Entry(NAME, f"{NAME}: {versions(sys.executable, 'confluent-kafka')}", run, given.records)
 
 
 def read_to_end(kafka: Kafka, topic: str) -> Measurement:

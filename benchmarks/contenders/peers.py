@@ -87,4 +87,6 @@ STREAMS_ROCKSDB = kafka_streams("Kafka Streams, RocksDB", "Fleet", "rocksdb")
 STREAMS_IN_MEMORY = kafka_streams("Kafka Streams, in memory", "Fleet", "memory")
 QUIX = _in_python("Quix Streams", "quix", "exactly once", "quixstreams==3.28.1")
 BYTEWAX = _in_python("Bytewax", "bytewax", "at least once", "bytewax[kafka]==0.21.1", "orjson")
-FAUST = _in_python("Faust", "faust", "exactly once", "faust-streaming==0.15.3", "aiokafka[lz4]", "orjson", "uvloop")
+FAUST = _in_python(
+    "Faust", "faust", "exactly once", "faust-streaming==0.15.3", "aiokafka[lz4]==0.14.0", "orjson", "uvloop"
+)

@@ -1,7 +1,7 @@
 """Evidence: the fleet's records, with a five-minute average, `FOR 1m`, and a dump of 90 records for each alert.
 
-It runs again with a window ten times as wide. A wider average moves less, so each has thresholds that a device's hot
-spell crosses, and the two write about as many dumps. The time ends with the last commit, which has the dumps in it.
+It runs again with a window ten times as wide. A wider average moves less, so its thresholds are lower, such
+that the two write about as many dumps. The time ends with the last commit, which has the dumps in it.
 The files in the store are counted too.
 """
 

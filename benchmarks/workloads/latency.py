@@ -1,9 +1,8 @@
 """Latency: the fleet's plan at 1,000 records a second, from `produce()` until a firing arrives.
 
 Tocsin's arrive at a webhook on loopback. Those of Kafka Streams have less far to go: to a `read_committed` reader of
-its output topic. It runs warm and in memory, once with its default of a commit every 100 ms, and once asking for a
-commit at each firing, as Tocsin does. 100 devices run hot often, so that some 30 records a second fire. Of 20 seconds,
-the first quarter isn't counted.
+its output topic. It runs warm and in memory, once with its default of a commit every 100 ms, and once with one every
+10 ms. 100 devices run hot often, so that some 25 records a second fire. Of 20 seconds, the first quarter isn't counted.
 """
 
 import math
@@ -68,9 +67,9 @@ def entries(kafka: Kafka, records: int | None) -> Iterator[list[Entry]]:
         (tocsin.NAME, tocsin.version(), partial(_tocsin, kafka, traffic)),
         (STREAMS.name, STREAMS.version, partial(streams, commit_ms=100)),
         (
-            f"{STREAMS.name}, committing at each firing",
+            f"{STREAMS.name}, commits every 10 ms",
             STREAMS.version,
-            partial(streams, commit_ms=100, commit_at_firing=True),
+            partial(streams, commit_ms=10),
         ),
     ]
     yield [Entry(*contender, len(traffic.data), traffic.firings, runs=1) for contender in contenders]

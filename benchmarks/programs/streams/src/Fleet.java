@@ -29,7 +29,8 @@ public final class Fleet {
 
     private static void build(Run run, StreamsBuilder builder) {
         var store = run.inMemory ? Stores.inMemoryKeyValueStore(STORE) : Stores.persistentKeyValueStore(STORE);
-        builder.addStateStore(Stores.keyValueStoreBuilder(store, Serdes.String(), Serdes.ByteArray()).withCachingEnabled())
+        var cached = Stores.keyValueStoreBuilder(store, Serdes.String(), Serdes.ByteArray()).withCachingEnabled();
+        builder.addStateStore(cached)
                 .stream(run.topic, Consumed.with(Serdes.String(), Run.json(Reading.class)))
                 .processValues(() -> new Judge(run), STORE)
                 .to(run.output, Produced.with(Serdes.String(), Run.json(Firing.class)));
@@ -37,12 +38,10 @@ public final class Fleet {
 
     private static final class Judge extends ContextualFixedKeyProcessor<String, Reading, Firing> {
         private final Run run;
-        private final boolean commitAtFiring;
         private KeyValueStore<String, byte[]> devices;
 
         Judge(Run run) {
             this.run = run;
-            commitAtFiring = run.job.path("commit_at_firing").asBoolean();
         }
 
         @Override
@@ -57,7 +56,8 @@ public final class Fleet {
             byte[] saved = devices.get(record.key());
             ByteBuffer device = ByteBuffer.wrap(saved == null ? new byte[SIZE] : saved.clone());
             long index = device.getLong(COUNT);
-            device.putLong(COUNT, index + 1).putDouble(RING + (int) (index % WINDOW) * Double.BYTES, record.value().temp);
+            device.putLong(COUNT, index + 1);
+            device.putDouble(RING + (int) (index % WINDOW) * Double.BYTES, record.value().temp);
             if (index + 1 >= WINDOW) {
                 double sum = 0;
                 for (int place = RING; place < SIZE; place += Double.BYTES) sum += device.getDouble(place);
@@ -67,7 +67,6 @@ public final class Fleet {
                     device.put(HOT, (byte) (hot ? 0 : 1));
                     Firing firing = new Firing(index, hot ? "resolved" : "firing", record.value().ts, smooth);
                     context().forward(record.withValue(firing));
-                    if (commitAtFiring) context().commit();
                 }
             }
             devices.put(record.key(), device.array());

@@ -52,7 +52,8 @@ public final class Flows {
                 .aggregate(() -> new long[2], (pair, bytes, totals) -> new long[] {totals[0] + bytes, totals[1] + 1},
                         Materialized.<String, long[]>as(store).withKeySerde(Serdes.String()).withValueSerde(TOTALS))
                 .toStream()
-                .map((group, totals) -> KeyValue.pair(group.key(), new Usage(group.window().start(), totals[0], totals[1])))
+                .map((group, totals) ->
+                        KeyValue.pair(group.key(), new Usage(group.window().start(), totals[0], totals[1])))
                 .to(run.output, Produced.with(Serdes.String(), Run.json(Usage.class)));
     }
 

@@ -25,10 +25,10 @@ final class Run {
     private static final ObjectMapper JSON =
             new ObjectMapper().disable(DeserializationFeature.FAIL_ON_UNKNOWN_PROPERTIES);
 
-    final JsonNode job;
     final String topic;
     final String output;
     final boolean inMemory = System.getProperty("store").equals("memory");
+    private final JsonNode job;
     private final String app;
     private final long goal;
     private final CompletableFuture<Long> lastCommit = new CompletableFuture<>();
@@ -42,12 +42,13 @@ final class Run {
         this.goal = goal;
     }
 
-    /** Runs the topology as one app to warm the JVM up, then from nothing as another, and prints that one's figures. */
+    /** Runs the topology as one app to warm the JVM, then afresh as another, and prints that one's figures. */
     static void warm(String text, BiConsumer<Run, StreamsBuilder> topology) throws Exception {
         JsonNode job = JSON.readTree(text);
         String app = job.get("app").asText(), spare = app + "-warm-up";
         new Run(job, spare, job.get("warm_up_topic").asText(), job.get("warm_up_output").asText(),
                 job.get("warm_up_records").asLong()).time(topology);
+        // By this, and the states that follow, the latency workload knows when to start sending.
         System.err.println("warm");
         Run run = new Run(job, app, job.get("topic").asText(), job.get("output").asText(), job.get("records").asLong());
         double seconds = run.time(topology);
