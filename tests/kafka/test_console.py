@@ -1,4 +1,4 @@
-"""Rules through the console, HTTP and MCP, on a running app."""
+"""Rules and silences through the console, HTTP and MCP, on a running app."""
 
 import asyncio
 import json
@@ -55,7 +55,15 @@ def test_a6_a_browser_installs_a_rule_sees_it_fire_opens_the_dump_and_archives_i
         expect(page.locator("dialog")).to_contain_text("5 records of readings")
         expect(page.locator("dialog .panel").first.locator("circle")).to_have_count(5)
         expect(page.locator("dialog .legend").first).to_contain_text("WHEN temp > 90")
-        page.keyboard.press("Escape")
+        page.get_by_role("link", name="Silence…").click()
+        page.get_by_label("Reason").fill(MARKUP)
+        page.get_by_role("button", name="Silence").click()
+        expect(page.locator("tbody tr")).to_contain_text([f"activehotdevice = '{MARKUP}'{MARKUP}on call"])
+        page.get_by_role("link", name="Alerts").click()
+        expect(page.locator("tbody .badge")).to_have_text(["critical", "silenced"])
+        page.get_by_role("link", name="Silences").click()
+        page.get_by_role("button", name="End now").click()
+        expect(page.locator("tbody .badge")).to_have_text(["ended"])
 
         page.get_by_role("link", name="Explore").click()
         expect(page.locator("tbody tr")).to_have_count(2)
@@ -115,6 +123,11 @@ def test_http_and_mcp_change_the_same_rules(app):
             assert (await use("query", text="SELECT temp FROM latest"))["rows"] == [{"temp": 5}]
             assert "did you mean temp?" in await use("check_rule", text=RULE.replace("temp >", "tmep >"))
             assert (await use("update_rule", text=hotter, expected_version=1, provenance={"ticket": 7}))["version"] == 2
+            assert "not a duration" in await use("add_silence", rule="hot", duration="soon", reason="repairs")
+            silence = await use("add_silence", where="device = 'a'", duration="2h", reason="repairs")
+            assert http.get("/api/silences").json() == [silence]
+            assert (await use("end_silence", id=silence["id"]))["ended_by"] == "agent"
+            assert await use("list_silences") == {"silences": []}
             assert "is at version 2" in await use("archive_rule", rule="hot", expected_version=1)
             assert (await use("archive_rule", rule="hot", reason="done"))["version"] == 3
 

@@ -95,7 +95,7 @@ def mcp(
     actor: Annotated[str | None, typer.Option(metavar="NAME", help="For the history of what it changes.")] = None,
     config: Config = None,
 ) -> None:
-    """Offer an app's rules and queries as MCP tools, on stdin and stdout."""
+    """Offer an app's rules, silences and queries as MCP tools, on stdin and stdout."""
     from tocsin.cli.running import connect
     from tocsin.kafka.topics import Names
 

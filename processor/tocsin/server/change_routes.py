@@ -1,9 +1,9 @@
-"""Stored rules over HTTP."""
+"""Stored rules and silences over HTTP."""
 
 from typing import Annotated, Any
 
 import msgspec
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from tocsin.server.backend import Given, as_json
@@ -12,7 +12,7 @@ Text = Annotated[str, Field(description="The whole rule: `RULE name ON stream WH
 Actor = Annotated[str, Field(description="Who makes the change, for its history.")]
 Expected = Annotated[int | None, Field(description="Refuse with 409 unless the rule is at this version.")]
 
-routes = APIRouter(prefix="/api", tags=["rules"])
+routes = APIRouter(prefix="/api", tags=["rules and silences"])
 
 
 class _Body(BaseModel):
@@ -47,6 +47,21 @@ class Archive(_Body):
     expected_version: Expected = None
     actor: Actor = "HTTP"
     reason: str | None = None
+
+
+class AddSilence(_Body):
+    reason: str
+    rule: str | None = Field(None, description="Mute only this rule.")
+    where: str | None = Field(None, description="Mute only firings whose key and record meet this condition.")
+    duration: str | None = Field(None, description="Such as `30m` or `2h`.")
+    until: str | None = Field(None, description="A time, in place of `duration`.")
+    starts: str | None = Field(None, description="A time, if not now.")
+    actor: Actor = "HTTP"
+
+
+class EndSilence(_Body):
+    id: str
+    actor: Actor = "HTTP"
 
 
 class Outcome(BaseModel):
@@ -90,3 +105,27 @@ def update(backend: Given, body: Update) -> Response:
 def archive(backend: Given, body: Archive) -> Response:
     """Stop a rule, clear its state and resolve its alerts."""
     return as_json(backend.commands.archive(body.rule, body.expected_version, body.actor, body.reason))
+
+
+@routes.get("/silences")
+def silences(backend: Given, over_too: Annotated[bool, Query(alias="all")] = False) -> Response:
+    """The silences that are active or yet to start. With `all`, those that are over too."""
+    return as_json(backend.commands.silences(over_too))
+
+
+@routes.get("/silences/muted")
+def muted(backend: Given) -> Response:
+    """By the id of each open alert that is muted now, the id of its silence."""
+    return as_json(backend.commands.muted(backend.hub))
+
+
+@routes.post("/silences/add")
+def add_silence(backend: Given, body: AddSilence) -> Response:
+    """Mute a rule, or the keys that match a condition. Alerts that are still open at its end are sent then."""
+    return as_json(backend.commands.add_silence(**body.model_dump()))
+
+
+@routes.post("/silences/end")
+def end_silence(backend: Given, body: EndSilence) -> Response:
+    """End a silence early."""
+    return as_json(backend.commands.end_silence(body.id, body.actor))

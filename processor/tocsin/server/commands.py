@@ -1,17 +1,26 @@
-"""The commands on stored rules, for callers on many threads who want JSON."""
+"""The commands on stored rules and silences, for callers on many threads who want JSON."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict
 from functools import cached_property
 from threading import Lock
 from typing import Any
 
+import msgspec
+
+from tocsin.delivery.silences import Silences
+from tocsin.errors import UsageError
 from tocsin.kafka.cluster import Cluster
 from tocsin.kafka.topics import Names
 from tocsin.language.catalog import Catalog
+from tocsin.language.check_condition import parse_duration
 from tocsin.language.plan import Plan
+from tocsin.plugin import Firing, parse_time
+from tocsin.runner.app import wall
+from tocsin.runner.silence_commands import SilenceCommands
 from tocsin.runner.rule_commands import RuleCommands
 from tocsin.server.descriptions import describe_rule
+from tocsin.server.hub import Hub
 
 Json = dict[str, Any]
 
@@ -25,6 +34,10 @@ class Commands:
     @cached_property
     def _rules(self) -> RuleCommands:
         return RuleCommands(self._cluster, self._names, self._catalog)
+
+    @cached_property
+    def _silences(self) -> SilenceCommands:
+        return SilenceCommands(self._cluster, self._names, self._catalog)
 
     def plan(self) -> Plan:
         with self._lock:
@@ -54,3 +67,46 @@ class Commands:
     def archive(self, rule: str, expected: int | None, actor: str, reason: str | None) -> Json:
         with self._lock:
             return asdict(self._rules.archive(rule, expected, actor, reason))
+
+    def silences(self, over_too: bool) -> list[Json]:
+        with self._lock:
+            return [silence.to_json(wall()) for silence in self._silences.current(over_too)]
+
+    def add_silence(
+        self,
+        reason: str,
+        actor: str,
+        rule: str | None,
+        where: str | None,
+        duration: str | None,
+        until: str | None,
+        starts: str | None,
+    ) -> Json:
+        times = {"until": _read("until", until, parse_time), "starts": _read("starts", starts, parse_time)}
+        times["length"] = _read("duration", duration, parse_duration)
+        with self._lock:
+            return self._silences.add(rule, where, reason, actor, **times).to_json(wall())
+
+    def end_silence(self, id: str, actor: str) -> Json:
+        with self._lock:
+            return self._silences.end(id, actor).to_json(wall())
+
+    def muted(self, hub: Hub) -> dict[str, str]:
+        """For each open alert that a silence mutes, that silence's id."""
+        with self._lock:
+            active = [silence for silence in self._silences.current() if silence.state(wall()) == "active"]
+        tests = {silence.id: Silences(hub.mirror.plan, [silence]).mute for silence in active}
+        muted = {}
+        for row in hub.answer('SELECT id, rule, stream, key, record FROM "@alerts"')["rows"] if active else ():
+            key, record = msgspec.json.decode(row["key"]), msgspec.json.decode(row["record"])
+            firing = Firing(row["id"], row["id"], row["rule"], row["stream"], key, 0, 0, "firing", record)
+            if silence := next((id for id, mutes in tests.items() if mutes(firing)), None):
+                muted[firing.id] = silence
+        return muted
+
+
+def _read(name: str, text: str | None, parse: Callable[[str], int]) -> int | None:
+    try:
+        return None if text is None else parse(text)
+    except ValueError as error:
+        raise UsageError(f"{name}: {error}") from None

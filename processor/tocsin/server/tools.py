@@ -1,4 +1,4 @@
-"""An app's rules and queries as MCP tools."""
+"""An app's rules, silences and queries as MCP tools."""
 
 from collections.abc import Callable
 from contextlib import closing
@@ -70,6 +70,11 @@ def create_tools(cluster: Cluster, names: Names, catalog: Catalog, registry: Reg
         """Check a rule against the running plan, and store nothing."""
         return commands.check(text)
 
+    @reads
+    def list_silences(over_too: bool = False) -> Json:
+        """The silences that are active or yet to start."""
+        return {"silences": commands.silences(over_too)}
+
     if actor:
         _add_changes(server, commands, actor)
     return server
@@ -93,6 +98,26 @@ def _add_changes(server: MCPServer, commands: Commands, actor: str) -> None:
     def archive_rule(rule: str, expected_version: int | None = None, reason: str | None = None) -> Json:
         """Stop a stored rule, clear its state and resolve its alerts."""
         return commands.archive(rule, expected_version, actor, reason)
+
+    @_adder(server, ToolAnnotations(destructive_hint=True))
+    def add_silence(
+        reason: str,
+        rule: str | None = None,
+        where: str | None = None,
+        duration: str | None = None,
+        until: str | None = None,
+        starts: str | None = None,
+    ) -> Json:
+        """Hold back the alerts of a rule, or those that match a condition such as device = 'pump-7', or both.
+
+        Give a duration such as 2h, or an RFC 3339 time until. Alerts that are still open at its end are sent then.
+        """
+        return commands.add_silence(reason, actor, rule, where, duration, until, starts)
+
+    @changes
+    def end_silence(id: str) -> Json:
+        """End a silence early."""
+        return commands.end_silence(id, actor)
 
 
 def _adder(server: MCPServer, annotations: ToolAnnotations) -> Callable[[Callable[..., Json]], None]:

@@ -2,7 +2,7 @@
 
 import { openFiring } from "./firing.js";
 import { MOST_ROWS, age, badge, filter, heading, liveTable, nothing, pairs, put, spell, time, whereOf } from "./parts.js";
-import { parse, watch } from "./server.js";
+import { call, parse, repeat, watch } from "./server.js";
 
 const FIELDS = "rule, stream, severity, message, id, dump, key, record";
 const LEVELS = ["critical", "error", "warning", "info"];
@@ -43,7 +43,14 @@ function tallies(context) {
 }
 
 export function alerts(context) {
-  const columns = [["Severity", (row) => badge(row.severity)], ...ABOUT, ["Open for", (row) => age(row.since), "figure"], DUMP];
+  let muted = {};
+  const mark = (node) => put(node, muted[node.dataset.alert] && badge("silenced"));
+  const silenced = ["", (row) => mark(html("span", { "data-alert": row.id }))];
+  repeat(5, context.signal, async () => {
+    muted = await call("silences/muted").catch(() => ({}));
+    document.querySelectorAll("[data-alert]").forEach(mark);
+  });
+  const columns = [["Severity", (row) => badge(row.severity)], ...ABOUT, silenced, ["Open for", (row) => age(row.since), "figure"], DUMP];
   const queryOf = (where) => `SELECT since AS time, since, ${FIELDS} FROM "@alerts"${where}ORDER BY ${URGENCY}, since DESC`;
   const quiet = nothing("No open alerts", "One shows here as soon as it is committed.");
   return [heading("Open alerts", tallies(context)), list(context, columns, queryOf, "severity = 'critical' AND message LIKE '%disk%'", quiet)];

@@ -2,15 +2,17 @@
 
 import { age, badge, button, count, nothing, on, pairs, put, spell, table, time, trouble } from "./parts.js";
 import { call, parse, repeat } from "./server.js";
+import { silenceFor } from "./silences.js";
 
 export function openFiring(row, context) {
   const closed = new AbortController(), key = parse(row.key), evidence = html("div");
-  const link = (page, options, label) => html("a", { class: "button", href: `#${page}?${new URLSearchParams(options)}` }, label);
+  const link = (href, label) => html("a", { class: "button", href }, label);
   const sheet = html("dialog", { "aria-label": "Firing" }, html("div", {},
     html("div", { class: "title" },
       html("h1", {}, row.rule), badge(row.status ?? "firing"), badge(row.severity),
       html("span", { class: "actions" },
-        link("rules", { rule: row.rule }, "Rule"), button("Close", "", () => sheet.close()))),
+        context.app.may_write && link(silenceFor(row.rule, key), "Silence…"),
+        link(`#rules?${new URLSearchParams({ rule: row.rule })}`, "Rule"), button("Close", "", () => sheet.close()))),
     (row.reason ?? row.message) && html("p", { class: "message" }, row.reason ?? row.message),
     html("p", { class: "about" }, pairs(key), "on ", row.stream, " at ", time(row.time), " UTC", row.since && [", open for ", age(row.since)]),
     html("dl", {}, Object.entries(parse(row.record)).map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, spell(value))))),

@@ -6,8 +6,9 @@ import { duration, nothing, on, put, sentence } from "./parts.js";
 import { partitions } from "./partitions.js";
 import { rules } from "./rules.js";
 import { call, repeat, watch } from "./server.js";
+import { silences } from "./silences.js";
 
-const PAGES = { alerts, firings, rules, explore, partitions };
+const PAGES = { alerts, firings, rules, silences, explore, partitions };
 const STALE_AFTER = 15 * SECOND;
 const [page, tabs, freshness, banner] = ["page", "tabs", "freshness", "banner"].map((id) => document.getElementById(id));
 const open = html("b", { class: "badge bad", hidden: "" }), forever = new AbortController().signal;
