@@ -1,6 +1,6 @@
 """The commands on stored rules and silences, for callers on many threads who want JSON."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from functools import cached_property
 from threading import Lock
@@ -17,8 +17,8 @@ from tocsin.language.check_condition import parse_duration
 from tocsin.language.plan import Plan
 from tocsin.plugin import Firing, parse_time
 from tocsin.runner.app import wall
-from tocsin.runner.silence_commands import SilenceCommands
 from tocsin.runner.rule_commands import RuleCommands
+from tocsin.runner.silence_commands import SilenceCommands
 from tocsin.server.descriptions import describe_rule
 from tocsin.server.hub import Hub
 

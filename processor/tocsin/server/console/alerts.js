@@ -58,10 +58,10 @@ export function alerts(context) {
 
 export function firings(context) {
   const columns = [["Time (UTC)", (row) => time(row.time)], ["Status", (row) => badge(row.status)], ...ABOUT, DUMP];
-  const queryOf = (where) => `SELECT time, status, reason, ${FIELDS} FROM "@firings"${where}ORDER BY committed DESC, time DESC`;
+  const queryOf = (where) => `SELECT time, status, reason, ${FIELDS} FROM "@firings"${where}ORDER BY date_trunc('second', committed) DESC, time DESC, status DESC`;
   const quiet = nothing("Nothing has fired yet");
   return [
-    heading("Firings", html("span", { class: "about" }, "the latest 1,000, newest first")),
+    heading("Firings", html("span", { class: "about" }, "the latest 1,000, the last committed first")),
     list(context, columns, queryOf, "status != 'resolved'", quiet),
   ];
 }
