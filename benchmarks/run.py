@@ -15,7 +15,20 @@ from benchmarks import chart, report, targets
 from benchmarks.kafka import Kafka
 from benchmarks.model import Entry, RunError
 from benchmarks.report import Result
-from benchmarks.workloads import avro, backtest, ecg, evidence, expiry, fleet, flows, idle, keys, latency, rules
+from benchmarks.workloads import (
+    avro,
+    backtest,
+    ecg,
+    evidence,
+    expiry,
+    fleet,
+    flows,
+    idle,
+    keys,
+    latency,
+    listeners,
+    rules,
+)
 from tests.support.kafka_jars import BrokerError
 
 # Each takes the broker and --records, and is a context manager that yields its entries.
@@ -31,6 +44,7 @@ WORKLOADS = {
     "ecg": ecg.entries,
     "idle": idle.entries,
     "expiry": expiry.entries,
+    "listeners": listeners.entries,
 }
 
 

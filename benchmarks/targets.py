@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from benchmarks.contenders import peers, tocsin
 from benchmarks.report import Result, markdown, number
-from benchmarks.workloads import evidence, expiry, flows, idle, keys, latency
+from benchmarks.workloads import evidence, expiry, flows, idle, keys, latency, listeners
 
 
 class _Missing(Exception):
@@ -68,6 +68,10 @@ def _wide_window(found: Found) -> float:
     return 100 * found.rate("evidence", evidence.WIDE) / found.rate("evidence")
 
 
+def _with_listeners(found: Found) -> float:
+    return 100 * found.rate("listeners", listeners.WATCHED) / found.rate("listeners")
+
+
 def _latency_against_streams(found: Found) -> float:
     return found.figure("latency", latency.P99) / found.figure("latency", latency.P99, latency.STREAMS.name)
 
@@ -89,6 +93,8 @@ TARGETS = [
     _capped("idle", "share of a core", idle.CPU, 2, "%"),
     # "About 1%": the few keys lie further apart in memory, and their heap is at its deepest.
     _capped("expiry", "time for 1% of the keys against all", expiry.SHARE, 1.5, "%"),
+    # "As fast as with none", less what two runs differ by.
+    Target("listeners", "rate left with 301 listeners", _with_listeners, "%", at_least=90),
 ]
 
 

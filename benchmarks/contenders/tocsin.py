@@ -6,7 +6,7 @@ import sys
 import sysconfig
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,6 +39,9 @@ class App:
         with started(_COMMAND, "run", self.folder / "plan.rql", "--from", "start", settings=self.settings) as worker:
             worker.await_log(_READY)
             yield worker
+
+    def server(self, **variables: str) -> AbstractContextManager[Running]:
+        return started(_COMMAND, "serve", "--listen", "0", settings={**self.settings, **variables})
 
     def await_commit(self, worker: Running, records: int) -> None:
         worker.wait_until(lambda: self.kafka.committed(self.name, self.topic) == records, "commit its input")
