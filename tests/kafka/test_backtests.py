@@ -11,7 +11,8 @@ from tests.support.command import write
 from tests.support.driver import built_in
 from tests.support.waiting import wait_for
 from tocsin.backtest import reels
-from tocsin.backtest.from_topics import Options, backtest_topics
+from tocsin.backtest.from_topics import Options, TopicHistory, backtest_topics
+from tocsin.backtest.history import Period, Trial
 from tocsin.engine import shuffle
 from tocsin.kafka.clients import Clients
 from tocsin.language.checker import check
@@ -109,7 +110,8 @@ def test_it_seeks_to_a_warm_up_finds_late_records_and_tells_of_retention(app, ka
     assert firings == [("a", 47), ("a", 46), ("a", 45), ("uploader", 45)]
     assert f"read {47 + 10 + 1 + 10} records" in log
     assert "retention" not in log
-    kafka.admin.delete_records([TopicPartition(app.input, 0, 100)])[TopicPartition(app.input, 0)].result()
+    for answer in kafka.admin.delete_records([TopicPartition(app.input, 0, 100)]).values():
+        answer.result()
     firings, log = backtest(120, 90)
     assert firings == [("a", 91)]
     assert "retention has removed part of the range" in log
@@ -140,7 +142,7 @@ def test_with_an_apps_journal_it_has_the_rows_and_the_idle_time_of_the_live_run(
     assert "with other fields" in app.command("backtest", "plan.rql", f"--app={app.name}", code=2).log
 
 
-def test_what_waits_for_a_slow_partition_is_bounded(app, kafka, monkeypatch):
+def test_what_waits_for_a_slow_partition_is_bounded_and_late_ends_a_read_early(app, kafka, monkeypatch):
     """All of one partition comes before all of the other."""
     text = DECLARE + "SELECT site, COUNT(*) AS n STREAM c FROM s GROUP BY site EVERY 1000s\n"
     app.plan(text + "RULE r ON c WHEN TRUE EACH DO ALERT 'log'", partitions=2)
@@ -163,3 +165,25 @@ def test_what_waits_for_a_slow_partition_is_bounded(app, kafka, monkeypatch):
     assert [firing.record["n"] for some in found for firing in some] == [1000] * 40
     assert summary.records == 2 * count
     assert max(held) < 4000
+
+    history, summary = (
+        TopicHistory(Clients(kafka.address), Period(end=THEN * 1000 + 1), Options(late=0, processes=1)),
+        Summary(),
+    )
+    firings = [fired.firing for _, outputs in history.replay([Trial(plan)], summary) for fired in outputs.firings]
+    assert [firing.record["n"] for firing in firings] == [1000]
+    assert summary.records < 5000
+
+
+def test_signals_on_two_topics_line_up(app, kafka):
+    text = """DECLARE k STRING KEY, x BIGINT STREAM a, 1 TOPIC '$APP.in'
+        DECLARE k STRING KEY, y BIGINT STREAM b, 2 TOPIC '$APP.b'
+        SELECT x, y STREAM both FROM a + b
+        RULE r ON both WHEN x / 1000 * 1000 = x DO SYSTEM 'true'"""
+    app.plan(text, partitions=2)
+    kafka.create(f"{app.name}.b", 2)
+    app.send([("k", {"x": n}) for n in range(12_000)])
+    kafka.send(f"{app.name}.b", [("k", {"y": n}) for n in range(6000)])
+    plan = check((app.folder / "plan.rql").read_text(), built_in())
+    found = backtest_topics(plan, Clients(kafka.address), options=Options(processes=1))
+    assert [f.record for some in found for f in some] == [{"x": n, "y": n // 2} for n in range(0, 12_000, 1000)]

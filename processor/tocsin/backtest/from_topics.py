@@ -14,7 +14,7 @@ from tocsin.backtest.reach import warm_up
 from tocsin.backtest.shares import Answer, Job, Order, Reading, Task
 from tocsin.engine.outputs import Fired, Outputs
 from tocsin.errors import UsageError
-from tocsin.files.tables import Held, load_lookups, load_tables
+from tocsin.files.tables import Files, Held, load_lookups, load_tables
 from tocsin.kafka.clients import Clients
 from tocsin.kafka.cluster import Cluster, Slot, patiently
 from tocsin.kafka.formats import Registry
@@ -22,6 +22,7 @@ from tocsin.kafka.partitioning import require_same_partitioning
 from tocsin.kafka.tables import TableReader
 from tocsin.kafka.topics import Names, find_inputs
 from tocsin.language.plan import Plan
+from tocsin.language.sources import Source
 from tocsin.plugin import MILLISECOND, MINUTE, TIME_MIN, Firing, format_time
 from tocsin.summary import Summary
 
@@ -43,11 +44,19 @@ class Options:
 
 
 def backtest_topics(
-    plan: Plan, clients: Clients, start: int = TIME_MIN, options: Options | None = None, summary: Summary | None = None
+    plan: Plan,
+    clients: Clients,
+    start: int = TIME_MIN,
+    options: Options | None = None,
+    summary: Summary | None = None,
+    paths: Mapping[str, str] | None = None,
 ) -> Iterator[list[Firing]]:
-    """What a plan that needs no files would have fired from a record time on, some at a time."""
+    """What the plan would have fired from a record time on, some at a time.
+
+    `paths` are the files of its signals and tables. With `Options.app`, a table's rows are in the journal instead.
+    """
     history = TopicHistory(clients, Period(start), options or Options())
-    for _, outputs in history.replay([Trial(plan)], summary or Summary()):
+    for _, outputs in history.replay([Trial(plan, Files(paths or {}))], summary or Summary()):
         if outputs.firings:
             yield [fired.firing for fired in outputs.firings]
 
@@ -144,6 +153,9 @@ class TopicHistory(History):
         if held := next((held for reading, held in self._held if reading == trial.reading), None):
             return held
         plan, paths = trial.plan, trial.files.paths
+        for source in plan.declared:
+            if source.name not in paths and not (self._journal and source.name in plan.tables):
+                _require_topic(source)
         held = Held(load_tables(plan, trial.files), load_lookups(plan, paths))
         from_topics = {name: lookup for name, lookup in held.lookups.items() if name not in paths}
         reader = TableReader(cluster, self._group, from_topics, self._options.registry)
@@ -164,6 +176,8 @@ class TopicHistory(History):
                 assert keep_bad
                 keep_bad(letter)
             for name in sorted(answer.tables_missing):
+                if name not in job.trials[0].files.paths:
+                    _require_topic(job.trials[0].plan.tables[name])
                 self.note(f"the journal has no whole copy of the table {name}, so it has today's rows throughout")
             for name in sorted(answer.tables_too_late):
                 self.note(f"records from before the journal's first copy of the table {name} are judged by that copy")
@@ -183,6 +197,11 @@ class TopicHistory(History):
                 part = "range" if whole_from > start else "warm-up"
                 rest = f"it is whole only from {format_time(whole_from)}" if all(short) else "some partitions are empty"
                 self.note(f"retention has removed part of the {part} from the topic {topic}: {rest}")
+
+
+def _require_topic(source: Source) -> None:
+    if source.topic is None:
+        raise UsageError(f"{source.name} comes from the file {source.file}, which this backtest hasn't got")
 
 
 class _Rounds:

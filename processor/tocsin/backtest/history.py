@@ -116,6 +116,7 @@ class History(ABC):
     ) -> Iterator[tuple[int, Outputs]]:
         """Gives a trial's number with some of its outputs. `summary` and `keep_bad` are for the first trial."""
         began, open_at_start = time.monotonic(), set[str]()
+        symptoms: dict[tuple[str, str], tuple[int, int]] = {}
         for numbers in sharing_reads(trials):
             own = (summary, keep_bad) if numbers[0] == 0 else (type(summary)(), None)
             for step in self._read([trials[n] for n in numbers], *own):
@@ -124,9 +125,11 @@ class History(ABC):
                         self._follow_episodes(trials[0].plan, outputs, open_at_start)
                     self._keep_to_period(outputs)
                     if number == 0:
+                        _hold_back_symptoms(outputs, symptoms)
                         summary.add(outputs)
                     summary.seconds = time.monotonic() - began
                     yield number, outputs
+        summary.add(Outputs(symptoms=[(*subject, *counts) for subject, counts in symptoms.items()]))
         if open_at_start and not isinstance(summary, Unheard):
             self.note(f"alerts that were open before the start, and so are not counted: {len(open_at_start):,}")
         if summary.records and not self.extent:
@@ -157,6 +160,14 @@ class History(ABC):
                 episodes.add(firing.episode)
             else:
                 episodes.discard(firing.episode)
+
+
+def _hold_back_symptoms(outputs: Outputs, held: dict[tuple[str, str], tuple[int, int]]) -> None:
+    """They are judged at the end, since conditions are NULL at the start of any history, while windows fill."""
+    for name, subject, count, total in outputs.symptoms:
+        before = held.get((name, subject), (0, 0))
+        held[name, subject] = before[0] + count, before[1] + total
+    outputs.symptoms = []
 
 
 def sharing_reads(trials: Sequence[Trial]) -> list[list[int]]:
