@@ -21,7 +21,7 @@ from tocsin.language.plan import Plan
 from tocsin.language.relations import LiveGroups, Periods
 from tocsin.language.rules import Rule
 from tocsin.language.streams import Stream
-from tocsin.plugin import DAY, HOUR, MINUTE, SECOND, Field, Type, format_duration, show, to_json
+from tocsin.plugin import DAY, HOUR, MILLISECOND, MINUTE, SECOND, Field, Type, format_duration, show, to_json
 
 COMPARISONS = {Op.EQUAL: "=", Op.UNEQUAL: "!=", Op.LESS: "<", Op.AT_MOST: "<=", Op.GREATER: ">", Op.AT_LEAST: ">="}
 _TEST, _SIGN, _ATOM = 4, 7, 9
@@ -145,7 +145,7 @@ def spell_length(length: float) -> str:
         if length >= size:
             whole, rest = divmod(int(length) // part, size // part)
             return f"{whole}{unit} {rest}{smaller}" if rest else f"{whole}{unit}"
-    return f"{length / SECOND:.3g}s"
+    return f"{length / MILLISECOND:g}ms" if 0 < length < SECOND else f"{length / SECOND:.3g}s"
 
 
 def counted(number: int, noun: str) -> str:
