@@ -53,8 +53,10 @@ def panels_of(plan: Plan, rule: Rule) -> list[Panel]:
         else:
             limits = panel_for(*moving).limits
             for side in (side for side in sides if side not in moving and len(limits) < _MOST_LIMITS):
-                value = f" ({literal(side)})" if isinstance(side, Constant) and words(side) != literal(side) else ""
-                limits.append({"label": f"{clause} {words(test)}{value}", "value": _limit(side), "clause": clause})
+                stands_for = (
+                    f" ({literal(side)})" if isinstance(side, Constant) and words(side) != literal(side) else ""
+                )
+                limits.append({"label": f"{clause} {words(test)}{stands_for}", "value": _limit(side), "clause": clause})
     for panel in panels:
         raw = [raw for line in panel.lines.values() if (raw := _taken_in(bare(line.expression), rule))]
         if raw and raw[0].type.is_number and not any(raw[0].fingerprint in other.lines for other in panels):
@@ -62,9 +64,10 @@ def panels_of(plan: Plan, rule: Rule) -> list[Panel]:
     for read in (read for condition in conditions.values() for read in _fields(condition)):
         panel_for(read)
     if not panels:  # As for WHEN TRUE.
-        numbers = [c.value for c in rule.stream.columns if c.value.type.is_number and not c.value.length]
-        for value_of_record in numbers[:MOST_PANELS] or [rule.condition]:
-            panel_for(value_of_record)
+        values = [column.value for column in rule.stream.columns]
+        numbers: list[Expression] = [value for value in values if value.type.is_number and not value.length]
+        for number in numbers[:MOST_PANELS] or [rule.condition]:
+            panel_for(number)
     return panels[:MOST_PANELS]
 
 
