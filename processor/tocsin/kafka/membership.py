@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, TopicPartition
@@ -17,6 +16,7 @@ from tocsin.kafka.watching import close_soon
 log = logging.getLogger(__name__)
 
 _SECONDS_TO_JOIN = 20
+_SECONDS_TO_LEAVE = 2
 
 
 class Membership:
@@ -60,23 +60,29 @@ class Membership:
         return self._cluster.committed(self._names.app, slots)
 
     def close(self) -> None:
-        consumer, self._consumer, self.generation = self._consumer, None, None
-        if consumer is not None:
-            close_soon(consumer.close)
+        """The group keeps a named member's partitions for a session, in case it comes back."""
+        self._quit(leave=not self._instance)
 
     def leave(self) -> None:
-        """For good. On a mere close, the group would keep a named member's partitions for a whole session."""
-        consumer, self._consumer, self.generation = self._consumer, None, None
+        """For good."""
+        self._quit(leave=True)
 
-        def unsubscribe(consumer: Consumer) -> None:
-            consumer.unsubscribe()
-            deadline = time.monotonic() + 1
-            while consumer.memberid() and time.monotonic() < deadline:
-                consumer.poll(0.05)
-            consumer.close()
+    def _quit(self, leave: bool) -> None:
+        """Closing a member runs its rebalance callback, which can wait for ever with the GIL held (librdkafka
+        issue 4884). So only one that has left is closed. Any other is dropped, which runs no callback.
+        """
+        held, self._consumer, self.generation = [self._consumer], None, None
 
-        if consumer is not None:
-            close_soon(partial(unsubscribe, consumer))
+        def end() -> None:
+            if (consumer := held.pop()) is not None and leave:
+                consumer.unsubscribe()
+                deadline = time.monotonic() + _SECONDS_TO_LEAVE
+                while consumer.memberid() and time.monotonic() < deadline:
+                    consumer.poll(0.05)
+                if not consumer.memberid():
+                    consumer.close()
+
+        close_soon(end)
 
     def _join(self) -> Consumer:
         self._consumer = consumer = self._cluster.clients.member(self._names.app, self._instance)
@@ -90,9 +96,9 @@ class Membership:
         self._join_by = time.monotonic() + self.session_seconds + _SECONDS_TO_JOIN
 
     def _assigned(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        consumer.assign([])
         if consumer is not self._consumer:
             return
-        consumer.assign([])
         # Taken now and kept: once expelled, the client reports no generation, and the fence lets that by.
         generation = consumer.consumer_group_metadata()
         if consumer.memberid():
