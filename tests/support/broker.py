@@ -13,7 +13,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Self
@@ -79,11 +79,15 @@ class MavenBroker:
     """
 
     def __init__(
-        self, port: int | None = None, adapt: Callable[[dict[str, str]], dict[str, str]] = dict, brief: bool = True
+        self,
+        port: int | None = None,
+        adapt: Callable[[dict[str, str]], dict[str, str]] = dict,
+        brief: bool = True,
+        java_options: Sequence[str] = ("-Xmx1g",),
     ) -> None:
         # For minutes of light work, Java's optimising compiler takes more of the processor than it saves.
         frugal = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"] if brief else []
-        self._java = [program("java"), "-Xmx1g", *frugal, "-cp", str(kafka_jars() / "*")]
+        self._java = [program("java"), *java_options, *frugal, "-cp", str(kafka_jars() / "*")]
         self._process: subprocess.Popen[bytes] | None = None
         port, controller_port = free_ports(port)
         self.address = f"{_HOST}:{port}"
@@ -121,6 +125,16 @@ class MavenBroker:
         if self._process is not None:
             self._process.kill()
             self._process.wait()
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Its connections stay open, and nothing is answered."""
+        assert self._process is not None
+        self._process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._process.send_signal(signal.SIGCONT)
 
     def restart(self) -> None:
         """Stop cleanly, if running, and start again."""

@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any, TypeVar
 
 from confluent_kafka import (
+    OFFSET_INVALID,
     Consumer,
-    ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaError,
     KafkaException,
@@ -65,6 +65,7 @@ class Cluster:
     def __init__(self, clients: Clients) -> None:
         self.clients = clients
         self._patience = Patience()
+        self._group_readers: dict[str, Consumer] = {}
         self._admin, self._connected_at = clients.admin(), time.monotonic()
         self.brokers = self._count_brokers()
         self.replicas = min(_REPLICAS, self.brokers)
@@ -183,13 +184,18 @@ class Cluster:
                 answer.result()
 
     def committed(self, group: str, slots: Iterable[Slot]) -> dict[Slot, TopicPartition]:
-        """The group's offsets, where it has them. Raises KafkaException while a commit of them is open."""
+        """The group's offsets, where it has them. It waits while a commit of them is open."""
         if not (asked := [TopicPartition(*slot) for slot in slots]):
             return {}
-        with self.asking() as admin:
-            request = [ConsumerGroupTopicPartitions(group, asked)]
-            answers = admin.list_consumer_group_offsets(request, require_stable=True, request_timeout=_TIMEOUT)
-            offsets = answers[group].result().topic_partitions
+        # Not the admin client, which crashes the process if the coordinator has just moved (librdkafka issue 5040).
+        reader = self._group_readers.pop(group) if group in self._group_readers else self.clients.reader(group)
+        try:
+            reader.poll(0)  # Or its log events would pile up.
+            offsets = reader.committed(asked, _TIMEOUT)
+        except KafkaException:
+            reader.close()
+            raise
+        self._group_readers[group] = reader
         for offset in offsets:
             if offset.error:
                 raise KafkaException(offset.error)
@@ -219,9 +225,9 @@ class Cluster:
         admin.poll(0)  # Or its log events would pile up.
         try:
             yield admin
-        except KafkaException as error:
+        except KafkaException:
             # It would go on asking a leader or coordinator that it has cached, long after that one has gone.
-            if error.args[0].code() != KafkaError.UNSTABLE_OFFSET_COMMIT and time.monotonic() > self._connected_at + 1:
+            if time.monotonic() > self._connected_at + 1:
                 self._admin, self._connected_at = self.clients.admin(), time.monotonic()
             raise
 
@@ -232,7 +238,12 @@ class Cluster:
             return {}
         with self.asking() as admin:
             answers = admin.list_offsets(request, isolation_level=isolation, request_timeout=_TIMEOUT)
-            return {(slot.topic, slot.partition): answer.result().offset for slot, answer in answers.items()}
+            offsets = {(slot.topic, slot.partition): answer.result().offset for slot, answer in answers.items()}
+            # If a leader doesn't answer, librdkafka reports success and leaves the offset unset.
+            for topic, number in (slot for slot, offset in offsets.items() if offset == OFFSET_INVALID):
+                reason = f"the leader of {topic} partition {number} didn't answer"
+                raise KafkaException(KafkaError(KafkaError._TIMED_OUT, reason))
+            return offsets
 
 
 def patiently(ask: Callable[[], T]) -> T:
