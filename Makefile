@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO := .cache/demo
 
-.PHONY: demo test soak lint kafka bench rolling
+.PHONY: demo test soak chaos lint kafka bench rolling
 
 demo: .venv/.installed
 	rm -rf $(DEMO)
@@ -16,6 +16,10 @@ test: .venv/.installed-dev
 
 soak: .venv/.installed-dev
 	SOAK_RECORDS=1000000 $(BIN)/pytest tests/kafka/test_flows.py $(ARGS)
+
+chaos: .venv/.installed-dev
+	$(BIN)/python -m tests.chaos $(if $(FAULTS),--faults $(FAULTS)) $(if $(SEED),--seed $(SEED)) \
+		$(if $(WITHOUT),--without $(WITHOUT))
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -39,6 +39,7 @@ class Process:
         environment = {name: value for name, value in os.environ.items() if not name.startswith("TOCSIN_")}
         path = os.pathsep.join(filter(None, [str(folder / "plugins"), os.environ.get("PYTHONPATH")]))
         environment |= {"PYTHONPATH": path, "TRAP_FILE": str(self._trap), "no_proxy": "127.0.0.1"}
+        environment["PYTHONFAULTHANDLER"] = "1"
         with self._out.open("wb") as out, self._log.open("wb") as log:
             self._process = subprocess.Popen(
                 [python, "-m", "tocsin", *arguments],
@@ -69,6 +70,15 @@ class Process:
     @property
     def running(self):
         return self._process.poll() is None
+
+    @property
+    def code(self):
+        return self._process.poll()
+
+    @property
+    def trapped(self):
+        """Whether a trap is set and has not sprung."""
+        return self._trap.exists()
 
     @property
     def partitions(self):
@@ -113,6 +123,9 @@ class Process:
         self._process.kill()
         self._process.wait()
 
+    def send(self, number):
+        self._process.send_signal(number)
+
     def freeze(self):
         self._process.send_signal(signal.SIGSTOP)
         self.await_freeze()
@@ -133,6 +146,9 @@ class Process:
         draft.write_text(f"{point} {int(number)}")
         draft.rename(self._trap)
         return self
+
+    def clear_trap(self):
+        self._trap.unlink(missing_ok=True)
 
 
 class App:

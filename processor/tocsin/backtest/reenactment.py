@@ -99,6 +99,12 @@ class Reenactment:
         for source in self._inputs.values():
             source.close()
 
+    def save(self) -> dict[bytes, bytes]:
+        """The engine's state records as of now."""
+        changed = self._state | self.engine.checkpoint()
+        self._state = {name: value for name, value in changed.items() if value is not None}
+        return self._state
+
     def receive(self, parcel: Parcel) -> None:
         self._parcels.append((self._received, parcel))
         self.engine.shuffle.receive(parcel, self._received)
@@ -163,8 +169,7 @@ class Reenactment:
                 engine.take_rules(fields["origin"], fields["epoch"], self._book.plan_at(fields["epoch"]))
             case "PlanStarted":
                 self._hand_out()
-                changes = engine.checkpoint()
-                self._state = {name: value for name, value in (self._state | changes).items() if value is not None}
+                self.save()
                 self._start(entry, engine.epochs)
 
     def _start(self, entry: Entry, epochs: Mapping[str, int]) -> None:

@@ -44,6 +44,7 @@ def verify(
     registry: Registry,
     summary: Summary,
     watch: Callable[[Outputs], None] = lambda _: None,
+    at_end: Callable[[int, Reenactment], None] = lambda *_: None,
 ) -> int:
     """Gives the number of equal firings, or raises the first Difference. The app may be running meanwhile."""
     firings = app_topic(cluster, names, names.firings)
@@ -78,10 +79,12 @@ def verify(
     for numbers in [list(bounds)] if together else [[n] for n in bounds]:
         with ExitStack() as readers:
             stored = {n: readers.enter_context(closing(_Stored(cluster, names, n))) for n in numbers}
-            _run({n: readers.enter_context(closing(reenact(n, readers))) for n in numbers}, stored, unfinished, watch)
+            parts = {n: readers.enter_context(closing(reenact(n, readers))) for n in numbers}
+            _run(parts, stored, unfinished, watch)
             for n, topic in stored.items():
                 topic.require_no_more(ends[names.firings, n])
                 matched += topic.matched
+                at_end(n, parts[n])
     return matched
 
 

@@ -1,0 +1,184 @@
+"""What must hold after a storm: by a replay, and by counts that share no code with Tocsin."""
+
+import json
+import time
+from collections import Counter, defaultdict
+from datetime import datetime
+from itertools import zip_longest
+
+import fastavro
+
+from tests.chaos.load import MARK, OUTPUTS, PARTITIONS, PERIOD_MS
+from tests.chaos.patience import wait_for
+from tests.chaos.replay import Replay, committed, engine_state, waiting_effects
+from tests.support.counting import by_key
+from tests.support.workers import files_in
+
+
+def await_calm(app, workers):
+    """The workers that are left must get through all that there is by themselves."""
+    count = len(_Input(app).records)
+
+    def shared():
+        assert all(worker.running for worker in workers), "a worker has exited"
+        return sorted(number for worker in workers for number in worker.partitions) == list(range(PARTITIONS))
+
+    def flushed():
+        time.sleep(1)
+        return sum(record["n"] for _, record in _output(app, "totals")) + len(_late(app)) >= count
+
+    try:
+        wait_for(shared, "the workers to share the partitions")
+        wait_for(lambda: committed(app) == app.kafka.ends(app.input), "the input to be committed")
+        wait_for(flushed, "the groups to flush")
+        wait_for(lambda: not waiting_effects(app), "the deliveries")
+    except AssertionError as error:
+        return [f"recovery: {error}"]
+    return []
+
+
+def check(app, hook, say):
+    source, firings = _Input(app), app.stored("firings")
+    outputs = {name: _output(app, name) for name in OUTPUTS}
+    dumps, log = files_in(app.folder / "store" / app.name), app.kafka.read(f"{app.name}.state")
+    say(
+        f"{len(source.records)} records, {len(_late(app))} of them late; {sum(map(len, outputs.values()))} outputs; "
+        f"{len(dumps)} dumps; firings {dict(Counter(firing['rule'] for firing in firings))}; "
+        f"{len(hook.accepted)} deliveries and {len(hook.requests) - len(hook.accepted)} refusals; "
+        f"{len(log)} state records are left of {sum(app.kafka.ends(f'{app.name}.state').values())} offsets"
+    )
+    problems = [*_counts(app, source, outputs, firings), *_alerts(app, hook, firings)]
+    replay = Replay(app)
+    if replay.failure:
+        return [*problems, f"replayed firings: {replay.failure}"]
+    for name in OUTPUTS:
+        problems += _differences(f"replayed outputs of {name}", by_key(outputs[name]), by_key(replay.outputs[name]))
+    problems += _differences("replayed dumps", dumps, replay.dumps)
+    return [*problems, *_differences("replayed state", engine_state(log), replay.state)]
+
+
+class _Input:
+    def __init__(self, app):
+        self.records, self.bad = [], Counter()
+        for message in app.kafka.read(app.input):
+            record = json.loads(message.value()) | {"k": message.key().decode()}
+            if record["v"] == "bad":
+                self.bad[message.partition(), message.offset()] = 1
+            else:
+                self.records.append(record)
+        self.of_key = by_key((record["k"], record) for record in self.records)
+        assert len(self.of_key) >= PARTITIONS
+
+
+def _counts(app, source, outputs, firings):
+    values = {key: [record["v"] for record in records] for key, records in source.of_key.items()}
+    yield from _differences(
+        "counted variables and windows",
+        by_key((key, (r["seq"], r["before"], r["five"])) for key, r in outputs["counted"]),
+        {key: [(n, n, _last(5, vs, n)) for n in range(len(vs))] for key, vs in values.items()},
+    )
+
+    marks = [firing for firing in firings if firing["rule"] == "mark"]
+    yield from _differences(
+        "counted firings",
+        by_key((json.loads(firing["key"])["k"], json.loads(firing["record"])["seq"]) for firing in marks),
+        {key: list(range(0, len(vs), MARK)) for key, vs in values.items()},
+    )
+    yield from _differences(
+        "counted dumps",
+        {key: sorted(_marked_in(app.folder / "store" / app.name / key)) for key in values},
+        {key: [[*range(max(n - 3, 0), n + 2)] for n in range(0, len(vs) - 1, MARK)] for key, vs in values.items()},
+    )
+
+    # Only the order of different senders is the shuffle's to choose.
+    yield from _differences(
+        "counted shuffle",
+        by_key(((site, r["k"]), (r["seq"], r["v"])) for site, r in outputs["sites"]),
+        by_key(((r["site"], r["k"]), (r["seq"], r["v"])) for r in source.records),
+    )
+    sites = by_key(outputs["sites"])
+    values = {site: [record["v"] for record in records] for site, records in sites.items()}
+    yield from _differences(
+        "counted windows after the shuffle",
+        {site: [record["four"] for record in records] for site, records in sites.items()},
+        {site: [_last(4, vs, n) for n in range(len(vs))] for site, vs in values.items()},
+    )
+
+    # Each record is in its group's one flush, or else a dead letter.
+    groups = defaultdict(list)
+    for record in source.records:
+        groups[record["site"], record["ts"] // PERIOD_MS].append(record["v"])
+    for letter in _late(app):
+        record = json.loads(letter["value"])
+        group = groups[json.loads(letter["key"])["site"], letter["timestamp"] // PERIOD_MS]
+        if record["v"] not in group:
+            yield f"counted groups: one dead letter too many: {letter}"
+        else:
+            group.remove(record["v"])
+    yield from _differences(
+        "counted groups",
+        by_key(((site, _period(r["window_start"])), (r["n"], r["total"])) for site, r in outputs["totals"]),
+        {group: [(len(vs), sum(vs))] for group, vs in groups.items() if vs},
+    )
+
+    letters = [letter for letter in app.stored("dead-letters") if letter["reason"] != "late"]
+    yield from _differences("counted dead letters", Counter((x["partition"], x["offset"]) for x in letters), source.bad)
+
+
+def _alerts(app, hook, firings):
+    """Every rule that leaves a firing alerts, and a repeat must say what the first delivery did."""
+    first = {}
+    for notice in hook.accepted:
+        if first.setdefault(notice["id"], notice) != notice:
+            yield f"alerts: one was sent as {first[notice['id']]} and as {notice}"
+            break
+    yield from _differences(
+        "alerts",
+        by_key(((n["stream"], *n["key"].values()), (n["id"], n["status"], n["record"])) for n in first.values()),
+        by_key(
+            ((f["stream"], *json.loads(f["key"]).values()), (f["id"], f["status"], json.loads(f["record"])))
+            for f in firings
+        ),
+    )
+    if invented := {request.json["id"] for request in hook.requests} - {firing["id"] for firing in firings}:
+        yield f"alerts: {len(invented)} are not in the firings topic, such as {min(invented)}"
+    if failed := app.stored("failed"):
+        yield f"alerts: {len(failed)} were set aside, such as {failed[0]}"
+
+
+def _differences(check, found, expected):
+    if not expected:
+        yield f"{check}: there is nothing to compare"
+    if keys := [key for key in {**expected, **found} if found.get(key) != expected.get(key)]:
+        place, ours, theirs = keys[0], found.get(keys[0]), expected.get(keys[0])
+        while type(ours) is type(theirs) and isinstance(ours, list | dict) and ours and theirs:
+            if isinstance(ours, list):
+                parts = enumerate(zip_longest(ours, theirs))
+            else:
+                parts = ((name, (ours.get(name), theirs.get(name))) for name in ours | theirs)
+            step, (ours, theirs) = next(((n, pair) for n, pair in parts if pair[0] != pair[1]), ("", ("more", "less")))
+            place = f"{place} {step}"
+        yield f"{check}: {len(keys)} of {len(expected)} differ; at {place} is {ours!r:.300} and not {theirs!r:.300}"
+
+
+def _output(app, name):
+    return [(m.key().decode(), json.loads(m.value())) for m in app.kafka.read(f"{app.name}.{name}")]
+
+
+def _late(app):
+    return [letter for letter in app.stored("dead-letters") if letter["reason"] == "late"]
+
+
+def _marked_in(folder):
+    """The numbers of the records in each finished dump of the rule `mark`."""
+    for path in folder.glob("counted_mark_dump_*.avro"):
+        with path.open("rb") as file:
+            yield [record["seq"] for record in fastavro.reader(file)]
+
+
+def _last(width, values, n):
+    return sum(values[n + 1 - width : n + 1]) if n + 1 >= width else None
+
+
+def _period(text):
+    return round(datetime.fromisoformat(text).timestamp() * 1000) // PERIOD_MS

@@ -1,0 +1,211 @@
+"""What goes wrong. The seed decides the faults and their order; the machine decides where each one lands."""
+
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from random import Random
+from threading import Lock
+from typing import NamedTuple
+
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
+
+from tests.chaos.brokers import all_in_sync
+from tests.chaos.load import STORED_RULES
+from tests.chaos.patience import wait_for
+from tocsin.rules import Rules
+
+WORKERS = 3
+SESSION_SECONDS = 4
+_POINTS = ["before", "records-sent", "offsets-sent", "after"]
+_ON_BROKERS = ["stop_broker", "kill_broker", "freeze_broker"]
+_SECONDS_FOR_A_TRAP = 15
+
+
+class Fault(NamedTuple):
+    kind: str
+    subject: str
+    """Faults overlap, unless they have the same subject."""
+    arguments: tuple = ()
+    pause: float = 0
+    """Before the next one."""
+
+
+def draw(seed, count, brokers):
+    """As from a deck of cards, so that a short round has most kinds too."""
+    random, faults = Random(seed), []
+
+    def on_worker(kind, *arguments):
+        number = random.randrange(WORKERS)
+        return Fault(kind, f"worker {number}", (number, *arguments))
+
+    def seconds(most):
+        return round(random.uniform(0.5, most), 1)
+
+    while len(faults) < count:
+        deck = [
+            *(on_worker("kill", point, seconds(6)) for point in [None, *random.sample(_POINTS, 3)]),
+            *(on_worker("freeze", point, seconds(14)) for point in [None, *random.sample(_POINTS, 2)]),
+            on_worker("remove", seconds(6)),
+            Fault("add", "extra worker", (seconds(8),)),
+            *(Fault("change_rule", "rules", (random.choice([*STORED_RULES]), random.randrange(6))) for _ in range(2)),
+            Fault("compact", "state", (seconds(10),)),
+            Fault("fail_sink", "sink", (seconds(8),)),
+            Fault("fail_store", "store", (seconds(8),)),
+        ]
+        if brokers:
+            deck += [Fault(kind, "brokers", (random.randrange(3),)) for kind in random.sample(_ON_BROKERS, 2)]
+        random.shuffle(deck)
+        faults += [fault._replace(pause=seconds(3)) for fault in deck]
+    return faults[:count]
+
+
+class Storm:
+    """Each fault mends itself before it returns."""
+
+    def __init__(self, app, hook, brokers, say):
+        self.problems = []
+        self._app, self._hook, self._brokers, self._say = app, hook, brokers, say
+        self._installed, self._spawning = set(), Lock()
+        self._point_store_at("store")
+        self.workers = [self._start(number) for number in range(WORKERS)]
+
+    def run(self, faults):
+        latest = {}
+        self._await_workers()
+        with ThreadPoolExecutor(16) as threads:
+            for number, fault in enumerate(faults, start=1):
+                if fault.subject in latest:
+                    latest[fault.subject].result()
+                self._say(f"fault {number}: {fault.kind} {fault.arguments}")
+                latest[fault.subject] = threads.submit(getattr(self, fault.kind), *fault.arguments)
+                time.sleep(fault.pause)
+        for outcome in latest.values():
+            outcome.result()
+        self._await_workers()
+
+    def kill(self, number, point, seconds):
+        worker = self._working(number)
+        if point:
+            self._await_trap(worker.set_trap(point))
+        worker.kill()
+        self._require_exit(worker, -signal.SIGKILL)
+        time.sleep(seconds)
+        self.workers[number] = self._start(number)
+
+    def freeze(self, number, point, seconds):
+        worker = self._working(number)
+        if not point or not self._await_trap(worker.set_trap(point, signal.SIGSTOP)):
+            worker.clear_trap()
+            worker.send(signal.SIGSTOP)
+        time.sleep(seconds)
+        worker.thaw()
+
+    def remove(self, number, seconds):
+        self.stop(self._working(number))
+        time.sleep(seconds)
+        self.workers[number] = self._start(number)
+
+    def add(self, seconds):
+        worker = self._spawn()
+        wait_for(lambda: not worker.running or worker.partitions is not None, "a fourth worker to join")
+        time.sleep(seconds)
+        self.stop(worker)
+
+    def stop_broker(self, number):
+        self._brokers[number].stop()
+        self._bring_back(number)
+
+    def kill_broker(self, number):
+        self._brokers[number].kill()
+        self._bring_back(number)
+
+    def freeze_broker(self, number):
+        with self._brokers[number].frozen():
+            time.sleep(10)
+        self._bring_back(number)
+
+    def compact(self, seconds):
+        """Only closed segments are compacted."""
+        self._configure_state({"segment.ms": "500", "min.cleanable.dirty.ratio": "0.01"})
+        time.sleep(seconds)
+        self._configure_state({"segment.ms": "600000"})
+
+    def change_rule(self, name, limit):
+        rules = Rules(self._app.kafka.address, self._app.name, actor="chaos")
+        if name in self._installed and limit < 2:
+            rules.archive(name)
+            self._installed.remove(name)
+        else:
+            (rules.update if name in self._installed else rules.install)(STORED_RULES[name].format(limit + 1))
+            self._installed.add(name)
+
+    def fail_sink(self, seconds):
+        self._hook.status = 503
+        time.sleep(seconds)
+        self._hook.status = 200
+
+    def fail_store(self, seconds):
+        self._point_store_at("plan.rql")  # Permissions would not stop root.
+        time.sleep(seconds)
+        self._point_store_at("store")
+
+    def stop(self, worker):
+        worker.send(signal.SIGTERM)
+        with suppress(AssertionError):
+            wait_for(lambda: not worker.running, "an exit", patience=60)
+        if worker.running:
+            self._say(f"worker {worker.id} hangs at its exit")
+            worker.send(signal.SIGABRT)  # For the stacks of its threads.
+        self._require_exit(worker, 0)
+
+    def _start(self, number):
+        """Named workers come back as themselves. The last one is a stranger each time."""
+        return self._spawn(*(["--instance", f"w{number}"] if number < WORKERS - 1 else []))
+
+    def _spawn(self, *arguments):
+        with self._spawning:
+            return self._app.start(*arguments)
+
+    def _await_workers(self):
+        for number in range(WORKERS):
+            self._working(number)
+
+    def _working(self, number):
+        """No fault is a reason for a worker to give up."""
+        for _ in range(3):
+            worker = self.workers[number]
+            wait_for(lambda w=worker: not w.running or w.partitions is not None, f"worker {number} to join")
+            if worker.running:
+                return worker
+            self._require_exit(worker, None)
+            self.workers[number] = self._start(number)
+        raise AssertionError(f"worker {number} can't start")
+
+    def _require_exit(self, worker, wanted):
+        wait_for(lambda: not worker.running, "an exit")
+        if worker.code != wanted:
+            self.problems.append(f"workers: one exited with {worker.code}: {worker.log[-300:]}")
+            self._say(self.problems[-1])
+
+    def _await_trap(self, worker):
+        with suppress(AssertionError):
+            return wait_for(lambda: not worker.trapped or not worker.running, "the trap", _SECONDS_FOR_A_TRAP)
+        self._say("no commit came to the trap, so the signal comes now")
+        return False
+
+    def _bring_back(self, number):
+        time.sleep(2)
+        self._brokers[number].start()
+        wait_for(lambda: all_in_sync(self._app.kafka.address), "all replicas to be in sync")
+
+    def _configure_state(self, settings):
+        entries = [ConfigEntry(*setting, incremental_operation=AlterConfigOpType.SET) for setting in settings.items()]
+        topic = ConfigResource(ResourceType.TOPIC, f"{self._app.name}.state", incremental_configs=entries)
+        admin = self._app.kafka.admin
+        wait_for(lambda: not admin.incremental_alter_configs([topic], request_timeout=5)[topic].exception(), "settings")
+
+    def _point_store_at(self, name):
+        (self._app.folder / "store").mkdir(exist_ok=True)
+        (link := self._app.folder / "dumps.draft").symlink_to(name)
+        link.replace(self._app.folder / "dumps")

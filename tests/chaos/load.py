@@ -1,0 +1,105 @@
+"""The plan of a round, and the records that flow meanwhile."""
+
+import json
+import time
+from random import Random
+from threading import Event, Thread
+
+from confluent_kafka import Producer
+
+from tests.support.waiting import PATIENCE
+
+PARTITIONS = 6
+KEYS = [f"key{n}" for n in range(24)]
+MARK, PERIOD_MS = 20, 2000
+OUTPUTS = ["counted", "sites", "totals", "crowds", "alive"]
+PLAN = f"""
+VAR N = 0
+DECLARE k STRING KEY, ts TIMESTAMP, seq BIGINT, site STRING, v BIGINT STREAM events TOPIC '$APP.in' TIME ts
+DECLARE k STRING KEY, most BIGINT TABLE limits TOPIC '$APP.limits'
+
+RULE count ON events WHEN TRUE DO SET ?N = ?N + 1
+SELECT seq, ?N AS before, SUM(v : 5) AS five, MAX(v : 10s) AS peak, COUNT(DISTINCT v : 300) AS kinds
+STREAM counted FROM events INTO TOPIC '$APP.counted'
+RULE mark ON counted WHEN seq / {MARK} = to_integer(seq / {MARK}) EACH
+DO ALERT 'hook' MESSAGE '{{k}} {{seq}} {{before}}', DUMP -3 TO 2
+
+SELECT seq, v, most STREAM judged FROM events LOOKUP limits ON k
+RULE high ON judged WHEN v > most UNTIL v < 50 DO ALERT 'hook', DUMP -2s TO 1s RETENTION 3
+
+INDEX seen ON events TTL 3s
+RULE silent ON seen WHEN expired DO ALERT 'hook'
+SELECT site, COUNT(*) AS n STREAM alive FROM seen GROUP BY site INTO TOPIC '$APP.alive'
+
+SELECT k, seq, v, SUM(v : 4) AS four STREAM sites FROM events PARTITION BY site INTO TOPIC '$APP.sites'
+RULE surge ON sites WHEN four > 330 DO ALERT 'hook', DUMP -4 TO 1
+
+SELECT site, COUNT(*) AS n, SUM(v) AS total
+STREAM totals FROM events GROUP BY site EVERY {PERIOD_MS}ms GRACE 1s INTO TOPIC '$APP.totals'
+SELECT site, n, n > 10 AS many STREAM sized FROM totals
+SELECT site, SUM(n : 3) AS three STREAM crowds FROM sized PARTITION BY many INTO TOPIC '$APP.crowds'
+"""
+STORED_RULES = {
+    "low": "RULE low ON events WHEN v < {} DO ALERT 'hook'",
+    "lull": "RULE lull ON sites WHEN four < 20 * {} DO ALERT 'hook'",
+    "few": "RULE few ON crowds WHEN three < 5 * {} EACH THROTTLE 2s DO ALERT 'hook'",
+}
+_BEAT_SECONDS = 0.1
+
+
+class Load:
+    """About 50 records a second. Keys fall silent, a few records are bad, and the table changes."""
+
+    def __init__(self, app, seed):
+        self._app, self._random = app, Random(seed)
+        settings = {"enable.idempotence": True, "message.timeout.ms": 0, "log_level": 0}
+        self._producer = Producer({"bootstrap.servers": app.kafka.address} | settings)
+        self._sent, self._silent_until = dict.fromkeys(KEYS, 0), dict.fromkeys(KEYS, 0)
+        self._stopping = Event()
+        self._thread = Thread(target=self._run, daemon=True)
+
+    def __enter__(self):
+        for key in KEYS:
+            self._set_limit(key)
+        assert self._producer.flush(PATIENCE) == 0
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_):
+        self._stopping.set()
+        self._thread.join()
+        assert self._producer.flush(PATIENCE) == 0
+
+    def _run(self):
+        random, beat = self._random, 0
+        while not self._stopping.wait(_BEAT_SECONDS):
+            beat += 1
+            for key in random.sample(KEYS, 6):
+                # The last partition is idle for so long that the shuffle stops waiting for it.
+                resting = _partition_of(key) == PARTITIONS - 1 and beat % 600 > 200
+                if random.random() < 0.01:
+                    self._silent_until[key] = beat + random.randrange(20, 80)
+                if beat >= self._silent_until[key] and not resting:
+                    self._send(key)
+            if random.random() < 0.03:
+                self._set_limit(random.choice(KEYS))
+            self._producer.poll(0)
+
+    def _send(self, key):
+        random, now = self._random, round(time.time() * 1000)
+        record = {"ts": now - random.randrange(300), "seq": self._sent[key], "v": random.randrange(100)}
+        record["site"] = f"site{random.randrange(8)}"
+        if random.random() < 0.005:
+            record["v"] = "bad"
+        else:
+            self._sent[key] += 1
+        # With a stamp from the future, the arrival is the worker's wall, which only the journal knows.
+        stamp = now + (600_000 if random.random() < 0.01 else 0)
+        self._producer.produce(self._app.input, json.dumps(record), key, _partition_of(key), timestamp=stamp)
+
+    def _set_limit(self, key):
+        self._producer.produce(f"{self._app.name}.limits", json.dumps({"most": self._random.randrange(94, 100)}), key)
+
+
+def _partition_of(key):
+    return KEYS.index(key) % PARTITIONS

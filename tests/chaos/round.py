@@ -1,0 +1,49 @@
+"""One round: start, storm, calm, stop and check."""
+
+import shutil
+import time
+from contextlib import closing
+from pathlib import Path
+
+from confluent_kafka.admin import NewTopic
+
+from tests.chaos import audit
+from tests.chaos.faults import SESSION_SECONDS, Storm
+from tests.chaos.load import PARTITIONS, PLAN, Load
+from tests.chaos.patience import wait_for
+from tests.support.webhook import Webhook
+from tests.support.workers import App
+
+
+def play(kafka, folder, seed, faults, brokers=(), without=None):
+    """Gives what is wrong, each line after the name of its check. The workers' logs stay in the folder."""
+    with Webhook() as hook, closing(App(kafka, folder)) as app:
+        _prepare(app, hook, without)
+        with Load(app, seed):
+            storm = Storm(app, hook, brokers, say)
+            storm.run(faults)
+        kafka.reconnect()
+        say("calm")
+        problems = audit.await_calm(app, storm.workers)
+        for worker in storm.workers:
+            storm.stop(worker)
+        return storm.problems + problems + audit.check(app, hook, say)
+
+
+def say(text):
+    print(time.strftime("%H:%M:%S"), text, flush=True)
+
+
+def _prepare(app, hook, without):
+    app.plan(PLAN)
+    app.sink("hook", type="webhook", url=hook.url)
+    app.settings["kafka"] = {"session.timeout.ms": SESSION_SECONDS * 1000}
+    limits = NewTopic(f"{app.name}.limits", 1, config={"cleanup.policy": "compact"})
+    for answer in app.kafka.admin.create_topics([NewTopic(app.input, PARTITIONS), limits]).values():
+        answer.result()
+    wait_for(lambda: app.kafka.ends(app.input) and app.kafka.ends(limits.topic), "the topics")
+    if without:
+        (app.folder / "without").write_text(without)
+        shutil.copy(Path(__file__).with_name("sabotage.py"), app.folder / "plugins")
+        with (app.folder / "plugins/mischief-0.dist-info/entry_points.txt").open("a") as entry_points:
+            entry_points.write("sabotage = sabotage\n")
