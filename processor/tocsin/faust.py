@@ -11,10 +11,10 @@ from confluent_kafka import Message
 
 from tocsin.cli.arguments import load_plan, own_files
 from tocsin.cli.registry import naming_plugins
-from tocsin.cli.running import connect, held_tables, parse_beginning, ready_destinations, require_topics
+from tocsin.cli.running import connect, held_tables, parse_beginning, ready_destinations
 from tocsin.cli.settings import load_settings
 from tocsin.errors import UsageError
-from tocsin.kafka.topics import Names
+from tocsin.kafka.topics import Names, require_topics
 from tocsin.runner.hosted import Hosted, Options, require_hostable
 from tocsin.runner.hosted_relay import relay_topic
 

@@ -6,18 +6,23 @@ rules = Rules(brokers="localhost:9092", app="plant")
 rules.install("RULE hot ON readings WHEN temp > 90 DO ALERT 'log'")
 """
 
-import getpass
 from collections.abc import Mapping
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from tocsin.backtest.stored import RuleTrials
 from tocsin.cli.registry import load_catalog
+from tocsin.cli.rules import login
 from tocsin.cli.running import connect
 from tocsin.cli.settings import load_settings
 from tocsin.errors import UsageError
 from tocsin.kafka.topics import Names
+from tocsin.language.check_stored import name_of
 from tocsin.language.errors import PlanError
+from tocsin.plugin import Firing, from_datetime
 from tocsin.runner.rule_commands import Conflict, Outcome, RuleCommands
+from tocsin.summary import Summary
 
 __all__ = ["Conflict", "Outcome", "PlanError", "Rules", "UsageError"]
 
@@ -31,7 +36,8 @@ class Rules:
         settings = load_settings(config, brokers=brokers, app=app)
         names = Names(settings.require("app"))
         self._commands = RuleCommands(connect(settings), names, load_catalog())
-        self._actor = actor or getpass.getuser()
+        self._registry = settings.registry
+        self._actor = actor or login()
 
     def install(self, text: str, provenance: Mapping[str, Any] | None = None) -> Outcome:
         return self._commands.install(text, self._actor, provenance)
@@ -44,8 +50,24 @@ class Rules:
     def archive(self, name: str, expected_version: int | None = None, reason: str | None = None) -> Outcome:
         return self._commands.archive(name, expected_version, self._actor, reason)
 
+    def dry_run(self, text: str, since: datetime | None = None) -> list[dict[str, Any]]:
+        """The firings that the rule would have had, over the last day unless `since` is given. Nothing is stored."""
+        firings: list[Firing] = []
+        active = any(c.name == name_of(text) and c.kind != "archive" for c in self._commands.current())
+        self._trials().dry_run(
+            "update" if active else "install", text, None, since and from_datetime(since), firings.extend
+        )
+        return [firing.to_json() for firing in firings]
+
+    def replay(self, name: str, since: datetime | None = None) -> int:
+        """Warms a rule's windows from the records before it. Gives the number of keys."""
+        return self._trials().replay(name, self._actor, since and from_datetime(since))[1]
+
     def current(self) -> list[dict[str, Any]]:
         return [change.to_json() for change in self._commands.current()]
 
     def history(self, name: str) -> list[dict[str, Any]]:
         return [change.to_json() for change in self._commands.history(name)]
+
+    def _trials(self) -> RuleTrials:
+        return RuleTrials(lambda: self._commands, self._registry, Summary(), processes=1)

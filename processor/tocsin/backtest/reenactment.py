@@ -166,7 +166,9 @@ class Reenactment:
             case "TableRows":
                 self._tables.apply(fields, engine.lookups)
             case "RulesTookEffect":
-                engine.take_rules(fields["origin"], fields["epoch"], self._book.plan_at(fields["epoch"]))
+                origin, epochs = fields["origin"], slice(engine.epochs.get(fields["origin"], 0), fields["epoch"])
+                engine.take_rules(origin, epochs.stop, self._book.plan_at(epochs.stop))
+                self._book.log.warm(engine, origin, epochs)
             case "PlanStarted":
                 self._hand_out()
                 self.save()

@@ -1,6 +1,5 @@
 """`tocsin query`, `tocsin watch`, `tocsin serve` and `tocsin mcp`"""
 
-import getpass
 import signal
 import sys
 import time
@@ -17,6 +16,7 @@ import typer
 from tocsin.cli import printing
 from tocsin.cli.arguments import AppName, AsJson, Brokers, Config
 from tocsin.cli.registry import load_catalog
+from tocsin.cli.rules import login
 from tocsin.cli.settings import Settings, load_settings
 from tocsin.errors import RunError, UsageError
 from tocsin.plugin import did_you_mean, show
@@ -104,7 +104,7 @@ def mcp(
     from tocsin.server.tools import create_tools
 
     settings = load_settings(config, brokers=brokers, app=app)
-    names, actor = Names(settings.require("app")), actor or f"{getpass.getuser()} (MCP)"
+    names, actor = Names(settings.require("app")), actor or f"{login()} (MCP)"
     create_tools(connect(settings), names, load_catalog(), settings.registry, None if read_only else actor).run()
 
 

@@ -17,7 +17,7 @@ from tocsin.files.tables import Files, Held, load_lookups, load_tables
 from tocsin.kafka.clients import Clients
 from tocsin.kafka.cluster import Cluster
 from tocsin.kafka.deployments import Beginning
-from tocsin.kafka.topics import Names
+from tocsin.kafka.topics import Names, require_topics
 from tocsin.language.plan import Plan
 from tocsin.plugin import parse_time, path_name
 from tocsin.runner.embedded import run_embedded
@@ -38,19 +38,6 @@ def on_files(plan: Plan, plan_path: Path, files: Files, settings: Settings, summ
     app = Names(name).app if (name := settings.get("app")) else path_name(plan_path.stem)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     run_embedded(plan, files, ready_destinations(plan, app, settings), summary)
-
-
-def require_topics(plan: Plan) -> None:
-    for flow in plan.flows_for(plan.outputs):
-        has_topic = any(source.topic for source in flow.sources)
-        for source in flow.sources:
-            if source.topic is None and not (has_topic and source.can_repeat):
-                raise UsageError(
-                    f"{source.name} comes from a file. On Kafka it needs a TOPIC, unless it is a signal with no "
-                    "KEY that is only read beside a topic's"
-                )
-    if not any(source.topic for source in plan.sources):
-        raise UsageError("on Kafka, a plan needs a stream with a TOPIC")
 
 
 def on_kafka(plan: Plan, paths: Mapping[str, str], settings: Settings, until_end: bool, summary: Summary) -> None:

@@ -1,6 +1,5 @@
 """`tocsin silences`"""
 
-import getpass
 import sys
 import time
 from pathlib import Path
@@ -10,7 +9,7 @@ import typer
 
 from tocsin.cli import printing
 from tocsin.cli.arguments import AppName, AsJson, Brokers, Config
-from tocsin.cli.rules import Actor, open_app, read_duration
+from tocsin.cli.rules import Actor, login, open_app
 from tocsin.errors import UsageError
 from tocsin.plugin import SECOND, format_time, parse_time
 
@@ -38,12 +37,14 @@ def add(
     config: Config = None,
 ) -> None:
     """Mute a rule, or the keys that match a condition. Alerts that are still open at its end are sent then."""
+    from tocsin.cli.histories import parse_length
+
     if (length is None) == (until is None):
         raise UsageError("say how long: give either --for DURATION or --until TIME")
     times = {"until": _read_time("--until", until), "starts": _read_time("--from", starts)}
-    times["length"] = None if length is None else read_duration("--for", length)
+    times["length"] = None if length is None else parse_length(length, "--for")
     silences = _open(config, brokers, app)
-    silence = silences.add(rule, where, reason, actor or getpass.getuser(), **times)
+    silence = silences.add(rule, where, reason, actor or login(), **times)
     covered = ", ".join(silences.covered(rule, where)) or "no rule yet"
     _report(
         silence, f"lasts from {_time(silence.starts or silence.time)} to {_time(silence.until)}, for {covered}", as_json
@@ -60,7 +61,7 @@ def end(
     config: Config = None,
 ) -> None:
     """End a silence early."""
-    silence = _open(config, brokers, app).end(id, actor or getpass.getuser())
+    silence = _open(config, brokers, app).end(id, actor or login())
     _report(silence, f"ended at {_time(silence.ended or silence.until)}", as_json)
 
 

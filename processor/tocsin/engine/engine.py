@@ -31,7 +31,7 @@ class Engine:
         partitions: int = 1,
     ) -> None:
         """`taps` names the streams whose records go to the outputs; `tables` are the files that stand beside others."""
-        self.plan = plan
+        self.plan, self.partition = plan, partition
         self._changes: Changes = {}
         self.outputs = Outputs(records={stream: [] for stream in taps})
         self.lookups = lookups or {name: LookupTable(table) for name, table in plan.tables.items()}

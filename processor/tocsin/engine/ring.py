@@ -73,6 +73,12 @@ class RingCell(Cell):
             return self._fold.empty
         return self._fold.finish(total, count) if self._fold.finish else total
 
+    def first_lap(self, number: int) -> list[float | None] | None:
+        """The values so far, until there are enough to fill it."""
+        state, base = self.values[number], number * (self._width + 1)
+        values = [None if state & _FILLING << n else self.cells[base + n] for n in range(1, state & _CELL_MASK)]
+        return values if state & _FILLING else None
+
     def add(self) -> None:
         used = len(self.values) * len(self._blank)
         if used == len(self.cells):

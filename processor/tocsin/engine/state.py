@@ -61,7 +61,7 @@ class FlowState:
         self.changed, self.latest, self.touch = table.changed, table.latest, table.touch
         self.timers = Timers()
         self.caps = Caps(flow, table)
-        self.lifetimes = Lifetimes(flow, plan.longest_duration, table, self.timers)
+        self.lifetimes = Lifetimes(flow, max(plan.longest_duration, flow.longest_stored), table, self.timers)
         self.start_life = self.lifetimes.start
         self.captures = Captures(flow, table, self.timers, plan.catalog, around.outputs)
         for name, history in self.captures.histories.items():

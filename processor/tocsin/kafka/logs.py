@@ -1,4 +1,4 @@
-"""Follows one of an app's one-partition topics, which are kept for good."""
+"""Follows one of an app's one-partition topics."""
 
 import time
 from collections.abc import Iterator
@@ -23,9 +23,9 @@ def await_readers() -> None:
 
 
 class Tail:
-    def __init__(self, cluster: Cluster, group: str, topic: str, schema: str) -> None:
+    def __init__(self, cluster: Cluster, group: str, topic: str, schema: str, start: int = 0) -> None:
         self._cluster, self._group, self._slot, self._schema = cluster, group, (topic, 0), schema
-        self._end = 0
+        self._end = start
 
     def news(self) -> Iterator[dict[str, Any]]:
         """The records since the last call, to the very end. Raises KafkaException if Kafka doesn't answer."""

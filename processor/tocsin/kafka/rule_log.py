@@ -12,9 +12,12 @@ from typing import Any, Literal
 import msgspec
 
 from tocsin import avro
+from tocsin.engine.engine import Engine
+from tocsin.engine.warming import warm
 from tocsin.kafka.cluster import Cluster, Topic
 from tocsin.kafka.logs import Tail
 from tocsin.kafka.topics import Names
+from tocsin.kafka.warmings import read_warming
 from tocsin.language.check_stored import check_stored, with_rules
 from tocsin.language.errors import PlanError
 from tocsin.language.plan import Plan
@@ -28,7 +31,8 @@ class RuleChange:
     """Tells its writer whether it won."""
     name: str
     rule_version: int
-    kind: Literal["install", "update", "archive"]
+    kind: Literal["install", "update", "archive", "replay"]
+    """A replay is no version of its own."""
     text: str
     generation: int
     installed: int
@@ -40,6 +44,8 @@ class RuleChange:
     reason: str | None
     ends: list[dict[str, Any]]
     """Of each source topic, at the time."""
+    warming: dict[str, Any] | None = None
+    """For a replay: where the rule's records come from in a partition, and where each partition's values are."""
 
     def begins_at(self, topic: Topic, partition: int) -> int:
         offsets = next((end["offsets"] for end in self.ends if end["topic_id"] == topic.id), ())
@@ -61,6 +67,8 @@ class RuleLog:
     changes: list[RuleChange] = field(default_factory=list)
     """Those that won. An epoch is a number of these."""
     latest: dict[str, RuleChange] = field(default_factory=dict)
+    replays: dict[tuple[str, int], RuleChange] = field(default_factory=dict)
+    """By name and generation."""
     looked_at: float = float("-inf")
 
     def __post_init__(self) -> None:
@@ -80,14 +88,28 @@ class RuleLog:
         for change in self.changes[:epoch]:
             if change.kind == "archive":
                 del rules[change.name]
-            else:
+            elif change.kind != "replay":
                 rules[change.name] = change
         return list(rules.values())
+
+    def warm(self, engine: Engine, origin: str, epochs: slice) -> None:
+        """Carries out the replays among these changes, just after the engine has taken them."""
+        for change in self.changes[epochs]:
+            offsets = change.warming["offsets"] if change.warming and change.warming["origin"] == origin else {}
+            if (offset := offsets.get(str(engine.partition))) is not None and (
+                data := read_warming(self.cluster, self.names, change.id, engine.partition, offset)
+            ):
+                warm(engine.spaces, data)
 
     def _take(self, record: dict[str, Any]) -> None:
         del record["version"]
         change, current = RuleChange(**record), self.latest.get(record["name"])
-        if change.rule_version == (current.rule_version if current else 0) + 1:
+        version = current.rule_version if current else 0
+        if change.kind == "replay":
+            if change.rule_version == version and (change.name, change.generation) not in self.replays:
+                self.changes.append(change)
+                self.replays[change.name, change.generation] = change
+        elif change.rule_version == version + 1:
             self.changes.append(change)
             self.latest[change.name] = change
 

@@ -13,7 +13,7 @@ NEW_APP = "run tocsin reset all, or start under a new --app name: either begins 
 RESET_OFFSETS = "run tocsin reset offsets, which keeps the state"
 
 _APP_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}")
-_MONTH = {"cleanup.policy": "delete", "retention.ms": str(30 * 24 * 3600 * 1000), "retention.bytes": "-1"}
+MONTH = {"cleanup.policy": "delete", "retention.ms": str(30 * 24 * 3600 * 1000), "retention.bytes": "-1"}
 _FOR_GOOD = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 # Workers delete what they are done with, and Kafka frees it a segment at a time.
 _SHUFFLE = _FOR_GOOD | {"segment.ms": "3600000", "segment.bytes": str(64 * 2**20)}
@@ -68,6 +68,10 @@ class Names:
         return f"{self.app}.silences"
 
     @property
+    def warmings(self) -> str:
+        return f"{self.app}.warmings"
+
+    @property
     def shuffle(self) -> str:
         return f"{self.app}.shuffle"
 
@@ -78,7 +82,7 @@ class Names:
 
     @property
     def own(self) -> list[str]:
-        return [self.state, self.plans, self.rules, self.silences, self.shuffle, *self.logs]
+        return [self.state, self.plans, self.rules, self.silences, self.warmings, self.shuffle, *self.logs]
 
 
 @dataclass(frozen=True)
@@ -129,6 +133,19 @@ def existing_topics(cluster: Cluster, names: Collection[str]) -> dict[str, Topic
     return topics
 
 
+def require_topics(plan: Plan) -> None:
+    for flow in plan.flows_for(plan.outputs):
+        has_topic = any(source.topic for source in flow.sources)
+        for source in flow.sources:
+            if source.topic is None and not (has_topic and source.can_repeat):
+                raise UsageError(
+                    f"{source.name} comes from a file. On Kafka it needs a TOPIC, unless it is a signal with no "
+                    "KEY that is only read beside a topic's"
+                )
+    if not any(source.topic for source in plan.sources):
+        raise UsageError("on Kafka, a plan needs a stream with a TOPIC")
+
+
 def find_inputs(cluster: Cluster, plan: Plan) -> dict[str, Topic]:
     inputs = existing_topics(cluster, {source.topic for source in plan.sources if source.topic})
     for flow in (flow for flow in plan.flows_for(plan.outputs) if not flow.shuffled):
@@ -156,7 +173,7 @@ def prepare_topics(cluster: Cluster, names: Names, plan: Plan, inputs: dict[str,
     state = cluster.ensure({names.state: (widest.partitions, _COMPACTED)})[names.state]
     shuffle = [names.shuffle] if plan.shuffles else []
     written = {names.state: state} | cluster.ensure(
-        dict.fromkeys(names.logs, (state.partitions, _MONTH))
+        dict.fromkeys(names.logs, (state.partitions, MONTH))
         | dict.fromkeys(outputs, (state.partitions, {}))
         | dict.fromkeys((names.plans, names.rules, names.silences), (1, _FOR_GOOD))
         | dict.fromkeys(shuffle, (state.partitions, _SHUFFLE))

@@ -54,10 +54,7 @@ def with_rules(plan: Plan, stored: Sequence[Rule]) -> Plan:
     """Its streams and flows are the same, so that an engine can change over while it runs."""
     if not stored:
         return plan
-    flows, longest = tuple(_joined(flow, stored) for flow in plan.flows), max(map(_longest_duration, stored))
-    return replace(
-        plan, rules=(*plan.rules, *stored), flows=flows, longest_duration=max(plan.longest_duration, longest)
-    )
+    return replace(plan, rules=(*plan.rules, *stored), flows=tuple(_joined(flow, stored) for flow in plan.flows))
 
 
 def _longest_duration(rule: Rule) -> int:
@@ -67,7 +64,8 @@ def _longest_duration(rule: Rule) -> int:
 
 def _joined(flow: Flow, stored: Sequence[Rule]) -> Flow:
     own = [rule for rule in stored if rule.stream.name in flow.own]
-    return replace(flow, rules=(*flow.rules, *own)) if own else flow
+    longest = max([flow.longest_stored, *map(_longest_duration, own)])
+    return replace(flow, rules=(*flow.rules, *own), longest_stored=longest) if own else flow
 
 
 def _parse_rule(text: str) -> syntax.Rule:

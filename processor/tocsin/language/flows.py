@@ -34,6 +34,8 @@ class Flow:
     """The sources and inlets that its records come from. Of two records with one clock, the earlier root's is first."""
     shuffled: bool
     """Whether they come through the shuffle, which takes each to the partition of its key."""
+    longest_stored: int = 0
+    """The longest duration in its stored rules. Other flows' don't count, as their changes don't compile this anew."""
 
     @cached_property
     def sources(self) -> list[Source]:

@@ -228,9 +228,10 @@ class Partition:
                     self._take_rules(source.name, epoch)
 
     def _take_rules(self, origin: str, epoch: int) -> None:
-        plan = self._app.rules.plan_at(epoch)
+        plan, before = self._app.rules.plan_at(epoch), self.engine.epochs.get(origin, 0)
         self.journal.write("RulesTookEffect", origin=origin, epoch=epoch)
         self.engine.take_rules(origin, epoch, plan)
+        self._app.rules.log.warm(self.engine, origin, slice(before, epoch))
 
     def _merge(self) -> None:
         shuffle = self.engine.shuffle

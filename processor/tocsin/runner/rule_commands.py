@@ -14,7 +14,8 @@ from tocsin.kafka.deployments import History
 from tocsin.kafka.firings import app_topic
 from tocsin.kafka.logs import await_readers
 from tocsin.kafka.rule_log import Rulebook, RuleChange, RuleLog
-from tocsin.kafka.topics import Names, existing_topics
+from tocsin.kafka.topics import Names, existing_topics, find_inputs, require_topics
+from tocsin.kafka.warmings import write_warmings
 from tocsin.language.catalog import Catalog
 from tocsin.language.check_stored import check_stored, definition, name_of, with_rules
 from tocsin.language.checker import check
@@ -26,6 +27,9 @@ from tocsin.runner.app import wall
 
 PROVENANCE_BYTES = 4096
 _NOTE_LENGTH = 1000
+
+Propose = Callable[[RuleChange | None], RuleChange | None]
+"""Gets the rule as it stands, again after each race that is lost. None is for a duplicate."""
 
 
 class Conflict(RunError):
@@ -47,17 +51,17 @@ class RuleCommands:
 
     def __init__(self, cluster: Cluster, names: Names, catalog: Catalog) -> None:
         app_topic(cluster, names, names.rules)
-        self._cluster, self._names, self._catalog = cluster, names, catalog
+        self.cluster, self.names, self._catalog = cluster, names, catalog
         self._log = RuleLog(cluster, names)
         self._deployed = History(cluster, names)
 
     def install(self, text: str, actor: str, provenance: Mapping[str, Any] | None = None) -> Outcome:
-        return self._put("install", text, None, actor, provenance)
+        return self._change(name_of(text), actor, self._proposer("install", text, None, provenance))
 
     def update(
         self, text: str, expected_version: int | None, actor: str, provenance: Mapping[str, Any] | None = None
     ) -> Outcome:
-        return self._put("update", text, expected_version, actor, provenance)
+        return self._change(name_of(text), actor, self._proposer("update", text, expected_version, provenance))
 
     def archive(self, name: str, expected_version: int | None, actor: str, reason: str | None = None) -> Outcome:
         def propose(current: RuleChange | None) -> RuleChange | None:
@@ -69,6 +73,37 @@ class RuleCommands:
             return replace(current, kind="archive", provenance=None, reason=reason and reason[:_NOTE_LENGTH])
 
         return self._change(name, actor, propose)
+
+    def warm(self, began: RuleChange, origin: str, found: Mapping[int, bytes], actor: str) -> Outcome:
+        """Stores what a replay has found for each partition, from before the change that began a generation."""
+        id = uuid.uuid4().hex
+        warming = {"origin": origin, "offsets": write_warmings(self.cluster, self.names, id, found)}
+
+        def propose(current: RuleChange | None) -> RuleChange | None:
+            if (active := self._active(began.name, current)).generation != began.generation:
+                raise Conflict(f"the condition of {began.name} was changed meanwhile: replay it again")
+            return None if self.warmed(began) else replace(active, kind="replay", provenance=None, warming=warming)
+
+        return self._change(began.name, actor, propose, id)
+
+    def warmed(self, began: RuleChange) -> Outcome | None:
+        """A generation is warmed once, or its windows would have the same values twice."""
+        replay = self._log.replays.get((began.name, began.generation))
+        return replay and self._outcome(replay, duplicate=True)
+
+    def generation(self, name: str) -> tuple[Plan, Rule, RuleChange]:
+        """The app's plan with its stored rules, one of those, and the change that began its generation."""
+        self._catch_up()
+        active, plan = self._active(name, self._log.latest.get(name)), self._others(name)
+        rule = check_stored(plan, active.text, self._deployed.actions, active.generation)
+        began = next(c for c in self._log.changes if (c.name, c.generation) == (name, active.generation))
+        return with_rules(plan, [rule]), rule, began
+
+    def rehearse(self, kind: Literal["install", "update"], text: str, expected_version: int | None) -> Plan:
+        """As `check`, but it refuses all that the change would."""
+        plan = self.check(text)
+        self._proposer(kind, text, expected_version, None)(self._log.latest.get(name_of(text)))
+        return plan
 
     def check(self, text: str) -> Plan:
         """The app's plan as it would be with this rule, which is its last."""
@@ -90,14 +125,13 @@ class RuleCommands:
             raise self._unknown(name)
         return [change for change in self._log.changes if change.name == name]
 
-    def _put(
+    def _proposer(
         self,
         kind: Literal["install", "update"],
         text: str,
         expected_version: int | None,
-        actor: str,
         provenance: Mapping[str, Any] | None,
-    ) -> Outcome:
+    ) -> Propose:
         text, noted = text.strip(), _encode_provenance(provenance)
         name = name_of(text)
 
@@ -109,9 +143,7 @@ class RuleCommands:
             if kind == "install" and active:
                 raise Conflict(f"the rule {name} is installed already, at version {active.rule_version}: update it")
             if kind == "update":
-                if not active:
-                    raise Conflict(f"the rule {name} is archived: install it") if current else self._unknown(name)
-                _expect(active, expected_version)
+                _expect(self._active(name, current), expected_version)
             plan = self._others(name)
             rule, generation = self._check(plan, text), current.generation + 1 if current else 0
             with suppress(PlanError):
@@ -120,28 +152,36 @@ class RuleCommands:
             installed = active.installed if active else (current.rule_version if current else 0) + 1
             return RuleChange("", name, 0, kind, text, generation, installed, 0, "", noted, None, [])
 
-        return self._change(name, actor, propose)
+        return propose
 
-    def _change(self, name: str, actor: str, propose: Callable[[RuleChange | None], RuleChange | None]) -> Outcome:
-        """`propose` gets the rule as it stands, again after each race that is lost. None is for a duplicate."""
-        log, id = self._log, uuid.uuid4().hex
+    def _change(self, name: str, actor: str, propose: Propose, id: str | None = None) -> Outcome:
+        log, id = self._log, id or uuid.uuid4().hex
         while True:
             self._catch_up()
             won = next((change for change in reversed(log.changes) if change.id == id), None)
             current = log.latest.get(name)
             if won or (proposal := propose(current)) is None:
-                done = won or cast(RuleChange, current)
                 await_readers()
-                return Outcome(name, done.rule_version, log.changes.index(done) + 1, duplicate=won is None)
-            version = (current.rule_version if current else 0) + 1
+                return self._outcome(won or cast(RuleChange, current), duplicate=won is None)
+            version = (current.rule_version if current else 0) + (proposal.kind != "replay")
             stamped = replace(proposal, id=id, rule_version=version, time=wall(), actor=actor[:_NOTE_LENGTH])
-            self._cluster.append(self._names.rules, replace(stamped, ends=self._ends()).encode())
+            self.cluster.append(self.names.rules, replace(stamped, ends=self._ends()).encode())
+
+    def _outcome(self, change: RuleChange, duplicate: bool) -> Outcome:
+        return Outcome(change.name, change.rule_version, self._log.changes.index(change) + 1, duplicate)
+
+    def _active(self, name: str, current: RuleChange | None) -> RuleChange:
+        if current is None:
+            raise self._unknown(name)
+        if current.kind == "archive":
+            raise Conflict(f"the rule {name} is archived: install it")
+        return current
 
     def _catch_up(self) -> None:
         patiently(self._deployed.catch_up)
         patiently(self._log.catch_up)
         if not self._deployed.text:
-            raise RunError(f"the app {self._names.app} has no plan yet: run one first")
+            raise RunError(f"the app {self.names.app} has no plan yet: run one first")
 
     def _others(self, name: str | None) -> Plan:
         plan = check(self._deployed.text, self._catalog)
@@ -149,6 +189,8 @@ class RuleCommands:
 
     def _check(self, plan: Plan, text: str) -> Rule:
         rule = check_stored(plan, text, self._deployed.actions)
+        require_topics(whole := with_rules(plan, [rule]))
+        find_inputs(self.cluster, whole)
         for step in (step for step in rule.steps if step.needs.target is not None):
             # All else that connecting may need is for the workers to have.
             with suppress(Exception):
@@ -160,8 +202,8 @@ class RuleCommands:
 
     def _ends(self) -> list[dict[str, Any]]:
         sources = check(self._deployed.text, self._catalog).sources
-        topics = existing_topics(self._cluster, {source.topic for source in sources if source.topic}).values()
-        ends = patiently(lambda: self._cluster.ends(slot for topic in topics for slot in topic.slots))
+        topics = existing_topics(self.cluster, {source.topic for source in sources if source.topic}).values()
+        ends = patiently(lambda: self.cluster.ends(slot for topic in topics for slot in topic.slots))
         return [{"topic": t.name, "topic_id": t.id, "offsets": [ends[slot] for slot in t.slots]} for t in topics]
 
     def _unknown(self, name: str) -> UsageError:

@@ -9,7 +9,7 @@ from tocsin.kafka.cluster import Cluster, Topic, patiently
 from tocsin.kafka.deployments import History
 from tocsin.kafka.logs import FRESH_SECONDS
 from tocsin.kafka.rule_log import Rulebook, RuleLog
-from tocsin.kafka.topics import Names
+from tocsin.kafka.topics import Names, find_inputs, require_topics
 from tocsin.language.plan import Plan
 
 log = logging.getLogger(__name__)
@@ -23,11 +23,16 @@ class StoredRules:
         self.log = patiently(RuleLog(cluster, names).catch_up)
         self._book = Rulebook(plan, self.log, allowed)
         self._plans: dict[int, Plan] = {}
-        self._book.plan_at()
+        whole = self._book.plan_at()
         # A plan that is running already is let back in: stopping would lose the other rules' alerts too.
-        if self._book.faults and patiently(History(cluster, names).catch_up).text != plan.text:
-            name, fault = next(iter(self._book.faults.items()))
-            raise UsageError(f"the stored rule {name} doesn't suit this plan: {fault}. Update or archive it first")
+        if self.log.changes and patiently(History(cluster, names).catch_up).text != plan.text:
+            for name, fault in self._book.faults.items():
+                raise UsageError(f"the stored rule {name} doesn't suit this plan: {fault}. Update or archive it first")
+            try:
+                require_topics(whole)
+                find_inputs(cluster, whole)
+            except UsageError as error:
+                raise UsageError(f"the stored rules don't suit this plan: {error}") from None
 
     def look(self, before_a_batch: bool) -> None:
         """Raises KafkaException."""
