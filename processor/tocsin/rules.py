@@ -54,14 +54,12 @@ class Rules:
         """The firings that the rule would have had, over the last day unless `since` is given. Nothing is stored."""
         firings: list[Firing] = []
         active = any(c.name == name_of(text) and c.kind != "archive" for c in self._commands.current())
-        self._trials().dry_run(
-            "update" if active else "install", text, None, since and from_datetime(since), firings.extend
-        )
+        self._trials().dry_run("update" if active else "install", text, None, _time(since), firings.extend)
         return [firing.to_json() for firing in firings]
 
     def replay(self, name: str, since: datetime | None = None) -> int:
         """Warms a rule's windows from the records before it. Gives the number of keys."""
-        return self._trials().replay(name, self._actor, since and from_datetime(since))[1]
+        return self._trials().replay(name, self._actor, _time(since))[1]
 
     def current(self) -> list[dict[str, Any]]:
         return [change.to_json() for change in self._commands.current()]
@@ -71,3 +69,7 @@ class Rules:
 
     def _trials(self) -> RuleTrials:
         return RuleTrials(lambda: self._commands, self._registry, Summary(), processes=1)
+
+
+def _time(moment: datetime | None) -> int | None:
+    return None if moment is None else from_datetime(moment)

@@ -98,3 +98,11 @@ def test_a_rule_that_does_not_suit_the_plan_is_refused(text, message):
     )
     with pytest.raises(PlanError, match=message):
         check_stored(plan, text, ALLOWED)
+
+
+def test_another_flows_stored_rule_leaves_a_keys_lifetime_alone():
+    """Or an engine that is restored, and so compiles all anew, would forget keys at other times."""
+    text = READINGS + READINGS.replace("STREAM s", "STREAM t")
+    rules = ("RULE r ON s WHEN v > 0 EACH DO ALERT 'log'",), ("RULE slow ON t WHEN SUM(v : 7d) > 0 DO ALERT 'log'",)
+    for driver in (store(store(Driver(text), rules[0]), *rules), store(Driver(text), *rules)):
+        assert [firing.index for firing in driver.feed(readings([1, 1], step=2 * 86_400), "s").firings] == [0, 0]

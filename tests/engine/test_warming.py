@@ -26,10 +26,10 @@ def fired(driver, since):
         "AVG(v : 6)",
         "SUM(v : 60)",
         "MAX(v : 3) - 3",
-        "MEDIAN(v : 7)",
+        "COUNT(DISTINCT v : 7) + 1",
         "LAG(v : 4)",
         "AVG(v : 30s)",
-        "MEDIAN(v : 20s)",
+        "COUNT(DISTINCT v : 20s) + 1",
         "RATE(v : 15s) + 5",
     ],
 )

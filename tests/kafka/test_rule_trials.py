@@ -43,7 +43,7 @@ def test_a_dry_run_stores_nothing_and_a_replay_warms_windows_through_a_kill(app,
     app.run_to_end()
     firings = app.firings()
     assert [f["record"]["v"] for f in firings if f["rule"] == "sum"] == [8] * 6
-    assert [f["index"] for f in firings if f["rule"] == "all"] == [6 * 5 - 1]
+    assert [f["index"] for f in firings if f["rule"] == "all"] == [6 * 3 - 1]
     assert f"all {len(firings)} firings" in app.command("verify").output
 
     assert [(c["change"], c["version"]) for c in rules.history("sum")] == [("install", 1), ("replay", 1)]

@@ -23,8 +23,8 @@ def opened(kafka, app):
 
 
 def test_versions_duplicates_conflicts_and_history(app, kafka):
-    app.plan(PLAN, partitions=2)
-    app.run_to_end()
+    app.plan(PLAN + "DECLARE v BIGINT STREAM keyless TOPIC '$APP.in'", partitions=2)
+    app.await_shares([app.start("--instance", name) for name in "ab"])
     rules = opened(kafka, app)
 
     def outcome(result):
@@ -36,6 +36,11 @@ def test_versions_duplicates_conflicts_and_history(app, kafka):
         rules.install(HIGH.format(2, "one"))
     assert outcome(rules.update(HIGH.format(1, "two"), expected_version=1)) == (2, 2, False)
     assert outcome(rules.update(HIGH.format(1, "two"), expected_version=1)) == (2, 2, True)
+    assert len(kafka.read(f"{app.name}.rules")) == 2
+    with pytest.raises(UsageError, match="no stored rule other"):
+        rules.update("RULE other ON s WHEN v DO ALERT 'log'")
+    with pytest.raises(Conflict, match="is at version 2, and not 1"):
+        rules.archive("high", expected_version=1)
 
     def race(limit):
         try:
@@ -63,13 +68,20 @@ def test_versions_duplicates_conflicts_and_history(app, kafka):
         ("install", 3, "ops"),
     ]
     assert (history[0]["provenance"], history[4]["reason"]) == ({"review": 7}, "noisy")
+    assert [history[n]["text"] for n in (0, 1, 3)] == [HIGH.format(1, word) for word in ("one", "two", "one")]
+    assert [(rule["rule"], rule["version"]) for rule in rules.current()] == [("high", 6)]
 
+    assert rules.update(HIGH.format(1, "one"), provenance={"text": "x" * (4096 - len('{"text":""}'))}).version == 7
     with pytest.raises(UsageError, match="at most 4 KiB"):
         rules.update(HIGH.format(3, ""), provenance={"text": "x" * 4096})
     with pytest.raises(UsageError, match="no sink 'hok': did you mean hook"):
         rules.install("RULE r ON s WHEN v DO ALERT 'hok'")
     with pytest.raises(PlanError, match="may not use SYSTEM"):
         rules.install("RULE r ON s WHEN v DO SYSTEM 'true'")
+    with pytest.raises(UsageError, match="keyless has no KEY and its topic has 2 partitions"):
+        rules.install("RULE r ON keyless WHEN v DO ALERT 'log'")
+    with pytest.raises(PlanError, match="must be UTF-8"):
+        rules.install("RULE r ON s WHEN v DO ALERT 'log' MESSAGE '\udcff'")
     app.plan(PLAN.replace("v BIGINT", "w BIGINT").replace("k, v", "k"))
     assert "the stored rule high doesn't suit this plan: s has no field v" in app.run_to_end(code=2).log
 
@@ -115,3 +127,39 @@ def test_rules_judge_all_that_follows_and_no_backlog_through_a_kill(app, kafka, 
     assert sorted(f["record"]["v"] for f in firings if f["rule"] == "each") == sorted([2, 4, 3, 5] * len(KEYS))
     assert len({firing["id"] for firing in firings}) == len(firings) == 8 * len(KEYS)
     assert f"all {len(firings)} firings" in app.command("verify").output
+
+
+def test_only_a_new_condition_or_a_new_life_resets_and_an_archive_leaves_no_state(app, kafka, hook):
+    def feed(*values):
+        """All at one time, so that only the generation can tell ids apart."""
+        app.send((key, {"t": "2024-01-01T00:00:00Z", "v": v}) for v in values for key in KEYS)
+
+    def windows():
+        state = {message.key(): message.value() for message in kafka.read(f"{app.name}.state")}
+        return sum(b"window:" in value or b"last:" in value for value in state.values() if value)
+
+    rule = "RULE two ON s WHEN SUM(v : 2) > {} EACH DO ALERT 'hook' MESSAGE '{}'"
+    app.plan("DECLARE k STRING KEY, t TIMESTAMP, v BIGINT STREAM s TOPIC '$APP.in' TIME t", partitions=2)
+    app.await_shares([app.start("--instance", name) for name in "ab"])
+    rules = opened(kafka, app)
+    hook.answers.append((400, {}))  # One is set aside, and holds up no other.
+    feed(1)
+    rules.install(rule.format(0, "a"))
+    feed(2)
+    rules.update(rule.format(0, "b"))
+    feed(3)
+    rules.update(rule.format(1, "b"))
+    feed(4, 5)
+    wait_for(lambda: len(hook.requests) == 2 * len(KEYS), "the alerts")
+    assert windows() == len(KEYS)
+    rules.archive("two")
+    wait_for(lambda: windows() == 0, "the rule's state to go")
+    feed(6)
+    rules.install(rule.format(0, "b"))
+    feed(7, 8)
+    wait_for(lambda: len(hook.accepted) == 3 * len(KEYS) - 1, "the alerts of the new life")
+
+    firings = app.firings()
+    expected = [(3, 2)] * len(KEYS) + [(5, 3)] * len(KEYS) + [(8, 5)] * len(KEYS)
+    assert sorted((firing["record"]["v"], firing["rule_version"]) for firing in firings) == expected
+    assert len({firing["id"] for firing in firings}) == len(firings)

@@ -77,7 +77,7 @@ class _Cells:
         if isinstance(self.held, RingCell):
             return self.held.save(number, key)
         log = self.held.values[number]
-        return self.filled[number] if self.filled else 0, log.stamps[log.head :], log.items[log.head :]
+        return self.filled[number] if self.filled else 0, list(log.stamps[log.head :]), list(log.items[log.head :])
 
     def put_ahead(self, number: int, key: Key, content: Any, by_timers: bool) -> None:
         """A window that has dropped a value already has no use for older ones."""

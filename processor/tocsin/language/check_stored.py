@@ -68,9 +68,18 @@ def _joined(flow: Flow, stored: Sequence[Rule]) -> Flow:
     return replace(flow, rules=(*flow.rules, *own), longest_stored=longest) if own else flow
 
 
+def require_short_text(text: str, what: str) -> None:
+    """Raises Mistake."""
+    try:
+        size = len(text.encode())
+    except UnicodeError:
+        raise Mistake(Place(1, 1), f"{what} must be UTF-8 text") from None
+    if size > limits.STORED_RULE_BYTES:
+        raise Mistake(Place(1, 1), f"{what} is at most {limits.STORED_RULE_BYTES // 1024} KiB")
+
+
 def _parse_rule(text: str) -> syntax.Rule:
-    if len(text.encode()) > limits.STORED_RULE_BYTES:
-        raise Mistake(Place(1, 1), f"a stored rule is at most {limits.STORED_RULE_BYTES // 1024} KiB")
+    require_short_text(text, "a stored rule")
     match parse(text):
         case [syntax.Rule() as rule]:
             return rule

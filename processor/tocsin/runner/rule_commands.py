@@ -26,7 +26,7 @@ from tocsin.plugin import Services, did_you_mean
 from tocsin.runner.app import wall
 
 PROVENANCE_BYTES = 4096
-_NOTE_LENGTH = 1000
+NOTE_LENGTH = 1000
 
 Propose = Callable[[RuleChange | None], RuleChange | None]
 """Gets the rule as it stands, again after each race that is lost. None is for a duplicate."""
@@ -70,7 +70,7 @@ class RuleCommands:
             if current.kind == "archive":
                 return None
             _expect(current, expected_version)
-            return replace(current, kind="archive", provenance=None, reason=reason and reason[:_NOTE_LENGTH])
+            return replace(current, kind="archive", provenance=None, reason=reason and as_note(reason))
 
         return self._change(name, actor, propose)
 
@@ -89,7 +89,7 @@ class RuleCommands:
     def warmed(self, began: RuleChange) -> Outcome | None:
         """A generation is warmed once, or its windows would have the same values twice."""
         replay = self._log.replays.get((began.name, began.generation))
-        return replay and self._outcome(replay, duplicate=True)
+        return self._outcome(replay, duplicate=True) if replay else None
 
     def generation(self, name: str) -> tuple[Plan, Rule, RuleChange]:
         """The app's plan with its stored rules, one of those, and the change that began its generation."""
@@ -164,7 +164,7 @@ class RuleCommands:
                 await_readers()
                 return self._outcome(won or cast(RuleChange, current), duplicate=won is None)
             version = (current.rule_version if current else 0) + (proposal.kind != "replay")
-            stamped = replace(proposal, id=id, rule_version=version, time=wall(), actor=actor[:_NOTE_LENGTH])
+            stamped = replace(proposal, id=id, rule_version=version, time=wall(), actor=as_note(actor))
             self.cluster.append(self.names.rules, replace(stamped, ends=self._ends()).encode())
 
     def _outcome(self, change: RuleChange, duplicate: bool) -> Outcome:
@@ -219,6 +219,11 @@ class _SinksAsked:
         raise ValueError(name)
 
 
+def as_note(text: str) -> str:
+    """An actor or a reason, as it is kept."""
+    return text[:NOTE_LENGTH].encode(errors="replace").decode()
+
+
 def _expect(current: RuleChange, version: int | None) -> None:
     if version not in (None, current.rule_version):
         raise Conflict(f"the rule {current.name} is at version {current.rule_version}, and not {version}")
@@ -229,7 +234,11 @@ def _encode_provenance(provenance: Mapping[str, Any] | None) -> str | None:
         return None
     if not isinstance(provenance, Mapping):
         raise UsageError("provenance is a JSON object")
-    if len(data := msgspec.json.encode(dict(provenance), order="sorted")) > PROVENANCE_BYTES:
+    try:
+        data = msgspec.json.encode(dict(provenance), order="sorted")
+    except (TypeError, ValueError, RecursionError) as error:
+        raise UsageError(f"provenance is a JSON object: {error}") from None
+    if len(data) > PROVENANCE_BYTES:
         raise UsageError(
             f"provenance is at most {PROVENANCE_BYTES // 1024} KiB of JSON, and this has {len(data):,} bytes"
         )

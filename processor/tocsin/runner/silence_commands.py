@@ -11,18 +11,17 @@ from tocsin.kafka.silence_log import Silence, SilenceLog
 from tocsin.kafka.topics import Names
 from tocsin.language.catalog import Catalog
 from tocsin.language.check_condition import check_condition
+from tocsin.language.check_stored import require_short_text
 from tocsin.language.errors import Mistake, PlanError
 from tocsin.language.parser import parse_expression
 from tocsin.language.plan import Plan
 from tocsin.language.streams import Stream
 from tocsin.plugin import DAY, did_you_mean, format_time, quote
 from tocsin.runner.app import wall
-from tocsin.runner.rule_commands import RuleCommands
+from tocsin.runner.rule_commands import NOTE_LENGTH, RuleCommands, as_note
 
 LONGEST = 366 * DAY
 MOST_AT_ONCE = 1000
-CONDITION_BYTES = 16 * 1024
-_NOTE_LENGTH = 1000
 
 
 class SilenceCommands:
@@ -49,8 +48,8 @@ class SilenceCommands:
         starts: int | None = None,
     ) -> Silence:
         """Mutes the firings of the rule, or of any rule, for which the condition holds."""
-        if not reason.strip() or len(reason) > _NOTE_LENGTH:
-            raise UsageError(f"a silence needs a reason, of at most {_NOTE_LENGTH:,} characters")
+        if not reason.strip() or len(reason) > NOTE_LENGTH:
+            raise UsageError(f"a silence needs a reason, of at most {NOTE_LENGTH:,} characters")
         self.covered(rule, where)
         now = wall()
         starts = starts if starts and starts > now else None
@@ -58,7 +57,7 @@ class SilenceCommands:
         if len(self.current()) >= MOST_AT_ONCE:
             raise RunError(f"an app has at most {MOST_AT_ONCE:,} silences at once: end some, or join their conditions")
         id = uuid.uuid4().hex[:12]
-        return self._store(Silence(id, rule, where, now, starts, until, reason, actor[:_NOTE_LENGTH]))
+        return self._store(Silence(id, rule, where, now, starts, until, as_note(reason), as_note(actor)))
 
     def end(self, id: str, actor: str) -> Silence:
         """One that is over already stays as it is."""
@@ -68,7 +67,7 @@ class SilenceCommands:
         if silences[id].is_over(wall()):
             await_readers()
             return silences[id]
-        return self._store(replace(silences[id], ended=wall(), ended_by=actor[:_NOTE_LENGTH]))
+        return self._store(replace(silences[id], ended=wall(), ended_by=as_note(actor)))
 
     def current(self, over_too: bool = False) -> list[Silence]:
         """Those that are active or pending, oldest first."""
@@ -107,9 +106,8 @@ def _end(starts: int, length: int | None, until: int | None) -> int:
 
 def _suited(plan: Plan, streams: list[Stream], where: str) -> list[Stream]:
     """Those that have what the condition reads. If none has, the mistake is that of the one which comes closest."""
-    if len(where.encode()) > CONDITION_BYTES:
-        raise UsageError(f"a silence's condition is at most {CONDITION_BYTES // 1024} KiB")
     try:
+        require_short_text(where, "a silence's condition")
         written = parse_expression(where)
     except Mistake as mistake:
         raise PlanError([mistake], where, "condition") from None
