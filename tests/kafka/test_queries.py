@@ -117,7 +117,7 @@ def test_o5_a_listener_that_never_reads_is_cut_off_and_told_while_300_get_everyt
     wait_for(lambda: server.metric("listeners") == 0, "the listeners to be let go")
 
 
-def test_dumps_errors_and_other_sites(app):
+def test_dumps_errors_other_sites_and_a_reset(app):
     app.plan(PLAN, partitions=1)
     app.send([("../../x", {"pnl": 1}), ("../../x", {"pnl": -1})])
     app.run_to_end()
@@ -140,3 +140,12 @@ def test_dumps_errors_and_other_sites(app):
         assert received(socket)["code"] == "query"
     with pytest.raises(InvalidStatus, match="403"):
         server.websocket(TOTALS, {"Origin": "http://localhost:1"})
+
+    server.http.post("/api/rules/install", json={"text": "RULE r ON trades WHEN pnl > 0 DO ALERT 'log'"})
+    assert len(get("/api/rules").json()) == 1
+    with server.events(TOTALS) as events:
+        events.next()
+        app.command("reset", "all", "--yes")
+        assert events.next()["code"] == "unavailable"
+    app.run_to_end("--from", "end")
+    assert (server.ready().rows(TOTALS), get("/api/rules").json()) == ([], [])

@@ -3,6 +3,7 @@
 import json
 import re
 import socket
+import time
 from urllib.parse import urlencode
 
 import httpx
@@ -63,7 +64,9 @@ class Events(Reader):
 
     def next(self):
         """Heartbeats apart. None at the end."""
+        deadline = time.monotonic() + PATIENCE
         for line in self._lines:
+            assert time.monotonic() < deadline, "only heartbeats come"
             if line.startswith(b"data: ") and (notice := json.loads(line[6:]))["type"] != "heartbeat":
                 return self.take(notice)
         return None

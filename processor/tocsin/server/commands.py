@@ -1,6 +1,7 @@
 """The commands on stored rules and silences, for callers on many threads who want JSON."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict
 from functools import cached_property
 from threading import Lock
@@ -10,7 +11,8 @@ import msgspec
 
 from tocsin.delivery.silences import Silences
 from tocsin.errors import UsageError
-from tocsin.kafka.cluster import Cluster
+from tocsin.kafka.cluster import Cluster, Topic
+from tocsin.kafka.firings import app_topic
 from tocsin.kafka.topics import Names
 from tocsin.language.catalog import Catalog
 from tocsin.language.check_condition import parse_duration
@@ -30,6 +32,18 @@ class Commands:
         """The app need not exist yet."""
         self._cluster, self._names, self._catalog = cluster, names, catalog
         self._lock = Lock()
+        self._plans: Topic | None = None
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """What was read of the logs no longer counts once the app has been reset."""
+        plans = app_topic(self._cluster, self._names, self._names.plans)
+        with self._lock:
+            if plans != self._plans:
+                self._plans = plans
+                for name in ("_rules", "_silences"):
+                    vars(self).pop(name, None)
+            yield
 
     @cached_property
     def _rules(self) -> RuleCommands:
@@ -40,36 +54,36 @@ class Commands:
         return SilenceCommands(self._cluster, self._names, self._catalog)
 
     def plan(self) -> Plan:
-        with self._lock:
+        with self._turn():
             return self._rules.plan()
 
     def rules(self) -> list[Json]:
-        with self._lock:
+        with self._turn():
             return [change.to_json() for change in self._rules.current()]
 
     def history(self, rule: str) -> list[Json]:
-        with self._lock:
+        with self._turn():
             return [change.to_json() for change in self._rules.history(rule)]
 
     def check(self, text: str) -> Json:
-        with self._lock:
+        with self._turn():
             plan = self._rules.check(text)
         return describe_rule(plan, plan.rules[-1])
 
     def install(self, text: str, actor: str, provenance: Mapping[str, Any] | None) -> Json:
-        with self._lock:
+        with self._turn():
             return asdict(self._rules.install(text, actor, provenance))
 
     def update(self, text: str, expected: int | None, actor: str, provenance: Mapping[str, Any] | None) -> Json:
-        with self._lock:
+        with self._turn():
             return asdict(self._rules.update(text, expected, actor, provenance))
 
     def archive(self, rule: str, expected: int | None, actor: str, reason: str | None) -> Json:
-        with self._lock:
+        with self._turn():
             return asdict(self._rules.archive(rule, expected, actor, reason))
 
     def silences(self, over_too: bool) -> list[Json]:
-        with self._lock:
+        with self._turn():
             return [silence.to_json(wall()) for silence in self._silences.current(over_too)]
 
     def add_silence(
@@ -84,16 +98,16 @@ class Commands:
     ) -> Json:
         times = {"until": _read("until", until, parse_time), "starts": _read("starts", starts, parse_time)}
         times["length"] = _read("duration", duration, parse_duration)
-        with self._lock:
+        with self._turn():
             return self._silences.add(rule, where, reason, actor, **times).to_json(wall())
 
     def end_silence(self, id: str, actor: str) -> Json:
-        with self._lock:
+        with self._turn():
             return self._silences.end(id, actor).to_json(wall())
 
     def muted(self, hub: Hub) -> dict[str, str]:
         """For each open alert that a silence mutes, that silence's id."""
-        with self._lock:
+        with self._turn():
             active = [silence for silence in self._silences.current() if silence.state(wall()) == "active"]
         tests = {silence.id: Silences(hub.mirror.plan, [silence]).mute for silence in active}
         muted = {}

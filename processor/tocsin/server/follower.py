@@ -65,7 +65,7 @@ class Follower:
         self._input_ends: dict[Slot, int] = {}
         self._goal: tuple[int, dict[Slot, int]] | None = None
         self._as_of = 0
-        self._looks, self._verifications = Every(1), Every(10)
+        self._looks = Every(1)
         self._tables: Tables | None = None
         self._consumer = self._new_consumer()
 
@@ -107,8 +107,9 @@ class Follower:
         self._reached_goal()
         if self._looks.due():
             with suppress(KafkaException):  # Answers then show their age.
-                self._look()
                 self._check_ground(self._tables)
+                if not self.outdated:
+                    self._look()
 
     @property
     def freshness(self) -> dict[str, Any]:
@@ -186,10 +187,11 @@ class Follower:
         return self._goal is None
 
     def _check_ground(self, tables: Tables) -> None:
-        self.outdated |= self._history.catch_up().fingerprint != self.fingerprint
-        self.outdated |= tables.files_changed(self._table_digests())
-        if self._verifications.due():
-            self.outdated |= self._cluster.topics([self._names.state]).get(self._names.state) != self._state
+        self.outdated = (
+            self._cluster.topics([self._names.state]).get(self._names.state) != self._state
+            or self._history.catch_up().fingerprint != self.fingerprint
+            or tables.files_changed(self._table_digests())
+        )
 
     def _table_digests(self) -> dict[str, int]:
         return dict((self._commits[0].checkpoint or {}).get("tables", {}))
