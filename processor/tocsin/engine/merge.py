@@ -63,7 +63,7 @@ class Lane:
         while self.held and self.held[0].epoch <= epoch:
             held = self.held[0]
             end = (bisect_right if inclusive else bisect_left)(held.rows, clock, held.next, key=_clock)
-            end = end if most is None else min(end, held.next + most - self.taken - len(rows))
+            end = end if most is None else min(end, held.next + max(most - self.taken - len(rows), 0))
             rows += held.rows[held.next : end]
             held.next = end
             if end < len(held.rows):
