@@ -11,7 +11,7 @@ from typing import NamedTuple
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
 
 from tests.chaos.brokers import all_in_sync
-from tests.chaos.load import STORED_RULES
+from tests.chaos.load import PARTITIONS, STORED_RULES
 from tests.chaos.patience import wait_for
 from tocsin.rules import Rules
 
@@ -99,6 +99,14 @@ class Storm:
             worker.clear_trap()
             worker.send(signal.SIGSTOP)
         time.sleep(seconds)
+        worker.thaw()
+
+    def make_zombie(self, number):
+        """It wakes with a commit in hand, once others have its partitions."""
+        worker = self._working(number).set_trap("before", signal.SIGSTOP)
+        others = [other for other in self.workers if other is not worker]
+        worker.await_freeze()
+        wait_for(lambda: sum(len(other.partitions) for other in others) == PARTITIONS, "the others to take over")
         worker.thaw()
 
     def remove(self, number, seconds):

@@ -12,13 +12,15 @@ class Unfenced(TrappedProducer):
     """Its offsets come as from no member, and Kafka holds those against no generation."""
 
     def __init__(self, settings):
-        super().__init__(settings)
         if "transactional.id" in settings:
+            # Nor may a time-out, or records that a successor would wait for, stop a zombie in the fence's place.
+            settings |= {"transaction.timeout.ms": 60_000, "message.timeout.ms": 60_000, "linger.ms": 1000}
             outsider = confluent_kafka.Consumer(
                 {"group.id": settings["transactional.id"].split(".")[0], "log_level": 0}
             )
             self._no_member = outsider.consumer_group_metadata()
             outsider.close()
+        super().__init__(settings)
 
     def send_offsets_to_transaction(self, offsets, _, *arguments):
         super().send_offsets_to_transaction(offsets, self._no_member, *arguments)
