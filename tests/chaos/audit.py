@@ -12,6 +12,7 @@ from tests.chaos.load import MARK, OUTPUTS, PARTITIONS, PERIOD_MS
 from tests.chaos.patience import wait_for
 from tests.chaos.replay import Replay, committed, engine_state, waiting_effects
 from tests.support.counting import by_key
+from tests.support.topics import decode
 from tests.support.workers import files_in
 
 
@@ -126,18 +127,26 @@ def _counts(app, source, outputs, firings):
 
 
 def _alerts(app, hook, firings):
-    """Every rule that leaves a firing alerts, and a repeat must say what the first delivery did."""
+    """Every rule that leaves a firing alerts. Only archiving cancels an alert, and never the end of a sent one."""
     first = {}
     for notice in hook.accepted:
-        if first.setdefault(notice["id"], notice) != notice:
+        if first.setdefault(notice["id"], notice)["record"] != notice["record"]:
             yield f"alerts: one was sent as {first[notice['id']]} and as {notice}"
             break
+    changes = decode("rule-change", app.kafka.read(f"{app.name}.rules"))
+    archived = {change["name"]: change["rule_version"] for change in changes if change["kind"] == "archive"}
+    due = [
+        firing
+        for firing in firings
+        if {firing["id"], firing["episode"]} & first.keys()
+        or (firing["rule_version"] or 0) >= archived.get(firing["rule"], 0)
+    ]
     yield from _differences(
         "alerts",
         by_key(((n["stream"], *n["key"].values()), (n["id"], n["status"], n["record"])) for n in first.values()),
         by_key(
             ((f["stream"], *json.loads(f["key"]).values()), (f["id"], f["status"], json.loads(f["record"])))
-            for f in firings
+            for f in due
         ),
     )
     if invented := {request.json["id"] for request in hook.requests} - {firing["id"] for firing in firings}:
