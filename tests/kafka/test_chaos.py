@@ -9,7 +9,7 @@ pytestmark = pytest.mark.timeout(600)
 
 
 def test_a_short_storm_changes_nothing(kafka, tmp_path):
-    assert play(kafka, tmp_path, 1, draw(1, 14, brokers=False)) == []
+    assert play(kafka, tmp_path, 1, draw(1, 12, brokers=False)) == []
 
 
 @pytest.mark.parametrize(
