@@ -93,6 +93,26 @@ def test_what_is_undelivered_goes_out_as_the_current_version_has_it_and_its_end_
     hook.status = 200
     await_notices(hook, abcd=["firing two 1 error", "resolved two 0 error"])
 
+    # What has to move is behind the notices of a rule that stays with the dead sink.
+    each = "RULE each ON s WHEN v = 8 EACH DO ALERT '{}' MESSAGE 'each'"
+    rules.install("RULE stays ON s WHEN v = 7 EACH DO ALERT 'hook' MESSAGE 'stays'")
+    rules.install(each.format("hook"))
+    rules.archive("high")  # Installed again, it comes after the others.
+    rules.install(HIGH.format("hook", "four", "info"))
+    hook.status = 503
+    send(app, "ijkl", 7)
+    send(app, "ijkl", 8)
+    rules.update(each.format("spare"))
+    await_notices(spare, efgh=moved, ijkl=["fired each critical"])
+    rules.update(HIGH.format("spare", "five", "info"))
+    send(app, "ijkl", 0)
+    overtaken = ["fired each critical", "firing five 7 info", "resolved five 0 info"]
+    await_notices(spare, efgh=moved, ijkl=overtaken)
+    hook.status, sent = 200, len(spare.requests)
+    app.await_deliveries()
+    await_notices(hook, abcd=["firing two 1 error", "resolved two 0 error"], ijkl=["fired stays critical"])
+    assert len(spare.requests) == sent
+
     command = "RULE run ON s WHEN v < 0 DO SYSTEM 'echo {} >> said; until [ -e go ]; do sleep 0.05; done'"
     rules.install(command.format("before"))
     send(app, "aa", -1)
@@ -100,4 +120,4 @@ def test_what_is_undelivered_goes_out_as_the_current_version_has_it_and_its_end_
     rules.update(command.format("after"))
     (app.folder / "go").touch()
     wait_for(lambda: (app.folder / "said").read_text().split() == ["before", "after"], "the second command")
-    assert "all 18 firings" in app.command("verify").output
+    assert "all 34 firings" in app.command("verify").output

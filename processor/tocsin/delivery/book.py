@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from threading import Lock
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -11,6 +11,7 @@ import msgspec
 
 from tocsin import avro
 from tocsin.delivery.attempts import DELIVERED, SET_ASIDE
+from tocsin.delivery.gate import Revision
 from tocsin.engine.outputs import Address, Fired
 from tocsin.plugin import Firing
 
@@ -36,6 +37,10 @@ class Alert:
     memos: Sequence[Any] = ()
     """What its end is made from, if a later version of its rule has revised it."""
     moved_to: str | None = None
+    """Where its end has yet to follow it to."""
+
+    def revised(self, revision: Revision) -> "Alert":
+        return replace(self, firing=revision.firing, payload=revision.payload, memos=revision.memos)
 
 
 @dataclass
@@ -97,6 +102,16 @@ class Book:
         with self._lock:
             self.forwards.append(Fired(firing, [(self._address._replace(target=target), payload)], listed=False))
             self.changed = True
+
+    def move(self, name: Name, alert: Alert, target: str) -> None:
+        self.forward(target, alert.firing, alert.payload)
+        self.put(name, replace(alert, stage="moved", moved_to=target))
+
+    def move_end(self, name: Name, firing: Firing, payload: Any) -> None:
+        """After a moved alert. It stays in the book until the end's turn has come here too."""
+        alert = self.stages["moved"][name]
+        self.forward(alert.moved_to or "", firing, payload)
+        self.put(name, replace(alert, moved_to=None, memos=()))
 
     def take_forwards(self) -> list[Fired]:
         """Call it after `take`, so that no commit has an alert as moved without having moved it."""

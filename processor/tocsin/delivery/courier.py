@@ -16,6 +16,7 @@ from tocsin.delivery.desk import Desk, Effect, store_file
 from tocsin.delivery.destinations import STORE, Destinations
 from tocsin.delivery.gate import Gate
 from tocsin.delivery.ledger import Ledger
+from tocsin.delivery.scout import Scout
 from tocsin.engine.outputs import Address
 from tocsin.kafka.cluster import Cluster
 from tocsin.kafka.messages import decode_firing
@@ -82,18 +83,17 @@ class Courier:
         self._ownership = ownership
         self._destinations = destinations
         self._cluster = cluster
-        self._desk = Desk(address, destinations)
+        self._scout = Scout(address, destinations, self._open_reader)
+        self._desk = Desk(address, destinations, meanwhile=self._look_ahead)
         self._trays: dict[int, _Tray] = {}
         self._partitions_owned = 0
         self._tended_at = 0.0
 
     def run(self) -> None:
-        reader = self._cluster.reader(
-            self._destinations.app, [], queued_max_messages_kbytes=_BUFFER_KIB, fetch_max_bytes=_BUFFER_KIB * 1024
-        )
-        with closing(reader) as consumer:
+        with closing(self._open_reader()) as consumer, closing(self._scout):
             while not self._ownership.closed:
                 self._ownership.sending.discard(get_ident())
+                self._scout.close()
                 self._follow_ownership(consumer)
                 for message in fetch(consumer, 0.1, most=200):
                     if (tray := self._trays.get(message.partition() or 0)) and not tray.abandoned:
@@ -101,6 +101,14 @@ class Courier:
                             self._take(message, tray)
                 with suppress(Abandoned):
                     self._tend()
+
+    def _open_reader(self) -> Consumer:
+        return self._cluster.reader(
+            self._destinations.app, [], queued_max_messages_kbytes=_BUFFER_KIB, fetch_max_bytes=_BUFFER_KIB * 1024
+        )
+
+    def _look_ahead(self) -> None:
+        self._scout.go_on({number: tray.ledger for number, tray in self._trays.items()})
 
     def _follow_ownership(self, consumer: Consumer) -> None:
         address, owned, before = self._address, self._ownership.ledgers, self._trays

@@ -13,7 +13,7 @@ from tocsin.delivery.attempts import Abandoned, Attempt, Backoff
 from tocsin.delivery.book import Alert, Name, Stage
 from tocsin.delivery.destinations import STORE, Destinations
 from tocsin.delivery.gate import MUTED
-from tocsin.delivery.revisions import revise_end
+from tocsin.delivery.revisions import end_of
 from tocsin.delivery.sender import Sender, Tray
 from tocsin.engine.outputs import Address
 from tocsin.files.store import Store
@@ -48,7 +48,14 @@ class Desk:
     Otherwise a crash could leave a delivered alert on the books as held, and its end would be dropped.
     """
 
-    def __init__(self, address: Address, destinations: Destinations, clock: Callable[[], float] = time.time) -> None:
+    def __init__(
+        self,
+        address: Address,
+        destinations: Destinations,
+        clock: Callable[[], float] = time.time,
+        meanwhile: Callable[[], None] | None = None,
+    ) -> None:
+        """`meanwhile` is called now and then while the destination keeps an effect waiting."""
         self._address = address
         self._destinations = destinations
         self._clock = clock
@@ -58,7 +65,7 @@ class Desk:
         self._crowded = False
         """Alerts are waiting for the limit, so a new one can't go ahead of them."""
         self._next_round = self._next_reminder = self._next_refresh = 0.0
-        self._gate, self._sender = destinations.gate, Sender(address, destinations)
+        self._gate, self._sender = destinations.gate, Sender(address, destinations, meanwhile)
         self._edition: Hashable = None
 
     def own(self, trays: Sequence[Tray], part: float = 1.0) -> None:
@@ -81,7 +88,9 @@ class Desk:
         elif firing.status == "firing" and self._pager:
             self._open(tray, name, effect)
         else:
-            self._pass_on(tray, effect)
+            if name not in tray.book.stages["moved"]:  # By the scout.
+                self._pass_on(tray, effect)
+            tray.book.put(name, None)
 
     def tend(self, caught_up: bool = True, last_chance: bool = False) -> None:
         """Sends what is due. Under a backlog, which may hold their ends, it leaves held and open alerts be."""
@@ -134,24 +143,19 @@ class Desk:
             return None
         if (revision := self._gate.revise(*asked)) is None:
             return alert
-        alert = replace(alert, firing=revision.firing, payload=revision.payload, memos=revision.memos)
         if revision.target == self._address.target:
-            return alert
-        tray.book.forward(revision.target, alert.firing, alert.payload)
-        tray.book.put(name, replace(alert, stage="moved", moved_to=revision.target))
+            return alert.revised(revision)
+        tray.book.move(name, alert.revised(revision), revision.target)
         return None
 
     def _end(self, tray: Tray, name: Name, effect: Effect) -> None:
         """It goes where the start went, and in the start's form."""
-        book, alert = tray.book, tray.book.get(name)
+        book, alert, as_fired = tray.book, tray.book.get(name), (effect.firing, effect.payload)
         if alert and alert.stage == "ending":
             return
-        end = as_fired = effect.firing, effect.payload
-        if alert and alert.memos:
-            action = self._destinations.catalog.actions[self._address.action.upper()]
-            end = revise_end(action, effect.firing, alert.firing.rule_version, alert.memos[0]) or end
+        end = end_of(alert, self._destinations.catalog, self._address, *as_fired) if alert else as_fired
         if alert and alert.moved_to is not None:
-            book.forward(alert.moved_to, *end)
+            book.move_end(name, *end)
             end = as_fired
         if alert and alert.stage in ("held", "moved") and not alert.maybe_sent:
             book.put(name, None)
@@ -190,7 +194,8 @@ class Desk:
         if cleared := tray.book.stages["cleared"]:
             tray.await_commit()
             for name, alert in sorted(cleared.items(), key=lambda item: self._rank(item[1])):
-                self._send_alert(tray, name, alert)
+                if name in cleared:  # Or the scout has moved it meanwhile.
+                    self._send_alert(tray, name, alert)
 
     def _send_alert(self, tray: Tray, name: Name, alert: Alert) -> None:
         tries = Backoff(self._address)
@@ -230,11 +235,8 @@ class Desk:
 
     def _summarise(self, pager: Pager, last_chance: bool) -> None:
         overflow = self._allowance.summary(self._clock(), last_chance) if self._allowance else None
-        if (
-            self._allowance
-            and overflow
-            and self._sender.try_once(self._trays[0], "a summary", partial(pager.summarise, overflow))
-        ):
+        summarise = partial(pager.summarise, overflow or {})
+        if self._allowance and overflow and self._sender.try_once(self._trays[0], "a summary", summarise):
             self._allowance.summarised(self._clock())
 
     def _remind(self, pager: Pager) -> None:
@@ -262,9 +264,8 @@ class Desk:
         for tray in self._trays:
             alerts = [(alert.firing, alert.payload) for alert in tray.book.stages["sent"].values()]
             for start in range(0, len(alerts), _AT_ONCE):
-                if not self._sender.try_once(
-                    tray, "a refresh", partial(pager.refresh, alerts[start : start + _AT_ONCE])
-                ):
+                refresh = partial(pager.refresh, alerts[start : start + _AT_ONCE])
+                if not self._sender.try_once(tray, "a refresh", refresh):
                     return
         self._next_refresh = now + pager.refresh_seconds
 

@@ -26,6 +26,9 @@ class Gate:
     `place` is an effect's among those that its firing has for the address.
     """
 
+    may_revise = False
+    """Whether any stored rule has been updated."""
+
     def look(self) -> Hashable:
         """Brings the answers up to date, which may take a while. They stay the same as long as the result does."""
         return None

@@ -68,6 +68,7 @@ class Orders(Gate):
         active = tuple(silence for silence in self._log.silences.values() if silence.state(now) == "active")
         if (active, len(self._rules.changes)) != (self._silences.active, self._changes):
             self._silences, self._changes = self._silences.with_active(active), len(self._rules.changes)
+            self.may_revise = any(change.kind == "update" for change in self._rules.latest.values())
             self._edition += 1
         self._next_look = next_look
 

@@ -6,10 +6,12 @@ The action's pure half is run again on the firing. If it needs more than that, t
 from dataclasses import replace
 from typing import Any
 
+from tocsin.delivery.book import Alert
 from tocsin.delivery.gate import Revision
 from tocsin.engine.contexts import ActionContext
 from tocsin.engine.outputs import Address, Outputs
 from tocsin.errors import RunError
+from tocsin.language.catalog import Catalog
 from tocsin.language.rules import Rule, Step
 from tocsin.plugin import Action, Firing
 
@@ -36,11 +38,16 @@ def revise(step: Step, firing: Firing, version: int | None) -> Revision | None:
     return Revision(effects[0][0].target, rerun.firing, effects[0][1], rerun.memos) if len(effects) == 1 else None
 
 
-def revise_end(action: Action, end: Firing, version: int | None, memo: Any) -> tuple[Firing, Any] | None:
-    """The firing and the payload that end an alert which was revised."""
-    rerun = _Rerun(replace(end, rule_version=version))
-    effects = rerun.effects_of(action, action.resolve, memo)
-    return (rerun.firing, effects[0][1]) if len(effects) == 1 else None
+def end_of(alert: Alert, catalog: Catalog, address: Address, end: Firing, payload: Any) -> tuple[Firing, Any]:
+    """The firing and the payload of an end, in the form that its start was revised to."""
+    if not alert.memos:
+        return end, payload
+    action, rerun = (
+        catalog.actions[address.action.upper()],
+        _Rerun(replace(end, rule_version=alert.firing.rule_version)),
+    )
+    effects = rerun.effects_of(action, action.resolve, alert.memos[0])
+    return (rerun.firing, effects[0][1]) if len(effects) == 1 else (end, payload)
 
 
 def _take(free: list[Step], fitting: list[Step]) -> Step | None:

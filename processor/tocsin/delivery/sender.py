@@ -28,7 +28,8 @@ class Tray(Protocol):
 
 
 class Sender:
-    def __init__(self, address: Address, destinations: Destinations) -> None:
+    def __init__(self, address: Address, destinations: Destinations, meanwhile: Callable[[], None] | None) -> None:
+        self._meanwhile = meanwhile
         self._address = address
         self._destinations = destinations
         self._gate = destinations.gate
@@ -84,11 +85,13 @@ class Sender:
         while True:
             due = max(tries.not_before, self._backoff.not_before)
             # A stored rule may get another destination, which shouldn't wait for this one's next try.
-            wake = min(due, time.monotonic() + _SECONDS_BETWEEN_DOUBTS) if firing.rule_version else due
+            wake = min(due, time.monotonic() + _SECONDS_BETWEEN_DOUBTS) if self._meanwhile else due
             tray.await_turn(wake)
             if not wanted():
                 return False
-            if wake == due and tries.attempt(_subject(firing), deliver):
+            if self._meanwhile and wake < due:
+                self._meanwhile()
+            elif tries.attempt(_subject(firing), deliver):
                 tray.book.note_outcome(firing.id, tries.failure, firing, payload)
                 return True
 

@@ -1,0 +1,49 @@
+"""Undelivered effects, as a later version of their rule has them."""
+
+import pytest
+
+from tests.delivery.test_desk import HIGH, Office
+from tests.support.driver import READINGS, built_in
+from tocsin.delivery.revisions import revise, successors
+from tocsin.language.checker import check
+from tocsin.plugin import Firing, Retry
+
+
+def rule(actions):
+    return check(f"{READINGS} RULE high ON s WHEN v > 0 DO {actions}", built_in()).rules[0]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ("ab", "b", {"a0": None, "b0": "b"}),
+        ("ab", "bc", {"a0": "c", "b0": "b"}),
+        ("aa", "ca", {"a0": "a", "a1": "c"}),
+        ("a", "", {"a0": None}),
+    ],
+)
+def test_an_action_that_keeps_its_sink_keeps_its_effects(old, new, expected):
+    versions = (rule(", ".join(["SYSTEM 'true'", *(f"ALERT '{sink}'" for sink in sinks)])) for sinks in (old, new))
+    found = {f"{a.target}{place}": step and step.needs.target for (a, place), step in successors(*versions).items()}
+    assert found == expected | {"s.high0": "s.high"}
+
+
+def test_an_action_that_needs_more_than_the_firing_revises_nothing():
+    firing = Firing("1", "1", "high", "s", {"k": "a"}, 0, 0, "fired", {})
+    assert revise(rule("ALERT 'a' LABEL v").steps[0], firing, 2) is None
+    assert revise(rule("DUMP -1 TO 1").steps[0], firing, 2) is None
+
+
+@pytest.mark.parametrize(("refused", "ends"), [(True, ["info"]), (False, ["critical", "info"])])
+def test_a_receiver_that_goes_by_labels_gets_an_end_for_each_form_that_it_may_have(refused, ends):
+    def away():
+        office.before_send = lambda: None
+        office.revise = lambda address, firing, place: None if firing.rule_version else revise(step, firing, 2)
+        raise Retry("away", refused=refused)
+
+    step, office = rule("ALERT 'pager' SEVERITY 'info'").steps[0], Office(HIGH, refresh_seconds=60)
+    office.before_send = away
+    office.feed(a=1).commit()
+    office.crash()
+    sent = [(notice.firing.status, notice.labels["severity"]) for _, notice in office.feed(a=0).sent]
+    assert sent == [("firing", "info"), *(("resolved", severity) for severity in ends)]
