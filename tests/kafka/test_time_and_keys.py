@@ -149,6 +149,22 @@ def test_t8_old_data_in_bursts_and_an_open_transaction_make_nothing_late_or_sile
     assert app.stored("dead-letters") == hook.accepted == []
 
 
+def test_hours_wait_for_a_partition_that_still_has_an_open_minute(app):
+    app.plan(
+        BEATS
+        + """SELECT MAX(site) AS site, COUNT(*) AS n STREAM minutes FROM s GROUP BY k EVERY 1m
+        SELECT SUM(n) AS n STREAM g FROM minutes GROUP BY site EVERY 1h INTO TOPIC '$APP.out'""",
+        partitions=2,
+    )
+    app.send([beat("a", THEN + 1)], partition=0)
+    app.send([beat("d", THEN + 2), beat("d", THEN + 10_802)], partition=1)
+    app.run_to_end()
+    assert counts(app) == []
+    app.send([beat("a", THEN + 10_801)], partition=0)
+    app.run_to_end()
+    assert counts(app) == [(0, "x", 2)]
+
+
 def test_p2_a_tombstone_removes_a_row_and_retires_a_key(app, kafka, hook):
     limits = f"{app.name}.limits"
     kafka.create(limits, 2, {"cleanup.policy": "compact"})

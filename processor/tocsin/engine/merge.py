@@ -105,10 +105,19 @@ class Merge:
     def standing(self, now: int) -> Standing:
         """As a sender to the flows after it."""
         lanes = self._ranked
-        drained = min(lane.held[0].drained if lane.held else lane.standing.drained for lane in lanes)
-        if all(lane.standing.resting and not lane.held for lane in lanes):
-            return Standing(min(lane.standing.at for lane in lanes), True, drained)
-        return Standing(now, False, drained)
+        # What waits for a sender that is holding has come as far as it can, until there is more input.
+        bar = min((lane.clock for lane in lanes if lane.standing.holding), default=END_OF_TIME)
+        pending = [bool(lane.held) and lane.held[0].rows[lane.held[0].next][0] < bar for lane in lanes]
+        drained = min(
+            lane.held[0].drained if more else lane.standing.drained for lane, more in zip(lanes, pending, strict=True)
+        )
+        if any(pending) or not all(lane.standing.resting or lane.standing.holding for lane in lanes):
+            return Standing(now, False, drained)
+        return Standing(min(lane.standing.at for lane in lanes), not self.is_held_up, drained, self.is_held_up)
+
+    @property
+    def is_held_up(self) -> bool:
+        return any(lane.standing.holding for lane in self._ranked)
 
     def receive(self, parcel: Parcel, offset: int) -> None:
         if parcel.root not in self.lanes or offset < (lane := self.lanes[parcel.root][parcel.sender]).place[0]:

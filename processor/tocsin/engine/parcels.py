@@ -29,6 +29,8 @@ class Standing(NamedTuple):
     """As of then, it was idle and need not be waited for."""
     drained: int = 0
     """It has sent all that comes of the input which existed at this time."""
+    holding: bool = False
+    """It is idle, but has open periods. It is waited for, or their flushes would be late; and it holds up no finish."""
 
 
 @dataclass(slots=True)
@@ -132,7 +134,7 @@ def decode_parcel(data: bytes) -> Parcel:
     record = avro.decode("parcel", data)
     if (columns := unpack(record["columns"])) and isinstance(columns[2][0], list):
         columns[2] = list(map(tuple, columns[2]))
-    standing = Standing(record["at"], record["resting"], record["drained"])
+    standing = Standing(record["at"], record["resting"], record["drained"], record["holding"])
     rows = list(zip(*columns, strict=True))
     return Parcel(
         record["flow"],

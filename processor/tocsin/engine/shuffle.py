@@ -91,10 +91,15 @@ class Shuffle:
                     sender.flush(clock)
                     self.pass_on(space)
 
-    def send(self, now: int, sources: Mapping[str, Standing]) -> Iterator[tuple[int, Parcel]]:
+    def send(
+        self, now: int, sources: Mapping[str, Standing], more_may_come: bool = False
+    ) -> Iterator[tuple[int, Parcel]]:
         """A source that isn't among `sources` is busy."""
         for post in self.posts.values():
-            yield from post.take(self._standing_of(post.root, now, sources))
+            standing = self._standing_of(post.root, now, sources)
+            if more_may_come and standing.resting and self._has_open_periods(post.root):
+                standing = standing._replace(resting=False, holding=True)
+            yield from post.take(standing)
 
     def receive(self, parcel: Parcel, offset: int) -> None:
         if merge := self.merges.get(parcel.flow):
@@ -122,7 +127,7 @@ class Shuffle:
             reached = self.merges[space.name].clock + max(root.holdback for root in space.flow.roots)
             for root in space.flow.roots:
                 rows = self.posts[space.name, root.name].ahead_of(reached)
-                ahead |= rows > MOST_AHEAD and source in self._origins[root]
+                ahead |= rows > MOST_AHEAD and source in self._origins[root] and not self.merges[space.name].is_held_up
         return ahead
 
     def save(self, space: KeySpace) -> None:
@@ -142,9 +147,18 @@ class Shuffle:
                     post.clock = clock
                     post.sent += map(tuple, sent)
 
+    def _has_open_periods(self, root: Stream) -> bool:
+        """On the way to the root, within this partition."""
+        for space in self.spaces:
+            for sender in (sender for sender in space.state.senders if sender.inlet is root):
+                if isinstance(sender, OpenPeriods) and any(sender.values):
+                    return True
+                return not space.flow.shuffled and self._has_open_periods(space.flow.roots[0])
+        return False
+
     def _standing_of(self, root: Stream, now: int, sources: Mapping[str, Standing]) -> Standing:
         names = self._origins[root]
         if merge := self.merges.get(names[0]):
             return merge.standing(now)
-        ats, resting, drained = zip(*(sources.get(name, Standing(now)) for name in names), strict=True)
+        ats, resting, drained, _ = zip(*(sources.get(name, Standing(now)) for name in names), strict=True)
         return Standing(min(ats) if all(resting) else now, all(resting), min(drained))

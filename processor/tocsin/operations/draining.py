@@ -87,6 +87,8 @@ class Drain:
 
     def _finish(self) -> None:
         partitions, quiet = self._partitions.values(), 0
+        for partition in partitions:
+            partition.more_may_come = False
         # Word that a sender rests takes two rounds to get through each shuffle.
         while quiet <= 2 * len(self._partitions[0].engine.shuffle.merges):
             self._look(wall(), finishing=True)

@@ -47,6 +47,8 @@ class Partition:
         self.journal = Journal(app, self.engine, self.offsets, self.outgoing, saved)
         self.delivered_to: dict[str, int] | None = None
         """Offsets up to which the input is committed and all its effects are settled. For the shuffle, a wall time."""
+        self.more_may_come = True
+        """Otherwise the shuffle is to be emptied, and waits for no open period."""
         self.shuffle_done = 0
         """A committed offset, before which no parcel is needed any more."""
         self._app = app
@@ -160,7 +162,7 @@ class Partition:
         outputs = self.engine.outputs.take()
         app.summary.add(outputs)
         self.outgoing.add_outputs(outputs, self.ledger)
-        for receiver, parcel in shuffle.send(wall(), self._idleness.standings):
+        for receiver, parcel in shuffle.send(wall(), self._idleness.standings, self.more_may_come):
             self.outgoing.add_parcel(receiver, parcel)
         self._idleness.news = False
         cursors, failures, counts = self.ledger.checkpoint()
