@@ -9,7 +9,7 @@ from confluent_kafka import Consumer, KafkaError, TopicPartition
 
 from tocsin.errors import RunError
 from tocsin.kafka.clients import SESSION_TIMEOUT_MS
-from tocsin.kafka.cluster import DENIED, Cluster, Slot
+from tocsin.kafka.cluster import DENIED, Cluster, Slot, patiently
 from tocsin.kafka.topics import Names
 from tocsin.kafka.watching import close_soon
 
@@ -41,6 +41,7 @@ class Membership:
         self._on_assign, self._on_revoke, self._on_lost = on_assign, on_revoke, on_lost
         self._cluster, self._names, self._instance = cluster, names, instance
         self._consumer: Consumer | None = None
+        self._member_id: str | None = None
         self._join_by = 0.0
 
     def poll(self, timeout: float = 0) -> None:
@@ -49,6 +50,12 @@ class Membership:
             self.close()
         event = (self._join() if self._consumer is None else self._consumer).poll(timeout)
         if event is not None and (error := event.error()):
+            if "group.instance.id" in error.str() and self._name_is_ours():
+                log.warning("the group has fenced this worker, but no other has its name, so connecting anew")
+                if self.generation is not None:
+                    self._on_lost()
+                self.close()
+                return
             if error.fatal() or error.code() in DENIED | {
                 KafkaError._FATAL,
                 KafkaError.INVALID_SESSION_TIMEOUT,
@@ -84,6 +91,11 @@ class Membership:
 
         close_soon(end)
 
+    def _name_is_ours(self) -> bool:
+        """After a session times out, librdkafka can send a heartbeat with no member id, and so fence itself."""
+        members = patiently(lambda: self._cluster.members(self._names.app))
+        return all(member.id == self._member_id for member in members if member.instance == self._instance)
+
     def _join(self) -> Consumer:
         self._consumer = consumer = self._cluster.clients.member(self._names.app, self._instance)
         consumer.subscribe([self._names.state], on_assign=self._assigned, on_revoke=self._revoked, on_lost=self._lost)
@@ -101,8 +113,8 @@ class Membership:
             return
         # Taken now and kept: once expelled, the client reports no generation, and the fence lets that by.
         generation = consumer.consumer_group_metadata()
-        if consumer.memberid():
-            self.generation = generation
+        if member_id := consumer.memberid():
+            self.generation, self._member_id = generation, member_id
             self._on_assign(sorted(partition.partition for partition in partitions))
 
     def _revoked(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:

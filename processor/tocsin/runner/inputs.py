@@ -14,6 +14,7 @@ from tocsin.kafka.cluster import Cluster, Slot, patiently
 from tocsin.kafka.reading import fetch, reached, slot_of
 from tocsin.kafka.restore import lost_records
 from tocsin.kafka.topics import RESET_OFFSETS
+from tocsin.kafka.transactions import Aborted
 from tocsin.runner.app import App, wall
 from tocsin.runner.pace import Every
 from tocsin.runner.partition import Partition
@@ -155,6 +156,11 @@ class Inputs:
             partitions[slot[1]].reach(slot[0], offset)
         elif error.code() == KafkaError._AUTO_OFFSET_RESET:
             patiently(lambda: self._topics.verify(self._cluster))
+            if slot[0] == self._topics.names.shuffle:
+                # Its owner deletes what it has read. If any was still needed, the restore will say so.
+                end = patiently(lambda: self._cluster.ends([slot]))[slot]
+                if slot[1] not in partitions or partitions[slot[1]].offsets[slot[0]] <= end:
+                    raise Aborted(f"another worker has had partition {slot[1]} meanwhile")
             offset, first = (
                 partitions[slot[1]].offsets[slot[0]],
                 patiently(lambda: self._cluster.starts([slot]))[slot],
