@@ -11,7 +11,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from tocsin.backtest.stored import RuleTrials
+from tocsin.backtest.stored_rules import RuleTrials
 from tocsin.cli.registry import load_catalog
 from tocsin.cli.rules import login
 from tocsin.cli.running import connect

@@ -42,8 +42,8 @@ class Replay:
             else:
                 self.dumps[path] = file_bytes(content)
 
-    def _at_end(self, partition, reenactment):
-        self.state |= _decoded({(partition, name): value for name, value in reenactment.save().items()})
+    def _at_end(self, partition, replay):
+        self.state |= _decoded({(partition, name): value for name, value in replay.save().items()})
 
 
 def engine_state(messages):

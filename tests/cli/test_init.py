@@ -12,9 +12,9 @@ import pytest
 
 from tests.support.command import objects, tocsin
 from tests.support.driver import built_in
-from tocsin.cli import samples, starter
 from tocsin.files.inputs import open_input, read_rows
 from tocsin.language.checker import check
+from tocsin.starter import samples, texts
 
 NOON = 1_740_830_400_000_000
 
@@ -25,7 +25,7 @@ def lines(*documents):
 
 def first_record(path):
     """The types that are guessed for a file, and its first record as the plan then reads it."""
-    [source] = check(starter.plan_text(samples.of_file(str(path), built_in(), path.parent)), built_in()).sources
+    [source] = check(texts.plan_text(samples.of_file(str(path), built_in(), path.parent)), built_in()).sources
     decoded = next(read_rows(open_input(str(path)), str(path), source)).decoded
     assert not decoded.refused
     roles = dict.fromkeys(source.key_places, " KEY") | {source.time_field: " TIME"}

@@ -10,9 +10,9 @@ from tests.backtest.test_report import content
 from tests.support.command import write
 from tests.support.driver import built_in
 from tests.support.waiting import wait_for
-from tocsin.backtest import reels
-from tocsin.backtest.from_topics import Options, TopicHistory, backtest_topics
 from tocsin.backtest.history import Period, Trial
+from tocsin.backtest.topics import reader
+from tocsin.backtest.topics.history import Options, TopicHistory, backtest_topics
 from tocsin.engine import shuffle
 from tocsin.kafka.clients import Clients
 from tocsin.language.checker import check
@@ -159,7 +159,7 @@ def test_what_waits_for_a_slow_partition_is_bounded_and_late_ends_a_read_early(a
 
     monkeypatch.setattr(shuffle.Shuffle, "merge", watched)
     monkeypatch.setattr(shuffle, "MOST_AHEAD", 500)
-    monkeypatch.setattr(reels, "_BYTES_HELD", 0)
+    monkeypatch.setattr(reader, "_BYTES_HELD", 0)
     plan, summary = check((app.folder / "plan.rql").read_text(), built_in()), Summary()
     found = backtest_topics(plan, Clients(kafka.address), options=Options(processes=1), summary=summary)
     assert [firing.record["n"] for some in found for firing in some] == [1000] * 40

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 from websockets.exceptions import InvalidStatus
 
-from tests.support.mirrored import changed
+from tests.support.queried import changed
 from tests.support.serving import Server, received
 from tests.support.waiting import wait_for
 

@@ -8,7 +8,7 @@ from starlette.responses import PlainTextResponse
 
 from tests.support.command import tocsin
 from tocsin.errors import UsageError
-from tocsin.server.access import Guard, Tokens
+from tocsin.server.web.access import Guard, Tokens
 
 READ, WRITE = "r" * 16, "w" * 16
 OPEN, BOTH = Tokens(), Tokens(READ, WRITE)

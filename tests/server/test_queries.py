@@ -8,12 +8,12 @@ from types import SimpleNamespace
 import duckdb
 import pytest
 
-from tests.support.mirrored import Mirrored, changed
+from tests.support.queried import Queried, changed
 from tocsin.cli.registry import load_catalog
 from tocsin.errors import UsageError
 from tocsin.language.errors import PlanError
 from tocsin.plugin import Function, Type, hookimpl
-from tocsin.server.mirror import Mirror
+from tocsin.server.queries.state import AppState
 
 TRADES = """
 LET BIG = 50
@@ -47,7 +47,7 @@ QUERIES = {
 
 
 def test_answers_and_both_modes_agree_with_duckdb_through_random_changes():
-    rng, app, database = random.Random(8), Mirrored(TRADES), duckdb.connect()
+    rng, app, database = random.Random(8), Queried(TRADES), duckdb.connect()
     database.execute("""
         CREATE TABLE positions (account TEXT PRIMARY KEY, ts INT, currency TEXT, pnl BIGINT);
         CREATE TABLE rates (currency TEXT PRIMARY KEY, region TEXT, rate BIGINT);
@@ -85,7 +85,7 @@ def test_answers_and_both_modes_agree_with_duckdb_through_random_changes():
     ],
 )
 def test_four_updates_with_a_listener_that_is_busy_with_the_first(mode, expected):
-    app = Mirrored(TRADES)
+    app = Queried(TRADES)
     reader = app.listen(TOTALS, mode)
     assert changed(reader.read()) == [[]]
     app.commit(("e", 0, "EUR", 30))
@@ -104,7 +104,7 @@ def test_a_change_costs_only_the_rows_that_it_touches():
 
     spy = Function("spy", lambda types: (types[0], note))
     catalog = load_catalog([SimpleNamespace(register_functions=hookimpl(lambda: [spy]))])
-    app = Mirrored(TRADES, catalog=catalog).commit(*[(f"a{n}", 0, "USD" if n else "EUR", n) for n in range(100)])
+    app = Queried(TRADES, catalog=catalog).commit(*[(f"a{n}", 0, "USD" if n else "EUR", n) for n in range(100)])
     text = "SELECT spy(currency), SUM(spy(pnl) * rate) FROM positions LOOKUP rates ON currency GROUP BY currency"
     first, second = app.listen(text), app.listen(text)
     app.listen("SELECT spy(rule) FROM alerts")
@@ -117,7 +117,7 @@ def test_a_change_costs_only_the_rows_that_it_touches():
 
 
 def test_half_a_commit_is_never_seen_and_split_values_are_joined():
-    app = Mirrored(TRADES, room=200).commit(("a", 0, "EUR", 100), ("b", 0, "EUR", 0))
+    app = Queried(TRADES, room=200).commit(("a", 0, "EUR", 100), ("b", 0, "EUR", 0))
     reader = app.listen("SELECT SUM(pnl), MAX(length(currency)) FROM positions")
     app.driver.feed([("a", 1, "EUR", 60), ("b", 1, "x" * 3000, 40)])
     *records, checkpoint = app.records()
@@ -128,7 +128,7 @@ def test_half_a_commit_is_never_seen_and_split_values_are_joined():
 
 
 def test_alerts_variables_and_names():
-    app = Mirrored(TRADES).commit(("a", 5, "EUR", -1), ("b", 6, "USD", 70), ("c", 7, "USD", -2), ("c", 8, "USD", 1))
+    app = Queried(TRADES).commit(("a", 5, "EUR", -1), ("b", 6, "USD", 70), ("c", 7, "USD", -2), ("c", 8, "USD", 1))
     [alert] = app.hub.answer("SELECT *, key, record FROM alerts")["rows"]
     assert json.loads(alert.pop("record"))["pnl"] == -1
     assert alert == {
@@ -150,7 +150,7 @@ def test_alerts_variables_and_names():
 
 
 def test_open_groups_show_their_running_values_until_they_are_flushed():
-    app = Mirrored("""
+    app = Queried("""
         DECLARE id BIGINT KEY, ts TIMESTAMP, site STRING, ms DOUBLE, pair BIGINT[2] STREAM calls TOPIC 't' TIME ts
         SELECT AVG(ms) * 2 AS twice, HISTOGRAM(ms, 10, 100) AS spread, MAX(SUM(ms) : 5) AS peak
         STREAM minutes FROM calls GROUP BY site EVERY 1m GRACE 10s
@@ -194,12 +194,12 @@ def test_open_groups_show_their_running_values_until_they_are_flushed():
 )
 def test_a_wrong_query_is_explained(text, words):
     with pytest.raises(PlanError, match=r"^query:\d+:\d+") as error:
-        Mirrored(TRADES).hub.answer(text)
+        Queried(TRADES).hub.answer(text)
     assert words in str(error.value)
 
 
 def test_limits_cut_off_only_the_listener_that_passes_them():
-    app = Mirrored(TRADES, queue_size=5, max_rows=3, max_listeners=4)
+    app = Queried(TRADES, queue_size=5, max_rows=3, max_listeners=4)
     quick, stalled, merged = app.listen(TOTALS), app.listen(TOTALS), app.listen(TOTALS, "conflate")
     growing = app.listen("SELECT * FROM positions")
     with pytest.raises(Exception, match="has its 4 listeners"):
@@ -218,7 +218,7 @@ def test_limits_cut_off_only_the_listener_that_passes_them():
 
 
 def test_the_longest_wait_counts_only_while_something_waits():
-    app = Mirrored(TRADES, max_wait=0)
+    app = Queried(TRADES, max_wait=0)
     reader = app.listen(TOTALS, "conflate")
     reader.read()
     app.commit(("a", 0, "EUR", 1))
@@ -228,16 +228,16 @@ def test_the_longest_wait_counts_only_while_something_waits():
 
 
 def test_an_edit_gives_a_new_snapshot_or_ends_a_query_that_no_longer_checks():
-    app = Mirrored(TRADES)
+    app = Queried(TRADES)
     kept, broken = app.listen("SELECT COUNT(*) FROM positions"), app.listen(TOTALS)
-    app.hub.install(Mirror(app.driver.restart(TRADES.replace("currency STRING, pnl", "pnl")).plan), {})
+    app.hub.install(AppState(app.driver.restart(TRADES.replace("currency STRING, pnl", "pnl")).plan), {})
     assert [notice["type"] for notice in kept.read()] == ["snapshot"]
     assert "has no field currency" in broken.read()[0]["message"]
 
 
 def test_a_function_that_fails_ends_its_own_query_alone():
     fragile = Function("fragile", lambda _: (Type.BIGINT, lambda value: [][value]))
-    app = Mirrored(TRADES, catalog=load_catalog([SimpleNamespace(register_functions=hookimpl(lambda: [fragile]))]))
+    app = Queried(TRADES, catalog=load_catalog([SimpleNamespace(register_functions=hookimpl(lambda: [fragile]))]))
     failing, other = app.listen("SELECT fragile(pnl) FROM positions"), app.listen(TOTALS)
     app.commit(("a", 0, "EUR", 1))
     assert "fragile" in failing.read()[0]["message"]

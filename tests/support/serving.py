@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 import httpx
 from websockets.sync.client import connect
 
-from tests.support.mirrored import Reader
+from tests.support.queried import Reader
 from tests.support.waiting import PATIENCE, wait_for
 
 

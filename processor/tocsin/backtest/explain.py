@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from tocsin.backtest.figures.tally import KeyValues
 from tocsin.backtest.history import History, Trial
 from tocsin.backtest.probes import Watch, Watches, Witness, computed_with
-from tocsin.backtest.tally import KeyValues
 from tocsin.backtest.wording import Wording, as_json, bare, spell_length
 from tocsin.engine.engine import Engine
 from tocsin.engine.rules import RuleState

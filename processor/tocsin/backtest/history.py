@@ -80,7 +80,7 @@ class Extent:
         self.keys |= other.keys
 
 
-class Unheard(Summary):
+class QuietSummary(Summary):
     """For a second read, whose faults have all been reported."""
 
     def add(self, outputs: Outputs) -> None:
@@ -130,7 +130,7 @@ class History(ABC):
                     summary.seconds = time.monotonic() - began
                     yield number, outputs
         summary.add(Outputs(symptoms=[(*subject, *counts) for subject, counts in symptoms.items()]))
-        if open_at_start and not isinstance(summary, Unheard):
+        if open_at_start and not isinstance(summary, QuietSummary):
             self.note(f"alerts that were open before the start, and so are not counted: {len(open_at_start):,}")
         if summary.records and not self.extent:
             self.note("no record is in the range of --from and --to")

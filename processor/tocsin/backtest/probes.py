@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tocsin.backtest.tally import KeyValues
+from tocsin.backtest.figures.tally import KeyValues
 from tocsin.engine.engine import Engine
 from tocsin.engine.rules import RuleState
 from tocsin.language.expressions import Expression, FunctionCall, constant

@@ -13,8 +13,8 @@ from typing import Any
 
 import msgspec
 
-from tocsin.backtest.from_files import FileHistory
-from tocsin.backtest.history import Period, Trial, Unheard
+from tocsin.backtest.files import FileHistory
+from tocsin.backtest.history import Period, QuietSummary, Trial
 from tocsin.backtest.wording import spell_key, spell_value
 from tocsin.errors import RunError, UsageError
 from tocsin.files.tables import Files
@@ -117,7 +117,7 @@ def _replay(
 
         trial = Trial(plan, Files(paths, set(inputs)))
         try:
-            for _, outputs in FileHistory(Period(), idle_until=until).replay([trial], Unheard(), keep):
+            for _, outputs in FileHistory(Period(), idle_until=until).replay([trial], QuietSummary(), keep):
                 firings += [fired.firing for fired in outputs.firings]
                 bad += [f"{r.stream} refused a record of {format_time(r.time)}: {r.reason}" for r in outputs.refused]
         except (UsageError, RunError) as error:

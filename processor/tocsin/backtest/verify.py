@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from tocsin.backtest.reenactment import Reenactment
+from tocsin.backtest.exact_replay import ExactReplay
 from tocsin.engine.outputs import Outputs
 from tocsin.errors import RunError
 from tocsin.kafka.checkpoints import last_checkpoints
@@ -44,7 +44,7 @@ def verify(
     registry: Registry,
     summary: Summary,
     watch: Callable[[Outputs], None] = lambda _: None,
-    at_end: Callable[[int, Reenactment], None] = lambda *_: None,
+    at_end: Callable[[int, ExactReplay], None] = lambda *_: None,
 ) -> int:
     """Gives the number of equal firings, or raises the first Difference. The app may be running meanwhile."""
     firings = app_topic(cluster, names, names.firings)
@@ -60,11 +60,11 @@ def verify(
     def rulebook(text: str, actions: tuple[str, ...]) -> Rulebook:
         return Rulebook(check(text, catalog, f"the plan of {names.app}"), log, actions)
 
-    def reenact(n: int, readers: ExitStack) -> Reenactment:
+    def replay(n: int, readers: ExitStack) -> ExactReplay:
         entries = _entries(
             names, readers.enter_context(closing(read_journal(cluster, names, n))), goals.get(n), bounds[n]
         )
-        return Reenactment(
+        return ExactReplay(
             cluster,
             names.app,
             (n, firings.partitions),
@@ -79,7 +79,7 @@ def verify(
     for numbers in [list(bounds)] if together else [[n] for n in bounds]:
         with ExitStack() as readers:
             stored = {n: readers.enter_context(closing(_Stored(cluster, names, n))) for n in numbers}
-            parts = {n: readers.enter_context(closing(reenact(n, readers))) for n in numbers}
+            parts = {n: readers.enter_context(closing(replay(n, readers))) for n in numbers}
             _run(parts, stored, unfinished, watch)
             for n, topic in stored.items():
                 topic.require_no_more(ends[names.firings, n])
@@ -89,7 +89,7 @@ def verify(
 
 
 def _run(
-    parts: Mapping[int, Reenactment],
+    parts: Mapping[int, ExactReplay],
     stored: Mapping[int, "_Stored"],
     unfinished: set[int],
     watch: Callable[[Outputs], None],

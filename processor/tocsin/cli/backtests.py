@@ -15,7 +15,7 @@ from tocsin.language.errors import PlanError
 from tocsin.plugin import Capture
 
 if TYPE_CHECKING:
-    from tocsin.backtest.study import Study
+    from tocsin.backtest.figures.study import Study
 
 Overrides = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Give a LET another value.")]
 Start = Annotated[str | None, typer.Option("--from", metavar="TIME", help="A record time, or how long ago: 7d.")]
@@ -54,8 +54,8 @@ def backtest(
     config: Config = None,
 ) -> None:
     """Show what a plan would have fired, on files or topics. No command runs and no alert is sent."""
-    from tocsin.backtest.incidents import read_incidents
-    from tocsin.backtest.study import Entry, Study
+    from tocsin.backtest.figures.incidents import read_incidents
+    from tocsin.backtest.figures.study import Entry, Study
     from tocsin.cli import histories
     from tocsin.cli.progress import progress_bar
 
@@ -67,21 +67,21 @@ def backtest(
     own = [i for i in given if not (against and plans.declares(against, i)) or plans.declares(plan, i)]
     main = Entry(str(plan), fixed, plans.trial(plan, fixed, own, streams))
     variants = [Entry(str(plan), fixed | v, plans.trial(plan, fixed | v, own)) for v in histories.swept(sweep)]
-    rival = None
+    baseline = None
     if against:
-        rival = Entry(str(against), {}, plans.trial(against, {}, [i for i in given if plans.declares(against, i)]))
-    entries = [main, *([rival] if rival else []), *variants]
+        baseline = Entry(str(against), {}, plans.trial(against, {}, [i for i in given if plans.declares(against, i)]))
+    entries = [main, *([baseline] if baseline else []), *variants]
     rules = {label: rule for entry in entries for label, rule in entry.tally.rules.items()}
     key_fields = {name for rule in rules.values() for name in rule.stream.keys}
     known = read_incidents(incidents, key_fields, rules) if incidents else None
     period, flags = histories.parse_period(start, end), histories.KafkaFlags(brokers, app, warm_up, late, config)
-    figures = bool(rival or variants or incidents)
+    figures = bool(baseline or variants or incidents)
     with (
         printing.summarised() as summary,
         progress_bar() as bar,
         histories.open_history([e.trial for e in entries], period, flags, bar, 2 if report else 1) as history,
     ):
-        study = Study(history, main, rival, variants, known)
+        study = Study(history, main, baseline, variants, known)
         for firings in study.run(summary, out, tallies=figures or report is not None):
             if not figures:
                 bar.clear()
@@ -90,15 +90,15 @@ def backtest(
         if figures:
             _print_figures(study, as_json)
         if report:
-            from tocsin.backtest.page import write_page
-            from tocsin.backtest.report import report as content
+            from tocsin.backtest.report.of_study import report as content
+            from tocsin.backtest.report.page import write_page
 
             write_page(report, content(study, summary))
 
 
 def plot_dump(dump: Capture, name: str, page: Path) -> None:
-    from tocsin.backtest.dump_report import dump_report
-    from tocsin.backtest.page import write_page
+    from tocsin.backtest.report.of_dump import dump_report
+    from tocsin.backtest.report.page import write_page
 
     _require_page(page)
     write_page(page, dump_report(dump, name))
@@ -113,9 +113,9 @@ def _require_page(path: Path) -> None:
 
 
 def _print_figures(study: "Study", as_json: bool) -> None:
-    from tocsin.backtest.tables import changes_table, incidents_table, totals_table
+    from tocsin.backtest.figures.tables import changes_table, incidents_table, totals_table
 
-    entries = [*(study.variants or [study.main]), *([study.rival] if study.rival else [])]
+    entries = [*(study.variants or [study.main]), *([study.baseline] if study.baseline else [])]
     if as_json:
         printing.print_json([] if study.variants else [*(c.to_json() for c in study.changes), *study.outcomes()])
         printing.print_json(totals for entry in entries for totals in study.totals(entry))

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tocsin.backtest.figures.tally import KeyValues, labelled_rules
 from tocsin.backtest.probes import engine_key
-from tocsin.backtest.tally import KeyValues, labelled_rules
 from tocsin.backtest.wording import spell_key, spell_value
 from tocsin.cli import printing
 from tocsin.errors import UsageError

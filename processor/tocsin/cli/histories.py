@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
-from tocsin.backtest.from_files import FileHistory
+from tocsin.backtest.files import FileHistory
 from tocsin.backtest.history import History, Period, Progress, Trial, sharing_reads
 from tocsin.cli.arguments import given_files, own_files, read_plan
 from tocsin.cli.registry import load_catalog
@@ -122,7 +122,7 @@ def open_history(
         with FileHistory(period, progress, rereads=reads > 1 or len(sharing_reads(trials)) > 1) as history:
             yield history
         return
-    from tocsin.backtest.from_topics import Options, TopicHistory
+    from tocsin.backtest.topics.history import Options, TopicHistory
     from tocsin.kafka.clients import Clients
 
     settings, name = load_settings(flags.config, brokers=flags.brokers), missing[0].name

@@ -28,8 +28,8 @@ def init(
     config: Config = None,
 ) -> None:
     """Write a first plan and settings file from a sample of the data."""
-    from tocsin.cli import samples, starter
     from tocsin.cli.running import connect
+    from tocsin.starter import samples, texts
 
     if (topic is None) == (file is None):
         raise UsageError("give either --topic NAME or --input FILE")
@@ -42,13 +42,13 @@ def init(
     else:
         registry_settings = settings.registry | ({"url": registry} if registry else {})
         sample = samples.of_topic(connect(settings), topic, catalog, registry_settings)
-    text = starter.plan_text(sample)
+    text = texts.plan_text(sample)
     out.mkdir(parents=True, exist_ok=True)
     plan_path.write_text(text, encoding="utf-8")
     print(text, end="")
     written = str(plan_path)
     if not settings_path.exists():
-        settings_path.write_text(starter.settings_text(sample.name, brokers, registry), encoding="utf-8")
+        settings_path.write_text(texts.settings_text(sample.name, brokers, registry), encoding="utf-8")
         written += f" and {settings_path}"
     command = f"run {_PLAN}" if topic else f"backtest {_PLAN}"
     where = "" if out == Path() else f", in {out}"

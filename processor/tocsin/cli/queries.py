@@ -22,8 +22,8 @@ from tocsin.errors import RunError, UsageError
 from tocsin.plugin import did_you_mean, show
 
 if TYPE_CHECKING:
-    from tocsin.server.follower import Follower
-    from tocsin.server.listeners import Limits
+    from tocsin.server.queries.follower import Follower
+    from tocsin.server.queries.listeners import Limits
 
 Text = Annotated[
     str, typer.Argument(metavar="QUERY", help="SELECT ... FROM an index, a GROUP BY, alerts or variables.")
@@ -38,7 +38,7 @@ def query(
     """Answer a query from an app's committed state."""
     with closing(followers(load_settings(config, brokers=brokers, app=app))(text)) as follower:
         follower.load()
-    view = follower.mirror.view(text, live=False)
+    view = follower.state.view(text, live=False)
     if as_json:
         printing.print_json(view.snapshot().values())
     else:
@@ -56,15 +56,15 @@ def watch(
     config: Config = None,
 ) -> None:
     """Print a query's answer, and then each change to it."""
-    from tocsin.server.hub import Hub
-    from tocsin.server.keeper import Keeper
+    from tocsin.server.queries.hub import Hub
+    from tocsin.server.queries.updater import Updater
 
     settings = load_settings(config, brokers=brokers, app=app)
     limits, new_follower, news = limits_of(settings), followers(settings), Event()
     hub = Hub(load_catalog(), replace(limits, max_wait=limits.max_wait + interval, max_rows=sys.maxsize))
     rows: dict[str, Any] = {}
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), Keeper(hub, lambda: new_follower(text), patient=False).running():
+    with suppress(KeyboardInterrupt), Updater(hub, lambda: new_follower(text), patient=False).running():
         listener = hub.listen(text, mode, news.set)
         while news.wait():
             news.clear()
@@ -101,7 +101,7 @@ def mcp(
 
     if find_spec("mcp") is None:
         raise UsageError("this needs the MCP SDK: pip install 'tocsin[mcp]'")
-    from tocsin.server.tools import create_tools
+    from tocsin.server.mcp_tools import create_tools
 
     settings = load_settings(config, brokers=brokers, app=app)
     names, actor = Names(settings.require("app")), actor or f"{login()} (MCP)"
@@ -112,7 +112,7 @@ def followers(settings: Settings) -> Callable[[str | None], "Follower"]:
     """Gives a maker of followers: for one query, or with None for any."""
     from tocsin.cli.running import connect
     from tocsin.kafka.topics import Names
-    from tocsin.server.follower import Follower
+    from tocsin.server.queries.follower import Follower
 
     names, catalog = Names(settings.require("app")), load_catalog()
     cluster = connect(settings)
@@ -120,7 +120,7 @@ def followers(settings: Settings) -> Callable[[str | None], "Follower"]:
 
 
 def limits_of(settings: Settings) -> "Limits":
-    from tocsin.server.listeners import Limits
+    from tocsin.server.queries.listeners import Limits
 
     known, limits = [*_SERVER_TEXTS, *(field.name for field in fields(Limits))], {}
     for name, value in settings.values["server"].items():

@@ -11,7 +11,7 @@ from typing import Any
 
 import pluggy
 
-from tocsin.cli.guards import guard
+from tocsin.cli.plugin_checks import guard
 from tocsin.errors import RunError, UsageError
 from tocsin.language.catalog import Catalog
 from tocsin.language.errors import PlanError

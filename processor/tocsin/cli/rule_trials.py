@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Literal
 
-from tocsin.backtest.stored import RuleTrials
+from tocsin.backtest.stored_rules import RuleTrials
 from tocsin.backtest.wording import counted
 from tocsin.cli import printing
 from tocsin.cli.histories import parse_moment

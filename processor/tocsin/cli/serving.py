@@ -9,14 +9,14 @@ from tocsin.cli.settings import Settings
 from tocsin.errors import UsageError
 from tocsin.kafka.topics import Names
 from tocsin.runner.endpoints import Listen
-from tocsin.server.access import Tokens
-from tocsin.server.api import create_api
-from tocsin.server.backend import Backend
 from tocsin.server.commands import Commands
-from tocsin.server.follower import Follower
-from tocsin.server.hosting import bind, host
-from tocsin.server.hub import Hub
-from tocsin.server.keeper import Keeper
+from tocsin.server.queries.follower import Follower
+from tocsin.server.queries.hub import Hub
+from tocsin.server.queries.updater import Updater
+from tocsin.server.web.access import Tokens
+from tocsin.server.web.api import create_api
+from tocsin.server.web.backend import Backend
+from tocsin.server.web.hosting import bind, host
 
 _USUAL_PORT = "8460"
 
@@ -30,8 +30,8 @@ def run_server(settings: Settings, listen: str | None) -> None:
     printing.log_with(app=names.app)
     with bind(address, tokens, limits) as socket:
         cluster, hub = connect(settings), Hub(catalog, limits)
-        keeper = Keeper(hub, lambda: Follower(cluster, names, catalog, settings.registry), patient=True)
+        updater = Updater(hub, lambda: Follower(cluster, names, catalog, settings.registry), patient=True)
         store = open_store(settings, store_url(settings), names.app)
-        backend = Backend(cluster, names, hub, keeper, store, Commands(cluster, names, catalog))
-        with keeper.running():
+        backend = Backend(cluster, names, hub, updater, store, Commands(cluster, names, catalog))
+        with updater.running():
             host(create_api(backend, tokens), socket, hub)

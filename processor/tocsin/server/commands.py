@@ -22,7 +22,7 @@ from tocsin.runner.app import wall
 from tocsin.runner.rule_commands import RuleCommands
 from tocsin.runner.silence_commands import SilenceCommands
 from tocsin.server.descriptions import describe_rule
-from tocsin.server.hub import Hub
+from tocsin.server.queries.hub import Hub
 
 Json = dict[str, Any]
 
@@ -109,7 +109,7 @@ class Commands:
         """For each open alert that a silence mutes, that silence's id."""
         with self._turn():
             active = [silence for silence in self._silences.current() if silence.state(wall()) == "active"]
-        tests = {silence.id: Silences(hub.mirror.plan, [silence]).mute for silence in active}
+        tests = {silence.id: Silences(hub.state.plan, [silence]).mute for silence in active}
         muted = {}
         for row in hub.answer('SELECT id, rule, stream, key, record FROM "@alerts"')["rows"] if active else ():
             key, record = msgspec.json.decode(row["key"]), msgspec.json.decode(row["record"])

@@ -4,20 +4,20 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from tocsin.backtest.dump_report import dump_report
-from tocsin.backtest.panels import panels_of
+from tocsin.backtest.report.of_dump import dump_report
+from tocsin.backtest.report.panels import panels_of
 from tocsin.backtest.wording import Wording
 from tocsin.errors import UsageError
 from tocsin.language.plan import Plan
 from tocsin.language.rules import Rule
 from tocsin.plugin import Capture, Field, format_time, to_json
-from tocsin.server.mirror import Mirror
+from tocsin.server.queries.state import AppState
 
 _RECORDS_BESIDE_A_CHART = 200
 
 
-def describe_app(app: str, mirror: Mirror) -> dict[str, Any]:
-    plan, relations = mirror.plan, mirror.relations
+def describe_app(app: str, state: AppState) -> dict[str, Any]:
+    plan, relations = state.plan, state.relations
     return {
         "app": app,
         "plan": plan.text,

@@ -1,0 +1,1 @@
+"""Counts, comparisons and scores of what plans fired."""

@@ -1,0 +1,148 @@
+"""Known incidents, and how well firings match them."""
+
+import csv
+from bisect import bisect_left
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from tocsin.backtest.figures.tally import Episode, Tally
+from tocsin.errors import UsageError
+from tocsin.plugin import did_you_mean, parse_time, quote, show
+
+MOST_INCIDENTS = 100_000
+WHOLE_KEY = "key"
+_OWN_COLUMNS = ("start", "end", "rule")
+
+
+@dataclass(frozen=True, eq=False)
+class Incident:
+    key: Mapping[str, str]
+    """By key field, or under WHOLE_KEY. It concerns every key that agrees with this."""
+    start: int
+    end: int
+    rule: str = ""
+    """If it is for one rule alone."""
+
+    def is_caught_by(self, episode: Episode) -> bool:
+        """An early warning counts if it is still open. It has a limit, or a rule that never ends would catch all."""
+        start, end = episode
+        return self.start <= start <= self.end or (2 * self.start - self.end <= start < self.start < end)
+
+
+def read_incidents(path: Path, key_fields: Collection[str], rules: Collection[str]) -> list[Incident]:
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            reader = csv.reader(file)
+            header = [cell.strip() for cell in next(reader, [])]
+            own, keys = _columns(header, key_fields, path)
+            incidents: list[Incident] = []
+            for row in (row for row in reader if any(map(str.strip, row))):
+                if len(incidents) == MOST_INCIDENTS:
+                    raise UsageError(f"{path} has over {MOST_INCIDENTS:,} incidents")
+                try:
+                    incidents.append(_incident([*map(str.strip, row), *[""] * len(header)], own, keys, rules))
+                except ValueError as error:
+                    raise UsageError(f"{path}:{reader.line_num}: {error}") from None
+            return incidents
+    except OSError as error:
+        raise UsageError(f"can't read {path}: {error.strerror}") from None
+    except (UnicodeError, csv.Error):
+        raise UsageError(f"{path} is not CSV in UTF-8") from None
+
+
+def _columns(header: list[str], key_fields: Collection[str], path: Path) -> tuple[dict[str, int], dict[str, int]]:
+    folded = [name.casefold() for name in header]
+    own = {name: folded.index(name) for name in _OWN_COLUMNS if name in folded}
+    if not {"start", "end"} <= set(own):
+        raise UsageError(f"{path} needs the header key,start,end, and it has {quote(','.join(header))}")
+    keys = {name: folded.index(name.casefold()) for name in key_fields if name.casefold() in folded}
+    keys = {name: place for name, place in keys.items() if place not in own.values()}
+    place = folded.index(WHOLE_KEY) if WHOLE_KEY in folded else 0
+    return own, keys or ({} if place in own.values() else {WHOLE_KEY: place})
+
+
+def _incident(row: list[str], own: Mapping[str, int], keys: Mapping[str, int], rules: Collection[str]) -> Incident:
+    start, end = parse_time(row[own["start"]]), parse_time(row[own["end"]])
+    if end < start:
+        raise ValueError("the incident ends before it starts")
+    if (rule := row[own["rule"]] if "rule" in own else "") and rule not in rules:
+        raise ValueError(f"there is no rule {quote(rule)}: {did_you_mean(rule, rules) or 'leave the cell empty'}")
+    return Incident({name: row[place] for name, place in keys.items() if row[place]}, start, end, rule)
+
+
+class Incidents:
+    """Finds those that concern a key."""
+
+    def __init__(self, incidents: Sequence[Incident]) -> None:
+        self.all = incidents
+        self._indexes: dict[tuple[str, ...], dict[tuple[str, ...], dict[tuple[str, ...], list[Incident]]]] = {}
+
+    def of_rule(self, label: str) -> list[Incident]:
+        return [incident for incident in self.all if incident.rule in ("", label)]
+
+    def of(self, label: str, key: Mapping[str, Any]) -> Iterator[Incident]:
+        """A field that the key hasn't got rules nothing out."""
+        texts = {name: show(value) for name, value in key.items()}
+        texts = {WHOLE_KEY: ",".join(texts.values())} | texts if key else {}
+        for names, index in self._index(tuple(texts)).items():
+            found = index.get(tuple(texts[name] for name in names), ())
+            yield from (incident for incident in found if incident.rule in ("", label))
+
+    def _index(self, fields: tuple[str, ...]) -> dict[tuple[str, ...], dict[tuple[str, ...], list[Incident]]]:
+        if fields not in self._indexes:
+            index = self._indexes[fields] = {}
+            for incident in self.all:
+                shared = {name: text for name, text in incident.key.items() if name in fields}
+                index.setdefault(tuple(shared), {}).setdefault(tuple(shared.values()), []).append(incident)
+        return self._indexes[fields]
+
+
+@dataclass
+class Score:
+    """A firing that catches no incident of its key is a false alarm."""
+
+    incidents: set[Incident] = field(default_factory=set)
+    caught: dict[Incident, tuple[int, str]] = field(default_factory=dict)
+    """When first, and by which rule."""
+    false_alarms: int = 0
+    foreseen: set[Incident] = field(default_factory=set)
+    """Those that began during an episode."""
+
+    @property
+    def time_to_detect(self) -> float | None:
+        delays = [max(0, time - incident.start) for incident, (time, _) in self.caught.items()]
+        return median(delays) if delays else None
+
+    def catch(self, incident: Incident, catch: tuple[int, str]) -> None:
+        self.caught[incident] = min(catch, self.caught.get(incident, catch))
+
+
+def score_rule(tally: Tally, label: str, incidents: Incidents) -> Score:
+    score = Score(set(incidents.of_rule(label)))
+    for track in tally.tracks[label].values():
+        own = list(incidents.of(label, track.key))
+        episodes, true_alarms = track.episodes if own else [], set[int]()
+        for incident in own:
+            first, after = bisect_left(episodes, (incident.start,)), bisect_left(episodes, (incident.end + 1,))
+            if first and episodes[first - 1][1] > incident.start:
+                score.foreseen.add(incident)
+                first -= incident.is_caught_by(episodes[first - 1])
+            if first < after:
+                score.catch(incident, (episodes[first][0], label))
+            true_alarms.update(range(first, after))
+        score.false_alarms += len(track.starts) - len(true_alarms)
+    return score
+
+
+def joint_score(scores: Iterable[Score]) -> Score:
+    joint = Score()
+    for score in scores:
+        joint.incidents |= score.incidents
+        joint.foreseen |= score.foreseen
+        joint.false_alarms += score.false_alarms
+        for incident, catch in score.caught.items():
+            joint.catch(incident, catch)
+    return joint

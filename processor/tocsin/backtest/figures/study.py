@@ -1,0 +1,164 @@
+"""A plan, its baseline and its variants over one history, and the figures that come of them."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from tocsin.backtest.figures.compare import KINDS, Change, compare
+from tocsin.backtest.figures.incidents import Incident, Incidents, Score, joint_score, score_rule
+from tocsin.backtest.figures.tally import Tally, has_ends
+from tocsin.backtest.history import History, Trial
+from tocsin.backtest.out_folder import OutFolder
+from tocsin.backtest.wording import counted
+from tocsin.compiler.runtime import Key
+from tocsin.plugin import DAY, SECOND, Firing, Type, format_time, quote
+from tocsin.summary import Summary
+
+ALL_RULES = "(all)"
+
+
+@dataclass(eq=False)
+class Entry:
+    name: str
+    """The plan's file."""
+    overrides: Mapping[str, str]
+    trial: Trial
+    tally: Tally = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.tally = Tally(self.trial.plan)
+
+
+class Study:
+    def __init__(
+        self,
+        history: History,
+        main: Entry,
+        baseline: Entry | None = None,
+        variants: Sequence[Entry] = (),
+        incidents: Sequence[Incident] | None = None,
+    ) -> None:
+        self.history, self.main, self.baseline, self.variants = history, main, baseline, variants
+        self.entries = [main, *([baseline] if baseline else []), *variants]
+        self.incidents = None if incidents is None else Incidents(incidents)
+        """After the run, only those that the history could have shown."""
+        self._scores: dict[Entry, dict[str, Score]] = {}
+
+    def run(self, summary: Summary, out: Path | None = None, tallies: bool = True) -> Iterator[list[Firing]]:
+        """Gives the main plan's firings as they come. Without `tallies` nothing is kept, and there are no figures."""
+        trial = self.main.trial
+        sought = self._sought()
+        self.history.sought = frozenset(key for keys in sought.values() for key in keys)
+        with OutFolder(out, trial.plan, bool(trial.taps)) if out else nullcontext() as results:
+            trials = [entry.trial for entry in self.entries]
+            for number, outputs in self.history.replay(trials, summary, results.add_dead_letter if results else None):
+                firings = [fired.firing for fired in outputs.firings]
+                if tallies:
+                    self.entries[number].tally.add(firings)
+                if number == 0 and results:
+                    results.add(outputs)
+                if number == 0 and firings:
+                    yield firings
+        if self.incidents is not None:
+            self.incidents = Incidents(self._in_reach(self.incidents.all, sought))
+
+    @cached_property
+    def changes(self) -> list[Change]:
+        return compare(self.main.tally, self.baseline.tally) if self.baseline else []
+
+    def scores(self, entry: Entry) -> dict[str, Score]:
+        """By rule, and under ALL_RULES. Empty without incidents."""
+        if self.incidents is not None and entry not in self._scores:
+            scores = {label: score_rule(entry.tally, label, self.incidents) for label in entry.tally.rules}
+            self._scores[entry] = scores | {ALL_RULES: joint_score(scores.values())}
+        return self._scores.get(entry, {})
+
+    def totals(self, entry: Entry) -> list[dict[str, Any]]:
+        """One object for each rule and, if there are several, one for them all."""
+        tally, extent, scores = entry.tally, self.history.extent, self.scores(entry)
+        compared = self.baseline is not None and entry is not self.baseline
+        changes = self.changes if entry is self.main or not self.baseline else compare(tally, self.baseline.tally)
+        kinds = Counter((rule, change.kind) for change in changes for rule in (change.rule, ALL_RULES))
+        groups = {label: [label] for label in tally.rules}
+        rows = []
+        for name, labels in (groups | ({ALL_RULES: list(groups)} if len(groups) > 1 else {})).items():
+            tracks = [track for label in labels for track in tally.tracks[label].values()]
+            lasting = any(has_ends(tally.rules[label]) for label in labels)
+            row = {
+                "kind": "totals",
+                "plan": entry.name,
+                "set": entry.overrides,
+                "rule": name,
+                "firings": sum(len(track.starts) for track in tracks),
+                "keys": len({tuple(track.key.items()) for track in tracks}),
+                "seconds_firing": sum(t.time_firing(extent.last) for t in tracks) / SECOND if lasting else None,
+            }
+            row |= {kind: kinds[name, kind] for kind in KINDS if compared}
+            rows.append(row | (self._figures(scores[name]) if scores else {}))
+        return rows
+
+    @property
+    def caught(self) -> dict[Incident, tuple[int, str]]:
+        """When the main plan first caught each incident that it did, and with which rule."""
+        return self.scores(self.main)[ALL_RULES].caught if self.incidents else {}
+
+    def outcomes(self) -> list[dict[str, Any]]:
+        """What the main plan made of each incident."""
+        rows = []
+        for incident in self.incidents.all if self.incidents else ():
+            time, rule = self.caught.get(incident, (None, None))
+            rows.append(
+                {
+                    "kind": "missed" if time is None else "caught",
+                    "key": incident.key,
+                    "start": format_time(incident.start),
+                    "end": format_time(incident.end),
+                    "rule": rule,
+                    "already_firing": incident in self.scores(self.main)[ALL_RULES].foreseen,
+                    "seconds_to_detect": None if time is None else max(0, time - incident.start) / SECOND,
+                }
+            )
+        return rows
+
+    def _figures(self, score: Score) -> dict[str, Any]:
+        extent, delay = self.history.extent, score.time_to_detect
+        days = (extent.last - extent.first) / DAY
+        return {
+            "caught": len(score.caught),
+            "missed": len(score.incidents) - len(score.caught),
+            "false_alarms": score.false_alarms,
+            "false_alarms_a_day": score.false_alarms / days if days > 0 else None,
+            "seconds_to_detect": None if delay is None else delay / SECOND,
+        }
+
+    def _sought(self) -> dict[Incident, list[Key]]:
+        """What each incident's key would be in a source. Empty unless rules go by their sources' one key field."""
+        plans = [entry.trial.plan for entry in self.entries]
+        keys = [list(source.keys.values()) for plan in plans for source in plan.sources if not source.can_repeat]
+        plain = all(len(fields) == 1 and fields[0].type.widest in (Type.STRING, Type.BIGINT) for fields in keys)
+        if self.incidents is None or not keys or not plain or any(plan.inlets for plan in plans):
+            return {}
+        sought: dict[Incident, list[Key]] = {i: [*i.key.values()] for i in self.incidents.all if len(i.key) == 1}
+        for spellings in sought.values():
+            with suppress(ValueError):
+                spellings.append(int(spellings[0]))
+        return sought
+
+    def _in_reach(self, incidents: Sequence[Incident], sought: Mapping[Incident, list[Key]]) -> list[Incident]:
+        extent, note = self.history.extent, self.history.note
+        timely = [incident for incident in incidents if incident.start <= extent.last and extent.first <= incident.end]
+        if outside := len(incidents) - len(timely):
+            note(f"left out, as outside the time of the records: {counted(outside, 'incident')}")
+        strangers = {i: sought[i][0] for i in timely if i in sought and extent.keys.isdisjoint(sought[i])}
+        if strangers:
+            example = quote(next(iter(strangers.values())))
+            note(f"left out, as no record has their key, such as {example}: {counted(len(strangers), 'incident')}")
+        kept = [incident for incident in timely if incident not in strangers]
+        keyless = [label for label, rule in self.main.tally.rules.items() if not rule.stream.keys]
+        if keyless and len({tuple(incident.key.values()) for incident in kept}) > 1:
+            note(f"the rule {keyless[0]} has no key, so it is scored on the incidents of all keys")
+        return sorted(kept, key=lambda incident: incident.start)

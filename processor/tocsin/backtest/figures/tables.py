@@ -1,0 +1,94 @@
+"""A study's figures as tables of text, for the terminal and the report."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tocsin.backtest.figures.compare import KINDS, Change
+from tocsin.backtest.figures.study import Entry, Study
+from tocsin.backtest.wording import spell_key, spell_length
+from tocsin.plugin import SECOND, format_time
+
+
+@dataclass
+class Table:
+    header: list[str]
+    rows: list[list[str]]
+
+    @staticmethod
+    def of(rows: Sequence[dict[str, str]]) -> "Table":
+        """Without the columns that are empty."""
+        header = list(dict.fromkeys(name for row in rows for name in row))
+        header = [name for name in header if any(row.get(name) for row in rows)]
+        return Table(header, [[row.get(name, "") for name in header] for row in rows])
+
+
+def spell_seconds(seconds: float) -> str:
+    return spell_length(seconds * SECOND)
+
+
+def spell_rate(rate: float) -> str:
+    return f"{rate:,.0f}" if rate >= 100 else f"{rate:.2f}" if rate >= 0.1 or not rate else f"{rate:.2g}"
+
+
+_count = "{:,}".format
+_FIGURES: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "firings": ("firings", _count),
+    "keys": ("keys", _count),
+    "seconds_firing": ("time firing", spell_seconds),
+    **{kind: (kind, _count) for kind in KINDS},
+    "caught": ("caught", _count),
+    "missed": ("missed", _count),
+    "false_alarms": ("false alarms", _count),
+    "false_alarms_a_day": ("a day", spell_rate),
+    "seconds_to_detect": ("time to detect", spell_seconds),
+}
+
+
+def totals_table(study: Study, entries: Sequence[Entry]) -> Table:
+    """A rule's rows are together."""
+    keyed = any(rule.stream.keys for entry in entries for rule in entry.tally.rules.values())
+    names = dict.fromkeys(name for entry in entries for name in entry.overrides)
+    varied = [name for name in names if len({entry.overrides.get(name) for entry in entries}) > 1]
+    by_rule: dict[str, list[dict[str, str]]] = {}
+    for entry in entries:
+        for totals in study.totals(entry):
+            row = {"rule": totals["rule"], "plan": entry.name if len({e.name for e in entries}) > 1 else ""}
+            row |= {f"?{name}": entry.overrides.get(name, "as written") for name in varied}
+            for name, (title, spell) in _FIGURES.items():
+                shown = totals.get(name) is not None and (keyed or name != "keys")
+                row[title] = spell(totals[name]) if shown else ""
+            by_rule.setdefault(totals["rule"], []).append(row)
+    return Table.of([row for rows in by_rule.values() for row in rows])
+
+
+def changes_table(changes: Sequence[Change]) -> Table:
+    return Table.of(
+        [
+            {
+                "time": format_time(c.episode[0]),
+                "change": c.kind,
+                "rule": c.rule,
+                "key": spell_key(c.key),
+                "how": c.detail,
+            }
+            for c in changes
+        ]
+    )
+
+
+def incidents_table(study: Study) -> Table:
+    return Table.of(
+        [
+            {
+                "incident": outcome["start"],
+                "until": outcome["end"],
+                "key": ",".join(outcome["key"].values()),
+                "outcome": outcome["kind"],
+                "by": outcome["rule"] or "",
+                "after": spell_seconds(outcome["seconds_to_detect"]) if outcome["rule"] else "",
+                "note": "already firing" if outcome["already_firing"] else "",
+            }
+            for outcome in study.outcomes()
+        ]
+    )

@@ -1,0 +1,78 @@
+"""The folder of --out."""
+
+import json
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO, Any
+
+import msgspec
+
+from tocsin.engine.outputs import Outputs
+from tocsin.errors import UsageError
+from tocsin.files.container import file_bytes
+from tocsin.files.store import FolderStore
+from tocsin.language.plan import Plan
+from tocsin.plugin import path_name, to_json
+
+_MANIFEST = ".tocsin-backtest"
+
+
+class OutFolder(ExitStack):
+    """What an earlier backtest wrote there is removed, and nothing else is."""
+
+    def __init__(self, folder: Path, plan: Plan, streams: bool) -> None:
+        super().__init__()
+        self._folder = folder
+        self._plan = plan
+        self._store = FolderStore(folder / "dumps", durable=False)
+        self._written: set[str] = set()
+        try:
+            (folder / "dumps").mkdir(parents=True, exist_ok=True)
+            self._clear()
+            self._manifest = self.enter_context((folder / _MANIFEST).open("w"))
+        except OSError as error:
+            raise UsageError(f"can't write to {folder}: {error.strerror}") from None
+        self._firings = self._open("firings.jsonl")
+        self._bad: IO[bytes] | None = None
+        self._streams = {name: self._open(f"streams/{_file_name(name)}.jsonl") for name in plan.streams if streams}
+
+    def add(self, outputs: Outputs) -> None:
+        _write(self._firings, [fired.firing.to_json() for fired in outputs.firings if fired.listed])
+        for path, content in outputs.files.items():
+            self._note(f"dumps/{path}")
+            self._store.put(path, None if content is None else file_bytes(content))
+        for refused in outputs.refused:
+            self.add_dead_letter({"stream": refused.stream, "reason": refused.reason} | refused.to_json())
+        for name, records in outputs.records.items():
+            fields = self._plan.streams[name].fields
+            objects = [to_json(fields, row) for _, row in records]
+            _write(self._streams[name], objects)
+
+    def add_dead_letter(self, letter: dict[str, Any]) -> None:
+        self._bad = self._bad or self._open("dead-letters.jsonl")
+        _write(self._bad, [letter])
+
+    def _open(self, path: str) -> IO[bytes]:
+        self._note(path)
+        (self._folder / path).parent.mkdir(exist_ok=True)
+        return self.enter_context((self._folder / path).open("wb"))
+
+    def _note(self, path: str) -> None:
+        if path not in self._written:
+            self._written.add(path)
+            print(json.dumps(path), file=self._manifest, flush=True)
+
+    def _clear(self) -> None:
+        manifest = self._folder / _MANIFEST
+        for line in manifest.read_text().splitlines() if manifest.exists() else ():
+            file = self._folder / json.loads(line)
+            if file.resolve().is_relative_to(self._folder.resolve()):
+                file.unlink(missing_ok=True)
+
+
+def _file_name(stream: str) -> str:
+    return stream if stream.isidentifier() else path_name(stream)
+
+
+def _write(file: IO[bytes], objects: list[dict[str, Any]]) -> None:
+    file.write(msgspec.json.Encoder().encode_lines(objects))

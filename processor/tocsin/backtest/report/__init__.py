@@ -1,0 +1,1 @@
+"""A study or a dump as one HTML page."""

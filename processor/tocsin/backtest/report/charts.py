@@ -1,0 +1,145 @@
+"""A report's charts. Their values come from a second read, once it is known which firings to draw."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from tocsin.backtest.figures.compare import Change, spell_episode
+from tocsin.backtest.figures.study import Entry, Study
+from tocsin.backtest.figures.tally import Episode, KeyValues, has_ends
+from tocsin.backtest.history import QuietSummary
+from tocsin.backtest.probes import engine_key
+from tocsin.backtest.report.panels import Panel, panels_of
+from tocsin.backtest.report.subjects import Subject, stretches
+from tocsin.backtest.report.traces import Trace, Tracer
+from tocsin.backtest.wording import Wording, counted, spell_key, spell_length
+from tocsin.language.rules import Rule
+from tocsin.plugin import MILLISECOND, Firing, Type, format_time, show
+
+_BUCKETS, _WIDER_IN_WHOLE, _MOST_CELLS = 220, 3, 30_000
+_MOST_SPANS = 400
+_MOST_DETAILS, _LONGEST_DETAIL = 24, 200
+
+
+def draw(study: Study, subjects: Sequence[Subject]) -> list[dict[str, Any]]:
+    if not subjects:
+        return []
+    trial = study.main.trial
+    panels = {rule: panels_of(trial.plan, rule) for rule in dict.fromkeys(subject.rule for subject in subjects)}
+    widths = [_WIDER_IN_WHOLE if subject.kind == "whole" else 1 for subject in subjects]
+    lines = sum(
+        w * len(panel.lines) for w, subject in zip(widths, subjects, strict=True) for panel in panels[subject.rule]
+    )
+    buckets = min(_BUCKETS, _MOST_CELLS // max(1, lines))
+    traces = [Trace(*times, buckets * w) for w, times in zip(widths, stretches(study, subjects), strict=True)]
+    wanted: dict[Rule, dict[KeyValues, list[Trace]]] = {}
+    for subject, trace in zip(subjects, traces, strict=True):
+        wanted.setdefault(subject.rule, {}).setdefault(engine_key(subject.rule.stream, subject.values), []).append(
+            trace
+        )
+    tracer = Tracer(trial.plan, panels, wanted)
+    by_firing = {(s.rule.stream.name, s.rule.name, s.values, s.episode[0]): s for s in subjects if s.kind == "firing"}
+    firings: dict[Subject, Firing] = {}
+    for _, outputs in study.history.replay(
+        [replace(trial, plan=tracer.watches.plan, taps=(), probe=tracer)], QuietSummary()
+    ):
+        for firing in (fired.firing for fired in outputs.firings if fired.firing.status != "resolved"):
+            if found := by_firing.get((firing.stream, firing.rule, tuple(firing.key.values()), firing.time)):
+                firings.setdefault(found, firing)
+    changes = {(c.rule, tuple(c.key.values()), c.episode[0], c.now is None): c for c in study.changes}
+    return [
+        _caption(
+            study, subject, changes.get((subject.label, subject.values, subject.episode[0], subject.kind == "removed"))
+        )
+        | _marks(study, subject, trace, tracer)
+        | {"panels": _panels(panels[subject.rule], trace), "details": details(firings.get(subject))}
+        for subject, trace in zip(subjects, traces, strict=True)
+    ]
+
+
+def details(firing: Firing | None) -> list[tuple[str, str]]:
+    values = [*firing.annotations.items(), *firing.record.items()][:_MOST_DETAILS] if firing else []
+    return [(name, shorten(f"{value:.8g}" if isinstance(value, float) else show(value))) for name, value in values]
+
+
+def shorten(text: str) -> str:
+    return text if len(text) <= _LONGEST_DETAIL else f"{text[:_LONGEST_DETAIL]}..."
+
+
+def spans(episodes: Iterable[Episode], start: int, end: int) -> list[list[float]]:
+    """Those that touch [start, end], cut to it, in milliseconds. Those too close to tell apart are joined."""
+    joined: list[list[int]] = []
+    for first, last in sorted(episode for episode in episodes if episode[0] <= end and start <= episode[1]):
+        if joined and first - joined[-1][1] < (end - start) / _MOST_SPANS:
+            joined[-1][1] = max(joined[-1][1], min(last, end))
+        else:
+            joined.append([max(first, start), min(last, end)])
+    return [[time / MILLISECOND for time in span] for span in joined]
+
+
+def _caption(study: Study, subject: Subject, change: Change | None) -> dict[str, Any]:
+    start, end = subject.episode
+    track = study.main.tally.tracks[subject.label].get(subject.values)
+    badges, about = [], spell_episode(subject.episode) if has_ends(subject.rule) and end > start else ""
+    if subject.kind == "whole":
+        about, change = counted(len(track.starts) if track else 0, "firing"), None
+    elif subject.kind == "missed":
+        badges, about, change = ["missed"], f"an incident of {spell_length(end - start)}", None
+    elif subject.kind == "firing" and study.incidents is not None:
+        hit = any(i.is_caught_by(subject.episode) for i in study.incidents.of(subject.label, subject.key))
+        badges = ["true alarm" if hit else "false alarm"]
+    return {
+        "kind": subject.kind,
+        "rule": subject.label,
+        "key": shorten(spell_key(subject.key)),
+        "text": Wording(study.main.trial.plan, subject.rule.stream).rule(subject.rule),
+        "time": None if subject.kind == "whole" else format_time(start),
+        "focus": start / MILLISECOND if subject.kind in ("firing", "removed") else None,
+        "about": about,
+        "badges": [*badges, *([change.kind] if change else [])],
+        "change": change.detail if change and change.kind == "moved" else "",
+    }
+
+
+def _marks(study: Study, subject: Subject, trace: Trace, tracer: Tracer) -> dict[str, Any]:
+    def episodes(entry: Entry) -> list[Episode]:
+        track = entry.tally.tracks.get(subject.label, {}).get(subject.values)
+        return list(zip(track.starts, track.ends, strict=True)) if track else []
+
+    rule, own = subject.rule, episodes(study.main)
+    if rule.episodic and not rule.alerts:
+        place = rule.stream.name, rule.name, engine_key(rule.stream, subject.values)
+        own = [(start, tracer.ends.get((*place, start), end)) for start, end in own]
+    lanes = [("firing", "firing", own)]
+    if study.baseline:
+        lanes.append(("baseline", "other plan", episodes(study.baseline)))
+    if study.incidents is not None:
+        lanes.append(
+            ("incident", "incidents", [(i.start, i.end) for i in study.incidents.of(subject.label, subject.key)])
+        )
+    return {
+        "start": trace.start / MILLISECOND,
+        "end": trace.end / MILLISECOND,
+        "lanes": [
+            {"kind": kind, "name": name, "spans": spans(all, trace.start, trace.end)} for kind, name, all in lanes
+        ],
+    }
+
+
+def _panels(panels: Sequence[Panel], trace: Trace) -> list[dict[str, Any]]:
+    numbers = iter(range(sum(len(panel.lines) for panel in panels)))
+    return [
+        {
+            "limits": panel.limits,
+            "lines": [
+                {
+                    "name": line.name,
+                    "behind": line.behind,
+                    "truth": line.expression.type is Type.BOOLEAN,
+                    "points": trace.points(next(numbers)),
+                }
+                for line in panel.lines.values()
+            ],
+        }
+        for panel in panels
+    ]

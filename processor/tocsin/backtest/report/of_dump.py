@@ -1,0 +1,53 @@
+"""A dump as one page."""
+
+from operator import itemgetter
+from typing import Any
+
+from tocsin.backtest.report.charts import details, shorten
+from tocsin.backtest.report.traces import Trace
+from tocsin.backtest.wording import as_json, counted, spell_key
+from tocsin.errors import UsageError
+from tocsin.plugin import MILLISECOND, Capture, Type, format_time
+
+_MOST_PANELS, _MOST_ITEMS, _BUCKETS = 16, 6, 900
+
+
+def dump_report(dump: Capture, name: str) -> dict[str, Any]:
+    """What `report.js` draws: a panel for each field of numbers or truths."""
+    firing, records = dump.firing, sorted(dump.records, key=itemgetter(0))
+    drawable = [(n, f) for n, f in enumerate(dump.fields, start=2) if f.type.is_number or f.type is Type.BOOLEAN]
+    if not records or not drawable:
+        raise UsageError(f"the dump has no {'field of numbers' if records else 'records'} to draw")
+    times = [record[0] for record in records]
+    start, end = times[0], max(times[-1], times[0] + MILLISECOND)
+    panels = []
+    for place, field in drawable[:_MOST_PANELS]:
+        rows = [record[place][:_MOST_ITEMS] if field.length else [record[place]] for record in records]
+        columns = [[_number(value, field.type) for value in column] for column in zip(*rows, strict=True)]
+        trace = Trace(start, end, _BUCKETS)
+        trace.add(times, columns)
+        names = [f"{field.name}[{n}]" for n in range(len(columns))] if field.length else [field.name]
+        lines = [
+            {"name": text, "truth": field.type is Type.BOOLEAN, "points": trace.points(n)}
+            for n, text in enumerate(names)
+        ]
+        panels.append({"limits": [], "lines": lines})
+    chart = {
+        "kind": "firing",
+        "rule": firing.rule,
+        "key": shorten(spell_key(firing.key)),
+        "time": format_time(firing.time),
+        "focus": firing.time / MILLISECOND,
+        "start": start / MILLISECOND,
+        "end": end / MILLISECOND,
+        "panels": panels,
+        "details": details(firing),
+    }
+    notes = [] if dump.complete else ["the dump is incomplete: its last records had not come when it was written"]
+    notes += [f"the first {_MOST_PANELS} fields are drawn"] if len(drawable) > _MOST_PANELS else []
+    facts = [f"{counted(len(records), 'record')} of {dump.stream}", f"{format_time(start)} to {format_time(times[-1])}"]
+    return {"kind": "Dump", "title": name, "facts": facts, "notes": notes, "charts": [chart]}
+
+
+def _number(value: Any, type: Type) -> float | None:
+    return None if value is None else float(as_json(value, type))

@@ -1,0 +1,166 @@
+"""A study as one page."""
+
+from collections import Counter
+from collections.abc import Sequence
+from heapq import nlargest
+from pathlib import PurePath
+from typing import Any
+
+from tocsin.backtest.figures.compare import KINDS
+from tocsin.backtest.figures.study import Study
+from tocsin.backtest.figures.tables import (
+    Table,
+    changes_table,
+    incidents_table,
+    spell_rate,
+    spell_seconds,
+    totals_table,
+)
+from tocsin.backtest.figures.tally import has_ends
+from tocsin.backtest.report.charts import draw, shorten, spans
+from tocsin.backtest.report.subjects import MOST_CHARTS, Subject, choose_subjects
+from tocsin.backtest.wording import counted, spell_key, spell_length
+from tocsin.plugin import DAY, HOUR, MILLISECOND, MINUTE, SECOND, format_time
+from tocsin.summary import Summary
+
+_MOST_ROWS, _MOST_KEYS, _MOST_TIMELINES, _MOST_BARS = 200, 15, 12, 120
+_STEPS = [
+    *(n * MILLISECOND for n in (1, 10, 100)),
+    *(n * unit for unit in (SECOND, MINUTE) for n in (1, 2, 5, 10, 15, 30)),
+    *(n * HOUR for n in (1, 2, 3, 6, 12)),
+    *(n * DAY for n in (1, 2, 7, 14, 30, 365, 36_500)),
+]
+
+
+def report(study: Study, summary: Summary) -> dict[str, Any]:
+    """What `report.js` draws."""
+    main, extent = study.main, study.history.extent
+    subjects = choose_subjects(study)
+    facts = [f"{format_time(extent.first)} to {format_time(extent.last)}"] if extent else []
+    facts += [f"?{name} = {value}" for name, value in main.overrides.items()]
+    facts += [f"against {study.baseline.name}"] if study.baseline else []
+    drawn, firings = sum(subject.kind == "firing" for subject in subjects), sum(map(main.tally.count, main.tally.rules))
+    some_left = drawn < firings and len(subjects) == MOST_CHARTS
+    totals = totals_table(study, [main, *([study.baseline] if study.baseline else [])])
+    return {
+        "kind": "Backtest",
+        "title": PurePath(main.name).name,
+        "facts": facts,
+        "cards": _cards(study, summary),
+        "totals": _section("Rules", totals),
+        "timeline": _timeline(study) if extent else None,
+        "charts": draw(study, subjects),
+        "drawn": f"{drawn} of {firings:,} firings are drawn; tocsin explain shows any other." if some_left else "",
+        "tables": _tables(study, subjects),
+        "notes": [*study.history.notes, *summary.warnings, *_faults(summary)],
+        "plan": main.trial.plan.text,
+    }
+
+
+def _faults(summary: Summary) -> list[str]:
+    return [f"{what}: {count:,}" for what, count in summary.counts.items() if count and what != "firings"]
+
+
+def _cards(study: Study, summary: Summary) -> list[dict[str, str]]:
+    extent = study.history.extent
+    length = f"over {spell_length(extent.last - extent.first)}" if extent else ""
+    cards = [("records", f"{summary.records:,}", length)]
+    for totals in study.totals(study.main)[-1:]:
+        keyed = any(rule.stream.keys for rule in study.main.tally.rules.values())
+        lasting = f"open for {spell_seconds(totals['seconds_firing'])} in all" if totals["seconds_firing"] else ""
+        cards.append(
+            ("firings", f"{totals['firings']:,}", f"for {counted(totals['keys'], 'key')}" if keyed else lasting)
+        )
+        if len(rules := study.main.tally.rules) > 1 and "caught" not in totals:
+            noisiest, fired = max(rules, key=study.main.tally.count), sum(map(bool, study.main.tally.tracks.values()))
+            cards.append(
+                ("rules that fired", f"{fired:,} of {len(rules):,}", f"most often {noisiest}" if fired else "")
+            )
+        if "caught" in totals:
+            rate, delay = totals["false_alarms_a_day"], totals["seconds_to_detect"]
+            cards += [
+                (
+                    "incidents caught",
+                    f"{totals['caught']:,} of {totals['caught'] + totals['missed']:,}",
+                    f"{totals['missed'] or 'none'} missed",
+                ),
+                ("false alarms", f"{totals['false_alarms']:,}", "" if rate is None else f"{spell_rate(rate)} a day"),
+                *([] if delay is None else [("time to detect", spell_seconds(delay), "the median")]),
+            ]
+    if study.baseline:
+        kinds = Counter(change.kind for change in study.changes)
+        cards.append(("changes", f"{len(study.changes):,}", ", ".join(f"{kinds[k]:,} {k}" for k in KINDS if kinds[k])))
+    return [{"name": name, "value": value, "detail": detail} for name, value, detail in cards]
+
+
+def _timeline(study: Study) -> dict[str, Any]:
+    extent, tally = study.history.extent, study.main.tally
+    step = next(step for step in _STEPS if (extent.last - extent.first) // step < _MOST_BARS)
+    start, count = extent.first // step * step, extent.last // step - extent.first // step + 1
+    rows = []
+    for label in nlargest(_MOST_TIMELINES, tally.rules, key=tally.count):
+        bars = Counter((time - start) // step for track in tally.tracks[label].values() for time in track.starts)
+        counts = [bars.pop(n, 0) for n in range(count)]
+        for n, beyond in bars.items():  # A flush is dated before its records, and an expiry may be after them.
+            counts[0 if n < 0 else -1] += beyond
+        rows.append({"name": label, "counts": counts})
+    incidents = [(incident.start, incident.end) for incident in study.incidents.all] if study.incidents else []
+    return {
+        "start": start / MILLISECOND,
+        "step": step / MILLISECOND,
+        "unit": spell_length(step),
+        "rows": rows,
+        "incidents": spans(incidents, start, start + count * step),
+    }
+
+
+def _tables(study: Study, subjects: Sequence[Subject]) -> list[dict[str, Any]]:
+    charts = {(s.kind, s.label, s.values, s.episode[0]): n for n, s in enumerate(subjects)}
+    by_time = {(s.label, s.episode[0]): n for n, s in enumerate(subjects) if s.kind == "firing"}
+    missed = {subject.incident: n for n, subject in enumerate(subjects) if subject.incident}
+    changes = study.changes[:_MOST_ROWS]
+    change_links = [
+        charts.get(("firing" if c.now else "removed", c.rule, tuple(c.key.values()), c.episode[0])) for c in changes
+    ]
+    incident_links = [
+        by_time.get(study.caught[incident][::-1]) if incident in study.caught else missed.get(incident)
+        for incident in (study.incidents.all if study.incidents else ())
+    ]
+    sections = [
+        _section("Sweep", totals_table(study, study.variants)),
+        _section("Incidents", incidents_table(study), incident_links),
+        _section("Changes", changes_table(changes), change_links, len(study.changes)),
+        _noisiest_keys(study, subjects),
+    ]
+    return [section for section in sections if section["rows"]]
+
+
+def _noisiest_keys(study: Study, subjects: Sequence[Subject]) -> dict[str, Any]:
+    tally, last = study.main.tally, study.history.extent.last
+    tracks = ((label, track) for label, by_key in tally.tracks.items() for track in by_key.values() if track.key)
+    noisiest = nlargest(_MOST_KEYS, tracks, key=lambda pair: len(pair[1].starts))
+    counts = {label: tally.count(label) for label in tally.rules}
+    rows = [
+        {
+            "key": spell_key(track.key),
+            "rule": label,
+            "firings": f"{len(track.starts):,}",
+            "share": f"{len(track.starts) / counts[label]:.1%}",
+            "time firing": spell_length(track.time_firing(last)) if has_ends(tally.rules[label]) else "",
+        }
+        for label, track in noisiest
+    ]
+    first_charts = {(subject.label, subject.values): n for n, subject in reversed(list(enumerate(subjects)))}
+    links = [first_charts.get((label, tuple(track.key.values()))) for label, track in noisiest]
+    return _section("Noisiest keys", Table.of(rows), links)
+
+
+def _section(title: str, table: Table, links: Sequence[int | None] = (), count: int = 0) -> dict[str, Any]:
+    more = max(count, len(table.rows)) - _MOST_ROWS
+    return {
+        "title": title,
+        "header": table.header,
+        "rows": [list(map(shorten, row)) for row in table.rows[:_MOST_ROWS]],
+        "links": links[:_MOST_ROWS],
+        "more": f"and {more:,} more" if more > 0 else "",
+    }

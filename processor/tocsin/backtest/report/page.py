@@ -1,0 +1,44 @@
+"""One HTML file that needs nothing else. Users' text is in it only as JSON, and is drawn only as text."""
+
+import base64
+import hashlib
+import json
+from html import escape
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from tocsin.errors import UsageError
+
+
+def write_page(path: Path, content: dict[str, Any]) -> None:
+    own = files("tocsin.backtest.report")
+    style = (own / "report.css").read_text(encoding="utf-8")
+    script = "".join((own / name).read_text(encoding="utf-8") for name in ("chart.js", "report.js"))
+    policy = f"default-src 'none'; img-src data:; style-src {_digest(style)}; script-src {_digest(script)}"
+    data = json.dumps(content, separators=(",", ":")).replace("<", "\\u003c")
+    page = f"""<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="{policy}">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<link rel="icon" href="data:,">
+<title>{escape(f"{content['kind']} of {content['title']}")}</title>
+<style>{style}</style>
+</head>
+<body>
+<noscript>This page is drawn by a script of its own.</noscript>
+<script type="application/json" id="content">{data}</script>
+<script>{script}</script>
+</body>
+</html>
+"""
+    try:
+        path.write_text(page, encoding="utf-8", errors="replace", newline="\n")
+    except OSError as error:
+        raise UsageError(f"can't write {path}: {error.strerror}") from None
+
+
+def _digest(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"

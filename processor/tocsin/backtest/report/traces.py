@@ -1,0 +1,127 @@
+"""Values over stretches of time, thinned so that no peak is lost."""
+
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from operator import itemgetter
+from typing import Any
+
+from tocsin.backtest.figures.tally import KeyValues
+from tocsin.backtest.probes import Watch, Watches, Witness
+from tocsin.backtest.report.panels import Panel
+from tocsin.engine.engine import Engine
+from tocsin.engine.rules import RuleState
+from tocsin.language.plan import Plan
+from tocsin.language.rules import Rule
+from tocsin.plugin import MILLISECOND
+
+_ROWS_AT_ONCE = 4096
+
+Extremes = tuple[tuple[float, int], tuple[float, int]]
+"""The least and the greatest value, each with its time."""
+
+
+@dataclass
+class Trace:
+    """Of several lines over [start, end], in equal buckets."""
+
+    start: int
+    end: int
+    buckets: int
+    cells: dict[tuple[int, int], Extremes | None] = field(default_factory=dict)
+    """By line and bucket. None where there were only NULLs."""
+
+    def add(self, times: Sequence[int], columns: Sequence[Sequence[Any]]) -> None:
+        """The times are in order."""
+        length = self.end - self.start + 1
+        first, stop = bisect_left(times, self.start), bisect_left(times, self.end + 1)
+        while first < stop:
+            bucket = (times[first] - self.start) * self.buckets // length
+            after = bisect_left(times, self.start - (-(bucket + 1) * length // self.buckets), first, stop)
+            for line, column in enumerate(columns):
+                values = column[first:after]
+                known = [value for value in values if value is not None] if None in values else values
+                ends = (
+                    [(value, times[first + values.index(value)]) for value in (min(known), max(known))] if known else []
+                )
+                self.merge((line, bucket), (ends[0], ends[1]) if ends else None)
+            first = after
+
+    def merge(self, cell: tuple[int, int], new: Extremes | None) -> None:
+        old = self.cells.get(cell)
+        self.cells[cell] = (min(old[0], new[0]), max(old[1], new[1])) if old and new else old or new
+
+    def points(self, line: int) -> list[float | None]:
+        """Milliseconds from the start, and values, in turn."""
+        points: list[float | None] = []
+        for bucket in (bucket for bucket in range(self.buckets) if (line, bucket) in self.cells):
+            if (extremes := self.cells[line, bucket]) is None:
+                points += [points[-2], None] if points and points[-1] is not None else []
+            for value, time in sorted(set(extremes or ()), key=itemgetter(1)):
+                points += [_short((time - self.start) / MILLISECOND, 15), _short(value, 8)]
+        return points
+
+
+def _short(number: float, digits: int) -> float:
+    rounded = float(f"{number:.{digits}g}")
+    return int(rounded) if rounded.is_integer() and abs(rounded) < 1e15 else rounded
+
+
+class Tracer:
+    """A probe that fills traces with the lines of their rules' panels."""
+
+    def __init__(
+        self, plan: Plan, panels: Mapping[Rule, Sequence[Panel]], traces: Mapping[Rule, Mapping[KeyValues, list[Trace]]]
+    ) -> None:
+        self.ends: dict[tuple[str, str, KeyValues, int], int] = {}
+        """For rules that report none: by stream, rule, key and start."""
+        self._traces = traces
+        self._all = [trace for by_key in traces.values() for some in by_key.values() for trace in some]
+        self._rows: dict[Rule, dict[KeyValues, list[tuple[Any, ...]]]] = {
+            rule: {key: [] for key in by_key} for rule, by_key in traces.items()
+        }
+        lines = {rule: [line.expression for panel in panels[rule] for line in panel.lines.values()] for rule in traces}
+        self.watches = Watches(plan, [Watch(rule, rule.stream, by_key, lines[rule]) for rule, by_key in traces.items()])
+
+    def attach(self, engine: Engine) -> None:
+        self.watches.attach(engine, self._witness)
+
+    def findings(self) -> Any:
+        for rule, by_key in self._rows.items():
+            for key in by_key:
+                self._flush(rule, key)
+        return [dict(trace.cells) for trace in self._all], self.ends
+
+    def absorb(self, findings: Any) -> None:
+        self.ends |= findings[1]
+        for trace, cells in zip(self._all, findings[0], strict=True):
+            for cell, extremes in cells.items():
+                trace.merge(cell, extremes)
+
+    def _witness(self, watch: Watch, state: RuleState) -> Witness:
+        rule, width = watch.rule, len(watch.stream.keys)
+        by_key, follows_ends = self._rows[rule], rule.episodic and not rule.alerts
+        opened: dict[KeyValues, int] = {}
+
+        def witness(number: int, time: int, index: int, row: tuple[Any, ...], values: tuple[Any, ...]) -> None:
+            rows = by_key[key := values[:width]]
+            rows.append((time, values))
+            if len(rows) == _ROWS_AT_ONCE:
+                self._flush(rule, key)
+            if follows_ends and (episode := state.episodes[number]):
+                opened[key] = episode.opening.time
+            elif follows_ends and key in opened:
+                start = opened.pop(key)
+                if any(start <= trace.end and trace.start <= time for trace in self._traces[rule][key]):
+                    self.ends[rule.stream.name, rule.name, key, start] = time
+
+        return witness
+
+    def _flush(self, rule: Rule, key: KeyValues) -> None:
+        if rows := self._rows[rule][key]:
+            rows.sort(key=itemgetter(0))
+            times, values = zip(*rows, strict=True)
+            columns = list(zip(*values, strict=True))[len(key) :]
+            for trace in self._traces[rule][key]:
+                trace.add(times, columns)
+            rows.clear()

@@ -1,0 +1,1 @@
+"""History in topics, replayed on all cores."""

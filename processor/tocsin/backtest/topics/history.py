@@ -1,0 +1,275 @@
+"""History in topics. Reading it joins no group and writes nothing."""
+
+import math
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from heapq import heapify, heappop, heappush
+from itertools import count
+
+from tocsin.backtest.history import History, KeepBad, Period, Progress, Trial
+from tocsin.backtest.lookback import warm_up
+from tocsin.backtest.topics.processes import start_processes
+from tocsin.backtest.topics.replayer import Answer, Job, Order, Reading, Task
+from tocsin.engine.outputs import Fired, Outputs
+from tocsin.errors import UsageError
+from tocsin.files.tables import Files, Held, load_lookups, load_tables
+from tocsin.kafka.clients import Clients
+from tocsin.kafka.cluster import Cluster, Slot, patiently
+from tocsin.kafka.formats import Registry
+from tocsin.kafka.partitioning import require_same_partitioning
+from tocsin.kafka.tables import TableReader
+from tocsin.kafka.topics import Names, find_inputs
+from tocsin.language.plan import Plan
+from tocsin.language.sources import Source
+from tocsin.plugin import MILLISECOND, MINUTE, TIME_MIN, Firing, format_time
+from tocsin.summary import Summary
+
+_GROUP = "tocsin-backtest"
+_MOST_FIRINGS_HELD = 50_000
+
+
+@dataclass(frozen=True)
+class Options:
+    registry: Registry = field(default_factory=dict)
+    app: str | None = None
+    """Whose journal to follow."""
+    warm_up: float | None = None
+    """If not what the plans need."""
+    late: float = math.inf
+    """How long after its time a record may have come. Unless that is known, topics are read to their ends."""
+    processes: int | None = None
+    """If not one for each core. With 1 nothing is forked, as a caller that has threads should ask."""
+
+
+def backtest_topics(
+    plan: Plan,
+    clients: Clients,
+    start: int = TIME_MIN,
+    options: Options | None = None,
+    summary: Summary | None = None,
+    paths: Mapping[str, str] | None = None,
+) -> Iterator[list[Firing]]:
+    """What the plan would have fired from a record time on, some at a time.
+
+    `paths` are the files of its signals and tables. With `Options.app`, a table's rows are in the journal instead.
+    """
+    history = TopicHistory(clients, Period(start), options or Options())
+    for _, outputs in history.replay([Trial(plan, Files(paths or {}))], summary or Summary()):
+        if outputs.firings:
+            yield [fired.firing for fired in outputs.firings]
+
+
+class TopicHistory(History):
+    def __init__(self, clients: Clients, period: Period, options: Options, progress: Progress | None = None) -> None:
+        super().__init__(period, progress)
+        self._clients, self._options = clients, options
+        self._journal = Names(options.app) if options.app else None
+        self._group = options.app or _GROUP
+        self._ends: dict[Slot, int] = {}
+        self._held: list[tuple[object, Held]] = []
+        """With the ends, what makes a second read the same as the first."""
+        self._warm_up = options.warm_up or 0.0
+        self._cut: set[Slot] = set()
+        """The partitions whose wanted records retention may have removed."""
+
+    def _read(self, trials: Sequence[Trial], summary: Summary, keep_bad: KeepBad | None) -> Iterator[list[Outputs]]:
+        job = self._survey(trials, summary, keep_bad is not None)
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        size = min(job.partitions, self._options.processes or cores)
+        rounds, sorters = _Rounds(job), [_Sorter() for _ in trials]
+        with start_processes(job, size) as processes:
+            orders = rounds.next_orders([], size)
+            for process, order in zip(processes, orders, strict=True):
+                process.begin(order)
+            while orders:
+                answers = [process.answer() for process in processes]
+                # The next round runs while this one's outputs are dealt with.
+                orders = rounds.next_orders(answers, size)
+                for process, order in zip(processes, orders, strict=False):
+                    process.begin(order)
+                self._take_in(job, answers, summary, keep_bad)
+                self._progress(rounds.share_read, sum(answer.records for answer in answers))
+                parts = {number: part for answer in answers for number, part in answer.outputs.items()}
+                horizon = rounds.horizon if orders else math.inf
+                yield [
+                    sorter.join({p: part[n] for p, part in parts.items()}, horizon) for n, sorter in enumerate(sorters)
+                ]
+        self._note_retention(rounds.readings)
+        summary.require_a_good_record()
+
+    def _survey(self, trials: Sequence[Trial], summary: Summary, keeps_bad: bool) -> Job:
+        cluster = Cluster(self._clients)
+        for trial in trials:
+            topics = find_inputs(cluster, trial.plan)
+        require_same_partitioning(cluster, self._group, trials[0].plan, topics)
+        slots = [slot for topic in topics.values() for slot in topic.slots]
+        if self._options.warm_up is None:
+            self._warm_up = max(self._warm_up, *(warm_up(trial.plan) for trial in trials))
+        journal_slots = []
+        if self._journal:
+            name = self._journal.journal
+            if not (found := patiently(lambda: cluster.topics([name]))):
+                raise UsageError(f"the app {self._journal.app} has never run: there is no topic {name}")
+            journal_slots = found[name].slots
+        self._ends = patiently(lambda: cluster.readable_ends([*slots, *journal_slots])) | self._ends
+        starts = self._starts(cluster, slots)
+        holdback = max(root.holdback for trial in trials for flow in trial.plan.flows for root in flow.roots)
+        return Job(
+            trials,
+            self._tables(cluster, trials[0], summary),
+            self._clients,
+            self._options.registry,
+            self._group,
+            max(topic.partitions for topic in topics.values()),
+            {slot: range(starts[slot], self._ends[slot]) for slot in slots},
+            self.period.end + self._options.late + holdback,
+            self._journal,
+            {slot: self._ends[slot] for slot in journal_slots},
+            self.sought,
+            type(summary),
+            keeps_bad,
+        )
+
+    def _starts(self, cluster: Cluster, slots: Sequence[Slot]) -> dict[Slot, int]:
+        """A record's time is at most a minute past its timestamp, or is replaced by it. It may be any way before it."""
+        retained = patiently(lambda: cluster.starts(slots))
+        if self.period.start == TIME_MIN:
+            return retained
+        if self._options.warm_up is None and self._warm_up == math.inf:
+            self.note(
+                "all that is retained before --from is read to warm up, since the plan has a variable, a window "
+                "of records or the like; --warm-up 1h, say, would read less"
+            )
+        starts, earliest = retained, self.period.start - self._warm_up - MINUTE
+        if earliest > 0:
+            found = patiently(lambda: cluster.offsets_at(slots, int(earliest) // MILLISECOND))
+            starts = {slot: self._ends[slot] if offset < 0 else offset for slot, offset in found.items()}
+        self._cut |= {slot for slot in slots if 0 < retained[slot] >= starts[slot]}
+        return starts
+
+    def _tables(self, cluster: Cluster, trial: Trial, summary: Summary) -> Held:
+        if held := next((held for reading, held in self._held if reading == trial.reading), None):
+            return held
+        plan, paths = trial.plan, trial.files.paths
+        for source in plan.declared:
+            if source.name not in paths and not (self._journal and source.name in plan.tables):
+                _require_topic(source)
+        held = Held(load_tables(plan, trial.files), load_lookups(plan, paths))
+        from_topics = {name: lookup for name, lookup in held.lookups.items() if name not in paths}
+        reader = TableReader(cluster, self._group, from_topics, self._options.registry)
+        try:
+            reader.load(lambda message, table, why: summary.bad_record(f"offset {message.offset()} of {table}", why))
+        finally:
+            reader.close()
+        for name in () if self._journal else from_topics:
+            self.note(f"the table {name} has today's rows throughout; with --app it has those of the app's journal")
+        self._held.append((trial.reading, held))
+        return held
+
+    def _take_in(self, job: Job, answers: Sequence[Answer], summary: Summary, keep_bad: KeepBad | None) -> None:
+        for answer in answers:
+            for reading in answer.readings.values():
+                self._seen.include(reading.extent)
+            for letter in answer.bad:
+                assert keep_bad
+                keep_bad(letter)
+            for name in sorted(answer.tables_missing):
+                if name not in job.trials[0].files.paths:
+                    _require_topic(job.trials[0].plan.tables[name])
+                self.note(f"the journal has no whole copy of the table {name}, so it has today's rows throughout")
+            for name in sorted(answer.tables_too_late):
+                self.note(f"records from before the journal's first copy of the table {name} are judged by that copy")
+            if answer.summary:
+                summary.absorb(answer.summary)
+                for trial, findings in zip(job.trials, answer.findings, strict=True):
+                    if trial.probe:
+                        trial.probe.absorb(findings)
+
+    def _note_retention(self, readings: Mapping[Slot, Reading]) -> None:
+        start = self.period.start
+        wanted = start - (self._warm_up if self._warm_up < math.inf else 0)
+        for topic in sorted({topic for topic, _ in readings}):
+            extents = [r.extent for slot, r in readings.items() if slot in self._cut and slot[0] == topic]
+            if short := [extent for extent in extents if extent.first > wanted]:
+                whole_from = max(extent.first for extent in short)
+                part = "range" if whole_from > start else "warm-up"
+                rest = f"it is whole only from {format_time(whole_from)}" if all(short) else "some partitions are empty"
+                self.note(f"retention has removed part of the {part} from the topic {topic}: {rest}")
+
+
+def _require_topic(source: Source) -> None:
+    if source.topic is None:
+        raise UsageError(f"{source.name} comes from the file {source.file}, which this backtest hasn't got")
+
+
+class _Rounds:
+    """Decides what comes next, and sorts the mail."""
+
+    def __init__(self, job: Job) -> None:
+        self.readings = {slot: Reading(len(offsets)) for slot, offsets in job.ranges.items()}
+        self._total = sum(map(len, job.ranges.values()))
+        self._topics = {source.name: source.topic for source in job.trials[0].plan.sources if source.topic}
+        self._depth = max(sum(flow.shuffled for flow in trial.plan.flows) for trial in job.trials)
+        # As in `Courtyard.finish`: a sender is left out a round after it says so, and each shuffle takes as long again.
+        self._ending = iter(
+            [*[Task.READ] * (2 * self._depth + 1), Task.CLOSE, *[Task.PASS_ON] * self._depth, Task.FINISH]
+        )
+        self._numbers, self._stalled = count(1), 0
+
+    @property
+    def share_read(self) -> float:
+        return 1 - sum(reading.left for reading in self.readings.values()) / (self._total or 1)
+
+    @property
+    def horizon(self) -> float:
+        """The clock of the partition that is furthest behind."""
+        return min((reading.clock for reading in self.readings.values() if reading.left), default=math.inf)
+
+    def next_orders(self, answers: Sequence[Answer], size: int) -> list[Order]:
+        """One for each process, or none once all is done."""
+        for answer in answers:
+            self.readings |= answer.readings
+        clocks: dict[str, int] = {}
+        for reading in self.readings.values():
+            clocks |= {source: max(clock, clocks.get(source, clock)) for source, clock in reading.clocks.items()}
+        unread = {topic for (topic, _), reading in self.readings.items() if reading.left}
+        self._stalled = 0 if any(answer.busy for answer in answers) else self._stalled + 1
+        reading_task = Task.READ_ANYWAY if self._stalled > 2 * self._depth + 2 else Task.READ
+        if (task := reading_task if unread else next(self._ending, None)) is None:
+            return []
+        over = frozenset(source for source, topic in self._topics.items() if topic not in unread)
+        mail, number = [letter for answer in answers for letter in answer.mail], next(self._numbers)
+        return [Order(number, task, [m for m in mail if m.receiver % size == n], clocks, over) for n in range(size)]
+
+
+class _Sorter:
+    """Joins the partitions' outputs. Firings keep their partition's order, and wait a little to come out by time."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[int, deque[Fired]] = {}
+
+    def join(self, parts: Mapping[int, Outputs], horizon: float) -> Outputs:
+        whole = Outputs()
+        for number, part in sorted(parts.items()):
+            self._waiting.setdefault(number, deque()).extend(part.firings)
+            whole.files |= part.files
+            whole.counts.update(part.counts)
+            whole.refused += part.refused
+            whole.symptoms += part.symptoms
+            for stream, records in part.records.items():
+                whole.records.setdefault(stream, []).extend(records)
+        whole.firings = list(self._release(horizon))
+        return whole
+
+    def _release(self, horizon: float) -> Iterable[Fired]:
+        excess = sum(map(len, self._waiting.values())) - _MOST_FIRINGS_HELD
+        heads = [(queue[0].firing.time, number) for number, queue in self._waiting.items() if queue]
+        heapify(heads)
+        while heads and (heads[0][0] < horizon or excess > 0):
+            queue = self._waiting[number := heappop(heads)[1]]
+            yield queue.popleft()
+            excess -= 1
+            if queue:
+                heappush(heads, (queue[0].firing.time, number))

@@ -1,0 +1,95 @@
+"""Runs replayers side by side, each in a process of its own."""
+
+import gc
+import signal
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from multiprocessing import get_context
+from multiprocessing.connection import Connection
+from typing import Protocol
+
+from tocsin.backtest.topics.replayer import Answer, Job, Order, Replayer
+from tocsin.errors import RunError, UsageError
+
+
+class Process(Protocol):
+    def begin(self, order: Order) -> None: ...
+
+    def answer(self) -> Answer: ...
+
+    def close(self) -> None: ...
+
+
+@contextmanager
+def start_processes(job: Job, size: int) -> Iterator[list[Process]]:
+    """Partition n goes to process n % size. With a size of 1, nothing is forked."""
+    processes: list[Process] = []
+    lines: list[Connection] = []
+    with ExitStack() as stack:
+        gc.collect()  # Ends the threads of Kafka clients that are done with, before any fork.
+        for first in range(size):
+            numbers = range(first, job.partitions, size)
+            processes.append(_Forked(job, numbers, lines) if size > 1 else _Unforked(job, numbers))
+            stack.callback(processes[-1].close)
+        yield processes
+
+
+class _Unforked:
+    def __init__(self, job: Job, numbers: Sequence[int]) -> None:
+        self._replayer = Replayer(job, numbers)
+
+    def begin(self, order: Order) -> None:
+        self._order = order
+
+    def answer(self) -> Answer:
+        return self._replayer.turn(self._order)
+
+    def close(self) -> None:
+        self._replayer.close()
+
+
+class _Forked:
+    """A plan holds plugins' code, so it can be inherited but not sent."""
+
+    def __init__(self, job: Job, numbers: Sequence[int], lines: list[Connection]) -> None:
+        context = get_context("fork")
+        self._line, far_end = context.Pipe()
+        lines.append(self._line)
+        self._process = context.Process(target=_serve, args=(job, numbers, far_end, lines), daemon=True)
+        self._process.start()
+        far_end.close()
+
+    def begin(self, order: Order) -> None:
+        with suppress(OSError):  # The answer will say why.
+            self._line.send(order)
+
+    def answer(self) -> Answer:
+        try:
+            answer: Answer | Exception = self._line.recv()
+        except (EOFError, OSError):
+            self._process.join()
+            raise RunError(f"a process of the backtest ended with exit code {self._process.exitcode}") from None
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    def close(self) -> None:
+        self._line.close()
+        self._process.kill()
+        self._process.join()
+
+
+def _serve(job: Job, numbers: Sequence[int], line: Connection, parents: list[Connection]) -> None:
+    gc.freeze()  # To free an inherited Kafka client would wait for threads that this process doesn't have.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for other in parents:
+        other.close()
+    with suppress(EOFError, ConnectionError):
+        order = line.recv()
+        try:
+            with closing(Replayer(job, numbers)) as replayer:
+                while True:
+                    line.send(replayer.turn(order))
+                    order = line.recv()
+        except (UsageError, RunError) as error:
+            line.send(error)

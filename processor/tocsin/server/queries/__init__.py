@@ -1,0 +1,1 @@
+"""An app's committed state in memory, and the queries on it."""

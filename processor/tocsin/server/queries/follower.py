@@ -1,0 +1,213 @@
+"""Reads what an app has committed, and goes on reading. It joins no group and writes nothing."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from confluent_kafka import KafkaException, Message, TopicPartition
+
+from tocsin.errors import RunError
+from tocsin.kafka.cluster import Cluster, Slot, patiently
+from tocsin.kafka.deployments import History
+from tocsin.kafka.firings import app_topic
+from tocsin.kafka.formats import Registry
+from tocsin.kafka.messages import decode_firing
+from tocsin.kafka.reading import fetch, reached, slot_of
+from tocsin.kafka.topics import Names
+from tocsin.kafka.watching import Stale
+from tocsin.language.catalog import Catalog
+from tocsin.language.checker import check
+from tocsin.language.errors import PlanError
+from tocsin.plugin import MILLISECOND, format_time
+from tocsin.runner.app import wall
+from tocsin.runner.pace import Every
+from tocsin.server.queries.commits import Commits, RowChanges
+from tocsin.server.queries.relations import FIRINGS_KEPT
+from tocsin.server.queries.state import AppState, Changes
+from tocsin.server.queries.tables import Tables
+
+_SECONDS_TO_LOAD_NOTHING = 60
+
+
+class Follower:
+    """It is for one plan. Once it is `outdated`, a new one must take over."""
+
+    def __init__(
+        self, cluster: Cluster, names: Names, catalog: Catalog, registry: Registry, only_for: str | None = None
+    ) -> None:
+        """With `only_for`, it keeps no more than that query needs."""
+        self._cluster, self._names, self._registry = cluster, names, registry
+        self._topic = app_topic(cluster, names, names.state)
+        app_topic(cluster, names, names.plans)
+        self._history = patiently(History(cluster, names).catch_up)
+        self.fingerprint, self.outdated = self._history.fingerprint, False
+        self.state = state = _state_of(self._history, catalog)
+        query = None if only_for is None else state.check(only_for)
+        wanted = [query.relation] if query else list(state.rows)
+        self._wanted_tables = [joined.table.name for joined in query.rows.lookups] if query else list(state.tables)
+        offers = {name: offer for name, offer in state.relations.from_state.items() if name in wanted}
+        self._commits = [Commits(number, offers) for number in range(self._topic.partitions)]
+        self._committed = 0
+        self._firings: dict[str, None] = {}
+        self._positions = patiently(lambda: cluster.starts(self._topic.slots))
+        if state.relations.firings.name in wanted:
+            slots = app_topic(cluster, names, names.firings).slots
+            starts, ends = patiently(lambda: cluster.starts(slots)), patiently(lambda: cluster.ends(slots))
+            # A commit's marker takes an offset too.
+            self._positions |= {slot: max(starts[slot], ends[slot] - 2 * FIRINGS_KEPT) for slot in slots}
+        topics = {source.topic for source in state.plan.sources}
+        self._firsts = {
+            (topic, number): offset
+            for topic, start in self._history.starts.items()
+            for number, offset in enumerate(start["offsets"] if topic in topics else ())
+        }
+        self._input_ends: dict[Slot, int] = {}
+        self._goal: tuple[int, dict[Slot, int]] | None = None
+        self._as_of = 0
+        self._looks = Every(1)
+        self._tables: Tables | None = None
+        self._consumer = self._new_consumer()
+
+    def load(self, while_waiting: Callable[[], None] = lambda: None) -> None:
+        """Fills `state` with all that was committed before the call."""
+        patiently(self._look)
+        firings, deadline = [], time.monotonic() + _SECONDS_TO_LOAD_NOTHING
+        while not self._reached_goal():
+            for message in self._fetch():
+                deadline = time.monotonic() + _SECONDS_TO_LOAD_NOTHING
+                if message.topic() == self._names.state:
+                    self._add(message)
+                else:
+                    firings.append(message)
+            if time.monotonic() > deadline:
+                words = self._cluster.clients.last_words
+                raise RunError(f"nothing comes from {self._names.state}: a transaction stays open, or {words}")
+            while_waiting()
+        for commits in self._commits:
+            self.state.apply(Changes(commits.take()))
+        for changes in self._firing_changes(sorted(firings, key=lambda message: message.timestamp()[1])):
+            self.state.apply(changes)
+        digests = self._table_digests()
+        self._tables = Tables(self._cluster, self._names, self._registry, self.state, self._wanted_tables, digests)
+        self._tables.load(while_waiting)
+
+    def poll(self) -> Iterator[Changes]:
+        """Waits briefly. Each step is to be applied before the next is asked for."""
+        assert self._tables
+        firings = []
+        for message in self._fetch():
+            if message.topic() != self._names.state:
+                firings.append(message)
+            elif commits := self._add(message):
+                yield Changes(commits.take())
+        yield from self._firing_changes(firings)
+        if tables := self._tables.poll():
+            yield Changes(tables=tables)
+        self._reached_goal()
+        if self._looks.due():
+            with suppress(KafkaException):  # Answers then show their age.
+                self._check_ground(self._tables)
+                if not self.outdated:
+                    self._look()
+
+    @property
+    def freshness(self) -> dict[str, Any]:
+        return {
+            "as_of": format_time(self._as_of // MILLISECOND * MILLISECOND),
+            "committed": format_time(self._committed) if self._committed else None,
+            "lag": sum(self._lags().values()),
+        }
+
+    @property
+    def age(self) -> float:
+        """Of `as_of`, in seconds."""
+        return (wall() - self._as_of) / 1e6
+
+    def close(self) -> None:
+        self._consumer.close()
+        if self._tables:
+            self._tables.close()
+
+    def _add(self, message: Message) -> Commits | None:
+        """Gives the partition's commits, if this ends one."""
+        commits = self._commits[message.partition() or 0]
+        if not commits.add(message.key() or b"", message.value()):
+            return None
+        self._committed = max(self._committed, message.timestamp()[1] * MILLISECOND)
+        return commits
+
+    def _firing_changes(self, messages: list[Message]) -> Iterator[Changes]:
+        """In steps, so that a listener sees each before it is pushed out."""
+        firings = self.state.relations.firings
+        for start in range(0, len(messages), FIRINGS_KEPT):
+            rows: RowChanges = {}
+            for message in messages[start : start + FIRINGS_KEPT]:
+                firing, listed, effects = decode_firing(message.value() or b"")
+                if listed:
+                    own = firing.status, firing.reason, firing.episode, message.timestamp()[1] * MILLISECOND
+                    rows[firing.id] = firings.row(firing, [effect.payload for effect in effects], firing.time, *own)
+            self._firings |= dict.fromkeys(rows)
+            for id in list(self._firings)[:-FIRINGS_KEPT]:
+                del self._firings[id]
+                rows[id] = None
+            yield Changes({firings.name: rows})
+
+    def _fetch(self) -> list[Message]:
+        try:
+            messages = fetch(self._consumer, 0.1)
+        except Stale:
+            self._consumer.close()
+            self._consumer = self._new_consumer()
+            return []
+        records, positions = [], self._positions
+        for message in messages:
+            if message.error() is None:
+                records.append(message)
+                positions[slot_of(message)] = (message.offset() or 0) + 1
+            elif (end := reached(message)) is not None:
+                positions[slot_of(message)] = end
+        return records
+
+    def _new_consumer(self) -> Any:
+        consumer = self._cluster.reader(self._names.app, {topic for topic, _ in self._positions})
+        consumer.assign([TopicPartition(*slot, offset) for slot, offset in self._positions.items()])
+        return consumer
+
+    def _look(self) -> None:
+        """The ends include open transactions, since a commit can wait behind one."""
+        now, ends = wall(), self._cluster.ends(self._positions)
+        self._goal = self._goal or (now, ends)
+        with suppress(KafkaException):  # An input that has gone is the workers' trouble.
+            self._input_ends = self._cluster.ends(self._firsts)
+
+    def _reached_goal(self) -> bool:
+        if self._goal and all(self._positions[slot] >= end for slot, end in self._goal[1].items()):
+            self._as_of, self._goal = self._goal[0], None
+        return self._goal is None
+
+    def _check_ground(self, tables: Tables) -> None:
+        self.outdated = (
+            self._cluster.topics([self._names.state]).get(self._names.state) != self._topic
+            or self._history.catch_up().fingerprint != self.fingerprint
+            or tables.files_changed(self._table_digests())
+        )
+
+    def _table_digests(self) -> dict[str, int]:
+        return dict((self._commits[0].checkpoint or {}).get("tables", {}))
+
+    def _lags(self) -> dict[Slot, int]:
+        done = dict(self._firsts)
+        for number, commits in enumerate(self._commits):
+            done |= {(each["topic"], number): each["offset"] for each in (commits.checkpoint or {}).get("inputs", ())}
+        return {slot: max(end - done[slot], 0) for slot, end in self._input_ends.items()}
+
+
+def _state_of(history: History, catalog: Catalog) -> AppState:
+    if not history.number:
+        raise RunError(f"the app {history.names.app} has no plan yet: start it with tocsin run")
+    try:
+        return AppState(check(history.text, catalog))
+    except PlanError as error:
+        reason = error.mistakes[0].message
+        raise RunError(f"the app's plan doesn't check here ({reason}): install the workers' plugins") from None

@@ -1,0 +1,58 @@
+"""An app's committed state under one plan, as far as queries need it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from tocsin.compiler.queries import Row
+from tocsin.engine.lookups import LookupTable
+from tocsin.errors import UsageError
+from tocsin.kafka.tables import Change
+from tocsin.language.check_query import check_query
+from tocsin.language.plan import Plan
+from tocsin.language.queries import Query
+from tocsin.server.queries.commits import RowChanges
+from tocsin.server.queries.relations import Relations
+from tocsin.server.queries.views import View
+
+
+@dataclass(frozen=True)
+class Changes:
+    """One step, which no answer shows half of."""
+
+    rows: Mapping[str, RowChanges] = field(default_factory=dict)
+    tables: Mapping[str, Sequence[Change]] = field(default_factory=dict)
+
+
+class AppState:
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.relations = plan, Relations(plan)
+        self.rows: dict[str, dict[str, Row]] = {name: {} for name in self.relations.kinds}
+        self.tables = {name: LookupTable(table) for name, table in plan.tables.items()}
+        self.missing_tables: dict[str, str] = {}
+        """Why each can't be had."""
+
+    def apply(self, changes: Changes) -> dict[str, list[str]]:
+        """Gives, by relation, the ids of the rows that are not as they were."""
+        for table, table_changes in changes.tables.items():
+            for key, table_row in table_changes:
+                self.tables[table].put(key, table_row)
+        changed = {}
+        for relation, new in changes.rows.items():
+            rows = self.rows[relation]
+            changed[relation] = [id for id, row in new.items() if row != rows.get(id)]
+            for id in changed[relation]:
+                if (row := new[id]) is None:
+                    del rows[id]
+                else:
+                    rows[id] = row
+        return changed
+
+    def check(self, text: str) -> Query:
+        return check_query(text, self.plan, self.relations.by_name)
+
+    def view(self, text: str, live: bool) -> View:
+        query = self.check(text)
+        for table in (joined.table.name for joined in query.rows.lookups):
+            if table in self.missing_tables:
+                raise UsageError(f"queries can't read the table {table}: {self.missing_tables[table]}")
+        return View(query, self.rows[query.relation], self.tables, live)

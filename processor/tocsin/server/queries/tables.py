@@ -1,0 +1,74 @@
+"""The tables that queries look up: from their topics, or for a file, as the workers journalled it."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from tocsin.engine.lookups import LookupTable
+from tocsin.errors import RunError, UsageError
+from tocsin.kafka.cluster import Cluster
+from tocsin.kafka.formats import Registry
+from tocsin.kafka.journal import TableReplay, read_journal
+from tocsin.kafka.tables import Change, TableReader
+from tocsin.kafka.topics import Names
+from tocsin.runner.pace import Every
+from tocsin.server.queries.state import AppState, Changes
+
+_NOT_JOURNALLED = "it is a file of the workers', and the journal has no copy of it. Give it a TOPIC"
+
+
+class Tables:
+    """One that can't be had fails only the queries that need it."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        names: Names,
+        registry: Registry,
+        state: AppState,
+        wanted: Sequence[str],
+        digests: Mapping[str, int],
+    ) -> None:
+        """`digests` are those of partition 0's checkpoint."""
+        self._cluster, self._names, self._registry, self._state = cluster, names, registry, state
+        tables = state.plan.tables
+        self._files = {name: digests.get(name) for name in wanted if tables[name].topic is None}
+        # The reader changes copies of its own, so that it needs no lock while it waits for Kafka.
+        self._copies = {name: LookupTable(tables[name]) for name in wanted if tables[name].topic}
+        self._reader: TableReader | None = None
+        self._checks = Every(30)
+
+    def load(self, while_waiting: Callable[[], None]) -> None:
+        state = self._state
+        try:
+            self._reader = TableReader(self._cluster, self._names.app, self._copies, self._registry)
+        except (UsageError, RunError) as error:
+            state.missing_tables |= dict.fromkeys(self._copies, str(error))
+        else:
+            self._reader.load(_leave_to_the_workers, while_waiting)
+            state.apply(Changes(tables={name: list(copy.rows.items()) for name, copy in self._copies.items()}))
+        if self._files:
+            replay, files = TableReplay(), {name: state.tables[name] for name in self._files}
+            begun = False  # Retention may have cut the first copy short.
+            for entry in read_journal(self._cluster, self._names, 0):
+                begun |= entry.kind == "PlanStarted"
+                if begun and entry.kind == "TableRows" and entry.fields["table"] in files:
+                    replay.apply(entry.fields, files)
+                while_waiting()
+            state.missing_tables |= {n: _NOT_JOURNALLED for n in files if files[n].digest != self._files[n]}
+
+    def poll(self) -> dict[str, list[Change]]:
+        if self._reader is None:
+            return {}
+        if self._checks.due():
+            self._reader.find_partitions()
+        return {name: changes for name, changes in self._reader.poll(_leave_to_the_workers).items() if changes}
+
+    def files_changed(self, digests: Mapping[str, int]) -> bool:
+        return any(digests.get(name) != digest for name, digest in self._files.items())
+
+    def close(self) -> None:
+        if self._reader:
+            self._reader.close()
+
+
+def _leave_to_the_workers(*_: object) -> None:
+    """They make a dead letter of a bad row."""

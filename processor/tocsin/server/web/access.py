@@ -1,0 +1,145 @@
+"""Who may read and who may change. Every request passes here first."""
+
+import hmac
+from dataclasses import dataclass, field
+from enum import IntEnum
+from ipaddress import ip_address
+from urllib.parse import parse_qs, urlsplit
+
+from starlette.datastructures import MutableHeaders
+from starlette.requests import HTTPConnection, Request
+from starlette.responses import RedirectResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from tocsin.errors import UsageError
+from tocsin.server.web.backend import as_json
+from tocsin.server.web.pages import POLICY, sign_in_page
+
+_OPEN_PATHS = ("/healthz", "/readyz", "/metrics")
+_POSTS_THAT_READ = ("/api/query", "/api/rules/check")
+_SHORTEST_TOKEN = 16
+_LARGEST_BODY = 256 * 1024
+_HEADERS = {
+    "content-security-policy": POLICY,
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "same-origin",
+    "cross-origin-resource-policy": "same-origin",
+    "cache-control": "no-store",
+}
+
+
+class Right(IntEnum):
+    NONE = 0
+    READ = 1
+    WRITE = 2
+
+
+@dataclass(frozen=True)
+class Tokens:
+    read: str | None = field(default=None, repr=False)
+    write: str | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        for name, token in (("token", self.read), ("write_token", self.write)):
+            plain = isinstance(token, str) and all("!" <= character <= "~" for character in token)
+            if token is not None and not (plain and len(token) >= _SHORTEST_TOKEN):
+                raise UsageError(f"[server] {name} must be {_SHORTEST_TOKEN} or more ASCII characters, with no space")
+        if self.read and self.read == self.write:
+            raise UsageError("[server] token and write_token are the same: set write_token alone")
+
+    def right_of(self, given: str, as_cookie: bool = False) -> Right:
+        for token, right in ((self.write, Right.WRITE), (self.read, Right.READ)):
+            if token and hmac.compare_digest(given.encode(), (_cookie_for(token) if as_cookie else token).encode()):
+                return right
+        return Right.NONE
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, tokens: Tokens, name: str) -> None:
+        """Cookies don't tell ports apart, so each app's has a `name` of its own."""
+        self._app, self._tokens, self._cookie = app, tokens, f"tocsin-{name}"
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        refusal = await self._answer_instead(HTTPConnection(scope), receive)
+        if refusal and scope["type"] == "websocket":
+            await send({"type": "websocket.close", "code": 1008})
+        else:
+            await (refusal or self._app)(scope, receive, send_with_headers)
+
+    async def _answer_instead(self, request: HTTPConnection, receive: Receive) -> Response | None:
+        path, headers, tokens = request.scope["path"], request.headers, self._tokens
+        only_gets = request.scope.get("method", "GET") in ("GET", "HEAD")
+        if path in _OPEN_PATHS and only_gets:
+            return None
+        if (path.startswith("/api/") or not only_gets) and _is_cross_site(request):
+            return _refusal(403, "a page of another site can't use this server")
+        if "transfer-encoding" in headers or int(headers.get("content-length", 0)) > _LARGEST_BODY:
+            return _refusal(413, f"a request's body needs a Content-Length of at most {_LARGEST_BODY:,}")
+        if path == "/sign-in" and not only_gets:
+            return await self._sign_in(Request(request.scope, receive))
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        if not (tokens.read or tokens.write):
+            # A name that some page has pointed at 127.0.0.1 would pass for the same site.
+            if not is_loopback(_host_name(headers.get("host", ""))):
+                return _refusal(403, "with no token set, this server answers only to localhost and loopback addresses")
+            right = Right.WRITE
+        elif scheme.lower() == "bearer":
+            right = tokens.right_of(token.strip())
+        else:
+            right = tokens.right_of(request.cookies.get(self._cookie, ""), as_cookie=True)
+        request.state.may_write = right is Right.WRITE
+        if not right or (path == "/sign-in" and only_gets):
+            page = path in ("/", "/sign-in")
+            return sign_in_page() if page else _refusal(401, "send a token, as Authorization: Bearer TOKEN")
+        if not only_gets and path not in _POSTS_THAT_READ and right is not Right.WRITE:
+            return _refusal(403, "a change needs the write token")
+        if not only_gets and headers.get("content-type", "").partition(";")[0].strip() != "application/json":
+            return _refusal(415, "send JSON, with Content-Type: application/json")
+        return None
+
+    async def _sign_in(self, request: Request) -> Response:
+        token = parse_qs((await request.body()).decode("latin-1")).get("token", [""])[0].strip()
+        if not self._tokens.right_of(token):
+            return sign_in_page(wrong=True)
+        response = RedirectResponse("./", 303)
+        secure = request.headers.get("origin", "").startswith("https:")
+        response.set_cookie(self._cookie, _cookie_for(token), secure=secure, httponly=True, samesite="lax")
+        return response
+
+
+def _cookie_for(token: str) -> str:
+    return hmac.new(token.encode(), b"the console's cookie", "sha256").hexdigest()
+
+
+def _is_cross_site(request: HTTPConnection) -> bool:
+    """Programs send neither header. Browsers send the first only to some addresses, and not for a WebSocket."""
+    if site := request.headers.get("sec-fetch-site"):
+        return site not in ("same-origin", "none")
+    origin = request.headers.get("origin")
+    return origin is not None and origin.partition("://")[2] != request.headers.get("host")
+
+
+def _host_name(header: str) -> str:
+    try:
+        return urlsplit(f"//{header}").hostname or ""
+    except ValueError:
+        return ""
+
+
+def _refusal(status: int, message: str) -> Response:
+    response = as_json({"error": message}, status)
+    if status == 401:
+        response.headers["www-authenticate"] = "Bearer"
+    return response

@@ -1,0 +1,54 @@
+"""The HTTP API as a whole, and how errors are told."""
+
+from importlib.metadata import version
+from typing import Any
+
+from confluent_kafka import KafkaException
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp
+
+from tocsin.errors import RunError, UsageError
+from tocsin.kafka.clients import describe
+from tocsin.language.errors import PlanError
+from tocsin.runner.rule_commands import Conflict
+from tocsin.server.web import app_routes, change_routes, pages, query_routes
+from tocsin.server.web.access import Guard, Tokens
+from tocsin.server.web.backend import Backend, as_json
+
+_ACCESS = 'Where tokens are set, send one as `Authorization: Bearer TOKEN`. An error is `{"error": text}`.'
+
+
+def create_api(backend: Backend, tokens: Tokens) -> ASGIApp:
+    # The usual pages for the OpenAPI document load their scripts from elsewhere.
+    api = FastAPI(title="Tocsin", version=version("tocsin"), docs_url=None, redoc_url=None, description=_ACCESS)
+    api.state.backend = backend
+    for module in (query_routes, change_routes, app_routes, pages):
+        api.include_router(module.routes)
+    for kind in (PlanError, UsageError, RunError, KafkaException, RequestValidationError, HTTPException):
+        api.add_exception_handler(kind, _explain)
+    return Guard(api, tokens, backend.names.app)
+
+
+async def _explain(_: Request, error: Exception) -> Response:
+    match error:
+        case PlanError():
+            return as_json({"error": str(error), "mistakes": mistakes_of(error)}, 400)
+        case RequestValidationError():
+            faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
+            return as_json({"error": "; ".join(faults).encode(errors="replace").decode()}, 422)
+        case HTTPException():
+            return as_json({"error": error.detail}, error.status_code)
+        case Conflict():
+            return as_json({"error": str(error)}, 409)
+        case KafkaException():
+            return as_json({"error": f"Kafka: {describe(error)}"}, 503)
+    return as_json({"error": str(error)}, 400 if isinstance(error, UsageError) else 503)
+
+
+def mistakes_of(error: PlanError) -> list[dict[str, Any]]:
+    return [
+        {"line": m.place.line, "column": m.place.column, "length": m.place.length, "message": m.message, "hint": m.hint}
+        for m in error.mistakes
+    ]

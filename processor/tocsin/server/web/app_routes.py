@@ -1,0 +1,87 @@
+"""The app's plan, partitions and dumps, and the server's own health."""
+
+import re
+from io import BytesIO
+from typing import Any, Literal
+
+from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+from tocsin.errors import RunError
+from tocsin.files.container import read_dump
+from tocsin.operations.status import status_of
+from tocsin.server.descriptions import chart_of, describe_app, describe_dump
+from tocsin.server.web.backend import Given, as_json
+
+_DUMP_PATH = re.compile(r"([\w~-][\w.~-]{0,254}/)?[\w~-][\w.~-]{0,249}\.(avro|tmp)", re.ASCII)
+_SECONDS_TO_BE_STALE = 30
+
+routes = APIRouter(tags=["app"])
+
+
+@routes.get("/api/app")
+def app(backend: Given, request: Request) -> Response:
+    """The current plan, its streams and rules, and all that can be queried."""
+    return as_json(describe_app(backend.names.app, backend.hub.state) | {"may_write": request.state.may_write})
+
+
+@routes.get("/api/status")
+def status(backend: Given) -> Response:
+    """Each partition's owner, lag and waiting deliveries, as `tocsin status` gives them."""
+    return as_json(status_of(backend.cluster, backend.names))
+
+
+@routes.get("/api/dumps/{path:path}")
+def dump(backend: Given, path: str, form: Literal["records", "chart", "file"] = "records") -> Response:
+    """A dump, by the path in its firing."""
+    if not _DUMP_PATH.fullmatch(path):
+        raise HTTPException(404, "no dump has such a path")
+    try:
+        data = backend.store.read(path)
+    except (FileNotFoundError, NotADirectoryError):
+        reasons = "its last record may not have come yet, RETENTION may have removed it, or [dumps] url differs here"
+        raise HTTPException(404, f"the dump is not in the store: {reasons}") from None
+    except OSError as error:
+        raise RunError(f"can't read the dump: {error.strerror or error}") from None
+    if form == "file":
+        disposition = f'attachment; filename="{path.rpartition("/")[2]}"'
+        return Response(data, media_type="application/octet-stream", headers={"content-disposition": disposition})
+    found = read_dump(BytesIO(data), path)
+    return as_json(chart_of(found, backend.commands.plan()) if form == "chart" else describe_dump(found))
+
+
+@routes.get("/healthz", response_class=PlainTextResponse)
+async def healthy(backend: Given) -> Response:
+    """200 unless the server needs a restart."""
+    return PlainTextResponse("alive\n") if backend.updater.alive else PlainTextResponse("crashed\n", 503)
+
+
+@routes.get("/readyz", response_class=PlainTextResponse)
+async def ready(backend: Given) -> Response:
+    """200 while answers are less than 30 s old."""
+    follower = backend.updater.follower
+    fresh = follower is not None and follower.age < _SECONDS_TO_BE_STALE
+    return PlainTextResponse("ready\n") if fresh else PlainTextResponse("stale\n" if follower else "loading\n", 503)
+
+
+@routes.get("/metrics", response_class=PlainTextResponse)
+async def metrics(backend: Given) -> Response:
+    """In Prometheus's text format."""
+    hub, follower = backend.hub, backend.updater.follower
+    samples = [
+        (GaugeMetricFamily, "listeners", "Listeners to queries.", hub.listeners),
+        (CounterMetricFamily, "cut_off_total", "Listeners that were cut off for being slow.", hub.cut_off),
+        (GaugeMetricFamily, "age_seconds", "How old answers are.", follower and follower.age),
+        (GaugeMetricFamily, "rows", "Rows held.", follower and sum(map(len, follower.state.rows.values()))),
+    ]
+
+    class Collected:
+        def collect(self) -> Any:
+            for kind, name, meaning, value in (sample for sample in samples if sample[3] is not None):
+                family = kind(f"tocsin_server_{name}", meaning, labels=["app"])
+                family.add_metric([backend.names.app], value or 0)
+                yield family
+
+    return Response(generate_latest(Collected()), media_type="text/plain; version=0.0.4")

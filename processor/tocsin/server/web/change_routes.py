@@ -1,0 +1,131 @@
+"""Stored rules and silences over HTTP."""
+
+from typing import Annotated, Any
+
+import msgspec
+from fastapi import APIRouter, Query, Response
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from tocsin.server.web.backend import Given, as_json
+
+Text = Annotated[str, Field(description="The whole rule: `RULE name ON stream WHEN ... DO ...`")]
+Actor = Annotated[str, Field(description="Who makes the change, for its history.")]
+Expected = Annotated[int | None, Field(description="Refuse with 409 unless the rule is at this version.")]
+
+routes = APIRouter(prefix="/api", tags=["rules and silences"])
+
+
+class _Body(BaseModel):
+    # A misspelt expected_version would otherwise switch the check off.
+    model_config = ConfigDict(extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _can_be_stored(cls, body: Any) -> Any:
+        try:
+            msgspec.json.encode(body)
+        except (UnicodeError, RecursionError):
+            raise ValueError("it is not valid Unicode, or nests too deep") from None
+        return body
+
+
+class Check(_Body):
+    text: Text
+
+
+class Install(Check):
+    actor: Actor = "HTTP"
+    provenance: dict[str, Any] | None = None
+
+
+class Update(Install):
+    expected_version: Expected = None
+
+
+class Archive(_Body):
+    rule: str
+    expected_version: Expected = None
+    actor: Actor = "HTTP"
+    reason: str | None = None
+
+
+class AddSilence(_Body):
+    reason: str
+    rule: str | None = Field(None, description="Mute only this rule.")
+    where: str | None = Field(None, description="Mute only firings whose key and record meet this condition.")
+    duration: str | None = Field(None, description="Such as `30m` or `2h`.")
+    until: str | None = Field(None, description="A time, in place of `duration`.")
+    starts: str | None = Field(None, description="A time, if not now.")
+    actor: Actor = "HTTP"
+
+
+class EndSilence(_Body):
+    id: str
+    actor: Actor = "HTTP"
+
+
+class Outcome(BaseModel):
+    rule: str
+    version: int
+    seq: int = Field(description="The change's number among all of the app's.")
+    duplicate: bool = Field(description="It was so already, and nothing was stored.")
+
+
+@routes.get("/rules")
+def rules(backend: Given) -> Response:
+    """The latest version of each stored rule, archived ones too."""
+    return as_json(backend.commands.rules())
+
+
+@routes.get("/rules/history")
+def history(backend: Given, rule: str) -> Response:
+    """Every version of one rule, oldest first."""
+    return as_json(backend.commands.history(rule))
+
+
+@routes.post("/rules/check")
+def check(backend: Given, body: Check) -> Response:
+    """Check a rule against the app's plan, and store nothing."""
+    return as_json(backend.commands.check(body.text))
+
+
+@routes.post("/rules/install", response_model=Outcome)
+def install(backend: Given, body: Install) -> Response:
+    """Store a new rule. It judges every record that is published once this returns."""
+    return as_json(backend.commands.install(body.text, body.actor, body.provenance))
+
+
+@routes.post("/rules/update", response_model=Outcome)
+def update(backend: Given, body: Update) -> Response:
+    """Store the next version of a rule. To roll back, give an earlier text."""
+    return as_json(backend.commands.update(body.text, body.expected_version, body.actor, body.provenance))
+
+
+@routes.post("/rules/archive", response_model=Outcome)
+def archive(backend: Given, body: Archive) -> Response:
+    """Stop a rule, clear its state and resolve its alerts."""
+    return as_json(backend.commands.archive(body.rule, body.expected_version, body.actor, body.reason))
+
+
+@routes.get("/silences")
+def silences(backend: Given, over_too: Annotated[bool, Query(alias="all")] = False) -> Response:
+    """The silences that are active or yet to start. With `all`, those that are over too."""
+    return as_json(backend.commands.silences(over_too))
+
+
+@routes.get("/silences/muted")
+def muted(backend: Given) -> Response:
+    """By the id of each open alert that is muted now, the id of its silence."""
+    return as_json(backend.commands.muted(backend.hub))
+
+
+@routes.post("/silences/add")
+def add_silence(backend: Given, body: AddSilence) -> Response:
+    """Mute a rule, or the keys that match a condition. Alerts that are still open at its end are sent then."""
+    return as_json(backend.commands.add_silence(**body.model_dump()))
+
+
+@routes.post("/silences/end")
+def end_silence(backend: Given, body: EndSilence) -> Response:
+    """End a silence early."""
+    return as_json(backend.commands.end_silence(body.id, body.actor))

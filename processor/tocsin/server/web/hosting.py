@@ -1,0 +1,72 @@
+"""The server's socket, and its start and end."""
+
+import asyncio
+import logging
+import signal
+import socket
+import sys
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from tocsin.errors import RunError, UsageError
+from tocsin.runner.endpoints import Listen
+from tocsin.server.queries.hub import Hub
+from tocsin.server.queries.listeners import Limits
+from tocsin.server.web.access import Tokens, is_loopback
+
+log = logging.getLogger(__name__)
+
+_SEND_BUFFER = 128 * 1024
+_SECONDS_TO_READ_THE_LAST_NOTICE = 300
+_SECONDS_TO_STOP = 3
+
+
+def bind(address: Listen, tokens: Tokens, limits: Limits) -> socket.socket:
+    host, port = address.host, address.ports[0]
+    if not (is_loopback(host) or tokens.read or tokens.write):
+        raise UsageError(
+            f"to listen on {host}, set token in [server] or TOCSIN_SERVER_TOKEN, and write_token for changes"
+        )
+    try:
+        listening = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise RunError(f"can't listen on {host} port {port}: {error.strerror}; see --listen") from None
+    # Connections inherit these. What waits in the kernel can be neither merged nor counted, so little may.
+    listening.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER)
+    listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    if sys.platform == "linux":
+        patience = min(int(limits.max_wait) + _SECONDS_TO_READ_THE_LAST_NOTICE, 86_400)
+        listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 1000 * patience)
+    return listening
+
+
+def host(app: ASGIApp, listening: socket.socket, hub: Hub) -> None:
+    """Until SIGTERM or SIGINT."""
+
+    class Server(uvicorn.Server):
+        async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+            await asyncio.to_thread(hub.end_all, "the server is stopping")
+            asyncio.get_running_loop().call_later(_SECONDS_TO_STOP, self._drop_the_rest)
+            await super().shutdown(sockets)
+
+        def _drop_the_rest(self) -> None:
+            for connection in list(self.server_state.connections):
+                connection.transport.abort()
+
+    config = uvicorn.Config(
+        app,
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        lifespan="off",
+        ws="websockets-sansio",
+        ws_max_size=1024,
+        ws_ping_interval=None,  # A listener that has stalled is cut off by the hub, which tells it why.
+        ws_per_message_deflate=False,
+    )
+    for number in (signal.SIGTERM, signal.SIGINT):  # uvicorn raises it again once it has stopped.
+        signal.signal(number, lambda *_: None)
+    address, port = listening.getsockname()[:2]
+    log.info("the console is at http://%s:%d", f"[{address}]" if ":" in address else address, port)
+    Server(config).run([listening])

@@ -1,0 +1,56 @@
+"""The console's files, and the page that asks for a token, which can load none of them."""
+
+import base64
+import hashlib
+from functools import cache
+from importlib.resources import files
+from pathlib import PurePath
+
+from fastapi import APIRouter, HTTPException, Response
+from fastapi.responses import HTMLResponse
+
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_STYLE = """
+:root { color-scheme: light dark; font: 15px system-ui, sans-serif }
+form { display: grid; gap: 12px; width: 320px; margin: 20vh auto }
+input, button { font: inherit; padding: 8px 10px }
+h1, p { margin: 0 }
+"""
+_SIGN_IN = """<!doctype html>
+<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<title>Tocsin</title><link rel="icon" href="data:,"><style>{style}</style>
+<form method="post" action="sign-in"><h1>Tocsin</h1><p>{words}</p>
+<input name="token" type="password" aria-label="Token" autofocus required><button>Sign in</button></form>
+"""
+
+POLICY = (
+    "default-src 'none'; script-src 'self'; connect-src 'self'; img-src 'self' data:; "
+    f"style-src 'self' 'sha256-{base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode()}'; "
+    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+)
+
+routes = APIRouter(include_in_schema=False)
+
+
+def sign_in_page(wrong: bool = False) -> Response:
+    words = "That is not a token of this server." if wrong else "Enter the token, or the write token to change rules."
+    return HTMLResponse(_SIGN_IN.format(style=_STYLE, words=words), 401, {"www-authenticate": "Bearer"})
+
+
+@routes.get("/")
+async def console() -> Response:
+    return await asset("index.html")
+
+
+@routes.get("/console/{name}")
+async def asset(name: str) -> Response:
+    if name not in _assets():
+        raise HTTPException(404)
+    return Response(_assets()[name], media_type=_TYPES[PurePath(name).suffix])
+
+
+@cache
+def _assets() -> dict[str, bytes]:
+    shared = [files("tocsin.backtest.report") / name for name in ("chart.js", "report.css")]
+    own = (files("tocsin.server") / "console").iterdir()
+    return {file.name: file.read_bytes() for file in (*shared, *own) if PurePath(file.name).suffix in _TYPES}

@@ -1,0 +1,1 @@
+"""A first plan, guessed from a sample of the data."""
