@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -45,10 +46,14 @@ app.main()
 """
 SETTINGS = """
 from = "start"
+[kafka]
+"session.timeout.ms" = 3000
+"transaction.timeout.ms" = 5000
 [sinks.hook]
 type = "webhook"
 url = "$URL"
 """
+SOURCE = "DECLARE k STRING KEY, site STRING, v DOUBLE STREAM s TOPIC '$APP.in'\n"
 
 
 class Host:
@@ -100,7 +105,7 @@ def test_killed_and_frozen_workers_end_with_the_backtests_firings(app, kafka, ho
 
     counting.send()
     assert host.start(trap=("offsets-sent", signal.SIGKILL)).wait(PATIENCE) == -signal.SIGKILL
-    # As if the app had gone on without the plan: Faust will never hand these over.
+    # As if the app had gone on without the plan.
     counting.send()
     wait_for(lambda: not kafka.members(f"{app.name}-host"), "the killed workers to be expelled")
     for partition, end in kafka.ends(app.input).items():
@@ -112,7 +117,7 @@ def test_killed_and_frozen_workers_end_with_the_backtests_firings(app, kafka, ho
     counting.send()
     wait_for(lambda: len(host.heard) == 40, "the heir to catch up")
     zombie.send_signal(signal.SIGCONT)
-    wait_for(lambda: "going back to the last one" in zombie.log(), "the zombie to be fenced")
+    wait_for(lambda: re.search("going back to the last one|was not committed is dropped", zombie.log()), "the fence")
     counting.send()
     wait_for(lambda: len(host.heard) == 50 and counting.delivered == counting.alerts, "all the firings")
     app.await_commit()
@@ -149,10 +154,11 @@ def test_dumps_timers_and_stored_rules_work_and_lost_ground_stops_the_app(app, k
     worker = host.start()
     wait_for(lambda: "running partitions [0]" in worker.log(), "the plan to run")
     app.send([("a", b"{"), ("a", None)])
+    kafka.begin(app.input, [("never", {"v": 9})], headers={"origin": "aborted"}).abort_transaction()
     kafka.begin(app.input, [("a", {"v": 1})], headers={"origin": "x"}).commit_transaction()
     app.await_commit()
     app.send([("b", {"v": 2})], headers={"origin": "y"})
-    wait_for(lambda: len(host.heard) == len(hook.accepted) == len(app.dumps()) == 2, "the firings")
+    wait_for(lambda: len(host.heard) == len(hook.accepted) == len(app.dumps()) >= 2, "the firings")
     assert sorted((f["record"]["v"], f["record"]["origin"]) for f in host.heard.values()) == [(1, "x"), (2, "y")]
     assert [letter["value"] for letter in app.stored("dead-letters")] == [b"{"]
     assert hook.url not in worker.log()
@@ -167,31 +173,27 @@ def test_dumps_timers_and_stored_rules_work_and_lost_ground_stops_the_app(app, k
     assert "has grown from 1 to 2 partitions" in worker.log()
 
 
-SOURCE = "DECLARE k STRING KEY, site STRING, v DOUBLE STREAM s TOPIC 'in'\n"
+def test_a_worker_stands_by_for_a_later_plan_which_may_shuffle(app, kafka, hook, host):
+    app.plan(old := SOURCE + "RULE old ON s WHEN v > 0 DO ALERT 'hook'", partitions=2)
+    outdated = host.start()
+    wait_for(lambda: "running partitions [0, 1]" in outdated.log(), "the plan to run")
+    app.plan(old + " SELECT v STREAM t FROM s PARTITION BY site RULE new ON t WHEN v > 0 DO ALERT 'hook'")
+    host.start()
+    wait_for(lambda: "has replaced this worker's" in outdated.log(), "the first worker to stand by")
+    app.send((f"key{n}", {"site": f"site{n}", "v": 1}) for n in range(10))
+    wait_for(lambda: len(host.heard) == 20, "both rules' firings")
+    assert sorted(firing["rule"] for firing in host.heard.values()) == ["new"] * 10 + ["old"] * 10
+    assert outdated.log().count("running partitions") == 1
 
 
-@pytest.mark.parametrize(
-    ("plan", "reason"),
-    [
-        (SOURCE + "SELECT v STREAM t FROM s PARTITION BY site RULE r ON t WHEN v > 0 DO ALERT 'log'", "moves records"),
-        (SOURCE + "DECLARE site STRING KEY, most DOUBLE TABLE limits TOPIC 'limits'", "table limits comes from a"),
-        (
-            "DECLARE v INTEGER STREAM a, 1 TOPIC 'a' DECLARE w INTEGER STREAM b, 1 TOPIC 'b'"
-            " SELECT * STREAM c FROM a + b RULE r ON c WHEN v > w DO ALERT 'log'",
-            "topics a and b are computed together",
-        ),
-        ("DECLARE k STRING KEY STREAM s FILE 's.csv' RULE r ON s WHEN TRUE DO ALERT 'log'", "needs a TOPIC"),
-    ],
-    ids=["shuffle", "table", "two topics", "file"],
-)
-def test_a_plan_that_it_cant_run_is_refused(tmp_path, plan, reason):
-    write(tmp_path, plan_rql=plan)
-    with pytest.raises(UsageError, match=reason):
+def test_a_plan_of_files_is_refused(tmp_path):
+    write(tmp_path, plan_rql="DECLARE k STRING KEY STREAM s FILE 's.csv' RULE r ON s WHEN TRUE DO ALERT 'log'")
+    with pytest.raises(UsageError, match="needs a TOPIC"):
         Tocsin(faust.App("shop", broker="kafka://127.0.0.1:1"), tmp_path / "plan.rql")
 
 
 def test_names_that_would_clash_are_refused(tmp_path):
-    write(tmp_path, plan_rql=SOURCE)
+    write(tmp_path, plan_rql=SOURCE.replace("$APP", "shop"))
     app = faust.App("shop", broker="kafka://127.0.0.1:1")
     assert Tocsin(app, tmp_path / "plan.rql").name == "shop-tocsin"
     with pytest.raises(UsageError, match="already has a plan called shop-tocsin"):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from confluent_kafka import Message
 
+from tocsin.engine.outputs import Address
 from tocsin.engine.records import pack
 from tocsin.files.tables import Held
 from tocsin.kafka.decoding import SourceDecoder
@@ -33,6 +34,8 @@ class App:
         self.topics = topics
         self.names = topics.names
         self.summary = summary
+        self.relay: Address | None = None
+        """A destination that gets every listed firing, whatever its rule does."""
         self.decoders = {
             topic: [SourceDecoder(source, registry, summary) for source in plan.sources if source.topic == topic]
             for topic in topics.inputs

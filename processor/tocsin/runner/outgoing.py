@@ -40,6 +40,8 @@ class Outgoing:
     def add_outputs(self, outputs: Outputs, ledger: Ledger) -> None:
         names, room = self._app.names, self._app.topics.room
         for fired in outputs.firings:
+            if self._app.relay and fired.listed:
+                fired.effects = [*fired.effects, (self._app.relay, None)]
             self.add(names.firings, ledger.enter(fired))
         for path, content in outputs.files.items():
             data = None if content is None else file_bytes(content)

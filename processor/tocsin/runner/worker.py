@@ -31,6 +31,7 @@ from tocsin.runner.finish_line import FinishLine
 from tocsin.runner.inputs import Inputs
 from tocsin.runner.pace import Every
 from tocsin.runner.partition import Partition
+from tocsin.runner.relay import RELAY, Relay
 from tocsin.runner.stored_rules import StoredRules
 from tocsin.runner.tables import Tables
 from tocsin.runner.vitals import Phase, Vitals
@@ -49,6 +50,8 @@ class Options:
     """A name that stays with this worker through restarts, such as its pod's."""
     registry: Registry
     stored_actions: list[str]
+    relay: bool = False
+    """Whether firings also go to the program that hosts this worker."""
 
 
 class _Outdated(Exception):
@@ -71,6 +74,9 @@ class Worker:
         topics = prepare_topics(cluster, names, plan, inputs)
         rules = StoredRules(cluster, names, plan, options.stored_actions)
         self._app = app = App(plan, tables, topics, vitals.summary, options.registry, rules)
+        if options.relay:
+            app.relay = RELAY
+            destinations.provide(RELAY, Relay(cluster, topics))
         self._cluster = cluster
         self._vitals = vitals
         vitals.ends_of = cluster.ends
