@@ -73,22 +73,27 @@ class _Input:
 
 def _counts(app, source, outputs, firings):
     values = {key: [record["v"] for record in records] for key, records in source.of_key.items()}
+    # From the topic, since the load's own producer may repeat a record when a broker dies.
+    numbers = {key: [record["seq"] for record in records] for key, records in source.of_key.items()}
     yield from _differences(
         "counted variables and windows",
         by_key((key, (r["seq"], r["before"], r["five"])) for key, r in outputs["counted"]),
-        {key: [(n, n, _last(5, vs, n)) for n in range(len(vs))] for key, vs in values.items()},
+        {key: [(numbers[key][n], n, _last(5, vs, n)) for n in range(len(vs))] for key, vs in values.items()},
     )
 
     marks = [firing for firing in firings if firing["rule"] == "mark"]
     yield from _differences(
         "counted firings",
         by_key((json.loads(firing["key"])["k"], json.loads(firing["record"])["seq"]) for firing in marks),
-        {key: list(range(0, len(vs), MARK)) for key, vs in values.items()},
+        {key: [seq for seq in seqs if seq % MARK == 0] for key, seqs in numbers.items()},
     )
     yield from _differences(
         "counted dumps",
         {key: sorted(_marked_in(app.folder / "store" / app.name / key)) for key in values},
-        {key: [[*range(max(n - 3, 0), n + 2)] for n in range(0, len(vs) - 1, MARK)] for key, vs in values.items()},
+        {
+            key: sorted(seqs[max(n - 3, 0) : n + 2] for n, seq in enumerate(seqs[:-1]) if seq % MARK == 0)
+            for key, seqs in numbers.items()
+        },
     )
 
     # Only the order of different senders is the shuffle's to choose.
