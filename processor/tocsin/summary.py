@@ -31,12 +31,16 @@ class Symptom:
     """With {subject}, and {cases} for "n of m"."""
     share: float = 0.9
     """Of recent cases. At 1, it is of all cases, so one exception settles it for good."""
+    live: bool = True
+    """False if only a whole history can tell, as in a backtest."""
 
 
-_ENGINE_SYMPTOMS = {
+_NULL_CONDITION = "the condition of rule {subject} was NULL for {cases} records, so it couldn't fire"
+ENGINE_SYMPTOMS = {
     symptom.name: symptom
     for symptom in (
-        Symptom("null_conditions", "the condition of rule {subject} was NULL for {cases} records, so it couldn't fire"),
+        Symptom("null_conditions", _NULL_CONDITION),
+        Symptom("never_warm", _NULL_CONDITION + "; is a window too wide for the input?", share=1, live=False),
         Symptom("lookup_misses", "the LOOKUP of {subject} found no row for {cases} records"),
         Symptom("too_old", "{cases} records were too old for the window {subject}"),
         Symptom("refused", "{subject} refused {cases} records, as late or for their key"),
@@ -111,7 +115,8 @@ class Summary:
         if outputs.counts[OVER_A_CAP]:
             log.error("%s records are over a cap, and no rule has judged them", f"{outputs.counts[OVER_A_CAP]:,}")
         for name, subject, count, total in outputs.symptoms:
-            self.watch(_ENGINE_SYMPTOMS[name], subject, count, total)
+            if ENGINE_SYMPTOMS[name].live:
+                self.watch(ENGINE_SYMPTOMS[name], subject, count, total)
 
     def absorb(self, part: "Summary") -> None:
         """That of another process."""

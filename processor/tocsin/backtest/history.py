@@ -14,7 +14,7 @@ from tocsin.engine.outputs import Outputs
 from tocsin.files.tables import Files
 from tocsin.language.plan import Plan
 from tocsin.plugin import TIME_MAX, TIME_MIN, Capture
-from tocsin.summary import Summary, Symptom
+from tocsin.summary import ENGINE_SYMPTOMS, Summary, Symptom
 
 log = logging.getLogger(__name__)
 
@@ -129,7 +129,8 @@ class History(ABC):
                         summary.add(outputs)
                     summary.seconds = time.monotonic() - began
                     yield number, outputs
-        summary.add(Outputs(symptoms=[(*subject, *counts) for subject, counts in symptoms.items()]))
+        for (name, subject), counts in symptoms.items():
+            summary.watch(ENGINE_SYMPTOMS[name], subject, *counts)
         if open_at_start and not isinstance(summary, QuietSummary):
             self.note(f"alerts that were open before the start, and so are not counted: {len(open_at_start):,}")
         if summary.records and not self.extent:

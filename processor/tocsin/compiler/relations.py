@@ -48,7 +48,7 @@ def add_lookup(stream: LookedUp, slot: Slot) -> None:
     code = slot.code
     slot.add_windows(stream.match.values)
     values = [slot.expressions.compile(value) for value in stream.match.values]
-    row = code.local("row")
+    row, subject = code.local("row"), f"{stream.table.name} in {stream.owner}"
     find = code.statements(
         """
         ROW = FIND(PROBE)
@@ -60,7 +60,7 @@ def add_lookup(stream: LookedUp, slot: Slot) -> None:
         FIND=slot.runtime.finder(stream),
         PROBE=values[0] if len(values) == 1 else code.tuple(values),
         NULLS=tuple(column.null for column in stream.table.columns),
-        MISSES=slot.symptom(MISSES, f"{stream.table.name} in {stream.owner}", stream),
+        MISSES=[0] if slot.runtime.expects_misses(stream) else slot.symptom(MISSES, subject, stream),
     )
     slot.add(stream, find)
     _widen(stream, code.tuple([code.expression("ROW[N]", ROW=row, N=n) for n in stream.places]), slot)

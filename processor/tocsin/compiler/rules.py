@@ -5,10 +5,11 @@ import ast
 from tocsin.compiler.code import Block
 from tocsin.compiler.slot import Slot
 from tocsin.language.expressions import Expression, FunctionCall, Operation
+from tocsin.language.nulls import warms_up
 from tocsin.language.rules import Rule
 from tocsin.plugin import Type
 
-NULL_CONDITIONS = "null_conditions"
+NULL_CONDITIONS, NEVER_WARM = "null_conditions", "never_warm"
 
 
 def compile_rule(rule: Rule, row: ast.expr, slot: Slot) -> Block:
@@ -18,7 +19,9 @@ def compile_rule(rule: Rule, row: ast.expr, slot: Slot) -> Block:
     if rule.has_timer:
         completion = slot.runtime.completion(rule)
         holes["NOW"] = code.expression("TIME_OF(number)", TIME_OF=completion.time_of)
-    nulls = slot.symptom(NULL_CONDITIONS, f"{rule.name} on {rule.stream.name}", rule.stream)
+    nulls = slot.symptom(
+        NEVER_WARM if warms_up(rule) else NULL_CONDITIONS, f"{rule.name} on {rule.stream.name}", rule.stream
+    )
     count_null = Block(code.statements("NULLS[0] += 1", NULLS=nulls))
     fire = Block(code.statements("FIRE(number, time, INDEX, ROW, VALUES, clock)", FIRE=state.fire, **holes))
     if rule.has_timer and not rule.episodic:

@@ -28,6 +28,7 @@ from tocsin.engine.timers import Timers
 from tocsin.engine.windows import FoldWindow, SumWindow, TallyWindow
 from tocsin.language.expressions import Window
 from tocsin.language.flows import Flow
+from tocsin.language.nulls import expects_misses
 from tocsin.language.plan import Plan
 from tocsin.language.relations import EntryOutlet, Index, LiveGroups, LookedUp, Outlet, Paired, Periods
 from tocsin.language.rules import Rule
@@ -210,6 +211,9 @@ class FlowState:
 
     def counter(self, what: str) -> Callable[[], None]:
         return partial(self._outputs.add_one, what)
+
+    def expects_misses(self, stream: LookedUp) -> bool:
+        return expects_misses(self._plan, stream)
 
     def symptom(self, name: str, subject: str, cases: list[int]) -> list[int]:
         return self._outputs.watch(name, subject, cases)
