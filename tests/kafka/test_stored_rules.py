@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.waiting import wait_for
+from tocsin.kafka.cluster import Cluster
 from tocsin.rules import Conflict, PlanError, Rules, UsageError
 
 PLAN = """DECLARE k STRING KEY, site STRING, v BIGINT STREAM s TOPIC '$APP.in'
@@ -163,3 +164,19 @@ def test_only_a_new_condition_or_a_new_life_resets_and_an_archive_leaves_no_stat
     expected = [(3, 2)] * len(KEYS) + [(5, 3)] * len(KEYS) + [(8, 5)] * len(KEYS)
     assert sorted((firing["record"]["v"], firing["rule_version"]) for firing in firings) == expected
     assert len({firing["id"] for firing in firings}) == len(firings)
+
+
+def test_of_two_rules_that_race_for_one_dump_name_the_later_is_refused(app, kafka, monkeypatch):
+    app.plan(PLAN, partitions=1)
+    app.run_to_end()
+    rule, append = "RULE {} ON s WHEN v > 0 DO DUMP -1 TO 1", Cluster.append
+
+    def after_the_rival(*arguments):
+        monkeypatch.undo()
+        opened(kafka, app).install(rule.format("high"))
+        append(*arguments)
+
+    monkeypatch.setattr(Cluster, "append", after_the_rival)
+    with pytest.raises(PlanError, match="s_HIGH_dump is taken by rule high"):
+        opened(kafka, app).install(rule.format("HIGH"))
+    assert [rule["rule"] for rule in opened(kafka, app).current()] == ["high"]

@@ -1,7 +1,7 @@
 """The stored rules of an app. Their topic is the log, the history and the lock.
 
-A change is proposed as the next version of its rule. Every reader takes the first proposal of each
-version and passes over the others, so of two that race, all agree on the one that won.
+A change is checked against all before it, and proposed as the app's next. Every reader takes the first
+proposal of each number, so of two that race, all agree on the one that won. The other is checked again.
 """
 
 import time
@@ -29,6 +29,8 @@ from tocsin.plugin import format_time
 class RuleChange:
     id: str
     """Tells its writer whether it won."""
+    seq: int
+    """Its number among all of the app's, from 1."""
     name: str
     rule_version: int
     kind: Literal["install", "update", "archive", "replay"]
@@ -103,15 +105,12 @@ class RuleLog:
 
     def _take(self, record: dict[str, Any]) -> None:
         del record["version"]
-        change, current = RuleChange(**record), self.latest.get(record["name"])
-        version = current.rule_version if current else 0
-        if change.kind == "replay":
-            if change.rule_version == version and (change.name, change.generation) not in self.replays:
-                self.changes.append(change)
-                self.replays[change.name, change.generation] = change
-        elif change.rule_version == version + 1:
+        if (change := RuleChange(**record)).seq == len(self.changes) + 1:
             self.changes.append(change)
-            self.latest[change.name] = change
+            if change.kind == "replay":
+                self.replays[change.name, change.generation] = change
+            else:
+                self.latest[change.name] = change
 
 
 class Rulebook:

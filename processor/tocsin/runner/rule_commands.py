@@ -89,7 +89,7 @@ class RuleCommands:
     def warmed(self, began: RuleChange) -> Outcome | None:
         """A generation is warmed once, or its windows would have the same values twice."""
         replay = self._log.replays.get((began.name, began.generation))
-        return self._outcome(replay, duplicate=True) if replay else None
+        return _outcome(replay, duplicate=True) if replay else None
 
     def generation(self, name: str) -> tuple[Plan, Rule, RuleChange]:
         """The app's plan with its stored rules, one of those, and the change that began its generation."""
@@ -150,7 +150,7 @@ class RuleCommands:
                 if active and definition(check_stored(plan, active.text, self._deployed.actions)) == definition(rule):
                     generation = active.generation
             installed = active.installed if active else (current.rule_version if current else 0) + 1
-            return RuleChange("", name, 0, kind, text, generation, installed, 0, "", noted, None, [])
+            return RuleChange("", 0, name, 0, kind, text, generation, installed, 0, "", noted, None, [])
 
         return propose
 
@@ -162,13 +162,11 @@ class RuleCommands:
             current = log.latest.get(name)
             if won or (proposal := propose(current)) is None:
                 await_readers()
-                return self._outcome(won or cast(RuleChange, current), duplicate=won is None)
+                return _outcome(won or cast(RuleChange, current), duplicate=won is None)
             version = (current.rule_version if current else 0) + (proposal.kind != "replay")
-            stamped = replace(proposal, id=id, rule_version=version, time=wall(), actor=as_note(actor))
-            self.cluster.append(self.names.rules, replace(stamped, ends=self._ends()).encode())
-
-    def _outcome(self, change: RuleChange, duplicate: bool) -> Outcome:
-        return Outcome(change.name, change.rule_version, self._log.changes.index(change) + 1, duplicate)
+            numbered = replace(proposal, id=id, seq=len(log.changes) + 1, rule_version=version)
+            stamped = replace(numbered, time=wall(), actor=as_note(actor), ends=self._ends())
+            self.cluster.append(self.names.rules, stamped.encode())
 
     def _active(self, name: str, current: RuleChange | None) -> RuleChange:
         if current is None:
@@ -222,6 +220,10 @@ class _SinksAsked:
 def as_note(text: str) -> str:
     """An actor or a reason, as it is kept."""
     return text[:NOTE_LENGTH].encode(errors="replace").decode()
+
+
+def _outcome(change: RuleChange, duplicate: bool) -> Outcome:
+    return Outcome(change.name, change.rule_version, change.seq, duplicate)
 
 
 def _expect(current: RuleChange, version: int | None) -> None:
