@@ -106,3 +106,17 @@ def test_o1_tls_scram_and_oauth(hook, tmp_path):
         assert "a commit failed" not in worker.log
         assert "-secret" not in worker.log
         assert len(kafka.read("copies")) == 3
+
+
+def test_a_kafka_sinks_own_secret_stays_out_of_the_log(app):
+    with Issuer("tocsin", SECRET, TOKEN_SECONDS) as issuer:
+        oidc = {"method": "oidc", "token.endpoint.url": issuer.url, "client.id": "tocsin", "client.secret": WRONG}
+        app.sink("bus", type="kafka", topic="alerts", timeout=1)
+        app.settings["sinks.bus.properties"] = {
+            "security.protocol": "SASL_PLAINTEXT",
+            "sasl.mechanism": "OAUTHBEARER",
+            **{f"sasl.oauthbearer.{name}": value for name, value in oidc.items()},
+        }
+        done = app.command("sinks", "test", "bus", code=1)
+    assert "unknown client" in done.log
+    assert WRONG not in done.log + done.output

@@ -9,6 +9,7 @@ from tocsin.delivery.destinations import Destinations
 from tocsin.errors import UsageError
 from tocsin.files.object_store import SECRET_VARIABLES, ObjectStore
 from tocsin.files.store import FolderStore, Store
+from tocsin.kafka.noise import noise
 from tocsin.language.catalog import Catalog
 from tocsin.plugin import RateLimit
 
@@ -19,6 +20,8 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 def open_destinations(settings: Settings, catalog: Catalog, app: str) -> Destinations:
     sinks = settings.sinks(catalog)
     tables = settings.values["sinks"]
+    for properties in (value for table in tables.values() for value in table.values() if isinstance(value, dict)):
+        noise.hide(properties)  # A sink may have a Kafka client of its own.
     hidden = SECRET_VARIABLES.get(store_url(settings).partition("://")[0], ())
     brokers = settings.get("brokers")
     return Destinations(
