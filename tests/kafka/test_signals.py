@@ -10,6 +10,7 @@ from confluent_kafka import Producer
 
 from tests.support.command import objects, tocsin
 from tests.support.counting import by_key
+from tests.support.waiting import wait_for
 from tests.support.workers import files_in
 
 # Five minutes of record 205 of the MIT-BIH Arrhythmia Database, a detector, and the samples at which RetractorDB fires.
@@ -85,3 +86,16 @@ def test_topics_that_are_partitioned_differently_are_refused(app, kafka):
     kafka.send(slow, [(key, {"y": 1}) for key in KEYS], by_crc32)
     assert "of 12 recent keys are in different partitions" in app.run_to_end(code=2).log
     assert not kafka.partitions(f"{app.name}.state")
+
+
+@pytest.mark.parametrize(("keys", "each"), [(KEYS, 1), (["pump-1"], 100_001)], ids=["many keys", "one busy key"])
+def test_topics_that_were_empty_at_the_start_are_compared_before_anything_is_half_joined(app, kafka, keys, each):
+    app.plan(JOINED, partitions=2)
+    kafka.create(slow := f"{app.name}.slow", 2)
+    worker = app.start().ready()
+    kafka.send(slow, [(key, '{"y": 1}') for key in keys] * min(each, 50), partition=0)
+    app.send([(key, '{"x": 1}') for key in keys] * each, partition=1)
+    wait_for(lambda: not worker.running or kafka.ends(app.output)[1], "the worker to stop")
+    assert app.outputs() == []
+    assert worker.wait() == 2
+    assert "recent keys are in different partitions" in worker.log

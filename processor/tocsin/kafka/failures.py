@@ -1,7 +1,6 @@
 """An app's failed list: the effects that were set aside."""
 
 from collections.abc import Collection, Iterator
-from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +9,10 @@ from confluent_kafka import KafkaError, Message
 from tocsin import avro
 from tocsin.engine.outputs import Address
 from tocsin.errors import RunError
-from tocsin.kafka.cluster import Cluster, patiently
+from tocsin.kafka.cluster import Cluster
 from tocsin.kafka.firings import app_topic
 from tocsin.kafka.messages import decode_firing
-from tocsin.kafka.reading import read_to
+from tocsin.kafka.reading import read_all
 from tocsin.kafka.topics import Names
 from tocsin.plugin import Firing
 
@@ -65,11 +64,8 @@ class FailedList:
             raise RunError(f"can't take {failed.subject} off the failed list: {error.str()}")
 
     def _messages(self, name: str) -> Iterator[Message]:
-        cluster, slots = self._cluster, app_topic(self._cluster, self._names, name).slots
-        starts, ends = patiently(lambda: cluster.starts(slots)), patiently(lambda: cluster.ends(slots))
-        with closing(cluster.clients.reader(self._names.app)) as consumer:
-            for messages in read_to(consumer, starts, ends):
-                yield from messages
+        for messages in read_all(self._cluster, self._names.app, app_topic(self._cluster, self._names, name).slots):
+            yield from messages
 
 
 def _failed(record: dict[str, Any], partition: int) -> Failed:

@@ -8,7 +8,7 @@ from confluent_kafka import Message, TopicPartition
 from tocsin.errors import RunError
 from tocsin.kafka.cluster import Cluster, Topic, patiently
 from tocsin.kafka.messages import decode_firing
-from tocsin.kafka.reading import fetch, reached, read_to
+from tocsin.kafka.reading import fetch, reached, read_all
 from tocsin.kafka.topics import Names
 from tocsin.plugin import Firing, did_you_mean
 
@@ -25,12 +25,12 @@ def app_topic(cluster: Cluster, names: Names, name: str) -> Topic:
 
 def read_firings(cluster: Cluster, names: Names, follow: bool) -> Iterator[list[Firing]]:
     """Those of one key come in order."""
-    topic = app_topic(cluster, names, names.firings)
-    starts = patiently(lambda: cluster.starts(topic.slots))
+    slots = app_topic(cluster, names, names.firings).slots
+    if not follow:
+        yield from map(_listed, read_all(cluster, names.app, slots))
+        return
+    starts = patiently(lambda: cluster.starts(slots))
     with closing(cluster.clients.reader(names.app)) as consumer:
-        if not follow:
-            yield from map(_listed, read_to(consumer, starts, patiently(lambda: cluster.ends(topic.slots))))
-            return
         consumer.assign([TopicPartition(*slot, offset) for slot, offset in starts.items()])
         while True:
             yield _listed(fetch(consumer, 0.2))

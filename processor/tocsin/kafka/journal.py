@@ -1,7 +1,6 @@
 """A partition's journal: the choices that its input didn't decide, each with where the partition stood."""
 
 from collections.abc import Generator, Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +10,7 @@ from tocsin.engine.lookups import LookupTable, TableRow
 from tocsin.engine.merge import Progress
 from tocsin.engine.records import pack, unpack
 from tocsin.kafka.cluster import Cluster, patiently
-from tocsin.kafka.reading import read_to
+from tocsin.kafka.reading import read_range
 from tocsin.kafka.topics import Names
 
 Merges = Mapping[str, Progress]
@@ -45,14 +44,14 @@ def read_journal(
     """All that is retained, or that part of it which lies before an offset."""
     slot = (names.journal, partition)
     ends = patiently(lambda: cluster.ends([slot])) if end is None else {slot: end}
-    with closing(cluster.clients.reader(names.app, queued_max_messages_kbytes=1024)) as consumer:
-        for messages in read_to(consumer, patiently(lambda: cluster.starts([slot])), ends):
-            for message in messages:
-                if (message.offset() or 0) < ends[slot]:
-                    record = avro.decode("journal", message.value() or b"", named_unions=True)
-                    kind, fields = record["choice"]
-                    merges = None if record["merges"] is None else decode_merges(record["merges"])
-                    yield Entry(record["offsets"], merges, kind.removeprefix("tocsin."), fields)
+    starts = patiently(lambda: cluster.starts([slot]))
+    for messages in read_range(cluster, names.app, starts, ends, queued_max_messages_kbytes=1024):
+        for message in messages:
+            if (message.offset() or 0) < ends[slot]:
+                record = avro.decode("journal", message.value() or b"", named_unions=True)
+                kind, fields = record["choice"]
+                merges = None if record["merges"] is None else decode_merges(record["merges"])
+                yield Entry(record["offsets"], merges, kind.removeprefix("tocsin."), fields)
 
 
 def table_parts(

@@ -2,19 +2,14 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import closing
 from typing import Any
-
-from confluent_kafka import KafkaError, KafkaException
 
 from tocsin import avro
 from tocsin.kafka.cluster import Cluster
-from tocsin.kafka.reading import read_to
+from tocsin.kafka.reading import PATIENCE, read_range
 
 FRESH_SECONDS = 0.25
 """A worker judges no batch, and tries no delivery, on an older look at the stored rules and the silences."""
-
-_PATIENCE = 10.0
 
 
 def await_readers() -> None:
@@ -30,14 +25,9 @@ class Tail:
     def news(self) -> Iterator[dict[str, Any]]:
         """The records since the last call, to the very end. Raises KafkaException if Kafka doesn't answer."""
         slot = self._slot
-        if (ends := self._cluster.ends([slot]))[slot] <= self._end:
-            return
-        deadline = time.monotonic() + _PATIENCE
-        with closing(self._cluster.clients.reader(self._group)) as consumer:
-            for records in read_to(consumer, {slot: self._end}, ends):
-                for record in records:
-                    yield avro.decode(self._schema, record.value() or b"")
-                    self._end, deadline = (record.offset() or 0) + 1, time.monotonic() + _PATIENCE
-                if time.monotonic() > deadline:
-                    raise KafkaException(KafkaError(KafkaError._TIMED_OUT, f"nothing comes from {slot[0]}"))
+        ends = self._cluster.ends([slot])
+        for records in read_range(self._cluster, self._group, {slot: self._end}, ends, PATIENCE):
+            for record in records:
+                yield avro.decode(self._schema, record.value() or b"")
+                self._end = (record.offset() or 0) + 1
         self._end = max(self._end, ends[slot])

@@ -1,14 +1,19 @@
-"""Reads topics whole."""
+"""Reads topics between two offsets."""
 
+import math
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing
+from typing import Any
 
-from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from tocsin.errors import RunError
 from tocsin.kafka.cluster import DENIED, Cluster, Slot, Topic, patiently
 
 BATCH = 2000
+PATIENCE = 10.0
+"""For a reader that has other duties."""
 
 
 def fetch(consumer: Consumer, timeout: float, most: int = BATCH) -> list[Message]:
@@ -55,10 +60,35 @@ def read_to(
     consumer.unassign()
 
 
+def read_range(
+    cluster: Cluster,
+    group: str,
+    starts: Mapping[Slot, int],
+    ends: Mapping[Slot, int],
+    patience: float = math.inf,
+    **properties: Any,
+) -> Iterator[list[Message]]:
+    """As `read_to`, with a reader of its own. Raises KafkaException once nothing has come for `patience` seconds."""
+    if all(start >= ends[slot] for slot, start in starts.items()):
+        return
+    with closing(cluster.clients.reader(group, **properties)) as consumer:
+        deadline = time.monotonic() + patience
+        for messages in read_to(consumer, starts, ends):
+            if messages:
+                yield messages
+                deadline = time.monotonic() + patience
+            elif time.monotonic() > deadline:
+                raise KafkaException(KafkaError(KafkaError._TIMED_OUT, f"nothing comes from {min(starts)[0]}"))
+
+
+def read_all(cluster: Cluster, group: str, slots: list[Slot]) -> Iterator[list[Message]]:
+    """What is there now. It waits for open transactions to end."""
+    starts, ends = patiently(lambda: (cluster.starts(slots), cluster.ends(slots)))
+    return read_range(cluster, group, starts, ends)
+
+
 def newest(cluster: Cluster, group: str, topic: Topic, count: int) -> list[Message]:
-    """About that many, from all partitions."""
-    ends, each = patiently(lambda: cluster.readable_ends(topic.slots)), max(count // topic.partitions, 2)
-    firsts = patiently(lambda: cluster.starts(topic.slots))
-    with closing(cluster.clients.reader(group)) as consumer:
-        starts = {slot: max(firsts[slot], end - each) for slot, end in ends.items()}
-        return [message for messages in read_to(consumer, starts, ends) for message in messages]
+    """About that many, from all partitions. Raises KafkaException."""
+    firsts, ends = cluster.starts(topic.slots), cluster.readable_ends(topic.slots)
+    starts = {slot: max(firsts[slot], end - max(count // topic.partitions, 2)) for slot, end in ends.items()}
+    return [message for messages in read_range(cluster, group, starts, ends, PATIENCE) for message in messages]

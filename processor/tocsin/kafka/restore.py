@@ -76,13 +76,14 @@ class Restorer:
     def restore(self, numbers: list[int]) -> Steps[dict[int, Restored]]:
         names = self._topics.names
         inputs = [(topic, number) for number in numbers for topic in self._topics.inputs_of(number)]
+        # Before the state, or a successor's purge of the shuffle would look like lost records.
+        firsts = yield from self.answer("the inputs' first offsets", lambda: self._cluster.starts(inputs))
         while True:
             group = yield from self._group_offsets(inputs)
             restored = yield from self._read(numbers)
             # If they have moved, another worker is at it, and the group will soon tell us so.
             if group == (yield from self._group_offsets(inputs)):
                 break
-        firsts = yield from self.answer("the inputs' first offsets", lambda: self._cluster.starts(inputs))
         for slot in inputs:
             restored[slot[1]].offsets[slot[0]] = self._resume_at(slot, restored[slot[1]], group.get(slot), firsts[slot])
         outboxes = [(topic, number) for number in numbers for topic in (names.firings, names.dumps)]

@@ -107,10 +107,8 @@ class KafkaDoctor:
 
     def _records(self, source: Source, topic: Topic) -> Verdicts:
         yield from self._formats(topic.name, source.format.value, source.format.key)
-        decoder, messages = (
-            SourceDecoder(source, self._registry),
-            newest(self._cluster, self._names.app, topic, _SAMPLE),
-        )
+        decoder = SourceDecoder(source, self._registry)
+        messages = patiently(lambda: newest(self._cluster, self._names.app, topic, _SAMPLE))
         deadline = time.monotonic() + _SECONDS_FOR_SCHEMAS
         while not decoder.ready(messages):
             if time.monotonic() > deadline:

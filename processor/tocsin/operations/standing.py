@@ -1,13 +1,17 @@
 """Where an app stands, by what it has committed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from tocsin.engine.parcels import decode_parcel
 from tocsin.errors import RunError
 from tocsin.kafka.checkpoints import last_checkpoints
 from tocsin.kafka.cluster import Cluster, Slot, Topic, patiently
 from tocsin.kafka.deployments import History
 from tocsin.kafka.firings import app_topic
+from tocsin.kafka.reading import PATIENCE, read_range, slot_of
 from tocsin.kafka.topics import NEW_APP, Names, verify_same
+
+_MOST_IDLE_OFFSETS = 1000
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,8 @@ class Place:
     first: int
     end: int
     recreated: bool
+    idle: bool = False
+    """All that is left of the shuffle is the senders' word of their clocks, which never stops coming."""
 
     @property
     def trouble(self) -> str | None:
@@ -30,6 +36,8 @@ class Place:
 
     @property
     def lag(self) -> int:
+        if self.idle:
+            return 0
         return self.end - (self.first if self.recreated else min(max(self.offset, self.first), self.end))
 
 
@@ -46,10 +54,14 @@ class Standing:
             verify_same(Topic(names.state, start["topic_id"], self.state.partitions), self.state, NEW_APP)
         self.inputs = topics
         self.missing = sorted(history.starts.keys() - topics.keys() - {names.state})
-        self.saved = last_checkpoints(cluster, names.app, self.state, settled)
         slots = [slot for topic in topics.values() for slot in topic.slots[: self.known_partitions(topic.name)]]
-        firsts, ends = patiently(lambda: cluster.starts(slots)), patiently(lambda: cluster.ends(slots))
-        self.places = [self._place(slot, firsts[slot], ends[slot]) for slot in sorted(slots)]
+        # In this order, or the workers' progress meanwhile would look like lost records.
+        firsts = patiently(lambda: cluster.starts(slots))
+        self.saved = last_checkpoints(cluster, names.app, self.state, settled)
+        ends = patiently(lambda: cluster.ends(slots))
+        places = [self._place(slot, firsts[slot], ends[slot]) for slot in sorted(slots)]
+        idle = patiently(lambda: _without_rows(cluster, names, places))
+        self.places = [replace(place, idle=place.slot in idle) for place in places]
 
     def known_partitions(self, topic: str) -> int:
         return len(self.history.starts[topic]["offsets"])
@@ -79,3 +91,14 @@ class Standing:
         entry = self.saved[number].input(topic) if number in self.saved else None
         offset, id = (entry["offset"], entry["topic_id"]) if entry else (start["offsets"][number], start["topic_id"])
         return Place(slot, offset, first, end, id != self.inputs[topic].id)
+
+
+def _without_rows(cluster: Cluster, names: Names, places: list[Place]) -> set[Slot]:
+    """The shuffle's partitions that are a little behind, by no row."""
+    starts = {p.slot: p.offset for p in places if p.slot[0] == names.shuffle and 0 < p.lag <= _MOST_IDLE_OFFSETS}
+    idle = set(starts)
+    for messages in read_range(cluster, names.app, starts, cluster.readable_ends(starts), PATIENCE):
+        idle -= {slot_of(m) for m in messages if slot_of(m) in idle and decode_parcel(m.value() or b"").rows}
+        if not idle:
+            break
+    return idle

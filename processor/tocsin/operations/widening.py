@@ -6,6 +6,7 @@ Workers refuse to start until the last step, which is one transaction. Before it
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 
 from confluent_kafka import TopicPartition
 
@@ -117,7 +118,7 @@ class Widening:
         for topic in (topic for topic in self._standing.grown if topic.name in self._inputs):
             growth, how = Growth(self._standing.known_partitions(topic.name), topic.partitions), "with no keys"
             if decoder := next((d for d in self._app.decoders[topic.name] if d.source.keys), None):
-                sample = newest(self._cluster, self._names.app, topic, _SAMPLE)
+                sample = patiently(partial(newest, self._cluster, self._names.app, topic, _SAMPLE))
                 name = find_partitioner(decoder, growth, sample, kept[topic.name], self._wishes.partitioner)
                 self._placement.topics[topic.name], how = replace(growth, partitioner=PARTITIONERS[name]), f"by {name}"
             yield f"{topic.name} has grown from {growth.before} to {growth.after} partitions, {how}"

@@ -12,6 +12,7 @@ from confluent_kafka import KafkaException
 
 from tocsin.delivery.destinations import Destinations
 from tocsin.delivery.dispatcher import Dispatcher
+from tocsin.engine.grid import MADE_UP
 from tocsin.errors import RunError
 from tocsin.files.tables import Held
 from tocsin.kafka.clients import describe
@@ -70,7 +71,7 @@ class Worker:
     ) -> None:
         names = Names(destinations.app)
         inputs = find_inputs(cluster, plan)
-        require_same_partitioning(cluster, names.app, plan, inputs)
+        self._partitioning = require_same_partitioning(cluster, names.app, plan, inputs)
         topics = prepare_topics(cluster, names, plan, inputs)
         rules = StoredRules(cluster, names, plan, options.stored_actions)
         self._app = app = App(plan, tables, topics, vitals.summary, options.registry, rules)
@@ -182,6 +183,8 @@ class Worker:
         impatient = self._restoring or self._finish_line or any(p.is_urgent for p in self._partitions.values())
         self._tables.follow(self._partitions)
         self._inputs.read(self._partitions, 0.005 if impatient else 0.05)
+        # Signals whose keys never meet are joined with NULLs in the end, and that must not be committed.
+        self._partitioning.check(now=any(p.engine.outputs.counts[MADE_UP] for p in self._partitions.values()))
         if self._commits.first_read_at is None and summary.records:
             self._commits.first_read_at = began
         if self._checks.due():

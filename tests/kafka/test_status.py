@@ -1,0 +1,67 @@
+"""Looking at an app that shuffles, while it runs."""
+
+from contextlib import closing
+
+import pytest
+
+from tests.support.waiting import wait_for
+from tocsin.cli.registry import load_catalog
+from tocsin.kafka.restore import Restorer
+from tocsin.kafka.topics import find_inputs, prepare_topics
+from tocsin.language.checker import check
+from tocsin.operations.status import status_of
+
+PLAN = """
+DECLARE k STRING KEY, site STRING, v BIGINT STREAM s TOPIC '$APP.in'
+SELECT v STREAM sites FROM s PARTITION BY site
+RULE high ON sites WHEN v > 0 DO ALERT 'log'
+"""
+
+
+def send(app):
+    app.send((f"key{n}", {"site": f"site{n}", "v": 1}) for n in range(10))
+
+
+def test_the_shuffle_lags_only_where_rows_wait(app):
+    def lags():
+        return [partition.lag[f"{app.name}.shuffle"] for partition in status_of(*app.opened()).partitions]
+
+    app.plan(PLAN, partitions=2)
+    send(app)
+    app.run_to_end("--instance", "a")
+    app.start("--instance", "a").ready()
+    before = sum(app.kafka.ends(f"{app.name}.shuffle").values())
+    wait_for(lambda: sum(app.kafka.ends(f"{app.name}.shuffle").values()) > before + 10, "idle senders' word")
+    assert lags() == [0, 0]
+
+    # An open transaction keeps one sender's clock back, so the other's rows wait.
+    producer = app.kafka.begin(app.input, [("x", {"site": "x", "v": 1})], partition=0)
+    app.send(((f"key{n}", {"site": f"site{n}", "v": 1}) for n in range(10)), partition=1)
+    wait_for(lambda: all(lags()), "rows to wait")
+    producer.abort_transaction()
+
+
+@pytest.mark.parametrize("who", ["status", "restore"])
+def test_a_shuffle_that_is_purged_meanwhile_is_no_lost_ground(app, who):
+    app.plan(PLAN, partitions=1)
+    send(app)
+    app.run_to_end()
+    cluster, names = app.opened()
+    plan = check((app.folder / "plan.rql").read_text(), load_catalog())
+    topics = prepare_topics(cluster, names, plan, find_inputs(cluster, plan))
+    starts = cluster.starts
+
+    def after_another_run(slots):
+        if (names.shuffle, 0) in (slots := list(slots)) and cluster.starts is after_another_run:
+            cluster.starts = starts
+            send(app)
+            app.run_to_end()
+        return starts(slots)
+
+    cluster.starts = after_another_run
+    if who == "status":
+        assert status_of(cluster, names).troubles == []
+    else:
+        with closing(Restorer(cluster, topics, {})) as restorer:
+            list(restorer.restore([0]))
+    assert cluster.starts is starts
