@@ -8,9 +8,10 @@ from typing import Any
 
 import faust
 
-from tocsin.cli.arguments import load_plan, own_files
+from tocsin.backtest.times import parse_beginning
+from tocsin.cli.arguments import held_tables, load_plan
+from tocsin.cli.destinations import ready_destinations
 from tocsin.cli.registry import naming_plugins
-from tocsin.cli.running import connect, held_tables, parse_beginning, ready_destinations
 from tocsin.cli.settings import load_settings
 from tocsin.errors import UsageError
 from tocsin.kafka.topics import Names, require_topics
@@ -43,7 +44,7 @@ class Tocsin:
         self._settings = load_settings(Path(config) if config else None, app=name)
         self._plan = load_plan(Path(plan))
         require_topics(self._plan)
-        self._files = own_files(self._plan, Path(plan))
+        self._plan_path = Path(plan)
         self.name = Names(self._settings.get("app") or f"{app.conf.id}-tocsin").app
         if self.name == app.conf.id:
             raise UsageError(f"{self.name} is the Faust app's own consumer group, so give the plan another name")
@@ -80,10 +81,10 @@ class Tocsin:
             settings.values["brokers"] = ",".join(addresses)
         for name in _LOGGERS_OF_URLS:
             logging.getLogger(name).setLevel(max(logging.WARNING, logging.getLogger(name).level))
-        tables, destinations = held_tables(plan, self._files), ready_destinations(plan, self.name, settings)
+        tables, destinations = held_tables(plan, self._plan_path), ready_destinations(plan, self.name, settings)
         beginning, actions = parse_beginning(settings.get("from") or "end"), settings.stored_actions(plan.catalog)
         options = Options(beginning, False, settings.get("instance"), settings.registry, actions, relay=True)
-        return Worker(plan, tables, connect(settings), destinations, options, self._vitals)
+        return Worker(plan, tables, settings.connect(), destinations, options, self._vitals)
 
     def _run(self, worker: Worker, loop: asyncio.AbstractEventLoop) -> None:
         """An app that went on without its rules would look healthy, and page no one."""

@@ -12,13 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from tocsin.backtest.stored_rules import RuleTrials
+from tocsin.cli.arguments import login
 from tocsin.cli.registry import load_catalog
-from tocsin.cli.rules import login
-from tocsin.cli.running import connect
 from tocsin.cli.settings import load_settings
 from tocsin.errors import UsageError
-from tocsin.kafka.topics import Names
-from tocsin.language.check_stored import name_of
 from tocsin.language.errors import PlanError
 from tocsin.plugin import Firing, from_datetime
 from tocsin.runner.rule_commands import Conflict, Outcome, RuleCommands
@@ -34,8 +31,7 @@ class Rules:
         self, brokers: str | None = None, app: str | None = None, config: Path | None = None, actor: str | None = None
     ) -> None:
         settings = load_settings(config, brokers=brokers, app=app)
-        names = Names(settings.require("app"))
-        self._commands = RuleCommands(connect(settings), names, load_catalog())
+        self._commands = RuleCommands(*settings.open_app(), load_catalog())
         self._registry = settings.registry
         self._actor = actor or login()
 
@@ -53,13 +49,12 @@ class Rules:
     def dry_run(self, text: str, since: datetime | None = None) -> list[dict[str, Any]]:
         """The firings that the rule would have had, over the last day unless `since` is given. Nothing is stored."""
         firings: list[Firing] = []
-        active = any(c.name == name_of(text) and c.kind != "archive" for c in self._commands.current())
-        self._trials().dry_run("update" if active else "install", text, None, _time(since), firings.extend)
+        self._trials().dry_run(text, _time(since), firings.extend)
         return [firing.to_json() for firing in firings]
 
     def replay(self, name: str, since: datetime | None = None) -> int:
         """Warms a rule's windows from the records before it. Gives the number of keys."""
-        return self._trials().replay(name, self._actor, _time(since))[1]
+        return self._trials().replay(name, self._actor, _time(since)).keys
 
     def current(self) -> list[dict[str, Any]]:
         return [change.to_json() for change in self._commands.current()]

@@ -19,6 +19,7 @@ INDEX latest ON readings TTL NONE
 """
 RULE = "RULE hot ON readings WHEN temp > 90 DO ALERT 'log' MESSAGE '{device} is at {temp}', DUMP -3 TO 2"
 MARKUP = "<script>alert(1)</script><img src=x onerror=alert(2)>"
+MEAN = "RULE mean ON readings WHEN AVG(temp : 1h) > 4 DO ALERT 'log'"
 TOKEN = "a-token-for-the-test"
 
 expect.set_options(timeout=PATIENCE * 1000)
@@ -102,6 +103,9 @@ def test_http_and_mcp_change_the_same_rules(app):
         response = http.post(f"/api/rules/{command}", json=body)
         return response.status_code, response.json()
 
+    status, trial = post("dry-run", text=MEAN, since="start")
+    assert (status, trial["firings"], [firing["record"]["temp"] for firing in trial["latest"]]) == (200, 1, [5])
+    assert post("dry-run", text=MEAN, since="lately")[0] == 400
     assert post("install", text=RULE, actor="web") == (200, {"rule": "hot", "version": 1, "seq": 1, "duplicate": False})
     assert post("install", text=hotter)[0] == 409
     assert post("update", text=hotter, expected_version=7)[0] == 409
@@ -123,15 +127,19 @@ def test_http_and_mcp_change_the_same_rules(app):
             assert (await use("query", text="SELECT temp FROM latest"))["rows"] == [{"temp": 5}]
             assert "did you mean temp?" in await use("check_rule", text=RULE.replace("temp >", "tmep >"))
             assert (await use("update_rule", text=hotter, expected_version=1, provenance={"ticket": 7}))["version"] == 2
-            assert "not a duration" in await use("add_silence", rule="hot", duration="soon", reason="repairs")
+            assert "takes a duration" in await use("add_silence", rule="hot", duration="soon", reason="repairs")
             silence = await use("add_silence", where="device = 'a'", duration="2h", reason="repairs")
             assert http.get("/api/silences").json() == [silence]
             assert (await use("end_silence", id=silence["id"]))["ended_by"] == "agent"
             assert await use("list_silences") == {"silences": []}
             assert "is at version 2" in await use("archive_rule", rule="hot", expected_version=1)
             assert (await use("archive_rule", rule="hot", reason="done"))["version"] == 3
+            assert (await use("dry_run_rule", text=MEAN, since="1h"))["firings"] == 1
+            await use("install_rule", text=MEAN)
+            assert (await use("replay_rule", rule="mean"))["keys"] == 1
 
     asyncio.run(through_mcp())
+    assert post("replay", rule="mean")[1]["duplicate"]
     history = http.get("/api/rules/history", params={"rule": "hot"}).json()
     assert [(change["actor"], change["provenance"]) for change in history] == [
         ("web", None),

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from tocsin.backtest.history import Period, Progress, Trial
 from tocsin.backtest.lookback import warm_up
 from tocsin.backtest.topics.history import Options, TopicHistory
+from tocsin.backtest.wording import counted
 from tocsin.engine.engine import Engine
 from tocsin.engine.warming import gather
 from tocsin.errors import RunError, UsageError
@@ -17,12 +18,13 @@ from tocsin.kafka.cluster import Slot
 from tocsin.kafka.formats import Registry
 from tocsin.kafka.topics import find_inputs
 from tocsin.kafka.warmings import MOST_BYTES
+from tocsin.language.check_stored import name_of
 from tocsin.language.expressions import Window
 from tocsin.language.plan import Plan
 from tocsin.language.relations import Index, Inlet, Periods
 from tocsin.language.rules import Rule
 from tocsin.language.streams import Stream
-from tocsin.plugin import DAY, TIME_MIN, Firing
+from tocsin.plugin import DAY, SECOND, TIME_MIN, Firing, format_time
 from tocsin.runner.app import wall
 from tocsin.runner.rule_commands import Outcome, RuleCommands
 from tocsin.summary import Summary
@@ -37,10 +39,31 @@ class DryRun:
     keys: int
     current_firings: int | None
     """Those of the version that an update would replace."""
+    notes: Sequence[str]
+
+    def __str__(self) -> str:
+        if not self.rule.leaves_firing:
+            return f"{self.rule.name} leaves no firings to show"
+        period = f"since {format_time(self.since // SECOND * SECOND)}"
+        period = "in all that is retained" if self.since == TIME_MIN else period
+        before = "" if self.current_firings is None else f", against {self.current_firings:,} for the current version"
+        fired = f"{counted(self.firings, 'time')} for {counted(self.keys, 'key')}"
+        return f"{self.rule.name} would have fired {fired} {period}{before}"
+
+
+@dataclass(frozen=True)
+class Warmed:
+    rule: str
+    keys: int
+    outcome: Outcome | None
+    """None if no key was found. Nothing is stored then, so that it can be tried on more history."""
+
+    def to_json(self) -> dict[str, Any]:
+        return (asdict(self.outcome) if self.outcome else {"rule": self.rule}) | {"keys": self.keys}
 
 
 class RuleTrials:
-    """`since` is a record time. The plan's files are looked for in the working folder.
+    """`since` is a record time. Tables come from the journal, and signals' files from the working folder.
 
     A backtest forks, which no Kafka client may see, so each step connects anew. With threads, give 1 for `processes`.
     """
@@ -58,14 +81,16 @@ class RuleTrials:
 
     def dry_run(
         self,
-        kind: Literal["install", "update"],
         text: str,
+        since: int | None,
+        show: Callable[[list[Firing]], None],
+        kind: Literal["install", "update"] | None = None,
         expected_version: int | None = None,
-        since: int | None = None,
-        show: Callable[[list[Firing]], None] = lambda firings: None,
     ) -> DryRun:
-        """It refuses what the change itself would."""
+        """It refuses what the change itself would. Without a `kind`, that is whichever fits."""
         commands, since = self._connect(), wall() - DAY if since is None else since
+        active = any(change.name == name_of(text) and change.kind != "archive" for change in commands.current())
+        kind = kind or ("update" if active else "install")
         plan, current = commands.rehearse(kind, text, expected_version), commands.plan()
         rule, keys = plan.rules[-1], set[str]()
         trials = [_trial(plan, rule), *(_trial(current, other) for other in current.rules if other.name == rule.name)]
@@ -80,14 +105,13 @@ class RuleTrials:
             if firings and number == 0:
                 keys.update(repr(firing.key) for firing in starts)
                 show([replace(firing, rule_version=None) for firing in firings])
-        return DryRun(rule, since, counts[0], len(keys), counts[1] if counts[1:] else None)
+        return DryRun(rule, since, counts[0], len(keys), counts[1] if counts[1:] else None, history.notes)
 
-    def replay(self, name: str, actor: str, since: int | None = None) -> tuple[Outcome | None, int]:
-        """Also gives the number of keys. With none nothing is stored, so that it can be tried on more history."""
+    def replay(self, name: str, actor: str, since: int | None = None) -> Warmed:
         commands = self._connect()
         plan, rule, began = commands.generation(name)
         if outcome := commands.warmed(began):
-            return outcome, 0
+            return Warmed(name, 0, outcome)
         probe = _Gatherer(plan, rule)
         trial = _trial(plan, rule, probe)
         lookback, topics = warm_up(trial.plan), find_inputs(commands.cluster, plan).values()
@@ -95,7 +119,8 @@ class RuleTrials:
         history = self._history(commands, start, 0)
         del commands
         history.read_to({slot: began.begins_at(t, slot[1]) for t in topics for slot in t.slots}, trial, self._summary)
-        return self._connect().warm(began, probe.origin, probe.found, actor) if probe.found else None, probe.keys
+        outcome = self._connect().warm(began, probe.origin, probe.found, actor) if probe.found else None
+        return Warmed(name, probe.keys, outcome)
 
     def _history(self, commands: RuleCommands, start: int, warm_up: float) -> "_AppHistory":
         options = replace(self._options, app=commands.names.app, warm_up=warm_up)
@@ -158,9 +183,9 @@ def _trial(plan: Plan, rule: Rule, probe: _Gatherer | None = None) -> Trial:
     lean = _with_only(plan, [rule])
     if any(flow.variable_users for flow in lean.flows_for(())):
         lean = _with_only(plan, [r for r in plan.rules if r is rule or any(step.variables for step in r.steps)])
-    paths = {source.name: source.file for source in plan.declared if source.file is not None}
-    for path in (path for path in paths.values() if not Path(path).exists()):
-        raise UsageError(f"the app's plan reads {path}, which isn't here: run this in the plan's folder")
+    paths = {source.name: source.file for source in plan.declared if source.file and Path(source.file).exists()}
+    for source in (source for source in plan.sources if source.file and source.name not in paths):
+        raise UsageError(f"the app's plan reads {source.file}, which isn't here: run this in the plan's folder")
     return Trial(lean, Files(paths), (), probe)
 
 

@@ -1,11 +1,17 @@
-"""The arguments that several commands take."""
+"""The arguments that several commands take, and the plans and files that they name."""
 
+import getpass
+import os
+from collections.abc import Callable
+from functools import wraps
+from inspect import Signature, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from tocsin.cli.registry import load_catalog
+from tocsin.cli.settings import load_settings
 from tocsin.errors import UsageError
 from tocsin.language import limits
 from tocsin.language.checker import check
@@ -13,7 +19,7 @@ from tocsin.language.plan import Plan
 from tocsin.plugin import did_you_mean
 
 if TYPE_CHECKING:
-    from tocsin.files.tables import Files
+    from tocsin.files.tables import Files, Held
 
 PlanPath = Annotated[Path, typer.Argument(metavar="PLAN", help="The plan's file.")]
 Inputs = Annotated[
@@ -26,6 +32,46 @@ AppName = Annotated[
 ]
 Config = Annotated[Path | None, typer.Option(metavar="FILE", help="The settings, if not ./tocsin.toml.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
+Actor = Annotated[str | None, typer.Option(metavar="NAME", help="Who makes the change, if not your login.")]
+LogFormat = Annotated[str | None, typer.Option(metavar="text|json", help="How to write the log.")]
+Overrides = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Give a LET another value.")]
+Start = Annotated[str | None, typer.Option("--from", metavar="TIME", help="A record time, or how long ago: 7d.")]
+Journal = Annotated[
+    str | None, typer.Option("--app", metavar="NAME", help="Take table rows and idle time from this app's journal.")
+]
+WarmUp = Annotated[str | None, typer.Option(metavar="DURATION|all", help="Read this much of topics before --from.")]
+
+
+def group(name: str, help: str) -> typer.Typer:
+    return typer.Typer(
+        name=name,
+        help=help,
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+    )
+
+
+def with_settings(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command --brokers, --app and --config, and passes it the settings as its first argument."""
+
+    def run(*, brokers: Brokers = None, app: AppName = None, config: Config = None, **own: Any) -> None:
+        command(load_settings(config, brokers=brokers, app=app), **own)
+
+    parameters = [*signature(command).parameters.values(), *signature(run).parameters.values()][1:-1]
+    wraps(command)(run)
+    vars(run)["__signature__"] = Signature(parameters)
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
+
+
+def login() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user often has no name.
+        return f"uid {os.getuid()}"
 
 
 def load_plan(path: Path) -> Plan:
@@ -63,6 +109,13 @@ def given_files(plan: Plan, inputs: list[str] | None) -> dict[str, str]:
 
 def own_files(plan: Plan, plan_path: Path) -> dict[str, str]:
     return {source.name: str(plan_path.parent / source.file) for source in plan.declared if source.file is not None}
+
+
+def held_tables(plan: Plan, plan_path: Path) -> "Held":
+    from tocsin.files.tables import Files, Held, load_lookups, load_tables
+
+    paths = own_files(plan, plan_path)
+    return Held(load_tables(plan, Files(paths)), load_lookups(plan, paths))
 
 
 def all_files(plan: Plan, plan_path: Path, inputs: list[str] | None) -> "Files":

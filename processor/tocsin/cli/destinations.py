@@ -1,6 +1,7 @@
 """Sinks, their limits and the dump store, from the settings."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,8 @@ from tocsin.files.object_store import SECRET_VARIABLES, ObjectStore
 from tocsin.files.store import FolderStore, Store
 from tocsin.kafka.noise import noise
 from tocsin.language.catalog import Catalog
-from tocsin.plugin import RateLimit
+from tocsin.language.plan import Plan
+from tocsin.plugin import RateLimit, Reject, Retry
 
 _LIMIT = re.compile(r"([1-9]\d{0,6}) */ *([1-9]\d{0,3})? *(s|sec|second|m|min|minute|h|hour|d|day)s?")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
@@ -34,6 +36,23 @@ def open_destinations(settings: Settings, catalog: Catalog, app: str) -> Destina
         kafka=settings.kafka | ({"bootstrap.servers": brokers} if brokers else {}),
         links=_links(settings, app),
     )
+
+
+def ready_destinations(plan: Plan, app: str, settings: Settings) -> Destinations:
+    destinations = open_destinations(settings, plan.catalog, app)
+    destinations.connect_all(plan)
+    return destinations
+
+
+def try_once(send: Callable[[], None]) -> str | None:
+    """Gives the reason for a failure."""
+    try:
+        send()
+    except (Retry, Reject, OSError) as error:
+        return str(error) or type(error).__name__
+    except Exception as error:
+        return f"its plugin raised {error!r}"
+    return None
 
 
 def store_url(settings: Settings) -> str:

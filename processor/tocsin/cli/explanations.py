@@ -44,8 +44,8 @@ def choose_key(rule: Rule, arguments: Sequence[str]) -> KeyValues:
 
 def print_explanation(found: Mapping[str, Any]) -> None:
     key = f" for {spell_key(found['key'])}" if found["key"] else ""
-    _say(f"rule {found['rule']} on {found['stream']}{key}", found["text"], "")
-    _say(f"{found['outcome'].capitalize()}: {found['reason']}.")
+    printing.say(f"rule {found['rule']} on {found['stream']}{key}", found["text"], "")
+    printing.say(f"{found['outcome'].capitalize()}: {found['reason']}.")
     for clause in ("when", "until"):
         if found[clause]:
             _print_parts(f"{clause.upper()}, on record {found['index']:,} of {found['time']}:", found[clause])
@@ -53,22 +53,24 @@ def print_explanation(found: Mapping[str, Any]) -> None:
         _print_parts(f"The WHERE of {stop['stream']} kept out the record of {stop['time']}:", stop["parts"])
     for title, sign in (("windows", ""), ("variables", "?")):
         if values := found[title].items():
-            _say("", f"{title.capitalize()}:", *(f"  {sign}{name} = {spell_value(value)}" for name, value in values))
+            printing.say(
+                "", f"{title.capitalize()}:", *(f"  {sign}{name} = {spell_value(value)}" for name, value in values)
+            )
     for stream, records in found["records"].items():
         if records:
-            _say("", f"Records of {stream}:")
+            printing.say("", f"Records of {stream}:")
             _print_records(records, found["key"])
     if firings := [firing for firing in (found["before"], found["after"]) if firing]:
-        _say("", "Nearest firings:", *(f"  {firing['time']}  {firing['status']}" for firing in firings))
+        printing.say("", "Nearest firings:", *(f"  {firing['time']}  {firing['status']}" for firing in firings))
 
 
 def _print_parts(title: str, parts: Sequence[Mapping[str, Any]]) -> None:
     texts = ["  " * part["depth"] + part["text"] for part in parts]
     width = min(60, max(map(len, texts)))
-    _say("", title)
+    printing.say("", title)
     for part, text in zip(parts, texts, strict=True):
         values = ", ".join(f"{name} = {spell_value(value)}" for name, value in part["values"].items())
-        _say(f"  {spell_value(part['value']):<5}  {text:<{width}}    {values}".rstrip())
+        printing.say(f"  {spell_value(part['value']):<5}  {text:<{width}}    {values}".rstrip())
 
 
 def _print_records(records: Sequence[Mapping[str, Any]], key: Mapping[str, Any]) -> None:
@@ -84,7 +86,3 @@ def _print_records(records: Sequence[Mapping[str, Any]], key: Mapping[str, Any])
         for each in records
     ]
     printing.print_table(["", "index", "time", *names, *(["WHEN"] if judged else [])], rows)
-
-
-def _say(*lines: str) -> None:
-    print("\n".join(map(printing.tame, lines)))

@@ -2,7 +2,6 @@
 
 import math
 import re
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from tocsin.backtest.files import FileHistory
 from tocsin.backtest.history import History, Period, Progress, Trial, sharing_reads
+from tocsin.backtest.times import parse_length
 from tocsin.cli.arguments import given_files, own_files, read_plan
 from tocsin.cli.registry import load_catalog
 from tocsin.cli.settings import load_settings
@@ -18,11 +18,9 @@ from tocsin.errors import UsageError
 from tocsin.files.tables import Files
 from tocsin.language.checker import check
 from tocsin.language.plan import Plan
-from tocsin.plugin import DAY, HOUR, MILLISECOND, MINUTE, SECOND, did_you_mean, parse_time, quote
+from tocsin.plugin import did_you_mean, quote
 
 MOST_VARIANTS = 100
-_UNITS = {"ms": MILLISECOND, "s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY}
-_DURATION = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?(ms|s|m|h|d)", re.IGNORECASE)
 
 
 class Plans:
@@ -73,31 +71,6 @@ def swept(arguments: Sequence[str] | None) -> list[dict[str, str]]:
     if not 0 < math.prod(map(len, lists.values())) <= MOST_VARIANTS:
         raise UsageError(f"--sweep takes NAME=a,b,c, and tries from 1 to {MOST_VARIANTS} combinations")
     return [dict(zip(lists, values, strict=True)) for values in product(*lists.values()) if lists]
-
-
-def parse_length(text: str, option: str) -> int:
-    if not (match := _DURATION.fullmatch(text.strip())):
-        raise UsageError(f"{option} takes a duration, such as 30m or 2d, and not {quote(text)}")
-    return round(float(match[1]) * _UNITS[match[2].lower()])
-
-
-def parse_moment(text: str, option: str) -> int:
-    """A time, or how long ago."""
-    ago = text.lower().removesuffix("ago").strip().removeprefix("-")
-    if ago == "now" or _DURATION.fullmatch(ago):
-        return time.time_ns() // 1000 - (0 if ago == "now" else parse_length(ago, option))
-    try:
-        return parse_time(text)
-    except ValueError as error:
-        raise UsageError(f"{option} takes a time, or how long ago as in 7d, and {error}") from None
-
-
-def parse_period(start: str | None, end: str | None) -> Period:
-    first = Period().start if start is None or start.lower() == "start" else parse_moment(start, "--from")
-    last = Period().end if end is None or end.lower() == "end" else parse_moment(end, "--to")
-    if last <= first:
-        raise UsageError("--to must be later than --from")
-    return Period(max(first, Period().start), last)
 
 
 @dataclass(frozen=True)

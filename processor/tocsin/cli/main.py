@@ -1,152 +1,56 @@
-"""The commands. Each imports what only it needs, so that `check` starts quickly."""
+"""The command line's entry point."""
 
 import gc
 import logging
 import sys
+from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
-from tocsin.cli import alerts, backtests, dumps, operating, payloads, printing, queries, rules, silences, verifying
-from tocsin.cli.arguments import (
-    AppName,
-    AsJson,
-    Brokers,
-    Config,
-    Inputs,
-    PlanPath,
-    all_files,
-    given_files,
-    load_plan,
-    own_files,
-)
-from tocsin.cli.describe import describe
-from tocsin.cli.plugins import plugins
+from tocsin.cli import printing
+from tocsin.cli.arguments import group
+from tocsin.cli.commands import dump, failed, reset, rules, silences, sinks
+from tocsin.cli.commands.backtest import backtest
+from tocsin.cli.commands.check import check
+from tocsin.cli.commands.dead_letters import dead_letters
+from tocsin.cli.commands.doctor import doctor
+from tocsin.cli.commands.explain import explain
+from tocsin.cli.commands.feed import feed
+from tocsin.cli.commands.firings import firings
+from tocsin.cli.commands.init import init
+from tocsin.cli.commands.plugins import plugins
+from tocsin.cli.commands.query import query, watch
+from tocsin.cli.commands.run import run
+from tocsin.cli.commands.serve import mcp, serve
+from tocsin.cli.commands.status import status
+from tocsin.cli.commands.test import test
+from tocsin.cli.commands.verify import verify
 from tocsin.cli.registry import naming_plugins
-from tocsin.cli.settings import load_settings
 from tocsin.errors import RunError, UsageError
 from tocsin.language.errors import PlanError
 
-commands = typer.Typer(
-    help="Rules, alerts and evidence on Kafka topics.",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-commands.add_typer(rules.commands, name="rules")
-commands.add_typer(silences.commands, name="silences")
-commands.add_typer(dumps.commands, name="dump")
-commands.add_typer(alerts.sinks, name="sinks")
-commands.add_typer(alerts.failed, name="failed")
-commands.command()(backtests.backtest)
-commands.command()(backtests.explain)
-commands.command()(backtests.test)
-commands.command()(verifying.verify)
-commands.command()(payloads.init)
-commands.command()(payloads.dead_letters)
-commands.command()(plugins)
-commands.command()(queries.query)
-commands.command()(queries.watch)
-commands.command()(queries.serve)
-commands.command()(queries.mcp)
-commands.command()(operating.doctor)
-commands.command()(operating.status)
-commands.add_typer(operating.reset, name="reset")
+commands = group("tocsin", "Rules, alerts and evidence on Kafka topics.")
+# --help lists them in this order.
+_WRITING = (init, check, backtest, explain, test)
+_RUNNING = (feed, doctor, run, status, firings, dead_letters, verify, query, watch, serve, mcp, plugins)
+for command in (*_WRITING, *_RUNNING):
+    commands.command()(command)
+for module in (rules, silences, dump, sinks, failed, reset):
+    commands.add_typer(module.commands)
 
 
-@commands.command()
-def check(plan: PlanPath) -> None:
-    """Show a plan's mistakes, or else its streams, types and rule modes."""
-    for line in describe(load_plan(plan)):
-        print(printing.tame(line))
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"tocsin {version('tocsin')}")
+        raise typer.Exit
 
 
-@commands.command()
-def run(
-    plan: PlanPath,
-    brokers: Brokers = None,
-    app: AppName = None,
-    inputs: Inputs = None,
-    beginning: Annotated[
-        str | None,
-        typer.Option("--from", metavar="start|end|TIME", help="Where an app's first start reads from."),
-    ] = None,
-    until_end: Annotated[
-        bool, typer.Option("--until-end", help="Exit once today's input is committed and delivered.")
-    ] = False,
-    instance: Annotated[
-        str | None, typer.Option(metavar="NAME", help="A name that this worker keeps through restarts.")
-    ] = None,
-    workers: Annotated[str | None, typer.Option(metavar="N", help="Run this many, to use N cores.")] = None,
-    listen: Annotated[
-        str | None, typer.Option(metavar="[HOST:]PORT|off", help="Where to serve health and metrics.")
-    ] = None,
-    log_format: Annotated[str | None, typer.Option(metavar="text|json", help="Of all on stderr.")] = None,
-    config: Config = None,
+@commands.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")] = False,
 ) -> None:
-    """Run a plan with real actions: on Kafka, or embedded over files."""
-    from tocsin.cli import running
-
-    flags = {"from": beginning, "workers": workers, "listen": listen, "log_format": log_format}
-    settings = load_settings(config, brokers=brokers, app=app, instance=instance, **flags)
-    printing.log_as(settings.get("log_format"))
-    checked = load_plan(plan)
-    if inputs and (brokers or beginning):
-        raise UsageError("--input runs without Kafka; to load a file into a topic, use tocsin feed")
-    with printing.summarised() as summary:
-        if inputs or not (brokers or any(source.topic for source in checked.sources)):
-            if workers or listen:
-                raise UsageError("--workers and --listen are for running on Kafka")
-            running.on_files(checked, plan, all_files(checked, plan, inputs), settings, summary)
-        else:
-            running.on_kafka(checked, own_files(checked, plan), settings, until_end, summary)
-
-
-@commands.command()
-def feed(
-    plan: PlanPath,
-    inputs: Inputs = None,
-    brokers: Brokers = None,
-    partitions: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="For a topic that has to be created.")
-    ] = None,
-    config: Config = None,
-) -> None:
-    """Load files into their streams' topics."""
-    from tocsin.cli.running import connect
-    from tocsin.runner.feed import feed
-
-    checked = load_plan(plan)
-    given = given_files(checked, inputs)
-    files = {source: given[source.name] for source in checked.declared if source.name in given}
-    if not files:
-        raise UsageError("give --input STREAM=FILE")
-    for source in files:
-        if source.topic is None:
-            raise UsageError(f"{source.name} has no TOPIC to feed")
-    with printing.summarised() as summary:
-        settings = load_settings(config, brokers=brokers)
-        feed(connect(settings), files, partitions or -1, summary, settings.registry)
-
-
-@commands.command()
-def firings(
-    brokers: Brokers = None,
-    app: AppName = None,
-    as_json: AsJson = False,
-    follow: Annotated[bool, typer.Option("--follow", help="Keep printing new ones.")] = False,
-    config: Config = None,
-) -> None:
-    """Print an app's committed firings."""
-    from tocsin.cli.running import connect
-    from tocsin.kafka.firings import read_firings
-    from tocsin.kafka.topics import Names
-
-    settings = load_settings(config, brokers=brokers, app=app)
-    names = Names(settings.require("app"))
-    for found in read_firings(connect(settings), names, follow):
-        printing.print_firings(found, as_json)
+    pass
 
 
 def main() -> None:

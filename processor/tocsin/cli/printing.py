@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from tocsin.errors import UsageError
-from tocsin.plugin import Firing, format_time, show
+from tocsin.plugin import SECOND, Firing, format_time, show
 from tocsin.summary import Summary
 
 log = logging.getLogger(__name__)
@@ -77,6 +77,10 @@ def last_word(text: str, level: int = logging.INFO) -> None:
         print("\n".join(map(tame, text.split("\n"))), file=sys.stderr)
 
 
+def say(*lines: str) -> None:
+    print("\n".join(map(tame, lines)), flush=True)
+
+
 def print_json(objects: Iterable[Any]) -> None:
     sys.stdout.buffer.write(msgspec.json.Encoder().encode_lines(objects))
     sys.stdout.flush()
@@ -98,6 +102,18 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     widths = [min(40, max(map(len, column))) for column in zip(*table, strict=True)]
     for row in table:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    sys.stdout.flush()
+
+
+def print_list(header: Sequence[str], rows: Sequence[Sequence[str]], if_empty: str) -> None:
+    if rows:
+        print_table(header, rows)
+    else:
+        last_word(if_empty)
+
+
+def to_the_second(time: int) -> str:
+    return format_time(time // SECOND * SECOND)
 
 
 @contextmanager

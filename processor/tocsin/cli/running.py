@@ -2,24 +2,22 @@
 
 import signal
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from threading import Event
 
+from tocsin.backtest.times import parse_beginning
 from tocsin.cli import printing
-from tocsin.cli.destinations import open_destinations
+from tocsin.cli.arguments import held_tables
+from tocsin.cli.destinations import ready_destinations
 from tocsin.cli.registry import naming_plugins
 from tocsin.cli.settings import Settings
-from tocsin.delivery.destinations import Destinations
 from tocsin.errors import UsageError
-from tocsin.files.tables import Files, Held, load_lookups, load_tables
-from tocsin.kafka.clients import Clients
-from tocsin.kafka.cluster import Cluster
-from tocsin.kafka.deployments import Beginning
-from tocsin.kafka.topics import Names, require_topics
+from tocsin.files.tables import Files
+from tocsin.kafka.topics import require_topics
 from tocsin.language.plan import Plan
-from tocsin.plugin import parse_time, path_name
+from tocsin.plugin import path_name
 from tocsin.runner.embedded import run_embedded
 from tocsin.runner.endpoints import Listen, serving
 from tocsin.runner.team import Team
@@ -30,21 +28,17 @@ from tocsin.summary import Summary
 _MOST_WORKERS = 256
 
 
-def connect(settings: Settings) -> Cluster:
-    return Cluster(Clients(settings.require("brokers"), settings.kafka))
-
-
 def on_files(plan: Plan, plan_path: Path, files: Files, settings: Settings, summary: Summary) -> None:
-    app = Names(name).app if (name := settings.get("app")) else path_name(plan_path.stem)
+    app = settings.names.app if settings.get("app") else path_name(plan_path.stem)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     run_embedded(plan, files, ready_destinations(plan, app, settings), summary)
 
 
-def on_kafka(plan: Plan, paths: Mapping[str, str], settings: Settings, until_end: bool, summary: Summary) -> None:
+def on_kafka(plan: Plan, plan_path: Path, settings: Settings, until_end: bool, summary: Summary) -> None:
     require_topics(plan)
-    tables = held_tables(plan, paths)
+    tables = held_tables(plan, plan_path)
     settings.require("brokers")
-    app = Names(settings.require("app")).app
+    app = settings.names.app
     beginning = parse_beginning(settings.get("from") or ("start" if until_end else "end"))
     instance, count = settings.get("instance"), _worker_count(settings.get("workers") or "1")
     listen = Listen.parse(settings.get("listen"))
@@ -58,7 +52,7 @@ def on_kafka(plan: Plan, paths: Mapping[str, str], settings: Settings, until_end
         name = f"{instance}.{number}" if instance and number else instance
         options = Options(beginning, until_end, name, settings.registry, settings.stored_actions(plan.catalog))
         destinations = ready_destinations(plan, app, settings)
-        worker, stop = Worker(plan, tables, connect(settings), destinations, options, vitals), Event()
+        worker, stop = Worker(plan, tables, settings.connect(), destinations, options, vitals), Event()
         _on_signal(stop.set)
         # Or each delivery would wait 5 ms for a busy engine, every time it touched a socket.
         sys.setswitchinterval(0.001)
@@ -75,10 +69,6 @@ def on_kafka(plan: Plan, paths: Mapping[str, str], settings: Settings, until_end
         team.wait(summary)
 
 
-def held_tables(plan: Plan, paths: Mapping[str, str]) -> Held:
-    return Held(load_tables(plan, Files(paths)), load_lookups(plan, paths))
-
-
 def _on_signal(stop: Callable[[], None]) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop())
@@ -88,21 +78,3 @@ def _worker_count(text: str) -> int:
     if text not in map(str, range(1, _MOST_WORKERS + 1)):
         raise UsageError(f"--workers takes a number from 1 to {_MOST_WORKERS}, and not {text!r}")
     return int(text)
-
-
-def ready_destinations(plan: Plan, app: str, settings: Settings) -> Destinations:
-    destinations = open_destinations(settings, plan.catalog, app)
-    destinations.connect_all(plan)
-    return destinations
-
-
-def parse_beginning(text: str) -> Beginning:
-    match text.lower():
-        case "start":
-            return "start"
-        case "end":
-            return "end"
-    try:
-        return parse_time(text)
-    except ValueError as error:
-        raise UsageError(f"--from takes start, end or a time, and {error}") from None

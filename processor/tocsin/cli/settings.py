@@ -3,18 +3,24 @@
 import os
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tocsin.errors import UsageError
 from tocsin.language.catalog import Catalog
 from tocsin.plugin import Sink, did_you_mean
 
+if TYPE_CHECKING:
+    from tocsin.kafka.cluster import Cluster
+    from tocsin.kafka.topics import Names
+    from tocsin.server.queries.listeners import Limits
+
 DEFAULT_FILE = Path("tocsin.toml")
 _PREFIX = "TOCSIN_"
 _TEXTS = ("brokers", "app", "instance", "from", "workers", "listen", "log_format")
 _TABLES = ("kafka", "registry", "sinks", "dumps", "rules", "server")
+_SERVER_TEXTS = ("listen", "token", "write_token")
 
 
 @dataclass
@@ -32,6 +38,23 @@ class Settings:
         return value
 
     @property
+    def names(self) -> "Names":
+        from tocsin.kafka.topics import Names
+
+        return Names(self.require("app"))
+
+    def connect(self) -> "Cluster":
+        from tocsin.kafka.clients import Clients
+        from tocsin.kafka.cluster import Cluster
+
+        return Cluster(Clients(self.require("brokers"), self.kafka))
+
+    def open_app(self) -> "tuple[Cluster, Names]":
+        """A missing name is told before anything connects."""
+        names = self.names
+        return self.connect(), names
+
+    @property
     def kafka(self) -> dict[str, Any]:
         return _flatten(self.values["kafka"])
 
@@ -46,6 +69,17 @@ class Settings:
         return {
             name: value for name, value in os.environ.items() if not name.startswith(_PREFIX) and name not in hidden
         }
+
+    def server_limits(self) -> "Limits":
+        from tocsin.server.queries.listeners import Limits
+
+        table = self.values["server"]
+        _check_known(table, [*_SERVER_TEXTS, *(each.name for each in fields(Limits))], "[server] has no setting")
+        limits = {name: str(value) for name, value in table.items() if name not in _SERVER_TEXTS}
+        for name, text in limits.items():
+            if not (text.isdecimal() and len(text) < 10 and int(text)):
+                raise UsageError(f"[server] {name} must be a whole number above zero")
+        return Limits(**{name: int(text) for name, text in limits.items()})
 
     def stored_actions(self, catalog: Catalog) -> list[str]:
         """Those that stored rules may use."""

@@ -1,37 +1,43 @@
 """The commands on stored rules and silences, for callers on many threads who want JSON."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections import deque
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
-from functools import cached_property
+from functools import cached_property, partial
 from threading import Lock
 from typing import Any
 
 import msgspec
 
+from tocsin.backtest.stored_rules import RuleTrials
+from tocsin.backtest.times import parse_moment, parse_silence
 from tocsin.delivery.silences import Silences
-from tocsin.errors import UsageError
+from tocsin.errors import RunError
 from tocsin.kafka.cluster import Cluster, Topic
 from tocsin.kafka.firings import app_topic
+from tocsin.kafka.formats import Registry
 from tocsin.kafka.topics import Names
 from tocsin.language.catalog import Catalog
-from tocsin.language.check_condition import parse_duration
 from tocsin.language.plan import Plan
-from tocsin.plugin import Firing, parse_time
+from tocsin.plugin import Firing
 from tocsin.runner.app import wall
 from tocsin.runner.rule_commands import RuleCommands
 from tocsin.runner.silence_commands import SilenceCommands
 from tocsin.server.descriptions import describe_rule
 from tocsin.server.queries.hub import Hub
+from tocsin.summary import Summary
 
 Json = dict[str, Any]
 
+_MOST_FIRINGS_SHOWN = 100
+
 
 class Commands:
-    def __init__(self, cluster: Cluster, names: Names, catalog: Catalog) -> None:
+    def __init__(self, cluster: Cluster, names: Names, catalog: Catalog, registry: Registry) -> None:
         """The app need not exist yet."""
-        self._cluster, self._names, self._catalog = cluster, names, catalog
-        self._lock = Lock()
+        self._cluster, self._names, self._catalog, self._registry = cluster, names, catalog, registry
+        self._lock, self._trial_lock = Lock(), Lock()
         self._plans: Topic | None = None
 
     @contextmanager
@@ -44,6 +50,17 @@ class Commands:
                 for name in ("_rules", "_silences"):
                     vars(self).pop(name, None)
             yield
+
+    @contextmanager
+    def _trials(self) -> Iterator[RuleTrials]:
+        """A trial may take long, so it holds up no other command. It shares this process's core, so only one runs."""
+        if not self._trial_lock.acquire(blocking=False):
+            raise RunError("another dry run or replay is under way: try again when it is done")
+        try:
+            connect = partial(RuleCommands, self._cluster, self._names, self._catalog)
+            yield RuleTrials(connect, self._registry, Summary(), processes=1)
+        finally:
+            self._trial_lock.release()
 
     @cached_property
     def _rules(self) -> RuleCommands:
@@ -82,6 +99,17 @@ class Commands:
         with self._turn():
             return asdict(self._rules.archive(rule, expected, actor, reason))
 
+    def dry_run(self, text: str, since: str | None) -> Json:
+        latest: deque[Firing] = deque(maxlen=_MOST_FIRINGS_SHOWN)
+        with self._trials() as trials:
+            found = trials.dry_run(text, _since(since), latest.extend)
+        counts = {"firings": found.firings, "keys": found.keys, "current_firings": found.current_firings}
+        return {"summary": str(found), **counts, "notes": found.notes, "latest": [each.to_json() for each in latest]}
+
+    def replay(self, rule: str, actor: str, since: str | None) -> Json:
+        with self._trials() as trials:
+            return trials.replay(rule, actor, _since(since)).to_json()
+
     def silences(self, over_too: bool) -> list[Json]:
         with self._turn():
             return [silence.to_json(wall()) for silence in self._silences.current(over_too)]
@@ -96,8 +124,7 @@ class Commands:
         until: str | None,
         starts: str | None,
     ) -> Json:
-        times = {"until": _read("until", until, parse_time), "starts": _read("starts", starts, parse_time)}
-        times["length"] = _read("duration", duration, parse_duration)
+        times = parse_silence(duration, until, starts, ("duration", "until", "starts"))
         with self._turn():
             return self._silences.add(rule, where, reason, actor, **times).to_json(wall())
 
@@ -119,8 +146,5 @@ class Commands:
         return muted
 
 
-def _read(name: str, text: str | None, parse: Callable[[str], int]) -> int | None:
-    try:
-        return None if text is None else parse(text)
-    except ValueError as error:
-        raise UsageError(f"{name}: {error}") from None
+def _since(text: str | None) -> int | None:
+    return None if text is None else parse_moment(text, "since")

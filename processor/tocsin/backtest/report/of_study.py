@@ -32,7 +32,7 @@ _STEPS = [
 ]
 
 
-def report(study: Study, summary: Summary) -> dict[str, Any]:
+def study_report(study: Study, summary: Summary) -> dict[str, Any]:
     """What `report.js` draws."""
     main, extent = study.main, study.history.extent
     subjects = choose_subjects(study)

@@ -3,12 +3,21 @@
 import base64
 import hashlib
 import json
+import os
 from html import escape
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from tocsin.errors import UsageError
+
+
+def require_writable(path: Path) -> None:
+    """Before a long read. The ending keeps a slip from overwriting a plan or its data."""
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"--report takes a file that ends in .html, and not {path}")
+    if path.is_dir() or not os.access(path.parent, os.W_OK):
+        raise UsageError(f"can't write {path}: {'it is a folder' if path.is_dir() else 'check its folder'}")
 
 
 def write_page(path: Path, content: dict[str, Any]) -> None:

@@ -1,7 +1,7 @@
 // Stored rules with their editor and history, and the plan's own.
 
 import { editor } from "./editor.js";
-import { actor, actorInput, badge, button, field, heading, pairs, put, time, trouble } from "./parts.js";
+import { actor, actorInput, badge, button, field, heading, pairs, put, sentence, time, trouble } from "./parts.js";
 import { call, quoted } from "./server.js";
 
 const address = (rule) => `#rules?${new URLSearchParams({ rule })}`;
@@ -45,7 +45,7 @@ function sample({ streams }) {
 
 function storedRule(current, context) {
   const { app } = context, isActive = current && current.change !== "archive";
-  const failure = html("div"), archiving = html("div"), history = html("div");
+  const failure = html("div"), archiving = html("div"), history = html("div"), trial = html("div");
   let checked = null;
   const isUpdate = () => isActive && (checked?.rule ?? current.rule) === current.rule;
 
@@ -61,8 +61,21 @@ function storedRule(current, context) {
   }
   const save = button("Install", "primary", () =>
     isUpdate() ? send("update", { text: box.text(), expected_version: current.version }, save) : send("install", { text: box.text() }, save));
+  const tryOut = button("Try on the last day", "", async () => {
+    const text = box.text();
+    tryOut.disabled = true;
+    put(trial, html("p", { class: "about" }, "Replaying…"));
+    const found = await call("rules/dry-run", { text }).catch((error) => error);
+    if (text !== box.text()) return;
+    tryOut.disabled = false;
+    put(trial, found instanceof Error ? trouble(found.message) : [
+      html("p", {}, `${plainTime(found.summary)}.`), found.notes.map((note) => html("p", { class: "about" }, sentence(note))),
+    ]);
+  });
   const box = editor(current?.text ?? sample(app), (answer) => {
     checked = answer;
+    tryOut.disabled = !answer;
+    put(trial);
     save.textContent = isUpdate() ? `Save as v${current.version + 1}` : "Install";
     save.disabled = !answer || !app.may_write || (isActive && box.text().trim() === current.text);
   });
@@ -92,9 +105,9 @@ function storedRule(current, context) {
     html("div", { class: "title" }, html("h2", {}, current?.rule ?? "New rule"), current && badge(...(isActive ? ["installed", "good"] : ["archived", "old"]))),
     box.node,
     app.may_write
-      ? html("div", { class: "form" }, field("Your name", actorInput()), save, isActive && button("Archive…", "", confirmArchive))
+      ? html("div", { class: "form" }, field("Your name", actorInput()), save, tryOut, isActive && button("Archive…", "", confirmArchive))
       : html("p", { class: "about" }, html("a", { href: "sign-in" }, "Sign in with the write token"), " to change rules."),
-    archiving, failure,
+    trial, archiving, failure,
     html("details", current ? {} : { open: "" }, html("summary", {}, "Streams and their fields"),
       app.streams.map(({ name, columns }) => html("p", { class: "fields" },
         html("b", {}, name), columns.map((column) => html("code", {}, column.name, html("small", {}, ` ${column.type}`)))))),

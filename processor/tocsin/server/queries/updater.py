@@ -1,21 +1,39 @@
 """Keeps a hub up to date, through plan edits and outages."""
 
 import logging
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from threading import Event, Thread
+from typing import Any
 
 from confluent_kafka import KafkaException
 
 from tocsin.errors import RunError, UsageError
+from tocsin.kafka.cluster import Cluster
+from tocsin.kafka.formats import Registry
+from tocsin.kafka.topics import Names
+from tocsin.language.catalog import Catalog
 from tocsin.language.errors import PlanError
 from tocsin.runner.pace import Every
 from tocsin.server.queries.follower import Follower
 from tocsin.server.queries.hub import Hub
+from tocsin.server.queries.listeners import Limits
 
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_TRIES = 2
+
+
+def answer_once(
+    cluster: Cluster, names: Names, catalog: Catalog, registry: Registry, text: str, max_rows: int = sys.maxsize
+) -> dict[str, Any]:
+    """With no server: reads what this one query needs."""
+    hub = Hub(catalog, Limits(max_rows=max_rows))
+    with closing(Follower(cluster, names, catalog, registry, text)) as follower:
+        follower.load()
+    hub.install(follower.state, follower.freshness)
+    return hub.answer(text)
 
 
 class _Stopped(Exception):

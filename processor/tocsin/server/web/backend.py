@@ -1,6 +1,5 @@
 """What the routes work with."""
 
-from dataclasses import dataclass
 from typing import Annotated, Any
 
 import msgspec
@@ -9,20 +8,24 @@ from fastapi.requests import HTTPConnection
 
 from tocsin.files.store import Store
 from tocsin.kafka.cluster import Cluster
+from tocsin.kafka.formats import Registry
 from tocsin.kafka.topics import Names
+from tocsin.language.catalog import Catalog
 from tocsin.server.commands import Commands
+from tocsin.server.queries.follower import Follower
 from tocsin.server.queries.hub import Hub
+from tocsin.server.queries.listeners import Limits
 from tocsin.server.queries.updater import Updater
 
 
-@dataclass(frozen=True)
 class Backend:
-    cluster: Cluster
-    names: Names
-    hub: Hub
-    updater: Updater
-    store: Store
-    commands: Commands
+    def __init__(
+        self, cluster: Cluster, names: Names, catalog: Catalog, registry: Registry, limits: Limits, store: Store
+    ) -> None:
+        self.cluster, self.names, self.store = cluster, names, store
+        self.hub = Hub(catalog, limits)
+        self.updater = Updater(self.hub, lambda: Follower(cluster, names, catalog, registry), patient=True)
+        self.commands = Commands(cluster, names, catalog, registry)
 
 
 async def _backend(connection: HTTPConnection) -> Backend:

@@ -11,6 +11,7 @@ from tocsin.server.web.backend import Given, as_json
 Text = Annotated[str, Field(description="The whole rule: `RULE name ON stream WHEN ... DO ...`")]
 Actor = Annotated[str, Field(description="Who makes the change, for its history.")]
 Expected = Annotated[int | None, Field(description="Refuse with 409 unless the rule is at this version.")]
+Since = Annotated[str | None, Field(description="A record time, how long ago such as `6h`, or `start`.")]
 
 routes = APIRouter(prefix="/api", tags=["rules and silences"])
 
@@ -33,6 +34,10 @@ class Check(_Body):
     text: Text
 
 
+class DryRun(Check):
+    since: Since = None
+
+
 class Install(Check):
     actor: Actor = "HTTP"
     provenance: dict[str, Any] | None = None
@@ -47,6 +52,12 @@ class Archive(_Body):
     expected_version: Expected = None
     actor: Actor = "HTTP"
     reason: str | None = None
+
+
+class Replay(_Body):
+    rule: str
+    since: Since = None
+    actor: Actor = "HTTP"
 
 
 class AddSilence(_Body):
@@ -89,6 +100,12 @@ def check(backend: Given, body: Check) -> Response:
     return as_json(backend.commands.check(body.text))
 
 
+@routes.post("/rules/dry-run")
+def dry_run(backend: Given, body: DryRun) -> Response:
+    """Count what a rule would have fired, over the last day unless `since` is given, and store nothing."""
+    return as_json(backend.commands.dry_run(body.text, body.since))
+
+
 @routes.post("/rules/install", response_model=Outcome)
 def install(backend: Given, body: Install) -> Response:
     """Store a new rule. It judges every record that is published once this returns."""
@@ -105,6 +122,12 @@ def update(backend: Given, body: Update) -> Response:
 def archive(backend: Given, body: Archive) -> Response:
     """Stop a rule, clear its state and resolve its alerts."""
     return as_json(backend.commands.archive(body.rule, body.expected_version, body.actor, body.reason))
+
+
+@routes.post("/rules/replay")
+def replay(backend: Given, body: Replay) -> Response:
+    """Fill a stored rule's windows from history. Nothing fires for those records."""
+    return as_json(backend.commands.replay(body.rule, body.actor, body.since))
 
 
 @routes.get("/silences")

@@ -1,7 +1,9 @@
-"""What `tocsin check` says of a good plan."""
+"""`tocsin check`"""
 
 from collections.abc import Iterator
 
+from tocsin.cli import printing
+from tocsin.cli.arguments import PlanPath, load_plan
 from tocsin.language.plan import Plan
 from tocsin.language.relations import Index, Inlet, LiveGroups, LookedUp, Periods
 from tocsin.language.rules import Rule
@@ -10,7 +12,12 @@ from tocsin.language.streams import Column, Select, Stream
 from tocsin.plugin import format_duration
 
 
-def describe(plan: Plan) -> Iterator[str]:
+def check(plan: PlanPath) -> None:
+    """Show a plan's mistakes, or else its streams and rules."""
+    printing.say(*_describe(load_plan(plan)))
+
+
+def _describe(plan: Plan) -> Iterator[str]:
     shuffled = {name for flow in plan.flows if flow.shuffled for name in flow.own}
     for stream in (*plan.tables.values(), *plan.streams.values()):
         kind = "table" if stream.name in plan.tables else "index" if isinstance(stream, Index) else "stream"

@@ -9,7 +9,7 @@ from tocsin.errors import RunError
 
 
 def plugins(as_json: AsJson = False) -> None:
-    """List the installed plugins, where they come from and what they offer."""
+    """List the installed plugins and what they offer."""
     for entry in installed():
         try:
             plugin = load_plugin(entry)

@@ -11,13 +11,12 @@ from typing import Annotated, Any
 import typer
 
 from tocsin.cli import printing
-from tocsin.cli.arguments import AppName, AsJson, Config
-from tocsin.cli.backtests import plot_dump
+from tocsin.cli.arguments import AppName, AsJson, Config, group
 from tocsin.cli.settings import load_settings
 from tocsin.errors import RunError, UsageError
-from tocsin.plugin import SECOND, Capture, Type, format_time, show, to_json
+from tocsin.plugin import Capture, Type, format_time, show, to_json
 
-commands = typer.Typer(help="Read dumps.", no_args_is_help=True, rich_markup_mode=None)
+commands = group("dump", "List and show the records that DUMP has saved.")
 
 _FORMULA = re.compile(r"""(^|[;\t\r\n])(?=[\s"]{0,256}+[-=+@\uff0d\uff1d\uff0b\uff20\s"])""")
 _NOT_YET = "there is no dump at {}: it is written only once its last record has come, and RETENTION may have removed it"
@@ -38,15 +37,14 @@ def list_dumps(
         raise UsageError(f"there is no folder {place}")
     store = open_store(settings, place or store_url(settings), (app if place else settings.get("app")) or "")
     files = [
-        {"written": format_time(file.time // SECOND * SECOND), "bytes": file.size, "address": store.address(file.path)}
+        {"written": printing.to_the_second(file.time), "bytes": file.size, "address": store.address(file.path)}
         for file in sorted(store.files(), key=lambda file: (file.time, file.path))
     ]
-    if not files:
-        print(printing.tame(f"there are no dumps in {store.address('')}"), file=sys.stderr)
-    elif as_json:
+    if as_json:
         printing.print_json(files)
     else:
-        printing.print_table(list(files[0]), [list(map(str, file.values())) for file in files])
+        rows = [list(map(str, file.values())) for file in files]
+        printing.print_list(["written", "bytes", "address"], rows, f"there are no dumps in {store.address('')}")
 
 
 @commands.command("show")
@@ -66,10 +64,14 @@ def show_dump(
     state = "complete" if dump.complete else "incomplete"
     cause = f"rule {firing.rule} fired at {format_time(firing.time)}"
     heading = f"{len(dump.records):,} records of {dump.stream}{key}, {state}; {cause}"
-    print(printing.tame(heading), file=sys.stderr, flush=True)
+    printing.last_word(printing.tame(heading))
     objects = [to_json(dump.fields, record[2:]) for record in dump.records]
     if report:
-        plot_dump(dump, file.partition("?")[0].rpartition("/")[2], report)
+        from tocsin.backtest.report.of_dump import dump_report
+        from tocsin.backtest.report.page import require_writable, write_page
+
+        require_writable(report)
+        write_page(report, dump_report(dump, file.partition("?")[0].rpartition("/")[2]))
     elif as_json:
         printing.print_json(objects)
     elif as_csv:

@@ -1,0 +1,63 @@
+"""Times and durations as users give them. Each `name` is the option's or the parameter's, for the error."""
+
+import time
+from contextlib import suppress
+from typing import Literal
+
+from tocsin.backtest.history import Period
+from tocsin.errors import UsageError
+from tocsin.language.check_condition import parse_duration
+from tocsin.plugin import TIME_MIN, parse_time, quote
+
+
+def parse_length(text: str, name: str) -> int:
+    try:
+        return parse_duration(text)
+    except ValueError:
+        raise UsageError(f"{name} takes a duration, such as 30m or 2d, and not {quote(text)}") from None
+
+
+def parse_date(text: str, name: str, kinds: str = "a time") -> int:
+    try:
+        return parse_time(text)
+    except ValueError as error:
+        raise UsageError(f"{name} takes {kinds}, and {error}") from None
+
+
+def parse_moment(text: str, name: str) -> int:
+    """A time, how long ago, `now` or `start`."""
+    word = text.lower().removesuffix("ago").strip().removeprefix("-")
+    with suppress(ValueError):
+        return max(TIME_MIN, time.time_ns() // 1000 - (0 if word == "now" else parse_duration(word)))
+    return TIME_MIN if word == "start" else parse_date(text, name, "a time, or how long ago as in 7d")
+
+
+def parse_period(start: str | None, end: str | None) -> Period:
+    first = parse_moment(start or "start", "--from")
+    last = Period().end if end is None or end.lower() == "end" else parse_moment(end, "--to")
+    if last <= first:
+        raise UsageError("--to must be later than --from")
+    return Period(first, last)
+
+
+def parse_beginning(text: str) -> Literal["start", "end"] | int:
+    """Where an app begins to read a topic."""
+    match text.lower():
+        case "start":
+            return "start"
+        case "end":
+            return "end"
+    return parse_moment(text, "--from")
+
+
+def parse_silence(
+    length: str | None, until: str | None, starts: str | None, names: tuple[str, str, str]
+) -> dict[str, int | None]:
+    """The keyword arguments of `SilenceCommands.add`."""
+    if (length is None) == (until is None):
+        raise UsageError(f"say how long: give either {names[0]} or {names[1]}")
+    return {
+        "length": None if length is None else parse_length(length, names[0]),
+        "until": None if until is None else parse_date(until, names[1]),
+        "starts": None if starts is None else parse_date(starts, names[2]),
+    }

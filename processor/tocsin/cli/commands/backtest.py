@@ -1,0 +1,97 @@
+"""`tocsin backtest`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tocsin.cli import printing
+from tocsin.cli.arguments import AsJson, Brokers, Config, Inputs, Journal, Overrides, PlanPath, Start, WarmUp
+from tocsin.errors import UsageError
+
+if TYPE_CHECKING:
+    from tocsin.backtest.figures.study import Study
+
+Late = Annotated[str | None, typer.Option(metavar="DURATION", help="Stop reading topics this long after --to.")]
+
+
+def backtest(
+    plan: PlanPath,
+    inputs: Inputs = None,
+    brokers: Brokers = None,
+    start: Start = None,
+    end: Annotated[
+        str | None, typer.Option("--to", metavar="TIME", help="Count only firings before this time.")
+    ] = None,
+    overrides: Overrides = None,
+    sweep: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=A,B,C", help="Try these values of a LET, on one read.")
+    ] = None,
+    against: Annotated[
+        Path | None, typer.Option(metavar="PLAN", help="Compare the firings with those of this plan.")
+    ] = None,
+    incidents: Annotated[Path | None, typer.Option(metavar="FILE", help="Score by a CSV of key,start,end.")] = None,
+    report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a page with charts.")] = None,
+    as_json: AsJson = False,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write firings.jsonl and dumps/ here.")] = None,
+    streams: Annotated[bool, typer.Option("--streams", help="With --out, also write every stream's records.")] = False,
+    app: Journal = None,
+    warm_up: WarmUp = None,
+    late: Late = None,
+    config: Config = None,
+) -> None:
+    """Show what a plan would have fired. No command runs and no alert is sent."""
+    from tocsin.backtest.figures.incidents import read_incidents
+    from tocsin.backtest.figures.study import Entry, Study
+    from tocsin.backtest.report.of_study import study_report
+    from tocsin.backtest.report.page import require_writable, write_page
+    from tocsin.backtest.times import parse_period
+    from tocsin.cli import histories
+    from tocsin.cli.progress import progress_bar
+
+    if streams and not out:
+        raise UsageError("--streams needs --out DIR")
+    if report:
+        require_writable(report)
+    plans, given, fixed = histories.Plans(), inputs or [], histories.assignments(overrides, "--set")
+    own = [i for i in given if not (against and plans.declares(against, i)) or plans.declares(plan, i)]
+    main = Entry(str(plan), fixed, plans.trial(plan, fixed, own, streams))
+    variants = [Entry(str(plan), fixed | v, plans.trial(plan, fixed | v, own)) for v in histories.swept(sweep)]
+    baseline = None
+    if against:
+        baseline = Entry(str(against), {}, plans.trial(against, {}, [i for i in given if plans.declares(against, i)]))
+    entries = [main, *([baseline] if baseline else []), *variants]
+    rules = {label: rule for entry in entries for label, rule in entry.tally.rules.items()}
+    key_fields = {name for rule in rules.values() for name in rule.stream.keys}
+    known = read_incidents(incidents, key_fields, rules) if incidents else None
+    period, flags = parse_period(start, end), histories.KafkaFlags(brokers, app, warm_up, late, config)
+    figures = bool(baseline or variants or incidents)
+    with (
+        printing.summarised() as summary,
+        progress_bar() as bar,
+        histories.open_history([e.trial for e in entries], period, flags, bar, 2 if report else 1) as history,
+    ):
+        study = Study(history, main, baseline, variants, known)
+        for firings in study.run(summary, out, tallies=figures or report is not None):
+            if not figures:
+                bar.clear()
+                printing.print_firings(firings, as_json)
+        bar.clear()
+        if figures:
+            _print_figures(study, as_json)
+        if report:
+            write_page(report, study_report(study, summary))
+
+
+def _print_figures(study: "Study", as_json: bool) -> None:
+    from tocsin.backtest.figures.tables import changes_table, incidents_table, totals_table
+
+    entries = [*(study.variants or [study.main]), *([study.baseline] if study.baseline else [])]
+    if as_json:
+        printing.print_json([] if study.variants else [*(c.to_json() for c in study.changes), *study.outcomes()])
+        printing.print_json(totals for entry in entries for totals in study.totals(entry))
+        return
+    details = [] if study.variants else [changes_table(study.changes), incidents_table(study)]
+    for n, table in enumerate(table for table in (*details, totals_table(study, entries)) if table.rows):
+        print(end="\n" if n else "")
+        printing.print_table(table.header, table.rows)

@@ -1,0 +1,28 @@
+"""`tocsin doctor`"""
+
+from itertools import chain
+
+from tocsin.cli import printing
+from tocsin.cli.arguments import AsJson, PlanPath, load_plan, with_settings
+from tocsin.cli.settings import Settings
+from tocsin.errors import RunError
+
+
+@with_settings
+def doctor(settings: Settings, plan: PlanPath, as_json: AsJson = False) -> None:
+    """Check the brokers, rights, topics and sinks that a plan needs."""
+    from tocsin.cli.destinations import open_destinations
+    from tocsin.kafka.clients import Clients
+    from tocsin.operations.doctor import KafkaDoctor, examine_destinations
+
+    checked, names, clients = load_plan(plan), settings.names, Clients(settings.require("brokers"), settings.kafka)
+    destinations, failures = open_destinations(settings, checked.catalog, names.app), 0
+    on_kafka = KafkaDoctor(checked, names, clients, settings.registry)
+    for finding in chain(on_kafka.findings(), examine_destinations(checked, destinations)):
+        failures += finding.level == "failed"
+        if as_json:
+            printing.print_json([finding])
+        else:
+            printing.say(f"{finding.level:<7}  {finding.subject}: {finding.text}")
+    if failures:
+        raise RunError(f"{failures} of the checks failed")

@@ -1,0 +1,35 @@
+"""`tocsin feed`"""
+
+from typing import Annotated
+
+import typer
+
+from tocsin.cli import printing
+from tocsin.cli.arguments import Brokers, Config, Inputs, PlanPath, given_files, load_plan
+from tocsin.cli.settings import load_settings
+from tocsin.errors import UsageError
+
+
+def feed(
+    plan: PlanPath,
+    inputs: Inputs = None,
+    partitions: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="For a topic that has to be created.")
+    ] = None,
+    brokers: Brokers = None,
+    config: Config = None,
+) -> None:
+    """Load files into their streams' topics."""
+    from tocsin.runner.feed import feed
+
+    checked = load_plan(plan)
+    given = given_files(checked, inputs)
+    files = {source: given[source.name] for source in checked.declared if source.name in given}
+    if not files:
+        raise UsageError("give --input STREAM=FILE")
+    for source in files:
+        if source.topic is None:
+            raise UsageError(f"{source.name} has no TOPIC to feed")
+    with printing.summarised() as summary:
+        settings = load_settings(config, brokers=brokers)
+        feed(settings.connect(), files, partitions or -1, summary, settings.registry)

@@ -1,0 +1,81 @@
+"""`tocsin reset`"""
+
+import signal
+from collections.abc import Iterable
+from typing import Annotated
+
+import typer
+
+from tocsin.cli import printing
+from tocsin.cli.arguments import PlanPath, group, held_tables, load_plan, with_settings
+from tocsin.cli.settings import Settings
+
+commands = group("reset", "Get an app going again after it has had to stop.")
+
+Yes = Annotated[bool, typer.Option("--yes", help="Do it. Without this, it only says what it would do.")]
+
+
+@commands.command()
+@with_settings
+def offsets(
+    settings: Settings,
+    beginning: Annotated[
+        str, typer.Option("--from", metavar="start|end|TIME", help="Where to go on reading.")
+    ] = "start",
+    topics: Annotated[
+        list[str] | None, typer.Option("--topic", metavar="NAME", help="Move all its partitions, to skip a backlog.")
+    ] = None,
+    yes: Yes = False,
+) -> None:
+    """Skip lost or unwanted input, or follow a re-created topic. The state is kept."""
+    from tocsin.backtest.times import parse_beginning
+    from tocsin.operations.reset import reset_offsets
+
+    where = parse_beginning(beginning)
+    _tell(reset_offsets(*settings.open_app(), topics or (), where, yes), yes)
+
+
+@commands.command()
+@with_settings
+def partitions(
+    settings: Settings,
+    plan: PlanPath,
+    at_least: Annotated[
+        int, typer.Option(min=1, max=10_000, metavar="N", help="Give the state at least N partitions.")
+    ] = 1,
+    partitioner: Annotated[
+        str | None,
+        typer.Option(metavar="murmur2|crc32|fnv1a", help="The producers' partitioner, if it can't be detected."),
+    ] = None,
+    settle: Annotated[
+        float, typer.Option(min=0, metavar="SECONDS", help="How long producers may take to learn of new partitions.")
+    ] = 300,
+    yes: Yes = False,
+) -> None:
+    """Move the state after an input has gained partitions."""
+    from tocsin.cli.destinations import ready_destinations
+    from tocsin.operations.widening import Widening, Wishes
+
+    checked = load_plan(plan)
+    cluster, names = settings.open_app()
+    held, wishes = held_tables(checked, plan), Wishes(at_least, partitioner, settle)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    widening = Widening(cluster, names, checked, held, settings.registry, wishes)
+    _tell(widening.run(ready_destinations(checked, names.app, settings), yes), yes)
+
+
+@commands.command("all")
+@with_settings
+def everything(settings: Settings, yes: Yes = False) -> None:
+    """Delete the app's state, firings and group. Its next start is then a first one."""
+    from tocsin.operations.reset import reset_all
+
+    _tell(reset_all(*settings.open_app(), yes), yes)
+
+
+def _tell(changes: Iterable[str], applied: bool) -> None:
+    line = None
+    for line in changes:
+        printing.say(line)
+    ending = "done" if applied else "nothing was changed: stop the workers, and add --yes"
+    printing.last_word(ending if line else "there is nothing to change")

@@ -1,0 +1,211 @@
+"""`tocsin rules`"""
+
+import sys
+from dataclasses import asdict
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import msgspec
+import typer
+
+from tocsin.cli import printing
+from tocsin.cli.arguments import Actor, AsJson, group, login, with_settings
+from tocsin.cli.registry import load_catalog
+from tocsin.cli.settings import Settings
+from tocsin.errors import UsageError
+from tocsin.language import limits
+from tocsin.plugin import Firing
+
+if TYPE_CHECKING:
+    from tocsin.backtest.history import Progress
+    from tocsin.backtest.stored_rules import RuleTrials
+    from tocsin.kafka.rule_log import RuleChange
+    from tocsin.runner.rule_commands import Outcome, RuleCommands
+    from tocsin.summary import Summary
+
+commands = group("rules", "Change rules while an app runs.")
+
+Text = Annotated[str, typer.Argument(metavar="'RULE ...'", help="The whole rule; - is stdin.")]
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The stored rule's.")]
+Expected = Annotated[int | None, typer.Option(metavar="N", help="Refuse unless the rule is at this version.")]
+Provenance = Annotated[str | None, typer.Option(metavar="JSON", help="An object to keep with this version.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what it would have fired, and store nothing.")]
+Since = Annotated[
+    str | None,
+    typer.Option(metavar="TIME|start", help="For --dry-run: a record time, or how long ago; 1d unless given."),
+]
+
+
+@commands.command()
+@with_settings
+def install(
+    settings: Settings,
+    text: Text,
+    dry_run: DryRun = False,
+    since: Since = None,
+    provenance: Provenance = None,
+    actor: Actor = None,
+    as_json: AsJson = False,
+) -> None:
+    """Store a new rule. It judges every record that is published once this returns."""
+    text, noted = _read(text, dry_run, since), _parse(provenance)
+    if dry_run:
+        _dry_run(settings, "install", text, None, since, as_json)
+    else:
+        _report(_open(settings).install(text, actor or login(), noted), as_json)
+
+
+@commands.command()
+@with_settings
+def update(
+    settings: Settings,
+    text: Text,
+    expected_version: Expected = None,
+    dry_run: DryRun = False,
+    since: Since = None,
+    provenance: Provenance = None,
+    actor: Actor = None,
+    as_json: AsJson = False,
+) -> None:
+    """Store the next version of a rule. To roll back, give an earlier text."""
+    text, noted = _read(text, dry_run, since), _parse(provenance)
+    if dry_run:
+        _dry_run(settings, "update", text, expected_version, since, as_json)
+    else:
+        _report(_open(settings).update(text, expected_version, actor or login(), noted), as_json)
+
+
+@commands.command()
+@with_settings
+def archive(
+    settings: Settings,
+    name: Name,
+    expected_version: Expected = None,
+    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="For the rule's history.")] = None,
+    actor: Actor = None,
+    as_json: AsJson = False,
+) -> None:
+    """Stop a rule, clear its state and resolve its alerts."""
+    _report(_open(settings).archive(name, expected_version, actor or login(), reason), as_json)
+
+
+@commands.command()
+@with_settings
+def replay(
+    settings: Settings,
+    name: Name,
+    since: Annotated[
+        str | None, typer.Option(metavar="TIME|start", help="Read from here, and not as far back as its windows need.")
+    ] = None,
+    actor: Actor = None,
+    as_json: AsJson = False,
+) -> None:
+    """Fill a rule's windows from history. Nothing fires for those records."""
+    from tocsin.backtest.wording import counted
+    from tocsin.cli.progress import progress_bar
+    from tocsin.summary import Summary
+
+    start, summary = _since(since), Summary()
+    with progress_bar() as bar:
+        done = _trials(settings, summary, bar).replay(name, actor or login(), start)
+    if as_json:
+        printing.print_json([done.to_json()])
+    elif done.outcome is None:
+        printing.say(f"found nothing for the windows of {name}; an earlier --since reads more")
+    elif done.outcome.duplicate:
+        printing.say(f"the windows of {name} were warmed already")
+    else:
+        records = counted(summary.records, "record")
+        printing.say(f"warmed the windows of {name} for {counted(done.keys, 'key')}, from {records}")
+
+
+@commands.command("list")
+@with_settings
+def list_rules(settings: Settings, as_json: AsJson = False) -> None:
+    """Print the latest version of each stored rule."""
+    _print(_open(settings).current(), as_json)
+
+
+@commands.command()
+@with_settings
+def history(settings: Settings, name: Name, as_json: AsJson = False) -> None:
+    """Print every version of a rule."""
+    _print(_open(settings).history(name), as_json)
+
+
+def _open(settings: Settings) -> "RuleCommands":
+    from tocsin.runner.rule_commands import RuleCommands
+
+    return RuleCommands(*settings.open_app(), load_catalog())
+
+
+def _trials(settings: Settings, summary: "Summary", progress: "Progress") -> "RuleTrials":
+    from tocsin.backtest.stored_rules import RuleTrials
+
+    return RuleTrials(partial(_open, settings), settings.registry, summary, progress)
+
+
+def _since(text: str | None) -> int | None:
+    from tocsin.backtest.times import parse_moment
+
+    return None if text is None else parse_moment(text, "--since")
+
+
+def _dry_run(
+    settings: Settings,
+    kind: Literal["install", "update"],
+    text: str,
+    expected_version: int | None,
+    since: str | None,
+    as_json: bool,
+) -> None:
+    from tocsin.cli.progress import progress_bar
+
+    def show(firings: list[Firing]) -> None:
+        bar.clear()
+        printing.print_firings(firings, as_json)
+
+    start = _since(since)
+    with printing.summarised() as summary, progress_bar() as bar:
+        found = _trials(settings, summary, bar).dry_run(text, start, show, kind, expected_version)
+    printing.last_word(f"{found}; nothing is stored")
+
+
+def _read(text: str, dry_run: bool, since: str | None) -> str:
+    if since is not None and not dry_run:
+        raise UsageError("--since is for --dry-run. To warm a rule's windows, store it and run tocsin rules replay")
+    return sys.stdin.read(limits.STORED_RULE_BYTES + 1) if text == "-" else text
+
+
+def _parse(provenance: str | None) -> dict[str, Any] | None:
+    try:
+        return None if provenance is None else msgspec.json.decode(provenance, type=dict[str, Any])
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"--provenance takes a JSON object: {error}") from None
+
+
+def _report(outcome: "Outcome", as_json: bool) -> None:
+    if as_json:
+        printing.print_json([asdict(outcome)])
+    else:
+        already = "; nothing has changed" if outcome.duplicate else ""
+        printing.say(f"{outcome.rule} is at version {outcome.version}{already}")
+
+
+def _print(changes: "list[RuleChange]", as_json: bool) -> None:
+    if as_json:
+        printing.print_json(change.to_json() for change in changes)
+        return
+    rows = [
+        [
+            c.name,
+            str(c.rule_version),
+            c.kind,
+            printing.to_the_second(c.time),
+            c.actor,
+            " ".join((c.reason or c.text).split()),
+        ]
+        for c in changes
+    ]
+    header = ["rule", "version", "change", "time", "actor", "text or reason"]
+    printing.print_list(header, rows, "there are no stored rules")

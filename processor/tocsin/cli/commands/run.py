@@ -1,0 +1,50 @@
+"""`tocsin run`"""
+
+from typing import Annotated
+
+import typer
+
+from tocsin.cli import printing
+from tocsin.cli.arguments import AppName, Brokers, Config, Inputs, LogFormat, PlanPath, all_files, load_plan
+from tocsin.cli.settings import load_settings
+from tocsin.errors import UsageError
+
+
+def run(
+    plan: PlanPath,
+    brokers: Brokers = None,
+    app: AppName = None,
+    inputs: Inputs = None,
+    beginning: Annotated[
+        str | None,
+        typer.Option("--from", metavar="start|end|TIME", help="Where to begin a topic that is new to the app."),
+    ] = None,
+    until_end: Annotated[
+        bool, typer.Option("--until-end", help="Exit once the input so far is judged, and its alerts are sent.")
+    ] = False,
+    instance: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A name that this worker keeps through restarts.")
+    ] = None,
+    workers: Annotated[str | None, typer.Option(metavar="N", help="Run N workers, to use N cores.")] = None,
+    listen: Annotated[
+        str | None, typer.Option(metavar="[HOST:]PORT|off", help="Where to serve health and metrics.")
+    ] = None,
+    log_format: LogFormat = None,
+    config: Config = None,
+) -> None:
+    """Run a plan with real actions, on Kafka or over files."""
+    from tocsin.cli import running
+
+    flags = {"from": beginning, "workers": workers, "listen": listen, "log_format": log_format}
+    settings = load_settings(config, brokers=brokers, app=app, instance=instance, **flags)
+    printing.log_as(settings.get("log_format"))
+    checked = load_plan(plan)
+    if inputs and (brokers or beginning):
+        raise UsageError("--input runs without Kafka; to load a file into a topic, use tocsin feed")
+    with printing.summarised() as summary:
+        if inputs or not (brokers or any(source.topic for source in checked.sources)):
+            if workers or listen or instance:
+                raise UsageError("--workers, --listen and --instance are for running on Kafka")
+            running.on_files(checked, plan, all_files(checked, plan, inputs), settings, summary)
+        else:
+            running.on_kafka(checked, plan, settings, until_end, summary)

@@ -1,0 +1,56 @@
+"""`tocsin serve` and `tocsin mcp`"""
+
+from importlib.util import find_spec
+from typing import Annotated
+
+import typer
+
+from tocsin.cli import printing
+from tocsin.cli.arguments import Actor, LogFormat, login, with_settings
+from tocsin.cli.registry import load_catalog
+from tocsin.cli.settings import Settings
+from tocsin.errors import UsageError
+
+_USUAL_PORT = "8460"
+
+
+@with_settings
+def serve(
+    settings: Settings,
+    listen: Annotated[str | None, typer.Option(metavar="[HOST:]PORT", help="127.0.0.1:8460 unless set.")] = None,
+    log_format: LogFormat = None,
+) -> None:
+    """Serve an app's console and HTTP API."""
+    from tocsin.cli.destinations import open_store, store_url
+    from tocsin.runner.endpoints import Listen
+    from tocsin.server.web.access import Tokens
+    from tocsin.server.web.api import create_api
+    from tocsin.server.web.backend import Backend
+    from tocsin.server.web.hosting import bind, host
+
+    printing.log_as(log_format or settings.get("log_format"))
+    table, limits = settings.values["server"], settings.server_limits()
+    if (address := Listen.parse(listen or str(table.get("listen") or _USUAL_PORT))) is None:
+        raise UsageError("--listen takes PORT or HOST:PORT here")
+    tokens, app = Tokens(table.get("token"), table.get("write_token")), settings.names.app
+    printing.log_with(app=app)
+    with bind(address, tokens, limits) as socket:
+        store = open_store(settings, store_url(settings), app)
+        backend = Backend(*settings.open_app(), load_catalog(), settings.registry, limits, store)
+        with backend.updater.running():
+            host(create_api(backend, tokens), socket, backend.hub)
+
+
+@with_settings
+def mcp(
+    settings: Settings,
+    read_only: Annotated[bool, typer.Option("--read-only", help="Offer no tool that changes anything.")] = False,
+    actor: Actor = None,
+) -> None:
+    """Offer an app's rules and queries as MCP tools. They are served on stdin and stdout."""
+    if find_spec("mcp") is None:
+        raise UsageError("this needs the MCP SDK: pip install 'tocsin[mcp]'")
+    from tocsin.server.mcp_tools import create_tools
+
+    actor = None if read_only else actor or f"{login()} (MCP)"
+    create_tools(*settings.open_app(), load_catalog(), settings.registry, actor).run()

@@ -1,0 +1,36 @@
+"""`tocsin sinks`"""
+
+import time
+import uuid
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from tocsin.cli import printing
+from tocsin.cli.arguments import group, with_settings
+from tocsin.cli.registry import load_catalog
+from tocsin.cli.settings import Settings
+from tocsin.errors import RunError, UsageError
+from tocsin.plugin import Firing, Notice
+
+commands = group("sinks", "Try a sink out.")
+
+
+@commands.command("test")
+@with_settings
+def try_sink(settings: Settings, name: Annotated[str, typer.Argument(metavar="NAME", help="The sink's.")]) -> None:
+    """Send one trial notice to a sink."""
+    from tocsin.cli.destinations import open_destinations, try_once
+
+    app = settings.get("app") or "tocsin"
+    try:
+        sink = open_destinations(settings, load_catalog(), app).sink(name)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    id, labels = uuid.uuid4().hex, {"app": app, "rule": "trial", "severity": "info"}
+    firing = Firing(id, id, "trial", "", {}, 0, time.time_ns() // 1000, "fired", {})
+    notice = Notice(firing, app, f"A trial of the sink {name}, from Tocsin. Nothing is wrong.", "info", labels)
+    if reason := try_once(partial(sink.send, notice)):
+        raise RunError(f"{name} did not take the trial notice: {reason}")
+    printing.say(f"{name} took the trial notice {id}")

@@ -1,0 +1,35 @@
+"""`tocsin status`"""
+
+from tocsin.cli import printing
+from tocsin.cli.arguments import AsJson, with_settings
+from tocsin.cli.settings import Settings
+
+
+@with_settings
+def status(settings: Settings, as_json: AsJson = False) -> None:
+    """Show each partition's owner, lag and waiting deliveries."""
+    from tocsin.operations.status import status_of
+
+    found = status_of(*settings.open_app())
+    if as_json:
+        printing.print_json([found])
+        return
+    print(f"app {found.app}; plan {found.plan}; workers: {found.workers}")
+    rows = [
+        [
+            str(p.partition),
+            p.owner or "nobody",
+            p.host or "",
+            p.plan or "",
+            f"{sum(p.lag.values()):,}",
+            _listed(p.waiting),
+        ]
+        for p in found.partitions
+    ]
+    printing.print_table(["partition", "owner", "host", "plan", "lag", "to deliver"], rows)
+    for trouble in found.troubles:
+        printing.say(trouble)
+
+
+def _listed(counts: dict[str, int]) -> str:
+    return ", ".join(f"{name}: {count:,}" for name, count in counts.items())

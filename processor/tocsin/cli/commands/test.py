@@ -1,0 +1,53 @@
+"""`tocsin test`"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tocsin.cli import printing
+from tocsin.cli.arguments import own_files
+from tocsin.errors import RunError, UsageError
+from tocsin.language.errors import PlanError
+
+_TEST_FILES = "*.test.toml"
+
+
+def test(
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help=f"Files of tests, or folders of {_TEST_FILES}.")
+    ],
+) -> None:
+    """Run tests of rules, with no broker."""
+    from tocsin.backtest.rule_tests import read_suite, run_case
+    from tocsin.cli.histories import Plans
+
+    plans, passed, failed = Plans(), 0, 0
+    for path, suite in [(path, read_suite(path)) for path in _test_files(files)]:
+        plan_path = path.parent / suite.plan
+        for case in suite.test:
+            overrides = {name: str(value) for name, value in case.set.items()}
+            try:
+                plan = plans.load(plan_path, overrides)
+                problems = run_case(case, suite, path.parent, plan, own_files(plan, plan_path))
+            except RunError as error:
+                problems = [str(error)]
+            except UsageError as error:
+                raise UsageError(f"{path}: {case.name}: {error}") from None
+            except PlanError:
+                printing.last_word(f"{path}: {case.name}:")
+                raise
+            passed, failed = passed + (not problems), failed + bool(problems)
+            printing.say(f"{'FAIL' if problems else 'ok  '}  {path}: {case.name}", *(f"      {p}" for p in problems))
+    printing.last_word(f"{passed:,} passed, {failed:,} failed")
+    raise typer.Exit(1 if failed else 0)
+
+
+def _test_files(paths: Sequence[Path]) -> list[Path]:
+    files = []
+    for path in paths:
+        if not (found := sorted(path.rglob(_TEST_FILES)) if path.is_dir() else [path]):
+            raise UsageError(f"there is no {_TEST_FILES} in {path}")
+        files += found
+    return files
