@@ -19,6 +19,8 @@ class _Settings(msgspec.Struct, forbid_unknown_fields=True):
 class KafkaSink(Sink):
     def __init__(self, table: Mapping[str, Any]) -> None:
         self._settings = msgspec.convert(table, _Settings, strict=False)
+        for name in self._settings.properties.keys() & {"bootstrap.servers", "metadata.broker.list"}:
+            raise ValueError(f"give brokers in place of {name}, or that cluster would get the app's credentials")
 
     def attach(self, services: Services) -> None:
         from confluent_kafka import KafkaException, Producer

@@ -146,3 +146,8 @@ def test_an_embedded_run_keeps_to_the_limit_and_says_what_it_left(tmp_path, hook
         ("resolved", {"k": "a"}),
         ("fired", 2),
     ]
+
+
+def test_a_kafka_sink_cant_take_the_apps_credentials_to_another_cluster():
+    with pytest.raises(UsageError, match=r"give brokers in place of bootstrap\.servers"):
+        destinations(type="kafka", topic="alerts", properties={"bootstrap.servers": "elsewhere"})
