@@ -15,7 +15,6 @@ from tocsin.cli.registry import naming_plugins
 from tocsin.cli.settings import load_settings
 from tocsin.errors import UsageError
 from tocsin.kafka.topics import Names, require_topics
-from tocsin.runner.relay import relay_topic
 from tocsin.runner.vitals import Vitals
 from tocsin.runner.worker import Options, Worker
 from tocsin.summary import Summary
@@ -50,7 +49,7 @@ class Tocsin:
             raise UsageError(f"{self.name} is the Faust app's own consumer group, so give the plan another name")
         if (agent := f"tocsin.{self.name}") in app.agents:
             raise UsageError(f"the Faust app already has a plan called {self.name}: give each its own name")
-        self.firings = app.topic(relay_topic(self.name), key_serializer="json", value_serializer="json")
+        self.firings = app.topic(Names(self.name).relay, key_serializer="json", value_serializer="json")
         """A topic for the app's agents. Each value is a firing, as `tocsin firings --json` prints it."""
         self._vitals, self._stop = Vitals(Summary()), Event()
         self._thread: Thread | None = None
@@ -83,7 +82,7 @@ class Tocsin:
             logging.getLogger(name).setLevel(max(logging.WARNING, logging.getLogger(name).level))
         tables, destinations = held_tables(plan, self._plan_path), ready_destinations(plan, self.name, settings)
         beginning, actions = parse_beginning(settings.get("from") or "end"), settings.stored_actions(plan.catalog)
-        options = Options(beginning, False, settings.get("instance"), settings.registry, actions, relay=True)
+        options = Options(beginning, False, settings.get("instance"), settings.registry, actions, in_faust=True)
         return Worker(plan, tables, settings.connect(), destinations, options, self._vitals)
 
     def _run(self, worker: Worker, loop: asyncio.AbstractEventLoop) -> None:

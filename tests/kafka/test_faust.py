@@ -139,6 +139,7 @@ def test_killed_and_frozen_workers_end_with_the_backtests_firings(app, kafka, ho
     counting.send()
     app.run_to_end()  # It goes on from the same state.
     counting.assert_exact()
+    assert len({json.loads(message.value())["id"] for message in kafka.read(f"{app.name}.faust")}) == 60
 
 
 def test_dumps_timers_and_stored_rules_work_and_lost_ground_stops_the_app(app, kafka, hook, host):

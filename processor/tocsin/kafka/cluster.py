@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, TypeVar
 
 from confluent_kafka import (
@@ -24,6 +23,7 @@ from tocsin.kafka.clients import Clients, describe
 from tocsin.kafka.noise import noise
 from tocsin.kafka.watching import Patience
 from tocsin.kafka.watching import Slot as Slot
+from tocsin.kafka.writing import Writer
 
 T = TypeVar("T")
 
@@ -169,13 +169,10 @@ class Cluster:
 
     def append(self, topic: str, value: bytes) -> None:
         """To a topic of one partition, outside any transaction."""
-        errors: list[Any] = []
-        producer = self.clients.producer(message_timeout_ms=30_000, linger_ms=0)
-        patiently(partial(producer.list_topics, topic, _TIMEOUT))  # Or it would take a second over that.
-        producer.produce(topic, value, partition=0, on_delivery=lambda error, _: errors.append(error))
-        producer.flush()
-        if errors[0]:
-            raise RunError(f"can't write to {topic}: {errors[0].str()}")
+        try:
+            Writer(self.clients, topic).write(value, partition=0)
+        except KafkaException as error:
+            raise RunError(f"can't write to {topic}: {describe(error)}") from None
 
     def delete_before(self, offsets: Mapping[Slot, int]) -> None:
         with self.asking() as admin:

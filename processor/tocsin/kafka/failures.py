@@ -4,16 +4,18 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from confluent_kafka import KafkaError, Message
+from confluent_kafka import KafkaException, Message
 
 from tocsin import avro
 from tocsin.engine.outputs import Address
 from tocsin.errors import RunError
+from tocsin.kafka.clients import describe
 from tocsin.kafka.cluster import Cluster
 from tocsin.kafka.firings import app_topic
 from tocsin.kafka.messages import decode_firing
 from tocsin.kafka.reading import read_all
 from tocsin.kafka.topics import Names
+from tocsin.kafka.writing import Writer
 from tocsin.plugin import Firing
 
 
@@ -34,7 +36,7 @@ class FailedList:
     def __init__(self, cluster: Cluster, names: Names) -> None:
         self._cluster = cluster
         self._names = names
-        self._producer = cluster.clients.producer(linger_ms=0, message_timeout_ms=30_000)
+        self._writer = Writer(cluster.clients, names.failed)
 
     def read(self) -> list[Failed]:
         """In the order in which they failed."""
@@ -56,12 +58,10 @@ class FailedList:
 
     def close(self, failed: Failed) -> None:
         """Takes it off the list."""
-        errors: list[KafkaError | None] = []
-        value = avro.encode("failure", **failed.record | {"closed": True})
-        self._producer.produce(self._names.failed, value, None, failed.partition, lambda error, _: errors.append(error))
-        self._producer.flush()
-        if error := errors[0]:
-            raise RunError(f"can't take {failed.subject} off the failed list: {error.str()}")
+        try:
+            self._writer.write(avro.encode("failure", **failed.record | {"closed": True}), None, failed.partition)
+        except KafkaException as error:
+            raise RunError(f"can't take {failed.subject} off the failed list: {describe(error)}") from None
 
     def _messages(self, name: str) -> Iterator[Message]:
         for messages in read_all(self._cluster, self._names.app, app_topic(self._cluster, self._names, name).slots):

@@ -76,13 +76,17 @@ class Names:
         return f"{self.app}.shuffle"
 
     @property
+    def relay(self) -> str:
+        return f"{self.app}.faust"
+
+    @property
     def logs(self) -> list[str]:
         """Those that keep a month, partitioned like the state."""
         return [self.firings, self.dumps, self.journal, self.dead_letters, self.failed]
 
     @property
     def own(self) -> list[str]:
-        return [self.state, self.plans, self.rules, self.silences, self.warmings, self.shuffle, *self.logs]
+        return [self.state, self.plans, self.rules, self.silences, self.warmings, self.shuffle, self.relay, *self.logs]
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from tocsin.runner.app import App, wall
 from tocsin.runner.commits import COMMIT_SECONDS
 from tocsin.runner.pace import Every
 from tocsin.runner.partition import Partition
+from tocsin.runner.relay import connect_relay
 from tocsin.runner.tables import Tables
 
 log = logging.getLogger(__name__)
@@ -34,6 +35,7 @@ class Drain:
         self._partitions: dict[int, Partition] = {}
         self._added: dict[Slot, int] = {}
         self._reports = Every(30)
+        connect_relay(cluster, app, destinations)
         with ExitStack() as stack:
             self._tables = stack.enter_context(closing(Tables(cluster, app, registry, custody.keep)))
             self._consumer = stack.enter_context(closing(cluster.clients.reader(app.names.app)))

@@ -1,46 +1,43 @@
-"""Firings for the host's own code to read.
+"""Firings for the agents of a Faust app.
 
-They are delivered like an alert, after the commit: a host that reads uncommitted records would otherwise act on
+They are delivered like an alert, after the commit: an agent reads uncommitted records, and would otherwise act on
 firings that never came to be.
 """
 
 from typing import Any
 
 import msgspec
-from confluent_kafka import KafkaError, KafkaException, Producer
+from confluent_kafka import KafkaError, KafkaException
 
+from tocsin.delivery.destinations import Destinations
 from tocsin.engine.outputs import Address
 from tocsin.kafka.clients import describe
-from tocsin.kafka.cluster import Cluster
-from tocsin.kafka.topics import AppTopics
+from tocsin.kafka.cluster import Cluster, patiently
+from tocsin.kafka.topics import MONTH
+from tocsin.kafka.writing import Writer
 from tocsin.plugin import Destination, Firing, Reject, Retry
+from tocsin.runner.app import App
 
-RELAY = Address("Faust agents", "")
-_SETTINGS = {"cleanup.policy": "delete", "retention.ms": str(30 * 24 * 3600 * 1000), "max.message.bytes": str(2**22)}
-
-
-def relay_topic(app: str) -> str:
-    return f"{app}.faust"
+_LARGEST = 2**22
 
 
-class Relay(Destination):
-    def __init__(self, cluster: Cluster, topics: AppTopics) -> None:
-        self._clients, self._topic = cluster.clients, relay_topic(topics.names.app)
-        self._producer: Producer | None = None
-        cluster.ensure({self._topic: (topics.partitions, _SETTINGS)})
+def connect_relay(cluster: Cluster, app: App, destinations: Destinations, create: bool = False) -> None:
+    """Whoever runs an app that has the topic fills it, or the agents would miss firings."""
+    topic = app.names.relay
+    if create:
+        cluster.ensure({topic: (app.topics.partitions, MONTH | {"max.message.bytes": str(_LARGEST)})})
+    if create or patiently(lambda: cluster.topics([topic])):
+        app.relay = Address("Faust agents", "")
+        destinations.provide(app.relay, _Relay(cluster, topic))
+
+
+class _Relay(Destination):
+    def __init__(self, cluster: Cluster, topic: str) -> None:
+        self._topic, self._writer = topic, Writer(cluster.clients, topic, message_max_bytes=_LARGEST)
 
     def deliver(self, firing: Firing, payload: Any) -> None:
-        if self._producer is None:
-            largest = int(_SETTINGS["max.message.bytes"])
-            self._producer = self._clients.producer(linger_ms=0, message_timeout_ms=10_000, message_max_bytes=largest)
-        errors: list[KafkaError | None] = []
-        key, value = msgspec.json.encode(firing.key), msgspec.json.encode(firing.to_json())
         try:
-            self._producer.produce(self._topic, value, key, on_delivery=lambda error, _: errors.append(error))
-            self._producer.flush()
-            if errors[0]:
-                raise KafkaException(errors[0])
+            self._writer.write(msgspec.json.encode(firing.to_json()), msgspec.json.encode(firing.key))
         except KafkaException as error:
-            self._producer = None
             hopeless = error.args[0].code() == KafkaError.MSG_SIZE_TOO_LARGE
             raise (Reject if hopeless else Retry)(f"can't write to {self._topic}: {describe(error)}") from None

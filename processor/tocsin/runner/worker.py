@@ -32,7 +32,7 @@ from tocsin.runner.finish_line import FinishLine
 from tocsin.runner.inputs import Inputs
 from tocsin.runner.pace import Every
 from tocsin.runner.partition import Partition
-from tocsin.runner.relay import RELAY, Relay
+from tocsin.runner.relay import connect_relay
 from tocsin.runner.stored_rules import StoredRules
 from tocsin.runner.tables import Tables
 from tocsin.runner.vitals import Phase, Vitals
@@ -51,8 +51,7 @@ class Options:
     """A name that stays with this worker through restarts, such as its pod's."""
     registry: Registry
     stored_actions: list[str]
-    relay: bool = False
-    """Whether firings also go to the program that hosts this worker."""
+    in_faust: bool = False
 
 
 class _Outdated(Exception):
@@ -75,9 +74,7 @@ class Worker:
         topics = prepare_topics(cluster, names, plan, inputs)
         rules = StoredRules(cluster, names, plan, options.stored_actions)
         self._app = app = App(plan, tables, topics, vitals.summary, options.registry, rules)
-        if options.relay:
-            app.relay = RELAY
-            destinations.provide(RELAY, Relay(cluster, topics))
+        connect_relay(cluster, app, destinations, create=options.in_faust)
         self._cluster = cluster
         self._vitals = vitals
         vitals.ends_of = cluster.ends
