@@ -4,7 +4,6 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from tocsin.engine.outputs import Address
 from tocsin.plugin import Reject, Retry
@@ -62,21 +61,3 @@ class Backoff:
         log.error("%s: %s is set aside: %s", self._address, subject, reason)
         self.failure = reason
         return True
-
-
-@dataclass(frozen=True)
-class Attempt:
-    address: Address
-    subject: str
-    deliver: Callable[[], None]
-
-    def run(self, await_turn: Callable[[float], None]) -> str | None:
-        """Gives None once delivered, or the reason for setting the effect aside.
-
-        `await_turn` returns when we may deliver, but not before the given monotonic time. It may raise.
-        """
-        backoff = Backoff(self.address)
-        while True:
-            await_turn(backoff.not_before)
-            if backoff.attempt(self.subject, self.deliver):
-                return backoff.failure

@@ -8,9 +8,10 @@ from queue import Empty, Queue
 from threading import Thread
 
 from tocsin.delivery.attempts import Abandoned
-from tocsin.delivery.book import Book
-from tocsin.delivery.desk import Desk, Effect, store_file
 from tocsin.delivery.destinations import STORE, Destinations
+from tocsin.delivery.scheduler import QueuedEffect, Scheduler
+from tocsin.delivery.sender import store_file
+from tocsin.delivery.state import DestinationState
 from tocsin.engine.outputs import Address, Outputs
 from tocsin.files.container import file_bytes
 from tocsin.plugin import Capture
@@ -22,13 +23,13 @@ _QUEUE_LENGTH = 100_000
 _PATIENCE = 60.0
 """How long a destination may keep failing once the input is over."""
 
-_Item = Effect | tuple[str, bytes | Capture | None]
+_Item = QueuedEffect | tuple[str, bytes | Capture | None]
 
 
 class DirectDelivery:
     def __init__(self, destinations: Destinations) -> None:
         self._destinations = destinations
-        self._lanes: dict[Address, _Lane] = {}
+        self._lanes: dict[Address, _MemoryLane] = {}
 
     def send(self, outputs: Outputs) -> None:
         """Blocks while a queue is full, which holds the input back rather than lose an effect."""
@@ -37,7 +38,7 @@ class DirectDelivery:
         for fired in outputs.firings:
             for n, (address, payload) in enumerate(fired.effects):
                 place = sum(earlier == address for earlier, _ in fired.effects[:n])
-                self._lane(address).queue.put(Effect(fired.firing, payload, place))
+                self._lane(address).queue.put(QueuedEffect(fired.firing, payload, place))
 
     def finish(self) -> Counter[str]:
         for lane in self._lanes.values():
@@ -46,24 +47,24 @@ class DirectDelivery:
             lane.thread.join()
         return sum((lane.counts for lane in self._lanes.values()), Counter())
 
-    def _lane(self, address: Address) -> "_Lane":
+    def _lane(self, address: Address) -> "_MemoryLane":
         if address not in self._lanes:
-            self._lanes[address] = _Lane(address, self._destinations)
+            self._lanes[address] = _MemoryLane(address, self._destinations)
         return self._lanes[address]
 
 
-class _Lane:
-    """It is its desk's one tray."""
+class _MemoryLane:
+    """A destination's one lane, with its thread."""
 
     def __init__(self, address: Address, destinations: Destinations) -> None:
         self.queue: Queue[_Item] = Queue(_QUEUE_LENGTH)
-        self.book = Book(address)
+        self.state = DestinationState(address)
         self.counts: Counter[str] = Counter()
         self.input_ended: float | None = None
         self._address = address
         self._store = destinations.store
-        self._desk = Desk(address, destinations)
-        self._desk.own([self])
+        self._scheduler = Scheduler(address, destinations)
+        self._scheduler.own([self])
         self._first_try = 0.0
         self.thread = Thread(target=self._serve, name=str(address), daemon=True)
         self.thread.start()
@@ -88,17 +89,17 @@ class _Lane:
                     in_hand = 1
                     self._handle(item)
                     in_hand = 0
-                self._desk.tend()
-                self.counts += self.book.take()[2]
-            self._desk.tend(last_chance=True)
+                self._scheduler.tend()
+                self.counts += self.state.take()[2]
+            self._scheduler.tend(last_chance=True)
         except Exception as error:
             if not isinstance(error, Abandoned):
                 log.error("delivery to %s has stopped: %r", self._address, error)
-            self.counts[UNDELIVERED] += in_hand + len(self.book.stages["cleared"])
+            self.counts[UNDELIVERED] += in_hand + len(self.state.stages["cleared"])
             while self.input_ended is None or not self.queue.empty():
                 self.counts[UNDELIVERED] += self._next() is not None
-        self.counts += self.book.take()[2]
-        if held := len(self.book.stages["held"]):
+        self.counts += self.state.take()[2]
+        if held := len(self.state.stages["held"]):
             log.warning(
                 "%s: the run is over, so alerts that were held back are not sent: %s", self._address, f"{held:,}"
             )
@@ -109,8 +110,8 @@ class _Lane:
         return None
 
     def _handle(self, item: _Item) -> None:
-        if isinstance(item, Effect):
-            self._desk.take(self, item)
+        if isinstance(item, QueuedEffect):
+            self._scheduler.take(self, item)
         else:
             path, content = item
             store_file(self, self._store, path, None if content is None else file_bytes(content))

@@ -1,4 +1,4 @@
-"""Runs a courier for each destination that has had anything to deliver."""
+"""Runs an outbox reader, on a thread, for each destination that has had anything to deliver."""
 
 import time
 from collections.abc import Collection, Iterable
@@ -6,10 +6,10 @@ from contextlib import suppress
 from itertools import product
 from threading import Thread
 
-from tocsin.delivery.courier import Courier, Ownership
 from tocsin.delivery.destinations import Destinations
+from tocsin.delivery.kafka_gate import KafkaGate
 from tocsin.delivery.ledger import Ledger
-from tocsin.delivery.orders import Orders
+from tocsin.delivery.outbox_reader import OutboxReader, Ownership
 from tocsin.engine.outputs import Address
 from tocsin.errors import RunError
 from tocsin.kafka.cluster import Cluster
@@ -21,7 +21,7 @@ from tocsin.language.plan import Plan
 class Dispatcher:
     def __init__(self, destinations: Destinations, cluster: Cluster, plan: Plan, allowed: Collection[str]) -> None:
         """`allowed` are the actions of stored rules."""
-        destinations.gate = Orders(cluster, Names(destinations.app), plan, allowed)
+        destinations.gate = KafkaGate(cluster, Names(destinations.app), plan, allowed)
         self._destinations = destinations
         self._cluster = cluster
         self._ownership = Ownership({})
@@ -56,7 +56,7 @@ class Dispatcher:
         self._ownership.until, self._ownership.ledgers = 0.0, {}
 
     def check(self) -> None:
-        """A courier must not die quietly."""
+        """A thread must not die quietly."""
         if self._failure:
             raise self._failure
 
@@ -70,7 +70,7 @@ class Dispatcher:
     def _run(self, address: Address) -> None:
         try:
             while not self._ownership.closed:
-                with suppress(Stale):  # A new courier goes on from the cursors, with a new reader.
-                    Courier(address, self._ownership, self._destinations, self._cluster).run()
+                with suppress(Stale):  # A new reader goes on from the cursors.
+                    OutboxReader(address, self._ownership, self._destinations, self._cluster).run()
         except BaseException as error:
             self._failure = RunError(f"delivery to {address} has stopped: {error}")

@@ -1,4 +1,4 @@
-"""What a desk asks before each try at an effect."""
+"""What a scheduler asks before each try at an effect."""
 
 from collections.abc import Hashable
 from typing import Any, NamedTuple

@@ -9,8 +9,8 @@ from typing import Any
 
 import msgspec
 
-from tocsin.delivery.book import KEY_PREFIX, Book, Failure
 from tocsin.delivery.destinations import STORE
+from tocsin.delivery.state import KEY_PREFIX, DestinationState, Failure
 from tocsin.engine.outputs import Address, Fired
 from tocsin.kafka.messages import Effect, encode_firing, failure_fields
 from tocsin.kafka.topics import AppTopics
@@ -59,17 +59,17 @@ class Ledger:
             offset = entry["offset"] if entry["topic_id"] == topic.id else 0
             emitted = entry["emitted"]
             self.cursors[address] = Cursor(offset, emitted, entry["settled"], emitted, ends[topic.name], emitted)
-        self.books = {address: Book(address) for address in self.cursors}
+        self.states = {address: DestinationState(address) for address in self.cursors}
 
     def load(self, records: dict[bytes, bytes]) -> None:
         """Takes its own out of a partition's state records."""
         for key in [key for key in records if key.startswith(KEY_PREFIX)]:
             _, action, target, *name = msgspec.json.decode(key)
-            self.books[Address(action, target)].load(name, records.pop(key))
+            self.states[Address(action, target)].load(name, records.pop(key))
 
     @property
     def changed(self) -> bool:
-        return self._changed or any(book.changed for book in self.books.values())
+        return self._changed or any(state.changed for state in self.states.values())
 
     @changed.setter
     def changed(self, changed: bool) -> None:
@@ -78,7 +78,7 @@ class Ledger:
     @property
     def busy(self) -> bool:
         """Something that has left the outbox may still have to go out now."""
-        return any(book.busy or book.forwards for book in self.books.values())
+        return any(state.busy or state.forwards for state in self.states.values())
 
     def hurry(self) -> int:
         """Asks for a commit, and gives what `confirmed` will be once all so far is in one."""
@@ -91,13 +91,13 @@ class Ledger:
 
     @property
     def waiting(self) -> list[Address]:
-        busy = {address for address, book in self.books.items() if book.busy or book.forwards}
+        busy = {address for address, state in self.states.items() if state.busy or state.forwards}
         return [a for a, cursor in self.cursors.items() if cursor.settled < cursor.emitted or a in busy]
 
     def open(self, address: Address) -> Cursor:
-        """Gives a destination its cursor and its book, if it has none. Only on the worker's thread."""
+        """Gives a destination its cursor and its state, if it has none. Only on the worker's thread."""
         if address not in self.cursors:
-            self.books[address] = Book(address)
+            self.states[address] = DestinationState(address)
             self.cursors[address] = Cursor(self._ends[self.topic(address)])
         return self.cursors[address]
 
@@ -118,8 +118,8 @@ class Ledger:
     def checkpoint(self) -> tuple[list[dict[str, Any]], list[dict[str, Any]], Counter[str]]:
         """The cursors, and the failures and counts since the last call."""
         with self._lock:
-            taken = {address: book.take() for address, book in self.books.items()}
-            self._forwarded += [self.enter(fired) for a in taken for fired in self.books[a].take_forwards()]
+            taken = {address: state.take() for address, state in self.states.items()}
+            self._forwarded += [self.enter(fired) for a in taken for fired in self.states[a].take_forwards()]
             cursors = [
                 address._asdict()
                 | {"emitted": c.emitted, "settled": c.settled, "offset": c.offset}
@@ -174,7 +174,7 @@ class Ledger:
             self._counts[AGED_OUT] += gone
             cursor.settled, self._changed = sequence, True
             # Their ends may have been among them, and nobody must be reminded of those for ever.
-            self.books[address].clear()
+            self.states[address].clear()
 
     def _describe(self, address: Address, failure: Failure) -> dict[str, Any]:
         return failure_fields(address, *failure, room=self._topics.room[self._topics.names.failed])

@@ -6,8 +6,8 @@ The action's pure half is run again on the firing. If it needs more than that, t
 from dataclasses import replace
 from typing import Any
 
-from tocsin.delivery.book import Alert
 from tocsin.delivery.gate import Revision
+from tocsin.delivery.state import Alert
 from tocsin.engine.contexts import ActionContext
 from tocsin.engine.outputs import Address, Outputs
 from tocsin.errors import RunError

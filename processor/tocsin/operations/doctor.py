@@ -21,9 +21,9 @@ from tocsin.kafka.topics import Names, existing_topics, find_inputs, prepare_top
 from tocsin.kafka.transactions import Aborted, Transactions
 from tocsin.language.plan import Plan
 from tocsin.language.sources import Encoding, Source
-from tocsin.operations.custody import ROOM
-from tocsin.operations.rehearsal import Rehearsal
-from tocsin.operations.standing import Standing
+from tocsin.operations.dry_run import DryRunCluster
+from tocsin.operations.position import AppPosition
+from tocsin.operations.sole_owner import ROOM
 from tocsin.plugin import Reject, Retry
 
 _SAMPLE = 100
@@ -75,7 +75,7 @@ class KafkaDoctor:
         yield from examine("state", self._state)
 
     def _connect(self) -> Verdicts:
-        self._cluster = Rehearsal(self._clients)
+        self._cluster = DryRunCluster(self._clients)
         protocol = str(self._clients.properties.get("security.protocol", "plaintext")).upper()
         yield "ok", f"{self._cluster.brokers} at {self._clients.brokers}, over {protocol}"
 
@@ -154,11 +154,11 @@ class KafkaDoctor:
         if not patiently(lambda: self._cluster.topics([self._names.plans])):
             yield "ok", "none: this will be the app's first start"
             return
-        standing = Standing(self._cluster, self._names)
-        yield from (("failed", trouble) for trouble in standing.troubles)
-        if not standing.troubles:
-            edit = "this plan" if standing.history.text == self._plan.text else "another plan, which this one replaces"
-            yield "ok", f"it is that of {edit}, and {sum(place.lag for place in standing.places):,} offsets behind"
+        position = AppPosition(self._cluster, self._names)
+        yield from (("failed", trouble) for trouble in position.troubles)
+        if not position.troubles:
+            edit = "this plan" if position.history.text == self._plan.text else "another plan, which this one replaces"
+            yield "ok", f"it is that of {edit}, and {sum(place.lag for place in position.places):,} offsets behind"
 
     def _require_rights(self, name: str, *needed: str) -> None:
         with self._cluster.asking() as admin:

@@ -14,9 +14,9 @@ from tocsin.kafka.cluster import Cluster, Slot, patiently
 from tocsin.kafka.formats import Registry
 from tocsin.kafka.reading import read_to, slot_of
 from tocsin.kafka.restore import Restored
-from tocsin.operations.custody import Custody
 from tocsin.operations.placement import Growth
 from tocsin.operations.rerouting import Rerouting
+from tocsin.operations.sole_owner import SoleOwner
 from tocsin.runner.app import App, wall
 from tocsin.runner.commits import COMMIT_SECONDS
 from tocsin.runner.pace import Every
@@ -29,15 +29,15 @@ log = logging.getLogger(__name__)
 
 class Drain:
     def __init__(
-        self, cluster: Cluster, custody: Custody, app: App, destinations: Destinations, registry: Registry
+        self, cluster: Cluster, owner: SoleOwner, app: App, destinations: Destinations, registry: Registry
     ) -> None:
-        self._cluster, self._custody, self._app = cluster, custody, app
+        self._cluster, self._owner, self._app = cluster, owner, app
         self._partitions: dict[int, Partition] = {}
         self._added: dict[Slot, int] = {}
         self._reports = Every(30)
         connect_relay(cluster, app, destinations)
         with ExitStack() as stack:
-            self._tables = stack.enter_context(closing(Tables(cluster, app, registry, custody.keep)))
+            self._tables = stack.enter_context(closing(Tables(cluster, app, registry, owner.keep)))
             self._consumer = stack.enter_context(closing(cluster.clients.reader(app.names.app)))
             self._dispatcher = Dispatcher(destinations, cluster, app.plan, app.rules.allowed)
             stack.callback(self._dispatcher.close, 1.0)
@@ -50,7 +50,7 @@ class Drain:
         for number, found in restored.items():
             self._partitions[number] = partition = Partition(self._app, number, found)
             for _ in partition.load(found.records):
-                self._custody.keep()
+                self._owner.keep()
         self._added = dict(added)
         shuffle = self._app.names.shuffle
         positions = {(t, p.number): n for p in self._partitions.values() for t, n in p.offsets.items() if t != shuffle}
@@ -114,7 +114,7 @@ class Drain:
         self._dispatcher.check()
         for partition in self._partitions.values():
             partition.follow_rules()
-        until = time.monotonic() + self._custody.lease_seconds
+        until = time.monotonic() + self._owner.lease_seconds
         self._commit()
         self._dispatcher.allow((partition.ledger for partition in self._partitions.values()), until)
         shuffle = self._app.names.shuffle
@@ -128,6 +128,6 @@ class Drain:
         partitions = self._partitions.values()
         writes = [batch for partition in partitions for batch in partition.prepare()]
         offsets = [offset for partition in partitions for offset in partition.group_offsets()]
-        ends = self._custody.commit(writes, offsets + [TopicPartition(*slot, n) for slot, n in self._added.items()])
+        ends = self._owner.commit(writes, offsets + [TopicPartition(*slot, n) for slot, n in self._added.items()])
         for partition in partitions:
             partition.committed(ends)

@@ -8,7 +8,7 @@ import msgspec
 
 from tocsin import avro
 from tocsin.compiler.runtime import Key
-from tocsin.delivery.book import KEY_PREFIX
+from tocsin.delivery.state import KEY_PREFIX
 from tocsin.engine.episodes import Episode
 from tocsin.engine.records import NO_CLOCK, Changes, StateWriter, unpack
 from tocsin.engine.rules import EPISODE_CELL

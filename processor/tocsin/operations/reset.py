@@ -17,39 +17,39 @@ from tocsin.kafka.journal import Entry, decode_merges
 from tocsin.kafka.state import CHECKPOINT_KEY
 from tocsin.kafka.topics import NEW_APP, Names
 from tocsin.kafka.transactions import Writes
-from tocsin.operations.custody import ROOM, Custody, require_no_workers
-from tocsin.operations.standing import Place, Standing
+from tocsin.operations.position import AppPosition, Place
+from tocsin.operations.sole_owner import ROOM, SoleOwner, require_no_workers
 
 
 def reset_offsets(
     cluster: Cluster, names: Names, topics: Collection[str], beginning: Beginning, apply: bool
 ) -> Iterator[str]:
     """Moves the partitions that can't go on, and all those of `topics`. Gives a line for each change."""
-    standing = Standing(cluster, names)
-    _require_sound(standing, names, topics)
+    position = AppPosition(cluster, names)
+    _require_sound(position, names, topics)
     with ExitStack() as stack:
         if apply:
-            custody = stack.enter_context(closing(Custody(cluster, names)))
-            standing = Standing(cluster, names, settled=True)
-        targets = {slot: n for t in standing.inputs.values() for slot, n in offsets_of(cluster, t, beginning).items()}
-        offsets = {place.slot: _choose(place, targets[place.slot], topics) for place in standing.places}
+            owner = stack.enter_context(closing(SoleOwner(cluster, names)))
+            position = AppPosition(cluster, names, settled=True)
+        targets = {slot: n for t in position.inputs.values() for slot, n in offsets_of(cluster, t, beginning).items()}
+        offsets = {place.slot: _choose(place, targets[place.slot], topics) for place in position.places}
         group = patiently(lambda: cluster.committed(names.app, offsets))
-        changes = [text for place in standing.places if (text := _describe(place, offsets[place.slot], group))]
+        changes = [text for place in position.places if (text := _describe(place, offsets[place.slot], group))]
         if apply and changes:
-            _commit(custody, standing, names, offsets)
+            _commit(owner, position, names, offsets)
     yield from changes
 
 
-def _require_sound(standing: Standing, names: Names, topics: Collection[str]) -> None:
-    if names.shuffle in standing.missing or any(p.trouble for p in standing.places if p.slot[0] == names.shuffle):
+def _require_sound(position: AppPosition, names: Names, topics: Collection[str]) -> None:
+    if names.shuffle in position.missing or any(p.trouble for p in position.places if p.slot[0] == names.shuffle):
         raise RunError(f"{names.shuffle} has lost records that the state needs. To go on, {NEW_APP}")
-    sources = sorted(standing.inputs.keys() - {names.shuffle})
-    for name in standing.missing:
+    sources = sorted(position.inputs.keys() - {names.shuffle})
+    for name in position.missing:
         raise RunError(f"the topic {name} was deleted: create it again first")
     for name in sorted(set(topics) - set(sources)):
         raise UsageError(f"the app doesn't read {name}: it reads {', '.join(sources)}")
-    for topic in standing.inputs.values():
-        if topic.partitions < (known := standing.known_partitions(topic.name)):
+    for topic in position.inputs.values():
+        if topic.partitions < (known := position.known_partitions(topic.name)):
             raise RunError(f"{topic.name} has {topic.partitions} partitions, and the state is for {known}: add more")
 
 
@@ -73,22 +73,22 @@ def _describe(place: Place, offset: int, group: Mapping[Slot, TopicPartition]) -
     return None
 
 
-def _commit(custody: Custody, standing: Standing, names: Names, offsets: Mapping[Slot, int]) -> None:
-    starts = dict(standing.history.starts)
-    for name, topic in standing.inputs.items():
-        firsts = [offsets[name, number] for number in range(standing.known_partitions(name))]
+def _commit(owner: SoleOwner, position: AppPosition, names: Names, offsets: Mapping[Slot, int]) -> None:
+    starts = dict(position.history.starts)
+    for name, topic in position.inputs.items():
+        firsts = [offsets[name, number] for number in range(position.known_partitions(name))]
         starts[name] = starts[name] | {"topic_id": topic.id, "offsets": firsts}
-    writes = [Writes(names.plans, 0, [(None, standing.history.successor(starts=list(starts.values())))])]
+    writes = [Writes(names.plans, 0, [(None, position.history.successor(starts=list(starts.values())))])]
     group = []
-    for number, saved in standing.saved.items():
+    for number, saved in position.saved.items():
         entries = [entry for entry in saved.checkpoint["inputs"] if (entry["topic"], number) in offsets]
         for entry in entries:
-            entry |= {"offset": offsets[entry["topic"], number], "topic_id": standing.inputs[entry["topic"]].id}
+            entry |= {"offset": offsets[entry["topic"], number], "topic_id": position.inputs[entry["topic"]].id}
             group.append(TopicPartition(entry["topic"], number, entry["offset"]))
         record = {CHECKPOINT_KEY: avro.encode("checkpoint", **saved.checkpoint)}
         writes += [Writes(names.state, number, list(saved.log.split(record, ROOM)))]
         writes += [journal_reset(names, number, saved.checkpoint, "offsets")]
-    custody.commit(writes, group)
+    owner.commit(writes, group)
 
 
 def journal_reset(names: Names, number: int, checkpoint: Mapping[str, Any], what: str) -> Writes:

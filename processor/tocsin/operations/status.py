@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tocsin.kafka.cluster import Cluster, Member, patiently
 from tocsin.kafka.topics import Names
-from tocsin.operations.standing import Standing
+from tocsin.operations.position import AppPosition
 
 
 @dataclass(frozen=True)
@@ -28,20 +28,20 @@ class Status:
 
 
 def status_of(cluster: Cluster, names: Names) -> Status:
-    standing = Standing(cluster, names)
+    position = AppPosition(cluster, names)
     members = patiently(lambda: cluster.members(names.app))
     owners = {number: member for member in members for number in member.partitions}
-    partitions = [_partition(standing, number, owners.get(number)) for number in range(standing.state.partitions)]
-    return Status(names.app, standing.history.fingerprint, len(members), partitions, standing.troubles)
+    partitions = [_partition(position, number, owners.get(number)) for number in range(position.state.partitions)]
+    return Status(names.app, position.history.fingerprint, len(members), partitions, position.troubles)
 
 
-def _partition(standing: Standing, number: int, owner: Member | None) -> PartitionStatus:
-    saved = standing.saved.get(number)
+def _partition(position: AppPosition, number: int, owner: Member | None) -> PartitionStatus:
+    saved = position.saved.get(number)
     return PartitionStatus(
         number,
         (owner.instance or owner.id) if owner else None,
         owner.host if owner else None,
         saved.checkpoint["plan"] if saved else None,
-        {place.slot[0]: place.lag for place in standing.places if place.slot[1] == number},
+        {place.slot[0]: place.lag for place in position.places if place.slot[1] == number},
         saved.waiting if saved else {},
     )

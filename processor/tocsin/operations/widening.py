@@ -23,12 +23,12 @@ from tocsin.kafka.state import CHECKPOINT_KEY, StateLog
 from tocsin.kafka.topics import Names, find_inputs, prepare_topics
 from tocsin.kafka.transactions import Writes
 from tocsin.language.plan import Plan
-from tocsin.operations.custody import Custody
 from tocsin.operations.draining import Drain
 from tocsin.operations.moving import Move, keyed_records
 from tocsin.operations.placement import PARTITIONERS, Growth, Placement, find_partitioner
+from tocsin.operations.position import AppPosition
 from tocsin.operations.reset import journal_reset
-from tocsin.operations.standing import Standing
+from tocsin.operations.sole_owner import SoleOwner
 from tocsin.runner.app import App
 from tocsin.runner.stored_rules import StoredRules
 from tocsin.summary import Summary
@@ -50,54 +50,54 @@ class Widening:
         if wishes.partitioner not in (None, *PARTITIONERS):
             raise UsageError(f"--partitioner takes {', '.join(PARTITIONERS)}, and not {wishes.partitioner!r}")
         self._cluster, self._names, self._registry, self._wishes = cluster, names, registry, wishes
-        self._standing = standing = Standing(cluster, names)
-        if standing.missing or any(place.trouble for place in standing.places):
-            raise RunError(f"first of all, {standing.troubles[0]}")
-        if standing.history.text != plan.text:
+        self._position = position = AppPosition(cluster, names)
+        if position.missing or any(place.trouble for place in position.places):
+            raise RunError(f"first of all, {position.troubles[0]}")
+        if position.history.text != plan.text:
             raise UsageError("give the plan that the app last ran, and edit it afterwards")
         self._inputs = find_inputs(cluster, plan)
         topics = prepare_topics(cluster, names, plan, self._inputs)
-        self._before = standing.known_partitions(names.state)
+        self._before = position.known_partitions(names.state)
         self._after = max(topics.partitions, wishes.at_least, *(topic.partitions for topic in self._inputs.values()))
         topics = replace(
             topics,
             inputs={name: self._as_known(topic) for name, topic in topics.inputs.items()},
-            written=topics.written | {names.state: self._as_known(standing.state)},
+            written=topics.written | {names.state: self._as_known(position.state)},
         )
-        rules = StoredRules(cluster, names, plan, standing.history.actions)
+        rules = StoredRules(cluster, names, plan, position.history.actions)
         self._app = App(plan, held, topics, Summary(), registry, rules)
         self._placement = Placement(plan, Growth(self._before, self._after))
 
     def run(self, destinations: Destinations, apply: bool) -> Iterator[str]:
         """Gives a line for each step."""
-        if self._after == self._before and not self._standing.grown:
+        if self._after == self._before and not self._position.grown:
             return
         if not apply:
             yield from self._study(restored := self._restore(None))
             yield self._describe(Move(restored, self._placement, self._after))
             return
-        with closing(Custody(self._cluster, self._names)) as custody:
-            yield from self._study(restored := self._restore(custody))
-            with closing(Drain(self._cluster, custody, self._app, destinations, self._registry)) as drain:
+        with closing(SoleOwner(self._cluster, self._names)) as owner:
+            yield from self._study(restored := self._restore(owner))
+            with closing(Drain(self._cluster, owner, self._app, destinations, self._registry)) as drain:
                 settle = self._wishes.settle if self._placement.topics else 0
                 added = drain.run(restored, self._added(), self._placement.topics, settle)
         yield f"on the old partitions: {self._app.summary.records:,} records read, and all effects delivered"
         # The state last, since a worker refuses other topics that are narrower.
         self._cluster.widen([self._names.shuffle, *self._names.logs], self._after)
         self._cluster.widen([self._names.state], self._after)
-        with closing(Custody(self._cluster, self._names)) as custody:
-            move = Move(restored := self._restore(custody), self._placement, self._after)
-            self._commit(custody, move, restored, added)
+        with closing(SoleOwner(self._cluster, self._names)) as owner:
+            move = Move(restored := self._restore(owner), self._placement, self._after)
+            self._commit(owner, move, restored, added)
         yield self._describe(move)
 
     def _as_known(self, topic: Topic) -> Topic:
-        return replace(topic, partitions=self._standing.known_partitions(topic.name))
+        return replace(topic, partitions=self._position.known_partitions(topic.name))
 
     def _describe(self, move: Move) -> str:
         return f"the state goes from {self._before} to {self._after} partitions, and {move.keys:,} keys move"
 
-    def _restore(self, custody: Custody | None) -> dict[int, Restored]:
-        starts = self._standing.history.starts
+    def _restore(self, owner: SoleOwner | None) -> dict[int, Restored]:
+        starts = self._position.history.starts
         firsts = {(name, n): offset for name, start in starts.items() for n, offset in enumerate(start["offsets"])}
         with closing(Restorer(self._cluster, self._app.topics, firsts)) as restorer:
             steps = restorer.restore(list(range(self._before)))
@@ -106,8 +106,8 @@ class Widening:
                     next(steps)
                 except StopIteration as done:
                     return dict(done.value)
-                if custody:
-                    custody.keep()
+                if owner:
+                    owner.keep()
 
     def _study(self, restored: Mapping[int, Restored]) -> Iterator[str]:
         kept: dict[str, set[tuple[bytes | None, int]]] = {name: set() for name in self._inputs}
@@ -115,8 +115,8 @@ class Widening:
             for _, space, key, is_own in keyed_records(old.records):
                 if is_own and (source := self._placement.source_of(space)):
                     kept[source.topic or ""].add((encode_key(source, key), number))
-        for topic in (topic for topic in self._standing.grown if topic.name in self._inputs):
-            growth, how = Growth(self._standing.known_partitions(topic.name), topic.partitions), "with no keys"
+        for topic in (topic for topic in self._position.grown if topic.name in self._inputs):
+            growth, how = Growth(self._position.known_partitions(topic.name), topic.partitions), "with no keys"
             if decoder := next((d for d in self._app.decoders[topic.name] if d.source.keys), None):
                 sample = patiently(partial(newest, self._cluster, self._names.app, topic, _SAMPLE))
                 name = find_partitioner(decoder, growth, sample, kept[topic.name], self._wishes.partitioner)
@@ -124,15 +124,15 @@ class Widening:
             yield f"{topic.name} has grown from {growth.before} to {growth.after} partitions, {how}"
 
     def _added(self) -> dict[Slot, int]:
-        known = self._standing.known_partitions
+        known = self._position.known_partitions
         slots = [slot for topic in self._inputs.values() for slot in topic.slots[known(topic.name) :]]
         read = patiently(lambda: self._cluster.committed(self._names.app, slots))
         return patiently(lambda: self._cluster.starts(slots)) | {slot: offset.offset for slot, offset in read.items()}
 
     def _commit(
-        self, custody: Custody, move: Move, restored: Mapping[int, Restored], added: Mapping[Slot, int]
+        self, owner: SoleOwner, move: Move, restored: Mapping[int, Restored], added: Mapping[Slot, int]
     ) -> None:
-        names, history = self._names, self._standing.history
+        names, history = self._names, self._position.history
         offsets = {(t, number): n for number, old in restored.items() for t, n in old.offsets.items()} | dict(added)
         widths = {name: topic.partitions for name, topic in self._inputs.items()}
         starts = [
@@ -152,4 +152,4 @@ class Widening:
             writes.append(Writes(names.state, number, list(log.split(changes, self._app.topics.room[names.state]))))
             writes.append(journal_reset(names, number, checkpoint, "partitions"))
             group += [TopicPartition(entry["topic"], number, entry["offset"]) for entry in inputs]
-        custody.commit(writes, group)
+        owner.commit(writes, group)

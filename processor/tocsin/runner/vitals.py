@@ -78,7 +78,7 @@ class Vitals:
                 if (clock := partition.engine.clock(source.name)) is not None:
                     gauges.append(metrics.CLOCK(clock / 1e6, source.name, partition.number))
             backlog.update({str(address): c.emitted - c.settled for address, c in partition.ledger.cursors.items()})
-            held.update({str(address): len(book.stages["held"]) for address, book in partition.ledger.books.items()})
+            held.update({str(address): len(state.stages["held"]) for address, state in partition.ledger.states.items()})
         gauges += (metrics.HELD(count, address) for address, count in held.items())
         self._gauges = [*gauges, *(metrics.BACKLOG(count, address) for address, count in backlog.items())]
         self._offsets = {(topic, p.number): offset for p in partitions for topic, offset in p.offsets.items()}

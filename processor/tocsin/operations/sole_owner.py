@@ -30,7 +30,7 @@ def require_no_workers(cluster: Cluster, names: Names) -> None:
         time.sleep(0.2)
 
 
-class Custody:
+class SoleOwner:
     """If a worker joins meanwhile, the commit fails."""
 
     def __init__(self, cluster: Cluster, names: Names) -> None:

@@ -5,10 +5,10 @@ from collections.abc import Callable, Hashable, Mapping
 
 from confluent_kafka import Consumer, TopicPartition
 
-from tocsin.delivery.book import Alert, Book, Name
 from tocsin.delivery.destinations import Destinations
 from tocsin.delivery.ledger import Ledger
 from tocsin.delivery.revisions import end_of
+from tocsin.delivery.state import Alert, DestinationState, Name
 from tocsin.engine.outputs import Address
 from tocsin.kafka.messages import decode_firing
 from tocsin.kafka.reading import fetch
@@ -16,11 +16,11 @@ from tocsin.kafka.watching import Stale
 
 _SECONDS_AT_A_TIME = 0.1
 _MOST_MOVED = 100_000
-"""In one partition's book. Others wait for their turn."""
+"""In one partition's state. Others wait for their turn."""
 
 
-class Scout:
-    """It runs on the courier's thread. The book keeps what it has moved, so that the desk passes over that later."""
+class LookAhead:
+    """On the outbox reader's thread. What it moves is noted in the state, so that the scheduler passes over it."""
 
     def __init__(self, address: Address, destinations: Destinations, open_reader: Callable[[], Consumer]) -> None:
         self._address, self._open_reader = address, open_reader
@@ -34,7 +34,7 @@ class Scout:
             return
         try:
             if (edition := self._gate.look()) != self._edition or self._consumer is None:
-                self._edition, self._consumer = edition, self._set_out(ledgers)
+                self._edition, self._consumer = edition, self._start_over(ledgers)
             deadline = time.monotonic() + _SECONDS_AT_A_TIME
             while time.monotonic() < deadline and (messages := fetch(self._consumer, 0, most=200)):
                 for message in (message for message in messages if not message.error()):
@@ -47,11 +47,11 @@ class Scout:
             self._consumer.close()
         self._consumer = None
 
-    def _set_out(self, ledgers: Mapping[int, Ledger]) -> Consumer:
+    def _start_over(self, ledgers: Mapping[int, Ledger]) -> Consumer:
         address = self._address
-        for book in (ledger.books[address] for ledger in ledgers.values()):
-            for name, alert in [*book.stages["cleared"].items(), *book.stages["held"].items()]:
-                self._move(book, name, alert, ends=True)
+        for state in (ledger.states[address] for ledger in ledgers.values()):
+            for name, alert in [*state.stages["cleared"].items(), *state.stages["held"].items()]:
+                self._move(state, name, alert, ends=True)
         self.close()
         consumer = self._open_reader()
         consumer.assign([TopicPartition(g.topic(address), n, g.cursors[address].offset) for n, g in ledgers.items()])
@@ -59,22 +59,22 @@ class Scout:
 
     def _pass(self, ledger: Ledger, value: bytes) -> None:
         address, (firing, _, effects) = self._address, decode_firing(value)
-        book, cursor, pager = ledger.books[address], ledger.cursors[address], self._destinations.pager(address)
+        state, cursor, pager = ledger.states[address], ledger.cursors[address], self._destinations.pager(address)
         for place, (_, sequence, payload) in enumerate(effect for effect in effects if effect.address == address):
             if sequence < cursor.settled:
                 continue
             name = firing.episode, place
             if firing.status == "resolved":
-                if (booked := book.get(name)) and booked.moved_to is not None:
-                    book.move_end(name, *end_of(booked, self._destinations.catalog, address, firing, payload))
-            elif not book.get(name) and len(book.stages["moved"]) < _MOST_MOVED:
+                if (known := state.get(name)) and known.moved_to is not None:
+                    state.move_end(name, *end_of(known, self._destinations.catalog, address, firing, payload))
+            elif not state.get(name) and len(state.stages["moved"]) < _MOST_MOVED:
                 doubt = sequence < cursor.inherited and not (pager and pager.limit)
                 alert = Alert(firing, payload, "held", time.time(), maybe_sent=doubt)
-                self._move(book, name, alert, ends=bool(pager and firing.status == "firing"))
+                self._move(state, name, alert, ends=bool(pager and firing.status == "firing"))
 
-    def _move(self, book: Book, name: Name, alert: Alert, ends: bool) -> None:
+    def _move(self, state: DestinationState, name: Name, alert: Alert, ends: bool) -> None:
         asked = self._address, alert.firing, name[1]
         revision = None if self._gate.stops(*asked) else self._gate.revise(*asked)
-        has_unbooked_end = revision and revision.memos and alert.firing.status == "firing" and not ends
-        if revision and revision.target != self._address.target and not has_unbooked_end:
-            book.move(name, alert.revised(revision), revision.target)
+        has_untracked_end = revision and revision.memos and alert.firing.status == "firing" and not ends
+        if revision and revision.target != self._address.target and not has_untracked_end:
+            state.move(name, alert.revised(revision), revision.target)

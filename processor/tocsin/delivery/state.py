@@ -59,7 +59,7 @@ class Failure(NamedTuple):
     payload: Any = None
 
 
-class Book:
+class DestinationState:
     """The destination's thread writes it, and the worker's takes the changes.
 
     It is written before the cursor moves, so after a crash it may be one effect ahead.
@@ -108,7 +108,7 @@ class Book:
         self.put(name, replace(alert, stage="moved", moved_to=target))
 
     def move_end(self, name: Name, firing: Firing, payload: Any) -> None:
-        """After a moved alert. It stays in the book until the end's turn has come here too."""
+        """After a moved alert. It stays in the state until the end's turn has come here too."""
         alert = self.stages["moved"][name]
         self.forward(alert.moved_to or "", firing, payload)
         self.put(name, replace(alert, moved_to=None, memos=()))

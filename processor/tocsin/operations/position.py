@@ -41,7 +41,7 @@ class Place:
         return self.end - (self.first if self.recreated else min(max(self.offset, self.first), self.end))
 
 
-class Standing:
+class AppPosition:
     def __init__(self, cluster: Cluster, names: Names, settled: bool = False) -> None:
         app_topic(cluster, names, names.plans)
         self.history = history = patiently(History(cluster, names).catch_up)

@@ -8,10 +8,10 @@ import pytest
 
 from tests.support.driver import READINGS, Driver, built_in
 from tocsin.delivery.attempts import Abandoned
-from tocsin.delivery.book import Book
-from tocsin.delivery.desk import Desk, Effect
 from tocsin.delivery.destinations import Destinations
 from tocsin.delivery.gate import MUTED, Gate
+from tocsin.delivery.scheduler import QueuedEffect, Scheduler
+from tocsin.delivery.state import DestinationState
 from tocsin.engine.outputs import Address
 from tocsin.files.store import FolderStore
 from tocsin.language.errors import PlanError
@@ -21,7 +21,7 @@ PAGER = Address("ALERT", "pager")
 HIGH = "RULE high ON s WHEN v > 0 DO ALERT 'pager'"
 
 
-class Office(Sink, Gate):
+class Rig(Sink, Gate):
     """A worker with one partition, and the sink that it sends to."""
 
     def __init__(self, rules=HIGH, limit=None, part=1.0, refresh_seconds=None):
@@ -37,13 +37,13 @@ class Office(Sink, Gate):
         self.crash()
 
     def crash(self):
-        self.book, self._cursor, self._inherited = Book(PAGER), self._saved_cursor, len(self._outbox)
+        self.state, self._cursor, self._inherited = DestinationState(PAGER), self._saved_cursor, len(self._outbox)
         for key, value in self._state.items():
-            self.book.load(json.loads(key)[3:], value)
+            self.state.load(json.loads(key)[3:], value)
         destinations = Destinations(built_in(), "app", FolderStore(Path()), {"pager": self}, limits=self._limits)
         destinations.gate = self
-        self._desk = Desk(PAGER, destinations, lambda: self.now)
-        self._desk.own([self], self._part)
+        self._scheduler = Scheduler(PAGER, destinations, lambda: self.now)
+        self._scheduler.own([self], self._part)
 
     def look(self):
         return frozenset(self.muted)
@@ -58,9 +58,9 @@ class Office(Sink, Gate):
 
     def work(self):
         while self._cursor < len(self._outbox):
-            self._desk.take(self, Effect(*self._outbox[self._cursor], 0, self._cursor < self._inherited))
+            self._scheduler.take(self, QueuedEffect(*self._outbox[self._cursor], 0, self._cursor < self._inherited))
             self._cursor += 1
-        self._desk.tend()
+        self._scheduler.tend()
         return self
 
     def wait(self, seconds):
@@ -70,7 +70,7 @@ class Office(Sink, Gate):
         return self
 
     def commit(self):
-        records, failures, _ = self.book.take()
+        records, failures, _ = self.state.take()
         changes = dict(records)
         self._state = {key: value for key, value in (self._state | changes).items() if value}
         self._saved_cursor = self._cursor
@@ -103,29 +103,29 @@ def everyone(count, value):
 
 
 def test_a3_held_alerts_follow_as_the_limit_allows_and_each_that_was_sent_is_resolved():
-    office = Office(limit=20).feed(**everyone(5000, 1)).wait(59)
-    assert office.keys("firing") == list(everyone(20, 1))
-    [summary] = office.summaries
+    rig = Rig(limit=20).feed(**everyone(5000, 1)).wait(59)
+    assert rig.keys("firing") == list(everyone(20, 1))
+    [summary] = rig.summaries
     assert summary.message.startswith("4,980 more alerts are over the rate limit of pager (high: 4,980)")
 
-    office.commit()
-    office.crash()
-    assert len(office.work().keys("firing")) == 20
-    office.feed(**everyone(30, 0)).wait(3)
-    assert office.keys("resolved") == list(everyone(20, 0))
-    assert len(set(office.keys("firing")) - set(everyone(30, 0))) == 20
-    assert len(office.commit()) <= 21  # What changed, and not the thousands that are open.
+    rig.commit()
+    rig.crash()
+    assert len(rig.work().keys("firing")) == 20
+    rig.feed(**everyone(30, 0)).wait(3)
+    assert rig.keys("resolved") == list(everyone(20, 0))
+    assert len(set(rig.keys("firing")) - set(everyone(30, 0))) == 20
+    assert len(rig.commit()) <= 21  # What changed, and not the thousands that are open.
 
-    office.feed(**everyone(5000, 0)).wait(120)
-    assert sorted(office.keys("resolved")) == sorted(office.keys("firing"))
-    assert len(office.sent) == 40 + 40 + 1
-    assert not any(office.book.stages.values())
+    rig.feed(**everyone(5000, 0)).wait(120)
+    assert sorted(rig.keys("resolved")) == sorted(rig.keys("firing"))
+    assert len(rig.sent) == 40 + 40 + 1
+    assert not any(rig.state.stages.values())
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_whenever_it_crashes_no_end_of_a_sent_alert_is_lost_and_no_open_alert_either(seed):
     chance = random.Random(seed)
-    office = Office(limit=3)
+    rig = Rig(limit=3)
 
     def maybe_crash():
         if chance.random() < 0.15:
@@ -135,20 +135,20 @@ def test_whenever_it_crashes_no_end_of_a_sent_alert_is_lost_and_no_open_alert_ei
         try:
             step()
         except KeyboardInterrupt:
-            office.crash()
+            rig.crash()
 
-    office.before_send = office.after_send = maybe_crash
+    rig.before_send = rig.after_send = maybe_crash
     last = {}
     for _ in range(150):
         values = {key: chance.randint(0, 1) for key in chance.sample("abcdefgh", 3)}
         last |= values
-        survive(lambda values=values: office.feed(**values))
-        survive(lambda: office.wait(chance.choice([1, 5, 30])))
-        chance.choice([office.commit, office.crash, office.commit])()
-    office.before_send = office.after_send = lambda: None
-    office.wait(300)
+        survive(lambda values=values: rig.feed(**values))
+        survive(lambda: rig.wait(chance.choice([1, 5, 30])))
+        chance.choice([rig.commit, rig.crash, rig.commit])()
+    rig.before_send = rig.after_send = lambda: None
+    rig.wait(300)
 
-    firsts = {notice.id: notice.firing for _, notice in office.sent if notice.firing.key}
+    firsts = {notice.id: notice.firing for _, notice in rig.sent if notice.firing.key}
     ended = {firing.episode for firing in firsts.values() if firing.status == "resolved"}
     assert ended <= set(firsts)
     shown_open = [firing.key["k"] for firing in firsts.values() if firing.episode not in ended]
@@ -161,49 +161,49 @@ def test_whenever_it_crashes_no_end_of_a_sent_alert_is_lost_and_no_open_alert_ei
 
 @pytest.mark.parametrize(("limit", "part", "count", "period"), [(6, 1, 6, 60), (6, 0.5, 3, 60), (1, 0.25, 1, 240)])
 def test_no_period_has_more_than_the_workers_share(limit, part, count, period):
-    office = Office(limit=limit, part=part).feed(**everyone(50, 1)).wait(period * 3 + 30)
-    times = [time for time, notice in office.sent if notice.firing.status == "firing"]
+    rig = Rig(limit=limit, part=part).feed(**everyone(50, 1)).wait(period * 3 + 30)
+    times = [time for time, notice in rig.sent if notice.firing.status == "firing"]
     assert len(times) == 4 * count
     assert all(later - earlier >= period for earlier, later in zip(times, times[count:], strict=False))
 
 
 def test_the_most_severe_of_the_held_goes_first():
     rules = "RULE mild ON s WHEN v = 1 DO ALERT 'pager' SEVERITY 'info' RULE grave ON s WHEN v = 2 DO ALERT 'pager'"
-    office = Office(rules, limit=1).feed(a=1, b=1).wait(1).feed(c=1).wait(1).feed(d=2).wait(190)
-    assert office.keys("firing") == ["a", "d", "b", "c"]
+    rig = Rig(rules, limit=1).feed(a=1, b=1).wait(1).feed(c=1).wait(1).feed(d=2).wait(190)
+    assert rig.keys("firing") == ["a", "d", "b", "c"]
 
 
 def test_an_alert_with_no_episode_goes_to_the_failed_list_and_the_summary():
-    office = Office("RULE r ON s WHEN v > 0 EACH DO ALERT 'pager'", limit=2).feed(a=1, b=1, c=1).wait(100)
-    office.commit()
-    assert [notice.firing.key for _, notice in office.sent] == [{"k": "a"}, {"k": "b"}, {}]
-    assert [failure.firing.key for failure in office.failures] == [{"k": "c"}]
+    rig = Rig("RULE r ON s WHEN v > 0 EACH DO ALERT 'pager'", limit=2).feed(a=1, b=1, c=1).wait(100)
+    rig.commit()
+    assert [notice.firing.key for _, notice in rig.sent] == [{"k": "a"}, {"k": "b"}, {}]
+    assert [failure.firing.key for failure in rig.failures] == [{"k": "c"}]
 
 
 def test_reminders_keep_their_time_and_number_through_a_crash_and_stop_at_the_end():
-    office = Office(HIGH + " REPEAT 1m")
-    began = office.now
-    office.feed(a=1).wait(90).commit()
-    office.crash()
-    office.wait(40).feed(a=0).wait(200)
-    assert [(time - began, n.firing.status, n.reminder) for time, n in office.sent] == [
+    rig = Rig(HIGH + " REPEAT 1m")
+    began = rig.now
+    rig.feed(a=1).wait(90).commit()
+    rig.crash()
+    rig.wait(40).feed(a=0).wait(200)
+    assert [(time - began, n.firing.status, n.reminder) for time, n in rig.sent] == [
         (0, "firing", 0),
         (60, "firing", 1),
         (120, "firing", 2),
         (130, "resolved", 0),
     ]
-    assert len({notice.id for _, notice in office.sent}) == 4
+    assert len({notice.id for _, notice in rig.sent}) == 4
 
 
 def test_a_reminder_that_fails_is_not_sent_after_the_end():
     def away():
-        office.before_send = lambda: None
+        rig.before_send = lambda: None
         raise Retry("away", after=1000)
 
-    office = Office(HIGH + " REPEAT 1m").feed(a=1)
-    office.before_send = away
-    office.wait(70).feed(a=0).wait(70)
-    assert [(n.firing.status, n.reminder) for _, n in office.sent] == [("firing", 0), ("resolved", 0)]
+    rig = Rig(HIGH + " REPEAT 1m").feed(a=1)
+    rig.before_send = away
+    rig.wait(70).feed(a=0).wait(70)
+    assert [(n.firing.status, n.reminder) for _, n in rig.sent] == [("firing", 0), ("resolved", 0)]
 
 
 @pytest.mark.parametrize(
@@ -215,19 +215,19 @@ def test_a_repeat_that_makes_no_sense_is_refused(rule, message):
 
 
 def test_only_sent_and_open_alerts_are_refreshed_and_that_writes_nothing():
-    office = Office(limit=2, refresh_seconds=10).feed(a=1, b=1, c=1).wait(5).feed(a=0)
-    office.commit()
-    assert office.wait(20).commit() == {}
-    office.crash()
-    assert office.work().refreshed == [["a", "b"], ["b"], ["b"], ["b"]]
+    rig = Rig(limit=2, refresh_seconds=10).feed(a=1, b=1, c=1).wait(5).feed(a=0)
+    rig.commit()
+    assert rig.wait(20).commit() == {}
+    rig.crash()
+    assert rig.work().refreshed == [["a", "b"], ["b"], ["b"], ["b"]]
 
 
 def test_the_gate_holds_starts_and_reminders_but_never_the_end_of_a_sent_alert():
-    office = Office(HIGH + " REPEAT 1m").feed(a=1)
-    office.muted = {"a", "b", "c"}
-    office.feed(b=1, c=1).wait(100).feed(a=0, b=0)
-    office.muted = set()
-    assert [(n.firing.key["k"], n.firing.status) for _, n in office.wait(1).sent] == [
+    rig = Rig(HIGH + " REPEAT 1m").feed(a=1)
+    rig.muted = {"a", "b", "c"}
+    rig.feed(b=1, c=1).wait(100).feed(a=0, b=0)
+    rig.muted = set()
+    assert [(n.firing.key["k"], n.firing.status) for _, n in rig.wait(1).sent] == [
         ("a", "firing"),
         ("a", "resolved"),
         ("c", "firing"),
@@ -235,39 +235,39 @@ def test_the_gate_holds_starts_and_reminders_but_never_the_end_of_a_sent_alert()
 
 
 def test_an_alert_that_was_sent_just_before_a_crash_and_then_muted_is_still_resolved():
-    office = Office().feed(a=1)
-    office.muted = {"a"}
-    office.crash()
-    assert office.feed(a=0).keys("resolved") == ["a"]
+    rig = Rig().feed(a=1)
+    rig.muted = {"a"}
+    rig.crash()
+    assert rig.feed(a=0).keys("resolved") == ["a"]
 
 
 @pytest.mark.parametrize(("refused", "expected"), [(True, []), (False, ["a"])])
 def test_an_alert_that_is_muted_between_tries_gets_its_end_only_if_it_may_have_arrived(refused, expected):
     def away():
-        office.before_send, office.muted = lambda: None, {"a"}
+        rig.before_send, rig.muted = lambda: None, {"a"}
         raise Retry("away", refused=refused)
 
-    office = Office()
-    office.before_send = away
-    office.feed(a=1).feed(a=0)
-    assert (office.keys("firing"), office.keys("resolved")) == ([], expected)
+    rig = Rig()
+    rig.before_send = away
+    rig.feed(a=1).feed(a=0)
+    assert (rig.keys("firing"), rig.keys("resolved")) == ([], expected)
 
 
 def test_a_muted_alert_is_still_refreshed_and_its_reminders_go_on_afterwards():
-    office = Office(HIGH + " REPEAT 1m", refresh_seconds=50).feed(a=1)
-    office.muted = {"a", "b"}
-    office.feed(b=1).wait(130)
-    assert (office.refreshed, len(office.sent)) == ([["a"]] * 3, 1)
-    office.muted = set()
-    assert [(n.firing.key["k"], n.reminder) for _, n in office.wait(1).sent] == [("a", 0), ("b", 0), ("a", 1)]
+    rig = Rig(HIGH + " REPEAT 1m", refresh_seconds=50).feed(a=1)
+    rig.muted = {"a", "b"}
+    rig.feed(b=1).wait(130)
+    assert (rig.refreshed, len(rig.sent)) == ([["a"]] * 3, 1)
+    rig.muted = set()
+    assert [(n.firing.key["k"], n.reminder) for _, n in rig.wait(1).sent] == [("a", 0), ("b", 0), ("a", 1)]
 
 
 def test_nothing_under_a_limit_is_sent_before_its_commit():
     def lost():
         raise Abandoned
 
-    office = Office(limit=5)
-    office.await_commit = lost
+    rig = Rig(limit=5)
+    rig.await_commit = lost
     with pytest.raises(Abandoned):
-        office.feed(a=1)
-    assert office.sent == []
+        rig.feed(a=1)
+    assert rig.sent == []

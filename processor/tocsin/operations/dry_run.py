@@ -12,7 +12,7 @@ from tocsin.kafka.cluster import Cluster, Topic, patiently
 _KAFKA_DEFAULTS = {"cleanup.policy": "delete", "max.message.bytes": "1048588"}
 
 
-class Rehearsal(Cluster):
+class DryRunCluster(Cluster):
     def __init__(self, clients: Clients) -> None:
         super().__init__(clients)
         self.to_create: dict[str, dict[str, str]] = {}

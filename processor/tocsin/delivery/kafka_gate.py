@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 _PATIENCE, _SECONDS_AFTER_A_FAILED_LOOK = 5.0, 1.0
 
 
-class Orders(Gate):
+class KafkaGate(Gate):
     def __init__(self, cluster: Cluster, names: Names, plan: Plan, allowed: Collection[str]) -> None:
         self._plan, self._allowed = plan, allowed
         self._rules = patiently(RuleLog(cluster, names).catch_up)
