@@ -1,6 +1,8 @@
 """Reads and writes Tocsin's own records, with the files in `schemas/`."""
 
 import json
+import operator
+from collections.abc import Sequence
 from functools import cache, lru_cache
 from importlib.resources import files
 from io import BytesIO
@@ -32,23 +34,38 @@ def encode(name: str, /, **fields: Any) -> bytes:
 
 
 def encode_state(body: bytes) -> bytes:
-    """The same as `encode("state", body=body)`. A commit has one for each changed key, so it is spelt out."""
-    return _state_header(len(body)) + body
+    return encode_states([body])[0]
 
 
-@lru_cache(maxsize=4096)
-def _state_header(length: int) -> bytes:
-    data = encode("state", body=bytes(length))
-    return data[: len(data) - length]
+def encode_states(bodies: Sequence[bytes]) -> list[bytes]:
+    """The same as `encode("state", body=body)` for each. There is one for each key, so it is spelt out."""
+    return list(map(operator.add, map(_state_header, map(len, bodies)), bodies))
 
 
 def decode_state(data: bytes) -> bytes:
     """Gives the body."""
-    if data.startswith(_VERSION_BYTE):
-        for size in (2, 3):
-            if len(data) >= size and data[size - 1] < 0x80 and data.startswith(_state_header(len(data) - size)):
-                return data[size:]
-    return cast(bytes, decode("state", data)["body"])
+    return decode_states([data])[0]
+
+
+def decode_states(values: Sequence[bytes]) -> list[bytes]:
+    headers = list(map(_likely_header, map(len, values)))
+    if all(map(bytes.startswith, values, headers)):
+        return list(map(bytes.removeprefix, values, headers))
+    return [decode("state", value)["body"] for value in values]
+
+
+@lru_cache(maxsize=4096)
+def _state_header(length: int) -> bytes:
+    buffer = BytesIO()
+    fastavro.schemaless_writer(buffer, "long", length)
+    return _VERSION_BYTE + buffer.getvalue()
+
+
+@lru_cache(maxsize=4096)
+def _likely_header(size: int) -> bytes:
+    """Of a record of this size in all. Where none fits, one that it can't start with."""
+    fitting = (header for n in range(2, min(size + 1, 8)) if len(header := _state_header(size - n)) == n)
+    return next(fitting, bytes(size + 1))
 
 
 def decode(name: str, data: bytes, named_unions: bool = False) -> dict[str, Any]:

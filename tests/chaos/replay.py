@@ -4,6 +4,8 @@ import json
 from collections import defaultdict
 from contextlib import chdir
 
+import msgspec
+
 from tests.support.driver import built_in
 from tocsin import avro
 from tocsin.backtest.verify import Difference, verify
@@ -73,15 +75,24 @@ def _decoded(records):
         elif value is not None and kind in ("key", "clock"):
             state[f"{partition} {kind} {name}"] = unpack(avro.decode_state(value))
     for (key, cell), parts in chunks.items():
-        state[key][cell] = _in_one_piece(state[key][cell], parts)
+        state[key][cell] = _in_one_piece(cell, state[key][cell], parts)
     return state
 
 
-def _in_one_piece(log, chunks):
+def _in_one_piece(cell, log, chunks):
     """Where a log is cut into chunks depends on when the commits came."""
     first, _, tail, *rest = log
     parts = [*(chunks[start] for start in sorted(chunks)), tail]
-    stamps, items = ([entry for part in parts for entry in part[n]][first - min(chunks) :] for n in (0, 1))
+    gone = first - min(chunks)
+    if isinstance(tail[0], list):
+        stamps, items = ([entry for part in parts for entry in part[n]][gone:] for n in (0, 1))
+    else:
+        stamps, items = (b"".join(part[n] for part in parts) for n in (0, 1))
+        size = 8 * gone
+        if cell.startswith("history:"):
+            array = b"\xdd" + (len(stamps) // 8).to_bytes(4) + items
+            size = sum(map(len, msgspec.msgpack.decode(array, type=list[msgspec.Raw])[:gone]))
+        stamps, items = stamps[8 * gone :], items[size:]
     return [first, first, [stamps, items], *rest]
 
 

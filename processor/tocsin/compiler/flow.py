@@ -117,11 +117,14 @@ def _keep(stream: Stream, slot: Slot) -> None:
             """
             history = HISTORY[number]
             history.stamps.append(NOW)
-            history.items.append(ITEM)
+            data = history.data
+            data += PACK(ITEM)
+            history.items.append(history.dropped + len(data))
             if not INDEX % EVERY:
                 TRIM(number, NAME)
             """,
             HISTORY=history,
+            PACK=captures.pack,
             NOW=slot.now(stream),
             ITEM=code.tuple([code.expression("time"), slot.index(stream), *slot.values.fields(stream)]),
             INDEX=slot.index(stream),

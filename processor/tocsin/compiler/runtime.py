@@ -83,7 +83,9 @@ class CaptureRuntime(Protocol):
         """None for a key without open captures."""
 
     def history(self, stream: Stream) -> Column | None:
-        """Logs, with `stamps` and `items`."""
+        """Logs, with `stamps`, the packed records as `data`, and where each ends as `items`."""
+
+    def pack(self, record: Any, /) -> bytes: ...
 
     def trim(self, number: int, stream: str) -> None: ...
 

@@ -11,6 +11,7 @@ from tocsin.engine.contexts import ActionContext, installed_action
 from tocsin.engine.history import Bound, History, HistoryCell
 from tocsin.engine.keys import KeyTable
 from tocsin.engine.outputs import Outputs
+from tocsin.engine.records import pack
 from tocsin.engine.timers import Timers
 from tocsin.language.catalog import Catalog
 from tocsin.language.flows import Flow
@@ -51,6 +52,8 @@ def hand_over(capture: OpenCapture, history: History, catalog: Catalog, outputs:
 
 class Captures:
     """An open capture holds no records. It only keeps the history from being trimmed."""
+
+    pack = staticmethod(pack)
 
     def __init__(self, flow: Flow, table: KeyTable, timers: Timers, catalog: Catalog, outputs: Outputs) -> None:
         self._table = table

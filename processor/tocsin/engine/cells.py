@@ -7,7 +7,7 @@ import msgspec
 
 from tocsin.compiler.runtime import Column, Key
 from tocsin.engine.log import Log
-from tocsin.engine.records import Chunks, StateWriter
+from tocsin.engine.records import Chunks, SavedSpace, StateWriter
 
 L = TypeVar("L", bound=Log)
 
@@ -24,6 +24,13 @@ class Cell:
 
     def add(self) -> None:
         self.values.append(self._initial)
+
+    def add_many(self, count: int) -> None:
+        if type(self).add is Cell.add:
+            self.values += [self._initial] * count
+        else:
+            for _ in range(count):
+                self.add()
 
     def remove(self, number: int) -> None:
         """The last key takes the number, so that columns stay dense."""
@@ -48,12 +55,27 @@ class Cell:
         return self.values[number]
 
     def save_all(self, numbers: list[int], keys: list[Key]) -> list[Any]:
-        if type(self).save is Cell.save:
-            return list(map(self.values.__getitem__, numbers))
-        return list(map(self.save, numbers, keys))
+        """It may give an empty list if there is nothing to save, as for most cells of a plan with many rules."""
+        if type(self).save is not Cell.save:
+            return list(map(self.save, numbers, keys))
+        values = self.values
+        if values[numbers[0]] is None and len(values) < 8 * len(numbers) and values.count(None) == len(values):
+            return []
+        return [values[number] for number in numbers]
 
     def load(self, number: int, key: Key, saved: Any, chunks: Chunks) -> None:
         self.values[number] = saved if self._type is Any else msgspec.convert(saved, self._type)
+
+    def load_all(self, keys: list[Key], column: list[Any], saved: SavedSpace) -> None:
+        """Adds the keys. The column has None where one has nothing saved."""
+        if type(self).load is Cell.load and self._type is Any:
+            self.values += [self._initial if value is None else value for value in column]
+            return
+        first = len(self.values)
+        self.add_many(len(keys))
+        for number, (key, value) in enumerate(zip(keys, column, strict=True), start=first):
+            if value is not None:
+                self.load(number, key, value, saved.chunks_of(key, self.name))
 
 
 class NullableCell(Cell):

@@ -7,7 +7,7 @@ from tocsin.engine.intake import Batch
 from tocsin.engine.leftovers import Leftovers
 from tocsin.engine.lookups import LookupTable
 from tocsin.engine.outputs import Outputs
-from tocsin.engine.records import END_OF_TIME, NO_CLOCK, Changes, SavedSpace, StateWriter, sort_record
+from tocsin.engine.records import END_OF_TIME, NO_CLOCK, Changes, SavedSpace, StateWriter, sort_records
 from tocsin.engine.shuffle import Shuffle
 from tocsin.engine.space import KeySpace
 from tocsin.engine.state import Surroundings
@@ -148,10 +148,7 @@ class Engine:
 
     def restore(self, records: Mapping[bytes, bytes]) -> Iterator[None]:
         """Loads a new engine, in small steps. If the plan was edited, this may leave outputs and changes."""
-        saved: dict[str, SavedSpace] = {}
-        for name, value in records.items():
-            sort_record(name, value, saved)
-            yield
+        saved = yield from sort_records(records)
         for space in self.spaces:
             own = saved.pop(space.name, SavedSpace())
             self.shuffle.load(space, own.shuffle)
@@ -164,8 +161,8 @@ class Engine:
             if gone.shuffle:
                 writer.shuffle(None)
             for key in sorted(gone.keys, key=key_order):
-                Leftovers(key, *gone.take(key)).close(self.plan, self.outputs, writer)
-                writer.key(key, None)
+                Leftovers(key, gone, kept=()).close(self.plan, self.outputs, writer)
+                writer.delete_key(key)
                 yield
 
     def _find_readers(self) -> None:

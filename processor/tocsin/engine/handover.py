@@ -24,5 +24,4 @@ def hand_over(old: FlowState, new: FlowState, clock: int) -> None:
     for lifetime in new.lifetimes.by_name.values():
         if lifetime.seen.name not in before.cells:
             lifetime.seen.values[:] = [clock] * len(after.keys)
-    for number in range(len(after.keys)):
-        new.resume(number)
+    new.resume(range(len(after.keys)))

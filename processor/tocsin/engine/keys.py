@@ -1,10 +1,12 @@
 """The keys of one flow in one partition, and which of them have changed."""
 
+from itertools import compress, repeat
+from operator import is_not
 from typing import Any, TypeVar
 
 from tocsin.compiler.runtime import Key
 from tocsin.engine.cells import Cell
-from tocsin.engine.records import Chunks, StateWriter
+from tocsin.engine.records import SavedSpace, StateWriter
 
 C = TypeVar("C", bound=Cell)
 
@@ -21,7 +23,7 @@ class KeyTable:
         """Keys whose records hold cells of an earlier plan. Rewriting them can wait."""
         self.cells: dict[str, Cell] = {}
         self.latest = self.add_cell(Cell("latest")).values
-        self._saved: set[Key] = set()
+        self._is_saved = bytearray()
         self._peak = 0
 
     def add_cell(self, cell: C) -> C:
@@ -54,57 +56,66 @@ class KeyTable:
             self.changed[last] = number
         self.changed.pop(key, None)
         self.stale.discard(key)
-        if key in self._saved:
-            self._saved.remove(key)
-            self.writer.key(key, None)
+        if self._is_saved[number]:
+            self.writer.delete_key(key)
+        self._is_saved[number] = self._is_saved[-1]
+        self._is_saved.pop()
         if len(self.keys) * 8 < self._peak:
             self._shrink()
 
     def save(self) -> None:
         for _ in range(min(len(self.stale), _STALE_KEYS_A_COMMIT)):
             self.touch(self.stale.pop())
+        if not self.changed:
+            return
         keys, numbers = list(self.changed), list(self.changed.values())
-        columns = {name: cell.save_all(numbers, keys) for name, cell in self.cells.items()}
-        # With many rules, most cells are empty for all keys.
-        columns = {name: saved for name, saved in columns.items() if saved.count(None) < len(saved)}
-        for key, row in zip(keys, zip(*columns.values(), strict=True), strict=True):
-            self.writer.key(key, {name: value for name, value in zip(columns, row) if value is not None})  # noqa: B905
-        self._saved.update(self.changed)
+        rows: list[dict[str, Any]] = [{} for _ in keys]
+        for name, cell in self.cells.items():
+            column = cell.save_all(numbers, keys)
+            for row, value in compress(zip(rows, column, strict=False), map(is_not, column, repeat(None))):
+                row[name] = value
+        self.writer.keys(keys, rows)
+        for number in numbers:
+            self._is_saved[number] = True
         self.changed.clear()
 
-    def load(self, key: Key, cells: dict[str, Any], chunks: dict[str, Chunks]) -> int:
-        """Takes the cells that the plan has out of `cells` and `chunks`, and leaves the rest."""
-        number = self._add(key)
-        self._saved.add(key)
-        for name in [name for name in cells if name in self.cells]:
-            self.cells[name].load(number, key, cells.pop(name), chunks.pop(name, {}))
-        return number
+    def load(self, keys: list[Key], rows: list[dict[str, Any]], saved: SavedSpace) -> set[str]:
+        """Adds saved keys, with the cells of each. Gives the names of those cells that the plan has not."""
+        self.numbers.update(zip(keys, range(len(self.keys), len(self.keys) + len(keys)), strict=True))
+        self.keys += keys
+        self._is_saved += b"\1" * len(keys)
+        names = set[str]().union(*rows)
+        for name, cell in self.cells.items():
+            if name in names:
+                cell.load_all(keys, list(map(dict.get, rows, repeat(name))), saved)
+            else:
+                cell.add_many(len(keys))
+        return names - self.cells.keys()
 
     def take_over(self, old: "KeyTable") -> None:
         """This one is empty. Its cells are filled in place, since compiled code holds them."""
         self.numbers |= old.numbers
         self.keys += old.keys
         self.changed |= old.changed
-        self.stale, self._saved = old.stale, old._saved
+        self.stale, self._is_saved = old.stale, old._is_saved
         for name, cell in self.cells.items():
             if name in old.cells:
                 cell.take_over(old.cells[name])
             else:
-                for _ in self.keys:
-                    cell.add()
+                cell.add_many(len(self.keys))
 
     def _add(self, key: Key) -> int:
         number = self.numbers[key] = len(self.keys)
         self.keys.append(key)
+        self._is_saved.append(False)
         for cell in self.cells.values():
             cell.add()
         return number
 
     def _shrink(self) -> None:
-        # Dicts and sets keep their largest size until they are cleared.
+        # Dicts keep their largest size until they are cleared.
         self._peak = len(self.keys)
         for numbers in (self.numbers, self.changed):
             entries = list(numbers.items())
             numbers.clear()
             numbers.update(entries)
-        self._saved = set(self._saved)

@@ -1,6 +1,6 @@
 """State that an edited plan has no place for."""
 
-from typing import Any
+from collections.abc import Container
 
 import msgspec
 
@@ -9,7 +9,7 @@ from tocsin.engine.captures import CAPTURES_CELL, OpenCapture, OpenCaptures, han
 from tocsin.engine.episodes import Episode, end_episode
 from tocsin.engine.history import History, history_name
 from tocsin.engine.outputs import Outputs
-from tocsin.engine.records import Chunks, StateWriter
+from tocsin.engine.records import SavedSpace, StateWriter
 from tocsin.engine.rules import EPISODE_CELL, LAST_CELL
 from tocsin.language.plan import Plan
 
@@ -17,11 +17,11 @@ from tocsin.language.plan import Plan
 class Leftovers:
     """One key's cells that no cell of the plan took."""
 
-    def __init__(self, key: Key, cells: dict[str, Any], chunks: dict[str, Chunks]) -> None:
+    def __init__(self, key: Key, saved: SavedSpace, kept: Container[str]) -> None:
         self._key = key
-        self._cells = cells
-        self._chunks = chunks
-        self._saved = dict(cells)
+        [self._saved] = saved.cells_of([key])
+        self._cells = {name: value for name, value in self._saved.items() if name not in kept}
+        self._chunks = {name: saved.chunks_of(key, name) for name in saved.chunks.get(key, ()) if name not in kept}
         self.captures: list[OpenCapture] = []
 
     def close(self, plan: Plan, outputs: Outputs, writer: StateWriter) -> bool:

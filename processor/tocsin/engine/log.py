@@ -60,15 +60,10 @@ class Log:
             self.base = position
             self._disown_chunks()
 
-    def refit(self, old: Sequence[Field], new: Sequence[Field], leading: int = 0) -> None:
-        """For a log of records, after `leading` other values: keeps the fields that an edit has kept."""
-        before, after = ([(f.name, f.type.widest, f.length) for f in fields] for fields in (old, new))
-        if before != after:
-            places = {field: n for n, field in enumerate(before, start=leading)}
-            moves = [(places.get(wanted), field.null) for wanted, field in zip(after, new, strict=True)]
-            self.items = [
-                (*item[:leading], *(null if n is None else item[n] for n, null in moves)) for item in self.items
-            ]
+    def refit(self, old: Sequence[Field], new: Sequence[Field]) -> None:
+        """For a log of records: keeps the fields that an edit has kept."""
+        if fit := refitting(old, new):
+            self.items = list(map(fit, self.items))
             self._disown_chunks()
 
     def _disown_chunks(self) -> None:
@@ -83,22 +78,40 @@ class Log:
             gone += 1
         del chunks[:gone]
         start = chunks[-1][1] if chunks else first
-        tail = msgspec.Raw(pack((list(self.stamps[start - self.base :]), list(self.items[start - self.base :]))))
+        tail = msgspec.Raw(pack(self._part(start - self.base)))
         if len(tail) <= _TAIL_BYTES:
             return [first, start, tail]
         write(start, tail)
         chunks.append((start, end))
-        return [first, end, ((), ())]
+        return [first, end, self._part(len(self.items))]
 
     def load(self, saved: list[Any], chunks: Chunks) -> None:
         first, tail_start, tail = saved[:3]
-        self.chunks = [(start, start + len(chunks[start][1])) for start in sorted(chunks)]
-        for stamps, items in [*(chunks[start] for start, _ in self.chunks), tail]:
-            self.stamps.extend(stamps)
-            self.items.extend(items)
+        self.chunks = []
+        for start in sorted(chunks):
+            before = len(self.items)
+            self._extend(*chunks[start])
+            self.chunks.append((start, start + len(self.items) - before))
+        self._extend(*tail)
         self.base = self.chunks[0][0] if chunks else tail_start
         self.head = first - self.base
         self.compact()
+
+    def _part(self, start: int) -> tuple[Any, Any]:
+        """The stamps and items from this place in the lists on, as they are saved."""
+        return self.stamps[start:], self.items[start:]
+
+    def _extend(self, stamps: Any, items: Any) -> None:
+        self.stamps += stamps
+        self.items += items
+
+
+def refitting(old: Sequence[Field], new: Sequence[Field]) -> Callable[[Sequence[Any]], tuple[Any, ...]] | None:
+    """What turns a record of the old fields into one of the new. None if they are the same."""
+    before, after = ([(f.name, f.type.widest, f.length) for f in fields] for fields in (old, new))
+    places = {field: n for n, field in enumerate(before)}
+    moves = [(places.get(wanted), field.null) for wanted, field in zip(after, new, strict=True)]
+    return None if before == after else lambda record: tuple(null if n is None else record[n] for n, null in moves)
 
 
 def describe_fields(fields: Sequence[Field]) -> list[Any]:

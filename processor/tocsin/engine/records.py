@@ -1,9 +1,11 @@
 """The engine's state as the keys and values of a compacted topic. `schemas/state.avsc` has the format."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from fractions import Fraction
+from itertools import islice, repeat
 from typing import Any
 
 import msgspec
@@ -21,6 +23,9 @@ Changes = dict[bytes, bytes | None]
 
 Chunks = Mapping[int, Any]
 """The sealed parts of one log, by the position of their first entry."""
+
+STEP = 2000
+"""How many records a restore takes between pauses."""
 
 _DECIMAL, _FRACTION, _LONG = 1, 2, 3
 
@@ -61,6 +66,13 @@ unpack = msgspec.msgpack.Decoder(ext_hook=_unpack_exact).decode
 _name = msgspec.json.Encoder().encode
 
 
+def _pack_any(body: Any) -> bytes:
+    try:
+        return pack(body)
+    except OverflowError:
+        return pack(_without_long_numbers(body))
+
+
 class StateWriter:
     """Writes the records of one key space."""
 
@@ -74,17 +86,22 @@ class StateWriter:
     def shuffle(self, places: list[Any] | None) -> None:
         self._put(("shuffle", self._space), places)
 
-    def key(self, key: Key, cells: dict[str, Any] | None) -> None:
-        self._put(("key", self._space, key), cells)
+    def keys(self, keys: Iterable[Key], cells: Sequence[dict[str, Any]]) -> None:
+        try:
+            bodies = list(map(pack, cells))
+        except OverflowError:
+            bodies = list(map(_pack_any, cells))
+        names = map(_name, zip(repeat("key"), repeat(self._space), keys))
+        self._changes.update(zip(names, avro.encode_states(bodies), strict=True))
+
+    def delete_key(self, key: Key) -> None:
+        self._put(("key", self._space, key), None)
 
     def chunk(self, key: Key, cell: str, start: int, entries: msgspec.Raw | None) -> None:
         self._put(("chunk", self._space, key, cell, start), entries)
 
     def _put(self, name: tuple[Any, ...], body: Any) -> None:
-        try:
-            self._changes[_name(name)] = None if body is None else avro.encode_state(pack(body))
-        except OverflowError:
-            self._changes[_name(name)] = avro.encode_state(pack(_without_long_numbers(body)))
+        self._changes[_name(name)] = None if body is None else avro.encode_state(_pack_any(body))
 
 
 @dataclass
@@ -96,27 +113,33 @@ class SavedSpace:
     keys: dict[Key, bytes] = field(default_factory=dict)
     chunks: dict[Key, dict[str, dict[int, bytes]]] = field(default_factory=dict)
 
-    def take(self, key: Key) -> tuple[dict[str, Any], dict[str, Chunks]]:
-        """A key's cells, and the chunks of each."""
-        logs = self.chunks.pop(key, {})
-        chunks: dict[str, Chunks] = {cell: {at: _body(v) for at, v in log.items()} for cell, log in logs.items()}
-        return _body(self.keys.pop(key)), chunks
+    def cells_of(self, keys: Iterable[Key]) -> list[dict[str, Any]]:
+        return list(map(unpack, avro.decode_states(list(map(self.keys.__getitem__, keys)))))
+
+    def chunks_of(self, key: Key, cell: str) -> Chunks:
+        chunks = self.chunks.get(key, {}).get(cell, {})
+        return {start: _body(value) for start, value in chunks.items()}
 
 
-def sort_record(name: bytes, value: bytes, spaces: dict[str, SavedSpace]) -> None:
-    kind, space, *rest = msgspec.json.decode(name)
-    saved = spaces.get(space) or spaces.setdefault(space, SavedSpace())
-    if kind == "clock":
-        saved.clocks = _body(value)
-        return
-    if kind == "shuffle":
-        saved.shuffle = _body(value)
-        return
-    key = tuple(rest[0]) if isinstance(rest[0], list) else rest[0]
-    if kind == "key":
-        saved.keys[key] = value
-    else:
-        saved.chunks.setdefault(key, {}).setdefault(rest[1], {})[rest[2]] = value
+def sort_records(records: Mapping[bytes, bytes]) -> Generator[None, None, dict[str, SavedSpace]]:
+    """By their space, in small steps."""
+    spaces: defaultdict[str, SavedSpace] = defaultdict(SavedSpace)
+    names, values = iter(records), iter(records.values())
+    while some := list(islice(names, STEP)):
+        for name, value in zip(msgspec.json.decode(b"[%b]" % b",".join(some)), values, strict=False):
+            kind, saved = name[0], spaces[name[1]]
+            if kind == "clock":
+                saved.clocks = _body(value)
+            elif kind == "shuffle":
+                saved.shuffle = _body(value)
+            else:
+                key = tuple(name[2]) if type(name[2]) is list else name[2]
+                if kind == "key":
+                    saved.keys[key] = value
+                else:
+                    saved.chunks.setdefault(key, {}).setdefault(name[3], {})[name[4]] = value
+        yield
+    return dict(spaces)
 
 
 def _body(value: bytes) -> Any:

@@ -3,11 +3,11 @@
 import operator
 import struct
 from itertools import accumulate
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from tocsin.compiler.runtime import Key
 from tocsin.engine.cells import Cell
-from tocsin.engine.records import Chunks
+from tocsin.engine.records import Chunks, SavedSpace
 from tocsin.language.expressions import Window
 from tocsin.plugin import Fold
 
@@ -80,10 +80,8 @@ class RingCell(Cell):
         return values if state & _FILLING else None
 
     def add(self) -> None:
-        used = len(self.values) * len(self._blank)
-        if used == len(self.cells):
-            self._resize(used, (len(self.values) // 4 + 1) * len(self._blank))
-        self.cells[self._slice(len(self.values))] = self._blank
+        place = self._grow(1)
+        self.cells[place] = self._blank
         super().add()
 
     def remove(self, number: int) -> None:
@@ -101,11 +99,29 @@ class RingCell(Cell):
         self.cells[self._slice(number)] = self._blank
 
     def save(self, number: int, key: Key) -> Any:
-        return self.values[number], self._layout.unpack_from(self.cells, number * self._layout.size)
+        return self.values[number], self.cells[self._slice(number)].tobytes()
+
+    def save_all(self, numbers: list[int], keys: list[Key]) -> list[Any]:
+        values, data, size = self.values, cast(bytearray, self.cells.obj), self._layout.size
+        return [(values[number], data[number * size : number * size + size]) for number in numbers]
 
     def load(self, number: int, key: Key, saved: Any, chunks: Chunks) -> None:
         self.values[number] = saved[0]
-        self._layout.pack_into(self.cells, number * self._layout.size, *saved[1])
+        self.cells[self._slice(number)] = memoryview(saved[1]).cast("d")
+
+    def load_all(self, keys: list[Key], column: list[Any], saved: SavedSpace) -> None:
+        blank = self._initial, self._blank
+        states, cells = zip(*[blank if value is None else value for value in column], strict=True)
+        place = self._grow(len(keys))
+        self.cells[place] = memoryview(b"".join(cells)).cast("d")
+        self.values += states
+
+    def _grow(self, count: int) -> slice:
+        """Gives the cells of that many more keys."""
+        used, more = len(self.values) * len(self._blank), count * len(self._blank)
+        if used + more > len(self.cells):
+            self._resize(used, more + used // 8)
+        return slice(used, used + more)
 
     def _slice(self, number: int) -> slice:
         return slice(number * (self._width + 1), (number + 1) * (self._width + 1))

@@ -12,7 +12,7 @@ from tocsin.engine.intake import Batch
 from tocsin.engine.leftovers import Leftovers
 from tocsin.engine.outputs import OVER_A_CAP
 from tocsin.engine.periods import OpenPeriods
-from tocsin.engine.records import NO_CLOCK, Changes, SavedSpace, StateWriter
+from tocsin.engine.records import NO_CLOCK, STEP, Changes, SavedSpace, StateWriter
 from tocsin.engine.state import FlowState, Surroundings
 from tocsin.engine.timers import key_order
 from tocsin.language.flows import Flow
@@ -110,22 +110,32 @@ class KeySpace:
             self.clock, clocks = saved.clocks
             self.clocks = {source.name: clocks[source.name] for source in self.drivers if source.name in clocks}
             self._saved_clocks = self.clock, clocks
-        lifetimes = self.state.lifetimes
-        for key in sorted(saved.keys, key=key_order):
-            cells, chunks = saved.take(key)
-            leftovers = Leftovers(key, cells, chunks)
-            unseen = [life.seen for life in lifetimes.by_name.values() if life.seen.name not in cells]
-            number = self.table.load(key, cells, chunks)
-            for seen in unseen:  # A new FORGET AFTER counts from now.
-                seen.values[number] = self.clock
-                self.table.stale.add(key)
-            if cells:
-                self._close(number, leftovers)
-            self.state.resume(number)
-            if lifetimes.drops_keys and not lifetimes.pins(number):
-                self.table.remove(number)
+        table, keys = self.table, list(saved.keys)
+        with_leftovers: list[Key] = []
+        for start in range(0, len(keys), STEP):
+            with_leftovers += self._load_keys(keys[start : start + STEP], saved)
             yield
+        for key in sorted(with_leftovers, key=key_order):
+            self._close(table.numbers[key], Leftovers(key, saved, table.cells))
+            yield
+        for start in range(0, len(keys), STEP):
+            self.state.resume(range(len(keys))[start : start + STEP])
+            yield
+        for number in reversed(range(len(keys))) if self.state.lifetimes.drops_keys else ():
+            if not self.state.lifetimes.pins(number):
+                table.remove(number)
+                yield
         self._expire(self.clock)
+
+    def _load_keys(self, keys: list[Key], saved: SavedSpace) -> list[Key]:
+        """Gives those that have cells which the plan has not."""
+        table, rows = self.table, saved.cells_of(keys)
+        unknown = table.load(keys, rows, saved)
+        for life in self.state.lifetimes.by_name.values():
+            for key in [key for key, row in zip(keys, rows, strict=True) if life.seen.name not in row]:
+                life.seen.values[table.numbers[key]] = self.clock  # A new FORGET AFTER counts from now.
+                table.stale.add(key)
+        return [key for key, row in zip(keys, rows, strict=True) if not unknown.isdisjoint(row)] if unknown else []
 
     def _run(
         self, source: str, keys: Sequence[Key], times: Sequence[int], marks: Sequence[int], columns: Sequence[Any]

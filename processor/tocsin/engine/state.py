@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 from typing import Any
 
 from tocsin.compiler.algebra import needs_passes
@@ -88,14 +89,16 @@ class FlowState:
     def has_timers(self) -> bool:
         return bool(self.timers.alarms or self.lifetimes.by_name)
 
-    def resume(self, number: int) -> None:
-        """For a key whose cells have just been filled: all that follows from them."""
-        key = self.table.keys[number]
-        if count := sum(episodes[number] is not None for episodes in self._episodes):
-            self.open_episodes[key] = count
+    def resume(self, numbers: range) -> None:
+        """For keys whose cells have just been filled: all that follows from them."""
+        keys = self.table.keys[numbers.start : numbers.stop]
+        for episodes in self._episodes:
+            for key in compress(keys, episodes[numbers.start : numbers.stop]):
+                self.open_episodes[key] = self.open_episodes.get(key, 0) + 1
         for kind, alarm in enumerate(self.timers.alarms):
-            if (deadline := alarm.deadline(number)) is not None:
-                self.timers.set(deadline, key, kind)
+            for key, deadline in zip(keys, map(alarm.deadline, numbers), strict=True):
+                if deadline is not None:
+                    self.timers.set(deadline, key, kind)
 
     def retire(self, root: Stream, number: int, clock: int) -> None:
         """A tombstone takes the key's entries out with no expiry, and leaves it no partner."""

@@ -107,6 +107,12 @@ class SumWindow(FoldWindow):
     def _fold_front(self) -> None:
         self.front = cast(Any, array("d", accumulate(reversed(self.items[: self.split]))))
 
+    def _part(self, start: int) -> tuple[Any, Any]:
+        return bytes(self.stamps[start:]), bytes(self.items[start:])
+
+    def _extend(self, stamps: Any, items: Any) -> None:
+        super()._extend(array("q", stamps), array("d", items))
+
 
 class TallyWindow(Log):
     __slots__ = ("bag",)

@@ -46,14 +46,15 @@ def read_to(
     """
     waiting = {slot for slot, start in starts.items() if start < ends[slot]}
     consumer.assign([TopicPartition(*slot, starts[slot]) for slot in waiting])
+    several_topics = len({topic for topic, _ in waiting}) > 1
     while waiting:
-        records = []
-        for message in fetch(consumer, wait):
-            if message.error() is None:
-                records.append(message)
-            elif (offset := reached(message)) is not None and offset >= ends[slot_of(message)]:
-                waiting.discard(slot_of(message))
-        for slot, last in {slot_of(record): record for record in records}.items():
+        records = fetch(consumer, wait)
+        if any(map(Message.error, records)):
+            for event in filter(Message.error, records):
+                if (offset := reached(event)) is not None and offset >= ends[slot_of(event)]:
+                    waiting.discard(slot_of(event))
+            records = [message for message in records if message.error() is None]
+        for slot, last in _lasts(records, several_topics).items():
             if (last.offset() or 0) + 1 >= ends[slot]:
                 waiting.discard(slot)
         yield records
@@ -85,6 +86,11 @@ def read_all(cluster: Cluster, group: str, slots: list[Slot]) -> Iterator[list[M
     """What is there now. It waits for open transactions to end."""
     starts, ends = patiently(lambda: (cluster.starts(slots), cluster.ends(slots)))
     return read_range(cluster, group, starts, ends)
+
+
+def _lasts(records: list[Message], several_topics: bool) -> dict[Slot, Message]:
+    lasts = records if several_topics else dict(zip(map(Message.partition, records), records, strict=True)).values()
+    return {slot_of(record): record for record in lasts}
 
 
 def newest(cluster: Cluster, group: str, topic: Topic, count: int) -> list[Message]:

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any, TypeVar
 
 from confluent_kafka import Consumer, KafkaException, Message
@@ -123,16 +124,8 @@ class Restorer:
             if messages:
                 self._records_read += len(messages)
                 self._stalled_since = time.monotonic()
-            for message in messages:
-                records, key, value = (
-                    restored[message.partition() or 0].records,
-                    message.key() or b"",
-                    message.value(),
-                )
-                if value is None:
-                    records.pop(key, None)
-                else:
-                    records[key] = value
+            for number, run in groupby(messages, Message.partition):
+                _apply(list(run), restored[number or 0].records)
             yield
         self._waiting_for = ""
         for partition in restored.values():
@@ -163,6 +156,14 @@ class Restorer:
         if first > offset:
             raise lost_records(slot, offset, first)
         return offset
+
+
+def _apply(messages: list[Message], records: dict[Any, Any]) -> None:
+    keys, values = list(map(Message.key, messages)), list(map(Message.value, messages))
+    records.update(zip(keys, values, strict=True))
+    if not all(values) or not all(keys):
+        for key in {key for key in keys if key is None or records[key] is None}:
+            del records[key]
 
 
 def lost_records(slot: Slot, offset: int, first: int) -> RunError:

@@ -16,13 +16,17 @@ class StateLog:
 
     def join(self, records: dict[bytes, bytes]) -> None:
         """Puts split values together, in place."""
-        for name in [name for name in records if not name.endswith(b"]")]:
+        for name in [name for name in records if name[-1:] != b"]"]:
             key = name.rpartition(b"#")[0]
             self._extra_parts[key] = self._extra_parts.get(key, 0) + 1
         for key, count in self._extra_parts.items():
             records[key] = b"".join([records[key], *(records.pop(_part(key, n)) for n in range(1, count + 1))])
 
-    def split(self, changes: Mapping[bytes, bytes | None], room: int) -> Iterator[tuple[bytes, bytes | None]]:
+    def split(self, changes: Mapping[bytes, bytes | None], room: int) -> list[tuple[bytes, bytes | None]]:
+        longest = max(map(len, changes), default=0) + max(map(len, filter(None, changes.values())), default=0)
+        return list(self._split(changes, room) if self._extra_parts or longest + 8 > room else changes.items())
+
+    def _split(self, changes: Mapping[bytes, bytes | None], room: int) -> Iterator[tuple[bytes, bytes | None]]:
         for key, value in changes.items():
             size = room - len(key) - 8
             if key not in self._extra_parts and (value is None or len(value) <= size):

@@ -86,7 +86,7 @@ def _commit(owner: SoleOwner, position: AppPosition, names: Names, offsets: Mapp
             entry |= {"offset": offsets[entry["topic"], number], "topic_id": position.inputs[entry["topic"]].id}
             group.append(TopicPartition(entry["topic"], number, entry["offset"]))
         record = {CHECKPOINT_KEY: avro.encode("checkpoint", **saved.checkpoint)}
-        writes += [Writes(names.state, number, list(saved.log.split(record, ROOM)))]
+        writes += [Writes(names.state, number, saved.log.split(record, ROOM))]
         writes += [journal_reset(names, number, saved.checkpoint, "offsets")]
     owner.commit(writes, group)
 

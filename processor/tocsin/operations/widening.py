@@ -149,7 +149,7 @@ class Widening:
             checkpoint = move.checkpoint(number) | {"inputs": inputs}
             changes[CHECKPOINT_KEY] = avro.encode("checkpoint", **checkpoint)
             log = restored[number].log if number in restored else StateLog()
-            writes.append(Writes(names.state, number, list(log.split(changes, self._app.topics.room[names.state]))))
+            writes.append(Writes(names.state, number, log.split(changes, self._app.topics.room[names.state])))
             writes.append(journal_reset(names, number, checkpoint, "partitions"))
             group += [TopicPartition(entry["topic"], number, entry["offset"]) for entry in inputs]
         owner.commit(writes, group)

@@ -187,7 +187,7 @@ class Partition:
             table_faults=self._table_faults,
             merges=encode_merges(shuffle.progress),
         )
-        state = list(self.state_log.split(changes, app.topics.room[app.names.state]))
+        state = self.state_log.split(changes, app.topics.room[app.names.state])
         return [*self.outgoing.take(), Writes(app.names.state, self.number, state)]
 
     def group_offsets(self) -> list[TopicPartition]:
