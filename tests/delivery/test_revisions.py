@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.delivery.test_desk import HIGH, Office
+from tests.delivery.test_scheduler import HIGH, Rig
 from tests.support.driver import READINGS, built_in
 from tocsin.delivery.revisions import revise, successors
 from tocsin.language.checker import check
@@ -37,13 +37,13 @@ def test_an_action_that_needs_more_than_the_firing_revises_nothing():
 @pytest.mark.parametrize(("refused", "ends"), [(True, ["info"]), (False, ["critical", "info"])])
 def test_a_receiver_that_goes_by_labels_gets_an_end_for_each_form_that_it_may_have(refused, ends):
     def away():
-        office.before_send = lambda: None
-        office.revise = lambda address, firing, place: None if firing.rule_version else revise(step, firing, 2)
+        rig.before_send = lambda: None
+        rig.revise = lambda address, firing, place: None if firing.rule_version else revise(step, firing, 2)
         raise Retry("away", refused=refused)
 
-    step, office = rule("ALERT 'pager' SEVERITY 'info'").steps[0], Office(HIGH, refresh_seconds=60)
-    office.before_send = away
-    office.feed(a=1).commit()
-    office.crash()
-    sent = [(notice.firing.status, notice.labels["severity"]) for _, notice in office.feed(a=0).sent]
+    step, rig = rule("ALERT 'pager' SEVERITY 'info'").steps[0], Rig(HIGH, refresh_seconds=60)
+    rig.before_send = away
+    rig.feed(a=1).commit()
+    rig.crash()
+    sent = [(notice.firing.status, notice.labels["severity"]) for _, notice in rig.feed(a=0).sent]
     assert sent == [("firing", "info"), *(("resolved", severity) for severity in ends)]
