@@ -15,7 +15,7 @@ from tocsin.cli.registry import naming_plugins
 from tocsin.cli.settings import load_settings
 from tocsin.errors import UsageError
 from tocsin.kafka.topics import Names, require_topics
-from tocsin.runner.vitals import Vitals
+from tocsin.runner.monitoring.vitals import Vitals
 from tocsin.runner.worker import Options, Worker
 from tocsin.summary import Summary
 

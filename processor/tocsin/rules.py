@@ -15,10 +15,10 @@ from tocsin.backtest.stored_rules import RuleTrials
 from tocsin.cli.arguments import login
 from tocsin.cli.registry import load_catalog
 from tocsin.cli.settings import load_settings
+from tocsin.control.rules import Conflict, Outcome, RuleCommands
 from tocsin.errors import UsageError
 from tocsin.language.errors import PlanError
 from tocsin.plugin import Firing, from_datetime
-from tocsin.runner.rule_commands import Conflict, Outcome, RuleCommands
 from tocsin.summary import Summary
 
 __all__ = ["Conflict", "Outcome", "PlanError", "Rules", "UsageError"]

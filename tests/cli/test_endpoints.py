@@ -5,9 +5,9 @@ import pytest
 
 from tests.support.command import ROOT
 from tocsin.errors import UsageError
-from tocsin.runner.endpoints import Listen, serving
-from tocsin.runner.metrics import METRICS
-from tocsin.runner.vitals import Phase, Vitals
+from tocsin.runner.monitoring.endpoints import Listen, serving
+from tocsin.runner.monitoring.metrics import METRICS
+from tocsin.runner.monitoring.vitals import Phase, Vitals
 from tocsin.summary import Summary, Symptom
 
 

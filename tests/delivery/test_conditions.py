@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.driver import built_in
 from tocsin.delivery.silences import Silences
-from tocsin.kafka.silence_log import Silence
+from tocsin.kafka.logs.silences import Silence
 from tocsin.language.checker import check
 from tocsin.plugin import Firing
 

@@ -9,7 +9,7 @@ import yaml
 
 from tests.support.command import ROOT
 from tests.support.programs import promtool
-from tocsin.runner.metrics import METRICS
+from tocsin.runner.monitoring.metrics import METRICS
 
 FOLDER = ROOT / "deploy/monitoring"
 [GROUP] = yaml.safe_load((FOLDER / "alerts.yaml").read_text())["groups"]

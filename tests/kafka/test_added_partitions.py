@@ -10,7 +10,7 @@ from confluent_kafka import Producer
 
 from tests.support.counting import by_key
 from tests.support.waiting import wait_for
-from tocsin.operations.placement import PARTITIONERS
+from tocsin.operations.widening.placement import PARTITIONERS
 
 PLAN = """
 VAR N = 0

@@ -6,10 +6,10 @@ import pytest
 
 from tests.support.driver import built_in
 from tests.support.waiting import wait_for
+from tocsin.control.silences import SilenceCommands
 from tocsin.errors import UsageError
 from tocsin.language.errors import PlanError
 from tocsin.plugin import DAY, HOUR, SECOND
-from tocsin.runner.silence_commands import SilenceCommands
 
 PLAN = """DECLARE k STRING KEY, site STRING, v BIGINT STREAM s TOPIC '$APP.in'
 RULE high ON s WHEN v = 1 DO ALERT 'hook'

@@ -19,8 +19,8 @@ from tocsin.kafka.decoding import SourceDecoder
 from tocsin.kafka.feeding import feed_messages
 from tocsin.kafka.formats import Registry
 from tocsin.kafka.journal import Entry, Merges, TableReplay
+from tocsin.kafka.logs.rules import PlansByEpoch
 from tocsin.kafka.reading import read_to
-from tocsin.kafka.rule_log import Rulebook
 from tocsin.plugin import TIME_MAX
 from tocsin.summary import Summary
 
@@ -68,13 +68,13 @@ class ExactReplay:
         app: str,
         place: tuple[int, int],
         entries: Iterator[Entry],
-        rulebook: Callable[[Entry], Rulebook],
+        plans_by_epoch: Callable[[Entry], PlansByEpoch],
         registry: Registry,
         summary: Summary,
     ) -> None:
         """`place` is the partition, and how many there are. `entries` start with a plan, and end in a full stand."""
         self._open = partial(_Input, cluster, app, partition=place[0])
-        self._place, self._entries, self._rulebook = place, entries, rulebook
+        self._place, self._entries, self._plans_by_epoch = place, entries, plans_by_epoch
         self._registry, self._summary = registry, summary
         self._ahead: deque[Entry] = deque()
         self._inputs: dict[str, _Input] = {}
@@ -167,8 +167,8 @@ class ExactReplay:
                 self._tables.apply(fields, engine.lookups)
             case "RulesTookEffect":
                 origin, epochs = fields["origin"], slice(engine.epochs.get(fields["origin"], 0), fields["epoch"])
-                engine.take_rules(origin, epochs.stop, self._book.plan_at(epochs.stop))
-                self._book.log.warm(engine, origin, epochs)
+                engine.take_rules(origin, epochs.stop, self._by_epoch.plan_at(epochs.stop))
+                self._by_epoch.log.warm(engine, origin, epochs)
             case "PlanStarted":
                 self._hand_out()
                 self.save()
@@ -179,13 +179,13 @@ class ExactReplay:
         while (following := self._peek(0)) and following.kind == "FileRows":
             fields = self._ahead.popleft().fields
             parts[fields["source"]] = parts.get(fields["source"], b"") + fields["data"]
-        self._book = self._rulebook(entry)
-        plan = self._book.plan_at(0)
+        self._by_epoch = self._plans_by_epoch(entry)
+        plan = self._by_epoch.plan_at(0)
         files = {source.name: source for source in plan.sources}
         tables = {name: Table(unpack(data), not files[name].oneshot) for name, data in parts.items()}
         self.engine = Engine(plan, self._place[0], plan.outputs, tables, partitions=self._place[1])
         for origin, epoch in epochs.items():
-            self.engine.take_rules(origin, epoch, self._book.plan_at(epoch))
+            self.engine.take_rules(origin, epoch, self._by_epoch.plan_at(epoch))
         for _ in self.engine.restore(self._state):
             pass
         for offset, parcel in self._parcels:

@@ -10,14 +10,16 @@ from tocsin.backtest.history import Period, Progress, Trial
 from tocsin.backtest.lookback import warm_up
 from tocsin.backtest.topics.history import Options, TopicHistory
 from tocsin.backtest.wording import counted
+from tocsin.clock import wall
+from tocsin.control.rules import Outcome, RuleCommands
 from tocsin.engine.engine import Engine
 from tocsin.engine.warming import gather
 from tocsin.errors import RunError, UsageError
 from tocsin.files.tables import Files
 from tocsin.kafka.cluster import Slot
 from tocsin.kafka.formats import Registry
+from tocsin.kafka.logs.warmings import MOST_BYTES
 from tocsin.kafka.topics import find_inputs
-from tocsin.kafka.warmings import MOST_BYTES
 from tocsin.language.check_stored import name_of
 from tocsin.language.expressions import Window
 from tocsin.language.plan import Plan
@@ -25,8 +27,6 @@ from tocsin.language.relations import Index, Inlet, Periods
 from tocsin.language.rules import Rule
 from tocsin.language.streams import Stream
 from tocsin.plugin import DAY, SECOND, TIME_MIN, Firing, format_time
-from tocsin.runner.app import wall
-from tocsin.runner.rule_commands import Outcome, RuleCommands
 from tocsin.summary import Summary
 
 
@@ -91,7 +91,7 @@ class RuleTrials:
         commands, since = self._connect(), wall() - DAY if since is None else since
         active = any(change.name == name_of(text) and change.kind != "archive" for change in commands.current())
         kind = kind or ("update" if active else "install")
-        plan, current = commands.rehearse(kind, text, expected_version), commands.plan()
+        plan, current = commands.check_change(kind, text, expected_version), commands.plan()
         rule, keys = plan.rules[-1], set[str]()
         trials = [_trial(plan, rule), *(_trial(current, other) for other in current.rules if other.name == rule.name)]
         # Windows of records fill in no set time, so they get as long again as the run itself.

@@ -15,13 +15,12 @@ from tocsin.engine.outputs import Outputs
 from tocsin.errors import RunError
 from tocsin.kafka.checkpoints import last_checkpoints
 from tocsin.kafka.cluster import Cluster, Slot, patiently
-from tocsin.kafka.firings import app_topic
 from tocsin.kafka.formats import Registry
 from tocsin.kafka.journal import Entry, decode_merges, read_journal
+from tocsin.kafka.logs.rules import PlansByEpoch, RuleLog
 from tocsin.kafka.messages import decode_firing
 from tocsin.kafka.reading import read_to
-from tocsin.kafka.rule_log import Rulebook, RuleLog
-from tocsin.kafka.topics import Names, existing_topics
+from tocsin.kafka.topics import Names, app_topic, existing_topics
 from tocsin.language.catalog import Catalog
 from tocsin.language.checker import check
 from tocsin.plugin import Firing
@@ -57,8 +56,8 @@ def verify(
     log = patiently(RuleLog(cluster, names).catch_up)
 
     @cache
-    def rulebook(text: str, actions: tuple[str, ...]) -> Rulebook:
-        return Rulebook(check(text, catalog, f"the plan of {names.app}"), log, actions)
+    def plans_by_epoch(text: str, actions: tuple[str, ...]) -> PlansByEpoch:
+        return PlansByEpoch(check(text, catalog, f"the plan of {names.app}"), log, actions)
 
     def replay(n: int, readers: ExitStack) -> ExactReplay:
         entries = _entries(
@@ -69,7 +68,7 @@ def verify(
             names.app,
             (n, firings.partitions),
             entries,
-            lambda entry: rulebook(entry.fields["text"], tuple(entry.fields["actions"])),
+            lambda entry: plans_by_epoch(entry.fields["text"], tuple(entry.fields["actions"])),
             registry,
             summary,
         )

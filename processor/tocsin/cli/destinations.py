@@ -10,7 +10,7 @@ from tocsin.delivery.destinations import Destinations
 from tocsin.errors import UsageError
 from tocsin.files.object_store import SECRET_VARIABLES, ObjectStore
 from tocsin.files.store import FolderStore, Store
-from tocsin.kafka.noise import noise
+from tocsin.kafka.library_log import log_filter
 from tocsin.language.catalog import Catalog
 from tocsin.language.plan import Plan
 from tocsin.plugin import RateLimit, Reject, Retry
@@ -23,7 +23,7 @@ def open_destinations(settings: Settings, catalog: Catalog, app: str) -> Destina
     sinks = settings.sinks(catalog)
     tables = settings.values["sinks"]
     for properties in (value for table in tables.values() for value in table.values() if isinstance(value, dict)):
-        noise.hide(properties)  # A sink may have a Kafka client of its own.
+        log_filter.hide(properties)  # A sink may have a Kafka client of its own.
     hidden = SECRET_VARIABLES.get(store_url(settings).partition("://")[0], ())
     brokers = settings.get("brokers")
     return Destinations(

@@ -19,9 +19,9 @@ from tocsin.kafka.topics import require_topics
 from tocsin.language.plan import Plan
 from tocsin.plugin import path_name
 from tocsin.runner.embedded import run_embedded
-from tocsin.runner.endpoints import Listen, serving
-from tocsin.runner.team import Team
-from tocsin.runner.vitals import Vitals
+from tocsin.runner.monitoring.endpoints import Listen, serving
+from tocsin.runner.monitoring.vitals import Vitals
+from tocsin.runner.processes import WorkerProcesses
 from tocsin.runner.worker import Options, Worker
 from tocsin.summary import Summary
 
@@ -64,9 +64,9 @@ def on_kafka(plan: Plan, plan_path: Path, settings: Settings, until_end: bool, s
         with serving(listen, app, lambda with_samples: {0: vitals.report(with_samples)}):
             work(0, vitals)
         return
-    with closing(Team(count, work)) as team, serving(listen, app, team.reports):
-        _on_signal(team.stop)
-        team.wait(summary)
+    with closing(WorkerProcesses(count, work)) as workers, serving(listen, app, workers.reports):
+        _on_signal(workers.stop)
+        workers.wait(summary)
 
 
 def _on_signal(stop: Callable[[], None]) -> None:

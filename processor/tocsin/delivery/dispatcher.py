@@ -13,8 +13,8 @@ from tocsin.delivery.outbox_reader import OutboxReader, Ownership
 from tocsin.engine.outputs import Address
 from tocsin.errors import RunError
 from tocsin.kafka.cluster import Cluster
+from tocsin.kafka.stalls import Stale
 from tocsin.kafka.topics import Names
-from tocsin.kafka.watching import Stale
 from tocsin.language.plan import Plan
 
 

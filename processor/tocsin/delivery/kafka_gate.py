@@ -8,15 +8,16 @@ from threading import Lock
 
 from confluent_kafka import KafkaException
 
+from tocsin.clock import wall
 from tocsin.delivery.gate import CANCELLED, MUTED, Gate, Revision
 from tocsin.delivery.revisions import address_of, revise, successors
 from tocsin.delivery.silences import Silences
 from tocsin.engine.outputs import Address
 from tocsin.kafka.clients import describe
 from tocsin.kafka.cluster import Cluster, patiently
-from tocsin.kafka.logs import FRESH_SECONDS
-from tocsin.kafka.rule_log import RuleChange, RuleLog
-from tocsin.kafka.silence_log import SilenceLog
+from tocsin.kafka.logs.rules import RuleChange, RuleLog
+from tocsin.kafka.logs.silences import SilenceLog
+from tocsin.kafka.logs.tail import FRESH_SECONDS
 from tocsin.kafka.topics import Names
 from tocsin.language.check_stored import check_stored
 from tocsin.language.errors import PlanError
@@ -63,7 +64,7 @@ class KafkaGate(Gate):
         return bool(rule and self._is_an_actions(address) and address not in map(address_of, rule.steps))
 
     def _catch_up(self) -> None:
-        next_look, now = self._read(), time.time_ns() // 1000
+        next_look, now = self._read(), wall()
         self._log.silences = {id: silence for id, silence in self._log.silences.items() if not silence.is_over(now)}
         active = tuple(silence for silence in self._log.silences.values() if silence.state(now) == "active")
         if (active, len(self._rules.changes)) != (self._silences.active, self._changes):

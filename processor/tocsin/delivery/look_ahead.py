@@ -12,7 +12,7 @@ from tocsin.delivery.state import Alert, DestinationState, Name
 from tocsin.engine.outputs import Address
 from tocsin.kafka.messages import decode_firing
 from tocsin.kafka.reading import fetch
-from tocsin.kafka.watching import Stale
+from tocsin.kafka.stalls import Stale
 
 _SECONDS_AT_A_TIME = 0.1
 _MOST_MOVED = 100_000

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterable
 
 from tocsin.compiler.matching import compile_match
-from tocsin.kafka.silence_log import Silence
+from tocsin.kafka.logs.silences import Silence
 from tocsin.language.check_condition import check_condition
 from tocsin.language.errors import Mistake
 from tocsin.language.parser import parse_expression

@@ -8,8 +8,8 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient
 
 from tocsin.errors import UsageError
-from tocsin.kafka.noise import library_log, noise
-from tocsin.kafka.watching import Reader
+from tocsin.kafka.library_log import library_log, log_filter
+from tocsin.kafka.stalls import Reader
 
 T = TypeVar("T")
 
@@ -44,15 +44,17 @@ class Clients:
     """A handshake or a login has failed, which waiting is unlikely to mend."""
 
     def __post_init__(self) -> None:
-        noise.hide(self.properties)
+        log_filter.hide(self.properties)
         for name in _IDENTITIES:
             if name in self.properties:
                 raise UsageError(f"[kafka] can't set {name}: Tocsin derives it from --app and --instance")
 
     @property
-    def last_words(self) -> str:
+    def last_failure(self) -> str:
         return (
-            f"the last failure to connect: {noise.last_failure}" if noise.last_failure else "no connection has failed"
+            f"the last failure to connect: {log_filter.last_failure}"
+            if log_filter.last_failure
+            else "no connection has failed"
         )
 
     def number(self, name: str, default: int) -> int:
@@ -93,7 +95,7 @@ class Clients:
 
 def describe(error: KafkaException) -> str:
     cause = error.args[0]
-    return noise.censor(cause.str() if isinstance(cause, KafkaError) else str(cause))
+    return log_filter.censor(cause.str() if isinstance(cause, KafkaError) else str(cause))
 
 
 def _dotted(properties: Mapping[str, Any]) -> dict[str, Any]:

@@ -20,9 +20,9 @@ from confluent_kafka.cimpl import NewPartitions, NewTopic
 
 from tocsin.errors import RunError
 from tocsin.kafka.clients import Clients, describe
-from tocsin.kafka.noise import noise
-from tocsin.kafka.watching import Patience
-from tocsin.kafka.watching import Slot as Slot
+from tocsin.kafka.library_log import log_filter
+from tocsin.kafka.stalls import Patience
+from tocsin.kafka.stalls import Slot as Slot
 from tocsin.kafka.writing import Writer
 
 T = TypeVar("T")
@@ -78,7 +78,7 @@ class Cluster:
             except KafkaException as error:
                 self._admin.poll(0)
                 if self.clients.refused or (wait := min(2 * wait, deadline - time.monotonic())) <= 0:
-                    reason = noise.last_failure or describe(error)
+                    reason = log_filter.last_failure or describe(error)
                     hint = "; is security.protocol that of this listener?" if "closed by peer" in reason else ""
                     raise RunError(f"can't reach Kafka at {self.clients.brokers}: {reason}{hint}") from None
 

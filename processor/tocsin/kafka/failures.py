@@ -11,10 +11,9 @@ from tocsin.engine.outputs import Address
 from tocsin.errors import RunError
 from tocsin.kafka.clients import describe
 from tocsin.kafka.cluster import Cluster
-from tocsin.kafka.firings import app_topic
 from tocsin.kafka.messages import decode_firing
 from tocsin.kafka.reading import read_all
-from tocsin.kafka.topics import Names
+from tocsin.kafka.topics import Names, app_topic
 from tocsin.kafka.writing import Writer
 from tocsin.plugin import Firing
 

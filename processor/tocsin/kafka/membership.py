@@ -10,8 +10,8 @@ from confluent_kafka import Consumer, KafkaError, TopicPartition
 from tocsin.errors import RunError
 from tocsin.kafka.clients import SESSION_TIMEOUT_MS
 from tocsin.kafka.cluster import DENIED, Cluster, Slot, patiently
+from tocsin.kafka.stalls import close_soon
 from tocsin.kafka.topics import Names
-from tocsin.kafka.watching import close_soon
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ class Membership:
 
     def poll(self, timeout: float = 0) -> None:
         if self._consumer is not None and self.generation is None and time.monotonic() > self._join_by:
-            log.warning("still waiting to join the group, so connecting anew (%s)", self._cluster.clients.last_words)
+            log.warning("still waiting to join the group, so connecting anew (%s)", self._cluster.clients.last_failure)
             self.close()
         event = (self._join() if self._consumer is None else self._consumer).poll(timeout)
         if event is not None and (error := event.error()):

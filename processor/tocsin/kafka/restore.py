@@ -55,7 +55,7 @@ class Restorer:
             log.warning(
                 "the restore stands still (%s). If a transaction has outlasted its time-out, end it with "
                 "kafka-transactions.sh (find-hanging, then abort)",
-                self._cluster.clients.last_words,
+                self._cluster.clients.last_failure,
             )
 
     def close(self) -> None:

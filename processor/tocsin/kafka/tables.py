@@ -1,12 +1,12 @@
 """Keeps TABLEs up to date with their topics."""
 
-import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import groupby
 
 from confluent_kafka import Message, TopicPartition
 
+from tocsin.clock import wall
 from tocsin.compiler.runtime import Key
 from tocsin.engine.lookups import LookupTable, TableRow
 from tocsin.kafka.cluster import Cluster, Slot, patiently
@@ -14,8 +14,8 @@ from tocsin.kafka.decoding import Arrived, SourceDecoder
 from tocsin.kafka.feeding import Refuse, tombstone_keys
 from tocsin.kafka.formats import Registry
 from tocsin.kafka.reading import fetch, reached, slot_of
+from tocsin.kafka.stalls import Stale
 from tocsin.kafka.topics import existing_topics
-from tocsin.kafka.watching import Stale
 
 Change = tuple[Key, TableRow | None]
 
@@ -92,7 +92,7 @@ def _changes(decoder: SourceDecoder, messages: Sequence[Message], refuse: Refuse
         if gone:
             yield from ((key, None) for key in tombstone_keys(decoder, run))
             continue
-        batch, refused, _ = decoder.decode(Arrived(run, time.time_ns() // 1000))
+        batch, refused, _ = decoder.decode(Arrived(run, wall()))
         for n, reason in sorted(refused.items()):
             refuse(run[n], decoder.source.name, reason)
         yield from zip(batch.keys, zip(*batch.columns, strict=True), strict=True)

@@ -80,13 +80,22 @@ class Names:
         return f"{self.app}.faust"
 
     @property
-    def logs(self) -> list[str]:
+    def monthly(self) -> list[str]:
         """Those that keep a month, partitioned like the state."""
         return [self.firings, self.dumps, self.journal, self.dead_letters, self.failed]
 
     @property
     def own(self) -> list[str]:
-        return [self.state, self.plans, self.rules, self.silences, self.warmings, self.shuffle, self.relay, *self.logs]
+        return [
+            self.state,
+            self.plans,
+            self.rules,
+            self.silences,
+            self.warmings,
+            self.shuffle,
+            self.relay,
+            *self.monthly,
+        ]
 
 
 @dataclass(frozen=True)
@@ -137,6 +146,16 @@ def existing_topics(cluster: Cluster, names: Collection[str]) -> dict[str, Topic
     return topics
 
 
+def app_topic(cluster: Cluster, names: Names, name: str) -> Topic:
+    topic = patiently(lambda: cluster.topics([name])).get(name)
+    if topic is None:
+        apps = [n.removesuffix(".firings") for n in patiently(cluster.topic_names) if n.endswith(".firings")]
+        raise RunError(
+            f"there is no app {names.app}: {did_you_mean(names.app, apps) or 'it has never run on this cluster'}"
+        )
+    return topic
+
+
 def require_topics(plan: Plan) -> None:
     for flow in plan.flows_for(plan.outputs):
         has_topic = any(source.topic for source in flow.sources)
@@ -177,15 +196,15 @@ def prepare_topics(cluster: Cluster, names: Names, plan: Plan, inputs: dict[str,
     state = cluster.ensure({names.state: (widest.partitions, _COMPACTED)})[names.state]
     shuffle = [names.shuffle] if plan.shuffles else []
     written = {names.state: state} | cluster.ensure(
-        dict.fromkeys(names.logs, (state.partitions, MONTH))
+        dict.fromkeys(names.monthly, (state.partitions, MONTH))
         | dict.fromkeys(outputs, (state.partitions, {}))
         | dict.fromkeys((names.plans, names.rules, names.silences), (1, _FOR_GOOD))
         | dict.fromkeys(shuffle, (state.partitions, _SHUFFLE))
     )
     settings = patiently(lambda: cluster.settings(written))
-    for name in (names.state, names.plans, names.rules, names.silences, *names.logs, *shuffle):
+    for name in (names.state, names.plans, names.rules, names.silences, *names.monthly, *shuffle):
         _verify_policy(name, settings[name], "compact" if name == names.state else "delete")
-    for name in (*names.logs, *shuffle):
+    for name in (*names.monthly, *shuffle):
         if written[name].partitions < state.partitions:
             raise RunError(f"the topic {name} has fewer partitions than {state.name}: raise it to {state.partitions}")
     largest = cluster.clients.number("message.max.bytes", 1_000_000)

@@ -12,7 +12,7 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer, Topic
 from tocsin.errors import RunError
 from tocsin.kafka.clients import Clients, describe
 from tocsin.kafka.cluster import DENIED, Slot
-from tocsin.kafka.watching import within
+from tocsin.kafka.stalls import within
 
 log = logging.getLogger(__name__)
 

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from confluent_kafka import KafkaException, TopicCollection
 
+from tocsin.clock import wall
 from tocsin.delivery.destinations import Destinations
 from tocsin.errors import RunError, UsageError
 from tocsin.kafka.clients import Clients, describe
@@ -113,7 +114,7 @@ class KafkaDoctor:
         while not decoder.ready(messages):
             if time.monotonic() > deadline:
                 raise RunError("the schemas of its newest records can't be fetched")
-        if not (arrived := Arrived(messages, time.time_ns() // 1000)).messages:
+        if not (arrived := Arrived(messages, wall())).messages:
             yield "ok", "it has no records to try yet"
         elif refused := decoder.decode(arrived)[1]:
             count, total = len(refused), len(arrived.messages)
@@ -157,7 +158,9 @@ class KafkaDoctor:
         position = AppPosition(self._cluster, self._names)
         yield from (("failed", trouble) for trouble in position.troubles)
         if not position.troubles:
-            edit = "this plan" if position.history.text == self._plan.text else "another plan, which this one replaces"
+            edit = (
+                "this plan" if position.deployments.text == self._plan.text else "another plan, which this one replaces"
+            )
             yield "ok", f"it is that of {edit}, and {sum(place.lag for place in position.places):,} offsets behind"
 
     def _require_rights(self, name: str, *needed: str) -> None:

@@ -6,10 +6,9 @@ from tocsin.engine.parcels import decode_parcel
 from tocsin.errors import RunError
 from tocsin.kafka.checkpoints import last_checkpoints
 from tocsin.kafka.cluster import Cluster, Slot, Topic, patiently
-from tocsin.kafka.deployments import History
-from tocsin.kafka.firings import app_topic
+from tocsin.kafka.logs.deployments import DeploymentLog
 from tocsin.kafka.reading import PATIENCE, read_range, slot_of
-from tocsin.kafka.topics import NEW_APP, Names, verify_same
+from tocsin.kafka.topics import NEW_APP, Names, app_topic, verify_same
 
 _MOST_IDLE_OFFSETS = 1000
 
@@ -44,16 +43,16 @@ class Place:
 class AppPosition:
     def __init__(self, cluster: Cluster, names: Names, settled: bool = False) -> None:
         app_topic(cluster, names, names.plans)
-        self.history = history = patiently(History(cluster, names).catch_up)
-        topics = patiently(lambda: cluster.topics([names.state, *history.starts]))
+        self.deployments = deployments = patiently(DeploymentLog(cluster, names).catch_up)
+        topics = patiently(lambda: cluster.topics([names.state, *deployments.starts]))
         if names.state not in topics:
             raise RunError(f"the topic {names.state} was deleted. To go on, {NEW_APP}")
         self.state = topics.pop(names.state)
-        if start := history.starts.get(names.state):
+        if start := deployments.starts.get(names.state):
             # Its growth is the first step of moving the state, and may have been the last for now.
             verify_same(Topic(names.state, start["topic_id"], self.state.partitions), self.state, NEW_APP)
         self.inputs = topics
-        self.missing = sorted(history.starts.keys() - topics.keys() - {names.state})
+        self.missing = sorted(deployments.starts.keys() - topics.keys() - {names.state})
         slots = [slot for topic in topics.values() for slot in topic.slots[: self.known_partitions(topic.name)]]
         # In this order, or the workers' progress meanwhile would look like lost records.
         firsts = patiently(lambda: cluster.starts(slots))
@@ -64,11 +63,11 @@ class AppPosition:
         self.places = [replace(place, idle=place.slot in idle) for place in places]
 
     def known_partitions(self, topic: str) -> int:
-        return len(self.history.starts[topic]["offsets"])
+        return len(self.deployments.starts[topic]["offsets"])
 
     @property
     def grown(self) -> list[Topic]:
-        topics = [*self.inputs.values(), *([self.state] if self.history.starts else [])]
+        topics = [*self.inputs.values(), *([self.state] if self.deployments.starts else [])]
         return [topic for topic in topics if topic.partitions > self.known_partitions(topic.name)]
 
     @property
@@ -87,7 +86,7 @@ class AppPosition:
 
     def _place(self, slot: Slot, first: int, end: int) -> Place:
         topic, number = slot
-        start = self.history.starts[topic]
+        start = self.deployments.starts[topic]
         entry = self.saved[number].input(topic) if number in self.saved else None
         offset, id = (entry["offset"], entry["topic_id"]) if entry else (start["offsets"][number], start["topic_id"])
         return Place(slot, offset, first, end, id != self.inputs[topic].id)

@@ -11,11 +11,10 @@ from tocsin.errors import RunError, UsageError
 from tocsin.kafka.checkpoints import last_checkpoints
 from tocsin.kafka.clients import describe
 from tocsin.kafka.cluster import Cluster, Slot, patiently
-from tocsin.kafka.deployments import Beginning, offsets_of
-from tocsin.kafka.firings import app_topic
 from tocsin.kafka.journal import Entry, decode_merges
+from tocsin.kafka.logs.deployments import Beginning, offsets_of
 from tocsin.kafka.state import CHECKPOINT_KEY
-from tocsin.kafka.topics import NEW_APP, Names
+from tocsin.kafka.topics import NEW_APP, Names, app_topic
 from tocsin.kafka.transactions import Writes
 from tocsin.operations.position import AppPosition, Place
 from tocsin.operations.sole_owner import ROOM, SoleOwner, require_no_workers
@@ -74,11 +73,11 @@ def _describe(place: Place, offset: int, group: Mapping[Slot, TopicPartition]) -
 
 
 def _commit(owner: SoleOwner, position: AppPosition, names: Names, offsets: Mapping[Slot, int]) -> None:
-    starts = dict(position.history.starts)
+    starts = dict(position.deployments.starts)
     for name, topic in position.inputs.items():
         firsts = [offsets[name, number] for number in range(position.known_partitions(name))]
         starts[name] = starts[name] | {"topic_id": topic.id, "offsets": firsts}
-    writes = [Writes(names.plans, 0, [(None, position.history.successor(starts=list(starts.values())))])]
+    writes = [Writes(names.plans, 0, [(None, position.deployments.successor(starts=list(starts.values())))])]
     group = []
     for number, saved in position.saved.items():
         entries = [entry for entry in saved.checkpoint["inputs"] if (entry["topic"], number) in offsets]

@@ -6,14 +6,13 @@ from collections.abc import Sequence
 
 from confluent_kafka import TopicPartition
 
+from tocsin.clock import Every
 from tocsin.errors import RunError
 from tocsin.kafka.clients import SESSION_TIMEOUT_MS
 from tocsin.kafka.cluster import Cluster, Slot, patiently
-from tocsin.kafka.firings import app_topic
 from tocsin.kafka.membership import Membership
-from tocsin.kafka.topics import Names
+from tocsin.kafka.topics import Names, app_topic
 from tocsin.kafka.transactions import Aborted, Transactions, Writes
-from tocsin.runner.pace import Every
 
 _SECONDS_TO_JOIN = 60
 ROOM = 32 * 1024

@@ -32,7 +32,7 @@ def status_of(cluster: Cluster, names: Names) -> Status:
     members = patiently(lambda: cluster.members(names.app))
     owners = {number: member for member in members for number in member.partitions}
     partitions = [_partition(position, number, owners.get(number)) for number in range(position.state.partitions)]
-    return Status(names.app, position.history.fingerprint, len(members), partitions, position.troubles)
+    return Status(names.app, position.deployments.fingerprint, len(members), partitions, position.troubles)
 
 
 def _partition(position: AppPosition, number: int, owner: Member | None) -> PartitionStatus:

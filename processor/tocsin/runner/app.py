@@ -1,10 +1,10 @@
 """What all of a worker's partitions share."""
 
-import time
 from collections.abc import Sequence
 
 from confluent_kafka import Message
 
+from tocsin.clock import wall as wall
 from tocsin.engine.outputs import Address
 from tocsin.engine.records import pack
 from tocsin.files.tables import Held
@@ -15,10 +15,6 @@ from tocsin.language.expressions import fingerprint
 from tocsin.language.plan import Plan
 from tocsin.runner.stored_rules import StoredRules
 from tocsin.summary import Summary
-
-
-def wall() -> int:
-    return time.time_ns() // 1000
 
 
 class App:

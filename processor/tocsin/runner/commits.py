@@ -12,8 +12,8 @@ from tocsin.kafka.transactions import Aborted, Transactions
 from tocsin.runner.app import App
 from tocsin.runner.finish_line import FinishLine
 from tocsin.runner.inputs import Inputs
+from tocsin.runner.monitoring.vitals import Vitals
 from tocsin.runner.partition import Partition
-from tocsin.runner.vitals import Vitals
 
 COMMIT_SECONDS = 1.0
 COMMIT_WEIGHT = 32 * 2**20

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
+from tocsin.clock import wall
 from tocsin.kafka.cluster import Cluster, patiently
 from tocsin.kafka.membership import Membership
 from tocsin.kafka.topics import AppTopics
-from tocsin.runner.app import wall
 from tocsin.runner.partition import Partition
 
 

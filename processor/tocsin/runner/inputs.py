@@ -8,6 +8,7 @@ from itertools import groupby
 
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
+from tocsin.clock import Every, wall
 from tocsin.errors import RunError
 from tocsin.kafka.clients import describe
 from tocsin.kafka.cluster import Cluster, Slot, patiently
@@ -15,8 +16,7 @@ from tocsin.kafka.reading import fetch, reached, slot_of
 from tocsin.kafka.restore import lost_records
 from tocsin.kafka.topics import RESET_OFFSETS
 from tocsin.kafka.transactions import Aborted
-from tocsin.runner.app import App, wall
-from tocsin.runner.pace import Every
+from tocsin.runner.app import App
 from tocsin.runner.partition import Partition
 
 log = logging.getLogger(__name__)

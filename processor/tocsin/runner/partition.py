@@ -7,6 +7,7 @@ from typing import Any
 from confluent_kafka import Message, TopicPartition
 
 from tocsin import avro
+from tocsin.clock import wall
 from tocsin.delivery.ledger import Ledger
 from tocsin.engine.engine import Engine
 from tocsin.engine.outputs import Address
@@ -17,7 +18,7 @@ from tocsin.kafka.journal import decode_merges, encode_merges
 from tocsin.kafka.restore import Restored
 from tocsin.kafka.state import CHECKPOINT_KEY
 from tocsin.kafka.transactions import Writes
-from tocsin.runner.app import App, wall
+from tocsin.runner.app import App
 from tocsin.runner.idleness import Idleness
 from tocsin.runner.journal import Journal
 from tocsin.runner.outgoing import Outgoing

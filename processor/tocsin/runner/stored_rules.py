@@ -6,9 +6,9 @@ from collections.abc import Collection
 
 from tocsin.errors import UsageError
 from tocsin.kafka.cluster import Cluster, Topic, patiently
-from tocsin.kafka.deployments import History
-from tocsin.kafka.logs import FRESH_SECONDS
-from tocsin.kafka.rule_log import Rulebook, RuleLog
+from tocsin.kafka.logs.deployments import DeploymentLog
+from tocsin.kafka.logs.rules import PlansByEpoch, RuleLog
+from tocsin.kafka.logs.tail import FRESH_SECONDS
 from tocsin.kafka.topics import Names, find_inputs, require_topics
 from tocsin.language.plan import Plan
 
@@ -21,12 +21,12 @@ class StoredRules:
     def __init__(self, cluster: Cluster, names: Names, plan: Plan, allowed: Collection[str]) -> None:
         self.allowed = sorted(allowed)
         self.log = patiently(RuleLog(cluster, names).catch_up)
-        self._book = Rulebook(plan, self.log, allowed)
+        self._by_epoch = PlansByEpoch(plan, self.log, allowed)
         self._plans: dict[int, Plan] = {}
-        whole = self._book.plan_at()
+        whole = self._by_epoch.plan_at()
         # A plan that is running already is let back in: stopping would lose the other rules' alerts too.
-        if self.log.changes and patiently(History(cluster, names).catch_up).text != plan.text:
-            for name, fault in self._book.faults.items():
+        if self.log.changes and patiently(DeploymentLog(cluster, names).catch_up).text != plan.text:
+            for name, fault in self._by_epoch.faults.items():
                 raise UsageError(f"the stored rule {name} doesn't suit this plan: {fault}. Update or archive it first")
             try:
                 require_topics(whole)
@@ -48,7 +48,7 @@ class StoredRules:
         if epoch not in self._plans:
             if epoch > len(self.log.changes):
                 self.log.catch_up()
-            self._plans = dict(list(self._plans.items())[-8:]) | {epoch: self._book.plan_at(epoch)}
-            for name, fault in self._book.faults.items():
+            self._plans = dict(list(self._plans.items())[-8:]) | {epoch: self._by_epoch.plan_at(epoch)}
+            for name, fault in self._by_epoch.faults.items():
                 log.error("the stored rule %s is not in force: %s", name, fault)
         return self._plans[epoch]

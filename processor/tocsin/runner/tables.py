@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping
 
 from confluent_kafka import Message
 
+from tocsin.clock import Every
 from tocsin.kafka.cluster import Cluster
 from tocsin.kafka.formats import Registry
 from tocsin.kafka.tables import TableReader
 from tocsin.runner.app import App
-from tocsin.runner.pace import Every
 from tocsin.runner.partition import Partition
 
 _MOST_FAULTS_KEPT = 10_000

@@ -10,6 +10,7 @@ from threading import Event
 
 from confluent_kafka import KafkaException
 
+from tocsin.clock import Every
 from tocsin.delivery.destinations import Destinations
 from tocsin.delivery.dispatcher import Dispatcher
 from tocsin.engine.grid import MADE_UP
@@ -17,25 +18,25 @@ from tocsin.errors import RunError
 from tocsin.files.tables import Held
 from tocsin.kafka.clients import describe
 from tocsin.kafka.cluster import Cluster
-from tocsin.kafka.deployments import Beginning, Deployment
 from tocsin.kafka.formats import Registry
+from tocsin.kafka.logs.deployments import Beginning
 from tocsin.kafka.membership import Membership
 from tocsin.kafka.partitioning import require_same_partitioning
 from tocsin.kafka.restore import Restorer
+from tocsin.kafka.stalls import Stale
 from tocsin.kafka.topics import Names, find_inputs, prepare_topics
 from tocsin.kafka.transactions import Aborted, Transactions
-from tocsin.kafka.watching import Stale
 from tocsin.language.plan import Plan
 from tocsin.runner.app import App
 from tocsin.runner.commits import Commits
+from tocsin.runner.deployment import Deployment
 from tocsin.runner.finish_line import FinishLine
 from tocsin.runner.inputs import Inputs
-from tocsin.runner.pace import Every
+from tocsin.runner.monitoring.vitals import Phase, Vitals
 from tocsin.runner.partition import Partition
 from tocsin.runner.relay import connect_relay
 from tocsin.runner.stored_rules import StoredRules
 from tocsin.runner.tables import Tables
-from tocsin.runner.vitals import Phase, Vitals
 
 log = logging.getLogger(__name__)
 
@@ -79,16 +80,7 @@ class Worker:
         self._vitals = vitals
         vitals.ends_of = cluster.ends
         self._tables = Tables(cluster, app, options.registry, vitals.beat)
-        self._deployment = Deployment(
-            cluster,
-            topics,
-            plan.text,
-            app.fingerprint,
-            options.instance,
-            options.beginning,
-            rules.allowed,
-            sorted(destinations.sinks),
-        )
+        self._deployment = Deployment(cluster, app, options.instance, options.beginning, sorted(destinations.sinks))
         self._finish_line = FinishLine(cluster, topics) if options.until_end else None
         identity = f"{names.app}.{options.instance or uuid.uuid4().hex}"
         self._transactions = Transactions(cluster.clients, identity, min(topics.room.values()))
@@ -145,14 +137,14 @@ class Worker:
             self._restoring = self._restore()
             time.sleep(0.1)
         except Stale as error:
-            log.warning("%s, so connecting anew (%s)", error, self._cluster.clients.last_words)
+            log.warning("%s, so connecting anew (%s)", error, self._cluster.clients.last_failure)
             self._on_revoke()
             self._close_readers()
             self._open_readers()
             self._restoring = self._restore()
         except KafkaException as error:
             if self._complaints.due():
-                log.warning("waiting for Kafka: %s (%s)", describe(error), self._cluster.clients.last_words)
+                log.warning("waiting for Kafka: %s (%s)", describe(error), self._cluster.clients.last_failure)
         return False
 
     @property

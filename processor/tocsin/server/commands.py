@@ -12,18 +12,17 @@ import msgspec
 
 from tocsin.backtest.stored_rules import RuleTrials
 from tocsin.backtest.times import parse_moment, parse_silence
+from tocsin.clock import wall
+from tocsin.control.rules import RuleCommands
+from tocsin.control.silences import SilenceCommands
 from tocsin.delivery.silences import Silences
 from tocsin.errors import RunError
 from tocsin.kafka.cluster import Cluster, Topic
-from tocsin.kafka.firings import app_topic
 from tocsin.kafka.formats import Registry
-from tocsin.kafka.topics import Names
+from tocsin.kafka.topics import Names, app_topic
 from tocsin.language.catalog import Catalog
 from tocsin.language.plan import Plan
 from tocsin.plugin import Firing
-from tocsin.runner.app import wall
-from tocsin.runner.rule_commands import RuleCommands
-from tocsin.runner.silence_commands import SilenceCommands
 from tocsin.server.descriptions import describe_rule
 from tocsin.server.queries.hub import Hub
 from tocsin.summary import Summary

@@ -12,7 +12,7 @@ from confluent_kafka import KafkaError, Message, TopicPartition
 from tocsin.errors import RunError
 from tocsin.kafka.cluster import Cluster, Slot
 from tocsin.kafka.reading import fetch, reached, slot_of
-from tocsin.kafka.watching import Stale
+from tocsin.kafka.stalls import Stale
 
 log = logging.getLogger(__name__)
 

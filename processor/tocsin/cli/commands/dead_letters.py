@@ -18,7 +18,7 @@ _SHOWN_BYTES = 200
 @with_settings
 def dead_letters(settings: Settings, as_json: AsJson = False) -> None:
     """Show the records that an app has refused, and why."""
-    from tocsin.kafka.dead_letters import read_dead_letters
+    from tocsin.kafka.listings import read_dead_letters
 
     counts = Counter[str]()
     for letters in read_dead_letters(*settings.open_app()):

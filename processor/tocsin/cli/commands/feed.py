@@ -20,7 +20,7 @@ def feed(
     config: Config = None,
 ) -> None:
     """Load files into their streams' topics."""
-    from tocsin.runner.feed import feed
+    from tocsin.operations.feed import feed
 
     checked = load_plan(plan)
     given = given_files(checked, inputs)

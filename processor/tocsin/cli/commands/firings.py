@@ -16,7 +16,7 @@ def firings(
     as_json: AsJson = False,
 ) -> None:
     """Print an app's committed firings."""
-    from tocsin.kafka.firings import read_firings
+    from tocsin.kafka.listings import read_firings
 
     for found in read_firings(*settings.open_app(), follow):
         printing.print_firings(found, as_json)

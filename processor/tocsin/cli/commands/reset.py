@@ -54,13 +54,13 @@ def partitions(
 ) -> None:
     """Move the state after an input has gained partitions."""
     from tocsin.cli.destinations import ready_destinations
-    from tocsin.operations.widening import Widening, Wishes
+    from tocsin.operations.widening.steps import Options, Widening
 
     checked = load_plan(plan)
     cluster, names = settings.open_app()
-    held, wishes = held_tables(checked, plan), Wishes(at_least, partitioner, settle)
+    held, options = held_tables(checked, plan), Options(at_least, partitioner, settle)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    widening = Widening(cluster, names, checked, held, settings.registry, wishes)
+    widening = Widening(cluster, names, checked, held, settings.registry, options)
     _tell(widening.run(ready_destinations(checked, names.app, settings), yes), yes)
 
 

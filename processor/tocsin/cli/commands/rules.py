@@ -19,8 +19,8 @@ from tocsin.plugin import Firing
 if TYPE_CHECKING:
     from tocsin.backtest.history import Progress
     from tocsin.backtest.stored_rules import RuleTrials
-    from tocsin.kafka.rule_log import RuleChange
-    from tocsin.runner.rule_commands import Outcome, RuleCommands
+    from tocsin.control.rules import Outcome, RuleCommands
+    from tocsin.kafka.logs.rules import RuleChange
     from tocsin.summary import Summary
 
 commands = group("rules", "Change rules while an app runs.")
@@ -134,7 +134,7 @@ def history(settings: Settings, name: Name, as_json: AsJson = False) -> None:
 
 
 def _open(settings: Settings) -> "RuleCommands":
-    from tocsin.runner.rule_commands import RuleCommands
+    from tocsin.control.rules import RuleCommands
 
     return RuleCommands(*settings.open_app(), load_catalog())
 

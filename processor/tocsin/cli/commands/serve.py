@@ -22,7 +22,7 @@ def serve(
 ) -> None:
     """Serve an app's console and HTTP API."""
     from tocsin.cli.destinations import open_store, store_url
-    from tocsin.runner.endpoints import Listen
+    from tocsin.runner.monitoring.endpoints import Listen
     from tocsin.server.web.access import Tokens
     from tocsin.server.web.api import create_api
     from tocsin.server.web.backend import Backend

@@ -12,8 +12,8 @@ from tocsin.cli.registry import load_catalog
 from tocsin.cli.settings import Settings
 
 if TYPE_CHECKING:
-    from tocsin.kafka.silence_log import Silence
-    from tocsin.runner.silence_commands import SilenceCommands
+    from tocsin.control.silences import SilenceCommands
+    from tocsin.kafka.logs.silences import Silence
 
 commands = group("silences", "Mute alerts for a time.")
 
@@ -80,7 +80,7 @@ def list_silences(
 
 
 def _open(settings: Settings) -> "SilenceCommands":
-    from tocsin.runner.silence_commands import SilenceCommands
+    from tocsin.control.silences import SilenceCommands
 
     return SilenceCommands(*settings.open_app(), load_catalog())
 

@@ -7,21 +7,19 @@ from typing import Any
 
 from confluent_kafka import KafkaException, Message, TopicPartition
 
+from tocsin.clock import Every, wall
 from tocsin.errors import RunError
 from tocsin.kafka.cluster import Cluster, Slot, patiently
-from tocsin.kafka.deployments import History
-from tocsin.kafka.firings import app_topic
 from tocsin.kafka.formats import Registry
+from tocsin.kafka.logs.deployments import DeploymentLog
 from tocsin.kafka.messages import decode_firing
 from tocsin.kafka.reading import fetch, reached, slot_of
-from tocsin.kafka.topics import Names
-from tocsin.kafka.watching import Stale
+from tocsin.kafka.stalls import Stale
+from tocsin.kafka.topics import Names, app_topic
 from tocsin.language.catalog import Catalog
 from tocsin.language.checker import check
 from tocsin.language.errors import PlanError
 from tocsin.plugin import MILLISECOND, format_time
-from tocsin.runner.app import wall
-from tocsin.runner.pace import Every
 from tocsin.server.queries.commits import Commits, RowChanges
 from tocsin.server.queries.relations import FIRINGS_KEPT
 from tocsin.server.queries.state import AppState, Changes
@@ -40,7 +38,7 @@ class Follower:
         self._cluster, self._names, self._registry = cluster, names, registry
         self._topic = app_topic(cluster, names, names.state)
         app_topic(cluster, names, names.plans)
-        self._history = patiently(History(cluster, names).catch_up)
+        self._history = patiently(DeploymentLog(cluster, names).catch_up)
         self.fingerprint, self.outdated = self._history.fingerprint, False
         self.state = state = _state_of(self._history, catalog)
         query = None if only_for is None else state.check(only_for)
@@ -81,7 +79,7 @@ class Follower:
                 else:
                     firings.append(message)
             if time.monotonic() > deadline:
-                words = self._cluster.clients.last_words
+                words = self._cluster.clients.last_failure
                 raise RunError(f"nothing comes from {self._names.state}: a transaction stays open, or {words}")
             while_waiting()
         for commits in self._commits:
@@ -203,7 +201,7 @@ class Follower:
         return {slot: max(end - done[slot], 0) for slot, end in self._input_ends.items()}
 
 
-def _state_of(history: History, catalog: Catalog) -> AppState:
+def _state_of(history: DeploymentLog, catalog: Catalog) -> AppState:
     if not history.number:
         raise RunError(f"the app {history.names.app} has no plan yet: start it with tocsin run")
     try:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
+from tocsin.clock import Every
 from tocsin.engine.lookups import LookupTable
 from tocsin.errors import RunError, UsageError
 from tocsin.kafka.cluster import Cluster
@@ -9,7 +10,6 @@ from tocsin.kafka.formats import Registry
 from tocsin.kafka.journal import TableReplay, read_journal
 from tocsin.kafka.tables import Change, TableReader
 from tocsin.kafka.topics import Names
-from tocsin.runner.pace import Every
 from tocsin.server.queries.state import AppState, Changes
 
 _NOT_JOURNALLED = "it is a file of the workers', and the journal has no copy of it. Give it a TOPIC"

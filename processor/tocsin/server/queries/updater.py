@@ -9,13 +9,13 @@ from typing import Any
 
 from confluent_kafka import KafkaException
 
+from tocsin.clock import Every
 from tocsin.errors import RunError, UsageError
 from tocsin.kafka.cluster import Cluster
 from tocsin.kafka.formats import Registry
 from tocsin.kafka.topics import Names
 from tocsin.language.catalog import Catalog
 from tocsin.language.errors import PlanError
-from tocsin.runner.pace import Every
 from tocsin.server.queries.follower import Follower
 from tocsin.server.queries.hub import Hub
 from tocsin.server.queries.listeners import Limits

@@ -10,7 +10,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from tocsin.errors import RunError, UsageError
-from tocsin.runner.endpoints import Listen
+from tocsin.runner.monitoring.endpoints import Listen
 from tocsin.server.queries.hub import Hub
 from tocsin.server.queries.listeners import Limits
 from tocsin.server.web.access import Tokens, is_loopback

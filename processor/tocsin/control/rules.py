@@ -8,14 +8,14 @@ from typing import Any, Literal, cast
 
 import msgspec
 
+from tocsin.clock import wall
 from tocsin.errors import RunError, UsageError
 from tocsin.kafka.cluster import Cluster, patiently
-from tocsin.kafka.deployments import History
-from tocsin.kafka.firings import app_topic
-from tocsin.kafka.logs import await_readers
-from tocsin.kafka.rule_log import Rulebook, RuleChange, RuleLog
-from tocsin.kafka.topics import Names, existing_topics, find_inputs, require_topics
-from tocsin.kafka.warmings import write_warmings
+from tocsin.kafka.logs.deployments import DeploymentLog
+from tocsin.kafka.logs.rules import PlansByEpoch, RuleChange, RuleLog
+from tocsin.kafka.logs.tail import await_readers
+from tocsin.kafka.logs.warmings import write_warmings
+from tocsin.kafka.topics import Names, app_topic, existing_topics, find_inputs, require_topics
 from tocsin.language.catalog import Catalog
 from tocsin.language.check_stored import check_stored, definition, name_of, with_rules
 from tocsin.language.checker import check
@@ -23,7 +23,6 @@ from tocsin.language.errors import PlanError
 from tocsin.language.plan import Plan
 from tocsin.language.rules import Rule
 from tocsin.plugin import Services, did_you_mean
-from tocsin.runner.app import wall
 
 PROVENANCE_BYTES = 4096
 NOTE_LENGTH = 1000
@@ -53,7 +52,7 @@ class RuleCommands:
         app_topic(cluster, names, names.rules)
         self.cluster, self.names, self._catalog = cluster, names, catalog
         self._log = RuleLog(cluster, names)
-        self._deployed = History(cluster, names)
+        self._deployed = DeploymentLog(cluster, names)
 
     def install(self, text: str, actor: str, provenance: Mapping[str, Any] | None = None) -> Outcome:
         return self._change(name_of(text), actor, self._proposer("install", text, None, provenance))
@@ -99,7 +98,7 @@ class RuleCommands:
         began = next(c for c in self._log.changes if (c.name, c.generation) == (name, active.generation))
         return with_rules(plan, [rule]), rule, began
 
-    def rehearse(self, kind: Literal["install", "update"], text: str, expected_version: int | None) -> Plan:
+    def check_change(self, kind: Literal["install", "update"], text: str, expected_version: int | None) -> Plan:
         """As `check`, but it refuses all that the change would."""
         plan = self.check(text)
         self._proposer(kind, text, expected_version, None)(self._log.latest.get(name_of(text)))
@@ -183,7 +182,7 @@ class RuleCommands:
 
     def _others(self, name: str | None) -> Plan:
         plan = check(self._deployed.text, self._catalog)
-        return Rulebook(plan, self._log, self._deployed.actions).plan_at(without=name)
+        return PlansByEpoch(plan, self._log, self._deployed.actions).plan_at(without=name)
 
     def _check(self, plan: Plan, text: str) -> Rule:
         rule = check_stored(plan, text, self._deployed.actions)

@@ -10,7 +10,7 @@ from confluent_kafka import Consumer, Message
 
 from tocsin.kafka.cluster import Cluster, Slot, patiently
 from tocsin.kafka.reading import read_to, slot_of
-from tocsin.operations.placement import Growth
+from tocsin.operations.widening.placement import Growth
 
 _WINDOW, _SLICE = 5000, 2000
 

@@ -8,18 +8,18 @@ from itertools import groupby
 
 from confluent_kafka import TopicPartition
 
+from tocsin.clock import Every, wall
 from tocsin.delivery.destinations import Destinations
 from tocsin.delivery.dispatcher import Dispatcher
 from tocsin.kafka.cluster import Cluster, Slot, patiently
 from tocsin.kafka.formats import Registry
 from tocsin.kafka.reading import read_to, slot_of
 from tocsin.kafka.restore import Restored
-from tocsin.operations.placement import Growth
-from tocsin.operations.rerouting import Rerouting
 from tocsin.operations.sole_owner import SoleOwner
-from tocsin.runner.app import App, wall
+from tocsin.operations.widening.placement import Growth
+from tocsin.operations.widening.rerouting import Rerouting
+from tocsin.runner.app import App
 from tocsin.runner.commits import COMMIT_SECONDS
-from tocsin.runner.pace import Every
 from tocsin.runner.partition import Partition
 from tocsin.runner.relay import connect_relay
 from tocsin.runner.tables import Tables

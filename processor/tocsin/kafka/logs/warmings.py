@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from tocsin import avro
 from tocsin.kafka.cluster import Cluster, patiently
-from tocsin.kafka.logs import Tail
+from tocsin.kafka.logs.tail import Tail
 from tocsin.kafka.topics import MONTH, Names
 
 log = logging.getLogger(__name__)

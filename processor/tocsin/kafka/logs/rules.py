@@ -15,9 +15,9 @@ from tocsin import avro
 from tocsin.engine.engine import Engine
 from tocsin.engine.warming import warm
 from tocsin.kafka.cluster import Cluster, Topic
-from tocsin.kafka.logs import Tail
+from tocsin.kafka.logs.tail import Tail
+from tocsin.kafka.logs.warmings import read_warming
 from tocsin.kafka.topics import Names
-from tocsin.kafka.warmings import read_warming
 from tocsin.language.check_stored import check_stored, with_rules
 from tocsin.language.errors import PlanError
 from tocsin.language.plan import Plan
@@ -113,7 +113,7 @@ class RuleLog:
                 self.latest[change.name] = change
 
 
-class Rulebook:
+class PlansByEpoch:
     """One plan with the stored rules of any epoch."""
 
     def __init__(self, plan: Plan, log: RuleLog, allowed: Collection[str]) -> None:

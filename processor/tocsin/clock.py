@@ -1,6 +1,11 @@
-"""Chores that a loop does now and then."""
+"""The wall clock, and chores that a loop does now and then."""
 
 import time
+
+
+def wall() -> int:
+    """In microseconds."""
+    return time.time_ns() // 1000
 
 
 class Every:

@@ -23,12 +23,12 @@ from tocsin.kafka.state import CHECKPOINT_KEY, StateLog
 from tocsin.kafka.topics import Names, find_inputs, prepare_topics
 from tocsin.kafka.transactions import Writes
 from tocsin.language.plan import Plan
-from tocsin.operations.draining import Drain
-from tocsin.operations.moving import Move, keyed_records
-from tocsin.operations.placement import PARTITIONERS, Growth, Placement, find_partitioner
 from tocsin.operations.position import AppPosition
 from tocsin.operations.reset import journal_reset
 from tocsin.operations.sole_owner import SoleOwner
+from tocsin.operations.widening.draining import Drain
+from tocsin.operations.widening.moving import Move, keyed_records
+from tocsin.operations.widening.placement import PARTITIONERS, Growth, Placement, find_partitioner
 from tocsin.runner.app import App
 from tocsin.runner.stored_rules import StoredRules
 from tocsin.summary import Summary
@@ -37,7 +37,7 @@ _SAMPLE = 2000
 
 
 @dataclass(frozen=True)
-class Wishes:
+class Options:
     at_least: int
     partitioner: str | None
     settle: float
@@ -45,26 +45,26 @@ class Wishes:
 
 class Widening:
     def __init__(
-        self, cluster: Cluster, names: Names, plan: Plan, held: Held, registry: Registry, wishes: Wishes
+        self, cluster: Cluster, names: Names, plan: Plan, held: Held, registry: Registry, options: Options
     ) -> None:
-        if wishes.partitioner not in (None, *PARTITIONERS):
-            raise UsageError(f"--partitioner takes {', '.join(PARTITIONERS)}, and not {wishes.partitioner!r}")
-        self._cluster, self._names, self._registry, self._wishes = cluster, names, registry, wishes
+        if options.partitioner not in (None, *PARTITIONERS):
+            raise UsageError(f"--partitioner takes {', '.join(PARTITIONERS)}, and not {options.partitioner!r}")
+        self._cluster, self._names, self._registry, self._options = cluster, names, registry, options
         self._position = position = AppPosition(cluster, names)
         if position.missing or any(place.trouble for place in position.places):
             raise RunError(f"first of all, {position.troubles[0]}")
-        if position.history.text != plan.text:
+        if position.deployments.text != plan.text:
             raise UsageError("give the plan that the app last ran, and edit it afterwards")
         self._inputs = find_inputs(cluster, plan)
         topics = prepare_topics(cluster, names, plan, self._inputs)
         self._before = position.known_partitions(names.state)
-        self._after = max(topics.partitions, wishes.at_least, *(topic.partitions for topic in self._inputs.values()))
+        self._after = max(topics.partitions, options.at_least, *(topic.partitions for topic in self._inputs.values()))
         topics = replace(
             topics,
             inputs={name: self._as_known(topic) for name, topic in topics.inputs.items()},
             written=topics.written | {names.state: self._as_known(position.state)},
         )
-        rules = StoredRules(cluster, names, plan, position.history.actions)
+        rules = StoredRules(cluster, names, plan, position.deployments.actions)
         self._app = App(plan, held, topics, Summary(), registry, rules)
         self._placement = Placement(plan, Growth(self._before, self._after))
 
@@ -79,11 +79,11 @@ class Widening:
         with closing(SoleOwner(self._cluster, self._names)) as owner:
             yield from self._study(restored := self._restore(owner))
             with closing(Drain(self._cluster, owner, self._app, destinations, self._registry)) as drain:
-                settle = self._wishes.settle if self._placement.topics else 0
+                settle = self._options.settle if self._placement.topics else 0
                 added = drain.run(restored, self._added(), self._placement.topics, settle)
         yield f"on the old partitions: {self._app.summary.records:,} records read, and all effects delivered"
         # The state last, since a worker refuses other topics that are narrower.
-        self._cluster.widen([self._names.shuffle, *self._names.logs], self._after)
+        self._cluster.widen([self._names.shuffle, *self._names.monthly], self._after)
         self._cluster.widen([self._names.state], self._after)
         with closing(SoleOwner(self._cluster, self._names)) as owner:
             move = Move(restored := self._restore(owner), self._placement, self._after)
@@ -97,7 +97,7 @@ class Widening:
         return f"the state goes from {self._before} to {self._after} partitions, and {move.keys:,} keys move"
 
     def _restore(self, owner: SoleOwner | None) -> dict[int, Restored]:
-        starts = self._position.history.starts
+        starts = self._position.deployments.starts
         firsts = {(name, n): offset for name, start in starts.items() for n, offset in enumerate(start["offsets"])}
         with closing(Restorer(self._cluster, self._app.topics, firsts)) as restorer:
             steps = restorer.restore(list(range(self._before)))
@@ -119,7 +119,7 @@ class Widening:
             growth, how = Growth(self._position.known_partitions(topic.name), topic.partitions), "with no keys"
             if decoder := next((d for d in self._app.decoders[topic.name] if d.source.keys), None):
                 sample = patiently(partial(newest, self._cluster, self._names.app, topic, _SAMPLE))
-                name = find_partitioner(decoder, growth, sample, kept[topic.name], self._wishes.partitioner)
+                name = find_partitioner(decoder, growth, sample, kept[topic.name], self._options.partitioner)
                 self._placement.topics[topic.name], how = replace(growth, partitioner=PARTITIONERS[name]), f"by {name}"
             yield f"{topic.name} has grown from {growth.before} to {growth.after} partitions, {how}"
 
@@ -132,14 +132,14 @@ class Widening:
     def _commit(
         self, owner: SoleOwner, move: Move, restored: Mapping[int, Restored], added: Mapping[Slot, int]
     ) -> None:
-        names, history = self._names, self._position.history
+        names, deployments = self._names, self._position.deployments
         offsets = {(t, number): n for number, old in restored.items() for t, n in old.offsets.items()} | dict(added)
         widths = {name: topic.partitions for name, topic in self._inputs.items()}
         starts = [
             start | {"offsets": [offsets.get((name, n), 0) for n in range(widths.get(name, self._after))]}
-            for name, start in history.starts.items()
+            for name, start in deployments.starts.items()
         ]
-        writes, group = [Writes(names.plans, 0, [(None, history.successor(starts=starts))])], []
+        writes, group = [Writes(names.plans, 0, [(None, deployments.successor(starts=starts))])], []
         for number, changes in move.changes.items():
             inputs = [
                 {"topic": start["topic"], "topic_id": start["topic_id"], "offset": start["offsets"][number]}

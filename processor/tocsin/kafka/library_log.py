@@ -10,7 +10,7 @@ _SECONDS_BETWEEN_FAILURES = 30
 _SECRET = re.compile(r"password|secret|passphrase|key\.pem|oauthbearer\.config")
 
 
-class Noise(logging.Filter):
+class LogFilter(logging.Filter):
     def __init__(self) -> None:
         super().__init__()
         self.last_failure = ""
@@ -39,7 +39,7 @@ class Noise(logging.Filter):
         return "CONFWARN" not in message and record.levelno >= logging.WARNING
 
 
-noise = Noise()
+log_filter = LogFilter()
 library_log = logging.getLogger("librdkafka")
-library_log.addFilter(noise)
+library_log.addFilter(log_filter)
 library_log.setLevel(logging.INFO)  # A listener of another protocol hangs up, and that is told at this level.

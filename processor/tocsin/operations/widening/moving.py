@@ -13,7 +13,7 @@ from tocsin.engine.episodes import Episode
 from tocsin.engine.records import NO_CLOCK, Changes, StateWriter, unpack
 from tocsin.engine.rules import EPISODE_CELL
 from tocsin.kafka.restore import Restored
-from tocsin.operations.placement import Placement
+from tocsin.operations.widening.placement import Placement
 
 Records = Mapping[bytes, bytes]
 

@@ -11,7 +11,7 @@ from threading import Lock, Thread
 from typing import Any
 
 from tocsin.errors import RunError, UsageError
-from tocsin.runner.vitals import Phase, Report, Vitals
+from tocsin.runner.monitoring.vitals import Phase, Report, Vitals
 from tocsin.summary import Summary
 
 log = logging.getLogger(__name__)
@@ -22,15 +22,15 @@ Work = Callable[[int, Vitals], None]
 _SECONDS_TO_ANSWER = 8.0
 
 
-class _Member:
-    def __init__(self, number: int, work: Work, elders: list["_Member"]) -> None:
+class _Child:
+    def __init__(self, number: int, work: Work, earlier: list["_Child"]) -> None:
         context = get_context("fork")
         self.number = number
         # Health has a line of its own, since metrics may wait for Kafka.
         self._lines, far_ends = zip(*(context.Pipe() for _ in range(2)), strict=True)
         self._locks = Lock(), Lock()
         self.outcome, result = context.Pipe(duplex=False)
-        ours = [line for member in (*elders, self) for line in member._lines]
+        ours = [line for child in (*earlier, self) for line in child._lines]
         self.process = context.Process(target=_work, args=(number, work, far_ends, result, ours))
         self.process.start()
         for end in (*far_ends, result):
@@ -50,41 +50,41 @@ class _Member:
         return Report(Phase.RUNNING, True, [])
 
 
-class Team:
-    """If one worker fails, all stop: whatever restarts a lone worker then restarts the team."""
+class WorkerProcesses:
+    """If one worker fails, all stop: whatever restarts a lone worker then restarts them all."""
 
     def __init__(self, size: int, work: Work) -> None:
         """This forks, so it comes before any thread or Kafka client."""
-        self._members: list[_Member] = []
+        self._children: list[_Child] = []
         for number in range(size):
-            self._members.append(_Member(number, work, self._members))
+            self._children.append(_Child(number, work, self._children))
 
     def reports(self, with_samples: bool) -> dict[int, Report]:
-        return {member.number: member.report(with_samples) for member in self._members}
+        return {child.number: child.report(with_samples) for child in self._children}
 
     def stop(self) -> None:
-        for member in self._members:
-            member.process.terminate()
+        for child in self._children:
+            child.process.terminate()
 
     def close(self) -> None:
         self.stop()
-        for member in self._members:
-            member.process.join()
+        for child in self._children:
+            child.process.join()
 
     def wait(self, summary: Summary) -> None:
         """Adds up their summaries, and raises the first failure."""
         failures: list[Exception] = []
-        working: dict[Any, _Member] = {member.outcome: member for member in self._members}
+        working: dict[Any, _Child] = {child.outcome: child for child in self._children}
         while working:
-            member = working.pop(wait(list(working))[0])
+            child = working.pop(wait(list(working))[0])
             try:
-                theirs, failure = member.outcome.recv()
+                theirs, failure = child.outcome.recv()
                 summary.absorb(theirs)
             except EOFError:
-                member.process.join()
-                code = member.process.exitcode or 0
+                child.process.join()
+                code = child.process.exitcode or 0
                 cause = f"by {signal.Signals(-code).name}" if code < 0 else f"with exit code {code}"
-                failure = RunError(f"worker {member.number} was ended {cause}")
+                failure = RunError(f"worker {child.number} was ended {cause}")
             if failure:
                 failures.append(failure)
                 self.stop()

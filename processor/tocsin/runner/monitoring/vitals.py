@@ -12,9 +12,9 @@ from confluent_kafka import KafkaException
 from tocsin.delivery import attempts
 from tocsin.delivery.ledger import AGED_OUT
 from tocsin.kafka.cluster import Slot
-from tocsin.runner import metrics
 from tocsin.runner.app import App
-from tocsin.runner.metrics import Durations, Sample
+from tocsin.runner.monitoring import metrics
+from tocsin.runner.monitoring.metrics import Durations, Sample
 from tocsin.runner.partition import Partition
 from tocsin.summary import BAD_RECORDS, Summary
 

@@ -1,26 +1,17 @@
-"""Reads an app's committed firings."""
+"""Reads an app's committed firings and dead letters."""
 
 from collections.abc import Iterator
 from contextlib import closing
+from typing import Any
 
 from confluent_kafka import Message, TopicPartition
 
-from tocsin.errors import RunError
-from tocsin.kafka.cluster import Cluster, Topic, patiently
+from tocsin import avro
+from tocsin.kafka.cluster import Cluster, patiently
 from tocsin.kafka.messages import decode_firing
 from tocsin.kafka.reading import fetch, reached, read_all
-from tocsin.kafka.topics import Names
-from tocsin.plugin import Firing, did_you_mean
-
-
-def app_topic(cluster: Cluster, names: Names, name: str) -> Topic:
-    topic = patiently(lambda: cluster.topics([name])).get(name)
-    if topic is None:
-        apps = [n.removesuffix(".firings") for n in patiently(cluster.topic_names) if n.endswith(".firings")]
-        raise RunError(
-            f"there is no app {names.app}: {did_you_mean(names.app, apps) or 'it has never run on this cluster'}"
-        )
-    return topic
+from tocsin.kafka.topics import Names, app_topic
+from tocsin.plugin import Firing
 
 
 def read_firings(cluster: Cluster, names: Names, follow: bool) -> Iterator[list[Firing]]:
@@ -34,6 +25,12 @@ def read_firings(cluster: Cluster, names: Names, follow: bool) -> Iterator[list[
         consumer.assign([TopicPartition(*slot, offset) for slot, offset in starts.items()])
         while True:
             yield _listed(fetch(consumer, 0.2))
+
+
+def read_dead_letters(cluster: Cluster, names: Names) -> Iterator[list[dict[str, Any]]]:
+    """As `schemas/dead-letter.avsc` has them. Those of one partition come in order."""
+    for messages in read_all(cluster, names.app, app_topic(cluster, names, names.dead_letters).slots):
+        yield [avro.decode("dead-letter", message.value() or b"") for message in messages]
 
 
 def _listed(messages: list[Message]) -> list[Firing]:

@@ -3,12 +3,13 @@
 import uuid
 from dataclasses import replace
 
+from tocsin.clock import wall
+from tocsin.control.rules import NOTE_LENGTH, RuleCommands, as_note
 from tocsin.errors import RunError, UsageError
 from tocsin.kafka.cluster import Cluster, patiently
-from tocsin.kafka.firings import app_topic
-from tocsin.kafka.logs import await_readers
-from tocsin.kafka.silence_log import Silence, SilenceLog
-from tocsin.kafka.topics import Names
+from tocsin.kafka.logs.silences import Silence, SilenceLog
+from tocsin.kafka.logs.tail import await_readers
+from tocsin.kafka.topics import Names, app_topic
 from tocsin.language.catalog import Catalog
 from tocsin.language.check_condition import check_condition
 from tocsin.language.check_stored import require_short_text
@@ -17,8 +18,6 @@ from tocsin.language.parser import parse_expression
 from tocsin.language.plan import Plan
 from tocsin.language.streams import Stream
 from tocsin.plugin import DAY, did_you_mean, format_time, quote
-from tocsin.runner.app import wall
-from tocsin.runner.rule_commands import NOTE_LENGTH, RuleCommands, as_note
 
 LONGEST = 366 * DAY
 MOST_AT_ONCE = 1000

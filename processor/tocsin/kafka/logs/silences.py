@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from tocsin import avro
 from tocsin.kafka.cluster import Cluster
-from tocsin.kafka.logs import Tail
+from tocsin.kafka.logs.tail import Tail
 from tocsin.kafka.topics import Names
 from tocsin.plugin import format_time
 

@@ -14,8 +14,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from tocsin.errors import RunError, UsageError
-from tocsin.runner.metrics import exposition
-from tocsin.runner.vitals import Report
+from tocsin.runner.monitoring.metrics import exposition
+from tocsin.runner.monitoring.vitals import Report
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""An app's topics of one partition, which all its workers and commands follow."""

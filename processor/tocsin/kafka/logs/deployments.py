@@ -1,0 +1,65 @@
+"""The app's plans, and the offsets at which it began to read each topic.
+
+The first worker to start writes these for all partitions at once, so none depends on when its owner
+gets round to it. Deployments are numbered: of two that race, the first record of a number counts.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from tocsin import avro
+from tocsin.kafka.cluster import Cluster, Slot, Topic, patiently
+from tocsin.kafka.logs.tail import Tail
+from tocsin.kafka.topics import Names
+from tocsin.plugin import MILLISECOND
+
+Beginning = Literal["start", "end"] | int
+"""Or a time, in microseconds."""
+
+
+@dataclass
+class DeploymentLog:
+    """What <app>.plans says."""
+
+    cluster: Cluster
+    names: Names
+    number: int = 0
+    text: str = ""
+    fingerprint: str = ""
+    starts: dict[str, Any] = field(default_factory=dict)
+    instances: dict[str, str] = field(default_factory=dict)
+    """The fingerprint that each named worker was last started with."""
+    actions: list[str] = field(default_factory=list)
+    sinks: list[str] = field(default_factory=list)
+    """These two are what the settings of the last worker to start offer stored rules."""
+
+    def __post_init__(self) -> None:
+        self._tail = Tail(self.cluster, self.names.app, self.names.plans, "deployment")
+
+    def catch_up(self) -> "DeploymentLog":
+        """Raises KafkaException if Kafka doesn't answer."""
+        for record in self._tail.news():
+            self._take(record)
+        return self
+
+    def successor(self, **changes: Any) -> bytes:
+        """A record that would follow the latest."""
+        fields = {"number": self.number + 1, "text": self.text, "fingerprint": self.fingerprint, "instance": None}
+        offers = {"actions": self.actions, "sinks": self.sinks}
+        return avro.encode("deployment", **fields | offers | {"starts": list(self.starts.values())} | changes)
+
+    def _take(self, record: dict[str, Any]) -> None:
+        self.actions, self.sinks = record["actions"], record["sinks"]
+        if record["instance"]:
+            self.instances[record["instance"]] = record["fingerprint"]
+        if record["number"] > self.number:
+            self.number, self.text, self.fingerprint = record["number"], record["text"], record["fingerprint"]
+            self.starts = {start["topic"]: start for start in record["starts"]}
+
+
+def offsets_of(cluster: Cluster, topic: Topic, beginning: Beginning) -> dict[Slot, int]:
+    chosen = patiently(lambda: (cluster.starts if beginning == "start" else cluster.ends)(topic.slots))
+    if isinstance(beginning, int):
+        found = patiently(lambda: cluster.offsets_at(topic.slots, max(beginning // MILLISECOND, 0)))
+        chosen |= {slot: offset for slot, offset in found.items() if offset >= 0}
+    return chosen

@@ -1,0 +1,1 @@
+"""`tocsin reset partitions`: moves the state after inputs have gained partitions."""

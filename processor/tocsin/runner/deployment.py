@@ -1,0 +1,114 @@
+"""Whether a worker's plan is the one that the app runs."""
+
+import logging
+import time
+from contextlib import suppress
+from typing import Any
+
+from confluent_kafka import KafkaException
+
+from tocsin.errors import RunError
+from tocsin.kafka.cluster import Cluster, Slot, Topic, patiently
+from tocsin.kafka.logs.deployments import Beginning, DeploymentLog, offsets_of
+from tocsin.kafka.topics import NEW_APP, RESET_OFFSETS, AppTopics, verify_same, verify_width
+from tocsin.runner.app import App
+
+log = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_ALARMS = 60
+
+
+class Deployment:
+    """A worker's plan. Making one records it as the latest, unless the worker has only been restarted."""
+
+    def __init__(
+        self, cluster: Cluster, app: App, instance: str | None, beginning: Beginning, sinks: list[str]
+    ) -> None:
+        self.starts: dict[Slot, int] = {}
+        """Each input partition's first offset, while the plan is the latest."""
+        self._cluster, self._topics, self._fingerprint, self._instance = cluster, app.topics, app.fingerprint, instance
+        self._deployed = deployed = patiently(DeploymentLog(cluster, app.names).catch_up)
+        self._adopted, self._alarm_at = 0, time.monotonic() + _SECONDS_BETWEEN_ALARMS
+        log.info("starting %s with the plan %s", app.names.app, app.fingerprint)
+        self._verify()
+        verify_width(app.topics)
+        known = instance is None or deployed.instances.get(instance) == app.fingerprint
+        # One that comes back with the plan that it had, in the middle of a roll, is no rollback.
+        if deployed.fingerprint != app.fingerprint and instance and known and patiently(self._others_run):
+            return
+        offered, deployed.actions, deployed.sinks = (deployed.actions, deployed.sinks), app.rules.allowed, sinks
+        if deployed.fingerprint == app.fingerprint and not (known and offered == (deployed.actions, sinks)):
+            _append(cluster, app.topics, deployed.successor(number=deployed.number, instance=instance))
+        while deployed.fingerprint != app.fingerprint:
+            self._propose(app.plan.text, beginning)
+            patiently(deployed.catch_up)
+        self.is_latest(ask=False)
+
+    @property
+    def latest(self) -> str:
+        return self._deployed.fingerprint
+
+    def is_latest(self, ask: bool = True) -> bool:
+        deployed = self._deployed.catch_up() if ask else self._deployed
+        if deployed.fingerprint == self._fingerprint and deployed.number != self._adopted:
+            self._verify()
+            self._adopted = deployed.number
+            self.starts |= {
+                (t, n): at for t in self._topics.inputs for n, at in enumerate(deployed.starts[t]["offsets"])
+            }
+        return deployed.fingerprint == self._fingerprint
+
+    def is_back(self) -> bool:
+        """For a worker that stands by. Meanwhile it watches that somebody does the work."""
+        with suppress(KafkaException):
+            if self.is_latest():
+                return True
+            if self._others_run():
+                self._alarm_at = time.monotonic() + _SECONDS_BETWEEN_ALARMS
+            elif time.monotonic() > self._alarm_at:
+                self._alarm_at = time.monotonic() + _SECONDS_BETWEEN_ALARMS
+                log.error("nobody runs the app: start a worker on the plan %s, or restart this one", self.latest)
+        return False
+
+    def _propose(self, text: str, beginning: Beginning) -> None:
+        cluster, topics, deployed, shuffle = self._cluster, self._topics, self._deployed, self._topics.names.shuffle
+        # The state topic too, or once the group's offsets expire a new one would pass for a first start.
+        wanted = [(t, beginning) for t in topics.inputs.values()] + [(topics.written[topics.names.state], "start")]
+        # What is in the shuffle of an app that had none is left from some plan before.
+        starts = [
+            deployed.starts.get(t.name) or _choose(cluster, t, "end" if t.name == shuffle else where, t.name != shuffle)
+            for t, where in wanted
+        ]
+        record = deployed.successor(text=text, fingerprint=self._fingerprint, instance=self._instance, starts=starts)
+        _append(cluster, topics, record)
+
+    def _others_run(self) -> bool:
+        members = self._cluster.members(self._topics.names.app)
+        return any(member.instance is None or member.instance != self._instance for member in members)
+
+    def _verify(self) -> None:
+        for topic in (*self._topics.inputs.values(), self._topics.written[self._topics.names.state]):
+            if start := self._deployed.starts.get(topic.name):
+                remedy = NEW_APP if topic.name in self._topics.names.own else RESET_OFFSETS
+                verify_same(Topic(topic.name, start["topic_id"], len(start["offsets"])), topic, remedy)
+
+
+def _choose(cluster: Cluster, topic: Topic, beginning: Beginning, is_source: bool = True) -> dict[str, Any]:
+    chosen = offsets_of(cluster, topic, beginning)
+    if beginning != "start" and is_source:
+        skipped = sum(chosen.values()) - sum(offsets_of(cluster, topic, "start").values())
+        log.info(
+            "first start on %s: skipping %s records (a new app with --from start reads them)",
+            topic.name,
+            f"{skipped:,}",
+        )
+    return {"topic": topic.name, "topic_id": topic.id, "offsets": [chosen[slot] for slot in topic.slots]}
+
+
+def _append(cluster: Cluster, topics: AppTopics, record: bytes) -> None:
+    name = topics.names.plans
+    if len(record) > min(topics.room[name], topics.room[topics.names.journal]):
+        raise RunError(
+            f"the plan doesn't fit in a message: raise max.message.bytes of {name} and {topics.names.journal}"
+        )
+    cluster.append(name, record)
