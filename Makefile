@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO := .cache/demo
 
-.PHONY: demo test soak chaos lint kafka bench rolling
+.PHONY: demo test soak chaos fuzz lint kafka bench rolling
 
 demo: .venv/.installed
 	rm -rf $(DEMO)
@@ -20,6 +20,12 @@ soak: .venv/.installed-dev
 chaos: .venv/.installed-dev
 	$(BIN)/python -m tests.chaos $(if $(FAULTS),--faults $(FAULTS)) $(if $(SEED),--seed $(SEED)) \
 		$(if $(WITHOUT),--without $(WITHOUT))
+
+fuzz: .venv/.installed-dev
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[fuzz]'
+	for target in $(or $(TARGET),plans payloads); do \
+		$(BIN)/python -m tests.fuzz $$target --seconds $(or $(SECONDS),600) --seed $(or $(SEED),1) || exit; \
+	done
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

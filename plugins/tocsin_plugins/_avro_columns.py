@@ -136,9 +136,11 @@ class _Compiler:
         elif kind in ("array", "map") and not wanted:
             with self._block("while True:"):
                 self._emit("x, p = block(b, p)\nif not x:\n    break")
+                self._emit(f"least{depth} = p + x")
                 with self._block("for _ in range(x):"):
                     for part in [schema["items"]] if kind == "array" else ["string", schema["values"]]:
                         self._value(part, [], depth + 1)
+                self._emit(f"if p < least{depth}:\n    raise ValueError")  # Items of no size could go on for hours.
         elif kind in _READ or kind == "fixed":
             self._scalar(kind, schema, [n for n, steps in wanted if not steps])
         else:
@@ -159,6 +161,8 @@ class _Compiler:
                 self._emit(f"v{n} = x * {_MICROSECONDS[logical]}")
                 self._emit(f"if not {TIME_MIN} <= v{n} <= {TIME_MAX}:\n    raise ValueError")
             elif revive := LOGICAL_READERS.get(f"{kind}-{logical}"):
+                if logical == "decimal":  # It costs the square of its length.
+                    self._emit("if len(x) > 64:\n    raise ValueError")
                 self._emit(f"v{n} = {convert}({self._bind(revive)}(x, {self._bind(schema)}, None))")
             elif type is Type.TIMESTAMP and is_whole and not field.unit:
                 self._emit(f"v{n} = x * 1000 if {10**11} <= x < {10**14} else {convert}(x)")

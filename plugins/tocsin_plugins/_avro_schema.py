@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import fastavro
 
-from tocsin.plugin import DAY, MILLISECOND, WIDE_DECIMALS, Field, Type, format_time
+from tocsin.plugin import DAY, MILLISECOND, WIDE_DECIMALS, AvroGuard, Field, Type, format_time
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _TYPES: dict[Type, Any] = {
@@ -32,8 +32,9 @@ class Schema:
             # In a record, a union or a bare name keeps hold of the types that it refers to.
             holder = {"type": "record", "name": "_Message", "fields": [{"name": "value", "type": json.loads(text)}]}
             self._holder = fastavro.parse_schema(holder, self.named)
-        except Exception as error:
-            raise ValueError(f"not an Avro schema: {type(error).__name__}: {str(error)[:200]}") from None
+            self._guard = AvroGuard(self._holder, self.named)
+        except Exception as error:  # On a bad schema, fastavro raises all kinds.
+            raise ValueError(f"not an Avro schema: {_described(error)}") from None
         self.root: Any = cast(Any, self._holder)["fields"][0]["type"]
 
     def read(self, payload: bytes, start: int) -> Any:
@@ -41,10 +42,10 @@ class Schema:
         data = BytesIO(payload)
         data.seek(start)
         try:
+            self._guard.check(payload, start)
             holder: Any = fastavro.schemaless_reader(data, self._holder, None)
         except Exception as error:  # On bad bytes, fastavro raises all kinds.
-            detail = "it ends too soon" if isinstance(error, EOFError) else f"{type(error).__name__}: {error}"
-            raise ValueError(f"the payload doesn't fit its Avro schema: {detail}") from None
+            raise ValueError(f"the payload doesn't fit its Avro schema: {_described(error)}") from None
         if left := len(payload) - data.tell():
             raise ValueError(f"the payload doesn't fit its Avro schema: {left:,} bytes are left over")
         return holder["value"]
@@ -106,6 +107,14 @@ class Schema:
         if field.length:
             return lambda items: [None if item is None else spell(item) for item in items]
         return lambda value: None if value is None else spell(value)
+
+
+def _described(error: Exception) -> str:
+    """It may quote a schema, whose JSON can hold what UTF-8 can't."""
+    if isinstance(error, EOFError):
+        return "it ends too soon"
+    text = str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"
+    return text[:200].encode(errors="backslashreplace").decode()
 
 
 def _quotient(ratio: Sequence[int]) -> float:

@@ -187,7 +187,7 @@ def test_open_groups_show_their_running_values_until_they_are_flushed():
         ("SELECT pnl FROM positions; RULE r ON trades WHEN 1 DO SYSTEM 'x'", "expected the end"),
         ("SELECT pnl FROM positions LIMIT 1 )", "expected"),
         ("SELECT " + "-(" * 2000 + "pnl" + ")" * 2000 + " FROM positions", "nests at most"),
-        ("SELECT pnl FROM positions" + " " * 9000, "at most 8,192"),
+        ("SELECT pnl FROM positions" + " " * 9000, "at most 8 KiB"),
         ("", "expected SELECT"),
     ],
     ids=lambda value: value[:30],

@@ -9,7 +9,7 @@ from tocsin.compiler.expressions import ExpressionCompiler
 from tocsin.compiler.reducers import Reducer, RunningSum, Slider
 from tocsin.compiler.runtime import Runtime
 from tocsin.compiler.vectors import Lazy, Vector, View
-from tocsin.language.expressions import Element, Expression, FieldValue, Mapped, Op, Operation, Reduction
+from tocsin.language.expressions import Constant, Element, Expression, FieldValue, Mapped, Op, Operation, Reduction
 from tocsin.language.streams import Stream
 from tocsin.plugin import Type
 
@@ -67,6 +67,8 @@ class Values:
     def _vector(self, expression: Expression, block: Block) -> Vector:
         if isinstance(expression, FieldValue):
             return self._expressions.vectors[expression.stream, expression.position]
+        if isinstance(expression, Constant):
+            return Vector(self._code.node(expression.value))
         assert isinstance(expression, Mapped)
         code, body = self._code, expression.operands[0]
         operands = {e.fingerprint: self._built(e.operands[0], block) for e in expression.elements}

@@ -12,7 +12,6 @@ from tocsin.kafka.logs.tail import await_readers
 from tocsin.kafka.topics import Names, app_topic
 from tocsin.language.catalog import Catalog
 from tocsin.language.check_condition import check_condition
-from tocsin.language.check_stored import require_short_text
 from tocsin.language.errors import Mistake, PlanError
 from tocsin.language.parser import parse_expression
 from tocsin.language.plan import Plan
@@ -106,7 +105,6 @@ def _end(starts: int, length: int | None, until: int | None) -> int:
 def _suited(plan: Plan, streams: list[Stream], where: str) -> list[Stream]:
     """Those that have what the condition reads. If none has, the mistake is that of the one which comes closest."""
     try:
-        require_short_text(where, "a silence's condition")
         written = parse_expression(where)
     except Mistake as mistake:
         raise PlanError([mistake], where, "condition") from None

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from tocsin.compiler.runtime import Key
+from tocsin.language.limits import KEY_LENGTH
 from tocsin.language.sources import Source
 from tocsin.plugin import DAY, MINUTE, SECOND, TIME_MAX, Decoded, Type, format_time
-
-MAX_KEY_LENGTH = 4096
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,8 +95,8 @@ def _keys(source: Source, decoded: Decoded) -> Sequence[Key]:
             for n, value in enumerate(column):
                 if value is None:
                     decoded.refused.setdefault(n, f"the key {field.name} is missing")
-                elif len(str(value)) > MAX_KEY_LENGTH:
-                    decoded.refused.setdefault(n, f"the key {field.name} is over {MAX_KEY_LENGTH:,} characters long")
+                elif len(str(value)) > KEY_LENGTH:
+                    decoded.refused.setdefault(n, f"the key {field.name} is over {KEY_LENGTH:,} characters long")
     if len(columns) == 1:
         return columns[0]
     return list(zip(*columns, strict=True)) if columns else [()] * len(decoded.columns[0])
@@ -106,7 +105,7 @@ def _keys(source: Source, decoded: Decoded) -> Sequence[Key]:
 def _has_long_key(keys: Sequence[str]) -> bool:
     """Joining keys is several times quicker than measuring each."""
     runs = (keys[start : start + 64] for start in range(0, len(keys), 64))
-    return any(len("".join(run)) > MAX_KEY_LENGTH and max(map(len, run)) > MAX_KEY_LENGTH for run in runs)
+    return any(len("".join(run)) > KEY_LENGTH and max(map(len, run)) > KEY_LENGTH for run in runs)
 
 
 def _times(source: Source, decoded: Decoded) -> Sequence[int]:

@@ -3,23 +3,25 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
-from decimal import Decimal
 from fractions import Fraction
 from io import BytesIO
-from typing import IO, Any, cast
+from typing import IO, Annotated, Any, cast
 
 import fastavro
-from fastavro.schema import SchemaParseException
+import msgspec
 
 from tocsin import avro
 from tocsin.engine.log import describe_fields, read_fields
 from tocsin.errors import UsageError
-from tocsin.plugin import Capture, Field, Firing, Type, from_datetime, parse_time
+from tocsin.files.documents import MAX_WHOLE_BYTES, damage_reported
+from tocsin.language.limits import FLATTENED_FIELDS
+from tocsin.plugin import AvroGuard, Capture, Field, Firing, Type, check_value, from_datetime, parse_time
 
 MAGIC = b"Obj\x01"
 
+_Length = Annotated[int, msgspec.Meta(ge=1, le=FLATTENED_FIELDS)] | None
 _AVRO_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 _AVRO_TYPES = {
     Type.BIGINT: "long",
@@ -72,25 +74,66 @@ def read_dump(file: IO[bytes], name: str) -> Capture:
 
 def read_container(file: IO[bytes], name: str) -> Capture | Iterator[Any]:
     """A dump, or the records of any other container."""
-    try:
-        reader = fastavro.reader(file)
-        metadata = reader.metadata
+    with damage_reported(name):
+        if file.read(len(MAGIC)) != MAGIC:
+            raise UsageError(f"{name} is not a dump, nor any other Avro container")
+        blocks = fastavro.block_reader(cast(IO[bytes], _Measured(file)))
+        metadata = blocks.metadata
         if "tocsin.version" not in metadata:
-            return reader
+            return _records(blocks)
         if metadata["tocsin.version"] != str(avro.VERSION):
             raise UsageError(f"{name} is a dump of format version {metadata['tocsin.version']}: upgrade Tocsin")
         firing = json.loads(metadata["tocsin.firing"])
-        fields = read_fields(json.loads(metadata["tocsin.fields"]))
-        types = [Type.TIMESTAMP, Type.BIGINT, *(field.type for field in fields)]
+        described = msgspec.json.decode(metadata["tocsin.fields"], type=list[tuple[str, str, _Length, int | None]])
+        fields = read_fields(described)
         return Capture(
-            Firing(**firing | {"time": parse_time(firing["time"])}),
+            msgspec.convert(firing | {"time": parse_time(firing["time"])}, Firing),
             metadata["tocsin.stream"],
             fields,
-            [list(map(_held, cast(dict[str, Any], record).values(), types)) for record in reader],
-            json.loads(metadata["tocsin.complete"]),
+            [_dumped(list(record.values()), fields) for record in _records(blocks)],
+            msgspec.json.decode(metadata["tocsin.complete"], type=bool),
         )
-    except (ValueError, EOFError, LookupError, ArithmeticError, StopIteration, SchemaParseException) as error:
-        raise UsageError(f"{name} is not a dump, or is damaged: {error}") from None
+
+
+class _Measured:
+    """fastavro asks a pipe for its position too, and sets aside as much memory as a damaged length says."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._position = file, 0
+
+    def read(self, size: int) -> bytes:
+        if not 0 <= size <= MAX_WHOLE_BYTES:
+            raise ValueError(f"it has a block of {size:,} bytes, where the most is {MAX_WHOLE_BYTES // 2**20} MiB")
+        data = self._file.read(size) if self._position else MAGIC  # Which has been read already.
+        self._position += len(data)
+        return data
+
+    def tell(self) -> int:
+        return self._position
+
+
+def _records(blocks: Any) -> Iterator[Any]:
+    named: dict[str, Any] = {}
+    guard = AvroGuard(fastavro.parse_schema(json.loads(blocks.metadata["avro.schema"]), named), named)
+    for block in blocks:
+        guard.check(block.bytes_.getvalue(), count=block.num_records)
+        yield from block
+
+
+def _dumped(values: list[Any], fields: Sequence[Field]) -> list[Any]:
+    time, number, *rest = values
+    if not isinstance(time, datetime) or not isinstance(number, int):
+        raise ValueError("a record has no time or no number")
+    return [from_datetime(time), number, *(fitted(_held(v), field) for v, field in zip(rest, fields, strict=True))]
+
+
+def fitted(value: Any, field: Field) -> Any:
+    """A dumped value, as the field holds it. Raises ValueError."""
+    if field.length is None or value is None:
+        return check_value(value, field.type) if value is not None else field.null
+    if not isinstance(value, list) or len(value) != field.length:
+        raise ValueError(f"{field.name} is not an array of {field.length}")
+    return [check_value(item, field.type) for item in value]
 
 
 def _avro_type(field: Field, position: int) -> Any:
@@ -111,12 +154,10 @@ def _ratio(pair: Any) -> Any:
     return {"numerator": ratio.numerator, "denominator": ratio.denominator}
 
 
-def _held(value: Any, type: Type) -> Any:
+def _held(value: Any) -> Any:
     match value:
         case list():
-            return [_held(item, type) for item in value]
-        case str() if type is Type.DECIMAL:
-            return Decimal(value)
+            return list(map(_held, value))
         case dict():
             return value["numerator"], value["denominator"]
         case datetime():

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from io import BufferedReader, BytesIO
 from itertools import islice
 from typing import Any
@@ -18,13 +19,20 @@ _AT_ONCE = 4096
 _BETWEEN_VALUES = re.compile(r"[\s,]*")
 
 
-def document_blocks(documents: Iterator[Any], name: str) -> Iterator[list[Any]]:
+@contextmanager
+def damage_reported(name: str) -> Iterator[None]:
+    """For the Avro and Parquet libraries."""
     try:
-        yield from iter(lambda: list(islice(documents, _AT_ONCE)), [])
+        yield
     except UsageError:
         raise
     except Exception as error:  # On bad bytes, these libraries raise all kinds.
         raise UsageError(f"{name} is damaged, or can't be read: {str(error) or type(error).__name__}") from None
+
+
+def document_blocks(documents: Iterator[Any], name: str) -> Iterator[list[Any]]:
+    with damage_reported(name):
+        yield from iter(lambda: list(islice(documents, _AT_ONCE)), [])
 
 
 def document_rows(documents: Iterator[Any], name: str, source: Source) -> Iterator[Rows]:

@@ -21,7 +21,7 @@ from tocsin.files.documents import document_rows, json_values, parquet_documents
 from tocsin.files.rows import Rows, line_blocks
 from tocsin.files.text_rows import text_decoder
 from tocsin.language.sources import Source
-from tocsin.plugin import Capture, Decoded, DocumentFormat, Field, check_value
+from tocsin.plugin import Capture, Decoded, DocumentFormat
 from tocsin.summary import Summary
 
 log = logging.getLogger(__name__)
@@ -103,11 +103,12 @@ def _read(file: BufferedReader, name: str, source: Source) -> Iterator[Rows]:
 
 def first_line(file: BufferedReader, name: str) -> tuple[bytes, Iterator[list[bytes]]]:
     """The first line that isn't blank, and the whole file in blocks of lines."""
-    blocks, ahead = line_blocks(file, name), []
+    blocks = line_blocks(file, name)
+    blanks: list[int] = []
     for block in blocks:
-        ahead.append(block)
         if first := next(filter(None, map(bytes.strip, block)), None):
-            return first, chain(ahead, blocks)
+            return first, chain(([b"\n"] * count for count in blanks), [block], blocks)
+        blanks.append(len(block))
     return b"", blocks
 
 
@@ -166,15 +167,7 @@ def _dump_rows(dump: Capture, name: str, source: Source) -> Iterator[Rows]:
         found[source.fields[source.time_field].name] = times
     found |= {field.name: column for field, column in zip(dump.fields, columns, strict=True)}
     try:
-        typed = [[_fitted(v, f) for v in found.get(f.name, [None] * len(times))] for f in source.fields]
+        typed = [[container.fitted(v, f) for v in found.get(f.name, [None] * len(times))] for f in source.fields]
     except ValueError as error:
         raise UsageError(f"{name} doesn't fit the stream {source.name}: {error}") from None
     yield Rows(Decoded(typed), range(1, len(times) + 1), [b""] * len(times), times=times)
-
-
-def _fitted(value: Any, field: Field) -> Any:
-    if field.length is None or value is None:
-        return check_value(value, field.type) if value is not None else field.null
-    if not isinstance(value, list) or len(value) != field.length:
-        raise ValueError(f"{field.name} is not an array of {field.length}")
-    return [check_value(item, field.type) for item in value]

@@ -15,11 +15,12 @@ _TOPIC_NAME = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
 _STORAGE_CLAUSES = ("VOLATILE", "FILE", "RETENTION", "HOLD", "DISPOSABLE")
 
 
-def check_width(values: Sequence[Expression], stream: syntax.Name) -> None:
+def check_width(values: Sequence[Expression], stream: syntax.Name, scope: Scope) -> None:
     if len(values) > limits.FIELDS:
         raise Mistake(stream.place, f"a stream has at most {limits.FIELDS:,} fields")
     if width_of(values) > limits.FLATTENED_FIELDS:
         raise Mistake(stream.place, f"a record has at most {limits.FLATTENED_FIELDS:,} values")
+    scope.spend(stream.place, width_of(values) // limits.TERM_SIZE)
 
 
 def note_storage(stream: syntax.Name, clauses: syntax.Clauses, scope: Scope) -> None:

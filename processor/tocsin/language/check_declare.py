@@ -26,7 +26,7 @@ def check_declare(declare: syntax.Declare, scope: Scope) -> Source:
         f.name: FieldValue(f.type, (), name, n, _origin(name, checked[f.name]), length=f.length, size=f.size)
         for n, f in enumerate(fields.values())
     }
-    check_width(list(values.values()), declare.name)
+    check_width(list(values.values()), declare.name, scope)
     note_storage(declare.name, declare.clauses, scope)
     keys = [declared.name.text for declared in declare.fields if declared.key]
     time = declare.clauses.get("TIME")

@@ -6,6 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from tocsin.language import limits
 from tocsin.language.errors import Mistake, Place
+from tocsin.language.expressions import fingerprint
 from tocsin.language.flows import Flow
 from tocsin.language.relations import EntryOutlet, Inlet, Paired, Union
 from tocsin.language.rules import Rule
@@ -104,7 +105,7 @@ def _named_by_place(flows: Sequence[Flow]) -> tuple[Flow, ...]:
         name = f"{feeders[0].name}>{flow.name}" if feeders else f"~{flow.name}" if flow.shuffled else flow.name
         # A group's members are only right for as long as their index keeps its entries.
         if any(isinstance(root, Inlet) and isinstance(root.outlet, EntryOutlet) for root in flow.roots):
-            name += "<" + "+".join(feeder.space for feeder in _feeders(flow, named))
+            name += "<" + fingerprint(*(feeder.space for feeder in _feeders(flow, named)))
         named.append(replace(flow, name=name.replace('"', "")))
     return tuple(named)
 

@@ -135,7 +135,7 @@ def _shown(written: WrittenQuery, relation: Relation, reader: Reader) -> dict[st
         else:
             values = reader.selected(item.expression)
             wanted += [(f"{name}_{n}" if name and values[1:] else name, value) for n, value in enumerate(values)]
-    check_width([value for _, value in wanted], written.relation)
+    check_width([value for _, value in wanted], written.relation, reader.scope)
     shown: dict[str, Expression] = {}
     for position, (name, value) in enumerate(wanted):
         if (name := name if name and name not in shown else f"{written.relation.text}_{position}") in shown:

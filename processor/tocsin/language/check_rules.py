@@ -74,7 +74,10 @@ def _step(
         if parameter.kind is Kind.VARIABLE:
             variables.append(reader.scope.variable(node))
         value = _argument(parameter.kind, node, reader)
-        arguments[parameter.name] = [*arguments.get(parameter.name, ()), value] if parameter.repeats else value
+        if parameter.repeats:
+            arguments.setdefault(parameter.name, []).append(value)
+        else:
+            arguments[parameter.name] = value
     stream = reader.record.stream
     upstream = {ancestor.name: ancestor for ancestor in stream.lineage}
     each = "EACH" in rule.clauses

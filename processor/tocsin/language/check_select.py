@@ -89,7 +89,7 @@ def _select(select: syntax.Select, parent: Stream, wanted: Sequence[Wanted], sco
     name = select.name.text
     wanted = _name_columns(select.name, wanted)
     expressions = [expression for _, expression, _ in wanted]
-    check_width(expressions, select.name)
+    check_width(expressions, select.name, scope)
     note_storage(select.name, select.clauses, scope)
     into = select.clauses.get("INTO")
     return Select(

@@ -8,7 +8,7 @@ from tocsin.language.check_rules import check_rule
 from tocsin.language.errors import Mistake, Place, PlanError, unknown
 from tocsin.language.expressions import Window, fingerprint
 from tocsin.language.flows import Flow
-from tocsin.language.parser import parse
+from tocsin.language.parser import parse, require_text
 from tocsin.language.plan import Plan
 from tocsin.language.rules import Rule
 
@@ -68,18 +68,8 @@ def _joined(flow: Flow, stored: Sequence[Rule]) -> Flow:
     return replace(flow, rules=(*flow.rules, *own), longest_stored=longest) if own else flow
 
 
-def require_short_text(text: str, what: str) -> None:
-    """Raises Mistake."""
-    try:
-        size = len(text.encode())
-    except UnicodeError:
-        raise Mistake(Place(1, 1), f"{what} must be UTF-8 text") from None
-    if size > limits.STORED_RULE_BYTES:
-        raise Mistake(Place(1, 1), f"{what} is at most {limits.STORED_RULE_BYTES // 1024} KiB")
-
-
 def _parse_rule(text: str) -> syntax.Rule:
-    require_short_text(text, "a stored rule")
+    require_text(text, "a stored rule", limits.STORED_RULE_BYTES)
     match parse(text):
         case [syntax.Rule() as rule]:
             return rule

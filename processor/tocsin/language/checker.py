@@ -1,7 +1,7 @@
 """Text to checked plan."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from graphlib import CycleError, TopologicalSorter
 
 from tocsin.language import limits, syntax
@@ -29,10 +29,10 @@ Written = syntax.Declare | syntax.Select | syntax.Index
 def check(text: str, catalog: Catalog, origin: str = "plan", overrides: Mapping[str, str] | None = None) -> Plan:
     """Raises PlanError, with a mistake for each wrong statement that doesn't depend on another."""
     checker = _Checker(Scope(catalog, origin, overrides))
-    with checker.collecting():
+    with suppress(_Enough), checker.collecting():
         flows = checker.check(parse(text))
     if checker.mistakes:
-        raise PlanError(checker.mistakes[:_MISTAKES_SHOWN], text, origin)
+        raise PlanError(checker.mistakes, text, origin)
     scope = checker.scope
     return Plan(
         text,
@@ -46,6 +46,10 @@ def check(text: str, catalog: Catalog, origin: str = "plan", overrides: Mapping[
         scope,
         tuple(scope.notes),
     )
+
+
+class _Enough(Exception):
+    """No more mistakes would be shown, and finding a hint for each takes time."""
 
 
 class _Checker:
@@ -64,6 +68,8 @@ class _Checker:
             yield
         except Mistake as mistake:
             self.mistakes.append(mistake)
+            if len(self.mistakes) == _MISTAKES_SHOWN:
+                raise _Enough from None
 
     def check(self, statements: list[syntax.Statement]) -> tuple[Flow, ...]:
         for statement in statements:
@@ -71,7 +77,7 @@ class _Checker:
                 if isinstance(statement, syntax.Definition):
                     self.scope.define(statement)
                 elif isinstance(statement, syntax.Directive):
-                    keyword = statement.keyword.text.upper()
+                    keyword = statement.name.text.upper()
                     self.scope.notes.append(f"{keyword} does nothing; INTO TOPIC is how a stream is kept")
                 elif not isinstance(statement, syntax.Rule):
                     self._name_stream(statement)
@@ -129,6 +135,10 @@ class _Checker:
                 self.streams[name] = check_index(written, self.streams, scope)
             elif not any(self._is_broken_table(lookup.table.text) for lookup in written.lookups):
                 self.streams[name] = check_select(written, self.streams, self.tables, scope)
+            if name in self.streams and self.streams[name].copies > limits.COPIES:
+                del self.streams[name]
+                message = f"one input record would come to {name} over {limits.COPIES:,} times"
+                raise Mistake(written.name.place, message, "it has too many UNIONs or ROLLUPs above it")
 
     def _is_broken_table(self, name: str) -> bool:
         return name in self._written and _is_table(self._written[name]) and name not in self.tables

@@ -9,6 +9,10 @@ NESTING = 100
 CASE_BRANCHES = 200
 TERMS = 100_000
 """Fields, literals and operators in the whole plan."""
+TERM_SIZE = 100
+"""So many values of a stream's record count as one more term, and so many characters of a LET where it is used."""
+COPIES = 10_000
+"""Of one input record in one stream. Each UNION of a stream with itself doubles them."""
 STREAMS = 500
 FIELDS = 1_000
 RULES = 2_000
@@ -22,7 +26,7 @@ GRID = 10**9
 """The numerator and the denominator of an interval."""
 SPEED_RATIO = 10**6
 """Between the fastest and the slowest of the signals that are computed together."""
-QUERY_LENGTH = 8_192
+QUERY_BYTES = 8 * 1024
 KEYS = 5_000_000
 """Of one stream in one partition. Unlike the limits above, this and the next refuse records and not plans."""
 WINDOW_RECORDS = 5_000_000

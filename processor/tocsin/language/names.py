@@ -60,9 +60,7 @@ class Record:
             raise Mistake(column.place, f"{self.title} has more than one field {name}", f"write {owners[0]}.{name}")
         if found:
             return found[0]
-        known = [
-            field.name for candidate in self.part(column.stream) if candidate.name for field in candidate.fields[:9]
-        ]
+        known = [c.field_at(n).name for c in self.part(column.stream) if c.name for n in range(min(c.field_count, 9))]
         owner = column.stream.text if column.stream and len(self.parts) > 2 else self.title
         mistake = unknown(
             column.place, f"{owner} has no field {name}", name, dict.fromkeys([*known, *self.stream.keys])

@@ -2,6 +2,7 @@
 
 import math
 import re
+from bisect import bisect_left
 from decimal import Decimal
 from functools import cache
 from typing import Any, cast
@@ -14,14 +15,12 @@ from tocsin.language.syntax_errors import explain
 from tocsin.plugin import DAY, HOUR, MILLISECOND, MINUTE, SECOND
 
 _UNITS = {"ms": MILLISECOND, "s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY}
-_MOST_SUSPECTS = 50
 _KEYWORD_VALUES = {"TRUE": True, "FALSE": False, "NULL": None}
 
 
 def parse(text: str) -> list[syntax.Statement]:
     """Raises the first Mistake."""
-    if len(text.encode()) > limits.PLAN_BYTES:
-        raise Mistake(Place(1, 1), f"a plan is at most {limits.PLAN_BYTES // 1024} KiB")
+    require_text(text, "a plan", limits.PLAN_BYTES)
     try:
         statements = _parse(text)
     except UnexpectedInput as error:
@@ -32,11 +31,22 @@ def parse(text: str) -> list[syntax.Statement]:
 
 def parse_expression(text: str) -> syntax.Node:
     """Raises the first Mistake."""
+    require_text(text, "a condition", limits.STORED_RULE_BYTES)
     try:
         return cast(syntax.Node, _parser("expression").parse(text))
     except UnexpectedInput as error:
         mistake = explain(error, text)
         raise Mistake(mistake.place, mistake.message.replace("the plan ends", "this ends"), mistake.hint) from None
+
+
+def require_text(text: str, what: str, most_bytes: int) -> None:
+    """Raises Mistake. An argument or a JSON string can hold what UTF-8 can't."""
+    try:
+        size = len(text.encode())
+    except UnicodeError:
+        raise Mistake(Place(1, 1), f"{what} must be UTF-8 text") from None
+    if size > most_bytes:
+        raise Mistake(Place(1, 1), f"{what} is at most {most_bytes // 1024} KiB")
 
 
 def _parse(text: str) -> list[syntax.Statement]:
@@ -47,17 +57,23 @@ def _refuse_doubtful_comments(text: str, statements: list[syntax.Statement]) -> 
     """A line that starts with # may also read as the rest of the FROM above it."""
     streams = {s.name.text for s in statements if isinstance(s, syntax.Declare | syntax.Select | syntax.Index)}
     lines = text.split("\n")
-    suspects = 0
+    names = [(statement.name.place, isinstance(statement, syntax.Select)) for statement in statements]
+    allowance = limits.PLAN_BYTES
     for number, line in enumerate(lines, start=1):
         if not re.match(r"[ \t]*#[\s(]*[\w\"]", line):
+            continue
+        above = bisect_left(names, number, key=lambda name: name[0].line)
+        start, is_select = names[above - 1] if above else (None, False)
+        if not (start and is_select):
             continue
         try:
             select = _parse(f"SELECT * STREAM s FROM s {line}")[0]
             assert isinstance(select, syntax.Select)
             if not all(name.text in streams for name in syntax.stream_names(select.streams)[1:]):
                 continue
-            if (suspects := suspects + 1) <= _MOST_SUSPECTS:  # Each costs a parse. Past them, it is in doubt.
-                _parse("\n".join([*lines[: number - 1], f"/**/{line}"]))
+            rest = "\n".join([*lines[start.line - 1 : number - 1], f"/**/{line}"])[start.column - 1 :]
+            if (allowance := allowance - len(rest)) >= 0:  # Each costs a parse. Past that much, it is in doubt.
+                _parse(f"SELECT * STREAM {rest}")
         except (UnexpectedInput, Mistake):
             continue
         place = Place(number, line.index("#") + 1)
@@ -84,7 +100,7 @@ def _name(token: Token) -> syntax.Name:
 def _number(token: Token) -> int | Decimal:
     if not math.isfinite(float(token)):
         raise Mistake(_place(token), "this number is too large")
-    if re.search(r"e-?\d{5}", token, re.IGNORECASE):  # Decimal has a limit to its exponent.
+    if re.search(r"e[-+]?\d{5}", token, re.IGNORECASE):  # Decimal has a limit to its exponent.
         return Decimal(repr(float(token)))
     return int(Decimal(token)) if token.isdigit() else Decimal(token)
 

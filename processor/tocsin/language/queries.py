@@ -9,9 +9,9 @@ from lark import Lark, Token, UnexpectedInput, v_args
 from lark.lexer import TerminalDef
 
 from tocsin.language import limits, syntax
-from tocsin.language.errors import Mistake, Place
+from tocsin.language.errors import Mistake
 from tocsin.language.expressions import Expression, Total
-from tocsin.language.parser import Builder
+from tocsin.language.parser import Builder, require_text
 from tocsin.language.relations import LookedUp
 from tocsin.language.streams import Stream
 from tocsin.language.syntax_errors import explain
@@ -79,13 +79,9 @@ class WrittenQuery:
 
 def parse_query(text: str) -> WrittenQuery:
     """Raises the first Mistake."""
-    if len(text) > limits.QUERY_LENGTH:
-        raise Mistake(Place(1, 1), f"a query is at most {limits.QUERY_LENGTH:,} characters long")
+    require_text(text, "a query", limits.QUERY_BYTES)
     try:
-        text.encode()
         return cast(WrittenQuery, _parser().parse(text))
-    except UnicodeError:
-        raise Mistake(Place(1, 1), "the query is not valid Unicode") from None
     except UnexpectedInput as error:
         mistake = explain(error, text)
         message = mistake.message.replace("the plan ends", "the query ends", 1)

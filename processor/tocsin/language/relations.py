@@ -15,6 +15,10 @@ class Union(Stream):
     sides: tuple[tuple[Expression, ...], ...]
     """For each input, the value of each column."""
 
+    @cached_property
+    def copies(self) -> int:
+        return sum(side.copies for side in self.inputs)
+
     @property
     def overlaps(self) -> bool:
         """Whether both inputs can have a record in one slot."""
@@ -143,6 +147,12 @@ class Inlet(Stream):
     @cached_property
     def sources(self) -> list[Source]:
         return self.outlet.sources
+
+    @cached_property
+    def copies(self) -> int:
+        if isinstance(self.outlet, Periods):
+            return 1
+        return self.outlet.copies * (len(self.keys) + 1 if self.outlet.rolled_up else 1)
 
     @cached_property
     def holdback(self) -> int:

@@ -136,12 +136,12 @@ class Scope:
     def _override(self, definition: syntax.Definition, was: Constant | syntax.Duration) -> Constant | syntax.Duration:
         """Text needs no quotes, which a shell would have taken off."""
         name = definition.name.text
-        text = self._overrides[name]
+        text = literal = self._overrides[name]
         if isinstance(was, Constant) and was.type is Type.STRING and not text.startswith("'"):
-            return constant(text, Type.STRING)
+            literal = "'" + text.replace("'", "''") + "'"
         try:
-            match parse(f"LET x = {text}"):
-                case [syntax.Definition(value=value)] if "?" not in text or text.startswith("'"):
+            match parse(f"LET x = {literal}"):
+                case [syntax.Definition(value=value)] if "?" not in literal or literal.startswith("'"):
                     return self._required(value, "a literal")
             problem = "it is not one literal"
         except Mistake as mistake:
@@ -170,7 +170,9 @@ class Scope:
                 return _constant_of(value, node.place)
             case syntax.Reference(name=name):
                 self._check_defined(node)
-                return self.lets.get(name)
+                if isinstance(let := self.lets.get(name), Constant) and isinstance(let.value, str):
+                    self.spend(node.place, len(let.value) // limits.TERM_SIZE)
+                return let
             case syntax.Operator(symbol="-", operands=[syntax.Literal(value=int(value))]) if not isinstance(
                 value, bool
             ):

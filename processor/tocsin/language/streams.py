@@ -31,10 +31,17 @@ class Column:
 
     @property
     def fields(self) -> list[Field]:
+        return [self.field_at(n) for n in range(self.field_count)]
+
+    @property
+    def field_count(self) -> int:
+        return 1 if self.first is None else self.width
+
+    def field_at(self, position: int) -> Field:
         value = self.value
         if self.first is None:
-            return [Field(self.name or "", value.type, value.length, value.size)]
-        return [Field(f"{self.name}_{self.first + n}", value.type, None, value.size) for n in range(self.width)]
+            return Field(self.name or "", value.type, value.length, value.size)
+        return Field(f"{self.name}_{self.first + position}", value.type, None, value.size)
 
     @property
     def null(self) -> Any:
@@ -91,6 +98,11 @@ class Stream:
     def holdback(self) -> int:
         """For a root: how far its clock can be behind its sources', because it waits for flushes."""
         return 0
+
+    @cached_property
+    def copies(self) -> int:
+        """At most how many records one of each source gives it. Signals have a limit of their own."""
+        return max((giver.copies for giver in self.givers), default=1)
 
     @cached_property
     def column_ids(self) -> list[str]:

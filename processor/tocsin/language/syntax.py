@@ -196,7 +196,7 @@ class Rule:
 
 @dataclass(frozen=True)
 class Directive:
-    keyword: Name
+    name: Name
 
 
 Statement = Definition | Declare | Select | Index | Rule | Directive

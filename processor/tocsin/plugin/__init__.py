@@ -13,6 +13,7 @@ from tocsin.plugin._actions import (
     Parameter,
     Span,
 )
+from tocsin.plugin._avro_guard import AvroGuard
 from tocsin.plugin._compute import Aggregate, Bag, Fold, Function, Operands, Over, Sketch, Summariser, Tally
 from tocsin.plugin._convert import converter, unscaled_decimal
 from tocsin.plugin._decimals import WIDE_DECIMALS, fit_decimal
@@ -70,6 +71,7 @@ __all__ = [
     "Action",
     "Aggregate",
     "ArgumentError",
+    "AvroGuard",
     "Backlog",
     "Bag",
     "Call",

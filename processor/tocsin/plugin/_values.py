@@ -149,6 +149,8 @@ def check_value(value: Any, type: Type) -> Any:
     if found is str and type is Type.DECIMAL:  # As `to_json` writes a long one.
         return from_text(value, type)
     if found in (tuple, list) and len(value) == 2 and type.is_number and all(isinstance(n, int) for n in value):
+        if not value[1]:
+            raise ValueError("the ratio divides by zero")
         return from_number(Fraction(*value), type)
     raise ValueError(f"{quote(repr(value))} is not a {type.name}")
 

@@ -36,7 +36,7 @@ def _describe(plan: Plan) -> Iterator[str]:
 
 
 def _row(column: Column) -> tuple[str, str]:
-    first, last = column.fields[0], column.fields[-1]
+    first, last = column.field_at(0), column.field_at(column.field_count - 1)
     return first.name if first.name == last.name else f"{first.name} to {last.name}", first.type_name
 
 

@@ -1,0 +1,162 @@
+"""Good messages and files, each with the DECLARE that reads it."""
+
+import json
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from functools import cache
+from io import BytesIO
+from uuid import UUID
+
+import fastavro
+
+from tests.support.driver import Driver
+from tocsin.files.container import write_dump
+
+FIELDS = "k STRING KEY, ts TIMESTAMP, n BIGINT, x DOUBLE, w STRING, b BOOLEAN"
+_ALL = f"{FIELDS}, d DECIMAL, q RATIONAL, t TIMESTAMP UNIT 's' DEFAULT '2025-01-01'"
+_DEEP = "deep DOUBLE PATH 'o.p.x', own STRING PATH 'o.p.w' DEFAULT 'none'"
+_LISTS = "a INTEGER[2], last DECIMAL PATH 'items[-1].x', found STRING PATH 'items[w=b].x'"
+_ITEMS = "k STRING KEY, ts TIMESTAMP, w STRING DEFAULT 'none', x DECIMAL, n BIGINT PATH '$.n'"
+
+_NOON = datetime(2025, 3, 1, 12, tzinfo=UTC)
+_FLAT = {"k": "a", "ts": 1740830400000, "n": 7, "x": 1.5, "w": "text", "b": True, "d": 0.25, "q": "1/3", "t": 5}
+_NESTED = _FLAT | {"o": {"p": {"x": 2.5, "w": "c"}}, "a": [1, 2], "items": [{"w": "a", "x": 1}, {"w": "b", "x": 2.5}]}
+_DECIMAL = "org.apache.kafka.connect.data.Decimal"
+_CONNECT = {
+    "schema": {
+        "type": "struct",
+        "fields": [
+            {"field": "d", "type": "bytes", "name": _DECIMAL, "parameters": {"scale": "2"}},
+            {"field": "a", "type": "array", "items": {"type": "int32", "name": "io.debezium.time.Date"}},
+        ],
+    },
+    "payload": _FLAT | {"d": "BNI=", "q": {"scale": 1, "value": "BNI="}, "a": [1, 20000], "e": "BNI="},
+}
+
+
+def _record(name, /, **members):
+    return {"type": "record", "name": name, "fields": [{"name": n, "type": type} for n, type in members.items()]}
+
+
+def _logical(type, kind, **more):
+    return {"type": type, "logicalType": kind, **more}
+
+
+SCHEMA = _record(
+    "Reading",
+    k="string",
+    ts=_logical("long", "timestamp-millis"),
+    n=["null", "long", "string"],
+    x=["null", "double", "float"],
+    w=[{"type": "enum", "name": "E", "symbols": ["a", "b"]}, _logical("string", "uuid"), "bytes"],
+    b="boolean",
+    d=_logical("bytes", "decimal", precision=10, scale=2),
+    q=_logical("fixed", "decimal", name="F", size=4, precision=8, scale=1),
+    t=["long", _logical("int", "date"), "string"],
+    o=_record("O", p=["null", _record("P", x="int", w=_logical("long", "time-micros"))]),
+    a={"type": "array", "items": "int"},
+    items={"type": "array", "items": _record("Item", w="string", x="double")},
+    tags={"type": "map", "values": ["null", "string"]},
+    gaps={"type": "array", "items": "null"},
+)
+TREE = _record("Tree", ts="long", n="long", o=["null", "Tree"], items={"type": "array", "items": "Tree"})
+_TYPED = _NESTED | {"ts": _NOON, "w": "a", "d": Decimal("0.25"), "q": Decimal("1.5"), "o": {"p": {"x": 2, "w": 3}}}
+_TYPED |= {"tags": {"a": "b"}, "gaps": [None]}
+_OTHER = _TYPED | {"n": "12", "x": None, "w": UUID(int=5), "t": date(2025, 3, 1), "o": {"p": None}}
+_LEAF = {"ts": 1740830400000, "n": 1, "o": None, "items": []}
+
+
+@dataclass
+class Messages:
+    """The first sample is also the neighbour of each fuzzed message."""
+
+    fields: str
+    clauses: str
+    samples: list[bytes]
+    part: str = "value"
+    """What is fuzzed: the value, the key, a header, or the schema that the registry gives."""
+    rest: dict[str, bytes] = field(default_factory=dict)
+
+
+@dataclass
+class File:
+    name: str
+    fields: str
+    clauses: str
+    samples: list[bytes]
+
+
+def _json(*documents):
+    return [json.dumps(document).encode() for document in documents]
+
+
+def _framed(id, schema, *records):
+    buffers = [BytesIO() for _ in records]
+    for buffer, record in zip(buffers, records, strict=True):
+        fastavro.schemaless_writer(buffer, schema, record)
+    return [id.to_bytes(5) + buffer.getvalue() for buffer in buffers]
+
+
+def _container(schema, records, codec):
+    buffer = BytesIO()
+    fastavro.writer(buffer, schema, records, codec, sync_marker=bytes(16))
+    return buffer.getvalue()
+
+
+def _parquet(compression):
+    import pyarrow.parquet
+
+    buffer, table = BytesIO(), pyarrow.Table.from_pylist([{name: _TYPED[name] for name in _NESTED}] * 2)
+    pyarrow.parquet.write_table(table, buffer, compression=compression, store_schema=False, write_statistics=False)
+    return buffer.getvalue()
+
+
+def _dump():
+    plan = f"DECLARE {_ALL}, a INTEGER[2] STREAM s TOPIC 't' TIME ts RULE r ON s WHEN n DO DUMP -1 TO 1"
+    [dump] = Driver(plan).feed([_TYPED | {"q": (1, 3)}] * 2).finish().files.values()
+    return write_dump(dump)
+
+
+@cache
+def cases():
+    times = ["2025-03-01T12:00:00.123456789+01:00", "Sat, 01 Mar 2025 11:00:00 GMT", "14/03/2025 1:00 PM", 1740830400.5]
+    flat = _json(_FLAT, _FLAT | {"n": "7", "x": "1e3", "w": 5, "b": "yes"}, *(_FLAT | {"ts": time} for time in times))
+    nested, avro, value = _json(_NESTED), _framed(1, SCHEMA, _TYPED, _OTHER), {"value": flat[0]}
+    tree = _LEAF | {"o": _LEAF, "items": [_LEAF]}
+    headers = ", ".join(
+        f"h{type} {type} HEADER 'h'" for type in ("STRING", "DOUBLE", "DECIMAL", "RATIONAL", "TIMESTAMP")
+    )
+    csv = [
+        b'k,ts,n,x,w,b,d,q,t,a\na,2025-03-01 12:00,7,1.5,"te\nxt",yes,$0.25,1/3,5,"[1, 2]"\n'
+        b"b,14/03/2025,,NaN,,,(1),2,,\n",
+        "Report\r\nK;TS;N;X;D\r\na;1.3.2025 11:00;1.234;1,5;1 234,50 \u20ac\r\n".encode(),
+    ]
+    documents = [b"\n".join(nested * 2), json.dumps([_NESTED] * 2, indent=1).encode(), *_json(_CONNECT)]
+    containers = [_container(SCHEMA, [_TYPED, _OTHER], codec) for codec in ("null", "deflate", "snappy", "xz")]
+    every = f"{_ALL}, {_DEEP}, {_LISTS}"
+    return {
+        "flat": Messages(FIELDS, "TIME ts", flat),
+        "exact": Messages(_ALL, "TIME ts", flat),
+        "nested": Messages(f"{FIELDS}, {_DEEP}, {_LISTS}", "TIME ts", nested),
+        "bare": Messages("v DECIMAL PATH '$', w STRING PATH '$', t TIMESTAMP PATH '$'", "", [b"1.5", b'"12"']),
+        "exploded": Messages(_ITEMS, "EXPLODE 'items' TIME ts", nested),
+        "connect": Messages(f"{_ALL}, a TIMESTAMP[2], e DECIMAL BASE64 SCALE 2", "TIME ts", _json(_CONNECT)),
+        "avro": Messages(f"{_ALL}, {_DEEP}", "FORMAT AVRO TIME ts", avro),
+        "avro lists": Messages(every, "FORMAT AVRO TIME ts", avro),
+        "avro exploded": Messages(_ITEMS, "FORMAT AVRO EXPLODE 'items' TIME ts", avro),
+        "avro tree": Messages("ts TIMESTAMP, n BIGINT PATH 'o.n'", "FORMAT AVRO", _framed(2, TREE, tree)),
+        "avro schema": Messages(f"{_ALL}, {_DEEP}", "FORMAT AVRO", _json(SCHEMA, TREE), "schema", {"value": avro[0]}),
+        "number key": Messages("k BIGINT KEY, x DOUBLE", "", [b"12", b'{"k": 12}'], "key", value),
+        "two keys": Messages("k STRING KEY, n BIGINT KEY PATH 'o.n'", "", [flat[0], *_json(_CONNECT)], "key", value),
+        "avro key": Messages("k STRING KEY, x DOUBLE", "FORMAT AVRO", [avro[0], b"a"], "key", {"value": avro[0]}),
+        "header": Messages(f"x DOUBLE, {headers}", "", [b"1740830400", b"1.5"], "header", value),
+        "csv": File("in.csv", f"{_ALL}, a INTEGER[2]", "TIME ts", csv),
+        "json file": File("in.json", every, "TIME ts", documents),
+        "exploded file": File("in", _ITEMS, "EXPLODE 'items' TIME ts", [*documents[:2], containers[0]]),
+        "text": File("in.txt", "n BIGINT, a FLOAT[2], w STRING, t TIMESTAMP", "", [b'1 2.5 NULL "a b" 5\n2 3 4 c 6\n']),
+        "numbers": File("in.txt", "n INTEGER, a DOUBLE[2]", "", [b"1 2.5 -3e2\n2 3 4\n"]),
+        "container": File("in.avro", every, "TIME ts", [*containers, _container(TREE, [tree], "null")]),
+        "dump": File("in.avro", f"{_ALL}, a INTEGER[2]", "TIME ts", [_dump()]),
+        "parquet": File("in.parquet", every, "TIME ts", [_parquet("none"), _parquet("snappy")]),
+    }
