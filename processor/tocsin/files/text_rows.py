@@ -60,13 +60,11 @@ def _record(fields: Sequence[Field], line: str) -> list[Any]:
         raise ValueError(f"the line has {len(found)} values, and the stream has {wanted}")
     values, record = iter(found), []
     for field in fields:
+        texts = [
+            None if bare.upper() == "NULL" else bare or quoted for quoted, bare in islice(values, field.length or 1)
+        ]
         try:
-            items = [_value(quoted, bare, field) for quoted, bare in islice(values, field.length or 1)]
+            record.append(converter(field)(texts if field.length else texts[0]))
         except ValueError as error:
             raise ValueError(f"field {field.name}: {error}") from None
-        record.append(items if field.length else items[0])
     return record
-
-
-def _value(quoted: str, bare: str, field: Field) -> Any:
-    return None if bare.upper() == "NULL" else converter(field)(bare or quoted)
