@@ -49,13 +49,14 @@ def test_a6_a_browser_installs_a_rule_sees_it_fire_opens_the_dump_and_archives_i
         expect(page.locator(".version")).to_contain_text(["by on call"])
 
         page.get_by_role("link", name="Alerts").click()
-        for n, temp in enumerate((70, 80, 85, 95, 97)):
-            app.send([(MARKUP, {"temp": temp, "serial": 2**53 + 1})], timestamp=int(time.time() - 5 + n) * 1000)
+        readings = [(MARKUP, {"temp": temp, "serial": 2**53 + 1}) for temp in (70, 80, 85, 95, 97)]
+        app.send(readings, timestamp=int(time.time()) * 1000)  # One time for all, yet each has its point.
         app.send([("cool", {"temp": 20})])
         page.get_by_text(f"{MARKUP} is at 95.0").click()
         expect(page.locator("dialog")).to_contain_text("5 records of readings")
         expect(page.locator("dialog .panel").first.locator("circle")).to_have_count(5)
         expect(page.locator("dialog .legend").first).to_contain_text("WHEN temp > 90")
+        expect(page.locator("dialog .tick.middle")).to_contain_text(["#0", "#1", "#2", "#3"])
         page.get_by_role("link", name="Silence…").click()
         page.get_by_label("Reason").fill(MARKUP)
         page.get_by_role("button", name="Silence").click()
@@ -76,6 +77,8 @@ def test_a6_a_browser_installs_a_rule_sees_it_fire_opens_the_dump_and_archives_i
         expect(page.locator("tbody tr")).to_have_count(2)
 
         page.goto(f"{server.url}/#rules?rule=hot")
+        page.get_by_role("button", name="Try on the last day").click()
+        expect(page.get_by_text("hot would have fired 1 time for 1 key")).to_be_visible()
         page.get_by_role("button", name="Archive…").click()
         page.get_by_label("Reason").fill("too noisy")
         page.get_by_role("button", name="Archive hot").click()

@@ -1,5 +1,5 @@
 "use strict";
-// Charts. Times are milliseconds since 1970, and are shown in UTC.
+// Charts. Times are milliseconds since 1970, and are shown in UTC. A chart `by_index` has records' numbers instead.
 
 const SECOND = 1000, MINUTE = 60 * SECOND, HOUR = 60 * MINUTE, DAY = 24 * HOUR;
 const MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(" ");
@@ -22,6 +22,7 @@ const svg = (tag, attributes = {}, ...children) =>
 
 const plainTime = (text) => text.replace(/(\d{4}-\d\d-\d\d)T([\d:.]+)Z/g, "$1 $2");
 const fullTime = (time) => plainTime(new Date(time).toISOString().replace(".000", ""));
+const placeOn = (chart, at) => (at === null ? "" : chart.by_index ? `record ${at}` : fullTime(at));
 const scale = (low, high, from, to) => (value) => from + ((value / 2 - low / 2) / (high / 2 - low / 2)) * (to - from);
 
 function timeTicks(start, end, width) {
@@ -47,8 +48,13 @@ function valueTicks(low, high, count) {
   return values.map((value) => [value, format.format(value)]);
 }
 
-function timeAxis(x, start, end, width, top, bottom) {
-  return timeTicks(start, end, width).map(([time, label]) => [
+function indexTicks(start, end, width) {
+  return valueTicks(start, end, Math.max(2, Math.floor(width / 110)))
+    .filter(([index]) => Number.isInteger(index)).map(([index]) => [index, `#${index}`]);
+}
+
+function timeAxis(x, start, end, width, top, bottom, ticks = timeTicks) {
+  return ticks(start, end, width).map(([time, label]) => [
     svg("line", { class: "grid", x1: x(time), x2: x(time), y1: top, y2: bottom }),
     x(time) < width - 20 && svg("text", { class: "tick middle", x: x(time), y: bottom + 16 }, label),
   ]);
@@ -115,7 +121,7 @@ function drawPanel(chart, panel, width, height, isLast) {
   const [floor, ceiling] = [Math.max(low - room, -Number.MAX_VALUE), Math.min(high + room, Number.MAX_VALUE)];
   const y = scale(floor, ceiling, plotHeight, 0);
   const ticks = truth ? [[0, "false"], [1, "true"]] : valueTicks(floor, ceiling, Math.round(height / 40));
-  const axis = timeAxis(x, chart.start, chart.end, width, 0, bottom);
+  const axis = timeAxis(x, chart.start, chart.end, width, 0, bottom, chart.by_index ? indexTicks : timeTicks);
   const cursor = svg("line", { class: "cursor", y1: 0, y2: bottom, visibility: "hidden" });
   const picture = svg("svg", { width, height: bottom + (isLast ? 22 : 2), role: "img", "aria-label": lines.map((l) => l.name).join(", ") },
     ticks.map(([value, label]) => [

@@ -18,7 +18,14 @@ def dump_report(dump: Capture, name: str) -> dict[str, Any]:
     drawable = [(n, f) for n, f in enumerate(dump.fields, start=2) if f.type.is_number or f.type is Type.BOOLEAN]
     if not records or not drawable:
         raise UsageError(f"the dump has no {'field of numbers' if records else 'records'} to draw")
-    times = [record[0] for record in records]
+    times, focus = [record[0] for record in records], firing.time
+    span = f"{format_time(times[0])} to {format_time(times[-1])}"
+    # Records of one millisecond would be drawn as one, so then each stands at its number.
+    if by_index := len({time // MILLISECOND for time in times}) < len(times):
+        records.sort(key=itemgetter(1))
+        times = [record[1] * MILLISECOND for record in records]
+        nearest = max((record[1] for record in records if record[0] <= firing.time), default=records[0][1])
+        focus = (firing.index if dump.stream == firing.stream else nearest) * MILLISECOND
     start, end = times[0], max(times[-1], times[0] + MILLISECOND)
     panels = []
     for place, field in drawable[:_MOST_PANELS]:
@@ -37,7 +44,8 @@ def dump_report(dump: Capture, name: str) -> dict[str, Any]:
         "rule": firing.rule,
         "key": shorten(spell_key(firing.key)),
         "time": format_time(firing.time),
-        "focus": firing.time / MILLISECOND,
+        "by_index": by_index,
+        "focus": focus / MILLISECOND,
         "start": start / MILLISECOND,
         "end": end / MILLISECOND,
         "panels": panels,
@@ -45,7 +53,7 @@ def dump_report(dump: Capture, name: str) -> dict[str, Any]:
     }
     notes = [] if dump.complete else ["the dump is incomplete: its last records had not come when it was written"]
     notes += [f"the first {_MOST_PANELS} fields are drawn"] if len(drawable) > _MOST_PANELS else []
-    facts = [f"{counted(len(records), 'record')} of {dump.stream}", f"{format_time(start)} to {format_time(times[-1])}"]
+    facts = [f"{counted(len(records), 'record')} of {dump.stream}", span]
     return {"kind": "Dump", "title": name, "facts": facts, "notes": notes, "charts": [chart]}
 
 

@@ -74,7 +74,7 @@ function show(n) {
       html("span", { class: "about" }, [chart.time && `${verb[chart.kind]} ${plainTime(chart.time)}`, chart.about, chart.change].filter(Boolean).join(" · ")),
       (chart.badges ?? []).map(badge)),
     html("div", { class: "condition" }, html("code", {}, chart.text), clock));
-  const follow = (time) => (clock.textContent = time === null ? "" : fullTime(time));
+  const follow = (time) => (clock.textContent = placeOn(chart, time));
   fill(stage, {}, [
     drawChart(chart, widthOf(stage.firstChild), follow, pick),
     html("dl", {}, chart.details.map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value)))),

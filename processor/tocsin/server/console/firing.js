@@ -41,7 +41,7 @@ function showDump(row, node, signal) {
           !dump.complete && badge("incomplete", "warn"), html("span", { class: "actions" }, clock, download)),
         row.status !== "resolved" && dump.firing.id !== row.id && trouble("this is the dump of another firing, which has the same file"),
         chart, records(dump));
-      const follow = (at) => (clock.textContent = at === null ? "" : fullTime(at));
+      const follow = (at) => (clock.textContent = placeOn(dump.chart, at));
       const draw = () => dump.chart && put(chart, drawChart(dump.chart, chart.clientWidth, follow, () => {}));
       addEventListener("resize", draw, { signal });
       draw();
