@@ -3,6 +3,7 @@
 import json
 import random
 from collections import Counter
+from threading import Thread
 from types import SimpleNamespace
 
 import duckdb
@@ -13,6 +14,7 @@ from tocsin.cli.registry import load_catalog
 from tocsin.errors import UsageError
 from tocsin.language.errors import PlanError
 from tocsin.plugin import Function, Type, hookimpl
+from tocsin.server.queries import hub
 from tocsin.server.queries.state import AppState
 
 TRADES = """
@@ -242,3 +244,24 @@ def test_a_function_that_fails_ends_its_own_query_alone():
     app.commit(("a", 0, "EUR", 1))
     assert "fragile" in failing.read()[0]["message"]
     assert changed(other.read()) == [[], [("EUR", 1)]]
+
+
+def test_listeners_are_served_during_a_new_querys_scan_which_misses_nothing(monkeypatch):
+    app = Queried(TRADES).commit(*[(f"a{n}", 0, "EUR", 1) for n in range(2500)])
+    app.put("rates", "EUR", ("EUR", "Europe", 1))
+    old, heard = app.listen(TOTALS), []
+    old.read()
+
+    def change():
+        app.commit(("a0", 1, "EUR", 2 + len(heard)))
+        app.put("rates", "EUR", ("EUR", "Europe", 10 * (1 + len(heard))))
+        heard.extend(changed(old.read()))
+
+    def between_turns(_):
+        (thread := Thread(target=change, daemon=True)).start()
+        thread.join(30)
+
+    monkeypatch.setattr(hub, "time", SimpleNamespace(sleep=between_turns))
+    new = app.listen("SELECT SUM(pnl * rate) FROM positions LOOKUP rates ON currency")
+    assert heard == [[("EUR", 2501)], [("EUR", 2502)], [("EUR", 2503)]]
+    assert changed(new.read()) == [[(2503 * 30,)]]

@@ -1,11 +1,15 @@
 """Answers queries from the state, and tells their listeners what each change does."""
 
 import logging
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from threading import RLock
+from functools import cache
+from threading import Lock, RLock
 from typing import Any
 
+from tocsin.compiler.queries import Row
 from tocsin.errors import RunError, UsageError
 from tocsin.language.catalog import Catalog
 from tocsin.language.errors import PlanError
@@ -26,12 +30,15 @@ class Unavailable(RunError):
 class _Watched:
     view: View
     listeners: list[Listener] = field(default_factory=list)
-    snapshot: Notice | None = None
+    snapshot: Callable[[], Notice] | None = None
     """For as long as nothing changes."""
 
 
 class Hub:
-    """Any thread may call it. One lock orders snapshots and changes, so nothing falls between them."""
+    """Any thread may call it. One lock orders snapshots and changes, so nothing falls between them.
+
+    Work on all of a query's rows is done on copies, outside that lock, so that no listener waits for it.
+    """
 
     def __init__(self, catalog: Catalog, limits: Limits) -> None:
         self.catalog, self.limits = catalog, limits
@@ -43,6 +50,10 @@ class Hub:
         self._lock = RLock()
         self._watched: dict[str, _Watched] = {}
         """By text: listeners to one query share its work."""
+        self._joining = Lock()
+        """Listeners join one at a time, so that they share a scan, and not while the state is replaced."""
+        self._scanning: dict[View, dict[str, None]] = {}
+        """The rows that have changed since each scan began."""
 
     @property
     def state(self) -> AppState:
@@ -56,9 +67,11 @@ class Hub:
 
     def answer(self, text: str) -> dict[str, Any]:
         """Raises PlanError or UsageError for a wrong query, as `listen` does."""
+        view = (state := self.state).view(text, live=False)
         with self._lock:
-            view, freshness = self._view(text, live=False), self.freshness
-        return {"columns": columns(view.query.fields), "rows": list(view.snapshot().values()), "freshness": freshness}
+            rows, freshness = state.rows[view.query.relation].copy(), self.freshness
+        self._scan(view, rows)
+        return {"columns": columns(view.query.fields), "rows": list(view.snapshot()().values()), "freshness": freshness}
 
     def listen(self, text: str, mode: str, wake: Callable[[], object]) -> Listener:
         """To leave, set the listener's `ended`."""
@@ -66,7 +79,7 @@ class Hub:
         if mode.upper() not in self.catalog.modes:
             hint = did_you_mean(mode, names) or f"the choices are {', '.join(names)}"
             raise UsageError(f"there is no mode {quote(mode)}: {hint}")
-        with self._lock:
+        with self._joining:
             if self.listeners >= self.limits.max_listeners:
                 raise Unavailable(f"the server has its {self.limits.max_listeners:,} listeners: see max_listeners")
             listener = Listener(text, self.catalog.modes[mode.upper()], self.limits, wake)
@@ -75,7 +88,7 @@ class Hub:
 
     def install(self, state: AppState, freshness: Mapping[str, Any]) -> None:
         """The plan may be another, so each listener gets a new snapshot, or is told why it can't."""
-        with self._lock:
+        with self._joining, self._lock:
             self._state, self.freshness = state, freshness
             before, self._watched = self._watched, {}
             for listener in (each for watched in before.values() for each in watched.listeners if not each.ended):
@@ -88,12 +101,18 @@ class Hub:
         with self._lock:
             self.sweep()
             changed, self.freshness = self.state.apply(changes), freshness
-            for watched in self._watched.values():
-                view, watched.snapshot = watched.view, None
+
+            def touched(view: View) -> dict[str, None]:
                 ids = dict.fromkeys(changed.get(view.query.relation, ()))
                 for table, rows in changes.tables.items():
                     ids |= dict.fromkeys(sorted(view.readers_of(table, [key for key, _ in rows])))
-                if ids:
+                return ids
+
+            for view, missed in self._scanning.items():
+                missed |= touched(view)
+            for watched in self._watched.values():
+                watched.snapshot = None
+                if ids := touched(watched.view):
                     self._tell(watched, list(ids))
 
     def sweep(self) -> None:
@@ -130,19 +149,47 @@ class Hub:
                 listener.start_over(_error("query", str(error) if told else f"the query failed: {error!r}"))
 
     def _join(self, listener: Listener) -> None:
-        watched = self._watched.get(listener.text)
-        if watched is None or all(each.ended for each in watched.listeners):  # Its view may have failed.
-            watched = self._watched[listener.text] = _Watched(self._view(listener.text, live=True))
-        view = watched.view
-        watched.snapshot = watched.snapshot or Notice.of(
-            "snapshot", columns=columns(view.query.fields), rows=view.snapshot(), freshness=self.freshness
-        )
-        listener.start_over(watched.snapshot)
-        watched.listeners.append(listener)
+        with self._lock:
+            watched = self._watched.get(listener.text)
+            # The view of one whose listeners have all ended may have failed.
+            shared = watched and not all(each.ended for each in watched.listeners) and self._add(listener, watched)
+        listener.begin((shared or self._watch(listener))())
 
-    def _view(self, text: str, live: bool) -> View:
-        self._check_size(view := self.state.view(text, live))
-        return view
+    def _watch(self, listener: Listener) -> Callable[[], Notice]:
+        view = self.state.view(listener.text, live=True)
+        try:
+            with self._lock:
+                rows, self._scanning[view] = self.state.rows[view.query.relation].copy(), {}
+            self._scan(view, rows)
+            with self._lock:
+                if self._state is None:
+                    raise Unavailable(self.trouble)
+                view.update(self._scanning[view], self.freshness)
+                watched = self._watched[listener.text] = _Watched(view)
+                return self._add(listener, watched)
+        finally:
+            with self._lock:
+                self._scanning.pop(view, None)
+
+    def _add(self, listener: Listener, watched: _Watched) -> Callable[[], Notice]:
+        """It gets every change from now on. Gives a maker of the snapshot that must come before those."""
+        if watched.snapshot is None:
+            rows, about = watched.view.snapshot(), columns(watched.view.query.fields)
+            freshness = self.freshness
+            watched.snapshot = cache(lambda: Notice.of("snapshot", columns=about, rows=rows(), freshness=freshness))
+        listener.start_over(None)
+        watched.listeners.append(listener)
+        return watched.snapshot
+
+    def _scan(self, view: View, rows: Mapping[str, Row]) -> None:
+        view.scan(rows, self._turn)
+        self._check_size(view)
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        with self._lock:
+            yield
+        time.sleep(0.0001)  # A lock isn't fair: without this, whoever waits for it would wait out the scan.
 
     def _check_size(self, view: View) -> None:
         if len(view) > self.limits.max_rows:

@@ -42,15 +42,23 @@ class Listener:
         self._lock = Lock()
         self._backlog = mode.new_backlog()
         self._first: Notice | None = None
+        self._begun = False
         self._waiting_since = 0.0
 
-    def start_over(self, notice: Notice) -> None:
-        """With a snapshot or an error, either of which makes all that waits pointless."""
+    def start_over(self, error: Notice | None) -> None:
+        """Drops all that waits. It ends with the error, or else has nothing to take until `begin`."""
         with self._lock:
             if self.ended:
                 return
-            self._first, self._backlog, self.ended = notice, self._mode.new_backlog(), notice.type == "error"
-            self._waiting_since = time.monotonic()
+            self._first, self._backlog, self.ended = error, self._mode.new_backlog(), error is not None
+            self._begun, self._waiting_since = self.ended, time.monotonic()
+        self._wake()
+
+    def begin(self, snapshot: Notice) -> None:
+        """It comes before the updates that have been put meanwhile."""
+        with self._lock:
+            if not self.ended:
+                self._first, self._begun, self._waiting_since = snapshot, True, time.monotonic()
         self._wake()
 
     def put(self, update: Update) -> None:
@@ -64,7 +72,7 @@ class Listener:
     def take(self) -> Notice | None:
         with self._lock:
             notice, self._first, self._waiting_since = self._first, None, time.monotonic()
-            if notice or self.ended or not len(self._backlog):
+            if notice or self.ended or not self._begun or not len(self._backlog):
                 return notice
             update = self._backlog.take()
         return Notice("update", update.json)

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, insort
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from fractions import Fraction
 from functools import partial, reduce
 from typing import Any
@@ -21,6 +22,8 @@ from tocsin.plugin import Fold, Tally, Update, to_json
 Shown = dict[str, Any]
 Results = dict[str, Row | None]
 
+_ROWS_A_TURN = 1000
+
 
 class View:
     def __init__(self, query: Query, rows: Mapping[str, Row], tables: Mapping[str, LookupTable], live: bool) -> None:
@@ -31,15 +34,29 @@ class View:
         self._keeps_probes = live and bool(self._lookups)
         self._probes: dict[str, Row] = {}
         self._groups = query.groups and _Groups(query.groups, Members if live else _FixedMembers)
-        self._results = {id: result for id, result in self._recompute(rows).items() if result is not None}
-        self._ranking = None if query.limit is None else self._sorted()
+        self._results: dict[str, Row] = {}
+        self._ranking: list[tuple[Any, ...]] | None = None
+
+    def scan(self, copy: Mapping[str, Row], turn: Callable[[], AbstractContextManager[object]]) -> None:
+        """Makes the first answer, from a copy of the rows. Tables are read only within a `turn`, and briefly."""
+        results: Results = {}
+        ids = list(copy)
+        for start in range(0, len(ids), _ROWS_A_TURN):
+            with turn():
+                results |= self._compute_rows(copy, ids[start : start + _ROWS_A_TURN])
+        self._results = {id: result for id, result in self._grouped(results).items() if result is not None}
+        self._ranking = None if self.query.limit is None else self._sorted(self._results)
 
     def __len__(self) -> int:
         return len(self._results) if self.query.limit is None else min(len(self._results), self.query.limit)
 
-    def snapshot(self) -> dict[str, Shown]:
-        ranking = self._sorted() if self._ranking is None else self._ranking[: self.query.limit]
-        return {rank[-1]: self._show(self._results[rank[-1]]) for rank in ranking}
+    def snapshot(self) -> Callable[[], dict[str, Shown]]:
+        """The answer as of now. The slow part is left to the function, which later changes don't affect."""
+        if self._ranking is not None:
+            top = {rank[-1]: self._results[rank[-1]] for rank in self._ranking[: self.query.limit]}
+            return lambda: {id: self._show(result) for id, result in top.items()}
+        results = self._results.copy()
+        return lambda: {rank[-1]: self._show(results[rank[-1]]) for rank in self._sorted(results)}
 
     def readers_of(self, table: str, keys: Sequence[Key]) -> set[str]:
         """The rows that look up what has changed in a table."""
@@ -47,7 +64,8 @@ class View:
 
     def update(self, ids: Iterable[str], freshness: Mapping[str, Any]) -> Update:
         """Those rows of the relation have come, changed or gone. Gives what that does to the answer."""
-        changed = {id: new for id, new in self._recompute(ids).items() if new != self._results.get(id)}
+        results = self._grouped(self._compute_rows(self._rows, ids))
+        changed = {id: new for id, new in results.items() if new != self._results.get(id)}
         if not changed:
             return Update({}, freshness)
         before = self._visible(changed)
@@ -71,10 +89,10 @@ class View:
         ids = ids if self._ranking is None else (rank[-1] for rank in self._ranking[: self.query.limit])
         return {id: self._results[id][: self._width] for id in ids if id in self._results}
 
-    def _recompute(self, ids: Iterable[str]) -> Results:
+    def _compute_rows(self, rows: Mapping[str, Row], ids: Iterable[str]) -> Results:
         results: Results = {}
         for id in ids:
-            row = self._rows.get(id)
+            row = rows.get(id)
             results[id], probes = (None, ()) if row is None else self._compute((), row)
             if self._keeps_probes:
                 for lookup, probe in zip(self._lookups, self._probes.pop(id, ()), strict=False):
@@ -82,10 +100,13 @@ class View:
                 for lookup, probe in zip(self._lookups, probes, strict=False):
                     lookup.note(probe, id)
                     self._probes[id] = probes
+        return results
+
+    def _grouped(self, results: Results) -> Results:
         return self._groups.update(results) if self._groups else results
 
-    def _sorted(self) -> list[tuple[Any, ...]]:
-        return sorted(self._rank(id, result) for id, result in self._results.items())
+    def _sorted(self, results: Mapping[str, Row]) -> list[tuple[Any, ...]]:
+        return sorted(self._rank(id, result) for id, result in results.items())
 
     def _rank(self, id: str, result: Row) -> tuple[Any, ...]:
         """NULLs come last in either direction."""
