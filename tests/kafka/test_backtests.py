@@ -117,6 +117,22 @@ def test_it_seeks_to_a_warm_up_finds_late_records_and_tells_of_retention(app, ka
     assert "retention has removed part of the range" in log
 
 
+def test_an_episode_that_until_holds_open_is_not_opened_anew_unless_a_note_says_so(app, caplog):
+    text = DECLARE + "RULE hot ON s WHEN v > 90 UNTIL v < 80 DO ALERT 'log'"
+    app.plan(text, partitions=1)
+    now = int(time.time()) * 1000
+    for ago, v in ((100, 95), (50, 85), (12, 85), (5, 95)):
+        app.send([("a", {"ts": now - ago * 60_000, "v": v})], timestamp=now - ago * 60_000)
+    plan, start = check(text.replace("$APP", app.name), built_in()), now * 1000 - 10 * MINUTE
+
+    def count(warm_up):
+        options = Options(warm_up=warm_up, processes=1)
+        return sum(map(len, backtest_topics(plan, Clients(app.kafka.address), start, options)))
+
+    assert (count(None), "may not be new" in caplog.text) == (0, False)
+    assert (count(5 * MINUTE), "up to 1 of the firings of hot may not be new" in caplog.text) == (1, True)
+
+
 def test_with_an_apps_journal_it_has_the_rows_and_the_idle_time_of_the_live_run(app, kafka, hook):
     text = f"""{DECLARE}DECLARE k STRING KEY, most BIGINT TABLE limits TOPIC '$APP.limits'
         SELECT v, most STREAM d FROM s LOOKUP limits ON k

@@ -3,6 +3,7 @@
 import logging
 import time
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -102,6 +103,8 @@ class History(ABC):
         """What a reader of the results should know of how they came about."""
         self.sought: frozenset[Key] = frozenset()
         """Keys for `extent` to tell of."""
+        self._skips_records = False
+        """Whether there are records before those that warm the plan up."""
         self._seen = Extent()
         self._progress: Progress = progress or (lambda share, records: None)
 
@@ -115,14 +118,14 @@ class History(ABC):
         self, trials: Sequence[Trial], summary: Summary, keep_bad: KeepBad | None = None
     ) -> Iterator[tuple[int, Outputs]]:
         """Gives a trial's number with some of its outputs. `summary` and `keep_bad` are for the first trial."""
-        began, open_at_start = time.monotonic(), set[str]()
+        began, episodes = time.monotonic(), _Episodes(trials[0].plan, self.period)
         symptoms: dict[tuple[str, str], tuple[int, int]] = {}
         for numbers in sharing_reads(trials):
             own = (summary, keep_bad) if numbers[0] == 0 else (type(summary)(), None)
             for step in self._read([trials[n] for n in numbers], *own):
                 for number, outputs in zip(numbers, step, strict=True):
                     if number == 0 and outputs.firings and self.period.start > TIME_MIN:
-                        self._follow_episodes(trials[0].plan, outputs, open_at_start)
+                        episodes.follow(outputs)
                     self._keep_to_period(outputs)
                     if number == 0:
                         _hold_back_symptoms(outputs, symptoms)
@@ -131,8 +134,8 @@ class History(ABC):
                     yield number, outputs
         for (name, subject), counts in symptoms.items():
             summary.watch(ENGINE_SYMPTOMS[name], subject, *counts)
-        if open_at_start and not isinstance(summary, QuietSummary):
-            self.note(f"alerts that were open before the start, and so are not counted: {len(open_at_start):,}")
+        if not isinstance(summary, QuietSummary):
+            self._note_episodes(episodes)
         if summary.records and not self.extent:
             self.note("no record is in the range of --from and --to")
 
@@ -145,6 +148,15 @@ class History(ABC):
     def _read(self, trials: Sequence[Trial], summary: Summary, keep_bad: KeepBad | None) -> Iterator[list[Outputs]]:
         """One read. Adds to `_seen`, and leaves each probe with all that there was to find."""
 
+    def _note_episodes(self, episodes: "_Episodes") -> None:
+        if count := len(episodes.open_at_start):
+            self.note(f"alerts that were open before the start, and so are not counted: {count:,}")
+        for rule, count in (+episodes.doubtful).items() if self._skips_records else ():
+            self.note(
+                f"up to {count:,} of the firings of {rule} may not be new: UNTIL may have kept their episodes open "
+                "since before the warm-up, and reading from further back would tell"
+            )
+
     def _keep_to_period(self, outputs: Outputs) -> None:
         start, end = self.period.start, self.period.end
         outputs.firings = [fired for fired in outputs.firings if fired.listed and start <= fired.firing.time < end]
@@ -154,13 +166,28 @@ class History(ABC):
             if not isinstance(content, Capture) or start <= content.firing.time < end
         }
 
-    def _follow_episodes(self, plan: Plan, outputs: Outputs, episodes: set[str]) -> None:
-        alerting = {(rule.stream.name, rule.name) for rule in plan.rules if rule.alerts}
-        for firing in (fired.firing for fired in outputs.firings if fired.firing.time < self.period.start):
-            if firing.status == "firing" and (firing.stream, firing.rule) in alerting:
-                episodes.add(firing.episode)
-            else:
-                episodes.discard(firing.episode)
+
+class _Episodes:
+    """What can be told of the episodes that began before a period."""
+
+    def __init__(self, plan: Plan, period: Period) -> None:
+        self.open_at_start: set[str] = set()
+        self.doubtful: Counter[str] = Counter()
+        """By rule with an UNTIL, the episodes that are their key's first, and so may have been open for long."""
+        self._start, self._end = period.start, period.end
+        self._rules = {(rule.stream.name, rule.name): rule for rule in plan.rules}
+        self._fired: set[tuple[object, ...]] = set()
+
+    def follow(self, outputs: Outputs) -> None:
+        for firing in (fired.firing for fired in outputs.firings):
+            rule = self._rules[firing.stream, firing.rule]
+            if rule.until and (place := (rule, *firing.key.values())) not in self._fired:
+                self._fired.add(place)
+                self.doubtful[rule.name] += self._start <= firing.time < self._end
+            if firing.time < self._start and firing.status == "firing" and rule.alerts:
+                self.open_at_start.add(firing.episode)
+            elif firing.time < self._start:
+                self.open_at_start.discard(firing.episode)
 
 
 def _hold_back_symptoms(outputs: Outputs, held: dict[tuple[str, str], tuple[int, int]]) -> None:

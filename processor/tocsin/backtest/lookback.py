@@ -12,6 +12,11 @@ from tocsin.language.streams import Rearranged, Stream
 
 
 def warm_up(plan: Plan) -> float:
+    """What a backtest must read before its start. UNTIL can keep an episode open for any length of time."""
+    return math.inf if any(rule.until for rule in plan.rules) else time_to_fill(plan)
+
+
+def time_to_fill(plan: Plan) -> float:
     """What fills every window. It is infinite if no length of time is sure to, as for a count of records."""
     return max(lookbacks(plan, math.inf).values(), default=0)
 

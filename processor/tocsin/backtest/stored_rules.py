@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from tocsin.backtest.history import Period, Progress, Trial
-from tocsin.backtest.lookback import warm_up
+from tocsin.backtest.lookback import time_to_fill, warm_up
 from tocsin.backtest.topics.history import Options, TopicHistory
 from tocsin.backtest.wording import counted
 from tocsin.clock import wall
@@ -94,7 +94,7 @@ class RuleTrials:
         plan, current = commands.check_change(kind, text, expected_version), commands.plan()
         rule, keys = plan.rules[-1], set[str]()
         trials = [_trial(plan, rule), *(_trial(current, other) for other in current.rules if other.name == rule.name)]
-        # Windows of records fill in no set time, so they get as long again as the run itself.
+        # What no length of time is sure to warm up gets as long again as the run itself.
         lookback, counts = max(warm_up(trial.plan) for trial in trials), [0] * len(trials)
         history = self._history(commands, since, max(wall() - since, 0) if lookback == math.inf else lookback)
         del commands
@@ -114,7 +114,7 @@ class RuleTrials:
             return Warmed(name, 0, outcome)
         probe = _Gatherer(plan, rule)
         trial = _trial(plan, rule, probe)
-        lookback, topics = warm_up(trial.plan), find_inputs(commands.cluster, plan).values()
+        lookback, topics = time_to_fill(trial.plan), find_inputs(commands.cluster, plan).values()
         start = since if since is not None else TIME_MIN if lookback == math.inf else began.time - int(lookback)
         history = self._history(commands, start, 0)
         del commands

@@ -139,13 +139,14 @@ class TopicHistory(History):
             return retained
         if self._options.warm_up is None and self._warm_up == math.inf:
             self.note(
-                "all that is retained before --from is read to warm up, since the plan has a variable, a window "
-                "of records or the like; --warm-up 1h, say, would read less"
+                "all that is retained before --from is read to warm up, since the plan has an UNTIL, a variable, "
+                "a window of records or the like; --warm-up 1h, say, would read less"
             )
         starts, earliest = retained, self.period.start - self._warm_up - MINUTE
         if earliest > 0:
             found = patiently(lambda: cluster.offsets_at(slots, int(earliest) // MILLISECOND))
             starts = {slot: self._ends[slot] if offset < 0 else offset for slot, offset in found.items()}
+        self._skips_records |= starts != retained
         self._cut |= {slot for slot in slots if 0 < retained[slot] >= starts[slot]}
         return starts
 
