@@ -9,6 +9,9 @@ from websockets.exceptions import InvalidStatus
 from tests.support.queried import changed
 from tests.support.serving import Server, received
 from tests.support.waiting import wait_for
+from tocsin import avro
+from tocsin.kafka.state import CHECKPOINT_KEY
+from tocsin.plugin import DAY
 
 PLAN = """
 DECLARE account STRING KEY, currency STRING, pnl BIGINT, note STRING STREAM trades TOPIC '$APP.in'
@@ -149,3 +152,26 @@ def test_dumps_errors_other_sites_and_a_reset(app):
         assert events.next()["code"] == "unavailable"
     app.run_to_end("--from", "end")
     assert (server.ready().rows(TOTALS), get("/api/rules").json()) == ([], [])
+
+
+def test_a_table_from_a_file_outlives_the_journals_retention(app, kafka):
+    app.plan(PLAN + TABLES.splitlines()[2], partitions=1)
+    (app.folder / "desks.csv").write_text("account,desk\n" + "".join(f"a{n},desk {n}\n" for n in range(3000)))
+    trade(app, "a7", "EUR", 1)
+    app.run_to_end()
+    # Eight days on, retention has deleted the start of the table's only copy.
+    state, journal = f"{app.name}.state", f"{app.name}.journal"
+    checkpoint = avro.decode("checkpoint", [m for m in kafka.read(state) if m.key() == CHECKPOINT_KEY][-1].value())
+    checkpoint["tables_copied"] -= 8 * DAY
+    kafka.send(state, [(CHECKPOINT_KEY, avro.encode("checkpoint", **checkpoint))])
+    kafka.expire(journal, {0: 2})
+    joined = "SELECT desk FROM positions LOOKUP desks ON account"
+    server = Server(app).ready()
+    assert "the journal has no copy" in server.http.get("/api/query", params={"q": joined}).text
+
+    app.run_to_end()
+    (app.folder / "desks.csv").unlink()
+    wait_for(lambda: server.http.get("/api/query", params={"q": joined}).is_success, "the new copy")
+    assert server.rows(joined) == [("desk 7",)]
+    rule = "RULE any ON trades WHEN pnl > 0 DO ALERT 'log'"
+    assert server.http.post("/api/rules/dry-run", json={"text": rule}).json()["firings"] == 1

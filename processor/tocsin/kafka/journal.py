@@ -60,8 +60,8 @@ def table_parts(
     """The fields of the TableRows entries for these changes, or for a whole table."""
     data = pack(changes)
     return [
-        {"table": table, "whole": whole, "data": data[start : start + size], "last": start + size >= len(data)}
-        for start in range(0, len(data), size)
+        {"table": table, "whole": whole, "data": data[at : at + size], "first": at == 0, "last": at + size >= len(data)}
+        for at in range(0, len(data), size)
     ]
 
 
@@ -71,7 +71,10 @@ class TableReplay:
     def __init__(self) -> None:
         self._parts: list[bytes] = []
 
-    def apply(self, fields: Mapping[str, Any], lookups: Mapping[str, LookupTable]) -> None:
+    def apply(self, fields: Mapping[str, Any], lookups: Mapping[str, LookupTable]) -> bool:
+        """True if that completes a change. One whose first part retention has deleted is passed over."""
+        if not (fields["first"] or self._parts):
+            return False
         self._parts.append(fields["data"])
         if fields["last"]:
             changes, self._parts = unpack(b"".join(self._parts)), []
@@ -80,3 +83,4 @@ class TableReplay:
                     lookup.clear()
                 for key, row in changes:
                     lookup.put(tuple(key) if isinstance(key, list) else key, row)
+        return not self._parts

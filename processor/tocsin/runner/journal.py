@@ -6,11 +6,14 @@ from typing import Any
 from tocsin.engine.engine import Engine
 from tocsin.kafka.journal import Entry, Merges, table_parts
 from tocsin.kafka.tables import Change
-from tocsin.runner.app import App
+from tocsin.plugin import DAY
+from tocsin.runner.app import App, wall
 from tocsin.runner.outgoing import Outgoing
 
 _OFFSETS_AN_ENTRY = 2000
 _BYTES_AN_ENTRY = 16_384
+_BETWEEN_COPIES = 7 * DAY
+"""Of the tables, so that the journal's 30 days always have a whole one."""
 
 
 class Journal:
@@ -20,12 +23,13 @@ class Journal:
         """`offsets` is the partition's own mapping, which moves on."""
         self.tables = {name: digest for name, digest in saved["tables"].items() if name in app.lookups}
         """The digest of each table as the journal has it."""
+        self.tables_copied: int = saved["tables_copied"]
         self._app, self._engine, self._offsets, self._outgoing = app, engine, offsets, outgoing
         self.length: int = saved["journalled"]
         self._ticks: dict[str, int] = {}
 
     def plan_started(self, before: Merges) -> None:
-        self.tables.clear()
+        self.tables_copied = 0
         self._write(before, "PlanStarted", {"text": self._app.plan.text, "actions": self._app.rules.allowed})
         for source, rows in self._app.packed_tables.items():
             for start in range(0, len(rows), _BYTES_AN_ENTRY):
@@ -34,16 +38,18 @@ class Journal:
     def idle_tick(self, source: str, clock: int) -> None:
         self._ticks[source] = clock  # Ticks in a row do what the last alone would.
 
-    def wall_arrivals(self, topic: str, wall: int, offsets: Sequence[int]) -> None:
+    def wall_arrivals(self, topic: str, read_at: int, offsets: Sequence[int]) -> None:
         for start in range(0, len(offsets), _OFFSETS_AN_ENTRY):
             records = offsets[start : start + _OFFSETS_AN_ENTRY]
-            self._write(None, "WallArrival", {"topic": topic, "wall": wall, "records": records})
+            self._write(None, "WallArrival", {"topic": topic, "wall": read_at, "records": records})
 
     def merged(self, before: Merges) -> None:
         self._write(before, "Merged", {})
 
     def follow_tables(self, digests_before: Mapping[str, int], changes: Mapping[str, Sequence[Change]]) -> None:
         """Compaction erases old rows, so a replay needs them from here."""
+        if (now := wall()) - self.tables_copied > _BETWEEN_COPIES:
+            self.tables, self.tables_copied = {}, now
         for name, lookup in self._app.lookups.items():
             if self.tables.get(name) != lookup.digest:
                 whole = name not in changes or self.tables.get(name) != digests_before[name]

@@ -28,6 +28,7 @@ _NEW: Mapping[str, Any] = {
     "reads": (),
     "cursors": (),
     "tables": {},
+    "tables_copied": 0,
     "merges": {},
     "table_faults": {},
     "epochs": {},
@@ -185,6 +186,7 @@ class Partition:
             reads=self._idleness.saved,
             cursors=cursors,
             tables=self.journal.tables,
+            tables_copied=self.journal.tables_copied,
             table_faults=self._table_faults,
             merges=encode_merges(shuffle.progress),
         )

@@ -67,7 +67,7 @@ class JournalFollower:
         fields = entry.fields
         if entry.kind == "PlanStarted" and self.lookups:
             self._require_same_tables(fields["text"], self.lookups)
-        elif entry.kind == "TableRows" and (fields["whole"] or fields["table"] in self._followed):
+        elif entry.kind == "TableRows" and ((fields["whole"] and fields["first"]) or fields["table"] in self._followed):
             self._followed.add(fields["table"])
             self._replay.apply(fields, self.lookups)
         elif entry.kind == "IdleTick" and any(source.name == fields["source"] for source in self._plan.sources):
@@ -84,8 +84,7 @@ class JournalFollower:
                 if entry.kind == "PlanStarted":
                     self._require_same_tables(entry.fields["text"], tables)
                 elif entry.kind == "TableRows" and entry.fields["whole"] and (name := entry.fields["table"]) in wanted:
-                    self._replay.apply(entry.fields, wanted)
-                    if entry.fields["last"]:
+                    if self._replay.apply(entry.fields, wanted):
                         self.lookups[name] = wanted.pop(name)
                         if any(
                             entry.offsets.get(topic, 0) > buffer.position for topic, buffer in self._buffers.items()

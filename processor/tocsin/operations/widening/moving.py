@@ -58,7 +58,7 @@ class Move:
     def checkpoint(self, number: int) -> dict[str, Any]:
         """Apart from its inputs. With no plan's fingerprint, a new partition begins its journal as usual."""
         new: dict[str, Any] = {"plan": "", "reads": [], "cursors": [], "tables": {}, "table_faults": {}, "merges": {}}
-        new |= {"actions": [], "journalled": 0, "epochs": {}}
+        new |= {"actions": [], "journalled": 0, "tables_copied": 0, "epochs": {}}
         own = (self._restored[number].checkpoint if number in self._restored else None) or new
         givers = [self._restored[giver].checkpoint or new for giver in sorted(self._givers.get(number, ()))]
         reads = [read for checkpoint in (own, *givers) for read in checkpoint["reads"]]

@@ -86,8 +86,8 @@ class Follower:
             self.state.apply(Changes(commits.take()))
         for changes in self._firing_changes(sorted(firings, key=lambda message: message.timestamp()[1])):
             self.state.apply(changes)
-        digests = self._table_digests()
-        self._tables = Tables(self._cluster, self._names, self._registry, self.state, self._wanted_tables, digests)
+        first = self._commits[0].checkpoint or {}
+        self._tables = Tables(self._cluster, self._names, self._registry, self.state, self._wanted_tables, first)
         self._tables.load(while_waiting)
 
     def poll(self) -> Iterator[Changes]:
@@ -188,11 +188,8 @@ class Follower:
         self.outdated = (
             self._cluster.topics([self._names.state]).get(self._names.state) != self._topic
             or self._history.catch_up().fingerprint != self.fingerprint
-            or tables.files_changed(self._table_digests())
+            or tables.files_changed(self._commits[0].checkpoint or {})
         )
-
-    def _table_digests(self) -> dict[str, int]:
-        return dict((self._commits[0].checkpoint or {}).get("tables", {}))
 
     def _lags(self) -> dict[Slot, int]:
         done = dict(self._firsts)

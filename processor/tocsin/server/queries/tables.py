@@ -1,6 +1,7 @@
 """The tables that queries look up: from their topics, or for a file, as the workers journalled it."""
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from tocsin.clock import Every
 from tocsin.engine.lookups import LookupTable
@@ -12,7 +13,7 @@ from tocsin.kafka.tables import Change, TableReader
 from tocsin.kafka.topics import Names
 from tocsin.server.queries.state import AppState, Changes
 
-_NOT_JOURNALLED = "it is a file of the workers', and the journal has no copy of it. Give it a TOPIC"
+_NOT_JOURNALLED = "it is a file of the workers', and the journal has no copy until one of them runs"
 
 
 class Tables:
@@ -25,11 +26,11 @@ class Tables:
         registry: Registry,
         state: AppState,
         wanted: Sequence[str],
-        digests: Mapping[str, int],
+        checkpoint: Mapping[str, Any],
     ) -> None:
-        """`digests` are those of partition 0's checkpoint."""
+        """`checkpoint` is that of partition 0."""
         self._cluster, self._names, self._registry, self._state = cluster, names, registry, state
-        tables = state.plan.tables
+        tables, digests, self._copied = state.plan.tables, checkpoint.get("tables", {}), checkpoint.get("tables_copied")
         self._files = {name: digests.get(name) for name in wanted if tables[name].topic is None}
         # The reader changes copies of its own, so that it needs no lock while it waits for Kafka.
         self._copies = {name: LookupTable(tables[name]) for name in wanted if tables[name].topic}
@@ -47,10 +48,8 @@ class Tables:
             state.apply(Changes(tables={name: list(copy.rows.items()) for name, copy in self._copies.items()}))
         if self._files:
             replay, files = TableReplay(), {name: state.tables[name] for name in self._files}
-            begun = False  # Retention may have cut the first copy short.
             for entry in read_journal(self._cluster, self._names, 0):
-                begun |= entry.kind == "PlanStarted"
-                if begun and entry.kind == "TableRows" and entry.fields["table"] in files:
+                if entry.kind == "TableRows" and entry.fields["table"] in files:
                     replay.apply(entry.fields, files)
                 while_waiting()
             state.missing_tables |= {n: _NOT_JOURNALLED for n in files if files[n].digest != self._files[n]}
@@ -62,8 +61,11 @@ class Tables:
             self._reader.find_partitions()
         return {name: changes for name, changes in self._reader.poll(_leave_to_the_workers).items() if changes}
 
-    def files_changed(self, digests: Mapping[str, int]) -> bool:
-        return any(digests.get(name) != digest for name, digest in self._files.items())
+    def files_changed(self, checkpoint: Mapping[str, Any]) -> bool:
+        """Or one that was missing has been copied anew."""
+        missing = self._files.keys() & self._state.missing_tables.keys()
+        changed = any(checkpoint.get("tables", {}).get(name) != digest for name, digest in self._files.items())
+        return changed or bool(missing and checkpoint.get("tables_copied") != self._copied)
 
     def close(self) -> None:
         if self._reader:
