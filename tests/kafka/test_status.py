@@ -1,11 +1,13 @@
-"""Looking at an app that shuffles, while it runs."""
+"""Looking at an app from outside, while it runs."""
 
+import time
 from contextlib import closing
 
 import pytest
 
-from tests.support.waiting import wait_for
+from tests.support.waiting import PATIENCE, wait_for
 from tocsin.cli.registry import load_catalog
+from tocsin.kafka import checkpoints, reading
 from tocsin.kafka.restore import Restorer
 from tocsin.kafka.topics import find_inputs, prepare_topics
 from tocsin.language.checker import check
@@ -65,3 +67,20 @@ def test_a_shuffle_that_is_purged_meanwhile_is_no_lost_ground(app, who):
         with closing(Restorer(cluster, topics, {})) as restorer:
             list(restorer.restore([0]))
     assert cluster.starts is starts
+
+
+def test_a_reader_that_an_outage_has_left_deaf_is_replaced(app, monkeypatch):
+    app.plan(PLAN, partitions=1)
+    app.run_to_end()
+    cluster, names = app.opened()
+    consumers, fetch, deadline = [], reading.fetch, time.monotonic() + PATIENCE
+
+    def first_is_deaf(consumer, *arguments):
+        assert time.monotonic() < deadline
+        consumers.append(consumer)
+        messages = fetch(consumer, *arguments)
+        return [] if consumer is consumers[0] else messages
+
+    monkeypatch.setattr(reading, "fetch", first_is_deaf)
+    monkeypatch.setattr(checkpoints, "PATIENCE", 1)
+    assert list(checkpoints.last_checkpoints(cluster, names.app, cluster.topics([names.state])[names.state])) == [0]

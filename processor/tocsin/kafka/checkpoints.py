@@ -1,12 +1,14 @@
 """Each partition's last checkpoint, without reading the rest of its state."""
 
-from contextlib import closing
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from tocsin import avro
-from tocsin.kafka.cluster import Cluster, Topic, patiently
-from tocsin.kafka.reading import read_to, slot_of
+from tocsin.kafka.cluster import Cluster, Slot, Topic, patiently
+from tocsin.kafka.reading import PATIENCE, read_range, slot_of
 from tocsin.kafka.state import CHECKPOINT_KEY, StateLog
 
 _WIDENING = 32
@@ -35,19 +37,26 @@ def last_checkpoints(cluster: Cluster, app: str, state: Topic, settled: bool = F
     ends = patiently(lambda: (cluster.ends if settled else cluster.readable_ends)(state.slots))
     found: dict[int, Saved] = {}
     wanted, reach = state.slots, _WIDENING
-    with closing(cluster.clients.reader(app)) as consumer:
-        while wanted:
-            starts = {slot: max(firsts[slot], ends[slot] - reach) for slot in wanted}
-            parts: dict[int, dict[bytes, Any]] = {number: {} for _, number in wanted}
-            for messages in read_to(consumer, starts, ends):
-                for message in messages:
-                    if (key := message.key() or b"").startswith(CHECKPOINT_KEY):
-                        parts[slot_of(message)[1]][key] = message.value()
-            for number, records in parts.items():
-                if CHECKPOINT_KEY in records:
-                    log, records = StateLog(), {key: value for key, value in records.items() if value is not None}
-                    log.join(records)
-                    found[number] = Saved(avro.decode("checkpoint", records[CHECKPOINT_KEY]), log)
-            wanted = [slot for slot in wanted if slot[1] not in found and starts[slot] > firsts[slot]]
-            reach *= _WIDENING
+    while wanted:
+        starts = {slot: max(firsts[slot], ends[slot] - reach) for slot in wanted}
+        found |= patiently(partial(_read, cluster, app, starts, ends, math.inf if settled else PATIENCE))
+        wanted = [slot for slot in wanted if slot[1] not in found and starts[slot] > firsts[slot]]
+        reach *= _WIDENING
+    return found
+
+
+def _read(
+    cluster: Cluster, app: str, starts: Mapping[Slot, int], ends: Mapping[Slot, int], patience: float
+) -> dict[int, Saved]:
+    parts: dict[int, dict[bytes, Any]] = {number: {} for _, number in starts}
+    for messages in read_range(cluster, app, starts, ends, patience):
+        for message in messages:
+            if (key := message.key() or b"").startswith(CHECKPOINT_KEY):
+                parts[slot_of(message)[1]][key] = message.value()
+    found = {}
+    for number, records in parts.items():
+        if CHECKPOINT_KEY in records:
+            log, records = StateLog(), {key: value for key, value in records.items() if value is not None}
+            log.join(records)
+            found[number] = Saved(avro.decode("checkpoint", records[CHECKPOINT_KEY]), log)
     return found
