@@ -1,7 +1,6 @@
 """Avro messages, once their schema file or their registry is at hand."""
 
 import json
-import pathlib
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -59,13 +58,8 @@ class _Messages(DocumentFormat):
 
 
 class Bare(_Messages):
-    def __init__(self, use: Use) -> None:
-        try:
-            self._schema = Schema(pathlib.Path(use.schema_file or "").read_bytes())
-        except OSError as error:
-            raise ValueError(f"can't read {use.schema_file}: {error.strerror}") from None
-        except ValueError as error:
-            raise ValueError(f"{use.schema_file} is {error}") from None
+    def __init__(self, schema: bytes) -> None:
+        self._schema = Schema(schema)
 
     def schema(self, frame: bytes) -> Schema:
         return self._schema

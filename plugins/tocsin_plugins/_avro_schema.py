@@ -34,7 +34,7 @@ class Schema:
             self._holder = fastavro.parse_schema(holder, self.named)
             self._guard = AvroGuard(self._holder, self.named)
         except Exception as error:  # On a bad schema, fastavro raises all kinds.
-            raise ValueError(f"not an Avro schema: {_described(error)}") from None
+            raise ValueError(f"it is not an Avro schema: {_described(error)}") from None
         self.root: Any = cast(Any, self._holder)["fields"][0]["type"]
 
     def read(self, payload: bytes, start: int) -> Any:

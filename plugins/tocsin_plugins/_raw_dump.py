@@ -25,11 +25,15 @@ def without_width(fields: Sequence[Field]) -> Field | None:
     return next((field for field in fields if field.type is Type.STRING and field.size is None), None)
 
 
+def record_size(fields: Sequence[Field]) -> int:
+    sizes = {type: struct.calcsize(f"<{code}") for type, code in _CODES.items()}
+    return sum(sizes.get(field.type, field.size or 0) * (field.length or 1) for field in fields)
+
+
 def write_raw(capture: Capture) -> bytes:
     """The format has no NULL, so zeros stand for it, for missing history, and for what doesn't fit."""
     layouts = [struct.Struct(f"<{_CODES.get(field.type) or f'{field.size or 0}s'}") for field in capture.fields]
-    size = sum(layout.size * (field.length or 1) for field, layout in zip(capture.fields, layouts, strict=True))
-    return bytes(size * capture.missing) + b"".join(
+    return bytes(record_size(capture.fields) * capture.missing) + b"".join(
         _pack(layout, item, field.type)
         for record in capture.records
         for field, layout, value in zip(capture.fields, layouts, record[2:], strict=True)

@@ -24,12 +24,14 @@ from tocsin.plugin import (
     Services,
     did_you_mean,
     hookimpl,
+    quote,
     show,
 )
 
 SEVERITIES = ("info", "warning", "error", "critical")
 _OWN_LABELS = ("app", "rule", "severity")
 _RULES_IN_A_SUMMARY = 5
+_MOST_SHOWN = 100
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
 
 
@@ -48,10 +50,13 @@ class Alert(Action):
         if (severity := _severity(call)) not in SEVERITIES:
             hint = did_you_mean(severity, SEVERITIES) or f"the levels are {', '.join(SEVERITIES)}"
             raise ArgumentError(f"there is no severity {severity!r}", "severity", hint)
-        for match in _PLACEHOLDER.finditer(call.arguments.get("message", "")):
-            if match[1] is not None and match[1] not in call.fields:
-                hint = did_you_mean(match[1], call.fields) or "write {{ and }} for plain braces"
-                raise ArgumentError(f"{call.stream} has no field {match[1]!r}", "message", hint)
+        shown = [match[1] for match in _PLACEHOLDER.finditer(call.arguments.get("message", "")) if match[1] is not None]
+        if len(shown) > _MOST_SHOWN:
+            raise ArgumentError(f"a MESSAGE shows at most {_MOST_SHOWN} fields", "message")
+        for name in shown:
+            if name not in call.fields:
+                hint = did_you_mean(name, call.fields) or "write {{ and }} for plain braces"
+                raise ArgumentError(f"{call.stream} has no field {quote(name)}", "message", hint)
         if "repeat" in call.arguments and call.each:
             raise ArgumentError("a rule that fires on EACH record has no open alert to repeat", "repeat")
         if call.arguments.get("repeat", SECOND) < SECOND:
@@ -90,7 +95,7 @@ def _severity(call: Call) -> str:
 
 
 def _message(template: str | None, firing: Firing) -> str:
-    values = firing.key | firing.record
+    values = firing.key | firing.record | firing.digits
     if template is None:
         return f"{firing.rule}: " + ", ".join(f"{name}={show(value)}" for name, value in values.items())
     return _PLACEHOLDER.sub(lambda m: m[0][0] if m[1] is None else show(values.get(m[1])), template)

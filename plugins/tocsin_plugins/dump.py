@@ -1,6 +1,7 @@
 """DUMP a TO b [OF stream] [RETENTION n] [FORMAT RAW]"""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from tocsin.plugin import (
@@ -8,6 +9,7 @@ from tocsin.plugin import (
     ArgumentError,
     Call,
     Capture,
+    Field,
     FiringContext,
     Kind,
     Needs,
@@ -18,9 +20,10 @@ from tocsin.plugin import (
     hookimpl,
     path_name,
 )
-from tocsin_plugins._raw_dump import without_width, write_raw
+from tocsin_plugins._raw_dump import record_size, without_width, write_raw
 
 MAX_RETENTION = 10_000
+_MOST_RAW_BYTES = 256 * 2**20
 _SUFFIXES = {"AVRO": ".avro", "RAW": ".tmp"}
 
 
@@ -37,8 +40,8 @@ class Dump(Action):
         stream = call.arguments.get("of", call.stream)
         if _format(call) not in _SUFFIXES:
             raise ArgumentError("a dump's format is AVRO or RAW", "format")
-        if _format(call) == "RAW" and (field := without_width(call.fields_of(stream))):
-            raise ArgumentError(f"a RAW dump needs the width of {field.name}", "format", "declare it STRING[n]")
+        if _format(call) == "RAW":
+            _check_raw(call.fields_of(stream), start, end)
         return Needs(history=Span(stream, start, end), claim=_stem(call))
 
     def fire(self, call: Call, context: FiringContext) -> None:
@@ -77,6 +80,15 @@ def _check_range(start: Offset, end: Offset) -> None:
         )
     if start.amount >= end.amount:
         raise ArgumentError("the range is empty", "start", "it leaves out its end: 0 TO 1 is one record")
+
+
+def _check_raw(fields: Sequence[Field], start: Offset, end: Offset) -> None:
+    """Its zeros take room that no record ever did."""
+    if field := without_width(fields):
+        raise ArgumentError(f"a RAW dump needs the width of {field.name}", "format", "declare it STRING[n]")
+    records = (0 if end.timed else end.amount) - (0 if start.timed else start.amount)
+    if record_size(fields) * max(records, 1) > _MOST_RAW_BYTES:
+        raise ArgumentError(f"a RAW dump is at most {_MOST_RAW_BYTES // 2**20} MiB", "format")
 
 
 def _stem(call: Call) -> str:

@@ -10,6 +10,8 @@ from tocsin_plugins._signatures import TEXT, WHOLE, check_length, fixed
 
 LONGEST_PATTERN = 16_384
 MOST_REPLACED = 10_000
+_MOST_SCANNED = 10**9
+"""Each search may have to read all the rest of the text."""
 
 
 @lru_cache(maxsize=256)
@@ -59,12 +61,12 @@ def _pieces(pattern: str | None, replacement: str) -> list[str | int]:
 def _replace(text: str, pattern: str, replacement: str) -> str:
     pieces = _pieces(pattern, replacement)
     parts: list[str] = []
-    length, done = len(text), 0
+    length, done, most = len(text), 0, min(MOST_REPLACED, _MOST_SCANNED // (len(text) or 1))
     for count, found in enumerate(_compiled(pattern).finditer(text)):
         start, end = found.span()
         if count and end == done:  # An empty match where the last one ended.
             continue
-        if len(parts) == 2 * MOST_REPLACED:
+        if len(parts) == 2 * most:
             raise OverflowError
         spans = [found.span(piece) for piece in pieces if isinstance(piece, int)]
         length += sum(len(p) for p in pieces if isinstance(p, str)) + sum(b - a for a, b in spans) - (end - start)

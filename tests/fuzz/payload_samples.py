@@ -11,6 +11,7 @@ from uuid import UUID
 import fastavro
 
 from tests.support.driver import Driver
+from tests.support.messages import avro, record
 from tocsin.files.container import write_dump
 
 FIELDS = "k STRING KEY, ts TIMESTAMP, n BIGINT, x DOUBLE, w STRING, b BOOLEAN"
@@ -35,15 +36,11 @@ _CONNECT = {
 }
 
 
-def _record(name, /, **members):
-    return {"type": "record", "name": name, "fields": [{"name": n, "type": type} for n, type in members.items()]}
-
-
 def _logical(type, kind, **more):
     return {"type": type, "logicalType": kind, **more}
 
 
-SCHEMA = _record(
+SCHEMA = record(
     "Reading",
     k="string",
     ts=_logical("long", "timestamp-millis"),
@@ -54,13 +51,13 @@ SCHEMA = _record(
     d=_logical("bytes", "decimal", precision=10, scale=2),
     q=_logical("fixed", "decimal", name="F", size=4, precision=8, scale=1),
     t=["long", _logical("int", "date"), "string"],
-    o=_record("O", p=["null", _record("P", x="int", w=_logical("long", "time-micros"))]),
+    o=record("O", p=["null", record("P", x="int", w=_logical("long", "time-micros"))]),
     a={"type": "array", "items": "int"},
-    items={"type": "array", "items": _record("Item", w="string", x="double")},
+    items={"type": "array", "items": record("Item", w="string", x="double")},
     tags={"type": "map", "values": ["null", "string"]},
     gaps={"type": "array", "items": "null"},
 )
-TREE = _record("Tree", ts="long", n="long", o=["null", "Tree"], items={"type": "array", "items": "Tree"})
+TREE = record("Tree", ts="long", n="long", o=["null", "Tree"], items={"type": "array", "items": "Tree"})
 _TYPED = _NESTED | {"ts": _NOON, "w": "a", "d": Decimal("0.25"), "q": Decimal("1.5"), "o": {"p": {"x": 2, "w": 3}}}
 _TYPED |= {"tags": {"a": "b"}, "gaps": [None]}
 _OTHER = _TYPED | {"n": "12", "x": None, "w": UUID(int=5), "t": date(2025, 3, 1), "o": {"p": None}}
@@ -92,10 +89,7 @@ def _json(*documents):
 
 
 def _framed(id, schema, *records):
-    buffers = [BytesIO() for _ in records]
-    for buffer, record in zip(buffers, records, strict=True):
-        fastavro.schemaless_writer(buffer, schema, record)
-    return [id.to_bytes(5) + buffer.getvalue() for buffer in buffers]
+    return [id.to_bytes(5) + avro(schema, value) for value in records]
 
 
 def _container(schema, records, codec):
@@ -122,7 +116,7 @@ def _dump():
 def cases():
     times = ["2025-03-01T12:00:00.123456789+01:00", "Sat, 01 Mar 2025 11:00:00 GMT", "14/03/2025 1:00 PM", 1740830400.5]
     flat = _json(_FLAT, _FLAT | {"n": "7", "x": "1e3", "w": 5, "b": "yes"}, *(_FLAT | {"ts": time} for time in times))
-    nested, avro, value = _json(_NESTED), _framed(1, SCHEMA, _TYPED, _OTHER), {"value": flat[0]}
+    nested, framed, value = _json(_NESTED), _framed(1, SCHEMA, _TYPED, _OTHER), {"value": flat[0]}
     tree = _LEAF | {"o": _LEAF, "items": [_LEAF]}
     headers = ", ".join(
         f"h{type} {type} HEADER 'h'" for type in ("STRING", "DOUBLE", "DECIMAL", "RATIONAL", "TIMESTAMP")
@@ -142,14 +136,14 @@ def cases():
         "bare": Messages("v DECIMAL PATH '$', w STRING PATH '$', t TIMESTAMP PATH '$'", "", [b"1.5", b'"12"']),
         "exploded": Messages(_ITEMS, "EXPLODE 'items' TIME ts", nested),
         "connect": Messages(f"{_ALL}, a TIMESTAMP[2], e DECIMAL BASE64 SCALE 2", "TIME ts", _json(_CONNECT)),
-        "avro": Messages(f"{_ALL}, {_DEEP}", "FORMAT AVRO TIME ts", avro),
-        "avro lists": Messages(every, "FORMAT AVRO TIME ts", avro),
-        "avro exploded": Messages(_ITEMS, "FORMAT AVRO EXPLODE 'items' TIME ts", avro),
+        "avro": Messages(f"{_ALL}, {_DEEP}", "FORMAT AVRO TIME ts", framed),
+        "avro lists": Messages(every, "FORMAT AVRO TIME ts", framed),
+        "avro exploded": Messages(_ITEMS, "FORMAT AVRO EXPLODE 'items' TIME ts", framed),
         "avro tree": Messages("ts TIMESTAMP, n BIGINT PATH 'o.n'", "FORMAT AVRO", _framed(2, TREE, tree)),
-        "avro schema": Messages(f"{_ALL}, {_DEEP}", "FORMAT AVRO", _json(SCHEMA, TREE), "schema", {"value": avro[0]}),
+        "avro schema": Messages(f"{_ALL}, {_DEEP}", "FORMAT AVRO", _json(SCHEMA, TREE), "schema", {"value": framed[0]}),
         "number key": Messages("k BIGINT KEY, x DOUBLE", "", [b"12", b'{"k": 12}'], "key", value),
         "two keys": Messages("k STRING KEY, n BIGINT KEY PATH 'o.n'", "", [flat[0], *_json(_CONNECT)], "key", value),
-        "avro key": Messages("k STRING KEY, x DOUBLE", "FORMAT AVRO", [avro[0], b"a"], "key", {"value": avro[0]}),
+        "avro key": Messages("k STRING KEY, x DOUBLE", "FORMAT AVRO", [framed[0], b"a"], "key", {"value": framed[0]}),
         "header": Messages(f"x DOUBLE, {headers}", "", [b"1740830400", b"1.5"], "header", value),
         "csv": File("in.csv", f"{_ALL}, a INTEGER[2]", "TIME ts", csv),
         "json file": File("in.json", every, "TIME ts", documents),

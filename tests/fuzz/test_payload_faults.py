@@ -8,21 +8,12 @@ import fastavro
 import pytest
 
 from tests.fuzz.payload_samples import cases
-from tests.support.messages import decode, decoder
+from tests.support.messages import avro, decode, decoder, record
 from tocsin.errors import UsageError
 from tocsin.files.inputs import read_rows
 
 DECIMAL = {"type": "bytes", "logicalType": "decimal", "precision": 10, "scale": 2}
 NULLS = {"type": "array", "items": "null"}
-
-
-def record(name="R", **members):
-    return {"type": "record", "name": name, "fields": [{"name": n, "type": type} for n, type in members.items()]}
-
-
-def avro(schema, value):
-    fastavro.schemaless_writer(buffer := BytesIO(), schema, value)
-    return buffer.getvalue()
 
 
 def read_avro(folder, fields, schema, *payloads):
@@ -88,3 +79,12 @@ def test_a_container_that_claims_billions_of_empty_records():
 
 def test_blank_lines_before_the_first_record_are_counted():
     assert [list(rows.lines) for rows in read_file(b" \n" * 300_000 + b'{"k": "a"}')] == [[300_001]]
+
+
+def test_what_encloses_many_items_is_read_once():
+    """It would take an hour if each item searched the array, or converted the number, anew."""
+    items = [{}] * 100_000
+    message = {"tags": [*items, {"k": "a", "v": 1}], "d": "2." + "0" * 10**6, "items": items}
+    read = decoder("v BIGINT PATH 'tags[k=a].v', d DOUBLE", "EXPLODE 'items'")
+    rows, refused = decode(read, [message, message | {"d": message["d"] + "x"}])
+    assert (rows, list(refused)) == ([(1, 2.0)] * 100_000, [1])

@@ -39,6 +39,12 @@ def test_hash_comments_are_not_in_doubt_for_being_many():
     assert len(check(f"{SOURCE}SELECT v STREAM d FROM s\n{rules}", built_in()).rules) == 100
 
 
+def test_a_long_text_takes_fewer_replacements():
+    driver = Driver(SOURCE + "SELECT regexp_replace(w, 'b', '') AS r STREAM d FROM s")
+    driver.feed([(1, ("b" * count).ljust(10**6, "a")) for count in (1000, 1001)])
+    assert driver.column("d", "r") == ["a" * 999_000, None]
+
+
 def test_checking_stops_at_the_twentieth_mistake():
     with pytest.raises(PlanError) as caught:
         check("".join(f"LET a{n} = ?b{n} LET c{n} = 1 " for n in range(2000)) + SOURCE, built_in())
@@ -55,6 +61,12 @@ def test_checking_stops_at_the_twentieth_mistake():
             chain(40, "INDEX i{n} ON {parent} BY w SELECT COUNT(*) STREAM {child} FROM i{n} GROUP BY ROLLUP(w) "),
             "to s14 over 10,000 times",
             id="ROLLUP",
+        ),
+        pytest.param(SOURCE + f"RULE r ON s WHEN v DO ALERT 'log' MESSAGE '{'{w}' * 101}'", "100 fields", id="MESSAGE"),
+        pytest.param(
+            SOURCE + "SELECT to_string(v : 1000000) STREAM d FROM s RULE r ON d WHEN TRUE DO DUMP -999 TO 1 FORMAT RAW",
+            "at most 256 MiB",
+            id="RAW",
         ),
         pytest.param(
             f"LET t = '{'a' * 100_000}' {SOURCE} SELECT w IN ({'?t, ' * 200}'') STREAM d FROM s",

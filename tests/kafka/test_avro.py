@@ -76,7 +76,7 @@ def test_p3_referenced_types_versions_and_logical_types(app, hook, kafka, regist
     assert registry.deserialize([outputs[0].key()], app.output, "key") == [{"account": "a"}]
     assert kafka.read(f"{app.name}.json")[1].value() == b'{"total":0.30}'
     assert [(n["status"], n["message"]) for n in hook.accepted] == [
-        ("firing", "a CASH 0.3"),
+        ("firing", "a CASH 0.30"),
         ("resolved", "a CARD 0.25"),
     ]
     [dump] = (app.folder / "dumps").rglob("*.avro")

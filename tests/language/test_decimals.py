@@ -78,6 +78,14 @@ def test_windows_variables_and_dumps_are_exact_through_a_restart():
     assert repr(read_dump(io.BytesIO(write_dump(dump)), "dump").records[-1][2:]) == repr(row)
 
 
+def test_messages_keep_the_decimals_when_a_timer_fires_and_through_restarts():
+    driver = Driver(PAYMENTS + "INDEX i ON s TTL NONE RULE r ON i WHEN a > 0 FOR 5s DO ALERT 'log' MESSAGE 'owes {a}'")
+    driver.feed(payments("0.30")).restart().advance(9).restart().feed(payments("0.00", "19.90", start=10))
+    driver.advance(30).restart().retire("a")
+    shown = [firing.annotations["message"] for firing in driver.firings]
+    assert shown == ["owes 0.30", "owes 0.00", "owes 19.90", "owes 19.90"]
+
+
 @pytest.mark.parametrize("text", [LONG + "9", "1e38", "1e999999999", "1e-999999999", "NaN", "1_0", "ten"])
 def test_what_a_decimal_cannot_hold_is_refused(text):
     with pytest.raises(ValueError, match="number"):

@@ -1,7 +1,9 @@
 """Decodes messages for a DECLARE as a worker would, with no broker."""
 
 import json
+from io import BytesIO
 
+import fastavro
 from confluent_kafka import Message
 
 from tests.support.driver import built_in
@@ -38,3 +40,12 @@ def decode(decoder, values, keys=None, headers=None):
     """The good records, and the reason for each refused message."""
     batch, refused, *_ = decoder.decode(arrived(values, keys, headers))
     return list(zip(*batch.columns, strict=True)), refused
+
+
+def record(name="R", /, **members):
+    return {"type": "record", "name": name, "fields": [{"name": n, "type": type} for n, type in members.items()]}
+
+
+def avro(schema, value):
+    fastavro.schemaless_writer(buffer := BytesIO(), schema, value)
+    return buffer.getvalue()

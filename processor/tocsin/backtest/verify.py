@@ -56,8 +56,8 @@ def verify(
     log = patiently(RuleLog(cluster, names).catch_up)
 
     @cache
-    def plans_by_epoch(text: str, actions: tuple[str, ...]) -> PlansByEpoch:
-        return PlansByEpoch(check(text, catalog, f"the plan of {names.app}"), log, actions)
+    def plans_by_epoch(text: str, actions: tuple[str, ...], *schemas: tuple[str, bytes]) -> PlansByEpoch:
+        return PlansByEpoch(check(text, catalog, f"the plan of {names.app}", schemas=dict(schemas)), log, actions)
 
     def replay(n: int, readers: ExitStack) -> ExactReplay:
         entries = _entries(
@@ -68,7 +68,9 @@ def verify(
             names.app,
             (n, firings.partitions),
             entries,
-            lambda entry: plans_by_epoch(entry.fields["text"], tuple(entry.fields["actions"])),
+            lambda entry: plans_by_epoch(
+                entry.fields["text"], tuple(entry.fields["actions"]), *entry.fields["schemas"].items()
+            ),
             registry,
             summary,
         )

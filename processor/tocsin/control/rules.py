@@ -18,7 +18,6 @@ from tocsin.kafka.logs.warmings import write_warmings
 from tocsin.kafka.topics import Names, app_topic, existing_topics, find_inputs, require_topics
 from tocsin.language.catalog import Catalog
 from tocsin.language.check_stored import check_stored, definition, name_of, with_rules
-from tocsin.language.checker import check
 from tocsin.language.errors import PlanError
 from tocsin.language.plan import Plan
 from tocsin.language.rules import Rule
@@ -181,7 +180,7 @@ class RuleCommands:
             raise RunError(f"the app {self.names.app} has no plan yet: run one first")
 
     def _others(self, name: str | None) -> Plan:
-        plan = check(self._deployed.text, self._catalog)
+        plan = self._deployed.plan(self._catalog)
         return PlansByEpoch(plan, self._log, self._deployed.actions).plan_at(without=name)
 
     def _check(self, plan: Plan, text: str) -> Rule:
@@ -198,7 +197,7 @@ class RuleCommands:
         return rule
 
     def _ends(self) -> list[dict[str, Any]]:
-        sources = check(self._deployed.text, self._catalog).sources
+        sources = self._deployed.plan(self._catalog).sources
         topics = existing_topics(self.cluster, {source.topic for source in sources if source.topic}).values()
         ends = patiently(lambda: self.cluster.ends(slot for topic in topics for slot in topic.slots))
         return [{"topic": t.name, "topic_id": t.id, "offsets": [ends[slot] for slot in t.slots]} for t in topics]

@@ -42,7 +42,7 @@ class Completions(Cell):
             return
         if now < (time := self._due(number)) <= TIME_MAX:
             arguments = dict(zip(self._arguments, values, strict=True))
-            self.values[number] = clock, now, index, state.record(row), arguments
+            self.values[number] = clock, now, index, state.contents(row), arguments
             self._timers.set(clock + time - now, state.shared.table.keys[number], self._kind)
 
     def deadline(self, number: int) -> int | None:
@@ -52,11 +52,11 @@ class Completions(Cell):
 
     def ring(self, number: int, clock: int) -> None:
         state, table = self._rule, self._rule.shared.table
-        (_, then, index, record, arguments), self.values[number] = self.values[number], None
+        (_, then, index, contents, arguments), self.values[number] = self.values[number], None
         table.touch(table.keys[number])
         if (time := min(max(self._due(number), then), TIME_MAX)) > self.time_of(number):
             state.last[number] = time, time, -1  # So the firing is the first of that time.
-        state.fire_for(number, time, index, lambda: record, tuple(map(arguments.get, self._arguments)), clock)
+        state.fire_for(number, time, index, lambda: contents, tuple(map(arguments.get, self._arguments)), clock)
         state.shared.captures.settle(number, clock)
 
     def _due(self, number: int) -> int:

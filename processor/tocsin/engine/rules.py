@@ -75,21 +75,21 @@ class RuleState:
         if self.witness:
             self.witness(number, time, index, row, values)
         else:
-            self.fire_for(number, time, index, partial(self.record, row), values, clock)
+            self.fire_for(number, time, index, partial(self.contents, row), values, clock)
 
     def fire_for(
         self,
         number: int,
         time: int,
         index: int,
-        record: Callable[[], dict[str, Any]],
+        contents: Callable[[], dict[str, Any]],
         values: tuple[Any, ...],
         clock: int,
     ) -> None:
         latest = self.latest[number]
         ordinal = next_ordinal(self.last[number], latest)
         self.last[number] = (latest, latest, ordinal)
-        context = _FiringContext(self, number, clock, partial(self._firing, number, time, index, record, ordinal))
+        context = _FiringContext(self, number, clock, partial(self._firing, number, time, index, contents, ordinal))
         remaining = iter(values)
         for step in self.rule.steps:
             context.step = step
@@ -102,7 +102,7 @@ class RuleState:
         context.publish(self._listed)
 
     def resolve(self, number: int, time: int, index: int, row: tuple[Any, ...]) -> None:
-        self.end(number, time=time, index=index, record=self.record(row))
+        self.end(number, time=time, index=index, **self.contents(row))
 
     def end(self, number: int, **changes: Any) -> None:
         shared = self.shared
@@ -119,7 +119,9 @@ class RuleState:
         if self.rule.hold:
             self.since[number] = None
 
-    def _firing(self, number: int, time: int, index: int, record: Callable[[], dict[str, Any]], ordinal: int) -> Firing:
+    def _firing(
+        self, number: int, time: int, index: int, contents: Callable[[], dict[str, Any]], ordinal: int
+    ) -> Firing:
         rule, table = self.rule, self.shared.table
         key = rule.stream.key_object(table.keys[number])
         id = firing_id(self._origin(number), self.latest[number], ordinal, self._status)
@@ -132,7 +134,7 @@ class RuleState:
             index,
             time,
             self._status,
-            record(),
+            **contents(),
             rule_version=rule.version,
         )
 
@@ -146,8 +148,11 @@ class RuleState:
             *self.shared.salt,
         ]
 
-    def record(self, row: tuple[Any, ...]) -> dict[str, Any]:
-        return to_json(self.rule.stream.fields, row)
+    def contents(self, row: tuple[Any, ...]) -> dict[str, Any]:
+        """What a firing holds of its record."""
+        stream = self.rule.stream
+        digits = {name: f"{row[place]:f}" for place, name in stream.decimals if row[place] is not None}
+        return {"record": to_json(stream.fields, row), "digits": digits}
 
 
 class _FiringContext(ActionContext):

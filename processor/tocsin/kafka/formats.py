@@ -4,12 +4,13 @@ import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 from tocsin.compiler.runtime import Key
 from tocsin.engine.parcels import encode_key
 from tocsin.errors import UsageError
-from tocsin.language.sources import Encoding, Encodings
+from tocsin.language.sources import Encoding, Encodings, SchemaFile
 from tocsin.language.streams import Stream
 from tocsin.plugin import Field, Format, Retry, Use
 
@@ -23,11 +24,19 @@ _PAUSE_SECONDS = 0.05
 _QUIET_SECONDS = 30
 
 
-def open_format(encoding: Encoding, topic: str, registry: Registry, is_key: bool = False) -> Format:
+def read_schema(file: SchemaFile) -> bytes:
     try:
-        return encoding.format.open(Use(topic, is_key, encoding.schema_file, registry))
+        return Path(file.path).read_bytes() if file.stored is None else file.stored
+    except (OSError, ValueError) as error:
+        raise UsageError(f"can't read {file.path}: {getattr(error, 'strerror', error)}") from None
+
+
+def open_format(encoding: Encoding, topic: str, registry: Registry, is_key: bool = False) -> Format:
+    file = encoding.schema_file
+    try:
+        return encoding.format.open(Use(topic, is_key, read_schema(file) if file else None, registry))
     except ValueError as error:
-        raise UsageError(f"{topic}, as {encoding.format.name}: {error}") from None
+        raise UsageError(f"{topic}, as {encoding.format.name}{f' with {file.path}' if file else ''}: {error}") from None
 
 
 class Waiting:

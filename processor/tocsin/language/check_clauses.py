@@ -8,7 +8,7 @@ from tocsin.language.errors import Mistake, unknown
 from tocsin.language.expressions import Expression
 from tocsin.language.names import width_of
 from tocsin.language.scope import Scope
-from tocsin.language.sources import Encoding, Encodings
+from tocsin.language.sources import Encoding, Encodings, SchemaFile
 from tocsin.plugin import DocumentFormat
 
 _TOPIC_NAME = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
@@ -54,6 +54,9 @@ def _encoding(written: syntax.Encoding, scope: Scope) -> Encoding:
     if name.text.upper() not in formats:
         raise unknown(name.place, f"there is no format {name.text}", name.text, formats)
     format = formats[name.text.upper()]
-    if written.schema and not format.takes_schema:
+    if written.schema is None:
+        return Encoding(format)
+    if not format.takes_schema:
         raise Mistake(written.schema.place, f"{format.name} takes no SCHEMA")
-    return Encoding(format, scope.folder / scope.text(written.schema) if written.schema else None)
+    file = scope.text(written.schema)
+    return Encoding(format, SchemaFile(file, scope.folder / file, scope.schemas.get(file)))

@@ -26,9 +26,18 @@ _MISTAKES_SHOWN = 20
 Written = syntax.Declare | syntax.Select | syntax.Index
 
 
-def check(text: str, catalog: Catalog, origin: str = "plan", overrides: Mapping[str, str] | None = None) -> Plan:
-    """Raises PlanError, with a mistake for each wrong statement that doesn't depend on another."""
-    checker = _Checker(Scope(catalog, origin, overrides))
+def check(
+    text: str,
+    catalog: Catalog,
+    origin: str = "plan",
+    overrides: Mapping[str, str] | None = None,
+    schemas: Mapping[str, bytes] | None = None,
+) -> Plan:
+    """Raises PlanError, with a mistake for each wrong statement that doesn't depend on another.
+
+    `overrides` gives some LETs another value, as the text of a literal. `schemas` are those of a deployed plan.
+    """
+    checker = _Checker(Scope(catalog, origin, overrides or {}, schemas or {}))
     with suppress(_Enough), checker.collecting():
         flows = checker.check(parse(text))
     if checker.mistakes:

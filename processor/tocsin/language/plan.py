@@ -10,7 +10,7 @@ from tocsin.language.flows import Flow
 from tocsin.language.relations import Index, Inlet, Periods
 from tocsin.language.rules import Rule, Variable
 from tocsin.language.scope import Scope
-from tocsin.language.sources import Output, Source
+from tocsin.language.sources import Output, SchemaFile, Source
 from tocsin.language.streams import Select, Stream
 
 
@@ -42,6 +42,13 @@ class Plan:
     def outputs(self) -> dict[str, Output]:
         """By the name of the stream."""
         return {name: s.output for name, s in self.streams.items() if isinstance(s, Select) and s.output}
+
+    @property
+    def schema_files(self) -> list[SchemaFile]:
+        """Those that its topics are read or written with."""
+        ends: list[Source | Output] = [*self.declared, *self.outputs.values()]
+        formats = [end.format for end in ends if end.topic]
+        return [part.schema_file for both in formats for part in (both.value, both.key) if part and part.schema_file]
 
     def flows_for(self, taps: Collection[str]) -> list[Flow]:
         """What it takes to run the rules, and to hand out the records of these streams."""

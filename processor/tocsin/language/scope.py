@@ -23,10 +23,12 @@ _LITERAL_TYPES = {bool: Type.BOOLEAN, int: Type.BIGINT, float: Type.DOUBLE, str:
 class Scope:
     """What all the statements of a plan share."""
 
-    def __init__(self, catalog: Catalog, origin: str = "plan", overrides: Mapping[str, str] | None = None) -> None:
-        """`overrides` gives some LETs another value, as the text of a literal."""
+    def __init__(
+        self, catalog: Catalog, origin: str, overrides: Mapping[str, str], schemas: Mapping[str, bytes]
+    ) -> None:
         self.folder = PurePath(origin).parent
         """What the plan's paths are relative to."""
+        self.schemas = schemas
         self.catalog = catalog
         self.variables: dict[str, Variable] = {}
         self.longest_duration = 0
@@ -34,7 +36,7 @@ class Scope:
         self.operators: dict[str, Stream] = {}
         """The results of the algebra so far, by name, so that equal ones are computed once."""
         self.lets: dict[str, Constant | syntax.Duration] = {}
-        self._overrides = overrides or {}
+        self._overrides = overrides
         self._defined_at: dict[str, Place] = {}
         self._terms = 0
 

@@ -10,9 +10,18 @@ from tocsin.plugin import Decoded, DocumentFormat, Field, Format, Path
 
 
 @dataclass(frozen=True)
+class SchemaFile:
+    name: str
+    """As the plan writes it."""
+    path: PurePath
+    stored: bytes | None
+    """For a deployed plan, what the file held then. The path means nothing on another machine."""
+
+
+@dataclass(frozen=True)
 class Encoding:
     format: Format
-    schema_file: PurePath | None = None
+    schema_file: SchemaFile | None = None
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from tocsin.language.expressions import Expression, FieldValue, element, fingerprint
-from tocsin.plugin import Field, to_json
+from tocsin.plugin import Field, Type, to_json
 
 if TYPE_CHECKING:
     from tocsin.language.sources import Output, Source
@@ -122,6 +122,11 @@ class Stream:
     @cached_property
     def fields(self) -> tuple[Field, ...]:
         return tuple(field for column in self.columns for field in column.fields)
+
+    @cached_property
+    def decimals(self) -> list[tuple[int, str]]:
+        """The position and the name of each field that is one DECIMAL."""
+        return [(n, f.name) for n, f in enumerate(self.fields) if f.type is Type.DECIMAL and not f.length]
 
     @cached_property
     def readable(self) -> list[str]:

@@ -21,12 +21,12 @@ _MOST_UNSCALED_BYTES = 32
 
 def converter(field: Field) -> Callable[[Any], Any]:
     """A function of what JSON, Avro or Parquet libraries give. It raises ValueError, with the reason."""
-    return partial(_convert if field.length is None else _convert_array, field)
+    return partial(_convert, field) if field.length is None else partial(_convert_array, field, field.null)
 
 
-def _convert_array(field: Field, value: Any) -> Any:
+def _convert_array(field: Field, null: Any, value: Any) -> Any:
     if value is None:
-        return field.null
+        return null
     if not isinstance(value, list) or len(value) != field.length:
         raise ValueError(f"expected an array of {field.length}")
     return [_convert(field, item) for item in value]

@@ -11,6 +11,9 @@ from tocsin.plugin._values import Field
 
 _DEEPEST_LISTED = 12
 
+_Shared = dict[str, tuple[Any, Any, str | None]]
+"""By field: where it was last read from, and its value or its fault. What encloses many items is read once."""
+
 
 @dataclass(slots=True)
 class Decoded:
@@ -32,7 +35,7 @@ class Decoded:
 class DocumentReader:
     def __init__(self, fields: Sequence[Field], explode: Path | None = None) -> None:
         self._fields = fields
-        self._readers = [(field.name, field.location.find, converter(field)) for field in fields]
+        self._readers = [(field.name, field.location, converter(field)) for field in fields]
         self._explode = explode
         self._legs = explode.legs if explode else []
         starts = self._legs[:1] or [field.location.steps for field in fields]
@@ -50,9 +53,10 @@ class DocumentReader:
                 rows.append(nulls)
                 origins.append(position)
                 continue
+            shared: _Shared = {}
             for item, scopes in enumerate(records):
                 try:
-                    rows.append(self._row(scopes))
+                    rows.append(self._row(scopes, shared))
                 except ValueError as error:
                     refused[len(rows)] = f"item {item}: {error}" if self._explode else str(error)
                     rows.append(nulls)
@@ -61,7 +65,7 @@ class DocumentReader:
         return Decoded(columns, refused, origins if self._explode else None)
 
     def scopes(self, document: Any) -> list[tuple[Any, ...]]:
-        """For each record, what `Path.find` takes. Raises ValueError."""
+        """For each record, what `Path.start` takes. Raises ValueError."""
         if self._needs_object and type(document) is not dict:
             found = "an array: EXPLODE '$' reads its items" if type(document) is list else "a single value"
             raise ValueError(f"expected an object, and the payload is {found}")
@@ -76,13 +80,18 @@ class DocumentReader:
             raise ValueError(f"EXPLODE '{self._explode.text}' needs an array")
         return array or []
 
-    def _row(self, scopes: Sequence[Any]) -> list[Any]:
+    def _row(self, scopes: Sequence[Any], shared: _Shared) -> list[Any]:
         row = []
-        for name, find, convert in self._readers:
-            try:
-                row.append(convert(find(scopes)))
-            except ValueError as error:
-                raise ValueError(f"field {name}: {error}") from None
+        for name, path, convert in self._readers:
+            start = path.start(scopes)
+            if (last := shared.get(name)) is None or last[0] is not start:
+                try:
+                    last = shared[name] = start, convert(walk(start, path.steps)), None
+                except ValueError as error:
+                    last = shared[name] = start, None, f"field {name}: {error}"
+            if last[2]:
+                raise ValueError(last[2])
+            row.append(last[1])
         return row
 
 

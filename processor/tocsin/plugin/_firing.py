@@ -30,6 +30,8 @@ class Firing:
     """Values were shortened to fit a Kafka message."""
     rule_version: int | None = None
     """For a stored rule. The end of an episode has that of its start."""
+    digits: dict[str, str] = field(default_factory=dict, compare=False)
+    """For an action's pure half: the record's DECIMALs as text, since a float doesn't tell 0.30 from 0.3."""
 
     def to_json(self) -> dict[str, Any]:
         shown: dict[str, Any] = {

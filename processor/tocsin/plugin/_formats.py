@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import PurePath
 from typing import Any, ClassVar
 
 from tocsin.plugin._documents import Decoded, DocumentReader
@@ -18,7 +17,8 @@ class Use:
 
     topic: str
     is_key: bool = False
-    schema_file: PurePath | None = None
+    schema: bytes | None = None
+    """What the file after SCHEMA holds."""
     registry: Mapping[str, Any] = field(default_factory=dict, repr=False)
     """The settings of `[registry]`."""
 

@@ -82,15 +82,15 @@ class Path:
             raise ValueError("[*] stands only for an array that the stream explodes")
         return self
 
-    def find(self, scopes: Sequence[Any]) -> Any:
-        """`scopes` has the document, then the item of each exploded array."""
+    def start(self, scopes: Sequence[Any]) -> Any:
+        """What its steps start from. `scopes` has the document, then the item of each exploded array."""
         if self.level is not None:
-            return walk(scopes[self.level], self.steps)
+            return scopes[self.level]
         first = self.steps[0]
         for scope in scopes[:0:-1]:
             if first in scope if type(scope) is dict else type(scope) is list and type(first) is not str:
-                return walk(scope, self.steps)
-        return walk(scopes[0], self.steps)
+                return scope
+        return scopes[0]
 
     @property
     def names(self) -> tuple[str, ...] | None:

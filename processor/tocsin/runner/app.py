@@ -9,7 +9,7 @@ from tocsin.engine.outputs import Address
 from tocsin.engine.records import pack
 from tocsin.files.tables import Held
 from tocsin.kafka.decoding import SourceDecoder
-from tocsin.kafka.formats import Registry, encoder, key_encoder
+from tocsin.kafka.formats import Registry, encoder, key_encoder, read_schema
 from tocsin.kafka.topics import AppTopics
 from tocsin.language.expressions import fingerprint
 from tocsin.language.plan import Plan
@@ -25,7 +25,8 @@ class App:
         self.tables, self.lookups = held
         self.packed_tables = {name: pack(table.rows) for name, table in self.tables.items()}
         files = [lookup.digest for lookup in self.lookups.values() if lookup.table.file]
-        self.fingerprint = fingerprint(plan.text, *self.packed_tables.values(), *files)
+        self.schemas = {file.name: read_schema(file) for file in plan.schema_files}
+        self.fingerprint = fingerprint(plan.text, *self.packed_tables.values(), *files, *self.schemas.values())
         self.rules = rules
         self.topics = topics
         self.names = topics.names

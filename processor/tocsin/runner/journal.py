@@ -30,7 +30,10 @@ class Journal:
 
     def plan_started(self, before: Merges) -> None:
         self.tables_copied = 0
-        self._write(before, "PlanStarted", {"text": self._app.plan.text, "actions": self._app.rules.allowed})
+        app = self._app
+        self._write(
+            before, "PlanStarted", {"text": app.plan.text, "schemas": app.schemas, "actions": app.rules.allowed}
+        )
         for source, rows in self._app.packed_tables.items():
             for start in range(0, len(rows), _BYTES_AN_ENTRY):
                 self.write("FileRows", source=source, start=start, data=rows[start : start + _BYTES_AN_ENTRY])

@@ -8,7 +8,7 @@ from datetime import date
 from decimal import Decimal
 from typing import Any
 
-from tocsin.plugin import DAY, DocumentReader, Field, Having, Path, Step, Type, converter, members
+from tocsin.plugin import DAY, DocumentReader, Field, Having, Path, Step, Type, converter, members, walk
 
 _TIME_NAME = re.compile(r"^(ts|t|at|when)(_|$)|(_at|_ts|At)$|[tT]ime|TIME|[dD]ate|DATE|epoch|created|updated")
 _CODE_NAME = re.compile(r"(^|[_ ])(id|key|code|status|port|seq|zip|number)$|(?-i:[a-z]I[dD])$", re.IGNORECASE)
@@ -72,7 +72,8 @@ def guess_fields(documents: Sequence[Any], explode: Path | None, has_types: bool
     if not ways and not explode:
         ways = {(): None}
     guesses = (
-        _guess(path, [path.find(scopes) for scopes in records], has_types) for path in (Path.of(*w) for w in ways)
+        _guess(path, [walk(path.start(scopes), path.steps) for scopes in records], has_types)
+        for path in (Path.of(*w) for w in ways)
     )
     return [guess for guess in guesses if guess]
 

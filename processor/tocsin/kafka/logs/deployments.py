@@ -11,6 +11,9 @@ from tocsin import avro
 from tocsin.kafka.cluster import Cluster, Slot, Topic, patiently
 from tocsin.kafka.logs.tail import Tail
 from tocsin.kafka.topics import Names
+from tocsin.language.catalog import Catalog
+from tocsin.language.checker import check
+from tocsin.language.plan import Plan
 from tocsin.plugin import MILLISECOND
 
 Beginning = Literal["start", "end"] | int
@@ -25,6 +28,7 @@ class DeploymentLog:
     names: Names
     number: int = 0
     text: str = ""
+    schemas: dict[str, bytes] = field(default_factory=dict)
     fingerprint: str = ""
     starts: dict[str, Any] = field(default_factory=dict)
     instances: dict[str, str] = field(default_factory=dict)
@@ -42,9 +46,14 @@ class DeploymentLog:
             self._take(record)
         return self
 
+    def plan(self, catalog: Catalog) -> Plan:
+        """The latest. Raises PlanError."""
+        return check(self.text, catalog, schemas=self.schemas)
+
     def successor(self, **changes: Any) -> bytes:
         """A record that would follow the latest."""
-        fields = {"number": self.number + 1, "text": self.text, "fingerprint": self.fingerprint, "instance": None}
+        fields: dict[str, Any] = {"number": self.number + 1, "instance": None}
+        fields |= {"text": self.text, "schemas": self.schemas, "fingerprint": self.fingerprint}
         offers = {"actions": self.actions, "sinks": self.sinks}
         return avro.encode("deployment", **fields | offers | {"starts": list(self.starts.values())} | changes)
 
@@ -54,6 +63,7 @@ class DeploymentLog:
             self.instances[record["instance"]] = record["fingerprint"]
         if record["number"] > self.number:
             self.number, self.text, self.fingerprint = record["number"], record["text"], record["fingerprint"]
+            self.schemas = record["schemas"]
             self.starts = {start["topic"]: start for start in record["starts"]}
 
 

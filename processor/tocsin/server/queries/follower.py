@@ -17,7 +17,6 @@ from tocsin.kafka.reading import fetch, reached, slot_of
 from tocsin.kafka.stalls import Stale
 from tocsin.kafka.topics import Names, app_topic
 from tocsin.language.catalog import Catalog
-from tocsin.language.checker import check
 from tocsin.language.errors import PlanError
 from tocsin.plugin import MILLISECOND, format_time
 from tocsin.server.queries.commits import Commits, RowChanges
@@ -202,7 +201,7 @@ def _state_of(history: DeploymentLog, catalog: Catalog) -> AppState:
     if not history.number:
         raise RunError(f"the app {history.names.app} has no plan yet: start it with tocsin run")
     try:
-        return AppState(check(history.text, catalog))
+        return AppState(history.plan(catalog))
     except PlanError as error:
         reason = error.mistakes[0].message
         raise RunError(f"the app's plan doesn't check here ({reason}): install the workers' plugins") from None
