@@ -12,11 +12,11 @@ from tests.support.driver import built_in
 from tests.support.waiting import wait_for
 from tocsin.backtest.history import Period, Trial
 from tocsin.backtest.topics import reader
-from tocsin.backtest.topics.history import Options, TopicHistory, backtest_topics
+from tocsin.backtest.topics.history import Options, TopicHistory
 from tocsin.engine import shuffle
 from tocsin.kafka.clients import Clients
 from tocsin.language.checker import check
-from tocsin.plugin import MINUTE, parse_time
+from tocsin.plugin import MINUTE, TIME_MIN, parse_time
 from tocsin.summary import Summary
 
 DECLARE = "DECLARE k STRING KEY, ts TIMESTAMP, site STRING, v BIGINT STREAM s TOPIC '$APP.in' TIME ts\n"
@@ -31,6 +31,12 @@ SELECT site, SUM(total) AS total STREAM sites FROM own GROUP BY site EVERY 20s G
 RULE counted ON sites WHEN TRUE EACH DO ALERT 'log'
 """
 THEN = 1_400_000_000_000
+
+
+def backtest_topics(plan, clients, start=TIME_MIN, options=None, summary=None):
+    for _, outputs in TopicHistory(clients, Period(start), options).replay([Trial(plan)], summary or Summary()):
+        if outputs.firings:
+            yield [fired.firing for fired in outputs.firings]
 
 
 def by_id(firings):

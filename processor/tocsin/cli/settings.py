@@ -18,9 +18,10 @@ if TYPE_CHECKING:
 
 DEFAULT_FILE = Path("tocsin.toml")
 _PREFIX = "TOCSIN_"
-_TEXTS = ("brokers", "app", "instance", "from", "workers", "listen", "log_format")
-_TABLES = ("kafka", "registry", "sinks", "dumps", "rules", "server")
-_SERVER_TEXTS = ("listen", "token", "write_token")
+TEXTS = ("brokers", "app", "instance", "from", "workers", "listen", "log_format")
+TABLES = ("kafka", "registry", "sinks", "dumps", "rules", "server")
+DUMPS, RULES = ("url", "link", "options"), ("actions",)
+SERVER_TEXTS = ("listen", "token", "write_token")
 
 
 @dataclass
@@ -74,8 +75,8 @@ class Settings:
         from tocsin.server.queries.listeners import Limits
 
         table = self.values["server"]
-        _check_known(table, [*_SERVER_TEXTS, *(each.name for each in fields(Limits))], "[server] has no setting")
-        limits = {name: str(value) for name, value in table.items() if name not in _SERVER_TEXTS}
+        _check_known(table, [*SERVER_TEXTS, *(each.name for each in fields(Limits))], "[server] has no setting")
+        limits = {name: str(value) for name, value in table.items() if name not in SERVER_TEXTS}
         for name, text in limits.items():
             if not (text.isdecimal() and len(text) < 10 and int(text)):
                 raise UsageError(f"[server] {name} must be a whole number above zero")
@@ -109,18 +110,18 @@ def load_settings(file: Path | None, **flags: str | None) -> Settings:
     named = file or os.environ.get(f"{_PREFIX}CONFIG")
     path = Path(named or DEFAULT_FILE)
     values = _read(path) if named or path.exists() else {}
-    _check_known(values, (*_TEXTS, *_TABLES), f"{path}: there is no setting")
-    for name in _TABLES:
+    _check_known(values, (*TEXTS, *TABLES), f"{path}: there is no setting")
+    for name in TABLES:
         if not isinstance(values.setdefault(name, {}), dict):
             raise UsageError(f"{path}: {name} must be a table, [{name}]")
-    _check_known(values["dumps"], ["url", "link", "options"], f"{path}: [dumps] has no setting")
-    _check_known(values["rules"], ["actions"], f"{path}: [rules] has no setting")
+    _check_known(values["dumps"], DUMPS, f"{path}: [dumps] has no setting")
+    _check_known(values["rules"], RULES, f"{path}: [rules] has no setting")
     _apply_variables(values)
     values |= {name: value for name, value in flags.items() if value is not None}
     secrets: set[str] = set()
     values = {name: _reveal(value, name, secrets) for name, value in values.items()}
     values |= {name: str(values[name]) for name in ("workers", "listen") if type(values.get(name)) is int}
-    for name in _TEXTS:
+    for name in TEXTS:
         if not isinstance(values.get(name, ""), str):
             raise UsageError(f"{path}: {name} must be text in quotes")
     return Settings(values, secrets)
@@ -150,7 +151,7 @@ def _apply_variables(values: dict[str, Any]) -> None:
             continue
         name = variable.removeprefix(_PREFIX).lower()
         table, _, rest = name.partition("_")
-        if name in _TEXTS:
+        if name in TEXTS:
             values[name] = value
         elif name == "rules_actions":
             values["rules"]["actions"] = value.replace(",", " ").split()

@@ -14,16 +14,15 @@ from tocsin.backtest.topics.processes import start_processes
 from tocsin.backtest.topics.replayer import Answer, Job, Order, Reading, Task
 from tocsin.engine.outputs import Fired, Outputs
 from tocsin.errors import UsageError
-from tocsin.files.tables import Files, Held, load_lookups, load_tables
+from tocsin.files.tables import Held, load_lookups, load_tables
 from tocsin.kafka.clients import Clients
 from tocsin.kafka.cluster import Cluster, Slot, patiently
 from tocsin.kafka.formats import Registry
 from tocsin.kafka.partitioning import require_same_partitioning
 from tocsin.kafka.tables import TableReader
 from tocsin.kafka.topics import Names, find_inputs
-from tocsin.language.plan import Plan
 from tocsin.language.sources import Source
-from tocsin.plugin import MILLISECOND, MINUTE, TIME_MIN, Firing, format_time
+from tocsin.plugin import MILLISECOND, MINUTE, TIME_MIN, format_time
 from tocsin.summary import Summary
 
 _GROUP = "tocsin-backtest"
@@ -41,24 +40,6 @@ class Options:
     """How long after its time a record may have come. Unless that is known, topics are read to their ends."""
     processes: int | None = None
     """If not one for each core. With 1 nothing is forked, as a caller that has threads should ask."""
-
-
-def backtest_topics(
-    plan: Plan,
-    clients: Clients,
-    start: int = TIME_MIN,
-    options: Options | None = None,
-    summary: Summary | None = None,
-    paths: Mapping[str, str] | None = None,
-) -> Iterator[list[Firing]]:
-    """What the plan would have fired from a record time on, some at a time.
-
-    `paths` are the files of its signals and tables. With `Options.app`, a table's rows are in the journal instead.
-    """
-    history = TopicHistory(clients, Period(start), options or Options())
-    for _, outputs in history.replay([Trial(plan, Files(paths or {}))], summary or Summary()):
-        if outputs.firings:
-            yield [fired.firing for fired in outputs.firings]
 
 
 class TopicHistory(History):

@@ -10,7 +10,7 @@ from tocsin.errors import RunError
 
 @with_settings
 def doctor(settings: Settings, plan: PlanPath, as_json: AsJson = False) -> None:
-    """Check the brokers, rights, topics and sinks that a plan needs."""
+    """Check the brokers, topics and sinks that a plan needs."""
     from tocsin.cli.destinations import open_destinations
     from tocsin.kafka.clients import Clients
     from tocsin.operations.doctor import KafkaDoctor, examine_destinations

@@ -10,7 +10,7 @@ from datetime import datetime
 import pytest
 
 from tests.support.command import ROOT, write
-from tests.test_docs import blocks
+from tests.support.manual import blocks, shows
 
 DATA = ROOT.parent / "shared" / "data"
 SERIES = "machine_temperature_system_failure"
@@ -30,7 +30,7 @@ def test_the_guides_figures_come_from_its_commands(run, tmp_path):
     for block in blocks("console", GUIDE):
         command, shown = block.split("\n", 1)
         printed = run(*shlex.split(command)[2:])
-        assert re.fullmatch(".*".join(map(re.escape, shown.split("...\n"))), printed, re.DOTALL), printed
+        assert shows(shown, printed), printed
     assert (tmp_path / "report.html").exists()
 
     # The first rule's figures, without Tocsin.
