@@ -31,7 +31,7 @@ from tocsin.plugin import Hooks, Type
 from tocsin.server.queries.listeners import Limits
 from tocsin.server.web import app_routes, change_routes, query_routes
 
-_SAMPLES = {Type.STRING: "10.0.0.1", Type.BOOLEAN: True}
+_SAMPLES = {Type.STRING: "8.8.8.8", Type.BOOLEAN: True}
 _APP_OPTIONS = "[--brokers HOST:PORT] [--app NAME] [--config FILE]"
 
 

@@ -37,7 +37,7 @@ def encode_firing(fired: Fired, effects: Sequence[Effect], room: int) -> bytes:
             # Payloads say what to do, so they give way last.
             effects = [e._replace(payload=_cut(e.payload, max(limit * 8, room // 8))) for e in effects]
         elif firing.record:
-            firing = replace(firing, record={})
+            firing = replace(firing, record={}, digits={})
         else:
             raise RunError(
                 f"a firing of {firing.rule} can't be cut to fit a message: raise the topic's max.message.bytes"
