@@ -12,7 +12,7 @@ demo: .venv/.installed
 
 test: .venv/.installed-dev
 	$(BIN)/python -m tests.support.programs
-	$(BIN)/pytest -n 4 $(ARGS)
+	$(BIN)/pytest -n 6 --dist worksteal $(ARGS)
 
 soak: .venv/.installed-dev
 	SOAK_RECORDS=1000000 $(BIN)/pytest tests/kafka/test_flows.py $(ARGS)

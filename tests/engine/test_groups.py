@@ -78,6 +78,14 @@ def test_an_aggregate_that_an_edit_adds_is_null_for_the_open_period():
     assert flushes(driver) == [("a", 0, 3, None), ("a", 60, 4, 1)]
 
 
+def test_an_edit_that_raises_the_grace_does_not_flush_a_period_twice():
+    plan = READINGS + "SELECT SUM(v) AS total STREAM g FROM s GROUP BY k EVERY 1m GRACE {}"
+    driver = Driver(plan.format("1s")).feed([("a", 10, 1), ("a", 70, 2)]).restart(plan.format("5m"))
+    driver.feed([("a", 80, 4)]).restart().feed([("a", 20, 8), ("a", 130, 16), ("a", 90, 32)]).finish()
+    assert driver.column("g", "total") == [1, 38, 16]
+    assert [letter.reason for letter in driver.dead_letters] == ["late"]
+
+
 def test_a_sum_may_pass_64_bits_and_come_back():
     driver = Driver(FLOWS + "SELECT SUM(bytes) AS total STREAM g FROM flows GROUP BY src EVERY 1m")
     driver.feed([(0, key, "", 2**63 - 1) for key in "aaabbb"]).restart().feed([(1, "a", "", 1 - 2**63)] * 3).finish()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from tocsin.compiler.runtime import Key
 from tocsin.engine.cells import Cell
@@ -44,11 +44,13 @@ class OpenPeriods(Cell):
         self._open_for = self._periods.every + self._periods.grace
         self._rows: list[Row] = []
         self._flushed_to = NO_CLOCK
+        self.closed_before = NO_CLOCK
+        """As restored. An edit that raises GRACE must not open again what has been flushed."""
         self._kind = timers.add(self)
 
     def begin(self, number: int, start: int, time: int, clock: int, row: Sequence[Any]) -> Period | None:
         key = self._table.keys[number]
-        if start + self._open_for < clock:
+        if start + self._open_for < clock or start < self.closed_before:
             self._outputs.refuse(self._periods.owner, LATE, self._periods.inputs[0], key, time, row, self._known)
             self._timers.set(clock, key, self._kind)  # Or a key with nothing open would stay.
             return None
@@ -93,13 +95,17 @@ class OpenPeriods(Cell):
 
     def clock(self, own: int) -> int:
         """The start of the earliest period that may yet be flushed."""
-        return -((self._open_for - own) // self._periods.every) * self._periods.every
+        return max(self.closed_before, -((self._open_for - own) // self._periods.every) * self._periods.every)
 
     def retire(self, key: Key, clock: int) -> None:
         """A tombstone doesn't undo what was counted."""
 
     def add(self) -> None:
         self.values.append({})
+
+    def take_over(self, old: Self) -> None:
+        super().take_over(old)
+        self.closed_before = old.closed_before
 
     def reset(self, number: int, key: Key) -> None:
         self.values[number] = {}

@@ -24,6 +24,9 @@ Changes = dict[bytes, bytes | None]
 Chunks = Mapping[int, Any]
 """The sealed parts of one log, by the position of their first entry."""
 
+Clocks = tuple[int, dict[str, int], dict[str, int]]
+"""A space's own, that of each source, and for each GROUP BY the start of the first period that isn't closed."""
+
 STEP = 2000
 """How many records a restore takes between pauses."""
 
@@ -80,7 +83,7 @@ class StateWriter:
         self._space = space
         self._changes = changes
 
-    def clocks(self, clocks: tuple[int, dict[str, int]] | None) -> None:
+    def clocks(self, clocks: Clocks | None) -> None:
         self._put(("clock", self._space), clocks)
 
     def shuffle(self, places: list[Any] | None) -> None:
@@ -108,7 +111,7 @@ class StateWriter:
 class SavedSpace:
     """The records of one key space, with their values still encoded."""
 
-    clocks: tuple[int, dict[str, int]] | None = None
+    clocks: Clocks | None = None
     shuffle: list[Any] | None = None
     keys: dict[Key, bytes] = field(default_factory=dict)
     chunks: dict[Key, dict[str, dict[int, bytes]]] = field(default_factory=dict)

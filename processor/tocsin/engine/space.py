@@ -12,7 +12,7 @@ from tocsin.engine.intake import Batch
 from tocsin.engine.leftovers import Leftovers
 from tocsin.engine.outputs import OVER_A_CAP
 from tocsin.engine.periods import OpenPeriods
-from tocsin.engine.records import NO_CLOCK, STEP, Changes, SavedSpace, StateWriter
+from tocsin.engine.records import NO_CLOCK, STEP, Changes, Clocks, SavedSpace, StateWriter
 from tocsin.engine.state import FlowState, Surroundings
 from tocsin.engine.timers import key_order
 from tocsin.language.flows import Flow
@@ -31,12 +31,13 @@ class KeySpace:
         """Of each source that it reads directly. The flow's own goes no further than the slowest."""
         self.closing = False
         """The input is over for good: groups flush, and nothing more expires."""
-        self._saved_clocks: tuple[int, dict[str, int]] = (NO_CLOCK, {})
+        self._saved_clocks: Clocks = (NO_CLOCK, {}, {})
         self._plan, self._outputs = plan, around.outputs
         self.state = FlowState(plan, flow, around, StateWriter(self.name, changes), self._expire, self._run_expiry)
         self.table, self.grid, self.timers = self.state.table, self.state.grid, self.state.timers
         self.drivers = [] if flow.shuffled else self.grid.drivers if self.grid else flow.sources
         self._loop = compile_flow(flow, self.state)
+        self._periods = [sender for sender in self.state.senders if isinstance(sender, OpenPeriods)]
         self.state.lifetimes.arm(self.state.captures)
         width = len(plan.carried(flow.roots[0])) if len(flow.roots) == 1 else 2
         self._no_columns = [[None]] * width
@@ -94,8 +95,9 @@ class KeySpace:
 
     def save(self) -> None:
         self.table.save()
-        if (self.clock, self.clocks) != self._saved_clocks:
-            self._saved_clocks = self.clock, dict(self.clocks)
+        if (self.clock, self.clocks) != self._saved_clocks[:2]:
+            closed = {periods.name: periods.clock(self.clock) for periods in self._periods}
+            self._saved_clocks = self.clock, dict(self.clocks), closed
             self.table.writer.clocks(self._saved_clocks)
 
     def take_over(self, old: "KeySpace") -> None:
@@ -107,9 +109,11 @@ class KeySpace:
 
     def load(self, saved: SavedSpace) -> Iterator[None]:
         if saved.clocks:
-            self.clock, clocks = saved.clocks
+            self.clock, clocks, closed = saved.clocks
             self.clocks = {source.name: clocks[source.name] for source in self.drivers if source.name in clocks}
-            self._saved_clocks = self.clock, clocks
+            self._saved_clocks = self.clock, clocks, closed
+            for periods in self._periods:
+                periods.closed_before = closed.get(periods.name, NO_CLOCK)
         table, keys = self.table, list(saved.keys)
         with_leftovers: list[Key] = []
         for start in range(0, len(keys), STEP):

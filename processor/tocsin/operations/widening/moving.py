@@ -10,7 +10,7 @@ from tocsin import avro
 from tocsin.compiler.runtime import Key
 from tocsin.delivery.state import KEY_PREFIX
 from tocsin.engine.episodes import Episode
-from tocsin.engine.records import NO_CLOCK, Changes, StateWriter, unpack
+from tocsin.engine.records import NO_CLOCK, Changes, Clocks, StateWriter, unpack
 from tocsin.engine.rules import EPISODE_CELL
 from tocsin.kafka.restore import Restored
 from tocsin.operations.widening.placement import Placement
@@ -76,7 +76,7 @@ class Move:
 
     def _set_clocks(self, number: int, givers: set[int]) -> None:
         """To the slowest that any of its keys has lived by, so that none expires early."""
-        clocks: dict[str, list[tuple[int, dict[str, int]]]] = defaultdict(list)
+        clocks: dict[str, list[Clocks]] = defaultdict(list)
         for giver in givers:
             for name, value in self._restored[giver].records.items():
                 if name.startswith(b'["clock",') and (saved := unpack(avro.decode_state(value)))[0] > NO_CLOCK:
