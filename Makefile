@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO := .cache/demo
 
+# The tests start hundreds of processes, each of which would compile Tocsin anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test soak chaos fuzz lint kafka bench rolling
 
 demo: .venv/.installed

@@ -60,6 +60,10 @@ class Running:
         return int(Path(f"/proc/{self._process.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
     @property
+    def peak_bytes(self) -> int:
+        return 1024 * int(Path(f"/proc/{self._process.pid}/status").read_text().partition("VmHWM:")[2].split()[0])
+
+    @property
     def cpu_seconds(self) -> float:
         """Of all its threads, in user and kernel mode."""
         fields = Path(f"/proc/{self._process.pid}/stat").read_text().rpartition(")")[2].split()

@@ -1,11 +1,13 @@
 """Keys: the fleet's plan with a million keys. How much memory does each take, and how long does a restore?
 
 A worker reads half of a small fleet's readings, and one reading for each further key, which gives that key its whole
-window. Bytes a key is the growth of the worker's resident memory since it was empty, with Kafka's buffers. A second
-worker then restores that state, and its time from assignment to ready is set against a bare read of the state topic.
-It goes on with the other half, so the firings are right only if the state was. Reads /proc, so it needs Linux.
+window. Bytes a key is the growth of the worker's resident memory, from when it was empty to a second after its last
+commit. A second worker then restores that state, and its time from assignment to ready is set against a bare read of
+the state topic. It goes on with the other half, so the firings are right only if the state was. The peak is the higher
+of the two workers'. Reads /proc, so it needs Linux.
 """
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -31,7 +33,8 @@ def entries(kafka: Kafka, records: int | None) -> Iterator[list[Entry]]:
                 empty = first.resident_bytes
                 kafka.load(app.topic, messages(early))
                 app.await_commit(first, len(early))
-                grown = first.resident_bytes - empty
+                time.sleep(1)
+                grown, peak = first.resident_bytes - empty, first.peak_bytes - empty
                 finished = [first.stop()]
             bare_seconds = bare.read_to_end(kafka, f"{app.name}.state").seconds
             with app.worker() as second:
@@ -42,6 +45,7 @@ def entries(kafka: Kafka, records: int | None) -> Iterator[list[Entry]]:
                     "keys": keys,
                     BYTES: grown / keys,
                     "bytes a key once restored": (second.resident_bytes - empty) / keys,
+                    "peak bytes a key": max(peak, second.peak_bytes - empty) / keys,
                     "restore s": seconds,
                     "bare read s": bare_seconds,
                     RESTORE_RATIO: seconds / bare_seconds,

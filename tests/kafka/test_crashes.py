@@ -145,8 +145,8 @@ def test_clients_that_stand_still_are_replaced(app, hook):
 def test_a_broker_that_crashes_in_the_middle_of_a_commit_changes_nothing(hook, tmp_path):
     with MavenBroker() as broker, App(Kafka(broker.address), tmp_path) as app:
         app.sink("hook", type="webhook", url=hook.url)
-        # Longer than the restart. Kafka 4.4 loses the abort markers of a transaction that times out
-        # while its only broker is registering again, and that transaction then stays open for good.
+        # Kafka 4.4 loses the markers of a transaction that is aborted while its only broker is registering
+        # again, and that one stays open for good. So neither the time-out nor its worker may abort it then.
         app.settings["kafka"] = {"transaction.timeout.ms": 200_000}
         counting = Counting(app, hook, partitions=4)
         workers = [app.start(), app.start()]
@@ -159,8 +159,13 @@ def test_a_broker_that_crashes_in_the_middle_of_a_commit_changes_nothing(hook, t
         workers[0].await_freeze()
         broker.kill()
         workers[0].thaw()
+        workers[0].await_log("waiting for Kafka")
+        workers[0].freeze()
         broker.start()
         app.kafka.reconnect()
+        for topic in ("state", "firings", "journal"):
+            app.kafka.ends(f"{app.name}.{topic}")
+        workers[0].thaw()
 
         counting.send()
         app.await_commit()

@@ -82,7 +82,7 @@ def test_all_that_is_stored_decodes_with_the_published_schemas(app, kafka, hook)
 
     text = (app.folder / "plan.rql").read_text()
     assert [plan["text"] for plan in app.stored("plans")] == [text]
-    assert [entry["choice"] for entry in app.stored("journal")] == [{"text": text}]
+    assert [entry["choice"]["text"] for entry in app.stored("journal")] == [text]
     [firing] = app.stored("firings")
     assert (firing["rule"], firing["status"], json.loads(firing["key"])) == ("r", "firing", {"k": "a"})
     assert {part["path"]: part["data"] for part in app.stored("dumps")} == app.dumps() != {}
@@ -91,4 +91,6 @@ def test_all_that_is_stored_decodes_with_the_published_schemas(app, kafka, hook)
     state = {message.key(): message for message in kafka.read(f"{app.name}.state")}
     [checkpoint] = decode("checkpoint", [state.pop(b'["checkpoint"]')])
     assert [(entry["topic"], entry["offset"]) for entry in checkpoint["inputs"]] == [(app.input, 2)]
+    [alert] = decode("alert", [state.pop(key) for key in list(state) if key.startswith(b'["delivery"')])
+    assert json.loads(alert["firing"])["id"] == firing["id"]
     assert {record["version"] for record in decode("state", state.values())} == {1}

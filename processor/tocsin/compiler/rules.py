@@ -19,10 +19,7 @@ def compile_rule(rule: Rule, row: ast.expr, slot: Slot) -> Block:
     if rule.has_timer:
         completion = slot.runtime.completion(rule)
         holes["NOW"] = code.expression("TIME_OF(number)", TIME_OF=completion.time_of)
-    nulls = slot.symptom(
-        NEVER_WARM if warms_up(rule) else NULL_CONDITIONS, f"{rule.name} on {rule.stream.name}", rule.stream
-    )
-    count_null = Block(code.statements("NULLS[0] += 1", NULLS=nulls))
+    count = count_null(rule, slot)
     fire = Block(code.statements("FIRE(number, time, INDEX, ROW, VALUES, clock)", FIRE=state.fire, **holes))
     if rule.has_timer and not rule.episodic:
         fire += code.statements("met = False")  # Nothing is left for the timer to do.
@@ -31,7 +28,7 @@ def compile_rule(rule: Rule, row: ast.expr, slot: Slot) -> Block:
         fire = Block(code.statements(held, LAST=state.last, THROTTLE=rule.throttle, FIRE=fire, **holes))
     # The condition is skipped while UNTIL decides, unless its failures would then go uncounted.
     if not (rule.hold or rule.has_timer) and (not rule.episodic or (rule.until and _cannot_fail(rule.condition))):
-        block, judge = Block(), expressions.branch(rule.condition, fire, count_null)
+        block, judge = Block(), expressions.branch(rule.condition, fire, count)
     else:
         block = Block(code.statements("met = CONDITION", CONDITION=expressions.compile(rule.condition)))
         if rule.hold:
@@ -48,7 +45,7 @@ def compile_rule(rule: Rule, row: ast.expr, slot: Slot) -> Block:
                 **holes,
             )
             fire = Block(code.statements("if NOW - since >= HOLD: FIRE", HOLD=rule.hold, FIRE=fire, **holes))
-        judge = code.statements("if met: FIRE\nelif met is None: COUNT", FIRE=fire, COUNT=count_null)
+        judge = code.statements("if met: FIRE\nelif met is None: COUNT", FIRE=fire, COUNT=count)
     if rule.episodic:
         judge = code.statements(
             """
@@ -67,6 +64,13 @@ def compile_rule(rule: Rule, row: ast.expr, slot: Slot) -> Block:
         stand = "if met is not None: STAND(number, met, INDEX, ROW, VALUES, clock)"
         judge += code.statements(stand, STAND=completion.stand, **holes)
     return Block(block + judge)
+
+
+def count_null(rule: Rule, slot: Slot) -> Block:
+    if (subject := f"{rule.name} on {rule.stream.name}") not in slot.null_counts:
+        symptom = NEVER_WARM if warms_up(rule) else NULL_CONDITIONS
+        slot.null_counts[subject] = slot.symptom(symptom, subject, rule.stream)
+    return Block(slot.code.statements("NULLS[0] += 1", NULLS=slot.null_counts[subject]))
 
 
 def compile_replacement(rule: Rule, slot: Slot) -> list[ast.stmt]:

@@ -32,6 +32,7 @@ class Slot:
         """Whether the slot is for an expiry of this index, and has no record from outside."""
         self.timelines: dict[tuple[str, ...], tuple[ast.expr, Column]] = {}
         self.cases: dict[Stream, list[int]] = {}
+        self.null_counts: dict[str, list[int]] = {}
         self.flags: dict[Stream, ast.expr | None] = {}
         self.indexes: dict[Stream, ast.expr] = {}
         """Both are by the stream's sequence."""

@@ -4,6 +4,7 @@ import ast
 from collections.abc import Sequence
 
 from tocsin.compiler.code import Block
+from tocsin.compiler.rules import count_null
 from tocsin.compiler.slot import Slot
 from tocsin.language.expressions import Constant, Expression, FieldValue, Op, Operation, VariableValue, Window
 from tocsin.language.rules import Rule
@@ -23,7 +24,7 @@ def gated(rules: Sequence[Rule], block: Block, slot: Slot) -> list[ast.stmt]:
         limits[value.fingerprint, rising] = value, (min if rising else max)(so_far, limit)
     tests = [
         slot.code.expression(
-            "VALUE is None or VALUE >= LIMIT" if rising else "VALUE is None or VALUE <= LIMIT",
+            "VALUE is not None and VALUE >= LIMIT" if rising else "VALUE is not None and VALUE <= LIMIT",
             VALUE=slot.expressions.compile(value),
             LIMIT=float(limit) if value.type.is_float and abs(limit) <= 2**53 else limit,
         )
@@ -31,7 +32,19 @@ def gated(rules: Sequence[Rule], block: Block, slot: Slot) -> list[ast.stmt]:
     ]
     if any(rule.episodic for rule in rules):
         tests.append(slot.code.expression("key in OPEN", OPEN=slot.runtime.open_episodes))
-    return [ast.If(ast.BoolOp(ast.Or(), tests) if len(tests) > 1 else tests[0], list(block), [])]
+    return [ast.If(ast.BoolOp(ast.Or(), tests) if len(tests) > 1 else tests[0], list(block), _count_nulls(rules, slot))]
+
+
+def _count_nulls(rules: Sequence[Rule], slot: Slot) -> list[ast.stmt]:
+    """All that the rules would have done."""
+    counts: dict[str, tuple[Expression, Block]] = {}
+    for rule in rules:
+        if parts := _parts(rule.condition):
+            counts.setdefault(parts[0].fingerprint, (parts[0], Block()))[1].extend(count_null(rule, slot))
+    return [
+        slot.code.statements("if VALUE is None: COUNT", VALUE=slot.expressions.compile(value), COUNT=count)[0]
+        for value, count in counts.values()
+    ]
 
 
 def _parts(condition: Expression) -> tuple[Expression, bool, float] | None:

@@ -54,13 +54,15 @@ class Cell:
         """None for nothing to save."""
         return self.values[number]
 
+    def is_blank(self) -> bool:
+        """Whether no key has anything to save, as for most cells of a plan with many rules."""
+        values = self.values
+        return type(self).save is Cell.save and values[0] is None and values.count(None) == len(values)
+
     def save_all(self, numbers: list[int], keys: list[Key]) -> list[Any]:
-        """It may give an empty list if there is nothing to save, as for most cells of a plan with many rules."""
         if type(self).save is not Cell.save:
             return list(map(self.save, numbers, keys))
         values = self.values
-        if values[numbers[0]] is None and len(values) < 8 * len(numbers) and values.count(None) == len(values):
-            return []
         return [values[number] for number in numbers]
 
     def load(self, number: int, key: Key, saved: Any, chunks: Chunks) -> None:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from tocsin.compiler.runtime import Key
 from tocsin.engine.cells import Cell
-from tocsin.engine.records import SavedSpace, StateWriter
+from tocsin.engine.records import STEP, SavedSpace, StateWriter
 
 C = TypeVar("C", bound=Cell)
 
@@ -66,18 +66,22 @@ class KeyTable:
     def save(self) -> None:
         for _ in range(min(len(self.stale), _STALE_KEYS_A_COMMIT)):
             self.touch(self.stale.pop())
-        if not self.changed:
-            return
         keys, numbers = list(self.changed), list(self.changed.values())
+        many = len(self.keys) < 8 * len(keys)  # Or the look at whole columns would cost more than it saves.
+        cells = [cell for cell in self.cells.values() if not (many and cell.is_blank())]
+        for start in range(0, len(keys), STEP):
+            self._save(cells, keys[start : start + STEP], numbers[start : start + STEP])
+        self.changed.clear()
+
+    def _save(self, cells: list[Cell], keys: list[Key], numbers: list[int]) -> None:
         rows: list[dict[str, Any]] = [{} for _ in keys]
-        for name, cell in self.cells.items():
-            column = cell.save_all(numbers, keys)
-            for row, value in compress(zip(rows, column, strict=False), map(is_not, column, repeat(None))):
+        for cell in cells:
+            name, column = cell.name, cell.save_all(numbers, keys)
+            for row, value in compress(zip(rows, column, strict=True), map(is_not, column, repeat(None))):
                 row[name] = value
         self.writer.keys(keys, rows)
         for number in numbers:
             self._is_saved[number] = True
-        self.changed.clear()
 
     def load(self, keys: list[Key], rows: list[dict[str, Any]], saved: SavedSpace) -> set[str]:
         """Adds saved keys, with the cells of each. Gives the names of those cells that the plan has not."""

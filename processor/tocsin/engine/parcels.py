@@ -4,6 +4,7 @@ import struct
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,6 +14,7 @@ from tocsin.compiler.runtime import Key
 from tocsin.engine.departures import Row
 from tocsin.engine.records import NO_CLOCK, pack, unpack
 from tocsin.language.streams import Stream
+from tocsin.plugin import Type
 
 MOST_AHEAD = 200_000
 """Rows of one sender that may wait at their receivers for a slower sender."""
@@ -62,7 +64,7 @@ class Post:
         self._bins: list[list[Row]] = [[] for _ in range(partitions)]
         self._epoch = 0
         self._sealed: list[tuple[int, Parcel]] = []
-        self._places: dict[Key, list[Row]] = {}
+        self._places = _places(tuple((name, value.type) for name, value in root.keys.items()), partitions)
 
     def add(self, rows: Sequence[Row], clock: int) -> None:
         self.clock = max(self.clock, clock)
@@ -73,13 +75,13 @@ class Post:
         if len(self._bins) == 1:
             self._bins[0] += rows
             return
-        places = self._places
+        places, bins = self._places, self._bins
         if len(places) > _PLACES_REMEMBERED:
             places.clear()
         for row in rows:
             if (place := places.get(row[2])) is None:
-                place = places[row[2]] = self._bins[partition_of(encode_key(self.root, row[2]), len(self._bins))]
-            place.append(row)
+                place = places[row[2]] = partition_of(encode_key(self.root, row[2]), len(bins))
+            bins[place].append(row)
 
     def ahead_of(self, clock: int) -> int:
         """About how many of its rows are past the clock."""
@@ -105,6 +107,12 @@ class Post:
             address = self._flow, self.root.name, self._sender
             whole = Parcel(*address, self.clock, standing, self._ids if rows else (), rows, self._epoch)
             yield from ((receiver, parcel) for parcel in split(whole, _ROWS_A_PARCEL))
+
+
+@lru_cache(maxsize=16)
+def _places(key_fields: tuple[tuple[str, Type], ...], partitions: int) -> dict[Key, int]:
+    """The partitions of such keys, as far as known. Hashing is slow, and all senders see much the same keys."""
+    return {}
 
 
 def split(parcel: Parcel, size: int) -> list[Parcel]:

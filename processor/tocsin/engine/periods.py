@@ -41,6 +41,8 @@ class OpenPeriods(Cell):
         super().__init__(f"periods:{self._periods.owner}:{self._periods.every}")
         self._table, self._timers, self._lifetimes, self._outputs = table, timers, lifetimes, outputs
         self._totals = self._periods.totals
+        self._blank: Period = [*(0, None) * len(self._totals), ()]
+        self._sketched = [(2 * n + 1, t) for n, t in enumerate(self._totals) if not isinstance(t.aggregate, Fold)]
         self._open_for = self._periods.every + self._periods.grace
         self._rows: list[Row] = []
         self._flushed_to = NO_CLOCK
@@ -54,7 +56,9 @@ class OpenPeriods(Cell):
             self._outputs.refuse(self._periods.owner, LATE, self._periods.inputs[0], key, time, row, self._known)
             self._timers.set(clock, key, self._kind)  # Or a key with nothing open would stay.
             return None
-        period = self.values[number][start] = [x for total in self._totals for x in (0, _load(total, None))] + [()]
+        period = self.values[number][start] = self._blank.copy()
+        for place, total in self._sketched:
+            period[place] = _load(total, None)
         self._timers.set(start + self._open_for, key, self._kind)
         return period
 

@@ -28,7 +28,7 @@ Clocks = tuple[int, dict[str, int], dict[str, int]]
 """A space's own, that of each source, and for each GROUP BY the start of the first period that isn't closed."""
 
 STEP = 2000
-"""How many records a restore takes between pauses."""
+"""How many records are saved or restored at once. A restore pauses between steps."""
 
 _DECIMAL, _FRACTION, _LONG = 1, 2, 3
 

@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from functools import lru_cache
 
 from tocsin.plugin._decimals import WIDE_DECIMALS
 
@@ -102,6 +103,7 @@ def to_datetime(time: int) -> datetime:
     return _EPOCH + timedelta(microseconds=time)
 
 
+@lru_cache(maxsize=64)  # The flushes of a period all have the same bounds.
 def format_time(time: int) -> str:
     """RFC 3339 in UTC, with as many decimals as it takes: none, three or six."""
     precision = "microseconds" if time % MILLISECOND else "milliseconds" if time % SECOND else "seconds"

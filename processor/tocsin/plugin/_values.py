@@ -3,7 +3,7 @@
 import builtins
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from enum import Enum
@@ -159,9 +159,8 @@ def to_json(fields: Sequence[Field], record: Sequence[Any]) -> dict[str, Any]:
     """A record as Tocsin writes it in JSON."""
     shown = {}
     for field, value in zip(fields, record, strict=True):
-        type = field.type
-        if value is not None and (type is Type.TIMESTAMP or type is Type.RATIONAL or type is Type.DECIMAL):
-            write = format_time if type is Type.TIMESTAMP else _as_number if type is Type.RATIONAL else _as_plain
+        if (type := field.type) in _SPELT and value is not None:
+            write = _SPELLERS[_SPELT.index(type)]
             value = write(value) if field.length is None else [None if v is None else write(v) for v in value]
         shown[field.name] = value
     return shown
@@ -179,6 +178,11 @@ def _as_plain(number: Decimal) -> Any:
     if Decimal(repr(near)) != number:
         return format(number, "f")
     return int(number) if number.as_tuple().exponent == 0 and abs(near) <= 2**53 else near
+
+
+# Not a dict, since an enum's hash is computed in Python.
+_SPELT = Type.TIMESTAMP, Type.RATIONAL, Type.DECIMAL
+_SPELLERS: tuple[Callable[[Any], Any], ...] = format_time, _as_number, _as_plain
 
 
 def quote(text: str) -> str:

@@ -59,6 +59,11 @@ class Commits:
     def under_way(self) -> bool:
         return self._under_way is not None
 
+    @property
+    def is_up_to_date(self) -> bool:
+        """Whether all that was read is committed."""
+        return self._records == self._app.summary.records + self._app.summary.shuffled
+
     def hurry(self) -> None:
         self._ended_at = 0.0
 

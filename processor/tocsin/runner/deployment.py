@@ -40,7 +40,7 @@ class Deployment:
         if deployed.fingerprint == app.fingerprint and not (known and offered == (deployed.actions, sinks)):
             _append(cluster, app.topics, deployed.successor(number=deployed.number, instance=instance))
         while deployed.fingerprint != app.fingerprint:
-            self._propose(app.plan.text, beginning)
+            self._propose(app, beginning)
             patiently(deployed.catch_up)
         self.is_latest(ask=False)
 
@@ -70,7 +70,7 @@ class Deployment:
                 log.error("nobody runs the app: start a worker on the plan %s, or restart this one", self.latest)
         return False
 
-    def _propose(self, text: str, beginning: Beginning) -> None:
+    def _propose(self, app: App, beginning: Beginning) -> None:
         cluster, topics, deployed, shuffle = self._cluster, self._topics, self._deployed, self._topics.names.shuffle
         # The state topic too, or once the group's offsets expire a new one would pass for a first start.
         wanted = [(t, beginning) for t in topics.inputs.values()] + [(topics.written[topics.names.state], "start")]
@@ -79,8 +79,8 @@ class Deployment:
             deployed.starts.get(t.name) or _choose(cluster, t, "end" if t.name == shuffle else where, t.name != shuffle)
             for t, where in wanted
         ]
-        record = deployed.successor(text=text, fingerprint=self._fingerprint, instance=self._instance, starts=starts)
-        _append(cluster, topics, record)
+        plan = {"text": app.plan.text, "schemas": app.schemas, "fingerprint": self._fingerprint}
+        _append(cluster, topics, deployed.successor(**plan, instance=self._instance, starts=starts))
 
     def _others_run(self) -> bool:
         members = self._cluster.members(self._topics.names.app)

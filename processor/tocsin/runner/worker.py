@@ -32,6 +32,7 @@ from tocsin.runner.commits import Commits
 from tocsin.runner.deployment import Deployment
 from tocsin.runner.finish_line import FinishLine
 from tocsin.runner.inputs import Inputs
+from tocsin.runner.memory import Memory
 from tocsin.runner.monitoring.vitals import Phase, Vitals
 from tocsin.runner.partition import Partition
 from tocsin.runner.relay import connect_relay
@@ -96,6 +97,7 @@ class Worker:
             app, cluster, self._partitions, self._transactions, self._membership, self._dispatcher, vitals
         )
         self._checks, self._complaints, self._reports = Every(5), Every(2), Every(60)
+        self._memory = Memory()
         self._surveys, self._looks = Every(0.5), Every(1)
 
     def run(self, stop: Event) -> None:
@@ -129,6 +131,8 @@ class Worker:
             if self._partitions:
                 self._read()
                 self._commits.keep_pace(self._inputs, self._finish_line)
+                resting = not self._inputs.busy and self._commits.is_up_to_date
+                self._memory.tend(self._partitions.values(), self._app.summary.records, resting)
             if self._finish_line and self._phase in (Phase.RUNNING, Phase.SPARE) and not self._commits.under_way:
                 return self._finish_line.crossed(self._partitions, self._membership)
         except Aborted as error:
@@ -190,6 +194,7 @@ class Worker:
         for number in (yield from self._restorer.untouched({n: p.state_log.end for n, p in revoked.items()})):
             self._start(revoked[number])
         self._revoked = revoked = {}
+        self._memory.collect()
         missing = [number for number in self._assigned if number not in self._partitions]
         found = yield from self._restorer.restore(missing)
         # A plan is deployed before it writes, so state of a later plan never gets past this.
@@ -200,6 +205,7 @@ class Worker:
             partition = Partition(self._app, number, restored)
             yield from partition.load(restored.records)
             self._start(partition)
+        self._memory.trim()
         if not self._assigned:
             log.info("standing by: other workers have all the partitions")
             return
