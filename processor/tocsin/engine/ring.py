@@ -14,6 +14,7 @@ from tocsin.plugin import Fold
 MAX_WIDTH = 48
 """A ring is saved whole, and its flags share 64 bits with the next cell's number."""
 
+_MOST_SPARE = 8192
 _CELL_BITS = 8
 _CELL_MASK = (1 << _CELL_BITS) - 1
 _FILLING = 1 << _CELL_BITS
@@ -88,7 +89,7 @@ class RingCell(Cell):
         super().remove(number)
         self.cells[self._slice(number)] = self.cells[self._slice(len(self.values))]
         if (used := len(self.values) * len(self._blank)) * 4 < len(self.cells):
-            self._resize(used, used)
+            self._resize(2 * used)
 
     def take_over(self, old: Self) -> None:
         super().take_over(old)
@@ -120,16 +121,18 @@ class RingCell(Cell):
         """Gives the cells of that many more keys."""
         used, more = len(self.values) * len(self._blank), count * len(self._blank)
         if used + more > len(self.cells):
-            self._resize(used, more + used // 8)
+            self._resize(used + more + min(used, _MOST_SPARE))
         return slice(used, used + more)
 
     def _slice(self, number: int) -> slice:
         return slice(number * (self._width + 1), (number + 1) * (self._width + 1))
 
-    def _resize(self, used: int, spare: int) -> None:
-        cells = _floats(used + spare)
-        cells[:used] = self.cells[:used]
-        self.cells = cells
+    def _resize(self, count: int) -> None:
+        """In place, which spares a copy. No view of the bytes may be open meanwhile."""
+        data = cast(bytearray, self.cells.obj)
+        self.cells.release()
+        data[8 * count :] = bytes(max(8 * count - len(data), 0))
+        self.cells = memoryview(data).cast("d")
 
 
 def _floats(count: int) -> "memoryview[float]":
