@@ -9,9 +9,9 @@ from zlib import crc32
 from tests.reference.chain_interpreter import ChainInterpreter
 from tests.reference.random_chains import BANDS, SECOND, WEIGHTS, random_chain, random_records, text_of
 from tests.support.driver import built_in
-from tocsin.engine.courtyard import Courtyard
 from tocsin.engine.engine import Engine
 from tocsin.engine.intake import Batch
+from tocsin.engine.local_shuffle import LocalShuffle
 from tocsin.engine.parcels import decode_parcel, encode_parcel
 from tocsin.language.checker import check
 from tocsin.language.errors import PlanError
@@ -91,7 +91,7 @@ class Owner:
         team.results.add(self.engine.outputs.take())
 
 
-class LateCourtyard(Courtyard):
+class LateLocalShuffle(LocalShuffle):
     """Takes over from the owners' inboxes."""
 
     def __init__(self, engines, now):
@@ -134,12 +134,12 @@ class Team:
                 owner.commit()
         for owner in self.owners:
             owner.receive(None)
-        courtyard = LateCourtyard([owner.engine for owner in self.owners], next(self.ticks))
+        local_shuffle = LateLocalShuffle([owner.engine for owner in self.owners], next(self.ticks))
         ended = [set() for _ in self.owners]
         for partition, source in ending:
             ended[partition].add(source)
-            courtyard.exchange(ended)
-        courtyard.finish()
+            local_shuffle.exchange(ended)
+        local_shuffle.finish()
         for owner in self.owners:
             self.results.add(owner.engine.outputs.take())
         return self.results

@@ -6,9 +6,9 @@ from functools import cache
 from types import SimpleNamespace
 
 from tocsin.cli.registry import load_catalog
-from tocsin.engine.courtyard import Courtyard
 from tocsin.engine.engine import Engine
 from tocsin.engine.intake import from_file, from_topic
+from tocsin.engine.local_shuffle import LocalShuffle
 from tocsin.engine.parcels import decode_parcel, encode_parcel
 from tocsin.language.checker import check
 from tocsin.plugin import SECOND, TIME_MAX, Decoded, Type
@@ -29,7 +29,7 @@ def readings(values, start=0, step=1, key="a"):
     return [(key, start + n * step, value) for n, value in enumerate(values)]
 
 
-class KeptCourtyard(Courtyard):
+class KeptLocalShuffle(LocalShuffle):
     """Keeps the parcels as the shuffle topic would, encoded, for new engines to read again."""
 
     def __init__(self, engines):
@@ -97,7 +97,7 @@ class Driver:
         return self._collect()
 
     def finish(self):
-        self._courtyard.finish()
+        self._local_shuffle.finish()
         return self._collect()
 
     def checkpoint(self):
@@ -135,7 +135,9 @@ class Driver:
                 self.engine.lookups[name].put(key, row)
         for _ in self.engine.restore(self.store):
             pass
-        self._courtyard = self._courtyard.restart([self.engine]) if self.store else KeptCourtyard([self.engine])
+        self._local_shuffle = (
+            self._local_shuffle.restart([self.engine]) if self.store else KeptLocalShuffle([self.engine])
+        )
         return self._collect()
 
     def _batch(self, source, records, arrivals):
@@ -154,7 +156,7 @@ class Driver:
         return batch
 
     def _collect(self):
-        self._courtyard.exchange([self._ended])
+        self._local_shuffle.exchange([self._ended])
         outputs = self.engine.outputs.take()
         self.dead_letters += outputs.refused
         for fired in outputs.firings:

@@ -18,7 +18,7 @@ from tocsin.language.plan import Plan
 class Engine:
     """After any exception its state is unknown: throw it away, and restore a new one.
 
-    If the plan shuffles, its driver carries the parcels: see `Shuffle`, and `Courtyard` for engines in one process.
+    If the plan shuffles, its driver carries the parcels: see `Shuffle`, and `LocalShuffle` for engines in one process.
     """
 
     def __init__(

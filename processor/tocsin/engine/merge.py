@@ -11,7 +11,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from tocsin.engine.departures import Row
-from tocsin.engine.parcels import Parcel, Standing
+from tocsin.engine.parcels import Parcel, SenderStatus
 from tocsin.engine.records import END_OF_TIME, NO_CLOCK
 from tocsin.language.flows import Flow
 from tocsin.language.plan import Plan
@@ -49,7 +49,7 @@ class Lane:
     held: deque[_Held] = field(default_factory=deque)
     history: deque[tuple[int, int]] = field(default_factory=deque)
     """When it sent each recent parcel, and its clock then."""
-    standing: Standing = field(default_factory=lambda: Standing(0))
+    status: SenderStatus = field(default_factory=lambda: SenderStatus(0))
     place: tuple[int, int] = (0, 0)
     """The rows before this offset, and this many of the parcel there, are in hand or taken."""
 
@@ -102,32 +102,32 @@ class Merge:
     def next_epoch(self) -> int:
         return max(self.epoch, min(lane.held[0].epoch if lane.held else lane.epoch for lane in self._ranked))
 
-    def standing(self, now: int) -> Standing:
+    def status(self, now: int) -> SenderStatus:
         """As a sender to the flows after it."""
         lanes = self._ranked
         # What waits for a sender that is holding has come as far as it can, until there is more input.
-        bar = min((lane.clock for lane in lanes if lane.standing.holding), default=END_OF_TIME)
+        bar = min((lane.clock for lane in lanes if lane.status.holding), default=END_OF_TIME)
         pending = [bool(lane.held) and lane.held[0].rows[lane.held[0].next][0] < bar for lane in lanes]
         drained = min(
-            lane.held[0].drained if more else lane.standing.drained for lane, more in zip(lanes, pending, strict=True)
+            lane.held[0].drained if more else lane.status.drained for lane, more in zip(lanes, pending, strict=True)
         )
-        if any(pending) or not all(lane.standing.resting or lane.standing.holding for lane in lanes):
-            return Standing(now, False, drained)
-        return Standing(min(lane.standing.at for lane in lanes), not self.is_held_up, drained, self.is_held_up)
+        if any(pending) or not all(lane.status.resting or lane.status.holding for lane in lanes):
+            return SenderStatus(now, False, drained)
+        return SenderStatus(min(lane.status.at for lane in lanes), not self.is_held_up, drained, self.is_held_up)
 
     @property
     def is_held_up(self) -> bool:
-        return any(lane.standing.holding for lane in self._ranked)
+        return any(lane.status.holding for lane in self._ranked)
 
     def receive(self, parcel: Parcel, offset: int) -> None:
         if parcel.root not in self.lanes or offset < (lane := self.lanes[parcel.root][parcel.sender]).place[0]:
             return
         done = lane.place[1] if offset == lane.place[0] else 0
         if len(parcel.rows) > done:
-            lane.held.append(_Held(offset, self._fitted(parcel, lane), done, lane.standing.drained, parcel.epoch))
-        lane.clock, lane.standing, lane.place = max(lane.clock, parcel.clock), parcel.standing, (offset + 1, 0)
+            lane.held.append(_Held(offset, self._fitted(parcel, lane), done, lane.status.drained, parcel.epoch))
+        lane.clock, lane.status, lane.place = max(lane.clock, parcel.clock), parcel.status, (offset + 1, 0)
         lane.epoch = parcel.epoch
-        lane.history.append((parcel.standing.at, lane.clock))
+        lane.history.append((parcel.status.at, lane.clock))
 
     def release(self, script: Progress | None = None) -> list[Row]:
         """The rows whose turn has come. A replay gives the progress that the live run made, and stops there."""
@@ -165,9 +165,9 @@ class Merge:
         sure = min((lane.clock, rank) for rank, lane in enumerate(lanes))
         # A sender is left out only of what was sent before it was last seen idle. One whose worker has
         # died says nothing more, and so is waited for.
-        heard = min(lane.standing.at for lane in lanes)
+        heard = min(lane.status.at for lane in lanes)
         clocks = [(lane.clock_at(heard), rank) for rank, lane in enumerate(lanes)]
-        awake = [clock for clock, lane in zip(clocks, lanes, strict=True) if not lane.standing.resting]
+        awake = [clock for clock, lane in zip(clocks, lanes, strict=True) if not lane.status.resting]
         return max(sure, min(awake) if awake else (max(clocks)[0], _LAST))
 
     def _scripted_limit(self, clock: int, most: Sequence[int]) -> tuple[int, int]:

@@ -23,7 +23,7 @@ _PLACES_REMEMBERED = 2**18
 _MURMUR, _MASK = 0x5BD1E995, 0xFFFFFFFF
 
 
-class Standing(NamedTuple):
+class SenderStatus(NamedTuple):
     """What a sender says of itself. The times are the wall's or, in a backtest, those of any counter."""
 
     at: int
@@ -42,7 +42,7 @@ class Parcel:
     sender: int
     clock: int
     """None of the sender's later rows has an earlier one."""
-    standing: Standing
+    status: SenderStatus
     ids: Sequence[str] = ()
     """Of the carried columns."""
     rows: Sequence[Row] = ()
@@ -91,21 +91,21 @@ class Post:
 
     def begin_epoch(self, epoch: int) -> None:
         if epoch > self._epoch:
-            self._sealed += [(receiver, parcel) for receiver, parcel in self._pack(Standing(0)) if parcel.rows]
+            self._sealed += [(receiver, parcel) for receiver, parcel in self._pack(SenderStatus(0)) if parcel.rows]
             self._epoch = epoch
 
-    def take(self, standing: Standing) -> list[tuple[int, Parcel]]:
+    def take(self, status: SenderStatus) -> list[tuple[int, Parcel]]:
         """Every receiver gets at least one parcel, for the sake of the clock."""
-        sealed = [(receiver, replace(parcel, standing=Standing(standing.at))) for receiver, parcel in self._sealed]
+        sealed = [(receiver, replace(parcel, status=SenderStatus(status.at))) for receiver, parcel in self._sealed]
         self.waiting, self._sealed = 0, []
-        return [*sealed, *self._pack(standing)]
+        return [*sealed, *self._pack(status)]
 
-    def _pack(self, standing: Standing) -> Iterator[tuple[int, Parcel]]:
+    def _pack(self, status: SenderStatus) -> Iterator[tuple[int, Parcel]]:
         for receiver, held in enumerate(self._bins):
             rows = held[:]
             held.clear()
             address = self._flow, self.root.name, self._sender
-            whole = Parcel(*address, self.clock, standing, self._ids if rows else (), rows, self._epoch)
+            whole = Parcel(*address, self.clock, status, self._ids if rows else (), rows, self._epoch)
             yield from ((receiver, parcel) for parcel in split(whole, _ROWS_A_PARCEL))
 
 
@@ -120,7 +120,7 @@ def split(parcel: Parcel, size: int) -> list[Parcel]:
     if len(parcel.rows) <= size:
         return [parcel]
     *runs, last = (parcel.rows[start : start + size] for start in range(0, len(parcel.rows), size))
-    parts = [replace(parcel, clock=rows[-1][0], standing=Standing(parcel.standing.at), rows=rows) for rows in runs]
+    parts = [replace(parcel, clock=rows[-1][0], status=SenderStatus(parcel.status.at), rows=rows) for rows in runs]
     return [*parts, replace(parcel, rows=last)]
 
 
@@ -134,7 +134,7 @@ def encode_parcel(parcel: Parcel) -> bytes:
         ids=parcel.ids,
         columns=pack(list(zip(*parcel.rows, strict=True))),
         epoch=parcel.epoch,
-        **parcel.standing._asdict(),
+        **parcel.status._asdict(),
     )
 
 
@@ -142,14 +142,14 @@ def decode_parcel(data: bytes) -> Parcel:
     record = avro.decode("parcel", data)
     if (columns := unpack(record["columns"])) and isinstance(columns[2][0], list):
         columns[2] = list(map(tuple, columns[2]))
-    standing = Standing(record["at"], record["resting"], record["drained"], record["holding"])
+    status = SenderStatus(record["at"], record["resting"], record["drained"], record["holding"])
     rows = list(zip(*columns, strict=True))
     return Parcel(
         record["flow"],
         record["root"],
         record["sender"],
         record["clock"],
-        standing,
+        status,
         record["ids"],
         rows,
         record["epoch"],

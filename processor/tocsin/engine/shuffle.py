@@ -7,7 +7,7 @@ from typing import Any
 from tocsin.compiler.runtime import Key
 from tocsin.engine.intake import Batch
 from tocsin.engine.merge import Merge, Progress
-from tocsin.engine.parcels import MOST_AHEAD, Parcel, Post, Standing
+from tocsin.engine.parcels import MOST_AHEAD, Parcel, Post, SenderStatus
 from tocsin.engine.periods import OpenPeriods
 from tocsin.engine.records import NO_CLOCK
 from tocsin.engine.space import KeySpace
@@ -80,26 +80,26 @@ class Shuffle:
             if origin in self._origins[post.root]:
                 post.begin_epoch(epoch)
 
-    def flush_ended(self, now: int, ended: Mapping[str, Standing], clocks: Sequence[int]) -> None:
+    def flush_ended(self, now: int, ended: Mapping[str, SenderStatus], clocks: Sequence[int]) -> None:
         """Flushes the groups that only those sources feed, up to a clock for each space.
 
         Nobody waits for a source that has ended, so these would be late if they were left for the very end.
         """
         for space, clock in zip(self.spaces, clocks, strict=True):
             for sender in space.state.senders if clock > space.clock else ():
-                if isinstance(sender, OpenPeriods) and self._standing_of(sender.inlet, now, ended).resting:
+                if isinstance(sender, OpenPeriods) and self._status_of(sender.inlet, now, ended).resting:
                     sender.flush(clock)
                     self.pass_on(space)
 
     def send(
-        self, now: int, sources: Mapping[str, Standing], more_may_come: bool = False
+        self, now: int, sources: Mapping[str, SenderStatus], more_may_come: bool = False
     ) -> Iterator[tuple[int, Parcel]]:
         """A source that isn't among `sources` is busy."""
         for post in self.posts.values():
-            standing = self._standing_of(post.root, now, sources)
-            if more_may_come and standing.resting and self._has_open_periods(post.root):
-                standing = standing._replace(resting=False, holding=True)
-            yield from post.take(standing)
+            status = self._status_of(post.root, now, sources)
+            if more_may_come and status.resting and self._has_open_periods(post.root):
+                status = status._replace(resting=False, holding=True)
+            yield from post.take(status)
 
     def receive(self, parcel: Parcel, offset: int) -> None:
         if merge := self.merges.get(parcel.flow):
@@ -156,9 +156,9 @@ class Shuffle:
                 return not space.flow.shuffled and self._has_open_periods(space.flow.roots[0])
         return False
 
-    def _standing_of(self, root: Stream, now: int, sources: Mapping[str, Standing]) -> Standing:
+    def _status_of(self, root: Stream, now: int, sources: Mapping[str, SenderStatus]) -> SenderStatus:
         names = self._origins[root]
         if merge := self.merges.get(names[0]):
-            return merge.standing(now)
-        ats, resting, drained, _ = zip(*(sources.get(name, Standing(now)) for name in names), strict=True)
-        return Standing(min(ats) if all(resting) else now, all(resting), min(drained))
+            return merge.status(now)
+        ats, resting, drained, _ = zip(*(sources.get(name, SenderStatus(now)) for name in names), strict=True)
+        return SenderStatus(min(ats) if all(resting) else now, all(resting), min(drained))

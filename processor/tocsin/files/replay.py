@@ -10,9 +10,9 @@ from io import BufferedReader
 from itertools import accumulate
 
 from tocsin.compiler.runtime import Key
-from tocsin.engine.courtyard import Courtyard
 from tocsin.engine.engine import Engine
 from tocsin.engine.intake import Batch, from_file
+from tocsin.engine.local_shuffle import LocalShuffle
 from tocsin.engine.outputs import Outputs
 from tocsin.files.inputs import open_input, read_rows
 from tocsin.files.rows import Rows
@@ -88,24 +88,24 @@ class Replay:
             for source in engines[0].plan.sources
             if source.name not in self._tables or any(engine.reads(source.name) for engine in engines)
         ]
-        courtyards, ended = [Courtyard([engine]) for engine in engines], set()
+        local_shuffles, ended = [LocalShuffle([engine]) for engine in engines], set()
         for name, batch in _merge({source.name: self._batches(source) for source in sources}, self._awaited_by):
             if batch is None:
                 ended.add(name)
             else:
                 self._summary.records += len(batch.keys)
-            for engine, courtyard in zip(engines, courtyards, strict=True):
+            for engine, local_shuffle in zip(engines, local_shuffles, strict=True):
                 if batch is None:
                     engine.end(name)
                 else:
                     engine.feed(name, batch)
-                courtyard.exchange([ended])
+                local_shuffle.exchange([ended])
             yield batch
-        for engine, courtyard in zip(engines, courtyards, strict=True):
+        for engine, local_shuffle in zip(engines, local_shuffles, strict=True):
             if idle_until is not None:
                 for source in sources:
                     engine.advance(source.name, idle_until)
-            courtyard.finish()
+            local_shuffle.finish()
         yield None
         self._summary.require_a_good_record()
 

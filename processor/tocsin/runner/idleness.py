@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tocsin.engine.engine import Engine
-from tocsin.engine.parcels import Standing
+from tocsin.engine.parcels import SenderStatus
 from tocsin.plugin import SECOND
 from tocsin.runner.journal import Journal
 
@@ -14,7 +14,7 @@ REST_AFTER = 30 * SECOND
 
 class Idleness:
     def __init__(self, engine: Engine, journal: Journal, saved: Iterable[Mapping[str, Any]]) -> None:
-        self.standings: dict[str, Standing] = {}
+        self.statuses: dict[str, SenderStatus] = {}
         self.news = False
         """Whether receivers are yet to hear of the latest look."""
         self._engine, self._journal = engine, journal
@@ -29,18 +29,18 @@ class Idleness:
     def note_read(self, source: str, wall: int) -> None:
         if (clock := self._engine.clock(source)) is not None:
             self._reads[source] = clock, wall
-        if standing := self.standings.get(source):
-            self.standings[source] = standing._replace(resting=False)
+        if status := self.statuses.get(source):
+            self.statuses[source] = status._replace(resting=False)
 
     def look(self, source: str, offset: int, end: int, wall: int, until_end: bool) -> None:
         """The source's partition had this end at this time. An open transaction counts as input yet to be read."""
         goal, goal_at = self._goals.setdefault(source, (end, wall))
-        drained = self.standings.get(source, Standing(0)).drained
+        drained = self.statuses.get(source, SenderStatus(0)).drained
         if offset >= goal:
             drained, self._goals[source] = wall if offset >= end else goal_at, (end, wall)
         clock, read_at = self._reads.get(source, (None, wall))
         resting = offset >= end and (until_end or clock is None or wall - read_at >= REST_AFTER)
-        self.standings[source], self.news = Standing(wall, resting, drained), True
+        self.statuses[source], self.news = SenderStatus(wall, resting, drained), True
         if offset >= end and clock is not None and not until_end and self._engine.has_timers(source):
             clock += wall - read_at
             if (now := self._engine.clock(source)) is not None and clock > now:

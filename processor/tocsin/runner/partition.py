@@ -164,7 +164,7 @@ class Partition:
         outputs = self.engine.outputs.take()
         app.summary.add(outputs)
         self.outgoing.add_outputs(outputs, self.ledger)
-        for receiver, parcel in shuffle.send(wall(), self._idleness.standings, self.more_may_come):
+        for receiver, parcel in shuffle.send(wall(), self._idleness.statuses, self.more_may_come):
             self.outgoing.add_parcel(receiver, parcel)
         self._idleness.news = False
         cursors, failures, counts = self.ledger.checkpoint()
@@ -247,7 +247,7 @@ class Partition:
 
     def _note_progress(self, cursors: Mapping[Address, Mapping[str, int]]) -> None:
         """Waits for one milestone at a time, so that a steady flow of effects can't hide the progress."""
-        drained = [merge.standing(0).drained for merge in self.engine.shuffle.merges.values()]
+        drained = [merge.status(0).drained for merge in self.engine.shuffle.merges.values()]
         read = self.offsets | ({self._app.names.shuffle: min(drained)} if drained else {})
         now = read, {address: cursor["emitted"] for address, cursor in cursors.items()}
         for offsets, emitted in (self._milestone or now, now):

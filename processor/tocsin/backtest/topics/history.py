@@ -194,7 +194,7 @@ class _Rounds:
         self._total = sum(map(len, job.ranges.values()))
         self._topics = {source.name: source.topic for source in job.trials[0].plan.sources if source.topic}
         self._depth = max(sum(flow.shuffled for flow in trial.plan.flows) for trial in job.trials)
-        # As in `Courtyard.finish`: a sender is left out a round after it says so, and each shuffle takes as long again.
+        # A sender is left out a round after it says so, and each shuffle takes as long again.
         self._ending = iter(
             [*[Task.READ] * (2 * self._depth + 1), Task.CLOSE, *[Task.PASS_ON] * self._depth, Task.FINISH]
         )

@@ -17,7 +17,7 @@ from tocsin.compiler.runtime import Key
 from tocsin.engine.engine import Engine
 from tocsin.engine.intake import Batch
 from tocsin.engine.outputs import Outputs
-from tocsin.engine.parcels import Standing, decode_parcel, encode_parcel
+from tocsin.engine.parcels import SenderStatus, decode_parcel, encode_parcel
 from tocsin.engine.records import NO_CLOCK
 from tocsin.files.tables import Held
 from tocsin.kafka.clients import Clients
@@ -157,7 +157,7 @@ class Replayer:
                 engine.close()
             elif last:
                 engine.finish()
-        resting = {source: Standing(order.round, True) for source in order.over if reading}
+        resting = {source: SenderStatus(order.round, True) for source in order.over if reading}
         mail = [
             Mail(trial, receiver, encode_parcel(parcel))
             for engines in self._engines.values()

@@ -4,11 +4,11 @@ from collections.abc import Collection, Sequence
 from itertools import count
 
 from tocsin.engine.engine import Engine
-from tocsin.engine.parcels import Parcel, Standing
+from tocsin.engine.parcels import Parcel, SenderStatus
 from tocsin.engine.records import END_OF_TIME
 
 
-class Courtyard:
+class LocalShuffle:
     def __init__(self, engines: Sequence[Engine]) -> None:
         """One for each partition, in order."""
         self.engines = engines
@@ -21,7 +21,7 @@ class Courtyard:
         for _ in range(len(self.engines[0].shuffle.merges) * (2 if any(ended) else 1)):
             self._round += 1
             for partition, engine in enumerate(self.engines):
-                resting = {source: Standing(self._round, True) for source in (ended[partition] if ended else ())}
+                resting = {source: SenderStatus(self._round, True) for source in (ended[partition] if ended else ())}
                 if resting:
                     engine.shuffle.flush_ended(self._round, resting, self._last_clocks(ended))
                 for receiver, parcel in engine.shuffle.send(self._round, resting):
