@@ -15,10 +15,12 @@ demo: .venv/.installed
 
 test: .venv/.installed-dev
 	$(BIN)/python -m tests.support.programs
-	$(BIN)/pytest -n 6 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 6 --dist worksteal -m 'not long' $(ARGS)
 
 soak: .venv/.installed-dev
 	SOAK_RECORDS=1000000 $(BIN)/pytest tests/kafka/test_flows.py $(ARGS)
+	$(BIN)/pytest -n 3 -m long --ignore tests/kafka/test_flows.py $(ARGS)
+	TOCSIN_TEST_EXAMPLES=300 $(BIN)/pytest -n 2 tests/engine/test_random_*.py $(ARGS)
 
 chaos: .venv/.installed-dev
 	$(BIN)/python -m tests.chaos $(if $(FAULTS),--faults $(FAULTS)) $(if $(SEED),--seed $(SEED)) \

@@ -44,11 +44,20 @@ def as_git_address(repository, folder):
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("package", [as_wheel, as_git_address])
+@pytest.mark.parametrize("package", [as_wheel, pytest.param(as_git_address, marks=pytest.mark.long)])
 def test_the_installed_package_runs_the_example(package, repository, tmp_path):
-    run(sys.executable, "-m", "venv", tmp_path / "env")
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "env")
     scripts = tmp_path / "env/bin"
-    run(scripts / "pip", "install", package(repository, tmp_path))
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        scripts / "python",
+        "install",
+        "--no-compile",
+        package(repository, tmp_path),
+    )
     shutil.copytree(ROOT / "examples/fleet", tmp_path / "fleet")
     readings = run(scripts / "python", "fleet/simulate.py", cwd=tmp_path).stdout
     log = run(scripts / "tocsin", "run", "fleet/plan.rql", "--input", "readings=-", cwd=tmp_path, input=readings).stderr

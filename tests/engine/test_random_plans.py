@@ -18,7 +18,7 @@ from tests.reference.model import Window
 from tests.reference.random_plans import random_operations
 from tests.reference.trials import Trial, exact_output
 
-EXAMPLES = int(os.environ.get("TOCSIN_TEST_EXAMPLES", "120"))
+EXAMPLES = int(os.environ.get("TOCSIN_TEST_EXAMPLES", "50"))
 
 pytestmark = pytest.mark.timeout(240 + EXAMPLES)
 repeatable = settings(

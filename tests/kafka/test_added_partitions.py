@@ -55,6 +55,7 @@ def books(app):
     return [key for (_, key), value in last.items() if value and key.startswith(b'["delivery","ALERT","hook",')]
 
 
+@pytest.mark.long
 def test_s7_from_four_partitions_to_six_with_a_backlog_and_producers_that_disagree(app, kafka, hook):
     app.plan(PLAN, partitions=4)
     fleet = Fleet(app)

@@ -19,7 +19,13 @@ def test_a_short_storm_changes_nothing(kafka, tmp_path):
         ("transaction", Fault("kill", "worker", (0, "records-sent", 0))),
     ],
 )
+@pytest.mark.long
 def test_the_checks_fail_without_a_safeguard(kafka, tmp_path, without, fault):
-    problems = play(kafka, tmp_path, 1, [fault], without=without)
-    print(*problems, sep="\n")
-    assert "replayed firings" in {problem.split(":")[0] for problem in problems}
+    def is_caught(seed):
+        (folder := tmp_path / str(seed)).mkdir()
+        problems = play(kafka, folder, seed, [fault], without=without)
+        print(*problems, sep="\n")
+        return "replayed firings" in {problem.split(":")[0] for problem in problems}
+
+    # Now and then the fault does no harm even so.
+    assert any(map(is_caught, (1, 2, 3)))

@@ -126,6 +126,7 @@ def test_s2_a_zombie_whose_name_was_taken_stops(app, hook):
     counting.assert_exact()
 
 
+@pytest.mark.long
 def test_clients_that_stand_still_are_replaced(app, hook):
     counting = Counting(app, hook, partitions=2)
     worker = app.start()
@@ -142,6 +143,7 @@ def test_clients_that_stand_still_are_replaced(app, hook):
     counting.assert_exact()
 
 
+@pytest.mark.long
 def test_a_broker_that_crashes_in_the_middle_of_a_commit_changes_nothing(hook, tmp_path):
     with MavenBroker() as broker, App(Kafka(broker.address), tmp_path) as app:
         app.sink("hook", type="webhook", url=hook.url)

@@ -96,6 +96,7 @@ def host(app, hook):
         yield Host(app, hook, ending)
 
 
+@pytest.mark.long
 def test_killed_and_frozen_workers_end_with_the_backtests_firings(app, kafka, hook, host):
     counting = Counting(app, hook, partitions=2)
     counting.send()

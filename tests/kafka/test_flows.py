@@ -61,6 +61,7 @@ def feed(app, flows):
 
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize("count", [1, 2, 3])
+@pytest.mark.long
 def test_any_number_of_workers_with_kills_gives_duckdbs_groups(app, flows, count):
     app.plan(DECLARE + USAGE)
     feed(app, flows)

@@ -43,6 +43,7 @@ def per_series(firings):
 
 @pytest.mark.skipif(not DATA.is_dir(), reason=f"the NAB series are not in {DATA}")
 @pytest.mark.timeout(600)
+@pytest.mark.long
 def test_nab_series_through_kills_equal_the_backtest(app, hook):
     rows = [
         (row["timestamp"], path.stem, row["value"])

@@ -39,6 +39,7 @@ def lines(file):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.long
 def test_the_example_installed_beside_the_wheel_keeps_its_state_through_a_kill(app, tmp_path):
     app.python = new_environment(tmp_path / "source")
     app.plan((EXAMPLE / "plan.rql").read_text().replace("'ovens'", "'$APP.in'"), partitions=2)

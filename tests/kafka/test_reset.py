@@ -28,6 +28,7 @@ def told(hook):
     return sorted(notice["message"] for notice in hook.accepted)
 
 
+@pytest.mark.long
 def test_s7_going_on_past_aged_out_records_then_on_a_re_created_topic(app, kafka, hook):
     app.run_to_end()
     send(app, 0, 0, 0, 1)

@@ -24,6 +24,7 @@ KEYS = [f"pump-{n}" for n in range(12)]
 
 
 @pytest.mark.skipif(not ECG.is_dir(), reason=f"the ECG recording is not in {ECG}")
+@pytest.mark.long
 def test_the_ecg_plan_finds_retractordbs_beats_in_a_file_and_on_a_topic_through_a_kill(app):
     beats = list(map(int, (ECG / "beats-retractordb.txt").read_text().split()))
     tocsin(app.folder, "backtest", ECG / "plan.rql", "--input", f"ecg={ECG / 'ecg.txt'}", "--out", "backtest")

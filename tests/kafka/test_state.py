@@ -3,6 +3,8 @@
 import json
 import random
 
+import pytest
+
 from tests.support.counting import Counting
 from tests.support.waiting import wait_for
 
@@ -152,6 +154,7 @@ def test_s6_one_value_larger_than_a_message_grows_and_shrinks(app):
     assert [record["same"] for _, record in app.outputs()] == [False, True, False, True, False, True]
 
 
+@pytest.mark.long
 def test_t7_forgotten_keys_get_tombstones(app, kafka):
     app.plan(
         """DECLARE k STRING KEY, ts TIMESTAMP, v BIGINT STREAM s TOPIC '$APP.in' TIME ts FORGET AFTER 1m

@@ -54,7 +54,7 @@ def test_o4_a_live_run_is_replayed_exactly_and_a_tampered_firing_is_found(app, k
     Rules(kafka.address, app.name).install("RULE odd ON counts WHEN site = 'site1' EACH DO ALERT 'log'")
     # The empty partition, which had been left out, comes in late. One record's arrival is the wall.
     send(0, 9, "c")
-    send(60_000, 9, "abc", timestamp=round(time.time() * 1000) + 3_600_000)
+    send(60_000, 9, "abc", timestamp=round(time.time() * 1000) + 1_800_000)
     await_rule("silent", "resolved", 2)
     worker.kill()
     app.plan(PLAN.replace("SUM(n : 3)", "SUM(n : 2)"))
