@@ -12,7 +12,7 @@ import pytest
 from tests.reference.chain_trials import ChainTrial, Team
 from tests.reference.random_chains import random_chain
 
-EXAMPLES = int(os.environ.get("TOCSIN_TEST_EXAMPLES", "50"))
+EXAMPLES = int(os.environ.get("TOCSIN_TEST_EXAMPLES", "120"))
 
 pytestmark = pytest.mark.timeout(240 + EXAMPLES)
 
