@@ -34,7 +34,6 @@ class Untransacted(TrappedProducer):
         self._plain = confluent_kafka.Producer({n: value for n, value in settings.items() if "transaction" not in n})
 
     def produce(self, topic, *arguments, **options):
-        self._has_firings |= topic.endswith(".firings")
         (super() if topic.endswith(".state") else self._plain).produce(topic, *arguments, **options)
 
     def flush(self, *arguments):

@@ -21,11 +21,5 @@ def test_a_short_storm_changes_nothing(kafka, tmp_path):
 )
 @pytest.mark.long
 def test_the_checks_fail_without_a_safeguard(kafka, tmp_path, without, fault):
-    def is_caught(seed):
-        (folder := tmp_path / str(seed)).mkdir()
-        problems = play(kafka, folder, seed, [fault], without=without)
-        print(*problems, sep="\n")
-        return "replayed firings" in {problem.split(":")[0] for problem in problems}
-
-    # Now and then the fault does no harm even so.
-    assert any(map(is_caught, (1, 2, 3)))
+    problems = play(kafka, tmp_path, 1, [fault], without=without)
+    assert "replayed firings" in {problem.split(":")[0] for problem in problems}, problems

@@ -1,27 +1,23 @@
 """A plugin for workers under test: sinks that misbehave, and traps at exact points of a commit."""
 
 import os
+import signal
 import threading
 from pathlib import Path
 
 import confluent_kafka
 
 from tocsin.kafka import clients
+from tocsin.kafka.transactions import Transactions
 from tocsin.plugin import Sink, SinkType, hookimpl
 
 
 class TrappedProducer(confluent_kafka.Producer):
-    _has_firings = False
+    has_firings = False
 
     def begin_transaction(self):
-        self._has_firings = False
+        self._pass("before")
         super().begin_transaction()
-
-    def produce(self, topic, *arguments, **options):
-        if topic.endswith(".firings") and not self._has_firings:
-            self._has_firings = True
-            self._pass("before")
-        super().produce(topic, *arguments, **options)
 
     def send_offsets_to_transaction(self, *arguments):
         self._pass("records-sent")
@@ -34,13 +30,19 @@ class TrappedProducer(confluent_kafka.Producer):
 
     def _pass(self, point):
         trap = Path(os.environ["TRAP_FILE"])
-        if self._has_firings and trap.exists():
+        if self.has_firings and trap.exists():
             wanted, number = trap.read_text().split()
             if wanted == point:
                 trap.unlink()
                 if not int(number):
                     threading.Event().wait()
-                os.kill(os.getpid(), int(number))
+                # Not os.kill: that goes to the main thread, and this one would run on until the other had its turn.
+                signal.raise_signal(int(number))
+
+
+def commit(self, writes, *arguments, real=Transactions.commit):
+    TrappedProducer.has_firings = any(batch.topic.endswith(".firings") and batch.records for batch in writes)
+    return real(self, writes, *arguments)
 
 
 class DeafReader(clients.Reader):
@@ -57,7 +59,7 @@ class DeafReader(clients.Reader):
         return super().consume(*arguments)
 
 
-clients.Producer, clients.Reader = TrappedProducer, DeafReader
+clients.Producer, clients.Reader, Transactions.commit = TrappedProducer, DeafReader, commit
 
 
 class Hangs(Sink):
