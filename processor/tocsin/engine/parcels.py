@@ -2,9 +2,10 @@
 
 import struct
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -12,13 +13,14 @@ import msgspec
 from tocsin import avro
 from tocsin.compiler.runtime import Key
 from tocsin.engine.departures import Row
-from tocsin.engine.records import NO_CLOCK, pack, unpack
+from tocsin.engine.packed_rows import PackedRows
+from tocsin.engine.records import NO_CLOCK
 from tocsin.language.streams import Stream
 from tocsin.plugin import Type
 
 MOST_AHEAD = 200_000
 """Rows of one sender that may wait at their receivers for a slower sender."""
-_ROWS_A_PARCEL = 4096
+ROWS_A_PARCEL = 1024
 _PLACES_REMEMBERED = 2**18
 _MURMUR, _MASK = 0x5BD1E995, 0xFFFFFFFF
 
@@ -72,10 +74,36 @@ class Post:
             return
         self.waiting += len(rows)
         self.sent.append((rows[-1][0], len(rows)))
-        if len(self._bins) == 1:
-            self._bins[0] += rows
-            return
+        self._sort(rows)
+        for receiver, held in enumerate(self._bins):
+            while len(held) >= ROWS_A_PARCEL:
+                full, held[:ROWS_A_PARCEL] = held[:ROWS_A_PARCEL], []
+                self._sealed.append((receiver, self._parcel(PackedRows.of(full), full[-1][0], SenderStatus(0))))
+
+    def ahead_of(self, clock: int) -> int:
+        """About how many of its rows are past the clock."""
+        while self.sent and self.sent[0][0] <= clock:
+            self.sent.popleft()
+        return sum(map(itemgetter(1), self.sent))
+
+    def begin_epoch(self, epoch: int) -> None:
+        if epoch > self._epoch:
+            self._sealed += [
+                (receiver, parcel) for receiver, parcel in self._empty_bins(SenderStatus(0)) if parcel.rows
+            ]
+            self._epoch = epoch
+
+    def take(self, status: SenderStatus) -> list[tuple[int, Parcel]]:
+        """Every receiver gets at least one parcel, for the sake of the clock."""
+        sealed = [(receiver, replace(parcel, status=SenderStatus(status.at))) for receiver, parcel in self._sealed]
+        self.waiting, self._sealed = 0, []
+        return [*sealed, *self._empty_bins(status)]
+
+    def _sort(self, rows: Sequence[Row]) -> None:
         places, bins = self._places, self._bins
+        if len(bins) == 1:
+            bins[0] += rows
+            return
         if len(places) > _PLACES_REMEMBERED:
             places.clear()
         for row in rows:
@@ -83,30 +111,13 @@ class Post:
                 place = places[row[2]] = partition_of(encode_key(self.root, row[2]), len(bins))
             bins[place].append(row)
 
-    def ahead_of(self, clock: int) -> int:
-        """About how many of its rows are past the clock."""
-        while self.sent and self.sent[0][0] <= clock:
-            self.sent.popleft()
-        return sum(count for _, count in self.sent)
+    def _empty_bins(self, status: SenderStatus) -> list[tuple[int, Parcel]]:
+        bins, self._bins = self._bins, [[] for _ in self._bins]
+        return [(receiver, self._parcel(rows, self.clock, status)) for receiver, rows in enumerate(bins)]
 
-    def begin_epoch(self, epoch: int) -> None:
-        if epoch > self._epoch:
-            self._sealed += [(receiver, parcel) for receiver, parcel in self._pack(SenderStatus(0)) if parcel.rows]
-            self._epoch = epoch
-
-    def take(self, status: SenderStatus) -> list[tuple[int, Parcel]]:
-        """Every receiver gets at least one parcel, for the sake of the clock."""
-        sealed = [(receiver, replace(parcel, status=SenderStatus(status.at))) for receiver, parcel in self._sealed]
-        self.waiting, self._sealed = 0, []
-        return [*sealed, *self._pack(status)]
-
-    def _pack(self, status: SenderStatus) -> Iterator[tuple[int, Parcel]]:
-        for receiver, held in enumerate(self._bins):
-            rows = held[:]
-            held.clear()
-            address = self._flow, self.root.name, self._sender
-            whole = Parcel(*address, self.clock, status, self._ids if rows else (), rows, self._epoch)
-            yield from ((receiver, parcel) for parcel in split(whole, _ROWS_A_PARCEL))
+    def _parcel(self, rows: Sequence[Row], clock: int, status: SenderStatus) -> Parcel:
+        ids = self._ids if rows else ()
+        return Parcel(self._flow, self.root.name, self._sender, clock, status, ids, rows, self._epoch)
 
 
 @lru_cache(maxsize=16)
@@ -125,6 +136,7 @@ def split(parcel: Parcel, size: int) -> list[Parcel]:
 
 
 def encode_parcel(parcel: Parcel) -> bytes:
+    rows = PackedRows.of(parcel.rows)
     return avro.encode(
         "parcel",
         flow=parcel.flow,
@@ -132,7 +144,9 @@ def encode_parcel(parcel: Parcel) -> bytes:
         sender=parcel.sender,
         clock=parcel.clock,
         ids=parcel.ids,
-        columns=pack(list(zip(*parcel.rows, strict=True))),
+        length=len(rows),
+        composite=rows.composite,
+        rows=rows.data,
         epoch=parcel.epoch,
         **parcel.status._asdict(),
     )
@@ -140,10 +154,8 @@ def encode_parcel(parcel: Parcel) -> bytes:
 
 def decode_parcel(data: bytes) -> Parcel:
     record = avro.decode("parcel", data)
-    if (columns := unpack(record["columns"])) and isinstance(columns[2][0], list):
-        columns[2] = list(map(tuple, columns[2]))
     status = SenderStatus(record["at"], record["resting"], record["drained"], record["holding"])
-    rows = list(zip(*columns, strict=True))
+    rows = PackedRows(record["rows"], record["length"], len(record["ids"]), record["composite"])
     return Parcel(
         record["flow"],
         record["root"],

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import repeat
+from operator import itemgetter
 from typing import Any, Self
 
 from tocsin.compiler.runtime import Key
@@ -11,20 +13,21 @@ from tocsin.engine.keys import KeyTable
 from tocsin.engine.lifetimes import Lifetimes
 from tocsin.engine.outputs import Outputs
 from tocsin.engine.records import NO_CLOCK, Chunks
-from tocsin.engine.timers import Timers, key_order
-from tocsin.engine.totals import fitted, fold_result, null_of
+from tocsin.engine.timers import Timers, in_key_order
+from tocsin.engine.totals import fitted, fold_result, null_of, whole_results
 from tocsin.language.expressions import Total
 from tocsin.language.relations import Inlet, Periods
 from tocsin.plugin import TIME_MAX, TIME_MIN, Fold, Sketch, Tally
 
 LATE = "late"
+_AT_ONCE = 512
 
 Period = list[Any]
 """For each total, its number of values and their summary. Last, the totals that an edit added too late for it."""
 
 
 class OpenPeriods(Cell):
-    """Holds each key's periods by their start. It is the alarm for the earliest, and the sender of the flushes."""
+    """Holds each key's periods by their start. It sends the flushes, and is the alarm for a key with none open."""
 
     def __init__(
         self,
@@ -45,7 +48,8 @@ class OpenPeriods(Cell):
         self._sketched = [(2 * n + 1, t) for n, t in enumerate(self._totals) if not isinstance(t.aggregate, Fold)]
         self._open_for = self._periods.every + self._periods.grace
         self._rows: list[Row] = []
-        self._flushed_to = NO_CLOCK
+        self._members: dict[int, list[Key]] = {}
+        """The keys that have each period open."""
         self.closed_before = NO_CLOCK
         """As restored. An edit that raises GRACE must not open again what has been flushed."""
         self._kind = timers.add(self)
@@ -59,39 +63,52 @@ class OpenPeriods(Cell):
         period = self.values[number][start] = self._blank.copy()
         for place, total in self._sketched:
             period[place] = _load(total, None)
-        self._timers.set(start + self._open_for, key, self._kind)
+        self._keys_in(start).append(key)
         return period
 
     def deadline(self, number: int) -> int | None:
-        if self.values[number]:
-            return int(min(self.values[number]) + self._open_for)
-        return TIME_MIN if self._lifetimes.drops_keys else None
+        return TIME_MIN if self._lifetimes.drops_keys and not self.values[number] else None
 
     def ring(self, number: int, clock: int) -> None:
-        key, periods = self._table.keys[number], self.values[number]
-        if periods:
-            start = min(periods)
-            self._rows.append((start, max(start, TIME_MIN), key, *self.record(start, periods.pop(start))))
-        if periods:
-            self._timers.set(min(periods) + self._open_for, key, self._kind)
         self._lifetimes.release(number)
 
     def flush(self, clock: int) -> None:
         """What would be due at a clock that will never come, since the input is over."""
-        if clock > self._flushed_to:
-            self._flushed_to, numbers = clock, self._table.numbers
-            periods = [(start, *key_order(key)) for key, number in numbers.items() for start in self.values[number]]
-            for _, _, key in sorted(period for period in periods if period[0] + self._open_for < clock):
-                self.ring(numbers[key], clock)
+        for start in sorted(start for start in self._members if start + self._open_for < clock):
+            self._flush(start)
 
-    def record(self, start: int, period: Period) -> list[Any]:
-        """The period's bounds, then its totals."""
-        record: list[Any] = [max(start, TIME_MIN), min(start + self._periods.every, TIME_MAX)]
-        for n, total in enumerate(self._totals):
-            count, summary, fold = period[2 * n], period[2 * n + 1], total.aggregate
-            result = partial(fold_result, fold, summary, count) if isinstance(fold, Fold) else summary.result
-            record.append(null_of(total) if n in period[-1] else fitted(total, result, self._outputs.no_result))
-        return record
+    def columns(self, start: int, periods: Sequence[Period]) -> list[list[Any]]:
+        """The bounds of these periods, then their totals."""
+        bounds = max(start, TIME_MIN), min(start + self._periods.every, TIME_MAX)
+        return [
+            *([bound] * len(periods) for bound in bounds),
+            *map(partial(self._results, periods), range(len(self._totals))),
+        ]
+
+    def _results(self, periods: Sequence[Period], n: int) -> list[Any]:
+        total, no_result = self._totals[n], self._outputs.no_result
+        counts, summaries, lacking = (list(map(itemgetter(place), periods)) for place in (2 * n, 2 * n + 1, -1))
+        if not any(lacking) and (usual := whole_results(total, summaries, counts)):
+            return usual
+        return [
+            null_of(total) if n in lacks else fitted(total, partial(_result, total, summary, count), no_result)
+            for count, summary, lacks in zip(counts, summaries, lacking, strict=True)
+        ]
+
+    def _keys_in(self, start: int) -> list[Key]:
+        if start not in self._members:
+            self._members[start] = []
+            self._timers.set_shared(start + self._open_for, partial(self._flush, start))
+        return self._members[start]
+
+    def _flush(self, start: int) -> None:
+        members, numbers = in_key_order(self._members.pop(start, [])), self._table.numbers
+        for first in range(0, len(members), _AT_ONCE):
+            keys = members[first : first + _AT_ONCE]
+            bounds, *rest = self.columns(start, [self.values[numbers[key]].pop(start) for key in keys])
+            self._rows += zip(repeat(start), bounds, keys, bounds, *rest)
+            for key in keys:
+                self._lifetimes.release(numbers[key])
 
     def take(self) -> list[Row]:
         rows, self._rows = self._rows, []
@@ -110,6 +127,8 @@ class OpenPeriods(Cell):
     def take_over(self, old: Self) -> None:
         super().take_over(old)
         self.closed_before = old.closed_before
+        for start, keys in old._members.items():
+            self._keys_in(start).extend(keys)
 
     def reset(self, number: int, key: Key) -> None:
         self.values[number] = {}
@@ -122,12 +141,15 @@ class OpenPeriods(Cell):
 
     def load(self, number: int, key: Key, saved: Any, chunks: Chunks) -> None:
         for start, totals in saved:
-            period: Period = []
-            self.values[number][start] = period
-            for total in self._totals:
-                count, summary = totals.get(total.fingerprint, (0, None))
-                period += count, _load(total, summary)
-            period.append([n for n, total in enumerate(self._totals) if total.fingerprint not in totals])
+            self.values[number][start] = self.restored(totals)
+            self._keys_in(start).append(key)
+
+    def restored(self, totals: dict[str, Any]) -> Period:
+        period: Period = []
+        for total in self._totals:
+            count, summary = totals.get(total.fingerprint, (0, None))
+            period += count, _load(total, summary)
+        return [*period, [n for n, total in enumerate(self._totals) if total.fingerprint not in totals]]
 
     def _saved(self, period: Period) -> dict[str, Any]:
         saved = {}
@@ -154,6 +176,10 @@ class _AllValues:
 
     def save(self) -> list[Any]:
         return self._values
+
+
+def _result(total: Total, summary: Any, count: int) -> Any:
+    return fold_result(total.aggregate, summary, count) if isinstance(total.aggregate, Fold) else summary.result()
 
 
 def _load(total: Total, saved: Any) -> Any:

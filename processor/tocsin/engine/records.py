@@ -1,7 +1,7 @@
 """The engine's state as the keys and values of a compacted topic. `schemas/state.avsc` has the format."""
 
 from collections import defaultdict
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from fractions import Fraction
@@ -63,9 +63,13 @@ def _unpack_exact(code: int, data: memoryview) -> Decimal | Fraction | int:
     return Fraction(int(numerator, 16), int(denominator, 16))
 
 
+def unpacker(shape: Any) -> Callable[[bytes], Any]:
+    return msgspec.msgpack.Decoder(shape, ext_hook=_unpack_exact).decode
+
+
 # MessagePack that gives a Decimal or a Fraction back as it was. A tuple comes back as a list.
 pack = msgspec.msgpack.Encoder(decimal_format=_pack_decimal, enc_hook=_pack_fraction).encode
-unpack = msgspec.msgpack.Decoder(ext_hook=_unpack_exact).decode
+unpack = unpacker(Any)
 _name = msgspec.json.Encoder().encode
 
 

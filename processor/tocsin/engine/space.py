@@ -20,7 +20,7 @@ from tocsin.language.plan import Plan
 from tocsin.language.relations import Index
 from tocsin.language.streams import Stream
 
-_MOST_AT_ONCE = 4096
+_MOST_AT_ONCE = 512
 
 
 class KeySpace:
@@ -53,11 +53,12 @@ class KeySpace:
     def feed_rows(self, rows: Sequence[Row]) -> None:
         """Where the flow has several roots, a row's columns are the number of its root and a tuple of the others."""
         for start in range(0, len(rows), _MOST_AT_ONCE):
-            marks, times, keys, *columns = zip(*rows[start : start + _MOST_AT_ONCE], strict=True)
+            some = rows[start : start + _MOST_AT_ONCE]
+            marks, times, keys, *columns = ([row[n] for row in some] for n in range(len(some[0])))
             if None not in times:
                 self._run("", keys, times, marks, columns)
                 continue
-            for gone, run in groupby(rows[start : start + _MOST_AT_ONCE], lambda row: row[1] is None):
+            for gone, run in groupby(some, lambda row: row[1] is None):
                 if not gone:
                     self.feed_rows(list(run))
                 for clock, _, key, *rest in run if gone else ():

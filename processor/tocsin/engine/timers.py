@@ -2,9 +2,14 @@
 
 import heapq
 import math
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from itertools import chain, count
+from typing import Any, Protocol
 
 from tocsin.compiler.runtime import Key
+
+_SHARED = 2**30
+"""Past the rank of any key."""
 
 
 class Alarm(Protocol):
@@ -21,6 +26,12 @@ def key_order(key: Key) -> tuple[int, Key]:
     return key.count(None) if type(key) is tuple else key is None, key
 
 
+def in_key_order(keys: Sequence[Any]) -> list[Key]:
+    """Twice as quick as with `key_order`, where no key needs that."""
+    parts = chain.from_iterable(keys) if keys and type(keys[0]) is tuple else keys
+    return sorted(keys, key=key_order if None in parts else None)
+
+
 class Timers:
     """A record moves a deadline later without touching its entry.
 
@@ -31,7 +42,8 @@ class Timers:
     def __init__(self) -> None:
         self.due: float = math.inf
         self.alarms: list[Alarm] = []
-        self._heap: list[tuple[int, int, Key, int]] = []
+        self._heap: list[tuple[int, int, Key, Any]] = []
+        self._shared_ones = count()
         self._entered: list[dict[Key, int]] = []
 
     def __len__(self) -> int:
@@ -50,10 +62,18 @@ class Timers:
             heapq.heappush(self._heap, (deadline, *key_order(key), kind))
             self.due = self._heap[0][0]
 
+    def set_shared(self, deadline: int, ring: Callable[[], None]) -> None:
+        """For a deadline that many keys have. It rings after those of single keys that are due with it."""
+        heapq.heappush(self._heap, (deadline, _SHARED, next(self._shared_ones), ring))
+        self.due = self._heap[0][0]
+
     def pop(self) -> tuple[int, Key, int] | None:
-        """None for an entry that an earlier one has replaced."""
-        deadline, _, key, kind = heapq.heappop(self._heap)
+        """None for a shared entry, which this rings, and for one that an earlier entry has replaced."""
+        deadline, rank, key, kind = heapq.heappop(self._heap)
         self.due = self._heap[0][0] if self._heap else math.inf
+        if rank == _SHARED:
+            kind()
+            return None
         if (entered := self._entered[kind]).get(key) != deadline:
             return None
         del entered[key]

@@ -15,12 +15,23 @@ def fitted(total: Total, result: Callable[[], Any], no_result: Callable[[], None
     """A result that doesn't fit is NULL, and is counted."""
     try:
         value = result()
-        if type(value) is int and total.type.is_whole and WHOLE_MIN <= value <= WHOLE_MAX:  # The usual, quickly.
-            return value
         return [check_value(item, total.type) for item in value] if total.length else check_value(value, total.type)
     except (ValueError, ArithmeticError):
         no_result()
         return null_of(total)
+
+
+def whole_results(total: Total, summaries: list[Any], counts: list[int]) -> list[int] | None:
+    """Of many groups at once, in the usual case: counts or sums that all fit."""
+    fold = total.aggregate
+    if not isinstance(fold, Fold) or not total.type.is_whole or total.length or not all(counts):
+        return None
+    try:
+        results = list(map(fold.finish, summaries, counts)) if fold.finish else summaries
+    except (ValueError, ArithmeticError):
+        return None
+    fit = set(map(type, results)) == {int} and min(results) >= WHOLE_MIN and max(results) <= WHOLE_MAX
+    return results if fit else None
 
 
 def null_of(total: Total) -> Any:

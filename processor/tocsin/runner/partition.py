@@ -11,7 +11,7 @@ from tocsin.clock import wall
 from tocsin.delivery.ledger import Ledger
 from tocsin.engine.engine import Engine
 from tocsin.engine.outputs import Address
-from tocsin.engine.parcels import decode_parcel
+from tocsin.engine.parcels import ROWS_A_PARCEL, decode_parcel
 from tocsin.kafka.cluster import Slot
 from tocsin.kafka.feeding import feed_messages
 from tocsin.kafka.journal import decode_merges, encode_merges
@@ -73,10 +73,7 @@ class Partition:
 
     def take(self, topic: str, messages: Sequence[Message], wall: int) -> None:
         if topic == self._app.names.shuffle:
-            for message in messages:
-                self.engine.shuffle.receive(decode_parcel(message.value() or b""), _offset(message))
-            self.offsets[topic] = _offset(messages[-1]) + 1
-            self._merge()
+            self._take_parcels(topic, messages)
             return
         while (change := self._next_change(topic)) is not None and change <= _offset(messages[-1]):
             before = bisect_left(messages, change, key=_offset)
@@ -204,6 +201,15 @@ class Partition:
         self.ledger.confirm(ends)
         self.state_log.end = ends[self._app.names.state, self.number]
         self.shuffle_done = self._resume_at.get(self._app.names.shuffle, 0)
+
+    def _take_parcels(self, topic: str, messages: Sequence[Message]) -> None:
+        for message in messages:
+            parcel = decode_parcel(message.value() or b"")
+            self.engine.shuffle.receive(parcel, _offset(message))
+            self.offsets[topic] = _offset(message) + 1
+            # Under a backlog, this keeps few rows unpacked at a time.
+            if len(parcel.rows) >= ROWS_A_PARCEL or message is messages[-1]:
+                self._merge()
 
     def _feed(self, topic: str, messages: Sequence[Message], wall: int) -> None:
         if not messages:

@@ -90,10 +90,9 @@ class Relations:
 
         def rows_of(space: str, key: Row, cells: Mapping[str, Any]) -> Iterator[tuple[object, Row]]:
             if space == own_space and cell.name in cells:
-                cell.values = [{}]
-                cell.load(0, key, cells[cell.name], {})
-                for start, period in cell.values[0].items():
-                    yield start, (*[key[n] for n in places], *(compute(key, cell.record(start, period))[0] or ()))
+                for start, totals in cells[cell.name]:
+                    record = [column[0] for column in cell.columns(start, [cell.restored(totals)])]
+                    yield start, (*[key[n] for n in places], *(compute(key, record)[0] or ()))
 
         relation = Relation(_stream(select.name, [*keys, *known]), ["window_start", *select.keys])
         return Offer("groups", relation, cell.name, rows_of)
