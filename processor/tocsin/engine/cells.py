@@ -1,7 +1,8 @@
 """Cells: the named columns of per-key state."""
 
+from array import array
 from collections.abc import Callable
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar, cast
 
 import msgspec
 
@@ -27,7 +28,7 @@ class Cell:
 
     def add_many(self, count: int) -> None:
         if type(self).add is Cell.add:
-            self.values += [self._initial] * count
+            self.values.extend([self._initial] * count)
         else:
             for _ in range(count):
                 self.add()
@@ -71,13 +72,21 @@ class Cell:
     def load_all(self, keys: list[Key], column: list[Any], saved: SavedSpace) -> None:
         """Adds the keys. The column has None where one has nothing saved."""
         if type(self).load is Cell.load and self._type is Any:
-            self.values += [self._initial if value is None else value for value in column]
+            self.values.extend([self._initial if value is None else value for value in column])
             return
         first = len(self.values)
         self.add_many(len(keys))
         for number, (key, value) in enumerate(zip(keys, column, strict=True), start=first):
             if value is not None:
                 self.load(number, key, value, saved.chunks_of(key, self.name))
+
+
+class WholeCell(Cell):
+    """For a number that each record replaces. As objects, these would lie scattered all over the heap."""
+
+    def __init__(self, name: str, initial: int = 0) -> None:
+        super().__init__(name, initial)
+        self.values = cast(Column, array("q"))
 
 
 class NullableCell(Cell):

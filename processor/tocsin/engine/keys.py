@@ -5,7 +5,7 @@ from operator import is_not
 from typing import Any, TypeVar
 
 from tocsin.compiler.runtime import Key
-from tocsin.engine.cells import Cell
+from tocsin.engine.cells import Cell, WholeCell
 from tocsin.engine.records import STEP, SavedSpace, StateWriter
 
 C = TypeVar("C", bound=Cell)
@@ -22,7 +22,7 @@ class KeyTable:
         self.stale: set[Key] = set()
         """Keys whose records hold cells of an earlier plan. Rewriting them can wait."""
         self.cells: dict[str, Cell] = {}
-        self.latest = self.add_cell(Cell("latest")).values
+        self.latest = self.add_cell(WholeCell("latest")).values
         self._is_saved = bytearray()
         self._peak = 0
 

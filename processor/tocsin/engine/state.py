@@ -10,7 +10,7 @@ from tocsin.compiler.algebra import needs_passes
 from tocsin.compiler.runtime import Column, Key, Table
 from tocsin.engine.caps import Caps
 from tocsin.engine.captures import Captures
-from tocsin.engine.cells import Cell, LogCell, NullableCell, ScratchCell
+from tocsin.engine.cells import Cell, LogCell, NullableCell, ScratchCell, WholeCell
 from tocsin.engine.completions import Completions
 from tocsin.engine.departures import EntrySender, Sender
 from tocsin.engine.grid import Grid
@@ -119,7 +119,7 @@ class FlowState:
         if self.flow.tick or set(stream.timeline) == {root.name for root in self.flow.roots}:
             return self.latest
         name = f"latest:{'+'.join(stream.timeline)}"
-        return (self.table.cells.get(name) or self.table.add_cell(Cell(name, NO_CLOCK))).values
+        return (self.table.cells.get(name) or self.table.add_cell(WholeCell(name, NO_CLOCK))).values
 
     def seen(self, stream: Stream | None) -> Column | None:
         lifetime = self.lifetimes.of(stream)
@@ -136,7 +136,7 @@ class FlowState:
         return self._add(ScratchCell(f"scratch:{stream.name}", new), stream).values
 
     def counts(self, stream: Stream) -> Column:
-        return self._add(Cell(f"count:{stream.name}", 0), stream).values
+        return self._add(WholeCell(f"count:{stream.name}"), stream).values
 
     def variable(self, name: str) -> Column:
         variable = self._plan.variables[name]

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from fractions import Fraction
+from functools import lru_cache
 from io import BytesIO
 from typing import IO, Annotated, Any, cast
 
@@ -39,14 +40,7 @@ def file_bytes(content: bytes | Capture) -> bytes:
 
 def write_dump(capture: Capture) -> bytes:
     """Equal captures give equal bytes."""
-    schema = avro.schema_json("dump")
-    schema["fields"] += [
-        {
-            "name": field.name if _AVRO_NAME.fullmatch(field.name) else f"_field_{n}",
-            "type": _avro_type(field, n),
-        }
-        for n, field in enumerate(capture.fields)
-    ]
+    schema = _schema(tuple(capture.fields))
     names = [field["name"] for field in schema["fields"]]
     metadata = {
         "tocsin.version": str(avro.VERSION),
@@ -64,6 +58,19 @@ def write_dump(capture: Capture) -> bytes:
     marker = hashlib.sha256(capture.firing.id.encode()).digest()[:16]
     fastavro.writer(buffer, schema, records, metadata=metadata, sync_marker=marker)
     return buffer.getvalue()
+
+
+@lru_cache(maxsize=64)
+def _schema(fields: tuple[Field, ...]) -> Any:
+    schema = avro.schema_json("dump")
+    schema["fields"] += [
+        {
+            "name": field.name if _AVRO_NAME.fullmatch(field.name) else f"_field_{n}",
+            "type": _avro_type(field, n),
+        }
+        for n, field in enumerate(fields)
+    ]
+    return fastavro.parse_schema(schema)
 
 
 def read_dump(file: IO[bytes], name: str) -> Capture:
