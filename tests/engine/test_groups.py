@@ -113,3 +113,11 @@ def test_sketches_keep_their_bounds_and_go_on_exactly_after_a_restore(size):
     assert row["sizes"] == [
         sum(low < n <= high for n in amounts) for low, high in ((-1, 1000), (1000, 10000), (10000, 1e99))
     ]
+
+
+def test_many_groups_of_one_period_flush_in_the_order_of_their_keys_and_one_overflow_spoils_no_other():
+    driver = Driver(FLOWS + "SELECT SUM(bytes) AS bytes STREAM g FROM flows GROUP BY src, dst EVERY 1m")
+    keys = [(f"s{n % 37}", f"d{n}") for n in range(3000)]
+    driver.feed([(0, *key, 2**62 if key == keys[700] else 1) for key in keys * 2]).restart().advance(100)
+    assert flushes(driver) == [(key, 0, None if key == keys[700] else 2) for key in sorted(keys)]
+    assert driver.engine.keys == 0

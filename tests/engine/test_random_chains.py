@@ -11,6 +11,7 @@ import pytest
 
 from tests.reference.chain_trials import ChainTrial, Team
 from tests.reference.random_chains import random_chain
+from tocsin.engine import parcels
 
 EXAMPLES = int(os.environ.get("TOCSIN_TEST_EXAMPLES", "120"))
 
@@ -32,11 +33,14 @@ def test_the_engine_agrees_with_the_interpreter_through_batches_and_crashes():
     assert [what for what in wanted if reached[what] < 2] == []
 
 
-def test_the_result_of_several_engines_does_not_depend_on_their_schedule():
+def test_the_result_of_several_engines_does_not_depend_on_their_schedule_or_the_parcels_size(monkeypatch):
     for seed in range(EXAMPLES // 6):
         print("seed", seed)
         trial, engines = ChainTrial(-seed - 1000), 1 + seed % 4
-        calm, rough = trial.run(None, engines), trial.run(seed, engines)
+        calm = trial.run(None, engines)
+        with monkeypatch.context() as patch:
+            patch.setattr(parcels, "ROWS_A_PARCEL", 1 + seed % 7)
+            rough = trial.run(seed, engines)
         assert (rough.rows, rough.firings, rough.refused) == (calm.rows, calm.firings, calm.refused), trial.text
         assert (rough.dumps, sorted(rough.ids)) == (calm.dumps, sorted(calm.ids)), trial.text
 

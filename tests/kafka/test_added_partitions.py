@@ -138,3 +138,29 @@ def test_widening_for_its_own_sake_goes_on_after_a_crash_and_keeps_groups(app, k
     app.run_to_end()
     assert counts("minutes") == [[3]] * SITES
     assert [max(alive) for alive in counts("alive")] == [3] * SITES
+
+
+def test_a_flushed_period_stays_closed_for_a_key_that_joins_slower_ones(app, kafka):
+    app.plan(
+        """DECLARE k STRING KEY, ts TIMESTAMP STREAM s TOPIC '$APP.in' TIME ts
+        SELECT COUNT(*) AS n STREAM hours FROM s GROUP BY k EVERY 1h
+        SELECT window_start, SUM(n) AS n STREAM again FROM hours GROUP BY k EVERY 1h INTO TOPIC '$APP.out'""",
+        partitions=2,
+    )
+
+    def send(hour, keys, width):
+        for key in keys:
+            app.send([(key, {"ts": f"2024-01-01T{hour:02}:10:00Z"})], partition=zlib.crc32(key.encode()) % width)
+
+    ahead = [key for key in KEYS if zlib.crc32(key.encode()) % 2]
+    send(0, KEYS, 2)
+    send(2, ahead, 2)
+    app.run_to_end()
+    kafka.grow(app.input, 3)
+    app.command("reset", "partitions", "plan.rql", "--yes", "--settle", "0", "--partitioner", "crc32")
+    send(0, ahead, 3)
+    send(9, KEYS, 3)
+    app.run_to_end()
+    hours = by_key(sorted((key, (int(record["window_start"][11:13]), record["n"])) for key, record in app.outputs()))
+    assert hours == {key: [(0, 1), (2, 1)] if key in ahead else [(0, 1)] for key in KEYS}
+    assert [letter["reason"] for letter in app.stored("dead-letters")] == ["late"] * len(ahead)

@@ -51,7 +51,7 @@ class OpenPeriods(Cell):
         self._members: dict[int, list[Key]] = {}
         """The keys that have each period open."""
         self.closed_before = NO_CLOCK
-        """As restored. An edit that raises GRACE must not open again what has been flushed."""
+        """As restored. Neither a raised GRACE nor a new partition's slower clock may open what has been flushed."""
         self._kind = timers.add(self)
 
     def begin(self, number: int, start: int, time: int, clock: int, row: Sequence[Any]) -> Period | None:
@@ -115,7 +115,11 @@ class OpenPeriods(Cell):
         return rows
 
     def clock(self, own: int) -> int:
-        """The start of the earliest period that may yet be flushed."""
+        """The start of the earliest period that may yet be flushed. A key that has moved here may bring an old one."""
+        return min([self.opens_from(own), *self._members])
+
+    def opens_from(self, own: int) -> int:
+        """The start of the earliest period that a key may yet open."""
         return max(self.closed_before, -((self._open_for - own) // self._periods.every) * self._periods.every)
 
     def retire(self, key: Key, clock: int) -> None:

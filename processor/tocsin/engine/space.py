@@ -97,7 +97,7 @@ class KeySpace:
     def save(self) -> None:
         self.table.save()
         if (self.clock, self.clocks) != self._saved_clocks[:2]:
-            closed = {periods.name: periods.clock(self.clock) for periods in self._periods}
+            closed = {periods.name: periods.opens_from(self.clock) for periods in self._periods}
             self._saved_clocks = self.clock, dict(self.clocks), closed
             self.table.writer.clocks(self._saved_clocks)
 

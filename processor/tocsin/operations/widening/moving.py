@@ -30,7 +30,7 @@ class Move:
     def __init__(self, restored: Mapping[int, Restored], placement: Placement, width: int) -> None:
         self.keys = 0
         self.changes: dict[int, Changes] = {number: {} for number in range(width)}
-        self._restored = restored
+        self._restored, self._placement = restored, placement
         self._givers: dict[int, set[int]] = defaultdict(set)
         """The partitions whose keys each gets."""
         arrivals: dict[tuple[str, Key], int] = {}
@@ -82,7 +82,11 @@ class Move:
                 if name.startswith(b'["clock",') and (saved := unpack(avro.decode_state(value)))[0] > NO_CLOCK:
                     clocks[msgspec.json.decode(name)[1]].append(saved)
         for space, found in clocks.items():
-            StateWriter(space, self.changes[number]).clocks(min(found, key=lambda saved: saved[0]))
+            clock, of_sources, closed = min(found, key=lambda saved: saved[0])
+            # But a late record must not open what any giver has flushed. Flushes themselves are never late.
+            if not self._placement.takes_flushes(space):
+                closed = {name: max(saved[2].get(name, start) for saved in found) for name, start in closed.items()}
+            StateWriter(space, self.changes[number]).clocks((clock, of_sources, closed))
 
 
 def _episodes(value: bytes) -> list[str]:

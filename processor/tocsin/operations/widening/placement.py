@@ -62,6 +62,9 @@ class Placement:
         roots = flow.roots if flow and not flow.shuffled else ()
         return next((root for root in roots if isinstance(root, Source) and root.topic and root.keys), None)
 
+    def takes_flushes(self, space: str) -> bool:
+        return space in self._flows and any(root.holdback for root in self._flows[space].roots)
+
     def homes(self, space: str, key: Key) -> tuple[int, int] | None:
         """Before and after. None where the key doesn't decide, or nothing has changed."""
         flow: Flow | None = self._flows.get(space)
