@@ -46,7 +46,6 @@ class Entry:
     run: Callable[[], Measurement]
     records: int
     firings: list[Firing] = field(default_factory=list)
-    runs: int = 3  # Unless --runs is given.
 
     def measure(self) -> Measurement:
         """Run once. Raises `RunError` unless the result is the expected one."""

@@ -48,12 +48,12 @@ WORKLOADS = {
 }
 
 
-def race(workload: str, entries: list[Entry], runs: int | None) -> list[Result]:
+def race(workload: str, entries: list[Entry], runs: int) -> list[Result]:
     """Contenders take turns, so that a slow minute on the machine doesn't fall on just one."""
     results = [Result(entry) for entry in entries]
-    for number in range(1, 1 + max((runs or entry.runs for entry in entries), default=0)):
+    for number in range(1, 1 + runs):
         for result in results:
-            if not result.failed and number <= (runs or result.entry.runs):
+            if not result.failed:
                 began, outcome = time.monotonic(), _attempt(result)
                 took = time.monotonic() - began
                 print(f"{workload}, {result.entry.name}, run {number} ({took:.0f} s): {outcome}", file=sys.stderr)
@@ -91,7 +91,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.run", description=__doc__)
     parser.add_argument("--only", type=workloads, help=f"some of {','.join(WORKLOADS)}")
     parser.add_argument("--records", type=positive, help="instead of the fleet's 3,000,000; the others follow")
-    parser.add_argument("--runs", type=positive, help="default: 3, or 1 of what is slow or gives no rate")
+    parser.add_argument("--runs", type=positive, default=3, help="of each contender; default: 3")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="write an SVG chart of fleet's contenders")
     arguments = parser.parse_args()
     names = arguments.only or list(WORKLOADS)

@@ -33,7 +33,6 @@ class Peer:
     name: str
     version: str
     command: Callable[[], list[str | Path]]
-    runs: int
 
     @contextmanager
     def running(self, kafka: Kafka, given: Input, **options: object) -> Iterator[tuple[Running, str]]:
@@ -65,7 +64,7 @@ class Peer:
             with self.running(kafka, given) as (process, output):
                 return measurement(process.finish(), read(kafka.read(output)))
 
-        return Entry(self.name, self.version, run, given.records, given.firings, self.runs)
+        return Entry(self.name, self.version, run, given.records, given.firings)
 
 
 def kafka_streams(name: str, program: str, store: str) -> Peer:
@@ -73,14 +72,14 @@ def kafka_streams(name: str, program: str, store: str) -> Peer:
         quiet = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
         return ["java", "-Xmx2g", quiet, f"-Dstore={store}", "-cp", maven_classpath("streams"), program]
 
-    return Peer(name, f"kafka-streams {KAFKA_VERSION}, exactly once", command, runs=3)
+    return Peer(name, f"kafka-streams {KAFKA_VERSION}, exactly once", command)
 
 
 def _in_python(name: str, folder: str, guarantee: str, *requirements: str) -> Peer:
     def command() -> list[str | Path]:
         return [python_with(folder, *requirements), PROGRAMS / f"{folder}_fleet.py"]
 
-    return Peer(name, ", ".join([*requirements, guarantee]).replace("==", " "), command, runs=1)
+    return Peer(name, ", ".join([*requirements, guarantee]).replace("==", " "), command)
 
 
 STREAMS_ROCKSDB = kafka_streams("Kafka Streams, RocksDB", "Fleet", "rocksdb")

@@ -33,4 +33,4 @@ def entries(kafka: Kafka, records: int | None) -> Iterator[list[Entry]]:
 
     # A firing's number is here the step that it must come in.
     expected = [Firing(f"dev-{n}", 1 if n % 100 else 0, "fired") for n in range(keys)]
-    yield [Entry(tocsin.NAME, tocsin.version(), run, keys, expected, runs=1)]
+    yield [Entry(tocsin.NAME, tocsin.version(), run, keys, expected)]

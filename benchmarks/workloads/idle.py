@@ -36,4 +36,4 @@ def entries(kafka: Kafka, records: int | None) -> Iterator[list[Entry]]:
             app.await_commit(worker, len(data))
             return tocsin.measurement([worker.stop()], app.firings(), figures)
 
-    yield [Entry(tocsin.NAME, tocsin.version(), run, len(data), fleet.firings(len(data)), runs=1)]
+    yield [Entry(tocsin.NAME, tocsin.version(), run, len(data), fleet.firings(len(data)))]

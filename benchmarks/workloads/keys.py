@@ -55,4 +55,4 @@ def entries(kafka: Kafka, records: int | None) -> Iterator[list[Entry]]:
                 finished.append(second.stop())
             return tocsin.measurement(finished, app.firings(), figures)
 
-    yield [Entry(tocsin.NAME, tocsin.version(), run, len(early) + len(late), fleet.firings(len(active)), runs=1)]
+    yield [Entry(tocsin.NAME, tocsin.version(), run, len(early) + len(late), fleet.firings(len(active)))]

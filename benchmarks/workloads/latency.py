@@ -72,7 +72,7 @@ def entries(kafka: Kafka, records: int | None) -> Iterator[list[Entry]]:
             partial(streams, commit_ms=10),
         ),
     ]
-    yield [Entry(*contender, len(traffic.data), traffic.firings, runs=1) for contender in contenders]
+    yield [Entry(*contender, len(traffic.data), traffic.firings) for contender in contenders]
 
 
 def _tocsin(kafka: Kafka, traffic: Traffic) -> Measurement:
