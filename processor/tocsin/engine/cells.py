@@ -88,6 +88,12 @@ class WholeCell(Cell):
         super().__init__(name, initial)
         self.values = cast(Column, array("q"))
 
+    def shrink(self) -> None:
+        """Unlike a list, an array keeps its size through any number of pops."""
+        kept = self.values[:]
+        del self.values[:]
+        self.values += kept
+
 
 class NullableCell(Cell):
     """Saves None too, to tell it from a cell that the plan has only just gained."""

@@ -123,3 +123,6 @@ class KeyTable:
             entries = list(numbers.items())
             numbers.clear()
             numbers.update(entries)
+        for cell in self.cells.values():
+            if isinstance(cell, WholeCell):
+                cell.shrink()
