@@ -25,6 +25,8 @@ OVER_THE_LIMIT = "over the rate limit, with no episode to wait in"
 
 _AT_ONCE = 200
 _SECONDS_BETWEEN_ROUNDS = 0.25
+_SECONDS_BETWEEN_LOOKS = 1.0
+"""At the gate, for the sake of open alerts alone. Whatever is sent gets a fresh look."""
 
 
 class QueuedEffect(NamedTuple):
@@ -58,7 +60,7 @@ class Scheduler:
         self._lanes: Sequence[Lane] = ()
         self._crowded = False
         """Alerts are waiting for the limit, so a new one can't go ahead of them."""
-        self._next_round = self._next_reminder = self._next_refresh = 0.0
+        self._next_round = self._next_look = self._next_reminder = self._next_refresh = 0.0
         self._gate, self._sender = destinations.gate, Sender(address, destinations, meanwhile)
         self._edition: Hashable = None
 
@@ -67,7 +69,7 @@ class Scheduler:
         self._lanes = lanes
         self._crowded = any(lane.state.stages["held"] for lane in lanes)
         self._edition = object()
-        self._next_round = self._next_reminder = self._next_refresh = 0.0
+        self._next_round = self._next_look = self._next_reminder = self._next_refresh = 0.0
         if self._limiter:
             self._limiter.share([lane.state for lane in lanes], part)
 
@@ -98,8 +100,10 @@ class Scheduler:
             self._sender.send_late_ends(lane)
         if pager:
             is_open = any(lane.state.stages["held"] or lane.state.stages["sent"] for lane in self._lanes)
-            if is_open and (edition := self._gate.look()) != self._edition:
-                self._reconsider(edition)
+            if is_open and (last_chance or now >= self._next_look):
+                self._next_look = now + _SECONDS_BETWEEN_LOOKS
+                if (edition := self._gate.look()) != self._edition:
+                    self._reconsider(edition)
             self._release()
             self._summarise(pager, last_chance)
             self._remind(pager)
