@@ -160,8 +160,8 @@ class Engine:
             writer.clocks(None)
             if gone.shuffle:
                 writer.shuffle(None)
-            for key in sorted(gone.keys, key=key_order):
-                Leftovers(key, gone, kept=()).close(self.plan, self.outputs, writer)
+            for place, key in sorted(enumerate(gone.keys), key=lambda pair: key_order(pair[1])):
+                Leftovers(place, gone, kept=()).close(self.plan, self.outputs, writer)
                 writer.delete_key(key)
                 yield
 

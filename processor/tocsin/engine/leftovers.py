@@ -4,7 +4,6 @@ from collections.abc import Container
 
 import msgspec
 
-from tocsin.compiler.runtime import Key
 from tocsin.engine.captures import CAPTURES_CELL, OpenCapture, OpenCaptures, hand_over
 from tocsin.engine.episodes import Episode, end_episode
 from tocsin.engine.history import History, history_name
@@ -17,9 +16,9 @@ from tocsin.language.plan import Plan
 class Leftovers:
     """One key's cells that no cell of the plan took."""
 
-    def __init__(self, key: Key, saved: SavedSpace, kept: Container[str]) -> None:
-        self._key = key
-        [self._saved] = saved.cells_of([key])
+    def __init__(self, place: int, saved: SavedSpace, kept: Container[str]) -> None:
+        self._key = key = saved.keys[place]
+        [self._saved] = saved.cells_from(place, 1)
         self._cells = {name: value for name, value in self._saved.items() if name not in kept}
         self._chunks = {name: saved.chunks_of(key, name) for name in saved.chunks.get(key, ()) if name not in kept}
         self.captures: list[OpenCapture] = []

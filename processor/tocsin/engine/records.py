@@ -117,11 +117,13 @@ class SavedSpace:
 
     clocks: Clocks | None = None
     shuffle: list[Any] | None = None
-    keys: dict[Key, bytes] = field(default_factory=dict)
+    keys: list[Key] = field(default_factory=list)
+    values: list[bytes] = field(default_factory=list)
+    """Of each of the keys. A dict of a million would take a tenth of the restore."""
     chunks: dict[Key, dict[str, dict[int, bytes]]] = field(default_factory=dict)
 
-    def cells_of(self, keys: Iterable[Key]) -> list[dict[str, Any]]:
-        return list(map(unpack, avro.decode_states(list(map(self.keys.__getitem__, keys)))))
+    def cells_from(self, place: int, count: int) -> list[dict[str, Any]]:
+        return list(map(unpack, avro.decode_states(self.values[place : place + count])))
 
     def chunks_of(self, key: Key, cell: str) -> Chunks:
         chunks = self.chunks.get(key, {}).get(cell, {})
@@ -142,7 +144,8 @@ def sort_records(records: Mapping[bytes, bytes]) -> Generator[None, None, dict[s
             else:
                 key = tuple(name[2]) if type(name[2]) is list else name[2]
                 if kind == "key":
-                    saved.keys[key] = value
+                    saved.keys.append(key)
+                    saved.values.append(value)
                 else:
                     saved.chunks.setdefault(key, {}).setdefault(name[3], {})[name[4]] = value
         yield

@@ -115,13 +115,13 @@ class KeySpace:
             self._saved_clocks = self.clock, clocks, closed
             for periods in self._periods:
                 periods.closed_before = closed.get(periods.name, NO_CLOCK)
-        table, keys = self.table, list(saved.keys)
-        with_leftovers: list[Key] = []
+        table, keys = self.table, saved.keys
+        with_leftovers: list[int] = []
         for start in range(0, len(keys), STEP):
-            with_leftovers += self._load_keys(keys[start : start + STEP], saved)
+            with_leftovers += self._load_keys(start, saved)
             yield
-        for key in sorted(with_leftovers, key=key_order):
-            self._close(table.numbers[key], Leftovers(key, saved, table.cells))
+        for number in sorted(with_leftovers, key=lambda number: key_order(keys[number])):
+            self._close(number, Leftovers(number, saved, table.cells))
             yield
         for start in range(0, len(keys), STEP):
             self.state.resume(range(len(keys))[start : start + STEP])
@@ -132,15 +132,15 @@ class KeySpace:
                 yield
         self._expire(self.clock)
 
-    def _load_keys(self, keys: list[Key], saved: SavedSpace) -> list[Key]:
-        """Gives those that have cells which the plan has not."""
-        table, rows = self.table, saved.cells_of(keys)
+    def _load_keys(self, start: int, saved: SavedSpace) -> list[int]:
+        """A step of them. Gives the numbers of those that have cells which the plan has not."""
+        table, keys, rows = self.table, saved.keys[start : start + STEP], saved.cells_from(start, STEP)
         unknown = table.load(keys, rows, saved)
         for life in self.state.lifetimes.by_name.values():
             for key in [key for key, row in zip(keys, rows, strict=True) if life.seen.name not in row]:
                 life.seen.values[table.numbers[key]] = self.clock  # A new FORGET AFTER counts from now.
                 table.stale.add(key)
-        return [key for key, row in zip(keys, rows, strict=True) if not unknown.isdisjoint(row)] if unknown else []
+        return [number for number, row in enumerate(rows, start) if not unknown.isdisjoint(row)] if unknown else []
 
     def _run(
         self, source: str, keys: Sequence[Key], times: Sequence[int], marks: Sequence[int], columns: Sequence[Any]
