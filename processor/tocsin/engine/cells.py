@@ -38,6 +38,12 @@ class Cell:
         self.values[number] = self.values[-1]
         self.values.pop()
 
+    def shrink(self) -> None:
+        """In place. A column that is an array keeps its size through any number of pops."""
+        kept = self.values[:]
+        del self.values[:]
+        self.values += kept
+
     def reset(self, number: int, key: Key) -> None:
         self.values[number] = self._initial
 
@@ -87,12 +93,6 @@ class WholeCell(Cell):
     def __init__(self, name: str, initial: int = 0) -> None:
         super().__init__(name, initial)
         self.values = cast(Column, array("q"))
-
-    def shrink(self) -> None:
-        """Unlike a list, an array keeps its size through any number of pops."""
-        kept = self.values[:]
-        del self.values[:]
-        self.values += kept
 
 
 class NullableCell(Cell):

@@ -1,7 +1,7 @@
 """A running flow changes over to other stored rules. Its keys keep all the state that still has a use."""
 
 from tocsin.engine.state import FlowState
-from tocsin.engine.timers import key_order
+from tocsin.engine.timers import in_key_order
 
 
 def hand_over(old: FlowState, new: FlowState, clock: int) -> None:
@@ -10,7 +10,7 @@ def hand_over(old: FlowState, new: FlowState, clock: int) -> None:
     remaining = {rule.name for rule in new.rules}
     ended = [state for state in old.rules.values() if state.episode_cell not in after.cells]
     lost = old.captures.histories.keys() - new.captures.histories.keys()
-    for key in sorted(before.numbers, key=key_order) if dropped else ():
+    for key in in_key_order(before.numbers) if dropped else ():
         number = before.numbers[key]
         for state in ended:
             reason = "the rule was changed" if state.rule.name in remaining else "the rule was archived"

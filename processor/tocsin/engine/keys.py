@@ -124,5 +124,4 @@ class KeyTable:
             numbers.clear()
             numbers.update(entries)
         for cell in self.cells.values():
-            if isinstance(cell, WholeCell):
-                cell.shrink()
+            cell.shrink()

@@ -9,7 +9,7 @@ from typing import Any
 
 from tocsin.compiler.runtime import Key
 from tocsin.engine.records import pack
-from tocsin.engine.timers import key_order
+from tocsin.engine.timers import in_key_order
 from tocsin.errors import RunError
 from tocsin.language import limits
 from tocsin.language.relations import Match
@@ -98,7 +98,7 @@ class _Ranges:
         def ends(row: TableRow) -> tuple[Any, Any]:
             return float("-inf") if row[low] is None else row[low], float("inf") if row[high] is None else row[high]
 
-        self._rows = [rows[key] for key in sorted(rows, key=key_order)]
+        self._rows = [rows[key] for key in in_key_order(rows)]
         self._rows.sort(key=lambda row: ends(row)[1], reverse=True)
         self._rows.sort(key=lambda row: ends(row)[0])
         self._lows, self._highs = ([ends(row)[side] for row in self._rows] for side in (0, 1))

@@ -1,4 +1,4 @@
-"""Rows as bytes, for as long as they only wait. As objects they are ten times as large, and slow to come back to."""
+"""Rows as bytes, for as long as they only wait. As objects they are far larger, and slow to come back to."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass

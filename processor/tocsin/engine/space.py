@@ -14,7 +14,7 @@ from tocsin.engine.outputs import OVER_A_CAP
 from tocsin.engine.periods import OpenPeriods
 from tocsin.engine.records import NO_CLOCK, STEP, Changes, Clocks, SavedSpace, StateWriter
 from tocsin.engine.state import FlowState, Surroundings
-from tocsin.engine.timers import key_order
+from tocsin.engine.timers import in_key_order, key_order
 from tocsin.language.flows import Flow
 from tocsin.language.plan import Plan
 from tocsin.language.relations import Index
@@ -91,7 +91,7 @@ class KeySpace:
                 self._loop(None, [key], [0], [NO_CLOCK], nothing, self.clock)
 
     def finish(self) -> None:
-        for key in sorted(self.table.numbers, key=key_order) if self.flow.spans else ():
+        for key in in_key_order(self.table.numbers) if self.flow.spans else ():
             self.state.captures.flush(self.table.numbers[key], lambda _: True, keep=True)
 
     def save(self) -> None:

@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection
 from itertools import chain, count
 from typing import Any, Protocol
 
@@ -26,9 +26,9 @@ def key_order(key: Key) -> tuple[int, Key]:
     return key.count(None) if type(key) is tuple else key is None, key
 
 
-def in_key_order(keys: Sequence[Any]) -> list[Key]:
-    """Twice as quick as with `key_order`, where no key needs that."""
-    parts = chain.from_iterable(keys) if keys and type(keys[0]) is tuple else keys
+def in_key_order(keys: Collection[Any]) -> list[Key]:
+    """Spares the calls of `key_order`, where no key has a NULL."""
+    parts = chain.from_iterable(keys) if type(next(iter(keys), None)) is tuple else keys
     return sorted(keys, key=key_order if None in parts else None)
 
 

@@ -15,6 +15,8 @@ def fitted(total: Total, result: Callable[[], Any], no_result: Callable[[], None
     """A result that doesn't fit is NULL, and is counted."""
     try:
         value = result()
+        if type(value) is int and total.type.is_whole and WHOLE_MIN <= value <= WHOLE_MAX:  # The usual, quickly.
+            return value
         return [check_value(item, total.type) for item in value] if total.length else check_value(value, total.type)
     except (ValueError, ArithmeticError):
         no_result()

@@ -9,7 +9,7 @@ from tocsin.engine.cells import Cell
 from tocsin.engine.records import NO_CLOCK, pack, unpack
 from tocsin.engine.ring import RingCell
 from tocsin.engine.space import KeySpace
-from tocsin.engine.timers import key_order
+from tocsin.engine.timers import in_key_order
 from tocsin.language.expressions import Window
 
 
@@ -18,7 +18,7 @@ def gather(spaces: Sequence[KeySpace], names: Sequence[str], by_timers: bool) ->
     keys = []
     for space in _having(spaces, names):
         windows = [_Cells(space, name) for name in names]
-        for key in sorted(space.table.numbers, key=key_order):
+        for key in in_key_order(space.table.numbers):
             number, first = space.table.numbers[key], windows[0]
             if any(window.held.is_used(number) or (window.filled and window.filled[number]) for window in windows):
                 seen = first.lifetime.seen.values[number] if first.lifetime else None

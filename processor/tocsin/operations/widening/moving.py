@@ -83,7 +83,7 @@ class Move:
                     clocks[msgspec.json.decode(name)[1]].append(saved)
         for space, found in clocks.items():
             clock, of_sources, closed = min(found, key=lambda saved: saved[0])
-            # But a late record must not open what any giver has flushed. Flushes themselves are never late.
+            # But a late record must not open what any giver has flushed. A slow key's flush may still come.
             if not self._placement.takes_flushes(space):
                 closed = {name: max(saved[2].get(name, start) for saved in found) for name, start in closed.items()}
             StateWriter(space, self.changes[number]).clocks((clock, of_sources, closed))
