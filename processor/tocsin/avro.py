@@ -6,16 +6,18 @@ from collections.abc import Sequence
 from functools import cache, lru_cache
 from importlib.resources import files
 from io import BytesIO
+from itertools import count
 from typing import Any, cast
 
 import fastavro
 
 from tocsin.errors import RunError
 
-VERSION = 1
-"""Of every stored format. It is each record's first field, so it can be read without knowing the rest."""
 
-_VERSION_BYTE = bytes([VERSION << 1])  # Avro's zig-zag encoding.
+@cache
+def version(name: str) -> int:
+    """The version that is written. The schema of each earlier one is kept in a folder such as `schemas/v1`."""
+    return next(n for n in count(1) if not files("tocsin.schemas").joinpath(f"v{n}", f"{name}.avsc").is_file())
 
 
 def schema_json(name: str) -> dict[str, Any]:
@@ -27,9 +29,20 @@ def _schema(name: str) -> Any:
     return fastavro.parse_schema(schema_json(name))
 
 
+@cache
+def _readers(name: str) -> dict[bytes, tuple[Any, Any]]:
+    """By a record's first byte, which is its version: the schema that wrote it, and another to read it as, if any."""
+    earlier = {_version_byte(n): (_schema(f"v{n}/{name}"), _schema(name)) for n in range(1, version(name))}
+    return earlier | {_version_byte(version(name)): (_schema(name), None)}
+
+
+def _version_byte(number: int) -> bytes:
+    return bytes([number << 1])  # Avro's zig-zag encoding.
+
+
 def encode(name: str, /, **fields: Any) -> bytes:
     buffer = BytesIO()
-    fastavro.schemaless_writer(buffer, _schema(name), {"version": VERSION, **fields})
+    fastavro.schemaless_writer(buffer, _schema(name), fields | {"version": version(name)})
     return buffer.getvalue()
 
 
@@ -58,7 +71,7 @@ def decode_states(values: Sequence[bytes]) -> list[bytes]:
 def _state_header(length: int) -> bytes:
     buffer = BytesIO()
     fastavro.schemaless_writer(buffer, "long", length)
-    return _VERSION_BYTE + buffer.getvalue()
+    return _version_byte(version("state")) + buffer.getvalue()
 
 
 @lru_cache(maxsize=4096)
@@ -69,16 +82,19 @@ def _likely_header(size: int) -> bytes:
 
 
 def decode(name: str, data: bytes, named_unions: bool = False) -> dict[str, Any]:
-    """With `named_unions`, a record in a union comes as its name and its fields."""
-    if not data.startswith(_VERSION_BYTE):
+    """A record of an earlier version gets the defaults of the fields that it lacks.
+
+    With `named_unions`, a record in a union comes as its name and its fields.
+    """
+    if (schemas := _readers(name).get(data[:1])) is None:
         raise RunError(
-            f"a {name} record is not of format version {VERSION}: a later Tocsin wrote it, so upgrade; "
+            f"a {name} record is not of format version {version(name)}: a later Tocsin wrote it, so upgrade; "
             "or another program writes to this app's topics"
         )
     try:
         return cast(
             dict[str, Any],
-            fastavro.schemaless_reader(BytesIO(data), _schema(name), None, return_record_name=named_unions),
+            fastavro.schemaless_reader(BytesIO(data), *schemas, return_record_name=named_unions),
         )
     except (EOFError, ValueError, IndexError) as error:
         raise RunError(f"a {name} record is damaged: {error!r}") from error

@@ -93,4 +93,4 @@ def test_all_that_is_stored_decodes_with_the_published_schemas(app, kafka, hook)
     assert [(entry["topic"], entry["offset"]) for entry in checkpoint["inputs"]] == [(app.input, 2)]
     [alert] = decode("alert", [state.pop(key) for key in list(state) if key.startswith(b'["delivery"')])
     assert json.loads(alert["firing"])["id"] == firing["id"]
-    assert {record["version"] for record in decode("state", state.values())} == {1}
+    assert {record["version"] for record in decode("state", state.values())} == {2}

@@ -158,7 +158,7 @@ class ExactReplay:
         fields, engine = entry.fields, self.engine
         match entry.kind:
             case "IdleTick":
-                engine.advance(fields["source"], fields["clock"])
+                engine.tick(entry.tick)
             case "WallArrival":
                 source, end = self._inputs[fields["topic"]], max(fields["records"]) + 1
                 while source.offset < end:

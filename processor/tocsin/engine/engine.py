@@ -11,6 +11,7 @@ from tocsin.engine.records import END_OF_TIME, NO_CLOCK, Changes, SavedSpace, St
 from tocsin.engine.shuffle import Shuffle
 from tocsin.engine.space import KeySpace
 from tocsin.engine.state import Surroundings
+from tocsin.engine.ticks import Tick
 from tocsin.engine.timers import key_order
 from tocsin.language.plan import Plan
 
@@ -98,6 +99,10 @@ class Engine:
         for post in self.shuffle.posts_to(source):
             post.add((), clock)
         self._pass_on(source)
+
+    def tick(self, tick: Tick) -> None:
+        if tick.kind == "advance":
+            self.advance(tick.origin, tick.time)
 
     def awaited_by(self, source: str) -> list[str]:
         """The signals that should be read before any more of this one, which is far ahead of them."""

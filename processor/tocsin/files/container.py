@@ -43,7 +43,7 @@ def write_dump(capture: Capture) -> bytes:
     schema = _schema(tuple(capture.fields))
     names = [field["name"] for field in schema["fields"]]
     metadata = {
-        "tocsin.version": str(avro.VERSION),
+        "tocsin.version": str(avro.version("dump")),
         "tocsin.stream": capture.stream,
         "tocsin.fields": json.dumps(describe_fields(capture.fields)),
         "tocsin.firing": json.dumps(capture.firing.to_json()),
@@ -88,7 +88,7 @@ def read_container(file: IO[bytes], name: str) -> Capture | Iterator[Any]:
         metadata = blocks.metadata
         if "tocsin.version" not in metadata:
             return _records(blocks)
-        if metadata["tocsin.version"] != str(avro.VERSION):
+        if metadata["tocsin.version"] != str(avro.version("dump")):
             raise UsageError(f"{name} is a dump of format version {metadata['tocsin.version']}: upgrade Tocsin")
         firing = json.loads(metadata["tocsin.firing"])
         described = msgspec.json.decode(metadata["tocsin.fields"], type=list[tuple[str, str, _Length, int | None]])

@@ -9,6 +9,7 @@ from tocsin.compiler.runtime import Key
 from tocsin.engine.lookups import LookupTable, TableRow
 from tocsin.engine.merge import Progress
 from tocsin.engine.records import pack, unpack
+from tocsin.engine.ticks import Tick
 from tocsin.kafka.cluster import Cluster, patiently
 from tocsin.kafka.reading import read_range
 from tocsin.kafka.topics import Names
@@ -24,6 +25,11 @@ class Entry:
     """None for a choice that concerns a source alone."""
     kind: str
     fields: Mapping[str, Any]
+
+    @property
+    def tick(self) -> Tick:
+        """What an IdleTick entry says."""
+        return Tick(self.fields["kind"], self.fields["source"], self.fields["clock"])
 
     def encode(self) -> bytes:
         merges = None if self.merges is None else encode_merges(self.merges)

@@ -72,7 +72,7 @@ class JournalFollower:
             self._replay.apply(fields, self.lookups)
         elif entry.kind == "IdleTick" and any(source.name == fields["source"] for source in self._plan.sources):
             for engine in engines:
-                engine.advance(fields["source"], fields["clock"])
+                engine.tick(entry.tick)
         elif entry.kind == "WallArrival" and (buffer := self._buffers.get(fields["topic"])):
             ahead = (offset for offset in fields["records"] if offset >= buffer.position)
             self._walls.setdefault(fields["topic"], {}).update(dict.fromkeys(ahead, fields["wall"]))
