@@ -43,6 +43,10 @@ class Rules:
     ) -> Outcome:
         return self._commands.update(text, expected_version, self._actor, provenance)
 
+    def rollback(self, name: str, to: int, expected_version: int | None = None) -> Outcome:
+        """Stores the text of version `to` as the rule's next version."""
+        return self._commands.rollback(name, to, expected_version, self._actor)
+
     def archive(self, name: str, expected_version: int | None = None, reason: str | None = None) -> Outcome:
         return self._commands.archive(name, expected_version, self._actor, reason)
 

@@ -87,6 +87,38 @@ def test_versions_duplicates_conflicts_and_history(app, kafka):
     assert "the stored rule high doesn't suit this plan: s has no field v" in app.run_to_end(code=2).log
 
 
+def test_a_new_threshold_and_its_rollback_keep_the_window(app, kafka):
+    app.plan(PLAN, partitions=2)
+    app.run_to_end()
+    rules, few = opened(kafka, app), "RULE few ON s WHEN COUNT(* : 1h) < {} AND v > 0 DO ALERT 'log'"
+
+    def firings_after(v):
+        send(app, v)
+        app.run_to_end()
+        return [(firing["status"], firing["rule_version"]) for firing in app.firings() if firing["key"]["k"] == "a"]
+
+    rules.install(few.format(2))
+    for _ in range(3):
+        send(app, 0)
+    rules.update(few.format(4))
+    assert firings_after(1) == []
+    rules.update(few.format(10))
+    assert firings_after(1) == [("firing", 3)]
+    assert "is at version 4" in app.command("rules", "rollback", "few", "--to", "2").output
+    assert rules.rollback("few", 2, expected_version=3).duplicate
+    assert firings_after(1) == [("firing", 3), ("resolved", 3)]
+    with pytest.raises(Conflict, match="is at version 4, and not 3"):
+        rules.rollback("few", 1, expected_version=3)
+    rules.archive("few")
+    with pytest.raises(UsageError, match="no text at version 5: choose from 1, 2, 3, 4"):
+        rules.rollback("few", 5)
+    assert rules.rollback("few", 1).version == 6
+    assert [(c["change"], c["text"], c["reason"]) for c in rules.history("few")[3::2]] == [
+        ("update", few.format(4), "rolled back to version 2"),
+        ("install", few.format(2), "rolled back to version 1"),
+    ]
+
+
 def test_rules_judge_all_that_follows_and_no_backlog_through_a_kill(app, kafka, hook):
     app.plan(PLAN, partitions=3)
     app.run_to_end()

@@ -1,4 +1,4 @@
-"""Install, update and archive: the one way in which stored rules change, whoever asks."""
+"""Install, update, roll back and archive: the one way in which stored rules change, whoever asks."""
 
 import uuid
 from collections.abc import Callable, Mapping
@@ -61,6 +61,22 @@ class RuleCommands:
     ) -> Outcome:
         return self._change(name_of(text), actor, self._proposer("update", text, expected_version, provenance))
 
+    def rollback(self, name: str, to: int, expected_version: int | None, actor: str) -> Outcome:
+        """Stores the text of an earlier version as the next one. That installs an archived rule again."""
+        texts = {c.rule_version: c.text for c in self.history(name) if c.kind in ("install", "update")}
+        if to not in texts:
+            raise UsageError(f"the rule {name} has no text at version {to}: choose from {', '.join(map(str, texts))}")
+
+        def propose(current: RuleChange | None) -> RuleChange | None:
+            assert current
+            if current.kind == "archive":
+                _expect(current, expected_version)
+            kind: Literal["install", "update"] = "install" if current.kind == "archive" else "update"
+            change = self._proposer(kind, texts[to], expected_version, None)(current)
+            return change and replace(change, reason=f"rolled back to version {to}")
+
+        return self._change(name, actor, propose)
+
     def archive(self, name: str, expected_version: int | None, actor: str, reason: str | None = None) -> Outcome:
         def propose(current: RuleChange | None) -> RuleChange | None:
             if current is None:
@@ -93,7 +109,7 @@ class RuleCommands:
         """The app's plan with its stored rules, one of those, and the change that began its generation."""
         self._catch_up()
         active, plan = self._active(name, self._log.latest.get(name)), self._others(name)
-        rule = check_stored(plan, active.text, self._deployed.actions, active.generation)
+        rule = check_stored(plan, active.text, self._deployed.actions, active.windows)
         began = next(c for c in self._log.changes if (c.name, c.generation) == (name, active.generation))
         return with_rules(plan, [rule]), rule, began
 
@@ -148,7 +164,8 @@ class RuleCommands:
                 if active and definition(check_stored(plan, active.text, self._deployed.actions)) == definition(rule):
                     generation = active.generation
             installed = active.installed if active else (current.rule_version if current else 0) + 1
-            return RuleChange("", 0, name, 0, kind, text, generation, installed, 0, "", noted, None, [])
+            change = RuleChange("", 0, name, 0, kind, text, generation, installed, 0, "", noted, None, [])
+            return replace(change, window_generation=active.windows if active else generation)
 
         return propose
 

@@ -94,6 +94,10 @@ class Commands:
         with self._turn():
             return asdict(self._rules.update(text, expected, actor, provenance))
 
+    def rollback(self, rule: str, to: int, expected: int | None, actor: str) -> Json:
+        with self._turn():
+            return asdict(self._rules.rollback(rule, to, expected, actor))
+
     def archive(self, rule: str, expected: int | None, actor: str, reason: str | None) -> Json:
         with self._turn():
             return asdict(self._rules.archive(rule, expected, actor, reason))

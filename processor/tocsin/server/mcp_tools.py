@@ -96,6 +96,11 @@ def _add_changes(server: MCPServer, commands: Commands, actor: str) -> None:
         return commands.update(text, expected_version, actor, provenance)
 
     @changes
+    def rollback_rule(rule: str, to: int, expected_version: int | None = None) -> Json:
+        """Store the text that a rule had at version `to` as its next version. That installs an archived rule again."""
+        return commands.rollback(rule, to, expected_version, actor)
+
+    @changes
     def archive_rule(rule: str, expected_version: int | None = None, reason: str | None = None) -> Json:
         """Stop a stored rule, clear its state and resolve its alerts."""
         return commands.archive(rule, expected_version, actor, reason)

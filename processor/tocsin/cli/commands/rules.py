@@ -67,12 +67,26 @@ def update(
     actor: Actor = None,
     as_json: AsJson = False,
 ) -> None:
-    """Store the next version of a rule. To roll back, give an earlier text."""
+    """Store the next version of a rule."""
     text, noted = _read(text, dry_run, since), _parse(provenance)
     if dry_run:
         _dry_run(settings, "update", text, expected_version, since, as_json)
     else:
         _report(_open(settings).update(text, expected_version, actor or login(), noted), as_json)
+
+
+@commands.command()
+@with_settings
+def rollback(
+    settings: Settings,
+    name: Name,
+    to: Annotated[int, typer.Option(metavar="N", help="The version whose text it is to have again.")],
+    expected_version: Expected = None,
+    actor: Actor = None,
+    as_json: AsJson = False,
+) -> None:
+    """Store an earlier version of a rule as its next one."""
+    _report(_open(settings).rollback(name, to, expected_version, actor or login()), as_json)
 
 
 @commands.command()

@@ -6,7 +6,7 @@ proposal of each number, so of two that race, all agree on the one that won. The
 
 import time
 from collections.abc import Collection
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 import msgspec
@@ -48,6 +48,13 @@ class RuleChange:
     """Of each source topic, at the time."""
     warming: dict[str, Any] | None = None
     """For a replay: where the rule's records come from in a partition, and where each partition's values are."""
+    window_generation: int | None = None
+    """It goes into the names of the rule's windows, if the generation doesn't."""
+
+    @property
+    def windows(self) -> int:
+        """An update keeps this number, and with it the windows that it doesn't change."""
+        return self.generation if self.window_generation is None else self.window_generation
 
     def begins_at(self, topic: Topic, partition: int) -> int:
         offsets = next((end["offsets"] for end in self.ends if end["topic_id"] == topic.id), ())
@@ -127,8 +134,11 @@ class PlansByEpoch:
         plan, self.faults = self._plan, {}
         for change in (change for change in self.log.active(epoch) if change.name != without):
             try:
-                rule = self._checked.get(change.id) or check_stored(
-                    plan, change.text, self._allowed, change.generation, change.installed, change.rule_version
+                rule = self._checked.get(change.id) or replace(
+                    check_stored(
+                        plan, change.text, self._allowed, change.windows, change.installed, change.rule_version
+                    ),
+                    generation=change.generation,
                 )
             except PlanError as error:
                 self.faults[change.name] = error.mistakes[0].message

@@ -47,6 +47,13 @@ class Update(Install):
     expected_version: Expected = None
 
 
+class Rollback(_Body):
+    rule: str
+    to: int = Field(description="The version whose text the rule is to have again.")
+    expected_version: Expected = None
+    actor: Actor = "HTTP"
+
+
 class Archive(_Body):
     rule: str
     expected_version: Expected = None
@@ -114,8 +121,14 @@ def install(backend: Given, body: Install) -> Response:
 
 @routes.post("/rules/update", response_model=Outcome)
 def update(backend: Given, body: Update) -> Response:
-    """Store the next version of a rule. To roll back, give an earlier text."""
+    """Store the next version of a rule."""
     return as_json(backend.commands.update(body.text, body.expected_version, body.actor, body.provenance))
+
+
+@routes.post("/rules/rollback", response_model=Outcome)
+def rollback(backend: Given, body: Rollback) -> Response:
+    """Store an earlier version of a rule as its next one."""
+    return as_json(backend.commands.rollback(body.rule, body.to, body.expected_version, body.actor))
 
 
 @routes.post("/rules/archive", response_model=Outcome)
