@@ -35,6 +35,14 @@ def unwrap(payload: bytes, decode: Callable[[Any], Any]) -> dict[str, Any] | Non
     return None if revive is None else {"payload": revive(decode(wrapped.payload))}
 
 
+def unwrap_document(document: Any) -> dict[str, Any] | None:
+    """As `unwrap`, for a payload that has been parsed whole."""
+    if type(document) is not dict or document.keys() != {"schema", "payload"}:
+        return None
+    revive = _reviver_of(msgspec.json.encode(document["schema"]))
+    return None if revive is None else {"payload": revive(document["payload"])}
+
+
 @lru_cache(maxsize=64)
 def _reviver_of(text: bytes) -> Revive | None:
     """Each message repeats its schema, which is most of it."""

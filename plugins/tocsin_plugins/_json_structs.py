@@ -17,6 +17,7 @@ from tocsin.plugin import (
     WHOLE_MAX,
     WHOLE_MIN,
     WIDE_DECIMALS,
+    Decoded,
     Field,
     Step,
     Type,
@@ -47,18 +48,18 @@ _COLUMNS: list[Callable[[list[Any]], Column]] = [
 exact_number = partial(Decimal, context=WIDE_DECIMALS)
 
 
-def struct_reader(fields: Sequence[Field], usual: bool) -> Callable[[Sequence[bytes]], list[Column]]:
-    """A function that gives a batch's columns, or raises if any payload is not plain enough for it.
+def struct_reader(fields: Sequence[Field], usual: bool) -> Callable[[Sequence[bytes]], Decoded]:
+    """A function that decodes a batch, or raises if any payload is not plain enough for it.
 
     With `usual`, that means values of just the declared types. Raises ValueError if no struct can hold the fields.
     """
     root = _Object([(n, field, field.location.steps) for n, field in enumerate(fields)], usual, is_root=True)
     decode = msgspec.json.Decoder(root.struct, float_hook=exact_number).decode
 
-    def read(payloads: Sequence[bytes]) -> list[Column]:
-        columns: list[Any] = [None] * len(fields)
-        root.fill(list(map(decode, payloads)), columns)
-        return columns
+    def read(payloads: Sequence[bytes]) -> Decoded:
+        decoded = Decoded([[]] * len(fields))
+        root.fill(list(map(decode, payloads)), decoded)
+        return decoded
 
     return read
 
@@ -78,17 +79,17 @@ class _Object:
         names = {f"f{n}": name for n, name in enumerate(by_name)}
         self.struct = msgspec.defstruct("Record", members, rename=names, gc=False)
 
-    def fill(self, records: list[Any], columns: list[Column]) -> None:
+    def fill(self, records: list[Any], decoded: Decoded) -> None:
         for n, fill in enumerate(self._fills):
-            fill(_COLUMNS[n](records) if n < len(_COLUMNS) else list(map(attrgetter(f"f{n}"), records)), columns)
+            fill(_COLUMNS[n](records) if n < len(_COLUMNS) else list(map(attrgetter(f"f{n}"), records)), decoded)
 
 
-def _part(wanted: Wanted, usual: bool) -> tuple[Any, Callable[[Column, list[Column]], None]]:
+def _part(wanted: Wanted, usual: bool) -> tuple[Any, Callable[[Column, Decoded], None]]:
     """One member's type, and what fills columns from its values."""
     if all(steps and isinstance(steps[0], str) for _, _, steps in wanted):
         inner = _Object(wanted, usual)
         absent = inner.struct()
-        return inner.struct | None, lambda values, columns: inner.fill([v or absent for v in values], columns)
+        return inner.struct | None, lambda values, decoded: inner.fill([v or absent for v in values], decoded)
     (position, field, steps), *others = wanted
     type: Any = Any
     if not (others or steps or field.length):
@@ -97,14 +98,18 @@ def _part(wanted: Wanted, usual: bool) -> tuple[Any, Callable[[Column, list[Colu
         elif field.type.is_float:
             type = float | str | None
     is_ready = usual and type is not Any and field.type is not Type.TIMESTAMP
-    readers = [(n, way, _column_converter(f, usual and type is not Any)) for n, f, way in wanted]
+    readers = [(n, f, way, _column_converter(f, usual and type is not Any)) for n, f, way in wanted]
 
-    def take(values: Column, columns: list[Column]) -> None:
-        columns[position] = values
+    def take(values: Column, decoded: Decoded) -> None:
+        decoded.columns[position] = values
 
-    def convert(values: Column, columns: list[Column]) -> None:
-        for n, way, read in readers:
-            columns[n] = read([walk(value, way) for value in values] if way else values)
+    def convert(values: Column, decoded: Decoded) -> None:
+        for n, field, way, read in readers:
+            found = [walk(value, way) for value in values] if way else values
+            try:
+                decoded.columns[n] = read(found)
+            except ValueError:
+                decoded.columns[n] = decoded.converted(field, found)
 
     return type, take if is_ready else convert
 

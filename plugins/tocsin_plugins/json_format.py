@@ -1,22 +1,25 @@
 """JSON: the default format."""
 
+import json
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from decimal import Decimal
 from functools import partial
 from typing import Any
 
 import msgspec
 
 from tocsin.plugin import Decoded, DocumentFormat, DocumentReader, Field, Format, Path, Type, hookimpl, to_json
-from tocsin_plugins._connect_json import unwrap
+from tocsin_plugins._connect_json import unwrap, unwrap_document
 from tocsin_plugins._json_structs import exact_number, struct_reader
 
 _UNREADABLE = (ValueError, ArithmeticError, RecursionError)
 _LONE_SURROGATE = re.compile(rb"\\ud[89ab][0-9a-f]{2}(?!\\ud[c-f])", re.IGNORECASE)
 
 _decode_any = msgspec.json.Decoder(float_hook=exact_number).decode
+_decode_with_nan = json.JSONDecoder(parse_float=exact_number, parse_constant=Decimal).decode
 
 
 class Json(DocumentFormat):
@@ -58,13 +61,13 @@ class _Decoder:
 
     def decode(self, payloads: Sequence[bytes]) -> Decoded:
         try:
-            return Decoded(self._read_usual(payloads))
+            return self._read_usual(payloads)
         except _UNREADABLE:
             return self._decode_unusual(payloads)
 
     def _decode_unusual(self, payloads: Sequence[bytes]) -> Decoded:
         with suppress(*_UNREADABLE):
-            return Decoded(self._read_plain(payloads))
+            return self._read_plain(payloads)
         if len(payloads) == 1:
             return self._decode_any(payloads)
         size = 20 if len(payloads) > 40 else 1  # So that one bad payload slows few of its neighbours.
@@ -73,13 +76,28 @@ class _Decoder:
 
 def _document(payload: bytes, names_wrapper: bool = False) -> Any:
     try:
-        if wrapper := unwrap(payload, _decode_any):
-            inner = wrapper["payload"]
-            # A plan's paths may go through the wrapper, or ignore it.
-            return (wrapper | inner if type(inner) is dict else wrapper) if names_wrapper else inner
-        return _decode_any(payload)
+        wrapper, document = _parse(payload)
     except _UNREADABLE as error:
         raise ValueError(_reason(error, payload)) from None
+    if not wrapper:
+        return document
+    inner = wrapper["payload"]
+    # A plan's paths may go through the wrapper, or ignore it.
+    return (wrapper | inner if type(inner) is dict else wrapper) if names_wrapper else inner
+
+
+def _parse(payload: bytes) -> tuple[dict[str, Any] | None, Any]:
+    """Gives Kafka Connect's wrapper if the payload has one, and else the document."""
+    try:
+        wrapper = unwrap(payload, _decode_any)
+        return wrapper, None if wrapper else _decode_any(payload)
+    except msgspec.DecodeError:
+        if b"NaN" not in payload and b"Infinity" not in payload:
+            raise
+    # Python writes these two words bare. That is not JSON, and only its own slower parser reads it.
+    document = _decode_with_nan(payload.decode())
+    msgspec.json.encode(document)  # That parser also lets a lone surrogate through, for which this raises.
+    return unwrap_document(document), document
 
 
 def _reason(error: Exception, payload: bytes) -> str:
@@ -89,9 +107,9 @@ def _reason(error: Exception, payload: bytes) -> str:
         return "the JSON is nested too deeply"
     if isinstance(error, ArithmeticError):
         return "a number is out of range"
-    if isinstance(error, UnicodeError):
+    if isinstance(error, UnicodeDecodeError):
         return "a string is not UTF-8"
-    if _LONE_SURROGATE.search(payload):  # msgspec calls this truncated input.
+    if isinstance(error, UnicodeEncodeError) or _LONE_SURROGATE.search(payload):  # msgspec calls this truncated input.
         return "a string holds a lone surrogate, which is not text"
     hint = "; it starts as a Schema Registry's messages do, so it may need FORMAT AVRO" if payload[0] == 0 else ""
     return f"not readable JSON: {error}{hint}"

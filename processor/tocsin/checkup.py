@@ -6,7 +6,7 @@ from typing import Any
 
 from tocsin.language.sources import Source
 from tocsin.plugin import Decoded, DocumentReader, Path, did_you_mean, members, quote
-from tocsin.summary import Summary, Symptom
+from tocsin.summary import UNREADABLE, Summary, Symptom
 
 ABSENT = Symptom("absent_field", "the field {subject} is missing from {cases} records", share=1)
 NO_ITEMS = Symptom("nothing_exploded", "EXPLODE finds no items in {cases} messages of {subject}", share=1)
@@ -27,6 +27,9 @@ class Checkup:
         self._reader = DocumentReader((), source.explode)
         self._names: set[str] = set()
         self._looks = 0
+        self._taken = 0
+        self._damaged: set[str] = set()
+        """The fields that have had an unreadable value. Only these are watched."""
 
     def fields(self, decoded: Decoded, payloads: Sequence[Any], parse: Callable[[Any], Any] | None) -> None:
         """Before defaults are filled in. `parse` makes a document of a payload, or raises ValueError."""
@@ -44,15 +47,30 @@ class Checkup:
         for place, declared in list(self._unseen.items()) if readable else ():
             field, column = declared.field, decoded.columns[place]
             sought = field.location.text
-            seen = column.count(field.null) < len(column) or (not declared.header and sought in self._names)
+            seen = column.count(field.null) < len(column) or field.name in decoded.unreadable
+            seen = seen or (not declared.header and sought in self._names)
             hint = "" if seen or not looking or declared.header else self._hint(sought)
             self._summary.watch(ABSENT, f"{source.name}.{field.name}", 0 if seen else readable, readable, hint)
             if seen:
                 del self._unseen[place]
 
-    def refusals(self, decoded: Decoded) -> None:
-        hint = next((f"for one: {reason}" for reason in decoded.refused.values()), "")
-        self._summary.watch(REFUSED, self._source.name, len(decoded.refused), len(decoded.columns[0]), hint)
+    def faults(self, decoded: Decoded, position: Callable[[int], str]) -> None:
+        """Counts the bad records, and the unreadable values of the others. `position` says where a record is."""
+        summary, refused = self._summary, decoded.refused
+        hint = next((f"for one: {reason}" for reason in refused.values()), "")
+        summary.watch(REFUSED, self._source.name, len(refused), len(decoded.columns[0]), hint)
+        taken = len(decoded.columns[0]) - len(refused)
+        for name in sorted(self._damaged.union(decoded.unreadable)):
+            subject = f"{self._source.name}.{name}"
+            if name not in self._damaged:
+                self._damaged.add(name)
+                summary.watch(UNREADABLE, subject, 0, self._taken)
+            faults = {n: fault for n, fault in decoded.unreadable.get(name, {}).items() if n not in refused}
+            mistyped = [n for n, fault in faults.items() if not fault.is_placeholder]
+            summary.mistyped[subject] += len(mistyped)
+            hint = next((f"for one, at {position(n)}: {faults[n].reason}" for n in mistyped or faults), "")
+            summary.watch(UNREADABLE, subject, len(faults), taken, hint)
+        self._taken += taken
 
     def _learn_names(self, payloads: Iterable[Any], parse: Callable[[Any], Any]) -> None:
         for payload in payloads:

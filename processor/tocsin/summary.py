@@ -33,7 +33,11 @@ class Symptom:
     """Of recent cases. At 1, it is of all cases, so one exception settles it for good."""
     live: bool = True
     """False if only a whole history can tell, as in a backtest."""
+    always_told: bool = False
+    """Whether a single case is worth a warning in the log and the closing summary, though it is no mistake."""
 
+
+UNREADABLE = Symptom("unreadable_field", "the field {subject} is unreadable in {cases} records", always_told=True)
 
 _NULL_CONDITION = "the condition of rule {subject} was NULL for {cases} records, so it couldn't fire"
 ENGINE_SYMPTOMS = {
@@ -61,17 +65,23 @@ class Watch:
     """The count and total when the round that is under way began."""
     _last_round: tuple[int, int] = (0, 0)
     _logged_at: float | None = None
+    _has_been_raised: bool = False
 
-    def add(self, count: int, total: int) -> None:
+    def add(self, count: int, total: int) -> bool:
+        """Gives whether the log should be told now."""
         self.count += count
         self.total += total
-        if self.total - self._before[1] < _ROUND:
-            return
-        self._last_round = self.count - self._before[0], self.total - self._before[1]
-        self._before = self.count, self.total
-        if self.raised and (self._logged_at is None or time.monotonic() - self._logged_at > _QUIET_SECONDS):
+        worth_telling = count > 0 and self.symptom.always_told
+        if self.total - self._before[1] >= _ROUND:
+            self._last_round = self.count - self._before[0], self.total - self._before[1]
+            self._before = self.count, self.total
+            if self.raised and not self._has_been_raised:  # An earlier word of a few cases must not hold this back.
+                self._has_been_raised, self._logged_at = True, None
+            worth_telling |= self.raised
+        if worth_telling and (self._logged_at is None or time.monotonic() - self._logged_at > _QUIET_SECONDS):
             self._logged_at = time.monotonic()
-            log.warning("%s", self)
+            return True
+        return False
 
     @property
     def raised(self) -> bool:
@@ -91,7 +101,8 @@ class Watch:
 
     def __str__(self) -> str:
         count, total = self._last_round
-        cases = f"{self.count:,} of {self.total:,}" if self.marks_the_run else f"{count:,} of the last {total:,}"
+        only_lately = self.raised and not self.marks_the_run
+        cases = f"{count:,} of the last {total:,}" if only_lately else f"{self.count:,} of {self.total:,}"
         return self.symptom.text.format(subject=self.subject, cases=cases) + (f"; {self.hint}" if self.hint else "")
 
 
@@ -104,6 +115,10 @@ class Summary:
     counts: Counter[str] = field(default_factory=Counter)
     watches: dict[tuple[str, str], Watch] = field(default_factory=dict)
     """By the symptom's name and the subject."""
+    mistyped: Counter[str] = field(default_factory=Counter)
+    """For each field, how many of its unreadable values were no placeholder such as "-" or NaN."""
+    logs: bool = True
+    """False if its owner tells of the symptoms in its own way."""
     _logged: int = 0
     _logged_since: float = 0.0
 
@@ -123,6 +138,7 @@ class Summary:
         self.records += part.records
         self.seconds = max(self.seconds, part.seconds)
         self.counts.update(part.counts)
+        self.mistyped.update(part.mistyped)
         for subject, watch in part.watches.items():
             if (known := self.watches.setdefault(subject, watch)) is not watch:
                 known.count, known.total = known.count + watch.count, known.total + watch.total
@@ -146,19 +162,38 @@ class Summary:
                 return
             watch = self.watches[symptom.name, subject] = Watch(symptom, subject)
         watch.hint = hint or watch.hint
-        watch.add(count, total)
+        if watch.add(count, total) and self.logs:
+            log.warning("%s", str(watch))
 
     @property
     def warnings(self) -> list[str]:
-        return [str(watch) for watch in self.watches.values() if watch.marks_the_run]
+        watches = self.watches.values()
+        return [str(watch) for watch in watches if watch.marks_the_run or (watch.count and watch.symptom.always_told)]
+
+    @property
+    def unreadable(self) -> list[Watch]:
+        """There is one for each field that has had an unreadable value."""
+        return [watch for watch in list(self.watches.values()) if watch.symptom == UNREADABLE and watch.count]
+
+    @property
+    def misdeclared(self) -> list[Watch]:
+        """The fields that no record's value has fitted, where placeholders alone don't explain that."""
+        return [watch for watch in self.unreadable if watch.count == watch.total and self.mistyped[watch.subject] > 1]
+
+    @property
+    def dead_letters(self) -> int:
+        return self.counts[BAD_RECORDS] + self.counts[REFUSED]
 
     def require_a_good_record(self) -> None:
-        """A file without one is the wrong file, and "no firings" would be a false comfort."""
+        """A file without one is the wrong file or has the wrong plan, and "no firings" would be a false comfort."""
         if 0 < self.records == self.counts[BAD_RECORDS]:
             raise RunError("every record of the input was refused, for the reasons above")
+        for watch in self.misdeclared:
+            raise RunError(f"no value of {watch.subject} fits the type that the plan declares; {watch.hint}")
 
     def __str__(self) -> str:
         counts = {"firings": 0} | +self.counts
+        counts |= {f"unreadable values of {watch.subject}": watch.count for watch in self.unreadable}
         figures = "; ".join(
             [
                 f"read {self.records:,} records in {self.seconds:.2f} s",

@@ -78,9 +78,9 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(text):
     assert read(text) == (RECORDS, {})
 
 
-@pytest.mark.parametrize("text", [CLEAN.replace("\n", "\r\n") + "c,2024-01-01,x\r\n", CLEAN + "c,2024-01-01,x"])
+@pytest.mark.parametrize("text", [CLEAN.replace("\n", "\r\n") + ",2024-01-01,1,x\r\n", CLEAN + ",2024-01-01,1,x"])
 def test_where_a_pipe_breaks_changes_nothing(text):
-    assert read(text, pipe=Trickle) == (RECORDS, {4: "field temp: 'x' is not a number"})
+    assert read(text, pipe=Trickle) == (RECORDS, {4: "the row has 4 cells, and the header has 3"})
 
 
 def test_a_row_with_a_cell_too_many_is_refused_and_not_misread():

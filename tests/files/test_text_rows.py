@@ -23,6 +23,7 @@ PAIR = Field("p", Type.BYTE, 2)
         ([FLOAT], b"1e999\n", "not finite"),
         ([FLOAT], b"nan\n", "not finite"),
         ([FLOAT, PAIR], b"2\t3  4", [2.0, [3, 4]]),
+        ([FLOAT, PAIR], b"2 - 4", [2.0, [None, 4]]),
         ([FLOAT, PAIR], b"2 3\n", "has 2 values"),
         ([FLOAT, PAIR], b"2 3 4 5\n", "has 4 values"),
         ([Field("q", Type.RATIONAL), Field("t", Type.STRING)], b"0.1 7\n", [(1, 10), "7"]),
@@ -33,9 +34,12 @@ PAIR = Field("p", Type.BYTE, 2)
 def test_a_line_reads_the_same_whatever_stands_beside_it(fields, line, wanted, neighbour):
     others = [neighbour * sum(field.length or 1 for field in fields)] if neighbour else []
     decoded = text_decoder(fields)([line, *others])
-    if isinstance(wanted, str):
+    if isinstance(wanted, str) and wanted.startswith("has"):
         assert list(decoded.refused) == [0]
         assert wanted in decoded.refused[0]
+    elif isinstance(wanted, str):
+        assert (decoded.refused, decoded.columns[0][0]) == ({}, None)
+        assert wanted in decoded.unreadable[fields[0].name][0].reason
     else:
         assert not decoded.refused
         assert repr([column[0] for column in decoded.columns]) == repr(wanted)

@@ -1,4 +1,4 @@
-"""A bad message is a dead letter that changes nothing for its neighbours. A bad file is a UsageError.
+"""A bad value is NULL and a bad message is a dead letter, whatever their neighbours. A bad file is a UsageError.
 
 An input is the name of a case, a line end, and the bytes. The registry answers within this process.
 """
@@ -55,6 +55,7 @@ _TEXTS = [
 _VALUES = [
     *_NUMBERS,
     *(b'"%s"' % text for text in _NUMBERS + _TEXTS),
+    *(b"NaN", b"-Infinity"),
     *(b"null", b"true", b"[]", b"{}", b"[1,2]", b'{"scale":99,"value":"fw=="}', b'{"type":"long"}'),
     *(b"[" * depth + b"]" * depth for depth in (300, 900, 5000)),
     *(b'{"o":' * depth + b"1" + b"}" * depth for depth in (300, 900)),
@@ -134,7 +135,13 @@ def _compare(decoder, case, body):
         fields, explode = [d.field for d in decoder.source.declared], decoder.source.explode
         quick = decoder._format.decoder(fields, explode) if explode else _quick_reader(decoder)
         slow = DocumentFormat.decoder(decoder._format, fields, explode)([body])
-        assert slow.refused or repr(quick([body])) == repr(slow)
+        assert slow.refused or _told(quick([body])) == _told(slow)
+
+
+def _told(decoded):
+    reasons = {(name, n): fault.reason for name, faults in decoded.unreadable.items() for n, fault in faults.items()}
+    assert all(0 < len(reason.encode()) < 1000 for reason in reasons.values())
+    return repr(decoded.columns), decoded.refused, decoded.origins, reasons
 
 
 @cache

@@ -11,6 +11,7 @@ from tests.fuzz.payload_samples import cases
 from tests.support.messages import avro, decode, decoder, record
 from tocsin.errors import UsageError
 from tocsin.files.inputs import read_rows
+from tocsin.summary import Summary
 
 DECIMAL = {"type": "bytes", "logicalType": "decimal", "precision": 10, "scale": 2}
 NULLS = {"type": "array", "items": "null"}
@@ -85,6 +86,6 @@ def test_what_encloses_many_items_is_read_once():
     """It would take an hour if each item searched the array, or converted the number, anew."""
     items = [{}] * 100_000
     message = {"tags": [*items, {"k": "a", "v": 1}], "d": "2." + "0" * 10**6, "items": items}
-    read = decoder("v BIGINT PATH 'tags[k=a].v', d DOUBLE", "EXPLODE 'items'")
+    read = decoder("v BIGINT PATH 'tags[k=a].v', d DOUBLE", "EXPLODE 'items'", summary=Summary())
     rows, refused = decode(read, [message, message | {"d": message["d"] + "x"}])
-    assert (rows, list(refused)) == ([(1, 2.0)] * 100_000, [1])
+    assert (rows, list(refused)) == ([(1, 2.0)] * 100_000 + [(1, None)] * 100_000, [])

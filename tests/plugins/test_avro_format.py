@@ -66,9 +66,9 @@ def test_bad_payloads_are_refused_and_their_neighbours_pass(registry):
         good[:-1]: "ends too soon",
         good + b"!": "1 bytes are left over",
         good[:5] + b"\xff" * 100: "doesn't fit",
-        nan: "field v: the number is not finite",
     }
     read = decoder("v DOUBLE", "FORMAT AVRO", {"url": registry.url})
+    assert decode(read, [good, nan]) == ([(1.0,), (None,)], {})
     rows, refused = decode(read, [payload for wrong in bad for payload in (good, wrong)])
     assert rows == [(1.0,)] * len(bad)
     assert [(n, word) for (n, why), word in zip(sorted(refused.items()), bad.values(), strict=True) if word in why] == [

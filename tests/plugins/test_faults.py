@@ -137,7 +137,8 @@ register_actions = hookimpl(lambda: [Odd()])"""
 
 def test_the_helper_gives_dumps_and_bad_records():
     plan = "DECLARE ts TIMESTAMP, v BIGINT STREAM s TOPIC 't' TIME ts RULE r ON s WHEN v = 2 DO DUMP -1 TO 1"
-    records = [{"ts": datetime(2024, 1, day, tzinfo=UTC), "v": v} for day, v in enumerate([1, "x", 2], 1)]
+    records = [{"ts": datetime(2024, 1, day, tzinfo=UTC), "v": v} for day, v in enumerate([1, 0, 2], 1)]
+    records[1]["ts"] = "x"
     result = run_plan(plan, {"s": records})
     assert [firing.record for firing in result.firings] == [{"ts": "2024-01-03T00:00:00Z", "v": 2}]
     assert [record[-1] for record in result.dumps["s_r_dump.avro"].records] == [1, 2]

@@ -18,14 +18,10 @@ decode = Json().decoder(FIELDS)
         (b'{"other":' + b"[" * 10_000, "nested too deeply"),
         (b'{"s": "\xff"}', "UTF-8"),
         (b'{"s": "\\ud800"}', "lone surrogate"),
-        (b'{"x": "warm"}', "field x: 'warm' is not a number"),
-        (b'{"x": "nan"}', "not finite"),
-        (b'{"x": 1e999}', "out of range"),
-        (b'{"x": true}', "field x: true or false is not a DOUBLE"),
-        (b'{"n": 1.5}', "not a whole number"),
-        (b'{"n": 9223372036854775808}', "64 bits"),
-        (b'{"ts": 1e300}', "outside the years"),
-        (b'{"ts": "yesterday"}', "not a time"),
+        (b'{"x": NaN, "s": "\\udc00"}', "lone surrogate"),
+        (b'{"x": NaN, "s": "\xff"}', "UTF-8"),
+        (b'{"x": NaN, "n": nan}', "not readable JSON"),
+        (b'{"x": NaN, "other":' + b"[" * 10_000, "nested too deeply"),
     ],
     ids=lambda value: repr(value[:24]),
 )
@@ -34,6 +30,40 @@ def test_p1_a_bad_payload_is_refused_and_its_neighbours_pass(payload, reason):
     assert list(decoded.refused) == [1]
     assert reason in decoded.refused[1]
     assert list(zip(*decoded.columns, strict=True))[::2] == [ROW, ROW]
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "reason"),
+    [
+        ("x", '"warm"', "'warm' is not a number"),
+        ("x", '"nan"', "NaN is not finite"),
+        ("x", "NaN", "NaN is not finite"),
+        ("x", "-Infinity", "-Infinity is not finite"),
+        ("x", "1e999", "out of range"),
+        ("x", "true", "true or false is not a DOUBLE"),
+        ("n", "1.5", "not a whole number"),
+        ("n", '""', "'' is not a number"),
+        ("n", "9223372036854775808", "64 bits"),
+        ("s", "NaN", "not finite"),
+        ("s", '{"a": 1}', "an object is not a STRING"),
+        ("ts", "1e300", "outside the years"),
+        ("ts", "Infinity", "not finite"),
+        ("ts", '"yesterday"', "not a time"),
+    ],
+)
+def test_an_unreadable_value_is_null_and_the_rest_of_its_record_is_read(name, value, reason):
+    members = {"ts": "1700000000123", "x": "1", "n": "2", "s": '"a"', name: value}
+    payload = "{" + ", ".join(f'"{member}": {text}' for member, text in members.items()) + "}"
+    decoded = decode([GOOD] * 50 + [payload.encode(), GOOD])
+    damaged = tuple(None if field.name == name else good for field, good in zip(FIELDS, ROW, strict=True))
+    assert (list(zip(*decoded.columns, strict=True)), decoded.refused) == ([ROW] * 50 + [damaged, ROW], {})
+    assert {field: list(faults) for field, faults in decoded.unreadable.items()} == {name: [50]}
+    assert reason in decoded.unreadable[name][50].reason
+
+
+def test_a_bare_nan_changes_nothing_in_the_other_members():
+    decoded = decode([b'{"other": [NaN], "s": "NaN, Infinity", "x": 0.1, "n": 9007199254740993}'])
+    assert (decoded.columns, decoded.unreadable) == ([[None], [0.1], [2**53 + 1], ["NaN, Infinity"]], {})
 
 
 @pytest.mark.parametrize(

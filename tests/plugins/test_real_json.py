@@ -61,9 +61,10 @@ def test_p5_debezium_with_its_wrapper(prefix):
 
 def test_p5_debezium_without_its_wrapper():
     values = [change(cents(1999)), change({"scale": 3, "value": cents(1999)}), change(19.99), wrapped(change(cents(1)))]
-    rows, refused = decode(decoder("amount DECIMAL PATH 'after.amount'"), values)
-    assert rows == [(D("1.999"),), (D("19.99"),), (D("0.01"),)]
-    assert "its scale is not in the message: declare amount DECIMAL BASE64 SCALE n" in refused[0]
+    summary = Summary()
+    rows, _ = decode(decoder("amount DECIMAL PATH 'after.amount'", summary=summary), values)
+    assert rows == [(None,), (D("1.999"),), (D("19.99"),), (D("0.01"),)]
+    assert "its scale is not in the message: declare amount DECIMAL BASE64 SCALE n" in summary.warnings[0]
 
     told = decoder("id STRING KEY PATH 'after.id', amount DECIMAL PATH 'after.amount' BASE64 SCALE 2")
     assert decode(told, values[:1], [{"id": 7}]) == ([("7", D("19.99"))], {})
@@ -117,12 +118,22 @@ def test_p6_a_gateways_array_of_readings_and_a_refusal_names_its_message():
     assert list(zip(*batch.columns, strict=True)) == [
         ("a", "oslo", "1", "up", 1.5, 0),
         ("a", "bern", "2", "up", None, 0),
-        ("d", None, None, None, 3.0, 3),
+        *(("d", None, None, None, v, 3) for v in (None, 3.0, None)),
     ]
-    assert list(batch.times) == [(STAMP + n) * 1000 for n in (0, 0, 3)]
-    assert list(refused) == [2, 3, 4, 5]
-    assert refused[3] == "item 0: field v: 'x' is not a number (and 1 more items)"
+    assert list(batch.times) == [(STAMP + n) * 1000 for n in (0, 0, 3, 3, 3)]
+    assert list(refused) == [2, 4, 5]
     assert decode(read, uploads[1:2]) == ([], {})
+
+    timed = decoder("t TIMESTAMP", "EXPLODE '$' TIME t")
+    rows, refused = decode(timed, [[], [{"t": NOON}, {"t": "x"}, {"t": "y"}]])
+    assert (rows, list(refused)) == ([(NOON,)], [1])
+    assert refused[1].startswith("item 1: field t: 'x' is not a time")
+    assert refused[1].endswith("(and 1 more items)")
+
+
+def test_a_bare_nan_inside_kafka_connects_wrapper():
+    read = decoder("amount DECIMAL PATH 'after.amount', day DOUBLE PATH 'after.day'")
+    assert decode(read, [wrapped(change(cents(1999), day=float("nan")))]) == ([(D("19.99"), None)], {})
 
 
 @pytest.mark.parametrize(
@@ -150,8 +161,8 @@ def test_headers_and_metadata_are_fields():
     )
     headers = [[("x-trace", b"old"), ("x-trace", b"new"), ("tries", b"3")], None, [("tries", b"\xff")]]
     assert decode(read, [{"trace": "not this"}] * 3, headers=headers) == (
-        [("new", 3, 2, STAMP * 1000), (None, 0, 2, (STAMP + 1) * 1000)],
-        {2: "header tries: not UTF-8"},
+        [("new", 3, 2, STAMP * 1000), (None, 0, 2, (STAMP + 1) * 1000), (None, 0, 2, (STAMP + 2) * 1000)],
+        {},
     )
 
 
@@ -178,7 +189,7 @@ def test_the_usual_spellings_of_a_time(text):
 
 @pytest.mark.parametrize("text", ["2025-03-01 13:00:00 CET", "2025-03-01T13:00[Europe/Paris]", "01/03/2025", "13:00"])
 def test_a_time_in_doubt_is_refused(text):
-    assert list(decode(decoder("t TIMESTAMP"), [{"t": text}])[1]) == [0]
+    assert list(decode(decoder("t TIMESTAMP", "TIME t"), [{"t": text}])[1]) == [0]
 
 
 _SCALARS = st.sampled_from([None, True, 0, 7, -1.5, 2**63, 1_700_000_000, NOON // 1000, "7", "0.10", "x", [1], {}])
@@ -226,11 +237,11 @@ def test_p7_a_misspelt_explode_is_named():
 
 def test_p7_a_source_that_turns_nearly_all_bad_is_named(caplog):
     summary = Summary()
-    read = decoder("v DOUBLE", summary=summary)
-    decode(read, [{"v": 1}] * 150 + [{"v": "x"}] * 50)
+    read = decoder("v TIMESTAMP", "TIME v", summary=summary)
+    decode(read, [{"v": NOON}] * 150 + [{"v": "x"}] * 50)
     assert not caplog.text
-    decode(read, [{"v": 1}] * 5 + [{"v": "warm"}] * 95)
-    assert "95 of the last 100 records of s are bad records; for one: field v: 'warm' is not a number" in caplog.text
+    decode(read, [{"v": NOON}] * 5 + [{"v": "warm"}] * 95)
+    assert "95 of the last 100 records of s are bad records; for one: field v: 'warm' is not a time" in caplog.text
     decode(read, [b"{"] * 2000)
     assert "warning: 2,145 of 2,300 records of s are bad records" in str(summary)
 

@@ -4,9 +4,11 @@ Tocsin's own plugins run bare: its tests vouch for them, and a check would cost 
 """
 
 import copy
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 from tocsin.engine.records import pack
@@ -151,13 +153,17 @@ def _decoded(decoded: Any, wanted: Sequence[Field], count: int | None, guard: _G
     if not isinstance(decoded, Decoded):
         raise guard.fault("its decoder must return a Decoded")
     columns = guard.items(decoded.columns, len(wanted))
-    decoded.columns = [
-        [
-            guard.value(value, field.type)
-            if field.length is None
-            else [guard.value(item, field.type) for item in guard.items(value, field.length)]
-            for value in guard.items(column, len(columns[0]) if count is None else count)
-        ]
-        for field, column in zip(wanted, columns, strict=True)
-    ]
+    decoded.columns = []
+    for field, column in zip(wanted, columns, strict=True):
+        values = guard.items(column, len(columns[0]) if count is None else count)
+        if field.length is not None:
+            values = [list(guard.items(value, field.length)) for value in values]
+        decoded.columns.append(decoded.converted(field, values, partial(_decoded_value, field.type, guard)))
     return decoded
+
+
+def _decoded_value(wanted: Type, guard: _Guard, value: Any) -> Any:
+    """NaN is the payload's fault and not the plugin's, so it raises the ValueError that makes it unreadable."""
+    if wanted.is_number and isinstance(value, float) and not math.isfinite(value):
+        return check_value(value, wanted)
+    return guard.value(value, wanted)

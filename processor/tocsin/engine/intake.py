@@ -9,7 +9,10 @@ from typing import Any, Protocol
 from tocsin.compiler.runtime import Key
 from tocsin.language.limits import KEY_LENGTH
 from tocsin.language.sources import Source
-from tocsin.plugin import DAY, MINUTE, SECOND, TIME_MAX, Decoded, Type, format_time
+from tocsin.plugin import DAY, MINUTE, SECOND, TIME_MAX, TIME_MIN, Decoded, Type, format_time
+
+UNDATED = TIME_MIN
+"""The time of the NULLs that stand for a signal's bad record, where the signal has a TIME field. It moves no clock."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,18 +37,12 @@ class Arrivals(Protocol):
     def times(self) -> Sequence[int]: ...
 
 
-def fill_defaults(source: Source, decoded: Decoded) -> None:
-    for place, declared in enumerate(source.declared):
-        if (default := declared.default) is not None:
-            decoded.columns[place] = [default if value is None else value for value in decoded.columns[place]]
-
-
 def from_topic(source: Source, decoded: Decoded, arrived: Arrivals) -> tuple[Batch, int]:
     """Also gives how many times were replaced by the arrival. Adds to `decoded.refused`."""
     keys = _keys(source, decoded)
     times = arrived.times if source.time_field is None else _times(source, decoded)
     if source.time_field is None or max(times) <= arrived.earliest or all(map(operator.le, times, arrived.times)):
-        return _without_refused(decoded, keys, times, times), 0
+        return _without_refused(source, decoded, keys, times, times), 0
     arrivals = arrived.times
     marks = [time if time < arrival else arrival for time, arrival in zip(times, arrivals, strict=True)]
     times, replaced = list(times), 0
@@ -53,7 +50,7 @@ def from_topic(source: Source, decoded: Decoded, arrived: Arrivals) -> tuple[Bat
         _refuse_future(decoded, n, times[n], arrivals[n])
         times[n] = arrivals[n]
         replaced += n not in decoded.refused
-    return _without_refused(decoded, keys, times, marks), replaced
+    return _without_refused(source, decoded, keys, times, marks), replaced
 
 
 def from_file(source: Source, decoded: Decoded, given: Sequence[int] | Counter[Key], wall: int) -> Batch:
@@ -67,17 +64,18 @@ def from_file(source: Source, decoded: Decoded, given: Sequence[int] | Counter[K
     elif max(times := _times(source, decoded)) - wall > DAY:
         for n, time in enumerate(times):
             _refuse_future(decoded, n, time, wall)
-    return _without_refused(decoded, keys, times, times)
+    return _without_refused(source, decoded, keys, times, times)
 
 
 def _numbered_times(source: Source, decoded: Decoded, keys: Sequence[Key], counts: Counter[Key]) -> Sequence[int]:
-    """A signal's records are numbered for each key, and a refused one takes no number."""
+    """A signal's records are numbered for each key."""
     numbers: Sequence[int] = range(counts[()], counts[()] + len(keys))
-    if source.interval and (source.keys or decoded.refused):
+    if source.interval and source.keys:
         numbers = []
         for n, key in enumerate(keys):
             numbers.append(counts[key])
-            counts[key] += n not in decoded.refused
+            if n not in decoded.refused or keeps_its_number(source, decoded, n):
+                counts[key] += 1
     else:
         counts[()] += len(keys)
     numerator, denominator = ((source.interval or 1) * SECOND).as_integer_ratio()
@@ -124,9 +122,28 @@ def _refuse_future(decoded: Decoded, n: int, time: int, arrival: int) -> None:
         decoded.refused.setdefault(n, f"the time {format_time(time)} is over a day after the record arrived")
 
 
-def _without_refused(decoded: Decoded, keys: Sequence[Key], times: Sequence[int], marks: Sequence[int]) -> Batch:
-    if not decoded.refused:
+def keeps_its_number(source: Source, decoded: Decoded, n: int) -> bool:
+    """Whether NULLs stand in for this refused record. Without them, its signal would be out of step for good."""
+    key = (decoded.columns[place][n] for place in source.key_places)
+    is_signal = source.interval is not None and not source.is_table
+    return is_signal and all(part is not None and len(str(part)) <= KEY_LENGTH for part in key)
+
+
+def _without_refused(
+    source: Source, decoded: Decoded, keys: Sequence[Key], times: Sequence[int], marks: Sequence[int]
+) -> Batch:
+    if not (refused := decoded.refused):
         return Batch(keys, times, marks, decoded.columns)
-    kept = [n for n in range(len(keys)) if n not in decoded.refused]
-    keys, times, marks, *columns = ([column[n] for n in kept] for column in (keys, times, marks, *decoded.columns))
-    return Batch(keys, times, marks, columns)
+    blanks = {n for n in refused if keeps_its_number(source, decoded, n)}
+    if source.time_field is None:
+        blanks = {n for n in blanks if times[n] <= TIME_MAX}
+    kept = [n for n in range(len(keys)) if n not in refused or n in blanks]
+
+    def rest(column: Sequence[Any], blank: Any, is_known: bool) -> list[Any]:
+        return [column[n] if is_known or n not in blanks else blank for n in kept]
+
+    times, marks = (rest(column, UNDATED, source.time_field is None) for column in (times, marks))
+    columns = [
+        rest(column, f.null, f.name in source.keys) for f, column in zip(source.fields, decoded.columns, strict=True)
+    ]
+    return Batch([keys[n] for n in kept], times, marks, columns)

@@ -5,6 +5,7 @@ import logging
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -12,7 +13,7 @@ from tocsin.errors import UsageError
 from tocsin.files.rows import MAX_LINE_BYTES, Rows
 from tocsin.files.spellings import Ambiguous, Spellings
 from tocsin.language.sources import Source
-from tocsin.plugin import Decoded, Field, did_you_mean, from_text, quote
+from tocsin.plugin import Decoded, Field, Type, did_you_mean, from_text, quote
 
 log = logging.getLogger(__name__)
 
@@ -141,22 +142,24 @@ def _convert(
     fields = [declared.field for declared in source.declared]
     for field, cells in zip(fields, texts, strict=True):
         spellings.learn(cells, field)
-    columns = []
+    decoded = Decoded([], refused)
+
+    def read(field: Field, cells: list[str], cell: str) -> Any:
+        if cell.lower() == "nan" and field.type is not Type.STRING and not source.is_table:
+            raise ValueError(f"{quote(cell)} is not a {field.type.name}")  # So it is counted, as in other formats.
+        try:
+            return spellings.read(cell, field)
+        except Ambiguous as error:
+            raise UsageError(f"{name}:{numbers[cells.index(cell)]}: field {field.name}: {error}") from None
+
     for field, cells in zip(fields, texts, strict=True):
-        column: list[Any] = [field.null] * len(cells)
-        for n, cell in enumerate(cells):
-            try:
-                column[n] = _array(cell, field) if field.length else spellings.read(cell, field)
-            except ValueError as error:
-                refused.setdefault(n, f"field {field.name}: {error}")
-            except Ambiguous as error:
-                raise UsageError(f"{name}:{numbers[n]}: field {field.name}: {error}") from None
-        columns.append(column)
-    return Rows(Decoded(columns, refused), numbers, raw, payloads=[header.cells], parse=dict.fromkeys)
+        if field.length:
+            column = decoded.converted(field, map(_items, cells), partial(from_text, type=field.type))
+        else:
+            column = decoded.converted(field, cells, partial(read, field, cells))
+        decoded.columns.append(column)
+    return Rows(decoded, numbers, raw, payloads=[header.cells], parse=dict.fromkeys)
 
 
-def _array(cell: str, field: Field) -> list[Any]:
-    items = re.findall(r"[^\s,;\[\]]+", cell)
-    if items and len(items) != field.length:
-        raise ValueError(f"expected an array of {field.length}")
-    return [None if item.upper() == "NULL" else from_text(item, field.type) for item in items] or field.null
+def _items(cell: str) -> list[str | None] | None:
+    return [None if item.upper() == "NULL" else item for item in re.findall(r"[^\s,;\[\]]+", cell)] or None

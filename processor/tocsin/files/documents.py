@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from io import BufferedReader, BytesIO
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from tocsin.errors import UsageError
@@ -40,7 +40,7 @@ def document_rows(documents: Iterator[Any], name: str, source: Source) -> Iterat
     reader, first = DocumentReader([declared.field for declared in source.declared], source.explode), 1
     for block in document_blocks(documents, name):
         decoded, raw = reader.read(block), [b""] * len(block)
-        for n in decoded.refused:
+        for n in chain(decoded.refused, *decoded.unreadable.values()):  # An unreadable key or time is refused later.
             origin = decoded.origins[n] if decoded.origins else n
             raw[origin] = raw[origin] or json.dumps(block[origin], default=str, skipkeys=True).encode()
         yield Rows.of(decoded, range(first, first + len(block)), raw, payloads=block, parse=lambda document: document)

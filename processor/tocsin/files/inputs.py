@@ -7,13 +7,14 @@ import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from io import BufferedReader
 from itertools import chain
 from pathlib import Path
 from typing import Any, cast
 
 from tocsin.checkup import Checkup
-from tocsin.engine.intake import fill_defaults
+from tocsin.engine.tidying import tidied
 from tocsin.errors import UsageError
 from tocsin.files import container
 from tocsin.files.csv_rows import read_csv
@@ -21,7 +22,7 @@ from tocsin.files.documents import document_rows, json_values, parquet_documents
 from tocsin.files.rows import Rows, line_blocks
 from tocsin.files.text_rows import text_decoder
 from tocsin.language.sources import Source
-from tocsin.plugin import Capture, Decoded, DocumentFormat
+from tocsin.plugin import Capture, Decoded, DocumentFormat, check_value
 from tocsin.summary import Summary
 
 log = logging.getLogger(__name__)
@@ -76,15 +77,19 @@ def read_rows(file: BufferedReader, name: str, source: Source, summary: Summary 
         for rows in _read(plain, name, source):
             checkup.fields(rows.decoded, rows.payloads, rows.parse)
             if rows.lines:
-                fill_defaults(source, rows.decoded)
+                rows.decoded = tidied(source, rows.decoded)
                 yield rows
-                checkup.refusals(rows.decoded)  # Only now does it have the caller's too.
+                checkup.faults(rows.decoded, partial(_position, name, rows))  # Only now are the caller's refusals in.
+
+
+def _position(name: str, rows: Rows, record: int) -> str:
+    return f"{name}:{rows.lines[record]}"
 
 
 def _read(file: BufferedReader, name: str, source: Source) -> Iterator[Rows]:
     if file.peek(4).startswith(container.MAGIC):
         found = container.read_container(file, name)
-        return _dump_rows(found, name, source) if isinstance(found, Capture) else document_rows(found, name, source)
+        return _dump_rows(found, source) if isinstance(found, Capture) else document_rows(found, name, source)
     if file.peek(4).startswith(PARQUET_MAGIC):
         return document_rows(parquet_documents(file, name), name, source)
     first, blocks = first_line(file, name)
@@ -157,7 +162,7 @@ def _line_rows(
         yield Rows.of(decode(lines), numbers, lines, verbatim=verbatim, payloads=lines, parse=parse)
 
 
-def _dump_rows(dump: Capture, name: str, source: Source) -> Iterator[Rows]:
+def _dump_rows(dump: Capture, source: Source) -> Iterator[Rows]:
     """A key or a time that the dumped stream didn't carry comes from the dump itself."""
     if not dump.records:
         return
@@ -166,8 +171,8 @@ def _dump_rows(dump: Capture, name: str, source: Source) -> Iterator[Rows]:
     if source.time_field is not None:
         found[source.fields[source.time_field].name] = times
     found |= {field.name: column for field, column in zip(dump.fields, columns, strict=True)}
-    try:
-        typed = [[container.fitted(v, f) for v in found.get(f.name, [None] * len(times))] for f in source.fields]
-    except ValueError as error:
-        raise UsageError(f"{name} doesn't fit the stream {source.name}: {error}") from None
-    yield Rows(Decoded(typed), range(1, len(times) + 1), [b""] * len(times), times=times)
+    decoded = Decoded([])
+    for field in source.fields:
+        values = found.get(field.name, [None] * len(times))
+        decoded.columns.append(decoded.converted(field, values, partial(check_value, type=field.type)))
+    yield Rows(decoded, range(1, len(times) + 1), [b""] * len(times), times=times)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tocsin.compiler.runtime import Table
 from tocsin.engine.intake import from_file
 from tocsin.engine.lookups import LookupTable
+from tocsin.engine.tidying import refuse_unreadable
 from tocsin.errors import UsageError
 from tocsin.files.inputs import open_input, read_rows
 from tocsin.language.plan import Plan
@@ -53,10 +54,11 @@ def load_lookups(plan: Plan, paths: Mapping[str, str]) -> dict[str, LookupTable]
 
 
 def _load(source: Source, path: str, repeats: bool) -> Table:
-    """A bad line is fatal here: without it, every later line would stand in the wrong place for ever."""
+    """A bad line or value is fatal here: one NULL among the coefficients would make every result NULL."""
     records: list[tuple[object, ...]] = []
     width = sum(column.width for column in source.columns)
     for rows in read_rows(open_input(path), path, source):
+        refuse_unreadable(rows.decoded, [field.name for field in source.fields])
         for n, reason in sorted(rows.decoded.refused.items()):
             raise UsageError(f"{path}:{rows.lines[n]}: {reason}")
         records += zip(*rows.decoded.columns, strict=True)

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from tocsin.plugin import WHOLE_MAX, WHOLE_MIN, Decoded, Field, Type, converter
+from tocsin.plugin import WHOLE_MAX, WHOLE_MIN, Decoded, Field, Type
 
 _VALUE = re.compile(r'"([^"]*)"|(\S+)')
 _OF_NUMBERS = b"0123456789+-.eE \t\r\n"
@@ -21,14 +21,15 @@ def text_decoder(fields: Sequence[Field]) -> Callable[[Sequence[bytes]], Decoded
 def _decode(fields: Sequence[Field], lines: Sequence[bytes]) -> Decoded:
     with suppress(ValueError):
         return Decoded(_plain_numbers(fields, lines))
-    rows, refused = [], {}
+    rows, decoded = [], Decoded([])
     for n, line in enumerate(lines):
         try:
-            rows.append(_record(fields, line.decode()))
+            rows.append(_texts(fields, line.decode()))
         except ValueError as error:
-            refused[n] = "the line is not UTF-8 text" if isinstance(error, UnicodeError) else str(error)
-            rows.append([field.null for field in fields])
-    return Decoded([list(column) for column in zip(*rows, strict=True)], refused)
+            decoded.refused[n] = "the line is not UTF-8 text" if isinstance(error, UnicodeError) else str(error)
+            rows.append([None] * len(fields))
+    decoded.columns = list(map(decoded.converted, fields, zip(*rows, strict=True)))
+    return decoded
 
 
 def _plain_numbers(fields: Sequence[Field], lines: Sequence[bytes]) -> list[list[Any]]:
@@ -54,7 +55,8 @@ def _numbers(texts: Sequence[bytes], type: Type) -> list[Any]:
     raise ValueError
 
 
-def _record(fields: Sequence[Field], line: str) -> list[Any]:
+def _texts(fields: Sequence[Field], line: str) -> list[Any]:
+    """The text of each field, or a list of texts for an array."""
     found, wanted = _VALUE.findall(line), sum(field.length or 1 for field in fields)
     if len(found) != wanted:
         raise ValueError(f"the line has {len(found)} values, and the stream has {wanted}")
@@ -63,8 +65,5 @@ def _record(fields: Sequence[Field], line: str) -> list[Any]:
         texts = [
             None if bare.upper() == "NULL" else bare or quoted for quoted, bare in islice(values, field.length or 1)
         ]
-        try:
-            record.append(converter(field)(texts if field.length else texts[0]))
-        except ValueError as error:
-            raise ValueError(f"field {field.name}: {error}") from None
+        record.append(texts if field.length else texts[0])
     return record

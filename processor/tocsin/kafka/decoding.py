@@ -1,14 +1,15 @@
 """Messages to a batch for the engine."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from operator import itemgetter
 from typing import Any
 
 from confluent_kafka import Message
 
 from tocsin.checkup import Checkup
-from tocsin.engine.intake import Batch, fill_defaults, from_topic
+from tocsin.engine.intake import Batch, from_topic
+from tocsin.engine.tidying import tidied
 from tocsin.kafka.envelope import envelope_column
 from tocsin.kafka.formats import Registry, Waiting, open_format
 from tocsin.kafka.keys import KeyDecoder
@@ -116,27 +117,28 @@ class SourceDecoder:
             checkup.fields(decoded, arrived.values, parse)
         if not decoded.columns[0]:
             return Batch([], [], [], decoded.columns), {}, 0
-        fill_defaults(source, decoded)
+        decoded = tidied(source, decoded)
         origins = decoded.origins
         batch, corrected = from_topic(source, decoded, arrived if origins is None else _Exploded(arrived, origins))
         if checkup:
-            checkup.refusals(decoded)
+            checkup.faults(decoded, partial(_position, arrived.messages, origins))
         return batch, decoded.refused if origins is None else _by_message(decoded.refused, origins), corrected
 
     def _columns(self, arrived: Arrived) -> Decoded:
         source = self.source
         values = self._decode(arrived.values)
-        keys = self.keys.decode(list(map(Message.key, arrived.messages))) if source.keys else Decoded([])
-        shared = dict(zip(source.keys, keys.columns, strict=True))
-        refused = keys.refused
-        for name, declared in self._outside.items():
-            shared[name] = envelope_column(declared, arrived.messages, refused)
-        if (origins := values.origins) is not None:
-            shared = {name: [column[n] for n in origins] for name, column in shared.items()}
-            refused = {n: refused[origin] for n, origin in enumerate(origins) if origin in refused}
-        inner = iter(values.columns)
+        around = self.keys.decode(list(map(Message.key, arrived.messages))) if source.keys else Decoded([])
+        around.columns += [envelope_column(declared, arrived.messages, around) for declared in self._outside.values()]
+        if values.origins is not None:
+            around = around.taken(values.origins)
+        shared, inner = dict(zip([*source.keys, *self._outside], around.columns, strict=True)), iter(values.columns)
         columns = [shared[field.name] if field.name in shared else next(inner) for field in source.fields]
-        return Decoded(columns, refused | values.refused, origins)
+        return Decoded(columns, around.refused | values.refused, values.origins, around.unreadable | values.unreadable)
+
+
+def _position(messages: Sequence[Message], origins: Sequence[int] | None, record: int) -> str:
+    message = messages[record if origins is None else origins[record]]
+    return f"{message.topic()} partition {message.partition()} offset {message.offset()}"
 
 
 def _by_message(refused: dict[int, str], origins: Sequence[int]) -> dict[int, str]:

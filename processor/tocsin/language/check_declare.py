@@ -51,6 +51,7 @@ def check_declare(declare: syntax.Declare, scope: Scope) -> Source:
         time_field=time_field,
         declared=tuple(checked.values()),
         explode=explode,
+        is_table=declare.is_table,
     )
 
 

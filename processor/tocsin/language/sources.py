@@ -55,6 +55,7 @@ class Source(Stream):
     time_field: int | None
     declared: tuple[Declared, ...] = ()
     explode: Path | None = None
+    is_table: bool = False
 
     def decoder(self, format: Format, fields: Sequence[Field]) -> Callable[[Sequence[bytes]], Decoded]:
         return format.decoder(fields, self.explode) if isinstance(format, DocumentFormat) else format.decoder(fields)

@@ -26,6 +26,7 @@ from tocsin.operations.dry_run import DryRunCluster
 from tocsin.operations.position import AppPosition
 from tocsin.operations.sole_owner import ROOM
 from tocsin.plugin import Reject, Retry
+from tocsin.summary import Summary
 
 _SAMPLE = 100
 _SECONDS_FOR_SCHEMAS = 15
@@ -108,7 +109,8 @@ class KafkaDoctor:
 
     def _records(self, source: Source, topic: Topic) -> Verdicts:
         yield from self._formats(topic.name, source.format.value, source.format.key)
-        decoder = SourceDecoder(source, self._registry)
+        summary = Summary(logs=False)
+        decoder = SourceDecoder(source, self._registry, summary)
         messages = patiently(lambda: newest(self._cluster, self._names.app, topic, _SAMPLE))
         deadline = time.monotonic() + _SECONDS_FOR_SCHEMAS
         while not decoder.ready(messages):
@@ -120,8 +122,10 @@ class KafkaDoctor:
             count, total = len(refused), len(arrived.messages)
             level: Level = "failed" if count == total else "warning"
             yield level, f"{count:,} of its {total:,} newest records would be refused: {refused[min(refused)]}"
-        else:
+        elif not summary.unreadable:
             yield "ok", f"its {len(arrived.messages):,} newest records fit"
+        for watch in summary.unreadable:
+            yield "failed" if watch in summary.misdeclared else "warning", f"among its newest records, {watch}"
 
     def _own_topics(self) -> Verdicts:
         cluster = self._cluster

@@ -8,6 +8,7 @@ from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Message
 
+from tocsin.engine.intake import keeps_its_number
 from tocsin.errors import RunError, UsageError
 from tocsin.files.inputs import open_input, read_rows
 from tocsin.files.replay import bad_records
@@ -90,14 +91,21 @@ class _Messages:
         return encoder(source.format.value, fields, source.topic or "", self._registry)
 
     def of(self, rows: Rows) -> Iterator[tuple[int, bytes | None, bytes, Any]]:
-        """Each row's position, key, value and headers. Adds to the refused rows."""
+        """Each row's position, key, value and headers. Adds to the refused rows.
+
+        A signal's bad row is sent all the same, as it is written or else as NULLs, so that it keeps its number.
+        """
         refused, origins, places = rows.decoded.refused, rows.decoded.origins, self._key_places
         fields = zip(self._source.fields, rows.decoded.columns, strict=True)
         columns = [list(map(_spelt, column)) if f.type is Type.RATIONAL else column for f, column in fields]
         sent = None
         for n, record in enumerate(zip(*columns, strict=True)):
-            if n in refused or (origins and origins[n] == sent):
+            if origins and origins[n] == sent:
                 continue
+            if n in refused:
+                if not keeps_its_number(self._source, rows.decoded, n):
+                    continue
+                record = tuple(record[at] if at in places else f.null for at, f in enumerate(self._source.fields))
             sent = origins[n] if origins else None
             key = record[places[0]] if len(places) == 1 else tuple(record[place] for place in places)
             headers = [(name, _header(f, record[at])) for name, (at, f) in self._headers.items()]

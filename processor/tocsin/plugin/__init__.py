@@ -17,8 +17,9 @@ from tocsin.plugin._avro_guard import AvroGuard
 from tocsin.plugin._compute import Aggregate, Bag, Fold, Function, Operands, Over, Sketch, Summariser, Tally
 from tocsin.plugin._convert import converter, unscaled_decimal
 from tocsin.plugin._decimals import WIDE_DECIMALS, fit_decimal
+from tocsin.plugin._decoded import Decoded, Unreadable
 from tocsin.plugin._delivery import Destination, Notice, Pager, RateLimit, Reject, Retry, Services, Sink, SinkType
-from tocsin.plugin._documents import Decoded, DocumentReader, members
+from tocsin.plugin._documents import DocumentReader, members
 from tocsin.plugin._firing import Capture, Firing, Status
 from tocsin.plugin._formats import DocumentFormat, Format, Use
 from tocsin.plugin._hooks import Hooks, hookimpl
@@ -115,6 +116,7 @@ __all__ = [
     "Summariser",
     "Tally",
     "Type",
+    "Unreadable",
     "Update",
     "Use",
     "check_value",

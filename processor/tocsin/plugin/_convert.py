@@ -41,8 +41,8 @@ def _convert(field: Field, value: Any) -> Any:
     if found is int or found is float or found is Decimal:
         if wanted.is_float and found is not int and math.isfinite(near := float(value)):
             return near
-        if wanted.is_number:
-            return from_number(value, wanted)
+        if wanted.is_number or not (found is int or Decimal(value).is_finite()):
+            return from_number(value, wanted)  # It refuses NaN, which is no text either.
         if wanted is Type.TIMESTAMP:
             exact = from_number(value, Type.DECIMAL) if found is float else value
             return epoch_time(exact, field.unit)

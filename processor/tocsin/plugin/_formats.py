@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, ClassVar
 
-from tocsin.plugin._documents import Decoded, DocumentReader
+from tocsin.plugin._decoded import Decoded
+from tocsin.plugin._documents import DocumentReader
 from tocsin.plugin._paths import Path
 from tocsin.plugin._values import Field
 
@@ -47,7 +48,10 @@ class Format(ABC):
 
     @abstractmethod
     def decoder(self, fields: Sequence[Field]) -> Callable[[Sequence[bytes]], Decoded]:
-        """A function that decodes whole batches, once prepared. A bad payload is refused, and never raises."""
+        """A function that decodes whole batches, once prepared, and never raises.
+
+        It refuses a payload that it can't parse. For a single value that it can't read, see `Decoded.converted`.
+        """
 
     @abstractmethod
     def encoder(self, fields: Sequence[Field]) -> Callable[[Sequence[Any]], bytes]:

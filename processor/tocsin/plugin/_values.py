@@ -4,7 +4,7 @@ import builtins
 import math
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
@@ -76,6 +76,11 @@ class Field:
         return self.path or Path.of(self.name)
 
     @property
+    def item(self) -> "Field":
+        """One item of an array, as a field. Any other field is its own item."""
+        return self if self.length is None else replace(self, length=None)
+
+    @property
     def null(self) -> Any:
         return None if self.length is None else [None] * self.length
 
@@ -110,10 +115,10 @@ def from_text(text: str, type: Type) -> Any:
 def from_number(number: float | Fraction | Decimal, type: Type) -> Any:
     """Fit a number to a numeric type without loss. Raises ValueError, with the reason."""
     if isinstance(number, float) and not math.isfinite(number):
-        raise ValueError("the number is not finite")
+        number = Decimal(number)
     if isinstance(number, Decimal):
         if not number.is_finite():
-            raise ValueError("the number is not finite")
+            raise ValueError(f"the number {str(number)[:40]} is not finite")
         # An exponent of millions would take minutes to write out.
         if math.isinf(near := float(number)) or (number and not near and not type.is_float):
             raise ValueError("the number is out of range")

@@ -16,14 +16,13 @@ from tocsin.runner.app import App
 from tocsin.runner.monitoring import metrics
 from tocsin.runner.monitoring.metrics import Durations, Sample
 from tocsin.runner.partition import Partition
-from tocsin.summary import BAD_RECORDS, Summary
+from tocsin.summary import Summary
 
 STUCK_SECONDS = 120
 """Well above the longest that one turn of the loop waits for Kafka."""
 _MOST_SERIES = 200
 _COUNTS = {
     "firings": metrics.FIRINGS,
-    BAD_RECORDS: metrics.DEAD_LETTERS,
     attempts.DELIVERED: metrics.DELIVERED,
     attempts.SET_ASIDE: metrics.SET_ASIDE,
     AGED_OUT: metrics.AGED_OUT,
@@ -97,6 +96,8 @@ class Vitals:
         counts = dict(self.summary.counts)
         yield from (metrics.PHASE(phase == self.phase, phase) for phase in Phase)
         yield metrics.RECORDS(self.summary.records)
+        yield metrics.DEAD_LETTERS(self.summary.dead_letters)
+        yield from (metrics.UNREADABLE(watch.count, watch.subject) for watch in self.summary.unreadable[:_MOST_SERIES])
         yield metrics.COMMITS(self.commits)
         yield metrics.RESTORES(self.restores)
         yield metrics.FAILED_COMMITS(self.failed_commits)

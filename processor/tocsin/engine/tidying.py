@@ -1,0 +1,48 @@
+"""What is done to decoded records before their keys and times are taken, whatever format or file they came from."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+
+from tocsin.language.sources import Source
+from tocsin.plugin import Decoded
+
+
+def tidied(source: Source, decoded: Decoded) -> Decoded:
+    """Refuses the records that lack a vital value, fills in defaults, and sorts the items of each message by time."""
+    if decoded.unreadable:
+        refuse_unreadable(decoded, _vital(source))
+    for place, declared in enumerate(source.declared):
+        if (default := declared.default) is not None:
+            decoded.columns[place] = [default if value is None else value for value in decoded.columns[place]]
+    if decoded.origins is None or source.time_field is None:
+        return decoded
+    order = _time_order(decoded.origins, decoded.columns[source.time_field])
+    return decoded if order == sorted(order) else decoded.taken(order)
+
+
+def refuse_unreadable(decoded: Decoded, names: Iterable[str]) -> None:
+    """Refuses each record in which one of these fields is unreadable."""
+    for name in names:
+        for n, fault in decoded.unreadable.get(name, {}).items():
+            item = f"item {n - bisect_left(decoded.origins, decoded.origins[n])}: " if decoded.origins else ""
+            decoded.refused.setdefault(n, f"{item}field {name}: {fault.reason}")
+
+
+def _vital(source: Source) -> list[str]:
+    """A record needs its key and its time. A table's row needs all, since a NULL limit would switch its rules off."""
+    return [
+        field.name
+        for place, field in enumerate(source.fields)
+        if source.is_table or field.name in source.keys or place == source.time_field
+    ]
+
+
+def _time_order(origins: Sequence[int], times: Sequence[int | None]) -> list[int]:
+    """Items of equal times keep their order, and an item with no time keeps its place."""
+    order = list(range(len(times)))
+    for _, items in groupby(range(len(times)), origins.__getitem__):
+        dated = [n for n in items if times[n] is not None]
+        for place, n in zip(dated, sorted(dated, key=lambda n: times[n] or 0), strict=True):
+            order[place] = n
+    return order

@@ -1,0 +1,101 @@
+"""What a format makes of a batch of payloads."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from itertools import chain
+from typing import Any, NamedTuple
+
+from tocsin.plugin._convert import converter
+from tocsin.plugin._values import Field
+
+_PLACEHOLDERS = frozenset({"", "nan", "inf", "infinity", "na", "n/a", "#n/a", "null", "none", "nil", "?"})
+_LONGEST_PLACEHOLDER = 20
+
+
+class Unreadable(NamedTuple):
+    """A value that its field's type can't hold."""
+
+    value: Any
+    reason: str
+
+    @property
+    def is_placeholder(self) -> bool:
+        """Whether it is a producer's way to say that it has no value, and so no sign of a mistake in the plan."""
+        if isinstance(self.value, str):
+            return len(self.value) <= _LONGEST_PLACEHOLDER and self.value.strip(" +-").lower() in _PLACEHOLDERS
+        if isinstance(self.value, Decimal):
+            return not self.value.is_finite()
+        return isinstance(self.value, float) and not math.isfinite(self.value)
+
+
+@dataclass(slots=True)
+class Decoded:
+    columns: list[list[Any]]
+    """One list for each field, with one value for each record: its `null` for a refused one."""
+    refused: dict[int, str] = field(default_factory=dict)
+    """The reason for each bad record, by its position."""
+    origins: list[int] | None = None
+    """With EXPLODE, the position of each record's payload. An unparsable payload is one refused record."""
+    unreadable: dict[str, dict[int, Unreadable]] = field(default_factory=dict)
+    """The values that were replaced by NULL, by the field's name and then by the record's position."""
+
+    @staticmethod
+    def joined(parts: Mapping[int, "Decoded"]) -> "Decoded":
+        """The parts come in order, by the position of their first record."""
+        columns = zip(*(part.columns for part in parts.values()), strict=True)
+        whole = Decoded([list(chain.from_iterable(pieces)) for pieces in columns])
+        for start, part in parts.items():
+            whole.refused |= {start + n: reason for n, reason in part.refused.items()}
+            for name, faults in part.unreadable.items():
+                whole.unreadable.setdefault(name, {}).update((start + n, fault) for n, fault in faults.items())
+        return whole
+
+    def taken(self, positions: Sequence[int]) -> "Decoded":
+        """The records at these positions, which may repeat, in that order."""
+
+        def moved(faults: dict[int, Any]) -> dict[int, Any]:
+            return {new: faults[old] for new, old in enumerate(positions) if old in faults} if faults else {}
+
+        return Decoded(
+            [[column[n] for n in positions] for column in self.columns],
+            moved(self.refused),
+            self.origins and [self.origins[n] for n in positions],
+            {name: moved(faults) for name, faults in self.unreadable.items()},
+        )
+
+    def converted(self, field: Field, values: Iterable[Any], convert: Callable[[Any], Any] | None = None) -> list[Any]:
+        """Makes a field's column of one raw value for each record. A value that can't be read is NULL, and is noted.
+
+        `convert` takes a value other than None, or one item of an array, and raises ValueError with the reason.
+        By default it takes what JSON, Avro and Parquet libraries give.
+        """
+        convert = convert or converter(field.item)
+        column: list[Any] = []
+        last, result, fault = None, field.null, None
+        for position, value in enumerate(values):
+            if value is not last:  # The items of one message often share a value, which may be long.
+                last = value
+                result, fault = _read(value, convert) if field.length is None else _read_array(field, value, convert)
+            if fault:
+                self.unreadable.setdefault(field.name, {})[position] = fault
+            column.append(result)
+        return column
+
+
+def _read(value: Any, convert: Callable[[Any], Any]) -> tuple[Any, Unreadable | None]:
+    try:
+        return None if value is None else convert(value), None
+    except ValueError as error:
+        return None, Unreadable(value, str(error))
+
+
+def _read_array(field: Field, value: Any, convert: Callable[[Any], Any]) -> tuple[Any, Unreadable | None]:
+    """An item that can't be read is NULL, and the other items are kept."""
+    if value is None:
+        return field.null, None
+    if not isinstance(value, list) or len(value) != field.length:
+        return field.null, Unreadable(value, f"expected an array of {field.length}")
+    items = [_read(item, convert) for item in value]
+    return [item for item, _ in items], next((fault for _, fault in items if fault), None)
