@@ -90,7 +90,7 @@ class Load:
         record = {"ts": now - random.randrange(300), "seq": self._sent[key], "v": random.randrange(100)}
         record["site"] = f"site{random.randrange(8)}"
         if random.random() < 0.005:
-            record["v"] = "bad"
+            record["ts"] = record["v"] = "bad"
         else:
             self._sent[key] += 1
         # With a stamp from the future, the arrival is the worker's wall, which only the journal knows.

@@ -76,15 +76,15 @@ def test_a_second_backtest_removes_its_own_old_files_and_no_others(folder):
 
 
 def test_bad_records_are_counted_named_and_kept(folder):
-    write(folder, data_csv=DATA + "a,2099-01-01,1\n,2024-01-02,1\na,,1\na,2024-01-02,hot\na,2024-01-03,99\n")
+    write(folder, data_csv=DATA + "a,2099-01-01,1\n,2024-01-02,1\na,,1\na,sometime,1\na,2024-01-03,99\n")
     done = tocsin(folder, "backtest", "plan.rql", "--json", "--out", "out")
     assert [firing["index"] for firing in objects(done.stdout)] == [1, 3, 4]
     assert "bad records: 4" in done.stderr
-    assert "data.csv:10: field v: 'hot' is not a number" in done.stderr
+    assert "data.csv:10: field ts: 'sometime' is not a time" in done.stderr
     kept = objects((folder / "out/dead-letters.jsonl").read_text())
     assert [(bad["line"], bad["raw"]) for bad in kept] == [
         *((7, "a,2099-01-01,1"), (8, ",2024-01-02,1")),
-        *((9, "a,,1"), (10, "a,2024-01-02,hot")),
+        *((9, "a,,1"), (10, "a,sometime,1")),
     ]
 
 

@@ -15,13 +15,19 @@ def findings(app, code):
 
 def test_a_sound_set_up_passes_and_is_left_as_it_was(app, kafka, hook):
     app.plan(PLAN, partitions=2)
-    app.send([("a", {"v": 1}), ("a", {"v": "one"})])
+    app.send([("a", {"v": 1}), ("a", b"one")])
     found = findings(app, code=0)
     assert {"brokers", "inputs", "own topics", "group", "transactions", "dump store", "sink hook"} <= set(found["ok"])
     assert "LogAppendTime" in found["warning"][f"topic {app.input}"]
     assert found["warning"]["stream s"].startswith("1 of its 2 newest records would be refused")
     assert kafka.partitions(f"{app.name}.state") == 0
     assert hook.requests == [file for file in (app.folder / "dumps").rglob("*") if file.is_file()] == []
+
+
+def test_a_field_that_no_value_fits_fails(app):
+    app.plan(PLAN, partitions=1)
+    app.send([("a", {"v": "one"}), ("a", {"v": "two"})])
+    assert "the field s.v is unreadable in 2 of 2 records" in findings(app, code=1)["failed"]["stream s"]
 
 
 def test_each_fault_is_named_in_one_go(app, kafka):

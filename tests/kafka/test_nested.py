@@ -13,13 +13,19 @@ def test_feed_writes_paths_and_headers_and_whole_messages_for_explode(app, kafka
         """
         DECLARE k STRING KEY, cost DECIMAL PATH 'a.cost', tries INTEGER HEADER 'x-tries', n BIGINT METADATA 'offset'
         STREAM flat TOPIC '$APP.flat'
-        DECLARE gateway STRING KEY, site STRING HEADER, v BIGINT STREAM items TOPIC '$APP.in' EXPLODE 'items'
+        DECLARE gateway STRING KEY, site STRING HEADER, t TIMESTAMP, v BIGINT
+        STREAM items TOPIC '$APP.in' EXPLODE 'items' TIME t
         SELECT v, site STREAM copy FROM items INTO TOPIC '$APP.out' FORMAT AVRO SCHEMA 'out.avsc'
         """,
         partitions=1,
     )
     kafka.create(f"{app.name}.flat")
-    upload = {"gateway": "g", "site": "oslo", "items": [{"v": 1}, {"v": "x"}, {"v": 2**31}, {"v": 2}]}
+    upload = {
+        "gateway": "g",
+        "site": "oslo",
+        "t": 1_700_000_000,
+        "items": [{"v": 1}, {"t": "x"}, {"v": 2**31}, {"v": 2}],
+    }
     (app.folder / "items.jsonl").write_text(json.dumps(upload))
     (app.folder / "flat.csv").write_text("k,a.cost,tries,n\na,0.10,3,9\n")
     (app.folder / "out.avsc").write_text(json.dumps(SCHEMA))
@@ -31,7 +37,7 @@ def test_feed_writes_paths_and_headers_and_whole_messages_for_explode(app, kafka
     outputs = [fastavro.schemaless_reader(io.BytesIO(m.value()), SCHEMA) for m in kafka.read(app.output)]
     assert outputs == [{"v": 1, "site": "oslo"}, {"v": 2, "site": "oslo"}]
     item, output = app.command("dead-letters", "--json").objects
-    assert (item["reason"], item["offset"]) == ("item 1: field v: 'x' is not a number", 0)
-    assert json.loads(item["value"]) == upload
+    assert item["reason"].startswith("item 1: field t: 'x' is not a time")
+    assert (json.loads(item["value"]), item["offset"]) == (upload, 0)
     assert (output["stream"], json.loads(output["value"])["v"]) == ("copy", 2**31)
     assert "doesn't fit the Avro schema" in output["reason"]

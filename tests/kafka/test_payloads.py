@@ -15,8 +15,6 @@ BAD = [
     (b"a", b"[" * 10_000, "JSON"),
     (b"a", b"rubbish " * 400_000, "JSON"),
     (b"a", b'{"text": "\xff\xfe"}', "utf-8"),
-    (b"a", b'{"v": "many"}', "many"),
-    (b"a", b'{"v": 1e999}', "range"),
     (b"a", b'{"text": "\\ud800"}', "surrogate"),
     (None, b'{"v": 1}', "key"),
     (b"\xff", b'{"v": 1}', "key"),
@@ -41,6 +39,25 @@ def test_p1_bad_records_become_dead_letters_and_good_ones_pass(app):
         assert letter["value"] == (value[: max(len(letter["value"]), 1000)] if letter["cut"] else value)
     assert f"bad records: {len(BAD)}" in log
     assert "tombstones skipped: 1" in log
+
+
+def test_unreadable_values_are_counted_by_field_and_every_dead_letter_is_counted(app):
+    app.plan(
+        """DECLARE k STRING KEY, ts TIMESTAMP, v DOUBLE, site STRING STREAM s TOPIC '$APP.in' TIME ts
+        SELECT v STREAM copy FROM s INTO TOPIC '$APP.out'
+        SELECT COUNT(*) AS n STREAM sites FROM s GROUP BY k, site EVERY 1m GRACE 1s INTO TOPIC '$APP.sites'""",
+        partitions=1,
+    )
+    first = 1_700_000_000
+    values = [{"ts": first + 100 * n, "v": v, "site": "x"} for n, v in enumerate(["-", float("nan"), 1])]
+    values += [{"ts": first, "v": 2, "site": "x"}, {"ts": first + 200, "v": 3}, {"ts": "-", "v": "-"}]
+    app.send(("a", value) for value in values)
+    worker = app.start()
+    app.await_commit()
+    assert [record["v"] for _, record in app.outputs()] == [None, None, 1, 2, 3]
+    assert len(app.stored("dead-letters")) == worker.metric("dead_letters_total") == 3  # Late, no site, and no time.
+    assert worker.metric("unreadable_values_total", field="s.v") == worker.metric("unreadable_values_total") == 2
+    assert f"for one, at {app.input} partition 0 offset 0: '-' is not a number" in worker.log
 
 
 def test_an_output_too_large_becomes_a_dead_letter(app, kafka):

@@ -79,6 +79,19 @@ def test_a_backlog_on_one_topic_does_not_turn_the_other_into_nulls(app, kafka):
     assert [firing["index"] for firing in app.firings()] == [count - 1]
 
 
+def test_bad_records_leave_two_signals_in_step_through_feed(app):
+    app.plan(JOINED)
+    (app.folder / "fast.csv").write_text("k,x\np,0\np,1,1\np,-\np,3\n")
+    (app.folder / "slow.jsonl").write_text('{"k": "p", "y": 10}\n')
+    app.command("feed", "plan.rql", "--input", "fast=fast.csv", "--input", "slow=slow.jsonl", "--partitions", "1")
+    app.kafka.send(f"{app.name}.slow", [("p", b"{"), ("p", {"y": 30})])
+    app.send([("p", {"x": 4}), ("p", {"x": 5})])
+    app.run_to_end()
+    pairs = [(record["x"], record["y"]) for _, record in app.outputs()]
+    assert pairs == [(0, 10), (None, 10), (None, None), (3, None), (4, 30), (5, 30)]
+    assert [letter["value"] for letter in app.stored("dead-letters")] == [b"{"]
+
+
 def test_topics_that_are_partitioned_differently_are_refused(app, kafka):
     app.plan(JOINED, partitions=3)
     kafka.create(slow := f"{app.name}.slow", 3)
