@@ -11,11 +11,12 @@ import msgspec
 from tocsin.cli.registry import load_catalog, naming_plugins
 from tocsin.engine.outputs import Outputs
 from tocsin.errors import UsageError
-from tocsin.files.replay import BadRecord, replay
+from tocsin.files.replay import BadRecord
 from tocsin.files.tables import Files
 from tocsin.language.checker import check
 from tocsin.language.plan import Plan
 from tocsin.plugin import Capture, Firing, to_json
+from tocsin.replay.files import replay
 from tocsin.summary import Summary
 
 __all__ = ["Effect", "Result", "run_plan"]

@@ -4,8 +4,8 @@ import pytest
 
 from tests.support.command import objects, tocsin, write
 from tocsin.errors import UsageError
-from tocsin.files import replay
 from tocsin.language.errors import PlanError
+from tocsin.replay import files as replay
 
 PLAN = """
 LET HOT = 80

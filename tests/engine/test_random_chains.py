@@ -57,6 +57,5 @@ def test_nothing_in_order_is_late_when_partitions_end_at_different_times():
         if sum(bool(stage.every) for stage in random_chain(Random(seed))) > 1:
             trial = ChainTrial(seed, in_order=True)
             inputs = {s: [r for n, r in enumerate(rs) if r.k == "p" or n < 25] for s, rs in trial.inputs.items()}
-            ending = [(partition, source) for partition in range(3) for source in inputs]
-            results = Team(trial.plan, inputs, 0, 3).finish(Random(seed).sample(ending, seed % len(ending)))
+            results = Team(trial.plan, inputs, 0, 3).finish(Random(seed))
             assert [reason for _, reason in results.refused if reason == "late"] == [], trial.text

@@ -13,11 +13,11 @@ import pytest
 
 from tests.support.command import ROOT
 from tests.support.driver import built_in
-from tocsin.files.replay import replay
 from tocsin.files.tables import Files
 from tocsin.language.checker import check
 from tocsin.language.errors import PlanError
 from tocsin.plugin import Type
+from tocsin.replay.files import replay
 from tocsin.summary import Summary
 
 CASES = {case: json.loads(file.read_text()) for file in ROOT.glob("tests/rql-cases/*/*.json") for case in [file.parent]}

@@ -8,10 +8,10 @@ from tests.support.driver import Driver, built_in
 from tocsin.engine.grid import MADE_UP
 from tocsin.errors import UsageError
 from tocsin.files import tables
-from tocsin.files.replay import replay
 from tocsin.files.tables import Files
 from tocsin.language.checker import check
 from tocsin.language.errors import PlanError
+from tocsin.replay.files import replay
 from tocsin.summary import Summary
 
 ONE = "DECLARE v INTEGER STREAM s, 1 TOPIC 's' "

@@ -11,12 +11,12 @@ from tests.support.command import write
 from tests.support.driver import built_in
 from tests.support.waiting import wait_for
 from tocsin.backtest.history import Period, Trial
-from tocsin.backtest.topics import reader
 from tocsin.backtest.topics.history import Options, TopicHistory
 from tocsin.engine import shuffle
 from tocsin.kafka.clients import Clients
 from tocsin.language.checker import check
 from tocsin.plugin import MINUTE, TIME_MIN, parse_time
+from tocsin.replay import reader
 from tocsin.summary import Summary
 
 DECLARE = "DECLARE k STRING KEY, ts TIMESTAMP, site STRING, v BIGINT STREAM s TOPIC '$APP.in' TIME ts\n"

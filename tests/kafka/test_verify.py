@@ -9,12 +9,12 @@ import pytest
 from tests.support.command import ROOT
 from tests.support.driver import built_in
 from tests.support.waiting import wait_for
-from tocsin.backtest import exact_replay
 from tocsin.backtest.verify import verify
 from tocsin.files.container import file_bytes
 from tocsin.kafka.clients import Clients
 from tocsin.kafka.cluster import Cluster
 from tocsin.kafka.topics import Names
+from tocsin.replay import reader
 from tocsin.rules import Rules
 from tocsin.summary import Summary
 
@@ -69,7 +69,7 @@ def test_o4_a_live_run_is_replayed_exactly_and_a_tampered_firing_is_found(app, k
     assert {firing["rule"] for firing in firings} == {"high", "silent", "counted", "odd"}
     monkeypatch.chdir(app.folder)
     for size in (1, 1000):
-        monkeypatch.setattr(exact_replay, "_AT_ONCE", size)
+        monkeypatch.setattr(reader, "_BATCH", size)
         outputs = []
         count = verify(Cluster(Clients(kafka.address)), Names(app.name), built_in(), {}, Summary(), outputs.append)
         assert count == len(firings)

@@ -11,10 +11,13 @@ from tests.reference.random_chains import BANDS, SECOND, WEIGHTS, random_chain, 
 from tests.support.driver import built_in
 from tocsin.engine.engine import Engine
 from tocsin.engine.intake import Batch
-from tocsin.engine.local_shuffle import LocalShuffle
 from tocsin.engine.parcels import decode_parcel, encode_parcel
 from tocsin.language.checker import check
 from tocsin.language.errors import PlanError
+from tocsin.replay.driver import Driver
+from tocsin.replay.inputs import Input
+from tocsin.replay.partition import Partition
+from tocsin.replay.rounds import Rounds
 
 
 class Results:
@@ -75,6 +78,9 @@ class Owner:
             for item in () if are_records else run:
                 self.engine.advance(source, item) if isinstance(item, int) else self.engine.retire(source, item.k)
 
+    def has_read(self, source):
+        return self._read[source] == len(self._inputs[source])
+
     def receive(self, most):
         for data in self.inbox[self._read["inbox"] :][:most]:
             self.engine.shuffle.receive(decode_parcel(data), self._read["inbox"])
@@ -91,12 +97,26 @@ class Owner:
         team.results.add(self.engine.outputs.take())
 
 
-class LateLocalShuffle(LocalShuffle):
-    """Takes over from the owners' inboxes."""
+class Unread(Input):
+    """What an owner has yet to read of one source. With `random`, it is read at a pace that chance decides."""
 
-    def __init__(self, engines, now):
-        super().__init__(engines)
-        self._offsets, self._round = count(10**9), now
+    ready = True
+
+    def __init__(self, owner, source, random):
+        super().__init__([source])
+        self._owner, self._random = owner, random
+
+    @property
+    def ended(self):
+        return self._owner.has_read(self.sources[0])
+
+    def fetch(self):
+        raise NotImplementedError
+
+    def feed(self, engines, until):
+        self._owner.read(self.sources[0], self._random and self._random.choice([1, 2, 5, 20]))
+        self.clock += self._random.randrange(10) if self._random else 0
+        return 1
 
 
 class Team:
@@ -122,24 +142,17 @@ class Team:
             else:
                 owner.restart()
 
-    def finish(self, ending=()):
-        """`ending` are sources of partitions that are known to be over before the others, in turn."""
-        for owner in self.owners:
-            for source in self._sources:
-                owner.read(source, None)
-        for _ in range(len(self.plan.flows) + 1):
-            for owner in self.owners:
-                owner.receive(None)
-            for owner in self.owners:
-                owner.commit()
+    def finish(self, random=None):
+        """Leaves the rest to a replay with a driver for each partition, as in a backtest on that many cores."""
+        drivers = []
         for owner in self.owners:
             owner.receive(None)
-        local_shuffle = LateLocalShuffle([owner.engine for owner in self.owners], next(self.ticks))
-        ended = [set() for _ in self.owners]
-        for partition, source in ending:
-            ended[partition].add(source)
-            local_shuffle.exchange(ended)
-        local_shuffle.finish()
+            inputs = [Unread(owner, source, random) for source in self._sources]
+            drivers.append(Driver([Partition([owner.engine], inputs, len(owner.inbox))]))
+        rounds = Rounds([self.plan], self.size)
+        orders = rounds.next_orders()
+        while orders:
+            orders = rounds.next_orders([driver.turn(order) for driver, order in zip(drivers, orders, strict=True)])
         for owner in self.owners:
             self.results.add(owner.engine.outputs.take())
         return self.results
@@ -169,7 +182,7 @@ class ChainTrial:
         team = Team(self.plan, self.inputs, self.end, engines)
         if schedule is not None:
             team.stumble(Random(schedule), 60 * engines)
-        return team.finish()
+        return team.finish(None if schedule is None else Random(schedule))
 
     def compare(self, found):
         expected = self.expected

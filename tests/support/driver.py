@@ -8,10 +8,13 @@ from types import SimpleNamespace
 from tocsin.cli.registry import load_catalog
 from tocsin.engine.engine import Engine
 from tocsin.engine.intake import from_file, from_topic
-from tocsin.engine.local_shuffle import LocalShuffle
 from tocsin.engine.parcels import decode_parcel, encode_parcel
 from tocsin.language.checker import check
 from tocsin.plugin import SECOND, TIME_MAX, Decoded, Type
+from tocsin.replay import driver
+from tocsin.replay.inputs import Input
+from tocsin.replay.partition import Partition
+from tocsin.replay.rounds import Order
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 READINGS = "DECLARE k STRING KEY, ts TIMESTAMP, v DOUBLE STREAM s TOPIC 't' TIME ts\n"
@@ -29,22 +32,38 @@ def readings(values, start=0, step=1, key="a"):
     return [(key, start + n * step, value) for n, value in enumerate(values)]
 
 
-class KeptLocalShuffle(LocalShuffle):
-    """Keeps the parcels as the shuffle topic would, encoded, for new engines to read again."""
+class FedByHand(Input):
+    """The test feeds the engine itself, and only tells the replay which sources have ended."""
 
-    def __init__(self, engines):
-        super().__init__(engines)
-        self.kept = []
+    readable = ready = False
 
-    def restart(self, engines):
-        self.engines = engines
-        for receiver, data, offset in self.kept:
-            engines[receiver].shuffle.receive(decode_parcel(data), offset)
-        return self
+    def __init__(self, source, ended):
+        super().__init__([source])
+        self._ended = ended
 
-    def carry(self, receiver, parcel, offset):
-        self.kept.append((receiver, encode_parcel(parcel), offset))
-        super().carry(receiver, decode_parcel(self.kept[-1][1]), offset)
+    @property
+    def ended(self):
+        return self.sources[0] in self._ended
+
+    def fetch(self):
+        raise NotImplementedError
+
+    def feed(self, engines, until):
+        raise NotImplementedError
+
+
+class KeepingPartition(Partition):
+    """Keeps the parcels as the shuffle topic would, encoded, for a new engine to read again."""
+
+    def __init__(self, engine, ended, kept):
+        super().__init__([engine], [FedByHand(source.name, ended) for source in engine.plan.sources])
+        self._kept = kept
+        for data in kept:
+            super().receive(0, decode_parcel(data))
+
+    def receive(self, trial, parcel):
+        self._kept.append(encode_parcel(parcel))
+        super().receive(trial, decode_parcel(self._kept[-1]))
 
 
 class Driver:
@@ -66,6 +85,7 @@ class Driver:
         self._tables = tables
         self._lookups = lookups or {}  # Rows by key, by table.
         self._ended = set()
+        self._parcels = []
         self.dead_letters = []
         self.plan = check(text, self._catalog)
         self._start()
@@ -88,7 +108,6 @@ class Driver:
         return self._collect()
 
     def end(self, source):
-        self.engine.end(source)
         self._ended.add(source)
         return self._collect()
 
@@ -97,7 +116,9 @@ class Driver:
         return self._collect()
 
     def finish(self):
-        self._local_shuffle.finish()
+        self._ended.update(source.name for source in self.plan.sources)
+        for _ in self._replay.run():
+            pass
         return self._collect()
 
     def checkpoint(self):
@@ -135,9 +156,8 @@ class Driver:
                 self.engine.lookups[name].put(key, row)
         for _ in self.engine.restore(self.store):
             pass
-        self._local_shuffle = (
-            self._local_shuffle.restart([self.engine]) if self.store else KeptLocalShuffle([self.engine])
-        )
+        self._parcels = self._parcels if self.store else []
+        self._replay = driver.Driver([KeepingPartition(self.engine, self._ended, self._parcels)])
         return self._collect()
 
     def _batch(self, source, records, arrivals):
@@ -156,7 +176,7 @@ class Driver:
         return batch
 
     def _collect(self):
-        self._local_shuffle.exchange([self._ended])
+        self._replay.turn(Order())
         outputs = self.engine.outputs.take()
         self.dead_letters += outputs.refused
         for fired in outputs.firings:

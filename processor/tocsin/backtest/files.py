@@ -8,10 +8,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tocsin.backtest.history import History, KeepBad, Period, Progress, Trial
+from tocsin.engine.intake import Batch
 from tocsin.engine.outputs import Outputs
+from tocsin.engine.records import NO_CLOCK
 from tocsin.files.inputs import STANDARD_INPUT, open_input
-from tocsin.files.replay import BadRecord, Replay
+from tocsin.files.replay import BadRecord
 from tocsin.files.tables import Files
+from tocsin.replay.files import FileReplay
 from tocsin.summary import Summary
 
 
@@ -24,7 +27,7 @@ class FileHistory(History, ExitStack):
         """With `rereads`, a pipe is copied to a temporary file, which is kept until this is closed."""
         History.__init__(self, period, progress)
         ExitStack.__init__(self)
-        self._rereads, self._idle_until = rereads, idle_until
+        self._rereads, self._idle_until = rereads, NO_CLOCK if idle_until is None else idle_until
         self._copies: dict[str, str] = {}
 
     def _read(self, trials: Sequence[Trial], summary: Summary, keep_bad: KeepBad | None) -> Iterator[list[Outputs]]:
@@ -32,15 +35,16 @@ class FileHistory(History, ExitStack):
             if keep_bad:
                 keep_bad(asdict(record) | {"raw": record.raw.decode(errors="backslashreplace").rstrip("\r\n")})
 
-        reading = Replay([(t.plan, t.taps) for t in trials], self._lasting(trials[0].files), summary, keep)
+        reading = FileReplay([(t.plan, t.taps) for t in trials], self._lasting(trials[0].files), summary, keep)
         for trial, engine in zip(trials, reading.engines, strict=True):
             if trial.probe:
                 trial.probe.attach(engine)
-        for batch in reading.steps(self._idle_until):
-            if batch:
-                self._seen.add(batch, self.sought)
-                self._progress(reading.share_read, summary.records)
-            yield [engine.outputs.take() for engine in reading.engines]
+
+        def watch(batch: Batch) -> None:
+            self._seen.add(batch, self.sought)
+            self._progress(reading.share_read, summary.records)
+
+        yield from reading.run(self._idle_until, watch)
         for probe in (trial.probe for trial in trials if trial.probe):
             probe.absorb(probe.findings())
 

@@ -83,13 +83,17 @@ class Cluster:
                     raise RunError(f"can't reach Kafka at {self.clients.brokers}: {reason}{hint}") from None
 
     def reader(self, group: str, topics: Iterable[str], **required: Any) -> Consumer:
-        """One that raises Stale. Had it yet to look the topics up, it would take a second over an assignment."""
+        """One that raises Stale."""
         reader = self.clients.reader(group, **required)
         reader.watch(self.readable_ends, self._patience)
+        self.look_up(reader, topics)
+        return reader
+
+    def look_up(self, reader: Consumer, topics: Iterable[str]) -> None:
+        """A reader that had yet to look these up would take a second over an assignment."""
         with suppress(KafkaException):
             for topic in topics:
                 reader.list_topics(topic, _TIMEOUT)
-        return reader
 
     def topic_names(self) -> list[str]:
         with self.asking() as admin:

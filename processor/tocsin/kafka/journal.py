@@ -25,6 +25,8 @@ class Entry:
     """None for a choice that concerns a source alone."""
     kind: str
     fields: Mapping[str, Any]
+    version: int | None = None
+    """Of the format that it was stored in."""
 
     @property
     def tick(self) -> Tick:
@@ -57,7 +59,7 @@ def read_journal(
                 record = avro.decode("journal", message.value() or b"", named_unions=True)
                 kind, fields = record["choice"]
                 merges = None if record["merges"] is None else decode_merges(record["merges"])
-                yield Entry(record["offsets"], merges, kind.removeprefix("tocsin."), fields)
+                yield Entry(record["offsets"], merges, kind.removeprefix("tocsin."), fields, record["version"])
 
 
 def table_parts(

@@ -5,9 +5,9 @@ import logging
 from tocsin.delivery.destinations import Destinations
 from tocsin.delivery.direct import UNDELIVERED, DirectDelivery
 from tocsin.errors import RunError
-from tocsin.files.replay import replay
 from tocsin.files.tables import Files
 from tocsin.language.plan import Plan
+from tocsin.replay.files import replay
 from tocsin.summary import Summary
 
 log = logging.getLogger(__name__)

@@ -6,12 +6,11 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from heapq import heapify, heappop, heappush
-from itertools import count
 
 from tocsin.backtest.history import History, KeepBad, Period, Progress, Trial
 from tocsin.backtest.lookback import warm_up
 from tocsin.backtest.topics.processes import start_processes
-from tocsin.backtest.topics.replayer import Answer, Job, Order, Reading, Task
+from tocsin.backtest.topics.replayer import Answer, Job, Reading
 from tocsin.engine.outputs import Fired, Outputs
 from tocsin.errors import UsageError
 from tocsin.files.tables import Held, load_lookups, load_tables
@@ -23,6 +22,7 @@ from tocsin.kafka.tables import TableReader
 from tocsin.kafka.topics import Names, find_inputs
 from tocsin.language.sources import Source
 from tocsin.plugin import MILLISECOND, MINUTE, TIME_MIN, format_time
+from tocsin.replay.rounds import Rounds
 from tocsin.summary import Summary
 
 _GROUP = "tocsin-backtest"
@@ -59,25 +59,28 @@ class TopicHistory(History):
         job = self._survey(trials, summary, keep_bad is not None)
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         size = min(job.partitions, self._options.processes or cores)
-        rounds, sorters = _Rounds(job), [_Sorter() for _ in trials]
+        rounds, sorters = Rounds([trial.plan for trial in trials], size), [_Sorter() for _ in trials]
+        total = sum(map(len, job.ranges.values()))
         with start_processes(job, size) as processes:
-            orders = rounds.next_orders([], size)
+            orders = rounds.next_orders()
             for process, order in zip(processes, orders, strict=True):
                 process.begin(order)
             while orders:
                 answers = [process.answer() for process in processes]
                 # The next round runs while this one's outputs are dealt with.
-                orders = rounds.next_orders(answers, size)
+                orders = rounds.next_orders([answer.report for answer in answers])
                 for process, order in zip(processes, orders, strict=False):
                     process.begin(order)
                 self._take_in(job, answers, summary, keep_bad)
-                self._progress(rounds.share_read, sum(answer.records for answer in answers))
+                readings = {slot: reading for answer in answers for slot, reading in answer.readings.items()}
+                left = sum(reading.left for reading in readings.values())
+                self._progress(1 - left / (total or 1), sum(answer.records for answer in answers))
                 parts = {number: part for answer in answers for number, part in answer.outputs.items()}
-                horizon = rounds.horizon if orders else math.inf
+                horizon = min((reading.clock for reading in readings.values() if reading.left), default=math.inf)
                 yield [
                     sorter.join({p: part[n] for p, part in parts.items()}, horizon) for n, sorter in enumerate(sorters)
                 ]
-        self._note_retention(rounds.readings)
+        self._note_retention(readings)
         summary.require_a_good_record()
 
     def _survey(self, trials: Sequence[Trial], summary: Summary, keeps_bad: bool) -> Job:
@@ -184,46 +187,6 @@ class TopicHistory(History):
 def _require_topic(source: Source) -> None:
     if source.topic is None:
         raise UsageError(f"{source.name} comes from the file {source.file}, which this backtest hasn't got")
-
-
-class _Rounds:
-    """Decides what comes next, and sorts the mail."""
-
-    def __init__(self, job: Job) -> None:
-        self.readings = {slot: Reading(len(offsets)) for slot, offsets in job.ranges.items()}
-        self._total = sum(map(len, job.ranges.values()))
-        self._topics = {source.name: source.topic for source in job.trials[0].plan.sources if source.topic}
-        self._depth = max(sum(flow.shuffled for flow in trial.plan.flows) for trial in job.trials)
-        # A sender is left out a round after it says so, and each shuffle takes as long again.
-        self._ending = iter(
-            [*[Task.READ] * (2 * self._depth + 1), Task.CLOSE, *[Task.PASS_ON] * self._depth, Task.FINISH]
-        )
-        self._numbers, self._stalled = count(1), 0
-
-    @property
-    def share_read(self) -> float:
-        return 1 - sum(reading.left for reading in self.readings.values()) / (self._total or 1)
-
-    @property
-    def horizon(self) -> float:
-        """The clock of the partition that is furthest behind."""
-        return min((reading.clock for reading in self.readings.values() if reading.left), default=math.inf)
-
-    def next_orders(self, answers: Sequence[Answer], size: int) -> list[Order]:
-        """One for each process, or none once all is done."""
-        for answer in answers:
-            self.readings |= answer.readings
-        clocks: dict[str, int] = {}
-        for reading in self.readings.values():
-            clocks |= {source: max(clock, clocks.get(source, clock)) for source, clock in reading.clocks.items()}
-        unread = {topic for (topic, _), reading in self.readings.items() if reading.left}
-        self._stalled = 0 if any(answer.busy for answer in answers) else self._stalled + 1
-        reading_task = Task.READ_ANYWAY if self._stalled > 2 * self._depth + 2 else Task.READ
-        if (task := reading_task if unread else next(self._ending, None)) is None:
-            return []
-        over = frozenset(source for source, topic in self._topics.items() if topic not in unread)
-        mail, number = [letter for answer in answers for letter in answer.mail], next(self._numbers)
-        return [Order(number, task, [m for m in mail if m.receiver % size == n], clocks, over) for n in range(size)]
 
 
 class _Sorter:

@@ -8,8 +8,9 @@ from multiprocessing import get_context
 from multiprocessing.connection import Connection
 from typing import Protocol
 
-from tocsin.backtest.topics.replayer import Answer, Job, Order, Replayer
+from tocsin.backtest.topics.replayer import Answer, Job, Replayer
 from tocsin.errors import RunError, UsageError
+from tocsin.replay.rounds import Order
 
 
 class Process(Protocol):

@@ -51,8 +51,15 @@ class RangeReader:
     def __init__(self, cluster: Cluster, group: str, ranges: Mapping[Slot, range]) -> None:
         self.buffers = {slot: Buffer(offsets.start, offsets.stop) for slot, offsets in ranges.items()}
         self._cluster, self._group = cluster, group
-        self._room = max(_LEAST_BYTES_EACH, _BYTES_HELD // max(1, len(ranges)))
         self._connect()
+
+    def add(self, slot: Slot, offsets: range) -> None:
+        """Reads one more partition, or reads one anew."""
+        if slot in self.buffers:
+            self.cut_short(slot)
+        self.buffers[slot] = Buffer(offsets.start, offsets.stop)
+        self._cluster.look_up(self._consumer, [slot[0]])
+        self._regulate(slot)
 
     def crowded(self, slot: Slot) -> bool:
         return self.buffers[slot].size > self._room // 2
@@ -93,6 +100,10 @@ class RangeReader:
 
     def close(self) -> None:
         self._consumer.close()
+
+    @property
+    def _room(self) -> int:
+        return max(_LEAST_BYTES_EACH, _BYTES_HELD // len(self.buffers))
 
     def _connect(self) -> None:
         self._consumer = self._cluster.reader(

@@ -1,81 +1,82 @@
-"""Repeats what an app's journal says of one partition: table rows, idle ticks and corrected arrivals."""
+"""A partition that tries any plan with what an app's journal says of tables, idle time and corrected arrivals."""
 
-from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from contextlib import closing
-from itertools import groupby
+from itertools import takewhile
 
-from confluent_kafka import Message
-
-from tocsin.backtest.topics.reader import Buffer, offset_of
 from tocsin.engine.engine import Engine
 from tocsin.engine.lookups import LookupTable
+from tocsin.engine.ticks import Tick
 from tocsin.errors import UsageError
 from tocsin.kafka.journal import Entry, TableReplay
 from tocsin.language.checker import check
 from tocsin.language.errors import PlanError
 from tocsin.language.plan import Plan
+from tocsin.replay.journal import Entries, JournalledPartition
+from tocsin.replay.topics import TopicInput
 
 Journal = Callable[[], Generator[Entry, None, None]]
 """Reads it from the start."""
 
 
-class JournalFollower:
-    def __init__(self, journal: Journal, plan: Plan, tables: Collection[str], buffers: Mapping[str, Buffer]) -> None:
-        """`tables` are those to follow, and `buffers` the partition's input by topic."""
+class GuidedPartition(JournalledPartition):
+    """Its shuffle has a timing of its own, so what the app decided about its shuffle's timing is not repeated."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        engines: Callable[[Mapping[str, LookupTable]], Sequence[Engine]],
+        inputs: Sequence[TopicInput],
+        journal: Journal,
+        tables: Collection[str],
+    ) -> None:
+        """`tables` are those to follow. `engines` makes the engines, given those of them that the journal has."""
         self.lookups: dict[str, LookupTable] = {}
         """Those that the journal has. Until it says more, each has the rows of its first whole copy there."""
         self.too_late: set[str] = set()
         """Those whose first whole copy comes after records that are to be read."""
-        self._plan, self._buffers = plan, buffers
+        self.inputs, self._plan = inputs, plan
         self._followed: set[str] = set()
-        self._walls: dict[str, dict[int, int]] = {}
         self._replay = TableReplay()
+        self._paused = False
         if tables:
             self._find_first_copies(journal, tables)
-        self._entries = journal()
-        self._next = self._read_one()
-
-    def limit(self, topic: str) -> int:
-        """The offset before which the topic may be read, until the next choice has been made."""
-        end = self._buffers[topic].end
-        return end if self._next is None else self._next.offsets.get(topic, end)
-
-    def catch_up(self, engines: Sequence[Engine]) -> None:
-        while (entry := self._next) and all(
-            buffer.position >= entry.offsets.get(topic, 0) for topic, buffer in self._buffers.items()
-        ):
-            self._apply(entry, engines)
-            self._next = self._read_one()
-
-    def by_wall(self, topic: str, messages: list[Message], now: int) -> Iterator[tuple[int, list[Message]]]:
-        """In runs, each with the wall time that it is to be read at."""
-        if walls := self._walls.get(topic):
-            yield from ((wall, list(run)) for wall, run in groupby(messages, lambda m: walls.pop(offset_of(m), now)))
-        else:
-            yield now, messages
+        self._journal = journal()
+        super().__init__(engines(self.lookups), inputs, Entries(takewhile(self._is_in_range, self._journal)))
 
     def close(self) -> None:
-        self._entries.close()
+        self._journal.close()
 
-    def _read_one(self) -> Entry | None:
-        """None too where the app has gone on past the history."""
-        entry = next(self._entries, None)
-        beyond = entry and any(entry.offsets.get(topic, 0) > buffer.end for topic, buffer in self._buffers.items())
-        return None if beyond else entry
+    def _follow_journal(self) -> bool:
+        acted = super()._follow_journal()
+        if self._paused and self._entries.peek() is None:
+            self._tick(Tick("resume"))  # Or nothing would be due for the rest of the history.
+        return acted
 
-    def _apply(self, entry: Entry, engines: Sequence[Engine]) -> None:
+    def _is_in_range(self, entry: Entry) -> bool:
+        """The app may have gone on past the history."""
+        return all(entry.offsets.get(input.slot[0], 0) <= input.buffer.end for input in self.inputs)
+
+    def _limit(self, input: TopicInput, coming: Entry | None) -> int:
+        return coming.offsets.get(input.slot[0], input.buffer.end) if coming else input.buffer.end
+
+    def _act(self, entry: Entry) -> None:
         fields = entry.fields
         if entry.kind == "PlanStarted" and self.lookups:
             self._require_same_tables(fields["text"], self.lookups)
         elif entry.kind == "TableRows" and ((fields["whole"] and fields["first"]) or fields["table"] in self._followed):
             self._followed.add(fields["table"])
             self._replay.apply(fields, self.lookups)
-        elif entry.kind == "IdleTick" and any(source.name == fields["source"] for source in self._plan.sources):
-            for engine in engines:
-                engine.tick(entry.tick)
-        elif entry.kind == "WallArrival" and (buffer := self._buffers.get(fields["topic"])):
-            ahead = (offset for offset in fields["records"] if offset >= buffer.position)
-            self._walls.setdefault(fields["topic"], {}).update(dict.fromkeys(ahead, fields["wall"]))
+        elif entry.kind == "IdleTick":
+            tick = entry.tick
+            of_a_source = tick.kind != "hold" and any(source.name == tick.origin for source in self._plan.sources)
+            if of_a_source or tick.kind in ("pause", "resume"):
+                self._tick(tick)
+
+    def _tick(self, tick: Tick) -> None:
+        self._paused = tick.kind == "pause" or (self._paused and tick.kind != "resume")
+        for engine in self.engines:
+            engine.tick(tick)
 
     def _find_first_copies(self, journal: Journal, tables: Collection[str]) -> None:
         wanted = {name: LookupTable(self._plan.tables[name]) for name in tables}
@@ -86,9 +87,7 @@ class JournalFollower:
                 elif entry.kind == "TableRows" and entry.fields["whole"] and (name := entry.fields["table"]) in wanted:
                     if self._replay.apply(entry.fields, wanted):
                         self.lookups[name] = wanted.pop(name)
-                        if any(
-                            entry.offsets.get(topic, 0) > buffer.position for topic, buffer in self._buffers.items()
-                        ):
+                        if any(entry.offsets.get(input.slot[0], 0) > input.buffer.position for input in self.inputs):
                             self.too_late.add(name)
                     if not wanted:
                         return

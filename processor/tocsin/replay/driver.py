@@ -1,0 +1,114 @@
+"""Runs engines over recorded input. Backtests, `verify`, embedded runs and rule tests all go through it."""
+
+import time
+from collections.abc import Iterator, Sequence
+
+from tocsin.engine.parcels import decode_parcel, encode_parcel
+from tocsin.engine.records import NO_CLOCK
+from tocsin.replay.inputs import Input
+from tocsin.replay.partition import Partition
+from tocsin.replay.rounds import Clocks, Mail, Order, Report, Rounds, Task
+
+_BETWEEN_LOOKS = 256
+"""Records between two looks at which inputs have to wait, while none has to."""
+
+
+class Driver:
+    """Has some or all of a replay's partitions. Several drivers can run side by side, led by one `Rounds`."""
+
+    def __init__(self, partitions: Sequence[Partition], seconds: float = 0.0, idle_until: int = NO_CLOCK) -> None:
+        """A turn reads for about `seconds`, and at least once. Sources that have ended go on to `idle_until`."""
+        self.partitions = {partition.number: partition for partition in partitions}
+        self._seconds = seconds
+        self._furthest = [{s.name: idle_until for s in engine.plan.sources} for engine in partitions[0].engines]
+        self._held: dict[int, set[Input]] = {number: set() for number in self.partitions}
+        self._unlooked = dict.fromkeys(self.partitions, 0)
+
+    def run(self, closes: bool = True) -> Iterator[None]:
+        """For a driver that has all partitions. It yields after each turn, when they may have outputs."""
+        engines = next(iter(self.partitions.values())).engines
+        rounds = Rounds([engine.plan for engine in engines], closes=closes)
+        orders = rounds.next_orders()
+        while orders:
+            orders = rounds.next_orders([self.turn(orders[0])])
+            yield
+
+    def turn(self, order: Order) -> Report:
+        partitions, task = self.partitions.values(), order.task
+        for trial, receiver, parcel in order.mail:
+            self.partitions[receiver].receive(trial, decode_parcel(parcel))
+        moved = bool(order.mail) and self._merge()
+        if task is Task.READ or task is Task.READ_ANYWAY:
+            moved |= self._read(anyway=task is Task.READ_ANYWAY)
+            self._follow(order.clocks)
+        elif task is not Task.PASS_ON:
+            for engine in (engine for partition in partitions for engine in partition.engines):
+                engine.close() if task is Task.CLOSE else engine.finish()
+        mail: list[Mail] = []
+        moved |= self._exchange(mail)
+        return Report(moved, any(partition.unread for partition in partitions), mail, self._furthest)
+
+    def _read(self, anyway: bool) -> bool:
+        """Reads the input that is furthest behind, of those that need not wait. Of equals, the earlier goes first."""
+        deadline, moved = time.monotonic() + self._seconds, False
+        for number, partition in self.partitions.items():
+            moved |= partition.catch_up()
+            if anyway:
+                self._held[number] = set()
+            elif self._held[number]:
+                self._held[number] = partition.held_back()
+        while free := self._free():
+            (_, place, partition, input), *others = free
+            if not input.ready:
+                # To wait for this one while another's records pile up would have those fetched twice.
+                _, _, partition, input = next((other for other in others if other[3].overflowing), free[0])
+                others = []
+            if input.ready:
+                until = others[0][0] - (others[0][1] < place) if others else None
+                self._unlooked[partition.number] += input.feed(partition.engines, until)
+            else:
+                input.fetch()
+            partition.catch_up()
+            if anyway or self._held[partition.number] or self._unlooked[partition.number] >= _BETWEEN_LOOKS:
+                self._held[partition.number], self._unlooked[partition.number] = partition.held_back(), 0
+            if time.monotonic() >= deadline:
+                return True
+            moved = True
+        return moved
+
+    def _free(self) -> list[tuple[int, int, Partition, Input]]:
+        """The inputs that may be read, by their clock and then their place."""
+        free: list[tuple[int, int, Partition, Input]] = []
+        for number, partition in self.partitions.items():
+            for input in partition.inputs:
+                if input.readable and input not in self._held[number]:
+                    free.append((input.clock, len(free), partition, input))
+        return sorted(free)
+
+    def _follow(self, others: Sequence[Clocks]) -> None:
+        for trial, furthest in enumerate(self._furthest):
+            for source, clock in furthest.items():
+                for clocks in others:
+                    clock = max(clock, clocks[trial][source])
+                for partition in self.partitions.values():
+                    clock = max(clock, partition.clock(trial, source))
+                furthest[source] = clock
+        for partition in self.partitions.values():
+            partition.follow(self._furthest)
+
+    def _exchange(self, mail: list[Mail]) -> bool:
+        """Carries the parcels between its own partitions as far as they can go, and adds the others to the mail."""
+        moved, partitions = False, self.partitions.values()
+        for _ in range(max(partition.shuffles for partition in partitions)):
+            for trial, receiver, parcel in [sent for partition in partitions for sent in partition.send()]:
+                if receiver in self.partitions:
+                    self.partitions[receiver].receive(trial, parcel)
+                else:
+                    mail.append(Mail(trial, receiver, encode_parcel(parcel)))
+            moved |= self._merge()
+            if mail:
+                break  # The rest depends on other drivers.
+        return moved
+
+    def _merge(self) -> bool:
+        return sum(partition.merge() for partition in self.partitions.values()) > 0

@@ -1,0 +1,189 @@
+"""One partition of an app, run again from its input and its journal, plan edits and the shuffle's order included."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from tocsin.compiler.runtime import Table
+from tocsin.engine.engine import Engine
+from tocsin.engine.outputs import Outputs
+from tocsin.engine.parcels import Parcel
+from tocsin.engine.records import NO_CLOCK, unpack
+from tocsin.errors import RunError
+from tocsin.kafka.cluster import Cluster, patiently
+from tocsin.kafka.decoding import SourceDecoder
+from tocsin.kafka.formats import Registry
+from tocsin.kafka.journal import Entry, Merges, TableReplay
+from tocsin.kafka.logs.rules import PlansByEpoch
+from tocsin.language.plan import Plan
+from tocsin.plugin import TIME_MAX
+from tocsin.replay.journal import Entries, JournalledPartition
+from tocsin.replay.reader import RangeReader
+from tocsin.replay.topics import TopicInput
+from tocsin.summary import Summary
+
+
+class NoExactReplay(RunError):
+    """Something that the app's run rested on is gone. The message says what."""
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What all partitions of one exact replay share."""
+
+    cluster: Cluster
+    reader: RangeReader
+    partitions: int
+    plans_by_epoch: Callable[[Entry], PlansByEpoch]
+    """Takes a PlanStarted entry."""
+    registry: Registry
+    summary: Summary
+
+
+class ExactPartition(JournalledPartition):
+    """Only the journal moves its clocks and its merges. Its sources never end, since the app's didn't."""
+
+    def __init__(self, setting: Setting, number: int, entries: Iterator[Entry]) -> None:
+        """`entries` start with a plan. The last has to say where the merges stood."""
+        self.kinds: set[str] = set()
+        """Of the entries that it has acted on."""
+        self.number, self.inputs, self._setting = number, [], setting
+        self._entries = Entries(entries)
+        self._state: dict[bytes, bytes] = {}
+        self._parcels: deque[tuple[int, Parcel]] = deque()
+        """Those that an engine of another plan would read again."""
+        self._tables = TableReplay()
+        self._outputs: list[Outputs] = []
+        self._unsent: list[tuple[int, int, Parcel]] = []
+        """With the outputs, what the engines of earlier plans have left."""
+        self._start(self._entries.pop(), {})
+        super().__init__(self.engines, self.inputs, self._entries)
+
+    @property
+    def engine(self) -> Engine:
+        return self.engines[0]
+
+    @property
+    def unread(self) -> bool:
+        return self._entries.peek() is not None
+
+    @property
+    def shuffles(self) -> int:
+        return max(super().shuffles, bool(self._unsent))
+
+    def clock(self, trial: int, source: str) -> int:
+        """Nothing follows it, and the plan may no longer have the source."""
+        return NO_CLOCK
+
+    def catch_up(self) -> bool:
+        return self._follow_journal()
+
+    def send(self) -> Iterator[tuple[int, int, Parcel]]:
+        unsent, self._unsent = [*self._unsent, *super().send()], []
+        return iter(unsent)
+
+    def receive(self, trial: int, parcel: Parcel) -> None:
+        self._parcels.append((self._next_parcel, parcel))
+        super().receive(trial, parcel)
+
+    def merge(self) -> bool:
+        shuffle = self.engine.shuffle
+        before = shuffle.progress
+        shuffle.merge(self._script())
+        held = [offset for merge in shuffle.merges.values() if (offset := merge.oldest_held) is not None]
+        while self._parcels and self._parcels[0][0] < min(held, default=self._next_parcel):
+            parcel = self._parcels[0][1]
+            if parcel.rows and (parcel.flow, parcel.root) not in shuffle.posts:
+                break  # Its sender is on a plan that this partition has yet to get to.
+            self._parcels.popleft()
+        return shuffle.progress != before
+
+    def take_outputs(self) -> list[Outputs]:
+        """One for each plan that it has run since the last call."""
+        outputs, self._outputs = [*self._outputs, *super().take_outputs()], []
+        return outputs
+
+    def save(self) -> dict[bytes, bytes]:
+        """The engine's state records as of now."""
+        changed = self._state | self.engine.checkpoint()
+        self._state = {name: value for name, value in changed.items() if value is not None}
+        return self._state
+
+    def _has_reached(self, entry: Entry) -> bool:
+        if not super()._has_reached(entry):
+            return False
+        if entry.merges is None:
+            return True
+        self.merge()
+        return all(entry.merges.get(name, own) == own for name, own in self.engine.shuffle.progress.items())
+
+    def _limit(self, input: TopicInput, coming: Entry | None) -> int:
+        return coming.offsets.get(input.slot[0], 0) if coming else 0
+
+    def _script(self) -> Merges:
+        """The next stand of the merges that the journal knows of."""
+        n = 0
+        while self.engine.shuffle.merges and (entry := self._entries.peek(n)):
+            if entry.merges is not None:
+                return entry.merges
+            n += 1
+        return {}
+
+    def _act(self, entry: Entry) -> None:
+        fields, engine = entry.fields, self.engine
+        self.kinds.add(entry.kind)
+        match entry.kind:
+            case "IdleTick":
+                engine.tick(entry.tick)
+            case "TableRows":
+                self._tables.apply(fields, engine.lookups)
+            case "RulesTookEffect":
+                origin, epochs = fields["origin"], slice(engine.epochs.get(fields["origin"], 0), fields["epoch"])
+                engine.take_rules(origin, epochs.stop, self._by_epoch.plan_at(epochs.stop))
+                self._by_epoch.log.warm(engine, origin, epochs)
+            case "PlanStarted":
+                self._outputs, self._unsent = self.take_outputs(), list(self.send())
+                self.save()
+                self._start(entry, engine.epochs)
+
+    def _start(self, entry: Entry, epochs: Mapping[str, int]) -> None:
+        parts: dict[str, bytes] = {}
+        while (following := self._entries.peek()) and following.kind == "FileRows":
+            fields = self._entries.pop().fields
+            parts[fields["source"]] = parts.get(fields["source"], b"") + fields["data"]
+        self._by_epoch = self._setting.plans_by_epoch(entry)
+        plan = self._by_epoch.plan_at(0)
+        files = {source.name: source for source in plan.sources}
+        tables = {name: Table(unpack(data), not files[name].oneshot) for name, data in parts.items()}
+        engine = Engine(plan, self.number, plan.outputs, tables, partitions=self._setting.partitions)
+        for origin, epoch in epochs.items():
+            engine.take_rules(origin, epoch, self._by_epoch.plan_at(epoch))
+        for _ in engine.restore(self._state):
+            pass
+        for offset, parcel in self._parcels:
+            engine.shuffle.receive(parcel, offset)
+        self.engines, self.inputs = [engine], self._open(plan, entry.offsets)
+
+    def _open(self, plan: Plan, offsets: Mapping[str, int]) -> Sequence[TopicInput]:
+        setting, inputs = self._setting, []
+        before = {input.slot[0] for input in self.inputs}
+        for topic in before - offsets.keys():
+            setting.reader.cut_short((topic, self.number))
+        for topic, offset in offsets.items():
+            if topic not in before:
+                setting.reader.add((topic, self.number), _retained(setting.cluster, topic, self.number, offset))
+            decoders = [SourceDecoder(source, setting.registry) for source in plan.sources if source.topic == topic]
+            inputs.append(TopicInput(setting.reader, (topic, self.number), decoders, setting.summary, lambda *_: None))
+            inputs[-1].wall = TIME_MAX  # The journal names every record whose arrival was the wall.
+        return inputs
+
+
+def _retained(cluster: Cluster, topic: str, partition: int, offset: int) -> range:
+    slot = (topic, partition)
+    first, end = patiently(lambda: (cluster.starts([slot])[slot], cluster.readable_ends([slot])[slot]))
+    if first > offset:
+        raise NoExactReplay(
+            f"the app read {topic} partition {partition} from offset {offset}, "
+            f"but retention has deleted all before {first}"
+        )
+    return range(offset, end)

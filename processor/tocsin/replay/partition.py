@@ -1,0 +1,74 @@
+"""One partition of a replay: its inputs, and an engine for each plan that is tried on them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from tocsin.engine.engine import Engine
+from tocsin.engine.outputs import Outputs
+from tocsin.engine.parcels import Parcel
+from tocsin.engine.records import NO_CLOCK
+from tocsin.replay.back_pressure import held_back
+from tocsin.replay.ends import Ends
+from tocsin.replay.inputs import Input
+
+
+class Partition:
+    """The plans declare the same sources. A source that none of the inputs feeds is empty."""
+
+    def __init__(self, engines: Sequence[Engine], inputs: Sequence[Input], first_parcel: int = 0) -> None:
+        """Engines that have had parcels already need `first_parcel`, an offset past all of those."""
+        self.engines, self.inputs = engines, inputs
+        self.number = engines[0].partition
+        self._ends = [Ends(engine) for engine in engines]
+        self._unended = [source.name for source in engines[0].plan.sources]
+        self._next_parcel = first_parcel
+
+    @property
+    def unread(self) -> bool:
+        return bool(self._unended)
+
+    @property
+    def shuffles(self) -> int:
+        """At most how many shuffles a row can pass on its way."""
+        return max(len(engine.shuffle.merges) for engine in self.engines)
+
+    def clock(self, trial: int, source: str) -> int:
+        clock = self.engines[trial].clock(source)
+        return NO_CLOCK if clock is None else clock
+
+    def held_back(self) -> set[Input]:
+        sources = {input: input.sources for input in self.inputs}
+        return held_back(self.engines, sources, lambda: [input for input in self.inputs if input.readable])
+
+    def catch_up(self) -> bool:
+        """Does what is due now that the inputs have come this far. Returns whether anything was."""
+        going = [source for input in self.inputs if not input.ended for source in input.sources]
+        if len(going) == len(self._unended):
+            return False
+        for source in (source for source in self._unended if source not in going):
+            for ends in self._ends:
+                ends.add(source)
+        self._unended = going
+        return True
+
+    def follow(self, furthest: Sequence[Mapping[str, int]]) -> None:
+        """Moves the sources that have ended. `furthest` has, for each plan, each source's largest clock."""
+        for ends, clocks in zip(self._ends, furthest, strict=True):
+            ends.follow(clocks)
+
+    def send(self) -> Iterator[tuple[int, int, Parcel]]:
+        """Gives each parcel after the number of its plan and its receiver. In a replay, no sender ever rests."""
+        for trial, engine in enumerate(self.engines):
+            for receiver, parcel in engine.shuffle.send(0, {}):
+                yield trial, receiver, parcel
+
+    def receive(self, trial: int, parcel: Parcel) -> None:
+        self.engines[trial].shuffle.receive(parcel, self._next_parcel)
+        self._next_parcel += 1
+
+    def merge(self) -> bool:
+        """Runs the rows of the shuffle whose turn has come. Returns whether that got anywhere."""
+        return sum(engine.shuffle.merge() for engine in self.engines) > 0
+
+    def take_outputs(self) -> list[Outputs]:
+        """For each plan."""
+        return [engine.outputs.take() for engine in self.engines]

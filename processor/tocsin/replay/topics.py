@@ -1,0 +1,79 @@
+"""One partition of a topic, as an input of a replay."""
+
+import math
+from collections.abc import Sequence
+from itertools import groupby
+
+from confluent_kafka import Message
+
+from tocsin.clock import wall
+from tocsin.engine.engine import Engine
+from tocsin.kafka.cluster import Slot
+from tocsin.kafka.decoding import SourceDecoder
+from tocsin.kafka.feeding import Refuse, feed_messages
+from tocsin.replay.inputs import Input
+from tocsin.replay.reader import RangeReader, offset_of
+from tocsin.summary import Summary
+
+SECONDS_A_TURN = 0.2
+"""For a driver that reads topics."""
+
+
+class TopicInput(Input):
+    def __init__(
+        self,
+        reader: RangeReader,
+        slot: Slot,
+        decoders: Sequence[SourceDecoder],
+        summary: Summary,
+        refuse: Refuse,
+        stop: float = math.inf,
+    ) -> None:
+        """The reader has the slot's range. It is read no further once its clock is past `stop`."""
+        super().__init__([decoder.source.name for decoder in decoders])
+        self.slot, self.buffer = slot, reader.buffers[slot]
+        self.limit = self.buffer.end
+        """The offset before which it may be read for now."""
+        self.walls: dict[int, int] = {}
+        """The wall time at which an app read each of these offsets, where that was taken for the arrival."""
+        self.wall: int | None = None
+        """The wall time at which the other offsets are read, if not the present."""
+        self._reader, self._decoders, self._summary, self._refuse, self._stop = reader, decoders, summary, refuse, stop
+
+    @property
+    def ended(self) -> bool:
+        return self.buffer.ended
+
+    @property
+    def readable(self) -> bool:
+        return not self.has_reached(self.limit)
+
+    @property
+    def ready(self) -> bool:
+        return bool(self.buffer.runs)
+
+    @property
+    def overflowing(self) -> bool:
+        return self._reader.crowded(self.slot)
+
+    def has_reached(self, offset: int) -> bool:
+        return self.buffer.position >= min(offset, self.buffer.end)
+
+    def fetch(self) -> None:
+        self._reader.fetch()
+
+    def feed(self, engines: Sequence[Engine], until: int | None) -> int:
+        messages = self._reader.take(self.slot, self.limit)
+        for read_at, run in self._by_wall(messages):
+            feed_messages(engines, self._decoders, run, read_at, self._summary, self._refuse)
+        clocks = ([c for engine in engines if (c := engine.clock(source)) is not None] for source in self.sources)
+        self.clock = min((max(known) for known in clocks if known), default=self.clock)
+        if self.clock > self._stop:
+            self._reader.cut_short(self.slot)
+        return len(messages)
+
+    def _by_wall(self, messages: list[Message]) -> list[tuple[int, list[Message]]]:
+        usual = wall() if self.wall is None else self.wall
+        if not self.walls:
+            return [(usual, messages)]
+        return [(at, list(run)) for at, run in groupby(messages, lambda m: self.walls.pop(offset_of(m), usual))]
