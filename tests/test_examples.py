@@ -49,10 +49,12 @@ def test_fraud(tmp_path):
     assert told(firings) == {
         ("duplicate", "fired", f"{planted.RETRIED}-a"): planted.COPIES - 1,
         ("velocity", "firing", planted.STOLEN_CARD): 1,
+        ("velocity", "resolved", planted.STOLEN_CARD): 1,
         **{("uncaptured", "firing", payment): 1 for payment in planted.UNCAPTURED},
     }
     spree = [e["ts"] for e in events if (e["card"], e["kind"]) == (planted.STOLEN_CARD, "authorisation")]
-    assert [millis(firing["time"]) for firing in firings if firing["rule"] == "velocity"] == [spree[4]]
+    emptied = spree[-1] + 5 * 60_000 + 30_000
+    assert [millis(firing["time"]) for firing in firings if firing["rule"] == "velocity"] == [spree[4], emptied]
 
 
 def test_flows(tmp_path):

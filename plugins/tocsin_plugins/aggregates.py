@@ -5,15 +5,22 @@ import operator
 from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
+from decimal import Decimal
 from fractions import Fraction
 from functools import partial
 from typing import Any
 
-from tocsin.plugin import SECOND, WIDE_DECIMALS, Aggregate, Fold, Operands, Over, Sketch, Tally, Type, hookimpl
+from tocsin.plugin import WIDE_DECIMALS, Aggregate, Fold, Operands, Over, Sketch, Tally, Type, hookimpl
+from tocsin_plugins import _float_sums
+from tocsin_plugins._counters import Counting, Sample
 from tocsin_plugins._sketches import DistinctSketch, QuantileSketch
 
-Moments = tuple[int, float, float]  # Count, mean, and the sum of squared distances from the mean.
-Growth = tuple[int, Any, int, Any, Any]  # First time and value, last time and value, growth between.
+Moments = tuple[int, float, float, Any]
+"""The count, the mean, the sum of squared distances from the mean, and the first value.
+
+The mean is measured from that value, so large numbers that lie close together lose no digits as floats.
+"""
 
 
 def _value(operands: Operands, constants: int = 0) -> Type:
@@ -39,45 +46,56 @@ def _newer(older: Any, newer: Any) -> Any:
     return newer
 
 
-def _merge_moments(older: Moments, newer: Moments) -> Moments:
-    count = older[0] + newer[0]
-    gap = newer[1] - older[1]
-    share = newer[0] / count
-    return count, older[1] + gap * share, older[2] + newer[2] + gap * gap * older[0] * share
+def _earlier(first: Sample, second: Sample) -> Sample:
+    return second if second[0] < first[0] else first
+
+
+def _later(first: Sample, second: Sample) -> Sample:
+    return first if second[0] < first[0] else second
+
+
+def _by_time(choose: Callable[[Sample, Sample], Sample], operands: Operands) -> Fold:
+    return Fold(_value(operands), choose, finish=lambda sample, count: sample[1], timed=True, ordered=True)
+
+
+def _arithmetic(type: Type) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:
+    """How to add and subtract values of this type."""
+    return (WIDE_DECIMALS.add, WIDE_DECIMALS.subtract) if type is Type.DECIMAL else (operator.add, operator.sub)
 
 
 def _stddev(operands: Operands) -> Fold:
-    _number(operands)
+    _, subtract = _arithmetic(_number(operands))
+
+    def merge(older: Moments, newer: Moments) -> Moments:
+        count = older[0] + newer[0]
+        gap = float(subtract(newer[3], older[3])) + (newer[1] - older[1])
+        share = newer[0] / count
+        return count, older[1] + gap * share, older[2] + newer[2] + gap * gap * older[0] * share, older[3]
+
     return Fold(
         Type.DOUBLE,
-        _merge_moments,
-        lift=lambda value: (1, value, 0.0),
+        merge,
+        lift=lambda value: (1, 0.0, 0.0, value),
         finish=lambda moments, count: math.sqrt(moments[2] / (count - 1)) if count > 1 else None,
     )
 
 
-def _merge_growth(older: Growth, newer: Growth) -> Growth:
-    before, after = older[3], newer[1]
-    step = after - before if after >= before else after
-    return older[0], older[1], newer[2], newer[3], older[4] + step + newer[4]
+def _growth(per_second: bool, operands: Operands) -> Fold:
+    type = _number(operands)
+    counting = Counting(*_arithmetic(type))
+    return Fold(
+        Type.DOUBLE if per_second else type,
+        counting.gather if operands.over is Over.PERIOD else counting.join,
+        counting.lift,
+        counting.rate if per_second else counting.increase,
+        timed=True,
+        baseline=counting.last,
+        zero=None if per_second else _zero(type),
+    )
 
 
-def _lift_growth(sample: tuple[int, Any]) -> Growth:
-    time, value = sample
-    return time, value, time, value, value - value
-
-
-def _increase(operands: Operands) -> Fold:
-    return Fold(_number(operands), _merge_growth, _lift_growth, lambda growth, _: growth[4], timed=True)
-
-
-def _rate(operands: Operands) -> Fold:
-    def per_second(growth: Growth, count: int) -> float | None:
-        elapsed = growth[2] - growth[0]
-        return growth[4] / (elapsed / SECOND) if elapsed else None
-
-    _number(operands)
-    return Fold(Type.DOUBLE, _merge_growth, _lift_growth, per_second, timed=True)
+def _zero(type: Type) -> Any:
+    return 0.0 if type.is_float else {Type.DECIMAL: Decimal(0), Type.RATIONAL: (0, 1)}.get(type, 0)
 
 
 def _exactly(operands: Operands, combine: Callable[[Any, Any], Any], mean: bool = False) -> Fold | None:
@@ -102,14 +120,18 @@ def _average(operands: Operands) -> Fold:
     type = _computed_type(operands)
     if type is Type.DECIMAL:
         return Fold(type, WIDE_DECIMALS.add, finish=WIDE_DECIMALS.divide)
-    inexact = Fold(type if type.is_float else Type.DOUBLE, operator.add, finish=operator.truediv)
-    return _exactly(operands, operator.add, mean=True) or inexact
+    if type.is_float:
+        return Fold(type, _float_sums.add, _float_sums.lift, _float_sums.mean, adds_floats=True)
+    return _exactly(operands, operator.add, mean=True) or Fold(Type.DOUBLE, operator.add, finish=operator.truediv)
 
 
 def _sum(operands: Operands) -> Fold:
-    if _computed_type(operands) is Type.DECIMAL:
-        return Fold(Type.DECIMAL, WIDE_DECIMALS.add)
-    return _exactly(operands, operator.add) or Fold(_computed_type(operands), operator.add)
+    type = _computed_type(operands)
+    if type.is_float:
+        fold = Fold(type, _float_sums.add, _float_sums.lift, _float_sums.total, adds_floats=True)
+    else:
+        fold = _exactly(operands, operator.add) or Fold(type, _arithmetic(type)[0])
+    return replace(fold, zero=_zero(fold.type))
 
 
 def _extreme(combine: Callable[[Any, Any], Any], operands: Operands) -> Fold:
@@ -184,8 +206,8 @@ def register_aggregates() -> list[Aggregate]:
     exact: dict[str, Callable[[Operands], Fold | Tally | Sketch]] = {
         "MIN": partial(_extreme, lambda older, newer: newer if newer < older else older),
         "MAX": partial(_extreme, lambda older, newer: newer if newer > older else older),
-        "FIRST": lambda operands: Fold(_value(operands), _older, ordered=True),
-        "LAST": lambda operands: Fold(_value(operands), _newer, ordered=True),
+        "FIRST": partial(_by_time, _earlier),
+        "LAST": partial(_by_time, _later),
         "LAG": lambda operands: Fold(_value(operands), _older, looks_back=True),
         "SUM": _sum,
         "SUMC": _sum,
@@ -194,8 +216,8 @@ def register_aggregates() -> list[Aggregate]:
     }
     return [
         *(Aggregate(name, bind, takes_rationals=True, takes_decimals=True) for name, bind in exact.items()),
-        Aggregate("STDDEV", _stddev),
-        Aggregate("INCREASE", _increase),
-        Aggregate("RATE", _rate),
+        Aggregate("STDDEV", _stddev, takes_decimals=True),
+        Aggregate("INCREASE", partial(_growth, False), takes_decimals=True),
+        Aggregate("RATE", partial(_growth, True), takes_decimals=True),
         Aggregate("QUANTILE", _quantile),
     ]

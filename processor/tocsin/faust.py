@@ -82,7 +82,8 @@ class Tocsin:
             logging.getLogger(name).setLevel(max(logging.WARNING, logging.getLogger(name).level))
         tables, destinations = held_tables(plan, self._plan_path), ready_destinations(plan, self.name, settings)
         beginning, actions = parse_beginning(settings.get("from") or "end"), settings.stored_actions(plan.catalog)
-        options = Options(beginning, False, settings.get("instance"), settings.registry, actions, in_faust=True)
+        instance = settings.get("instance")
+        options = Options(beginning, False, instance, settings.registry, actions, settings.waits, in_faust=True)
         return Worker(plan, tables, settings.connect(), destinations, options, self._vitals)
 
     def _run(self, worker: Worker, loop: asyncio.AbstractEventLoop) -> None:

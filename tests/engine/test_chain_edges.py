@@ -37,7 +37,7 @@ def test_sharing_a_variable_doesnt_share_forget_after():
     assert driver.events() == [("firing", 120)]
 
 
-@pytest.mark.parametrize(("back_at", "expected"), [(150, []), (181, [("firing", 180)])])
+@pytest.mark.parametrize(("back_at", "expected"), [(150, []), (181, [("firing", 180), ("resolved", 181)])])
 def test_a_timer_completes_for_behind_a_where_while_the_entry_stands(back_at, expected):
     driver = Driver(
         READINGS

@@ -113,7 +113,7 @@ def test_s8_state_that_the_plan_has_lost_is_deleted():
     plan = READINGS + "RULE r ON s WHEN MAX(v : 1h) < 0 DO DUMP -1000 TO 0"
     driver = Driver(plan).feed(readings(range(1000)), batch=200, commit=True)
     assert len(driver.store) > 10
-    assert len(driver.restart(READINGS).restart().store) == 2  # The key and the clock.
+    assert len(driver.restart(READINGS).restart().store) == 3  # The key and the two clocks.
     assert driver.restart(OTHER).restart().store == {}
 
 

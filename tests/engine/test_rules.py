@@ -35,7 +35,7 @@ def test_a2_until_and_null_keep_an_episode_open():
         ("EACH DO ALERT 'log'", [1, 1, 0], "fired 0, fired 1"),
         ("FOR 0s DO SYSTEM 'x'", [1, 1, 0, 1], "firing 0, firing 3"),
         ("FOR 2s DO ALERT 'log'", [1, 1, 0, 1, 1, 1], "firing 5"),
-        ("FOR 2s DO ALERT 'log'", [1, None, None, 1], "firing 3"),
+        ("FOR 2s DO ALERT 'log'", [1, None, None, 1, 1, 1], "firing 5"),
         ("FOR 2s EACH DO SYSTEM 'x'", [1, 1, 1, 1, 0, 1], "fired 2, fired 3"),
         ("UNTIL v > 0 DO ALERT 'log'", [1, 1, 1], "firing 0, resolved 1, firing 2"),
         ("UNTIL v < 0 DO SYSTEM 'x'", [1, 0, 1, -1, 1], "firing 0, firing 4"),

@@ -131,7 +131,7 @@ def test_t7_forgotten_keys_leave_no_keys_timers_or_state_records():
     assert (driver.engine.keys, driver.engine.timers) == (0, 0)
     assert sum(value is None for value in changes.values()) == 200_000
     assert changes.keys() == written.keys()
-    assert len(driver.store) == 1  # The clock.
+    assert len(driver.store) == 2  # The clocks of the source and of its flow.
 
 
 def test_t7_forgotten_keys_give_their_memory_back():
@@ -156,9 +156,9 @@ def test_t7_a_forgotten_key_takes_its_chunks_with_it():
     driver.feed(readings(range(2000)), batch=200, commit=True)
     assert len(driver.store) > 10
     driver.restart().advance(9000).checkpoint()
-    assert len(driver.store) == 1
+    assert len(driver.store) == 2
 
 
 def test_a_key_that_comes_and_goes_between_commits_writes_nothing():
     driver = Driver(FORGETFUL + ALERT).feed(readings([1])).advance(500)
-    assert len(driver.checkpoint()) == 1  # The clock.
+    assert len(driver.checkpoint()) == 2  # The clocks.

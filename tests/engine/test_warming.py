@@ -30,7 +30,6 @@ def fired(driver, since):
         "LAG(v : 4)",
         "AVG(v : 30s)",
         "COUNT(DISTINCT v : 20s) + 1",
-        "RATE(v : 15s) + 5",
     ],
 )
 @pytest.mark.parametrize("gap", [0, 9, 300])

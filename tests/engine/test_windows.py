@@ -56,8 +56,8 @@ def test_aggregates_agree_with_duckdb(table, ours, theirs, width):
     ("expression", "values", "expected"),
     [
         ("LAG(v : 2)", [1, None, 3, 4, 5], [None, None, 1, None, 3]),
-        ("INCREASE(v : 1m)", [5, 8, None, 2, 3], [0, 3, 3, 5, 6]),
-        ("INCREASE(v : 2)", [5, 8, 2, 3], [None, 3, 2, 1]),
+        ("INCREASE(v : 1m)", [5, 8, None, 2, 3], [None, 3, 3, 5, 6]),
+        ("INCREASE(v : 2)", [5, 8, 2, 3], [None, 3, 5, 3]),
         ("RATE(v : 1m)", [5, 8, None, 3], [None, 3, 3, 2]),
         ("SUM(v : 2)", [None, None, 1, None, None], [None, None, 1, 1, None]),
         ("COUNT(v : 2)", [None, None, 1], [None, 0, 1]),
@@ -79,13 +79,14 @@ def test_a_spike_of_1e16_leaves_no_trace(aggregate, expected, width):
     results = window(f"{aggregate}(v : {width})", readings([0.25] * 3 + [1e16] + [0.25] * 500))
     spike_has_left = 3 + (200 if width == "200s" else width)
     assert results[spike_has_left - 1] != expected or aggregate == "INCREASE"
-    assert set(results[spike_has_left:]) == {expected}
+    # INCREASE starts from the sample before the window, so it has the spike for one record more.
+    assert set(results[spike_has_left + (aggregate == "INCREASE") :]) == {expected}
 
 
-def test_a_late_record_counts_as_dated_now_unless_it_is_older_than_the_window():
+def test_a_record_out_of_order_takes_its_place_in_time_unless_it_is_older_than_the_window():
     records = [("a", 100, 1), ("a", 91, 2), ("a", 90, 4), ("a", 109, 8), ("a", 110, 16)]
     driver = Driver(READINGS + "SELECT SUM(v : 10s) AS w STREAM d FROM s").feed(records)
-    assert driver.column("d", "w") == [1, 3, 3, 11, 24]
+    assert driver.column("d", "w") == [1, 3, 3, 9, 24]
     assert driver.counts == {"records too old for a window": 1}
 
 

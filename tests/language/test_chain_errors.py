@@ -60,13 +60,6 @@ def test_an_error_has_its_place_and_its_remedy(plan, said):
     assert (mistake.place.line, mistake.place.column) == (4, plan.index("«") + 1)
 
 
-@pytest.mark.parametrize(
-    ("plan", "note"),
-    [
-        ("SELECT g STREAM d FROM s FORGET AFTER 1m INDEX j ON d TTL 2m", "never expire"),
-        ("SELECT expired STREAM d FROM i PARTITION BY g RULE r ON d WHEN expired FOR 1m DO ALERT 'log'", "no timer"),
-    ],
-)
-def test_a_note_tells_of_silence_that_would_go_unnoticed(plan, note):
-    [said] = check(HEAD + plan, built_in()).notes
-    assert note in said
+def test_a_note_tells_of_silence_that_would_go_unnoticed():
+    [said] = check(HEAD + "SELECT g STREAM d FROM s FORGET AFTER 1m INDEX j ON d TTL 2m", built_in()).notes
+    assert "never expire" in said

@@ -14,11 +14,12 @@ from tocsin.plugin import Sink, did_you_mean
 if TYPE_CHECKING:
     from tocsin.kafka.cluster import Cluster
     from tocsin.kafka.topics import Names
+    from tocsin.runner.idleness import Waits
     from tocsin.server.queries.listeners import Limits
 
 DEFAULT_FILE = Path("tocsin.toml")
 _PREFIX = "TOCSIN_"
-TEXTS = ("brokers", "app", "instance", "from", "workers", "listen", "log_format")
+TEXTS = ("brokers", "app", "instance", "from", "workers", "listen", "log_format", "idle_allowance")
 TABLES = ("kafka", "registry", "sinks", "dumps", "rules", "server")
 DUMPS, RULES = ("url", "link", "options"), ("actions",)
 SERVER_TEXTS = ("listen", "token", "write_token")
@@ -70,6 +71,13 @@ class Settings:
         return {
             name: value for name, value in os.environ.items() if not name.startswith(_PREFIX) and name not in hidden
         }
+
+    @property
+    def waits(self) -> "Waits":
+        from tocsin.backtest.times import parse_length
+        from tocsin.runner.idleness import Waits
+
+        return Waits(parse_length(text, "idle_allowance")) if (text := self.get("idle_allowance")) else Waits()
 
     def server_limits(self) -> "Limits":
         from tocsin.server.queries.listeners import Limits

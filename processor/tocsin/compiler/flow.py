@@ -10,12 +10,13 @@ from tocsin.compiler import groups, relations
 from tocsin.compiler.algebra import Algebra
 from tocsin.compiler.code import Block
 from tocsin.compiler.loops import EventLoop, GridLoop
-from tocsin.compiler.rules import compile_replacement, compile_rule
+from tocsin.compiler.rules import compile_leaving, compile_newest, compile_rule
 from tocsin.compiler.runtime import Key, Runtime
 from tocsin.compiler.slot import Slot
 from tocsin.compiler.thresholds import gated, is_threshold
 from tocsin.language.flows import Flow
 from tocsin.language.relations import EntryOutlet, Index, LiveGroups, LookedUp, Outlet, Paired, Periods, Union
+from tocsin.language.rules import Rule
 from tocsin.language.streams import Rearranged, Select, Stream
 
 _TRIM_EVERY = 32
@@ -32,9 +33,10 @@ _OTHERS: dict[type[Stream], Callable[[Any, Slot], None]] = {
     LiveGroups: groups.add_live_groups,
 }
 
-Loop = Callable[[str | None, Sequence[Key], Sequence[int], Sequence[int], Sequence[Sequence[Any]], int], int]
-"""Takes a source's name, its records' keys, times, clock marks and fields, and the clock. Gives the new clock.
+Loop = Callable[[str | None, Sequence[Key], Sequence[int], Sequence[int], Sequence[Sequence[Any]], int, int, int], int]
+"""Takes a source's name, and its records' keys, times, clock marks and fields. Gives the new clock.
 
+Last come the clock, the present, and how far idle time had come before the first of these records.
 With an index's name, it runs that index's expiry for the key.
 """
 
@@ -140,21 +142,28 @@ def _keep(stream: Stream, slot: Slot) -> None:
 def _rules(slot: Slot) -> None:
     code, flow, runtime = slot.code, slot.flow, slot.runtime
     rows = {stream: _row(stream, rules, slot) for stream, rules in Counter(r.stream for r in flow.rules).items()}
+    by_sequence: dict[Stream, list[Rule]] = {}
+    for rule in flow.rules:
+        by_sequence.setdefault(rule.stream.sequence, []).append(rule)
+    for sequence, rules in by_sequence.items():
+        compile_newest(sequence, rules, slot)
     for (sequence, simple), group in groupby(flow.rules, lambda rule: (rule.stream.sequence, is_threshold(rule))):
         rules = list(group)
         if simple and len(rules) >= _FEWEST_GATED:
             slot.add_windows(expression for rule in rules for expression in rule.expressions)
             blocks = [compile_rule(rule, rows[rule.stream], slot) for rule in rules]
             slot.add(sequence, gated(rules, Block(chain.from_iterable(blocks)), slot))
+            slot.body += chain.from_iterable(compile_leaving(rule, slot) for rule in rules)
             continue
         for rule in rules:
             slot.add_windows(rule.expressions)
             slot.add(rule.stream, compile_rule(rule, rows[rule.stream], slot))
-            if rule.has_timer:
-                slot.body += compile_replacement(rule, slot)
+            slot.body += compile_leaving(rule, slot)
+    if slot.behind:
+        slot.body += code.statements("while RECHECKS: RECHECKS.pop(0)(number, present)", RECHECKS=slot.rechecks)
     if flow.spans:
         slot.body += code.statements(
-            "if OPEN[number] is not None: SETTLE(number, clock)",
+            "if OPEN[number] is not None: SETTLE(number, present)",
             OPEN=runtime.captures.open,
             SETTLE=runtime.captures.settle,
         )

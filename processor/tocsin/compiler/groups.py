@@ -79,13 +79,16 @@ def add_periods(periods: Periods, slot: Slot) -> None:
         code.statements(
             """
             start = time - time % EVERY
-            period = OPEN[number].get(start) or BEGIN(number, start, time, clock, RECORD)
+            period = OPEN[number].get(start) or BEGIN(number, start, time, clock, present, RECORD)
             if period:
                 STEPS
+                if start < STATE.shown_before:
+                    STATE.grown(number, start, present)
             else:
                 REFUSALS[0] += 1
             """,
             EVERY=periods.every,
+            STATE=state,
             OPEN=state.values,
             BEGIN=state.begin,
             RECORD=row_of([parent.columns[n].value for n in known], parent, slot),
@@ -100,9 +103,10 @@ def add_live_groups(groups: LiveGroups, slot: Slot) -> None:
     slot.add_windows(groups.reads)
     entry, alive, *operands = map(slot.expressions.compile, groups.reads)
     slot.flags[groups] = slot.flags[parent]
+    slot.emptied[groups] = code.local("emptied")
     update = code.statements(
         "TOTALS = UPDATE(number, ENTRY, VALUES if ALIVE else None)",
-        TOTALS=code.tuple(slot.values.new_locals(groups, range(len(groups.columns)))),
+        TOTALS=code.tuple([*slot.values.new_locals(groups, range(len(groups.columns))), slot.emptied[groups]]),
         UPDATE=slot.runtime.live_groups(groups),
         ENTRY=entry,
         ALIVE=alive,

@@ -9,7 +9,7 @@ from tocsin.compiler.code import Block
 from tocsin.compiler.slot import Slot
 from tocsin.language.relations import Index, Outlet
 from tocsin.language.sources import Source
-from tocsin.plugin import SECOND, TIME_MAX
+from tocsin.plugin import SECOND, TIME_MAX, TIME_MIN
 
 _MOVE_TIME: LiteralString = """
 NOW = LATEST[number]
@@ -31,11 +31,11 @@ class EventLoop:
 
     def around(self, variables: Block) -> list[ast.stmt]:
         slot, code = self._slot, self._code
-        block = Block(slot.see(None))
+        block = self._catch_up() + slot.see(None)
         if not slot.flow.only_passes_on:
             block += code.statements(_MOVE_TIME, NOW=code.expression("now"), LATEST=slot.runtime.latest, MOVES=True)
         if slot.expiring:
-            block = Block(code.statements("if from_outside: BLOCK", BLOCK=block))
+            block = Block(code.statements("if from_outside: BLOCK", BLOCK=Block(block)))
         for index, flag in slot.expiring.items():
             block += code.statements("FLAG = not from_outside and source == NAME", FLAG=flag, NAME=index.name)
         fields = self._take_record(block)
@@ -44,9 +44,28 @@ class EventLoop:
             flags = [slot.expiring[s] if isinstance(s, Index) else slot.flag(s) for s in streams]
             moves = ast.BoolOp(ast.Or(), flags) if len(flags) > 1 else flags[0]
             block += code.statements(_MOVE_TIME, NOW=now, LATEST=latest, MOVES=moves)
-        return self._function(fields, self._columns(fields), block + self._passes(variables))
+        block += self._passes(variables)
+        if early := slot.runtime.early_periods:
+            flushed = "if EARLY[number] is not None and CAME: FLUSHED(number, time)"
+            came = code.expression("from_outside") if slot.expiring else True
+            block += code.statements(flushed, EARLY=early.values, CAME=came, FLUSHED=early.flushed)
+        if slot.runtime.wakes:
+            block += code.statements("idled_to = clock")
+        return self._function(fields, self._columns(fields), block)
 
-    def _take_record(self, block: Block) -> list[ast.expr]:
+    def _catch_up(self) -> list[ast.stmt]:
+        """A record shows that its key was quiet until then, so those moments are judged before anything moves."""
+        code, roots, wakes = self._code, self._slot.flow.roots, self._slot.runtime.wakes
+        if wakes is None:
+            return []
+        return code.statements(
+            "if time > WAKES[number]: CATCH_UP(number, time, ROOT, present)",
+            WAKES=wakes.values,
+            CATCH_UP=wakes.catch_up,
+            ROOT=code.expression("ROOTS[root]", ROOTS=roots) if len(roots) > 1 else roots[0],
+        )
+
+    def _take_record(self, block: list[ast.stmt]) -> list[ast.expr]:
         """Sets the roots' flags, and gives the locals that take the batch's columns."""
         slot, code = self._slot, self._code
         if len(self._fields) == 1:
@@ -70,7 +89,7 @@ class EventLoop:
             block += code.statements(
                 """
                 if mark > clock:
-                    clock = mark
+                    clock = present = mark
                     if clock > TIMERS.due:
                         EXPIRE(clock)
                 """,
@@ -88,7 +107,7 @@ class EventLoop:
         taken = {name: column for name, column in taken.items() if name in read or name == "key"}
         return code.statements(
             """
-            def loop(source, keys, times, marks, columns, clock):
+            def loop(source, keys, times, marks, columns, clock, present, idled_to):
                 BEFORE
                 for RECORD in RECORDS:
                     EACH
@@ -202,7 +221,8 @@ class GridLoop(EventLoop):
             if FLAG:
                 if pending:
                     pending = False
-                    ANCHORS[number] = time - ELAPSED
+                    if time > UNDATED or ANCHORS[number] is None:
+                        ANCHORS[number] = time - ELAPSED
                 elif source is None and tick <= GRID.horizon:
                     FLAG = False
                 else:
@@ -213,6 +233,7 @@ class GridLoop(EventLoop):
             ANCHORS=grid.anchors,
             ELAPSED=self._elapsed(),
             GRID=grid,
+            UNDATED=TIME_MIN,  # The time of the NULLs that stand for a bad record.
         )
 
     def _take_from_several(self) -> list[ast.stmt]:

@@ -82,8 +82,8 @@ def add_index(index: Index, slot: Slot) -> None:
             if entry is None or time >= entry[0]:
                 FLAG = True
                 FIELDS = row = ROW
-                ENTRIES[number] = time, clock, row
-                if entry is None or TTL_VARIES:
+                ENTRIES[number] = time, present, row
+                if entry is None or TTL_VARIES or entry[1] > present:
                     WATCH(number)
         """,
         FLAG=slot.flags[index],

@@ -19,6 +19,11 @@ Key = Any
 
 Column = list[Any]
 
+Verdict = bool | str | None
+"""What a rule does: FIRE, or nothing, or end its episode for a reason. The usual end has an empty reason."""
+
+FIRE = True
+
 NO_RESULT = "results that were NULL (overflow, division by zero or a failed conversion)"
 
 
@@ -31,15 +36,7 @@ class Table:
 
 
 class Ring(Protocol):
-    """A short sum of floats, whose usual step is compiled inline."""
-
-    @property
-    def cells(self) -> "memoryview[float]":
-        """Not a column: it is replaced as it grows."""
-
-    @property
-    def values(self) -> Column:
-        """Each key's next cell, which is the width or more when `push` has to take the step."""
+    """A short sum of floats, for all keys."""
 
     def push(self, number: int, value: float | None) -> float | None: ...
 
@@ -57,24 +54,44 @@ class RuleRuntime(Protocol):
         """None, or a tuple that starts with the time at which the rule last fired."""
 
     def fire(
-        self, number: int, time: int, index: int, row: tuple[Any, ...], values: tuple[Any, ...], clock: int
+        self, number: int, time: int, index: int, row: tuple[Any, ...], values: tuple[Any, ...], present: int
     ) -> None: ...
 
-    def resolve(self, number: int, time: int, index: int, row: tuple[Any, ...]) -> None: ...
+    def resolve(self, number: int, time: int, index: int, row: tuple[Any, ...], reason: str) -> None: ...
+
+
+class QuietRuntime(Protocol):
+    @property
+    def has_timers(self) -> bool:
+        """Whether it has to be told of records."""
+
+    def after_record(self, number: int, behind: bool, present: int) -> None: ...
+
+    def recheck(self, number: int, present: int) -> None:
+        """To be called at the end of a slot in which a record out of order has opened an episode."""
+
+
+class WakesRuntime(Protocol):
+    @property
+    def values(self) -> Column:
+        """A record that is later than its key's time here has to be announced first."""
+
+    def catch_up(self, number: int, time: int, root: Stream, present: int) -> None: ...
+
+
+class EarlyRuntime(Protocol):
+    @property
+    def values(self) -> Column:
+        """None for a key that has no period which was shown ahead of its flush."""
+
+    def flushed(self, number: int, start: int) -> None: ...
 
 
 class CompletionRuntime(Protocol):
-    @property
-    def values(self) -> Column:
-        """None for a key that waits for no timer."""
-
-    def time_of(self, number: int) -> int:
-        """The key's latest time, which the rule's own timer may have moved on."""
-
     def stand(
-        self, number: int, met: bool, index: int, row: tuple[Any, ...], values: tuple[Any, ...], clock: int
+        self, number: int, met: bool | None, index: int, row: tuple[Any, ...], values: tuple[Any, ...], present: int
     ) -> None:
-        """To be told of each record that the rule has judged true or false."""
+        """To be told of each record that the rule has judged."""
 
 
 class CaptureRuntime(Protocol):
@@ -89,7 +106,7 @@ class CaptureRuntime(Protocol):
 
     def trim(self, number: int, stream: str) -> None: ...
 
-    def settle(self, number: int, clock: int) -> None: ...
+    def settle(self, number: int, present: int) -> None: ...
 
 
 class GridRuntime(Protocol):
@@ -160,7 +177,7 @@ class Runtime(Protocol):
         """The key's latest time, for the stream. For most it is `latest`."""
 
     def seen(self, stream: Stream | None) -> Column | None:
-        """The clock at each key's last record, if the stream's state is ever forgotten. None is the sources."""
+        """The present at each key's last record, if the stream's state is ever forgotten. None is the sources."""
 
     @property
     def start_life(self) -> Callable[[int, Stream | None, int], None]: ...
@@ -192,11 +209,37 @@ class Runtime(Protocol):
         """It has the `carried` columns, `refuse`, and the `rows` to append to or, for an index's entries, `send`."""
 
     def periods(self, periods: Periods, known: Sequence[int]) -> Any:
-        """Its `values` hold each key's open periods by their start. `begin` gives a new one, or None if late."""
+        """Its `values` hold each key's open periods by their start. `begin` gives a new one, or None if late.
 
-    def live_groups(self, groups: LiveGroups) -> Callable[..., Sequence[Any]]: ...
+        It must be told that a period before its `shown_before` has `grown`.
+        """
+
+    def live_groups(self, groups: LiveGroups) -> Callable[..., Sequence[Any]]:
+        """What it gives ends in whether the group is empty."""
 
     def rule(self, rule: Rule) -> RuleRuntime: ...
+
+    def is_judged(self, rule: Rule) -> bool:
+        """Whether more than its condition and its THROTTLE decides when it fires."""
+
+    def judge(self, rule: Rule) -> tuple[Callable[..., Verdict], QuietRuntime | None]:
+        """The first takes the key's number, WHEN, UNTIL, the time, and if the record is behind or an empty group."""
+
+    def newest(self, sequence: Stream) -> Column:
+        """The time, the index and the input of each key's newest record."""
+
+    def lags(self, sequence: Stream) -> Callable[[int, int, int], None]:
+        """It takes the key's number, the time and the present, for each record that is in order."""
+
+    @property
+    def wakes(self) -> WakesRuntime | None:
+        """Known once the rules are compiled."""
+
+    @property
+    def early_periods(self) -> EarlyRuntime | None: ...
+
+    def leaving(self, rule: Rule) -> Callable[[int, int], None]:
+        """It takes the key's number and the time, when a WHERE hides the record that stands."""
 
     def completion(self, rule: Rule) -> CompletionRuntime: ...
 

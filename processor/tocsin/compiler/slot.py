@@ -1,7 +1,7 @@
 """What the parts of one slot's code share."""
 
 import ast
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import LiteralString
 
 from tocsin.compiler.code import Block, Code
@@ -33,9 +33,15 @@ class Slot:
         self.timelines: dict[tuple[str, ...], tuple[ast.expr, Column]] = {}
         self.cases: dict[Stream, list[int]] = {}
         self.null_counts: dict[str, list[int]] = {}
+        self.emptied: dict[Stream | None, ast.expr] = {}
+        """For live groups: whether the group has no entry left."""
+        self.rechecks: list[Callable[[int, int], None]] = []
+        """Filled while a slot runs, by the rules that a record out of order has opened an episode of."""
+        self.behind: dict[Stream, ast.expr] = {}
+        """Whether the key has had a newer record of the stream."""
         self.flags: dict[Stream, ast.expr | None] = {}
         self.indexes: dict[Stream, ast.expr] = {}
-        """Both are by the stream's sequence."""
+        """These three are by the stream's sequence."""
         several = len(flow.key_types) > 1
         for n in range(len(flow.key_types)):
             self.expressions.fields[KEY, n] = code.expression("key[N]", N=n) if several else code.expression("key")
@@ -94,9 +100,10 @@ class Slot:
             return []
         return self.code.statements(
             """
-            if SEEN[number] is None:
-                START_LIFE(number, STREAM, clock)
-            SEEN[number] = clock
+            seen = SEEN[number]
+            if seen is None or seen > present:
+                START_LIFE(number, STREAM, present)
+            SEEN[number] = present
             """,
             SEEN=seen,
             START_LIFE=self.runtime.start_life,

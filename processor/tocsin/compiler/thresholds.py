@@ -7,6 +7,7 @@ from tocsin.compiler.code import Block
 from tocsin.compiler.rules import count_null
 from tocsin.compiler.slot import Slot
 from tocsin.language.expressions import Constant, Expression, FieldValue, Op, Operation, VariableValue, Window
+from tocsin.language.recomputing import periods_of
 from tocsin.language.rules import Rule
 
 _RISING = {Op.GREATER: True, Op.AT_LEAST: True, Op.LESS: False, Op.AT_MOST: False}
@@ -14,7 +15,7 @@ _RISING = {Op.GREATER: True, Op.AT_LEAST: True, Op.LESS: False, Op.AT_MOST: Fals
 
 def is_threshold(rule: Rule) -> bool:
     """Whether a false condition does nothing at all, for a key with no open episode."""
-    return not (rule.hold or rule.has_timer) and _parts(rule.condition) is not None
+    return not (rule.hold or rule.has_timer or periods_of(rule.stream)) and _parts(rule.condition) is not None
 
 
 def gated(rules: Sequence[Rule], block: Block, slot: Slot) -> list[ast.stmt]:

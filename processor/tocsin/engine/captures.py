@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import msgspec
 
@@ -20,6 +21,15 @@ from tocsin.plugin import MINUTE, Capture, Firing, Span
 
 SILENCE = 10 * MINUTE
 CAPTURES_CELL = "captures"
+
+
+class Moment(NamedTuple):
+    """Where a key stands as a rule fires."""
+
+    latest: int
+    present: int
+    ahead: int
+    """For a period that is judged before its flush: how many records its stream has yet to get, up to that one."""
 
 
 class OpenCapture(msgspec.Struct):
@@ -66,16 +76,16 @@ class Captures:
         }
         cell = Cell(CAPTURES_CELL, type=OpenCaptures)
         self.open = (table.add_cell(cell) if flow.spans else cell).values
-        self._kind = timers.add(self) if flow.spans else 0
+        self._kind = timers.add(self, in_idle_time=True) if flow.spans else 0
 
     def history(self, stream: Stream) -> Column | None:
         return self.histories[stream.name].values if stream.name in self.histories else None
 
     def start(
-        self, number: int, action: str, name: str, memo: bytes, span: Span, firing: Firing, latest: int, clock: int
+        self, number: int, action: str, name: str, memo: bytes, span: Span, firing: Firing, moment: Moment
     ) -> None:
         history = self._history(number, span.stream)
-        start, end = (history.bound(offset, latest) for offset in (span.start, span.end))
+        start, end = (history.bound(offset, moment.latest, moment.ahead) for offset in (span.start, span.end))
         self.cancel(number, action, name)
         if self.open[number] is None:
             self.open[number] = {}
@@ -89,16 +99,16 @@ class Captures:
             end,
             history.has_all_from(start, self._streams[span.stream].start),
             history.end,
-            clock + SILENCE,
+            moment.present + SILENCE,
         )
-        self._timers.set(clock + SILENCE, self._table.keys[number], self._kind)
+        self._timers.set(moment.present + SILENCE, self._table.keys[number], self._kind)
 
     def cancel(self, number: int, action: str, name: str) -> None:
         if captures := self.open[number]:
             captures.pop(f"{action} {name}", None)
             self.open[number] = captures or None
 
-    def settle(self, number: int, clock: int) -> None:
+    def settle(self, number: int, present: int) -> None:
         """After each slot of a key that has open captures."""
         for capture in self.of(number):
             history = self._history(number, capture.stream)
@@ -106,9 +116,8 @@ class Captures:
                 self.cancel(number, capture.action, capture.name)
                 self._hand_over(capture, history)
             elif history.end > capture.size:
-                if capture.deadline is None:
-                    self._timers.set(clock + SILENCE, self._table.keys[number], self._kind)
-                capture.size, capture.deadline = history.end, clock + SILENCE
+                capture.size, capture.deadline = history.end, present + SILENCE
+                self._timers.set(present + SILENCE, self._table.keys[number], self._kind)
 
     def trim(self, number: int, stream: str) -> None:
         history = self._history(number, stream)
@@ -118,7 +127,7 @@ class Captures:
     def deadline(self, number: int) -> int | None:
         return min((c.deadline for c in self.of(number) if c.deadline is not None), default=None)
 
-    def ring(self, number: int, clock: int) -> None:
+    def ring(self, number: int, present: int) -> None:
         """The key has been silent."""
         due, key = self.deadline(number), self._table.keys[number]
         self._table.touch(key)

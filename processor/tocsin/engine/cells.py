@@ -132,7 +132,8 @@ class LogCell(Cell, Generic[L]):
         self.values.append(self._new_log())
 
     def reset(self, number: int, key: Key) -> None:
-        for start, _ in self.values[number].chunks:
+        self.values[number].unseal()
+        for start in self.values[number].unsealed:
             self._writer.chunk(key, self.name, start, None)
         self.values[number] = self._new_log()
 

@@ -1,5 +1,6 @@
 """FOR and THROTTLE on a record that stands, as an index's entry does: a timer completes them."""
 
+from collections.abc import Callable
 from typing import Any
 
 from tocsin.engine.cells import Cell
@@ -8,58 +9,45 @@ from tocsin.engine.timers import Timers
 from tocsin.plugin import TIME_MAX, TIME_MIN
 
 
-class _OwnTime(list[int]):
-    """The key's latest time as one rule sees it. Its own timer moves that on, for no other rule or window."""
-
-    def __init__(self, rule: RuleState) -> None:
-        self._latest, self._last = rule.latest, rule.last
-
-    def __getitem__(self, number: Any) -> Any:
-        last = self._last[number]
-        return max(self._latest[number], last[1]) if last else self._latest[number]
-
-
 class Completions(Cell):
-    """Holds the clock and the key's time at the record, then its number, fields and action values. It is an alarm."""
+    """Holds the present and the key's time at the record, then its number, fields and action values. It is an alarm."""
 
-    def __init__(self, rule: RuleState, timers: Timers) -> None:
+    def __init__(self, rule: RuleState, timers: Timers, opened: Callable[[int, int, int], None]) -> None:
+        """`opened` is told the key's number, the time and the present whenever the timer has fired the rule."""
         super().__init__(f"waits:{rule.name}", precious=True)
-        self._rule, self._timers = rule, timers
+        self._rule, self._timers, self._opened = rule, timers, opened
         self._arguments = [e.fingerprint for step in rule.rule.steps for e in step.expressions.values()]
-        rule.latest = _OwnTime(rule)
-        self._kind = timers.add(self)
-
-    def time_of(self, number: int) -> int:
-        return int(self._rule.latest[number])
+        self._kind = timers.add(self, in_idle_time=True)
 
     def stand(
-        self, number: int, met: bool, index: int, row: tuple[Any, ...], values: tuple[Any, ...], clock: int
+        self, number: int, met: bool | None, index: int, row: tuple[Any, ...], values: tuple[Any, ...], present: int
     ) -> None:
         """After the rule has judged a record."""
-        state, now = self._rule, self.time_of(number)
+        state, now = self._rule, self._rule.time_of(number)
         self.values[number] = None
-        if not met or (state.rule.episodic and state.episodes[number]):
+        if not met or state.is_open(number):
             return
         if now < (time := self._due(number)) <= TIME_MAX:
             arguments = dict(zip(self._arguments, values, strict=True))
-            self.values[number] = clock, now, index, state.contents(row), arguments
-            self._timers.set(clock + time - now, state.shared.table.keys[number], self._kind)
+            self.values[number] = present, now, index, state.contents(row), arguments
+            self._timers.set(present + time - now, state.shared.table.keys[number], self._kind)
 
     def deadline(self, number: int) -> int | None:
         """Worked out afresh, so that it follows an edit of the durations."""
         waiting = self.values[number]
+        if self._rule.rule.hold and self._rule.since[number] is None:
+            return None  # A window that has emptied has stopped the FOR.
         return int(waiting[0] + max(self._due(number) - waiting[1], 0)) if waiting else None
 
-    def ring(self, number: int, clock: int) -> None:
+    def ring(self, number: int, present: int) -> None:
         state, table = self._rule, self._rule.shared.table
         (_, then, index, contents, arguments), self.values[number] = self.values[number], None
         table.touch(table.keys[number])
-        if (time := min(max(self._due(number), then), TIME_MAX)) > self.time_of(number):
-            state.last[number] = time, time, -1  # So the firing is the first of that time.
-        state.fire_for(number, time, index, lambda: contents, tuple(map(arguments.get, self._arguments)), clock)
-        state.shared.captures.settle(number, clock)
+        time, values = min(max(self._due(number), then), TIME_MAX), tuple(map(arguments.get, self._arguments))
+        state.fire_for(number, time, index, lambda: contents, values, present, at=time)
+        state.shared.captures.settle(number, present)
+        self._opened(number, time, present)
 
     def _due(self, number: int) -> int:
-        state, rule = self._rule, self._rule.rule
-        since, last = state.since[number] if rule.hold else None, state.last[number]
-        return int(max(TIME_MIN if since is None else since + rule.hold, last[0] + rule.throttle if last else TIME_MIN))
+        state, since = self._rule, self._rule.since_of(number)
+        return max(TIME_MIN if since is None else since + state.rule.hold, state.throttled_until(number))

@@ -1,6 +1,6 @@
 """The engine of one partition: a pure function of the plan and of what it is given, in order."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from tocsin.compiler.runtime import Key, Table
 from tocsin.engine.intake import Batch
@@ -8,7 +8,9 @@ from tocsin.engine.leftovers import Leftovers
 from tocsin.engine.lookups import LookupTable
 from tocsin.engine.outputs import Outputs
 from tocsin.engine.records import END_OF_TIME, NO_CLOCK, Changes, SavedSpace, StateWriter, sort_records
+from tocsin.engine.reordering import Tombstone
 from tocsin.engine.shuffle import Shuffle
+from tocsin.engine.source_clock import SourceClock, Step
 from tocsin.engine.space import KeySpace
 from tocsin.engine.state import Surroundings
 from tocsin.engine.ticks import Tick
@@ -19,7 +21,7 @@ from tocsin.language.plan import Plan
 class Engine:
     """After any exception its state is unknown: throw it away, and restore a new one.
 
-    If the plan shuffles, its driver carries the parcels: see `Shuffle`, and `LocalShuffle` for engines in one process.
+    If the plan shuffles, its driver carries the parcels: see `Shuffle`.
     """
 
     def __init__(
@@ -40,30 +42,20 @@ class Engine:
         """How many changes of stored rules have taken effect, for each source and each shuffled space."""
         self._around = Surroundings(partition, tables or {}, self.lookups, self.outputs)
         self.spaces = [KeySpace(plan, flow, self._around, self._changes) for flow in plan.flows_for(taps)]
-        self.shuffle = Shuffle(plan, self.spaces, partition, partitions)
+        self.sources = {source.name: SourceClock(source, self._changes) for source in plan.sources}
+        self.shuffle = Shuffle(plan, self.spaces, self.sources, partition, partitions)
         self._find_readers()
 
     def reads(self, source: str) -> bool:
         return bool(self._readers[source] or self.shuffle.posts_to(source))
 
     def feed(self, source: str, batch: Batch) -> None:
-        if not batch.keys:
-            return
-        spaces = self._readers[source]
-        # Record by record where that decides the order of firings, which a batch's size must not.
-        step = 1 if len(spaces) > 1 and sum(bool(space.flow.rules) for space in spaces) > 1 else len(batch.keys)
-        for start in range(0, len(batch.keys), step):
-            for space in spaces:
-                space.feed(source, batch if step == len(batch.keys) else batch[start : start + step])
-        self.shuffle.relay(source, batch)
-        self._pass_on(source)
+        if batch.keys:
+            self._take(source, self.sources[source].take(batch))
 
     def retire(self, source: str, key: Key) -> None:
         """The source has had a tombstone."""
-        for space in self._readers[source]:
-            space.retire(self.plan.streams[source], key)
-        self.shuffle.relay_tombstone(source, key)
-        self._pass_on(source)
+        self._take(source, self.sources[source].retire(key))
 
     def take_rules(self, origin: str, epoch: int, plan: Plan) -> None:
         """From here on, what comes from this source or shuffled space is judged by the plan's stored rules."""
@@ -83,26 +75,47 @@ class Engine:
         self._find_readers()
 
     def clock(self, source: str) -> int | None:
-        clocks = [space.clocks.get(source, NO_CLOCK) for space in self._readers[source]]
-        clock = max([NO_CLOCK, *clocks, *(post.clock for post in self.shuffle.posts_to(source))])
-        return None if clock == NO_CLOCK else clock
+        """None before its first record. While it has had only suspect ones, the latest arrival stands in."""
+        own = self.sources[source]
+        return next((time for time in (own.clock, own.present) if time > NO_CLOCK), None)
 
     def has_timers(self, source: str) -> bool:
         """Whether the clock can matter at all."""
         timed = any(space.state.has_timers or space.state.senders for space in self._readers[source])
-        return timed or bool(self.shuffle.posts_to(source))
+        return timed or bool(self.shuffle.posts_to(source) or self.sources[source].reorder)
+
+    @property
+    def paused(self) -> bool:
+        return any(space.paused_at is not None for space in self.spaces)
 
     def advance(self, source: str, clock: int) -> None:
-        """Moves the clock of an idle source."""
+        """Moves the clock of a source that has no record to do so."""
+        self._take(source, self.sources[source].advance(clock))
         for space in self._readers[source]:
             space.advance(source, clock)
         for post in self.shuffle.posts_to(source):
             post.add((), clock)
         self._pass_on(source)
 
-    def tick(self, tick: Tick) -> None:
-        if tick.kind == "advance":
-            self.advance(tick.origin, tick.time)
+    def tick(self, tick: Tick) -> bool:
+        """Returns whether that did more than move the time, as by ringing a timer."""
+        kind, origin, time = tick
+        before = self._activity
+        if kind in ("pause", "resume"):
+            for space in self.spaces:
+                space.pause(kind == "pause")
+                self.shuffle.pass_on(space)
+        elif origin not in self.sources:
+            for space in (space for space in self.spaces if space.name == origin):
+                (space.hold if kind == "hold" else space.idle)(time)
+                self.shuffle.pass_on_time(space)
+        elif kind == "idle":
+            self._take(origin, self.sources[origin].idle(time))
+        elif kind == "follow":
+            self.shuffle.follow(origin, time)
+        else:
+            self.advance(origin, time)
+        return self._activity != before
 
     def awaited_by(self, source: str) -> list[str]:
         """The signals that should be read before any more of this one, which is far ahead of them."""
@@ -111,14 +124,19 @@ class Engine:
 
     def end(self, source: str) -> None:
         """The source has no more records, as a file at its end."""
+        self._take(source, self.sources[source].release(END_OF_TIME))
         for space in self._readers[source]:
             space.end(source)
         self._pass_on(source)
 
     def close(self) -> None:
         """The input is over for good, and all of it has been merged. Open groups flush, and nothing more expires."""
+        for source, own in self.sources.items():
+            self._take(source, own.release(END_OF_TIME))
+        self.tick(Tick("resume"))
         for space in self.spaces:
             space.closing = True
+            space.hold(END_OF_TIME)
         for source, spaces in self._readers.items():
             for space in spaces:
                 space.move_to(END_OF_TIME)
@@ -144,6 +162,8 @@ class Engine:
 
     def checkpoint(self) -> Changes:
         """The state records that changed since the last call. Commit them with the outputs and parcels so far."""
+        for source in self.sources.values():
+            source.save()
         for space in self.spaces:
             space.save()
             self.shuffle.save(space)
@@ -160,6 +180,9 @@ class Engine:
             yield from space.load(own)
         for space in self.spaces:
             self.shuffle.pass_on(space)
+        for name, source in self.sources.items():
+            source.load(saved.pop(source.name, SavedSpace()), self._clock_of_flows(name))
+            self._take(name, source.release())
         for space_name, gone in sorted(saved.items()):
             writer = StateWriter(space_name, self._changes)
             writer.clocks(None)
@@ -172,7 +195,41 @@ class Engine:
 
     def _find_readers(self) -> None:
         self._readers = {s.name: [space for space in self.spaces if s in space.drivers] for s in self.plan.sources}
+        self.shuffle.watch_periods()
 
     def _pass_on(self, source: str) -> None:
         for space in self._readers[source]:
             self.shuffle.pass_on(space)
+
+    @property
+    def _activity(self) -> tuple[int, ...]:
+        """It changes whenever a timer rings, or a row or a record goes on."""
+        held = sum(source.held for source in self.sources.values())
+        return sum(space.timers.rung for space in self.spaces), self.shuffle.waiting, held, self.unsaved
+
+    def _take(self, source: str, steps: Iterable[Step]) -> None:
+        for step in steps:
+            if isinstance(step, Batch):
+                self._feed(source, step)
+            elif isinstance(step, Tombstone):
+                for space in self._readers[source]:
+                    space.retire(self.plan.streams[source], step.key)
+                self.shuffle.relay_tombstone(source, step.key)
+            else:
+                for space in self._readers[source]:
+                    space.idle(step, source)
+                    self.shuffle.pass_on_time(space)
+            self._pass_on(source)
+
+    def _feed(self, source: str, batch: Batch) -> None:
+        spaces = self._readers[source]
+        # Record by record where that decides the order of firings, which a batch's size must not.
+        step = 1 if len(spaces) > 1 and sum(bool(space.flow.rules) for space in spaces) > 1 else len(batch.keys)
+        for start in range(0, len(batch.keys), step):
+            for space in spaces:
+                space.feed(source, batch if step == len(batch.keys) else batch[start : start + step])
+        self.shuffle.relay(source, batch)
+
+    def _clock_of_flows(self, source: str) -> int:
+        clocks = [space.clocks.get(source, NO_CLOCK) for space in self._readers[source]]
+        return max([NO_CLOCK, *clocks, *(post.clock for post in self.shuffle.posts_to(source))])

@@ -31,9 +31,13 @@ def next_ordinal(last: Last | None, latest: int) -> int:
 
 
 def end_episode(episode: Episode, last: Last, latest: int, catalog: Catalog, outputs: Outputs, **changes: Any) -> Last:
-    """`changes` are the fields in which the resolved firing differs from the opening one."""
+    """`changes` are the fields in which the resolved firing differs from the opening one.
+
+    An end is never dated before its start, and its id never goes by an earlier time than the last firing's.
+    """
     if not episode.memos:
         return last
+    latest, changes["time"] = max(latest, last[1]), max(changes["time"], episode.opening.time)
     ordinal = next_ordinal(last, latest)
     id = firing_id(episode.origin, latest, ordinal, "resolved")
     annotations = dict(episode.opening.annotations)

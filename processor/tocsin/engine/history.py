@@ -36,9 +36,9 @@ class History(Log):
         self.data = bytearray()
         self.dropped = 0  # The bytes that went before `data`.
 
-    def bound(self, offset: Offset, latest: int) -> Bound:
-        """Counts from the newest record, or from the key's latest time."""
-        return (latest if offset.timed else self.end - 1) + offset.amount, offset.timed
+    def bound(self, offset: Offset, latest: int, ahead: int = 0) -> Bound:
+        """Counts from the key's latest time, or from the record that comes `ahead` after the newest."""
+        return (latest if offset.timed else self.end - 1 + ahead) + offset.amount, offset.timed
 
     def position(self, bound: Bound) -> int:
         value, timed = bound
@@ -79,7 +79,7 @@ class History(Log):
             records = [(*record[:2], *fit(record[2:])) for record in self._records(0, len(self.items))]
             del self.items[:], self.data[:]
             self._extend(b"", b"".join(map(pack, records)), len(records))
-            self._disown_chunks()
+            self.unseal()
 
     def save(self, write: WriteChunk) -> list[Any]:
         return [*super().save(write), describe_fields(self.fields)]
@@ -88,8 +88,8 @@ class History(Log):
         super().load(saved, chunks)
         self.fields = read_fields(saved[3])
 
-    def _part(self, start: int) -> tuple[Any, Any]:
-        return bytes(self.stamps[start:]), self.data[self._offset(start) :]
+    def _part(self, start: int, stop: int) -> tuple[Any, Any]:
+        return bytes(self.stamps[start:stop]), self.data[self._offset(start) : self._offset(stop)]
 
     def _extend(self, stamps: bytes, items: bytes, count: int = 0) -> None:
         sizes = map(len, _split(_as_array(items, count or len(stamps) // 8)))

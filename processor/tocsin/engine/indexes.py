@@ -36,14 +36,16 @@ class PartnerCell(Cell):
 
 
 class Entries(Cell):
-    """An entry is its record's time, the clock just after it, and its columns. This is the alarm for its expiry."""
+    """An entry is its record's time, the present just after it, and its columns. This is the alarm for its expiry."""
 
     def __init__(self, index: Index, table: KeyTable, timers: Timers, expire: Callable[[Index, Key, int, int], None]):
-        """`expire` runs a slot for the key, at a time and a clock."""
+        """`expire` runs a slot for the key, at a time and a present."""
         super().__init__(self.name_for(index), precious=True)
         self.index = index
         self._table, self._timers, self._expire = table, timers, expire
-        self._kind = timers.add(self)
+        self._kind = timers.add(self, in_idle_time=True)
+        self.early_periods: Cell | None = None
+        """For an index over flushes: each key's periods that idle time has shown ahead of their flush."""
 
     @staticmethod
     def name_for(index: Index) -> str:
@@ -56,15 +58,22 @@ class Entries(Cell):
     def time_at(self, number: int, clock: int) -> int:
         """The entry's own time, moved on as far as the clock has since."""
         entry = self.values[number]
-        return int(min(entry[0] + clock - entry[1], TIME_MAX)) if entry else clock
+        return int(min(entry[0] + max(clock - entry[1], 0), TIME_MAX)) if entry else clock
 
     def deadline(self, number: int) -> int | None:
         entry = self.values[number]
         return None if entry is None or self.index.ttl is None else int(entry[1] + self._ttl(entry[2]))
 
-    def ring(self, number: int, clock: int) -> None:
-        time, _, row = self.values[number]
-        self._expire(self.index, self._table.keys[number], min(time + self._ttl(row), TIME_MAX), clock)
+    def ring(self, number: int, present: int) -> None:
+        """A period that is yet to be flushed keeps the entry alive, as its flush would have."""
+        (time, seen, row), key = self.values[number], self._table.keys[number]
+        early = [early[0] for early in self.early_periods.values[number] or ()] if self.early_periods else []
+        if starts := [start for start in early if seen < start <= seen + self._ttl(row)]:
+            self.values[self._table.touch(key)] = time, starts[-1], row
+            self.watch(number)
+            return
+        time = max([time, *(start for start in early if start <= seen)])
+        self._expire(self.index, key, min(time + self._ttl(row), TIME_MAX), present)
 
     def save(self, number: int, key: Key) -> Any:
         return (entry := self.values[number]) and (entry[0], entry[1], by_column(self.index.inputs[0], entry[2]))

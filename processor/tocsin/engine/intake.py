@@ -3,13 +3,16 @@
 import operator
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from tocsin.compiler.runtime import Key
 from tocsin.language.limits import KEY_LENGTH
 from tocsin.language.sources import Source
 from tocsin.plugin import DAY, MINUTE, SECOND, TIME_MAX, TIME_MIN, Decoded, Type, format_time
+
+CLOCK_SKEW = 5 * SECOND
+"""How far two clocks may be apart before one of them counts as wrong."""
 
 UNDATED = TIME_MIN
 """The time of the NULLs that stand for a signal's bad record, where the signal has a TIME field. It moves no clock."""
@@ -22,9 +25,12 @@ class Batch:
     marks: Sequence[int]
     """What each record moves the partition's clock up to."""
     columns: Sequence[Sequence[Any]]
+    suspect: Sequence[bool] = ()
+    """Whether each is dated well after its arrival. It is empty if none is."""
 
     def __getitem__(self, part: slice) -> "Batch":
-        return Batch(self.keys[part], self.times[part], self.marks[part], [column[part] for column in self.columns])
+        columns = [column[part] for column in self.columns]
+        return Batch(self.keys[part], self.times[part], self.marks[part], columns, self.suspect[part])
 
 
 class Arrivals(Protocol):
@@ -45,12 +51,16 @@ def from_topic(source: Source, decoded: Decoded, arrived: Arrivals) -> tuple[Bat
         return _without_refused(source, decoded, keys, times, times), 0
     arrivals = arrived.times
     marks = [time if time < arrival else arrival for time, arrival in zip(times, arrivals, strict=True)]
+    suspect = [time - arrival > CLOCK_SKEW for time, arrival in zip(times, arrivals, strict=True)]
     times, replaced = list(times), 0
     for n in [n for n, (time, arrival) in enumerate(zip(times, arrivals, strict=True)) if time - arrival > MINUTE]:
         _refuse_future(decoded, n, times[n], arrivals[n])
         times[n] = arrivals[n]
         replaced += n not in decoded.refused
-    return _without_refused(source, decoded, keys, times, marks), replaced
+    batch = _without_refused(source, decoded, keys, times, marks)
+    kept = (n for n in range(len(keys)) if n not in decoded.refused or keeps_its_number(source, decoded, n))
+    suspect = [suspect[n] and n not in decoded.refused for n in kept]
+    return replace(batch, suspect=suspect) if any(suspect) else batch, replaced
 
 
 def from_file(source: Source, decoded: Decoded, given: Sequence[int] | Counter[Key], wall: int) -> Batch:

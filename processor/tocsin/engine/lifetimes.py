@@ -60,8 +60,6 @@ class Lifetimes:
         self.pinned: list[Cell] = []
         """Groups: they are never forgotten, and keep their key for as long as they hold anything."""
         self.drops_keys = flow.only_passes_on
-        self.clock = 0
-        """How far the timers are being run."""
 
     def of(self, stream: Stream | None) -> Lifetime | None:
         return self.by_name.get(self._name_of(stream))
@@ -73,9 +71,16 @@ class Lifetimes:
             lifetime.ring = partial(self._ring, lifetime)
             lifetime.kind = self._timers.add(lifetime)
 
-    def start(self, number: int, stream: Stream | None, clock: int) -> None:
+    def start(self, number: int, stream: Stream | None, present: int) -> None:
         lifetime = self.by_name[self._name_of(stream)]
-        self._timers.set(clock + lifetime.duration, self._table.keys[number], lifetime.kind)
+        self._timers.set(present + lifetime.duration, self._table.keys[number], lifetime.kind)
+
+    def see(self, number: int, stream: Stream, time: int) -> None:
+        """Keeps the stream's state, and that of the sources, as if the key had had a record at this time."""
+        for owner in (stream, None):
+            if lifetime := self.of(owner):
+                lifetime.seen.values[number] = max(time, lifetime.seen.values[number] or time)
+                self.start(number, owner, time)
 
     def pins(self, number: int) -> bool:
         return True in [cell.holds(number) for cell in self.pinned]
@@ -96,7 +101,7 @@ class Lifetimes:
     def _ring(self, lifetime: Lifetime, number: int, clock: int) -> None:
         if lifetime.keeps(number):
             # Only a record or another timer can change what it holds, so it is looked at again much later.
-            self._timers.set(self.clock + lifetime.duration, self._table.keys[number], lifetime.kind)
+            self._timers.set(self._timers.reached + lifetime.duration, self._table.keys[number], lifetime.kind)
             return
         for farewell in lifetime.farewells:
             farewell(number, clock)

@@ -10,7 +10,7 @@ import msgspec
 from tocsin.compiler.runtime import Key
 from tocsin.engine.cells import Cell
 from tocsin.engine.records import Chunks, StateWriter, pack
-from tocsin.engine.totals import fitted, fold_result
+from tocsin.engine.totals import fitted, fold_result, of_no_records
 from tocsin.language.expressions import Total
 from tocsin.plugin import Fold, Tally
 
@@ -87,6 +87,8 @@ class Members:
         self._free = [place for place in range(max(self.entries, default=0)) if place not in self.entries]
 
     def results(self, no_result: Callable[[], None]) -> list[Any]:
+        if not self.places:
+            return list(map(of_no_records, self._totals))
         return [fitted(total, part.result, no_result) for total, part in zip(self._totals, self._parts, strict=True)]
 
 
@@ -100,9 +102,10 @@ class LiveGroupCell(Cell):
         self._writer, self._no_result = writer, no_result
 
     def update(self, number: int, entry: str, values: Sequence[Any] | None) -> list[Any]:
+        """Gives the group's totals, and last whether it is empty now."""
         members: Members = self.values[number]
         members.update(entry, values)
-        return members.results(self._no_result)
+        return [*members.results(self._no_result), not members.places]
 
     def add(self) -> None:
         self.values.append(self._new())

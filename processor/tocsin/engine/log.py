@@ -9,6 +9,7 @@ from tocsin.engine.records import Chunks, pack
 from tocsin.plugin import Field, Type
 
 _TAIL_BYTES = 1024
+_RESEALED_ENTRIES = 512
 
 WriteChunk = Callable[[int, msgspec.Raw | None], None]
 
@@ -17,10 +18,11 @@ class Log:
     """Entries are a stamp and an item. A position counts all there ever were.
 
     The newest entries are saved with their key. Once they pass a size, they are sealed in a chunk
-    that is never written again, so a commit's size follows what was added and not what is held.
+    that is written again only if an entry is inserted there, so a commit's size follows what was
+    added and not what is held.
     """
 
-    __slots__ = ("base", "chunks", "head", "items", "stamps")
+    __slots__ = ("base", "chunks", "head", "items", "stamps", "unsealed")
 
     def __init__(self) -> None:
         self.stamps: list[int] = []
@@ -28,6 +30,7 @@ class Log:
         self.base = 0  # The position of the lists' first entry.
         self.head = 0  # How many entries at the lists' start are no longer in the log.
         self.chunks: list[tuple[int, int]] = []
+        self.unsealed: tuple[int, ...] = ()  # The starts of the chunks that the next save deletes.
 
     @property
     def first(self) -> int:
@@ -58,17 +61,18 @@ class Log:
         else:
             self.items.clear()
             self.base = position
-            self._disown_chunks()
+            self.unseal()
 
     def refit(self, old: Sequence[Field], new: Sequence[Field]) -> None:
         """For a log of records: keeps the fields that an edit has kept."""
         if fit := refitting(old, new):
             self.items = list(map(fit, self.items))
-            self._disown_chunks()
+            self.unseal()
 
-    def _disown_chunks(self) -> None:
-        # Marked as holding nothing, they are deleted when the log is next saved.
-        self.chunks = [(start, self.first) for start, _ in self.chunks]
+    def unseal(self, position: int = -1) -> None:
+        """Gives up the chunks from this position on, or else all of them, since their entries have changed."""
+        while self.chunks and self.chunks[-1][1] > position:
+            self.unsealed += (self.chunks.pop()[0],)
 
     def save(self, write: WriteChunk) -> list[Any]:
         first, end, chunks = self.first, self.end, self.chunks
@@ -78,12 +82,25 @@ class Log:
             gone += 1
         del chunks[:gone]
         start = chunks[-1][1] if chunks else first
-        tail = msgspec.Raw(pack(self._part(start - self.base)))
+        if self.unsealed:
+            start = self._reseal(start, write)
+        tail = msgspec.Raw(pack(self._part(start - self.base, len(self.items))))
         if len(tail) <= _TAIL_BYTES:
             return [first, start, tail]
         write(start, tail)
         chunks.append((start, end))
-        return [first, end, self._part(len(self.items))]
+        return [first, end, self._part(len(self.items), len(self.items))]
+
+    def _reseal(self, start: int, write: WriteChunk) -> int:
+        """Writes small chunks, so that the next insertion rewrites little. Gives where the tail starts."""
+        for old in self.unsealed:
+            write(old, None)
+        self.unsealed = ()
+        while (stop := start + _RESEALED_ENTRIES) < self.end:
+            write(start, msgspec.Raw(pack(self._part(start - self.base, stop - self.base))))
+            self.chunks.append((start, stop))
+            start = stop
+        return start
 
     def load(self, saved: list[Any], chunks: Chunks) -> None:
         first, tail_start, tail = saved[:3]
@@ -97,9 +114,9 @@ class Log:
         self.head = first - self.base
         self.compact()
 
-    def _part(self, start: int) -> tuple[Any, Any]:
-        """The stamps and items from this place in the lists on, as they are saved."""
-        return self.stamps[start:], self.items[start:]
+    def _part(self, start: int, stop: int) -> tuple[Any, Any]:
+        """The stamps and items between these places in the lists, as they are saved."""
+        return self.stamps[start:stop], self.items[start:stop]
 
     def _extend(self, stamps: Any, items: Any) -> None:
         self.stamps += stamps

@@ -36,6 +36,7 @@ class _Held:
     drained: int
     """What the sender had said before this parcel."""
     epoch: int
+    ceiling: int
 
 
 @dataclass
@@ -44,16 +45,23 @@ class Lane:
 
     root: int
     clock: int = NO_CLOCK
+    present: int = NO_CLOCK
+    ceiling: int = END_OF_TIME
     taken: int = 0
     epoch: int = 0
     held: deque[_Held] = field(default_factory=deque)
     history: deque[tuple[int, int]] = field(default_factory=deque)
-    """When it sent each recent parcel, and its clock then."""
+    """When it sent each recent parcel, and its reach then."""
     status: SenderStatus = field(default_factory=lambda: SenderStatus(0))
     place: tuple[int, int] = (0, 0)
     """The rows before this offset, and this many of the parcel there, are in hand or taken."""
 
-    def clock_at(self, time: int) -> int:
+    @property
+    def reach(self) -> int:
+        """Other senders' rows up to here need not wait for this one."""
+        return max(self.clock, self.present)
+
+    def reach_at(self, time: int) -> int:
         while len(self.history) > 1 and self.history[1][0] <= time:
             self.history.popleft()
         return self.history[0][1] if self.history and self.history[0][0] <= time else NO_CLOCK
@@ -102,6 +110,22 @@ class Merge:
     def next_epoch(self) -> int:
         return max(self.epoch, min(lane.held[0].epoch if lane.held else lane.epoch for lane in self._ranked))
 
+    @property
+    def present(self) -> int:
+        """How far idle time has brought all senders."""
+        return self._reach()[0]
+
+    @property
+    def limit(self) -> int:
+        """How far the next release will take the clock."""
+        return self._limit()[0]
+
+    @property
+    def ceiling(self) -> int:
+        """How far all senders have come by their records. Rows go on past that in idle time, and periods must not."""
+        awake = [min(lane.clock, lane.ceiling) for lane in self._ranked if not lane.status.resting]
+        return min([END_OF_TIME, *awake, *(held.ceiling for lane in self._ranked for held in lane.held)])
+
     def status(self, now: int) -> SenderStatus:
         """As a sender to the flows after it."""
         lanes = self._ranked
@@ -123,11 +147,17 @@ class Merge:
         if parcel.root not in self.lanes or offset < (lane := self.lanes[parcel.root][parcel.sender]).place[0]:
             return
         done = lane.place[1] if offset == lane.place[0] else 0
+        present, ceiling, _ = parcel.times
+        lane.present, lane.ceiling = (
+            NO_CLOCK if present is None else present,
+            END_OF_TIME if ceiling is None else ceiling,
+        )
         if len(parcel.rows) > done:
-            lane.held.append(_Held(offset, self._fitted(parcel, lane), done, lane.status.drained, parcel.epoch))
+            rows = self._fitted(parcel, lane)
+            lane.held.append(_Held(offset, rows, done, lane.status.drained, parcel.epoch, lane.ceiling))
         lane.clock, lane.status, lane.place = max(lane.clock, parcel.clock), parcel.status, (offset + 1, 0)
         lane.epoch = parcel.epoch
-        lane.history.append((parcel.status.at, lane.clock))
+        lane.history.append((parcel.status.at, lane.reach))
 
     def release(self, script: Progress | None = None) -> list[Row]:
         """The rows whose turn has come. A replay gives the progress that the live run made, and stops there."""
@@ -160,13 +190,16 @@ class Merge:
                 lane.clock, lane.taken, lane.place = clock, taken, (place[0], place[1])
 
     def _limit(self) -> tuple[int, int]:
-        """The last clock, and of that clock the last lane, that no sender can get ahead of any more."""
+        """The last clock, and of that clock the last lane, whose rows may go on. Idle time moves no clock."""
+        return min(self._reach(), (max(lane.clock for lane in self._ranked), _LAST))
+
+    def _reach(self) -> tuple[int, int]:
         lanes = self._ranked
-        sure = min((lane.clock, rank) for rank, lane in enumerate(lanes))
+        sure = min((lane.reach, rank) for rank, lane in enumerate(lanes))
         # A sender is left out only of what was sent before it was last seen idle. One whose worker has
         # died says nothing more, and so is waited for.
         heard = min(lane.status.at for lane in lanes)
-        clocks = [(lane.clock_at(heard), rank) for rank, lane in enumerate(lanes)]
+        clocks = [(lane.reach_at(heard), rank) for rank, lane in enumerate(lanes)]
         awake = [clock for clock, lane in zip(clocks, lanes, strict=True) if not lane.status.resting]
         return max(sure, min(awake) if awake else (max(clocks)[0], _LAST))
 

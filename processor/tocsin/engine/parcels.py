@@ -14,7 +14,7 @@ from tocsin import avro
 from tocsin.compiler.runtime import Key
 from tocsin.engine.departures import Row
 from tocsin.engine.packed_rows import PackedRows
-from tocsin.engine.records import NO_CLOCK
+from tocsin.engine.records import END_OF_TIME, NO_CLOCK
 from tocsin.language.streams import Stream
 from tocsin.plugin import Type
 
@@ -37,6 +37,17 @@ class SenderStatus(NamedTuple):
     """It is idle, but has open periods. It is waited for, or their flushes would be late; and it holds up no finish."""
 
 
+class SenderTimes(NamedTuple):
+    """What a sender knows of time, besides its clock."""
+
+    present: int | None = None
+    """How far idle time has brought it. Other senders' rows up to there need not wait for it."""
+    ceiling: int | None = None
+    """Rows may yet come through it that are dated just after this, so no period may close past it."""
+    newest: int | None = None
+    """The clock of the declared stream that its rows come from, for slower partitions to follow."""
+
+
 @dataclass(slots=True)
 class Parcel:
     flow: str
@@ -50,6 +61,7 @@ class Parcel:
     rows: Sequence[Row] = ()
     epoch: int = 0
     """Of the stored rules that its rows are for. None of the sender's later rows is for an earlier one."""
+    times: SenderTimes = SenderTimes()  # noqa: RUF009
 
 
 class Post:
@@ -58,6 +70,8 @@ class Post:
     def __init__(self, flow: str, root: Stream, carried: Sequence[int], sender: int, partitions: int) -> None:
         self.root = root
         self.clock = NO_CLOCK
+        self.ceiling = END_OF_TIME
+        """The lowest that its flow has had since the last parcels were taken."""
         self.waiting = 0
         self.sent: deque[tuple[int, int]] = deque()
         """The last clock and the number of rows of each lot that the receivers may still be holding."""
@@ -69,6 +83,8 @@ class Post:
         self._places = _places(tuple((name, value.type) for name, value in root.keys.items()), partitions)
 
     def add(self, rows: Sequence[Row], clock: int) -> None:
+        if rows and rows[0][0] < self.clock:  # It has followed a partition that is further on.
+            rows = [(max(row[0], self.clock), *row[1:]) for row in rows]
         self.clock = max(self.clock, clock)
         if not rows:
             return
@@ -93,11 +109,15 @@ class Post:
             ]
             self._epoch = epoch
 
-    def take(self, status: SenderStatus) -> list[tuple[int, Parcel]]:
+    def take(self, status: SenderStatus, times: SenderTimes) -> list[tuple[int, Parcel]]:
         """Every receiver gets at least one parcel, for the sake of the clock."""
         sealed = [(receiver, replace(parcel, status=SenderStatus(status.at))) for receiver, parcel in self._sealed]
         self.waiting, self._sealed = 0, []
-        return [*sealed, *self._empty_bins(status)]
+        last = self._empty_bins(status)
+        for parcels, told in ((sealed, SenderTimes(ceiling=times.ceiling)), (last, times)):
+            for _, parcel in parcels:
+                parcel.times = told
+        return [*sealed, *last]
 
     def _sort(self, rows: Sequence[Row]) -> None:
         places, bins = self._places, self._bins
@@ -131,7 +151,8 @@ def split(parcel: Parcel, size: int) -> list[Parcel]:
     if len(parcel.rows) <= size:
         return [parcel]
     *runs, last = (parcel.rows[start : start + size] for start in range(0, len(parcel.rows), size))
-    parts = [replace(parcel, clock=rows[-1][0], status=SenderStatus(parcel.status.at), rows=rows) for rows in runs]
+    part = replace(parcel, status=SenderStatus(parcel.status.at), times=SenderTimes(ceiling=parcel.times.ceiling))
+    parts = [replace(part, clock=rows[-1][0], rows=rows) for rows in runs]
     return [*parts, replace(parcel, rows=last)]
 
 
@@ -149,6 +170,7 @@ def encode_parcel(parcel: Parcel) -> bytes:
         rows=rows.data,
         epoch=parcel.epoch,
         **parcel.status._asdict(),
+        **parcel.times._asdict(),
     )
 
 
@@ -165,6 +187,7 @@ def decode_parcel(data: bytes) -> Parcel:
         record["ids"],
         rows,
         record["epoch"],
+        SenderTimes(record["present"], record["ceiling"], record["newest"]),
     )
 
 

@@ -1,10 +1,10 @@
 """GROUP BY ... EVERY: each key's open periods, and their flushes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import repeat
 from operator import itemgetter
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from tocsin.compiler.runtime import Key
 from tocsin.engine.cells import Cell
@@ -15,6 +15,7 @@ from tocsin.engine.outputs import Outputs
 from tocsin.engine.records import NO_CLOCK, Chunks
 from tocsin.engine.timers import Timers, in_key_order
 from tocsin.engine.totals import fitted, fold_result, null_of, whole_results
+from tocsin.engine.version1 import upgraded_summary
 from tocsin.language.expressions import Total
 from tocsin.language.relations import Inlet, Periods
 from tocsin.plugin import TIME_MAX, TIME_MIN, Fold, Sketch, Tally
@@ -26,8 +27,39 @@ Period = list[Any]
 """For each total, its number of values and their summary. Last, the totals that an edit added too late for it."""
 
 
+class Shown(NamedTuple):
+    """A key's periods that idle time has passed, for the rules to judge ahead of the flushes."""
+
+    after: int
+    """How many of the sender's rows come before this."""
+    clock: int
+    """That of the flushes at this point."""
+    key: Key
+    rows: list[tuple[Any, ...]]
+    horizon: int
+    """The start of the first period that idle time has not passed."""
+
+
+class _Grown(Cell):
+    """When to show a key's periods again, since one that idle time had passed has had another record."""
+
+    def __init__(self, name: str, show: Callable[[list[Key], int], None], table: KeyTable) -> None:
+        super().__init__(name)
+        self._show, self._table = show, table
+
+    def deadline(self, number: int) -> int | None:
+        return self.values[number]  # type: ignore[no-any-return]
+
+    def ring(self, number: int, present: int) -> None:
+        self.values[self._table.touch(key := self._table.keys[number])] = None
+        self._show([key], present)
+
+
 class OpenPeriods(Cell):
-    """Holds each key's periods by their start. It sends the flushes, and is the alarm for a key with none open."""
+    """Holds each key's periods by their start. It sends the flushes, and is the alarm for a key with none open.
+
+    A period is flushed once, when the clock has passed it. If idle time gets there first, it is only shown.
+    """
 
     def __init__(
         self,
@@ -52,19 +84,42 @@ class OpenPeriods(Cell):
         """The keys that have each period open."""
         self.closed_before = NO_CLOCK
         """As restored. Neither a raised GRACE nor a new partition's slower clock may open what has been flushed."""
+        self.shown_before = NO_CLOCK
+        """Idle time has passed the periods before this, at some point."""
+        self.is_watched = False
+        """Whether anything has a use for the periods that are shown."""
+        self._shown: list[Shown] = []
         self._kind = timers.add(self)
+        self._grown = table.add_cell(_Grown(f"grown:{self._periods.owner}:{self._periods.every}", self._show, table))
+        self._grown_kind = timers.add(self._grown, in_idle_time=True)
+        self._baselined = [
+            (2 * n, total.fingerprint, total.aggregate)
+            for n, total in enumerate(self._totals)
+            if isinstance(total.aggregate, Fold) and total.aggregate.baseline
+        ]
+        self.baselines = Cell(f"{self.name}:baselines")
+        """For each key, the last value of its flushed periods, by the fingerprint of the total that starts from it."""
 
-    def begin(self, number: int, start: int, time: int, clock: int, row: Sequence[Any]) -> Period | None:
+    def begin(self, number: int, start: int, time: int, clock: int, present: int, row: Sequence[Any]) -> Period | None:
         key = self._table.keys[number]
-        if start + self._open_for < clock or start < self.closed_before:
+        if start + self._open_for < min(clock, self._timers.limit) or start < self.closed_before:
             self._outputs.refuse(self._periods.owner, LATE, self._periods.inputs[0], key, time, row, self._known)
             self._timers.set(clock, key, self._kind)  # Or a key with nothing open would stay.
             return None
         period = self.values[number][start] = self._blank.copy()
         for place, total in self._sketched:
             period[place] = _load(total, None)
+        if start + self._open_for < present:
+            self.shown_before = max(self.shown_before, start + self._periods.every)
         self._keys_in(start).append(key)
         return period
+
+    def grown(self, number: int, start: int, present: int) -> None:
+        """For a record in a period before `shown_before`."""
+        deadline = max(start + self._open_for, present)
+        if self._grown.values[number] is None or deadline < self._grown.values[number]:
+            self._grown.values[number] = deadline
+            self._timers.set(deadline, self._table.keys[number], self._grown_kind)
 
     def deadline(self, number: int) -> int | None:
         return TIME_MIN if self._lifetimes.drops_keys and not self.values[number] else None
@@ -72,21 +127,40 @@ class OpenPeriods(Cell):
     def ring(self, number: int, clock: int) -> None:
         self._lifetimes.release(number)
 
-    def flush(self, clock: int) -> None:
-        """What would be due at a clock that will never come, since the input is over."""
+    def close_to(self, clock: int) -> None:
+        """Flushes and closes what this clock would, though the flow's own has not come so far."""
         for start in sorted(start for start in self._members if start + self._open_for < clock):
             self._flush(start)
+        self.closed_before = self.opens_from(clock)
 
-    def columns(self, start: int, periods: Sequence[Period]) -> list[list[Any]]:
+    def so_far(self, periods: Mapping[int, Period], baselines: Mapping[str, Any] | None) -> list[tuple[Any, ...]]:
+        """The records that one key's periods would give if they were flushed now, oldest first."""
+        baselines, rows = dict(baselines or {}), []
+        for start in sorted(periods):
+            columns = self._columns(start, [self._from_baselines(periods[start], baselines)])
+            rows.append(tuple(column[0] for column in columns))
+        return rows
+
+    def _from_baselines(self, period: Period, baselines: dict[str, Any]) -> Period:
+        """Gives the period with the baselines folded in, and moves those on to its last values."""
+        period = period.copy()
+        for place, name, fold in self._baselined:
+            if (count := period[place]) and fold.baseline:
+                before, baselines[name] = baselines.get(name), fold.baseline(period[place + 1])
+                if before is not None:
+                    period[place : place + 2] = count + 1, fold.combine(before, period[place + 1])
+        return period
+
+    def _columns(self, start: int, periods: Sequence[Period], counted: bool = False) -> list[list[Any]]:
         """The bounds of these periods, then their totals."""
         bounds = max(start, TIME_MIN), min(start + self._periods.every, TIME_MAX)
         return [
             *([bound] * len(periods) for bound in bounds),
-            *map(partial(self._results, periods), range(len(self._totals))),
+            *map(partial(self._results, periods, counted), range(len(self._totals))),
         ]
 
-    def _results(self, periods: Sequence[Period], n: int) -> list[Any]:
-        total, no_result = self._totals[n], self._outputs.no_result
+    def _results(self, periods: Sequence[Period], counted: bool, n: int) -> list[Any]:
+        total, no_result = self._totals[n], self._outputs.no_result if counted else lambda: None
         counts, summaries, lacking = (list(map(itemgetter(place), periods)) for place in (2 * n, 2 * n + 1, -1))
         if not any(lacking) and (usual := whole_results(total, summaries, counts)):
             return usual
@@ -99,13 +173,36 @@ class OpenPeriods(Cell):
         if start not in self._members:
             self._members[start] = []
             self._timers.set_shared(start + self._open_for, partial(self._flush, start))
+            if start >= self.shown_before:
+                self._timers.set_shared(start + self._open_for, partial(self._pass, start), in_idle_time=True)
         return self._members[start]
+
+    def _pass(self, start: int) -> None:
+        """The present has passed the period. If the clock has too, it has been flushed just before."""
+        if start in self._members and start >= self.shown_before:
+            self.shown_before = start + self._periods.every
+            self._show(in_key_order(self._members[start]), start + self._open_for + 1)
+
+    def _show(self, keys: list[Key], present: int) -> None:
+        horizon, clock = self.opens_from(present), self.clock(min(self._timers.reached, present))
+        for key in keys:
+            number = self._table.numbers[key]
+            passed = {start: period for start, period in self.values[number].items() if start < horizon}
+            if passed and self.is_watched:
+                rows = self.so_far(passed, self.baselines.values[number] if self._baselined else None)
+                self._shown.append(Shown(len(self._rows), clock, key, rows, horizon))
+            if later := [start for start in self.values[number] if horizon <= start < self.shown_before]:
+                self.grown(self._table.touch(key), min(later), present)
 
     def _flush(self, start: int) -> None:
         members, numbers = in_key_order(self._members.pop(start, [])), self._table.numbers
         for first in range(0, len(members), _AT_ONCE):
             keys = members[first : first + _AT_ONCE]
-            bounds, *rest = self.columns(start, [self.values[numbers[key]].pop(start) for key in keys])
+            periods = [self.values[numbers[key]].pop(start) for key in keys]
+            for n, number in enumerate(map(numbers.__getitem__, keys) if self._baselined else ()):
+                self.baselines.values[number] = self.baselines.values[number] or {}
+                periods[n] = self._from_baselines(periods[n], self.baselines.values[number])
+            bounds, *rest = self._columns(start, periods, counted=True)
             self._rows += zip(repeat(start), bounds, keys, bounds, *rest)
             for key in keys:
                 self._lifetimes.release(numbers[key])
@@ -113,6 +210,11 @@ class OpenPeriods(Cell):
     def take(self) -> list[Row]:
         rows, self._rows = self._rows, []
         return rows
+
+    def take_shown(self) -> list[Shown]:
+        """To be called along with `take`."""
+        shown, self._shown = self._shown, []
+        return shown
 
     def clock(self, own: int) -> int:
         """The start of the earliest period that may yet be flushed. A key that has moved here may bring an old one."""
@@ -130,7 +232,6 @@ class OpenPeriods(Cell):
 
     def take_over(self, old: Self) -> None:
         super().take_over(old)
-        self.closed_before = old.closed_before
         for start, keys in old._members.items():
             self._keys_in(start).extend(keys)
 
@@ -145,13 +246,15 @@ class OpenPeriods(Cell):
 
     def load(self, number: int, key: Key, saved: Any, chunks: Chunks) -> None:
         for start, totals in saved:
-            self.values[number][start] = self.restored(totals)
+            self.values[number][start] = self.restored(start, totals)
             self._keys_in(start).append(key)
 
-    def restored(self, totals: dict[str, Any]) -> Period:
+    def restored(self, start: int, totals: dict[str, Any]) -> Period:
         period: Period = []
         for total in self._totals:
-            count, summary = totals.get(total.fingerprint, (0, None))
+            count, summary, *version = totals.get(total.fingerprint, (0, None))
+            if count and not version:
+                summary = upgraded_summary(total, start, summary)
             period += count, _load(total, summary)
         return [*period, [n for n, total in enumerate(self._totals) if total.fingerprint not in totals]]
 
@@ -160,7 +263,7 @@ class OpenPeriods(Cell):
         for n, total in enumerate(self._totals):
             count, summary = period[2 * n : 2 * n + 2]
             if n not in period[-1]:
-                saved[total.fingerprint] = count, summary if isinstance(total.aggregate, Fold) else summary.save()
+                saved[total.fingerprint] = count, summary if isinstance(total.aggregate, Fold) else summary.save(), 2
         return saved
 
 

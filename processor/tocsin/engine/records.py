@@ -24,8 +24,11 @@ Changes = dict[bytes, bytes | None]
 Chunks = Mapping[int, Any]
 """The sealed parts of one log, by the position of their first entry."""
 
-Clocks = tuple[int, dict[str, int], dict[str, int]]
-"""A space's own, that of each source, and for each GROUP BY the start of the first period that isn't closed."""
+Clocks = Sequence[Any]
+"""A space's own, that of each source, and for each GROUP BY the start of the first period that isn't closed.
+
+Last, and only if there is any, comes what the wall has decided, by name.
+"""
 
 STEP = 2000
 """How many records are saved or restored at once. A restore pauses between steps."""

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from tocsin.compiler.runtime import Column, Key
-from tocsin.engine.captures import Captures
+from tocsin.engine.captures import Captures, Moment
 from tocsin.engine.cells import Cell
 from tocsin.engine.contexts import ActionContext
 from tocsin.engine.episodes import Episode, Last, end_episode, firing_id, next_ordinal
@@ -16,7 +16,7 @@ from tocsin.engine.keys import KeyTable
 from tocsin.engine.outputs import Outputs
 from tocsin.language.plan import Plan
 from tocsin.language.rules import Rule, Step
-from tocsin.plugin import Firing, Status, check_value, to_json
+from tocsin.plugin import TIME_MIN, Firing, Status, check_value, to_json
 
 EPISODE_CELL = "episode:"
 LAST_CELL = "last:"
@@ -40,7 +40,8 @@ class Shared:
 
 
 class RuleState:
-    def __init__(self, rule: Rule, order: int, shared: Shared, latest: Column) -> None:
+    def __init__(self, rule: Rule, order: int, shared: Shared, latest: Column, sees_early: bool) -> None:
+        """`sees_early` says that idle time may show the rule a period ahead of its flush."""
         self.rule = rule
         self.latest = latest
         self.order = order
@@ -56,26 +57,58 @@ class RuleState:
         self.episode_cell = EPISODE_CELL + name if rule.episodic else None
         last = Cell(LAST_CELL + name, type=Last)
         since = Cell(f"since:{self.name}", precious=True)
+        ending = Cell(f"ending:{self.name}", precious=True)
+        early = Cell(f"early:{name}", precious=True)
         episodes = Cell(EPISODE_CELL + name, precious=True, type=Episode)
         steps = {step.name: Cell(f"action:{name}:{step.name}", precious=True) for step in rule.steps}
         self.last, self.since, self.episodes = last.values, since.values, episodes.values
+        self.ending = ending.values
+        """Since when UNTIL has held, where it has a FOR."""
+        self.early = early.values
+        """For a rule with no episodes: the periods that it has fired for ahead of their flush."""
+        self._keeps_early = sees_early and not rule.episodic
         self.step_states = {step: cell.values for step, cell in steps.items()}
         self.cells = [
             last,
             *steps.values(),
             *([since] if rule.hold else []),
+            *([ending] if rule.until_hold else []),
+            *([early] if self._keeps_early else []),
             *([episodes] if rule.episodic else []),
         ]
         for cell in self.cells:
             shared.table.add_cell(cell)
 
+    def time_of(self, number: int) -> int:
+        """The key's latest time as this rule sees it. Its own timers move that on, for no other rule or window."""
+        last = self.last[number]
+        return int(max(self.latest[number], last[1]) if last else self.latest[number])
+
+    def is_open(self, number: int) -> bool:
+        return self.rule.episodic and self.episodes[number] is not None
+
+    def since_of(self, number: int) -> int | None:
+        return self.since[number] if self.rule.hold else None
+
+    def throttled_until(self, number: int) -> int:
+        last = self.last[number]
+        return int(last[0] + self.rule.throttle) if last and self.rule.throttle else TIME_MIN
+
+    def fired_early(self, number: int, start: int) -> bool:
+        return self._keeps_early and start in (self.early[number] or ())
+
+    def note_flush(self, number: int, start: int) -> None:
+        """Forgets the early firings for periods up to this one."""
+        if self._keeps_early and self.early[number]:
+            self.early[number] = [early for early in self.early[number] if early > start] or None
+
     def fire(
-        self, number: int, time: int, index: int, row: tuple[Any, ...], values: tuple[Any, ...], clock: int
+        self, number: int, time: int, index: int, row: tuple[Any, ...], values: tuple[Any, ...], present: int
     ) -> None:
         if self.witness:
             self.witness(number, time, index, row, values)
-        else:
-            self.fire_for(number, time, index, partial(self.contents, row), values, clock)
+        elif not self.fired_early(number, time):
+            self.fire_for(number, time, index, partial(self.contents, row), values, present)
 
     def fire_for(
         self,
@@ -84,12 +117,16 @@ class RuleState:
         index: int,
         contents: Callable[[], dict[str, Any]],
         values: tuple[Any, ...],
-        clock: int,
+        present: int,
+        at: int = TIME_MIN,
+        ahead: int = 0,
     ) -> None:
-        latest = self.latest[number]
+        """`at` is the moment of a firing with no record. `ahead` counts the unflushed periods up to an early one."""
+        latest = max(self.time_of(number), at)
         ordinal = next_ordinal(self.last[number], latest)
         self.last[number] = (latest, latest, ordinal)
-        context = _FiringContext(self, number, clock, partial(self._firing, number, time, index, contents, ordinal))
+        make_firing = partial(self._firing, number, time, index, contents, latest, ordinal)
+        context = _FiringContext(self, number, make_firing, Moment(latest, present, ahead))
         remaining = iter(values)
         for step in self.rule.steps:
             context.step = step
@@ -101,16 +138,19 @@ class RuleState:
             self.shared.open_episodes[key] = self.shared.open_episodes.get(key, 0) + 1
         context.publish(self._listed)
 
-    def resolve(self, number: int, time: int, index: int, row: tuple[Any, ...]) -> None:
-        self.end(number, time=time, index=index, **self.contents(row))
+    def resolve(self, number: int, time: int, index: int, row: tuple[Any, ...], reason: str) -> None:
+        self.end(number, time=time, index=index, reason=reason or None, **self.contents(row))
 
-    def end(self, number: int, **changes: Any) -> None:
+    def end(self, number: int, at: int = TIME_MIN, **changes: Any) -> None:
+        """`changes` are the fields in which the end differs from the start. `at` is as for a firing."""
         shared = self.shared
         if self.rule.episodic and (episode := self.episodes[number]):
             self.episodes[number] = None
             if left := shared.open_episodes.pop(key := shared.table.keys[number]) - 1:
                 shared.open_episodes[key] = left
-            latest = self.latest[number]
+            if self.rule.until_hold:
+                self.ending[number] = None
+            latest = max(self.latest[number], at)
             self.last[number] = end_episode(
                 episode, self.last[number], latest, shared.plan.catalog, shared.outputs, **changes
             )
@@ -120,11 +160,11 @@ class RuleState:
             self.since[number] = None
 
     def _firing(
-        self, number: int, time: int, index: int, contents: Callable[[], dict[str, Any]], ordinal: int
+        self, number: int, time: int, index: int, contents: Callable[[], dict[str, Any]], latest: int, ordinal: int
     ) -> Firing:
         rule, table = self.rule, self.shared.table
         key = rule.stream.key_object(table.keys[number])
-        id = firing_id(self._origin(number), self.latest[number], ordinal, self._status)
+        id = firing_id(self._origin(number), latest, ordinal, self._status)
         return Firing(
             id,
             id,
@@ -161,11 +201,11 @@ class _FiringContext(ActionContext):
     step: Step
     values: Mapping[str, Any]
 
-    def __init__(self, rule: RuleState, number: int, clock: int, make_firing: partial[Firing]) -> None:
+    def __init__(self, rule: RuleState, number: int, make_firing: partial[Firing], moment: Moment) -> None:
         super().__init__(rule.shared.outputs, make_firing)
         self._rule = rule
         self._number = number
-        self._clock = clock
+        self._moment = moment
         self.memos: list[tuple[str, bytes]] = []
 
     @property
@@ -193,8 +233,7 @@ class _FiringContext(ActionContext):
         if (span := self.step.needs.history) is None:
             raise ValueError("prepare() asked for no history")
         encoded = msgspec.json.encode(memo)
-        captures, latest = self._rule.shared.captures, self._rule.latest[self._number]
-        captures.start(self._number, self._action, name, encoded, span, self.firing, latest, self._clock)
+        self._rule.shared.captures.start(self._number, self._action, name, encoded, span, self.firing, self._moment)
 
     def cancel_capture(self, name: str) -> None:
         self._rule.shared.captures.cancel(self._number, self._action, name)

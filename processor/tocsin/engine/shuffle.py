@@ -1,25 +1,29 @@
 """The ways between an engine's flows: straight on within the partition, or through the shuffle."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Any, cast
 
 from tocsin.compiler.runtime import Key
 from tocsin.engine.intake import Batch
 from tocsin.engine.merge import Merge, Progress
-from tocsin.engine.parcels import MOST_AHEAD, Parcel, Post, SenderStatus
+from tocsin.engine.parcels import MOST_AHEAD, Parcel, Post, SenderStatus, SenderTimes
 from tocsin.engine.periods import OpenPeriods
-from tocsin.engine.records import NO_CLOCK
+from tocsin.engine.records import END_OF_TIME, NO_CLOCK
+from tocsin.engine.source_clock import SourceClock
 from tocsin.engine.space import KeySpace
+from tocsin.engine.ticks import Tick
 from tocsin.language.plan import Plan
-from tocsin.language.relations import Inlet
+from tocsin.language.relations import Inlet, Periods
 from tocsin.language.streams import Stream
 
 
 class Shuffle:
-    def __init__(self, plan: Plan, spaces: list[KeySpace], partition: int, partitions: int) -> None:
+    def __init__(
+        self, plan: Plan, spaces: list[KeySpace], sources: Mapping[str, SourceClock], partition: int, partitions: int
+    ) -> None:
         """`spaces` come after those that feed them."""
-        self.spaces = spaces
+        self.spaces, self._sources = spaces, sources
         self.merges = {s.name: Merge(plan, s.flow, partitions) for s in spaces if s.flow.shuffled}
         self.posts = {
             (space.name, root.name): Post(space.name, root, plan.carried(root), partition, partitions)
@@ -30,6 +34,14 @@ class Shuffle:
             root: plan.origins(plan.feeder_of(root)) if isinstance(root, Inlet) else [root.name]
             for root in (*plan.sources, *plan.inlets.values())
         }
+        self.meets: dict[str, set[str]] = {}
+        """For each source that is shuffled: itself, and all that it meets there, directly or by way of others."""
+        for space in (space for space in spaces if space.flow.shuffled):
+            names = {source.name for root in space.flow.roots for source in root.sources}
+            names = names.union(*(self.meets.get(name, ()) for name in names))
+            self.meets |= dict.fromkeys(names, names)
+        self._newest: dict[str, int] = {}
+        """Each source's largest clock that any partition has told of."""
         self._saved: dict[str, Any] = {}
 
     @property
@@ -63,15 +75,66 @@ class Shuffle:
         """After the space has run."""
         for sender in space.state.senders:
             rows, name = sender.take(), sender.inlet.name
-            clock = NO_CLOCK if space.clock == NO_CLOCK else sender.clock(space.clock)
-            clock = max(clock, rows[-1][0]) if rows else clock  # See `flush_ended`.
+            flushes = isinstance(sender, OpenPeriods)
+            shown = sender.take_shown() if isinstance(sender, OpenPeriods) else []
+            clock = NO_CLOCK if space.clock == NO_CLOCK else sender.clock(space.closed if flushes else space.clock)
             for post in self.posts_to(name):
                 post.add(rows, clock)
-            for reader in self.spaces:
-                if not reader.flow.shuffled and reader.flow.roots[0].name == name:
-                    reader.feed_rows(rows)
-                    reader.move_to(clock)
-                    self.pass_on(reader)
+                post.ceiling = END_OF_TIME if flushes else min(post.ceiling, space.timers.limit)
+            for reader in self._readers_of(name):
+                fed = 0
+                for early in shown:
+                    reader.feed_rows(rows[fed : early.after])
+                    reader.show(early)
+                    fed = early.after
+                reader.feed_rows(rows[fed:] if fed else rows)
+                reader.move_to(clock)
+                self.pass_on(reader)
+
+    def pass_on_time(self, space: KeySpace) -> None:
+        """After a tick: hands on the space's rows, and then its ceiling and its idle time."""
+        self.pass_on(space)
+        for sender in space.state.senders if space.present > NO_CLOCK else ():
+            for reader in self._readers_of(sender.inlet.name):
+                if isinstance(sender, OpenPeriods):
+                    reader.idle(sender.opens_from(space.present))
+                else:
+                    reader.hold(space.ceiling)
+                    reader.idle(space.present)
+                self.pass_on_time(reader)
+
+    def watch_periods(self) -> None:
+        """To be called whenever the spaces have changed."""
+        for sender in (sender for space in self.spaces for sender in space.state.senders):
+            if isinstance(sender, OpenPeriods):
+                sender.is_watched = any(reader.state.early_periods for reader in self._readers_of(sender.inlet.name))
+
+    def furthest(self, source: str) -> int:
+        """The largest clock, in any partition, of this source and those that it meets."""
+        return max([NO_CLOCK, *(self._newest.get(name, NO_CLOCK) for name in self.meets.get(source, ()))])
+
+    def follow(self, source: str, clock: int) -> None:
+        """Lets the shuffle go on to this clock without the source. What stays within the partition is not affected."""
+        for post in self.posts_to(source):
+            post.add((), clock)
+        for space in self.spaces:
+            if any(driver.name == source for driver in space.drivers):
+                self._follow(space, clock)
+
+    def holds(self, merged: bool) -> Iterator[Tick]:
+        """What to decide before a merge, and after it, so that no period closes past an idle sender's clock."""
+        for space in self.spaces:
+            if merge := self.merges.get(space.name):
+                # It is lowered before rows are taken, and raised only after those that it waited for.
+                ceiling = END_OF_TIME if merged and merge.ceiling >= merge.clock else max(merge.ceiling, space.closed)
+                if space.ceiling < ceiling if merged else ceiling < min(space.ceiling, merge.limit):
+                    yield Tick("hold", space.name, ceiling)
+
+    def idle_ticks(self) -> Iterator[Tick]:
+        """For the shuffled spaces whose senders are all idle."""
+        for space in self.spaces:
+            if (merge := self.merges.get(space.name)) and not merge.holds_rows and merge.present > space.present:
+                yield Tick("idle", space.name, merge.present)
 
     def begin_epoch(self, origin: str, epoch: int) -> None:
         if merge := self.merges.get(origin):
@@ -79,17 +142,6 @@ class Shuffle:
         for post in self.posts.values():
             if origin in self._origins[post.root]:
                 post.begin_epoch(epoch)
-
-    def flush_ended(self, now: int, ended: Mapping[str, SenderStatus], clocks: Sequence[int]) -> None:
-        """Flushes the groups that only those sources feed, up to a clock for each space.
-
-        Nobody waits for a source that has ended, so these would be late if they were left for the very end.
-        """
-        for space, clock in zip(self.spaces, clocks, strict=True):
-            for sender in space.state.senders if clock > space.clock else ():
-                if isinstance(sender, OpenPeriods) and self._status_of(sender.inlet, now, ended).resting:
-                    sender.flush(clock)
-                    self.pass_on(space)
 
     def send(
         self, now: int, sources: Mapping[str, SenderStatus], more_may_come: bool = False
@@ -99,11 +151,14 @@ class Shuffle:
             status = self._status_of(post.root, now, sources)
             if more_may_come and status.resting and self._has_open_periods(post.root):
                 status = status._replace(resting=False, holding=True)
-            yield from post.take(status)
+            yield from post.take(status, self._take_times(post, sources))
 
     def receive(self, parcel: Parcel, offset: int) -> None:
         if merge := self.merges.get(parcel.flow):
             merge.receive(parcel, offset)
+            if parcel.times.newest is not None and (post := self.posts.get((parcel.flow, parcel.root))):
+                for source in self._origins[post.root]:
+                    self._newest[source] = max(self._newest.get(source, NO_CLOCK), parcel.times.newest)
 
     def merge(self, script: Mapping[str, Progress] | None = None) -> int:
         """Runs the rows whose turn has come, and gives their number."""
@@ -146,6 +201,43 @@ class Shuffle:
                 if post := self.posts.get((space.name, name)):
                     post.clock = clock
                     post.sent += map(tuple, sent)
+
+    def _readers_of(self, inlet: str) -> list[KeySpace]:
+        """Those within the partition."""
+        return [space for space in self.spaces if not space.flow.shuffled and space.flow.roots[0].name == inlet]
+
+    def _leads_out(self, inlet: str) -> bool:
+        """Whether rows of this inlet come to a shuffle."""
+        onward = (sender.inlet.name for reader in self._readers_of(inlet) for sender in reader.state.senders)
+        return bool(self.posts_to(inlet)) or any(map(self._leads_out, onward))
+
+    def _follow(self, space: KeySpace, clock: int) -> None:
+        for sender in (sender for sender in space.state.senders if self._leads_out(sender.inlet.name)):
+            if isinstance(sender, OpenPeriods):
+                sender.close_to(clock)
+                self.pass_on(space)
+                continue
+            for post in self.posts_to(sender.inlet.name):
+                post.add((), clock)
+            for reader in self._readers_of(sender.inlet.name):
+                self._follow(reader, clock)
+
+    def _take_times(self, post: Post, looked_at: Collection[str]) -> SenderTimes:
+        """Only a worker looks at its sources, so a replay tells of no idle time."""
+        names = self._origins[post.root]
+        sources = [self._sources[name] for name in names if name in self._sources and name in looked_at]
+        feeder = next((s for s in self.spaces if any(sender.inlet is post.root for sender in s.state.senders)), None)
+        present = None
+        if not post.root.holdback and (sources or names[0] in self.merges):  # Or flushes may yet come before it.
+            present = feeder.present if feeder else sources[0].present - sources[0].reorder
+        ceiling, post.ceiling = post.ceiling, END_OF_TIME
+        if feeder and not isinstance(cast(Inlet, post.root).outlet, Periods):
+            ceiling = min(ceiling, feeder.timers.limit)
+        return SenderTimes(
+            present if present is not None and present > post.clock else None,
+            ceiling if ceiling < post.clock else None,
+            min((source.clock - source.reorder for source in sources), default=None),
+        )
 
     def _has_open_periods(self, root: Stream) -> bool:
         """On the way to the root, within this partition."""

@@ -11,8 +11,8 @@ from tocsin.engine.handover import hand_over
 from tocsin.engine.intake import Batch
 from tocsin.engine.leftovers import Leftovers
 from tocsin.engine.outputs import OVER_A_CAP
-from tocsin.engine.periods import OpenPeriods
-from tocsin.engine.records import NO_CLOCK, STEP, Changes, Clocks, SavedSpace, StateWriter
+from tocsin.engine.periods import OpenPeriods, Shown
+from tocsin.engine.records import END_OF_TIME, NO_CLOCK, STEP, Changes, Clocks, SavedSpace, StateWriter
 from tocsin.engine.state import FlowState, Surroundings
 from tocsin.engine.timers import in_key_order, key_order
 from tocsin.language.flows import Flow
@@ -27,11 +27,21 @@ class KeySpace:
     def __init__(self, plan: Plan, flow: Flow, around: Surroundings, changes: Changes) -> None:
         self.name, self.flow = flow.space, flow
         self.clock = NO_CLOCK
+        self.present = NO_CLOCK
+        """The clock, and the idle time since it last moved."""
+        self.ceiling = END_OF_TIME
+        """Nothing is closed past this, since a sender of the shuffle has not come further."""
+        self.paused_at: int | None = None
+        """While no timer may ring: how far periods were closed when that began."""
+        self._idled_to = NO_CLOCK
+        """How far idle time came since the last record. It tells how far behind the next one is."""
+        self._ringing_at = NO_CLOCK
+        self._presents: dict[str, int] = {}
         self.clocks: dict[str, int] = {}
         """Of each source that it reads directly. The flow's own goes no further than the slowest."""
         self.closing = False
         """The input is over for good: groups flush, and nothing more expires."""
-        self._saved_clocks: Clocks = (NO_CLOCK, {}, {})
+        self._saved_clocks: Clocks = [NO_CLOCK, {}, {}]
         self._plan, self._outputs = plan, around.outputs
         self.state = FlowState(plan, flow, around, StateWriter(self.name, changes), self._expire, self._run_expiry)
         self.table, self.grid, self.timers = self.state.table, self.state.grid, self.state.timers
@@ -41,6 +51,11 @@ class KeySpace:
         self.state.lifetimes.arm(self.state.captures)
         width = len(plan.carried(flow.roots[0])) if len(flow.roots) == 1 else 2
         self._no_columns = [[None]] * width
+
+    @property
+    def closed(self) -> int:
+        """How far periods are closed."""
+        return min(self.clock, self.timers.limit)
 
     def feed(self, source: str, batch: Batch) -> None:
         marks = batch.marks
@@ -77,8 +92,34 @@ class KeySpace:
         self.move_to(min(self.clocks.values()))
 
     def move_to(self, clock: int) -> None:
-        self._expire(max(self.clock, clock))
-        self.clock = max(self.clock, clock)
+        if clock > self.clock:
+            self._expire(clock)
+            self.clock = self.present = clock
+
+    def idle(self, present: int, source: str = "") -> None:
+        """Rings the timers that idle time may. Signals wait for the slowest of their sources."""
+        if len(self.drivers) > 1:
+            self._presents[source] = present
+            present = min((max(c, self._presents.get(name, c)) for name, c in self.clocks.items()), default=present)
+        if present > self.clock:
+            self._expire(self.clock, present)
+            self._idled_to = present
+        self.present = max(self.clock, present)
+
+    def hold(self, ceiling: int) -> None:
+        self.ceiling = max(ceiling, self.closed)
+        self._set_limit()
+
+    def pause(self, paused: bool) -> None:
+        self.paused_at = self.closed if paused else None
+        self._set_limit()
+
+    def show(self, shown: Shown) -> None:
+        """In a flow of flushes: lets the rules judge a key's periods early."""
+        self.move_to(shown.clock)
+        self.present = max(self.clock, min(self.present, shown.horizon))
+        if self.state.early_periods:
+            self.state.early_periods.show(shown.key, shown.rows, shown.horizon)
 
     def end(self, source: str) -> None:
         """Runs the slots that waited for the source."""
@@ -88,7 +129,7 @@ class KeySpace:
             nothing = [[None] for _ in self.drivers[0].fields]
             for key in sorted(self.table.numbers):
                 self.grid.look_ahead(self.table.numbers[key])
-                self._loop(None, [key], [0], [NO_CLOCK], nothing, self.clock)
+                self._loop(None, [key], [0], [NO_CLOCK], nothing, self.clock, self.present, NO_CLOCK)
 
     def finish(self) -> None:
         for key in in_key_order(self.table.numbers) if self.flow.spans else ():
@@ -96,25 +137,23 @@ class KeySpace:
 
     def save(self) -> None:
         self.table.save()
-        if (self.clock, self.clocks) != self._saved_clocks[:2]:
-            closed = {periods.name: periods.opens_from(self.clock) for periods in self._periods}
-            self._saved_clocks = self.clock, dict(self.clocks), closed
-            self.table.writer.clocks(self._saved_clocks)
+        if (clocks := self._clocks()) != self._saved_clocks:
+            self._saved_clocks = clocks
+            self.table.writer.clocks(clocks)
 
     def take_over(self, old: "KeySpace") -> None:
         """From the same flow under other stored rules."""
-        self.clock, self.clocks, self._saved_clocks = old.clock, old.clocks, old._saved_clocks
+        self._set_clocks(old._clocks())
+        self._saved_clocks = old._saved_clocks
         hand_over(old.state, self.state, self.clock)
         for number in reversed(range(len(self.table.keys))) if self.state.lifetimes.drops_keys else ():
             self.state.lifetimes.release(number)
+        self._expire(self.clock, self.present)
 
     def load(self, saved: SavedSpace) -> Iterator[None]:
         if saved.clocks:
-            self.clock, clocks, closed = saved.clocks
-            self.clocks = {source.name: clocks[source.name] for source in self.drivers if source.name in clocks}
-            self._saved_clocks = self.clock, clocks, closed
-            for periods in self._periods:
-                periods.closed_before = closed.get(periods.name, NO_CLOCK)
+            self._set_clocks(saved.clocks)
+            self._saved_clocks = saved.clocks
         table, keys = self.table, saved.keys
         with_leftovers: list[int] = []
         for start in range(0, len(keys), STEP):
@@ -130,7 +169,39 @@ class KeySpace:
             if not self.state.lifetimes.pins(number):
                 table.remove(number)
                 yield
-        self._expire(self.clock)
+        self._expire(self.clock, self.present)
+
+    def _clocks(self) -> Clocks:
+        closed = {p.name: p.opens_from(self.closed) for p in self._periods if self.clock > NO_CLOCK}
+        by_the_wall = {
+            "present": self.present if self.present > self.clock else None,
+            "presents": dict(self._presents) or None,
+            "idled to": self._idled_to if self._idled_to > NO_CLOCK else None,
+            "ceiling": self.ceiling if self.ceiling < END_OF_TIME else None,
+            "paused at": self.paused_at,
+            "shown": {p.name: p.shown_before for p in self._periods if p.shown_before > NO_CLOCK} or None,
+        }
+        given = {name: value for name, value in by_the_wall.items() if value is not None}
+        return [self.clock, dict(self.clocks), closed, *([given] if given else [])]
+
+    def _set_clocks(self, saved: Clocks) -> None:
+        self.clock, clocks, closed, by_the_wall, *_ = *saved, {}
+        self.clocks = {source.name: clocks[source.name] for source in self.drivers if source.name in clocks}
+        self.present, self._presents = by_the_wall.get("present", self.clock), dict(by_the_wall.get("presents", {}))
+        self._idled_to = by_the_wall.get("idled to", NO_CLOCK)
+        self.ceiling, self.paused_at = by_the_wall.get("ceiling", END_OF_TIME), by_the_wall.get("paused at")
+        self.timers.limit = self._limit
+        for periods in self._periods:
+            periods.closed_before = closed.get(periods.name, NO_CLOCK)
+            periods.shown_before = by_the_wall.get("shown", {}).get(periods.name, NO_CLOCK)
+
+    @property
+    def _limit(self) -> int:
+        return self.ceiling if self.paused_at is None else min(self.ceiling, self.paused_at)
+
+    def _set_limit(self) -> None:
+        self.timers.limit = self._limit
+        self._expire(self.clock, self.present)
 
     def _load_keys(self, start: int, saved: SavedSpace) -> list[int]:
         """A step of them. Gives the numbers of those that have cells which the plan has not."""
@@ -146,12 +217,12 @@ class KeySpace:
         self, source: str, keys: Sequence[Key], times: Sequence[int], marks: Sequence[int], columns: Sequence[Any]
     ) -> None:
         if not self.state.caps.near(keys):
-            self.clock = self._loop(source, keys, times, marks, columns, self.clock)
+            self._run_loop(source, keys, times, marks, columns)
             return
         for key, time, mark, *row in zip(keys, times, marks, *columns, strict=True):
             self.move_to(mark)
             if (reason := self.state.caps.refusal(key, time)) is None:
-                self._loop(source, [key], [time], [mark], [[value] for value in row], self.clock)
+                self._run_loop(source, [key], [time], [mark], [[value] for value in row])
                 continue
             root = next((root for root in self.flow.roots if root.name == source), self.flow.roots[0])
             if self.flow.shuffled and len(self.flow.roots) > 1:
@@ -159,25 +230,29 @@ class KeySpace:
             self._outputs.refuse(root.title, reason, root, key, time, row, self._plan.carried(root))
             self._outputs.add_one(OVER_A_CAP)
 
-    def _expire(self, clock: int) -> None:
-        """Runs the timers that are due. This may renumber keys."""
-        timers = self.timers
-        self.state.lifetimes.clock = clock
-        while timers.due < clock:
-            if (entry := timers.pop()) is None:
-                continue
-            entered, key, kind = entry
-            alarm, number = timers.alarms[kind], self.table.numbers.get(key)
-            if number is None or (deadline := alarm.deadline(number)) is None:
-                continue
-            if deadline > entered:
-                timers.set(deadline, key, kind)
-            elif not self.closing or isinstance(alarm, OpenPeriods):
-                # It happens as soon as it is due, however much later that is noticed.
-                alarm.ring(number, max(entered + 1, self.clock))
+    def _run_loop(
+        self, source: str, keys: Sequence[Key], times: Sequence[int], marks: Sequence[int], columns: Sequence[Any]
+    ) -> None:
+        clock = self._loop(source, keys, times, marks, columns, self.clock, self.present, self._idled_to)
+        self._idled_to = NO_CLOCK
+        if clock > self.clock:
+            self.clock = self.present = clock
 
-    def _run_expiry(self, index: Index, key: Key, time: int, clock: int) -> None:
-        self._loop(index.name, [key], [time], [clock], self._no_columns, clock)
+    def _expire(self, clock: int, present: int | None = None) -> None:
+        """Runs the timers that are due. This may renumber keys."""
+        if self.paused_at is not None:
+            return
+        self._ringing_at = clock
+        for alarm, number, deadline in self.timers.take_due(
+            clock, clock if present is None else present, self.table.numbers
+        ):
+            if not self.closing or isinstance(alarm, OpenPeriods):
+                # It happens as soon as it is due, however much later that is noticed.
+                alarm.ring(number, max(deadline + 1, self.clock))
+
+    def _run_expiry(self, index: Index, key: Key, time: int, present: int) -> None:
+        clock = min(present, self._ringing_at)
+        self._loop(index.name, [key], [time], [clock], self._no_columns, clock, present, NO_CLOCK)
 
     def _close(self, number: int, leftovers: Leftovers) -> None:
         captures = self.state.captures

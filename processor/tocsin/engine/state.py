@@ -6,35 +6,40 @@ from functools import partial
 from itertools import compress
 from typing import Any
 
+from tocsin.compiler.again import compile_again
 from tocsin.compiler.algebra import needs_passes
-from tocsin.compiler.runtime import Column, Key, Table
+from tocsin.compiler.runtime import Column, Key, Table, Verdict
 from tocsin.engine.caps import Caps
 from tocsin.engine.captures import Captures
 from tocsin.engine.cells import Cell, LogCell, NullableCell, ScratchCell, WholeCell
 from tocsin.engine.completions import Completions
 from tocsin.engine.departures import EntrySender, Sender
+from tocsin.engine.early_periods import EarlyPeriods
 from tocsin.engine.grid import Grid
 from tocsin.engine.indexes import Entries, PartnerCell
+from tocsin.engine.judging import Judge
 from tocsin.engine.keys import C, KeyTable
 from tocsin.engine.lifetimes import Lifetimes
 from tocsin.engine.live_groups import LiveGroupCell
 from tocsin.engine.log import Log
 from tocsin.engine.lookups import Finder, LookupTable
+from tocsin.engine.newest import Lags, Newest
 from tocsin.engine.outputs import Outputs
 from tocsin.engine.periods import OpenPeriods
+from tocsin.engine.quiet import Quiet, Wakes
 from tocsin.engine.records import NO_CLOCK, StateWriter
-from tocsin.engine.ring import RingCell, fits_ring, sums_floats
+from tocsin.engine.ring import RingCell, fits_ring
 from tocsin.engine.rules import RuleState, Shared
 from tocsin.engine.timers import Timers
-from tocsin.engine.windows import FoldWindow, SumWindow, TallyWindow
+from tocsin.engine.window_cells import WindowCell, WindowState
 from tocsin.language.expressions import Window
 from tocsin.language.flows import Flow
 from tocsin.language.nulls import expects_misses
 from tocsin.language.plan import Plan
+from tocsin.language.recomputing import periods_of, recomputed
 from tocsin.language.relations import EntryOutlet, Index, LiveGroups, LookedUp, Outlet, Paired, Periods
 from tocsin.language.rules import Rule
 from tocsin.language.streams import Feed, Stream
-from tocsin.plugin import Fold
 
 
 @dataclass(frozen=True)
@@ -76,7 +81,16 @@ class FlowState:
         self.indexes: list[Entries] = []
         self.rules: dict[Rule, RuleState] = {}
         self._completions: dict[Rule, Completions] = {}
-        self._partners: list[PartnerCell] = []
+        self._partners: dict[Paired, PartnerCell] = {}
+        self._windows: dict[str, WindowState] = {}
+        self._newest: dict[Stream, Newest] = {}
+        self._lags: dict[Stream, Lags] = {}
+        self._quiet: dict[Rule, Quiet] = {}
+        self._wakes = Wakes(self.timers, self._windows)
+        self.early_periods: EarlyPeriods | None = None
+        if not flow.shuffled and periods_of(flow.roots[0]) and (flow.rules or flow.all_of(Index)):
+            self.early_periods = self._wakes.early_periods = EarlyPeriods(flow.roots[0], table, self.lifetimes)
+            self.lifetimes.pinned.append(table.add_cell(self.early_periods))
         self.open_episodes: dict[Key, int] = {}
         self._episodes: list[Column] = []
         self._variables: dict[str, Column] = {}
@@ -89,12 +103,17 @@ class FlowState:
     def has_timers(self) -> bool:
         return bool(self.timers.alarms or self.lifetimes.by_name)
 
+    @property
+    def wakes(self) -> Wakes | None:
+        return self._wakes if self._wakes.rules else None
+
     def resume(self, numbers: range) -> None:
         """For keys whose cells have just been filled: all that follows from them."""
         keys = self.table.keys[numbers.start : numbers.stop]
         for episodes in self._episodes:
             for key in compress(keys, episodes[numbers.start : numbers.stop]):
                 self.open_episodes[key] = self.open_episodes.get(key, 0) + 1
+        self._wakes.resume(numbers)
         for kind, alarm in enumerate(self.timers.alarms):
             for key, deadline in zip(keys, map(alarm.deadline, numbers), strict=True):
                 if deadline is not None:
@@ -103,17 +122,14 @@ class FlowState:
     def retire(self, root: Stream, number: int, clock: int) -> None:
         """A tombstone takes the key's entries out with no expiry, and leaves it no partner."""
         key = self.table.keys[number]
-        for cell in (cell for cell in self._partners if root in cell.stream.origins):
+        for cell in (cell for cell in self._partners.values() if root in cell.stream.origins):
             cell.reset(self.touch(key), key)
         for entries in (entries for entries in self.indexes if root in entries.index.origins):
             self._leave_groups(entries, 0, self.touch(key), clock)
             entries.reset(number, key)
             for rule, state in self.rules.items():
                 if entries.index in rule.stream.spine:
-                    state.end(number, time=state.latest[number], reason="the key was retired")
-                    state.start_over(number)
-                    if rule in self._completions:
-                        self._completions[rule].values[number] = None
+                    self._withdraw(rule, "the key was retired", number, state.time_of(number))
 
     def timeline(self, stream: Stream) -> Column:
         if self.flow.tick or set(stream.timeline) == {root.name for root in self.flow.roots}:
@@ -139,6 +155,8 @@ class FlowState:
         return self._add(WholeCell(f"count:{stream.name}"), stream).values
 
     def variable(self, name: str) -> Column:
+        if name in self._variables:
+            return self._variables[name]
         variable = self._plan.variables[name]
         cell = NullableCell(variable.cell_name, variable.initial, precious=True)
         self._variables[name] = self.table.add_cell(cell).values
@@ -148,29 +166,30 @@ class FlowState:
         return cell.values
 
     def window(self, window: Window) -> RingCell | Column:
-        stream, aggregate = self.flow.streams[window.stream], window.aggregate
-        if fits_ring(window):
-            return self._add(RingCell(f"ring:{window.fingerprint}", window), stream)
-        folding = SumWindow if sums_floats(window) else FoldWindow
-        new_log = partial(folding, aggregate) if isinstance(aggregate, Fold) else partial(TallyWindow, aggregate)
-        logs = self._add(LogCell(f"window:{window.fingerprint}", new_log, self.table.writer), stream).values
+        stream, name = self.flow.streams[window.stream], window.fingerprint
+        fits = fits_ring(window)
+        cell = RingCell(f"ring:{name}", window) if fits else WindowCell(f"window:{name}", window, self.table.writer)
+        self._windows[name] = WindowState(window, self._add(cell, stream), self.timeline(stream))
         if window.timed and not self.flow.tick:
-            self.caps.windows.append((logs, window.width))
-        return logs
+            self.caps.windows.append((cell.values, window.width))
+        return cell if isinstance(cell, RingCell) else cell.values
 
     def window_counts(self, window: Window) -> Column:
         cell = Cell(f"filled:{window.fingerprint}", 0, precious=True)
-        return self._add(cell, self.flow.streams[window.stream]).values
+        self._windows[window.fingerprint].counts = self._add(cell, self.flow.streams[window.stream]).values
+        return cell.values
 
     def partners(self, paired: Paired) -> Column:
-        self._partners.append(PartnerCell(paired.inputs[1], paired.name))
-        return self._add(self._partners[-1], paired.inputs[1]).values
+        if paired not in self._partners:
+            self._partners[paired] = self._add(PartnerCell(paired.inputs[1], paired.name), paired.inputs[1])
+        return self._partners[paired].values
 
     def finder(self, stream: LookedUp) -> Finder:
         return self._around.lookups[stream.table.name].finder(stream.match)
 
     def entries(self, index: Index) -> Entries:
         self.indexes.append(self._add(Entries(index, self.table, self.timers, self._run_expiry), index))
+        self.indexes[-1].early_periods = self.early_periods
         if lifetime := self.lifetimes.of(index):
             lifetime.farewells.append(partial(self._leave_groups, self.indexes[-1], 1))
         return self.indexes[-1]
@@ -189,6 +208,8 @@ class FlowState:
         cell = OpenPeriods(self._plan.inlets[periods], known, self.table, self.timers, self.lifetimes, self._outputs)
         self.senders.append(self.table.add_cell(cell))
         self.lifetimes.pinned.append(cell)
+        if periods.has_baselines:
+            self._add(cell.baselines, periods)
         return cell
 
     def live_groups(self, groups: LiveGroups) -> Callable[..., list[Any]]:
@@ -197,16 +218,46 @@ class FlowState:
         return cell.update
 
     def rule(self, rule: Rule) -> RuleState:
-        state = self.rules[rule] = RuleState(rule, len(self.rules), self._shared, self.timeline(rule.stream))
+        latest = self.timeline(rule.stream)
+        state = self.rules[rule] = RuleState(rule, len(self.rules), self._shared, latest, self._sees_early(rule))
         self._episodes += [state.episodes] if rule.episodic else []
         if lifetime := self.lifetimes.of(rule.stream):
             lifetime.rules.append(state)
             lifetime.cells += state.cells
         return state
 
+    def is_judged(self, rule: Rule) -> bool:
+        return rule.episodic or bool(rule.hold) or rule.has_timer or self._sees_early(rule)
+
+    def judge(self, rule: Rule) -> tuple[Callable[..., Verdict], Quiet | None]:
+        state, sequence = self.rules[rule], rule.stream.sequence
+        judge = Judge(state, newest := self._newest.get(sequence))
+        if newest is None or not (rule.episodic or self._sees_early(rule)):
+            return judge.record, None
+        again = partial(compile_again, rule, self)
+        quiet = self._quiet[rule] = Quiet(state, judge, newest, self._lags.get(sequence), self._wakes, again)
+        if quiet.has_timers:
+            self._wakes.rules.append(self._add(quiet, rule.stream))
+            self.table.add_cell(self._wakes)
+        if self.early_periods and self._sees_early(rule):
+            self.early_periods.rules.append(quiet)
+        return judge.record, quiet
+
+    def newest(self, sequence: Stream) -> Column:
+        first = recomputed(sequence)[0]
+        self._newest[sequence] = self._add(Newest(sequence, first, self.carried(first)), sequence)
+        return self._newest[sequence].values
+
+    def lags(self, sequence: Stream) -> Callable[[int, int, int], None]:
+        self._lags[sequence] = self._add(Lags(sequence), sequence)
+        return self._lags[sequence].note
+
+    def leaving(self, rule: Rule) -> Callable[[int, int], None]:
+        return partial(self._withdraw, rule, "the entry no longer passes the WHERE")
+
     def completion(self, rule: Rule) -> Completions:
-        if rule not in self._completions:
-            self._completions[rule] = self._add(Completions(self.rules[rule], self.timers), rule.stream)
+        opened = self._quiet[rule].after_timer if rule in self._quiet else lambda *_: None
+        self._completions[rule] = self._add(Completions(self.rules[rule], self.timers, opened), rule.stream)
         return self._completions[rule]
 
     def tap(self, stream: Stream) -> list[Any] | None:
@@ -220,6 +271,17 @@ class FlowState:
 
     def symptom(self, name: str, subject: str, cases: list[int]) -> list[int]:
         return self._outputs.watch(name, subject, cases)
+
+    def _sees_early(self, rule: Rule) -> bool:
+        """A rule that only keeps count in a variable must not count a period before it is whole."""
+        return bool(self.early_periods and periods_of(rule.stream) and rule.leaves_firing and not rule.is_probe)
+
+    def _withdraw(self, rule: Rule, reason: str, number: int, time: int) -> None:
+        """The record that stood has gone, with no other in its place."""
+        self.rules[rule].end(number, time=time, reason=reason)
+        self.rules[rule].start_over(number)
+        if rule in self._completions:
+            self._completions[rule].values[number] = None
 
     def _leave_groups(self, entries: Entries, ago: int, number: int, clock: int) -> None:
         """A timer's clock is one past its deadline, which is `ago`."""

@@ -2,14 +2,17 @@
 
 import heapq
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator, Mapping
 from itertools import chain, count
 from typing import Any, Protocol
 
 from tocsin.compiler.runtime import Key
+from tocsin.engine.records import END_OF_TIME, NO_CLOCK
 
 _SHARED = 2**30
 """Past the rank of any key."""
+
+_Entry = tuple[int, int, Key, Any]
 
 
 class Alarm(Protocol):
@@ -17,8 +20,8 @@ class Alarm(Protocol):
 
     def deadline(self, number: int) -> int | None: ...
 
-    def ring(self, number: int, clock: int) -> None:
-        """`clock` is the first that is past the deadline. It sets its next deadline itself."""
+    def ring(self, number: int, present: int) -> None:
+        """`present` is the first time that is past the deadline. It sets its next deadline itself."""
 
 
 def key_order(key: Key) -> tuple[int, Key]:
@@ -35,23 +38,35 @@ def in_key_order(keys: Collection[Any]) -> list[Key]:
 class Timers:
     """A record moves a deadline later without touching its entry.
 
-    Whoever pops the entry finds the true deadline in the key's state and sets it again, so a record
+    When the entry comes up, the true deadline is found in the key's state and set again, so a record
     costs no timer work. Alarms that are due together ring in the order in which they were added.
+
+    Some alarms ring in idle time too. All that would close, end or forget something waits for the clock.
     """
 
     def __init__(self) -> None:
         self.due: float = math.inf
+        """The earliest deadline of all."""
         self.alarms: list[Alarm] = []
-        self._heap: list[tuple[int, int, Key, Any]] = []
+        self.limit = END_OF_TIME
+        """Whatever the clock says, the alarms that wait for it get no further than this."""
+        self.reached = NO_CLOCK
+        """How far those alarms are being run."""
+        self.rung = 0
+        """How many have rung, so that a caller can tell whether time has changed anything."""
+        self._heaps: tuple[list[_Entry], list[_Entry]] = [], []
+        """For those that wait for the clock, and for those that ring in idle time."""
+        self._in_idle_time: list[bool] = []
         self._shared_ones = count()
         self._entered: list[dict[Key, int]] = []
 
     def __len__(self) -> int:
-        return len(self._heap)
+        return sum(map(len, self._heaps))
 
-    def add(self, alarm: Alarm) -> int:
+    def add(self, alarm: Alarm, in_idle_time: bool = False) -> int:
         """Gives its kind."""
         self.alarms.append(alarm)
+        self._in_idle_time.append(in_idle_time)
         self._entered.append({})
         return len(self.alarms) - 1
 
@@ -59,24 +74,45 @@ class Timers:
         """Does nothing where there is an entry already that is no later."""
         if deadline < self._entered[kind].get(key, math.inf):
             self._entered[kind][key] = deadline
-            heapq.heappush(self._heap, (deadline, *key_order(key), kind))
-            self.due = self._heap[0][0]
+            heapq.heappush(self._heaps[self._in_idle_time[kind]], (deadline, *key_order(key), kind))
+            self.due = min(self.due, deadline)
 
-    def set_shared(self, deadline: int, ring: Callable[[], None]) -> None:
+    def set_shared(self, deadline: int, ring: Callable[[], None], in_idle_time: bool = False) -> None:
         """For a deadline that many keys have. It rings after those of single keys that are due with it."""
-        heapq.heappush(self._heap, (deadline, _SHARED, next(self._shared_ones), ring))
-        self.due = self._heap[0][0]
+        heapq.heappush(self._heaps[in_idle_time], (deadline, _SHARED, next(self._shared_ones), ring))
+        self.due = min(self.due, deadline)
 
-    def pop(self) -> tuple[int, Key, int] | None:
-        """None for a shared entry, which this rings, and for one that an earlier entry has replaced."""
-        deadline, rank, key, kind = heapq.heappop(self._heap)
-        self.due = self._heap[0][0] if self._heap else math.inf
-        if rank == _SHARED:
-            kind()
-            return None
+    def take_due(self, clock: int, present: int, numbers: Mapping[Key, int]) -> Iterator[tuple[Alarm, int, int]]:
+        """Gives each alarm that is due, with its key's number and its deadline, for the caller to ring at once.
+
+        Shared entries are rung here.
+        """
+        self.reached = reached = min(clock, self.limit)
+        by_clock, by_present = self._heaps
+        while True:
+            heap = by_clock if by_clock and by_clock[0][0] < reached else None
+            if by_present and by_present[0][0] < present and (heap is None or by_present[0] < heap[0]):
+                heap = by_present
+            if heap is None:
+                self.due = min((heap[0][0] for heap in self._heaps if heap), default=math.inf)
+                return
+            entered, rank, key, kind = heapq.heappop(heap)
+            if rank == _SHARED:
+                self.rung += 1
+                kind()
+            elif self._take_entry(entered, key, kind) and (number := numbers.get(key)) is not None:
+                deadline = self.alarms[kind].deadline(number)
+                if deadline is not None and deadline > entered:
+                    self.set(deadline, key, kind)
+                elif deadline is not None:
+                    self.rung += 1
+                    yield self.alarms[kind], number, entered
+
+    def _take_entry(self, deadline: int, key: Key, kind: int) -> bool:
+        """False for one that an earlier entry has replaced."""
         if (entered := self._entered[kind]).get(key) != deadline:
-            return None
+            return False
         del entered[key]
         if not entered:
             entered.clear()  # A dict keeps its largest size until then.
-        return deadline, key, kind
+        return True

@@ -1,14 +1,29 @@
 """A group's aggregates, as the values that a stream can hold."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from tocsin.language.expressions import Total
-from tocsin.plugin import WHOLE_MAX, WHOLE_MIN, Fold, check_value
+from tocsin.plugin import WHOLE_MAX, WHOLE_MIN, Fold, Sketch, check_value
 
 
 def fold_result(fold: Fold, summary: Any, count: int) -> Any:
     return fold.empty if not count else fold.finish(summary, count) if fold.finish else summary
+
+
+def zero_of(fold: Fold) -> Any:
+    """The result where there was no record at all."""
+    return fold.empty if fold.zero is None else fold.zero
+
+
+def of_no_records(total: Total) -> Any:
+    """The total of an empty period, or of a live group that has no entry left."""
+    aggregate = total.aggregate
+    if isinstance(aggregate, Fold):
+        return fitted(total, partial(zero_of, aggregate), lambda: None)
+    holder = aggregate.load(None) if isinstance(aggregate, Sketch) else aggregate.new_bag()
+    return fitted(total, holder.result, lambda: None)
 
 
 def fitted(total: Total, result: Callable[[], Any], no_result: Callable[[], None]) -> Any:

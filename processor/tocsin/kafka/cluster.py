@@ -21,6 +21,7 @@ from confluent_kafka.cimpl import NewPartitions, NewTopic
 from tocsin.errors import RunError
 from tocsin.kafka.clients import Clients, describe
 from tocsin.kafka.library_log import log_filter
+from tocsin.kafka.outages import Outages
 from tocsin.kafka.stalls import Patience
 from tocsin.kafka.stalls import Slot as Slot
 from tocsin.kafka.writing import Writer
@@ -64,6 +65,7 @@ class Cluster:
 
     def __init__(self, clients: Clients) -> None:
         self.clients = clients
+        self.outages = Outages()
         self._patience = Patience()
         self._group_readers: dict[str, Consumer] = {}
         self._admin, self._connected_at = clients.admin(), time.monotonic()
@@ -225,7 +227,8 @@ class Cluster:
         admin = self._admin
         admin.poll(0)  # Or its log events would pile up.
         try:
-            yield admin
+            with self.outages.watching():
+                yield admin
         except KafkaException:
             # It would go on asking a leader or coordinator that it has cached, long after that one has gone.
             if time.monotonic() > self._connected_at + 1:

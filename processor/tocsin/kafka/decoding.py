@@ -8,16 +8,14 @@ from typing import Any
 from confluent_kafka import Message
 
 from tocsin.checkup import Checkup
-from tocsin.engine.intake import Batch, from_topic
+from tocsin.engine.intake import CLOCK_SKEW, Batch, from_topic
 from tocsin.engine.tidying import tidied
 from tocsin.kafka.envelope import envelope_column
 from tocsin.kafka.formats import Registry, Waiting, open_format
 from tocsin.kafka.keys import KeyDecoder
 from tocsin.language.sources import Source
-from tocsin.plugin import MILLISECOND, SECOND, Decoded, DocumentFormat, Format, Retry
+from tocsin.plugin import MILLISECOND, Decoded, DocumentFormat, Format, Retry
 from tocsin.summary import Summary
-
-_CLOCK_SKEW = 5 * SECOND
 
 
 class Arrived:
@@ -47,7 +45,7 @@ class Arrived:
 
     @cached_property
     def times(self) -> Sequence[int]:
-        arrivals, latest = [stamp * MILLISECOND for stamp in self._stamps], self._wall + _CLOCK_SKEW
+        arrivals, latest = [stamp * MILLISECOND for stamp in self._stamps], self._wall + CLOCK_SKEW
         if not 0 <= min(arrivals) <= max(arrivals) <= latest:
             for n, message in enumerate(self.messages):
                 if not 0 <= arrivals[n] <= latest:

@@ -32,6 +32,8 @@ def check_declare(declare: syntax.Declare, scope: Scope) -> Source:
     time = declare.clauses.get("TIME")
     time_field = _time_field(time, fields) if time else None
     interval = scope.seconds(declare.interval) if declare.interval else None
+    if (reorder := declare.clauses.get("REORDER")) and interval:
+        raise Mistake(reorder.place, "a signal's records go by their number, so it takes no REORDER")
     file = None if declare.origin == "TOPIC" else scope.text(declare.location)
     return Source(
         name=name,
@@ -52,6 +54,7 @@ def check_declare(declare: syntax.Declare, scope: Scope) -> Source:
         declared=tuple(checked.values()),
         explode=explode,
         is_table=declare.is_table,
+        reorder=scope.duration(reorder) if reorder else 0,
     )
 
 

@@ -24,7 +24,7 @@ Test = tuple[Expression, str, int]
 
 
 def check_table(declare: syntax.Declare, scope: Scope) -> Source:
-    for clause in ("TIME", "FORGET"):
+    for clause in ("TIME", "REORDER", "FORGET"):
         if clause in declare.clauses:
             raise Mistake(declare.clauses[clause].place, f"a TABLE's rows stand until replaced, so it has no {clause}")
     table = check_declare(declare, scope)

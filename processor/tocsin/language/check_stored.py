@@ -47,7 +47,8 @@ def check_stored(
 
 def definition(rule: Rule) -> str:
     """Equal for rules of one generation that judge records alike, whatever they then do."""
-    return fingerprint(rule.stream.name, rule.condition.fingerprint, rule.hold, rule.until and rule.until.fingerprint)
+    until = rule.until and (rule.until.fingerprint, rule.until_hold)
+    return fingerprint(rule.stream.name, rule.condition.fingerprint, rule.hold, until)
 
 
 def with_rules(plan: Plan, stored: Sequence[Rule]) -> Plan:
@@ -59,7 +60,8 @@ def with_rules(plan: Plan, stored: Sequence[Rule]) -> Plan:
 
 def _longest_duration(rule: Rule) -> int:
     nodes = (node for expression in rule.expressions for node in expression.walk())
-    return max(rule.hold, rule.throttle, *(node.width for node in nodes if isinstance(node, Window) and node.timed))
+    widths = (node.width for node in nodes if isinstance(node, Window) and node.timed)
+    return max(rule.hold, rule.until_hold, rule.throttle, *widths)
 
 
 def _joined(flow: Flow, stored: Sequence[Rule]) -> Flow:

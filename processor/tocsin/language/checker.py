@@ -8,7 +8,7 @@ from tocsin.language import limits, syntax
 from tocsin.language.catalog import Catalog
 from tocsin.language.check_declare import check_declare
 from tocsin.language.check_flows import check_flows
-from tocsin.language.check_index import EXPIRED, check_index
+from tocsin.language.check_index import check_index
 from tocsin.language.check_lookups import check_table
 from tocsin.language.check_rules import check_rule
 from tocsin.language.check_select import check_select
@@ -161,10 +161,6 @@ class _Checker:
         if len(self.rules) == limits.RULES:
             raise Mistake(name.place, f"a plan has at most {limits.RULES:,} rules")
         rule = self.rules[stream.name, name.text] = check_rule(written, stream, self.scope)
-        if rule.hold and not rule.has_timer and EXPIRED in stream.readable:
-            self.scope.notes.append(
-                f"no timer completes the FOR of {rule.name} after a UNION or a new key; put the rule on the index"
-            )
         for step, call in zip(rule.steps, written.actions, strict=True):
             if claim := step.needs.claim:
                 if other := self._claims.get(claim.lower()):

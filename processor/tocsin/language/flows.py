@@ -118,6 +118,7 @@ class Flow:
     def _remembers(self) -> bool:
         patient = any(rule.episodic or rule.hold or rule.throttle for rule in self.rules)
         keeps = any(isinstance(s, Rearranged | Paired | Index | LiveGroups) for s in self.streams.values())
+        keeps |= any(periods.has_baselines for periods in self.all_of(Periods))
         return bool(patient or keeps or self.tick or self.windows or self.variable_users or self.spans)
 
     def _nodes(self) -> Iterator[tuple[Stream, Expression]]:

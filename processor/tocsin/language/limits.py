@@ -31,6 +31,8 @@ KEYS = 5_000_000
 """Of one stream in one partition. Unlike the limits above, this and the next refuse records and not plans."""
 WINDOW_RECORDS = 5_000_000
 """In one key's time window."""
+REORDERED_RECORDS = 1_000_000
+"""That REORDER holds for one stream in one partition. Past that, the oldest go on early."""
 TABLE_ROWS = 5_000_000
 KEY_LENGTH = 4_096
 STORED_RULE_BYTES = 16 * 1024

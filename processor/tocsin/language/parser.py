@@ -223,9 +223,11 @@ class Builder(Transformer[Token, Any]):
     def clauses(self, *items: tuple[Token, Any]) -> syntax.Clauses:
         found: syntax.Clauses = {}
         for keyword, argument in items:
-            if keyword.type in found:
+            # A FOR belongs to the condition just before it.
+            name = "UNTIL FOR" if keyword.type == "FOR" and list(found)[-1:] == ["UNTIL"] else keyword.type
+            if name in found:
                 raise Mistake(_place(keyword), f"{keyword.type} is given twice")
-            found[keyword.type] = argument
+            found[name] = argument
         return found
 
     def rule(

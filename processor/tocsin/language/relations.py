@@ -8,6 +8,7 @@ from typing import Any
 from tocsin.language.expressions import Expression, FieldValue, Total
 from tocsin.language.sources import Source
 from tocsin.language.streams import Column, Stream
+from tocsin.plugin import Fold
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,6 +120,11 @@ class Periods(Stream):
     @property
     def reads(self) -> Sequence[Expression]:
         return [total.operands[0] for total in self.totals]
+
+    @property
+    def has_baselines(self) -> bool:
+        """Whether a total starts from the last value of the period before, as INCREASE does."""
+        return any(isinstance(total.aggregate, Fold) and total.aggregate.baseline for total in self.totals)
 
 
 @dataclass(frozen=True, eq=False)

@@ -49,10 +49,17 @@ class Rule:
     installed: int | None = None
     """For a stored rule, the version at which it was. One that is installed again has none of the old one's state."""
     version: int | None = None
+    until_hold: int = 0
+    """The FOR after UNTIL, or 0."""
 
     @property
     def leaves_firing(self) -> bool:
         return any(step.action.leaves_firing for step in self.steps)
+
+    @property
+    def is_probe(self) -> bool:
+        """Whether a backtest has added it to look at records. Its name is one that no plan could use."""
+        return self.name.startswith('"')
 
     @property
     def alerts(self) -> bool:

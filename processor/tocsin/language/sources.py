@@ -56,6 +56,8 @@ class Source(Stream):
     declared: tuple[Declared, ...] = ()
     explode: Path | None = None
     is_table: bool = False
+    reorder: int = 0
+    """How long its records are held, to be put in order of time."""
 
     def decoder(self, format: Format, fields: Sequence[Field]) -> Callable[[Sequence[bytes]], Decoded]:
         return format.decoder(fields, self.explode) if isinstance(format, DocumentFormat) else format.decoder(fields)

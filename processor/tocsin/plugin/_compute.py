@@ -51,11 +51,23 @@ class Fold:
     """Makes the result of a partial result and its number of values; by default, it is one."""
     empty: Any = None
     timed: bool = False
-    """Values come as (time, value)."""
+    """Values come as (time, value). A window folds them in order of time, and a period in order of arrival."""
     looks_back: bool = False
     """The width counts records before the current one, and NULLs are values too."""
     ordered: bool = False
     """The result depends on the order of the values, so an index's entries, which have none, are refused."""
+    zero: Any = None
+    """The result where there was no record at all, as in an empty period. By default it is `empty`."""
+    baseline: Callable[[Any], Any] | None = None
+    """For a timed fold that starts from the last value before its window or period, which counts as one more value.
+
+    It takes a partial result, and gives the partial result of just the latest value in it.
+    """
+    adds_floats: bool = False
+    """A partial result is a sum of floats, its rounding error, and the value that all of its terms have or else NaN.
+
+    The engine keeps the windows of such a fold in arrays.
+    """
 
 
 class Bag(Protocol):

@@ -13,6 +13,7 @@ from tocsin.kafka.formats import Registry, encoder, key_encoder, read_schema
 from tocsin.kafka.topics import AppTopics
 from tocsin.language.expressions import fingerprint
 from tocsin.language.plan import Plan
+from tocsin.runner.idleness import Waits
 from tocsin.runner.stored_rules import StoredRules
 from tocsin.summary import Summary
 
@@ -31,6 +32,7 @@ class App:
         self.topics = topics
         self.names = topics.names
         self.summary = summary
+        self.waits = Waits()
         self.relay: Address | None = None
         """A destination that gets every listed firing, whatever its rule does."""
         self.decoders = {

@@ -1,48 +1,167 @@
-"""What one partition knows of its sources by the wall: which are idle, and how far that moves their clocks."""
+"""What the wall decides in one partition: idle time, following other partitions, and the wait after an outage."""
 
-from collections.abc import Iterable, Mapping
+import logging
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from tocsin.engine.engine import Engine
 from tocsin.engine.parcels import SenderStatus
-from tocsin.plugin import SECOND
-from tocsin.runner.journal import Journal
+from tocsin.engine.records import NO_CLOCK
+from tocsin.engine.ticks import Tick
+from tocsin.plugin import MINUTE, SECOND, format_duration, format_time
 
-REST_AFTER = 30 * SECOND
-"""A source that has been idle for this long is no longer waited for."""
+log = logging.getLogger(__name__)
+
+_BETWEEN_WARNINGS = 10 * MINUTE
+
+
+@dataclass(frozen=True)
+class Waits:
+    """How long a worker waits for records that may yet come. An allowance that is shorter cuts the others short too."""
+
+    allowance: int = 15 * MINUTE
+    """A partition that has had no record for this long starts to close its periods."""
+
+    @property
+    def after_outage(self) -> int:
+        return min(MINUTE, self.allowance)
+
+    @property
+    def in_shuffle(self) -> int:
+        return min(30 * SECOND, self.allowance)
+
+
+@dataclass
+class _LastRead:
+    clock: int
+    wall: int
+    stood: int = 0
+    """How much idle time there was by then, since the records had not moved the clock."""
+
+    def present_at(self, wall: int) -> int:
+        return self.clock + self.stood + wall - self.wall
 
 
 class Idleness:
-    def __init__(self, engine: Engine, journal: Journal, saved: Iterable[Mapping[str, Any]]) -> None:
+    """It has no clock of its own: each call says what the wall shows. It hands its decisions to `decide`."""
+
+    def __init__(
+        self, engine: Engine, decide: Callable[[Tick], None], saved: Iterable[Mapping[str, Any]], waits: Waits
+    ) -> None:
         self.statuses: dict[str, SenderStatus] = {}
         self.news = False
         """Whether receivers are yet to hear of the latest look."""
-        self._engine, self._journal = engine, journal
-        self._reads = {r["source"]: (r["clock"], r["wall"]) for r in saved if r["source"] in engine.plan.streams}
+        self._engine, self._decide, self._waits = engine, decide, waits
+        self._reads = {
+            read["source"]: _LastRead(read["clock"], read["wall"], read["stood"])
+            for read in saved
+            if read["source"] in engine.sources
+        }
         self._goals: dict[str, tuple[int, int]] = {}
         """For a source under a backlog: its end at some time, which it will have drained on getting there."""
+        self._furthest: dict[str, deque[tuple[int, int]]] = {}
+        """For each source that is shuffled: some recent times, and how far the furthest partition had come by each."""
+        self._followed: dict[str, int] = {}
+        self._warned_at: dict[str, int] = {}
+        self._outage_at = max((read.wall for read in self._reads.values()), default=0)
+        """An outage up to this time has been dealt with."""
 
     @property
     def saved(self) -> list[dict[str, Any]]:
-        return [{"source": source, "clock": clock, "wall": wall} for source, (clock, wall) in self._reads.items()]
+        return [{"source": source, **asdict(read)} for source, read in self._reads.items()]
 
-    def note_read(self, source: str, wall: int) -> None:
+    def note_read(self, source: str, before: int | None, wall: int) -> None:
+        """To be called after the engine has been fed, with the source's clock from before.
+
+        A record that leaves the clock where it was ends no idle time, or a slow device would hide a silent one.
+        """
         if (clock := self._engine.clock(source)) is not None:
-            self._reads[source] = clock, wall
+            last = self._reads.get(source)
+            stood = max(last.present_at(wall) - clock, 0) if last and clock == before else 0
+            self._reads[source] = _LastRead(clock, wall, stood)
         if status := self.statuses.get(source):
             self.statuses[source] = status._replace(resting=False)
 
-    def look(self, source: str, offset: int, end: int, wall: int, until_end: bool) -> None:
-        """The source's partition had this end at this time. An open transaction counts as input yet to be read."""
-        goal, goal_at = self._goals.setdefault(source, (end, wall))
-        drained = self.statuses.get(source, SenderStatus(0)).drained
-        if offset >= goal:
-            drained, self._goals[source] = wall if offset >= end else goal_at, (end, wall)
-        clock, read_at = self._reads.get(source, (None, wall))
-        resting = offset >= end and (until_end or clock is None or wall - read_at >= REST_AFTER)
-        self.statuses[source], self.news = SenderStatus(wall, resting, drained), True
-        if offset >= end and clock is not None and not until_end and self._engine.has_timers(source):
-            clock += wall - read_at
-            if (now := self._engine.clock(source)) is not None and clock > now:
-                self._engine.advance(source, clock)
-                self._journal.idle_tick(source, clock)
+    def note_outage(self, seen_at: int) -> None:
+        """To be called before reading, with when Kafka was last out of reach. Producers then have full buffers."""
+        if seen_at > self._outage_at:
+            self._outage_at = seen_at
+            if not self._engine.paused:
+                self._decide(Tick("pause"))
+
+    def look(self, places: Mapping[str, tuple[int, int]], wall: int, until_end: bool) -> None:
+        """`places` has each source's offset, and the end that its partition had at this time.
+
+        An open transaction counts as input yet to be read.
+        """
+        for source, (offset, end) in places.items():
+            goal, goal_at = self._goals.setdefault(source, (end, wall))
+            drained = self.statuses.get(source, SenderStatus(0)).drained
+            if offset >= goal:
+                drained, self._goals[source] = wall if offset >= end else goal_at, (end, wall)
+            resting = offset >= end and (until_end or self._engine.clock(source) is None)
+            self.statuses[source], self.news = SenderStatus(wall, resting, drained), True
+        if self._engine.paused:
+            if not (until_end or self._has_caught_up(places, wall)):
+                return
+            self._decide(Tick("resume"))
+        if until_end:
+            return
+        for source in places:
+            if (read := self._reads.get(source)) and (drained := self.statuses[source].drained):
+                self._pass_time(source, read, drained)
+                self._follow(source, read, drained, wall)
+        for tick in list(self._engine.shuffle.idle_ticks()):
+            self._decide(tick)
+
+    def _has_caught_up(self, sources: Iterable[str], wall: int) -> bool:
+        """Whether all that producers sent in the time that they had after an outage has been read."""
+        drained = [self.statuses[source].drained for source in sources]
+        drained += [merge.status(wall).drained for merge in self._engine.shuffle.merges.values()]
+        read_to = max(min([wall, *drained]), wall - self._waits.allowance)  # Or a backlog could stop timers for good.
+        return read_to >= self._outage_at + self._waits.after_outage
+
+    def _pass_time(self, source: str, read: _LastRead, drained: int) -> None:
+        """All the input that there was at `drained` has been read."""
+        own = self._engine.sources[source]
+        if (clock := read.clock + drained - read.wall - self._waits.allowance) > max(own.clock, read.clock):
+            self._decide(Tick("advance", source, clock))
+        if (present := read.present_at(drained)) > own.present:
+            self._decide(Tick("idle", source, present))
+
+    def _follow(self, source: str, read: _LastRead, drained: int, wall: int) -> None:
+        """A partition with nothing left to read holds a shuffle up only for so long, whatever its clock says."""
+        if source not in self._engine.shuffle.meets:
+            return
+        wait, own = self._waits.in_shuffle, self._engine.sources[source]
+        seen = self._furthest.setdefault(source, deque())
+        if not seen or seen[-1][1] < self._engine.shuffle.furthest(source):
+            seen.append((wall, self._engine.shuffle.furthest(source)))
+        while len(seen) > 1 and seen[1][0] <= drained - wait:
+            seen.popleft()
+        if seen[0][0] > drained - wait or (clock := seen[0][1]) <= own.clock - own.reorder:
+            return
+        if clock > own.clock + wait:
+            # It is so far behind that to wait for it again and again would only delay every row.
+            clock = max(furthest for at, furthest in seen if at <= drained)
+            self._warn(source, read, clock, wall)
+        if clock > self._followed.get(source, NO_CLOCK):
+            self._followed[source] = clock
+            self._decide(Tick("follow", source, clock))
+
+    def _warn(self, source: str, read: _LastRead, clock: int, wall: int) -> None:
+        """Of a partition that is only quiet, once is enough."""
+        warned_at = self._warned_at.get(source)
+        if warned_at is None or (wall > warned_at + _BETWEEN_WARNINGS and read.wall > warned_at):
+            self._warned_at[source] = wall
+            log.warning(
+                "the shuffle goes on without partition %d of %s: its clock is at %s, and others have come to %s. "
+                "Its last record was read %s ago. Records that it gets may be late for their groups",
+                self._engine.partition,
+                source,
+                format_time(read.clock),
+                format_time(clock),
+                format_duration((wall - read.wall) // SECOND * SECOND),
+            )

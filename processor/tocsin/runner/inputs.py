@@ -128,7 +128,8 @@ class Inputs:
         engines = [partition.engine for partition in partitions.values()]
         shuffles = self._topics.names.shuffle in self._topics.inputs
         eager = shuffles and (until_end or any(partition.rows_wait for partition in partitions.values()))
-        if time.monotonic() - self._looked_at < (0.1 if eager else 0.5) or (until_end and not shuffles):
+        needless = until_end and not shuffles and not any(engine.paused for engine in engines)
+        if time.monotonic() - self._looked_at < (0.1 if eager else 0.5) or needless:
             return
         self._looked_at = time.monotonic()
         topics = {s.topic for s in engines[0].plan.sources if s.topic and engines[0].has_timers(s.name)}

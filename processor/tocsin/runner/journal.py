@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tocsin.engine.engine import Engine
+from tocsin.engine.ticks import Tick
 from tocsin.kafka.journal import Entry, Merges, table_parts
 from tocsin.kafka.tables import Change
 from tocsin.plugin import DAY
@@ -26,7 +27,8 @@ class Journal:
         self.tables_copied: int = saved["tables_copied"]
         self._app, self._engine, self._offsets, self._outgoing = app, engine, offsets, outgoing
         self.length: int = saved["journalled"]
-        self._ticks: dict[str, int] = {}
+        self._ticks: dict[tuple[str, str], Tick] = {}
+        """Those that only moved the time, the latest last. Of several in a row, the last does what all would."""
 
     def plan_started(self, before: Merges) -> None:
         self.tables_copied = 0
@@ -38,8 +40,14 @@ class Journal:
             for start in range(0, len(rows), _BYTES_AN_ENTRY):
                 self.write("FileRows", source=source, start=start, data=rows[start : start + _BYTES_AN_ENTRY])
 
-    def idle_tick(self, source: str, clock: int) -> None:
-        self._ticks[source] = clock  # Ticks in a row do what the last alone would.
+    def decide(self, tick: Tick) -> None:
+        """Has the engine carry out what the wall has decided, and notes it."""
+        if self._engine.tick(tick) or tick.kind not in ("advance", "idle"):
+            self.flush()
+            self._write_tick(tick)
+        else:
+            self._ticks.pop(tick[:2], None)
+            self._ticks[tick[:2]] = tick
 
     def wall_arrivals(self, topic: str, read_at: int, offsets: Sequence[int]) -> None:
         for start in range(0, len(offsets), _OFFSETS_AN_ENTRY):
@@ -67,10 +75,14 @@ class Journal:
         self._write(self._engine.shuffle.progress, kind, fields)
 
     def flush(self) -> None:
-        """Before any source moves on, and before a commit."""
-        for source, clock in self._ticks.items():
-            self._write(None, "IdleTick", {"source": source, "clock": clock})
+        """Before any source or merge moves on, and before a commit."""
+        for tick in self._ticks.values():
+            self._write_tick(tick)
         self._ticks.clear()
+
+    def _write_tick(self, tick: Tick) -> None:
+        merges = None if tick.origin in self._engine.sources else self._engine.shuffle.progress
+        self._write(merges, "IdleTick", {"kind": tick.kind, "source": tick.origin, "clock": tick.time})
 
     def _write(self, merges: Merges | None, kind: str, fields: Mapping[str, Any]) -> None:
         self.length += 1

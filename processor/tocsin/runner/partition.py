@@ -54,7 +54,7 @@ class Partition:
         self.shuffle_done = 0
         """A committed offset, before which no parcel is needed any more."""
         self._app = app
-        self._idleness = Idleness(self.engine, self.journal, saved["reads"])
+        self._idleness = Idleness(self.engine, self.journal.decide, saved["reads"], app.waits)
         self._table_faults: dict[str, int] = dict(saved["table_faults"])
         self._bytes_read = 0
         self._prepared_offsets = dict(self.offsets) if restored.checkpoint else None
@@ -104,10 +104,15 @@ class Partition:
 
     def look(self, ends: Mapping[Slot, int], wall: int, until_end: bool) -> None:
         """A topic that has no such partition is as idle as can be."""
-        for source in self._app.plan.sources:
-            if source.topic and self.engine.has_timers(source.name):
-                offset, end = self.offsets.get(source.topic, 0), ends.get((source.topic, self.number), 0)
-                self._idleness.look(source.name, offset, end, wall, until_end)
+        places = {
+            source.name: (self.offsets.get(source.topic, 0), ends.get((source.topic, self.number), 0))
+            for source in self._app.plan.sources
+            if source.topic and self.engine.has_timers(source.name)
+        }
+        self._idleness.look(places, wall, until_end)
+
+    def note_outage(self, seen_at: int) -> None:
+        self._idleness.note_outage(seen_at)
 
     def awaited_by(self, topic: str) -> set[str]:
         """The topics whose signals this one's are far ahead of."""
@@ -216,11 +221,12 @@ class Partition:
             return
         self.journal.flush()
         decoders, summary = self._app.decoders[topic], self._app.summary
+        clocks = {decoder.source.name: self.engine.clock(decoder.source.name) for decoder in decoders}
         size, by_the_wall = feed_messages([self.engine], decoders, messages, wall, summary, self.outgoing.refuse)
         self.journal.wall_arrivals(topic, wall, by_the_wall)
         self._bytes_read += size
-        for decoder in decoders:
-            self._idleness.note_read(decoder.source.name, wall)
+        for source, before in clocks.items():
+            self._idleness.note_read(source, before, wall)
         self.offsets[topic] = _offset(messages[-1]) + 1
 
     def _next_change(self, topic: str) -> int | None:
@@ -246,10 +252,15 @@ class Partition:
 
     def _merge(self) -> None:
         shuffle = self.engine.shuffle
+        self.journal.flush()
+        for tick in list(shuffle.holds(merged=False)):
+            self.journal.decide(tick)
         before = shuffle.progress
         self._app.summary.shuffled += shuffle.merge()
         if any(merge.went_back for merge in shuffle.merges.values()):
             self.journal.merged(before)
+        for tick in list(shuffle.holds(merged=True)):
+            self.journal.decide(tick)
 
     def _note_progress(self, cursors: Mapping[Address, Mapping[str, int]]) -> None:
         """Waits for one milestone at a time, so that a steady flow of effects can't hide the progress."""

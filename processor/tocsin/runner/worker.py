@@ -31,6 +31,7 @@ from tocsin.runner.app import App
 from tocsin.runner.commits import Commits
 from tocsin.runner.deployment import Deployment
 from tocsin.runner.finish_line import FinishLine
+from tocsin.runner.idleness import Waits
 from tocsin.runner.inputs import Inputs
 from tocsin.runner.memory import Memory
 from tocsin.runner.monitoring.vitals import Phase, Vitals
@@ -53,6 +54,7 @@ class Options:
     """A name that stays with this worker through restarts, such as its pod's."""
     registry: Registry
     stored_actions: list[str]
+    waits: Waits
     in_faust: bool = False
 
 
@@ -76,6 +78,7 @@ class Worker:
         topics = prepare_topics(cluster, names, plan, inputs)
         rules = StoredRules(cluster, names, plan, options.stored_actions)
         self._app = app = App(plan, tables, topics, vitals.summary, options.registry, rules)
+        app.waits = options.waits
         connect_relay(cluster, app, destinations, create=options.in_faust)
         self._cluster = cluster
         self._vitals = vitals
@@ -174,6 +177,8 @@ class Worker:
     def _read(self) -> None:
         summary, began = self._app.summary, time.monotonic()
         impatient = self._restoring or self._finish_line or any(p.is_urgent for p in self._partitions.values())
+        for partition in () if self._finish_line else self._partitions.values():
+            partition.note_outage(self._cluster.outages.seen_at)
         self._tables.follow(self._partitions)
         self._inputs.read(self._partitions, 0.005 if impatient else 0.1)
         # Signals whose keys never meet are joined with NULLs in the end, and that must not be committed.

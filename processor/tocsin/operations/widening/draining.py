@@ -11,6 +11,7 @@ from confluent_kafka import TopicPartition
 from tocsin.clock import Every, wall
 from tocsin.delivery.destinations import Destinations
 from tocsin.delivery.dispatcher import Dispatcher
+from tocsin.engine.ticks import Tick
 from tocsin.kafka.cluster import Cluster, Slot, patiently
 from tocsin.kafka.formats import Registry
 from tocsin.kafka.reading import read_to, slot_of
@@ -91,6 +92,9 @@ class Drain:
         partitions, quiet = self._partitions.values(), 0
         for partition in partitions:
             partition.more_may_come = False
+            for name, source in partition.engine.sources.items():
+                if source.held:
+                    partition.journal.decide(Tick("advance", name, source.latest_held))
         # Word that a sender rests takes two rounds to get through each shuffle.
         while quiet <= 2 * len(self._partitions[0].engine.shuffle.merges):
             self._look(wall(), finishing=True)

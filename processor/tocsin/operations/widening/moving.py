@@ -82,7 +82,7 @@ class Move:
                 if name.startswith(b'["clock",') and (saved := unpack(avro.decode_state(value)))[0] > NO_CLOCK:
                     clocks[msgspec.json.decode(name)[1]].append(saved)
         for space, found in clocks.items():
-            clock, of_sources, closed = min(found, key=lambda saved: saved[0])
+            clock, of_sources, closed, *_ = min(found, key=lambda saved: saved[0])
             # But a late record must not open what any giver has flushed. A slow key's flush may still come.
             if not self._placement.takes_flushes(space):
                 closed = {name: max(saved[2].get(name, start) for saved in found) for name, start in closed.items()}

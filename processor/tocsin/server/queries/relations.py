@@ -90,8 +90,10 @@ class Relations:
 
         def rows_of(space: str, key: Row, cells: Mapping[str, Any]) -> Iterator[tuple[object, Row]]:
             if space == own_space and cell.name in cells:
-                for start, totals in cells[cell.name]:
-                    record = [column[0] for column in cell.columns(start, [cell.restored(totals)])]
+                periods = {start: cell.restored(start, totals) for start, totals in cells[cell.name]}
+                for start, record in zip(
+                    sorted(periods), cell.so_far(periods, cells.get(cell.baselines.name)), strict=True
+                ):
                     yield start, (*[key[n] for n in places], *(compute(key, record)[0] or ()))
 
         relation = Relation(_stream(select.name, [*keys, *known]), ["window_start", *select.keys])

@@ -1,0 +1,45 @@
+"""Periods that idle time shows to the rules ahead of their flush."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tocsin.compiler.runtime import Key
+from tocsin.engine.cells import Cell
+from tocsin.engine.indexes import by_column, in_columns
+from tocsin.engine.keys import KeyTable
+from tocsin.engine.lifetimes import Lifetimes
+from tocsin.engine.quiet import Quiet
+from tocsin.engine.records import NO_CLOCK, Chunks
+from tocsin.language.streams import Stream
+
+
+class EarlyPeriods(Cell):
+    """In a flow of flushes, it holds each key's unflushed periods as they were last shown, oldest first."""
+
+    def __init__(self, flushes: Stream, table: KeyTable, lifetimes: Lifetimes) -> None:
+        super().__init__("unflushed", precious=True)
+        self.rules: list[Quiet] = []
+        self._flushes, self._table, self._lifetimes = flushes, table, lifetimes
+
+    def show(self, key: Key, rows: Sequence[Sequence[Any]], horizon: int) -> None:
+        """Lets the rules try these periods, and the empty ones before the horizon."""
+        number = self._table.touch(key, NO_CLOCK)
+        self.values[number] = rows
+        for quiet in self.rules:
+            state, before = quiet.state, quiet.state.last[number]
+            quiet.look_ahead(number, horizon, horizon)
+            if state.last[number] != before:
+                # To forget the key before the flush would end the episode, and the flush would then page again.
+                self._lifetimes.see(number, state.rule.stream, state.time_of(number))
+
+    def flushed(self, number: int, start: int) -> None:
+        """To be called at the end of the slot for a flush."""
+        self.values[number] = [row for row in self.values[number] if row[0] > start] or None
+        for quiet in self.rules:
+            quiet.state.note_flush(number, start)
+
+    def save(self, number: int, key: Key) -> Any:
+        return (rows := self.values[number]) and [by_column(self._flushes, row) for row in rows]
+
+    def load(self, number: int, key: Key, saved: Any, chunks: Chunks) -> None:
+        self.values[number] = [in_columns(self._flushes, row) for row in saved]

@@ -1,0 +1,109 @@
+"""One declared stream's time in one partition, and what its records go through before any flow has them."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tocsin.compiler.runtime import Key
+from tocsin.engine.intake import Batch
+from tocsin.engine.records import END_OF_TIME, NO_CLOCK, Changes, SavedSpace, StateWriter
+from tocsin.engine.reordering import Reorderer, Tombstone
+from tocsin.language.sources import Source
+from tocsin.plugin import MINUTE
+
+Step = Batch | Tombstone | int
+"""What the flows are to get next. A number is how far idle time has come."""
+
+
+class SourceClock:
+    """A record that is dated after its arrival is suspect, so one fast device can't make the others late.
+
+    Such records move the clock only once the partition has had no others for a minute of arrivals.
+    Until then they pass for idle time, so that silence is still noticed.
+    """
+
+    def __init__(self, source: Source, changes: Changes) -> None:
+        self.name = f"source {source.name}({','.join(key.type.widest.name for key in source.keys.values())})"
+        self.clock = self.present = NO_CLOCK
+        self.reorder = source.reorder
+        self._suspect_since: int | None = None
+        self._writer = StateWriter(self.name, changes)
+        self._waiting = Reorderer(source, self._writer)
+        self._saved = self._times
+
+    @property
+    def held(self) -> int:
+        """How many records wait for REORDER."""
+        return len(self._waiting)
+
+    @property
+    def latest_held(self) -> int:
+        """The time of the newest of those."""
+        return self._waiting.latest
+
+    def take(self, batch: Batch) -> Iterator[Step]:
+        if not batch.suspect:
+            self._suspect_since = None
+            yield from self._take(batch)
+            return
+        marks, start = list(batch.marks), 0
+        for n, (arrival, suspect) in enumerate(zip(batch.marks, batch.suspect, strict=True)):
+            since = self._suspect_since = (self._suspect_since or arrival) if suspect else None
+            if since is not None and arrival - since < MINUTE:
+                marks[n] = NO_CLOCK
+                if arrival > since or self.clock == NO_CLOCK:
+                    yield from self._take(replace(batch[start:n], marks=marks[start:n]))
+                    yield from self.idle(arrival if self.clock == NO_CLOCK else self.clock + arrival - since)
+                    start = n
+        yield from self._take(replace(batch[start:], marks=marks[start:]))
+
+    def retire(self, key: Key) -> Iterator[Step]:
+        if self._waiting:
+            self._waiting.hold_tombstone(key)
+        else:
+            yield Tombstone(key)
+
+    def idle(self, present: int) -> Iterator[Step]:
+        if present > self.present:
+            self.present = present
+            yield from self._waiting.release(present - self.reorder)
+            yield present - self.reorder
+
+    def advance(self, clock: int) -> Iterator[Step]:
+        if clock > self.clock:
+            self.clock = self.present = clock
+        return self._waiting.release(clock + 1)
+
+    def release(self, before: int | None = None) -> Iterator[Step]:
+        """The records that wait, up to that time or else as far as REORDER allows."""
+        if before is None:
+            before = self.present - self.reorder if self.reorder else END_OF_TIME  # An edit may have removed it.
+        return self._waiting.release(before)
+
+    def save(self) -> None:
+        self._waiting.save()
+        if self._times != self._saved:
+            self._saved = self._times
+            self._writer.clocks((self.clock, {}, {}, {"present": self.present, "suspect since": self._suspect_since}))
+
+    def load(self, saved: SavedSpace, flows_clock: int) -> None:
+        """Version 1 of the state has a source's clock only in the flows that read it."""
+        self.clock, _, _, *rest = saved.clocks or (flows_clock, {}, {})
+        self.present, self._suspect_since = (
+            (rest[0]["present"], rest[0]["suspect since"]) if rest else (self.clock, None)
+        )
+        self._saved = self._times
+        self._waiting.load(saved)
+
+    @property
+    def _times(self) -> tuple[int, int, int | None]:
+        return self.clock, self.present, self._suspect_since
+
+    def _take(self, batch: Batch) -> Iterator[Step]:
+        if not batch.keys:
+            return
+        if self.reorder:
+            yield from self._waiting.take(batch, self.clock, self.present)
+        else:
+            yield batch
+        if (newest := max(batch.marks)) > self.clock:
+            self.clock = self.present = newest
