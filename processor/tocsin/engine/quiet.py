@@ -111,7 +111,8 @@ class Quiet(Cell):
         if state.is_open(number):
             return
         (newest, index, row), since, ahead = self._last_record(number), state.since_of(number), 0
-        judged = waiting[0] if (waiting := self.values[number]) else newest
+        waiting = self.values[number] if self.has_timers else None
+        judged = waiting[0] if waiting else newest
         recomputer, flushed = self._recomputer(number), NO_CLOCK
         moment: int | None = None
         for start, early_row in (*self._early_periods(number), (horizon, None)):
