@@ -9,6 +9,8 @@ from tocsin.cli.registry import load_catalog
 from tocsin.engine.engine import Engine
 from tocsin.engine.intake import from_file, from_topic
 from tocsin.engine.parcels import decode_parcel, encode_parcel
+from tocsin.engine.ticks import Tick
+from tocsin.kafka.decoding import Arrived, SourceDecoder
 from tocsin.language.checker import check
 from tocsin.plugin import SECOND, TIME_MAX, Decoded, Type
 from tocsin.replay import driver
@@ -69,14 +71,14 @@ class KeepingPartition(Partition):
 class Driver:
     """Outputs add up across restarts. Every method but `checkpoint` and the readers returns the driver."""
 
-    def __init__(self, text, *, catalog=None, partition=0, taps=True, tables=None, lookups=None):
+    def __init__(self, text, *, catalog=None, partition=0, taps=True, tables=None, lookups=None, store=None):
         self.firings = []
         self.effects = []  # (firing id, action, target, payload)
         self.streams = defaultdict(list)  # (key, {field: value}) by stream
         self.files = {}
         self.counts = Counter()
         self.refused = []
-        self.store = {}
+        self.store = dict(store or {})
         self._catalog = catalog or built_in()
         self._partition = partition
         self._taps = taps
@@ -102,6 +104,21 @@ class Driver:
             if commit:
                 self.checkpoint()
         return self
+
+    def consume(self, messages):
+        """Decodes Kafka's messages for the first source, as a worker does."""
+        if messages:
+            source = self.plan.sources[0]
+            batch, refused, *_ = SourceDecoder(source).decode(Arrived(messages, TIME_MAX))
+            self.refused += [(self._fed[source.name] + n, reason) for n, reason in sorted(refused.items())]
+            self._fed[source.name] += len(messages)
+            self.engine.feed(source.name, batch)
+        return self._collect()
+
+    def tick(self, kind, time=None, source=None):
+        """`pause` and `resume` have no time."""
+        self.engine.tick(Tick(kind) if time is None else Tick(kind, source or self.plan.sources[0].name, micros(time)))
+        return self._collect()
 
     def advance(self, time, source=None):
         self.engine.advance(source or self.plan.sources[0].name, micros(time))
