@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from tocsin.language import limits, syntax
-from tocsin.language.check_joins import common_type, pair, union
+from tocsin.language.check_joins import check_key_names, common_type, pair, union
 from tocsin.language.check_keys import as_events
 from tocsin.language.errors import Mistake, Place, unknown
 from tocsin.language.expressions import Expression, FieldValue, Reduction, fingerprint
@@ -41,7 +41,7 @@ def check_from(node: syntax.Node, streams: Mapping[str, Stream], scope: Scope, d
     scope.spend(node.place, sum(len(stream.columns) for stream in inputs))
     if node.symbol == "UNION" or (node.symbol == "+" and not all(operand.interval for operand in inputs)):
         a, b = (as_events(operand, scope) for operand in inputs)
-        stream: Stream = union(a, b, node.place) if node.symbol == "UNION" else pair(a, b, node.place)
+        stream: Stream = (union if node.symbol == "UNION" else pair)(a, b, node.place, scope)
     elif node.symbol in "+#>@-&%":
         stream = _build(_blueprint(node, inputs, scope), node)
     else:
@@ -60,6 +60,7 @@ def _blueprint(node: syntax.StreamOperator, inputs: list[Stream], scope: Scope) 
     intervals = [_interval_of(operand, node) for operand in inputs]
     if node.symbol in "+#":
         _check_partners(inputs, place)
+        check_key_names(inputs[0], inputs[1], place, scope)
         return _sum(inputs, intervals) if node.symbol == "+" else _interleave(inputs, intervals, place)
     assert isinstance(node.arguments[0], syntax.Interval)
     return _retime(node.symbol, stream, intervals[0], scope.seconds(node.arguments[0]), node.arguments[0].place)

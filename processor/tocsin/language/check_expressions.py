@@ -106,11 +106,15 @@ class Reader:
 
     def field(self, column: syntax.Column) -> Expression:
         try:
-            return self.record.field(column)
+            value = self.record.field(column)
         except Mistake as mistake:
             if column.stream is None and self.scope.defines(column.field.text):
                 mistake.hint = f"did you mean ?{column.field.text}?"
             raise
+        if column.stream is None and self.record.hides_key(name := column.field.text, value):
+            hint = f"select the key into the stream first, and write STREAM.{name} for either"
+            self.scope.object_to(Mistake(column.place, f"a field {name} of {self.record.title} hides the key", hint))
+        return value
 
     def _item(self, item: syntax.Item) -> Expression:
         values, name = self.record.indexed(item), item.of.field.text
@@ -193,6 +197,11 @@ class Reader:
         self, aggregate: Aggregate, call: syntax.Call, depth: int, over: Over
     ) -> tuple[Expression, tuple[object, ...], Fold | Tally | Sketch]:
         value = self._argument(call.operands[0], depth, aggregate) if call.operands else constant(True, Type.BOOLEAN)
+        if aggregate.name.upper() == "COUNT" and value.type is Type.BOOLEAN and _is_condition(call):
+            self.scope.notes.append(
+                f"the COUNT in line {call.place.line} counts false as well as true; "
+                "to count only where a condition holds, write COUNT(CASE WHEN condition THEN 1 END)"
+            )
         constants = [self._constant_value(node) for node in (call.operands or ())[1:]]
         operands = Operands(value.type if call.operands else None, constants, call.distinct, self.signal, over)
         return value, (call.distinct, *constants), aggregate.bind(operands)
@@ -201,6 +210,18 @@ class Reader:
         if (literal := self.scope.constant(node)) is None:
             raise Mistake(node.place, "expected a literal or a LET")
         return literal.value
+
+
+def _is_condition(call: syntax.Call) -> bool:
+    """Whether a BOOLEAN operand is counted as it is, and not by way of something that can make it NULL."""
+    if not call.operands or call.distinct:
+        return False
+    match call.operands[0]:
+        case syntax.Operator(symbol="CASE") | syntax.Literal():
+            return False
+        case syntax.Call(name=name):
+            return name.text.upper() != "NULLIF"
+    return True
 
 
 def _check_literals(function: Function, operands: Sequence[Expression], call: syntax.Call) -> None:

@@ -8,13 +8,12 @@ from tocsin.language.check_expressions import Reader
 from tocsin.language.check_keys import Keys, columns_with_keys, filtered, inlet_of, rekeyed, same_key
 from tocsin.language.errors import Mistake
 from tocsin.language.expressions import Expression, FieldValue, Total, fingerprint
-from tocsin.language.names import Record
+from tocsin.language.names import BOUNDS, Record
 from tocsin.language.relations import EntryOutlet, Index, LiveGroups, Periods, derived, field_like
 from tocsin.language.streams import Column, Stream
 from tocsin.plugin import SECOND, Aggregate, Over, Type
 
 DEFAULT_GRACE = 30 * SECOND
-BOUNDS = ("window_start", "window_end")
 
 
 @dataclass

@@ -6,12 +6,14 @@ from tocsin.language.errors import Mistake, Place
 from tocsin.language.expressions import Constant, Expression, FieldValue, constant, fingerprint
 from tocsin.language.operators import widened, widest_of
 from tocsin.language.relations import Paired, Union, derived, field_like, held_by
+from tocsin.language.scope import Scope
 from tocsin.language.streams import Column, Stream
 from tocsin.plugin import Type
 
 
-def union(a: Stream, b: Stream, place: Place) -> Union:
+def union(a: Stream, b: Stream, place: Place, scope: Scope) -> Union:
     _check_keys(a, b, place)
+    _check_union_names(a, b, place, scope)
     records = fingerprint("union", a.records, b.records)
     name = '"' + fingerprint("union", a.name, b.name)
     sides = [_by_name(a, place), _by_name(b, place)]
@@ -37,8 +39,9 @@ def union(a: Stream, b: Stream, place: Place) -> Union:
     return Union(**arguments, sides=tuple(zip(*values, strict=True)))
 
 
-def pair(a: Stream, b: Stream, place: Place) -> Paired:
+def pair(a: Stream, b: Stream, place: Place, scope: Scope) -> Paired:
     _check_keys(a, b, place)
+    check_key_names(a, b, place, scope)
     name = '"' + fingerprint("pair", a.name, b.name)
     latest = [Column(c.name, field_like(c.value, name, 0, _latest(c.value.origin)), c.first) for c in b.columns]
     labels = a.labels | set(map(_latest, b.labels))
@@ -52,6 +55,34 @@ def common_type(types: Sequence[Type], what: str, place: Place) -> Type:
         names = " and ".join(dict.fromkeys(type.name for type in types))
         raise Mistake(place, f"{what} mix {names}", "first SELECT the fields that belong together")
     return types[0]
+
+
+def check_key_names(a: Stream, b: Stream, place: Place, scope: Scope) -> None:
+    """Keys of different names are seldom the same thing, and then no record would ever find its partner."""
+    for ours, theirs in zip(a.keys, b.keys, strict=False):
+        if ours != theirs:
+            hint = f"if {ours} and {theirs} are the same thing, DECLARE them under one name"
+            if not (a.interval and b.interval):
+                hint += (
+                    f", or rename one with SELECT {theirs} AS {ours}, ... PARTITION BY {', '.join(a.keys)}; "
+                    f"if not, first re-key the left side with PARTITION BY {', '.join(b.keys)}"
+                )
+            message = (
+                f"one of these streams is keyed by {' and '.join(a.keys)}, and the other by {' and '.join(b.keys)}"
+            )
+            scope.object_to(Mistake(place, message, hint))
+
+
+def _check_union_names(a: Stream, b: Stream, place: Place, scope: Scope) -> None:
+    """No record of a UNION waits for a partner, so keys of different names can be meant, as for senders and receivers."""
+    if list(a.keys) == list(b.keys):
+        return
+    for one, other in ((a, b), (b, a)):
+        for name in (column.name for column in one.columns if column.name in other.keys.keys() - one.keys):
+            message = f"{name} is the key of one side of this UNION, and a mere field of the other"
+            scope.object_to(Mistake(place, message, f"re-key that side with PARTITION BY {name}, or rename its field"))
+    ours, theirs = (" and ".join(stream.keys) for stream in (a, b))
+    scope.notes.append(f"the UNION in line {place.line} takes the key {theirs} to be the same thing as {ours}")
 
 
 def _latest(origin: str) -> str:

@@ -12,6 +12,7 @@ from tocsin.language.check_keys import check_keys, filtered, rekeyed, same_key
 from tocsin.language.check_lookups import check_lookup
 from tocsin.language.errors import Mistake
 from tocsin.language.expressions import Expression, FieldValue, Mapped, Window, fingerprint
+from tocsin.language.names import whole_record
 from tocsin.language.scope import Scope
 from tocsin.language.sources import Output, Source
 from tocsin.language.streams import Column, Select, Stream
@@ -88,6 +89,7 @@ def _select(select: syntax.Select, parent: Stream, wanted: Sequence[Wanted], sco
     """With the very records of its parent."""
     name = select.name.text
     wanted = _name_columns(select.name, wanted)
+    _check_key_is_not_hidden(select, parent, wanted, scope)
     expressions = [expression for _, expression, _ in wanted]
     check_width(expressions, select.name, scope)
     note_storage(select.name, select.clauses, scope)
@@ -109,6 +111,20 @@ def _select(select: syntax.Select, parent: Stream, wanted: Sequence[Wanted], sco
         where=None,
         output=Output(topic_named(into.topic, scope), format_named(into.format, scope)) if into else None,
     )
+
+
+def _check_key_is_not_hidden(select: syntax.Select, parent: Stream, wanted: Sequence[Wanted], scope: Scope) -> None:
+    """A rule and its message would take such a field for the key, and a page would name the wrong thing."""
+    record, aliases = whole_record(parent), _aliases(select)
+    for name, value, first in wanted:
+        if name not in parent.keys or first is not None:
+            continue
+        written = aliases.get(name)
+        is_renamed = isinstance(written, syntax.Column) and written.field.text != name
+        if record.hides_key(name, value) or (is_renamed and value.fingerprint != parent.keys[name].fingerprint):
+            place = (written or select.name).place
+            hint = "give it another name with AS; to make it the key, then PARTITION BY that name"
+            scope.object_to(Mistake(place, f"this field {name} would hide the key of {select.name.text}", hint))
 
 
 def _records_to_fill(expressions: Sequence[Expression]) -> int:

@@ -9,6 +9,9 @@ from tocsin.language.errors import Mistake, unknown
 from tocsin.language.expressions import Expression, element
 from tocsin.language.streams import Column, Stream, samples
 
+BOUNDS = ("window_start", "window_end")
+"""The fields that a GROUP BY ... EVERY adds."""
+
 Parts = Mapping[str, slice | str]
 """The columns that each stream's name stands for, or why it can't be used."""
 
@@ -32,6 +35,13 @@ class Record:
 
     def has(self, name: str) -> bool:
         return name in self.stream.keys or any(column.find(name) for column in self.stream.columns)
+
+    def hides_key(self, name: str, value: Expression) -> bool:
+        """Whether a value under this name would pass for the key, and is something else.
+
+        A period's bounds are let through: a group by `window_start` has a field of that name that no plan can rename.
+        """
+        return name in self.stream.keys and name not in BOUNDS and value.fingerprint not in self.stream.labels
 
     def part(self, name: syntax.Name | None) -> Sequence[Column]:
         if name is None:

@@ -24,11 +24,13 @@ class Scope:
     """What all the statements of a plan share."""
 
     def __init__(
-        self, catalog: Catalog, origin: str, overrides: Mapping[str, str], schemas: Mapping[str, bytes]
+        self, catalog: Catalog, origin: str, overrides: Mapping[str, str], schemas: Mapping[str, bytes] | None
     ) -> None:
+        """Only a deployed plan comes with `schemas`."""
         self.folder = PurePath(origin).parent
         """What the plan's paths are relative to."""
-        self.schemas = schemas
+        self.schemas = schemas or {}
+        self._is_deployed = schemas is not None
         self.catalog = catalog
         self.variables: dict[str, Variable] = {}
         self.longest_duration = 0
@@ -70,6 +72,11 @@ class Scope:
         scope = copy.copy(self)
         scope.notes, scope._terms, scope._defined_at = [], 0, dict.fromkeys(self._defined_at, Place(0, 0))
         return scope
+
+    def object_to(self, mistake: Mistake) -> None:
+        """Refuses what has a meaning, but hardly the intended one. A plan that is deployed already may keep it."""
+        if not self._is_deployed:
+            raise mistake
 
     def defines(self, name: str) -> bool:
         return name in self._defined_at

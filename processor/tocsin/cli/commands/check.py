@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from tocsin.cli import printing
 from tocsin.cli.arguments import PlanPath, load_plan
+from tocsin.language.kept_keys import kept_for_good
 from tocsin.language.plan import Plan
 from tocsin.language.relations import Index, Inlet, LiveGroups, LookedUp, Periods
 from tocsin.language.rules import Rule
@@ -31,8 +32,10 @@ def _describe(plan: Plan) -> Iterator[str]:
     for rule in plan.rules:
         actions = ", ".join(step.action.name for step in rule.steps)
         yield f"rule {rule.name} on {rule.stream.name}: {_mode(rule)}; does {actions}"
-    for note in plan.notes:
+    for note in dict.fromkeys(plan.notes):
         yield f"note: {note}"
+    if kept := kept_for_good(plan):
+        yield f"note: the keys of {', '.join(kept)} are kept for good; if keys come and go, add FORGET AFTER"
 
 
 def _row(column: Column) -> tuple[str, str]:
