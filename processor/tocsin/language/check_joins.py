@@ -74,7 +74,7 @@ def check_key_names(a: Stream, b: Stream, place: Place, scope: Scope) -> None:
 
 
 def _check_union_names(a: Stream, b: Stream, place: Place, scope: Scope) -> None:
-    """No record of a UNION waits for a partner, so keys of different names can be meant, as for senders and receivers."""
+    """A UNION pairs nothing, so keys of different names can be meant, as for senders and receivers."""
     if list(a.keys) == list(b.keys):
         return
     for one, other in ((a, b), (b, a)):
