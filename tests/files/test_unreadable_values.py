@@ -171,3 +171,13 @@ def test_the_items_of_one_message_are_taken_in_time_order(tmp_path):
     write(tmp_path, in_jsonl="\n".join(map(json.dumps, UPLOADS)))
     taken = read(tmp_path / "in.jsonl", f"DECLARE {FIELDS} STREAM s TOPIC 't' {CLAUSES}")
     assert [row for _, _, row in taken] == IN_ORDER
+
+
+def test_a_signals_record_without_a_time_is_dated_by_its_place():
+    plan = """DECLARE ts TIMESTAMP, v INTEGER STREAM a, 2 TOPIC 't' TIME ts
+    RULE gap ON a WHEN v IS NULL DO ALERT 'log'"""
+    result = run_plan(plan, {"a": [{"ts": ts, "v": 1} for ts in (1_700_000_000, "-", 1_700_000_004)]})
+    assert [(firing.index, firing.time) for firing in result.firings] == [
+        (1, 1_700_000_002 * SECOND),
+        (2, 1_700_000_004 * SECOND),
+    ]

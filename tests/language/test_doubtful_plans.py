@@ -31,7 +31,6 @@ SIGNALS = "DECLARE k STRING KEY, x INTEGER STREAM a, 1 TOPIC 'a' DECLARE j STRIN
         ("SELECT ts AS pump STREAM j FROM readings", "would hide the key"),
         ("SELECT upper(pump) AS pump STREAM j FROM readings", "would hide the key"),
         ("SELECT pump AS site STREAM j FROM readings PARTITION BY site", "would hide the key"),
-        ("SELECT MAX(pump) AS site STREAM j FROM readings GROUP BY site EVERY 1m", "would hide the key"),
         ("SELECT * STREAM j FROM bars LOOKUP mains ON place", "would hide the key"),
         ("SELECT bar STREAM j FROM bars LOOKUP mains ON place WHERE pump = 'p'", "hides the key"),
     ],

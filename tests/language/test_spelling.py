@@ -20,7 +20,7 @@ def use_everywhere(name):
         f"""VAR {name} = 1
         DECLARE {name} BIGINT KEY STREAM s TOPIC 't'
         SELECT {name}, s.{name} + SUM({name} : 1) + ?{name} AS total STREAM {name} FROM s WHERE {name}
-        SELECT {name}.total AS {name} STREAM e FROM {name}
+        SELECT {name}.total AS {name} STREAM e FROM {name} PARTITION BY total
         RULE {name} ON {name} WHEN {name} UNTIL {name} < 0
         DO ALERT 'log' LABEL {name}, DUMP 0 TO 1 OF {name}, SET ?{name} = {name}"""
     )

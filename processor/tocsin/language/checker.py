@@ -35,9 +35,10 @@ def check(
 ) -> Plan:
     """Raises PlanError, with a mistake for each wrong statement that doesn't depend on another.
 
-    `overrides` gives some LETs another value, as the text of a literal. `schemas` are those of a deployed plan.
+    `overrides` gives some LETs another value, as the text of a literal. `schemas` are those of a deployed plan,
+    even if it has none. Such a plan is spared the refusals that were added after it could have been deployed.
     """
-    checker = _Checker(Scope(catalog, origin, overrides or {}, schemas or {}))
+    checker = _Checker(Scope(catalog, origin, overrides or {}, schemas))
     with suppress(_Enough), checker.collecting():
         flows = checker.check(parse(text))
     if checker.mistakes:

@@ -95,7 +95,7 @@ class GuidedPartition(JournalledPartition):
     def _require_same_tables(self, text: str, names: Collection[str]) -> None:
         """The journal has rows by position, so under other fields they would be read wrongly."""
         try:
-            theirs = check(text, self._plan.catalog).tables
+            theirs = check(text, self._plan.catalog, schemas={}).tables
         except PlanError as error:
             raise UsageError(f"the plan that the app ran doesn't check here: {error.mistakes[0].message}") from None
         for name in (name for name in names if name in theirs):
