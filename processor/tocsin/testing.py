@@ -11,7 +11,7 @@ import msgspec
 from tocsin.cli.registry import load_catalog, naming_plugins
 from tocsin.engine.outputs import Outputs
 from tocsin.errors import UsageError
-from tocsin.files.replay import BadRecord
+from tocsin.files.rows import BadRecord
 from tocsin.files.tables import Files
 from tocsin.language.checker import check
 from tocsin.language.plan import Plan

@@ -8,12 +8,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tocsin.backtest.history import History, KeepBad, Period, Progress, Trial
+from tocsin.backtest.wording import spell_length
 from tocsin.engine.intake import Batch
 from tocsin.engine.outputs import Outputs
 from tocsin.engine.records import NO_CLOCK
 from tocsin.files.inputs import STANDARD_INPUT, open_input
-from tocsin.files.replay import BadRecord
+from tocsin.files.rows import BadRecord
 from tocsin.files.tables import Files
+from tocsin.files.time_order import TimeOrder
+from tocsin.language.sources import Source
+from tocsin.language.streams import Stream
 from tocsin.replay.files import FileReplay
 from tocsin.summary import Summary
 
@@ -22,12 +26,21 @@ class FileHistory(History, ExitStack):
     """Files are read whole, so all that comes before the period warms the plan up."""
 
     def __init__(
-        self, period: Period, progress: Progress | None = None, rereads: bool = False, idle_until: int | None = None
+        self,
+        period: Period,
+        progress: Progress | None = None,
+        rereads: bool = False,
+        idle_until: int | None = None,
+        sorts: bool = False,
     ) -> None:
-        """With `rereads`, a pipe is copied to a temporary file, which is kept until this is closed."""
+        """With `rereads`, a pipe is copied to a temporary file, which is kept until this is closed.
+
+        With `sorts`, each file but standard input is taken in time order.
+        """
         History.__init__(self, period, progress)
         ExitStack.__init__(self)
         self._rereads, self._idle_until = rereads, NO_CLOCK if idle_until is None else idle_until
+        self._sorts = sorts
         self._copies: dict[str, str] = {}
 
     def _read(self, trials: Sequence[Trial], summary: Summary, keep_bad: KeepBad | None) -> Iterator[list[Outputs]]:
@@ -35,16 +48,23 @@ class FileHistory(History, ExitStack):
             if keep_bad:
                 keep_bad(asdict(record) | {"raw": record.raw.decode(errors="backslashreplace").rstrip("\r\n")})
 
-        reading = FileReplay([(t.plan, t.taps) for t in trials], self._lasting(trials[0].files), summary, keep)
+        files = trials[0].files
+        sorts = [name for name, path in files.paths.items() if self._sorts and path != STANDARD_INPUT]
+        reading = FileReplay([(t.plan, t.taps) for t in trials], self._lasting(files), summary, keep, sorts)
         for trial, engine in zip(trials, reading.engines, strict=True):
             if trial.probe:
                 trial.probe.attach(engine)
 
         def watch(batch: Batch) -> None:
             self._seen.add(batch, self.sought)
-            self._progress(reading.share_read, summary.records)
+            self._progress(*reading.progress)
 
-        yield from reading.run(self._idle_until, watch)
+        for outputs in reading.run(self._idle_until, watch):
+            self._progress(*reading.progress)
+            yield outputs
+        for name, order in reading.orders.items():
+            if order.moved:
+                self.note(_moved_note(files.paths[name], trials[0].plan.streams[name], order))
         for probe in (trial.probe for trial in trials if trial.probe):
             probe.absorb(probe.findings())
 
@@ -57,3 +77,13 @@ class FileHistory(History, ExitStack):
                     shutil.copyfileobj(pipe, file)
                 self._copies[path] = str(copy)
         return replace(files, paths={name: self._copies.get(path, path) for name, path in files.paths.items()})
+
+
+def _moved_note(path: str, source: Stream, order: TimeOrder) -> str:
+    assert isinstance(source, Source) and source.time_field is not None
+    return (
+        f"{path} is not in time order, so it was sorted: {order.moved:,} of its {order.records:,} records moved, "
+        f"each having come after a newer one, by up to {spell_length(order.furthest)}. An app takes records as they "
+        f"come, unless REORDER holds them (TIME {source.fields[source.time_field].name} REORDER 10s). "
+        "--order file replays the file as it is written"
+    )

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from tocsin.compiler.runtime import Key
 from tocsin.engine.engine import Engine
-from tocsin.engine.intake import Batch
+from tocsin.engine.intake import UNDATED, Batch
 from tocsin.engine.outputs import Outputs
 from tocsin.files.tables import Files
 from tocsin.language.plan import Plan
@@ -74,7 +74,9 @@ class Extent:
         return self.first <= self.last
 
     def add(self, batch: Batch, sought: frozenset[Key]) -> None:
-        self.include(Extent(min(batch.times), max(batch.times), set(sought and sought.intersection(batch.keys))))
+        if (first := min(batch.times)) == UNDATED:
+            first = min((time for time in batch.times if time != UNDATED), default=TIME_MAX)
+        self.include(Extent(first, max(batch.times), set(sought and sought.intersection(batch.keys))))
 
     def include(self, other: "Extent") -> None:
         self.first, self.last = min(self.first, other.first), max(self.last, other.last)

@@ -39,6 +39,9 @@ Start = Annotated[str | None, typer.Option("--from", metavar="TIME", help="A rec
 Journal = Annotated[
     str | None, typer.Option("--app", metavar="NAME", help="Take table rows and idle time from this app's journal.")
 ]
+Order = Annotated[
+    str | None, typer.Option(metavar="time|file", help="Take a file's records in time order, or as they are written.")
+]
 WarmUp = Annotated[str | None, typer.Option(metavar="DURATION|all", help="Read this much of topics before --from.")]
 
 

@@ -84,15 +84,18 @@ class KafkaFlags:
 
 @contextmanager
 def open_history(
-    trials: Sequence[Trial], period: Period, flags: KafkaFlags, progress: Progress, reads: int = 1
+    trials: Sequence[Trial], period: Period, flags: KafkaFlags, order: str | None, progress: Progress, reads: int = 1
 ) -> Iterator[History]:
     """In files if every stream has one, and else in topics."""
+    if order not in (None, "time", "file"):
+        raise UsageError(f"--order takes time or file, and not {quote(order or '')}")
     missing = [source for trial in trials for source in trial.plan.declared if source.name not in trial.files.paths]
     if not missing:
         for name in ("brokers", "app", "warm_up", "late"):
             if getattr(flags, name):
                 raise UsageError(f"--{name.replace('_', '-')} is for reading topics, and every stream has a file here")
-        with FileHistory(period, progress, rereads=reads > 1 or len(sharing_reads(trials)) > 1) as history:
+        rereads = reads > 1 or len(sharing_reads(trials)) > 1
+        with FileHistory(period, progress, rereads, sorts=order != "file") as history:
             yield history
         return
     from tocsin.backtest.topics.history import Options, TopicHistory
@@ -104,6 +107,8 @@ def open_history(
         raise UsageError(f"{name} comes from a topic, so it needs --input {name}=FILE beside streams from files")
     if not (brokers := settings.get("brokers")):
         raise UsageError(f"{name} comes from a topic, so it needs --brokers, or --input {name}=FILE")
+    if order:
+        raise UsageError("--order is for reading files: a topic's records are taken as they came, as an app takes them")
     warm_up = (
         math.inf if flags.warm_up == "all" else parse_length(flags.warm_up, "--warm-up") if flags.warm_up else None
     )

@@ -37,6 +37,18 @@ class Rows:
         return Rows(decoded, lines, raw, **rest)
 
 
+@dataclass(frozen=True)
+class BadRecord:
+    file: str
+    line: int
+    reason: str
+    raw: bytes
+
+
+def bad_records(rows: Rows, file: str) -> list[BadRecord]:
+    return [BadRecord(file, rows.lines[n], why, rows.raw[n]) for n, why in sorted(rows.decoded.refused.items())]
+
+
 def line_blocks(file: BufferedReader, name: str) -> Iterator[list[bytes]]:
     """Whole lines, with their ends, as soon as they are there: the file may be a pipe."""
     pieces: list[bytes] = []

@@ -11,8 +11,7 @@ from confluent_kafka import KafkaError, KafkaException, Message
 from tocsin.engine.intake import keeps_its_number
 from tocsin.errors import RunError, UsageError
 from tocsin.files.inputs import open_input, read_rows
-from tocsin.files.replay import bad_records
-from tocsin.files.rows import Rows
+from tocsin.files.rows import Rows, bad_records
 from tocsin.kafka.clients import describe
 from tocsin.kafka.cluster import Cluster
 from tocsin.kafka.formats import Registry, encoder, key_encoder

@@ -16,10 +16,15 @@ _BETWEEN_LOOKS = 256
 class Driver:
     """Has some or all of a replay's partitions. Several drivers can run side by side, led by one `Rounds`."""
 
-    def __init__(self, partitions: Sequence[Partition], seconds: float = 0.0, idle_until: int = NO_CLOCK) -> None:
-        """A turn reads for about `seconds`, and at least once. Sources that have ended go on to `idle_until`."""
+    def __init__(
+        self, partitions: Sequence[Partition], seconds: float = 0.0, records: int = 0, idle_until: int = NO_CLOCK
+    ) -> None:
+        """A turn reads once, and then on for `seconds`, or until it has had `records` if those are in hand.
+
+        Sources that have ended go on to `idle_until`.
+        """
         self.partitions = {partition.number: partition for partition in partitions}
-        self._seconds = seconds
+        self._seconds, self._records = seconds, records
         self._furthest = [{s.name: idle_until for s in engine.plan.sources} for engine in partitions[0].engines]
         self._held: dict[int, set[Input]] = {number: set() for number in self.partitions}
         self._unlooked = dict.fromkeys(self.partitions, 0)
@@ -40,7 +45,8 @@ class Driver:
         moved = bool(order.mail) and self._merge()
         if task is Task.READ or task is Task.READ_ANYWAY:
             moved |= self._read(anyway=task is Task.READ_ANYWAY)
-            self._follow(order.clocks)
+            if order.clocks or any(partition.has_ends for partition in partitions):
+                self._follow(order.clocks)
         elif task is not Task.PASS_ON:
             for engine in (engine for partition in partitions for engine in partition.engines):
                 engine.close() if task is Task.CLOSE else engine.finish()
@@ -50,7 +56,7 @@ class Driver:
 
     def _read(self, anyway: bool) -> bool:
         """Reads the input that is furthest behind, of those that need not wait. Of equals, the earlier goes first."""
-        deadline, moved = time.monotonic() + self._seconds, False
+        deadline, moved, records = time.monotonic() + self._seconds, False, 0
         for number, partition in self.partitions.items():
             moved |= partition.catch_up()
             if anyway:
@@ -65,13 +71,17 @@ class Driver:
                 others = []
             if input.ready:
                 until = others[0][0] - (others[0][1] < place) if others else None
-                self._unlooked[partition.number] += input.feed(partition.engines, until)
+                count = input.feed(partition.engines, until)
+                self._unlooked[partition.number] += count
+                records += count
+            elif moved and time.monotonic() >= deadline:
+                break  # A fetch may block, and what has fired must not wait for it.
             else:
                 input.fetch()
             partition.catch_up()
             if anyway or self._held[partition.number] or self._unlooked[partition.number] >= _BETWEEN_LOOKS:
                 self._held[partition.number], self._unlooked[partition.number] = partition.held_back(), 0
-            if time.monotonic() >= deadline:
+            if records >= self._records and time.monotonic() >= deadline:
                 return True
             moved = True
         return moved

@@ -27,6 +27,10 @@ class Partition:
         return bool(self._unended)
 
     @property
+    def has_ends(self) -> bool:
+        return len(self._unended) < len(self.engines[0].plan.sources)
+
+    @property
     def shuffles(self) -> int:
         """At most how many shuffles a row can pass on its way."""
         return max(len(engine.shuffle.merges) for engine in self.engines)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tocsin.cli import printing
-from tocsin.cli.arguments import AsJson, Brokers, Config, Inputs, Journal, Overrides, PlanPath, Start, WarmUp
+from tocsin.cli.arguments import AsJson, Brokers, Config, Inputs, Journal, Order, Overrides, PlanPath, Start, WarmUp
 from tocsin.errors import UsageError
 
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ Late = Annotated[str | None, typer.Option(metavar="DURATION", help="Stop reading
 def backtest(
     plan: PlanPath,
     inputs: Inputs = None,
+    order: Order = None,
     brokers: Brokers = None,
     start: Start = None,
     end: Annotated[
@@ -69,7 +70,7 @@ def backtest(
     with (
         printing.summarised() as summary,
         progress_bar() as bar,
-        histories.open_history([e.trial for e in entries], period, flags, bar, 2 if report else 1) as history,
+        histories.open_history([e.trial for e in entries], period, flags, order, bar, 2 if report else 1) as history,
     ):
         study = Study(history, main, baseline, variants, known)
         for firings in study.run(summary, out, tallies=figures or report is not None):

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from tocsin.cli import printing
-from tocsin.cli.arguments import AsJson, Brokers, Config, Inputs, Journal, Overrides, PlanPath, Start, WarmUp
+from tocsin.cli.arguments import AsJson, Brokers, Config, Inputs, Journal, Order, Overrides, PlanPath, Start, WarmUp
 
 
 def explain(
@@ -18,6 +18,7 @@ def explain(
         str | None, typer.Option(metavar="TIME", help="Explain the key's last record up to this time.")
     ] = None,
     inputs: Inputs = None,
+    order: Order = None,
     brokers: Brokers = None,
     overrides: Overrides = None,
     records: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="Records of each stream to show.")] = 6,
@@ -39,7 +40,7 @@ def explain(
     time = period.end if at is None else parse_moment(at, "--at")
     flags = histories.KafkaFlags(brokers, app, warm_up, None, config)
     with printing.summarised() as summary:
-        with progress_bar() as bar, histories.open_history([trial], period, flags, bar) as history:
+        with progress_bar() as bar, histories.open_history([trial], period, flags, order, bar) as history:
             found = explain(history, trial, chosen, values, time, records, summary)
         if as_json:
             printing.print_json([found])
