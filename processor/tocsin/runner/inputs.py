@@ -4,6 +4,7 @@ import logging
 import time
 from collections import deque
 from collections.abc import Iterable, Mapping
+from functools import partial
 from itertools import groupby
 
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
@@ -61,8 +62,7 @@ class Inputs:
         for partition in partitions.values():
             partition.follow_rules()
         if len(self._topics.inputs) > 1:
-            ahead = {(t, p.number) for p in partitions.values() for t in p.offsets if p.far_ahead(t)}
-            self._pause(ahead | {slot for partition in partitions.values() for slot in self._crowding(partition)})
+            self._pause({(t, p.number) for p in partitions.values() for t in p.held_back(partial(self._unread, p))})
 
     def _read_batch(self, partitions: Mapping[int, Partition], timeout: float) -> None:
         if not self._held:
@@ -93,15 +93,9 @@ class Inputs:
             return [messages]
         return (list(run) for _, run in groupby(messages, Message.partition))
 
-    def _crowding(self, partition: Partition) -> list[Slot]:
-        """Signals whose partners have records that we are yet to read. Our own lag must not turn those into NULLs."""
-        waits = {topic: others for topic in partition.offsets if (others := partition.awaited_by(topic))}
-        if not waits:
-            return []
+    def _unread(self, partition: Partition) -> list[str]:
         ends = self._cluster.ends((topic, partition.number) for topic in partition.offsets)
-        behind = {topic for (topic, _), end in ends.items() if partition.offsets[topic] < end}
-        ahead = {topic for topic, others in waits.items() if others & behind}
-        return [(topic, partition.number) for topic in ahead if behind - ahead]
+        return [topic for (topic, _), end in ends.items() if partition.offsets[topic] < end]
 
     def _pause(self, slots: set[Slot]) -> None:
         if slots != self._paused:

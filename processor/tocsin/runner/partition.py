@@ -1,7 +1,7 @@
 """One partition of an app: its engine, its place in each input, and its outbox."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from confluent_kafka import Message, TopicPartition
@@ -18,6 +18,7 @@ from tocsin.kafka.journal import decode_merges, encode_merges
 from tocsin.kafka.restore import Restored
 from tocsin.kafka.state import CHECKPOINT_KEY
 from tocsin.kafka.transactions import Writes
+from tocsin.replay.back_pressure import held_back
 from tocsin.runner.app import App
 from tocsin.runner.idleness import Idleness
 from tocsin.runner.journal import Journal
@@ -114,14 +115,10 @@ class Partition:
     def note_outage(self, seen_at: int) -> None:
         self._idleness.note_outage(seen_at)
 
-    def awaited_by(self, topic: str) -> set[str]:
-        """The topics whose signals this one's are far ahead of."""
-        sources = {name for d in self._app.decoders[topic] for name in self.engine.awaited_by(d.source.name)}
-        return {source.topic for source in self._app.plan.sources if source.name in sources and source.topic} - {topic}
-
-    def far_ahead(self, topic: str) -> bool:
-        """Of the shuffle's slowest sender."""
-        return any(self.engine.shuffle.far_ahead(decoder.source.name) for decoder in self._app.decoders[topic])
+    def held_back(self, unread: Callable[[], Collection[str]]) -> set[str]:
+        """The topics that should not be read for now. `unread` gives those that have records yet to be read."""
+        sources = {topic: [decoder.source.name for decoder in self._app.decoders[topic]] for topic in self.offsets}
+        return held_back([self.engine], sources, unread)
 
     @property
     def rows_wait(self) -> bool:
