@@ -147,7 +147,11 @@ def _rules(slot: Slot) -> None:
         by_sequence.setdefault(rule.stream.sequence, []).append(rule)
     for sequence, rules in by_sequence.items():
         compile_newest(sequence, rules, slot)
-    for (sequence, simple), group in groupby(flow.rules, lambda rule: (rule.stream.sequence, is_threshold(rule))):
+    for rule in (rule for rule in flow.rules if rule.id in flow.suspended):
+        slot.add_windows(rule.expressions)
+        compile_rule(rule, rows[rule.stream], slot)  # It keeps its state, and its code is left out.
+    judged = [rule for rule in flow.rules if rule.id not in flow.suspended]
+    for (sequence, simple), group in groupby(judged, lambda rule: (rule.stream.sequence, is_threshold(rule))):
         rules = list(group)
         if simple and len(rules) >= _FEWEST_GATED:
             slot.add_windows(expression for rule in rules for expression in rule.expressions)

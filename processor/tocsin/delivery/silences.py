@@ -18,6 +18,9 @@ class Silences:
     def __init__(self, plan: Plan, active: Iterable[Silence] = ()) -> None:
         self.active = tuple(active)
         self._plan = plan
+        renamed = [(rule.stream.name, {rule.name, rule.renamed_from}) for rule in plan.rules if rule.renamed_from]
+        self._names = {(stream, name): names for stream, names in renamed for name in names}
+        """A renamed rule has two. Its open alerts keep the one that they started with."""
         self._tests: dict[tuple[str, str], Callable[[Firing], bool]] = {}
 
     def with_active(self, active: Iterable[Silence]) -> "Silences":
@@ -28,7 +31,8 @@ class Silences:
         return following
 
     def mute(self, firing: Firing) -> bool:
-        return any(s.rule in (None, firing.rule) and self._matches(s, firing) for s in self.active)
+        names = {None, firing.rule, *self._names.get((firing.stream, firing.rule), ())}
+        return any(silence.rule in names and self._matches(silence, firing) for silence in self.active)
 
     def _matches(self, silence: Silence, firing: Firing) -> bool:
         """In doubt, somebody is told."""

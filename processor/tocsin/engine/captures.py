@@ -1,6 +1,6 @@
 """Captures: ranges of a key's history that an action waits for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -21,6 +21,8 @@ from tocsin.plugin import MINUTE, Capture, Firing, Span
 
 SILENCE = 10 * MINUTE
 CAPTURES_CELL = "captures"
+_KEPT_WHILE_SUSPENDED = 10_000
+"""Records of each key, for the dumps of a rule that is yet to judge them."""
 
 
 class Moment(NamedTuple):
@@ -30,6 +32,8 @@ class Moment(NamedTuple):
     present: int
     ahead: int
     """For a period that is judged before its flush: how many records its stream has yet to get, up to that one."""
+    behind: Mapping[str, int] | None
+    """For a firing that has waited for a warming: how many records each stream has had since."""
 
 
 class OpenCapture(msgspec.Struct):
@@ -74,6 +78,8 @@ class Captures:
         self.histories = {
             name: table.add_cell(HistoryCell(name, flow.streams[name].fields, table.writer)) for name in self._spans
         }
+        suspended = [step.needs.history for rule in flow.rules if rule.id in flow.suspended for step in rule.steps]
+        self._awaited = {span.stream for span in suspended if span}
         cell = Cell(CAPTURES_CELL, type=OpenCaptures)
         self.open = (table.add_cell(cell) if flow.spans else cell).values
         self._kind = timers.add(self, in_idle_time=True) if flow.spans else 0
@@ -85,7 +91,8 @@ class Captures:
         self, number: int, action: str, name: str, memo: bytes, span: Span, firing: Firing, moment: Moment
     ) -> None:
         history = self._history(number, span.stream)
-        start, end = (history.bound(offset, moment.latest, moment.ahead) for offset in (span.start, span.end))
+        ahead = moment.ahead - (moment.behind or {}).get(span.stream, 0)
+        start, end = (history.bound(offset, moment.latest, ahead) for offset in (span.start, span.end))
         self.cancel(number, action, name)
         if self.open[number] is None:
             self.open[number] = {}
@@ -122,6 +129,7 @@ class Captures:
     def trim(self, number: int, stream: str) -> None:
         history = self._history(number, stream)
         needed = [history.bound(span.start, history.stamps[-1]) for span in self._spans[stream]]
+        needed += [(history.end - _KEPT_WHILE_SUSPENDED, False)] if stream in self._awaited else []
         history.trim(needed + [capture.start for capture in self.of(number) if capture.stream == stream])
 
     def deadline(self, number: int) -> int | None:

@@ -75,6 +75,11 @@ class Cell:
     def load(self, number: int, key: Key, saved: Any, chunks: Chunks) -> None:
         self.values[number] = saved if self._type is Any else msgspec.convert(saved, self._type)
 
+    def graft(self, number: int, key: Key, saved: Any, chunks: Chunks) -> None:
+        """Loads what another engine has saved, in place of the key's own value. The caller writes the chunks."""
+        self.reset(number, key)
+        self.load(number, key, saved, chunks)
+
     def load_all(self, keys: list[Key], column: list[Any], saved: SavedSpace) -> None:
         """Adds the keys. The column has None where one has nothing saved."""
         if type(self).load is Cell.load and self._type is Any:

@@ -10,6 +10,7 @@ from tocsin.engine.keys import KeyTable
 from tocsin.engine.lifetimes import Lifetimes
 from tocsin.engine.quiet import Quiet
 from tocsin.engine.records import NO_CLOCK, Chunks
+from tocsin.engine.timers import in_key_order
 from tocsin.language.streams import Stream
 
 
@@ -31,6 +32,11 @@ class EarlyPeriods(Cell):
             if state.last[number] != before:
                 # To forget the key before the flush would end the episode, and the flush would then page again.
                 self._lifetimes.see(number, state.rule.stream, state.time_of(number))
+
+    def show_again(self, horizon: int) -> None:
+        """For rules that have only just begun to judge."""
+        for key in in_key_order([key for key, rows in zip(self._table.keys, self.values, strict=True) if rows]):
+            self.show(key, self.values[self._table.numbers[key]], horizon)
 
     def flushed(self, number: int, start: int) -> None:
         """To be called at the end of the slot for a flush."""

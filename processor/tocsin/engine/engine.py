@@ -32,16 +32,20 @@ class Engine:
         tables: Mapping[str, Table] | None = None,
         lookups: Mapping[str, LookupTable] | None = None,
         partitions: int = 1,
+        suspended: Collection[str] = (),
     ) -> None:
         """`taps` names the streams whose records go to the outputs; `tables` are the files that stand beside others."""
         self.plan, self.partition = plan, partition
+        self.suspended = suspended
+        """The ids of the rules and output topics that wait for a warming. A change counts from `take_rules` on."""
         self._changes: Changes = {}
         self.outputs = Outputs(records={stream: [] for stream in taps})
         self.lookups = lookups or {name: LookupTable(table) for name, table in plan.tables.items()}
         self.epochs: dict[str, int] = {}
         """How many changes of stored rules have taken effect, for each source and each shuffled space."""
         self._around = Surroundings(partition, tables or {}, self.lookups, self.outputs)
-        self.spaces = [KeySpace(plan, flow, self._around, self._changes) for flow in plan.flows_for(taps)]
+        flows = [flow.suspending(suspended) for flow in plan.flows_for(taps)]
+        self.spaces = [KeySpace(plan, flow, self._around, self._changes) for flow in flows]
         self.sources = {source.name: SourceClock(source, self._changes) for source in plan.sources}
         self.shuffle = Shuffle(plan, self.spaces, self.sources, partition, partitions)
         self._find_readers()
@@ -59,13 +63,14 @@ class Engine:
 
     def take_rules(self, origin: str, epoch: int, plan: Plan) -> None:
         """From here on, what comes from this source or shuffled space is judged by the plan's stored rules."""
-        needed = {flow.space: flow for flow in plan.flows_for(self.outputs.records)}
+        needed = {flow.space: flow.suspending(self.suspended) for flow in plan.flows_for(self.outputs.records)}
         running = {space.name: space for space in self.spaces}
         for whole in plan.flows:
             origins, old = plan.origins(whole), running.get(whole.space)
             flow = needed.get(whole.space) or (old and whole.idle())
             is_news = origin in origins and all(self.epochs.get(other, 0) < epoch for other in origins)
-            if flow and is_news and flow.rules != (old.flow.rules if old else ()):
+            before = (old.flow.rules, old.flow.suspended) if old else ((), frozenset())
+            if flow and is_news and (flow.rules, flow.suspended) != before:
                 running[flow.space] = KeySpace(plan, flow, self._around, self._changes)
                 if old:
                     running[flow.space].take_over(old)

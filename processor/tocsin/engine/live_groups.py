@@ -126,6 +126,13 @@ class LiveGroupCell(Cell):
         members.unsaved.clear()
         return len(members.places) or None
 
+    def graft(self, number: int, key: Key, saved: Any, chunks: Chunks) -> None:
+        members: Members = self.values[number]
+        for place in {*members.entries, *members.unsaved}:
+            self._writer.chunk(key, self.name, place, None)
+        self.values[number] = self._new()
+        self.load(number, key, saved, chunks)
+
     def load(self, number: int, key: Key, saved: Any, chunks: Chunks) -> None:
         members: Members = self.values[number]
         for place, (entry, values) in sorted(chunks.items()):

@@ -249,6 +249,16 @@ class OpenPeriods(Cell):
             self.values[number][start] = self.restored(start, totals)
             self._keys_in(start).append(key)
 
+    def graft(self, number: int, key: Key, saved: Any, chunks: Chunks) -> None:
+        """A total that has had more values here is kept, since the other engine's history may have been short."""
+        own = self.values[number]
+        for start, totals in saved:
+            if start in own:
+                longer = {name: t for name, t in self._saved(own[start]).items() if t[0] > totals.get(name, [-1])[0]}
+                own[start] = self.restored(start, totals | longer)
+            else:
+                self.load(number, key, [(start, totals)], chunks)
+
     def restored(self, start: int, totals: dict[str, Any]) -> Period:
         period: Period = []
         for total in self._totals:

@@ -76,7 +76,7 @@ unpack = unpacker(Any)
 _name = msgspec.json.Encoder().encode
 
 
-def _pack_any(body: Any) -> bytes:
+def pack_any(body: Any) -> bytes:
     try:
         return pack(body)
     except OverflowError:
@@ -100,7 +100,7 @@ class StateWriter:
         try:
             bodies = list(map(pack, cells))
         except OverflowError:
-            bodies = list(map(_pack_any, cells))
+            bodies = list(map(pack_any, cells))
         names = map(_name, zip(repeat("key"), repeat(self._space), keys))
         self._changes.update(zip(names, avro.encode_states(bodies), strict=True))
 
@@ -111,7 +111,7 @@ class StateWriter:
         self._put(("chunk", self._space, key, cell, start), entries)
 
     def _put(self, name: tuple[Any, ...], body: Any) -> None:
-        self._changes[_name(name)] = None if body is None else avro.encode_state(_pack_any(body))
+        self._changes[_name(name)] = None if body is None else avro.encode_state(pack_any(body))
 
 
 @dataclass
@@ -124,9 +124,19 @@ class SavedSpace:
     values: list[bytes] = field(default_factory=list)
     """Of each of the keys. A dict of a million would take a tenth of the restore."""
     chunks: dict[Key, dict[str, dict[int, bytes]]] = field(default_factory=dict)
+    renames: dict[str, str] = field(default_factory=dict)
+    """For rules that have been renamed: what was in the names of their cells, and what is to be there now."""
+    renamed: set[Key] = field(default_factory=set)
+    """The keys that have been found to have such cells."""
 
     def cells_from(self, place: int, count: int) -> list[dict[str, Any]]:
-        return list(map(unpack, avro.decode_states(self.values[place : place + count])))
+        rows = list(map(unpack, avro.decode_states(self.values[place : place + count])))
+        for old, new in self.renames.items():
+            for key, row in zip(self.keys[place : place + count], rows, strict=True):
+                for name in [name for name in row if old in name]:
+                    row[name.replace(old, new)] = row.pop(name)
+                    self.renamed.add(key)
+        return rows
 
     def chunks_of(self, key: Key, cell: str) -> Chunks:
         chunks = self.chunks.get(key, {}).get(cell, {})

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 
@@ -39,6 +39,21 @@ class Shared:
     """For the keys that have any."""
 
 
+class Scribe(Protocol):
+    """It is told of a rule's firings as they happen. `fields` are those that come from the record."""
+
+    def fired(
+        self, rule: Rule, number: int, fields: dict[str, Any], values: tuple[Any, ...], moment: Moment
+    ) -> None: ...
+
+    def ended(self, rule: Rule, number: int, fields: dict[str, Any], latest: int) -> None: ...
+
+
+def life_of(rule: Rule, name: str | None = None) -> str:
+    """What the names of a rule's cells have in common."""
+    return msgspec.json.encode([rule.stream.name, name or rule.name, *filter(None, [rule.installed])]).decode()
+
+
 class RuleState:
     def __init__(self, rule: Rule, order: int, shared: Shared, latest: Column, sees_early: bool) -> None:
         """`sees_early` says that idle time may show the rule a period ahead of its flush."""
@@ -48,10 +63,10 @@ class RuleState:
         self.shared = shared
         self.witness: Callable[[int, int, int, tuple[Any, ...], tuple[Any, ...]], None] | None = None
         """For a backtest that looks inside: it is shown each record that would fire, and nothing else happens."""
+        self.scribe: Scribe | None = None
         self._listed = rule.leaves_firing
         self._status: Status = "firing" if rule.episodic else "fired"
-        life = [rule.stream.name, rule.name, *([rule.installed] if rule.installed else [])]
-        name = msgspec.json.encode(life).decode()
+        self.life = name = life_of(rule)
         self.name = f"{name}{rule.generation or ''}"
         """Of the state that goes with its condition."""
         self.episode_cell = EPISODE_CELL + name if rule.episodic else None
@@ -76,6 +91,8 @@ class RuleState:
             *([early] if self._keeps_early else []),
             *([episodes] if rule.episodic else []),
         ]
+        self.firing_cells = [cell.name for cell in (last, episodes, *steps.values()) if cell in self.cells]
+        """The names of those that only its firings change."""
         for cell in self.cells:
             shared.table.add_cell(cell)
 
@@ -120,13 +137,16 @@ class RuleState:
         present: int,
         at: int = TIME_MIN,
         ahead: int = 0,
+        behind: Mapping[str, int] | None = None,
     ) -> None:
-        """`at` is the moment of a firing with no record. `ahead` counts the unflushed periods up to an early one."""
+        """`at` is the moment of a firing with no record. For `ahead` and `behind`, see `Moment`."""
         latest = max(self.time_of(number), at)
         ordinal = next_ordinal(self.last[number], latest)
         self.last[number] = (latest, latest, ordinal)
         make_firing = partial(self._firing, number, time, index, contents, latest, ordinal)
-        context = _FiringContext(self, number, make_firing, Moment(latest, present, ahead))
+        context = _FiringContext(self, number, make_firing, moment := Moment(latest, present, ahead, behind))
+        if self.scribe:
+            self.scribe.fired(self.rule, number, {"time": time, "index": index, **contents()}, values, moment)
         remaining = iter(values)
         for step in self.rule.steps:
             context.step = step
@@ -151,6 +171,8 @@ class RuleState:
             if self.rule.until_hold:
                 self.ending[number] = None
             latest = max(self.latest[number], at)
+            if self.scribe:
+                self.scribe.ended(self.rule, number, changes, latest)
             self.last[number] = end_episode(
                 episode, self.last[number], latest, shared.plan.catalog, shared.outputs, **changes
             )

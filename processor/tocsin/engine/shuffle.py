@@ -5,6 +5,7 @@ from itertools import accumulate
 from typing import Any, cast
 
 from tocsin.compiler.runtime import Key
+from tocsin.engine.departures import Row
 from tocsin.engine.intake import Batch
 from tocsin.engine.merge import Merge, Progress
 from tocsin.engine.parcels import MOST_AHEAD, Parcel, Post, SenderStatus, SenderTimes
@@ -40,6 +41,8 @@ class Shuffle:
             names = {source.name for root in space.flow.roots for source in root.sources}
             names = names.union(*(self.meets.get(name, ()) for name in names))
             self.meets |= dict.fromkeys(names, names)
+        self.halted: set[str] = set()
+        """The shuffled spaces that have to stay as they are, until a warming has joined them."""
         self._newest: dict[str, int] = {}
         """Each source's largest clock that any partition has told of."""
         self._saved: dict[str, Any] = {}
@@ -124,7 +127,7 @@ class Shuffle:
     def holds(self, merged: bool) -> Iterator[Tick]:
         """What to decide before a merge, and after it, so that no period closes past an idle sender's clock."""
         for space in self.spaces:
-            if merge := self.merges.get(space.name):
+            if (merge := self.merges.get(space.name)) and space.name not in self.halted:
                 # It is lowered before rows are taken, and raised only after those that it waited for.
                 ceiling = END_OF_TIME if merged and merge.ceiling >= merge.clock else max(merge.ceiling, space.closed)
                 if space.ceiling < ceiling if merged else ceiling < min(space.ceiling, merge.limit):
@@ -164,13 +167,17 @@ class Shuffle:
         """Runs the rows whose turn has come, and gives their number."""
         count = 0
         for space in self.spaces:
-            if merge := self.merges.get(space.name):
+            if (merge := self.merges.get(space.name)) and space.name not in self.halted:
                 rows = merge.release(None if script is None else script.get(space.name, merge.progress))
                 count += len(rows)
-                space.feed_rows(rows)
-                space.move_to(merge.clock)
-                self.pass_on(space)
+                self.run(space, rows, merge.clock)
         return count
+
+    def run(self, space: KeySpace, rows: Sequence[Row], clock: int) -> None:
+        """Gives a shuffled space rows that its merge has let go."""
+        space.feed_rows(rows)
+        space.move_to(clock)
+        self.pass_on(space)
 
     def far_ahead(self, source: str) -> bool:
         """Whether the source should pause, so that what waits for a slower one is bounded.

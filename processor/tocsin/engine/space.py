@@ -13,6 +13,7 @@ from tocsin.engine.leftovers import Leftovers
 from tocsin.engine.outputs import OVER_A_CAP
 from tocsin.engine.periods import OpenPeriods, Shown
 from tocsin.engine.records import END_OF_TIME, NO_CLOCK, STEP, Changes, Clocks, SavedSpace, StateWriter
+from tocsin.engine.rules import life_of
 from tocsin.engine.state import FlowState, Surroundings
 from tocsin.engine.timers import in_key_order, key_order
 from tocsin.language.flows import Flow
@@ -155,10 +156,15 @@ class KeySpace:
             self._set_clocks(saved.clocks)
             self._saved_clocks = saved.clocks
         table, keys = self.table, saved.keys
+        saved.renames = {
+            life_of(rule, rule.renamed_from): life_of(rule) for rule in self.flow.rules if rule.renamed_from
+        }
         with_leftovers: list[int] = []
         for start in range(0, len(keys), STEP):
             with_leftovers += self._load_keys(start, saved)
             yield
+        for key in saved.renamed:
+            table.touch(key)
         for number in sorted(with_leftovers, key=lambda number: key_order(keys[number])):
             self._close(number, Leftovers(number, saved, table.cells))
             yield

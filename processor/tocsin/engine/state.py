@@ -33,7 +33,7 @@ from tocsin.engine.rules import RuleState, Shared
 from tocsin.engine.timers import Timers
 from tocsin.engine.window_cells import WindowCell, WindowState
 from tocsin.language.expressions import Window
-from tocsin.language.flows import Flow
+from tocsin.language.flows import Flow, output_id
 from tocsin.language.nulls import expects_misses
 from tocsin.language.plan import Plan
 from tocsin.language.recomputing import periods_of, recomputed
@@ -101,7 +101,7 @@ class FlowState:
 
     @property
     def has_timers(self) -> bool:
-        return bool(self.timers.alarms or self.lifetimes.by_name)
+        return bool(self.timers.alarms or self.lifetimes.by_name or self.flow.suspended)
 
     @property
     def wakes(self) -> Wakes | None:
@@ -118,6 +118,11 @@ class FlowState:
             for key, deadline in zip(keys, map(alarm.deadline, numbers), strict=True):
                 if deadline is not None:
                     self.timers.set(deadline, key, kind)
+
+    def resume_all(self) -> None:
+        """As `resume`, after the cells of any keys have been changed from outside."""
+        self.open_episodes.clear()
+        self.resume(range(len(self.table.keys)))
 
     def retire(self, root: Stream, number: int, clock: int) -> None:
         """A tombstone takes the key's entries out with no expiry, and leaves it no partner."""
@@ -235,11 +240,13 @@ class FlowState:
         if newest is None or not (rule.episodic or self._sees_early(rule)):
             return judge.record, None
         again = partial(compile_again, rule, self)
-        quiet = self._quiet[rule] = Quiet(state, judge, newest, self._lags.get(sequence), self._wakes, again)
+        suspended = rule.id in self.flow.suspended
+        wakes = Wakes(Timers(), self._windows) if suspended else self._wakes  # Timers of its own never ring.
+        quiet = self._quiet[rule] = Quiet(state, judge, newest, self._lags.get(sequence), wakes, again)
         if quiet.has_timers:
-            self._wakes.rules.append(self._add(quiet, rule.stream))
+            wakes.rules.append(self._add(quiet, rule.stream))
             self.table.add_cell(self._wakes)
-        if self.early_periods and self._sees_early(rule):
+        if self.early_periods and self._sees_early(rule) and not suspended:
             self.early_periods.rules.append(quiet)
         return judge.record, quiet
 
@@ -257,11 +264,13 @@ class FlowState:
 
     def completion(self, rule: Rule) -> Completions:
         opened = self._quiet[rule].after_timer if rule in self._quiet else lambda *_: None
-        self._completions[rule] = self._add(Completions(self.rules[rule], self.timers, opened), rule.stream)
+        timers = Timers() if rule.id in self.flow.suspended else self.timers
+        self._completions[rule] = self._add(Completions(self.rules[rule], timers, opened), rule.stream)
         return self._completions[rule]
 
     def tap(self, stream: Stream) -> list[Any] | None:
-        return self._outputs.records.get(stream.name) if stream.name in self.flow.own else None
+        gives = stream.name in self.flow.own and output_id(stream.name) not in self.flow.suspended
+        return self._outputs.records.get(stream.name) if gives else None
 
     def counter(self, what: str) -> Callable[[], None]:
         return partial(self._outputs.add_one, what)

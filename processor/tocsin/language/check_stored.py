@@ -30,6 +30,11 @@ def check_stored(
         name = written.name
         if any(rule.name == name.text for rule in plan.rules):
             raise Mistake(name.place, f"the plan has a rule {name.text} already", "choose another name")
+        if any(rule.renamed_from == name.text for rule in plan.rules):
+            raise Mistake(name.place, f"a rule of the plan is RENAMED FROM {name.text}", "choose another name")
+        if written.renamed_from:
+            hint = "install it under the new name, and archive the old one"
+            raise Mistake(written.renamed_from.place, "RENAMED FROM is only for the rules of a plan", hint)
         if len(plan.rules) >= limits.RULES:
             raise Mistake(name.place, f"an app has at most {limits.RULES:,} rules")
         if (stream := plan.streams.get(written.stream.text)) is None:

@@ -70,6 +70,7 @@ class _Checker:
         self.tables: dict[str, Source] = {}
         self.streams: dict[str, Stream] = {}
         self.rules: dict[tuple[str, str], Rule] = {}
+        self._rule_names: set[tuple[str, str]] = set()
         self._claims: dict[str, Rule] = {}
 
     @contextmanager
@@ -159,6 +160,11 @@ class _Checker:
             return
         if (stream.name, name.text) in self.rules:
             raise Mistake(name.place, f"{stream.name} already has a rule {name.text}")
+        for taken in filter(None, [name, written.renamed_from]):
+            if (stream.name, taken.text) in self._rule_names:
+                message = f"{stream.name} can't have two rules that are or were called {taken.text}"
+                raise Mistake(taken.place, message, "deploy the new name first, and reuse the old one in a later edit")
+            self._rule_names.add((stream.name, taken.text))
         if len(self.rules) == limits.RULES:
             raise Mistake(name.place, f"a plan has at most {limits.RULES:,} rules")
         rule = self.rules[stream.name, name.text] = check_rule(written, stream, self.scope)

@@ -17,6 +17,11 @@ from tocsin.plugin import Span, Type
 S = TypeVar("S", bound=Stream)
 
 
+def output_id(stream: str) -> str:
+    """The id of a stream's INTO TOPIC. See `Rule.id`."""
+    return f"stream {stream}"
+
+
 @dataclass(frozen=True, eq=False)
 class Flow:
     """Streams that are computed together, slot by slot, and share their keys and a clock.
@@ -36,6 +41,8 @@ class Flow:
     """Whether they come through the shuffle, which takes each to the partition of its key."""
     longest_stored: int = 0
     """The longest duration in its stored rules. Other flows' don't count, as their changes don't compile this anew."""
+    suspended: frozenset[str] = frozenset()
+    """The ids of its rules and output topics that are given no record, since what they read is being warmed."""
 
     @cached_property
     def sources(self) -> list[Source]:
@@ -77,6 +84,10 @@ class Flow:
         streams = {name: stream for name, stream in self.streams.items() if stream in needed}
         roots = tuple(root for root in self.roots if root in needed)
         return replace(self, streams=streams, roots=roots) if streams else None
+
+    def suspending(self, ids: Collection[str]) -> "Flow":
+        own = (*(rule.id for rule in self.rules), *map(output_id, self.own)) if ids else ()
+        return replace(self, suspended=frozenset(id for id in own if id in ids))
 
     def idle(self) -> "Flow":
         """With nothing but its roots."""

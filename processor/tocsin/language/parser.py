@@ -233,12 +233,15 @@ class Builder(Transformer[Token, Any]):
     def rule(
         self,
         name: Token,
+        former: Token | None,
         stream: Token,
         condition: syntax.Node,
         clauses: syntax.Clauses,
         *actions: syntax.ActionCall,
     ) -> syntax.Rule:
-        return syntax.Rule(_name(name), _name(stream), condition, clauses, list(actions))
+        return syntax.Rule(
+            _name(name), _name(stream), condition, clauses, list(actions), _name(former) if former else None
+        )
 
     def assignment(self, keyword: Token, variable: Token, value: syntax.Node) -> syntax.ActionCall:
         return syntax.ActionCall(_name(keyword), [self.atom(variable), value], [])

@@ -51,6 +51,12 @@ class Rule:
     version: int | None = None
     until_hold: int = 0
     """The FOR after UNTIL, or 0."""
+    renamed_from: str | None = None
+
+    @property
+    def id(self) -> str:
+        """What it goes by among the rules and output topics that can be suspended."""
+        return f"rule {self.name} on {self.stream.name}"
 
     @property
     def leaves_firing(self) -> bool:

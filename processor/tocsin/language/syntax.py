@@ -192,6 +192,7 @@ class Rule:
     condition: Node
     clauses: Clauses
     actions: list[ActionCall]
+    renamed_from: Name | None = None
 
 
 @dataclass(frozen=True)
