@@ -25,6 +25,7 @@ def statuses(hook, key):
 
 def test_an_idle_partition_forgets_a_key_with_no_further_record(app, hook):
     app.plan(PLAN, partitions=1)
+    app.idle_allowance = "1s"
     began = time.time()
     app.send([("a", {"ts": THEN, "v": 1})])
     app.start()
@@ -71,6 +72,7 @@ def test_until_end_makes_no_tick(app, hook):
 
 def test_no_tick_behind_an_open_transaction_upstream(app, kafka, hook):
     app.plan(PLAN, partitions=2)
+    app.idle_allowance = "1s"
     app.send([("held", {"ts": THEN, "v": 1})], partition=0)
     upstream = kafka.begin(app.input, [("held", {"ts": THEN, "v": 1})], partition=0)
     app.start()

@@ -51,6 +51,7 @@ def test_t1_one_cards_payments_on_three_partitions_give_one_alert(app, hook):
 
 def test_t2_a_group_flushes_by_itself_beside_an_empty_partition(app):
     app.plan(BEATS + COUNTS.format("1m GRACE 1s"), partitions=2)
+    app.idle_allowance = "1s"
     app.send([beat("a", THEN + n) for n in (56, 57, 58)], partition=0)
     worker = app.start().ready()
     wait_for(app.outputs, "the flush")

@@ -162,6 +162,7 @@ class App:
         self.output = f"{self.name}.out"
         self.settings = {"kafka": {}}
         """The tables of tocsin.toml, which is written anew for each command."""
+        self.idle_allowance = None
         self.python = sys.executable
         self._processes = []
         info = folder / "plugins" / "mischief-0.dist-info"
@@ -196,6 +197,7 @@ class App:
 
     def spawn(self, *arguments):
         lines = [f'brokers = "{self.kafka.address}"', f'app = "{self.name}"']
+        lines += [f'idle_allowance = "{self.idle_allowance}"'] if self.idle_allowance else []
         for table, values in self.settings.items():
             lines += [f"[{table}]", *(f'"{name}" = {json.dumps(value)}' for name, value in values.items())]
         draft = self.folder / "tocsin.draft"  # An earlier process may be reading the file.
