@@ -36,6 +36,7 @@ def test_o4_a_live_run_is_replayed_exactly_and_a_tampered_firing_is_found(app, k
     kafka.create(limits, 1, {"cleanup.policy": "compact"})
     kafka.send(limits, [(key, {"most": 5}) for key in "abc"])
     app.plan(PLAN, partitions=3)
+    app.idle_allowance = "1s"
 
     def send(milliseconds, v, keys="ab", **options):
         for key in keys:
