@@ -67,7 +67,7 @@ def test_a_device_dated_1970_holds_no_shuffle_up_and_is_named(app):
 
     wait_for(alerted, "the shuffle to go on")
     assert "the shuffle goes on without partition 1 of s" in worker.log
-    wait_for(lambda: worker.metric("tocsin_dead_letters_total"), "the late records to be counted")
+    wait_for(lambda: worker.metric("dead_letters_total"), "the late records to be counted")
     worker.stop()
     assert "1 firing" in app.command("verify").output
 
