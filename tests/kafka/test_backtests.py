@@ -76,7 +76,6 @@ def test_topics_give_what_a_file_gives_and_are_left_as_they_were(app, kafka, hoo
     assert by_id(topics.objects) == by_id(files.objects)
     assert len(topics.objects) == len(files.objects)
     assert {firing["rule"] for firing in topics.objects} == {"high", "silent", "counted"}
-    assert "the table bonuses has today's rows" in topics.log
     assert topics.log.count("bad record at") == 1
     assert json.loads((app.folder / "out/dead-letters.jsonl").read_text())["raw"] == "not json"
     assert list(app.folder.glob("out/dumps/*/*.avro"))

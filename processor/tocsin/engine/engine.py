@@ -13,6 +13,8 @@ from tocsin.engine.shuffle import Shuffle
 from tocsin.engine.source_clock import SourceClock, Step
 from tocsin.engine.space import KeySpace
 from tocsin.engine.state import Surroundings
+from tocsin.engine.table_history import TableHistory
+from tocsin.engine.table_views import TableViews
 from tocsin.engine.ticks import Tick
 from tocsin.engine.timers import key_order
 from tocsin.language.plan import Plan
@@ -33,21 +35,27 @@ class Engine:
         lookups: Mapping[str, LookupTable] | None = None,
         partitions: int = 1,
         suspended: Collection[str] = (),
+        history: TableHistory | None = None,
     ) -> None:
-        """`taps` names the streams whose records go to the outputs; `tables` are the files that stand beside others."""
+        """`taps` names the streams whose records go to the outputs; `tables` are the files that stand beside others.
+
+        The tables that `history` has are seen as of the time that `arrive` gives, and not as they are in `lookups`.
+        """
         self.plan, self.partition = plan, partition
         self.suspended = suspended
         """The ids of the rules and output topics that wait for a warming. A change counts from `take_rules` on."""
         self._changes: Changes = {}
         self.outputs = Outputs(records={stream: [] for stream in taps})
-        self.lookups = lookups or {name: LookupTable(table) for name, table in plan.tables.items()}
+        self.views = TableViews(plan, history or TableHistory({}))
+        lookups = lookups or {name: LookupTable(table) for name, table in plan.tables.items()}
+        self.lookups = {**lookups, **self.views.by_name}
         self.epochs: dict[str, int] = {}
         """How many changes of stored rules have taken effect, for each source and each shuffled space."""
         self._around = Surroundings(partition, tables or {}, self.lookups, self.outputs)
         flows = [flow.suspending(suspended) for flow in plan.flows_for(taps)]
         self.spaces = [KeySpace(plan, flow, self._around, self._changes) for flow in flows]
         self.sources = {source.name: SourceClock(source, self._changes) for source in plan.sources}
-        self.shuffle = Shuffle(plan, self.spaces, self.sources, partition, partitions)
+        self.shuffle = Shuffle(plan, self.spaces, self.sources, partition, partitions, self.views.next_due)
         self._find_readers()
 
     def reads(self, source: str) -> bool:
@@ -60,6 +68,19 @@ class Engine:
     def retire(self, source: str, key: Key) -> None:
         """The source has had a tombstone."""
         self._take(source, self.sources[source].retire(key))
+
+    def arrive(self, origin: str, arrival: int) -> None:
+        """What comes from this source or shuffled space from here on reached Kafka at this time or later."""
+        self.shuffle.arrive(origin, self.views.arrive(origin, arrival))
+
+    def pass_table_changes(self) -> bool:
+        """Applies the changes of tables that the last merge stopped at. Returns whether to merge again."""
+        stops = {
+            space: merge.stopped_at for space, merge in self.shuffle.merges.items() if merge.stopped_at is not None
+        }
+        for space, arrival in stops.items():
+            self.arrive(space, arrival)
+        return bool(stops)
 
     def take_rules(self, origin: str, epoch: int, plan: Plan) -> None:
         """From here on, what comes from this source or shuffled space is judged by the plan's stored rules."""
@@ -87,7 +108,9 @@ class Engine:
     def has_timers(self, source: str) -> bool:
         """Whether the clock can matter at all."""
         timed = any(space.state.has_timers or space.state.senders for space in self._readers[source])
-        return timed or bool(self.shuffle.posts_to(source) or self.sources[source].reorder)
+        return timed or bool(
+            self.shuffle.posts_to(source) or self.sources[source].reorder or source in self.views.origins
+        )
 
     @property
     def paused(self) -> bool:

@@ -37,6 +37,7 @@ class _Held:
     """What the sender had said before this parcel."""
     epoch: int
     ceiling: int
+    arrival: int
 
 
 @dataclass
@@ -66,9 +67,9 @@ class Lane:
             self.history.popleft()
         return self.history[0][1] if self.history and self.history[0][0] <= time else NO_CLOCK
 
-    def release(self, clock: int, inclusive: bool, epoch: int, most: int | None) -> list[Row]:
+    def release(self, clock: int, inclusive: bool, epoch: int, due: int, most: int | None) -> list[Row]:
         rows: list[Row] = []
-        while self.held and self.held[0].epoch <= epoch:
+        while self.held and self.held[0].epoch <= epoch and self.held[0].arrival < due:
             held = self.held[0]
             end = (bisect_right if inclusive else bisect_left)(held.rows, clock, held.next, key=_clock)
             end = end if most is None else min(end, held.next + max(most - self.taken - len(rows), 0))
@@ -89,6 +90,8 @@ class Merge:
         self.lanes = {root.name: [Lane(n) for _ in range(partitions)] for n, root in enumerate(flow.roots)}
         self.went_back = False
         """Whether the last release began before the one before it ended, for a sender that had been left out."""
+        self.stopped_at: int | None = None
+        """If the last release stopped for a table's change: the time as of which the next row sees the tables."""
         self._ranked = [lane for lanes in self.lanes.values() for lane in lanes]
         self._columns = {r.name: {r.column_ids[n]: r.columns[n].null for n in plan.carried(r)} for r in flow.roots}
         self._passed = (NO_CLOCK, -1)
@@ -154,20 +157,26 @@ class Merge:
         )
         if len(parcel.rows) > done:
             rows = self._fitted(parcel, lane)
-            lane.held.append(_Held(offset, rows, done, lane.status.drained, parcel.epoch, lane.ceiling))
+            lane.held.append(_Held(offset, rows, done, lane.status.drained, parcel.epoch, lane.ceiling, parcel.arrival))
         lane.clock, lane.status, lane.place = max(lane.clock, parcel.clock), parcel.status, (offset + 1, 0)
         lane.epoch = parcel.epoch
         lane.history.append((parcel.status.at, lane.reach))
 
-    def release(self, script: Progress | None = None) -> list[Row]:
-        """The rows whose turn has come. A replay gives the progress that the live run made, and stops there."""
+    def release(self, script: Progress | None = None, due: int = END_OF_TIME) -> list[Row]:
+        """The rows whose turn has come. A replay gives the progress that the live run made, and stops there.
+
+        It stops before the first row that is to see the tables as of `due` or later.
+        """
         most: list[Any] = [None] * len(self._ranked)
         if script:
             most = [n for root, lanes in self.lanes.items() for n in script.taken.get(root, [0] * len(lanes))]
         limit = self._scripted_limit(script.clock, most) if script else self._limit()
         epoch = END_OF_TIME if script else self.epoch
         reach = (END_OF_TIME, _LAST) if all(lane.epoch > epoch for lane in self._ranked) else limit
-        runs = [lane.release(reach[0], rank <= reach[1], epoch, most[rank]) for rank, lane in enumerate(self._ranked)]
+        self.stopped_at = None
+        if (stop := self._first_as_of(due)) and stop[:2] <= reach:
+            reach, limit, self.stopped_at = stop[:2], min(limit, stop[:2]), stop[2]
+        runs = [lane.release(reach[0], n <= reach[1], epoch, due, most[n]) for n, lane in enumerate(self._ranked)]
         if any(lane.epoch > epoch for lane in self._ranked):
             # The clock stays behind the rows that wait, unless earlier ones take it past them.
             waiting = [(lane.held[0].rows[lane.held[0].next][0], -1) for lane in self._ranked if lane.held]
@@ -188,6 +197,14 @@ class Merge:
         for root, lanes in self.lanes.items():
             for lane, (clock, taken, *place) in zip(lanes, saved[1].get(root, ()), strict=False):
                 lane.clock, lane.taken, lane.place = clock, taken, (place[0], place[1])
+
+    def _first_as_of(self, due: int) -> tuple[int, int, int] | None:
+        """The clock, the lane and the arrival of the first row that is to see the tables as of that time or later."""
+        firsts = []
+        for rank, lane in enumerate(self._ranked) if due < END_OF_TIME else ():
+            if held := next((held for held in lane.held if held.arrival >= due), None):
+                firsts.append((held.rows[held.next][0], rank, held.arrival))
+        return min(firsts, default=None)
 
     def _limit(self) -> tuple[int, int]:
         """The last clock, and of that clock the last lane, whose rows may go on. Idle time moves no clock."""

@@ -62,6 +62,8 @@ class Parcel:
     epoch: int = 0
     """Of the stored rules that its rows are for. None of the sender's later rows is for an earlier one."""
     times: SenderTimes = SenderTimes()  # noqa: RUF009
+    arrival: int = 0
+    """Its rows are to see the tables as of this time."""
 
 
 class Post:
@@ -78,7 +80,7 @@ class Post:
         self._flow, self._sender = flow, sender
         self._ids = [root.column_ids[place] for place in carried]
         self._bins: list[list[Row]] = [[] for _ in range(partitions)]
-        self._epoch = 0
+        self._epoch = self._arrival = 0
         self._sealed: list[tuple[int, Parcel]] = []
         self._places = _places(tuple((name, value.type) for name, value in root.keys.items()), partitions)
 
@@ -104,10 +106,13 @@ class Post:
 
     def begin_epoch(self, epoch: int) -> None:
         if epoch > self._epoch:
-            self._sealed += [
-                (receiver, parcel) for receiver, parcel in self._empty_bins(SenderStatus(0)) if parcel.rows
-            ]
+            self._seal()
             self._epoch = epoch
+
+    def arrive(self, arrival: int) -> None:
+        if arrival > self._arrival:
+            self._seal()
+            self._arrival = arrival
 
     def take(self, status: SenderStatus, times: SenderTimes) -> list[tuple[int, Parcel]]:
         """Every receiver gets at least one parcel, for the sake of the clock."""
@@ -118,6 +123,10 @@ class Post:
             for _, parcel in parcels:
                 parcel.times = told
         return [*sealed, *last]
+
+    def _seal(self) -> None:
+        """Later rows go into other parcels than those so far."""
+        self._sealed += [(receiver, parcel) for receiver, parcel in self._empty_bins(SenderStatus(0)) if parcel.rows]
 
     def _sort(self, rows: Sequence[Row]) -> None:
         places, bins = self._places, self._bins
@@ -137,7 +146,9 @@ class Post:
 
     def _parcel(self, rows: Sequence[Row], clock: int, status: SenderStatus) -> Parcel:
         ids = self._ids if rows else ()
-        return Parcel(self._flow, self.root.name, self._sender, clock, status, ids, rows, self._epoch)
+        return Parcel(
+            self._flow, self.root.name, self._sender, clock, status, ids, rows, self._epoch, arrival=self._arrival
+        )
 
 
 @lru_cache(maxsize=16)
@@ -169,6 +180,7 @@ def encode_parcel(parcel: Parcel) -> bytes:
         composite=rows.composite,
         rows=rows.data,
         epoch=parcel.epoch,
+        arrival=parcel.arrival,
         **parcel.status._asdict(),
         **parcel.times._asdict(),
     )
@@ -188,6 +200,7 @@ def decode_parcel(data: bytes) -> Parcel:
         rows,
         record["epoch"],
         SenderTimes(record["present"], record["ceiling"], record["newest"]),
+        record["at"] if record["arrival"] is None else record["arrival"],
     )
 
 

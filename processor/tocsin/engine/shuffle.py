@@ -1,6 +1,6 @@
 """The ways between an engine's flows: straight on within the partition, or through the shuffle."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Any, cast
 
@@ -21,10 +21,16 @@ from tocsin.language.streams import Stream
 
 class Shuffle:
     def __init__(
-        self, plan: Plan, spaces: list[KeySpace], sources: Mapping[str, SourceClock], partition: int, partitions: int
+        self,
+        plan: Plan,
+        spaces: list[KeySpace],
+        sources: Mapping[str, SourceClock],
+        partition: int,
+        partitions: int,
+        table_change_due: Callable[[str], int],
     ) -> None:
-        """`spaces` come after those that feed them."""
-        self.spaces, self._sources = spaces, sources
+        """`spaces` come after those that feed them. A merge stops before the rows that a table's change is due for."""
+        self.spaces, self._sources, self._table_change_due = spaces, sources, table_change_due
         self.merges = {s.name: Merge(plan, s.flow, partitions) for s in spaces if s.flow.shuffled}
         self.posts = {
             (space.name, root.name): Post(space.name, root, plan.carried(root), partition, partitions)
@@ -146,6 +152,12 @@ class Shuffle:
             if origin in self._origins[post.root]:
                 post.begin_epoch(epoch)
 
+    def arrive(self, origin: str, arrival: int) -> None:
+        """The rows that the origin gives from here on are to see the tables as of this time."""
+        for post in self.posts.values():
+            if origin in self._origins[post.root]:
+                post.arrive(arrival)
+
     def send(
         self, now: int, sources: Mapping[str, SenderStatus], more_may_come: bool = False
     ) -> Iterator[tuple[int, Parcel]]:
@@ -168,7 +180,8 @@ class Shuffle:
         count = 0
         for space in self.spaces:
             if (merge := self.merges.get(space.name)) and space.name not in self.halted:
-                rows = merge.release(None if script is None else script.get(space.name, merge.progress))
+                goal = None if script is None else script.get(space.name, merge.progress)
+                rows = merge.release(goal, self._table_change_due(space.name))
                 count += len(rows)
                 self.run(space, rows, merge.clock)
         return count

@@ -30,6 +30,7 @@ from tocsin.engine.quiet import Quiet, Wakes
 from tocsin.engine.records import NO_CLOCK, StateWriter
 from tocsin.engine.ring import RingCell, fits_ring
 from tocsin.engine.rules import RuleState, Shared
+from tocsin.engine.table_views import view_names
 from tocsin.engine.timers import Timers
 from tocsin.engine.window_cells import WindowCell, WindowState
 from tocsin.language.expressions import Window
@@ -190,7 +191,9 @@ class FlowState:
         return self._partners[paired].values
 
     def finder(self, stream: LookedUp) -> Finder:
-        return self._around.lookups[stream.table.name].finder(stream.match)
+        lookups, table = self._around.lookups, stream.table.name
+        view = view_names(self._plan).get((table, self._plan.origins(self.flow)[0]), table)
+        return lookups[view if view in lookups else table].finder(stream.match)
 
     def entries(self, index: Index) -> Entries:
         self.indexes.append(self._add(Entries(index, self.table, self.timers, self._run_expiry), index))

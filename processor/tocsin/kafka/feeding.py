@@ -8,7 +8,10 @@ from confluent_kafka import Message
 
 from tocsin.compiler.runtime import Key
 from tocsin.engine.engine import Engine
+from tocsin.engine.intake import CLOCK_SKEW
+from tocsin.engine.records import END_OF_TIME
 from tocsin.kafka.decoding import Arrived, SourceDecoder
+from tocsin.plugin import MILLISECOND
 from tocsin.summary import Summary
 
 CORRECTED = "times replaced by the arrival"
@@ -47,6 +50,31 @@ def feed_messages(
                 summary.counts[CORRECTED] += corrected
         by_the_wall += run.by_the_wall if isinstance(run, Arrived) else []
     return arrived.size, by_the_wall
+
+
+def between_table_changes(
+    engines: Sequence[Engine], decoders: Sequence[SourceDecoder], messages: Sequence[Message], wall: int
+) -> Iterator[Sequence[Message]]:
+    """Cuts the messages into runs, and before each run gives the engines the changes of tables that came before it.
+
+    A timestamp from the future tells nothing of when its message came, so it brings on no change.
+    """
+    readers = [(engine, decoder.source.name) for engine in engines for decoder in decoders]
+    start, latest = 0, wall + CLOCK_SKEW
+
+    def next_due() -> int:
+        return min((engine.views.next_due(source) for engine, source in readers), default=END_OF_TIME)
+
+    due = next_due()
+    for place, message in enumerate(messages) if due <= latest else ():
+        if max(due, 0) <= (arrival := message.timestamp()[1] * MILLISECOND) <= latest:
+            if place > start:
+                yield messages[start:place]
+            for engine, source in readers:
+                engine.arrive(source, arrival)
+            start, due = place, next_due()
+    if messages:
+        yield messages[start:] if start else messages
 
 
 def tombstone_keys(decoder: SourceDecoder, tombstones: Sequence[Message]) -> list[Key]:

@@ -15,6 +15,8 @@ from tocsin.kafka.reading import read_range
 from tocsin.kafka.topics import Names
 
 Merges = Mapping[str, Progress]
+JournalledRow = tuple[Key, TableRow | None, int | None]
+"""A key, its row or None, and when that change reached Kafka. Whole copies and version 1 don't say when."""
 
 
 @dataclass(frozen=True)
@@ -62,9 +64,7 @@ def read_journal(
                 yield Entry(record["offsets"], merges, kind.removeprefix("tocsin."), fields, record["version"])
 
 
-def table_parts(
-    table: str, changes: Sequence[tuple[Key, TableRow | None]], whole: bool, size: int
-) -> list[dict[str, Any]]:
+def table_parts(table: str, changes: Sequence[JournalledRow], whole: bool, size: int) -> list[dict[str, Any]]:
     """The fields of the TableRows entries for these changes, or for a whole table."""
     data = pack(changes)
     return [
@@ -81,14 +81,18 @@ class TableReplay:
 
     def apply(self, fields: Mapping[str, Any], lookups: Mapping[str, LookupTable]) -> bool:
         """True if that completes a change. One whose first part retention has deleted is passed over."""
-        if not (fields["first"] or self._parts):
-            return False
-        self._parts.append(fields["data"])
-        if fields["last"]:
-            changes, self._parts = unpack(b"".join(self._parts)), []
-            if lookup := lookups.get(fields["table"]):
-                if fields["whole"]:
-                    lookup.clear()
-                for key, row in changes:
-                    lookup.put(tuple(key) if isinstance(key, list) else key, row)
-        return not self._parts
+        if (changes := self.take(fields)) is not None and (lookup := lookups.get(fields["table"])):
+            if fields["whole"]:
+                lookup.clear()
+            for key, row, _ in changes:
+                lookup.put(key, row)
+        return changes is not None
+
+    def take(self, fields: Mapping[str, Any]) -> list[JournalledRow] | None:
+        """Gives the rows of a change once its last part has come."""
+        if fields["first"] or self._parts:
+            self._parts.append(fields["data"])
+        if not (fields["last"] and self._parts):
+            return None
+        changes, self._parts = unpack(b"".join(self._parts)), []
+        return [(tuple(key) if isinstance(key, list) else key, row, at[0] if at else None) for key, row, *at in changes]

@@ -9,6 +9,7 @@ from confluent_kafka import Message, TopicPartition
 from tocsin.clock import wall
 from tocsin.compiler.runtime import Key
 from tocsin.engine.lookups import LookupTable, TableRow
+from tocsin.engine.table_history import TableHistory
 from tocsin.kafka.cluster import Cluster, Slot, patiently
 from tocsin.kafka.decoding import Arrived, SourceDecoder
 from tocsin.kafka.feeding import Refuse, tombstone_keys
@@ -16,6 +17,7 @@ from tocsin.kafka.formats import Registry
 from tocsin.kafka.reading import fetch, reached, slot_of
 from tocsin.kafka.stalls import Stale
 from tocsin.kafka.topics import existing_topics
+from tocsin.plugin import MILLISECOND
 
 Change = tuple[Key, TableRow | None]
 
@@ -23,8 +25,16 @@ Change = tuple[Key, TableRow | None]
 class TableReader:
     """Every worker reads all of a table's partitions. It commits nothing, and starts from the beginning."""
 
-    def __init__(self, cluster: Cluster, group: str, lookups: Mapping[str, LookupTable], registry: Registry) -> None:
-        self._cluster, self._group = cluster, group
+    def __init__(
+        self,
+        cluster: Cluster,
+        group: str,
+        lookups: Mapping[str, LookupTable],
+        registry: Registry,
+        history: TableHistory | None = None,
+    ) -> None:
+        """With a history of these tables, their changes go through that."""
+        self._cluster, self._group, self._history = cluster, group, history
         self._readers: dict[str, list[tuple[SourceDecoder, LookupTable]]] = {}
         for lookup in lookups.values():
             if topic := lookup.table.topic:
@@ -62,7 +72,11 @@ class TableReader:
                 break  # A schema is awaited.
             self._held.popleft()
             for decoder, lookup in () if is_event else self._readers[slot[0]]:
-                changed = [(key, row) for key, row in _changes(decoder, messages, refuse) if lookup.put(key, row)]
+                changed = [
+                    (key, row)
+                    for key, row, at in _changes(decoder, messages, refuse)
+                    if self._put(lookup, key, row, at)
+                ]
                 changes.setdefault(lookup.table.name, []).extend(changed)
             for end in map(reached, messages) if is_event else [(messages[-1].offset() or 0) + 1]:
                 if end is not None:
@@ -72,6 +86,9 @@ class TableReader:
     def close(self) -> None:
         if self._consumer is not None:
             self._consumer.close()
+
+    def _put(self, lookup: LookupTable, key: Key, row: TableRow | None, arrival: int) -> bool:
+        return self._history.put(lookup.table.name, key, row, arrival) if self._history else lookup.put(key, row)
 
     def _fetch(self, timeout: float) -> list[Message]:
         if self._consumer is None or self._held:
@@ -85,14 +102,21 @@ class TableReader:
             return []
 
 
-def _changes(decoder: SourceDecoder, messages: Sequence[Message], refuse: Refuse) -> Iterator[Change]:
-    """A bad record leaves its row as it was."""
+def _changes(
+    decoder: SourceDecoder, messages: Sequence[Message], refuse: Refuse
+) -> Iterator[tuple[Key, TableRow | None, int]]:
+    """Each comes with its arrival, which is now at the latest. A bad record leaves its row as it was."""
+    now = wall()
     for gone, group in groupby(messages, lambda message: message.value() is None):
         run = list(group)
         if gone:
-            yield from ((key, None) for key in tombstone_keys(decoder, run))
+            for message in run:
+                arrival = stamp * MILLISECOND if (stamp := message.timestamp()[1]) >= 0 else now
+                yield from ((key, None, min(arrival, now)) for key in tombstone_keys(decoder, [message]))
             continue
-        batch, refused, _ = decoder.decode(Arrived(run, wall()))
+        batch, refused, _ = decoder.decode(Arrived(run, now))
         for n, reason in sorted(refused.items()):
             refuse(run[n], decoder.source.name, reason)
-        yield from zip(batch.keys, zip(*batch.columns, strict=True), strict=True)
+        yield from zip(
+            batch.keys, zip(*batch.columns, strict=True), (min(time, now) for time in batch.times), strict=True
+        )

@@ -117,7 +117,7 @@ def _check_key_is_not_hidden(select: syntax.Select, parent: Stream, wanted: Sequ
     """A rule and its message would take such a field for the key, and a page would name the wrong thing."""
     record, aliases = whole_record(parent), _aliases(select)
     for name, value, first in wanted:
-        if name not in parent.keys or first is not None:
+        if name is None or name not in parent.keys or first is not None:
             continue
         written = aliases.get(name)
         is_renamed = isinstance(written, syntax.Column) and written.field.text != name

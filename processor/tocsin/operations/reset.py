@@ -84,6 +84,7 @@ def _commit(owner: SoleOwner, position: AppPosition, names: Names, offsets: Mapp
         for entry in entries:
             entry |= {"offset": offsets[entry["topic"], number], "topic_id": position.inputs[entry["topic"]].id}
             group.append(TopicPartition(entry["topic"], number, entry["offset"]))
+        saved.checkpoint["table_arrivals"] = {}  # Records that are read again see the rows of their own time.
         record = {CHECKPOINT_KEY: avro.encode("checkpoint", **saved.checkpoint)}
         writes += [Writes(names.state, number, saved.log.split(record, ROOM))]
         writes += [journal_reset(names, number, saved.checkpoint, "offsets")]

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 from tocsin.compiler.runtime import Table
 from tocsin.engine.engine import Engine
+from tocsin.engine.lookups import LookupTable
 from tocsin.engine.outputs import Outputs
 from tocsin.engine.parcels import Parcel
 from tocsin.engine.records import NO_CLOCK, unpack
+from tocsin.engine.table_views import view_names
 from tocsin.errors import RunError
 from tocsin.kafka.cluster import Cluster, patiently
 from tocsin.kafka.decoding import SourceDecoder
@@ -155,7 +157,9 @@ class ExactPartition(JournalledPartition):
         plan = self._by_epoch.plan_at(0)
         files = {source.name: source for source in plan.sources}
         tables = {name: Table(unpack(data), not files[name].oneshot) for name, data in parts.items()}
-        engine = Engine(plan, self.number, plan.outputs, tables, partitions=self._setting.partitions)
+        lookups = {name: LookupTable(table) for name, table in plan.tables.items()}
+        lookups |= {name: LookupTable(plan.tables[table]) for (table, _), name in view_names(plan).items()}
+        engine = Engine(plan, self.number, plan.outputs, tables, lookups, self._setting.partitions)
         for origin, epoch in epochs.items():
             engine.take_rules(origin, epoch, self._by_epoch.plan_at(epoch))
         for _ in engine.restore(self._state):

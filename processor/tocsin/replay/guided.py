@@ -6,6 +6,7 @@ from itertools import takewhile
 
 from tocsin.engine.engine import Engine
 from tocsin.engine.lookups import LookupTable
+from tocsin.engine.table_history import TableHistory
 from tocsin.engine.ticks import Tick
 from tocsin.errors import UsageError
 from tocsin.kafka.journal import Entry, TableReplay
@@ -13,6 +14,7 @@ from tocsin.language.checker import check
 from tocsin.language.errors import PlanError
 from tocsin.language.plan import Plan
 from tocsin.replay.journal import Entries, JournalledPartition
+from tocsin.replay.table_history import journalled_history, need_history
 from tocsin.replay.topics import TopicInput
 
 Journal = Callable[[], Generator[Entry, None, None]]
@@ -25,12 +27,15 @@ class GuidedPartition(JournalledPartition):
     def __init__(
         self,
         plan: Plan,
-        engines: Callable[[Mapping[str, LookupTable]], Sequence[Engine]],
+        engines: Callable[[Mapping[str, LookupTable], TableHistory], Sequence[Engine]],
         inputs: Sequence[TopicInput],
         journal: Journal,
         tables: Collection[str],
     ) -> None:
-        """`tables` are those to follow. `engines` makes the engines, given those of them that the journal has."""
+        """`tables` are those to follow. `engines` makes the engines, given those of them that the journal has.
+
+        Where it can, a table changes at the very offset at which it did for the app. Otherwise arrivals decide.
+        """
         self.lookups: dict[str, LookupTable] = {}
         """Those that the journal has. Until it says more, each has the rows of its first whole copy there."""
         self.too_late: set[str] = set()
@@ -41,8 +46,10 @@ class GuidedPartition(JournalledPartition):
         self._paused = False
         if tables:
             self._find_first_copies(journal, tables)
+        with closing(journal()) as entries:
+            history = journalled_history(plan, need_history(plan) & self.lookups.keys(), entries)
         self._journal = journal()
-        super().__init__(engines(self.lookups), inputs, Entries(takewhile(self._is_in_range, self._journal)))
+        super().__init__(engines(self.lookups, history), inputs, Entries(takewhile(self._is_in_range, self._journal)))
 
     def close(self) -> None:
         self._journal.close()

@@ -71,7 +71,12 @@ class Partition:
 
     def merge(self) -> bool:
         """Runs the rows of the shuffle whose turn has come. Returns whether that got anywhere."""
-        return sum(engine.shuffle.merge() for engine in self.engines) > 0
+        rows = 0
+        for engine in self.engines:
+            rows += engine.shuffle.merge()
+            while engine.pass_table_changes():
+                rows += engine.shuffle.merge()
+        return rows > 0
 
     def take_outputs(self) -> list[Outputs]:
         """For each plan."""

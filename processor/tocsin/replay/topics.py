@@ -10,7 +10,7 @@ from tocsin.clock import wall
 from tocsin.engine.engine import Engine
 from tocsin.kafka.cluster import Slot
 from tocsin.kafka.decoding import SourceDecoder
-from tocsin.kafka.feeding import Refuse, feed_messages
+from tocsin.kafka.feeding import Refuse, between_table_changes, feed_messages
 from tocsin.replay.inputs import Input
 from tocsin.replay.reader import RangeReader, offset_of
 from tocsin.summary import Summary
@@ -64,8 +64,9 @@ class TopicInput(Input):
 
     def feed(self, engines: Sequence[Engine], until: int | None) -> int:
         messages = self._reader.take(self.slot, self.limit)
-        for read_at, run in self._by_wall(messages):
-            feed_messages(engines, self._decoders, run, read_at, self._summary, self._refuse)
+        for read_at, some in self._by_wall(messages):
+            for run in between_table_changes(engines, self._decoders, some, read_at):
+                feed_messages(engines, self._decoders, run, read_at, self._summary, self._refuse)
         clocks = ([c for engine in engines if (c := engine.clock(source)) is not None] for source in self.sources)
         self.clock = min((max(known) for known in clocks if known), default=self.clock)
         if self.clock > self._stop:

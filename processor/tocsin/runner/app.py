@@ -7,6 +7,7 @@ from confluent_kafka import Message
 from tocsin.clock import wall as wall
 from tocsin.engine.outputs import Address
 from tocsin.engine.records import pack
+from tocsin.engine.table_history import TableHistory
 from tocsin.files.tables import Held
 from tocsin.kafka.decoding import SourceDecoder
 from tocsin.kafka.formats import Registry, encoder, key_encoder, read_schema
@@ -24,6 +25,7 @@ class App:
     ) -> None:
         self.plan = plan
         self.tables, self.lookups = held
+        self.table_history = TableHistory({name: lookup for name, lookup in self.lookups.items() if lookup.table.topic})
         self.packed_tables = {name: pack(table.rows) for name, table in self.tables.items()}
         files = [lookup.digest for lookup in self.lookups.values() if lookup.table.file]
         self.schemas = {file.name: read_schema(file) for file in plan.schema_files}

@@ -19,6 +19,7 @@ from tocsin.kafka.topics import RESET_OFFSETS
 from tocsin.kafka.transactions import Aborted
 from tocsin.runner.app import App
 from tocsin.runner.partition import Partition
+from tocsin.runner.tables import Tables
 
 log = logging.getLogger(__name__)
 
@@ -54,9 +55,9 @@ class Inputs:
     def close(self) -> None:
         self._consumer.close()
 
-    def read(self, partitions: Mapping[int, Partition], timeout: float) -> None:
+    def read(self, partitions: Mapping[int, Partition], timeout: float, tables: Tables) -> None:
         for turn in range(_BATCHES_A_READ):
-            self._read_batch(partitions, 0 if turn else timeout)
+            self._read_batch(partitions, 0 if turn else timeout, tables)
             if self._short_batch:
                 break
         for partition in partitions.values():
@@ -64,12 +65,13 @@ class Inputs:
         if len(self._topics.inputs) > 1:
             self._pause({(t, p.number) for p in partitions.values() for t in p.held_back(partial(self._unread, p))})
 
-    def _read_batch(self, partitions: Mapping[int, Partition], timeout: float) -> None:
+    def _read_batch(self, partitions: Mapping[int, Partition], timeout: float, tables: Tables) -> None:
         if not self._held:
             messages = fetch(self._consumer, timeout, _BATCH)
             self._short_batch = len(messages) < _BATCH
             self._held.extend(self._runs(messages))
         self._rules.look(before_a_batch=bool(self._held))
+        tables.follow(partitions)
         now = wall()
         while self._held:
             run = self._held.popleft()

@@ -4,15 +4,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tocsin.engine.engine import Engine
+from tocsin.engine.table_history import TableChange
 from tocsin.engine.ticks import Tick
-from tocsin.kafka.journal import Entry, Merges, table_parts
-from tocsin.kafka.tables import Change
+from tocsin.kafka.journal import Entry, JournalledRow, Merges, table_parts
 from tocsin.plugin import DAY
 from tocsin.runner.app import App, wall
 from tocsin.runner.outgoing import Outgoing
 
 _OFFSETS_AN_ENTRY = 2000
 _BYTES_AN_ENTRY = 16_384
+_MOST_PASSING_CHANGES = 1000
 _BETWEEN_COPIES = 7 * DAY
 """Of the tables, so that the journal's 30 days always have a whole one."""
 
@@ -22,8 +23,8 @@ class Journal:
         self, app: App, engine: Engine, offsets: Mapping[str, int], outgoing: Outgoing, saved: Mapping[str, Any]
     ) -> None:
         """`offsets` is the partition's own mapping, which moves on."""
-        self.tables = {name: digest for name, digest in saved["tables"].items() if name in app.lookups}
-        """The digest of each table as the journal has it."""
+        self.tables = {name: digest for name, digest in saved["tables"].items() if name in engine.lookups}
+        """The digest of each table, or view of one, as the journal has it."""
         self.tables_copied: int = saved["tables_copied"]
         self._app, self._engine, self._offsets, self._outgoing = app, engine, offsets, outgoing
         self.length: int = saved["journalled"]
@@ -57,17 +58,24 @@ class Journal:
     def merged(self, before: Merges) -> None:
         self._write(before, "Merged", {})
 
-    def follow_tables(self, digests_before: Mapping[str, int], changes: Mapping[str, Sequence[Change]]) -> None:
-        """Compaction erases old rows, so a replay needs them from here."""
+    def copy_tables(self) -> None:
+        """Writes each table that it doesn't have as it now is. A replay needs them, and compaction erases old rows."""
         if (now := wall()) - self.tables_copied > _BETWEEN_COPIES:
             self.tables, self.tables_copied = {}, now
-        for name, lookup in self._app.lookups.items():
+        for name, lookup in self._engine.lookups.items():
             if self.tables.get(name) != lookup.digest:
-                whole = name not in changes or self.tables.get(name) != digests_before[name]
-                rows = list(lookup.rows.items()) if whole else changes[name]
-                for fields in table_parts(name, rows, whole, _BYTES_AN_ENTRY):
-                    self.write("TableRows", **fields)
-                self.tables[name] = lookup.digest
+                self._write_rows(name, [(key, row, None) for key, row in lookup.rows.items()], whole=True)
+
+    def table_changed(self, name: str, changes: Sequence[TableChange]) -> None:
+        """Of very many at once, only each key's last is written, since no record has seen the others."""
+        if len(changes) > _MOST_PASSING_CHANGES:
+            changes = list({change.key: change for change in changes}.values())
+        self._write_rows(name, [(change.key, change.row, change.arrival) for change in changes], whole=False)
+
+    def _write_rows(self, name: str, rows: Sequence[JournalledRow], whole: bool) -> None:
+        for fields in table_parts(name, rows, whole, _BYTES_AN_ENTRY):
+            self.write("TableRows", **fields)
+        self.tables[name] = self._engine.lookups[name].digest
 
     def write(self, kind: str, **fields: Any) -> None:
         """A choice that concerns the whole engine."""

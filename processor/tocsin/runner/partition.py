@@ -13,11 +13,12 @@ from tocsin.engine.engine import Engine
 from tocsin.engine.outputs import Address
 from tocsin.engine.parcels import ROWS_A_PARCEL, decode_parcel
 from tocsin.kafka.cluster import Slot
-from tocsin.kafka.feeding import feed_messages
+from tocsin.kafka.feeding import between_table_changes, feed_messages
 from tocsin.kafka.journal import decode_merges, encode_merges
 from tocsin.kafka.restore import Restored
 from tocsin.kafka.state import CHECKPOINT_KEY
 from tocsin.kafka.transactions import Writes
+from tocsin.plugin import TIME_MIN
 from tocsin.replay.back_pressure import held_back
 from tocsin.runner.app import App
 from tocsin.runner.idleness import Idleness
@@ -32,6 +33,7 @@ _NEW: Mapping[str, Any] = {
     "tables_copied": 0,
     "merges": {},
     "table_faults": {},
+    "table_arrivals": {},
     "epochs": {},
     "journalled": 0,
     "actions": (),
@@ -42,7 +44,15 @@ class Partition:
     def __init__(self, app: App, number: int, restored: Restored) -> None:
         self.number = number
         self.offsets = restored.offsets
-        self.engine = Engine(app.plan, number, app.plan.outputs, app.tables, app.lookups, app.topics.partitions)
+        self.engine = Engine(
+            app.plan,
+            number,
+            app.plan.outputs,
+            app.tables,
+            app.lookups,
+            app.topics.partitions,
+            history=app.table_history,
+        )
         self._saved = saved = restored.checkpoint or _NEW
         self.ledger = Ledger(number, app.topics, saved["cursors"], restored.outbox_ends)
         self.state_log = restored.log
@@ -57,6 +67,7 @@ class Partition:
         self._app = app
         self._idleness = Idleness(self.engine, self.journal.decide, saved["reads"], app.waits)
         self._table_faults: dict[str, int] = dict(saved["table_faults"])
+        self._started_at = wall()
         self._bytes_read = 0
         self._prepared_offsets = dict(self.offsets) if restored.checkpoint else None
         self._resume_at = dict(self.offsets)
@@ -64,13 +75,22 @@ class Partition:
 
     def load(self, records: dict[bytes, bytes]) -> Iterator[None]:
         self.ledger.load(records)
+        for origin, arrival in self._saved["table_arrivals"].items():
+            self.engine.arrive(origin, arrival)
         for origin, epoch in self._saved["epochs"].items():
             self.engine.take_rules(origin, epoch, self._app.rules.plan_at(epoch))
         yield from self.engine.restore(records)
         records.clear()
         if (self._saved["plan"], self._saved["actions"]) != (self._app.fingerprint, self._app.rules.allowed):
             self.journal.plan_started(decode_merges(self._saved["merges"]))
-        self.journal.follow_tables({}, {})
+        self.engine.views.on_change = self.journal.table_changed
+        self.follow_tables()
+
+    def follow_tables(self) -> None:
+        """Takes in the changes that wait for no record: a key's first row, and those past the history's horizon."""
+        self.journal.copy_tables()
+        for origin in self.engine.views.origins:
+            self.engine.arrive(origin, TIME_MIN)
 
     def take(self, topic: str, messages: Sequence[Message], wall: int) -> None:
         if topic == self._app.names.shuffle:
@@ -110,6 +130,7 @@ class Partition:
             for source in self._app.plan.sources
             if source.topic and self.engine.has_timers(source.name)
         }
+        self._catch_up_with_tables({source for source, (offset, end) in places.items() if offset >= end}, wall)
         self._idleness.look(places, wall, until_end)
 
     def note_outage(self, seen_at: int) -> None:
@@ -187,6 +208,7 @@ class Partition:
             tables=self.journal.tables,
             tables_copied=self.journal.tables_copied,
             table_faults=self._table_faults,
+            table_arrivals=self.engine.views.arrivals,
             merges=encode_merges(shuffle.progress),
         )
         state = self.state_log.split(changes, app.topics.room[app.names.state])
@@ -204,6 +226,15 @@ class Partition:
         self.state_log.end = ends[self._app.names.state, self.number]
         self.shuffle_done = self._resume_at.get(self._app.names.shuffle, 0)
 
+    def _catch_up_with_tables(self, at_end: Collection[str], wall: int) -> None:
+        """Where no record brings on a table's change, having judged all that came before the change does."""
+        for origin in self.engine.views.origins:
+            merge = self.engine.shuffle.merges.get(origin)
+            status = merge.status(wall) if merge else self._idleness.statuses.get(origin)
+            drained = wall if origin in at_end else status.drained if status else 0
+            if drained >= self._started_at:  # An older word knows nothing of what was written while the app was down.
+                self.engine.arrive(origin, drained)
+
     def _take_parcels(self, topic: str, messages: Sequence[Message]) -> None:
         for message in messages:
             parcel = decode_parcel(message.value() or b"")
@@ -214,8 +245,10 @@ class Partition:
                 self._merge()
 
     def _feed(self, topic: str, messages: Sequence[Message], wall: int) -> None:
-        if not messages:
-            return
+        for run in between_table_changes([self.engine], self._app.decoders[topic], messages, wall):
+            self._feed_run(topic, run, wall)
+
+    def _feed_run(self, topic: str, messages: Sequence[Message], wall: int) -> None:
         self.journal.flush()
         decoders, summary = self._app.decoders[topic], self._app.summary
         clocks = {decoder.source.name: self.engine.clock(decoder.source.name) for decoder in decoders}
@@ -248,6 +281,11 @@ class Partition:
         self._app.rules.log.warm(self.engine, origin, slice(before, epoch))
 
     def _merge(self) -> None:
+        self._merge_once()
+        while self.engine.pass_table_changes():
+            self._merge_once()
+
+    def _merge_once(self) -> None:
         shuffle = self.engine.shuffle
         self.journal.flush()
         for tick in list(shuffle.holds(merged=False)):

@@ -5,39 +5,68 @@ from collections.abc import Callable, Mapping
 
 from confluent_kafka import Message
 
-from tocsin.clock import Every
-from tocsin.kafka.cluster import Cluster
+from tocsin.clock import Every, wall
+from tocsin.kafka.cluster import Cluster, Slot
 from tocsin.kafka.formats import Registry
 from tocsin.kafka.tables import TableReader
+from tocsin.plugin import SECOND
 from tocsin.runner.app import App
 from tocsin.runner.partition import Partition
 
 _MOST_FAULTS_KEPT = 10_000
+_POLLS_AT_ONCE = 100
 
 
 class Tables:
     def __init__(self, cluster: Cluster, app: App, registry: Registry, while_loading: Callable[[], None]) -> None:
-        self._app = app
+        self._cluster, self._app = cluster, app
         self._faults: deque[tuple[Message, str, str]] = deque(maxlen=_MOST_FAULTS_KEPT)
         """Bad rows, for whenever this worker has partition 0."""
-        self._checks = Every(30)
-        self._reader = TableReader(cluster, app.names.app, app.lookups, registry)
+        self._checks = Every(min(30, max(1, app.waits.allowance / SECOND)))
+        self._milestone: tuple[int, dict[Slot, int]] | None = None
+        """A time, and the ends that the sources had then."""
+        self._reader = TableReader(cluster, app.names.app, app.lookups, registry, app.table_history)
         self._reader.load(self._refuse, while_loading)
 
     def follow(self, partitions: Mapping[int, Partition]) -> None:
+        """To be called between fetching a batch and judging it, so that the changes from before its records are known.
+
+        Raises KafkaException in an outage.
+        """
         if not self._app.lookups:
             return
-        digests = {name: lookup.digest for name, lookup in self._app.lookups.items()}
-        changes = self._reader.poll(self._refuse)
-        for partition in partitions.values():
-            partition.journal.follow_tables(digests, changes)
+        polls, checking = 0, self._checks.due()
+        while polls < _POLLS_AT_ONCE and self._reader.poll(self._refuse):
+            polls += 1
+        for partition in partitions.values() if polls or checking else ():
+            partition.follow_tables()
         while self._faults and 0 in partitions:
             partitions[0].refuse_row(*self._faults.popleft())
-        if self._checks.due():
+        if checking:
             self._reader.find_partitions()
+            self._forget_old_rows()
 
     def close(self) -> None:
         self._reader.close()
 
     def _refuse(self, message: Message, table: str, reason: str) -> None:
         self._faults.append((message, table, reason))
+
+    def _forget_old_rows(self) -> None:
+        """It goes by the whole app's offsets, since a partition that is behind may yet come to this worker.
+
+        The allowance leaves time for the records that are still in the shuffle.
+        """
+        app, history = self._app, self._app.table_history
+        if not history.changes or history.changes[0].due > wall() - app.waits.allowance:
+            return
+        slots = [
+            slot for topic in app.topics.inputs.values() if topic.name != app.names.shuffle for slot in topic.slots
+        ]
+        if self._milestone:
+            time, ends = self._milestone
+            committed = {slot: found.offset for slot, found in self._cluster.committed(app.names.app, slots).items()}
+            if any(committed.get(slot, 0) < end for slot, end in ends.items()):
+                return
+            history.forget(time - app.waits.allowance)
+        self._milestone = wall(), self._cluster.ends(slots)

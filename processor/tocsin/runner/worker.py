@@ -179,8 +179,7 @@ class Worker:
         impatient = self._restoring or self._finish_line or any(p.is_urgent for p in self._partitions.values())
         for partition in () if self._finish_line else self._partitions.values():
             partition.note_outage(self._cluster.outages.seen_at)
-        self._tables.follow(self._partitions)
-        self._inputs.read(self._partitions, 0.005 if impatient else 0.1)
+        self._inputs.read(self._partitions, 0.005 if impatient else 0.1, self._tables)
         # Signals whose keys never meet are joined with NULLs in the end, and that must not be committed.
         self._partitioning.check(now=any(p.engine.outputs.counts[MADE_UP] for p in self._partitions.values()))
         if self._commits.first_read_at is None and summary.records:

@@ -12,6 +12,7 @@ from tocsin.backtest.lookback import warm_up
 from tocsin.backtest.topics.processes import start_processes
 from tocsin.backtest.topics.replayer import Answer, Job, Reading
 from tocsin.engine.outputs import Fired, Outputs
+from tocsin.engine.table_history import TableHistory
 from tocsin.errors import UsageError
 from tocsin.files.tables import Held, load_lookups, load_tables
 from tocsin.kafka.clients import Clients
@@ -49,7 +50,7 @@ class TopicHistory(History):
         self._journal = Names(options.app) if options.app else None
         self._group = options.app or _GROUP
         self._ends: dict[Slot, int] = {}
-        self._held: list[tuple[object, Held]] = []
+        self._held: list[tuple[object, Held, TableHistory]] = []
         """With the ends, what makes a second read the same as the first."""
         self._warm_up = options.warm_up or 0.0
         self._cut: set[Slot] = set()
@@ -102,7 +103,7 @@ class TopicHistory(History):
         holdback = max(root.holdback for trial in trials for flow in trial.plan.flows for root in flow.roots)
         return Job(
             trials,
-            self._tables(cluster, trials[0], summary),
+            *self._tables(cluster, trials[0], summary),
             self._clients,
             self._options.registry,
             self._group,
@@ -134,24 +135,28 @@ class TopicHistory(History):
         self._cut |= {slot for slot in slots if 0 < retained[slot] >= starts[slot]}
         return starts
 
-    def _tables(self, cluster: Cluster, trial: Trial, summary: Summary) -> Held:
-        if held := next((held for reading, held in self._held if reading == trial.reading), None):
-            return held
+    def _tables(self, cluster: Cluster, trial: Trial, summary: Summary) -> tuple[Held, TableHistory]:
+        for reading, held, history in self._held:
+            if reading == trial.reading:
+                return held, history
         plan, paths = trial.plan, trial.files.paths
         for source in plan.declared:
             if source.name not in paths and not (self._journal and source.name in plan.tables):
                 _require_topic(source)
         held = Held(load_tables(plan, trial.files), load_lookups(plan, paths))
         from_topics = {name: lookup for name, lookup in held.lookups.items() if name not in paths}
-        reader = TableReader(cluster, self._group, from_topics, self._options.registry)
+        history = TableHistory(from_topics)
+        reader = TableReader(cluster, self._group, from_topics, self._options.registry, history)
         try:
             reader.load(lambda message, table, why: summary.bad_record(f"offset {message.offset()} of {table}", why))
         finally:
             reader.close()
-        for name in () if self._journal else from_topics:
-            self.note(f"the table {name} has today's rows throughout; with --app it has those of the app's journal")
-        self._held.append((trial.reading, held))
-        return held
+        if history.horizon > self.period.start and not self._journal:
+            self.note(
+                f"the tables have too many changes to hold: those up to {format_time(history.horizon)} count as one"
+            )
+        self._held.append((trial.reading, held, history))
+        return held, history
 
     def _take_in(self, job: Job, answers: Sequence[Answer], summary: Summary, keep_bad: KeepBad | None) -> None:
         for answer in answers:

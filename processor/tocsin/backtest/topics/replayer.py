@@ -14,6 +14,7 @@ from tocsin.engine.intake import Batch
 from tocsin.engine.lookups import LookupTable
 from tocsin.engine.outputs import Outputs
 from tocsin.engine.records import NO_CLOCK
+from tocsin.engine.table_history import TableHistory
 from tocsin.files.tables import Held
 from tocsin.kafka.clients import Clients
 from tocsin.kafka.cluster import Cluster, Slot
@@ -34,6 +35,7 @@ from tocsin.summary import Summary
 class Job:
     trials: Sequence[Trial]
     held: Held
+    table_history: TableHistory
     clients: Clients
     registry: Registry
     group: str
@@ -132,17 +134,19 @@ class Replayer:
     def _partition(self, number: int) -> Partition:
         job, inputs = self._job, [input for input in self._inputs if input.slot[1] == number]
         if not job.journal or (end := job.journal_ends.get((job.journal.journal, number))) is None:
-            return Partition(self._engines(number, {}), inputs)
+            return Partition(self._engines(number, {}, job.table_history), inputs)
         journal = partial(read_journal, self._cluster, job.journal, number, end)
         engines = partial(self._engines, number)
         self._guided.append(GuidedPartition(job.trials[0].plan, engines, inputs, journal, self._journalled))
         return self._guided[-1]
 
-    def _engines(self, number: int, journalled: Mapping[str, LookupTable]) -> list[Engine]:
+    def _engines(self, number: int, journalled: Mapping[str, LookupTable], history: TableHistory) -> list[Engine]:
         job, engines = self._job, []
         for trial in job.trials:
             lookups = {**job.held.lookups, **journalled}
-            engines.append(Engine(trial.plan, number, trial.taps, job.held.signals, lookups, job.partitions))
+            engines.append(
+                Engine(trial.plan, number, trial.taps, job.held.signals, lookups, job.partitions, history=history)
+            )
             if trial.probe:
                 trial.probe.attach(engines[-1])
         return engines
