@@ -184,3 +184,9 @@ def test_a_device_that_uploads_hourly_is_judged_as_if_on_time():
         ("firing", 5300),
         ("resolved", 5400),
     ]
+
+
+def test_a_key_is_not_forgotten_between_an_early_firing_and_its_flush():
+    app = Simulation(sums("k", "5s FORGET AFTER 10s", "n > 50"))
+    app.send(records([0, 25], value=lambda time: 1 + time * 4)).run(1000)
+    assert [(status, time) for status, _, time, _ in app.pages] == [("firing", 25), ("resolved", 30)]

@@ -20,18 +20,15 @@ class EarlyPeriods(Cell):
     def __init__(self, flushes: Stream, table: KeyTable, lifetimes: Lifetimes) -> None:
         super().__init__("unflushed", precious=True)
         self.rules: list[Quiet] = []
-        self._flushes, self._table, self._lifetimes = flushes, table, lifetimes
+        self._flushes, self._table = flushes, table
+        lifetimes.spares = self._has_fired
 
     def show(self, key: Key, rows: Sequence[Sequence[Any]], horizon: int) -> None:
         """Lets the rules try these periods, and the empty ones before the horizon."""
         number = self._table.touch(key, NO_CLOCK)
         self.values[number] = rows
         for quiet in self.rules:
-            state, before = quiet.state, quiet.state.last[number]
             quiet.look_ahead(number, horizon, horizon)
-            if state.last[number] != before:
-                # To forget the key before the flush would end the episode, and the flush would then page again.
-                self._lifetimes.see(number, state.rule.stream, state.time_of(number))
 
     def show_again(self, horizon: int) -> None:
         """For rules that have only just begun to judge."""
@@ -43,6 +40,11 @@ class EarlyPeriods(Cell):
         self.values[number] = [row for row in self.values[number] if row[0] > start] or None
         for quiet in self.rules:
             quiet.state.note_flush(number, start)
+
+    def _has_fired(self, number: int) -> bool:
+        """If the key were forgotten between an early firing and its flush, the flush would page again."""
+        lasts = (quiet.state.last[number] for quiet in self.rules)
+        return bool(rows := self.values[number]) and any(last and last[0] >= rows[0][0] for last in lasts)
 
     def save(self, number: int, key: Key) -> Any:
         return (rows := self.values[number]) and [by_column(self._flushes, row) for row in rows]

@@ -59,6 +59,8 @@ class Lifetimes:
             lifetime.cells.append(table.add_cell(lifetime.seen))
         self.pinned: list[Cell] = []
         """Groups: they are never forgotten, and keep their key for as long as they hold anything."""
+        self.spares: Callable[[int], bool] = lambda number: False
+        """Whether a key must not be forgotten just now, whatever FORGET AFTER says."""
         self.drops_keys = flow.only_passes_on
 
     def of(self, stream: Stream | None) -> Lifetime | None:
@@ -74,13 +76,6 @@ class Lifetimes:
     def start(self, number: int, stream: Stream | None, present: int) -> None:
         lifetime = self.by_name[self._name_of(stream)]
         self._timers.set(present + lifetime.duration, self._table.keys[number], lifetime.kind)
-
-    def see(self, number: int, stream: Stream, time: int) -> None:
-        """Keeps the stream's state, and that of the sources, as if the key had had a record at this time."""
-        for owner in (stream, None):
-            if lifetime := self.of(owner):
-                lifetime.seen.values[number] = max(time, lifetime.seen.values[number] or time)
-                self.start(number, owner, time)
 
     def pins(self, number: int) -> bool:
         return True in [cell.holds(number) for cell in self.pinned]
@@ -99,7 +94,7 @@ class Lifetimes:
         self._table.remove(number)
 
     def _ring(self, lifetime: Lifetime, number: int, clock: int) -> None:
-        if lifetime.keeps(number):
+        if lifetime.keeps(number) or self.spares(number):
             # Only a record or another timer can change what it holds, so it is looked at again much later.
             self._timers.set(self._timers.reached + lifetime.duration, self._table.keys[number], lifetime.kind)
             return
