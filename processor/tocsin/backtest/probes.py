@@ -8,6 +8,7 @@ from tocsin.backtest.figures.tally import KeyValues
 from tocsin.engine.engine import Engine
 from tocsin.engine.rules import RuleState
 from tocsin.language.expressions import Expression, FunctionCall, constant
+from tocsin.language.flows import Flow
 from tocsin.language.plan import Plan
 from tocsin.language.relations import LookedUp, Paired
 from tocsin.language.rules import Rule
@@ -27,22 +28,25 @@ class Watch:
     """As the engine holds them."""
     expressions: Sequence[Expression]
     """Their values come after those of the key's fields."""
+    ahead: bool = False
+    """Whether it sees a record before the rules do. The others see what the rules have made of it."""
 
 
 class Watches:
-    def __init__(self, plan: Plan, watches: Sequence[Watch]) -> None:
-        self._probes = {watch: _probe(watch, number) for number, watch in enumerate(watches)}
-        # Last in their flow, so that they see what the rules have made of a record.
-        flows = [
-            replace(flow, rules=(*flow.rules, *(p for w, p in self._probes.items() if w.rule in flow.rules)))
-            for flow in plan.flows
-        ]
-        self.plan = replace(plan, flows=tuple(flows))
+    def __init__(self, watches: Sequence[Watch]) -> None:
+        self.probes = {watch: _probe(watch, number) for number, watch in enumerate(watches)}
+
+    def added_to(self, plan: Plan) -> Plan:
+        def probes(flow: Flow, ahead: bool) -> list[Rule]:
+            return [probe for watch, probe in self.probes.items() if watch.ahead == ahead and watch.rule in flow.rules]
+
+        flows = [replace(flow, rules=(*probes(flow, True), *flow.rules, *probes(flow, False))) for flow in plan.flows]
+        return replace(plan, flows=tuple(flows))
 
     def attach(self, engine: Engine, witness_for: Callable[[Watch, RuleState], Witness]) -> None:
         """`witness_for` also gets the state of the watched rule."""
         states = {rule: state for space in engine.spaces for rule, state in space.state.rules.items()}
-        for watch, probe in self._probes.items():
+        for watch, probe in self.probes.items():
             states[probe].witness = witness_for(watch, states[watch.rule])
 
 

@@ -61,7 +61,8 @@ class Wording:
         clauses = {
             "WHEN": self(rule.condition),
             "FOR": rule.hold and format_duration(rule.hold),
-            "UNTIL": rule.until and self(rule.until),
+            "UNTIL": rule.until
+            and self(rule.until) + f" FOR {format_duration(rule.until_hold)}" * bool(rule.until_hold),
             "THROTTLE": rule.throttle and format_duration(rule.throttle),
         }
         return " ".join(f"{keyword} {text}" for keyword, text in clauses.items() if text)

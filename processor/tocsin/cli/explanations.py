@@ -1,16 +1,31 @@
 """The arguments and the output of `explain`."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+from tocsin.backtest.explain.question import Question
 from tocsin.backtest.figures.tally import KeyValues, labelled_rules
 from tocsin.backtest.probes import engine_key
 from tocsin.backtest.wording import spell_key, spell_value
 from tocsin.cli import printing
+from tocsin.cli.arguments import read_plan
 from tocsin.errors import UsageError
 from tocsin.language.plan import Plan
 from tocsin.language.rules import Rule
 from tocsin.plugin import did_you_mean
+
+
+def ask(plan: Plan, rule: str | None, key: Sequence[str], at: int, count: int) -> Question:
+    chosen = choose_rule(plan, rule)
+    return Question(plan, chosen, chosen.stream.key_object(choose_key(chosen, key)), at, count)
+
+
+def other_plan(path: Path | None, running: Plan) -> list[str]:
+    """A note, if the user has named a plan that the app doesn't run."""
+    if path is None or read_plan(path) == running.text:
+        return []
+    return [f"{path} is not the plan that the app runs; leave out --app to see what it would have done"]
 
 
 def choose_rule(plan: Plan, name: str | None) -> Rule:
@@ -44,8 +59,13 @@ def choose_key(rule: Rule, arguments: Sequence[str]) -> KeyValues:
 
 def print_explanation(found: Mapping[str, Any]) -> None:
     key = f" for {spell_key(found['key'])}" if found["key"] else ""
-    printing.say(f"rule {found['rule']} on {found['stream']}{key}", found["text"], "")
+    version = f" (stored, version {found['rule_version']})" if found["rule_version"] else ""
+    printing.say(f"rule {found['rule']}{version} on {found['stream']}{key}", found["text"], "")
     printing.say(f"{found['outcome'].capitalize()}: {found['reason']}.")
+    printing.say(*(f"Note: {note}." for note in found.get("notes", ())))
+    for clause in ("when", "until") if (again := found["again"]) else ():
+        if again[clause]:
+            _print_parts(f"{clause.upper()}, as judged with no record at {again['time']}:", again[clause])
     for clause in ("when", "until"):
         if found[clause]:
             _print_parts(f"{clause.upper()}, on record {found['index']:,} of {found['time']}:", found[clause])
@@ -60,6 +80,15 @@ def print_explanation(found: Mapping[str, Any]) -> None:
         if records:
             printing.say("", f"Records of {stream}:")
             _print_records(records, found["key"])
+    if letters := found["dead_letters"]["nearest"]:
+        count = found["dead_letters"]["count"]
+        printing.say("", f"Dead letters of this key{f' (the nearest of {count:,})' * (count > len(letters))}:")
+        for letter in letters:
+            place = f" ({letter['place']})" if letter["place"] else ""
+            printing.say(f"  {letter['time']}  {letter['stream']}: {letter['reason']}{place}")
+    if changes := found.get("changes"):
+        told = (f"  {c['time']}  {c['change']}, version {c['version']}, by {c['actor']}" for c in changes)
+        printing.say("", "Changes of the rule, by the wall clock:", *told)
     if firings := [firing for firing in (found["before"], found["after"]) if firing]:
         printing.say("", "Nearest firings:", *(f"  {firing['time']}  {firing['status']}" for firing in firings))
 

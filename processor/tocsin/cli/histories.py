@@ -13,7 +13,7 @@ from tocsin.backtest.history import History, Period, Progress, Trial, sharing_re
 from tocsin.backtest.times import parse_length
 from tocsin.cli.arguments import given_files, own_files, read_plan
 from tocsin.cli.registry import load_catalog
-from tocsin.cli.settings import load_settings
+from tocsin.cli.settings import Settings, load_settings
 from tocsin.errors import UsageError
 from tocsin.files.tables import Files
 from tocsin.language.checker import check
@@ -98,20 +98,24 @@ def open_history(
         with FileHistory(period, progress, rereads, sorts=order != "file") as history:
             yield history
         return
-    from tocsin.backtest.topics.history import Options, TopicHistory
-    from tocsin.kafka.clients import Clients
-
     settings, name = load_settings(flags.config, brokers=flags.brokers), missing[0].name
     filed = [s for trial in trials for s in trial.plan.sources if s.name in trial.files.paths and not s.can_repeat]
     if filed or not all(any(source.topic for source in trial.plan.sources) for trial in trials):
         raise UsageError(f"{name} comes from a topic, so it needs --input {name}=FILE beside streams from files")
-    if not (brokers := settings.get("brokers")):
+    if not settings.get("brokers"):
         raise UsageError(f"{name} comes from a topic, so it needs --brokers, or --input {name}=FILE")
     if order:
         raise UsageError("--order is for reading files: a topic's records are taken as they came, as an app takes them")
+    yield topic_history(settings, period, flags, progress)
+
+
+def topic_history(settings: Settings, period: Period, flags: KafkaFlags, progress: Progress) -> History:
+    from tocsin.backtest.topics.history import Options, TopicHistory
+    from tocsin.kafka.clients import Clients
+
     warm_up = (
         math.inf if flags.warm_up == "all" else parse_length(flags.warm_up, "--warm-up") if flags.warm_up else None
     )
     late = parse_length(flags.late, "--late") if flags.late else math.inf
     options = Options(settings.registry, flags.app, warm_up, late)
-    yield TopicHistory(Clients(brokers, settings.kafka), period, options, progress)
+    return TopicHistory(Clients(settings.get("brokers"), settings.kafka), period, options, progress)

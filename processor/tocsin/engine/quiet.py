@@ -1,9 +1,10 @@
 """Judges a rule again when a key that is pending or open has had no record for a while."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Literal
 
 from tocsin.compiler.again import Again, Judged
 from tocsin.compiler.runtime import FIRE
@@ -20,6 +21,13 @@ from tocsin.plugin import SECOND, TIME_MAX, TIME_MIN
 
 SETTLING = 30 * SECOND
 """How long a window must have been empty. Otherwise a rule would flap on samples that are about a window apart."""
+
+Occasion = Literal["quiet", "newest", "early"]
+"""Why a rule is judged with no record: time has passed, a record out of order has fired it, or a period is shown."""
+Recompute = Callable[[Again], Judged]
+"""Works out any rule on the same stream, as of the judgement."""
+Witness = Callable[[int, int, Occasion, Recompute], AbstractContextManager[None]]
+"""Takes the key's number and the moment. The judgement takes place within what it returns."""
 
 
 @dataclass
@@ -70,6 +78,8 @@ class Quiet(Cell):
         self.state, self._rule, self._table = state, state.rule, state.shared.table
         self._judge, self._newest, self._lags, self._wakes = judge, newest, lags, wakes
         self._compile_again = compile_again
+        self.witness: Witness = lambda *_: nullcontext()
+        """For a backtest that looks inside. Of what idle time tries, it is shown only what fires."""
         self._periods, self._widths = periods_of(state.rule.stream), time_windows(state.rule)
         self.has_timers = waits_for_quiet(state.rule)
         if self.has_timers:
@@ -87,7 +97,7 @@ class Quiet(Cell):
 
     def recheck(self, number: int, present: int) -> None:
         """Judges an episode that a record out of order has opened on the key's newest record."""
-        self._judge_at(number, self._last_record(number)[0], present)
+        self._judge_at(number, self._last_record(number)[0], present, "newest")
 
     def moment(self, number: int) -> int | None:
         """When the key is next to be judged, by its own time."""
@@ -103,7 +113,7 @@ class Quiet(Cell):
 
     def judge_next(self, number: int, present: int) -> None:
         if (moment := self.moment(number)) is not None:
-            self._judge_at(number, moment, present)
+            self._judge_at(number, moment, present, "quiet")
 
     def look_ahead(self, number: int, horizon: int, present: int) -> None:
         """Tries the key's unflushed periods, and its quiet moments before the horizon, for a firing."""
@@ -121,7 +131,8 @@ class Quiet(Cell):
                     break
                 found, judged = recomputer.at(moment, newest, self._input(row, moment)), moment
                 if found.met and judge.may_fire(number, since, moment):
-                    self._fire(number, moment, index, found, present, ahead)
+                    with self.witness(number, moment, "quiet", partial(self._recompute, number, flushed, moment)):
+                        self._fire(number, moment, index, found, present, ahead)
                     self._wait(number, moment, present)
                     return
                 since = None if judge.stops_pending(found.met) else since
@@ -133,7 +144,8 @@ class Quiet(Cell):
             newest, judged, index, ahead = start, start, index + 1, ahead + 1
             since = (start if since is None else since) if found.met and rule.hold else None
             if found.met and judge.may_fire(number, since, start) and not state.fired_early(number, start):
-                self._fire(number, start, index, found, present, ahead)
+                with self.witness(number, start, "early", partial(self._recompute, number, start, None)):
+                    self._fire(number, start, index, found, present, ahead)
                 if rule.episodic:
                     self._wait(number, self._last_record(number)[0], present)
                     return
@@ -152,6 +164,15 @@ class Quiet(Cell):
 
     def _recomputer(self, number: int) -> Recomputer:
         return Recomputer(self._again, self._wakes.windows, number, self._table.keys[number])
+
+    def _recompute(self, number: int, shown: int, moment: int | None, again: Again) -> Judged:
+        """Takes the unflushed periods up to `shown`, and then goes on to the quiet moment, if there is one."""
+        recomputer, found = Recomputer(again, self._wakes.windows, number, self._table.keys[number]), Judged()
+        newest, _, row = self._last_record(number)
+        for start, early_row in self._early_periods(number):
+            if start <= shown and (found := recomputer.taking(start, early_row)).row is not None:
+                newest = start
+        return found if moment is None else recomputer.at(moment, newest, self._input(row, moment))
 
     def _last_record(self, number: int) -> Sequence[Any]:
         if newest := self._newest.values[number]:
@@ -196,16 +217,17 @@ class Quiet(Cell):
     def _of_flushes(self) -> bool:
         return comes_from_flushes(self._rule.stream)
 
-    def _judge_at(self, number: int, moment: int, present: int) -> None:
+    def _judge_at(self, number: int, moment: int, present: int, occasion: Occasion) -> None:
         newest, index, row = self._last_record(number)
         if row is not None or (self._periods and moment > newest):
             self._table.touch(self._table.keys[number])
             found = self._recomputer(number).at(moment, newest, self._input(row, moment))
-            verdict = self._judge.quiet(number, found.met, found.over, moment)
-            if verdict is FIRE:
-                self._fire(number, moment, index, found, present)
-            elif verdict is not None and found.row is not None:
-                self.state.end(number, at=moment, time=moment, index=index, **self.state.contents(found.row))
+            with self.witness(number, moment, occasion, partial(self._recompute, number, NO_CLOCK, moment)):
+                verdict = self._judge.quiet(number, found.met, found.over, moment)
+                if verdict is FIRE:
+                    self._fire(number, moment, index, found, present)
+                elif verdict is not None and found.row is not None:
+                    self.state.end(number, at=moment, time=moment, index=index, **self.state.contents(found.row))
         self._wait(number, moment, present)
 
     def _fire(self, number: int, time: int, index: int, found: Judged, present: int, ahead: int = 0) -> None:

@@ -15,7 +15,7 @@ from tocsin.kafka.topics import Names, app_topic, existing_topics
 from tocsin.language.catalog import Catalog
 from tocsin.language.checker import check
 from tocsin.replay.driver import Driver
-from tocsin.replay.exact import ExactPartition, NoExactReplay, Setting
+from tocsin.replay.exact import ExactPartition, Inspector, NoExactReplay, Setting
 from tocsin.replay.reader import RangeReader
 from tocsin.replay.topics import SECONDS_A_TURN
 from tocsin.summary import Summary
@@ -29,7 +29,16 @@ _GOAL, _BOUND = "Goal", "Bound"
 class AppReplay:
     """Making one, and running it, raise NoExactReplay where the run can't be repeated."""
 
-    def __init__(self, cluster: Cluster, names: Names, catalog: Catalog, registry: Registry, summary: Summary) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        names: Names,
+        catalog: Catalog,
+        registry: Registry,
+        summary: Summary,
+        inspector: Inspector | None = None,
+    ) -> None:
+        self._inspector = inspector
         self._cluster, self._names, self._catalog = cluster, names, catalog
         self._registry, self._summary = registry, summary
         journal = app_topic(cluster, names, names.journal)
@@ -54,7 +63,9 @@ class AppReplay:
         cluster, names = self._cluster, self._names
         with ExitStack() as readers:
             reader = readers.enter_context(closing(RangeReader(cluster, names.app, {})))
-            setting = Setting(cluster, reader, self._partitions, self._plans_of, self._registry, self._summary)
+            setting = Setting(
+                cluster, reader, self._partitions, self._plans_of, self._registry, self._summary, self._inspector
+            )
             journals = {n: readers.enter_context(closing(read_journal(cluster, names, n))) for n in numbers}
             partitions = [ExactPartition(setting, n, self._entries(n, journal)) for n, journal in journals.items()]
             for _ in Driver(partitions, SECONDS_A_TURN).run(closes=False):

@@ -9,9 +9,6 @@ from collections.abc import Collection, Mapping
 
 from tocsin.engine.engine import Engine
 from tocsin.engine.records import NO_CLOCK
-from tocsin.language.flows import Flow
-from tocsin.language.plan import Plan
-from tocsin.language.relations import Inlet
 
 
 class Ends:
@@ -30,36 +27,25 @@ class Ends:
     def follow(self, furthest: Mapping[str, int]) -> None:
         """`furthest` has each source's largest clock in any partition."""
         for source, followed in self._followed.items():
-            clock = max((furthest.get(other, NO_CLOCK) for other in self._meets.get(source, ())), default=NO_CLOCK)
+            clock = max(furthest[other] for other in self._meets[source])
             if clock > followed and self._followed.keys() >= self._lined_up_with(source):
                 self._followed[source] = clock
                 self._engine.advance(source, clock)
 
     def _lined_up_with(self, source: str) -> set[str]:
         """Signals go on by the clocks of those that are left, which a clock of the ended one would hold back."""
-        grids = [{driver.name for driver in space.drivers} for space in self._engine.spaces if space.grid]
-        return {name for names in grids if source in names for name in names}
+        return {name for names in _grids(self._engine) if source in names for name in names}
 
 
 def _meetings(engine: Engine) -> Mapping[str, Collection[str]]:
-    """For each source that the engine reads: itself, and all that it meets, directly or by way of others."""
-    meets: dict[str, set[str]] = {}
-    for flow in engine.plan.flows:
-        together = {name for name in _sources_of(engine.plan, flow) if engine.reads(name)}
-        together = together.union(*(meets.get(name, ()) for name in together))
+    """For each source: itself, and all that it meets in a shuffle or as a signal, directly or by way of others."""
+    meets = {source.name: {source.name} for source in engine.plan.sources}
+    for names in (*engine.shuffle.meets.values(), *_grids(engine)):
+        together = {other for name in names for other in meets[name]}
         meets |= dict.fromkeys(together, together)
     return meets
 
 
-def _sources_of(plan: Plan, flow: Flow) -> set[str]:
-    """All that its records can come from."""
-    names: set[str] = set()
-    flows, seen = [flow], {flow}
-    while flows:
-        for root in flows.pop().roots:
-            if not isinstance(root, Inlet):
-                names.add(root.name)
-            elif (feeder := plan.feeder_of(root)) not in seen:
-                seen.add(feeder)
-                flows.append(feeder)
-    return names
+def _grids(engine: Engine) -> list[set[str]]:
+    """The signals that line up with each other."""
+    return [{driver.name for driver in space.drivers} for space in engine.spaces if space.grid]

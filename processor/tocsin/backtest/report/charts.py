@@ -40,9 +40,7 @@ def draw(study: Study, subjects: Sequence[Subject]) -> list[dict[str, Any]]:
     tracer = Tracer(trial.plan, panels, wanted)
     by_firing = {(s.rule.stream.name, s.rule.name, s.values, s.episode[0]): s for s in subjects if s.kind == "firing"}
     firings: dict[Subject, Firing] = {}
-    for _, outputs in study.history.replay(
-        [replace(trial, plan=tracer.watches.plan, taps=(), probe=tracer)], QuietSummary()
-    ):
+    for _, outputs in study.history.replay([replace(trial, plan=tracer.plan, taps=(), probe=tracer)], QuietSummary()):
         for firing in (fired.firing for fired in outputs.firings if fired.firing.status != "resolved"):
             if found := by_firing.get((firing.stream, firing.rule, tuple(firing.key.values()), firing.time)):
                 firings.setdefault(found, firing)

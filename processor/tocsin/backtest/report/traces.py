@@ -1,8 +1,10 @@
 """Values over stretches of time, thinned so that no peak is lost."""
 
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
@@ -81,10 +83,15 @@ class Tracer:
             rule: {key: [] for key in by_key} for rule, by_key in traces.items()
         }
         lines = {rule: [line.expression for panel in panels[rule] for line in panel.lines.values()] for rule in traces}
-        self.watches = Watches(plan, [Watch(rule, rule.stream, by_key, lines[rule]) for rule, by_key in traces.items()])
+        self._watches = Watches([Watch(rule, rule.stream, by_key, lines[rule]) for rule, by_key in traces.items()])
+        self.plan = self._watches.added_to(plan)
+        self._opened: dict[tuple[Rule, KeyValues], int] = {}
 
     def attach(self, engine: Engine) -> None:
-        self.watches.attach(engine, self._witness)
+        self._watches.attach(engine, self._witness)
+        for rule, quiet in (pair for space in engine.spaces for pair in space.state.quiet.items()):
+            if rule in self._traces:
+                quiet.witness = partial(self._at_quiet_moment, quiet.state)
 
     def findings(self) -> Any:
         for rule, by_key in self._rows.items():
@@ -100,22 +107,32 @@ class Tracer:
 
     def _witness(self, watch: Watch, state: RuleState) -> Witness:
         rule, width = watch.rule, len(watch.stream.keys)
-        by_key, follows_ends = self._rows[rule], rule.episodic and not rule.alerts
-        opened: dict[KeyValues, int] = {}
+        by_key = self._rows[rule]
 
         def witness(number: int, time: int, index: int, row: tuple[Any, ...], values: tuple[Any, ...]) -> None:
             rows = by_key[key := values[:width]]
             rows.append((time, values))
             if len(rows) == _ROWS_AT_ONCE:
                 self._flush(rule, key)
-            if follows_ends and (episode := state.episodes[number]):
-                opened[key] = episode.opening.time
-            elif follows_ends and key in opened:
-                start = opened.pop(key)
-                if any(start <= trace.end and trace.start <= time for trace in self._traces[rule][key]):
-                    self.ends[rule.stream.name, rule.name, key, start] = time
+            self._follow_episode(state, number, key, time)
 
         return witness
+
+    @contextmanager
+    def _at_quiet_moment(self, state: RuleState, number: int, moment: int, *_: object) -> Iterator[None]:
+        yield
+        if (key := tuple(state.shared.table.values_of(number))) in self._traces[state.rule]:
+            self._follow_episode(state, number, key, moment)
+
+    def _follow_episode(self, state: RuleState, number: int, key: KeyValues, time: int) -> None:
+        if (rule := state.rule).alerts or not rule.episodic:
+            return
+        if episode := state.episodes[number]:
+            self._opened[rule, key] = episode.opening.time
+        elif (start := self._opened.pop((rule, key), None)) is not None and any(
+            start <= trace.end and trace.start <= time for trace in self._traces[rule][key]
+        ):
+            self.ends[rule.stream.name, rule.name, key, start] = time
 
     def _flush(self, rule: Rule, key: KeyValues) -> None:
         if rows := self._rows[rule][key]:

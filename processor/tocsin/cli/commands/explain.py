@@ -1,15 +1,28 @@
 """`tocsin explain`"""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from tocsin.cli import printing
-from tocsin.cli.arguments import AsJson, Brokers, Config, Inputs, Journal, Order, Overrides, PlanPath, Start, WarmUp
+from tocsin.cli.arguments import (
+    AsJson,
+    Brokers,
+    Config,
+    Inputs,
+    Order,
+    Overrides,
+    Start,
+    WarmUp,
+    given_files,
+    own_files,
+)
+from tocsin.errors import UsageError
 
 
 def explain(
-    plan: PlanPath,
+    plan: Annotated[Path | None, typer.Argument(metavar="[PLAN]", help="The plan's file. --app needs none.")] = None,
     rule: Annotated[str | None, typer.Option(metavar="NAME", help="Needed if the plan has several.")] = None,
     key: Annotated[
         list[str] | None, typer.Option(metavar="VALUE", help="The key; or FIELD=VALUE, once for each of its fields.")
@@ -24,24 +37,45 @@ def explain(
     records: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="Records of each stream to show.")] = 6,
     as_json: AsJson = False,
     start: Start = None,
-    app: Journal = None,
+    app: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Tell what this app did, under its own plans.")
+    ] = None,
     warm_up: WarmUp = None,
     config: Config = None,
 ) -> None:
     """Show why a rule fired for a key at a time, or why not."""
-    from tocsin.backtest.explain import explain
+    from tocsin.backtest.explain.explanation import explain
     from tocsin.backtest.times import parse_moment, parse_period
     from tocsin.cli import explanations, histories
     from tocsin.cli.progress import progress_bar
 
-    trial = histories.Plans().trial(plan, histories.assignments(overrides, "--set"), inputs or [])
-    chosen = explanations.choose_rule(trial.plan, rule)
-    values, period = explanations.choose_key(chosen, key or []), parse_period(start, None)
+    period, flags = parse_period(start, None), histories.KafkaFlags(brokers, app, warm_up, None, config)
     time = period.end if at is None else parse_moment(at, "--at")
-    flags = histories.KafkaFlags(brokers, app, warm_up, None, config)
+    if app and (overrides or order):
+        raise UsageError(f"--app tells what the app did, so it takes no {'--set' if overrides else '--order'}")
     with printing.summarised() as summary:
-        with progress_bar() as bar, histories.open_history([trial], period, flags, order, bar) as history:
-            found = explain(history, trial, chosen, values, time, records, summary)
+        with progress_bar() as bar:
+            if app:
+                from tocsin.backtest.explain.app import AppExplainer
+                from tocsin.cli.registry import load_catalog
+                from tocsin.cli.settings import load_settings
+                from tocsin.files.tables import Files
+
+                settings = load_settings(config, brokers=brokers, app=app)
+                explainer = AppExplainer(*settings.open_app(), load_catalog(), settings.registry)
+                question = explanations.ask(explainer.plan_with(rule), rule, key or [], time, records)
+                given = given_files(question.plan, inputs)
+                files = Files((own_files(question.plan, plan) if plan else {}) | given, set(given))
+                history = histories.topic_history(settings, period, flags, bar)
+                found = explainer.explain(question, history, files, summary, bar, exact=not (start or warm_up))
+                found["notes"] += explanations.other_plan(plan, explainer.latest)
+            elif plan:
+                trial = histories.Plans().trial(plan, histories.assignments(overrides, "--set"), inputs or [])
+                question = explanations.ask(trial.plan, rule, key or [], time, records)
+                with histories.open_history([trial], period, flags, order, bar) as history:
+                    found = explain(history, trial, question, summary)
+            else:
+                raise UsageError("give a PLAN to try on history, or --app NAME for what an app did")
         if as_json:
             printing.print_json([found])
         else:

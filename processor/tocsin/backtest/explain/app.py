@@ -1,0 +1,180 @@
+"""Tells what an app did. Its firings topic has the last word, and a replay of its input gives the reasons."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import msgspec
+
+from tocsin.backtest.explain.explanation import Json, explanation
+from tocsin.backtest.explain.question import Firings, Question
+from tocsin.backtest.explain.refusals import Refusal, Refusals
+from tocsin.backtest.explain.trace import Trace
+from tocsin.backtest.history import History, Progress, Trial
+from tocsin.backtest.wording import Wording
+from tocsin.errors import RunError, UsageError
+from tocsin.files.tables import Files
+from tocsin.kafka.cluster import Cluster, patiently
+from tocsin.kafka.decoding import SourceDecoder
+from tocsin.kafka.formats import Registry
+from tocsin.kafka.keys import KeyDecoder
+from tocsin.kafka.listings import read_dead_letters
+from tocsin.kafka.logs.rules import PlansByEpoch, RuleLog
+from tocsin.kafka.logs.tail import Tail
+from tocsin.kafka.messages import decode_firing
+from tocsin.kafka.reading import read_all
+from tocsin.kafka.topics import Names, app_topic
+from tocsin.language.catalog import Catalog
+from tocsin.language.checker import check
+from tocsin.language.errors import PlanError
+from tocsin.language.plan import Plan
+from tocsin.language.sources import Source
+from tocsin.plugin import MILLISECOND, TIME_MAX, TIME_MIN, Firing, Retry, to_json
+from tocsin.replay.app import AppReplay
+from tocsin.replay.exact import NoExactReplay
+from tocsin.summary import Summary
+
+
+class AppExplainer:
+    def __init__(self, cluster: Cluster, names: Names, catalog: Catalog, registry: Registry) -> None:
+        self._cluster, self._names, self._catalog, self._registry = cluster, names, catalog, registry
+        app_topic(cluster, names, names.plans)
+        self._deployments = patiently(lambda: list(Tail(cluster, names.app, names.plans, "deployment").news()))
+        self._rules = patiently(RuleLog(cluster, names).catch_up)
+        self._key_decoder = cache(self._key_decoder_of)
+        if not self._deployments:
+            raise UsageError(f"the app {names.app} has never run")
+        self.latest = self._by_epoch(self._deployments[-1]).plan_at()
+        """The app's plan, with its stored rules."""
+
+    def plan_with(self, rule: str | None) -> Plan:
+        """The last plan that had the rule, be that an earlier plan or one with a stored rule that is archived."""
+        return next((plan for plan in self._plans(rule) if rule is None or _has(plan, rule)), self.latest)
+
+    def explain(
+        self,
+        question: Question,
+        history: History,
+        files: Files,
+        summary: Summary,
+        progress: Progress,
+        exact: bool = True,
+    ) -> Json:
+        """`history` is that of a backtest of its topics, which stands in where the app's run is not repeated exactly."""
+        why = "--from or --warm-up was given"
+        if exact:
+            try:
+                trace = Trace(question)
+                return self._told(trace, self._exactly(trace, summary, progress), [])
+            except NoExactReplay as reason:
+                why = str(reason)
+            except PlanError as error:
+                why = f"a plan that it ran doesn't check here: {error.mistakes[0].message}"
+        notes = [f"the app's run is not repeated exactly, since {why}"]
+        trace, replayed = Trace(question), Firings(question)
+        trial = Trial(trace.watched(question.plan), files, probe=trace)
+        try:
+            for _, outputs in history.replay([trial], summary):
+                replayed.add(fired.firing for fired in outputs.firings)
+            notes.append(
+                "the outcome is from its firings topic, and the values from a backtest of the rule's last version"
+            )
+        except (UsageError, RunError) as error:
+            trace, replayed = Trace(question), Firings(question)
+            notes.append(f"only its firings topic and its dead letters are read, since a backtest failed too: {error}")
+        return self._told(trace, replayed, notes)
+
+    def _exactly(self, trace: Trace, summary: Summary, progress: Progress) -> Firings:
+        app = AppReplay(self._cluster, self._names, self._catalog, self._registry, summary, trace)
+        firings = Firings(trace.question)
+        for numbers in app.groups:
+            for _, outputs in app.run(numbers):
+                progress(None, summary.records)
+                firings.add(fired.firing for fired in outputs.firings if fired.listed)
+        return firings
+
+    def _told(self, trace: Trace, replayed: Firings, notes: list[str]) -> Json:
+        """The topics are read after the replay, so they have all that the app had done as far as that went."""
+        question, exact = trace.question, not notes
+        firings, whole_from = self._stored_firings(question)
+        if firings.before is None and question.at <= whole_from and not (exact or replayed.before):
+            notes.append("retention has removed its firings of that time, so it may have had some")
+        elif firings.before is None and replayed.before and replayed.before.time <= whole_from:
+            notes.append("retention has removed its firings of that time, so those of the replay stand in for them")
+            firings.before, firings.open = replayed.before, replayed.open
+        agrees = exact and _told_alike(firings.before, replayed.before)
+        refusals = Refusals(question)
+        for letters in read_dead_letters(self._cluster, self._names):
+            refusals.add(self._refusal(question.plan, each) for each in letters if each["stream"] in refusals.streams)
+        found = explanation(trace, firings, refusals, doubted=not agrees)
+        changes = [change.to_json() for change in self._rules.changes if change.name == question.rule.name]
+        notes += self._since_then(question, found["text"])
+        return found | {"app": self._names.app, "exact": exact, "changes": changes, "notes": notes}
+
+    def _since_then(self, question: Question, text: str) -> list[str]:
+        if question.plan is not self.latest:
+            return ["the app no longer runs this rule"]
+        now = Wording(question.plan, question.rule.stream).rule(question.rule)
+        return [] if now == text else [f"the rule has been changed since, and is now {now}"]
+
+    def _stored_firings(self, question: Question) -> tuple[Firings, int]:
+        """Also gives the time up to which retention may have removed some."""
+        cluster, firings = self._cluster, Firings(question)
+        slots = app_topic(cluster, self._names, self._names.firings).slots
+        oldest = {slot[1]: TIME_MAX + 1 for slot, start in patiently(lambda: cluster.starts(slots)).items() if start}
+        for messages in read_all(cluster, self._names.app, slots):
+            for message in messages:
+                firing, listed, _ = decode_firing(message.value() or b"")
+                firings.add([firing] if listed else ())
+                if (partition := message.partition() or 0) in oldest:
+                    oldest[partition] = min(oldest[partition], firing.time)
+        return firings, max(oldest.values(), default=TIME_MIN - 1)
+
+    def _refusal(self, plan: Plan, letter: Mapping[str, Any]) -> Refusal:
+        fields, place = _object(letter["value"]) | _object(letter["key"]), None
+        if letter["offset"] is not None:
+            place = f"{letter['topic']} partition {letter['partition']} offset {letter['offset']}"
+            if isinstance(source := plan.streams.get(letter["stream"]), Source) and source.keys:
+                fields |= self._message_key(source, letter["key"])
+        time = min(max(letter["timestamp"] or 0, 0) * MILLISECOND, TIME_MAX)
+        return Refusal(time, letter["stream"], letter["reason"], fields, place)
+
+    def _message_key(self, source: Source, key: bytes | None) -> dict[str, Any]:
+        decoder = self._key_decoder(source)
+        with suppress(Retry):
+            decoder.prepare([key])
+            if not (decoded := decoder.decode([key])).refused:
+                return to_json(source.key_fields, [column[0] for column in decoded.columns])
+        return {}
+
+    def _key_decoder_of(self, source: Source) -> KeyDecoder:
+        return SourceDecoder(source, self._registry).keys
+
+    def _plans(self, rule: str | None) -> Iterator[Plan]:
+        """The latest first. Of each text, they are those with today's stored rules and with the rule's last version."""
+        yield self.latest
+        epochs = [
+            n + 1 for n, change in enumerate(self._rules.changes) if change.name == rule and change.kind != "archive"
+        ]
+        for deployment in {record["text"]: record for record in reversed(self._deployments)}.values():
+            with suppress(PlanError):
+                yield self._by_epoch(deployment).plan_at(epochs[-1] if epochs else None)
+
+    def _by_epoch(self, deployment: Mapping[str, Any]) -> PlansByEpoch:
+        plan = check(deployment["text"], self._catalog, f"the plan of {self._names.app}", schemas=deployment["schemas"])
+        return PlansByEpoch(plan, self._rules, deployment["actions"])
+
+
+def _has(plan: Plan, label: str) -> bool:
+    return any(label in (rule.name, f"{rule.stream.name}.{rule.name}") for rule in plan.rules)
+
+
+def _told_alike(stored: Firing | None, replayed: Firing | None) -> bool:
+    return (stored and stored.id) == (replayed and replayed.id)
+
+
+def _object(data: bytes | None) -> dict[str, Any]:
+    with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+        return msgspec.json.decode(data or b"", type=dict[str, Any])
+    return {}

@@ -1,0 +1,131 @@
+"""Puts an explanation together from what a replay has found."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from tocsin.backtest.explain.question import Firings, Question
+from tocsin.backtest.explain.refusals import Refusals
+from tocsin.backtest.explain.trace import Judgement, Record, Trace, Version, nodes, values_of
+from tocsin.backtest.explain.verdicts import DID_NOT_FIRE, NO_RECORD, Verdict, verdict
+from tocsin.backtest.history import History, Trial
+from tocsin.backtest.probes import Watch
+from tocsin.backtest.wording import Wording, bare, counted
+from tocsin.language.expressions import Constant, Expression, FieldValue, Op, Operation, VariableValue, Window
+from tocsin.plugin import TIME_MIN, format_time, to_json
+from tocsin.summary import Summary
+
+_LOGIC = (Op.AND, Op.OR, Op.NOT)
+
+Json = dict[str, Any]
+
+
+def explain(history: History, trial: Trial, question: Question, summary: Summary) -> Json:
+    """Tells what the trial's plan does with the history."""
+    trace, firings, refusals = Trace(question), Firings(question), Refusals(question)
+    for _, outputs in history.replay([replace(trial, plan=trace.watched(trial.plan), probe=trace)], summary):
+        firings.add(fired.firing for fired in outputs.firings)
+        refusals.add_refused(outputs.refused)
+    return explanation(trace, firings, refusals)
+
+
+def explanation(trace: Trace, firings: Firings, refusals: Refusals, doubted: bool = False) -> Json:
+    """`doubted` says that the firings are an app's, and the trace is of a replay that may have gone otherwise."""
+    question, judged = trace.question, trace.found.judgement
+    trace.watched(question.plan)
+    version = trace.version(judged.version) if judged else trace.versions[question.rule]
+    rule, words = version.rule, version.words
+    records = _as_of(version, judged.records if judged else ())
+    record = records[-1] if records else None
+    values = values_of(version.own, record.values) if record else {}
+    stopped = _stopped(trace, version, record)
+    found = verdict(version, judged, firings, doubted) or _no_record(trace, bool(stopped))
+    others = {watch: _as_of(version, trace.found.records.get(version.label(watch), ())) for watch in version.upstream}
+    return {
+        "rule": rule.name,
+        "stream": rule.stream.name,
+        "key": question.key,
+        "text": words.rule(rule),
+        "rule_version": rule.version,
+        **_with_refusals(found, record, refusals, question.at)._asdict(),
+        "time": record and format_time(record.time),
+        "index": record and record.number,
+        **_conditions(version, values),
+        "again": _again(version, judged),
+        "windows": {words(node): values[node] for node in version.state if record and isinstance(node, Window)},
+        "variables": {node.name: values[node] for node in version.state if record and isinstance(node, VariableValue)},
+        "filtered": stopped,
+        "records": {
+            w.stream.name: _records(w, own, w is version.own) for w, own in ({version.own: records} | others).items()
+        },
+        "dead_letters": {"count": refusals.count, "nearest": [refusal.to_json() for refusal in refusals.nearest]},
+        "before": firings.before and firings.before.to_json(),
+        "after": firings.after and firings.after.to_json(),
+    }
+
+
+def _as_of(version: Version, records: Sequence[Record]) -> list[Record]:
+    """Under another version, the stream may have had other fields."""
+    return [record for record in records if record.version == version.number]
+
+
+def _no_record(trace: Trace, filtered: bool) -> Verdict:
+    stream = trace.question.rule.stream.name
+    if trace.was_absent and not filtered:
+        first = trace.found.first
+        seen = "never judged this key" if first is None else f"first judged this key at {format_time(first)}"
+        return Verdict(NO_RECORD, f"the app has not always had this rule, which {seen}")
+    cause = "a WHERE kept out the last one" if filtered else "check the key, and the time"
+    return Verdict(NO_RECORD, f"{stream} has no record of this key by then: {cause}")
+
+
+def _with_refusals(found: Verdict, record: Record | None, refusals: Refusals, at: int) -> Verdict:
+    since = record.time if record else TIME_MIN
+    missed = [refusal for refusal in refusals.nearest if since <= refusal.time <= at]
+    if not missed or found.outcome not in (DID_NOT_FIRE, NO_RECORD):
+        return found
+    some = "at least " * (len(missed) == len(refusals.nearest) < refusals.count) + counted(len(missed), "record")
+    return found._replace(reason=f"{found.reason}; {missed[-1].stream} refused {some} of the key: {missed[-1].reason}")
+
+
+def _stopped(trace: Trace, version: Version, record: Record | None) -> list[Json]:
+    """The WHEREs that have kept out a later record."""
+    return [
+        {"stream": select.title, "time": format_time(last.time), "parts": _parts(select.where, seen, version.words)}
+        for select, watch in version.filters.items()
+        for last in _as_of(version, trace.found.records.get(version.label(watch), ())[-1:])
+        if select.where and (seen := values_of(watch, last.values))[select.where] is not True
+        if record is None or last.time > record.time
+    ]
+
+
+def _again(version: Version, judged: Judgement | None) -> Json | None:
+    """The conditions as they were worked out again with no record."""
+    if judged is None or judged.values is None or judged.occasion in ("record", "out of order"):
+        return None
+    return {"time": format_time(judged.time), **_conditions(version, values_of(version.own, judged.values))}
+
+
+def _conditions(version: Version, values: Mapping[Expression, Any]) -> Json:
+    clauses = {"when": version.rule.condition, "until": version.rule.until}
+    return {name: _parts(test, values, version.words) if values and test else [] for name, test in clauses.items()}
+
+
+def _parts(node: Expression, values: Mapping[Expression, Any], words: Wording, depth: int = 0) -> list[Json]:
+    part = {"depth": depth, "text": words(node), "value": values[node], "values": {}}
+    if isinstance(node, Operation) and node.op in _LOGIC:
+        return [part, *(inner for operand in node.operands for inner in _parts(operand, values, words, depth + 1))]
+    # The sides of the test, then the values that those come from.
+    inner = nodes(node)[1:]
+    terms = [bare(side) for side in node.operands if side in inner]
+    terms += [term for term in inner if isinstance(term, Constant | FieldValue | VariableValue | Window)]
+    named = (term for term in terms if not isinstance(term, Constant) or words(term).startswith("?"))
+    return [part | {"values": {words(term): values[term] for term in named}}]
+
+
+def _records(watch: Watch, records: Sequence[Record], judged: bool) -> list[Json]:
+    return [
+        {"index": record.number, "time": format_time(record.time), "record": to_json(watch.stream.fields, record.row)}
+        | ({"when": record.values[0]} if judged else {})
+        for record in records
+    ]
