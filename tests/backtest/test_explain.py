@@ -85,3 +85,100 @@ def test_a_mistake_is_refused(explain, run, arguments, message):
     with pytest.raises(UsageError) as error:
         run("explain", "plan.rql", *arguments.split())
     assert message in str(error.value)
+
+
+DOORS = "DECLARE k STRING KEY, ts TIMESTAMP, v DOUBLE STREAM s FILE 'data.csv' TIME ts\n"
+COUNTS = "SELECT COUNT(*) AS n, MAX(v) AS top STREAM c FROM s GROUP BY k EVERY 1m\n"
+
+
+@pytest.fixture
+def story(run, tmp_path):
+    """The records of the key `a` are minutes with their values, in the order of their arrival. Time runs to 50."""
+
+    def ask(rule, records, minute, form="--json"):
+        rows = [f"a,{at(when)},{'' if v is None else v}\n" for when, v in records] + [f"other,{at(50)},0\n"]
+        write(tmp_path, plan_rql=f"{DOORS}{rule} DO ALERT 'log'", data_csv="k,ts,v\n" + "".join(rows))
+        output = run("explain", "plan.rql", "--key=a", f"--at={at(minute)}", "--order=file", *[form] * bool(form))
+        return json.loads(output) if form else output
+
+    return ask
+
+
+HIGH = "RULE r ON s WHEN v > 5"
+STORIES = {
+    "a stale record raises an alert": (HIGH, [(9, 1), (3, 8)], 3, "fired", f"{at(3)} came out of order"),
+    "and the newest ends it": (HIGH, [(9, 1), (3, 8)], 9, "resolved", "newest record was judged again"),
+    "a stale record clears none": (HIGH, [(1, 8), (9, 8), (3, 1)], 3, "still firing", "such a record ends none"),
+    "and starts no FOR": (f"{HIGH} FOR 2m", [(9, 1), (3, 8)], 3, "did not fire", "only a record that is in order"),
+    "but restarts one": (
+        *(f"{HIGH} FOR 9m", [(1, 8), (5, 8), (3, 1)], 6),
+        *("did not fire", f"began at {at(1)} starts again from {at(5)}"),
+    ),
+    "which is told later too": (
+        *(f"{HIGH} FOR 9m", [(1, 8), (5, 8), (3, 1), (11, 8)], 11),
+        *("did not fire", f"held for 6m, since {at(5)}, and FOR asks for 9m; the FOR that began at {at(1)} stopped"),
+    ),
+    "quiet has yet to complete a FOR": (f"{HIGH} FOR 5m", [(1, 8)], 5, "did not fire", "FOR asks for 5m"),
+    "quiet completes a FOR": (f"{HIGH} FOR 5m", [(1, 8)], 6, "fired", "quiet for 5m; the condition has held for 5m"),
+    "a window empties": (
+        *("RULE r ON s WHEN COUNT(* : 3m) >= 2", [(1, 0), (2, 0)], 9),
+        *("resolved", "its window of 3m had emptied; the condition is false"),
+    ),
+    "an emptied window is NULL": (
+        *("RULE r ON s WHEN MAX(v : 3m) > 5", [(1, 8), (4, 8), (5, 8)], 20),
+        *("still firing", "a NULL leaves it open"),
+    ),
+    "a period is empty": (
+        *(f"{COUNTS}RULE r ON c WHEN n >= 2", [(1, 0), (1, 0)], 9),
+        *("resolved", f"the period of {at(2)} passed with no record; the condition is false"),
+    ),
+    "an empty period stops a FOR": (
+        *(f"{COUNTS}RULE r ON c WHEN top > 5 FOR 3m", [(1, 8), (2, 8)], 9),
+        *("did not fire", f"top > 5 is NULL, which fires nothing, and that stopped the FOR that began at {at(1)}"),
+    ),
+    "a NULL stops a FOR": (
+        *(f"{HIGH} FOR 5m", [(1, 8), (2, None)], 3),
+        *("did not fire", f"is NULL, which fires nothing, and that stopped the FOR that began at {at(1)}"),
+    ),
+    "and is remembered": (
+        *(f"{HIGH} FOR 5m", [(1, 8), (2, None), (3, 8), (6, 8)], 6),
+        *("did not fire", f"the FOR that began at {at(1)} stopped, since it was NULL at {at(2)}"),
+    ),
+    "UNTIL has yet to hold": (
+        *(f"{HIGH} UNTIL v < 2 FOR 5m", [(1, 8), (2, 4)], 2),
+        *("still firing", "ends once UNTIL has held for 5m"),
+    ),
+    "UNTIL holds": (
+        *(f"{HIGH} UNTIL v < 2 FOR 5m", [(1, 8), (2, 1), (4, 1)], 4),
+        *("still firing", f"UNTIL has held for 2m, since {at(2)}, and its FOR asks for 5m"),
+    ),
+    "UNTIL has held": (
+        *(f"{HIGH} UNTIL v < 2 FOR 5m", [(1, 8), (2, 1), (4, 1), (7, 1)], 7),
+        *("resolved", f"UNTIL has held for 5m, since {at(2)}"),
+    ),
+    "UNTIL has held in quiet": (
+        *(f"{HIGH} UNTIL v < 2 FOR 5m", [(1, 8), (2, 1)], 7),
+        *("resolved", "quiet for 5m; UNTIL has held for 5m"),
+    ),
+    "a record is late": (
+        *(f"{COUNTS}RULE r ON c WHEN top > 5", [(1, 0), (9, 0), (1, 8)], 1),
+        *("did not fire", "top > 5 is false; c refused 1 record of the key: late"),
+    ),
+}
+
+
+@pytest.mark.parametrize(("rule", "records", "minute", "outcome", "reason"), STORIES.values(), ids=STORIES)
+def test_the_verdict_follows_disorder_and_quiet(story, rule, records, minute, outcome, reason):
+    found = story(rule, records, minute)
+    assert found["outcome"] == outcome, found["reason"]
+    assert reason in found["reason"]
+
+
+def test_it_shows_the_values_with_which_a_quiet_key_was_judged_again(story):
+    rule = "RULE r ON s WHEN COUNT(* : 3m) >= 2 UNTIL COUNT(* : 3m) = 0 FOR 1m"
+    found = story(rule, [(1, 0), (2, 0)], 9)
+    assert found["text"] == "WHEN COUNT(* : 3m) >= 2 UNTIL COUNT(* : 3m) = 0 FOR 1m"
+    assert (found["time"], found["when"][0]["values"]) == (at(2), {"COUNT(* : 3m)": 2})
+    assert found["again"]["time"] == found["before"]["time"] == "2024-01-01T00:06:30Z"
+    assert (found["again"]["until"][0]["value"], found["again"]["when"][0]["values"]) == (True, {"COUNT(* : 3m)": 0})
+    assert "UNTIL, as judged with no record at 2024-01-01T00:06:30Z" in story(rule, [(1, 0), (2, 0)], 9, form=None)

@@ -58,11 +58,11 @@ class Wording:
         self._totals = {total.fingerprint: total for group in groups for total in group.totals}
 
     def rule(self, rule: Rule) -> str:
+        until_hold = f" FOR {format_duration(rule.until_hold)}" if rule.until_hold else ""
         clauses = {
             "WHEN": self(rule.condition),
             "FOR": rule.hold and format_duration(rule.hold),
-            "UNTIL": rule.until
-            and self(rule.until) + f" FOR {format_duration(rule.until_hold)}" * bool(rule.until_hold),
+            "UNTIL": rule.until and self(rule.until) + until_hold,
             "THROTTLE": rule.throttle and format_duration(rule.throttle),
         }
         return " ".join(f"{keyword} {text}" for keyword, text in clauses.items() if text)

@@ -62,7 +62,8 @@ def print_explanation(found: Mapping[str, Any]) -> None:
     version = f" (stored, version {found['rule_version']})" if found["rule_version"] else ""
     printing.say(f"rule {found['rule']}{version} on {found['stream']}{key}", found["text"], "")
     printing.say(f"{found['outcome'].capitalize()}: {found['reason']}.")
-    printing.say(*(f"Note: {note}." for note in found.get("notes", ())))
+    for note in found.get("notes", ()):
+        printing.say(f"Note: {note}.")
     for clause in ("when", "until") if (again := found["again"]) else ():
         if again[clause]:
             _print_parts(f"{clause.upper()}, as judged with no record at {again['time']}:", again[clause])

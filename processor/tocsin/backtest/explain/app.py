@@ -40,12 +40,15 @@ class AppExplainer:
     def __init__(self, cluster: Cluster, names: Names, catalog: Catalog, registry: Registry) -> None:
         self._cluster, self._names, self._catalog, self._registry = cluster, names, catalog, registry
         app_topic(cluster, names, names.plans)
-        self._deployments = patiently(lambda: list(Tail(cluster, names.app, names.plans, "deployment").news()))
+        records = patiently(lambda: list(Tail(cluster, names.app, names.plans, "deployment").news()))
+        # Of two records with one number the first counts, and later ones say only what the workers allow by then.
+        first = {record["number"]: record | {"actions": records[-1]["actions"]} for record in reversed(records)}
+        self._deployments = [first[number] for number in sorted(first, reverse=True)]
         self._rules = patiently(RuleLog(cluster, names).catch_up)
         self._key_decoder = cache(self._key_decoder_of)
         if not self._deployments:
             raise UsageError(f"the app {names.app} has never run")
-        self.latest = self._by_epoch(self._deployments[-1]).plan_at()
+        self.latest = self._by_epoch(self._deployments[0]).plan_at()
         """The app's plan, with its stored rules."""
 
     def plan_with(self, rule: str | None) -> Plan:
@@ -61,7 +64,7 @@ class AppExplainer:
         progress: Progress,
         exact: bool = True,
     ) -> Json:
-        """`history` is that of a backtest of its topics, which stands in where the app's run is not repeated exactly."""
+        """Where the app's run is not repeated exactly, a backtest of `history` with these files stands in."""
         why = "--from or --warm-up was given"
         if exact:
             try:
@@ -77,9 +80,7 @@ class AppExplainer:
         try:
             for _, outputs in history.replay([trial], summary):
                 replayed.add(fired.firing for fired in outputs.firings)
-            notes.append(
-                "the outcome is from its firings topic, and the values from a backtest of the rule's last version"
-            )
+            notes.append("the outcome is from its firings, and the values from a backtest of the rule's last version")
         except (UsageError, RunError) as error:
             trace, replayed = Trace(question), Firings(question)
             notes.append(f"only its firings topic and its dead letters are read, since a backtest failed too: {error}")
@@ -152,7 +153,7 @@ class AppExplainer:
         return SourceDecoder(source, self._registry).keys
 
     def _plans(self, rule: str | None) -> Iterator[Plan]:
-        """The latest first. Of each text, they are those with today's stored rules and with the rule's last version."""
+        """The latest first, and then each with the stored rules of when this one was last stored."""
         yield self.latest
         epochs = [
             n + 1 for n, change in enumerate(self._rules.changes) if change.name == rule and change.kind != "archive"

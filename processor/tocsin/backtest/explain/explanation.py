@@ -40,7 +40,8 @@ def explanation(trace: Trace, firings: Firings, refusals: Refusals, doubted: boo
     values = values_of(version.own, record.values) if record else {}
     stopped = _stopped(trace, version, record)
     found = verdict(version, judged, firings, doubted) or _no_record(trace, bool(stopped))
-    others = {watch: _as_of(version, trace.found.records.get(version.label(watch), ())) for watch in version.upstream}
+    shown = {version.own: records}
+    shown |= {watch: _as_of(version, trace.found.records.get(version.label(watch), ())) for watch in version.upstream}
     return {
         "rule": rule.name,
         "stream": rule.stream.name,

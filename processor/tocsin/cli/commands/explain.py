@@ -37,9 +37,7 @@ def explain(
     records: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="Records of each stream to show.")] = 6,
     as_json: AsJson = False,
     start: Start = None,
-    app: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Tell what this app did, under its own plans.")
-    ] = None,
+    app: Annotated[str | None, typer.Option(metavar="NAME", help="Tell what this app did.")] = None,
     warm_up: WarmUp = None,
     config: Config = None,
 ) -> None:
