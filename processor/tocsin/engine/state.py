@@ -86,7 +86,7 @@ class FlowState:
         self._windows: dict[str, WindowState] = {}
         self._newest: dict[Stream, Newest] = {}
         self._lags: dict[Stream, Lags] = {}
-        self._quiet: dict[Rule, Quiet] = {}
+        self.quiet: dict[Rule, Quiet] = {}
         self._wakes = Wakes(self.timers, self._windows)
         self.early_periods: EarlyPeriods | None = None
         if not flow.shuffled and periods_of(flow.roots[0]) and (flow.rules or flow.all_of(Index)):
@@ -245,7 +245,7 @@ class FlowState:
         again = partial(compile_again, rule, self)
         suspended = rule.id in self.flow.suspended
         wakes = Wakes(Timers(), self._windows) if suspended else self._wakes  # Timers of its own never ring.
-        quiet = self._quiet[rule] = Quiet(state, judge, newest, self._lags.get(sequence), wakes, again)
+        quiet = self.quiet[rule] = Quiet(state, judge, newest, self._lags.get(sequence), wakes, again)
         if quiet.has_timers:
             wakes.rules.append(self._add(quiet, rule.stream))
             self.table.add_cell(self._wakes)
@@ -266,7 +266,7 @@ class FlowState:
         return partial(self._withdraw, rule, "the entry no longer passes the WHERE")
 
     def completion(self, rule: Rule) -> Completions:
-        opened = self._quiet[rule].after_timer if rule in self._quiet else lambda *_: None
+        opened = self.quiet[rule].after_timer if rule in self.quiet else lambda *_: None
         timers = Timers() if rule.id in self.flow.suspended else self.timers
         self._completions[rule] = self._add(Completions(self.rules[rule], timers, opened), rule.stream)
         return self._completions[rule]

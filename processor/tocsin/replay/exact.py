@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from tocsin.compiler.runtime import Table
 from tocsin.engine.engine import Engine
@@ -29,6 +30,16 @@ class NoExactReplay(RunError):
     """Something that the app's run rested on is gone. The message says what."""
 
 
+class Inspector(Protocol):
+    """Looks inside the engines of a replay, and changes nothing of what they do."""
+
+    def watched(self, plan: Plan) -> Plan:
+        """Gives the plan to run in its place."""
+
+    def attach(self, engine: Engine) -> None:
+        """It is called again whenever the engine has taken other rules."""
+
+
 @dataclass(frozen=True)
 class Setting:
     """What all partitions of one exact replay share."""
@@ -40,6 +51,7 @@ class Setting:
     """Takes a PlanStarted entry."""
     registry: Registry
     summary: Summary
+    inspector: Inspector | None = None
 
 
 class ExactPartition(JournalledPartition):
@@ -141,7 +153,7 @@ class ExactPartition(JournalledPartition):
                 self._tables.apply(fields, engine.lookups)
             case "RulesTookEffect":
                 origin, epochs = fields["origin"], slice(engine.epochs.get(fields["origin"], 0), fields["epoch"])
-                engine.take_rules(origin, epochs.stop, self._by_epoch.plan_at(epochs.stop))
+                self._take_rules(engine, origin, epochs.stop)
                 self._by_epoch.log.warm(engine, origin, epochs)
             case "PlanStarted":
                 self._outputs, self._unsent = self.take_outputs(), list(self.send())
@@ -154,19 +166,32 @@ class ExactPartition(JournalledPartition):
             fields = self._entries.pop().fields
             parts[fields["source"]] = parts.get(fields["source"], b"") + fields["data"]
         self._by_epoch = self._setting.plans_by_epoch(entry)
-        plan = self._by_epoch.plan_at(0)
+        plan = self._plan_at(0)
         files = {source.name: source for source in plan.sources}
         tables = {name: Table(unpack(data), not files[name].oneshot) for name, data in parts.items()}
         lookups = {name: LookupTable(table) for name, table in plan.tables.items()}
         lookups |= {name: LookupTable(plan.tables[table]) for (table, _), name in view_names(plan).items()}
         engine = Engine(plan, self.number, plan.outputs, tables, lookups, self._setting.partitions)
+        self._inspect(engine)
         for origin, epoch in epochs.items():
-            engine.take_rules(origin, epoch, self._by_epoch.plan_at(epoch))
+            self._take_rules(engine, origin, epoch)
         for _ in engine.restore(self._state):
             pass
         for offset, parcel in self._parcels:
             engine.shuffle.receive(parcel, offset)
         self.engines, self.inputs = [engine], self._open(plan, entry.offsets)
+
+    def _plan_at(self, epoch: int) -> Plan:
+        plan, inspector = self._by_epoch.plan_at(epoch), self._setting.inspector
+        return inspector.watched(plan) if inspector else plan
+
+    def _take_rules(self, engine: Engine, origin: str, epoch: int) -> None:
+        engine.take_rules(origin, epoch, self._plan_at(epoch))
+        self._inspect(engine)
+
+    def _inspect(self, engine: Engine) -> None:
+        if self._setting.inspector:
+            self._setting.inspector.attach(engine)
 
     def _open(self, plan: Plan, offsets: Mapping[str, int]) -> Sequence[TopicInput]:
         setting, inputs = self._setting, []

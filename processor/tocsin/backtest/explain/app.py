@@ -155,10 +155,8 @@ class AppExplainer:
     def _plans(self, rule: str | None) -> Iterator[Plan]:
         """The latest first, and then each with the stored rules of when this one was last stored."""
         yield self.latest
-        epochs = [
-            n + 1 for n, change in enumerate(self._rules.changes) if change.name == rule and change.kind != "archive"
-        ]
-        for deployment in {record["text"]: record for record in reversed(self._deployments)}.values():
+        epochs = [change.seq for change in self._rules.changes if change.name == rule and change.kind != "archive"]
+        for deployment in self._deployments:
             with suppress(PlanError):
                 yield self._by_epoch(deployment).plan_at(epochs[-1] if epochs else None)
 

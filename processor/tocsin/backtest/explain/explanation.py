@@ -56,9 +56,7 @@ def explanation(trace: Trace, firings: Firings, refusals: Refusals, doubted: boo
         "windows": {words(node): values[node] for node in version.state if record and isinstance(node, Window)},
         "variables": {node.name: values[node] for node in version.state if record and isinstance(node, VariableValue)},
         "filtered": stopped,
-        "records": {
-            w.stream.name: _records(w, own, w is version.own) for w, own in ({version.own: records} | others).items()
-        },
+        "records": {watch.stream.name: _records(watch, own, watch is version.own) for watch, own in shown.items()},
         "dead_letters": {"count": refusals.count, "nearest": [refusal.to_json() for refusal in refusals.nearest]},
         "before": firings.before and firings.before.to_json(),
         "after": firings.after and firings.after.to_json(),

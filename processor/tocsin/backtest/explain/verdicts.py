@@ -11,13 +11,8 @@ from tocsin.language.recomputing import periods_of, time_windows
 from tocsin.language.rules import Rule
 from tocsin.plugin import Firing, format_duration, format_time
 
-FIRED, RESOLVED, STILL_FIRING, DID_NOT_FIRE, NO_RECORD = (
-    "fired",
-    "resolved",
-    "still firing",
-    "did not fire",
-    "no record",
-)
+FIRED, RESOLVED, STILL_FIRING = "fired", "resolved", "still firing"
+DID_NOT_FIRE, NO_RECORD = "did not fire", "no record"
 
 _REPLAY_DIFFERS = "as the app's firings topic shows, though the replay does not"
 
