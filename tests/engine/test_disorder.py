@@ -102,6 +102,11 @@ def test_periods_add_up_to_a_counters_growth():
     assert values("RATE(v)", records[::2], rest="GROUP BY k EVERY 1m") == [None, 2, 2]
 
 
+def test_of_two_samples_of_one_time_the_later_to_arrive_is_the_baseline():
+    records = [("a", 0, 1), ("a", 100, -1), ("a", 0, 4), ("a", 101, 6)]
+    assert values("INCREASE(v : 1m)", records, rest="WHERE v > 0") == [None, None, 2]
+
+
 def test_a_window_starts_from_the_sample_before_it():
     assert values("INCREASE(v : 1m)", readings([3, 3, 4, 4], step=300)) == [None, 0, 1, 0]
 

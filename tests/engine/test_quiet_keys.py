@@ -48,6 +48,20 @@ def test_a_throttle_delays_what_quiet_completes_and_does_not_lose_it():
     assert found == [("firing", 60), ("resolved", 100), ("firing", 660)]
 
 
+@pytest.mark.parametrize("action", [ALERT, "DO SYSTEM 'true'"])
+def test_a_throttle_counts_the_quiet_that_ended_an_episode_whatever_the_action(action):
+    driver = Driver(f"{READINGS} RULE r ON s WHEN COUNT(* : 1m) > 0 ONCE THROTTLE 1m {action}")
+    driver.feed([("a", 0, 1)]).advance(1000).feed([("a", 10, 1)])
+    assert [time for status, time in driver.events() if status == "firing"] == [0, 10]
+
+
+def test_a_feed_that_resumes_behind_a_quiet_end_gets_its_own_records_in_a_dump():
+    driver = Driver(f"{READINGS} RULE r ON s WHEN SUM(v : 10m) > 0 {ALERT}, DUMP -2s TO 2s")
+    driver.feed([("a", 0, 1)]).advance(1000).feed(readings([-1, 0, 0, 5, 0, 0], start=10))
+    assert driver.events() == [("firing", 0), ("resolved", 630), ("firing", 13)]
+    assert list(driver.dumps().values())[-1] == ([2, 3, 4, 5], True)
+
+
 def test_quiet_fires_no_each_rule_and_starts_no_episode():
     rules = f"RULE each ON s WHEN v = 1 FOR 1m EACH {ALERT} RULE none ON s WHEN COUNT(* : 1m) = 0 {ALERT}"
     assert events(READINGS + rules, [("a", 0, 1)], 9999) == []

@@ -36,7 +36,8 @@ def end_episode(episode: Episode, last: Last, latest: int, catalog: Catalog, out
     An end is never dated before its start, and its id never goes by an earlier time than the last firing's.
     """
     if not episode.memos:
-        return last
+        # It leaves no firing and takes no ordinal, but a THROTTLE goes by the rule's time whatever its actions are.
+        return (last[0], latest, -1) if latest > last[1] else last
     latest, changes["time"] = max(latest, last[1]), max(changes["time"], episode.opening.time)
     ordinal = next_ordinal(last, latest)
     id = firing_id(episode.origin, latest, ordinal, "resolved")

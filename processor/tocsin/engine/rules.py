@@ -144,7 +144,9 @@ class RuleState:
         ordinal = next_ordinal(self.last[number], latest)
         self.last[number] = (latest, latest, ordinal)
         make_firing = partial(self._firing, number, time, index, contents, latest, ordinal)
-        context = _FiringContext(self, number, make_firing, moment := Moment(latest, present, ahead, behind))
+        # The rule's time may be far ahead of a feed that had stalled, and a dump needs the records around this one.
+        moment = Moment(max(self.latest[number], at), present, ahead, behind)
+        context = _FiringContext(self, number, make_firing, moment)
         if self.scribe:
             self.scribe.fired(self.rule, number, {"time": time, "index": index, **contents()}, values, moment)
         remaining = iter(values)

@@ -42,6 +42,7 @@ class FoldWindow(Log):
         if value is not None or fold.looks_back:
             size = len(stamps)
             if stamp <= horizon:
+                self.result(horizon)  # What came earlier leaves first, since the last of one time is the baseline.
                 self._let_go(value)
             elif size > self.head and (stamp < stamps[-1] or (fold.timed and value[0] < items[-1][0])):
                 self._insert(stamp, value)
