@@ -26,9 +26,13 @@ def test_the_engine_agrees_with_the_interpreter_through_batches_and_crashes():
         trial.compare(trial.run(schedule=seed if seed % 2 else None))
         reached.update({*+trial.expected.happened, *(reason for _, reason in trial.expected.refused)})
         reached.update({trait for stage in trial.stages for trait in (stage.kind, stage.join, stage.lookup)})
+        reached.update({stage.total for stage in trial.stages})
     wanted = [
         *("periods", "live", "UNION", "+", "weights", "bands", "late", "NULL", "expiry", "completed by a timer"),
-        *("entry retired", "entry forgotten", "entry moved", "older than the entry"),
+        *("entry retired", "entry forgotten", "entry moved", "older than the entry", "ended: WHERE", "ended: empty"),
+        *("firing by the clock", "firing before a record", "firing by an empty period", "resolved by an empty period"),
+        *("resolved by the clock", "resolved before a record", "resolved after an older record"),
+        *("FIRST(v)", "LAST(v)", "INCREASE(v)", "RATE(v)"),
     ]
     assert [what for what in wanted if reached[what] < 2] == []
 

@@ -7,14 +7,16 @@ import os
 import subprocess
 import sys
 from collections import Counter
+from datetime import timedelta
 from pathlib import Path
+from random import Random
 
 import pytest
 from hypothesis import HealthCheck, Phase, given, note, settings
 from hypothesis import strategies as st
 
-from tests.reference.interpreter import walk
-from tests.reference.model import Window
+from tests.reference.expressions import walk
+from tests.reference.model import Record, Window
 from tests.reference.random_plans import random_operations
 from tests.reference.trials import Trial, exact_output
 
@@ -58,6 +60,19 @@ def test_batches_commits_and_restarts_change_no_bit(seed, length, schedule):
     assert exact_output(trial.run(schedule)) == exact_output(trial.run())
 
 
+@repeatable
+@given(seeds, lengths, st.sampled_from([1, 5, 60]))
+def test_with_reorder_any_disorder_within_its_bound_gives_the_results_of_sorted_input(seed, length, seconds):
+    trial, random, bound = Trial(seed, length), Random(seed), timedelta(seconds=seconds)
+    note(trial.text)
+    records = [event for event in trial.events if isinstance(event, Record)]
+    delayed = [r._replace(arrival=r.fields["ts"] + bound * random.choice([0, 0.25, 0.5, 1])) for r in records]
+    disordered = sorted(delayed, key=lambda record: record.arrival)
+    in_order = sorted(disordered, key=lambda record: record.fields["ts"])
+    found = trial.with_input(disordered, bound).run(schedule=seed)
+    assert exact_output(found) == exact_output(trial.with_input(in_order, None).run())
+
+
 def test_the_hash_seed_changes_no_bit_of_output_or_state():
     first, second = (
         subprocess.run(
@@ -75,7 +90,7 @@ def test_the_hash_seed_changes_no_bit_of_output_or_state():
 
 def test_the_trials_reach_what_they_are_meant_to():
     reached = Counter()
-    for seed in range(80):
+    for seed in range(130):
         trial = Trial(seed, 160)
         expected, driver = trial.expected, trial.run()
         driver.checkpoint()
@@ -83,6 +98,8 @@ def test_the_trials_reach_what_they_are_meant_to():
         reached.update(
             {
                 *+expected.happened,
+                *("refused" for _ in driver.refused),
+                *(event.kind for event in trial.events if not isinstance(event, Record)),
                 *("resolved by forgetting" if f.forgotten else f.status for f in expected.firings),
                 *("complete dump" if complete else "incomplete dump" for *_, complete in expected.files.values()),
                 *(window.aggregate for window in windows),
@@ -97,5 +114,8 @@ def test_the_trials_reach_what_they_are_meant_to():
         *("complete dump", "incomplete dump", "dump completed late", "dump interrupted", "dump removed"),
         *("MIN", "MAX", "SUM", "SUMC", "AVG", "COUNT", "STDDEV", "FIRST", "LAST", "LAG", "INCREASE", "RATE"),
         *("QUANTILE", "nested", "sealed chunk", "too old", "no result"),
+        *("firing by the clock", "firing before a record", "firing early", "ended after UNTIL's FOR"),
+        *("resolved by the clock", "resolved before a record", "resolved after an older record"),
+        *("reordered", "suspect", "suspect, but alone", "unreadable", "refused", "advance", "idle", "pause"),
     ]
     assert {what: reached[what] for what in wanted if reached[what] < 3} == {}

@@ -1,32 +1,22 @@
-"""One rule of a chain, for one key."""
+"""Takes one rule of a chain through one key's events, and runs its timers between them."""
 
-from tests.reference.random_chains import SECOND
+from itertools import groupby
+
+from tests.reference.chain_events import COMPLETION, QUIET, Again, timer
+from tests.reference.rules import NOTHING, SECOND, Judge, Reading, Terms
 
 
-class Judge:
-    def __init__(self, rule, stands, happened):
+class RuleRun:
+    def __init__(self, rule, stream, key, happened):
         self.firings = []
-        """Each is a status, a time, the record's number and its v; or only why an episode ended with no record."""
+        """Each is a status, a time, the record's number and its v; or only why an episode ended, if it has a reason."""
+        self._rule, self._stream, self._key, self._happened = rule, stream, key, happened
         self._captures = []
-        self._rule, self._stands, self._happened = rule, stands, happened
         self._start_afresh()
-
-    def run(self, events, end):
-        for event in events:
-            self._complete(min(event.clock - (event.slot[0] == 0 and event.kind == "record"), end))
-            if event.kind == "record":
-                self._now = max(self._now, event.time)
-                if event.fields:
-                    self._judge(event)
-                elif event.hidden:
-                    self._waiting = None
-            elif event.kind != "tombstone":
-                if self._open:
-                    self.firings.append(event.kind)
-                self._open, self._since, self._waiting = False, None, None
-                if event.kind == "forgotten":
-                    self._start_afresh()
-        self._complete(end)
+        for turn, group in groupby((event for event in stream.events if event.key == key), lambda event: event.turn):
+            self._run_timers(turn)
+            self._take_slot(list(group))
+        self._run_timers((stream.end, (2,)))
 
     @property
     def dumps(self):
@@ -34,38 +24,78 @@ class Judge:
         return [values[max(n + first, 0) : n + last] for values, n in self._captures]
 
     def _start_afresh(self):
-        self._now, self._values = 0, []
-        self._open, self._since, self._fired_at, self._waiting = False, None, None, None
+        rule, stream = self._rule, self._stream
+        waits = rule.until_hold * SECOND, rule.throttle * SECOND
+        kind = stream.widths, stream.kind, stream.every
+        self._judge = Judge(Terms(not rule.each, rule.hold * SECOND, bool(rule.until), *waits, *kind))
+        self._latest, self._values = 0, []
+        self._compute = self._newest = None
 
-    def _judge(self, event):
-        rule, value = self._rule, event.fields["v"]
-        record = len(self._values), value
-        self._values.append(value)
-        met = event.fields["expired"] if rule.above is None else None if value is None else value > rule.above
-        if met is not None:
-            self._since, self._waiting = (self._now if self._since is None else self._since) if met else None, None
-        was_open = self._open
-        if was_open and ((value is not None and value < rule.until) if rule.until else met is False):
-            self._open = False
-            self.firings.append(("resolved", event.time, *record))
-        if not met or self._open:
+    def _take_slot(self, events):
+        """A slot has several events where one record comes by two ways, as through both sides of a UNION."""
+        judge = self._judge
+        arrived = max((event.time for event in events if event.kind == "record" and not event.is_timer), default=0)
+        while (moment := judge.next_moment(self._latest)) and moment < arrived:
+            self._judge_again(moment, "before a record")
+        opened_by_an_older_record = False
+        for event in events:
+            self._compute = event.compute
+            if event.kind == "record":
+                self._latest = max(self._latest, event.time)
+                opened_by_an_older_record |= self._take_record(event)
+            elif event.kind in ("retired", "forgotten"):
+                self._note(judge.dismiss(0, self._latest, event.kind))
+                if event.kind == "forgotten":
+                    self._start_afresh()
+        if opened_by_an_older_record and judge.is_open:
+            self._judge_again(judge.newest, "after an older record")
+
+    def _take_record(self, event):
+        """Says whether it was out of order, and opened an episode."""
+        judge = self._judge
+        if not event.fields:
+            self._note(event.hidden and judge.stands and judge.dismiss(event.time, self._latest, "WHERE"))
+            return False
+        number, in_order = len(self._values), judge.is_in_order(event.time)
+        self._values.append(event.fields["v"])
+        self._newest = (number, event.input) if in_order or judge.stands else self._newest
+        reading = self._reading(number, event.fields)
+        self._note(outcome := judge.record(reading, event.time, self._latest, event.clock, empty=event.empty))
+        return bool(outcome and judge.is_open and not in_order and not judge.stands)
+
+    def _run_timers(self, turn):
+        while True:
+            judge, timers = self._judge, []
+            if judge.waiting:
+                timers.append((timer(judge.waiting[0], self._key, COMPLETION), None))
+            if moment := judge.next_moment(self._latest):
+                timers.append((timer(judge.deadline(moment), self._key, QUIET), moment))
+            if not timers or min(timers)[0] >= turn:
+                return
+            if moment := min(timers)[1]:
+                self._judge_again(moment, "by the clock")
+            else:
+                self._happened["completed by a timer"] += 1
+                self._note(judge.complete(self._latest))
+
+    def _judge_again(self, moment, why):
+        stream, (number, input) = self._stream, self._newest
+        if stream.kind == "periods":
+            input, why = stream.empty_period(self._key), "by an empty period"
+        fields = self._compute(Again(input, self._judge.newest, moment))
+        outcome = self._judge.quiet(self._reading(number, fields) if fields else NOTHING, moment, self._latest)
+        self._happened[f"{outcome and outcome.status} {why}"] += bool(outcome)
+        self._note(outcome)
+
+    def _reading(self, number, fields):
+        rule, value = self._rule, fields["v"]
+        when = fields["expired"] if rule.above is None else None if value is None else value > rule.above
+        return Reading(when, None if value is None or not rule.until else value < rule.until, (number, value))
+
+    def _note(self, outcome):
+        if not outcome:
             return
-        throttled_until = self._fired_at + rule.throttle * SECOND if self._fired_at is not None else 0
-        due = max(self._since + rule.hold * SECOND, throttled_until)
-        if due <= self._now and not was_open:
-            self._fire(event.time, record)
-        elif due > self._now and self._stands:
-            self._waiting = event.clock + due - self._now, due, record
-
-    def _complete(self, clock):
-        if self._waiting and self._waiting[0] < clock:
-            (_, due, record), self._waiting = self._waiting, None
-            self._happened["completed by a timer"] += 1
-            self._now = max(self._now, due)
-            self._fire(due, record)
-
-    def _fire(self, time, record):
-        self._open, self._fired_at = not self._rule.each, self._now
-        self.firings.append(("firing" if self._open else "fired", time, *record))
-        if self._rule.dump:
+        self._happened[f"ended: {outcome.reason}"] += bool(outcome.reason)
+        self.firings.append(outcome.reason or (outcome.status, outcome.time, *outcome.record))
+        if self._rule.dump and outcome.status != "resolved":
             self._captures.append((self._values, len(self._values) - 1))

@@ -168,7 +168,10 @@ class ChainTrial:
                 self.plan = check(self.text, built_in())
             except PlanError as error:
                 assert "variable" in str(error), self.text
-        self.inputs = {s.name: random_records(random, length, in_order) for s in self.stages if s.kind == "source"}
+        # A key's latest time outlives a stream that forgets the key, which only the other interpreter knows.
+        lags = [0] if any(stage.forget for stage in self.stages) else [0, 20, 200]
+        sources = [stage.name for stage in self.stages if stage.kind == "source"]
+        self.inputs = {source: random_records(random, length, in_order, random.choice(lags)) for source in sources}
         self.end = max(record.time or 0 for records in self.inputs.values() for record in records)
         # Where streams of different clocks are joined, only a long silence gives the timers one end.
         if in_order or random.random() < 0.5 or any(s.join and any(a.every for a in s.ancestry) for s in self.stages):

@@ -48,6 +48,8 @@ class Window:
     width: int | timedelta
     distinct: bool = False
     share: float | None = None
+    floats: bool = False
+    """Whether it is a sum or a growth of floats, so that its zero is a float too."""
 
 
 @dataclass
@@ -57,6 +59,7 @@ class Source:
     keys: list[str]
     time: str
     forget_after: timedelta | None
+    reorder: timedelta | None = None
 
 
 @dataclass
@@ -103,6 +106,8 @@ class Rule:
     """ONCE or EACH."""
     throttle: timedelta | None
     actions: list
+    until_hold: timedelta | None = None
+    """The FOR after UNTIL."""
 
 
 @dataclass
@@ -119,9 +124,12 @@ class Plan:
 class Record(NamedTuple):
     fields: dict[str, Any]
     arrival: datetime
+    damage: dict[str, str] = {}  # noqa: RUF012
+    """By field: the JSON that stands in the message in place of its value, and can't be read as one."""
 
 
 class Tick(NamedTuple):
-    """The clock of an idle partition moves."""
+    """What a worker decides by the wall: `advance` or `idle` up to a time, or else `pause` or `resume`."""
 
-    clock: datetime
+    kind: str
+    time: datetime | None = None

@@ -3,10 +3,17 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-SECOND = 10**6
+from tests.reference.rules import SECOND
+
 KEYS = [("k",), ("g",), ("k", "g"), ("g", "k")]
-WINDOWS = [None, None, ("SUM", 3), ("LAG", 1), ("COUNT", "10s"), ("MAX", "7s")]
+WINDOWS = [
+    *[None] * 5,
+    *(("SUM", 3), ("LAG", 1), ("FIRST", 2), ("INCREASE", 3)),
+    *(("COUNT", "10s"), ("MAX", "7s"), ("SUM", "5s"), ("LAST", "7s"), ("INCREASE", "20s"), ("RATE", "20s")),
+]
 TOTALS = ["COUNT(*)", "SUM(v)", "MIN(v)", "MAX(v)", "COUNT(DISTINCT v)"]
+WHOLE_RATE = "to_integer({} * 10 + 0.4321)"
+"""Makes a rate whole, as v is. It stays clear of the next whole number, so that rounding decides nothing."""
 WEIGHTS = {"x": 2, "z": -1}
 BANDS = [(0, 4, 1), (3, 6, 2)]
 HEAD = """VAR zero = 0
@@ -23,6 +30,7 @@ class Rule:
     hold: int
     throttle: int
     until: int | None
+    until_hold: int
     each: bool
     dump: tuple | None
 
@@ -73,9 +81,10 @@ class Record(NamedTuple):
 
 
 def random_chain(random):
-    stages = [Stage(name, "source", forget=_forget(random)) for name in "ab"[: random.randint(1, 2)]]
+    lives = random.choice([[None], [None, None, None, 40, 70], [None, None, 40, 70]])
+    stages = [Stage(name, "source", forget=random.choice(lives)) for name in "ab"[: random.randint(1, 2)]]
     for n in range(random.randint(1, 5)):
-        stages.append(_stage(random, f"s{n}", stages))
+        stages.append(_stage(random, f"s{n}", stages, lives))
     for stage in stages:
         stage.rules = [_rule(random, f"r{n}", stage) for n in range(random.choice([0, 1, 1, 2]))]
         stage.shares = bool(stage.rules) and stage.roots <= set(stages[:2]) and random.random() < 0.3
@@ -83,15 +92,11 @@ def random_chain(random):
     return stages
 
 
-def _forget(random):
-    return random.choice([None, None, None, 40, 70])
-
-
 def _crosses(stages):
     return any(s.join and s.inputs[0].roots != s.inputs[1].roots for s in stages)
 
 
-def _stage(random, name, stages):
+def _stage(random, name, stages, lives):
     parent = random.choice([*stages, stages[-1], stages[-1]])
     kind = random.choice(
         ["select", "select", "select", "periods", *["live" if parent.kind == "index" else "index"] * 2]
@@ -100,14 +105,17 @@ def _stage(random, name, stages):
     if kind == "index":
         stage.ttl = random.choice([3, 10, 10, 15, "v", "NONE"])
         return stage
-    stage.below, stage.forget = random.choice([None, None, 4, 7]), _forget(random)
+    stage.below, stage.forget = random.choice([None, None, 4, 7]), random.choice(lives)
     if kind == "select":
         stage.window, stage.counts = random.choice(WINDOWS), random.random() < 0.2
         stage.lookup = random.choice([None, None, None, "weights", "bands"])
         if (others := [s for s in stages if _can_join(parent, s, stages)]) and random.random() < 0.6:
             stage.join, stage.inputs = random.choice(["UNION", "+"]), (parent, random.choice(others))
         return stage
-    stage.rollup, stage.total = random.random() < 0.25, random.choice(TOTALS + ["LAST(v)"] * (kind == "periods"))
+    by_time = ["FIRST(v)", "LAST(v)"]
+    # These start from the key's earlier periods, which the interpreter keeps for good.
+    by_time += [] if stage.forget or any(s.forget for s in parent.ancestry) else ["INCREASE(v)", "RATE(v)"] * 2
+    stage.rollup, stage.total = random.random() < 0.25, random.choice(TOTALS + by_time * (kind == "periods"))
     if kind == "periods":
         stage.every, stage.grace = random.choice([5, 10, 30]), random.choice([0, 0, 2, 10])
         # The language doesn't say whether an expiry or a flush comes first when both are due.
@@ -129,20 +137,22 @@ def _can_join(one, other, stages):
 
 def _rule(random, name, stage):
     each = random.random() < 0.25
+    until = None if each else random.choice([None, None, None, 2, 4])
     return Rule(
         name,
-        None if stage.kind == "index" and random.random() < 0.5 else random.choice([0, 1, 2, 5]),
+        None if stage.kind == "index" and random.random() < 0.5 else random.choice([-1, -1, 0, 1, 2, 5]),
         hold=random.choice([0, 0, 4, 9]),
         throttle=random.choice([0, 0, 12]),
-        until=None if each else random.choice([None, None, 2]),
+        until=until,
+        until_hold=random.choice([0, 3, 11]) if until else 0,
         each=each,
         dump=random.choice([None, None, (-2, 1), (0, 3)]),
     )
 
 
-def random_records(random, count, in_order=False):
-    """In order, no two have one time, and there are no tombstones."""
-    records, now = [], 100
+def random_records(random, count, in_order=False, lag=0):
+    """In order, no two have one time, and there are no tombstones. Otherwise, the key s is `lag` seconds behind."""
+    records, now = [], 300
     for _ in range(count):
         now += random.choice([0, 0, 1, 1, 1, 2, 3, 5, 10, 10, 45] if random.random() < 0.97 else [100])
         key = random.choice("ppqqrs")
@@ -152,7 +162,7 @@ def random_records(random, count, in_order=False):
             records.append(Record(key, None))
             continue
         else:
-            time = (now - random.choice([0, 0, 0, 0, 1, 3, 8])) * SECOND
+            time = (now - random.choice([0, 0, 0, 0, 1, 3, 8]) - lag * (key == "s")) * SECOND
         records.append(Record(key, time, random.choice([*"xxxyyyzz", None]), random.choice([*range(9), None])))
     return records
 
@@ -176,10 +186,11 @@ def _statement(stage):
         labels = ", ".join(f if f in stage.keys else f"MAX({f}) AS {f}" for f in "kg")
         by = f"ROLLUP({keys})" if stage.rollup else keys
         every = f" EVERY {stage.every}s GRACE {stage.grace}s" if stage.every else ""
-        return f"SELECT {labels}, {stage.total} AS v STREAM {name} FROM {source}{where} GROUP BY {by}{every}{forget}"
+        total = _whole(stage.total)
+        return f"SELECT {labels}, {total} AS v STREAM {name} FROM {source}{where} GROUP BY {by}{every}{forget}"
     value = f"{of}v" + (f" + COALESCE({stage.inputs[1].name}.v, -1)" if of else "")
     value += " + COALESCE(w, 0)" if stage.lookup else ""
-    value = f"{stage.window[0]}({value} : {stage.window[1]})" if stage.window else value
+    value = _whole(f"{stage.window[0]}({value} : {stage.window[1]})") if stage.window else value
     value += f" + ?{name}" if stage.counts else ""
     on = {"weights": f"{of}g", "bands": f"{of}v BETWEEN low AND high"}.get(stage.lookup)
     lookup = f" LOOKUP {stage.lookup} ON {on}" if on else ""
@@ -190,6 +201,10 @@ def _statement(stage):
     return select
 
 
+def _whole(aggregate):
+    return WHOLE_RATE.format(aggregate) if aggregate.startswith("RATE") else aggregate
+
+
 def _rules(stage):
     for rule in stage.rules:
         parts = [
@@ -198,6 +213,7 @@ def _rules(stage):
             "AND ?zero = 0" * stage.shares,
             rule.hold and f"FOR {rule.hold}s",
             rule.until and f"UNTIL v < {rule.until}",
+            rule.until_hold and f"FOR {rule.until_hold}s",
             "EACH" * rule.each,
             rule.throttle and f"THROTTLE {rule.throttle}s",
             "DO ALERT 'log'",

@@ -82,6 +82,7 @@ class _Builder:
             plan.variables[f"v{n}"] = kind, self.pick([None, *LITERALS[kind], *LITERALS[kind][:1] * 5])
         plan.selects = [self.select(f"s{n}", keys) for n in range(self.pick([0, 1, 2, 3, 4]))]
         plan.rules = [self.rule(f"r{n}") for n in range(self.pick([1, 2, 3, 5]))]
+        plan.source.reorder = self.maybe(0.2, self.seconds, [1, 5, 10, 60])
         return plan
 
     def life(self, probability):
@@ -104,15 +105,17 @@ class _Builder:
         actions += [self.dump()] if self.lasting and self.chance(0.5) else []
         actions += [self.assignment(variable) for variable in self.variables if self.chance(0.4)]
         self.random.shuffle(actions)
+        until = self.maybe(0.3, self.condition)
         return model.Rule(
             name,
             stream,
             self.condition(),
-            self.maybe(0.3, self.seconds, [0.5, 1, 2, 5, 20]),
-            self.maybe(0.3, self.condition),
-            self.pick([None, None, None, "ONCE", "EACH"]),
+            self.maybe(0.4, self.seconds, [0.5, 1, 2, 5, 20, 120]),
+            until,
+            self.pick([None, None, None, "ONCE", None if until else "EACH"]),
             self.maybe(0.3, self.seconds, [1, 3, 10, 60, 900]),
             actions or [model.System()],
+            until and self.maybe(0.5, self.seconds, [1, 3, 10, 120]),
         )
 
     def assignment(self, variable):
@@ -134,6 +137,9 @@ class _Builder:
         return model.Dump(start, end, self.maybe(0.4, self.pick, lineage), self.maybe(0.5, self.pick, [1, 2, 3]))
 
     def condition(self):
+        if self.chance(0.15):  # An emptied window changes these.
+            count = Window("COUNT", None, self.seconds([2, 5, 10, 60]))
+            return Apply(self.pick(">>><"), [count, Literal(self.pick([1, 2]))])
         if self.chance(0.5):  # Most random conditions hardly ever change, and these do.
             return Apply(self.pick("<>"), [self.expression("QUARTERS", self.pick([0, 1])), Literal(self.pick([1, 4]))])
         return self.expression(self.pick(["BOOLEAN"] * 4 + NUMBERS), 3)
@@ -185,16 +191,16 @@ class _Builder:
                 lambda: Window("COUNT", None, width),
             ],
             "BIGINT": [lambda: over(["SUM", "SUMC", "INCREASE"], ["BIGINT"])],
-            "QUARTERS": [lambda: Window(self.pick(["SUM", "SUM", "INCREASE"]), Column("level"), width)],
+            "QUARTERS": [lambda: Window(self.pick(["SUM", "SUM", "INCREASE"]), Column("level"), width, floats=True)],
             "DOUBLE": [
                 lambda: over(["AVG"], ["QUARTERS", "QUARTERS", "BIGINT"]),
-                lambda: over(["SUM", "INCREASE"], ["QUARTERS"]),
+                lambda: over(["SUM", "INCREASE"], ["QUARTERS"], floats=True),
                 lambda: over(["QUANTILE"], ["QUARTERS", "SMALL"], share=self.pick([0, 0.25, 0.5, 1])),
             ],
             "ROUGH": [
-                lambda: over(["SUM", "AVG"], ["ROUGH"]),
+                lambda: over(["SUM", "AVG"], ["ROUGH"], floats=True),
                 lambda: over(["STDDEV", "RATE"], ["QUARTERS", "SMALL"]),
-                lambda: Window(self.pick(["STDDEV", "RATE", "INCREASE"]), Column("load"), width),
+                lambda: Window(self.pick(["STDDEV", "RATE", "INCREASE"]), Column("load"), width, floats=True),
                 lambda: over(["QUANTILE"], ["QUARTERS"], share=self.pick([0.1, 0.9, 0.99])),
             ],
         }.get(kind, [])

@@ -30,6 +30,11 @@ def fit(value):
     return None if type(value) is float and not math.isfinite(value) else value
 
 
+def micros(value):
+    """A duration in microseconds, or a time in microseconds since 1970. None is 0."""
+    return (value - EPOCH if isinstance(value, datetime) else value or timedelta()) // timedelta(microseconds=1)
+
+
 def rfc3339(time):
     fraction = f".{time.microsecond:06}".removesuffix("000").removesuffix(".000")
     return time.replace(microsecond=0, tzinfo=None).isoformat() + fraction + "Z"
@@ -94,7 +99,7 @@ def _strict(symbol, *values):
 
 def _number(value):
     if isinstance(value, datetime):
-        return Fraction((value - EPOCH) // timedelta(microseconds=1), 1000)
+        return Fraction(micros(value), 1000)
     if isinstance(value, str):
         # Fraction would spend for ever on an exponent that joined strings have made huge.
         if not NUMBER.fullmatch(value) or not math.isfinite(float(value)):

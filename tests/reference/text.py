@@ -76,8 +76,8 @@ def _clause(keyword, argument, spell=literal):
 
 def _source(source):
     fields = ", ".join(f"{name} {type}{' KEY' * (name in source.keys)}" for name, type in source.fields.items())
-    forget = _clause("FORGET AFTER", source.forget_after)
-    return f"DECLARE {fields} STREAM {source.name} TOPIC 'input' TIME {source.time}{forget}"
+    clauses = _clause("REORDER", source.reorder) + _clause("FORGET AFTER", source.forget_after)
+    return f"DECLARE {fields} STREAM {source.name} TOPIC 'input' TIME {source.time}{clauses}"
 
 
 def _select(select):
@@ -91,6 +91,7 @@ def _rule(rule):
         f"RULE {rule.name} ON {rule.stream} WHEN {expression(rule.condition)}"
         + _clause("FOR", rule.hold)
         + _clause("UNTIL", rule.until, expression)
+        + _clause("FOR", rule.until_hold)
         + _clause("", rule.mode, str)
         + _clause("THROTTLE", rule.throttle)
         + f" DO {', '.join(map(_action, rule.actions))}"

@@ -1,19 +1,23 @@
 """One random plan and input, run on the engine in some way, and held against the interpreter."""
 
 import hashlib
+import json
 import math
 import sys
+from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
 from random import Random
+
+from confluent_kafka import Message
 
 from tests.reference.interpreter import Interpreter
 from tests.reference.model import Tick
 from tests.reference.random_inputs import random_events
 from tests.reference.random_plans import random_plan
-from tests.reference.scalars import rfc3339
+from tests.reference.scalars import micros, rfc3339
 from tests.reference.text import render
-from tests.support.driver import Driver, micros
+from tests.support.driver import Driver
 from tocsin.files.container import file_bytes
 
 
@@ -26,9 +30,16 @@ class Trial:
         self.text = render(self.plan)
         self.events = random_events(random, length)
 
+    def with_input(self, events, reorder):
+        """The same plan on other events, and with another REORDER."""
+        other = object.__new__(Trial)
+        other.plan = replace(self.plan, source=replace(self.plan.source, reorder=reorder))
+        other.text, other.events = render(other.plan), events
+        return other
+
     @cached_property
     def expected(self):
-        return Interpreter(self.plan).run(self.events).finish()
+        return Interpreter(self.plan).run(self.events)
 
     def run(self, schedule=None):
         """In the largest batches, or cut up, committed and restarted as the seed `schedule` decides."""
@@ -38,13 +49,13 @@ class Trial:
         driver, waiting = Driver(self.text), []
 
         def feed():
-            driver.feed([record.fields for record in waiting], arrivals=[record.arrival for record in waiting])
+            driver.consume([_message(record, self.plan.source.keys) for record in waiting])
             waiting.clear()
 
         for event in self.events:
             if isinstance(event, Tick):
                 feed()
-                driver.advance(event.clock)
+                driver.tick(event.kind, event.time)
             else:
                 waiting.append(event)
             if random.random() < cuts:
@@ -75,12 +86,13 @@ class Trial:
         wanted = {
             (key, f"{stem}.avro" if suffix is None else f"{stem}_{ids.get(suffix, suffix)}.avro"): (
                 ids[firing.id],
-                [(micros(row.time), row.index, *_times(row.fields, micros).values()) for row in rows],
+                [(row.time, row.index, *_times(row.fields, micros).values()) for row in rows],
                 complete,
             )
             for (key, stem, suffix), (firing, rows, complete) in expected.files.items()
         }
         _same(dumps, wanted, "dumps")
+        _same(len(driver.refused), expected.clock.refused, "refused records")
         _same(driver.engine.keys, len(expected.keys), "keys in memory")
 
 
@@ -101,6 +113,13 @@ def digest(seed):
     return hashlib.sha256(ascii([exact_output(driver), sorted(driver.store.items())]).encode()).hexdigest()
 
 
+def _message(record, keys):
+    members = {name: json.dumps(value) for name, value in _times(record.fields, rfc3339).items()} | record.damage
+    value = "{" + ", ".join(f'"{name}": {text}' for name, text in members.items()) + "}"
+    key = str(record.fields[keys[0]]) if len(keys) == 1 else json.dumps({name: record.fields[name] for name in keys})
+    return Message(key=key.encode(), value=value.encode(), timestamp=(1, micros(record.arrival) // 1000))
+
+
 def _times(fields, convert):
     return {name: convert(value) if isinstance(value, datetime) else value for name, value in fields.items()}
 
@@ -110,7 +129,7 @@ def _shown(f):
 
 
 def _wanted(f):
-    return f.rule, f.stream, f.key, f.index, micros(f.time), f.status, _times(f.record, rfc3339), f.forgotten
+    return f.rule, f.stream, f.key, f.index, f.time, f.status, _times(f.record, rfc3339), f.forgotten
 
 
 def _same(found, wanted, where):
