@@ -1,0 +1,60 @@
+"""An engine goes on from the state records of an earlier release. `tests/kafka/test_upgrade.py` has the whole app."""
+
+import json
+from functools import cache
+
+import pytest
+
+from tests.reference.rules import SECOND
+from tests.support.driver import Driver
+from tests.upgrade import story
+from tests.upgrade.saved import Saved
+
+RULES = ("hot", "warm", "silent")
+
+
+@cache
+def stored(partition):
+    """The engine's own records, as compaction leaves them."""
+    records = {key: value for _, key, value in Saved.read().topics[f"{story.APP}.state"].partitions[partition]}
+    return {key: value for key, value in records.items() if value and json.loads(key)[0] in ("clock", "key", "chunk")}
+
+
+def upgraded(partition, restart_after):
+    """With the part of the plan that needs no other partition."""
+    limits = {site: (site, limit) for site, limit in story.LIMITS.items()}
+    driver = Driver(story.UNSHUFFLED, partition=partition, lookups={"limits": limits}, store=stored(partition))
+    later = [r for r in story.READINGS if story.PARTITIONS[r.device] == partition and not r.is_before_the_upgrade]
+    rows = [(r.device, r.time / SECOND, r.site, r.temp, r.pulses) for r in later]
+    return driver.feed(rows[:restart_after]).restart().feed(rows[restart_after:]), later
+
+
+def test_the_saved_state_holds_every_kind_of_cell():
+    everything = b"".join(key + value for partition in story.HALF for key, value in stored(partition).items())
+    kinds = "variable window filled ring history entry partner periods member members waits since episode last"
+    assert [kind for kind in kinds.split() if f"{kind}:".encode() not in everything] == []
+    assert b'["chunk"' in everything
+    assert b"captures" in everything
+
+
+@pytest.mark.parametrize("restart_after", [0, 1, 7])
+def test_windows_go_on(restart_after):
+    driver, _ = upgraded(0, restart_after)
+    for (_, row), wanted in zip(driver.streams["windows"], story.later_windows(), strict=True):
+        assert {name: row[name] for name in wanted} == pytest.approx(wanted, abs=1e-9)
+
+
+@pytest.mark.parametrize("restart_after", [0, 1, 7])
+@pytest.mark.parametrize("partition", story.HALF)
+def test_periods_variables_and_rules_go_on(partition, restart_after):
+    driver, later = upgraded(partition, restart_after)
+    flushes = {(key, row["window_start"]): row for key, row in driver.streams["periods"]}
+    for (device, start), wanted in story.later_periods("device").items():
+        if story.PARTITIONS[device] == partition:
+            assert {name: flushes[device, start][name] for name in wanted} == pytest.approx(wanted, abs=1e-9)
+    assert driver.column("status", "trips") == [story.status(reading)["trips"] for reading in later]
+    assert sorted((f.rule, f.key["device"], f.time, f.status) for f in driver.firings if f.rule in RULES) == [
+        (rule, device, time, status)
+        for rule, device, time, status in story.FIRINGS
+        if rule in RULES and story.PARTITIONS[device] == partition and time >= later[0].time
+    ]
