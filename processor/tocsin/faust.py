@@ -83,7 +83,9 @@ class Tocsin:
         tables, destinations = held_tables(plan, self._plan_path), ready_destinations(plan, self.name, settings)
         beginning, actions = parse_beginning(settings.get("from") or "end"), settings.stored_actions(plan.catalog)
         instance = settings.get("instance")
-        options = Options(beginning, False, instance, settings.registry, actions, settings.waits, in_faust=True)
+        options = Options(
+            beginning, False, instance, settings.registry, actions, settings.waits, settings.warm_up, in_faust=True
+        )
         return Worker(plan, tables, settings.connect(), destinations, options, self._vitals)
 
     def _run(self, worker: Worker, loop: asyncio.AbstractEventLoop) -> None:

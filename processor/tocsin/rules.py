@@ -7,7 +7,7 @@ rules.install("RULE hot ON readings WHEN temp > 90 DO ALERT 'log'")
 """
 
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from tocsin.cli.arguments import login
 from tocsin.cli.registry import load_catalog
 from tocsin.cli.settings import load_settings
 from tocsin.control.rules import Conflict, Outcome, RuleCommands
+from tocsin.engine.warming.suspensions import ALL
 from tocsin.errors import UsageError
 from tocsin.language.errors import PlanError
 from tocsin.plugin import Firing, from_datetime
@@ -35,13 +36,20 @@ class Rules:
         self._registry = settings.registry
         self._actor = actor or login()
 
-    def install(self, text: str, provenance: Mapping[str, Any] | None = None) -> Outcome:
-        return self._commands.install(text, self._actor, provenance)
+    def install(
+        self, text: str, provenance: Mapping[str, Any] | None = None, warm_up: timedelta | None = None
+    ) -> Outcome:
+        """`warm_up` is how much input to warm the rule from, if not as much as its durations add up to."""
+        return self._commands.install(text, self._actor, provenance, _length(warm_up))
 
     def update(
-        self, text: str, expected_version: int | None = None, provenance: Mapping[str, Any] | None = None
+        self,
+        text: str,
+        expected_version: int | None = None,
+        provenance: Mapping[str, Any] | None = None,
+        warm_up: timedelta | None = None,
     ) -> Outcome:
-        return self._commands.update(text, expected_version, self._actor, provenance)
+        return self._commands.update(text, expected_version, self._actor, provenance, _length(warm_up))
 
     def rollback(self, name: str, to: int, expected_version: int | None = None) -> Outcome:
         """Stores the text of version `to` as the rule's next version."""
@@ -56,9 +64,9 @@ class Rules:
         self._trials().dry_run(text, _time(since), firings.extend)
         return [firing.to_json() for firing in firings]
 
-    def replay(self, name: str, since: datetime | None = None) -> int:
-        """Warms a rule's windows from the records before it. Gives the number of keys."""
-        return self._trials().replay(name, self._actor, _time(since)).keys
+    def replay(self, name: str, since: datetime | None = None) -> Outcome:
+        """Has the workers warm a rule's windows again. A new or changed rule is warmed without this."""
+        return self._commands.replay(name, self._actor, _time(since))
 
     def current(self) -> list[dict[str, Any]]:
         return [change.to_json() for change in self._commands.current()]
@@ -68,6 +76,12 @@ class Rules:
 
     def _trials(self) -> RuleTrials:
         return RuleTrials(lambda: self._commands, self._registry, Summary(), processes=1)
+
+
+def _length(duration: timedelta | None) -> int | None:
+    if duration is not None and duration < timedelta():
+        raise UsageError("warm_up can't be negative")
+    return None if duration is None else min(duration // timedelta(microseconds=1), ALL)
 
 
 def _time(moment: datetime | None) -> int | None:

@@ -16,7 +16,7 @@ def send(app, *values):
     app.send((key, {"site": "x", "v": v}) for v in values for key in KEYS)
 
 
-def test_a_dry_run_stores_nothing_and_a_replay_warms_windows_through_a_kill(app, kafka, hook):
+def test_a_dry_run_stores_nothing_and_a_replay_warms_windows_again(app, kafka, hook):
     app.plan(PLAN, partitions=2)
     send(app, 100, 1, 2)
     workers = [app.spawn("run", "plan.rql", "--instance", name) for name in "ab"]  # From the end.
@@ -29,11 +29,11 @@ def test_a_dry_run_stores_nothing_and_a_replay_warms_windows_through_a_kill(app,
     assert "sum would have fired 12 times for 6 keys since" in trial.log
     assert rules.current() == []
 
-    rules.install(SUM.format(19))
+    app.command("rules", "install", SUM.format(19), "--warm-up", "0")
     rules.install("RULE all ON sites WHEN COUNT(v : 1h) = 6 * 8 EACH DO ALERT 'hook'")
     send(app, 5)
-    assert "for 6 keys, from 30 records" in app.command("rules", "replay", "sum").output
-    assert [rules.replay("all"), rules.replay("all")] == [1, 0]
+    assert "the workers will warm the windows of sum" in app.command("rules", "replay", "sum").output
+    assert [rules.replay(name).duplicate for name in ("sum", "all")] == [True, True]
     workers[0].kill()
     workers[0] = app.start("--instance", "a")
     send(app, 8, 0)
@@ -49,7 +49,7 @@ def test_a_dry_run_stores_nothing_and_a_replay_warms_windows_through_a_kill(app,
     assert [(c["change"], c["version"]) for c in rules.history("sum")] == [("install", 1), ("replay", 1)]
     assert len(rules.dry_run(SUM.format(100))) == 6
     assert rules.update("RULE sum ON s WHEN v > 1 DO ALERT 'hook'", expected_version=1).version == 2
-    with pytest.raises(UsageError, match="no window to warm"):
+    with pytest.raises(UsageError, match="no window that can be warmed"):
         rules.replay("sum")
     rules.archive("sum")
     with pytest.raises(Conflict, match="is archived"):

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Literal
 
 from tocsin.backtest.history import Period
+from tocsin.engine.warming.suspensions import ALL
 from tocsin.errors import UsageError
 from tocsin.language.check_condition import parse_duration
 from tocsin.plugin import TIME_MIN, parse_time, quote
@@ -15,6 +16,13 @@ def parse_length(text: str, name: str) -> int:
         return parse_duration(text)
     except ValueError:
         raise UsageError(f"{name} takes a duration, such as 30m or 2d, and not {quote(text)}") from None
+
+
+def parse_warm_up(text: str | None, name: str) -> int | None:
+    """How far back a warming reads: a duration, `all`, or 0 for no warming. None stands for the rules' durations."""
+    if text is None:
+        return None
+    return 0 if text == "0" else ALL if text.lower() == "all" else parse_length(text, name)
 
 
 def parse_date(text: str, name: str, kinds: str = "a time") -> int:

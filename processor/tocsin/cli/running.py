@@ -41,7 +41,7 @@ def on_kafka(plan: Plan, plan_path: Path, settings: Settings, until_end: bool, s
     app = settings.names.app
     beginning = parse_beginning(settings.get("from") or ("start" if until_end else "end"))
     instance, count = settings.get("instance"), _worker_count(settings.get("workers") or "1")
-    listen, waits = Listen.parse(settings.get("listen")), settings.waits
+    listen, waits, warm_up = Listen.parse(settings.get("listen")), settings.waits, settings.warm_up
     printing.log_with(app=app, **({"instance": instance} if instance else {}))
 
     @naming_plugins()  # A forked worker doesn't return to `main`.
@@ -50,7 +50,9 @@ def on_kafka(plan: Plan, plan_path: Path, settings: Settings, until_end: bool, s
             printing.log_with(worker=number)
         # The first keeps the bare name, so that it is the same worker whatever their number.
         name = f"{instance}.{number}" if instance and number else instance
-        options = Options(beginning, until_end, name, settings.registry, settings.stored_actions(plan.catalog), waits)
+        options = Options(
+            beginning, until_end, name, settings.registry, settings.stored_actions(plan.catalog), waits, warm_up
+        )
         destinations = ready_destinations(plan, app, settings)
         worker, stop = Worker(plan, tables, settings.connect(), destinations, options, vitals), Event()
         _on_signal(stop.set)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 DEFAULT_FILE = Path("tocsin.toml")
 _PREFIX = "TOCSIN_"
-TEXTS = ("brokers", "app", "instance", "from", "workers", "listen", "log_format", "idle_allowance")
+TEXTS = ("brokers", "app", "instance", "from", "workers", "listen", "log_format", "idle_allowance", "warm_up")
 TABLES = ("kafka", "registry", "sinks", "dumps", "rules", "server")
 DUMPS, RULES = ("url", "link", "options"), ("actions",)
 SERVER_TEXTS = ("listen", "token", "write_token")
@@ -79,6 +79,12 @@ class Settings:
 
         return Waits(parse_length(text, "idle_allowance")) if (text := self.get("idle_allowance")) else Waits()
 
+    @property
+    def warm_up(self) -> int | None:
+        from tocsin.backtest.times import parse_warm_up
+
+        return parse_warm_up(self.get("warm_up"), "--warm-up")
+
     def server_limits(self) -> "Limits":
         from tocsin.server.queries.listeners import Limits
 
@@ -128,7 +134,7 @@ def load_settings(file: Path | None, **flags: str | None) -> Settings:
     values |= {name: value for name, value in flags.items() if value is not None}
     secrets: set[str] = set()
     values = {name: _reveal(value, name, secrets) for name, value in values.items()}
-    values |= {name: str(values[name]) for name in ("workers", "listen") if type(values.get(name)) is int}
+    values |= {name: str(values[name]) for name in ("workers", "listen", "warm_up") if type(values.get(name)) is int}
     for name in TEXTS:
         if not isinstance(values.get(name, ""), str):
             raise UsageError(f"{path}: {name} must be text in quotes")

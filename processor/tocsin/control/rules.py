@@ -12,15 +12,15 @@ from tocsin.clock import wall
 from tocsin.errors import RunError, UsageError
 from tocsin.kafka.cluster import Cluster, patiently
 from tocsin.kafka.logs.deployments import DeploymentLog
-from tocsin.kafka.logs.rules import PlansByEpoch, RuleChange, RuleLog
+from tocsin.kafka.logs.rules import PlansByEpoch, RuleChange, RuleLog, ends_of
 from tocsin.kafka.logs.tail import await_readers
-from tocsin.kafka.logs.warmings import write_warmings
 from tocsin.kafka.topics import Names, app_topic, existing_topics, find_inputs, require_topics
 from tocsin.language.catalog import Catalog
 from tocsin.language.check_stored import check_stored, definition, name_of, with_rules
 from tocsin.language.errors import PlanError
 from tocsin.language.plan import Plan
 from tocsin.language.rules import Rule
+from tocsin.language.warming.parts import new_parts, windows_of
 from tocsin.plugin import Services, did_you_mean
 
 PROVENANCE_BYTES = 4096
@@ -53,13 +53,21 @@ class RuleCommands:
         self._log = RuleLog(cluster, names)
         self._deployed = DeploymentLog(cluster, names)
 
-    def install(self, text: str, actor: str, provenance: Mapping[str, Any] | None = None) -> Outcome:
-        return self._change(name_of(text), actor, self._proposer("install", text, None, provenance))
+    def install(
+        self, text: str, actor: str, provenance: Mapping[str, Any] | None = None, warm_up: int | None = None
+    ) -> Outcome:
+        """`warm_up` is how far back to read for its state, if not as far as the workers would."""
+        return self._change(name_of(text), actor, self._proposer("install", text, None, provenance, warm_up))
 
     def update(
-        self, text: str, expected_version: int | None, actor: str, provenance: Mapping[str, Any] | None = None
+        self,
+        text: str,
+        expected_version: int | None,
+        actor: str,
+        provenance: Mapping[str, Any] | None = None,
+        warm_up: int | None = None,
     ) -> Outcome:
-        return self._change(name_of(text), actor, self._proposer("update", text, expected_version, provenance))
+        return self._change(name_of(text), actor, self._proposer("update", text, expected_version, provenance, warm_up))
 
     def rollback(self, name: str, to: int, expected_version: int | None, actor: str) -> Outcome:
         """Stores the text of an earlier version as the next one. That installs an archived rule again."""
@@ -84,34 +92,24 @@ class RuleCommands:
             if current.kind == "archive":
                 return None
             _expect(current, expected_version)
-            return replace(current, kind="archive", provenance=None, reason=reason and as_note(reason))
+            return replace(current, kind="archive", provenance=None, reason=reason and as_note(reason), cold=[])
 
         return self._change(name, actor, propose)
 
-    def warm(self, began: RuleChange, origin: str, found: Mapping[int, bytes], actor: str) -> Outcome:
-        """Stores what a replay has found for each partition, from before the change that began a generation."""
-        id = uuid.uuid4().hex
-        warming = {"origin": origin, "offsets": write_warmings(self.cluster, self.names, id, found)}
+    def replay(self, name: str, actor: str, since: int | None = None) -> Outcome:
+        """Has the workers warm a rule's windows. Without `since`, it is a duplicate if that has been asked for."""
 
         def propose(current: RuleChange | None) -> RuleChange | None:
-            if (active := self._active(began.name, current)).generation != began.generation:
-                raise Conflict(f"the condition of {began.name} was changed meanwhile: replay it again")
-            return None if self.warmed(began) else replace(active, kind="replay", provenance=None, warming=warming)
+            active = self._active(name, current)
+            if not windows_of(self._others(None), name):
+                raise UsageError(f"{name} has no window that can be warmed")
+            own = [c for c in self._log.changes if (c.name, c.generation) == (name, active.generation)]
+            if since is None and any(c.kind == "replay" or (c.cold and c.warm_up != 0) for c in own):
+                return None
+            warm_up = None if since is None else max(wall() - since, 1)
+            return replace(active, kind="replay", provenance=None, reason=None, cold=[], warm_up=warm_up)
 
-        return self._change(began.name, actor, propose, id)
-
-    def warmed(self, began: RuleChange) -> Outcome | None:
-        """A generation is warmed once, or its windows would have the same values twice."""
-        replay = self._log.replays.get((began.name, began.generation))
-        return _outcome(replay, duplicate=True) if replay else None
-
-    def generation(self, name: str) -> tuple[Plan, Rule, RuleChange]:
-        """The app's plan with its stored rules, one of those, and the change that began its generation."""
-        self._catch_up()
-        active, plan = self._active(name, self._log.latest.get(name)), self._others(name)
-        rule = check_stored(plan, active.text, self._deployed.actions, active.windows)
-        began = next(c for c in self._log.changes if (c.name, c.generation) == (name, active.generation))
-        return with_rules(plan, [rule]), rule, began
+        return self._change(name, actor, propose)
 
     def check_change(self, kind: Literal["install", "update"], text: str, expected_version: int | None) -> Plan:
         """As `check`, but it refuses all that the change would."""
@@ -145,6 +143,7 @@ class RuleCommands:
         text: str,
         expected_version: int | None,
         provenance: Mapping[str, Any] | None,
+        warm_up: int | None = None,
     ) -> Propose:
         text, noted = text.strip(), _encode_provenance(provenance)
         name = name_of(text)
@@ -165,12 +164,14 @@ class RuleCommands:
                     generation = active.generation
             installed = active.installed if active else (current.rule_version if current else 0) + 1
             change = RuleChange("", 0, name, 0, kind, text, generation, installed, 0, "", noted, None, [])
-            return replace(change, window_generation=active.windows if active else generation)
+            change = replace(change, window_generation=active.windows if active else generation, warm_up=warm_up)
+            after = with_rules(plan, [check_stored(plan, text, self._deployed.actions, change.windows)])
+            return replace(change, cold=list(map(list, new_parts(self._others(None) if active else plan, after))))
 
         return propose
 
-    def _change(self, name: str, actor: str, propose: Propose, id: str | None = None) -> Outcome:
-        log, id = self._log, id or uuid.uuid4().hex
+    def _change(self, name: str, actor: str, propose: Propose) -> Outcome:
+        log, id = self._log, uuid.uuid4().hex
         while True:
             self._catch_up()
             won = next((change for change in reversed(log.changes) if change.id == id), None)
@@ -216,8 +217,7 @@ class RuleCommands:
     def _ends(self) -> list[dict[str, Any]]:
         sources = self._deployed.plan(self._catalog).sources
         topics = existing_topics(self.cluster, {source.topic for source in sources if source.topic}).values()
-        ends = patiently(lambda: self.cluster.ends(slot for topic in topics for slot in topic.slots))
-        return [{"topic": t.name, "topic_id": t.id, "offsets": [ends[slot] for slot in t.slots]} for t in topics]
+        return ends_of(topics, patiently(lambda: self.cluster.ends(slot for topic in topics for slot in topic.slots)))
 
     def _unknown(self, name: str) -> UsageError:
         return UsageError(f"there is no stored rule {name}: {did_you_mean(name, self._log.latest) or 'install it'}")

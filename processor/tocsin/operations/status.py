@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from tocsin.engine.warming.suspensions import Standing
 from tocsin.kafka.cluster import Cluster, Member, patiently
 from tocsin.kafka.topics import Names
 from tocsin.operations.position import AppPosition
@@ -16,6 +17,8 @@ class PartitionStatus:
     """The fingerprint of the plan that made its last commit."""
     lag: dict[str, int]
     waiting: dict[str, int]
+    warming: list[str] | None
+    """While any of its state is being warmed: the rules and output topics that wait for that."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,8 @@ class Status:
     workers: int
     partitions: list[PartitionStatus]
     troubles: list[str]
+    warming: list[str] | None
+    """The same as for a partition, over all of them."""
 
 
 def status_of(cluster: Cluster, names: Names) -> Status:
@@ -32,11 +37,14 @@ def status_of(cluster: Cluster, names: Names) -> Status:
     members = patiently(lambda: cluster.members(names.app))
     owners = {number: member for member in members for number in member.partitions}
     partitions = [_partition(position, number, owners.get(number)) for number in range(position.state.partitions)]
-    return Status(names.app, position.deployments.fingerprint, len(members), partitions, position.troubles)
+    cold = [partition.warming for partition in partitions if partition.warming is not None]
+    warming = sorted(set[str]().union(*cold)) if cold else None
+    return Status(names.app, position.deployments.fingerprint, len(members), partitions, position.troubles, warming)
 
 
 def _partition(position: AppPosition, number: int, owner: Member | None) -> PartitionStatus:
     saved = position.saved.get(number)
+    suspensions = Standing.decode(saved.checkpoint["warming"] if saved else None).suspensions
     return PartitionStatus(
         number,
         (owner.instance or owner.id) if owner else None,
@@ -44,4 +52,5 @@ def _partition(position: AppPosition, number: int, owner: Member | None) -> Part
         saved.checkpoint["plan"] if saved else None,
         {place.slot[0]: place.lag for place in position.places if place.slot[1] == number},
         saved.waiting if saved else {},
+        sorted(suspensions.waiting) if suspensions else None,
     )

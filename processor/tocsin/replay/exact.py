@@ -152,9 +152,9 @@ class ExactPartition(JournalledPartition):
             case "TableRows":
                 self._tables.apply(fields, engine.lookups)
             case "RulesTookEffect":
-                origin, epochs = fields["origin"], slice(engine.epochs.get(fields["origin"], 0), fields["epoch"])
-                self._take_rules(engine, origin, epochs.stop)
-                self._by_epoch.log.warm(engine, origin, epochs)
+                origin, epoch = fields["origin"], fields["epoch"]
+                self._by_epoch.log.take_effect(engine, origin, epoch, self._plan_at(epoch), fields["suspended"])
+                self._inspect(engine)
             case "PlanStarted":
                 self._outputs, self._unsent = self.take_outputs(), list(self.send())
                 self.save()
@@ -171,10 +171,12 @@ class ExactPartition(JournalledPartition):
         tables = {name: Table(unpack(data), not files[name].oneshot) for name, data in parts.items()}
         lookups = {name: LookupTable(table) for name, table in plan.tables.items()}
         lookups |= {name: LookupTable(plan.tables[table]) for (table, _), name in view_names(plan).items()}
-        engine = Engine(plan, self.number, plan.outputs, tables, lookups, self._setting.partitions)
+        partitions, suspended = self._setting.partitions, entry.fields["suspended"]
+        engine = Engine(plan, self.number, plan.outputs, tables, lookups, partitions, suspended)
         self._inspect(engine)
         for origin, epoch in epochs.items():
-            self._take_rules(engine, origin, epoch)
+            engine.take_rules(origin, epoch, self._plan_at(epoch))
+            self._inspect(engine)
         for _ in engine.restore(self._state):
             pass
         for offset, parcel in self._parcels:
@@ -184,10 +186,6 @@ class ExactPartition(JournalledPartition):
     def _plan_at(self, epoch: int) -> Plan:
         plan, inspector = self._by_epoch.plan_at(epoch), self._setting.inspector
         return inspector.watched(plan) if inspector else plan
-
-    def _take_rules(self, engine: Engine, origin: str, epoch: int) -> None:
-        engine.take_rules(origin, epoch, self._plan_at(epoch))
-        self._inspect(engine)
 
     def _inspect(self, engine: Engine) -> None:
         if self._setting.inspector:

@@ -11,6 +11,7 @@ from tocsin.engine.table_history import TableHistory
 from tocsin.files.tables import Held
 from tocsin.kafka.decoding import SourceDecoder
 from tocsin.kafka.formats import Registry, encoder, key_encoder, read_schema
+from tocsin.kafka.logs.deployments import DeploymentLog
 from tocsin.kafka.topics import AppTopics
 from tocsin.language.expressions import fingerprint
 from tocsin.language.plan import Plan
@@ -35,6 +36,10 @@ class App:
         self.names = topics.names
         self.summary = summary
         self.waits = Waits()
+        self.warm_up: int | None = None
+        """How far back a warming reads, if not as far as the durations add up to. 0 turns it off."""
+        self.deployed: DeploymentLog | None = None
+        """Only a worker has it, since only a worker brings a new plan."""
         self.relay: Address | None = None
         """A destination that gets every listed firing, whatever its rule does."""
         self.decoders = {

@@ -7,6 +7,7 @@ from typing import Any
 
 from confluent_kafka import KafkaException
 
+from tocsin.clock import wall
 from tocsin.errors import RunError
 from tocsin.kafka.cluster import Cluster, Slot, Topic, patiently
 from tocsin.kafka.logs.deployments import Beginning, DeploymentLog, offsets_of
@@ -27,7 +28,7 @@ class Deployment:
         self.starts: dict[Slot, int] = {}
         """Each input partition's first offset, while the plan is the latest."""
         self._cluster, self._topics, self._fingerprint, self._instance = cluster, app.topics, app.fingerprint, instance
-        self._deployed = deployed = patiently(DeploymentLog(cluster, app.names).catch_up)
+        self._deployed = app.deployed = deployed = patiently(DeploymentLog(cluster, app.names).catch_up)
         self._adopted, self._alarm_at = 0, time.monotonic() + _SECONDS_BETWEEN_ALARMS
         log.info("starting %s with the plan %s", app.names.app, app.fingerprint)
         self._verify()
@@ -94,15 +95,18 @@ class Deployment:
 
 
 def _choose(cluster: Cluster, topic: Topic, beginning: Beginning, is_source: bool = True) -> dict[str, Any]:
-    chosen = offsets_of(cluster, topic, beginning)
+    chosen, skipped_before = offsets_of(cluster, topic, beginning), None
     if beginning != "start" and is_source:
         skipped = sum(chosen.values()) - sum(offsets_of(cluster, topic, "start").values())
+        if skipped:
+            skipped_before = min(beginning, wall()) if isinstance(beginning, int) else wall()
         log.info(
             "first start on %s: skipping %s records (a new app with --from start reads them)",
             topic.name,
             f"{skipped:,}",
         )
-    return {"topic": topic.name, "topic_id": topic.id, "offsets": [chosen[slot] for slot in topic.slots]}
+    offsets = [chosen[slot] for slot in topic.slots]
+    return {"topic": topic.name, "topic_id": topic.id, "offsets": offsets, "skipped_before": skipped_before}
 
 
 def _append(cluster: Cluster, topics: AppTopics, record: bytes) -> None:

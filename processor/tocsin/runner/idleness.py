@@ -84,6 +84,11 @@ class Idleness:
         if status := self.statuses.get(source):
             self.statuses[source] = status._replace(resting=False)
 
+    def note_warmed(self, source: str, wall: int) -> None:
+        """A warming may have given the source a clock before it has had any record. Its idle time goes on from here."""
+        if source not in self._reads and (clock := self._engine.clock(source)) is not None:
+            self._reads[source] = _LastRead(clock, wall, self._engine.sources[source].present - clock)
+
     def note_outage(self, seen_at: int) -> None:
         """To be called before reading, with when Kafka was last out of reach. Producers then have full buffers."""
         if seen_at > self._outage_at:

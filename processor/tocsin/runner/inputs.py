@@ -43,6 +43,7 @@ class Inputs:
         self._paused: set[Slot] = set()
 
     def start(self, partition: Partition) -> None:
+        partition.unjudged.clear()  # It is fetched again.
         self._consumer.incremental_assign(
             [TopicPartition(t, partition.number, n) for t, n in partition.offsets.items()]
         )
@@ -62,15 +63,17 @@ class Inputs:
                 break
         for partition in partitions.values():
             partition.follow_rules()
+        waiting = {(topic, p.number) for p in partitions.values() for topic, _ in p.unjudged}
         if len(self._topics.inputs) > 1:
-            self._pause({(t, p.number) for p in partitions.values() for t in p.held_back(partial(self._unread, p))})
+            waiting |= {(t, p.number) for p in partitions.values() for t in p.held_back(partial(self._unread, p))}
+        self._pause(waiting)
 
     def _read_batch(self, partitions: Mapping[int, Partition], timeout: float, tables: Tables) -> None:
         if not self._held:
             messages = fetch(self._consumer, timeout, _BATCH)
             self._short_batch = len(messages) < _BATCH
             self._held.extend(self._runs(messages))
-        self._rules.look(before_a_batch=bool(self._held))
+        self._rules.look(before_a_batch=bool(self._held) or any(p.is_warming for p in partitions.values()))
         tables.follow(partitions)
         now = wall()
         while self._held:

@@ -34,9 +34,8 @@ class Journal:
     def plan_started(self, before: Merges) -> None:
         self.tables_copied = 0
         app = self._app
-        self._write(
-            before, "PlanStarted", {"text": app.plan.text, "schemas": app.schemas, "actions": app.rules.allowed}
-        )
+        plan = {"text": app.plan.text, "schemas": app.schemas, "actions": app.rules.allowed}
+        self._write(before, "PlanStarted", plan | {"suspended": sorted(self._engine.suspended)})
         for source, rows in self._app.packed_tables.items():
             for start in range(0, len(rows), _BYTES_AN_ENTRY):
                 self.write("FileRows", source=source, start=start, data=rows[start : start + _BYTES_AN_ENTRY])

@@ -1,6 +1,7 @@
 """One partition of an app: its engine, its place in each input, and its outbox."""
 
 from bisect import bisect_left
+from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -24,6 +25,7 @@ from tocsin.runner.app import App
 from tocsin.runner.idleness import Idleness
 from tocsin.runner.journal import Journal
 from tocsin.runner.outgoing import Outgoing
+from tocsin.runner.warming.cold_state import ColdState
 
 _NEW: Mapping[str, Any] = {
     "plan": None,
@@ -37,6 +39,8 @@ _NEW: Mapping[str, Any] = {
     "epochs": {},
     "journalled": 0,
     "actions": (),
+    "inputs": (),
+    "warming": None,
 }
 
 
@@ -44,6 +48,8 @@ class Partition:
     def __init__(self, app: App, number: int, restored: Restored) -> None:
         self.number = number
         self.offsets = restored.offsets
+        self._saved = saved = restored.checkpoint or _NEW
+        self.cold = ColdState(app, saved, self.offsets)
         self.engine = Engine(
             app.plan,
             number,
@@ -51,9 +57,11 @@ class Partition:
             app.tables,
             app.lookups,
             app.topics.partitions,
-            history=app.table_history,
+            self.cold.suspensions.waiting,
+            app.table_history,
         )
-        self._saved = saved = restored.checkpoint or _NEW
+        self.unjudged: deque[tuple[str, Sequence[Message] | int]] = deque()
+        """What was fetched past a halt: messages, and offsets to `reach`."""
         self.ledger = Ledger(number, app.topics, saved["cursors"], restored.outbox_ends)
         self.state_log = restored.log
         self.outgoing = Outgoing(app, number)
@@ -69,6 +77,7 @@ class Partition:
         self._table_faults: dict[str, int] = dict(saved["table_faults"])
         self._started_at = wall()
         self._bytes_read = 0
+        self._has_taken_rules = False
         self._prepared_offsets = dict(self.offsets) if restored.checkpoint else None
         self._resume_at = dict(self.offsets)
         self._milestone: tuple[dict[str, int], dict[Address, int]] | None = None
@@ -81,6 +90,7 @@ class Partition:
             self.engine.take_rules(origin, epoch, self._app.rules.plan_at(epoch))
         yield from self.engine.restore(records)
         records.clear()
+        self.cold.note_cuts(self.engine)
         if (self._saved["plan"], self._saved["actions"]) != (self._app.fingerprint, self._app.rules.allowed):
             self.journal.plan_started(decode_merges(self._saved["merges"]))
         self.engine.views.on_change = self.journal.table_changed
@@ -96,17 +106,35 @@ class Partition:
         if topic == self._app.names.shuffle:
             self._take_parcels(topic, messages)
             return
-        while (change := self._next_change(topic)) is not None and change <= _offset(messages[-1]):
+        while not self.waits_with(topic):
+            if (change := self._next_change(topic)) is None or change > _offset(messages[-1]):
+                self._feed(topic, messages, wall)
+                return
             before = bisect_left(messages, change, key=_offset)
             self._feed(topic, messages[:before], wall)
             self.reach(topic, change)
             self._follow_sources()
             messages = messages[before:]
-        self._feed(topic, messages, wall)
+        self.unjudged.append((topic, messages))
+
+    def waits_with(self, topic: str) -> bool:
+        """Whether the topic's records have to wait for the end of a halt."""
+        halted = self.cold.halted(self.engine)
+        is_halted = bool(halted) and any(decoder.source.name in halted for decoder in self._app.decoders[topic])
+        return is_halted or any(topic == waiting for waiting, _ in self.unjudged)
+
+    @property
+    def is_warming(self) -> bool:
+        return bool(self.cold.suspensions or self.cold.halted(self.engine))
 
     def follow_rules(self) -> None:
         """Changes of stored rules take effect wherever the input has come to them. Raises KafkaException."""
         self._follow_sources()
+        unjudged, self.unjudged = self.unjudged, deque()
+        for topic, fetched in unjudged:
+            self.reach(topic, fetched) if isinstance(fetched, int) else self.take(topic, fetched, wall())
+        if self.engine.shuffle.halted:
+            self._merge()  # The halt may be over.
         for space, merge in self.engine.shuffle.merges.items():
             while merge.next_epoch > merge.epoch:
                 self._take_rules(space, merge.next_epoch)
@@ -121,10 +149,15 @@ class Partition:
 
     def reach(self, topic: str, offset: int) -> None:
         """Nothing but transaction markers and aborted records lies before this offset."""
-        self.offsets[topic] = max(self.offsets[topic], offset)
+        if not self.waits_with(topic):
+            self.offsets[topic] = max(self.offsets[topic], offset)
+        else:
+            self.unjudged.append((topic, offset))
 
     def look(self, ends: Mapping[Slot, int], wall: int, until_end: bool) -> None:
         """A topic that has no such partition is as idle as can be."""
+        if self.cold.halted(self.engine):
+            return
         places = {
             source.name: (self.offsets.get(source.topic, 0), ends.get((source.topic, self.number), 0))
             for source in self._app.plan.sources
@@ -150,7 +183,7 @@ class Partition:
     def is_urgent(self) -> bool:
         """Whether a commit would get an alert on its way."""
         to_send = self.engine.shuffle.waiting or (self._idleness.news and self.rows_wait)
-        return bool(self.engine.outputs.firings or self.ledger.urgent or to_send)
+        return bool(self.engine.outputs.firings or self.ledger.urgent or to_send or self._has_taken_rules)
 
     @property
     def has_changes(self) -> bool:
@@ -177,7 +210,7 @@ class Partition:
     def prepare(self) -> list[Writes]:
         """Everything since the last commit. If the commit fails, this partition is thrown away."""
         app, shuffle = self._app, self.engine.shuffle
-        self._prepared_offsets, self._bytes_read = dict(self.offsets), 0
+        self._prepared_offsets, self._bytes_read, self._has_taken_rules = dict(self.offsets), 0, False
         self.journal.flush()
         if shuffle.sends_on:
             self.journal.merged(shuffle.progress)
@@ -210,6 +243,7 @@ class Partition:
             table_faults=self._table_faults,
             table_arrivals=self.engine.views.arrivals,
             merges=encode_merges(shuffle.progress),
+            warming=self.cold.save(self.engine),
         )
         state = self.state_log.split(changes, app.topics.room[app.names.state])
         return [*self.outgoing.take(), Writes(app.names.state, self.number, state)]
@@ -276,11 +310,17 @@ class Partition:
 
     def _take_rules(self, origin: str, epoch: int) -> None:
         plan, before = self._app.rules.plan_at(epoch), self.engine.epochs.get(origin, 0)
-        self.journal.write("RulesTookEffect", origin=origin, epoch=epoch)
-        self.engine.take_rules(origin, epoch, plan)
-        self._app.rules.log.warm(self.engine, origin, slice(before, epoch))
+        self.cold.follow(origin, range(before, epoch), plan)
+        suspended = self.cold.suspensions.waiting
+        self.journal.write("RulesTookEffect", origin=origin, epoch=epoch, suspended=sorted(suspended))
+        self._app.rules.log.take_effect(self.engine, origin, epoch, plan, suspended)
+        self.cold.note_cuts(self.engine)
+        if origin in self.engine.sources:
+            self._idleness.note_warmed(origin, wall())
+        self._has_taken_rules = True
 
     def _merge(self) -> None:
+        self.engine.shuffle.halted = self.cold.halted(self.engine) & self.engine.shuffle.merges.keys()
         self._merge_once()
         while self.engine.pass_table_changes():
             self._merge_once()
@@ -299,6 +339,9 @@ class Partition:
 
     def _note_progress(self, cursors: Mapping[Address, Mapping[str, int]]) -> None:
         """Waits for one milestone at a time, so that a steady flow of effects can't hide the progress."""
+        if self.is_warming:
+            self.delivered_to = self._milestone = None  # Some rules are yet to judge what has been read.
+            return
         drained = [merge.status(0).drained for merge in self.engine.shuffle.merges.values()]
         read = self.offsets | ({self._app.names.shuffle: min(drained)} if drained else {})
         now = read, {address: cursor["emitted"] for address, cursor in cursors.items()}

@@ -39,6 +39,7 @@ from tocsin.runner.partition import Partition
 from tocsin.runner.relay import connect_relay
 from tocsin.runner.stored_rules import StoredRules
 from tocsin.runner.tables import Tables
+from tocsin.runner.warming.warmer import Warmer
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +56,7 @@ class Options:
     registry: Registry
     stored_actions: list[str]
     waits: Waits
+    warm_up: int | None
     in_faust: bool = False
 
 
@@ -78,7 +80,7 @@ class Worker:
         topics = prepare_topics(cluster, names, plan, inputs)
         rules = StoredRules(cluster, names, plan, options.stored_actions)
         self._app = app = App(plan, tables, topics, vitals.summary, options.registry, rules)
-        app.waits = options.waits
+        app.waits, app.warm_up = options.waits, options.warm_up
         connect_relay(cluster, app, destinations, create=options.in_faust)
         self._cluster = cluster
         self._vitals = vitals
@@ -101,11 +103,12 @@ class Worker:
         )
         self._checks, self._complaints, self._reports = Every(5), Every(2), Every(60)
         self._memory = Memory()
+        self._warmer = Warmer(cluster.clients, app, options.registry)
         self._surveys, self._looks = Every(0.5), Every(1)
 
     def run(self, stop: Event) -> None:
         with ExitStack() as closing:
-            for close in (self._membership.close, self._close_readers, self._tables.close):
+            for close in (self._membership.close, self._close_readers, self._tables.close, self._warmer.close):
                 closing.callback(close)
             closing.callback(self._dispatcher.close, 1.0)
             while not stop.is_set():
@@ -131,6 +134,7 @@ class Worker:
             if self._restoring:
                 self._commits.finish()
                 self._restore_a_little(self._restoring)
+            self._warmer.tend(self._assigned, any(partition.is_warming for partition in self._partitions.values()))
             if self._partitions:
                 self._read()
                 self._commits.keep_pace(self._inputs, self._finish_line)
@@ -243,6 +247,7 @@ class Worker:
         self._on_revoke()
         self._revoked = {}
         self._membership.leave()
+        self._warmer.tend((), False)
         log.info("standing by: the plan %s has replaced this worker's", self._deployment.latest)
         while not self._deployment.is_back():
             self._show(Phase.OUTDATED)

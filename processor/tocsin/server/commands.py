@@ -54,7 +54,7 @@ class Commands:
     def _trials(self) -> Iterator[RuleTrials]:
         """A trial may take long, so it holds up no other command. It shares this process's core, so only one runs."""
         if not self._trial_lock.acquire(blocking=False):
-            raise RunError("another dry run or replay is under way: try again when it is done")
+            raise RunError("another dry run is under way: try again when it is done")
         try:
             connect = partial(RuleCommands, self._cluster, self._names, self._catalog)
             yield RuleTrials(connect, self._registry, Summary(), processes=1)
@@ -110,8 +110,8 @@ class Commands:
         return {"summary": str(found), **counts, "notes": found.notes, "latest": [each.to_json() for each in latest]}
 
     def replay(self, rule: str, actor: str, since: str | None) -> Json:
-        with self._trials() as trials:
-            return trials.replay(rule, actor, _since(since)).to_json()
+        with self._turn():
+            return asdict(self._rules.replay(rule, actor, _since(since)))
 
     def silences(self, over_too: bool) -> list[Json]:
         with self._turn():

@@ -107,7 +107,7 @@ def _add_changes(server: MCPServer, commands: Commands, actor: str) -> None:
 
     @adds
     def replay_rule(rule: str, since: str | None = None) -> Json:
-        """Fill a stored rule's windows with the records from before it was stored. Nothing fires for those."""
+        """Have the workers warm a stored rule's windows again. A new or changed rule is warmed without this."""
         return commands.replay(rule, actor, since)
 
     @_adder(server, ToolAnnotations(destructive_hint=True))

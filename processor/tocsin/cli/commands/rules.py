@@ -30,6 +30,9 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="The stored rule's.")]
 Expected = Annotated[int | None, typer.Option(metavar="N", help="Refuse unless the rule is at this version.")]
 Provenance = Annotated[str | None, typer.Option(metavar="JSON", help="An object to keep with this version.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what it would have fired, and store nothing.")]
+WarmUp = Annotated[
+    str | None, typer.Option(metavar="DURATION|all|0", help="Warm its new state from this much input, or from none.")
+]
 Since = Annotated[
     str | None,
     typer.Option(metavar="TIME|start", help="For --dry-run: a record time, or how long ago; 1d unless given."),
@@ -41,6 +44,7 @@ Since = Annotated[
 def install(
     settings: Settings,
     text: Text,
+    warm_up: WarmUp = None,
     dry_run: DryRun = False,
     since: Since = None,
     provenance: Provenance = None,
@@ -52,7 +56,7 @@ def install(
     if dry_run:
         _dry_run(settings, "install", text, None, since, as_json)
     else:
-        _report(_open(settings).install(text, actor or login(), noted), as_json)
+        _report(_open(settings).install(text, actor or login(), noted, _warm_up(warm_up)), as_json)
 
 
 @commands.command()
@@ -61,6 +65,7 @@ def update(
     settings: Settings,
     text: Text,
     expected_version: Expected = None,
+    warm_up: WarmUp = None,
     dry_run: DryRun = False,
     since: Since = None,
     provenance: Provenance = None,
@@ -72,7 +77,7 @@ def update(
     if dry_run:
         _dry_run(settings, "update", text, expected_version, since, as_json)
     else:
-        _report(_open(settings).update(text, expected_version, actor or login(), noted), as_json)
+        _report(_open(settings).update(text, expected_version, actor or login(), noted, _warm_up(warm_up)), as_json)
 
 
 @commands.command()
@@ -114,23 +119,14 @@ def replay(
     actor: Actor = None,
     as_json: AsJson = False,
 ) -> None:
-    """Fill a rule's windows from history. Nothing fires for those records."""
-    from tocsin.backtest.wording import counted
-    from tocsin.cli.progress import progress_bar
-    from tocsin.summary import Summary
-
-    start, summary = _since(since), Summary()
-    with progress_bar() as bar:
-        done = _trials(settings, summary, bar).replay(name, actor or login(), start)
+    """Have the workers warm a rule's windows again. A new or changed rule is warmed without this."""
+    outcome = _open(settings).replay(name, actor or login(), _since(since))
     if as_json:
-        printing.print_json([done.to_json()])
-    elif done.outcome is None:
-        printing.say(f"found nothing for the windows of {name}; an earlier --since reads more")
-    elif done.outcome.duplicate:
-        printing.say(f"the windows of {name} were warmed already")
+        printing.print_json([asdict(outcome)])
+    elif outcome.duplicate:
+        printing.say(f"a warming of {name} has been asked for already; with --since it is warmed again")
     else:
-        records = counted(summary.records, "record")
-        printing.say(f"warmed the windows of {name} for {counted(done.keys, 'key')}, from {records}")
+        printing.say(f"the workers will warm the windows of {name}; tocsin status shows when they are done")
 
 
 @commands.command("list")
@@ -165,6 +161,12 @@ def _since(text: str | None) -> int | None:
     return None if text is None else parse_moment(text, "--since")
 
 
+def _warm_up(text: str | None) -> int | None:
+    from tocsin.backtest.times import parse_warm_up
+
+    return parse_warm_up(text, "--warm-up")
+
+
 def _dry_run(
     settings: Settings,
     kind: Literal["install", "update"],
@@ -187,7 +189,7 @@ def _dry_run(
 
 def _read(text: str, dry_run: bool, since: str | None) -> str:
     if since is not None and not dry_run:
-        raise UsageError("--since is for --dry-run. To warm a rule's windows, store it and run tocsin rules replay")
+        raise UsageError("--since is for --dry-run. To say how far back a rule is warmed, give --warm-up")
     return sys.stdin.read(limits.STORED_RULE_BYTES + 1) if text == "-" else text
 
 

@@ -19,6 +19,10 @@ def run(
         str | None,
         typer.Option("--from", metavar="start|end|TIME", help="Where to begin a topic that is new to the app."),
     ] = None,
+    warm_up: Annotated[
+        str | None,
+        typer.Option(metavar="DURATION|all|0", help="Warm new state from this much input, or from none."),
+    ] = None,
     until_end: Annotated[
         bool, typer.Option("--until-end", help="Exit once the input so far is judged, and its alerts are sent.")
     ] = False,
@@ -35,7 +39,7 @@ def run(
     """Run a plan with real actions, on Kafka or over files."""
     from tocsin.cli import running
 
-    flags = {"from": beginning, "workers": workers, "listen": listen, "log_format": log_format}
+    flags = {"from": beginning, "workers": workers, "listen": listen, "log_format": log_format, "warm_up": warm_up}
     settings = load_settings(config, brokers=brokers, app=app, instance=instance, **flags)
     printing.log_as(settings.get("log_format"))
     checked = load_plan(plan)
@@ -43,8 +47,8 @@ def run(
         raise UsageError("--input runs without Kafka; to load a file into a topic, use tocsin feed")
     with printing.summarised() as summary:
         if inputs or not (brokers or any(source.topic for source in checked.sources)):
-            if workers or listen or instance:
-                raise UsageError("--workers, --listen and --instance are for running on Kafka")
+            if workers or listen or instance or warm_up:
+                raise UsageError("--warm-up, --workers, --listen and --instance are for running on Kafka")
             running.on_files(checked, plan, all_files(checked, plan, inputs), settings, summary)
         else:
             running.on_kafka(checked, plan, settings, until_end, summary)

@@ -27,6 +27,8 @@ def status(settings: Settings, as_json: AsJson = False) -> None:
         for p in found.partitions
     ]
     printing.print_table(["partition", "owner", "host", "plan", "lag", "to deliver"], rows)
+    if found.warming is not None:
+        printing.say(f"warming state from retained input; waiting for that: {', '.join(found.warming) or 'no rule'}")
     for trouble in found.troubles:
         printing.say(trouble)
 

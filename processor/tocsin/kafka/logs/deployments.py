@@ -36,6 +36,8 @@ class DeploymentLog:
     actions: list[str] = field(default_factory=list)
     sinks: list[str] = field(default_factory=list)
     """These two are what the settings of the last worker to start offer stored rules."""
+    earlier: dict[str, tuple[str, dict[str, bytes]]] = field(default_factory=dict)
+    """The text and the schemas of every plan that was deployed, by its fingerprint."""
 
     def __post_init__(self) -> None:
         self._tail = Tail(self.cluster, self.names.app, self.names.plans, "deployment")
@@ -46,9 +48,10 @@ class DeploymentLog:
             self._take(record)
         return self
 
-    def plan(self, catalog: Catalog) -> Plan:
-        """The latest. Raises PlanError."""
-        return check(self.text, catalog, schemas=self.schemas)
+    def plan(self, catalog: Catalog, fingerprint: str | None = None) -> Plan:
+        """The latest, unless an earlier one is asked for. Raises PlanError."""
+        text, schemas = self.earlier[fingerprint] if fingerprint else (self.text, self.schemas)
+        return check(text, catalog, schemas=schemas)
 
     def successor(self, **changes: Any) -> bytes:
         """A record that would follow the latest."""
@@ -64,6 +67,7 @@ class DeploymentLog:
         if record["number"] > self.number:
             self.number, self.text, self.fingerprint = record["number"], record["text"], record["fingerprint"]
             self.schemas = record["schemas"]
+            self.earlier[self.fingerprint] = self.text, self.schemas
             self.starts = {start["topic"]: start for start in record["starts"]}
 
 

@@ -2,22 +2,27 @@
 
 A change is checked against all before it, and proposed as the app's next. Every reader takes the first
 proposal of each number, so of two that race, all agree on the one that won. The other is checked again.
+
+A warming ends by this log too. A `halt` brings all partitions to a stop at one cut. If the very next change is
+`warmed`, each takes its graft there. After any other, they go on as they were.
 """
 
 import time
-from collections.abc import Collection
+import uuid
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 import msgspec
 
 from tocsin import avro
+from tocsin.clock import wall
 from tocsin.engine.engine import Engine
-from tocsin.engine.warming import warm
-from tocsin.kafka.cluster import Cluster, Topic
+from tocsin.engine.warming.graft import apply_graft, decode_graft
+from tocsin.kafka.cluster import Cluster, Slot, Topic
 from tocsin.kafka.logs.tail import Tail
-from tocsin.kafka.logs.warmings import read_warming
-from tocsin.kafka.topics import Names
+from tocsin.kafka.logs.warmings import read_graft
+from tocsin.kafka.topics import AppTopics, Names
 from tocsin.language.check_stored import check_stored, with_rules
 from tocsin.language.errors import PlanError
 from tocsin.language.plan import Plan
@@ -33,7 +38,7 @@ class RuleChange:
     """Its number among all of the app's, from 1."""
     name: str
     rule_version: int
-    kind: Literal["install", "update", "archive", "replay"]
+    kind: Literal["install", "update", "archive", "replay", "halt", "proceed", "warmed"]
     """A replay is no version of its own."""
     text: str
     generation: int
@@ -47,9 +52,18 @@ class RuleChange:
     ends: list[dict[str, Any]]
     """Of each source topic, at the time."""
     warming: dict[str, Any] | None = None
-    """For a replay: where the rule's records come from in a partition, and where each partition's values are."""
+    """For `warmed`: the origins that get state, what had made that cold, and where each partition's graft is."""
     window_generation: int | None = None
     """It goes into the names of the rule's windows, if the generation doesn't."""
+    cold: list[list[Any]] = field(default_factory=list)
+    """The parts of the state that it adds."""
+    warm_up: int | None = None
+    seconds: float = 0
+    """For a halt: after this long, any worker may end it."""
+
+    @property
+    def is_of_a_rule(self) -> bool:
+        return bool(self.name)
 
     @property
     def windows(self) -> int:
@@ -76,8 +90,8 @@ class RuleLog:
     changes: list[RuleChange] = field(default_factory=list)
     """Those that won. An epoch is a number of these."""
     latest: dict[str, RuleChange] = field(default_factory=dict)
-    replays: dict[tuple[str, int], RuleChange] = field(default_factory=dict)
-    """By name and generation."""
+    warmed: set[str] = field(default_factory=set)
+    """The causes whose cold state has been warmed."""
     looked_at: float = float("-inf")
 
     def __post_init__(self) -> None:
@@ -97,27 +111,65 @@ class RuleLog:
         for change in self.changes[:epoch]:
             if change.kind == "archive":
                 del rules[change.name]
-            elif change.kind != "replay":
+            elif change.kind in ("install", "update"):
                 rules[change.name] = change
         return list(rules.values())
 
-    def warm(self, engine: Engine, origin: str, epochs: slice) -> None:
-        """Carries out the replays among these changes, just after the engine has taken them."""
-        for change in self.changes[epochs]:
-            offsets = change.warming["offsets"] if change.warming and change.warming["origin"] == origin else {}
-            if (offset := offsets.get(str(engine.partition))) is not None and (
-                data := read_warming(self.cluster, self.names, change.id, engine.partition, offset)
-            ):
-                warm(engine.spaces, data)
+    def take_effect(self, engine: Engine, origin: str, epoch: int, plan: Plan, suspended: Collection[str]) -> None:
+        """Has an origin take the changes up to that epoch. Only the first of them can be `warmed`."""
+        before = engine.epochs.get(origin, 0)
+        if (change := self.changes[before]).kind == "warmed" and change.warming and origin in change.warming["origins"]:
+            offset = change.warming["offsets"][str(engine.partition)]
+            if data := read_graft(self.cluster, self.names, self.changes[before - 1].id, engine.partition, offset):
+                engine.shuffle.begin_epoch(origin, epoch)  # A halted merge would take no more rows of the old one.
+                apply_graft(engine, origin, decode_graft(data))
+        engine.suspended = suspended
+        engine.take_rules(origin, epoch, plan)
+
+    @property
+    def open_halt(self) -> RuleChange | None:
+        return self.changes[-1] if self.changes and self.changes[-1].kind == "halt" else None
+
+    def halts(self, epoch: int) -> bool:
+        """Whether an origin that has taken this many changes has to stay as it is."""
+        kinds = [change.kind for change in self.changes[epoch - 1 : epoch + 1]] if epoch else []
+        return kinds in (["halt"], ["halt", "warmed"])
+
+    def halt(self, topics: AppTopics, seconds: float) -> RuleChange | None:
+        """Stops the partitions at the input's present ends. None if another change has come first."""
+        inputs = [topic for topic in topics.inputs.values() if topic.name != self.names.shuffle]
+        ends = ends_of(inputs, self.cluster.readable_ends(slot for topic in inputs for slot in topic.slots))
+        return self._propose(len(self.changes) + 1, "halt", ends=ends, seconds=seconds)
+
+    def finish_halt(self, halt: RuleChange, causes: list[str], origins: list[str], offsets: Mapping[str, int]) -> bool:
+        """Has the partitions take their grafts. False if the halt was over already."""
+        warming = {"causes": causes, "origins": origins, "offsets": offsets}
+        return self._propose(halt.seq + 1, "warmed", warming=warming) is not None
+
+    def end_halt(self, halt: RuleChange) -> None:
+        """Lets the partitions go on as they were, unless the halt is over already."""
+        if self.open_halt is halt:
+            self._propose(halt.seq + 1, "proceed")
+
+    def _propose(self, seq: int, kind: Literal["halt", "proceed", "warmed"], **fields: Any) -> RuleChange | None:
+        blank = RuleChange(uuid.uuid4().hex, seq, "", 0, kind, "", 0, 0, wall(), "", None, None, [])
+        self.cluster.append(self.names.rules, replace(blank, **fields).encode())
+        winner = self.catch_up().changes[seq - 1]
+        return winner if winner.id == blank.id else None
 
     def _take(self, record: dict[str, Any]) -> None:
         del record["version"]
         if (change := RuleChange(**record)).seq == len(self.changes) + 1:
             self.changes.append(change)
-            if change.kind == "replay":
-                self.replays[change.name, change.generation] = change
-            else:
+            if change.kind == "warmed" and change.warming:
+                self.warmed.update(change.warming["causes"])
+            elif change.is_of_a_rule and change.kind != "replay":
                 self.latest[change.name] = change
+
+
+def ends_of(topics: Iterable[Topic], offsets: Mapping[Slot, int]) -> list[dict[str, Any]]:
+    """The `ends` of a change."""
+    return [{"topic": t.name, "topic_id": t.id, "offsets": [offsets[slot] for slot in t.slots]} for t in topics]
 
 
 class PlansByEpoch:

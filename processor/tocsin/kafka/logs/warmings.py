@@ -1,10 +1,11 @@
-"""The contents of a stored rule's windows, from `tocsin rules replay` to the workers.
+"""The grafts of a warming, on their way from the worker that ran its backfill to the owner of each partition.
 
 They have a topic of their own, since all who read the rules' log hold the whole of it.
 """
 
 import logging
-from collections.abc import Mapping
+import zlib
+from collections.abc import Sequence
 
 from tocsin import avro
 from tocsin.kafka.cluster import Cluster, patiently
@@ -13,16 +14,17 @@ from tocsin.kafka.topics import MONTH, Names
 
 log = logging.getLogger(__name__)
 
-MOST_BYTES = 32 * 2**20
-"""For one partition, whose worker takes it all in one step."""
-_PART_BYTES = 256 * 1024
+_PART_BYTES = 512 * 1024
 
 
-def write_warmings(cluster: Cluster, names: Names, id: str, found: Mapping[int, bytes]) -> dict[str, int]:
+def create_warmings(cluster: Cluster, names: Names) -> None:
+    cluster.ensure({names.warmings: (1, MONTH | {"max.message.bytes": str(2**20)})})
+
+
+def write_grafts(cluster: Cluster, names: Names, id: str, grafts: Sequence[bytes]) -> dict[str, int]:
     """Gives an offset for each partition, before which none of its parts lies."""
-    [slot] = cluster.ensure({names.warmings: (1, MONTH | {"max.message.bytes": str(2**20)})})[names.warmings].slots
-    offsets = {}
-    for partition, data in found.items():
+    slot, offsets = (names.warmings, 0), {}
+    for partition, data in enumerate(zlib.compress(graft, 1) for graft in grafts):
         offsets[str(partition)] = patiently(lambda: cluster.ends([slot]))[slot]
         for start in range(0, len(data), _PART_BYTES):
             part = {"data": data[start : start + _PART_BYTES], "last": start + _PART_BYTES >= len(data)}
@@ -30,7 +32,7 @@ def write_warmings(cluster: Cluster, names: Names, id: str, found: Mapping[int, 
     return offsets
 
 
-def read_warming(cluster: Cluster, names: Names, id: str, partition: int, offset: int) -> bytes | None:
+def read_graft(cluster: Cluster, names: Names, id: str, partition: int, offset: int) -> bytes | None:
     """None if it is gone. It raises no KafkaException, since a worker is in the middle of a batch."""
     slot = names.warmings, 0
 
@@ -42,9 +44,9 @@ def read_warming(cluster: Cluster, names: Names, id: str, partition: int, offset
             if (record["id"], record["partition"]) == (id, partition):
                 parts.append(record["data"])
                 if record["last"]:
-                    return b"".join(parts)
+                    return zlib.decompress(b"".join(parts))
         return None
 
     if (data := patiently(read)) is None:
-        log.warning("partition %d isn't warmed by a replay, since %s no longer has it", partition, names.warmings)
+        log.warning("partition %d goes on without its warm state, since %s no longer has it", partition, names.warmings)
     return data

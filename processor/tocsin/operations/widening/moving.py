@@ -68,6 +68,7 @@ class Move:
         by_address = {(cursor["action"], cursor["target"]): cursor for cursor in cursors}
         # After the drain, all partitions have taken the same stored rules.
         epochs = max((checkpoint["epochs"] for checkpoint in (own, *givers)), key=len)
+        own = own | {"warming": None}  # The input before this point is in the wrong partitions to warm from.
         return own | {"epochs": epochs, "reads": list(slowest.values()), "cursors": list(by_address.values())}
 
     def _carry(self, name: bytes, giver: int, taker: int) -> None:

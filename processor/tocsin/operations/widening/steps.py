@@ -78,6 +78,10 @@ class Widening:
             return
         with closing(SoleOwner(self._cluster, self._names)) as owner:
             yield from self._study(restored := self._restore(owner))
+            if halt := patiently(self._app.rules.log.catch_up).open_halt:
+                self._app.rules.log.end_halt(halt)
+            if any(old.checkpoint and old.checkpoint["warming"] for old in restored.values()):
+                yield "a warming is given up: its rules go on from here with the state that they have"
             with closing(Drain(self._cluster, owner, self._app, destinations, self._registry)) as drain:
                 settle = self._options.settle if self._placement.topics else 0
                 added = drain.run(restored, self._added(), self._placement.topics, settle)

@@ -13,12 +13,14 @@ function draw(status) {
     ["Worker", (row) => row.owner ?? badge("nobody", "bad"), "clipped"],
     ["Host", (row) => row.host],
     ["Plan", (row) => row.plan && badge(...(row.plan === status.plan ? ["current", "good"] : ["earlier", "warn"]))],
+    ...(status.warming ? [["State", (row) => (row.warming ? badge("warming", "warn") : badge("warm", "good"))]] : []),
     ["Lag", (row) => html("span", { title: Object.entries(row.lag).map((pair) => pair.join(": ")).join("\n") }, sum(row.lag).toLocaleString("en")), "figure"],
     ["", (row) => html("progress", { value: sum(row.lag), max: Math.max(1000, ...lags), "aria-label": "Lag" }), "wide"],
     ["To deliver", (row) => (sum(row.waiting) ? pairs(row.waiting) : "0"), "figure"],
   ];
   return [
     status.troubles.map(trouble),
+    status.warming && html("p", { class: "about" }, `State is being warmed from retained input. Waiting for that: ${status.warming.join(", ") || "no rule"}.`),
     html("div", { class: "cards" },
       card("workers", status.workers),
       card("partitions with no worker", status.partitions.filter(({ owner }) => !owner).length),

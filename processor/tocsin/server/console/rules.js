@@ -2,7 +2,7 @@
 
 import { editor } from "./editor.js";
 import { actor, actorInput, badge, button, field, heading, pairs, put, sentence, time, trouble } from "./parts.js";
-import { call, quoted } from "./server.js";
+import { call, quoted, repeat } from "./server.js";
 
 const address = (rule) => `#rules?${new URLSearchParams({ rule })}`;
 const part = (title) => html("div", { class: "title part" }, html("h2", {}, title));
@@ -10,7 +10,11 @@ const part = (title) => html("div", { class: "title part" }, html("h2", {}, titl
 export function rules(context) {
   const node = html("div");
   call("rules").then((stored) => put(node, layout(stored, context)), (error) => put(node, trouble(error.message)));
-  return [heading("Rules", html("span", { class: "actions" }, html("a", { class: "button", href: "#rules" }, "New rule"))), node];
+  const warming = html("div");
+  const show = (waiting) => put(warming, waiting?.length > 0 &&
+    html("p", { class: "about" }, badge("warming", "warn"), ` Records are judged once these are warm: ${waiting.join(", ")}.`));
+  repeat(3, context.signal, () => call("status").then((status) => show(status.warming), () => {}));
+  return [heading("Rules", html("span", { class: "actions" }, html("a", { class: "button", href: "#rules" }, "New rule"))), warming, node];
 }
 
 function layout(stored, context) {

@@ -137,9 +137,9 @@ def archive(backend: Given, body: Archive) -> Response:
     return as_json(backend.commands.archive(body.rule, body.expected_version, body.actor, body.reason))
 
 
-@routes.post("/rules/replay")
+@routes.post("/rules/replay", response_model=Outcome)
 def replay(backend: Given, body: Replay) -> Response:
-    """Fill a stored rule's windows from history. Nothing fires for those records."""
+    """Have the workers warm a rule's windows again. A new or changed rule is warmed without this."""
     return as_json(backend.commands.replay(body.rule, body.actor, body.since))
 
 

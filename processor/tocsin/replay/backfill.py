@@ -1,0 +1,178 @@
+"""Runs the cold part of an app's plan over retained input, for all partitions, until it has caught up with the app.
+
+First it reads history, with no actions. At the cut where the app suspended a rule, it wakes that rule, and from there
+on it takes down the rule's verdicts. It ends at a cut where the app has halted, and gives a graft for each partition.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Protocol
+
+from tocsin.compiler.runtime import Table
+from tocsin.engine.departures import Row
+from tocsin.engine.engine import Engine
+from tocsin.engine.lookups import LookupTable
+from tocsin.engine.records import END_OF_TIME, NO_CLOCK
+from tocsin.engine.table_history import TableHistory
+from tocsin.engine.ticks import Tick
+from tocsin.engine.warming.cuts import Cut, Cuts, catch_up, spaces_of
+from tocsin.engine.warming.side_engine import SideEngine, SidePlan
+from tocsin.engine.warming.suspensions import Cause, Standing
+from tocsin.engine.warming.waking import Seeds
+from tocsin.plugin import SECOND, TIME_MIN
+from tocsin.replay.driver import Driver
+from tocsin.replay.inputs import Input
+from tocsin.replay.partition import Partition
+
+_BEHIND = 30 * SECOND
+"""How far a partition with nothing to read may hold up the shuffle, as in a worker."""
+
+
+class Past(Protocol):
+    """The app's input, which is read once, stretch by stretch."""
+
+    def inputs(self, partition: int, cuts: Cuts) -> Sequence[Input]:
+        """Gives the partition's records from where the last call left off, or from the start of the history."""
+
+    def last_arrival(self, partition: int, source: str) -> int | None:
+        """Gives the Kafka timestamp of the last record that was read."""
+
+
+class Backfill:
+    """Its generators yield after every moment's work, so that the caller can give up."""
+
+    def __init__(
+        self,
+        plan: SidePlan,
+        standings: Sequence[Standing],
+        seeds: Sequence[Mapping[str, Seeds]],
+        past: Past,
+        tables: Mapping[str, Table],
+        lookups: Mapping[str, LookupTable],
+        history: TableHistory | None = None,
+    ) -> None:
+        """`standings` and `seeds` have an item for each partition."""
+        self._plan, self._standings, self._past = plan, standings, past
+        count = len(standings)
+        self._sides = [SideEngine(plan, n, count, seeds[n], tables, lookups, history) for n in range(count)]
+        self._partitions = [_SidePartition(side.engine) for side in self._sides]
+        self._epoch = 0
+
+    def wake(self) -> Iterator[None]:
+        """Reads the history, and on to the cut of the last cause."""
+        for cause in self._plan.causes:
+            cuts = [self._cuts_at(standing, cause) for standing in self._standings]
+            woken = [
+                {id for each in standing.suspensions.all if each.cause == cause for id in each.waiting}
+                for standing in self._standings
+            ]
+            # A stored rule's cut is the same for all. At an edit, rows were on their way through the shuffle.
+            yield from self.read_to(cuts, exactly=bool(cause.deployment))
+            self._meet(cuts, woken)
+
+    def read_to(self, cuts: Sequence[Cuts], exactly: bool = False) -> Iterator[None]:
+        """With `exactly`, no shuffled space goes past the clock of its cut."""
+        for partition, own in zip(self._partitions, cuts, strict=True):
+            partition.begin(self._past, own, exactly)
+        for _ in Driver(self._partitions, seconds=0.05).run(closes=False):
+            for side in self._sides:
+                side.take_outputs()
+            yield
+
+    def save(self) -> None:
+        """Does most of the work of `grafts` ahead of time."""
+        for side in self._sides:
+            side.save()
+
+    def grafts(self, cuts: Sequence[Cuts]) -> list[bytes]:
+        """To be called once it has read to these cuts, at which the app has halted."""
+        self._meet(cuts, [()] * len(cuts))
+        return [side.graft().encode() for side in self._sides]
+
+    def _meet(self, cuts: Sequence[Cuts], woken: Sequence[Collection[str]]) -> None:
+        """Takes every origin through a barrier, as a change of stored rules does, so that all stand at their cuts."""
+        self._epoch += 1
+        for origin in self._plan.origins:
+            for partition in self._partitions:
+                for _, receiver, parcel in partition.send():
+                    self._partitions[receiver].receive(0, parcel)
+            for side, partition, own, ids in zip(self._sides, self._partitions, cuts, woken, strict=True):
+                partition.merge(only=origin)
+                catch_up(side.engine, origin, own.get(origin, Cut()))
+                side.wake(origin, self._epoch, ids)
+
+    def _cuts_at(self, standing: Standing, cause: Cause) -> Cuts:
+        """An origin that the cause has passed by, as it may in a rolling restart, goes on to its next cut."""
+        later = {
+            origin: next((each.cut for each in suspensions if each.cause >= cause), None)
+            for origin, suspensions in standing.suspensions.by_origin.items()
+        }
+        return {origin: later.get(origin) or now for origin, now in standing.now.items()}
+
+
+class _SidePartition(Partition):
+    """Its sources never end. One that has been read to its cut takes on the times that the app had there."""
+
+    def __init__(self, engine: Engine) -> None:
+        super().__init__([engine], [])
+        self._engine = engine
+        self._unread: set[str] = set()
+        self._followed: dict[str, int] = {}
+        self._bounds: dict[str, int] = {}
+        self._beyond: defaultdict[str, list[Row]] = defaultdict(list)
+        """The rows that the merges have let go, and that lie past those bounds."""
+
+    def begin(self, past: Past, cuts: Cuts, exactly: bool) -> None:
+        engine, self._past, self._cuts = self._engine, past, cuts
+        self.inputs = past.inputs(self.number, cuts)
+        for origin in engine.views.origins:
+            engine.arrive(origin, TIME_MIN)  # A key's first row waits for no record.
+        self._unread = {source for source in engine.sources if source in cuts and engine.reads(source)}
+        self._bounds = {name: cut.clock for name, cut in cuts.items() if exactly and cut.clock > NO_CLOCK}
+        for origin, cut in cuts.items():
+            for space in spaces_of(engine, origin):
+                space.hold(cut.spaces[space.name].limit if space.name in cut.spaces else END_OF_TIME)
+
+    @property
+    def unread(self) -> bool:
+        return bool(self._unread)
+
+    def catch_up(self) -> bool:
+        done = self._unread.difference(*(input.sources for input in self.inputs if not input.ended))
+        for source in sorted(done):
+            catch_up(self._engine, source, self._times_at(source, self._cuts[source]))
+        self._unread -= done
+        return bool(done)
+
+    def follow(self, furthest: Sequence[Mapping[str, int]]) -> None:
+        for source, others in self._engine.shuffle.meets.items():
+            clock = max(furthest[0][other] for other in others) - _BEHIND
+            if source not in self._unread and clock > self._followed.get(source, NO_CLOCK):
+                self._followed[source] = clock
+                self._engine.tick(Tick("follow", source, clock))
+
+    def merge(self, only: str | None = None) -> bool:
+        moved = self._merge_once(only)
+        while self._engine.pass_table_changes():
+            moved |= self._merge_once(only)
+        return moved
+
+    def _merge_once(self, only: str | None) -> bool:
+        moved, shuffle = False, self._engine.shuffle
+        for space in shuffle.spaces:
+            if (merge := shuffle.merges.get(space.name)) and only in (None, space.name):
+                bound, due = self._bounds.get(space.name, END_OF_TIME), self._engine.views.next_due(space.name)
+                rows = self._beyond[space.name] + merge.release(None, due)
+                self._beyond[space.name] = [row for row in rows if row[0] > bound]
+                rows = [row for row in rows if row[0] <= bound]
+                shuffle.run(space, rows, min(merge.clock, bound))
+                moved |= bool(rows)
+        return moved
+
+    def _times_at(self, source: str, cut: Cut) -> Cut:
+        """Where the app began to read a topic, it had no clock yet. The time since the last record was idle."""
+        clock, arrival = self._engine.clock(source), self._past.last_arrival(self.number, source)
+        if cut.skipped_before is None or clock is None or arrival is None:
+            return cut
+        self._engine.advance(source, clock)
+        return Cut(present=clock + max(cut.skipped_before - arrival, 0))

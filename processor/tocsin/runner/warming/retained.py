@@ -1,0 +1,139 @@
+"""What a backfill reads from Kafka: the app's input, and the saved state of the rules that wait."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from confluent_kafka import Message
+
+from tocsin.engine.engine import Engine
+from tocsin.engine.records import NO_CLOCK
+from tocsin.engine.warming.cuts import Cuts
+from tocsin.engine.warming.side_engine import SidePlan
+from tocsin.engine.warming.suspensions import Standing, Suspension
+from tocsin.engine.warming.waking import Seeds
+from tocsin.kafka.cluster import Cluster, Slot, Topic, patiently
+from tocsin.kafka.decoding import SourceDecoder
+from tocsin.kafka.formats import Registry
+from tocsin.kafka.reading import read_range
+from tocsin.kafka.state import StateLog
+from tocsin.kafka.topics import AppTopics
+from tocsin.language.warming.reach import Reach, reach
+from tocsin.plugin import MILLISECOND, MINUTE
+from tocsin.replay.inputs import Input
+from tocsin.replay.reader import RangeReader
+from tocsin.replay.topics import TopicInput
+from tocsin.summary import Summary
+
+MOST_UNMEASURED = 2_000_000
+"""How many of a topic's records are read at most for the sake of state that has no duration."""
+
+
+class RetainedInput:
+    """It is a backfill's `Past`."""
+
+    def __init__(self, cluster: Cluster, topics: AppTopics, registry: Registry, plan: SidePlan) -> None:
+        self.summary = Summary()
+        self._cluster, self._plan = cluster, plan
+        self._topics = {source.name: topics.inputs[source.topic] for source in plan.sources if source.topic}
+        self._decoders: dict[str, list[SourceDecoder]] = {}
+        for source in (source for source in plan.sources if source.topic):
+            self._decoders.setdefault(source.topic or "", []).append(SourceDecoder(source, registry))
+        slots = {slot: range(0) for topic in self._topics.values() for slot in topic.slots}
+        self._reader = RangeReader(cluster, topics.names.app, slots)
+        self._positions: dict[Slot, int] = {}
+        self._arrivals: dict[Slot, int] = {}
+
+    def close(self) -> None:
+        self._reader.close()
+
+    def rewind(self, standings: Sequence[Standing], with_history: bool) -> None:
+        """Finds the first offset to read in each partition."""
+        firsts = patiently(lambda: self._cluster.starts(self._reader.buffers))
+        everyone = [each for standing in standings for each in standing.suspensions.all]
+        reaches = {
+            cause: reach(
+                self._plan.whole,
+                {part for each in everyone if each.cause == cause for part in each.parts},
+                {id for each in everyone if each.cause == cause for id in each.waiting},
+            )
+            for cause in (self._plan.causes if with_history else ())
+        }
+        for source, topic in self._topics.items():
+            for slot in topic.slots:
+                standing = standings[slot[1]]
+                starts = [self._positions.get(slot, standing.now[source].offset)]
+                for each in standing.suspensions.by_origin.get(source, ()):
+                    wanted = reaches.get(each.cause, {}).get(source)
+                    starts += [each.cut.offset, *([self._start(topic, slot, each, wanted)] if wanted else [])]
+                self._positions[slot] = max(min(starts), firsts[slot])
+
+    def inputs(self, partition: int, cuts: Cuts) -> Sequence[Input]:
+        inputs = []
+        for topic, decoders in self._decoders.items():
+            slot, end = (topic, partition), cuts[decoders[0].source.name].offset
+            if end > self._positions.get(slot, end):
+                self._reader.add(slot, range(self._positions[slot], end))
+                self._positions[slot] = end
+                inputs.append(_DatedInput(self._reader, slot, decoders, self.summary, self._arrivals))
+        return inputs
+
+    def last_arrival(self, partition: int, source: str) -> int | None:
+        return self._arrivals.get((self._topics[source].name, partition))
+
+    def _start(self, topic: Topic, slot: Slot, suspension: Suspension, wanted: Reach) -> int:
+        cut = suspension.cut
+        now = suspension.time if cut.skipped_before is None else cut.skipped_before
+        if suspension.warm_up and wanted.needed < math.inf:
+            return self._offset_at(slot, now - suspension.warm_up, cut.offset)
+        # Windows go by the records' own times, so a feed that lags is read back from where its clock stands. A
+        # record's time may be a minute past its timestamp.
+        now = (min(now, cut.clock) if cut.clock > NO_CLOCK else now) - MINUTE
+        needed, useful = (self._offset_at(slot, now - length, cut.offset) for length in wanted)
+        return max(useful, needed - MOST_UNMEASURED // topic.partitions)
+
+    def _offset_at(self, slot: Slot, time: float, end: int) -> int:
+        if time <= 0:
+            return 0
+        offset = patiently(lambda: self._cluster.offsets_at([slot], int(time) // MILLISECOND))[slot]
+        return end if offset < 0 else offset
+
+
+class _DatedInput(TopicInput):
+    """It notes when its last record arrived. The app has made dead letters of the bad ones, or has skipped them."""
+
+    def __init__(
+        self,
+        reader: RangeReader,
+        slot: Slot,
+        decoders: list[SourceDecoder],
+        summary: Summary,
+        arrivals: dict[Slot, int],
+    ) -> None:
+        super().__init__(reader, slot, decoders, summary, lambda *_: None)
+        self._arrivals = arrivals
+
+    def feed(self, engines: Sequence[Engine], until: int | None) -> int:
+        self._arrivals[self.slot] = self.buffer.runs[0][-1].timestamp()[1] * MILLISECOND
+        return super().feed(engines, until)
+
+
+def read_seeds(cluster: Cluster, topics: AppTopics, partition: int, plan: SidePlan) -> Mapping[str, Seeds]:
+    """Reads the partition's whole state, and keeps what the rules that wait have in it."""
+    slot, marks = (topics.names.state, partition), [mark.encode() for mark in plan.seed_marks]
+    starts, ends = patiently(lambda: (cluster.starts([slot]), cluster.readable_ends([slot])))
+    records: dict[bytes, bytes] = {}
+    split: set[bytes] = set()
+    for key, value in _key_records(read_range(cluster, topics.names.app, starts, ends) if marks else ()):
+        if not key.endswith(b"]"):
+            split.add(key.rpartition(b"#")[0])  # The later parts of a value are written ahead of its first.
+        if value is not None and (not key.endswith(b"]") or key in split or any(mark in value for mark in marks)):
+            records[key] = value
+        else:
+            records.pop(key, None)
+    StateLog().join(records)
+    return plan.seeds_in(records)
+
+
+def _key_records(batches: Iterable[list[Message]]) -> Iterator[tuple[bytes, bytes | None]]:
+    for messages in batches:
+        yield from ((key, m.value()) for m in messages if (key := m.key() or b"").startswith(b'["key"'))

@@ -1,0 +1,119 @@
+"""Starts, edits and stored rules that don't page: on two workers, through a shuffle and a kill."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support.waiting import wait_for
+from tocsin.operations.status import status_of
+from tocsin.rules import Rules
+
+BEATS = """DECLARE k STRING KEY, site STRING, v BIGINT STREAM s TOPIC '$APP.in'
+INDEX pods ON s TTL 10m
+SELECT v STREAM sites FROM s PARTITION BY site
+RULE plain ON s WHEN v = 99 EACH DO ALERT 'hook'
+"""
+GROUP = """SELECT COUNT(*) AS alive STREAM services FROM pods GROUP BY site
+RULE too_few ON services WHEN alive < 6 DO ALERT 'hook'
+"""
+TOTAL = "RULE total ON sites WHEN COUNT(* : {}) IN (1, 20, 27, 33) EACH DO ALERT 'hook'\n"
+KEYS = "abcdef"
+
+
+def send(app, *values):
+    app.send((key, {"site": "x", "v": v}) for v in values for key in KEYS)
+
+
+def warming(app):
+    return status_of(*app.opened()).warming
+
+
+def set_trap(app, point):
+    plugins = app.folder / "plugins"
+    shutil.copy(Path(__file__).parents[1] / "support" / "warming_traps.py", plugins)
+    with (plugins / "mischief-0.dist-info" / "entry_points.txt").open("a") as entry_points:
+        entry_points.write("warming_traps = warming_traps\n")
+    (app.folder / "warming-trap").write_text(point)
+
+
+def await_trap(app, workers):
+    def caught():
+        assert all(worker.running for worker in workers)
+        return [worker for worker in workers if (app.folder / f"warming-trapped-{worker.id}").exists()]
+
+    return wait_for(caught, "the warming to come to its trap")[0]
+
+
+def start(app, name):
+    return app.spawn("run", "plan.rql", "--instance", name)
+
+
+@pytest.mark.parametrize(("how", "point"), [("start", "caught-up"), ("edit", "halted"), ("store", "grafting")])
+def test_a_kill_in_a_warming_loses_no_record_and_pages_no_one(app, kafka, hook, how, point):
+    """There are 18 records before the rule, 12 while it is cold, and 6 after."""
+    app.plan({"start": BEATS + GROUP, "edit": BEATS + TOTAL.format("5m"), "store": BEATS}[how], partitions=4)
+    set_trap(app, "caught-up")
+    send(app, 1, 2, 3)
+    if how != "start":
+        app.run_to_end()
+    before = len(hook.accepted)
+    if how != "store":
+        app.plan(BEATS + GROUP + TOTAL.format("6m"))
+    workers = [start(app, name) for name in "ab"]
+    app.await_shares(workers)
+    if how == "store":
+        Rules(kafka.address, app.name).install(TOTAL.format("6m"))
+    await_trap(app, workers)
+    send(app, 4, 99)
+    wait_for(lambda: len(hook.accepted) >= before + 6, "the rule that needs no warming")
+    assert {notice["rule"] for notice in hook.accepted[before:]} == {"plain"}
+    assert warming(app) == [*(["rule too_few on services"] if how != "store" else []), "rule total on sites"]
+    assert "waiting for that: rule to" in app.command("status").output
+
+    app.await_deliveries()
+    (app.folder / "warming-trap").write_text(point)
+    for mark in app.folder.glob("warming-trapped-*"):
+        mark.unlink()
+    (victim := await_trap(app, workers)).kill()
+    (app.folder / "warming-trap").unlink()
+    workers[place] = start(app, "ab"[place := workers.index(victim)])
+    wait_for(lambda: warming(app) is None, "the end of the warming")
+    send(app, 5)
+    wait_for(lambda: len(hook.accepted) >= before + 9, "the alerts")
+    for worker in workers:
+        worker.stop()
+
+    firings = app.firings()
+    totals = [(f["record"]["v"], f["index"]) for f in firings if f["rule"] == "total"]
+    # An index counts from the first record that came while any rule was on the stream.
+    expected = {"start": [1, 8, 14], "edit": [0, 19, 26, 32], "store": [1, 8, 14]}[how]
+    assert [index for _, index in totals] == expected
+    assert [v for v, _ in totals][-1] == 5
+    assert sorted(f["rule"] for f in firings if f["rule"] != "total") == ["plain"] * 6
+    assert f"all {len(firings)} firings" in app.command("verify").output
+
+
+PAIR = """DECLARE room STRING KEY, temp DOUBLE STREAM readings TOPIC '$APP.in'
+DECLARE room STRING KEY, wanted DOUBLE STREAM settings TOPIC '$APP.settings'
+DECLARE room STRING KEY, margin DOUBLE TABLE margins TOPIC '$APP.margins'
+SELECT temp - wanted AS excess STREAM drift FROM readings + settings INTO TOPIC '$APP.out'
+SELECT excess - margin AS beyond STREAM judged FROM drift LOOKUP margins ON room
+RULE hot ON judged WHEN beyond > 0 DO ALERT 'hook'
+"""
+
+
+@pytest.mark.parametrize(("flags", "excess"), [((), 10.0), (("--warm-up", "0"), None)])
+def test_a_setpoint_from_long_before_the_first_start_counts(app, kafka, hook, flags, excess):
+    app.plan(PAIR, partitions=2)
+    for topic in ("settings", "margins"):
+        kafka.create(f"{app.name}.{topic}", 1, {"cleanup.policy": "compact"})
+    kafka.send(f"{app.name}.settings", [("a", {"wanted": 20})], timestamp=1_600_000_000_000)
+    kafka.send(f"{app.name}.margins", [("a", {"margin": 5})])
+    app.send([("a", {"temp": 21})])
+    app.run_to_end("--from", "end", *flags)
+    app.send([("a", {"temp": 30})])
+    app.run_to_end()
+    assert [value["excess"] for _, value in app.outputs()] == [excess]
+    assert [notice["record"]["beyond"] for notice in hook.accepted] == ([5] if excess else [])
+    assert f"all {len(hook.accepted)} firings" in app.command("verify").output
