@@ -44,6 +44,7 @@ def first_record(path):
                 "timestamp": ("TIMESTAMP TIME", NOON),
             },
         ),
+        (lines({"level": float("nan")}, {"level": 1.5}), {"level": ("DOUBLE", None)}),
         (
             lines({"id": 7, "readings": [{"at": "2025-03-01T12:00:00Z", "value": "1.5", "xyz": [1, 2]}]}),
             {
@@ -62,7 +63,7 @@ def first_record(path):
             {"Device_ID": ("STRING KEY", "0042"), "Time": ("TIMESTAMP TIME", NOON), "Temp_C": ("DOUBLE", 1.5)},
         ),
     ],
-    ids=["telegraf", "gateway", "odd names", "spreadsheet"],
+    ids=["telegraf", "nan", "gateway", "odd names", "spreadsheet"],
 )
 def test_guesses_from_text(tmp_path, text, expected):
     (tmp_path / "sample").write_text(text)

@@ -107,6 +107,19 @@ def test_a_format_that_gives_the_wrong_values(decoded):
         decode([b"1", b"2"])
 
 
+def test_a_formats_nan_is_an_unreadable_value_and_no_fault_of_its_own():
+    class Floats(Format):
+        name = "FLOATS"
+        encoder = boom
+
+        def decoder(self, fields):
+            return lambda payloads: Decoded([list(map(float, payloads))])
+
+    decode = load_catalog([plugin(formats=Floats())]).formats["FLOATS"].decoder([Field("v", Type.DOUBLE)])
+    decoded = decode([b"1.5", b"nan"])
+    assert (decoded.columns, decoded.refused, list(decoded.unreadable["v"])) == ([[1.5, None]], {}, [1])
+
+
 def test_a_hook_that_returns_the_wrong_kind():
     with pytest.raises(RunError, match=r"outsider failed to register its actions: .*not an instance of Action"):
         load_catalog([plugin(actions=Action)])

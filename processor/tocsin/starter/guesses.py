@@ -102,7 +102,8 @@ def _word(path: Path) -> str:
 
 
 def _guess(path: Path, values: list[Any], has_types: bool) -> Guess | None:
-    """The first likely type that holds every value."""
+    """The first likely type that holds every value. No type holds NaN, so that counts as no value."""
+    values = [None if type(v) in (float, Decimal) and not Decimal(v).is_finite() else v for v in values]
     present = [value for value in values if value is not None]
     if not present:
         return None
