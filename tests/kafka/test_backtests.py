@@ -4,6 +4,7 @@ import json
 import time
 from random import Random
 
+import pytest
 from confluent_kafka import TopicPartition
 
 from tests.backtest.test_report import content
@@ -208,3 +209,26 @@ def test_signals_on_two_topics_line_up(app, kafka):
     plan = check((app.folder / "plan.rql").read_text(), built_in())
     found = backtest_topics(plan, Clients(kafka.address), options=Options(processes=1))
     assert [f.record for some in found for f in some] == [{"x": n, "y": n // 2} for n in range(0, 12_000, 1000)]
+
+
+@pytest.mark.parametrize("minutes", [{"s": 3, "errors": 3}, {"s": 6, "errors": 2}, {"s": 2, "errors": 6}], ids=str)
+def test_two_topics_pair_their_periods_as_two_files_do_whichever_ends_first(app, kafka, minutes):
+    text = f"""{DECLARE}DECLARE k STRING KEY, ts TIMESTAMP STREAM errors TOPIC '$APP.errors' TIME ts
+        SELECT COUNT(*) AS total STREAM l FROM s GROUP BY k EVERY 1m
+        SELECT COUNT(*) AS failed STREAM r FROM errors GROUP BY k EVERY 1m
+        SELECT total, failed STREAM both FROM l + r
+        RULE shown ON both WHEN TRUE EACH DO ALERT 'log'"""
+    app.plan(text, partitions=3)
+    kafka.create(f"{app.name}.errors", 2)
+    start = THEN // 60_000 * 60_000
+    for stream, topic in (("s", app.input), ("errors", f"{app.name}.errors")):
+        times = [start + 60_000 * m + 1000 * n for m in range(minutes[stream]) for n in range(m + 1)]
+        records = [(key, {"k": key, "ts": time, "site": "x", "v": 0}) for time in times for key in "ab"]
+        kafka.send(topic, records)
+        (app.folder / f"{stream}.jsonl").write_text("\n".join(json.dumps(record) for _, record in records))
+
+    files = app.command("backtest", "plan.rql", "--json", "--input=s=s.jsonl", "--input=errors=errors.jsonl").objects
+    assert by_id(app.command("backtest", "plan.rql", "--json").objects) == by_id(files)
+    assert [firing["record"] for firing in files if firing["key"] == {"k": "a"}] == [
+        {"total": m, "failed": min(m, minutes["errors"])} for m in range(1, minutes["s"] + 1)
+    ]

@@ -101,3 +101,20 @@ def test_it_refuses_once_the_start_is_gone(app, kafka, kind):
     log = app.command("verify", code=1).log
     assert "retention has deleted" in log
     assert f"{app.name}.{kind} partition 0" in log
+
+
+def test_it_refuses_an_app_that_began_under_the_first_version(app, kafka):
+    app.plan("DECLARE k STRING KEY, v BIGINT STREAM s TOPIC '$APP.in' RULE r ON s WHEN v DO ALERT 'log'", partitions=1)
+    app.send([("a", {"v": 1})])
+    app.run_to_end()
+    topic, schema = f"{app.name}.journal", fastavro.schema.load_schema(ROOT / "schemas/v1/journal.avsc")
+    entries = app.stored("journal")
+    kafka.delete(topic)
+    kafka.create(topic, 1)
+    for entry in entries:
+        fastavro.schemaless_writer(data := BytesIO(), schema, entry | {"version": 1})
+        kafka.send(topic, [(None, data.getvalue())])
+    refused = app.command("verify", code=1)
+    assert ("began under an earlier release" in refused.log, refused.output) == (True, "")
+    [found] = app.command("explain", f"--app={app.name}", "--key=a", "--json").objects
+    assert (found["outcome"], found["exact"]) == ("fired", False)

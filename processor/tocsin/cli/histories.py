@@ -118,4 +118,4 @@ def topic_history(settings: Settings, period: Period, flags: KafkaFlags, progres
     )
     late = parse_length(flags.late, "--late") if flags.late else math.inf
     options = Options(settings.registry, flags.app, warm_up, late)
-    return TopicHistory(Clients(settings.get("brokers") or "", settings.kafka), period, options, progress)
+    return TopicHistory(Clients(settings.require("brokers"), settings.kafka), period, options, progress)

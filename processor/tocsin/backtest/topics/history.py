@@ -101,6 +101,7 @@ class TopicHistory(History):
         self._ends = patiently(lambda: cluster.readable_ends([*slots, *journal_slots])) | self._ends
         starts = self._starts(cluster, slots)
         holdback = max(root.holdback for trial in trials for flow in trial.plan.flows for root in flow.roots)
+        reorder = max(source.reorder for trial in trials for source in trial.plan.sources)
         return Job(
             trials,
             *self._tables(cluster, trials[0], summary),
@@ -109,7 +110,7 @@ class TopicHistory(History):
             self._group,
             max(topic.partitions for topic in topics.values()),
             {slot: range(starts[slot], self._ends[slot]) for slot in slots},
-            self.period.end + self._options.late + holdback,
+            self.period.end + self._options.late + reorder + holdback,
             self._journal,
             {slot: self._ends[slot] for slot in journal_slots},
             self.sought,

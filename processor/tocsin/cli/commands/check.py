@@ -86,5 +86,5 @@ def _mode(rule: Rule) -> str:
     if rule.throttle:
         mode += f", at most every {format_duration(rule.throttle)}"
     if rule.episodic and any(step.action.alerts for step in rule.steps):
-        mode += ", and resolves"
+        mode += ", and resolves" + (f" after {format_duration(rule.until_hold)}" if rule.until_hold else "")
     return mode if rule.leaves_firing else f"{mode}, leaving no firing"
