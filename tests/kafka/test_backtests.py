@@ -154,12 +154,17 @@ def test_with_an_apps_journal_it_has_the_rows_and_the_idle_time_of_the_live_run(
     wait_for(lambda: len(hook.accepted) == 2, "a firing, and the silence after it")
     kafka.send(limits, [("a", {"most": 8})])
     wait_for(lambda: sum("whole" in e["choice"] for e in app.stored("journal")) == 4, "the new row")
-    app.send([("a", {"ts": THEN + 100, "v": 7}), ("a", {"ts": THEN + 200, "v": 9})])
+    app.send([("a", {"ts": THEN + 1100, "v": 7}), ("a", {"ts": THEN + 1200, "v": 9})])
     wait_for(lambda: len(hook.accepted) == 5, "the next firing and silence")
     worker.stop()
 
     assert app.command("backtest", "plan.rql", "--json", f"--app={app.name}").objects == app.firings()
-    assert [f["record"] for f in app.command("backtest", "plan.rql", "--json").objects] == [{"v": 9, "most": 8}]
+    plain = app.command("backtest", "plan.rql", "--json").objects
+    assert [(f["rule"], f["status"]) for f in plain if f["rule"] == "silent"] == [
+        ("silent", "firing"),
+        ("silent", "resolved"),
+    ]
+    assert [f["record"] for f in plain if f["rule"] == "high"][-1] == {"v": 9, "most": 8}
     app.plan(text.replace("most BIGINT", "least BIGINT, most BIGINT"))
     assert "with other fields" in app.command("backtest", "plan.rql", f"--app={app.name}", code=2).log
 

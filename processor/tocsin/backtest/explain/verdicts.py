@@ -34,6 +34,9 @@ def verdict(version: Version, judgement: Judgement | None, firings: Firings, dou
         if own and judgement and (own.outcome, judgement.time) == (outcome, before.time) and not before.reason:
             return own
         return Verdict(outcome, _without_a_judgement(version, judgement, before, doubted))
+    if own and own.outcome == DID_NOT_FIRE and not doubted and has_ends(rule) and firings.open:
+        # A record out of order can be dated within an episode that had ended by the time it came.
+        return Verdict(STILL_FIRING, f"an episode was open since {format_time(_opened(firings))}; {own.reason}")
     return _held_to_the_topic(rule, judgement, own, firings) if doubted and rule.leaves_firing else own
 
 
@@ -42,7 +45,7 @@ def _held_to_the_topic(
 ) -> Verdict | None:
     """For a judgement that comes after the app's last firing."""
     if has_ends(rule) and firings.open:
-        opened = max(firing.time for firing in firings.open.values())
+        opened = _opened(firings)
         if own and judgement and (own.outcome, judgement.after.opened) == (STILL_FIRING, opened):
             return own
         return Verdict(STILL_FIRING, f"its episode has been open since {format_time(opened)}, {_REPLAY_DIFFERS}")
@@ -52,13 +55,18 @@ def _held_to_the_topic(
     return own
 
 
+def _opened(firings: Firings) -> int:
+    return max(firing.time for firing in firings.open.values())
+
+
 def _without_a_judgement(version: Version, judgement: Judgement | None, firing: Firing, doubted: bool) -> str:
     time = format_time(firing.time)
     if firing.reason:
-        return f"at {time}, with no record: {firing.reason}"
+        return f"at {time}, because {firing.reason}"
     if judgement and judgement.suspended:
         return f"at {time}, once the rule had been warmed and could judge the records that had come meanwhile"
-    if judgement and version.rule.has_timer and firing.status != "resolved" and firing.time > judgement.time:
+    came_later = judgement and (firing.time > judgement.time or not judgement.acted)
+    if came_later and version.rule.has_timer and firing.status != "resolved":
         return f"the condition stood until {time}, when a timer completed the wait"
     return f"at {time}, {_REPLAY_DIFFERS}" if doubted else f"at {time}, on record {firing.index:,}"
 
@@ -79,6 +87,8 @@ class _Reasons:
             outcome, reason = RESOLVED, self._resolved()
         elif judged.acted:
             outcome, reason = FIRED, self._fired()
+        elif judged.occasion == "out of order" and (opened := judged.after.opened) and opened > judged.time:
+            outcome, reason = DID_NOT_FIRE, f"by then a later episode was open, since {format_time(opened)}"
         elif judged.after.opened is not None:
             outcome, reason = STILL_FIRING, self._still_firing(judged.after.opened)
         else:
