@@ -87,8 +87,8 @@ class _Reasons:
             outcome, reason = RESOLVED, self._resolved()
         elif judged.acted:
             outcome, reason = FIRED, self._fired()
-        elif judged.occasion == "out of order" and (opened := judged.after.opened) and opened > judged.time:
-            outcome, reason = DID_NOT_FIRE, f"by then a later episode was open, since {format_time(opened)}"
+        elif (opened := judged.after.opened) is not None and opened > judged.time:
+            outcome, reason = DID_NOT_FIRE, f"when it was judged, a later episode was open, since {format_time(opened)}"
         elif judged.after.opened is not None:
             outcome, reason = STILL_FIRING, self._still_firing(judged.after.opened)
         else:
