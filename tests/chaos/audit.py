@@ -8,17 +8,24 @@ from itertools import zip_longest
 
 import fastavro
 
-from tests.chaos.load import MARK, OUTPUTS, PARTITIONS, PERIOD_MS
+from tests.chaos.load import GRACE_MS, LAST_SITE, MARK, OUTPUTS, PARTITIONS, PERIOD_MS
 from tests.chaos.patience import wait_for
 from tests.chaos.replay import Replay, committed, engine_state, waiting_effects
 from tests.support.counting import by_key
 from tests.support.topics import decode
 from tests.support.workers import files_in
 
+GROUPS = {"tallies": "k", "totals": "site"}
+"""The key of each stream of periods. The second is not the topic's, so its records go through the shuffle."""
+SUSPECT_MS, REPLACED_MS = 5000, 60_000
+"""How far after its arrival a record must be dated to move no clock, and to be dated at its arrival instead."""
+SHUFFLE_WAITS_MS = 28_000
+"""A shuffle waits 30 s for a partition. This leaves a little for the time that a worker takes to see a record."""
+
 
 def await_calm(app, workers):
     """The workers that are left must get through all that there is by themselves."""
-    count = len(_Input(app).records)
+    count = sum(record["site"] != LAST_SITE for record in _Input(app).records)
 
     def shared():
         assert all(worker.running for worker in workers), "a worker has exited"
@@ -26,7 +33,7 @@ def await_calm(app, workers):
 
     def flushed():
         time.sleep(1)
-        return sum(record["n"] for _, record in _output(app, "totals")) + len(_late(app)) >= count
+        return all(sum(r["n"] for _, r in _output(app, name)) + len(_late(app, name)) >= count for name in GROUPS)
 
     try:
         wait_for(shared, "the workers to share the partitions")
@@ -38,17 +45,22 @@ def await_calm(app, workers):
     return []
 
 
-def check(app, hook, say):
+def check(app, hook, written, say):
+    """`written` has the time at which each record was in Kafka, by its partition and offset."""
     source, firings = _Input(app), app.stored("firings")
     outputs = {name: _output(app, name) for name in OUTPUTS}
     dumps, log = files_in(app.folder / "store" / app.name), app.kafka.read(f"{app.name}.state")
     say(
-        f"{len(source.records)} records, {len(_late(app))} of them late; {sum(map(len, outputs.values()))} outputs; "
+        f"{len(source.records)} records, {sum(written[r['place']] - r['time'] > 3000 for r in source.records)} of them "
+        f"over 3 s old when written; late { ({name: len(_late(app, name)) for name in GROUPS}) }; "
+        f"{sum(map(len, outputs.values()))} outputs; "
         f"{len(dumps)} dumps; firings {dict(Counter(firing['rule'] for firing in firings))}; "
         f"{len(hook.accepted)} deliveries and {len(hook.requests) - len(hook.accepted)} refusals; "
         f"{len(log)} state records are left of {sum(app.kafka.ends(f'{app.name}.state').values())} offsets"
     )
     problems = [*_counts(app, source, outputs, firings), *_alerts(app, hook, firings)]
+    for name in GROUPS:
+        problems += _groups(app, source, name, outputs[name], written)
     replay = Replay(app)
     if replay.failure:
         return [*problems, f"replayed firings: {replay.failure}"]
@@ -60,13 +72,20 @@ def check(app, hook, say):
 
 class _Input:
     def __init__(self, app):
-        self.records, self.bad = [], Counter()
+        self.records, self.bad, clocks = [], Counter(), Counter()
         for message in app.kafka.read(app.input):
             record = json.loads(message.value()) | {"k": message.key().decode()}
             if record["v"] == "bad":
                 self.bad[message.partition(), message.offset()] = 1
-            else:
-                self.records.append(record)
+                continue
+            # No fast clock stays wrong for a minute, after which its arrivals would move the partition's.
+            partition, arrival = message.partition(), message.timestamp()[1]
+            if record["ts"] - arrival <= SUSPECT_MS:
+                clocks[partition] = max(clocks[partition], min(record["ts"], arrival))
+            time = arrival if record["ts"] - arrival > REPLACED_MS else record["ts"]
+            self.records.append(
+                record | {"time": time, "clock": clocks[partition], "place": (partition, message.offset())}
+            )
         self.of_key = by_key((record["k"], record) for record in self.records)
         assert len(self.of_key) >= PARTITIONS
 
@@ -110,25 +129,37 @@ def _counts(app, source, outputs, firings):
         {site: [_last(4, vs, n) for n in range(len(vs))] for site, vs in values.items()},
     )
 
-    # Each record is in its group's one flush, or else a dead letter.
-    groups = defaultdict(list)
-    for record in source.records:
-        groups[record["site"], record["ts"] // PERIOD_MS].append(record["v"])
-    for letter in _late(app):
-        record = json.loads(letter["value"])
-        group = groups[json.loads(letter["key"])["site"], letter["timestamp"] // PERIOD_MS]
-        if record["v"] not in group:
-            yield f"counted groups: one dead letter too many: {letter}"
-        else:
-            group.remove(record["v"])
-    yield from _differences(
-        "counted groups",
-        by_key(((site, _period(r["window_start"])), (r["n"], r["total"])) for site, r in outputs["totals"]),
-        {group: [(len(vs), sum(vs))] for group, vs in groups.items() if vs},
-    )
-
     letters = [letter for letter in app.stored("dead-letters") if letter["reason"] != "late"]
     yield from _differences("counted dead letters", Counter((x["partition"], x["offset"]) for x in letters), source.bad)
+
+
+def _groups(app, source, name, flushes, written):
+    """Each record is in its group's one flush, unless it is a dead letter. Only one that may be late can be that."""
+    key, groups, may_be_late = GROUPS[name], defaultdict(list), Counter()
+    for record in (record for record in source.records if record["site"] != LAST_SITE):
+        period = record["time"] // PERIOD_MS
+        groups[record[key], period].append(record["v"])
+        closes = (period + 1) * PERIOD_MS + GRACE_MS
+        left_behind = key != "k" and written[record["place"]] - SHUFFLE_WAITS_MS > closes
+        may_be_late[record[key], period, record["v"]] += record["clock"] > closes or left_behind
+    lost = []
+    for letter in _late(app, name):
+        group, value = (
+            (json.loads(letter["key"])[key], letter["timestamp"] // PERIOD_MS),
+            json.loads(letter["value"])["v"],
+        )
+        may_be_late[*group, value] -= 1
+        if may_be_late[*group, value] < 0:
+            lost.append(letter)
+        if value in groups[group]:
+            groups[group].remove(value)
+    if lost:
+        yield f"counted lateness of {name}: {len(lost)} records should not have been late, such as {lost[0]}"
+    yield from _differences(
+        f"counted groups of {name}",
+        by_key(((group, _period(r["window_start"])), (r["n"], r["total"])) for group, r in flushes),
+        {group: [(len(vs), sum(vs))] for group, vs in groups.items() if vs},
+    )
 
 
 def _alerts(app, hook, firings):
@@ -179,8 +210,8 @@ def _output(app, name):
     return [(m.key().decode(), json.loads(m.value())) for m in app.kafka.read(f"{app.name}.{name}")]
 
 
-def _late(app):
-    return [letter for letter in app.stored("dead-letters") if letter["reason"] == "late"]
+def _late(app, stream):
+    return [letter for letter in app.stored("dead-letters") if (letter["stream"], letter["reason"]) == (stream, "late")]
 
 
 def _marked_in(folder):

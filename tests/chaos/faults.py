@@ -20,6 +20,7 @@ SESSION_SECONDS = 4
 _POINTS = ["before", "records-sent", "offsets-sent", "after"]
 _ON_BROKERS = ["stop_broker", "kill_broker", "freeze_broker"]
 _SECONDS_FOR_A_TRAP = 15
+_SKEWS = [-50 * 365 * 86_400, -3 * 3600, -45, 10, 3600]
 
 
 class Fault(NamedTuple):
@@ -39,6 +40,10 @@ def draw(seed, count, brokers):
         number = random.randrange(WORKERS)
         return Fault(kind, f"worker {number}", (number, *arguments))
 
+    def on_producer(kind, *arguments):
+        partition = random.randrange(PARTITIONS)
+        return Fault(kind, f"producer {partition}", (partition, *arguments))
+
     def seconds(most):
         return round(random.uniform(0.5, most), 1)
 
@@ -52,6 +57,10 @@ def draw(seed, count, brokers):
             Fault("compact", "state", (seconds(10),)),
             Fault("fail_sink", "sink", (seconds(8),)),
             Fault("fail_store", "store", (seconds(8),)),
+            # Some stalls last so long that the shuffle goes on without the partition.
+            on_producer("stall_producer", 4 + seconds(random.choice([16, 16, 45]))),
+            on_producer("slow_producer", random.choice([0.3, 0.8]), 10 + seconds(20)),
+            on_producer("set_clock", random.choice([1, 4]), random.choice(_SKEWS), 4 + seconds(20)),
         ]
         if brokers:
             deck += [Fault(kind, "brokers", (random.randrange(3),)) for kind in random.sample(_ON_BROKERS, 2)]
@@ -63,9 +72,9 @@ def draw(seed, count, brokers):
 class Storm:
     """Each fault mends itself before it returns."""
 
-    def __init__(self, app, hook, brokers, say):
+    def __init__(self, app, load, hook, brokers, say):
         self.problems = []
-        self._app, self._hook, self._brokers, self._say = app, hook, brokers, say
+        self._app, self._load, self._hook, self._brokers, self._say = app, load, hook, brokers, say
         self._installed, self._spawning = set(), Lock()
         self._point_store_at("store")
         self.workers = [self._start(number) for number in range(WORKERS)]
@@ -132,6 +141,17 @@ class Storm:
         with self._brokers[number].frozen():
             time.sleep(10)
         self._bring_back(number)
+
+    def stall_producer(self, partition, seconds):
+        self.slow_producer(partition, 0, seconds)
+
+    def slow_producer(self, partition, speed, seconds):
+        with self._load.paced(partition, speed):
+            time.sleep(seconds)
+
+    def set_clock(self, partition, devices, skew, seconds):
+        with self._load.skewed(partition, devices, skew):
+            time.sleep(seconds)
 
     def compact(self, seconds):
         """Only closed segments are compacted."""

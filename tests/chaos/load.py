@@ -2,6 +2,9 @@
 
 import json
 import time
+from collections import deque
+from contextlib import contextmanager
+from functools import partial
 from random import Random
 from threading import Event, Thread
 
@@ -11,8 +14,10 @@ from tests.support.waiting import PATIENCE
 
 PARTITIONS = 6
 KEYS = [f"key{n}" for n in range(24)]
-MARK, PERIOD_MS = 20, 2000
-OUTPUTS = ["counted", "sites", "totals", "crowds", "alive"]
+MARK, PERIOD_MS, GRACE_MS = 20, 2000, 1000
+LAST_SITE = "last"
+"""That of each partition's last record, which closes all the periods before its own."""
+OUTPUTS = ["counted", "sites", "tallies", "totals", "crowds", "alive"]
 PLAN = f"""
 VAR N = 0
 DECLARE k STRING KEY, ts TIMESTAMP, seq BIGINT, site STRING, v BIGINT STREAM events TOPIC '$APP.in' TIME ts
@@ -34,8 +39,13 @@ SELECT site, COUNT(*) AS n STREAM alive FROM seen GROUP BY site INTO TOPIC '$APP
 SELECT k, seq, v, SUM(v : 4) AS four STREAM sites FROM events PARTITION BY site INTO TOPIC '$APP.sites'
 RULE surge ON sites WHEN four > 330 DO ALERT 'hook', DUMP -4 TO 1
 
+SELECT COUNT(*) AS n, SUM(v) AS total
+STREAM tallies FROM events GROUP BY k EVERY {PERIOD_MS}ms GRACE {GRACE_MS}ms INTO TOPIC '$APP.tallies'
+RULE busy ON tallies WHEN n >= 7 DO ALERT 'hook'
+RULE stuck ON events WHEN v > 80 FOR 2s UNTIL v < 80 FOR 1s DO ALERT 'hook'
+
 SELECT site, COUNT(*) AS n, SUM(v) AS total
-STREAM totals FROM events GROUP BY site EVERY {PERIOD_MS}ms GRACE 1s INTO TOPIC '$APP.totals'
+STREAM totals FROM events GROUP BY site EVERY {PERIOD_MS}ms GRACE {GRACE_MS}ms INTO TOPIC '$APP.totals'
 SELECT site, n, n > 10 AS many STREAM sized FROM totals
 SELECT site, SUM(n : 3) AS three STREAM crowds FROM sized PARTITION BY many INTO TOPIC '$APP.crowds'
 """
@@ -48,13 +58,20 @@ _BEAT_SECONDS = 0.1
 
 
 class Load:
-    """About 50 records a second. Keys fall silent, a few records are bad, and the table changes."""
+    """About 50 records a second. Keys fall silent, a few records are bad, and the table changes.
+
+    Each partition stands for a producer of its own, which a fault can hold up or give a wrong clock.
+    """
 
     def __init__(self, app, seed):
         self._app, self._random = app, Random(seed)
         settings = {"enable.idempotence": True, "message.timeout.ms": 0, "log_level": 0}
         self._producer = Producer({"bootstrap.servers": app.kafka.address} | settings)
         self._sent, self._silent_until = dict.fromkeys(KEYS, 0), dict.fromkeys(KEYS, 0)
+        self.written = {}
+        """By partition and offset: when Kafka confirmed the record, in milliseconds."""
+        self._queues = [deque() for _ in range(PARTITIONS)]
+        self._paces, self._skews, self._furthest = {}, {}, 0
         self._stopping = Event()
         self._thread = Thread(target=self._run, daemon=True)
 
@@ -68,7 +85,25 @@ class Load:
     def __exit__(self, *_):
         self._stopping.set()
         self._thread.join()
+        self._send_what_is_due()
+        time.sleep(max(self._furthest - _now(), 0) / 1000 + (PERIOD_MS + GRACE_MS + 500) / 1000)
+        for key in KEYS[:PARTITIONS]:
+            self._send(key, {"ts": _now(), "seq": self._sent[key], "v": 0, "site": LAST_SITE}, 0)
         assert self._producer.flush(PATIENCE) == 0
+
+    @contextmanager
+    def paced(self, partition, speed):
+        """The producer sends its records in order, at that share of their speed. Afterwards it catches up at once."""
+        self._paces[partition] = _now(), speed
+        yield
+        del self._paces[partition]
+
+    @contextmanager
+    def skewed(self, partition, devices, seconds):
+        """That many of the partition's devices date their records so much later than they should."""
+        self._skews[partition] = dict.fromkeys(KEYS[partition::PARTITIONS][:devices], seconds * 1000)
+        yield
+        del self._skews[partition]
 
     def _run(self):
         random, beat = self._random, 0
@@ -80,25 +115,46 @@ class Load:
                 if random.random() < 0.01:
                     self._silent_until[key] = beat + random.randrange(20, 80)
                 if beat >= self._silent_until[key] and not resting:
-                    self._send(key)
+                    self._make_record(key)
+            self._send_what_is_due()
             if random.random() < 0.03:
                 self._set_limit(random.choice(KEYS))
             self._producer.poll(0)
 
-    def _send(self, key):
-        random, now = self._random, round(time.time() * 1000)
-        record = {"ts": now - random.randrange(300), "seq": self._sent[key], "v": random.randrange(100)}
+    def _make_record(self, key):
+        random, now, skew = self._random, _now(), self._skews.get(_partition_of(key), {}).get(key, 0)
+        record = {"ts": now + skew - random.randrange(300), "seq": self._sent[key], "v": random.randrange(100)}
+        if skew < 60_000:  # A time that is further ahead is replaced by the arrival.
+            self._furthest = max(self._furthest, record["ts"])
         record["site"] = f"site{random.randrange(8)}"
         if random.random() < 0.005:
             record["ts"] = record["v"] = "bad"
         else:
             self._sent[key] += 1
         # With a stamp from the future, the arrival is the worker's wall, which only the journal knows.
-        stamp = now + (600_000 if random.random() < 0.01 else 0)
-        self._producer.produce(self._app.input, json.dumps(record), key, _partition_of(key), timestamp=stamp)
+        stamp_ahead = 600_000 if random.random() < 0.01 and not skew else 0
+        self._queues[_partition_of(key)].append((now, partial(self._send, key, record, stamp_ahead)))
+
+    def _send_what_is_due(self):
+        now = _now()
+        for partition, queue in enumerate(self._queues):
+            start, speed = self._paces.get(partition, (now, 1))
+            while queue and queue[0][0] <= start + (now - start) * speed:
+                queue.popleft()[1]()
+
+    def _send(self, key, record, stamp_ahead):
+        def confirmed(_, message):
+            self.written[message.partition(), message.offset()] = _now()
+
+        options = {"timestamp": _now() + stamp_ahead, "on_delivery": confirmed}
+        self._producer.produce(self._app.input, json.dumps(record), key, _partition_of(key), **options)
 
     def _set_limit(self, key):
         self._producer.produce(f"{self._app.name}.limits", json.dumps({"most": self._random.randrange(94, 100)}), key)
+
+
+def _now():
+    return round(time.time() * 1000)
 
 
 def _partition_of(key):

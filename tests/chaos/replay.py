@@ -75,7 +75,7 @@ def _decoded(records):
         elif value is not None and kind in ("key", "clock"):
             state[f"{partition} {kind} {name}"] = unpack(avro.decode_state(value))
     for (key, cell), parts in chunks.items():
-        state[key][cell] = _in_one_piece(cell, state[key][cell], parts)
+        state[key][cell] = parts if cell.startswith("members:") else _in_one_piece(cell, state[key][cell], parts)
     return state
 
 

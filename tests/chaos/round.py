@@ -19,15 +19,15 @@ def play(kafka, folder, seed, faults, brokers=(), without=None):
     """Gives what is wrong, each line after the name of its check. The workers' logs stay in the folder."""
     with Webhook() as hook, closing(App(kafka, folder)) as app:
         _prepare(app, hook, without)
-        with Load(app, seed):
-            storm = Storm(app, hook, brokers, say)
+        with Load(app, seed) as load:
+            storm = Storm(app, load, hook, brokers, say)
             storm.run(faults)
         kafka.reconnect()
         say("calm")
         problems = audit.await_calm(app, storm.workers)
         for worker in storm.workers:
             storm.stop(worker)
-        return storm.problems + problems + audit.check(app, hook, say)
+        return storm.problems + problems + audit.check(app, hook, load.written, say)
 
 
 def say(text):
