@@ -20,7 +20,8 @@ SESSION_SECONDS = 4
 _POINTS = ["before", "records-sent", "offsets-sent", "after"]
 _ON_BROKERS = ["stop_broker", "kill_broker", "freeze_broker"]
 _SECONDS_FOR_A_TRAP = 15
-_SKEWS = [-50 * 365 * 86_400, -3 * 3600, -45, 10, 3600]
+_SKEWS = [-50 * 365 * 86_400, -3 * 3600, -45], [10, 3600]
+"""In seconds: those of slow clocks, and those of fast ones."""
 
 
 class Fault(NamedTuple):
@@ -58,9 +59,9 @@ def draw(seed, count, brokers):
             Fault("fail_sink", "sink", (seconds(8),)),
             Fault("fail_store", "store", (seconds(8),)),
             # Some stalls last so long that the shuffle goes on without the partition.
-            on_producer("stall_producer", 4 + seconds(random.choice([16, 16, 45]))),
+            on_producer("stall_producer", random.choice([5, 15, 45])),
             on_producer("slow_producer", random.choice([0.3, 0.8]), 10 + seconds(20)),
-            on_producer("set_clock", random.choice([1, 4]), random.choice(_SKEWS), 4 + seconds(20)),
+            *(on_producer("set_clock", random.choice([1, 4]), random.choice(s), 4 + seconds(20)) for s in _SKEWS),
         ]
         if brokers:
             deck += [Fault(kind, "brokers", (random.randrange(3),)) for kind in random.sample(_ON_BROKERS, 2)]

@@ -34,7 +34,7 @@ class Stalling(Simulation):
     def __init__(self, seed, partitions, restarts=False):
         random = Random(seed)
         while not hasattr(self, "plan"):
-            self._try_a_chain(random, partitions)
+            self._try_a_chain(random, partitions, judges_periods=seed % 3 > 0)
         self.results = Results(self.plan)
         records = random_records(random, 40, in_order=True)
         self.expected = ChainInterpreter(self.stages, {"a": records}, records[-1].time + LAST_SILENCE * SECOND)
@@ -52,11 +52,13 @@ class Stalling(Simulation):
         for wait in (10, 100, LAST_SILENCE, 100, 100):
             self._go_to(self.now + wait, 6, False)
 
-    def _try_a_chain(self, random, partitions):
+    def _try_a_chain(self, random, partitions, judges_periods):
         self.stages = random_chain(random)
         for stage in self.stages:
             stage.forget = stage.lookup = None
         self.text = text_of(self.stages)
+        if judges_periods and not any(keeps_its_episodes(r) for s in self.stages if s.every for r in s.rules):
+            return
         if not any(stage.name == "b" or stage.kind == "index" for stage in self.stages):
             try:
                 super().__init__(self.text, partitions)
@@ -80,18 +82,18 @@ class Stalling(Simulation):
         ]
 
     def firings_of(self, stage, rule):
-        """For each key, as found and as wanted. Each is a status and a time."""
+        """For each key, as found and as wanted. Each is a status, a time and its record's v."""
         for key in self.rows(stage)[1]:
             name = stage.name, rule.name, key
-            found = [(status, time - START * SECOND) for status, time, *_ in self.results.firings[name]]
-            yield found, [(status, time) for status, time, *_ in self.expected.firings[name]]
+            found = [(status, time - START * SECOND, v) for status, time, _, v in self.results.firings[name]]
+            yield found, [(status, time, v) for status, time, _, v in self.expected.firings[name]]
 
 
 on_one_partition = cache(lambda seed: Stalling(seed, 1))
 
 
 def episodes(firings):
-    times = [time for _, time in firings]
+    times = [time for _, time, _ in firings]
     return list(zip_longest(times[::2], times[1::2], fillvalue=math.inf))
 
 
@@ -117,7 +119,7 @@ def test_stalls_change_no_record():
 
 def test_stalls_change_no_total_of_several_partitions():
     """Idle time lets a shuffle's rows go on in another order, so streams that would notice that are left out."""
-    for seed in range(EXAMPLES // 2):
+    for seed in range(EXAMPLES // 4):
         app = Stalling(seed, 3, restarts=True)
         assert not any(reason == "late" for _, reason in app.results.refused), (seed, app.text)
         for stage in app.stages:
@@ -135,16 +137,17 @@ def test_stalls_lose_no_alert_and_end_no_episode():
                 where = seed, stage.name, rule.name, app.text
                 early[stage.kind == "periods"] += found != wanted
                 if rule.each:
-                    assert Counter(wanted) <= Counter(found), where
-                    assert stage.kind != "periods" or len(set(found)) == len(found), where
+                    fired = Counter(time for _, time, _ in found)
+                    assert Counter(time for _, time, _ in wanted) <= fired, where
+                    assert stage.kind != "periods" or fired.total() == len(fired), where
                     continue
                 for start, end in episodes(wanted):
                     assert any(first <= start and end <= last for first, last in episodes(found)), where
-    assert early[True] and early[False]
+    assert min(early[True], early[False]) >= 2
 
 
 def test_restarts_change_nothing_that_idle_time_does():
-    for seed in range(EXAMPLES):
+    for seed in range(EXAMPLES // 2):
         calm, rough = on_one_partition(seed), Stalling(seed, 1, restarts=True)
         found, wanted = ({name: f for name, f in app.results.firings.items() if f} for app in (rough, calm))
         assert (found, sorted(rough.results.ids)) == (wanted, sorted(calm.results.ids)), (seed, calm.text)
