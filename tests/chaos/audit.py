@@ -19,6 +19,8 @@ GROUPS = {"tallies": "k", "totals": "site"}
 """The key of each stream of periods. The second is not the topic's, so its records go through the shuffle."""
 SUSPECT_MS, REPLACED_MS = 5000, 60_000
 """How far after its arrival a record must be dated to move no clock, and to be dated at its arrival instead."""
+TRUSTED_MS = 60_000
+"""Such records do move the clock once a partition has had no others for this long."""
 SHUFFLE_WAITS_MS = 28_000
 """A shuffle waits 30 s for a partition. This leaves a little for the time that a worker takes to see a record."""
 
@@ -72,15 +74,18 @@ def check(app, hook, written, say):
 
 class _Input:
     def __init__(self, app):
-        self.records, self.bad, clocks = [], Counter(), Counter()
+        self.records, self.bad, clocks, trusted_from = [], Counter(), Counter(), {}
         for message in app.kafka.read(app.input):
             record = json.loads(message.value()) | {"k": message.key().decode()}
             if record["v"] == "bad":
                 self.bad[message.partition(), message.offset()] = 1
                 continue
-            # No fast clock stays wrong for a minute, after which its arrivals would move the partition's.
             partition, arrival = message.partition(), message.timestamp()[1]
             if record["ts"] - arrival <= SUSPECT_MS:
+                trusted_from.pop(partition, None)
+            else:
+                trusted_from.setdefault(partition, arrival + TRUSTED_MS)
+            if arrival >= trusted_from.get(partition, 0):
                 clocks[partition] = max(clocks[partition], min(record["ts"], arrival))
             time = arrival if record["ts"] - arrival > REPLACED_MS else record["ts"]
             self.records.append(
