@@ -1,5 +1,7 @@
 """`explain --app` tells what the app did."""
 
+import time
+
 import pytest
 
 from tests.support.waiting import wait_for
@@ -110,3 +112,20 @@ def test_it_tells_of_a_period_that_idle_time_judged_early(app, hook, send, ask):
     assert (found["outcome"], found["exact"]) == ("fired", True)
     assert "ahead of its flush" in found["reason"]
     assert found["again"]["when"][0]["values"] == {"n": 2}
+
+
+def test_it_tells_of_what_a_rule_did_with_the_records_that_it_was_warmed_with(app, kafka, hook, send, ask):
+    app.plan(PLAN, partitions=1)
+    now = int(time.time()) - THEN // 1000
+    send(now - 2, 1)
+    app.run_to_end()
+    Rules(kafka.address, app.name).install("RULE many ON s WHEN COUNT(* : 10m) >= 2 DO ALERT 'hook'")
+    send(now - 1, 1)
+    send(now, 1)
+    app.run_to_end()
+
+    [page] = [firing for firing in app.firings() if firing["rule"] == "many"]
+    assert page["time"] == at(now - 1)
+    fired, later = ask("many", "a", now - 1), ask("many", "a", now)
+    assert (fired["outcome"], fired["exact"], fired["before"]) == ("fired", True, page)
+    assert (later["outcome"], "once it was warm" in fired["reason"]) == ("still firing", True)

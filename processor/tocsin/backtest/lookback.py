@@ -15,7 +15,10 @@ def warm_up(plan: Plan) -> float:
 def lookbacks(plan: Plan, unknown: float) -> dict[Rule, float]:
     """`unknown` stands for what isn't measured in time."""
     lookback = Lookback(plan, lambda _: unknown)
-    return {rule: lookback.of_rule(rule) + rule.hold + rule.throttle + _of_dumps(rule) for rule in plan.rules}
+    return {
+        rule: lookback.of_rule(rule) + max(rule.hold, rule.until_hold) + rule.throttle + _of_dumps(rule)
+        for rule in plan.rules
+    }
 
 
 def _of_dumps(rule: Rule) -> float:

@@ -124,7 +124,7 @@ class RuleState:
     ) -> None:
         if self.witness:
             self.witness(number, time, index, row, values)
-        elif not self.fired_early(number, time):
+        elif not (self.rule.is_probe or self.fired_early(number, time)):  # A new probe may have no witness yet.
             self.fire_for(number, time, index, partial(self.contents, row), values, present)
 
     def fire_for(

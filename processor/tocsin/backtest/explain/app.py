@@ -1,5 +1,6 @@
 """Tells what an app did. Its firings topic has the last word, and a replay of its input gives the reasons."""
 
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
@@ -88,10 +89,12 @@ class AppExplainer:
 
     def _exactly(self, trace: Trace, summary: Summary, progress: Progress) -> Firings:
         app = AppReplay(self._cluster, self._names, self._catalog, self._registry, summary, trace)
-        firings = Firings(trace.question)
+        firings, began = Firings(trace.question), time.monotonic()
         for numbers in app.groups:
             for _, outputs in app.run(numbers):
                 progress(None, summary.records)
+                summary.counts["firings"] += sum(fired.listed for fired in outputs.firings)
+                summary.seconds = time.monotonic() - began
                 firings.add(fired.firing for fired in outputs.firings if fired.listed)
         return firings
 
@@ -138,8 +141,8 @@ class AppExplainer:
             place = f"{letter['topic']} partition {letter['partition']} offset {letter['offset']}"
             if isinstance(source := plan.streams.get(letter["stream"]), Source) and source.keys:
                 fields |= self._message_key(source, letter["key"])
-        time = min(max(letter["timestamp"] or 0, 0) * MILLISECOND, TIME_MAX)
-        return Refusal(time, letter["stream"], letter["reason"], fields, place)
+        dated = min(max(letter["timestamp"] or 0, 0) * MILLISECOND, TIME_MAX)
+        return Refusal(dated, letter["stream"], letter["reason"], fields, place)
 
     def _message_key(self, source: Source, key: bytes | None) -> dict[str, Any]:
         decoder = self._key_decoder(source)

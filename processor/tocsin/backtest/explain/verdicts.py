@@ -16,6 +16,8 @@ DID_NOT_FIRE, NO_RECORD = "did not fire", "no record"
 
 _REPLAY_DIFFERS = "as the app's firings topic shows, though the replay does not"
 
+_HALF_WARM = "so the values below, which are from while it was being warmed, may not be those that it saw"
+
 
 class Verdict(NamedTuple):
     outcome: str
@@ -35,7 +37,7 @@ def verdict(version: Version, judgement: Judgement | None, firings: Firings, dou
             return own
         return Verdict(outcome, _without_a_judgement(version, judgement, before, doubted))
     if own and own.outcome == DID_NOT_FIRE and not doubted and has_ends(rule) and firings.open:
-        # A record out of order can be dated within an episode that had ended by the time it came.
+        # A record out of order may come after its episode's end, and a rule that is warmed opens its episodes later.
         return Verdict(STILL_FIRING, f"an episode was open since {format_time(_opened(firings))}; {own.reason}")
     return _held_to_the_topic(rule, judgement, own, firings) if doubted and rule.leaves_firing else own
 
@@ -50,8 +52,11 @@ def _held_to_the_topic(
             return own
         return Verdict(STILL_FIRING, f"its episode has been open since {format_time(opened)}, {_REPLAY_DIFFERS}")
     if own and own.outcome in ((FIRED, RESOLVED, STILL_FIRING) if has_ends(rule) else (FIRED,)):
-        replayed = f"{own.outcome}: {own.reason}"
-        return Verdict(DID_NOT_FIRE, f"the app's firings topic has no such firing, though the replay says {replayed}")
+        return Verdict(
+            DID_NOT_FIRE,
+            f"the app's firings topic has no such firing, though the replay says {own.outcome} ({own.reason}); "
+            "the app may have had other records or another rule then, or may not have come that far",
+        )
     return own
 
 
@@ -64,7 +69,9 @@ def _without_a_judgement(version: Version, judgement: Judgement | None, firing: 
     if firing.reason:
         return f"at {time}, because {firing.reason}"
     if judgement and judgement.suspended:
-        return f"at {time}, once the rule had been warmed and could judge the records that had come meanwhile"
+        return f"at {time}; it judged this record once it was warm, {_HALF_WARM}"
+    if judgement is None and not doubted:
+        return f"at {time}, on a record from before the rule began, which it was warmed with"
     came_later = judgement and (firing.time > judgement.time or not judgement.acted)
     if came_later and version.rule.has_timer and firing.status != "resolved":
         return f"the condition stood until {time}, when a timer completed the wait"
@@ -81,8 +88,7 @@ class _Reasons:
     def verdict(self) -> Verdict:
         judged = self._judged
         if judged.suspended:
-            outcome, reason = DID_NOT_FIRE, "the rule was being warmed, and judged this record only afterwards"
-            outcome = outcome if judged.after.opened is None else STILL_FIRING
+            outcome, reason = DID_NOT_FIRE, f"it judged this record once it was warm, {_HALF_WARM}"
         elif judged.acted and judged.before.opened is not None and judged.after.opened is None:
             outcome, reason = RESOLVED, self._resolved()
         elif judged.acted:
