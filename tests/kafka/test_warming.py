@@ -117,3 +117,43 @@ def test_a_setpoint_from_long_before_the_first_start_counts(app, kafka, hook, fl
     assert [value["excess"] for _, value in app.outputs()] == [excess]
     assert [notice["record"]["beyond"] for notice in hook.accepted] == ([5] if excess else [])
     assert f"all {len(hook.accepted)} firings" in app.command("verify").output
+
+
+def test_check_says_what_an_edit_would_do_and_a_renamed_rule_keeps_its_alert(app, kafka, hook):
+    old = """VAR seen = 0
+    DECLARE k STRING KEY, site STRING, v BIGINT STREAM s TOPIC '$APP.in'
+    INDEX pods ON s TTL 10m
+    RULE high ON s WHEN MAX(v : 5m) > 0 AND MIN(v : 1h) > 0 DO ALERT 'hook'
+    RULE last ON s WHEN v > 0 DO ALERT 'hook'
+    RULE gone ON s WHEN v > 1 DO ALERT 'hook'
+    RULE count ON s WHEN TRUE DO SET ?seen = ?seen + 1
+    """
+    app.plan(old, partitions=2)
+    send(app, 1)
+    app.send([("a", {"site": "x", "v": 2})])
+    app.run_to_end()
+    Rules(kafka.address, app.name).install("RULE stored ON s WHEN site = 'y' EACH DO ALERT 'log'")
+    new = old.replace("v : 5m", "v : 6m").replace("RULE last", "RULE latest RENAMED FROM last")
+    app.plan(new.replace("RULE gone", "RULE other") + GROUP)
+    told = app.command("check", "plan.rql", "--app", app.name).output.partition(f"to {app.name}, this plan:\n")[2]
+    assert sorted(" ".join(line.split()) for line in told.splitlines()) == [
+        "delays rule high on s, until that is warm",
+        "delays rule too_few on services, until that is warm",
+        "drops the window MAX(v : 5m) on s",
+        "keeps the episodes of rule high on s",
+        "keeps the episodes of rule last on s, as latest",
+        "keeps the index pods",
+        "keeps the variable ?seen",
+        "keeps the window MIN(v : 1h) on s",
+        "reads 1h of s",
+        "resolves the episodes of rule gone on s (1 open alert); RULE other RENAMED FROM gone would keep them",
+        "warms the live groups of services",
+        "warms the window MAX(v : 6m) on s",
+    ]
+    before = len(hook.accepted)
+    app.send([("b", {"site": "x", "v": 0})])
+    app.run_to_end()
+    ends = [(notice["status"], notice["rule"], notice["key"]["k"]) for notice in hook.accepted[before:]]
+    assert sorted(ends) == [("resolved", "gone", "a"), ("resolved", "high", "b"), ("resolved", "last", "b")]
+    app.plan(old.replace("site STRING, ", ""))
+    assert "the stored rule stored doesn't suit" in app.command("check", "plan.rql", "--app", app.name, code=2).log

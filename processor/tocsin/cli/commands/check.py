@@ -1,9 +1,14 @@
 """`tocsin check`"""
 
 from collections.abc import Iterator
+from typing import Annotated
+
+import typer
 
 from tocsin.cli import printing
-from tocsin.cli.arguments import PlanPath, load_plan
+from tocsin.cli.arguments import Brokers, Config, PlanPath, load_plan
+from tocsin.cli.settings import Settings, load_settings
+from tocsin.errors import UsageError
 from tocsin.language.kept_keys import kept_for_good
 from tocsin.language.plan import Plan
 from tocsin.language.relations import Index, Inlet, LiveGroups, LookedUp, Periods
@@ -13,9 +18,37 @@ from tocsin.language.streams import Column, Select, Stream
 from tocsin.plugin import format_duration
 
 
-def check(plan: PlanPath) -> None:
+def check(
+    plan: PlanPath,
+    app: Annotated[
+        str | None, typer.Option("--app", metavar="NAME", help="Say what deploying it would do to this app's state.")
+    ] = None,
+    warm_up: Annotated[
+        str | None, typer.Option(metavar="DURATION|all|0", help="As the workers would be given.")
+    ] = None,
+    brokers: Brokers = None,
+    config: Config = None,
+) -> None:
     """Show a plan's mistakes, or else its streams and rules."""
-    printing.say(*_describe(load_plan(plan)))
+    if app is None and (warm_up or brokers or config):
+        raise UsageError("--warm-up, --brokers and --config are for checking an edit: give --app too")
+    checked = load_plan(plan)
+    edit = _describe_edit(checked, load_settings(config, brokers=brokers, app=app, warm_up=warm_up)) if app else []
+    printing.say(*_describe(checked), *edit)
+
+
+def _describe_edit(plan: Plan, settings: Settings) -> list[str]:
+    from tocsin.operations.edit import Edit
+    from tocsin.server.queries.updater import answer_once
+
+    cluster, names = settings.open_app()
+    edit = Edit.of_app(cluster, names, plan, settings.warm_up)
+    query = 'SELECT "stream", "rule", COUNT(*) AS n FROM "@alerts" GROUP BY "stream", "rule"'
+    rows = answer_once(cluster, names, plan.catalog, settings.registry, query)["rows"] if edit.resolved else []
+    lines = list(edit.describe({(row["stream"], row["rule"]): row["n"] for row in rows}))
+    width = max((len(verb) for verb, _ in lines), default=0)
+    heading = f"deployed to {names.app}, this plan" + (":" if lines else " changes no state")
+    return [heading, *(f"    {verb:<{width}}  {what}" for verb, what in lines)]
 
 
 def _describe(plan: Plan) -> Iterator[str]:

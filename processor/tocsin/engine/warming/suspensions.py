@@ -7,7 +7,7 @@ import msgspec
 from tocsin.engine.warming.cuts import Cut
 from tocsin.language.plan import Plan
 from tocsin.language.warming.dependents import dependents, readers
-from tocsin.language.warming.parts import Part
+from tocsin.language.warming.parts import Part, to_warm
 
 ALL = 2**62
 """The warm-up that reads all that is retained."""
@@ -56,8 +56,7 @@ class Suspensions(msgspec.Struct):
     def add(self, origin: str, plan: Plan, new: Suspension) -> bool:
         """Works out who waits for it. It is left out, and the answer is False, if it changes nothing."""
         earlier = self.by_origin.get(origin, [])
-        # Without a warm-up, a rule with no FOR has nothing to look back at.
-        parts = [p for p in new.parts if p.kind != "episodes" or new.warm_up] if new.warm_up != 0 else []
+        parts = to_warm(new.parts, new.warm_up)
         if not (parts or earlier):
             return False
         waiting = dependents(plan, set(parts))

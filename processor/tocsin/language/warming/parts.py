@@ -1,6 +1,6 @@
 """The parts of a plan's state that input can fill again. To compare two plans' parts tells what an edit makes cold."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
@@ -47,12 +47,19 @@ def parts_of(plan: Plan) -> dict[Part, Holder]:
 def new_parts(old: Plan | None, new: Plan) -> dict[Part, Holder]:
     """Those of the new plan that the old one has not built, and that can be warmed."""
     built, warmable = parts_of(old) if old else {}, warmable_spaces(new)
+    return {p: holder for p, holder in parts_of(new).items() if p.space in warmable and not is_built(p, holder, built)}
 
-    def is_built(part: Part, rule: Rule | None) -> bool:
-        renamed = rule and rule.renamed_from and part._replace(name=replace(rule, name=rule.renamed_from).id)
-        return part in built or renamed in built
 
-    return {p: holder for p, holder in parts_of(new).items() if p.space in warmable and not is_built(p, holder.rule)}
+def is_built(part: Part, holder: Holder, built: Container[Part]) -> bool:
+    """Whether it is among an earlier plan's parts, if only under its rule's former name."""
+    if part not in built and holder.rule and holder.rule.renamed_from:
+        part = part._replace(name=replace(holder.rule, name=holder.rule.renamed_from).id)
+    return part in built
+
+
+def to_warm(new: Iterable[Part], warm_up: int | None) -> list[Part]:
+    """A warm-up of 0 turns warming off. With none given, a rule that has no FOR has no past to look at."""
+    return [part for part in new if part.kind != "episodes" or warm_up] if warm_up != 0 else []
 
 
 def windows_of(plan: Plan, name: str) -> list[Part]:

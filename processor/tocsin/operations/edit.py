@@ -1,0 +1,119 @@
+"""What an edit of an app's plan would do to its state, before it is deployed."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from tocsin.backtest.wording import Wording, counted, spell_length
+from tocsin.engine.warming.suspensions import ALL
+from tocsin.kafka.cluster import Cluster, patiently
+from tocsin.kafka.logs.deployments import DeploymentLog
+from tocsin.kafka.logs.rules import PlansByEpoch
+from tocsin.kafka.topics import Names, app_topic
+from tocsin.language.check_stored import definition
+from tocsin.language.plan import Plan
+from tocsin.language.relations import LiveGroups, Periods
+from tocsin.language.rules import Rule
+from tocsin.language.warming.dependents import dependents
+from tocsin.language.warming.parts import Holder, Part, is_built, parts_of, to_warm, warmable_spaces
+from tocsin.language.warming.reach import reach
+from tocsin.runner.stored_rules import StoredRules
+
+
+@dataclass(frozen=True)
+class Edit:
+    """Both plans have the app's stored rules."""
+
+    old: Plan
+    new: Plan
+    warm_up: int | None
+
+    @staticmethod
+    def of_app(cluster: Cluster, names: Names, plan: Plan, warm_up: int | None) -> "Edit":
+        """Raises UsageError if the workers would refuse the plan for the sake of a stored rule."""
+        app_topic(cluster, names, names.plans)
+        deployed = patiently(DeploymentLog(cluster, names).catch_up)
+        rules = StoredRules(cluster, names, plan, deployed.actions)
+        old = PlansByEpoch(deployed.plan(plan.catalog), rules.log, deployed.actions).plan_at()
+        return Edit(old, rules.plan_at(len(rules.log.changes)), warm_up)
+
+    @cached_property
+    def resolved(self) -> list[Rule]:
+        """The old plan's rules whose open episodes would be ended."""
+        kept = {
+            (flow.space, rule.stream.name, name)
+            for flow in self.new.flows
+            for rule in flow.rules
+            for name in (rule.name, rule.renamed_from)
+            if rule.episodic
+        }
+        lasting = [(flow.space, rule) for flow in self.old.flows for rule in flow.rules if rule.episodic]
+        return [rule for space, rule in lasting if (space, rule.stream.name, rule.name) not in kept]
+
+    def describe(self, open_alerts: Mapping[tuple[str, str], int]) -> Iterator[tuple[str, str]]:
+        """Gives each verb with what it applies to. `open_alerts` counts them by stream and rule."""
+        before, after = parts_of(self.old), parts_of(self.new)
+        added = [part for part, holder in after.items() if not is_built(part, holder, before)]
+        warmable = warmable_spaces(self.new)
+        cold = to_warm([part for part in added if part.space in warmable], self.warm_up)
+        old, new = _labels(self.old, before), _labels(self.new, after)
+        verbs = dict.fromkeys(filter(None, new.values()), "keeps")
+        verbs |= {label: "starts empty" for part in added if (label := new[part])}
+        verbs |= {label: "warms" for part in cold if (label := new[part])}
+        staying = {part[:3] for part in after}
+        dropped = [label for part, label in old.items() if label and part[:3] not in staying and label not in verbs]
+        lines = [*((verb, label) for label, verb in verbs.items()), *self._of_variables(), *self._of_rules(open_alerts)]
+        lines += [("drops", label) for label in dict.fromkeys(dropped)]
+        order = ["keeps", "warms", "starts empty", "drops", "resolves"]
+        yield from sorted(lines, key=lambda line: order.index(line[0]))
+        waiting = dependents(self.new, set(cold))
+        yield from (("delays", f"{id}, until that is warm") for id in sorted(waiting))
+        for source, lengths in reach(self.new, set(cold), waiting).items():
+            length = self.warm_up if self.warm_up and lengths.needed < math.inf else lengths.useful
+            yield (
+                "reads",
+                f"all that is retained of {source}" if length >= ALL else f"{spell_length(length)} of {source}",
+            )
+
+    def _of_variables(self) -> Iterator[tuple[str, str]]:
+        old, new = (
+            {(flow.space, plan.variables[name].cell_name): name for flow in plan.flows for name in flow.variable_users}
+            for plan in (self.old, self.new)
+        )
+        for cell, name in (old | new).items():
+            yield "drops" if cell not in new else "keeps" if cell in old else "starts empty", f"the variable ?{name}"
+
+    def _of_rules(self, open_alerts: Mapping[tuple[str, str], int]) -> Iterator[tuple[str, str]]:
+        old = {(rule.stream.name, rule.name) for rule in self.old.rules}
+        renamed = {(r.stream.name, r.renamed_from): f", as {r.name}" for r in self.new.rules if r.renamed_from}
+        newcomers = {
+            definition(r): r for r in self.new.rules if (r.stream.name, r.name) not in old and not r.renamed_from
+        }
+        for rule in (rule for rule in self.old.rules if rule.episodic):
+            names = rule.stream.name, rule.name
+            if rule not in self.resolved:
+                yield "keeps", f"the episodes of {rule.id}{renamed.get(names, '')}"
+                continue
+            twin = newcomers.get(definition(rule))
+            hint = f"; RULE {twin.name} RENAMED FROM {rule.name} would keep them" if twin else ""
+            yield "resolves", f"the episodes of {rule.id} ({counted(open_alerts.get(names, 0), 'open alert')}){hint}"
+
+
+def _labels(plan: Plan, parts: Mapping[Part, Holder]) -> dict[Part, str | None]:
+    """None for a part that is told of with its rule or its group."""
+    wordings = {
+        stream: Wording(plan, stream) for stream in {holder.stream for holder in parts.values() if holder.window}
+    }
+
+    def label(part: Part, holder: Holder) -> str | None:
+        stream = holder.stream
+        if holder.window:
+            return f"the window {wordings[stream](holder.window)} on {stream.title}"
+        if isinstance(stream, Periods | LiveGroups):
+            return f"the {'open periods' if part.kind == 'periods' else 'live groups'} of {stream.owner}"
+        if part.kind == "partner":
+            return f"the right side of {' + '.join(side.title for side in stream.inputs)}"
+        return f"the index {stream.name}" if part.kind == "entry" else None
+
+    return {part: label(part, holder) for part, holder in parts.items()}
