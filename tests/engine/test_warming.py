@@ -1,6 +1,7 @@
 """Starts, edits and stored rules that don't page, on a fake clock."""
 
 import random
+from collections import Counter
 
 import pytest
 
@@ -149,6 +150,8 @@ PLANS = [
         "v > 30 EACH",
     ),
     ("INDEX i ON s TTL 7s\n", "SELECT SUM(v) AS v STREAM r FROM i GROUP BY site", "v > 12 FOR 2s"),
+    ("", "SELECT SUM(v) AS v STREAM r FROM s GROUP BY ROLLUP(site, k) EVERY 20s GRACE 2s", "v > LAG(v : 1) EACH"),
+    ("SELECT v STREAM low FROM s WHERE v < 3\n", "SELECT s.v - low.v AS v STREAM r FROM s + low", "v > 7 EACH"),
     ("", "INDEX r ON s TTL 9s", "expired EACH"),
     ("", "INDEX r ON s TTL 9s", "v > 5 AND NOT expired FOR 3s"),
 ]
@@ -160,7 +163,7 @@ def test_a_warmed_rule_judges_as_one_that_was_there_all_along(before, added, con
     chance = random.Random(condition + how)
     keys = {key: chance.choice("xy") for key in "abcdef"}
     records = [
-        (t, k, t, site, chance.randrange(11)) for t in range(500) for k, site in keys.items() if chance.random() < 0.2
+        (t, k, t, site, chance.randrange(11)) for t in range(400) for k, site in keys.items() if chance.random() < 0.2
     ]
     rule, start, partitions = f"RULE r ON r WHEN {condition} {ALERT}", chance.randrange(200, 230), chance.choice([1, 3])
     plan, warm = f"{SITES}{before}{added}\n", start + chance.choice([1, 40])
@@ -169,14 +172,36 @@ def test_a_warmed_rule_judges_as_one_that_was_there_all_along(before, added, con
     app = WarmedApp({"start": plan + rule, "edit": SITES + before, "store": plan}[how], partitions).send(records)
     app = app.start_at(start, 150) if how == "start" else app.run(start)
     app = app.edit(plan + rule, 150) if how == "edit" else app.store(rule, warm_up=150) if how == "store" else app
-    app.run(warm, restarts=[start + 20]).warm().run(500, restarts=[warm + 1])
+    app.run(warm, restarts=[start + 20]).warm().run(400, restarts=[warm + 1])
 
     def after(app, first):
         """Around the start, rows on their way through a shuffle differ, and an open alert opens then."""
-        return sorted(page[:3] for page in app.pages[first:] if start + 10 < page[2] < 450)
+        return Counter(page[:-1] for page in app.pages[first:] if start + 10 < page[-2] < 360)
 
-    assert after(app, 0) == after(all_along.run(500), settled)
+    assert after(app, 0) == after(all_along.run(400), settled)
     assert len(after(app, 0)) > 1
+
+
+@pytest.mark.parametrize("partitions", [1, 4])
+@pytest.mark.parametrize("source", [SITES, SITES.replace("TIME ts", "TIME ts REORDER 5s")])
+def test_an_edit_judges_every_record_and_flushes_every_period_once_though_rows_are_in_the_shuffle(source, partitions):
+    plan = source + BY_SITE + "RULE r ON r WHEN COUNT(* : {0}) > 0 EACH DO ALERT 'log'\n"
+    plan += "SELECT SUM(v) AS v{1} STREAM g FROM s GROUP BY site EVERY 10s GRACE 8s INTO TOPIC 'g'"
+    records = [(t, key, t, "x", 1) for t in range(200) for key in "abcdef"]
+    app = WarmedApp(plan.format("20s", ""), partitions).send(records).run(95)
+    app.edit(plan.format("21s", ", COUNT(*) AS n")).run(125).warm().run(200)
+    assert sorted(time for _, time in app.firings("fired") if time < 180) == [t for t in range(180) for _ in range(6)]
+    assert {start: v for start, v in app.totals("g", "v").items() if start < 170} == {
+        t: [60] for t in range(0, 170, 10)
+    }
+    assert {row["n"] for row in app.streams["g"] if "n" in row} == {60}
+
+
+def test_a_window_on_a_signal_is_warmed_and_its_records_keep_their_numbers():
+    plan = READINGS.replace("STREAM s", "STREAM s, 1") + f"RULE other ON s WHEN v < 0 {ALERT}"
+    app = WarmedApp(plan).send(steady("a", 60, lambda _, t: float(t), step=1))
+    app.run(30).store(f"RULE r ON s WHEN SUM(v : 10) IN (265, 405) EACH {ALERT}").run(40).warm().run(60)
+    assert [(firing.index, firing.record["v"]) for firing in app.fired] == [(31, 31), (45, 45)]
 
 
 def cold(old, new):

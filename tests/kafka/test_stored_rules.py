@@ -1,6 +1,7 @@
 """Rules that change while two workers run."""
 
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 
 import pytest
 
@@ -162,7 +163,7 @@ def test_rules_judge_all_that_follows_and_no_backlog_through_a_kill(app, kafka, 
     assert f"all {len(firings)} firings" in app.command("verify").output
 
 
-def test_only_a_new_condition_or_a_new_life_resets_and_an_archive_leaves_no_state(app, kafka, hook):
+def test_only_a_new_life_resets_a_window_and_an_archive_leaves_no_state(app, kafka, hook):
     def feed(*values):
         """All at one time, so that only the generation can tell ids apart."""
         app.send((key, {"t": "2024-01-01T00:00:00Z", "v": v}) for v in values for key in KEYS)
@@ -177,23 +178,23 @@ def test_only_a_new_condition_or_a_new_life_resets_and_an_archive_leaves_no_stat
     rules = opened(kafka, app)
     hook.answers.append((400, {}))  # One is set aside, and holds up no other.
     feed(1)
-    rules.install(rule.format(0, "a"))
+    rules.install(rule.format(0, "a"), warm_up=timedelta(0))
     feed(2)
     rules.update(rule.format(0, "b"))
     feed(3)
     rules.update(rule.format(1, "b"))
     feed(4, 5)
-    wait_for(lambda: len(hook.requests) == 2 * len(KEYS), "the alerts")
+    wait_for(lambda: len(hook.requests) == 3 * len(KEYS), "the alerts")
     assert windows() == len(KEYS)
     rules.archive("two")
     wait_for(lambda: windows() == 0, "the rule's state to go")
     feed(6)
-    rules.install(rule.format(0, "b"))
+    rules.install(rule.format(0, "b"), warm_up=timedelta(0))
     feed(7, 8)
-    wait_for(lambda: len(hook.accepted) == 3 * len(KEYS) - 1, "the alerts of the new life")
+    wait_for(lambda: len(hook.accepted) == 4 * len(KEYS) - 1, "the alerts of the new life")
 
     firings = app.firings()
-    expected = [(3, 2)] * len(KEYS) + [(5, 3)] * len(KEYS) + [(8, 5)] * len(KEYS)
+    expected = sorted([(3, 2), (4, 3), (5, 3), (8, 5)] * len(KEYS))
     assert sorted((firing["record"]["v"], firing["rule_version"]) for firing in firings) == expected
     assert len({firing["id"] for firing in firings}) == len(firings)
 

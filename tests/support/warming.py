@@ -160,7 +160,7 @@ class WarmedApp(Simulation):
 
 
 class _Past:
-    """It gives no more history than the rules' durations add up to."""
+    """It gives no more history than the rules' durations add up to, and the two seconds that a shuffle may take."""
 
     def __init__(self, plan, standings, logs):
         self._plan, self._logs, self._positions = plan, logs, {}
@@ -168,7 +168,7 @@ class _Past:
         for number, standing in enumerate(standings):
             for source in (source.name for source in plan.sources):
                 first = standing.suspensions.by_origin[source][0]
-                since = first.time - max(reaches[source].useful, first.warm_up or 0)
+                since = first.time - max(reaches[source].useful, first.warm_up or 0) - micros(2)
                 self._positions[number, source] = sum(sent < since for sent, *_ in logs[number, source])
 
     def inputs(self, partition, cuts):

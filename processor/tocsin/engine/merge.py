@@ -56,6 +56,10 @@ class Lane:
     status: SenderStatus = field(default_factory=lambda: SenderStatus(0))
     place: tuple[int, int] = (0, 0)
     """The rows before this offset, and this many of the parcel there, are in hand or taken."""
+    last: tuple[int, int] = (NO_CLOCK, 0)
+    """The clock of the last row taken, and how many had that clock. It finds the same row in a replay of the sender."""
+    stop: tuple[int, int] | None = None
+    """In such a replay: the last row to take for now."""
 
     @property
     def reach(self) -> int:
@@ -73,13 +77,27 @@ class Lane:
             held = self.held[0]
             end = (bisect_right if inclusive else bisect_left)(held.rows, clock, held.next, key=_clock)
             end = end if most is None else min(end, held.next + max(most - self.taken - len(rows), 0))
+            end = self._within_stop(held, end)
             rows += held.rows[held.next : end]
+            if end > held.next:
+                newest = held.rows[end - 1][0]
+                count = end - bisect_left(held.rows, newest, held.next, end, key=_clock)
+                self.last = newest, count + self._taken_at(newest)
             held.next = end
             if end < len(held.rows):
                 break
             self.held.popleft()
         self.taken += len(rows)
         return rows
+
+    def _taken_at(self, clock: int) -> int:
+        return self.last[1] if self.last[0] == clock else 0
+
+    def _within_stop(self, held: _Held, end: int) -> int:
+        if self.stop is None:
+            return end
+        first, past = (find(held.rows, self.stop[0], held.next, key=_clock) for find in (bisect_left, bisect_right))
+        return min(end, past, first + max(self.stop[1] - self._taken_at(self.stop[0]), 0))
 
 
 class Merge:
@@ -197,6 +215,7 @@ class Merge:
         for root, lanes in self.lanes.items():
             for lane, (clock, taken, *place) in zip(lanes, saved[1].get(root, ()), strict=False):
                 lane.clock, lane.taken, lane.place = clock, taken, (place[0], place[1])
+                lane.last = (place[2], place[3]) if place[2:] else (self.clock, _LAST)  # Version 1 has none.
 
     def _first_as_of(self, due: int) -> tuple[int, int, int] | None:
         """The clock, the lane and the arrival of the first row that is to see the tables as of that time or later."""
@@ -239,6 +258,6 @@ class Merge:
 def _saved(lane: Lane) -> tuple[int, ...]:
     """Its clock is that of the place, since the rows after it will have to be read again."""
     if not lane.held:
-        return lane.clock, lane.taken, *lane.place
+        return lane.clock, lane.taken, *lane.place, *lane.last
     held = lane.held[0]
-    return held.rows[held.next][0], lane.taken, held.offset, held.next
+    return held.rows[held.next][0], lane.taken, held.offset, held.next, *lane.last

@@ -4,12 +4,10 @@ First it reads history, with no actions. At the cut where the app suspended a ru
 on it takes down the rule's verdicts. It ends at a cut where the app has halted, and gives a graft for each partition.
 """
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Protocol
 
 from tocsin.compiler.runtime import Table
-from tocsin.engine.departures import Row
 from tocsin.engine.engine import Engine
 from tocsin.engine.lookups import LookupTable
 from tocsin.engine.records import END_OF_TIME, NO_CLOCK
@@ -71,7 +69,7 @@ class Backfill:
             self._meet(cuts, woken)
 
     def read_to(self, cuts: Sequence[Cuts], exactly: bool = False) -> Iterator[None]:
-        """With `exactly`, no shuffled space goes past the clock of its cut."""
+        """With `exactly`, a shuffled space takes only the rows that it had had at its cut."""
         for partition, own in zip(self._partitions, cuts, strict=True):
             partition.begin(self._past, own, exactly)
         for _ in Driver(self._partitions, seconds=0.05).run(closes=False):
@@ -119,8 +117,7 @@ class _SidePartition(Partition):
         self._unread: set[str] = set()
         self._followed: dict[str, int] = {}
         self._bounds: dict[str, int] = {}
-        self._beyond: defaultdict[str, list[Row]] = defaultdict(list)
-        """The rows that the merges have let go, and that lie past those bounds."""
+        """The clocks that shuffled spaces may not pass for now."""
 
     def begin(self, past: Past, cuts: Cuts, exactly: bool) -> None:
         engine, self._past, self._cuts = self._engine, past, cuts
@@ -129,6 +126,11 @@ class _SidePartition(Partition):
             engine.arrive(origin, TIME_MIN)  # A key's first row waits for no record.
         self._unread = {source for source in engine.sources if source in cuts and engine.reads(source)}
         self._bounds = {name: cut.clock for name, cut in cuts.items() if exactly and cut.clock > NO_CLOCK}
+        for name, merge in engine.shuffle.merges.items():
+            for root, lanes in merge.lanes.items():
+                stops = cuts[name].taken.get(root) if name in self._bounds else None
+                for sender, lane in enumerate(lanes):
+                    lane.stop = stops[sender] if stops else None
         for origin, cut in cuts.items():
             for space in spaces_of(engine, origin):
                 space.hold(cut.spaces[space.name].limit if space.name in cut.spaces else END_OF_TIME)
@@ -162,9 +164,7 @@ class _SidePartition(Partition):
         for space in shuffle.spaces:
             if (merge := shuffle.merges.get(space.name)) and only in (None, space.name):
                 bound, due = self._bounds.get(space.name, END_OF_TIME), self._engine.views.next_due(space.name)
-                rows = self._beyond[space.name] + merge.release(None, due)
-                self._beyond[space.name] = [row for row in rows if row[0] > bound]
-                rows = [row for row in rows if row[0] <= bound]
+                rows = merge.release(None, due)
                 shuffle.run(space, rows, min(merge.clock, bound))
                 moved |= bool(rows)
         return moved

@@ -30,6 +30,8 @@ class Cut(msgspec.Struct):
     clock: int = NO_CLOCK
     present: int = NO_CLOCK
     spaces: dict[str, SpaceTime] = {}
+    taken: dict[str, list[tuple[int, int]]] = {}
+    """For each root of a shuffled space: the last row of each sender that it has had. See `Lane.last`."""
     skipped_before: int | None = None
     """For a topic that the app begins to read here: the wall time before which it skips the records."""
 
@@ -54,7 +56,12 @@ def cut_of(engine: Engine, origin: str, offset: int = 0) -> Cut:
     }
     if source := engine.sources.get(origin):
         return Cut(offset, source.clock, source.present, spaces)
-    return Cut(clock=engine.shuffle.merges[origin].clock, spaces=spaces)
+    merge = engine.shuffle.merges[origin]
+    # A sender that has sent nothing so far has no row to come that lies before the merge's clock.
+    taken = {
+        root: [each.last if each.taken else (merge.clock, 0) for each in lanes] for root, lanes in merge.lanes.items()
+    }
+    return Cut(clock=merge.clock, spaces=spaces, taken=taken)
 
 
 def catch_up(engine: Engine, origin: str, cut: Cut) -> None:

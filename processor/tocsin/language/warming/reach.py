@@ -39,7 +39,7 @@ def reach(plan: Plan, cold: Collection[Part], suspended: Collection[str]) -> dic
         own = [lookback.of_stream(stream) + lookback.of_expressions(expressions) + hold for lookback in lookbacks]
         whole = {source for each in upstream(stream) for source in _read_whole(each)}
         for source in stream.sources:
-            lengths = [math.inf] * 2 if source in whole else own
+            lengths = [math.inf] * 2 if source in whole else [length + source.reorder for length in own]
             found[source.name] = Reach(*map(max, lengths, found.get(source.name, lengths)))
     return found
 

@@ -27,7 +27,8 @@ class ColdState:
         self._uncut: list[tuple[str, Suspension]] = []
         self._skipped: dict[str, int] = {}
         """For the topics that the partition begins to read past their start: the time at which it does."""
-        if app.deployed and saved["plan"] != app.fingerprint:
+        # A partition that was added to the app has an empty fingerprint, and the state of the keys that moved to it.
+        if app.deployed and saved["plan"] not in (app.fingerprint, ""):
             self.suspensions.keep_only(self._origins)
             self._follow_deployment(app.deployed, saved)
 
@@ -63,21 +64,21 @@ class ColdState:
         return Standing(self.suspensions, {origin: self._cut(engine, origin) for origin in self._origins}).encode()
 
     def _follow_deployment(self, deployed: DeploymentLog, saved: Mapping[str, Any]) -> None:
-        app, epochs, read = self._app, saved["epochs"], {entry["topic"] for entry in saved["inputs"]}
-        starts = {topic: start.get("skipped_before") for topic, start in deployed.starts.items() if topic not in read}
-        self._skipped = {topic: time for topic, time in starts.items() if time is not None}
-        if not (read or self._skipped):
-            return  # The app reads all that there is.
+        app, epochs = self._app, saved["epochs"]
         try:
             earlier = _earlier_plan(app, saved["plan"]) if saved["plan"] else None
         except (PlanError, KeyError):
             log.warning("nothing is warmed for this edit, since the plan that ran before it doesn't check any more")
             return
+        read = {source.topic for source in earlier.plan_at(0).sources} if earlier else set()
+        starts = {topic: start["skipped_before"] for topic, start in deployed.starts.items() if topic not in read}
+        self._skipped = {topic: time for topic, time in starts.items() if time is not None}
+        if not (with_a_past := read | self._skipped.keys()):
+            return  # The app reads all that there is.
 
         @cache
         def cold_at(epoch: int) -> list[Part]:
             found = new_parts(earlier.plan_at(epoch) if earlier else None, app.rules.plan_at(epoch))
-            with_a_past = read | self._skipped.keys()
             return [part for part, holder in found.items() if with_a_past & {s.topic for s in holder.stream.sources}]
 
         for origin in self._origins:

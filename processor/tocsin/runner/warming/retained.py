@@ -1,20 +1,21 @@
 """What a backfill reads from Kafka: the app's input, and the saved state of the rules that wait."""
 
+import logging
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from confluent_kafka import Message
 
 from tocsin.engine.engine import Engine
-from tocsin.engine.records import NO_CLOCK
+from tocsin.engine.records import END_OF_TIME, NO_CLOCK
 from tocsin.engine.warming.cuts import Cuts
 from tocsin.engine.warming.side_engine import SidePlan
-from tocsin.engine.warming.suspensions import Standing, Suspension
+from tocsin.engine.warming.suspensions import Cause, Standing, Suspension
 from tocsin.engine.warming.waking import Seeds
 from tocsin.kafka.cluster import Cluster, Slot, Topic, patiently
 from tocsin.kafka.decoding import SourceDecoder
 from tocsin.kafka.formats import Registry
-from tocsin.kafka.reading import read_range
+from tocsin.kafka.reading import PATIENCE, read_range
 from tocsin.kafka.state import StateLog
 from tocsin.kafka.topics import AppTopics
 from tocsin.language.warming.reach import Reach, reach
@@ -23,6 +24,8 @@ from tocsin.replay.inputs import Input
 from tocsin.replay.reader import RangeReader
 from tocsin.replay.topics import TopicInput
 from tocsin.summary import Summary
+
+log = logging.getLogger(__name__)
 
 MOST_UNMEASURED = 2_000_000
 """How many of a topic's records are read at most for the sake of state that has no duration."""
@@ -33,7 +36,7 @@ class RetainedInput:
 
     def __init__(self, cluster: Cluster, topics: AppTopics, registry: Registry, plan: SidePlan) -> None:
         self.summary = Summary()
-        self._cluster, self._plan = cluster, plan
+        self._cluster, self._group, self._plan = cluster, topics.names.app, plan
         self._topics = {source.name: topics.inputs[source.topic] for source in plan.sources if source.topic}
         self._decoders: dict[str, list[SourceDecoder]] = {}
         for source in (source for source in plan.sources if source.topic):
@@ -58,14 +61,22 @@ class RetainedInput:
             )
             for cause in (self._plan.causes if with_history else ())
         }
+        merged = {cause: self._slowest_shuffle(standings, cause) for cause in self._plan.causes}
+        short: set[str] = set()
         for source, topic in self._topics.items():
             for slot in topic.slots:
                 standing = standings[slot[1]]
                 starts = [self._positions.get(slot, standing.now[source].offset)]
                 for each in standing.suspensions.by_origin.get(source, ()):
                     wanted = reaches.get(each.cause, {}).get(source)
-                    starts += [each.cut.offset, *([self._start(topic, slot, each, wanted)] if wanted else [])]
+                    starts += [
+                        each.cut.offset,
+                        *([self._start(topic, slot, each, wanted, merged[each.cause])] if wanted else []),
+                    ]
                 self._positions[slot] = max(min(starts), firsts[slot])
+                short |= {topic.name} if 0 < min(starts) <= firsts[slot] else set()
+        for name in sorted(short):
+            log.warning("retention may have deleted some of what the warming needs of %s", name)
 
     def inputs(self, partition: int, cuts: Cuts) -> Sequence[Input]:
         inputs = []
@@ -80,16 +91,35 @@ class RetainedInput:
     def last_arrival(self, partition: int, source: str) -> int | None:
         return self._arrivals.get((self._topics[source].name, partition))
 
-    def _start(self, topic: Topic, slot: Slot, suspension: Suspension, wanted: Reach) -> int:
+    def _slowest_shuffle(self, standings: Sequence[Standing], cause: Cause) -> int:
+        """The sources' time that the shuffles had come to at the cause's cut, which may be far behind some senders."""
+        clocks = [
+            each.cut.clock + max(root.holdback for root in flow.roots)
+            for flow in self._plan.plan.flows
+            for standing in standings
+            for each in standing.suspensions.by_origin.get(flow.space, ())
+            if each.cause == cause and each.cut.clock > NO_CLOCK
+        ]
+        return min(clocks, default=END_OF_TIME)
+
+    def _start(self, topic: Topic, slot: Slot, suspension: Suspension, wanted: Reach, merged: int) -> int:
         cut = suspension.cut
-        now = suspension.time if cut.skipped_before is None else cut.skipped_before
+        now: float = suspension.time if cut.skipped_before is None else cut.skipped_before
         if suspension.warm_up and wanted.needed < math.inf:
+            # Under a backlog, the cut lies further back than the wall says.
+            now = min(now, self._arrival_at(slot, cut.offset))
             return self._offset_at(slot, now - suspension.warm_up, cut.offset)
         # Windows go by the records' own times, so a feed that lags is read back from where its clock stands. A
         # record's time may be a minute past its timestamp.
-        now = (min(now, cut.clock) if cut.clock > NO_CLOCK else now) - MINUTE
+        now = (min(now, cut.clock, merged) if cut.clock > NO_CLOCK else now) - MINUTE
         needed, useful = (self._offset_at(slot, now - length, cut.offset) for length in wanted)
         return max(useful, needed - MOST_UNMEASURED // topic.partitions)
+
+    def _arrival_at(self, slot: Slot, offset: int) -> float:
+        """Of the first record from that offset on. It is infinite if there is none."""
+        ends = patiently(lambda: self._cluster.readable_ends([slot]))
+        batch = next(read_range(self._cluster, self._group, {slot: offset}, ends, PATIENCE), None)
+        return batch[0].timestamp()[1] * MILLISECOND if batch else math.inf
 
     def _offset_at(self, slot: Slot, time: float, end: int) -> int:
         if time <= 0:

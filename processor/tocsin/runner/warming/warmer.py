@@ -13,6 +13,7 @@ from tocsin.kafka.clients import Clients, describe
 from tocsin.kafka.cluster import Cluster
 from tocsin.kafka.formats import Registry
 from tocsin.kafka.logs.rules import RuleLog
+from tocsin.kafka.stalls import Stale
 from tocsin.runner.app import App
 from tocsin.runner.warming.attempt import Attempt, GivenUp
 from tocsin.runner.warming.survey import Survey, survey
@@ -39,7 +40,7 @@ class Warmer:
         self._halts_seen: dict[str, float] = {}
 
     def tend(self, owned: Collection[int], is_wanted: bool) -> None:
-        """To be called often by the worker. It raises what has stopped the warming for good."""
+        """To be called often by the worker. It raises whatever has crashed the thread."""
         self._owned, self._is_wanted = owned, is_wanted
         if self._error:
             raise self._error
@@ -59,7 +60,7 @@ class Warmer:
             rules = RuleLog(cluster, self._app.names)
             while self._is_wanted and not self._stop.wait(self._turn(cluster, rules)):
                 pass
-        except (KafkaException, RunError) as error:
+        except (KafkaException, Stale, RunError) as error:
             log.warning("the warming waits for Kafka: %s", error)
             self._stop.wait(1)
         except BaseException as error:
@@ -94,12 +95,10 @@ class Warmer:
         except RunError as error:
             cluster.topic_names()  # If Kafka is away, this raises too, and the failure doesn't count.
             self._failures += 1
-            if self._failures > _TRIES_WITH_HISTORY:
-                self._error, self._is_wanted = error, False
             # A plugin may fail on some old record. Cold rules are better than none.
             how = " without reading history" if self._failures >= _TRIES_WITH_HISTORY else ""
             log.error("the warming has failed, and starts over%s: %s", how, error)
-        return 1.0
+        return 1.0 if self._failures <= _TRIES_WITH_HISTORY else 30.0
 
 
 def _due(found: Survey, rules: RuleLog) -> Survey:
