@@ -139,10 +139,12 @@ def test_http_and_mcp_change_the_same_rules(app):
             assert (await use("archive_rule", rule="hot", reason="done"))["version"] == 3
             assert (await use("dry_run_rule", text=MEAN, since="1h"))["firings"] == 1
             await use("install_rule", text=MEAN)
-            assert (await use("replay_rule", rule="mean"))["keys"] == 1
+            assert (await use("replay_rule", rule="mean", since="1h"))["duplicate"] is False
+            assert (await use("rollback_rule", rule="mean", to=1))["duplicate"]
 
     asyncio.run(through_mcp())
     assert post("replay", rule="mean")[1]["duplicate"]
+    assert post("rollback", rule="mean", to=2)[0] == 400
     history = http.get("/api/rules/history", params={"rule": "hot"}).json()
     assert [(change["actor"], change["provenance"]) for change in history] == [
         ("web", None),

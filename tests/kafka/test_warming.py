@@ -1,10 +1,17 @@
 """Starts, edits and stored rules that don't page: on two workers, through a shuffle and a kill."""
 
+import json
 import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
+from io import BytesIO
 from pathlib import Path
+from threading import Event
 
+import fastavro
 import pytest
 
+from tests.support.topics import Kafka
 from tests.support.waiting import wait_for
 from tocsin.operations.status import status_of
 from tocsin.rules import Rules
@@ -157,3 +164,82 @@ def test_check_says_what_an_edit_would_do_and_a_renamed_rule_keeps_its_alert(app
     assert sorted(ends) == [("resolved", "gone", "a"), ("resolved", "high", "b"), ("resolved", "last", "b")]
     app.plan(old.replace("site STRING, ", ""))
     assert "the stored rule stored doesn't suit" in app.command("check", "plan.rql", "--app", app.name, code=2).log
+
+
+def test_a_rule_that_the_first_version_stored_is_warmed_only_by_its_replay(app, kafka):
+    def store(seq, kind, **fields):
+        schema, data = json.loads((Path(__file__).parents[2] / "schemas/v1/rule-change.avsc").read_text()), BytesIO()
+        change = {"version": 1, "id": str(seq), "seq": seq, "name": "total", "rule_version": 1, "kind": kind}
+        change |= {"text": "RULE total ON s WHEN COUNT(* : 1h) IN (1, 5) EACH DO ALERT 'log'", "generation": 0}
+        change |= {
+            "installed": 1,
+            "time": time.time_ns() // 1000,
+            "actor": "",
+            "provenance": None,
+            "reason": None,
+            "ends": [],
+        }
+        fastavro.schemaless_writer(data, schema, change | {"warming": None} | fields)
+        kafka.send(f"{app.name}.rules", [(None, data.getvalue())])
+        app.run_to_end()
+
+    def after(*values):
+        app.send(("a", {"site": "x", "v": v}) for v in values)
+        app.run_to_end()
+        return [firing["record"]["v"] for firing in app.firings()]
+
+    app.plan(BEATS, partitions=1)
+    after(1, 2, 3)
+    store(1, "install")
+    assert after(4) == [4]
+    store(2, "replay", warming={"origin": "s", "offsets": {"0": 0}})
+    assert after(5) == [4, 5]
+
+
+@pytest.mark.long
+def test_under_a_steady_load_every_record_is_counted_and_written_once(app, kafka):
+    """Each record says how many its key has had, and each site has 100 keys."""
+    plan = """DECLARE k STRING KEY, site STRING, v BIGINT STREAM s TOPIC '$APP.in'
+    INDEX pods ON s TTL 1h
+    SELECT k, v, COUNT(* : {}) AS n STREAM moved FROM s PARTITION BY site, k INTO TOPIC '$APP.out'
+    SELECT k, v STREAM sites FROM s PARTITION BY site
+    RULE wrong ON moved WHEN n != v EACH DO ALERT 'log'
+    """
+    group = "SELECT COUNT(*) AS n STREAM g FROM pods GROUP BY site RULE few ON g WHEN n != 100 DO ALERT 'log'"
+    stored = "RULE each ON sites WHEN COUNT(* : 1h) > 10000 AND k = 'k7' EACH DO ALERT 'log'"
+    producer, stop = Kafka(kafka.address), Event()
+
+    def produce(rounds, pause):
+        for v in rounds:
+            producer.send(app.input, ((f"k{n}", {"site": f"s{n % 10}", "v": v}) for n in range(1000)))
+            if stop.wait(pause):
+                break
+        return v
+
+    app.plan(plan.format("1h"), partitions=6)
+    produce(range(1, 101), 0)
+    app.run_to_end()
+    with ThreadPoolExecutor() as threads:
+        last = threads.submit(produce, range(101, 10_000), 0.5)
+        try:
+            app.plan(plan.format("2h") + group)
+            workers = [start(app, name) for name in "ab"]
+            wait_for(lambda: warming(app), "the warming")
+            Rules(kafka.address, app.name).install(stored)
+            wait_for(lambda: any("catching up" in worker.log for worker in workers), "the history to be read")
+            workers[0].kill()
+            workers[0] = start(app, "a")
+            wait_for(lambda: warming(app) is None, "the end of the warming")
+        finally:
+            stop.set()
+    app.await_commit()
+    for worker in workers:
+        worker.stop()
+    app.run_to_end()
+    written = sorted((value["k"], value["v"], value["n"]) for _, value in app.outputs())
+    assert written == sorted((f"k{n}", v, v) for n in range(1000) for v in range(1, last.result() + 1))
+    firings = app.firings()
+    assert {firing["rule"] for firing in firings} == {"each"}
+    rounds = [firing["record"]["v"] for firing in firings]
+    assert rounds == list(range(rounds[0], last.result() + 1))
+    assert f"all {len(firings):,} firings" in app.command("verify").output
