@@ -62,6 +62,12 @@ def test_a_feed_that_resumes_behind_a_quiet_end_gets_its_own_records_in_a_dump()
     assert list(driver.dumps().values())[-1] == ([2, 3, 4, 5], True)
 
 
+def test_after_a_pause_all_quiet_moments_are_judged_before_a_later_forgetting():
+    declared = READINGS.replace("TIME ts", "TIME ts FORGET AFTER 10m")
+    driver = Driver(f"{declared} RULE r ON s WHEN MAX(v : 1m) > 0 OR v > 0 FOR 5m {ALERT}").feed([("a", 0, 1)])
+    assert driver.tick("pause").advance(1000).tick("resume").events() == [("firing", 300), ("resolved", 600)]
+
+
 def test_quiet_fires_no_each_rule_and_starts_no_episode():
     rules = f"RULE each ON s WHEN v = 1 FOR 1m EACH {ALERT} RULE none ON s WHEN COUNT(* : 1m) = 0 {ALERT}"
     assert events(READINGS + rules, [("a", 0, 1)], 9999) == []

@@ -37,33 +37,32 @@ class RuleRun:
         arrived = max((event.time for event in events if event.kind == "record" and not event.is_timer), default=0)
         while (moment := judge.next_moment(self._latest)) and moment < arrived:
             self._judge_again(moment, "before a record")
-        opened_by_an_older_record = False
         for event in events:
             self._compute = event.compute
             if event.kind == "record":
                 self._latest = max(self._latest, event.time)
-                opened_by_an_older_record |= self._take_record(event)
+                self._take_record(event)
             elif event.kind in ("retired", "forgotten"):
                 self._note(judge.dismiss(0, self._latest, event.kind))
                 if event.kind == "forgotten":
                     self._start_afresh()
-        if opened_by_an_older_record and judge.is_open:
-            self._judge_again(judge.newest, "after an older record")
 
     def _take_record(self, event):
-        """Says whether it was out of order, and opened an episode."""
         judge = self._judge
         if not event.fields:
             self._note(event.hidden and judge.stands and judge.dismiss(event.time, self._latest, "WHERE"))
-            return False
+            return
         number, in_order = len(self._values), judge.is_in_order(event.time)
         self._values.append(event.fields["v"])
         self._newest = (number, event.input) if in_order or judge.stands else self._newest
         reading = self._reading(number, event.fields)
         self._note(outcome := judge.record(reading, event.time, self._latest, event.clock, empty=event.empty))
-        return bool(outcome and judge.is_open and not in_order and not judge.stands)
+        if outcome and judge.is_open and not (in_order or judge.stands):
+            self._judge_again(judge.newest, "after an older record")
 
     def _run_timers(self, turn):
+        """Those before this turn. Once the input is over, periods still flush, but no timer rings."""
+        turn = min(turn, (self._stream.end, (2,)))
         while True:
             judge, timers = self._judge, []
             if judge.waiting:

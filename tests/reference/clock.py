@@ -53,7 +53,9 @@ class SourceTime(Clock):
         """Gives each record when its turn comes, and None whenever time has moved, so that timers may be due."""
         for event in events:
             yield from self._tick(event.kind, micros(event.time)) if isinstance(event, Tick) else self._arrive(event)
+        # The end of the input lets go of all that REORDER holds, and ends a pause.
         yield from self._release(float("inf"))
+        yield from self._tick("resume", 0)
 
     def _arrive(self, record):
         """An unreadable value is NULL. A record with no key or time, or dated over a day ahead, is refused."""

@@ -226,7 +226,7 @@ class Interpreter:
     def _run_timers(self):
         for key, memory in self.keys.items():
             for name, dump in memory.dumps.items():
-                if memory.streams[dump.stream].seen + SILENCE < self.clock.present:
+                if (memory.streams[dump.stream].seen or 0) + SILENCE < self.clock.present:
                     self._write(key, name)
         trials = {}
         while due := [timer for key in self.keys for timer in self._due(key, trials)]:
@@ -305,9 +305,12 @@ class Interpreter:
             del dumps[name]
 
     def _is_complete(self, key, dump):
-        last, end = self.keys[key].streams[dump.stream].rows[-1], dump.action.end
+        # A stream that has forgotten the key has no rows, and a quiet rule on another may still dump it.
+        rows, end = self.keys[key].streams[dump.stream].rows, dump.action.end
+        if not isinstance(end, timedelta):
+            return len(rows) >= dump.index + end
         # Another record may share a time, so only a record past the range shows that it is whole.
-        return dump.reaches(last, end if isinstance(end, timedelta) else end - 1)
+        return bool(rows) and dump.reaches(rows[-1], end)
 
     def _write(self, key, name):
         dump = self.keys[key].dumps[name]
@@ -354,6 +357,8 @@ class Interpreter:
         alive = {name for name, stream in memory.streams.items() if stream.rows}
         memory.variables = {name: value for name, value in memory.variables.items() if self._users[name] & alive}
         if not alive:
+            for name in memory.dumps:
+                self._write(key, name)
             del self.keys[key]
 
 

@@ -264,7 +264,9 @@ class Quiet(Cell):
         return None if (moment := self.moment(number)) is None else self._on_the_clock(number, moment)
 
     def _ring(self, number: int, present: int) -> None:
-        self.judge_next(number, present - 1)
+        """After a pause the present is well past the deadline, and the key's next moment must still keep its turn."""
+        if (deadline := self._deadline(number)) is not None:
+            self.judge_next(number, deadline)
 
     def _idle_deadline(self, number: int) -> int | None:
         waiting = self.values[number]
