@@ -18,7 +18,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--faults", type=int, default=50)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--without", choices=["fence", "transaction"], help="a safeguard to take out")
+    parser.add_argument("--without", choices=["fence", "transaction", "allowance"], help="a safeguard to take out")
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     folder = Path(tempfile.mkdtemp(prefix="tocsin-chaos-"))

@@ -42,7 +42,9 @@ def _prepare(app, hook, without):
     for answer in app.kafka.admin.create_topics([NewTopic(app.input, PARTITIONS), limits]).values():
         answer.result()
     wait_for(lambda: app.kafka.ends(app.input) and app.kafka.ends(limits.topic), "the topics")
-    if without:
+    if without == "allowance":
+        app.idle_allowance = "1s"
+    elif without:
         (app.folder / "without").write_text(without)
         shutil.copy(Path(__file__).with_name("sabotage.py"), app.folder / "plugins")
         with (app.folder / "plugins/mischief-0.dist-info/entry_points.txt").open("a") as entry_points:
