@@ -216,6 +216,7 @@ def test_the_reach_is_what_the_durations_add_up_to():
     assert cold(None, minutes + f"RULE r ON g WHEN MAX(v : 5m) > 1 FOR 2m {ALERT}")[1] == {"s": (490 * SECOND,) * 2}
     assert cold(None, minutes + f"RULE r ON g WHEN MAX(v : 3) > 1 {ALERT}")[1] == {"s": (250 * SECOND,) * 2}
     assert cold(None, READINGS + f"RULE r ON s WHEN MAX(v : 3) > 1 FOR 1m {ALERT}")[1] == {"s": (MINUTE, HOUR + MINUTE)}
+    assert cold(None, READINGS + f"RULE r ON s WHEN RATE(v : 1m) > 1 {ALERT}")[1] == {"s": (2 * MINUTE,) * 2}
     assert cold(None, PAIR)[1] == {"readings": (0, 0), "settings": (float("inf"),) * 2}
 
 

@@ -7,6 +7,7 @@ from tocsin.language.plan import Plan
 from tocsin.language.relations import Index, Inlet, Paired, Periods
 from tocsin.language.rules import Rule
 from tocsin.language.streams import Rearranged, Stream
+from tocsin.plugin import Fold
 
 
 class Lookback:
@@ -36,11 +37,13 @@ class Lookback:
         own = self._unmeasured(expression) if isinstance(expression, VariableValue) else 0
         if isinstance(expression, Window):
             own = expression.width if expression.timed else self._unmeasured(expression)
+            if isinstance(expression.aggregate, Fold) and expression.aggregate.baseline:
+                own *= 2  # It starts from the sample before the window.
         return own + self.of_expressions(expression.operands)
 
     def _own(self, stream: Stream) -> float:
         if isinstance(stream, Index):
             return self._unmeasured(stream) if stream.ttl is None or stream.ttl_column is not None else stream.ttl
         if isinstance(stream, Periods):
-            return stream.every + stream.grace
+            return stream.every * (1 + stream.has_baselines) + stream.grace
         return self._unmeasured(stream) if stream.interval or isinstance(stream, Paired | Rearranged) else 0
