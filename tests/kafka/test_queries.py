@@ -150,7 +150,7 @@ def test_dumps_errors_other_sites_and_a_reset(app):
         events.next()
         app.command("reset", "all", "--yes")
         assert events.next()["code"] == "unavailable"
-    app.run_to_end("--from", "end")
+    app.run_to_end("--from", "end", "--warm-up", "0")
     assert (server.ready().rows(TOTALS), get("/api/rules").json()) == ([], [])
 
 
