@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 _SECONDS_OF_A_SHORT_LAP = 3.0
 _SECONDS_OF_A_HALT = 15.0
-"""How long the first halt may last at most. Usually it is over in about a second."""
+"""How long the first halt may last at most. Usually it is over in a second or two."""
 
 
 class GivenUp(Exception):

@@ -10,9 +10,11 @@ const part = (title) => html("div", { class: "title part" }, html("h2", {}, titl
 export function rules(context) {
   const node = html("div");
   call("rules").then((stored) => put(node, layout(stored, context)), (error) => put(node, trouble(error.message)));
-  const warming = html("div");
-  const show = (waiting) => put(warming, waiting?.length > 0 &&
-    html("p", { class: "about" }, badge("warming", "warn"), ` Records are judged once these are warm: ${waiting.join(", ")}.`));
+  const warming = html("p", { class: "about", hidden: "" });
+  function show(waiting) {
+    warming.hidden = !waiting?.length;
+    put(warming, badge("warming", "warn"), ` Records are judged once these are warm: ${waiting?.join(", ")}.`);
+  }
   repeat(3, context.signal, () => call("status").then((status) => show(status.warming), () => {}));
   return [heading("Rules", html("span", { class: "actions" }, html("a", { class: "button", href: "#rules" }, "New rule"))), warming, node];
 }
