@@ -143,6 +143,25 @@ def test_a_partition_with_a_wrong_clock_holds_a_shuffle_up_for_thirty_seconds_at
     assert [("without partition 1 of s" in message) for message in caplog.messages] == [True]
 
 
+@pytest.mark.parametrize("talks_for", [10, 1200])
+def test_a_partition_with_a_wrong_clock_does_not_hold_up_the_idle_time_of_the_others(talks_for):
+    text = sums("g", "1m", "n > 5") + SILENT.replace("ON s TTL", "ON s BY g TTL")
+    app = Simulation(text, 2).send(records(range(0, 60, 5)), partition=0)
+    app.send([(time, "wrong", time - START, "y", 0) for time in range(0, talks_for, 5)], partition=1).run(900)
+    assert [(time, wall < 100) for _, key, time, wall in app.pages if key == "x"] == [(85, True), (0, True)]
+    assert 0 not in app.totals("sums", "n")
+    assert app.run(1000).totals("sums", "n")[0] == [12]
+
+
+@pytest.mark.parametrize("restarts", [(), range(0, 1500, 170)])
+def test_a_quiet_partition_that_is_past_the_allowance_makes_no_record_of_a_slower_feed_late(restarts):
+    """The busy partition is never idle for long, but it ends up 20 minutes behind the wall."""
+    app = Simulation(sums("g", "1m"), 2).send(records([0], keys=["quiet"]), partition=1)
+    app.send(records(range(300), lambda time: time * 5), partition=0).run(1500, restarts)
+    assert app.dead_letters == []
+    assert app.totals("sums", "n") == {0: [61], 60: [60], 120: [60], 180: [60]}
+
+
 def test_a_sparse_partition_delays_no_row_of_the_others():
     text = DECLARE + "SELECT v STREAM by_g FROM s PARTITION BY g RULE all ON by_g WHEN TRUE EACH DO ALERT 'log'"
     app = Simulation(text, 2).send(records(range(100)), partition=0).send(records(range(0, 100, 25)), partition=1)
@@ -173,6 +192,12 @@ def test_reorder_lets_the_last_records_go_in_idle_time():
     text = DECLARE.replace("TIME ts", "TIME ts REORDER 10s") + "RULE high ON s WHEN v > 1 DO ALERT 'log'"
     app = Simulation(text).send([(3, "a", 3, "x", 1), (4, "a", 1, "x", 2)]).run(60, restarts=[6])
     assert app.pages == [("firing", "a", 1, 12), ("resolved", "a", 3, 14)]
+
+
+def test_a_reorder_that_is_longer_than_the_allowance_holds_records_for_all_of_its_length():
+    text = DECLARE.replace("TIME ts", "TIME ts REORDER 20m") + "RULE high ON s WHEN v > 1 FOR 30s DO ALERT 'log'"
+    app = Simulation(text).send([(60, "a", 60, "x", 1), (1100, "a", 0, "x", 2), (1100, "a", 40, "x", 2)]).run(1300)
+    assert [(status, time) for status, _, time, _ in app.pages] == [("firing", 30), ("resolved", 60)]
 
 
 def test_a_device_that_uploads_hourly_is_judged_as_if_on_time():

@@ -45,7 +45,7 @@ class SenderTimes(NamedTuple):
     ceiling: int | None = None
     """Rows may yet come through it that are dated just after this, so no period may close past it."""
     newest: int | None = None
-    """The clock of the declared stream that its rows come from, for slower partitions to follow."""
+    """How far records have brought the declared stream that its rows come from, for slower partitions to follow."""
 
 
 @dataclass(slots=True)

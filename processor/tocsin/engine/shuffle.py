@@ -49,8 +49,10 @@ class Shuffle:
             self.meets |= dict.fromkeys(names, names)
         self.halted: set[str] = set()
         """The shuffled spaces that have to stay as they are, until a warming has joined them."""
+        self.followed_presents: dict[str, int] = {}
+        """For each source that is too far behind to be waited for: how far idle time has brought those it follows."""
         self._newest: dict[str, int] = {}
-        """Each source's largest clock that any partition has told of."""
+        """For each source: the furthest that records have brought any partition."""
         self._saved: dict[str, Any] = {}
 
     @property
@@ -119,7 +121,7 @@ class Shuffle:
                 sender.is_watched = any(reader.state.early_periods for reader in self._readers_of(sender.inlet.name))
 
     def furthest(self, source: str) -> int:
-        """The largest clock, in any partition, of this source and those that it meets."""
+        """How far records have brought any partition of this source, or of those that it meets."""
         return max([NO_CLOCK, *(self._newest.get(name, NO_CLOCK) for name in self.meets.get(source, ()))])
 
     def follow(self, source: str, clock: int) -> None:
@@ -250,13 +252,14 @@ class Shuffle:
         present = None
         if not post.root.holdback and (sources or names[0] in self.merges):  # Or flushes may yet come before it.
             present = feeder.present if feeder else sources[0].present - sources[0].reorder
+            present = max(present, min(self.followed_presents.get(name, NO_CLOCK) for name in names))
         ceiling, post.ceiling = post.ceiling, END_OF_TIME
         if feeder and not isinstance(cast(Inlet, post.root).outlet, Periods):
             ceiling = min(ceiling, feeder.timers.limit)
         return SenderTimes(
             present if present is not None and present > post.clock else None,
             ceiling if ceiling < post.clock else None,
-            min((source.clock - source.reorder for source in sources), default=None),
+            min((source.by_records - source.reorder for source in sources), default=None),
         )
 
     def _has_open_periods(self, root: Stream) -> bool:

@@ -24,6 +24,8 @@ class SourceClock:
     def __init__(self, source: Source, changes: Changes) -> None:
         self.name = f"source {source.name}({','.join(key.type.widest.name for key in source.keys.values())})"
         self.clock = self.present = NO_CLOCK
+        self.by_records = NO_CLOCK
+        """How far records alone have brought the clock. Past the idle allowance, the wall takes it further."""
         self.reorder = source.reorder
         self._suspect_since: int | None = None
         self._writer = StateWriter(self.name, changes)
@@ -83,20 +85,20 @@ class SourceClock:
         self._waiting.save()
         if self._times != self._saved:
             self._saved = self._times
-            self._writer.clocks((self.clock, {}, {}, {"present": self.present, "suspect since": self._suspect_since}))
+            rest = {"present": self.present, "suspect since": self._suspect_since, "by records": self.by_records}
+            self._writer.clocks((self.clock, {}, {}, rest))
 
     def load(self, saved: SavedSpace, flows_clock: int) -> None:
         """Version 1 of the state has a source's clock only in the flows that read it."""
-        self.clock, _, _, *rest = saved.clocks or (flows_clock, {}, {})
-        self.present, self._suspect_since = (
-            (rest[0]["present"], rest[0]["suspect since"]) if rest else (self.clock, None)
-        )
+        self.clock, _, _, rest, *_ = *(saved.clocks or (flows_clock, {}, {})), {}
+        self.present, self._suspect_since = rest.get("present", self.clock), rest.get("suspect since")
+        self.by_records = rest.get("by records", self.clock)
         self._saved = self._times
         self._waiting.load(saved)
 
     @property
-    def _times(self) -> tuple[int, int, int | None]:
-        return self.clock, self.present, self._suspect_since
+    def _times(self) -> tuple[int, int, int, int | None]:
+        return self.clock, self.present, self.by_records, self._suspect_since
 
     def _take(self, batch: Batch) -> Iterator[Step]:
         if not batch.keys:
@@ -105,5 +107,6 @@ class SourceClock:
             yield from self._waiting.take(batch, self.clock, self.present)
         else:
             yield batch
-        if (newest := max(batch.marks)) > self.clock:
-            self.clock = self.present = newest
+        self.by_records = max(self.by_records, max(batch.marks))
+        if self.by_records > self.clock:
+            self.clock = self.present = self.by_records

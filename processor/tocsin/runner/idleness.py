@@ -131,13 +131,17 @@ class Idleness:
     def _pass_time(self, source: str, read: _LastRead, drained: int) -> None:
         """All the input that there was at `drained` has been read."""
         own = self._engine.sources[source]
-        if (clock := read.clock + drained - read.wall - self._waits.allowance) > max(own.clock, read.clock):
+        allowance = max(self._waits.allowance, own.reorder)  # Or a long REORDER would let its records go too soon.
+        if (clock := read.clock + drained - read.wall - allowance) > max(own.clock, read.clock):
             self._decide(Tick("advance", source, clock))
         if (present := read.present_at(drained)) > own.present:
             self._decide(Tick("idle", source, present))
 
     def _follow(self, source: str, read: _LastRead, drained: int, wall: int) -> None:
-        """A partition with nothing left to read holds a shuffle up only for so long, whatever its clock says."""
+        """A partition with nothing left to read holds a shuffle up only for so long, whatever its clock says.
+
+        It follows only what records have shown. The wall may take a quiet partition's clock past a feed that is slow.
+        """
         if source not in self._engine.shuffle.meets:
             return
         wait, own = self._waits.in_shuffle, self._engine.sources[source]
@@ -146,12 +150,16 @@ class Idleness:
             seen.append((wall, self._engine.shuffle.furthest(source)))
         while len(seen) > 1 and seen[1][0] <= drained - wait:
             seen.popleft()
+        self._engine.shuffle.followed_presents.pop(source, None)
         if seen[0][0] > drained - wait or (clock := seen[0][1]) <= own.clock - own.reorder:
             return
         if clock > own.clock + wait:
             # It is so far behind that to wait for it again and again would only delay every row.
-            clock = max(furthest for at, furthest in seen if at <= drained)
+            moved_at, clock = max((at, furthest) for at, furthest in seen if at <= drained)
             self._warn(source, read, clock, wall)
+            # If the others have fallen quiet, it must not hold up their idle time either.
+            present = self._engine.shuffle.followed_presents[source] = clock + drained - moved_at
+            clock = max(clock, present - self._waits.allowance)
         if clock > self._followed.get(source, NO_CLOCK):
             self._followed[source] = clock
             self._decide(Tick("follow", source, clock))
