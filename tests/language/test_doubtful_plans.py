@@ -91,6 +91,18 @@ def test_it_passes_with_a_note(plan, said):
     assert said in note
 
 
+@pytest.mark.parametrize("by", ["pump", "site"])
+@pytest.mark.parametrize(("sides", "notes"), [("total + failed", 1), ("failed + total", 0), ("total + highest", 0)])
+def test_a_pair_of_groups_has_a_note_if_only_the_right_one_may_be_empty(by, sides, notes):
+    plan = f"""{HEAD}
+    SELECT COUNT(*) AS n STREAM total FROM readings GROUP BY {by} EVERY 1m
+    SELECT MAX(bar) AS top STREAM highest FROM readings GROUP BY {by} EVERY 1m
+    SELECT COUNT(*) AS bad STREAM failed FROM readings WHERE NOT ok GROUP BY {by} EVERY 1m
+    SELECT n STREAM j FROM {sides}
+    """
+    assert ["where failed has an empty period" in note for note in check(plan, built_in()).notes] == [True] * notes
+
+
 @pytest.mark.parametrize(
     ("plan", "kept"),
     [

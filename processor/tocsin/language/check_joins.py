@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from tocsin.language.errors import Mistake, Place
 from tocsin.language.expressions import Constant, Expression, FieldValue, constant, fingerprint
 from tocsin.language.operators import widened, widest_of
-from tocsin.language.relations import Paired, Union, derived, field_like, held_by
+from tocsin.language.recomputing import periods_of
+from tocsin.language.relations import Inlet, Outlet, Paired, Union, derived, field_like, held_by
 from tocsin.language.scope import Scope
 from tocsin.language.streams import Column, Stream
 from tocsin.plugin import Type
@@ -42,6 +43,7 @@ def union(a: Stream, b: Stream, place: Place, scope: Scope) -> Union:
 def pair(a: Stream, b: Stream, place: Place, scope: Scope) -> Paired:
     _check_keys(a, b, place)
     check_key_names(a, b, place, scope)
+    _check_empty_periods(a, b, place, scope)
     name = '"' + fingerprint("pair", a.name, b.name)
     latest = [Column(c.name, field_like(c.value, name, 0, _latest(c.value.origin)), c.first) for c in b.columns]
     labels = a.labels | set(map(_latest, b.labels))
@@ -71,6 +73,26 @@ def check_key_names(a: Stream, b: Stream, place: Place, scope: Scope) -> None:
                 f"one of these streams is keyed by {' and '.join(a.keys)}, and the other by {' and '.join(b.keys)}"
             )
             scope.object_to(Mistake(place, message, hint))
+
+
+def _check_empty_periods(a: Stream, b: Stream, place: Place, scope: Scope) -> None:
+    """In `requests + errors`, the errors of the last bad minute would be paired with every good minute after it."""
+    left, right = periods_of(a), periods_of(b)
+    if not (left and right and left.every == right.every):
+        return
+    grouped = _before_any_new_key(right.inputs[0]).records
+    if grouped not in {stream.records for stream in _before_any_new_key(left.inputs[0]).spine}:
+        scope.notes.append(
+            f"where {right.owner} has an empty period, the + in line {place.line} takes an earlier one's totals; "
+            "the group that is empty more often belongs on the left"
+        )
+
+
+def _before_any_new_key(stream: Stream) -> Stream:
+    first = stream.sequence
+    if isinstance(first, Inlet) and isinstance(first.outlet, Outlet):
+        return _before_any_new_key(first.outlet.inputs[0])
+    return stream
 
 
 def _check_union_names(a: Stream, b: Stream, place: Place, scope: Scope) -> None:
