@@ -1,5 +1,6 @@
 """Judges a rule again when a key that is pending or open has had no record for a while."""
 
+import heapq
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -298,12 +299,14 @@ class Wakes(ScratchCell):
 
     def catch_up(self, number: int, time: int, root: Any, present: int) -> None:
         """Judges the moments before a record of this time, which is about to come in through this root."""
-        moments = {quiet: moment for quiet in self.rules if (moment := quiet.moment(number)) is not None}
-        concerned = [quiet for quiet in moments if root in quiet.state.rule.stream.origins]
-        while due := [quiet for quiet in concerned if moments[quiet] < time]:
-            quiet = min(due, key=moments.__getitem__)
-            quiet.judge_next(number, present)
-            moments[quiet] = END_OF_TIME if (moment := quiet.moment(number)) is None else moment
+        rules = self.rules
+        moments = {n: moment for n, quiet in enumerate(rules) if (moment := quiet.moment(number)) is not None}
+        concerned = sorted((moment, n) for n, moment in moments.items() if root in rules[n].state.rule.stream.origins)
+        while concerned and concerned[0][0] < time:
+            n = concerned[0][1]
+            rules[n].judge_next(number, present)
+            moments[n] = END_OF_TIME if (moment := rules[n].moment(number)) is None else moment
+            heapq.heapreplace(concerned, (moments[n], n))
         self.values[number] = min(moments.values(), default=END_OF_TIME)
 
     def resume(self, numbers: range) -> None:
