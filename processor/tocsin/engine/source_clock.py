@@ -90,7 +90,8 @@ class SourceClock:
 
     def load(self, saved: SavedSpace, flows_clock: int) -> None:
         """Version 1 of the state has a source's clock only in the flows that read it."""
-        self.clock, _, _, rest, *_ = *(saved.clocks or (flows_clock, {}, {})), {}
+        self.clock, _, _, *more = saved.clocks or (flows_clock, {}, {})
+        rest = more[0] if more else {}
         self.present, self._suspect_since = rest.get("present", self.clock), rest.get("suspect since")
         self.by_records = rest.get("by records", self.clock)
         self._saved = self._times
