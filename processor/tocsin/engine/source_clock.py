@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from tocsin.compiler.runtime import Key
 from tocsin.engine.intake import Batch
@@ -90,10 +91,10 @@ class SourceClock:
 
     def load(self, saved: SavedSpace, flows_clock: int) -> None:
         """Version 1 of the state has a source's clock only in the flows that read it."""
-        self.clock, _, _, *more = saved.clocks or (flows_clock, {}, {})
-        rest = more[0] if more else {}
-        self.present, self._suspect_since = rest.get("present", self.clock), rest.get("suspect since")
-        self.by_records = rest.get("by records", self.clock)
+        clock, _, _, *more = saved.clocks or (flows_clock, {}, {})
+        rest: dict[str, Any] = {"present": clock, "by records": clock} | (more[0] if more else {})
+        self.clock, self.present, self.by_records = clock, rest["present"], rest["by records"]
+        self._suspect_since = rest.get("suspect since")
         self._saved = self._times
         self._waiting.load(saved)
 
