@@ -20,7 +20,7 @@ PLAN = "DECLARE k STRING KEY, v DOUBLE STREAM s TOPIC '$APP.in'\nRULE r ON s WHE
 def test_the_keys_of_a_partition_that_went_to_another_worker_are_freed(app):
     app.plan(PLAN, partitions=2)
     plan, settings = check(PLAN.replace("$APP", app.name), built_in()), load_settings(None)
-    options = Options("start", False, None, {}, settings.stored_actions(plan.catalog))
+    options = Options("start", False, None, {}, settings.stored_actions(plan.catalog), settings.waits, None)
     worker = Worker(
         plan, ({}, {}), app.opened()[0], ready_destinations(plan, app.name, settings), options, Vitals(Summary())
     )
