@@ -108,6 +108,7 @@ HIGH = "RULE r ON s WHEN v > 5"
 STORIES = {
     "a stale record raises an alert": (HIGH, [(9, 1), (3, 8)], 3, "fired", f"{at(3)} came out of order"),
     "and the newest ends it": (HIGH, [(9, 1), (3, 8)], 9, "resolved", "newest record was judged again"),
+    "a run of them pages once": (HIGH, [(9, 1), (3, 8), (4, 8)], 4, "still firing", "a run of such records"),
     "a stale record clears none": (HIGH, [(1, 8), (9, 8), (3, 1)], 3, "still firing", "such a record ends none"),
     "and starts no FOR": (f"{HIGH} FOR 2m", [(9, 1), (3, 8)], 3, "did not fire", "only a record that is in order"),
     "but restarts one": (

@@ -36,6 +36,17 @@ def test_it_can_raise_an_alert_which_the_newest_record_then_ends():
     ]
 
 
+@pytest.mark.parametrize("times", [range(10, 200, 10), range(190, 0, -10)], ids=["oldest first", "newest first"])
+def test_a_backlog_that_follows_a_live_record_pages_once(times):
+    assert events("v > 90", (600, 20), *((time, 95) for time in times)) == [("firing", times[0]), ("resolved", 600)]
+
+
+@pytest.mark.parametrize("between", [(20, 20), (20, None), (610, 20)], ids=["false", "NULL", "in order"])
+def test_any_other_record_breaks_such_a_run(between):
+    firings = [time for status, time in events("v > 90", (600, 20), (10, 95), between, (30, 95)) if status == "firing"]
+    assert firings == [10, 30]
+
+
 def test_it_is_judged_with_the_current_windows():
     assert events("COUNT(* : 1m) >= 3", (100, 0), (110, 0), (90, 0)) == [("firing", 90)]
     assert events("COUNT(* : 1m) >= 3", (100, 0), (45, 0), (110, 0)) == []

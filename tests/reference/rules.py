@@ -70,6 +70,8 @@ class Judge:
         """The last moment that was judged: the newest record's time, or a quiet moment after it."""
         self.waiting = None
         """On a standing stream: the deadline, the time and the record of a firing that a timer will complete."""
+        self.in_run = False
+        """Whether the last record was out of order, and opened an episode or came straight after one that did."""
         self._fired_at = self._rule_time = self._heard = self._lags = None
 
     @property
@@ -87,26 +89,29 @@ class Judge:
         """`idle_until` is how far idle time went just before the record. `empty` marks a live group with no entries."""
         in_order, now = self.is_in_order(time), self._now(latest)
         self._heard = present
+        was_in_run, self.in_run = self.in_run, False
         if in_order:
             self.newest = self.judged = time
             self._note_lag(time, max(present, idle_until) - time)
         if self.stands:
             return self._standing_record(reading, time, now, present, in_order, empty)
         if not in_order:
-            return self._older_record(reading, time, now)
+            return self._older_record(reading, time, now, was_in_run)
         self._note_when(reading, time)
         if self.is_open:
             return self._end(time, now, reading.record) if self._is_over(reading, time) else None
         return self._fire(time, now, reading.record) if self._may_fire(reading, time, now) else None
 
-    def _older_record(self, reading, time, now):
+    def _older_record(self, reading, time, now, was_in_run):
         """It can raise an alert, and never clears one. If it opens an episode, judge the key again at `newest`."""
         if reading.when is False and self.since is not None and self.since < time:
             self.since = self.newest
         if reading.until is False and self.ending is not None and self.ending < time:
             self.ending = self.newest
-        if self.is_open or not self._may_fire(reading, time, now):
+        self.in_run = was_in_run and bool(reading.when) and not self.is_open
+        if self.is_open or self.in_run or not self._may_fire(reading, time, now):
             return None
+        self.in_run = self.terms.episodic
         return self._fire(time, now, reading.record)
 
     def _standing_record(self, reading, time, now, present, in_order, empty):

@@ -84,7 +84,7 @@ def compile_rule(rule: Rule, row: ast.expr, slot: Slot) -> Block:
             """
             met = CONDITION
             if OPEN:
-                verdict = JUDGE(number, met, OVER, time, BEHIND, EMPTIED)
+                verdict = JUDGE(number, met, OVER, time, INDEX, BEHIND, EMPTIED)
                 if verdict is not None:
                     RESOLVE(number, time, INDEX, ROW, verdict)
                 AFTER
@@ -92,7 +92,7 @@ def compile_rule(rule: Rule, row: ast.expr, slot: Slot) -> Block:
                 if met is None:
                     COUNT
                 if met or PENDING:
-                    if JUDGE(number, met, None, time, BEHIND, False) is FIRES:
+                    if JUDGE(number, met, None, time, INDEX, BEHIND, False) is FIRES:
                         FIRE
                     AFTER
             STAND

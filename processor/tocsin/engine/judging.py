@@ -24,14 +24,16 @@ class Judge:
         self._stands, self._on_index = stream.standing is not None, isinstance(stream.standing, Index)
         self._on_periods = periods_of(stream) is not None
 
-    def record(self, number: int, met: Truth, over: Truth, time: int, behind: bool, emptied: bool) -> Verdict:
+    def record(
+        self, number: int, met: Truth, over: Truth, time: int, index: int, behind: bool, emptied: bool
+    ) -> Verdict:
         """For a record that meets WHEN, or whose key is pending or open.
 
         `behind` says that the stream has had a newer record, and `emptied` that this is a live group with no entry.
         """
         state, rule = self._state, self._rule
         if behind and not self._stands:
-            return self._out_of_order(number, met, over, time)
+            return self._out_of_order(number, met, over, time, index)
         now = state.time_of(number) if self._stands or self._newest is None else time
         if rule.hold:
             since = state.since[number]
@@ -78,13 +80,18 @@ class Judge:
             over = over and time - ending >= hold
         return ENDED if over else None
 
-    def _out_of_order(self, number: int, met: Truth, over: Truth, time: int) -> Verdict:
+    def _out_of_order(self, number: int, met: Truth, over: Truth, time: int, index: int) -> Verdict:
         """It can show that a condition was broken since it began to hold. It can raise an alert, and clears none."""
         state, rule = self._state, self._rule
         assert self._newest is not None
         for hold, began, holds in ((rule.hold, state.since, met), (rule.until_hold, state.ending, over)):
             if hold and holds is False and began[number] is not None and began[number] < time:
                 began[number] = self._newest.values[number][0]
-        return (
-            FIRE if met and not state.is_open(number) and self.may_fire(number, state.since_of(number), time) else None
-        )
+        if not met or state.is_open(number):
+            return None
+        # The newest record ends each such episode at once, so a backlog would otherwise page for every record.
+        goes_on = rule.episodic and state.run[number] == index - 1
+        fires = not goes_on and self.may_fire(number, state.since_of(number), time)
+        if goes_on or (fires and rule.episodic):
+            state.run[number] = index
+        return FIRE if fires else None

@@ -73,12 +73,15 @@ class RuleState:
         last = Cell(LAST_CELL + name, type=Last)
         since = Cell(f"since:{self.name}", precious=True)
         ending = Cell(f"ending:{self.name}", precious=True)
+        run = Cell(f"run:{self.name}")
         early = Cell(f"early:{name}", precious=True)
         episodes = Cell(EPISODE_CELL + name, precious=True, type=Episode)
         steps = {step.name: Cell(f"action:{name}:{step.name}", precious=True) for step in rule.steps}
         self.last, self.since, self.episodes = last.values, since.values, episodes.values
         self.ending = ending.values
         """Since when UNTIL has held, where it has a FOR."""
+        self.run = run.values
+        """The index of the last in an unbroken run of true records out of order, whose first opened an episode."""
         self.early = early.values
         """For a rule with no episodes: the periods that it has fired for ahead of their flush."""
         self._keeps_early = sees_early and not rule.episodic
@@ -89,7 +92,7 @@ class RuleState:
             *([since] if rule.hold else []),
             *([ending] if rule.until_hold else []),
             *([early] if self._keeps_early else []),
-            *([episodes] if rule.episodic else []),
+            *([episodes, run] if rule.episodic else []),
         ]
         self.firing_cells = [cell.name for cell in (last, episodes, *steps.values()) if cell in self.cells]
         """The names of those that only its firings change."""

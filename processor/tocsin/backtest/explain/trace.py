@@ -34,6 +34,7 @@ class Stand(NamedTuple):
     opened: int | None = None
     ending: int | None = None
     last: Last | None = None
+    run: int | None = None
 
 
 class Record(NamedTuple):
@@ -254,7 +255,8 @@ def values_of(watch: Watch, values: Sequence[Any]) -> dict[Expression, Any]:
 def _stand(state: RuleState, number: int) -> Stand:
     opened = state.episodes[number].opening.time if state.is_open(number) else None
     ending = state.ending[number] if state.rule.until_hold else None
-    return Stand(state.since_of(number), opened, ending, state.last[number])
+    run = state.run[number] if state.rule.episodic else None
+    return Stand(state.since_of(number), opened, ending, state.last[number], run)
 
 
 def _time_of_last(records: Sequence[Record]) -> int:

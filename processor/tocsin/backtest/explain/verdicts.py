@@ -163,6 +163,8 @@ class _Reasons:
             # A false record that was in order is there to be seen. The other causes are easy to miss.
             is_obscure = broken and (broken.value is None or broken.occasion == "out of order")
             return f"{reason}; {self._break(broken)}" if broken and is_obscure else reason
+        if judged.after.run != judged.before.run:
+            return "the condition is true, but it goes on a run of such records, whose first opened an episode"
         if rule.throttle and judged.after.last:
             until = format_time(judged.after.last[0] + rule.throttle)
             return f"the condition is true, but THROTTLE holds the rule back until {until}"
