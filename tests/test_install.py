@@ -35,7 +35,9 @@ def as_wheel(repository, folder):
     [wheel] = folder.glob("*.whl")
     tops = {name.split("/")[0] for name in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in name}
     assert tops == {"tocsin", "tocsin_plugins"}
-    assert "tocsin/server/console/index.html" in zipfile.ZipFile(wheel).namelist()
+    wanted = {str(path.relative_to(repository / "processor")) for path in repository.glob("processor/tocsin/**/*.py")}
+    wanted |= {f"tocsin/{path.relative_to(repository)}" for path in repository.glob("schemas/**/*.avsc")}
+    assert {*wanted, "tocsin/server/console/index.html"} <= set(zipfile.ZipFile(wheel).namelist())
     return wheel
 
 
