@@ -41,7 +41,8 @@ class Record:
 
         A period's bounds are let through: a group by `window_start` has a field of that name that no plan can rename.
         """
-        return name in self.stream.keys and name not in BOUNDS and value.fingerprint not in self.stream.labels
+        is_other = self.stream.keys.get(name, value) is not value
+        return is_other and name not in BOUNDS and value.fingerprint not in self.stream.labels
 
     def part(self, name: syntax.Name | None) -> Sequence[Column]:
         if name is None:
