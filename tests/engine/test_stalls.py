@@ -108,6 +108,24 @@ def test_producers_that_come_back_one_by_one_after_an_outage_page_for_nothing_fa
     assert app.firings() == [("host-7", 185)]
 
 
+@pytest.mark.parametrize("restarts", [(), [130, 170]])
+@pytest.mark.parametrize("onward", ["", "SELECT n, 1 AS one STREAM again FROM sums PARTITION BY one"])
+@pytest.mark.parametrize("quiet_from", [0, 50, 140])
+def test_a_quiet_partition_does_not_keep_a_shuffle_waiting_after_an_outage(quiet_from, onward, restarts):
+    by_group = "SELECT g, v STREAM moved FROM s PARTITION BY g INDEX seen ON moved TTL 30s\n"
+    app = Simulation(f"{sums('g', '10s')}{by_group} RULE silent ON seen WHEN expired DO ALERT 'log' {onward}", 2)
+
+    def sent(back):
+        return lambda time: (back, time) if 100 <= time < back else time
+
+    app.send(records(range(0, 400, 5), sent(125), lambda time: 99 if time == 150 else 1), partition=0)
+    app.send([(sent(160)(time), "b", time, "y", 1) for time in range(0, 200, 5)], partition=0)
+    app.send(records(range(0, quiet_from, 5), sent(125), keys=["c"]), partition=1)
+    app.run(100).lose_kafka(120).run(300, restarts)
+    assert app.dead_letters == []
+    assert (app.firings("fired"), app.firings()) == ([("x", 150)], [("y", 225)])
+
+
 @pytest.mark.parametrize("fast", [20, 3600])
 def test_one_fast_record_among_old_ones_moves_no_clock(fast):
     app = Simulation(sums("k", "5s") + SILENT).send(records(range(0, 300, 10), lambda time: time + 45, keys=HOSTS))

@@ -17,7 +17,7 @@ def test_it_repeats_those_of_sources_and_outages_and_leaves_no_pause_open(monkey
     [space] = engine.shuffle.merges
     of_the_source = [Tick("idle", "s", 1), Tick("advance", "s", 2), Tick("follow", "s", 3)]
     of_others = [Tick("hold", space, 4), Tick("idle", space, 5), Tick("idle", "a stream of an earlier plan", 6)]
-    ticks = [Tick("pause"), Tick("resume"), *of_the_source, *of_others, Tick("pause")]
+    ticks = [Tick("pause"), Tick("resume", "s"), *of_the_source, *of_others, Tick("pause")]
 
     def journal():
         for kind, source, clock in ticks:

@@ -113,8 +113,10 @@ class Engine:
         )
 
     @property
-    def paused(self) -> bool:
-        return any(space.paused_at is not None for space in self.spaces)
+    def paused(self) -> list[str]:
+        """The sources and shuffled spaces whose timers wait after an outage."""
+        flows = (space.flow for space in self.spaces if space.paused_at is not None)
+        return list(dict.fromkeys(origin for flow in flows for origin in self.plan.origins(flow)))
 
     def advance(self, source: str, clock: int) -> None:
         """Moves the clock of a source that has no record to do so."""
@@ -130,7 +132,7 @@ class Engine:
         kind, origin, time = tick
         before = self._activity
         if kind in ("pause", "resume"):
-            for space in self.spaces:
+            for space in (space for space in self.spaces if not origin or origin in self.plan.origins(space.flow)):
                 space.pause(kind == "pause")
                 self.shuffle.pass_on(space)
         elif origin not in self.sources:

@@ -12,7 +12,7 @@ class Tick(NamedTuple):
     - `idle` says that idle time has brought a source or a shuffled space to `time`, while its clock stands.
     - `follow` lets the shuffle go on to `time` without a source.
     - `hold` keeps a shuffled space from closing anything past `time`, since a sender has not come further.
-    - `pause` stops all timers and periods until `resume`. These two have no origin and no time.
+    - `pause` stops all timers and periods. `resume` lets those of its origin go on, or all if it has none.
     """
 
     kind: Kind

@@ -77,7 +77,9 @@ class GuidedPartition(JournalledPartition):
         elif entry.kind == "IdleTick":
             tick = entry.tick
             of_a_source = tick.kind != "hold" and any(source.name == tick.origin for source in self._plan.sources)
-            if of_a_source or tick.kind in ("pause", "resume"):
+            if tick.kind in ("pause", "resume"):
+                self._tick(Tick(tick.kind))  # For all origins, since this plan may shuffle where the app's didn't.
+            elif of_a_source:
                 self._tick(tick)
 
     def _tick(self, tick: Tick) -> None:

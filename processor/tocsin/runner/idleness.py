@@ -94,7 +94,8 @@ class Idleness:
         if seen_at > self._outage_at:
             self._outage_at = seen_at
             if not self._engine.paused:
-                self._decide(Tick("pause"))
+                log.info("timers of partition %d wait for producers to catch up", self._engine.partition)
+            self._decide(Tick("pause"))
 
     def look(self, places: Mapping[str, tuple[int, int]], wall: int, until_end: bool) -> None:
         """`places` has each source's offset, and the end that its partition had at this time.
@@ -108,23 +109,32 @@ class Idleness:
                 drained, self._goals[source] = wall if offset >= end else goal_at, (end, wall)
             resting = offset >= end and (until_end or self._engine.clock(source) is None)
             self.statuses[source], self.news = SenderStatus(wall, resting, drained), True
-        if self._engine.paused:
-            if not (until_end or self._has_caught_up(places, wall)):
-                return
-            self._decide(Tick("resume"))
         if until_end:
+            if self._engine.paused:
+                self._decide(Tick("resume"))
+            return
+        if self._engine.paused and not self._resume(places, wall):
             return
         for source in places:
             if (read := self._reads.get(source)) and (drained := self.statuses[source].drained):
                 self._pass_time(source, read, drained)
                 self._follow(source, read, drained, wall)
-        for tick in list(self._engine.shuffle.idle_ticks()):
+        paused = self._engine.paused
+        for tick in [tick for tick in self._engine.shuffle.idle_ticks() if tick.origin not in paused]:
             self._decide(tick)
 
-    def _has_caught_up(self, sources: Iterable[str], wall: int) -> bool:
+    def _resume(self, sources: Iterable[str], wall: int) -> bool:
+        """Returns whether the sources go on. They do so first, since a merge may be waiting for their idle time."""
+        if not self._has_caught_up([self.statuses[source].drained for source in sources], wall):
+            return False
+        for origin in self._engine.paused:
+            merge = self._engine.shuffle.merges.get(origin)
+            if merge is None or self._has_caught_up([merge.status(wall).drained], wall):
+                self._decide(Tick("resume", origin))
+        return True
+
+    def _has_caught_up(self, drained: Iterable[int], wall: int) -> bool:
         """Whether all that producers sent in the time that they had after an outage has been read."""
-        drained = [self.statuses[source].drained for source in sources]
-        drained += [merge.status(wall).drained for merge in self._engine.shuffle.merges.values()]
         read_to = max(min([wall, *drained]), wall - self._waits.allowance)  # Or a backlog could stop timers for good.
         return read_to >= self._outage_at + self._waits.after_outage
 
