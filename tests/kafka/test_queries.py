@@ -72,7 +72,8 @@ def test_four_updates_then_a_table_row_and_a_plan_edit(app, kafka):
     assert (watch.objects[5]["type"], changed(watch.objects[5:6])) == ("snapshot", [[("EUR", 40), ("USD", 0)]])
     watch.stop()
     trade(app, "g", "GBP", 1)
-    wait_for(lambda: server.rows("SELECT currency, account FROM by_currency") == [("GBP", "g")], "the new index")
+    warmed = [("EUR", "e"), ("GBP", "g"), ("USD", "u")]
+    wait_for(lambda: sorted(server.rows("SELECT currency, account FROM by_currency")) == warmed, "the new index")
     with server.events(TOTALS) as events:
         events.next()
         server.process.stop()
