@@ -66,16 +66,29 @@ def expected_firings(
     """Also gives each device's count of readings."""
     devices: defaultdict[str, _Device] = defaultdict(_Device)
     firings = []
+
+    def judge(name: str, device: _Device, now: int, is_quiet: bool = False) -> None:
+        while device.window[0].ts <= now - minutes * _MINUTE:
+            device.hundredths -= round(device.window.popleft().temp * 100)
+        smooth = device.hundredths / len(device.window) / 100
+        device.above_since = (device.above_since or (None if is_quiet else now)) if smooth > high else None
+        if smooth < low if device.hot else device.above_since and now - device.above_since >= _MINUTE:
+            device.hot = not device.hot
+            firings.append(Firing(name, device.index, "firing" if device.hot else "resolved"))
+
+    def judge_if_quiet(name: str, device: _Device, now: int) -> None:
+        """A device is judged again once it has said nothing for as long as the FOR."""
+        if device.window and (moment := device.window[-1].ts + _MINUTE) < now:
+            judge(name, device, moment, is_quiet=True)
+
+    now = 0
     for reading in data:
-        device = devices[reading.device]
+        device, now = devices[reading.device], reading.ts
+        judge_if_quiet(reading.device, device, now)
         device.index += 1
         device.window.append(reading)
         device.hundredths += round(reading.temp * 100)
-        while device.window[0].ts <= reading.ts - minutes * _MINUTE:
-            device.hundredths -= round(device.window.popleft().temp * 100)
-        smooth = device.hundredths / len(device.window) / 100
-        device.above_since = (device.above_since or reading.ts) if smooth > high else None
-        if smooth < low if device.hot else device.above_since and reading.ts - device.above_since >= _MINUTE:
-            device.hot = not device.hot
-            firings.append(Firing(reading.device, device.index, "firing" if device.hot else "resolved"))
+        judge(reading.device, device, now)
+    for name, device in devices.items():
+        judge_if_quiet(name, device, now)
     return firings, Counter({name: device.index + 1 for name, device in devices.items()})
