@@ -1,0 +1,86 @@
+"""Columns of keys. A key is held as its MessagePack, so equal keys have equal bytes, whatever their fields."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+
+from tocsin.columns.packed import Packed
+from tocsin.columns.texts import Texts
+from tocsin.kernels import Bytes, Ints, kernel
+from tocsin.kernels.primitives import copy_bytes
+
+Key = Any
+"""The value of the one key field. With none or several, it is a tuple."""
+
+_Part = str | int | bool | None
+encode_key = msgspec.msgpack.Encoder().encode
+decode_key = msgspec.msgpack.Decoder(_Part | tuple[_Part, ...]).decode
+_decode_all = msgspec.msgpack.Decoder(list[_Part | tuple[_Part, ...]]).decode
+_LONGEST_HEADER = 5
+
+
+class Keys(Packed):
+    __slots__ = ()
+
+    @classmethod
+    def of(cls, keys: Sequence[Key]) -> Self:
+        """A column of `Texts` must have no NULL."""
+        if isinstance(keys, cls):
+            return keys
+        if isinstance(keys, Texts):
+            offsets = np.empty(len(keys) + 1, np.int64)
+            data = np.empty(len(keys.used) + _LONGEST_HEADER * len(keys), np.uint8)
+            _add_headers(keys.offsets, keys.data, len(keys), offsets, data)
+            return cls(offsets, data)
+        header = 1 if len(keys) < 16 else 3 if len(keys) < 2**16 else 5
+        return cls.split(memoryview(encode_key(keys if type(keys) is list else list(keys)))[header:], len(keys))
+
+    @classmethod
+    def split(cls, used: Any, count: int) -> Self:
+        """Takes the bytes of that many keys side by side, as `used` gives them. Raises ValueError if they aren't."""
+        offsets, data = np.empty(count + 1, np.int64), np.frombuffer(used, np.uint8)
+        if not _find_offsets(data, len(data), count, offsets):
+            raise ValueError("the keys are damaged")
+        return cls(offsets, data)
+
+    def tolist(self) -> list[Key]:
+        return _decode_all(b"".join([b"\xdd", len(self).to_bytes(4), self.used.data]))
+
+
+@kernel
+def _add_headers(offsets: Ints, texts: Bytes, count: int, key_offsets: Ints, keys: Bytes) -> None:
+    end = key_offsets[0] = 0
+    for n in range(count):
+        size = offsets[n + 1] - offsets[n]
+        digits = 0 if size < 32 else 1 if size < 2**8 else 2 if size < 2**16 else 4
+        keys[end] = 0xD9 + digits // 2 if digits else 0xA0 + size
+        for digit in range(digits):
+            keys[end + digits - digit] = size >> 8 * digit & 0xFF
+        copy_bytes(keys + (end + 1 + digits), texts + offsets[n], size)
+        end = key_offsets[n + 1] = end + 1 + digits + size
+
+
+@kernel
+def _find_offsets(data: Bytes, size: int, count: int, offsets: Ints) -> bool:
+    end = offsets[0] = 0
+    for n in range(count):
+        values = 1
+        while values:
+            if end >= size:
+                return False
+            tag, values, end = int(data[end]), values - 1, end + 1
+            if 0x90 <= tag < 0xA0:
+                values += tag - 0x90
+            elif 0xA0 <= tag < 0xC0:
+                end += tag - 0xA0
+            elif 0xCC <= tag <= 0xD3:
+                end += 1 << (tag & 3)
+            elif 0xD9 <= tag <= 0xDC:  # Text or an array, whose length follows.
+                digits, length = 2 if tag == 0xDC else 1 << tag - 0xD9, 0
+                for place in range(end, min(end + digits, size)):
+                    length = length << 8 | data[place]
+                values, end = (values + length, end + digits) if tag == 0xDC else (values, end + digits + length)
+        offsets[n + 1] = end
+    return end == size

@@ -1,0 +1,10 @@
+"""Kernels are Python functions that Numba compiles to machine code. This package has what it takes to write one.
+
+A kernel is made of numbers, tuples, loops and the pointers in `memory`. It may call any other such function, and the
+primitives in `primitives`. It allocates no arrays, raises nothing and checks no bounds, so its caller sizes its output.
+"""
+
+from tocsin.kernels.kernel import Kernel, kernel
+from tocsin.kernels.memory import Bytes, Floats, Ints, Many, Object, Struct, address_of
+
+__all__ = ["Bytes", "Floats", "Ints", "Kernel", "Many", "Object", "Struct", "address_of", "kernel"]

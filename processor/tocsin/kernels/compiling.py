@@ -1,0 +1,61 @@
+"""Compiles one kernel to object code. Only a process that finds no cached code imports this, and with it Numba."""
+
+from functools import cache
+from inspect import get_annotations
+from types import CellType, FunctionType
+from typing import TYPE_CHECKING, Any
+
+import llvmlite.binding as llvm
+import numba
+
+from tocsin.kernels import primitives
+from tocsin.kernels.cache import references
+from tocsin.kernels.lowering import INTRINSICS, numba_type
+from tocsin.kernels.memory import DTYPES, Struct
+
+if TYPE_CHECKING:
+    from tocsin.kernels.kernel import Kernel
+
+# With NumPy's model a division by zero raises nothing, so the code needs none of Numba's run-time support.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+
+
+def compile_kernel(kernel: "Kernel[..., Any]", symbol: str, machine: Any) -> tuple[list[str], bytes]:
+    """Gives the names of the C functions that the code calls, and the code, whose entry is called `symbol`."""
+    signature = numba_type(kernel.result)(*map(numba_type, kernel.kinds.values()))
+    compiled = numba.cfunc(signature, **_OPTIONS)(_for_numba(kernel.function))
+    module = llvm.parse_assembly(compiled.inspect_llvm())
+    for value in (*module.functions, *module.global_variables):
+        if value.name == compiled.native_name:
+            value.name = symbol
+        elif not value.is_declaration and not value.name.startswith("llvm."):
+            value.linkage = "internal"
+    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=3))
+    builder.getModulePassManager().run(module, builder)
+    names = [f.name for f in module.functions if f.is_declaration and not f.name.startswith("llvm.")]
+    if any(name.startswith(("numba", "NRT")) for name in names):
+        raise TypeError(f"the kernel {kernel.name} may raise or allocate, as with a range whose step varies")
+    return names, machine.emit_object(module)
+
+
+def _for_numba(function: FunctionType) -> FunctionType:
+    """Gives a copy of the function in which all that it refers to is something that Numba understands."""
+    names = {name: _translated(value) for name, value in references(function).items()}
+    cells = tuple(CellType(_translated(cell.cell_contents)) for cell in function.__closure__ or ())
+    return FunctionType(function.__code__, function.__globals__ | names, function.__name__, None, cells)
+
+
+def _translated(value: Any) -> Any:
+    value = getattr(value, "function", value)
+    if isinstance(value, type) and (issubclass(value, Struct) or value in DTYPES):
+        return numba_type(value)
+    return _callable(value) if isinstance(value, FunctionType) else value
+
+
+@cache
+def _callable(function: FunctionType) -> Any:
+    if function.__module__ == primitives.__name__ and function.__name__ in INTRINSICS:
+        return INTRINSICS[function.__name__]
+    if hasattr(function, "is_external"):
+        return INTRINSICS["external"](function.__name__, get_annotations(function))
+    return numba.njit(_for_numba(function), no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)

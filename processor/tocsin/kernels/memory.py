@@ -1,0 +1,124 @@
+"""The kinds of memory that Python and kernels share. Each is one machine word in a kernel."""
+
+import ctypes
+from collections.abc import Sequence
+from inspect import get_annotations
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeAlias, TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+if TYPE_CHECKING:
+    Object: TypeAlias = Any
+    Ints: TypeAlias = Any
+    Floats: TypeAlias = Any
+    Bytes: TypeAlias = Any
+else:
+
+    class Object:
+        """A Python object. A kernel has its address, and works on it through `cpython`."""
+
+    class Ints:
+        """A pointer to 64-bit whole numbers. Python gives an array. In a kernel, `p + n` points `n` items on."""
+
+    class Floats:
+        """A pointer to doubles."""
+
+    class Bytes:
+        """A pointer to bytes. Python gives an array, or anything else that has a buffer."""
+
+
+DTYPES: dict[Any, np.dtype[Any]] = {Ints: np.dtype(np.int64), Floats: np.dtype(np.float64), Bytes: np.dtype(np.uint8)}
+SCALARS: dict[Any, Any] = {int: ctypes.c_int64, bool: ctypes.c_int64, float: ctypes.c_double}
+_START_OF_DATA = object.__basicsize__
+_word_at = ctypes.c_int64.from_address
+
+
+def address_of(array: Any, kind: Any = Bytes) -> int:
+    """Gives the address of an array's first item. It holds for as long as the array lives and keeps its size."""
+    if type(array) is not np.ndarray:
+        array = np.frombuffer(array, DTYPES[kind])
+    elif not array.flags.c_contiguous or (kind is not Bytes and array.dtype != DTYPES[kind]):
+        raise TypeError(f"a kernel takes a contiguous array of {DTYPES[kind]}, and this one is not")
+    # This is what PyArray_DATA reads. `array.ctypes` takes ten times as long, which tells on a batch of one record.
+    return _word_at(id(array) + _START_OF_DATA).value
+
+
+def as_word(value: Any, kind: Any) -> Any:
+    """Gives what a kernel gets for a value of this kind. The caller keeps the value alive."""
+    if kind in SCALARS:
+        return value
+    if kind is Object:
+        return id(value)
+    if value is None:
+        return 0
+    if kind in DTYPES:
+        return value if type(value) is int else address_of(value, kind)
+    return value.address
+
+
+class Many(Generic[T]):
+    """A fixed list of structs or whole numbers. A kernel can index it, and take its `len`."""
+
+    def __init__(self, items: Sequence[T]) -> None:
+        self._items = list(items)
+        words: list[Any] = [len(items), *(getattr(item, "address", item) for item in items)]
+        self._words = (ctypes.c_int64 * len(words))(*words)
+        self.address = ctypes.addressof(self._words)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __getitem__(self, place: int) -> T:
+        return self._items[place]
+
+
+class _Pointer:
+    """A field that holds an address. Python reads and writes what it points to, which the struct keeps alive."""
+
+    def __init__(self, name: str, kind: Any) -> None:
+        self._name, self._word, self._kind = name, f"{name}_address", kind
+
+    def __set__(self, struct: "Struct", value: Any) -> None:
+        setattr(struct, self._word, as_word(value, self._kind))
+        struct.__dict__[self._name] = value
+
+
+class _StructType(type(ctypes.Structure)):  # type: ignore[misc]
+    def __init__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> None:
+        super().__init__(name, bases, namespace)
+        own = {n: kind for n, kind in get_annotations(cls).items() if not str(kind).startswith("typing.ClassVar")}
+        if own:
+            cls._fields_ = [
+                (n, SCALARS[k]) if k in SCALARS else (f"{n}_address", ctypes.c_int64) for n, k in own.items()
+            ]
+        cls.layout = {**getattr(cls, "layout", {}), **own}
+        for field, kind in own.items():
+            if kind not in SCALARS:
+                setattr(cls, field, _Pointer(field, kind))
+
+
+class Struct(ctypes.Structure, metaclass=_StructType):
+    """A record whose fields are its class's annotations, one word each. Both Python and kernels read and write them.
+
+    A field is a number, a pointer, an `Object`, a `Many` or another struct. One that isn't given starts as zero.
+    Where a kernel has written a pointer, Python finds it under the field's name with `_address` added.
+    """
+
+    layout: ClassVar[dict[str, Any]]
+
+    def __init__(self, **fields: Any) -> None:
+        for name, value in fields.items():
+            setattr(self, name, value)
+
+    @property
+    def address(self) -> int:
+        return ctypes.addressof(self)
+
+    @classmethod
+    def at(cls, address: int) -> Self:
+        """Views memory that something else owns."""
+        return cls.from_address(address)  # type: ignore[no-any-return]
+
+    def __hash__(self) -> int:
+        return id(self)
