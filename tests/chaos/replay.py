@@ -13,7 +13,7 @@ from tests.support import fragile
 from tocsin import avro
 from tocsin.backtest.verify import Difference, verify
 from tocsin.cli.registry import load_catalog
-from tocsin.engine.parcels import encode_key
+from tocsin.engine.message_keys import encode_key
 from tocsin.engine.records import unpack
 from tocsin.errors import RunError
 from tocsin.files.container import file_bytes

@@ -10,6 +10,7 @@ from tocsin.engine.cells import Cell
 from tocsin.engine.keys import KeyTable
 from tocsin.engine.outputs import Outputs
 from tocsin.engine.records import Chunks
+from tocsin.engine.rows import Rows
 from tocsin.language import limits
 from tocsin.language.relations import EntryOutlet, Inlet, Outlet
 
@@ -37,12 +38,12 @@ class Sender:
         if self.outlet.keeps_key:
             self.rows.append((clock, None, key, *[None] * len(self.carried)))
 
-    def take(self) -> list[Row]:
+    def take(self) -> Rows:
         rows = self.rows[:]
         self.rows.clear()
         if self.outlet.rolled_up:
-            return [(row[0], row[1], key, *row[3:]) for row in rows for key in levels(row[2])]
-        return rows
+            rows = [(row[0], row[1], key, *row[3:]) for row in rows for key in levels(row[2])]
+        return Rows.of(rows)
 
     def clock(self, own: int) -> int:
         """No later row has an earlier one."""
@@ -72,8 +73,8 @@ class EntrySender(Sender):
     def retire(self, key: Key, clock: int) -> None:
         """Its groups hear of that through `send`."""
 
-    def take(self) -> list[Row]:
-        rows = self.rows[:]
+    def take(self) -> Rows:
+        rows = Rows.of(self.rows)
         self.rows.clear()
         return rows
 

@@ -126,7 +126,7 @@ class Engine:
         for space in self._readers[source]:
             space.advance(source, clock)
         for post in self.shuffle.posts_to(source):
-            post.add((), clock)
+            post.advance(clock)
         self._pass_on(source)
 
     def tick(self, tick: Tick) -> bool:

@@ -3,20 +3,17 @@
 Rows that wait are never saved. They are read again from the shuffle, so the state is only a place in it.
 """
 
-from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from operator import itemgetter
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from tocsin.engine.departures import Row
 from tocsin.engine.parcels import Parcel, SenderStatus
 from tocsin.engine.records import END_OF_TIME, NO_CLOCK
+from tocsin.engine.rows import NO_ROWS, Rows, side_by_side
 from tocsin.language.flows import Flow
 from tocsin.language.plan import Plan
 
-_clock = itemgetter(0)
 _LAST = 2**31
 
 
@@ -31,13 +28,22 @@ class Progress(NamedTuple):
 @dataclass(slots=True)
 class _Held:
     offset: int
-    rows: Sequence[Row]
+    rows: Rows
     next: int
     drained: int
     """What the sender had said before this parcel."""
     epoch: int
     ceiling: int
     arrival: int
+
+    @property
+    def clock(self) -> int:
+        """That of its next row."""
+        return int(self.rows.clocks[self.next])
+
+    def place_of(self, clock: int, inclusive: bool) -> int:
+        """Where its rows before this clock end, or those up to it. Rows that are taken don't count."""
+        return max(int(self.rows.clocks.searchsorted(clock, "right" if inclusive else "left")), self.next)
 
 
 @dataclass
@@ -71,24 +77,23 @@ class Lane:
             self.history.popleft()
         return self.history[0][1] if self.history and self.history[0][0] <= time else NO_CLOCK
 
-    def release(self, clock: int, inclusive: bool, epoch: int, due: int, most: int | None) -> list[Row]:
-        rows: list[Row] = []
+    def release(self, clock: int, inclusive: bool, epoch: int, due: int, most: int | None) -> list[Rows]:
+        parts = []
         while self.held and self.held[0].epoch <= epoch and self.held[0].arrival < due:
             held = self.held[0]
-            end = (bisect_right if inclusive else bisect_left)(held.rows, clock, held.next, key=_clock)
-            end = end if most is None else min(end, held.next + max(most - self.taken - len(rows), 0))
+            end = held.place_of(clock, inclusive)
+            end = end if most is None else min(end, held.next + max(most - self.taken, 0))
             end = self._within_stop(held, end)
-            rows += held.rows[held.next : end]
             if end > held.next:
-                newest = held.rows[end - 1][0]
-                count = end - bisect_left(held.rows, newest, held.next, end, key=_clock)
-                self.last = newest, count + self._taken_at(newest)
+                parts.append(held.rows[held.next : end])
+                newest = int(held.rows.clocks[end - 1])
+                self.last = newest, end - held.place_of(newest, False) + self._taken_at(newest)
+                self.taken += end - held.next
             held.next = end
             if end < len(held.rows):
                 break
             self.held.popleft()
-        self.taken += len(rows)
-        return rows
+        return parts
 
     def _taken_at(self, clock: int) -> int:
         return self.last[1] if self.last[0] == clock else 0
@@ -96,7 +101,7 @@ class Lane:
     def _within_stop(self, held: _Held, end: int) -> int:
         if self.stop is None:
             return end
-        first, past = (find(held.rows, self.stop[0], held.next, key=_clock) for find in (bisect_left, bisect_right))
+        first, past = held.place_of(self.stop[0], False), held.place_of(self.stop[0], True)
         return min(end, past, first + max(self.stop[1] - self._taken_at(self.stop[0]), 0))
 
 
@@ -152,7 +157,7 @@ class Merge:
         lanes = self._ranked
         # What waits for a sender that is holding has come as far as it can, until there is more input.
         bar = min((lane.clock for lane in lanes if lane.status.holding), default=END_OF_TIME)
-        pending = [bool(lane.held) and lane.held[0].rows[lane.held[0].next][0] < bar for lane in lanes]
+        pending = [bool(lane.held) and lane.held[0].clock < bar for lane in lanes]
         drained = min(
             lane.held[0].drained if more else lane.status.drained for lane, more in zip(lanes, pending, strict=True)
         )
@@ -180,13 +185,13 @@ class Merge:
             END_OF_TIME if ceiling is None else ceiling,
         )
         if len(parcel.rows) > done:
-            rows = self._fitted(parcel, lane)
+            rows = self._fitted(parcel)
             lane.held.append(_Held(offset, rows, done, lane.status.drained, parcel.epoch, lane.ceiling, parcel.arrival))
         lane.clock, lane.status, lane.place = max(lane.clock, parcel.clock), parcel.status, (offset + 1, 0)
         lane.epoch = parcel.epoch
         lane.history.append((parcel.status.at, lane.reach))
 
-    def release(self, script: Progress | None = None, due: int = END_OF_TIME) -> list[Row]:
+    def release(self, script: Progress | None = None, due: int = END_OF_TIME) -> Rows:
         """The rows whose turn has come. A replay gives the progress that the live run made, and stops there.
 
         It stops before the first row that is to see the tables as of `due` or later.
@@ -203,15 +208,20 @@ class Merge:
         runs = [lane.release(reach[0], n <= reach[1], epoch, due, most[n]) for n, lane in enumerate(self._ranked)]
         if any(lane.epoch > epoch for lane in self._ranked):
             # The clock stays behind the rows that wait, unless earlier ones take it past them.
-            waiting = [(lane.held[0].rows[lane.held[0].next][0], -1) for lane in self._ranked if lane.held]
-            limit = max([min([limit, *waiting]), *((run[-1][0], rank) for rank, run in enumerate(runs) if run)])
-        firsts = [(run[0][0], rank) for rank, run in enumerate(runs) if run]
+            waiting = [(lane.held[0].clock, -1) for lane in self._ranked if lane.held]
+            lasts = [(int(run[-1].clocks[-1]), rank) for rank, run in enumerate(runs) if run]
+            limit = max([min([limit, *waiting]), *lasts])
+        firsts = [(int(run[0].clocks[0]), rank) for rank, run in enumerate(runs) if run]
         self.went_back = bool(firsts) and min(firsts) < self._passed
         self._passed, self.clock = limit if self.went_back else max(self._passed, limit), max(self.clock, limit[0])
-        rows = [row for run in runs for row in run] if len(firsts) > 1 else runs[firsts[0][1]] if firsts else []
-        if len(firsts) > 1:
-            rows.sort(key=_clock)
-        return rows
+        if not firsts:
+            return NO_ROWS
+        by_root: list[list[Rows]] = [[] for _ in self.lanes]
+        for lane, run in zip(self._ranked, runs, strict=True):
+            by_root[lane.root] += run
+        parts = list(map(Rows.joined, by_root))
+        rows = side_by_side(parts, [[*c.values()] for c in self._columns.values()]) if parts[1:] else parts[0]
+        return rows.take(rows.clocks.argsort(kind="stable")) if len(firsts) > 1 else rows
 
     def save(self) -> list[Any]:
         return [self.clock, {root: list(map(_saved, lanes)) for root, lanes in self.lanes.items()}]
@@ -228,7 +238,7 @@ class Merge:
         firsts = []
         for rank, lane in enumerate(self._ranked) if due < END_OF_TIME else ():
             if held := next((held for held in lane.held if held.arrival >= due), None):
-                firsts.append((held.rows[held.next][0], rank, held.arrival))
+                firsts.append((held.clock, rank, held.arrival))
         return min(firsts, default=None)
 
     def _limit(self) -> tuple[int, int]:
@@ -252,13 +262,13 @@ class Merge:
         short = [(self._ranked[rank].clock, rank) for rank, count in enumerate(in_hand) if count < most[rank]]
         return min([(clock, _LAST), *short])
 
-    def _fitted(self, parcel: Parcel, lane: Lane) -> Sequence[Row]:
+    def _fitted(self, parcel: Parcel) -> Rows:
         """A parcel may have been sent under an earlier plan."""
         rows, columns = parcel.rows, self._columns[parcel.root]
-        if list(parcel.ids) != list(columns):
-            places = {id: n for n, id in enumerate(parcel.ids, start=3)}
-            rows = [(*r[:3], *(r[places[id]] if id in places else null for id, null in columns.items())) for r in rows]
-        return [(*row[:3], lane.root, row[3:]) for row in rows] if len(self.lanes) > 1 else rows
+        if list(parcel.ids) == list(columns):
+            return rows
+        sent = dict(zip(parcel.ids, rows.columns, strict=True))
+        return replace(rows, columns=[sent[id] if id in sent else [null] * len(rows) for id, null in columns.items()])
 
 
 def _saved(lane: Lane) -> tuple[int, ...]:
@@ -266,4 +276,4 @@ def _saved(lane: Lane) -> tuple[int, ...]:
     if not lane.held:
         return lane.clock, lane.taken, *lane.place, *lane.last
     held = lane.held[0]
-    return held.rows[held.next][0], lane.taken, held.offset, held.next, *lane.last
+    return held.clock, lane.taken, held.offset, held.next, *lane.last

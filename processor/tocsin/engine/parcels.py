@@ -1,28 +1,25 @@
 """The sending side of the shuffle: rows sorted by the partition of their key, with the sender's clock."""
 
-import struct
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from itertools import pairwise
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import msgspec
+import numpy as np
 
 from tocsin import avro
-from tocsin.compiler.runtime import Key
-from tocsin.engine.departures import Row
-from tocsin.engine.packed_rows import PackedRows
+from tocsin.engine.message_keys import partitions_of
+from tocsin.engine.packed_rows import pack_rows, unpack_rows
 from tocsin.engine.records import END_OF_TIME, NO_CLOCK
+from tocsin.engine.rows import NO_ROWS, Rows
 from tocsin.language.streams import Stream
-from tocsin.plugin import Type
 
 MOST_AHEAD = 200_000
 """Rows of one sender that may wait at their receivers for a slower sender."""
-ROWS_A_PARCEL = 1024
-_PLACES_REMEMBERED = 2**18
-_MURMUR, _MASK = 0x5BD1E995, 0xFFFFFFFF
+ROWS_A_PARCEL = 4096
+_MOST_UNSORTED = 2**17
 
 
 class SenderStatus(NamedTuple):
@@ -58,7 +55,7 @@ class Parcel:
     status: SenderStatus
     ids: Sequence[str] = ()
     """Of the carried columns."""
-    rows: Sequence[Row] = ()
+    rows: Rows = NO_ROWS
     epoch: int = 0
     """Of the stored rules that its rows are for. None of the sender's later rows is for an earlier one."""
     times: SenderTimes = SenderTimes()  # noqa: RUF009
@@ -77,26 +74,27 @@ class Post:
         self.waiting = 0
         self.sent: deque[tuple[int, int]] = deque()
         """The last clock and the number of rows of each lot that the receivers may still be holding."""
-        self._flow, self._sender = flow, sender
+        self._flow, self._sender, self._partitions = flow, sender, partitions
         self._ids = [root.column_ids[place] for place in carried]
-        self._bins: list[list[Row]] = [[] for _ in range(partitions)]
+        self._unsorted: list[Rows] = []
+        self._unsorted_rows = 0
         self._epoch = self._arrival = 0
         self._sealed: list[tuple[int, Parcel]] = []
-        self._places = _places(tuple((name, value.type) for name, value in root.keys.items()), partitions)
 
-    def add(self, rows: Sequence[Row], clock: int) -> None:
-        if rows and rows[0][0] < self.clock:  # It has followed a partition that is further on.
-            rows = [(max(row[0], self.clock), *row[1:]) for row in rows]
+    def add(self, rows: Rows, clock: int) -> None:
+        if rows:
+            if rows.clocks[0] < self.clock:  # It has followed a partition that is further on.
+                rows = replace(rows, clocks=np.maximum(rows.clocks, self.clock))
+            self.waiting += len(rows)
+            self.sent.append((int(rows.clocks[-1]), len(rows)))
+            self._unsorted.append(rows)
+            self._unsorted_rows += len(rows)
+        self.advance(clock)
+        if self._unsorted_rows >= min(ROWS_A_PARCEL * self._partitions, _MOST_UNSORTED):
+            self._seal()
+
+    def advance(self, clock: int) -> None:
         self.clock = max(self.clock, clock)
-        if not rows:
-            return
-        self.waiting += len(rows)
-        self.sent.append((rows[-1][0], len(rows)))
-        self._sort(rows)
-        for receiver, held in enumerate(self._bins):
-            while len(held) >= ROWS_A_PARCEL:
-                full, held[:ROWS_A_PARCEL] = held[:ROWS_A_PARCEL], []
-                self._sealed.append((receiver, self._parcel(PackedRows.of(full), full[-1][0], SenderStatus(0))))
 
     def ahead_of(self, clock: int) -> int:
         """About how many of its rows are past the clock."""
@@ -116,45 +114,35 @@ class Post:
 
     def take(self, status: SenderStatus, times: SenderTimes) -> list[tuple[int, Parcel]]:
         """Every receiver gets at least one parcel, for the sake of the clock."""
-        sealed = [(receiver, replace(parcel, status=SenderStatus(status.at))) for receiver, parcel in self._sealed]
-        self.waiting, self._sealed = 0, []
-        last = self._empty_bins(status)
-        for parcels, told in ((sealed, SenderTimes(ceiling=times.ceiling)), (last, times)):
-            for _, parcel in parcels:
-                parcel.times = told
-        return [*sealed, *last]
+        self._seal()
+        parcels, self._sealed, self.waiting = self._sealed, [], 0
+        for _, parcel in parcels:
+            parcel.status, parcel.times = SenderStatus(status.at), SenderTimes(ceiling=times.ceiling)
+        last = self._parcel(NO_ROWS, self.clock)
+        last.status, last.times = status, times
+        return [*parcels, *((receiver, last) for receiver in range(self._partitions))]
 
     def _seal(self) -> None:
-        """Later rows go into other parcels than those so far."""
-        self._sealed += [(receiver, parcel) for receiver, parcel in self._empty_bins(SenderStatus(0)) if parcel.rows]
-
-    def _sort(self, rows: Sequence[Row]) -> None:
-        places, bins = self._places, self._bins
-        if len(bins) == 1:
-            bins[0] += rows
+        """Sorts the rows so far into parcels, so that later rows go into others."""
+        if not self._unsorted:
             return
-        if len(places) > _PLACES_REMEMBERED:
-            places.clear()
-        for row in rows:
-            if (place := places.get(row[2])) is None:
-                place = places[row[2]] = partition_of(encode_key(self.root, row[2]), len(bins))
-            bins[place].append(row)
+        rows, self._unsorted, self._unsorted_rows = Rows.joined(self._unsorted), [], 0
+        ends = [len(rows)]
+        if self._partitions > 1:
+            receivers = partitions_of(self.root, rows.keys, self._partitions)
+            # NumPy sorts small whole numbers in linear time.
+            rows = rows.take(receivers.astype(np.min_scalar_type(self._partitions)).argsort(kind="stable"))
+            ends = np.bincount(receivers).cumsum().tolist()
+        for receiver, (first, end) in enumerate(pairwise([0, *ends])):
+            for start in range(first, end, ROWS_A_PARCEL):
+                part = rows[start : min(start + ROWS_A_PARCEL, end)]
+                self._sealed.append((receiver, self._parcel(part, int(part.clocks[-1]))))
 
-    def _empty_bins(self, status: SenderStatus) -> list[tuple[int, Parcel]]:
-        bins, self._bins = self._bins, [[] for _ in self._bins]
-        return [(receiver, self._parcel(rows, self.clock, status)) for receiver, rows in enumerate(bins)]
-
-    def _parcel(self, rows: Sequence[Row], clock: int, status: SenderStatus) -> Parcel:
-        ids = self._ids if rows else ()
+    def _parcel(self, rows: Rows, clock: int) -> Parcel:
+        ids, status = self._ids if rows else (), SenderStatus(0)
         return Parcel(
             self._flow, self.root.name, self._sender, clock, status, ids, rows, self._epoch, arrival=self._arrival
         )
-
-
-@lru_cache(maxsize=16)
-def _places(key_fields: tuple[tuple[str, Type], ...], partitions: int) -> dict[Key, int]:
-    """The partitions of such keys, as far as known. Hashing is slow, and all senders see much the same keys."""
-    return {}
 
 
 def split(parcel: Parcel, size: int) -> list[Parcel]:
@@ -163,12 +151,11 @@ def split(parcel: Parcel, size: int) -> list[Parcel]:
         return [parcel]
     *runs, last = (parcel.rows[start : start + size] for start in range(0, len(parcel.rows), size))
     part = replace(parcel, status=SenderStatus(parcel.status.at), times=SenderTimes(ceiling=parcel.times.ceiling))
-    parts = [replace(part, clock=rows[-1][0], rows=rows) for rows in runs]
+    parts = [replace(part, clock=int(rows.clocks[-1]), rows=rows) for rows in runs]
     return [*parts, replace(parcel, rows=last)]
 
 
 def encode_parcel(parcel: Parcel) -> bytes:
-    rows = PackedRows.of(parcel.rows)
     return avro.encode(
         "parcel",
         flow=parcel.flow,
@@ -176,9 +163,8 @@ def encode_parcel(parcel: Parcel) -> bytes:
         sender=parcel.sender,
         clock=parcel.clock,
         ids=parcel.ids,
-        length=len(rows),
-        composite=rows.composite,
-        rows=rows.data,
+        length=len(parcel.rows),
+        rows=pack_rows(parcel.rows),
         epoch=parcel.epoch,
         arrival=parcel.arrival,
         **parcel.status._asdict(),
@@ -189,7 +175,7 @@ def encode_parcel(parcel: Parcel) -> bytes:
 def decode_parcel(data: bytes) -> Parcel:
     record = avro.decode("parcel", data)
     status = SenderStatus(record["at"], record["resting"], record["drained"], record["holding"])
-    rows = PackedRows(record["rows"], record["length"], len(record["ids"]), record["composite"])
+    rows = unpack_rows(record["rows"], record["length"], record["version"])
     return Parcel(
         record["flow"],
         record["root"],
@@ -202,24 +188,3 @@ def decode_parcel(data: bytes) -> Parcel:
         SenderTimes(record["present"], record["ceiling"], record["newest"]),
         record["at"] if record["arrival"] is None else record["arrival"],
     )
-
-
-def encode_key(stream: Stream, key: Any) -> bytes | None:
-    """A message key: the text of the one key field, or a JSON object of several."""
-    if isinstance(key, tuple):
-        return msgspec.json.encode(dict(zip(stream.keys, key, strict=True))) if key else None
-    return None if key is None else msgspec.json.encode(key) if isinstance(key, bool) else str(key).encode()
-
-
-def partition_of(key: bytes | None, partitions: int) -> int:
-    """As Kafka's Java producer has it, with MurmurHash2."""
-    key = key or b""
-    whole = len(key) // 4
-    mixed = 0x9747B28C ^ len(key)
-    for word in struct.unpack_from(f"<{whole}I", key):
-        word = word * _MURMUR & _MASK
-        mixed = (mixed * _MURMUR ^ (word ^ word >> 24) * _MURMUR) & _MASK
-    if tail := key[whole * 4 :]:
-        mixed = (mixed ^ int.from_bytes(tail, "little")) * _MURMUR & _MASK
-    mixed = (mixed ^ mixed >> 13) * _MURMUR & _MASK
-    return ((mixed ^ mixed >> 15) & 0x7FFFFFFF) % partitions

@@ -14,6 +14,7 @@ from tocsin.engine.keys import KeyTable
 from tocsin.engine.lifetimes import Lifetimes
 from tocsin.engine.outputs import Outputs
 from tocsin.engine.records import NO_CLOCK, Chunks
+from tocsin.engine.rows import Rows
 from tocsin.engine.timers import Timers, in_key_order
 from tocsin.engine.totals import fitted, fold_result, may_fail, null_of, whole_results
 from tocsin.engine.version1 import upgraded_summary
@@ -219,9 +220,13 @@ class OpenPeriods(Cell):
         owner, outputs = self._periods.owner, self._outputs
         return outputs.failures.listening(lambda: place_of(owner, outputs.masker.key(self.inlet, key), start))
 
-    def take(self) -> list[Row]:
+    @property
+    def has_open(self) -> bool:
+        return any(self.values)
+
+    def take(self) -> Rows:
         rows, self._rows = self._rows, []
-        return rows
+        return Rows.of(rows)
 
     def take_shown(self) -> list[Shown]:
         """To be called along with `take`."""

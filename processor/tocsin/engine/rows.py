@@ -2,8 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from tocsin.columns import Column, Keys
+import numpy as np
+
+from tocsin.columns import Column, Keys, Numbers, Texts, as_list, joined, taken
 from tocsin.columns.flat import Array
 
 TOMBSTONE = -(2**63)
@@ -21,9 +24,68 @@ class Rows:
     roots: Array | None = None
     """For a flow with several roots: the number of each row's own."""
 
+    @staticmethod
+    def of(rows: Sequence[Sequence[Any]]) -> "Rows":
+        """Each row is its clock, its time or None for a tombstone, its key, and then its columns."""
+        if not rows:
+            return NO_ROWS
+        clocks, times, keys, *columns = map(list, zip(*rows, strict=True))
+        times = [TOMBSTONE if time is None else time for time in times]
+        return Rows(np.array(clocks, np.int64), np.array(times, np.int64), Keys.of(keys), columns)
+
+    @staticmethod
+    def joined(parts: Sequence["Rows"]) -> "Rows":
+        """Puts rows of one root end to end."""
+        if len(parts) < 2:
+            return parts[0] if parts else NO_ROWS
+        return Rows(
+            np.concatenate([part.clocks for part in parts]),
+            np.concatenate([part.times for part in parts]),
+            Keys.joined([part.keys for part in parts]),
+            list(map(joined, zip(*(part.columns for part in parts), strict=True))),
+        )
+
+    def take(self, positions: Array) -> "Rows":
+        columns = [taken(column, positions) for column in self.columns]
+        roots = None if self.roots is None else self.roots[positions]
+        return Rows(self.clocks[positions], self.times[positions], self.keys.take(positions), columns, roots)
+
     def __len__(self) -> int:
         return len(self.clocks)
 
     def __getitem__(self, part: slice) -> "Rows":
         columns, roots = [column[part] for column in self.columns], None if self.roots is None else self.roots[part]
         return Rows(self.clocks[part], self.times[part], self.keys[part], columns, roots)
+
+
+NO_ROWS = Rows(np.empty(0, np.int64), np.empty(0, np.int64), Keys(np.zeros(1, np.int64), np.empty(0, np.uint8)), ())
+
+
+def side_by_side(parts: Sequence[Rows], blanks: Sequence[Sequence[Any]]) -> Rows:
+    """Joins the rows of each of a flow's roots. `blanks` has, for each root, the NULL of each of its columns."""
+    present = [part for part in parts if part]
+    whole = Rows.joined([Rows(part.clocks, part.times, part.keys, ()) for part in present])
+    columns, before = [], 0
+    for part, nulls in zip(parts, blanks, strict=True):
+        after = len(whole) - before - len(part)
+        own = part.columns if part else [[]] * len(nulls)
+        columns += [_padded(column, null, before, after) for column, null in zip(own, nulls, strict=True)]
+        before += len(part)
+    roots = np.arange(len(parts)).repeat([len(part) for part in parts])
+    return Rows(whole.clocks, whole.times, whole.keys, columns, roots)
+
+
+def _padded(column: Column, null: Any, before: int, after: int) -> Column:
+    """Gives the column with that many NULLs before it and after it."""
+    if not isinstance(column, Numbers | Texts):
+        return [null] * before + as_list(column) + [null] * after
+    nulls = np.ones(before + len(column) + after, bool)
+    nulls[before : before + len(column)] = False if column.nulls is None else column.nulls
+    if isinstance(column, Texts):
+        offsets = column.offsets
+        return Texts(
+            np.concatenate([offsets[:1].repeat(before), offsets, offsets[-1:].repeat(after)]), column.data, nulls
+        )
+    values = np.zeros(len(nulls), column.values.dtype)
+    values[before : before + len(column)] = column.values
+    return Numbers(values, nulls)

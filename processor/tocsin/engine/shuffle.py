@@ -1,16 +1,17 @@
 """The ways between an engine's flows: straight on within the partition, or through the shuffle."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from itertools import accumulate
 from typing import Any, cast
 
-from tocsin.compiler.runtime import Key
-from tocsin.engine.departures import Row
+import numpy as np
+
+from tocsin.columns import Key, Keys, whole_array
 from tocsin.engine.intake import Batch
 from tocsin.engine.merge import Merge, Progress
 from tocsin.engine.parcels import MOST_AHEAD, Parcel, Post, SenderStatus, SenderTimes
 from tocsin.engine.periods import OpenPeriods
 from tocsin.engine.records import END_OF_TIME, NO_CLOCK
+from tocsin.engine.rows import Rows
 from tocsin.engine.source_clock import SourceClock
 from tocsin.engine.space import KeySpace
 from tocsin.engine.ticks import Tick
@@ -72,12 +73,12 @@ class Shuffle:
     def relay(self, source: str, batch: Batch) -> None:
         """A source that is computed together with others goes to the partition of its key, wherever it was."""
         for post in self.posts_to(source):
-            clocks = list(accumulate(batch.marks, max, initial=post.clock))[1:]
-            post.add(list(zip(clocks, batch.times, batch.keys, *batch.columns, strict=True)), clocks[-1])
+            clocks = np.maximum.accumulate(whole_array(batch.marks))
+            post.add(Rows(clocks, whole_array(batch.times), Keys.of(batch.keys), batch.columns), int(clocks[-1]))
 
     def relay_tombstone(self, source: str, key: Key) -> None:
         for post in self.posts_to(source):
-            post.add([(post.clock, None, key, *[None] * len(post.root.columns))], post.clock)
+            post.add(Rows.of([(post.clock, None, key, *[None] * len(post.root.columns))]), post.clock)
 
     def posts_to(self, root: str) -> list[Post]:
         return [post for (_, name), post in self.posts.items() if name == root]
@@ -95,10 +96,12 @@ class Shuffle:
             for reader in self._readers_of(name):
                 fed = 0
                 for early in shown:
-                    reader.feed_rows(rows[fed : early.after])
+                    if early.after > fed:
+                        reader.feed_rows(rows[fed : early.after])
                     reader.show(early)
                     fed = early.after
-                reader.feed_rows(rows[fed:] if fed else rows)
+                if len(rows) > fed:
+                    reader.feed_rows(rows[fed:] if fed else rows)
                 reader.move_to(clock)
                 self.pass_on(reader)
 
@@ -127,7 +130,7 @@ class Shuffle:
     def follow(self, source: str, clock: int) -> None:
         """Lets the shuffle go on to this clock without the source. What stays within the partition is not affected."""
         for post in self.posts_to(source):
-            post.add((), clock)
+            post.advance(clock)
         for space in self.spaces:
             if any(driver.name == source for driver in space.drivers):
                 self._follow(space, clock)
@@ -188,9 +191,10 @@ class Shuffle:
                 self.run(space, rows, merge.clock)
         return count
 
-    def run(self, space: KeySpace, rows: Sequence[Row], clock: int) -> None:
+    def run(self, space: KeySpace, rows: Rows, clock: int) -> None:
         """Gives a shuffled space rows that its merge has let go."""
-        space.feed_rows(rows)
+        if rows:
+            space.feed_rows(rows)
         space.move_to(clock)
         self.pass_on(space)
 
@@ -240,7 +244,7 @@ class Shuffle:
                 self.pass_on(space)
                 continue
             for post in self.posts_to(sender.inlet.name):
-                post.add((), clock)
+                post.advance(clock)
             for reader in self._readers_of(sender.inlet.name):
                 self._follow(reader, clock)
 
@@ -266,7 +270,7 @@ class Shuffle:
         """On the way to the root, within this partition."""
         for space in self.spaces:
             for sender in (sender for sender in space.state.senders if sender.inlet is root):
-                if isinstance(sender, OpenPeriods) and any(sender.values):
+                if isinstance(sender, OpenPeriods) and sender.has_open:
                     return True
                 return not space.flow.shuffled and self._has_open_periods(space.flow.roots[0])
         return False

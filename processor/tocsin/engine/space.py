@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import groupby
+from itertools import accumulate, groupby
 from operator import length_hint
 from typing import Any
 
@@ -16,6 +16,7 @@ from tocsin.engine.leftovers import Leftovers
 from tocsin.engine.outputs import OVER_A_CAP
 from tocsin.engine.periods import OpenPeriods, Shown
 from tocsin.engine.records import END_OF_TIME, NO_CLOCK, STEP, Changes, Clocks, SavedSpace, StateWriter
+from tocsin.engine.rows import TOMBSTONE, Rows
 from tocsin.engine.rules import life_of
 from tocsin.engine.state import FlowState, Surroundings
 from tocsin.engine.timers import in_key_order, key_order
@@ -69,7 +70,16 @@ class KeySpace:
         self._run(source, batch.keys, batch.times, marks, batch.columns, batch.positions)
         self.clocks[source] = max(self.clocks.get(source, NO_CLOCK), max(batch.marks) if others else self.clock)
 
-    def feed_rows(self, rows: Sequence[Row]) -> None:
+    def feed_rows(self, rows: Rows) -> None:
+        times = [None if time == TOMBSTONE else time for time in rows.times.tolist()]
+        tuples = list(zip(rows.clocks.tolist(), times, rows.keys, *rows.columns, strict=True))
+        if rows.roots is not None:
+            ends = list(accumulate((len(self._plan.carried(root)) for root in self.flow.roots), initial=3))
+            pairs = zip(tuples, rows.roots.tolist(), strict=True)
+            tuples = [(*row[:3], root, row[ends[root] : ends[root + 1]]) for row, root in pairs]
+        self._feed_tuples(tuples)
+
+    def _feed_tuples(self, rows: Sequence[Row]) -> None:
         """Where the flow has several roots, a row's columns are the number of its root and a tuple of the others."""
         for start in range(0, len(rows), _MOST_AT_ONCE):
             some = rows[start : start + _MOST_AT_ONCE]
@@ -79,7 +89,7 @@ class KeySpace:
                 continue
             for gone, run in groupby(some, lambda row: row[1] is None):
                 if not gone:
-                    self.feed_rows(list(run))
+                    self._feed_tuples(list(run))
                 for clock, _, key, *rest in run if gone else ():
                     self.move_to(clock)
                     self.retire(self.flow.roots[rest[0] if len(self.flow.roots) > 1 else 0], key)

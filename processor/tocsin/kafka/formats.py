@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from tocsin.compiler.runtime import Key
-from tocsin.engine.parcels import encode_key
+from tocsin.engine.message_keys import encode_key
 from tocsin.errors import UsageError
 from tocsin.language.sources import Encoding, Encodings, SchemaFile
 from tocsin.language.streams import Stream

@@ -1,23 +1,10 @@
 """How Kafka's clients choose the partition of a message that has a key."""
 
-import zlib
 from collections.abc import Callable
 
-from tocsin.engine.parcels import partition_of
+from confluent_kafka import consistent, fnv1a, murmur2
 
 Partitioner = Callable[[bytes, int], int]
 """It takes a message's key and the topic's partition count."""
 
-
-def _fnv1a(key: bytes, partitions: int) -> int:
-    mixed = 0x811C9DC5
-    for byte in key:
-        mixed = (mixed ^ byte) * 0x01000193 & 0xFFFFFFFF
-    return min(mixed, 2**32 - mixed) % partitions
-
-
-PARTITIONERS: dict[str, Partitioner] = {
-    "murmur2": partition_of,
-    "crc32": lambda key, partitions: zlib.crc32(key) % partitions,
-    "fnv1a": _fnv1a,
-}
+PARTITIONERS: dict[str, Partitioner] = {"murmur2": murmur2, "crc32": consistent, "fnv1a": fnv1a}

@@ -13,8 +13,10 @@ from tocsin.delivery.attempts import SET_ASIDE
 from tocsin.delivery.destinations import STORE
 from tocsin.delivery.ledger import Ledger
 from tocsin.engine.failures import place_of
+from tocsin.engine.message_keys import encode_key
 from tocsin.engine.outputs import Outputs
-from tocsin.engine.parcels import Parcel, encode_key, encode_parcel, split
+from tocsin.engine.parcels import Parcel, encode_parcel, split
+from tocsin.engine.rows import NO_ROWS
 from tocsin.files.container import file_bytes
 from tocsin.kafka import messages
 from tocsin.kafka.decoding import PartlyTaken
@@ -68,11 +70,13 @@ class Outgoing:
                 self.add_parcel(receiver, part)
         else:
             reason = f"the record has {len(data):,} bytes, which is too large for the shuffle"
-            value = msgspec.json.encode(dict(zip(parcel.ids, parcel.rows[0][3:], strict=True)))
+            value = msgspec.json.encode(
+                {id: column[0] for id, column in zip(parcel.ids, parcel.rows.columns, strict=True)}
+            )
             position = {"topic": topic, "offset": None, "timestamp": None}
-            key, stream = msgspec.json.encode(parcel.rows[0][2]), parcel.root.strip('"')
+            key, stream = msgspec.json.encode(parcel.rows.keys[0]), parcel.root.strip('"')
             self._dead_letter(reason, key, value, stream, position, self._app.plan.has_masks)
-            self.add_parcel(receiver, replace(parcel, rows=()))
+            self.add_parcel(receiver, replace(parcel, rows=NO_ROWS))
 
     def add_failures(self, failures: Sequence[dict[str, Any]]) -> None:
         for failure in failures:

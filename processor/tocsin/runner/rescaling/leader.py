@@ -19,11 +19,12 @@ from typing import Any
 from confluent_kafka import Message
 
 from tocsin.clock import wall
-from tocsin.engine.parcels import encode_key, partition_of
+from tocsin.engine.message_keys import encode_key
 from tocsin.engine.rescaling import Departures, held_keys
 from tocsin.errors import RunError, StartOver, UsageError
 from tocsin.kafka.cluster import Cluster, patiently
 from tocsin.kafka.membership import Membership
+from tocsin.kafka.partitioners import PARTITIONERS
 from tocsin.kafka.reading import newest
 from tocsin.kafka.restore import Restorer
 from tocsin.kafka.topics import require_fit
@@ -233,7 +234,8 @@ class Rescaling:
             if (anchor := self._anchors.of(space, key)) is None:
                 continue
             if anchor.shuffled:
-                giver, taker = here, partition_of(encode_key(anchor.stream, anchor.key), self._scale.after)
+                message_key = encode_key(anchor.stream, anchor.key) or b""
+                giver, taker = here, PARTITIONERS["murmur2"](message_key, self._scale.after)
             else:
                 giver, taker = moves.get(anchor, (here, here))
             if giver == here != taker:

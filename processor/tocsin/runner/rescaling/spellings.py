@@ -8,7 +8,7 @@ from io import BytesIO
 import fastavro
 
 from tocsin.compiler.runtime import Key
-from tocsin.engine.parcels import encode_key
+from tocsin.engine.message_keys import encode_key
 from tocsin.language.streams import Stream
 
 Spelling = Callable[[Key], bytes | None]

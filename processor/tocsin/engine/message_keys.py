@@ -1,0 +1,81 @@
+"""A key as Kafka sees it: the bytes of a message's key, and the partition that those belong to."""
+
+import ctypes
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from itertools import starmap
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from tocsin.columns import Key, Keys
+from tocsin.columns.flat import Array
+from tocsin.kernels import Bytes, Ints, kernel
+from tocsin.kernels.primitives import call
+from tocsin.language.streams import Stream
+from tocsin.plugin import Type
+
+_json = msgspec.json.Encoder()
+_HEADER_SIZES = np.ones(256, np.int64)
+"""How many bytes come before the text in a string of MessagePack, by its first byte."""
+_HEADER_SIZES[0xD9:0xDC] = 2, 3, 5
+
+
+def encode_keys(stream: Stream, keys: Sequence[Key]) -> list[bytes | None]:
+    """Gives each key as a message's key: the text of the one key field, or a JSON object of several."""
+    if len(stream.keys) > 1:
+        return list(map(_json.encode, _objects(stream, keys)))
+    return [key.encode() if isinstance(key, str) else None if key in (None, ()) else _json.encode(key) for key in keys]
+
+
+def encode_key(stream: Stream, key: Key) -> bytes | None:
+    return encode_keys(stream, [key])[0]
+
+
+def partitions_of(stream: Stream, keys: Keys, partitions: int) -> Array:
+    """Gives the partition that Kafka's Java producer would choose for each key's bytes. No key counts as empty."""
+    data, starts, ends = _stretches(stream, keys)
+    chosen = np.empty(len(keys), np.int64)
+    _choose(_murmur2(), data, starts, ends, len(keys), partitions, chosen)
+    return chosen
+
+
+def _stretches(stream: Stream, keys: Keys) -> tuple[Array, Array, Array]:
+    """Gives the bytes of `encode_keys` in one array, with where each key starts and ends. Text is used in place."""
+    if [value.type for value in stream.keys.values()] == [Type.STRING]:
+        starts = keys.offsets[:-1]
+        return keys.data, starts + _HEADER_SIZES[keys.data[starts]], keys.offsets[1:]
+    if len(stream.keys) > 1:
+        lines = _json.encode_lines(_objects(stream, keys))
+    else:
+        lines = _json.encode_lines(keys.tolist()).replace(b"null", b"").replace(b"[]", b"")
+    data = np.frombuffer(lines, np.uint8)
+    ends = np.flatnonzero(data == ord("\n"))
+    return data, np.concatenate([[0], ends + 1])[:-1], ends
+
+
+def _objects(stream: Stream, keys: Iterable[Key]) -> Iterator[Any]:
+    return starmap(_object_type(tuple(stream.keys)), keys)
+
+
+@cache
+def _object_type(names: tuple[str, ...]) -> type[msgspec.Struct]:
+    """A struct is made and encoded several times faster than a dict."""
+    fields = {f"field_{n}": name for n, name in enumerate(names)}
+    return msgspec.defstruct("Key", list(fields), rename=fields, gc=False)
+
+
+@cache
+def _murmur2() -> int:
+    """Gives the address of librdkafka's partitioner, which is a pure function and ignores the topic."""
+    from confluent_kafka import cimpl
+
+    return ctypes.cast(ctypes.CDLL(cimpl.__file__).rd_kafka_msg_partitioner_murmur2, ctypes.c_void_p).value or 0
+
+
+@kernel
+def _choose(partitioner: int, data: Bytes, starts: Ints, ends: Ints, count: int, partitions: int, chosen: Ints) -> None:
+    for n in range(count):
+        # The result is a C int, so the upper half of the word means nothing.
+        chosen[n] = call(partitioner, 0, data + starts[n], ends[n] - starts[n], partitions, 0, 0) & 0x7FFFFFFF
