@@ -8,7 +8,8 @@ COPY pyproject.toml README.md LICENSE ./
 COPY processor processor
 COPY plugins plugins
 COPY schemas schemas
-RUN python -m venv /opt/tocsin && /opt/tocsin/bin/pip install --no-cache-dir ".[${EXTRAS}]"
+RUN python -m venv /opt/tocsin && /opt/tocsin/bin/pip install --no-cache-dir ".[${EXTRAS}]" \
+    && /opt/tocsin/bin/tocsin compile
 
 FROM ${PYTHON_IMAGE}
 # tini reaps what SYSTEM commands leave behind.

@@ -10,6 +10,7 @@ from typing import Any
 import faust
 
 from tocsin.cli.arguments import held_tables, load_plan
+from tocsin.cli.compiling import compile_if_needed
 from tocsin.cli.destinations import ready_destinations
 from tocsin.cli.registry import naming_plugins
 from tocsin.cli.running import worker_options
@@ -50,6 +51,7 @@ class Tocsin:
             raise UsageError(f"{self.name} is the Faust app's own consumer group, so give the plan another name")
         if (agent := f"tocsin.{self.name}") in app.agents:
             raise UsageError(f"the Faust app already has a plan called {self.name}: give each its own name")
+        compile_if_needed()
         self.firings = app.topic(Names(self.name).relay, key_serializer="json", value_serializer="json")
         """A topic for the app's agents. Each value is a firing, as `tocsin firings --json` prints it."""
         self._vitals, self._stop = Vitals(Summary()), Event()

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import os
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -13,6 +14,7 @@ from tocsin.cli.arguments import group
 from tocsin.cli.commands import dead_letters, dump, failed, reset, rules, silences, sinks
 from tocsin.cli.commands.backtest import backtest
 from tocsin.cli.commands.check import check
+from tocsin.cli.commands.compile import compile
 from tocsin.cli.commands.doctor import doctor
 from tocsin.cli.commands.explain import explain
 from tocsin.cli.commands.feed import feed
@@ -32,7 +34,7 @@ from tocsin.language.errors import PlanError
 commands = group("tocsin", "Rules, alerts and evidence on Kafka topics.")
 # --help lists them in this order.
 _WRITING = (init, check, backtest, explain, test)
-_RUNNING = (feed, doctor, run, status, firings, verify, query, watch, serve, mcp, plugins)
+_RUNNING = (feed, doctor, run, status, firings, verify, query, watch, serve, mcp, plugins, compile)
 for command in (*_WRITING, *_RUNNING):
     commands.command()(command)
 for module in (rules, silences, dump, sinks, failed, dead_letters, reset):
@@ -55,6 +57,9 @@ def _options(
 def main() -> None:
     # State is many long-lived objects without cycles, so looking for garbage among them is wasted.
     gc.set_threshold(100_000, 20, 100)
+    # NumPy's BLAS starts a thread for each core, and each would spin for a tenth of a second before it sleeps. A plugin
+    # can still use them all. `putenv` leaves `os.environ` alone, so rules' commands don't inherit this.
+    os.putenv("OPENBLAS_THREAD_TIMEOUT", os.environ.get("OPENBLAS_THREAD_TIMEOUT", "20"))
     printing.start_logging()
     try:
         with naming_plugins():

@@ -8,13 +8,15 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from tocsin.errors import UsageError
 from tocsin.plugin import SECOND, Firing, format_time, show
-from tocsin.summary import Summary
+
+if TYPE_CHECKING:
+    from tocsin.summary import Summary
 
 log = logging.getLogger(__name__)
 
@@ -117,7 +119,9 @@ def to_the_second(time: int) -> str:
 
 
 @contextmanager
-def summarised() -> Iterator[Summary]:
+def summarised() -> Iterator["Summary"]:
+    from tocsin.summary import Summary
+
     summary = Summary()
     try:
         yield summary

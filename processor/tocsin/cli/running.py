@@ -11,6 +11,7 @@ from threading import Event
 from tocsin.backtest.times import parse_beginning
 from tocsin.cli import printing
 from tocsin.cli.arguments import held_tables
+from tocsin.cli.compiling import compile_if_needed
 from tocsin.cli.destinations import ready_destinations
 from tocsin.cli.registry import naming_plugins
 from tocsin.cli.settings import Settings
@@ -61,6 +62,7 @@ def on_kafka(plan: Plan, plan_path: Path, settings: Settings, until_end: bool, s
         worker.run(stop)
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    compile_if_needed()
     if count == 1:
         vitals = Vitals(summary)
         with serving(listen, app, lambda with_samples: {0: vitals.report(with_samples)}):

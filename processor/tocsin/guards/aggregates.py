@@ -7,7 +7,6 @@ from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
-from tocsin.engine.records import pack_any, unpack
 from tocsin.guards.guard import Guard, WrongValue, result_of
 from tocsin.plugin import Aggregate, Fold, Operands, Over, Sketch, Tally, without_numpy
 from tocsin.plugin_failures import FAILED, GuardedFold, report
@@ -53,12 +52,24 @@ def _fold(fold: Fold, guard: Guard, is_saved: bool) -> GuardedFold:
     return GuardedFold(**parts)
 
 
+def _pack(value: Any) -> bytes:
+    from tocsin.engine.records import pack_any  # Checking a plan loads this module, and must not load the engine.
+
+    return pack_any(value)
+
+
+def _unpack(data: bytes) -> Any:
+    from tocsin.engine.records import unpack
+
+    return unpack(data)
+
+
 def _savable(value: Any) -> Any:
     """Raises for what a checkpoint couldn't hold, here where the record is still known."""
     try:
-        pack_any(value)
+        _pack(value)
     except TypeError:
-        pack_any(value := _plain(value))
+        _pack(value := _plain(value))
     return value
 
 
@@ -139,7 +150,7 @@ class _Summariser(_Holder):
         super().__init__(sketch, guard)
         self._load = sketch.load
         has_values = isinstance(saved, dict) and saved.keys() == {"last copy", "values since"}
-        self._copy = pack_any(saved["last copy"] if has_values else saved)
+        self._copy = _pack(saved["last copy"] if has_values else saved)
         self._since: list[Any] = list(saved["values since"]) if has_values else []
 
     def add(self, value: Any) -> Any:
@@ -154,16 +165,16 @@ class _Summariser(_Holder):
     def save(self) -> Any:
         if self._since:
             self._use(self._make_copy)
-        copy = unpack(self._copy)
+        copy = _unpack(self._copy)
         return {"last copy": copy, "values since": list(self._since)} if self._since else copy
 
     def _make_copy(self, inner: Any) -> None:
-        copy = pack_any(_savable(inner.save()))
-        self._load(unpack(copy))  # A copy is of no use unless it can be loaded.
+        copy = _pack(_savable(inner.save()))
+        self._load(_unpack(copy))  # A copy is of no use unless it can be loaded.
         self._copy, self._since = copy, []
 
     def _made_again(self) -> Any:
-        inner = self._load(unpack(self._copy))
+        inner = self._load(_unpack(self._copy))
         for value in self._since:
             inner.add(value)
         return inner

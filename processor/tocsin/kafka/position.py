@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 
-from tocsin.engine.parcels import decode_parcel
 from tocsin.errors import RunError
 from tocsin.kafka.checkpoints import last_checkpoints
 from tocsin.kafka.cluster import Cluster, Slot, patiently
@@ -90,7 +89,10 @@ class AppPosition:
 def _without_rows(cluster: Cluster, names: Names, places: list[Place]) -> set[Slot]:
     """The shuffle's partitions that are a little behind, by no row."""
     starts = {p.slot: p.offset for p in places if p.slot[0] == names.shuffle and 0 < p.lag <= _MOST_IDLE_OFFSETS}
-    idle = set(starts)
+    if not (idle := set(starts)):
+        return idle
+    from tocsin.engine.parcels import decode_parcel  # It brings in NumPy, which most commands can do without.
+
     for messages in read_range(cluster, names.app, starts, cluster.readable_ends(starts), PATIENCE):
         idle -= {slot_of(m) for m in messages if slot_of(m) in idle and decode_parcel(m.value() or b"").rows}
         if not idle:

@@ -7,16 +7,15 @@ Numba's cache also misses a change in a function that a kernel calls, where thes
 import ctypes
 import hashlib
 import logging
-import os
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 from types import CodeType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, get_args
+
+from tocsin import disk_cache
 
 if TYPE_CHECKING:
     from tocsin.kernels.kernel import Kernel
@@ -24,12 +23,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 _HERE = Path(__file__).parent
 _lock = threading.Lock()
-
-
-def folders() -> list[Path]:
-    """The first is beside the package's bytecode. The second is for an installation that can't be written to."""
-    own = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111 (It never raises.)
-    return [_HERE / "__pycache__" / "machine-code", Path(own, "tocsin", "machine-code")]
+unsaved: dict[str, bytes] = {}
+"""The code that no folder would take, by symbol."""
 
 
 def load(kernel: "Kernel[..., Any]") -> int:
@@ -37,16 +32,44 @@ def load(kernel: "Kernel[..., Any]") -> int:
     import llvmlite.binding as llvm
 
     with _lock:
-        digest = hashlib.sha256(f"{_environment()} {_digest(kernel.function)}".encode()).hexdigest()[:20]
-        symbol, engine = f"{kernel.name}.{digest}", _engine()
+        symbol, engine = _symbol(kernel), _engine()
         if not (address := engine.get_function_address(symbol)):
-            names, _, code = (_read(symbol) or _compile(kernel, symbol)).partition(b"\n")
+            if (data := _read(symbol)) is None:
+                announce()
+                keep(kernel, data := compiled(kernel))
+            names, _, code = data.partition(b"\n")
             for name in names.decode().split():
                 llvm.add_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
             engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             engine.finalize_object()
             address = engine.get_function_address(symbol)
         return int(address)
+
+
+def has(kernel: "Kernel[..., Any]") -> bool:
+    """Gives whether the kernel can be loaded without compiling it."""
+    return _read(_symbol(kernel)) is not None
+
+
+def compiled(kernel: "Kernel[..., Any]") -> bytes:
+    """Gives a line with the names of the C functions that the kernel calls, and then its object code."""
+    from tocsin.kernels.compiling import compile_kernel
+
+    names, code = compile_kernel(kernel, _symbol(kernel), target_machine())
+    return " ".join(names).encode() + b"\n" + code
+
+
+def keep(kernel: "Kernel[..., Any]", data: bytes) -> None:
+    """Keeps what `compiled` gave: on disk if it can, and otherwise for the life of this process."""
+    if not disk_cache.write(symbol := _symbol(kernel), data):
+        if not unsaved:
+            log.warning("machine code can't be saved, so each start compiles it: set XDG_CACHE_HOME to a folder for it")
+        unsaved[symbol] = data
+
+
+@cache
+def announce() -> None:
+    log.info("this run takes longer, because it compiles machine code that later runs will reuse")
 
 
 def target_machine() -> Any:
@@ -67,36 +90,13 @@ def _engine() -> Any:
     return engine
 
 
+def _symbol(kernel: "Kernel[..., Any]") -> str:
+    digest = hashlib.sha256(f"{_environment()} {_digest(kernel.function)}".encode())
+    return f"{kernel.name}.{digest.hexdigest()[:20]}"
+
+
 def _read(symbol: str) -> bytes | None:
-    for folder in folders():
-        with suppress(OSError):
-            data = (folder / symbol).read_bytes()
-            if hashlib.sha256(data[32:]).digest() == data[:32]:
-                return data[32:]
-    return None
-
-
-def _compile(kernel: "Kernel[..., Any]", symbol: str) -> bytes:
-    """Gives a line with the names of the C functions that it calls, and then its object code."""
-    _announce()
-    from tocsin.kernels.compiling import compile_kernel
-
-    names, code = compile_kernel(kernel, symbol, target_machine())
-    data = " ".join(names).encode() + b"\n" + code
-    for folder in folders():
-        with suppress(OSError):
-            folder.mkdir(parents=True, exist_ok=True)
-            with NamedTemporaryFile(dir=folder, delete=False) as file:
-                file.write(hashlib.sha256(data).digest() + data)
-            Path(file.name).chmod(0o644)
-            Path(file.name).replace(folder / symbol)
-            break
-    return data
-
-
-@cache
-def _announce() -> None:
-    log.info("compiling kernels, which is needed once after an installation")
+    return unsaved.get(symbol) or disk_cache.read(symbol)
 
 
 @cache

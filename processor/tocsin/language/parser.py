@@ -11,6 +11,7 @@ from lark import Lark, Token, Transformer, UnexpectedInput, v_args
 
 from tocsin.language import limits, syntax
 from tocsin.language.errors import Mistake, Place
+from tocsin.language.grammar import load_parser
 from tocsin.language.syntax_errors import explain
 from tocsin.plugin import DAY, HOUR, MILLISECOND, MINUTE, SECOND
 
@@ -83,7 +84,7 @@ def _refuse_doubtful_comments(text: str, statements: list[syntax.Statement]) -> 
 
 @cache
 def _parser(start: str = "start") -> Lark:
-    return Lark.open_from_package(__name__, "grammar.lark", parser="lalr", start=start, transformer=Builder())
+    return load_parser(start, transformer=Builder())
 
 
 def _place(token: Token) -> Place:

@@ -11,6 +11,7 @@ from lark.lexer import TerminalDef
 from tocsin.language import limits, syntax
 from tocsin.language.errors import Mistake
 from tocsin.language.expressions import Expression, Total
+from tocsin.language.grammar import load_parser
 from tocsin.language.parser import Builder, require_text
 from tocsin.language.relations import LookedUp
 from tocsin.language.streams import Stream
@@ -90,8 +91,7 @@ def parse_query(text: str) -> WrittenQuery:
 
 @cache
 def _parser() -> Lark:
-    options: dict[str, Any] = {"parser": "lalr", "transformer": _QueryBuilder(), "edit_terminals": _free_words}
-    return Lark.open_from_package(__name__, "grammar.lark", start="query", **options)
+    return load_parser("query", transformer=_QueryBuilder(), edit_terminals=_free_words)
 
 
 def _free_words(terminal: TerminalDef) -> None:

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from tocsin.engine.warming.suspensions import Standing
 from tocsin.errors import RunError
 from tocsin.kafka.cluster import Cluster, patiently
 from tocsin.kafka.group_members import Member
@@ -52,7 +51,6 @@ def status_of(cluster: Cluster, names: Names) -> Status:
 
 def _partition(position: AppPosition, number: int, owner: Member | None) -> PartitionStatus:
     saved = position.saved.get(number)
-    suspensions = Standing.decode(saved.checkpoint["warming"] if saved else None).suspensions
     return PartitionStatus(
         number,
         (owner.instance or owner.id) if owner else None,
@@ -60,5 +58,14 @@ def _partition(position: AppPosition, number: int, owner: Member | None) -> Part
         saved.checkpoint["plan"] if saved else None,
         {place.slot[0]: place.lag for place in position.places if place.slot[1] == number},
         saved.waiting if saved else {},
-        sorted(suspensions.waiting) if suspensions else None,
+        _waiting_for_warming(saved.checkpoint["warming"] if saved else None),
     )
+
+
+def _waiting_for_warming(standing: bytes | None) -> list[str] | None:
+    if not standing:
+        return None
+    from tocsin.engine.warming.suspensions import Standing  # It brings in the whole engine.
+
+    suspensions = Standing.decode(standing).suspensions
+    return sorted(suspensions.waiting) if suspensions else None

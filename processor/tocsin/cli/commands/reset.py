@@ -56,6 +56,7 @@ def partitions(
     yes: Yes = False,
 ) -> None:
     """Move the state after an input has gained partitions, where the workers don't do it themselves."""
+    from tocsin.cli.compiling import compile_if_needed
     from tocsin.cli.running import until_rescaled
     from tocsin.operations.rescale import rescale
 
@@ -64,6 +65,8 @@ def partitions(
     checked, options = load_plan(plan), settings.rescaling
     options = replace(options, settle=options.settle if settle is None else settle, is_the_job=True)
     run_worker = partial(until_rescaled, checked, plan, settings, options) if yes else None
+    if yes:
+        compile_if_needed()
     _tell(rescale(*settings.open_app(), checked, settings.registry, at_least, run_worker), yes)
 
 

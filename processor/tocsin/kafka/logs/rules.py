@@ -13,14 +13,12 @@ import time
 import uuid
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
 from tocsin import avro
 from tocsin.clock import wall
-from tocsin.engine.engine import Engine
-from tocsin.engine.warming.graft import apply_graft, decode_graft
 from tocsin.errors import RunError
 from tocsin.kafka.checkpoints import Saved
 from tocsin.kafka.cluster import Cluster, Slot, Topic, patiently
@@ -32,6 +30,9 @@ from tocsin.language.errors import PlanError
 from tocsin.language.plan import Plan
 from tocsin.language.rules import Rule
 from tocsin.plugin import format_time
+
+if TYPE_CHECKING:
+    from tocsin.engine.engine import Engine
 
 
 @dataclass(frozen=True)
@@ -140,8 +141,10 @@ class RuleLog:
                 rules[change.name] = change
         return list(rules.values())
 
-    def take_effect(self, engine: Engine, origin: str, epoch: int, plan: Plan, suspended: Collection[str]) -> None:
+    def take_effect(self, engine: "Engine", origin: str, epoch: int, plan: Plan, suspended: Collection[str]) -> None:
         """Has an origin take the changes up to that epoch. Only the first of them can be `warmed`."""
+        from tocsin.engine.warming.graft import apply_graft, decode_graft  # Commands read this log, and need no engine.
+
         before = engine.epochs.get(origin, 0)
         if (change := self.changes[before]).kind == "warmed" and change.warming and origin in change.warming["origins"]:
             offset = change.warming["offsets"][str(engine.partition)]

@@ -1,0 +1,24 @@
+"""`tocsin compile`"""
+
+from tocsin import disk_cache
+from tocsin.cli import printing
+from tocsin.errors import RunError
+from tocsin.language import parser
+
+
+def compile() -> None:
+    """Compile Tocsin's machine code now, and not at the first run."""
+    from tocsin.cli.compiling import compile_kernels
+    from tocsin.kernels import cache
+    from tocsin.kernels.kernel import ALL
+    from tocsin.language import queries
+
+    # Each parser's tables are saved at its first use.
+    parser.parse("LET a = 1")
+    parser.parse_expression("1")
+    queries.parse_query("SELECT * FROM a")
+    count = compile_kernels()
+    if cache.unsaved:
+        raise RunError(f"can't write to {' or '.join(map(str, disk_cache.folders()))}")
+    loaded = [kernel.address for kernel in ALL]
+    printing.say(f"{len(loaded)} kernels are ready, of which {count} had to be compiled")
