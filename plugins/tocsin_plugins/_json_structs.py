@@ -1,146 +1,147 @@
-"""Reads JSON straight into structs of the declared fields, and skips all else."""
+"""Reads JSON straight into structs of the declared fields, and skips all else. It is imported only to decode."""
 
-import math
+import ctypes
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from decimal import Decimal
-from functools import partial
-from operator import attrgetter
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
+import numpy as np
 
-from tocsin.plugin import (
-    MILLISECOND,
-    SECOND,
-    WHOLE_MAX,
-    WHOLE_MIN,
-    WIDE_DECIMALS,
-    Decoded,
-    Field,
-    Step,
-    Type,
-    converter,
-    walk,
-)
+from tocsin.columns import Blobs
+from tocsin.kernels import Bytes, Ints, Object, address_of, kernel
+from tocsin.kernels.cpython import Py_IncRef, PyList_GetItem, PyList_New, PyList_SetItem
+from tocsin.kernels.primitives import copy_bytes, view
+from tocsin.plugin import Decoded, Field, Step, walk
+from tocsin_plugins.json_format import UNREADABLE, exact_number
 
-Column = list[Any]
 Wanted = list[tuple[int, Field, tuple[Step, ...]]]
 """Fields, each with its position and the rest of the way to it."""
 
-# What nearly all producers send. msgspec checks it; anything else takes the slower way.
-_USUAL: dict[Type, Any] = {
-    Type.BIGINT: Annotated[int, msgspec.Meta(ge=WHOLE_MIN, le=WHOLE_MAX)],
-    Type.DOUBLE: float,
-    Type.BOOLEAN: bool,
-    Type.STRING: str,
-    Type.TIMESTAMP: Annotated[int, msgspec.Meta(ge=10**11, lt=10**14)] | str,
-}
-# Twice as fast as attrgetter, for the first few fields.
-_COLUMNS: list[Callable[[list[Any]], Column]] = [
-    lambda records: [record.f0 for record in records],
-    lambda records: [record.f1 for record in records],
-    lambda records: [record.f2 for record in records],
-    lambda records: [record.f3 for record in records],
-]
-
-exact_number = partial(Decimal, context=WIDE_DECIMALS)
+_OPEN, _CLOSE, _NEWLINE, _RETURN, _TAB, _SPACE = b"{}\n\r\t "
 
 
-def struct_reader(fields: Sequence[Field], usual: bool) -> Callable[[Sequence[bytes]], Decoded]:
-    """A function that decodes a batch, or raises if any payload is not plain enough for it.
+class StructDecoder:
+    """What a payload gives never depends on the others in its batch.
 
-    With `usual`, that means values of just the declared types. Raises ValueError if no struct can hold the fields.
+    msgspec is quickest on many documents in one buffer, but it would let a document span two payloads. So only payloads
+    that begin with `{` and end with `}` are joined, with a newline after each. No document can contain `}`, a newline
+    and `{` in a row: a string can't hold a raw newline, and anywhere else a comma must come between. Each payload thus
+    holds whole documents, and at least one. If there are as many documents as payloads, each holds exactly one.
     """
-    root = _Object([(n, field, field.location.steps) for n, field in enumerate(fields)], usual, is_root=True)
-    decode = msgspec.json.Decoder(root.struct, float_hook=exact_number).decode
 
-    def read(payloads: Sequence[bytes]) -> Decoded:
-        decoded = Decoded([[]] * len(fields))
-        root.fill(list(map(decode, payloads)), decoded)
+    def __init__(self, fields: Sequence[Field], decode_any: Callable[[Sequence[bytes]], Decoded]) -> None:
+        """`decode_any` gets the payloads that don't fit the struct. Raises ValueError if none can hold the fields."""
+        self._root = _Object([(n, field, field.location.steps) for n, field in enumerate(fields)], is_root=True)
+        self._decoder = msgspec.json.Decoder(self._root.struct, float_hook=exact_number)
+        self._width, self._decode_any = len(fields), decode_any
+
+    def __call__(self, payloads: Sequence[bytes]) -> Decoded:
+        blobs, decoded = Blobs.of(payloads), Decoded([[]] * self._width)
+        records, misfits = self._records(blobs)
+        self._root.fill(records, decoded)
+        if misfits:
+            decoded.replace(misfits, self._decode_any(blobs.take(np.array(misfits)).tolist()))
         return decoded
 
-    return read
+    def _records(self, payloads: Blobs) -> tuple[list[Any], list[int]]:
+        """Gives a struct for each payload, and the positions of the payloads for which that is only a stand-in."""
+        count, offsets = len(payloads), payloads.offsets
+        lines, misfits = np.empty(offsets.item(-1) - offsets.item(0) + 3 * count, np.uint8), list[int]()
+        places = np.empty(count + 1, np.int64)
+        size = _join.raw(address_of(offsets), address_of(payloads.data), count, address_of(lines), address_of(places))
+        with suppress(*UNREADABLE):
+            if len(records := self._decoder.decode_lines(lines.data[:size])) == count:
+                return records, places[: places.item(count)].tolist()
+        records, decode = [], self._decoder.decode
+        for payload in payloads.tolist():
+            try:
+                records.append(decode(payload))
+            except UNREADABLE:
+                misfits.append(len(records))
+                records.append(None)
+        return records, misfits
 
 
 class _Object:
-    def __init__(self, wanted: Wanted, usual: bool, is_root: bool = False) -> None:
+    def __init__(self, wanted: Wanted, is_root: bool = False) -> None:
         by_name: defaultdict[str, Wanted] = defaultdict(list)
         for n, field, steps in wanted:
             if not steps or not isinstance(steps[0], str):
                 raise ValueError("the payload is not an object")
             by_name[steps[0]].append((n, field, steps[1:]))
-        parts = [_part(inner, usual) for inner in by_name.values()]
-        self._fills = [fill for _, fill in parts]
+        parts = list(map(_part, by_name.values()))
         members: list[Any] = [(f"f{n}", type, None) for n, (type, _) in enumerate(parts)]
         if is_root and "schema" not in by_name:
             members.append(("schema", str | float, ""))  # Kafka Connect's wrapper fails on this.
         names = {f"f{n}": name for n, name in enumerate(by_name)}
         self.struct = msgspec.defstruct("Record", members, rename=names, gc=False)
+        self._fills = list(zip(_places_of_members(self.struct, len(parts)), (fill for _, fill in parts), strict=True))
 
     def fill(self, records: list[Any], decoded: Decoded) -> None:
-        for n, fill in enumerate(self._fills):
-            fill(_COLUMNS[n](records) if n < len(_COLUMNS) else list(map(attrgetter(f"f{n}"), records)), decoded)
+        """Each record is one of its structs, or None."""
+        for place, fill in self._fills:
+            fill(_members.raw(records, len(records), place, None), decoded)
 
 
-def _part(wanted: Wanted, usual: bool) -> tuple[Any, Callable[[Column, Decoded], None]]:
-    """One member's type, and what fills columns from its values."""
+def _part(wanted: Wanted) -> tuple[Any, Callable[[list[Any], Decoded], None]]:
+    """Gives one member's type, and what fills columns from its values."""
     if all(steps and isinstance(steps[0], str) for _, _, steps in wanted):
-        inner = _Object(wanted, usual)
-        absent = inner.struct()
-        return inner.struct | None, lambda values, decoded: inner.fill([v or absent for v in values], decoded)
-    (position, field, steps), *others = wanted
-    type: Any = Any
-    if not (others or steps or field.length):
-        if usual and field.type.widest in _USUAL and not field.unit:
-            type = _USUAL[field.type.widest] | None
-        elif field.type.is_float:
-            type = float | str | None
-    is_ready = usual and type is not Any and field.type is not Type.TIMESTAMP
-    readers = [(n, f, way, _column_converter(f, usual and type is not Any)) for n, f, way in wanted]
+        inner = _Object(wanted)
+        return inner.struct | None, inner.fill
 
-    def take(values: Column, decoded: Decoded) -> None:
-        decoded.columns[position] = values
+    def fill(values: list[Any], decoded: Decoded) -> None:
+        for n, field, way in wanted:
+            decoded.columns[n] = decoded.column(field, [walk(value, way) for value in values] if way else values)
 
-    def convert(values: Column, decoded: Decoded) -> None:
-        for n, field, way, read in readers:
-            found = [walk(value, way) for value in values] if way else values
-            try:
-                decoded.columns[n] = read(found)
-            except ValueError:
-                decoded.columns[n] = decoded.converted(field, found)
-
-    return type, take if is_ready else convert
+    (_, field, steps), *others = wanted
+    # Under any other type, a number with a point comes as a Decimal, with all its digits.
+    return float | str | None if field.type.is_float and not (others or steps or field.length) else Any, fill
 
 
-def _column_converter(field: Field, checked: bool) -> Callable[[Column], Column]:
-    convert = converter(field)
+def _places_of_members(struct: Any, count: int) -> list[int]:
+    """Finds the words in which a struct keeps its first members, by looking for known values in one."""
+    probe = struct(*(values := [object() for _ in range(count)]))
+    words = list((ctypes.c_int64 * (struct.__basicsize__ // 8)).from_address(id(probe)))
+    return [words.index(id(value)) for value in values]
 
-    def one_by_one(values: Column) -> Column:
-        return list(map(convert, values))
 
-    def milliseconds(times: Column) -> Column:
-        try:
-            # Written so, it raises for text, which `*` would repeat.
-            return [+time * MILLISECOND for time in times]
-        except TypeError:
-            return one_by_one(times)
+@kernel
+def _members(records: Object, count: int, place: int, none: Object) -> Object:
+    values = PyList_New(count)
+    for n in range(count if values else 0):
+        record = PyList_GetItem(records, n)
+        value = none if record == none else view(Ints, record)[place]
+        Py_IncRef(value)
+        PyList_SetItem(values, n, value)
+    return values
 
-    def of_one_kind(values: Column) -> Column:
-        kinds = set(map(type, values))
-        if kinds == {int} and (field.type.is_whole or field.type is Type.TIMESTAMP):
-            least, most = min(values), max(values)
-            if field.type.is_whole and WHOLE_MIN <= least <= most <= WHOLE_MAX:
-                return values
-            if field.type is Type.TIMESTAMP and not field.unit and 10**9 <= least <= most < 10**11:
-                return [time * SECOND for time in values]
-        elif kinds == {_USUAL.get(field.type.widest)}:
-            return values
-        elif kinds == {str} and field.type.is_float and "_" not in "".join(values):
-            with suppress(ValueError):
-                if math.isfinite(sum(floats := list(map(float, values)))):
-                    return floats
-        return one_by_one(values)
 
-    return one_by_one if field.length else milliseconds if checked else of_one_kind
+@kernel
+def _join(offsets: Ints, data: Bytes, count: int, lines: Bytes, misfits: Ints) -> int:
+    """Gives the size of the lines. A payload that is not in braces becomes `{}`, and is listed in `misfits`.
+
+    The last of the `count + 1` words of `misfits` says how many are listed.
+    """
+    size = listed = 0
+    for n in range(count):
+        start, end = offsets[n], offsets[n + 1]
+        while start < end and _is_space(data[start]):
+            start += 1
+        while start < end and _is_space(data[end - 1]):
+            end -= 1
+        if start < end and data[start] == _OPEN and data[end - 1] == _CLOSE:
+            copy_bytes(lines + size, data + start, end - start)
+            size += end - start
+        else:
+            lines[size], lines[size + 1], misfits[listed] = _OPEN, _CLOSE, n
+            size, listed = size + 2, listed + 1
+        lines[size] = _NEWLINE
+        size += 1
+    misfits[count] = listed
+    return size
+
+
+def _is_space(byte: int) -> bool:
+    return byte in (_SPACE, _NEWLINE, _RETURN, _TAB)

@@ -11,13 +11,24 @@ from typing import Any
 
 import msgspec
 
-from tocsin.plugin import Decoded, DocumentFormat, DocumentReader, Field, Format, Path, Type, hookimpl, to_json
+from tocsin.plugin import (
+    WIDE_DECIMALS,
+    Decoded,
+    DocumentFormat,
+    DocumentReader,
+    Field,
+    Format,
+    Path,
+    Type,
+    hookimpl,
+    to_json,
+)
 from tocsin_plugins._connect_json import unwrap, unwrap_document
-from tocsin_plugins._json_structs import exact_number, struct_reader
 
-_UNREADABLE = (ValueError, ArithmeticError, RecursionError)
+UNREADABLE = (ValueError, ArithmeticError, RecursionError)
 _LONE_SURROGATE = re.compile(rb"\\ud[89ab][0-9a-f]{2}(?!\\ud[c-f])", re.IGNORECASE)
 
+exact_number = partial(Decimal, context=WIDE_DECIMALS)
 _decode_any = msgspec.json.Decoder(float_hook=exact_number).decode
 _decode_with_nan = json.JSONDecoder(parse_float=exact_number, parse_constant=Decimal).decode
 
@@ -34,8 +45,10 @@ class Json(DocumentFormat):
         parse = partial(_document, names_wrapper=("payload",) in starts)
         decode: Callable[[Sequence[bytes]], Decoded] = partial(DocumentReader(fields, explode).read, parse=parse)
         if explode is None:
+            from tocsin_plugins._json_structs import StructDecoder
+
             with suppress(ValueError):
-                return _Decoder(fields, decode).decode
+                return StructDecoder(fields, decode)
         return decode
 
     def encoder(self, fields: Sequence[Field]) -> Callable[[Sequence[Any]], bytes]:
@@ -51,33 +64,10 @@ class Json(DocumentFormat):
         return lambda record: encode(_nested(ways, to_json(shown, record)))
 
 
-class _Decoder:
-    """What a payload gives never depends on the others in its batch."""
-
-    def __init__(self, fields: Sequence[Field], decode_any: Callable[[Sequence[bytes]], Decoded]) -> None:
-        self._read_usual = struct_reader(fields, usual=True)
-        self._read_plain = struct_reader(fields, usual=False)
-        self._decode_any = decode_any
-
-    def decode(self, payloads: Sequence[bytes]) -> Decoded:
-        try:
-            return self._read_usual(payloads)
-        except _UNREADABLE:
-            return self._decode_unusual(payloads)
-
-    def _decode_unusual(self, payloads: Sequence[bytes]) -> Decoded:
-        with suppress(*_UNREADABLE):
-            return self._read_plain(payloads)
-        if len(payloads) == 1:
-            return self._decode_any(payloads)
-        size = 20 if len(payloads) > 40 else 1  # So that one bad payload slows few of its neighbours.
-        return Decoded.joined({n: self._decode_unusual(payloads[n : n + size]) for n in range(0, len(payloads), size)})
-
-
 def _document(payload: bytes, names_wrapper: bool = False) -> Any:
     try:
         wrapper, document = _parse(payload)
-    except _UNREADABLE as error:
+    except UNREADABLE as error:
         raise ValueError(_reason(error, payload)) from None
     if not wrapper:
         return document

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 from typing import Any
 
+from tocsin.columns import null_positions
 from tocsin.language.sources import Source
 from tocsin.plugin import Decoded, DocumentReader, Path, did_you_mean, members, quote
 from tocsin.plugin_failures import Listening
@@ -49,7 +50,8 @@ class Checkup:
         for place, declared in list(self._unseen.items()) if readable else ():
             field, column = declared.field, decoded.columns[place]
             sought = field.location.text
-            seen = column.count(field.null) < len(column) or field.name in decoded.unreadable
+            nulls = column.count(field.null) if field.length else len(null_positions(column))
+            seen = nulls < len(column) or field.name in decoded.unreadable
             seen = seen or (not declared.header and sought in self._names)
             hint = "" if seen or not looking or declared.header else self._hint(sought)
             self._summary.watch(ABSENT, f"{source.name}.{field.name}", 0 if seen else readable, readable, hint)
@@ -59,7 +61,7 @@ class Checkup:
     def faults(self, decoded: Decoded, position: Callable[[int], str]) -> None:
         """Counts the bad records, and the unreadable values of the others. `position` says where a record is."""
         summary, refused = self._summary, decoded.refused
-        hint = next((f"for one: {reason}" for reason in refused.values()), "")
+        hint = f"for one: {refused[min(refused)]}" if refused else ""
         summary.watch(REFUSED, self._source.name, len(refused), len(decoded.columns[0]), hint)
         taken = len(decoded.columns[0]) - len(refused)
         for name in sorted(self._damaged.union(decoded.unreadable)):
@@ -67,7 +69,7 @@ class Checkup:
             if name not in self._damaged:
                 self._damaged.add(name)
                 summary.watch(UNREADABLE, subject, 0, self._taken)
-            faults = {n: fault for n, fault in decoded.unreadable.get(name, {}).items() if n not in refused}
+            faults = {n: fault for n, fault in sorted(decoded.unreadable.get(name, {}).items()) if n not in refused}
             mistyped = [n for n, fault in faults.items() if not fault.is_placeholder]
             summary.mistyped[subject] += len(mistyped)
             hint = next((f"for one, at {position(n)}: {faults[n].reason}" for n in mistyped or faults), "")

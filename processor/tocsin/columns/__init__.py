@@ -4,9 +4,23 @@ A column is any sequence of Python values, with None for NULL. The kinds in this
 arrays, which kernels read with no object for each value. They are never changed once they are made.
 """
 
+from tocsin.columns.blobs import Blobs
 from tocsin.columns.keys import Key, Keys
 from tocsin.columns.numbers import Numbers, whole_array
-from tocsin.columns.operations import Column, as_list, joined, taken
+from tocsin.columns.operations import Column, as_list, joined, null_positions, replaced, taken
 from tocsin.columns.texts import Texts
 
-__all__ = ["Column", "Key", "Keys", "Numbers", "Texts", "as_list", "joined", "taken", "whole_array"]
+__all__ = [
+    "Blobs",
+    "Column",
+    "Key",
+    "Keys",
+    "Numbers",
+    "Texts",
+    "as_list",
+    "joined",
+    "null_positions",
+    "replaced",
+    "taken",
+    "whole_array",
+]

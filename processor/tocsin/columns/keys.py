@@ -26,16 +26,22 @@ class Keys(Packed):
 
     @classmethod
     def of(cls, keys: Sequence[Key]) -> Self:
-        """A column of `Texts` must have no NULL."""
         if isinstance(keys, cls):
             return keys
-        if isinstance(keys, Texts):
+        if isinstance(keys, Texts) and keys.nulls is None:
             offsets = np.empty(len(keys) + 1, np.int64)
             data = np.empty(len(keys.used) + _LONGEST_HEADER * len(keys), np.uint8)
             _add_headers(keys.offsets, keys.data, len(keys), offsets, data)
             return cls(offsets, data)
         header = 1 if len(keys) < 16 else 3 if len(keys) < 2**16 else 5
         return cls.split(memoryview(encode_key(keys if type(keys) is list else list(keys)))[header:], len(keys))
+
+    @classmethod
+    def of_fields(cls, columns: Sequence[Sequence[Any]], count: int) -> Self:
+        """Makes the keys of that many records from a column for each key field."""
+        if not columns:
+            return cls(np.arange(count + 1), np.frombuffer(encode_key(()) * count, np.uint8))
+        return cls.of(columns[0] if len(columns) == 1 else list(zip(*columns, strict=True)))
 
     @classmethod
     def split(cls, used: Any, count: int) -> Self:

@@ -1,15 +1,17 @@
 """Decoded records to a batch for the engine: their keys, their times, and which are refused."""
 
-import operator
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Protocol
 
-from tocsin.compiler.runtime import Key
+import numpy as np
+
+from tocsin.columns import Key, Keys, Numbers, null_positions, replaced, taken, whole_array
+from tocsin.columns.flat import Array
 from tocsin.language.limits import KEY_LENGTH
 from tocsin.language.sources import Source
-from tocsin.plugin import DAY, MINUTE, SECOND, TIME_MAX, TIME_MIN, Decoded, Type, format_time
+from tocsin.plugin import DAY, MINUTE, SECOND, TIME_MAX, TIME_MIN, WHOLE_MAX, Decoded, format_time
 
 CLOCK_SKEW = 5 * SECOND
 """How far two clocks may be apart before one of them counts as wrong."""
@@ -28,6 +30,11 @@ class Positions:
 
     def __getitem__(self, part: slice) -> "Positions":
         return Positions(self.numbers[part], self.describe)
+
+    def taken(self, records: Array) -> "Positions":
+        if isinstance(numbers := self.numbers, range):
+            numbers = Numbers(np.arange(numbers.start, numbers.stop, numbers.step))
+        return Positions(taken(numbers, records), self.describe) if numbers else self
 
     def of(self, record: int) -> str | None:
         return self.describe(self.numbers[record]) if self.numbers else None
@@ -69,21 +76,19 @@ def from_topic(
 ) -> tuple[Batch, int]:
     """Also gives how many times were replaced by the arrival. Adds to `decoded.refused`."""
     keys = _keys(source, decoded)
-    times = arrived.times if source.time_field is None else _times(source, decoded)
-    if source.time_field is None or max(times) <= arrived.earliest or all(map(operator.le, times, arrived.times)):
+    times = whole_array(arrived.times) if source.time_field is None else _times(source, decoded)
+    if (
+        source.time_field is None
+        or times.max() <= arrived.earliest
+        or (ahead := times - (arrivals := whole_array(arrived.times))).max() <= 0
+    ):
         return _without_refused(source, decoded, keys, times, times, positions), 0
-    arrivals = arrived.times
-    marks = [time if time < arrival else arrival for time, arrival in zip(times, arrivals, strict=True)]
-    suspect = [time - arrival > CLOCK_SKEW for time, arrival in zip(times, arrivals, strict=True)]
-    times, replaced = list(times), 0
-    for n in [n for n, (time, arrival) in enumerate(zip(times, arrivals, strict=True)) if time - arrival > MINUTE]:
-        _refuse_future(source, decoded, n, times[n], arrivals[n])
-        times[n] = arrivals[n]
-        replaced += n not in decoded.refused
-    batch = _without_refused(source, decoded, keys, times, marks, positions)
-    kept = (n for n in range(len(keys)) if n not in decoded.refused or keeps_its_number(source, decoded, n))
-    suspect = [suspect[n] and n not in decoded.refused for n in kept]
-    return replace(batch, suspect=suspect) if any(suspect) else batch, replaced
+    _refuse_future(source, decoded, times, ahead)
+    is_replaced, suspect = ahead > MINUTE, ahead > CLOCK_SKEW
+    times, marks = np.where(is_replaced, arrivals, times), np.minimum(times, arrivals)
+    if refused := list(decoded.refused):
+        is_replaced[refused] = suspect[refused] = False
+    return _without_refused(source, decoded, keys, times, marks, positions, suspect), int(is_replaced.sum())
 
 
 def from_file(
@@ -99,97 +104,96 @@ def from_file(
     """
     keys = _keys(source, decoded)
     if source.time_field is None:
-        times = _numbered_times(source, decoded, keys, given) if isinstance(given, Counter) else given
-    elif max(times := _times(source, decoded)) - wall > DAY:
-        for n, time in enumerate(times):
-            _refuse_future(source, decoded, n, time, wall)
+        times = _numbered_times(source, decoded, keys, given) if isinstance(given, Counter) else whole_array(given)
+    elif int((times := _times(source, decoded)).max()) - wall > DAY:
+        _refuse_future(source, decoded, times, times - wall)
     return _without_refused(source, decoded, keys, times, times, positions)
 
 
-def _numbered_times(source: Source, decoded: Decoded, keys: Sequence[Key], counts: Counter[Key]) -> Sequence[int]:
+def _numbered_times(source: Source, decoded: Decoded, keys: Keys, counts: Counter[Key]) -> Array:
     """A signal's records are numbered for each key."""
-    numbers: Sequence[int] = range(counts[()], counts[()] + len(keys))
     if source.interval and source.keys:
-        numbers = []
+        counted = []
         for n, key in enumerate(keys):
-            numbers.append(counts[key])
+            counted.append(counts[key])
             if n not in decoded.refused or keeps_its_number(source, decoded, n):
                 counts[key] += 1
+        numbers = np.array(counted, np.int64)
     else:
+        numbers = np.arange(counts[()], counts[()] + len(keys))
         counts[()] += len(keys)
     numerator, denominator = ((source.interval or 1) * SECOND).as_integer_ratio()
-    times = [number * numerator // denominator for number in numbers]
-    for n, time in enumerate(times) if max(times) > TIME_MAX else ():
-        if time > TIME_MAX:
-            decoded.refused.setdefault(n, "its number times its interval is past the year 9999")
-    return times
+    fits = max((int(numbers.max()) + 1) * numerator, denominator) <= WHOLE_MAX
+    times = (numbers if fits else numbers.astype(object)) * numerator // denominator
+    for n in (times > TIME_MAX).nonzero()[0].tolist():
+        decoded.refused.setdefault(n, "its number times its interval is past the year 9999")
+        times[n] = TIME_MAX + 1
+    return np.asarray(times, np.int64)
 
 
-def _keys(source: Source, decoded: Decoded) -> Sequence[Key]:
+def _keys(source: Source, decoded: Decoded) -> Keys:
     columns = [decoded.columns[place] for place in source.key_places]
-    for field, column in zip(source.key_fields, columns, strict=True):
-        if not all(column) or (field.type is Type.STRING and _has_long_key(column)):
-            for n, value in enumerate(column):
-                if value is None:
-                    decoded.refused.setdefault(n, f"the key {field.name} is missing")
-                elif len(str(value)) > KEY_LENGTH:
-                    decoded.refused.setdefault(n, f"the key {field.name} is over {KEY_LENGTH:,} characters long")
-    if len(columns) == 1:
-        return columns[0]
-    return list(zip(*columns, strict=True)) if columns else [()] * len(decoded.columns[0])
+    keys = Keys.of_fields(columns, len(decoded.columns[0]))
+    may_be_long = len(keys.used) > KEY_LENGTH and keys.sizes.max() > KEY_LENGTH
+    for place, column in zip(source.key_places, columns, strict=True):
+        name = source.fields[place].name
+        for n in null_positions(column):
+            decoded.refused.setdefault(n, f"the key {name} is missing")
+        for n, value in enumerate(column) if may_be_long else ():
+            if len(str(value)) > KEY_LENGTH:
+                decoded.refused.setdefault(n, f"the key {name} is over {KEY_LENGTH:,} characters long")
+    return keys
 
 
-def _has_long_key(keys: Sequence[str]) -> bool:
-    """Joining keys is several times quicker than measuring each."""
-    runs = (keys[start : start + 64] for start in range(0, len(keys), 64))
-    return any(len("".join(run)) > KEY_LENGTH and max(map(len, run)) > KEY_LENGTH for run in runs)
-
-
-def _times(source: Source, decoded: Decoded) -> Sequence[int]:
+def _times(source: Source, decoded: Decoded) -> Array:
     assert source.time_field is not None
     times = decoded.columns[source.time_field]
-    if all(times):
-        return times
-    for n, time in enumerate(times):
-        if time is None:
-            decoded.refused.setdefault(n, f"the time {source.fields[source.time_field].name} is missing")
-    return [time or 0 for time in times]
+    for n in (missing := null_positions(times)):
+        decoded.refused.setdefault(n, f"the time {source.fields[source.time_field].name} is missing")
+    return whole_array(replaced(times, missing, [0] * len(missing)))
 
 
-def _refuse_future(source: Source, decoded: Decoded, n: int, time: int, arrival: int) -> None:
-    if time - arrival > DAY:
-        shown = "" if source.has_secrets else f" {format_time(time)}"  # A card number can pass for microseconds.
+def _refuse_future(source: Source, decoded: Decoded, times: Array, ahead: Array) -> None:
+    """`ahead` says how long after its arrival each record is dated."""
+    for n in (ahead > DAY).nonzero()[0].tolist():
+        # A card number can pass for microseconds.
+        shown = "" if source.has_secrets else f" {format_time(times.item(n))}"
         decoded.refused.setdefault(n, f"the time{shown} is over a day after the record arrived")
 
 
 def keeps_its_number(source: Source, decoded: Decoded, n: int) -> bool:
     """Whether NULLs stand in for this refused record. Without them, its signal would be out of step for good."""
+    if source.interval is None or source.is_table:
+        return False
     key = (decoded.columns[place][n] for place in source.key_places)
-    is_signal = source.interval is not None and not source.is_table
-    return is_signal and all(part is not None and len(str(part)) <= KEY_LENGTH for part in key)
+    return all(part is not None and len(str(part)) <= KEY_LENGTH for part in key)
 
 
 def _without_refused(
     source: Source,
     decoded: Decoded,
-    keys: Sequence[Key],
-    times: Sequence[int],
-    marks: Sequence[int],
+    keys: Keys,
+    times: Array,
+    marks: Array,
     positions: Positions,
+    suspect: Array | None = None,
 ) -> Batch:
-    if not (refused := decoded.refused):
-        return Batch(keys, times, marks, decoded.columns, (), positions)
-    blanks = {n for n in refused if keeps_its_number(source, decoded, n)}
-    if source.time_field is None:
-        blanks = {n for n in blanks if times[n] <= TIME_MAX}
-    kept = [n for n in range(len(keys)) if n not in refused or n in blanks]
-
-    def rest(column: Sequence[Any], blank: Any, is_known: bool) -> list[Any]:
-        return [column[n] if is_known or n not in blanks else blank for n in kept]
-
-    times, marks = (rest(column, UNDATED, source.time_field is None) for column in (times, marks))
-    columns = [
-        rest(column, f.null, f.name in source.keys) for f, column in zip(source.fields, decoded.columns, strict=True)
-    ]
-    numbers = [positions.numbers[n] for n in kept] if positions.numbers else ()
-    return Batch([keys[n] for n in kept], times, marks, columns, (), replace(positions, numbers=numbers))
+    columns = decoded.columns
+    if refused := decoded.refused:
+        blanks = [n for n in refused if keeps_its_number(source, decoded, n)]
+        if source.time_field is None:
+            blanks = [n for n in blanks if times[n] <= TIME_MAX]
+        elif blanks:
+            times, marks = times.copy(), marks.copy()
+            times[blanks] = marks[blanks] = UNDATED
+        is_kept = np.ones(len(keys), bool)
+        is_kept[list(refused)], is_kept[blanks] = False, True
+        kept = is_kept.nonzero()[0]
+        columns = [
+            taken(column if field.name in source.keys else replaced(column, blanks, [field.null] * len(blanks)), kept)
+            for field, column in zip(source.fields, columns, strict=True)
+        ]
+        keys, times, marks, positions = keys.take(kept), times[kept], marks[kept], positions.taken(kept)
+        suspect = None if suspect is None else suspect[kept]
+    suspects = Numbers(suspect) if suspect is not None and suspect.any() else ()
+    return Batch(keys, Numbers(times), Numbers(marks), columns, suspects, positions)

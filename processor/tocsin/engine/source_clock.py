@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from tocsin.compiler.runtime import Key
+from tocsin.columns import Key, whole_array
 from tocsin.engine.intake import Batch
 from tocsin.engine.records import END_OF_TIME, NO_CLOCK, Changes, SavedSpace, StateWriter
 from tocsin.engine.reordering import Reorderer, Tombstone
@@ -113,6 +113,6 @@ class SourceClock:
             yield from self._waiting.take(batch, self.clock, self.present)
         else:
             yield batch
-        self.by_records = max(self.by_records, max(batch.marks))
+        self.by_records = max(self.by_records, int(whole_array(batch.marks).max()))
         if self.by_records > self.clock:
             self.clock = self.present = self.by_records

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
+from tocsin.columns import as_list, null_positions, replaced
 from tocsin.language.sources import Source
 from tocsin.plugin import Decoded
 
@@ -19,10 +20,11 @@ def tidied(source: Source, decoded: Decoded) -> Decoded:
         refuse_unreadable(decoded, _vital(source))
     for place, declared in enumerate(source.declared):
         if (default := declared.default) is not None:
-            decoded.columns[place] = [default if value is None else value for value in decoded.columns[place]]
+            missing = null_positions(decoded.columns[place])
+            decoded.columns[place] = replaced(decoded.columns[place], missing, [default] * len(missing))
     if decoded.origins is None or source.time_field is None:
         return decoded
-    order = _time_order(decoded.origins, decoded.columns[source.time_field])
+    order = _time_order(decoded.origins, as_list(decoded.columns[source.time_field]))
     return decoded if order == sorted(order) else decoded.taken(order)
 
 

@@ -29,7 +29,7 @@ def guarded_format(format: Format, guard: Guard) -> Format:
 def _prepare(format: Format, payloads: Sequence[bytes]) -> None:
     """A payload that it fails on must not keep the others from being prepared. Its own fate is the decoder's."""
     try:
-        format.prepare(payloads)
+        format.prepare(list(payloads))
     except (Retry, KeyboardInterrupt):
         raise
     except BaseException:
@@ -70,7 +70,7 @@ class _Decoder:
         """`first` is the position of these payloads in the whole batch."""
         failures: list[Failure] = []
         try:
-            decoded = self._checked(self._decode(payloads), len(payloads), failures)
+            decoded = self._checked(self._decode(list(payloads)), len(payloads), failures)
         except BaseException as error:
             if len(payloads) > 1:
                 half = len(payloads) // 2
@@ -92,6 +92,8 @@ class _Decoder:
         return whole
 
     def _checked(self, decoded: Any, payloads: int, failures: list[Failure]) -> Decoded:
+        from tocsin.columns.flat import Flat  # Checking a plan must not load NumPy.
+
         if not isinstance(decoded, Decoded):
             raise WrongValue(decoded, "a Decoded")
         origins = decoded.origins if self._explodes and decoded.origins is not None else range(payloads)
@@ -99,7 +101,7 @@ class _Decoder:
         if not all(n in range(len(origins)) and isinstance(reason, str) for n, reason in decoded.refused.items()):
             raise WrongValue(decoded.refused, "a reason for each refused record")
         for field, column in zip(self._fields, columns, strict=True):
-            values = items_of(column, len(origins))
+            values = items_of(column.tolist() if isinstance(column, Flat) else column, len(origins))
             if field.length is not None:
                 values = [items_of(value, field.length) for value in values]
             wrong: dict[str, Failure] = {}

@@ -1,10 +1,11 @@
 """What a format makes of a batch of payloads."""
 
 import math
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
-from itertools import chain
+from functools import cache
 from typing import Any, NamedTuple
 
 from tocsin.plugin._convert import converter
@@ -32,8 +33,10 @@ class Unreadable(NamedTuple):
 
 @dataclass(slots=True)
 class Decoded:
-    columns: list[list[Any]]
-    """One list for each field, with one value for each record: its `null` for a refused one."""
+    """Its methods import `tocsin.columns` only when they run, since checking a plan must not load NumPy."""
+
+    columns: list[Any]
+    """One sequence for each field, such as a list, with one value for each record: its `null` for a refused one."""
     refused: dict[int, str] = field(default_factory=dict)
     """The reason for each bad record, by its position."""
     origins: list[int] | None = None
@@ -44,26 +47,44 @@ class Decoded:
     @staticmethod
     def joined(parts: Mapping[int, "Decoded"]) -> "Decoded":
         """The parts come in order, by the position of their first record."""
-        columns = zip(*(part.columns for part in parts.values()), strict=True)
-        whole = Decoded([list(chain.from_iterable(pieces)) for pieces in columns])
+        from tocsin.columns import joined
+
+        whole = Decoded(list(map(joined, zip(*(part.columns for part in parts.values()), strict=True))))
         for start, part in parts.items():
-            whole.refused |= {start + n: reason for n, reason in part.refused.items()}
-            for name, faults in part.unreadable.items():
-                whole.unreadable.setdefault(name, {}).update((start + n, fault) for n, fault in faults.items())
+            whole.take_faults(part, range(start, sys.maxsize))
         return whole
+
+    def replace(self, positions: list[int], records: "Decoded") -> None:
+        """Puts other records in the place of those at these positions, which must have no faults."""
+        from tocsin.columns import replaced
+
+        self.columns = [replaced(old, positions, new) for old, new in zip(self.columns, records.columns, strict=True)]
+        self.take_faults(records, positions)
+
+    def take_faults(self, part: "Decoded", positions: Sequence[int]) -> None:
+        """Notes what is refused or unreadable in a part whose records have these positions here."""
+        self.refused |= {positions[n]: reason for n, reason in part.refused.items()}
+        for name, faults in part.unreadable.items():
+            moved = {positions[n]: fault for n, fault in faults.items()}
+            self.unreadable[name] = self.unreadable.get(name, {}) | moved
 
     def taken(self, positions: Sequence[int]) -> "Decoded":
         """The records at these positions, which may repeat, in that order."""
+        from tocsin.columns import taken
 
         def moved(faults: dict[int, Any]) -> dict[int, Any]:
             return {new: faults[old] for new, old in enumerate(positions) if old in faults} if faults else {}
 
         return Decoded(
-            [[column[n] for n in positions] for column in self.columns],
+            [taken(column, positions) for column in self.columns],
             moved(self.refused),
             self.origins and [self.origins[n] for n in positions],
             {name: moved(faults) for name, faults in self.unreadable.items()},
         )
+
+    def column(self, field: Field, values: list[Any]) -> Sequence[Any]:
+        """Gives the values that `converted` does, many times as fast, in a sequence that must not be changed."""
+        return _column_maker()(self, field, values)
 
     def converted(self, field: Field, values: Iterable[Any], convert: Callable[[Any], Any] | None = None) -> list[Any]:
         """Makes a field's column of one raw value for each record. A value that can't be read is NULL, and is noted.
@@ -82,6 +103,13 @@ class Decoded:
                 self.unreadable.setdefault(field.name, {})[position] = fault
             column.append(result)
         return column
+
+
+@cache
+def _column_maker() -> Callable[[Decoded, Field, list[Any]], Sequence[Any]]:
+    from tocsin.plugin._columns import column_of
+
+    return column_of
 
 
 def _read(value: Any, convert: Callable[[Any], Any]) -> tuple[Any, Unreadable | None]:

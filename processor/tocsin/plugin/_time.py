@@ -89,10 +89,14 @@ def epoch_time(number: int | Decimal, unit: int | None = None) -> int:
     if not -(10**21) < number < 10**21:
         return _in_range(TIME_MAX + 1)
     if unit is None:
-        size = abs(int(number))
-        unit = 1 if size >= 10**17 else 10**3 if size >= 10**14 else 10**9 if 10**9 <= size < 10**11 else 10**6
+        unit = unit_by_size(abs(int(number)))
     nanoseconds = number * unit if isinstance(number, int) else int(WIDE_DECIMALS.multiply(number, unit))
     return _in_range(nanoseconds // 1000)
+
+
+def unit_by_size(size: int) -> int:
+    """Gives the nanoseconds in the unit that an epoch number of this size is taken to have. Kernels call it too."""
+    return 1 if size >= 10**17 else 10**3 if size >= 10**14 else 10**9 if 10**9 <= size < 10**11 else 10**6
 
 
 def from_datetime(moment: datetime) -> int:

@@ -1,0 +1,131 @@
+"""Makes a field's column of the values that a parser gave. It needs NumPy, so it is imported only to decode.
+
+A kernel takes the values that nearly all producers send. It leaves each other one to `converter`, which has the rules.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from tocsin.columns import Column, Numbers, replaced
+from tocsin.kernels import Bytes, Ints, Object, Struct, address_of, kernel
+from tocsin.kernels.cpython import (
+    Py_DecRef,
+    PyErr_Clear,
+    PyFloat_AsDouble,
+    PyFloat_FromString,
+    PyList_GetItem,
+    PyLong_AsLongLongAndOverflow,
+    PyUnicode_AsUTF8AndSize,
+)
+from tocsin.kernels.primitives import checked_multiply, view, word_of
+from tocsin.plugin._decoded import Decoded
+from tocsin.plugin._digits import NOT_READ, iso_time, whole_number
+from tocsin.plugin._time import TIME_MAX, TIME_MIN, unit_by_size
+from tocsin.plugin._values import Field, Type
+
+_WHOLE, _FLOAT, _TIME, _BOOLEAN, _STRING = range(5)
+_KINDS = {"BIGINT": _WHOLE, "DOUBLE": _FLOAT, "TIMESTAMP": _TIME, "BOOLEAN": _BOOLEAN, "STRING": _STRING}
+_TAKEN, _NULL, _LEFT = 0, 1, 2
+_PLACE_OF_TYPE = object.__basicsize__ // 8 - 1
+"""An object's type is the last word of its header."""
+
+
+class _Known(Struct):
+    none: Object
+    true: Object
+    false: Object
+    whole: Object
+    real: Object
+    text: Object
+
+
+_KNOWN = _Known(none=None, true=True, false=False, whole=int, real=float, text=str)
+
+
+def column_of(decoded: Decoded, field: Field, values: list[Any]) -> Column:
+    kind = _KINDS.get(field.type.widest.name)
+    if kind is None or field.length is not None or field.base64_scale is not None:
+        return decoded.converted(field, values)
+    words, states = np.empty(len(values), np.int64), np.empty(len(values), np.uint8)
+    found = _take.raw(values, len(values), kind, field.unit or 0, _KNOWN.address, address_of(words), address_of(states))
+    column: Column = values
+    if field.type is not Type.STRING:
+        numbers = words.view(np.float64) if kind == _FLOAT else words.astype(bool) if kind == _BOOLEAN else words
+        column = Numbers(numbers, states == _NULL if found & _NULL else None)
+    if not found & _LEFT:
+        return column
+    places, rest = (states == _LEFT).nonzero()[0].tolist(), Decoded([])
+    column = replaced(column, places, rest.converted(field, [values[n] for n in places]))
+    decoded.take_faults(rest, places)
+    return column
+
+
+@kernel
+def _take(values: Object, count: int, kind: int, unit: int, known: _Known, words: Ints, states: Bytes) -> int:
+    """Gives all the states that occur, as bits."""
+    found = 0
+    for n in range(count):
+        value = PyList_GetItem(values, n)
+        word = 0 if value == known.none else _word(value, kind, unit, known, words + n)
+        state = _NULL if value == known.none else _LEFT if word == NOT_READ else _TAKEN
+        words[n], states[n] = word, state
+        found |= state
+    return found
+
+
+def _word(value: Object, kind: int, unit: int, known: _Known, scratch: Ints) -> int:
+    found = view(Ints, value)[_PLACE_OF_TYPE]
+    if kind == _STRING:
+        return 0 if found == known.text else NOT_READ
+    if kind == _BOOLEAN:
+        return 1 if value == known.true else 0 if value == known.false else NOT_READ
+    if found == known.real:
+        return _finite(PyFloat_AsDouble(value)) if kind == _FLOAT else NOT_READ
+    if found == known.whole:
+        scratch[0] = 0
+        number = PyLong_AsLongLongAndOverflow(value, scratch)
+        number = NOT_READ if scratch[0] else number
+    elif found == known.text:
+        text = view(Bytes, PyUnicode_AsUTF8AndSize(value, scratch))
+        if not word_of(text):
+            PyErr_Clear()
+            return NOT_READ
+        if kind == _FLOAT:
+            return _spelt_float(value, text, scratch[0])
+        number = whole_number(text, scratch[0])
+        if number == NOT_READ and kind == _TIME:
+            return _in_range(iso_time(text, scratch[0]))
+    else:
+        return NOT_READ
+    if number == NOT_READ or kind == _WHOLE:
+        return number
+    return word_of(float(number)) if kind == _FLOAT else _epoch_time(number, unit or unit_by_size(abs(number)))
+
+
+def _finite(number: float) -> int:
+    return word_of(number) if number - number == 0 else NOT_READ
+
+
+def _spelt_float(value: Object, text: Bytes, size: int) -> int:
+    for place in range(size):
+        if not (48 <= text[place] <= 57 or 45 <= text[place] <= 46):  # Digits, minus and the point.
+            return NOT_READ
+    number = PyFloat_FromString(value)
+    if not number:
+        PyErr_Clear()
+        return NOT_READ
+    word = _finite(PyFloat_AsDouble(number))
+    Py_DecRef(number)
+    return word
+
+
+def _epoch_time(number: int, unit: int) -> int:
+    if unit % 1000:
+        return _in_range(number // 1000) if unit == 1 else NOT_READ
+    time, overflows = checked_multiply(number, unit // 1000)
+    return NOT_READ if overflows else _in_range(time)
+
+
+def _in_range(time: int) -> int:
+    return time if TIME_MIN <= time <= TIME_MAX else NOT_READ

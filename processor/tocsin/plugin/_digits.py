@@ -1,0 +1,69 @@
+"""For kernels: reads whole numbers and RFC 3339 times from bytes, where they are in their plainest spelling."""
+
+from typing import Any
+
+from tocsin.plugin._time import DAY, HOUR, MINUTE, SECOND
+
+NOT_READ = -(2**63) + 1
+"""It stands for a value that is left to Python. As a float's bits it is the least negative number, which is as rare."""
+
+_PLUS, _MINUS, _POINT, _COLON, _SPACE, _T, _Z = b"+-.: TZ"
+_DAYS_TO_1970 = 719_468
+"""From the first of March in the year 0."""
+
+
+def whole_number(text: Any, size: int) -> int:
+    """Reads up to 18 digits, which may follow a minus."""
+    start = 1 if size and text[0] == _MINUS else 0
+    number = _digits(text, start, size) if 0 < size - start <= 18 else -1
+    return NOT_READ if number < 0 else -number if start else number
+
+
+def iso_time(text: Any, size: int) -> int:
+    """Reads 2025-03-01T12:00:00, which decimals and a zone may follow."""
+    if size < 19 or text[4] != _MINUS or text[7] != _MINUS or text[13] != _COLON or text[16] != _COLON:
+        return NOT_READ
+    days = _days(_digits(text, 0, 4), _digits(text, 5, 7), _digits(text, 8, 10))
+    minutes, second = _hours_and_minutes(text, 11), _digits(text, 17, 19)
+    if (text[10] != _T and text[10] != _SPACE) or days == NOT_READ or minutes < 0 or not 0 <= second < 60:
+        return NOT_READ
+    time, end = days * DAY + minutes + second * SECOND, 19
+    worth = SECOND
+    for place in range(20, size if size > 20 and text[19] == _POINT else 0):
+        digit = _digits(text, place, place + 1)
+        if digit < 0:
+            break
+        worth //= 10
+        time, end = time + digit * worth, place + 1
+    if end == size or (end + 1 == size and text[end] == _Z):
+        return time
+    zone = _hours_and_minutes(text, end + 1) if end + 6 == size and text[end + 3] == _COLON else -1
+    if zone < 0:
+        return NOT_READ
+    return time - zone if text[end] == _PLUS else time + zone if text[end] == _MINUS else NOT_READ
+
+
+def _digits(text: Any, start: int, end: int) -> int:
+    """Gives -1 if any byte is not a digit."""
+    number = 0
+    for place in range(start, end):
+        digit = (text[place] & 0xFF) - 48
+        if not 0 <= digit <= 9:
+            return -1
+        number = number * 10 + digit
+    return number
+
+
+def _hours_and_minutes(text: Any, start: int) -> int:
+    hour, minute = _digits(text, start, start + 2), _digits(text, start + 3, start + 5)
+    return hour * HOUR + minute * MINUTE if 0 <= hour < 24 and 0 <= minute < 60 else -1
+
+
+def _days(year: int, month: int, day: int) -> int:
+    """Counts the days since 1970."""
+    is_leap = year % 4 == 0 and (year % 100 != 0 or year % 400 == 0)
+    length = 28 + is_leap if month == 2 else 30 + (month + month // 8) % 2
+    if year < 1 or not 1 <= month <= 12 or not 1 <= day <= length:
+        return NOT_READ
+    year, month = year - (month < 3), (month + 9) % 12  # In a year that begins with March, a leap day comes last.
+    return year * 365 + year // 4 - year // 100 + year // 400 + (153 * month + 2) // 5 + day - 1 - _DAYS_TO_1970
