@@ -5,7 +5,7 @@ DEMO := .cache/demo
 # The tests start hundreds of processes, each of which would compile Tocsin anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test soak chaos fuzz lint kafka bench rolling
+.PHONY: demo test soak chaos fuzz lint kafka bench bench-wide rolling
 
 demo: .venv/.installed
 	rm -rf $(DEMO)
@@ -43,6 +43,9 @@ kafka: .venv/.installed-dev
 
 bench: .venv/.installed-dev
 	$(BIN)/python -m benchmarks.run $(if $(ONLY),--only '$(ONLY)') $(if $(RUNS),--runs $(RUNS)) $(ARGS)
+
+bench-wide: .venv/.installed-dev
+	$(BIN)/python -m benchmarks.wide $(if $(ONLY),--only '$(ONLY)') $(ARGS)
 
 rolling: .venv/.installed-dev
 	$(BIN)/python -m benchmarks.rolling

@@ -100,15 +100,17 @@ def restored(worker: Running) -> tuple[int, float]:
 
 def measurement(processes: list[Finished], firings: Iterable[Firing], figures: Mapping[str, float] = {}) -> Measurement:
     """Of workers that ran one after the other, by their own summaries."""
-    records, seconds = 0, 0.0
-    for process in processes:
-        last_line = process.stderr.rstrip().rpartition("\n")[2]
-        if (summary := _SUMMARY.match(last_line)) is None:
-            raise RunError(f"the last line of `tocsin` is not its summary: {last_line!r}")
-        records += int(summary[1].replace(",", ""))
-        seconds += float(summary[2])
+    records, seconds = map(sum, zip(*(summary(process.stderr) for process in processes), strict=True))
     wall_seconds = sum(process.wall_seconds for process in processes)
     return Measurement(records, seconds, wall_seconds, list(firings), dict(figures))
+
+
+def summary(log: str) -> tuple[int, float]:
+    """Returns the records and the seconds that a command's closing summary gives."""
+    last_line = log.rstrip().rpartition("\n")[2]
+    if (found := _SUMMARY.search(last_line)) is None:
+        raise RunError(f"the last line of `tocsin` is not its summary: {last_line!r}")
+    return int(found[1].replace(",", "")), float(found[2])
 
 
 def firing(fields: dict) -> Firing:

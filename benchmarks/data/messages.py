@@ -1,0 +1,24 @@
+"""Turns tables into Kafka messages."""
+
+from collections.abc import Iterator
+
+import duckdb
+import pyarrow as pa
+
+AVRO_FRAME = b"\0" + (1).to_bytes(4)
+"""Confluent's magic byte, and the id of a registry's first schema."""
+
+
+def as_json(table: pa.Table) -> Iterator[tuple[str, bytes]]:
+    """The first column is the key, and the others are the members of a JSON object."""
+    key, *others = table.column_names
+    members = ", ".join(f"'{name}': {name}" for name in others)
+    with duckdb.connect() as database:
+        for part in table.to_batches(500_000):
+            rows = database.from_arrow(pa.table(part)).project(f"{key}::VARCHAR, encode(to_json({{{members}}}))")
+            yield from pairs(rows.to_arrow_table())
+
+
+def pairs(table: pa.Table) -> Iterator[tuple[str, bytes]]:
+    for part in table.to_batches(100_000):
+        yield from zip(*(column.to_numpy(zero_copy_only=False).tolist() for column in part.columns), strict=True)

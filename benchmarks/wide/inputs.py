@@ -1,0 +1,77 @@
+"""The wide table's records, in each of their forms. Each of 1,000 keys has one about every ten seconds."""
+
+import io
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+import duckdb
+import fastavro
+
+from benchmarks.data.cache import cached_file
+from benchmarks.data.messages import AVRO_FRAME
+
+TABLES = {
+    "items.csv": "item,amount\n" + "".join(f"item-{n},{n}\n" for n in range(200)),
+    "networks.csv": "network,amount\n10.0.0.0/8,0\n" + "".join(f"10.{n}.0.0/16,{n}\n" for n in range(100)),
+    "bands.csv": "band,low,high,amount\n" + "".join(f"band-{n},{10 * n},{10 * n + 9},{n}\n" for n in range(100)),
+}
+
+_AVRO_TYPES = {
+    "k": "string",
+    "ts": {"type": "long", "logicalType": "timestamp-millis"},
+    "f": "double",
+    "n": "long",
+    "d": {"type": "bytes", "logicalType": "decimal", "precision": 9, "scale": 2},
+    "t": "string",
+}
+SCHEMA = {"type": "record", "name": "Row", "fields": [{"name": k, "type": v} for k, v in _AVRO_TYPES.items()]}
+
+_ROWS = """
+SELECT 'key-' || hash(i || 'k') % 1000 AS k, 1700000000000 + 10 * i AS ts,
+    hash(i || 'f') % 10000 / 100 AS f, (hash(i || 'n') % 1000)::BIGINT AS n,
+    (hash(i || 'd') % 100000 / 100)::DECIMAL(9, 2) AS d,
+    'item-' || hash(i || 't') % 200 AS t, 'group-' || hash(i || 'k') % 1000 % 20 AS g,
+    concat_ws('.', 10, hash(i || 'a') % 120, hash(i || 'b') % 10, hash(i || 'c') % 50) AS ip,
+    '/api/' || ['cart', 'search', 'users'][i % 3 + 1] || '/' || i AS url,
+    CASE WHEN hash(i || 'gap') % 5 > 0 THEN f END AS gappy
+FROM range({records}) numbers(i)
+"""
+
+# For each form: what it holds of the rows, and how DuckDB writes that.
+_FORMS = {
+    "parquet": ("* REPLACE (epoch_ms(ts) AS ts)", "FORMAT parquet"),
+    "disordered": ("* REPLACE (epoch_ms(ts - n * 30) AS ts)", "FORMAT parquet"),
+    "csv": ("*", "FORMAT csv"),
+    "csv.gz": ("*", "FORMAT csv, COMPRESSION gzip"),
+    "json": ("*", "FORMAT json"),
+    "json with text times": ("* REPLACE (strftime(epoch_ms(ts), '%Y-%m-%dT%H:%M:%S.%gZ') AS ts)", "FORMAT json"),
+    "nested json": ("k, ts, {'values': [f, gappy], 't': t} AS inner, [{'f': f}] AS items", "FORMAT json"),
+}
+
+
+@cached_file
+def file(path: Path, form: str, records: int) -> None:
+    rows = _ROWS.format(records=records)
+    if form == "avro container":
+        with path.open("wb") as container:
+            fastavro.writer(container, SCHEMA, _avro_records(records))
+    else:
+        columns, options = _FORMS[form]
+        duckdb.sql(f"COPY (SELECT {columns} FROM ({rows})) TO $path ({options})", params={"path": str(path)})
+
+
+def messages(form: str, records: int) -> Iterator[tuple[str, bytes]]:
+    if form == "avro":
+        schema = fastavro.parse_schema(SCHEMA)
+        for record in _avro_records(records):
+            fastavro.schemaless_writer(body := io.BytesIO(), schema, record)
+            yield record["k"], AVRO_FRAME + body.getvalue()
+    else:
+        for line in file(form, records).read_bytes().splitlines():
+            yield json.loads(line[: line.index(b",")] + b"}")["k"], line
+
+
+def _avro_records(records: int) -> list[dict]:
+    rows = duckdb.sql(f"SELECT {', '.join(_AVRO_TYPES)} FROM ({_ROWS.format(records=records)})").fetchall()
+    return [dict(zip(_AVRO_TYPES, row, strict=True)) for row in rows]
