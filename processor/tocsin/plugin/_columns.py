@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tocsin.columns import Column, Numbers, replaced
+from tocsin.columns.flat import Array
 from tocsin.kernels import Bytes, Ints, Object, Struct, address_of, kernel
 from tocsin.kernels.cpython import (
     Py_DecRef,
@@ -100,7 +101,7 @@ def _word(value: Object, kind: int, unit: int, known: _Known, scratch: Ints) -> 
         return NOT_READ
     if number == NOT_READ or kind == _WHOLE:
         return number
-    return word_of(float(number)) if kind == _FLOAT else _epoch_time(number, unit or unit_by_size(abs(number)))
+    return word_of(float(number)) if kind == _FLOAT else _epoch_time(number, unit)
 
 
 def _finite(number: float) -> int:
@@ -121,6 +122,7 @@ def _spelt_float(value: Object, text: Bytes, size: int) -> int:
 
 
 def _epoch_time(number: int, unit: int) -> int:
+    unit = unit or unit_by_size(abs(max(number, NOT_READ)))
     if unit % 1000:
         return _in_range(number // 1000) if unit == 1 else NOT_READ
     time, overflows = checked_multiply(number, unit // 1000)
@@ -129,3 +131,16 @@ def _epoch_time(number: int, unit: int) -> int:
 
 def _in_range(time: int) -> int:
     return time if TIME_MIN <= time <= TIME_MAX else NOT_READ
+
+
+def epoch_times(numbers: Array, unit: int | None) -> tuple[Array, Array]:
+    """Does for an array of int64 what `epoch_time` does for a number. Also gives where that has to be asked instead."""
+    times = np.empty(len(numbers), np.int64)
+    _epoch_times(numbers, len(numbers), unit or 0, times)
+    return times, times == NOT_READ
+
+
+@kernel
+def _epoch_times(numbers: Ints, count: int, unit: int, times: Ints) -> None:
+    for n in range(count):
+        times[n] = _epoch_time(numbers[n], unit)
