@@ -98,7 +98,7 @@ def _severity(call: Call) -> str:
 def _message(template: str | None, firing: Firing) -> str:
     values = firing.key | firing.record | firing.digits
     if template is None:
-        return f"{firing.rule}: " + ", ".join(f"{name}={show(value)}" for name, value in values.items())
+        return f"{firing.rule}: " + ", ".join([f"{name}={show(value)}" for name, value in values.items()])
     return _PLACEHOLDER.sub(lambda m: m[0][0] if m[1] is None else show(values.get(m[1])), template)
 
 
@@ -110,6 +110,7 @@ class _SinkPager(Pager):
         self.limit = services.limit(name)
         self.most_at_once = services.concurrency(name)
         self.keeps_order = self._sink.keeps_order
+        self.is_local = self._sink.is_local
         self.refresh_seconds = self._sink.refresh_seconds
         self.resend_end_seconds = self._sink.resend_end_seconds
 

@@ -10,7 +10,7 @@ log = logging.getLogger("tocsin.alerts")
 
 
 class LogSink(Sink):
-    keeps_order = True
+    keeps_order = is_local = True
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
         if settings:

@@ -41,8 +41,8 @@ def _version_byte(number: int) -> bytes:
 
 
 def encode(name: str, /, **fields: Any) -> bytes:
-    buffer = BytesIO()
-    fastavro.schemaless_writer(buffer, _schema(name), fields | {"version": version(name)})
+    buffer, fields["version"] = BytesIO(), version(name)
+    fastavro.schemaless_writer(buffer, _schema(name), fields)
     return buffer.getvalue()
 
 

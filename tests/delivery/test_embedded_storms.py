@@ -1,6 +1,6 @@
 """Real threads, as an embedded run has them, and the setting that says how many."""
 
-from threading import Barrier, Event, get_ident
+from threading import Barrier, Event, current_thread, get_ident
 from types import SimpleNamespace
 
 import pytest
@@ -11,7 +11,7 @@ from tocsin.cli.settings import Settings
 from tocsin.delivery.direct import DirectDelivery
 from tocsin.engine.outputs import Address, Fired
 from tocsin.errors import UsageError
-from tocsin.plugin import Firing, Sink, SinkType
+from tocsin.plugin import Capture, Firing, Sink, SinkType
 
 
 class Recorder(Sink):
@@ -71,3 +71,35 @@ def test_an_embedded_run_sends_the_most_severe_first(monkeypatch):
 def test_a_concurrency_that_makes_no_sense_is_refused(monkeypatch, value):
     with pytest.raises(UsageError, match="from 1 to 256"):
         destinations(monkeypatch, declared=1, concurrency=value)
+
+
+def test_a_local_sink_is_called_in_order_on_the_schedulers_thread_and_retried(monkeypatch):
+    services, names, errors = destinations(monkeypatch), set(), [OSError("the disk is full")]
+    sink, delivery = services.sink("x"), DirectDelivery(services)
+    sink.is_local = True
+
+    def note_the_thread():
+        names.add(current_thread().name)
+        if errors:
+            raise errors.pop()
+
+    sink.pause = note_the_thread
+    delivery.send(alerts(["boiler"] * 3000))
+    assert delivery.finish()["effects delivered"] == 3000
+    assert (len(sink.keys), names) == (3000, {"ALERT x"})
+
+
+def test_a_dump_that_is_replaced_while_it_waits_is_never_read(monkeypatch):
+    services, all_given, written = destinations(monkeypatch), Event(), []
+
+    def put(path, content):
+        all_given.wait(30)
+        written.append((path, content))
+
+    services.store = SimpleNamespace(is_local=True, put=put)
+    delivery, unreadable = DirectDelivery(services), Capture(None, "s", [], None, True)
+    for files in ({"first": b"1"}, {"hot": unreadable}, {"gone": unreadable}, {"hot": b"last", "gone": None}):
+        delivery.send(SimpleNamespace(files=files, firings=[]))
+    all_given.set()
+    delivery.finish()
+    assert written == [("first", b"1"), ("hot", b"last"), ("gone", None)]

@@ -12,9 +12,10 @@ from tocsin.errors import UsageError
 from tocsin.files.container import file_bytes
 from tocsin.files.store import FolderStore
 from tocsin.language.plan import Plan
-from tocsin.plugin import path_name
+from tocsin.plugin import Capture, path_name
 
 _MANIFEST = ".tocsin-backtest"
+_MOST_RECORDS_HELD = 5_000_000
 
 
 class OutFolder(ExitStack):
@@ -26,6 +27,10 @@ class OutFolder(ExitStack):
         self._plan = plan
         self._store = FolderStore(folder / "dumps", durable=False)
         self._written: set[str] = set()
+        self._rewritten: dict[str, Capture] = {}
+        """A dump that has been replaced once is likely to be again, so its last content is written at the end."""
+        self._records_held = 0
+        self.callback(self._write_rewritten)
         try:
             (folder / "dumps").mkdir(parents=True, exist_ok=True)
             self._clear()
@@ -39,8 +44,7 @@ class OutFolder(ExitStack):
     def add(self, outputs: Outputs) -> None:
         _write(self._firings, [fired.firing.to_json() for fired in outputs.firings if fired.listed])
         for path, content in outputs.files.items():
-            self._note(f"dumps/{path}")
-            self._store.put(path, None if content is None else file_bytes(content))
+            self._add_file(path, content)
         for refused in outputs.refused:
             self.add_dead_letter({"stream": refused.stream, "reason": refused.reason} | refused.to_json())
         for name, records in outputs.records.items():
@@ -50,6 +54,21 @@ class OutFolder(ExitStack):
     def add_dead_letter(self, letter: dict[str, Any]) -> None:
         self._bad = self._bad or self._open("dead-letters.jsonl")
         _write(self._bad, [letter])
+
+    def _add_file(self, path: str, content: bytes | Capture | None) -> None:
+        if replaced := self._rewritten.pop(path, None):
+            self._records_held -= len(replaced.records)
+        is_rewritten = f"dumps/{path}" in self._written
+        if is_rewritten and isinstance(content, Capture) and self._records_held < _MOST_RECORDS_HELD:
+            self._rewritten[path] = content
+            self._records_held += len(content.records)
+        else:
+            self._note(f"dumps/{path}")
+            self._store.put(path, None if content is None else file_bytes(content))
+
+    def _write_rewritten(self) -> None:
+        for path, content in self._rewritten.items():
+            self._store.put(path, file_bytes(content))
 
     def _open(self, path: str) -> IO[bytes]:
         self._note(path)

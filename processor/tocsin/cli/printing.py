@@ -4,7 +4,6 @@ import json
 import logging
 import re
 import sys
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -24,7 +23,7 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
 
 def tame(text: str) -> str:
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+    return text if text.isprintable() else _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 class _Formatter(logging.Formatter):
@@ -42,7 +41,7 @@ class _Formatter(logging.Formatter):
         return json.dumps(line | self.context | trace)
 
     def formatMessage(self, record: logging.LogRecord) -> str:
-        stamp = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(record.created))
+        stamp = format_time(int(record.created) * SECOND)
         worker = f"worker {self.context['worker']}: " if "worker" in self.context else ""
         return f"{stamp} {record.levelname:<7} {worker}{tame(record.message)}"
 
@@ -51,6 +50,9 @@ _formatter = _Formatter()
 
 
 def start_logging() -> None:
+    # The log shows none of these, and looking them up is a third of the cost of a notice to the `log` sink.
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
+    logging._srcfile = None  # The logging HOWTO's way to skip the search for the caller.
     handler = logging.StreamHandler()
     handler.setFormatter(_formatter)
     # Other libraries stay at WARNING: httpx would log a webhook's URL, token and all.

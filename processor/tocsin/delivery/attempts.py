@@ -128,7 +128,8 @@ class Health:
         self._recoveries += tries.suspect
         self._last_success = None if tries.suspect else _Success(tries.began_at, now)
         self.failing_since, self.rejecting_since, self._in_a_row = None, None, 0
-        self._probes, self._retries = _Pace(), _Pace()
+        if self._probes.not_before or self._retries.not_before:
+            self._probes, self._retries = _Pace(), _Pace()
 
     def failed(self, tries: Tries, subject: str, error: BaseException, now: float) -> str | None:
         """Gives the reason to set the job aside, or None if it is to be tried again."""

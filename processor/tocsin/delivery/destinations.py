@@ -7,7 +7,7 @@ from typing import Any
 from tocsin.delivery.cursor import PRIORITIES
 from tocsin.delivery.gate import Gate
 from tocsin.delivery.links import Links
-from tocsin.delivery.threads import Threads
+from tocsin.delivery.threads import NoThreads, Threads
 from tocsin.engine.outputs import Address
 from tocsin.errors import UsageError
 from tocsin.files.store import Store
@@ -71,9 +71,11 @@ class Destinations:
         pager = self.pager(address)
         return 0 if pager is None or pager.keeps_order else max(0, min(pager.urgency(payload), PRIORITIES - 1))
 
-    def threads(self, address: Address) -> Threads:
+    def threads(self, address: Address) -> Threads | NoThreads:
         """Those on which the destination is called. A sink's names share them."""
         pager = self.pager(address)
+        if self.store.is_local if address == STORE else pager and pager.is_local:
+            return NoThreads()
         shared = address._replace(target=self.renamed.get(address.target, address.target))
         return self._threads.setdefault(shared, Threads(str(shared), pager.most_at_once if pager else 1))
 

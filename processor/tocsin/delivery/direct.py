@@ -3,15 +3,19 @@
 import logging
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from queue import Empty, Queue
-from threading import Thread
+from threading import Lock, Thread
 
 from tocsin.delivery.destinations import STORE, Destinations
 from tocsin.delivery.effects import QueuedEffect, QueuedFile
 from tocsin.delivery.scheduler import Scheduler
 from tocsin.delivery.state import DestinationState
 from tocsin.engine.outputs import Address, Outputs
+from tocsin.files.container import file_bytes
+from tocsin.plugin import Capture
 
 log = logging.getLogger(__name__)
 
@@ -26,11 +30,17 @@ class DirectDelivery:
     def __init__(self, destinations: Destinations) -> None:
         self._destinations = destinations
         self._lanes: dict[Address, _MemoryLane] = {}
+        self._waiting_files: dict[str, bytes | Capture | None] = {}
+        """A file that is replaced while it waits for its turn is never encoded."""
+        self._lock = Lock()
 
     def send(self, outputs: Outputs) -> None:
         """Blocks while a queue is full, which holds the input back rather than lose an effect."""
         for path, content in outputs.files.items():
-            self._lane(STORE).put(QueuedFile(path, content))
+            with self._lock:
+                is_queued, self._waiting_files[path] = path in self._waiting_files, content
+            if not is_queued:
+                self._lane(STORE).put(QueuedFile(path, self._latest(path)))
         for fired in outputs.firings:
             for n, (address, payload) in enumerate(fired.effects):
                 place = sum(earlier == address for earlier, _ in fired.effects[:n])
@@ -42,6 +52,14 @@ class DirectDelivery:
         for lane in self._lanes.values():
             lane.thread.join()
         return sum((lane.counts for lane in self._lanes.values()), Counter())
+
+    def _latest(self, path: str) -> Callable[[], bytes | None]:
+        @cache  # For a second try.
+        def take() -> bytes | Capture | None:
+            with self._lock:
+                return self._waiting_files.pop(path)
+
+        return lambda: None if (content := take()) is None else file_bytes(content)
 
     def _lane(self, address: Address) -> "_MemoryLane":
         if address not in self._lanes:

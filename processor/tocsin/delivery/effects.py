@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from tocsin.delivery.context import Context
 from tocsin.delivery.gate import MUTED, Revision
 from tocsin.delivery.jobs import IN_ORDER, Job, Lane, place_of
 from tocsin.delivery.revisions import end_of
 from tocsin.delivery.state import Alert, Name
-from tocsin.files.container import file_bytes
-from tocsin.plugin import Capture, Firing
+from tocsin.plugin import Firing
 
 HELD = "alerts held back"
 ENDED_UNSENT = "alerts that ended while held back"
@@ -32,7 +32,8 @@ class QueuedEffect(NamedTuple):
 
 class QueuedFile(NamedTuple):
     path: str
-    content: bytes | Capture | None
+    content: Callable[[], bytes | None]
+    """It is called at each try. None removes the file."""
     settle: Callable[[], None] = lambda: None
 
 
@@ -43,7 +44,7 @@ class File(Job):
 
     def begin(self) -> Callable[[], None]:
         path, content, _ = self._file
-        return lambda: self._store.put(path, None if content is None else file_bytes(content))
+        return lambda: self._store.put(path, content())
 
     def finish(self, failure: str | None) -> None:
         self.lane.state.note_outcome(self._file.path, failure)
@@ -233,10 +234,8 @@ class End(EffectJob):
         return self.name in self.lane.state.stages["moved"]
 
     def finish(self, failure: str | None) -> None:
-        context, resolved = (
-            self._context,
-            replace(self.alert, stage="resolved", since=self._context.clock(), start=None),
-        )
+        context = self._context
+        resolved = replace(self.alert, stage="resolved", since=context.clock(), start=None)
         resends = context.pager and context.pager.refresh_seconds and context.pager.resend_end_seconds
         context.put(self.lane, self.name, resolved if resends and failure is None else None)
         super().finish(failure)

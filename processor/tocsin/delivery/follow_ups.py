@@ -4,9 +4,10 @@ import heapq
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
+
+from msgspec.structs import replace
 
 from tocsin.delivery.context import Context
 from tocsin.delivery.effects import End, Start, pass_gate

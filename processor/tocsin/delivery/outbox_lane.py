@@ -155,7 +155,7 @@ class OutboxLane:
             return []
         content = None if piece["data"] is None else b"".join(parts)
         settle = self._take(cursor, piece["sequence"], cursor.read_offset, len(content or b""))
-        return [QueuedFile(piece["path"], content, settle)] if settle else []
+        return [QueuedFile(piece["path"], lambda: content, settle)] if settle else []
 
     def _take(self, cursor: Cursor, number: int, offset: int, size: int) -> Callable[[], None] | None:
         """Gives the call that settles the effect, or None if it is settled already."""

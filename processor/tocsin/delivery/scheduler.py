@@ -6,7 +6,7 @@ A notice's way to its sink:
 2. Once it is the first of its key and rule, the job is admitted: the gate and the rate limit may hold, move or
    drop it (`effects.py`). What is held leaves the outbox for the state, and comes back as a job (`follow_ups.py`).
 3. The queue offers the most severe job whose key has none in flight (`send_queue.py`).
-4. The sender tries it on a thread (`sender.py`), and `attempts.py` judges a failure.
+4. The sender tries it (`sender.py`), on a thread unless the sink is local, and `attempts.py` judges a failure.
 5. The job writes its outcome to the state, and settles its effect in the outbox.
 """
 
@@ -27,12 +27,14 @@ from tocsin.engine.outputs import Address
 from tocsin.plugin import Firing
 
 _SECONDS_BETWEEN_ROUNDS = 0.25
+_LONGEST_TURN = 0.05
+"""For how many seconds tries may follow each other before the outbox and the state get a look."""
 _SECONDS_BETWEEN_LOOKS = 1.0
 """At the gate, for the sake of what waits. Whatever is taken or sent gets a fresh look."""
 
 
 class Scheduler:
-    """One thread calls all its methods. None of them waits for the destination, but a look at the gate may block."""
+    """One thread calls all its methods. They may block for a look at the gate or a local destination, and no other."""
 
     def __init__(
         self,
@@ -107,11 +109,7 @@ class Scheduler:
 
         Unless it has `caught_up` with the outbox, which may hold their ends, it leaves held and open alerts be.
         """
-        for job in self._sender.collect(wait):
-            self._advance(job)
-            if job in self._unreviewed:
-                self._unreviewed.remove(job)
-                self._review(list(self.queue.jobs_of(job.key, job.rule)))
+        self._collect(wait)
         now = self._monotonic()
         if now >= self._next_look and self._has_anything():
             self._next_look = now + _SECONDS_BETWEEN_LOOKS
@@ -131,7 +129,15 @@ class Scheduler:
                 self.queue.update(job.key)
         self._start_tries()
 
+    def _collect(self, wait: float) -> None:
+        for job in self._sender.collect(wait):
+            self._advance(job)
+            if job in self._unreviewed:
+                self._unreviewed.remove(job)
+                self._review(list(self.queue.jobs_of(job.key, job.rule)))
+
     def _start_tries(self) -> None:
+        turn_ends = self._monotonic() + _LONGEST_TURN
         while job := self._sender.next():
             if self._look():  # It may outlast the lease, so it comes first.
                 continue
@@ -139,6 +145,9 @@ class Scheduler:
                 return
             if call := job.begin():
                 self._sender.start(job, call)
+                # A local destination's try is over already. The last of a turn stays, so that the caller doesn't wait.
+                if self._sender.has_outcome and self._monotonic() < turn_ends:
+                    self._collect(0)
             elif job.not_before > self._monotonic():
                 self.queue.update(job.key)
             else:
@@ -151,6 +160,8 @@ class Scheduler:
             self._advance(job)
         elif self._gate.may_revise and first not in self._unreviewed and job.leaves():
             self._admit(job)
+        else:
+            self.queue.update(job.key)
 
     def _advance(self, near: Job) -> None:
         """Admits the jobs of this one's key and rule from the front, until one of them is to be sent."""

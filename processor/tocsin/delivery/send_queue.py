@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
@@ -37,7 +37,7 @@ class SendQueue:
     def __init__(self, monotonic: Callable[[], float]) -> None:
         self.size = 0
         self._monotonic = monotonic
-        self._lines: dict[Hashable, _Line] = {}
+        self._lines: defaultdict[Hashable, _Line] = defaultdict(_Line)
         self._serials = count()
         self._promising: list[_Entry] = []
         self._retries: list[_Entry] = []
@@ -45,10 +45,12 @@ class SendQueue:
         self._timers: list[_Entry] = []
 
     def add(self, job: Job) -> None:
-        job.order = next(self._serials)
-        self._lines.setdefault(job.key, _Line()).rules.setdefault(job.rule, OrderedDict())[job] = None
+        """Its key offers it after the next `update`."""
+        job.order, rules = next(self._serials), self._lines[job.key].rules
+        if job.rule not in rules:
+            rules[job.rule] = OrderedDict()
+        rules[job.rule][job] = None
         self.size += 1
-        self.update(job.key)
 
     def remove(self, job: Job) -> None:
         rules = self._lines[job.key].rules
@@ -72,7 +74,7 @@ class SendQueue:
 
     def lock(self, key: Hashable) -> None:
         """The key offers no job until it has been unlocked as often."""
-        line = self._lines.setdefault(key, _Line())
+        line = self._lines[key]
         line.locks, line.entry = line.locks + 1, None
 
     def unlock(self, key: Hashable) -> None:
@@ -100,13 +102,15 @@ class SendQueue:
         if not line.rules:
             del self._lines[key]
             return
-        heads = [next(iter(jobs)) for jobs in line.rules.values()]
-        job, gravest = min(heads, key=lambda j: j.order), max(heads, key=_gravity)
-        if job.tries.failed_at is not None or sum(map(len, line.rules.values())) > FEW:
-            job = gravest
-        if job.tries.is_stuck(self._monotonic()):  # The key's other rules may be all that the destination has to take.
-            job = gravest = max((head for head in heads if head.tries.promising), key=_gravity, default=job)
-        if (due_at := max(job.not_before, job.tries.due_at)) > self._monotonic():
+        heads, now = list(map(next, map(iter, line.rules.values()))), self._monotonic()
+        job = gravest = heads[0]
+        if len(heads) > 1:
+            job, gravest = min(heads, key=lambda j: j.order), max(heads, key=_gravity)
+            if job.tries.failed_at is not None or sum(map(len, line.rules.values())) > FEW:
+                job = gravest
+            if job.tries.is_stuck(now):  # The key's other rules may be all that the destination has to take.
+                job = gravest = max((head for head in heads if head.tries.promising), key=_gravity, default=job)
+        if (due_at := max(job.not_before, job.tries.due_at)) > now:
             heap, rank = self._timers, due_at
         elif job.tries.promising:
             heap, rank = self._promising, -gravest.priority

@@ -1,7 +1,6 @@
 """Makes the tries at one destination, several at once if it allows that."""
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from queue import Empty, SimpleQueue
 
 from tocsin.delivery.attempts import Health
@@ -9,7 +8,7 @@ from tocsin.delivery.jobs import Job
 from tocsin.delivery.send_queue import FEW, SendQueue
 
 Submit = Callable[[Callable[[], None]], None]
-"""Begins a call on another thread."""
+"""Begins a call on another thread, or makes it at once."""
 
 
 class Sender:
@@ -27,6 +26,11 @@ class Sender:
         self._troubled: set[Job] = set()
         """The jobs that have ever failed. `oldest_failure` drops those that have left the queue."""
         self._probes = 0
+
+    @property
+    def has_outcome(self) -> bool:
+        """Whether a try has ended that `collect` has yet to deal with."""
+        return not self._outcomes.empty()
 
     def oldest_failure(self) -> float | None:
         """The earliest time at which a job that still waits has failed."""
@@ -63,15 +67,17 @@ class Sender:
 
     def collect(self, wait: float) -> Iterator[Job]:
         """Deals with the tries that have ended, and gives their jobs. It waits up to `wait` seconds for the first."""
-        with suppress(Empty):
-            while self.in_flight:
+        while self.in_flight:
+            try:
                 job, error = self._outcomes.get(timeout=wait)
-                job.in_flight, self.in_flight, wait = False, self.in_flight - 1, 0
-                if job in self._queue:  # Or its partition has gone meanwhile.
-                    self._note(job, error)
-                for key in (job.key, *job.locks):
-                    self._queue.unlock(key)
-                yield job
+            except Empty:
+                break
+            job.in_flight, self.in_flight, wait = False, self.in_flight - 1, 0
+            if job in self._queue:  # Or its partition has gone meanwhile.
+                self._note(job, error)
+            for key in (job.key, *job.locks):
+                self._queue.unlock(key)
+            yield job
         if self._health.failing_since is not None and not self._queue.size:
             self._health.failing_since = None
 

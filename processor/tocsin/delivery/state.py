@@ -3,11 +3,12 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from threading import Lock
 from typing import Any, Literal, NamedTuple, get_args
 
 import msgspec
+from msgspec.structs import replace
 
 from tocsin import avro
 from tocsin.delivery.attempts import DELIVERED, SET_ASIDE
@@ -28,8 +29,7 @@ is being resent once it is resolved.
 """
 
 
-@dataclass(frozen=True, slots=True)
-class Alert:
+class Alert(msgspec.Struct, frozen=True):
     firing: Firing
     payload: Any
     stage: Stage
@@ -87,7 +87,10 @@ class DestinationState:
         self._counts: Counter[str] = Counter()
 
     def get(self, name: Name) -> Alert | None:
-        return next((alerts[name] for alerts in self.stages.values() if name in alerts), None)
+        for alerts in self.stages.values():
+            if name in alerts:
+                return alerts[name]
+        return None
 
     def put(self, name: Name, alert: Alert | None) -> None:
         """None removes it."""

@@ -5,6 +5,13 @@ from queue import SimpleQueue
 from threading import Lock, Thread
 
 
+class NoThreads:
+    """Makes each call at once. For a quick one, waking another thread and hearing back costs more than the call."""
+
+    def submit(self, call: Callable[[], None]) -> None:
+        call()
+
+
 class Threads:
     """A pool that grows as needed. Unlike those of the standard library, it lets a process end while a call hangs.
 

@@ -14,6 +14,8 @@ from tocsin.language.catalog import Catalog
 from tocsin.plugin import Action, Capture, Firing, without_numpy
 from tocsin.plugin_failures import Failure
 
+_NO_NAMES = frozenset({b"", b".", b".."})
+
 
 class ActionContext:
     """Serves all the actions of one firing, in turn. What one asks for is done only if it then returns."""
@@ -100,9 +102,7 @@ def as_text(text: str) -> str:
 
 
 def _inside(path: str) -> str:
-    if any(part in ("", ".", "..") or len(part.encode()) > 240 for part in path.split("/")) or {
-        "\\",
-        "\0",
-    } & set(path):
+    parts = str.encode(path).split(b"/")
+    if not _NO_NAMES.isdisjoint(parts) or max(map(len, parts)) > 240 or "\\" in path or "\0" in path:
         raise ValueError(f"{path!r} is not a path inside the dump store")
     return path

@@ -1,7 +1,7 @@
 """Firing ids, and the end of an episode, which needs nothing of the rule that opened it."""
 
 import hashlib
-from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -13,6 +13,8 @@ from tocsin.plugin import Firing, Status
 
 Last = tuple[int, int, int]
 """When a rule last fired; and the time and ordinal of its last firing of any status."""
+
+_fields_of = attrgetter(*Firing.__slots__)
 
 
 class Episode(msgspec.Struct):
@@ -41,8 +43,10 @@ def end_episode(episode: Episode, last: Last, latest: int, catalog: Catalog, out
     latest, changes["time"] = max(latest, last[1]), max(changes["time"], episode.opening.time)
     ordinal = next_ordinal(last, latest)
     id = firing_id(episode.origin, latest, ordinal, "resolved")
-    annotations = dict(episode.opening.annotations)
-    firing = replace(episode.opening, id=id, status="resolved", annotations=annotations, **changes)
+    firing = Firing(*_fields_of(episode.opening))  # `dataclasses.replace` takes three times as long.
+    firing.id, firing.status, firing.annotations = id, "resolved", dict(firing.annotations)
+    for name, value in changes.items():
+        setattr(firing, name, value)
     context = ActionContext(outputs, lambda: firing)
     for name, memo in episode.memos:
         action = installed_action(catalog, name, firing)

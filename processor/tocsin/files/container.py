@@ -3,9 +3,9 @@
 import hashlib
 import json
 import re
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from fractions import Fraction
 from functools import lru_cache
 from io import BytesIO
 from typing import IO, Annotated, Any, cast
@@ -17,10 +17,22 @@ from tocsin import avro
 from tocsin.engine.log import describe_fields, read_fields
 from tocsin.errors import UsageError
 from tocsin.files.documents import MAX_WHOLE_BYTES, damage_reported
+from tocsin.files.dump_records import RecordEncoder
 from tocsin.language.limits import FLATTENED_FIELDS
 from tocsin.plugin import AvroGuard, Capture, Field, Firing, Type, check_value, from_datetime, parse_time
 
 MAGIC = b"Obj\x01"
+
+_BLOCK_BYTES = 16_000
+"""A block ends with the record that brings it to this size."""
+_METADATA = fastavro.parse_schema({"type": "map", "values": "string"})
+_BLOCK = fastavro.parse_schema(
+    {
+        "type": "record",
+        "name": "Block",
+        "fields": [{"name": "count", "type": "long"}, {"name": "data", "type": "bytes"}],
+    }
+)
 
 _Length = Annotated[int, msgspec.Meta(ge=1, le=FLATTENED_FIELDS)] | None
 _AVRO_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
@@ -40,27 +52,39 @@ def file_bytes(content: bytes | Capture) -> bytes:
 
 def write_dump(capture: Capture) -> bytes:
     """Equal captures give equal bytes."""
-    schema = _schema(tuple(capture.fields))
-    names = [field["name"] for field in schema["fields"]]
+    described, schema, encoder = _layout(tuple(capture.fields))
     metadata = {
         "tocsin.version": str(avro.version("dump")),
         "tocsin.stream": capture.stream,
-        "tocsin.fields": json.dumps(describe_fields(capture.fields)),
+        "tocsin.fields": described,
         "tocsin.firing": json.dumps(capture.firing.to_json()),
-        "tocsin.complete": json.dumps(capture.complete),
+        "tocsin.complete": "true" if capture.complete else "false",
+        "avro.codec": "null",
+        "avro.schema": schema,
     }
-    buffer = BytesIO()
-    records = [dict(zip(names, record, strict=True)) for record in capture.records]
-    for name, field in zip(names[2:], capture.fields, strict=True):
-        if write := {Type.RATIONAL: _ratio, Type.DECIMAL: _digits}.get(field.type):
-            for record in records:
-                record[name] = list(map(write, record[name])) if field.length else write(record[name])
     marker = hashlib.sha256(capture.firing.id.encode()).digest()[:16]
-    fastavro.writer(buffer, schema, records, metadata=metadata, sync_marker=marker)
-    return buffer.getvalue()
+    file = BytesIO()
+    file.write(MAGIC)
+    fastavro.schemaless_writer(file, _METADATA, metadata)
+    file.write(marker)
+    (data, ends), first, start = encoder.encode(capture.records), 0, 0
+    while first < len(ends):
+        last = min(bisect_left(ends, start + _BLOCK_BYTES), len(ends) - 1)
+        fastavro.schemaless_writer(file, _BLOCK, {"count": last + 1 - first, "data": bytes(data[start : ends[last]])})
+        file.write(marker)
+        first, start = last + 1, ends[last]
+    return file.getvalue()
 
 
 @lru_cache(maxsize=64)
+def _layout(fields: tuple[Field, ...]) -> tuple[str, str, RecordEncoder]:
+    """Gives the fields and their schema as a dump's metadata has them, and the encoder of their records."""
+    empty = BytesIO()
+    fastavro.writer(empty, _schema(fields), [])
+    schema = fastavro.reader(BytesIO(empty.getvalue())).metadata["avro.schema"]
+    return json.dumps(describe_fields(fields)), schema, RecordEncoder(fields)
+
+
 def _schema(fields: tuple[Field, ...]) -> Any:
     schema = avro.schema_json("dump")
     schema["fields"] += [
@@ -148,17 +172,6 @@ def _avro_type(field: Field, position: int) -> Any:
     rational = {"type": "record", "name": f"Rational{position}", "fields": parts}
     nullable = ["null", _AVRO_TYPES.get(field.type.widest, rational)]
     return {"type": "array", "items": nullable} if field.length else nullable
-
-
-def _digits(number: Any) -> Any:
-    return None if number is None else format(number, "f")
-
-
-def _ratio(pair: Any) -> Any:
-    if pair is None:
-        return None
-    ratio = Fraction(*pair)
-    return {"numerator": ratio.numerator, "denominator": ratio.denominator}
 
 
 def _held(value: Any) -> Any:

@@ -21,6 +21,8 @@ _SECONDS_TO_SIGN, _SECONDS_WITHOUT_SIGNING = 1.0, 60.0
 
 
 class ObjectStore:
+    is_local = False
+
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         """It connects only when it is used."""
         if not re.fullmatch(r"(s3|gs|az)://[^/@?#]+(/[^?#]*)?", url):

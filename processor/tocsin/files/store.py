@@ -3,7 +3,6 @@
 import contextlib
 import os
 import time
-import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -21,6 +20,9 @@ class Stored(NamedTuple):
 class Store(Protocol):
     """Paths are relative, with slashes. A store that is away raises OSError."""
 
+    is_local: bool
+    """Whether it is on a file system, so that `put` is quick."""
+
     def address(self, path: str) -> str: ...
 
     def signed_link(self, path: str) -> str | None:
@@ -37,13 +39,15 @@ class Store(Protocol):
 class FolderStore:
     """A file appears whole or not at all, and replaces whatever had its name, a link too."""
 
+    is_local = True
+
     def __init__(self, root: Path, durable: bool = True) -> None:
         self._root = root.absolute()
         self._durable = durable
         self._swept = False
 
     def address(self, path: str) -> str:
-        return str(self._root / path)
+        return os.path.join(self._root, path)  # noqa: PTH118 (pathlib would cost more than writing a small file.)
 
     def signed_link(self, path: str) -> None:
         return None
@@ -59,24 +63,34 @@ class FolderStore:
                     yield Stored(file.relative_to(self._root).as_posix(), status.st_size, status.st_mtime_ns // 1000)
 
     def put(self, path: str, content: bytes | None) -> None:
-        target = self._root / path
         if content is None:
-            target.unlink(missing_ok=True)
+            (self._root / path).unlink(missing_ok=True)
             return
-        target.parent.mkdir(parents=True, exist_ok=True)
         self._sweep()
-        draft = self._root / f".{uuid.uuid4().hex}.draft"
         try:
-            with draft.open("xb") as file:
-                file.write(content)
-                file.flush()
-                self._sync(file.fileno())
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
-        folder = os.open(target.parent, os.O_RDONLY)
+            self._write(self.address(path), content)
+        except FileNotFoundError:
+            (self._root / path).parent.mkdir(parents=True, exist_ok=True)
+            self._write(self.address(path), content)
+
+    def _write(self, target: str, content: bytes) -> None:
+        """Each call to the system hands the interpreter to the engine's thread, so this makes as few as it can."""
+        draft = self.address(f".{os.urandom(16).hex()}.draft")
+        folder = os.open(target.rpartition("/")[0] or "/", os.O_RDONLY)
         try:
+            file = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+            try:
+                rest = memoryview(content)
+                while rest:
+                    rest = rest[os.write(file, rest) :]
+                self._sync(file)
+            finally:
+                os.close(file)
+            os.replace(draft, target)  # noqa: PTH105
             self._sync(folder)
+        except BaseException:
+            Path(draft).unlink(missing_ok=True)
+            raise
         finally:
             os.close(folder)
 

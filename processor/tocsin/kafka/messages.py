@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -15,6 +16,7 @@ from tocsin.plugin import Firing
 _CUT_MARK = "...[cut]"
 _HEADROOM = 4096
 """Enough for a record's fields other than its one large value."""
+_fields_of_a_firing = itemgetter(*Firing.__slots__)
 
 
 class Effect(NamedTuple):
@@ -46,25 +48,39 @@ def encode_firing(fired: Fired, effects: Sequence[Effect], room: int) -> bytes:
 
 
 def _encode_firing(firing: Firing, listed: bool, effects: Sequence[Effect]) -> bytes:
-    fields = {name: getattr(firing, name) for name in Firing.__slots__}
     return avro.encode(
         "firing",
-        **fields | {"key": _json(firing.key), "record": _json(firing.record)},
+        id=firing.id,
+        episode=firing.episode,
+        rule=firing.rule,
+        stream=firing.stream,
+        key=_json(firing.key),
+        index=firing.index,
+        time=firing.time,
+        status=firing.status,
+        record=_json(firing.record),
+        digits=firing.digits,
+        annotations=firing.annotations,
+        reason=firing.reason,
+        cut=firing.cut,
+        rule_version=firing.rule_version,
         listed=listed,
-        effects=[e.address._asdict() | {"sequence": e.sequence, "payload": _json(e.payload)} for e in effects],
+        effects=[
+            {"action": action, "target": target, "sequence": sequence, "payload": _json(payload)}
+            for (action, target), sequence, payload in effects
+        ],
     )
 
 
 def decode_firing(data: bytes) -> tuple[Firing, bool, list[Effect]]:
     """Also gives whether it is listed."""
     record = avro.decode("firing", data)
-    fields = {name: record[name] for name in Firing.__slots__}
-    fields |= {name: msgspec.json.decode(record[name]) for name in ("key", "record")}
+    record["key"], record["record"] = msgspec.json.decode(record["key"]), msgspec.json.decode(record["record"])
     effects = [
         Effect(Address(e["action"], e["target"]), e["sequence"], msgspec.json.decode(e["payload"]))
         for e in record["effects"]
     ]
-    return Firing(**fields), record["listed"], effects
+    return Firing(*_fields_of_a_firing(record)), record["listed"], effects
 
 
 def failure_fields(

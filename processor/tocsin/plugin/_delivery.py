@@ -59,6 +59,8 @@ class Pager(ABC):
     """Above 1, the methods that send are called on that many threads, but never two at once for one alert."""
     keeps_order = True
     """If not, waiting effects go by their `urgency`, which an end must then have in common with its start."""
+    is_local = False
+    """The same as for a `Sink`."""
     resend_end_seconds = 0.0
     """For how long after an end `refresh` gets that end too."""
 
@@ -141,6 +143,8 @@ class Sink(ABC):
     """For a receiver that drops an alert which ends too soon: how long after its start an end may go out."""
     keeps_order = False
     """For a receiver that is never slow: it gets notices as they were fired, and not the most severe first."""
+    is_local = False
+    """For a sink that takes only microseconds, and is safe on any thread. It is called without a thread of its own."""
 
     def attach(self, services: "Services") -> None:  # noqa: B027
         """Called before the first notice. It must not block. Raises ValueError if the sink can't work here."""

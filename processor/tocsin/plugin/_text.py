@@ -3,6 +3,7 @@
 import difflib
 import hashlib
 import json
+import math
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -18,7 +19,10 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str | None:
 
 def show(value: Any) -> str:
     """A JSON value as it reads in a message."""
-    return value if isinstance(value, str) else json.dumps(value)
+    if isinstance(value, str):
+        return value
+    is_plain_number = type(value) is int or (type(value) is float and math.isfinite(value))
+    return repr(value) if is_plain_number else json.dumps(value)
 
 
 def path_name(*values: Any) -> str:

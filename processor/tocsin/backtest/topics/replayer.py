@@ -48,6 +48,7 @@ class Job:
     sought: frozenset[Key]
     summary: type[Summary]
     keeps_bad: bool
+    """Whether the backtest has an out folder. Without one, bad records and dumps are not sent to the parent."""
 
 
 @dataclass
@@ -110,7 +111,10 @@ class Replayer:
             report,
             {i.slot: Reading(i.buffer.end - i.buffer.position, self._extents[i.slot], i.clock) for i in self._inputs},
             self._summary.records,
-            {n: list(map(_without_effects, part.take_outputs())) for n, part in self._driver.partitions.items()},
+            {
+                number: [_for_the_parent(outputs, self._job.keeps_bad) for outputs in partition.take_outputs()]
+                for number, partition in self._driver.partitions.items()
+            },
             bad,
             {name for partition in self._guided for name in self._journalled if name not in partition.lookups},
             {name for partition in self._guided for name in partition.too_late},
@@ -160,7 +164,9 @@ class Replayer:
             self._bad.append({"stream": stream, **place, "reason": reason, "raw": raw})
 
 
-def _without_effects(outputs: Outputs) -> Outputs:
+def _for_the_parent(outputs: Outputs, with_files: bool) -> Outputs:
+    if not with_files:
+        outputs.files = {}
     for fired in outputs.firings:
         fired.effects = []
     return outputs
