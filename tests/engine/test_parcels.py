@@ -17,8 +17,9 @@ from tests.upgrade import story
 from tests.upgrade.saved import Saved
 from tocsin.columns import Keys, Numbers, Texts
 from tocsin.engine.message_keys import encode_keys, partitions_of
-from tocsin.engine.parcels import Parcel, SenderStatus, decode_parcel, encode_parcel
+from tocsin.engine.parcels import Parcel, decode_parcel, encode_parcel
 from tocsin.engine.rows import TOMBSTONE, Rows, side_by_side
+from tocsin.engine.watermarks import Watermark, as_table
 from tocsin.kafka.partitioners import PARTITIONERS
 from tocsin.language.checker import check
 
@@ -75,7 +76,7 @@ def as_tuples(rows):
 
 
 def test_every_kind_of_column_comes_back_from_its_bytes():
-    parcel = Parcel("flow", "root", 0, 3, SenderStatus(0), list("abcde"), some_rows()[1:])
+    parcel = Parcel("flow", "root", as_table(Watermark(0, 3)), list("abcde"), some_rows()[1:])
     assert as_tuples(decode_parcel(encode_parcel(parcel)).rows) == [
         (2, 5, ("b", 2), -(2**63), -0.5, True, "é", Decimal("1.50")),
         (3, TOMBSTONE, ("c", None), None, 1e300, False, None, [1.5, None]),
@@ -101,7 +102,8 @@ def test_parcels_of_version_1_open():
             BytesIO(data), json.loads(files("tocsin.schemas").joinpath("v1/parcel.avsc").read_bytes())
         )
         parcel = decode_parcel(data)
-        assert (parcel.sender, parcel.clock, list(parcel.ids)) == (written["sender"], written["clock"], written["ids"])
+        assert parcel.watermark == Watermark(**{name: written[name] for name in Watermark._fields if name in written})
+        assert parcel.ids == written["ids"]
         assert as_tuples(parcel.rows) == list(map(tuple, msgspec.msgpack.decode(written["rows"])))
         opened += len(parcel.rows)
     assert opened > 0

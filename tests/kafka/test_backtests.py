@@ -181,7 +181,7 @@ def test_what_waits_for_a_slow_partition_is_bounded_and_late_ends_a_read_early(a
 
     def watched(self):
         taken = merge(self)
-        held.append(sum(len(h.rows) - h.next for m in self.merges.values() for lane in m._ranked for h in lane.held))
+        held.append(sum(lane.waiting for each in self.merges.values() for lane in each.lanes.values()))
         return taken
 
     monkeypatch.setattr(shuffle.Shuffle, "merge", watched)

@@ -11,7 +11,7 @@ from tests.reference.random_chains import BANDS, SECOND, WEIGHTS, random_chain, 
 from tests.support.driver import built_in
 from tocsin.engine.engine import Engine
 from tocsin.engine.intake import Batch
-from tocsin.engine.parcels import decode_parcel, encode_parcel
+from tocsin.engine.parcels import addressed, decode_parcel, encode_parcel
 from tocsin.language.checker import check
 from tocsin.language.errors import PlanError
 from tocsin.replay.driver import Driver
@@ -89,7 +89,7 @@ class Owner:
 
     def commit(self):
         team, shuffle = self._team, self.engine.shuffle
-        for receiver, parcel in shuffle.send(next(team.ticks), {}):
+        for receiver, parcel in addressed(list(shuffle.send(next(team.ticks), {})), shuffle.partitions):
             team.owners[receiver].inbox.append(encode_parcel(parcel))
         self._store = {name: value for name, value in (self._store | self.engine.checkpoint()).items() if value}
         held = [merge.oldest_held for merge in shuffle.merges.values() if merge.holds_rows]

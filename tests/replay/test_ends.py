@@ -81,7 +81,7 @@ def test_a_right_side_that_is_over_holds_nothing_up(layout, settings, monkeypatc
     held, merge = [], shuffle.Shuffle.merge
 
     def watched(self):
-        held.append(sum(len(h.rows) - h.next for m in self.merges.values() for lane in m._ranked for h in lane.held))
+        held.append(sum(lane.waiting for each in self.merges.values() for lane in each.lanes.values()))
         return merge(self)
 
     monkeypatch.setattr(shuffle.Shuffle, "merge", watched)

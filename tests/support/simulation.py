@@ -8,7 +8,7 @@ from zlib import crc32
 from tests.support.driver import built_in, micros
 from tocsin.engine.engine import Engine
 from tocsin.engine.intake import from_topic
-from tocsin.engine.parcels import decode_parcel, encode_parcel
+from tocsin.engine.parcels import addressed, decode_parcel, encode_parcel
 from tocsin.language.checker import check
 from tocsin.plugin import SECOND, Decoded
 from tocsin.runner.idleness import Idleness, Waits
@@ -87,8 +87,7 @@ class Simulation:
                 if self.now in restarts:
                     partition.restart()
                 partition.read(wall)
-                for receiver, parcel in partition.engine.shuffle.send(wall, partition.idleness.statuses, True):
-                    self.partitions[receiver].inbox.append(encode_parcel(parcel))
+                self._send(partition, wall)
                 partition.commit()
                 self._collect(partition.engine.outputs.take())
         self.now = until
@@ -109,6 +108,11 @@ class Simulation:
         flushes = sorted(self.streams[stream], key=lambda row: row["window_start"])
         periods = groupby(flushes, lambda row: row["window_start"] // SECOND - START)
         return {start: [row[field] for row in rows] for start, rows in periods}
+
+    def _send(self, partition, wall):
+        sent = list(partition.engine.shuffle.send(wall, partition.idleness.statuses, True))
+        for receiver, parcel in addressed(sent, len(self.partitions)):
+            self.partitions[receiver].inbox.append(encode_parcel(parcel))
 
     def _collect(self, outputs):
         for firing in (fired.firing for fired in outputs.firings):

@@ -6,7 +6,7 @@ from tests.support.driver import built_in, micros
 from tests.support.simulation import START, Simulation
 from tocsin.engine.engine import Engine
 from tocsin.engine.intake import from_topic
-from tocsin.engine.parcels import decode_parcel, encode_parcel
+from tocsin.engine.parcels import decode_parcel
 from tocsin.engine.warming.cuts import cut_of, origins_of
 from tocsin.engine.warming.graft import apply_graft, decode_graft
 from tocsin.engine.warming.side_engine import SidePlan
@@ -127,8 +127,7 @@ class WarmedApp(Simulation):
         self._epoch += 1
         for origin in origins_of(self.plan):
             for partition in self.partitions:
-                for receiver, parcel in partition.engine.shuffle.send(self._wall, partition.idleness.statuses, True):
-                    self.partitions[receiver].inbox.append(encode_parcel(parcel))
+                self._send(partition, self._wall)
             for partition in self.partitions:
                 shuffle = partition.engine.shuffle
                 for offset, data in enumerate(partition.inbox[partition._received :], partition._received):

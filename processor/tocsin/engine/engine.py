@@ -218,8 +218,8 @@ class Engine:
         for space_name, gone in sorted(saved.items()):
             writer = StateWriter(space_name, self._changes)
             writer.clocks(None)
-            if gone.shuffle:
-                writer.shuffle(None)
+            for part in gone.shuffle:
+                writer.shuffle(None, *part)
             for place, key in sorted(enumerate(gone.keys), key=lambda pair: key_order(pair[1])):
                 Leftovers(place, gone, kept=()).close(self.plan, self.outputs, writer)
                 writer.delete_key(key)

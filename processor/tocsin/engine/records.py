@@ -93,8 +93,8 @@ class StateWriter:
     def clocks(self, clocks: Clocks | None) -> None:
         self._put(("clock", self._space), clocks)
 
-    def shuffle(self, places: list[Any] | None) -> None:
-        self._put(("shuffle", self._space), places)
+    def shuffle(self, body: list[Any] | None, *part: Any) -> None:
+        self._put(("shuffle", self._space, *part), body)
 
     def keys(self, keys: Iterable[Key], cells: Sequence[dict[str, Any]]) -> None:
         try:
@@ -119,7 +119,7 @@ class SavedSpace:
     """The records of one key space, with their values still encoded."""
 
     clocks: Clocks | None = None
-    shuffle: list[Any] | None = None
+    shuffle: dict[tuple[Any, ...], Any] = field(default_factory=dict)
     keys: list[Key] = field(default_factory=list)
     values: list[bytes] = field(default_factory=list)
     """Of each of the keys. A dict of a million would take a tenth of the restore."""
@@ -153,7 +153,7 @@ def sort_records(records: Mapping[bytes, bytes]) -> Generator[None, None, dict[s
             if kind == "clock":
                 saved.clocks = _body(value)
             elif kind == "shuffle":
-                saved.shuffle = _body(value)
+                saved.shuffle[tuple(name[2:])] = _body(value)
             else:
                 key = tuple(name[2]) if type(name[2]) is list else name[2]
                 if kind == "key":

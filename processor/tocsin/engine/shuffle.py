@@ -1,6 +1,6 @@
 """The ways between an engine's flows: straight on within the partition, or through the shuffle."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, cast
 
 import numpy as np
@@ -8,13 +8,15 @@ import numpy as np
 from tocsin.columns import Key, Keys, whole_array
 from tocsin.engine.intake import Batch
 from tocsin.engine.merge import Merge, Progress
-from tocsin.engine.parcels import MOST_AHEAD, Parcel, Post, SenderStatus, SenderTimes
+from tocsin.engine.parcels import Parcel
 from tocsin.engine.periods import OpenPeriods
+from tocsin.engine.posts import MOST_AHEAD, Post
 from tocsin.engine.records import END_OF_TIME, NO_CLOCK
 from tocsin.engine.rows import Rows
 from tocsin.engine.source_clock import SourceClock
 from tocsin.engine.space import KeySpace
 from tocsin.engine.ticks import Tick
+from tocsin.engine.watermarks import NEWEST, SenderStatus
 from tocsin.language.plan import Plan
 from tocsin.language.relations import Inlet, Periods
 from tocsin.language.streams import Stream
@@ -32,6 +34,7 @@ class Shuffle:
     ) -> None:
         """`spaces` come after those that feed them. A merge stops before the rows that a table's change is due for."""
         self.spaces, self._sources, self._table_change_due = spaces, sources, table_change_due
+        self.partitions = partitions
         self.merges = {s.name: Merge(plan, s.flow, partitions) for s in spaces if s.flow.shuffled}
         self.posts = {
             (space.name, root.name): Post(space.name, root, plan.carried(root), partition, partitions)
@@ -164,21 +167,22 @@ class Shuffle:
                 post.arrive(arrival)
 
     def send(
-        self, now: int, sources: Mapping[str, SenderStatus], more_may_come: bool = False
+        self, now: int, sources: Mapping[str, SenderStatus], more_may_come: bool = False, asks: bool = False
     ) -> Iterator[tuple[int, Parcel]]:
-        """A source that isn't among `sources` is busy."""
+        """Gives parcels for `parcels.addressed` to sort. A source that isn't among `sources` is busy."""
         for post in self.posts.values():
             status = self._status_of(post.root, now, sources)
             if more_may_come and status.resting and self._has_open_periods(post.root):
                 status = status._replace(resting=False, holding=True)
-            yield from post.take(status, self._take_times(post, sources))
+            yield from post.take(status, *self._take_times(post, sources), asks)
 
     def receive(self, parcel: Parcel, offset: int) -> None:
         if merge := self.merges.get(parcel.flow):
             merge.receive(parcel, offset)
-            if parcel.times.newest is not None and (post := self.posts.get((parcel.flow, parcel.root))):
+            if not parcel.rows and (post := self.posts.get((parcel.flow, parcel.root))):
+                newest = int(parcel.watermarks[:, NEWEST].max())
                 for source in self._origins[post.root]:
-                    self._newest[source] = max(self._newest.get(source, NO_CLOCK), parcel.times.newest)
+                    self._newest[source] = max(self._newest.get(source, NO_CLOCK), newest)
 
     def merge(self, script: Mapping[str, Progress] | None = None) -> int:
         """Runs the rows whose turn has come, and gives their number."""
@@ -212,6 +216,7 @@ class Shuffle:
         return ahead
 
     def save(self, space: KeySpace) -> None:
+        """Each sender's counts have a record of their own, so that a commit writes only those that have changed."""
         if merge := self.merges.get(space.name):
             self.far_ahead("")  # Forgets the lots that have been taken.
             posts = {root.name: self.posts[space.name, root.name] for root in space.flow.roots}
@@ -219,14 +224,22 @@ class Shuffle:
             if saved != self._saved.get(space.name):
                 self._saved[space.name] = saved
                 space.table.writer.shuffle(saved)
+            for root, sender, counts in merge.save_counts():
+                space.table.writer.shuffle(counts, root, sender)
 
-    def load(self, space: KeySpace, saved: Sequence[Any] | None) -> None:
-        if saved and (merge := self.merges.get(space.name)):
-            merge.load(saved[0])
-            for name, (clock, sent) in saved[1].items():
-                if post := self.posts.get((space.name, name)):
-                    post.clock = clock
-                    post.sent += map(tuple, sent)
+    def load(self, space: KeySpace, records: Mapping[tuple[Any, ...], Any]) -> None:
+        """Takes the bodies of the records that `save` wrote, by what follows the space in their names."""
+        if (merge := self.merges.get(space.name)) is None:
+            return
+        for part, saved in records.items():
+            if not part:
+                merge.load(saved[0])
+                for name, (clock, sent) in saved[1].items():
+                    if post := self.posts.get((space.name, name)):
+                        post.clock = clock
+                        post.sent += map(tuple, sent)
+            elif not merge.load_counts(part[0], part[1], saved):
+                space.table.writer.shuffle(None, *part)
 
     def _readers_of(self, inlet: str) -> list[KeySpace]:
         """Those within the partition."""
@@ -248,23 +261,19 @@ class Shuffle:
             for reader in self._readers_of(sender.inlet.name):
                 self._follow(reader, clock)
 
-    def _take_times(self, post: Post, looked_at: Collection[str]) -> SenderTimes:
-        """Only a worker looks at its sources, so a replay tells of no idle time."""
+    def _take_times(self, post: Post, looked_at: Collection[str]) -> tuple[int, int, int]:
+        """Gives its watermark's present, ceiling and newest. A replay looks at no source, so it has no idle time."""
         names = self._origins[post.root]
         sources = [self._sources[name] for name in names if name in self._sources and name in looked_at]
         feeder = next((s for s in self.spaces if any(sender.inlet is post.root for sender in s.state.senders)), None)
-        present = None
+        present = NO_CLOCK
         if not post.root.holdback and (sources or names[0] in self.merges):  # Or flushes may yet come before it.
             present = feeder.present if feeder else sources[0].present - sources[0].reorder
             present = max(present, min(self.followed_presents.get(name, NO_CLOCK) for name in names))
         ceiling, post.ceiling = post.ceiling, END_OF_TIME
         if feeder and not isinstance(cast(Inlet, post.root).outlet, Periods):
             ceiling = min(ceiling, feeder.timers.limit)
-        return SenderTimes(
-            present if present is not None and present > post.clock else None,
-            ceiling if ceiling < post.clock else None,
-            min((source.by_records - source.reorder for source in sources), default=None),
-        )
+        return present, ceiling, min((source.by_records - source.reorder for source in sources), default=NO_CLOCK)
 
     def _has_open_periods(self, root: Stream) -> bool:
         """On the way to the root, within this partition."""

@@ -27,7 +27,7 @@ class Entry:
     offsets: Mapping[str, int]
     """The next of each source topic."""
     merges: Merges | None
-    """None for a choice that concerns a source alone."""
+    """None for a choice that concerns a source alone. Counts that the entries before it have given are left out."""
     kind: str
     fields: Mapping[str, Any]
     version: int | None = None
@@ -53,11 +53,23 @@ class Entry:
 
 
 def encode_merges(merges: Merges) -> dict[str, Any]:
-    return {name: progress._asdict() for name, progress in merges.items()}
+    return {
+        name: {
+            "clock": clock,
+            "taken": {root: list(counts.values()) for root, counts in taken.items()},
+            "senders": {root: list(counts) for root, counts in taken.items()},
+        }
+        for name, (clock, taken) in merges.items()
+    }
 
 
 def decode_merges(merges: Mapping[str, Any]) -> Merges:
-    return {name: Progress(**progress) for name, progress in merges.items()}
+    return {name: Progress(each["clock"], _counts(each["taken"], each["senders"])) for name, each in merges.items()}
+
+
+def _counts(taken: Mapping[str, list[int]], senders: Mapping[str, list[int]]) -> dict[str, dict[int, int]]:
+    """Version 1 names no senders, and has a count for every one."""
+    return {root: dict(zip(senders.get(root, range(len(own))), own, strict=True)) for root, own in taken.items()}
 
 
 def read_journal(

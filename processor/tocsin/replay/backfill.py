@@ -20,7 +20,7 @@ from tocsin.engine.warming.waking import Seeds
 from tocsin.plugin import SECOND, TIME_MIN
 from tocsin.replay.driver import Driver
 from tocsin.replay.inputs import Input
-from tocsin.replay.partition import Partition
+from tocsin.replay.partition import Partition, sent_by
 
 _BEHIND = 30 * SECOND
 """How far a partition with nothing to read may hold up the shuffle, as in a worker."""
@@ -91,9 +91,8 @@ class Backfill:
         """Takes every origin through a barrier, as a change of stored rules does, so that all stand at their cuts."""
         self._epoch += 1
         for origin in self._plan.origins:
-            for partition in self._partitions:
-                for _, receiver, parcel in partition.send():
-                    self._partitions[receiver].receive(0, parcel)
+            for _, receiver, parcel in sent_by(self._partitions):
+                self._partitions[receiver].receive(0, parcel)
             for side, partition, own, ids in zip(self._sides, self._partitions, cuts, woken, strict=True):
                 partition.merge(only=origin)
                 catch_up(side.engine, origin, own.get(origin, Cut()))
@@ -127,10 +126,7 @@ class _SidePartition(Partition):
         self._unread = {source for source in engine.sources if source in cuts and engine.reads(source)}
         self._bounds = {name: cut.clock for name, cut in cuts.items() if exactly and cut.clock > NO_CLOCK}
         for name, merge in engine.shuffle.merges.items():
-            for root, lanes in merge.lanes.items():
-                stops = cuts[name].taken.get(root) if name in self._bounds else None
-                for sender, lane in enumerate(lanes):
-                    lane.stop = stops[sender] if stops else None
+            merge.stop_at(cuts[name].taken if name in self._bounds else {})
         for origin, cut in cuts.items():
             for space in spaces_of(engine, origin):
                 space.hold(cut.spaces[space.name].limit if space.name in cut.spaces else END_OF_TIME)

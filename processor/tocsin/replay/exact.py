@@ -160,7 +160,8 @@ class ExactPartition(JournalledPartition):
         if entry.merges is None:
             return True
         self.merge()
-        return all(entry.merges.get(name, own) == own for name, own in self.engine.shuffle.progress.items())
+        progress = self.engine.shuffle.progress
+        return all(progress[name].agrees_with(goal) for name, goal in entry.merges.items() if name in progress)
 
     def _limit(self, input: TopicInput, coming: Entry | None) -> int:
         return coming.offsets.get(input.slot[0], 0) if coming and input.slot[0] not in self._aged_out else 0

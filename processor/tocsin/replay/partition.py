@@ -1,10 +1,10 @@
 """One partition of a replay: its inputs, and an engine for each plan that is tried on them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from tocsin.engine.engine import Engine
 from tocsin.engine.outputs import Outputs
-from tocsin.engine.parcels import Parcel
+from tocsin.engine.parcels import Parcel, addressed
 from tocsin.engine.records import NO_CLOCK
 from tocsin.replay.back_pressure import held_back
 from tocsin.replay.ends import Ends
@@ -62,7 +62,7 @@ class Partition:
     def send(self) -> Iterator[tuple[int, int, Parcel]]:
         """Gives each parcel after the number of its plan and its receiver. In a replay, no sender ever rests."""
         for trial, engine in enumerate(self.engines):
-            for receiver, parcel in engine.shuffle.send(0, {}):
+            for receiver, parcel in addressed(list(engine.shuffle.send(0, {})), engine.shuffle.partitions):
                 yield trial, receiver, parcel
 
     def receive(self, trial: int, parcel: Parcel) -> None:
@@ -81,3 +81,11 @@ class Partition:
     def take_outputs(self) -> list[Outputs]:
         """For each plan."""
         return [engine.outputs.take() for engine in self.engines]
+
+
+def sent_by(partitions: Collection[Partition]) -> Iterator[tuple[int, int, Parcel]]:
+    """Gives what they all send, as `Partition.send` does, but with their watermarks together for each receiver."""
+    sent = [each for partition in partitions for each in partition.send()]
+    for trial, engine in enumerate(next(iter(partitions)).engines):
+        own = [(receiver, parcel) for its_trial, receiver, parcel in sent if its_trial == trial]
+        yield from ((trial, *each) for each in addressed(own, engine.shuffle.partitions))

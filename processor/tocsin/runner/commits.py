@@ -7,10 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from tocsin.delivery.dispatcher import Dispatcher
+from tocsin.engine.parcels import encode_parcel, gathered
 from tocsin.errors import RunError
 from tocsin.kafka.cluster import Cluster, Slot
 from tocsin.kafka.membership import Membership
-from tocsin.kafka.transactions import Aborted, Transactions
+from tocsin.kafka.transactions import Aborted, Transactions, Writes
 from tocsin.runner.app import App
 from tocsin.runner.delivery_commit import prepare_delivery_commit
 from tocsin.runner.finish_line import FinishLine
@@ -157,6 +158,13 @@ class Commits:
         urgent = any(partition.is_urgent for partition in partitions)
         return urgent and waited > self._took and inputs.caught_up(partitions)
 
+    def _watermarks_of(self, prepared: list[Partition]) -> list[Writes]:
+        """They come last in a commit, since a watermark vouches for all the rows that were sent before it."""
+        together = gathered(parcel for partition in prepared for parcel in partition.watermarks)
+        records = [(None, encode_parcel(parcel)) for parcel in together]
+        receivers = range(self._app.topics.partitions if records else 0)
+        return [Writes(self._app.names.shuffle, receiver, records) for receiver in receivers]
+
     def _begin(self) -> None:
         began, partitions = time.monotonic(), self._partitions.values()
         # 1. Nothing read from a re-created or widened topic may be committed.
@@ -164,6 +172,7 @@ class Commits:
         # 2. Firings, dumps, outputs, changed state and offsets go in one fenced transaction.
         changed = [partition for partition in partitions if partition.has_changes]
         writes = [batch for partition in changed for batch in partition.prepare()]
+        writes += self._watermarks_of(changed)
         offsets = [offset for partition in partitions for offset in partition.group_offsets()]
         ends = self._thread.submit(self._transactions.commit, writes, offsets, self._membership.generation)
         self._under_way = _Commit(changed, began, self._app.summary.records + self._app.summary.shuffled, ends)

@@ -7,9 +7,9 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from tocsin.engine.engine import Engine
-from tocsin.engine.parcels import SenderStatus
 from tocsin.engine.records import NO_CLOCK
 from tocsin.engine.ticks import Tick
+from tocsin.engine.watermarks import SenderStatus
 from tocsin.plugin import MINUTE, SECOND, format_duration, format_time
 
 log = logging.getLogger(__name__)

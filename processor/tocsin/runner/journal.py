@@ -15,6 +15,7 @@ from tocsin.runner.outgoing import Outgoing
 
 _OFFSETS_AN_ENTRY = 2000
 _MOST_PASSING_CHANGES = 1000
+_MOST_COUNTS_IN_A_CHECKPOINT = 32
 _BETWEEN_COPIES = 7 * DAY
 """Of the tables, so that the journal's 30 days always have a whole one."""
 
@@ -29,6 +30,8 @@ class Journal:
         self.tables_copied: int = saved["tables_copied"]
         self._app, self._engine, self._offsets, self._outgoing = app, engine, offsets, outgoing
         self.length: int = saved["journalled"]
+        self._merges: Merges = {}
+        """Where the merges stood at the last entry that said so."""
         self._ticks: dict[tuple[str, str], Tick] = {}
         """Those that only moved the time, the latest last. Of several in a row, the last does what all would."""
 
@@ -37,7 +40,7 @@ class Journal:
         app = self._app
         plan: dict[str, Any] = {"text": app.plan.text, "schemas": app.schemas, "actions": app.rules.allowed}
         plan["partitions"] = app.topics.partitions
-        self._write(before, "PlanStarted", plan | {"suspended": sorted(self._engine.suspended)})
+        self._append(before, "PlanStarted", plan | {"suspended": sorted(self._engine.suspended)})
         for source, rows in self._app.packed_tables.items():
             for start in range(0, len(rows), BYTES_AN_ENTRY):
                 self.write("FileRows", source=source, start=start, data=rows[start : start + BYTES_AN_ENTRY])
@@ -66,6 +69,15 @@ class Journal:
 
     def merged(self, before: Merges) -> None:
         self._write(before, "Merged", {})
+
+    def merges_for_checkpoint(self) -> Merges:
+        """Gives how far the merges have come since the last entry. If that is a lot to repeat, it writes an entry."""
+        progress = self._engine.shuffle.progress
+        news = self._news_in(progress)
+        if sum(len(counts) for each in news.values() for counts in each.taken.values()) <= _MOST_COUNTS_IN_A_CHECKPOINT:
+            return news
+        self.merged(progress)
+        return self._news_in(progress)
 
     def copy_tables(self) -> None:
         """Writes each table that it doesn't have as it now is. A replay needs them, and compaction erases old rows."""
@@ -101,7 +113,14 @@ class Journal:
         merges = None if tick.origin in self._engine.sources else self._engine.shuffle.progress
         self._write(merges, "IdleTick", {"kind": tick.kind, "source": tick.origin, "clock": tick.time})
 
+    def _news_in(self, merges: Merges) -> Merges:
+        return {name: progress.since(self._merges.get(name)) for name, progress in merges.items()}
+
     def _write(self, merges: Merges | None, kind: str, fields: Mapping[str, Any]) -> None:
+        self._append(None if merges is None else self._news_in(merges), kind, fields)
+        self._merges = merges or self._merges
+
+    def _append(self, merges: Merges | None, kind: str, fields: Mapping[str, Any]) -> None:
         self.length += 1
         offsets = {topic: offset for topic, offset in self._offsets.items() if topic != self._app.names.shuffle}
         self._outgoing.add(self._app.names.journal, Entry(offsets, merges, kind, fields).encode())

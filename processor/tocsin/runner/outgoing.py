@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -15,8 +14,7 @@ from tocsin.delivery.ledger import Ledger
 from tocsin.engine.failures import place_of
 from tocsin.engine.message_keys import encode_key
 from tocsin.engine.outputs import Outputs
-from tocsin.engine.parcels import Parcel, encode_parcel, split
-from tocsin.engine.rows import NO_ROWS
+from tocsin.engine.parcels import Parcel, encode_parcel, halves
 from tocsin.files.container import file_bytes
 from tocsin.kafka import messages
 from tocsin.kafka.decoding import PartlyTaken
@@ -66,7 +64,7 @@ class Outgoing:
         if len(data := encode_parcel(parcel)) <= self._app.topics.room[topic]:
             self.add(topic, data, partition=receiver)
         elif len(parcel.rows) > 1:
-            for part in split(parcel, (len(parcel.rows) + 1) // 2):
+            for part in halves(parcel):
                 self.add_parcel(receiver, part)
         else:
             reason = f"the record has {len(data):,} bytes, which is too large for the shuffle"
@@ -76,7 +74,6 @@ class Outgoing:
             position = {"topic": topic, "offset": None, "timestamp": None}
             key, stream = msgspec.json.encode(parcel.rows.keys[0]), parcel.root.strip('"')
             self._dead_letter(reason, key, value, stream, position, self._app.plan.has_masks)
-            self.add_parcel(receiver, replace(parcel, rows=NO_ROWS))
 
     def add_failures(self, failures: Sequence[dict[str, Any]]) -> None:
         for failure in failures:

@@ -12,7 +12,7 @@ from tocsin import avro
 from tocsin.clock import wall
 from tocsin.delivery.ledger import Ledger, Milestone
 from tocsin.engine.engine import Engine
-from tocsin.engine.parcels import ROWS_A_PARCEL, decode_parcel
+from tocsin.engine.parcels import EVERYONE, Parcel, decode_parcel
 from tocsin.kafka.cluster import Slot
 from tocsin.kafka.decoding import SourceDecoder
 from tocsin.kafka.feeding import between_table_changes, feed_messages
@@ -30,7 +30,9 @@ from tocsin.runner.outgoing import Outgoing
 from tocsin.runner.warming.cold_state import ColdState
 from tocsin.runner.watchdog.episodes import Episodes
 from tocsin.runner.watchdog.tallies import Tallies
+from tocsin.runner.watermark_pace import WatermarkPace
 
+_ROWS_BETWEEN_MERGES = 16_384
 _NEW: Mapping[str, Any] = {
     "plan": None,
     "reads": (),
@@ -81,6 +83,8 @@ class Partition:
         """Offsets up to which the input is committed and all its effects are settled. For the shuffle, a wall time."""
         self.rows_sent = 0
         """How many rows it has handed to the shuffle."""
+        self.watermarks: list[Parcel] = []
+        """What `prepare` has left for every receiver of the shuffle. They go with those of the other partitions."""
         self.shuffle_done = 0
         """A committed offset, before which no parcel is needed any more."""
         self.tallies, self.troubles = Tallies(saved["tallies"]), Episodes(saved["troubles"])
@@ -88,6 +92,7 @@ class Partition:
         """The offset in this partition of the dead letters up to which they have been retried."""
         self._app = app
         self._idleness = Idleness(self.engine, self.journal.decide, saved["reads"], app.waits)
+        self._pace = WatermarkPace(app.topics.partitions)
         self._table_faults: dict[str, int] = dict(saved["table_faults"])
         self._has_new_input = bool(restored.gaps)
         deleted = {topic.name for topic in app.topics.inputs.values() if not topic.partitions}
@@ -208,6 +213,8 @@ class Partition:
         }
         self._catch_up_with_tables({source for source, (offset, end) in places.items() if offset >= end}, wall)
         self._idleness.look(places, wall, until_end)
+        self._pace.note_look(wall)
+        self._pace.has_worked |= until_end or self.rows_wait or self.is_warming
 
     def note_outage(self, seen_at: int) -> None:
         self._idleness.note_outage(seen_at)
@@ -240,7 +247,7 @@ class Partition:
             or self.outgoing.size
             or self.ledger.changed
             or self.tallies.changed
-            or (shuffle.posts and (shuffle.waiting or self._idleness.news))
+            or (shuffle.posts and (shuffle.waiting or (self._idleness.news and self._pace.is_due)))
         )
 
     @property
@@ -263,9 +270,8 @@ class Partition:
         outputs = self.engine.outputs.take()
         app.summary.add(outputs)
         self.outgoing.add_outputs(outputs, self.ledger)
-        for receiver, parcel in shuffle.send(wall(), self._idleness.statuses, more_may_come=True):
-            self.outgoing.add_parcel(receiver, parcel)
-        self._idleness.news = False
+        self._send()
+        merges = encode_merges(self.journal.merges_for_checkpoint())
         cursors, failures, counts = self.ledger.checkpoint()
         app.summary.counts.update(counts)
         self.outgoing.add_failures(failures)
@@ -294,7 +300,7 @@ class Partition:
             tables_copied=self.journal.tables_copied,
             table_faults=self._table_faults,
             table_arrivals=self.engine.views.arrivals,
-            merges=encode_merges(shuffle.progress),
+            merges=merges,
             warming=self.cold.save(self.engine),
             tallies=self.tallies.save(),
             troubles=self.troubles.save(),
@@ -316,6 +322,16 @@ class Partition:
         self.last_commit = LastCommit(self.ledger, self._checkpoint, self.group_offsets(), deepcopy(self.state_log))
         self.shuffle_done = self._resume_at.get(self._app.names.shuffle, 0)
 
+    def _send(self) -> None:
+        shuffle, self.watermarks = self.engine.shuffle, []
+        asks = bool(self._pace.has_worked or shuffle.waiting or self.rows_wait)
+        if not (asks or self._pace.is_due):
+            return
+        for receiver, parcel in shuffle.send(wall(), self._idleness.statuses, more_may_come=True, asks=asks):
+            self.watermarks.append(parcel) if receiver == EVERYONE else self.outgoing.add_parcel(receiver, parcel)
+        self._pace.note_told()
+        self._idleness.news = False
+
     def _catch_up_with_tables(self, at_end: Collection[str], wall: int) -> None:
         """Where no record brings on a table's change, having judged all that came before the change does."""
         for origin in self.engine.views.origins:
@@ -326,13 +342,17 @@ class Partition:
                 self.engine.arrive(origin, drained)
 
     def _take_parcels(self, topic: str, messages: Sequence[Message]) -> None:
+        rows = 0
         for message in messages:
             parcel = decode_parcel(message.value() or b"")
             self.engine.shuffle.receive(parcel, _offset(message))
             self.offsets[topic] = _offset(message) + 1
-            # Under a backlog, this keeps few rows unpacked at a time.
-            if len(parcel.rows) >= ROWS_A_PARCEL or message is messages[-1]:
+            if parcel.asks:
+                self._pace.note_asked()
+            # Under a backlog, this keeps few rows in hand at a time.
+            if (rows := rows + len(parcel.rows)) >= _ROWS_BETWEEN_MERGES or message is messages[-1]:
                 self._merge()
+                rows = 0
 
     def _feed(self, topic: str, messages: Sequence[Message], wall: int) -> None:
         for run in between_table_changes([self.engine], self._app.decoders[topic], messages, wall):
@@ -346,6 +366,7 @@ class Partition:
         clocks = {decoder.source.name: self.engine.clock(decoder.source.name) for decoder in decoders}
         size, by_the_wall = feed_messages([self.engine], decoders, messages, wall, summary, self.outgoing.refuse)
         self._bytes_read += size
+        self._pace.has_worked = True
         for source, before in clocks.items():
             self._idleness.note_read(source, before, wall)
         return by_the_wall
@@ -374,7 +395,7 @@ class Partition:
         self.cold.note_cuts(self.engine)
         if origin in self.engine.sources:
             self._idleness.note_warmed(origin, wall())
-        self._has_taken_rules = True
+        self._has_taken_rules = self._pace.has_worked = True
 
     def _merge(self) -> None:
         self.engine.shuffle.halted = self.cold.halted(self.engine) & self.engine.shuffle.merges.keys()

@@ -31,7 +31,7 @@ class Cut(msgspec.Struct):
     present: int = NO_CLOCK
     spaces: dict[str, SpaceTime] = {}
     taken: dict[str, list[tuple[int, int]]] = {}
-    """For each root of a shuffled space: the last row of each sender that it has had. See `Lane.last`."""
+    """For each root of a shuffled space: the last row of each sender that it has had. See `RowPlace`."""
     skipped_before: int | None = None
     """For a topic that the app begins to read here: the wall time before which it skips the records."""
     added: dict[int, int] = {}
@@ -59,11 +59,7 @@ def cut_of(engine: Engine, origin: str, offset: int = 0) -> Cut:
     if source := engine.sources.get(origin):
         return Cut(offset, source.clock, source.present, spaces)
     merge = engine.shuffle.merges[origin]
-    # A sender that has sent nothing so far has no row to come that lies before the merge's clock.
-    taken = {
-        root: [each.last if each.taken else (merge.clock, 0) for each in lanes] for root, lanes in merge.lanes.items()
-    }
-    return Cut(clock=merge.clock, spaces=spaces, taken=taken)
+    return Cut(clock=merge.clock, spaces=spaces, taken=merge.last_rows)
 
 
 def catch_up(engine: Engine, origin: str, cut: Cut) -> None:
