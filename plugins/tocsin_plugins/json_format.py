@@ -21,7 +21,6 @@ from tocsin.plugin import (
     Path,
     Type,
     hookimpl,
-    to_json,
 )
 from tocsin_plugins._connect_json import unwrap, unwrap_document
 
@@ -55,13 +54,29 @@ class Json(DocumentFormat):
         encode = msgspec.json.Encoder(decimal_format="number").encode
         # Decimals are passed on as they are, for all their digits.
         shown = [replace(f, type=Type.DOUBLE) if f.type is Type.DECIMAL else f for f in fields]
-        if not any(field.path for field in fields):
-            return lambda record: encode(to_json(shown, record))
-        ways = [field.location.names or () for field in fields]
-        for field, way in zip(fields, ways, strict=True):
-            if not way or any(other[: len(way)] == way != other for other in ways):
-                raise ValueError(f"{field.name} can't be written at its PATH")
-        return lambda record: encode(_nested(ways, to_json(shown, record)))
+        spelt = [(place, spell) for place, field in enumerate(shown) if (spell := field.json_spelling)]
+        document = _document_maker(fields)
+
+        def encode_record(record: Sequence[Any]) -> bytes:
+            values = [*record]
+            for place, spell in spelt:
+                if (value := values[place]) is not None:
+                    values[place] = spell(value)
+            return encode(document(*values))
+
+        return encode_record
+
+
+def _document_maker(fields: Sequence[Field]) -> Callable[..., Any]:
+    """Gives a function that takes a value for each field. A struct is several times faster to write than a dict."""
+    if not any(field.path for field in fields):
+        names = {f"field_{n}": field.name for n, field in enumerate(fields)}
+        return msgspec.defstruct("Record", list(names), rename=names, gc=False)
+    ways = [field.location.names or () for field in fields]
+    for field, way in zip(fields, ways, strict=True):
+        if not way or any(other[: len(way)] == way != other for other in ways):
+            raise ValueError(f"{field.name} can't be written at its PATH")
+    return partial(_nested, ways)
 
 
 def _document(payload: bytes, names_wrapper: bool = False) -> Any:
@@ -105,9 +120,9 @@ def _reason(error: Exception, payload: bytes) -> str:
     return f"not readable JSON: {error}{hint}"
 
 
-def _nested(ways: Sequence[tuple[str, ...]], record: dict[str, Any]) -> dict[str, Any]:
+def _nested(ways: Sequence[tuple[str, ...]], *values: Any) -> dict[str, Any]:
     document: dict[str, Any] = {}
-    for (*parents, name), value in zip(ways, record.values(), strict=True):
+    for (*parents, name), value in zip(ways, values, strict=True):
         place = document
         for parent in parents:
             place = place.setdefault(parent, {})

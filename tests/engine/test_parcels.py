@@ -16,7 +16,7 @@ from tests.support.driver import built_in
 from tests.upgrade import story
 from tests.upgrade.saved import Saved
 from tocsin.columns import Keys, Numbers, Texts
-from tocsin.engine.message_keys import encode_keys, partitions_of
+from tocsin.engine.message_keys import key_writer, partitions_of
 from tocsin.engine.parcels import Parcel, decode_parcel, encode_parcel
 from tocsin.engine.rows import TOMBSTONE, Rows, side_by_side
 from tocsin.engine.watermarks import Watermark, as_table
@@ -48,7 +48,7 @@ def compact(fields):
 )
 def test_a_key_goes_where_a_producer_would_send_its_bytes(declared, spelt):
     stream, wanted = stream_with(declared), [text if text is None else text.encode() for text in spelt.values()]
-    assert encode_keys(stream, list(spelt)) == wanted
+    assert list(map(key_writer(stream), spelt)) == wanted
     keys = Keys.of([*spelt, *spelt])[len(spelt) :]
     assert partitions_of(stream, keys, 1009).tolist() == [murmur2(key or b"", 1009) for key in wanted]
 

@@ -1,10 +1,9 @@
 """A key as Kafka sees it: the bytes of a message's key, and the partition that those belong to."""
 
 import ctypes
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable
 from functools import cache
 from itertools import starmap
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -22,15 +21,17 @@ _HEADER_SIZES = np.ones(256, np.int64)
 _HEADER_SIZES[0xD9:0xDC] = 2, 3, 5
 
 
-def encode_keys(stream: Stream, keys: Sequence[Key]) -> list[bytes | None]:
-    """Gives each key as a message's key: the text of the one key field, or a JSON object of several."""
+def key_writer(stream: Stream) -> Callable[[Key], bytes | None]:
+    """Gives a function that makes a message's key: the text of the one key field, or a JSON object of several."""
+    encode = _json.encode
     if len(stream.keys) > 1:
-        return list(map(_json.encode, _objects(stream, keys)))
-    return [key.encode() if isinstance(key, str) else None if key in (None, ()) else _json.encode(key) for key in keys]
+        as_object = _object_type(tuple(stream.keys))
+        return lambda key: encode(as_object(*key))
+    return lambda key: key.encode() if isinstance(key, str) else None if key in (None, ()) else encode(key)
 
 
 def encode_key(stream: Stream, key: Key) -> bytes | None:
-    return encode_keys(stream, [key])[0]
+    return key_writer(stream)(key)
 
 
 def partitions_of(stream: Stream, keys: Keys, partitions: int) -> Array:
@@ -42,21 +43,17 @@ def partitions_of(stream: Stream, keys: Keys, partitions: int) -> Array:
 
 
 def _stretches(stream: Stream, keys: Keys) -> tuple[Array, Array, Array]:
-    """Gives the bytes of `encode_keys` in one array, with where each key starts and ends. Text is used in place."""
+    """Gives the bytes of `key_writer` in one array, with where each key starts and ends. Text is used in place."""
     if [value.type for value in stream.keys.values()] == [Type.STRING]:
         starts = keys.offsets[:-1]
         return keys.data, starts + _HEADER_SIZES[keys.data[starts]], keys.offsets[1:]
     if len(stream.keys) > 1:
-        lines = _json.encode_lines(_objects(stream, keys))
+        lines = _json.encode_lines(starmap(_object_type(tuple(stream.keys)), keys))
     else:
         lines = _json.encode_lines(keys.tolist()).replace(b"null", b"").replace(b"[]", b"")
     data = np.frombuffer(lines, np.uint8)
     ends = np.flatnonzero(data == ord("\n"))
     return data, np.concatenate([[0], ends + 1])[:-1], ends
-
-
-def _objects(stream: Stream, keys: Iterable[Key]) -> Iterator[Any]:
-    return starmap(_object_type(tuple(stream.keys)), keys)
 
 
 @cache

@@ -3,11 +3,10 @@
 import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any, TypeVar
 
 from tocsin.compiler.runtime import Key
-from tocsin.engine.message_keys import encode_key
+from tocsin.engine.message_keys import key_writer
 from tocsin.errors import UsageError
 from tocsin.language.sources import Encoding, Encodings, SchemaFile
 from tocsin.language.streams import Stream
@@ -61,7 +60,7 @@ class Waiting:
 
 def key_encoder(stream: Stream, topic: str, formats: Encodings, registry: Registry) -> Callable[[Key], bytes | None]:
     if formats.key is None or not stream.keys:
-        return partial(encode_key, stream)
+        return key_writer(stream)
     fields = [Field(name, value.type) for name, value in stream.keys.items()]
     encode = encoder(formats.key, fields, topic, registry, is_key=True)
     return lambda key: encode(key if isinstance(key, tuple) else (key,))

@@ -110,8 +110,16 @@ def to_datetime(time: int) -> datetime:
 @lru_cache(maxsize=64)  # The flushes of a period all have the same bounds.
 def format_time(time: int) -> str:
     """RFC 3339 in UTC, with as many decimals as it takes: none, three or six."""
-    precision = "microseconds" if time % MILLISECOND else "milliseconds" if time % SECOND else "seconds"
-    return (_NAIVE_EPOCH + timedelta(microseconds=time)).isoformat(timespec=precision) + "Z"
+    second, micros = divmod(time, SECOND)
+    if not micros:
+        return _format_second(second) + "Z"
+    decimals = str(SECOND + micros)[1 : 7 if micros % MILLISECOND else 4]
+    return f"{_format_second(second)}.{decimals}Z"
+
+
+@lru_cache(maxsize=256)  # Records that come together are close in time.
+def _format_second(second: int) -> str:
+    return (_NAIVE_EPOCH + timedelta(0, second)).isoformat()
 
 
 def format_duration(length: int) -> str:

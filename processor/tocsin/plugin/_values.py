@@ -87,6 +87,14 @@ class Field:
         return None if self.length is None else [None] * self.length
 
     @property
+    def json_spelling(self) -> Callable[[Any], Any] | None:
+        """The function that `to_json` applies to a value that isn't NULL, or None if JSON has the value as it is."""
+        if self.type not in _SPELT:
+            return None
+        spell = _SPELLERS[_SPELT.index(self.type)]
+        return spell if self.length is None else lambda items: [None if v is None else spell(v) for v in items]
+
+    @property
     def type_name(self) -> str:
         return f"{self.type.name}[{n}]" if (n := self.length or self.size) else self.type.name
 
@@ -169,10 +177,8 @@ def to_json(fields: Sequence[Field], record: Sequence[Any]) -> dict[str, Any]:
     """A record as Tocsin writes it in JSON."""
     shown = {}
     for field, value in zip(fields, record, strict=True):
-        if (type := field.type) in _SPELT and value is not None:
-            write = _SPELLERS[_SPELT.index(type)]
-            value = write(value) if field.length is None else [None if v is None else write(v) for v in value]
-        shown[field.name] = value
+        spell = field.json_spelling if field.type in _SPELT and value is not None else None
+        shown[field.name] = spell(value) if spell else value
     return shown
 
 

@@ -94,6 +94,7 @@ class Outgoing:
         partition = ANY_PARTITION if stream.keys and count != app.topics.partitions else self._partition % count
         encode_its_key, position = app.key_encoders[name], {"topic": topic, "offset": None, "timestamp": None}
         key: Any = None
+        written, size = [], 0
         title, has_secrets = f"{name}, partition {self._partition}", bool(stream.masked_names or stream.masked_keys)
         with app.summary.listening(lambda _: place_of(title, app.plan.masker.key(stream, key)), has_secrets):
             for key, record in records:
@@ -104,11 +105,15 @@ class Outgoing:
                     reason = "the output record" + (" can't be written in its format" if has_secrets else f": {error}")
                     self._dead_letter(reason, encode_key(stream, key), shown, name, position, has_secrets)
                     continue
-                if len(value) + len(message_key or b"") <= room:
-                    self.add(topic, value, message_key, partition)
+                if (length := len(value)) + len(message_key or b"") <= room:
+                    written.append((message_key, value))
+                    size += length
                 else:
                     reason = f"the output record has {len(value):,} bytes, which is too large for its topic"
                     self._dead_letter(reason, message_key, value, name, position, has_secrets)
+        if written:
+            self._records[topic, partition] += written
+            self.size += size
 
     def _dead_letter(
         self, reason: str, key: bytes | None, value: bytes, stream: str, position: dict[str, Any], has_secrets: bool
