@@ -154,20 +154,21 @@ def test_a_table_keeps_its_rows_while_its_topic_is_deleted_and_follows_the_new_o
 
 
 LATE_ERROR = """
-from confluent_kafka import KafkaError
-from tocsin.runner import inputs
+from confluent_kafka import KafkaError, Message
+from tocsin.kafka.stalls import Reader
 
 errors = []
 
-def fetch(*arguments, real=inputs.fetch):
+def fetch(*arguments, real=Reader.fetch_runs):
     '''librdkafka may report a missing offset twice, and the second time ahead of records that it has fetched since.'''
-    messages = real(*arguments)
-    if errors and any(m.error() is None for m in messages):
-        return [errors.pop(), *messages]
-    errors.extend(m for m in messages if m.error() and m.error().code() == KafkaError._AUTO_OFFSET_RESET)
-    return messages
+    runs = real(*arguments)
+    events = [run for run in runs if isinstance(run, Message)]
+    if errors and len(events) < len(runs):
+        return [errors.pop(), *runs]
+    errors.extend(event for event in events if event.error().code() == KafkaError._AUTO_OFFSET_RESET)
+    return runs
 
-inputs.fetch = fetch
+Reader.fetch_runs = fetch
 """
 
 

@@ -53,10 +53,17 @@ class DeafReader(clients.Reader):
         self._immune = Path("deaf").exists()
 
     def consume(self, *arguments):
+        self._go_deaf()
+        return super().consume(*arguments)
+
+    def fetch_runs(self, *arguments):
+        self._go_deaf()
+        return super().fetch_runs(*arguments)
+
+    def _go_deaf(self):
         if not self._immune and Path("deaf").exists():
             confluent_kafka.Consumer.pause(self, self.assignment())
             Path(f"deaf-{threading.current_thread().name}").touch()
-        return super().consume(*arguments)
 
 
 clients.Producer, clients.Reader, Transactions.commit = TrappedProducer, DeafReader, commit

@@ -25,6 +25,19 @@ class Blobs(Packed):
         sizes = np.fromiter(map(len, parts), np.int64, len(parts))
         return cls(offsets_of(sizes), np.frombuffer(b"".join(parts), np.uint8), nulls)
 
+    def present(self) -> Self:
+        """Leaves out the values that are NULL or empty."""
+        places = self.sizes.nonzero()[0]
+        return self if len(places) == len(self) else self.take(places)
+
+    def __getitem__(self, place: Any) -> Any:
+        if isinstance(place, slice):
+            return super().__getitem__(place)
+        if self.nulls is not None and self.nulls[place]:
+            return None
+        place = range(len(self))[place]
+        return self.data[self.offsets.item(place) : self.offsets.item(place + 1)].tobytes()
+
     def tolist(self) -> list[Any]:
         return with_nulls(_split(self.offsets, self.data, len(self)), self.nulls)
 

@@ -33,7 +33,7 @@ from tocsin.kafka.clients import SESSION_TIMEOUT_MS, Clients, describe
 from tocsin.kafka.group_members import AskingProcess, Member, ask_for_members
 from tocsin.kafka.library_log import log_filter
 from tocsin.kafka.outages import Outages
-from tocsin.kafka.stalls import Patience
+from tocsin.kafka.stalls import Patience, Reader
 from tocsin.kafka.stalls import Slot as Slot
 from tocsin.kafka.topic_creation import negotiate
 from tocsin.kafka.writing import Writer
@@ -123,7 +123,7 @@ class Cluster:
                     hint = "; is security.protocol that of this listener?" if "closed by peer" in reason else ""
                     raise RunError(f"can't reach Kafka at {self.clients.brokers}: {reason}{hint}") from None
 
-    def reader(self, group: str, topics: Iterable[str], **required: Any) -> Consumer:
+    def reader(self, group: str, topics: Iterable[str], **required: Any) -> Reader:
         """One that raises Stale."""
         reader = self.clients.reader(group, **required)
         reader.watch(self.readable_ends, self._patience)

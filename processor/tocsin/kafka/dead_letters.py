@@ -81,7 +81,7 @@ def messages_of(cluster: Cluster, reader: Consumer, source: Source, letters: Seq
     if (topic := cluster.topics([slot[0]]).get(slot[0])) and slot in topic.slots:
         start = max(min(wanted), cluster.starts([slot])[slot])
         end = min(max(wanted) + 1, cluster.readable_ends([slot])[slot])
-        for messages in read_range(cluster, "", {slot: start}, {slot: end}, PATIENCE, reader):
+        for messages in read_range(cluster, "", {slot: start}, {slot: end}, PATIENCE, reader, is_input=True):
             found |= {message.offset(): message for message in messages if message.offset() in wanted}
 
     def message_of(letter: Letter) -> Message | None:

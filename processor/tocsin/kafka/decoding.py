@@ -4,18 +4,20 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import cached_property, partial
-from operator import itemgetter
-from typing import Any
 
+import numpy as np
 from confluent_kafka import Message
 
 from tocsin.checkup import Checkup
+from tocsin.columns import Numbers, taken
+from tocsin.columns.flat import Array
 from tocsin.engine.failures import place_of
 from tocsin.engine.intake import CLOCK_SKEW, Arrivals, Batch, Positions, from_topic
 from tocsin.engine.tidying import tidied
 from tocsin.kafka.envelope import envelope_column
 from tocsin.kafka.formats import Registry, Waiting, open_format
 from tocsin.kafka.keys import KeyDecoder
+from tocsin.kafka.message_columns import Messages
 from tocsin.language.sources import Source
 from tocsin.plugin import MILLISECOND, Decoded, DocumentFormat, Format, Retry
 from tocsin.plugin_failures import Failure
@@ -31,35 +33,31 @@ class Arrived:
 
     def __init__(self, messages: Sequence[Message], wall: int) -> None:
         self.wall = wall
-        self.messages = messages
-        self.values: list[Any] = list(map(Message.value, messages))
-        try:
-            self.size = sum(map(len, self.values))
-        except TypeError:
-            self.messages = [m for m, value in zip(messages, self.values, strict=True) if value is not None]
-            self.values = [value for value in self.values if value is not None]
-            self.size = sum(map(len, self.values))
+        self.messages = Messages.of(messages)
+        if (tombstones := self.messages.values.nulls) is not None:
+            self.messages = self.messages.take((~tombstones).nonzero()[0])
+        self.size = len(self.messages.values.used)
         self.by_the_wall: list[int] = []
         """The offsets whose arrival was asked for, and is the wall and not their timestamp."""
-
-    @cached_property
-    def _stamps(self) -> list[int]:
-        return list(map(itemgetter(1), map(Message.timestamp, self.messages)))
 
     @property
     def earliest(self) -> int:
         """No arrival is before this."""
-        return min(min(self._stamps) * MILLISECOND, self.wall)
+        return min(int(self.messages.timestamps.min()) * MILLISECOND, self.wall)
 
     @cached_property
     def times(self) -> Sequence[int]:
-        arrivals, latest = [stamp * MILLISECOND for stamp in self._stamps], self.wall + CLOCK_SKEW
-        if not 0 <= min(arrivals) <= max(arrivals) <= latest:
-            for n, message in enumerate(self.messages):
-                if not 0 <= arrivals[n] <= latest:
-                    arrivals[n] = self.wall
-                    self.by_the_wall.append(message.offset() or 0)
-        return arrivals
+        arrivals = arrivals_of(self.messages, self.wall)
+        if len(unknown := (arrivals < 0).nonzero()[0]):
+            arrivals[unknown] = self.wall
+            self.by_the_wall = self.messages.offsets[unknown].tolist()
+        return Numbers(arrivals)
+
+
+def arrivals_of(messages: Messages, wall: int) -> Array:
+    """Gives each message's timestamp as a time, or a negative number where it has none or one from the future."""
+    stamps = messages.timestamps
+    return np.where((stamps >= 0) & (stamps <= (wall + CLOCK_SKEW) // MILLISECOND), stamps * MILLISECOND, -1)
 
 
 class _Exploded:
@@ -75,7 +73,7 @@ class _Exploded:
 
     @cached_property
     def times(self) -> Sequence[int]:
-        return list(map(self._arrived.times.__getitem__, self._origins))
+        return taken(self._arrived.times, self._origins)
 
 
 class SourceDecoder:
@@ -100,10 +98,11 @@ class SourceDecoder:
     def ready(self, messages: Sequence[Message]) -> bool:
         """Whether these can be decoded without waiting, as for a schema. A caller with other duties asks first."""
         if self._may_wait and messages is not self._prepared:
+            columns = Messages.of(messages)
             try:
-                self._format.prepare(list(filter(None, map(Message.value, messages))))
+                self._format.prepare(columns.values.present())
                 if self.source.keys:
-                    self.keys.prepare(map(Message.key, messages))
+                    self.keys.prepare(columns.keys)
             except Retry as retry:
                 self._waiting.pause(retry)
                 return False
@@ -123,7 +122,7 @@ class SourceDecoder:
             decoded = self._columns(arrived)
         if checkup:
             parse = self._format.document if isinstance(self._format, DocumentFormat) else None
-            checkup.fields(decoded, arrived.values, parse)
+            checkup.fields(decoded, arrived.messages.values, parse)
         if not decoded.columns[0]:
             return Batch([], [], [], decoded.columns), {}, 0
         decoded = tidied(source, decoded)
@@ -135,19 +134,19 @@ class SourceDecoder:
             checkup.faults(decoded, positions.describe)
         return batch, decoded.refused if origins is None else _by_message(decoded.refused, origins), corrected
 
-    def _place_of(self, messages: Sequence[Message], failure: Failure) -> str:
+    def _place_of(self, messages: Messages, failure: Failure) -> str:
         """A key that the format fails on is named by its dead letter."""
         if failure.payload is None:
-            return f"on a message key of {messages[0].topic()}"
-        keys = self.keys.decode([messages[failure.payload].key()]).columns if self.source.keys else []
+            return f"on a message key of {messages.topic}"
+        keys = self.keys.decode([messages.keys[failure.payload]]).columns if self.source.keys else []
         key = self.source.key_object(tuple(column[0] for column in keys))
         key = {name: value for name, value in key.items() if name not in self.source.masked_keys}
         return place_of(self.source.name, key, position=_position(messages, None, failure.payload))
 
     def _columns(self, arrived: Arrived) -> Decoded:
         source = self.source
-        values = self._decode(arrived.values)
-        around = self.keys.decode(list(map(Message.key, arrived.messages))) if source.keys else Decoded([])
+        values = self._decode(arrived.messages.values)
+        around = self.keys.decode(arrived.messages.keys) if source.keys else Decoded([])
         around.columns += [envelope_column(declared, arrived.messages, around) for declared in self._outside.values()]
         if values.origins is not None:
             around = around.taken(values.origins)
@@ -156,9 +155,9 @@ class SourceDecoder:
         return Decoded(columns, around.refused | values.refused, values.origins, around.unreadable | values.unreadable)
 
 
-def _position(messages: Sequence[Message], origins: Sequence[int] | None, record: int) -> str:
-    message = messages[record if origins is None else origins[record]]
-    return f"{message.topic()} partition {message.partition()} offset {message.offset()}"
+def _position(messages: Messages, origins: Sequence[int] | None, record: int) -> str:
+    n = record if origins is None else origins[record]
+    return f"{messages.topic} partition {messages.partitions[n]} offset {messages.offsets[n]}"
 
 
 def _by_message(refused: dict[int, str], origins: Sequence[int]) -> dict[int, str]:

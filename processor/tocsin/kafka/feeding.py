@@ -1,17 +1,15 @@
 """One topic's messages into an engine: the same for a worker and for a replay."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby
-from typing import Any
 
 from confluent_kafka import Message
 
-from tocsin.compiler.runtime import Key
+from tocsin.columns import Key, Keys
 from tocsin.engine.engine import Engine
 from tocsin.engine.intake import CLOCK_SKEW
 from tocsin.engine.records import END_OF_TIME
-from tocsin.kafka.decoding import Arrived, SourceDecoder
-from tocsin.plugin import MILLISECOND
+from tocsin.kafka.decoding import Arrived, SourceDecoder, arrivals_of
+from tocsin.kafka.message_columns import Messages
 from tocsin.summary import Summary
 
 CORRECTED = "times replaced by the arrival"
@@ -30,6 +28,7 @@ def feed_messages(
     refuse: Refuse,
 ) -> tuple[int, list[int]]:
     """Gives their size, and the offsets whose arrival was the wall."""
+    messages = Messages.of(messages)
     arrived = Arrived(messages, wall)
     summary.records += len(messages)
     by_the_wall = []
@@ -55,27 +54,29 @@ def feed_messages(
 
 def between_table_changes(
     engines: Sequence[Engine], decoders: Sequence[SourceDecoder], messages: Sequence[Message], wall: int
-) -> Iterator[Sequence[Message]]:
+) -> Iterator[Messages]:
     """Cuts the messages into runs, and before each run gives the engines the changes of tables that came before it.
 
     A timestamp from the future tells nothing of when its message came, so it brings on no change.
     """
     readers = [(engine, decoder.source.name) for engine in engines for decoder in decoders]
-    start, latest = 0, wall + CLOCK_SKEW
+    rest = Messages.of(messages)
 
     def next_due() -> int:
         return min((engine.views.next_due(source) for engine, source in readers), default=END_OF_TIME)
 
-    due = next_due()
-    for place, message in enumerate(messages) if due <= latest else ():
-        if max(due, 0) <= (arrival := message.timestamp()[1] * MILLISECOND) <= latest:
-            if place > start:
-                yield messages[start:place]
-            for engine, source in readers:
-                engine.arrive(source, arrival)
-            start, due = place, next_due()
-    if messages:
-        yield messages[start:] if start else messages
+    unseen = 0
+    while (due := next_due()) <= wall + CLOCK_SKEW:
+        arrivals = arrivals_of(rest, wall)
+        if not len(places := (arrivals[unseen:] >= max(due, 0)).nonzero()[0]):
+            break
+        if place := unseen + places.item(0):
+            yield rest[:place]
+        for engine, source in readers:
+            engine.arrive(source, arrivals.item(place))
+        rest, unseen = rest[place:], 1
+    if rest:
+        yield rest
 
 
 def tombstone_keys(decoder: SourceDecoder, tombstones: Sequence[Message]) -> list[Key]:
@@ -84,12 +85,12 @@ def tombstone_keys(decoder: SourceDecoder, tombstones: Sequence[Message]) -> lis
         return []
     while not decoder.ready(tombstones):
         pass
-    decoded = decoder.keys.decode(list(map(Message.key, tombstones)))
-    keys: list[Any] = decoded.columns[0] if len(decoded.columns) == 1 else list(zip(*decoded.columns, strict=True))
+    decoded = decoder.keys.decode(Messages.of(tombstones).keys)
+    keys = Keys.of_fields(decoded.columns, len(tombstones))
     return [key for n, key in enumerate(keys) if n not in decoded.refused]
 
 
-def _split_at_tombstones(messages: Sequence[Message], wall: int) -> Iterator[Arrived | list[Message]]:
-    for gone, group in groupby(messages, lambda message: message.value() is None):
-        run = list(group)
+def _split_at_tombstones(messages: Messages, wall: int) -> Iterator[Arrived | Messages]:
+    assert messages.values.nulls is not None
+    for gone, run in messages.split_by(messages.values.nulls):
         yield run if gone else Arrived(run, wall)

@@ -1,9 +1,10 @@
 """Message keys: the text of the one KEY field, a JSON object of several, or a value of some format."""
 
-from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
+from tocsin.columns import Blobs, Texts, null_positions
 from tocsin.engine.tidying import BAD_KEY
 from tocsin.plugin import Decoded, DocumentFormat, Field, Format, Type, converter, quote, walk
 
@@ -20,29 +21,50 @@ class KeyDecoder:
         self._format = format or values
         self._mark = b"" if format else values.mark
         self._is_plain = len(fields) == 1 and fields[0].type is Type.STRING and not fields[0].path and not format
-        self._decode = lru_cache(maxsize=_REMEMBERED)(self._decode_afresh)
+        self._remembered: dict[bytes | None, tuple[Any, ...]] = {}
 
-    def prepare(self, keys: Iterable[bytes | None]) -> None:
+    def prepare(self, keys: Sequence[bytes | None]) -> None:
         """Raises Retry."""
-        if (mark := self._mark) is not None and mark in b"".join(present := list(filter(None, keys))):
-            self._format.prepare([key for key in present if key.startswith(mark)])
+        if (mark := self._mark) is not None and mark in (blobs := Blobs.of(keys)).used.tobytes():
+            self._format.prepare([key for key in blobs if key and key.startswith(mark)])
 
-    def decode(self, keys: Sequence[Any]) -> Decoded:
-        if self._is_plain:
+    def decode(self, keys: Sequence[bytes | None]) -> Decoded:
+        blobs, decoded = Blobs.of(keys), Decoded([])
+        if self._are_bare_text(blobs):
+            texts = Texts(blobs.offsets, blobs.data)
+            decoded.columns = [texts if self._is_plain else decoded.column(self._fields[0], texts.tolist())]
+            faults = decoded.unreadable.pop(self._fields[0].name, {})
+            decoded.refused = {n: f"{BAD_KEY}: {fault.reason}" for n, fault in faults.items()}
+            return decoded
+        rows: list[Any] = list(map(self._remembered.get, keys := blobs.tolist()))
+        for n in null_positions(rows):
             try:
-                if self._mark is None or self._mark not in b"".join(keys):
-                    return Decoded([list(map(bytes.decode, keys))])
-            except (TypeError, UnicodeDecodeError):
-                pass
-        decoded = Decoded([[None] * len(keys) for _ in self._fields])
-        for n, key in enumerate(keys):
-            try:
-                values = self._decode(key) if key and len(key) <= _LONGEST_REMEMBERED else self._decode_afresh(key)
-                for column, value in zip(decoded.columns, values, strict=True):
-                    column[n] = value
+                rows[n] = self._remembered.get(keys[n]) or self._remember(keys[n])
             except ValueError as error:
+                rows[n] = (None,) * len(self._fields)
                 decoded.refused[n] = f"{BAD_KEY}: {'not UTF-8' if isinstance(error, UnicodeError) else error}"
+        decoded.columns = [list(map(itemgetter(place), rows)) for place in range(len(self._fields))]
         return decoded
+
+    def _are_bare_text(self, keys: Blobs) -> bool:
+        """Whether each of them is sure to be UTF-8 that spells the one key field."""
+        if len(self._fields) > 1 or keys.nulls is not None:
+            return False
+        data = keys.used.tobytes()
+        if (self._mark is not None and self._mark in data) or (not self._is_plain and b"{" in data):
+            return False
+        try:
+            return data.isascii() or bool(Texts(keys.offsets, keys.data).tolist())
+        except UnicodeError:
+            return False
+
+    def _remember(self, key: bytes | None) -> tuple[Any, ...]:
+        row = tuple(self._decode_afresh(key))
+        if len(self._remembered) >= _REMEMBERED:
+            self._remembered.clear()
+        if len(key or b"") <= _LONGEST_REMEMBERED:
+            self._remembered[key] = row
+        return row
 
     def _decode_afresh(self, key: bytes | None) -> list[Any]:
         fields = self._fields

@@ -4,12 +4,14 @@ import math
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, nullcontext
-from typing import Any
+from itertools import chain
+from typing import Any, cast
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from tocsin.errors import RunError
 from tocsin.kafka.cluster import DENIED, Cluster, Slot, Topic, patiently
+from tocsin.kafka.stalls import Reader
 
 BATCH = 2000
 PATIENCE = 10.0
@@ -22,6 +24,12 @@ def fetch(consumer: Consumer, timeout: float, most: int = BATCH) -> list[Message
         return messages
     first = consumer.poll(timeout)
     return [] if first is None else [first, *consumer.consume(most, 0)]
+
+
+def fetch_input(reader: Reader, timeout: float) -> list[Message]:
+    """As `fetch`, for the code that looks at the messages of an input topic one by one."""
+    runs = reader.fetch_runs(BATCH, timeout)
+    return [message for run in runs for message in ([run] if isinstance(run, Message) else run)]
 
 
 def slot_of(message: Message) -> Slot:
@@ -38,7 +46,7 @@ def reached(message: Message) -> int | None:
 
 
 def read_to(
-    consumer: Consumer, starts: Mapping[Slot, int], ends: Mapping[Slot, int], wait: float = 0.05
+    consumer: Consumer, starts: Mapping[Slot, int], ends: Mapping[Slot, int], wait: float = 0.05, is_input: bool = False
 ) -> Iterator[list[Message]]:
     """Committed records, to the ends at least. Gives an empty list now and then while it waits.
 
@@ -48,7 +56,7 @@ def read_to(
     consumer.assign([TopicPartition(*slot, starts[slot]) for slot in waiting])
     several_topics = len({topic for topic, _ in waiting}) > 1
     while waiting:
-        records = fetch(consumer, wait)
+        records = fetch_input(cast(Reader, consumer), wait) if is_input else fetch(consumer, wait)
         if any(map(Message.error, records)):
             for event in filter(Message.error, records):
                 if (offset := reached(event)) is not None and offset >= ends[slot_of(event)]:
@@ -68,6 +76,7 @@ def read_range(
     ends: Mapping[Slot, int],
     patience: float = math.inf,
     reader: Consumer | None = None,
+    is_input: bool = False,
     **properties: Any,
 ) -> Iterator[list[Message]]:
     """As `read_to`, but it raises KafkaException once nothing has come for `patience` seconds.
@@ -78,7 +87,7 @@ def read_range(
         return
     with closing(cluster.clients.reader(group, **properties)) if reader is None else nullcontext(reader) as consumer:
         deadline = time.monotonic() + patience
-        for messages in read_to(consumer, starts, ends):
+        for messages in read_to(consumer, starts, ends, is_input=is_input):
             if messages:
                 yield messages
                 deadline = time.monotonic() + patience
@@ -101,4 +110,4 @@ def newest(cluster: Cluster, group: str, topic: Topic, count: int) -> list[Messa
     """About that many, from all partitions. Raises KafkaException."""
     firsts, ends = cluster.starts(topic.slots), cluster.readable_ends(topic.slots)
     starts = {slot: max(firsts[slot], end - max(count // topic.partitions, 2)) for slot, end in ends.items()}
-    return [message for messages in read_range(cluster, group, starts, ends, PATIENCE) for message in messages]
+    return list(chain.from_iterable(read_range(cluster, group, starts, ends, PATIENCE, is_input=True)))

@@ -4,10 +4,15 @@ import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import cached_property
 from threading import Thread
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from confluent_kafka import Consumer, KafkaException, Message, TopicPartition
+
+if TYPE_CHECKING:
+    from tocsin.kafka.librdkafka import ConsumerQueue
+    from tocsin.kafka.message_columns import Run
 
 T = TypeVar("T")
 Slot = tuple[str, int]
@@ -56,10 +61,13 @@ class Patience:
 
 
 class Reader(Consumer):
-    """A consumer that is assigned by hand. Once it is watched, `consume` can raise Stale."""
+    """A consumer that is assigned by hand. Once it is watched, `consume` and `fetch_runs` can raise Stale."""
 
     def __init__(self, settings: dict[str, Any]) -> None:
         super().__init__(settings)
+        self._on_error = settings["error_cb"]
+        self.is_behind = False
+        """Whether the last `fetch_runs` got as much as it asked for."""
         self._readable_ends: Callable[[Iterable[Slot]], dict[Slot, int]] | None = None
         self._paused: set[Slot] = set()
         self._known: dict[Slot, int] = {}
@@ -97,9 +105,23 @@ class Reader(Consumer):
         # Under a backlog, a partition may well wait for its turn.
         if len(messages) < num_messages:
             self._note_ends(messages)
-            if time.monotonic() > self._check_at:
-                self._check()
+            self._check()
         return messages
+
+    def fetch_runs(self, most: int, timeout: float, with_headers: bool = True) -> list["Run"]:
+        """This is how all input topics are read. It gives what is there, and waits only if nothing is."""
+        runs, count = self._queue.take(most, timeout, with_headers)
+        self._note_ends([run for run in runs if isinstance(run, Message)])
+        self.is_behind = count == most
+        if not self.is_behind:
+            self._check()
+        return runs
+
+    @cached_property
+    def _queue(self) -> "ConsumerQueue":
+        from tocsin.kafka.librdkafka import ConsumerQueue  # Commands that read no input need not load NumPy.
+
+        return ConsumerQueue(self, self._on_error)
 
     def close(self) -> None:
         close_soon(super().close)
@@ -116,7 +138,7 @@ class Reader(Consumer):
 
     def _check(self) -> None:
         """Stale is a partition that stood still behind its end from one check to the next."""
-        if self._readable_ends is None:
+        if self._readable_ends is None or time.monotonic() <= self._check_at:
             return
         before, behind, self._behind = self._positions, self._behind, set()
         reading = [partition for partition in self.assignment() if _slot(partition) not in self._paused]

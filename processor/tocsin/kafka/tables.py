@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import chain, groupby
 
-from confluent_kafka import Consumer, Message, TopicPartition
+from confluent_kafka import Message, TopicPartition
 
 from tocsin.clock import Every, wall
 from tocsin.compiler.runtime import Key
@@ -16,8 +16,8 @@ from tocsin.kafka.cluster import Cluster, Slot, patiently
 from tocsin.kafka.decoding import Arrived, SourceDecoder
 from tocsin.kafka.feeding import Refuse, tombstone_keys
 from tocsin.kafka.formats import Registry
-from tocsin.kafka.reading import fetch, reached, slot_of
-from tocsin.kafka.stalls import Stale
+from tocsin.kafka.reading import fetch_input, reached, slot_of
+from tocsin.kafka.stalls import Reader, Stale
 from tocsin.kafka.topics import existing_topics
 from tocsin.language import limits
 from tocsin.plugin import MILLISECOND
@@ -127,7 +127,7 @@ class TableReader:
         if self._consumer is not None:
             self._consumer.close()
 
-    def _open_consumer(self) -> Consumer:
+    def _open_consumer(self) -> Reader:
         return self._cluster.reader(self._group, [name for name, id in self._ids.items() if id])
 
     def _apply(
@@ -151,7 +151,7 @@ class TableReader:
         if self._consumer is None or self._held:
             return []
         try:
-            return fetch(self._consumer, timeout)
+            return fetch_input(self._consumer, timeout)
         except Stale:
             self._consumer, old = self._open_consumer(), self._consumer
             self._consumer.assign([TopicPartition(*slot, offset) for slot, offset in self._positions.items()])

@@ -1,25 +1,23 @@
 """Reads fixed ranges of several partitions, so that the caller can choose which to go on with."""
 
 import logging
-from bisect import bisect_left
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from itertools import groupby
 
 from confluent_kafka import KafkaError, Message, TopicPartition
 
 from tocsin.errors import RunError
 from tocsin.kafka.cluster import Cluster, Slot
-from tocsin.kafka.reading import fetch, reached, slot_of
+from tocsin.kafka.message_columns import Messages
+from tocsin.kafka.reading import BATCH, reached, slot_of
 from tocsin.kafka.stalls import Stale
 
 log = logging.getLogger(__name__)
 
-_BATCH = 1000
 _BYTES_HELD, _LEAST_BYTES_EACH = 32 * 2**20, 2**20
-_BYTES_A_MESSAGE = 300
-"""Beside its value."""
+_BYTES_A_MESSAGE = 100
+"""Beside its key and its value."""
 
 
 class RecordsGone(RunError):
@@ -39,14 +37,14 @@ class Buffer:
     fetched: int
     """The offset to fetch from."""
     end: int
-    runs: deque[list[Message]] = field(default_factory=deque)
+    runs: deque[Messages] = field(default_factory=deque)
     size: int = 0
     assigned: bool = False
 
     @property
     def position(self) -> int:
         """No message before this is left."""
-        return offset_of(self.runs[0][0]) if self.runs else min(self.fetched, self.end)
+        return int(self.runs[0].offsets[0]) if self.runs else min(self.fetched, self.end)
 
     @property
     def ended(self) -> bool:
@@ -75,27 +73,24 @@ class RangeReader:
     def fetch(self) -> None:
         """Waits a moment, if nothing has come."""
         try:
-            messages = fetch(self._consumer, 0.05, _BATCH)
+            runs = self._consumer.fetch_runs(BATCH, 0.05)
         except Stale:
             self.close()
             self._connect()
             return
-        plain = not any(map(Message.error, messages)) and len(set(map(Message.topic, messages))) == 1
-        for _, group in groupby(messages, Message.partition if plain else _kind):
-            run = list(group)
-            if run[0].error() is None:
-                self._hold(slot_of(run[0]), run)
+        for run in runs:
+            if isinstance(run, Messages):
+                self._hold(run.slot, run)
             else:
-                for event in run:
-                    self._handle(event)
+                self._handle(run)
 
-    def take(self, slot: Slot, before: int) -> list[Message]:
+    def take(self, slot: Slot, before: int) -> Messages:
         buffer = self.buffers[slot]
         run = buffer.runs.popleft()
-        if offset_of(run[-1]) >= before:
-            cut = bisect_left(run, before, key=offset_of)
+        if run.end > before:
+            cut = run.before(before)
             buffer.runs.appendleft(run[cut:])
-            del run[cut:]
+            run = run[:cut]
         buffer.size -= _size(run)
         self._regulate(slot)
         return run
@@ -126,13 +121,12 @@ class RangeReader:
             buffer.assigned = False
             self._regulate(slot)
 
-    def _hold(self, slot: Slot, run: list[Message]) -> None:
+    def _hold(self, slot: Slot, run: Messages) -> None:
         buffer = self.buffers[slot]
-        last = offset_of(run[-1])
-        if run := run[bisect_left(run, buffer.fetched, key=offset_of) : bisect_left(run, buffer.end, key=offset_of)]:
-            buffer.runs.append(run)
-            buffer.size += _size(run)
-        buffer.fetched = max(buffer.fetched, last + 1)
+        if wanted := run[run.before(buffer.fetched) : run.before(buffer.end)]:
+            buffer.runs.append(wanted)
+            buffer.size += _size(wanted)
+        buffer.fetched = max(buffer.fetched, run.end)
         self._regulate(slot)
 
     def _handle(self, event: Message) -> None:
@@ -155,9 +149,5 @@ class RangeReader:
             buffer.assigned = wanted
 
 
-def _size(messages: list[Message]) -> int:
-    return sum(map(len, messages)) + _BYTES_A_MESSAGE * len(messages)
-
-
-def _kind(message: Message) -> object:
-    return message.topic(), message.partition(), message.error() is None
+def _size(messages: Messages) -> int:
+    return len(messages.keys.used) + len(messages.values.used) + _BYTES_A_MESSAGE * len(messages)

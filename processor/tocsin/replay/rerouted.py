@@ -40,5 +40,5 @@ class ReroutedRecords:
             self._consumer = cluster.clients.reader(self._group, queued_max_messages_kbytes=1024)
             cluster.look_up(self._consumer, [slot[0]])
         end = min(end, start + _OFFSETS_A_BLOCK)
-        batches = read_to(self._consumer, {slot: max(first, start)}, {slot: end})
+        batches = read_to(self._consumer, {slot: max(first, start)}, {slot: end}, is_input=True)
         return {offset_of(message): message for batch in batches for message in batch if offset_of(message) < end}

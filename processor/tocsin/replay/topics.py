@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from itertools import groupby
 
-from confluent_kafka import Message
+import numpy as np
 
 from tocsin.clock import wall
 from tocsin.engine.engine import Engine
 from tocsin.kafka.cluster import Slot
 from tocsin.kafka.decoding import SourceDecoder
 from tocsin.kafka.feeding import Refuse, between_table_changes, feed_messages
+from tocsin.kafka.message_columns import Messages
 from tocsin.replay.inputs import Input
-from tocsin.replay.reader import RangeReader, offset_of
+from tocsin.replay.reader import RangeReader
 from tocsin.summary import Summary
 
 SECONDS_A_TURN = 0.2
@@ -72,8 +72,9 @@ class TopicInput(Input):
             self._reader.cut_short(self.slot)
         return len(messages)
 
-    def _by_wall(self, messages: list[Message]) -> list[tuple[int, list[Message]]]:
+    def _by_wall(self, messages: Messages) -> list[tuple[int, Messages]]:
         usual = wall() if self.wall is None else self.wall
         if not self.walls:
             return [(usual, messages)]
-        return [(at, list(run)) for at, run in groupby(messages, lambda m: self.walls.pop(offset_of(m), usual))]
+        walls = [self.walls.pop(offset, usual) for offset in messages.offsets.tolist()]
+        return list(messages.split_by(np.array(walls, np.int64)))

@@ -5,7 +5,6 @@ import time
 from collections import deque
 from collections.abc import Iterable, Mapping
 from functools import partial
-from itertools import groupby
 
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
@@ -13,7 +12,8 @@ from tocsin.clock import Every, wall
 from tocsin.kafka.clients import describe
 from tocsin.kafka.cluster import Cluster, Slot, patiently
 from tocsin.kafka.gaps import find_gap
-from tocsin.kafka.reading import fetch, reached, slot_of
+from tocsin.kafka.message_columns import Messages, Run
+from tocsin.kafka.reading import reached, slot_of
 from tocsin.kafka.restore import lost_shuffle
 from tocsin.kafka.transactions import Aborted
 from tocsin.runner.app import App
@@ -24,8 +24,10 @@ from tocsin.runner.tables import Tables
 
 log = logging.getLogger(__name__)
 
-# Larger batches push the keys' state out of the processor's cache.
-_BATCH, _BATCHES_A_READ = 400, 10
+_BATCH = 4000
+"""Smaller batches cost more calls, and larger ones no longer fit the processor's cache."""
+_SECONDS_A_READ = 0.02
+"""Under a backlog, the worker sees to its other duties this often."""
 _SECONDS_BETWEEN_PURGES = 30
 
 
@@ -36,11 +38,12 @@ class Inputs:
         self._stragglers = app.deployed and Stragglers(cluster, app.deployed)
         self._looked_at = 0.0
         self._purges, self._purged = Every(_SECONDS_BETWEEN_PURGES), dict[Slot, int]()
-        self._held: deque[list[Message]] = deque()
+        self._held: deque[Run] = deque()
         """Runs that are fetched, and not yet taken."""
         self._cluster = cluster
         self._topics = topics
         self._consumer = cluster.reader(topics.names.app, topics.inputs, auto_offset_reset="error")
+        self._with_headers = any(each.header for source in app.plan.sources for each in source.declared)
         self._short_batch = True
         self._paused: set[Slot] = set()
         self._reported: dict[Slot, int] = {}
@@ -61,10 +64,10 @@ class Inputs:
         self._consumer.close()
 
     def read(self, partitions: Mapping[int, Partition], timeout: float, tables: Tables) -> None:
-        for turn in range(_BATCHES_A_READ):
-            self._read_batch(partitions, 0 if turn else timeout, tables)
-            if self._short_batch:
-                break
+        deadline = time.monotonic() + _SECONDS_A_READ
+        self._read_batch(partitions, timeout, tables)
+        while not self._short_batch and time.monotonic() < deadline:
+            self._read_batch(partitions, 0, tables)
         for partition in partitions.values():
             partition.follow_rules()
         self._pause(self._waiting(partitions))
@@ -77,16 +80,15 @@ class Inputs:
 
     def _read_batch(self, partitions: Mapping[int, Partition], timeout: float, tables: Tables) -> None:
         if not self._held:
-            messages = fetch(self._consumer, timeout, _BATCH)
-            self._short_batch = len(messages) < _BATCH
-            self._held.extend(self._runs(messages))
+            self._held.extend(self._consumer.fetch_runs(_BATCH, timeout, self._with_headers))
+            self._short_batch = not self._consumer.is_behind
         self._rules.look(before_a_batch=bool(self._held) or any(p.is_warming for p in partitions.values()))
         tables.follow(partitions)
         now = wall()
         while self._held:
             run = self._held.popleft()
-            if run[0].error() is None:
-                topic, number = slot_of(run[0])
+            if isinstance(run, Messages):
+                topic, number = run.slot
                 if not self._can_decode(topic, run):
                     self._held.appendleft(run)
                     self._short_batch = True
@@ -95,17 +97,7 @@ class Inputs:
                     self._stragglers.check(topic, number, run)
                 partitions[number].take(topic, run, now)
             else:
-                for event in run:
-                    self._handle(event, partitions)
-
-    def _runs(self, messages: list[Message]) -> Iterable[list[Message]]:
-        """Each is of one partition, and is either records or events."""
-        several = len(self._topics.inputs) > 1 and len(set(map(Message.topic, messages))) > 1
-        if several or any(map(Message.error, messages)):
-            return (list(run) for _, run in groupby(messages, _kind))
-        if len(set(map(Message.partition, messages))) == 1:
-            return [messages]
-        return (list(run) for _, run in groupby(messages, Message.partition))
+                self._handle(run, partitions)
 
     def _unread(self, partition: Partition) -> list[str]:
         ends = self._cluster.ends((topic, partition.number) for topic in partition.offsets)
@@ -125,7 +117,7 @@ class Inputs:
         """Whether little is left to read, by what the last fetches said."""
         return self._short_batch and all(
             self._consumer.get_watermark_offsets(TopicPartition(topic, partition.number), cached=True)[1] - offset
-            < _BATCH * _BATCHES_A_READ
+            < _BATCH
             for partition in partitions
             for topic, offset in partition.offsets.items()
             if (topic, partition.number) not in self._paused
@@ -188,7 +180,9 @@ class Inputs:
             raise lost_shuffle(slot)
         # All that has been fetched and not judged is fetched again.
         partition.unjudged = deque(each for each in partition.unjudged if each[0] != topic)
-        self._held = deque(run for run in self._held if slot_of(run[0]) != slot)
+        self._held = deque(
+            run for run in self._held if (run.slot if isinstance(run, Messages) else slot_of(run)) != slot
+        )
         gap = find_gap(*slot, partition.offsets[topic], first, end)
         # A former leader may name too low an end. To go back would judge records twice, so that takes two reports.
         if gap and (gap.cause != "truncated" or self._reported.get(slot) == gap.start):
@@ -200,7 +194,3 @@ class Inputs:
             )
         self._consumer.incremental_unassign([TopicPartition(*slot)])
         self._consumer.incremental_assign([TopicPartition(*slot, partition.offsets[topic])])
-
-
-def _kind(message: Message) -> object:
-    return message.topic(), message.partition(), message.error() is None

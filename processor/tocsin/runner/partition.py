@@ -1,6 +1,5 @@
 """One partition of an app: its engine, its place in each input, and its outbox."""
 
-from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from copy import deepcopy
@@ -17,6 +16,7 @@ from tocsin.kafka.cluster import Slot
 from tocsin.kafka.decoding import SourceDecoder
 from tocsin.kafka.feeding import between_table_changes, feed_messages
 from tocsin.kafka.journal import decode_merges, encode_merges
+from tocsin.kafka.message_columns import Messages
 from tocsin.kafka.restore import Restored
 from tocsin.kafka.state import CHECKPOINT_KEY
 from tocsin.kafka.transactions import Writes
@@ -72,7 +72,7 @@ class Partition:
             self.cold.suspensions.waiting,
             app.table_history,
         )
-        self.unjudged: deque[tuple[str, Sequence[Message] | int]] = deque()
+        self.unjudged: deque[tuple[str, Messages | int]] = deque()
         """What was fetched past a halt: messages, and offsets to `reach`."""
         self.ledger = Ledger(number, app.topics, saved["cursors"], restored.outbox_ends, app.priority)
         self.last_commit: LastCommit | None = None
@@ -131,15 +131,15 @@ class Partition:
         for origin in self.engine.views.origins:
             self.engine.arrive(origin, TIME_MIN)
 
-    def take(self, topic: str, messages: Sequence[Message], wall: int) -> None:
+    def take(self, topic: str, messages: Messages, wall: int) -> None:
         if topic == self._app.names.shuffle:
             self._take_parcels(topic, messages)
             return
         while not self.waits_with(topic):
-            if (change := self._next_change(topic)) is None or change > _offset(messages[-1]):
+            if (change := self._next_change(topic)) is None or change >= messages.end:
                 self._feed(topic, messages, wall)
                 return
-            before = bisect_left(messages, change, key=_offset)
+            before = messages.before(change)
             self._feed(topic, messages[:before], wall)
             self.reach(topic, change)
             self._follow_sources()
@@ -343,14 +343,14 @@ class Partition:
 
     def _take_parcels(self, topic: str, messages: Sequence[Message]) -> None:
         rows = 0
-        for message in messages:
+        for count, message in enumerate(messages, 1):
             parcel = decode_parcel(message.value() or b"")
             self.engine.shuffle.receive(parcel, _offset(message))
             self.offsets[topic] = _offset(message) + 1
             if parcel.asks:
                 self._pace.note_asked()
             # Under a backlog, this keeps few rows in hand at a time.
-            if (rows := rows + len(parcel.rows)) >= _ROWS_BETWEEN_MERGES or message is messages[-1]:
+            if (rows := rows + len(parcel.rows)) >= _ROWS_BETWEEN_MERGES or count == len(messages):
                 self._merge()
                 rows = 0
 
@@ -358,7 +358,7 @@ class Partition:
         for run in between_table_changes([self.engine], self._app.decoders[topic], messages, wall):
             self.journal.flush()
             self.journal.wall_arrivals(topic, wall, self.judge(self._app.decoders[topic], run, wall))
-            self.offsets[topic] = _offset(run[-1]) + 1
+            self.offsets[topic] = run.end
 
     def judge(self, decoders: Sequence[SourceDecoder], messages: Sequence[Message], wall: int) -> list[int]:
         """Feeds the decoders' streams, and gives the offsets whose arrival was the wall. The caller journals it."""

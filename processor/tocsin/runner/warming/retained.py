@@ -163,7 +163,7 @@ class RetainedInput:
     def _arrival_at(self, slot: Slot, offset: int) -> float:
         """Of the first record from that offset on. It is infinite if there is none."""
         ends = patiently(lambda: self._cluster.readable_ends([slot]))
-        batch = next(read_range(self._cluster, self._group, {slot: offset}, ends, PATIENCE), None)
+        batch = next(read_range(self._cluster, self._group, {slot: offset}, ends, PATIENCE, is_input=True), None)
         return batch[0].timestamp()[1] * MILLISECOND if batch else math.inf
 
     def _offset_at(self, slot: Slot, time: float, end: int) -> int:

@@ -1,0 +1,90 @@
+"""A batch of one topic's messages, in columns."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise, repeat
+from typing import Any, overload
+
+import numpy as np
+from confluent_kafka import TIMESTAMP_CREATE_TIME, Message
+
+from tocsin.columns import Blobs, as_list, taken
+from tocsin.columns.flat import Array
+
+
+@dataclass(slots=True, eq=False)
+class Messages(Sequence[Message]):
+    """It makes a `Message` only for code that asks for one. That doesn't tell which clock its timestamp is from."""
+
+    topic: str
+    partitions: Array
+    offsets: Array
+    timestamps: Array
+    """In milliseconds. Kafka gives -1 for a message that has none."""
+    keys: Blobs
+    values: Blobs
+    """A tombstone's is NULL."""
+    headers: list[Any] | None = None
+    """For each message, a list of names with their values, or None. There is no list if they weren't fetched."""
+
+    @staticmethod
+    def of(messages: Sequence[Message]) -> "Messages":
+        """They must be of one topic."""
+        if isinstance(messages, Messages):
+            return messages
+        numbers = [(each.partition() or 0, each.offset() or 0, each.timestamp()[1]) for each in messages]
+        partitions, offsets, timestamps = np.array(numbers, np.int64).reshape(-1, 3).T.copy()
+        keys, values = (Blobs.of(list(map(part, messages))) for part in (Message.key, Message.value))
+        topic = messages[0].topic() if messages else None
+        return Messages(
+            topic or "", partitions, offsets, timestamps, keys, values, list(map(Message.headers, messages))
+        )
+
+    @property
+    def slot(self) -> tuple[str, int]:
+        """The topic and the partition of the first message."""
+        return self.topic, self.partitions.item(0)
+
+    @property
+    def end(self) -> int:
+        """The offset after the last message."""
+        return int(self.offsets.item(-1)) + 1
+
+    def before(self, offset: int) -> int:
+        """Counts the messages that come before an offset. They must be of one partition."""
+        return int(self.offsets.searchsorted(offset))
+
+    def take(self, positions: Array) -> "Messages":
+        numbers = (column[positions] for column in (self.partitions, self.offsets, self.timestamps))
+        headers = self.headers and as_list(taken(self.headers, positions))
+        return Messages(self.topic, *numbers, self.keys.take(positions), self.values.take(positions), headers)
+
+    def split_by(self, labels: Array) -> Iterator[tuple[Any, "Messages"]]:
+        """Cuts it wherever the messages' labels change, and gives each part with its label."""
+        starts = [0, *((labels[1:] != labels[:-1]).nonzero()[0] + 1).tolist()] if len(labels) else []
+        return ((labels.item(start), self[start:stop]) for start, stop in pairwise([*starts, len(labels)]))
+
+    def __len__(self) -> int:
+        return len(self.offsets)
+
+    @overload
+    def __getitem__(self, place: int) -> Message: ...
+    @overload
+    def __getitem__(self, place: slice) -> "Messages": ...
+    def __getitem__(self, place: int | slice) -> "Message | Messages":
+        headers = self.headers[place] if self.headers else None
+        partition, offset, timestamp = self.partitions[place], self.offsets[place], self.timestamps[place]
+        key, value = self.keys[place], self.values[place]
+        if isinstance(place, slice):
+            return Messages(self.topic, partition, offset, timestamp, key, value, headers)
+        stamp = TIMESTAMP_CREATE_TIME, int(timestamp)
+        return Message(self.topic, int(partition), int(offset), key, value, headers, None, stamp)
+
+    def __iter__(self) -> Iterator[Message]:
+        places = repeat(self.topic), self.partitions.tolist(), self.offsets.tolist()
+        stamps = zip(repeat(TIMESTAMP_CREATE_TIME), self.timestamps.tolist())
+        return map(Message, *places, self.keys, self.values, self.headers or repeat(None), repeat(None), stamps)
+
+
+Run = Messages | Message
+"""What a fetch is made of: messages of one partition in a row, or an event, such as an error or a partition's end."""
