@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from tocsin.engine.parcels import decode_parcel, encode_parcel
 from tocsin.engine.records import NO_CLOCK
 from tocsin.replay.inputs import Input
-from tocsin.replay.partition import Partition
+from tocsin.replay.partition import Partition, sent_by
 from tocsin.replay.rounds import Clocks, Mail, Order, Report, Rounds, Task
 
 _BETWEEN_LOOKS = 256
@@ -110,7 +110,7 @@ class Driver:
         """Carries the parcels between its own partitions as far as they can go, and adds the others to the mail."""
         moved, partitions = False, self.partitions.values()
         for _ in range(max(partition.shuffles for partition in partitions)):
-            for trial, receiver, parcel in [sent for partition in partitions for sent in partition.send()]:
+            for trial, receiver, parcel in sent_by(partitions):
                 if receiver in self.partitions:
                     self.partitions[receiver].receive(trial, parcel)
                 else:

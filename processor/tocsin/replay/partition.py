@@ -62,7 +62,7 @@ class Partition:
     def send(self) -> Iterator[tuple[int, int, Parcel]]:
         """Gives each parcel after the number of its plan and its receiver. In a replay, no sender ever rests."""
         for trial, engine in enumerate(self.engines):
-            for receiver, parcel in addressed(list(engine.shuffle.send(0, {})), engine.shuffle.partitions):
+            for receiver, parcel in engine.shuffle.send(0, {}):
                 yield trial, receiver, parcel
 
     def receive(self, trial: int, parcel: Parcel) -> None:

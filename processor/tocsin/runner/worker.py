@@ -45,6 +45,7 @@ log = logging.getLogger(__name__)
 _RESTORE_SLICE_SECONDS = 0.1
 _SECONDS_TO_DELIVER_AT_EXIT = 5.0
 _SECONDS_FOR_OTHERS_TO_LEAVE = 5
+_IDLE_SECONDS_A_PARTITION, _LONGEST_IDLE_SECONDS = 0.004, 1.0
 
 
 class _Outdated(Exception):
@@ -231,12 +232,22 @@ class Worker:
         self._inputs.close()
         self._restorer.close()
 
+    def _seconds_to_wait(self) -> float:
+        """For input. Each turn of the loop looks at every partition, so an idle worker with many takes fewer turns."""
+        partitions = self._partitions.values()
+        if self._restoring or self._finish_line or any(partition.is_urgent for partition in partitions):
+            return 0.005
+        idle = min(_IDLE_SECONDS_A_PARTITION * len(partitions), _LONGEST_IDLE_SECONDS)
+        if idle < 0.1 or self._rescaling or any(p.has_changes or p.rows_wait or p.ledger.waiting for p in partitions):
+            return 0.1
+        return idle
+
     def _read(self) -> None:
         summary, began = self._app.summary, time.monotonic()
-        impatient = self._restoring or self._finish_line or any(p.is_urgent for p in self._partitions.values())
+        wait = self._seconds_to_wait()
         for partition in () if self._finish_line else self._partitions.values():
             partition.note_outage(self._cluster.outages.seen_at)
-        self._inputs.read(self._partitions, 0.005 if impatient else 0.1, self._tables)
+        self._inputs.read(self._partitions, wait, self._tables)
         # Signals whose keys never meet are joined with NULLs in the end, and that must not be committed.
         try:
             self._partitioning.check(now=any(p.engine.outputs.counts[MADE_UP] for p in self._partitions.values()))
