@@ -5,12 +5,19 @@ import logging
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
-from itertools import islice
+from functools import partial, reduce
+from itertools import chain, islice
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from tocsin.errors import UsageError
-from tocsin.files.rows import MAX_LINE_BYTES, Rows
+from tocsin.files.arrow_columns import ArrowArray, as_column, as_flags, completed, plain_values
+from tocsin.files.csv_cells import Cells, read_cells, require_utf8
+from tocsin.files.lines import MAX_LINE_BYTES
+from tocsin.files.rows import Rows
 from tocsin.files.spellings import Ambiguous, Spellings
 from tocsin.language.sources import Source
 from tocsin.plugin import Decoded, Field, Type, did_you_mean, from_text, quote
@@ -21,28 +28,6 @@ DELIMITERS = ",;\t|"
 _LINES_ABOVE_HEADER = 50
 
 
-class _Lines:
-    """Feeds `csv.reader`, and tells when all that has arrived is read."""
-
-    def __init__(self, blocks: Iterable[list[bytes]], name: str) -> None:
-        self.number = 0
-        self.drained = False
-        self.taken: list[bytes] = []
-        self.texts = self._texts(blocks, name)
-
-    def _texts(self, blocks: Iterable[list[bytes]], name: str) -> Iterator[str]:
-        for block in blocks:
-            last = self.number + len(block)
-            for line in block:
-                self.number += 1
-                self.drained = self.number == last
-                self.taken.append(line)
-                try:
-                    yield line.decode()
-                except UnicodeDecodeError:
-                    raise UsageError(f"{name}:{self.number}: this is not UTF-8 text: save the file as UTF-8") from None
-
-
 @dataclass
 class _Header:
     delimiter: str
@@ -51,49 +36,49 @@ class _Header:
     """Of each declared field."""
 
 
-def read_csv(blocks: Iterable[list[bytes]], name: str, source: Source) -> Iterator[Rows]:
-    csv.field_size_limit(MAX_LINE_BYTES)
-    lines = _Lines(blocks, name)
-    header = _find_header(lines, name, source)
-    spellings = Spellings()
-    waiting: list[tuple[int, bytes, list[str]]] = []
-    lines.taken.clear()
-    try:
-        for row in csv.reader(lines.texts, delimiter=header.delimiter, skipinitialspace=True):
-            cells = [cell.strip() for cell in row]
-            if any(cells) and cells != header.cells:
-                raw = b"".join(lines.taken)
-                if len(lines.taken) > 1 and raw.count(b'"') % 2:
-                    raise csv.Error("a quote is never closed")
-                waiting.append((lines.number - len(lines.taken) + 1, raw, cells))
-            lines.taken.clear()
-            if lines.drained and waiting:
-                yield _convert(waiting, header, spellings, name, source)
-                waiting = []
-    except csv.Error as error:
-        raise UsageError(f"{name}:{lines.number - len(lines.taken) + 1}: {error}") from None
+def read_csv(blocks: Iterator[bytes], name: str, source: Source) -> Iterator[Rows]:
+    header, line, rest = _find_header(blocks, name, source)
+    spellings, places = Spellings(), sorted({place for place in header.places if place is not None})
+    for cells in read_cells(chain([rest], blocks), name, line, header.delimiter, len(header.cells), places):
+        if (records := _records(cells, header)).raw:
+            yield _convert(records, header, spellings, name, source)
 
 
 def _loosely(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
-def _find_header(lines: _Lines, name: str, source: Source) -> _Header:
+def _find_header(blocks: Iterator[bytes], name: str, source: Source) -> tuple[_Header, int, bytes]:
+    """Also gives the number of the next line, and the rest of the header's block."""
     required = source.key_places
     required += [] if source.time_field is None else [source.time_field]
     best = _Header(",", [], [None] * len(source.fields))
-    for line in islice(lines.texts, _LINES_ABOVE_HEADER):
+    for number, (line, rest) in enumerate(islice(_lines(blocks), _LINES_ABOVE_HEADER), start=1):
+        require_utf8(line, name, number)
         header = max((_as_header(line, delimiter, source) for delimiter in DELIMITERS), key=_fit)
         if _fit(header)[0] and all(header.places[n] is not None for n in required):
             _check_columns(header, name, source)
-            return header
+            return header, number + 1, bytes(rest)
         best = max(best, header, key=_fit)
     missing = next((n for n in required if best.places[n] is None), 0)
     raise UsageError(_no_column(name, source.fields[missing].name, best.cells, source))
 
 
-def _as_header(line: str, delimiter: str, source: Source) -> _Header:
-    cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
+def _lines(blocks: Iterable[bytes]) -> Iterator[tuple[bytes, memoryview]]:
+    """Gives each line with what follows it in its block."""
+    for block in blocks:
+        for line in re.finditer(rb"[^\r\n]*(\r\n?|\n)|[^\r\n]+", block):
+            yield line[0], memoryview(block)[line.end() :]
+
+
+def _cells_of(row: bytes, delimiter: str) -> list[str]:
+    """Splits one row that may be a header, and so can be of any width."""
+    csv.field_size_limit(2 * MAX_LINE_BYTES)
+    return [cell.strip() for cell in next(csv.reader([row.decode()], delimiter=delimiter, skipinitialspace=True), [])]
+
+
+def _as_header(line: bytes, delimiter: str, source: Source) -> _Header:
+    cells = _cells_of(line, delimiter)
     exact = {cell: n for n, cell in enumerate(cells)}
     declared = {field.name for field in source.fields}
     loose = {_loosely(cell): n for n, cell in enumerate(cells) if cell not in declared}
@@ -128,41 +113,51 @@ def _no_column(name: str, field: str, cells: list[str], source: Source) -> str:
     return f"{name} has no column {field} ({hint})"
 
 
-def _convert(
-    rows: list[tuple[int, bytes, list[str]]], header: _Header, spellings: Spellings, name: str, source: Source
-) -> Rows:
-    numbers, raw, table = zip(*rows, strict=True)
-    width = len(header.cells)
-    refused = {
-        n: f"the row has {len(cells)} cells, and the header has {width}"
-        for n, cells in enumerate(table)
-        if any(cells[width:])
-    }
-    texts = [
-        ["" if place is None or place >= len(cells) else cells[place] for cells in table] for place in header.places
-    ]
-    fields = [declared.field for declared in source.declared]
-    for field, cells in zip(fields, texts, strict=True):
-        spellings.learn(cells, field)
-    decoded = Decoded([], refused)
+def _records(cells: Cells, header: _Header) -> Cells:
+    """Leaves out the rows that are blank or repeat the header. The columns that were read tell which may be."""
+    place, first = next(iter(cells.columns.items()))
+    doubtful = pc.equal(first, header.cells[place])
+    if first.null_count:
+        doubtful = pc.coalesce(doubtful, reduce(pc.and_, map(pc.is_null, cells.columns.values())))
+    if not doubtful.true_count:
+        return cells
+    rows = as_flags(doubtful).nonzero()[0]
+    raw = cells.raw.take(rows).tolist()
+    found = {row: _cells_of(row, header.delimiter) for row in set(raw)}
+    kept = np.delete(np.arange(len(cells.raw)), rows[[not any(found[r]) or found[r] == header.cells for r in raw]])
+    columns = {place: column.take(kept) for place, column in cells.columns.items()}
+    return Cells(columns, cells.raw.take(kept), cells.lines.take(kept), cells.overfull[kept])
 
-    def read(field: Field, cells: list[str], cell: str) -> Any:
+
+def _convert(cells: Cells, header: _Header, spellings: Spellings, name: str, source: Source) -> Rows:
+    decoded, width = Decoded([]), len(header.cells)
+    for n in cells.overfull.nonzero()[0].tolist():
+        if any((row := _cells_of(cells.raw[n], header.delimiter))[width:]):
+            decoded.refused[n] = f"the row has {len(row)} cells, and the header has {width}"
+    fields = [declared.field for declared in source.declared]
+    columns = [pa.nulls(len(cells.raw), pa.large_string()) if p is None else cells.columns[p] for p in header.places]
+    for field, texts in zip(fields, columns, strict=True):
+        if pattern := spellings.untelling(field):
+            spellings.learn(as_column(texts.filter(pc.invert(pc.match_substring_regex(texts, pattern)))), field)
+
+    def read(field: Field, texts: ArrowArray, cell: str) -> Any:
         if cell.lower() == "nan" and field.type is not Type.STRING and not source.is_table:
             raise ValueError(f"{quote(cell)} is not a {field.type.name}")  # So it is counted, as in other formats.
         try:
             return spellings.read(cell, field)
         except Ambiguous as error:
             reason = "the cell can be read in more than one way" if source.has_secrets else error
-            raise UsageError(f"{name}:{numbers[cells.index(cell)]}: field {field.name}: {reason}") from None
+            raise UsageError(f"{name}:{cells.lines[texts.index(cell).as_py()]}: field {field.name}: {reason}") from None
 
-    for field, cells in zip(fields, texts, strict=True):
+    for field, texts in zip(fields, columns, strict=True):
         if field.length:
-            column = decoded.converted(field, map(_items, cells), partial(from_text, type=field.type))
+            column = decoded.converted(field, map(_items, as_column(texts)), partial(from_text, type=field.type))
         else:
-            column = decoded.converted(field, cells, partial(read, field, cells))
+            plain = None if spellings.has_dates_in_digits(field) else plain_values(texts, field, spellings.point)
+            column = completed(decoded, field, texts, plain, partial(read, field, texts))
         decoded.columns.append(column)
-    return Rows(decoded, numbers, raw, payloads=[header.cells], parse=dict.fromkeys)
+    return Rows(decoded, cells.lines, cells.raw, payloads=[header.cells], parse=dict.fromkeys)
 
 
-def _items(cell: str) -> list[str | None] | None:
-    return [None if item.upper() == "NULL" else item for item in re.findall(r"[^\s,;\[\]]+", cell)] or None
+def _items(cell: str | None) -> list[str | None] | None:
+    return [None if item.upper() == "NULL" else item for item in re.findall(r"[^\s,;\[\]]+", cell or "")] or None

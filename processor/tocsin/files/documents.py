@@ -1,10 +1,9 @@
-"""Files of nested values: Avro containers, Parquet, and JSON that is not one object a line."""
+"""Files of nested values: Avro containers, and JSON that is not one object a line."""
 
 import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from io import BufferedReader, BytesIO
 from itertools import chain, islice
 from typing import Any
 
@@ -47,35 +46,10 @@ def document_rows(documents: Iterator[Any], name: str, source: Source) -> Iterat
         first += len(block)
 
 
-def parquet_documents(file: BufferedReader, name: str) -> Iterator[Any]:
-    try:
-        import pyarrow
-        import pyarrow.parquet
-    except ImportError:
-        raise UsageError(f"{name} is Parquet, which takes an extra: pip install 'tocsin[parquet]'") from None
-
-    def in_microseconds(type: Any) -> Any:
-        """Python's times have no nanoseconds."""
-        if pyarrow.types.is_timestamp(type):
-            return pyarrow.timestamp("us", "UTC")
-        if pyarrow.types.is_struct(type):
-            return pyarrow.struct([member.with_type(in_microseconds(member.type)) for member in type])
-        if pyarrow.types.is_list(type):
-            return pyarrow.list_(in_microseconds(type.value_type))
-        return type
-
-    table = pyarrow.parquet.ParquetFile(
-        file if file.seekable() else BytesIO(_whole([file.read(MAX_WHOLE_BYTES + 1)], name))
-    )
-    schema = pyarrow.schema([column.with_type(in_microseconds(column.type)) for column in table.schema_arrow])
-    for batch in table.iter_batches(_AT_ONCE):
-        yield from batch.cast(schema, safe=False).to_pylist(maps_as_pydicts="lossy")
-
-
-def json_values(lines: Iterable[bytes], name: str, open_array: bool) -> tuple[list[int], list[bytes]]:
+def json_values(blocks: Iterable[bytes], name: str, open_array: bool) -> tuple[list[int], list[bytes]]:
     """The line and the text of each value of a JSON file, or of each item if it is an array to be opened."""
     try:
-        text = _whole(lines, name).decode()
+        text = held_whole(blocks, name).decode()
     except UnicodeDecodeError:
         raise UsageError(f"{name} is not UTF-8 text: save the file as UTF-8") from None
     place, end = len(text) - len(text.lstrip()), len(text.rstrip())
@@ -98,7 +72,7 @@ def json_values(lines: Iterable[bytes], name: str, open_array: bool) -> tuple[li
     return numbers, values
 
 
-def _whole(pieces: Iterable[bytes], name: str) -> bytes:
+def held_whole(pieces: Iterable[bytes], name: str) -> bytes:
     data = bytearray()
     for piece in pieces:
         data += piece

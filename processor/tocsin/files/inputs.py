@@ -17,9 +17,9 @@ from tocsin.checkup import Checkup
 from tocsin.engine.tidying import tidied
 from tocsin.errors import UsageError
 from tocsin.files import container
-from tocsin.files.csv_rows import read_csv
-from tocsin.files.documents import document_rows, json_values, parquet_documents
-from tocsin.files.rows import Rows, line_blocks
+from tocsin.files.documents import document_rows, json_values
+from tocsin.files.lines import Lines, line_blocks, numbered_lines
+from tocsin.files.rows import Rows
 from tocsin.files.text_rows import text_decoder
 from tocsin.language.sources import Source
 from tocsin.plugin import Capture, Decoded, DocumentFormat, check_value
@@ -43,9 +43,6 @@ _NOT_TEXT = {
     b"\xfe\xff": "is UTF-16: save the file as UTF-8",
 }
 _AT_ONCE = 4096
-
-Lines = Iterable[tuple[Sequence[int], Sequence[bytes]]]
-"""Blocks of payloads, with the line that each starts in."""
 
 
 def open_input(path: str) -> BufferedReader:
@@ -93,7 +90,9 @@ def _read(file: BufferedReader, name: str, source: Source, summary: Summary) -> 
         found = container.read_container(file, name)
         return _dump_rows(found, source) if isinstance(found, Capture) else document_rows(found, name, source)
     if file.peek(4).startswith(PARQUET_MAGIC):
-        return document_rows(parquet_documents(file, name), name, source)
+        from tocsin.files.parquet import read_parquet  # Arrow is slow to import, and takes much memory.
+
+        return read_parquet(file, name, source)
     first, blocks = first_line(file, name)
     if not first:
         log.warning("%s is empty", name)
@@ -109,18 +108,20 @@ def _read(file: BufferedReader, name: str, source: Source, summary: Summary) -> 
         decode = source.decoder(format, fields)
         return _line_rows(lines, decode, listening, format is source.format.value.format, parse)
     if _is_text(first, _plain_name(name), source):
-        return _line_rows(_numbered(blocks), text_decoder(fields), listening, verbatim=False)
+        return _line_rows(numbered_lines(blocks), text_decoder(fields), listening, verbatim=False)
+    from tocsin.files.csv_rows import read_csv
+
     return read_csv(blocks, name, source)
 
 
-def first_line(file: BufferedReader, name: str) -> tuple[bytes, Iterator[list[bytes]]]:
+def first_line(file: BufferedReader, name: str) -> tuple[bytes, Iterator[bytes]]:
     """The first line that isn't blank, and the whole file in blocks of lines."""
     blocks = line_blocks(file, name)
     blanks: list[int] = []
     for block in blocks:
-        if first := next(filter(None, map(bytes.strip, block)), None):
-            return first, chain(([b"\n"] * count for count in blanks), [block], blocks)
-        blanks.append(len(block))
+        if first := re.search(rb"\S[^\r\n]*", block):
+            return first[0].strip(), chain((b"\n" * count for count in blanks), [block], blocks)
+        blanks.append(len(block.splitlines()))
     return b"", blocks
 
 
@@ -128,11 +129,11 @@ def is_json(first: bytes, name: str) -> bool:
     return bool(re.match(rb"\{|\[\s*(\{|$)", first)) or _plain_name(name).endswith(_JSON_SUFFIXES)
 
 
-def json_lines(first: bytes, blocks: Iterable[list[bytes]], name: str, open_array: bool) -> Lines:
+def json_lines(first: bytes, blocks: Iterable[bytes], name: str, open_array: bool) -> Lines:
     spread_out = first in (b"{", b"[") or (first.startswith(b"[") and (open_array or not first.endswith(b"]")))
     if not spread_out:
-        return _numbered(blocks)
-    numbers, values = json_values(chain.from_iterable(blocks), name, open_array)
+        return numbered_lines(blocks)
+    numbers, values = json_values(blocks, name, open_array)
     return ((numbers[n : n + _AT_ONCE], values[n : n + _AT_ONCE]) for n in range(0, len(values), _AT_ONCE))
 
 
@@ -145,18 +146,6 @@ def _is_text(first_line: bytes, name: str, source: Source) -> bool:
     words = set(re.split(r"[\s,;|]+", first_line.decode(errors="replace").casefold()))
     named_text = name.endswith(".txt") or (source.is_text and not name.endswith((".csv", ".tsv")))
     return named_text and not any(field.name.casefold() in words for field in source.fields)
-
-
-def _numbered(blocks: Iterable[list[bytes]]) -> Lines:
-    first = 1
-    for lines in blocks:
-        numbers: range | list[int] = range(first, first + len(lines))
-        first += len(lines)
-        if any(map(bytes.isspace, lines)):
-            numbers = [number for number, line in zip(numbers, lines, strict=True) if not line.isspace()]
-            lines = [line for line in lines if not line.isspace()]
-        if lines:
-            yield numbers, lines
 
 
 def _line_rows(

@@ -1,16 +1,11 @@
 """What every kind of input file is read into."""
 
-import codecs
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from io import BufferedReader
 from typing import Any
 
-from tocsin.errors import UsageError
+from tocsin.columns import taken
 from tocsin.plugin import Decoded
-
-MAX_LINE_BYTES = 64 * 2**20
-_BLOCK_BYTES = 2**18
 
 
 @dataclass
@@ -33,8 +28,21 @@ class Rows:
     def of(decoded: Decoded, lines: Sequence[int], raw: Sequence[bytes], **rest: Any) -> "Rows":
         """`lines` and `raw` are of the payloads, which may each have several records."""
         if (origins := decoded.origins) is not None:
-            lines, raw = [lines[n] for n in origins], [raw[n] for n in origins]
+            lines, raw = taken(lines, origins), _Repeated(raw, origins)
         return Rows(decoded, lines, raw, **rest)
+
+
+class _Repeated(Sequence[bytes]):
+    """Each record's payload. None is copied or written out before it is asked for."""
+
+    def __init__(self, payloads: Sequence[bytes], origins: Sequence[int]) -> None:
+        self._payloads, self._origins = payloads, origins
+
+    def __len__(self) -> int:
+        return len(self._origins)
+
+    def __getitem__(self, place: Any) -> Any:
+        return self._payloads[self._origins[place]]
 
 
 @dataclass(frozen=True)
@@ -47,21 +55,3 @@ class BadRecord:
 
 def bad_records(rows: Rows, file: str) -> list[BadRecord]:
     return [BadRecord(file, rows.lines[n], why, rows.raw[n]) for n, why in sorted(rows.decoded.refused.items())]
-
-
-def line_blocks(file: BufferedReader, name: str) -> Iterator[list[bytes]]:
-    """Whole lines, with their ends, as soon as they are there: the file may be a pipe."""
-    pieces: list[bytes] = []
-    mark = codecs.BOM_UTF8
-    while block := file.read1(_BLOCK_BYTES):
-        pieces.append(block.removeprefix(mark))
-        mark = b""
-        if b"\n" in block or b"\r" in block:
-            lines = b"".join(pieces).splitlines(keepends=True)
-            pieces = [] if lines[-1].endswith(b"\n") else [lines.pop()]
-            if lines:
-                yield lines
-        elif sum(map(len, pieces)) > MAX_LINE_BYTES:
-            raise UsageError(f"{name} has a line of over {MAX_LINE_BYTES // 2**20} MiB")
-    if rest := b"".join(pieces):
-        yield rest.splitlines(keepends=True)

@@ -37,6 +37,24 @@ class Spellings:
         self._dates_in_digits: dict[str, bool] = {}
         """Whether a field's first cells all look so. A count of milliseconds from zero soon would not."""
 
+    @property
+    def point(self) -> str:
+        """The decimal mark, which is a point until a cell shows otherwise."""
+        return self._decimal_mark or "."
+
+    def has_dates_in_digits(self, field: Field) -> bool:
+        return self._dates_in_digits.get(field.name, False)
+
+    def untelling(self, field: Field) -> str | None:
+        """Gives a pattern for the cells that `learn` need not be given. It is None if the field has no more to tell."""
+        if field.type is Type.TIMESTAMP and not field.unit and field.name not in self._dates_in_digits:
+            return "^$"
+        if field.type is Type.TIMESTAMP and self._day_first is None:
+            return "^[0-9]{3}"
+        if field.type.is_number and self._decimal_mark is None:
+            return "^-?([0-9]+|[1-9][0-9]{0,2}[.,][0-9]{3})$"
+        return None
+
     def learn(self, cells: Sequence[str], field: Field) -> None:
         type = field.type
         if type is Type.TIMESTAMP and not field.unit and any(cells) and field.name not in self._dates_in_digits:
@@ -63,7 +81,7 @@ class Spellings:
             return from_text(cell, type)
         if re.fullmatch(r"\d[.,]\d+E\+\d+", cell) or (not field.unit and re.fullmatch(r"\d{5}[.,]\d+", cell)):
             raise ValueError(f"{cell!r} is a spreadsheet's own form of a time: format the column as a date")
-        if self._dates_in_digits.get(field.name) and _DATE_IN_DIGITS.fullmatch(cell):
+        if self.has_dates_in_digits(field) and _DATE_IN_DIGITS.fullmatch(cell):
             raise Ambiguous(f"{cell!r} may be a date or milliseconds: save dates as 2025-03-01, or declare UNIT 'ms'")
         try:
             return parse_time(cell, field.unit, self._day_first)
@@ -71,7 +89,7 @@ class Spellings:
             raise Ambiguous(str(error)) from None
 
     def _plain_number(self, cell: str) -> str:
-        mark = self._decimal_mark or "."
+        mark = self.point
         if _GROUPED[mark].fullmatch(cell):
             if self._decimal_mark is None and _FRACTION[","].fullmatch(cell):
                 raise Ambiguous(

@@ -19,6 +19,7 @@ def text_decoder(fields: Sequence[Field]) -> Callable[[Sequence[bytes]], Decoded
 
 
 def _decode(fields: Sequence[Field], lines: Sequence[bytes]) -> Decoded:
+    lines = list(lines)
     with suppress(ValueError):
         return Decoded(_plain_numbers(fields, lines))
     rows, decoded = [], Decoded([])

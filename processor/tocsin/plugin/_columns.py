@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tocsin.columns import Column, Numbers, replaced
+from tocsin.columns import Column, Numbers, Texts, replaced
 from tocsin.columns.flat import Array
 from tocsin.kernels import Bytes, Ints, Object, Struct, address_of, kernel
 from tocsin.kernels.cpython import (
@@ -62,6 +62,25 @@ def column_of(decoded: Decoded, field: Field, values: list[Any]) -> Column:
     return column
 
 
+def plain_wholes(field: Field, column: Numbers | Texts) -> Numbers:
+    """Reads a whole number or a time from each of a flat column's int64s or texts. What it leaves is NULL."""
+    kind, words = _KINDS[field.type.widest.name], np.empty(len(column), np.int64)
+    numbers, texts = (column.values, None) if isinstance(column, Numbers) else (column.offsets, column.data)
+    _take_flat(numbers, texts, len(column), kind, field.unit or 0, words)
+    nulls = words == NOT_READ if column.nulls is None else (words == NOT_READ) | column.nulls
+    return Numbers(words, nulls if nulls.any() else None)
+
+
+@kernel
+def _take_flat(numbers: Ints, texts: Bytes, count: int, kind: int, unit: int, words: Ints) -> None:
+    """Where there are texts, the numbers are their offsets."""
+    for n in range(count):
+        if word_of(texts):
+            words[n] = _of_digits(texts + numbers[n], numbers[n + 1] - numbers[n], kind, unit)
+        else:
+            words[n] = _of_whole(numbers[n], kind, unit)
+
+
 @kernel
 def _take(values: Object, count: int, kind: int, unit: int, known: _Known, words: Ints, states: Bytes) -> int:
     """Gives all the states that occur, as bits."""
@@ -86,19 +105,22 @@ def _word(value: Object, kind: int, unit: int, known: _Known, scratch: Ints) -> 
     if found == known.whole:
         scratch[0] = 0
         number = PyLong_AsLongLongAndOverflow(value, scratch)
-        number = NOT_READ if scratch[0] else number
-    elif found == known.text:
-        text = view(Bytes, PyUnicode_AsUTF8AndSize(value, scratch))
-        if not word_of(text):
-            PyErr_Clear()
-            return NOT_READ
-        if kind == _FLOAT:
-            return _spelt_float(value, text, scratch[0])
-        number = whole_number(text, scratch[0])
-        if number == NOT_READ and kind == _TIME:
-            return _in_range(iso_time(text, scratch[0]))
-    else:
+        return NOT_READ if scratch[0] else _of_whole(number, kind, unit)
+    if found != known.text:
         return NOT_READ
+    text = view(Bytes, PyUnicode_AsUTF8AndSize(value, scratch))
+    if not word_of(text):
+        PyErr_Clear()
+        return NOT_READ
+    return _spelt_float(value, text, scratch[0]) if kind == _FLOAT else _of_digits(text, scratch[0], kind, unit)
+
+
+def _of_digits(text: Bytes, size: int, kind: int, unit: int) -> int:
+    number = whole_number(text, size)
+    return _in_range(iso_time(text, size)) if number == NOT_READ and kind == _TIME else _of_whole(number, kind, unit)
+
+
+def _of_whole(number: int, kind: int, unit: int) -> int:
     if number == NOT_READ or kind == _WHOLE:
         return number
     return word_of(float(number)) if kind == _FLOAT else _epoch_time(number, unit)

@@ -7,15 +7,16 @@ from tocsin.plugin._time import DAY, HOUR, MINUTE, SECOND
 NOT_READ = -(2**63) + 1
 """It stands for a value that is left to Python. As a float's bits it is the least negative number, which is as rare."""
 
-_PLUS, _MINUS, _POINT, _COLON, _SPACE, _T, _Z = b"+-.: TZ"
+_PLUS, _MINUS, _POINT, _COLON, _SPACE, _T, _Z, _NINE = b"+-.: TZ9"
 _DAYS_TO_1970 = 719_468
 """From the first of March in the year 0."""
 
 
 def whole_number(text: Any, size: int) -> int:
-    """Reads up to 18 digits, which may follow a minus."""
+    """Reads digits, which may follow a minus, if they are surely few enough for 64 bits."""
     start = 1 if size and text[0] == _MINUS else 0
-    number = _digits(text, start, size) if 0 < size - start <= 18 else -1
+    fits = 0 < size - start <= 18 or (size - start == 19 and text[start] != _NINE)
+    number = _digits(text, start, size) if fits else -1
     return NOT_READ if number < 0 else -number if start else number
 
 
@@ -38,6 +39,8 @@ def iso_time(text: Any, size: int) -> int:
     if end == size or (end + 1 == size and text[end] == _Z):
         return time
     zone = _hours_and_minutes(text, end + 1) if end + 6 == size and text[end + 3] == _COLON else -1
+    if end + 3 == size and 0 <= _digits(text, end + 1, size) < 24:  # PostgreSQL writes only the hours.
+        zone = _digits(text, end + 1, size) * HOUR
     if zone < 0:
         return NOT_READ
     return time - zone if text[end] == _PLUS else time + zone if text[end] == _MINUS else NOT_READ

@@ -14,7 +14,8 @@ from typing import Any
 from tocsin.errors import RunError, UsageError
 from tocsin.files import container, inputs
 from tocsin.files.csv_rows import DELIMITERS
-from tocsin.files.documents import document_blocks, parquet_documents
+from tocsin.files.documents import document_blocks
+from tocsin.files.parquet import parquet_documents
 from tocsin.files.spellings import Ambiguous, Spellings
 from tocsin.kafka.cluster import Cluster, patiently
 from tocsin.kafka.formats import Registry
@@ -128,7 +129,8 @@ def of_file(path: str, catalog: Catalog, folder: Path) -> Sample:
         first, blocks = inputs.first_line(file, path)
         try:
             if not inputs.is_json(first, path):
-                return Sample(name, _csv_documents(list(islice(chain.from_iterable(blocks), _SIZE))), origin)
+                lines = (line for block in blocks for line in block.splitlines(keepends=True))
+                return Sample(name, _csv_documents(list(islice(lines, _SIZE))), origin)
             payloads = chain.from_iterable(block for _, block in inputs.json_lines(first, blocks, path, True))
             return Sample(name, list(_documents(format, list(islice(payloads, _SIZE))).values()), origin)
         except (ValueError, csv.Error) as error:
