@@ -9,7 +9,7 @@ import pytest
 from tests.support.driver import built_in
 from tocsin.engine.intake import Batch
 from tocsin.errors import RunError
-from tocsin.files import time_order
+from tocsin.files import spool, time_order
 from tocsin.files.time_order import TimeOrder
 from tocsin.language.checker import check
 
@@ -46,6 +46,7 @@ def test_it_is_a_stable_sort_however_many_runs_and_passes_it_takes(seed, monkeyp
 
     order = TimeOrder(source())
     assert rows_of(order.sort(batches(rows, random.choice([1, 7, 100])))) == sorted(rows, key=by_time)
+    assert rows_of(order.sort(())) == sorted(rows, key=by_time)
     lags = [max(row[2] for row in rows[: n + 1]) - rows[n][2] for n in range(len(rows))]
     assert (order.records, order.moved, order.furthest) == (len(rows), sum(map(bool, lags)), max(lags, default=0))
 
@@ -64,6 +65,6 @@ def test_a_full_disk_is_named_with_the_ways_out(monkeypatch):
     def write(self, data):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(time_order.SpooledTemporaryFile, "write", write)
+    monkeypatch.setattr(spool.SpooledTemporaryFile, "write", write)
     with pytest.raises(RunError, match=r"No space left on device. Set TMPDIR .* --order file"):
         list(TimeOrder(source()).sort(batches([("k", 0, 1, None)], 1)))

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -33,7 +33,7 @@ class FileHistory(History, ExitStack):
         idle_until: int | None = None,
         sorts: bool = False,
     ) -> None:
-        """With `rereads`, a pipe is copied to a temporary file, which is kept until this is closed.
+        """With `rereads`, a pipe is copied to a temporary file. That and the sorted records stay until this is closed.
 
         With `sorts`, each file but standard input is taken in time order.
         """
@@ -42,31 +42,50 @@ class FileHistory(History, ExitStack):
         self._rereads, self._idle_until = rereads, NO_CLOCK if idle_until is None else idle_until
         self._sorts = sorts
         self._copies: dict[str, str] = {}
+        self._sorted: tuple[object, dict[str, TimeOrder]] | None = None
+        """The first trial's `reading`, and the records that were sorted for it."""
 
     def _read(self, trials: Sequence[Trial], summary: Summary, keep_bad: KeepBad | None) -> Iterator[list[Outputs]]:
         def keep(record: BadRecord) -> None:
             if keep_bad:
                 keep_bad(asdict(record) | {"raw": record.raw.decode(errors="backslashreplace").rstrip("\r\n")})
 
-        files = trials[0].files
-        sorts = [name for name, path in files.paths.items() if self._sorts and path != STANDARD_INPUT]
-        reading = FileReplay([(t.plan, t.taps) for t in trials], self._lasting(files), summary, keep, sorts)
-        for trial, engine in zip(trials, reading.engines, strict=True):
-            if trial.probe:
-                trial.probe.attach(engine)
-
         def watch(batch: Batch) -> None:
             self._seen.add(batch, self.sought)
             self._progress(*reading.progress)
 
-        for outputs in reading.run(self._idle_until, watch):
-            self._progress(*reading.progress)
-            yield outputs
-        for name, order in reading.orders.items():
+        files = trials[0].files
+        with self._orders(trials[0]) as orders:
+            reading = FileReplay([(t.plan, t.taps) for t in trials], self._lasting(files), summary, keep, orders)
+            for trial, engine in zip(trials, reading.engines, strict=True):
+                if trial.probe:
+                    trial.probe.attach(engine)
+            for outputs in reading.run(self._idle_until, watch, trials[0].only if len(trials) == 1 else None):
+                self._progress(*reading.progress)
+                yield outputs
+        for name, order in orders.items():
             if order.moved:
                 self.note(_moved_note(files.paths[name], trials[0].plan.streams[name], order))
         for probe in (trial.probe for trial in trials if trial.probe):
             probe.absorb(probe.findings())
+
+    @contextmanager
+    def _orders(self, trial: Trial) -> Iterator[dict[str, TimeOrder]]:
+        """Gives an order for each source that is to be sorted. Those of the first read serve the reads like it."""
+        if self._sorted and self._sorted[0] == trial.reading:
+            yield self._sorted[1]
+            return
+        paths = trial.files.paths if self._sorts else {}
+        with ExitStack() as stack:
+            orders = {
+                s.name: stack.enter_context(TimeOrder(s))
+                for s in trial.plan.sources
+                if paths.get(s.name, STANDARD_INPUT) != STANDARD_INPUT and s.time_field is not None and not s.interval
+            }
+            yield orders
+            if self._rereads and not self._sorted:
+                self._sorted = trial.reading, orders
+                self.push(stack.pop_all())
 
     def _lasting(self, files: Files) -> Files:
         for path in files.paths.values() if self._rereads else ():

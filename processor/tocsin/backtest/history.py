@@ -4,11 +4,11 @@ import logging
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from tocsin.compiler.runtime import Key
+from tocsin.columns import Key, taken, whole_array
 from tocsin.engine.engine import Engine
 from tocsin.engine.intake import UNDATED, Batch
 from tocsin.engine.outputs import Outputs
@@ -41,6 +41,8 @@ class Trial:
     files: Files = field(default_factory=lambda: Files({}))
     taps: Collection[str] = ()
     probe: Probe | None = None
+    only: Mapping[str, Collection[Key]] | None = None
+    """For some sources, the only keys that matter. A history may leave out the others, if this trial runs alone."""
 
     @property
     def reading(self) -> object:
@@ -74,9 +76,14 @@ class Extent:
         return self.first <= self.last
 
     def add(self, batch: Batch, sought: frozenset[Key]) -> None:
-        if (first := min(batch.times)) == UNDATED:
-            first = min((time for time in batch.times if time != UNDATED), default=TIME_MAX)
-        self.include(Extent(first, max(batch.times), set(sought and sought.intersection(batch.keys))))
+        times = whole_array(batch.times)
+        if (first := times.min()) == UNDATED:
+            first = times[times != UNDATED].min(initial=TIME_MAX)
+        self.include(Extent(int(first), int(times.max())))
+        if unseen := sought - self.keys:
+            from tocsin.files.arrow_columns import positions_of
+
+            self.keys.update(taken(batch.keys, positions_of(unseen, batch.keys)))
 
     def include(self, other: "Extent") -> None:
         self.first, self.last = min(self.first, other.first), max(self.last, other.last)

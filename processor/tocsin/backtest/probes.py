@@ -7,7 +7,7 @@ from typing import Any
 from tocsin.backtest.figures.tally import KeyValues
 from tocsin.engine.engine import Engine
 from tocsin.engine.rules import RuleState
-from tocsin.language.expressions import Expression, FunctionCall, constant
+from tocsin.language.expressions import Expression, FunctionCall, Op, Operation, constant
 from tocsin.language.flows import Flow
 from tocsin.language.masks import Masker, is_pseudonym
 from tocsin.language.plan import Plan
@@ -74,8 +74,19 @@ def computed_with(stream: Stream) -> Iterator[Select]:
 
 def _probe(watch: Watch, number: int) -> Rule:
     fields, wanted = tuple(map(watch.masker.expression, watch.stream.keys.values())), frozenset(watch.keys)
-    is_wanted = FunctionCall(Type.BOOLEAN, fields, "watched", lambda *key: key in wanted, takes_null=True)
     values = {str(n): expression for n, expression in enumerate([*fields, *watch.expressions])}
     step = replace(watch.rule.steps[0], needs=Needs(), expressions=values, variables=())
-    condition = is_wanted if fields else constant(True, Type.BOOLEAN)
-    return Rule(f'"probe {number}', watch.stream, condition, 0, None, 0, False, (step,))
+    return Rule(f'"probe {number}', watch.stream, _is_among(fields, wanted), 0, None, 0, False, (step,))
+
+
+def _is_among(fields: tuple[Expression, ...], wanted: frozenset[KeyValues]) -> Expression:
+    """It is tested on every record, so it calls Python only for a key whose parts are all among those wanted."""
+    tests: list[Expression] = []
+    for field, values in zip(fields, zip(*wanted, strict=True), strict=False):
+        if None not in values:
+            choices = (constant(value, field.type) for value in dict.fromkeys(values))
+            tests.append(Operation(Type.BOOLEAN, (field, *choices), Op.AMONG))
+    tests.append(FunctionCall(Type.BOOLEAN, fields, "watched", lambda *key: key in wanted, takes_null=True))
+    if not fields:
+        return constant(True, Type.BOOLEAN)
+    return Operation(Type.BOOLEAN, tuple(tests), Op.AND) if len(tests) > 1 else tests[0]

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tocsin.columns import Column, Numbers, Texts, replaced, taken
+from tocsin.columns import Column, Key, Keys, Numbers, Texts, replaced, taken
 from tocsin.columns.flat import Array
 from tocsin.plugin import DAY, Decoded, DocumentReader, Field, Having, Path, Type, walk
 from tocsin.plugin._columns import plain_wholes
@@ -117,6 +117,15 @@ def as_column(array: ArrowArray) -> Numbers | Texts:
 def as_flags(array: ArrowArray) -> Array:
     """Gives Arrow's truth values, which are bits, as NumPy's."""
     return _numpy(array.cast(pa.uint8()), np.bool_)
+
+
+def positions_of(wanted: Collection[Key], keys: Sequence[Key]) -> Array:
+    """Gives the positions of those of the keys that are wanted."""
+    choices, column = (
+        pa.Array.from_buffers(pa.large_binary(), len(c), [None, pa.py_buffer(c.offsets), pa.py_buffer(c.data)])
+        for c in (Keys.of(list(wanted)), Keys.of(keys))
+    )
+    return as_flags(pc.is_in(column, choices)).nonzero()[0]
 
 
 def only_where(array: ArrowArray, wanted: ArrowArray) -> ArrowArray:

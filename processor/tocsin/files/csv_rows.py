@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tocsin.columns import Column
 from tocsin.errors import UsageError
 from tocsin.files.arrow_columns import ArrowArray, as_column, as_flags, completed, plain_values
 from tocsin.files.csv_cells import Cells, read_cells, require_utf8
@@ -150,6 +151,7 @@ def _convert(cells: Cells, header: _Header, spellings: Spellings, name: str, sou
             raise UsageError(f"{name}:{cells.lines[texts.index(cell).as_py()]}: field {field.name}: {reason}") from None
 
     for field, texts in zip(fields, columns, strict=True):
+        column: Column
         if field.length:
             column = decoded.converted(field, map(_items, as_column(texts)), partial(from_text, type=field.type))
         else:

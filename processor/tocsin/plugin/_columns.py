@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from tocsin.columns import Column, Numbers, Texts, replaced
-from tocsin.columns.flat import Array
 from tocsin.kernels import Bytes, Ints, Object, Struct, address_of, kernel
 from tocsin.kernels.cpython import (
     Py_DecRef,
@@ -153,16 +152,3 @@ def _epoch_time(number: int, unit: int) -> int:
 
 def _in_range(time: int) -> int:
     return time if TIME_MIN <= time <= TIME_MAX else NOT_READ
-
-
-def epoch_times(numbers: Array, unit: int | None) -> tuple[Array, Array]:
-    """Does for an array of int64 what `epoch_time` does for a number. Also gives where that has to be asked instead."""
-    times = np.empty(len(numbers), np.int64)
-    _epoch_times(numbers, len(numbers), unit or 0, times)
-    return times, times == NOT_READ
-
-
-@kernel
-def _epoch_times(numbers: Ints, count: int, unit: int, times: Ints) -> None:
-    for n in range(count):
-        times[n] = _epoch_time(numbers[n], unit)

@@ -4,16 +4,17 @@ import os
 import time
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from io import BufferedReader
-from itertools import accumulate
 
-from tocsin.compiler.runtime import Key
+import numpy as np
+
+from tocsin.columns import Key, taken, whole_array
 from tocsin.engine.engine import Engine
 from tocsin.engine.intake import Batch, Positions, from_file
 from tocsin.engine.outputs import Outputs
-from tocsin.engine.records import NO_CLOCK
+from tocsin.engine.records import END_OF_TIME, NO_CLOCK
 from tocsin.files.inputs import open_input, read_rows
 from tocsin.files.rows import BadRecord, Rows, bad_records
 from tocsin.files.tables import Files, load_lookups, load_tables
@@ -22,11 +23,12 @@ from tocsin.language.plan import Plan
 from tocsin.language.sources import Source
 from tocsin.plugin import Decoded
 from tocsin.replay.driver import Driver
+from tocsin.replay.firing_order import FiringOrder, rule_origins
 from tocsin.replay.inputs import Input
 from tocsin.replay.partition import Partition
 from tocsin.summary import Summary
 
-_MOST_AT_ONCE = 4096
+_MOST_AT_ONCE = 16_384
 """Records between two looks at the outputs, and at which file is furthest behind."""
 
 
@@ -54,21 +56,17 @@ class FileReplay:
         files: Files,
         summary: Summary,
         keep_bad: Callable[[BadRecord], None] | None = None,
-        sorts: Collection[str] = (),
+        orders: Mapping[str, TimeOrder] | None = None,
     ) -> None:
         """Each plan comes with its taps. A source that has no file is empty.
 
-        The sources in `sorts` are put in time order, if they have a TIME field and are no signals.
+        The sources in `orders` are put in time order. A file that its order has read already is not read again.
         """
         first = plans[0][0]
         self._files, self._summary, self._keep_bad = files, summary, keep_bad
         self._tables, lookups = load_tables(first, files), load_lookups(first, files.paths)
         self.engines = [Engine(plan, taps=taps, tables=self._tables, lookups=lookups) for plan, taps in plans]
-        self.orders = {
-            source.name: TimeOrder(source)
-            for source in first.sources
-            if source.name in sorts and source.time_field is not None and not source.interval
-        }
+        self._orders = orders or {}
         self._opened: dict[str, tuple[BufferedReader, int]] = {}
         self._given: Counter[str] = Counter()
         """How many records of each source have been handed to the driver."""
@@ -82,35 +80,58 @@ class FileReplay:
         records = self._given.total() or self._summary.records
         if not all(file.closed or file.seekable() for file, _ in self._opened.values()):
             return None, records
+        if self._given and self._given.keys() <= self._orders.keys():
+            return records / sum(order.records for order in self._orders.values()), records
         done = 0.0
         for name, (file, size) in self._opened.items():
-            if file.closed and self._given and name in self.orders:
-                done += size * self._given[name] / (self.orders[name].records or 1)
+            if file.closed and self._given and name in self._orders:
+                done += size * self._given[name] / (self._orders[name].records or 1)
             else:
                 done += size if file.closed else file.tell()
         return done / (sum(size for _, size in self._opened.values()) or 1), records
 
-    def run(self, idle_until: int = NO_CLOCK, watch: Callable[[Batch], None] | None = None) -> Iterator[list[Outputs]]:
+    def run(
+        self,
+        idle_until: int = NO_CLOCK,
+        watch: Callable[[Batch], None] | None = None,
+        only: Mapping[str, Collection[Key]] | None = None,
+    ) -> Iterator[list[Outputs]]:
         """Gives each plan's outputs, step by step. `watch` sees the records as they are decoded.
 
-        With `idle_until`, the clocks go on to that time after the last record.
+        With `idle_until`, the clocks go on to that time after the last record. Of a sorted source that is in `only`,
+        records of other keys may be left out.
         """
-        inputs = [
-            BatchInput(source.name, self._in_order(source, self._batches(source, path, watch)))
-            for source in self.engines[0].plan.sources
-            if (path := self._files.paths.get(source.name)) is not None
+        plans = [engine.plan for engine in self.engines]
+        sources = [
+            source
+            for source in plans[0].sources
+            if source.name in self._files.paths
             and (source.name not in self._tables or any(engine.reads(source.name) for engine in self.engines))
         ]
-        partition = Partition(self.engines, inputs)
-        records = 0 if any(map(_has_rules_on_several_ways, self.engines)) else _MOST_AT_ONCE
-        for _ in Driver([partition], records=records, idle_until=idle_until).run():
-            yield partition.take_outputs()
+        # The firings of several origins come in order of time either by being merged, or by turns of a few records.
+        origins = list(map(rule_origins, plans))
+        merges = all(source.name in self._orders for source in sources)
+        orders = {n: FiringOrder(plan) for n, plan in enumerate(plans) if merges and len(origins[n]) > 1}
+        in_step = not merges and any(len(some) > 1 for some in origins)
+        # Rules behind a shuffle fire at the end of a turn.
+        short_turns = in_step and any(some - plans[0].streams.keys() for some in origins)
+        inputs = {s: BatchInput(s.name, self._in_order(s, watch, (only or {}).get(s.name)), in_step) for s in sources}
+        partition = Partition(self.engines, list(inputs.values()))
+        for _ in Driver([partition], records=0 if short_turns else _MOST_AT_ONCE, idle_until=idle_until).run():
+            outputs = partition.take_outputs()
+            for n, order in orders.items():
+                reached = (input.reached - source.reorder for source, input in inputs.items() if not input.ended)
+                outputs[n].firings = order.release(outputs[n].firings, min(reached, default=END_OF_TIME))
+            yield outputs
         self._summary.require_a_good_record()
 
-    def _in_order(self, source: Source, batches: Iterator[Batch]) -> Iterator[Batch]:
-        for batch in self.orders[source.name].sort(batches) if source.name in self.orders else batches:
+    def _in_order(
+        self, source: Source, watch: Callable[[Batch], None] | None, keys: Collection[Key] | None
+    ) -> Iterator[Batch]:
+        batches, order = self._batches(source, self._files.paths[source.name], watch), self._orders.get(source.name)
+        for batch in batches if order is None else order.sort(batches):
             self._given[source.name] += len(batch.keys)
-            yield batch
+            yield batch if order is None or keys is None else _of_keys(batch, keys)
 
     def _batches(self, source: Source, path: str, watch: Callable[[Batch], None] | None) -> Iterator[Batch]:
         if table := self._tables.get(source.name):
@@ -138,23 +159,25 @@ class FileReplay:
             self._keep_bad(record)
 
 
-def _has_rules_on_several_ways(engine: Engine) -> bool:
-    """Rules behind a shuffle fire at the end of a turn. Then only short turns keep all firings in order of time."""
-    merges = engine.shuffle.merges
-    origins = {engine.plan.origins(space.flow)[0] for space in engine.spaces if space.flow.rules}
-    return len({origin if origin in merges else None for origin in origins}) > 1
+def _of_keys(batch: Batch, keys: Collection[Key]) -> Batch:
+    """The last record is kept too, so that the clock goes as far as it would have."""
+    from tocsin.files.arrow_columns import positions_of
+
+    kept = np.append(positions_of(keys, batch.keys[:-1]), len(batch.keys) - 1)
+    times, columns = taken(batch.times, kept), [taken(column, kept) for column in batch.columns]
+    return Batch(taken(batch.keys, kept), times, times, columns, (), batch.positions.taken(kept))
 
 
 class BatchInput(Input):
     """The records of one source, such as those of a file. Its clock is that which its next record will bring."""
 
-    def __init__(self, source: str, batches: Iterator[Batch]) -> None:
-        """No batch may be empty."""
+    def __init__(self, source: str, batches: Iterator[Batch], in_step: bool = True) -> None:
+        """No batch may be empty. Unless it goes `in_step` with the other inputs, it feeds many records in each turn."""
         super().__init__([source])
-        self._batches, self._ended = batches, False
-        self._batch, self._start = Batch([], [], [], []), 0
-        self._clocks: Sequence[int] = ()
-        """After each record of the batch. Worked out only where there is another input to take turns with."""
+        self.reached = NO_CLOCK
+        """The clock that the records which it has fed have brought."""
+        self._batches, self._ended, self._in_step = batches, False, in_step
+        self._batch, self._start, self._clocks = Batch([], [], [], []), 0, np.empty(0, np.int64)
 
     @property
     def ended(self) -> bool:
@@ -162,23 +185,23 @@ class BatchInput(Input):
 
     @property
     def ready(self) -> bool:
-        return self._start < len(self._batch.keys)
+        return self._start < len(self._clocks)
 
     def fetch(self) -> None:
         if (batch := next(self._batches, None)) is None:
             self._ended = True
         else:
-            self._batch, self._start, self._clocks = batch, 0, ()
-            self.clock = max(self.clock, batch.marks[0])
+            self._batch, self._start, self._clocks = batch, 0, np.maximum.accumulate(whole_array(batch.marks))
+            self.clock = max(self.clock, self._clocks.item(0))
 
     def feed(self, engines: Sequence[Engine], until: int | None) -> int:
-        marks, start = self._batch.marks, self._start
-        end = min(start + _MOST_AT_ONCE, len(marks))
-        if until is not None:
-            self._clocks = self._clocks or list(accumulate(marks, max))
-            end = bisect_right(self._clocks, until, start + 1, end)
+        clocks, start = self._clocks, self._start
+        end = min(start + _MOST_AT_ONCE, len(clocks))
+        if until is not None and self._in_step:
+            end = bisect_right(clocks.data, until, start + 1, end)
         part, self._start = self._batch[start:end], end
-        self.clock = max(self.clock, max(marks[start : end + 1]))
+        self.reached = max(self.reached, clocks.item(end - 1))
+        self.clock = max(self.clock, clocks.item(min(end, len(clocks) - 1)))
         for engine in engines:
             engine.feed(self.sources[0], part)
         return end - start

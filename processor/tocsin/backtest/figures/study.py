@@ -10,11 +10,12 @@ from typing import Any
 
 from tocsin.backtest.figures.compare import KINDS, Change, compare
 from tocsin.backtest.figures.incidents import WHOLE_KEY, Incident, Incidents, Score, joint_score, score_rule
+from tocsin.backtest.figures.sweeps import sharing_streams, side_by_side
 from tocsin.backtest.figures.tally import Tally, has_ends
 from tocsin.backtest.history import History, Trial
 from tocsin.backtest.out_folder import OutFolder
 from tocsin.backtest.wording import counted
-from tocsin.compiler.runtime import Key
+from tocsin.columns import Key
 from tocsin.plugin import DAY, SECOND, Firing, Type, format_time, quote, show
 from tocsin.summary import Summary
 
@@ -54,11 +55,15 @@ class Study:
         sought = self._sought()
         self.history.sought = frozenset(key for keys in sought.values() for key in keys)
         with OutFolder(out, trial.plan, bool(trial.taps)) if out else nullcontext() as results:
-            trials = [entry.trial for entry in self.entries]
+            alone = self.entries[: len(self.entries) - len(self.variants)]
+            groups = [[entry] for entry in alone]
+            groups += [[self.variants[n] for n in group] for group in sharing_streams([v.trial for v in self.variants])]
+            trials, owners = zip(*(side_by_side([entry.trial for entry in group]) for group in groups), strict=True)
             for number, outputs in self.history.replay(trials, summary, results.add_dead_letter if results else None):
                 firings = [fired.firing for fired in outputs.firings]
-                if tallies:
-                    self.entries[number].tally.add(firings)
+                for firing in firings if tallies else ():
+                    member, rule = owners[number][firing.rule]
+                    groups[number][member].tally.add(firing, rule)
                 if number == 0 and results:
                     results.add(outputs)
                 if number == 0 and firings:

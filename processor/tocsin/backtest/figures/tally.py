@@ -2,7 +2,6 @@
 
 from array import array
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -52,17 +51,17 @@ class Tally:
         self.tracks: dict[str, dict[KeyValues, Track]] = {label: {} for label in self.rules}
         self._by_name = {(r.stream.name, r.name): (self.tracks[label], has_ends(r)) for label, r in self.rules.items()}
 
-    def add(self, firings: Iterable[Firing]) -> None:
-        for firing in firings:
-            tracks, ends = self._by_name[firing.stream, firing.rule]
-            track = tracks.get(values := tuple(firing.key.values()))
-            if firing.status != "resolved":
-                track = track or tracks.setdefault(values, Track(firing.key))
-                track.starts.append(firing.time)
-                track.ends.append(OPEN if ends else firing.time)
-                track.index = firing.index
-            elif track and track.ends[-1] == OPEN:
-                track.ends[-1] = max(firing.time, track.starts[-1])
+    def add(self, firing: Firing, rule: str) -> None:
+        """`rule` is the name that the firing's rule has in this tally's plan."""
+        tracks, ends = self._by_name[firing.stream, rule]
+        track = tracks.get(values := tuple(firing.key.values()))
+        if firing.status != "resolved":
+            track = track or tracks.setdefault(values, Track(firing.key))
+            track.starts.append(firing.time)
+            track.ends.append(OPEN if ends else firing.time)
+            track.index = firing.index
+        elif track and track.ends[-1] == OPEN:
+            track.ends[-1] = max(firing.time, track.starts[-1])
 
     def count(self, label: str) -> int:
         return sum(len(track.starts) for track in self.tracks[label].values())

@@ -1,6 +1,6 @@
-"""A report's charts. Their values come from a second read, once it is known which firings to draw."""
+"""A report's charts. Their values come from a second replay, once it is known which firings to draw."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,15 +13,19 @@ from tocsin.backtest.report.panels import Panel, panels_of
 from tocsin.backtest.report.subjects import Subject, stretches
 from tocsin.backtest.report.traces import Trace, Tracer
 from tocsin.backtest.wording import Wording, counted, spell_key, spell_length
+from tocsin.columns import Key
+from tocsin.engine.outputs import OVER_A_CAP
+from tocsin.language.plan import Plan
 from tocsin.language.rules import Rule
 from tocsin.plugin import MILLISECOND, Firing, Type, format_time, show
+from tocsin.summary import Summary
 
 _BUCKETS, _WIDER_IN_WHOLE, _MOST_CELLS = 220, 3, 30_000
 _MOST_SPANS = 400
 _MOST_DETAILS, _LONGEST_DETAIL = 24, 200
 
 
-def draw(study: Study, subjects: Sequence[Subject]) -> list[dict[str, Any]]:
+def draw(study: Study, subjects: Sequence[Subject], summary: Summary) -> list[dict[str, Any]]:
     if not subjects:
         return []
     trial = study.main.trial
@@ -40,7 +44,9 @@ def draw(study: Study, subjects: Sequence[Subject]) -> list[dict[str, Any]]:
     tracer = Tracer(trial.plan, panels, wanted)
     by_firing = {(s.rule.stream.name, s.rule.name, s.values, s.episode[0]): s for s in subjects if s.kind == "firing"}
     firings: dict[Subject, Firing] = {}
-    for _, outputs in study.history.replay([replace(trial, plan=tracer.plan, taps=(), probe=tracer)], QuietSummary()):
+    only = None if summary.counts[OVER_A_CAP] else _keys_that_matter(trial.plan, wanted)
+    traced = replace(trial, plan=tracer.plan, taps=(), probe=tracer, only=only)
+    for _, outputs in study.history.replay([traced], QuietSummary()):
         for firing in (fired.firing for fired in outputs.firings if fired.firing.status != "resolved"):
             if found := by_firing.get((firing.stream, firing.rule, tuple(firing.key.values()), firing.time)):
                 firings.setdefault(found, firing)
@@ -53,6 +59,23 @@ def draw(study: Study, subjects: Sequence[Subject]) -> list[dict[str, Any]]:
         | {"panels": _panels(panels[subject.rule], trace), "details": details(firings.get(subject))}
         for subject, trace in zip(subjects, traces, strict=True)
     ]
+
+
+def _keys_that_matter(plan: Plan, wanted: Mapping[Rule, Collection[KeyValues]]) -> dict[str, set[Key]] | None:
+    """Gives the keys of each source whose records these rules need, to judge these keys as they did.
+
+    That is known where a rule's records come straight from one source. Then all state is the key's own, and other keys
+    only move the clock, which the key's next record does as well. Otherwise it gives None.
+    """
+    only: dict[str, set[Key]] = {source.name: set() for source in plan.sources}
+    for flow in plan.flows:
+        root, *others = flow.roots
+        for rule in (rule for rule in flow.rules if rule in wanted):
+            has_own_key = root.keys and list(rule.stream.keys) == list(root.keys) and not root.masked_keys
+            if others or flow.tick or root.name not in only or not has_own_key:
+                return None
+            only[root.name].update(key[0] if len(key) == 1 else key for key in wanted[rule])
+    return only
 
 
 def details(firing: Firing | None) -> list[tuple[str, str]]:

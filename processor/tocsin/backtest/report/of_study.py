@@ -49,7 +49,7 @@ def study_report(study: Study, summary: Summary) -> dict[str, Any]:
         "cards": _cards(study, summary),
         "totals": _section("Rules", totals),
         "timeline": _timeline(study) if extent else None,
-        "charts": draw(study, subjects),
+        "charts": draw(study, subjects, summary),
         "drawn": f"{drawn} of {firings:,} firings are drawn; tocsin explain shows any other." if some_left else "",
         "tables": _tables(study, subjects),
         "notes": [*study.history.notes, *summary.warnings, *_faults(summary)],

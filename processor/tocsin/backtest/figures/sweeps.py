@@ -1,0 +1,53 @@
+"""Runs those variants of a sweep that differ only in their rules as one plan, so that its streams are computed once."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from tocsin.backtest.history import Trial
+from tocsin.language import limits, syntax
+from tocsin.language.expressions import Constant
+from tocsin.language.parser import parse
+from tocsin.language.rules import Rule
+
+
+def sharing_streams(variants: Sequence[Trial]) -> list[list[int]]:
+    """Groups the positions of trials of one text, which differ in their LETs. A group can run `side_by_side`."""
+    if not variants:
+        return []
+    plan = variants[0].plan
+    if any(step.variables for rule in plan.rules for step in rule.steps):  # Each variant would set them in its own way.
+        return [[n] for n in range(len(variants))]
+    shaping = {*_references([s for s in parse(plan.text) if not isinstance(s, syntax.Rule)])}
+    alike: dict[tuple[object, ...], list[int]] = {}
+    for n, variant in enumerate(variants):
+        lets = (value for name, value in variant.plan.scope.lets.items() if name in shaping)
+        alike.setdefault(tuple(let.fingerprint if isinstance(let, Constant) else let for let in lets), []).append(n)
+    most = limits.RULES // (len(plan.rules) or 1)
+    return [group[n : n + most] for group in alike.values() for n in range(0, len(group), most)]
+
+
+def side_by_side(trials: Sequence[Trial]) -> tuple[Trial, dict[str, tuple[int, str]]]:
+    """Gives one trial with the rules of all. For each rule's name there, it gives its trial's position and own name."""
+    first = trials[0].plan
+    if len(trials) == 1:
+        return trials[0], {rule.name: (0, rule.name) for rule in first.rules}
+    rules: list[Rule] = []
+    owners = {}
+    for n, trial in enumerate(trials):
+        for rule in trial.plan.rules:
+            rules.append(replace(rule, name=f"{rule.name} {n}", stream=first.streams[rule.stream.name]))
+            owners[rules[-1].name] = n, rule.name
+    flows = [replace(flow, rules=tuple(rule for rule in rules if rule.stream.name in flow.own)) for flow in first.flows]
+    longest = max(trial.plan.longest_duration for trial in trials)
+    plan = replace(first, rules=tuple(rules), flows=tuple(flows), longest_duration=longest)
+    return replace(trials[0], plan=plan), owners
+
+
+def _references(node: Any) -> Iterator[str]:
+    """Gives the name of each `?name` in a part of a syntax tree."""
+    if isinstance(node, syntax.Reference):
+        yield node.name
+    parts = getattr(node, "__dict__", node)
+    for part in parts.values() if isinstance(parts, Mapping) else parts if isinstance(parts, list | tuple) else ():
+        yield from _references(part)
