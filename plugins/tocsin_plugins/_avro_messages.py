@@ -4,18 +4,23 @@ import json
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache
-from itertools import groupby
+from functools import lru_cache
+from itertools import accumulate
 from typing import Any
 
+import numpy as np
+
+from tocsin.columns import Blobs
 from tocsin.plugin import Decoded, DocumentFormat, Field, Path, Use
-from tocsin_plugins._avro_columns import Columns, compile_columns
+from tocsin_plugins._avro_columns import ColumnReader, Unsupported
+from tocsin_plugins._avro_program import read_frames
 from tocsin_plugins._avro_schema import Schema, schema_for
 from tocsin_plugins._registry import Registry
 
 _MAGIC = b"\0"
 _FRAME = 5
 """The magic byte, and a schema's id."""
+_MOST_READERS = 1024
 
 
 class _Messages(DocumentFormat):
@@ -33,26 +38,33 @@ class _Messages(DocumentFormat):
     def decoder(self, fields: Sequence[Field], explode: Path | None = None) -> Callable[[Sequence[bytes]], Decoded]:
         decode_any, start = super().decoder(fields, explode), self.start
 
-        @cache
-        def compiled(frame: bytes) -> Columns | None:
-            return compile_columns(self.schema(frame), fields, start)
+        @lru_cache(_MOST_READERS)
+        def reader_for(frame: bytes) -> ColumnReader | None:
+            """Raises ValueError."""
+            try:
+                return ColumnReader(self.schema(frame), fields, start)
+            except Unsupported:
+                return None
 
-        def decode_run(frame: bytes, run: Sequence[bytes]) -> Decoded:
-            with suppress(Exception):
-                read = compiled(frame)
-                return Decoded(read(run)) if read else decode_any(run)
-            if len(run) == 1:
-                return decode_any(run)
-            return Decoded.joined({n: decode_run(frame, [payload]) for n, payload in enumerate(run)})
+        def decode_alike(frame: bytes, payloads: Blobs) -> Decoded:
+            reader = None
+            with suppress(Exception):  # `decode_any` tells what is wrong with the schema.
+                reader = reader_for(frame)
+            if reader is None:
+                return decode_any(payloads)
+            columns, misfits = reader.read(payloads)
+            decoded = Decoded(columns)
+            if misfits:
+                decoded.replace(misfits, decode_any([payloads[n] for n in misfits]))
+            return decoded
 
         def decode(payloads: Sequence[bytes]) -> Decoded:
-            if (frame := min(payloads)[:start]) == max(payloads)[:start]:
-                return decode_run(frame, payloads)
-            parts, position = {}, 0
-            for frame, same in groupby(payloads, lambda payload: payload[:start]):
-                parts[position] = decode_run(frame, run := list(same))
-                position += len(run)
-            return Decoded.joined(parts)
+            groups = _by_frame(blobs := Blobs.of(payloads), start)
+            if len(groups) == 1:
+                return decode_alike(next(iter(groups)), blobs)
+            parts = [decode_alike(frame, blobs.take(positions)) for frame, positions in groups.items()]
+            whole = Decoded.joined(dict(zip(accumulate(map(len, groups.values()), initial=0), parts, strict=False)))
+            return whole.taken(np.concatenate(list(groups.values())).argsort().tolist())
 
         return decode_any if explode else decode
 
@@ -89,8 +101,7 @@ class Framed(_Messages):
 
     def prepare(self, payloads: Sequence[bytes]) -> None:
         if payloads:
-            frames = {min(payloads)[:_FRAME], max(payloads)[:_FRAME]}
-            frames = frames if len(frames) == 1 else {payload[:_FRAME] for payload in payloads}
+            frames = _by_frame(Blobs.of(payloads), _FRAME)
             self._registry.require([id for id in map(_id, frames) if id is not None])
 
     def schema(self, frame: bytes) -> Schema:
@@ -104,6 +115,17 @@ class Framed(_Messages):
         schema = schema_for(_flat(fields), self._part.title())
         id = self._registry.register(schema)
         return Schema(json.dumps(schema)).writer(fields, _MAGIC + id.to_bytes(_FRAME - 1), checked=False)
+
+
+def _by_frame(payloads: Blobs, size: int) -> dict[bytes, Any]:
+    """Gives the positions of the payloads, by their first `size` bytes."""
+    frames = np.empty(len(payloads), np.int64)
+    read_frames(payloads.offsets, payloads.data, len(payloads), size, frames)
+    if (frames == frames[0]).all():
+        return {payloads[0][:size]: range(len(payloads))}
+    order = frames.argsort(kind="stable")
+    groups = np.split(order, np.diff(frames[order]).nonzero()[0] + 1)
+    return {payloads[group.item(0)][:size]: group for group in groups}
 
 
 def _id(frame: bytes) -> int | None:

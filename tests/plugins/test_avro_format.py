@@ -12,9 +12,10 @@ from hypothesis import strategies as st
 
 from tests.support.messages import decode, decoder, messages
 from tests.support.registry import Registry
+from tocsin.columns import Blobs
 from tocsin.errors import UsageError
 from tocsin.plugin import DocumentReader, Field, Path, Type
-from tocsin_plugins._avro_columns import compile_columns
+from tocsin_plugins._avro_columns import ColumnReader
 from tocsin_plugins._avro_schema import Schema
 
 
@@ -156,7 +157,7 @@ _MEMBERS = {
 
 @settings(derandomize=True, deadline=None, max_examples=80)
 @given(st.data())
-def test_the_compiled_reader_agrees_with_fastavro(data):
+def test_the_column_reader_agrees_with_fastavro(data):
     names = data.draw(st.permutations(list(_MEMBERS)))
     inner = record("Inner", **{name: _MEMBERS[name][0] for name in names})
     outer = record("Outer", skipped=["null", inner], read=["null", "Inner"], last="long")
@@ -168,4 +169,9 @@ def test_the_compiled_reader_agrees_with_fastavro(data):
 
     expected = DocumentReader(fields).read([fastavro.schemaless_reader(io.BytesIO(payload), outer)])
     assert not expected.refused
-    assert repr(compile_columns(Schema(json.dumps(outer)), fields, 0)([payload])) == repr(expected.columns)
+    cut = payload[: data.draw(st.integers(0, len(payload) - 1))]
+    columns, misfits = ColumnReader(Schema(json.dumps(outer)), fields, 0).read(
+        Blobs.of([cut, payload, payload + b"\0"])
+    )
+    assert misfits == [0, 2]
+    assert repr([[column[1]] for column in columns]) == repr(expected.columns)
