@@ -5,7 +5,7 @@ DEMO := .cache/demo
 # The tests start hundreds of processes, each of which would compile Tocsin anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test soak chaos fuzz lint kafka bench bench-wide rolling
+.PHONY: demo compile programs test soak chaos fuzz lint kafka bench bench-wide rolling
 
 demo: .venv/.installed
 	rm -rf $(DEMO)
@@ -13,16 +13,21 @@ demo: .venv/.installed
 		TOCSIN_DUMPS_URL=$(DEMO) TOCSIN_APP=fleet $(BIN)/tocsin run examples/fleet/plan.rql --input readings=-
 	$(BIN)/tocsin dump show $(DEMO)/fleet/pump-07/*.avro
 
-test: .venv/.installed-dev
+compile: .venv/.installed-dev
+	$(BIN)/tocsin compile
+
+programs: .venv/.installed-dev
 	$(BIN)/python -m tests.support.programs
+
+test: compile programs
 	$(BIN)/pytest -n 6 --dist worksteal -m 'not long' $(ARGS)
 
-soak: .venv/.installed-dev
+soak: compile
 	SOAK_RECORDS=1000000 $(BIN)/pytest tests/kafka/test_flows.py $(ARGS)
 	$(BIN)/pytest -n 3 -m long --ignore tests/kafka/test_flows.py $(ARGS)
 	TOCSIN_TEST_EXAMPLES=300 $(BIN)/pytest -n 2 tests/engine/test_random_*.py $(ARGS)
 
-chaos: .venv/.installed-dev
+chaos: compile
 	$(BIN)/python -m tests.chaos $(if $(FAULTS),--faults $(FAULTS)) $(if $(SEED),--seed $(SEED)) \
 		$(if $(ROUNDS),--rounds $(ROUNDS)) $(if $(WITHOUT),--without $(WITHOUT))
 
@@ -41,13 +46,13 @@ lint: .venv/.installed-dev
 kafka: .venv/.installed-dev
 	$(BIN)/python -m tests.support.broker
 
-bench: .venv/.installed-dev
+bench: compile
 	$(BIN)/python -m benchmarks.run $(if $(ONLY),--only '$(ONLY)') $(if $(RUNS),--runs $(RUNS)) $(ARGS)
 
-bench-wide: .venv/.installed-dev
+bench-wide: compile
 	$(BIN)/python -m benchmarks.wide $(if $(ONLY),--only '$(ONLY)') $(ARGS)
 
-rolling: .venv/.installed-dev
+rolling: compile
 	$(BIN)/python -m benchmarks.rolling
 
 $(BIN)/python:

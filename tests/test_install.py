@@ -8,10 +8,12 @@ import zipfile
 import pytest
 
 from tests.support.command import ROOT, clean_environment, objects
+from tocsin import disk_cache
 
 
-def run(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, env=clean_environment(), **options)
+def run(*command, variables=None, **options):
+    environment = clean_environment(**variables or {})
+    done = subprocess.run(command, capture_output=True, text=True, env=environment, **options)
     assert done.returncode == 0, done.stderr
     return done
 
@@ -62,7 +64,11 @@ def test_the_installed_package_runs_the_example(package, repository, tmp_path):
     )
     shutil.copytree(ROOT / "examples/fleet", tmp_path / "fleet")
     readings = run(scripts / "python", "fleet/simulate.py", cwd=tmp_path).stdout
-    log = run(scripts / "tocsin", "run", "fleet/plan.rql", "--input", "readings=-", cwd=tmp_path, input=readings).stderr
+    if package is as_wheel:  # It borrows the checkout's machine code, and the long test compiles its own.
+        (tmp_path / "cache/tocsin").mkdir(parents=True)
+        (tmp_path / "cache/tocsin/compiled").symlink_to(disk_cache.folders()[0])
+    command = [scripts / "tocsin", "run", "fleet/plan.rql", "--input", "readings=-"]
+    log = run(*command, variables={"XDG_CACHE_HOME": str(tmp_path / "cache")}, cwd=tmp_path, input=readings).stderr
     assert "FIRING overheat [critical] device=pump-07" in log
     dump = log.partition("dump: ")[2].split()[0]
     records = objects(run(scripts / "tocsin", "dump", "show", dump, "--json").stdout)

@@ -88,6 +88,7 @@ def test_the_hash_seed_changes_no_bit_of_output_or_state():
     assert first == second
 
 
+@pytest.mark.long
 def test_the_trials_reach_what_they_are_meant_to():
     reached = Counter()
     for seed in range(130):

@@ -52,7 +52,14 @@ def start(app, name):
     return app.spawn("run", "plan.rql", "--instance", name)
 
 
-@pytest.mark.parametrize(("how", "point"), [("start", "caught-up"), ("edit", "halted"), ("store", "grafting")])
+@pytest.mark.parametrize(
+    ("how", "point"),
+    [
+        pytest.param("start", "caught-up", marks=pytest.mark.long),
+        ("edit", "halted"),
+        ("store", "grafting"),
+    ],
+)
 def test_a_kill_in_a_warming_loses_no_record_and_pages_no_one(app, kafka, hook, how, point):
     """There are 18 records before the rule, 12 while it is cold, and 6 after."""
     app.plan({"start": BEATS + GROUP, "edit": BEATS + TOTAL.format("5m"), "store": BEATS}[how], partitions=4)

@@ -83,7 +83,7 @@ class MavenBroker:
         port: int | None = None,
         adapt: Callable[[dict[str, str]], dict[str, str]] = dict,
         brief: bool = True,
-        java_options: Sequence[str] = ("-Xmx1g",),
+        java_options: Sequence[str] = ("-Xmx1g", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"),
         classes: Sequence[Path] = (),
     ) -> None:
         # For minutes of light work, Java's optimising compiler takes more of the processor than it saves.

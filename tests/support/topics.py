@@ -16,6 +16,7 @@ from confluent_kafka import (
     KafkaError,
     KafkaException,
     Producer,
+    TopicCollection,
     TopicPartition,
 )
 from confluent_kafka.admin import (
@@ -87,8 +88,18 @@ class Kafka:
             answer.result()
 
     def partitions(self, topic):
-        found = _retry(lambda: self.admin.list_topics(timeout=5)).topics.get(topic)
-        return len(found.partitions) if found else 0
+        """It asks for the one topic, since the tests' broker comes to have thousands."""
+
+        def ask():
+            try:
+                described = self.admin.describe_topics(TopicCollection([topic]), request_timeout=5)[topic].result()
+            except KafkaException as error:
+                if error.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+                    raise
+                return 0
+            return len(described.partitions)
+
+        return _retry(ask)
 
     def ends(self, topic):
         """Past open transactions too."""

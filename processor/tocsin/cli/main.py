@@ -57,6 +57,7 @@ def _options(
 def main() -> None:
     # State is many long-lived objects without cycles, so looking for garbage among them is wasted.
     gc.set_threshold(100_000, 20, 100)
+    gc.freeze()  # So is looking among the modules, which Python otherwise does as it exits.
     # NumPy's BLAS starts a thread for each core, and each would spin for a tenth of a second before it sleeps. A plugin
     # can still use them all. `putenv` leaves `os.environ` alone, so rules' commands don't inherit this.
     os.putenv("OPENBLAS_THREAD_TIMEOUT", os.environ.get("OPENBLAS_THREAD_TIMEOUT", "20"))

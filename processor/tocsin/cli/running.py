@@ -1,5 +1,6 @@
 """`tocsin run`: puts a runner together from the settings."""
 
+import gc
 import signal
 import sys
 from collections.abc import Callable
@@ -63,6 +64,7 @@ def on_kafka(plan: Plan, plan_path: Path, settings: Settings, until_end: bool, s
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     compile_if_needed()
+    gc.freeze()  # The modules and the plan stay for good, so the collection after each restore can pass them over.
     if count == 1:
         vitals = Vitals(summary)
         with serving(listen, app, lambda with_samples: {0: vitals.report(with_samples)}):

@@ -91,8 +91,10 @@ class Settings:
         from tocsin.kafka.partitioners import PARTITIONERS
         from tocsin.runner.rescaling.leader import RescalingOptions
 
-        partitioner, settle = self.get("app_partitioner") or None, self.get("app_settle") or "5m"
+        partitioner, settle = self.get("app_partitioner") or None, self.get("app_settle")
         _check_known(filter(None, [partitioner]), PARTITIONERS, "the partitioner can't be")
+        if not settle:
+            return RescalingOptions(partitioner=partitioner)
         return RescalingOptions(0 if settle == "0" else parse_length(settle, "[app] settle") / SECOND, partitioner)
 
     @property
