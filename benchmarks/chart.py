@@ -7,7 +7,7 @@ from benchmarks.contenders import bare, tocsin
 from benchmarks.report import Result
 
 _WIDTH, _LEFT, _LONGEST, _TOP, _ROW = 720, 200, 430, 44, 28
-_TITLE = "Records a second on the fleet workload, with one worker"
+_TITLE = "Records a second on the fleet workload"
 
 
 def bars(results: list[Result]) -> str:
@@ -23,7 +23,7 @@ def bars(results: list[Result]) -> str:
     ]
     for row, (name, rate) in enumerate(sorted(rates.items(), key=lambda each: -each[1])):
         top, length = _TOP + row * _ROW, max(1, round(_LONGEST * rate / max(rates.values())))
-        colour = "#c2410c" if name == tocsin.NAME else "#8c959f"
+        colour = "#c2410c" if name in (tocsin.NAME, tocsin.TWO_WORKERS) else "#8c959f"
         lines += [
             f'<text x="{_LEFT - 8}" y="{top + 15}" text-anchor="end">{escape(name)}</text>',
             f'<rect x="{_LEFT}" y="{top}" width="{length}" height="20" fill="{colour}"/>',

@@ -1,10 +1,12 @@
 """The benchmarks' broker, and the topics that they put on it."""
 
 import sys
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
+from threading import Event
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
@@ -119,8 +121,28 @@ class Kafka:
     def committed(self, group: str, topic: str) -> int:
         """How many of an input topic's records the group has committed."""
         with closing(self._consumer(group)) as consumer:
-            places = [TopicPartition(topic, partition) for partition in range(PARTITIONS)]
+            partitions = consumer.list_topics(topic, _TIMEOUT_SECONDS).topics[topic].partitions
+            places = [TopicPartition(topic, partition) for partition in partitions]
             return sum(max(place.offset, 0) for place in consumer.committed(places, _TIMEOUT_SECONDS))
+
+    @contextmanager
+    def holding_back(self, group: str, topic: str) -> Iterator[Callable[[], int]]:
+        """Keeps a group from giving out partitions, and yields a function that counts the members who wait for them.
+
+        A rebalance waits for every member to join again, and this one doesn't until it leaves.
+        """
+
+        def waiting() -> int:
+            return len(self._admin.describe_consumer_groups([group])[group].result(_TIMEOUT_SECONDS).members) - 1
+
+        with closing(self._consumer(group)) as member:
+            joined, deadline = Event(), time.monotonic() + _TIMEOUT_SECONDS
+            member.subscribe([topic], on_assign=lambda *_: (member.assign([]), joined.set()))
+            while not joined.is_set():
+                member.poll(0.05)
+                if time.monotonic() > deadline:
+                    raise RunError(f"could not join the group {group}")
+            yield waiting
 
     def _consumer(self, group: str) -> Consumer:
         return Consumer(

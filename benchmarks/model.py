@@ -35,6 +35,7 @@ class Measurement:
     wall_seconds: float  # The whole process, with its start and exit.
     firings: list[Firing] = field(default_factory=list)
     figures: dict[str, float] = field(default_factory=dict)  # Where a workload is about these, and not a rate.
+    note: str = ""  # What else a reader of the report should know about this run.
 
 
 @dataclass(frozen=True)
@@ -45,10 +46,12 @@ class Entry:
     version: str
     run: Callable[[], Measurement]
     records: int
-    firings: list[Firing] = field(default_factory=list)
+    firings: list[Firing] | None = None  # None for a contender that judges nothing.
 
     def measure(self) -> Measurement:
         """Run once. Raises `RunError` unless the result is the expected one."""
+        if self.firings == []:
+            raise RunError("Nothing fires in so few records, so nothing can be checked. Raise --records.")
         result = self.run()
         if result.records != self.records:
             raise RunError(f"read {result.records:,} records of {self.records:,}")

@@ -78,7 +78,9 @@ class Running:
 
 
 @contextmanager
-def started(*command: str | Path, settings: Mapping[str, str] | None = None) -> Iterator[Running]:
+def started(
+    *command: str | Path, settings: Mapping[str, str] | None = None, one_core: bool = False
+) -> Iterator[Running]:
     """It is killed on leaving.
 
     An empty folder and no TOCSIN_* variables but `settings` mean defaults, and no state from an earlier run.
@@ -98,13 +100,15 @@ def started(*command: str | Path, settings: Mapping[str, str] | None = None) -> 
         except OSError as error:
             raise RunError(str(error)) from error
         try:
+            if one_core and hasattr(os, "sched_setaffinity"):  # Only Linux has it.
+                os.sched_setaffinity(process.pid, {max(os.sched_getaffinity(0))})
             yield Running(Path(command[0]).name, process, Path(folder))
         finally:
             process.kill()
             process.wait()
 
 
-def run_process(*command: str | Path, settings: Mapping[str, str] | None = None) -> Finished:
+def run_process(*command: str | Path, settings: Mapping[str, str] | None = None, one_core: bool = False) -> Finished:
     """Run to the end, or raise `RunError`."""
-    with started(*command, settings=settings) as process:
+    with started(*command, settings=settings, one_core=one_core) as process:
         return process.finish()

@@ -21,7 +21,8 @@ _COLUMNS = [
     "seconds",
     "process seconds",
     "of bare loop",
-    "Tocsin's ratio",
+    "one worker's ratio",
+    "two workers' ratio",
 ]
 
 
@@ -43,7 +44,8 @@ def table(results: list[Result]) -> str:
     if names := list(dict.fromkeys(name for result in results for run in result.runs for name in run.figures)):
         return markdown([["contender", "records", "firings", *names], *(_figures(each, names) for each in results)])
     rates = {result.entry.name: median(result.rates) for result in results if not result.failed}
-    return markdown([_COLUMNS, *(_row(result, rates) for result in results)])
+    notes = [f"\n\n{result.entry.name}: {run.note}." for result in results for run in result.runs if run.note]
+    return markdown([_COLUMNS, *(_row(result, rates) for result in results)]) + "".join(notes)
 
 
 def number(value: float) -> str:
@@ -66,7 +68,7 @@ def _figures(result: Result, names: list[str]) -> list[str]:
     if result.failed:
         return [entry.name, f"{entry.records:,}", "FAILED"] + ["-"] * len(names)
     figures = [number(result.figure(name)) for name in names]
-    return [entry.name, f"{entry.records:,}", f"{len(entry.firings):,}", *figures]
+    return [entry.name, f"{entry.records:,}", f"{len(entry.firings or ()):,}", *figures]
 
 
 def _row(result: Result, rates: dict[str, float]) -> list[str]:
@@ -84,7 +86,7 @@ def _row(result: Result, rates: dict[str, float]) -> list[str]:
         f"{median(run.seconds for run in result.runs):.2f}",
         f"{median(run.wall_seconds for run in result.runs):.2f}",
         f"{rate / rates[bare.NAME]:.1%}" if bare.NAME in rates else "-",
-        f"{rates[tocsin.NAME] / rate:.2f}x" if tocsin.NAME in rates else "-",
+        *(f"{rates[name] / rate:.2f}x" if name in rates else "-" for name in (tocsin.NAME, tocsin.TWO_WORKERS)),
     ]
 
 

@@ -5,13 +5,17 @@ The report goes to stdout as Markdown, and progress to stderr.
 
 import argparse
 import gc
+import re
 import signal
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from benchmarks import chart, report, targets
+from benchmarks.bench import RECORDS, Bench
+from benchmarks.contenders import tocsin
 from benchmarks.kafka import Kafka
 from benchmarks.model import Entry, RunError
 from benchmarks.report import Result
@@ -20,30 +24,42 @@ from benchmarks.workloads import (
     backtest,
     ecg,
     evidence,
+    examples,
     expiry,
     fleet,
     flows,
+    hot_key,
     idle,
     keys,
     latency,
     listeners,
+    million,
+    plans,
     rules,
+    shuffle,
+    start,
     storm,
 )
 from tests.support.kafka_jars import BrokerError
 
-# Each takes the broker and --records, and is a context manager that yields its entries.
+# Each takes a `Bench`, and is a context manager that yields its entries.
 WORKLOADS = {
     "fleet": fleet.entries,
+    "million": million.entries,
     "evidence": evidence.entries,
+    "flows": flows.entries,
     "rules": rules.entries,
     "avro": avro.entries,
-    "flows": flows.entries,
-    "latency": latency.entries,
-    "keys": keys.entries,
-    "backtest": backtest.entries,
+    "plans": plans.entries,
+    "examples": examples.entries,
+    "hot-key": hot_key.entries,
     "ecg": ecg.entries,
+    "backtest": backtest.entries,
+    "keys": keys.entries,
+    "latency": latency.entries,
     "idle": idle.entries,
+    "start": start.entries,
+    "shuffle": shuffle.entries,
     "expiry": expiry.entries,
     "listeners": listeners.entries,
     "storm": storm.entries,
@@ -89,39 +105,61 @@ def workloads(text: str) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def main() -> int:
+def pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text, re.IGNORECASE)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.run", description=__doc__)
-    parser.add_argument("--only", type=workloads, help=f"some of {','.join(WORKLOADS)}")
-    parser.add_argument("--records", type=positive, help="instead of the fleet's 3,000,000; the others follow")
-    parser.add_argument("--runs", type=positive, default=3, help="of each contender; default: 3")
-    parser.add_argument("--chart", type=Path, metavar="FILE", help="write an SVG chart of fleet's contenders")
+    add = parser.add_argument
+    add("--only", type=workloads, default=list(WORKLOADS), help=f"some of {','.join(WORKLOADS)}")
+    add("--contenders", type=pattern, default="", metavar="PATTERN", help="only these, such as 'tocsin|flink'")
+    add("--records", type=positive, default=RECORDS, help=f"instead of the fleet's {RECORDS:,}; the others follow")
+    add("--runs", type=positive, default=3, help="of each contender; default: 3")
+    add("--baseline", type=Path, metavar="COMMAND", help="another version's `tocsin`, for hot-key, ecg and start")
+    add("--flink-parallelism", type=positive, metavar="N", help="instead of the better of 1 and 2")
+    add("--chart", type=Path, metavar="FILE", help="write an SVG chart of fleet's contenders")
     arguments = parser.parse_args()
-    names = arguments.only or list(WORKLOADS)
-    if arguments.chart and "fleet" not in names:
+    if arguments.chart and "fleet" not in arguments.only:
         parser.error("--chart needs the workload fleet")
     if arguments.chart and not arguments.chart.parent.is_dir():
         parser.error(f"there is no folder {arguments.chart.parent} for the chart")
+    if arguments.baseline and not arguments.baseline.is_file():
+        parser.error(f"there is no command {arguments.baseline}")
+    return arguments
 
-    gc.disable()  # A collection over millions of readings takes seconds, and might fall in a measurement.
+
+def main() -> int:
+    arguments = parse_arguments()
+    tocsin.compile_kernels()
+    gc.disable()  # A collection over a million expected firings might fall in a measurement.
     found: dict[str, list[Result]] = {}
-    good = True
+    completed = 0
     with ExitStack() as cleanup:
-        kafka = Kafka(cleanup)
-        for name in names:
-            found[name] = []
-            try:
-                with WORKLOADS[name](kafka, arguments.records) as entries:
-                    found[name] = race(name, entries, arguments.runs)
-            except Exception as error:
-                good = False
-                print(f"{name}: {_failure(error)}", file=sys.stderr)
-            if found[name]:
-                print(f"\n## {name}\n\n{report.table(found[name])}\n", flush=True)
-                if name == "fleet" and arguments.chart:
-                    arguments.chart.write_text(chart.bars(found[name]))
+        bench = Bench(Kafka(cleanup), arguments.records, arguments.baseline and arguments.baseline.absolute())
+        if arguments.flink_parallelism:
+            bench = replace(bench, flink_parallelisms=(arguments.flink_parallelism,))
+        with suppress(KeyboardInterrupt):  # What has been measured is still reported.
+            for name in arguments.only:
+                found[name] = []
+                try:
+                    with WORKLOADS[name](bench) as entries:
+                        chosen = [entry for entry in entries if arguments.contenders.search(entry.name)]
+                        found[name] = race(name, chosen, arguments.runs)
+                    completed += 1
+                except Exception as error:
+                    print(f"{name}: {_failure(error)}", file=sys.stderr)
+                if found[name]:
+                    print(f"\n## {name}\n\n{report.table(found[name])}\n\n{targets.table(found, [name])}", flush=True)
+                    if name == "fleet" and arguments.chart:
+                        arguments.chart.write_text(chart.bars(found[name]))
         everything = [result for results in found.values() for result in results]
-        print(f"\n## Targets\n\n{targets.table(found)}\n\n{report.conditions(everything, kafka.used)}", flush=True)
-    return 0 if good and not any(result.failed for result in everything) else 1
+        conditions = report.conditions(everything, bench.kafka.used)
+        print(f"\n## Targets\n\n{targets.table(found, found)}\n\n{conditions}", flush=True)
+    return 0 if completed == len(arguments.only) and not any(result.failed for result in everything) else 1
 
 
 if __name__ == "__main__":

@@ -1,12 +1,24 @@
 """What Tocsin aims for, and whether a run's results meet it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from statistics import median
 from typing import NamedTuple
 
-from benchmarks.contenders import peers, tocsin
+from benchmarks.contenders import flink, peers, tocsin
 from benchmarks.report import Result, markdown, number
-from benchmarks.workloads import evidence, expiry, flows, idle, keys, latency, listeners, storm
+from benchmarks.workloads import (
+    backtest,
+    evidence,
+    examples,
+    expiry,
+    idle,
+    keys,
+    latency,
+    listeners,
+    plans,
+    start,
+    storm,
+)
 
 
 class _Missing(Exception):
@@ -49,58 +61,73 @@ class Target(NamedTuple):
         return [*start, number(value) + self.unit, "yes" if met else "**no**"]
 
 
-def _against(workload: str, peer: peers.Peer, times: float) -> Target:
+def _against(workload: str, name: str, peer: str, times: float) -> Target:
     def ratio(found: Found) -> float:
-        return found.rate(workload) / found.rate(workload, peer.name)
+        return found.rate(workload, name) / found.rate(workload, peer)
 
-    return Target(workload, f"rate against {peer.name}", ratio, "x", at_least=times)
+    return Target(workload, f"{name} against {peer}", ratio, "x", at_least=times)
 
 
-def _of_fleet(workload: str, percent: float) -> Target:
-    return Target(workload, "rate against fleet's", lambda f: 100 * f.rate(workload) / f.rate("fleet"), "%", percent)
+def _of_fleet(workload: str, percent: float, name: str = tocsin.NAME) -> Target:
+    def share(found: Found) -> float:
+        return 100 * found.rate(workload, name) / found.rate("fleet")
+
+    return Target(workload, f"{name}: share of fleet's rate", share, "%", at_least=percent)
 
 
 def _capped(workload: str, what: str, figure: str, most: float, unit: str = "") -> Target:
     return Target(workload, what, lambda found: found.figure(workload, figure), unit, at_most=most)
 
 
-def _wide_window(found: Found) -> float:
-    return 100 * found.rate("evidence", evidence.WIDE) / found.rate("evidence")
+def _backtest(name: str, rate: int) -> Target:
+    return Target("backtest", f"{name}: rows a second", lambda found: found.rate("backtest", name), "", at_least=rate)
 
 
-def _with_listeners(found: Found) -> float:
-    return 100 * found.rate("listeners", listeners.WATCHED) / found.rate("listeners")
+def _starts_no_slower(what: str, figure: str) -> Target:
+    def ratio(found: Found) -> float:
+        return found.figure("start", figure) / found.figure("start", figure, tocsin.BASELINE)
+
+    return Target("start", f"time of {what} against the baseline's", ratio, "x", at_most=1)
 
 
-def _latency_against_streams(found: Found) -> float:
-    return found.figure("latency", latency.P99) / found.figure("latency", latency.P99, latency.STREAMS.name)
+def _sweep(found: Found) -> float:
+    return found.rate("backtest", backtest.PARQUET) / found.rate("backtest", backtest.SWEEP)
 
 
 TARGETS = [
-    *(_against("fleet", peer, 2) for peer in (peers.STREAMS_ROCKSDB, peers.STREAMS_IN_MEMORY)),
-    *(_against("fleet", peer, 20) for peer in (peers.BYTEWAX, peers.QUIX, peers.FAUST)),
-    _of_fleet("evidence", 40),
-    Target("evidence", "rate left with a window ten times as wide", _wide_window, "%", at_least=80),
-    _of_fleet("rules", 25),
+    _against("fleet", tocsin.TWO_WORKERS, flink.NAME, 2),
+    *(_against("fleet", tocsin.NAME, peer.name, 3) for peer in (peers.STREAMS_ROCKSDB, peers.STREAMS_IN_MEMORY)),
+    *(_against(workload, tocsin.TWO_WORKERS, flink.NAME, 1) for workload in ("evidence", "flows", "million")),
+    _against("evidence", evidence.WIDE, tocsin.NAME, 0.8),
+    _of_fleet("rules", 50),
     _of_fleet("avro", 50),
-    _against("flows", flows.STREAMS, 1),
-    _capped("latency", "p99", latency.P99, 100, " ms"),
-    Target("latency", f"p99 against {latency.STREAMS.name}", _latency_against_streams, "x", at_most=1),
-    _capped("keys", "bytes of memory a key", keys.BYTES, 500),
-    _capped("keys", "restore against a bare read", keys.RESTORE_RATIO, 5, "x"),
-    _of_fleet("backtest", 150),
-    Target("ecg", "samples a second", lambda found: found.rate("ecg"), "", at_least=100_000),
+    *(_of_fleet("plans", 50, name) for name in plans.PLANS),
+    *(_of_fleet("examples", 25, name) for name in examples.NAMES),
+    *(_against(workload, tocsin.NAME, tocsin.BASELINE, 1) for workload in ("hot-key", "ecg")),
+    _backtest(backtest.PARQUET, 5_000_000),
+    _backtest(backtest.CSV, 2_000_000),
+    _backtest(backtest.JSON_LINES, 2_000_000),
+    Target("backtest", "time of a sweep of 10 against one plan's", _sweep, "x", at_most=3),
+    _capped("keys", "bytes of memory a key", keys.BYTES, 250),
+    _capped("keys", "time to restore", keys.RESTORE, 1.5, " s"),
+    _capped("latency", "p99", latency.P99, 50, " ms"),
+    _capped("shuffle", "p99", latency.P99, 3000, " ms"),
+    _capped("shuffle", "share of a core when idle", idle.CPU, 5, "%"),
+    _capped("shuffle", "memory when idle", idle.MEMORY, 250, " MB"),
     _capped("idle", "share of a core", idle.CPU, 2, "%"),
+    _capped("idle", "memory", idle.MEMORY, 250, " MB"),
+    _starts_no_slower("--help", start.HELP),
+    _starts_no_slower("check", start.CHECK),
+    _capped("start", "time until a worker runs", start.WORKER, 3, " s"),
     # "About 1%": the few keys lie further apart in memory, and their heap is at its deepest.
     _capped("expiry", "time for 1% of the keys against all", expiry.SHARE, 1.5, "%"),
     # "As fast as with none", less what two runs differ by.
-    Target("listeners", "rate left with 301 listeners", _with_listeners, "%", at_least=90),
+    _against("listeners", listeners.WATCHED, tocsin.NAME, 0.9),
     _capped("storm", "time for all alerts", storm.STORM, 120, " s"),
     _capped("storm", "wait of a critical alert", storm.CRITICAL, 2, " s"),
 ]
 
 
-def table(results: dict[str, list[Result]]) -> str:
-    """The targets of the workloads that were run."""
-    rows = [target.row(Found(results)) for target in TARGETS if target.workload in results]
+def table(results: dict[str, list[Result]], workloads: Container[str]) -> str:
+    rows = [target.row(Found(results)) for target in TARGETS if target.workload in workloads]
     return markdown([["workload", "measure", "target", "figure", "met"], *rows], text_columns=2)

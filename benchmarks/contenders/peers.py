@@ -17,6 +17,9 @@ from tests.support.kafka_jars import KAFKA_VERSION
 
 _WARM_UP_RECORDS = 750_000
 
+Reader = Callable[[Iterable[tuple[bytes, bytes]]], list[Firing]]
+"""Turns the keys and values of an output topic into what is checked."""
+
 
 def read_firings(output: Iterable[tuple[bytes, bytes]]) -> list[Firing]:
     found = ((key.decode(), json.loads(value)) for key, value in output)
@@ -57,9 +60,7 @@ class Peer:
             with started(*command, json.dumps(job | options)) as process:
                 yield process, output
 
-    def entry(
-        self, kafka: Kafka, given: Input, read: Callable[[Iterable[tuple[bytes, bytes]]], list[Firing]] = read_firings
-    ) -> Entry:
+    def entry(self, kafka: Kafka, given: Input, read: Reader = read_firings) -> Entry:
         def run() -> Measurement:
             with self.running(kafka, given) as (process, output):
                 return measurement(process.finish(), read(kafka.read(output)))

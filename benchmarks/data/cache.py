@@ -49,6 +49,10 @@ def cached(compute: Callable[..., T]) -> Callable[..., T]:
 
 
 def _digest(function: Callable[..., object]) -> str:
-    """Covers the function's own module, and this package, which has the generators."""
-    sources = [Path(inspect.getfile(inspect.unwrap(function))), *sorted(Path(__file__).parent.glob("*.py"))]
+    """Covers the function's own module, the modules beside it that it imports, and this package's generators."""
+    own = inspect.getmodule(function)
+    beside = [
+        module for _, module in inspect.getmembers(own, inspect.ismodule) if module.__package__ == own.__package__
+    ]
+    sources = [*(Path(module.__file__) for module in (own, *beside)), *sorted(Path(__file__).parent.glob("*.py"))]
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:12]

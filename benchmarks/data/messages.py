@@ -1,11 +1,13 @@
 """Turns tables into Kafka messages."""
 
-from collections.abc import Iterator
+import io
+from collections.abc import Iterable, Iterator
 
 import duckdb
+import fastavro
 import pyarrow as pa
 
-AVRO_FRAME = b"\0" + (1).to_bytes(4)
+_AVRO_FRAME = b"\0" + (1).to_bytes(4)
 """Confluent's magic byte, and the id of a registry's first schema."""
 
 
@@ -17,6 +19,13 @@ def as_json(table: pa.Table) -> Iterator[tuple[str, bytes]]:
         for part in table.to_batches(500_000):
             rows = database.from_arrow(pa.table(part)).project(f"{key}::VARCHAR, encode(to_json({{{members}}}))")
             yield from pairs(rows.to_arrow_table())
+
+
+def as_avro(rows: Iterable[dict], schema: dict) -> Iterator[bytes]:
+    parsed = fastavro.parse_schema(schema)
+    for row in rows:
+        fastavro.schemaless_writer(body := io.BytesIO(), parsed, row)
+        yield _AVRO_FRAME + body.getvalue()
 
 
 def pairs(table: pa.Table) -> Iterator[tuple[str, bytes]]:

@@ -6,15 +6,15 @@ stdout as Markdown, and each row to stderr as it comes.
 """
 
 import argparse
-import re
 import signal
 import sys
 from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
+from benchmarks.contenders.tocsin import compile_kernels
 from benchmarks.model import RunError
 from benchmarks.report import markdown, number
-from benchmarks.run import positive
+from benchmarks.run import pattern, positive
 from benchmarks.wide.cases import BACKTEST, CASES, EMBEDDED, QUERY, RUN, SERVER, Case
 from benchmarks.wide.interfaces import Interfaces, Timing
 
@@ -73,13 +73,6 @@ def chosen_rows(arguments: argparse.Namespace) -> list[Row]:
     return sorted((row for row in rows if arguments.only.search(str(row))), key=lambda row: order.index(row.through))
 
 
-def pattern(text: str) -> re.Pattern[str]:
-    try:
-        return re.compile(text, re.IGNORECASE)
-    except re.error as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.wide", description=__doc__)
     parser.add_argument("--only", type=pattern, default="", help="a pattern for rows such as 'backtest: period: SUM'")
@@ -95,6 +88,7 @@ def main() -> int:
         print(*rows, sep="\n")
         return 0
 
+    compile_kernels()
     rated: list[tuple[float, list[str]]] = []
     with suppress(KeyboardInterrupt), ExitStack() as cleanup:
         interfaces = Interfaces(cleanup, arguments.timeout)

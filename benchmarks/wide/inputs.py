@@ -1,6 +1,5 @@
 """The wide table's records, in each of their forms. Each of 1,000 keys has one about every ten seconds."""
 
-import io
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +8,7 @@ import duckdb
 import fastavro
 
 from benchmarks.data.cache import cached_file
-from benchmarks.data.messages import AVRO_FRAME
+from benchmarks.data.messages import as_avro
 
 TABLES = {
     "items.csv": "item,amount\n" + "".join(f"item-{n},{n}\n" for n in range(200)),
@@ -63,10 +62,8 @@ def file(path: Path, form: str, records: int) -> None:
 
 def messages(form: str, records: int) -> Iterator[tuple[str, bytes]]:
     if form == "avro":
-        schema = fastavro.parse_schema(SCHEMA)
-        for record in _avro_records(records):
-            fastavro.schemaless_writer(body := io.BytesIO(), schema, record)
-            yield record["k"], AVRO_FRAME + body.getvalue()
+        rows = _avro_records(records)
+        yield from zip((row["k"] for row in rows), as_avro(rows, SCHEMA), strict=True)
     else:
         for line in file(form, records).read_bytes().splitlines():
             yield json.loads(line[: line.index(b",")] + b"}")["k"], line

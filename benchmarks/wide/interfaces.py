@@ -75,8 +75,7 @@ class Interfaces:
                 self._kafka.create(notices := f"{app}.notices")
                 settings |= {"TOCSIN_SINKS_TOPIC_TYPE": "kafka", "TOCSIN_SINKS_TOPIC_TOPIC": notices}
             outcome = self._commands.run(folder, settings, "run", "plan.rql", "--until-end")
-        # The summary is rounded to hundredths of a second.
-        return Timing(records, max(0.005, _require_all_read(outcome, records)), outcome.cpu_seconds)
+        return Timing(records, _require_all_read(outcome, records), outcome.cpu_seconds)
 
     def _query(self, case: Case, records: int) -> Timing:
         app = self._queried(records)

@@ -1,17 +1,20 @@
 """Avro: the fleet's records and plan, in Confluent's framing, with the schema in a mock registry on loopback."""
 
-import io
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
-import fastavro
+import pyarrow as pa
+import pyarrow.parquet as pq
 
+from benchmarks.bench import Bench
 from benchmarks.contenders import tocsin
-from benchmarks.kafka import Kafka
+from benchmarks.data.cache import cached_file
+from benchmarks.data.messages import as_avro, pairs
+from benchmarks.data.readings import readings
 from benchmarks.model import Entry, Input
 from benchmarks.workloads import fleet
-from benchmarks.workloads.fleet_data import Reading, readings
 from tests.support.registry import Registry
 
 PLAN = fleet.PLAN.replace(" TIME ts", " FORMAT AVRO TIME ts")
@@ -29,22 +32,19 @@ SCHEMA = {
     ],
 }
 
-_FRAME = b"\0" + (1).to_bytes(4)  # The magic byte, and the id of the registry's only schema.
-
 
 @contextmanager
-def entries(kafka: Kafka, records: int | None) -> Iterator[list[Entry]]:
-    records = fleet.share(records)
-    topic = kafka.shared(f"avro-{records}", lambda: _messages(readings(records)))
+def entries(bench: Bench) -> Iterator[list[Entry]]:
+    kafka, records = bench.kafka, bench.records
+    topic = kafka.shared("avro", lambda: pairs(pq.read_table(messages(records))))
     with Registry() as registry:
         registry.schemas.append({"schema": json.dumps(SCHEMA)})
         given = Input(topic, records, fleet.firings(records))
         yield [tocsin.entry(kafka, PLAN, given, TOCSIN_REGISTRY_URL=registry.url)]
 
 
-def _messages(data: Iterable[Reading]) -> Iterator[tuple[str, bytes]]:
-    schema = fastavro.parse_schema(SCHEMA)
-    for reading in data:
-        body = io.BytesIO()
-        fastavro.schemaless_writer(body, schema, reading._asdict())
-        yield reading.device, _FRAME + body.getvalue()
+@cached_file
+def messages(path: Path, records: int) -> None:
+    data = readings(records)
+    rows = (row for part in data.to_batches(100_000) for row in part.to_pylist())
+    pq.write_table(pa.table({"key": data["device"], "value": list(as_avro(rows, SCHEMA))}), path)

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from benchmarks.bench import Bench
 from benchmarks.contenders import tocsin
-from benchmarks.kafka import Kafka
 from benchmarks.model import Entry, Firing
 
 # Five minutes of record 205 of the MIT-BIH Arrhythmia Database, at 360 samples a second, and the plan.
@@ -15,15 +15,18 @@ DATA = Path(__file__).parents[3] / "shared" / "data" / "ecg"
 
 
 @contextmanager
-def entries(kafka: Kafka, records: int | None) -> Iterator[list[Entry]]:
+def entries(bench: Bench) -> Iterator[list[Entry]]:
     if not DATA.is_dir():
         print(f"skipping ecg: the recording is not in {DATA}", file=sys.stderr)
         yield []
         return
-    lines = (DATA / "ecg.txt").read_text().splitlines(keepends=True)[:records]
+    lines = (DATA / "ecg.txt").read_text().splitlines(keepends=True)[: bench.records]
     beats = map(int, (DATA / "beats-retractordb.txt").read_text().split())
     expected = [Firing("", number, "fired") for number in beats if number < len(lines)]
     with tempfile.TemporaryDirectory(prefix="tocsin-bench-") as folder:
         samples = Path(folder, "ecg.txt")
         samples.write_text("".join(lines))
-        yield [tocsin.backtest_entry(DATA / "plan.rql", f"ecg={samples}", len(lines), expected)]
+        yield [
+            tocsin.backtest_entry(DATA / "plan.rql", f"ecg={samples}", len(lines), expected, name, command)
+            for name, command in tocsin.with_baseline(bench).items()
+        ]

@@ -1,94 +1,102 @@
 """Evidence: the fleet's records, with a five-minute average, `FOR 1m`, and a dump of 90 records for each alert.
 
-It runs again with a window ten times as wide. A wider average moves less, so its thresholds are lower, such
-that the two write about as many dumps. The time ends with the last commit, which has the dumps in it.
-The files in the store are counted too.
+Tocsin runs again with a window ten times as wide. A wider average moves less, so its thresholds are lower, such that
+the two write about as many dumps. Tocsin's time ends with its last commit, which has the dumps in it, and its last
+files may reach the store a little later. Flink writes each file at once. The files of both are counted, and some are
+compared with the input.
 """
 
-from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
 
-from benchmarks.contenders import tocsin
-from benchmarks.kafka import Kafka
+import fastavro
+import numpy as np
+
+from benchmarks.bench import Bench
+from benchmarks.contenders import flink, tocsin
+from benchmarks.data.cache import cached
+from benchmarks.data.readings import readings
+from benchmarks.data.reference import MINUTE, ByKey, episodes, held
 from benchmarks.model import Entry, Firing, Input, RunError
 from benchmarks.workloads import fleet
-from benchmarks.workloads.fleet_data import Reading, readings
 
 WIDE = "Tocsin, 50 minutes"
 
-PLAN = """\
+_PLAN = """\
 DECLARE device STRING KEY, ts TIMESTAMP, temp DOUBLE STREAM readings TOPIC '{{topic}}' TIME ts
-SELECT temp, AVG(temp : {minutes}m) AS smooth STREAM status FROM readings
-RULE hot ON status WHEN smooth > {high} FOR 1m UNTIL smooth < {low} DO ALERT 'log', DUMP -60 TO 30
+SELECT temp, AVG(temp : {}m) AS smooth STREAM status FROM readings
+RULE hot ON status WHEN smooth > {} FOR 1m UNTIL smooth < {} DO ALERT 'log', DUMP -60 TO 30
 """
 
-_MINUTE = 60_000
-_DUMPED_AFTER = 30
+# Minutes and thresholds. No average of a few hundred readings comes within rounding of these.
+_USUAL, _WIDE = (5, 80.000001, 75.000001), (50, 72.000001, 71.000001)
+_BEFORE, _AFTER = 60, 30
+_COMPARED_KEYS = 50
+
+
+class Expected(NamedTuple):
+    firings: list[Firing]
+    dumps: int
+    contents: dict[str, list[list[tuple[int, float, float]]]]
+    """For some keys, the index, temperature and average of each record of each dump."""
 
 
 @contextmanager
-def entries(kafka: Kafka, records: int | None) -> Iterator[list[Entry]]:
-    records = fleet.share(records)
-    # No average of a few hundred readings comes within rounding of these thresholds.
+def entries(bench: Bench) -> Iterator[list[Entry]]:
+    kafka, records = bench.kafka, bench.records
+    usual, wide = expected(records, *_USUAL), expected(records, *_WIDE)
+    given = Input(fleet.topic(kafka, records), records, usual.firings)
     yield [
-        _entry(kafka, records, tocsin.NAME, minutes=5, high=80.000001, low=75.000001),
-        _entry(kafka, records, WIDE, minutes=50, high=72.000001, low=71.000001),
+        *tocsin.one_and_two_workers(kafka, _PLAN.format(*_USUAL), given, partial(_read, usual)),
+        flink.entry(bench, "Evidence", given, check_dumps=partial(_check_dumps, usual)),
+        tocsin.entry(kafka, _PLAN.format(*_WIDE), given._replace(firings=wide.firings), WIDE, partial(_read, wide)),
     ]
 
 
-def _entry(kafka: Kafka, records: int, name: str, minutes: int, high: float, low: float) -> Entry:
-    firings, counts = expected_firings(readings(records), minutes, high, low)
-    dumps = sum(each.status == "firing" and each.number + _DUMPED_AFTER <= counts[each.key] for each in firings)
+@cached
+def expected(records: int, minutes: int, high: float, low: float) -> Expected:
+    own = ByKey(readings(records), "device")
+    hundredths = own.hundredths("temp")
+    smooth = own.mean(hundredths, own.within(minutes * MINUTE)) / 100
 
-    def read(app: tocsin.App) -> list[Firing]:
-        if (found := len(list(app.folder.rglob("*.avro")))) != dumps:
-            raise RunError(f"wrote {found:,} dumps of {dumps:,}")
-        return app.firings()
+    # A device is judged again once it has said nothing for as long as the FOR. That can't start a FOR.
+    falls_quiet = own.next_times(own.times.max()) > own.times + MINUTE
+    last_record = np.repeat(own.positions, 1 + falls_quiet)
+    is_quiet = np.diff(last_record, prepend=-1) == 0
+    smooth_by_then = own.mean(hundredths, own.within((minutes - 1) * MINUTE)) / 100
+    judged = np.where(is_quiet, smooth_by_then[last_record], smooth[last_record])
+    keys, times = own.keys[last_record], own.times[last_record] + MINUTE * is_quiet
+    opens = held(keys, times, (judged > high) & (smooth[last_record] > high), MINUTE)
+    firings = episodes(own.names, keys, own.index[last_record], opens, judged < low)
 
-    given = Input(fleet.topic(kafka, records), records, fleet.some(firings))
-    return tocsin.entry(kafka, PLAN.format(minutes=minutes, high=high, low=low), given, name, read)
+    firsts = dict(zip(own.names, np.flatnonzero(own.index == 0), strict=True))
+    counts = dict(zip(own.names, np.bincount(own.keys), strict=True))
+    dumped = [each for each in firings if each.status == "firing" and each.number + _AFTER <= counts[each.key]]
+    contents = {key: [] for key, _, _ in dumped[:_COMPARED_KEYS]}
+    for key, fired, _ in dumped:
+        if key in contents:
+            places = firsts[key] + np.arange(max(0, fired - _BEFORE), fired + _AFTER)
+            contents[key].append(list(zip(own.index[places], hundredths[places] / 100, smooth[places], strict=True)))
+    return Expected(firings, len(dumped), contents)
 
 
-@dataclass(slots=True)
-class _Device:
-    window: deque[Reading] = field(default_factory=deque)
-    hundredths: int = 0  # Whole numbers, so that subtracting leaves no trace.
-    index: int = -1
-    above_since: int | None = None
-    hot: bool = False
+def _read(wanted: Expected, app: tocsin.App) -> list[Firing]:
+    _check_dumps(wanted, app.folder / "dumps" / app.name)
+    return app.firings()
 
 
-def expected_firings(
-    data: Iterable[Reading], minutes: int, high: float, low: float
-) -> tuple[list[Firing], Counter[str]]:
-    """Also gives each device's count of readings."""
-    devices: defaultdict[str, _Device] = defaultdict(_Device)
-    firings = []
+def _check_dumps(wanted: Expected, folder: Path) -> None:
+    if (count := len(list(folder.rglob("*.avro")))) != wanted.dumps:
+        raise RunError(f"wrote {count:,} dumps of {wanted.dumps:,}")
+    for key, dumps in wanted.contents.items():
+        found = sorted(map(_contents, (folder / key).glob("*.avro")))
+        if list(map(len, found)) != list(map(len, dumps)) or not np.allclose(np.vstack(found), np.vstack(dumps), 1e-9):
+            raise RunError(f"the dumps of {key} don't hold its records")
 
-    def judge(name: str, device: _Device, now: int, is_quiet: bool = False) -> None:
-        while device.window[0].ts <= now - minutes * _MINUTE:
-            device.hundredths -= round(device.window.popleft().temp * 100)
-        smooth = device.hundredths / len(device.window) / 100
-        device.above_since = (device.above_since or (None if is_quiet else now)) if smooth > high else None
-        if smooth < low if device.hot else device.above_since and now - device.above_since >= _MINUTE:
-            device.hot = not device.hot
-            firings.append(Firing(name, device.index, "firing" if device.hot else "resolved"))
 
-    def judge_if_quiet(name: str, device: _Device, now: int) -> None:
-        """A device is judged again once it has said nothing for as long as the FOR."""
-        if device.window and (moment := device.window[-1].ts + _MINUTE) < now:
-            judge(name, device, moment, is_quiet=True)
-
-    now = 0
-    for reading in data:
-        device, now = devices[reading.device], reading.ts
-        judge_if_quiet(reading.device, device, now)
-        device.index += 1
-        device.window.append(reading)
-        device.hundredths += round(reading.temp * 100)
-        judge(reading.device, device, now)
-    for name, device in devices.items():
-        judge_if_quiet(name, device, now)
-    return firings, Counter({name: device.index + 1 for name, device in devices.items()})
+def _contents(path: Path) -> list[tuple[int, float, float]]:
+    with path.open("rb") as file:
+        return [(record["_index"], record["temp"], record["smooth"]) for record in fastavro.reader(file)]

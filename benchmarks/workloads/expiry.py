@@ -10,18 +10,17 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from benchmarks.bench import Bench
 from benchmarks.contenders import tocsin
-from benchmarks.kafka import Kafka
 from benchmarks.model import Entry, Firing, Measurement
 from benchmarks.process import PROGRAMS, run_process
-from benchmarks.workloads import fleet
 
 SHARE = "% of the time"
 
 
 @contextmanager
-def entries(kafka: Kafka, records: int | None) -> Iterator[list[Entry]]:
-    keys = fleet.share(records, 3)
+def entries(bench: Bench) -> Iterator[list[Entry]]:
+    keys = bench.share(6)
 
     def run() -> Measurement:
         process = run_process(sys.executable, PROGRAMS / "expiry.py", str(keys))

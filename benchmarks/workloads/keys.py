@@ -11,27 +11,33 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
+import pyarrow as pa
+
+from benchmarks.bench import Bench
 from benchmarks.contenders import bare, tocsin
-from benchmarks.kafka import Kafka
+from benchmarks.data.messages import as_json
+from benchmarks.data.readings import labels, readings
 from benchmarks.model import Entry, Measurement, RunError
 from benchmarks.workloads import fleet
-from benchmarks.workloads.fleet_data import messages, readings
 
-BYTES, RESTORE_RATIO = "bytes a key", "restore over bare read"
+BYTES, RESTORE = "bytes a key", "restore s"
 
 
 @contextmanager
-def entries(kafka: Kafka, records: int | None) -> Iterator[list[Entry]]:
-    keys, active = fleet.share(records, 3), readings(fleet.share(records, 10))
+def entries(bench: Bench) -> Iterator[list[Entry]]:
+    kafka, keys, active = bench.kafka, bench.share(6), readings(bench.share(20))
     early, late = active[: len(active) // 2], active[len(active) // 2 :]
-    others = range(len({reading.device for reading in early}), keys)
-    early += [early[-1]._replace(device=f"new-{n:06}", temp=65 + n % 1000 / 100) for n in others]
+    others = np.arange(keys - len(early["device"].unique()))
+    columns = {name: pa.repeat(early[name][-1], len(others)) for name in early.column_names}
+    columns |= {"device": labels("new-{:06}", others), "temp": 65 + others % 1000 / 100}
+    early = pa.concat_tables([early, pa.table(columns)])
 
     def run() -> Measurement:
         with tocsin.new_app(kafka, fleet.PLAN) as app:
             with app.worker() as first:
                 empty = first.resident_bytes
-                kafka.load(app.topic, messages(early))
+                kafka.load(app.topic, as_json(early))
                 app.await_commit(first, len(early))
                 time.sleep(1)
                 grown, peak = first.resident_bytes - empty, first.peak_bytes - empty
@@ -46,11 +52,10 @@ def entries(kafka: Kafka, records: int | None) -> Iterator[list[Entry]]:
                     BYTES: grown / keys,
                     "bytes a key once restored": (second.resident_bytes - empty) / keys,
                     "peak bytes a key": max(peak, second.peak_bytes - empty) / keys,
-                    "restore s": seconds,
+                    RESTORE: seconds,
                     "bare read s": bare_seconds,
-                    RESTORE_RATIO: seconds / bare_seconds,
                 }
-                kafka.load(app.topic, messages(late))
+                kafka.load(app.topic, as_json(late))
                 app.await_commit(second, len(early) + len(late))
                 finished.append(second.stop())
             return tocsin.measurement(finished, app.firings(), figures)

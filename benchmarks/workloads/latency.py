@@ -7,18 +7,22 @@ its output topic. It runs warm and in memory, once with its default of a commit 
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from threading import Event, Thread
 
+import numpy as np
+
+from benchmarks.bench import Bench
 from benchmarks.contenders import peers, tocsin
-from benchmarks.kafka import Kafka
+from benchmarks.data.messages import as_json
+from benchmarks.data.readings import KEYS, generate
+from benchmarks.kafka import PARTITIONS, Kafka
 from benchmarks.model import Entry, Firing, Input, Measurement
 from benchmarks.process import Running
 from benchmarks.workloads import fleet
-from benchmarks.workloads.fleet_data import as_json, generate
 from tests.support.webhook import Webhook
 
 P99 = "p99 ms"
@@ -33,10 +37,11 @@ Arrivals = list[tuple[Firing, float]]
 
 
 class Traffic:
-    def __init__(self, kafka: Kafka, records: int) -> None:
-        self._kafka = kafka
-        self.data = list(generate(records, _KEYS, firings_per_record=0.04))
-        self.firings = fleet.some(fleet.expected_firings(self.data))
+    def __init__(self, bench: Bench) -> None:
+        self._kafka = bench.kafka
+        records = min(_MOST_RECORDS, max(_FEWEST_RECORDS, bench.records // 300))
+        data = generate(np.random.default_rng(1).integers(_KEYS, size=records), KEYS // _KEYS, firings_per_record=0.04)
+        self.messages, self.firings = list(as_json(data)), fleet.expected_firings(data)
         self._sent: dict[str, list[float]] = {}
 
     def send(self, topic: str, worker: Running, arrived: list) -> None:
@@ -51,20 +56,20 @@ class Traffic:
 
     def _paced(self) -> Iterator[tuple[str, bytes]]:
         start, self._sent = time.monotonic(), {}
-        self._counted_from = start + len(self.data) / _RATE / 4
-        for n, reading in enumerate(self.data):
+        self._counted_from = start + len(self.messages) / _RATE / 4
+        for n, (device, value) in enumerate(self.messages):
             time.sleep(max(0, start + n / _RATE - time.monotonic()))
-            self._sent.setdefault(reading.device, []).append(time.monotonic())
-            yield reading.device, as_json(reading)
+            self._sent.setdefault(device, []).append(time.monotonic())
+            yield device, value
 
 
 @contextmanager
-def entries(kafka: Kafka, records: int | None) -> Iterator[list[Entry]]:
-    traffic = Traffic(kafka, min(_MOST_RECORDS, max(_FEWEST_RECORDS, (records or fleet.RECORDS) // 150)))
-    warm_up = fleet.share(records, 10)
+def entries(bench: Bench) -> Iterator[list[Entry]]:
+    kafka, traffic = bench.kafka, Traffic(bench)
+    warm_up = bench.share(20)
     streams = partial(_streams, kafka, traffic, warm_up_topic=fleet.topic(kafka, warm_up), warm_up_records=warm_up)
     contenders = [
-        (tocsin.NAME, tocsin.version(), partial(_tocsin, kafka, traffic)),
+        (tocsin.NAME, tocsin.version(), partial(to_webhook, kafka, traffic)),
         (STREAMS.name, STREAMS.version, partial(streams, commit_ms=100)),
         (
             f"{STREAMS.name}, commits every 10 ms",
@@ -72,26 +77,35 @@ def entries(kafka: Kafka, records: int | None) -> Iterator[list[Entry]]:
             partial(streams, commit_ms=10),
         ),
     ]
-    yield [Entry(*contender, len(traffic.data), traffic.firings) for contender in contenders]
+    yield [Entry(*contender, len(traffic.messages), traffic.firings) for contender in contenders]
 
 
-def _tocsin(kafka: Kafka, traffic: Traffic) -> Measurement:
+def to_webhook(
+    kafka: Kafka,
+    traffic: Traffic,
+    plan: str = PLAN,
+    partitions: int = PARTITIONS,
+    afterwards: Callable[[Running], dict[str, float]] = lambda worker: {},
+) -> Measurement:
     with (
         Webhook() as hook,
-        tocsin.new_app(kafka, PLAN, TOCSIN_SINKS_HOOK_TYPE="webhook", TOCSIN_SINKS_HOOK_URL=hook.url) as app,
+        tocsin.new_app(
+            kafka, plan, partitions=partitions, TOCSIN_SINKS_HOOK_TYPE="webhook", TOCSIN_SINKS_HOOK_URL=hook.url
+        ) as app,
         app.worker() as worker,
     ):
         traffic.send(app.topic, worker, hook.requests)
-        app.await_commit(worker, len(traffic.data))
+        app.await_commit(worker, len(traffic.messages))
+        more_figures = afterwards(worker)
         finished = worker.stop()
     arrivals = [(tocsin.firing(request.json), request.time) for request in hook.requests]
-    return tocsin.measurement([finished], (firing for firing, _ in arrivals), traffic.figures(arrivals))
+    return tocsin.measurement([finished], (firing for firing, _ in arrivals), traffic.figures(arrivals) | more_figures)
 
 
 def _streams(kafka: Kafka, traffic: Traffic, **options: object) -> Measurement:
     with kafka.fresh_name() as topic:
         kafka.create(topic)
-        given = Input(topic, len(traffic.data), traffic.firings)
+        given = Input(topic, len(traffic.messages), traffic.firings)
         with STREAMS.running(kafka, given, **options) as (worker, output):
             worker.await_log(r"(?s)\bwarm\n.*\bRUNNING\n")
             with _watching(kafka, output) as arrivals:

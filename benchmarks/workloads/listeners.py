@@ -14,11 +14,12 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from urllib.parse import urlencode
 
+from benchmarks.bench import Bench
 from benchmarks.contenders import tocsin
-from benchmarks.kafka import Kafka
+from benchmarks.data.messages import as_json
+from benchmarks.data.readings import readings
 from benchmarks.model import Entry, Measurement, RunError
 from benchmarks.workloads import fleet
-from benchmarks.workloads.fleet_data import messages, readings
 
 WATCHED = "Tocsin, 301 listeners"
 
@@ -28,9 +29,10 @@ _TIMEOUT_SECONDS = 300
 
 
 @contextmanager
-def entries(kafka: Kafka, records: int | None) -> Iterator[list[Entry]]:
-    data = readings(fleet.share(records, 3))
-    firings, temps = fleet.firings(len(data)), {reading.device: reading.temp for reading in data}.values()
+def entries(bench: Bench) -> Iterator[list[Entry]]:
+    kafka, data = bench.kafka, readings(bench.share(3))
+    firings = fleet.firings(len(data))
+    temps = dict(zip(data["device"].to_pylist(), data["temp"].to_pylist(), strict=True)).values()
     answers = {
         "SELECT SUM(to_integer(temp)) FROM latest": sum(map(int, temps)),
         "SELECT COUNT(*) FROM latest WHERE temp > 70": sum(temp > 70 for temp in temps),
@@ -40,7 +42,7 @@ def entries(kafka: Kafka, records: int | None) -> Iterator[list[Entry]]:
     def run(watched: bool) -> Measurement:
         with tocsin.new_app(kafka, _PLAN) as app, ExitStack() as audience:
             app.run_to_end()  # The server needs the plan before anyone can listen.
-            kafka.load(app.topic, messages(data))
+            kafka.load(app.topic, as_json(data))
             if watched:
                 audience.enter_context(_audience(app, answers))
             worker = app.run_to_end()

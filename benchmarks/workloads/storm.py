@@ -9,10 +9,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from benchmarks.bench import RECORDS, Bench
 from benchmarks.contenders import tocsin
-from benchmarks.kafka import Kafka
 from benchmarks.model import Entry, Firing, Measurement
-from benchmarks.workloads import fleet
 from tests.support.webhook import Webhook
 
 STORM, CRITICAL = "seconds for the storm", "seconds for the critical alert"
@@ -27,8 +26,8 @@ _ALERTS, _FEWEST_ALERTS, _SECONDS_A_NOTICE = 20_000, 200, 0.1
 
 
 @contextmanager
-def entries(kafka: Kafka, records: int | None) -> Iterator[list[Entry]]:
-    count = max(_FEWEST_ALERTS, _ALERTS * (records or fleet.RECORDS) // fleet.RECORDS)
+def entries(bench: Bench) -> Iterator[list[Entry]]:
+    kafka, count = bench.kafka, max(_FEWEST_ALERTS, _ALERTS * bench.records // RECORDS)
     devices = [f"device-{n}" for n in range(count)]
 
     def run() -> Measurement:
