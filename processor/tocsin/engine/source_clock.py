@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from tocsin.columns import Key, whole_array
+from tocsin.columns import Key, Numbers, whole_array
 from tocsin.engine.intake import Batch
 from tocsin.engine.records import END_OF_TIME, NO_CLOCK, Changes, SavedSpace, StateWriter
 from tocsin.engine.reordering import Reorderer, Tombstone
@@ -52,15 +52,19 @@ class SourceClock:
             self._suspect_since = None
             yield from self._take(batch)
             return
-        marks, start = list(batch.marks), 0
-        for n, (arrival, suspect) in enumerate(zip(batch.marks, batch.suspect, strict=True)):
-            since = self._suspect_since = (self._suspect_since or arrival) if suspect else None
-            if since is not None and arrival - since < MINUTE:
-                marks[n] = NO_CLOCK
+        marks, start, last = Numbers(whole_array(batch.marks).copy()), 0, -1
+        for n in whole_array(batch.suspect).nonzero()[0].tolist():
+            arrival = marks.values.item(n)
+            since = self._suspect_since = (self._suspect_since if n == last + 1 else None) or arrival
+            last = n
+            if arrival - since < MINUTE:
+                marks.values[n] = NO_CLOCK
                 if arrival > since or self.clock == NO_CLOCK:
                     yield from self._take(replace(batch[start:n], marks=marks[start:n]))
                     yield from self.idle(arrival if self.clock == NO_CLOCK else self.clock + arrival - since)
                     start = n
+        if last < len(marks) - 1:
+            self._suspect_since = None
         yield from self._take(replace(batch[start:], marks=marks[start:]))
 
     def retire(self, key: Key) -> Iterator[Step]:

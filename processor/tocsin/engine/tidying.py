@@ -2,9 +2,11 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
-from itertools import groupby
 
-from tocsin.columns import as_list, null_positions, replaced
+import numpy as np
+
+from tocsin.columns import null_positions, replaced, taken, whole_array
+from tocsin.columns.flat import Array
 from tocsin.language.sources import Source
 from tocsin.plugin import Decoded
 
@@ -24,8 +26,8 @@ def tidied(source: Source, decoded: Decoded) -> Decoded:
             decoded.columns[place] = replaced(decoded.columns[place], missing, [default] * len(missing))
     if decoded.origins is None or source.time_field is None:
         return decoded
-    order = _time_order(decoded.origins, as_list(decoded.columns[source.time_field]))
-    return decoded if order == sorted(order) else decoded.taken(order)
+    order = _time_order(decoded.origins, decoded.columns[source.time_field])
+    return decoded if (order[1:] > order[:-1]).all() else decoded.taken(order.tolist())
 
 
 def refuse_unreadable(decoded: Decoded, names: Iterable[str]) -> None:
@@ -54,11 +56,9 @@ def _vital(source: Source) -> list[str]:
     ]
 
 
-def _time_order(origins: Sequence[int], times: Sequence[int | None]) -> list[int]:
+def _time_order(origins: Sequence[int], times: Sequence[int | None]) -> Array:
     """Items of equal times keep their order, and an item with no time keeps its place."""
-    order = list(range(len(times)))
-    for _, items in groupby(range(len(times)), origins.__getitem__):
-        dated = [n for n in items if times[n] is not None]
-        for place, n in zip(dated, sorted(dated, key=lambda n: times[n] or 0), strict=True):
-            order[place] = n
+    order = np.arange(len(times))
+    dated = np.delete(order, null_positions(times))
+    order[dated] = dated[np.lexsort((whole_array(taken(times, dated)), whole_array(origins)[dated]))]
     return order

@@ -6,7 +6,7 @@ from typing import Any
 
 from tocsin.columns import Blobs, Texts, null_positions
 from tocsin.engine.tidying import BAD_KEY
-from tocsin.plugin import Decoded, DocumentFormat, Field, Format, Type, converter, quote, walk
+from tocsin.plugin import Decoded, DocumentFormat, Field, Format, Step, Type, converter, quote, walk
 
 _REMEMBERED, _LONGEST_REMEMBERED = 65_536, 512
 
@@ -21,6 +21,10 @@ class KeyDecoder:
         self._format = format or values
         self._mark = b"" if format else values.mark
         self._is_plain = len(fields) == 1 and fields[0].type is Type.STRING and not fields[0].path and not format
+        self._ways = [[way for way in (f.location.steps, (f.name,), f.location.steps[-1:]) if way] for f in fields]
+        """A PATH may be for files, where the key is deep in the record: `after.id` finds the `id` of a key too."""
+        is_json = text.name == "JSON" and not (self._is_plain or format or any(field.path for field in fields))
+        self._decode_objects = text.decoder(fields) if is_json and fields else None
         self._remembered: dict[bytes | None, tuple[Any, ...]] = {}
 
     def prepare(self, keys: Sequence[bytes | None]) -> None:
@@ -37,9 +41,11 @@ class KeyDecoder:
             decoded.refused = {n: f"{BAD_KEY}: {fault.reason}" for n, fault in faults.items()}
             return decoded
         rows: list[Any] = list(map(self._remembered.get, keys := blobs.tolist()))
-        for n in null_positions(rows):
+        unknown = null_positions(rows)
+        objects = self._objects([key for key in {keys[n] for n in unknown} if key and key.startswith(b"{")])
+        for n in unknown:
             try:
-                rows[n] = self._remembered.get(keys[n]) or self._remember(keys[n])
+                rows[n] = self._remembered.get(keys[n]) or self._remember(keys[n], objects.get(keys[n]))
             except ValueError as error:
                 rows[n] = (None,) * len(self._fields)
                 decoded.refused[n] = f"{BAD_KEY}: {'not UTF-8' if isinstance(error, UnicodeError) else error}"
@@ -58,8 +64,15 @@ class KeyDecoder:
         except UnicodeError:
             return False
 
-    def _remember(self, key: bytes | None) -> tuple[Any, ...]:
-        row = tuple(self._decode_afresh(key))
+    def _objects(self, keys: list[bytes]) -> dict[bytes | None, tuple[Any, ...]]:
+        """Reads JSON objects all at once. It leaves out those that lack a value, whose reasons take a closer look."""
+        if not keys or self._decode_objects is None:
+            return {}
+        rows = zip(*self._decode_objects(keys).columns, strict=True)
+        return {key: row for key, row in zip(keys, rows, strict=True) if None not in row}
+
+    def _remember(self, key: bytes | None, row: tuple[Any, ...] | None) -> tuple[Any, ...]:
+        row = row or tuple(self._decode_afresh(key))
         if len(self._remembered) >= _REMEMBERED:
             self._remembered.clear()
         if len(key or b"") <= _LONGEST_REMEMBERED:
@@ -77,16 +90,16 @@ class KeyDecoder:
         else:
             document = key.decode()
         if type(document) is dict:
-            return [convert(_member(document, f)) for f, convert in zip(fields, self._converters, strict=True)]
+            return [
+                read(_member(document, f, w)) for f, w, read in zip(fields, self._ways, self._converters, strict=True)
+            ]
         if len(fields) > 1:
             raise ValueError(f"it is not an object of {' and '.join(field.name for field in fields)}")
         return [self._converters[0](document)]
 
 
-def _member(key: dict[str, Any], field: Field) -> Any:
-    """A PATH may be for files, where the key is deep in the record: `after.id` finds the `id` of a key too."""
-    steps = field.location.steps
-    found = (walk(key, way) for way in (steps, (field.name,), steps[-1:]) if way)
-    if (value := next((value for value in found if value is not None), None)) is None:
-        raise ValueError(f"it has no {field.location.text}; its members are {quote(', '.join(key))}")
-    return value
+def _member(key: dict[str, Any], field: Field, ways: Sequence[tuple[Step, ...]]) -> Any:
+    for way in ways:
+        if (value := walk(key, way)) is not None:
+            return value
+    raise ValueError(f"it has no {field.location.text}; its members are {quote(', '.join(key))}")

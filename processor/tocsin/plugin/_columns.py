@@ -3,6 +3,8 @@
 A kernel takes the values that nearly all producers send. It leaves each other one to `converter`, which has the rules.
 """
 
+from decimal import Decimal
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -16,11 +18,13 @@ from tocsin.kernels.cpython import (
     PyFloat_FromString,
     PyList_GetItem,
     PyLong_AsLongLongAndOverflow,
+    PyObject_Str,
     PyUnicode_AsUTF8AndSize,
 )
 from tocsin.kernels.primitives import checked_multiply, view, word_of
+from tocsin.plugin._decimals import exact_decimals
 from tocsin.plugin._decoded import Decoded
-from tocsin.plugin._digits import NOT_READ, iso_time, whole_number
+from tocsin.plugin._digits import NOT_READ, iso_time, whole_and_billionths, whole_number
 from tocsin.plugin._time import TIME_MAX, TIME_MIN, unit_by_size
 from tocsin.plugin._values import Field, Type
 
@@ -37,16 +41,18 @@ class _Known(Struct):
     false: Object
     whole: Object
     real: Object
+    decimal: Object
     text: Object
 
 
-_KNOWN = _Known(none=None, true=True, false=False, whole=int, real=float, text=str)
+_KNOWN = _Known(none=None, true=True, false=False, whole=int, real=float, decimal=Decimal, text=str)
 
 
 def column_of(decoded: Decoded, field: Field, values: list[Any]) -> Column:
-    kind = _KINDS.get(field.type.widest.name)
-    if kind is None or field.length is not None or field.base64_scale is not None:
+    if field.length is not None or field.base64_scale is not None:
         return decoded.converted(field, values)
+    if (kind := _KINDS.get(field.type.widest.name)) is None:
+        return (_decimals(values) if field.type is Type.DECIMAL else None) or decoded.converted(field, values)
     words, states = np.empty(len(values), np.int64), np.empty(len(values), np.uint8)
     found = _take.raw(values, len(values), kind, field.unit or 0, _KNOWN.address, address_of(words), address_of(states))
     column: Column = values
@@ -59,6 +65,23 @@ def column_of(decoded: Decoded, field: Field, values: list[Any]) -> Column:
     column = replaced(column, places, rest.converted(field, [values[n] for n in places]))
     decoded.take_faults(rest, places)
     return column
+
+
+def _decimals(values: list[Any]) -> list[Any] | None:
+    """Gives None unless each value is NULL or is a number that fits."""
+    kinds = set(map(type, values))
+    present = [value for value in values if value is not None] if NoneType in kinds else values
+    kinds.discard(NoneType)
+    if not (kinds <= {Decimal, int} or (kinds == {str} and "_" not in "".join(present))):  # Python would read 1_000.
+        return None
+    try:
+        numbers = exact_decimals(present if kinds == {Decimal} else list(map(Decimal, present)))
+    except ArithmeticError:
+        return None
+    if numbers is None or present is values:
+        return numbers
+    rest = iter(numbers)
+    return [None if value is None else next(rest) for value in values]
 
 
 def plain_wholes(field: Field, column: Numbers | Texts) -> Numbers:
@@ -83,10 +106,11 @@ def _take_flat(numbers: Ints, texts: Bytes, count: int, kind: int, unit: int, wo
 @kernel
 def _take(values: Object, count: int, kind: int, unit: int, known: _Known, words: Ints, states: Bytes) -> int:
     """Gives all the states that occur, as bits."""
-    found = 0
+    found = last = word = 0
     for n in range(count):
         value = PyList_GetItem(values, n)
-        word = 0 if value == known.none else _word(value, kind, unit, known, words + n)
+        if value != last:  # The items of one message often share a value, which may be long.
+            last, word = value, 0 if value == known.none else _word(value, kind, unit, known, words + n)
         state = _NULL if value == known.none else _LEFT if word == NOT_READ else _TAKEN
         words[n], states[n] = word, state
         found |= state
@@ -105,9 +129,16 @@ def _word(value: Object, kind: int, unit: int, known: _Known, scratch: Ints) -> 
         scratch[0] = 0
         number = PyLong_AsLongLongAndOverflow(value, scratch)
         return NOT_READ if scratch[0] else _of_whole(number, kind, unit)
-    if found != known.text:
+    if found != known.text and found != known.decimal:
         return NOT_READ
-    text = view(Bytes, PyUnicode_AsUTF8AndSize(value, scratch))
+    spelt = PyObject_Str(value)
+    word = _of_text(spelt, kind, unit, scratch)
+    Py_DecRef(spelt)
+    return word
+
+
+def _of_text(value: Object, kind: int, unit: int, scratch: Ints) -> int:
+    text = view(Bytes, PyUnicode_AsUTF8AndSize(value, scratch) if value else 0)
     if not word_of(text):
         PyErr_Clear()
         return NOT_READ
@@ -116,13 +147,19 @@ def _word(value: Object, kind: int, unit: int, known: _Known, scratch: Ints) -> 
 
 def _of_digits(text: Bytes, size: int, kind: int, unit: int) -> int:
     number = whole_number(text, size)
-    return _in_range(iso_time(text, size)) if number == NOT_READ and kind == _TIME else _of_whole(number, kind, unit)
+    if number != NOT_READ or kind != _TIME:
+        return _of_whole(number, kind, unit)
+    time = iso_time(text, size)
+    if time != NOT_READ:
+        return _in_range(time)
+    whole, billionths = whole_and_billionths(text, size)
+    return NOT_READ if whole == NOT_READ else _epoch_time(whole, billionths, unit)
 
 
 def _of_whole(number: int, kind: int, unit: int) -> int:
     if number == NOT_READ or kind == _WHOLE:
         return number
-    return word_of(float(number)) if kind == _FLOAT else _epoch_time(number, unit)
+    return word_of(float(number)) if kind == _FLOAT else _epoch_time(number, 0, unit)
 
 
 def _finite(number: float) -> int:
@@ -142,12 +179,12 @@ def _spelt_float(value: Object, text: Bytes, size: int) -> int:
     return word
 
 
-def _epoch_time(number: int, unit: int) -> int:
+def _epoch_time(number: int, billionths: int, unit: int) -> int:
     unit = unit or unit_by_size(abs(max(number, NOT_READ)))
-    if unit % 1000:
+    if unit not in (10**3, 10**6, 10**9):
         return _in_range(number // 1000) if unit == 1 else NOT_READ
     time, overflows = checked_multiply(number, unit // 1000)
-    return NOT_READ if overflows else _in_range(time)
+    return NOT_READ if overflows else _in_range(time + billionths * (unit // 1000) // 10**9)
 
 
 def _in_range(time: int) -> int:

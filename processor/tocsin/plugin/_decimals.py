@@ -1,6 +1,8 @@
 """DECIMAL values. Python's own operators would round them by the thread's context, so use these."""
 
+from contextlib import suppress
 from decimal import ROUND_HALF_EVEN, Context, Decimal, DivisionByZero, InvalidOperation, Overflow
+from itertools import repeat
 
 DECIMAL_DIGITS = 38
 
@@ -30,3 +32,11 @@ def exact_decimal(number: Decimal) -> Decimal:
     except ArithmeticError:
         pass
     raise ValueError(f"the number doesn't fit in {DECIMAL_DIGITS} digits")
+
+
+def exact_decimals(numbers: list[Decimal]) -> list[Decimal] | None:
+    """Does what `exact_decimal` does for many numbers at once, and gives None where that would raise for any."""
+    with suppress(ArithmeticError):
+        if all(map(Decimal.is_finite, numbers)) and (fitted := list(map(_HELD.add, numbers, repeat(_ZERO)))) == numbers:
+            return fitted
+    return None

@@ -20,6 +20,16 @@ def whole_number(text: Any, size: int) -> int:
     return NOT_READ if number < 0 else -number if start else number
 
 
+def whole_and_billionths(text: Any, size: int) -> tuple[int, int]:
+    """Reads digits with a point among them. Decimals past the ninth are dropped."""
+    for point in range(1, min(size - 1, 19)):
+        if text[point] == _POINT:
+            whole, decimals = _digits(text, 0, point), min(size - point - 1, 9)
+            if whole >= 0 and size - point <= 19 and _digits(text, point + 1, size) >= 0:
+                return whole, _digits(text, point + 1, point + 1 + decimals) * 10 ** (9 - decimals)
+    return NOT_READ, 0
+
+
 def iso_time(text: Any, size: int) -> int:
     """Reads 2025-03-01T12:00:00, which decimals and a zone may follow."""
     if size < 19 or text[4] != _MINUS or text[7] != _MINUS or text[13] != _COLON or text[16] != _COLON:
