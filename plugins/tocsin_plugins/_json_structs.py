@@ -34,7 +34,7 @@ class StructDecoder:
     def __init__(self, fields: Sequence[Field], decode_any: Callable[[Sequence[bytes]], Decoded]) -> None:
         """`decode_any` gets the payloads that don't fit the struct. Raises ValueError if none can hold the fields."""
         self._root = _Object([(n, field, field.location.steps) for n, field in enumerate(fields)], is_root=True)
-        self._decoder = msgspec.json.Decoder(self._root.struct, float_hook=exact_number)
+        self._decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder(self._root.struct, float_hook=exact_number)
         self._width, self._decode_any = len(fields), decode_any
 
     def __call__(self, payloads: Sequence[bytes]) -> Decoded:

@@ -83,7 +83,7 @@ class Reorderer:
         self._changed.clear()
 
     def load(self, saved: SavedSpace) -> None:
-        records = [
+        records: list[_Held] = [
             (time, number, mark, tuple(key) if isinstance(key, list) else key, *self._fitted(lot["columns"], columns))
             for lot in saved.cells_from(0, len(saved.keys))
             for time, number, mark, key, *columns in lot["records"]

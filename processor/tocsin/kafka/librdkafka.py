@@ -111,7 +111,7 @@ class ConsumerQueue:
         self.on_error, self._extent = on_error, _Extent()
         _queues[handle] = self
         # Draining the queue also runs its callbacks, and confluent-kafka's would crash outside of its own methods.
-        for name, callback in {"log": _log, "error": _error, "stats": None, "throttle": None}.items():
+        for name, callback in _CALLBACKS.items():
             _bind(f"conf_set_{name}_cb", None, _Pointer, ctypes.c_void_p)(_settings(handle), callback)
 
     def take(self, most: int, timeout: float, with_headers: bool) -> tuple[list[Run], int]:
@@ -143,15 +143,21 @@ class ConsumerQueue:
             _close_queue(queue)
 
 
-@ctypes.CFUNCTYPE(None, _Pointer, c_int, c_char_p, c_char_p)
 def _log(handle: int, level: int, facility: bytes, text: bytes) -> None:
     library_log.log(_LEVELS[level], "%s [%s] %s", *map(_text, (facility, _name(handle), text)))
 
 
-@ctypes.CFUNCTYPE(None, _Pointer, c_int, c_char_p, _Pointer)
 def _error(handle: int, code: int, reason: bytes, _: int) -> None:
     if queue := _queues.get(handle):
         queue.on_error(KafkaError(code, _text(reason)))
+
+
+_CALLBACKS = {
+    "log": ctypes.CFUNCTYPE(None, _Pointer, c_int, c_char_p, c_char_p)(_log),
+    "error": ctypes.CFUNCTYPE(None, _Pointer, c_int, c_char_p, _Pointer)(_error),
+    "stats": None,
+    "throttle": None,
+}
 
 
 def _text(text: bytes | None) -> str:

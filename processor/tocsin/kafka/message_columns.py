@@ -55,7 +55,7 @@ class Messages(Sequence[Message]):
         return int(self.offsets.searchsorted(offset))
 
     def take(self, positions: Array) -> "Messages":
-        numbers = (column[positions] for column in (self.partitions, self.offsets, self.timestamps))
+        numbers = self.partitions[positions], self.offsets[positions], self.timestamps[positions]
         headers = self.headers and as_list(taken(self.headers, positions))
         return Messages(self.topic, *numbers, self.keys.take(positions), self.values.take(positions), headers)
 
