@@ -94,3 +94,9 @@ def test_after_compile_nothing_is_left_to_compile(tmp_path):
     again = tocsin(tmp_path, "compile", PYTHONPROFILEIMPORTTIME="1")
     assert again.stdout.endswith("of which 0 had to be compiled\n")
     assert "numba" not in imported(again.stderr)
+
+
+def test_status_silences_and_the_list_of_rules_need_no_numpy():
+    script = "import sys, tocsin.operations.status, tocsin.control.silences, tocsin.control.rules; print(*sys.modules)"
+    modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert "numpy" not in modules
