@@ -51,3 +51,8 @@ def test_a_key_has_the_same_bytes_from_a_column_of_text_as_from_a_list(values):
 def test_keys_that_are_cut_short_are_refused():
     with pytest.raises(ValueError, match="damaged"):
         Keys.split(bytes(Keys.of(["a", "long" * 20]).used)[:-1], 2)
+
+
+@pytest.mark.parametrize("values", [[], [""], [None], ["a", None, "", "é" * 300, "\0"]])
+def test_a_list_of_texts_comes_back_from_a_flat_column(values):
+    assert Texts.of(values).tolist() == values

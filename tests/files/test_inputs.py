@@ -3,6 +3,7 @@ import io
 import json
 from datetime import UTC, datetime
 
+import fastavro
 import pytest
 
 from tocsin.cli.registry import load_catalog
@@ -85,6 +86,14 @@ def test_where_a_pipe_breaks_changes_nothing(text):
 
 def test_a_row_with_a_cell_too_many_is_refused_and_not_misread():
     assert read(CLEAN + "c,2024-01-01,71,25\n") == (RECORDS, {4: "the row has 4 cells, and the header has 3"})
+
+
+def test_an_undeclared_time_that_python_cannot_hold_is_passed_over_in_avro():
+    time = {"type": "long", "logicalType": "timestamp-micros"}
+    types = {"device_id": "string", "ts": time, "temp": "double", "valid_to": ["null", time]}
+    schema = {"type": "record", "name": "r", "fields": [{"name": n, "type": type} for n, type in types.items()]}
+    fastavro.writer(file := io.BytesIO(), schema, [record | {"valid_to": 2**63 - 1} for record in OBJECTS])
+    assert read(file.getvalue()) == (RECORDS, {})
 
 
 def test_a_missing_column_is_null_and_is_reported(caplog):

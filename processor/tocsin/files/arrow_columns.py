@@ -5,6 +5,7 @@ that all formats share, so what is unreadable, and why, is decided there alone.
 """
 
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -14,7 +15,8 @@ import pyarrow.compute as pc
 
 from tocsin.columns import Column, Key, Keys, Numbers, Texts, replaced, taken
 from tocsin.columns.flat import Array
-from tocsin.plugin import DAY, Decoded, DocumentReader, Field, Having, Path, Type, walk
+from tocsin.files.documents import member_names
+from tocsin.plugin import DAY, Decoded, DocumentReader, Field, Path, Type, walk
 from tocsin.plugin._columns import plain_wholes
 
 ArrowArray: TypeAlias = Any
@@ -43,13 +45,6 @@ def decode_batch(batch: Any, fields: Sequence[Field], explode: Path | None = Non
             column = completed(decoded, field, array, plain_values(array, field))
         decoded.columns.append(column)
     return decoded
-
-
-def member_names(fields: Sequence[Field], explode: Path | None) -> set[str]:
-    """Gives the names that reading these fields may look up, at any depth."""
-    steps = [step for path in (explode, *(field.location for field in fields)) if path for step in path.steps]
-    names = {step.member if isinstance(step, Having) else step for step in steps if isinstance(step, str | Having)}
-    return names | {"scale", "value"}  # Debezium writes a decimal as a struct of these two.
 
 
 def python_values(array: ArrowArray, names: Collection[str] | None = None) -> list[Any]:
@@ -158,13 +153,21 @@ def _wholes(array: ArrowArray) -> ArrowArray | None:
 
 def _floats(array: ArrowArray, point: str) -> ArrowArray | None:
     if pa.types.is_large_string(array.type):
-        array = only_where(array, pc.match_substring_regex(array, _FLOAT.replace("POINT", point)))
-        return (array if point == "." else pc.replace_substring(array, point, ".")).cast(pa.float64())
-    if pa.types.is_decimal(array.type):  # Arrow's direct cast doesn't always give the nearest float.
-        return array.cast(pa.large_string()).cast(pa.float64())
-    if pa.types.is_floating(array.type) or pa.types.is_integer(array.type):
-        return only_where(floats := array.cast(pa.float64(), safe=False), pc.is_finite(floats))
-    return None
+        array = _spelt_floats(array, point)
+    elif pa.types.is_decimal(array.type):  # Arrow's direct cast doesn't always give the nearest float.
+        array = array.cast(pa.large_string())
+    elif not (pa.types.is_floating(array.type) or pa.types.is_integer(array.type)):
+        return None
+    return only_where(floats := array.cast(pa.float64(), safe=False), pc.is_finite(floats))
+
+
+def _spelt_floats(texts: ArrowArray, point: str) -> ArrowArray:
+    """Arrow's cast fails as a whole. Only then is it worth picking out the texts that it takes."""
+    if point == ".":
+        with suppress(pa.ArrowInvalid):
+            return texts.cast(pa.float64())
+    texts = only_where(texts, pc.match_substring_regex(texts, _FLOAT.replace("POINT", point)))
+    return pc.replace_substring(texts, point, ".").cast(pa.float64())
 
 
 def _python_type(type: Any, names: Collection[str] | None) -> Any:

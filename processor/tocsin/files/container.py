@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 from functools import lru_cache
 from io import BytesIO
@@ -103,15 +103,15 @@ def read_dump(file: IO[bytes], name: str) -> Capture:
     return found
 
 
-def read_container(file: IO[bytes], name: str) -> Capture | Iterator[Any]:
-    """A dump, or the records of any other container."""
+def read_container(file: IO[bytes], name: str, members: Collection[str] | None = None) -> Capture | Iterator[Any]:
+    """A dump, or the records of any other container. Of these, only the `members` need to be read by their meaning."""
     with damage_reported(name):
         if file.read(len(MAGIC)) != MAGIC:
             raise UsageError(f"{name} is not a dump, nor any other Avro container")
         blocks = fastavro.block_reader(cast(IO[bytes], _Measured(file)))
         metadata = blocks.metadata
         if "tocsin.version" not in metadata:
-            return _records(blocks)
+            return _records(blocks, members)
         if metadata["tocsin.version"] != str(avro.version("dump")):
             raise UsageError(f"{name} is a dump of format version {metadata['tocsin.version']}: upgrade Tocsin")
         firing = json.loads(metadata["tocsin.firing"])
@@ -143,12 +143,32 @@ class _Measured:
         return self._position
 
 
-def _records(blocks: Any) -> Iterator[Any]:
+def _records(blocks: Any, members: Collection[str] | None = None) -> Iterator[Any]:
     named: dict[str, Any] = {}
-    guard = AvroGuard(fastavro.parse_schema(json.loads(blocks.metadata["avro.schema"]), named), named)
+    schema = json.loads(blocks.metadata["avro.schema"])
+    schema = fastavro.parse_schema(schema if members is None else _plainer(schema, members), named)
+    guard = AvroGuard(schema, named)
     for block in blocks:
         guard.check(block.bytes_.getvalue(), count=block.num_records)
+        block.writer_schema = schema
         yield from block
+
+
+def _plainer(schema: Any, members: Collection[str], is_read: bool = True) -> Any:
+    """Leaves the times of other members as numbers, since fastavro fails on one that Python can't hold.
+
+    A reader's schema without those members would do too, but fastavro takes half as long again with one.
+    """
+    if isinstance(schema, list):
+        return [_plainer(part, members, is_read) for part in schema]
+    if not isinstance(schema, dict):
+        return schema
+    if schema["type"] in ("int", "long"):
+        return schema if is_read else schema["type"]
+    if "fields" in schema:
+        fields = [f | {"type": _plainer(f["type"], members, f["name"] in members)} for f in schema["fields"]]
+        return schema | {"fields": fields}
+    return schema | {part: _plainer(schema[part], members, is_read) for part in ("items", "values") if part in schema}
 
 
 def _dumped(values: list[Any], fields: Sequence[Field]) -> list[Any]:

@@ -1,7 +1,7 @@
 """Splits the rows of a CSV file into cells, with Arrow's reader.
 
 That reader takes only a table whose rows are all of one width, and it doesn't tell in which line a row was. So one pass
-before it finds where each row ends, and pads or cuts the row to the header's width.
+before it finds where each row ends, and pads or cuts the row to the columns that are wanted.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -44,6 +44,9 @@ class _Pass(Struct):
     is_last: bool
     delimiter: int
     width: int
+    is_wanted: Bytes
+    """For each column of the header."""
+    wanted: int
     table: Bytes
     table_size: int
     offsets: Ints
@@ -54,13 +57,13 @@ class _Pass(Struct):
 def read_cells(
     blocks: Iterable[bytes], name: str, line: int, delimiter: str, width: int, places: Sequence[int]
 ) -> Iterator[Cells]:
-    """The blocks are of whole lines, and the first of those has the number `line`."""
-    names = list(map(str, range(width + 1)))
-    wanted = [names[place] for place in places]
+    """The blocks are of whole lines, and the first of those has the number `line`. The places are in order."""
+    names = [*(wanted := list(map(str, places))), "padding"]
+    work = _Pass(delimiter=ord(delimiter), width=width, is_wanted=np.isin(range(width), places), wanted=len(places))
     parsing = pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True)
     texts = dict.fromkeys(wanted, pa.large_string())
     converting = pyarrow.csv.ConvertOptions(include_columns=wanted, column_types=texts, check_utf8=False)
-    for table, raw, lines, overfull in _tables(blocks, name, line, ord(delimiter), width):
+    for table, raw, lines, overfull in _tables(blocks, name, line, work):
         reading = pyarrow.csv.ReadOptions(use_threads=False, block_size=len(table), column_names=names)
         found = pyarrow.csv.read_csv(pa.py_buffer(table), reading, parsing, converting)
         yield Cells(dict(zip(places, map(_stripped, found.columns), strict=True)), raw, lines, overfull)
@@ -77,23 +80,23 @@ def require_utf8(text: bytes, name: str, line: int) -> None:
 
 
 def _stripped(column: ArrowArray) -> ArrowArray:
-    texts = pc.utf8_trim_whitespace(column).combine_chunks()
+    texts = pc.utf8_trim_whitespace(column.chunk(0) if column.num_chunks == 1 else column.combine_chunks())
     return only_where(texts, pc.binary_length(texts).cast(pa.bool_()))
 
 
 def _tables(
-    blocks: Iterable[bytes], name: str, line: int, delimiter: int, width: int
+    blocks: Iterable[bytes], name: str, line: int, work: _Pass
 ) -> Iterator[tuple[Array, Blobs, Numbers, Array]]:
     """Gives text that is fit for Arrow, with the `raw`, `lines` and `overfull` of its rows."""
-    most = max(1, min(_ROWS_AT_ONCE, 2**22 // width))
+    most = max(1, min(_ROWS_AT_ONCE, 2**22 // work.wanted))
     for text, is_last in _texts(blocks, unread := bytearray()):
         require_utf8(text, name, line)
         data = np.frombuffer(text, np.uint8)
         while len(data):
             room = min(most, len(data))
             offsets, lines = np.zeros(room + 1, np.int64), np.full(room + 1, line)
-            table, overfull = np.empty(len(data) + room * (width + 3) + 1, np.uint8), np.empty(room, bool)
-            work = _Pass(text=data, size=len(data), is_last=is_last, delimiter=delimiter, width=width)
+            table, overfull = np.empty(len(data) + room * (work.wanted + 3) + 1, np.uint8), np.empty(room, bool)
+            work.text, work.size, work.is_last = data, len(data), is_last
             work.table, work.offsets, work.lines, work.overfull = table, offsets, lines, overfull
             if not (count := _even_out(work, room)):
                 break
@@ -122,13 +125,13 @@ def _texts(blocks: Iterable[bytes], unread: bytearray) -> Iterator[tuple[bytes, 
 def _even_out(work: _Pass, most: int) -> int:
     """Copies whole rows to the table and gives their number. Spaces at the start of a cell go, so a quote can open it.
 
-    Each row gets an empty cell more than `width`, since Arrow would pass over an empty line.
+    Each row gets an empty cell more than are wanted, since Arrow would pass over an empty line.
     """
     text, size, table, delimiter, width = work.text, work.size, work.table, work.delimiter, work.width
     table[0] = _LF  # Arrow would drop a byte order mark that came first.
     at, end, count = 0, 1, 0
     while at < size and count < most:
-        cells, breaks, cut, overfull, byte = 0, 1, -1, False, delimiter
+        cells, kept, breaks, overfull, byte = 0, 0, 1, False, delimiter
         while byte == delimiter:
             while at < size and text[at] == _SPACE:
                 at += 1
@@ -152,11 +155,13 @@ def _even_out(work: _Pass, most: int) -> int:
                     break
                 table[end], end, byte = byte, end + 1, _LF
             overfull |= cells >= width and end > start
-            table[end], end, cells = delimiter, end + 1, cells + 1
-            cut = end if cells <= width else cut
+            if cells < width and work.is_wanted[cells]:
+                table[end], end, kept = delimiter, end + 1, kept + 1
+            else:
+                end = start
+            cells += 1
         at += byte == _CR and at < size and text[at] == _LF
-        end = cut
-        for _ in range(cells, width):
+        for _ in range(kept, work.wanted):
             table[end], end = delimiter, end + 1
         table[end], end = _LF, end + 1
         work.overfull[count], work.table_size, count = overfull, end, count + 1

@@ -137,8 +137,10 @@ def _convert(cells: Cells, header: _Header, spellings: Spellings, name: str, sou
             decoded.refused[n] = f"the row has {len(row)} cells, and the header has {width}"
     fields = [declared.field for declared in source.declared]
     columns = [pa.nulls(len(cells.raw), pa.large_string()) if p is None else cells.columns[p] for p in header.places]
-    for field, texts in zip(fields, columns, strict=True):
-        if pattern := spellings.untelling(field):
+    point = spellings.point
+    plains = [plain_values(texts, field, point) for field, texts in zip(fields, columns, strict=True)]
+    for field, texts, plain in zip(fields, columns, plains, strict=True):
+        if pattern := spellings.untelling(field, all_plain=plain is not None and plain.nulls is None):
             spellings.learn(as_column(texts.filter(pc.invert(pc.match_substring_regex(texts, pattern)))), field)
 
     def read(field: Field, texts: ArrowArray, cell: str) -> Any:
@@ -150,12 +152,13 @@ def _convert(cells: Cells, header: _Header, spellings: Spellings, name: str, sou
             reason = "the cell can be read in more than one way" if source.has_secrets else error
             raise UsageError(f"{name}:{cells.lines[texts.index(cell).as_py()]}: field {field.name}: {reason}") from None
 
-    for field, texts in zip(fields, columns, strict=True):
+    for field, texts, plain in zip(fields, columns, plains, strict=True):
         column: Column
         if field.length:
             column = decoded.converted(field, map(_items, as_column(texts)), partial(from_text, type=field.type))
         else:
-            plain = None if spellings.has_dates_in_digits(field) else plain_values(texts, field, spellings.point)
+            plain = plain if spellings.point == point else plain_values(texts, field, spellings.point)
+            plain = None if spellings.has_dates_in_digits(field) else plain
             column = completed(decoded, field, texts, plain, partial(read, field, texts))
         decoded.columns.append(column)
     return Rows(decoded, cells.lines, cells.raw, payloads=[header.cells], parse=dict.fromkeys)

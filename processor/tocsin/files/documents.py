@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, islice
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 from tocsin.errors import UsageError
 from tocsin.files.rows import Rows
 from tocsin.language.sources import Source
-from tocsin.plugin import DocumentReader
+from tocsin.plugin import DocumentReader, Field, Having, Path
 
 MAX_WHOLE_BYTES = 256 * 2**20
 """Of a file that has to be read whole."""
@@ -27,6 +27,13 @@ def damage_reported(name: str) -> Iterator[None]:
         raise
     except Exception as error:  # On bad bytes, these libraries raise all kinds.
         raise UsageError(f"{name} is damaged, or can't be read: {str(error) or type(error).__name__}") from None
+
+
+def member_names(fields: Sequence[Field], explode: Path | None) -> set[str]:
+    """Gives the names that reading these fields may look up, at any depth."""
+    steps = [step for path in (explode, *(field.location for field in fields)) if path for step in path.steps]
+    names = {step.member if isinstance(step, Having) else step for step in steps if isinstance(step, str | Having)}
+    return names | {"scale", "value"}  # Debezium writes a decimal as a struct of these two.
 
 
 def document_blocks(documents: Iterator[Any], name: str) -> Iterator[list[Any]]:

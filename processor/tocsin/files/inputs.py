@@ -14,15 +14,16 @@ from pathlib import Path
 from typing import Any, cast
 
 from tocsin.checkup import Checkup
+from tocsin.columns import Texts
 from tocsin.engine.tidying import tidied
 from tocsin.errors import UsageError
 from tocsin.files import container
-from tocsin.files.documents import document_rows, json_values
+from tocsin.files.documents import document_rows, json_values, member_names
 from tocsin.files.lines import Lines, line_blocks, numbered_lines
 from tocsin.files.rows import Rows
 from tocsin.files.text_rows import text_decoder
 from tocsin.language.sources import Source
-from tocsin.plugin import Capture, Decoded, DocumentFormat, check_value
+from tocsin.plugin import Capture, Decoded, DocumentFormat, Type, check_value
 from tocsin.plugin_failures import Listening
 from tocsin.summary import Summary
 
@@ -77,8 +78,16 @@ def read_rows(file: BufferedReader, name: str, source: Source, summary: Summary 
             checkup.fields(rows.decoded, rows.payloads, rows.parse)
             if rows.lines:
                 rows.decoded = tidied(source, rows.decoded)
+                _flatten_texts(source, rows.decoded)
                 yield rows
                 checkup.faults(rows.decoded, partial(_position, name, rows))  # Only now are the caller's refusals in.
+
+
+def _flatten_texts(source: Source, decoded: Decoded) -> None:
+    """A list of texts takes ten times as long to be kept for the sort."""
+    for place, field in enumerate(source.fields):
+        if field.type is Type.STRING and not field.length and isinstance(column := decoded.columns[place], list):
+            decoded.columns[place] = Texts.of(column)
 
 
 def _position(name: str, rows: Rows, record: int) -> str:
@@ -86,8 +95,9 @@ def _position(name: str, rows: Rows, record: int) -> str:
 
 
 def _read(file: BufferedReader, name: str, source: Source, summary: Summary) -> Iterator[Rows]:
+    fields, format = [declared.field for declared in source.declared], source.format.text
     if file.peek(4).startswith(container.MAGIC):
-        found = container.read_container(file, name)
+        found = container.read_container(file, name, member_names(fields, source.explode))
         return _dump_rows(found, source) if isinstance(found, Capture) else document_rows(found, name, source)
     if file.peek(4).startswith(PARQUET_MAGIC):
         from tocsin.files.parquet import read_parquet  # Arrow is slow to import, and takes much memory.
@@ -97,7 +107,6 @@ def _read(file: BufferedReader, name: str, source: Source, summary: Summary) -> 
     if not first:
         log.warning("%s is empty", name)
         return iter(())
-    fields, format = [declared.field for declared in source.declared], source.format.text
 
     def listening(lines: Sequence[int]) -> Listening:
         return summary.listening(lambda failure: f"at {name}:{lines[failure.payload or 0]}", source.has_secrets)

@@ -9,8 +9,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tocsin.files.arrow_columns import decode_batch, member_names, python_values
-from tocsin.files.documents import MAX_WHOLE_BYTES, damage_reported, held_whole
+from tocsin.files.arrow_columns import decode_batch, python_values
+from tocsin.files.documents import MAX_WHOLE_BYTES, damage_reported, held_whole, member_names
 from tocsin.files.rows import Rows
 from tocsin.language.sources import Source
 

@@ -45,10 +45,15 @@ class Spellings:
     def has_dates_in_digits(self, field: Field) -> bool:
         return self._dates_in_digits.get(field.name, False)
 
-    def untelling(self, field: Field) -> str | None:
-        """Gives a pattern for the cells that `learn` need not be given. It is None if the field has no more to tell."""
+    def untelling(self, field: Field, all_plain: bool) -> str | None:
+        """Gives a pattern for the cells that `learn` need not be given, or None if it needs none of them.
+
+        `all_plain` says that each cell is spelt as a program would spell it.
+        """
         if field.type is Type.TIMESTAMP and not field.unit and field.name not in self._dates_in_digits:
             return "^$"
+        if all_plain and not field.type.is_float:
+            return None
         if field.type is Type.TIMESTAMP and self._day_first is None:
             return "^[0-9]{3}"
         if field.type.is_number and self._decimal_mark is None:
