@@ -20,6 +20,8 @@ RULE silent ON seen WHEN expired DO ALERT 'log'
 GROUPS = """SELECT v, v > 50 AS high STREAM halves FROM a
 SELECT MAX(v) AS top STREAM g FROM halves GROUP BY high EVERY 10m
 RULE any_hot ON g WHEN top > ?HOT + 25 DO ALERT 'log'
+SELECT SUM(v) AS total STREAM hours FROM a GROUP BY k EVERY 1h
+RULE much ON hours WHEN total > 6 * ?HOT DO ALERT 'log'
 """
 COUNTER = "VAR n = 0 RULE counts ON a WHEN v > ?HOT AND ?n < 3 EACH DO SET ?n = ?n + 1, ALERT 'log'"
 

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from tocsin.engine.outputs import Fired
 from tocsin.engine.records import NO_CLOCK
-from tocsin.language.flows import Flow
 from tocsin.language.plan import Plan
 
 
@@ -21,25 +20,23 @@ def rule_origins(plan: Plan) -> set[str]:
 
 class _Place(NamedTuple):
     rank: int
-    """That of the origin. It breaks ties in time."""
+    """That of the flow. It breaks ties in time."""
     holdback: int
     """How long after its own time a firing comes, as one on a period does."""
 
 
 class FiringOrder:
-    """Merges the firings of several origins by the time at which each was due. Those of one origin keep their order.
+    """Merges the firings of several flows by the time at which each was due. Those of one flow keep their order.
 
     The inputs have to be in time order.
     """
 
     def __init__(self, plan: Plan) -> None:
         origins = [*(source.name for source in plan.sources), *(flow.space for flow in plan.flows)]
-
-        def place(flow: Flow) -> _Place:
-            return _Place(origins.index(plan.origins(flow)[0]), max(root.holdback for root in flow.roots))
-
-        self._places = {name: place(flow) for flow in plan.flows for name in flow.own}
-        self._latest = [NO_CLOCK] * len(origins)
+        flows = sorted(plan.flows, key=lambda flow: origins.index(plan.origins(flow)[0]))
+        places = [_Place(rank, max(root.holdback for root in flow.roots)) for rank, flow in enumerate(flows)]
+        self._places = {name: place for flow, place in zip(flows, places, strict=True) for name in flow.own}
+        self._latest = [NO_CLOCK] * len(flows)
         self._held: list[tuple[int, int, Fired]] = []
 
     def release(self, firings: list[Fired], before: int) -> list[Fired]:
