@@ -101,6 +101,10 @@ class Partition:
         self._started_at = wall()
         self._bytes_read = 0
         self._has_taken_rules = False
+        self._has_shuffled = False
+        """Whether it has received or merged rows, or been asked for its watermarks, since it was last prepared."""
+        self._size_that_can_wait = 0
+        """Of the journal's entries that merging has made."""
         self._prepared_offsets = (dict(self.offsets), dict(self.added)) if restored.checkpoint else None
         self._resume_at = dict(self.offsets)
         self._milestone: tuple[dict[str, int], Milestone] | None = None
@@ -133,7 +137,7 @@ class Partition:
 
     def take(self, topic: str, messages: Messages, wall: int) -> None:
         if topic == self._app.names.shuffle:
-            self._take_parcels(topic, messages)
+            self._take_parcels(messages)
             return
         while not self.waits_with(topic):
             if (change := self._next_change(topic)) is None or change >= messages.end:
@@ -197,7 +201,9 @@ class Partition:
 
     def reach(self, topic: str, offset: int) -> None:
         """Nothing but transaction markers and aborted records lies before this offset."""
-        if not self.waits_with(topic):
+        if topic == self._app.names.shuffle:
+            self._read_shuffle_to(max(self.offsets[topic], offset))
+        elif not self.waits_with(topic):
             self.offsets[topic] = max(self.offsets[topic], offset)
         else:
             self.unjudged.append((topic, offset))
@@ -237,14 +243,15 @@ class Partition:
 
     @property
     def has_changes(self) -> bool:
-        """An idle tick that did nothing is no reason to commit, unless receivers wait for the clock."""
+        """An idle tick or a watermark that only moved the time is no reason to commit, unless it has to be told."""
         outputs, shuffle = self.engine.outputs, self.engine.shuffle
         return bool(
             (self.offsets, self.added) != self._prepared_offsets
             or self.engine.unsaved
             or outputs.firings
             or outputs.files
-            or self.outgoing.size
+            or self.outgoing.size > self._size_that_can_wait
+            or self._has_shuffled
             or self.ledger.changed
             or self.tallies.changed
             or (shuffle.posts and (shuffle.waiting or (self._idleness.news and self._pace.is_due)))
@@ -262,6 +269,7 @@ class Partition:
         """Everything since the last commit. If the commit fails, this partition is thrown away."""
         app, shuffle = self._app, self.engine.shuffle
         self._prepared_offsets = dict(self.offsets), dict(self.added)
+        self._has_shuffled, self._size_that_can_wait = False, 0
         self._bytes_read, self._has_taken_rules = 0, False
         self.rows_sent += shuffle.waiting
         self.journal.flush()
@@ -341,12 +349,20 @@ class Partition:
             if drained >= self._started_at:  # An older word knows nothing of what was written while the app was down.
                 self.engine.arrive(origin, drained)
 
-    def _take_parcels(self, topic: str, messages: Sequence[Message]) -> None:
+    def _read_shuffle_to(self, offset: int) -> None:
+        """That alone is no change, or every beat of the watermarks would take a second commit."""
+        topic = self._app.names.shuffle
+        self.offsets[topic] = offset
+        if self._prepared_offsets:
+            self._prepared_offsets[0][topic] = offset
+
+    def _take_parcels(self, messages: Sequence[Message]) -> None:
         rows = 0
         for count, message in enumerate(messages, 1):
             parcel = decode_parcel(message.value() or b"")
             self.engine.shuffle.receive(parcel, _offset(message))
-            self.offsets[topic] = _offset(message) + 1
+            self._read_shuffle_to(_offset(message) + 1)
+            self._has_shuffled |= parcel.asks or bool(parcel.rows)
             if parcel.asks:
                 self._pace.note_asked()
             # Under a backlog, this keeps few rows in hand at a time.
@@ -399,9 +415,12 @@ class Partition:
 
     def _merge(self) -> None:
         self.engine.shuffle.halted = self.cold.halted(self.engine) & self.engine.shuffle.merges.keys()
+        size, shuffled = self.outgoing.size, self._app.summary.shuffled
         self._merge_once()
         while self.engine.pass_table_changes():
             self._merge_once()
+        self._size_that_can_wait += self.outgoing.size - size
+        self._has_shuffled |= self._app.summary.shuffled > shuffled
 
     def _merge_once(self) -> None:
         shuffle = self.engine.shuffle
