@@ -21,6 +21,8 @@ from tocsin.runner.partition import Partition
 
 COMMIT_SECONDS = 1.0
 COMMIT_WEIGHT = 32 * 2**20
+_SECONDS_FOR_A_QUICK_COMMIT = 0.1
+"""Idle time counts from when a record is read, so a shuffle's rows would wait for as long as reading had paused."""
 _SECONDS_TO_END_A_DELIVERY = 2.0
 _SECONDS_TO_END_A_LAST_DELIVERY = 10.0
 """A worker that stops holds up no rebalance, so it can wait out a sink's default time-out."""
@@ -74,12 +76,12 @@ class Commits:
         self._ended_at = 0.0
 
     def keep_pace(self, inputs: Inputs, finish_line: FinishLine | None) -> None:
-        """Under a backlog, reading goes on while Kafka works on a commit."""
+        """Reading goes on while Kafka works on a commit: at once under a backlog, and else if the commit is slow."""
         if self._under_way is None and self._is_due(inputs, finish_line):
             self._begin()
         if commit := self._under_way:
             overdue = time.monotonic() - commit.began > COMMIT_SECONDS or self._weight >= COMMIT_WEIGHT
-            if commit.ends.done() or overdue or not inputs.busy:
+            if overdue or wait([commit.ends], 0 if inputs.busy else _SECONDS_FOR_A_QUICK_COMMIT).done:
                 self.finish()
 
     def flush(self, deliver: bool = True) -> None:

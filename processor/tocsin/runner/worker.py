@@ -45,7 +45,7 @@ log = logging.getLogger(__name__)
 _RESTORE_SLICE_SECONDS = 0.1
 _SECONDS_TO_DELIVER_AT_EXIT = 5.0
 _SECONDS_FOR_OTHERS_TO_LEAVE = 5
-_IDLE_SECONDS_A_PARTITION, _LONGEST_IDLE_SECONDS = 0.004, 1.0
+_IDLE_SECONDS_A_PARTITION, _LONGEST_IDLE_SECONDS = 0.008, 2.0
 
 
 class _Outdated(Exception):
@@ -235,7 +235,7 @@ class Worker:
     def _seconds_to_wait(self) -> float:
         """For input. Each turn of the loop looks at every partition, so an idle worker with many takes fewer turns."""
         partitions = self._partitions.values()
-        if self._restoring or self._finish_line or any(partition.is_urgent for partition in partitions):
+        if self._restoring or self._finish_line or self._commits.under_way or any(p.is_urgent for p in partitions):
             return 0.005
         idle = min(_IDLE_SECONDS_A_PARTITION * len(partitions), _LONGEST_IDLE_SECONDS)
         if idle < 0.1 or self._rescaling or any(p.has_changes or p.rows_wait or p.ledger.waiting for p in partitions):
