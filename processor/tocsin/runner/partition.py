@@ -24,6 +24,7 @@ from tocsin.plugin import TIME_MIN
 from tocsin.replay.back_pressure import held_back
 from tocsin.runner.app import App
 from tocsin.runner.delivery_commit import LastCommit
+from tocsin.runner.dump_weight import DumpWeight
 from tocsin.runner.idleness import Idleness
 from tocsin.runner.journal import Journal
 from tocsin.runner.outgoing import Outgoing
@@ -100,6 +101,7 @@ class Partition:
         """These stay in the checkpoint, so that the gap is seen when their topics are back."""
         self._started_at = wall()
         self._bytes_read = 0
+        self._dumps = DumpWeight()
         self._has_taken_rules = False
         self._has_shuffled = False
         """Whether it has received or merged rows, or been asked for its watermarks, since it was last prepared."""
@@ -263,7 +265,7 @@ class Partition:
         outputs = self.engine.outputs
         records = self.engine.unsaved + len(outputs.firings) + len(outputs.refused)
         records += sum(map(len, outputs.records.values())) + self.engine.shuffle.waiting // 4
-        return self._bytes_read // 4 + self.outgoing.size + 256 * records + 65_536 * len(outputs.files)
+        return self._bytes_read // 4 + self.outgoing.size + 256 * records + self._dumps.of(outputs.files)
 
     def prepare(self) -> list[Writes]:
         """Everything since the last commit. If the commit fails, this partition is thrown away."""
@@ -276,6 +278,7 @@ class Partition:
         if shuffle.sends_on:
             self.journal.merged(shuffle.progress)
         outputs = self.engine.outputs.take()
+        self._dumps.note_commit(outputs.files)
         app.summary.add(outputs)
         self.outgoing.add_outputs(outputs, self.ledger)
         self._send()
