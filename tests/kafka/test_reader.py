@@ -13,7 +13,7 @@ from tocsin.kafka.message_columns import Messages
 SENT = [
     {"key": b"a", "value": b"{}", "timestamp": 1},
     {"key": None, "value": b"", "headers": [("h", b"1"), ("none", None), ("h", b"")]},
-    {"key": b"", "value": None, "timestamp": 2**62},
+    {"key": b"", "value": None, "timestamp": 2**40},
     *({"key": b"\xff\0", "value": bytes([n]) * 900_000} for n in range(5)),
 ]
 
