@@ -1,6 +1,7 @@
 """`make fuzz`: libFuzzer, through atheris, keeps the inputs that reach new code and has the target mutate them."""
 
 import argparse
+import functools
 import logging
 import os
 import resource
@@ -8,6 +9,7 @@ import sys
 import time
 from pathlib import Path
 from random import Random
+from types import CodeType, FunctionType
 
 import atheris
 
@@ -35,8 +37,27 @@ def main():
         import tocsin_plugins._avro_messages  # noqa: F401
         from tests.fuzz import trial
 
+        _spare_kernels()
         seeds = trial.TARGETS[options.target].seeds()
     _fuzz(trial, seeds, options)
+
+
+def _spare_kernels():
+    """Numba can't compile what atheris has instrumented, so each function that a kernel uses gets its own code back."""
+    from tocsin.kernels import cache
+
+    def codes(code):
+        yield code
+        for constant in code.co_consts:
+            yield from codes(constant) if isinstance(constant, CodeType) else ()
+
+    def digest(value, real=cache._digest_of_definition):
+        if isinstance(value, FunctionType) and (path := Path((code := value.__code__).co_filename)).is_file():
+            plain = {(c.co_name, c.co_firstlineno): c for c in codes(compile(path.read_bytes(), str(path), "exec"))}
+            value.__code__ = plain[code.co_name, code.co_firstlineno]
+        return real(value)
+
+    cache._digest_of_definition = functools.cache(digest)
 
 
 def _again(name, files):
