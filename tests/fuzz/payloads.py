@@ -141,7 +141,7 @@ def _compare(decoder, case, body):
 def _told(decoded):
     reasons = {(name, n): fault.reason for name, faults in decoded.unreadable.items() for n, fault in faults.items()}
     assert all(0 < len(reason.encode()) < 1000 for reason in reasons.values())
-    return repr(decoded.columns), decoded.refused, decoded.origins, reasons
+    return repr(list(map(list, decoded.columns))), decoded.refused, decoded.origins, reasons
 
 
 @cache

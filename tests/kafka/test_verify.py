@@ -70,7 +70,7 @@ def test_o4_a_live_run_is_replayed_exactly_and_a_tampered_firing_is_found(app, k
     assert {firing["rule"] for firing in firings} == {"high", "silent", "counted", "odd"}
     monkeypatch.chdir(app.folder)
     for size in (1, 1000):
-        monkeypatch.setattr(reader, "_BATCH", size)
+        monkeypatch.setattr(reader, "BATCH", size)
         outputs = []
         count = verify(Cluster(Clients(kafka.address)), Names(app.name), built_in(), {}, Summary(), outputs.append)
         assert count == len(firings)

@@ -34,10 +34,10 @@ def feed_messages(
     by_the_wall = []
     retires = len(arrived.messages) < len(messages) and any(engine.plan.has_index for engine in engines)
     summary.counts[RETIRING if retires else TOMBSTONES] += len(messages) - len(arrived.messages)
-    for run in _split_at_tombstones(messages, wall) if retires else [arrived]:
+    for run in split_at_tombstones(messages, wall) if retires else [arrived]:
         for decoder in decoders:
             if not isinstance(run, Arrived):
-                for key in tombstone_keys(decoder, run):
+                for key in tombstone_keys(decoder, run).values():
                     for engine in engines:
                         engine.retire(decoder.source.name, key)
             elif run.messages:
@@ -79,18 +79,19 @@ def between_table_changes(
         yield rest
 
 
-def tombstone_keys(decoder: SourceDecoder, tombstones: Sequence[Message]) -> list[Key]:
-    """A key that can't be read has never been taken in either."""
+def tombstone_keys(decoder: SourceDecoder, tombstones: Messages) -> dict[int, Key]:
+    """Gives them by position. It leaves out a key that can't be read, which has never been taken in either."""
     if not decoder.source.keys:
-        return []
+        return {}
     while not decoder.ready(tombstones):
         pass
-    decoded = decoder.keys.decode(Messages.of(tombstones).keys)
+    decoded = decoder.keys.decode(tombstones.keys)
     keys = Keys.of_fields(decoded.columns, len(tombstones))
-    return [key for n, key in enumerate(keys) if n not in decoded.refused]
+    return {n: key for n, key in enumerate(keys) if n not in decoded.refused}
 
 
-def _split_at_tombstones(messages: Messages, wall: int) -> Iterator[Arrived | Messages]:
-    assert messages.values.nulls is not None
-    for gone, run in messages.split_by(messages.values.nulls):
+def split_at_tombstones(messages: Messages, wall: int) -> Iterator[Arrived | Messages]:
+    """Gives the records and the tombstones in turn."""
+    tombstones = messages.values.nulls
+    for gone, run in [(False, messages)] if tombstones is None else messages.split_by(tombstones):
         yield run if gone else Arrived(run, wall)

@@ -2,8 +2,8 @@
 
 import logging
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from itertools import chain, groupby
+from collections.abc import Callable, Collection, Iterator, Mapping
+from itertools import chain
 
 from confluent_kafka import Message, TopicPartition
 
@@ -13,10 +13,11 @@ from tocsin.engine.lookups import LookupTable, TableFull, TableRow
 from tocsin.engine.table_history import TableHistory
 from tocsin.errors import StartOver
 from tocsin.kafka.cluster import Cluster, Slot, patiently
-from tocsin.kafka.decoding import Arrived, SourceDecoder
-from tocsin.kafka.feeding import Refuse, tombstone_keys
+from tocsin.kafka.decoding import SourceDecoder
+from tocsin.kafka.feeding import Refuse, split_at_tombstones, tombstone_keys
 from tocsin.kafka.formats import Registry
-from tocsin.kafka.reading import fetch_input, reached, slot_of
+from tocsin.kafka.message_columns import Messages, Run
+from tocsin.kafka.reading import BATCH, reached, slot_of
 from tocsin.kafka.stalls import Reader, Stale
 from tocsin.kafka.topics import existing_topics
 from tocsin.language import limits
@@ -74,7 +75,7 @@ class TableReader:
         self._ids = {name: topic.id for name, topic in found.items()}
         self._latest = {lookup.table.name: _LatestChanges() for lookup in lookups.values()}
         self._positions: dict[Slot, int] = {}
-        self._held: deque[tuple[Slot, bool, list[Message]]] = deque()
+        self._held: deque[Run] = deque()
         self._consumer = self._open_consumer() if self._readers else None
         patiently(self.find_partitions)
 
@@ -109,18 +110,19 @@ class TableReader:
     def poll(self, refuse: Refuse, timeout: float = 0) -> dict[str, list[Change]]:
         """Applies what has come, and gives the changes of each table."""
         changes: dict[str, list[Change]] = {}
-        runs = groupby(self._fetch(timeout), lambda message: (slot_of(message), message.error() is not None))
-        self._held += [(*kind, list(run)) for kind, run in runs]
+        self._held += self._fetch(timeout)
         while self._held:
-            slot, is_event, messages = self._held[0]
-            if not is_event and not all(decoder.ready(messages) for decoder, _ in self._readers[slot[0]]):
-                break  # A schema is awaited.
-            self._held.popleft()
-            for decoder, lookup in () if is_event else self._readers[slot[0]]:
-                changes.setdefault(lookup.table.name, []).extend(self._apply(decoder, lookup, messages, refuse))
-            for end in map(reached, messages) if is_event else [(messages[-1].offset() or 0) + 1]:
-                if end is not None:
-                    self._positions[slot] = max(self._positions[slot], end)
+            run = self._held.popleft()
+            if isinstance(run, Message):
+                if (end := reached(run)) is not None:
+                    self._positions[slot_of(run)] = max(self._positions[slot_of(run)], end)
+            elif all(decoder.ready(run) for decoder, _ in self._readers[run.topic]):
+                for decoder, lookup in self._readers[run.topic]:
+                    changes.setdefault(lookup.table.name, []).extend(self._apply(decoder, lookup, run, refuse))
+                self._positions[run.slot] = max(self._positions[run.slot], run.end)
+            else:
+                self._held.appendleft(run)  # A schema is awaited.
+                break
         return changes
 
     def close(self) -> None:
@@ -131,12 +133,12 @@ class TableReader:
         return self._cluster.reader(self._group, [name for name, id in self._ids.items() if id])
 
     def _apply(
-        self, decoder: SourceDecoder, lookup: LookupTable, messages: list[Message], refuse: Refuse
+        self, decoder: SourceDecoder, lookup: LookupTable, messages: Messages, refuse: Refuse
     ) -> Iterator[Change]:
         """Near the table's cap it takes one message at a time, so that it can refuse just those that don't fit."""
-        latest, partition = self._latest[lookup.table.name], slot_of(messages[0])[1]
+        latest, partition = self._latest[lookup.table.name], messages.slot[1]
         all_fit = len(lookup.rows) + len(messages) <= limits.TABLE_ROWS
-        for run in [messages] if all_fit else ([message] for message in messages):
+        for run in [messages] if all_fit else (messages[n : n + 1] for n in range(len(messages))):
             try:
                 for key, row, at in _changes(decoder, run, refuse):
                     if latest.admits(key, partition, at) and self._put(lookup, key, row, at):
@@ -147,11 +149,11 @@ class TableReader:
     def _put(self, lookup: LookupTable, key: Key, row: TableRow | None, arrival: int) -> bool:
         return self._history.put(lookup.table.name, key, row, arrival) if self._history else lookup.put(key, row)
 
-    def _fetch(self, timeout: float) -> list[Message]:
+    def _fetch(self, timeout: float) -> list[Run]:
         if self._consumer is None or self._held:
             return []
         try:
-            return fetch_input(self._consumer, timeout)
+            return self._consumer.fetch_runs(BATCH, timeout)
         except Stale:
             self._consumer, old = self._open_consumer(), self._consumer
             self._consumer.assign([TopicPartition(*slot, offset) for slot, offset in self._positions.items()])
@@ -159,21 +161,17 @@ class TableReader:
             return []
 
 
-def _changes(
-    decoder: SourceDecoder, messages: Sequence[Message], refuse: Refuse
-) -> Iterator[tuple[Key, TableRow | None, int]]:
+def _changes(decoder: SourceDecoder, messages: Messages, refuse: Refuse) -> Iterator[tuple[Key, TableRow | None, int]]:
     """Each comes with its arrival, which is now at the latest. A bad record leaves its row as it was."""
     now = wall()
-    for gone, group in groupby(messages, lambda message: message.value() is None):
-        run = list(group)
-        if gone:
-            for message in run:
-                arrival = stamp * MILLISECOND if (stamp := message.timestamp()[1]) >= 0 else now
-                yield from ((key, None, min(arrival, now)) for key in tombstone_keys(decoder, [message]))
+    for run in split_at_tombstones(messages, now):
+        if isinstance(run, Messages):
+            for n, key in tombstone_keys(decoder, run).items():
+                yield key, None, min(stamp * MILLISECOND, now) if (stamp := run.timestamps.item(n)) >= 0 else now
             continue
-        batch, refused, _ = decoder.decode(Arrived(run, now))
+        batch, refused, _ = decoder.decode(run)
         for n, reason in sorted(refused.items()):
-            refuse(run[n], decoder.source.name, reason)
+            refuse(run.messages[n], decoder.source.name, reason)
         yield from zip(
             batch.keys, zip(*batch.columns, strict=True), (min(time, now) for time in batch.times), strict=True
         )

@@ -1,6 +1,6 @@
 """Reads the partitions of topics as one sequence, for when a key's records may lie in more than one of them."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, groupby
@@ -10,8 +10,9 @@ from confluent_kafka import Message
 from tocsin.clock import wall
 from tocsin.engine.intake import CLOCK_SKEW
 from tocsin.kafka.cluster import Slot
+from tocsin.kafka.message_columns import Messages
 from tocsin.plugin import MILLISECOND
-from tocsin.replay.reader import RangeReader, offset_of
+from tocsin.replay.reader import RangeReader
 
 
 def take_in_order(reader: RangeReader, ends: Mapping[Slot, int]) -> list[Message]:
@@ -22,13 +23,13 @@ def take_in_order(reader: RangeReader, ends: Mapping[Slot, int]) -> list[Message
     buffers = {slot: reader.buffers[slot] for slot, end in ends.items() if reader.buffers[slot].position < end}
     if not buffers or not all(buffer.runs for buffer in buffers.values()):
         return []
-    runs = {slot: b.runs[0][: bisect_left(b.runs[0], ends[slot], key=offset_of)] for slot, b in buffers.items()}
+    runs = {slot: buffer.runs[0][: buffer.runs[0].before(ends[slot])] for slot, buffer in buffers.items()}
     stamps = {slot: _rising_stamps(run) for slot, run in runs.items()}
     bound = min(each[-1] for each in stamps.values())
     taken: list[tuple[int, Message]] = []
     for slot, run in runs.items():
         if count := bisect_right(stamps[slot], bound):
-            taken += zip(stamps[slot], reader.take(slot, offset_of(run[count - 1]) + 1), strict=False)
+            taken += zip(stamps[slot], reader.take(slot, run.offsets.item(count - 1) + 1), strict=False)
     taken.sort(key=lambda pair: pair[0])
     return [message for _, message in taken]
 
@@ -47,7 +48,7 @@ def old_partition_first(messages: Sequence[Message], old: int) -> list[Message]:
     return [message for tied in ties for message in sorted(tied, key=lambda each: each.partition() != old)]
 
 
-def _rising_stamps(run: Sequence[Message]) -> list[int]:
+def _rising_stamps(run: Messages) -> list[int]:
     """A timestamp from the future tells nothing of when its message came, and must not hold up those behind it."""
     latest = (wall() + CLOCK_SKEW) // MILLISECOND
-    return list(accumulate((stamp if stamp <= latest else 0 for _, stamp in map(Message.timestamp, run)), max))
+    return list(accumulate((stamp if stamp <= latest else 0 for stamp in run.timestamps.tolist()), max))

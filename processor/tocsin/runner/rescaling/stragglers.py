@@ -1,13 +1,10 @@
 """After a move, notices a record that is not in the partition which its key's state has moved to."""
 
-from collections.abc import Sequence
-
-from confluent_kafka import Message
-
 from tocsin.clock import wall
 from tocsin.errors import StartOver
 from tocsin.kafka.cluster import Cluster
 from tocsin.kafka.logs.deployments import DeploymentLog
+from tocsin.kafka.message_columns import Messages
 from tocsin.kafka.partitioners import PARTITIONERS
 
 _MOST_REMEMBERED = 2**18
@@ -21,7 +18,7 @@ class Stragglers:
         self._watched = {topic: start for topic, start in deployed.starts.items() if deployed.is_watched(topic)}
         self._in_place: dict[tuple[str, int], set[bytes | None]] = {}
 
-    def check(self, topic: str, partition: int, messages: Sequence[Message]) -> None:
+    def check(self, topic: str, partition: int, messages: Messages) -> None:
         """To be called before messages are judged. If one is out of place, it has all workers start to reroute."""
         if (start := self._watched.get(topic)) is None or wall() > start["rescaled"]["watched_until"]:
             return
@@ -29,7 +26,7 @@ class Stragglers:
             self._in_place.clear()
         known = self._in_place.setdefault((topic, partition), {None, b""})
         partitioner, count = PARTITIONERS[start["rescaled"]["partitioner"]], len(start["offsets"])
-        for key in set(map(Message.key, messages)) - known:
+        for key in set(messages.keys) - known:
             if partitioner(key or b"", count) != partition:
                 self._cluster.append(self._deployed.names.plans, self._deployed.successor(rescaling="rerouting"))
                 raise StartOver(f"{topic} partition {partition} has a record of a key that belongs in another")
