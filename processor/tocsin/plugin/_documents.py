@@ -33,7 +33,7 @@ class DocumentReader:
                 records.append((None,) * (1 + len(self._legs)))
             origins += [position] * (len(records) - len(origins))
         decoded = Decoded([], refused, origins if self._explode else None)
-        decoded.columns = [decoded.converted(field, _values(path, records)) for field, path in self._fields]
+        decoded.columns = [list(decoded.column(field, list(_values(path, records)))) for field, path in self._fields]
         return decoded
 
     def scopes(self, document: Any) -> list[_Scopes]:
