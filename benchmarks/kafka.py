@@ -68,6 +68,10 @@ class Kafka:
         # Kafka Streams stamps its output with the event's time, which is past any retention.
         new = NewTopic(topic, partitions, config={"retention.ms": "-1"})
         self._admin.create_topics([new])[topic].result(_TIMEOUT_SECONDS)
+        # The controller answers before a busy broker has learned of the topic.
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
+        while self._admin.list_topics(topic, _TIMEOUT_SECONDS).topics[topic].error and time.monotonic() < deadline:
+            time.sleep(0.05)
 
     def load(self, topic: str, records: Iterable[tuple[str, bytes]], linger_ms: int = 50) -> None:
         """Write keys and values in order, partitioned as a Java producer would."""
@@ -118,12 +122,13 @@ class Kafka:
             consumer.assign([TopicPartition(topic, partition, OFFSET_BEGINNING) for partition in partitions])
             yield consumer
 
-    def committed(self, group: str, topic: str) -> int:
-        """How many of an input topic's records the group has committed."""
+    def committed(self, group: str, topic: str) -> int | None:
+        """How many of an input topic's records the group has committed, or None if a partition has had no commit."""
         with closing(self._consumer(group)) as consumer:
             partitions = consumer.list_topics(topic, _TIMEOUT_SECONDS).topics[topic].partitions
             places = [TopicPartition(topic, partition) for partition in partitions]
-            return sum(max(place.offset, 0) for place in consumer.committed(places, _TIMEOUT_SECONDS))
+            offsets = [place.offset for place in consumer.committed(places, _TIMEOUT_SECONDS)]
+        return sum(offsets) if min(offsets) >= 0 else None
 
     @contextmanager
     def holding_back(self, group: str, topic: str) -> Iterator[Callable[[], int]]:

@@ -94,6 +94,7 @@ def to_webhook(
         ) as app,
         app.worker() as worker,
     ):
+        app.await_commit(worker, 0)  # Its first commit waits for the broker to have made the app's partitions.
         traffic.send(app.topic, worker, hook.requests)
         app.await_commit(worker, len(traffic.messages))
         more_figures = afterwards(worker)
