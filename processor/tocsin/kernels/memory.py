@@ -9,11 +9,14 @@ import numpy as np
 
 T = TypeVar("T")
 if TYPE_CHECKING:
+    from _ctypes import _PyCStructType
+
     Object: TypeAlias = Any
     Ints: TypeAlias = Any
     Floats: TypeAlias = Any
     Bytes: TypeAlias = Any
 else:
+    _PyCStructType = type(ctypes.Structure)
 
     class Object:
         """A Python object. A kernel has its address, and works on it through `cpython`."""
@@ -84,7 +87,7 @@ class _Pointer:
         struct.__dict__[self._name] = value
 
 
-class _StructType(type(ctypes.Structure)):  # type: ignore[misc]
+class _StructType(_PyCStructType):
     def __init__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> None:
         super().__init__(name, bases, namespace)
         own = {n: kind for n, kind in get_annotations(cls).items() if not str(kind).startswith("typing.ClassVar")}
@@ -118,7 +121,7 @@ class Struct(ctypes.Structure, metaclass=_StructType):
     @classmethod
     def at(cls, address: int) -> Self:
         """Views memory that something else owns."""
-        return cls.from_address(address)  # type: ignore[no-any-return]
+        return cls.from_address(address)
 
     def __hash__(self) -> int:
         return id(self)
