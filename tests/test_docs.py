@@ -26,7 +26,7 @@ from tests.support.manual import PAGES, blocks, page, quoted, shell_commands, ta
 from tests.support.webhook import Webhook
 from tocsin.cli import settings
 from tocsin.cli.main import commands
-from tocsin.compiler.runtime import Table
+from tocsin.engine.tables import Table
 from tocsin.plugin import Hooks, Type
 from tocsin.server.queries.listeners import Limits
 from tocsin.server.web import app_routes, change_routes, query_routes

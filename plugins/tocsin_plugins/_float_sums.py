@@ -16,7 +16,7 @@ def add(older: FloatSum, newer: FloatSum) -> FloatSum:
     rounded = a + b
     taken = rounded - a  # This is Knuth's TwoSum.
     error = (a - (rounded - taken)) + (b - taken)
-    return rounded, a_error + b_error + error, common if common == other else math.nan
+    return rounded, a_error + (b_error + error), common if common == other else math.nan
 
 
 def total(whole: FloatSum, count: int) -> float:

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from decimal import Decimal
 from fractions import Fraction
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from tocsin.plugin import WIDE_DECIMALS, Aggregate, Fold, Operands, Over, Sketch, Tally, Type, hookimpl
-from tocsin_plugins import _float_sums
+from tocsin_plugins import _float_sums, _whole_sums
 from tocsin_plugins._counters import Counting, Sample
 from tocsin_plugins._sketches import DistinctSketch, QuantileSketch
 
@@ -55,7 +55,34 @@ def _later(first: Sample, second: Sample) -> Sample:
 
 
 def _by_time(choose: Callable[[Sample, Sample], Sample], operands: Operands) -> Fold:
-    return Fold(_value(operands), choose, finish=lambda sample, count: sample[1], timed=True, ordered=True)
+    type = _value(operands)
+    return Fold(type, choose, finish=_sampled, timed=True, ordered=True, compiled=_is_plain(type))
+
+
+def _sampled(sample: Sample, count: int) -> Any:
+    return sample[1]
+
+
+def _is_plain(type: Type) -> bool:
+    """Whether its values are numbers that a kernel can compute with."""
+    return type.is_whole or type.is_float or type is Type.TIMESTAMP
+
+
+def _least(older: Any, newer: Any) -> Any:
+    return newer if newer < older else older
+
+
+def _most(older: Any, newer: Any) -> Any:
+    return newer if newer > older else older
+
+
+def _nothing(value: Any) -> int:
+    return 0
+
+
+def _lag(operands: Operands) -> Fold:
+    """Of all the kinds of numbers, only a float has room for NULL."""
+    return Fold(_value(operands), _older, looks_back=True, compiled=_value(operands).is_float)
 
 
 def _arithmetic(type: Type) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:
@@ -63,21 +90,34 @@ def _arithmetic(type: Type) -> tuple[Callable[[Any, Any], Any], Callable[[Any, A
     return (WIDE_DECIMALS.add, WIDE_DECIMALS.subtract) if type is Type.DECIMAL else (operator.add, operator.sub)
 
 
-def _stddev(operands: Operands) -> Fold:
-    _, subtract = _arithmetic(_number(operands))
+def _moments(value: Any) -> Moments:
+    return 1, 0.0, 0.0, value
 
+
+@cache
+def _merger(subtract: Callable[[Any, Any], Any]) -> Callable[[Moments, Moments], Moments]:
     def merge(older: Moments, newer: Moments) -> Moments:
         count = older[0] + newer[0]
         gap = float(subtract(newer[3], older[3])) + (newer[1] - older[1])
         share = newer[0] / count
         return count, older[1] + gap * share, older[2] + newer[2] + gap * gap * older[0] * share, older[3]
 
-    return Fold(
-        Type.DOUBLE,
-        merge,
-        lift=lambda value: (1, 0.0, 0.0, value),
-        finish=lambda moments, count: math.sqrt(moments[2] / (count - 1)) if count > 1 else None,
-    )
+    return merge
+
+
+def _deviation(moments: Moments, count: int) -> float | None:
+    return math.sqrt(moments[2] / (count - 1)) if count > 1 else None
+
+
+def _whole_gap(a: int, b: int) -> float:
+    """Halves, since the difference of two whole numbers may not fit in 64 bits."""
+    return ((a >> 32) - (b >> 32)) * 2.0**32 + ((a & 0xFFFFFFFF) - (b & 0xFFFFFFFF))
+
+
+def _stddev(operands: Operands) -> Fold:
+    type = _number(operands)
+    merge = _merger(_whole_gap if type.is_whole else _arithmetic(type)[1])
+    return Fold(Type.DOUBLE, merge, _moments, _deviation, compiled=_is_plain(type))
 
 
 def _growth(per_second: bool, operands: Operands) -> Fold:
@@ -121,21 +161,26 @@ def _average(operands: Operands) -> Fold:
     if type is Type.DECIMAL:
         return Fold(type, WIDE_DECIMALS.add, finish=WIDE_DECIMALS.divide)
     if type.is_float:
-        return Fold(type, _float_sums.add, _float_sums.lift, _float_sums.mean, adds_floats=True)
-    return _exactly(operands, operator.add, mean=True) or Fold(Type.DOUBLE, operator.add, finish=operator.truediv)
+        return Fold(type, _float_sums.add, _float_sums.lift, _float_sums.mean, compiled=True)
+    return _exactly(operands, operator.add, mean=True) or Fold(
+        Type.DOUBLE, _whole_sums.add, _whole_sums.lift, _whole_sums.mean, compiled=True
+    )
 
 
 def _sum(operands: Operands) -> Fold:
     type = _computed_type(operands)
     if type.is_float:
-        fold = Fold(type, _float_sums.add, _float_sums.lift, _float_sums.total, adds_floats=True)
+        fold = Fold(type, _float_sums.add, _float_sums.lift, _float_sums.total, compiled=True)
+    elif type is Type.DECIMAL:
+        fold = Fold(type, WIDE_DECIMALS.add)
     else:
-        fold = _exactly(operands, operator.add) or Fold(type, _arithmetic(type)[0])
+        whole = Fold(type, _whole_sums.add, _whole_sums.lift, _whole_sums.total, compiled=True)
+        fold = _exactly(operands, operator.add) or whole
     return replace(fold, zero=_zero(fold.type))
 
 
 def _extreme(combine: Callable[[Any, Any], Any], operands: Operands) -> Fold:
-    return _exactly(operands, combine) or Fold(_value(operands), combine)
+    return _exactly(operands, combine) or Fold(_value(operands), combine, compiled=_is_plain(_value(operands)))
 
 
 class _Distinct:
@@ -169,7 +214,7 @@ def _count(operands: Operands) -> Fold | Tally | Sketch:
         return Sketch(Type.BIGINT, DistinctSketch)
     if operands.distinct:
         return Tally(Type.BIGINT, _DistinctRationals if operands.type is Type.RATIONAL else _Distinct)
-    return Fold(Type.BIGINT, _newer, finish=_newer, empty=0)
+    return Fold(Type.BIGINT, _newer, _nothing, _newer, empty=0, compiled=True)
 
 
 class _Quantile:
@@ -204,11 +249,11 @@ def _quantile(operands: Operands) -> Tally | Sketch:
 @hookimpl
 def register_aggregates() -> list[Aggregate]:
     exact: dict[str, Callable[[Operands], Fold | Tally | Sketch]] = {
-        "MIN": partial(_extreme, lambda older, newer: newer if newer < older else older),
-        "MAX": partial(_extreme, lambda older, newer: newer if newer > older else older),
+        "MIN": partial(_extreme, _least),
+        "MAX": partial(_extreme, _most),
         "FIRST": partial(_by_time, _earlier),
         "LAST": partial(_by_time, _later),
-        "LAG": lambda operands: Fold(_value(operands), _older, looks_back=True),
+        "LAG": _lag,
         "SUM": _sum,
         "SUMC": _sum,
         "AVG": _average,

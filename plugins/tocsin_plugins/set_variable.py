@@ -7,6 +7,7 @@ class Set(Action):
     name = "SET"
     parameters = (Parameter("variable", Kind.VARIABLE), Parameter("value", Kind.EXPRESSION))
     leaves_firing = False
+    assigns = True
 
     def fire(self, call: Call, context: FiringContext) -> None:
         context.set_variable(call.arguments["variable"], context.values["value"])

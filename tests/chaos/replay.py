@@ -6,15 +6,15 @@ from collections import defaultdict
 from contextlib import chdir, suppress
 from unittest.mock import patch
 
-import msgspec
 from confluent_kafka import KafkaException
 
 from tests.support import fragile
-from tocsin import avro
 from tocsin.backtest.verify import Difference, verify
 from tocsin.cli.registry import load_catalog
 from tocsin.engine.message_keys import encode_key
-from tocsin.engine.records import unpack
+from tocsin.engine.records import spaces_in
+from tocsin.engine.state.blocks import SavedCells
+from tocsin.engine.state.loading import saved_cells
 from tocsin.errors import RunError
 from tocsin.files.container import file_bytes
 from tocsin.kafka.checkpoints import last_checkpoints
@@ -80,33 +80,23 @@ def _checkpoints(app):
 
 def _decoded(records):
     """Without delivery's records and the places in the shuffle's topic, of which a replay has none."""
-    state, chunks = {}, defaultdict(dict)
+    partitions, state = defaultdict(dict), {}
     for (partition, name), value in records.items():
-        kind, *name = json.loads(name)
-        if value is not None and kind == "chunk":
-            chunks[f"{partition} key {name[:2]}", name[2]][name[3]] = unpack(avro.decode_state(value))
-        elif value is not None and kind in ("key", "clock"):
-            state[f"{partition} {kind} {name}"] = unpack(avro.decode_state(value))
-    for (key, cell), parts in chunks.items():
-        state[key][cell] = parts if cell.startswith("members:") else _in_one_piece(cell, state[key][cell], parts)
+        if value is not None and json.loads(name)[0] in ("key", "clock", "block"):
+            partitions[partition][name] = value
+    for partition, own in partitions.items():
+        for space, saved in spaces_in(own).items():
+            state[f"{partition} clock {[space]}"] = saved.clocks
+            for key, cells in saved_cells(saved, SavedCells(lambda _: True)).items():
+                state[f"{partition} key {[space, key]}"] = {name: _in_one_piece(name, c) for name, c in cells.items()}
     return state
 
 
-def _in_one_piece(cell, log, chunks):
-    """Where a log is cut into chunks depends on when the commits came."""
-    first, _, tail, *rest = log
-    parts = [*(chunks[start] for start in sorted(chunks)), tail]
-    gone = first - min(chunks)
-    if isinstance(tail[0], list):
-        stamps, items = ([entry for part in parts for entry in part[n]][gone:] for n in (0, 1))
-    else:
-        stamps, items = (b"".join(part[n] for part in parts) for n in (0, 1))
-        size = 8 * gone
-        if cell.startswith("history:"):
-            array = b"\xdd" + (len(stamps) // 8).to_bytes(4) + items
-            size = sum(map(len, msgspec.msgpack.decode(array, type=list[msgspec.Raw])[:gone]))
-        stamps, items = stamps[8 * gone :], items[size:]
-    return [first, first, [stamps, items], *rest]
+def _in_one_piece(name, cell):
+    """How a live group's changes are written depends on when the commits came."""
+    if name.startswith("members:"):
+        return {place: rest for place, rest in {place: rest for place, *rest in cell}.items() if rest[0] is not None}
+    return cell
 
 
 def _cluster(app):

@@ -8,7 +8,7 @@ import pytest
 from tests.support.command import ROOT, clean_environment, tocsin, write
 from tocsin import disk_cache
 
-HEAVY = ("numpy", "llvmlite", "numba", "tocsin.columns", "tocsin.kernels", "tocsin.engine", "tocsin.compiler")
+HEAVY = ("numpy", "llvmlite", "numba", "tocsin.columns", "tocsin.kernels", "tocsin.engine")
 
 PLUGIN = """
 from tocsin.plugin import Aggregate, hookimpl

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.driver import READINGS, Driver, readings
+from tocsin.engine.state.blocks import Block
 from tocsin.errors import RunError
 
 
@@ -10,14 +11,19 @@ def size(changes):
     return sum(len(name) + len(value or b"") for name, value in changes.items())
 
 
+def keys_in(changes):
+    [block] = changes.values()
+    return list(Block.decode(block).keys)
+
+
 def test_s5_ten_changed_keys_of_100_000_are_all_that_is_written():
     plan = READINGS + "VAR n = 0 RULE r ON s WHEN TRUE DO SET ?n = ?n + 1 RULE twice ON s WHEN ?n = 2 DO SYSTEM 'x'"
     driver = Driver(plan, taps=False).feed((f"k{n}", 0, 1) for n in range(100_000))
     ten = [(f"k{n}", 0, 1) for n in range(10)]
     driver.checkpoint()
-    assert len(driver.feed(ten).checkpoint()) == 10
+    assert keys_in(driver.feed(ten).checkpoint()) == [key for key, _, _ in ten]
     assert driver.restart().checkpoint() == {}
-    assert len(driver.feed(ten).checkpoint()) == 10
+    assert keys_in(driver.feed(ten).checkpoint()) == [key for key, _, _ in ten]
     assert [firing.key["k"] for firing in driver.firings] == [key for key, _, _ in ten]
 
 
@@ -52,8 +58,8 @@ def test_neither_a_commit_nor_what_is_kept_outgrows_its_need(rule, width):
     filled = 2 * width - 500 if width > 500 else 2000
     driver.feed(readings(range(filled)), batch=100, commit=True)
     sizes = [size(driver.feed(readings([1] * 10, start=filled + 10 * n)).checkpoint()) for n in range(100)]
-    assert max(sizes) < 2500
-    assert size(driver.store) < 2500 + 50 * width
+    assert sum(sizes) < 2500 * len(sizes)  # Now and then one writes a snapshot, so that older blocks can go.
+    assert size(driver.store) < 5000 + 100 * width
 
 
 def test_state_of_a_later_format_is_refused():

@@ -104,7 +104,7 @@ def test_a_wide_window_in_disorder_survives_restarts_and_rewrites_little(aggrega
         )
         driver.restart()
     assert driver.streams["d"] == Driver(text).feed(records).streams["d"]
-    assert max(sizes) * 4 < sum(map(len, driver.store.values()))
+    assert sum(sizes) < 50 * len(records)  # An entry has up to 24 bytes, and snapshots write it once more.
 
 
 def test_periods_add_up_to_a_counters_growth():

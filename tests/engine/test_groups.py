@@ -92,6 +92,21 @@ def test_a_sum_may_pass_64_bits_and_come_back():
     assert flushes(driver) == [("a", 0, 0), ("b", 0, None)]
 
 
+def test_floats_that_differ_have_a_mean_and_a_deviation_in_a_period():
+    plan = READINGS + "SELECT AVG(v) AS mean, STDDEV(v) AS spread STREAM g FROM s GROUP BY k EVERY 1m"
+    [(_, row)] = Driver(plan).feed(readings([1.5, 2.5])).restart().feed(readings([3.5], start=2)).finish().streams["g"]
+    assert (row["mean"], row["spread"]) == (2.5, 1.0)
+
+
+def test_one_more_value_for_a_large_sketch_writes_little():
+    driver = Driver(FLOWS + "SELECT COUNT(DISTINCT dst) AS kinds STREAM g FROM flows GROUP BY src EVERY 1m")
+    driver.feed([(0, "a", f"d{n}", 1) for n in range(5000)]).restart()
+    for n in range(5000, 5003):
+        assert sum(len(value or b"") for value in driver.feed([(0, "a", f"d{n}", 1)]).checkpoint().values()) < 1000
+    [(_, row)] = driver.restart().finish().streams["g"]
+    assert row["kinds"] == pytest.approx(5003, rel=0.01)
+
+
 @pytest.mark.parametrize("size", [50, 60_000])
 def test_sketches_keep_their_bounds_and_go_on_exactly_after_a_restore(size):
     random = Random(size)
@@ -103,7 +118,7 @@ def test_sketches_keep_their_bounds_and_go_on_exactly_after_a_restore(size):
     )
     [(_, row)] = Driver(text).feed(records).finish().streams["g"]
     halted = Driver(text).feed(records[: size // 20]).restart().feed(records[size // 20 : size // 2])
-    assert sum(map(len, halted.checkpoint().values())) < 200_000
+    assert sum(len(value or b"") for value in halted.checkpoint().values()) < 200_000
     assert halted.restart().feed(records[size // 2 :]).finish().streams["g"] == [("a", row)]
 
     names, amounts = Counter(record[2] for record in records), [record[3] for record in records]

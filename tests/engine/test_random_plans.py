@@ -94,7 +94,6 @@ def test_the_trials_reach_what_they_are_meant_to():
     for seed in range(130):
         trial = Trial(seed, 160)
         expected, driver = trial.expected, trial.run()
-        driver.checkpoint()
         windows = [node for node in walk(trial.plan) if isinstance(node, Window)]
         reached.update(
             {
@@ -105,7 +104,6 @@ def test_the_trials_reach_what_they_are_meant_to():
                 *("complete dump" if complete else "incomplete dump" for *_, complete in expected.files.values()),
                 *(window.aggregate for window in windows),
                 *("nested" for window in windows if any(isinstance(node, Window) for node in walk(window.operand))),
-                *("sealed chunk" for name in driver.store if name.startswith(b'["chunk"')),
                 *("too old" if "too old" in what else "no result" for what in driver.counts),
             }
         )
@@ -114,7 +112,7 @@ def test_the_trials_reach_what_they_are_meant_to():
         *("forgot a source", "forgot a SELECT", "forgot by default"),
         *("complete dump", "incomplete dump", "dump completed late", "dump interrupted", "dump removed"),
         *("MIN", "MAX", "SUM", "SUMC", "AVG", "COUNT", "STDDEV", "FIRST", "LAST", "LAG", "INCREASE", "RATE"),
-        *("QUANTILE", "nested", "sealed chunk", "too old", "no result"),
+        *("QUANTILE", "nested", "too old", "no result"),
         *("firing by the clock", "firing before a record", "firing early", "ended after UNTIL's FOR"),
         *("resolved by the clock", "resolved before a record", "resolved after an older record"),
         *("reordered", "suspect", "suspect, but alone", "unreadable", "refused", "advance", "idle", "pause"),

@@ -5,7 +5,7 @@ import struct
 import pytest
 
 from tests.support.driver import Driver, built_in
-from tocsin.engine.grid import MADE_UP
+from tocsin.engine.operators.grid import MADE_UP
 from tocsin.errors import UsageError
 from tocsin.files import tables
 from tocsin.files.tables import Files

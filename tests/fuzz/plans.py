@@ -14,8 +14,8 @@ from tests.fuzz import plan_texts
 from tests.support.driver import Driver, built_in
 from tests.support.queried import Queried
 from tocsin.cli.commands.check import _describe
-from tocsin.compiler.matching import compile_match
-from tocsin.compiler.runtime import Table
+from tocsin.engine.expressions.matching import compile_match
+from tocsin.engine.tables import Table
 from tocsin.files.container import file_bytes, read_dump
 from tocsin.kafka.formats import key_encoder
 from tocsin.language.check_condition import check_condition

@@ -10,7 +10,7 @@ import pytest
 from tests.plugins.test_faults import plugin
 from tests.support.driver import Driver, built_in
 from tests.support.queried import Queried
-from tocsin.compiler.matching import compile_match
+from tocsin.engine.expressions.matching import compile_match
 from tocsin.files.container import file_bytes
 from tocsin.language.check_condition import check_condition, suited_streams
 from tocsin.language.check_stored import check_stored

@@ -7,6 +7,7 @@ from tests.support.simulation import START, Simulation
 from tocsin.engine.engine import Engine
 from tocsin.engine.intake import from_topic
 from tocsin.engine.parcels import decode_parcel
+from tocsin.engine.records import BLOCK_RECORD
 from tocsin.engine.warming.cuts import cut_of, origins_of
 from tocsin.engine.warming.graft import apply_graft, decode_graft
 from tocsin.engine.warming.side_engine import SidePlan
@@ -76,7 +77,7 @@ class WarmedApp(Simulation):
         saved = [Standing(each.suspensions, now).encode() for each, now in zip(self.partitions, cuts, strict=True)]
         standings = list(map(Standing.decode, saved))
         plan = SidePlan(self.plan, [each for standing in standings for each in standing.suspensions.all])
-        keyed = [{k: v for k, v in each._store.items() if k.startswith(b'["key"')} for each in self.partitions]
+        keyed = [{k: v for k, v in each._store.items() if k.startswith(BLOCK_RECORD)} for each in self.partitions]
         backfill = Backfill(
             plan, standings, list(map(plan.seeds_in, keyed)), _Past(plan, standings, self._logs), {}, {}
         )

@@ -6,7 +6,10 @@ from tocsin.kernels import ahead
 
 def compile_kernels() -> int:
     """Gives how many were not compiled before. This forks, so it comes before any thread or Kafka client."""
-    load_catalog()
+    from tocsin.engine.operators.folds import declare_kernels
+
+    for aggregate in load_catalog().aggregates.values():
+        declare_kernels(aggregate)
     ahead.import_kernels(sorted({"tocsin", *(entry.module.partition(".")[0] for entry in installed())}))
     return ahead.compile_missing()
 

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable
 
-from tocsin.compiler.matching import compile_match
+from tocsin.engine.expressions.matching import compile_match
 from tocsin.kafka.logs.silences import Silence
 from tocsin.language.check_condition import check_condition
 from tocsin.language.errors import Mistake

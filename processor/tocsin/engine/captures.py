@@ -1,24 +1,21 @@
 """Captures: ranges of a key's history that an action waits for."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
-from tocsin.compiler.runtime import Column
-from tocsin.engine.cells import Cell
 from tocsin.engine.contexts import ActionContext, installed_action
-from tocsin.engine.history import Bound, History, HistoryCell
-from tocsin.engine.keys import KeyTable
+from tocsin.engine.operators.history import Bound, History, HistoryCell
 from tocsin.engine.outputs import Outputs
-from tocsin.engine.records import pack
+from tocsin.engine.state.cells import MarkedCell
+from tocsin.engine.state.table import KeyTable
 from tocsin.engine.timers import Timers
 from tocsin.language.flows import Flow
-from tocsin.language.masks import shown_field
+from tocsin.language.masks import Masker, shown_field
 from tocsin.language.plan import Plan
-from tocsin.language.streams import Stream
-from tocsin.plugin import MINUTE, Capture, Firing, Span
+from tocsin.plugin import MINUTE, Capture, Field, Firing, Offset, Span
 
 SILENCE = 10 * MINUTE
 CAPTURES_CELL = "captures"
@@ -57,17 +54,25 @@ class OpenCapture(msgspec.Struct, omit_defaults=True):
 OpenCaptures = dict[str, OpenCapture]
 
 
+class _Hiding(NamedTuple):
+    """Gives a record with pseudonyms in its masked fields."""
+
+    masker: Masker
+    fields: tuple[Field, ...]
+    masked: frozenset[str]
+
+    def __call__(self, record: Sequence[Any]) -> list[Any]:
+        named = zip(self.fields, record[2:], strict=True)
+        return [*record[:2], *(self.masker.hide(f, value) if f.name in self.masked else value for f, value in named)]
+
+
 def hand_over(capture: OpenCapture, history: History, plan: Plan, outputs: Outputs) -> None:
     complete = capture.has_start and history.has_all_before(capture.end)
-    records, missing = history.cut(capture.start, capture.end), history.missing(capture.start, capture.end)
-    stream, fields = plan.streams.get(capture.stream), history.fields
+    stream, fields, show = plan.streams.get(capture.stream), history.cell.record_fields, None
     if masked := {*capture.masked, *(stream.masked_names if stream else ())}:
-        hide = plan.masker.hide
-        records = [
-            [time, index, *(hide(f, v) if f.name in masked else v for f, v in zip(fields, values, strict=True))]
-            for time, index, *values in records
-        ]
+        show = _Hiding(plan.masker, tuple(fields), frozenset(masked))
         fields = [shown_field(field) if field.name in masked else field for field in fields]
+    records, missing = history.cut(capture.start, capture.end, show), history.missing(capture.start, capture.end)
     taken = Capture(capture.firing, capture.stream, fields, records, complete, missing)
     action = installed_action(plan.catalog, capture.action, capture.firing)
     context = ActionContext(outputs, lambda: capture.firing)
@@ -78,25 +83,25 @@ def hand_over(capture: OpenCapture, history: History, plan: Plan, outputs: Outpu
 class Captures:
     """An open capture holds no records. It only keeps the history from being trimmed."""
 
-    pack = staticmethod(pack)
-
     def __init__(self, flow: Flow, table: KeyTable, timers: Timers, plan: Plan, outputs: Outputs) -> None:
         self._table = table
         self._timers = timers
         self._streams = flow.streams
         self._hand_over = partial(hand_over, plan=plan, outputs=outputs)
         self._spans = {span.stream: [s for s in flow.spans if s.stream == span.stream] for span in flow.spans}
-        self.histories = {
-            name: table.add_cell(HistoryCell(name, flow.streams[name].fields, table.writer)) for name in self._spans
-        }
+        self.histories: dict[str, HistoryCell] = {}
         suspended = [step.needs.history for rule in flow.rules if rule.id in flow.suspended for step in rule.steps]
         self._awaited = {span.stream for span in suspended if span}
-        cell = Cell(CAPTURES_CELL, type=OpenCaptures)
-        self.open = (table.add_cell(cell) if flow.spans else cell).values
+        self.cell = MarkedCell(CAPTURES_CELL, type=OpenCaptures)
+        self.open = (table.add_cell(self.cell) if flow.spans else self.cell).values
         self._kind = timers.add(self, in_idle_time=True) if flow.spans else 0
 
-    def history(self, stream: Stream) -> Column | None:
-        return self.histories[stream.name].values if stream.name in self.histories else None
+    def reach(self, stream: str) -> tuple[int | None, int | None]:
+        """Gives where the earliest range of records starts, and the earliest range of time."""
+        starts = [span.start for span in self._spans[stream]]
+        starts += [Offset(1 - _KEPT_WHILE_SUSPENDED)] if stream in self._awaited else []
+        records, times = ([start.amount for start in starts if start.timed == timed] for timed in (False, True))
+        return min(records, default=None), min(times, default=None)
 
     def start(
         self, number: int, action: str, name: str, memo: bytes, span: Span, firing: Firing, moment: Moment
@@ -138,11 +143,13 @@ class Captures:
                 capture.size, capture.deadline = history.end, present + SILENCE
                 self._timers.set(present + SILENCE, self._table.keys[number], self._kind)
 
-    def trim(self, number: int, stream: str) -> None:
+    def first_needed(self, number: int, stream: str) -> int:
+        """Gives the position from which the key's open captures need the stream's history."""
         history = self._history(number, stream)
-        needed = [history.bound(span.start, history.stamps[-1]) for span in self._spans[stream]]
-        needed += [(history.end - _KEPT_WHILE_SUSPENDED, False)] if stream in self._awaited else []
-        history.trim(needed + [capture.start for capture in self.of(number) if capture.stream == stream])
+        return min([history.end, *(history.position(c.start) for c in self.of(number) if c.stream == stream)])
+
+    def waiting(self) -> Iterable[int]:
+        return self.open
 
     def deadline(self, number: int) -> int | None:
         return min((c.deadline for c in self.of(number) if c.deadline is not None), default=None)
@@ -150,7 +157,7 @@ class Captures:
     def ring(self, number: int, present: int) -> None:
         """The key has been silent."""
         due, key = self.deadline(number), self._table.keys[number]
-        self._table.touch(key)
+        self._table.touch(number)
         self.flush(number, lambda capture: capture.deadline == due, keep=True)
         if (deadline := self.deadline(number)) is not None:
             self._timers.set(deadline, key, self._kind)
@@ -168,5 +175,4 @@ class Captures:
         return list(self.open[number].values()) if self._spans and self.open[number] else []
 
     def _history(self, number: int, stream: str) -> History:
-        history: History = self.histories[stream].values[number]
-        return history
+        return self.histories[stream].of(number)

@@ -1,15 +1,15 @@
 """FOR and THROTTLE on a record that stands, as an index's entry does: a timer completes them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from tocsin.engine.cells import Cell
 from tocsin.engine.rules import RuleState
+from tocsin.engine.state.cells import MarkedCell
 from tocsin.engine.timers import Timers
 from tocsin.plugin import TIME_MAX, TIME_MIN
 
 
-class Completions(Cell):
+class Completions(MarkedCell):
     """Holds the present and the key's time at the record, then its number, fields and action values. It is an alarm."""
 
     def __init__(self, rule: RuleState, timers: Timers, opened: Callable[[int, int, int], None]) -> None:
@@ -19,18 +19,19 @@ class Completions(Cell):
         self._arguments = [e.fingerprint for step in rule.rule.steps for e in step.expressions.values()]
         self._kind = timers.add(self, in_idle_time=True)
 
-    def stand(
-        self, number: int, met: bool | None, index: int, row: tuple[Any, ...], values: tuple[Any, ...], present: int
-    ) -> None:
-        """After the rule has judged a record."""
+    def stand(self, number: int, index: int, row: tuple[Any, ...], values: tuple[Any, ...], present: int) -> None:
+        """After the rule has judged a record that meets its condition. Any other record resets the cell."""
         state, now = self._rule, self._rule.time_of(number)
         self.values[number] = None
-        if not met or state.is_open(number):
+        if state.is_open(number):
             return
         if now < (time := self._due(number)) <= TIME_MAX:
             arguments = dict(zip(self._arguments, values, strict=True))
             self.values[number] = present, now, index, state.contents(row), arguments
             self._timers.set(present + time - now, state.shared.table.keys[number], self._kind)
+
+    def waiting(self) -> Iterable[int]:
+        return self.values
 
     def deadline(self, number: int) -> int | None:
         """Worked out afresh, so that it follows an edit of the durations."""
@@ -42,7 +43,7 @@ class Completions(Cell):
     def ring(self, number: int, present: int) -> None:
         state, table = self._rule, self._rule.shared.table
         (_, then, index, contents, arguments), self.values[number] = self.values[number], None
-        table.touch(table.keys[number])
+        table.touch(number)
         time, values = min(max(self._due(number), then), TIME_MAX), tuple(map(arguments.get, self._arguments))
         state.fire_for(number, time, index, lambda: contents, values, present, at=time)
         state.shared.captures.settle(number, present)

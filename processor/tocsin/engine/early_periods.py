@@ -3,51 +3,51 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tocsin.compiler.runtime import Key
-from tocsin.engine.cells import Cell
-from tocsin.engine.indexes import by_column, in_columns
-from tocsin.engine.keys import KeyTable
+from tocsin.columns import Key
 from tocsin.engine.lifetimes import Lifetimes
+from tocsin.engine.operators.indexes import by_column, in_columns
 from tocsin.engine.quiet import Quiet
-from tocsin.engine.records import NO_CLOCK, Chunks
+from tocsin.engine.records import NO_CLOCK
+from tocsin.engine.state.cells import MarkedCell
 from tocsin.engine.timers import in_key_order
 from tocsin.language.streams import Stream
 
 
-class EarlyPeriods(Cell):
+class EarlyPeriods(MarkedCell):
     """In a flow of flushes, it holds each key's unflushed periods as they were last shown, oldest first."""
 
-    def __init__(self, flushes: Stream, table: KeyTable, lifetimes: Lifetimes) -> None:
+    def __init__(self, flushes: Stream, lifetimes: Lifetimes) -> None:
         super().__init__("unflushed", precious=True)
         self.rules: list[Quiet] = []
-        self._flushes, self._table = flushes, table
+        self._flushes, self._lifetimes = flushes, lifetimes
         lifetimes.spares = self._has_fired
 
     def show(self, key: Key, rows: Sequence[Sequence[Any]], horizon: int) -> None:
         """Lets the rules try these periods, and the empty ones before the horizon."""
-        number = self._table.touch(key, NO_CLOCK)
+        number = self._table.add(key, NO_CLOCK)
         self.values[number] = rows
         for quiet in self.rules:
             quiet.look_ahead(number, horizon, horizon)
 
     def show_again(self, horizon: int) -> None:
         """For rules that have only just begun to judge."""
-        for key in in_key_order([key for key, rows in zip(self._table.keys, self.values, strict=True) if rows]):
-            self.show(key, self.values[self._table.numbers[key]], horizon)
+        for key in in_key_order([self._table.keys[number] for number in self.values]):
+            self.show(key, self.values[self._table.slot_of[key]], horizon)
 
     def flushed(self, number: int, start: int) -> None:
         """To be called at the end of the slot for a flush."""
         self.values[number] = [row for row in self.values[number] if row[0] > start] or None
         for quiet in self.rules:
             quiet.state.note_flush(number, start)
+        self._lifetimes.review(self._table.keys[number])
 
     def _has_fired(self, number: int) -> bool:
         """If the key were forgotten between an early firing and its flush, the flush would page again."""
         lasts = (quiet.state.last[number] for quiet in self.rules)
         return bool(rows := self.values[number]) and any(last and last[0] >= rows[0][0] for last in lasts)
 
-    def save(self, number: int, key: Key) -> Any:
-        return (rows := self.values[number]) and [by_column(self._flushes, row) for row in rows]
+    def save(self, value: Any) -> Any:
+        return [by_column(self._flushes, row) for row in value]
 
-    def load(self, number: int, key: Key, saved: Any, chunks: Chunks) -> None:
-        self.values[number] = [in_columns(self._flushes, row) for row in saved]
+    def load(self, saved: Any) -> Any:
+        return [in_columns(self._flushes, row) for row in saved]

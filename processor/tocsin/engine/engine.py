@@ -2,10 +2,11 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from tocsin.compiler.runtime import Key, Table
+from tocsin.columns import Key
 from tocsin.engine.failures import Failures
+from tocsin.engine.flow_state import Surroundings
 from tocsin.engine.intake import Batch
-from tocsin.engine.leftovers import Leftovers
+from tocsin.engine.leftovers import close_space
 from tocsin.engine.lookups import LookupTable
 from tocsin.engine.outputs import Outputs
 from tocsin.engine.records import END_OF_TIME, NO_CLOCK, Changes, SavedSpace, StateWriter, sort_records
@@ -13,11 +14,10 @@ from tocsin.engine.reordering import Tombstone
 from tocsin.engine.shuffle import Shuffle
 from tocsin.engine.source_clock import SourceClock, Step
 from tocsin.engine.space import KeySpace
-from tocsin.engine.state import Surroundings
 from tocsin.engine.table_history import TableHistory
 from tocsin.engine.table_views import TableViews
+from tocsin.engine.tables import Table
 from tocsin.engine.ticks import Tick
-from tocsin.engine.timers import key_order
 from tocsin.language.plan import Plan
 
 
@@ -181,7 +181,7 @@ class Engine:
 
     @property
     def keys(self) -> int:
-        return sum(len(space.table.numbers) for space in self.spaces)
+        return sum(len(space.table) for space in self.spaces)
 
     @property
     def timers(self) -> int:
@@ -189,8 +189,8 @@ class Engine:
 
     @property
     def unsaved(self) -> int:
-        """About how many records a checkpoint would write."""
-        return len(self._changes) + sum(len(space.table.changed) + bool(space.table.stale) for space in self.spaces)
+        """About how many keys and other records a checkpoint would write."""
+        return len(self._changes) + sum(space.checkpoints.unsaved for space in self.spaces)
 
     def checkpoint(self) -> Changes:
         """The state records that changed since the last call. Commit them with the outputs and parcels so far."""
@@ -216,14 +216,7 @@ class Engine:
             source.load(saved.pop(source.name, SavedSpace()), self._clock_of_flows(name))
             self._take(name, source.release())
         for space_name, gone in sorted(saved.items()):
-            writer = StateWriter(space_name, self._changes)
-            writer.clocks(None)
-            for part in gone.shuffle:
-                writer.shuffle(None, *part)
-            for place, key in sorted(enumerate(gone.keys), key=lambda pair: key_order(pair[1])):
-                Leftovers(place, gone, kept=()).close(self.plan, self.outputs, writer)
-                writer.delete_key(key)
-                yield
+            yield from close_space(self.plan, self.outputs, gone, StateWriter(space_name, self._changes))
 
     def _find_readers(self) -> None:
         self._readers = {s.name: [space for space in self.spaces if s in space.drivers] for s in self.plan.sources}

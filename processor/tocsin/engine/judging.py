@@ -1,12 +1,14 @@
 """When a rule that has episodes or a FOR fires and ends. Records and quiet moments are judged by the same code."""
 
-from tocsin.compiler.runtime import FIRE, Verdict
-from tocsin.engine.newest import Newest
+from tocsin.engine.operators.newest import Newest
 from tocsin.engine.rules import RuleState
 from tocsin.language.recomputing import periods_of
 from tocsin.language.relations import Index
 
 Truth = bool | None
+Verdict = bool | str | None
+"""What a rule does: FIRE, or nothing, or end its episode for a reason."""
+FIRE = True
 
 ENDED = ""
 """The verdict for an end that its condition explains. Any other text is the reason for an end."""
@@ -86,7 +88,7 @@ class Judge:
         assert self._newest is not None
         for hold, began, holds in ((rule.hold, state.since, met), (rule.until_hold, state.ending, over)):
             if hold and holds is False and began[number] is not None and began[number] < time:
-                began[number] = self._newest.values[number][0]
+                began[number] = self._newest.time(number)
         if not met or state.is_open(number):
             return None
         # The newest record ends each such episode at once, so a backlog would otherwise page for every record.

@@ -1,47 +1,54 @@
 """State that an edited plan has no place for."""
 
-from collections.abc import Container
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
 from tocsin.engine.captures import CAPTURES_CELL, OpenCapture, OpenCaptures, hand_over
 from tocsin.engine.episodes import Episode, end_episode
-from tocsin.engine.history import History, history_name
+from tocsin.engine.operators.history import HistoryCell, history_name
 from tocsin.engine.outputs import Outputs
 from tocsin.engine.records import SavedSpace, StateWriter
 from tocsin.engine.rules import EPISODE_CELL, LAST_CELL
+from tocsin.engine.state.blocks import ABOUT, Cells, SavedCells
+from tocsin.engine.state.loading import saved_cells
+from tocsin.engine.state.table import KeyTable
+from tocsin.engine.timers import in_key_order
 from tocsin.language.plan import Plan
 
+_NEEDED = (EPISODE_CELL, LAST_CELL, CAPTURES_CELL, history_name(""))
 
-class Leftovers:
-    """One key's cells that no cell of the plan took."""
 
-    def __init__(self, place: int, saved: SavedSpace, kept: Container[str]) -> None:
-        self._key = key = saved.keys[place]
-        [self._saved] = saved.cells_from(place, 1)
-        self._cells = {name: value for name, value in self._saved.items() if name not in kept}
-        self._chunks = {name: saved.chunks_of(key, name) for name in saved.chunks.get(key, ()) if name not in kept}
-        self.captures: list[OpenCapture] = []
+def close_leftovers(
+    plan: Plan, outputs: Outputs, lost: Cells, cells: Cells, latest: int, orphans: Sequence[OpenCapture] = ()
+) -> None:
+    """Ends the episodes and captures in a key's `lost` cells, and its `orphans`, whose stream has lost its history."""
+    for name in (name for name in lost if name.startswith(EPISODE_CELL)):
+        episode, last = msgspec.convert(lost[name], Episode), cells[LAST_CELL + name.removeprefix(EPISODE_CELL)]
+        remains = any(
+            (rule.stream.name, rule.name) == (episode.opening.stream, episode.opening.rule) for rule in plan.rules
+        )
+        reason = "the rule was changed to fire on each record or by another key" if remains else "the rule was removed"
+        end_episode(episode, last, latest, plan.catalog, outputs, time=latest, reason=reason)
+    for capture in (*orphans, *msgspec.convert(lost.get(CAPTURES_CELL, {}), OpenCaptures).values()):
+        if capture.deadline is not None:
+            table, saved = KeyTable(), lost[history_name(capture.stream)]
+            cell = table.add_cell(HistoryCell(capture.stream, saved[ABOUT]))
+            table.seal()
+            cell.load_values([table.add(())], [saved])
+            hand_over(capture, cell.of(0), plan, outputs)
 
-    def close(self, plan: Plan, outputs: Outputs, writer: StateWriter) -> bool:
-        """Ends their episodes and captures. True if the key has to be saved in the same commit as that."""
-        episodes = [name for name in self._cells if name.startswith(EPISODE_CELL)]
-        for name in episodes:
-            episode = msgspec.convert(self._cells[name], Episode)
-            last, latest = self._saved[LAST_CELL + name.removeprefix(EPISODE_CELL)], self._saved["latest"]
-            names = (episode.opening.stream, episode.opening.rule)
-            remains = any((rule.stream.name, rule.name) == names for rule in plan.rules)
-            reason = (
-                "the rule was changed to fire on each record or by another key" if remains else "the rule was removed"
-            )
-            end_episode(episode, last, latest, plan.catalog, outputs, time=latest, reason=reason)
-        self.captures += msgspec.convert(self._cells.get(CAPTURES_CELL, {}), OpenCaptures).values()
-        for capture in self.captures:
-            if capture.deadline is not None:
-                history, name = History(()), history_name(capture.stream)
-                history.load(self._cells[name], self._chunks.get(name, {}))
-                hand_over(capture, history, plan, outputs)
-        for name, chunks in self._chunks.items():
-            for start in chunks:
-                writer.chunk(self._key, name, start, None)
-        return bool(episodes or self.captures or self._chunks)
+
+def close_space(plan: Plan, outputs: Outputs, saved: SavedSpace, writer: StateWriter) -> Iterator[None]:
+    """Ends all that is open in a space that the plan has lost, and deletes its records."""
+    by_key = saved_cells(saved, SavedCells(lambda name: name == "latest" or name.startswith(_NEEDED)))
+    for key in in_key_order([key for key, cells in by_key.items() if len(cells) > 1]):
+        close_leftovers(plan, outputs, by_key[key], by_key[key], by_key[key]["latest"]["value"])
+        yield
+    writer.clocks(None)
+    for part in saved.shuffle:
+        writer.shuffle(None, *part)
+    for key in saved.keys:
+        writer.delete_key(key, saved.chunk_names(key))
+    for number in saved.blocks:
+        writer.block(number, None)

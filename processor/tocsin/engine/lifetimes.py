@@ -1,13 +1,18 @@
 """FORGET AFTER: which state goes when."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 
+from tocsin.columns import Key
+from tocsin.columns.flat import Array
 from tocsin.engine.captures import Captures
-from tocsin.engine.cells import Cell, NullableCell
-from tocsin.engine.keys import KeyTable
+from tocsin.engine.deadlines import Deadlines
+from tocsin.engine.records import NO_CLOCK
 from tocsin.engine.rules import RuleState
+from tocsin.engine.state.cells import BaseCell
+from tocsin.engine.state.table import KeyTable
+from tocsin.engine.state.typed_cells import WholeCell
 from tocsin.engine.timers import Timers
 from tocsin.language.flows import Flow
 from tocsin.language.streams import Stream
@@ -25,22 +30,38 @@ class Lifetime:
     duration: int
     written: bool
     """Whether the plan gives the duration."""
-    seen: Cell
+    seen: "Seen"
     ring: Callable[[int, int], None] = field(init=False)
     kind: int = 0
-    cells: list[Cell] = field(default_factory=list)
+    cells: list[BaseCell] = field(default_factory=list)
     rules: list[RuleState] = field(default_factory=list)
-    variables: dict[Cell, list[Cell]] = field(default_factory=dict)
+    variables: dict[BaseCell, list["Seen"]] = field(default_factory=dict)
     """Each with the `seen` of every lifetime that uses it. It goes with the last of them."""
     farewells: list[Callable[[int, int], None]] = field(default_factory=list)
     """Each is given the key's number and the clock, before the cells are reset."""
 
     def deadline(self, number: int) -> int | None:
-        seen: int | None = self.seen.values[number]
+        seen: int | None = self.seen[number]
         return None if seen is None else seen + self.duration
+
+    def waiting(self) -> Iterable[int]:
+        return ()  # Sweeps set its timers.
 
     def keeps(self, number: int) -> bool:
         return not self.written and any(cell.holds(number) for cell in (*self.cells, *self.variables))
+
+
+class Seen(WholeCell):
+    """The present at each key's last record."""
+
+    def __init__(self, lifetime: str) -> None:
+        super().__init__(f"seen:{lifetime}", None)
+        self.clock = NO_CLOCK
+        """A FORGET AFTER that is new to a key counts from here."""
+
+    def restore_missing(self, slots: Array) -> None:
+        self._table.matrix[slots, self.offset] = self.clock
+        self._table.touch_all(slots)
 
 
 class Lifetimes:
@@ -50,14 +71,17 @@ class Lifetimes:
         self._flow, self._table, self._timers = flow, table, timers
         written = self._written()
         self.by_name = {
-            name: Lifetime(name, duration or longest_duration + DAY, bool(duration), NullableCell(f"seen:{name}"))
+            name: Lifetime(name, duration or longest_duration + DAY, bool(duration), Seen(name))
             for name, duration in sorted(written.items())
             if duration or _forgets_by_default(flow)
         }
         self._mortal = len(self.by_name) == len(written)
         for lifetime in self.by_name.values():
             lifetime.cells.append(table.add_cell(lifetime.seen))
-        self.pinned: list[Cell] = []
+        self._deadlines = {
+            life: Deadlines(table, timers, life.seen.offset, life.duration) for life in self.by_name.values()
+        }
+        self.pinned: list[BaseCell] = []
         """Groups: they are never forgotten, and keep their key for as long as they hold anything."""
         self.spares: Callable[[int], bool] = lambda number: False
         """Whether a key must not be forgotten just now, whatever FORGET AFTER says."""
@@ -72,39 +96,46 @@ class Lifetimes:
         for lifetime in self.by_name.values():
             lifetime.ring = partial(self._ring, lifetime)
             lifetime.kind = self._timers.add(lifetime)
+            self._deadlines[lifetime].arm(lifetime.kind)
 
-    def start(self, number: int, stream: Stream | None, present: int) -> None:
-        lifetime = self.by_name[self._name_of(stream)]
-        self._timers.set(present + lifetime.duration, self._table.keys[number], lifetime.kind)
+    def watch(self, lifetime: Lifetime) -> Deadlines:
+        return self._deadlines[lifetime]
+
+    def review(self, key: Key) -> None:
+        """To be called when something other than a record has changed a key, which may have been all that kept it."""
+        if self.by_name and (number := self._table.slot_of.get(key)) is not None:
+            for lifetime in self.by_name.values():
+                if (deadline := lifetime.deadline(number)) is not None and deadline < self._timers.reached:
+                    self._timers.set(deadline, key, lifetime.kind)
 
     def pins(self, number: int) -> bool:
         return True in [cell.holds(number) for cell in self.pinned]
 
     def release(self, number: int) -> None:
         """Something of the key's has gone. If nothing is left, so does the key."""
-        key, lives = self._table.keys[number], self.by_name.values()
+        lives = self.by_name.values()
         alive = lives and any(life.deadline(number) is not None for life in lives)
         if alive or not self._mortal or self.pins(number):
-            self._table.touch(key)
+            self._table.touch(number)
             return
         for lifetime in self.by_name.values() if len(self.by_name) > 1 else ():
             self._clear(lifetime, number)  # An expiry can leave state behind after its lifetime is over.
-        for cell in self.pinned:
-            cell.reset(number, key)
         self._table.remove(number)
+
+    def release_all(self, numbers: Array) -> None:
+        for number in sorted(numbers.tolist(), reverse=True):  # A key that goes changes only the last one's slot.
+            self.release(number)
 
     def _ring(self, lifetime: Lifetime, number: int, clock: int) -> None:
         if lifetime.keeps(number) or self.spares(number):
-            # Only a record or another timer can change what it holds, so it is looked at again much later.
-            self._timers.set(self._timers.reached + lifetime.duration, self._table.keys[number], lifetime.kind)
-            return
+            return  # Only a record can change that, or else something that has it reviewed.
         for farewell in lifetime.farewells:
             farewell(number, clock)
         self._clear(lifetime, number)
         self.release(number)
 
     def _clear(self, lifetime: Lifetime, number: int) -> None:
-        key, streams = self._table.keys[number], self._flow.streams
+        streams = self._flow.streams
         time = min(self._table.latest[number] + lifetime.duration, TIME_MAX)
         if self._flow.branches:  # The latest time may be of a root that has nothing to do with this lifetime.
             time = min(time, lifetime.deadline(number) or time)
@@ -112,10 +143,10 @@ class Lifetimes:
             rule.end(number, time=time, reason="the key was forgotten")
         self._captures.flush(number, lambda capture: self.of(streams[capture.stream]) is lifetime, keep=False)
         for cell in lifetime.cells:
-            cell.reset(number, key)
+            cell.reset(number)
         for variable, users in lifetime.variables.items():
-            if all(seen.values[number] is None for seen in users):
-                variable.reset(number, key)
+            if all(seen[number] is None for seen in users):
+                variable.reset(number)
 
     def _written(self) -> dict[str, int | None]:
         """The plan's FORGET AFTER for each lifetime."""

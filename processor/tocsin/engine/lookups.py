@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from tocsin.compiler.runtime import Key
+from tocsin.columns import Key
 from tocsin.engine.records import pack
 from tocsin.engine.timers import in_key_order
 from tocsin.errors import RunError

@@ -1,17 +1,30 @@
 """What the engine hands to whoever drives it."""
 
+import ctypes
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tocsin.compiler.runtime import NO_RESULT, Key
 from tocsin.engine.failures import Failures
 from tocsin.language.masks import Masker
 from tocsin.language.streams import Stream
 from tocsin.plugin import Capture, Firing, format_time, to_json
 
 OVER_A_CAP = "records over a cap"
+NO_RESULT = "results that were NULL (overflow, division by zero or a failed conversion)"
+
+
+class Count(ctypes.c_int64):
+    """A number that kernels add to."""
+
+    @property
+    def address(self) -> int:
+        return ctypes.addressof(self)
+
+    def take(self) -> int:
+        value, self.value = self.value, 0
+        return value
 
 
 class Address(NamedTuple):
@@ -59,7 +72,7 @@ class Outputs:
     firings: list[Fired] = field(default_factory=list)
     files: dict[str, bytes | Capture | None] = field(default_factory=dict)
     """The last word on each path. None removes the file."""
-    records: dict[str, list[tuple[Key, tuple[Any, ...]]]] = field(default_factory=dict)
+    records: dict[str, list[tuple[Any, tuple[Any, ...]]]] = field(default_factory=dict)
     """Those of each tapped stream, with their keys."""
     counts: Counter[str] = field(default_factory=Counter)
     refused: list[Refused] = field(default_factory=list)
@@ -68,7 +81,8 @@ class Outputs:
     symptoms: list[tuple[str, str, int, int]] = field(default_factory=list)
     """Once taken: each one's name and subject, how many records had it, and of how many."""
     masker: Masker = field(default_factory=Masker)
-    _watched: list[tuple[str, str, list[int], list[int]]] = field(default_factory=list)
+    _watched: list[tuple[str, str, Count, Count]] = field(default_factory=list)
+    _counters: dict[str, Count] = field(default_factory=dict)
 
     def add_one(self, what: str) -> None:
         self.counts[what] += 1
@@ -76,9 +90,13 @@ class Outputs:
     def no_result(self) -> None:
         self.add_one(NO_RESULT)
 
-    def watch(self, name: str, subject: str, cases: list[int]) -> list[int]:
-        """Compiled code counts in the one item of each list: all cases, and those with the symptom."""
-        self._watched.append((name, subject, [0], cases))
+    def counter(self, what: str) -> Count:
+        """What kernels add to it goes into `counts` as the outputs are taken."""
+        return self._counters.setdefault(what, Count())
+
+    def watch(self, name: str, subject: str, cases: Count) -> Count:
+        """Takes the count of all cases, and gives that of those with the symptom."""
+        self._watched.append((name, subject, Count(), cases))
         return self._watched[-1][2]
 
     def refuse(
@@ -86,7 +104,7 @@ class Outputs:
         owner: str,
         reason: str,
         stream: Stream,
-        key: Key,
+        key: Any,
         time: int,
         row: Sequence[Any],
         places: Sequence[int] | None = None,
@@ -100,14 +118,15 @@ class Outputs:
         self.refused.append(Refused(owner, reason, self.masker.key(stream, key), time, record))
 
     def take(self) -> "Outputs":
-        """Empties these in place, since compiled code holds the lists of records."""
+        """Empties these in place, since pipelines hold the lists of records."""
+        self.counts.update({what: count.take() for what, count in self._counters.items() if count})
         records = {stream: list(rows) for stream, rows in self.records.items() if rows}
         taken = Outputs(self.firings, self.files, records, self.counts, self.refused, self.failures.take())
         taken.failed_actions, self.failed_actions = self.failed_actions, []
         self.firings, self.files, self.counts, self.refused = [], {}, Counter(), []
-        taken.symptoms = [(name, subject, had[0], cases[0]) for name, subject, had, cases in self._watched if cases[0]]
-        for _, _, had, cases in self._watched:
-            had[0] = cases[0] = 0
+        taken.symptoms = [(*about, had.take(), cases.value) for *about, had, cases in self._watched if cases]  # type: ignore[misc]
+        for *_, cases in self._watched:
+            cases.value = 0
         for rows in self.records.values():
             rows.clear()
         return taken

@@ -1,22 +1,22 @@
 """Judges a rule again when a key that is pending or open has had no record for a while."""
 
 import heapq
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Literal
 
-from tocsin.compiler.again import Again, Judged
-from tocsin.compiler.runtime import FIRE
-from tocsin.engine.cells import Cell, ScratchCell
-from tocsin.engine.judging import Judge
-from tocsin.engine.newest import Lags, Newest
+from tocsin.engine.again import Again, Judged
+from tocsin.engine.judging import FIRE, Judge
+from tocsin.engine.operators.newest import Lags, Newest
+from tocsin.engine.operators.windows import WindowCell, WindowCopy
 from tocsin.engine.records import END_OF_TIME, NO_CLOCK
 from tocsin.engine.rules import RuleState
+from tocsin.engine.state.cells import Cell
+from tocsin.engine.state.typed_cells import WholeCell
 from tocsin.engine.timers import Timers
 from tocsin.engine.totals import of_no_records
-from tocsin.engine.window_cells import WindowCopy, WindowState
 from tocsin.language.recomputing import comes_from_flushes, periods_of, time_windows, waits_for_quiet
 from tocsin.plugin import SECOND, TIME_MAX, TIME_MIN
 
@@ -33,6 +33,7 @@ Witness = Callable[[int, int, Occasion, Recompute], AbstractContextManager[None]
 
 @dataclass
 class _Alarm:
+    waiting: Callable[[], Iterable[int]]
     deadline: Callable[[int], int | None]
     ring: Callable[[int, int], None]
 
@@ -40,7 +41,7 @@ class _Alarm:
 class Recomputer:
     """Works a rule's record out again for one key, on copies of its windows."""
 
-    def __init__(self, again: Again, windows: dict[str, WindowState], number: int, key: Any) -> None:
+    def __init__(self, again: Again, windows: dict[str, WindowCell], number: int, key: Any) -> None:
         self._again, self._windows, self._number, self._key = again, windows, number, key
         self._copies: dict[str, WindowCopy] = {}
 
@@ -84,8 +85,14 @@ class Quiet(Cell):
         self._periods, self._widths = periods_of(state.rule.stream), time_windows(state.rule)
         self.has_timers = waits_for_quiet(state.rule)
         if self.has_timers:
-            self._kind = wakes.timers.add(_Alarm(self._deadline, self._ring))
-            self._idle_kind = wakes.timers.add(_Alarm(self._idle_deadline, self._ring_idle), in_idle_time=True)
+            self._kind = wakes.timers.add(_Alarm(self.waiting, self._deadline, self._ring))
+            self._idle_kind = wakes.timers.add(
+                _Alarm(self.values.keys, self._idle_deadline, self._ring_idle), in_idle_time=True
+            )
+
+    def waiting(self) -> Iterable[int]:
+        """Gives the slots of the keys that are pending or open."""
+        return sorted(self.state.since.keys() | self.state.episodes.keys())
 
     def after_record(self, number: int, behind: bool, present: int) -> None:
         """To be called once the rule has judged a record that mattered to it."""
@@ -106,8 +113,8 @@ class Quiet(Cell):
         is_open, since = state.is_open(number), state.since_of(number)
         if since is None and not is_open:
             return None
-        newest, _, row = self._last_record(number)
-        if row is None and not self._periods:
+        newest = self._last_record(number)[0]
+        if not (self._periods or self._newest.is_used(number)):
             return None
         judged = waiting[0] if (waiting := self.values[number]) else newest
         return self._next(number, newest, judged, None if is_open else since)
@@ -121,7 +128,7 @@ class Quiet(Cell):
         state, rule, judge = self.state, self._rule, self._judge
         if state.is_open(number):
             return
-        (newest, index, row), since, ahead = self._last_record(number), state.since_of(number), 0
+        (newest, index), since, ahead = self._last_record(number), state.since_of(number), 0
         waiting = self.values[number] if self.has_timers else None
         judged = waiting[0] if waiting else newest
         recomputer, flushed = self._recomputer(number), NO_CLOCK
@@ -130,7 +137,7 @@ class Quiet(Cell):
             while since is not None and self.has_timers:
                 if (moment := self._next(number, newest, judged, since, flushed)) is None or moment >= start:
                     break
-                found, judged = recomputer.at(moment, newest, self._input(row, moment)), moment
+                found, judged = recomputer.at(moment, newest, self._input(number, moment)), moment
                 if found.met and judge.may_fire(number, since, moment):
                     with self.witness(number, moment, "quiet", partial(self._recompute, number, flushed, moment)):
                         self._fire(number, moment, index, found, present, ahead)
@@ -169,30 +176,31 @@ class Quiet(Cell):
     def _recompute(self, number: int, shown: int, moment: int | None, again: Again) -> Judged:
         """Takes the unflushed periods up to `shown`, and then goes on to the quiet moment, if there is one."""
         recomputer, found = Recomputer(again, self._wakes.windows, number, self._table.keys[number]), Judged()
-        newest, _, row = self._last_record(number)
+        newest = self._last_record(number)[0]
         for start, early_row in self._early_periods(number):
             if start <= shown and (found := recomputer.taking(start, early_row)).row is not None:
                 newest = start
-        return found if moment is None else recomputer.at(moment, newest, self._input(row, moment))
+        return found if moment is None else recomputer.at(moment, newest, self._input(number, moment))
 
-    def _last_record(self, number: int) -> Sequence[Any]:
-        if newest := self._newest.values[number]:
-            return newest  # type: ignore[no-any-return]
+    def _last_record(self, number: int) -> Sequence[int]:
+        """Gives its time and its index."""
+        if newest := self._newest.time_and_index(number):
+            return newest
         # An episode of an earlier release has none. An empty period needs no more than the time of the last flush.
         episode = self.state.episodes[number] if self._rule.episodic else None
         if episode and episode.opening.time <= self.state.latest[number]:
-            return self.state.latest[number], episode.opening.index, None
-        return NO_CLOCK, -1, None
+            return self.state.latest[number], episode.opening.index
+        return NO_CLOCK, -1
 
     def _early_periods(self, number: int) -> Iterator[tuple[int, Sequence[Any]]]:
         if self._periods and self._wakes.early_periods:
             rows = self._wakes.early_periods.values[number] or ()
             yield from ((row[0], row) for row in rows if row[0] > self.state.latest[number])
 
-    def _input(self, row: Sequence[Any], moment: int) -> Sequence[Any]:
+    def _input(self, number: int, moment: int) -> Sequence[Any]:
         """What the rule's stream is computed from at a quiet moment."""
         if self._periods is None:
-            return row
+            return self._newest.record(number)
         return max(moment, TIME_MIN), min(moment + self._periods.every, TIME_MAX), *self._no_totals
 
     def _next(self, number: int, newest: int, judged: int, pending: int | None, flushed: int = NO_CLOCK) -> int | None:
@@ -219,10 +227,10 @@ class Quiet(Cell):
         return comes_from_flushes(self._rule.stream)
 
     def _judge_at(self, number: int, moment: int, present: int, occasion: Occasion) -> None:
-        newest, index, row = self._last_record(number)
-        if row is not None or (self._periods and moment > newest):
-            self._table.touch(self._table.keys[number])
-            found = self._recomputer(number).at(moment, newest, self._input(row, moment))
+        newest, index = self._last_record(number)
+        if moment > newest if self._periods else self._newest.is_used(number):
+            self._table.touch(number)
+            found = self._recomputer(number).at(moment, newest, self._input(number, moment))
             with self.witness(number, moment, occasion, partial(self._recompute, number, NO_CLOCK, moment)):
                 verdict = self._judge.quiet(number, found.met, found.over, moment)
                 if verdict is FIRE:
@@ -234,7 +242,7 @@ class Quiet(Cell):
     def _fire(self, number: int, time: int, index: int, found: Judged, present: int, ahead: int = 0) -> None:
         state = self.state
         assert found.row is not None
-        self._table.touch(self._table.keys[number])
+        self._table.touch(number)
         contents = partial(state.contents, found.row)
         state.fire_for(number, time, index, contents, found.values(), present, at=time, ahead=ahead)
         state.shared.captures.settle(number, present)
@@ -274,28 +282,30 @@ class Quiet(Cell):
         return None if waiting is None or waiting[2] is None else self._on_the_clock(number, waiting[2])
 
     def _ring_idle(self, number: int, present: int) -> None:
-        self._table.touch(self._table.keys[number])
+        self._table.touch(number)
         judged, floor, ahead = self.values[number]
         self.values[number] = judged, floor, None
         self.look_ahead(number, ahead + 1, present - 1)
 
 
-class Wakes(ScratchCell):
+class Wakes(WholeCell):
     """What the quiet rules of one flow share.
 
     A key's own record can show that a quiet moment has passed before the clock does, as in an upload of a
     whole hour. For each key, this holds a time before which none of its moments lies.
     """
 
-    def __init__(self, timers: Timers, windows: dict[str, WindowState]) -> None:
-        super().__init__("wakes", lambda: END_OF_TIME)
+    is_saved = False
+
+    def __init__(self, timers: Timers, windows: dict[str, WindowCell]) -> None:
+        super().__init__("wakes", END_OF_TIME)
         self.timers, self.windows = timers, windows
         self.rules: list[Quiet] = []
         self.early_periods: Cell | None = None
         """In a flow of flushes: each key's periods that idle time has shown ahead of their flush."""
 
     def set(self, number: int, moment: int) -> None:
-        self.values[number] = min(self.values[number], moment)
+        self[number] = min(self[number], moment)
 
     def catch_up(self, number: int, time: int, root: Any, present: int) -> None:
         """Judges the moments before a record of this time, which is about to come in through this root."""
@@ -307,11 +317,11 @@ class Wakes(ScratchCell):
             rules[n].judge_next(number, present)
             moments[n] = END_OF_TIME if (moment := rules[n].moment(number)) is None else moment
             heapq.heapreplace(concerned, (moments[n], n))
-        self.values[number] = min(moments.values(), default=END_OF_TIME)
+        self[number] = min(moments.values(), default=END_OF_TIME)
 
-    def resume(self, numbers: range) -> None:
+    def resume(self) -> None:
         """For keys whose cells have just been filled."""
         for quiet in self.rules:
-            for number in numbers:
+            for number in quiet.waiting():
                 if (moment := quiet.moment(number)) is not None:
                     self.set(number, moment)

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from fractions import Fraction
 from itertools import islice, repeat
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 from msgspec.msgpack import Ext
 
 from tocsin import avro
-from tocsin.compiler.runtime import Key
+from tocsin.columns import Key
 from tocsin.plugin import TIME_MIN, WHOLE_MAX, WHOLE_MIN
 
 NO_CLOCK = TIME_MIN - 1
@@ -22,7 +22,7 @@ Changes = dict[bytes, bytes | None]
 """None deletes."""
 
 Chunks = Mapping[int, Any]
-"""The sealed parts of one log, by the position of their first entry."""
+"""In version 1: the sealed parts of one log, by the position of their first entry."""
 
 Clocks = Sequence[Any]
 """A space's own, that of each source, and for each GROUP BY the start of the first period that isn't closed.
@@ -30,6 +30,8 @@ Clocks = Sequence[Any]
 Last, and only if there is any, comes what the wall has decided, by name.
 """
 
+BLOCK_RECORD = b'["block",'
+"""How the name of a block's record begins."""
 STEP = 2000
 """How many records are saved or restored at once. A restore pauses between steps."""
 
@@ -104,11 +106,14 @@ class StateWriter:
         names = map(_name, zip(repeat("key"), repeat(self._space), keys))
         self._changes.update(zip(names, avro.encode_states(bodies), strict=True))
 
-    def delete_key(self, key: Key) -> None:
+    def delete_key(self, key: Key, chunks: Iterable[tuple[str, int]] = ()) -> None:
+        """Also deletes these chunks of version 1, each given by its cell and its position."""
         self._put(("key", self._space, key), None)
+        for chunk in chunks:
+            self._put(("chunk", self._space, key, *chunk), None)
 
-    def chunk(self, key: Key, cell: str, start: int, entries: msgspec.Raw | None) -> None:
-        self._put(("chunk", self._space, key, cell, start), entries)
+    def block(self, number: int, value: bytes | None) -> None:
+        self._changes[_name(("block", self._space, number))] = value
 
     def _put(self, name: tuple[Any, ...], body: Any) -> None:
         self._changes[_name(name)] = None if body is None else avro.encode_state(pack_any(body))
@@ -122,25 +127,19 @@ class SavedSpace:
     shuffle: dict[tuple[Any, ...], Any] = field(default_factory=dict)
     keys: list[Key] = field(default_factory=list)
     values: list[bytes] = field(default_factory=list)
-    """Of each of the keys. A dict of a million would take a tenth of the restore."""
+    """Of each of the keys. A flow has these and chunks only in version 1, and now has blocks instead."""
     chunks: dict[Key, dict[str, dict[int, bytes]]] = field(default_factory=dict)
-    renames: dict[str, str] = field(default_factory=dict)
-    """For rules that have been renamed: what was in the names of their cells, and what is to be there now."""
-    renamed: set[Key] = field(default_factory=set)
-    """The keys that have been found to have such cells."""
+    blocks: dict[int, bytes] = field(default_factory=dict)
 
     def cells_from(self, place: int, count: int) -> list[dict[str, Any]]:
-        rows = list(map(unpack, avro.decode_states(self.values[place : place + count])))
-        for old, new in self.renames.items():
-            for key, row in zip(self.keys[place : place + count], rows, strict=True):
-                for name in [name for name in row if old in name]:
-                    row[name.replace(old, new)] = row.pop(name)
-                    self.renamed.add(key)
-        return rows
+        return list(map(unpack, avro.decode_states(self.values[place : place + count])))
 
     def chunks_of(self, key: Key, cell: str) -> Chunks:
         chunks = self.chunks.get(key, {}).get(cell, {})
         return {start: _body(value) for start, value in chunks.items()}
+
+    def chunk_names(self, key: Key) -> list[tuple[str, int]]:
+        return [(cell, start) for cell, chunks in self.chunks.get(key, {}).items() for start in chunks]
 
 
 def sort_records(records: Mapping[bytes, bytes]) -> Generator[None, None, dict[str, SavedSpace]]:
@@ -154,6 +153,8 @@ def sort_records(records: Mapping[bytes, bytes]) -> Generator[None, None, dict[s
                 saved.clocks = _body(value)
             elif kind == "shuffle":
                 saved.shuffle[tuple(name[2:])] = _body(value)
+            elif kind == "block":
+                saved.blocks[name[2]] = value
             else:
                 key = tuple(name[2]) if type(name[2]) is list else name[2]
                 if kind == "key":
@@ -163,6 +164,16 @@ def sort_records(records: Mapping[bytes, bytes]) -> Generator[None, None, dict[s
                     saved.chunks.setdefault(key, {}).setdefault(name[3], {})[name[4]] = value
         yield
     return dict(spaces)
+
+
+def spaces_in(records: Mapping[bytes, bytes]) -> dict[str, SavedSpace]:
+    """The same, all at once."""
+    steps = sort_records(records)
+    while True:
+        try:
+            next(steps)
+        except StopIteration as end:
+            return cast(dict[str, SavedSpace], end.value)
 
 
 def _body(value: bytes) -> Any:

@@ -8,8 +8,8 @@ import numpy as np
 
 from tocsin.columns import Key, Keys, Numbers, whole_array
 from tocsin.columns.flat import Array
-from tocsin.engine.indexes import in_columns
 from tocsin.engine.intake import Batch
+from tocsin.engine.operators.indexes import in_columns
 from tocsin.engine.records import NO_CLOCK, SavedSpace, StateWriter
 from tocsin.engine.time_heap import TimeHeap
 from tocsin.language import limits

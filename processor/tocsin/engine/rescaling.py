@@ -2,16 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, count
 from typing import Any
 
 import msgspec
 
 from tocsin import avro
-from tocsin.compiler.runtime import Key
+from tocsin.columns import Key
 from tocsin.engine.engine import Engine
 from tocsin.engine.records import NO_CLOCK, Changes, Clocks, StateWriter, pack_any, unpack
 from tocsin.engine.reordering import RECORDS_A_LOT
 from tocsin.engine.source_clock import space_of
+from tocsin.engine.state.blocks import FIRST_BLOCK, Block, in_order
+from tocsin.engine.timers import in_key_order
 from tocsin.language.plan import Plan
 
 Records = Mapping[bytes, bytes]
@@ -22,7 +25,7 @@ Departures = Mapping[tuple[str, Key], int]
 def held_keys(engine: Engine) -> Iterator[tuple[str, Key]]:
     """Gives each key that has state or waits for REORDER, after the name of its space."""
     for space in engine.spaces:
-        yield from ((space.name, key) for key in space.table.numbers)
+        yield from ((space.name, key) for key in space.table.slot_of)
     for source in engine.sources.values():
         yield from ((source.name, key) for key in source.held_keys)
 
@@ -36,11 +39,16 @@ def decode_departures(data: bytes) -> Departures:
 
 
 def keyed_records(records: Records) -> Iterator[tuple[bytes, str, Key]]:
-    """Gives the name, the space and the key of each record that belongs to a key."""
+    """Gives the name, the space and the key of each record that belongs to one key, as in version 1."""
     for name in records:
         if name.startswith((b'["key",', b'["chunk",')):
             _, space, key, *_ = msgspec.json.decode(name)
             yield name, space, _as_key(key)
+
+
+def blocks_in(records: Records, space: str) -> list[tuple[int, Block]]:
+    prefix = msgspec.json.encode(["block", space])[:-1] + b","
+    return in_order({int(name[len(prefix) : -1]): value for name, value in records.items() if name.startswith(prefix)})
 
 
 class Move:
@@ -62,6 +70,8 @@ class Move:
                 for origin in self._origins[space]:
                     self._givers[taker, origin].add(giver)
         self._move_keys()
+        for space in self._flows:
+            self._move_blocks(space)
         for space in self._sources:
             self._move_reordered(space)
         for taker in sorted({taker for taker, _ in self._givers}):
@@ -83,6 +93,26 @@ class Move:
                     self.changes[taker][name] = records[name]
                 if taker is not None or (number, space, key) in arrivals:
                     self.changes[number].setdefault(name, None)
+
+    def _move_blocks(self, space: str) -> None:
+        """Each partition's blocks get some more: one that removes keys, and then the parts about those that arrive."""
+        blocks = {number: blocks_in(records, space) for number, records in self._states.items()}
+        takers = {
+            giver: {key: taker for (name, key), taker in leaving.items() if name == space}
+            for giver, leaving in self._departures.items()
+        }
+        for number in sorted({n for giver, own in takers.items() for taker in own.values() for n in (giver, taker)}):
+            own = blocks.get(number, [])
+            arriving = {giver: {key for key in keys if keys[key] == number} for giver, keys in sorted(takers.items())}
+            removed = in_key_order({*takers.get(number, ()), *chain(*arriving.values())})
+            sequences = count(max((block.sequence for _, block in own), default=0) + 1)
+            added = [Block(next(sequences), len(removed), removed, 0, b"", {}, {})]
+            for giver, keys in arriving.items():
+                parts = (block.only(keys.__contains__, next(sequences)) for _, block in blocks[giver] if keys)
+                added += [part for part in parts if part.length or part.removed]
+            writer = StateWriter(space, self.changes[number])
+            for name, block in enumerate(added, start=max([FIRST_BLOCK - 1, *(name for name, _ in own)]) + 1):
+                writer.block(name, block.encode())
 
     def _move_reordered(self, space: str) -> None:
         """The records that wait for REORDER are saved in numbered lots, whatever their keys, so lots are made anew."""

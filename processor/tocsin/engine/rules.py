@@ -7,13 +7,15 @@ from typing import Any, Protocol
 
 import msgspec
 
-from tocsin.compiler.runtime import Column, Key
 from tocsin.engine.captures import Captures, Moment
-from tocsin.engine.cells import Cell
 from tocsin.engine.contexts import ActionContext, as_json, as_text
 from tocsin.engine.episodes import Episode, Last, end_episode, firing_id, next_ordinal
-from tocsin.engine.keys import KeyTable
+from tocsin.engine.operators.variables import VariableCell
 from tocsin.engine.outputs import Outputs
+from tocsin.engine.program.values import TRUTH, Register
+from tocsin.engine.state.cells import Cell, MarkedCell
+from tocsin.engine.state.table import KeyTable
+from tocsin.engine.state.typed_cells import WholeCell
 from tocsin.language.plan import Plan
 from tocsin.language.rules import Rule, Step
 from tocsin.plugin import TIME_MIN, Firing, Status, check_value
@@ -29,14 +31,12 @@ class Shared:
     plan: Plan
     table: KeyTable
     captures: Captures
-    variables: Mapping[str, Column]
+    variables: Mapping[str, VariableCell]
     outputs: Outputs
     salt: list[int]
     """Goes into ids, where the key alone doesn't tell partitions apart."""
     writers: dict[str, int] | None
     """Where a slot may run its rules more than once: the last rule in the plan to have set each variable."""
-    open_episodes: dict[Key, int]
-    """For the keys that have any."""
 
 
 class Scribe(Protocol):
@@ -55,12 +55,14 @@ def life_of(rule: Rule, name: str | None = None) -> str:
 
 
 class RuleState:
-    def __init__(self, rule: Rule, order: int, shared: Shared, latest: Column, sees_early: bool) -> None:
+    def __init__(self, rule: Rule, order: int, shared: Shared, latest: WholeCell, sees_early: bool) -> None:
         """`sees_early` says that idle time may show the rule a period ahead of its flush."""
         self.rule = rule
         self.latest = latest
         self.order = order
         self.shared = shared
+        self.is_watched = Register.of(TRUTH, False)
+        """Whether its firings have to be made in Python, even if it only sets variables."""
         self.witness: Callable[[int, int, int, tuple[Any, ...], tuple[Any, ...]], None] | None = None
         """For a backtest that looks inside: it is shown each record that would fire, and nothing else happens."""
         self.scribe: Scribe | None = None
@@ -71,11 +73,11 @@ class RuleState:
         """Of the state that goes with its condition."""
         self.episode_cell = EPISODE_CELL + name if rule.episodic else None
         last = Cell(LAST_CELL + name, type=Last)
-        since = Cell(f"since:{self.name}", precious=True)
+        since = MarkedCell(f"since:{self.name}", precious=True)
         ending = Cell(f"ending:{self.name}", precious=True)
         run = Cell(f"run:{self.name}")
         early = Cell(f"early:{name}", precious=True)
-        episodes = Cell(EPISODE_CELL + name, precious=True, type=Episode)
+        episodes = MarkedCell(EPISODE_CELL + name, precious=True, type=Episode)
         steps = {step.name: Cell(f"action:{name}:{step.name}", precious=True) for step in rule.steps}
         self.last, self.since, self.episodes = last.values, since.values, episodes.values
         self.ending = ending.values
@@ -98,6 +100,12 @@ class RuleState:
         """The names of those that only its firings change."""
         for cell in self.cells:
             shared.table.add_cell(cell)
+        self.since_cell, self.episodes_cell = since, episodes
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in ("witness", "scribe") and value is not None:
+            self.is_watched.word = True
 
     def time_of(self, number: int) -> int:
         """The key's latest time as this rule sees it. Its own timers move that on, for no other rule or window."""
@@ -113,6 +121,10 @@ class RuleState:
     def throttled_until(self, number: int) -> int:
         last = self.last[number]
         return int(last[0] + self.rule.throttle) if last and self.rule.throttle else TIME_MIN
+
+    def is_due(self, number: int, now: int) -> bool:
+        """For a rule that isn't judged: whether its THROTTLE lets it fire."""
+        return (last := self.last[number]) is None or bool(now - last[0] >= self.rule.throttle)
 
     def fired_early(self, number: int, start: int) -> bool:
         return self._keeps_early and start in (self.early[number] or ())
@@ -157,8 +169,6 @@ class RuleState:
             context.fire(step, dict(zip(step.expressions, remaining, strict=False)))
         if self.rule.episodic:
             self.episodes[number] = Episode(context.firing, self._origin(number), context.memos)
-            key = self.shared.table.keys[number]
-            self.shared.open_episodes[key] = self.shared.open_episodes.get(key, 0) + 1
         context.publish(self._listed)
 
     def resolve(self, number: int, time: int, index: int, row: tuple[Any, ...], reason: str) -> None:
@@ -169,8 +179,6 @@ class RuleState:
         shared = self.shared
         if self.rule.episodic and (episode := self.episodes[number]):
             self.episodes[number] = None
-            if left := shared.open_episodes.pop(key := shared.table.keys[number]) - 1:
-                shared.open_episodes[key] = left
             if self.rule.until_hold:
                 self.ending[number] = None
             latest = max(self.latest[number], at)

@@ -8,8 +8,8 @@ import numpy as np
 from tocsin.columns import Key, Keys, whole_array
 from tocsin.engine.intake import Batch
 from tocsin.engine.merge import Merge, Progress
+from tocsin.engine.operators.periods import OpenPeriods
 from tocsin.engine.parcels import Parcel
-from tocsin.engine.periods import OpenPeriods
 from tocsin.engine.posts import MOST_AHEAD, Post
 from tocsin.engine.records import END_OF_TIME, NO_CLOCK
 from tocsin.engine.rows import Rows
@@ -223,9 +223,9 @@ class Shuffle:
             saved = [merge.save(), {name: (post.clock, list(post.sent)) for name, post in posts.items()}]
             if saved != self._saved.get(space.name):
                 self._saved[space.name] = saved
-                space.table.writer.shuffle(saved)
+                space.writer.shuffle(saved)
             for root, sender, counts in merge.save_counts():
-                space.table.writer.shuffle(counts, root, sender)
+                space.writer.shuffle(counts, root, sender)
 
     def load(self, space: KeySpace, records: Mapping[tuple[Any, ...], Any]) -> None:
         """Takes the bodies of the records that `save` wrote, by what follows the space in their names."""
@@ -239,7 +239,7 @@ class Shuffle:
                         post.clock = clock
                         post.sent += map(tuple, sent)
             elif not merge.load_counts(part[0], part[1], saved):
-                space.table.writer.shuffle(None, *part)
+                space.writer.shuffle(None, *part)
 
     def _readers_of(self, inlet: str) -> list[KeySpace]:
         """Those within the partition."""

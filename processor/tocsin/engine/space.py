@@ -1,31 +1,30 @@
-"""One flow in one partition: its clock, its state, and the compiled loop that runs on them."""
+"""One flow in one partition: its clock, its state, and the pipeline that runs on them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
-from itertools import accumulate, groupby
-from operator import length_hint
-from typing import Any
 
-from tocsin.compiler.flow import compile_flow
-from tocsin.compiler.runtime import Key
-from tocsin.engine.departures import Row
+import numpy as np
+
+from tocsin.columns import Key, Keys, whole_array
 from tocsin.engine.failures import place_of
+from tocsin.engine.flow_state import FlowState, Surroundings
 from tocsin.engine.handover import hand_over
 from tocsin.engine.intake import NO_POSITIONS, Batch, Positions
-from tocsin.engine.leftovers import Leftovers
-from tocsin.engine.outputs import OVER_A_CAP
-from tocsin.engine.periods import OpenPeriods, Shown
-from tocsin.engine.records import END_OF_TIME, NO_CLOCK, STEP, Changes, Clocks, SavedSpace, StateWriter
+from tocsin.engine.leftovers import close_leftovers
+from tocsin.engine.lifetimes import Lifetime
+from tocsin.engine.operators.periods import OpenPeriods, Shown
+from tocsin.engine.pipeline import Pipeline
+from tocsin.engine.planner import plan_flow
+from tocsin.engine.records import END_OF_TIME, NO_CLOCK, Changes, Clocks, SavedSpace, StateWriter
 from tocsin.engine.rows import TOMBSTONE, Rows
 from tocsin.engine.rules import life_of
-from tocsin.engine.state import FlowState, Surroundings
-from tocsin.engine.timers import in_key_order, key_order
+from tocsin.engine.state.blocks import Cells
+from tocsin.engine.state.checkpoints import Checkpoints
+from tocsin.engine.state.loading import load
+from tocsin.engine.timers import in_key_order
 from tocsin.language.flows import Flow
 from tocsin.language.plan import Plan
-from tocsin.language.relations import Index
 from tocsin.language.streams import Stream
-
-_MOST_AT_ONCE = 512
 
 
 class KeySpace:
@@ -40,7 +39,6 @@ class KeySpace:
         """While no timer may ring: how far periods were closed when that began."""
         self._idled_to = NO_CLOCK
         """How far idle time came since the last record. It tells how far behind the next one is."""
-        self._ringing_at = NO_CLOCK
         self._presents: dict[str, int] = {}
         self.clocks: dict[str, int] = {}
         """Of each source that it reads directly. The flow's own goes no further than the slowest."""
@@ -48,14 +46,15 @@ class KeySpace:
         """The input is over for good: groups flush, and nothing more expires."""
         self._saved_clocks: Clocks = [NO_CLOCK, {}, {}]
         self._plan, self._outputs, self._partition = plan, around.outputs, around.partition
-        self.state = FlowState(plan, flow, around, StateWriter(self.name, changes), self._expire, self._run_expiry)
+        self.state = FlowState(plan, flow, around)
+        self.pipeline = Pipeline(self.state)
+        self._reader = plan_flow(self.pipeline)
+        self._reader.feed.expire = self._expire_in_batch
+        self.writer = StateWriter(self.name, changes)
+        self.checkpoints = Checkpoints(self.state.table, self.writer)
         self.table, self.grid, self.timers = self.state.table, self.state.grid, self.state.timers
         self.drivers = [] if flow.shuffled else self.grid.drivers if self.grid else flow.sources
-        self._loop = compile_flow(flow, self.state)
-        self._periods = [sender for sender in self.state.senders if isinstance(sender, OpenPeriods)]
-        self.state.lifetimes.arm(self.state.captures)
-        width = len(plan.carried(flow.roots[0])) if len(flow.roots) == 1 else 2
-        self._no_columns = [[None]] * width
+        self._periods = self.state.periods
 
     @property
     def closed(self) -> int:
@@ -63,43 +62,30 @@ class KeySpace:
         return min(self.clock, self.timers.limit)
 
     def feed(self, source: str, batch: Batch) -> None:
-        marks = batch.marks
+        marks = own = whole_array(batch.marks)
         if others := [clock for name, clock in self.clocks.items() if name != source]:
-            slowest = min(others)
-            marks = [min(mark, slowest) for mark in marks]
-        self._run(source, batch.keys, batch.times, marks, batch.columns, batch.positions)
-        self.clocks[source] = max(self.clocks.get(source, NO_CLOCK), max(batch.marks) if others else self.clock)
+            marks = np.minimum(marks, min(others))
+        if self.grid and len(self.drivers) > 1:
+            self.grid.source, self.grid.rows = source, list(zip(*batch.columns, strict=True))
+        self._run(Rows(marks, whole_array(batch.times), Keys.of(batch.keys), batch.columns), batch.positions)
+        self.clocks[source] = max(self.clocks.get(source, NO_CLOCK), int(own.max()) if others else self.clock)
 
     def feed_rows(self, rows: Rows) -> None:
-        times = [None if time == TOMBSTONE else time for time in rows.times.tolist()]
-        tuples = list(zip(rows.clocks.tolist(), times, rows.keys, *rows.columns, strict=True))
-        if rows.roots is not None:
-            ends = list(accumulate((len(self._plan.carried(root)) for root in self.flow.roots), initial=3))
-            pairs = zip(tuples, rows.roots.tolist(), strict=True)
-            tuples = [(*row[:3], root, row[ends[root] : ends[root + 1]]) for row, root in pairs]
-        self._feed_tuples(tuples)
-
-    def _feed_tuples(self, rows: Sequence[Row]) -> None:
-        """Where the flow has several roots, a row's columns are the number of its root and a tuple of the others."""
-        for start in range(0, len(rows), _MOST_AT_ONCE):
-            some = rows[start : start + _MOST_AT_ONCE]
-            marks, times, keys, *columns = ([row[n] for row in some] for n in range(len(some[0])))
-            if None not in times:
-                self._run("", keys, times, marks, columns)
-                continue
-            for gone, run in groupby(some, lambda row: row[1] is None):
-                if not gone:
-                    self._feed_tuples(list(run))
-                for clock, _, key, *rest in run if gone else ():
-                    self.move_to(clock)
-                    self.retire(self.flow.roots[rest[0] if len(self.flow.roots) > 1 else 0], key)
+        start = 0
+        for place in (rows.times == TOMBSTONE).nonzero()[0].tolist():
+            self._run(rows[start:place])
+            self.move_to(int(rows.clocks[place]))
+            self.retire(self.flow.roots[0 if rows.roots is None else rows.roots[place]], rows.keys[place])
+            start = place + 1
+        self._run(rows[start:] if start else rows)
 
     def retire(self, root: Stream, key: Key) -> None:
         for sender in self.state.senders:
             if root in sender.inlet.outlet.origins:
                 sender.retire(key, self.clock)
-        if (number := self.table.numbers.get(key)) is not None:
+        if (number := self.table.slot_of.get(key)) is not None:
             self.state.retire(root, number, self.clock)
+            self._expire(self.clock, self.present)
 
     def advance(self, source: str, clock: int) -> None:
         self.clocks[source] = max(self.clocks.get(source, NO_CLOCK), clock)
@@ -141,56 +127,43 @@ class KeySpace:
         if self.grid:
             self.grid.end(source)
             self.clocks.pop(source, None)
-            nothing = [[None] for _ in self.drivers[0].fields]
-            for key in sorted(self.table.numbers):
-                self.grid.look_ahead(self.table.numbers[key])
+            for key in sorted(self.table.keys):
                 with self._outputs.failures.listening(partial(self._place_of, key)):
-                    self._loop(None, [key], [0], [NO_CLOCK], nothing, self.clock, self.present, NO_CLOCK)
+                    self.grid.go_on(self.table.slot_of[key], self.clock, self.present)
 
     def finish(self) -> None:
-        for key in in_key_order(self.table.numbers) if self.flow.spans else ():
-            self.state.captures.flush(self.table.numbers[key], lambda _: True, keep=True)
+        for key in in_key_order([self.table.keys[slot] for slot in self.state.captures.open]):
+            self.state.captures.flush(self.table.slot_of[key], lambda _: True, keep=True)
 
     def save(self) -> None:
         with self._outputs.failures.listening(lambda: "while its state was saved"):
-            self.table.save()
+            self.checkpoints.save()
         if (clocks := self._clocks()) != self._saved_clocks:
             self._saved_clocks = clocks
-            self.table.writer.clocks(clocks)
+            self.writer.clocks(clocks)
 
     def take_over(self, old: "KeySpace") -> None:
         """From the same flow under other stored rules."""
         self._set_clocks(old._clocks())
-        self._saved_clocks = old._saved_clocks
-        hand_over(old.state, self.state, self.clock)
-        for number in reversed(range(len(self.table.keys))) if self.state.lifetimes.drops_keys else ():
-            self.state.lifetimes.release(number)
-        self._expire(self.clock, self.present)
+        self._saved_clocks, self.checkpoints = old._saved_clocks, old.checkpoints
+        hand_over(old.state, self.state)
+        self.checkpoints.table = self.table
+        self._go_on()
 
     def load(self, saved: SavedSpace) -> Iterator[None]:
         if saved.clocks:
             self._set_clocks(saved.clocks)
             self._saved_clocks = saved.clocks
-        table, keys = self.table, saved.keys
-        saved.renames = {
-            life_of(rule, rule.renamed_from): life_of(rule) for rule in self.flow.rules if rule.renamed_from
-        }
-        with_leftovers: list[int] = []
-        for start in range(0, len(keys), STEP):
-            with_leftovers += self._load_keys(start, saved)
+        renames = {life_of(rule, rule.renamed_from): life_of(rule) for rule in self.flow.rules if rule.renamed_from}
+        left_over = yield from load(self.checkpoints, saved, renames)
+        for key in in_key_order(left_over):
+            self._close(self.table.touch(self.table.slot_of[key]), left_over[key])
             yield
-        for key in saved.renamed:
-            table.touch(key)
-        for number in sorted(with_leftovers, key=lambda number: key_order(keys[number])):
-            self._close(number, Leftovers(number, saved, table.cells))
-            yield
-        for start in range(0, len(keys), STEP):
-            self.state.resume(range(len(keys))[start : start + STEP])
-            yield
-        for number in reversed(range(len(keys))) if self.state.lifetimes.drops_keys else ():
-            if not self.state.lifetimes.pins(number):
-                table.remove(number)
-                yield
+        self._go_on()
+
+    def _go_on(self) -> None:
+        """For when the table has been filled."""
+        self.state.resume()
         self._expire(self.clock, self.present)
 
     def _clocks(self) -> Clocks:
@@ -213,6 +186,8 @@ class KeySpace:
         self._idled_to = by_the_wall.get("idled to", NO_CLOCK)
         self.ceiling, self.paused_at = by_the_wall.get("ceiling", END_OF_TIME), by_the_wall.get("paused at")
         self.timers.limit = self._limit
+        for lifetime in self.state.lifetimes.by_name.values():
+            lifetime.seen.clock = self.clock
         for periods in self._periods:
             periods.closed_before = closed.get(periods.name, NO_CLOCK)
             periods.shown_before = by_the_wall.get("shown", {}).get(periods.name, NO_CLOCK)
@@ -225,90 +200,52 @@ class KeySpace:
         self.timers.limit = self._limit
         self._expire(self.clock, self.present)
 
-    def _load_keys(self, start: int, saved: SavedSpace) -> list[int]:
-        """A step of them. Gives the numbers of those that have cells which the plan has not."""
-        table, keys, rows = self.table, saved.keys[start : start + STEP], saved.cells_from(start, STEP)
-        unknown = table.load(keys, rows, saved)
-        for life in self.state.lifetimes.by_name.values():
-            for key in [key for key, row in zip(keys, rows, strict=True) if life.seen.name not in row]:
-                life.seen.values[table.numbers[key]] = self.clock  # A new FORGET AFTER counts from now.
-                table.stale.add(key)
-        return [number for number, row in enumerate(rows, start) if not unknown.isdisjoint(row)] if unknown else []
-
-    def _run(
-        self,
-        source: str,
-        keys: Sequence[Key],
-        times: Sequence[int],
-        marks: Sequence[int],
-        columns: Sequence[Any],
-        positions: Positions = NO_POSITIONS,
-    ) -> None:
-        if not self.state.caps.near(keys):
-            self._run_loop(source, keys, times, marks, columns, positions)
+    def _run(self, rows: Rows, positions: Positions = NO_POSITIONS) -> None:
+        if not rows:
             return
-        for n, (key, time, mark, *row) in enumerate(zip(keys, times, marks, *columns, strict=True)):
-            self.move_to(mark)
-            if (reason := self.state.caps.refusal(key, time)) is None:
-                self._run_loop(source, [key], [time], [mark], [[value] for value in row], positions[n : n + 1])
-                continue
-            root = next((root for root in self.flow.roots if root.name == source), self.flow.roots[0])
-            if self.flow.shuffled and len(self.flow.roots) > 1:
-                root, row = self.flow.roots[row[0]], row[1]
-            self._outputs.refuse(root.title, reason, root, key, time, row, self._plan.carried(root))
-            self._outputs.add_one(OVER_A_CAP)
-
-    def _run_loop(
-        self,
-        source: str,
-        keys: Sequence[Key],
-        times: Sequence[int],
-        marks: Sequence[int],
-        columns: Sequence[Any],
-        positions: Positions,
-    ) -> None:
-        unread = iter(keys)  # How many are left tells which record a plugin has failed on, at no cost to the loop.
+        feed, cursor = self._reader.feed, self.pipeline.cursor
 
         def place() -> str:
-            n = len(keys) - length_hint(unread) - 1
-            return self._place_of(keys[n], times[n], positions.of(n))
+            return self._place_of(rows.keys[cursor.row], int(rows.times[cursor.row]), positions.of(cursor.row))
 
+        feed.clock, feed.present, feed.idled_to, clock = self.clock, self.present, self._idled_to, self.clock
         with self._outputs.failures.listening(place):
-            clock = self._loop(source, unread, times, marks, columns, self.clock, self.present, self._idled_to)
+            self._reader.run(rows.keys, rows.times, rows.clocks, rows.columns, rows.roots)
         self._idled_to = NO_CLOCK
-        if clock > self.clock:
-            self.clock = self.present = clock
+        if feed.clock > clock:
+            self.clock = self.present = feed.clock
+
+    def _expire_in_batch(self, before: int, clock: int) -> None:
+        self.clock = before
+        self._expire(clock)
 
     def _expire(self, clock: int, present: int | None = None) -> None:
-        """Runs the timers that are due. This may renumber keys."""
+        """Runs the timers that are due. This may give keys other slots."""
         if self.paused_at is not None:
             return
-        self._ringing_at = clock
         key: Key = None
-        due = self.timers.take_due(clock, clock if present is None else present, self.table.numbers)
+        due = self.timers.take_due(clock, clock if present is None else present, self.table.slot_of)
         with self._outputs.failures.listening(lambda: self._place_of(key)):
             for alarm, number, deadline in due:
                 if not self.closing or isinstance(alarm, OpenPeriods):
                     key = self.table.keys[number]
                     # It happens as soon as it is due, however much later that is noticed.
                     alarm.ring(number, max(deadline + 1, self.clock))
+                    if not isinstance(alarm, Lifetime):
+                        self.state.lifetimes.review(key)
 
     def _place_of(self, key: Key, time: int | None = None, position: str | None = None) -> str:
         root = self.flow.roots[0]
         stream = f"{root.title}, partition {self._partition}"
         return place_of(stream, {} if key is None else self._plan.masker.key(root, key), time, position)
 
-    def _run_expiry(self, index: Index, key: Key, time: int, present: int) -> None:
-        clock = min(present, self._ringing_at)
-        self._loop(index.name, [key], [time], [clock], self._no_columns, clock, present, NO_CLOCK)
-
-    def _close(self, number: int, leftovers: Leftovers) -> None:
-        captures = self.state.captures
-        for capture in captures.of(number):
-            if capture.stream not in captures.histories:
-                captures.cancel(number, capture.action, capture.name)
-                leftovers.captures.append(capture)
-        if leftovers.close(self._plan, self._outputs, self.table.writer):
-            self.table.touch(self.table.keys[number])
-        else:
-            self.table.stale.add(self.table.keys[number])
+    def _close(self, slot: int, cells: Cells) -> None:
+        """Ends what a key has in cells that the plan has lost."""
+        captures, lost = (
+            self.state.captures,
+            {name: cell for name, cell in cells.items() if name not in self.table.cells},
+        )
+        orphans = [capture for capture in captures.of(slot) if capture.stream not in captures.histories]
+        for capture in orphans:
+            captures.cancel(slot, capture.action, capture.name)
+        close_leftovers(self._plan, self._outputs, lost, cells, self.table.latest[slot], orphans)

@@ -5,7 +5,7 @@ from heapq import heappop, heappush
 from typing import NamedTuple, Protocol
 from weakref import WeakSet
 
-from tocsin.compiler.runtime import Key
+from tocsin.columns import Key
 from tocsin.engine.lookups import LookupTable, TableRow
 from tocsin.plugin import TIME_MIN
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from heapq import heappop, heappush, merge
 from typing import Any
 
-from tocsin.compiler.runtime import Key
+from tocsin.columns import Key
 from tocsin.engine.lookups import Address, LookupTable, Networks, Ranges, TableRow
 from tocsin.engine.records import END_OF_TIME
 from tocsin.engine.table_history import TableChange, TableHistory

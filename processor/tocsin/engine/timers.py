@@ -2,23 +2,32 @@
 
 import heapq
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, count
 from typing import Any, Protocol
 
-from tocsin.compiler.runtime import Key
+from tocsin.columns import Key
+from tocsin.engine.outputs import Count
 from tocsin.engine.records import END_OF_TIME, NO_CLOCK
 
+_NEVER = 2**63 - 1
 _SHARED = 2**30
 """Past the rank of any key."""
 
 _Entry = tuple[int, int, Key, Any]
 
 
+class Resumable(Protocol):
+    def resume(self) -> None: ...
+
+
 class Alarm(Protocol):
     """One kind of deadline, of which each key has at most one."""
 
     def deadline(self, number: int) -> int | None: ...
+
+    def waiting(self) -> Iterable[int]:
+        """Gives the slots of the keys that may have one."""
 
     def ring(self, number: int, present: int) -> None:
         """`present` is the first time that is past the deadline. It sets its next deadline itself."""
@@ -45,11 +54,15 @@ class Timers:
     """
 
     def __init__(self) -> None:
-        self.due: float = math.inf
+        self.due = Count(_NEVER)
         """The earliest deadline of all."""
         self.alarms: list[Alarm] = []
         self.limit = END_OF_TIME
         """Whatever the clock says, the alarms that wait for it get no further than this."""
+        self.clock = NO_CLOCK
+        """The clock that timers are being run for."""
+        self.swept: dict[int, Resumable] = {}
+        """By kind, what sets the timers of the alarms whose deadlines every record moves."""
         self.reached = NO_CLOCK
         """How far those alarms are being run."""
         self.rung = 0
@@ -75,18 +88,32 @@ class Timers:
         if deadline < self._entered[kind].get(key, math.inf):
             self._entered[kind][key] = deadline
             heapq.heappush(self._heaps[self._in_idle_time[kind]], (deadline, *key_order(key), kind))
-            self.due = min(self.due, deadline)
+            self.due.value = min(self.due.value, deadline)
 
     def set_shared(self, deadline: int, ring: Callable[[], None], in_idle_time: bool = False) -> None:
         """For a deadline that many keys have. It rings after those of single keys that are due with it."""
         heapq.heappush(self._heaps[in_idle_time], (deadline, _SHARED, next(self._shared_ones), ring))
-        self.due = min(self.due, deadline)
+        self.due.value = min(self.due.value, deadline)
+
+    def set_sweep(self, deadline: int, kind: int, sweep: Callable[[], None]) -> None:
+        self.set_shared(deadline, sweep, self._in_idle_time[kind])
+
+    def resume(self, keys: Sequence[Key]) -> None:
+        """Sets the timers of keys that have got their state from elsewhere. `keys` has them by slot."""
+        for kind, alarm in enumerate(self.alarms):
+            if kind in self.swept:
+                self.swept[kind].resume()
+                continue
+            for slot in alarm.waiting():
+                if (deadline := alarm.deadline(slot)) is not None:
+                    self.set(deadline, keys[slot], kind)
 
     def take_due(self, clock: int, present: int, numbers: Mapping[Key, int]) -> Iterator[tuple[Alarm, int, int]]:
         """Gives each alarm that is due, with its key's number and its deadline, for the caller to ring at once.
 
         Shared entries are rung here.
         """
+        self.clock = clock
         self.reached = reached = min(clock, self.limit)
         by_clock, by_present = self._heaps
         while True:
@@ -94,7 +121,7 @@ class Timers:
             if by_present and by_present[0][0] < present and (heap is None or by_present[0] < heap[0]):
                 heap = by_present
             if heap is None:
-                self.due = min((heap[0][0] for heap in self._heaps if heap), default=math.inf)
+                self.due.value = min([_NEVER, *(heap[0][0] for heap in self._heaps if heap)])
                 return
             entered, rank, key, kind = heapq.heappop(heap)
             if rank == _SHARED:

@@ -14,7 +14,6 @@ import fastavro
 import msgspec
 
 from tocsin import avro
-from tocsin.engine.log import describe_fields, read_fields
 from tocsin.errors import UsageError
 from tocsin.files.documents import MAX_WHOLE_BYTES, damage_reported
 from tocsin.files.dump_records import RecordEncoder
@@ -203,3 +202,11 @@ def _held(value: Any) -> Any:
         case datetime():
             return from_datetime(value)
     return value
+
+
+def describe_fields(fields: Sequence[Field]) -> list[Any]:
+    return [(field.name, field.type.name, field.length, field.size) for field in fields]
+
+
+def read_fields(described: list[Any]) -> list[Field]:
+    return [Field(name, Type[type], length, size) for name, type, length, size in described]

@@ -4,9 +4,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tocsin.compiler.runtime import Table
 from tocsin.engine.intake import from_file
 from tocsin.engine.lookups import LookupTable
+from tocsin.engine.tables import Table
 from tocsin.engine.tidying import refuse_unreadable
 from tocsin.errors import UsageError
 from tocsin.files.inputs import open_input, read_rows

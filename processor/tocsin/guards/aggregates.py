@@ -46,6 +46,7 @@ def _fold(fold: Fold, guard: Guard, is_saved: bool) -> GuardedFold:
         "combine": lambda older, newer: FAILED if older is FAILED or newer is FAILED else combine(older, newer),
         "finish": lambda total, count: None if total is FAILED else finish(total, count),
         "baseline": fold.baseline and partial_results(fold.baseline, None),
+        "compiled": False,
         "empty": result_of(fold.empty, fold.type),
         "zero": result_of(fold.zero, fold.type),
     }

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from tocsin.compiler.runtime import Key
+from tocsin.columns import Key
 from tocsin.engine.message_keys import key_writer
 from tocsin.errors import UsageError
 from tocsin.language.sources import Encoding, Encodings, SchemaFile

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tocsin import avro
-from tocsin.compiler.runtime import Key
+from tocsin.columns import Key
 from tocsin.engine.lookups import LookupTable, TableRow
 from tocsin.engine.merge import Progress
 from tocsin.engine.records import pack, unpack

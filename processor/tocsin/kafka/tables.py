@@ -8,7 +8,7 @@ from itertools import chain
 from confluent_kafka import Message, TopicPartition
 
 from tocsin.clock import Every, wall
-from tocsin.compiler.runtime import Key
+from tocsin.columns import Key
 from tocsin.engine.lookups import LookupTable, TableFull, TableRow
 from tocsin.engine.table_history import TableHistory
 from tocsin.errors import StartOver

@@ -16,7 +16,7 @@ from tocsin.errors import RunError
 from tocsin.kernels import cache
 from tocsin.kernels.kernel import ALL
 
-_MAKES_A_KERNEL = re.compile(rb"@kernel\b|\b[kK]ernel\(")
+_MAKES_A_KERNEL = re.compile(rb"@(kernel|step|python_step)\b|\b[kK]ernel\(")
 _MOST_PROCESSES = 4
 """Each takes about 200 MB, and a container's limit on its processors doesn't show in their count."""
 

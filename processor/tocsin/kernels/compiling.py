@@ -32,7 +32,8 @@ def compile_kernel(kernel: "Kernel[..., Any]", symbol: str, machine: Any) -> tup
             value.linkage = "internal"
     builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=3))
     builder.getModulePassManager().run(module, builder)
-    names = [f.name for f in module.functions if f.is_declaration and not f.name.startswith("llvm.")]
+    declared = (value.name for value in (*module.functions, *module.global_variables) if value.is_declaration)
+    names = [name for name in declared if not name.startswith("llvm.")]
     if any(name.startswith(("numba", "NRT")) for name in names):
         raise TypeError(f"the kernel {kernel.name} may raise or allocate, as with a range whose step varies")
     return names, machine.emit_object(module)
@@ -49,6 +50,8 @@ def _translated(value: Any) -> Any:
     value = getattr(value, "function", value)
     if isinstance(value, type) and (issubclass(value, Struct) or value in DTYPES):
         return numba_type(value)
+    if isinstance(value, primitives.Kinds):
+        return numba.types.BaseTuple.from_types(list(map(numba_type, value)))
     return _callable(value) if isinstance(value, FunctionType) else value
 
 

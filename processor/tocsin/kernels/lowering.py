@@ -164,7 +164,7 @@ def external(name: str, kinds: dict[str, Any]) -> Any:
 
 @intrinsic
 def load_like(_: Any, example: Any, words: Any) -> Any:
-    shape = types.unliteral(example)
+    shape = example.instance_type if isinstance(example, types.TypeRef) else types.unliteral(example)
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         parts = list(shape) if isinstance(shape, types.BaseTuple) else [shape]
@@ -185,6 +185,25 @@ def store_all(_: Any, words: Any, value: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(words, value), emit
+
+
+@intrinsic
+def none(_: Any) -> Any:
+    def emit(context: Any, builder: Any, *_: Any) -> Any:
+        name = "_Py_NoneStruct"
+        found = builder.module.globals.get(name) or ir.GlobalVariable(builder.module, ir.IntType(8), name)
+        return builder.ptrtoint(found, _WORD)
+
+    return types.int64(), emit
+
+
+@intrinsic
+def cycles(_: Any) -> Any:
+    def emit(context: Any, builder: Any, *_: Any) -> Any:
+        shape = ir.FunctionType(_WORD, [])
+        return builder.call(cgutils.get_or_insert_function(builder.module, shape, "llvm.readcyclecounter"), [])
+
+    return types.int64(), emit
 
 
 def _checked(instruction: str) -> Any:
@@ -224,6 +243,8 @@ def _bytes(builder: Any, address: Any) -> Any:
 
 INTRINSICS = {
     "external": external,
+    "none": none,
+    "cycles": cycles,
     "view": view,
     "word_of": word_of,
     "call": call,

@@ -16,6 +16,20 @@ def external(declaration: Callable[P, R]) -> Callable[P, R]:
     return declaration
 
 
+class Kinds(tuple[Any, ...]):
+    """The kinds of several words, which `load_like` takes in place of an example."""
+
+
+def none() -> Any:
+    """Gives the address of Python's None."""
+    raise NotImplementedError
+
+
+def cycles() -> int:
+    """Reads the processor's counter of time, whose unit differs from one machine to the next."""
+    raise NotImplementedError
+
+
 def view(kind: type[T], word: Any) -> T:
     """Takes a word as another kind: an address as a pointer or a struct, or a whole number's bits as a float."""
     raise NotImplementedError
@@ -71,3 +85,7 @@ def clear_bytes(target: Any, size: int) -> None:
 @external
 def memcmp(a: Any, b: Any, size: int) -> CInt:
     raise NotImplementedError
+
+
+@external
+def abort() -> None: ...

@@ -151,6 +151,8 @@ class Action(ABC):
     """Makes the rule fire once an episode, unless it says EACH."""
     leaves_firing: ClassVar[bool] = True
     """A rule none of whose actions has this is left out of the firings."""
+    assigns: ClassVar[bool] = False
+    """It only ever writes its EXPRESSION to its VARIABLE, so the engine may do that without calling `fire`."""
     needs_a_rule: ClassVar[bool] = True
     """An effect that was read from Kafka is delivered only if a rule of the app `could_emit` it."""
 

@@ -63,10 +63,10 @@ class Fold:
 
     It takes a partial result, and gives the partial result of just the latest value in it.
     """
-    adds_floats: bool = False
-    """A partial result is a sum of floats, its rounding error, and the value that all of its terms have or else NaN.
+    compiled: bool = False
+    """Whether Numba can compile its functions, whose partial result is then a number or a flat tuple of numbers.
 
-    The engine keeps the windows of such a fold in arrays.
+    Only Tocsin's own folds are compiled. Those of other packages are called as they are, so that they may fail.
     """
 
 

@@ -7,11 +7,11 @@ on it takes down the rule's verdicts. It ends at a cut where the app has halted,
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Protocol
 
-from tocsin.compiler.runtime import Table
 from tocsin.engine.engine import Engine
 from tocsin.engine.lookups import LookupTable
 from tocsin.engine.records import END_OF_TIME, NO_CLOCK
 from tocsin.engine.table_history import TableHistory
+from tocsin.engine.tables import Table
 from tocsin.engine.ticks import Tick
 from tocsin.engine.warming.cuts import Cut, Cuts, catch_up, spaces_of
 from tocsin.engine.warming.side_engine import SideEngine, SidePlan
@@ -76,11 +76,6 @@ class Backfill:
             for side in self._sides:
                 side.take_outputs()
             yield
-
-    def save(self) -> None:
-        """Does most of the work of `grafts` ahead of time."""
-        for side in self._sides:
-            side.save()
 
     def grafts(self, cuts: Sequence[Cuts]) -> list[bytes]:
         """To be called once it has read to these cuts, at which the app has halted."""

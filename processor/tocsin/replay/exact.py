@@ -7,13 +7,13 @@ from typing import Any, Protocol
 
 from confluent_kafka import Message
 
-from tocsin.compiler.runtime import Table
 from tocsin.engine.engine import Engine
 from tocsin.engine.lookups import LookupTable
 from tocsin.engine.outputs import Outputs
 from tocsin.engine.parcels import Parcel
 from tocsin.engine.records import NO_CLOCK, unpack
 from tocsin.engine.table_views import view_names
+from tocsin.engine.tables import Table
 from tocsin.errors import RunError
 from tocsin.kafka.cluster import Cluster, patiently
 from tocsin.kafka.decoding import SourceDecoder

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
-from tocsin.compiler.runtime import Key
+from tocsin.columns import Key
 from tocsin.kafka.decoding import SourceDecoder
 from tocsin.kafka.formats import Registry, encoder, key_encoder
 from tocsin.language.plan import Plan

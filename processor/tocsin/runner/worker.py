@@ -12,7 +12,7 @@ from confluent_kafka import KafkaException
 from tocsin.clock import Every
 from tocsin.delivery.destinations import Destinations
 from tocsin.delivery.dispatcher import Dispatcher
-from tocsin.engine.grid import MADE_UP
+from tocsin.engine.operators.grid import MADE_UP
 from tocsin.errors import RunError, UsageError
 from tocsin.files.tables import Held
 from tocsin.kafka.clients import describe

@@ -11,7 +11,7 @@ from tocsin.backtest.explain.question import Question
 from tocsin.backtest.figures.tally import KeyValues
 from tocsin.backtest.probes import Watch, Watches, Witness, computed_with
 from tocsin.backtest.wording import Wording, as_json
-from tocsin.compiler.again import Again, compile_again
+from tocsin.engine.again import Again, compile_again
 from tocsin.engine.engine import Engine
 from tocsin.engine.episodes import Last
 from tocsin.engine.quiet import Occasion, Recompute

@@ -8,7 +8,7 @@ from typing import Any
 from confluent_kafka import Message
 
 from tocsin.backtest.history import Extent, Trial
-from tocsin.compiler.runtime import Key
+from tocsin.columns import Key
 from tocsin.engine.engine import Engine
 from tocsin.engine.intake import Batch
 from tocsin.engine.lookups import LookupTable

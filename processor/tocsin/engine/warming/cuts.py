@@ -6,7 +6,6 @@ from typing import cast
 import msgspec
 
 from tocsin.engine.engine import Engine
-from tocsin.engine.periods import OpenPeriods
 from tocsin.engine.records import END_OF_TIME, NO_CLOCK
 from tocsin.engine.space import KeySpace
 from tocsin.engine.ticks import Tick
@@ -71,7 +70,7 @@ def catch_up(engine: Engine, origin: str, cut: Cut) -> None:
     for space in spaces_of(engine, origin):
         if (time := cut.spaces.get(space.name)) and time.present > NO_CLOCK:
             space.move_to(time.clock)
-            for periods in _periods(space):
+            for periods in space.state.periods:
                 if (start := time.closed.get(periods.name, NO_CLOCK)) > periods.closed_before:
                     groups = cast(Periods, periods.inlet.outlet)
                     periods.close_to(start + groups.every + groups.grace)
@@ -79,9 +78,7 @@ def catch_up(engine: Engine, origin: str, cut: Cut) -> None:
             engine.shuffle.pass_on_time(space)
 
 
-def _periods(space: KeySpace) -> list[OpenPeriods]:
-    return [sender for sender in space.state.senders if isinstance(sender, OpenPeriods)]
-
-
 def _closed(space: KeySpace) -> Iterator[tuple[str, int]]:
-    return ((periods.name, periods.closed_before) for periods in _periods(space) if periods.closed_before > NO_CLOCK)
+    return (
+        (periods.name, periods.closed_before) for periods in space.state.periods if periods.closed_before > NO_CLOCK
+    )

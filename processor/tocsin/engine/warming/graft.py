@@ -8,11 +8,13 @@ from typing import Any, Literal
 
 import msgspec
 
-from tocsin.compiler.runtime import Key
 from tocsin.engine.engine import Engine
-from tocsin.engine.records import SavedSpace, pack_any, unpacker
+from tocsin.engine.operators.period_cells import PeriodsCell, SketchesCell
+from tocsin.engine.records import pack_any, unpack, unpacker
 from tocsin.engine.rules import RuleState
 from tocsin.engine.space import KeySpace
+from tocsin.engine.state.cells import BaseCell
+from tocsin.engine.state.typed_cells import WholeCell
 from tocsin.engine.warming.cuts import Cut, catch_up, spaces_of
 from tocsin.engine.warming.verdicts import Verdict, as_key, carry_out, count_of
 from tocsin.language.warming.parts import Part
@@ -29,14 +31,15 @@ Manner = Literal["replace", "overlay", "update", "fill", "support", "raise"]
 _BY_KIND: dict[str, Manner] = {"latest": "raise", "seen": "support", "lag": "support", "newest": "update"}
 _BY_KIND["entry"] = "fill"  # An entry that a warm group counts has to expire here too.
 _ADDING = ("replace", "overlay", "fill")
-_INDEX_PLACES = {"newest": 1, "waits": 2}
+_ONLY_IF_USED = ("entry", "lag", "newest", "partner", "periods")
+"""The typed cells whose first value means that the key has nothing in them."""
+_INDEX_PLACES: dict[str, Any] = {"newest": "index", "waits": 2}
 """Where a saved value has the number of a record."""
 
 
 class WarmKey(msgspec.Struct, array_like=True):
     key: Any
     cells: dict[str, Any]
-    chunks: dict[str, dict[int, Any]]
 
 
 class WarmSpace(msgspec.Struct):
@@ -67,7 +70,7 @@ def manners_of(space: KeySpace, cold: Collection[Part], woken: Iterable[RuleStat
     named = {f"{part.kind}:{part.name}" for part in own}
     judging = {cell for state in woken for cell in condition_cells(space, state)}
     manners: dict[str, Manner] = {}
-    for name in space.table.cells if own or judging else ():
+    for name in (name for name, cell in space.table.cells.items() if cell.is_saved) if own or judging else ():
         kind, _, subject = name.partition(":")
         if name in judging:
             manners[name] = "replace"
@@ -84,14 +87,17 @@ def condition_cells(space: KeySpace, state: RuleState) -> list[str]:
     return [name for name in own if name not in state.firing_cells]
 
 
-def warm_keys(space: KeySpace, saved: SavedSpace, manners: Mapping[str, Manner]) -> list[WarmKey]:
-    """`saved` has all of the space's keys as they are now."""
-    found, numbered = [], _numbered(space, manners)
-    for key, row in zip(saved.keys, saved.cells_from(0, len(saved.keys)), strict=True) if manners else ():
-        cells = {name: value for name, value in row.items() if name in manners}
-        _count_back(space, space.table.numbers[key], cells, numbered)
-        chunks = {name: dict(saved.chunks_of(key, name)) for name in saved.chunks.get(key, ()) if name in cells}
-        found.append(WarmKey(key, cells, chunks))
+def warm_keys(space: KeySpace, manners: Mapping[str, Manner]) -> list[WarmKey]:
+    table, numbered = space.table, _numbered(space, manners)
+    found = [WarmKey(key, {}) for key in table.keys] if manners else []
+    for name in manners:
+        cell, slots = table.cells[name], list(range(len(table)))
+        slots = list(filter(cell.is_used, slots)) if name.partition(":")[0] in _ONLY_IF_USED else slots
+        for slot, value in zip(slots, unpack(pack_any(cell.saved_values(slots))), strict=True):
+            if value is not None:
+                found[slot].cells[name] = value
+    for slot, each in enumerate(found):
+        _count_back(space, slot, each.cells, numbered)
     return found
 
 
@@ -115,41 +121,38 @@ def _graft_space(space: KeySpace, warm: WarmSpace) -> None:
     numbered = _numbered(space, manners)
     carry_out(space, warm.verdicts)
     for cell in (table.cells[name] for name, manner in manners.items() if manner == "replace"):
-        for number, key in enumerate(table.keys):
-            if cell.is_used(number):
-                cell.reset(table.touch(key), key)
+        for number in filter(cell.is_used, range(len(table))):
+            cell.reset(table.touch(number))
     for each in warm.keys:
         key = as_key(each.key)
         cells = {name: value for name, value in each.cells.items() if name in manners}
-        if key in table.numbers or any(manners[name] in _ADDING for name in cells):
-            _count_back(space, number := table.touch(key, each.cells["latest"]), cells, numbered)
-            for name, value in cells.items():
-                _graft_cell(space, name, manners[name], number, key, value, each.chunks.get(name, {}))
-    space.state.resume_all()
+        if key in table.slot_of or any(manners[name] in _ADDING for name in cells):
+            _count_back(space, number := table.add(key, each.cells["latest"]["value"]), cells, numbered)
+            for name in cells:
+                _graft_cell(table.cells[name], manners[name], number, cells)
+    space.state.resume()
     for number in reversed(range(known, len(table.keys))):
         space.state.lifetimes.release(number)  # A key that only a verdict has brought may be forgotten already.
 
 
-def _graft_cell(
-    space: KeySpace, name: str, manner: Manner, number: int, key: Key, value: Any, chunks: dict[int, Any]
-) -> None:
-    cell = space.table.cells[name]
-    if manner == "raise":
-        cell.values[number] = max(cell.values[number], value)
-    elif manner not in ("fill", "support") or not cell.is_used(number):
-        cell.graft(number, key, value, chunks)
-        for start, body in chunks.items():
-            space.table.writer.chunk(key, name, start, body)
+def _graft_cell(cell: BaseCell, manner: Manner, slot: int, cells: Mapping[str, Any]) -> None:
+    value = cells[cell.name]
+    if isinstance(cell, WholeCell) and manner == "raise":
+        cell[slot] = max(cell[slot], value["value"])
+    elif isinstance(cell, PeriodsCell):
+        cell.graft_with(slot, value, cells.get(cell.sketches.name))
+    elif not isinstance(cell, SketchesCell) and (manner not in ("fill", "support") or not cell.is_used(slot)):
+        cell.graft(slot, value)
 
 
-def _numbered(space: KeySpace, names: Iterable[str]) -> dict[str, tuple[int, Any]]:
+def _numbered(space: KeySpace, names: Iterable[str]) -> dict[str, tuple[Any, Any]]:
     """The cells that hold the number of a record, each with its place and the record's stream."""
     streams = {**space.flow.streams, **{state.name: rule.stream for rule, state in space.state.rules.items()}}
     parts = {name: name.partition(":") for name in names}
     return {name: (_INDEX_PLACES[kind], streams[of]) for name, (kind, _, of) in parts.items() if kind in _INDEX_PLACES}
 
 
-def _count_back(space: KeySpace, number: int, cells: dict[str, Any], numbered: Mapping[str, tuple[int, Any]]) -> None:
+def _count_back(space: KeySpace, number: int, cells: dict[str, Any], numbered: Mapping[str, tuple[Any, Any]]) -> None:
     """Turns the numbers of records into how many have come since, or back again."""
     for name, (place, stream) in numbered.items():
         if name in cells:

@@ -1,17 +1,19 @@
 """One partition of a backfill: an engine that runs beside the app's own, on the cold part of its plan."""
 
-from collections.abc import Collection, Generator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import Any, TypeVar, cast
+from typing import Any
 
-from tocsin.compiler.runtime import Table
 from tocsin.engine.engine import Engine
 from tocsin.engine.lookups import LookupTable
-from tocsin.engine.records import SavedSpace, sort_records
+from tocsin.engine.records import spaces_in
 from tocsin.engine.rules import life_of
 from tocsin.engine.space import KeySpace
+from tocsin.engine.state.blocks import SavedCells
+from tocsin.engine.state.loading import saved_cells
 from tocsin.engine.table_history import TableHistory
+from tocsin.engine.tables import Table
 from tocsin.engine.warming.cuts import cut_of, origins_of, spaces_of
 from tocsin.engine.warming.graft import Graft, WarmSpace, manners_of, warm_keys
 from tocsin.engine.warming.suspensions import Suspension
@@ -23,8 +25,6 @@ from tocsin.language.plan import Plan
 from tocsin.language.relations import Inlet, Outlet, Periods
 from tocsin.language.warming.dependents import readers, variables_of
 from tocsin.language.warming.parts import parts_of
-
-T = TypeVar("T")
 
 
 class SidePlan:
@@ -60,14 +60,8 @@ class SidePlan:
     def seeds_in(self, records: Mapping[bytes, bytes]) -> dict[str, Seeds]:
         """Takes some of a partition's state records. Gives those cells, for each space."""
         is_wanted = cache(lambda name: any(mark in name for mark in self.seed_marks))
-        return {
-            space: {
-                key: cells
-                for key, row in zip(saved.keys, saved.cells_from(0, len(saved.keys)), strict=True)
-                if (cells := {name: value for name, value in row.items() if is_wanted(name)})
-            }
-            for space, saved in _finished(sort_records(records)).items()
-        }
+        spaces = spaces_in(records)
+        return {space: saved_cells(saved, SavedCells(is_wanted)) for space, saved in spaces.items()}
 
     def _with_awake(self, awake: frozenset[str]) -> Plan:
         asleep = {rule: pair for rule, pair in self.understudies.items() if rule.id not in awake}
@@ -93,7 +87,6 @@ class SideEngine:
         self._awake = frozenset[str]()
         self._sleepers = {rule: Sleeper() for rule in plan.understudies}
         self._scribes: dict[str, Scribe] = {}
-        self._saved: dict[bytes, bytes] = {}
         self._records: dict[str, list[tuple[Any, dict[str, Any]]]] = {}
         first = plan.with_awake(self._awake)
         self.engine = Engine(first, partition, first.outputs, tables, lookups, partitions, plan.others, history)
@@ -119,7 +112,7 @@ class SideEngine:
             for state, records in zip(states, openings, strict=True):
                 open_episodes(space, state, records)
             if states:
-                space.state.resume_all()
+                space.state.resume()
                 if space.state.early_periods:
                     space.state.early_periods.show_again(space.present)
 
@@ -132,23 +125,13 @@ class SideEngine:
                     (key, dict(zip(fields, row, strict=True))) for key, row in rows
                 )
 
-    def save(self) -> None:
-        for name, value in self.engine.checkpoint().items():
-            if value is None:
-                self._saved.pop(name, None)
-            else:
-                self._saved[name] = value
-
     def graft(self) -> Graft:
         self.take_outputs()
-        self.save()
-        saved, spaces = _finished(sort_records(self._saved)), {}
+        spaces = {}
         for space in self.engine.spaces:
             awake = [state for rule, state in space.state.rules.items() if rule.id in self._awake]
             manners, verdicts = manners_of(space, self._plan.cold, awake), self._scribes[space.name].counted_back()
-            spaces[space.name] = WarmSpace(
-                manners, warm_keys(space, saved.get(space.name, SavedSpace()), manners), verdicts
-            )
+            spaces[space.name] = WarmSpace(manners, warm_keys(space, manners), verdicts)
         return Graft({origin: cut_of(self.engine, origin) for origin in self._plan.origins}, spaces, self._records)
 
     def _whole(self, space: KeySpace) -> Flow:
@@ -162,14 +145,6 @@ class SideEngine:
                 states[rule].scribe = scribe
             elif witness in states:
                 self._sleepers[rule].watch(space, states[witness])
-
-
-def _finished(steps: Generator[None, None, T]) -> T:
-    while True:
-        try:
-            next(steps)
-        except StopIteration as end:
-            return cast(T, end.value)
 
 
 def _with_feeders(plan: Plan, spaces: Collection[str]) -> tuple[Flow, ...]:

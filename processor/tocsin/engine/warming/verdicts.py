@@ -9,10 +9,11 @@ from typing import Any
 
 import msgspec
 
-from tocsin.compiler.runtime import Key
+from tocsin.columns import Key
 from tocsin.engine.captures import Moment
 from tocsin.engine.rules import RuleState
 from tocsin.engine.space import KeySpace
+from tocsin.engine.state.typed_cells import WholeCell
 from tocsin.language.rules import Rule
 from tocsin.language.streams import Stream
 
@@ -54,7 +55,7 @@ class Scribe:
         """The verdicts so far, with their records counted back from the space's newest."""
         space, verdicts = self.space, []
         for rule, verdict in self._verdicts:
-            number, fields = space.table.numbers.get(verdict.key), dict(verdict.fields)
+            number, fields = space.table.slot_of.get(verdict.key), dict(verdict.fields)
             if "index" in fields:
                 fields["index"] = count_of(space, rule.stream, number) - fields["index"]
             counts = {name: count_of(space, space.flow.streams[name], number) - n for name, n in verdict.counts.items()}
@@ -67,7 +68,7 @@ def carry_out(space: KeySpace, verdicts: Iterable[Verdict]) -> None:
     states = {rule.id: state for rule, state in space.state.rules.items()}
     for verdict in verdicts:
         if state := states.get(verdict.rule):
-            number, latest = space.table.touch(as_key(verdict.key), verdict.latest), state.latest
+            number, latest = space.table.add(as_key(verdict.key), verdict.latest), state.latest
             state.latest = {number: verdict.latest}  # type: ignore[assignment]  # The key's own time has gone on since.
             _carry_out(space, state, number, verdict)
             state.latest = latest
@@ -79,9 +80,9 @@ def count_of(space: KeySpace, stream: Stream, number: int | None) -> int:
     if number is None:
         return 0
     if space.grid and space.flow.tick and sequence.interval:
-        return int(space.grid.ticks[number] // (sequence.interval / space.flow.tick)) + 1
+        return int(space.grid.ticks.get(number, -1) // (sequence.interval / space.flow.tick)) + 1
     counts = space.table.cells.get(f"count:{sequence.name}")
-    return int(counts.values[number]) if counts else 0
+    return int(counts[number]) if isinstance(counts, WholeCell) else 0
 
 
 def as_key(unpacked: Any) -> Key:

@@ -1,14 +1,15 @@
 """How a backfill runs a rule over history with no actions, and wakes it where the running engine suspended it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from tocsin.compiler.runtime import Key
+from tocsin.columns import Key
 from tocsin.engine.records import NO_CLOCK
 from tocsin.engine.rules import RuleState
 from tocsin.engine.space import KeySpace
+from tocsin.engine.state.cells import Cell
 from tocsin.engine.warming.graft import condition_cells
 from tocsin.engine.warming.verdicts import arguments_of
 from tocsin.language.check_index import EXPIRED
@@ -53,19 +54,19 @@ class Sleeper:
             record = self._met.get(key)
             if record and self._has_expired(space, state, number, record):
                 for name in condition_cells(space, state):
-                    table.cells[name].reset(table.touch(key), key)
+                    table.cells[name].reset(table.touch(number))
                     plant(space, {key: seeds[key]} if key in seeds else {}, [name])
             elif record and state.is_open(number):
                 openings.append((key, (max(record[0], state.episodes[number].opening.time), *record[1:])))
-            elif record and waits and (waiting := waits.values[number]):
+            elif record and isinstance(waits, Cell) and (waiting := waits.values[number]):
                 waits.values[number] = *waiting[:-1], dict(zip(arguments_of(rule), record[3], strict=True))
             for name in state.firing_cells:
-                table.cells[name].reset(number, key)
+                table.cells[name].reset(number)
         plant(space, seeds, [*state.firing_cells, f"early:{state.life}"])
-        space.state.resume_all()
+        space.state.resume()
         return openings if rule.episodic else []
 
-    def _note(self, keys: list[Key], number: int, time: int, index: int, row: Any, values: Any) -> None:
+    def _note(self, keys: Sequence[Key], number: int, time: int, index: int, row: Any, values: Any) -> None:
         if time >= self._met.get(keys[number], (time,))[0]:
             self._met[keys[number]] = time, index, row, values
 
@@ -74,14 +75,14 @@ class Sleeper:
         """A key that fell silent before the rule began may have been taken out of service long ago."""
         stream = state.rule.stream
         if isinstance(index := stream.standing, Index):
-            return not any(entries.values[number] for entries in space.state.indexes if entries.index is index)
+            return not any(entries.is_used(number) for entries in space.state.indexes if entries.index is index)
         of_an_index = any(isinstance(each, Index) for each in upstream(stream))
         return of_an_index and state.contents(record[2])["record"].get(EXPIRED) is True
 
 
 def open_episodes(space: KeySpace, state: RuleState, openings: list[tuple[Key, _Record]]) -> None:
     for key, (time, index, row, values) in openings:
-        number = space.table.touch(key)
+        number = space.table.add(key)
         if not state.is_open(number) and max(state.time_of(number), time) >= state.throttled_until(number):
             state.fire_for(number, time, index, partial(state.contents, row), values, space.present, at=time)
 
@@ -89,6 +90,6 @@ def open_episodes(space: KeySpace, state: RuleState, openings: list[tuple[Key, _
 def plant(space: KeySpace, seeds: Seeds, names: Collection[str]) -> None:
     """Loads the running engine's values of these cells."""
     table = space.table
-    for key, cells in seeds.items():
-        for name in (name for name in names if name in cells and name in table.cells):
-            table.cells[name].load(table.touch(key, NO_CLOCK), key, cells[name], {})
+    for name in (name for name in names if name in table.cells):
+        if values := {table.add(key, NO_CLOCK): cells[name] for key, cells in seeds.items() if name in cells}:
+            table.cells[name].load_values(list(values), list(values.values()))

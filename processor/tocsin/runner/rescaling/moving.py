@@ -10,9 +10,11 @@ from confluent_kafka import TopicPartition
 from tocsin import avro
 from tocsin.delivery.state import KEY_PREFIX
 from tocsin.engine.episodes import Episode
-from tocsin.engine.records import unpack
-from tocsin.engine.rescaling import Departures, Move, encode_departures, keyed_records
+from tocsin.engine.records import spaces_in
+from tocsin.engine.rescaling import Departures, Move, encode_departures
 from tocsin.engine.rules import EPISODE_CELL
+from tocsin.engine.state.blocks import SavedCells
+from tocsin.engine.state.loading import saved_cells
 from tocsin.kafka.cluster import Slot, unique_key
 from tocsin.kafka.journal import BYTES_AN_ENTRY, Entry, decode_merges
 from tocsin.kafka.logs.deployments import DeploymentLog
@@ -112,10 +114,11 @@ def _leaving_alerts(app: App, records: Mapping[bytes, bytes], departures: Depart
     """Gives the name and the taker of each. An alert follows its episode or, once that has ended, its key."""
     alerts = {name: place[0] for name in records if name.startswith(KEY_PREFIX) and (place := _json(name)[3:])}
     by_episode = {
-        episode: departures[space, key]
-        for name, space, key in keyed_records(records if alerts else {})
-        if (space, key) in departures and name.startswith(b'["key"')
-        for episode in _episodes(records[name])
+        msgspec.convert(cell, Episode).opening.id: departures[space, key]
+        for space, saved in spaces_in(records if alerts else {}).items()
+        for key, cells in saved_cells(saved, SavedCells(lambda name: name.startswith(EPISODE_CELL))).items()
+        for cell in cells.values()
+        if (space, key) in departures
     }
     by_key: dict[str, dict[bytes, int]] = {}
     for name, episode in alerts.items():
@@ -135,11 +138,6 @@ def _takers_by_key(app: App, name: str, departures: Departures) -> dict[bytes, i
         for (space, key), taker in departures.items()
         if space in streams
     }
-
-
-def _episodes(value: bytes) -> list[str]:
-    cells = unpack(avro.decode_state(value)) if EPISODE_CELL.encode() in value else {}
-    return [msgspec.convert(cell, Episode).opening.id for name, cell in cells.items() if name.startswith(EPISODE_CELL)]
 
 
 def _json(text: bytes | str) -> Any:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from confluent_kafka import Message
 
-from tocsin.compiler.runtime import Key
+from tocsin.columns import Key
 from tocsin.engine.engine import Engine
 from tocsin.engine.rescaling import held_keys
 from tocsin.engine.source_clock import space_of

@@ -7,7 +7,7 @@ from io import BytesIO
 
 import fastavro
 
-from tocsin.compiler.runtime import Key
+from tocsin.columns import Key
 from tocsin.engine.message_keys import encode_key
 from tocsin.language.streams import Stream
 

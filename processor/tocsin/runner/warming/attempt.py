@@ -79,7 +79,6 @@ class Attempt:
                     break
                 time.sleep(0.1)
             if (lap := time.monotonic() - began) < _SECONDS_OF_A_SHORT_LAP or lap > 0.9 * previous:
-                self._backfill.save()
                 return lap
             previous = lap
 

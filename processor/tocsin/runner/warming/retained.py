@@ -10,7 +10,7 @@ from confluent_kafka import Message
 
 from tocsin.clock import wall
 from tocsin.engine.engine import Engine
-from tocsin.engine.records import END_OF_TIME, NO_CLOCK
+from tocsin.engine.records import BLOCK_RECORD, END_OF_TIME, NO_CLOCK
 from tocsin.engine.warming.cuts import Cuts
 from tocsin.engine.warming.side_engine import SidePlan
 from tocsin.engine.warming.suspensions import Cause, Standing, Suspension
@@ -209,7 +209,9 @@ def read_seeds(cluster: Cluster, topics: AppTopics, partition: int, plan: SidePl
     for key, value in _key_records(read_range(cluster, topics.names.app, starts, ends) if marks else ()):
         if not key.endswith(b"]"):
             split.add(key.rpartition(b"#")[0])  # The later parts of a value are written ahead of its first.
-        if value is not None and (not key.endswith(b"]") or key in split or any(mark in value for mark in marks)):
+        # A block that has no such cell still says that its keys have none.
+        is_needed = key.startswith(BLOCK_RECORD) or not key.endswith(b"]") or key in split
+        if value is not None and (is_needed or any(mark in value for mark in marks)):
             records[key] = value
         else:
             records.pop(key, None)
@@ -219,4 +221,4 @@ def read_seeds(cluster: Cluster, topics: AppTopics, partition: int, plan: SidePl
 
 def _key_records(batches: Iterable[list[Message]]) -> Iterator[tuple[bytes, bytes | None]]:
     for messages in batches:
-        yield from ((key, m.value()) for m in messages if (key := m.key() or b"").startswith(b'["key"'))
+        yield from ((key, m.value()) for m in messages if (key := m.key() or b"").startswith((b'["key"', BLOCK_RECORD)))

@@ -8,8 +8,11 @@ from typing import Any
 import msgspec
 
 from tocsin import avro
-from tocsin.compiler.queries import Row
-from tocsin.engine.records import unpack
+from tocsin.columns import Key
+from tocsin.engine.expressions.stages import Row
+from tocsin.engine.records import BLOCK_RECORD, SavedSpace, unpack
+from tocsin.engine.state import version1
+from tocsin.engine.state.blocks import Block, Cells, SavedCells
 from tocsin.kafka.state import CHECKPOINT_KEY
 from tocsin.server.queries.relations import Offer
 
@@ -24,19 +27,25 @@ class Commits:
         self.checkpoint: dict[str, Any] | None = None
         """Of the last commit that `take` gave."""
         self._partition, self._offers = partition, offers
-        # Most records hold only windows, and are passed over without being decoded.
+        # Most records of version 1 hold only windows, and are passed over without being decoded.
         self._matters = re.compile(b"|".join(re.escape(o.cell.encode()) for o in offers.values()) or b"(?!)").search
         self._parts: dict[bytes, dict[int, bytes]] = {}
         self._open: dict[bytes, bytes | None] = {}
         self._whole: dict[bytes, bytes | None] = {}
-        self._rows: dict[bytes, list[tuple[str, str]]] = {}
-        """The relation and id of the rows that each record gave."""
+        self._rows: dict[object, list[tuple[str, str]]] = {}
+        """The relation and id of the rows that each key gave. In version 1 it goes by its record's name."""
+        self._prefixes = tuple(offer.cell for offer in offers.values())
+        self._spaces: defaultdict[str, SavedCells] = defaultdict(lambda: SavedCells(self._is_wanted))
+        self._blocks: dict[bytes, tuple[int, list[Key]]] = {}
+        """By the name of each block's record: its sequence, and the keys that it gave rows for."""
+        self._sequences: dict[tuple[str, Key], int] = {}
+        """Of the last block that gave rows for each key."""
 
     def add(self, name: bytes, value: bytes | None) -> bool:
         """True if that ends a commit."""
         if not name.endswith(b"]"):
             whole, _, number = name.rpartition(b"#")
-            if value is not None and (whole.startswith(_KEY_RECORD) or whole == CHECKPOINT_KEY):
+            if value is not None and (whole.startswith((_KEY_RECORD, BLOCK_RECORD)) or whole == CHECKPOINT_KEY):
                 self._parts.setdefault(whole, {})[int(number)] = value
             return False
         if self._parts and (parts := self._parts.pop(name, None)) and value is not None:  # They come before it.
@@ -45,7 +54,9 @@ class Commits:
             self._whole |= self._open | {name: value}
             self._open = {}
             return True
-        if name.startswith(_KEY_RECORD):
+        if name.startswith(BLOCK_RECORD):
+            self._open[name] = value
+        elif name.startswith(_KEY_RECORD):
             if value is not None and self._matters(value):
                 self._open[name] = value
             elif name in self._rows or name in self._whole or name in self._open:
@@ -58,16 +69,53 @@ class Commits:
         if checkpoint := records.pop(CHECKPOINT_KEY, None):
             self.checkpoint = avro.decode("checkpoint", checkpoint)
         changes: defaultdict[str, RowChanges] = defaultdict(dict)
+        blocks = {name: records.pop(name) for name in list(records) if name.startswith(BLOCK_RECORD)}
         for name, value in records.items():
-            for relation, id in self._rows.pop(name, ()):
-                changes[relation][id] = None
-            if value is None:
-                continue
             _, space, key = msgspec.json.decode(name)
-            key, cells = key if isinstance(key, list) else [key], unpack(avro.decode_state(value))
-            for relation, offer in self._offers.items():
-                for mark, row in offer.rows_of(space, key, cells):
-                    id = msgspec.json.encode([*offer.id_of(key), mark, self._partition]).decode()
-                    changes[relation][id] = row
-                    self._rows.setdefault(name, []).append((relation, id))
+            self._show(changes, name, space, key, {} if value is None else self._upgraded(value))
+        replaced = [(_space_of(name), *self._blocks.pop(name)) for name in blocks if name in self._blocks]
+        decoded = [(name, Block.decode(value)) for name, value in blocks.items() if value is not None]
+        for name, block in sorted(decoded, key=lambda pair: pair[1].sequence):
+            self._apply(changes, name, block)
+        # A block is deleted only once later ones have all its keys that are left. Compaction may hide the others' end.
+        for space, sequence, keys in replaced:
+            for key in (key for key in keys if self._sequences.get((space, key)) == sequence):
+                del self._sequences[space, key], self._spaces[space].by_key[key]
+                self._show(changes, (space, key), space, key, {})
         return dict(changes)
+
+    def _is_wanted(self, cell: str) -> bool:
+        return cell.startswith(self._prefixes)
+
+    def _upgraded(self, value: bytes) -> Cells:
+        cells = {name: cell for name, cell in unpack(avro.decode_state(value)).items() if self._is_wanted(name)}
+        return version1.upgraded(cells, SavedSpace(), None, {name: o.plan_cell for name, o in self._offers.items()})
+
+    def _apply(self, changes: defaultdict[str, RowChanges], name: bytes, block: Block) -> None:
+        saved = self._spaces[space := _space_of(name)]
+        found, gone = saved.apply(block)
+        self._blocks[name] = block.sequence, found
+        for key in gone:
+            del self._sequences[space, key]
+            self._show(changes, (space, key), space, key, {})
+        for key in found:
+            self._sequences[space, key] = block.sequence
+            self._show(changes, (space, key), space, key, cells := saved.by_key[key])
+            saved.by_key[key] = {
+                name: cell for name, cell in cells.items() if isinstance(cell, list)
+            }  # These may go on.
+
+    def _show(self, changes: defaultdict[str, RowChanges], owner: object, space: str, key: Key, cells: Cells) -> None:
+        """Replaces the rows of one key."""
+        for relation, id in self._rows.pop(owner, ()):
+            changes[relation][id] = None
+        parts = list(key) if isinstance(key, list | tuple) else [key]
+        for relation, offer in self._offers.items() if cells else ():
+            for mark, row in offer.rows_of(space, parts, cells):
+                id = msgspec.json.encode([*offer.id_of(parts), mark, self._partition]).decode()
+                changes[relation][id] = row
+                self._rows.setdefault(owner, []).append((relation, id))
+
+
+def _space_of(name: bytes) -> str:
+    return str(msgspec.json.decode(name)[1])

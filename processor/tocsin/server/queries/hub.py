@@ -9,7 +9,7 @@ from functools import cache
 from threading import Lock, RLock
 from typing import Any
 
-from tocsin.compiler.queries import Row
+from tocsin.engine.expressions.stages import Row
 from tocsin.errors import RunError, UsageError
 from tocsin.language.catalog import Catalog
 from tocsin.language.errors import PlanError

@@ -6,16 +6,12 @@ from typing import Any
 
 import msgspec
 
-from tocsin.compiler.queries import Row, compile_stage
 from tocsin.engine.episodes import Episode
-from tocsin.engine.indexes import Entries, in_columns
-from tocsin.engine.keys import KeyTable
-from tocsin.engine.lifetimes import Lifetimes
-from tocsin.engine.outputs import Outputs
-from tocsin.engine.periods import OpenPeriods
-from tocsin.engine.records import StateWriter
+from tocsin.engine.expressions.stages import Row, compile_stage
+from tocsin.engine.operators.indexes import Entries, in_columns
+from tocsin.engine.operators.period_cells import PeriodsCell
 from tocsin.engine.rules import EPISODE_CELL
-from tocsin.engine.timers import Timers
+from tocsin.engine.state.blocks import ENTRIES
 from tocsin.language.expressions import FieldValue, VariableValue, Window, fingerprint
 from tocsin.language.flows import Flow
 from tocsin.language.masks import Masker, shown_stream
@@ -41,6 +37,8 @@ class Offer:
     rows_of: RowsOf
     id_of: Callable[[Row], Row] = lambda key: key
     """What stands for a key in the ids of its rows, which clients see."""
+    plan_cell: object = None
+    """The cell, where only that can read version 1 of it."""
 
 
 class Relations:
@@ -71,8 +69,8 @@ class Relations:
         time = [] if ENTRY_TIME in index.readable else _columns({ENTRY_TIME: Type.TIMESTAMP})
 
         def rows_of(space: str, key: Row, cells: Mapping[str, Any]) -> Iterator[tuple[object, Row]]:
-            if space == own_space and (entry := cells.get(cell)):
-                yield 0, (*[key[n] for n in places], *in_columns(entries, entry[2]), *entry[: len(time)])
+            if space == own_space and (entry := cells.get(cell)) and entry["time"] is not None:
+                yield 0, (*[key[n] for n in places], *in_columns(entries, entry), *[entry["time"]][: len(time)])
 
         stream = _stream(index.name, [*keys, *entries.columns, *time])
         return Offer("index", Relation(stream, list(index.keys), [ENTRY_TIME] if time else []), cell, rows_of)
@@ -89,19 +87,17 @@ class Relations:
         }
         keys, places = _keys_missing(select, list(known))
         compute = compile_stage(Stage(inlet, list(known.values())))
-        table, timers, own_space = KeyTable(StateWriter("", {})), Timers(), flow.space
-        cell = OpenPeriods(inlet, (), table, timers, Lifetimes(flow, 0, table, timers), Outputs())
+        cell, own_space = PeriodsCell(inlet.outlet), flow.space
 
         def rows_of(space: str, key: Row, cells: Mapping[str, Any]) -> Iterator[tuple[object, Row]]:
             if space == own_space and cell.name in cells:
-                periods = {start: cell.restored(start, totals) for start, totals in cells[cell.name]}
-                for start, record in zip(
-                    sorted(periods), cell.so_far(periods, cells.get(cell.baselines.name)), strict=True
-                ):
+                saved, sketches = cells[cell.name], cell.sketches.load(cells.get(cell.sketches.name, []))
+                records = cell.so_far(saved, sketches, cells.get(cell.baselines.name))
+                for start, record in zip(saved[ENTRIES].get("start", []), records, strict=True):
                     yield start, (*[key[n] for n in places], *(compute(key, record)[0] or ()))
 
         relation = Relation(_stream(select.name, [*keys, *known]), ["window_start", *select.keys])
-        return Offer("groups", relation, cell.name, rows_of)
+        return Offer("groups", relation, cell.name, rows_of, plan_cell=cell)
 
     def _variables(self, name: str) -> Offer:
         """One that belongs with another key is NULL."""
@@ -118,7 +114,11 @@ class Relations:
         def rows_of(space: str, key: Row, cells: Mapping[str, Any]) -> Iterator[tuple[object, Row]]:
             if space in homes and any(variable.cell_name in cells for variable in variables.values()):
                 values = (
-                    cells.get(v.cell_name, [v.initial if n in unused or n in homes[space].variable_users else None])[0]
+                    cells[v.cell_name]["value"]
+                    if v.cell_name in cells
+                    else v.initial
+                    if n in unused or n in homes[space].variable_users
+                    else None
                     for n, v in variables.items()
                 )
                 yield space, (*keys.of(self.plan.masker.key(roots[space], tuple(key))), *values)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tocsin.compiler.queries import Row
+from tocsin.engine.expressions.stages import Row
 from tocsin.engine.lookups import LookupTable
 from tocsin.errors import UsageError
 from tocsin.kafka.tables import Change

@@ -9,10 +9,10 @@ from typing import Any
 
 import msgspec
 
-from tocsin.compiler.queries import Row, compile_stage
-from tocsin.compiler.runtime import Key
-from tocsin.engine.live_groups import Members
+from tocsin.columns import Key
+from tocsin.engine.expressions.stages import Row, compile_stage
 from tocsin.engine.lookups import LookupTable
+from tocsin.engine.operators.live_groups import Members
 from tocsin.engine.totals import fitted, fold_result
 from tocsin.language.expressions import Total
 from tocsin.language.queries import Groups, Query

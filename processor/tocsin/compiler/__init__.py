@@ -1,1 +1,0 @@
-"""Checked plan to specialised Python functions. No I/O."""

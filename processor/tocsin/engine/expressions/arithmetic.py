@@ -1,0 +1,182 @@
+"""The steps that compute. A result is NULL if an operand is. One that doesn't fit is NULL too, and is counted."""
+
+import math
+
+from tocsin.engine.program.basics import assign_new, invoke, packed, tuple_of
+from tocsin.engine.program.steps import python_step, step
+from tocsin.engine.program.values import TIME, Register, assign, boxed, float_in, put
+from tocsin.kernels import Ints, Many, Object, Struct
+from tocsin.kernels.cpython import (
+    Py_DecRef,
+    PyErr_Fetch,
+    PyErr_NormalizeException,
+    PyErr_Occurred,
+    PyException_SetTraceback,
+)
+from tocsin.kernels.primitives import checked_add, checked_multiply, checked_subtract, view, word_of
+from tocsin.plugin import SECOND, TIME_MAX, TIME_MIN, WHOLE_MIN
+
+LESS, EQUAL, GREATER = 1, 2, 4
+"""A comparison is given the sum of the outcomes for which it is true."""
+
+
+def _outcome(a: float, b: float) -> int:
+    return LESS if a < b else GREATER if a > b else EQUAL
+
+
+@step
+def compare_wholes(a: Register, b: Register, wanted: int, result: Register) -> None:
+    put(result, _outcome(a.word, b.word) & wanted != 0, a.null or b.null)
+
+
+@step
+def compare_floats(a: Register, b: Register, wanted: int, result: Register) -> None:
+    put(result, _outcome(float_in(a), float_in(b)) & wanted != 0, a.null or b.null)
+
+
+@step
+def compare_whole_with_float(a: Register, b: Register, wanted: int, result: Register) -> None:
+    """It is exact, also for a whole number that no float equals."""
+    outcome = _outcome(float(a.word), float_in(b))
+    if outcome == EQUAL:
+        outcome = LESS if float_in(b) >= 2.0**63 else _outcome(a.word, int(float_in(b)))
+    put(result, outcome & wanted != 0, a.null or b.null)
+
+
+def _whole(a: Register, b: Register, value: int, unfit: bool, no_results: Ints, result: Register) -> None:
+    null = a.null or b.null
+    if unfit and not null:
+        no_results[0] += 1
+    put(result, value, null or unfit)
+
+
+@step
+def add_wholes(a: Register, b: Register, no_results: Ints, result: Register) -> None:
+    value, unfit = checked_add(a.word, b.word)
+    _whole(a, b, value, unfit, no_results, result)
+
+
+@step
+def subtract_wholes(a: Register, b: Register, no_results: Ints, result: Register) -> None:
+    value, unfit = checked_subtract(a.word, b.word)
+    _whole(a, b, value, unfit, no_results, result)
+
+
+@step
+def multiply_wholes(a: Register, b: Register, no_results: Ints, result: Register) -> None:
+    value, unfit = checked_multiply(a.word, b.word)
+    _whole(a, b, value, unfit, no_results, result)
+
+
+@step
+def divide_wholes(a: Register, b: Register, no_results: Ints, result: Register) -> None:
+    """It rounds toward zero."""
+    unfit = b.word == 0 or (a.word == WHOLE_MIN and b.word == -1)
+    value = 0 if unfit else a.word // b.word + (a.word % b.word != 0 and (a.word < 0) != (b.word < 0))
+    _whole(a, b, value, unfit, no_results, result)
+
+
+def _float(a: Register, b: Register, value: float, no_results: Ints, result: Register) -> None:
+    _whole(a, b, word_of(value), not math.isfinite(value), no_results, result)
+
+
+@step
+def add_floats(a: Register, b: Register, no_results: Ints, result: Register) -> None:
+    _float(a, b, float_in(a) + float_in(b), no_results, result)
+
+
+@step
+def subtract_floats(a: Register, b: Register, no_results: Ints, result: Register) -> None:
+    _float(a, b, float_in(a) - float_in(b), no_results, result)
+
+
+@step
+def multiply_floats(a: Register, b: Register, no_results: Ints, result: Register) -> None:
+    _float(a, b, float_in(a) * float_in(b), no_results, result)
+
+
+@step
+def divide_floats(a: Register, b: Register, no_results: Ints, result: Register) -> None:
+    _float(a, b, float_in(a) / float_in(b), no_results, result)
+
+
+@step
+def seconds_between(a: Register, b: Register, result: Register) -> None:
+    put(result, word_of((a.word - b.word) / SECOND), a.null or b.null)
+
+
+@step
+def to_float(a: Register, result: Register) -> None:
+    put(result, word_of(float(a.word)), a.null)
+
+
+@step
+def convert(a: Register, result: Register) -> None:
+    """It goes by way of the Python value."""
+    assign_new(result, boxed(a.word, a.null, a.kind))
+
+
+@step
+def negate_truth(a: Register, result: Register) -> None:
+    put(result, not a.word, a.null)
+
+
+@step
+def nullity(a: Register, result: Register) -> None:
+    put(result, a.null != 0, False)
+
+
+@step
+def falsity(a: Register, result: Register) -> None:
+    put(result, not (a.word or a.null), False)
+
+
+@step
+def is_undecided(a: Register, decisive: int, result: Register) -> bool:
+    """Takes one operand of an AND, for which false is decisive, or of an OR."""
+    if a.null or a.word == decisive:
+        put(result, a.word, a.null)
+    return a.null != 0 or a.word != decisive
+
+
+class PythonFunction(Struct):
+    code: Object
+    takes_null: int
+    failed: Object
+    """It is given what the code has raised."""
+    no_results: Ints
+    kind: int
+    error: int
+    traceback: int
+    """These three take what was raised."""
+
+
+@python_step
+def call_function(function: PythonFunction, arguments: Many[Register], result: Register) -> None:
+    for n in range(0 if function.takes_null else len(arguments)):
+        if arguments[n].null:
+            assign(result, 0, True)
+            return
+    if PyErr_Occurred():
+        return
+    value = invoke(function.code, tuple_of(arguments))
+    if value:
+        take_result(value, function.no_results, result)
+        return
+    raised = view(Ints, function) + 4
+    PyErr_Fetch(raised, raised + 1, raised + 2)
+    PyErr_NormalizeException(raised, raised + 1, raised + 2)
+    if function.traceback:
+        PyException_SetTraceback(function.error, function.traceback)
+    Py_DecRef(function.kind)
+    Py_DecRef(function.traceback)
+    Py_DecRef(invoke(function.failed, packed((function.error,))))
+    assign(result, 0, True)
+
+
+def take_result(value: Object, no_results: Ints, result: Register) -> None:
+    """Takes over a new reference to what Python code has given."""
+    fits = assign_new(result, value)
+    if not fits or (result.kind == TIME and not TIME_MIN <= result.word <= TIME_MAX):
+        no_results[0] += 1
+        assign(result, 0, True)

@@ -1,0 +1,118 @@
+"""The operators on text, decimals and rationals, and a few rare ones. Each raises where it has no result."""
+
+import math
+import operator
+import re
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from fractions import Fraction
+from functools import lru_cache
+from typing import Any
+
+from tocsin.language.expressions import Op
+from tocsin.plugin import LONGEST_STRING, SECOND, WHOLE_MAX, WHOLE_MIN, WIDE_DECIMALS, Type, fit_decimal
+
+
+def whole_power(base: int, exponent: int) -> int:
+    """A negative exponent divides, toward zero."""
+    if abs(base) <= 1:
+        return int(base ** (exponent if base == 0 else exponent % 2))
+    if exponent > 64:
+        raise OverflowError
+    return 0 if exponent < 0 else int(base**exponent)
+
+
+def rational_power(base: Sequence[int], exponent: int) -> tuple[int, int]:
+    numerator, denominator = (Fraction(*base) ** (-1 if exponent < 0 else 1)).as_integer_ratio()
+    return whole_power(numerator, abs(exponent)), whole_power(denominator, abs(exponent))
+
+
+def decimal_power(base: Decimal, exponent: int) -> Decimal:
+    if not base and exponent <= 0:  # Decimal gives infinity, or refuses.
+        return Decimal(whole_power(0, exponent))
+    return WIDE_DECIMALS.power(base, exponent)
+
+
+POWERS: dict[Type, Callable[..., Any]] = {
+    Type.BIGINT: whole_power,
+    Type.RATIONAL: rational_power,
+    Type.DOUBLE: math.pow,
+}
+
+
+def fit_rational(rational: Sequence[int]) -> Sequence[int]:
+    """A pair is reduced only when it no longer fits."""
+    if rational[0].bit_length() < 64 and rational[1].bit_length() < 64:
+        return rational
+    numerator, denominator = Fraction(*rational).as_integer_ratio()
+    if not (WHOLE_MIN <= numerator <= WHOLE_MAX and denominator <= WHOLE_MAX):
+        raise OverflowError
+    return numerator, denominator
+
+
+def _divide_rationals(a: Sequence[int], b: Sequence[int]) -> tuple[int, int]:
+    if not b[0]:
+        raise ZeroDivisionError
+    return (a[0] * b[1], a[1] * b[0]) if b[0] > 0 else (-a[0] * b[1], a[1] * -b[0])
+
+
+def join(first: str, second: str) -> str:
+    if len(first) + len(second) > LONGEST_STRING:
+        raise OverflowError
+    return first + second
+
+
+FITS: dict[Type, Callable[[Any], Any]] = {Type.DECIMAL: fit_decimal, Type.RATIONAL: fit_rational}
+COMPARISONS: dict[Op, Callable[[Any, Any], Any]] = {
+    Op.EQUAL: operator.eq,
+    Op.UNEQUAL: operator.ne,
+    Op.LESS: operator.lt,
+    Op.AT_MOST: operator.le,
+    Op.GREATER: operator.gt,
+    Op.AT_LEAST: operator.ge,
+}
+ON_RATIONALS: dict[Op, Callable[..., Any]] = {
+    **{op: lambda a, b, test=test: test(a[0] * b[1], b[0] * a[1]) for op, test in COMPARISONS.items()},
+    Op.NOT_ZERO: lambda a: a[0] != 0,
+    Op.TO_FLOAT: lambda a: a[0] / a[1],
+    Op.ADD: lambda a, b: (a[0] * b[1] + b[0] * a[1], a[1] * b[1]),
+    Op.SUBTRACT: lambda a, b: (a[0] * b[1] - b[0] * a[1], a[1] * b[1]),
+    Op.MULTIPLY: lambda a, b: (a[0] * b[0], a[1] * b[1]),
+    Op.DIVIDE: _divide_rationals,
+    Op.NEGATE: lambda a: (-a[0], a[1]),
+}
+ON_DECIMALS: dict[Op, Callable[..., Any]] = {
+    Op.ADD: WIDE_DECIMALS.add,
+    Op.SUBTRACT: WIDE_DECIMALS.subtract,
+    Op.MULTIPLY: WIDE_DECIMALS.multiply,
+    Op.DIVIDE: WIDE_DECIMALS.divide,
+    Op.POWER: decimal_power,
+    Op.NEGATE: WIDE_DECIMALS.minus,
+    Op.NOT_ZERO: bool,
+    Op.TO_FLOAT: float,
+}
+
+
+def add_seconds(time: int, seconds: float) -> int:
+    return time + round(seconds * SECOND)
+
+
+def like(text: str, pattern: str) -> bool:
+    """Takes the earliest match of each piece between the % signs, so it never backtracks."""
+    (first, start), *rest = _pieces(pattern)
+    if not rest:
+        return first.fullmatch(text) is not None
+    *middle, (last, last_length) = rest
+    end = len(text) - last_length
+    if end < start or not first.match(text) or not last.match(text, end):
+        return False
+    for piece, _ in middle:
+        if not (found := piece.search(text, start, end)):
+            return False
+        start = found.end()
+    return True
+
+
+@lru_cache(maxsize=1024)
+def _pieces(pattern: str) -> list[tuple[re.Pattern[str], int]]:
+    return [(re.compile(re.escape(p).replace("_", "."), re.DOTALL), len(p)) for p in pattern.split("%")]

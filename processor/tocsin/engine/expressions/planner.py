@@ -1,0 +1,236 @@
+"""Adds the steps that compute a checked expression to a program."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from tocsin.engine.expressions import arithmetic, objects
+from tocsin.engine.expressions.arithmetic import EQUAL, GREATER, LESS, PythonFunction
+from tocsin.engine.expressions.arrays import View, mapped
+from tocsin.engine.expressions.reducers import Reducer
+from tocsin.engine.outputs import Count
+from tocsin.engine.program import basics
+from tocsin.engine.program.program import Lazy, Program, Value
+from tocsin.engine.program.values import FLOAT, OBJECT, TRUTH, WHOLE, Register, kind_of
+from tocsin.language.expressions import (
+    Constant,
+    Element,
+    Expression,
+    FieldValue,
+    FunctionCall,
+    Mapped,
+    Op,
+    Operation,
+    Reduction,
+    VariableValue,
+    Window,
+)
+from tocsin.language.streams import Stream
+from tocsin.plugin import Type
+from tocsin.plugin_failures import Failure, report
+
+_OUTCOMES = {
+    Op.EQUAL: EQUAL,
+    Op.UNEQUAL: LESS + GREATER,
+    Op.LESS: LESS,
+    Op.AT_MOST: LESS + EQUAL,
+    Op.GREATER: GREATER,
+    Op.AT_LEAST: GREATER + EQUAL,
+}
+_ARITHMETIC = {
+    Op.ADD: {WHOLE: arithmetic.add_wholes, FLOAT: arithmetic.add_floats},
+    Op.SUBTRACT: {WHOLE: arithmetic.subtract_wholes, FLOAT: arithmetic.subtract_floats},
+    Op.MULTIPLY: {WHOLE: arithmetic.multiply_wholes, FLOAT: arithmetic.multiply_floats},
+    Op.DIVIDE: {WHOLE: arithmetic.divide_wholes, FLOAT: arithmetic.divide_floats},
+}
+_IN_PYTHON: dict[Op, Callable[..., Any]] = {
+    Op.JOIN: objects.join,
+    Op.LIKE: objects.like,
+    Op.ADD_SECONDS: objects.add_seconds,
+    Op.TO_RATIONAL: lambda whole: (whole, 1),
+}
+
+
+def kind_of_value(expression: Expression) -> int:
+    return kind_of(expression.type, expression.length)
+
+
+class Expressions:
+    """The caller says first where to find the fields, the variables and the windows that an expression reads."""
+
+    def __init__(self, program: Program, no_results: Count | None = None) -> None:
+        self.program = program
+        self.no_results = Count() if no_results is None else no_results
+        self.fields: dict[tuple[str, int], Value] = {}
+        self.variables: dict[str, Value] = {}
+        self.windows: dict[str, Value] = {}
+        self.each: dict[str, Value] = {}
+        """The items of the `[_]` that is being planned."""
+
+    def value(self, expression: Expression) -> Value:
+        """Its kind is that of the expression's type."""
+        return self.as_kind(self._value(expression), kind_of_value(expression))
+
+    def define(self, stream: Stream, expressions: Sequence[Expression], first: int = 0) -> None:
+        """Computes the stream's columns, from the position `first` on."""
+        for position, expression in enumerate(expressions, start=first):
+            self.fields[stream.name, position] = self.value(expression)
+
+    def define_items(self, stream: Stream, positions: Sequence[int], row: Value, places: Sequence[int] = ()) -> None:
+        """Says that these columns are the items of a Python sequence: those at the `places`, or else the first."""
+        for position, place in zip(positions, places or range(len(positions)), strict=True):
+            kind = kind_of_value(stream.columns[position].value)
+            self.fields[stream.name, position] = Lazy(kind, basics.item, row, place)
+
+    def columns(self, stream: Stream) -> list[Value]:
+        return [self.value(column.value) for column in stream.columns]
+
+    def record(self, stream: Stream) -> Value:
+        """Gives a tuple with one value for each field, in which a run of fields is spread out."""
+        row, runs = self.program.tuple(self.columns(stream)), [column.first is not None for column in stream.columns]
+        return Lazy(OBJECT, basics.call_python, partial(spread, runs), [row]) if any(runs) else row
+
+    def as_kind(self, value: Value, kind: int) -> Value:
+        if value.kind == kind or (value.kind < TRUTH and kind < TRUTH):
+            return value
+        if isinstance(value, _Constant):
+            return _constant(kind, value.get())
+        is_widening = kind == FLOAT and value.kind < TRUTH
+        return Lazy(kind, arithmetic.to_float if is_widening else arithmetic.convert, value)
+
+    def call(
+        self, name: str, code: Callable[..., Any], operands: Sequence[Value], type: Type, takes_null: bool = False
+    ) -> Value:
+        """Calls Python code that may have no result, or may fail."""
+        failed = partial(_failed, name, self.no_results)
+        function = PythonFunction(code=code, takes_null=takes_null, failed=failed, no_results=self.no_results.address)
+        result = self.program.result(kind_of(type), arithmetic.call_function, function, operands)
+        return result if code is objects.FITS.get(type) else self.fitted(result, type)
+
+    def fitted(self, value: Value, type: Type) -> Value:
+        """Gives a decimal or a rational that Python code has made, or a counted NULL if its type can't hold it."""
+        return self.call(type.name, objects.FITS[type], [value], type) if type in objects.FITS else value
+
+    def _value(self, expression: Expression) -> Value:
+        match expression:
+            case Constant():
+                return _constant(kind_of_value(expression), expression.value)
+            case FieldValue():
+                return self.fields[expression.stream, expression.position]
+            case Element(position=None):
+                return self.each[expression.fingerprint]
+            case Element(operands=[values], position=int(position)):
+                whole, kind = self.value(values), kind_of(expression.type)
+                return whole.at(position) if isinstance(whole, View) else Lazy(kind, basics.item, whole, position)
+            case VariableValue():
+                return self.variables[expression.name]
+            case Window():
+                return self.windows[expression.fingerprint]
+            case Mapped():
+                return mapped(expression, self)
+            case Reduction():
+                return self._reduction(expression)
+            case FunctionCall():
+                operands = list(map(self.value, expression.operands))
+                return self.call(expression.name, expression.code, operands, expression.type, expression.takes_null)
+            case Operation(op=Op.AND | Op.OR):
+                return self._logic(expression.operands, decisive=expression.op is Op.OR)
+            case Operation(op=Op.CASE):
+                return self._case(expression)
+            case Operation(op=Op.AMONG):
+                choices = frozenset(o.value for o in expression.operands[1:] if isinstance(o, Constant))
+                test: Any = (lambda value: value in choices or None) if None in choices else choices.__contains__
+                return self.call("IN", test, [self.value(expression.operands[0])], Type.BOOLEAN)
+        assert isinstance(expression, Operation)
+        return self._operation(expression, list(map(self.value, expression.operands)))
+
+    def _operation(self, operation: Operation, operands: list[Value]) -> Value:
+        op, type, program, kind = operation.op, operation.type, self.program, kind_of(operation.type)
+        given = operation.operands[0].type
+        if op in objects.ON_RATIONALS and given is Type.RATIONAL:
+            return self.call(op.name, objects.ON_RATIONALS[op], operands, type)
+        if op in objects.ON_DECIMALS and Type.DECIMAL in (type, given) and (kind == OBJECT or op not in _ARITHMETIC):
+            return self.call(op.name, objects.ON_DECIMALS[op], operands, type)
+        if op in _IN_PYTHON or op is Op.POWER:
+            return self.call(op.name, _IN_PYTHON.get(op) or objects.POWERS[type.widest], operands, type)
+        if op is Op.NEGATE:
+            op, operands = Op.MULTIPLY, [*operands, _constant(kind, -1)]
+        if op in _ARITHMETIC:
+            a, b = (self.as_kind(operand, kind) for operand in operands)
+            return program.result(kind, _ARITHMETIC[op][kind], a, b, self.no_results.address)
+        match op:
+            case Op.NOT_ZERO:
+                return self._comparison(Op.UNEQUAL, operands[0], _constant(operands[0].kind, 0))
+            case Op.TO_FLOAT:
+                return self.as_kind(operands[0], FLOAT)
+            case Op.SECONDS_BETWEEN:
+                return program.result(FLOAT, arithmetic.seconds_between, *operands)
+            case Op.NOT:
+                return program.result(TRUTH, arithmetic.negate_truth, *operands)
+            case Op.IS_NULL:
+                return program.result(TRUTH, arithmetic.nullity, *operands)
+        return self._comparison(op, *operands)
+
+    def _comparison(self, op: Op, a: Value, b: Value) -> Value:
+        if OBJECT in (a.kind, b.kind):
+            return self.call(op.name, objects.COMPARISONS[op], [a, b], Type.BOOLEAN)
+        wanted = _OUTCOMES[op]
+        if a.kind == FLOAT and b.kind != FLOAT:
+            a, b, wanted = b, a, wanted & EQUAL | (LESS if wanted & GREATER else 0) | (GREATER if wanted & LESS else 0)
+        if b.kind != FLOAT:
+            return self.program.result(TRUTH, arithmetic.compare_wholes, a, b, wanted)
+        if a.kind != FLOAT and not (isinstance(a, _Constant) and abs(a.word) <= 2**53):
+            return self.program.result(TRUTH, arithmetic.compare_whole_with_float, a, b, wanted)
+        return self.program.result(TRUTH, arithmetic.compare_floats, self.as_kind(a, FLOAT), b, wanted)
+
+    def _logic(self, operands: Sequence[Expression], decisive: bool) -> Value:
+        program = self.program
+        result = program.result(TRUTH, basics.move, program.false if decisive else program.true)
+        with program.block() as block:
+            for operand in operands:
+                block.leave_unless(arithmetic.is_undecided, self.as_kind(self.value(operand), TRUTH), decisive, result)
+        return result
+
+    def _case(self, case: Operation) -> Value:
+        program, result = self.program, Register.of(kind := kind_of_value(case))
+        with program.block() as block:
+            for condition, value in zip(case.operands[:-1:2], case.operands[1::2], strict=True):
+                with program.if_true(self.value(condition)):
+                    program.move(self.as_kind(self.value(value), kind), result)
+                    block.leave()
+            program.move(self.as_kind(self.value(case.operands[-1]), kind), result)
+        return result
+
+    def _reduction(self, reduction: Reduction) -> Value:
+        reducer, operands = Reducer(reduction), list(map(self.value, reduction.operands))
+        are_lists = [bool(operand.length) for operand in reduction.operands]
+        if are_lists != [True]:
+            operands = [self.program.call(partial(spread, are_lists), self.program.tuple(operands), gives=OBJECT)]
+        elif isinstance(operands[0], View) and (sliding := operands[0].sliding(reducer)):
+            return self.call(reduction.name, *sliding, reduction.type, takes_null=True)
+        return self.call(reduction.name, reducer.reduce, operands, reduction.type)
+
+
+class _Constant(Register):
+    """Its value is a number, a time or a truth value that never changes."""
+
+
+def _constant(kind: int, value: Any) -> Register:
+    register = Register.of(kind) if kind == OBJECT else _Constant(kind=kind)
+    register.set(value)
+    return register
+
+
+def spread(are_lists: Sequence[bool], row: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple(
+        item for is_list, value in zip(are_lists, row, strict=True) for item in (value if is_list else [value])
+    )
+
+
+def _failed(name: str, no_results: Count, error: BaseException) -> None:
+    try:
+        raise error
+    except (ValueError, ArithmeticError):
+        no_results.value += 1
+    except Exception:
+        report(Failure.of(f"function {name.lower()}", error))

@@ -1,0 +1,39 @@
+"""One stage of a query as one function."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from tocsin.engine.expressions.functions import function_of
+from tocsin.engine.expressions.planner import Expressions, kind_of_value
+from tocsin.engine.operators.lookups import look_up
+from tocsin.engine.program import basics
+from tocsin.engine.program.program import Lazy, Value
+from tocsin.engine.program.values import OBJECT, Register
+from tocsin.language.expressions import KEY
+from tocsin.language.queries import Stage
+
+Row = Sequence[Any]
+Compute = Callable[[Row, Row], tuple[tuple[Any, ...] | None, tuple[Any, ...]]]
+"""From a key and a row: the values, or None if the row doesn't pass; and what each LOOKUP asked for."""
+
+
+def compile_stage(stage: Stage, finders: Sequence[Callable[[Any], Row | None]] = ()) -> Compute:
+    function = function_of(partial(_plan, stage, finders))
+    return lambda key, row: function((key, row))
+
+
+def _plan(stage: Stage, finders: Sequence[Callable[[Any], Any]], expressions: Expressions, argument: Register) -> Value:
+    program, stream = expressions.program, stage.stream
+    key, row = (Lazy(OBJECT, basics.item, argument, place) for place in (0, 1))
+    for n, part in enumerate(stream.keys.values()):
+        expressions.fields[KEY, n] = Lazy(kind_of_value(part), basics.item, key, n)
+    expressions.define_items(stream, range(len(stream.columns)), row)
+    # A column that is called as a variable comes last, if a field of the key has its name too.
+    for position, column in enumerate(stream.columns):
+        expressions.variables[(column.name or "").removeprefix("?")] = expressions.fields[stream.name, position]
+    probes = [look_up(joined, find, expressions) for joined, find in zip(stage.lookups, finders, strict=True)]
+    results = program.result(OBJECT, basics.move, Register.of(OBJECT))
+    with program.if_true(stage.where and expressions.value(stage.where)):
+        program.move(program.tuple(list(map(expressions.value, stage.values))), results)
+    return program.tuple([results, program.tuple(probes)])

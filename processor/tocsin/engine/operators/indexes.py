@@ -1,0 +1,118 @@
+"""INDEX, which keeps the latest record of each key as its entry, and gives a record when that expires."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from tocsin.engine.deadlines import Deadlines
+from tocsin.engine.operators.storing import KeptColumns, KeyPart, field_at
+from tocsin.engine.program import basics
+from tocsin.engine.program.steps import step
+from tocsin.engine.program.values import NULL_WORD, TIME, TRUTH, Register
+from tocsin.engine.state.cells import Cell
+from tocsin.engine.state.key_index import Cursor
+from tocsin.engine.state.layout import Layout, StateField, store
+from tocsin.engine.state.typed_cells import WordCell
+from tocsin.engine.timers import Timers
+from tocsin.kernels import Many
+from tocsin.language import limits
+from tocsin.language.relations import Index
+from tocsin.language.streams import Stream
+from tocsin.plugin import SECOND, TIME_MAX
+
+if TYPE_CHECKING:
+    from tocsin.engine.pipeline import Pipeline
+
+
+def by_column(stream: Stream, row: Sequence[Any]) -> dict[str, Any]:
+    """Saved so, a record follows its fields through an edit."""
+    return dict(zip(stream.column_ids, row, strict=True))
+
+
+def in_columns(stream: Stream, saved: dict[str, Any]) -> tuple[Any, ...]:
+    return tuple(saved.get(id, column.null) for id, column in zip(stream.column_ids, stream.columns, strict=True))
+
+
+class Entries(WordCell):
+    """An entry is its record's time, the present just after it, and its columns. This is the alarm for its expiry."""
+
+    def __init__(self, index: Index, kept: KeptColumns, timers: Timers, expire: Callable[[Index, int, int, int], None]):
+        """`expire` runs the pipeline for a key's slot, at a time and a present."""
+        fields = [StateField("time", TIME), StateField("seen", TIME), *kept.fields]
+        super().__init__(self.name_for(index), fields, precious=True, from_key=kept.from_key)
+        self.index, self._kept, self._timers, self._expire = index, kept, timers, expire
+        self.kind = timers.add(self, in_idle_time=True)
+        self.early_periods: Cell | None = None
+        """For an index over flushes: each key's periods that idle time has shown ahead of their flush."""
+
+    @staticmethod
+    def name_for(index: Index) -> str:
+        return f"entry:{index.name}"
+
+    def is_used(self, slot: int) -> bool:
+        return self._times(slot)[0] != NULL_WORD
+
+    def waiting(self) -> range:
+        return range(len(self._table) if self.index.ttl is not None else 0)
+
+    def watch(self, slot: int) -> None:
+        if (deadline := self.deadline(slot)) is not None:
+            self._timers.set(deadline, self._table.keys[slot], self.kind)
+
+    def time_at(self, slot: int, clock: int) -> int:
+        """Gives the entry's own time, moved on as far as the clock has since."""
+        time, seen = self._times(slot)
+        return clock if time == NULL_WORD else min(time + max(clock - seen, 0), TIME_MAX)
+
+    def deadline(self, slot: int) -> int | None:
+        return self._times(slot)[1] + self._ttl(slot) if self.is_used(slot) and self.index.ttl is not None else None
+
+    def ring(self, slot: int, present: int) -> None:
+        """A period that is yet to be flushed keeps the entry alive, as its flush would have."""
+        (time, seen), ttl = self._times(slot), self._ttl(slot)
+        early = [early[0] for early in self.early_periods.values[slot] or ()] if self.early_periods else []
+        if starts := [start for start in early if seen < start <= seen + ttl]:
+            self._table.words[self._table.touch(slot) * self._table.width + self.offset + 1] = starts[-1]
+            self.watch(slot)
+            return
+        time = max([time, *(start for start in early if start <= seen)])
+        self._expire(self.index, slot, min(time + ttl, TIME_MAX), present)
+        self.reset(slot)
+
+    def _times(self, slot: int) -> list[int]:
+        start = slot * self._table.width + self.offset
+        return self._table.words[start : start + 2].tolist()  # type: ignore[no-any-return]
+
+    def _ttl(self, slot: int) -> int:
+        place = self.index.ttl_column
+        given = None if place is None else self._kept.row(self.row(slot)[2:], self._table.values_of(slot))[place]
+        return self.index.ttl or 0 if given is None else round(min(max(float(given), 0.0) * SECOND, limits.DURATION))
+
+
+def add_index(index: Index, pipeline: "Pipeline") -> None:
+    program, state, cursor, parent = pipeline.program, pipeline.state, pipeline.cursor, index.inputs[0]
+    values, expired = pipeline.expressions.columns(parent), pipeline.expiring[index]
+    kept = KeptColumns(parent, range(len(values)), values)
+    with pipeline.operator(f"index {index.title}"):
+        cell = state.add_entries(Entries(index, kept, state.timers, pipeline.expire))
+        flag = pipeline.flags[index] = program.result(TRUTH, basics.move, expired)
+        given = [pipeline.time, pipeline.present, *kept.values]
+        with program.if_true(pipeline.flag(parent)), program.when(_enters, cursor, cell.offset, cell.fields, given):
+            program.move(program.true, flag)
+            if index.ttl_column is not None:
+                program.call(cell.watch, cursor.slot)
+            elif index.ttl is not None:
+                deadlines = Deadlines(state.table, state.timers, cell.offset + 1, index.ttl)
+                deadlines.arm(cell.kind)
+                deadlines.add_steps(program, cursor, pipeline.present)
+    stored = (field_at(cursor, cell, position) for position in range(2, len(cell.fields.kinds)))
+    columns = [*(value if isinstance(value, KeyPart) else next(stored) for value in values), expired]
+    pipeline.expressions.fields |= {(index.name, position): value for position, value in enumerate(columns)}
+
+
+@step
+def _enters(cursor: Cursor, offset: int, fields: Layout, values: Many[Register]) -> bool:
+    """A record that is older than the entry is passed over."""
+    if values[0].word < cursor.record[offset]:
+        return False
+    store(cursor.record + offset, fields, 0, values)
+    return True

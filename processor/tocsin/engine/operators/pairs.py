@@ -1,0 +1,32 @@
+"""`a + b`, which adds the key's latest record of b, its partner, to each record of a."""
+
+from typing import TYPE_CHECKING
+
+from tocsin.engine.expressions.planner import Expressions, kind_of_value
+from tocsin.engine.operators.storing import field_at, write_fields
+from tocsin.engine.state.key_index import Cursor
+from tocsin.engine.state.layout import StateField
+from tocsin.engine.state.typed_cells import WordCell
+from tocsin.language.relations import Paired
+
+if TYPE_CHECKING:
+    from tocsin.engine.pipeline import Pipeline
+
+
+def add_pair(paired: Paired, pipeline: "Pipeline") -> None:
+    partner, program = paired.inputs[1], pipeline.program
+    named = zip(partner.column_ids, partner.columns, strict=True)
+    fields = [StateField("present"), *(StateField(id, kind_of_value(c.value), c.null) for id, c in named)]
+    with pipeline.operator(f"partner from {partner.title}", partner):
+        cell = pipeline.state.add(WordCell(f"partner:{paired.name}", fields, precious=True), partner)
+        pipeline.state.partners[paired] = cell
+        values = [program.number(1), *pipeline.expressions.columns(partner)]
+        program.add(write_fields, pipeline.cursor, cell.offset, cell.fields, values)
+    define_pair(paired, cell, pipeline.cursor, pipeline.expressions)
+
+
+def define_pair(paired: Paired, cell: WordCell, cursor: Cursor, expressions: Expressions) -> None:
+    own = [column.value for column in paired.inputs[0].columns]
+    expressions.define(paired, own)
+    for n in range(len(paired.inputs[1].columns)):
+        expressions.fields[paired.name, len(own) + n] = field_at(cursor, cell, 1 + n)

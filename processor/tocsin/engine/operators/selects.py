@@ -1,0 +1,68 @@
+"""SELECT and WHERE, the numbering of a stream's records, and their handing out."""
+
+from typing import TYPE_CHECKING
+
+from tocsin.engine.expressions import arithmetic
+from tocsin.engine.program import basics
+from tocsin.engine.program.steps import step
+from tocsin.engine.program.values import BARE, TRUTH, Register, put
+from tocsin.engine.state.key_index import Cursor
+from tocsin.engine.state.typed_cells import WholeCell
+from tocsin.language.flows import output_id
+from tocsin.language.streams import Select, Stream
+
+if TYPE_CHECKING:
+    from tocsin.engine.pipeline import Pipeline
+
+
+def add_select(select: Select, pipeline: "Pipeline") -> None:
+    parent = select.parent
+    if select.sequence is select:
+        pipeline.flags[select], pipeline.indexes[select] = pipeline.flags[parent.sequence], pipeline.index(parent)
+        if select.where or select.interval:
+            _narrow(select, pipeline)
+        if select.interval is None:
+            add_count(select, pipeline)
+    pipeline.add_windows(select.expressions)
+    with pipeline.operator(f"select {select.title}", select):
+        pipeline.expressions.define(select, select.expressions)
+
+
+def _narrow(select: Select, pipeline: "Pipeline") -> None:
+    """A signal that has no WHERE leaves out the records before its start."""
+    program = pipeline.program
+    pipeline.add_windows([select.where] if select.where else [])
+    with pipeline.operator(f"filter of {select.title}"):
+        flag = program.result(TRUTH, basics.move, program.false)
+        with program.if_true(pipeline.flag(select.parent)):
+            if select.where:
+                program.add(basics.any_true, [pipeline.expressions.value(select.where)], flag)
+            else:
+                start, wanted = program.number(select.start), arithmetic.GREATER + arithmetic.EQUAL
+                program.add(arithmetic.compare_wholes, pipeline.index(select.parent), start, wanted, flag)
+    pipeline.flags[select] = flag
+
+
+def add_count(stream: Stream, pipeline: "Pipeline") -> None:
+    if pipeline.flow.only_passes_on:
+        pipeline.indexes[stream] = pipeline.program.number(0)
+        return
+    with pipeline.operator(f"count of {stream.title}", stream):
+        cell = pipeline.state.add(WholeCell(f"count:{stream.name}"), stream)
+        pipeline.indexes[stream] = pipeline.program.result(BARE, _count, pipeline.cursor, cell.offset)
+        if stream.lifetime is stream:
+            pipeline.see(stream)
+
+
+def add_tap(stream: Stream, pipeline: "Pipeline") -> None:
+    flow, records = pipeline.flow, pipeline.state.outputs.records.get(stream.name)
+    if records is not None and stream.name in flow.own and output_id(stream.name) not in flow.suspended:
+        with pipeline.operator(f"output of {stream.title}", stream):
+            program = pipeline.program
+            program.call(records.append, program.tuple([pipeline.key, pipeline.expressions.record(stream)]))
+
+
+@step
+def _count(cursor: Cursor, offset: int, index: Register) -> None:
+    put(index, cursor.record[offset], False)
+    cursor.record[offset] += 1

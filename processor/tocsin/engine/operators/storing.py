@@ -1,0 +1,79 @@
+"""The steps that read and write a key's record, and the keeping of a stream's columns there."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tocsin.columns.keys import decode_key
+from tocsin.engine.expressions.planner import kind_of_value
+from tocsin.engine.program import basics
+from tocsin.engine.program.basics import assign_new, invoke, packed
+from tocsin.engine.program.program import Lazy, Value
+from tocsin.engine.program.steps import python_step, step
+from tocsin.engine.program.values import OBJECT, Register, assign, read
+from tocsin.engine.state.key_index import Cursor, key_object
+from tocsin.engine.state.layout import Layout, StateField, store
+from tocsin.engine.state.typed_cells import WordCell
+from tocsin.kernels import Many, Object
+from tocsin.language.streams import Stream
+
+
+class KeyPart(Lazy):
+    """A value that always equals one part of the key, and so needs no storing."""
+
+    def __init__(self, key: Value, kind: int, part: int, several: bool) -> None:
+        self.part = part
+        if several:
+            super().__init__(kind, basics.item, key, part)
+        else:
+            assert isinstance(key, Lazy)
+            super().__init__(kind, key.step, *key.operands)
+
+
+def key_at(cursor: Cursor) -> Lazy:
+    return Lazy(OBJECT, _read_key, cursor, decode_key)
+
+
+@python_step
+def _read_key(cursor: Cursor, decode: Object, result: Register) -> None:
+    assign_new(result, invoke(decode, packed((key_object(cursor.index, cursor.record),))))
+
+
+def field_at(cursor: Cursor, cell: WordCell, position: int = 0) -> Lazy:
+    """Gives the value of one of a cell's fields, as it is when it is first read."""
+    return Lazy(cell.fields.kinds[position], read_field, cursor, cell.offset + cell.fields.offsets[position])
+
+
+@step
+def read_field(cursor: Cursor, offset: int, result: Register) -> None:
+    word, null = read(cursor.record + offset, result.kind)
+    assign(result, word, null)
+
+
+@step
+def write_fields(cursor: Cursor, offset: int, fields: Layout, values: Many[Register]) -> None:
+    store(cursor.record + offset, fields, 0, values)
+
+
+@step
+def is_marked(cursor: Cursor, offset: int, bit: int) -> bool:
+    return bool(cursor.record[offset] & bit)
+
+
+class KeptColumns:
+    """Some of a stream's columns as fields of a cell. They are saved by name and type, to follow it through an edit."""
+
+    def __init__(self, stream: Stream, places: Sequence[int], values: Sequence[Value]) -> None:
+        ids, columns = [stream.column_ids[n] for n in places], [stream.columns[n] for n in places]
+        self.parts = [value.part if isinstance(value, KeyPart) else None for value in values]
+        self.from_key = {id: part for id, part in zip(ids, self.parts, strict=True) if part is not None}
+        self.values = [value for value in values if not isinstance(value, KeyPart)]
+        self.fields = [
+            StateField(id, kind_of_value(column.value), column.null)
+            for id, column in zip(ids, columns, strict=True)
+            if id not in self.from_key
+        ]
+
+    def row(self, stored: Sequence[Any], key: Sequence[Any]) -> tuple[Any, ...]:
+        """Takes the values of the fields and the parts of the key, and gives all the columns."""
+        rest = iter(stored)
+        return tuple(next(rest) if part is None else key[part] for part in self.parts)

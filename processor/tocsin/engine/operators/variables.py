@@ -1,0 +1,24 @@
+"""A VAR, which each key has a value of."""
+
+from typing import Any
+
+from tocsin.engine.program.values import kind_of
+from tocsin.engine.state.layout import StateField
+from tocsin.engine.state.typed_cells import WordCell
+from tocsin.language.rules import Variable
+
+
+class VariableCell(WordCell):
+    def __init__(self, variable: Variable) -> None:
+        super().__init__(
+            variable.cell_name, [StateField("value", kind_of(variable.type), variable.initial)], precious=True
+        )
+
+    def __setitem__(self, slot: int, value: Any) -> None:
+        self.fields.set_row(self.place(slot), [value])
+
+    def is_used(self, slot: int) -> bool:
+        [value] = self.row(slot)
+        return bool(
+            (tuple(value) if isinstance(value, list) else value) != self._blank[0]
+        )  # A saved RATIONAL is a list.

@@ -1,0 +1,229 @@
+"""The keys of one flow in one partition, with their cells."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tocsin.columns import Key, Keys
+from tocsin.columns.flat import Array
+from tocsin.columns.keys import decode_key, encode_key
+from tocsin.columns.packed import gathered
+from tocsin.engine.state import key_index
+from tocsin.engine.state.cells import BaseCell, Cell
+from tocsin.engine.state.key_index import SIZE_BITS, SIZE_MASK, KeyIndex
+from tocsin.engine.state.typed_cells import SequenceCell, WholeCell, WordCell
+from tocsin.kernels import Many
+
+C = TypeVar("C", bound=BaseCell)
+_FEWEST, _MARKS_A_WORD = 16, 63
+
+
+class KeyTable:
+    """Operators add their cells first. `seal` then fixes the width of a record, and keys can be added."""
+
+    def __init__(self) -> None:
+        self.cells: dict[str, BaseCell] = {}
+        self.typed: list[WordCell] = []
+        self.sparse: list[Cell] = []
+        self.width = 1
+        self.removed: list[tuple[bytes, int]] = []
+        """The bytes and the notes of the saved keys that have gone since the last checkpoint."""
+        self.index = KeyIndex(removed=self.removed, grow=self._grow, seed=hash("differs from one process to the next"))
+        self.keys, self.slot_of = _Keys(self), _Slots(self)
+        self._marks: list[tuple[int, int]] = []
+        self.latest = self.add_cell(WholeCell("latest"))
+
+    def add_cell(self, cell: C) -> C:
+        self.cells[cell.name] = cell
+        cell.join(self)
+        if isinstance(cell, WordCell):
+            self.typed.append(cell)
+        elif isinstance(cell, Cell):
+            self.sparse.append(cell)
+        return cell
+
+    def reserve(self, words: int) -> int:
+        """Gives the offset of that many more words in each record."""
+        self.width += words
+        return self.width - words
+
+    def new_mark(self) -> tuple[int, int]:
+        bit = len(self._marks) % _MARKS_A_WORD
+        self._marks.append((self._marks[-1][0] if bit else self.reserve(1), 1 << bit))
+        return self._marks[-1]
+
+    def seal(self) -> None:
+        index = self.index
+        index.width, index.blank = self.width, np.zeros(self.width, np.int64)
+        index.parts = Many([part for cell in self.typed for part in cell.parts])
+        for part in (part for part in index.parts if not part.is_log):
+            part.shape.set_row(index.blank_address + part.offset * 8, [field.initial for field in part.shape.fields])
+        index.records, index.notes, index.buckets = (np.zeros(0, np.int64) for _ in range(3))
+        index.changed, index.key_bytes = np.zeros(0, np.uint8), np.zeros(0, np.uint8)
+        self._grow(0)
+
+    def __len__(self) -> int:
+        return self.index.count
+
+    @property
+    def slots(self) -> Array:
+        return np.arange(self.index.count)
+
+    @property
+    def matrix(self) -> Array:
+        """The records, one in each row. It is valid only until a key is added or the table is trimmed."""
+        return self.index.records[: self.index.count * self.width].reshape(-1, self.width)  # type: ignore[no-any-return]
+
+    def keys_at(self, slots: Array) -> Keys:
+        words = self.matrix[:, 0][slots]
+        return Keys(*gathered(self.index.key_bytes, words >> SIZE_BITS, words & SIZE_MASK))
+
+    def find_all(self, keys: Keys, adds: bool = False) -> Array:
+        """Gives -1 for a key that isn't there, unless it `adds` those."""
+        slots = np.empty(len(keys), np.int64)
+        key_index.find_all(self.index, keys.offsets, keys.data, len(keys), adds, slots)
+        return slots
+
+    def values_of(self, slot: int) -> list[Any]:
+        key = self.keys[slot]
+        return list(key) if isinstance(key, tuple) else [key]
+
+    def add(self, key: Key, time: int = 0) -> int:
+        """Gives a key's slot, and marks it as changed. If the key is new, `time` is its latest."""
+        count, data = self.index.count, encode_key(key)
+        slot: int = key_index.find_bytes.raw(self.index.address, data, len(data), True)
+        if slot == count:
+            self.latest[slot] = time
+        return self.touch(slot)
+
+    def touch(self, slot: int) -> int:
+        """Marks a key as changed, and gives its slot back."""
+        key_index.touch.raw(self.index.address, slot)
+        return slot
+
+    def touch_all(self, slots: Array) -> None:
+        """No slot may be given twice."""
+        self.index.changes += len(slots) - int(np.count_nonzero(self.index.changed[slots]))
+        self.index.changed[slots] = True
+
+    def unsave(self, cell: WordCell, slots: Array) -> None:
+        """Has the next checkpoint that writes these keys write all of the cell."""
+        if isinstance(cell, SequenceCell):
+            cell.set_saved(slots, False)
+
+    def remove(self, slot: int) -> None:
+        """The last key takes its slot."""
+        key_index.remove.raw(self.index.address, slot)
+        last = self.index.count
+        for cell in self.sparse:
+            if values := cell.values:
+                values.pop(slot, None)
+                if last in values:
+                    dict.__setitem__(values, slot, values.pop(last))
+
+    def trim(self) -> None:
+        """Gives back the memory of keys that have gone. No program may be running."""
+        index = self.index
+        if index.count * 4 + _FEWEST < index.capacity:
+            self._resize(index.count + _FEWEST)
+            self._rehash()
+            for cell in self.sparse:  # A dict keeps its largest size until it is cleared.
+                items = list(cell.values.items())
+                cell.values.clear()
+                cell.values.update(items)
+        if index.garbage * 2 > index.used + 1024:
+            self._set_keys(self.keys_at(self.slots))
+
+    def take_over(self, old: "KeyTable") -> None:
+        """This one is sealed and empty. It gets the same slots, and the state of each cell that both have."""
+        self.find_all(old.keys_at(old.slots), adds=True)
+        count, self.index.changes = len(old), old.index.changes
+        self.index.changed[:count], self.index.notes[:count] = old.index.changed[:count], old.index.notes[:count]
+        self.removed += old.removed
+        for name, cell in self.cells.items():
+            if name in old.cells:
+                cell.take_over(old.cells[name])
+            elif isinstance(cell, WordCell):
+                cell.restore_missing(self.slots)
+
+    def _grow(self, key_size: int) -> None:
+        index = self.index
+        if index.count == index.capacity:
+            self._resize(index.count + min(index.count, max(index.count // 16, 1024)) + _FEWEST)
+        if index.used + key_size > index.room:
+            index.room = index.used + index.used // 8 + key_size + 256
+            index.key_bytes = _resized(index.key_bytes, index.room)
+        if index.count * 4 >= index.mask * 3:
+            self._rehash()
+
+    def _resize(self, capacity: int) -> None:
+        index = self.index
+        index.capacity, index.records = capacity, _resized(index.records, capacity * self.width)
+        index.changed, index.notes = _resized(index.changed, capacity), _resized(index.notes, capacity)
+        self.words: Any = memoryview(index.records)
+        self.start: int = index.records_address
+
+    def _rehash(self) -> None:
+        index = self.index
+        buckets = np.zeros(1 << (index.count * 3 // 2 + _FEWEST).bit_length(), np.int64)
+        key_index.rehash(index.buckets, len(index.buckets), buckets, len(buckets) - 1)
+        index.buckets, index.mask = buckets, len(buckets) - 1
+
+    def _set_keys(self, keys: Keys) -> None:
+        index = self.index
+        self.matrix[:, 0] = keys.offsets[:-1] << SIZE_BITS | keys.sizes
+        index.key_bytes, index.used, index.room, index.garbage = keys.data, len(keys.data), len(keys.data), 0
+
+    def __del__(self) -> None:
+        index = self.index
+        if index.width:
+            key_index.release_all(index.records, index.count, self.width, index.parts)
+            key_index.release_all(index.blank, 1, self.width, index.parts)
+            index.count = 0
+
+
+def _resized(array: Array, length: int) -> Array:
+    """In place, which spares a copy of a large one. So no view of it may be in use."""
+    array.resize(length, refcheck=False)
+    return array
+
+
+class _Keys(Sequence[Key]):
+    """The keys by slot."""
+
+    def __init__(self, table: KeyTable) -> None:
+        self._table = table
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def __getitem__(self, slot: Any) -> Key:
+        table = self._table
+        word = table.words[slot * table.width]
+        return decode_key(table.index.key_bytes.data[(start := word >> SIZE_BITS) : start + (word & SIZE_MASK)])
+
+    def __iter__(self) -> Iterator[Key]:
+        return iter(self._table.keys_at(self._table.slots))
+
+
+class _Slots(Mapping[Key, int]):
+    """The slots by key."""
+
+    def __init__(self, table: KeyTable) -> None:
+        self._table, self._index = table, table.index.address
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def __iter__(self) -> Iterator[Key]:
+        return iter(self._table.keys)
+
+    def get(self, key: Key, default: Any = None) -> Any:
+        slot = key_index.find_bytes.raw(self._index, data := encode_key(key), len(data), False)
+        return default if slot < 0 else slot
+
+    def __getitem__(self, key: Key) -> int:
+        if (slot := self.get(key)) is None:
+            raise KeyError(key)
+        return int(slot)
