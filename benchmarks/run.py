@@ -15,7 +15,6 @@ from pathlib import Path
 
 from benchmarks import chart, report, targets
 from benchmarks.bench import RECORDS, Bench
-from benchmarks.contenders import tocsin
 from benchmarks.kafka import Kafka
 from benchmarks.model import Entry, RunError
 from benchmarks.report import Result
@@ -134,7 +133,6 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     arguments = parse_arguments()
-    tocsin.compile_kernels()
     gc.disable()  # A collection over a million expected firings might fall in a measurement.
     found: dict[str, list[Result]] = {}
     completed = 0

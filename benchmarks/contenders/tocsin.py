@@ -137,11 +137,6 @@ def with_baseline(bench: Bench) -> dict[str, Path]:
     return {NAME: COMMAND} | ({BASELINE: bench.baseline} if bench.baseline else {})
 
 
-def compile_kernels() -> None:
-    """Or else the first run to need one would be charged for it."""
-    run_process(COMMAND, "compile")
-
-
 def version(command: Path = COMMAND) -> str:
     return versions(sys.executable, "tocsin", "confluent-kafka") if command == COMMAND else f"baseline: {command}"
 

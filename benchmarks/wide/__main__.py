@@ -11,7 +11,6 @@ import sys
 from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
-from benchmarks.contenders.tocsin import compile_kernels
 from benchmarks.model import RunError
 from benchmarks.report import markdown, number
 from benchmarks.run import pattern, positive
@@ -88,7 +87,6 @@ def main() -> int:
         print(*rows, sep="\n")
         return 0
 
-    compile_kernels()
     rated: list[tuple[float, list[str]]] = []
     with suppress(KeyboardInterrupt), ExitStack() as cleanup:
         interfaces = Interfaces(cleanup, arguments.timeout)

@@ -3,6 +3,7 @@
 Tocsin's arrive at a webhook on loopback. Those of Kafka Streams have less far to go: to a `read_committed` reader of
 its output topic. It runs warm and in memory, once with its default of a commit every 100 ms, and once with one every
 10 ms. 100 devices run hot often, so that some 25 records a second fire. Of 20 seconds, the first quarter isn't counted.
+The records' own times advance as fast as the wall clock, as they do in a live feed.
 """
 
 import math
@@ -18,7 +19,7 @@ import numpy as np
 from benchmarks.bench import Bench
 from benchmarks.contenders import peers, tocsin
 from benchmarks.data.messages import as_json
-from benchmarks.data.readings import KEYS, generate
+from benchmarks.data.readings import generate
 from benchmarks.kafka import PARTITIONS, Kafka
 from benchmarks.model import Entry, Firing, Input, Measurement
 from benchmarks.process import Running
@@ -37,10 +38,10 @@ Arrivals = list[tuple[Firing, float]]
 
 
 class Traffic:
-    def __init__(self, bench: Bench) -> None:
-        self._kafka = bench.kafka
+    def __init__(self, bench: Bench, uncounted_share: float = 0.25) -> None:
+        self._kafka, self._uncounted_share = bench.kafka, uncounted_share
         records = min(_MOST_RECORDS, max(_FEWEST_RECORDS, bench.records // 300))
-        data = generate(np.random.default_rng(1).integers(_KEYS, size=records), KEYS // _KEYS, firings_per_record=0.04)
+        data = generate(np.random.default_rng(1).integers(_KEYS, size=records), 1000 // _RATE, firings_per_record=0.04)
         self.messages, self.firings = list(as_json(data)), fleet.expected_firings(data)
         self._sent: dict[str, list[float]] = {}
 
@@ -56,7 +57,7 @@ class Traffic:
 
     def _paced(self) -> Iterator[tuple[str, bytes]]:
         start, self._sent = time.monotonic(), {}
-        self._counted_from = start + len(self.messages) / _RATE / 4
+        self._counted_from = start + len(self.messages) / _RATE * self._uncounted_share
         for n, (device, value) in enumerate(self.messages):
             time.sleep(max(0, start + n / _RATE - time.monotonic()))
             self._sent.setdefault(device, []).append(time.monotonic())

@@ -1,7 +1,7 @@
 """Shuffle: the latency workload through a shuffle of 256 partitions, and then the same worker with no input.
 
-The 100 devices keep about a third of the input's partitions busy, and the others stay idle. Reads /proc, so it needs
-Linux.
+The 100 devices keep about a third of the input's partitions busy, and the others stay idle. The first half of the
+time isn't counted, since the first writes to so many partitions are slow. Reads /proc, so it needs Linux.
 """
 
 from collections.abc import Iterator
@@ -25,6 +25,6 @@ _PARTITIONS = 256
 
 @contextmanager
 def entries(bench: Bench) -> Iterator[list[Entry]]:
-    traffic = latency.Traffic(bench)
+    traffic = latency.Traffic(bench, uncounted_share=0.5)
     run = partial(latency.to_webhook, bench.kafka, traffic, PLAN, _PARTITIONS, idle.watch)
     yield [Entry(tocsin.NAME, tocsin.version(), run, len(traffic.messages), traffic.firings)]
