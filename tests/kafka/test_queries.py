@@ -85,7 +85,7 @@ def test_a_query_needs_no_server_and_sees_only_what_is_committed(app, kafka):
     app.send([(f"a{n}", {"currency": "EUR", "pnl": n - 1}) for n in range(10)])
     app.run_to_end()
     state = f"{app.name}.state"
-    keys = {m.key(): m.partition() for m in kafka.read(state) if b'"a9"' in m.key()}
+    keys = {m.key(): m.partition() for m in kafka.read(state) if b"a9" in (m.value() or b"")}
     for key, partition in keys.items():
         kafka.begin(state, [(key, None), ('["checkpoint"]', None)], partition=partition).abort_transaction()
     trade(app, "late", "EUR", 100)

@@ -1,6 +1,7 @@
 """Captures: ranges of a key's history that an action waits for."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -54,7 +55,8 @@ class OpenCapture(msgspec.Struct, omit_defaults=True):
 OpenCaptures = dict[str, OpenCapture]
 
 
-class _Hiding(NamedTuple):
+@dataclass(frozen=True)
+class _Hiding:
     """Gives a record with pseudonyms in its masked fields."""
 
     masker: Masker

@@ -32,8 +32,8 @@ class _PackedValues(Sequence[Any]):
         return iter(self._values)
 
     @cached_property
-    def _values(self) -> Any:
-        return unpack(self._data)
+    def _values(self) -> list[Any]:
+        return unpack(self._data)  # type: ignore[no-any-return]
 
 
 def pack_column(column: Column) -> list[Any]:

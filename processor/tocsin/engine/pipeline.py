@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 
 from tocsin.engine.expressions.planner import Expressions
 from tocsin.engine.flow_state import FlowState
@@ -12,7 +13,6 @@ from tocsin.engine.operators.storing import field_at, write_fields
 from tocsin.engine.operators.tally_windows import TallyWindow
 from tocsin.engine.operators.windows import WindowCell
 from tocsin.engine.outputs import NO_RESULT, Count
-from tocsin.engine.program import basics
 from tocsin.engine.program.program import Chain, Lazy, Program, Value
 from tocsin.engine.program.steps import execute
 from tocsin.engine.program.values import BARE, TRUTH, Register
@@ -29,12 +29,11 @@ TOO_OLD = "records too old for a window"
 
 @dataclass
 class Operator:
-    """What `check --explain` and a profile say of one operator."""
+    """What `check --explain` says of one operator."""
 
     name: str
     cells: list[str]
     steps: int
-    cycles: Count
 
 
 class Pipeline:
@@ -43,7 +42,7 @@ class Pipeline:
     A *turn* is the work for one record, expiry or instant. A stream that may have no record in a turn has a flag.
     """
 
-    def __init__(self, state: FlowState, stopwatch: basics.Stopwatch | None = None) -> None:
+    def __init__(self, state: FlowState) -> None:
         self.state, self.flow, self.program = state, state.flow, Program()
         self.expressions = Expressions(self.program, state.outputs.counter(NO_RESULT))
         self.cursor = Cursor(index=state.table.index, slot=Register.of(BARE, 0))
@@ -63,19 +62,16 @@ class Pipeline:
         self.timelines: dict[tuple[str, ...], WholeCell] = {}
         self.cases: dict[Stream, Count] = {}
         self.operators: list[Operator] = []
-        self._stopwatch = stopwatch
 
     @contextmanager
     def operator(self, name: str, stream: Stream | None = None) -> Iterator[None]:
         """What is added within this is one operator. Given a stream, it runs only for that stream's records."""
         program, cells = self.program, self.state.table.cells
-        known, length, cycles = len(cells), program.length, Count()
-        if self._stopwatch:
-            program.add(basics.start_timing, self._stopwatch, cycles.address)
+        known, length = len(cells), program.length
         with program.if_true(self.flags[stream.sequence] if stream else None):
             yield
-        added = list(cells)[known:] if len(cells) > known else []
-        self.operators.append(Operator(name, added, program.length - length, cycles))
+        added = list(islice(reversed(cells), len(cells) - known))[::-1]
+        self.operators.append(Operator(name, added, program.length - length))
 
     def flag(self, stream: Stream) -> Register:
         return self.flags[stream.sequence] or self.program.true

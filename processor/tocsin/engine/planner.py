@@ -101,6 +101,7 @@ def _add_events(pipeline: Pipeline, reader: Reader, variables: Chain, operators:
             _lower_flags(pipeline)
             program.move(program.true, from_outside)
         reader.begin_turn()
+    pipeline.operators.insert(0, pipeline.operators.pop())  # It is planned last, since it depends on the others.
     program.include(turn)
 
 

@@ -7,9 +7,11 @@ Numba's cache also misses a change in a function that a kernel calls, where thes
 import ctypes
 import hashlib
 import logging
+import os
 import sys
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 _HERE = Path(__file__).parent
-_lock = threading.Lock()
+_lock = threading.RLock()  # The garbage collector may run a finalizer, and so a kernel, while another is loaded.
 unsaved: dict[str, bytes] = {}
 """The code that no folder would take, by symbol."""
 
@@ -40,10 +42,20 @@ def load(kernel: "Kernel[..., Any]") -> int:
             names, _, code = data.partition(b"\n")
             for name in names.decode().split():
                 llvm.add_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
-            engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            file = llvm.ObjectFileRef.from_data(code)
+            size = sum(section.size() for section in file.sections() if section.is_text())
+            engine.add_object_file(file)
             engine.finalize_object()
-            address = engine.get_function_address(symbol)
+            _name_for_perf(address := engine.get_function_address(symbol), size, kernel.name)
         return int(address)
+
+
+def _name_for_perf(address: int, size: int, name: str) -> None:
+    """Linux's perf finds the names of such code in this file. The variable is the one that Python has for that."""
+    if os.environ.get("PYTHONPERFSUPPORT") == "1":
+        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW
+        with suppress(OSError), os.fdopen(os.open(f"/tmp/perf-{os.getpid()}.map", flags, 0o600), "w") as file:
+            file.write(f"{address:x} {size:x} {name}\n")
 
 
 def has(kernel: "Kernel[..., Any]") -> bool:

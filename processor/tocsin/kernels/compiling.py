@@ -1,5 +1,7 @@
 """Compiles one kernel to object code. Only a process that finds no cached code imports this, and with it Numba."""
 
+import re
+import zlib
 from functools import cache
 from inspect import get_annotations
 from types import CellType, FunctionType
@@ -24,12 +26,18 @@ def compile_kernel(kernel: "Kernel[..., Any]", symbol: str, machine: Any) -> tup
     """Gives the names of the C functions that the code calls, and the code, whose entry is called `symbol`."""
     signature = numba_type(kernel.result)(*map(numba_type, kernel.kinds.values()))
     compiled = numba.cfunc(signature, **_OPTIONS)(_for_numba(kernel.function))
-    module = llvm.parse_assembly(compiled.inspect_llvm())
+    # Each kernel gets a page of its own. If all began at its start, they would evict each other from the caches.
+    padding = zlib.crc32(kernel.name.encode()) % 48 * 64
+    entry = rf"(?m)^(define .*{re.escape(compiled.native_name)}.*) {{$"
+    text = re.sub(entry, rf"\1 align 64 prefix [{padding} x i8] zeroinitializer {{", compiled.inspect_llvm())
+    module = llvm.parse_assembly(re.sub(r"(?m)^(attributes .*)\bnoinline\b", r"\1alwaysinline", text))
     for value in (*module.functions, *module.global_variables):
         if value.name == compiled.native_name:
             value.name = symbol
         elif not value.is_declaration and not value.name.startswith("llvm."):
             value.linkage = "internal"
+            if value.is_function:  # One function is quicker, and is what a profile can name.
+                value.add_function_attribute("alwaysinline")
     builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=3))
     builder.getModulePassManager().run(module, builder)
     declared = (value.name for value in (*module.functions, *module.global_variables) if value.is_declaration)

@@ -34,6 +34,10 @@ class Kernel(Generic[P, R]):
         """Where its machine code is, for other kernels to `call`."""
         return cache.load(self)
 
+    def load(self) -> None:
+        """A kernel that a finalizer runs is loaded ahead, since that can't be done while Python shuts down."""
+        _ = self.raw
+
     def __call__(self, *arguments: P.args, **_: P.kwargs) -> R:
         words = [
             a if kind is Object else as_word(a, kind) for a, kind in zip(arguments, self.kinds.values(), strict=True)

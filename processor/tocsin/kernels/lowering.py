@@ -197,15 +197,6 @@ def none(_: Any) -> Any:
     return types.int64(), emit
 
 
-@intrinsic
-def cycles(_: Any) -> Any:
-    def emit(context: Any, builder: Any, *_: Any) -> Any:
-        shape = ir.FunctionType(_WORD, [])
-        return builder.call(cgutils.get_or_insert_function(builder.module, shape, "llvm.readcyclecounter"), [])
-
-    return types.int64(), emit
-
-
 def _checked(instruction: str) -> Any:
     result = types.Tuple([types.int64, types.boolean])
 
@@ -244,7 +235,6 @@ def _bytes(builder: Any, address: Any) -> Any:
 INTRINSICS = {
     "external": external,
     "none": none,
-    "cycles": cycles,
     "view": view,
     "word_of": word_of,
     "call": call,

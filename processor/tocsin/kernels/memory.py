@@ -1,7 +1,7 @@
 """The kinds of memory that Python and kernels share. Each is one machine word in a kernel."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from inspect import get_annotations
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeAlias, TypeVar
 
@@ -71,6 +71,9 @@ class Many(Generic[T]):
 
     def __len__(self) -> int:
         return len(self._items)
+
+    def __iter__(self) -> Iterator[T]:
+        return iter(self._items)
 
     def __getitem__(self, place: int) -> T:
         return self._items[place]

@@ -25,11 +25,6 @@ def none() -> Any:
     raise NotImplementedError
 
 
-def cycles() -> int:
-    """Reads the processor's counter of time, whose unit differs from one machine to the next."""
-    raise NotImplementedError
-
-
 def view(kind: type[T], word: Any) -> T:
     """Takes a word as another kind: an address as a pointer or a struct, or a whole number's bits as a float."""
     raise NotImplementedError

@@ -26,6 +26,7 @@ def check(
     warm_up: Annotated[
         str | None, typer.Option(metavar="DURATION|all|0", help="As the workers would be given.")
     ] = None,
+    explain: Annotated[bool, typer.Option("--explain", help="Also list its operators, and the state of each.")] = False,
     brokers: Brokers = None,
     config: Config = None,
 ) -> None:
@@ -34,7 +35,14 @@ def check(
         raise UsageError("--warm-up, --brokers and --config are for checking an edit: give --app too")
     checked = load_plan(plan)
     edit = _describe_edit(checked, load_settings(config, brokers=brokers, app=app, warm_up=warm_up)) if app else []
-    printing.say(*_describe(checked), *edit)
+    printing.say(*_describe(checked), *(_explain(checked) if explain else ()), *edit)
+
+
+def _explain(plan: Plan) -> Iterator[str]:
+    from tocsin.engine.engine import Engine
+    from tocsin.engine.explaining import explain
+
+    return explain(Engine(plan, taps=plan.outputs))
 
 
 def _describe_edit(plan: Plan, settings: Settings) -> list[str]:

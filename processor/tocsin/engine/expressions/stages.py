@@ -34,6 +34,6 @@ def _plan(stage: Stage, finders: Sequence[Callable[[Any], Any]], expressions: Ex
         expressions.variables[(column.name or "").removeprefix("?")] = expressions.fields[stream.name, position]
     probes = [look_up(joined, find, expressions) for joined, find in zip(stage.lookups, finders, strict=True)]
     results = program.result(OBJECT, basics.move, Register.of(OBJECT))
-    with program.if_true(stage.where and expressions.value(stage.where)):
+    with program.if_true(expressions.value(stage.where) if stage.where else None):
         program.move(program.tuple(list(map(expressions.value, stage.values))), results)
     return program.tuple([results, program.tuple(probes)])

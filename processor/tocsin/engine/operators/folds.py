@@ -178,7 +178,7 @@ def _kernels(
         return 0
 
     kinds = [FLOAT if isinstance(part, float) else BARE for part in (example if type(example) is tuple else [example])]
-    return tuple(map(Kernel, (add_kernel, merge_kernel, finish_kernel))), kinds
+    return (Kernel(add_kernel), Kernel(merge_kernel), Kernel(finish_kernel)), kinds
 
 
 def declare_kernels(aggregate: Aggregate) -> None:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from tocsin.engine.deadlines import Deadlines
 from tocsin.engine.operators.storing import KeptColumns, KeyPart, field_at
 from tocsin.engine.program import basics
+from tocsin.engine.program.program import Value
 from tocsin.engine.program.steps import step
 from tocsin.engine.program.values import NULL_WORD, TIME, TRUTH, Register
 from tocsin.engine.state.cells import Cell
@@ -105,7 +106,7 @@ def add_index(index: Index, pipeline: "Pipeline") -> None:
                 deadlines.arm(cell.kind)
                 deadlines.add_steps(program, cursor, pipeline.present)
     stored = (field_at(cursor, cell, position) for position in range(2, len(cell.fields.kinds)))
-    columns = [*(value if isinstance(value, KeyPart) else next(stored) for value in values), expired]
+    columns: list[Value] = [*(value if isinstance(value, KeyPart) else next(stored) for value in values), expired]
     pipeline.expressions.fields |= {(index.name, position): value for position, value in enumerate(columns)}
 
 

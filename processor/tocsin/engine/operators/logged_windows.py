@@ -61,7 +61,7 @@ class LoggedWindow(LogCell, WindowCell):
         return {self.name: saved_log(0, {"stamp": stamps, **columns}, count=count)}
 
 
-def stamp_and_horizon(window: Sliding, words: Ints, takes: bool, time: int, now: int) -> tuple[int, int]:
+def stamp_and_horizon(window: Sliding, words: Ints, takes: int, time: int, now: int) -> tuple[int, int]:
     """Counts the record, if there is one. What is stamped with the horizon or less has left the window."""
     if not window.timed:
         words[LOG_WIDTH] += takes

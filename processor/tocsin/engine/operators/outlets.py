@@ -138,7 +138,7 @@ def add_entry_outlet(outlet: EntryOutlet, pipeline: "Pipeline") -> None:
     with pipeline.operator(f"group of each entry for {outlet.owner}", parent), program.block() as block:
         state.add(sender.groups, outlet.index)
         is_alive = program.when(basics.is_false, expressions.value(outlet.index.columns[-1].value))
-        with is_alive, program.if_true(outlet.where and expressions.value(outlet.where)):
+        with is_alive, program.if_true(expressions.value(outlet.where) if outlet.where else None):
             parts = _key_parts(sender, pipeline)
             with program.when(_is_fit, [] if outlet.keeps_key else parts, limits.KEY_LENGTH):
                 row = program.tuple([expressions.value(outlet.values[n]) for n in sender.carried])

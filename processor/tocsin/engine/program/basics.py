@@ -2,7 +2,7 @@
 
 from tocsin.engine.program.steps import execute, python_step, step
 from tocsin.engine.program.values import Register, assign, assign_object, boxed, made, put
-from tocsin.kernels import Ints, Many, Object, Struct
+from tocsin.kernels import Ints, Many, Object
 from tocsin.kernels.cpython import (
     Py_DecRef,
     PyErr_Occurred,
@@ -11,7 +11,6 @@ from tocsin.kernels.cpython import (
     PyTuple_New,
     PyTuple_SetItem,
 )
-from tocsin.kernels.primitives import cycles
 
 
 @step
@@ -103,17 +102,3 @@ def invoke(function: Object, arguments: Object) -> Object:
     result = 0 if PyErr_Occurred() else PyObject_CallObject(function, arguments)
     Py_DecRef(arguments)
     return result
-
-
-class Stopwatch(Struct):
-    """For a profile, it adds the time that passes to the count of whatever is running."""
-
-    running: Ints
-    since: int
-
-
-@step
-def start_timing(stopwatch: Stopwatch, count: Ints) -> None:
-    now = cycles()
-    stopwatch.running[0] += now - stopwatch.since
-    stopwatch.running, stopwatch.since = count, now

@@ -152,6 +152,7 @@ class Buffer:
 
     def __init__(self, fields: Sequence[StateField]) -> None:
         self.log, self.entries = Log(), Layout(fields)
+        start_over.load()
 
     def __len__(self) -> int:
         return self.log.end - self.log.first

@@ -62,6 +62,7 @@ class KeyTable:
         index.records, index.notes, index.buckets = (np.zeros(0, np.int64) for _ in range(3))
         index.changed, index.key_bytes = np.zeros(0, np.uint8), np.zeros(0, np.uint8)
         self._grow(0)
+        key_index.release_all.load()
 
     def __len__(self) -> int:
         return self.index.count

@@ -53,7 +53,7 @@ class WordCell(BaseCell):
         return self._table.start + (slot * self._table.width + self.offset) * 8
 
     def places(self, slots: Array) -> Array:
-        return slots * (self._table.width * 8) + self.place(0)
+        return slots * (self._table.width * 8) + self.place(0)  # type: ignore[no-any-return]
 
     def row(self, slot: int) -> tuple[Any, ...]:
         return self.fields.row(self.place(slot))

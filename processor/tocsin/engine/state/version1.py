@@ -55,7 +55,7 @@ def upgraded(cells: Cells, saved: SavedSpace, key: Key, plan_cells: Mapping[str,
 
     A cell that can be read only by what knows the plan has a method `upgraded`, which takes the `OldKey`.
     """
-    old, found = OldKey(cells, saved, key), {}
+    old, found = OldKey(cells, saved, key), Cells()
     for name, value in cells.items():
         match name.partition(":")[0]:
             case "latest" | "count" | "cursor":
