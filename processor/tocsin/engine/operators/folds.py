@@ -61,7 +61,16 @@ class Folder(Struct):
 def add_items(folder: Folder, partial: Ints, items: Ints, stride: int, count: int) -> None:
     """Adds that many items, which lie `stride` words apart, as the newest."""
     if count > 0:
-        call(folder.add_code, folder, partial, items, stride, count)
+        add_ring(folder, partial, items, stride, count, 0)
+
+
+def add_ring(folder: Folder, partial: Ints, items: Ints, stride: int, count: int, oldest: int) -> None:
+    """The same for items that begin at the place `oldest`, and wrap around."""
+    call(folder.add_code, folder, partial, items, stride, count, oldest)
+
+
+def _nth(items: Ints, stride: int, count: int, n: int) -> Ints:
+    return items + (n - count if n >= count else n) * stride
 
 
 def merge(folder: Folder, partial: Ints, newer: Ints) -> None:
@@ -85,9 +94,9 @@ def boxed_item(folder: Folder, item: Ints) -> Object:
 
 
 @kernel
-def _add(folder: Folder, partial: Ints, items: Ints, stride: int, count: int) -> int:
+def _add(folder: Folder, partial: Ints, items: Ints, stride: int, count: int, oldest: int) -> int:
     for n in range(count):
-        item = boxed_item(folder, items + n * stride)
+        item = boxed_item(folder, _nth(items, stride, count, oldest + n))
         _take(folder, partial, item if folder.lift == none() else invoke(folder.lift, packed((item,))), 1)
     return 0
 
@@ -148,10 +157,10 @@ def _kernels(
     item = (1, value) if timed else value
     example = lift(item)
 
-    def add_kernel(folder: Folder, partial: Ints, items: Ints, stride: int, count: int) -> int:
+    def add_kernel(folder: Folder, partial: Ints, items: Ints, stride: int, count: int, oldest: int) -> int:
         taken, total = partial[0], load_like(example, partial + 1)
         for n in range(count):
-            each = load_like(item, items + n * stride)
+            each = load_like(item, _nth(items, stride, count, oldest + n))
             if takes_null or each == each:  # A NULL float is NaN.
                 total, taken = combine(total, lift(each)) if taken else lift(each), taken + 1
         partial[0] = taken

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from tocsin.columns import Column, Keys
 from tocsin.columns.flat import Array
 from tocsin.columns.keys import decode_key
@@ -42,7 +44,8 @@ class _Feed(Struct):
     key_offsets: Ints
     keys: Bytes
     roots: Ints
-    finds_keys: int
+    hashes: Ints
+    """Those of the keys that were last fetched ahead."""
     clock: int
     present: int
     idled_to: int
@@ -63,7 +66,7 @@ class Reader:
         self._pipeline, self._program, self._cursor = pipeline, pipeline.program, pipeline.cursor
         self.feed = feed = _Feed(cursor=pipeline.cursor, due=pipeline.state.timers.due.address)
         feed.time_now, feed.clock_now, feed.present_now = pipeline.time, pipeline.clock, pipeline.present
-        feed.idled_to_now, feed.finds_keys = pipeline.idled_to, not pipeline.flow.only_passes_on
+        feed.idled_to_now, feed.hashes = pipeline.idled_to, np.zeros(AHEAD, np.int64)
         self.columns: list[_FromColumn] = []
         self._batch: tuple[Any, ...] = ()
         # A flow that only passes records on has their keys in its table only where a group has put them there.
@@ -164,8 +167,8 @@ class _FromColumn(Lazy):
 def _run_rows(feed: _Feed, count: int, first: int) -> None:
     cursor = feed.cursor
     for row in range(count):
-        if feed.finds_keys and not row % AHEAD:
-            fetch_ahead(cursor.index, feed.key_offsets + row, feed.keys, min(count - row, AHEAD))
+        if not row % AHEAD:
+            fetch_ahead(cursor.index, feed.key_offsets + row, feed.keys, min(count - row, AHEAD), feed.hashes)
         mark = feed.marks[row]
         if mark > feed.clock:
             if mark > feed.due[0]:
@@ -191,7 +194,7 @@ def _key_of_row(feed: _Feed) -> tuple[Bytes, int]:
 def _has_no_room(feed: _Feed, most: int) -> bool:
     """Unless the key is new and the table is full, this moves the cursor to it and marks it as changed."""
     cursor, index, (key, size) = feed.cursor, feed.cursor.index, _key_of_row(feed)
-    slot = find(index, key, size)
+    slot = find(index, key, size, feed.hashes[cursor.row % AHEAD])
     if slot < 0:
         slot = add(index, key, size) if index.count < most else -1
         if slot < 0:

@@ -4,7 +4,7 @@ import numpy as np
 
 from tocsin.columns.flat import Array
 from tocsin.engine.expressions.planner import Expressions, kind_of_value
-from tocsin.engine.operators.folds import Folder, add_items, finish_total
+from tocsin.engine.operators.folds import Folder, add_ring, finish_total
 from tocsin.engine.operators.windows import WindowCell
 from tocsin.engine.outputs import Count
 from tocsin.engine.program.program import Value
@@ -100,6 +100,5 @@ def _turn(cursor: Cursor, offset: int, width: int, folder: Folder, taken: Many[R
     if count < width:
         put(result, 0, True)
         return
-    add_items(folder, folder.total, cells + oldest, 1, width - oldest)
-    add_items(folder, folder.total, cells, 1, oldest)
+    add_ring(folder, folder.total, cells, 1, width, oldest)
     finish_total(folder, result)

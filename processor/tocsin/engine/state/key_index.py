@@ -6,12 +6,12 @@ from tocsin.engine.state.layout import Layout, release, retain
 from tocsin.engine.state.logs import Log, start_over
 from tocsin.kernels import Bytes, Ints, Many, Object, Struct, kernel
 from tocsin.kernels.cpython import Py_DecRef, PyBytes_AsString, PyBytes_FromStringAndSize, PyList_Append
-from tocsin.kernels.primitives import checked_multiply, copy_bytes, memcmp, prefetch, view
+from tocsin.kernels.primitives import checked_multiply, copy_bytes, prefetch, view
 
 SIZE_BITS = 26
 """A record's first word has the place of its key's bytes, and below that, in this many bits, their number."""
 SIZE_MASK = (1 << SIZE_BITS) - 1
-AHEAD = 24
+AHEAD = 32
 """How many keys have their memory fetched at once."""
 _LOW = 0xFFFFFFFF
 _MIXER = 0x2545F4914F6CDD1D
@@ -40,6 +40,8 @@ class KeyIndex(Struct):
     buckets: Ints
     """One that is in use has 32 bits of a key's hash, and below those its slot plus one."""
     mask: int
+    most: int
+    """How many keys the buckets may take."""
     seed: int
     key_bytes: Bytes
     used: int
@@ -84,10 +86,24 @@ def hash_of(index: KeyIndex, key: Bytes, size: int) -> int:
     mixed = index.seed ^ size
     for n in range(size // 8):
         mixed = _mix(mixed ^ view(Ints, key)[n])
+    return _mix(_mix(mixed ^ _tail(key, size))) & _LOW >> 1
+
+
+def _tail(key: Bytes, size: int) -> int:
+    """Gives its last eight bytes, or all that there are."""
+    if size >= 8:
+        return int(view(Ints, key + (size - 8))[0])
     tail = 0
-    for n in range(size & ~7, size):
+    for n in range(size):
         tail = tail << 8 | key[n]
-    return _mix(_mix(mixed ^ tail)) & _LOW >> 1
+    return tail
+
+
+def _are_equal(key: Bytes, other: Bytes, size: int) -> bool:
+    differences = _tail(key, size) ^ _tail(other, size)
+    for n in range(size // 8):
+        differences |= view(Ints, key)[n] ^ view(Ints, other)[n]
+    return not differences
 
 
 def _mix(word: int) -> int:
@@ -101,20 +117,20 @@ def _bucket_of(index: KeyIndex, key: Bytes, size: int, hashed: int) -> int:
     while index.buckets[bucket]:
         if index.buckets[bucket] >> 32 == hashed:
             other, other_size = key_in(index, record_at(index, (index.buckets[bucket] & _LOW) - 1))
-            if other_size == size and not memcmp(other, key, size):
+            if other_size == size and _are_equal(key, other, size):
                 break
         bucket = bucket + 1 & index.mask
     return bucket
 
 
-def find(index: KeyIndex, key: Bytes, size: int) -> int:
+def find(index: KeyIndex, key: Bytes, size: int, hashed: int) -> int:
     """Gives the key's slot, or -1."""
-    return int(index.buckets[_bucket_of(index, key, size, hash_of(index, key, size))] & _LOW) - 1
+    return int(index.buckets[_bucket_of(index, key, size, hashed)] & _LOW) - 1
 
 
 def add(index: KeyIndex, key: Bytes, size: int) -> int:
     """Gives a slot to a key that has none. Gives -1 if growing has raised."""
-    if index.count == index.capacity or index.used + size > index.room or index.count * 4 >= index.mask * 3:
+    if index.count == index.capacity or index.used + size > index.room or index.count == index.most:
         grown = invoke(index.grow, packed((boxed(size, False, BARE),)))
         if not grown:
             return -1
@@ -136,7 +152,7 @@ def add(index: KeyIndex, key: Bytes, size: int) -> int:
 @kernel
 def find_bytes(index: KeyIndex, key: Object, size: int, adds: bool) -> int:
     data = view(Bytes, PyBytes_AsString(key))
-    slot = find(index, data, size)
+    slot = find(index, data, size, hash_of(index, data, size))
     return add(index, data, size) if slot < 0 and adds else slot
 
 
@@ -150,27 +166,26 @@ def touch(index: KeyIndex, slot: int) -> None:
 def find_all(index: KeyIndex, offsets: Ints, keys: Bytes, count: int, adds: bool, slots: Ints) -> None:
     for n in range(count):
         if not n % AHEAD:
-            fetch_ahead(index, offsets + n, keys, min(count - n, AHEAD))
+            fetch_ahead(index, offsets + n, keys, min(count - n, AHEAD), slots + n)
         key, size = keys + offsets[n], offsets[n + 1] - offsets[n]
-        slots[n] = find(index, key, size)
+        slots[n] = find(index, key, size, slots[n])
         if slots[n] < 0 and adds:
             slots[n] = add(index, key, size)
             if slots[n] < 0:
                 return
 
 
-def fetch_ahead(index: KeyIndex, offsets: Ints, keys: Bytes, count: int) -> None:
-    """Has the memory of a few keys fetched all at once. One by one, each would keep the processor waiting."""
-    if index.count * index.width < 2**14:
-        return
-    for turn in range(3):
+def fetch_ahead(index: KeyIndex, offsets: Ints, keys: Bytes, count: int, hashes: Ints) -> None:
+    """Hashes a few keys, and has their memory fetched at once. One by one, each would keep the processor waiting."""
+    for n in range(count):
+        hashes[n] = hash_of(index, keys + offsets[n], offsets[n + 1] - offsets[n])
+        prefetch(index.buckets + (hashes[n] & index.mask))
+    for turn in range(2 if index.count * index.width > 2**14 else 0):
         for n in range(count):
-            bucket = index.buckets + (hash_of(index, keys + offsets[n], offsets[n + 1] - offsets[n]) & index.mask)
-            if turn == 0:
-                prefetch(bucket)
-            elif bucket[0]:
+            bucket = index.buckets + (hashes[n] & index.mask)
+            if bucket[0]:
                 record = record_at(index, (bucket[0] & _LOW) - 1)
-                if turn == 1:
+                if turn == 0:
                     for line in range(min(index.width // 8 + 1, 8)):
                         prefetch(record + line * 8)
                 else:

@@ -155,7 +155,7 @@ class KeyTable:
         if index.used + key_size > index.room:
             index.room = index.used + index.used // 8 + key_size + 256
             index.key_bytes = _resized(index.key_bytes, index.room)
-        if index.count * 4 >= index.mask * 3:
+        if index.count == index.most:
             self._rehash()
 
     def _resize(self, capacity: int) -> None:
@@ -167,7 +167,10 @@ class KeyTable:
 
     def _rehash(self) -> None:
         index = self.index
-        buckets = np.zeros(1 << (index.count * 3 // 2 + _FEWEST).bit_length(), np.int64)
+        # While the buckets take little memory, most are left empty, so that a key is found at the first try.
+        share = 0.25 if index.count < 2**15 else 0.75
+        buckets = np.zeros(1 << int(index.count / share + _FEWEST).bit_length(), np.int64)
+        index.most = int(len(buckets) * share)
         key_index.rehash(index.buckets, len(index.buckets), buckets, len(buckets) - 1)
         index.buckets, index.mask = buckets, len(buckets) - 1
 
