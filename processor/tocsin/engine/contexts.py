@@ -61,7 +61,8 @@ class ActionContext:
 
     def publish(self, listed: bool) -> None:
         if listed or self._effects:
-            self._outputs.firings.append(Fired(self.firing, self._effects, listed))
+            cursor = self._outputs.cursor
+            self._outputs.firings.append(Fired(self.firing, self._effects, listed, cursor.row if cursor else 0))
 
     def annotate(self, name: str, text: str) -> None:
         self.firing.annotations[as_text(str(name))] = as_text(str(text))

@@ -1,6 +1,7 @@
 """The engine of one partition: a pure function of the plan and of what it is given, in order."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from operator import attrgetter
 
 from tocsin.columns import Key
 from tocsin.engine.failures import Failures
@@ -247,12 +248,13 @@ class Engine:
             self._pass_on(source)
 
     def _feed(self, source: str, batch: Batch) -> None:
-        spaces = self._readers[source]
-        # Record by record where that decides the order of firings, which a batch's size must not.
-        step = 1 if len(spaces) > 1 and sum(bool(space.flow.rules) for space in spaces) > 1 else len(batch.keys)
-        for start in range(0, len(batch.keys), step):
-            for space in spaces:
-                space.feed(source, batch if step == len(batch.keys) else batch[start : start + step])
+        """Several flows' firings are put in the order of their records, which a batch's size must not change."""
+        firings, first = self.outputs.firings, len(self.outputs.firings)
+        for space in self._readers[source]:
+            self.outputs.cursor = space.pipeline.cursor
+            space.feed(source, batch)
+        self.outputs.cursor = None
+        firings[first:] = sorted(firings[first:], key=attrgetter("row"))
         self.shuffle.relay(source, batch)
 
     def _clock_of_flows(self, source: str) -> int:

@@ -43,6 +43,8 @@ class Fired:
     effects: list[tuple[Address, Any]]
     listed: bool = True
     """False where the firing is here only for the sake of its effects."""
+    row: int = field(default=0, compare=False)
+    """How far its flow had come in the batch that was being fed."""
 
 
 class FailedAction(NamedTuple):
@@ -81,6 +83,8 @@ class Outputs:
     symptoms: list[tuple[str, str, int, int]] = field(default_factory=list)
     """Once taken: each one's name and subject, how many records had it, and of how many."""
     masker: Masker = field(default_factory=Masker)
+    cursor: Any = None
+    """That of the flow which a batch is being fed to."""
     _watched: list[tuple[str, str, Count, Count]] = field(default_factory=list)
     _counters: dict[str, Count] = field(default_factory=dict)
 

@@ -5,7 +5,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from tocsin.columns import Column, as_list
+import numpy as np
+
+from tocsin.columns import Column, Numbers, as_list, whole_array
+from tocsin.columns.flat import Array
 from tocsin.engine.expressions.planner import kind_of_value
 from tocsin.engine.operators.folds import Folder
 from tocsin.engine.outputs import Count
@@ -51,6 +54,10 @@ class PeriodsCell(LogCell):
         log = self.log(slot)
         return log.first < log.end
 
+    def are_used(self, slots: Array) -> Array:
+        firsts, _, ends = self.spans(slots)
+        return firsts < ends
+
     def results(
         self,
         entries: Mapping[str, Column],
@@ -62,8 +69,8 @@ class PeriodsCell(LogCell):
 
         The sketches and the baselines are needed, for each period, only if a total has any.
         """
-        starts = as_list(entries["start"])
-        bounds = [max(start, TIME_MIN) for start in starts], [min(s + self.periods.every, TIME_MAX) for s in starts]
+        starts = whole_array(entries["start"])
+        bounds = Numbers(np.maximum(starts, TIME_MIN)), Numbers(np.minimum(starts + self.periods.every, TIME_MAX))
         found: list[Column] = [*bounds]
         for n, total in enumerate(self.totals):
             counts = as_list(entries.get(f"{total.fingerprint}:count", [LACKING] * len(starts)))

@@ -154,8 +154,7 @@ class OpenPeriods(PeriodsCell):
         self._lifetimes.release(slot)
 
     def waiting(self) -> list[int]:
-        firsts, _, ends = self.spans(self._table.slots)
-        return (firsts == ends).nonzero()[0].tolist() if self._lifetimes.drops_keys else []
+        return (~self.are_used(self._table.slots)).nonzero()[0].tolist() if self._lifetimes.drops_keys else []
 
     def close_to(self, clock: int) -> None:
         """Flushes and closes what this clock would, though the flow's own has not come so far."""
@@ -244,7 +243,8 @@ class OpenPeriods(PeriodsCell):
             baselines.append(self.baselines.values.setdefault(slot, {}))
         columns = self.results(entries, sketches, baselines, self._outputs.no_result)
         self._rows.append(Rows(np.full(len(keys), start), np.full(len(keys), max(start, TIME_MIN)), keys, columns))
-        self._lifetimes.release_all(slots)
+        self._table.touch_all(slots)
+        self._lifetimes.release_all(slots[~self.are_used(slots)])
 
     def _listening(self, key: Key, start: int | None = None) -> Listening:
         owner, outputs = self.periods.owner, self._outputs

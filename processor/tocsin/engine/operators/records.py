@@ -169,7 +169,7 @@ def _run_rows(feed: _Feed, count: int, first: int) -> None:
     for row in range(count):
         if not row % AHEAD:
             fetch_ahead(cursor.index, feed.key_offsets + row, feed.keys, min(count - row, AHEAD), feed.hashes)
-        mark = feed.marks[row]
+        cursor.row, mark = row, feed.marks[row]
         if mark > feed.clock:
             if mark > feed.due[0]:
                 clocks = packed((boxed(feed.clock, False, BARE), boxed(mark, False, BARE)))
@@ -177,7 +177,7 @@ def _run_rows(feed: _Feed, count: int, first: int) -> None:
                 if PyErr_Occurred():
                     return
             feed.clock = feed.present = mark
-        cursor.row, feed.time_now.word = row, feed.times[row]
+        feed.time_now.word = feed.times[row]
         feed.clock_now.word, feed.present_now.word = feed.clock, feed.present
         feed.idled_to_now.word, feed.idled_to = feed.idled_to, NO_CLOCK
         execute(first)
