@@ -74,7 +74,7 @@ def test_every_plan_of_the_wide_table_is_valid():
 @pytest.mark.parametrize(
     "command",
     [
-        "benchmarks.run --records 30000 --runs 1 --contenders tocsin --only evidence,plans,examples,backtest",
+        "benchmarks.run --records 60000 --runs 1 --contenders tocsin --only evidence,plans,examples,backtest",
         "benchmarks.wide --records 1000 --only format|output|query",
     ],
 )

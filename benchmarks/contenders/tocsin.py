@@ -162,9 +162,8 @@ def measurement(processes: list[Finished], firings: Iterable[Firing], figures: M
 
 def summary(log: str) -> tuple[int, float]:
     """Returns the records and the seconds that a command's closing summary gives."""
-    last_line = log.rstrip().rpartition("\n")[2]
-    if (found := _SUMMARY.search(last_line)) is None:
-        raise RunError(f"the last line of `tocsin` is not its summary: {last_line!r}")
+    if (found := next(filter(None, map(_SUMMARY.search, reversed(log.splitlines()))), None)) is None:
+        raise RunError("\n".join(["the log of `tocsin` has no summary:", *log.splitlines()[-15:]]))
     return int(found[1].replace(",", "")), max(float(found[2]), 0.005)  # It is rounded to hundredths.
 
 
