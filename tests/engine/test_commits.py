@@ -62,6 +62,14 @@ def test_neither_a_commit_nor_what_is_kept_outgrows_its_need(rule, width):
     assert size(driver.store) < 5000 + 100 * width
 
 
+def test_a_block_with_any_byte_changed_is_refused():
+    driver = Driver(f"{READINGS} RULE r ON s WHEN SUM(v : 1h) < 0 DO SYSTEM 'x'").feed(readings([1, 2]))
+    [block] = (value for name, value in driver.checkpoint().items() if name.startswith(b'["block"'))
+    for place in range(3, len(block)):  # The version and the length come first.
+        with pytest.raises(RunError, match="a block of state is damaged"):
+            Block.decode(block[:place] + bytes([block[place] ^ 1]) + block[place + 1 :])
+
+
 def test_state_of_a_later_format_is_refused():
     driver = Driver(READINGS).feed(readings([1]))
     driver.store = {name: b"\x7e" + value[1:] for name, value in driver.checkpoint().items()}

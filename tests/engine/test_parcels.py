@@ -15,11 +15,13 @@ from confluent_kafka import murmur2
 from tests.support.driver import built_in
 from tests.upgrade import story
 from tests.upgrade.saved import Saved
+from tocsin import avro
 from tocsin.columns import Keys, Numbers, Texts
 from tocsin.engine.message_keys import key_writer, partitions_of
 from tocsin.engine.parcels import Parcel, decode_parcel, encode_parcel
 from tocsin.engine.rows import TOMBSTONE, Rows, side_by_side
 from tocsin.engine.watermarks import Watermark, as_table
+from tocsin.errors import RunError
 from tocsin.kafka.partitioners import PARTITIONERS
 from tocsin.language.checker import check
 
@@ -81,6 +83,26 @@ def test_every_kind_of_column_comes_back_from_its_bytes():
         (2, 5, ("b", 2), -(2**63), -0.5, True, "é", Decimal("1.50")),
         (3, TOMBSTONE, ("c", None), None, 1e300, False, None, [1.5, None]),
     ]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"times": np.array([4, 5])},
+        {"keys": Keys.of(["a", "b"])},
+        {"columns": []},
+        {"columns": [[True, False]]},
+        {"columns": [Numbers(np.array([1, 2]))]},
+        {"columns": [Texts(np.array([0, 1, 2]), np.zeros(2, np.uint8))]},
+        {"columns": [Texts(np.array([0, 1, 2, 10**6]), np.zeros(3, np.uint8))]},
+    ],
+)
+def test_a_parcel_whose_sizes_disagree_is_refused(damage):
+    parts = {"clocks": np.arange(3), "times": np.arange(3), "keys": Keys.of(list("abc")), "columns": [[1, 2, 3]]}
+    rows = Rows(**parts | damage)
+    record = avro.decode("parcel", encode_parcel(Parcel("flow", "root", as_table(Watermark(0, 3)), ["a"], rows)))
+    with pytest.raises(RunError, match="is damaged"):
+        list(decode_parcel(avro.encode("parcel", **record | {"length": 3})).rows.columns[0])
 
 
 def test_a_row_has_null_in_the_columns_of_other_roots():

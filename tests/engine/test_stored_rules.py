@@ -1,5 +1,8 @@
 """An engine changes over to other stored rules while it runs."""
 
+import gc
+import weakref
+
 import pytest
 
 from tests.support.driver import READINGS, Driver, built_in, readings
@@ -59,6 +62,32 @@ def test_archiving_leaves_nothing_in_the_state():
     store(driver).checkpoint()
     assert len(driver.store) == len(plain.store)
     assert not any(b"episode" in value or b"window" in value or b"history" in value for value in driver.store.values())
+
+
+def test_a_rule_that_needs_no_state_has_no_key_written_again():
+    driver = Driver(READINGS).feed(readings([1]), commit=True)
+    assert store(driver, ("RULE r ON s WHEN v > 0 EACH DO ALERT 'log'",)).checkpoint() == {}
+
+
+def test_wide_reductions_keep_to_their_own_values():
+    driver = Driver(
+        """DECLARE v INTEGER STREAM s, 1 TOPIC 't'
+        SELECT * STREAM low FROM MIN(s@(1,100)) SELECT * STREAM high FROM MAX(s@(1,100))
+        VAR a = 0 VAR b = 0 VAR c = 0"""
+    ).feed([(n,) for n in range(150)])
+    for count in (1, 2, 3):  # Each variable that comes into use moves the other cells on by one.
+        sets = ", ".join(f"SET ?{name} = 1" for name in "abc"[:count])
+        store(driver, (f"RULE r ON s WHEN v < 0 DO {sets}",)).feed([(149 + count,)])
+        low, high = (list(driver.streams[name][-1][1].values()) for name in ("low", "high"))
+        assert (low, high) == ([(50 + count, 1)], [(149 + count, 1)])
+
+
+def test_the_state_from_before_a_change_is_freed():
+    driver = Driver(READINGS + "INDEX i ON s RULE own ON s WHEN MAX(v : 1m) > 0 DO ALERT 'log'").feed(readings([1]))
+    table = weakref.ref(driver.engine.spaces[0].table)
+    store(driver, ("RULE r ON s WHEN v > 0 DO ALERT 'log'",))
+    gc.collect()
+    assert table() is None
 
 
 def test_a_dump_with_too_little_history_is_incomplete():

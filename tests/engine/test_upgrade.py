@@ -9,6 +9,7 @@ from tests.reference.rules import SECOND
 from tests.support.driver import Driver
 from tests.upgrade import story
 from tests.upgrade.saved import Saved
+from tocsin.engine.rescaling import Move, held_keys
 
 RULES = ("hot", "warm", "silent")
 
@@ -20,10 +21,11 @@ def stored(partition):
     return {key: value for key, value in records.items() if value and json.loads(key)[0] in ("clock", "key", "chunk")}
 
 
-def upgraded(partition, restart_after):
+def upgraded(partition, restart_after, store=None):
     """With the part of the plan that needs no other partition."""
     limits = {site: (site, limit) for site, limit in story.LIMITS.items()}
-    driver = Driver(story.UNSHUFFLED, partition=partition, lookups={"limits": limits}, store=stored(partition))
+    store = store or stored(partition)
+    driver = Driver(story.UNSHUFFLED, partition=partition, lookups={"limits": limits}, store=store)
     later = [r for r in story.READINGS if story.PARTITIONS[r.device] == partition and not r.is_before_the_upgrade]
     rows = [(r.device, r.time / SECOND, r.site, r.temp, r.pulses) for r in later]
     return driver.feed(rows[:restart_after]).restart().feed(rows[restart_after:]), later
@@ -35,6 +37,16 @@ def test_the_saved_state_holds_every_kind_of_cell():
     assert [kind for kind in kinds.split() if f"{kind}:".encode() not in everything] == []
     assert b'["chunk"' in everything
     assert b"captures" in everything
+
+
+def test_a_key_that_moves_before_it_is_written_again_keeps_its_state():
+    giver = Driver(story.UNSHUFFLED, store=stored(0))
+    leaving = {held: 1 for held in held_keys(giver.engine) if held[1] == "a"}
+    changes = Move(giver.plan, {0: stored(0), 1: {}}, {0: leaving}).changes[1]
+    driver, _ = upgraded(0, 0, {name: value for name, value in changes.items() if value})
+    for (_, row), wanted in zip(driver.streams["windows"], story.later_windows(), strict=True):
+        assert {name: row[name] for name in wanted} == pytest.approx(wanted, abs=1e-9)
+    assert not any(name.startswith((b'["key"', b'["chunk"')) for name in driver.store)
 
 
 @pytest.mark.parametrize("restart_after", [0, 1, 7])

@@ -34,12 +34,12 @@ class EarlyPeriods(MarkedCell):
         for key in in_key_order([self._table.keys[number] for number in self.values]):
             self.show(key, self.values[self._table.slot_of[key]], horizon)
 
-    def flushed(self, number: int, start: int) -> None:
+    def flushed(self, number: int, start: int, clock: int) -> None:
         """To be called at the end of the slot for a flush."""
         self.values[number] = [row for row in self.values[number] if row[0] > start] or None
         for quiet in self.rules:
             quiet.state.note_flush(number, start)
-        self._lifetimes.review(self._table.keys[number])
+        self._lifetimes.review_in_turn(number, clock)
 
     def _has_fired(self, number: int) -> bool:
         """If the key were forgotten between an early firing and its flush, the flush would page again."""

@@ -104,9 +104,23 @@ class Lifetimes:
     def review(self, key: Key) -> None:
         """To be called when something other than a record has changed a key, which may have been all that kept it."""
         if self.by_name and (number := self._table.slot_of.get(key)) is not None:
-            for lifetime in self.by_name.values():
-                if (deadline := lifetime.deadline(number)) is not None and deadline < self._timers.reached:
-                    self._timers.set(deadline, key, lifetime.kind)
+            for lifetime, deadline in self._overdue(number):
+                self._timers.set(deadline, key, lifetime.kind)
+
+    def review_in_turn(self, number: int, clock: int) -> None:
+        """The same, for the end of a record's turn. That record may be of no concern to a lifetime that it has freed.
+
+        A timer would wait for the clock to move, but not for that after a restart. The key itself stays, since the
+        record has just been seen.
+        """
+        for lifetime, _ in self._overdue(number):
+            self._ring(lifetime, number, clock)
+
+    @property
+    def shared_variables(self) -> set[BaseCell]:
+        """Those by which one root's record can free another root's lifetime."""
+        lives = [life for life in self.by_name.values() if self._flow.branches and not life.written]
+        return {variable for life in lives for variable, users in life.variables.items() if len(users) > 1}
 
     def pins(self, number: int) -> bool:
         return True in [cell.holds(number) for cell in self.pinned]
@@ -125,6 +139,12 @@ class Lifetimes:
     def release_all(self, numbers: Array) -> None:
         for number in sorted(numbers.tolist(), reverse=True):  # A key that goes changes only the last one's slot.
             self.release(number)
+
+    def _overdue(self, number: int) -> list[tuple[Lifetime, int]]:
+        deadlines = ((lifetime, lifetime.deadline(number)) for lifetime in self.by_name.values())
+        return [
+            (life, deadline) for life, deadline in deadlines if deadline is not None and deadline < self._timers.reached
+        ]
 
     def _ring(self, lifetime: Lifetime, number: int, clock: int) -> None:
         if lifetime.keeps(number) or self.spares(number):

@@ -10,6 +10,7 @@ from tocsin.columns import Column, Numbers, Texts, as_list
 from tocsin.columns.flat import Array
 from tocsin.columns.packed import offsets_of
 from tocsin.engine.records import pack_any, unpack
+from tocsin.errors import RunError
 
 _SIZE, _TEXT, _VALUES = "<u4", "text", "values"
 _NARROW = {"<u1": 2**8, "<u2": 2**16, "<u4": 2**32}
@@ -33,7 +34,7 @@ class _PackedValues(Sequence[Any]):
 
     @cached_property
     def _values(self) -> list[Any]:
-        return unpack(self._data)  # type: ignore[no-any-return]
+        return _of_length(unpack(self._data), self._length)  # type: ignore[no-any-return]
 
 
 def pack_column(column: Column) -> list[Any]:
@@ -51,14 +52,21 @@ def pack_column(column: Column) -> list[Any]:
 
 
 def unpack_column(length: int, kind: str, values: bytes, bits: bytes | None = None, more: Any = None) -> Column:
-    """Takes the number of values, and then the items of what `pack_column` gave."""
+    """Takes the number of values, and then the items of what `pack_column` gave. Kernels will trust its length."""
     if kind == _VALUES:
         return _PackedValues(values, length)
     nulls = None if bits is None else np.unpackbits(np.frombuffer(bits, np.uint8), count=length).view(bool)
     if kind == _TEXT:
-        return Texts(offsets_of(np.frombuffer(more, _SIZE).astype(np.int64)), np.frombuffer(values, np.uint8), nulls)
-    numbers = np.frombuffer(values, kind, length)
+        offsets = offsets_of(_of_length(np.frombuffer(more, _SIZE), length).astype(np.int64))
+        return Texts(offsets, _of_length(np.frombuffer(values, np.uint8), int(offsets[-1])), nulls)
+    numbers = _of_length(np.frombuffer(values, kind), length)
     return Numbers(np.add(numbers, more, dtype=np.int64) if kind in _NARROW else numbers, nulls)
+
+
+def _of_length(values: Any, length: int) -> Any:
+    if len(values) != length:
+        raise RunError(f"a stored column is damaged: it has {len(values):,} items, and should have {length:,}")
+    return values
 
 
 def _bits(nulls: Array | None) -> bytes | None:

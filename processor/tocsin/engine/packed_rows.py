@@ -1,8 +1,6 @@
 """Rows as the bytes of a parcel. `docs/formats.md` has the layout."""
 
-import numpy as np
-
-from tocsin.columns import Keys
+from tocsin.columns import Keys, whole_array
 from tocsin.engine.packed_columns import pack_column, unpack_column
 from tocsin.engine.records import pack, unpack
 from tocsin.engine.rows import NO_ROWS, Rows
@@ -23,4 +21,5 @@ def unpack_rows(data: bytes, length: int, version: int) -> Rows:
         return Rows.of(unpack(data))
     clocks, times, keys, *packed = unpack(data)
     columns = [unpack_column(length, *column) for column in packed]
-    return Rows(np.frombuffer(clocks, _WHOLE), np.frombuffer(times, _WHOLE), Keys.split(keys, length), columns)
+    clocks, times = (whole_array(unpack_column(length, _WHOLE, data)) for data in (clocks, times))
+    return Rows(clocks, times, Keys.split(keys, length), columns)

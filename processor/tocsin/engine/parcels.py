@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+import msgspec
 import numpy as np
 
 from tocsin import avro
@@ -13,6 +14,7 @@ from tocsin.columns.flat import Array
 from tocsin.engine.packed_rows import pack_rows, unpack_rows
 from tocsin.engine.rows import NO_ROWS, Rows
 from tocsin.engine.watermarks import SENDER, Watermark, as_table
+from tocsin.errors import RunError
 
 EVERYONE = -1
 """The receiver of a parcel that has only watermarks."""
@@ -94,7 +96,12 @@ def _decode(data: bytes) -> Parcel:
     if record["others"]:
         others = np.frombuffer(zlib.decompress(record["others"]), "<i8").reshape(len(Watermark._fields), -1)
         watermarks = np.concatenate([watermarks, others.T])
-    rows = unpack_rows(record["rows"], record["length"], record["version"])
+    try:
+        rows = unpack_rows(record["rows"], record["length"], record["version"])
+        if rows and len(rows.columns) != len(record["ids"]):
+            raise ValueError(f"it has {len(rows.columns)} columns, and should have {len(record['ids'])}")
+    except (msgspec.DecodeError, TypeError, ValueError) as error:
+        raise RunError(f"a parcel of the shuffle is damaged: {error}") from None
     arrival = record["at"] if record["arrival"] is None else record["arrival"]
     return Parcel(record["flow"], record["root"], watermarks, record["ids"], rows, arrival, record["asks"])
 

@@ -17,6 +17,7 @@ from tocsin.engine.operators.records import Reader
 from tocsin.engine.operators.rules import add_rules
 from tocsin.engine.operators.storing import field_at, is_marked
 from tocsin.engine.operators.unions import add_union
+from tocsin.engine.operators.variables import has_changed
 from tocsin.engine.pipeline import Pipeline
 from tocsin.engine.program import basics
 from tocsin.engine.program.program import Chain
@@ -89,7 +90,12 @@ def _add_events(pipeline: Pipeline, reader: Reader, variables: Chain, operators:
         _add_turn(pipeline, variables, operators)
         if early := pipeline.state.early_periods:
             with program.when(is_marked, pipeline.cursor, *early.mark), program.if_true(from_outside):
-                program.call(early.flushed, pipeline.cursor.slot, pipeline.time)
+                program.call(early.flushed, pipeline.cursor.slot, pipeline.time, pipeline.clock)
+        for name in pipeline.flow.variable_users:
+            if (cell := pipeline.state.variable(name)) in pipeline.state.lifetimes.shared_variables:
+                before = pipeline.expressions.variables[name]
+                with program.when(has_changed, pipeline.cursor, cell.offset, before), program.if_true(from_outside):
+                    program.call(pipeline.state.lifetimes.review_in_turn, pipeline.cursor.slot, pipeline.clock)
     for index, expiring in pipeline.expiring.items():
         with program.writing() as pipeline.expiries[index]:
             _lower_flags(pipeline)

@@ -50,6 +50,11 @@ class PeriodsCell(LogCell):
         self.sketches = SketchesCell(f"{self.name}:sketches", self.totals)
         self.baselines = Cell(f"{self.name}:baselines")
 
+    def spans(self, slots: Array) -> tuple[Array, Array, Array]:
+        """A key's few periods are always written whole, so the server can show them from any one block."""
+        firsts, _, ends = super().spans(slots)
+        return firsts, firsts, ends
+
     def is_used(self, slot: int) -> bool:
         log = self.log(slot)
         return log.first < log.end

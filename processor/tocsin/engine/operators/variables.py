@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from tocsin.engine.program.values import kind_of
+from tocsin.engine.program.steps import step
+from tocsin.engine.program.values import Register, kind_of, read
+from tocsin.engine.state.key_index import Cursor
 from tocsin.engine.state.layout import StateField
 from tocsin.engine.state.typed_cells import WordCell
 from tocsin.language.rules import Variable
@@ -19,6 +21,11 @@ class VariableCell(WordCell):
 
     def is_used(self, slot: int) -> bool:
         [value] = self.row(slot)
-        return bool(
-            (tuple(value) if isinstance(value, list) else value) != self._blank[0]
-        )  # A saved RATIONAL is a list.
+        # A saved RATIONAL is a list.
+        return bool((tuple(value) if isinstance(value, list) else value) != self._blank[0])
+
+
+@step
+def has_changed(cursor: Cursor, offset: int, before: Register) -> bool:
+    word, null = read(cursor.record + offset, before.kind)
+    return null != (before.null != 0) or (not null and word != before.word)

@@ -29,6 +29,14 @@ class Lazy:
 Value = Register | Lazy
 
 
+class _Argument(Register):
+    """It is only ever read, so Python can hold its value. The collector can't free a cycle through a kernel's count."""
+
+    def __init__(self, value: Any) -> None:
+        super().__init__(word=0 if value is None else id(value), null=value is None, kind=OBJECT)
+        self._value = value
+
+
 class Chain:
     """Instructions that run in turn. It can be entered at `first`, which is 0 while it has none."""
 
@@ -124,7 +132,7 @@ class Program:
         return Lazy(result.kind, basics.run_chain, chain.first, result)
 
     def values(self, items: Sequence[Any]) -> list[Value]:
-        return [item if isinstance(item, Value) else Register.of(OBJECT, item) for item in items]
+        return [item if isinstance(item, Value) else _Argument(item) for item in items]
 
     def number(self, value: int) -> Register:
         return Register.of(BARE, value)

@@ -4,6 +4,7 @@ A space's state is a series of blocks, each of which is one record of the state 
 changed, with a column for each of their fields. Applied in order, the blocks give every key's present state.
 """
 
+import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, chain, pairwise
@@ -145,13 +146,18 @@ class Block(msgspec.Struct, array_like=True):
         return SavedColumns.decode(self.typed[name], self.length)
 
     def encode(self) -> bytes:
-        return avro.encode_state(pack(self))
+        """Kernels trust the positions and sizes in a block, so it goes with a checksum."""
+        body = pack(self)
+        return avro.encode_state(pack((zlib.crc32(body), msgspec.Raw(body))))
 
     @staticmethod
     def decode(value: bytes) -> "Block":
         try:
-            return _unpack_block(avro.decode_state(value))  # type: ignore[no-any-return]
-        except msgspec.DecodeError as error:
+            checksum, body = _unpack_checked(avro.decode_state(value))
+            if zlib.crc32(body) != checksum:
+                raise ValueError("its checksum is wrong")
+            return _unpack_block(body)  # type: ignore[no-any-return]
+        except (msgspec.DecodeError, ValueError) as error:
             raise RunError(f"a block of state is damaged: {error}") from None
 
     def only(self, is_wanted: Callable[[Key], bool], sequence: int) -> "Block":
@@ -168,7 +174,7 @@ class Block(msgspec.Struct, array_like=True):
         return Block(sequence, weight, removed, len(places), keys, typed, packed)
 
 
-_unpack_block = unpacker(Block)
+_unpack_block, _unpack_checked = unpacker(Block), unpacker(tuple[int, msgspec.Raw])
 
 
 def in_order(values: Mapping[int, bytes]) -> list[tuple[int, Block]]:

@@ -100,6 +100,9 @@ class ScratchCell(Cell):
 
     is_saved = False
 
+    def take_over(self, old: Self) -> None:
+        """It starts afresh, since its name doesn't say what it caches."""
+
 
 class _Marked(Sparse):
     table: "KeyTable"

@@ -22,15 +22,17 @@ def load(
     """
     table, weights, sequence = checkpoints.table, {}, 0
     plain = SavedCells(lambda name: name.startswith("history:") and name not in table.cells, all_packed=True)
-    for start in range(0, len(saved.keys), STEP):
-        plain.by_key |= _load_version_1(table, saved, start)
-        yield
     for number, block in in_order(saved.blocks):
         _load_block(table, number, block)
         plain.apply(block)
         weights[number], sequence = block.weight, block.sequence
         yield
     table.removed.clear()
+    # A record of version 1 is deleted once its key is written or goes. So it is newer than a block that removes the
+    # key, as a move between partitions writes for each key that arrives.
+    for start in range(0, len(saved.keys), STEP):
+        plain.by_key |= _load_version_1(table, saved, start)
+        yield
     left_over, found = {}, list(plain.by_key.items())
     for start in range(0, len(found), STEP):
         some = found[start : start + STEP]
@@ -93,11 +95,11 @@ def _load_plain(table: KeyTable, slot: int, cells: Cells, renames: Mapping[str, 
 
 def saved_cells(saved: SavedSpace, wanted: SavedCells) -> dict[Key, Cells]:
     """Gives some cells of each key, for whoever has no table for the space."""
+    for _, block in in_order(saved.blocks):
+        wanted.apply(block)
     for start in range(0, len(saved.keys), STEP):
         for key, cells in zip(saved.keys[start : start + STEP], saved.cells_from(start, STEP), strict=True):
             cells = {name: value for name, value in cells.items() if wanted.is_wanted(name)}
             if cells := version1.upgraded(cells, saved, key, {}):
                 wanted.by_key[key] = cells
-    for _, block in in_order(saved.blocks):
-        wanted.apply(block)
     return wanted.by_key

@@ -87,7 +87,6 @@ class WordCell(BaseCell):
     def take_over(self, old: Self) -> None:
         if self._signature == old._signature:
             words = old._table.matrix[:, old.offset : old.offset + old.width]
-            self.restore_missing(self._table.slots)
             mine = self._table.matrix[:, self.offset : self.offset + self.width]
             mine[:], words[:] = words, mine.copy()  # Each table gives up the references that it then has.
         else:

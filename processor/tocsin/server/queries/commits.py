@@ -36,10 +36,10 @@ class Commits:
         """The relation and id of the rows that each key gave. In version 1 it goes by its record's name."""
         self._prefixes = tuple(offer.cell for offer in offers.values())
         self._spaces: defaultdict[str, SavedCells] = defaultdict(lambda: SavedCells(self._is_wanted))
-        self._blocks: dict[bytes, tuple[int, list[Key]]] = {}
-        """By the name of each block's record: its sequence, and the keys that it gave rows for."""
-        self._sequences: dict[tuple[str, Key], int] = {}
-        """Of the last block that gave rows for each key."""
+        self._blocks: dict[bytes, list[Key]] = {}
+        """By the name of each block's record: the keys that it gave rows for."""
+        self._last_block: dict[tuple[str, Key], list[Key]] = {}
+        """For each key, the last of those lists to have it. Neither a block's name nor its sequence is unique."""
 
     def add(self, name: bytes, value: bytes | None) -> bool:
         """True if that ends a commit."""
@@ -70,18 +70,21 @@ class Commits:
             self.checkpoint = avro.decode("checkpoint", checkpoint)
         changes: defaultdict[str, RowChanges] = defaultdict(dict)
         blocks = {name: records.pop(name) for name in list(records) if name.startswith(BLOCK_RECORD)}
-        for name, value in records.items():
-            _, space, key = msgspec.json.decode(name)
-            self._show(changes, name, space, key, {} if value is None else self._upgraded(value))
-        replaced = [(_space_of(name), *self._blocks.pop(name)) for name in blocks if name in self._blocks]
+        for name in records:
+            self._show(changes, name, "", None, {})
+        replaced = [(_space_of(name), self._blocks.pop(name)) for name in blocks if name in self._blocks]
         decoded = [(name, Block.decode(value)) for name, value in blocks.items() if value is not None]
         for name, block in sorted(decoded, key=lambda pair: pair[1].sequence):
             self._apply(changes, name, block)
         # A block is deleted only once later ones have all its keys that are left. Compaction may hide the others' end.
-        for space, sequence, keys in replaced:
-            for key in (key for key in keys if self._sequences.get((space, key)) == sequence):
-                del self._sequences[space, key], self._spaces[space].by_key[key]
+        for space, keys in replaced:
+            for key in (key for key in keys if self._last_block.get((space, key)) is keys):
+                del self._last_block[space, key], self._spaces[space].by_key[key]
                 self._show(changes, (space, key), space, key, {})
+        for name, value in records.items():  # A record of version 1 counts over whatever the blocks say of its key.
+            if value is not None:
+                _, space, key = msgspec.json.decode(name)
+                self._show(changes, name, space, key, self._upgraded(value))
         return dict(changes)
 
     def _is_wanted(self, cell: str) -> bool:
@@ -94,16 +97,15 @@ class Commits:
     def _apply(self, changes: defaultdict[str, RowChanges], name: bytes, block: Block) -> None:
         saved = self._spaces[space := _space_of(name)]
         found, gone = saved.apply(block)
-        self._blocks[name] = block.sequence, found
+        self._blocks[name] = found
         for key in gone:
-            del self._sequences[space, key]
+            del self._last_block[space, key]
             self._show(changes, (space, key), space, key, {})
         for key in found:
-            self._sequences[space, key] = block.sequence
+            self._last_block[space, key] = found
             self._show(changes, (space, key), space, key, cells := saved.by_key[key])
-            saved.by_key[key] = {
-                name: cell for name, cell in cells.items() if isinstance(cell, list)
-            }  # These may go on.
+            # A later block may have only what a list has gained. No cell that a query reads goes on in any other way.
+            saved.by_key[key] = {name: cell for name, cell in cells.items() if isinstance(cell, list)}
 
     def _show(self, changes: defaultdict[str, RowChanges], owner: object, space: str, key: Key, cells: Cells) -> None:
         """Replaces the rows of one key."""
