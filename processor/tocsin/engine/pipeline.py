@@ -14,11 +14,10 @@ from tocsin.engine.operators.tally_windows import TallyWindow
 from tocsin.engine.operators.windows import WindowCell
 from tocsin.engine.outputs import NO_RESULT, Count
 from tocsin.engine.program.program import Chain, Lazy, Program, Value
-from tocsin.engine.program.steps import execute
 from tocsin.engine.program.values import BARE, TRUTH, Register
-from tocsin.engine.records import NO_CLOCK
 from tocsin.engine.state.key_index import Cursor
 from tocsin.engine.state.typed_cells import WholeCell
+from tocsin.engine.turns import Turn
 from tocsin.language.expressions import Expression, Window
 from tocsin.language.relations import Index
 from tocsin.language.streams import Stream
@@ -47,10 +46,12 @@ class Pipeline:
         self.expressions = Expressions(self.program, state.outputs.counter(NO_RESULT))
         self.cursor = Cursor(index=state.table.index, slot=Register.of(BARE, 0))
         self.time, self.clock, self.present, self.idled_to = (Register.of(BARE, 0) for _ in range(4))
+        self.turn = Turn(cursor=self.cursor, time=self.time, clock=self.clock, present=self.present)
+        self.turn.idled_to = self.idled_to
         self.key: Lazy
         self.expiring = {index: Register.of(TRUTH, False) for index in self.flow.all_of(Index)}
         """Whether the turn is for an expiry of this index, and has no record from outside."""
-        self.expiries: dict[Index, Chain] = {}
+        self.expiries = {index: Chain() for index in self.expiring}
         self.again, self.first_pass = Register.of(TRUTH, False), Register.of(TRUTH, True)
         """A turn in which a stream may have several records goes through the operators again until it has no more."""
         self.flags: dict[Stream, Register | None] = {}
@@ -101,17 +102,6 @@ class Pipeline:
         if lifetime := self.state.lifetimes.of(stream):
             self.program.add(write_fields, self.cursor, lifetime.seen.offset, lifetime.seen.fields, [self.present])
             self.state.lifetimes.watch(lifetime).add_steps(self.program, self.cursor, self.present)
-
-    def expire(self, index: Index, slot: int, time: int, present: int) -> None:
-        """Runs a turn for the expiry of a key's entry."""
-        self.run_for(slot, self.expiries[index], time, min(present, self.state.timers.clock), present)
-
-    def run_for(self, slot: int, chain: Chain, time: int, clock: int, present: int) -> None:
-        """Runs a part of the program for a key, with no record from outside."""
-        table = self.state.table
-        self.cursor.slot.word, self.cursor.record = table.touch(slot), table.start + slot * table.width * 8
-        self.time.word, self.clock.word, self.present.word, self.idled_to.word = time, clock, present, NO_CLOCK
-        execute.raw(chain.first)
 
     def _add_window(self, window: Window) -> None:
         state, stream, aggregate = self.state, self.flow.streams[window.stream], window.aggregate

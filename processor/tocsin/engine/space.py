@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from tocsin.columns import Key, Keys, whole_array
+from tocsin.engine.agenda import NO_SLOT
 from tocsin.engine.failures import place_of
 from tocsin.engine.flow_state import FlowState, Surroundings
 from tocsin.engine.handover import hand_over
@@ -204,8 +205,11 @@ class KeySpace:
         if not rows:
             return
         feed, cursor = self._reader.feed, self.pipeline.cursor
+        self.timers.is_held = self.closing or self.paused_at is not None
 
         def place() -> str:
+            if self.timers.ringing != NO_SLOT:
+                return self._place_of_timer(None)
             return self._place_of(rows.keys[cursor.row], int(rows.times[cursor.row]), positions.of(cursor.row))
 
         feed.clock, feed.present, feed.idled_to, clock = self.clock, self.present, self._idled_to, self.clock
@@ -224,8 +228,9 @@ class KeySpace:
         if self.paused_at is not None:
             return
         key: Key = None
-        due = self.timers.take_due(clock, clock if present is None else present, self.table.slot_of)
-        with self._outputs.failures.listening(lambda: self._place_of(key)):
+        self.timers.is_held = self.closing
+        due = self.timers.take_due(self.clock, clock, clock if present is None else present, self.table.slot_of)
+        with self._outputs.failures.listening(lambda: self._place_of_timer(key)):
             for alarm, number, deadline in due:
                 if not self.closing or isinstance(alarm, OpenPeriods):
                     key = self.table.keys[number]
@@ -233,6 +238,10 @@ class KeySpace:
                     alarm.ring(number, max(deadline + 1, self.clock))
                     if not isinstance(alarm, Lifetime):
                         self.state.lifetimes.review(key)
+
+    def _place_of_timer(self, key: Key) -> str:
+        """The key is that of the last timer which was rung from here, and not by a kernel."""
+        return self._place_of(key if self.timers.ringing == NO_SLOT else self.table.keys[self.timers.ringing])
 
     def _place_of(self, key: Key, time: int | None = None, position: str | None = None) -> str:
         root = self.flow.roots[0]

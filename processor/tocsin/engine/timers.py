@@ -7,10 +7,11 @@ from itertools import chain, count
 from typing import Any, Protocol
 
 from tocsin.columns import Key
-from tocsin.engine.outputs import Count
+from tocsin.engine.agenda import NEVER, NO_SLOT, Agenda, Queue, run_queues
 from tocsin.engine.records import END_OF_TIME, NO_CLOCK
+from tocsin.engine.state.key_index import KeyIndex
+from tocsin.kernels import Many
 
-_NEVER = 2**63 - 1
 _SHARED = 2**30
 """Past the rank of any key."""
 
@@ -44,7 +45,7 @@ def in_key_order(keys: Collection[Any]) -> list[Key]:
     return sorted(keys, key=key_order if None in parts else None)
 
 
-class Timers:
+class Timers(Agenda):
     """A record moves a deadline later without touching its entry.
 
     When the entry comes up, the true deadline is found in the key's state and set again, so a record
@@ -54,19 +55,12 @@ class Timers:
     """
 
     def __init__(self) -> None:
-        self.due = Count(_NEVER)
-        """The earliest deadline of all."""
+        super().__init__(until=NEVER, queued=NEVER, limit=END_OF_TIME, clock=NO_CLOCK, reached=NO_CLOCK)
+        self.ringing = NO_SLOT
+        self.queues = Many[Queue]([])
         self.alarms: list[Alarm] = []
-        self.limit = END_OF_TIME
-        """Whatever the clock says, the alarms that wait for it get no further than this."""
-        self.clock = NO_CLOCK
-        """The clock that timers are being run for."""
         self.swept: dict[int, Resumable] = {}
         """By kind, what sets the timers of the alarms whose deadlines every record moves."""
-        self.reached = NO_CLOCK
-        """How far those alarms are being run."""
-        self.rung = 0
-        """How many have rung, so that a caller can tell whether time has changed anything."""
         self._heaps: tuple[list[_Entry], list[_Entry]] = [], []
         """For those that wait for the clock, and for those that ring in idle time."""
         self._in_idle_time: list[bool] = []
@@ -74,7 +68,7 @@ class Timers:
         self._entered: list[dict[Key, int]] = []
 
     def __len__(self) -> int:
-        return sum(map(len, self._heaps))
+        return sum(map(len, self._heaps)) + sum(queue.end - queue.head for queue in self.queues)
 
     def add(self, alarm: Alarm, in_idle_time: bool = False) -> int:
         """Gives its kind."""
@@ -83,17 +77,19 @@ class Timers:
         self._entered.append({})
         return len(self.alarms) - 1
 
+    def add_queue(self, queue: Queue, kind: int, index: KeyIndex) -> None:
+        queue.in_idle_time, self.index = self._in_idle_time[kind], index
+        self.queues = Many(sorted([*self.queues, queue], key=lambda each: not each.is_silent))
+
     def set(self, deadline: int, key: Key, kind: int) -> None:
         """Does nothing where there is an entry already that is no later."""
         if deadline < self._entered[kind].get(key, math.inf):
             self._entered[kind][key] = deadline
-            heapq.heappush(self._heaps[self._in_idle_time[kind]], (deadline, *key_order(key), kind))
-            self.due.value = min(self.due.value, deadline)
+            self._push((deadline, *key_order(key), kind), self._in_idle_time[kind])
 
     def set_shared(self, deadline: int, ring: Callable[[], None], in_idle_time: bool = False) -> None:
         """For a deadline that many keys have. It rings after those of single keys that are due with it."""
-        heapq.heappush(self._heaps[in_idle_time], (deadline, _SHARED, next(self._shared_ones), ring))
-        self.due.value = min(self.due.value, deadline)
+        self._push((deadline, _SHARED, next(self._shared_ones), ring), in_idle_time)
 
     def set_sweep(self, deadline: int, kind: int, sweep: Callable[[], None]) -> None:
         self.set_shared(deadline, sweep, self._in_idle_time[kind])
@@ -108,20 +104,25 @@ class Timers:
                 if (deadline := alarm.deadline(slot)) is not None:
                     self.set(deadline, keys[slot], kind)
 
-    def take_due(self, clock: int, present: int, numbers: Mapping[Key, int]) -> Iterator[tuple[Alarm, int, int]]:
+    def take_due(
+        self, before: int, clock: int, present: int, numbers: Mapping[Key, int]
+    ) -> Iterator[tuple[Alarm, int, int]]:
         """Gives each alarm that is due, with its key's number and its deadline, for the caller to ring at once.
 
-        Shared entries are rung here.
+        Shared entries are rung here, and so is what the queues' kernels take. `before` is where the clock stood.
         """
         self.clock = clock
-        self.reached = reached = min(clock, self.limit)
-        by_clock, by_present = self._heaps
+        self.reached = min(clock, self.limit)
         while True:
-            heap = by_clock if by_clock and by_clock[0][0] < reached else None
-            if by_present and by_present[0][0] < present and (heap is None or by_present[0] < heap[0]):
-                heap = by_present
+            heap = self._next_heap(present)
+            self.until = until = heap[0][0] if heap else NEVER
+            if self.queued < present and self.queued <= until:
+                run_queues.raw(self.address, before, present)
+                heap = self._next_heap(present)
+                if self.until < until and not (heap and heap[0][0] <= self.until):
+                    continue  # A timer that isn't due has stopped the queues short.
             if heap is None:
-                self.due.value = min([_NEVER, *(heap[0][0] for heap in self._heaps if heap)])
+                self.until = min([NEVER, *(heap[0][0] for heap in self._heaps if heap)])
                 return
             entered, rank, key, kind = heapq.heappop(heap)
             if rank == _SHARED:
@@ -134,6 +135,19 @@ class Timers:
                 elif deadline is not None:
                     self.rung += 1
                     yield self.alarms[kind], number, entered
+
+    def _push(self, entry: _Entry, in_idle_time: bool) -> None:
+        heapq.heappush(self._heaps[in_idle_time], entry)
+        if entry[0] < self.until:
+            self.until = entry[0]
+
+    def _next_heap(self, present: int) -> list[_Entry] | None:
+        """Gives the heap whose first entry is to ring next, unless neither has one that is due."""
+        by_clock, by_present = self._heaps
+        heap = by_clock if by_clock and by_clock[0][0] < self.reached else None
+        if by_present and by_present[0][0] < present and (heap is None or by_present[0] < heap[0]):
+            return by_present
+        return heap
 
     def _take_entry(self, deadline: int, key: Key, kind: int) -> bool:
         """False for one that an earlier entry has replaced."""

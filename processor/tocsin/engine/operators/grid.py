@@ -15,6 +15,7 @@ from tocsin.engine.program.values import OBJECT, TIME, TRUTH, Register
 from tocsin.engine.state import version1
 from tocsin.engine.state.blocks import Cells
 from tocsin.engine.state.cells import Cell, Journal
+from tocsin.engine.turns import run_turn
 from tocsin.language.flows import Flow
 from tocsin.language.sources import Source
 from tocsin.language.streams import Rearranged, Shape, Stream
@@ -184,7 +185,7 @@ class Grid:
             last, periods = self.ticks.get(slot, -1), (period for period, *_ in self._of_drivers)
             self._horizon = self._last_tick(tuple(last // p + 1 + n for p, n in zip(periods, waiting, strict=True)))
         self._is_ending, self.pending.word = True, False
-        self._pipeline.run_for(slot, self.turns, 0, clock, present)
+        run_turn(self._pipeline.turn, self.turns.first, slot, 0, clock, present)
         self._is_ending = False
 
     def _take(self, slot: int, tick: int, time: int, elapsed: int) -> bool:

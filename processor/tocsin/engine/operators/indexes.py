@@ -1,8 +1,9 @@
 """INDEX, which keeps the latest record of each key as its entry, and gives a record when that expires."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from tocsin.engine.agenda import Agenda
 from tocsin.engine.deadlines import Deadlines
 from tocsin.engine.operators.storing import KeptColumns, KeyPart, field_at
 from tocsin.engine.program import basics
@@ -10,11 +11,12 @@ from tocsin.engine.program.program import Value
 from tocsin.engine.program.steps import step
 from tocsin.engine.program.values import NULL_WORD, TIME, TRUTH, Register
 from tocsin.engine.state.cells import Cell
-from tocsin.engine.state.key_index import Cursor
+from tocsin.engine.state.key_index import Cursor, Part, record_at, reset
 from tocsin.engine.state.layout import Layout, StateField, store
 from tocsin.engine.state.typed_cells import WordCell
 from tocsin.engine.timers import Timers
-from tocsin.kernels import Many
+from tocsin.engine.turns import Turn, run_turn
+from tocsin.kernels import Ints, Many, Struct, kernel
 from tocsin.language import limits
 from tocsin.language.relations import Index
 from tocsin.language.streams import Stream
@@ -33,14 +35,23 @@ def in_columns(stream: Stream, saved: dict[str, Any]) -> tuple[Any, ...]:
     return tuple(saved.get(id, column.null) for id, column in zip(stream.column_ids, stream.columns, strict=True))
 
 
+class _Expiry(Struct):
+    turn: Turn
+    chain: Ints
+    """It holds the first instruction of the turn for an expiry."""
+    timers: Agenda
+    parts: Many[Part]
+    offset: int
+    ttl: int
+
+
 class Entries(WordCell):
     """An entry is its record's time, the present just after it, and its columns. This is the alarm for its expiry."""
 
-    def __init__(self, index: Index, kept: KeptColumns, timers: Timers, expire: Callable[[Index, int, int, int], None]):
-        """`expire` runs the pipeline for a key's slot, at a time and a present."""
+    def __init__(self, index: Index, kept: KeptColumns, timers: Timers, expiry: _Expiry) -> None:
         fields = [StateField("time", TIME), StateField("seen", TIME), *kept.fields]
         super().__init__(self.name_for(index), fields, precious=True, from_key=kept.from_key)
-        self.index, self._kept, self._timers, self._expire = index, kept, timers, expire
+        self.index, self._kept, self._timers, self._expiry = index, kept, timers, expiry
         self.kind = timers.add(self, in_idle_time=True)
         self.early_periods: Cell | None = None
         """For an index over flushes: each key's periods that idle time has shown ahead of their flush."""
@@ -76,8 +87,7 @@ class Entries(WordCell):
             self.watch(slot)
             return
         time = max([time, *(start for start in early if start <= seen)])
-        self._expire(self.index, slot, min(time + ttl, TIME_MAX), present)
-        self.reset(slot)
+        _expire.raw(self._expiry.address, slot, time + ttl, present)
 
     def _times(self, slot: int) -> list[int]:
         start = slot * self._table.width + self.offset
@@ -94,7 +104,9 @@ def add_index(index: Index, pipeline: "Pipeline") -> None:
     values, expired = pipeline.expressions.columns(parent), pipeline.expiring[index]
     kept = KeptColumns(parent, range(len(values)), values)
     with pipeline.operator(f"index {index.title}"):
-        cell = state.add_entries(Entries(index, kept, state.timers, pipeline.expire))
+        expiry = _Expiry(turn=pipeline.turn, chain=pipeline.expiries[index].start, timers=state.timers)
+        cell = state.add_entries(Entries(index, kept, state.timers, expiry))
+        expiry.parts, expiry.offset, expiry.ttl = cell.parts, cell.offset, index.ttl or 0
         flag = pipeline.flags[index] = program.result(TRUTH, basics.move, expired)
         given = [pipeline.time, pipeline.present, *kept.values]
         with program.if_true(pipeline.flag(parent)), program.when(_enters, cursor, cell.offset, cell.fields, given):
@@ -104,6 +116,8 @@ def add_index(index: Index, pipeline: "Pipeline") -> None:
             elif index.ttl is not None:
                 deadlines = Deadlines(state.table, state.timers, cell.offset + 1, index.ttl)
                 deadlines.arm(cell.kind)
+                if not cell.early_periods:
+                    deadlines.ring_by(_expire_by_ttl, expiry)
                 deadlines.add_steps(program, cursor, pipeline.present)
     stored = (field_at(cursor, cell, position) for position in range(2, len(cell.fields.kinds)))
     columns: list[Value] = [*(value if isinstance(value, KeyPart) else next(stored) for value in values), expired]
@@ -117,3 +131,15 @@ def _enters(cursor: Cursor, offset: int, fields: Layout, values: Many[Register])
         return False
     store(cursor.record + offset, fields, 0, values)
     return True
+
+
+@kernel
+def _expire(expiry: _Expiry, slot: int, time: int, present: int) -> None:
+    run_turn(expiry.turn, expiry.chain[0], slot, min(time, TIME_MAX), min(present, expiry.timers.clock), present)
+    reset(expiry.turn.cursor.index, slot, expiry.parts)
+
+
+@kernel
+def _expire_by_ttl(expiry: _Expiry, slot: int, present: int) -> int:
+    _expire(expiry, slot, record_at(expiry.turn.cursor.index, slot)[expiry.offset] + expiry.ttl, present)
+    return 1

@@ -8,6 +8,7 @@ import numpy as np
 from tocsin.columns import Column, Keys
 from tocsin.columns.flat import Array
 from tocsin.columns.keys import decode_key
+from tocsin.engine.agenda import Agenda, catch_up, is_due
 from tocsin.engine.expressions.planner import kind_of_value
 from tocsin.engine.operators.storing import KeyPart, key_at
 from tocsin.engine.outputs import OVER_A_CAP
@@ -50,7 +51,7 @@ class _Feed(Struct):
     present: int
     idled_to: int
     """How far idle time had come before the next record."""
-    due: Ints
+    timers: Agenda
     expire: Object
     """It runs the timers that are due, and is given the clock from before and the new one."""
     time_now: Register
@@ -64,7 +65,7 @@ class Reader:
 
     def __init__(self, pipeline: "Pipeline") -> None:
         self._pipeline, self._program, self._cursor = pipeline, pipeline.program, pipeline.cursor
-        self.feed = feed = _Feed(cursor=pipeline.cursor, due=pipeline.state.timers.due.address)
+        self.feed = feed = _Feed(cursor=pipeline.cursor, timers=pipeline.state.timers)
         feed.time_now, feed.clock_now, feed.present_now = pipeline.time, pipeline.clock, pipeline.present
         feed.idled_to_now, feed.hashes = pipeline.idled_to, np.zeros(AHEAD, np.int64)
         self.columns: list[_FromColumn] = []
@@ -171,9 +172,10 @@ def _run_rows(feed: _Feed, count: int, first: int) -> None:
             fetch_ahead(cursor.index, feed.key_offsets + row, feed.keys, min(count - row, AHEAD), feed.hashes)
         cursor.row, mark = row, feed.marks[row]
         if mark > feed.clock:
-            if mark > feed.due[0]:
-                clocks = packed((boxed(feed.clock, False, BARE), boxed(mark, False, BARE)))
-                Py_DecRef(invoke(feed.expire, clocks))
+            if is_due(feed.timers, mark):
+                if not catch_up(feed.timers, feed.clock, mark):
+                    clocks = packed((boxed(feed.clock, False, BARE), boxed(mark, False, BARE)))
+                    Py_DecRef(invoke(feed.expire, clocks))
                 if PyErr_Occurred():
                     return
             feed.clock = feed.present = mark

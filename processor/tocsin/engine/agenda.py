@@ -1,0 +1,120 @@
+"""The part of a flow's timers that kernels run: queues of the deadlines that nearly every key has.
+
+A queue's own kernel rings the usual ones, such as the end of a key that has no episode open. Every other deadline is
+handed over to the heap in `timers`. So is one that falls together with an entry of that heap, which decides their order.
+"""
+
+from tocsin.engine.program.basics import invoke, packed
+from tocsin.engine.program.values import BARE, NULL_WORD, boxed
+from tocsin.engine.state.key_index import KeyIndex, find, record_at
+from tocsin.kernels import Bytes, Ints, Many, Object, Struct, kernel
+from tocsin.kernels.cpython import Py_DecRef, PyErr_Occurred
+from tocsin.kernels.primitives import call
+
+NEVER = 2**63 - 1
+NO_SLOT = -1
+
+
+class Queue(Struct):
+    """The deadlines of one alarm that come next, in order. Each is a fixed duration after a time in its key's record."""
+
+    offset: int
+    duration: int
+    next: int
+    """The earliest deadline that may be neither here nor in the heap."""
+    records: int
+    """How many have come since the queue was filled."""
+    deadlines: Ints
+    key_offsets: Ints
+    keys: Bytes
+    head: int
+    end: int
+    in_idle_time: int
+    ring_code: int
+    """A kernel, or 0. It is given `alarm`, a slot and the present, and returns 0 to have the deadline handed over."""
+    alarm: int
+    is_silent: int
+    """Whether that kernel gives no output, so that the order in which it takes the keys can't be told."""
+    hand_over: Object
+    """It is called with a deadline and a slot."""
+
+
+class Agenda(Struct):
+    queued: int
+    """No queue has an earlier deadline."""
+    until: int
+    """The heap's next deadline, past which no queue may run."""
+    limit: int
+    """Whatever the clock says, the alarms that wait for it get no further than this."""
+    clock: int
+    """The clock that timers are being run for."""
+    reached: int
+    """How far the alarms that wait for it are being run."""
+    rung: int
+    """How many have rung, so that a caller can tell whether time has changed anything."""
+    is_held: int
+    """Whether kernels must ring nothing, as while the flow is paused or closing."""
+    ringing: int
+    """The slot of the key that a kernel is ringing for, or NO_SLOT."""
+    index: KeyIndex
+    queues: Many[Queue]
+    """The silent ones come first."""
+
+
+def is_due(agenda: Agenda, clock: int) -> bool:
+    return clock > min(agenda.until, agenda.queued)
+
+
+def catch_up(agenda: Agenda, before: int, clock: int) -> bool:
+    """Runs the queues as the clock moves on. Returns False if the heap has to be run too."""
+    if agenda.is_held or clock > agenda.until:
+        return False
+    agenda.clock, agenda.reached = clock, min(clock, agenda.limit)
+    run_queues(agenda, before, clock)
+    return clock <= agenda.until
+
+
+@kernel
+def run_queues(agenda: Agenda, before: int, present: int) -> None:
+    """`before` is where the flow's clock stood, since nothing happens earlier than that."""
+    while not PyErr_Occurred():
+        chosen, deadline, is_tied, earliest = -1, NEVER, False, NEVER
+        for n in range(len(agenda.queues)):
+            queue = agenda.queues[n]
+            head = queue.deadlines[queue.head] if queue.head < queue.end else NEVER
+            earliest = min(earliest, head)
+            if head < (present if queue.in_idle_time else agenda.reached) and head <= deadline:
+                chosen, deadline, is_tied = n if head < deadline else chosen, head, head == deadline
+        agenda.queued = earliest
+        if chosen < 0 or deadline > agenda.until:
+            return
+        queue = agenda.queues[chosen]
+        _take_head(agenda, queue, before, deadline < agenda.until and (queue.is_silent != 0 or not is_tied))
+
+
+def _take_head(agenda: Agenda, queue: Queue, before: int, may_ring: bool) -> None:
+    start, stop = queue.key_offsets[queue.head], queue.key_offsets[queue.head + 1]
+    queued, slot = queue.deadlines[queue.head], find(agenda.index, queue.keys + start, stop - start)
+    queue.head += 1
+    deadline = NEVER if slot < 0 else _deadline(queue, record_at(agenda.index, slot))
+    if deadline != queued and deadline >= queue.next:  # A record has moved it on, or the key has gone.
+        return
+    if may_ring and deadline == queued and queue.ring_code and not agenda.is_held and _is_first(agenda, slot, deadline):
+        agenda.ringing = slot
+        has_rung = call(queue.ring_code, queue.alarm, slot, max(deadline + 1, before))
+        agenda.ringing, agenda.rung = NO_SLOT, agenda.rung + has_rung
+        if has_rung:
+            return
+    Py_DecRef(invoke(queue.hand_over, packed((boxed(max(deadline, queued), False, BARE), boxed(slot, False, BARE)))))
+
+
+def _deadline(queue: Queue, record: Ints) -> int:
+    return NEVER if record[queue.offset] == NULL_WORD else int(record[queue.offset] + queue.duration)
+
+
+def _is_first(agenda: Agenda, slot: int, deadline: int) -> bool:
+    """Says whether the key's deadlines in the other queues are all later."""
+    no_later = 0
+    for n in range(len(agenda.queues)):
+        no_later += _deadline(agenda.queues[n], record_at(agenda.index, slot)) <= deadline
+    return no_later == 1
