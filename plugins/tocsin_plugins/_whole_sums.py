@@ -15,6 +15,12 @@ def add(older: WholeSum, newer: WholeSum) -> WholeSum:
     return older[0] + newer[0] + (low >> _BITS), low & _LOW
 
 
+def difference(a: int, b: int) -> WholeSum:
+    """That of two whole numbers may not fit in 64 bits either."""
+    high, low = lift(b)
+    return add(lift(a), (-high, -low))
+
+
 def total(whole: WholeSum, count: int) -> int:
     if not -(2**31) <= whole[0] < 2**31:
         raise OverflowError

@@ -3,7 +3,6 @@
 import math
 import operator
 from bisect import bisect_left, insort
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from decimal import Decimal
@@ -13,7 +12,7 @@ from typing import Any
 
 from tocsin.plugin import WIDE_DECIMALS, Aggregate, Fold, Operands, Over, Sketch, Tally, Type, hookimpl
 from tocsin_plugins import _float_sums, _whole_sums
-from tocsin_plugins._counters import Counting, Sample
+from tocsin_plugins._counters import IN_HALVES, Sample, counting
 from tocsin_plugins._sketches import DistinctSketch, QuantileSketch
 
 Moments = tuple[int, float, float, Any]
@@ -122,15 +121,18 @@ def _stddev(operands: Operands) -> Fold:
 
 def _growth(per_second: bool, operands: Operands) -> Fold:
     type = _number(operands)
-    counting = Counting(*_arithmetic(type))
+    in_period = operands.over is Over.PERIOD
+    parts = IN_HALVES if type.is_whole and not in_period else counting(*_arithmetic(type))
+    finish = parts.rate if per_second else parts.increase
     return Fold(
         Type.DOUBLE if per_second else type,
-        counting.gather if operands.over is Over.PERIOD else counting.join,
-        counting.lift,
-        counting.rate if per_second else counting.increase,
+        parts.gather if in_period else parts.join,
+        parts.lift,
+        (lambda growth, count: finish(parts.whole(growth), count)) if in_period else finish,
         timed=True,
-        baseline=counting.last,
+        baseline=parts.last,
         zero=None if per_second else _zero(type),
+        compiled=_is_plain(type) and not in_period,
     )
 
 
@@ -185,15 +187,14 @@ def _extreme(combine: Callable[[Any, Any], Any], operands: Operands) -> Fold:
 
 class _Distinct:
     def __init__(self) -> None:
-        self._counts: Counter[Any] = Counter()
+        self._counts: dict[Any, int] = {}
 
     def add(self, value: Any) -> None:
-        self._counts[value] += 1
+        self._counts[value] = self._counts.get(value, 0) + 1
 
     def remove(self, value: Any) -> None:
-        self._counts[value] -= 1
-        if not self._counts[value]:
-            del self._counts[value]
+        if (count := self._counts.pop(value)) > 1:
+            self._counts[value] = count - 1
 
     def result(self) -> int:
         return len(self._counts)

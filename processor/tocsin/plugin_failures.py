@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from tocsin.plugin import Fold
+from tocsin.plugin import Fold, Sketch, Tally
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +62,16 @@ class GuardedFold(Fold):
         assert self.lift
         lifted = self.lift(value)
         return lifted is not FAILED and (so_far is FAILED or self.combine(so_far, lifted) is not FAILED)
+
+
+@dataclass(frozen=True, slots=True)
+class GuardedTally(Tally):
+    """Its bags report their plugin's failures."""
+
+
+@dataclass(frozen=True, slots=True)
+class GuardedSketch(Sketch):
+    """Its summarisers report their plugin's failures."""
 
 
 Listener = Callable[[Failure], None]

@@ -6,12 +6,12 @@ from typing import Any
 
 from tocsin.language.expressions import Total
 from tocsin.plugin import WHOLE_MAX, WHOLE_MIN, Fold, Sketch, check_value
-from tocsin.plugin_failures import GuardedFold
+from tocsin.plugin_failures import GuardedFold, GuardedSketch, GuardedTally
 
 
 def may_fail(total: Total) -> bool:
-    """False for the usual totals, which are Tocsin's own folds and can be worked out for many keys at once."""
-    return isinstance(total.aggregate, GuardedFold) or not isinstance(total.aggregate, Fold)
+    """False for Tocsin's own aggregates, which can be worked out for many keys at once."""
+    return isinstance(total.aggregate, GuardedFold | GuardedTally | GuardedSketch)
 
 
 def fold_result(fold: Fold, summary: Any, count: int) -> Any:

@@ -17,7 +17,7 @@ from tocsin.columns import Column, Key, Keys, Numbers, Texts, replaced, taken
 from tocsin.columns.flat import Array
 from tocsin.files.documents import member_names
 from tocsin.plugin import DAY, Decoded, DocumentReader, Field, Path, Type, walk
-from tocsin.plugin._columns import plain_wholes
+from tocsin.plugin._columns import plain_decimals, plain_wholes
 
 ArrowArray: TypeAlias = Any
 
@@ -75,6 +75,7 @@ def completed(
     array: ArrowArray,
     plain: Numbers | Texts | None,
     convert: Callable[[Any], Any] | None = None,
+    point: str = ".",
 ) -> Column:
     """Makes the field's column. What `plain` lacks is converted from the array, as `Decoded.converted` does it.
 
@@ -89,8 +90,9 @@ def completed(
     if pa.types.is_large_string(array.type):
         encoded = array.dictionary_encode(null_encoding="encode")
         array, choices = encoded.dictionary, _numpy(encoded.indices, np.int32)
-    distinct = Decoded([])
-    values = taken(distinct.converted(field, python_values(array), convert), choices)
+    distinct, given = Decoded([]), python_values(array)
+    decimals = plain_decimals(given) if _takes_decimals(field) and point == "." else None
+    values = taken(decimals or distinct.converted(field, given, convert), choices)
     if faults := distinct.unreadable.get(field.name):
         faulty = np.isin(choices, list(faults))
         pairs = zip(positions[faulty].tolist(), choices[faulty].tolist(), strict=True)
@@ -135,11 +137,17 @@ def _plainest(array: ArrowArray, field: Field) -> tuple[ArrowArray, Field]:
     if pa.types.is_string(found) or pa.types.is_large_string(found) or pa.types.is_string_view(found):
         array = array.cast(pa.large_string())
         array.validate(full=True)  # Parquet's reader doesn't check that text is UTF-8.
+    elif pa.types.is_decimal(found) and _takes_decimals(field):  # Arrow itself makes a Decimal by way of text, slowly.
+        array = array.cast(pa.large_string())
     elif field.type is Type.TIMESTAMP and pa.types.is_timestamp(found):
         return array.view(pa.int64()), replace(field, unit=_NANOSECONDS[found.unit])
     elif field.type is Type.TIMESTAMP and pa.types.is_date32(found):
         return array.view(pa.int32()), replace(field, unit=DAY * 1000)
     return array, field
+
+
+def _takes_decimals(field: Field) -> bool:
+    return field.type is Type.DECIMAL and field.length is None and field.base64_scale is None
 
 
 def _wholes(array: ArrowArray) -> ArrowArray | None:

@@ -159,7 +159,7 @@ def _convert(cells: Cells, header: _Header, spellings: Spellings, name: str, sou
         else:
             plain = plain if spellings.point == point else plain_values(texts, field, spellings.point)
             plain = None if spellings.has_dates_in_digits(field) else plain
-            column = completed(decoded, field, texts, plain, partial(read, field, texts))
+            column = completed(decoded, field, texts, plain, partial(read, field, texts), spellings.point)
         decoded.columns.append(column)
     return Rows(decoded, cells.lines, cells.raw, payloads=[header.cells], parse=dict.fromkeys)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from tocsin.guards.guard import Guard, WrongValue, result_of
 from tocsin.plugin import Aggregate, Fold, Operands, Over, Sketch, Tally, without_numpy
-from tocsin.plugin_failures import FAILED, GuardedFold, report
+from tocsin.plugin_failures import FAILED, GuardedFold, GuardedSketch, GuardedTally, report
 
 _VALUES_BETWEEN_COPIES = 256
 
@@ -20,9 +20,9 @@ def guarded_aggregate(aggregate: Aggregate, guard: Guard) -> Aggregate:
             case Fold():
                 return _fold(bound, guard, is_saved=operands.over is Over.PERIOD)
             case Tally():
-                return replace(bound, new_bag=partial(_Bag, bound, guard))
+                return GuardedTally(bound.type, partial(_Bag, bound, guard), bound.length)
             case Sketch():
-                return replace(bound, load=partial(_Summariser, bound, guard))
+                return GuardedSketch(bound.type, partial(_Summariser, bound, guard), bound.length)
         raise WrongValue(bound, "a Fold, a Tally or a Sketch")
 
     return replace(aggregate, bind=lambda operands: guard.bound(bind, operands))

@@ -52,7 +52,7 @@ def column_of(decoded: Decoded, field: Field, values: list[Any]) -> Column:
     if field.length is not None or field.base64_scale is not None:
         return decoded.converted(field, values)
     if (kind := _KINDS.get(field.type.widest.name)) is None:
-        return (_decimals(values) if field.type is Type.DECIMAL else None) or decoded.converted(field, values)
+        return (plain_decimals(values) if field.type is Type.DECIMAL else None) or decoded.converted(field, values)
     words, states = np.empty(len(values), np.int64), np.empty(len(values), np.uint8)
     found = _take.raw(values, len(values), kind, field.unit or 0, _KNOWN.address, address_of(words), address_of(states))
     column: Column = values
@@ -67,7 +67,7 @@ def column_of(decoded: Decoded, field: Field, values: list[Any]) -> Column:
     return column
 
 
-def _decimals(values: list[Any]) -> list[Any] | None:
+def plain_decimals(values: list[Any]) -> list[Any] | None:
     """Gives None unless each value is NULL or is a number that fits."""
     kinds = set(map(type, values))
     present = [value for value in values if value is not None] if NoneType in kinds else values

@@ -4,7 +4,7 @@ import math
 
 from tocsin.engine.program.basics import assign_new, invoke, packed, tuple_of
 from tocsin.engine.program.steps import python_step, step
-from tocsin.engine.program.values import TIME, Register, assign, boxed, float_in, put
+from tocsin.engine.program.values import BARE, TIME, Register, assign, boxed, float_in, put, unboxed
 from tocsin.kernels import Ints, Many, Object, Struct
 from tocsin.kernels.cpython import (
     Py_DecRef,
@@ -12,6 +12,7 @@ from tocsin.kernels.cpython import (
     PyErr_NormalizeException,
     PyErr_Occurred,
     PyException_SetTraceback,
+    PySequence_GetItem,
 )
 from tocsin.kernels.primitives import checked_add, checked_multiply, checked_subtract, view, word_of
 from tocsin.plugin import SECOND, TIME_MAX, TIME_MIN, WHOLE_MIN
@@ -137,6 +138,20 @@ def is_undecided(a: Register, decisive: int, result: Register) -> bool:
     if a.null or a.word == decisive:
         put(result, a.word, a.null)
     return a.null != 0 or a.word != decisive
+
+
+@python_step
+def is_wide_pair(rational: Register) -> bool:
+    """Says whether its numerator or its denominator takes more than 63 bits."""
+    for place in range(0 if rational.null else 2):
+        part = PySequence_GetItem(rational.word, place)
+        if not part:
+            return False
+        word, is_unfit = unboxed(part, BARE)
+        Py_DecRef(part)
+        if is_unfit or word == WHOLE_MIN:
+            return True
+    return False
 
 
 class PythonFunction(Struct):

@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 from tocsin.language.expressions import Op
-from tocsin.plugin import LONGEST_STRING, SECOND, WHOLE_MAX, WHOLE_MIN, WIDE_DECIMALS, Type, fit_decimal
+from tocsin.plugin import LONGEST_STRING, SECOND, WHOLE_MAX, WHOLE_MIN, WIDE_DECIMALS, Type
 
 
 def whole_power(base: int, exponent: int) -> int:
@@ -40,10 +40,8 @@ POWERS: dict[Type, Callable[..., Any]] = {
 }
 
 
-def fit_rational(rational: Sequence[int]) -> Sequence[int]:
+def reduced(rational: Sequence[int]) -> Sequence[int]:
     """A pair is reduced only when it no longer fits."""
-    if rational[0].bit_length() < 64 and rational[1].bit_length() < 64:
-        return rational
     numerator, denominator = Fraction(*rational).as_integer_ratio()
     if not (WHOLE_MIN <= numerator <= WHOLE_MAX and denominator <= WHOLE_MAX):
         raise OverflowError
@@ -62,7 +60,6 @@ def join(first: str, second: str) -> str:
     return first + second
 
 
-FITS: dict[Type, Callable[[Any], Any]] = {Type.DECIMAL: fit_decimal, Type.RATIONAL: fit_rational}
 COMPARISONS: dict[Op, Callable[[Any, Any], Any]] = {
     Op.EQUAL: operator.eq,
     Op.UNEQUAL: operator.ne,

@@ -26,7 +26,7 @@ from tocsin.language.expressions import (
     Window,
 )
 from tocsin.language.streams import Stream
-from tocsin.plugin import Type
+from tocsin.plugin import Type, fit_decimal
 from tocsin.plugin_failures import Failure, report
 
 _OUTCOMES = {
@@ -102,14 +102,21 @@ class Expressions:
         self, name: str, code: Callable[..., Any], operands: Sequence[Value], type: Type, takes_null: bool = False
     ) -> Value:
         """Calls Python code that may have no result, or may fail."""
-        failed = partial(_failed, name, self.no_results)
-        function = PythonFunction(code=code, takes_null=takes_null, failed=failed, no_results=self.no_results.address)
-        result = self.program.result(kind_of(type), arithmetic.call_function, function, operands)
-        return result if code is objects.FITS.get(type) else self.fitted(result, type)
+        function = self._function(name, code, takes_null)
+        return self.fitted(self.program.result(kind_of(type), arithmetic.call_function, function, operands), type)
 
-    def fitted(self, value: Value, type: Type) -> Value:
-        """Gives a decimal or a rational that Python code has made, or a counted NULL if its type can't hold it."""
-        return self.call(type.name, objects.FITS[type], [value], type) if type in objects.FITS else value
+    def fitted(self, result: Register, type: Type) -> Register:
+        """Fits a decimal or a rational that Python code has made, to a counted NULL if its type can't hold it."""
+        if type is Type.DECIMAL:
+            self.program.add(arithmetic.call_function, self._function(type.name, fit_decimal), [result], result)
+        elif type is Type.RATIONAL:
+            with self.program.when(arithmetic.is_wide_pair, result):
+                self.program.add(arithmetic.call_function, self._function(type.name, objects.reduced), [result], result)
+        return result
+
+    def _function(self, name: str, code: Callable[..., Any], takes_null: bool = False) -> PythonFunction:
+        failed = partial(_failed, name, self.no_results)
+        return PythonFunction(code=code, takes_null=takes_null, failed=failed, no_results=self.no_results.address)
 
     def _value(self, expression: Expression) -> Value:
         match expression:

@@ -8,7 +8,7 @@ An operator finds its next record in one of three ways, cheapest first:
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
 from functools import partial
 from typing import TYPE_CHECKING
@@ -24,6 +24,7 @@ from tocsin.engine.state.typed_cells import WholeCell
 from tocsin.language.flows import Flow
 from tocsin.language.relations import Union
 from tocsin.language.streams import Feed, Pick, Rearranged, Shape
+from tocsin.plugin import WHOLE_MAX
 
 if TYPE_CHECKING:
     from tocsin.engine.pipeline import Pipeline
@@ -111,7 +112,7 @@ class Algebra:
         with program.block() as found:
             with program.block() as ready:
                 self._read(stream, flag, ready)
-                program.add(_scaled, index, 1, 1, following)
+                program.add(_scaled, index, 1, 1, 1, following)
                 found.leave()
             skip = partial(_skip_lost, [self._buffers[feed.fingerprint] for feed in stream.feeds], stream.feeds)
             program.move(program.call(skip, self._cursor.slot, index, gives=BARE), following)
@@ -125,8 +126,9 @@ class Algebra:
         values: list[Value] = []
         if stream.shape is Shape.ALTERNATING:
             values += [Register.of(kind) for kind in self._buffers[stream.feeds[0].fingerprint].entries.kinds]
-            pick = _floor_of(stream.feeds[0].pick)
-            moves_on = program.call(lambda n: pick(n) != pick(n + 1), index, gives=TRUTH)
+            pick = stream.feeds[0].pick
+            now, then = (self._at(each, index) for each in (pick, Pick(pick.scale, pick.offset + pick.scale)))
+            moves_on = program.result(TRUTH, arithmetic.compare_wholes, now, then, arithmetic.LESS)
             for feed, test in zip(stream.feeds, (basics.is_true, basics.is_false), strict=True):
                 with program.when(test, moves_on):
                     for found, register in zip(self._found(stream, feed, block), values, strict=True):
@@ -140,22 +142,19 @@ class Algebra:
 
     def _found(self, stream: Rearranged, feed: Feed, block: Block) -> list[Value]:
         cell, index = self._buffers[feed.fingerprint], self._pipeline.indexes[stream]
-        past = Pick(feed.pick.scale, feed.pick.offset + 1)
-        if past.scale.denominator == past.offset.denominator == 1:
-            end = self._program.result(BARE, _scaled, index, int(past.scale), int(past.offset))
-        else:
-            end = self._program.call(_floor_of(past), index, gives=BARE)
+        end = self._at(Pick(feed.pick.scale, feed.pick.offset + 1), index)
         block.leave_unless(has_entries, self._cursor, cell.offset, end, feed.span or 1)
         if feed.span:
             return [Stretch(cell, self._pipeline, end, feed.span, stream.shape is Shape.NEWEST_FIRST)]
         return [cell.field(self._cursor, end, position=n) for n in range(len(feed.values))]
 
-
-def _floor_of(pick: Pick) -> Callable[[int], int]:
-    """The same as `pick.at`, in whole numbers, which are many times quicker than fractions."""
-    divisor = math.lcm(pick.scale.denominator, pick.offset.denominator)
-    scale, offset = int(pick.scale * divisor), int(pick.offset * divisor)
-    return lambda n: (n * scale + offset) // divisor
+    def _at(self, pick: Pick, index: Value) -> Value:
+        """Gives `pick.at(index)`. Only intervals of very many digits need Python's numbers for that."""
+        divisor = math.lcm(pick.scale.denominator, pick.offset.denominator)
+        scale, offset = int(pick.scale * divisor), int(pick.offset * divisor)
+        if divisor * max(scale, 1) + abs(offset) > WHOLE_MAX:
+            return self._program.call(pick.at, index, gives=BARE)
+        return self._program.result(BARE, _scaled, index, scale, offset, divisor)
 
 
 def _skip_lost(buffers: Sequence[BufferCell], feeds: Sequence[Feed], slot: int, index: int) -> int:
@@ -167,8 +166,8 @@ def _skip_lost(buffers: Sequence[BufferCell], feeds: Sequence[Feed], slot: int, 
 
 
 @step
-def _scaled(index: Register, scale: int, offset: int, result: Register) -> None:
-    put(result, index.word * scale + offset, False)
+def _scaled(index: Register, scale: int, offset: int, divisor: int, result: Register) -> None:
+    put(result, index.word // divisor * scale + (index.word % divisor * scale + offset) // divisor, False)
 
 
 @step
