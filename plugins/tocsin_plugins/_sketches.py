@@ -3,7 +3,6 @@
 import hashlib
 import math
 import struct
-from collections import Counter
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
@@ -65,7 +64,7 @@ class QuantileSketch:
 
     def __init__(self, share: float, saved: list[Any] | None) -> None:
         self._share = share
-        self._counts = Counter(dict(saved[0]) if saved else {})
+        self._counts: dict[int, int] = dict(saved[0]) if saved else {}
         """By a number that sorts as the values do."""
         self._least: float = saved[1] if saved else math.inf
         self._most: float = saved[2] if saved else -math.inf
@@ -73,13 +72,15 @@ class QuantileSketch:
     def add(self, value: float | Decimal) -> None:
         value = float(value)
         bucket = math.ceil(math.log(abs(value)) / _LOG_GROWTH) + _ABOVE_ALL_BUCKETS if value else 0
-        self._counts[bucket if value > 0 else -bucket] += 1
-        self._least, self._most = min(self._least, value), max(self._most, value)
+        bucket = bucket if value > 0 else -bucket
+        self._counts[bucket] = self._counts.get(bucket, 0) + 1
+        if not self._least <= value <= self._most:
+            self._least, self._most = min(self._least, value), max(self._most, value)
 
     def result(self) -> float | None:
         if not self._counts:
             return None
-        rank = self._share * (self._counts.total() - 1)
+        rank = self._share * (sum(self._counts.values()) - 1)
         below, above = self._at(math.floor(rank)), self._at(math.ceil(rank))
         return below + (above - below) * (rank % 1)
 
@@ -87,7 +88,7 @@ class QuantileSketch:
         return [sorted(self._counts.items()), self._least, self._most]
 
     def _at(self, rank: int) -> float:
-        if rank in (0, self._counts.total() - 1):
+        if rank in (0, sum(self._counts.values()) - 1):
             return float(self._most if rank else self._least)
         for bucket, count in sorted(self._counts.items()):  # noqa: B007
             if (rank := rank - count) < 0:

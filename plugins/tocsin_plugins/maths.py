@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from decimal import Decimal
+from decimal import ROUND_CEILING, ROUND_DOWN, ROUND_FLOOR, ROUND_HALF_UP, Decimal
 from fractions import Fraction
 from functools import partial
 from typing import Any
@@ -28,13 +28,21 @@ def _keeping_type(code: Callable[[Any], Any], types: Sequence[Type]) -> Bound:
     if type is Type.RATIONAL:
         return type, lambda ratio: code(Fraction(*ratio)).as_integer_ratio()
     if type is Type.DECIMAL:
-        return type, Decimal.copy_abs if code is abs else lambda number: Decimal(code(Fraction(number)))
+        return type, Decimal.copy_abs if code is abs else lambda number: number.to_integral_value(_ROUNDINGS[code])
     return type, (lambda value: float(code(value))) if type.is_float else code
 
 
 def _round_half_away(value: Any) -> int:
     whole: int = math.trunc(value)
     return whole + (1 if value > 0 else -1) if abs(value - whole) * 2 >= 1 else whole
+
+
+_ROUNDINGS: dict[Callable[..., Any], str] = {
+    math.ceil: ROUND_CEILING,
+    math.floor: ROUND_FLOOR,
+    math.trunc: ROUND_DOWN,
+    _round_half_away: ROUND_HALF_UP,
+}
 
 
 def _is_zero(answer: bool, types: Sequence[Type]) -> Bound:

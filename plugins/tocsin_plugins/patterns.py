@@ -44,6 +44,7 @@ def _extract(text: str, pattern: str, group: int = 0) -> str | None:
     return found[group] if found else None
 
 
+@lru_cache(maxsize=256)
 def _pieces(pattern: str | None, replacement: str) -> list[str | int]:
     """Plain text, and the numbers of groups."""
     pieces: list[str | int] = []

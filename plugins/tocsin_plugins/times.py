@@ -3,11 +3,11 @@
 import re
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from importlib.resources import files
 from operator import attrgetter
 
-from tocsin.plugin import Function, Type, did_you_mean, from_datetime, hookimpl, quote, to_datetime
+from tocsin.plugin import SECOND, Function, Type, did_you_mean, from_datetime, hookimpl, quote, to_datetime
 from tocsin_plugins._signatures import TEXT, TIME, fixed
 
 _PARTS: dict[str, Callable[[datetime], int]] = {
@@ -17,13 +17,13 @@ _PARTS: dict[str, Callable[[datetime], int]] = {
 
 
 def _midnight(moment: datetime) -> datetime:
-    return moment.replace(hour=0, minute=0, second=0, microsecond=0, fold=0)
+    return moment.replace(hour=0, minute=0, second=0, fold=0)
 
 
 _STARTS: dict[str, Callable[[datetime], datetime]] = {
-    "second": lambda moment: moment.replace(microsecond=0),
-    "minute": lambda moment: moment.replace(second=0, microsecond=0),
-    "hour": lambda moment: moment.replace(minute=0, second=0, microsecond=0),
+    "second": lambda moment: moment,
+    "minute": lambda moment: moment.replace(second=0),
+    "hour": lambda moment: moment.replace(minute=0, second=0),
     "day": _midnight,
     "week": lambda moment: _midnight(moment) - timedelta(days=moment.weekday()),
     "month": lambda moment: _midnight(moment).replace(day=1),
@@ -63,7 +63,12 @@ def _local(time: int, zone: str | None) -> datetime:
 
 
 def _part(read: Callable[[datetime], int], time: int, zone: str | None = None) -> int:
-    return read(_local(time, zone))
+    return _part_of_second(read, time // SECOND, zone)
+
+
+@lru_cache(maxsize=1024)  # Records come in order of time, so many have the same second.
+def _part_of_second(read: Callable[[datetime], int], second: int, zone: str | None) -> int:
+    return read(_local(second * SECOND, zone))
 
 
 def _start_of(unit: str) -> Callable[[datetime], datetime]:
@@ -73,7 +78,12 @@ def _start_of(unit: str) -> Callable[[datetime], datetime]:
 
 
 def _truncated(unit: str, time: int, zone: str | None = None) -> int:
-    return from_datetime(_start_of(unit)(_local(time, zone)))
+    return _truncated_second(unit, time // SECOND, zone)
+
+
+@lru_cache(maxsize=1024)
+def _truncated_second(unit: str, second: int, zone: str | None) -> int:
+    return from_datetime(_start_of(unit)(_local(second * SECOND, zone)))
 
 
 @hookimpl

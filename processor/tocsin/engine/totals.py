@@ -1,5 +1,6 @@
 """A group's aggregates, as the values that a stream can hold."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -37,6 +38,8 @@ def fitted(total: Total, result: Callable[[], Any], no_result: Callable[[], None
     try:
         value = result()
         if type(value) is int and total.type.is_whole and WHOLE_MIN <= value <= WHOLE_MAX:  # The usual, quickly.
+            return value
+        if type(value) is float and total.type.is_float and math.isfinite(value):
             return value
         return [check_value(item, total.type) for item in value] if total.length else check_value(value, total.type)
     except (ValueError, ArithmeticError):

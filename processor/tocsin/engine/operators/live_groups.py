@@ -38,14 +38,16 @@ class _Tree:
         return True
 
     def _put(self, place: int, new: Any) -> None:
-        levels, lift = self._levels, self._fold.lift
+        levels, lift, combine = self._levels, self._fold.lift, self._fold.combine
         while place >> len(levels) - 1:
             levels.append({0: levels[-1].get(0)})
         node: Partial = None if new is None else (lift(new) if lift else new, 1)
         for level in levels:
             level[place] = node
-            left, right = level.get(place & ~1), level.get(place | 1)
-            node = (self._fold.combine(left[0], right[0]), left[1] + right[1]) if left and right else left or right
+            if not (other := level.get(place ^ 1)) or not node:
+                node = node or other
+            else:
+                node = combine(other[0], node[0]) if place & 1 else combine(node[0], other[0]), node[1] + other[1]
             place >>= 1
 
     def result(self) -> Any:
@@ -113,7 +115,7 @@ class LiveGroupCell(Cell):
     def update(self, slot: int, entry: str, values: Sequence[Any] | None) -> list[Any]:
         """Gives the group's totals, and last whether it is empty now."""
         members = self.values[slot] or Members(self._totals)
-        if (place := members.update(entry, values)) is not None:
+        if (place := members.update(entry, values)) is not None and members.news is not None:
             members.note(self._item(members, place))
         self.values[slot] = members if members.places else None
         return [*members.results(self._no_result), not members.places]

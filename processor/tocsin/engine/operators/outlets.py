@@ -81,13 +81,15 @@ class EntrySender(Sender):
 
     def send(self, slot: int, clock: int, time: int, group: Key = None, row: Sequence[Any] | None = None) -> None:
         """With no row, the entry is in no group."""
-        entry = msgspec.json.encode(self._table.keys[slot]).decode()
-        before, self.groups.values[slot] = self.groups.values[slot], None if row is None else (group,)
-        joined = [] if row is None else self._levels(group)
-        for left in self._levels(before[0]) if before else ():
-            if left not in joined:
-                self._rows.append((clock, time, left, *self._blank, entry, False))
-        self._rows += [(clock, time, key, *(row or ()), entry, True) for key in joined]
+        entry, before = msgspec.json.encode(self._table.keys[slot]).decode(), self.groups.values[slot]
+        now, joined = (None, []) if row is None else ((group,), self._levels(group))
+        if now != before:
+            self.groups.values[slot] = now
+            for left in self._levels(before[0]) if before else ():
+                if left not in joined:
+                    self._rows.append((clock, time, left, *self._blank, entry, False))
+        for key in joined:
+            self._rows.append((clock, time, key, *(row or ()), entry, True))
 
     def retire(self, key: Key, clock: int) -> None:
         """Its groups hear of that through `send`."""
