@@ -1,12 +1,12 @@
 """The part of a flow's timers that kernels run: queues of the deadlines that nearly every key has.
 
 A queue's own kernel rings the usual ones, such as the end of a key that has no episode open. Every other deadline is
-handed over to the heap in `timers`. So is one that falls together with an entry of that heap, which decides their order.
+handed over to the heap in `timers`. So is one that is due with an entry of that heap, which decides their order.
 """
 
 from tocsin.engine.program.basics import invoke, packed
 from tocsin.engine.program.values import BARE, NULL_WORD, boxed
-from tocsin.engine.state.key_index import KeyIndex, find, record_at
+from tocsin.engine.state.key_index import KeyIndex, find, hash_of, record_at
 from tocsin.kernels import Bytes, Ints, Many, Object, Struct, kernel
 from tocsin.kernels.cpython import Py_DecRef, PyErr_Occurred
 from tocsin.kernels.primitives import call
@@ -16,7 +16,7 @@ NO_SLOT = -1
 
 
 class Queue(Struct):
-    """The deadlines of one alarm that come next, in order. Each is a fixed duration after a time in its key's record."""
+    """The deadlines of one alarm that come next, in order. Each is a fixed duration after a time in a key's record."""
 
     offset: int
     duration: int
@@ -93,8 +93,9 @@ def run_queues(agenda: Agenda, before: int, present: int) -> None:
 
 
 def _take_head(agenda: Agenda, queue: Queue, before: int, may_ring: bool) -> None:
-    start, stop = queue.key_offsets[queue.head], queue.key_offsets[queue.head + 1]
-    queued, slot = queue.deadlines[queue.head], find(agenda.index, queue.keys + start, stop - start)
+    start = queue.key_offsets[queue.head]
+    key, size = queue.keys + start, queue.key_offsets[queue.head + 1] - start
+    queued, slot = queue.deadlines[queue.head], find(agenda.index, key, size, hash_of(agenda.index, key, size))
     queue.head += 1
     deadline = NEVER if slot < 0 else _deadline(queue, record_at(agenda.index, slot))
     if deadline != queued and deadline >= queue.next:  # A record has moved it on, or the key has gone.

@@ -11,9 +11,12 @@ from tocsin.engine.deadlines import Deadlines
 from tocsin.engine.records import NO_CLOCK
 from tocsin.engine.rules import RuleState
 from tocsin.engine.state.cells import BaseCell
+from tocsin.engine.state.key_index import KeyIndex, record_at
+from tocsin.engine.state.removal import has_sparse_values, remove_key
 from tocsin.engine.state.table import KeyTable
-from tocsin.engine.state.typed_cells import WholeCell
+from tocsin.engine.state.typed_cells import WholeCell, WordCell
 from tocsin.engine.timers import Timers
+from tocsin.kernels import Many, Struct, kernel
 from tocsin.language.flows import Flow
 from tocsin.language.streams import Stream
 from tocsin.plugin import DAY, TIME_MAX
@@ -64,6 +67,15 @@ class Seen(WholeCell):
         self._table.touch_all(slots)
 
 
+class _PlainKeys(Struct):
+    """A key is plain if nothing keeps it, and it has nothing to end: episodes, dumps and groups are in sparse cells."""
+
+    index: KeyIndex
+    sparse: Many[int]
+    keeping: Many[int]
+    """The offsets of the words of the cells that keep a key while they are in use."""
+
+
 class Lifetimes:
     """Those of one flow. The sources have none if their keys are never forgotten."""
 
@@ -79,7 +91,8 @@ class Lifetimes:
         for lifetime in self.by_name.values():
             lifetime.cells.append(table.add_cell(lifetime.seen))
         self._deadlines = {
-            life: Deadlines(table, timers, life.seen.offset, life.duration) for life in self.by_name.values()
+            life: Deadlines(table, timers, life.seen.offset, life.duration, is_silent=True)
+            for life in self.by_name.values()
         }
         self.pinned: list[BaseCell] = []
         """Groups: they are never forgotten, and keep their key for as long as they hold anything."""
@@ -97,6 +110,8 @@ class Lifetimes:
             lifetime.ring = partial(self._ring, lifetime)
             lifetime.kind = self._timers.add(lifetime)
             self._deadlines[lifetime].arm(lifetime.kind)
+            if self._mortal and len(self.by_name) == 1:
+                self._deadlines[lifetime].ring_by(_drop_if_plain, self._plain_keys(lifetime))
 
     def watch(self, lifetime: Lifetime) -> Deadlines:
         return self._deadlines[lifetime]
@@ -146,6 +161,15 @@ class Lifetimes:
             (life, deadline) for life, deadline in deadlines if deadline is not None and deadline < self._timers.reached
         ]
 
+    def _plain_keys(self, lifetime: Lifetime) -> _PlainKeys:
+        table, keeping = (
+            self._table,
+            [*self.pinned, *([] if lifetime.written else [*lifetime.cells, *lifetime.variables])],
+        )
+        typed = [cell for cell in keeping if isinstance(cell, WordCell) and cell.is_precious]
+        words = Many([word for cell in typed for word in range(cell.offset, cell.offset + cell.width)])
+        return _PlainKeys(index=table.index, sparse=Many([id(c.values) for c in table.sparse]), keeping=words)
+
     def _ring(self, lifetime: Lifetime, number: int, clock: int) -> None:
         if lifetime.keeps(number) or self.spares(number):
             return  # Only a record can change that, or else something that has it reviewed.
@@ -181,6 +205,18 @@ class Lifetimes:
         if stream and stream.lifetime:
             return stream.lifetime.name
         return "+".join(sorted(root.name for root in stream.origins)) if stream and self._flow.branches else SOURCES
+
+
+@kernel
+def _drop_if_plain(plain: _PlainKeys, slot: int, present: int) -> int:
+    record = record_at(plain.index, slot)
+    for n in range(len(plain.keeping)):
+        if record[plain.keeping[n]] != plain.index.blank[plain.keeping[n]]:
+            return 0
+    if has_sparse_values(plain.sparse, slot):
+        return 0
+    remove_key(plain.index, plain.sparse, slot)
+    return 1
 
 
 def _forgets_by_default(flow: Flow) -> bool:

@@ -97,7 +97,7 @@ def _add_events(pipeline: Pipeline, reader: Reader, variables: Chain, operators:
                 with program.when(has_changed, pipeline.cursor, cell.offset, before), program.if_true(from_outside):
                     program.call(pipeline.state.lifetimes.review_in_turn, pipeline.cursor.slot, pipeline.clock)
     for index, expiring in pipeline.expiring.items():
-        with program.writing() as pipeline.expiries[index]:
+        with program.writing(pipeline.expiries[index]):
             _lower_flags(pipeline)
             program.move(program.false, from_outside)
             program.move(program.true, expiring)

@@ -139,6 +139,7 @@ class KeySpace:
     def save(self) -> None:
         with self._outputs.failures.listening(lambda: "while its state was saved"):
             self.checkpoints.save()
+        self.timers.trim()
         if (clocks := self._clocks()) != self._saved_clocks:
             self._saved_clocks = clocks
             self.writer.clocks(clocks)

@@ -136,6 +136,12 @@ class Timers(Agenda):
                     self.rung += 1
                     yield self.alarms[kind], number, entered
 
+    def trim(self) -> None:
+        """Gives back the memory of the queues that have run out."""
+        for queue in self.queues:
+            if queue.head == queue.end:
+                queue.deadlines = queue.key_offsets = queue.keys = None
+
     def _push(self, entry: _Entry, in_idle_time: bool) -> None:
         heapq.heappush(self._heaps[in_idle_time], entry)
         if entry[0] < self.until:

@@ -18,7 +18,7 @@ class BaseCell(ABC):
     is_saved = True
 
     def __init__(self, name: str, precious: bool = False) -> None:
-        self.name, self._precious = name, precious
+        self.name, self.is_precious = name, precious
 
     def join(self, table: "KeyTable") -> None:
         """The table calls this as the cell is added."""
@@ -32,7 +32,7 @@ class BaseCell(ABC):
 
     def holds(self, slot: int) -> bool:
         """Says whether this keeps a key from being forgotten without a FORGET AFTER."""
-        return self._precious and self.is_used(slot)
+        return self.is_precious and self.is_used(slot)
 
     @abstractmethod
     def saved_values(self, slots: Sequence[int]) -> list[Any]:
