@@ -18,7 +18,7 @@ from tocsin.language.queries import Groups, Query, Relation, SortTerm, Stage, Wr
 from tocsin.language.relations import LookedUp, derived, field_like
 from tocsin.language.scope import Scope
 from tocsin.language.streams import Stream
-from tocsin.plugin import Field, Over
+from tocsin.plugin import Field, Over, Type
 
 
 def check_query(text: str, plan: Plan, relations: Mapping[str, Relation]) -> Query:
@@ -45,6 +45,10 @@ def _relation(name: syntax.Name, plan: Plan, relations: Mapping[str, Relation]) 
 def _check(written: WrittenQuery, relation: Relation, plan: Plan, scope: Scope) -> Query:
     clauses, record = written.clauses, whole_record(relation.stream)
     has_totals = _refuse_what_needs_a_stream(written, relation, scope)
+    # The rows have a pseudonym, which is text, in place of a masked variable's value.
+    scope.variables = scope.variables | {
+        name: replace(scope.variables[name], type=Type.STRING) for name in scope.masked_variables
+    }
     lookups = []
     for lookup in written.lookups:
         record = check_lookup(lookup, Reader.of(record, scope), "query", plan.tables)
