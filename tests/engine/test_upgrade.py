@@ -1,15 +1,19 @@
 """An engine goes on from the state records of an earlier release. `tests/kafka/test_upgrade.py` has the whole app."""
 
 import json
+from decimal import Decimal
 from functools import cache
 
 import pytest
 
 from tests.reference.rules import SECOND
 from tests.support.driver import Driver
-from tests.upgrade import story
+from tests.support.queried import Queried
+from tests.upgrade import rarer_state, story
 from tests.upgrade.saved import Saved
 from tocsin.engine.rescaling import Move, held_keys
+from tocsin.engine.state import checkpoints
+from tocsin.kafka.state import CHECKPOINT_KEY
 
 RULES = ("hot", "warm", "silent")
 
@@ -70,3 +74,34 @@ def test_periods_variables_and_rules_go_on(partition, restart_after):
         for rule, device, time, status in story.FIRINGS
         if rule in RULES and story.PARTITIONS[device] == partition and time >= later[0].time
     ]
+
+
+@pytest.mark.parametrize("restarts", [0, 2, 5])
+def test_rarer_state_goes_on_while_it_is_written_again_a_few_keys_at_a_time(restarts, monkeypatch):
+    monkeypatch.setattr(checkpoints, "_OLD_KEYS_A_COMMIT", 1)
+    keys, large, catalog = rarer_state.KEYS, rarer_state.LARGE, rarer_state.catalog()
+    server = Queried(rarer_state.PLAN, catalog=catalog)
+    driver = Driver(rarer_state.PLAN, catalog=catalog, store=rarer_state.stored())
+    server.read([*driver.store.items(), (CHECKPOINT_KEY, None)])
+    for done in range(restarts):
+        assert sum(name.startswith(b'["key","s(') for name in driver.store) == len(keys) - done
+        assert server.rows("SELECT k, n, price FROM latest") == [(k, large - 2, 2.1) for k in keys]
+        assert server.rows("SELECT k, total, words, spelt FROM periods") == [(k, None, 2, "xyx") for k in keys]
+        server.read([*driver.checkpoint().items(), (CHECKPOINT_KEY, None)])
+        driver = Driver(rarer_state.PLAN, catalog=catalog, store=driver.store)
+    for source, records in rarer_state.AFTER.items():
+        driver.feed(records, source)
+    driver.restart().advance(3600, "s")
+
+    def rows(stream):
+        return [tuple(row.values()) for _, row in driver.streams[stream]]
+
+    assert rows("windows")[:: len(keys)] == [
+        (large - 1, "y", Decimal("3.21"), "yxz"),
+        (large - 2, "x", Decimal("2.12"), "xzy"),
+    ]
+    assert [row[:5] for row in rows("periods")] == [(large - 3, Decimal("3.32"), 3, 2.1, "xyxzy")] * len(keys)
+    assert rows("both") == [(1001 * n,) for n in range(200, 750)]
+    assert rows("wide") == [((sum(range(n - 99, n + 1)), 1),) for n in range(700, 750)]
+    assert rows("odd") == [("a", n) for n in range(701, 750, 2)]
+    assert [name for name in driver.store if name.startswith((b'["key"', b'["chunk"'))] == []

@@ -6,6 +6,7 @@ plan or the input, run `record.py` again.
 """
 
 from datetime import timedelta
+from functools import cache
 from typing import NamedTuple
 
 from tests.reference import windows
@@ -124,6 +125,7 @@ DUMPS = sorted((device, list(range(s.start - 5, s.start + 20))) for device, spel
 """Each dump's device, and the numbers of its records."""
 
 
+@cache
 def later_windows():
     """The records of the stream `windows` that come after the upgrade."""
     readings = [reading for reading in READINGS if reading.device == "a"]
