@@ -53,7 +53,7 @@ class Agenda(Struct):
     rung: int
     """How many have rung, so that a caller can tell whether time has changed anything."""
     is_held: int
-    """Whether kernels must ring nothing, as while the flow is paused or closing."""
+    """Whether nothing may ring. A paused flow leaves its queues alone, and a closing one drops what falls due."""
     ringing: int
     """The slot of the key that a kernel is ringing for, or NO_SLOT."""
     index: KeyIndex
@@ -98,9 +98,9 @@ def _take_head(agenda: Agenda, queue: Queue, before: int, may_ring: bool) -> Non
     queued, slot = queue.deadlines[queue.head], find(agenda.index, key, size, hash_of(agenda.index, key, size))
     queue.head += 1
     deadline = NEVER if slot < 0 else _deadline(queue, record_at(agenda.index, slot))
-    if deadline != queued and deadline >= queue.next:  # A record has moved it on, or the key has gone.
+    if agenda.is_held or (deadline != queued and deadline >= queue.next):  # A record has moved it, or the key has gone.
         return
-    if may_ring and deadline == queued and queue.ring_code and not agenda.is_held and _is_first(agenda, slot, deadline):
+    if may_ring and deadline == queued and queue.ring_code and _is_first(agenda, slot, deadline):
         agenda.ringing = slot
         has_rung = call(queue.ring_code, queue.alarm, slot, max(deadline + 1, before))
         agenda.ringing, agenda.rung = NO_SLOT, agenda.rung + has_rung
