@@ -17,12 +17,12 @@ def explained(folder, width):
     return tocsin(folder, "check", "plan.rql", "--explain").stdout
 
 
-def test_each_key_has_a_pipeline_with_its_operators_in_order(tmp_path):
-    by_device, by_site = explained(tmp_path, 10).split("\npipeline ")[1:]
+def test_each_flow_has_a_pipeline_with_its_operators_in_order(tmp_path):
+    by_device, by_site, flushes = explained(tmp_path, 10).split("\npipeline ")[1:]
     assert by_device.startswith("readings by device:")
     assert re.search(r"window AVG\(\.\.\. : 10\).*window MAX\(\.\.\. : 5m\).*rule hot", by_device, re.DOTALL)
-    assert "by site, after a shuffle" in by_site
-    assert "rule busy" in by_site and "rule busy" not in by_device
+    assert "by site, after a shuffle" in by_site and "periods of sites" in by_site
+    assert "rule busy" in flushes and "rule busy" not in by_device + by_site
 
 
 def test_a_window_of_records_adds_eight_bytes_a_key_for_each_float(tmp_path):
