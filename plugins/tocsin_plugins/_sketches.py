@@ -5,6 +5,7 @@ import math
 import struct
 from decimal import Decimal
 from fractions import Fraction
+from functools import lru_cache
 from typing import Any
 
 _PLACE_BITS = 17
@@ -27,9 +28,7 @@ class DistinctSketch:
         self._hashes = set() if dense or not saved else set(struct.unpack(f"<{len(saved) // 8}Q", saved))
 
     def add(self, value: Any) -> None:
-        if not isinstance(value, str | int):
-            value = (Fraction(*value) if isinstance(value, tuple | list) else value).as_integer_ratio()
-        hashed = int.from_bytes(hashlib.blake2b(str(value).encode(), digest_size=8).digest())
+        hashed = _hash(tuple(value) if type(value) is list else value)
         if self._ranks is not None:
             _note(self._ranks, hashed)
             return
@@ -48,6 +47,13 @@ class DistinctSketch:
 
     def save(self) -> bytes:
         return bytes(self._ranks or struct.pack(f"<{len(self._hashes)}Q", *sorted(self._hashes)))
+
+
+@lru_cache(maxsize=_MOST_EXACT, typed=True)  # The groups of a period tend to have the same values.
+def _hash(value: Any) -> int:
+    if not isinstance(value, str | int):
+        value = (Fraction(*value) if isinstance(value, tuple) else value).as_integer_ratio()
+    return int.from_bytes(hashlib.blake2b(str(value).encode(), digest_size=8).digest())
 
 
 def _note(ranks: bytearray, hashed: int) -> None:

@@ -4,19 +4,20 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 
+import numpy as np
+
 from tocsin.columns import Key
 from tocsin.columns.flat import Array
 from tocsin.engine.captures import Captures
 from tocsin.engine.deadlines import Deadlines
+from tocsin.engine.keepers import Keepers, remove_if_plain, remove_unless_kept, touch_if_kept
 from tocsin.engine.records import NO_CLOCK
 from tocsin.engine.rules import RuleState
-from tocsin.engine.state.cells import BaseCell
-from tocsin.engine.state.key_index import KeyIndex, record_at
-from tocsin.engine.state.removal import has_sparse_values, remove_key
+from tocsin.engine.state.cells import BaseCell, Cell
 from tocsin.engine.state.table import KeyTable
-from tocsin.engine.state.typed_cells import WholeCell, WordCell
+from tocsin.engine.state.typed_cells import LogCell, WholeCell, WordCell
 from tocsin.engine.timers import Timers
-from tocsin.kernels import Many, Struct, kernel
+from tocsin.kernels import Many
 from tocsin.language.flows import Flow
 from tocsin.language.streams import Stream
 from tocsin.plugin import DAY, TIME_MAX
@@ -67,15 +68,6 @@ class Seen(WholeCell):
         self._table.touch_all(slots)
 
 
-class _PlainKeys(Struct):
-    """A key is plain if nothing keeps it, and it has nothing to end: episodes, dumps and groups are in sparse cells."""
-
-    index: KeyIndex
-    sparse: Many[int]
-    keeping: Many[int]
-    """The offsets of the words of the cells that keep a key while they are in use."""
-
-
 class Lifetimes:
     """Those of one flow. The sources have none if their keys are never forgotten."""
 
@@ -94,7 +86,7 @@ class Lifetimes:
             life: Deadlines(table, timers, life.seen.offset, life.duration, is_silent=True)
             for life in self.by_name.values()
         }
-        self.pinned: list[BaseCell] = []
+        self.pinned: list[Cell | LogCell] = []
         """Groups: they are never forgotten, and keep their key for as long as they hold anything."""
         self.spares: Callable[[int], bool] = lambda number: False
         """Whether a key must not be forgotten just now, whatever FORGET AFTER says."""
@@ -105,13 +97,13 @@ class Lifetimes:
 
     def arm(self, captures: Captures) -> None:
         """Last, so that what else is due at the same time comes before the key goes."""
-        self._captures = captures
+        self._captures, self._keepers = captures, self._find_keepers()
         for lifetime in self.by_name.values():
             lifetime.ring = partial(self._ring, lifetime)
             lifetime.kind = self._timers.add(lifetime)
             self._deadlines[lifetime].arm(lifetime.kind)
             if self._mortal and len(self.by_name) == 1:
-                self._deadlines[lifetime].ring_by(_drop_if_plain, self._plain_keys(lifetime))
+                self._deadlines[lifetime].ring_by(remove_if_plain, self._keepers)
 
     def watch(self, lifetime: Lifetime) -> Deadlines:
         return self._deadlines[lifetime]
@@ -137,22 +129,20 @@ class Lifetimes:
         lives = [life for life in self.by_name.values() if self._flow.branches and not life.written]
         return {variable for life in lives for variable, users in life.variables.items() if len(users) > 1}
 
-    def pins(self, number: int) -> bool:
-        return True in [cell.holds(number) for cell in self.pinned]
-
     def release(self, number: int) -> None:
         """Something of the key's has gone. If nothing is left, so does the key."""
-        lives = self.by_name.values()
-        alive = lives and any(life.deadline(number) is not None for life in lives)
-        if alive or not self._mortal or self.pins(number):
-            self._table.touch(number)
+        if touch_if_kept.raw(self._keepers.address, number):
             return
         for lifetime in self.by_name.values() if len(self.by_name) > 1 else ():
             self._clear(lifetime, number)  # An expiry can leave state behind after its lifetime is over.
         self._table.remove(number)
 
     def release_all(self, numbers: Array) -> None:
-        for number in sorted(numbers.tolist(), reverse=True):  # A key that goes changes only the last one's slot.
+        falling = np.sort(numbers)[::-1].copy()
+        if len(self.by_name) <= 1:
+            remove_unless_kept(self._keepers, falling, len(falling))
+            return
+        for number in falling.tolist():
             self.release(number)
 
     def _overdue(self, number: int) -> list[tuple[Lifetime, int]]:
@@ -161,14 +151,19 @@ class Lifetimes:
             (life, deadline) for life, deadline in deadlines if deadline is not None and deadline < self._timers.reached
         ]
 
-    def _plain_keys(self, lifetime: Lifetime) -> _PlainKeys:
-        table, keeping = (
-            self._table,
-            [*self.pinned, *([] if lifetime.written else [*lifetime.cells, *lifetime.variables])],
+    def _find_keepers(self) -> Keepers:
+        table, lives = self._table, self.by_name.values()
+        by_default = [cell for life in lives if not life.written for cell in (*life.cells, *life.variables)]
+        precious = [cell for cell in by_default if isinstance(cell, WordCell) and cell.is_precious]
+        return Keepers(
+            index=table.index,
+            sparse=table.sparse_values,
+            is_mortal=self._mortal,
+            seen=Many([life.seen.offset for life in lives]),
+            pinning_logs=Many([cell.offset for cell in self.pinned if isinstance(cell, LogCell)]),
+            pinning_sparse=Many([id(cell.values) for cell in self.pinned if isinstance(cell, Cell)]),
+            precious=Many([word for cell in precious for word in range(cell.offset, cell.offset + cell.width)]),
         )
-        typed = [cell for cell in keeping if isinstance(cell, WordCell) and cell.is_precious]
-        words = Many([word for cell in typed for word in range(cell.offset, cell.offset + cell.width)])
-        return _PlainKeys(index=table.index, sparse=Many([id(c.values) for c in table.sparse]), keeping=words)
 
     def _ring(self, lifetime: Lifetime, number: int, clock: int) -> None:
         if lifetime.keeps(number) or self.spares(number):
@@ -205,18 +200,6 @@ class Lifetimes:
         if stream and stream.lifetime:
             return stream.lifetime.name
         return "+".join(sorted(root.name for root in stream.origins)) if stream and self._flow.branches else SOURCES
-
-
-@kernel
-def _drop_if_plain(plain: _PlainKeys, slot: int, present: int) -> int:
-    record = record_at(plain.index, slot)
-    for n in range(len(plain.keeping)):
-        if record[plain.keeping[n]] != plain.index.blank[plain.keeping[n]]:
-            return 0
-    if has_sparse_values(plain.sparse, slot):
-        return 0
-    remove_key(plain.index, plain.sparse, slot)
-    return 1
 
 
 def _forgets_by_default(flow: Flow) -> bool:

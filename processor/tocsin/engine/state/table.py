@@ -12,6 +12,7 @@ from tocsin.columns.packed import gathered
 from tocsin.engine.state import key_index
 from tocsin.engine.state.cells import BaseCell, Cell
 from tocsin.engine.state.key_index import SIZE_BITS, SIZE_MASK, KeyIndex
+from tocsin.engine.state.removal import remove_key
 from tocsin.engine.state.typed_cells import SequenceCell, WholeCell, WordCell
 from tocsin.kernels import Many
 
@@ -61,6 +62,7 @@ class KeyTable:
             part.shape.set_row(index.blank_address + part.offset * 8, [field.initial for field in part.shape.fields])
         index.records, index.notes, index.buckets = (np.zeros(0, np.int64) for _ in range(3))
         index.changed, index.key_bytes = np.zeros(0, np.uint8), np.zeros(0, np.uint8)
+        self.sparse_values = Many([id(cell.values) for cell in self.sparse])
         self._grow(0)
         key_index.release_all.load()
 
@@ -115,13 +117,7 @@ class KeyTable:
 
     def remove(self, slot: int) -> None:
         """The last key takes its slot."""
-        key_index.remove.raw(self.index.address, slot)
-        last = self.index.count
-        for cell in self.sparse:
-            if values := cell.values:
-                values.pop(slot, None)
-                if last in values:
-                    dict.__setitem__(values, slot, values.pop(last))
+        remove_key.raw(self.index.address, self.sparse_values.address, slot)
 
     def trim(self) -> None:
         """Gives back the memory of keys that have gone. No program may be running."""
