@@ -93,3 +93,11 @@ def test_a_record_out_of_order_takes_its_place_in_time_unless_it_is_older_than_t
 def test_a_window_sees_what_passed_the_where_and_one_in_the_where_sees_everything():
     driver = Driver(READINGS + "SELECT SUM(v : 2) AS w STREAM d FROM s WHERE v > LAG(v : 1)")
     assert driver.feed(readings([1, 2, 0, 1, 5])).column("d", "w") == [None, 3, 6]
+
+
+def test_a_counters_growth_is_exact_up_to_64_bits_and_its_rate_goes_past_them():
+    declared = READINGS.replace("DOUBLE", "BIGINT")
+    driver = Driver(f"{declared} SELECT INCREASE(v : 1m) AS grown, RATE(v : 1m) AS rate STREAM d FROM s")
+    driver.feed(readings([-(2**62), 2**62 - 1, 0, 1, 2**63 - 1]))
+    assert driver.column("d", "grown") == [None, 2**63 - 1, 2**63 - 1, None, None]
+    assert driver.column("d", "rate") == [None, 2.0**63, 2.0**62, 2.0**63 / 3, 2.0**62]

@@ -81,3 +81,10 @@ def test_what_stops_the_read_has_its_line(data, message, monkeypatch):
     monkeypatch.setattr(csv_cells, "MAX_LINE_BYTES", 100)
     with pytest.raises(UsageError, match=message):
         read(data, "v STRING")
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"), [("1.234\n0.50", ["1.234", "0.50"]), ('1.234\n"0,50"', ["1234", "0.50"])]
+)
+def test_decimals_go_by_the_files_decimal_mark(cells, expected):
+    assert [str(values[0]) for _, values, _ in read(f"d\n{cells}\n".encode(), "d DECIMAL")] == expected

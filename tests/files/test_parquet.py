@@ -86,3 +86,12 @@ def test_arrays_become_flat_columns_with_the_faults_of_other_formats(array, type
     assert isinstance(column, Numbers | Texts)
     assert [faults[n].reason if n in faults else value for n, value in enumerate(column)] == expected
     assert all(column[n] is None for n in faults)
+
+
+@pytest.mark.parametrize("last", ["7", "1" * 39])
+def test_decimals_keep_their_scale_also_beside_one_that_is_too_long(last):
+    array = pa.array([Decimal("1.5"), None, Decimal(0), Decimal("-1e-9"), Decimal(last)], pa.decimal256(60, 9))
+    decoded = decode_batch(pa.record_batch({"v": array}), [Field("v", Type.DECIMAL)])
+    *usual, found = decoded.columns[0]
+    assert list(map(str, usual)) == ["1.500000000", "None", "0E-9", "-1E-9"]
+    assert (found, list(decoded.unreadable.get("v", ()))) == ((7, []) if last == "7" else (None, [4]))
