@@ -3,6 +3,8 @@
 import pytest
 
 from tests.support.driver import READINGS, Driver, readings
+from tests.support.queried import Queried
+from tocsin.engine.rescaling import Move, held_keys
 from tocsin.engine.state.blocks import Block
 from tocsin.errors import RunError
 
@@ -60,6 +62,23 @@ def test_neither_a_commit_nor_what_is_kept_outgrows_its_need(rule, width):
     sizes = [size(driver.feed(readings([1] * 10, start=filled + 10 * n)).checkpoint()) for n in range(100)]
     assert sum(sizes) < 2500 * len(sizes)  # Now and then one writes a snapshot, so that older blocks can go.
     assert size(driver.store) < 5000 + 100 * width
+
+
+def test_nothing_is_left_of_keys_that_have_all_moved_away():
+    driver = Driver(READINGS).feed(readings([1]), commit=True)
+    changes = Move(driver.plan, {0: driver.store}, {0: dict.fromkeys(held_keys(driver.engine), 1)}).changes[0]
+    driver = Driver(READINGS, store=driver.store | changes)
+    driver.checkpoint()
+    assert [name for name in driver.store if name.startswith(b'["block"')] == []
+
+
+def test_a_server_that_is_behind_keeps_a_key_that_went_and_came_back_after_a_restart():
+    app = Queried(f"{READINGS} FORGET AFTER 1m INDEX latest ON s").commit(("a", 0, 1))
+    app.driver.advance(100)
+    records = app.records()
+    app.driver.restart().feed([("a", 101, 2)])
+    app.read(records[:-1] + app.records())
+    assert app.rows("SELECT k, v FROM latest") == [("a", 2)]
 
 
 def test_a_block_with_any_byte_changed_is_refused():

@@ -62,6 +62,7 @@ class Checkpoints:
     def save(self) -> None:
         table, index = self.table, self.table.index
         if not self.unsaved:
+            self._drop_oldest()  # A move between partitions may have taken all of a block's keys.
             return
         removed = [decode_key(key) for key, _ in table.removed]
         notes = np.array([note for _, note in table.removed], np.int64)
