@@ -39,3 +39,11 @@ def test_a_variable_keeps_a_key_of_one_source_until_another_resets_it(value, ind
     records = [("s", "a", 0, 1), ("s", "b", 2 * DAY, 0), ("t", "a", 3 * DAY, value)]
     records += [("s", "b", 3 * DAY + 1, 0), ("s", "b", 3 * DAY + 2, 0), ("s", "a", 3 * DAY + 3, 0)]
     assert [firing.index for firing in run(text, records, restart_before).firings] == [0, index]
+
+
+def test_keys_that_have_gone_take_no_room_even_if_nothing_is_ever_saved():
+    """A backtest has no commits."""
+    driver = Driver(READINGS + "FORGET AFTER 10s RULE r ON s WHEN SUM(v : 2) = 2 EACH DO ALERT 'log'", taps=False)
+    driver.feed((f"{(n - n % 2 * 4) // 2:0100}", n, n // 3990) for n in range(4000))
+    assert [int(firing.key["k"]) for firing in driver.firings] == [1995, 1996, 1997]
+    assert len(driver.engine.spaces[0].table.index.key_bytes) < 10_000

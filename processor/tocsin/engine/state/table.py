@@ -129,8 +129,7 @@ class KeyTable:
                 items = list(cell.values.items())
                 cell.values.clear()
                 cell.values.update(items)
-        if index.garbage * 2 > index.used + 1024:
-            self._set_keys(self.keys_at(self.slots))
+        self._pack_keys()
 
     def take_over(self, old: "KeyTable") -> None:
         """This one is sealed and empty. It gets the same slots, and the state of each cell that both have."""
@@ -148,6 +147,7 @@ class KeyTable:
         index = self.index
         if index.count == index.capacity:
             self._resize(index.count + min(index.count, max(index.count // 16, 1024)) + _FEWEST)
+        self._pack_keys()
         if index.used + key_size > index.room:
             index.room = index.used + index.used // 8 + key_size + 256
             index.key_bytes = _resized(index.key_bytes, index.room)
@@ -170,8 +170,12 @@ class KeyTable:
         key_index.rehash(index.buckets, len(index.buckets), buckets, len(buckets) - 1)
         index.buckets, index.mask = buckets, len(buckets) - 1
 
-    def _set_keys(self, keys: Keys) -> None:
+    def _pack_keys(self) -> None:
+        """Drops the bytes of the keys that have gone, if those are most of them."""
         index = self.index
+        if index.garbage * 2 <= index.used + 1024:
+            return
+        keys = self.keys_at(self.slots)
         self.matrix[:, 0] = keys.offsets[:-1] << SIZE_BITS | keys.sizes
         index.key_bytes, index.used, index.room, index.garbage = keys.data, len(keys.data), len(keys.data), 0
 
