@@ -43,7 +43,9 @@ class _Tree:
             levels.append({0: levels[-1].get(0)})
         node: Partial = None if new is None else (lift(new) if lift else new, 1)
         for level in levels:
-            level[place] = node
+            before, level[place] = level.get(place), node
+            if before and node and before[0] is node[0] and before[1] == node[1]:
+                return  # Nothing above it changes, as is usual for a count or an extreme.
             if not (other := level.get(place ^ 1)) or not node:
                 node = node or other
             else:
