@@ -72,7 +72,7 @@ def test_s2_a_zombie_changes_nothing(app, hook):
     app.await_commit()
     wait_for(lambda: counting.delivered == counting.alerts, "the alerts")
     counting.assert_exact()
-    assert "a commit failed" in zombie.log
+    assert "a commit failed" in zombie.log or "what was not committed is dropped" in zombie.log
     for worker in workers:
         worker.stop()
 

@@ -24,6 +24,6 @@ def take_effect(log, engine, origin, *rest, real=RuleLog.take_effect):
     return (trapped("grafting", real) if is_a_graft else real)(log, engine, origin, *rest)
 
 
-Backfill.save = trapped("caught-up", Backfill.save)
+Backfill.read_to = trapped("caught-up", Backfill.read_to)
 Backfill.grafts = trapped("halted", Backfill.grafts)
 RuleLog.take_effect = take_effect

@@ -15,7 +15,7 @@ import fastavro
 import msgspec
 from confluent_kafka import Consumer, TopicCollection, TopicPartition
 
-from tests.support.waiting import PATIENCE
+from tests.support.waiting import PATIENCE, wait_for
 
 FILE = Path(__file__).with_name("fd79b18.msgpack.xz")
 
@@ -63,7 +63,9 @@ class Saved(msgspec.Struct):
             for number, (messages, end) in enumerate(zip(topic.partitions, topic.ends, strict=True)):
                 messages = {offset: (key, mapped(value)) for offset, key, value in messages}
                 _write_at_offsets(kafka, producer, name, number, messages, end)
-            assert kafka.ends(name) == dict(enumerate(topic.ends))
+        # The broker writes a transaction's marker after it has answered the commit.
+        ends = {name: dict(enumerate(topic.ends)) for name, topic in self.topics.items()}
+        wait_for(lambda: {name: kafka.ends(name) for name in ends} == ends, "the topics to end where they did")
         with closing(consumer(app)) as group:
             offsets = [TopicPartition(*place, mapped(metadata.encode()).decode()) for *place, metadata in self.offsets]
             assert not any(slot.error for slot in group.commit(offsets=offsets, asynchronous=False))

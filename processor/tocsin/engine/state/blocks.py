@@ -204,7 +204,7 @@ class SavedCells:
         found: dict[Key, Cells] = {}
         for name in typed:
             for key, value in zip(keys, block.columns(name).values(lambda: block.keys), strict=True):
-                earlier = before.get(key, {}).get(name) if value.get(START) else None
+                earlier = before.get(key, {}).get(name) if ENTRIES in value and value[START] else None
                 found.setdefault(key, {})[name] = _spliced(earlier, value) if earlier else value
         for name in packed:
             for each in block.packed[name]:
