@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tocsin.kafka.logs.rules import RuleLog
 from tocsin.replay.backfill import Backfill
+from tocsin.runner.warming.attempt import Attempt
 
 
 def trapped(point, real):
@@ -24,6 +25,6 @@ def take_effect(log, engine, origin, *rest, real=RuleLog.take_effect):
     return (trapped("grafting", real) if is_a_graft else real)(log, engine, origin, *rest)
 
 
-Backfill.read_to = trapped("caught-up", Backfill.read_to)
+Attempt._join = trapped("caught-up", Attempt._join)
 Backfill.grafts = trapped("halted", Backfill.grafts)
 RuleLog.take_effect = take_effect
