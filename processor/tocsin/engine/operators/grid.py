@@ -164,7 +164,7 @@ class Grid:
                 row.set(table.rows[index.word % len(table.rows)])
         self._now = tick
         dict.__setitem__(self.ticks, slot, tick)
-        return min(self._anchors[slot] + elapsed, TIME_MAX)  # type: ignore[no-any-return]
+        return min(self._anchors[slot] + elapsed, TIME_MAX)
 
     def crowded(self, source: str) -> bool:
         """Whether some key has so many of this source's records waiting that the others should be read first."""

@@ -290,7 +290,7 @@ def _is_new(cursor: Cursor, grouping: _Grouping, time: Register) -> bool:
     put(grouping.start, start, False)
     if position < log.first or entry(log, grouping.entries, position)[0] != start:
         return True
-    grouping.period, log.saved = entry(log, grouping.entries, position), 0
+    grouping.period = entry(log, grouping.entries, position)
     return False
 
 
@@ -303,7 +303,7 @@ def _is_unknown(grouping: _Grouping, present: Register) -> bool:
 def _begin(cursor: Cursor, grouping: _Grouping) -> None:
     log, start = view(Log, cursor.record + grouping.offset), grouping.start.word
     grouping.period = insert(log, grouping.entries, position_after(log, grouping.entries, 0, start))
-    grouping.period[0], log.saved = start, 0
+    grouping.period[0] = start
     key = key_object(cursor.index, cursor.record)
     PyList_Append(grouping.members, key)
     Py_DecRef(key)
@@ -334,4 +334,3 @@ def _drop_oldest(index: KeyIndex, grouping: _Grouping, slots: Ints, count: int) 
     for n in range(count):
         log = view(Log, record_at(index, slots[n]) + grouping.offset)
         drop_before(log, grouping.entries, log.first + 1)
-        log.saved = 0

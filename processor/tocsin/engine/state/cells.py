@@ -1,7 +1,7 @@
 """A cell is one named piece of each key's state. Those here hold Python values, for the few keys that have any."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
@@ -54,7 +54,8 @@ class BaseCell(ABC):
 class Sparse(dict[int, Any]):
     """It reads as a list by slot, in which most items are None."""
 
-    __getitem__: Callable[[int], Any] = dict.get  # type: ignore[assignment]
+    if not TYPE_CHECKING:
+        __getitem__ = dict.get
 
     def __setitem__(self, slot: int, value: Any) -> None:
         if value is None:
