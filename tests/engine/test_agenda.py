@@ -27,11 +27,19 @@ def test_entries_that_expire_together_do_so_in_the_order_of_their_keys():
     assert [firing.key["k"] for firing in driver.firings] == sorted(keys)
 
 
-@pytest.mark.parametrize(("ttl", "other_ttl", "forget"), [(20, 33, 50), (20, 20, 20), (40, 10, 30)])
-def test_kernels_and_the_heap_give_the_same_outputs_in_the_same_order(monkeypatch, ttl, other_ttl, forget):
+DUMPING = "RULE high ON s WHEN v > 8 FOR 5s DO ALERT 'log', DUMP -2 TO 2"
+SHORTER = "SELECT SUM(v : 2) AS two STREAM t FROM s FORGET AFTER 20s RULE high ON t WHEN two > 12 DO ALERT 'log'"
+
+
+@pytest.mark.parametrize(
+    ("ttl", "other_ttl", "forget", "more"),
+    [(20, 33, 50, DUMPING), (20, 20, 20, DUMPING), (40, 10, 30, DUMPING), (20, 10, 70, SHORTER)],
+    ids=["expiries first", "all at once", "forgotten with an entry", "two lifetimes"],
+)
+def test_kernels_and_the_heap_give_the_same_outputs_in_the_same_order(monkeypatch, ttl, other_ttl, forget, more):
     plan = f"""{READINGS} FORGET AFTER {forget}s {SILENT.format(ttl=f"{ttl}s")}
     INDEX other ON s TTL {other_ttl}s RULE gone ON other WHEN expired AND v = 3 EACH DO ALERT 'log'
-    RULE high ON s WHEN v > 8 FOR 5s DO ALERT 'log', DUMP -2 TO 2"""
+    {more}"""
     random, time, records = Random(ttl + forget), 0, []
     for _ in range(1500):
         time += random.choices([0, 1, 45], [70, 29, 1])[0]

@@ -1,7 +1,7 @@
 """The kernels that let keys go, and what they need to know of the state that keeps a key."""
 
 from tocsin.engine.program.values import NULL_WORD
-from tocsin.engine.state.key_index import KeyIndex, record_at, touch
+from tocsin.engine.state.key_index import KeyIndex, Part, record_at, reset, touch
 from tocsin.engine.state.logs import Log
 from tocsin.engine.state.removal import has_sparse_values, remove_key
 from tocsin.kernels import Ints, Many, Struct, kernel
@@ -19,6 +19,13 @@ class Keepers(Struct):
     pinning_logs: Many[int]
     pinning_sparse: Many[int]
     """These two are the groups, which are never forgotten."""
+
+
+class Ending(Struct):
+    """What the end of one lifetime clears."""
+
+    keepers: Keepers
+    parts: Many[Part]
     precious: Many[int]
     """The words of the cells that only a FORGET AFTER in the plan may clear."""
 
@@ -43,15 +50,17 @@ def remove_unless_kept(keepers: Keepers, slots: Ints, count: int) -> None:
 
 
 @kernel
-def remove_if_plain(keepers: Keepers, slot: int, present: int) -> int:
-    """Ends the only lifetime of a key that has nothing to keep or to end. Episodes and dumps are in sparse cells."""
-    record = record_at(keepers.index, slot)
-    for n in range(len(keepers.precious)):
-        if record[keepers.precious[n]] != keepers.index.blank[keepers.precious[n]]:
+def end_if_plain(ending: Ending, slot: int, present: int) -> int:
+    """Ends the lifetime of a key that has nothing to keep or to tell of. Episodes and dumps are in sparse cells."""
+    keepers, record = ending.keepers, record_at(ending.keepers.index, slot)
+    for n in range(len(ending.precious)):
+        if record[ending.precious[n]] != keepers.index.blank[ending.precious[n]]:
             return 0
-    if _is_pinned(keepers, slot) or has_sparse_values(keepers.sparse, slot):
+    if has_sparse_values(keepers.sparse, slot):
         return 0
-    remove_key(keepers.index, keepers.sparse, slot)
+    reset(keepers.index, slot, ending.parts)
+    if not touch_if_kept(keepers, slot):
+        remove_key(keepers.index, keepers.sparse, slot)
     return 1
 
 

@@ -10,7 +10,7 @@ from tocsin.columns import Key
 from tocsin.columns.flat import Array
 from tocsin.engine.captures import Captures
 from tocsin.engine.deadlines import Deadlines
-from tocsin.engine.keepers import Keepers, remove_if_plain, remove_unless_kept, touch_if_kept
+from tocsin.engine.keepers import Ending, Keepers, end_if_plain, remove_unless_kept, touch_if_kept
 from tocsin.engine.records import NO_CLOCK
 from tocsin.engine.rules import RuleState
 from tocsin.engine.state.cells import BaseCell, Cell
@@ -102,8 +102,10 @@ class Lifetimes:
             lifetime.ring = partial(self._ring, lifetime)
             lifetime.kind = self._timers.add(lifetime)
             self._deadlines[lifetime].arm(lifetime.kind)
-            if self._mortal and len(self.by_name) == 1:
-                self._deadlines[lifetime].ring_by(remove_if_plain, self._keepers)
+            # Where lifetimes share variables, or one may dump another's history, the end of one concerns the others.
+            shares = self._flow.spans or any(len(users) > 1 for users in lifetime.variables.values())
+            if len(self.by_name) == 1 or not shares:
+                self._deadlines[lifetime].ring_by(end_if_plain, self._ending(lifetime))
 
     def watch(self, lifetime: Lifetime) -> Deadlines:
         return self._deadlines[lifetime]
@@ -153,8 +155,6 @@ class Lifetimes:
 
     def _find_keepers(self) -> Keepers:
         table, lives = self._table, self.by_name.values()
-        by_default = [cell for life in lives if not life.written for cell in (*life.cells, *life.variables)]
-        precious = [cell for cell in by_default if isinstance(cell, WordCell) and cell.is_precious]
         return Keepers(
             index=table.index,
             sparse=table.sparse_values,
@@ -162,6 +162,14 @@ class Lifetimes:
             seen=Many([life.seen.offset for life in lives]),
             pinning_logs=Many([cell.offset for cell in self.pinned if isinstance(cell, LogCell)]),
             pinning_sparse=Many([id(cell.values) for cell in self.pinned if isinstance(cell, Cell)]),
+        )
+
+    def _ending(self, lifetime: Lifetime) -> Ending:
+        typed = [cell for cell in (*lifetime.cells, *lifetime.variables) if isinstance(cell, WordCell)]
+        precious = [cell for cell in typed if cell.is_precious and not lifetime.written]
+        return Ending(
+            keepers=self._keepers,
+            parts=Many([part for cell in typed for part in cell.parts]),
             precious=Many([word for cell in precious for word in range(cell.offset, cell.offset + cell.width)]),
         )
 
