@@ -17,7 +17,7 @@ from tests.upgrade import story
 from tests.upgrade.saved import Saved
 from tocsin import avro
 from tocsin.columns import Keys, Numbers, Texts
-from tocsin.engine.message_keys import key_writer, partitions_of
+from tocsin.engine.message_keys import Partitioner, key_writer
 from tocsin.engine.parcels import Parcel, decode_parcel, encode_parcel
 from tocsin.engine.rows import TOMBSTONE, Rows, side_by_side
 from tocsin.engine.watermarks import Watermark, as_table
@@ -52,7 +52,9 @@ def test_a_key_goes_where_a_producer_would_send_its_bytes(declared, spelt):
     stream, wanted = stream_with(declared), [text if text is None else text.encode() for text in spelt.values()]
     assert list(map(key_writer(stream), spelt)) == wanted
     keys = Keys.of([*spelt, *spelt])[len(spelt) :]
-    assert partitions_of(stream, keys, 1009).tolist() == [murmur2(key or b"", 1009) for key in wanted]
+    partitioner, expected = Partitioner(stream, 1009), [murmur2(key or b"", 1009) for key in wanted]
+    for start in (len(keys) // 2, 0, 0):  # First none of the keys is known, then some, and then all.
+        assert partitioner.partitions_of(keys[start:]).tolist() == expected[start:]
 
 
 def test_the_partitioners_have_their_published_values():

@@ -142,8 +142,9 @@ class Captures:
                 self.cancel(number, capture.action, capture.name)
                 self._hand_over(capture, history)
             elif history.end > capture.size:
+                if capture.deadline is None or capture.deadline > present + SILENCE:  # Or its timer will do.
+                    self._timers.set(present + SILENCE, self._table.keys[number], self._kind)
                 capture.size, capture.deadline = history.end, present + SILENCE
-                self._timers.set(present + SILENCE, self._table.keys[number], self._kind)
 
     def first_needed(self, number: int, stream: str) -> int:
         """Gives the position from which the key's open captures need the stream's history."""

@@ -10,11 +10,15 @@ import numpy as np
 
 from tocsin.columns import Key, Keys
 from tocsin.columns.flat import Array
+from tocsin.engine.state.table import KeyTable
+from tocsin.engine.state.typed_cells import WholeCell
 from tocsin.kernels import Bytes, Ints, kernel
 from tocsin.kernels.primitives import call
 from tocsin.language.streams import Stream
 from tocsin.plugin import Type
 
+_MOST_KNOWN_KEYS = 2**19
+"""The senders of all partitions together remember about this many keys, in some 50 MB."""
 _json = msgspec.json.Encoder()
 _HEADER_SIZES = np.ones(256, np.int64)
 """How many bytes come before the text in a string of MessagePack, by its first byte."""
@@ -34,7 +38,7 @@ def encode_key(stream: Stream, key: Key) -> bytes | None:
     return key_writer(stream)(key)
 
 
-def partitions_of(stream: Stream, keys: Keys, partitions: int) -> Array:
+def _partitions_of(stream: Stream, keys: Keys, partitions: int) -> Array:
     """Gives the partition that Kafka's Java producer would choose for each key's bytes. No key counts as empty."""
     data, starts, ends = _stretches(stream, keys)
     chosen = np.empty(len(keys), np.int64)
@@ -42,9 +46,34 @@ def partitions_of(stream: Stream, keys: Keys, partitions: int) -> Array:
     return chosen
 
 
+class Partitioner:
+    """Remembers the partitions of recent keys, since to write a key as JSON costs far more than to find it."""
+
+    def __init__(self, stream: Stream, partitions: int) -> None:
+        self._stream, self._partitions = stream, partitions
+        self._known: KeyTable | None = None
+
+    def partitions_of(self, keys: Keys) -> Array:
+        if _is_text(self._stream):
+            return _partitions_of(self._stream, keys, self._partitions)
+        if self._known is None or len(self._known) * self._partitions > _MOST_KNOWN_KEYS:
+            self._known = KeyTable()
+            self._offset = self._known.add_cell(WholeCell("partition")).offset
+            self._known.seal()
+        known, count = self._known, len(self._known)
+        slots = known.find_all(keys, adds=True)
+        chosen = known.matrix[:, self._offset]
+        chosen[count:] = _partitions_of(self._stream, known.keys_at(known.slots[count:]), self._partitions)
+        return chosen[slots]
+
+
+def _is_text(stream: Stream) -> bool:
+    return [value.type for value in stream.keys.values()] == [Type.STRING]
+
+
 def _stretches(stream: Stream, keys: Keys) -> tuple[Array, Array, Array]:
     """Gives the bytes of `key_writer` in one array, with where each key starts and ends. Text is used in place."""
-    if [value.type for value in stream.keys.values()] == [Type.STRING]:
+    if _is_text(stream):
         starts = keys.offsets[:-1]
         return keys.data, starts + _HEADER_SIZES[keys.data[starts]], keys.offsets[1:]
     if len(stream.keys) > 1:

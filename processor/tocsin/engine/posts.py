@@ -8,7 +8,7 @@ from operator import itemgetter
 
 import numpy as np
 
-from tocsin.engine.message_keys import partitions_of
+from tocsin.engine.message_keys import Partitioner
 from tocsin.engine.parcels import EVERYONE, Parcel
 from tocsin.engine.records import END_OF_TIME, NO_CLOCK
 from tocsin.engine.rows import Rows
@@ -34,6 +34,7 @@ class Post:
         """The last clock and the number of rows of each lot that the receivers may still be holding."""
         self._flow, self._sender, self._partitions = flow, sender, partitions
         self._ids = [root.column_ids[place] for place in carried]
+        self._partitioner = Partitioner(root, partitions)
         self._unsorted: list[Rows] = []
         self._unsorted_rows = 0
         self._epoch = self._arrival = 0
@@ -93,7 +94,7 @@ class Post:
         rows, self._unsorted, self._unsorted_rows = Rows.joined(self._unsorted), [], 0
         counts = np.array([len(rows)])
         if self._partitions > 1:
-            receivers = partitions_of(self.root, rows.keys, self._partitions)
+            receivers = self._partitioner.partitions_of(rows.keys)
             # NumPy sorts small whole numbers in linear time.
             rows = rows.take(receivers.astype(np.min_scalar_type(self._partitions)).argsort(kind="stable"))
             counts = np.bincount(receivers)
