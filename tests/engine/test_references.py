@@ -11,6 +11,7 @@ from tests.engine.test_stored_rules import store
 from tests.support.driver import Driver
 from tocsin.engine.intake import Batch
 from tocsin.plugin import SECOND, Aggregate, Fold, Function, Tally, Type
+from tocsin_plugins import _sketches
 
 PLAN = """
 VAR note = 'none'
@@ -76,6 +77,7 @@ def test_an_engine_that_has_gone_holds_no_value(failure):
                 run(values, step)
         else:
             assert run(values, step).firings
+    _sketches._hash.cache_clear()  # It remembers recent values on purpose.
     for _ in range(3):  # What a table lets go of as it is freed may be a cycle too.
         gc.collect()
     assert list(map(sys.getrefcount, values)) == before
