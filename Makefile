@@ -23,8 +23,8 @@ test: compile programs
 	$(BIN)/pytest -n 6 --dist worksteal -m 'not long' $(ARGS)
 
 soak: compile
-	SOAK_RECORDS=1000000 $(BIN)/pytest tests/kafka/test_flows.py $(ARGS)
-	$(BIN)/pytest -n 3 -m long --ignore tests/kafka/test_flows.py $(ARGS)
+	SOAK_RECORDS=1000000 $(BIN)/pytest tests/runner/test_shuffle_against_duckdb.py $(ARGS)
+	$(BIN)/pytest -n 3 -m long --ignore tests/runner/test_shuffle_against_duckdb.py $(ARGS)
 	TOCSIN_TEST_EXAMPLES=300 $(BIN)/pytest -n 2 tests/engine/test_random_*.py $(ARGS)
 
 chaos: compile

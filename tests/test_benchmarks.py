@@ -15,8 +15,8 @@ from benchmarks.data.reference import ByKey, held
 from benchmarks.model import Entry, Firing, Measurement, RunError
 from benchmarks.wide import cases, interfaces
 from benchmarks.workloads import fleet
-from tocsin.cli.registry import load_catalog
-from tocsin.language.checker import check
+from tocsin.bootstrap.registry import load_catalog
+from tocsin.language.check.plan import check
 
 HOT = Firing("a", 3, "firing")
 

@@ -6,10 +6,10 @@ import sys
 import time
 from collections import Counter
 
-from tocsin.cli.registry import load_catalog
+from tocsin.bootstrap.registry import load_catalog
 from tocsin.engine.engine import Engine
-from tocsin.engine.intake import from_file
-from tocsin.language.checker import check
+from tocsin.engine.inputs.intake import from_file
+from tocsin.language.check.plan import check
 from tocsin.plugin import SECOND, TIME_MAX, Decoded
 
 PLAN = """

@@ -9,17 +9,17 @@ from typing import Any
 
 import faust
 
+from tocsin.bootstrap.compiling import compile_if_needed
+from tocsin.bootstrap.destinations import ready_destinations
+from tocsin.bootstrap.registry import naming_plugins
+from tocsin.bootstrap.settings import load_settings
 from tocsin.cli.arguments import held_tables, load_plan
-from tocsin.cli.compiling import compile_if_needed
-from tocsin.cli.destinations import ready_destinations
-from tocsin.cli.registry import naming_plugins
 from tocsin.cli.running import worker_options
-from tocsin.cli.settings import load_settings
-from tocsin.errors import UsageError
-from tocsin.kafka.topics import Names, require_topics
+from tocsin.common.errors import UsageError
+from tocsin.diagnostics.summary import Summary
+from tocsin.kafka.topics.app_topics import Names, require_topics
 from tocsin.runner.monitoring.vitals import Vitals
-from tocsin.runner.supervisor import Supervisor
-from tocsin.summary import Summary
+from tocsin.runner.startup.supervisor import Supervisor
 
 __all__ = ["Tocsin"]
 

@@ -12,15 +12,15 @@ from pathlib import Path
 from typing import Any
 
 from tocsin.backtest.stored_rules import RuleTrials
+from tocsin.bootstrap.registry import load_catalog
+from tocsin.bootstrap.settings import load_settings
 from tocsin.cli.arguments import login
-from tocsin.cli.registry import load_catalog
-from tocsin.cli.settings import load_settings
+from tocsin.common.errors import UsageError
 from tocsin.control.rules import Conflict, Outcome, RuleCommands
-from tocsin.engine.warming.suspensions import ALL
-from tocsin.errors import UsageError
+from tocsin.diagnostics.summary import Summary
+from tocsin.engine.backfill.suspensions import ALL
 from tocsin.language.errors import PlanError
 from tocsin.plugin import Firing, from_datetime
-from tocsin.summary import Summary
 
 __all__ = ["Conflict", "Outcome", "PlanError", "Rules", "UsageError"]
 

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from tocsin.cli.registry import load_catalog, naming_plugins
+from tocsin.bootstrap.registry import load_catalog, naming_plugins
+from tocsin.common.errors import UsageError
+from tocsin.diagnostics.summary import Summary
 from tocsin.engine.outputs import Outputs
-from tocsin.errors import UsageError
-from tocsin.files.rows import BadRecord
-from tocsin.files.tables import Files
-from tocsin.language.checker import check
-from tocsin.language.plan import Plan
+from tocsin.files.inputs.rows import BadRecord
+from tocsin.files.inputs.tables import Files
+from tocsin.language.check.plan import check
+from tocsin.language.model.plan import Plan
 from tocsin.plugin import Capture, Firing
-from tocsin.replay.files import replay
-from tocsin.summary import Summary
+from tocsin.replay.inputs.files import replay
 
 __all__ = ["Effect", "Result", "run_plan"]
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.support.command import objects, write
-from tocsin.errors import UsageError
+from tocsin.common.errors import UsageError
 
 PLAN = """
 LET HOT = 80

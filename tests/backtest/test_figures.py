@@ -3,9 +3,9 @@
 import pytest
 
 from tests.support.command import objects, tocsin, write
-from tocsin.errors import UsageError
+from tocsin.common.errors import UsageError
 from tocsin.language.errors import PlanError
-from tocsin.replay import files as replay
+from tocsin.replay.inputs import files as replay
 
 PLAN = """
 LET HOT = 80

@@ -3,8 +3,8 @@
 import pytest
 
 from tests.support.command import write
-from tocsin.engine.operators import history
-from tocsin.files import container
+from tocsin.engine.rules import history
+from tocsin.files.dumps import container
 
 PLAN = """DECLARE k STRING KEY, ts TIMESTAMP, v DOUBLE STREAM s TOPIC 't' TIME ts
 RULE r ON s WHEN v > 0 DO DUMP -1h TO 1"""

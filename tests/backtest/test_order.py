@@ -6,7 +6,7 @@ import json
 import pytest
 
 from tests.support.command import objects, tocsin, write
-from tocsin.errors import UsageError
+from tocsin.common.errors import UsageError
 from tocsin.testing import run_plan
 
 DECLARE = "DECLARE pump STRING KEY, ts TIMESTAMP, bar DOUBLE STREAM s TOPIC 't' TIME ts\n"

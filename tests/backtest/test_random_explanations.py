@@ -8,8 +8,8 @@ from tocsin.backtest.explain.question import Question
 from tocsin.backtest.files import FileHistory
 from tocsin.backtest.history import Period, QuietSummary, Trial
 from tocsin.cli.explanations import print_explanation
-from tocsin.files.tables import Files
-from tocsin.language.checker import check
+from tocsin.files.inputs.tables import Files
+from tocsin.language.check.plan import check
 from tocsin.plugin import SECOND
 
 START = 1_700_000_000

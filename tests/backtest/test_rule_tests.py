@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.command import ROOT, tocsin, write
-from tocsin.errors import UsageError
+from tocsin.common.errors import UsageError
 
 PLAN = """
 LET HOT = 80

@@ -7,7 +7,7 @@ import pytest
 from tests.support.command import objects, write
 from tocsin.backtest.report import charts
 from tocsin.engine.engine import Engine
-from tocsin.replay import files
+from tocsin.replay.inputs import files
 
 DECLARE = "DECLARE k STRING KEY, ts TIMESTAMP, v DOUBLE STREAM {0} TOPIC '{0}' TIME ts {1}\n"
 LETS = "LET HOT = 60 LET WIDTH = 3 LET WAIT = 1m\n"

@@ -18,7 +18,7 @@ from tests.chaos.load import KEYS, PARTITIONS, STORED_RULES
 from tests.chaos.patience import wait_for
 from tests.chaos.replay import is_rescaled
 from tests.support import fragile
-from tocsin.cli.registry import load_catalog
+from tocsin.bootstrap.registry import load_catalog
 from tocsin.rules import Rules
 
 WORKERS = 3

@@ -10,21 +10,21 @@ from confluent_kafka import KafkaException
 
 from tests.support import fragile
 from tocsin.backtest.verify import Difference, verify
-from tocsin.cli.registry import load_catalog
-from tocsin.engine.message_keys import encode_key
-from tocsin.engine.records import spaces_in
+from tocsin.bootstrap.registry import load_catalog
+from tocsin.common.errors import RunError
+from tocsin.diagnostics.summary import Summary
+from tocsin.engine.shuffle.message_keys import encode_key
 from tocsin.engine.state.blocks import SavedCells
 from tocsin.engine.state.loading import saved_cells
-from tocsin.errors import RunError
-from tocsin.files.container import file_bytes
-from tocsin.kafka.checkpoints import last_checkpoints
-from tocsin.kafka.clients import Clients
-from tocsin.kafka.cluster import Cluster
+from tocsin.engine.state.records import spaces_in
+from tocsin.files.dumps.container import file_bytes
+from tocsin.kafka.changelog.checkpoints import last_checkpoints
+from tocsin.kafka.client.clients import Clients
+from tocsin.kafka.client.cluster import Cluster
 from tocsin.kafka.logs.deployments import DeploymentLog
-from tocsin.kafka.topics import Names, existing_topics
-from tocsin.language.checker import check
+from tocsin.kafka.topics.app_topics import Names, existing_topics
+from tocsin.language.check.plan import check
 from tocsin.plugin import to_json
-from tocsin.summary import Summary
 
 
 class Replay:
@@ -36,7 +36,7 @@ class Replay:
         self._plan = check((app.folder / "plan.rql").read_text(), catalog, "the plan")
         try:
             # The input may be a copy of the one that the app read, with the records that have aged out put back.
-            with chdir(app.folder), patch("tocsin.replay.app._require_same_inputs"):
+            with chdir(app.folder), patch("tocsin.replay.journal.app._require_same_inputs"):
                 verify(_cluster(app), Names(app.name), catalog, {}, Summary(), self._watch, self._at_end)
         except (Difference, RunError) as error:
             self.failure = repr(error)

@@ -5,7 +5,7 @@ from pathlib import Path
 import confluent_kafka
 from mischief import TrappedProducer
 
-from tocsin.kafka import clients
+from tocsin.kafka.client import clients
 
 
 class Unfenced(TrappedProducer):

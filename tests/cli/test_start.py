@@ -6,13 +6,13 @@ import sys
 import pytest
 
 from tests.support.command import ROOT, clean_environment, tocsin, write
-from tocsin import disk_cache
+from tocsin.common import disk_cache
 
 HEAVY = ("numpy", "llvmlite", "numba", "tocsin.columns", "tocsin.kernels", "tocsin.engine")
 
 PLUGIN = """
 from tocsin.plugin import Aggregate, hookimpl
-from tocsin_plugins import aggregates
+from tocsin_plugins.aggregates import basic as aggregates
 
 @hookimpl
 def register_aggregates():
@@ -72,7 +72,7 @@ def test_a_worker_that_can_write_nowhere_compiles_in_children_and_never_loads_nu
     script = """
 import sys
 from pathlib import Path
-from tocsin import disk_cache
+from tocsin.common import disk_cache
 from tocsin.kernels import ahead
 
 disk_cache.folders = lambda: [Path("fast/loops.py/cache")]

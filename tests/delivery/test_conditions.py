@@ -3,9 +3,9 @@
 import pytest
 
 from tests.support.driver import built_in
-from tocsin.delivery.silences import Silences
+from tocsin.delivery.policy.silences import Silences
 from tocsin.kafka.logs.silences import Silence
-from tocsin.language.checker import check
+from tocsin.language.check.plan import check
 from tocsin.plugin import Firing
 
 PLAN = """LET home = 'north'

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.driver import built_in
-from tocsin.cli.destinations import open_destinations
-from tocsin.cli.settings import Settings
+from tocsin.bootstrap.destinations import open_destinations
+from tocsin.bootstrap.settings import Settings
+from tocsin.common.errors import UsageError
 from tocsin.delivery.direct import DirectDelivery
 from tocsin.engine.outputs import Address, Fired
-from tocsin.errors import UsageError
 from tocsin.plugin import Capture, Firing, Sink, SinkType
 
 

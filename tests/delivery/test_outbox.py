@@ -8,18 +8,18 @@ import pytest
 from confluent_kafka import KafkaError
 
 from tests.support.driver import built_in
-from tocsin import avro
-from tocsin.delivery import outbox_lane
-from tocsin.delivery.destinations import STORE, Destinations
-from tocsin.delivery.ledger import Ledger
-from tocsin.delivery.outbox_lane import Ownership
-from tocsin.delivery.outbox_reader import OutboxReader
+from tocsin.delivery.outbox import queues as outbox_lane
+from tocsin.delivery.outbox.cursors import Ledger
+from tocsin.delivery.outbox.queues import Ownership
+from tocsin.delivery.outbox.reader import OutboxReader
+from tocsin.delivery.sending.destinations import STORE, Destinations
 from tocsin.engine.outputs import Address, Fired
-from tocsin.files.store import FolderStore
-from tocsin.kafka.cluster import Topic
-from tocsin.kafka.messages import encode_file
-from tocsin.kafka.topics import Names
+from tocsin.files.dumps.store import FolderStore
+from tocsin.kafka.client.cluster import Topic
+from tocsin.kafka.records.messages import encode_file
+from tocsin.kafka.topics.app_topics import Names
 from tocsin.plugin import Firing, Sink
+from tocsin.schemas import avro
 
 PAGER, NAMES = Address("ALERT", "pager"), Names("app")
 TOPICS = SimpleNamespace(
@@ -114,7 +114,7 @@ def message(offset, value, error=None):
 @pytest.fixture(autouse=True)
 def little_memory(monkeypatch):
     monkeypatch.setattr(outbox_lane, "MOST_EFFECTS", 20)
-    monkeypatch.setattr("tocsin.delivery.outbox_reader._BUSY_SECONDS", 0)
+    monkeypatch.setattr("tocsin.delivery.outbox.reader._BUSY_SECONDS", 0)
 
 
 @pytest.mark.parametrize("restart", [False, True])
@@ -139,7 +139,7 @@ def test_critical_alerts_are_reached_without_reading_the_storm_between_them(rest
 def test_no_effect_is_lost_or_reordered_and_none_that_was_committed_as_settled_comes_again(seed, monkeypatch):
     for module in ("cursor", "outbox_lane", "outbox_reader"):
         monkeypatch.setattr(f"tocsin.delivery.{module}.FAR", 5)
-    monkeypatch.setattr("tocsin.delivery.cursor._MOST_MARKS", 3)
+    monkeypatch.setattr("tocsin.delivery.outbox.cursor._MOST_MARKS", 3)
     chance, outbox, fired, final = random.Random(seed), Outbox(), [], set()
     restarted_at = 0
     for _ in range(60):

@@ -4,8 +4,8 @@ import pytest
 
 from tests.support.delivery import HIGH, Rig
 from tests.support.driver import READINGS, built_in
-from tocsin.delivery.revisions import revise, successors
-from tocsin.language.checker import check
+from tocsin.delivery.policy.revisions import revise, successors
+from tocsin.language.check.plan import check
 from tocsin.plugin import Firing, Retry
 
 

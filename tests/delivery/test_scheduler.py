@@ -9,9 +9,9 @@ import pytest
 
 from tests.support.delivery import HIGH, MILD_AND_GRAVE, Rig, everyone
 from tests.support.driver import READINGS, Driver
-from tocsin import avro
 from tocsin.language.errors import PlanError
 from tocsin.plugin import Retry
+from tocsin.schemas import avro
 
 
 def test_a3_held_alerts_follow_as_the_limit_allows_and_each_that_was_sent_is_resolved():

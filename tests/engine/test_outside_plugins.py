@@ -5,8 +5,8 @@ from types import ModuleType
 import pytest
 
 from tests.support.driver import READINGS, Driver, readings
-from tocsin.cli.registry import load_catalog
-from tocsin.errors import RunError
+from tocsin.bootstrap.registry import load_catalog
+from tocsin.common.errors import RunError
 from tocsin.plugin import Action, Aggregate, Fold, Function, Kind, Needs, Offset, Parameter, Span, Tally, Type, hookimpl
 
 

@@ -12,7 +12,7 @@ import fastavro
 
 from tests.support.driver import Driver
 from tests.support.messages import avro, record
-from tocsin.files.container import write_dump
+from tocsin.files.dumps.container import write_dump
 
 FIELDS = "k STRING KEY, ts TIMESTAMP, n BIGINT, x DOUBLE, w STRING, b BOOLEAN"
 _ALL = f"{FIELDS}, d DECIMAL, q RATIONAL, t TIMESTAMP UNIT 's' DEFAULT '2025-01-01'"

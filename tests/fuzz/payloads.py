@@ -18,13 +18,13 @@ import httpx
 from tests.fuzz.payload_samples import SCHEMA, TREE, File, cases
 from tests.support import messages
 from tests.support.driver import built_in
-from tocsin.engine.intake import from_file
-from tocsin.errors import UsageError
-from tocsin.files.container import MAGIC, read_dump
-from tocsin.files.inputs import read_rows
-from tocsin.language.checker import check
+from tocsin.common.errors import UsageError
+from tocsin.diagnostics.summary import Summary
+from tocsin.engine.inputs.intake import from_file
+from tocsin.files.dumps.container import MAGIC, read_dump
+from tocsin.files.inputs.opening import read_rows
+from tocsin.language.check.plan import check
 from tocsin.plugin import TIME_MAX, DocumentFormat, Type, check_value, format_time, to_json
-from tocsin.summary import Summary
 
 _VALUE = re.compile(rb'"(?:[^"\\]|\\.)*"|[-\w.+:/]+')
 _NUMBERS = [
@@ -115,7 +115,7 @@ def _decoder(case, schemas):
         return httpx.Response(200, json={"schema": schemas.get(int(request.url.path.rpartition("/")[2]), "")})
 
     client = httpx.Client(base_url="http://registry.invalid", transport=httpx.MockTransport(answer))
-    with patch("tocsin_plugins._registry._client", return_value=client):
+    with patch("tocsin_plugins.formats._registry._client", return_value=client):
         return messages.decoder(case.fields, case.clauses, {"url": "http://registry.invalid"})
 
 

@@ -15,14 +15,14 @@ from tests.support.driver import Driver, built_in
 from tests.support.queried import Queried
 from tocsin.cli.commands.check import _describe
 from tocsin.engine.expressions.matching import compile_match
-from tocsin.engine.tables import Table
-from tocsin.files.container import file_bytes, read_dump
-from tocsin.kafka.formats import key_encoder
-from tocsin.language.check_condition import check_condition
-from tocsin.language.check_stored import check_stored, with_rules
-from tocsin.language.checker import check
+from tocsin.engine.tables.coefficients import Table
+from tocsin.files.dumps.container import file_bytes, read_dump
+from tocsin.kafka.inputs.formats import key_encoder
+from tocsin.language.check.conditions import check_condition
+from tocsin.language.check.plan import check
+from tocsin.language.check.stored_rules import check_stored, with_rules
 from tocsin.language.errors import Mistake, PlanError
-from tocsin.language.parser import parse_expression
+from tocsin.language.syntax.parser import parse_expression
 from tocsin.plugin import SECOND, TIME_MAX, TIME_MIN, WHOLE_MAX, WHOLE_MIN, Capture, Type, to_datetime, to_json
 
 _START = 1_750_000_000

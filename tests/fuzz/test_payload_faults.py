@@ -9,9 +9,9 @@ import pytest
 
 from tests.fuzz.payload_samples import cases
 from tests.support.messages import avro, decode, decoder, record
-from tocsin.errors import UsageError
-from tocsin.files.inputs import read_rows
-from tocsin.summary import Summary
+from tocsin.common.errors import UsageError
+from tocsin.diagnostics.summary import Summary
+from tocsin.files.inputs.opening import read_rows
 
 DECIMAL = {"type": "bytes", "logicalType": "decimal", "precision": 10, "scale": 2}
 NULLS = {"type": "array", "items": "null"}

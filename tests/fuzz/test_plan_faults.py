@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.driver import Driver, built_in
-from tocsin.language.checker import check
+from tocsin.language.check.plan import check
 from tocsin.language.errors import PlanError
 
 SOURCE = "DECLARE v BIGINT, w STRING STREAM s TOPIC 't'\n"

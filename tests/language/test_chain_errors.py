@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.driver import built_in
-from tocsin.language.checker import check
+from tocsin.language.check.plan import check
 from tocsin.language.errors import PlanError
 
 HEAD = """DECLARE k STRING KEY, ts TIMESTAMP, g STRING, x DOUBLE, a INTEGER[2] STREAM s TOPIC 's' TIME ts

@@ -7,7 +7,7 @@ from decimal import Decimal as D
 import pytest
 
 from tests.support.driver import Driver
-from tocsin.files.container import read_dump, write_dump
+from tocsin.files.dumps.container import read_dump, write_dump
 from tocsin.plugin import Type, from_text
 
 PAYMENTS = "DECLARE k STRING KEY, ts TIMESTAMP, a DECIMAL, x DOUBLE, n BIGINT STREAM s TOPIC 't' TIME ts\n"

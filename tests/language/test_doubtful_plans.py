@@ -4,9 +4,9 @@ import pytest
 
 from tests.support.command import tocsin, write
 from tests.support.driver import built_in
-from tocsin.language.checker import check
+from tocsin.language.analysis.kept_keys import kept_for_good
+from tocsin.language.check.plan import check
 from tocsin.language.errors import PlanError
-from tocsin.language.kept_keys import kept_for_good
 from tocsin.testing import run_plan
 
 HEAD = """

@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 from tests.support.driver import Driver, built_in
-from tocsin.language.checker import check
+from tocsin.language.check.plan import check
 from tocsin.language.errors import PlanError
 
 SOURCE = "DECLARE device STRING KEY, ts TIMESTAMP, temp DOUBLE STREAM readings TOPIC 'sensors' TIME ts\n"

@@ -10,12 +10,12 @@ from tests.reference.chain_interpreter import ChainInterpreter
 from tests.reference.random_chains import BANDS, SECOND, WEIGHTS, random_chain, random_records, text_of
 from tests.support.driver import built_in
 from tocsin.engine.engine import Engine
-from tocsin.engine.intake import Batch
-from tocsin.engine.parcels import addressed, decode_parcel, encode_parcel
-from tocsin.language.checker import check
+from tocsin.engine.inputs.intake import Batch
+from tocsin.engine.shuffle.batches import addressed, decode_parcel, encode_parcel
+from tocsin.language.check.plan import check
 from tocsin.language.errors import PlanError
 from tocsin.replay.driver import Driver
-from tocsin.replay.inputs import Input
+from tocsin.replay.inputs.base import Input
 from tocsin.replay.partition import Partition
 from tocsin.replay.rounds import Rounds
 

@@ -11,7 +11,7 @@ from tests.reference.random_signals import RandomSignals, is_rough
 from tests.reference.signal_interpreter import SignalInterpreter
 from tests.reference.signal_model import KEY, TIME, Source
 from tests.support.driver import Driver
-from tocsin.engine.tables import Table
+from tocsin.engine.tables.coefficients import Table
 
 SECONDS = 14
 """The most that a source lasts."""

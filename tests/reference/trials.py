@@ -18,7 +18,7 @@ from tests.reference.random_plans import random_plan
 from tests.reference.scalars import micros, rfc3339
 from tests.reference.text import render
 from tests.support.driver import Driver
-from tocsin.files.container import file_bytes
+from tocsin.files.dumps.container import file_bytes
 
 
 class Trial:

@@ -5,13 +5,13 @@ from random import Random
 import pytest
 
 from tests.support.driver import built_in
-from tocsin.engine import shuffle
 from tocsin.engine.engine import Engine
-from tocsin.engine.intake import Batch
-from tocsin.language.checker import check
+from tocsin.engine.inputs.intake import Batch
+from tocsin.engine.shuffle import exchange as shuffle
+from tocsin.language.check.plan import check
 from tocsin.plugin import SECOND
 from tocsin.replay.driver import Driver
-from tocsin.replay.files import BatchInput
+from tocsin.replay.inputs.files import BatchInput
 from tocsin.replay.partition import Partition
 from tocsin.replay.rounds import Rounds
 

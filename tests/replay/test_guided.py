@@ -2,10 +2,10 @@
 
 from tests.support.driver import built_in
 from tocsin.engine.engine import Engine
-from tocsin.engine.ticks import Tick
-from tocsin.kafka.journal import Entry
-from tocsin.language.checker import check
-from tocsin.replay.guided import GuidedPartition
+from tocsin.engine.time.ticks import Tick
+from tocsin.kafka.records.journal import Entry
+from tocsin.language.check.plan import check
+from tocsin.replay.journal.guided import GuidedPartition
 
 PLAN = """DECLARE k STRING KEY, ts TIMESTAMP, site STRING STREAM s TOPIC 't' TIME ts
 SELECT site, COUNT(*) AS n STREAM sites FROM s GROUP BY site EVERY 1m

@@ -9,7 +9,7 @@ import pytest
 from starlette.responses import PlainTextResponse
 
 from tests.support.command import tocsin
-from tocsin.errors import UsageError
+from tocsin.common.errors import UsageError
 from tocsin.server.web.access import Guard, Tokens
 from tocsin.server.web.invitation import inviting
 

@@ -10,8 +10,8 @@ import duckdb
 import pytest
 
 from tests.support.queried import Queried, changed
-from tocsin.cli.registry import load_catalog
-from tocsin.errors import UsageError
+from tocsin.bootstrap.registry import load_catalog
+from tocsin.common.errors import UsageError
 from tocsin.language.errors import PlanError
 from tocsin.plugin import Function, hookimpl
 from tocsin.server.queries import hub

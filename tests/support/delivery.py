@@ -5,13 +5,13 @@ from functools import partial
 from pathlib import Path
 
 from tests.support.driver import READINGS, Driver, built_in
-from tocsin.delivery.destinations import Destinations
-from tocsin.delivery.effects import QueuedEffect
-from tocsin.delivery.gate import MUTED, Gate
-from tocsin.delivery.scheduler import Scheduler
-from tocsin.delivery.state import DestinationState
+from tocsin.delivery.policy.policy import MUTED, Gate
+from tocsin.delivery.scheduling.effects import QueuedEffect
+from tocsin.delivery.scheduling.scheduler import Scheduler
+from tocsin.delivery.scheduling.state import DestinationState
+from tocsin.delivery.sending.destinations import Destinations
 from tocsin.engine.outputs import Address
-from tocsin.files.store import FolderStore
+from tocsin.files.dumps.store import FolderStore
 from tocsin.plugin import RateLimit, Sink
 
 PAGER = Address("ALERT", "pager")

@@ -5,16 +5,16 @@ from datetime import UTC, datetime, timedelta
 from functools import cache
 from types import SimpleNamespace
 
-from tocsin.cli.registry import load_catalog
+from tocsin.bootstrap.registry import load_catalog
 from tocsin.engine.engine import Engine
-from tocsin.engine.intake import from_file, from_topic
-from tocsin.engine.parcels import decode_parcel, encode_parcel
-from tocsin.engine.ticks import Tick
-from tocsin.kafka.decoding import Arrived, SourceDecoder
-from tocsin.language.checker import check
+from tocsin.engine.inputs.intake import from_file, from_topic
+from tocsin.engine.shuffle.batches import decode_parcel, encode_parcel
+from tocsin.engine.time.ticks import Tick
+from tocsin.kafka.inputs.decoding import Arrived, SourceDecoder
+from tocsin.language.check.plan import check
 from tocsin.plugin import SECOND, TIME_MAX, Decoded, Type
 from tocsin.replay import driver
-from tocsin.replay.inputs import Input
+from tocsin.replay.inputs.base import Input
 from tocsin.replay.partition import Partition
 from tocsin.replay.rounds import Order
 

@@ -7,8 +7,8 @@ import fastavro
 from confluent_kafka import Message
 
 from tests.support.driver import built_in
-from tocsin.kafka.decoding import Arrived, SourceDecoder
-from tocsin.language.checker import check
+from tocsin.kafka.inputs.decoding import Arrived, SourceDecoder
+from tocsin.language.check.plan import check
 
 STAMP = 1_750_000_000_000
 """Of the first message, in milliseconds."""

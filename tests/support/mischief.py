@@ -7,8 +7,8 @@ from pathlib import Path
 
 import confluent_kafka
 
-from tocsin.kafka import clients
-from tocsin.kafka.transactions import Transactions
+from tocsin.kafka.client import clients
+from tocsin.kafka.client.transactions import Transactions
 from tocsin.plugin import Sink, SinkType, hookimpl
 
 

@@ -3,7 +3,7 @@
 import json
 
 from tests.support.driver import Driver, built_in
-from tocsin.kafka.state import CHECKPOINT_KEY, StateLog
+from tocsin.kafka.changelog.state import CHECKPOINT_KEY, StateLog
 from tocsin.server.queries.commits import Commits
 from tocsin.server.queries.hub import Hub
 from tocsin.server.queries.listeners import Limits

@@ -7,11 +7,11 @@ from zlib import crc32
 
 from tests.support.driver import built_in, micros
 from tocsin.engine.engine import Engine
-from tocsin.engine.intake import from_topic
-from tocsin.engine.parcels import addressed, decode_parcel, encode_parcel
-from tocsin.language.checker import check
+from tocsin.engine.inputs.intake import from_topic
+from tocsin.engine.shuffle.batches import addressed, decode_parcel, encode_parcel
+from tocsin.language.check.plan import check
 from tocsin.plugin import SECOND, Decoded
-from tocsin.runner.idleness import Idleness, Waits
+from tocsin.runner.reading.idleness import Idleness, Waits
 
 START = 1_800_000_000
 """The wall at second 0. Tests give and get all times in seconds from here."""

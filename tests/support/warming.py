@@ -4,22 +4,22 @@ from types import SimpleNamespace
 
 from tests.support.driver import built_in, micros
 from tests.support.simulation import START, Simulation
+from tocsin.engine.backfill.cuts import cut_of, origins_of
+from tocsin.engine.backfill.graft import apply_graft, decode_graft
+from tocsin.engine.backfill.side_engine import SidePlan
+from tocsin.engine.backfill.suspensions import Cause, Standing, Suspension, Suspensions
 from tocsin.engine.engine import Engine
-from tocsin.engine.intake import from_topic
-from tocsin.engine.parcels import decode_parcel
-from tocsin.engine.records import BLOCK_RECORD
-from tocsin.engine.warming.cuts import cut_of, origins_of
-from tocsin.engine.warming.graft import apply_graft, decode_graft
-from tocsin.engine.warming.side_engine import SidePlan
-from tocsin.engine.warming.suspensions import Cause, Standing, Suspension, Suspensions
-from tocsin.language.check_stored import check_stored, with_rules
-from tocsin.language.checker import check
-from tocsin.language.warming.parts import new_parts
-from tocsin.language.warming.reach import reach
+from tocsin.engine.inputs.intake import from_topic
+from tocsin.engine.shuffle.batches import decode_parcel
+from tocsin.engine.state.records import BLOCK_RECORD
+from tocsin.language.analysis.state_parts import new_parts
+from tocsin.language.analysis.warm_up_reach import reach
+from tocsin.language.check.plan import check
+from tocsin.language.check.stored_rules import check_stored, with_rules
 from tocsin.plugin import Decoded
 from tocsin.replay.backfill import Backfill
-from tocsin.replay.files import BatchInput
-from tocsin.runner.idleness import Idleness, Waits
+from tocsin.replay.inputs.files import BatchInput
+from tocsin.runner.reading.idleness import Idleness, Waits
 
 
 class WarmedApp(Simulation):

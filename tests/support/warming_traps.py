@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tocsin.kafka.logs.rules import RuleLog
 from tocsin.replay.backfill import Backfill
-from tocsin.runner.warming.attempt import Attempt
+from tocsin.runner.backfill.attempt import Attempt
 
 
 def trapped(point, real):

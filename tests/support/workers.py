@@ -16,9 +16,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.topics import decode
 from tests.support.waiting import PATIENCE, wait_for
-from tocsin.kafka.clients import Clients
-from tocsin.kafka.cluster import Cluster
-from tocsin.kafka.topics import Names
+from tocsin.kafka.client.clients import Clients
+from tocsin.kafka.client.cluster import Cluster
+from tocsin.kafka.topics.app_topics import Names
 from tocsin.operations.status import status_of
 
 _SCHEMAS = {

@@ -13,7 +13,7 @@ from types import ModuleType
 import msgspec
 
 from tests.support.driver import Driver
-from tocsin.cli.registry import load_catalog
+from tocsin.bootstrap.registry import load_catalog
 from tocsin.plugin import Aggregate, Fold, Type, hookimpl
 
 FILE = Path(__file__).with_name("rarer_state.msgpack.xz")

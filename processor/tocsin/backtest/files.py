@@ -9,17 +9,17 @@ from tempfile import TemporaryDirectory
 
 from tocsin.backtest.history import History, KeepBad, Period, Progress, Trial
 from tocsin.backtest.wording import spell_length
-from tocsin.engine.intake import Batch
+from tocsin.diagnostics.summary import Summary
+from tocsin.engine.inputs.intake import Batch
 from tocsin.engine.outputs import Outputs
-from tocsin.engine.records import NO_CLOCK
-from tocsin.files.inputs import STANDARD_INPUT, open_input
-from tocsin.files.rows import BadRecord
-from tocsin.files.tables import Files
-from tocsin.files.time_order import TimeOrder
-from tocsin.language.sources import Source
-from tocsin.language.streams import Stream
-from tocsin.replay.files import FileReplay
-from tocsin.summary import Summary
+from tocsin.engine.state.records import NO_CLOCK
+from tocsin.files.inputs.opening import STANDARD_INPUT, open_input
+from tocsin.files.inputs.rows import BadRecord
+from tocsin.files.inputs.tables import Files
+from tocsin.files.inputs.time_order import TimeOrder
+from tocsin.language.model.sources import Source
+from tocsin.language.model.streams import Stream
+from tocsin.replay.inputs.files import FileReplay
 
 
 class FileHistory(History, ExitStack):

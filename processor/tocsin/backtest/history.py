@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from tocsin.columns import Key, taken, whole_array
+from tocsin.diagnostics.summary import ENGINE_SYMPTOMS, Summary, Symptom
 from tocsin.engine.engine import Engine
-from tocsin.engine.intake import UNDATED, Batch
+from tocsin.engine.inputs.intake import UNDATED, Batch
 from tocsin.engine.outputs import Outputs
-from tocsin.files.tables import Files
-from tocsin.language.plan import Plan
+from tocsin.files.inputs.tables import Files
+from tocsin.language.model.plan import Plan
 from tocsin.plugin import TIME_MAX, TIME_MIN, Capture
-from tocsin.summary import ENGINE_SYMPTOMS, Summary, Symptom
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +81,7 @@ class Extent:
             first = times[times != UNDATED].min(initial=TIME_MAX)
         self.include(Extent(int(first), int(times.max())))
         if unseen := sought - self.keys:
-            from tocsin.files.arrow_columns import positions_of
+            from tocsin.files.inputs.arrow_columns import positions_of
 
             self.keys.update(taken(batch.keys, positions_of(unseen, batch.keys)))
 

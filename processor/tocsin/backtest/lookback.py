@@ -2,9 +2,9 @@
 
 import math
 
-from tocsin.language.lookback import Lookback
-from tocsin.language.plan import Plan
-from tocsin.language.rules import Rule
+from tocsin.language.analysis.lookback import Lookback
+from tocsin.language.model.plan import Plan
+from tocsin.language.model.rules import Rule
 
 
 def warm_up(plan: Plan) -> float:

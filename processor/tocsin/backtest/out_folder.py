@@ -7,11 +7,11 @@ from typing import IO, Any
 
 import msgspec
 
+from tocsin.common.errors import UsageError
 from tocsin.engine.outputs import Outputs
-from tocsin.errors import UsageError
-from tocsin.files.container import file_bytes
-from tocsin.files.store import FolderStore
-from tocsin.language.plan import Plan
+from tocsin.files.dumps.container import file_bytes
+from tocsin.files.dumps.store import FolderStore
+from tocsin.language.model.plan import Plan
 from tocsin.plugin import Capture, path_name
 
 _MANIFEST = ".tocsin-backtest"

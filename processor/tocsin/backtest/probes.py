@@ -6,14 +6,14 @@ from typing import Any
 
 from tocsin.backtest.figures.tally import KeyValues
 from tocsin.engine.engine import Engine
-from tocsin.engine.rules import RuleState
-from tocsin.language.expressions import Expression, FunctionCall, Op, Operation, constant
-from tocsin.language.flows import Flow
-from tocsin.language.masks import Masker, is_pseudonym
-from tocsin.language.plan import Plan
-from tocsin.language.relations import LookedUp, Paired
-from tocsin.language.rules import Rule
-from tocsin.language.streams import Select, Stream
+from tocsin.engine.rules.firing import RuleState
+from tocsin.language.model.expressions import Expression, FunctionCall, Op, Operation, constant
+from tocsin.language.model.masks import Masker, is_pseudonym
+from tocsin.language.model.plan import Plan
+from tocsin.language.model.relations import LookedUp, Paired
+from tocsin.language.model.rules import Rule
+from tocsin.language.model.stages import Flow
+from tocsin.language.model.streams import Select, Stream
 from tocsin.plugin import Needs, Type, from_text, show
 
 Witness = Callable[[int, int, int, tuple[Any, ...], tuple[Any, ...]], None]

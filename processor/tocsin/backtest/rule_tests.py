@@ -16,9 +16,9 @@ import msgspec
 from tocsin.backtest.files import FileHistory
 from tocsin.backtest.history import Period, QuietSummary, Trial
 from tocsin.backtest.wording import spell_key, spell_value
-from tocsin.errors import RunError, UsageError
-from tocsin.files.tables import Files
-from tocsin.language.plan import Plan
+from tocsin.common.errors import RunError, UsageError
+from tocsin.files.inputs.tables import Files
+from tocsin.language.model.plan import Plan
 from tocsin.plugin import Firing, Status, did_you_mean, format_time, parse_time, path_name, show
 
 MOST_BYTES = 16 * 2**20

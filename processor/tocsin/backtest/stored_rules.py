@@ -10,16 +10,16 @@ from tocsin.backtest.history import Period, Progress, Trial
 from tocsin.backtest.lookback import warm_up
 from tocsin.backtest.topics.history import Options, TopicHistory
 from tocsin.backtest.wording import counted
-from tocsin.clock import wall
+from tocsin.common.clock import wall
+from tocsin.common.errors import UsageError
 from tocsin.control.rules import RuleCommands
-from tocsin.errors import UsageError
-from tocsin.files.tables import Files
-from tocsin.kafka.formats import Registry
-from tocsin.language.check_stored import name_of
-from tocsin.language.plan import Plan
-from tocsin.language.rules import Rule
+from tocsin.diagnostics.summary import Summary
+from tocsin.files.inputs.tables import Files
+from tocsin.kafka.inputs.formats import Registry
+from tocsin.language.check.stored_rules import name_of
+from tocsin.language.model.plan import Plan
+from tocsin.language.model.rules import Rule
 from tocsin.plugin import DAY, SECOND, TIME_MIN, Firing, format_time
-from tocsin.summary import Summary
 
 
 @dataclass(frozen=True)

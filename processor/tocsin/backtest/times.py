@@ -5,9 +5,9 @@ from contextlib import suppress
 from typing import Literal
 
 from tocsin.backtest.history import Period
-from tocsin.engine.warming.suspensions import ALL
-from tocsin.errors import UsageError
-from tocsin.language.check_condition import parse_duration
+from tocsin.common.errors import UsageError
+from tocsin.engine.backfill.suspensions import ALL
+from tocsin.language.check.conditions import parse_duration
 from tocsin.plugin import TIME_MIN, parse_time, quote
 
 

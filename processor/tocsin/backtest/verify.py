@@ -8,18 +8,18 @@ from itertools import islice
 
 import msgspec
 
+from tocsin.common.errors import RunError
+from tocsin.diagnostics.summary import Summary
 from tocsin.engine.outputs import Outputs
-from tocsin.errors import RunError
-from tocsin.kafka.cluster import Cluster, Slot, patiently
-from tocsin.kafka.formats import Registry
-from tocsin.kafka.messages import decode_firing
-from tocsin.kafka.reading import read_to
-from tocsin.kafka.topics import Names, app_topic
+from tocsin.kafka.client.cluster import Cluster, Slot, patiently
+from tocsin.kafka.client.reading import read_to
+from tocsin.kafka.inputs.formats import Registry
+from tocsin.kafka.records.messages import decode_firing
+from tocsin.kafka.topics.app_topics import Names, app_topic
 from tocsin.language.catalog import Catalog
 from tocsin.plugin import Firing
-from tocsin.replay.app import AppReplay, require_retained
-from tocsin.replay.exact import ExactPartition, NoExactReplay
-from tocsin.summary import Summary
+from tocsin.replay.journal.app import AppReplay, require_retained
+from tocsin.replay.journal.exact import ExactPartition, NoExactReplay
 
 
 @dataclass

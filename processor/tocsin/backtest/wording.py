@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tocsin.language.expressions import (
+from tocsin.language.check.operators import Written
+from tocsin.language.model.expressions import (
     KEY,
     Constant,
     Element,
@@ -16,11 +17,10 @@ from tocsin.language.expressions import (
     VariableValue,
     Window,
 )
-from tocsin.language.operators import Written
-from tocsin.language.plan import Plan
-from tocsin.language.relations import LiveGroups, Periods
-from tocsin.language.rules import Rule
-from tocsin.language.streams import Stream
+from tocsin.language.model.plan import Plan
+from tocsin.language.model.relations import LiveGroups, Periods
+from tocsin.language.model.rules import Rule
+from tocsin.language.model.streams import Stream
 from tocsin.plugin import DAY, HOUR, MILLISECOND, MINUTE, SECOND, Field, Type, format_duration, show, to_json
 
 COMPARISONS = {Op.EQUAL: "=", Op.UNEQUAL: "!=", Op.LESS: "<", Op.AT_MOST: "<=", Op.GREATER: ">", Op.AT_LEAST: ">="}

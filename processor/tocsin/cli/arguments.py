@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tocsin.cli.registry import load_catalog
-from tocsin.cli.settings import load_settings
-from tocsin.errors import UsageError
+from tocsin.bootstrap.registry import load_catalog
+from tocsin.bootstrap.settings import load_settings
+from tocsin.common.errors import UsageError
 from tocsin.language import limits
-from tocsin.language.checker import check
-from tocsin.language.plan import Plan
+from tocsin.language.check.plan import check
+from tocsin.language.model.plan import Plan
 from tocsin.plugin import did_you_mean
 
 if TYPE_CHECKING:
-    from tocsin.files.tables import Files, Held
+    from tocsin.files.inputs.tables import Files, Held
 
 PlanPath = Annotated[Path, typer.Argument(metavar="PLAN", help="The plan's file.")]
 Inputs = Annotated[
@@ -115,7 +115,7 @@ def own_files(plan: Plan, plan_path: Path) -> dict[str, str]:
 
 
 def held_tables(plan: Plan, plan_path: Path) -> "Held":
-    from tocsin.files.tables import Files, Held, load_lookups, load_tables
+    from tocsin.files.inputs.tables import Files, Held, load_lookups, load_tables
 
     paths = own_files(plan, plan_path)
     return Held(load_tables(plan, Files(paths)), load_lookups(plan, paths))
@@ -123,7 +123,7 @@ def held_tables(plan: Plan, plan_path: Path) -> "Held":
 
 def all_files(plan: Plan, plan_path: Path, inputs: list[str] | None) -> "Files":
     """A file for every source: the one given, or else the plan's own."""
-    from tocsin.files.tables import Files
+    from tocsin.files.inputs.tables import Files
 
     given = given_files(plan, inputs)
     paths = own_files(plan, plan_path) | given

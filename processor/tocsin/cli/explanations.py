@@ -10,9 +10,9 @@ from tocsin.backtest.probes import watched_key
 from tocsin.backtest.wording import spell_key, spell_value
 from tocsin.cli import printing
 from tocsin.cli.arguments import read_plan
-from tocsin.errors import UsageError
-from tocsin.language.plan import Plan
-from tocsin.language.rules import Rule
+from tocsin.common.errors import UsageError
+from tocsin.language.model.plan import Plan
+from tocsin.language.model.rules import Rule
 from tocsin.plugin import did_you_mean
 
 

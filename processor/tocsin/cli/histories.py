@@ -11,13 +11,13 @@ from pathlib import Path
 from tocsin.backtest.files import FileHistory
 from tocsin.backtest.history import History, Period, Progress, Trial, sharing_reads
 from tocsin.backtest.times import parse_length
+from tocsin.bootstrap.registry import load_catalog
+from tocsin.bootstrap.settings import Settings, load_settings
 from tocsin.cli.arguments import given_files, own_files, read_plan
-from tocsin.cli.registry import load_catalog
-from tocsin.cli.settings import Settings, load_settings
-from tocsin.errors import UsageError
-from tocsin.files.tables import Files
-from tocsin.language.checker import check
-from tocsin.language.plan import Plan
+from tocsin.common.errors import UsageError
+from tocsin.files.inputs.tables import Files
+from tocsin.language.check.plan import check
+from tocsin.language.model.plan import Plan
 from tocsin.plugin import did_you_mean, quote
 
 MOST_VARIANTS = 100
@@ -111,7 +111,7 @@ def open_history(
 
 def topic_history(settings: Settings, period: Period, flags: KafkaFlags, progress: Progress) -> History:
     from tocsin.backtest.topics.history import Options, TopicHistory
-    from tocsin.kafka.clients import Clients
+    from tocsin.kafka.client.clients import Clients
 
     warm_up = (
         math.inf if flags.warm_up == "all" else parse_length(flags.warm_up, "--warm-up") if flags.warm_up else None

@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from tocsin.bootstrap.registry import naming_plugins
 from tocsin.cli import printing
 from tocsin.cli.arguments import group
 from tocsin.cli.commands import dead_letters, dump, failed, reset, rules, silences, sinks
@@ -27,8 +28,7 @@ from tocsin.cli.commands.serve import mcp, serve
 from tocsin.cli.commands.status import status
 from tocsin.cli.commands.test import test
 from tocsin.cli.commands.verify import verify
-from tocsin.cli.registry import naming_plugins
-from tocsin.errors import RunError, UsageError
+from tocsin.common.errors import RunError, UsageError
 from tocsin.language.errors import PlanError
 
 commands = group("tocsin", "Rules, alerts and evidence on Kafka topics.")

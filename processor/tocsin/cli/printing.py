@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from tocsin.errors import UsageError
+from tocsin.common.errors import UsageError
 from tocsin.plugin import SECOND, Firing, format_time, show
 
 if TYPE_CHECKING:
-    from tocsin.summary import Summary
+    from tocsin.diagnostics.summary import Summary
 
 log = logging.getLogger(__name__)
 
@@ -122,7 +122,7 @@ def to_the_second(time: int) -> str:
 
 @contextmanager
 def summarised() -> Iterator["Summary"]:
-    from tocsin.summary import Summary
+    from tocsin.diagnostics.summary import Summary
 
     summary = Summary()
     try:

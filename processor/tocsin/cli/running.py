@@ -10,25 +10,25 @@ from pathlib import Path
 from threading import Event
 
 from tocsin.backtest.times import parse_beginning
+from tocsin.bootstrap.compiling import compile_if_needed
+from tocsin.bootstrap.destinations import ready_destinations
+from tocsin.bootstrap.registry import naming_plugins
+from tocsin.bootstrap.settings import Settings
 from tocsin.cli import printing
 from tocsin.cli.arguments import held_tables
-from tocsin.cli.compiling import compile_if_needed
-from tocsin.cli.destinations import ready_destinations
-from tocsin.cli.registry import naming_plugins
-from tocsin.cli.settings import Settings
-from tocsin.errors import UsageError
-from tocsin.files.tables import Files
-from tocsin.kafka.topics import require_topics
-from tocsin.language.plan import Plan
+from tocsin.common.errors import UsageError
+from tocsin.diagnostics.summary import Summary
+from tocsin.files.inputs.tables import Files
+from tocsin.kafka.topics.app_topics import require_topics
+from tocsin.language.model.plan import Plan
 from tocsin.plugin import path_name
 from tocsin.runner.embedded import run_embedded
 from tocsin.runner.monitoring.endpoints import Listen, serving
 from tocsin.runner.monitoring.vitals import Vitals
-from tocsin.runner.processes import WorkerProcesses
 from tocsin.runner.rescaling.leader import RescalingOptions
-from tocsin.runner.set_up import Options
-from tocsin.runner.supervisor import Supervisor
-from tocsin.summary import Summary
+from tocsin.runner.startup.processes import WorkerProcesses
+from tocsin.runner.startup.set_up import Options
+from tocsin.runner.startup.supervisor import Supervisor
 
 _MOST_WORKERS = 256
 

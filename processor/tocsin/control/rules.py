@@ -8,19 +8,19 @@ from typing import Any, Literal, cast
 
 import msgspec
 
-from tocsin.clock import wall
-from tocsin.errors import RunError, UsageError
-from tocsin.kafka.cluster import Cluster, patiently
+from tocsin.common.clock import wall
+from tocsin.common.errors import RunError, UsageError
+from tocsin.kafka.client.cluster import Cluster, patiently
 from tocsin.kafka.logs.deployments import DeploymentLog
 from tocsin.kafka.logs.rules import PlansByEpoch, RuleChange, RuleLog, ends_of
 from tocsin.kafka.logs.tail import await_readers
-from tocsin.kafka.topics import Names, app_topic, existing_topics, find_inputs, require_topics
+from tocsin.kafka.topics.app_topics import Names, app_topic, existing_topics, find_inputs, require_topics
+from tocsin.language.analysis.state_parts import new_parts, windows_of
 from tocsin.language.catalog import Catalog
-from tocsin.language.check_stored import check_stored, definition, name_of, with_rules
+from tocsin.language.check.stored_rules import check_stored, definition, name_of, with_rules
 from tocsin.language.errors import PlanError
-from tocsin.language.plan import Plan
-from tocsin.language.rules import Rule
-from tocsin.language.warming.parts import new_parts, windows_of
+from tocsin.language.model.plan import Plan
+from tocsin.language.model.rules import Rule
 from tocsin.plugin import Services, did_you_mean
 
 PROVENANCE_BYTES = 4096

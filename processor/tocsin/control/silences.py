@@ -5,16 +5,16 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from tocsin.clock import wall
+from tocsin.common.clock import wall
+from tocsin.common.errors import RunError, UsageError
 from tocsin.control.rules import NOTE_LENGTH, RuleCommands, as_note
-from tocsin.errors import RunError, UsageError
-from tocsin.kafka.cluster import Cluster, patiently
+from tocsin.kafka.client.cluster import Cluster, patiently
 from tocsin.kafka.logs.silences import Silence, SilenceLog
 from tocsin.kafka.logs.tail import await_readers
-from tocsin.kafka.topics import Names, app_topic
-from tocsin.kafka.troubles import SEVERITIES
+from tocsin.kafka.records.troubles import SEVERITIES
+from tocsin.kafka.topics.app_topics import Names, app_topic
 from tocsin.language.catalog import Catalog
-from tocsin.language.check_condition import fault_of, suited_streams
+from tocsin.language.check.conditions import fault_of, suited_streams
 from tocsin.language.errors import PlanError
 from tocsin.plugin import DAY, did_you_mean, format_time, quote
 

@@ -9,12 +9,12 @@ from functools import cache
 from queue import Empty, Queue
 from threading import Lock, Thread
 
-from tocsin.delivery.destinations import STORE, Destinations
-from tocsin.delivery.effects import QueuedEffect, QueuedFile
-from tocsin.delivery.scheduler import Scheduler
-from tocsin.delivery.state import DestinationState
+from tocsin.delivery.scheduling.effects import QueuedEffect, QueuedFile
+from tocsin.delivery.scheduling.scheduler import Scheduler
+from tocsin.delivery.scheduling.state import DestinationState
+from tocsin.delivery.sending.destinations import STORE, Destinations
 from tocsin.engine.outputs import Address, Outputs
-from tocsin.files.container import file_bytes
+from tocsin.files.dumps.container import file_bytes
 from tocsin.plugin import Capture
 
 log = logging.getLogger(__name__)

@@ -5,21 +5,21 @@ from operator import attrgetter
 
 from tocsin.columns import Key
 from tocsin.engine.failures import Failures
-from tocsin.engine.flow_state import Surroundings
-from tocsin.engine.intake import Batch
-from tocsin.engine.leftovers import close_space
-from tocsin.engine.lookups import LookupTable
+from tocsin.engine.inputs.intake import Batch
+from tocsin.engine.inputs.reordering import Tombstone
+from tocsin.engine.inputs.source_time import SourceClock, Step
 from tocsin.engine.outputs import Outputs
-from tocsin.engine.records import END_OF_TIME, NO_CLOCK, Changes, SavedSpace, StateWriter, sort_records
-from tocsin.engine.reordering import Tombstone
-from tocsin.engine.shuffle import Shuffle
-from tocsin.engine.source_clock import SourceClock, Step
-from tocsin.engine.space import KeySpace
-from tocsin.engine.table_history import TableHistory
-from tocsin.engine.table_views import TableViews
-from tocsin.engine.tables import Table
-from tocsin.engine.ticks import Tick
-from tocsin.language.plan import Plan
+from tocsin.engine.rules.orphaned_state import close_space
+from tocsin.engine.shuffle.exchange import Shuffle
+from tocsin.engine.state.records import END_OF_TIME, NO_CLOCK, Changes, SavedSpace, StateWriter, sort_records
+from tocsin.engine.tables.coefficients import Table
+from tocsin.engine.tables.history import TableHistory
+from tocsin.engine.tables.lookup_table import LookupTable
+from tocsin.engine.tables.views import TableViews
+from tocsin.engine.task import KeySpace
+from tocsin.engine.task_state import Surroundings
+from tocsin.engine.time.ticks import Tick
+from tocsin.language.model.plan import Plan
 
 
 class Engine:

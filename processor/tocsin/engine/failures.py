@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
+from tocsin.guards.failures import Failure, Listening
 from tocsin.plugin import format_time
-from tocsin.plugin_failures import Failure, Listening
 
 _MOST_EXAMPLES = 10
 

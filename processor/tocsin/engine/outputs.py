@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tocsin.engine.failures import Failures
-from tocsin.language.masks import Masker
-from tocsin.language.streams import Stream
+from tocsin.language.model.masks import Masker
+from tocsin.language.model.streams import Stream
 from tocsin.plugin import Capture, Firing, format_time, to_json
 
 OVER_A_CAP = "records over a cap"

@@ -7,9 +7,9 @@ from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
+from tocsin.guards.failures import FAILED, GuardedFold, GuardedSketch, GuardedTally, report
 from tocsin.guards.guard import Guard, WrongValue, result_of
 from tocsin.plugin import Aggregate, Fold, Operands, Over, Sketch, Tally, without_numpy
-from tocsin.plugin_failures import FAILED, GuardedFold, GuardedSketch, GuardedTally, report
 
 _VALUES_BETWEEN_COPIES = 256
 
@@ -54,13 +54,13 @@ def _fold(fold: Fold, guard: Guard, is_saved: bool) -> GuardedFold:
 
 
 def _pack(value: Any) -> bytes:
-    from tocsin.engine.records import pack_any  # Checking a plan loads this module, and must not load the engine.
+    from tocsin.engine.state.records import pack_any  # Checking a plan loads this module, and must not load the engine.
 
     return pack_any(value)
 
 
 def _unpack(data: bytes) -> Any:
-    from tocsin.engine.records import unpack
+    from tocsin.engine.state.records import unpack
 
     return unpack(data)
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from tocsin.guards.failures import Failure, report
 from tocsin.guards.guard import Guard, WrongValue, items_of, value_of
 from tocsin.plugin import Decoded, DocumentFormat, Field, Format, Retry, Type, check_value, without_numpy
-from tocsin.plugin_failures import Failure, report
 
 
 def guarded_format(format: Format, guard: Guard) -> Format:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
-from tocsin.errors import RunError
+from tocsin.common.errors import RunError
+from tocsin.guards.failures import FAILED, Failure, report
 from tocsin.plugin import Type, check_value, without_numpy
-from tocsin.plugin_failures import FAILED, Failure, report
 
 _NUMBERS = {Type.BIGINT: (int,), Type.DOUBLE: (float, int), Type.DECIMAL: (Decimal, int)}
 

@@ -12,7 +12,7 @@ from multiprocessing import get_context, parent_process
 from pathlib import Path
 from threading import Thread
 
-from tocsin.errors import RunError
+from tocsin.common.errors import RunError
 from tocsin.kernels import cache
 from tocsin.kernels.kernel import ALL
 

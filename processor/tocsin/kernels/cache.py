@@ -17,7 +17,7 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, get_args
 
-from tocsin import disk_cache
+from tocsin.common import disk_cache
 
 if TYPE_CHECKING:
     from tocsin.kernels.kernel import Kernel

@@ -9,23 +9,24 @@ from typing import Any, Literal
 
 from confluent_kafka import KafkaException, TopicCollection
 
-from tocsin.clock import wall
-from tocsin.delivery.destinations import Destinations
-from tocsin.delivery.removed_sinks import sinks_of, use_of_sinks
-from tocsin.errors import RunError, UsageError
-from tocsin.kafka.checkpoints import last_checkpoints
-from tocsin.kafka.clients import Clients, describe
-from tocsin.kafka.cluster import Topic, patiently
-from tocsin.kafka.decoding import Arrived, SourceDecoder
-from tocsin.kafka.formats import Registry, open_format
+from tocsin.common.clock import wall
+from tocsin.common.errors import RunError, UsageError
+from tocsin.delivery.outbox.removed_sinks import sinks_of, use_of_sinks
+from tocsin.delivery.sending.destinations import Destinations
+from tocsin.diagnostics.summary import Summary
+from tocsin.kafka.changelog.checkpoints import last_checkpoints
+from tocsin.kafka.changelog.position import AppPosition
+from tocsin.kafka.client.clients import Clients, describe
+from tocsin.kafka.client.cluster import Topic, patiently
+from tocsin.kafka.client.reading import newest
+from tocsin.kafka.client.transactions import Aborted, Transactions
+from tocsin.kafka.inputs.decoding import Arrived, SourceDecoder
+from tocsin.kafka.inputs.formats import Registry, open_format
+from tocsin.kafka.inputs.partitioning import require_same_partitioning
 from tocsin.kafka.logs.deployments import DeploymentLog, deployments_of
 from tocsin.kafka.logs.rules import whole_rule_log
 from tocsin.kafka.logs.silences import SilenceLog
-from tocsin.kafka.partitioning import require_same_partitioning
-from tocsin.kafka.position import AppPosition
-from tocsin.kafka.reading import newest
-from tocsin.kafka.topic_settings import Gravity, in_words, table_faults
-from tocsin.kafka.topics import (
+from tocsin.kafka.topics.app_topics import (
     RESET_OFFSETS,
     AppTopics,
     Names,
@@ -34,14 +35,13 @@ from tocsin.kafka.topics import (
     prepare_topics,
     widen_own_topics,
 )
-from tocsin.kafka.transactions import Aborted, Transactions
-from tocsin.language.plan import Plan
-from tocsin.language.sources import Encoding, Source
+from tocsin.kafka.topics.settings import Gravity, in_words, table_faults
+from tocsin.language.model.plan import Plan
+from tocsin.language.model.sources import Encoding, Source
 from tocsin.operations.dry_run import DryRunCluster
 from tocsin.operations.sole_owner import ROOM
 from tocsin.plugin import Reject, Retry
 from tocsin.runner.watchdog.watchdog import check_watch_settings
-from tocsin.summary import Summary
 
 _SAMPLE = 100
 _SECONDS_FOR_SCHEMAS = 15

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 
 from confluent_kafka.cimpl import NewTopic
 
-from tocsin.kafka.clients import Clients
-from tocsin.kafka.cluster import Cluster, Replication, Slot, Topic, TopicConfig, patiently
+from tocsin.kafka.client.clients import Clients
+from tocsin.kafka.client.cluster import Cluster, Replication, Slot, Topic, TopicConfig, patiently
 
 
 class DryRunCluster(Cluster):

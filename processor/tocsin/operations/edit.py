@@ -6,19 +6,19 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tocsin.backtest.wording import Wording, counted, spell_length
-from tocsin.engine.warming.suspensions import ALL
-from tocsin.errors import RunError
-from tocsin.kafka.cluster import Cluster, patiently
+from tocsin.common.errors import RunError
+from tocsin.engine.backfill.suspensions import ALL
+from tocsin.kafka.client.cluster import Cluster, patiently
 from tocsin.kafka.logs.deployments import DeploymentLog
 from tocsin.kafka.logs.rules import PlansByEpoch
-from tocsin.kafka.topics import Names, app_topic
-from tocsin.language.check_stored import definition
-from tocsin.language.plan import Plan
-from tocsin.language.relations import LiveGroups, Periods
-from tocsin.language.rules import Rule
-from tocsin.language.warming.dependents import dependents
-from tocsin.language.warming.parts import Holder, Part, is_built, parts_of, to_warm, warmable_spaces
-from tocsin.language.warming.reach import reach
+from tocsin.kafka.topics.app_topics import Names, app_topic
+from tocsin.language.analysis.cold_dependents import dependents
+from tocsin.language.analysis.state_parts import Holder, Part, is_built, parts_of, to_warm, warmable_spaces
+from tocsin.language.analysis.warm_up_reach import reach
+from tocsin.language.check.stored_rules import definition
+from tocsin.language.model.plan import Plan
+from tocsin.language.model.relations import LiveGroups, Periods
+from tocsin.language.model.rules import Rule
 from tocsin.runner.stored_rules import StoredRules
 
 

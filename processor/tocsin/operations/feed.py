@@ -8,18 +8,18 @@ from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Message
 
-from tocsin.engine.intake import keeps_its_number
-from tocsin.errors import RunError, UsageError
-from tocsin.files.inputs import open_input, read_rows
-from tocsin.files.rows import Rows, bad_records
-from tocsin.kafka.clients import describe
-from tocsin.kafka.cluster import Cluster
-from tocsin.kafka.formats import Registry, encoder, key_encoder
-from tocsin.kafka.topic_settings import FOR_GOOD, TABLE, log_faults, table_faults
-from tocsin.language.plan import Plan
-from tocsin.language.sources import Source
+from tocsin.common.errors import RunError, UsageError
+from tocsin.diagnostics.summary import Summary
+from tocsin.engine.inputs.intake import keeps_its_number
+from tocsin.files.inputs.opening import open_input, read_rows
+from tocsin.files.inputs.rows import Rows, bad_records
+from tocsin.kafka.client.clients import describe
+from tocsin.kafka.client.cluster import Cluster
+from tocsin.kafka.inputs.formats import Registry, encoder, key_encoder
+from tocsin.kafka.topics.settings import FOR_GOOD, TABLE, log_faults, table_faults
+from tocsin.language.model.plan import Plan
+from tocsin.language.model.sources import Source
 from tocsin.plugin import Field, Type, show, to_json
-from tocsin.summary import Summary
 
 
 def feed(

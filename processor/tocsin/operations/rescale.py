@@ -3,14 +3,14 @@
 import math
 from collections.abc import Callable, Iterator
 
-from tocsin.errors import RunError, UsageError
-from tocsin.kafka.cluster import Cluster, Topic, patiently
-from tocsin.kafka.decoding import SourceDecoder
-from tocsin.kafka.formats import Registry
-from tocsin.kafka.position import AppPosition
-from tocsin.kafka.reading import newest
-from tocsin.kafka.topics import Names
-from tocsin.language.plan import Plan
+from tocsin.common.errors import RunError, UsageError
+from tocsin.kafka.changelog.position import AppPosition
+from tocsin.kafka.client.cluster import Cluster, Topic, patiently
+from tocsin.kafka.client.reading import newest
+from tocsin.kafka.inputs.decoding import SourceDecoder
+from tocsin.kafka.inputs.formats import Registry
+from tocsin.kafka.topics.app_topics import Names
+from tocsin.language.model.plan import Plan
 from tocsin.runner.rescaling.placement import SAMPLE, Placement
 from tocsin.runner.rescaling.routing import Anchors
 

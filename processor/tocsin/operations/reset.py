@@ -6,22 +6,22 @@ from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
-from tocsin import avro
-from tocsin.clock import wall
-from tocsin.delivery.destinations import Destinations
-from tocsin.errors import RunError, UsageError
-from tocsin.kafka.checkpoints import last_checkpoints
-from tocsin.kafka.clients import describe
-from tocsin.kafka.cluster import Cluster, Slot, patiently, unique_key
-from tocsin.kafka.gaps import Gap
-from tocsin.kafka.journal import Entry, decode_merges
+from tocsin.common.clock import wall
+from tocsin.common.errors import RunError, UsageError
+from tocsin.delivery.sending.destinations import Destinations
+from tocsin.kafka.changelog.checkpoints import last_checkpoints
+from tocsin.kafka.changelog.position import AppPosition, Place
+from tocsin.kafka.changelog.state import CHECKPOINT_KEY
+from tocsin.kafka.client.clients import describe
+from tocsin.kafka.client.cluster import Cluster, Slot, patiently, unique_key
+from tocsin.kafka.client.transactions import Writes
+from tocsin.kafka.inputs.gaps import Gap
 from tocsin.kafka.logs.deployments import Beginning, offsets_of
-from tocsin.kafka.position import AppPosition, Place
-from tocsin.kafka.state import CHECKPOINT_KEY
-from tocsin.kafka.topics import NEW_APP, Names, app_topic
-from tocsin.kafka.transactions import Writes
+from tocsin.kafka.records.journal import Entry, decode_merges
+from tocsin.kafka.topics.app_topics import NEW_APP, Names, app_topic
 from tocsin.operations.resolving import resolve_alerts
 from tocsin.operations.sole_owner import ROOM, SoleOwner, require_no_workers
+from tocsin.schemas import avro
 
 
 def reset_offsets(

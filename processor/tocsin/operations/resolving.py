@@ -9,17 +9,17 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from tocsin.clock import wall
-from tocsin.delivery.destinations import Destinations
-from tocsin.delivery.saved_alerts import ALERT, saved_alerts
-from tocsin.delivery.state import Name
+from tocsin.common.clock import wall
+from tocsin.common.errors import RunError, UsageError
+from tocsin.delivery.outbox.saved_alerts import ALERT, saved_alerts
+from tocsin.delivery.scheduling.state import Name
+from tocsin.delivery.sending.destinations import Destinations
 from tocsin.engine.outputs import Address
-from tocsin.errors import RunError, UsageError
-from tocsin.kafka.checkpoints import last_checkpoints
-from tocsin.kafka.cluster import Cluster, Slot, Topic, patiently
-from tocsin.kafka.messages import decode_firing
-from tocsin.kafka.reading import read_all
-from tocsin.kafka.topics import Names
+from tocsin.kafka.changelog.checkpoints import last_checkpoints
+from tocsin.kafka.client.cluster import Cluster, Slot, Topic, patiently
+from tocsin.kafka.client.reading import read_all
+from tocsin.kafka.records.messages import decode_firing
+from tocsin.kafka.topics.app_topics import Names
 from tocsin.plugin import Firing, Reject, Retry
 
 _REASON = "the app was reset"

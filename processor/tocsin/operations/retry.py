@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from tocsin.errors import UsageError
-from tocsin.kafka.cluster import Cluster, Slot, patiently
-from tocsin.kafka.dead_letters import OUT_OF_REACH, Letter, Place, cursors_of, read_letters, retried
+from tocsin.common.errors import UsageError
+from tocsin.kafka.client.cluster import Cluster, Slot, patiently
 from tocsin.kafka.logs.deployments import DeploymentLog
-from tocsin.kafka.topics import Names, app_topic
+from tocsin.kafka.records.dead_letters import OUT_OF_REACH, Letter, Place, cursors_of, read_letters, retried
+from tocsin.kafka.topics.app_topics import Names, app_topic
 from tocsin.language.catalog import Catalog
 
 _SECONDS_BETWEEN_LOOKS = 0.5

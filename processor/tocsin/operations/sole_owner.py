@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from confluent_kafka import TopicPartition
 
-from tocsin.clock import Every
-from tocsin.errors import RunError
-from tocsin.kafka.cluster import Cluster, Slot
-from tocsin.kafka.membership import Membership
-from tocsin.kafka.topics import Names, app_topic
-from tocsin.kafka.transactions import Aborted, Transactions, Writes
+from tocsin.common.clock import Every
+from tocsin.common.errors import RunError
+from tocsin.kafka.client.cluster import Cluster, Slot
+from tocsin.kafka.client.membership import Membership
+from tocsin.kafka.client.transactions import Aborted, Transactions, Writes
+from tocsin.kafka.topics.app_topics import Names, app_topic
 
 _SECONDS_TO_JOIN = 60
 ROOM = 32 * 1024

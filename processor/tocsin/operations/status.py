@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from tocsin.errors import RunError
-from tocsin.kafka.cluster import Cluster, patiently
-from tocsin.kafka.group_members import Member
+from tocsin.common.errors import RunError
+from tocsin.kafka.changelog.position import AppPosition
+from tocsin.kafka.client.cluster import Cluster, patiently
+from tocsin.kafka.client.group_members import Member
 from tocsin.kafka.logs.rules import whole_rule_log
-from tocsin.kafka.position import AppPosition
-from tocsin.kafka.topics import Names
+from tocsin.kafka.topics.app_topics import Names
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def _partition(position: AppPosition, number: int, owner: Member | None) -> Part
 def _waiting_for_warming(standing: bytes | None) -> list[str] | None:
     if not standing:
         return None
-    from tocsin.engine.warming.suspensions import Standing  # It brings in the whole engine.
+    from tocsin.engine.backfill.suspensions import Standing  # It brings in the whole engine.
 
     suspensions = Standing.decode(standing).suspensions
     return sorted(suspensions.waiting) if suspensions else None

@@ -7,19 +7,19 @@ on it takes down the rule's verdicts. It ends at a cut where the app has halted,
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Protocol
 
+from tocsin.engine.backfill.cuts import Cut, Cuts, catch_up, spaces_of
+from tocsin.engine.backfill.side_engine import SideEngine, SidePlan
+from tocsin.engine.backfill.suspensions import Cause, Standing
+from tocsin.engine.backfill.waking import Seeds
 from tocsin.engine.engine import Engine
-from tocsin.engine.lookups import LookupTable
-from tocsin.engine.records import END_OF_TIME, NO_CLOCK
-from tocsin.engine.table_history import TableHistory
-from tocsin.engine.tables import Table
-from tocsin.engine.ticks import Tick
-from tocsin.engine.warming.cuts import Cut, Cuts, catch_up, spaces_of
-from tocsin.engine.warming.side_engine import SideEngine, SidePlan
-from tocsin.engine.warming.suspensions import Cause, Standing
-from tocsin.engine.warming.waking import Seeds
+from tocsin.engine.state.records import END_OF_TIME, NO_CLOCK
+from tocsin.engine.tables.coefficients import Table
+from tocsin.engine.tables.history import TableHistory
+from tocsin.engine.tables.lookup_table import LookupTable
+from tocsin.engine.time.ticks import Tick
 from tocsin.plugin import SECOND, TIME_MIN
 from tocsin.replay.driver import Driver
-from tocsin.replay.inputs import Input
+from tocsin.replay.inputs.base import Input
 from tocsin.replay.partition import Partition, sent_by
 
 _BEHIND = 30 * SECOND

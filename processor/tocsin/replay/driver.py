@@ -3,9 +3,9 @@
 import time
 from collections.abc import Iterator, Sequence
 
-from tocsin.engine.parcels import decode_parcel, encode_parcel
-from tocsin.engine.records import NO_CLOCK
-from tocsin.replay.inputs import Input
+from tocsin.engine.shuffle.batches import decode_parcel, encode_parcel
+from tocsin.engine.state.records import NO_CLOCK
+from tocsin.replay.inputs.base import Input
 from tocsin.replay.partition import Partition, sent_by
 from tocsin.replay.rounds import Clocks, Mail, Order, Report, Rounds, Task
 

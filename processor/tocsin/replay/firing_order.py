@@ -4,8 +4,8 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from tocsin.engine.outputs import Fired
-from tocsin.engine.records import NO_CLOCK
-from tocsin.language.plan import Plan
+from tocsin.engine.state.records import NO_CLOCK
+from tocsin.language.model.plan import Plan
 
 
 def rule_origins(plan: Plan) -> set[str]:

@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from tocsin.engine.engine import Engine
 from tocsin.engine.outputs import Outputs
-from tocsin.engine.parcels import Parcel, addressed
-from tocsin.engine.records import NO_CLOCK
+from tocsin.engine.shuffle.batches import Parcel, addressed
+from tocsin.engine.state.records import NO_CLOCK
 from tocsin.replay.back_pressure import held_back
 from tocsin.replay.ends import Ends
-from tocsin.replay.inputs import Input
+from tocsin.replay.inputs.base import Input
 
 
 class Partition:

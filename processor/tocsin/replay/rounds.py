@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
-from tocsin.language.plan import Plan
+from tocsin.language.model.plan import Plan
 
 Clocks = Sequence[Mapping[str, int]]
 """For each plan, each source's largest clock."""

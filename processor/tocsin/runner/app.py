@@ -5,21 +5,21 @@ from typing import Any
 
 from confluent_kafka import Message
 
-from tocsin.clock import wall as wall
+from tocsin.common.clock import wall as wall
+from tocsin.diagnostics.summary import Summary
 from tocsin.engine.outputs import Address
-from tocsin.engine.records import pack
-from tocsin.engine.table_history import TableHistory
-from tocsin.files.tables import Held
-from tocsin.kafka.decoding import SourceDecoder
-from tocsin.kafka.formats import read_schema
+from tocsin.engine.state.records import pack
+from tocsin.engine.tables.history import TableHistory
+from tocsin.files.inputs.tables import Held
+from tocsin.kafka.inputs.decoding import SourceDecoder
+from tocsin.kafka.inputs.formats import read_schema
 from tocsin.kafka.logs.deployments import DeploymentLog
-from tocsin.kafka.topics import AppTopics
-from tocsin.language.expressions import fingerprint
-from tocsin.language.plan import Plan
-from tocsin.runner.codecs import Codecs
-from tocsin.runner.idleness import Waits
+from tocsin.kafka.topics.app_topics import AppTopics
+from tocsin.language.model.expressions import fingerprint
+from tocsin.language.model.plan import Plan
+from tocsin.runner.reading.idleness import Waits
+from tocsin.runner.startup.codecs import Codecs
 from tocsin.runner.stored_rules import StoredRules
-from tocsin.summary import Summary
 
 
 def plan_fingerprint(plan: Plan, held: Held) -> str:

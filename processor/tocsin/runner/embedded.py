@@ -2,13 +2,13 @@
 
 import logging
 
-from tocsin.delivery.destinations import Destinations
+from tocsin.common.errors import RunError
 from tocsin.delivery.direct import UNDELIVERED, DirectDelivery
-from tocsin.errors import RunError
-from tocsin.files.tables import Files
-from tocsin.language.plan import Plan
-from tocsin.replay.files import replay
-from tocsin.summary import Summary
+from tocsin.delivery.sending.destinations import Destinations
+from tocsin.diagnostics.summary import Summary
+from tocsin.files.inputs.tables import Files
+from tocsin.language.model.plan import Plan
+from tocsin.replay.inputs.files import replay
 
 log = logging.getLogger(__name__)
 

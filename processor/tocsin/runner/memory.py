@@ -4,7 +4,7 @@ import ctypes
 import gc
 from collections.abc import Iterable
 
-from tocsin.clock import Every
+from tocsin.common.clock import Every
 from tocsin.runner.partition import Partition
 
 _RECORDS_WORTH_A_TRIM = 100_000

@@ -7,31 +7,31 @@ from typing import Any
 
 from confluent_kafka import Message, TopicPartition
 
-from tocsin import avro
-from tocsin.clock import wall
-from tocsin.delivery.ledger import Ledger, Milestone
+from tocsin.common.clock import wall
+from tocsin.delivery.outbox.cursors import Ledger, Milestone
 from tocsin.engine.engine import Engine
-from tocsin.engine.parcels import EVERYONE, Parcel, decode_parcel
-from tocsin.kafka.cluster import Slot
-from tocsin.kafka.decoding import SourceDecoder
-from tocsin.kafka.feeding import between_table_changes, feed_messages
-from tocsin.kafka.journal import decode_merges, encode_merges
-from tocsin.kafka.message_columns import Messages
-from tocsin.kafka.restore import Restored
-from tocsin.kafka.state import CHECKPOINT_KEY
-from tocsin.kafka.transactions import Writes
+from tocsin.engine.shuffle.batches import EVERYONE, Parcel, decode_parcel
+from tocsin.kafka.changelog.restore import Restored
+from tocsin.kafka.changelog.state import CHECKPOINT_KEY
+from tocsin.kafka.client.cluster import Slot
+from tocsin.kafka.client.message_columns import Messages
+from tocsin.kafka.client.transactions import Writes
+from tocsin.kafka.inputs.decoding import SourceDecoder
+from tocsin.kafka.inputs.feeding import between_table_changes, feed_messages
+from tocsin.kafka.records.journal import decode_merges, encode_merges
 from tocsin.plugin import TIME_MIN
 from tocsin.replay.back_pressure import held_back
 from tocsin.runner.app import App
-from tocsin.runner.delivery_commit import LastCommit
-from tocsin.runner.dump_weight import DumpWeight
-from tocsin.runner.idleness import Idleness
-from tocsin.runner.journal import Journal
-from tocsin.runner.outgoing import Outgoing
-from tocsin.runner.warming.cold_state import ColdState
+from tocsin.runner.backfill.cold_state import ColdState
+from tocsin.runner.commit.delivery_commit import LastCommit
+from tocsin.runner.commit.dump_weight import DumpWeight
+from tocsin.runner.commit.journal import Journal
+from tocsin.runner.commit.outgoing import Outgoing
+from tocsin.runner.reading.idleness import Idleness
+from tocsin.runner.reading.report_pace import WatermarkPace
 from tocsin.runner.watchdog.episodes import Episodes
 from tocsin.runner.watchdog.tallies import Tallies
-from tocsin.runner.watermark_pace import WatermarkPace
+from tocsin.schemas import avro
 
 _ROWS_BETWEEN_MERGES = 16_384
 _NEW: Mapping[str, Any] = {

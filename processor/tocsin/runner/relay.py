@@ -9,12 +9,12 @@ from typing import Any
 import msgspec
 from confluent_kafka import KafkaError, KafkaException
 
-from tocsin.delivery.destinations import Destinations
+from tocsin.delivery.sending.destinations import Destinations
 from tocsin.engine.outputs import Address
-from tocsin.kafka.clients import describe
-from tocsin.kafka.cluster import Cluster, patiently
-from tocsin.kafka.topic_settings import MONTH
-from tocsin.kafka.writing import Writer
+from tocsin.kafka.client.clients import describe
+from tocsin.kafka.client.cluster import Cluster, patiently
+from tocsin.kafka.client.writing import Writer
+from tocsin.kafka.topics.settings import MONTH
 from tocsin.plugin import Destination, Firing, Reject, Retry
 from tocsin.runner.app import App
 

@@ -4,14 +4,14 @@ import logging
 import time
 from collections.abc import Collection
 
-from tocsin.clock import Every
-from tocsin.errors import UsageError
-from tocsin.kafka.cluster import Cluster, Topic, patiently
+from tocsin.common.clock import Every
+from tocsin.common.errors import UsageError
+from tocsin.kafka.client.cluster import Cluster, Topic, patiently
 from tocsin.kafka.logs.deployments import DeploymentLog
 from tocsin.kafka.logs.rules import PlansByEpoch, RuleLog
 from tocsin.kafka.logs.tail import FRESH_SECONDS
-from tocsin.kafka.topics import Names, find_inputs, require_topics
-from tocsin.language.plan import Plan
+from tocsin.kafka.topics.app_topics import Names, find_inputs, require_topics
+from tocsin.language.model.plan import Plan
 
 log = logging.getLogger(__name__)
 

@@ -9,35 +9,35 @@ from threading import Event
 
 from confluent_kafka import KafkaException
 
-from tocsin.clock import Every
-from tocsin.delivery.destinations import Destinations
-from tocsin.delivery.dispatcher import Dispatcher
-from tocsin.engine.operators.grid import MADE_UP
-from tocsin.errors import RunError, UsageError
-from tocsin.files.tables import Held
-from tocsin.kafka.clients import describe
-from tocsin.kafka.cluster import Cluster
-from tocsin.kafka.membership import Membership
-from tocsin.kafka.restore import Restorer
-from tocsin.kafka.stalls import Stale
-from tocsin.kafka.topics import Names
-from tocsin.kafka.transactions import Aborted, Transactions
-from tocsin.language.plan import Plan
-from tocsin.runner.codecs import Codecs
-from tocsin.runner.commits import Commits
-from tocsin.runner.deployment import Deployment
-from tocsin.runner.finish_line import FinishLine
-from tocsin.runner.gaps import follow_restore
-from tocsin.runner.inputs import Inputs
+from tocsin.common.clock import Every
+from tocsin.common.errors import RunError, UsageError
+from tocsin.delivery.outbox.dispatcher import Dispatcher
+from tocsin.delivery.sending.destinations import Destinations
+from tocsin.engine.signals.grid import MADE_UP
+from tocsin.files.inputs.tables import Held
+from tocsin.kafka.changelog.restore import Restorer
+from tocsin.kafka.client.clients import describe
+from tocsin.kafka.client.cluster import Cluster
+from tocsin.kafka.client.membership import Membership
+from tocsin.kafka.client.stalls import Stale
+from tocsin.kafka.client.transactions import Aborted, Transactions
+from tocsin.kafka.topics.app_topics import Names
+from tocsin.language.model.plan import Plan
+from tocsin.runner.backfill.warmer import Warmer
+from tocsin.runner.commit.commits import Commits
 from tocsin.runner.memory import Memory
 from tocsin.runner.monitoring.vitals import Phase, Vitals
 from tocsin.runner.partition import Partition
+from tocsin.runner.reading.finish_line import FinishLine
+from tocsin.runner.reading.gaps import follow_restore
+from tocsin.runner.reading.inputs import Inputs
+from tocsin.runner.reading.retries import Retries
+from tocsin.runner.reading.tables import Tables
 from tocsin.runner.rescaling.leader import Rescaling
 from tocsin.runner.rescaling.scale import Scale
-from tocsin.runner.retries import Retries
-from tocsin.runner.set_up import Options, set_up_app
-from tocsin.runner.tables import Tables
-from tocsin.runner.warming.warmer import Warmer
+from tocsin.runner.startup.codecs import Codecs
+from tocsin.runner.startup.deployment import Deployment
+from tocsin.runner.startup.set_up import Options, set_up_app
 from tocsin.runner.watchdog.watchdog import Watchdog, check_watch_settings
 
 log = logging.getLogger(__name__)

@@ -12,20 +12,20 @@ import msgspec
 
 from tocsin.backtest.stored_rules import RuleTrials
 from tocsin.backtest.times import parse_moment, parse_silence
-from tocsin.clock import wall
+from tocsin.common.clock import wall
+from tocsin.common.errors import RunError
 from tocsin.control.rules import RuleCommands
 from tocsin.control.silences import SilenceCommands
-from tocsin.delivery.silences import Silences
-from tocsin.errors import RunError
-from tocsin.kafka.cluster import Cluster, Topic
-from tocsin.kafka.formats import Registry
-from tocsin.kafka.topics import Names, app_topic
+from tocsin.delivery.policy.silences import Silences
+from tocsin.diagnostics.summary import Summary
+from tocsin.kafka.client.cluster import Cluster, Topic
+from tocsin.kafka.inputs.formats import Registry
+from tocsin.kafka.topics.app_topics import Names, app_topic
 from tocsin.language.catalog import Catalog
-from tocsin.language.plan import Plan
+from tocsin.language.model.plan import Plan
 from tocsin.plugin import Firing
 from tocsin.server.descriptions import describe_rule
 from tocsin.server.queries.hub import Hub
-from tocsin.summary import Summary
 
 Json = dict[str, Any]
 

@@ -7,9 +7,9 @@ from typing import Any
 from tocsin.backtest.report.of_dump import dump_report
 from tocsin.backtest.report.panels import panels_of
 from tocsin.backtest.wording import Wording
-from tocsin.errors import UsageError
-from tocsin.language.plan import Plan
-from tocsin.language.rules import Rule
+from tocsin.common.errors import UsageError
+from tocsin.language.model.plan import Plan
+from tocsin.language.model.rules import Rule
 from tocsin.plugin import Capture, Field, format_time, to_json
 from tocsin.server.queries.state import AppState
 

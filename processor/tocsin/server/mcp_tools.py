@@ -9,10 +9,10 @@ from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 
-from tocsin.errors import RunError, UsageError
-from tocsin.kafka.cluster import Cluster
-from tocsin.kafka.formats import Registry
-from tocsin.kafka.topics import Names
+from tocsin.common.errors import RunError, UsageError
+from tocsin.kafka.client.cluster import Cluster
+from tocsin.kafka.inputs.formats import Registry
+from tocsin.kafka.topics.app_topics import Names
 from tocsin.language.catalog import Catalog
 from tocsin.language.errors import PlanError
 from tocsin.server import descriptions

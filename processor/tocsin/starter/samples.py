@@ -11,15 +11,16 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from tocsin.errors import RunError, UsageError
-from tocsin.files import container, inputs
-from tocsin.files.csv_rows import DELIMITERS
-from tocsin.files.documents import document_blocks
-from tocsin.files.parquet import parquet_documents
-from tocsin.files.spellings import Ambiguous, Spellings
-from tocsin.kafka.cluster import Cluster, patiently
-from tocsin.kafka.formats import Registry
-from tocsin.kafka.reading import read_to
+from tocsin.common.errors import RunError, UsageError
+from tocsin.files.dumps import container
+from tocsin.files.inputs import opening as inputs
+from tocsin.files.inputs.csv_rows import DELIMITERS
+from tocsin.files.inputs.documents import document_blocks
+from tocsin.files.inputs.parquet import parquet_documents
+from tocsin.files.inputs.spellings import Ambiguous, Spellings
+from tocsin.kafka.client.cluster import Cluster, patiently
+from tocsin.kafka.client.reading import read_to
+from tocsin.kafka.inputs.formats import Registry
 from tocsin.language.catalog import Catalog
 from tocsin.plugin import Capture, DocumentFormat, Field, Retry, Type, Use, did_you_mean, to_datetime, to_json
 

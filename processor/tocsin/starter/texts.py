@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from urllib.parse import urlsplit
 
-from tocsin.errors import UsageError
+from tocsin.common.errors import UsageError
 from tocsin.language import limits
 from tocsin.language.errors import Mistake
-from tocsin.language.parser import parse
+from tocsin.language.syntax.parser import parse
 from tocsin.plugin import Path, Type
 from tocsin.starter.guesses import Guess, guess_explode, guess_fields
 from tocsin.starter.samples import Sample

@@ -14,27 +14,27 @@ from tocsin.backtest.explain.refusals import Refusal, Refusals
 from tocsin.backtest.explain.trace import Trace
 from tocsin.backtest.history import History, Progress, Trial
 from tocsin.backtest.wording import Wording
-from tocsin.errors import RunError, UsageError
-from tocsin.files.tables import Files
-from tocsin.kafka.cluster import Cluster, patiently
-from tocsin.kafka.decoding import SourceDecoder
-from tocsin.kafka.formats import Registry
-from tocsin.kafka.keys import KeyDecoder
-from tocsin.kafka.listings import read_dead_letters
+from tocsin.common.errors import RunError, UsageError
+from tocsin.diagnostics.summary import Summary
+from tocsin.files.inputs.tables import Files
+from tocsin.kafka.client.cluster import Cluster, patiently
+from tocsin.kafka.client.reading import read_all
+from tocsin.kafka.inputs.decoding import SourceDecoder
+from tocsin.kafka.inputs.formats import Registry
+from tocsin.kafka.inputs.keys import KeyDecoder
 from tocsin.kafka.logs.rules import PlansByEpoch, RuleLog
 from tocsin.kafka.logs.tail import Tail
-from tocsin.kafka.messages import decode_firing
-from tocsin.kafka.reading import read_all
-from tocsin.kafka.topics import Names, app_topic
+from tocsin.kafka.records.listings import read_dead_letters
+from tocsin.kafka.records.messages import decode_firing
+from tocsin.kafka.topics.app_topics import Names, app_topic
 from tocsin.language.catalog import Catalog
-from tocsin.language.checker import check
+from tocsin.language.check.plan import check
 from tocsin.language.errors import PlanError
-from tocsin.language.plan import Plan
-from tocsin.language.sources import Source
+from tocsin.language.model.plan import Plan
+from tocsin.language.model.sources import Source
 from tocsin.plugin import MILLISECOND, TIME_MAX, TIME_MIN, Firing, Retry, to_json
-from tocsin.replay.app import AppReplay
-from tocsin.replay.exact import NoExactReplay
-from tocsin.summary import Summary
+from tocsin.replay.journal.app import AppReplay
+from tocsin.replay.journal.exact import NoExactReplay
 
 
 class AppExplainer:

@@ -11,9 +11,9 @@ from tocsin.backtest.explain.verdicts import DID_NOT_FIRE, NO_RECORD, Verdict, v
 from tocsin.backtest.history import History, Trial
 from tocsin.backtest.probes import Watch
 from tocsin.backtest.wording import Wording, bare, counted
-from tocsin.language.expressions import Constant, Expression, FieldValue, Op, Operation, VariableValue, Window
+from tocsin.diagnostics.summary import Summary
+from tocsin.language.model.expressions import Constant, Expression, FieldValue, Op, Operation, VariableValue, Window
 from tocsin.plugin import TIME_MIN, format_time
-from tocsin.summary import Summary
 
 _LOGIC = (Op.AND, Op.OR, Op.NOT)
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from tocsin.backtest.figures.tally import KeyValues
 from tocsin.backtest.probes import watched_key
-from tocsin.language.plan import Plan
-from tocsin.language.rules import Rule
+from tocsin.language.model.plan import Plan
+from tocsin.language.model.rules import Rule
 from tocsin.plugin import Firing
 
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from tocsin.backtest.explain.question import Question
 from tocsin.engine.outputs import Refused
-from tocsin.language.relations import Inlet
-from tocsin.language.streams import Stream
+from tocsin.language.model.relations import Inlet
+from tocsin.language.model.streams import Stream
 from tocsin.plugin import format_time, show
 
 

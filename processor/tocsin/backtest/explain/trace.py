@@ -11,17 +11,17 @@ from tocsin.backtest.explain.question import Question
 from tocsin.backtest.figures.tally import KeyValues
 from tocsin.backtest.probes import Watch, Watches, Witness, computed_with
 from tocsin.backtest.wording import Wording, as_json
-from tocsin.engine.again import Again, compile_again
 from tocsin.engine.engine import Engine
-from tocsin.engine.episodes import Last
-from tocsin.engine.quiet import Occasion, Recompute
-from tocsin.engine.rules import RuleState
-from tocsin.engine.space import KeySpace
-from tocsin.language.expressions import Expression, VariableValue, Window
-from tocsin.language.plan import Plan
-from tocsin.language.relations import Inlet
-from tocsin.language.rules import Rule
-from tocsin.language.streams import Select
+from tocsin.engine.rules.episodes import Last
+from tocsin.engine.rules.firing import RuleState
+from tocsin.engine.rules.quiet import Occasion, Recompute
+from tocsin.engine.rules.recomputing import Again, compile_again
+from tocsin.engine.task import KeySpace
+from tocsin.language.model.expressions import Expression, VariableValue, Window
+from tocsin.language.model.plan import Plan
+from tocsin.language.model.relations import Inlet
+from tocsin.language.model.rules import Rule
+from tocsin.language.model.streams import Select
 from tocsin.plugin import TIME_MIN, Type
 
 Cause = Occasion | Literal["record", "out of order"]

@@ -6,9 +6,9 @@ from tocsin.backtest.explain.question import Firings
 from tocsin.backtest.explain.trace import Break, Judgement, Version, values_of
 from tocsin.backtest.figures.tally import has_ends
 from tocsin.backtest.wording import spell_length
-from tocsin.language.expressions import Expression, Op, Operation
-from tocsin.language.recomputing import periods_of, time_windows
-from tocsin.language.rules import Rule
+from tocsin.language.analysis.recomputing import periods_of, time_windows
+from tocsin.language.model.expressions import Expression, Op, Operation
+from tocsin.language.model.rules import Rule
 from tocsin.plugin import Firing, format_duration, format_time
 
 FIRED, RESOLVED, STILL_FIRING = "fired", "resolved", "still firing"

@@ -9,7 +9,7 @@ from statistics import median
 from typing import Any
 
 from tocsin.backtest.figures.tally import Episode, Tally
-from tocsin.errors import UsageError
+from tocsin.common.errors import UsageError
 from tocsin.plugin import did_you_mean, parse_time, quote, show
 
 MOST_INCIDENTS = 100_000

@@ -16,8 +16,8 @@ from tocsin.backtest.history import History, Trial
 from tocsin.backtest.out_folder import OutFolder
 from tocsin.backtest.wording import counted
 from tocsin.columns import Key
+from tocsin.diagnostics.summary import Summary
 from tocsin.plugin import DAY, SECOND, Firing, Type, format_time, quote, show
-from tocsin.summary import Summary
 
 ALL_RULES = "(all)"
 

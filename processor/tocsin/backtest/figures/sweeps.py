@@ -5,10 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from tocsin.backtest.history import Trial
-from tocsin.language import limits, syntax
-from tocsin.language.expressions import Constant
-from tocsin.language.parser import parse
-from tocsin.language.rules import Rule
+from tocsin.language import limits
+from tocsin.language.model.expressions import Constant
+from tocsin.language.model.rules import Rule
+from tocsin.language.syntax import tree as syntax
+from tocsin.language.syntax.parser import parse
 
 
 def sharing_streams(variants: Sequence[Trial]) -> list[list[int]]:

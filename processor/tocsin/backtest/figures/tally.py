@@ -5,8 +5,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from tocsin.language.plan import Plan
-from tocsin.language.rules import Rule
+from tocsin.language.model.plan import Plan
+from tocsin.language.model.rules import Rule
 from tocsin.plugin import TIME_MAX, Firing
 
 OPEN = TIME_MAX + 1

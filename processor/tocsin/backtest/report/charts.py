@@ -14,11 +14,11 @@ from tocsin.backtest.report.subjects import Subject, stretches
 from tocsin.backtest.report.traces import Trace, Tracer
 from tocsin.backtest.wording import Wording, counted, spell_key, spell_length
 from tocsin.columns import Key
+from tocsin.diagnostics.summary import Summary
 from tocsin.engine.outputs import OVER_A_CAP
-from tocsin.language.plan import Plan
-from tocsin.language.rules import Rule
+from tocsin.language.model.plan import Plan
+from tocsin.language.model.rules import Rule
 from tocsin.plugin import MILLISECOND, Firing, Type, format_time, show
-from tocsin.summary import Summary
 
 _BUCKETS, _WIDER_IN_WHOLE, _MOST_CELLS = 220, 3, 30_000
 _MOST_SPANS = 400

@@ -6,7 +6,7 @@ from typing import Any
 from tocsin.backtest.report.charts import details, shorten
 from tocsin.backtest.report.traces import Trace
 from tocsin.backtest.wording import as_json, counted, spell_key
-from tocsin.errors import UsageError
+from tocsin.common.errors import UsageError
 from tocsin.plugin import MILLISECOND, Capture, Type, format_time
 
 _MOST_PANELS, _MOST_ITEMS, _BUCKETS = 16, 6, 900

@@ -20,8 +20,8 @@ from tocsin.backtest.figures.tally import has_ends
 from tocsin.backtest.report.charts import draw, shorten, spans
 from tocsin.backtest.report.subjects import MOST_CHARTS, Subject, choose_subjects
 from tocsin.backtest.wording import counted, spell_key, spell_length
+from tocsin.diagnostics.summary import Summary
 from tocsin.plugin import DAY, HOUR, MILLISECOND, MINUTE, SECOND, format_time
-from tocsin.summary import Summary
 
 _MOST_ROWS, _MOST_KEYS, _MOST_TIMELINES, _MOST_BARS = 200, 15, 12, 120
 _STEPS = [

@@ -9,7 +9,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from tocsin.errors import UsageError
+from tocsin.common.errors import UsageError
 
 
 def require_writable(path: Path) -> None:

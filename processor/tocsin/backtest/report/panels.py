@@ -6,10 +6,19 @@ from typing import Any
 
 from tocsin.backtest.probes import computed_with
 from tocsin.backtest.wording import COMPARISONS, Wording, bare, literal
-from tocsin.language.expressions import Constant, Element, Expression, FieldValue, FunctionCall, Op, Operation, Window
-from tocsin.language.operators import widened
-from tocsin.language.plan import Plan
-from tocsin.language.rules import Rule
+from tocsin.language.check.operators import widened
+from tocsin.language.model.expressions import (
+    Constant,
+    Element,
+    Expression,
+    FieldValue,
+    FunctionCall,
+    Op,
+    Operation,
+    Window,
+)
+from tocsin.language.model.plan import Plan
+from tocsin.language.model.rules import Rule
 from tocsin.plugin import Type
 
 MOST_PANELS, _MOST_LINES, _MOST_LIMITS = 4, 4, 6

@@ -12,8 +12,8 @@ from tocsin.backtest.figures.study import Study
 from tocsin.backtest.figures.tally import OPEN, Episode, Track
 from tocsin.backtest.lookback import lookbacks
 from tocsin.backtest.probes import watched_key
-from tocsin.language.masks import Masker
-from tocsin.language.rules import Rule
+from tocsin.language.model.masks import Masker
+from tocsin.language.model.rules import Rule
 from tocsin.plugin import MILLISECOND
 
 T = TypeVar("T")

@@ -12,9 +12,9 @@ from tocsin.backtest.figures.tally import KeyValues
 from tocsin.backtest.probes import Watch, Watches, Witness
 from tocsin.backtest.report.panels import Panel
 from tocsin.engine.engine import Engine
-from tocsin.engine.rules import RuleState
-from tocsin.language.plan import Plan
-from tocsin.language.rules import Rule
+from tocsin.engine.rules.firing import RuleState
+from tocsin.language.model.plan import Plan
+from tocsin.language.model.rules import Rule
 from tocsin.plugin import MILLISECOND
 
 _ROWS_AT_ONCE = 4096

@@ -11,21 +11,21 @@ from tocsin.backtest.history import History, KeepBad, Period, Progress, Trial
 from tocsin.backtest.lookback import warm_up
 from tocsin.backtest.topics.processes import start_processes
 from tocsin.backtest.topics.replayer import Answer, Job, Reading
+from tocsin.common.errors import UsageError
+from tocsin.diagnostics.summary import Summary
 from tocsin.engine.outputs import Fired, Outputs
-from tocsin.engine.table_history import TableHistory
-from tocsin.errors import UsageError
-from tocsin.files.tables import Held, load_lookups, load_tables
-from tocsin.kafka.clients import Clients
-from tocsin.kafka.cluster import Cluster, Slot, patiently
-from tocsin.kafka.formats import Registry
+from tocsin.engine.tables.history import TableHistory
+from tocsin.files.inputs.tables import Held, load_lookups, load_tables
+from tocsin.kafka.client.clients import Clients
+from tocsin.kafka.client.cluster import Cluster, Slot, patiently
+from tocsin.kafka.inputs.formats import Registry
+from tocsin.kafka.inputs.partitioning import require_same_partitioning
+from tocsin.kafka.inputs.tables import TableReader
 from tocsin.kafka.logs.deployments import DeploymentLog
-from tocsin.kafka.partitioning import require_same_partitioning
-from tocsin.kafka.tables import TableReader
-from tocsin.kafka.topics import Names, find_inputs
-from tocsin.language.sources import Source
+from tocsin.kafka.topics.app_topics import Names, find_inputs
+from tocsin.language.model.sources import Source
 from tocsin.plugin import MILLISECOND, MINUTE, TIME_MIN, format_time
 from tocsin.replay.rounds import Rounds
-from tocsin.summary import Summary
 
 _GROUP = "tocsin-backtest"
 _MOST_FIRINGS_HELD = 50_000

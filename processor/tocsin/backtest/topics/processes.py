@@ -9,7 +9,7 @@ from multiprocessing.connection import Connection
 from typing import Protocol
 
 from tocsin.backtest.topics.replayer import Answer, Job, Replayer
-from tocsin.errors import RunError, UsageError
+from tocsin.common.errors import RunError, UsageError
 from tocsin.replay.rounds import Order
 
 

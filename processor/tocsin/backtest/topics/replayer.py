@@ -9,26 +9,26 @@ from confluent_kafka import Message
 
 from tocsin.backtest.history import Extent, Trial
 from tocsin.columns import Key
+from tocsin.diagnostics.summary import Summary
 from tocsin.engine.engine import Engine
-from tocsin.engine.intake import Batch
-from tocsin.engine.lookups import LookupTable
+from tocsin.engine.inputs.intake import Batch
 from tocsin.engine.outputs import Outputs
-from tocsin.engine.records import NO_CLOCK
-from tocsin.engine.table_history import TableHistory
-from tocsin.files.tables import Held
-from tocsin.kafka.clients import Clients
-from tocsin.kafka.cluster import Cluster, Slot
-from tocsin.kafka.decoding import Arrived, SourceDecoder
-from tocsin.kafka.formats import Registry
-from tocsin.kafka.journal import read_journal
-from tocsin.kafka.topics import Names
+from tocsin.engine.state.records import NO_CLOCK
+from tocsin.engine.tables.history import TableHistory
+from tocsin.engine.tables.lookup_table import LookupTable
+from tocsin.files.inputs.tables import Held
+from tocsin.kafka.client.clients import Clients
+from tocsin.kafka.client.cluster import Cluster, Slot
+from tocsin.kafka.inputs.decoding import Arrived, SourceDecoder
+from tocsin.kafka.inputs.formats import Registry
+from tocsin.kafka.records.journal import read_journal
+from tocsin.kafka.topics.app_topics import Names
 from tocsin.replay.driver import Driver
-from tocsin.replay.guided import GuidedPartition
+from tocsin.replay.inputs.reader import RangeReader
+from tocsin.replay.inputs.topics import SECONDS_A_TURN, TopicInput
+from tocsin.replay.journal.guided import GuidedPartition
 from tocsin.replay.partition import Partition
-from tocsin.replay.reader import RangeReader
 from tocsin.replay.rounds import Order, Report, Task
-from tocsin.replay.topics import SECONDS_A_TURN, TopicInput
-from tocsin.summary import Summary
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import typer
 
 from tocsin.cli import printing
 from tocsin.cli.arguments import AsJson, Brokers, Config, Inputs, Journal, Order, Overrides, PlanPath, Start, WarmUp
-from tocsin.errors import UsageError
+from tocsin.common.errors import UsageError
 
 if TYPE_CHECKING:
     from tocsin.backtest.figures.study import Study

@@ -5,16 +5,16 @@ from typing import Annotated
 
 import typer
 
+from tocsin.bootstrap.settings import Settings, load_settings
 from tocsin.cli import printing
 from tocsin.cli.arguments import Brokers, Config, PlanPath, load_plan
-from tocsin.cli.settings import Settings, load_settings
-from tocsin.errors import UsageError
-from tocsin.language.kept_keys import kept_for_good
-from tocsin.language.plan import Plan
-from tocsin.language.relations import Index, Inlet, LiveGroups, LookedUp, Periods
-from tocsin.language.rules import Rule
-from tocsin.language.sources import Source
-from tocsin.language.streams import Column, Select, Stream
+from tocsin.common.errors import UsageError
+from tocsin.language.analysis.kept_keys import kept_for_good
+from tocsin.language.model.plan import Plan
+from tocsin.language.model.relations import Index, Inlet, LiveGroups, LookedUp, Periods
+from tocsin.language.model.rules import Rule
+from tocsin.language.model.sources import Source
+from tocsin.language.model.streams import Column, Select, Stream
 from tocsin.plugin import format_duration
 
 
@@ -40,7 +40,7 @@ def check(
 
 def _explain(plan: Plan) -> Iterator[str]:
     from tocsin.engine.engine import Engine
-    from tocsin.engine.explaining import explain
+    from tocsin.engine.planning.explaining import explain
 
     return explain(Engine(plan, taps=plan.outputs))
 

@@ -1,17 +1,17 @@
 """`tocsin compile`"""
 
-from tocsin import disk_cache
 from tocsin.cli import printing
-from tocsin.errors import RunError
-from tocsin.language import parser
+from tocsin.common import disk_cache
+from tocsin.common.errors import RunError
+from tocsin.language.syntax import parser
 
 
 def compile() -> None:
     """Compile Tocsin's machine code now, and not at the first run."""
-    from tocsin.cli.compiling import compile_kernels
+    from tocsin.bootstrap.compiling import compile_kernels
     from tocsin.kernels import cache
     from tocsin.kernels.kernel import ALL
-    from tocsin.language import queries
+    from tocsin.language.model import queries
 
     # Each parser's tables are saved at its first use.
     parser.parse("LET a = 1")

@@ -8,11 +8,11 @@ from typing import Annotated, Any
 
 import typer
 
+from tocsin.bootstrap.registry import load_catalog
+from tocsin.bootstrap.settings import Settings, load_settings
 from tocsin.cli import printing
 from tocsin.cli.arguments import AppName, AsJson, Brokers, Config, group, with_settings
-from tocsin.cli.registry import load_catalog
-from tocsin.cli.settings import Settings, load_settings
-from tocsin.errors import UsageError
+from tocsin.common.errors import UsageError
 from tocsin.plugin import MILLISECOND, TIME_MAX, format_time
 
 _SHOWN_BYTES, _PRINTED_AT_ONCE = 200, 1000

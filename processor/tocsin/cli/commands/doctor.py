@@ -2,17 +2,17 @@
 
 from itertools import chain
 
+from tocsin.bootstrap.settings import Settings
 from tocsin.cli import printing
 from tocsin.cli.arguments import AsJson, PlanPath, load_plan, with_settings
-from tocsin.cli.settings import Settings
-from tocsin.errors import RunError
+from tocsin.common.errors import RunError
 
 
 @with_settings
 def doctor(settings: Settings, plan: PlanPath, as_json: AsJson = False) -> None:
     """Check the brokers, topics and sinks that a plan needs."""
-    from tocsin.cli.destinations import open_destinations
-    from tocsin.kafka.clients import Clients
+    from tocsin.bootstrap.destinations import open_destinations
+    from tocsin.kafka.client.clients import Clients
     from tocsin.operations.doctor import KafkaDoctor, examine_destinations, examine_watchdog
 
     checked, names, clients = load_plan(plan), settings.names, Clients(settings.require("brokers"), settings.kafka)

@@ -10,10 +10,10 @@ from typing import Annotated, Any
 
 import typer
 
+from tocsin.bootstrap.settings import load_settings
 from tocsin.cli import printing
 from tocsin.cli.arguments import AppName, AsJson, Config, group
-from tocsin.cli.settings import load_settings
-from tocsin.errors import RunError, UsageError
+from tocsin.common.errors import RunError, UsageError
 from tocsin.plugin import Capture, Type, format_time, show, to_json
 
 commands = group("dump", "List and show the records that DUMP has saved.")
@@ -30,7 +30,7 @@ def list_dumps(
     config: Config = None,
 ) -> None:
     """Print the dumps in a store, oldest first."""
-    from tocsin.cli.destinations import open_store, store_url
+    from tocsin.bootstrap.destinations import open_store, store_url
 
     settings = load_settings(config, app=app)
     if place and "://" not in place and not Path(place).expanduser().is_dir():
@@ -81,9 +81,9 @@ def show_dump(
 
 
 def _read(file: str, config: Path | None) -> Capture:
-    from tocsin.cli.destinations import open_object_store
-    from tocsin.files.container import read_dump
-    from tocsin.files.inputs import open_input
+    from tocsin.bootstrap.destinations import open_object_store
+    from tocsin.files.dumps.container import read_dump
+    from tocsin.files.inputs.opening import open_input
 
     if "://" not in file:
         with open_input(file) as opened:

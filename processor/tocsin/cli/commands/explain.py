@@ -18,7 +18,7 @@ from tocsin.cli.arguments import (
     given_files,
     own_files,
 )
-from tocsin.errors import UsageError
+from tocsin.common.errors import UsageError
 
 
 def explain(
@@ -55,9 +55,9 @@ def explain(
         with progress_bar() as bar:
             if app:
                 from tocsin.backtest.explain.app import AppExplainer
-                from tocsin.cli.registry import load_catalog
-                from tocsin.cli.settings import load_settings
-                from tocsin.files.tables import Files
+                from tocsin.bootstrap.registry import load_catalog
+                from tocsin.bootstrap.settings import load_settings
+                from tocsin.files.inputs.tables import Files
 
                 settings = load_settings(config, brokers=brokers, app=app)
                 explainer = AppExplainer(*settings.open_app(), load_catalog(), settings.registry)

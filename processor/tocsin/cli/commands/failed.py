@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tocsin.bootstrap.registry import load_catalog
+from tocsin.bootstrap.settings import Settings
 from tocsin.cli import printing
 from tocsin.cli.arguments import AsJson, group, with_settings
-from tocsin.cli.registry import load_catalog
-from tocsin.cli.settings import Settings
-from tocsin.errors import RunError, UsageError
+from tocsin.common.errors import RunError, UsageError
 from tocsin.plugin import format_time
 
 if TYPE_CHECKING:
-    from tocsin.kafka.failures import Failed, FailedList
+    from tocsin.kafka.records.failures import Failed, FailedList
 
 commands = group("failed", "List, retry or drop the alerts and commands that failed.")
 
@@ -44,8 +44,8 @@ def list_failed(settings: Settings, to: Target = None, as_json: AsJson = False) 
 @with_settings
 def retry(settings: Settings, ids: Ids = None, to: Target = None, everything: Everything = False) -> None:
     """Send them again, from here. Those that go through leave the list."""
-    from tocsin.cli.destinations import open_destinations, try_once
-    from tocsin.delivery.deployed_actions import DeployedActions
+    from tocsin.bootstrap.destinations import open_destinations, try_once
+    from tocsin.delivery.policy.deployed_actions import DeployedActions
 
     failures, entries = _choose(settings, ids, to, everything)
     destinations, left = open_destinations(settings, load_catalog(), settings.names.app), 0
@@ -86,7 +86,7 @@ def drop(settings: Settings, ids: Ids = None, to: Target = None, everything: Eve
 def _choose(
     settings: Settings, ids: list[str] | None, to: str | None, everything: bool
 ) -> "tuple[FailedList, list[Failed]]":
-    from tocsin.kafka.failures import FailedList
+    from tocsin.kafka.records.failures import FailedList
 
     if not (ids or to or everything):
         raise UsageError("say which: give ids, --to NAME or --all")

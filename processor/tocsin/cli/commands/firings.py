@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
+from tocsin.bootstrap.settings import Settings
 from tocsin.cli import printing
 from tocsin.cli.arguments import AsJson, with_settings
-from tocsin.cli.settings import Settings
 
 
 @with_settings
@@ -16,7 +16,7 @@ def firings(
     as_json: AsJson = False,
 ) -> None:
     """Print an app's committed firings."""
-    from tocsin.kafka.listings import read_firings
+    from tocsin.kafka.records.listings import read_firings
 
     for found in read_firings(*settings.open_app(), follow):
         printing.print_firings(found, as_json)

@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
+from tocsin.bootstrap.registry import load_catalog
+from tocsin.bootstrap.settings import DEFAULT_FILE, load_settings
 from tocsin.cli import printing
 from tocsin.cli.arguments import Brokers, Config
-from tocsin.cli.registry import load_catalog
-from tocsin.cli.settings import DEFAULT_FILE, load_settings
-from tocsin.errors import UsageError
+from tocsin.common.errors import UsageError
 
 _PLAN = "plan.rql"
 

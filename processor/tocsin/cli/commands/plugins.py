@@ -2,10 +2,10 @@
 
 from dataclasses import asdict, replace
 
+from tocsin.bootstrap.registry import installed, load_catalog, load_plugin
 from tocsin.cli import printing
 from tocsin.cli.arguments import AsJson
-from tocsin.cli.registry import installed, load_catalog, load_plugin
-from tocsin.errors import RunError
+from tocsin.common.errors import RunError
 
 
 def plugins(as_json: AsJson = False) -> None:

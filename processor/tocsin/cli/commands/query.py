@@ -13,11 +13,11 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
+from tocsin.bootstrap.registry import load_catalog
+from tocsin.bootstrap.settings import Settings
 from tocsin.cli import printing
 from tocsin.cli.arguments import AsJson, with_settings
-from tocsin.cli.registry import load_catalog
-from tocsin.cli.settings import Settings
-from tocsin.errors import RunError, UsageError
+from tocsin.common.errors import RunError, UsageError
 from tocsin.plugin import show
 
 Text = Annotated[

@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
+from tocsin.bootstrap.registry import load_catalog
+from tocsin.bootstrap.settings import Settings
 from tocsin.cli import printing
 from tocsin.cli.arguments import PlanPath, group, load_plan, with_settings
-from tocsin.cli.registry import load_catalog
-from tocsin.cli.settings import Settings
 
 commands = group("reset", "Get an app going again after it has had to stop.")
 
@@ -56,7 +56,7 @@ def partitions(
     yes: Yes = False,
 ) -> None:
     """Move the state after an input has gained partitions, where the workers don't do it themselves."""
-    from tocsin.cli.compiling import compile_if_needed
+    from tocsin.bootstrap.compiling import compile_if_needed
     from tocsin.cli.running import until_rescaled
     from tocsin.operations.rescale import rescale
 
@@ -78,7 +78,7 @@ def everything(
     yes: Yes = False,
 ) -> None:
     """Resolve the app's alerts, and delete its state, firings and group. Its next start is then a first one."""
-    from tocsin.cli.destinations import open_destinations
+    from tocsin.bootstrap.destinations import open_destinations
     from tocsin.operations.reset import reset_all
 
     connect = None if no_resolve else partial(open_destinations, settings, load_catalog(), settings.names.app)

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import msgspec
 import typer
 
+from tocsin.bootstrap.registry import load_catalog
+from tocsin.bootstrap.settings import Settings
 from tocsin.cli import printing
 from tocsin.cli.arguments import Actor, AsJson, group, login, with_settings
-from tocsin.cli.registry import load_catalog
-from tocsin.cli.settings import Settings
-from tocsin.errors import UsageError
+from tocsin.common.errors import UsageError
 from tocsin.language import limits
 from tocsin.plugin import Firing
 
@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from tocsin.backtest.history import Progress
     from tocsin.backtest.stored_rules import RuleTrials
     from tocsin.control.rules import Outcome, RuleCommands
+    from tocsin.diagnostics.summary import Summary
     from tocsin.kafka.logs.rules import RuleChange
-    from tocsin.summary import Summary
 
 commands = group("rules", "Change rules while an app runs.")
 

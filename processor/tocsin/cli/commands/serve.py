@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
+from tocsin.bootstrap.registry import load_catalog
+from tocsin.bootstrap.settings import Settings
 from tocsin.cli import printing
 from tocsin.cli.arguments import Actor, LogFormat, login, with_settings
-from tocsin.cli.registry import load_catalog
-from tocsin.cli.settings import Settings
-from tocsin.errors import UsageError
+from tocsin.common.errors import UsageError
 
 _USUAL_PORT = "8460"
 
@@ -21,7 +21,7 @@ def serve(
     log_format: LogFormat = None,
 ) -> None:
     """Serve an app's console and HTTP API."""
-    from tocsin.cli.destinations import open_store, store_url
+    from tocsin.bootstrap.destinations import open_store, store_url
     from tocsin.runner.monitoring.endpoints import Listen
     from tocsin.server.web.access import Tokens
     from tocsin.server.web.api import create_api

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tocsin.bootstrap.registry import load_catalog
+from tocsin.bootstrap.settings import Settings
 from tocsin.cli import printing
 from tocsin.cli.arguments import Actor, AsJson, group, login, with_settings
 from tocsin.cli.printing import to_the_second
-from tocsin.cli.registry import load_catalog
-from tocsin.cli.settings import Settings
 
 if TYPE_CHECKING:
     from tocsin.control.silences import SilenceCommands

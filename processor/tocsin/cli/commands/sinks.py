@@ -7,11 +7,11 @@ from typing import Annotated
 
 import typer
 
+from tocsin.bootstrap.registry import load_catalog
+from tocsin.bootstrap.settings import Settings
 from tocsin.cli import printing
 from tocsin.cli.arguments import group, with_settings
-from tocsin.cli.registry import load_catalog
-from tocsin.cli.settings import Settings
-from tocsin.errors import RunError, UsageError
+from tocsin.common.errors import RunError, UsageError
 from tocsin.plugin import Firing, Notice
 
 commands = group("sinks", "Try a sink out.")
@@ -21,7 +21,7 @@ commands = group("sinks", "Try a sink out.")
 @with_settings
 def try_sink(settings: Settings, name: Annotated[str, typer.Argument(metavar="NAME", help="The sink's.")]) -> None:
     """Send one trial notice to a sink."""
-    from tocsin.cli.destinations import open_destinations, try_once
+    from tocsin.bootstrap.destinations import open_destinations, try_once
 
     app = settings.get("app") or "tocsin"
     try:

@@ -1,8 +1,8 @@
 """`tocsin status`"""
 
+from tocsin.bootstrap.settings import Settings
 from tocsin.cli import printing
 from tocsin.cli.arguments import AsJson, with_settings
-from tocsin.cli.settings import Settings
 
 
 @with_settings

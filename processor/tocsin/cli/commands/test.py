@@ -8,7 +8,7 @@ import typer
 
 from tocsin.cli import printing
 from tocsin.cli.arguments import own_files
-from tocsin.errors import RunError, UsageError
+from tocsin.common.errors import RunError, UsageError
 from tocsin.language.errors import PlanError
 
 _TEST_FILES = "*.test.toml"

@@ -5,10 +5,10 @@ import logging
 
 import typer
 
+from tocsin.bootstrap.registry import load_catalog
+from tocsin.bootstrap.settings import Settings
 from tocsin.cli import printing
 from tocsin.cli.arguments import AsJson, with_settings
-from tocsin.cli.registry import load_catalog
-from tocsin.cli.settings import Settings
 
 
 @with_settings
@@ -16,7 +16,7 @@ def verify(settings: Settings, as_json: AsJson = False) -> None:
     """Check an app's firings against a replay of its input."""
     from tocsin.backtest.verify import Difference, Incomplete, verify
     from tocsin.cli.progress import progress_bar
-    from tocsin.summary import Summary
+    from tocsin.diagnostics.summary import Summary
 
     summary = Summary()
     try:

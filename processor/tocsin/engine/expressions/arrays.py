@@ -10,7 +10,7 @@ from tocsin.engine.program.program import Lazy, Value
 from tocsin.engine.program.steps import python_step, step
 from tocsin.engine.program.values import OBJECT, Register, boxed, kind_of, made, put
 from tocsin.kernels.cpython import PyList_New, PyList_SetItem, PySequence_GetItem
-from tocsin.language.expressions import Mapped
+from tocsin.language.model.expressions import Mapped
 
 if TYPE_CHECKING:
     from tocsin.engine.expressions.planner import Expressions

@@ -9,9 +9,9 @@ from tocsin.engine.expressions.planner import Expressions, kind_of_value
 from tocsin.engine.program.basics import call_python
 from tocsin.engine.program.program import Lazy, Value
 from tocsin.engine.program.values import Register
-from tocsin.language.expressions import Expression
-from tocsin.language.masks import shown_stream
-from tocsin.language.streams import Column, Stream
+from tocsin.language.model.expressions import Expression
+from tocsin.language.model.masks import shown_stream
+from tocsin.language.model.streams import Column, Stream
 from tocsin.plugin import Field, Firing, converter
 
 

@@ -9,7 +9,7 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import Any
 
-from tocsin.language.expressions import Op
+from tocsin.language.model.expressions import Op
 from tocsin.plugin import LONGEST_STRING, SECOND, WHOLE_MAX, WHOLE_MIN, WIDE_DECIMALS, Type
 
 

@@ -12,7 +12,8 @@ from tocsin.engine.outputs import Count
 from tocsin.engine.program import basics
 from tocsin.engine.program.program import Lazy, Program, Value
 from tocsin.engine.program.values import FLOAT, OBJECT, TRUTH, WHOLE, Register, kind_of
-from tocsin.language.expressions import (
+from tocsin.guards.failures import Failure, report
+from tocsin.language.model.expressions import (
     Constant,
     Element,
     Expression,
@@ -25,9 +26,8 @@ from tocsin.language.expressions import (
     VariableValue,
     Window,
 )
-from tocsin.language.streams import Stream
+from tocsin.language.model.streams import Stream
 from tocsin.plugin import Type, fit_decimal
-from tocsin.plugin_failures import Failure, report
 
 _OUTCOMES = {
     Op.EQUAL: EQUAL,

@@ -7,7 +7,7 @@ from fractions import Fraction
 from itertools import accumulate
 from typing import Any
 
-from tocsin.language.expressions import Reduction
+from tocsin.language.model.expressions import Reduction
 from tocsin.plugin import Type
 
 _EXTREMES: dict[str, tuple[Any, float]] = {"MIN": (min, math.inf), "MAX": (max, -math.inf)}

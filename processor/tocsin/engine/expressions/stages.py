@@ -6,12 +6,12 @@ from typing import Any
 
 from tocsin.engine.expressions.functions import function_of
 from tocsin.engine.expressions.planner import Expressions, kind_of_value
-from tocsin.engine.operators.lookups import look_up
 from tocsin.engine.program import basics
 from tocsin.engine.program.program import Lazy, Value
 from tocsin.engine.program.values import OBJECT, Register
-from tocsin.language.expressions import KEY
-from tocsin.language.queries import Stage
+from tocsin.engine.tables.operator import look_up
+from tocsin.language.model.expressions import KEY
+from tocsin.language.model.queries import Stage
 
 Row = Sequence[Any]
 Compute = Callable[[Row, Row], tuple[tuple[Any, ...] | None, tuple[Any, ...]]]

@@ -3,27 +3,27 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from tocsin.engine.agenda import Agenda
-from tocsin.engine.deadlines import Deadlines
 from tocsin.engine.operators.storing import KeptColumns, KeyPart, field_at
+from tocsin.engine.planning.turns import Turn, run_turn
 from tocsin.engine.program import basics
 from tocsin.engine.program.program import Value
 from tocsin.engine.program.steps import step
 from tocsin.engine.program.values import NULL_WORD, TIME, TRUTH, Register
-from tocsin.engine.state.cells import Cell
+from tocsin.engine.state.columns import Cell
 from tocsin.engine.state.key_index import Cursor, Part, record_at, reset
 from tocsin.engine.state.layout import Layout, StateField, store
-from tocsin.engine.state.typed_cells import WordCell
-from tocsin.engine.timers import Timers
-from tocsin.engine.turns import Turn, run_turn
+from tocsin.engine.state.typed_columns import WordCell
+from tocsin.engine.time.agenda import Agenda
+from tocsin.engine.time.deadlines import Deadlines
+from tocsin.engine.time.timers import Timers
 from tocsin.kernels import Ints, Many, Struct, kernel
 from tocsin.language import limits
-from tocsin.language.relations import Index
-from tocsin.language.streams import Stream
+from tocsin.language.model.relations import Index
+from tocsin.language.model.streams import Stream
 from tocsin.plugin import SECOND, TIME_MAX
 
 if TYPE_CHECKING:
-    from tocsin.engine.pipeline import Pipeline
+    from tocsin.engine.planning.pipeline import Pipeline
 
 
 def by_column(stream: Stream, row: Sequence[Any]) -> dict[str, Any]:

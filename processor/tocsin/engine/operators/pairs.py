@@ -6,11 +6,11 @@ from tocsin.engine.expressions.planner import Expressions, kind_of_value
 from tocsin.engine.operators.storing import field_at, write_fields
 from tocsin.engine.state.key_index import Cursor
 from tocsin.engine.state.layout import StateField
-from tocsin.engine.state.typed_cells import WordCell
-from tocsin.language.relations import Paired
+from tocsin.engine.state.typed_columns import WordCell
+from tocsin.language.model.relations import Paired
 
 if TYPE_CHECKING:
-    from tocsin.engine.pipeline import Pipeline
+    from tocsin.engine.planning.pipeline import Pipeline
 
 
 def add_pair(paired: Paired, pipeline: "Pipeline") -> None:

@@ -7,12 +7,12 @@ from tocsin.engine.program import basics
 from tocsin.engine.program.steps import step
 from tocsin.engine.program.values import BARE, TRUTH, Register, put
 from tocsin.engine.state.key_index import Cursor
-from tocsin.engine.state.typed_cells import WholeCell
-from tocsin.language.flows import output_id
-from tocsin.language.streams import Select, Stream
+from tocsin.engine.state.typed_columns import WholeCell
+from tocsin.language.model.stages import output_id
+from tocsin.language.model.streams import Select, Stream
 
 if TYPE_CHECKING:
-    from tocsin.engine.pipeline import Pipeline
+    from tocsin.engine.planning.pipeline import Pipeline
 
 
 def add_select(select: Select, pipeline: "Pipeline") -> None:

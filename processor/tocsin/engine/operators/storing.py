@@ -12,9 +12,9 @@ from tocsin.engine.program.steps import python_step, step
 from tocsin.engine.program.values import OBJECT, Register, assign, read
 from tocsin.engine.state.key_index import Cursor, key_object
 from tocsin.engine.state.layout import Layout, StateField, store
-from tocsin.engine.state.typed_cells import WordCell
+from tocsin.engine.state.typed_columns import WordCell
 from tocsin.kernels import Many, Object
-from tocsin.language.streams import Stream
+from tocsin.language.model.streams import Stream
 
 
 class KeyPart(Lazy):

@@ -6,10 +6,10 @@ from tocsin.engine.expressions.planner import kind_of_value
 from tocsin.engine.program import basics
 from tocsin.engine.program.program import Lazy, Value
 from tocsin.engine.program.values import OBJECT, TRUTH, Register
-from tocsin.language.relations import Union
+from tocsin.language.model.relations import Union
 
 if TYPE_CHECKING:
-    from tocsin.engine.pipeline import Pipeline
+    from tocsin.engine.planning.pipeline import Pipeline
 
 
 def add_union(union: Union, pipeline: "Pipeline") -> None:

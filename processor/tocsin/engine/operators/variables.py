@@ -6,8 +6,8 @@ from tocsin.engine.program.steps import step
 from tocsin.engine.program.values import Register, kind_of, read
 from tocsin.engine.state.key_index import Cursor
 from tocsin.engine.state.layout import StateField
-from tocsin.engine.state.typed_cells import WordCell
-from tocsin.language.rules import Variable
+from tocsin.engine.state.typed_columns import WordCell
+from tocsin.language.model.rules import Variable
 
 
 class VariableCell(WordCell):

@@ -13,14 +13,14 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from tocsin import avro
 from tocsin.columns import Column, Key, Keys, as_list, taken, whole_array
 from tocsin.columns.flat import Array
 from tocsin.columns.packed import offsets_of
-from tocsin.engine.packed_columns import pack_column, unpack_column
-from tocsin.engine.records import pack, unpack, unpacker
+from tocsin.common.errors import RunError
 from tocsin.engine.state.layout import Layout
-from tocsin.errors import RunError
+from tocsin.engine.state.packed_columns import pack_column, unpack_column
+from tocsin.engine.state.records import pack, unpack, unpacker
+from tocsin.schemas import avro
 
 FIRST, START, SIZE, ENTRIES, ABOUT = "first", "start", "size", "entries", "about"
 """What a cell with entries has besides its fields.

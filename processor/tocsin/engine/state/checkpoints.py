@@ -17,11 +17,11 @@ import numpy as np
 from tocsin.columns import Key
 from tocsin.columns.flat import Array
 from tocsin.columns.keys import decode_key
-from tocsin.engine.records import StateWriter, pack_any
 from tocsin.engine.state.blocks import Block, SavedValue
-from tocsin.engine.state.cells import Cell, Journal
+from tocsin.engine.state.columns import Cell, Journal
+from tocsin.engine.state.records import StateWriter, pack_any
 from tocsin.engine.state.table import KeyTable
-from tocsin.engine.state.typed_cells import SequenceCell
+from tocsin.engine.state.typed_columns import SequenceCell
 
 # Weights are in words.
 _BLOCK_WEIGHT = 100_000

@@ -5,12 +5,12 @@ from collections.abc import Generator, Mapping
 import numpy as np
 
 from tocsin.columns import Key, Keys, whole_array
-from tocsin.engine.records import STEP, SavedSpace
 from tocsin.engine.state import version1
 from tocsin.engine.state.blocks import START, Block, Cells, SavedCells, in_order
 from tocsin.engine.state.checkpoints import VERSION_1, Checkpoints
+from tocsin.engine.state.records import STEP, SavedSpace
 from tocsin.engine.state.table import KeyTable
-from tocsin.engine.state.typed_cells import WordCell
+from tocsin.engine.state.typed_columns import WordCell
 
 
 def load(

@@ -10,10 +10,10 @@ from tocsin.columns.flat import Array
 from tocsin.columns.keys import decode_key, encode_key
 from tocsin.columns.packed import gathered
 from tocsin.engine.state import key_index
-from tocsin.engine.state.cells import BaseCell, Cell
+from tocsin.engine.state.columns import BaseCell, Cell
 from tocsin.engine.state.key_index import SIZE_BITS, SIZE_MASK, KeyIndex
 from tocsin.engine.state.removal import remove_key
-from tocsin.engine.state.typed_cells import SequenceCell, WholeCell, WordCell
+from tocsin.engine.state.typed_columns import SequenceCell, WholeCell, WordCell
 from tocsin.kernels import Many
 
 C = TypeVar("C", bound=BaseCell)

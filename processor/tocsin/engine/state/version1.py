@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tocsin.columns import Key
-from tocsin.engine.records import Chunks, SavedSpace, unpack
 from tocsin.engine.state.blocks import ABOUT, ENTRIES, FIRST, Cells
-from tocsin.language.expressions import Total, Window
+from tocsin.engine.state.records import Chunks, SavedSpace, unpack
+from tocsin.language.model.expressions import Total, Window
 from tocsin.plugin import Field, Fold, Type
 
 _TIMED_SINCE = ("FIRST", "LAST")

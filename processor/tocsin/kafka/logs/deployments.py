@@ -9,16 +9,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from tocsin import avro
-from tocsin.clock import wall
-from tocsin.kafka.cluster import Cluster, Slot, Topic, patiently
+from tocsin.common.clock import wall
+from tocsin.kafka.client.cluster import Cluster, Slot, Topic, patiently
 from tocsin.kafka.logs.tail import Tail
-from tocsin.kafka.topics import Names, count_change
+from tocsin.kafka.topics.app_topics import Names, count_change
 from tocsin.language.catalog import Catalog
-from tocsin.language.checker import check
-from tocsin.language.masks import new_secret
-from tocsin.language.plan import Plan
+from tocsin.language.check.plan import check
+from tocsin.language.model.masks import new_secret
+from tocsin.language.model.plan import Plan
 from tocsin.plugin import MILLISECOND
+from tocsin.schemas import avro
 
 Beginning = Literal["start", "end"] | int
 """Or a time, in microseconds."""

@@ -17,19 +17,19 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
-from tocsin import avro
-from tocsin.clock import wall
-from tocsin.errors import RunError
-from tocsin.kafka.checkpoints import Saved
-from tocsin.kafka.cluster import Cluster, Slot, Topic, patiently
+from tocsin.common.clock import wall
+from tocsin.common.errors import RunError
+from tocsin.kafka.changelog.checkpoints import Saved
+from tocsin.kafka.client.cluster import Cluster, Slot, Topic, patiently
+from tocsin.kafka.logs.grafts import read_graft
 from tocsin.kafka.logs.tail import Tail
-from tocsin.kafka.logs.warmings import read_graft
-from tocsin.kafka.topics import NEW_APP, AppTopics, Names
-from tocsin.language.check_stored import check_stored, with_rules
+from tocsin.kafka.topics.app_topics import NEW_APP, AppTopics, Names
+from tocsin.language.check.stored_rules import check_stored, with_rules
 from tocsin.language.errors import PlanError
-from tocsin.language.plan import Plan
-from tocsin.language.rules import Rule
+from tocsin.language.model.plan import Plan
+from tocsin.language.model.rules import Rule
 from tocsin.plugin import format_time
+from tocsin.schemas import avro
 
 if TYPE_CHECKING:
     from tocsin.engine.engine import Engine
@@ -143,7 +143,10 @@ class RuleLog:
 
     def take_effect(self, engine: "Engine", origin: str, epoch: int, plan: Plan, suspended: Collection[str]) -> None:
         """Has an origin take the changes up to that epoch. Only the first of them can be `warmed`."""
-        from tocsin.engine.warming.graft import apply_graft, decode_graft  # Commands read this log, and need no engine.
+        from tocsin.engine.backfill.graft import (  # Commands read this log, and need no engine.
+            apply_graft,
+            decode_graft,
+        )
 
         before = engine.epochs.get(origin, 0)
         if (change := self.changes[before]).kind == "warmed" and change.warming and origin in change.warming["origins"]:

@@ -3,11 +3,11 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from tocsin import avro
-from tocsin.kafka.cluster import Cluster
+from tocsin.kafka.client.cluster import Cluster
 from tocsin.kafka.logs.tail import Tail
-from tocsin.kafka.topics import Names
+from tocsin.kafka.topics.app_topics import Names
 from tocsin.plugin import format_time
+from tocsin.schemas import avro
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from tocsin import avro
-from tocsin.kafka.cluster import Cluster
-from tocsin.kafka.reading import PATIENCE, read_range
+from tocsin.kafka.client.cluster import Cluster
+from tocsin.kafka.client.reading import PATIENCE, read_range
+from tocsin.schemas import avro
 
 FRESH_SECONDS = 0.25
 """A worker judges no batch, and tries no delivery, on an older look at the stored rules and the silences."""

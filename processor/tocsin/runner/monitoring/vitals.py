@@ -9,14 +9,14 @@ from enum import StrEnum
 
 from confluent_kafka import KafkaException
 
-from tocsin.delivery import attempts
-from tocsin.delivery.ledger import AGED_OUT
-from tocsin.kafka.cluster import Slot
+from tocsin.delivery.outbox.cursors import AGED_OUT
+from tocsin.delivery.sending import attempts
+from tocsin.diagnostics.summary import Summary
+from tocsin.kafka.client.cluster import Slot
 from tocsin.runner.app import App
 from tocsin.runner.monitoring import metrics
 from tocsin.runner.monitoring.metrics import Durations, Sample
 from tocsin.runner.partition import Partition
-from tocsin.summary import Summary
 
 STUCK_SECONDS = 120
 """Well above the longest that one turn of the loop waits for Kafka."""

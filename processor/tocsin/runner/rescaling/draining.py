@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Iterator
 
-from tocsin.kafka.cluster import Cluster
+from tocsin.kafka.client.cluster import Cluster
 from tocsin.runner.app import App
-from tocsin.runner.commits import Commits
+from tocsin.runner.commit.commits import Commits
 from tocsin.runner.partition import Partition
 
 

@@ -8,17 +8,17 @@ from itertools import groupby
 
 from confluent_kafka import Message, TopicPartition
 
-from tocsin.clock import wall
-from tocsin.kafka.cluster import Cluster, Slot
-from tocsin.kafka.gaps import find_gap
-from tocsin.replay.interleaving import by_home, old_partition_first, take_in_order
-from tocsin.replay.reader import RangeReader, RecordsGone
+from tocsin.common.clock import wall
+from tocsin.kafka.client.cluster import Cluster, Slot
+from tocsin.kafka.inputs.gaps import find_gap
+from tocsin.replay.inputs.interleaving import by_home, old_partition_first, take_in_order
+from tocsin.replay.inputs.reader import RangeReader, RecordsGone
 from tocsin.runner.app import App
-from tocsin.runner.gaps import cross_gap
-from tocsin.runner.inputs import Inputs
 from tocsin.runner.partition import Partition
+from tocsin.runner.reading.gaps import cross_gap
+from tocsin.runner.reading.inputs import Inputs
+from tocsin.runner.reading.tables import Tables
 from tocsin.runner.rescaling.routing import Router
-from tocsin.runner.tables import Tables
 
 log = logging.getLogger(__name__)
 

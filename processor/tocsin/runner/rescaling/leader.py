@@ -18,21 +18,21 @@ from typing import Any
 
 from confluent_kafka import Message
 
-from tocsin.clock import wall
-from tocsin.engine.message_keys import encode_key
-from tocsin.engine.rescaling import Departures, held_keys
-from tocsin.errors import RunError, StartOver, UsageError
-from tocsin.kafka.cluster import Cluster, patiently
-from tocsin.kafka.membership import Membership
-from tocsin.kafka.partitioners import PARTITIONERS
-from tocsin.kafka.reading import newest
-from tocsin.kafka.restore import Restorer
-from tocsin.kafka.topics import require_fit
-from tocsin.kafka.transactions import Transactions
-from tocsin.language.plan import Plan
+from tocsin.common.clock import wall
+from tocsin.common.errors import RunError, StartOver, UsageError
+from tocsin.engine.shuffle.message_keys import encode_key
+from tocsin.engine.state.rescaling import Departures, held_keys
+from tocsin.kafka.changelog.restore import Restorer
+from tocsin.kafka.client.cluster import Cluster, patiently
+from tocsin.kafka.client.membership import Membership
+from tocsin.kafka.client.partitioners import PARTITIONERS
+from tocsin.kafka.client.reading import newest
+from tocsin.kafka.client.transactions import Transactions
+from tocsin.kafka.topics.app_topics import require_fit
+from tocsin.language.model.plan import Plan
 from tocsin.plugin import DAY, SECOND, format_duration
 from tocsin.runner.app import App
-from tocsin.runner.commits import Commits
+from tocsin.runner.commit.commits import Commits
 from tocsin.runner.partition import Partition
 from tocsin.runner.rescaling.draining import drain
 from tocsin.runner.rescaling.inputs import Lap, ReroutedInputs

@@ -7,21 +7,21 @@ from typing import Any
 import msgspec
 from confluent_kafka import TopicPartition
 
-from tocsin import avro
-from tocsin.delivery.state import KEY_PREFIX
-from tocsin.engine.episodes import Episode
-from tocsin.engine.records import spaces_in
-from tocsin.engine.rescaling import Departures, Move, encode_departures
-from tocsin.engine.rules import EPISODE_CELL
+from tocsin.delivery.scheduling.state import KEY_PREFIX
+from tocsin.engine.rules.episodes import Episode
+from tocsin.engine.rules.firing import EPISODE_CELL
 from tocsin.engine.state.blocks import SavedCells
 from tocsin.engine.state.loading import saved_cells
-from tocsin.kafka.cluster import Slot, unique_key
-from tocsin.kafka.journal import BYTES_AN_ENTRY, Entry, decode_merges
+from tocsin.engine.state.records import spaces_in
+from tocsin.engine.state.rescaling import Departures, Move, encode_departures
+from tocsin.kafka.changelog.restore import Restored
+from tocsin.kafka.changelog.state import CHECKPOINT_KEY, StateLog
+from tocsin.kafka.client.cluster import Slot, unique_key
+from tocsin.kafka.client.transactions import Writes
 from tocsin.kafka.logs.deployments import DeploymentLog
-from tocsin.kafka.restore import Restored
-from tocsin.kafka.state import CHECKPOINT_KEY, StateLog
-from tocsin.kafka.transactions import Writes
+from tocsin.kafka.records.journal import BYTES_AN_ENTRY, Entry, decode_merges
 from tocsin.runner.app import App
+from tocsin.schemas import avro
 
 Checkpoint = dict[str, Any]
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from confluent_kafka import Message
 
-from tocsin.kafka.decoding import SourceDecoder
-from tocsin.kafka.partitioners import PARTITIONERS, Partitioner
+from tocsin.kafka.client.partitioners import PARTITIONERS, Partitioner
+from tocsin.kafka.inputs.decoding import SourceDecoder
 from tocsin.runner.rescaling.routing import Anchor, Anchors
 from tocsin.runner.rescaling.spellings import find_spelling
 

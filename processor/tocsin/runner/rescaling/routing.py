@@ -8,14 +8,14 @@ from confluent_kafka import Message
 
 from tocsin.columns import Key
 from tocsin.engine.engine import Engine
-from tocsin.engine.rescaling import held_keys
-from tocsin.engine.source_clock import space_of
-from tocsin.kafka.decoding import SourceDecoder
-from tocsin.language.flows import Flow
-from tocsin.language.plan import Plan
-from tocsin.language.relations import Inlet
-from tocsin.language.sources import Source
-from tocsin.language.streams import Stream
+from tocsin.engine.inputs.source_time import space_of
+from tocsin.engine.state.rescaling import held_keys
+from tocsin.kafka.inputs.decoding import SourceDecoder
+from tocsin.language.model.plan import Plan
+from tocsin.language.model.relations import Inlet
+from tocsin.language.model.sources import Source
+from tocsin.language.model.stages import Flow
+from tocsin.language.model.streams import Stream
 
 _MOST_REMEMBERED = 2**18
 

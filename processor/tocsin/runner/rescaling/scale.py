@@ -5,10 +5,10 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tocsin.errors import RunError, StartOver
-from tocsin.kafka.cluster import Cluster
+from tocsin.common.errors import RunError, StartOver
+from tocsin.kafka.client.cluster import Cluster
 from tocsin.kafka.logs.deployments import DeploymentLog
-from tocsin.kafka.topics import widen_own_topics
+from tocsin.kafka.topics.app_topics import widen_own_topics
 from tocsin.runner.app import App
 
 log = logging.getLogger(__name__)

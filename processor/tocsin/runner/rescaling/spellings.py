@@ -8,8 +8,8 @@ from io import BytesIO
 import fastavro
 
 from tocsin.columns import Key
-from tocsin.engine.message_keys import encode_key
-from tocsin.language.streams import Stream
+from tocsin.engine.shuffle.message_keys import encode_key
+from tocsin.language.model.streams import Stream
 
 Spelling = Callable[[Key], bytes | None]
 

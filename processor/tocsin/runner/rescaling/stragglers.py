@@ -1,11 +1,11 @@
 """After a move, notices a record that is not in the partition which its key's state has moved to."""
 
-from tocsin.clock import wall
-from tocsin.errors import StartOver
-from tocsin.kafka.cluster import Cluster
+from tocsin.common.clock import wall
+from tocsin.common.errors import StartOver
+from tocsin.kafka.client.cluster import Cluster
+from tocsin.kafka.client.message_columns import Messages
+from tocsin.kafka.client.partitioners import PARTITIONERS
 from tocsin.kafka.logs.deployments import DeploymentLog
-from tocsin.kafka.message_columns import Messages
-from tocsin.kafka.partitioners import PARTITIONERS
 
 _MOST_REMEMBERED = 2**18
 

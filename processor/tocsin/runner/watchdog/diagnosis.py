@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tocsin.kafka.cluster import Slot
-from tocsin.kafka.troubles import DEAD_LETTERS, DELIVERY, GAP, LAG, PLUGIN, SHUFFLE
+from tocsin.kafka.client.cluster import Slot
+from tocsin.kafka.records.troubles import DEAD_LETTERS, DELIVERY, GAP, LAG, PLUGIN, SHUFFLE
 from tocsin.runner.watchdog import tallies
 
 PATIENCE = 120.0

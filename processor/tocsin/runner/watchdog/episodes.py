@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tocsin.engine.outputs import Address, Fired
-from tocsin.kafka.troubles import SEVERITIES
+from tocsin.kafka.records.troubles import SEVERITIES
 from tocsin.plugin import Firing, Status
 from tocsin.runner.watchdog.diagnosis import Trouble
 

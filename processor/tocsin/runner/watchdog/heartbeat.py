@@ -3,7 +3,7 @@
 import logging
 import math
 
-from tocsin.errors import UsageError
+from tocsin.common.errors import UsageError
 from tocsin.plugin import Endpoint, Reject, Retry
 
 log = logging.getLogger(__name__)

@@ -5,11 +5,11 @@ from collections import Counter
 
 from confluent_kafka import Consumer, KafkaException
 
-from tocsin.errors import RunError
-from tocsin.kafka.checkpoints import last_checkpoints
-from tocsin.kafka.clients import Clients
-from tocsin.kafka.cluster import Cluster
-from tocsin.kafka.topics import AppTopics
+from tocsin.common.errors import RunError
+from tocsin.kafka.changelog.checkpoints import last_checkpoints
+from tocsin.kafka.client.clients import Clients
+from tocsin.kafka.client.cluster import Cluster
+from tocsin.kafka.topics.app_topics import AppTopics
 from tocsin.runner.watchdog.diagnosis import Observation
 
 

@@ -12,24 +12,24 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from confluent_kafka import KafkaException
 
-from tocsin.clock import Every, wall
-from tocsin.delivery.attempts import SET_ASIDE
-from tocsin.delivery.destinations import Destinations
-from tocsin.delivery.dispatcher import Dispatcher
-from tocsin.delivery.ledger import AGED_OUT
+from tocsin.common.clock import Every, wall
+from tocsin.common.errors import RunError, UsageError
+from tocsin.delivery.outbox.cursors import AGED_OUT
+from tocsin.delivery.outbox.dispatcher import Dispatcher
+from tocsin.delivery.sending.attempts import SET_ASIDE
+from tocsin.delivery.sending.destinations import Destinations
+from tocsin.diagnostics.summary import Summary
 from tocsin.engine.outputs import Address
-from tocsin.errors import RunError, UsageError
-from tocsin.kafka.clients import Clients
+from tocsin.kafka.client.clients import Clients
 from tocsin.runner.app import App
 from tocsin.runner.partition import Partition
-from tocsin.runner.tables import Tables
+from tocsin.runner.reading.tables import Tables
 from tocsin.runner.watchdog import diagnosis, tallies
 from tocsin.runner.watchdog.diagnosis import Diagnosis, Observation
 from tocsin.runner.watchdog.episodes import address_of
 from tocsin.runner.watchdog.heartbeat import Heartbeat
 from tocsin.runner.watchdog.observer import Observer
 from tocsin.runner.watchdog.tallies import tally_name
-from tocsin.summary import Summary
 
 log = logging.getLogger(__name__)
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import msgspec
 
-from tocsin import avro
 from tocsin.columns import Key
 from tocsin.engine.expressions.stages import Row
-from tocsin.engine.records import BLOCK_RECORD, SavedSpace, unpack
 from tocsin.engine.state import version1
 from tocsin.engine.state.blocks import Block, Cells, SavedCells
-from tocsin.kafka.state import CHECKPOINT_KEY
+from tocsin.engine.state.records import BLOCK_RECORD, SavedSpace, unpack
+from tocsin.kafka.changelog.state import CHECKPOINT_KEY
+from tocsin.schemas import avro
 from tocsin.server.queries.relations import Offer
 
 RowChanges = dict[str, Row | None]

@@ -7,15 +7,15 @@ from typing import Any
 
 from confluent_kafka import KafkaException, Message, TopicPartition
 
-from tocsin.clock import Every, wall
-from tocsin.errors import RunError
-from tocsin.kafka.cluster import Cluster, Slot, patiently
-from tocsin.kafka.formats import Registry
+from tocsin.common.clock import Every, wall
+from tocsin.common.errors import RunError
+from tocsin.kafka.client.cluster import Cluster, Slot, patiently
+from tocsin.kafka.client.reading import fetch, reached, slot_of
+from tocsin.kafka.client.stalls import Stale
+from tocsin.kafka.inputs.formats import Registry
 from tocsin.kafka.logs.deployments import DeploymentLog
-from tocsin.kafka.messages import decode_firing
-from tocsin.kafka.reading import fetch, reached, slot_of
-from tocsin.kafka.stalls import Stale
-from tocsin.kafka.topics import Names, app_topic
+from tocsin.kafka.records.messages import decode_firing
+from tocsin.kafka.topics.app_topics import Names, app_topic
 from tocsin.language.catalog import Catalog
 from tocsin.language.errors import PlanError
 from tocsin.plugin import MILLISECOND, format_time

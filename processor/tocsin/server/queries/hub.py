@@ -9,8 +9,8 @@ from functools import cache
 from threading import Lock, RLock
 from typing import Any
 
+from tocsin.common.errors import RunError, UsageError
 from tocsin.engine.expressions.stages import Row
-from tocsin.errors import RunError, UsageError
 from tocsin.language.catalog import Catalog
 from tocsin.language.errors import PlanError
 from tocsin.plugin import did_you_mean, quote

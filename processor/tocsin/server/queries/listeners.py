@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import msgspec
 
+from tocsin.guards.failures import Failure, report
 from tocsin.plugin import Mode, Update
-from tocsin.plugin_failures import Failure, report
 
 
 @dataclass(frozen=True)

@@ -6,19 +6,19 @@ from typing import Any
 
 import msgspec
 
-from tocsin.engine.episodes import Episode
 from tocsin.engine.expressions.stages import Row, compile_stage
+from tocsin.engine.groups.tumbling_state import PeriodsCell
 from tocsin.engine.operators.indexes import Entries, in_columns
-from tocsin.engine.operators.period_cells import PeriodsCell
-from tocsin.engine.rules import EPISODE_CELL
+from tocsin.engine.rules.episodes import Episode
+from tocsin.engine.rules.firing import EPISODE_CELL
 from tocsin.engine.state.blocks import ENTRIES
-from tocsin.language.expressions import FieldValue, VariableValue, Window, fingerprint
-from tocsin.language.flows import Flow
-from tocsin.language.masks import Masker, shown_stream
-from tocsin.language.plan import Plan
-from tocsin.language.queries import Relation, Stage
-from tocsin.language.relations import Index, Inlet, Periods, held_by
-from tocsin.language.streams import Column, Select, Stream
+from tocsin.language.model.expressions import FieldValue, VariableValue, Window, fingerprint
+from tocsin.language.model.masks import Masker, shown_stream
+from tocsin.language.model.plan import Plan
+from tocsin.language.model.queries import Relation, Stage
+from tocsin.language.model.relations import Index, Inlet, Periods, held_by
+from tocsin.language.model.stages import Flow
+from tocsin.language.model.streams import Column, Select, Stream
 from tocsin.plugin import Field, Firing, Type, from_text, show
 
 ENTRY_TIME = "entry_time"

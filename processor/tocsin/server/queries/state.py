@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from tocsin.common.errors import UsageError
 from tocsin.engine.expressions.stages import Row
-from tocsin.engine.lookups import LookupTable
-from tocsin.errors import UsageError
-from tocsin.kafka.tables import Change
-from tocsin.language.check_query import check_query
-from tocsin.language.plan import Plan
-from tocsin.language.queries import Query
+from tocsin.engine.tables.lookup_table import LookupTable
+from tocsin.kafka.inputs.tables import Change
+from tocsin.language.check.queries import check_query
+from tocsin.language.model.plan import Plan
+from tocsin.language.model.queries import Query
 from tocsin.server.queries.commits import RowChanges
 from tocsin.server.queries.relations import Relations
 from tocsin.server.queries.views import View

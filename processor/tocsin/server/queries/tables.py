@@ -3,14 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tocsin.clock import Every
-from tocsin.engine.lookups import LookupTable
-from tocsin.errors import RunError, UsageError
-from tocsin.kafka.cluster import Cluster
-from tocsin.kafka.formats import Registry
-from tocsin.kafka.journal import TableReplay, read_journal
-from tocsin.kafka.tables import Change, TableReader
-from tocsin.kafka.topics import Names
+from tocsin.common.clock import Every
+from tocsin.common.errors import RunError, UsageError
+from tocsin.engine.tables.lookup_table import LookupTable
+from tocsin.kafka.client.cluster import Cluster
+from tocsin.kafka.inputs.formats import Registry
+from tocsin.kafka.inputs.tables import Change, TableReader
+from tocsin.kafka.records.journal import TableReplay, read_journal
+from tocsin.kafka.topics.app_topics import Names
 from tocsin.server.queries.state import AppState, Changes
 
 _NOT_JOURNALLED = "it is a file of the workers', and the journal has no copy until one of them runs"

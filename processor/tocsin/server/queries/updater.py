@@ -9,11 +9,11 @@ from typing import Any
 
 from confluent_kafka import KafkaException
 
-from tocsin.clock import Every
-from tocsin.errors import RunError, UsageError
-from tocsin.kafka.cluster import Cluster
-from tocsin.kafka.formats import Registry
-from tocsin.kafka.topics import Names
+from tocsin.common.clock import Every
+from tocsin.common.errors import RunError, UsageError
+from tocsin.kafka.client.cluster import Cluster
+from tocsin.kafka.inputs.formats import Registry
+from tocsin.kafka.topics.app_topics import Names
 from tocsin.language.catalog import Catalog
 from tocsin.language.errors import PlanError
 from tocsin.server.queries.follower import Follower

@@ -11,14 +11,14 @@ import msgspec
 
 from tocsin.columns import Key
 from tocsin.engine.expressions.stages import Row, compile_stage
-from tocsin.engine.lookups import LookupTable
-from tocsin.engine.operators.live_groups import Members
-from tocsin.engine.totals import fitted, fold_result
-from tocsin.language.expressions import Total
-from tocsin.language.queries import Groups, Query
-from tocsin.language.relations import LookedUp
+from tocsin.engine.groups.live_groups import Members
+from tocsin.engine.groups.totals import fitted, fold_result
+from tocsin.engine.tables.lookup_table import LookupTable
+from tocsin.guards.failures import GuardedFold
+from tocsin.language.model.expressions import Total
+from tocsin.language.model.queries import Groups, Query
+from tocsin.language.model.relations import LookedUp
 from tocsin.plugin import Fold, Tally, Update, to_json
-from tocsin.plugin_failures import GuardedFold
 
 Shown = dict[str, Any]
 Results = dict[str, Row | None]

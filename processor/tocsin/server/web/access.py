@@ -13,7 +13,7 @@ from starlette.requests import HTTPConnection, Request
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from tocsin.errors import UsageError
+from tocsin.common.errors import UsageError
 from tocsin.server.web.backend import as_json
 from tocsin.server.web.pages import POLICY, sign_in_page
 

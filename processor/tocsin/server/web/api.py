@@ -9,9 +9,9 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
+from tocsin.common.errors import RunError, UsageError
 from tocsin.control.rules import Conflict
-from tocsin.errors import RunError, UsageError
-from tocsin.kafka.clients import describe
+from tocsin.kafka.client.clients import describe
 from tocsin.language.errors import PlanError
 from tocsin.server.web import app_routes, change_routes, pages, query_routes
 from tocsin.server.web.access import Guard, Tokens

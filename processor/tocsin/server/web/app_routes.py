@@ -9,9 +9,9 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from tocsin import plugin_failures
-from tocsin.errors import RunError
-from tocsin.files.container import read_dump
+from tocsin.common.errors import RunError
+from tocsin.files.dumps.container import read_dump
+from tocsin.guards import failures as plugin_failures
 from tocsin.operations.status import status_of
 from tocsin.server.descriptions import chart_of, describe_app, describe_dump
 from tocsin.server.web.backend import Given, as_json

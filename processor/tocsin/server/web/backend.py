@@ -6,10 +6,10 @@ import msgspec
 from fastapi import Depends, Response
 from fastapi.requests import HTTPConnection
 
-from tocsin.files.store import Store
-from tocsin.kafka.cluster import Cluster
-from tocsin.kafka.formats import Registry
-from tocsin.kafka.topics import Names
+from tocsin.files.dumps.store import Store
+from tocsin.kafka.client.cluster import Cluster
+from tocsin.kafka.inputs.formats import Registry
+from tocsin.kafka.topics.app_topics import Names
 from tocsin.language.catalog import Catalog
 from tocsin.server.commands import Commands
 from tocsin.server.queries.follower import Follower

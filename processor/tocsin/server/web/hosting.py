@@ -10,7 +10,7 @@ from contextlib import nullcontext
 import uvicorn
 from starlette.types import ASGIApp
 
-from tocsin.errors import RunError, UsageError
+from tocsin.common.errors import RunError, UsageError
 from tocsin.runner.monitoring.endpoints import Listen
 from tocsin.server.queries.hub import Hub
 from tocsin.server.queries.listeners import Limits

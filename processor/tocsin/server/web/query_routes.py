@@ -10,7 +10,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
-from tocsin.errors import RunError, UsageError
+from tocsin.common.errors import RunError, UsageError
 from tocsin.language.errors import PlanError
 from tocsin.server.queries.hub import Hub
 from tocsin.server.queries.listeners import Notice

@@ -1,0 +1,1 @@
+"""What a rule can do: ALERT, DUMP, SET and SYSTEM."""

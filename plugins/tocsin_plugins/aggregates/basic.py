@@ -1,0 +1,269 @@
+"""The built-in aggregates, of windows and of groups."""
+
+import math
+import operator
+from bisect import bisect_left, insort
+from collections.abc import Callable
+from dataclasses import replace
+from decimal import Decimal
+from fractions import Fraction
+from functools import cache, partial
+from typing import Any
+
+from tocsin.plugin import WIDE_DECIMALS, Aggregate, Fold, Operands, Over, Sketch, Tally, Type, hookimpl
+from tocsin_plugins.aggregates import _float_sums, _whole_sums
+from tocsin_plugins.aggregates._counters import IN_HALVES, Sample, counting
+from tocsin_plugins.aggregates._sketches import DistinctSketch, QuantileSketch
+
+Moments = tuple[int, float, float, Any]
+"""The count, the mean, the sum of squared distances from the mean, and the first value.
+
+The mean is measured from that value, so large numbers that lie close together lose no digits as floats.
+"""
+
+
+def _value(operands: Operands, constants: int = 0) -> Type:
+    if operands.type is None or operands.distinct:
+        raise TypeError("only COUNT takes * or DISTINCT")
+    if len(operands.constants) != constants:
+        raise TypeError(f"it takes {'two arguments' if constants else 'one argument'} before the colon")
+    return operands.type
+
+
+def _number(operands: Operands, constants: int = 0) -> Type:
+    type = _value(operands, constants)
+    if not type.is_number:
+        raise TypeError(f"it takes a number, not a {type.name}")
+    return type.widest
+
+
+def _older(older: Any, newer: Any) -> Any:
+    return older
+
+
+def _newer(older: Any, newer: Any) -> Any:
+    return newer
+
+
+def _earlier(first: Sample, second: Sample) -> Sample:
+    return second if second[0] < first[0] else first
+
+
+def _later(first: Sample, second: Sample) -> Sample:
+    return first if second[0] < first[0] else second
+
+
+def _by_time(choose: Callable[[Sample, Sample], Sample], operands: Operands) -> Fold:
+    type = _value(operands)
+    return Fold(type, choose, finish=_sampled, timed=True, ordered=True, compiled=_is_plain(type))
+
+
+def _sampled(sample: Sample, count: int) -> Any:
+    return sample[1]
+
+
+def _is_plain(type: Type) -> bool:
+    """Whether its values are numbers that a kernel can compute with."""
+    return type.is_whole or type.is_float or type is Type.TIMESTAMP
+
+
+def _least(older: Any, newer: Any) -> Any:
+    return newer if newer < older else older
+
+
+def _most(older: Any, newer: Any) -> Any:
+    return newer if newer > older else older
+
+
+def _nothing(value: Any) -> int:
+    return 0
+
+
+def _lag(operands: Operands) -> Fold:
+    """Of all the kinds of numbers, only a float has room for NULL."""
+    return Fold(_value(operands), _older, looks_back=True, compiled=_value(operands).is_float)
+
+
+def _arithmetic(type: Type) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:
+    """How to add and subtract values of this type."""
+    return (WIDE_DECIMALS.add, WIDE_DECIMALS.subtract) if type is Type.DECIMAL else (operator.add, operator.sub)
+
+
+def _moments(value: Any) -> Moments:
+    return 1, 0.0, 0.0, value
+
+
+@cache
+def _merger(subtract: Callable[[Any, Any], Any]) -> Callable[[Moments, Moments], Moments]:
+    def merge(older: Moments, newer: Moments) -> Moments:
+        count = older[0] + newer[0]
+        gap = float(subtract(newer[3], older[3])) + (newer[1] - older[1])
+        share = newer[0] / count
+        return count, older[1] + gap * share, older[2] + newer[2] + gap * gap * older[0] * share, older[3]
+
+    return merge
+
+
+def _deviation(moments: Moments, count: int) -> float | None:
+    return math.sqrt(moments[2] / (count - 1)) if count > 1 else None
+
+
+def _whole_gap(a: int, b: int) -> float:
+    """Halves, since the difference of two whole numbers may not fit in 64 bits."""
+    return ((a >> 32) - (b >> 32)) * 2.0**32 + ((a & 0xFFFFFFFF) - (b & 0xFFFFFFFF))
+
+
+def _stddev(operands: Operands) -> Fold:
+    type = _number(operands)
+    merge = _merger(_whole_gap if type.is_whole else _arithmetic(type)[1])
+    return Fold(Type.DOUBLE, merge, _moments, _deviation, compiled=_is_plain(type))
+
+
+def _growth(per_second: bool, operands: Operands) -> Fold:
+    type = _number(operands)
+    in_period = operands.over is Over.PERIOD
+    parts = IN_HALVES if type.is_whole and not in_period else counting(*_arithmetic(type))
+    finish = parts.rate if per_second else parts.increase
+    return Fold(
+        Type.DOUBLE if per_second else type,
+        parts.gather if in_period else parts.join,
+        parts.lift,
+        (lambda growth, count: finish(parts.whole(growth), count)) if in_period else finish,
+        timed=True,
+        baseline=parts.last,
+        zero=None if per_second else _zero(type),
+        compiled=_is_plain(type) and not in_period,
+    )
+
+
+def _zero(type: Type) -> Any:
+    return 0.0 if type.is_float else {Type.DECIMAL: Decimal(0), Type.RATIONAL: (0, 1)}.get(type, 0)
+
+
+def _exactly(operands: Operands, combine: Callable[[Any, Any], Any], mean: bool = False) -> Fold | None:
+    """The fold with a RATIONAL result, where one is due."""
+    if _value(operands) is Type.RATIONAL:
+        return Fold(
+            Type.RATIONAL,
+            combine,
+            lambda ratio: Fraction(*ratio),
+            lambda total, count: (total / count if mean else total).as_integer_ratio(),
+        )
+    if operands.exact and _value(operands).is_whole:
+        return Fold(Type.RATIONAL, combine, finish=lambda total, count: (total, count if mean else 1))
+    return None
+
+
+def _computed_type(operands: Operands) -> Type:
+    return Type.FLOAT if operands.exact and operands.type is Type.FLOAT else _number(operands)
+
+
+def _average(operands: Operands) -> Fold:
+    type = _computed_type(operands)
+    if type is Type.DECIMAL:
+        return Fold(type, WIDE_DECIMALS.add, finish=WIDE_DECIMALS.divide)
+    if type.is_float:
+        return Fold(type, _float_sums.add, _float_sums.lift, _float_sums.mean, compiled=True)
+    return _exactly(operands, operator.add, mean=True) or Fold(
+        Type.DOUBLE, _whole_sums.add, _whole_sums.lift, _whole_sums.mean, compiled=True
+    )
+
+
+def _sum(operands: Operands) -> Fold:
+    type = _computed_type(operands)
+    if type.is_float:
+        fold = Fold(type, _float_sums.add, _float_sums.lift, _float_sums.total, compiled=True)
+    elif type is Type.DECIMAL:
+        fold = Fold(type, WIDE_DECIMALS.add)
+    else:
+        whole = Fold(type, _whole_sums.add, _whole_sums.lift, _whole_sums.total, compiled=True)
+        fold = _exactly(operands, operator.add) or whole
+    return replace(fold, zero=_zero(fold.type))
+
+
+def _extreme(combine: Callable[[Any, Any], Any], operands: Operands) -> Fold:
+    return _exactly(operands, combine) or Fold(_value(operands), combine, compiled=_is_plain(_value(operands)))
+
+
+class _Distinct:
+    def __init__(self) -> None:
+        self._counts: dict[Any, int] = {}
+
+    def add(self, value: Any) -> None:
+        self._counts[value] = self._counts.get(value, 0) + 1
+
+    def remove(self, value: Any) -> None:
+        if (count := self._counts.pop(value)) > 1:
+            self._counts[value] = count - 1
+
+    def result(self) -> int:
+        return len(self._counts)
+
+
+class _DistinctRationals(_Distinct):
+    def add(self, value: Any) -> None:
+        super().add(Fraction(*value))
+
+    def remove(self, value: Any) -> None:
+        super().remove(Fraction(*value))
+
+
+def _count(operands: Operands) -> Fold | Tally | Sketch:
+    if operands.constants or (operands.distinct and operands.type is None):
+        raise TypeError("write COUNT(x : w), COUNT(* : w) or COUNT(DISTINCT x : w)")
+    if operands.distinct and operands.over is Over.PERIOD:
+        return Sketch(Type.BIGINT, DistinctSketch)
+    if operands.distinct:
+        return Tally(Type.BIGINT, _DistinctRationals if operands.type is Type.RATIONAL else _Distinct)
+    return Fold(Type.BIGINT, _newer, _nothing, _newer, empty=0, compiled=True)
+
+
+class _Quantile:
+    def __init__(self, share: float) -> None:
+        self._share = share
+        self._sorted: list[Any] = []
+
+    def add(self, value: Any) -> None:
+        insort(self._sorted, value + 0)  # -0.0 becomes 0.0, so that equal values are the same.
+
+    def remove(self, value: Any) -> None:
+        del self._sorted[bisect_left(self._sorted, value)]
+
+    def result(self) -> float | None:
+        if not self._sorted:
+            return None
+        rank = self._share * (len(self._sorted) - 1)
+        below, above = self._sorted[math.floor(rank)], self._sorted[math.ceil(rank)]
+        return float(below + (above - below) * (rank % 1))
+
+
+def _quantile(operands: Operands) -> Tally | Sketch:
+    _number(operands, constants=1)
+    share = operands.constants[0]
+    if type(share) not in (int, float) or not 0 <= share <= 1:
+        raise TypeError("its second argument is a number from 0 to 1")
+    if operands.over is Over.PERIOD:
+        return Sketch(Type.DOUBLE, partial(QuantileSketch, share))
+    return Tally(Type.DOUBLE, partial(_Quantile, share))
+
+
+@hookimpl
+def register_aggregates() -> list[Aggregate]:
+    exact: dict[str, Callable[[Operands], Fold | Tally | Sketch]] = {
+        "MIN": partial(_extreme, _least),
+        "MAX": partial(_extreme, _most),
+        "FIRST": partial(_by_time, _earlier),
+        "LAST": partial(_by_time, _later),
+        "LAG": _lag,
+        "SUM": _sum,
+        "SUMC": _sum,
+        "AVG": _average,
+        "COUNT": _count,
+    }
+    return [
+        *(Aggregate(name, bind, takes_rationals=True, takes_decimals=True) for name, bind in exact.items()),
+        Aggregate("STDDEV", _stddev, takes_decimals=True),
+        Aggregate("INCREASE", partial(_growth, False), takes_decimals=True),
+        Aggregate("RATE", partial(_growth, True), takes_decimals=True),
+        Aggregate("QUANTILE", _quantile),
+    ]

@@ -1,0 +1,1 @@
+"""The formats of messages: JSON and Avro."""

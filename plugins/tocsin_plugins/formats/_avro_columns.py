@@ -1,0 +1,163 @@
+"""Reads the declared fields from payloads of one Avro schema, many times as fast as fastavro.
+
+It only has to be right about good payloads. It names the others, and fastavro then says what is wrong with them.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from fastavro.read import LOGICAL_READERS
+
+from tocsin.columns import Blobs, Column
+from tocsin.plugin import Decoded, Field, Step, Type
+from tocsin_plugins.formats import _avro_program as program
+from tocsin_plugins.formats._avro_schema import Schema
+
+Wanted = list[tuple[int, tuple[Step, ...]]]
+"""Fields, by position, each with the rest of the way to it."""
+
+_DEEPEST, _MOST_PARTS, _MOST_ORIGINS, _LONGEST_DECIMAL = 16, 20_000, 64, 64
+_NANOSECONDS = {"timestamp-millis": 10**6, "timestamp-micros": 10**3}
+_SCALARS = {
+    "boolean": (program.BOOLEAN, 1),
+    "int": (program.LONG, 0),
+    "long": (program.LONG, 0),
+    "enum": (program.LONG, 0),
+    "float": (program.FLOAT, 4),
+    "double": (program.DOUBLE, 8),
+    "bytes": (program.BYTES, 0),
+    "string": (program.STRING, 0),
+    "fixed": (program.FIXED, 0),
+}
+
+
+class Unsupported(Exception):
+    """A field is within an array or a map, or the schema is recursive or vast."""
+
+
+class _Origin(NamedTuple):
+    """One place in the schema that a field's values come from. There is one for each branch of a union."""
+
+    list_number: int
+    field: Field
+    revive: Callable[[Any], Any] | None
+    """It makes of a raw value what fastavro would."""
+
+
+class ColumnReader:
+    def __init__(self, schema: Schema, fields: Sequence[Field], start: int) -> None:
+        """Raises Unsupported. A payload's value begins at its byte `start`."""
+        self._schema, self._fields, self._start = schema, fields, start
+        self._words: list[int] = []
+        self._lists = self._parts = 0
+        self._origins: list[list[_Origin]] = [[] for _ in fields]
+        root = schema.resolved(schema.root)
+        roots = [schema.resolved(branch) for branch in (root if isinstance(root, list) else [root])]
+        if any(field.length for field in fields) or any(_kind(root) != "record" for root in roots):
+            raise Unsupported
+        self._add_value(root, [(n, field.location.steps) for n, field in enumerate(fields)], 0)
+        self._add(program.END)
+        self._program = np.array(self._words, np.int64)
+
+    def read(self, payloads: Blobs) -> tuple[list[Column], list[int]]:
+        """Gives a column for each field, and the positions of the payloads whose values in them mean nothing."""
+        count, faults = len(payloads), Decoded([])
+        lists: list[list[Any]] = [[None] * count for _ in range(self._lists)]
+        loops, marks = np.empty_like(self._program), np.empty(count, bool)
+        total = program.walk_payloads(
+            self._program, payloads.offsets, payloads.data, count, self._start, lists, loops, marks
+        )
+        misfits = set(marks.nonzero()[0].tolist() if total else ())
+        columns = []
+        for origins in self._origins:
+            parts = [faults.column(o.field, _revived(lists[o.list_number], o.revive, misfits)) for o in origins]
+            columns.append(_merged(parts, count))
+        return columns, sorted(misfits.union(*faults.unreadable.values()))
+
+    def _add_value(self, schema: Any, wanted: Wanted, depth: int) -> None:
+        schema = self._schema.resolved(schema)
+        kind = _kind(schema)
+        self._parts += 1
+        if depth > _DEEPEST or self._parts > _MOST_PARTS or self._lists > _MOST_ORIGINS * len(self._fields):
+            raise Unsupported
+        if kind == "union":
+            self._add(program.UNION, len(schema))
+            exits = []
+            for entry, branch in [(self._add(program.JUMP), branch) for branch in schema]:
+                self._aim_here(entry)
+                self._add_value(branch, wanted, depth + 1)
+                exits.append(self._add(program.JUMP))
+            self._aim_here(*exits)
+        elif kind == "record" and all(steps for _, steps in wanted):
+            for member in schema["fields"]:
+                inner = [(n, steps[1:]) for n, steps in wanted if steps[0] == member["name"]]
+                self._add_value(member["type"], inner, depth + 1)
+        elif kind in ("array", "map") and not wanted:
+            head = self._add(program.ITEMS)
+            for part in [schema["items"]] if kind == "array" else ["string", schema["values"]]:
+                self._add_value(part, [], depth + 1)
+            self._aim_here(head)
+            self._add(program.NEXT_ITEM, head + program.WORDS)
+        elif kind in _SCALARS:
+            self._add_scalar(kind, schema, [n for n, steps in wanted if not steps])
+        elif kind != "null":
+            raise Unsupported
+
+    def _add_scalar(self, kind: str, schema: Any, places: list[int]) -> None:
+        step, size = _SCALARS[kind]
+        size = min(int(schema["size"]), 2**62) if kind == "fixed" else size
+        self._add(step, size, self._lists if places else program.SKIPPED)
+        logical = schema.get("logicalType") if isinstance(schema, dict) else None
+        for n in places:
+            field, revive = self._fields[n], None
+            if kind == "enum":
+                revive = dict(enumerate(schema["symbols"])).__getitem__
+            elif field.type is Type.TIMESTAMP and kind == "long" and logical in _NANOSECONDS:
+                field = replace(field, unit=_NANOSECONDS[logical])
+            elif reader := LOGICAL_READERS.get(f"{kind}-{logical}"):
+                revive = partial(_logical_value, reader, schema)
+            self._origins[n].append(_Origin(self._lists, field, revive))
+        self._lists += bool(places)
+
+    def _add(self, step: int, operand: int = 0, target: int = program.SKIPPED) -> int:
+        """Gives the place of the new instruction."""
+        self._words += (step, operand, target)
+        return len(self._words) - program.WORDS
+
+    def _aim_here(self, *jumps: int) -> None:
+        for jump in jumps:
+            self._words[jump + 1] = len(self._words)
+
+
+def _kind(schema: Any) -> str:
+    return "union" if isinstance(schema, list) else str(schema["type"] if isinstance(schema, dict) else schema)
+
+
+def _logical_value(reader: Callable[..., Any], schema: Any, value: Any) -> Any:
+    if type(value) is bytes and len(value) > _LONGEST_DECIMAL:  # A decimal costs the square of its length.
+        raise ValueError
+    return reader(value, schema, None)
+
+
+def _revived(values: list[Any], revive: Callable[[Any], Any] | None, misfits: set[int]) -> list[Any]:
+    if revive is None:
+        return values
+    revived: list[Any] = []
+    for value in values:
+        try:
+            revived.append(None if value is None else revive(value))
+        except Exception:  # fastavro's readers raise all kinds.
+            misfits.add(len(revived))
+            revived.append(None)
+    return revived
+
+
+def _merged(parts: list[Column], count: int) -> Column:
+    """Each payload has its value in one of the parts at most."""
+    column: Column = parts[0] if parts else [None] * count
+    for part in parts[1:]:
+        column = [other if value is None else value for value, other in zip(column, part, strict=True)]
+    return column

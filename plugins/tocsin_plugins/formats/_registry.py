@@ -1,0 +1,199 @@
+"""The little of a Schema Registry's API that reading and writing take."""
+
+import json
+import ssl
+import time
+from collections.abc import Collection, Mapping
+from threading import Thread
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+import httpx
+import msgspec
+
+from tocsin.plugin import Retry
+from tocsin_plugins.formats._avro_schema import Schema
+
+_MOST_REFERENCES = 1000
+_MOST_REFUSALS = 10_000
+_WAIT_SECONDS = 0.2
+"""The longest that the worker stands still for an answer."""
+_RETRY_SECONDS = 1.0
+_REFUSAL_SECONDS = 60.0
+_SUBJECT_NOT_FOUND, _VERSION_NOT_FOUND, _SCHEMA_NOT_FOUND = 40401, 40402, 40403
+_MOST_SUBJECTS_TRIED = 20
+
+
+class _Settings(msgspec.Struct, forbid_unknown_fields=True):
+    url: str
+    username: str | None = None
+    password: str = ""
+    token: str | None = None
+    ca: str | None = None
+    certificate: str | None = None
+    key: str | None = None
+
+
+class Registry:
+    """Schemas are fetched on a thread, so that a registry that hangs doesn't hang the worker."""
+
+    def __init__(self, settings: Mapping[str, Any], subject: str) -> None:
+        """`subject` is the topic's own, under which its schemas usually are."""
+        if not settings:
+            raise ValueError("set url under [registry] in the settings, or give the plan a SCHEMA 'file'")
+        try:
+            self._client = _client(msgspec.convert(settings, _Settings))
+        except (ValueError, OSError, httpx.InvalidURL) as error:
+            raise ValueError(f"[registry]: {error}") from None
+        self._name = f"the Schema Registry at {self._client.base_url.netloc.decode()}"
+        self._subject = subject
+        self._schemas: dict[int, Schema] = {}
+        self._refusals: dict[int, tuple[str, float]] = {}
+        """Why an id is of no use, and when that was found."""
+        self._fetching: Thread | None = None
+        self._trouble: str | None = None
+
+    def schema(self, id: int) -> Schema:
+        """Of an id that `require` has passed. Raises ValueError if there is none to read with."""
+        if id not in self._schemas:
+            raise ValueError(self._refusals.get(id, (f"there is no schema {id}",))[0])
+        return self._schemas[id]
+
+    def require(self, ids: Collection[int]) -> None:
+        """Raises Retry until each is known, or known to be of no use."""
+        if not (unknown := [id for id in ids if id not in self._schemas]):
+            return
+        if self._fetching is None or not self._fetching.is_alive():
+            stale = time.monotonic() - _REFUSAL_SECONDS
+            if not (wanted := [id for id in unknown if id not in self._refusals or self._refusals[id][1] < stale]):
+                return
+            if len(self._refusals) > _MOST_REFUSALS:
+                self._refusals = {id: self._refusals[id] for id in unknown if id in self._refusals}
+            for id in wanted:
+                self._refusals.pop(id, None)
+            self._fetching = Thread(target=self._fetch, args=[wanted], name="registry", daemon=True)
+            self._fetching.start()
+        self._fetching.join(_WAIT_SECONDS)
+        if any(id not in self._schemas and id not in self._refusals for id in unknown):
+            raise Retry(self._trouble or f"{self._name} is yet to answer")
+
+    def probe(self) -> str:
+        self._require_rights()
+        return f"{self._name} answers"
+
+    def register(self, schema: Any) -> int:
+        """Raises Retry, and ValueError if the registry refuses the schema."""
+        subject = self._subject
+        path, body = f"subjects/{quote(subject, safe='')}", {"schema": json.dumps(schema)}
+        try:
+            # Looking it up takes no right to write.
+            status, answer = self._ask(path, body, expected=(404,))
+            if status != 200:
+                status, answer = self._ask(f"{path}/versions", body, expected=(401, 403, 409, 422))
+        except Retry:
+            time.sleep(_RETRY_SECONDS)
+            raise
+        if status != 200 or not isinstance(answer.get("id"), int):
+            raise ValueError(f"{self._name} refuses the schema of {subject}: {str(answer.get('message'))[:300]}")
+        return int(answer["id"])
+
+    def _fetch(self, ids: list[int]) -> None:
+        try:
+            if absent := {id: status for id in ids if (status := self._load(id)) != 200}:
+                time.sleep(_RETRY_SECONDS)  # A replica may be a moment behind the one that gave the id out.
+                if 403 in absent.values():
+                    self._require_rights()
+                for id, before in absent.items():
+                    if self._load(id) == before:
+                        doubt = ", or none that these credentials may read" if before == 403 else ""
+                        self._refusals[id] = f"{self._name} has no schema {id}{doubt}", time.monotonic()
+            self._trouble = None
+        except Retry as retry:
+            self._trouble = str(retry)
+            time.sleep(_RETRY_SECONDS)
+
+    def _require_rights(self) -> None:
+        """Raises Retry unless the credentials can read some schema that the topic may use.
+
+        A registry with ACLs, such as Redpanda's, answers 403 for an id that doesn't exist. Only another answer tells
+        that from credentials that are refused.
+        """
+        if any(self._look_up(f"schemas/ids/{id}")[0] == 200 for id in list(self._schemas)[-3:]):
+            return
+        if self._may_read(self._subject):
+            return
+        # A producer can name subjects after its records instead. Those of other topics would prove nothing.
+        subjects = self._ask("subjects", expected=(403,))[1].get("items", ())
+        of_records = [name for name in map(str, subjects) if not name.endswith(("-key", "-value"))]
+        if not any(map(self._may_read, of_records[:_MOST_SUBJECTS_TRIED])):
+            raise Retry(f"{self._name} answers 403: check the credentials, and their right to read {self._subject}")
+
+    def _may_read(self, subject: str) -> bool:
+        """Rights are checked before existence, so word that there is no such subject counts too."""
+        return self._look_up(f"subjects/{quote(subject, safe='')}/versions/latest")[0] != 403
+
+    def _look_up(self, path: str) -> tuple[int, dict[str, Any]]:
+        """Gives 200, 403, or a 404 that is about what was asked for. Raises Retry for any other answer."""
+        status, answer = self._ask(path, expected=(403, 404))
+        if status == 404 and answer["error_code"] not in (_SUBJECT_NOT_FOUND, _VERSION_NOT_FOUND, _SCHEMA_NOT_FOUND):
+            raise Retry(f"{self._name} answers 404: check its url")
+        return status, answer
+
+    def _load(self, id: int) -> int:
+        """Gives the status of the answer."""
+        status, answer = self._look_up(f"schemas/ids/{id}")
+        if status != 200:
+            return status
+        try:
+            if (kind := answer.get("schemaType", "AVRO")) != "AVRO":
+                raise ValueError(f"it is {kind}, and not Avro")
+            self._schemas[id] = Schema(answer["schema"], self._referenced(answer, set()))
+        except (ValueError, LookupError, TypeError, RecursionError) as error:
+            self._refusals[id] = f"schema {id} can't be used: {error}", time.monotonic()
+        return status
+
+    def _referenced(self, answer: dict[str, Any], seen: set[str]) -> list[str]:
+        """Each comes after those that it refers to."""
+        texts = []
+        for reference in answer.get("references") or ():
+            path = f"subjects/{quote(reference['subject'], safe='')}/versions/{int(reference['version'])}"
+            if path not in seen:
+                seen.add(path)
+                if len(seen) > _MOST_REFERENCES:
+                    raise ValueError(f"it has over {_MOST_REFERENCES:,} references")
+                _, inner = self._ask(f"{path}?deleted=true")
+                texts += [*self._referenced(inner, seen), inner["schema"]]
+        return texts
+
+    def _ask(self, path: str, body: Any = None, expected: Collection[int] = ()) -> tuple[int, dict[str, Any]]:
+        """Raises Retry for all but a success, or an expected refusal. An answer that is a list comes as `items`."""
+        try:
+            response = self._client.request("GET" if body is None else "POST", path, json=body)
+        except httpx.HTTPError as error:
+            detail = error if isinstance(error, httpx.ConnectError) else type(error).__name__
+            raise Retry(f"{self._name} can't be reached: {detail}") from None
+        try:
+            answer = msgspec.json.decode(response.content, type=dict[str, Any] | list[Any])
+        except (ValueError, RecursionError):
+            answer = {}
+        status, answer = response.status_code, {"items": answer} if isinstance(answer, list) else answer
+        if status == 200 and answer.keys() & {"schema", "id", "items"}:
+            return status, answer
+        # A proxy's 404 says nothing about a schema. A registry's own 403 need not have an error code.
+        if status in expected and ("error_code" in answer or status == 403):
+            return status, answer
+        advice = ": check the credentials" if status in (401, 403) else ": check its url" if status < 429 else ""
+        raise Retry(f"{self._name} answers {status}{advice}")
+
+
+def _client(settings: _Settings) -> httpx.Client:
+    if urlsplit(settings.url).scheme not in ("http", "https"):
+        raise ValueError("url must start with http:// or https://")
+    tls = ssl.create_default_context(cafile=settings.ca) if settings.ca else httpx.create_ssl_context()
+    if settings.certificate:
+        tls.load_cert_chain(settings.certificate, settings.key)
+    headers = {"Content-Type": "application/vnd.schemaregistry.v1+json"}
+    if settings.token:
+        headers["Authorization"] = f"Bearer {settings.token}"
+    auth = (settings.username, settings.password) if settings.username else None
+    return httpx.Client(base_url=settings.url, auth=auth, headers=headers, verify=tls, timeout=10)

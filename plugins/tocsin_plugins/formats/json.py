@@ -1,0 +1,135 @@
+"""JSON: the default format."""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from decimal import Decimal
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from tocsin.plugin import (
+    WIDE_DECIMALS,
+    Decoded,
+    DocumentFormat,
+    DocumentReader,
+    Field,
+    Format,
+    Path,
+    Type,
+    hookimpl,
+)
+from tocsin_plugins.formats._connect_json import unwrap, unwrap_document
+
+UNREADABLE = (ValueError, ArithmeticError, RecursionError)
+_LONE_SURROGATE = re.compile(rb"\\ud[89ab][0-9a-f]{2}(?!\\ud[c-f])", re.IGNORECASE)
+
+exact_number = partial(Decimal, context=WIDE_DECIMALS)
+_decode_any = msgspec.json.Decoder(float_hook=exact_number).decode
+_decode_with_nan = json.JSONDecoder(parse_float=exact_number, parse_constant=Decimal).decode
+
+
+class Json(DocumentFormat):
+    name = "JSON"
+    is_text = True
+
+    def document(self, payload: bytes) -> Any:
+        return _document(payload)
+
+    def decoder(self, fields: Sequence[Field], explode: Path | None = None) -> Callable[[Sequence[bytes]], Decoded]:
+        starts = {path.steps[:1] for path in (explode, *(field.location for field in fields)) if path}
+        parse = partial(_document, names_wrapper=("payload",) in starts)
+        decode: Callable[[Sequence[bytes]], Decoded] = partial(DocumentReader(fields, explode).read, parse=parse)
+        if explode is None:
+            from tocsin_plugins.formats._json_structs import StructDecoder
+
+            with suppress(ValueError):
+                return StructDecoder(fields, decode)
+        return decode
+
+    def encoder(self, fields: Sequence[Field]) -> Callable[[Sequence[Any]], bytes]:
+        encode = msgspec.json.Encoder(decimal_format="number").encode
+        # Decimals are passed on as they are, for all their digits.
+        shown = [replace(f, type=Type.DOUBLE) if f.type is Type.DECIMAL else f for f in fields]
+        spelt = [(place, spell) for place, field in enumerate(shown) if (spell := field.json_spelling)]
+        document = _document_maker(fields)
+
+        def encode_record(record: Sequence[Any]) -> bytes:
+            values = [*record]
+            for place, spell in spelt:
+                if (value := values[place]) is not None:
+                    values[place] = spell(value)
+            return encode(document(*values))
+
+        return encode_record
+
+
+def _document_maker(fields: Sequence[Field]) -> Callable[..., Any]:
+    """Gives a function that takes a value for each field. A struct is several times faster to write than a dict."""
+    if not any(field.path for field in fields):
+        names = {f"field_{n}": field.name for n, field in enumerate(fields)}
+        return msgspec.defstruct("Record", list(names), rename=names, gc=False)
+    ways = [field.location.names or () for field in fields]
+    for field, way in zip(fields, ways, strict=True):
+        if not way or any(other[: len(way)] == way != other for other in ways):
+            raise ValueError(f"{field.name} can't be written at its PATH")
+    return partial(_nested, ways)
+
+
+def _document(payload: bytes, names_wrapper: bool = False) -> Any:
+    try:
+        wrapper, document = _parse(payload)
+    except UNREADABLE as error:
+        raise ValueError(_reason(error, payload)) from None
+    if not wrapper:
+        return document
+    inner = wrapper["payload"]
+    # A plan's paths may go through the wrapper, or ignore it.
+    return (wrapper | inner if type(inner) is dict else wrapper) if names_wrapper else inner
+
+
+def _parse(payload: bytes) -> tuple[dict[str, Any] | None, Any]:
+    """Gives Kafka Connect's wrapper if the payload has one, and else the document."""
+    try:
+        wrapper = unwrap(payload, _decode_any)
+        return wrapper, None if wrapper else _decode_any(payload)
+    except msgspec.DecodeError:
+        if b"NaN" not in payload and b"Infinity" not in payload:
+            raise
+    # Python writes these two words bare. That is not JSON, and only its own slower parser reads it.
+    document = _decode_with_nan(payload.decode())
+    msgspec.json.encode(document)  # That parser also lets a lone surrogate through, for which this raises.
+    return unwrap_document(document), document
+
+
+def _reason(error: Exception, payload: bytes) -> str:
+    if not payload.strip():
+        return "the payload is empty"
+    if isinstance(error, RecursionError):
+        return "the JSON is nested too deeply"
+    if isinstance(error, ArithmeticError):
+        return "a number is out of range"
+    if isinstance(error, UnicodeDecodeError):
+        return "a string is not UTF-8"
+    if isinstance(error, UnicodeEncodeError) or _LONE_SURROGATE.search(payload):  # msgspec calls this truncated input.
+        return "a string holds a lone surrogate, which is not text"
+    hint = "; it starts as a Schema Registry's messages do, so it may need FORMAT AVRO" if payload[0] == 0 else ""
+    return f"not readable JSON: {error}{hint}"
+
+
+def _nested(ways: Sequence[tuple[str, ...]], *values: Any) -> dict[str, Any]:
+    document: dict[str, Any] = {}
+    for (*parents, name), value in zip(ways, values, strict=True):
+        place = document
+        for parent in parents:
+            place = place.setdefault(parent, {})
+        place[name] = value
+    return document
+
+
+@hookimpl
+def register_formats() -> list[Format]:
+    return [Json()]

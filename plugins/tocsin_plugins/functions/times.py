@@ -1,0 +1,113 @@
+"""The parts of a time, in a time zone."""
+
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from functools import cache, lru_cache, partial
+from importlib.resources import files
+from operator import attrgetter
+
+from tocsin.plugin import SECOND, Function, Type, did_you_mean, from_datetime, hookimpl, quote, to_datetime
+from tocsin_plugins.functions._signatures import TEXT, TIME, fixed
+
+_PARTS: dict[str, Callable[[datetime], int]] = {
+    **{name: attrgetter(name) for name in ("year", "month", "day", "hour", "minute", "second")},
+    "day_of_week": datetime.isoweekday,
+}
+
+
+def _midnight(moment: datetime) -> datetime:
+    return moment.replace(hour=0, minute=0, second=0, fold=0)
+
+
+_STARTS: dict[str, Callable[[datetime], datetime]] = {
+    "second": lambda moment: moment,
+    "minute": lambda moment: moment.replace(second=0),
+    "hour": lambda moment: moment.replace(minute=0, second=0),
+    "day": _midnight,
+    "week": lambda moment: _midnight(moment) - timedelta(days=moment.weekday()),
+    "month": lambda moment: _midnight(moment).replace(day=1),
+    "quarter": lambda moment: _midnight(moment).replace(month=moment.month - (moment.month - 1) % 3, day=1),
+    "year": lambda moment: _midnight(moment).replace(month=1, day=1),
+}
+
+
+@cache
+def _zone_names() -> frozenset[str]:
+    return frozenset(files("tzdata").joinpath("zones").read_text().split())
+
+
+@cache
+def _zone(name: str) -> tzinfo:
+    """From the tzdata package and never from the system, so that workers on different machines agree."""
+    from zoneinfo import ZoneInfo
+
+    if offset := re.fullmatch(r"([-+])([01][0-9]):([0-5][0-9])", name):
+        return timezone(int(offset[1] + "1") * timedelta(hours=int(offset[2]), minutes=int(offset[3])))
+    if name not in _zone_names():
+        raise ValueError(f"there is no time zone {quote(name)}")
+    with files("tzdata").joinpath(f"zoneinfo/{name}").open("rb") as file:
+        return ZoneInfo.from_file(file, name)
+
+
+def _check_zone(name: str) -> None:
+    try:
+        _zone(name)
+    except ValueError as error:
+        hint = did_you_mean(name[:100], sorted(_zone_names())) or "write 'Europe/Paris', 'UTC' or '+05:30'"
+        raise ValueError(f"{error}; {hint}") from None
+
+
+def _local(time: int, zone: str | None) -> datetime:
+    return to_datetime(time).astimezone(UTC if zone is None else _zone(zone))
+
+
+def _part(read: Callable[[datetime], int], time: int, zone: str | None = None) -> int:
+    return _part_of_second(read, time // SECOND, zone)
+
+
+@lru_cache(maxsize=1024)  # Records come in order of time, so many have the same second.
+def _part_of_second(read: Callable[[datetime], int], second: int, zone: str | None) -> int:
+    return read(_local(second * SECOND, zone))
+
+
+def _start_of(unit: str) -> Callable[[datetime], datetime]:
+    if (start := _STARTS.get(unit.lower())) is None:
+        raise ValueError(f"{quote(unit)} is not one of {', '.join(_STARTS)}")
+    return start
+
+
+def _truncated(unit: str, time: int, zone: str | None = None) -> int:
+    return _truncated_second(unit, time // SECOND, zone)
+
+
+@lru_cache(maxsize=1024)
+def _truncated_second(unit: str, second: int, zone: str | None) -> int:
+    return from_datetime(_start_of(unit)(_local(second * SECOND, zone)))
+
+
+@hookimpl
+def register_functions() -> list[Function]:
+    parts = [
+        fixed(
+            name,
+            Type.INTEGER,
+            partial(_part, read),
+            time=TIME,
+            zone=TEXT,
+            optional=1,
+            literals={1: lambda arguments: _check_zone(arguments[1])},
+        )
+        for name, read in _PARTS.items()
+    ]
+    date_trunc = fixed(
+        "date_trunc",
+        Type.TIMESTAMP,
+        _truncated,
+        unit=TEXT,
+        time=TIME,
+        zone=TEXT,
+        optional=1,
+        literals={0: lambda arguments: _start_of(arguments[0]), 2: lambda arguments: _check_zone(arguments[2])},
+    )
+    return [*parts, date_trunc]

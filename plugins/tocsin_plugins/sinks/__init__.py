@@ -1,0 +1,1 @@
+"""Where ALERT can send its notices."""

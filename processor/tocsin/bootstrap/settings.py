@@ -1,0 +1,245 @@
+"""Settings: flags, then TOCSIN_* variables, then tocsin.toml."""
+
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tocsin.common.errors import UsageError
+from tocsin.language.catalog import Catalog
+from tocsin.plugin import SECOND, Sink, did_you_mean
+
+if TYPE_CHECKING:
+    from tocsin.kafka.client.cluster import Cluster
+    from tocsin.kafka.topics.app_topics import Names
+    from tocsin.runner.reading.idleness import Waits
+    from tocsin.runner.rescaling.leader import RescalingOptions
+    from tocsin.server.queries.listeners import Limits
+
+DEFAULT_FILE = Path("tocsin.toml")
+_PREFIX = "TOCSIN_"
+TEXTS = ("brokers", "app", "instance", "from", "workers", "listen", "log_format", "idle_allowance", "warm_up")
+TABLES = ("kafka", "registry", "sinks", "dumps", "rules", "server", "system")
+DUMPS, RULES, SYSTEM = ("url", "link", "options"), ("actions",), ("pass_env",)
+EVERY_SINK = ("type", "limit", "dump_link", "renamed_from")
+"""The settings of a sink that are Tocsin's, and not its plugin's."""
+APP = ("name", "notify", "heartbeat", "on_input_change", "partitioner", "settle")
+_APP_TEXTS = tuple(f"app_{name}" for name in APP[1:])
+SERVER_TEXTS = ("listen", "url", "token", "write_token")
+
+
+@dataclass
+class Settings:
+    values: dict[str, Any] = field(repr=False)
+    secret_variables: set[str]
+
+    def get(self, name: str) -> str | None:
+        value: str | None = self.values.get(name)
+        return value
+
+    def require(self, name: str) -> str:
+        if not (value := self.get(name)):
+            raise UsageError(f"give --{name}, or set {_PREFIX}{name.upper()} or {name} in {DEFAULT_FILE}")
+        return value
+
+    @property
+    def names(self) -> "Names":
+        from tocsin.kafka.topics.app_topics import Names
+
+        return Names(self.require("app"))
+
+    def connect(self) -> "Cluster":
+        from tocsin.kafka.client.clients import Clients
+        from tocsin.kafka.client.cluster import Cluster
+
+        return Cluster(Clients(self.require("brokers"), self.kafka))
+
+    def open_app(self) -> "tuple[Cluster, Names]":
+        """A missing name is told before anything connects."""
+        names = self.names
+        return self.connect(), names
+
+    @property
+    def kafka(self) -> dict[str, Any]:
+        from tocsin.kafka.client.msk_iam import with_iam_login
+
+        return with_iam_login(_flatten(self.values["kafka"]), self.get("brokers") or "")
+
+    @property
+    def registry(self) -> dict[str, Any]:
+        return dict(self.values["registry"])
+
+    @property
+    def waits(self) -> "Waits":
+        from tocsin.backtest.times import parse_length
+        from tocsin.runner.reading.idleness import Waits
+
+        return Waits(parse_length(text, "idle_allowance")) if (text := self.get("idle_allowance")) else Waits()
+
+    @property
+    def stops_on_input_change(self) -> bool:
+        choice = self.get("app_on_input_change") or "continue"
+        _check_known([choice], ("continue", "stop"), "[app] on_input_change can't be")
+        return choice == "stop"
+
+    @property
+    def rescaling(self) -> "RescalingOptions":
+        from tocsin.backtest.times import parse_length
+        from tocsin.kafka.client.partitioners import PARTITIONERS
+        from tocsin.runner.rescaling.leader import RescalingOptions
+
+        partitioner, settle = self.get("app_partitioner") or None, self.get("app_settle")
+        _check_known(filter(None, [partitioner]), PARTITIONERS, "the partitioner can't be")
+        if not settle:
+            return RescalingOptions(partitioner=partitioner)
+        return RescalingOptions(0 if settle == "0" else parse_length(settle, "[app] settle") / SECOND, partitioner)
+
+    @property
+    def warm_up(self) -> int | None:
+        from tocsin.backtest.times import parse_warm_up
+
+        return parse_warm_up(self.get("warm_up"), "--warm-up")
+
+    def server_limits(self) -> "Limits":
+        from tocsin.server.queries.listeners import Limits
+
+        table = self.values["server"]
+        _check_known(table, [*SERVER_TEXTS, *(each.name for each in fields(Limits))], "[server] has no setting")
+        limits = {name: str(value) for name, value in table.items() if name not in SERVER_TEXTS}
+        for name, text in limits.items():
+            if not (text.isdecimal() and len(text) < 10 and int(text)):
+                raise UsageError(f"[server] {name} must be a whole number above zero")
+        return Limits(**{name: int(text) for name, text in limits.items()})
+
+    def stored_actions(self, catalog: Catalog) -> list[str]:
+        """Those that stored rules may use."""
+        names = self.values["rules"].get("actions", ["ALERT", "DUMP", "SET"])
+        if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+            raise UsageError('[rules] actions is a list, such as ["ALERT", "DUMP"]')
+        _check_known([name.upper() for name in names], catalog.actions, "[rules] actions: there is no action")
+        return sorted({name.upper() for name in names})
+
+    def sinks(self, catalog: Catalog) -> dict[str, Sink]:
+        types = {type.name: type for type in catalog.sinks.values()}
+        tables = {name: {"type": name} for name, type in types.items() if type.predefined} | self.values["sinks"]
+        sinks = {}
+        for name, table in tables.items():
+            if not isinstance(table, dict) or not isinstance(table.get("type"), str):
+                raise UsageError(f"[sinks.{name}] needs a type: one of {', '.join(types)}")
+            _check_known([table["type"]], types, f"[sinks.{name}]: there is no sink type")
+            # A plugin that doesn't declare a concurrency may have a setting of that name for itself.
+            type = types[table["type"]]
+            ours = EVERY_SINK if type.concurrency is None else (*EVERY_SINK, "concurrency")
+            own = {setting: value for setting, value in table.items() if setting not in ours}
+            try:
+                sinks[name] = type.create(own)
+            except ValueError as error:
+                hint = f". A {type.name} sink takes one notice at a time" if "concurrency" in own else ""
+                raise UsageError(f"[sinks.{name}]: {error}{hint}") from None
+        return sinks
+
+
+def load_settings(file: Path | None, **flags: str | None) -> Settings:
+    named = file or os.environ.get(f"{_PREFIX}CONFIG")
+    path = Path(named or DEFAULT_FILE)
+    values = _read(path) if named or path.exists() else {}
+    _check_known(values, (*TEXTS, *TABLES), f"{path}: there is no setting")
+    for name in TABLES:
+        if not isinstance(values.setdefault(name, {}), dict):
+            raise UsageError(f"{path}: {name} must be a table, [{name}]")
+    _check_known(values["dumps"], DUMPS, f"{path}: [dumps] has no setting")
+    _check_known(values["rules"], RULES, f"{path}: [rules] has no setting")
+    _check_known(values["system"], SYSTEM, f"{path}: [system] has no setting")
+    _spread_app_table(values, path)
+    _apply_variables(values)
+    values |= {name: value for name, value in flags.items() if value is not None}
+    secrets: set[str] = set()
+    values = {name: _reveal(value, name, secrets) for name, value in values.items()}
+    values |= {name: str(values[name]) for name in ("workers", "listen", "warm_up") if type(values.get(name)) is int}
+    for name in (*TEXTS, *_APP_TEXTS):
+        if not isinstance(values.get(name, ""), str):
+            raise UsageError(f"{path}: {name.replace('app_', '[app] ')} must be text in quotes")
+    return Settings(values, secrets)
+
+
+def _spread_app_table(values: dict[str, Any], path: Path) -> None:
+    """`app = "plant"` is short for a table `[app]` with that name. Its other settings become `app_notify` and so on."""
+    if isinstance(table := values.get("app"), dict) and table.keys() not in ({"env"}, {"file"}):
+        _check_known(values.pop("app"), APP, f"{path}: [app] has no setting")
+        values |= {"app" if name == "name" else f"app_{name}": value for name, value in table.items()}
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"can't read {path}: {error.strerror}") from None
+    except ValueError as error:
+        both = re.search(r"^\s*app\s*=.*^\s*\[app\]", path.read_text(errors="replace"), re.MULTILINE | re.DOTALL)
+        hint = '. With a table [app], the app\'s name goes into it, as name = "..."' if both else ""
+        raise UsageError(f"{path}: {error}{hint}") from None
+
+
+def _check_known(names: Any, known: Any, message: str) -> None:
+    for name in names:
+        if name not in known:
+            raise UsageError(
+                f"{message} {name!r}: {did_you_mean(name, known) or 'the choices are ' + ', '.join(known)}"
+            )
+
+
+def _apply_variables(values: dict[str, Any]) -> None:
+    """Others are passed over, not refused: Kubernetes sets TOCSIN_PORT and the like for a service of that name."""
+    for variable, value in os.environ.items():
+        if not variable.startswith(_PREFIX):
+            continue
+        name = variable.removeprefix(_PREFIX).lower()
+        table, _, rest = name.partition("_")
+        if name in TEXTS or name in _APP_TEXTS:
+            values[name] = value
+        elif name in ("rules_actions", "system_pass_env"):
+            values[table][rest] = value.replace(",", " ").split()
+        elif name in ("dumps_url", "dumps_link"):
+            values["dumps"][rest] = value
+        elif table == "kafka" and not rest.startswith(("service_", "port")):
+            values["kafka"].pop(rest.replace("_", "."), None)
+            values["kafka"][rest.replace("_", ".")] = value
+        elif table in ("registry", "server") and not rest.startswith(("service_", "port")):
+            values[table][rest] = value
+        elif table == "sinks" and "_" in rest:
+            setting = next((each for each in EVERY_SINK if rest.endswith(f"_{each}")), rest.rpartition("_")[2])
+            sink = rest.removesuffix(f"_{setting}")
+            sink = next((known for known in values["sinks"] if known.lower().replace("-", "_") == sink), sink)
+            if isinstance(settings := values["sinks"].setdefault(sink, {}), dict):
+                settings[setting] = value
+
+
+def _reveal(value: Any, where: str, secrets: set[str]) -> Any:
+    """Replaces { env = "NAME" } and { file = "PATH" } by what they name."""
+    match value:
+        case {"env": str(variable), **rest} if not rest:
+            secrets.add(variable)
+            if variable not in os.environ:
+                raise UsageError(f"the setting {where} names the variable {variable}, which is not set")
+            return os.environ[variable]
+        case {"file": str(path), **rest} if not rest:
+            try:
+                return Path(path).read_text().rstrip("\r\n")
+            except (OSError, UnicodeError) as error:
+                raise UsageError(
+                    f"the setting {where} names the file {path}, which can't be read: {type(error).__name__}"
+                ) from None
+        case dict():
+            return {name: _reveal(item, f"{where}.{name}", secrets) for name, item in value.items()}
+    return value
+
+
+def _flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """TOML reads an unquoted `session.timeout.ms` as tables inside tables."""
+    flat: dict[str, Any] = {}
+    for name, value in table.items():
+        flat |= _flatten(value, f"{prefix}{name}.") if isinstance(value, dict) else {prefix + name: value}
+    return flat

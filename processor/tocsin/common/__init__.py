@@ -1,0 +1,1 @@
+"""What every layer may use: errors, the wall clock, and a cache on disk."""

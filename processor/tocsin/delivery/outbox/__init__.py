@@ -1,0 +1,1 @@
+"""Reads committed effects from the outbox, and tracks how far each destination has come."""

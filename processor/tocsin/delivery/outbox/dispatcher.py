@@ -1,0 +1,92 @@
+"""Runs an outbox reader, on a thread, for each destination that has had anything to deliver."""
+
+import math
+import time
+from collections.abc import Collection, Iterable
+from itertools import product
+from threading import Thread
+
+from tocsin.common.errors import RunError
+from tocsin.delivery.outbox.cursors import Ledger
+from tocsin.delivery.outbox.queues import Ownership
+from tocsin.delivery.outbox.reader import OutboxReader
+from tocsin.delivery.policy.kafka_policy import KafkaGate
+from tocsin.delivery.sending.destinations import Destinations
+from tocsin.engine.outputs import Address
+from tocsin.kafka.client.cluster import Cluster
+from tocsin.kafka.topics.app_topics import Names
+from tocsin.language.model.plan import Plan
+
+
+class Dispatcher:
+    def __init__(self, destinations: Destinations, cluster: Cluster, plan: Plan, allowed: Collection[str]) -> None:
+        """`allowed` are the actions of stored rules."""
+        destinations.gate = KafkaGate(cluster, Names(destinations.app), plan, allowed)
+        self._destinations = destinations
+        self._cluster = cluster
+        self._ownership = Ownership({})
+        self._threads: dict[Address, Thread] = {}
+        self._readers: dict[Address, OutboxReader] = {}
+        self._limited: set[Address] = set()
+        self._failure: RunError | None = None
+
+    @property
+    def lease_left(self) -> float:
+        return self._ownership.until - time.monotonic()
+
+    def failing_for(self, seconds: float) -> tuple[set[Address], set[Address]]:
+        """Gives the destinations at which every try has failed for so long, and the others at which one effect has.
+
+        Any thread may ask.
+        """
+        before = time.monotonic() - seconds
+        schedulers = [(address, reader.scheduler) for address, reader in self._readers.copy().items()]
+        failing = {address for address, each in schedulers if (each.health.failing_since or math.inf) < before}
+        stuck = {address for address, each in schedulers if (each.stuck_since or math.inf) < before}
+        return failing, stuck - failing
+
+    def has_rejected_for(self, address: Address, seconds: float) -> bool:
+        """Whether the destination rejected an effect at least so long ago, and has taken nothing since."""
+        since = reader.scheduler.health.rejecting_since if (reader := self._readers.get(address)) else None
+        return since is not None and since < time.monotonic() - seconds
+
+    def allow(self, ledgers: Iterable[Ledger], until: float) -> None:
+        """A commit has just passed the fence, so these partitions are ours for a while yet."""
+        owned = {ledger.partition: ledger for ledger in ledgers}
+        new = {address for ledger in owned.values() for address in ledger.waiting} - set(self._threads)
+        self._limited |= {address for address in new if (pager := self._destinations.pager(address)) and pager.limit}
+        # What a limit has counted is spread over all partitions, also those that have had nothing to send.
+        for address, ledger in product(self._limited, owned.values()):
+            ledger.open(address)
+        self._ownership.ledgers, self._ownership.until = owned, until
+        for address in new:
+            self._threads[address] = Thread(target=self._run, args=[address], name=str(address), daemon=True)
+            self._threads[address].start()
+
+    def pause(self, patience: float) -> None:
+        """Until the next `allow`. Waits for the tries that are under way, until they are `patience` seconds old."""
+        self._ownership.until, paused_at = 0.0, time.monotonic()
+        while any(time.monotonic() < min(at, paused_at) + patience for at in self._ownership.sending.copy().values()):
+            time.sleep(0.005)
+
+    def withdraw(self) -> None:
+        self._ownership.until, self._ownership.ledgers = 0.0, {}
+
+    def check(self) -> None:
+        """A thread must not die quietly."""
+        if self._failure:
+            raise self._failure
+
+    def close(self, patience: float) -> None:
+        """Leaves behind any delivery that hangs."""
+        self._ownership.closed = True
+        deadline = time.monotonic() + patience
+        for thread in self._threads.values():
+            thread.join(max(0.0, deadline - time.monotonic()))
+
+    def _run(self, address: Address) -> None:
+        try:
+            self._readers[address] = OutboxReader(address, self._ownership, self._destinations, self._cluster)
+            self._readers[address].run()
+        except BaseException as error:
+            self._failure = RunError(f"delivery to {address} has stopped: {error}")

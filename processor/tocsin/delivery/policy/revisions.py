@@ -1,0 +1,67 @@
+"""An effect that one version of a stored rule left, as another version would have.
+
+The action's pure half is run again on the firing. If it needs more than that, the effect stays as it is.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+from tocsin.delivery.policy.policy import Revision
+from tocsin.delivery.scheduling.state import Alert
+from tocsin.engine.outputs import Address, Outputs
+from tocsin.engine.rules.contexts import ActionContext
+from tocsin.language.catalog import Catalog
+from tocsin.language.model.rules import Rule, Step
+from tocsin.plugin import Action, Firing
+
+
+def address_of(step: Step) -> Address | None:
+    return None if step.needs.target is None else Address(step.action.name, step.needs.target)
+
+
+def successors(old: Rule, new: Rule) -> dict[tuple[Address, int], Step | None]:
+    """By each old step's address and place there. Those that keep their target pair up first, then others in order."""
+    free = [step for step in new.steps if address_of(step)]
+    found: dict[tuple[Address, int], Step | None] = {}
+    for address in filter(None, map(address_of, old.steps)):
+        place = sum(other == address for other, _ in found)
+        found[address, place] = _take(free, [step for step in free if address_of(step) == address])
+    for address, place in [key for key, step in found.items() if step is None]:
+        found[address, place] = _take(free, [step for step in free if step.action.name == address.action])
+    return found
+
+
+def revise(step: Step, firing: Firing, version: int | None) -> Revision | None:
+    rerun = _Rerun(replace(firing, rule_version=version))
+    effects = rerun.effects_of(step.action, step.action.fire, step.call)
+    return Revision(effects[0][0].target, rerun.firing, effects[0][1], rerun.memos) if len(effects) == 1 else None
+
+
+def end_of(alert: Alert, catalog: Catalog, address: Address, end: Firing, payload: Any) -> tuple[Firing, Any]:
+    """The firing and the payload of an end, in the form that its start was revised to."""
+    if not alert.memos:
+        return end, payload
+    action, rerun = (
+        catalog.actions[address.action.upper()],
+        _Rerun(replace(end, rule_version=alert.firing.rule_version)),
+    )
+    effects = rerun.effects_of(action, action.resolve, alert.memos[0])
+    return (rerun.firing, effects[0][1]) if len(effects) == 1 else (end, payload)
+
+
+def _take(free: list[Step], fitting: list[Step]) -> Step | None:
+    return free.pop(free.index(fitting[0])) if fitting else None
+
+
+class _Rerun(ActionContext):
+    """It has no state, values or captures, so an action that asks for those fails."""
+
+    def __init__(self, firing: Firing) -> None:
+        super().__init__(Outputs(), lambda: replace(firing, annotations=dict(firing.annotations)))
+        self.memos: list[Any] = []
+
+    def remember(self, memo: Any) -> None:
+        self.memos.append(memo)
+
+    def effects_of(self, action: Action, method: Any, argument: Any) -> list[tuple[Address, Any]]:
+        return self._effects if self.run(action, method, argument) and not self._outputs.files else []

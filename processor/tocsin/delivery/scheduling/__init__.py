@@ -1,0 +1,1 @@
+"""Decides what one destination is sent next, and remembers its open alerts."""

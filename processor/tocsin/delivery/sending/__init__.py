@@ -1,0 +1,1 @@
+"""Calls a destination's plugin, and decides when to try again."""

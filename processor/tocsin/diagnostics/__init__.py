@@ -1,0 +1,1 @@
+"""What a run tells its user: counts, warnings, and a check that the input fits the plan."""

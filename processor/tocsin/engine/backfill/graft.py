@@ -1,0 +1,159 @@
+"""Moves warm state from a backfill's engine into the running one, while both stand at the same cut.
+
+State travels in the form in which it is saved, and is found by the names of its cells.
+"""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, Literal
+
+import msgspec
+
+from tocsin.engine.backfill.cuts import Cut, catch_up, spaces_of
+from tocsin.engine.backfill.verdicts import Verdict, as_key, carry_out, count_of
+from tocsin.engine.engine import Engine
+from tocsin.engine.groups.tumbling_state import PeriodsCell, SketchesCell
+from tocsin.engine.rules.firing import RuleState
+from tocsin.engine.state.columns import BaseCell
+from tocsin.engine.state.records import pack_any, unpack, unpacker
+from tocsin.engine.state.typed_columns import WholeCell
+from tocsin.engine.task import KeySpace
+from tocsin.language.analysis.state_parts import Part
+
+Manner = Literal["replace", "overlay", "update", "fill", "support", "raise"]
+"""How a cell of the backfill's meets the running one.
+
+- `replace` takes the place of every key's value, and `overlay` of those that the backfill has a value for.
+- `fill` gives a value only to a key that has none.
+- `update` and `support` are as `overlay` and `fill`, but they are no reason to add a key.
+- `raise` takes the later of two times, and adds no key either.
+"""
+
+_BY_KIND: dict[str, Manner] = {"latest": "raise", "seen": "support", "lag": "support", "newest": "update"}
+_BY_KIND["entry"] = "fill"  # An entry that a warm group counts has to expire here too.
+_ADDING = ("replace", "overlay", "fill")
+_ONLY_IF_USED = ("entry", "lag", "newest", "partner", "periods")
+"""The typed cells whose first value means that the key has nothing in them."""
+_INDEX_PLACES: dict[str, Any] = {"newest": "index", "waits": 2}
+"""Where a saved value has the number of a record."""
+
+
+class WarmKey(msgspec.Struct, array_like=True):
+    key: Any
+    cells: dict[str, Any]
+
+
+class WarmSpace(msgspec.Struct):
+    manners: dict[str, Manner]
+    keys: list[WarmKey]
+    verdicts: list[Verdict]
+
+
+class Graft(msgspec.Struct):
+    """All that a backfill has for one partition."""
+
+    cuts: dict[str, Cut]
+    spaces: dict[str, WarmSpace]
+    records: dict[str, list[tuple[Any, dict[str, Any]]]]
+    """What each suspended output topic has missed: keys, and fields by name."""
+
+    def encode(self) -> bytes:
+        return pack_any(self)
+
+
+decode_graft = unpacker(Graft)
+
+
+def manners_of(space: KeySpace, cold: Collection[Part], woken: Iterable[RuleState]) -> dict[str, Manner]:
+    """For the cells of a backfill's space that are to travel. The rules are those that it has judged."""
+    own = [part for part in cold if part.space == space.name]
+    windows = {part.name for part in own if part.kind == "window"}
+    named = {f"{part.kind}:{part.name}" for part in own}
+    judging = {cell for state in woken for cell in condition_cells(space, state)}
+    manners: dict[str, Manner] = {}
+    for name in (name for name, cell in space.table.cells.items() if cell.is_saved) if own or judging else ():
+        kind, _, subject = name.partition(":")
+        if name in judging:
+            manners[name] = "replace"
+        elif subject in windows or name in named or name.rpartition(":")[0] in named:
+            manners[name] = "overlay"
+        elif kind in _BY_KIND or name == "unflushed":
+            manners[name] = _BY_KIND.get(kind, "overlay")
+    return manners
+
+
+def condition_cells(space: KeySpace, state: RuleState) -> list[str]:
+    """The names of a rule's cells, apart from those that its firings change. The verdicts bring these up to date."""
+    own = [name for name in space.table.cells if name.partition(":")[2] in (state.name, state.life)]
+    return [name for name in own if name not in state.firing_cells]
+
+
+def warm_keys(space: KeySpace, manners: Mapping[str, Manner]) -> list[WarmKey]:
+    table, numbered = space.table, _numbered(space, manners)
+    found = [WarmKey(key, {}) for key in table.keys] if manners else []
+    for name in manners:
+        cell, slots = table.cells[name], list(range(len(table)))
+        slots = list(filter(cell.is_used, slots)) if name.partition(":")[0] in _ONLY_IF_USED else slots
+        for slot, value in zip(slots, unpack(pack_any(cell.saved_values(slots))), strict=True):
+            if value is not None:
+                found[slot].cells[name] = value
+    for slot, each in enumerate(found):
+        _count_back(space, slot, each.cells, numbered)
+    return found
+
+
+def apply_graft(engine: Engine, origin: str, graft: Graft) -> None:
+    """To be called while the origin's rules are still suspended, and followed by `Engine.take_rules`."""
+    if cut := graft.cuts.get(origin):
+        # After a first start, the backfill knows of a time that no record has told this engine yet.
+        catch_up(engine, origin, cut)
+    for space in spaces_of(engine, origin):
+        if warm := graft.spaces.get(space.name):
+            _graft_space(space, warm)
+        for name in (name for name in graft.records if name in space.flow.own and name in engine.outputs.records):
+            fields = [field.name for field in engine.plan.streams[name].fields]
+            rows = [(as_key(key), tuple(map(record.get, fields))) for key, record in graft.records[name]]
+            engine.outputs.records[name] += rows
+
+
+def _graft_space(space: KeySpace, warm: WarmSpace) -> None:
+    table, known = space.table, len(space.table.keys)
+    manners = {name: manner for name, manner in warm.manners.items() if name in table.cells}
+    numbered = _numbered(space, manners)
+    carry_out(space, warm.verdicts)
+    for cell in (table.cells[name] for name, manner in manners.items() if manner == "replace"):
+        for number in filter(cell.is_used, range(len(table))):
+            cell.reset(table.touch(number))
+    for each in warm.keys:
+        key = as_key(each.key)
+        cells = {name: value for name, value in each.cells.items() if name in manners}
+        if key in table.slot_of or any(manners[name] in _ADDING for name in cells):
+            _count_back(space, number := table.add(key, each.cells["latest"]["value"]), cells, numbered)
+            for name in cells:
+                _graft_cell(table.cells[name], manners[name], number, cells)
+    space.state.resume()
+    for number in reversed(range(known, len(table.keys))):
+        space.state.lifetimes.release(number)  # A key that only a verdict has brought may be forgotten already.
+
+
+def _graft_cell(cell: BaseCell, manner: Manner, slot: int, cells: Mapping[str, Any]) -> None:
+    value = cells[cell.name]
+    if isinstance(cell, WholeCell) and manner == "raise":
+        cell[slot] = max(cell[slot], value["value"])
+    elif isinstance(cell, PeriodsCell):
+        cell.graft_with(slot, value, cells.get(cell.sketches.name))
+    elif not isinstance(cell, SketchesCell) and (manner not in ("fill", "support") or not cell.is_used(slot)):
+        cell.graft(slot, value)
+
+
+def _numbered(space: KeySpace, names: Iterable[str]) -> dict[str, tuple[Any, Any]]:
+    """The cells that hold the number of a record, each with its place and the record's stream."""
+    streams = {**space.flow.streams, **{state.name: rule.stream for rule, state in space.state.rules.items()}}
+    parts = {name: name.partition(":") for name in names}
+    return {name: (_INDEX_PLACES[kind], streams[of]) for name, (kind, _, of) in parts.items() if kind in _INDEX_PLACES}
+
+
+def _count_back(space: KeySpace, number: int, cells: dict[str, Any], numbered: Mapping[str, tuple[Any, Any]]) -> None:
+    """Turns the numbers of records into how many have come since, or back again."""
+    for name, (place, stream) in numbered.items():
+        if name in cells:
+            cells[name][place] = max(count_of(space, stream, number) - cells[name][place], 0)

@@ -1,0 +1,106 @@
+"""What a rule decided in a backfill about the records that it had missed. The running engine carries that out.
+
+So the actions run only once, in the engine that has the rule's episodes, variables and dumps. The two engines began
+to count a key's records at different places, which is why a record goes by how many have come since.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from tocsin.columns import Key
+from tocsin.engine.rules.captures import Moment
+from tocsin.engine.rules.firing import RuleState
+from tocsin.engine.state.typed_columns import WholeCell
+from tocsin.engine.task import KeySpace
+from tocsin.language.model.rules import Rule
+from tocsin.language.model.streams import Stream
+
+
+class Verdict(msgspec.Struct, array_like=True):
+    rule: str
+    key: Any
+    latest: int
+    """The rule's time for the key."""
+    fields: dict[str, Any]
+    """Those of the firing that come from its record."""
+    values: dict[str, Any] | None = None
+    """For a start, what its actions are given, by fingerprint. An end has None."""
+    present: int = 0
+    ahead: int = 0
+    counts: dict[str, int] = {}
+    """For each stream that it dumps: how many records that had had, and later how many it has had since."""
+
+
+class Scribe:
+    """Takes down the verdicts of one space's rules."""
+
+    def __init__(self, space: KeySpace) -> None:
+        self.space = space
+        """It is replaced whenever the space is."""
+        self._verdicts: list[tuple[Rule, Verdict]] = []
+
+    def fired(self, rule: Rule, number: int, fields: dict[str, Any], values: tuple[Any, ...], moment: Moment) -> None:
+        space, given = self.space, dict(zip(arguments_of(rule), values, strict=True))
+        dumped = [space.flow.streams[step.needs.history.stream] for step in rule.steps if step.needs.history]
+        counts = {stream.name: count_of(space, stream, number) for stream in dumped}
+        key, (latest, present, ahead, _) = space.table.keys[number], moment
+        self._verdicts.append((rule, Verdict(rule.id, key, latest, fields, given, present, ahead, counts)))
+
+    def ended(self, rule: Rule, number: int, fields: dict[str, Any], latest: int) -> None:
+        self._verdicts.append((rule, Verdict(rule.id, self.space.table.keys[number], latest, fields)))
+
+    def counted_back(self) -> list[Verdict]:
+        """The verdicts so far, with their records counted back from the space's newest."""
+        space, verdicts = self.space, []
+        for rule, verdict in self._verdicts:
+            number, fields = space.table.slot_of.get(verdict.key), dict(verdict.fields)
+            if "index" in fields:
+                fields["index"] = count_of(space, rule.stream, number) - fields["index"]
+            counts = {name: count_of(space, space.flow.streams[name], number) - n for name, n in verdict.counts.items()}
+            verdicts.append(msgspec.structs.replace(verdict, fields=fields, counts=counts))
+        return verdicts
+
+
+def carry_out(space: KeySpace, verdicts: Iterable[Verdict]) -> None:
+    """An episode that has been ended meanwhile, as by a tombstone, is not ended again."""
+    states = {rule.id: state for rule, state in space.state.rules.items()}
+    for verdict in verdicts:
+        if state := states.get(verdict.rule):
+            number, latest = space.table.add(as_key(verdict.key), verdict.latest), state.latest
+            state.latest = {number: verdict.latest}  # type: ignore[assignment]  # The key's own time has gone on since.
+            _carry_out(space, state, number, verdict)
+            state.latest = latest
+
+
+def count_of(space: KeySpace, stream: Stream, number: int | None) -> int:
+    """How many records the stream has had for a key."""
+    sequence = stream.sequence
+    if number is None:
+        return 0
+    if space.grid and space.flow.tick and sequence.interval:
+        return int(space.grid.ticks.get(number, -1) // (sequence.interval / space.flow.tick)) + 1
+    counts = space.table.cells.get(f"count:{sequence.name}")
+    return int(counts[number]) if isinstance(counts, WholeCell) else 0
+
+
+def as_key(unpacked: Any) -> Key:
+    return tuple(unpacked) if isinstance(unpacked, list) else unpacked
+
+
+def _carry_out(space: KeySpace, state: RuleState, number: int, verdict: Verdict) -> None:
+    fields = dict(verdict.fields)
+    if "index" in fields:
+        fields["index"] = max(count_of(space, state.rule.stream, number) - fields["index"], 0)
+    if verdict.values is None:
+        state.end(number, **fields)
+    elif not state.is_open(number):
+        time, index, present = fields.pop("time"), fields.pop("index"), verdict.present
+        values = tuple(map(verdict.values.get, arguments_of(state.rule)))
+        state.fire_for(number, time, index, lambda: fields, values, present, ahead=verdict.ahead, behind=verdict.counts)
+        space.state.captures.settle(number, present)
+
+
+def arguments_of(rule: Rule) -> list[str]:
+    return [expression.fingerprint for step in rule.steps for expression in step.expressions.values()]

@@ -1,0 +1,95 @@
+"""How a backfill runs a rule over history with no actions, and wakes it where the running engine suspended it."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from tocsin.columns import Key
+from tocsin.engine.backfill.graft import condition_cells
+from tocsin.engine.backfill.verdicts import arguments_of
+from tocsin.engine.rules.firing import RuleState
+from tocsin.engine.state.columns import Cell
+from tocsin.engine.state.records import NO_CLOCK
+from tocsin.engine.task import KeySpace
+from tocsin.language.analysis.cold_dependents import upstream
+from tocsin.language.check.index import EXPIRED
+from tocsin.language.model.relations import Index
+from tocsin.language.model.rules import Rule
+
+Seeds = Mapping[Key, Mapping[str, Any]]
+"""The saved cells of one of the running engine's spaces. A suspended rule's have stood still since its cut."""
+
+_Record = tuple[int, int, tuple[Any, ...], tuple[Any, ...]]
+
+
+def understudies(rule: Rule, reads_state: bool) -> tuple[Rule, Rule]:
+    """The two rules that stand in for this one over history.
+
+    The first has its state, and tells whether an episode would be open. UNTIL is left out if the rule reads state,
+    since it could keep an episode open that only a half-filled window had opened. The second fires nothing: it is
+    shown each record for which the condition holds.
+    """
+    silent = replace(rule, steps=(), throttle=0)
+    silent = replace(silent, until=None, until_hold=0) if reads_state else silent
+    return silent, replace(rule, name=f'"{rule.name}', episodic=False, hold=0, until_hold=0, throttle=0)
+
+
+class Sleeper:
+    """One rule in one space, from the start of the history until it is woken."""
+
+    def __init__(self) -> None:
+        self._met: dict[Key, _Record] = {}
+        """Each key's newest record for which the condition held."""
+
+    def watch(self, space: KeySpace, second_understudy: RuleState) -> None:
+        """To be called whenever the space has been compiled anew."""
+        second_understudy.witness = partial(self._note, space.table.keys)
+
+    def wake(self, space: KeySpace, state: RuleState, seeds: Seeds) -> list[tuple[Key, _Record]]:
+        """Gives the rule the running engine's episodes. Returns the records that are to open those which it lacks."""
+        table, rule, openings = space.table, state.rule, []
+        waits = table.cells.get(f"waits:{state.name}")  # The understudy had no values for actions to put there.
+        for number, key in enumerate(table.keys):
+            record = self._met.get(key)
+            if record and self._has_expired(space, state, number, record):
+                for name in condition_cells(space, state):
+                    table.cells[name].reset(table.touch(number))
+                    plant(space, {key: seeds[key]} if key in seeds else {}, [name])
+            elif record and state.is_open(number):
+                openings.append((key, (max(record[0], state.episodes[number].opening.time), *record[1:])))
+            elif record and isinstance(waits, Cell) and (waiting := waits.values[number]):
+                waits.values[number] = *waiting[:-1], dict(zip(arguments_of(rule), record[3], strict=True))
+            for name in state.firing_cells:
+                table.cells[name].reset(number)
+        plant(space, seeds, [*state.firing_cells, f"early:{state.life}"])
+        space.state.resume()
+        return openings if rule.episodic else []
+
+    def _note(self, keys: Sequence[Key], number: int, time: int, index: int, row: Any, values: Any) -> None:
+        if time >= self._met.get(keys[number], (time,))[0]:
+            self._met[keys[number]] = time, index, row, values
+
+    @staticmethod
+    def _has_expired(space: KeySpace, state: RuleState, number: int, record: _Record) -> bool:
+        """A key that fell silent before the rule began may have been taken out of service long ago."""
+        stream = state.rule.stream
+        if isinstance(index := stream.standing, Index):
+            return not any(entries.is_used(number) for entries in space.state.indexes if entries.index is index)
+        of_an_index = any(isinstance(each, Index) for each in upstream(stream))
+        return of_an_index and state.contents(record[2])["record"].get(EXPIRED) is True
+
+
+def open_episodes(space: KeySpace, state: RuleState, openings: list[tuple[Key, _Record]]) -> None:
+    for key, (time, index, row, values) in openings:
+        number = space.table.add(key)
+        if not state.is_open(number) and max(state.time_of(number), time) >= state.throttled_until(number):
+            state.fire_for(number, time, index, partial(state.contents, row), values, space.present, at=time)
+
+
+def plant(space: KeySpace, seeds: Seeds, names: Collection[str]) -> None:
+    """Loads the running engine's values of these cells."""
+    table = space.table
+    for name in (name for name in names if name in table.cells):
+        if values := {table.add(key, NO_CLOCK): cells[name] for key, cells in seeds.items() if name in cells}:
+            table.cells[name].load_values(list(values), list(values.values()))

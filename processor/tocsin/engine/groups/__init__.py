@@ -1,0 +1,1 @@
+"""GROUP BY: tumbling windows, and live groups over an index."""

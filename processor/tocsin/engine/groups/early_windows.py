@@ -1,0 +1,53 @@
+"""Periods that idle time shows to the rules ahead of their flush."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tocsin.columns import Key
+from tocsin.engine.operators.indexes import by_column, in_columns
+from tocsin.engine.rules.quiet import Quiet
+from tocsin.engine.state.columns import MarkedCell
+from tocsin.engine.state.lifetimes import Lifetimes
+from tocsin.engine.state.records import NO_CLOCK
+from tocsin.engine.time.timers import in_key_order
+from tocsin.language.model.streams import Stream
+
+
+class EarlyPeriods(MarkedCell):
+    """In a flow of flushes, it holds each key's unflushed periods as they were last shown, oldest first."""
+
+    def __init__(self, flushes: Stream, lifetimes: Lifetimes) -> None:
+        super().__init__("unflushed", precious=True)
+        self.rules: list[Quiet] = []
+        self._flushes, self._lifetimes = flushes, lifetimes
+        lifetimes.spares = self._has_fired
+
+    def show(self, key: Key, rows: Sequence[Sequence[Any]], horizon: int) -> None:
+        """Lets the rules try these periods, and the empty ones before the horizon."""
+        number = self._table.add(key, NO_CLOCK)
+        self.values[number] = rows
+        for quiet in self.rules:
+            quiet.look_ahead(number, horizon, horizon)
+
+    def show_again(self, horizon: int) -> None:
+        """For rules that have only just begun to judge."""
+        for key in in_key_order([self._table.keys[number] for number in self.values]):
+            self.show(key, self.values[self._table.slot_of[key]], horizon)
+
+    def flushed(self, number: int, start: int, clock: int) -> None:
+        """To be called at the end of the slot for a flush."""
+        self.values[number] = [row for row in self.values[number] if row[0] > start] or None
+        for quiet in self.rules:
+            quiet.state.note_flush(number, start)
+        self._lifetimes.review_in_turn(number, clock)
+
+    def _has_fired(self, number: int) -> bool:
+        """If the key were forgotten between an early firing and its flush, the flush would page again."""
+        lasts = (quiet.state.last[number] for quiet in self.rules)
+        return bool(rows := self.values[number]) and any(last and last[0] >= rows[0][0] for last in lasts)
+
+    def save(self, value: Any) -> Any:
+        return [by_column(self._flushes, row) for row in value]
+
+    def load(self, saved: Any) -> Any:
+        return [in_columns(self._flushes, row) for row in saved]

@@ -1,0 +1,336 @@
+"""GROUP BY ... EVERY: a record joins its key's open period, and a period is flushed when the clock has passed it."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from tocsin.columns import Key, Keys
+from tocsin.engine.failures import place_of
+from tocsin.engine.groups.totals import may_fail
+from tocsin.engine.groups.tumbling_state import LACKING, PeriodsCell
+from tocsin.engine.operators.reader import Reader
+from tocsin.engine.program import basics
+from tocsin.engine.program.steps import python_step, step
+from tocsin.engine.program.values import NULL_WORD, TRUTH, Register, put
+from tocsin.engine.shuffle.outlets import REFUSED
+from tocsin.engine.shuffle.rows import Rows
+from tocsin.engine.state.blocks import ENTRIES
+from tocsin.engine.state.columns import Cell
+from tocsin.engine.state.key_index import Cursor, KeyIndex, key_object, record_at
+from tocsin.engine.state.layout import Layout
+from tocsin.engine.state.logs import Log, drop_before, entry, insert, position_after
+from tocsin.engine.state.records import NO_CLOCK
+from tocsin.engine.state.version1 import saved_log
+from tocsin.engine.task_state import FlowState
+from tocsin.engine.time.timers import in_key_order
+from tocsin.engine.windows.folds import Folder, add_items
+from tocsin.guards.failures import Listening
+from tocsin.kernels import Ints, Object, Struct, kernel
+from tocsin.kernels.cpython import Py_DecRef, PyList_Append
+from tocsin.kernels.primitives import view
+from tocsin.language.model.relations import Periods
+from tocsin.plugin import TIME_MIN
+
+if TYPE_CHECKING:
+    from tocsin.engine.planning.pipeline import Pipeline
+
+LATE = "late"
+_AT_ONCE = 4096
+
+
+class Shown(NamedTuple):
+    """A key's periods that idle time has passed, for the rules to judge ahead of the flushes."""
+
+    after: int
+    """How many of the sender's rows come before this."""
+    clock: int
+    """That of the flushes at this point."""
+    key: Key
+    rows: list[tuple[Any, ...]]
+    horizon: int
+    """The start of the first period that idle time has not passed."""
+
+
+class _Grouping(Struct):
+    offset: int
+    entries: Layout
+    every: int
+    open_for: int
+    shown_before: int
+    known_start: int
+    """The start of a period that is sure to be open, so that a key may join it without asking."""
+    members: Object
+    """The list of that period's keys, as bytes."""
+    start: Register
+    period: Ints
+    """These two are of the record that is being worked on."""
+    item: Ints
+    """Room for a time and a value, and for a WHOLE's second word."""
+
+
+class _Grown(Cell):
+    """When to show a key's periods again, since one that idle time had passed has had another record."""
+
+    def __init__(self, name: str, show: Callable[[list[Key], int], None]) -> None:
+        super().__init__(name)
+        self._show = show
+
+    def deadline(self, slot: int) -> int | None:
+        return self.values[slot]  # type: ignore[no-any-return]
+
+    def waiting(self) -> Iterable[int]:
+        return self.values
+
+    def ring(self, slot: int, present: int) -> None:
+        self.reset(self._table.touch(slot))
+        self._show([self._table.keys[slot]], present)
+
+
+class OpenPeriods(PeriodsCell):
+    """It sends the flushes, and is the alarm for a key with no open period.
+
+    A period is flushed once, when the clock has passed it. If idle time gets there first, it is only shown.
+    """
+
+    def __init__(self, periods: Periods, state: FlowState) -> None:
+        super().__init__(periods)
+        self.inlet, self._known = state.plan.inlets[periods], state.plan.carried(periods.inputs[0])
+        self._timers, self._lifetimes, self._outputs = state.timers, state.lifetimes, state.outputs
+        self._open_for = periods.every + periods.grace
+        self.grouping = _Grouping(entries=self.entries, every=periods.every, open_for=self._open_for)
+        self.grouping.shown_before, self.grouping.known_start = NO_CLOCK, NULL_WORD
+        self.grouping.item = np.zeros(3, np.int64)
+        self._rows: list[Rows] = []
+        self._members: dict[int, list[bytes]] = {}
+        """The keys that have each period open."""
+        self.closed_before = NO_CLOCK
+        """As restored. Neither a raised GRACE nor a new partition's slower clock may open what has been flushed."""
+        self.is_watched = False
+        """Whether anything has a use for the periods that are shown."""
+        self._shown: list[Shown] = []
+        self._kind = state.timers.add(self)
+        self._grown = state.table.add_cell(_Grown(f"grown:{periods.owner}:{periods.every}", self._show))
+        self._grown_kind = state.timers.add(self._grown, in_idle_time=True)
+
+    @property
+    def shown_before(self) -> int:
+        """Idle time has passed the periods before this, at some point."""
+        return self.grouping.shown_before
+
+    @shown_before.setter
+    def shown_before(self, start: int) -> None:
+        self.grouping.shown_before = start
+
+    @property
+    def has_open(self) -> bool:
+        return any(self._members.values())
+
+    def may_begin(self, slot: int, start: int, clock: int, present: int) -> bool:
+        """Is asked for a key that doesn't have the period open. If the answer is no, the record is late."""
+        if start + self._open_for < min(clock, self._timers.limit) or start < self.closed_before:
+            self._timers.set(clock, self._table.keys[slot], self._kind)  # Or a key with nothing open would stay.
+            return False
+        if start + self._open_for < present:
+            self.shown_before = max(self.shown_before, start + self.periods.every)
+        self.grouping.known_start, self.grouping.members = start, self._keys_in(start)
+        return True
+
+    def refuse(self, key: Key, time: int, row: Sequence[Any]) -> None:
+        self._outputs.refuse(self.periods.owner, LATE, self.periods.inputs[0], key, time, row, self._known)
+
+    def grown(self, slot: int, start: int, present: int) -> None:
+        """For a record in a period before `shown_before`."""
+        deadline = max(start + self._open_for, present)
+        if self._grown.values[slot] is None or deadline < self._grown.values[slot]:
+            self._grown.values[slot] = deadline
+            self._timers.set(deadline, self._table.keys[slot], self._grown_kind)
+
+    def deadline(self, slot: int) -> int | None:
+        return TIME_MIN if self._lifetimes.drops_keys and not self.is_used(slot) else None
+
+    def ring(self, slot: int, clock: int) -> None:
+        self._lifetimes.release(slot)
+
+    def waiting(self) -> list[int]:
+        return (~self.are_used(self._table.slots)).nonzero()[0].tolist() if self._lifetimes.drops_keys else []
+
+    def close_to(self, clock: int) -> None:
+        """Flushes and closes what this clock would, though the flow's own has not come so far."""
+        for start in sorted(start for start in self._members if start + self._open_for < clock):
+            self._flush(start)
+        self.closed_before, self.grouping.known_start = self.opens_from(clock), NULL_WORD
+
+    def resume(self) -> None:
+        """To be called when keys have got their periods from elsewhere."""
+        slots = self._table.slots
+        firsts, _, ends = self.spans(slots)
+        starts = np.asarray(self.entries.column(self._entry_places(slots, firsts, ends - firsts), 0).values)  # type: ignore[attr-defined]
+        owners, self.grouping.known_start = slots.repeat(ends - firsts), NULL_WORD
+        for start in np.unique(starts).tolist():
+            keys = self._table.keys_at(owners[starts == start])
+            data, offsets = keys.data.tobytes(), keys.offsets.tolist()
+            self._keys_in(start)[:] = map(data.__getitem__, map(slice, offsets, offsets[1:]))
+
+    def take(self) -> Rows:
+        rows, self._rows = self._rows, []
+        return Rows.joined(rows)
+
+    def take_shown(self) -> list[Shown]:
+        """To be called along with `take`."""
+        shown, self._shown = self._shown, []
+        return shown
+
+    def clock(self, own: int) -> int:
+        """The start of the earliest period that may yet be flushed. A key that has moved here may bring an old one."""
+        return min([self.opens_from(own), *self._members])
+
+    def opens_from(self, own: int) -> int:
+        """The start of the earliest period that a key may yet open."""
+        return max(self.closed_before, -((self._open_for - own) // self.periods.every) * self.periods.every)
+
+    def retire(self, key: Key, clock: int) -> None:
+        """A tombstone doesn't undo what was counted."""
+
+    def _keys_in(self, start: int) -> list[bytes]:
+        if start not in self._members:
+            self._members[start] = []
+            self._timers.set_shared(start + self._open_for, partial(self._flush, start))
+            if start >= self.shown_before:
+                self._timers.set_shared(start + self._open_for, partial(self._pass, start), in_idle_time=True)
+        return self._members[start]
+
+    def _in_order(self, members: list[bytes]) -> list[Key]:
+        return in_key_order(Keys.split(b"".join(members), len(members)).tolist())
+
+    def _pass(self, start: int) -> None:
+        """The present has passed the period. If the clock has too, it has been flushed just before."""
+        if start in self._members and start >= self.shown_before:
+            self.shown_before = start + self.periods.every
+            self._show(self._in_order(self._members[start]), start + self._open_for + 1)
+
+    def _show(self, keys: list[Key], present: int) -> None:
+        horizon, clock = self.opens_from(present), self.clock(min(self._timers.reached, present))
+        slots, after = self._table.find_all(Keys.of(keys)).tolist(), sum(map(len, self._rows))
+        for key, slot, saved in zip(keys, slots, self.saved_values(slots), strict=True):
+            starts = saved[ENTRIES]["start"]
+            if (passed := sum(start < horizon for start in starts)) and self.is_watched:
+                some = saved_log(0, {id: column[:passed] for id, column in saved[ENTRIES].items()})
+                with self._listening(key):
+                    rows = self.so_far(some, self.sketches.values[slot], self.baselines.values[slot])
+                self._shown.append(Shown(after, clock, key, rows, horizon))
+            if later := [start for start in starts if horizon <= start < self.shown_before]:
+                self.grown(self._table.touch(slot), min(later), present)
+
+    def _flush(self, start: int) -> None:
+        members, self.grouping.known_start = self._in_order(self._members.pop(start, [])), NULL_WORD
+        at_once = 1 if any(map(may_fail, self.totals)) else _AT_ONCE  # So that a failure can name its key.
+        for first in range(0, len(members), at_once):
+            with self._listening(members[first], max(start, TIME_MIN)):
+                self._flush_keys(start, Keys.of(members[first : first + at_once]))
+
+    def _flush_keys(self, start: int, keys: Keys) -> None:
+        """Periods are flushed in order, so it is the oldest of each of these keys."""
+        slots, index = self._table.find_all(keys), self._table.index
+        entries = self.entries.columns(self._entry_places(slots, self.spans(slots)[0], np.ones(len(slots), np.int64)))
+        _drop_oldest(index, self.grouping, slots, len(slots))
+        sketches = (
+            [self.sketches.take(slot, start) for slot in slots.tolist()] if len(self.folders) < len(self.totals) else []
+        )
+        baselines = []
+        for slot in slots.tolist() if self.periods.has_baselines else ():
+            baselines.append(self.baselines.values.setdefault(slot, {}))
+        columns = self.results(entries, sketches, baselines, self._outputs.no_result)
+        self._rows.append(Rows(np.full(len(keys), start), np.full(len(keys), max(start, TIME_MIN)), keys, columns))
+        self._table.touch_all(slots)
+        self._lifetimes.release_all(slots[~self.are_used(slots)])
+
+    def _listening(self, key: Key, start: int | None = None) -> Listening:
+        owner, outputs = self.periods.owner, self._outputs
+        return outputs.failures.listening(lambda: place_of(owner, outputs.masker.key(self.inlet, key), start))
+
+
+def add_periods(periods: Periods, pipeline: "Pipeline", reader: Reader) -> None:
+    program, state, cursor, parent = pipeline.program, pipeline.state, pipeline.cursor, periods.inputs[0]
+    pipeline.add_windows(periods.reads)
+    with pipeline.operator(f"periods of {periods.owner}", parent), program.block() as block:
+        cell = state.add_periods(OpenPeriods(periods, state))
+        grouping = cell.grouping
+        grouping.offset, grouping.start = cell.offset, program.number(0)
+        if pipeline.flow.only_passes_on:
+            reader.find_key()
+        with program.when(_is_new, cursor, grouping, pipeline.time):
+            with program.when(_is_unknown, grouping, pipeline.present):
+                asked = cursor.slot, grouping.start, pipeline.clock, pipeline.present
+                with program.when(basics.is_false, program.call(cell.may_begin, *asked, gives=TRUTH)):
+                    known = [pipeline.expressions.value(parent.columns[n].value) for n in state.plan.carried(parent)]
+                    program.call(cell.refuse, pipeline.key, pipeline.time, program.tuple(known))
+                    program.add(
+                        basics.add_one, pipeline.symptom(REFUSED, f"GROUP BY in {periods.owner}", parent).address
+                    )
+                    block.leave()
+            program.add(_begin, cursor, grouping)
+        for n, total in enumerate(periods.totals):
+            value, offset = pipeline.expressions.value(total.operands[0]), cell.entries.offsets[cell.first_fields[n]]
+            if n in cell.folders:
+                program.add(_fold_in, grouping, offset, cell.folders[n], pipeline.time, value)
+                continue
+            with program.when(_counts, grouping, offset, value):
+                program.call(cell.sketches.add, cursor.slot, grouping.start, total.fingerprint, value)
+        with program.when(_was_shown, grouping):
+            program.call(cell.grown, cursor.slot, grouping.start, pipeline.present)
+
+
+@step
+def _is_new(cursor: Cursor, grouping: _Grouping, time: Register) -> bool:
+    """Finds the record's period, unless its key doesn't have that open."""
+    log, start = view(Log, cursor.record + grouping.offset), time.word - time.word % grouping.every
+    position = position_after(log, grouping.entries, 0, start) - 1
+    put(grouping.start, start, False)
+    if position < log.first or entry(log, grouping.entries, position)[0] != start:
+        return True
+    grouping.period = entry(log, grouping.entries, position)
+    return False
+
+
+@step
+def _is_unknown(grouping: _Grouping, present: Register) -> bool:
+    return grouping.start.word != grouping.known_start or grouping.start.word + grouping.open_for < present.word
+
+
+@step
+def _begin(cursor: Cursor, grouping: _Grouping) -> None:
+    log, start = view(Log, cursor.record + grouping.offset), grouping.start.word
+    grouping.period = insert(log, grouping.entries, position_after(log, grouping.entries, 0, start))
+    grouping.period[0] = start
+    key = key_object(cursor.index, cursor.record)
+    PyList_Append(grouping.members, key)
+    Py_DecRef(key)
+
+
+@python_step
+def _fold_in(grouping: _Grouping, offset: int, folder: Folder, time: Register, value: Register) -> None:
+    if not value.null and grouping.period[offset] != LACKING:
+        grouping.item[0], grouping.item[1] = time.word, value.word
+        add_items(folder, grouping.period + offset, grouping.item + (1 - folder.timed), 0, 1)
+
+
+@step
+def _counts(grouping: _Grouping, offset: int, value: Register) -> bool:
+    if value.null or grouping.period[offset] == LACKING:
+        return False
+    grouping.period[offset] += 1
+    return True
+
+
+@step
+def _was_shown(grouping: _Grouping) -> bool:
+    return grouping.start.word < grouping.shown_before
+
+
+@kernel
+def _drop_oldest(index: KeyIndex, grouping: _Grouping, slots: Ints, count: int) -> None:
+    for n in range(count):
+        log = view(Log, record_at(index, slots[n]) + grouping.offset)
+        drop_before(log, grouping.entries, log.first + 1)

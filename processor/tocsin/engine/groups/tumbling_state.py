@@ -1,0 +1,242 @@
+"""The state of GROUP BY ... EVERY: each key's open periods, with a partial result for each total."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tocsin.columns import Column, Numbers, as_list, whole_array
+from tocsin.columns.flat import Array
+from tocsin.engine.expressions.planner import kind_of_value
+from tocsin.engine.groups.totals import fitted, fold_result, null_of, whole_results
+from tocsin.engine.outputs import Count
+from tocsin.engine.program.values import FLOAT
+from tocsin.engine.state import version1
+from tocsin.engine.state.blocks import ENTRIES, Cells
+from tocsin.engine.state.columns import Cell, Journal
+from tocsin.engine.state.layout import StateField
+from tocsin.engine.state.typed_columns import LogCell
+from tocsin.engine.windows.folds import Folder
+from tocsin.guards.failures import FAILED
+from tocsin.language.model.expressions import Total
+from tocsin.language.model.relations import Periods
+from tocsin.plugin import TIME_MAX, TIME_MIN, Fold, Sketch, Tally
+
+LACKING = -1
+"""The count of a total that an edit has added too late for the period."""
+Baselines = dict[str, Any]
+"""A key's last value in its flushed periods, by the fingerprint of the total that starts from it."""
+
+
+class PeriodsCell(LogCell):
+    """A key's entries are its open periods, oldest first. Each has its start, and then the totals' partial results."""
+
+    def __init__(self, periods: Periods) -> None:
+        self.periods, self.totals = periods, periods.totals
+        self.folders = {
+            n: Folder(total.aggregate, kind_of_value(total.operands[0]), Count(), skips_failures=True)
+            for n, total in enumerate(self.totals)
+            if isinstance(total.aggregate, Fold)
+        }
+        fields, self.first_fields = [StateField("start")], []
+        for n, total in enumerate(self.totals):
+            self.first_fields.append(len(fields))
+            fields.append(StateField(f"{total.fingerprint}:count", initial=LACKING))
+            parts = self.folders[n].partials.fields[1:] if n in self.folders else []
+            fields += [part._replace(id=f"{total.fingerprint}:{part.id}") for part in parts]
+        super().__init__(f"periods:{periods.owner}:{periods.every}", fields, precious=True)
+        self.sketches = SketchesCell(f"{self.name}:sketches", self.totals)
+        self.baselines = Cell(f"{self.name}:baselines")
+
+    def spans(self, slots: Array) -> tuple[Array, Array, Array]:
+        """A key's few periods are always written whole, so the server can show them from any one block."""
+        firsts, _, ends = super().spans(slots)
+        return firsts, firsts, ends
+
+    def is_used(self, slot: int) -> bool:
+        log = self.log(slot)
+        return log.first < log.end
+
+    def are_used(self, slots: Array) -> Array:
+        firsts, _, ends = self.spans(slots)
+        return firsts < ends
+
+    def results(
+        self,
+        entries: Mapping[str, Column],
+        sketches: Sequence[Mapping[str, Any] | None],
+        baselines: Sequence[Baselines],
+        no_result: Callable[[], None] = lambda: None,
+    ) -> list[Column]:
+        """Gives the bounds of some periods, and then their totals. It moves the baselines on past those periods.
+
+        The sketches and the baselines are needed, for each period, only if a total has any.
+        """
+        starts = whole_array(entries["start"])
+        bounds = Numbers(np.maximum(starts, TIME_MIN)), Numbers(np.minimum(starts + self.periods.every, TIME_MAX))
+        found: list[Column] = [*bounds]
+        for n, total in enumerate(self.totals):
+            counts = as_list(entries.get(f"{total.fingerprint}:count", [LACKING] * len(starts)))
+            if n not in self.folders:
+                summaries = [
+                    own[name] if own and (name := total.fingerprint) in own else new_summariser(total, None)
+                    for own in sketches
+                ]
+            elif set(counts) == {LACKING}:
+                summaries = counts
+            else:
+                parts = [_part(entries, total, part) for part in self.folders[n].partials.fields[1:]]
+                summaries = list(zip(*parts, strict=True)) if self.folders[n].has_tuples else as_list(parts[0])
+                counts = _from_baselines(total, list(counts), summaries, baselines)
+            found.append(_results(total, counts, summaries, no_result))
+        return found
+
+    def so_far(self, saved: Mapping[str, Any], sketches: "Sketches | None", baselines: Baselines | None) -> list[Any]:
+        """Gives the records that one key's periods would give if they were flushed now, oldest first."""
+        starts = saved[ENTRIES].get("start", [])
+        own, moving = [(sketches.by_start if sketches else {}).get(start) for start in starts], dict(baselines or {})
+        return list(zip(*self.results(saved[ENTRIES], own, [moving] * len(starts)), strict=True)) if starts else []
+
+    def graft_with(self, slot: int, saved: dict[str, Any], sketches: Any) -> None:
+        """A total that has had more values here is kept, since the other engine's history may have been short."""
+        ids, [own] = [field.id for field in self.entries.fields], self.saved_values([slot])
+        periods, theirs = (
+            {row["start"]: row for row in (dict(zip(each, r, strict=True)) for r in zip(*each.values(), strict=True))}
+            for each in (own[ENTRIES], saved[ENTRIES])
+        )
+        summarisers, other = self.sketches.values[slot] or Sketches(), self.sketches.load(sketches or [])
+        for start, row in theirs.items():
+            period = periods.setdefault(
+                start, {field.id: field.initial for field in self.entries.fields} | {"start": start}
+            )
+            for name in (total.fingerprint for total in self.totals):
+                if row.get(f"{name}:count", LACKING) >= period[f"{name}:count"]:
+                    period |= {id: value for id, value in row.items() if id.startswith(name)}
+                    if name in other.by_start.get(start, ()):
+                        summarisers.by_start.setdefault(start, {})[name] = other.by_start[start][name]
+        summarisers.news, self.sketches.values[slot] = None, summarisers if summarisers.by_start else None
+        self.load_values(
+            [slot], [version1.saved_log(0, {id: [periods[start][id] for start in sorted(periods)] for id in ids})]
+        )
+
+    def upgraded(self, old: version1.OldKey) -> Cells:
+        if not (periods := sorted(old.cells.get(self.name, ()), key=lambda period: period[0])):
+            return {}
+        rows, sketches = [], []
+        for start, totals in periods:
+            rows.append(row := {"start": start})
+            for n, total in enumerate(self.totals):
+                count, summary = totals.get(total.fingerprint, (LACKING, None))
+                row[f"{total.fingerprint}:count"] = count
+                if n not in self.folders:
+                    sketches += [(start, total.fingerprint, True, summary)] if count > 0 else []
+                elif count > 0:
+                    summary = version1.summary_of(total, start, summary)
+                    parts = summary if self.folders[n].has_tuples else [summary]
+                    row |= {f"{total.fingerprint}:{place}": part for place, part in enumerate(parts)}
+        columns = {field.id: [row.get(field.id, field.initial) for row in rows] for field in self.entries.fields}
+        return {self.name: version1.saved_log(0, columns), **({self.sketches.name: sketches} if sketches else {})}
+
+
+def _part(entries: Mapping[str, Column], total: Total, part: StateField) -> Column:
+    """A partial result may hold NaN, which is read as NULL."""
+    column = entries[f"{total.fingerprint}:{part.id}"]
+    return [math.nan if value is None else value for value in column] if part.kind == FLOAT else column
+
+
+def _from_baselines(total: Total, counts: list[int], summaries: list[Any], baselines: Sequence[Baselines]) -> list[int]:
+    fold, name = total.aggregate, total.fingerprint
+    if isinstance(fold, Fold) and fold.baseline:
+        for n, own in enumerate(baselines):
+            if counts[n] > 0:
+                before, own[name] = own.get(name), fold.baseline(summaries[n])
+                if before is not None:
+                    counts[n], summaries[n] = counts[n] + 1, fold.combine(before, summaries[n])
+    return counts
+
+
+def _results(total: Total, counts: list[int], summaries: list[Any], no_result: Callable[[], None]) -> list[Any]:
+    if min(counts) > 0 and (usual := whole_results(total, summaries, counts)):
+        return usual
+    fold = total.aggregate
+    return [
+        null_of(total)
+        if count == LACKING
+        else fitted(
+            total, partial(fold_result, fold, summary, count) if isinstance(fold, Fold) else summary.result, no_result
+        )
+        for count, summary in zip(counts, summaries, strict=True)
+    ]
+
+
+class Sketches(Journal):
+    """One key's summarisers, by the period's start and then by the total's fingerprint."""
+
+    def __init__(self) -> None:
+        self.by_start: dict[int, dict[str, Any]] = {}
+
+
+class SketchesCell(Cell):
+    """For the totals that are no folds. Each is saved as a summary, and then as the values that have come since."""
+
+    def __init__(self, name: str, totals: Iterable[Total]) -> None:
+        super().__init__(name)
+        self._totals = {total.fingerprint: total for total in totals if not isinstance(total.aggregate, Fold)}
+
+    def add(self, slot: int, start: int, name: str, value: Any) -> None:
+        if (sketches := self.values[slot]) is None:
+            sketches = self.values[slot] = Sketches()
+        if self._summariser(sketches, start, name).add(value) is not FAILED and sketches.news is not None:
+            sketches.note((start, name, False, value))
+
+    def take(self, slot: int, start: int) -> dict[str, Any] | None:
+        """Gives up the period's summarisers."""
+        if (sketches := self.values[slot]) is None:
+            return None
+        taken, sketches.news = sketches.by_start.pop(start, None), None
+        self.values[slot] = sketches if sketches.by_start else None
+        return taken  # type: ignore[no-any-return]
+
+    def save(self, value: Sketches) -> Any:
+        return [(start, name, True, one.save()) for start, own in value.by_start.items() for name, one in own.items()]
+
+    def load(self, saved: Any) -> Sketches:
+        sketches = Sketches()
+        for start, name, is_summary, value in (item for item in saved if item[1] in self._totals):
+            if is_summary:
+                sketches.by_start.setdefault(start, {})[name] = new_summariser(self._totals[name], value)
+            else:
+                self._summariser(sketches, start, name).add(value)
+        return sketches
+
+    def _summariser(self, sketches: Sketches, start: int, name: str) -> Any:
+        own = sketches.by_start.get(start) or sketches.by_start.setdefault(start, {})
+        if name not in own:
+            own[name] = new_summariser(self._totals[name], None)
+        return own[name]
+
+
+class _AllValues:
+    """For an aggregate that has no sketch."""
+
+    def __init__(self, tally: Tally, saved: list[Any] | None) -> None:
+        self._tally = tally
+        self._values = saved or []
+        self.add: Callable[[Any], None] = self._values.append
+
+    def result(self) -> Any:
+        bag = self._tally.new_bag()
+        for value in self._values:
+            bag.add(value)
+        return bag.result()
+
+    def save(self) -> list[Any]:
+        return self._values
+
+
+def new_summariser(total: Total, saved: Any) -> Any:
+    aggregate = total.aggregate
+    assert not isinstance(aggregate, Fold)
+    return aggregate.load(saved) if isinstance(aggregate, Sketch) else _AllValues(aggregate, saved)

@@ -1,0 +1,1 @@
+"""Turns decoded records into batches with keys, times and watermarks."""

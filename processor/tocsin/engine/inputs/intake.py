@@ -1,0 +1,199 @@
+"""Decoded records to a batch for the engine: their keys, their times, and which are refused."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from tocsin.columns import Key, Keys, Numbers, null_positions, replaced, taken, whole_array
+from tocsin.columns.flat import Array
+from tocsin.language.limits import KEY_LENGTH
+from tocsin.language.model.sources import Source
+from tocsin.plugin import DAY, MINUTE, SECOND, TIME_MAX, TIME_MIN, WHOLE_MAX, Decoded, format_time
+
+CLOCK_SKEW = 5 * SECOND
+"""How far two clocks may be apart before one of them counts as wrong."""
+
+UNDATED = TIME_MIN
+"""The time of the NULLs that stand for a signal's bad record, where the signal has a TIME field. It moves no clock."""
+
+
+@dataclass(frozen=True, slots=True)
+class Positions:
+    """Where the records of a batch are in their input. That is put into words only if a plugin fails on one."""
+
+    numbers: Sequence[int]
+    describe: Callable[[int], str]
+    """It takes one of the numbers."""
+
+    def __getitem__(self, part: slice) -> "Positions":
+        return Positions(self.numbers[part], self.describe)
+
+    def taken(self, records: Array) -> "Positions":
+        if isinstance(numbers := self.numbers, range):
+            numbers = Numbers(np.arange(numbers.start, numbers.stop, numbers.step))
+        return Positions(taken(numbers, records), self.describe) if numbers else self
+
+    def of(self, record: int) -> str | None:
+        return self.describe(self.numbers[record]) if self.numbers else None
+
+
+NO_POSITIONS = Positions((), str)
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    keys: Sequence[Key]
+    times: Sequence[int]
+    marks: Sequence[int]
+    """What each record moves the partition's clock up to."""
+    columns: Sequence[Sequence[Any]]
+    suspect: Sequence[bool] = ()
+    """Whether each is dated well after its arrival. It is empty if none is."""
+    positions: Positions = NO_POSITIONS
+
+    def __getitem__(self, part: slice) -> "Batch":
+        columns = [column[part] for column in self.columns]
+        return Batch(
+            self.keys[part], self.times[part], self.marks[part], columns, self.suspect[part], self.positions[part]
+        )
+
+
+class Arrivals(Protocol):
+    """Of a batch's records. Under a backlog they seldom matter, so they are worked out on demand."""
+
+    @property
+    def earliest(self) -> int: ...
+
+    @property
+    def times(self) -> Sequence[int]: ...
+
+
+def from_topic(
+    source: Source, decoded: Decoded, arrived: Arrivals, positions: Positions = NO_POSITIONS
+) -> tuple[Batch, int]:
+    """Also gives how many times were replaced by the arrival. Adds to `decoded.refused`."""
+    keys = _keys(source, decoded)
+    times = whole_array(arrived.times) if source.time_field is None else _times(source, decoded)
+    if (
+        source.time_field is None
+        or times.max() <= arrived.earliest
+        or (ahead := times - (arrivals := whole_array(arrived.times))).max() <= 0
+    ):
+        return _without_refused(source, decoded, keys, times, times, positions), 0
+    _refuse_future(source, decoded, times, ahead)
+    is_replaced, suspect = ahead > MINUTE, ahead > CLOCK_SKEW
+    times, marks = np.where(is_replaced, arrivals, times), np.minimum(times, arrivals)
+    if refused := list(decoded.refused):
+        is_replaced[refused] = suspect[refused] = False
+    return _without_refused(source, decoded, keys, times, marks, positions, suspect), int(is_replaced.sum())
+
+
+def from_file(
+    source: Source,
+    decoded: Decoded,
+    given: Sequence[int] | Counter[Key],
+    wall: int,
+    positions: Positions = NO_POSITIONS,
+) -> Batch:
+    """Adds to `decoded.refused`.
+
+    Where the stream has no TIME field, `given` has the times, or else counts the records that they go by.
+    """
+    keys = _keys(source, decoded)
+    if source.time_field is None:
+        times = _numbered_times(source, decoded, keys, given) if isinstance(given, Counter) else whole_array(given)
+    elif int((times := _times(source, decoded)).max()) - wall > DAY:
+        _refuse_future(source, decoded, times, times - wall)
+    return _without_refused(source, decoded, keys, times, times, positions)
+
+
+def _numbered_times(source: Source, decoded: Decoded, keys: Keys, counts: Counter[Key]) -> Array:
+    """A signal's records are numbered for each key."""
+    if source.interval and source.keys:
+        counted = []
+        for n, key in enumerate(keys):
+            counted.append(counts[key])
+            if n not in decoded.refused or keeps_its_number(source, decoded, n):
+                counts[key] += 1
+        numbers = np.array(counted, np.int64)
+    else:
+        numbers = np.arange(counts[()], counts[()] + len(keys))
+        counts[()] += len(keys)
+    numerator, denominator = ((source.interval or 1) * SECOND).as_integer_ratio()
+    fits = max((int(numbers.max()) + 1) * numerator, denominator) <= WHOLE_MAX
+    times = (numbers if fits else numbers.astype(object)) * numerator // denominator
+    for n in (times > TIME_MAX).nonzero()[0].tolist():
+        decoded.refused.setdefault(n, "its number times its interval is past the year 9999")
+        times[n] = TIME_MAX + 1
+    return np.asarray(times, np.int64)
+
+
+def _keys(source: Source, decoded: Decoded) -> Keys:
+    columns = [decoded.columns[place] for place in source.key_places]
+    keys = Keys.of_fields(columns, len(decoded.columns[0]))
+    may_be_long = len(keys.used) > KEY_LENGTH and keys.sizes.max() > KEY_LENGTH
+    for place, column in zip(source.key_places, columns, strict=True):
+        name = source.fields[place].name
+        for n in null_positions(column):
+            decoded.refused.setdefault(n, f"the key {name} is missing")
+        for n, value in enumerate(column) if may_be_long else ():
+            if len(str(value)) > KEY_LENGTH:
+                decoded.refused.setdefault(n, f"the key {name} is over {KEY_LENGTH:,} characters long")
+    return keys
+
+
+def _times(source: Source, decoded: Decoded) -> Array:
+    assert source.time_field is not None
+    times = decoded.columns[source.time_field]
+    for n in (missing := null_positions(times)):
+        decoded.refused.setdefault(n, f"the time {source.fields[source.time_field].name} is missing")
+    return whole_array(replaced(times, missing, [0] * len(missing)))
+
+
+def _refuse_future(source: Source, decoded: Decoded, times: Array, ahead: Array) -> None:
+    """`ahead` says how long after its arrival each record is dated."""
+    for n in (ahead > DAY).nonzero()[0].tolist():
+        # A card number can pass for microseconds.
+        shown = "" if source.has_secrets else f" {format_time(times.item(n))}"
+        decoded.refused.setdefault(n, f"the time{shown} is over a day after the record arrived")
+
+
+def keeps_its_number(source: Source, decoded: Decoded, n: int) -> bool:
+    """Whether NULLs stand in for this refused record. Without them, its signal would be out of step for good."""
+    if source.interval is None or source.is_table:
+        return False
+    key = (decoded.columns[place][n] for place in source.key_places)
+    return all(part is not None and len(str(part)) <= KEY_LENGTH for part in key)
+
+
+def _without_refused(
+    source: Source,
+    decoded: Decoded,
+    keys: Keys,
+    times: Array,
+    marks: Array,
+    positions: Positions,
+    suspect: Array | None = None,
+) -> Batch:
+    columns = decoded.columns
+    if refused := decoded.refused:
+        blanks = [n for n in refused if keeps_its_number(source, decoded, n)]
+        if source.time_field is None:
+            blanks = [n for n in blanks if times[n] <= TIME_MAX]
+        elif blanks:
+            times, marks = times.copy(), marks.copy()
+            times[blanks] = marks[blanks] = UNDATED
+        is_kept = np.ones(len(keys), bool)
+        is_kept[list(refused)], is_kept[blanks] = False, True
+        kept = is_kept.nonzero()[0]
+        columns = [
+            taken(column if field.name in source.keys else replaced(column, blanks, [field.null] * len(blanks)), kept)
+            for field, column in zip(source.fields, columns, strict=True)
+        ]
+        keys, times, marks, positions = keys.take(kept), times[kept], marks[kept], positions.taken(kept)
+        suspect = None if suspect is None else suspect[kept]
+    suspects = Numbers(suspect) if suspect is not None and suspect.any() else ()
+    return Batch(keys, Numbers(times), Numbers(marks), columns, suspects, positions)

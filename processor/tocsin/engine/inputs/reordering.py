@@ -1,0 +1,121 @@
+"""REORDER: holds a stream's records for a while, and lets them go on in order of time."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tocsin.columns import Key, Keys, Numbers, whole_array
+from tocsin.columns.flat import Array
+from tocsin.engine.inputs.intake import Batch
+from tocsin.engine.inputs.time_heap import TimeHeap
+from tocsin.engine.operators.indexes import in_columns
+from tocsin.engine.state.records import NO_CLOCK, SavedSpace, StateWriter
+from tocsin.language import limits
+from tocsin.language.model.sources import Source
+from tocsin.plugin import WHOLE_MAX, WHOLE_MIN
+
+RECORDS_A_LOT = 1024
+
+_NO_MARK = WHOLE_MAX
+"""A tombstone has this for its mark in memory."""
+_Held = tuple[Any, ...]
+"""As it is saved: a record's time, its number, its mark, its key and its columns. A tombstone has None for its mark."""
+
+
+class Tombstone(NamedTuple):
+    key: Key
+
+
+class Reorderer:
+    """Records are numbered as they come, which keeps those of one time in order.
+
+    They are saved in lots of consecutive numbers, so a commit writes only the lots that have changed.
+    """
+
+    def __init__(self, source: Source, writer: StateWriter) -> None:
+        self._source, self._writer = source, writer
+        self._heap = TimeHeap(wholes=3, objects=1 + len(source.columns))
+        self._changed: set[int] = set()
+        self._saved: set[int] = set()
+        self._next = 0
+
+    def __len__(self) -> int:
+        return len(self._heap)
+
+    @property
+    def keys(self) -> set[Key]:
+        return set(self._heap.objects[0, self._heap.slots].tolist())
+
+    def take(self, batch: Batch, clock: int, present: int) -> Iterator[Batch | Tombstone]:
+        """The clock and the present are those before the batch. Gives what may go on after it."""
+        reached = np.maximum.accumulate(marks := whole_array(batch.marks))
+        bounds = np.where(reached > clock, reached, present) - self._source.reorder
+        wholes = whole_array(batch.times), self._new_numbers(len(marks)), marks
+        return self._let_go(*self._heap.push(wholes, [batch.keys, *batch.columns], bounds, limits.REORDERED_RECORDS))
+
+    def hold_tombstone(self, key: Key) -> None:
+        """It goes on after all the records that came before it."""
+        time, number = self._heap.latest if self._heap else NO_CLOCK, self._new_numbers(1).item()
+        self._hold([(time, number, None, key, *(column.null for column in self._source.columns))])
+
+    def release(self, before: int) -> Iterator[Batch | Tombstone]:
+        return self._let_go(*self._heap.pop(before, limits.REORDERED_RECORDS)) if self._heap else iter(())
+
+    def save(self) -> None:
+        if not self._changed:
+            return
+        slots = self._heap.slots
+        slots = slots[np.isin(self._heap.wholes[1, slots] // RECORDS_A_LOT, list(self._changed))]
+        slots = slots[self._heap.wholes[1, slots].argsort()]
+        times, numbers, marks = self._heap.wholes[:, slots]
+        columns = Numbers(times), Numbers(numbers), Numbers(marks, marks == _NO_MARK)
+        held = zip(*columns, *self._heap.objects[:, slots].tolist(), strict=True)
+        lots = {lot: list(records) for lot, records in groupby(held, lambda record: record[1] // RECORDS_A_LOT)}
+        for lot in sorted(self._changed):
+            if lot in lots:
+                self._writer.keys([lot], [{"columns": self._source.column_ids, "records": lots[lot]}])
+                self._saved.add(lot)
+            elif lot in self._saved:
+                self._writer.delete_key(lot)
+                self._saved.remove(lot)
+        self._changed.clear()
+
+    def load(self, saved: SavedSpace) -> None:
+        records: list[_Held] = [
+            (time, number, mark, tuple(key) if isinstance(key, list) else key, *self._fitted(lot["columns"], columns))
+            for lot in saved.cells_from(0, len(saved.keys))
+            for time, number, mark, key, *columns in lot["records"]
+        ]
+        if records:
+            self._hold(records)
+            self._next = max(record[1] for record in records) + 1
+        self._saved = set(saved.keys)
+
+    def _fitted(self, ids: list[str], columns: list[Any]) -> tuple[Any, ...]:
+        return in_columns(self._source, dict(zip(ids, columns, strict=True)))
+
+    def _new_numbers(self, count: int) -> Array:
+        first, self._next = self._next, self._next + count
+        self._changed.update(range(first // RECORDS_A_LOT, (self._next - 1) // RECORDS_A_LOT + 1))
+        return np.arange(first, self._next)
+
+    def _hold(self, records: Sequence[_Held]) -> None:
+        """It lets none go."""
+        times, numbers, marks, *objects = zip(*records, strict=True)
+        wholes = times, numbers, [_NO_MARK if mark is None else mark for mark in marks]
+        self._heap.push(wholes, objects, np.full(len(records), WHOLE_MIN), WHOLE_MAX)
+
+    def _let_go(self, wholes: Array, objects: Array) -> Iterator[Batch | Tombstone]:
+        self._changed.update((wholes[1] // RECORDS_A_LOT).tolist())
+        return _in_batches(wholes[0], wholes[2], objects)
+
+
+def _in_batches(times: Array, marks: Array, objects: Array) -> Iterator[Batch | Tombstone]:
+    for before, after in pairwise([-1, *(marks == _NO_MARK).nonzero()[0].tolist(), len(marks)]):
+        if before >= 0:
+            yield Tombstone(objects[0, before])
+        if before + 1 < after:
+            keys, *columns = objects[:, (part := slice(before + 1, after))].tolist()
+            yield Batch(Keys.of(keys), Numbers(times[part]), Numbers(marks[part]), columns)

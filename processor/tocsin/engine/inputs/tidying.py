@@ -1,0 +1,64 @@
+"""What is done to decoded records before their keys and times are taken, whatever format or file they came from."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from tocsin.columns import null_positions, replaced, taken, whole_array
+from tocsin.columns.flat import Array
+from tocsin.language.model.sources import Source
+from tocsin.plugin import Decoded
+
+BAD_KEY = "the message key"
+"""How the reason begins where that is what can't be read."""
+
+
+def tidied(source: Source, decoded: Decoded) -> Decoded:
+    """Refuses the records that lack a vital value, fills in defaults, and sorts the items of each message by time."""
+    if source.has_secrets:
+        _unquote(source, decoded)
+    if decoded.unreadable:
+        refuse_unreadable(decoded, _vital(source))
+    for place, declared in enumerate(source.declared):
+        if (default := declared.default) is not None:
+            missing = null_positions(decoded.columns[place])
+            decoded.columns[place] = replaced(decoded.columns[place], missing, [default] * len(missing))
+    if decoded.origins is None or source.time_field is None:
+        return decoded
+    order = _time_order(decoded.origins, decoded.columns[source.time_field])
+    return decoded if (order[1:] > order[:-1]).all() else decoded.taken(order.tolist())
+
+
+def refuse_unreadable(decoded: Decoded, names: Iterable[str]) -> None:
+    """Refuses each record in which one of these fields is unreadable."""
+    for name in names:
+        for n, fault in decoded.unreadable.get(name, {}).items():
+            item = f"item {n - bisect_left(decoded.origins, decoded.origins[n])}: " if decoded.origins else ""
+            decoded.refused.setdefault(n, f"{item}field {name}: {fault.reason}")
+
+
+def _unquote(source: Source, decoded: Decoded) -> None:
+    """Replaces the reasons, since they quote the payload, and a masked value may have strayed into any field."""
+    for n, reason in decoded.refused.items():
+        decoded.refused[n] = f"{BAD_KEY if reason.startswith(BAD_KEY) else 'the payload'} can't be read"
+    for field in (field for field in source.fields if field.name in decoded.unreadable):
+        faults, reason = decoded.unreadable[field.name], f"the value is not a {field.type_name}"
+        decoded.unreadable[field.name] = {n: fault._replace(reason=reason) for n, fault in faults.items()}
+
+
+def _vital(source: Source) -> list[str]:
+    """A record needs its key and its time. A table's row needs all, since a NULL limit would switch its rules off."""
+    return [
+        field.name
+        for place, field in enumerate(source.fields)
+        if source.is_table or field.name in source.keys or place == source.time_field
+    ]
+
+
+def _time_order(origins: Sequence[int], times: Sequence[int | None]) -> Array:
+    """Items of equal times keep their order, and an item with no time keeps its place."""
+    order = np.arange(len(times))
+    dated = np.delete(order, null_positions(times))
+    order[dated] = dated[np.lexsort((whole_array(taken(times, dated)), whole_array(origins)[dated]))]
+    return order

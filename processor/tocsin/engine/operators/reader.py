@@ -1,0 +1,242 @@
+"""The start of a pipeline: the loop over a batch, which moves the clock and finds each record's key."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tocsin.columns import Column, Keys
+from tocsin.columns.flat import Array
+from tocsin.columns.keys import decode_key
+from tocsin.engine.expressions.planner import kind_of_value
+from tocsin.engine.operators.storing import KeyPart, key_at
+from tocsin.engine.outputs import OVER_A_CAP
+from tocsin.engine.program import basics
+from tocsin.engine.program.basics import assign_new, invoke, packed
+from tocsin.engine.program.inputs import Input, value_at
+from tocsin.engine.program.program import Lazy
+from tocsin.engine.program.steps import execute, python_step, step
+from tocsin.engine.program.values import BARE, OBJECT, TRUTH, Register, assign, boxed, made, put
+from tocsin.engine.state.key_index import AHEAD, Cursor, add, fetch_ahead, find, record_at, touch
+from tocsin.engine.state.layout import Layout
+from tocsin.engine.state.logs import Log, entry
+from tocsin.engine.state.records import NO_CLOCK
+from tocsin.engine.time.agenda import Agenda, catch_up, is_due
+from tocsin.kernels import Bytes, Ints, Object, Struct, kernel
+from tocsin.kernels.cpython import Py_DecRef, PyBytes_FromStringAndSize, PyErr_Occurred
+from tocsin.kernels.primitives import view
+from tocsin.language import limits
+from tocsin.language.model.expressions import KEY
+from tocsin.language.model.relations import Index
+from tocsin.language.model.sources import Source
+from tocsin.language.model.streams import Stream
+
+if TYPE_CHECKING:
+    from tocsin.engine.planning.pipeline import Pipeline
+
+_LATEST = 1
+"""The offset of a key's latest time, which is every table's first cell."""
+
+
+class _Feed(Struct):
+    cursor: Cursor
+    times: Ints
+    marks: Ints
+    key_offsets: Ints
+    keys: Bytes
+    roots: Ints
+    hashes: Ints
+    """Those of the keys that were last fetched ahead."""
+    clock: int
+    present: int
+    idled_to: int
+    """How far idle time had come before the next record."""
+    timers: Agenda
+    expire: Object
+    """It runs the timers that are due, and is given the clock from before and the new one."""
+    time_now: Register
+    clock_now: Register
+    present_now: Register
+    idled_to_now: Register
+
+
+class Reader:
+    """A column is read only where a step needs its value, so one that no step reads costs nothing."""
+
+    def __init__(self, pipeline: "Pipeline") -> None:
+        self._pipeline, self._program, self._cursor = pipeline, pipeline.program, pipeline.cursor
+        self.feed = feed = _Feed(cursor=pipeline.cursor, timers=pipeline.state.timers)
+        feed.time_now, feed.clock_now, feed.present_now = pipeline.time, pipeline.clock, pipeline.present
+        feed.idled_to_now, feed.hashes = pipeline.idled_to, np.zeros(AHEAD, np.int64)
+        self.columns: list[_FromColumn] = []
+        self._batch: tuple[Any, ...] = ()
+        # A flow that only passes records on has their keys in its table only where a group has put them there.
+        pipeline.key = (
+            Lazy(OBJECT, _read_key, feed, decode_key) if pipeline.flow.only_passes_on else key_at(self._cursor)
+        )
+        keys = max((list(root.keys.values()) for root in pipeline.flow.roots), key=len)
+        for n, part in enumerate(keys):
+            pipeline.expressions.fields[KEY, n] = KeyPart(pipeline.key, kind_of_value(part), n, len(keys) > 1)
+        for root in () if pipeline.flow.tick else pipeline.flow.roots:
+            self.define(root)
+
+    def define(self, root: Stream) -> None:
+        """Says that the root's carried columns are the next of a batch's."""
+        fields = self._pipeline.expressions.fields
+        key_places = list(root.key_places) if isinstance(root, Source) else []
+        for place in self._pipeline.state.plan.carried(root):
+            self.columns.append(column := _FromColumn(kind_of_value(root.columns[place].value), self._cursor))
+            fields[root.name, place] = fields[KEY, key_places.index(place)] if place in key_places else column
+
+    def run(self, keys: Keys, times: Array, marks: Array, columns: Sequence[Column], roots: Array | None) -> None:
+        """The caller sets the feed's clocks first, and reads them afterwards."""
+        feed = self.feed
+        feed.key_offsets, feed.keys, feed.times, feed.marks, feed.roots = keys.offsets, keys.data, times, marks, roots
+        self._batch = keys, columns, roots
+        read = [(own.input, column) for own, column in zip(self.columns, columns, strict=False) if own.is_read]
+        for input, column in read:
+            input.show(column)
+        _run_rows.raw(feed.address, len(times), self._program.chain.first)
+        feed.key_offsets = feed.keys = feed.times = feed.marks = feed.roots = None
+        self._batch = ()
+        for input, _ in read:
+            input.clear()
+
+    def begin_turn(self) -> None:
+        pipeline, program, state = self._pipeline, self._program, self._pipeline.state
+        for n, root in enumerate(pipeline.flow.roots):
+            if (flag := pipeline.flags[root]) is not None:
+                program.add(_is_of_root, self.feed, n if len(pipeline.flow.roots) > 1 else -1, flag)
+        if pipeline.flow.only_passes_on:
+            return
+        self.find_key()
+        for cell in (cell for cell in state.windows.values() if cell.window.timed):
+            operands = self._cursor, cell.offset, cell.entries, cell.window.width, limits.WINDOW_RECORDS, pipeline.time
+            with program.when(_is_full, *operands):
+                self._refuse(f"over the cap of {limits.WINDOW_RECORDS:,} records in one key's time window")
+        if wakes := state.wakes:
+            # A record shows that its key was quiet until then, so those moments are judged before anything moves.
+            with program.when(_is_after, self._cursor, wakes.offset, pipeline.time):
+                for root in pipeline.flow.roots:
+                    with program.if_true(pipeline.flag(root)):
+                        program.call(wakes.catch_up, self._cursor.slot, pipeline.time, root, pipeline.present)
+        pipeline.see(None)
+        self.move_latest()
+
+    def move_latest(self) -> None:
+        self._program.add(move_time, self._cursor, _LATEST, self._pipeline.time)
+
+    def find_key(self) -> None:
+        with self._program.when(_has_no_room, self.feed, limits.KEYS):
+            self._refuse(f"over the cap of {limits.KEYS:,} keys in a partition; see FORGET AFTER")
+
+    def move_timelines(self) -> None:
+        """Moves the key's latest time for the streams that go by only some of the flow's records."""
+        pipeline = self._pipeline
+        for names, cell in pipeline.timelines.items():
+            streams = [pipeline.flow.streams[name] for name in names]
+            flags = [pipeline.expiring[s] if isinstance(s, Index) else pipeline.flag(s) for s in streams]
+            with self._program.if_true(self._program.result(TRUTH, basics.any_true, flags)):
+                self._program.add(move_time, self._cursor, cell.offset, pipeline.time)
+
+    def _refuse(self, reason: str) -> None:
+        self._program.call(self._over_a_cap, reason)
+        self._program.stop()
+
+    def _over_a_cap(self, reason: str) -> None:
+        (keys, columns, roots), row, state = self._batch, self._cursor.row, self._pipeline.state
+        place = 0 if roots is None else int(roots[row])
+        root, first = state.flow.roots[place], 0
+        if not state.flow.tick:  # A batch of signals has the columns of just its own source.
+            first = sum(len(state.plan.carried(other)) for other in state.flow.roots[:place])
+        places = state.plan.carried(root)
+        values = [column[row] for column in columns[first : first + len(places)]]
+        state.outputs.refuse(root.title, reason, root, keys[row], self._pipeline.time.word, values, places)
+        state.outputs.add_one(OVER_A_CAP)
+
+
+class _FromColumn(Lazy):
+    def __init__(self, kind: int, cursor: Cursor) -> None:
+        self.input, self.is_read = Input(kind=kind), False
+        super().__init__(kind, _read_column, cursor, self.input)
+
+    def on_fetch(self) -> None:
+        self.is_read = True
+
+
+@kernel
+def _run_rows(feed: _Feed, count: int, first: int) -> None:
+    cursor = feed.cursor
+    for row in range(count):
+        if not row % AHEAD:
+            fetch_ahead(cursor.index, feed.key_offsets + row, feed.keys, min(count - row, AHEAD), feed.hashes)
+        cursor.row, mark = row, feed.marks[row]
+        if mark > feed.clock:
+            if is_due(feed.timers, mark):
+                if not catch_up(feed.timers, feed.clock, mark):
+                    clocks = packed((boxed(feed.clock, False, BARE), boxed(mark, False, BARE)))
+                    Py_DecRef(invoke(feed.expire, clocks))
+                if PyErr_Occurred():
+                    return
+            feed.clock = feed.present = mark
+        feed.time_now.word = feed.times[row]
+        feed.clock_now.word, feed.present_now.word = feed.clock, feed.present
+        feed.idled_to_now.word, feed.idled_to = feed.idled_to, NO_CLOCK
+        execute(first)
+        if PyErr_Occurred():
+            return
+
+
+def _key_of_row(feed: _Feed) -> tuple[Bytes, int]:
+    start = feed.key_offsets[feed.cursor.row]
+    return feed.keys + start, feed.key_offsets[feed.cursor.row + 1] - start
+
+
+@python_step
+def _has_no_room(feed: _Feed, most: int) -> bool:
+    """Unless the key is new and the table is full, this moves the cursor to it and marks it as changed."""
+    cursor, index, (key, size) = feed.cursor, feed.cursor.index, _key_of_row(feed)
+    slot = find(index, key, size, feed.hashes[cursor.row % AHEAD])
+    if slot < 0:
+        slot = add(index, key, size) if index.count < most else -1
+        if slot < 0:
+            return True
+        record_at(index, slot)[_LATEST] = feed.time_now.word
+    touch(index, slot)
+    cursor.record, cursor.slot.word = record_at(index, slot), slot
+    return False
+
+
+@python_step
+def _read_key(feed: _Feed, decode: Object, result: Register) -> None:
+    key, size = _key_of_row(feed)
+    assign_new(result, invoke(decode, packed((made(PyBytes_FromStringAndSize(key, size)),))))
+
+
+@step
+def _read_column(cursor: Cursor, column: Input, result: Register) -> None:
+    word, null = value_at(column, cursor.row)
+    assign(result, word, null)
+    if result.kind == OBJECT:
+        Py_DecRef(word)
+
+
+@step
+def _is_of_root(feed: _Feed, root: int, flag: Register) -> None:
+    put(flag, root < 0 or feed.roots[feed.cursor.row] == root, False)
+
+
+@step
+def _is_full(cursor: Cursor, offset: int, entries: Layout, width: int, most: int, time: Register) -> bool:
+    log, now = view(Log, cursor.record + offset), max(time.word, cursor.record[_LATEST])
+    return log.end - log.first >= most and bool(entry(log, entries, log.first)[0] > now - width)
+
+
+@step
+def _is_after(cursor: Cursor, offset: int, time: Register) -> bool:
+    return bool(time.word > cursor.record[offset])
+
+
+@step
+def move_time(cursor: Cursor, offset: int, time: Register) -> None:
+    cursor.record[offset] = max(cursor.record[offset], time.word)

@@ -1,0 +1,1 @@
+"""Lays out a stage's operators as one pipeline, and runs parts of it."""

@@ -1,0 +1,26 @@
+"""Runs a part of a flow's program for one key, with no record from outside."""
+
+from tocsin.engine.program.steps import execute
+from tocsin.engine.program.values import Register
+from tocsin.engine.state.key_index import Cursor, record_at, touch
+from tocsin.engine.state.records import NO_CLOCK
+from tocsin.kernels import Struct, kernel
+
+
+class Turn(Struct):
+    """The registers that say which key a turn is for, and when."""
+
+    cursor: Cursor
+    time: Register
+    clock: Register
+    present: Register
+    idled_to: Register
+
+
+@kernel
+def run_turn(turn: Turn, first: int, slot: int, time: int, clock: int, present: int) -> None:
+    cursor = turn.cursor
+    touch(cursor.index, slot)
+    cursor.slot.word, cursor.record = slot, record_at(cursor.index, slot)
+    turn.time.word, turn.clock.word, turn.present.word, turn.idled_to.word = time, clock, present, NO_CLOCK
+    execute(first)

@@ -1,0 +1,1 @@
+"""Rules: when they fire and resolve, and what their actions get."""

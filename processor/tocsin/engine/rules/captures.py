@@ -1,0 +1,181 @@
+"""Captures: ranges of a key's history that an action waits for."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import msgspec
+
+from tocsin.engine.outputs import Outputs
+from tocsin.engine.rules.contexts import ActionContext, installed_action
+from tocsin.engine.rules.history import Bound, History, HistoryCell
+from tocsin.engine.state.columns import MarkedCell
+from tocsin.engine.state.table import KeyTable
+from tocsin.engine.time.timers import Timers
+from tocsin.language.model.masks import Masker, shown_field
+from tocsin.language.model.plan import Plan
+from tocsin.language.model.stages import Flow
+from tocsin.plugin import MINUTE, Capture, Field, Firing, Offset, Span
+
+SILENCE = 10 * MINUTE
+CAPTURES_CELL = "captures"
+_KEPT_WHILE_SUSPENDED = 10_000
+"""Records of each key, for the dumps of a rule that is yet to judge them."""
+
+
+class Moment(NamedTuple):
+    """Where a key stands as a rule fires."""
+
+    latest: int
+    present: int
+    ahead: int
+    """For a period that is judged before its flush: how many records its stream has yet to get, up to that one."""
+    behind: Mapping[str, int] | None
+    """For a firing that has waited for a warming: how many records each stream has had since."""
+
+
+class OpenCapture(msgspec.Struct, omit_defaults=True):
+    action: str
+    name: str
+    memo: bytes
+    firing: Firing
+    stream: str
+    start: Bound
+    end: Bound
+    has_start: bool
+    size: int
+    """Where the history ended when last seen."""
+    deadline: int | None
+    """When to hand over what there is. None once that is done, until another record comes."""
+    masked: list[str] = []
+    """The stream's masked fields, in case an edit has removed the stream by the time that it is handed over."""
+
+
+OpenCaptures = dict[str, OpenCapture]
+
+
+@dataclass(frozen=True)
+class _Hiding:
+    """Gives a record with pseudonyms in its masked fields."""
+
+    masker: Masker
+    fields: tuple[Field, ...]
+    masked: frozenset[str]
+
+    def __call__(self, record: Sequence[Any]) -> list[Any]:
+        named = zip(self.fields, record[2:], strict=True)
+        return [*record[:2], *(self.masker.hide(f, value) if f.name in self.masked else value for f, value in named)]
+
+
+def hand_over(capture: OpenCapture, history: History, plan: Plan, outputs: Outputs) -> None:
+    complete = capture.has_start and history.has_all_before(capture.end)
+    stream, fields, show = plan.streams.get(capture.stream), history.cell.record_fields, None
+    if masked := {*capture.masked, *(stream.masked_names if stream else ())}:
+        show = _Hiding(plan.masker, tuple(fields), frozenset(masked))
+        fields = [shown_field(field) if field.name in masked else field for field in fields]
+    records, missing = history.cut(capture.start, capture.end, show), history.missing(capture.start, capture.end)
+    taken = Capture(capture.firing, capture.stream, fields, records, complete, missing)
+    action = installed_action(plan.catalog, capture.action, capture.firing)
+    context = ActionContext(outputs, lambda: capture.firing)
+    context.run(action, action.captured, capture.name, msgspec.json.decode(capture.memo), taken)
+    context.publish(listed=False)
+
+
+class Captures:
+    """An open capture holds no records. It only keeps the history from being trimmed."""
+
+    def __init__(self, flow: Flow, table: KeyTable, timers: Timers, plan: Plan, outputs: Outputs) -> None:
+        self._table = table
+        self._timers = timers
+        self._streams = flow.streams
+        self._hand_over = partial(hand_over, plan=plan, outputs=outputs)
+        self._spans = {span.stream: [s for s in flow.spans if s.stream == span.stream] for span in flow.spans}
+        self.histories: dict[str, HistoryCell] = {}
+        suspended = [step.needs.history for rule in flow.rules if rule.id in flow.suspended for step in rule.steps]
+        self._awaited = {span.stream for span in suspended if span}
+        self.cell = MarkedCell(CAPTURES_CELL, type=OpenCaptures)
+        self.open = (table.add_cell(self.cell) if flow.spans else self.cell).values
+        self._kind = timers.add(self, in_idle_time=True) if flow.spans else 0
+
+    def reach(self, stream: str) -> tuple[int | None, int | None]:
+        """Gives where the earliest range of records starts, and the earliest range of time."""
+        starts = [span.start for span in self._spans[stream]]
+        starts += [Offset(1 - _KEPT_WHILE_SUSPENDED)] if stream in self._awaited else []
+        records, times = ([start.amount for start in starts if start.timed == timed] for timed in (False, True))
+        return min(records, default=None), min(times, default=None)
+
+    def start(
+        self, number: int, action: str, name: str, memo: bytes, span: Span, firing: Firing, moment: Moment
+    ) -> None:
+        history = self._history(number, span.stream)
+        ahead = moment.ahead - (moment.behind or {}).get(span.stream, 0)
+        start, end = (history.bound(offset, moment.latest, ahead) for offset in (span.start, span.end))
+        self.cancel(number, action, name)
+        if self.open[number] is None:
+            self.open[number] = {}
+        self.open[number][f"{action} {name}"] = OpenCapture(
+            action,
+            name,
+            memo,
+            firing,
+            span.stream,
+            start,
+            end,
+            history.has_all_from(start, self._streams[span.stream].start),
+            history.end,
+            moment.present + SILENCE,
+            sorted(self._streams[span.stream].masked_names),
+        )
+        self._timers.set(moment.present + SILENCE, self._table.keys[number], self._kind)
+
+    def cancel(self, number: int, action: str, name: str) -> None:
+        if captures := self.open[number]:
+            captures.pop(f"{action} {name}", None)
+            self.open[number] = captures or None
+
+    def settle(self, number: int, present: int) -> None:
+        """After each slot of a key that has open captures."""
+        for capture in self.of(number):
+            history = self._history(number, capture.stream)
+            if history.has_all_before(capture.end):
+                self.cancel(number, capture.action, capture.name)
+                self._hand_over(capture, history)
+            elif history.end > capture.size:
+                if capture.deadline is None or capture.deadline > present + SILENCE:  # Or its timer will do.
+                    self._timers.set(present + SILENCE, self._table.keys[number], self._kind)
+                capture.size, capture.deadline = history.end, present + SILENCE
+
+    def first_needed(self, number: int, stream: str) -> int:
+        """Gives the position from which the key's open captures need the stream's history."""
+        history = self._history(number, stream)
+        return min([history.end, *(history.position(c.start) for c in self.of(number) if c.stream == stream)])
+
+    def waiting(self) -> Iterable[int]:
+        return self.open
+
+    def deadline(self, number: int) -> int | None:
+        return min((c.deadline for c in self.of(number) if c.deadline is not None), default=None)
+
+    def ring(self, number: int, present: int) -> None:
+        """The key has been silent."""
+        due, key = self.deadline(number), self._table.keys[number]
+        self._table.touch(number)
+        self.flush(number, lambda capture: capture.deadline == due, keep=True)
+        if (deadline := self.deadline(number)) is not None:
+            self._timers.set(deadline, key, self._kind)
+
+    def flush(self, number: int, chosen: Callable[[OpenCapture], bool], keep: bool) -> None:
+        """Hands over what there is of the chosen captures, unless that was done already."""
+        for capture in filter(chosen, self.of(number)):
+            if capture.deadline is not None:
+                capture.deadline = None
+                self._hand_over(capture, self._history(number, capture.stream))
+            if not keep:
+                self.cancel(number, capture.action, capture.name)
+
+    def of(self, number: int) -> list[OpenCapture]:
+        return list(self.open[number].values()) if self._spans and self.open[number] else []
+
+    def _history(self, number: int, stream: str) -> History:
+        return self.histories[stream].of(number)

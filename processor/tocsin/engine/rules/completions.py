@@ -1,0 +1,54 @@
+"""FOR and THROTTLE on a record that stands, as an index's entry does: a timer completes them."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from tocsin.engine.rules.firing import RuleState
+from tocsin.engine.state.columns import MarkedCell
+from tocsin.engine.time.timers import Timers
+from tocsin.plugin import TIME_MAX, TIME_MIN
+
+
+class Completions(MarkedCell):
+    """Holds the present and the key's time at the record, then its number, fields and action values. It is an alarm."""
+
+    def __init__(self, rule: RuleState, timers: Timers, opened: Callable[[int, int, int], None]) -> None:
+        """`opened` is told the key's number, the time and the present whenever the timer has fired the rule."""
+        super().__init__(f"waits:{rule.name}", precious=True)
+        self._rule, self._timers, self._opened = rule, timers, opened
+        self._arguments = [e.fingerprint for step in rule.rule.steps for e in step.expressions.values()]
+        self._kind = timers.add(self, in_idle_time=True)
+
+    def stand(self, number: int, index: int, row: tuple[Any, ...], values: tuple[Any, ...], present: int) -> None:
+        """After the rule has judged a record that meets its condition. Any other record resets the cell."""
+        state, now = self._rule, self._rule.time_of(number)
+        self.values[number] = None
+        if state.is_open(number):
+            return
+        if now < (time := self._due(number)) <= TIME_MAX:
+            arguments = dict(zip(self._arguments, values, strict=True))
+            self.values[number] = present, now, index, state.contents(row), arguments
+            self._timers.set(present + time - now, state.shared.table.keys[number], self._kind)
+
+    def waiting(self) -> Iterable[int]:
+        return self.values
+
+    def deadline(self, number: int) -> int | None:
+        """Worked out afresh, so that it follows an edit of the durations."""
+        waiting = self.values[number]
+        if self._rule.rule.hold and self._rule.since[number] is None:
+            return None  # A window that has emptied has stopped the FOR.
+        return int(waiting[0] + max(self._due(number) - waiting[1], 0)) if waiting else None
+
+    def ring(self, number: int, present: int) -> None:
+        state, table = self._rule, self._rule.shared.table
+        (_, then, index, contents, arguments), self.values[number] = self.values[number], None
+        table.touch(number)
+        time, values = min(max(self._due(number), then), TIME_MAX), tuple(map(arguments.get, self._arguments))
+        state.fire_for(number, time, index, lambda: contents, values, present, at=time)
+        state.shared.captures.settle(number, present)
+        self._opened(number, time, present)
+
+    def _due(self, number: int) -> int:
+        state, since = self._rule, self._rule.since_of(number)
+        return max(TIME_MIN if since is None else since + state.rule.hold, state.throttled_until(number))

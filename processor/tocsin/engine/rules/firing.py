@@ -1,0 +1,287 @@
+"""What happens when a rule fires or resolves."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol
+
+import msgspec
+
+from tocsin.engine.operators.variables import VariableCell
+from tocsin.engine.outputs import Outputs
+from tocsin.engine.program.values import TRUTH, Register
+from tocsin.engine.rules.captures import Captures, Moment
+from tocsin.engine.rules.contexts import ActionContext, as_json, as_text
+from tocsin.engine.rules.episodes import Episode, Last, end_episode, firing_id, next_ordinal
+from tocsin.engine.state.columns import Cell, MarkedCell
+from tocsin.engine.state.table import KeyTable
+from tocsin.engine.state.typed_columns import WholeCell
+from tocsin.language.model.plan import Plan
+from tocsin.language.model.rules import Rule, Step
+from tocsin.plugin import TIME_MIN, Firing, Status, check_value
+
+EPISODE_CELL = "episode:"
+LAST_CELL = "last:"
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What the rules of one flow share."""
+
+    plan: Plan
+    table: KeyTable
+    captures: Captures
+    variables: Mapping[str, VariableCell]
+    outputs: Outputs
+    salt: list[int]
+    """Goes into ids, where the key alone doesn't tell partitions apart."""
+    writers: dict[str, int] | None
+    """Where a slot may run its rules more than once: the last rule in the plan to have set each variable."""
+
+
+class Scribe(Protocol):
+    """It is told of a rule's firings as they happen. `fields` are those that come from the record."""
+
+    def fired(
+        self, rule: Rule, number: int, fields: dict[str, Any], values: tuple[Any, ...], moment: Moment
+    ) -> None: ...
+
+    def ended(self, rule: Rule, number: int, fields: dict[str, Any], latest: int) -> None: ...
+
+
+def life_of(rule: Rule, name: str | None = None) -> str:
+    """What the names of a rule's cells have in common."""
+    return msgspec.json.encode([rule.stream.name, name or rule.name, *filter(None, [rule.installed])]).decode()
+
+
+class RuleState:
+    def __init__(self, rule: Rule, order: int, shared: Shared, latest: WholeCell, sees_early: bool) -> None:
+        """`sees_early` says that idle time may show the rule a period ahead of its flush."""
+        self.rule = rule
+        self.latest = latest
+        self.order = order
+        self.shared = shared
+        self.is_watched = Register.of(TRUTH, False)
+        """Whether its firings have to be made in Python, even if it only sets variables."""
+        self.witness: Callable[[int, int, int, tuple[Any, ...], tuple[Any, ...]], None] | None = None
+        """For a backtest that looks inside: it is shown each record that would fire, and nothing else happens."""
+        self.scribe: Scribe | None = None
+        self._listed = rule.leaves_firing
+        self._status: Status = "firing" if rule.episodic else "fired"
+        self.life = name = life_of(rule)
+        self.name = f"{name}{rule.generation or ''}"
+        """Of the state that goes with its condition."""
+        self.episode_cell = EPISODE_CELL + name if rule.episodic else None
+        last = Cell(LAST_CELL + name, type=Last)
+        since = MarkedCell(f"since:{self.name}", precious=True)
+        ending = Cell(f"ending:{self.name}", precious=True)
+        run = Cell(f"run:{self.name}")
+        early = Cell(f"early:{name}", precious=True)
+        episodes = MarkedCell(EPISODE_CELL + name, precious=True, type=Episode)
+        steps = {step.name: Cell(f"action:{name}:{step.name}", precious=True) for step in rule.steps}
+        self.last, self.since, self.episodes = last.values, since.values, episodes.values
+        self.ending = ending.values
+        """Since when UNTIL has held, where it has a FOR."""
+        self.run = run.values
+        """The index of the last in an unbroken run of true records out of order, whose first opened an episode."""
+        self.early = early.values
+        """For a rule with no episodes: the periods that it has fired for ahead of their flush."""
+        self._keeps_early = sees_early and not rule.episodic
+        self.step_states = {step: cell.values for step, cell in steps.items()}
+        self.cells = [
+            last,
+            *steps.values(),
+            *([since] if rule.hold else []),
+            *([ending] if rule.until_hold else []),
+            *([early] if self._keeps_early else []),
+            *([episodes, run] if rule.episodic else []),
+        ]
+        self.firing_cells = [cell.name for cell in (last, episodes, *steps.values()) if cell in self.cells]
+        """The names of those that only its firings change."""
+        for cell in self.cells:
+            shared.table.add_cell(cell)
+        self.since_cell, self.episodes_cell = since, episodes
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in ("witness", "scribe") and value is not None:
+            self.is_watched.word = True
+
+    def time_of(self, number: int) -> int:
+        """The key's latest time as this rule sees it. Its own timers move that on, for no other rule or window."""
+        last = self.last[number]
+        return int(max(self.latest[number], last[1]) if last else self.latest[number])
+
+    def is_open(self, number: int) -> bool:
+        return self.rule.episodic and self.episodes[number] is not None
+
+    def since_of(self, number: int) -> int | None:
+        return self.since[number] if self.rule.hold else None
+
+    def throttled_until(self, number: int) -> int:
+        last = self.last[number]
+        return int(last[0] + self.rule.throttle) if last and self.rule.throttle else TIME_MIN
+
+    def is_due(self, number: int, now: int) -> bool:
+        """For a rule that isn't judged: whether its THROTTLE lets it fire."""
+        return (last := self.last[number]) is None or bool(now - last[0] >= self.rule.throttle)
+
+    def fired_early(self, number: int, start: int) -> bool:
+        return self._keeps_early and start in (self.early[number] or ())
+
+    def note_flush(self, number: int, start: int) -> None:
+        """Forgets the early firings for periods up to this one."""
+        if self._keeps_early and self.early[number]:
+            self.early[number] = [early for early in self.early[number] if early > start] or None
+
+    def fire(
+        self, number: int, time: int, index: int, row: tuple[Any, ...], values: tuple[Any, ...], present: int
+    ) -> None:
+        if self.witness:
+            self.witness(number, time, index, row, values)
+        elif not (self.rule.is_probe or self.fired_early(number, time)):  # A new probe may have no witness yet.
+            self.fire_for(number, time, index, partial(self.contents, row), values, present)
+
+    def fire_for(
+        self,
+        number: int,
+        time: int,
+        index: int,
+        contents: Callable[[], dict[str, Any]],
+        values: tuple[Any, ...],
+        present: int,
+        at: int = TIME_MIN,
+        ahead: int = 0,
+        behind: Mapping[str, int] | None = None,
+    ) -> None:
+        """`at` is the moment of a firing with no record. For `ahead` and `behind`, see `Moment`."""
+        latest = max(self.time_of(number), at)
+        ordinal = next_ordinal(self.last[number], latest)
+        self.last[number] = (latest, latest, ordinal)
+        make_firing = partial(self._firing, number, time, index, contents, latest, ordinal)
+        # The rule's time may be far ahead of a feed that had stalled, and a dump needs the records around this one.
+        moment = Moment(max(self.latest[number], at), present, ahead, behind)
+        context = _FiringContext(self, number, make_firing, moment)
+        if self.scribe:
+            self.scribe.fired(self.rule, number, {"time": time, "index": index, **contents()}, values, moment)
+        remaining = iter(values)
+        for step in self.rule.steps:
+            context.fire(step, dict(zip(step.expressions, remaining, strict=False)))
+        if self.rule.episodic:
+            self.episodes[number] = Episode(context.firing, self._origin(number), context.memos)
+        context.publish(self._listed)
+
+    def resolve(self, number: int, time: int, index: int, row: tuple[Any, ...], reason: str) -> None:
+        self.end(number, time=time, index=index, reason=reason or None, **self.contents(row))
+
+    def end(self, number: int, at: int = TIME_MIN, **changes: Any) -> None:
+        """`changes` are the fields in which the end differs from the start. `at` is as for a firing."""
+        shared = self.shared
+        if self.rule.episodic and (episode := self.episodes[number]):
+            self.episodes[number] = None
+            if self.rule.until_hold:
+                self.ending[number] = None
+            latest = max(self.latest[number], at)
+            if self.scribe:
+                self.scribe.ended(self.rule, number, changes, latest)
+            self.last[number] = end_episode(
+                episode, self.last[number], latest, shared.plan.catalog, shared.outputs, **changes
+            )
+
+    def start_over(self, number: int) -> None:
+        if self.rule.hold:
+            self.since[number] = None
+
+    def _firing(
+        self, number: int, time: int, index: int, contents: Callable[[], dict[str, Any]], latest: int, ordinal: int
+    ) -> Firing:
+        rule, table = self.rule, self.shared.table
+        key = self.shared.plan.masker.key(rule.stream, table.keys[number])
+        id = firing_id(self._origin(number), latest, ordinal, self._status)
+        return Firing(
+            id,
+            id,
+            rule.name,
+            rule.stream.name,
+            key,
+            index,
+            time,
+            self._status,
+            **contents(),
+            rule_version=rule.version,
+        )
+
+    def key_of(self, number: int) -> tuple[Any, ...]:
+        """The values of a key's fields, with pseudonyms for those that are masked."""
+        return tuple(self.shared.plan.masker.key_values(self.rule.stream, self.shared.table.values_of(number)))
+
+    def _origin(self, number: int) -> list[Any]:
+        """An id is a plain hash of this, which would give a masked key away if it held the real one."""
+        rule = self.rule
+        return [
+            rule.stream.name,
+            rule.name,
+            rule.generation,
+            list(self.key_of(number)),
+            *self.shared.salt,
+        ]
+
+    def contents(self, row: tuple[Any, ...]) -> dict[str, Any]:
+        """What a firing holds of its record."""
+        stream = self.rule.stream
+        digits = {name: f"{row[place]:f}" for place, name in stream.decimals if row[place] is not None}
+        return {"record": self.shared.plan.masker.record(stream, row), "digits": digits}
+
+
+class _FiringContext(ActionContext):
+    """Memos and state are held as JSON, so an action can't tell whether they have been restored."""
+
+    step: Step
+    values: Mapping[str, Any]
+    _state: bytes | None
+
+    def __init__(self, rule: RuleState, number: int, make_firing: partial[Firing], moment: Moment) -> None:
+        super().__init__(rule.shared.outputs, make_firing)
+        self._rule = rule
+        self._number = number
+        self._moment = moment
+        self.memos: list[tuple[str, bytes]] = []
+
+    def fire(self, step: Step, values: Mapping[str, Any]) -> None:
+        states = self._rule.step_states[step.name]
+        self.step, self.values, self._state = step, values, states[self._number]
+        if self.run(step.action, step.action.fire, step.call, target=step.needs.target):
+            states[self._number] = self._state
+
+    @property
+    def state(self) -> Any:
+        return msgspec.json.decode(self._state or b"null")
+
+    @state.setter
+    def state(self, value: Any) -> None:
+        self._state = None if value is None else as_json(value)
+
+    def set_variable(self, name: str, value: Any) -> None:
+        if name not in self.step.variables:
+            raise ValueError(f"?{name} is not one of the action's arguments")
+        self._asked.append(partial(self._write, name, check_value(value, self._rule.shared.plan.variables[name].type)))
+
+    def _write(self, name: str, value: Any) -> None:
+        shared = self._rule.shared
+        if shared.writers is not None:
+            if shared.writers.get(name, 0) > self._rule.order:
+                return
+            shared.writers[name] = self._rule.order
+        shared.variables[name][self._number] = value
+
+    def remember(self, memo: Any) -> None:
+        self._asked.append(partial(self.memos.append, (self._action, as_json(memo))))
+
+    def capture(self, name: str, memo: Any = None) -> None:
+        if (span := self.step.needs.history) is None:
+            raise ValueError("prepare() asked for no history")
+        wanted = self._number, self._action, as_text(name), as_json(memo), span, self.firing, self._moment
+        self._asked.append(partial(self._rule.shared.captures.start, *wanted))
+
+    def cancel_capture(self, name: str) -> None:
+        self._asked.append(partial(self._rule.shared.captures.cancel, self._number, self._action, name))

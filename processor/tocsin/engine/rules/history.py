@@ -1,0 +1,216 @@
+"""A key's recent records, for captures to cut from."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+from weakref import WeakValueDictionary
+
+from tocsin.columns import Key, as_list
+from tocsin.engine.expressions.planner import spread
+from tocsin.engine.operators.storing import KeptColumns, is_marked
+from tocsin.engine.program import basics
+from tocsin.engine.program.steps import step
+from tocsin.engine.program.values import BARE, Register, kind_of
+from tocsin.engine.state import version1
+from tocsin.engine.state.blocks import Cells
+from tocsin.engine.state.key_index import Cursor
+from tocsin.engine.state.layout import Layout, StateField, store
+from tocsin.engine.state.logs import Log, append, drop_before, entry, position_after
+from tocsin.engine.state.typed_columns import LogCell
+from tocsin.kernels import Many
+from tocsin.kernels.primitives import view
+from tocsin.language.model.streams import Stream
+from tocsin.plugin import Field, Offset, Type
+
+if TYPE_CHECKING:
+    from tocsin.engine.planning.pipeline import Pipeline
+
+Bound = tuple[int, bool]
+"""A position in a history or, if the flag is set, a time."""
+_TRIM_EVERY, _NEVER = 32, 2**62
+_STAMP, _TIME, _INDEX = range(3)
+
+
+class Described(NamedTuple):
+    """A column, as a history saves it. That is enough to write a dump of a stream that an edit has removed."""
+
+    id: str
+    name: str
+    type: str
+    length: int | None
+    size: int | None
+    first: int | None
+
+    @property
+    def fields(self) -> list[Field]:
+        if self.first is None:
+            return [Field(self.name, Type[self.type], self.length, self.size)]
+        return [
+            Field(f"{self.name}_{self.first + n}", Type[self.type], None, self.size) for n in range(self.length or 1)
+        ]
+
+
+def history_name(stream: str) -> str:
+    return f"history:{stream}"
+
+
+class HistoryCell(LogCell):
+    """An entry has the key's latest time as its stamp, and then the record's own time, its index and its columns."""
+
+    def __init__(
+        self, stream: str, columns: Sequence[Sequence[Any]], from_key: Mapping[str, int] | None = None
+    ) -> None:
+        self.about = self._columns = [Described(*column) for column in columns]
+        fields = [StateField("stamp"), StateField("time"), StateField("index")] + [
+            StateField(c.id, kind_of(Type[c.type], c.length), c.length and [None] * c.length)
+            for c in self._columns
+            if c.id not in (from_key or ())
+        ]
+        super().__init__(history_name(stream), fields, precious=True, from_key=from_key)
+        self._cuts = WeakValueDictionary[Key, _Cut]()
+
+    def reset(self, slot: int) -> None:
+        super().reset(slot)
+        if self._cuts:
+            self._cuts.pop(self._table.keys[slot], None)  # Its positions start again.
+
+    @cached_property
+    def record_fields(self) -> list[Field]:
+        return [field for column in self._columns for field in column.fields]
+
+    def of(self, slot: int) -> "History":
+        return History(self, slot)
+
+    def upgraded(self, old: version1.OldKey) -> Cells:
+        wanted = [(column.id, column.fields, column.first is not None) for column in self._columns]
+        return {self.name: version1.history(old, self.name, wanted)} if self.name in old.cells else {}
+
+    def cut(self, slot: int, start: int, stop: int, show: Callable[[Any], Any] | None) -> Sequence[Any]:
+        """Cuts share their records. Otherwise a condition that stays true would take quadratic time."""
+        key = self._table.keys[slot]
+        cut = self._cuts.get(key)
+        if cut is None or cut.show != show or not 0 <= start - cut.first <= min(len(cut), stop - start + 64):
+            cut = self._cuts[key] = _Cut()
+            cut.first, cut.show = start, show
+        if cut.first + len(cut) < stop:
+            records = self._records(slot, cut.first + len(cut), stop)
+            cut += map(show, records) if show else records
+        return _Records(cut, start - cut.first, stop - cut.first)
+
+    def _records(self, slot: int, start: int, stop: int) -> Iterator[tuple[Any, ...]]:
+        found = self.entries.columns(self.log(slot).places(self.entries, start, stop))
+        if self._from_key:
+            parts = self._table.values_of(slot)
+            found |= {id: [parts[part]] * (stop - start) for id, part in self._from_key.items()}
+        records = zip(*(as_list(found[id]) for id in ("time", "index", *(c.id for c in self._columns))), strict=True)
+        runs = [False, False, *(column.first is not None for column in self._columns)]
+        return (spread(runs, record) for record in records) if any(runs) else records
+
+
+class _Cut(list[Any]):
+    """Records from the position `first` on. It only ever grows."""
+
+    first: int
+    show: object
+
+
+class _Records(Sequence[Any]):
+    """A stretch of a cut."""
+
+    def __init__(self, cut: _Cut, start: int, stop: int) -> None:
+        self._cut, self._places = cut, range(start, stop)
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __getitem__(self, place: Any) -> Any:
+        return list(self)[place] if isinstance(place, slice) else self._cut[self._places[place]]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._cut[self._places.start : self._places.stop])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return repr(list(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+
+class History:
+    """One key's. It is valid only until a key is added or removed."""
+
+    def __init__(self, cell: HistoryCell, slot: int) -> None:
+        self.cell, self._slot, self._log = cell, slot, cell.log(slot)
+        self.first, self.end = self._log.first, self._log.end
+
+    def bound(self, offset: Offset, latest: int, ahead: int = 0) -> Bound:
+        """Counts from the key's latest time, or from the record that comes `ahead` after the newest."""
+        return (latest if offset.timed else self.end - 1 + ahead) + offset.amount, offset.timed
+
+    def position(self, bound: Bound) -> int:
+        value, timed = bound
+        if timed:
+            return int(position_after.raw(self._log.address, self.cell.entries.address, _STAMP, value - 1))
+        return max(value, self.first)
+
+    def has_all_from(self, bound: Bound, first_index: int) -> bool:
+        value, timed = bound
+        if self.first == self.end or self._log.word(self.cell.entries, self.first, _INDEX) == first_index:
+            return True
+        return self._log.word(self.cell.entries, self.first, _STAMP) < value if timed else self.first <= value
+
+    def has_all_before(self, bound: Bound) -> bool:
+        value, timed = bound
+        if timed:
+            return self.first < self.end and self._log.word(self.cell.entries, self.end - 1, _STAMP) >= value
+        return self.end >= value
+
+    def missing(self, start: Bound, end: Bound) -> int:
+        last = self.first if end[1] else min(self.first, end[0])
+        return 0 if start[1] else max(0, last - start[0])
+
+    def cut(self, start: Bound, end: Bound, show: Callable[[Any], Any] | None = None) -> Sequence[Any]:
+        """`show` gives a record as it may be shown."""
+        first, stop = self.position(start), min(self.position(end), self.end)
+        return self.cell.cut(self._slot, first, stop, show) if first < stop else []
+
+
+def add_history(stream: Stream, pipeline: "Pipeline") -> None:
+    program, cursor, captures = pipeline.program, pipeline.cursor, pipeline.state.captures
+    with pipeline.operator(f"history of {stream.title}", stream):
+        kept = KeptColumns(stream, range(len(stream.columns)), pipeline.expressions.columns(stream))
+        described = [
+            (id, column.name or "", column.value.type.name, column.value.length, column.value.size, column.first)
+            for id, column in zip(stream.column_ids, stream.columns, strict=True)
+        ]
+        cell = captures.histories[stream.name] = pipeline.state.add(
+            HistoryCell(stream.name, described, kept.from_key), stream
+        )
+        records, span = captures.reach(stream.name)
+        index = pipeline.index(stream)
+        values = [pipeline.now(stream), pipeline.time, index, *kept.values]
+        with program.when(_remember, cursor, cell.offset, cell.entries, values):
+            most = program.result(BARE, basics.move, program.number(_NEVER))
+            with program.when(is_marked, cursor, *captures.cell.mark):
+                program.move(program.call(captures.first_needed, cursor.slot, stream.name, gives=most.kind), most)
+            reach = (_NEVER if amount is None else amount for amount in (records, span))
+            program.add(_trim, cursor, cell.offset, cell.entries, *reach, most)
+
+
+@step
+def _remember(cursor: Cursor, offset: int, entries: Layout, values: Many[Register]) -> bool:
+    """Returns whether it is time to trim."""
+    store(append(view(Log, cursor.record + offset), entries), entries, 0, values)
+    return not values[_INDEX].word & _TRIM_EVERY - 1
+
+
+@step
+def _trim(cursor: Cursor, offset: int, entries: Layout, records: int, span: int, most: Register) -> None:
+    """`records` and `span` are where the earliest ranges start, counted from the newest record."""
+    log = view(Log, cursor.record + offset)
+    by_time = position_after(log, entries, _STAMP, entry(log, entries, log.end - 1)[_STAMP] + span - 1)
+    # One more than is needed stays, by which `has_all_from` knows that nothing is missing.
+    drop_before(log, entries, min(log.end, log.end - 1 + records, by_time, most.word) - 1)

@@ -1,0 +1,99 @@
+"""When a rule that has episodes or a FOR fires and ends. Records and quiet moments are judged by the same code."""
+
+from tocsin.engine.rules.firing import RuleState
+from tocsin.engine.rules.newest import Newest
+from tocsin.language.analysis.recomputing import periods_of
+from tocsin.language.model.relations import Index
+
+Truth = bool | None
+Verdict = bool | str | None
+"""What a rule does: FIRE, or nothing, or end its episode for a reason."""
+FIRE = True
+
+ENDED = ""
+"""The verdict for an end that its condition explains. Any other text is the reason for an end."""
+
+EMPTY_GROUP = "the group is empty"
+
+
+class Judge:
+    """Keeps the times since which WHEN and UNTIL have held. Its callers carry out the verdicts."""
+
+    def __init__(self, state: RuleState, newest: Newest | None) -> None:
+        """Signals have no `newest`, since their records are never out of order."""
+        self._state, self._rule, self._newest = state, state.rule, newest
+        stream = state.rule.stream
+        self._stands, self._on_index = stream.standing is not None, isinstance(stream.standing, Index)
+        self._on_periods = periods_of(stream) is not None
+
+    def record(
+        self, number: int, met: Truth, over: Truth, time: int, index: int, behind: bool, emptied: bool
+    ) -> Verdict:
+        """For a record that meets WHEN, or whose key is pending or open.
+
+        `behind` says that the stream has had a newer record, and `emptied` that this is a live group with no entry.
+        """
+        state, rule = self._state, self._rule
+        if behind and not self._stands:
+            return self._out_of_order(number, met, over, time, index)
+        now = state.time_of(number) if self._stands or self._newest is None else time
+        if rule.hold:
+            since = state.since[number]
+            state.since[number] = (now if since is None else since) if met else None
+        if not state.is_open(number):
+            return FIRE if met and self.may_fire(number, state.since_of(number), now) else None
+        if behind and self._on_index:
+            return None  # It is dated before an expiry, so it doesn't show that the key is back.
+        if emptied and not met and None in (met, over):
+            return EMPTY_GROUP
+        return self._ending(number, met, bool(over), now)
+
+    def quiet(self, number: int, met: Truth, over: Truth, moment: int) -> Verdict:
+        """For a pending or open key at a moment with no record. That starts no FOR on WHEN."""
+        state = self._state
+        if self._rule.hold and self.stops_pending(met):
+            state.since[number] = None
+        if state.is_open(number):
+            return self._ending(number, met, bool(over) if self._on_periods else over, moment)
+        return FIRE if met and not self._stands and self.may_fire(number, state.since_of(number), moment) else None
+
+    def stops_pending(self, met: Truth) -> bool:
+        """At a quiet moment. An empty period is a fact, and a window that has emptied is only a lack of them."""
+        return met is False or (met is None and self._on_periods)
+
+    def may_fire(self, number: int, since: int | None, time: int) -> bool:
+        """Whether FOR and THROTTLE allow it, for a condition that holds at this time."""
+        state, rule = self._state, self._rule
+        if rule.hold and (since is None or time - since < rule.hold):
+            return False
+        return not rule.throttle or max(state.time_of(number), time) >= state.throttled_until(number)
+
+    def _ending(self, number: int, met: Truth, over: Truth, time: int) -> Verdict:
+        """A NULL `over` changes nothing."""
+        state, hold = self._state, self._rule.until_hold
+        if self._on_periods:
+            # Idle time may have opened the episode ahead of the flushes that are coming now.
+            opened = state.episodes[number].opening.time
+            if time < opened or (time == opened and met):
+                return None
+        if hold and over is not None:
+            ending = time if state.ending[number] is None else state.ending[number]
+            state.ending[number] = ending if over else None
+            over = over and time - ending >= hold
+        return ENDED if over else None
+
+    def _out_of_order(self, number: int, met: Truth, over: Truth, time: int, index: int) -> Verdict:
+        """It can show that a condition was broken since it began to hold. It can raise an alert, and clears none."""
+        state, rule = self._state, self._rule
+        assert self._newest is not None
+        for hold, began, holds in ((rule.hold, state.since, met), (rule.until_hold, state.ending, over)):
+            if hold and holds is False and began[number] is not None and began[number] < time:
+                began[number] = self._newest.time(number)
+        if not met or state.is_open(number):
+            return None
+        # The newest record ends each such episode at once, so a backlog would otherwise page for every record.
+        goes_on = rule.episodic and state.run[number] == index - 1
+        fires = not goes_on and self.may_fire(number, state.since_of(number), time)
+        if goes_on or (fires and rule.episodic):
+            state.run[number] = index
+        return FIRE if fires else None

@@ -1,0 +1,327 @@
+"""Judges a rule again when a key that is pending or open has had no record for a while."""
+
+import heapq
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, Literal
+
+from tocsin.engine.groups.totals import of_no_records
+from tocsin.engine.rules.firing import RuleState
+from tocsin.engine.rules.judging import FIRE, Judge
+from tocsin.engine.rules.newest import Lags, Newest
+from tocsin.engine.rules.recomputing import Again, Judged
+from tocsin.engine.state.columns import Cell
+from tocsin.engine.state.records import END_OF_TIME, NO_CLOCK
+from tocsin.engine.state.typed_columns import WholeCell
+from tocsin.engine.time.timers import Timers
+from tocsin.engine.windows.sliding import WindowCell, WindowCopy
+from tocsin.language.analysis.recomputing import comes_from_flushes, periods_of, time_windows, waits_for_quiet
+from tocsin.plugin import SECOND, TIME_MAX, TIME_MIN
+
+SETTLING = 30 * SECOND
+"""How long a window must have been empty. Otherwise a rule would flap on samples that are about a window apart."""
+
+Occasion = Literal["quiet", "newest", "early"]
+"""Why a rule is judged with no record: time has passed, a record out of order has fired it, or a period is shown."""
+Recompute = Callable[[Again], Judged]
+"""Works out any rule on the same stream, as of the judgement."""
+Witness = Callable[[int, int, Occasion, Recompute], AbstractContextManager[None]]
+"""Takes the key's number and the moment. The judgement takes place within what it returns."""
+
+
+@dataclass
+class _Alarm:
+    waiting: Callable[[], Iterable[int]]
+    deadline: Callable[[int], int | None]
+    ring: Callable[[int, int], None]
+
+
+class Recomputer:
+    """Works a rule's record out again for one key, on copies of its windows."""
+
+    def __init__(self, again: Again, windows: dict[str, WindowCell], number: int, key: Any) -> None:
+        self._again, self._windows, self._number, self._key = again, windows, number, key
+        self._copies: dict[str, WindowCopy] = {}
+
+    def at(self, moment: int, newest: int, row: Sequence[Any]) -> Judged:
+        """With no record: the windows are only read."""
+        return self._again(self._number, self._key, row, lambda name, _: self._copy(name).read(moment, newest))
+
+    def taking(self, time: int, row: Sequence[Any]) -> Judged:
+        """As if this record came. The copies keep it for the next call."""
+        return self._again(self._number, self._key, row, lambda name, value: self._copy(name).push(time, value))
+
+    def _copy(self, name: str) -> WindowCopy:
+        if name not in self._copies:
+            self._copies[name] = WindowCopy(self._windows[name], self._number)
+        return self._copies[name]
+
+
+class Quiet(Cell):
+    """One rule's quiet moments.
+
+    For a key that waits, it holds the last moment that was judged, the earliest that its timers may ring,
+    and the next moment that idle time may try. Idle time only ever opens an episode: it tries the moments
+    on a copy of the rule's state, and leaves all else for the clock.
+    """
+
+    def __init__(
+        self,
+        state: RuleState,
+        judge: Judge,
+        newest: Newest,
+        lags: Lags | None,
+        wakes: "Wakes",
+        compile_again: Callable[[], Again],
+    ) -> None:
+        super().__init__(f"quiet:{state.name}")
+        self.state, self._rule, self._table = state, state.rule, state.shared.table
+        self._judge, self._newest, self._lags, self._wakes = judge, newest, lags, wakes
+        self._compile_again = compile_again
+        self.witness: Witness = lambda *_: nullcontext()
+        """For a backtest that looks inside. Of what idle time tries, it is shown only what fires."""
+        self._periods, self._widths = periods_of(state.rule.stream), time_windows(state.rule)
+        self.has_timers = waits_for_quiet(state.rule)
+        if self.has_timers:
+            self._kind = wakes.timers.add(_Alarm(self.waiting, self._deadline, self._ring))
+            self._idle_kind = wakes.timers.add(
+                _Alarm(self.values.keys, self._idle_deadline, self._ring_idle), in_idle_time=True
+            )
+
+    def waiting(self) -> Iterable[int]:
+        """Gives the slots of the keys that are pending or open."""
+        return sorted(self.state.since.keys() | self.state.episodes.keys())
+
+    def after_record(self, number: int, behind: bool, present: int) -> None:
+        """To be called once the rule has judged a record that mattered to it."""
+        waiting = self.values[number]
+        self._wait(number, waiting[0] if behind and waiting else self._last_record(number)[0], present)
+
+    def after_timer(self, number: int, time: int, present: int) -> None:
+        """To be called once a record that stands has fired the rule."""
+        self._wait(number, time, present - 1)
+
+    def recheck(self, number: int, present: int) -> None:
+        """Judges an episode that a record out of order has opened on the key's newest record."""
+        self._judge_at(number, self._last_record(number)[0], present, "newest")
+
+    def moment(self, number: int) -> int | None:
+        """When the key is next to be judged, by its own time."""
+        state = self.state
+        is_open, since = state.is_open(number), state.since_of(number)
+        if since is None and not is_open:
+            return None
+        newest = self._last_record(number)[0]
+        if not (self._periods or self._newest.is_used(number)):
+            return None
+        judged = waiting[0] if (waiting := self.values[number]) else newest
+        return self._next(number, newest, judged, None if is_open else since)
+
+    def judge_next(self, number: int, present: int) -> None:
+        if (moment := self.moment(number)) is not None:
+            self._judge_at(number, moment, present, "quiet")
+
+    def look_ahead(self, number: int, horizon: int, present: int) -> None:
+        """Tries the key's unflushed periods, and its quiet moments before the horizon, for a firing."""
+        state, rule, judge = self.state, self._rule, self._judge
+        if state.is_open(number):
+            return
+        (newest, index), since, ahead = self._last_record(number), state.since_of(number), 0
+        waiting = self.values[number] if self.has_timers else None
+        judged = waiting[0] if waiting else newest
+        recomputer, flushed = self._recomputer(number), NO_CLOCK
+        moment: int | None = None
+        for start, early_row in (*self._early_periods(number), (horizon, None)):
+            while since is not None and self.has_timers:
+                if (moment := self._next(number, newest, judged, since, flushed)) is None or moment >= start:
+                    break
+                found, judged = recomputer.at(moment, newest, self._input(number, moment)), moment
+                if found.met and judge.may_fire(number, since, moment):
+                    with self.witness(number, moment, "quiet", partial(self._recompute, number, flushed, moment)):
+                        self._fire(number, moment, index, found, present, ahead)
+                    self._wait(number, moment, present)
+                    return
+                since = None if judge.stops_pending(found.met) else since
+            if early_row is None:
+                break
+            found, flushed = recomputer.taking(start, early_row), start
+            if found.row is None:
+                continue
+            newest, judged, index, ahead = start, start, index + 1, ahead + 1
+            since = (start if since is None else since) if found.met and rule.hold else None
+            if found.met and judge.may_fire(number, since, start) and not state.fired_early(number, start):
+                with self.witness(number, start, "early", partial(self._recompute, number, start, None)):
+                    self._fire(number, start, index, found, present, ahead)
+                if rule.episodic:
+                    self._wait(number, self._last_record(number)[0], present)
+                    return
+                state.early[number] = [*(state.early[number] or ()), start]
+        if self.has_timers:
+            judged, floor, _ = waiting or (self._last_record(number)[0], NO_CLOCK, None)
+            self._keep(number, judged, floor, None if since is None else moment)
+
+    @cached_property
+    def _again(self) -> Again:
+        return self._compile_again()
+
+    @cached_property
+    def _no_totals(self) -> list[Any]:
+        return list(map(of_no_records, self._periods.totals)) if self._periods else []
+
+    def _recomputer(self, number: int) -> Recomputer:
+        return Recomputer(self._again, self._wakes.windows, number, self._table.keys[number])
+
+    def _recompute(self, number: int, shown: int, moment: int | None, again: Again) -> Judged:
+        """Takes the unflushed periods up to `shown`, and then goes on to the quiet moment, if there is one."""
+        recomputer, found = Recomputer(again, self._wakes.windows, number, self._table.keys[number]), Judged()
+        newest = self._last_record(number)[0]
+        for start, early_row in self._early_periods(number):
+            if start <= shown and (found := recomputer.taking(start, early_row)).row is not None:
+                newest = start
+        return found if moment is None else recomputer.at(moment, newest, self._input(number, moment))
+
+    def _last_record(self, number: int) -> Sequence[int]:
+        """Gives its time and its index."""
+        if newest := self._newest.time_and_index(number):
+            return newest
+        # An episode of an earlier release has none. An empty period needs no more than the time of the last flush.
+        episode = self.state.episodes[number] if self._rule.episodic else None
+        if episode and episode.opening.time <= self.state.latest[number]:
+            return self.state.latest[number], episode.opening.index
+        return NO_CLOCK, -1
+
+    def _early_periods(self, number: int) -> Iterator[tuple[int, Sequence[Any]]]:
+        if self._periods and self._wakes.early_periods:
+            rows = self._wakes.early_periods.values[number] or ()
+            yield from ((row[0], row) for row in rows if row[0] > self.state.latest[number])
+
+    def _input(self, number: int, moment: int) -> Sequence[Any]:
+        """What the rule's stream is computed from at a quiet moment."""
+        if self._periods is None:
+            return self._newest.record(number)
+        return max(moment, TIME_MIN), min(moment + self._periods.every, TIME_MAX), *self._no_totals
+
+    def _next(self, number: int, newest: int, judged: int, pending: int | None, flushed: int = NO_CLOCK) -> int | None:
+        """The first moment after `judged`. `pending` is when a FOR began that has yet to run out."""
+        state, rule = self.state, self._rule
+        moments = [newest + width + SETTLING for width in self._widths]
+        # A record that stands says something of all the time until the next, and so does a period.
+        sampled = not (self._periods or rule.stream.standing)
+        if rule.until_hold and (ending := state.ending[number]) is not None:
+            moments.append((max(ending, newest) if sampled else ending) + rule.until_hold)
+        if self._periods is None:
+            if rule.hold and sampled and not self._of_flushes:
+                moments.append(max(newest + rule.hold, NO_CLOCK if pending is None else state.throttled_until(number)))
+            return min((moment for moment in moments if judged < moment <= TIME_MAX), default=None)
+        every = self._periods.every
+        moments += [newest + every] if judged == newest else []
+        moments += [] if pending is None else [max(pending + rule.hold, state.throttled_until(number))]
+        starts = [start for moment in moments if judged < (start := moment + -moment % every) <= TIME_MAX]
+        first_empty = max(state.latest[number], flushed) // every * every + every
+        return max(min(starts), first_empty) if starts else None
+
+    @cached_property
+    def _of_flushes(self) -> bool:
+        return comes_from_flushes(self._rule.stream)
+
+    def _judge_at(self, number: int, moment: int, present: int, occasion: Occasion) -> None:
+        newest, index = self._last_record(number)
+        if moment > newest if self._periods else self._newest.is_used(number):
+            self._table.touch(number)
+            found = self._recomputer(number).at(moment, newest, self._input(number, moment))
+            with self.witness(number, moment, occasion, partial(self._recompute, number, NO_CLOCK, moment)):
+                verdict = self._judge.quiet(number, found.met, found.over, moment)
+                if verdict is FIRE:
+                    self._fire(number, moment, index, found, present)
+                elif verdict is not None and found.row is not None:
+                    self.state.end(number, at=moment, time=moment, index=index, **self.state.contents(found.row))
+        self._wait(number, moment, present)
+
+    def _fire(self, number: int, time: int, index: int, found: Judged, present: int, ahead: int = 0) -> None:
+        state = self.state
+        assert found.row is not None
+        self._table.touch(number)
+        contents = partial(state.contents, found.row)
+        state.fire_for(number, time, index, contents, found.values(), present, at=time, ahead=ahead)
+        state.shared.captures.settle(number, present)
+
+    def _wait(self, number: int, judged: int, present: int) -> None:
+        if not self.has_timers:
+            return
+        self.values[number] = judged, present, None
+        moment = self.moment(number)
+        # Periods that are yet to be flushed were tried when they were shown, and what follows them with them.
+        tries = not (self.state.is_open(number) or self._rule.stream.standing or any(self._early_periods(number)))
+        self._keep(number, judged, present, moment if tries else None)
+        if moment is not None:
+            self._wakes.set(number, moment)
+            self._wakes.timers.set(self._on_the_clock(number, moment), self._table.keys[number], self._kind)
+
+    def _keep(self, number: int, judged: int, floor: int, ahead: int | None) -> None:
+        waits = ahead is not None or self.state.is_open(number) or self.state.since_of(number) is not None
+        self.values[number] = (judged, floor, ahead) if waits else None
+        if ahead is not None:
+            self._wakes.timers.set(self._on_the_clock(number, ahead), self._table.keys[number], self._idle_kind)
+
+    def _on_the_clock(self, number: int, moment: int) -> int:
+        floor = waiting[1] if (waiting := self.values[number]) and self._lags else NO_CLOCK
+        return int(max(moment + (self._lags.of(number) if self._lags else 0), floor))
+
+    def _deadline(self, number: int) -> int | None:
+        return None if (moment := self.moment(number)) is None else self._on_the_clock(number, moment)
+
+    def _ring(self, number: int, present: int) -> None:
+        """After a pause the present is well past the deadline, and the key's next moment must still keep its turn."""
+        if (deadline := self._deadline(number)) is not None:
+            self.judge_next(number, deadline)
+
+    def _idle_deadline(self, number: int) -> int | None:
+        waiting = self.values[number]
+        return None if waiting is None or waiting[2] is None else self._on_the_clock(number, waiting[2])
+
+    def _ring_idle(self, number: int, present: int) -> None:
+        self._table.touch(number)
+        judged, floor, ahead = self.values[number]
+        self.values[number] = judged, floor, None
+        self.look_ahead(number, ahead + 1, present - 1)
+
+
+class Wakes(WholeCell):
+    """What the quiet rules of one flow share.
+
+    A key's own record can show that a quiet moment has passed before the clock does, as in an upload of a
+    whole hour. For each key, this holds a time before which none of its moments lies.
+    """
+
+    is_saved = False
+
+    def __init__(self, timers: Timers, windows: dict[str, WindowCell]) -> None:
+        super().__init__("wakes", END_OF_TIME)
+        self.timers, self.windows = timers, windows
+        self.rules: list[Quiet] = []
+        self.early_periods: Cell | None = None
+        """In a flow of flushes: each key's periods that idle time has shown ahead of their flush."""
+
+    def set(self, number: int, moment: int) -> None:
+        self[number] = min(self[number], moment)
+
+    def catch_up(self, number: int, time: int, root: Any, present: int) -> None:
+        """Judges the moments before a record of this time, which is about to come in through this root."""
+        rules = self.rules
+        moments = {n: moment for n, quiet in enumerate(rules) if (moment := quiet.moment(number)) is not None}
+        concerned = sorted((moment, n) for n, moment in moments.items() if root in rules[n].state.rule.stream.origins)
+        while concerned and concerned[0][0] < time:
+            n = concerned[0][1]
+            rules[n].judge_next(number, present)
+            moments[n] = END_OF_TIME if (moment := rules[n].moment(number)) is None else moment
+            heapq.heapreplace(concerned, (moments[n], n))
+        self[number] = min(moments.values(), default=END_OF_TIME)
+
+    def resume(self) -> None:
+        """For keys whose cells have just been filled."""
+        for quiet in self.rules:
+            for number in quiet.waiting():
+                if (moment := quiet.moment(number)) is not None:
+                    self.set(number, moment)

@@ -1,0 +1,104 @@
+"""One rule and the SELECTs that lead to it, as a function that computes them again and changes nothing."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tocsin.columns import Key
+from tocsin.engine.expressions import arithmetic
+from tocsin.engine.expressions.planner import Expressions, kind_of_value
+from tocsin.engine.operators.pairs import define_pair
+from tocsin.engine.operators.storing import field_at
+from tocsin.engine.program import basics
+from tocsin.engine.program.program import Block, Function, Lazy, Program
+from tocsin.engine.program.values import OBJECT, TRUTH, Register
+from tocsin.engine.state.key_index import Cursor
+from tocsin.engine.tables.operator import look_up
+from tocsin.language.analysis.recomputing import recomputed
+from tocsin.language.model.expressions import KEY, Expression, VariableValue, Window
+from tocsin.language.model.relations import LookedUp, Paired
+from tocsin.language.model.rules import Rule
+from tocsin.language.model.streams import Select, Stream
+
+if TYPE_CHECKING:
+    from tocsin.engine.task_state import FlowState
+
+
+class Judged(NamedTuple):
+    """By default, what there is when a WHERE keeps the record out."""
+
+    met: bool | None = None
+    over: bool | None = None
+    row: tuple[Any, ...] | None = None
+    values: Callable[[], tuple[Any, ...]] = tuple
+    """Gives those of the actions' expressions."""
+
+
+Again = Callable[[int, Key, Sequence[Any], Callable[[str, Any], Any]], Judged]
+"""Takes a key's slot, the key, the columns that the first stream carries, and what stands in for the windows.
+
+That gets each window's fingerprint and operand, and gives its value.
+"""
+
+
+def compile_again(rule: Rule, state: "FlowState") -> Again:
+    """The flow's own pipeline must have been planned, since this only reads the state that that has declared."""
+    return _Again(rule, state)
+
+
+class _Again:
+    def __init__(self, rule: Rule, state: "FlowState") -> None:
+        self._state, self._cursor, self._program = state, Cursor(), Program()
+        self._expressions = expressions = Expressions(self._program)
+        self._window: Callable[[str, Any], Any] = lambda *_: None
+        program, argument, (first, *derived) = self._program, Register.of(OBJECT), recomputed(rule.stream)
+        key, row = (Lazy(OBJECT, basics.item, argument, place) for place in (0, 1))
+        for n, part in enumerate(first.keys.values()):
+            expressions.fields[KEY, n] = Lazy(kind_of_value(part), basics.item, key, n)
+        expressions.define_items(first, state.plan.carried(first), row)
+        result = program.result(OBJECT, basics.move, Register.of(OBJECT))
+        with program.block() as block:
+            for stream in derived:
+                self._compute(stream, block)
+            self._prepare(rule.expressions)
+            met = program.fetch(expressions.value(rule.condition))
+            over = expressions.value(rule.until) if rule.until else program.result(TRUTH, arithmetic.falsity, met)
+            program.move(program.tuple([met, over, expressions.record(rule.stream)]), result)
+        self._judge = Function(program, program.chain, argument, result)
+        with program.writing() as chain:
+            values = program.tuple([expressions.value(e) for step in rule.steps for e in step.expressions.values()])
+            self._values = Function(program, chain, Register.of(OBJECT), program.fetch(values))
+
+    def __call__(self, slot: int, key: Key, row: Sequence[Any], window: Callable[[str, Any], Any]) -> Judged:
+        """The result's `values` are right only until the next call."""
+        table = self._state.table
+        self._cursor.record, self._window = table.start + slot * table.width * 8, window
+        found = self._judge((key if isinstance(key, tuple) else (key,), row))
+        return Judged() if found is None else Judged(*found, values=self._values)  # type: ignore[misc]
+
+    def _compute(self, stream: Stream, block: Block) -> None:
+        expressions = self._expressions
+        if isinstance(stream, Select):
+            if stream.where:
+                self._prepare([stream.where])
+                block.leave_unless(basics.is_true, expressions.value(stream.where))
+            self._prepare(stream.expressions)
+            expressions.define(stream, stream.expressions)
+        elif isinstance(stream, LookedUp):
+            self._prepare(stream.match.values)
+            look_up(stream, self._state.finder(stream), expressions)
+        else:
+            assert isinstance(stream, Paired)
+            define_pair(stream, self._state.partners[stream], self._cursor, expressions)
+
+    def _prepare(self, wanted: Iterable[Expression]) -> None:
+        """Reads the variables and windows in these expressions."""
+        program, expressions = self._program, self._expressions
+        for node in (node for expression in wanted for node in expression.walk()):
+            if isinstance(node, VariableValue) and node.name not in expressions.variables:
+                expressions.variables[node.name] = program.fetch(
+                    field_at(self._cursor, self._state.variable(node.name))
+                )
+            elif isinstance(node, Window) and node.fingerprint not in expressions.windows:
+                operands = node.fingerprint, expressions.value(node.operands[0])
+                found = program.call(lambda *given: self._window(*given), *operands, gives=kind_of_value(node))
+                expressions.windows[node.fingerprint] = found

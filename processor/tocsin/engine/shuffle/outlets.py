@@ -1,0 +1,175 @@
+"""Records that leave a flow for an inlet, under another key."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+import numpy as np
+
+from tocsin.columns import Key, Keys, taken, whole_array
+from tocsin.engine.expressions.planner import kind_of_value
+from tocsin.engine.outputs import Outputs
+from tocsin.engine.program import basics
+from tocsin.engine.program.program import Value
+from tocsin.engine.program.steps import step
+from tocsin.engine.program.values import OBJECT, Register
+from tocsin.engine.shuffle.rows import NO_ROWS, TOMBSTONE, Rows
+from tocsin.engine.state.columns import Cell
+from tocsin.engine.state.layout import Layout, StateField, store
+from tocsin.engine.state.logs import Buffer, Log, append
+from tocsin.engine.state.table import KeyTable
+from tocsin.kernels import Many
+from tocsin.kernels.cpython import PyObject_Size
+from tocsin.language import limits
+from tocsin.language.model.relations import EntryOutlet, Inlet, Outlet
+
+if TYPE_CHECKING:
+    from tocsin.engine.planning.pipeline import Pipeline
+
+REFUSED = "refused"
+
+
+class Sender:
+    def __init__(self, inlet: Inlet, carried: Sequence[int], outputs: Outputs) -> None:
+        assert isinstance(inlet.outlet, Outlet)
+        self.inlet, self.outlet, self._outputs = inlet, inlet.outlet, outputs
+        self.carried = [place for place in carried if place < len(inlet.outlet.values)]
+        values = (*self.outlet.key_values, *(self.outlet.values[place] for place in self.carried))
+        fields = [StateField(str(n), kind_of_value(value)) for n, value in enumerate(values)]
+        self.buffer = Buffer([StateField("clock"), StateField("time"), *fields])
+
+    def refuse(self, key: Key, time: int, parts: Sequence[Any], row: Sequence[Any]) -> None:
+        for name, part in zip(self.inlet.keys, parts, strict=True):
+            if part is None or len(str(part)) > limits.KEY_LENGTH:
+                fault = "NULL" if part is None else f"over {limits.KEY_LENGTH:,} characters long"
+                parent = self.outlet.inputs[0]
+                self._outputs.refuse(self.outlet.owner, f"the key {name} is {fault}", parent, key, time, row)
+                return
+
+    def retire(self, key: Key, clock: int) -> None:
+        if self.outlet.keeps_key:
+            self.buffer.append(
+                (clock, TOMBSTONE, *(key if isinstance(key, tuple) else [key]), *[None] * len(self.carried))
+            )
+
+    def take(self) -> Rows:
+        if not self.buffer:
+            return NO_ROWS
+        (clocks, times, *columns), width = self.buffer.take(), len(self.outlet.key_values)
+        keys = columns[0] if width == 1 else list(zip(*columns[:width], strict=True)) or [()] * len(clocks)
+        if not self.outlet.rolled_up:
+            return Rows(whole_array(clocks), whole_array(times), Keys.of(keys), columns[width:])
+        places = np.arange(len(clocks)).repeat(width + 1)
+        keys, columns = [level for key in keys for level in levels(key)], [taken(c, places) for c in columns[width:]]
+        return Rows(whole_array(clocks)[places], whole_array(times)[places], Keys.of(keys), columns)
+
+    def clock(self, own: int) -> int:
+        """No later row has an earlier one."""
+        return own
+
+
+class EntrySender(Sender):
+    """Remembers each entry's group, which it has to leave when it expires or moves."""
+
+    def __init__(self, inlet: Inlet, carried: Sequence[int], outputs: Outputs, table: KeyTable) -> None:
+        super().__init__(inlet, carried, outputs)
+        self.groups = _GroupCell(f"member:{inlet.name}", precious=True)
+        assert isinstance(self.outlet, EntryOutlet)
+        self.index, self._table = self.outlet.index, table
+        self._blank = [inlet.columns[place].null for place in self.carried]
+        self._rows: list[tuple[Any, ...]] = []
+
+    def send(self, slot: int, clock: int, time: int, group: Key = None, row: Sequence[Any] | None = None) -> None:
+        """With no row, the entry is in no group."""
+        entry, before = msgspec.json.encode(self._table.keys[slot]).decode(), self.groups.values[slot]
+        now, joined = (None, []) if row is None else ((group,), self._levels(group))
+        if now != before:
+            self.groups.values[slot] = now
+            for left in self._levels(before[0]) if before else ():
+                if left not in joined:
+                    self._rows.append((clock, time, left, *self._blank, entry, False))
+        for key in joined:
+            self._rows.append((clock, time, key, *(row or ()), entry, True))
+
+    def retire(self, key: Key, clock: int) -> None:
+        """Its groups hear of that through `send`."""
+
+    def take(self) -> Rows:
+        rows, self._rows = self._rows, []
+        return Rows.of(rows)
+
+    def _levels(self, group: Key) -> list[Key]:
+        return levels(group) if self.outlet.rolled_up else [group]
+
+
+class _GroupCell(Cell):
+    def load(self, saved: Any) -> Any:
+        return (tuple(saved[0]) if isinstance(saved[0], list) else saved[0],)
+
+
+def levels(key: Key) -> list[Key]:
+    if not isinstance(key, tuple):
+        return [key, None]
+    return [key[:kept] + (None,) * (len(key) - kept) for kept in range(len(key), -1, -1)]
+
+
+def add_outlet(outlet: Outlet, pipeline: "Pipeline") -> None:
+    program, expressions, state, parent = pipeline.program, pipeline.expressions, pipeline.state, outlet.inputs[0]
+    inlet = state.plan.inlets[outlet]
+    state.senders.append(sender := Sender(inlet, state.plan.carried(inlet), state.outputs))
+    pipeline.add_windows(outlet.reads)
+    with pipeline.operator(f"new key for {outlet.owner}", parent), program.block() as block:
+        parts = _key_parts(sender, pipeline)
+        with program.when(_is_fit, [] if outlet.keeps_key else parts, limits.KEY_LENGTH):
+            values = [
+                pipeline.clock,
+                pipeline.time,
+                *parts,
+                *(expressions.value(outlet.values[n]) for n in sender.carried),
+            ]
+            program.add(collect, sender.buffer.log, sender.buffer.entries, values)
+            block.leave()
+        _refuse(sender, parts, pipeline)
+
+
+def add_entry_outlet(outlet: EntryOutlet, pipeline: "Pipeline") -> None:
+    program, expressions, state, parent = pipeline.program, pipeline.expressions, pipeline.state, outlet.inputs[0]
+    inlet, at = state.plan.inlets[outlet], (pipeline.cursor.slot, pipeline.clock, pipeline.time)
+    state.senders.append(sender := EntrySender(inlet, state.plan.carried(inlet), state.outputs, state.table))
+    pipeline.add_windows(outlet.reads)
+    with pipeline.operator(f"group of each entry for {outlet.owner}", parent), program.block() as block:
+        state.add(sender.groups, outlet.index)
+        is_alive = program.when(basics.is_false, expressions.value(outlet.index.columns[-1].value))
+        with is_alive, program.if_true(expressions.value(outlet.where) if outlet.where else None):
+            parts = _key_parts(sender, pipeline)
+            with program.when(_is_fit, [] if outlet.keeps_key else parts, limits.KEY_LENGTH):
+                row = program.tuple([expressions.value(outlet.values[n]) for n in sender.carried])
+                program.call(sender.send, *at, parts[0] if len(parts) == 1 else program.tuple(parts), row)
+                block.leave()
+            _refuse(sender, parts, pipeline)
+        program.call(sender.send, *at)
+
+
+def _key_parts(sender: Sender, pipeline: "Pipeline") -> list[Value]:
+    return [pipeline.program.fetch(pipeline.expressions.value(value)) for value in sender.outlet.key_values]
+
+
+def _refuse(sender: Sender, parts: list[Value], pipeline: "Pipeline") -> None:
+    program, outlet = pipeline.program, sender.outlet
+    if not outlet.keeps_key:
+        record = program.tuple(pipeline.expressions.columns(outlet.inputs[0]))
+        program.call(sender.refuse, pipeline.key, pipeline.time, program.tuple(parts), record)
+        program.add(basics.add_one, pipeline.symptom(REFUSED, outlet.owner, outlet.inputs[0]).address)
+
+
+@step
+def _is_fit(parts: Many[Register], longest: int) -> bool:
+    for n in range(len(parts)):
+        if parts[n].null or (parts[n].kind == OBJECT and PyObject_Size(parts[n].word) > longest):
+            return False
+    return True
+
+
+@step
+def collect(log: Log, entries: Layout, values: Many[Register]) -> None:
+    store(append(log, entries), entries, 0, values)

@@ -1,0 +1,1 @@
+"""The stream algebra of signals, which are sampled at a fixed interval."""

@@ -1,0 +1,1 @@
+"""Tables, and the LOOKUP operator that reads them."""

@@ -1,0 +1,82 @@
+"""The recent changes of the tables that come from topics, so that a backlog can be judged by the rows of its time."""
+
+from collections.abc import Mapping
+from heapq import heappop, heappush
+from typing import NamedTuple, Protocol
+from weakref import WeakSet
+
+from tocsin.columns import Key
+from tocsin.engine.tables.lookup_table import LookupTable, TableRow
+from tocsin.plugin import TIME_MIN
+
+MOST_CHANGES = 500_000
+
+
+class TableChange(NamedTuple):
+    """Changes sort in the order in which they take effect."""
+
+    due: int
+    """Records that reached Kafka at this time or later see it."""
+    number: int
+    table: str
+    key: Key
+    before: TableRow | None
+    row: TableRow | None
+    arrival: int
+    """When the change itself reached Kafka."""
+    digest: int
+    """What it does to the table's digest, by exclusive or."""
+
+
+class Follower(Protocol):
+    def hold(self, change: TableChange) -> None:
+        """The table has changed, and the follower may have records yet to judge that came before that."""
+
+
+class TableHistory:
+    """One is shared by all the engines of a process. It may be changed between batches."""
+
+    def __init__(self, tables: Mapping[str, LookupTable], backdates: bool = True) -> None:
+        """With `backdates`, a key's first row stands for all earlier times too.
+
+        Compaction leaves no trace of the rows before it, and a table may well be loaded after its stream's records.
+        """
+        self.tables = tables
+        """They have the newest rows."""
+        self.changes: list[TableChange] = []
+        """A heap of those after the horizon."""
+        self.horizon = TIME_MIN
+        """The rows from before this time are forgotten."""
+        self.followers: WeakSet[Follower] = WeakSet()
+        self._backdates = backdates
+        self._latest: dict[tuple[str, Key], TableChange] = {}
+        self._count = 0
+
+    def put(self, name: str, key: Key, row: TableRow | None, arrival: int) -> bool:
+        """None removes the row. Returns False if that changes nothing."""
+        table, latest = self.tables[name], self._latest.get((name, key))
+        before, digest = table.rows.get(key), table.digest
+        is_new = before is None and latest is None
+        # After compaction, a tombstone may be all that tells of a time in which its key had no row.
+        if not (changed := table.put(key, row)) and not is_new:
+            return False
+        is_backdated = is_new and row is not None and self._backdates
+        due = self.horizon if is_backdated else max(arrival, latest.due if latest else self.horizon)
+        self._count += 1
+        change = TableChange(due, self._count, name, key, before, row, arrival, digest ^ table.digest)
+        for follower in self.followers if changed else ():
+            follower.hold(change)
+        if not is_backdated:
+            self._latest[name, key] = change
+            heappush(self.changes, change)
+            if len(self.changes) > MOST_CHANGES:
+                self.forget(self.changes[0].due)
+        return changed
+
+    def forget(self, horizon: int) -> None:
+        """Records that reached Kafka before this time are from now on judged by the rows that stood then."""
+        self.horizon = max(self.horizon, horizon)
+        while self.changes and self.changes[0].due <= horizon:
+            change = heappop(self.changes)
+            if self._latest[change.table, change.key] is change:
+                del self._latest[change.table, change.key]

@@ -1,0 +1,1 @@
+"""Timers, and the ticks by which a worker tells the engine of idle time."""

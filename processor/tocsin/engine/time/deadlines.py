@@ -1,0 +1,119 @@
+"""Deadlines that every record moves, as an entry's expiry. A key's deadline is queued only once it is near."""
+
+from typing import Any
+
+import numpy as np
+
+from tocsin.columns.flat import Array
+from tocsin.engine.program.program import Program
+from tocsin.engine.program.steps import step
+from tocsin.engine.program.values import NULL_WORD, Register
+from tocsin.engine.state.key_index import Cursor, KeyIndex, record_at
+from tocsin.engine.state.records import END_OF_TIME, NO_CLOCK
+from tocsin.engine.state.table import KeyTable
+from tocsin.engine.time.agenda import Queue
+from tocsin.engine.time.timers import Timers, in_key_order
+from tocsin.kernels import Ints, Kernel, Struct, kernel
+
+_KEYS_A_RECORD = 32
+"""Sweeps are spread out until they look at no more keys than this for each record."""
+
+
+class Deadlines:
+    """Each is a fixed duration after a time in the key's record. A *sweep* fills the queue with those that come next.
+
+    So a key that keeps sending costs no timer at all.
+    """
+
+    def __init__(self, table: KeyTable, timers: Timers, offset: int, duration: int, is_silent: bool = False) -> None:
+        self._table, self._timers = table, timers
+        self._queue = Queue(offset=offset, duration=duration, next=END_OF_TIME, is_silent=is_silent)
+        self._queue.hand_over = self._set_timer
+        self._horizon = NO_CLOCK
+        """Each deadline before this has been queued, or has had a timer."""
+        self._span = self._usual_span = duration // 4 + 1
+
+    def arm(self, kind: int) -> None:
+        """Says which alarm the deadlines are for."""
+        self._kind, self._timers.swept[kind] = kind, self
+        self._timers.add_queue(self._queue, kind, self._table.index)
+
+    def ring_by(self, ring: Kernel[Any, int], alarm: Struct) -> None:
+        """Lets a kernel ring those that it can, as `Queue` describes."""
+        self._alarm = alarm  # The queue has only its address.
+        self._queue.ring_code, self._queue.alarm = ring.address, alarm.address
+
+    def add_steps(self, program: Program, cursor: Cursor, since: Register) -> None:
+        """To be added where that time has been written to the record."""
+        with program.when(_is_unwatched, self._queue, since):
+            program.call(self._watch, cursor.slot, since)
+
+    def resume(self) -> None:
+        """To be called when keys have got their times from elsewhere."""
+        self._horizon = NO_CLOCK
+        if len(self._table):
+            self._schedule(NO_CLOCK)
+
+    def _watch(self, slot: int, since: int) -> None:
+        deadline = since + self._queue.duration
+        if self._span > self._usual_span and self._queue.records * _KEYS_A_RECORD > len(self._table) + 1024:
+            self._horizon, self._span = min(deadline, self._horizon), self._usual_span
+        if deadline < self._horizon:
+            self._set_timer(deadline, slot)
+        else:
+            self._schedule(deadline)
+
+    def _set_timer(self, deadline: int, slot: int) -> None:
+        self._timers.set(deadline, self._table.keys[slot], self._kind)
+
+    def _schedule(self, deadline: int) -> None:
+        self._queue.next = deadline
+        if deadline < END_OF_TIME:
+            self._timers.set_sweep(deadline - 1, self._kind, lambda: self._sweep(deadline))
+
+    def _sweep(self, earliest: int) -> None:
+        queue, table = self._queue, self._table
+        if earliest != queue.next:
+            return
+        is_costly = queue.records * _KEYS_A_RECORD < len(table) + 256 and earliest > NO_CLOCK
+        self._span = min(self._span * 2, END_OF_TIME // 4) if is_costly else max(self._span // 2, self._usual_span)
+        self._horizon, queue.records, found = earliest + self._span, 0, np.empty(2 * len(table), np.int64)
+        count = _find_near(table.index, queue, self._horizon, found)
+        queue.head, queue.end = 0, count
+        if count:
+            slots, deadlines = found[: 2 * count].reshape(-1, 2).T
+            order = deadlines.argsort()
+            keys = table.keys_at(self._ties_in_order(slots[order], deadlines := deadlines[order]))
+            queue.deadlines, queue.key_offsets, queue.keys = deadlines, keys.offsets, keys.data
+            self._timers.queued = min(self._timers.queued, int(deadlines[0]))
+        self._schedule(queue.next)
+
+    def _ties_in_order(self, slots: Array, deadlines: Array) -> Array:
+        """Keys that have the same deadline ring in their own order."""
+        repeats = np.concatenate([[False], deadlines[1:] == deadlines[:-1], [False]])
+        if not self._queue.is_silent and len(tied := (repeats[1:] | repeats[:-1]).nonzero()[0]):
+            places = dict(zip(self._table.keys_at(slots[tied]).tolist(), tied.tolist(), strict=True))
+            by_key = np.fromiter(map(places.__getitem__, in_key_order(places)), np.int64, len(tied))
+            slots[tied] = slots[by_key[deadlines[by_key].argsort(kind="stable")]]
+        return slots
+
+
+@step
+def _is_unwatched(queue: Queue, since: Register) -> bool:
+    queue.records += 1
+    return since.word + queue.duration < queue.next
+
+
+@kernel
+def _find_near(index: KeyIndex, queue: Queue, horizon: int, found: Ints) -> int:
+    """Gives how many slots and deadlines it has put in `found`, and moves the queue's `next` on."""
+    count, earliest, later = 0, queue.next, END_OF_TIME
+    for slot in range(index.count):
+        since = record_at(index, slot)[queue.offset]
+        deadline = since + queue.duration
+        if since != NULL_WORD and deadline >= horizon:
+            later = min(later, deadline)
+        elif since != NULL_WORD and deadline >= earliest:
+            found[2 * count], found[2 * count + 1], count = slot, deadline, count + 1
+    queue.next = later
+    return count

@@ -1,0 +1,165 @@
+"""Deadlines on the partition's clock."""
+
+import heapq
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, count
+from typing import Any, Protocol
+
+from tocsin.columns import Key
+from tocsin.engine.state.key_index import KeyIndex
+from tocsin.engine.state.records import END_OF_TIME, NO_CLOCK
+from tocsin.engine.time.agenda import NEVER, NO_SLOT, Agenda, Queue, run_queues
+from tocsin.kernels import Many
+
+_SHARED = 2**30
+"""Past the rank of any key."""
+
+_Entry = tuple[int, int, Key, Any]
+
+
+class Resumable(Protocol):
+    def resume(self) -> None: ...
+
+
+class Alarm(Protocol):
+    """One kind of deadline, of which each key has at most one."""
+
+    def deadline(self, number: int) -> int | None: ...
+
+    def waiting(self) -> Iterable[int]:
+        """Gives the slots of the keys that may have one."""
+
+    def ring(self, number: int, present: int) -> None:
+        """`present` is the first time that is past the deadline. It sets its next deadline itself."""
+
+
+def key_order(key: Key) -> tuple[int, Key]:
+    """The keys of a ROLLUP end in NULLs, which can't be compared with values."""
+    return key.count(None) if type(key) is tuple else key is None, key
+
+
+def in_key_order(keys: Collection[Any]) -> list[Key]:
+    """Spares the calls of `key_order`, where no key has a NULL."""
+    parts = chain.from_iterable(keys) if type(next(iter(keys), None)) is tuple else keys
+    return sorted(keys, key=key_order if None in parts else None)
+
+
+class Timers(Agenda):
+    """A record moves a deadline later without touching its entry.
+
+    When the entry comes up, the true deadline is found in the key's state and set again, so a record
+    costs no timer work. Alarms that are due together ring in the order in which they were added.
+
+    Some alarms ring in idle time too. All that would close, end or forget something waits for the clock.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(until=NEVER, queued=NEVER, limit=END_OF_TIME, clock=NO_CLOCK, reached=NO_CLOCK)
+        self.ringing = NO_SLOT
+        self.queues = Many[Queue]([])
+        self.alarms: list[Alarm] = []
+        self.swept: dict[int, Resumable] = {}
+        """By kind, what sets the timers of the alarms whose deadlines every record moves."""
+        self._heaps: tuple[list[_Entry], list[_Entry]] = [], []
+        """For those that wait for the clock, and for those that ring in idle time."""
+        self._in_idle_time: list[bool] = []
+        self._shared_ones = count()
+        self._entered: list[dict[Key, int]] = []
+
+    def __len__(self) -> int:
+        return sum(map(len, self._heaps)) + sum(queue.end - queue.head for queue in self.queues)
+
+    def add(self, alarm: Alarm, in_idle_time: bool = False) -> int:
+        """Gives its kind."""
+        self.alarms.append(alarm)
+        self._in_idle_time.append(in_idle_time)
+        self._entered.append({})
+        return len(self.alarms) - 1
+
+    def add_queue(self, queue: Queue, kind: int, index: KeyIndex) -> None:
+        queue.in_idle_time, self.index = self._in_idle_time[kind], index
+        self.queues = Many(sorted([*self.queues, queue], key=lambda each: not each.is_silent))
+
+    def set(self, deadline: int, key: Key, kind: int) -> None:
+        """Does nothing where there is an entry already that is no later."""
+        if deadline < self._entered[kind].get(key, math.inf):
+            self._entered[kind][key] = deadline
+            self._push((deadline, *key_order(key), kind), self._in_idle_time[kind])
+
+    def set_shared(self, deadline: int, ring: Callable[[], None], in_idle_time: bool = False) -> None:
+        """For a deadline that many keys have. It rings after those of single keys that are due with it."""
+        self._push((deadline, _SHARED, next(self._shared_ones), ring), in_idle_time)
+
+    def set_sweep(self, deadline: int, kind: int, sweep: Callable[[], None]) -> None:
+        self.set_shared(deadline, sweep, self._in_idle_time[kind])
+
+    def resume(self, keys: Sequence[Key]) -> None:
+        """Sets the timers of keys that have got their state from elsewhere. `keys` has them by slot."""
+        for kind, alarm in enumerate(self.alarms):
+            if kind in self.swept:
+                self.swept[kind].resume()
+                continue
+            for slot in alarm.waiting():
+                if (deadline := alarm.deadline(slot)) is not None:
+                    self.set(deadline, keys[slot], kind)
+
+    def take_due(
+        self, before: int, clock: int, present: int, numbers: Mapping[Key, int]
+    ) -> Iterator[tuple[Alarm, int, int]]:
+        """Gives each alarm that is due, with its key's number and its deadline, for the caller to ring at once.
+
+        Shared entries are rung here, and so is what the queues' kernels take. `before` is where the clock stood.
+        """
+        self.clock = clock
+        self.reached = min(clock, self.limit)
+        while True:
+            heap = self._next_heap(present)
+            self.until = until = heap[0][0] if heap else NEVER
+            if self.queued < present and self.queued <= until:
+                run_queues.raw(self.address, before, present)
+                heap = self._next_heap(present)
+                if self.until < until and not (heap and heap[0][0] <= self.until):
+                    continue  # A timer that isn't due has stopped the queues short.
+            if heap is None:
+                self.until = min([NEVER, *(heap[0][0] for heap in self._heaps if heap)])
+                return
+            entered, rank, key, kind = heapq.heappop(heap)
+            if rank == _SHARED:
+                self.rung += 1
+                kind()
+            elif self._take_entry(entered, key, kind) and (number := numbers.get(key)) is not None:
+                deadline = self.alarms[kind].deadline(number)
+                if deadline is not None and deadline > entered:
+                    self.set(deadline, key, kind)
+                elif deadline is not None:
+                    self.rung += 1
+                    yield self.alarms[kind], number, entered
+
+    def trim(self) -> None:
+        """Gives back the memory of the queues that have run out."""
+        for queue in self.queues:
+            if queue.head == queue.end:
+                queue.deadlines = queue.key_offsets = queue.keys = None
+
+    def _push(self, entry: _Entry, in_idle_time: bool) -> None:
+        heapq.heappush(self._heaps[in_idle_time], entry)
+        if entry[0] < self.until:
+            self.until = entry[0]
+
+    def _next_heap(self, present: int) -> list[_Entry] | None:
+        """Gives the heap whose first entry is to ring next, unless neither has one that is due."""
+        by_clock, by_present = self._heaps
+        heap = by_clock if by_clock and by_clock[0][0] < self.reached else None
+        if by_present and by_present[0][0] < present and (heap is None or by_present[0] < heap[0]):
+            return by_present
+        return heap
+
+    def _take_entry(self, deadline: int, key: Key, kind: int) -> bool:
+        """False for one that an earlier entry has replaced."""
+        if (entered := self._entered[kind]).get(key) != deadline:
+            return False
+        del entered[key]
+        if not entered:
+            entered.clear()  # A dict keeps its largest size until then.
+        return True

@@ -1,0 +1,1 @@
+"""Sliding windows, such as `AVG(x : 5m)`."""

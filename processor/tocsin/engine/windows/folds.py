@@ -1,0 +1,202 @@
+"""Gives kernels one way to work with any `Fold`: compiled, if it allows that, and else by calls of its Python code.
+
+A partial result is stored as its number of values, and then either its numbers or one object. All zeros is empty.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from tocsin.engine.expressions.arithmetic import take_result
+from tocsin.engine.outputs import Count
+from tocsin.engine.program.basics import invoke, packed
+from tocsin.engine.program.values import BARE, FLOAT, OBJECT, WHOLE, Register, assign, boxed, kind_of, put, read
+from tocsin.engine.state.layout import Layout, StateField, release
+from tocsin.guards.failures import FAILED
+from tocsin.kernels import Ints, Kernel, Object, Struct, kernel
+from tocsin.kernels.cpython import Py_DecRef
+from tocsin.kernels.primitives import call, load_like, none, store_all, word_of
+from tocsin.plugin import Aggregate, Fold, Operands, Over, Type
+
+
+class Folder(Struct):
+    """An item is a value, after its time if the fold is timed."""
+
+    add_code: int
+    merge_code: int
+    finish_code: int
+    partials: Layout
+    total: Ints
+    """Room for one partial result."""
+    empty: Register
+    no_results: Ints
+    value_kind: int
+    timed: int
+    lift: Object
+    combine: Object
+    finish: Object
+    failed: Object
+    """If adding a value gives this, the partial result stays as it was."""
+
+    def __init__(self, fold: Fold, kind: int, no_results: Count, skips_failures: bool = False) -> None:
+        kernels, kinds = _compiled(fold, kind) if fold.compiled else ((_add, _merge, _finish), [OBJECT])
+        self.add_code, self.merge_code, self.finish_code = (each.address for each in kernels)
+        self.partials = Layout([StateField("count"), *(StateField(str(n), kind) for n, kind in enumerate(kinds))])
+        self.total, self.empty = np.zeros(self.partials.width, np.int64), Register.of(kind_of(fold.type), fold.empty)
+        self.has_tuples = len(kinds) > 1
+        """Whether Python has a partial result's numbers as a tuple."""
+        self.no_results, self.timed = no_results.address, fold.timed
+        self.value_kind = BARE if kind == WHOLE and not fold.looks_back else kind
+        self.lift, self.combine, self.finish = fold.lift, fold.combine, fold.finish
+        self.failed = FAILED if skips_failures else object()
+
+    @property
+    def item_fields(self) -> list[StateField]:
+        return [*([StateField("time")] if self.timed else []), StateField("value", self.value_kind)]
+
+
+def add_items(folder: Folder, partial: Ints, items: Ints, stride: int, count: int) -> None:
+    """Adds that many items, which lie `stride` words apart, as the newest."""
+    if count > 0:
+        add_ring(folder, partial, items, stride, count, 0)
+
+
+def add_ring(folder: Folder, partial: Ints, items: Ints, stride: int, count: int, oldest: int) -> None:
+    """The same for items that begin at the place `oldest`, and wrap around."""
+    call(folder.add_code, folder, partial, items, stride, count, oldest)
+
+
+def _nth(items: Ints, stride: int, count: int, n: int) -> Ints:
+    return items + (n - count if n >= count else n) * stride
+
+
+def merge(folder: Folder, partial: Ints, newer: Ints) -> None:
+    call(folder.merge_code, folder, partial, newer)
+
+
+def finish_total(folder: Folder, result: Register) -> None:
+    """Gives the result of the folder's own partial result, and empties that."""
+    if folder.total[0]:
+        call(folder.finish_code, folder, folder.total, result)
+    else:
+        assign(result, folder.empty.word, folder.empty.null)
+    release(folder.total, folder.partials, 1)
+    folder.total[0] = folder.total[1] = 0
+
+
+def boxed_item(folder: Folder, item: Ints) -> Object:
+    word, null = read(item + folder.timed, folder.value_kind)
+    value = boxed(word, null, folder.value_kind)
+    return packed((boxed(item[0], False, BARE), value)) if folder.timed else value
+
+
+@kernel
+def _add(folder: Folder, partial: Ints, items: Ints, stride: int, count: int, oldest: int) -> int:
+    for n in range(count):
+        item = boxed_item(folder, _nth(items, stride, count, oldest + n))
+        _take(folder, partial, item if folder.lift == none() else invoke(folder.lift, packed((item,))), 1)
+    return 0
+
+
+@kernel
+def _merge(folder: Folder, partial: Ints, newer: Ints) -> int:
+    if newer[0]:
+        _take(folder, partial, _summary(newer), newer[0])
+    return 0
+
+
+def _summary(partial: Ints) -> Object:
+    return boxed(partial[1], partial[1] == 0, OBJECT)
+
+
+def _take(folder: Folder, partial: Ints, newer: Object, count: int) -> None:
+    """Takes over the reference to the newer summary, which is 0 after an error."""
+    merged = invoke(folder.combine, packed((_summary(partial), newer))) if partial[0] and newer else newer
+    if merged and merged != folder.failed:
+        merged, partial[0], partial[1] = partial[1], partial[0] + count, merged
+    Py_DecRef(merged)
+
+
+@kernel
+def _finish(folder: Folder, partial: Ints, result: Register) -> int:
+    value = _summary(partial)
+    if folder.finish != none():
+        value = invoke(folder.finish, packed((value, boxed(partial[0], False, BARE))))
+    take_result(value, folder.no_results, result)
+    return 0
+
+
+def _itself(value: Any) -> Any:
+    return value
+
+
+def _the_total(total: Any, count: int) -> Any:
+    return total
+
+
+def _compiled(fold: Fold, kind: int) -> tuple[tuple[Kernel[..., int], ...], list[int]]:
+    """Gives its kernels, and the kinds of the numbers in a partial result."""
+    return _kernels(
+        fold.lift or _itself, fold.combine, fold.finish or _the_total, kind == FLOAT, fold.timed, fold.looks_back
+    )
+
+
+@cache
+def _kernels(
+    lift: Callable[..., Any],
+    combine: Callable[..., Any],
+    finish: Callable[..., Any],
+    of_floats: bool,
+    timed: bool,
+    takes_null: bool,
+) -> tuple[tuple[Kernel[..., int], ...], list[int]]:
+    value = 1.0 if of_floats else 1
+    item = (1, value) if timed else value
+    example = lift(item)
+
+    def add_kernel(folder: Folder, partial: Ints, items: Ints, stride: int, count: int, oldest: int) -> int:
+        taken, total = partial[0], load_like(example, partial + 1)
+        for n in range(count):
+            each = load_like(item, _nth(items, stride, count, oldest + n))
+            if takes_null or each == each:  # A NULL float is NaN.
+                total, taken = combine(total, lift(each)) if taken else lift(each), taken + 1
+        partial[0] = taken
+        store_all(partial + 1, total)
+        return 0
+
+    def merge_kernel(folder: Folder, partial: Ints, newer: Ints) -> int:
+        if newer[0]:
+            total = load_like(example, newer + 1)
+            store_all(partial + 1, combine(load_like(example, partial + 1), total) if partial[0] else total)
+            partial[0] += newer[0]
+        return 0
+
+    def finish_kernel(folder: Folder, partial: Ints, result: Register) -> int:
+        put(result, 0, True)
+        try:
+            found = finish(load_like(example, partial + 1), partial[0])
+        except Exception:
+            folder.no_results[0] += 1
+            return 0
+        if found is not None:
+            put(result, word_of(found * 1), not math.isfinite(found * 1))
+            folder.no_results[0] += result.null and not takes_null
+        return 0
+
+    kinds = [FLOAT if isinstance(part, float) else BARE for part in (example if type(example) is tuple else [example])]
+    return (Kernel(add_kernel), Kernel(merge_kernel), Kernel(finish_kernel)), kinds
+
+
+def declare_kernels(aggregate: Aggregate) -> None:
+    """Makes the kernels that the aggregate may need, so that they can be compiled ahead of any plan."""
+    for type in (Type.DOUBLE, Type.BIGINT, Type.TIMESTAMP):
+        for over in Over:
+            try:
+                fold = aggregate.bind(Operands(type, over=over))
+            except TypeError:
+                continue
+            if isinstance(fold, Fold) and fold.compiled:
+                _compiled(fold, kind_of(type))

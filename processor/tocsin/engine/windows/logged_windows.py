@@ -1,0 +1,98 @@
+"""Windows of any width, which keep a key's values in a log. They stay in order, also when they come out of order.
+
+An entry is a stamp and an item. The stamp is the record's time or, in a window of records, its number.
+"""
+
+from collections.abc import Sequence
+
+from tocsin.engine.outputs import Count
+from tocsin.engine.program.values import Register, write
+from tocsin.engine.state.blocks import Cells
+from tocsin.engine.state.key_index import Part
+from tocsin.engine.state.layout import Layout, StateField
+from tocsin.engine.state.logs import LOG_WIDTH, Log, entry, insert, position_after
+from tocsin.engine.state.typed_columns import LogCell
+from tocsin.engine.state.version1 import OldKey, saved_log
+from tocsin.engine.windows.sliding import WindowCell
+from tocsin.kernels import Ints, Many, Struct
+from tocsin.kernels.primitives import view
+from tocsin.language.model.expressions import Window
+
+
+class Sliding(Struct):
+    offset: int
+    entries: Layout
+    timed: int
+    width: int
+    """In microseconds, or in records."""
+    too_old: Many[int]
+    """The addresses of the counts of records that are older than the whole window."""
+
+
+class LoggedWindow(LogCell, WindowCell):
+    """Its first field counts the records of a window of records."""
+
+    def __init__(
+        self, window: Window, items: Sequence[StateField], fields: Sequence[StateField], scratch: Part
+    ) -> None:
+        entries, name = [StateField("stamp"), *items], f"window:{window.fingerprint}"
+        super().__init__(name, entries, [StateField("count"), *fields], not window.timed, scratch=scratch)
+        self.window = window
+
+    def sliding(self, too_old: list[Count]) -> Sliding:
+        window, counts = self.window, Many(too_old)
+        return Sliding(
+            offset=self.offset,
+            entries=self.entries,
+            timed=window.timed,
+            width=window.reach if not window.timed else window.width,
+            too_old=counts,
+        )
+
+    def is_used(self, slot: int) -> bool:
+        return super().is_used(slot) or bool(self._table.words[slot * self._table.width + self.offset + LOG_WIDTH])
+
+    def upgraded(self, old: OldKey) -> Cells:
+        if (found := old.window(self.window)) is None:
+            return {}
+        count, stamps, items = found
+        ids = [field.id for field in self.entries.fields[1:]]
+        columns = {id: [item[n] for item in items] for n, id in enumerate(ids)} if ids[1:] else {ids[0]: items}
+        return {self.name: saved_log(0, {"stamp": stamps, **columns}, count=count)}
+
+
+def stamp_and_horizon(window: Sliding, words: Ints, takes: int, time: int, now: int) -> tuple[int, int]:
+    """Counts the record, if there is one. What is stamped with the horizon or less has left the window."""
+    if not window.timed:
+        words[LOG_WIDTH] += takes
+        return words[LOG_WIDTH], words[LOG_WIDTH] - window.width
+    for n in range(len(window.too_old) if time <= now - window.width else 0):
+        view(Ints, window.too_old[n])[0] += 1
+    return time, now - window.width
+
+
+def is_filling(window: Sliding, words: Ints) -> bool:
+    return not window.timed and words[LOG_WIDTH] < window.width
+
+
+def first_after(log: Log, entries: Layout, horizon: int) -> int:
+    """Few entries leave at a time, so this looks from the start."""
+    position = log.first
+    while position < log.end and entry(log, entries, position)[0] <= horizon:
+        position += 1
+    return position
+
+
+def put_in_order(log: Log, entries: Layout, stamp: int, time: int, value: Register) -> int:
+    """Gives the new entry's position. Items that have times go by those, while the stamps stay in their own order."""
+    last = len(entries.kinds) - 1
+    position = position_after(log, entries, 1, time) if last == 2 else position_after(log, entries, 0, stamp)
+    words = insert(log, entries, position)
+    words[0] = stamp
+    if last == 2:
+        words[1] = time
+    write(words + last, entries.kinds[last], value.word, value.null)
+    for later in range(position + 1, log.end if last == 2 else 0):
+        before, after = entry(log, entries, later - 1), entry(log, entries, later)
+        before[0], after[0] = min(before[0], after[0]), max(before[0], after[0])
+    return position

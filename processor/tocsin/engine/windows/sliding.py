@@ -1,0 +1,102 @@
+"""What all sliding windows share: their place in a pipeline, and copies on which a rule can try values."""
+
+from abc import abstractmethod
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tocsin.engine.expressions.planner import Expressions, kind_of_value
+from tocsin.engine.groups.totals import zero_of
+from tocsin.engine.outputs import Count
+from tocsin.engine.program import basics
+from tocsin.engine.program.program import Function, Lazy, Program, Value
+from tocsin.engine.program.values import BARE, OBJECT, Register
+from tocsin.engine.state import key_index
+from tocsin.engine.state.key_index import Cursor, Part
+from tocsin.engine.state.layout import retain
+from tocsin.engine.state.logs import Log, copy_log
+from tocsin.engine.state.typed_columns import SequenceCell, WholeCell
+from tocsin.kernels import Ints, Many, kernel
+from tocsin.kernels.primitives import copy_bytes, view
+from tocsin.language.model.expressions import Window
+from tocsin.plugin import Fold
+
+
+class WindowCell(SequenceCell):
+    """One window of all keys."""
+
+    window: Window
+    latest: WholeCell
+    """The key's latest time, as the window's stream has it."""
+
+    @abstractmethod
+    def add_step(
+        self,
+        expressions: Expressions,
+        cursor: Cursor,
+        value: Value | None,
+        time: Value,
+        now: Value,
+        too_old: list[Count],
+    ) -> Register:
+        """Adds the step that takes in a record's value and gives the aggregate. With no value, it only gives that."""
+
+    def aggregate(self, expressions: Expressions, *operands: Any) -> Value:
+        """Takes the same as `add_step`."""
+        return expressions.fitted(self.add_step(expressions, *operands), self.window.type)
+
+    @cached_property
+    def on_copies(self) -> tuple[Cursor, Function, Function]:
+        """The functions that take a value in and that only read. Each is given a value, a time and the latest time."""
+        cursor, functions = Cursor(), []
+        for takes in (True, False):
+            program, argument = Program(), Register.of(OBJECT)
+            value = Lazy(kind_of_value(self.window.operands[0]), basics.item, argument, 0)
+            time, now = (Lazy(BARE, basics.item, argument, place) for place in (1, 2))
+            result = self.aggregate(Expressions(program), cursor, value if takes else None, time, now, [])
+            functions.append(Function(program, program.chain, argument, program.fetch(result)))
+        return cursor, functions[0], functions[1]
+
+    @cached_property
+    def saved_parts(self) -> Many[Part]:
+        return Many([part for part in self.parts if not part.is_scratch])
+
+
+class WindowCopy:
+    """A copy of one key's window. Whatever is done to it leaves no trace."""
+
+    def __init__(self, cell: WindowCell, slot: int) -> None:
+        self._cell, self._window, self._latest = cell, cell.window, cell.latest[slot]
+        self._record = np.zeros(cell.offset + cell.width, np.int64)
+        _copy(cell.place(slot) - cell.offset * 8, cell.saved_parts, self._record)
+
+    def push(self, time: int, value: Any) -> Any:
+        """Takes a record in, as the window itself would."""
+        cursor, take, _ = self._cell.on_copies
+        cursor.record = self._record
+        return take((value, time, max(time, self._latest)))
+
+    def read(self, moment: int, newest: int) -> Any:
+        """Gives its value at a moment with no record. `newest` is the time of the last record that there was."""
+        (cursor, _, read), window, now = self._cell.on_copies, self._window, max(moment, self._latest)
+        cursor.record = self._record
+        result = read((None, moment, now))
+        if window.timed and newest <= now - window.width and isinstance(window.aggregate, Fold):
+            log = Log.at(cursor.record_address + self._cell.offset * 8)
+            return zero_of(window.aggregate) if log.first == log.end else result
+        return result
+
+    def __del__(self) -> None:
+        key_index.release_all(self._record, 1, 0, self._cell.parts)
+
+
+@kernel
+def _copy(record: Ints, parts: Many[Part], copy: Ints) -> None:
+    for n in range(len(parts)):
+        offset, shape = parts[n].offset, parts[n].shape
+        if parts[n].is_log:
+            copy_log(view(Log, record + offset), shape, view(Log, copy + offset))
+        else:
+            copy_bytes(copy + offset, record + offset, shape.width * 8)
+            retain(copy + offset, shape, 1)

@@ -1,0 +1,1 @@
+"""Writes dumps, and keeps them in a folder or an object store."""

@@ -1,0 +1,212 @@
+"""A dump as an Avro container."""
+
+import hashlib
+import json
+import re
+from bisect import bisect_left
+from collections.abc import Collection, Iterator, Sequence
+from datetime import datetime
+from functools import lru_cache
+from io import BytesIO
+from typing import IO, Annotated, Any, cast
+
+import fastavro
+import msgspec
+
+from tocsin.common.errors import UsageError
+from tocsin.files.dumps.records import RecordEncoder
+from tocsin.files.inputs.documents import MAX_WHOLE_BYTES, damage_reported
+from tocsin.language.limits import FLATTENED_FIELDS
+from tocsin.plugin import AvroGuard, Capture, Field, Firing, Type, check_value, from_datetime, parse_time
+from tocsin.schemas import avro
+
+MAGIC = b"Obj\x01"
+
+_BLOCK_BYTES = 16_000
+"""A block ends with the record that brings it to this size."""
+_METADATA = fastavro.parse_schema({"type": "map", "values": "string"})
+_BLOCK = fastavro.parse_schema(
+    {
+        "type": "record",
+        "name": "Block",
+        "fields": [{"name": "count", "type": "long"}, {"name": "data", "type": "bytes"}],
+    }
+)
+
+_Length = Annotated[int, msgspec.Meta(ge=1, le=FLATTENED_FIELDS)] | None
+_AVRO_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
+_AVRO_TYPES = {
+    Type.BIGINT: "long",
+    Type.DOUBLE: "double",
+    Type.DECIMAL: "string",  # Avro's own decimals have one scale for all.
+    Type.BOOLEAN: "boolean",
+    Type.STRING: "string",
+    Type.TIMESTAMP: {"type": "long", "logicalType": "timestamp-micros"},
+}
+
+
+def file_bytes(content: bytes | Capture) -> bytes:
+    return write_dump(content) if isinstance(content, Capture) else content
+
+
+def write_dump(capture: Capture) -> bytes:
+    """Equal captures give equal bytes."""
+    described, schema, encoder = _layout(tuple(capture.fields))
+    metadata = {
+        "tocsin.version": str(avro.version("dump")),
+        "tocsin.stream": capture.stream,
+        "tocsin.fields": described,
+        "tocsin.firing": json.dumps(capture.firing.to_json()),
+        "tocsin.complete": "true" if capture.complete else "false",
+        "avro.codec": "null",
+        "avro.schema": schema,
+    }
+    marker = hashlib.sha256(capture.firing.id.encode()).digest()[:16]
+    file = BytesIO()
+    file.write(MAGIC)
+    fastavro.schemaless_writer(file, _METADATA, metadata)
+    file.write(marker)
+    (data, ends), first, start = encoder.encode(capture.records), 0, 0
+    while first < len(ends):
+        last = min(bisect_left(ends, start + _BLOCK_BYTES), len(ends) - 1)
+        fastavro.schemaless_writer(file, _BLOCK, {"count": last + 1 - first, "data": bytes(data[start : ends[last]])})
+        file.write(marker)
+        first, start = last + 1, ends[last]
+    return file.getvalue()
+
+
+@lru_cache(maxsize=64)
+def _layout(fields: tuple[Field, ...]) -> tuple[str, str, RecordEncoder]:
+    """Gives the fields and their schema as a dump's metadata has them, and the encoder of their records."""
+    empty = BytesIO()
+    fastavro.writer(empty, _schema(fields), [])
+    schema = fastavro.reader(BytesIO(empty.getvalue())).metadata["avro.schema"]
+    return json.dumps(describe_fields(fields)), schema, RecordEncoder(fields)
+
+
+def _schema(fields: tuple[Field, ...]) -> Any:
+    schema = avro.schema_json("dump")
+    schema["fields"] += [
+        {
+            "name": field.name if _AVRO_NAME.fullmatch(field.name) else f"_field_{n}",
+            "type": _avro_type(field, n),
+        }
+        for n, field in enumerate(fields)
+    ]
+    return fastavro.parse_schema(schema)
+
+
+def read_dump(file: IO[bytes], name: str) -> Capture:
+    if not isinstance(found := read_container(file, name), Capture):
+        raise UsageError(f"{name} is an Avro container, but not a dump of Tocsin's")
+    return found
+
+
+def read_container(file: IO[bytes], name: str, members: Collection[str] | None = None) -> Capture | Iterator[Any]:
+    """A dump, or the records of any other container. Of these, only the `members` need to be read by their meaning."""
+    with damage_reported(name):
+        if file.read(len(MAGIC)) != MAGIC:
+            raise UsageError(f"{name} is not a dump, nor any other Avro container")
+        blocks = fastavro.block_reader(cast(IO[bytes], _Measured(file)))
+        metadata = blocks.metadata
+        if "tocsin.version" not in metadata:
+            return _records(blocks, members)
+        if metadata["tocsin.version"] != str(avro.version("dump")):
+            raise UsageError(f"{name} is a dump of format version {metadata['tocsin.version']}: upgrade Tocsin")
+        firing = json.loads(metadata["tocsin.firing"])
+        described = msgspec.json.decode(metadata["tocsin.fields"], type=list[tuple[str, str, _Length, int | None]])
+        fields = read_fields(described)
+        return Capture(
+            msgspec.convert(firing | {"time": parse_time(firing["time"])}, Firing),
+            metadata["tocsin.stream"],
+            fields,
+            [_dumped(list(record.values()), fields) for record in _records(blocks)],
+            msgspec.json.decode(metadata["tocsin.complete"], type=bool),
+        )
+
+
+class _Measured:
+    """fastavro asks a pipe for its position too, and sets aside as much memory as a damaged length says."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._position = file, 0
+
+    def read(self, size: int) -> bytes:
+        if not 0 <= size <= MAX_WHOLE_BYTES:
+            raise ValueError(f"it has a block of {size:,} bytes, where the most is {MAX_WHOLE_BYTES // 2**20} MiB")
+        data = self._file.read(size) if self._position else MAGIC  # Which has been read already.
+        self._position += len(data)
+        return data
+
+    def tell(self) -> int:
+        return self._position
+
+
+def _records(blocks: Any, members: Collection[str] | None = None) -> Iterator[Any]:
+    named: dict[str, Any] = {}
+    schema = json.loads(blocks.metadata["avro.schema"])
+    schema = fastavro.parse_schema(schema if members is None else _plainer(schema, members), named)
+    guard = AvroGuard(schema, named)
+    for block in blocks:
+        guard.check(block.bytes_.getvalue(), count=block.num_records)
+        block.writer_schema = schema
+        yield from block
+
+
+def _plainer(schema: Any, members: Collection[str], is_read: bool = True) -> Any:
+    """Leaves the times of other members as numbers, since fastavro fails on one that Python can't hold.
+
+    A reader's schema without those members would do too, but fastavro takes half as long again with one.
+    """
+    if isinstance(schema, list):
+        return [_plainer(part, members, is_read) for part in schema]
+    if not isinstance(schema, dict):
+        return schema
+    if schema["type"] in ("int", "long"):
+        return schema if is_read else schema["type"]
+    if "fields" in schema:
+        fields = [f | {"type": _plainer(f["type"], members, f["name"] in members)} for f in schema["fields"]]
+        return schema | {"fields": fields}
+    return schema | {part: _plainer(schema[part], members, is_read) for part in ("items", "values") if part in schema}
+
+
+def _dumped(values: list[Any], fields: Sequence[Field]) -> list[Any]:
+    time, number, *rest = values
+    if not isinstance(time, datetime) or not isinstance(number, int):
+        raise ValueError("a record has no time or no number")
+    return [from_datetime(time), number, *(fitted(_held(v), field) for v, field in zip(rest, fields, strict=True))]
+
+
+def fitted(value: Any, field: Field) -> Any:
+    """A dumped value, as the field holds it. Raises ValueError."""
+    if field.length is None or value is None:
+        return check_value(value, field.type) if value is not None else field.null
+    if not isinstance(value, list) or len(value) != field.length:
+        raise ValueError(f"{field.name} is not an array of {field.length}")
+    return [check_value(item, field.type) for item in value]
+
+
+def _avro_type(field: Field, position: int) -> Any:
+    parts = [{"name": part, "type": "long"} for part in ("numerator", "denominator")]
+    rational = {"type": "record", "name": f"Rational{position}", "fields": parts}
+    nullable = ["null", _AVRO_TYPES.get(field.type.widest, rational)]
+    return {"type": "array", "items": nullable} if field.length else nullable
+
+
+def _held(value: Any) -> Any:
+    match value:
+        case list():
+            return list(map(_held, value))
+        case dict():
+            return value["numerator"], value["denominator"]
+        case datetime():
+            return from_datetime(value)
+    return value
+
+
+def describe_fields(fields: Sequence[Field]) -> list[Any]:
+    return [(field.name, field.type.name, field.length, field.size) for field in fields]
+
+
+def read_fields(described: list[Any]) -> list[Field]:
+    return [Field(name, Type[type], length, size) for name, type, length, size in described]

@@ -1,0 +1,194 @@
+"""Makes columns of Arrow's arrays, wherever those come from.
+
+Values that can be read in only one way are taken a column at a time. Each of the others is given to the converter
+that all formats share, so what is unreadable, and why, is decided there alone.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tocsin.columns import Column, Key, Keys, Numbers, Texts, replaced, taken
+from tocsin.columns.flat import Array
+from tocsin.files.inputs.documents import member_names
+from tocsin.plugin import DAY, Decoded, DocumentReader, Field, Path, Type, walk
+from tocsin.plugin._columns import plain_decimals, plain_wholes
+
+ArrowArray: TypeAlias = Any
+
+_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+_FLOAT = r"^-?[0-9]{1,30}([POINT][0-9]{1,30})?([eE][-+]?[0-9]{1,2})?$"
+_EXACT = 2.0**53
+"""Below this, a whole float stands for just one whole number."""
+
+
+def decode_batch(batch: Any, fields: Sequence[Field], explode: Path | None = None) -> Decoded:
+    """Reads these fields from a `RecordBatch`. Columns and members that no field names are left untouched."""
+    records, names = batch.to_struct_array(), member_names(fields, explode)
+    if explode:
+        return DocumentReader(fields, explode).read(python_values(records, names))
+    decoded = Decoded([])
+    for field in fields:
+        array, steps = records, field.location.steps
+        while steps and isinstance(steps[0], str) and pa.types.is_struct(array.type):
+            places = array.type.get_all_field_indices(steps[0])
+            array, steps = pc.struct_field(array, places[-1:]) if places else pa.nulls(len(array)), steps[1:]
+        if steps or pa.types.is_nested(array.type):
+            column = decoded.column(field, [walk(value, steps) for value in python_values(array, names)])
+        else:
+            array, field = _plainest(array, field)
+            column = completed(decoded, field, array, plain_values(array, field))
+        decoded.columns.append(column)
+    return decoded
+
+
+def python_values(array: ArrowArray, names: Collection[str] | None = None) -> list[Any]:
+    """Gives the values as Python's own. With `names`, structs have only the members of those names."""
+    values: list[Any] = array.cast(_python_type(array.type, names), safe=False).to_pylist(maps_as_pydicts="lossy")
+    return values
+
+
+def plain_values(array: ArrowArray, field: Field, point: str = ".") -> Numbers | Texts | None:
+    """Gives the field's values where they take no judgement, and NULL elsewhere. It is None if all of them do.
+
+    `point` is the decimal mark of numbers that are text.
+    """
+    found, wanted = array.type, None if field.length else field.type.widest
+    if wanted is Type.BIGINT or wanted is Type.TIMESTAMP:
+        wholes = array if pa.types.is_large_string(found) else _wholes(array)
+        return None if wholes is None else plain_wholes(field, as_column(wholes))
+    if wanted is Type.DOUBLE:
+        return None if (floats := _floats(array, point)) is None else as_column(floats)
+    if wanted is Type.STRING and (pa.types.is_large_string(found) or pa.types.is_integer(found)):
+        return as_column(array.cast(pa.large_string()))
+    return as_column(array) if wanted is Type.BOOLEAN and pa.types.is_boolean(found) else None
+
+
+def completed(
+    decoded: Decoded,
+    field: Field,
+    array: ArrowArray,
+    plain: Numbers | Texts | None,
+    convert: Callable[[Any], Any] | None = None,
+    point: str = ".",
+) -> Column:
+    """Makes the field's column. What `plain` lacks is converted from the array, as `Decoded.converted` does it.
+
+    A text is converted once however often it occurs, and texts are taken in the order in which they first do.
+    """
+    positions = np.arange(0 if plain is not None and plain.nulls is None else len(array))
+    if plain is not None:
+        if plain.nulls is None or not len(positions := positions[plain.nulls & as_flags(array.is_valid())]):
+            return plain
+        array = array.take(positions)
+    choices = np.arange(len(array))
+    if pa.types.is_large_string(array.type):
+        encoded = array.dictionary_encode(null_encoding="encode")
+        array, choices = encoded.dictionary, _numpy(encoded.indices, np.int32)
+    distinct, given = Decoded([]), python_values(array)
+    decimals = plain_decimals(given) if _takes_decimals(field) and point == "." else None
+    values = taken(decimals or distinct.converted(field, given, convert), choices)
+    if faults := distinct.unreadable.get(field.name):
+        faulty = np.isin(choices, list(faults))
+        pairs = zip(positions[faulty].tolist(), choices[faulty].tolist(), strict=True)
+        decoded.unreadable[field.name] = {position: faults[choice] for position, choice in pairs}
+    return values if plain is None else replaced(plain, positions.tolist(), values)
+
+
+def as_column(array: ArrowArray) -> Numbers | Texts:
+    """Takes an array of int64, float64, bool or large_string. The column shares its memory where it can."""
+    nulls = as_flags(array.is_null()) if array.null_count else None
+    if pa.types.is_large_string(array.type):
+        offsets = np.frombuffer(array.buffers()[1], np.int64, len(array) + 1, array.offset * 8)
+        return Texts(offsets, np.frombuffer(array.buffers()[2] or b"", np.uint8), nulls)
+    if pa.types.is_boolean(array.type):
+        return Numbers(as_flags(array), nulls)
+    return Numbers(_numpy(array, np.int64 if pa.types.is_integer(array.type) else np.float64), nulls)
+
+
+def as_flags(array: ArrowArray) -> Array:
+    """Gives Arrow's truth values, which are bits, as NumPy's."""
+    return _numpy(array.cast(pa.uint8()), np.bool_)
+
+
+def positions_of(wanted: Collection[Key], keys: Sequence[Key]) -> Array:
+    """Gives the positions of those of the keys that are wanted."""
+    choices, column = (
+        pa.Array.from_buffers(pa.large_binary(), len(c), [None, pa.py_buffer(c.offsets), pa.py_buffer(c.data)])
+        for c in (Keys.of(list(wanted)), Keys.of(keys))
+    )
+    return as_flags(pc.is_in(column, choices)).nonzero()[0]
+
+
+def only_where(array: ArrowArray, wanted: ArrowArray) -> ArrowArray:
+    """Makes the other values null."""
+    return pc.if_else(wanted, array, None) if wanted.false_count else array
+
+
+def _plainest(array: ArrowArray, field: Field) -> tuple[ArrowArray, Field]:
+    """Gives all kinds of text one type. A time becomes its count since 1970, of a unit that the field then has."""
+    array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+    found = array.type
+    if pa.types.is_string(found) or pa.types.is_large_string(found) or pa.types.is_string_view(found):
+        array = array.cast(pa.large_string())
+        array.validate(full=True)  # Parquet's reader doesn't check that text is UTF-8.
+    elif pa.types.is_decimal(found) and _takes_decimals(field):  # Arrow itself makes a Decimal by way of text, slowly.
+        array = array.cast(pa.large_string())
+    elif field.type is Type.TIMESTAMP and pa.types.is_timestamp(found):
+        return array.view(pa.int64()), replace(field, unit=_NANOSECONDS[found.unit])
+    elif field.type is Type.TIMESTAMP and pa.types.is_date32(found):
+        return array.view(pa.int32()), replace(field, unit=DAY * 1000)
+    return array, field
+
+
+def _takes_decimals(field: Field) -> bool:
+    return field.type is Type.DECIMAL and field.length is None and field.base64_scale is None
+
+
+def _wholes(array: ArrowArray) -> ArrowArray | None:
+    if pa.types.is_floating(array.type) or pa.types.is_uint64(array.type):
+        near = array.cast(pa.float64(), safe=False)
+        array = only_where(near, pc.and_(pc.equal(pc.floor(near), near), pc.less(pc.abs(near), _EXACT)))
+    elif not pa.types.is_integer(array.type):
+        return None
+    return array.cast(pa.int64(), safe=False)
+
+
+def _floats(array: ArrowArray, point: str) -> ArrowArray | None:
+    if pa.types.is_large_string(array.type):
+        array = _spelt_floats(array, point)
+    elif pa.types.is_decimal(array.type):  # Arrow's direct cast doesn't always give the nearest float.
+        array = array.cast(pa.large_string())
+    elif not (pa.types.is_floating(array.type) or pa.types.is_integer(array.type)):
+        return None
+    return only_where(floats := array.cast(pa.float64(), safe=False), pc.is_finite(floats))
+
+
+def _spelt_floats(texts: ArrowArray, point: str) -> ArrowArray:
+    """Arrow's cast fails as a whole. Only then is it worth picking out the texts that it takes."""
+    if point == ".":
+        with suppress(pa.ArrowInvalid):
+            return texts.cast(pa.float64())
+    texts = only_where(texts, pc.match_substring_regex(texts, _FLOAT.replace("POINT", point)))
+    return pc.replace_substring(texts, point, ".").cast(pa.float64())
+
+
+def _python_type(type: Any, names: Collection[str] | None) -> Any:
+    """Python's times have no nanoseconds."""
+    if pa.types.is_timestamp(type):
+        return pa.timestamp("us", "UTC")
+    if pa.types.is_struct(type):
+        members = (member for member in type if names is None or member.name in names)
+        return pa.struct([member.with_type(_python_type(member.type, names)) for member in members])
+    if pa.types.is_list(type) or pa.types.is_large_list(type):
+        return pa.large_list(_python_type(type.value_type, names))
+    return type
+
+
+def _numpy(array: ArrowArray, dtype: Any) -> Array:
+    return np.frombuffer(array.buffers()[1] or b"", dtype, len(array), array.offset * np.dtype(dtype).itemsize)

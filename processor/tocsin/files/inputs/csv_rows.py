@@ -1,0 +1,168 @@
+"""CSV, with its header found by the names that the plan declares."""
+
+import csv
+import logging
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial, reduce
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tocsin.columns import Column
+from tocsin.common.errors import UsageError
+from tocsin.files.inputs.arrow_columns import ArrowArray, as_column, as_flags, completed, plain_values
+from tocsin.files.inputs.csv_cells import Cells, read_cells, require_utf8
+from tocsin.files.inputs.lines import MAX_LINE_BYTES
+from tocsin.files.inputs.rows import Rows
+from tocsin.files.inputs.spellings import Ambiguous, Spellings
+from tocsin.language.model.sources import Source
+from tocsin.plugin import Decoded, Field, Type, did_you_mean, from_text, quote
+
+log = logging.getLogger(__name__)
+
+DELIMITERS = ",;\t|"
+_LINES_ABOVE_HEADER = 50
+
+
+@dataclass
+class _Header:
+    delimiter: str
+    cells: list[str]
+    places: list[int | None]
+    """Of each declared field."""
+
+
+def read_csv(blocks: Iterator[bytes], name: str, source: Source) -> Iterator[Rows]:
+    header, line, rest = _find_header(blocks, name, source)
+    spellings, places = Spellings(), sorted({place for place in header.places if place is not None})
+    for cells in read_cells(chain([rest], blocks), name, line, header.delimiter, len(header.cells), places):
+        if (records := _records(cells, header)).raw:
+            yield _convert(records, header, spellings, name, source)
+
+
+def _loosely(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def _find_header(blocks: Iterator[bytes], name: str, source: Source) -> tuple[_Header, int, bytes]:
+    """Also gives the number of the next line, and the rest of the header's block."""
+    required = source.key_places
+    required += [] if source.time_field is None else [source.time_field]
+    best = _Header(",", [], [None] * len(source.fields))
+    for number, (line, rest) in enumerate(islice(_lines(blocks), _LINES_ABOVE_HEADER), start=1):
+        require_utf8(line, name, number)
+        header = max((_as_header(line, delimiter, source) for delimiter in DELIMITERS), key=_fit)
+        if _fit(header)[0] and all(header.places[n] is not None for n in required):
+            _check_columns(header, name, source)
+            return header, number + 1, bytes(rest)
+        best = max(best, header, key=_fit)
+    missing = next((n for n in required if best.places[n] is None), 0)
+    raise UsageError(_no_column(name, source.fields[missing].name, best.cells, source))
+
+
+def _lines(blocks: Iterable[bytes]) -> Iterator[tuple[bytes, memoryview]]:
+    """Gives each line with what follows it in its block."""
+    for block in blocks:
+        for line in re.finditer(rb"[^\r\n]*(\r\n?|\n)|[^\r\n]+", block):
+            yield line[0], memoryview(block)[line.end() :]
+
+
+def _cells_of(row: bytes, delimiter: str) -> list[str]:
+    """Splits one row that may be a header, and so can be of any width."""
+    csv.field_size_limit(2 * MAX_LINE_BYTES)
+    return [cell.strip() for cell in next(csv.reader([row.decode()], delimiter=delimiter, skipinitialspace=True), [])]
+
+
+def _as_header(line: bytes, delimiter: str, source: Source) -> _Header:
+    cells = _cells_of(line, delimiter)
+    exact = {cell: n for n, cell in enumerate(cells)}
+    declared = {field.name for field in source.fields}
+    loose = {_loosely(cell): n for n, cell in enumerate(cells) if cell not in declared}
+
+    def place(field: Field) -> int | None:
+        """Exports that flatten nested values head a column with its path."""
+        found = (
+            exact.get(name, loose.get(_loosely(name)))
+            for name in (field.name, ".".join(field.location.names or [field.name]))
+        )
+        return next((n for n in found if n is not None), None)
+
+    return _Header(delimiter, cells, [place(declared.field) for declared in source.declared])
+
+
+def _fit(header: _Header) -> tuple[int, int]:
+    return sum(place is not None for place in header.places), len(header.cells)
+
+
+def _check_columns(header: _Header, name: str, source: Source) -> None:
+    for field, place in zip(source.fields, header.places, strict=True):
+        if place is None:
+            log.warning("%s, so no record has that field", _no_column(name, field.name, header.cells, source))
+        elif header.cells.count(header.cells[place]) > 1:
+            raise UsageError(f"{name} has two columns called {quote(header.cells[place])}: rename one")
+
+
+def _no_column(name: str, field: str, cells: list[str], source: Source) -> str:
+    """What passes for the header may be a record."""
+    header = "has it a header?" if source.has_secrets else f"its header seems to be {quote(', '.join(cells))}"
+    hint = did_you_mean(field, cells) or header
+    return f"{name} has no column {field} ({hint})"
+
+
+def _records(cells: Cells, header: _Header) -> Cells:
+    """Leaves out the rows that are blank or repeat the header. The columns that were read tell which may be."""
+    place, first = next(iter(cells.columns.items()))
+    doubtful = pc.equal(first, header.cells[place])
+    if first.null_count:
+        doubtful = pc.coalesce(doubtful, reduce(pc.and_, map(pc.is_null, cells.columns.values())))
+    if not doubtful.true_count:
+        return cells
+    rows = as_flags(doubtful).nonzero()[0]
+    raw = cells.raw.take(rows).tolist()
+    found = {row: _cells_of(row, header.delimiter) for row in set(raw)}
+    kept = np.delete(np.arange(len(cells.raw)), rows[[not any(found[r]) or found[r] == header.cells for r in raw]])
+    columns = {place: column.take(kept) for place, column in cells.columns.items()}
+    return Cells(columns, cells.raw.take(kept), cells.lines.take(kept), cells.overfull[kept])
+
+
+def _convert(cells: Cells, header: _Header, spellings: Spellings, name: str, source: Source) -> Rows:
+    decoded, width = Decoded([]), len(header.cells)
+    for n in cells.overfull.nonzero()[0].tolist():
+        if any((row := _cells_of(cells.raw[n], header.delimiter))[width:]):
+            decoded.refused[n] = f"the row has {len(row)} cells, and the header has {width}"
+    fields = [declared.field for declared in source.declared]
+    columns = [pa.nulls(len(cells.raw), pa.large_string()) if p is None else cells.columns[p] for p in header.places]
+    point = spellings.point
+    plains = [plain_values(texts, field, point) for field, texts in zip(fields, columns, strict=True)]
+    for field, texts, plain in zip(fields, columns, plains, strict=True):
+        if pattern := spellings.untelling(field, all_plain=plain is not None and plain.nulls is None):
+            spellings.learn(as_column(texts.filter(pc.invert(pc.match_substring_regex(texts, pattern)))), field)
+
+    def read(field: Field, texts: ArrowArray, cell: str) -> Any:
+        if cell.lower() == "nan" and field.type is not Type.STRING and not source.is_table:
+            raise ValueError(f"{quote(cell)} is not a {field.type.name}")  # So it is counted, as in other formats.
+        try:
+            return spellings.read(cell, field)
+        except Ambiguous as error:
+            reason = "the cell can be read in more than one way" if source.has_secrets else error
+            raise UsageError(f"{name}:{cells.lines[texts.index(cell).as_py()]}: field {field.name}: {reason}") from None
+
+    for field, texts, plain in zip(fields, columns, plains, strict=True):
+        column: Column
+        if field.length:
+            column = decoded.converted(field, map(_items, as_column(texts)), partial(from_text, type=field.type))
+        else:
+            plain = plain if spellings.point == point else plain_values(texts, field, spellings.point)
+            plain = None if spellings.has_dates_in_digits(field) else plain
+            column = completed(decoded, field, texts, plain, partial(read, field, texts), spellings.point)
+        decoded.columns.append(column)
+    return Rows(decoded, cells.lines, cells.raw, payloads=[header.cells], parse=dict.fromkeys)
+
+
+def _items(cell: str | None) -> list[str | None] | None:
+    return [None if item.upper() == "NULL" else item for item in re.findall(r"[^\s,;\[\]]+", cell or "")] or None

@@ -1,0 +1,59 @@
+"""The lines of a text file, many at a time. A line ends with LF, CRLF or CR."""
+
+import codecs
+from collections.abc import Iterable, Iterator, Sequence
+from io import BufferedReader
+
+import numpy as np
+
+from tocsin.columns import Blobs, Numbers
+from tocsin.common.errors import UsageError
+
+MAX_LINE_BYTES = 64 * 2**20
+_BLOCK_BYTES = 2**20
+_LF, _CR, _SPACE = b"\n\r "
+
+Lines = Iterable[tuple[Sequence[int], Sequence[bytes]]]
+"""Blocks of payloads, with the line that each starts in."""
+
+
+def line_blocks(file: BufferedReader, name: str) -> Iterator[bytes]:
+    """Gives whole lines, with their ends, as soon as they are there: the file may be a pipe."""
+    pieces: list[bytes | memoryview] = []
+    mark = codecs.BOM_UTF8
+    while block := file.read1(_BLOCK_BYTES):
+        block, mark = block.removeprefix(mark), b""
+        end = block.rfind(b"\n") + 1
+        end = block.rfind(b"\r", end, -1) + 1 or end  # A CR at the very end may be half of a CRLF.
+        if end or (pieces and pieces[-1][-1:] == b"\r"):
+            yield b"".join([*pieces, memoryview(block)[:end]])
+            pieces = []
+        pieces.append(block[end:])
+        if sum(map(len, pieces)) > MAX_LINE_BYTES:
+            raise UsageError(f"{name} has a line of over {MAX_LINE_BYTES // 2**20} MiB")
+    if rest := b"".join(pieces):
+        yield rest
+
+
+def numbered_lines(blocks: Iterable[bytes]) -> Lines:
+    """Blank lines are counted, and left out."""
+    first = 1
+    for block in blocks:
+        lines = _split(block)
+        numbers: Sequence[int] = range(first, first + len(lines))
+        indented = (lines.data[lines.offsets[:-1]] <= _SPACE).nonzero()[0]
+        if blanks := [n for n, line in zip(indented.tolist(), lines.take(indented), strict=True) if line.isspace()]:
+            kept = np.delete(np.arange(len(lines)), blanks)
+            numbers, lines = Numbers(kept + first), lines.take(kept)
+        first += len(lines) + len(blanks)
+        if lines:
+            yield numbers, lines
+
+
+def _split(block: bytes) -> Blobs:
+    data = np.frombuffer(block, np.uint8)
+    ends = data == _LF
+    if b"\r" in block:
+        ends[:-1] |= (data[:-1] == _CR) & ~ends[1:]
+    ends[-1] = True
+    return Blobs(np.concatenate([[0], ends.nonzero()[0] + 1]), data)

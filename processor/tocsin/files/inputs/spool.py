@@ -1,0 +1,44 @@
+"""Columns that wait in a temporary file."""
+
+import pickle
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from os import SEEK_END
+from tempfile import SpooledTemporaryFile, gettempdir
+
+from tocsin.columns import Column
+from tocsin.common.errors import RunError
+
+_BYTES_IN_MEMORY = 4 * 2**20
+
+Columns = Sequence[Column]
+Run = list[tuple[int, int]]
+"""Where each of its blocks is in a spool, and how many bytes it has."""
+
+
+class Spool(ExitStack):
+    """Holds blocks of records. On disk it has no name, so nothing is left behind even if the process is killed."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._file = self.enter_context(SpooledTemporaryFile(_BYTES_IN_MEMORY, prefix="tocsin-"))  # noqa: SIM115
+
+    def write(self, blocks: Iterable[Columns]) -> Run:
+        run = []
+        for block in blocks:
+            try:
+                start = self._file.seek(0, SEEK_END)
+                pickle.dump(block, self._file, protocol=5)  # This protocol writes an array with no copy.
+                self._file.flush()
+            except OSError as error:
+                raise RunError(
+                    f"can't keep the records in {gettempdir()} to put them in time order: {error.strerror}. "
+                    "Set TMPDIR to a folder with more room, or give --order file"
+                ) from None
+            run.append((start, self._file.tell() - start))
+        return run
+
+    def read(self, run: Run) -> Iterator[Columns]:
+        for start, _ in run:
+            self._file.seek(start)
+            yield pickle.load(self._file)

@@ -1,0 +1,69 @@
+"""Files that are held whole: a TABLE, and a signal that stands beside another input as its coefficients."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tocsin.common.errors import UsageError
+from tocsin.engine.inputs.intake import from_file
+from tocsin.engine.inputs.tidying import refuse_unreadable
+from tocsin.engine.tables.coefficients import Table
+from tocsin.engine.tables.lookup_table import LookupTable
+from tocsin.files.inputs.opening import open_input, read_rows
+from tocsin.language.model.plan import Plan
+from tocsin.language.model.sources import Source
+
+MOST_VALUES = 10_000_000
+
+
+@dataclass(frozen=True)
+class Files:
+    paths: Mapping[str, str]
+    """By source. One that isn't here comes from its topic."""
+    given: Collection[str] = ()
+    """The sources whose path is the user's, and not the plan's own."""
+
+
+class Held(NamedTuple):
+    signals: Mapping[str, Table]
+    lookups: Mapping[str, LookupTable]
+
+
+def load_tables(plan: Plan, files: Files) -> dict[str, Table]:
+    live = bool(files.given) or any(source.name not in files.paths for source in plan.sources)
+    tables = {}
+    for source in (source for source in plan.sources if source.can_repeat):
+        flows = [flow for flow in plan.flows if source in flow.sources]
+        stands_beside = live and source.name not in files.given
+        if stands_beside or any(flow.key_types for flow in flows):
+            tables[source.name] = _load(source, files.paths[source.name], stands_beside and not source.oneshot)
+    return tables
+
+
+def load_lookups(plan: Plan, paths: Mapping[str, str]) -> dict[str, LookupTable]:
+    """A table with no path is left empty. A bad line is fatal: a missing row would quietly switch rules off."""
+    lookups = {name: LookupTable(table) for name, table in plan.tables.items()}
+    for name, lookup in ((name, lookup) for name, lookup in lookups.items() if name in paths):
+        for rows in read_rows(open_input(paths[name]), paths[name], lookup.table):
+            batch = from_file(lookup.table, rows.decoded, [0] * len(rows.lines), 0)
+            for n, reason in sorted(rows.decoded.refused.items()):
+                raise UsageError(f"{paths[name]}:{rows.lines[n]}: {reason}")
+            for key, row in zip(batch.keys, zip(*batch.columns, strict=True), strict=True):
+                lookup.put(key if lookup.table.keys else len(lookup.rows), row)
+    return lookups
+
+
+def _load(source: Source, path: str, repeats: bool) -> Table:
+    """A bad line or value is fatal here: one NULL among the coefficients would make every result NULL."""
+    records: list[tuple[object, ...]] = []
+    width = sum(column.width for column in source.columns)
+    for rows in read_rows(open_input(path), path, source):
+        refuse_unreadable(rows.decoded, [field.name for field in source.fields])
+        for n, reason in sorted(rows.decoded.refused.items()):
+            raise UsageError(f"{path}:{rows.lines[n]}: {reason}")
+        records += zip(*rows.decoded.columns, strict=True)
+        if len(records) * width > MOST_VALUES:
+            raise UsageError(f"{path} has over {MOST_VALUES:,} values to hold: give it as --input {source.name}=FILE")
+    if not records:
+        raise UsageError(f"{path} has no records for {source.name}")
+    return Table(records, repeats)

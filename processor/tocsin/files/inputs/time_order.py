@@ -1,0 +1,150 @@
+"""Puts a file's records in time order, in bounded memory. Records of one time keep their order.
+
+Nobody knows whether a file is in order before its end, so its decoded records wait in a temporary file. That is far
+quicker than decoding them twice. If any was out of order, they are sorted in runs, and the runs are merged.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+
+import numpy as np
+
+from tocsin.columns import Column, Keys, Numbers, joined, taken, whole_array
+from tocsin.columns.flat import Array
+from tocsin.engine.inputs.intake import NO_POSITIONS, Batch
+from tocsin.engine.state.records import NO_CLOCK
+from tocsin.files.inputs.spool import Columns, Run, Spool
+from tocsin.language.model.sources import Source
+
+_BYTES_AT_ONCE = 16 * 2**20
+"""Of records in the spool. Those in lists take about five times as much in memory."""
+_RUNS_AT_ONCE = 64
+
+
+class TimeOrder(ExitStack):
+    """Sorts the records of one source that has a TIME field, and keeps them until it is closed.
+
+    Its figures are known once the first batch has come.
+    """
+
+    def __init__(self, source: Source) -> None:
+        super().__init__()
+        assert source.time_field is not None
+        self.records = 0
+        self.moved = 0
+        """How many records came after a newer one."""
+        self.furthest = 0
+        """By how much time one did, at most."""
+        self._time, self._keys = source.time_field, source.key_places
+        self._newest = NO_CLOCK
+        self._positions = NO_POSITIONS
+        self._kept: tuple[Spool, list[Run]] | None = None
+
+    def sort(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        """Only the first call reads the batches. A later one gives the same records again."""
+        spool, runs = self._kept = self._kept or self._sorted_runs(batches)
+        yield from map(self._batch, self._merged(spool, runs) if len(runs) > 1 else spool.read(runs[0]))
+
+    def _sorted_runs(self, batches: Iterable[Batch]) -> tuple[Spool, list[Run]]:
+        """Gives few enough runs to be merged at once."""
+        spool = self.enter_context(Spool())
+        runs = [spool.write(map(self._measured, batches))]
+        if self.moved:
+            with spool as unsorted:
+                spool = self.enter_context(Spool())
+                runs = [spool.write(self._blocks(unsorted.read(part))) for part in _parts(runs[0])]
+        while len(runs) > _RUNS_AT_ONCE:
+            groups = [runs[n : n + _RUNS_AT_ONCE] for n in range(0, len(runs), _RUNS_AT_ONCE)]
+            with spool as shorter:
+                spool = self.enter_context(Spool())
+                runs = [spool.write(self._merged_in_blocks(shorter, group)) for group in groups]
+        return spool, runs
+
+    def _measured(self, batch: Batch) -> Columns:
+        """Gives the batch's columns, and then its positions."""
+        times = whole_array(batch.times)
+        self.records += len(times)
+        if times[0] < self._newest or (times[1:] < times[:-1]).any():
+            behind = np.maximum(np.maximum.accumulate(times), self._newest) - times
+            self.moved += int(np.count_nonzero(behind))
+            self.furthest = max(self.furthest, int(behind.max()))
+        self._newest = max(self._newest, int(times.max()))
+        self._positions = batch.positions
+        columns = [Numbers(times) if place == self._time else column for place, column in enumerate(batch.columns)]
+        return [*columns, batch.positions.numbers or range(len(times))]
+
+    def _blocks(self, unsorted: Iterable[Columns]) -> Iterator[Columns]:
+        """Sorted, and cut so small that a block of each of the runs that are merged fits in memory."""
+        columns = _joined(list(unsorted))
+        return _cut(columns, self._order(columns), -(-len(columns[0]) // _RUNS_AT_ONCE))
+
+    def _merged_in_blocks(self, spool: Spool, runs: Sequence[Run]) -> Iterator[Columns]:
+        size = len(next(spool.read(runs[0]))[0])
+        pending: list[Columns] = []
+        for columns in self._merged(spool, runs):
+            pending.append(columns)
+            if (count := sum(len(part[0]) for part in pending)) >= size:
+                *whole, last = _cut(_joined(pending), np.arange(count), size)
+                yield from whole
+                pending = [last]
+        yield _joined(pending)
+
+    def _merged(self, spool: Spool, runs: Sequence[Run]) -> Iterator[Columns]:
+        """Each step goes as far as the block that ends first, since that run's next block may go on from there."""
+        readers = [spool.read(run) for run in runs]
+        blocks = {n: next(reader) for n, reader in enumerate(readers)}
+        starts = dict.fromkeys(blocks, 0)
+        while blocks:
+            last, first_to_end = min((self._times(block)[-1], n) for n, block in blocks.items())
+            parts = []
+            for n, block in blocks.items():
+                end = int(self._times(block).searchsorted(last, "right" if n <= first_to_end else "left"))
+                if end > starts[n]:
+                    parts.append([column[starts[n] : end] for column in block])
+                    starts[n] = end
+            if parts:
+                order = self._order(columns := _joined(parts))
+                yield [taken(column, order) for column in columns]
+            if following := next(readers[first_to_end], None):
+                blocks[first_to_end], starts[first_to_end] = following, 0
+            else:
+                del blocks[first_to_end]
+
+    def _times(self, columns: Columns) -> Array:
+        return whole_array(columns[self._time])
+
+    def _order(self, columns: Columns) -> Array:
+        return self._times(columns).argsort(kind="stable")
+
+    def _batch(self, columns: Columns) -> Batch:
+        times = columns[self._time]
+        keys = Keys.of_fields([columns[place] for place in self._keys], len(times))
+        positions = replace(self._positions, numbers=columns[-1]) if self._positions.numbers else NO_POSITIONS
+        return Batch(keys, times, times, columns[:-1], (), positions)
+
+
+def _parts(run: Run) -> Iterator[Run]:
+    """Each fits in memory."""
+    part: Run = []
+    size = 0
+    for block in run:
+        if part and size + block[1] > _BYTES_AT_ONCE:
+            yield part
+            part, size = [], 0
+        part.append(block)
+        size += block[1]
+    yield part
+
+
+def _joined(parts: Sequence[Columns]) -> Columns:
+    return [joined(list(map(_unranged, pieces))) for pieces in zip(*parts, strict=True)]
+
+
+def _unranged(column: Column) -> Column:
+    """Positions may be a range, which takes no room in the spool but would be joined as a list."""
+    return Numbers(np.arange(column.start, column.stop)) if isinstance(column, range) else column
+
+
+def _cut(columns: Columns, order: Array, size: int) -> Iterator[Columns]:
+    return ([taken(column, order[n : n + size]) for column in columns] for n in range(0, len(order), size))

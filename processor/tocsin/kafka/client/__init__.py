@@ -1,0 +1,1 @@
+"""Kafka's clients: their settings, reading, writing, transactions and the consumer group."""

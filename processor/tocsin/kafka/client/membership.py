@@ -1,0 +1,134 @@
+"""The consumer group, which decides who owns each partition."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from confluent_kafka import Consumer, KafkaError, TopicPartition
+
+from tocsin.common.errors import RunError
+from tocsin.kafka.client.clients import SESSION_TIMEOUT_MS
+from tocsin.kafka.client.cluster import DENIED, Cluster, Slot, patiently
+from tocsin.kafka.client.stalls import close_soon
+from tocsin.kafka.topics.app_topics import Names
+
+log = logging.getLogger(__name__)
+
+_SECONDS_TO_JOIN = 20
+_SECONDS_TO_LEAVE = 2
+
+
+class Membership:
+    """Subscribes to the state topic, whose partition N stands for partition N of every input.
+
+    This consumer reads nothing. So a rebalance happens only inside `poll`, and never in the middle of
+    a batch of input.
+    """
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        names: Names,
+        instance: str | None,
+        on_assign: Callable[[list[int]], None],
+        on_revoke: Callable[[], None],
+        on_lost: Callable[[], None],
+    ) -> None:
+        self.generation: Any = None
+        """What a commit shows the fence. None while we are not in the group."""
+        self.session_seconds = cluster.clients.number("session.timeout.ms", SESSION_TIMEOUT_MS) / 1000
+        self._on_assign, self._on_revoke, self._on_lost = on_assign, on_revoke, on_lost
+        self._cluster, self._names, self._instance = cluster, names, instance
+        self._consumer: Consumer | None = None
+        self._member_id: str | None = None
+        self._join_by = 0.0
+
+    @property
+    def has_joined(self) -> bool:
+        """Whether it has asked to join. It does so at its first poll, and at the first after it has left."""
+        return self._consumer is not None
+
+    def poll(self, timeout: float = 0) -> None:
+        if self._consumer is not None and self.generation is None and time.monotonic() > self._join_by:
+            log.warning("still waiting to join the group, so connecting anew (%s)", self._cluster.clients.last_failure)
+            self.close()
+        event = (self._join() if self._consumer is None else self._consumer).poll(timeout)
+        if event is not None and (error := event.error()):
+            if "group.instance.id" in error.str() and self._name_is_ours():
+                log.warning("the group has fenced this worker, but no other has its name, so connecting anew")
+                if self.generation is not None:
+                    self._on_lost()
+                self.close()
+                return
+            if error.fatal() or error.code() in DENIED | {
+                KafkaError._FATAL,
+                KafkaError.INVALID_SESSION_TIMEOUT,
+            }:
+                raise RunError(f"can't stay in the consumer group: {error.str()}")
+            log.warning("consumer group: %s", error.str())
+
+    def committed(self, slots: Iterable[Slot]) -> dict[Slot, TopicPartition]:
+        return self._cluster.committed(self._names.app, slots)
+
+    def close(self) -> None:
+        """The group keeps a named member's partitions for a session, in case it comes back."""
+        self._quit(leave=not self._instance)
+
+    def leave(self) -> None:
+        """For good."""
+        self._quit(leave=True)
+
+    def _quit(self, leave: bool) -> None:
+        """Closing a member runs its rebalance callback, which can wait for ever with the GIL held (librdkafka
+        issue 4884). So only one that has left is closed. Any other is dropped, which runs no callback.
+        """
+        held, self._consumer, self.generation = [self._consumer], None, None
+
+        def end() -> None:
+            if (consumer := held.pop()) is not None and leave:
+                consumer.unsubscribe()
+                deadline = time.monotonic() + _SECONDS_TO_LEAVE
+                while consumer.memberid() and time.monotonic() < deadline:
+                    consumer.poll(0.05)
+                if not consumer.memberid():
+                    consumer.close()
+
+        close_soon(end)
+
+    def _name_is_ours(self) -> bool:
+        """After a session times out, librdkafka can send a heartbeat with no member id, and so fence itself."""
+        members = patiently(lambda: self._cluster.members(self._names.app))
+        return all(member.id == self._member_id for member in members if member.instance == self._instance)
+
+    def _join(self) -> Consumer:
+        self._consumer = consumer = self._cluster.clients.member(self._names.app, self._instance)
+        consumer.subscribe([self._names.state], on_assign=self._assigned, on_revoke=self._revoked, on_lost=self._lost)
+        self._await_assignment()
+        return consumer
+
+    def _await_assignment(self) -> None:
+        self.generation = None
+        # A rebalance can wait a whole session for a member that has died.
+        self._join_by = time.monotonic() + self.session_seconds + _SECONDS_TO_JOIN
+
+    def _assigned(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        consumer.assign([])
+        if consumer is not self._consumer:
+            return
+        # Taken now and kept: once expelled, the client reports no generation, and the fence lets that by.
+        generation = consumer.consumer_group_metadata()
+        if member_id := consumer.memberid():
+            self.generation, self._member_id = generation, member_id
+            self._on_assign(sorted(partition.partition for partition in partitions))
+
+    def _revoked(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        if consumer is self._consumer:
+            if self.generation is not None:
+                self._on_revoke()
+            self._await_assignment()
+
+    def _lost(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        if consumer is self._consumer:
+            self._await_assignment()
+            self._on_lost()

@@ -1,0 +1,156 @@
+"""Clients that have lived through an outage can wait for ever, where new ones would work. This notices."""
+
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import cached_property
+from threading import Thread
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from confluent_kafka import Consumer, KafkaException, Message, TopicPartition
+
+if TYPE_CHECKING:
+    from tocsin.kafka.client.librdkafka import ConsumerQueue
+    from tocsin.kafka.client.message_columns import Run
+
+T = TypeVar("T")
+Slot = tuple[str, int]
+"""A topic and one of its partitions."""
+
+_SECONDS_TO_CLOSE = 3.0
+_LEAST_PATIENCE, _MOST_PATIENCE = 3.0, 60.0
+
+
+class Stale(Exception):
+    """A reader gets nothing of a partition that has more. Begin again with a new one."""
+
+
+def within(seconds: float, call: Callable[[], T]) -> T:
+    """For calls that ignore their own time-out. Raises TimeoutError, and leaves the call behind."""
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    Thread(target=run, daemon=True).start()
+    return outcome.result(seconds)
+
+
+def close_soon(close: Callable[[], None]) -> None:
+    with suppress(TimeoutError, KafkaException):
+        within(_SECONDS_TO_CLOSE, close)
+
+
+class Patience:
+    """It doubles each time it runs out, or a fetch that is only slow would be cut short for ever."""
+
+    def __init__(self) -> None:
+        self._seconds, self._until = _LEAST_PATIENCE, 0.0
+
+    @property
+    def seconds(self) -> float:
+        return self._seconds if time.monotonic() < self._until else _LEAST_PATIENCE
+
+    def ran_out(self) -> None:
+        self._seconds = min(2 * self.seconds, _MOST_PATIENCE)
+        self._until = time.monotonic() + 10 * self._seconds
+
+
+class Reader(Consumer):
+    """A consumer that is assigned by hand. Once it is watched, `consume` and `fetch_runs` can raise Stale."""
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        super().__init__(settings)
+        self._on_error = settings["error_cb"]
+        self.is_behind = False
+        """Whether the last `fetch_runs` got as much as it asked for."""
+        self._readable_ends: Callable[[Iterable[Slot]], dict[Slot, int]] | None = None
+        self._paused: set[Slot] = set()
+        self._known: dict[Slot, int] = {}
+        """Where each partition was assigned or last came to its end, for when no record tells."""
+        self._positions: dict[Slot, int] = {}
+        self._behind: set[Slot] = set()
+        self._patience, self._check_at = Patience(), 0.0
+
+    def watch(self, readable_ends: Callable[[Iterable[Slot]], dict[Slot, int]], patience: Patience) -> None:
+        self._readable_ends, self._patience = readable_ends, patience
+
+    def assign(self, partitions: list[TopicPartition]) -> None:
+        super().assign(partitions)
+        self._begin(partitions)
+
+    def incremental_assign(self, partitions: list[TopicPartition]) -> None:
+        super().incremental_assign(partitions)
+        self._begin(partitions)
+
+    def pause(self, partitions: list[TopicPartition]) -> None:
+        super().pause(partitions)
+        self._paused |= set(map(_slot, partitions))
+
+    def resume(self, partitions: list[TopicPartition]) -> None:
+        super().resume(partitions)
+        self._paused -= set(map(_slot, partitions))
+
+    def poll(self, timeout: float = -1) -> Message | None:
+        if (message := super().poll(timeout)) is not None:
+            self._note_ends([message])
+        return message
+
+    def consume(self, num_messages: int = 1, timeout: float = -1) -> list[Message]:
+        messages = super().consume(num_messages, timeout)
+        # Under a backlog, a partition may well wait for its turn.
+        if len(messages) < num_messages:
+            self._note_ends(messages)
+            self._check()
+        return messages
+
+    def fetch_runs(self, most: int, timeout: float, with_headers: bool = True) -> list["Run"]:
+        """This is how all input topics are read. It gives what is there, and waits only if nothing is."""
+        runs, count = self._queue.take(most, timeout, with_headers)
+        self._note_ends([run for run in runs if isinstance(run, Message)])
+        self.is_behind = count == most
+        if not self.is_behind:
+            self._check()
+        return runs
+
+    @cached_property
+    def _queue(self) -> "ConsumerQueue":
+        from tocsin.kafka.client.librdkafka import ConsumerQueue  # Commands that read no input need not load NumPy.
+
+        return ConsumerQueue(self, self._on_error)
+
+    def close(self) -> None:
+        close_soon(super().close)
+
+    def _begin(self, partitions: list[TopicPartition]) -> None:
+        for partition in partitions:
+            self._known[_slot(partition)] = partition.offset
+            self._positions.pop(_slot(partition), None)
+
+    def _note_ends(self, messages: list[Message]) -> None:
+        for event in filter(Message.error, messages):
+            if (slot := (event.topic() or "", event.partition() or 0)) in self._known:
+                self._known[slot] = max(self._known[slot], event.offset() or 0)
+
+    def _check(self) -> None:
+        """Stale is a partition that stood still behind its end from one check to the next."""
+        if self._readable_ends is None or time.monotonic() <= self._check_at:
+            return
+        before, behind, self._behind = self._positions, self._behind, set()
+        reading = [partition for partition in self.assignment() if _slot(partition) not in self._paused]
+        self._positions = {_slot(p): max(p.offset, self._known[_slot(p)]) for p in self.position(reading)}
+        still = [slot for slot, position in self._positions.items() if before.get(slot) == position]
+        with suppress(KafkaException):  # Then the trouble is not this client's.
+            self._behind = {slot for slot, end in self._readable_ends(still).items() if end > self._positions[slot]}
+        self._check_at = time.monotonic() + self._patience.seconds
+        for topic, number in self._behind & behind:
+            self._patience.ran_out()
+            raise Stale(f"nothing comes from {topic} partition {number}, though it has more")
+
+
+def _slot(partition: TopicPartition) -> Slot:
+    return partition.topic, partition.partition

@@ -1,0 +1,1 @@
+"""Turns the messages of input topics into batches for an engine."""

@@ -1,0 +1,177 @@
+"""Keeps TABLEs up to date with their topics."""
+
+import logging
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Mapping
+from itertools import chain
+
+from confluent_kafka import Message, TopicPartition
+
+from tocsin.columns import Key
+from tocsin.common.clock import Every, wall
+from tocsin.common.errors import StartOver
+from tocsin.engine.tables.history import TableHistory
+from tocsin.engine.tables.lookup_table import LookupTable, TableFull, TableRow
+from tocsin.kafka.client.cluster import Cluster, Slot, patiently
+from tocsin.kafka.client.message_columns import Messages, Run
+from tocsin.kafka.client.reading import BATCH, reached, slot_of
+from tocsin.kafka.client.stalls import Reader, Stale
+from tocsin.kafka.inputs.decoding import SourceDecoder
+from tocsin.kafka.inputs.feeding import Refuse, split_at_tombstones, tombstone_keys
+from tocsin.kafka.inputs.formats import Registry
+from tocsin.kafka.topics.app_topics import existing_topics
+from tocsin.language import limits
+from tocsin.plugin import MILLISECOND
+
+log = logging.getLogger(__name__)
+
+Change = tuple[Key, TableRow | None]
+
+_MOST_PARTITIONS = 2**20
+
+
+class _LatestChanges:
+    """Once a topic has gained partitions, a key has changes in two of them, and those may be read in either order."""
+
+    def __init__(self) -> None:
+        self._by_key: dict[Key, int] = {}
+        """The arrival and the partition of each key's latest change, in one number to save memory."""
+
+    def admits(self, key: Key, partition: int, arrival: int) -> bool:
+        """Notes a change, unless the key has had a later one in another partition."""
+        latest = self._by_key.get(key)
+        if latest is not None and latest % _MOST_PARTITIONS != partition and arrival < latest // _MOST_PARTITIONS:
+            return False
+        self._by_key[key] = arrival * _MOST_PARTITIONS + partition
+        return True
+
+    def keep_only(self, keys: Collection[Key]) -> None:
+        """It waits until the others are as many, so that the work is spread over many changes."""
+        if len(self._by_key) > 2 * len(keys):
+            self._by_key = {key: latest for key, latest in self._by_key.items() if key in keys}
+
+
+class TableReader:
+    """Every worker reads all of a table's partitions. It commits nothing, and starts from the beginning."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        group: str,
+        lookups: Mapping[str, LookupTable],
+        registry: Registry,
+        history: TableHistory | None = None,
+        may_be_absent: bool = False,
+    ) -> None:
+        """With a history of these tables, their changes go through that."""
+        self._cluster, self._group, self._history = cluster, group, history
+        self._readers: dict[str, list[tuple[SourceDecoder, LookupTable]]] = {}
+        for lookup in lookups.values():
+            if topic := lookup.table.topic:
+                self._readers.setdefault(topic, []).append((SourceDecoder(lookup.table, registry), lookup))
+        self.absent: set[str] = set()
+        """The topics that have been deleted since they were read."""
+        found = existing_topics(cluster, self._readers, self._readers if may_be_absent else ())
+        self._ids = {name: topic.id for name, topic in found.items()}
+        self._latest = {lookup.table.name: _LatestChanges() for lookup in lookups.values()}
+        self._positions: dict[Slot, int] = {}
+        self._held: deque[Run] = deque()
+        self._consumer = self._open_consumer() if self._readers else None
+        patiently(self.find_partitions)
+
+    def find_partitions(self) -> None:
+        """A table's topic may gain some at any time. Raises KafkaException in an outage, and StartOver."""
+        if self._consumer is not None:
+            topics = self._cluster.topics(self._readers)
+            for topic in topics.values():
+                if topic.id != self._ids[topic.name]:
+                    raise StartOver(f"the topic {topic.name} was deleted and re-created")
+            for name in sorted(self._readers.keys() - topics.keys() - self.absent):
+                log.error("the topic %s was deleted. Its table keeps its rows until it is created again", name)
+            self.absent = self._readers.keys() - topics.keys()
+            new = [slot for topic in topics.values() for slot in topic.slots if slot not in self._positions]
+            self._positions |= (starts := self._cluster.starts(new))
+            self._consumer.incremental_assign([TopicPartition(*slot, offset) for slot, offset in starts.items()])
+
+    def load(self, refuse: Refuse, while_waiting: Callable[[], None] = lambda: None) -> None:
+        """Until all that is there now has been read."""
+        ends, checks = patiently(lambda: self._cluster.ends(self._positions)), Every(5)
+        while any(self._positions[slot] < end for slot, end in ends.items() if slot[0] not in self.absent):
+            self.poll(refuse, 0.05)
+            if checks.due():
+                patiently(self.find_partitions)  # Or it would wait for ever for a topic that was deleted meanwhile.
+            while_waiting()
+
+    def forget_removed_keys(self) -> None:
+        """To be called now and then, once the tables are loaded."""
+        for _, lookup in chain(*self._readers.values()):
+            self._latest[lookup.table.name].keep_only(lookup.rows)
+
+    def poll(self, refuse: Refuse, timeout: float = 0) -> dict[str, list[Change]]:
+        """Applies what has come, and gives the changes of each table."""
+        changes: dict[str, list[Change]] = {}
+        self._held += self._fetch(timeout)
+        while self._held:
+            run = self._held.popleft()
+            if isinstance(run, Message):
+                if (end := reached(run)) is not None:
+                    self._positions[slot_of(run)] = max(self._positions[slot_of(run)], end)
+            elif all(decoder.ready(run) for decoder, _ in self._readers[run.topic]):
+                for decoder, lookup in self._readers[run.topic]:
+                    changes.setdefault(lookup.table.name, []).extend(self._apply(decoder, lookup, run, refuse))
+                self._positions[run.slot] = max(self._positions[run.slot], run.end)
+            else:
+                self._held.appendleft(run)  # A schema is awaited.
+                break
+        return changes
+
+    def close(self) -> None:
+        if self._consumer is not None:
+            self._consumer.close()
+
+    def _open_consumer(self) -> Reader:
+        return self._cluster.reader(self._group, [name for name, id in self._ids.items() if id])
+
+    def _apply(
+        self, decoder: SourceDecoder, lookup: LookupTable, messages: Messages, refuse: Refuse
+    ) -> Iterator[Change]:
+        """Near the table's cap it takes one message at a time, so that it can refuse just those that don't fit."""
+        latest, partition = self._latest[lookup.table.name], messages.slot[1]
+        all_fit = len(lookup.rows) + len(messages) <= limits.TABLE_ROWS
+        for run in [messages] if all_fit else (messages[n : n + 1] for n in range(len(messages))):
+            try:
+                for key, row, at in _changes(decoder, run, refuse):
+                    if latest.admits(key, partition, at) and self._put(lookup, key, row, at):
+                        yield key, row
+            except TableFull as error:
+                refuse(run[0], lookup.table.name, str(error))
+
+    def _put(self, lookup: LookupTable, key: Key, row: TableRow | None, arrival: int) -> bool:
+        return self._history.put(lookup.table.name, key, row, arrival) if self._history else lookup.put(key, row)
+
+    def _fetch(self, timeout: float) -> list[Run]:
+        if self._consumer is None or self._held:
+            return []
+        try:
+            return self._consumer.fetch_runs(BATCH, timeout)
+        except Stale:
+            self._consumer, old = self._open_consumer(), self._consumer
+            self._consumer.assign([TopicPartition(*slot, offset) for slot, offset in self._positions.items()])
+            old.close()
+            return []
+
+
+def _changes(decoder: SourceDecoder, messages: Messages, refuse: Refuse) -> Iterator[tuple[Key, TableRow | None, int]]:
+    """Each comes with its arrival, which is now at the latest. A bad record leaves its row as it was."""
+    now = wall()
+    for run in split_at_tombstones(messages, now):
+        if isinstance(run, Messages):
+            for n, key in tombstone_keys(decoder, run).items():
+                yield key, None, min(stamp * MILLISECOND, now) if (stamp := run.timestamps.item(n)) >= 0 else now
+            continue
+        batch, refused, _ = decoder.decode(run)
+        for n, reason in sorted(refused.items()):
+            refuse(run.messages[n], decoder.source.name, reason)
+        yield from zip(
+            batch.keys, zip(*batch.columns, strict=True), (min(time, now) for time in batch.times), strict=True
+        )

@@ -1,0 +1,53 @@
+"""The grafts of a warming, on their way from the worker that ran its backfill to the owner of each partition.
+
+They have a topic of their own, since all who read the rules' log hold the whole of it.
+"""
+
+import logging
+import zlib
+from collections.abc import Sequence
+
+from tocsin.kafka.client.cluster import Cluster, patiently
+from tocsin.kafka.logs.tail import Tail
+from tocsin.kafka.topics.app_topics import Names
+from tocsin.kafka.topics.settings import MONTH
+from tocsin.schemas import avro
+
+log = logging.getLogger(__name__)
+
+_PART_BYTES = 512 * 1024
+
+
+def create_warmings(cluster: Cluster, names: Names) -> None:
+    cluster.ensure({names.warmings: (1, MONTH | {"max.message.bytes": str(2**20)})})
+
+
+def write_grafts(cluster: Cluster, names: Names, id: str, grafts: Sequence[bytes]) -> dict[str, int]:
+    """Gives an offset for each partition, before which none of its parts lies."""
+    slot, offsets = (names.warmings, 0), {}
+    for partition, data in enumerate(zlib.compress(graft, 1) for graft in grafts):
+        offsets[str(partition)] = patiently(lambda: cluster.ends([slot]))[slot]
+        for start in range(0, len(data), _PART_BYTES):
+            part = {"data": data[start : start + _PART_BYTES], "last": start + _PART_BYTES >= len(data)}
+            cluster.append(names.warmings, avro.encode("warming", id=id, partition=partition, **part))
+    return offsets
+
+
+def read_graft(cluster: Cluster, names: Names, id: str, partition: int, offset: int) -> bytes | None:
+    """None if it is gone. It raises no KafkaException, since a worker is in the middle of a batch."""
+    slot = names.warmings, 0
+
+    def read() -> bytes | None:
+        if not cluster.topics([names.warmings]) or cluster.starts([slot])[slot] > offset:
+            return None
+        parts = []
+        for record in Tail(cluster, names.app, names.warmings, "warming", offset).news():
+            if (record["id"], record["partition"]) == (id, partition):
+                parts.append(record["data"])
+                if record["last"]:
+                    return zlib.decompress(b"".join(parts))
+        return None
+
+    if (data := patiently(read)) is None:
+        log.warning("partition %d goes on without its warm state, since %s no longer has it", partition, names.warmings)
+    return data

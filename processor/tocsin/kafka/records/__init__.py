@@ -1,0 +1,1 @@
+"""The records of an app's own topics: firings, dead letters, failures and the journal."""

@@ -1,0 +1,1 @@
+"""Creates an app's topics, and checks their settings."""

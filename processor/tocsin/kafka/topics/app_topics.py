@@ -1,0 +1,276 @@
+"""An app's topics: created if missing, and checked."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from tocsin.common.errors import RunError, StartOver, Unreachable, UsageError
+from tocsin.kafka.client.cluster import Cluster, Topic, patiently
+from tocsin.kafka.topics.settings import (
+    FOR_GOOD,
+    LEAST_MESSAGE_BYTES,
+    MONTH,
+    SHUFFLE,
+    STATE,
+    Fault,
+    Review,
+    in_words,
+    log_config,
+)
+from tocsin.language.model.plan import Plan
+from tocsin.plugin import did_you_mean
+
+NEW_APP = "run tocsin reset all, or start under a new --app name: either begins with no state"
+RESET_OFFSETS = "run tocsin reset offsets, which keeps the state"
+
+_APP_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}")
+_MESSAGE_OVERHEAD = 512
+
+
+@dataclass(frozen=True)
+class Names:
+    app: str
+
+    def __post_init__(self) -> None:
+        if not _APP_NAME.fullmatch(self.app):
+            raise UsageError(f"{self.app!r} can't be an app's name: use up to 200 letters, digits, . _ and -")
+
+    @property
+    def state(self) -> str:
+        return f"{self.app}.state"
+
+    @property
+    def firings(self) -> str:
+        return f"{self.app}.firings"
+
+    @property
+    def dumps(self) -> str:
+        return f"{self.app}.dumps"
+
+    @property
+    def journal(self) -> str:
+        return f"{self.app}.journal"
+
+    @property
+    def dead_letters(self) -> str:
+        return f"{self.app}.dead-letters"
+
+    @property
+    def failed(self) -> str:
+        return f"{self.app}.failed"
+
+    @property
+    def plans(self) -> str:
+        return f"{self.app}.plans"
+
+    @property
+    def rules(self) -> str:
+        return f"{self.app}.rules"
+
+    @property
+    def silences(self) -> str:
+        return f"{self.app}.silences"
+
+    @property
+    def warmings(self) -> str:
+        return f"{self.app}.warmings"
+
+    @property
+    def shuffle(self) -> str:
+        return f"{self.app}.shuffle"
+
+    @property
+    def relay(self) -> str:
+        return f"{self.app}.faust"
+
+    @property
+    def monthly(self) -> list[str]:
+        """Those that keep a month, partitioned like the state."""
+        return [self.firings, self.dumps, self.journal, self.dead_letters, self.failed]
+
+    @property
+    def own(self) -> list[str]:
+        return [
+            self.state,
+            self.plans,
+            self.rules,
+            self.silences,
+            self.warmings,
+            self.shuffle,
+            self.relay,
+            *self.monthly,
+        ]
+
+
+@dataclass(frozen=True)
+class AppTopics:
+    names: Names
+    inputs: dict[str, Topic]
+    """The sources' topics and, if the plan has one, the shuffle."""
+    written: dict[str, Topic]
+    room: dict[str, int]
+    """How many bytes of key and value fit in a message of each written topic."""
+    faults: list[Fault] = field(default_factory=list, kw_only=True)
+    """What was found wrong with the settings of the app's own topics, mended or not."""
+    width: int | None = field(default=None, kw_only=True)
+    """In how many partitions the state is placed. During a rescaling its topic has more."""
+
+    @property
+    def partitions(self) -> int:
+        return self.width or self.written[self.names.state].partitions
+
+    def narrower_than(self, partitions: int) -> list[str]:
+        """Gives those of the app's own topics that are partitioned like the state, and have fewer partitions."""
+        names = (*self.names.monthly, self.names.shuffle, self.names.state)
+        return [name for name in names if name in self.written and self.written[name].partitions < partitions]
+
+    def inputs_of(self, partition: int) -> list[str]:
+        return [topic.name for topic in self.inputs.values() if partition < topic.partitions]
+
+    def verify(self, cluster: Cluster) -> None:
+        """Raises StartOver if a topic has changed since the start, and RunError if state is lost."""
+        vital = [self.written[name] for name in (self.names.state, self.names.shuffle) if name in self.written]
+        now = cluster.topics([*self.inputs, *self.written])
+        # The vital ones come first, since a worker that started over would create them again, empty.
+        for topic in (*vital, *self.inputs.values(), *self.written.values()):
+            found = now.get(topic.name, absent(topic.name))
+            # A broker that has just started may not know the topic yet.
+            if found == topic or (topic.name not in now and topic.name in cluster.topic_names()):
+                continue
+            if found.id == topic.id:
+                if topic.name in self.inputs or topic.name in self.names.own:  # An output may have any count.
+                    raise StartOver(count_change(topic.name, topic.partitions, found.partitions))
+                continue
+            change = f"the topic {topic.name} was deleted{' and re-created' if topic.name in now else ''}"
+            if topic in vital:
+                raise RunError(f"{change}, so the app has lost state. To go on, {NEW_APP}")
+            raise StartOver(change)
+
+
+def absent(name: str) -> Topic:
+    """Stands for a topic that has been deleted. Since it has no partitions, the app finds it idle."""
+    return Topic(name, "", 0)
+
+
+def count_change(topic: str, before: int, after: int) -> str:
+    return f"the topic {topic} has {'grown' if after > before else 'shrunk'} from {before} to {after} partitions"
+
+
+def verify_same(known_id: str, now: Topic, remedy: str) -> None:
+    if now.id != known_id:
+        raise RunError(
+            f"the topic {now.name} was deleted and re-created, so the saved offsets mean nothing. To go on, {remedy}"
+        )
+
+
+def existing_topics(cluster: Cluster, names: Collection[str], may_be_absent: Collection[str] = ()) -> dict[str, Topic]:
+    """Raises RunError for a missing topic, unless it may be absent."""
+    topics = patiently(lambda: cluster.topics(names)) if names else {}
+    for name in sorted(set(names) - set(topics) - set(may_be_absent)):
+        hint = did_you_mean(name, patiently(cluster.topic_names))
+        raise RunError(f"there is no topic {name}: {hint or 'create it, or fill it with tocsin feed'}")
+    return {name: topics.get(name, absent(name)) for name in names}
+
+
+def app_topic(cluster: Cluster, names: Names, name: str) -> Topic:
+    topic = patiently(lambda: cluster.topics([name])).get(name)
+    if topic is None:
+        apps = [n.removesuffix(".firings") for n in patiently(cluster.topic_names) if n.endswith(".firings")]
+        raise RunError(
+            f"there is no app {names.app}: {did_you_mean(names.app, apps) or 'it has never run on this cluster'}"
+        )
+    return topic
+
+
+def require_topics(plan: Plan) -> None:
+    for flow in plan.flows_for(plan.outputs):
+        has_topic = any(source.topic for source in flow.sources)
+        for source in flow.sources:
+            if source.topic is None and not (has_topic and source.can_repeat):
+                raise UsageError(
+                    f"{source.name} comes from a file. On Kafka it needs a TOPIC, unless it is a signal with no "
+                    "KEY that is only read beside a topic's"
+                )
+    if not any(source.topic for source in plan.sources):
+        raise UsageError("on Kafka, a plan needs a stream with a TOPIC")
+
+
+def find_inputs(
+    cluster: Cluster, plan: Plan, may_be_absent: Collection[str] = (), placed_by: Mapping[str, int] | None = None
+) -> dict[str, Topic]:
+    """`placed_by` has the counts that an app's state is placed by. It can go on with a plan that fits those."""
+    inputs = existing_topics(cluster, {source.topic for source in plan.sources if source.topic}, may_be_absent)
+    counts = {name: topic.partitions for name, topic in inputs.items() if topic.id}
+    try:
+        require_fit(plan, counts)
+    except UsageError:
+        require_fit(plan, {name: (placed_by or {}).get(name, count) for name, count in counts.items()})
+    return inputs
+
+
+def require_fit(plan: Plan, partitions: Mapping[str, int]) -> None:
+    """Raises UsageError unless the plan can run partition by partition on topics with these counts."""
+    for flow in (flow for flow in plan.flows_for(plan.outputs) if not flow.shuffled):
+        counts = {s.name: partitions[s.topic] for s in flow.sources if s.topic and s.topic in partitions}
+        if len(set(counts.values())) > 1:
+            raise UsageError(
+                f"{' and '.join(counts)} are computed together, but their topics have "
+                f"{' and '.join(map(str, counts.values()))} partitions, so a key's records wouldn't meet. "
+                "Partition the topics alike"
+            )
+        if flow.stateful and not flow.key_types and (count := max(counts.values(), default=0)) > 1:
+            raise UsageError(
+                f"{next(iter(counts))} has no KEY and its topic has {count} partitions, so its windows, variables, "
+                "episodes and dumps would each see only part of the records. "
+                "Declare a KEY field, give it one with PARTITION BY, or use a topic of one partition"
+            )
+
+
+def prepare_topics(cluster: Cluster, names: Names, plan: Plan, inputs: dict[str, Topic]) -> AppTopics:
+    outputs = {output.topic for output in plan.outputs.values()}
+    if clash := (outputs | set(inputs)) & set(names.own):
+        raise UsageError(f"the plan uses the topic {min(clash)}, which is the app's own: choose another --app name")
+    widest = max(inputs.values(), key=lambda topic: topic.partitions)
+    state = cluster.ensure({names.state: (widest.partitions or 1, STATE)})[names.state]
+    existing, logs = patiently(lambda: cluster.topics(names.own)), (names.plans, names.rules, names.silences)
+    shuffle = [names.shuffle] if plan.shuffles else []
+    written = {names.state: state} | cluster.ensure(
+        dict.fromkeys(names.monthly, (state.partitions, MONTH))
+        | dict.fromkeys(outputs, (state.partitions, {}))
+        | {name: (1, FOR_GOOD if name in existing else log_config(cluster, name)) for name in logs}
+        | dict.fromkeys(shuffle, (state.partitions, SHUFFLE))
+    )
+    review = _review(cluster, names, existing | written)
+    largest = cluster.clients.number("message.max.bytes", 1_000_000)
+    if largest < LEAST_MESSAGE_BYTES:
+        raise UsageError(f"[kafka] message.max.bytes is too small: raise it to {LEAST_MESSAGE_BYTES} or more")
+    room = {name: min(largest, review.largest_message(name)) - _MESSAGE_OVERHEAD for name in written}
+    return AppTopics(names, inputs | {name: written[name] for name in shuffle}, written, room, faults=review.faults)
+
+
+def widen_own_topics(cluster: Cluster, topics: AppTopics, partitions: int) -> str | None:
+    """Adds partitions to those that have fewer. If Kafka refuses, it gives the reason and the remedy."""
+    narrow = topics.narrower_than(partitions)
+    try:
+        cluster.widen(narrow, partitions)
+    except Unreachable:
+        raise
+    except RunError as error:
+        return (
+            f"{error}. Grant Alter on the topics with the prefix {topics.names.app}., or else give {', '.join(narrow)} "
+            f"{partitions} partitions each"
+        )
+    return None
+
+
+def _review(cluster: Cluster, names: Names, topics: dict[str, Topic]) -> Review:
+    """Checks and mends the settings of the app's own topics. Raises RunError if a worker can't start with them."""
+    special = {names.state: STATE, names.shuffle: SHUFFLE}
+    special |= dict.fromkeys((names.plans, names.rules, names.silences), FOR_GOOD)
+    usual = {name: special.get(name, MONTH) for name in names.own if name in topics}
+    has_run = any(patiently(lambda: cluster.ends(topics[names.plans].slots)).values())
+    review = Review(cluster, names.app, topics, usual, has_run)
+    if review.blockers:
+        remedy = f". If state may have been lost, {NEW_APP}" if has_run else ""
+        raise RunError("; ".join(in_words(review.blockers)) + remedy)
+    return review

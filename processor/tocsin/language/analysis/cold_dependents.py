@@ -1,0 +1,102 @@
+"""The rules and output topics that depend on cold state, and so are suspended until it is warm."""
+
+from collections.abc import Collection, Iterable, Iterator
+
+from tocsin.language.analysis.state_parts import Part, parts_of, running_flows, warmable_spaces
+from tocsin.language.model.expressions import Expression, FieldValue, VariableValue, Window
+from tocsin.language.model.plan import Plan
+from tocsin.language.model.relations import Inlet
+from tocsin.language.model.rules import Rule
+from tocsin.language.model.stages import Flow, output_id
+from tocsin.language.model.streams import Select, Stream
+
+
+def dependents(plan: Plan, cold: Collection[Part], suspended: Collection[str] = ()) -> set[str]:
+    """The ids of those that read the cold parts, or that share a variable with such a one or one that is suspended.
+
+    A variable is only right if all who use it see the records in the same order, so they wait together.
+    """
+    warmable, variables = warmable_spaces(plan), set[str]()
+    flows = [flow for flow in running_flows(plan) if flow.space in warmable]
+    while True:
+        coldness = _Coldness(plan, cold, variables)
+        found = {id for flow in flows for id, is_cold in coldness.of_readers(flow) if is_cold}
+        if (used := variables_of(plan, found | set(suspended))) <= variables:
+            return found
+        variables |= used
+
+
+def readers(plan: Plan, flow: Flow) -> Iterator[tuple[str, Stream, Rule | None]]:
+    """The flow's rules and output topics, each with its id and its stream."""
+    yield from ((rule.id, rule.stream, rule) for rule in flow.rules)
+    yield from ((output_id(name), plan.streams[name], None) for name in plan.outputs if name in flow.own)
+
+
+def variables_of(plan: Plan, ids: Collection[str]) -> set[str]:
+    """Those that these rules and output topics use, or that go into their streams."""
+    names: set[str] = set()
+    for id, stream, rule in (reader for flow in plan.flows if plan.variables for reader in readers(plan, flow)):
+        if id in ids:
+            reads = [*(read for each in upstream(stream) for read in each.reads), *(rule.expressions if rule else ())]
+            names |= {node.name for read in reads for node in read.walk() if isinstance(node, VariableValue)}
+            names |= {name for step in (rule.steps if rule else ()) for name in step.variables}
+    return names
+
+
+def upstream(stream: Stream) -> list[Stream]:
+    """The stream and all that it is derived from, under whatever key."""
+    found = dict.fromkeys(stream.lineage)
+    waiting = list(found)
+    for each in waiting:
+        if isinstance(each, Inlet):
+            waiting += [parent for parent in each.outlet.lineage if parent not in found]
+            found |= dict.fromkeys(each.outlet.lineage)
+    return waiting
+
+
+class _Coldness:
+    """Follows cold state down the streams. In a SELECT it goes field by field, so that other rules on it go on."""
+
+    def __init__(self, plan: Plan, cold: Collection[Part], variables: Collection[str]) -> None:
+        self._plan, self._variables = plan, variables
+        holders = [(part, holder) for part, holder in parts_of(plan).items() if part in cold]
+        self._windows = {(part.space, part.name) for part, holder in holders if holder.window}
+        self._rules = {holder.rule for _, holder in holders if holder.rule}
+        self._streams = {(p.space, holder.stream.name) for p, holder in holders if not (holder.window or holder.rule)}
+        """Those whose very records are in doubt."""
+        self._fields: set[tuple[str, str, int]] = set()
+        for flow in running_flows(plan):
+            for stream in flow.streams.values():
+                self._follow(flow.space, stream)
+
+    def of_readers(self, flow: Flow) -> Iterator[tuple[str, bool]]:
+        for id, stream, rule in readers(self._plan, flow):
+            reads = rule.expressions if rule else [column.value for column in stream.columns]
+            sets = any(name in self._variables for step in (rule.steps if rule else ()) for name in step.variables)
+            yield (
+                id,
+                (flow.space, stream.name) in self._streams
+                or self._any(flow.space, reads)
+                or rule in self._rules
+                or sets,
+            )
+
+    def _follow(self, space: str, stream: Stream) -> None:
+        parents = [(space, parent.name) for parent in stream.inputs]
+        if isinstance(stream, Inlet):
+            parents = [(self._plan.feeder_of(stream).space, stream.outlet.name)]
+        deciding = stream.reads
+        if isinstance(stream, Select):
+            deciding = [stream.where] if stream.where else []
+            self._fields |= {(space, stream.name, n) for n, e in enumerate(stream.expressions) if self._any(space, [e])}
+        if not self._streams.isdisjoint(parents) or self._any(space, deciding):
+            self._streams.add((space, stream.name))
+
+    def _any(self, space: str, expressions: Iterable[Expression]) -> bool:
+        return any(
+            (isinstance(node, Window) and (space, node.fingerprint) in self._windows)
+            or (isinstance(node, VariableValue) and node.name in self._variables)
+            or (isinstance(node, FieldValue) and (space, node.stream, node.position) in self._fields)
+            for expression in expressions
+            for node in expression.walk()
+        )

@@ -1,0 +1,49 @@
+"""How far back in time a stream or a rule looks."""
+
+from collections.abc import Callable, Iterable
+
+from tocsin.language.model.expressions import Expression, VariableValue, Window
+from tocsin.language.model.plan import Plan
+from tocsin.language.model.relations import Index, Inlet, Paired, Periods
+from tocsin.language.model.rules import Rule
+from tocsin.language.model.streams import Rearranged, Stream
+from tocsin.plugin import Fold
+
+
+class Lookback:
+    """Adds up the durations on the way from the sources: windows, TTLs, and periods with their grace."""
+
+    def __init__(self, plan: Plan, unmeasured: Callable[[Expression | Stream], float]) -> None:
+        """`unmeasured` gives a length for what is not measured in time, such as a window of records."""
+        self._unmeasured = unmeasured
+        self._streams: dict[str, float] = {}
+        for flow in plan.flows:  # Parents come first.
+            for stream in flow.streams.values():
+                parents = [stream.outlet] if isinstance(stream, Inlet) else stream.inputs
+                inherited = max(map(self.of_stream, parents), default=0)
+                self._streams[stream.name] = self._own(stream) + self.of_expressions(stream.reads) + inherited
+
+    def of_stream(self, stream: Stream) -> float:
+        return self._streams[stream.name]
+
+    def of_rule(self, rule: Rule) -> float:
+        """What it takes for the values that the rule reads to be whole. Its FOR comes on top of that."""
+        return self.of_stream(rule.stream) + self.of_expressions(rule.expressions)
+
+    def of_expressions(self, expressions: Iterable[Expression]) -> float:
+        return max(map(self._of_expression, expressions), default=0)
+
+    def _of_expression(self, expression: Expression) -> float:
+        own = self._unmeasured(expression) if isinstance(expression, VariableValue) else 0
+        if isinstance(expression, Window):
+            own = expression.width if expression.timed else self._unmeasured(expression)
+            if isinstance(expression.aggregate, Fold) and expression.aggregate.baseline:
+                own *= 2  # It starts from the sample before the window.
+        return own + self.of_expressions(expression.operands)
+
+    def _own(self, stream: Stream) -> float:
+        if isinstance(stream, Index):
+            return self._unmeasured(stream) if stream.ttl is None or stream.ttl_column is not None else stream.ttl
+        if isinstance(stream, Periods):
+            return stream.every * (1 + stream.has_baselines) + stream.grace
+        return self._unmeasured(stream) if stream.interval or isinstance(stream, Paired | Rearranged) else 0

@@ -1,0 +1,122 @@
+"""The parts of a plan's state that input can fill again. To compare two plans' parts tells what an edit makes cold."""
+
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+from tocsin.language.model.expressions import Window
+from tocsin.language.model.plan import Plan
+from tocsin.language.model.relations import EntryOutlet, Index, Inlet, LiveGroups, Paired, Periods
+from tocsin.language.model.rules import Rule
+from tocsin.language.model.stages import Flow
+from tocsin.language.model.streams import Rearranged, Stream
+
+Kind = Literal["window", "entry", "partner", "periods", "member", "members", "for", "episodes"]
+
+
+class Part(NamedTuple):
+    """It is equal in two plans if the state that one has built is right for the other."""
+
+    space: str
+    kind: Kind
+    name: str
+    """With the kind, it names the cells."""
+    meaning: str = ""
+    """The fingerprint of one of the values in them."""
+
+
+@dataclass(frozen=True)
+class Holder:
+    """Where a part is in its plan."""
+
+    flow: Flow
+    stream: Stream
+    window: Window | None = None
+    rule: Rule | None = None
+
+
+def running_flows(plan: Plan) -> list[Flow]:
+    """Those that a worker runs, with the streams that it computes."""
+    return plan.flows_for(plan.outputs)
+
+
+def parts_of(plan: Plan) -> dict[Part, Holder]:
+    return {part: holder for flow in running_flows(plan) for part, holder in _of_flow(plan, flow)}
+
+
+def new_parts(old: Plan | None, new: Plan) -> dict[Part, Holder]:
+    """Those of the new plan that the old one has not built, and that can be warmed."""
+    built, warmable = parts_of(old) if old else {}, warmable_spaces(new)
+    return {p: holder for p, holder in parts_of(new).items() if p.space in warmable and not is_built(p, holder, built)}
+
+
+def is_built(part: Part, holder: Holder, built: Container[Part]) -> bool:
+    """Whether it is among an earlier plan's parts, if only under its rule's former name."""
+    if part not in built and holder.rule and holder.rule.renamed_from:
+        part = part._replace(name=replace(holder.rule, name=holder.rule.renamed_from).id)
+    return part in built
+
+
+def to_warm(new: Iterable[Part], warm_up: int | None) -> list[Part]:
+    """A warm-up of 0 turns warming off. With none given, a rule that has no FOR has no past to look at."""
+    return [part for part in new if part.kind != "episodes" or warm_up] if warm_up != 0 else []
+
+
+def windows_of(plan: Plan, name: str) -> list[Part]:
+    """The parts that are the windows in a stored rule's own text, if those can be warmed."""
+    nodes = (node for rule in plan.rules if rule.name == name for e in rule.expressions for node in e.walk())
+    own = {node.fingerprint for node in nodes if isinstance(node, Window)}
+    return [part for part in new_parts(None, plan) if part.kind == "window" and part.name in own]
+
+
+def warmable_spaces(plan: Plan) -> set[str]:
+    """Signals are combined by the numbers of their records, which a read that starts elsewhere would get wrong."""
+    spaces: set[str] = set()
+    for flow in plan.flows:
+        by_number = flow.tick and (len(flow.roots) > 1 or flow.all_of(Rearranged))
+        if not by_number and all(plan.feeder_of(r).space in spaces for r in flow.roots if isinstance(r, Inlet)):
+            spaces.add(flow.space)
+    return spaces
+
+
+def _of_flow(plan: Plan, flow: Flow) -> Iterator[tuple[Part, Holder]]:
+    for name, window in flow.windows.items():
+        yield Part(flow.space, "window", name), Holder(flow, flow.streams[window.stream], window)
+    for stream in flow.streams.values():
+        for kind, name, meaning in _of_stream(plan, stream):
+            yield Part(flow.space, kind, name, meaning), Holder(flow, stream)
+    for rule in flow.rules:
+        if rule.hold or rule.episodic:
+            yield Part(flow.space, "for" if rule.hold else "episodes", rule.id), Holder(flow, rule.stream, rule=rule)
+
+
+def _of_stream(plan: Plan, stream: Stream) -> list[tuple[Kind, str, str]]:
+    match stream:
+        case Index():
+            return [("entry", stream.name, meaning) for meaning in _of_record(stream.inputs[0])]
+        case Paired():
+            return [("partner", stream.name, meaning) for meaning in _of_record(stream.inputs[1])]
+        case Periods():
+            meanings = [stream.records, *(total.fingerprint for total in stream.totals)]
+            return [("periods", f"{stream.owner}:{stream.every}", meaning) for meaning in meanings]
+        case EntryOutlet():
+            # The groups and the entries that remember being in them have to be warmed together.
+            inlet = plan.inlets[stream]
+            groups = [g for flow in plan.flows for g in flow.all_of(LiveGroups) if inlet in g.inputs]
+            return [("member", inlet.name, meaning) for group in groups for meaning in _of_groups(group)]
+        case LiveGroups():
+            return [("members", stream.owner, meaning) for meaning in _of_groups(stream)]
+    return []
+
+
+def _of_record(stream: Stream) -> list[str]:
+    return [stream.records, *(column.value.fingerprint for column in stream.columns)]
+
+
+def _of_groups(groups: LiveGroups) -> list[str]:
+    """Each entry's operands are kept, so a new total of a known operand is right at once."""
+    inlet = groups.inputs[0]
+    assert isinstance(inlet, Inlet) and isinstance(inlet.outlet, EntryOutlet)
+    chosen = [*inlet.outlet.key_values, *filter(None, [inlet.outlet.where])]
+    selection = " ".join([groups.records, *(value.fingerprint for value in chosen)])
+    return [selection, *(total.operands[0].fingerprint for total in groups.totals)]

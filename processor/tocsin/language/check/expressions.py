@@ -1,0 +1,261 @@
+"""Syntax to typed expressions."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from tocsin.language import limits
+from tocsin.language.check import operators
+from tocsin.language.check.names import Record, value_at, width_of
+from tocsin.language.check.scope import Scope
+from tocsin.language.errors import Mistake, Place, unknown
+from tocsin.language.model.expressions import (
+    Constant,
+    Expression,
+    FunctionCall,
+    Mapped,
+    Total,
+    VariableValue,
+    Window,
+    constant,
+    each_elements,
+    element,
+)
+from tocsin.language.model.streams import Stream
+from tocsin.language.syntax import tree as syntax
+from tocsin.plugin import Aggregate, Fold, Function, Operands, Over, Sketch, Tally, Type
+
+_TEXT_SIZE = 32
+"""Of a function's STRING result in a binary layout, as in RQL."""
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Checks expressions over one record."""
+
+    scope: Scope
+    record: Record
+    records: tuple[str, str]
+    """The name and fingerprint of the records that its windows take in."""
+    signal: bool
+    each: Callable[[Sequence[Expression]], Expression] | None = None
+    """What `s[_]` stands for, given the values of s."""
+    total: Callable[[Aggregate, syntax.Call, int], Expression] | None = None
+    """What an aggregate with no window stands for, under a GROUP BY."""
+
+    @staticmethod
+    def of(record: Record, scope: Scope) -> "Reader":
+        stream = record.stream
+        return Reader(scope, record, (stream.sequence.name, stream.records), signal=stream.interval is not None)
+
+    def over(self, stream: Stream) -> "Reader":
+        """For a stream that starts with this record's columns, under the same names."""
+        parts = self.record.fixed_parts
+        return replace(Reader.of(replace(self.record, stream=stream, parts=parts), self.scope), signal=False)
+
+    def condition(self, node: syntax.Node) -> Expression:
+        return operators.condition(self.expression(node), node.place)
+
+    def selected(self, node: syntax.Node) -> list[Expression]:
+        """A SELECT's item, which may be an array, or be repeated by `[_]`."""
+        if isinstance(node, syntax.Column):
+            self.scope.spend(node.place)
+            return [self.field(node)]
+        operands: list[Sequence[Expression]] = []
+
+        def note(values: Sequence[Expression]) -> Expression:
+            operands.append(values)
+            return element(values[0], None) if values[0].length else values[0]
+
+        body = replace(self, each=note).expression(node)
+        if not operands:
+            return [body]
+        count = min(map(width_of, operands))
+        in_window = any(isinstance(part, Window) and each_elements(part) for part in body.walk())
+        if not in_window and all((values[0].length or 0) >= count for values in operands):
+            return [Mapped(body.type, (body,), length=count, size=body.size)]
+        if count > limits.FIELDS:
+            raise Mistake(node.place, f"[_] repeats this for more than {limits.FIELDS:,} fields")
+        return [replace(self, each=partial(value_at, position=n)).expression(node) for n in range(count)]
+
+    def expression(self, node: syntax.Node, depth: int = 0) -> Expression:
+        if depth > limits.NESTING:
+            raise Mistake(node.place, f"an expression nests at most {limits.NESTING} deep", "split it over two SELECTs")
+        self.scope.spend(node.place)
+        if (literal := self.scope.constant(node)) is not None:
+            return _as_in_rql(literal) if self.signal else literal
+        match node:
+            case syntax.Reference():
+                variable = self.scope.variable(node)
+                return VariableValue(
+                    variable.type, (), variable.name, mask=variable.name in self.scope.masked_variables
+                )
+            case syntax.Column(field=name):
+                if (value := self.field(node)).length:
+                    hint = f"write {name.text}[0]" + (f", or {name.text}[_]" if self.each else "")
+                    raise Mistake(node.place, f"{name.text} is an array", hint)
+                return value
+            case syntax.Item():
+                return self._item(node)
+            case syntax.Call():
+                return self._call(node, depth + 1)
+        assert isinstance(node, syntax.Operator)
+        # Each branch of a CASE nests the rest, and BETWEEN and IN repeat their first operand.
+        depth += 1 + (len(node.operands) // 8 if node.symbol == "CASE" else 0)
+        operands = [self.expression(operand, depth) for operand in node.operands]
+        result = operators.apply(node.symbol, operands, node.place, self.signal)
+        if node.symbol in ("BETWEEN", "IN"):
+            self.scope.spend(node.place, sum(1 for _ in operands[0].walk()) * len(operands))
+        return result
+
+    def field(self, column: syntax.Column) -> Expression:
+        try:
+            value = self.record.field(column)
+        except Mistake as mistake:
+            if column.stream is None and self.scope.defines(column.field.text):
+                mistake.hint = f"did you mean ?{column.field.text}?"
+            raise
+        if column.stream is None and self.record.hides_key(name := column.field.text, value):
+            hint = f"select the key into the stream first, and write STREAM.{name} for either"
+            self.scope.object_to(Mistake(column.place, f"a field {name} of {self.record.title} hides the key", hint))
+        return value
+
+    def _item(self, item: syntax.Item) -> Expression:
+        values, name = self.record.indexed(item), item.of.field.text
+        if item.position is not None:
+            position = self.scope.count(item.position)
+            if position >= width_of(values):
+                raise Mistake(item.position.place, f"{name} has the positions 0 to {width_of(values) - 1}")
+            return value_at(values, position)
+        if self.each is None:
+            raise Mistake(item.place, "[_] repeats a SELECT's expression, so it can't stand here")
+        if not values:
+            raise Mistake(item.place, f"{name} has no fields but its key and its time")
+        return self.each(values)
+
+    def _call(self, call: syntax.Call, depth: int) -> Expression:
+        catalog, name = self.scope.catalog, call.name.text
+        try:
+            if function := catalog.functions.get(name.upper()):
+                return self._function(function, call, depth)
+            if aggregate := catalog.aggregates.get(name.upper()):
+                if self.total is None or call.width:
+                    return self._window(aggregate, call, depth)
+                if (total := self.total(aggregate, call, depth)).length and depth > 1:
+                    raise Mistake(call.place, f"{name} gives an array", "name it with AS, and read it from there")
+                return total
+            if name.upper() == "UNMASK":
+                return self._unmasked(call, depth)
+        except TypeError as error:
+            raise Mistake(call.place, f"{name}: {error}") from None
+        known = [item.name for group in (catalog.functions, catalog.aggregates) for item in group.values()]
+        raise unknown(call.place, f"there is no function or aggregate {name}", name, known)
+
+    def _unmasked(self, call: syntax.Call, depth: int) -> Expression:
+        if self.scope.is_sequel:
+            raise TypeError("only the plan itself may show a masked value")
+        if len(call.operands or ()) != 1 or call.distinct or call.width:
+            raise TypeError("it takes one value, as in unmask(substring(card, -4))")
+        return replace(self.expression((call.operands or ())[0], depth), mask=False)
+
+    def _argument(self, node: syntax.Node, depth: int, taker: Function | Aggregate) -> Expression:
+        value = self.expression(node, depth)
+        taken = {Type.RATIONAL: taker.takes_rationals, Type.DECIMAL: taker.takes_decimals}.get(value.type, True)
+        return value if taken else operators.widened(value, Type.DOUBLE)
+
+    def _function(self, function: Function, call: syntax.Call, depth: int) -> Expression:
+        if call.operands is None or call.distinct or (call.width and not function.takes_width):
+            raise TypeError("it is not an aggregate, so it takes no *, DISTINCT or window")
+        operands = [self._argument(operand, depth, function) for operand in call.operands]
+        if function.takes_alike:
+            operands = operators.alike(operands, call.place, f"another argument of {function.name}")
+        width = self.scope.count(call.width, least=1) if call.width else None
+        if width:
+            operands.append(constant(width, Type.BIGINT))
+        type, code = function.bind([operand.type for operand in operands])
+        _check_literals(function, operands, call)
+        size = width or _TEXT_SIZE if type is Type.STRING else None
+        return FunctionCall(type, tuple(operands), function.name.upper(), code, function.takes_null, size=size)
+
+    def _window(self, aggregate: Aggregate, call: syntax.Call, depth: int) -> Expression:
+        if call.width is None or call.operands == ():
+            name = aggregate.name
+            raise Mistake(call.place, f"{name} needs a value and a window", f"write {name}(x : 20) or {name}(x : 5m)")
+        value, settings, bound = self._bind(aggregate, call, depth, Over.WINDOW)
+        if isinstance(bound, Sketch) or (isinstance(bound, Tally) and bound.length):
+            raise TypeError("it works only under a GROUP BY, with no window")
+        width = self.scope.offset(call.width)
+        _check_width(width.amount, width.timed, isinstance(bound, Fold) and bound.looks_back, call.width.place)
+        size = value.size if bound.type is Type.STRING else None
+        name = aggregate.name.upper()
+        return Window(bound.type, (value,), name, settings, bound, width.amount, width.timed, *self.records, size=size)
+
+    def aggregate_of(self, aggregate: Aggregate, call: syntax.Call, depth: int, over: Over) -> Total:
+        if call.operands == ():
+            raise TypeError("it needs a value")
+        value, settings, bound = self._bind(aggregate, call, depth, over)
+        if isinstance(bound, Fold) and bound.looks_back:
+            raise TypeError("it looks back a number of records, so it needs one after a colon")
+        if over is Over.ENTRIES and (
+            isinstance(bound, Sketch) or (isinstance(bound, Fold) and (bound.ordered or bound.timed))
+        ):
+            raise TypeError("it needs values in order, and an index's entries have none")
+        length = None if isinstance(bound, Fold) else bound.length
+        size = value.size if bound.type is Type.STRING else None
+        return Total(
+            bound.type, (value,), aggregate.name.upper(), settings, bound, self.records[1], length=length, size=size
+        )
+
+    def _bind(
+        self, aggregate: Aggregate, call: syntax.Call, depth: int, over: Over
+    ) -> tuple[Expression, tuple[object, ...], Fold | Tally | Sketch]:
+        value = self._argument(call.operands[0], depth, aggregate) if call.operands else constant(True, Type.BOOLEAN)
+        if aggregate.name.upper() == "COUNT" and value.type is Type.BOOLEAN and _is_condition(call):
+            self.scope.notes.append(
+                f"the COUNT in line {call.place.line} counts false as well as true; "
+                "to count only where a condition holds, write COUNT(CASE WHEN condition THEN 1 END)"
+            )
+        constants = [self._constant_value(node) for node in (call.operands or ())[1:]]
+        operands = Operands(value.type if call.operands else None, constants, call.distinct, self.signal, over)
+        return value, (call.distinct, *constants), aggregate.bind(operands)
+
+    def _constant_value(self, node: syntax.Node) -> object:
+        if (literal := self.scope.constant(node)) is None:
+            raise Mistake(node.place, "expected a literal or a LET")
+        return literal.value
+
+
+def _is_condition(call: syntax.Call) -> bool:
+    """Whether a BOOLEAN operand is counted as it is, and not by way of something that can make it NULL."""
+    if not call.operands or call.distinct:
+        return False
+    match call.operands[0]:
+        case syntax.Operator(symbol="CASE") | syntax.Literal():
+            return False
+        case syntax.Call(name=name):
+            return name.text.upper() != "NULLIF"
+    return True
+
+
+def _check_literals(function: Function, operands: Sequence[Expression], call: syntax.Call) -> None:
+    values = [operand.value if isinstance(operand, Constant) else None for operand in operands]
+    for position, (node, value) in enumerate(zip(call.operands or (), values, strict=False)):
+        if value is not None and position in function.literals:
+            try:
+                function.literals[position](values)
+            except ValueError as error:
+                raise Mistake(node.place, f"{call.name.text}: {error}") from None
+
+
+def _as_in_rql(literal: Constant) -> Constant:
+    """The width that a literal has in RQL, which counts in a binary layout."""
+    if literal.type is Type.BIGINT and literal.value is not None and abs(literal.value) < 2**31:
+        return constant(literal.value, Type.INTEGER)
+    return replace(literal, type=Type.FLOAT) if literal.type is Type.DOUBLE else literal
+
+
+def _check_width(width: int, timed: bool, looks_back: bool, place: Place) -> None:
+    if width <= 0:
+        raise Mistake(place, "a window's width must be above zero")
+    if timed and looks_back:
+        raise Mistake(place, "this aggregate looks back a number of records, not a duration")

@@ -1,0 +1,142 @@
+"""TABLE and LOOKUP."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from tocsin.language.check.declare import check_declare
+from tocsin.language.check.expressions import Reader
+from tocsin.language.check.names import Record, whole_record
+from tocsin.language.check.operators import apply, widened
+from tocsin.language.check.scope import Scope
+from tocsin.language.errors import Mistake, Place, unknown
+from tocsin.language.model.expressions import Expression, fingerprint
+from tocsin.language.model.relations import LookedUp, Match, derived, field_like, held_by
+from tocsin.language.model.sources import Source
+from tocsin.language.model.streams import Column
+from tocsin.language.syntax import tree as syntax
+from tocsin.plugin import Type
+
+_MIRRORED = {"=": "=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
+_FORMS = "write ON value, ON value = table.key AND ..., or ON value BETWEEN table.low AND table.high"
+
+Test = tuple[Expression, str, int]
+"""A value of the record, how it compares, and with the table's field at which position."""
+
+
+def check_table(declare: syntax.Declare, scope: Scope) -> Source:
+    for clause in ("TIME", "REORDER", "FORGET"):
+        if clause in declare.clauses:
+            raise Mistake(declare.clauses[clause].place, f"a TABLE's rows stand until replaced, so it has no {clause}")
+    table = check_declare(declare, scope)
+    if table.topic and not table.keys:
+        raise Mistake(declare.name.place, "a TABLE from a topic needs a KEY field, for the message key")
+    return table
+
+
+def check_lookup(lookup: syntax.Lookup, reader: Reader, owner: str, tables: Mapping[str, Source]) -> Record:
+    record, name = reader.record, lookup.table.text
+    if name not in tables:
+        raise unknown(lookup.table.place, f"there is no TABLE {name}", name, tables)
+    if name in record.parts:
+        raise Mistake(lookup.table.place, f"this SELECT has {name} already", "look it up again in another SELECT")
+    table, parent = tables[name], record.stream
+    match = _match(lookup.on, table, reader)
+    # A key that is called as in the record would only make that name ambiguous.
+    places = [n for n, c in enumerate(table.columns) if not (c.name in table.keys and record.has(c.name or ""))]
+    how = fingerprint(match.bounds, *(value.fingerprint for value in match.values))
+    columns = _masked_like(table, match, lookup.table.place, reader.scope)
+    places = [n for n in places if not (reader.scope.is_sequel and columns[n].value.masked)]
+    added = [columns[n] for n in places]
+    added = [Column(c.name, field_like(c.value, "", 0, fingerprint(c.value.origin, how))) for c in added]
+    joined = f'"{owner} with {name}'
+    columns = held_by(joined, [*parent.columns, *added])
+    arguments = derived(joined, parent, columns=columns, interval=parent.interval, start=parent.start)
+    stream = LookedUp(**arguments, table=table, match=match, places=tuple(places), owner=owner)
+    parts = record.fixed_parts | {name: slice(len(parent.columns), len(columns))}
+    return replace(record, stream=stream, parts=parts)
+
+
+def _masked_like(table: Source, match: Match, place: Place, scope: Scope) -> tuple[Column, ...]:
+    """The table's columns. A field that a masked value has found a row by is masked too."""
+    probes = (
+        dict.fromkeys(match.bounds, match.values[0])
+        if match.bounds
+        else zip(table.key_places, match.values, strict=True)
+    )
+    columns = list(table.columns)
+    for n, probe in dict(probes).items():
+        if scope.is_sequel and (probe.masked or columns[n].value.masked):
+            raise Mistake(
+                place, "a query can't LOOKUP by a masked field", "look it up in the plan, and INDEX the result"
+            )
+        if probe.masked and not columns[n].value.masked:
+            columns[n] = replace(columns[n], value=replace(columns[n].value, mask=True))
+            scope.notes.append(
+                f"a masked value is looked up in {table.name}, so declare its field {columns[n].name} MASK too"
+            )
+    return tuple(columns)
+
+
+def _match(on: syntax.Node, table: Source, reader: Reader) -> Match:
+    tests = list(_tests(on, table, reader))
+    if not tests:
+        value = reader.expression(on)
+        if len(table.keys) == 2:
+            tests = [(value, ">=", table.key_places[0]), (value, "<=", table.key_places[1])]
+        else:
+            tests = [(value, "=", place) for place in table.key_places[:1]]
+    for value, symbol, place in tests:
+        apply(symbol, [value, table.columns[place].value], on.place)  # Refuses types that can't be compared.
+    values = {place: _comparable(value) for value, _, place in tests}
+    if all(symbol == "=" for _, symbol, _ in tests):
+        if not tests or sorted(place for _, _, place in tests) != table.key_places:
+            hint = f"its KEY is {' and '.join(table.keys)}" if table.keys else "declare the field that finds a row KEY"
+            raise Mistake(on.place, f"a LOOKUP needs a value for each KEY field of {table.name}, and no more", hint)
+        return Match(tuple(values[place] for place in table.key_places))
+    return _range(sorted(tests, key=lambda test: test[1][0], reverse=True), table, on.place)
+
+
+def _range(tests: list[Test], table: Source, place: Place) -> Match:
+    if [symbol[0] for _, symbol, _ in tests] != [">", "<"] or tests[0][0].fingerprint != tests[1][0].fingerprint:
+        raise Mistake(place, "a range needs one value, a field that it is above and a field that it is below", _FORMS)
+    (value, above, low), (_, below, high) = tests
+    for type in (table.fields[low].type, table.fields[high].type):
+        if type is Type.RATIONAL or not (type.is_number or type is Type.TIMESTAMP):
+            raise Mistake(place, f"the ends of a range are numbers or times, not a {type.name}", _FORMS)
+    return Match((_comparable(value),), (low, high), (above == ">", below == "<"))
+
+
+def _comparable(value: Expression) -> Expression:
+    return widened(value, Type.DOUBLE) if value.type is Type.RATIONAL else value
+
+
+def _tests(on: syntax.Node, table: Source, reader: Reader) -> Iterator[Test]:
+    """None if `on` is a plain value."""
+    if not isinstance(on, syntax.Operator) or on.symbol not in ("AND", "BETWEEN", *_MIRRORED):
+        return
+    for part in on.operands if on.symbol == "AND" else [on]:
+        match part:
+            case syntax.Operator(symbol="BETWEEN", operands=[value, low, high]):
+                comparisons = [(value, ">=", low), (value, "<=", high)]
+            case syntax.Operator(symbol=symbol, operands=[left, right]) if symbol in _MIRRORED:
+                comparisons = [(left, symbol, right)]
+            case _:
+                raise Mistake(part.place, "a LOOKUP can't find a row by this", _FORMS)
+        for left, symbol, right in comparisons:
+            if (place := _place_in(table, right, reader.record)) is not None:
+                yield reader.expression(left), symbol, place
+            elif (place := _place_in(table, left, reader.record)) is not None:
+                yield reader.expression(right), _MIRRORED[symbol], place
+            else:
+                raise Mistake(part.place, f"one side of this must be a field of {table.name}", _FORMS)
+
+
+def _place_in(table: Source, node: syntax.Node, record: Record) -> int | None:
+    if not isinstance(node, syntax.Column):
+        return None
+    row, name = whole_record(table), node.field.text
+    if (node.stream.text == table.name) if node.stream else (row.has(name) and not record.has(name)):
+        if row.field(node).length:
+            raise Mistake(node.place, f"{name} is an array")
+        return [field.name for field in table.fields].index(name)
+    return None

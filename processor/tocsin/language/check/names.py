@@ -1,0 +1,123 @@
+"""What the names in an expression mean."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from tocsin.language.errors import Mistake, unknown
+from tocsin.language.model.expressions import Expression, element
+from tocsin.language.model.streams import Column, Stream, samples
+from tocsin.language.syntax import tree as syntax
+
+BOUNDS = ("window_start", "window_end")
+"""The fields that a GROUP BY ... EVERY adds."""
+
+Parts = Mapping[str, slice | str]
+"""The columns that each stream's name stands for, or why it can't be used."""
+
+
+@dataclass(frozen=True)
+class Record:
+    """A stream's record, as a SELECT or a rule sees it."""
+
+    stream: Stream
+    parts: Parts
+    title: str
+    """What error messages call it."""
+    grouped: "Record | None" = None
+    """For a group: the records that it is made of."""
+
+    @property
+    def fixed_parts(self) -> dict[str, slice | str]:
+        """They stay the same if columns are added after the last."""
+        count = len(self.stream.columns)
+        return {n: slice(*part.indices(count)) if isinstance(part, slice) else part for n, part in self.parts.items()}
+
+    def has(self, name: str) -> bool:
+        return name in self.stream.keys or any(column.find(name) for column in self.stream.columns)
+
+    def hides_key(self, name: str, value: Expression) -> bool:
+        """Whether a value under this name would pass for the key, and is something else.
+
+        A period's bounds are let through: a group by `window_start` has a field of that name that no plan can rename.
+        """
+        is_other = self.stream.keys.get(name, value) is not value
+        return is_other and name not in BOUNDS and value.fingerprint not in self.stream.labels
+
+    def part(self, name: syntax.Name | None) -> Sequence[Column]:
+        if name is None:
+            return self.stream.columns
+        part = self.parts.get(name.text)
+        if part is None:
+            raise unknown(name.place, f"only the fields of {self.title} can be read here", name.text, self.parts)
+        if isinstance(part, str):
+            raise Mistake(name.place, part, f"use the whole record's name: {list(self.parts)[-1]}[0]")
+        return self.stream.columns[part]
+
+    def field(self, column: syntax.Column) -> Expression:
+        name = column.field.text
+        if self.grouped and not (column.stream is None and self.has(name)):
+            self.grouped.field(column)
+            if name not in self.stream.keys:
+                hint = f"add it to the GROUP BY, or write MAX({name}) or the like"
+                raise Mistake(column.place, f"{name} differs within a group", hint)
+            return self.stream.keys[name]
+        columns = self.part(column.stream) if column.stream else self._candidates.get(name, []) + self._runs
+        found = [value for candidate in columns if (value := candidate.find(name))]
+        if name in self.stream.keys and (not found or all(v.fingerprint in self.stream.labels for v in found)):
+            return found[0] if found else self.stream.keys[name]
+        if len(found) > 1:
+            owners = [part for part, place in self.parts.items() if isinstance(place, slice)]
+            raise Mistake(column.place, f"{self.title} has more than one field {name}", f"write {owners[0]}.{name}")
+        if found:
+            return found[0]
+        known = [c.field_at(n).name for c in self.part(column.stream) if c.name for n in range(min(c.field_count, 9))]
+        owner = column.stream.text if column.stream and len(self.parts) > 2 else self.title
+        mistake = unknown(
+            column.place, f"{owner} has no field {name}", name, dict.fromkeys([*known, *self.stream.keys])
+        )
+        upstream = [s.name for s in self.stream.lineage[1:] if s.is_named and any(c.name == name for c in s.columns)]
+        if upstream and self.title == self.stream.name:
+            mistake.hint = f"{upstream[0]} has it: add it to the SELECT of {self.title}"
+        raise mistake
+
+    def indexed(self, item: syntax.Item) -> list[Expression]:
+        """The values that `name[...]` counts through: a stream's, or an array's."""
+        column = item.of
+        if column.stream is None and column.field.text in self.parts:
+            columns = self.part(column.field)
+            return list(samples(columns, self.stream.labels) if item.position is None else [c.value for c in columns])
+        if column.stream is None and column.field.text not in self._candidates:
+            self.part(column.field)
+        if (array := self.field(column)).length is None:
+            raise Mistake(item.place, f"{column.field.text} is not an array")
+        return [array]
+
+    @cached_property
+    def _candidates(self) -> dict[str, list[Column]]:
+        by_name: dict[str, list[Column]] = {}
+        for column in self.stream.columns:
+            if column.name and column.first is None:
+                by_name.setdefault(column.name, []).append(column)
+        return by_name
+
+    @cached_property
+    def _runs(self) -> list[Column]:
+        return [column for column in self.stream.columns if column.first is not None]
+
+
+def whole_record(stream: Stream) -> Record:
+    return Record(stream, {stream.name: slice(None)}, stream.name)
+
+
+def width_of(values: Sequence[Expression]) -> int:
+    return sum(value.length or 1 for value in values)
+
+
+def value_at(values: Sequence[Expression], position: int) -> Expression:
+    """Counts through arrays too."""
+    for value in values:
+        if position < (value.length or 1):
+            return element(value, position) if value.length else value
+        position -= value.length or 1
+    raise IndexError(position)

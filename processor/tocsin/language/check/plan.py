@@ -1,0 +1,218 @@
+"""Text to checked plan."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from graphlib import CycleError, TopologicalSorter
+
+from tocsin.language import limits
+from tocsin.language.catalog import Catalog
+from tocsin.language.check.declare import check_declare
+from tocsin.language.check.index import check_index
+from tocsin.language.check.lookups import check_table
+from tocsin.language.check.masks import masked_targets
+from tocsin.language.check.rules import check_rule
+from tocsin.language.check.scope import Scope
+from tocsin.language.check.select import check_select
+from tocsin.language.check.stages import check_flows
+from tocsin.language.errors import Mistake, Place, PlanError, unknown
+from tocsin.language.model.masks import Masker
+from tocsin.language.model.plan import Plan
+from tocsin.language.model.rules import Rule
+from tocsin.language.model.sources import Source
+from tocsin.language.model.stages import Flow
+from tocsin.language.model.streams import Select, Stream
+from tocsin.language.syntax import tree as syntax
+from tocsin.language.syntax.parser import parse
+
+_MISTAKES_SHOWN = 20
+
+Written = syntax.Declare | syntax.Select | syntax.Index
+
+
+def check(
+    text: str,
+    catalog: Catalog,
+    origin: str = "plan",
+    overrides: Mapping[str, str] | None = None,
+    schemas: Mapping[str, bytes] | None = None,
+    secret: bytes = b"",
+) -> Plan:
+    """Raises PlanError, with a mistake for each wrong statement that doesn't depend on another.
+
+    `overrides` gives some LETs another value, as the text of a literal. `schemas` are those of a deployed plan,
+    even if it has none. Such a plan is spared the refusals that were added after it could have been deployed.
+    `secret` is what an app makes its pseudonyms with.
+    """
+    masked_variables: frozenset[str] = frozenset()
+    while True:
+        checker = _Checker(scope := Scope(catalog, origin, overrides or {}, schemas))
+        scope.masked_variables = masked_variables
+        with suppress(_Enough), checker.collecting():
+            flows = checker.check(parse(text))
+        if checker.mistakes:
+            raise PlanError(checker.mistakes, text, origin)
+        # Only the rules tell which variables are masked, and the streams that read those were checked before them.
+        if (masked_variables := masked_targets(checker.rules.values())) <= scope.masked_variables:
+            break
+    return Plan(
+        text,
+        catalog,
+        checker.streams,
+        checker.tables,
+        tuple(checker.rules.values()),
+        flows,
+        scope.variables,
+        scope.longest_duration,
+        scope,
+        tuple(scope.notes),
+        Masker(secret),
+    )
+
+
+class _Enough(Exception):
+    """No more mistakes would be shown, and finding a hint for each takes time."""
+
+
+class _Checker:
+    def __init__(self, scope: Scope) -> None:
+        self.scope = scope
+        self.mistakes: list[Mistake] = []
+        self._written: dict[str, Written] = {}
+        self.tables: dict[str, Source] = {}
+        self.streams: dict[str, Stream] = {}
+        self.rules: dict[tuple[str, str], Rule] = {}
+        self._rule_names: set[tuple[str, str]] = set()
+        self._claims: dict[str, Rule] = {}
+
+    @contextmanager
+    def collecting(self) -> Iterator[None]:
+        try:
+            yield
+        except Mistake as mistake:
+            self.mistakes.append(mistake)
+            if len(self.mistakes) == _MISTAKES_SHOWN:
+                raise _Enough from None
+
+    def check(self, statements: list[syntax.Statement]) -> tuple[Flow, ...]:
+        for statement in statements:
+            with self.collecting():
+                if isinstance(statement, syntax.Definition):
+                    self.scope.define(statement)
+                elif isinstance(statement, syntax.Directive):
+                    keyword = statement.name.text.upper()
+                    self.scope.notes.append(f"{keyword} does nothing; INTO TOPIC is how a stream is kept")
+                elif not isinstance(statement, syntax.Rule):
+                    self._name_stream(statement)
+        if self.mistakes:
+            return ()
+        if all(map(_is_table, self._written.values())):
+            raise Mistake(Place(1, 1), "the plan has no stream", "DECLARE temp DOUBLE STREAM readings TOPIC 'sensors'")
+        for declare in (written for written in self._written.values() if isinstance(written, syntax.Declare)):
+            if any("MASK" in field.clauses for field in declare.fields):
+                self.scope.masked_inputs.add(self.scope.text(declare.location))
+        for written in self._parents_first():
+            with self.collecting():
+                self._check_stream(written)
+        for statement in statements:
+            if isinstance(statement, syntax.Rule):
+                with self.collecting():
+                    self._check_rule(statement)
+        self._check_loops()
+        return check_flows(list(self.streams.values()), list(self.rules.values()), self._place)
+
+    def _place(self, stream: Stream) -> Place:
+        return (self._written.get(stream.title) or self._written[stream.sources[0].name]).name.place
+
+    def _name_stream(self, written: Written) -> None:
+        name = written.name
+        if earlier := self._written.get(name.text):
+            raise Mistake(name.place, f"there is already a stream {name.text}, in line {earlier.name.place.line}")
+        if len(self._written) == limits.STREAMS:
+            raise Mistake(name.place, f"a plan has at most {limits.STREAMS} streams")
+        self._written[name.text] = written
+
+    def _parents_first(self) -> list[Written]:
+        graph = {name: [needed.text for needed in _needs(written)] for name, written in self._written.items()}
+        try:
+            return [self._written[name] for name in TopologicalSorter(graph).static_order() if name in graph]
+        except CycleError as error:
+            cycle = error.args[1]
+            message = f"{cycle[0]} is derived from itself: {' -> '.join(cycle)}"
+            raise Mistake(self._written[cycle[0]].name.place, message) from None
+
+    def _stream(self, name: syntax.Name) -> Stream | None:
+        """None for a stream that has a mistake of its own."""
+        if name.text not in self._written:
+            raise unknown(name.place, f"there is no stream {name.text}", name.text, self._written)
+        if _is_table(self._written[name.text]):
+            raise Mistake(name.place, f"{name.text} is a TABLE", f"read it with LOOKUP {name.text} ON ...")
+        return self.streams.get(name.text)
+
+    def _check_stream(self, written: Written) -> None:
+        name, scope = written.name.text, self.scope
+        if isinstance(written, syntax.Declare):
+            if written.is_table:
+                self.tables[name] = check_table(written, scope)
+            else:
+                self.streams[name] = check_declare(written, scope)
+        elif all(map(self._stream, syntax.stream_names(written.streams))):
+            if isinstance(written, syntax.Index):
+                self.streams[name] = check_index(written, self.streams, scope)
+            elif not any(self._is_broken_table(lookup.table.text) for lookup in written.lookups):
+                self.streams[name] = check_select(written, self.streams, self.tables, scope)
+            if name in self.streams and self.streams[name].copies > limits.COPIES:
+                del self.streams[name]
+                message = f"one input record would come to {name} over {limits.COPIES:,} times"
+                raise Mistake(written.name.place, message, "it has too many UNIONs or ROLLUPs above it")
+
+    def _is_broken_table(self, name: str) -> bool:
+        return name in self._written and _is_table(self._written[name]) and name not in self.tables
+
+    def _check_rule(self, written: syntax.Rule) -> None:
+        name = written.name
+        if (stream := self._stream(written.stream)) is None:
+            return
+        if (stream.name, name.text) in self.rules:
+            raise Mistake(name.place, f"{stream.name} already has a rule {name.text}")
+        for taken in filter(None, [name, written.renamed_from]):
+            if (stream.name, taken.text) in self._rule_names:
+                message = f"{stream.name} can't have two rules that are or were called {taken.text}"
+                raise Mistake(taken.place, message, "deploy the new name first, and reuse the old one in a later edit")
+            self._rule_names.add((stream.name, taken.text))
+        if len(self.rules) == limits.RULES:
+            raise Mistake(name.place, f"a plan has at most {limits.RULES:,} rules")
+        rule = self.rules[stream.name, name.text] = check_rule(written, stream, self.scope)
+        for step, call in zip(rule.steps, written.actions, strict=True):
+            if claim := step.needs.claim:
+                if other := self._claims.get(claim.lower()):
+                    message = f"the name {claim} is taken by rule {other.name} on {other.stream.name}"
+                    hint = (
+                        "give each its own rule"
+                        if other is rule
+                        else "rename a rule or a stream; letter case doesn't count"
+                    )
+                    raise Mistake(call.name.place, message, hint)
+                self._claims[claim.lower()] = rule
+
+    def _check_loops(self) -> None:
+        writers = [(s, s.output.topic) for s in self.streams.values() if isinstance(s, Select) and s.output]
+        graph: TopologicalSorter[str | None] = TopologicalSorter()
+        for select, topic in writers:
+            graph.add(topic, *(source.topic for source in select.sources))
+        try:
+            graph.prepare()
+        except CycleError as error:
+            select, topic = next(writer for writer in writers if writer[1] in error.args[1])
+            message = f"what {select.name} writes to topic {topic!r} would come back to it for ever"
+            raise Mistake(self._place(select), message, "write to another topic") from None
+
+
+def _is_table(written: Written) -> bool:
+    return isinstance(written, syntax.Declare) and written.is_table
+
+
+def _needs(written: Written) -> list[syntax.Name]:
+    if isinstance(written, syntax.Declare):
+        return []
+    tables = [lookup.table for lookup in written.lookups] if isinstance(written, syntax.Select) else []
+    return [*syntax.stream_names(written.streams), *tables]

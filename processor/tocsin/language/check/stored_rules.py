@@ -1,0 +1,108 @@
+"""Stored rules: checked against a plan, and added to it."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from tocsin.language import limits
+from tocsin.language.check.masks import refuse_probing
+from tocsin.language.check.rules import check_rule
+from tocsin.language.errors import Mistake, Place, PlanError, unknown
+from tocsin.language.model.expressions import Window, fingerprint
+from tocsin.language.model.plan import Plan
+from tocsin.language.model.rules import Rule
+from tocsin.language.model.stages import Flow
+from tocsin.language.syntax import tree as syntax
+from tocsin.language.syntax.parser import parse, require_text
+
+
+def name_of(text: str) -> str:
+    """Raises PlanError."""
+    try:
+        return _parse_rule(text).name.text
+    except Mistake as mistake:
+        raise PlanError([mistake], text, "rule") from None
+
+
+def check_stored(
+    plan: Plan, text: str, allowed: Collection[str], generation: int = 0, installed: int = 1, version: int = 1
+) -> Rule:
+    """`plan` has the other stored rules. Raises PlanError."""
+    try:
+        written = _parse_rule(text)
+        name = written.name
+        if any(rule.name == name.text for rule in plan.rules):
+            raise Mistake(name.place, f"the plan has a rule {name.text} already", "choose another name")
+        if any(rule.renamed_from == name.text for rule in plan.rules):
+            raise Mistake(name.place, f"a rule of the plan is RENAMED FROM {name.text}", "choose another name")
+        if written.renamed_from:
+            hint = "install it under the new name, and archive the old one"
+            raise Mistake(written.renamed_from.place, "RENAMED FROM is only for the rules of a plan", hint)
+        if len(plan.rules) >= limits.RULES:
+            raise Mistake(name.place, f"an app has at most {limits.RULES:,} rules")
+        if (stream := plan.streams.get(written.stream.text)) is None:
+            raise unknown(
+                written.stream.place, f"there is no stream {written.stream.text}", written.stream.text, plan.streams
+            )
+        rule = check_rule(written, stream, plan.scope.sequel(), generation)
+        rule = replace(rule, installed=installed, version=version)
+        _check_actions(plan, rule, written, allowed)
+        _check_variables(plan, rule, name.place)
+        refuse_probing(rule, plan.scope, written.condition.place)
+    except Mistake as mistake:
+        raise PlanError([mistake], text, "rule") from None
+    return rule
+
+
+def definition(rule: Rule) -> str:
+    """Equal for rules of one generation that judge records alike, whatever they then do."""
+    until = rule.until and (rule.until.fingerprint, rule.until_hold)
+    return fingerprint(rule.stream.name, rule.condition.fingerprint, rule.hold, until)
+
+
+def with_rules(plan: Plan, stored: Sequence[Rule]) -> Plan:
+    """Its streams and flows are the same, so that an engine can change over while it runs."""
+    if not stored:
+        return plan
+    return replace(plan, rules=(*plan.rules, *stored), flows=tuple(_joined(flow, stored) for flow in plan.flows))
+
+
+def _longest_duration(rule: Rule) -> int:
+    nodes = (node for expression in rule.expressions for node in expression.walk())
+    widths = (node.width for node in nodes if isinstance(node, Window) and node.timed)
+    return max(rule.hold, rule.until_hold, rule.throttle, *widths)
+
+
+def _joined(flow: Flow, stored: Sequence[Rule]) -> Flow:
+    own = [rule for rule in stored if rule.stream.name in flow.own]
+    longest = max([flow.longest_stored, *map(_longest_duration, own)])
+    return replace(flow, rules=(*flow.rules, *own), longest_stored=longest) if own else flow
+
+
+def _parse_rule(text: str) -> syntax.Rule:
+    require_text(text, "a stored rule", limits.STORED_RULE_BYTES)
+    match parse(text):
+        case [syntax.Rule() as rule]:
+            return rule
+    raise Mistake(
+        Place(1, 1), "expected one RULE and nothing else", "RULE hot ON readings WHEN temp > 90 DO ALERT 'log'"
+    )
+
+
+def _check_actions(plan: Plan, rule: Rule, written: syntax.Rule, allowed: Collection[str]) -> None:
+    claims = {step.needs.claim.lower(): other for other in plan.rules for step in other.steps if step.needs.claim}
+    for step, call in zip(rule.steps, written.actions, strict=True):
+        if step.action.name.upper() not in allowed:
+            hint = f"the workers allow {', '.join(sorted(allowed)) or 'none'}: see [rules] actions in their settings"
+            raise Mistake(call.name.place, f"a stored rule may not use {step.action.name}", hint)
+        if (claim := step.needs.claim) and (other := claims.setdefault(claim.lower(), rule)) is not rule:
+            raise Mistake(call.name.place, f"the name {claim} is taken by rule {other.name}", "choose another name")
+
+
+def _check_variables(plan: Plan, rule: Rule, place: Place) -> None:
+    own = next(flow for flow in plan.flows if rule.stream.name in flow.own)
+    for name in replace(own, rules=(rule,)).variable_users:
+        for user in (
+            flow.variable_users[name][0] for flow in plan.flows if flow is not own and name in flow.variable_users
+        ):
+            message = f"?{name} is kept with {user.title}, which isn't computed together with {rule.stream.name}"
+            raise Mistake(place, message, "put this rule in the plan")

@@ -1,0 +1,1 @@
+"""The checked form of a plan: its streams, expressions, rules and stages."""

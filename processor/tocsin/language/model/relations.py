@@ -1,0 +1,183 @@
+"""The streams that join others, index them, or take their records to another key."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from tocsin.language.model.expressions import Expression, FieldValue, Total
+from tocsin.language.model.sources import Source
+from tocsin.language.model.streams import Column, Stream
+from tocsin.plugin import Fold
+
+
+@dataclass(frozen=True, eq=False)
+class Union(Stream):
+    sides: tuple[tuple[Expression, ...], ...]
+    """For each input, the value of each column."""
+
+    @cached_property
+    def copies(self) -> int:
+        return sum(side.copies for side in self.inputs)
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether both inputs can have a record in one slot."""
+        return bool(set(self.inputs[0].roots) & set(self.inputs[1].roots))
+
+
+@dataclass(frozen=True, eq=False)
+class Paired(Stream):
+    """Each record of the first input, followed by the key's latest of the second."""
+
+    @property
+    def givers(self) -> Sequence[Stream]:
+        return self.inputs[:1]
+
+
+@dataclass(frozen=True)
+class Match:
+    """How a record finds its row: by the table's KEY fields, or by a range."""
+
+    values: tuple[Expression, ...]
+    """One for each KEY field, or the one that is in the range."""
+    bounds: tuple[int, int] | None = None
+    """The positions of the fields that hold the range's ends."""
+    open_ends: tuple[bool, bool] = (False, False)
+
+
+@dataclass(frozen=True, eq=False)
+class LookedUp(Stream):
+    """Each record of its input, followed by fields of a table's row."""
+
+    table: Source
+    match: Match
+    places: tuple[int, ...]
+    """Of those fields in the row."""
+    owner: str
+    """The SELECT that it is part of."""
+
+    @property
+    def reads(self) -> Sequence[Expression]:
+        return [*super().reads, *self.match.values]
+
+
+@dataclass(frozen=True, eq=False)
+class Index(Stream):
+    """Its input's columns, then `expired`."""
+
+    ttl: int | None
+    """None for entries that never expire. With `ttl_column`, it is for a record in which that is NULL."""
+    ttl_column: int | None
+
+    stands = makes_records = always_runs = True
+
+
+@dataclass(frozen=True, eq=False)
+class Outlet(Stream):
+    """Where its input's records leave their flow, for an Inlet."""
+
+    owner: str
+    values: tuple[Expression, ...]
+    key_values: tuple[Expression, ...]
+    rolled_up: bool = False
+    """Each record also goes to every shorter start of its key, filled up with NULLs."""
+
+    always_runs = True
+
+    @property
+    def reads(self) -> Sequence[Expression]:
+        return [*self.values, *self.key_values]
+
+    @property
+    def keeps_key(self) -> bool:
+        return not self.rolled_up and self.key_values == tuple(self.keys.values())
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class EntryOutlet(Outlet):
+    """Tells groups of the entries that join, change and leave them. Its Inlet ends in two columns more."""
+
+    index: Index
+    where: Expression | None
+
+    @property
+    def reads(self) -> Sequence[Expression]:
+        return [*super().reads, *([self.where] if self.where else [])]
+
+
+@dataclass(frozen=True, eq=False)
+class Periods(Stream):
+    """GROUP BY ... EVERY. Its flushes leave the flow, for an Inlet."""
+
+    owner: str
+    totals: tuple[Total, ...]
+    every: int
+    grace: int
+
+    always_runs = True
+
+    @property
+    def reads(self) -> Sequence[Expression]:
+        return [total.operands[0] for total in self.totals]
+
+    @property
+    def has_baselines(self) -> bool:
+        """Whether a total starts from the last value of the period before, as INCREASE does."""
+        return any(isinstance(total.aggregate, Fold) and total.aggregate.baseline for total in self.totals)
+
+
+@dataclass(frozen=True, eq=False)
+class LiveGroups(Stream):
+    """GROUP BY over an index's entries. It has a column for each total."""
+
+    owner: str
+    totals: tuple[Total, ...]
+
+    stands = always_runs = True
+
+    @property
+    def reads(self) -> Sequence[Expression]:
+        """Which entry it is and whether it is alive, then the totals' operands."""
+        return [*(column.value for column in self.inputs[0].columns[-2:]), *(t.operands[0] for t in self.totals)]
+
+
+@dataclass(frozen=True, eq=False)
+class Inlet(Stream):
+    """The root of a flow whose records come from another flow."""
+
+    outlet: Outlet | Periods
+    local: bool
+    """Whether all of a key's records are in one partition already."""
+
+    @cached_property
+    def sources(self) -> list[Source]:
+        return self.outlet.sources
+
+    @cached_property
+    def copies(self) -> int:
+        if isinstance(self.outlet, Periods):
+            return 1
+        return self.outlet.copies * (len(self.keys) + 1 if self.outlet.rolled_up else 1)
+
+    @cached_property
+    def holdback(self) -> int:
+        own = self.outlet.every + self.outlet.grace if isinstance(self.outlet, Periods) else 0
+        return own + max(root.holdback for root in self.outlet.roots)
+
+
+def derived(name: str, parent: Stream, **changes: Any) -> dict[str, Any]:
+    """The arguments for a stream that is no signal, and has its parent's key and records unless they are changed."""
+    traits = {"keys": parent.keys, "labels": parent.labels, "records": parent.records, "inputs": (parent,)}
+    return {"name": name, "columns": (), "forget_after": None, "interval": None, "start": 0} | traits | changes
+
+
+def held_by(stream: str, columns: Sequence[Column]) -> tuple[Column, ...]:
+    """The same columns, to be read from another stream."""
+    return tuple(
+        Column(c.name, field_like(c.value, stream, n, c.value.fingerprint), c.first) for n, c in enumerate(columns)
+    )
+
+
+def field_like(value: Expression, stream: str, position: int, origin: str) -> FieldValue:
+    return FieldValue(value.type, (), stream, position, origin, length=value.length, size=value.size, mask=value.masked)

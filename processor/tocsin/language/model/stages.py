@@ -1,0 +1,141 @@
+"""The parts of a plan that are each compiled into one loop."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import cached_property
+from math import gcd, lcm
+from typing import TypeVar
+
+from tocsin.language.model.expressions import Expression, VariableValue, Window
+from tocsin.language.model.relations import Index, Inlet, LiveGroups, Outlet, Paired, Periods
+from tocsin.language.model.rules import Rule
+from tocsin.language.model.sources import Source
+from tocsin.language.model.streams import Rearranged, Stream
+from tocsin.plugin import Span, Type
+
+S = TypeVar("S", bound=Stream)
+
+
+def output_id(stream: str) -> str:
+    """The id of a stream's INTO TOPIC. See `Rule.id`."""
+    return f"stream {stream}"
+
+
+@dataclass(frozen=True, eq=False)
+class Flow:
+    """Streams that are computed together, slot by slot, and share their keys and a clock.
+
+    A stream that several flows need is computed in each, so that none waits for a topic it doesn't read.
+    """
+
+    name: str
+    streams: Mapping[str, Stream]
+    """Each comes after those that it is derived from."""
+    own: frozenset[str]
+    """The names of those whose records this flow hands out."""
+    rules: tuple[Rule, ...]
+    roots: tuple[Stream, ...]
+    """The sources and inlets that its records come from. Of two records with one clock, the earlier root's is first."""
+    shuffled: bool
+    """Whether they come through the shuffle, which takes each to the partition of its key."""
+    longest_stored: int = 0
+    """The longest duration in its stored rules. Other flows' don't count, as their changes don't compile this anew."""
+    suspended: frozenset[str] = frozenset()
+    """The ids of its rules and output topics that are given no record, since what they read is being warmed."""
+
+    @cached_property
+    def sources(self) -> list[Source]:
+        return [stream for stream in self.streams.values() if isinstance(stream, Source)]
+
+    @cached_property
+    def key_types(self) -> list[Type]:
+        return max(([key.type.widest for key in source.keys.values()] for source in self.roots), key=len)
+
+    @property
+    def space(self) -> str:
+        """The name of its state."""
+        return f"{self.name}({','.join(type.name for type in self.key_types)})"
+
+    @property
+    def forget_after(self) -> int | None:
+        return max(source.forget_after or 0 for source in self.roots) or None
+
+    @cached_property
+    def branches(self) -> dict[frozenset[Stream], Stream]:
+        """Where several roots are merged: the streams' origins, each with a stream that goes by their FORGET AFTER."""
+        if self.tick or len(self.roots) == 1:
+            return {}
+        return {stream.origins: stream for stream in self.streams.values() if stream.lifetime is None}
+
+    @cached_property
+    def tick(self) -> Fraction | None:
+        """The step of the signals' common time grid, in seconds. None if there are none."""
+        intervals = [stream.interval for stream in self.streams.values() if stream.interval]
+        if not intervals:
+            return None
+        return Fraction(gcd(*(i.numerator for i in intervals)), lcm(*(i.denominator for i in intervals)))
+
+    def needed_for(self, taps: Collection[str]) -> "Flow | None":
+        """Without the streams that nothing reads or keeps. None if that is all of its signals."""
+        wanted = [rule.stream for rule in self.rules] + ([] if self.tick else list(self.roots))
+        wanted += [s for name, s in self.streams.items() if name in self.own and (name in taps or s.always_runs)]
+        needed = {stream for reader in wanted for stream in reader.lineage}
+        streams = {name: stream for name, stream in self.streams.items() if stream in needed}
+        roots = tuple(root for root in self.roots if root in needed)
+        return replace(self, streams=streams, roots=roots) if streams else None
+
+    def suspending(self, ids: Collection[str]) -> "Flow":
+        own = (*(rule.id for rule in self.rules), *map(output_id, self.own)) if ids else ()
+        return replace(self, suspended=frozenset(id for id in own if id in ids))
+
+    def idle(self) -> "Flow":
+        """With nothing but its roots."""
+        return replace(self, streams={root.name: root for root in self.roots}, rules=())
+
+    def all_of(self, kind: type[S]) -> list[S]:
+        return [stream for stream in self.streams.values() if isinstance(stream, kind)]
+
+    @cached_property
+    def windows(self) -> dict[str, Window]:
+        """By fingerprint: one window serves all who ask for the same."""
+        return {node.fingerprint: node for _, node in self._nodes() if isinstance(node, Window)}
+
+    @cached_property
+    def variable_users(self) -> dict[str, list[Stream]]:
+        uses = [(node.name, stream) for stream, node in self._nodes() if isinstance(node, VariableValue)]
+        uses += [(name, rule.stream) for rule in self.rules for step in rule.steps for name in step.variables]
+        users: dict[str, list[Stream]] = {}
+        for name, stream in uses:
+            users.setdefault(name, []).append(stream)
+        return users
+
+    @cached_property
+    def spans(self) -> list[Span]:
+        return [step.needs.history for rule in self.rules for step in rule.steps if step.needs.history]
+
+    @property
+    def stateful(self) -> bool:
+        """Whether a record's result can depend on the key's other records."""
+        return self._remembers or bool(self.all_of(Periods))
+
+    @cached_property
+    def only_passes_on(self) -> bool:
+        """Whether it can drop a key as soon as it has no open group. That matters where keys are seen once."""
+        hands_on = any(isinstance(stream, Outlet | Periods | Inlet) for stream in self.streams.values())
+        return hands_on and not (self.rules or self._remembers)
+
+    @property
+    def _remembers(self) -> bool:
+        patient = any(rule.episodic or rule.hold or rule.throttle for rule in self.rules)
+        keeps = any(isinstance(s, Rearranged | Paired | Index | LiveGroups) for s in self.streams.values())
+        keeps |= any(periods.has_baselines for periods in self.all_of(Periods))
+        return bool(patient or keeps or self.tick or self.windows or self.variable_users or self.spans)
+
+    def _nodes(self) -> Iterator[tuple[Stream, Expression]]:
+        for stream in self.streams.values():
+            for expression in stream.reads:
+                yield from ((stream, node) for node in expression.walk())
+        for rule in self.rules:
+            for expression in rule.expressions:
+                yield from ((rule.stream, node) for node in expression.walk())

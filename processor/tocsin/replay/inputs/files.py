@@ -1,0 +1,207 @@
+"""Runs engines over files."""
+
+import os
+import time
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from io import BufferedReader
+
+import numpy as np
+
+from tocsin.columns import Key, taken, whole_array
+from tocsin.diagnostics.summary import Summary
+from tocsin.engine.engine import Engine
+from tocsin.engine.inputs.intake import Batch, Positions, from_file
+from tocsin.engine.outputs import Outputs
+from tocsin.engine.state.records import END_OF_TIME, NO_CLOCK
+from tocsin.files.inputs.opening import open_input, read_rows
+from tocsin.files.inputs.rows import BadRecord, Rows, bad_records
+from tocsin.files.inputs.tables import Files, load_lookups, load_tables
+from tocsin.files.inputs.time_order import TimeOrder
+from tocsin.language.model.plan import Plan
+from tocsin.language.model.sources import Source
+from tocsin.plugin import Decoded
+from tocsin.replay.driver import Driver
+from tocsin.replay.firing_order import FiringOrder, rule_origins
+from tocsin.replay.inputs.base import Input
+from tocsin.replay.partition import Partition
+
+_MOST_AT_ONCE = 16_384
+"""Records between two looks at the outputs, and at which file is furthest behind."""
+
+
+def replay(
+    plan: Plan,
+    files: Files,
+    summary: Summary,
+    taps: Collection[str] = (),
+    keep_bad: Callable[[BadRecord], None] | None = None,
+) -> Iterator[Outputs]:
+    """Gives the outputs batch by batch. The files are taken as they are written."""
+    began = time.monotonic()
+    for [outputs] in FileReplay([(plan, taps)], files, summary, keep_bad).run():
+        summary.add(outputs)
+        summary.seconds = time.monotonic() - began
+        yield outputs
+
+
+class FileReplay:
+    """One read of the files, for plans that declare the same sources."""
+
+    def __init__(
+        self,
+        plans: Sequence[tuple[Plan, Collection[str]]],
+        files: Files,
+        summary: Summary,
+        keep_bad: Callable[[BadRecord], None] | None = None,
+        orders: Mapping[str, TimeOrder] | None = None,
+    ) -> None:
+        """Each plan comes with its taps. A source that has no file is empty.
+
+        The sources in `orders` are put in time order. A file that its order has read already is not read again.
+        """
+        first = plans[0][0]
+        self._files, self._summary, self._keep_bad = files, summary, keep_bad
+        self._tables, lookups = load_tables(first, files), load_lookups(first, files.paths)
+        self.engines = [Engine(plan, taps=taps, tables=self._tables, lookups=lookups) for plan, taps in plans]
+        self._orders = orders or {}
+        self._opened: dict[str, tuple[BufferedReader, int]] = {}
+        self._given: Counter[str] = Counter()
+        """How many records of each source have been handed to the driver."""
+
+    @property
+    def progress(self) -> tuple[float | None, int]:
+        """The share that is done, unless a pipe is being read, and a number of records.
+
+        Files that are sorted are read before the engines have any record, so both figures start again after that.
+        """
+        records = self._given.total() or self._summary.records
+        if not all(file.closed or file.seekable() for file, _ in self._opened.values()):
+            return None, records
+        if self._given and self._given.keys() <= self._orders.keys():
+            return records / sum(order.records for order in self._orders.values()), records
+        done = 0.0
+        for name, (file, size) in self._opened.items():
+            if file.closed and self._given and name in self._orders:
+                done += size * self._given[name] / (self._orders[name].records or 1)
+            else:
+                done += size if file.closed else file.tell()
+        return done / (sum(size for _, size in self._opened.values()) or 1), records
+
+    def run(
+        self,
+        idle_until: int = NO_CLOCK,
+        watch: Callable[[Batch], None] | None = None,
+        only: Mapping[str, Collection[Key]] | None = None,
+    ) -> Iterator[list[Outputs]]:
+        """Gives each plan's outputs, step by step. `watch` sees the records as they are decoded.
+
+        With `idle_until`, the clocks go on to that time after the last record. Of a sorted source that is in `only`,
+        records of other keys may be left out.
+        """
+        plans = [engine.plan for engine in self.engines]
+        sources = [
+            source
+            for source in plans[0].sources
+            if source.name in self._files.paths
+            and (source.name not in self._tables or any(engine.reads(source.name) for engine in self.engines))
+        ]
+        # The firings of several origins come in order of time either by being merged, or by turns of a few records.
+        origins = list(map(rule_origins, plans))
+        merges = all(source.name in self._orders for source in sources)
+        orders = {n: FiringOrder(plan) for n, plan in enumerate(plans) if merges and len(origins[n]) > 1}
+        in_step = not merges and any(len(some) > 1 for some in origins)
+        # Rules behind a shuffle fire at the end of a turn.
+        short_turns = in_step and any(some - plans[0].streams.keys() for some in origins)
+        inputs = {s: BatchInput(s.name, self._in_order(s, watch, (only or {}).get(s.name)), in_step) for s in sources}
+        partition = Partition(self.engines, list(inputs.values()))
+        for _ in Driver([partition], records=0 if short_turns else _MOST_AT_ONCE, idle_until=idle_until).run():
+            outputs = partition.take_outputs()
+            for n, order in orders.items():
+                reached = (input.reached - source.reorder for source, input in inputs.items() if not input.ended)
+                outputs[n].firings = order.release(outputs[n].firings, min(reached, default=END_OF_TIME))
+            yield outputs
+        self._summary.require_a_good_record()
+
+    def _in_order(
+        self, source: Source, watch: Callable[[Batch], None] | None, keys: Collection[Key] | None
+    ) -> Iterator[Batch]:
+        batches, order = self._batches(source, self._files.paths[source.name], watch), self._orders.get(source.name)
+        for batch in batches if order is None else order.sort(batches):
+            self._given[source.name] += len(batch.keys)
+            yield batch if order is None or keys is None else _of_keys(batch, keys)
+
+    def _batches(self, source: Source, path: str, watch: Callable[[Batch], None] | None) -> Iterator[Batch]:
+        if table := self._tables.get(source.name):
+            decoded = Decoded([list(column) for column in zip(*table.rows, strict=True)])
+            blocks = iter([Rows(decoded, range(len(table.rows)), ())])
+        else:
+            file = open_input(path)
+            self._opened[source.name] = file, os.fstat(file.fileno()).st_size
+            blocks = read_rows(file, path, source, self._summary)
+        counts: Counter[Key] = Counter()
+        for rows in blocks:
+            positions = Positions(rows.lines, lambda line: f"{path}:{line}")
+            batch = from_file(source, rows.decoded, rows.times or counts, time.time_ns() // 1000, positions)
+            for record in bad_records(rows, path):
+                self._refuse(replace(record, raw=b"") if source.has_secrets else record)
+            self._summary.records += len(rows.lines)
+            if batch.keys:
+                if watch:
+                    watch(batch)
+                yield batch
+
+    def _refuse(self, record: BadRecord) -> None:
+        self._summary.bad_record(f"{record.file}:{record.line}", record.reason)
+        if self._keep_bad:
+            self._keep_bad(record)
+
+
+def _of_keys(batch: Batch, keys: Collection[Key]) -> Batch:
+    """The last record is kept too, so that the clock goes as far as it would have."""
+    from tocsin.files.inputs.arrow_columns import positions_of
+
+    kept = np.append(positions_of(keys, batch.keys[:-1]), len(batch.keys) - 1)
+    times, columns = taken(batch.times, kept), [taken(column, kept) for column in batch.columns]
+    return Batch(taken(batch.keys, kept), times, times, columns, (), batch.positions.taken(kept))
+
+
+class BatchInput(Input):
+    """The records of one source, such as those of a file. Its clock is that which its next record will bring."""
+
+    def __init__(self, source: str, batches: Iterator[Batch], in_step: bool = True) -> None:
+        """No batch may be empty. Unless it goes `in_step` with the other inputs, it feeds many records in each turn."""
+        super().__init__([source])
+        self.reached = NO_CLOCK
+        """The clock that the records which it has fed have brought."""
+        self._batches, self._ended, self._in_step = batches, False, in_step
+        self._batch, self._start, self._clocks = Batch([], [], [], []), 0, np.empty(0, np.int64)
+
+    @property
+    def ended(self) -> bool:
+        return self._ended
+
+    @property
+    def ready(self) -> bool:
+        return self._start < len(self._clocks)
+
+    def fetch(self) -> None:
+        if (batch := next(self._batches, None)) is None:
+            self._ended = True
+        else:
+            self._batch, self._start, self._clocks = batch, 0, np.maximum.accumulate(whole_array(batch.marks))
+            self.clock = max(self.clock, self._clocks.item(0))
+
+    def feed(self, engines: Sequence[Engine], until: int | None) -> int:
+        clocks, start = self._clocks, self._start
+        end = min(start + _MOST_AT_ONCE, len(clocks))
+        if until is not None and self._in_step:
+            end = bisect_right(clocks.data, until, start + 1, end)
+        part, self._start = self._batch[start:end], end
+        self.reached = max(self.reached, clocks.item(end - 1))
+        self.clock = max(self.clock, clocks.item(min(end, len(clocks) - 1)))
+        for engine in engines:
+            engine.feed(self.sources[0], part)
+        return end - start

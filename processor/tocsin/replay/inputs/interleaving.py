@@ -1,0 +1,54 @@
+"""Reads the partitions of topics as one sequence, for when a key's records may lie in more than one of them."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import accumulate, groupby
+
+from confluent_kafka import Message
+
+from tocsin.common.clock import wall
+from tocsin.engine.inputs.intake import CLOCK_SKEW
+from tocsin.kafka.client.cluster import Slot
+from tocsin.kafka.client.message_columns import Messages
+from tocsin.plugin import MILLISECOND
+from tocsin.replay.inputs.reader import RangeReader
+
+
+def take_in_order(reader: RangeReader, ends: Mapping[Slot, int]) -> list[Message]:
+    """Takes some messages from before the ends, in the order of their timestamps and each partition's own order.
+
+    It gives none while any partition has yet to be fetched, since that one's next message may be the earliest.
+    """
+    buffers = {slot: reader.buffers[slot] for slot, end in ends.items() if reader.buffers[slot].position < end}
+    if not buffers or not all(buffer.runs for buffer in buffers.values()):
+        return []
+    runs = {slot: buffer.runs[0][: buffer.runs[0].before(ends[slot])] for slot, buffer in buffers.items()}
+    stamps = {slot: _rising_stamps(run) for slot, run in runs.items()}
+    bound = min(each[-1] for each in stamps.values())
+    taken: list[tuple[int, Message]] = []
+    for slot, run in runs.items():
+        if count := bisect_right(stamps[slot], bound):
+            taken += zip(stamps[slot], reader.take(slot, run.offsets.item(count - 1) + 1), strict=False)
+    taken.sort(key=lambda pair: pair[0])
+    return [message for _, message in taken]
+
+
+def by_home(messages: Sequence[Message], homes: Sequence[int]) -> dict[int, list[Message]]:
+    """Sorts the messages by the partition of the state that is to have each."""
+    found: defaultdict[int, list[Message]] = defaultdict(list)
+    for home, message in zip(homes, messages, strict=True):
+        found[home].append(message)
+    return found
+
+
+def old_partition_first(messages: Sequence[Message], old: int) -> list[Message]:
+    """Of a key's two records with one timestamp, the one in the partition that the key has left was sent first."""
+    ties = (tied for _, tied in groupby(messages, Message.timestamp))
+    return [message for tied in ties for message in sorted(tied, key=lambda each: each.partition() != old)]
+
+
+def _rising_stamps(run: Messages) -> list[int]:
+    """A timestamp from the future tells nothing of when its message came, and must not hold up those behind it."""
+    latest = (wall() + CLOCK_SKEW) // MILLISECOND
+    return list(accumulate((stamp if stamp <= latest else 0 for stamp in run.timestamps.tolist()), max))

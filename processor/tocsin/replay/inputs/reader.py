@@ -1,0 +1,153 @@
+"""Reads fixed ranges of several partitions, so that the caller can choose which to go on with."""
+
+import logging
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from confluent_kafka import KafkaError, Message, TopicPartition
+
+from tocsin.common.errors import RunError
+from tocsin.kafka.client.cluster import Cluster, Slot
+from tocsin.kafka.client.message_columns import Messages
+from tocsin.kafka.client.reading import BATCH, reached, slot_of
+from tocsin.kafka.client.stalls import Stale
+
+log = logging.getLogger(__name__)
+
+_BYTES_HELD, _LEAST_BYTES_EACH = 32 * 2**20, 2**20
+_BYTES_A_MESSAGE = 100
+"""Beside its key and its value."""
+
+
+class RecordsGone(RunError):
+    """The reader that has raised it can't be used any more."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"{reason}: give a later --from")
+        self.reason = reason
+
+
+def offset_of(message: Message) -> int:
+    return message.offset() or 0
+
+
+@dataclass
+class Buffer:
+    fetched: int
+    """The offset to fetch from."""
+    end: int
+    runs: deque[Messages] = field(default_factory=deque)
+    size: int = 0
+    assigned: bool = False
+
+    @property
+    def position(self) -> int:
+        """No message before this is left."""
+        return int(self.runs[0].offsets[0]) if self.runs else min(self.fetched, self.end)
+
+    @property
+    def ended(self) -> bool:
+        return self.position >= self.end
+
+
+class RangeReader:
+    """It joins no group and commits nothing. A partition whose messages pile up is no longer fetched."""
+
+    def __init__(self, cluster: Cluster, group: str, ranges: Mapping[Slot, range]) -> None:
+        self.buffers = {slot: Buffer(offsets.start, offsets.stop) for slot, offsets in ranges.items()}
+        self._cluster, self._group = cluster, group
+        self._connect()
+
+    def add(self, slot: Slot, offsets: range) -> None:
+        """Reads one more partition, or reads one anew."""
+        if slot in self.buffers:
+            self.cut_short(slot)
+        self.buffers[slot] = Buffer(offsets.start, offsets.stop)
+        self._cluster.look_up(self._consumer, [slot[0]])
+        self._regulate(slot)
+
+    def crowded(self, slot: Slot) -> bool:
+        return self.buffers[slot].size > self._room // 2
+
+    def fetch(self) -> None:
+        """Waits a moment, if nothing has come."""
+        try:
+            runs = self._consumer.fetch_runs(BATCH, 0.05)
+        except Stale:
+            self.close()
+            self._connect()
+            return
+        for run in runs:
+            if isinstance(run, Messages):
+                self._hold(run.slot, run)
+            else:
+                self._handle(run)
+
+    def take(self, slot: Slot, before: int) -> Messages:
+        buffer = self.buffers[slot]
+        run = buffer.runs.popleft()
+        if run.end > before:
+            cut = run.before(before)
+            buffer.runs.appendleft(run[cut:])
+            run = run[:cut]
+        buffer.size -= _size(run)
+        self._regulate(slot)
+        return run
+
+    def cut_short(self, slot: Slot) -> None:
+        buffer = self.buffers[slot]
+        buffer.runs.clear()
+        buffer.fetched, buffer.size = buffer.end, 0
+        self._regulate(slot)
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    @property
+    def _room(self) -> int:
+        return max(_LEAST_BYTES_EACH, _BYTES_HELD // len(self.buffers))
+
+    def _connect(self) -> None:
+        self._consumer = self._cluster.reader(
+            self._group,
+            {topic for topic, _ in self.buffers},
+            auto_offset_reset="error",
+            max_partition_fetch_bytes=256 * 1024,
+            queued_max_messages_kbytes=16 * 1024,
+            fetch_max_bytes=16 * 2**20,
+        )
+        for slot, buffer in self.buffers.items():
+            buffer.assigned = False
+            self._regulate(slot)
+
+    def _hold(self, slot: Slot, run: Messages) -> None:
+        buffer = self.buffers[slot]
+        if wanted := run[run.before(buffer.fetched) : run.before(buffer.end)]:
+            buffer.runs.append(wanted)
+            buffer.size += _size(wanted)
+        buffer.fetched = max(buffer.fetched, run.end)
+        self._regulate(slot)
+
+    def _handle(self, event: Message) -> None:
+        error, slot = event.error(), slot_of(event)
+        assert error is not None
+        if (offset := reached(event)) is not None:
+            self.buffers[slot].fetched = max(self.buffers[slot].fetched, offset)
+            self._regulate(slot)
+        elif error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError._UNKNOWN_PARTITION):
+            raise RecordsGone(f"records of {slot[0]} partition {slot[1]} were deleted while they were being read")
+        else:
+            log.warning("reading %s: %s", slot[0] or "the input", error.str())
+
+    def _regulate(self, slot: Slot) -> None:
+        buffer = self.buffers[slot]
+        wanted = buffer.fetched < buffer.end and buffer.size <= (self._room if buffer.assigned else self._room // 2)
+        if wanted != buffer.assigned:
+            change = self._consumer.incremental_assign if wanted else self._consumer.incremental_unassign
+            change([TopicPartition(*slot, buffer.fetched)])
+            buffer.assigned = wanted
+
+
+def _size(messages: Messages) -> int:
+    return len(messages.keys.used) + len(messages.values.used) + _BYTES_A_MESSAGE * len(messages)

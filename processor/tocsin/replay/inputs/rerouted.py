@@ -1,0 +1,44 @@
+"""Finds the records that an app's journal says were rerouted to one of its partitions."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+from confluent_kafka import Consumer, Message
+
+from tocsin.kafka.client.cluster import Cluster, Slot, patiently
+from tocsin.kafka.client.reading import read_to
+from tocsin.replay.inputs.reader import offset_of
+
+_OFFSETS_A_BLOCK, _MOST_BLOCKS = 2000, 128
+
+
+class ReroutedRecords:
+    """It reads blocks of offsets and keeps the latest, since the partitions of a replay ask for much the same."""
+
+    def __init__(self, cluster: Cluster, group: str) -> None:
+        self._cluster, self._group = cluster, group
+        self._consumer: Consumer | None = None
+        self._block = lru_cache(_MOST_BLOCKS)(self._read_block)
+
+    def find(self, topic: str, partitions: Sequence[int], offsets: Sequence[int]) -> list[Message]:
+        """Stops short of the first record that Kafka no longer has."""
+        found = []
+        for number, offset in zip(partitions, offsets, strict=True):
+            if (message := self._block((topic, number), offset // _OFFSETS_A_BLOCK).get(offset)) is None:
+                break
+            found.append(message)
+        return found
+
+    def close(self) -> None:
+        if self._consumer:
+            self._consumer.close()
+
+    def _read_block(self, slot: Slot, number: int) -> dict[int, Message]:
+        cluster, start = self._cluster, number * _OFFSETS_A_BLOCK
+        first, end = patiently(lambda: (cluster.starts([slot])[slot], cluster.readable_ends([slot])[slot]))
+        if self._consumer is None:
+            self._consumer = cluster.clients.reader(self._group, queued_max_messages_kbytes=1024)
+            cluster.look_up(self._consumer, [slot[0]])
+        end = min(end, start + _OFFSETS_A_BLOCK)
+        batches = read_to(self._consumer, {slot: max(first, start)}, {slot: end}, is_input=True)
+        return {offset_of(message): message for batch in batches for message in batch if offset_of(message) < end}

@@ -1,0 +1,59 @@
+"""Keeps a retried message out of a replay until the retry that took it.
+
+The fix may have been to a plugin or in a Schema Registry. A replay has only today's, and so could read the message
+at once, where the app could not.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from confluent_kafka import Message
+
+from tocsin.engine.inputs.intake import Batch
+from tocsin.kafka.inputs.decoding import Arrived, SourceDecoder
+from tocsin.kafka.inputs.formats import Registry
+from tocsin.language.model.sources import Source
+
+_Try = tuple[str, str | None, int | None, int | None]
+"""A stream, and a message's topic, partition and offset."""
+
+
+class RetriedMessages:
+    def __init__(self, entries: Iterable[Mapping[str, Any]]) -> None:
+        """It takes the fields of all the Retried entries that the replay may come to."""
+        self._tries_left = Counter[_Try](
+            (entry["stream"], entry["topic"], entry["partition"], offset)
+            for entry in entries
+            for offset in entry["offsets"]
+        )
+
+    def decoder(self, source: Source, registry: Registry) -> SourceDecoder:
+        """For the input as it first came."""
+        return Withholding(source, registry, self.include) if self._tries_left else SourceDecoder(source, registry)
+
+    def include(self, stream: str, message: Message) -> bool:
+        return _try_of(stream, message) in self._tries_left
+
+    def last_tries(self, stream: str, messages: Sequence[Message]) -> list[Message]:
+        """To be called once for each Retried entry. It leaves out the messages that a later one has again."""
+        self._tries_left.subtract(_try_of(stream, message) for message in messages)
+        return [message for message in messages if self._tries_left[_try_of(stream, message)] <= 0]
+
+
+class Withholding(SourceDecoder):
+    """It passes over the messages for which `is_withheld` is true. That also takes the stream's name."""
+
+    def __init__(self, source: Source, registry: Registry, is_withheld: Callable[[str, Message], bool]) -> None:
+        super().__init__(source, registry)
+        self._is_withheld = is_withheld
+
+    def decode(self, arrived: Arrived) -> tuple[Batch, dict[int, str], int]:
+        """It names no refused messages, since a replay writes no dead letters."""
+        messages = [message for message in arrived.messages if not self._is_withheld(self.source.name, message)]
+        batch = super().decode(Arrived(messages, arrived.wall))[0] if messages else Batch([], [], [], [])
+        return batch, {}, 0
+
+
+def _try_of(stream: str, message: Message) -> _Try:
+    return stream, message.topic(), message.partition(), message.offset()

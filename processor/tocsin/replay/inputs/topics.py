@@ -1,0 +1,80 @@
+"""One partition of a topic, as an input of a replay."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tocsin.common.clock import wall
+from tocsin.diagnostics.summary import Summary
+from tocsin.engine.engine import Engine
+from tocsin.kafka.client.cluster import Slot
+from tocsin.kafka.client.message_columns import Messages
+from tocsin.kafka.inputs.decoding import SourceDecoder
+from tocsin.kafka.inputs.feeding import Refuse, between_table_changes, feed_messages
+from tocsin.replay.inputs.base import Input
+from tocsin.replay.inputs.reader import RangeReader
+
+SECONDS_A_TURN = 0.2
+"""For a driver that reads topics."""
+
+
+class TopicInput(Input):
+    def __init__(
+        self,
+        reader: RangeReader,
+        slot: Slot,
+        decoders: Sequence[SourceDecoder],
+        summary: Summary,
+        refuse: Refuse,
+        stop: float = math.inf,
+    ) -> None:
+        """The reader has the slot's range. It is read no further once its clock is past `stop`."""
+        super().__init__([decoder.source.name for decoder in decoders])
+        self.slot, self.buffer = slot, reader.buffers[slot]
+        self.limit = self.buffer.end
+        """The offset before which it may be read for now."""
+        self.walls: dict[int, int] = {}
+        """The wall time at which an app read each of these offsets, where that was taken for the arrival."""
+        self.wall: int | None = None
+        """The wall time at which the other offsets are read, if not the present."""
+        self._reader, self._decoders, self._summary, self._refuse, self._stop = reader, decoders, summary, refuse, stop
+
+    @property
+    def ended(self) -> bool:
+        return self.buffer.ended
+
+    @property
+    def readable(self) -> bool:
+        return not self.has_reached(self.limit)
+
+    @property
+    def ready(self) -> bool:
+        return bool(self.buffer.runs)
+
+    @property
+    def overflowing(self) -> bool:
+        return self._reader.crowded(self.slot)
+
+    def has_reached(self, offset: int) -> bool:
+        return self.buffer.position >= min(offset, self.buffer.end)
+
+    def fetch(self) -> None:
+        self._reader.fetch()
+
+    def feed(self, engines: Sequence[Engine], until: int | None) -> int:
+        messages = self._reader.take(self.slot, self.limit)
+        for read_at, some in self._by_wall(messages):
+            for run in between_table_changes(engines, self._decoders, some, read_at):
+                feed_messages(engines, self._decoders, run, read_at, self._summary, self._refuse)
+        self.follow_clocks(engines)
+        if self.clock > self._stop:
+            self._reader.cut_short(self.slot)
+        return len(messages)
+
+    def _by_wall(self, messages: Messages) -> list[tuple[int, Messages]]:
+        usual = wall() if self.wall is None else self.wall
+        if not self.walls:
+            return [(usual, messages)]
+        walls = [self.walls.pop(offset, usual) for offset in messages.offsets.tolist()]
+        return list(messages.split_by(np.array(walls, np.int64)))

@@ -1,0 +1,1 @@
+"""Replays that follow an app's journal, to repeat what the app did."""

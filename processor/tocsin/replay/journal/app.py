@@ -1,0 +1,215 @@
+"""Repeats all that an app has done, from its first record to its last commits. The app may be running meanwhile."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from itertools import chain, islice
+from typing import Any
+
+from tocsin.diagnostics.summary import Summary
+from tocsin.engine.outputs import Outputs
+from tocsin.engine.state.rescaling import Move, decode_departures
+from tocsin.kafka.changelog.checkpoints import last_checkpoints
+from tocsin.kafka.client.cluster import Cluster, Slot, patiently
+from tocsin.kafka.inputs.formats import Registry
+from tocsin.kafka.logs.deployments import DeploymentLog
+from tocsin.kafka.logs.rules import PlansByEpoch, RuleLog
+from tocsin.kafka.records.dead_letters import retries_in
+from tocsin.kafka.records.journal import Entry, decode_merges, read_journal
+from tocsin.kafka.topics.app_topics import Names, app_topic, existing_topics
+from tocsin.language.catalog import Catalog
+from tocsin.language.check.plan import check
+from tocsin.plugin import format_time
+from tocsin.replay.driver import Driver
+from tocsin.replay.inputs.reader import RangeReader
+from tocsin.replay.inputs.rerouted import ReroutedRecords
+from tocsin.replay.inputs.retried import RetriedMessages
+from tocsin.replay.inputs.topics import SECONDS_A_TURN
+from tocsin.replay.journal.exact import ExactPartition, Inheritance, Inspector, NoExactReplay, Setting
+
+Checkpoint = dict[str, Any]
+
+_GOAL, _BOUND = "Goal", "Bound"
+"""Kinds of entries that stand for checkpoints: one that a partition has to get to, and one that it may not pass."""
+_JUST_MOVED = "the app's state has just been moved, and not all its partitions have run since: try again in a moment"
+
+
+class AppReplay:
+    """Making one, and running it, raise NoExactReplay where the run can't be repeated."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        names: Names,
+        catalog: Catalog,
+        registry: Registry,
+        summary: Summary,
+        inspector: Inspector | None = None,
+    ) -> None:
+        self._inspector = inspector
+        self._cluster, self._names, self._catalog = cluster, names, catalog
+        self._registry, self._summary = registry, summary
+        journal = app_topic(cluster, names, names.journal)
+        require_retained(cluster, journal.slots)
+        # All that the first checkpoints rest on, in whichever partition, is covered by the second.
+        self._goals, self._bounds = _checkpoints(cluster, names), _checkpoints(cluster, names)
+        _require_same_inputs(cluster, self._bounds)
+        self._log = patiently(RuleLog(cluster, names).catch_up)
+        deployed = patiently(DeploymentLog(cluster, names).catch_up)
+        self._has_rescaled, self._secret = bool(deployed.rescalings), deployed.secret
+        self._plans: dict[tuple[Any, ...], PlansByEpoch] = {}
+
+    @property
+    def groups(self) -> list[list[int]]:
+        """The partitions that have to run together. Where it can, each runs alone, which takes less memory."""
+        together = self._has_rescaled or self._names.shuffle in patiently(self._cluster.topic_names)
+        return [sorted(self._bounds)] if together and self._bounds else [[number] for number in self._bounds]
+
+    def run(
+        self, numbers: Sequence[int], at_end: Callable[[int, ExactPartition], None] = lambda *_: None
+    ) -> Iterator[tuple[int, Outputs]]:
+        """Runs one of the groups, and gives a partition's number with some of its outputs."""
+        cluster, names = self._cluster, self._names
+        for number in numbers:
+            _require_same_records(cluster, names, number)
+        with ExitStack() as readers:
+            reader = readers.enter_context(closing(RangeReader(cluster, names.app, {})))
+            rerouted = readers.enter_context(closing(ReroutedRecords(cluster, names.app)))
+            retried = RetriedMessages(
+                each for n in numbers if self._bounds[n]["retried"] for each in retries_in(cluster, names, n)
+            )
+            setting = Setting(
+                cluster, reader, rerouted, retried, self._plans_of, self._registry, self._summary, self._inspector
+            )
+            journals = {n: readers.enter_context(closing(read_journal(cluster, names, n))) for n in numbers}
+            entries = {number: self._entries(number, journal) for number, journal in journals.items()}
+            reached: set[int] = set()
+            partitions = _start(setting, entries, dict.fromkeys(self._first_of(numbers), Inheritance()), reached)
+            while partitions:
+                for _ in Driver(partitions, SECONDS_A_TURN).run(closes=False):
+                    for partition in partitions:
+                        yield from ((partition.number, outputs) for outputs in partition.take_outputs())
+                reached |= {partition.number for partition in partitions if _GOAL in partition.kinds}
+                if all(partition.moves for partition in partitions):
+                    partitions = _start(setting, entries, _inheritances(partitions), reached)
+                    continue
+                for partition in partitions:
+                    self._require_whole(partition, reached)
+                    at_end(partition.number, partition)
+                break
+
+    def _first_of(self, numbers: Sequence[int]) -> list[int]:
+        """Gives those of the partitions that the app had at its start."""
+        with closing(read_journal(self._cluster, self._names, numbers[0])) as journal:
+            count = _repeatable(next(journal)).fields["partitions"]
+        return [number for number in numbers if number < count]
+
+    def _require_whole(self, partition: ExactPartition, reached: Collection[int]) -> None:
+        if partition.moves and not partition.unread:
+            raise NoExactReplay(_JUST_MOVED)
+        if partition.number in self._goals and partition.number not in reached:
+            raise NoExactReplay(
+                f"the replay of partition {partition.number} doesn't add up to its journal: its shuffle took "
+                "in records that the input doesn't give. The input has changed, or a plugin is not the one "
+                "that the app ran with"
+            )
+
+    def _plans_of(self, started: Entry) -> PlansByEpoch:
+        text, actions, schemas = (started.fields[name] for name in ("text", "actions", "schemas"))
+        if (key := (text, tuple(actions), *schemas.items())) not in self._plans:
+            plan = check(text, self._catalog, f"the plan of {self._names.app}", schemas=schemas, secret=self._secret)
+            self._plans[key] = PlansByEpoch(plan, self._log, tuple(actions))
+        return self._plans[key]
+
+    def _entries(self, number: int, journal: Iterator[Entry]) -> Iterator[Entry]:
+        goal, bound, count = self._goals.get(number), self._bounds[number], 0
+        for kind, checkpoint in [*([(_GOAL, goal)] if goal else []), (_BOUND, bound)]:
+            yield from map(_repeatable, islice(journal, checkpoint["journalled"] - count))
+            count = checkpoint["journalled"]
+            if kind == _BOUND:
+                list(map(_repeatable, islice(journal, 1)))  # A checkpoint doesn't count a reset.
+            offsets = {i["topic"]: i["offset"] for i in checkpoint["inputs"] if i["topic"] != self._names.shuffle}
+            yield Entry(offsets, decode_merges(checkpoint["merges"]), kind, {})
+
+
+def _start(
+    setting: Setting, entries: Mapping[int, Iterator[Entry]], inherited: Mapping[int, Inheritance], reached: set[int]
+) -> list[ExactPartition]:
+    """Gives partitions that run until the state is next moved, or none if the app has not run since it last was."""
+    partitions = []
+    for number, inheritance in inherited.items():
+        own = entries.get(number, iter(()))
+        if (first := next(own, None)) and first.kind == _GOAL:
+            reached.add(number)
+            first = next(own)
+        if first and first.kind == "PlanStarted":
+            partitions.append(ExactPartition(setting, number, chain([first], _until_moved(own)), inheritance))
+    if 0 < len(partitions) < len(inherited):
+        raise NoExactReplay(_JUST_MOVED)
+    return partitions
+
+
+def _until_moved(entries: Iterator[Entry]) -> Iterator[Entry]:
+    for entry in entries:
+        yield entry
+        if entry.kind == "KeysMoved" and entry.fields["last"]:
+            return
+
+
+def _inheritances(partitions: Sequence[ExactPartition]) -> dict[int, Inheritance]:
+    """Moves the keys as the app did."""
+    old = {partition.number: partition.legacy for partition in partitions}
+    departures = {p.number: decode_departures(b"".join(entry.fields["data"] for entry in p.moves)) for p in partitions}
+    move = Move(partitions[0].engine.plan, {number: each.state for number, each in old.items()}, departures)
+    new = {}
+    for number in range(partitions[0].moves[0].fields["partitions"]):
+        before = old.get(number, Inheritance(epochs=old[0].epochs))
+        state = {name: value for name, value in {**before.state, **move.changes[number]}.items() if value is not None}
+        new[number] = replace(before, state=state)
+    return new
+
+
+def require_retained(cluster: Cluster, slots: Iterable[Slot]) -> None:
+    wanted = list(slots)
+    for (topic, partition), start in patiently(lambda: cluster.starts(wanted)).items():
+        if start:
+            raise NoExactReplay(
+                "a replay has to begin with the app's first record, but retention has deleted "
+                f"all before offset {start} of {topic} partition {partition}"
+            )
+
+
+def _checkpoints(cluster: Cluster, names: Names) -> dict[int, Checkpoint]:
+    saved = last_checkpoints(cluster, names.app, app_topic(cluster, names, names.state))
+    return {number: partition.checkpoint for number, partition in saved.items()}
+
+
+def _repeatable(entry: Entry) -> Entry:
+    if entry.kind == "Reset":
+        raise NoExactReplay("tocsin reset has moved the app, so its input no longer tells all that it did")
+    if entry.version == 1:
+        raise NoExactReplay(
+            "the app began under an earlier release of Tocsin (its journal has entries of format version 1), "
+            "which judged time differently, so this release would not give the same firings"
+        )
+    return entry
+
+
+def _require_same_records(cluster: Cluster, names: Names, number: int) -> None:
+    """It looks ahead in the journal, since a replay would take other records at the same offsets for the app's."""
+    with closing(read_journal(cluster, names, number)) as journal:
+        for entry in journal:
+            if (gap := entry.gap(number)) and gap.voids_offsets and gap.start:
+                raise NoExactReplay(
+                    f"{gap} (found at {format_time(entry.fields['time'])}). The app's state rests on the records "
+                    f"before offset {gap.start} as they were, so none of its firings can be repeated"
+                )
+
+
+def _require_same_inputs(cluster: Cluster, checkpoints: Mapping[int, Checkpoint]) -> None:
+    ids = {
+        source["topic"]: source["topic_id"] for checkpoint in checkpoints.values() for source in checkpoint["inputs"]
+    }
+    for name, topic in existing_topics(cluster, ids, may_be_absent=ids).items():
+        if topic.id != ids[name]:
+            raise NoExactReplay(f"the topic {name} was deleted{' and re-created' if topic.id else ''}")

@@ -1,0 +1,295 @@
+"""One partition of an app, run again from its input and its journal, plan edits and the shuffle's order included."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from confluent_kafka import Message
+
+from tocsin.common.errors import RunError
+from tocsin.diagnostics.summary import Summary
+from tocsin.engine.engine import Engine
+from tocsin.engine.outputs import Outputs
+from tocsin.engine.shuffle.batches import Parcel
+from tocsin.engine.state.records import NO_CLOCK, unpack
+from tocsin.engine.tables.coefficients import Table
+from tocsin.engine.tables.lookup_table import LookupTable
+from tocsin.engine.tables.views import view_names
+from tocsin.kafka.client.cluster import Cluster, patiently
+from tocsin.kafka.inputs.decoding import SourceDecoder
+from tocsin.kafka.inputs.feeding import feed_messages
+from tocsin.kafka.inputs.formats import Registry
+from tocsin.kafka.inputs.gaps import Gap
+from tocsin.kafka.logs.rules import PlansByEpoch
+from tocsin.kafka.records.journal import Entry, Merges, TableReplay
+from tocsin.language.model.plan import Plan
+from tocsin.plugin import TIME_MAX
+from tocsin.replay.inputs.reader import RangeReader
+from tocsin.replay.inputs.rerouted import ReroutedRecords
+from tocsin.replay.inputs.retried import RetriedMessages
+from tocsin.replay.inputs.topics import TopicInput
+from tocsin.replay.journal.partition import Entries, JournalledPartition
+
+
+class NoExactReplay(RunError):
+    """Something that the app's run rested on is gone. The message says what."""
+
+
+class Inspector(Protocol):
+    """Looks inside the engines of a replay, and changes nothing of what they do."""
+
+    def watched(self, plan: Plan) -> Plan:
+        """Gives the plan to run in its place."""
+
+    def attach(self, engine: Engine) -> None:
+        """It is called again whenever the engine has taken other rules."""
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What all partitions of one exact replay share."""
+
+    cluster: Cluster
+    reader: RangeReader
+    rerouted: ReroutedRecords
+    retried: RetriedMessages
+    plans_by_epoch: Callable[[Entry], PlansByEpoch]
+    """Takes a PlanStarted entry."""
+    registry: Registry
+    summary: Summary
+    inspector: Inspector | None = None
+
+
+@dataclass(frozen=True)
+class Inheritance:
+    """What a partition starts with. That is nothing, unless the app's state has just been moved."""
+
+    state: Mapping[bytes, bytes] = field(default_factory=dict)
+    epochs: Mapping[str, int] = field(default_factory=dict)
+    next_parcel: int = 0
+
+
+class ExactPartition(JournalledPartition):
+    """Only the journal moves its clocks and its merges. Its sources never end, since the app's didn't."""
+
+    def __init__(self, setting: Setting, number: int, entries: Iterator[Entry], inherited: Inheritance) -> None:
+        """`entries` start with a plan. The last has to say where the merges stood."""
+        self.kinds: set[str] = set()
+        """Of the entries that it has acted on."""
+        self.number, self.inputs, self._setting = number, [], setting
+        self._entries = Entries(entries)
+        self.moves: list[Entry] = []
+        """The KeysMoved entries that it has come to."""
+        self._state = dict(inherited.state)
+        self._parcels: deque[tuple[int, Parcel]] = deque()
+        """Those that an engine of another plan would read again."""
+        self._tables = TableReplay()
+        self._aged_out: dict[str, Gap] = {}
+        """For each input, the offsets from where the app stood that retention has deleted since."""
+        self._outputs: list[Outputs] = []
+        self._unsent: list[tuple[int, int, Parcel]] = []
+        """With the outputs, what the engines of earlier plans have left."""
+        self._start(self._entries.pop(), inherited.epochs)
+        super().__init__(self.engines, self.inputs, self._entries)
+        self._next_parcel = inherited.next_parcel
+
+    @property
+    def legacy(self) -> Inheritance:
+        return Inheritance(self.save(), self.engine.epochs, self._next_parcel)
+
+    @property
+    def engine(self) -> Engine:
+        return self.engines[0]
+
+    @property
+    def unread(self) -> bool:
+        return self._entries.peek() is not None
+
+    @property
+    def shuffles(self) -> int:
+        return max(super().shuffles, bool(self._unsent))
+
+    def clock(self, trial: int, source: str) -> int:
+        """Nothing follows it, and the plan may no longer have the source."""
+        return NO_CLOCK
+
+    def catch_up(self) -> bool:
+        return self._follow_journal()
+
+    def send(self) -> Iterator[tuple[int, int, Parcel]]:
+        unsent, self._unsent = [*self._unsent, *super().send()], []
+        return iter(unsent)
+
+    def receive(self, trial: int, parcel: Parcel) -> None:
+        self._parcels.append((self._next_parcel, parcel))
+        super().receive(trial, parcel)
+
+    def merge(self) -> bool:
+        shuffle = self.engine.shuffle
+        before = shuffle.progress
+        shuffle.merge(self._script())
+        held = [offset for merge in shuffle.merges.values() if (offset := merge.oldest_held) is not None]
+        while self._parcels and self._parcels[0][0] < min(held, default=self._next_parcel):
+            parcel = self._parcels[0][1]
+            if parcel.rows and (parcel.flow, parcel.root) not in shuffle.posts:
+                break  # Its sender is on a plan that this partition has yet to get to.
+            self._parcels.popleft()
+        return shuffle.progress != before
+
+    def take_outputs(self) -> list[Outputs]:
+        """One for each plan that it has run since the last call."""
+        outputs, self._outputs = [*self._outputs, *super().take_outputs()], []
+        return outputs
+
+    def save(self) -> dict[bytes, bytes]:
+        """The engine's state records as of now."""
+        changed = self._state | self.engine.checkpoint()
+        self._state = {name: value for name, value in changed.items() if value is not None}
+        return self._state
+
+    def _has_reached(self, entry: Entry) -> bool:
+        for gap in self._aged_out.values():
+            if entry.offsets.get(gap.topic, 0) > gap.start:
+                raise NoExactReplay(
+                    f"the app read {gap.topic} partition {self.number} from offset {gap.start}, "
+                    f"but retention has deleted all before {gap.end}"
+                )
+        if not super()._has_reached(entry):
+            return False
+        if entry.merges is None:
+            return True
+        self.merge()
+        progress = self.engine.shuffle.progress
+        return all(progress[name].agrees_with(goal) for name, goal in entry.merges.items() if name in progress)
+
+    def _limit(self, input: TopicInput, coming: Entry | None) -> int:
+        return coming.offsets.get(input.slot[0], 0) if coming and input.slot[0] not in self._aged_out else 0
+
+    def _script(self) -> Merges:
+        """The next stand of the merges that the journal knows of."""
+        n = 0
+        while self.engine.shuffle.merges and (entry := self._entries.peek(n)):
+            if entry.merges is not None:
+                return entry.merges
+            n += 1
+        return {}
+
+    def _act(self, entry: Entry) -> None:
+        fields, engine = entry.fields, self.engine
+        self.kinds.add(entry.kind)
+        match entry.kind:
+            case "IdleTick":
+                engine.tick(entry.tick)
+            case "TableRows":
+                self._tables.apply(fields, engine.lookups)
+            case "RulesTookEffect":
+                origin, epoch = fields["origin"], fields["epoch"]
+                self._by_epoch.log.take_effect(engine, origin, epoch, self._plan_at(epoch), fields["suspended"])
+                self._inspect(engine)
+            case "Rerouted":
+                self._take_rerouted(fields)
+            case "Retried":
+                self._take_retried(fields)
+            case "KeysMoved":
+                self.moves.append(entry)
+            case "Gap" if not self._is_rerouted:
+                topic = fields["topic"]
+                self._read_from(topic, fields["offset"])
+                self.inputs = [*(i for i in self.inputs if i.slot[0] != topic), self._input(engine.plan, topic)]
+            case "PlanStarted":
+                self._outputs, self._unsent = self.take_outputs(), list(self.send())
+                self.save()
+                self._start(entry, engine.epochs)
+
+    def _take_rerouted(self, fields: Mapping[str, Any]) -> None:
+        setting, topic = self._setting, fields["topic"]
+        self.inputs, self._is_rerouted = self._open(self.engine.plan, {}), True
+        self._aged_out.clear()
+        if messages := setting.rerouted.find(topic, fields["partitions"], fields["offsets"]):
+            if topic not in self._decoders:
+                self._decoders[topic] = _decoders(self.engine.plan, topic, setting)
+            feed_messages(self.engines, self._decoders[topic], messages, fields["wall"], setting.summary, _ignore)
+        if (lost := len(messages)) < len(fields["offsets"]):
+            raise NoExactReplay(
+                f"the app read offset {fields['offsets'][lost]} of {topic} partition {fields['partitions'][lost]}, "
+                "which Kafka no longer has"
+            )
+
+    def _take_retried(self, fields: Mapping[str, Any]) -> None:
+        setting, topic, offsets = self._setting, fields["topic"], fields["offsets"]
+        messages = setting.rerouted.find(topic, [fields["partition"]] * len(offsets), offsets)
+        if len(messages) < len(offsets):
+            raise NoExactReplay(
+                f"the app retried the dead letter of offset {offsets[len(messages)]} of {topic} partition "
+                f"{fields['partition']}, which Kafka no longer has"
+            )
+        if messages := setting.retried.last_tries(fields["stream"], messages):
+            [source] = (source for source in self.engine.plan.sources if source.name == fields["stream"])
+            decoders = [SourceDecoder(source, setting.registry)]
+            feed_messages(self.engines, decoders, messages, fields["wall"], setting.summary, _ignore)
+
+    def _start(self, entry: Entry, epochs: Mapping[str, int]) -> None:
+        parts: dict[str, bytes] = {}
+        while (following := self._entries.peek()) and following.kind == "FileRows":
+            fields = self._entries.pop().fields
+            parts[fields["source"]] = parts.get(fields["source"], b"") + fields["data"]
+        self._by_epoch = self._setting.plans_by_epoch(entry)
+        plan = self._plan_at(0)
+        files = {source.name: source for source in plan.sources}
+        tables = {name: Table(unpack(data), not files[name].oneshot) for name, data in parts.items()}
+        lookups = {name: LookupTable(table) for name, table in plan.tables.items()}
+        lookups |= {name: LookupTable(plan.tables[table]) for (table, _), name in view_names(plan).items()}
+        partitions, suspended = entry.fields["partitions"], entry.fields["suspended"]
+        engine = Engine(plan, self.number, plan.outputs, tables, lookups, partitions, suspended)
+        self._inspect(engine)
+        for origin, epoch in epochs.items():
+            engine.take_rules(origin, epoch, self._plan_at(epoch))
+            self._inspect(engine)
+        for _ in engine.restore(self._state):
+            pass
+        for offset, parcel in self._parcels:
+            engine.shuffle.receive(parcel, offset)
+        self.engines, self.inputs = [engine], self._open(plan, entry.offsets)
+        self._is_rerouted = False  # If it still is under this plan, the journal says so before any record.
+        self._decoders: dict[str, list[SourceDecoder]] = {}
+
+    def _plan_at(self, epoch: int) -> Plan:
+        plan, inspector = self._by_epoch.plan_at(epoch), self._setting.inspector
+        return inspector.watched(plan) if inspector else plan
+
+    def _inspect(self, engine: Engine) -> None:
+        if self._setting.inspector:
+            self._setting.inspector.attach(engine)
+
+    def _open(self, plan: Plan, offsets: Mapping[str, int]) -> Sequence[TopicInput]:
+        before = {input.slot[0] for input in self.inputs}
+        for topic in before - offsets.keys():
+            self._setting.reader.cut_short((topic, self.number))
+        for topic in (topic for topic in offsets if topic not in before):
+            self._read_from(topic, offsets[topic])
+        return [self._input(plan, topic) for topic in offsets]
+
+    def _read_from(self, topic: str, offset: int) -> None:
+        """Deleted offsets matter only if the app has read any of them, which a later entry will show."""
+        cluster, slot = self._setting.cluster, (topic, self.number)
+        first, end = patiently(lambda: (cluster.starts([slot])[slot], cluster.readable_ends([slot])[slot]))
+        self._aged_out.pop(topic, None)
+        if first > offset:
+            self._aged_out[topic] = Gap(*slot, "aged_out", offset, first)
+        self._setting.reader.add(slot, range(max(offset, first), end))
+
+    def _input(self, plan: Plan, topic: str) -> TopicInput:
+        setting = self._setting
+        decoders = _decoders(plan, topic, setting)
+        input = TopicInput(setting.reader, (topic, self.number), decoders, setting.summary, _ignore)
+        input.wall = TIME_MAX  # The journal names every record whose arrival was the wall.
+        return input
+
+
+def _decoders(plan: Plan, topic: str, setting: Setting) -> list[SourceDecoder]:
+    return [setting.retried.decoder(source, setting.registry) for source in plan.sources if source.topic == topic]
+
+
+def _ignore(message: Message, stream: str, reason: str) -> None:
+    """The app has made a dead letter of it."""

@@ -1,0 +1,224 @@
+"""What a backfill reads from Kafka: the app's input, and the saved state of the rules that wait."""
+
+import logging
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from confluent_kafka import Message
+
+from tocsin.common.clock import wall
+from tocsin.diagnostics.summary import Summary
+from tocsin.engine.backfill.cuts import Cuts
+from tocsin.engine.backfill.side_engine import SidePlan
+from tocsin.engine.backfill.suspensions import Cause, Standing, Suspension
+from tocsin.engine.backfill.waking import Seeds
+from tocsin.engine.engine import Engine
+from tocsin.engine.state.records import BLOCK_RECORD, END_OF_TIME, NO_CLOCK
+from tocsin.kafka.changelog.state import StateLog
+from tocsin.kafka.client.cluster import Cluster, Slot, Topic, patiently
+from tocsin.kafka.client.partitioners import PARTITIONERS
+from tocsin.kafka.client.reading import PATIENCE, read_range
+from tocsin.kafka.inputs.decoding import SourceDecoder
+from tocsin.kafka.inputs.formats import Registry
+from tocsin.kafka.topics.app_topics import AppTopics
+from tocsin.language.analysis.warm_up_reach import Reach, reach
+from tocsin.language.model.sources import Source
+from tocsin.plugin import HOUR, MILLISECOND, MINUTE
+from tocsin.replay.inputs.base import Input
+from tocsin.replay.inputs.reader import RangeReader
+from tocsin.replay.inputs.retried import Withholding
+from tocsin.replay.inputs.topics import TopicInput
+from tocsin.runner.backfill.open_letters import OpenLetters
+from tocsin.runner.backfill.routed import Route, RoutedInput, RoutedTopic, route_by
+
+log = logging.getLogger(__name__)
+
+MOST_UNMEASURED = 2_000_000
+"""How many of a topic's records are read at most for the sake of state that has no duration."""
+
+_ADDING_UP = ("window", "periods")
+"""The kinds of state that would count a record twice. The others keep only a key's latest."""
+
+
+class RetainedInput:
+    """It is a backfill's `Past`."""
+
+    def __init__(self, cluster: Cluster, topics: AppTopics, registry: Registry, plan: SidePlan) -> None:
+        self.summary = Summary()
+        self._cluster, self._group, self._plan = cluster, topics.names.app, plan
+        self._names, self._registry = topics.names, registry
+        self._topics = {source.name: topics.inputs[source.topic] for source in plan.sources if source.topic}
+        self._decoders: dict[str, list[SourceDecoder]] = {}
+        slots = {slot: range(0) for topic in self._topics.values() for slot in topic.slots}
+        self._reader = RangeReader(cluster, topics.names.app, slots)
+        self._positions: dict[Slot, int] = {}
+        self._arrivals: dict[Slot, int] = {}
+        self._routed: dict[str, RoutedTopic] = {}
+
+    def close(self) -> None:
+        self._reader.close()
+
+    def rewind(self, standings: Sequence[Standing], with_history: bool) -> None:
+        """Finds the first offset to read in each partition, and the messages to leave out."""
+        firsts = patiently(lambda: self._cluster.starts(self._reader.buffers))
+        everyone = [each for standing in standings for each in standing.suspensions.all]
+        reaches = {
+            cause: reach(
+                self._plan.whole,
+                {part for each in everyone if each.cause == cause for part in each.parts},
+                {id for each in everyone if each.cause == cause for id in each.waiting},
+            )
+            for cause in (self._plan.causes if with_history else ())
+        }
+        merged = {cause: self._slowest_shuffle(standings, cause) for cause in self._plan.causes}
+        short: set[str] = set()
+        for source, topic in self._topics.items():
+            for slot in topic.slots:
+                standing = standings[slot[1]] if slot[1] < len(standings) else _of_added(standings[0], slot[1])
+                starts = [self._positions.get(slot, standing.now[source].offset)]
+                for each in standing.suspensions.by_origin.get(source, ()):
+                    wanted = reaches.get(each.cause, {}).get(source)
+                    starts += [
+                        each.cut.offset,
+                        *([self._start(topic, slot, each, wanted, merged[each.cause])] if wanted else []),
+                    ]
+                self._positions[slot] = max(min(starts), firsts[slot])
+                short |= {topic.name} if 0 < min(starts) <= firsts[slot] else set()
+        for name in sorted(short):
+            log.warning("retention may have deleted some of what the warming needs of %s", name)
+        self._open_decoders(adds_up=any(part.kind in _ADDING_UP for each in everyone for part in each.parts))
+
+    def _open_decoders(self, adds_up: bool) -> None:
+        decoder: Callable[[Source, Registry], SourceDecoder] = SourceDecoder
+        if adds_up and (letters := OpenLetters(self._cluster, self._names, self._plan.whole, self._earliest_letter)):
+            log.info("the warming leaves %s dead letters to tocsin dead-letters retry", f"{len(letters):,}")
+            decoder = partial(Withholding, is_withheld=letters.include)
+        for source in (source for source in self._plan.sources if source.topic):
+            self._decoders.setdefault(source.topic or "", []).append(decoder(source, self._registry))
+
+    def _earliest_letter(self) -> int:
+        """In milliseconds. A letter is written after its message has come, though the producer's clock may be ahead."""
+        arrivals = [self._arrival_at(slot, offset) for slot, offset in self._positions.items()]
+        return max(int(min(wall(), *arrivals)) - HOUR, 0) // MILLISECOND
+
+    def follow_keys(self, rerouting: Route | None, starts: Mapping[str, Any]) -> None:
+        """Has records go to their keys' state, during a rescaling, or if the history goes back to before one."""
+        for topic in self._topics.values():
+            route, start = rerouting, starts.get(topic.name, {})
+            if not route and (partitioner := (start.get("rescaled") or {}).get("partitioner")):
+                moved_at = zip(topic.slots, start["offsets"], strict=False)
+                is_older = any(self._positions[slot] < offset for slot, offset in moved_at)
+                route = route_by(PARTITIONERS[partitioner], topic.partitions) if is_older else None
+            if route:
+                self._routed[topic.name] = RoutedTopic(self._reader, topic, self._decoders[topic.name], route)
+
+    def inputs(self, partition: int, cuts: Cuts) -> Sequence[Input]:
+        inputs: list[Input] = []
+        for topic, decoders in self._decoders.items():
+            slot, cut = (topic, partition), cuts[decoders[0].source.name]
+            has_records = self._read_to(slot, cut.offset)
+            for number, end in cut.added.items():
+                self._read_to((topic, number), end)
+            if topic in self._routed:
+                inputs.append(RoutedInput(self._routed[topic], partition, self.summary, self._arrivals))
+            elif has_records:
+                inputs.append(_DatedInput(self._reader, slot, decoders, self.summary, self._arrivals))
+        return inputs
+
+    def _read_to(self, slot: Slot, end: int) -> bool:
+        if has_records := end > self._positions.get(slot, end):
+            self._reader.add(slot, range(self._positions[slot], end))
+            self._positions[slot] = end
+        return has_records
+
+    def last_arrival(self, partition: int, source: str) -> int | None:
+        return self._arrivals.get((self._topics[source].name, partition))
+
+    def _slowest_shuffle(self, standings: Sequence[Standing], cause: Cause) -> int:
+        """The sources' time that the shuffles had come to at the cause's cut, which may be far behind some senders."""
+        clocks = [
+            each.cut.clock + max(root.holdback for root in flow.roots)
+            for flow in self._plan.plan.flows
+            for standing in standings
+            for each in standing.suspensions.by_origin.get(flow.space, ())
+            if each.cause == cause and each.cut.clock > NO_CLOCK
+        ]
+        return min(clocks, default=END_OF_TIME)
+
+    def _start(self, topic: Topic, slot: Slot, suspension: Suspension, wanted: Reach, merged: int) -> int:
+        cut = suspension.cut
+        now: float = suspension.time if cut.skipped_before is None else cut.skipped_before
+        if suspension.warm_up and wanted.needed < math.inf:
+            # Under a backlog, the cut lies further back than the wall says.
+            now = min(now, self._arrival_at(slot, cut.offset))
+            return self._offset_at(slot, now - suspension.warm_up, cut.offset)
+        # Windows go by the records' own times, so a feed that lags is read back from where its clock stands. A
+        # record's time may be a minute past its timestamp.
+        now = (min(now, cut.clock, merged) if cut.clock > NO_CLOCK else now) - MINUTE
+        needed, useful = (self._offset_at(slot, now - length, cut.offset) for length in wanted)
+        return max(useful, needed - MOST_UNMEASURED // topic.partitions)
+
+    def _arrival_at(self, slot: Slot, offset: int) -> float:
+        """Of the first record from that offset on. It is infinite if there is none."""
+        ends = patiently(lambda: self._cluster.readable_ends([slot]))
+        batch = next(read_range(self._cluster, self._group, {slot: offset}, ends, PATIENCE, is_input=True), None)
+        return batch[0].timestamp()[1] * MILLISECOND if batch else math.inf
+
+    def _offset_at(self, slot: Slot, time: float, end: int) -> int:
+        if time <= 0:
+            return 0
+        offset = patiently(lambda: self._cluster.offsets_at([slot], int(time) // MILLISECOND))[slot]
+        return end if offset < 0 else offset
+
+
+def _of_added(first: Standing, partition: int) -> Standing:
+    """Gives how an input's partition that the state lacks stands, from what partition 0 has saved of it."""
+    standing = Standing.decode(first.encode())
+    for cut in (*standing.now.values(), *(each.cut for each in standing.suspensions.all)):
+        cut.offset = cut.added.get(partition, 0)
+    return standing
+
+
+class _DatedInput(TopicInput):
+    """It notes when its last record arrived. The app has made dead letters of the bad ones, or has skipped them."""
+
+    def __init__(
+        self,
+        reader: RangeReader,
+        slot: Slot,
+        decoders: list[SourceDecoder],
+        summary: Summary,
+        arrivals: dict[Slot, int],
+    ) -> None:
+        super().__init__(reader, slot, decoders, summary, lambda *_: None)
+        self._arrivals = arrivals
+
+    def feed(self, engines: Sequence[Engine], until: int | None) -> int:
+        self._arrivals[self.slot] = self.buffer.runs[0][-1].timestamp()[1] * MILLISECOND
+        return super().feed(engines, until)
+
+
+def read_seeds(cluster: Cluster, topics: AppTopics, partition: int, plan: SidePlan) -> Mapping[str, Seeds]:
+    """Reads the partition's whole state, and keeps what the rules that wait have in it."""
+    slot, marks = (topics.names.state, partition), [mark.encode() for mark in plan.seed_marks]
+    starts, ends = patiently(lambda: (cluster.starts([slot]), cluster.readable_ends([slot])))
+    records: dict[bytes, bytes] = {}
+    split: set[bytes] = set()
+    for key, value in _key_records(read_range(cluster, topics.names.app, starts, ends) if marks else ()):
+        if not key.endswith(b"]"):
+            split.add(key.rpartition(b"#")[0])  # The later parts of a value are written ahead of its first.
+        # A block that has no such cell still says that its keys have none.
+        is_needed = key.startswith(BLOCK_RECORD) or not key.endswith(b"]") or key in split
+        if value is not None and (is_needed or any(mark in value for mark in marks)):
+            records[key] = value
+        else:
+            records.pop(key, None)
+    StateLog().join(records)
+    return plan.seeds_in(records)
+
+
+def _key_records(batches: Iterable[list[Message]]) -> Iterator[tuple[bytes, bytes | None]]:
+    for messages in batches:
+        yield from ((key, m.value()) for m in messages if (key := m.key() or b"").startswith((b'["key"', BLOCK_RECORD)))

@@ -1,0 +1,1 @@
+"""Gathers what a worker has done, and commits it in one transaction."""

@@ -1,0 +1,60 @@
+"""The last commit of a worker that stops on an error. It saves what was delivered, and nothing that was read."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from confluent_kafka import TopicPartition
+
+from tocsin.delivery.outbox.cursors import Ledger
+from tocsin.kafka.changelog.state import CHECKPOINT_KEY, StateLog
+from tocsin.kafka.client.cluster import Cluster
+from tocsin.kafka.client.transactions import Writes
+from tocsin.runner.app import App
+from tocsin.schemas import avro
+
+
+@dataclass(frozen=True)
+class LastCommit:
+    """One partition as its last commit left it."""
+
+    ledger: Ledger
+    checkpoint: bytes
+    offsets: list[TopicPartition]
+    state_log: StateLog
+
+
+def prepare_delivery_commit(
+    app: App, cluster: Cluster, partitions: Collection[LastCommit]
+) -> tuple[list[Writes], list[TopicPartition]]:
+    """Gives the records and the offsets. The partitions are of no use afterwards. Raises KafkaException.
+
+    The engine may be in the middle of a batch, so each checkpoint is the last committed one with new cursors.
+    """
+    names, known = app.names, app.topics.inputs | app.topics.written
+    unchanged = {name for name, topic in cluster.topics(known).items() if topic.id == known[name].id}
+    if names.state not in unchanged:
+        return [], []
+    ends = cluster.ends((names.state, last.ledger.partition) for last in partitions)
+    writes: list[Writes] = []
+    offsets: list[TopicPartition] = []
+    for last in partitions:
+        number, end = last.ledger.partition, last.state_log.end
+        # Anything behind our last commit's marker may be a later checkpoint, which must not be replaced.
+        if ends[names.state, number] <= end + 1:
+            writes += _writes(app, last)
+            offsets += [o for o in last.offsets if o.topic in unchanged] or [TopicPartition(names.state, number, end)]
+    return writes, offsets
+
+
+def _writes(app: App, last: LastCommit) -> list[Writes]:
+    names, ledger = app.names, last.ledger
+    ledger.roll_back()
+    cursors, failures, counts = ledger.checkpoint()
+    app.summary.counts.update(counts)
+    checkpoint = avro.encode("checkpoint", **avro.decode("checkpoint", last.checkpoint) | {"cursors": cursors})
+    state = last.state_log.split(ledger.state_changes() | {CHECKPOINT_KEY: checkpoint}, app.topics.room[names.state])
+    return [
+        Writes(names.failed, ledger.partition, [(None, avro.encode("failure", **fields)) for fields in failures]),
+        Writes(names.firings, ledger.partition, [(None, message) for message in ledger.forwarded()]),
+        Writes(names.state, ledger.partition, state),
+    ]

@@ -1,0 +1,1 @@
+"""Reads a worker's input, and decides when that input is idle."""

@@ -1,0 +1,220 @@
+"""What the wall decides in one partition: idle time, following other partitions, and the wait after an outage."""
+
+import logging
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from tocsin.engine.engine import Engine
+from tocsin.engine.shuffle.sender_reports import SenderStatus
+from tocsin.engine.state.records import NO_CLOCK
+from tocsin.engine.time.ticks import Tick
+from tocsin.plugin import MINUTE, SECOND, format_duration, format_time
+
+log = logging.getLogger(__name__)
+
+_BETWEEN_WARNINGS = 10 * MINUTE
+
+
+@dataclass(frozen=True)
+class Waits:
+    """How long a worker waits for records that may yet come. An allowance that is shorter cuts the others short too."""
+
+    allowance: int = 15 * MINUTE
+    """A partition that has had no record for this long starts to close its periods."""
+
+    @property
+    def after_outage(self) -> int:
+        return min(MINUTE, self.allowance)
+
+    @property
+    def in_shuffle(self) -> int:
+        return min(30 * SECOND, self.allowance)
+
+
+@dataclass
+class _LastRead:
+    clock: int
+    wall: int
+    stood: int = 0
+    """How much idle time there was by then, since the records had not moved the clock."""
+
+    def present_at(self, wall: int) -> int:
+        return self.clock + self.stood + wall - self.wall
+
+
+@dataclass
+class _AfterGap:
+    wall: int
+    clock: int | None = None
+    """The source's clock after the first records that followed the gap."""
+
+
+class Idleness:
+    """It has no clock of its own: each call says what the wall shows. It hands its decisions to `decide`."""
+
+    def __init__(
+        self, engine: Engine, decide: Callable[[Tick], None], saved: Iterable[Mapping[str, Any]], waits: Waits
+    ) -> None:
+        self.statuses: dict[str, SenderStatus] = {}
+        self.news = False
+        """Whether receivers are yet to hear of the latest look."""
+        self._engine, self._decide, self._waits = engine, decide, waits
+        self._reads = {
+            read["source"]: _LastRead(read["clock"], read["wall"], read["stood"])
+            for read in saved
+            if read["source"] in engine.sources
+        }
+        self._goals: dict[str, tuple[int, int]] = {}
+        """For a source under a backlog: its end at some time, which it will have drained on getting there."""
+        self._furthest: dict[str, deque[tuple[int, int]]] = {}
+        """For each source that is shuffled: some recent times, and how far the furthest partition had come by each."""
+        self._followed: dict[str, int] = {}
+        self._after_gaps: dict[str, _AfterGap] = {}
+        self._warned_at: dict[str, int] = {}
+        self._outage_at = max((read.wall for read in self._reads.values()), default=0)
+        """An outage up to this time has been dealt with."""
+
+    @property
+    def saved(self) -> list[dict[str, Any]]:
+        return [{"source": source, **asdict(read)} for source, read in self._reads.items()]
+
+    def note_read(self, source: str, before: int | None, wall: int) -> None:
+        """To be called after the engine has been fed, with the source's clock from before.
+
+        A record that leaves the clock where it was ends no idle time, or a slow device would hide a silent one.
+        """
+        if (clock := self._engine.clock(source)) is not None:
+            last = self._reads.get(source)
+            stood = max(last.present_at(wall) - clock, 0) if last and clock == before else 0
+            self._reads[source] = _LastRead(clock, wall, stood)
+            if (gap := self._after_gaps.get(source)) and gap.clock is None:
+                gap.clock = clock
+        if status := self.statuses.get(source):
+            self.statuses[source] = status._replace(resting=False)
+
+    def note_warmed(self, source: str, wall: int) -> None:
+        """A warming may have given the source a clock before it has had any record. Its idle time goes on from here."""
+        if source not in self._reads and (clock := self._engine.clock(source)) is not None:
+            self._reads[source] = _LastRead(clock, wall, self._engine.sources[source].present - clock)
+
+    def note_outage(self, seen_at: int) -> None:
+        """To be called before reading, with when Kafka was last out of reach. Producers then have full buffers."""
+        if seen_at > self._outage_at:
+            self._outage_at = seen_at
+            if not self._engine.paused:
+                log.info("timers of partition %d wait for producers to catch up", self._engine.partition)
+            self._decide(Tick("pause"))
+
+    def note_gap(self, sources: Iterable[str], wall: int) -> None:
+        """Holds the timers, or the first record after a gap would expire every key whose last records were in it."""
+        if timed := [source for source in sources if self._engine.has_timers(source)]:
+            self._after_gaps |= {source: _AfterGap(wall) for source in timed}
+            self._decide(Tick("pause"))
+
+    @property
+    def waits_after_a_gap(self) -> bool:
+        return bool(self._after_gaps)
+
+    def look(self, places: Mapping[str, tuple[int, int]], wall: int, until_end: bool) -> None:
+        """`places` has each source's offset, and the end that its partition had at this time.
+
+        An open transaction counts as input yet to be read.
+        """
+        for source, (offset, end) in places.items():
+            goal, goal_at = self._goals.setdefault(source, (end, wall))
+            drained = self.statuses.get(source, SenderStatus(0)).drained
+            if offset >= goal:
+                drained, self._goals[source] = wall if offset >= end else goal_at, (end, wall)
+            resting = offset >= end and (until_end or self._engine.clock(source) is None)
+            self.statuses[source], self.news = SenderStatus(wall, resting, drained), True
+            if source in self._after_gaps and ((until_end and offset >= end) or self._is_past_its_gap(source)):
+                del self._after_gaps[source]
+        if self._after_gaps:
+            return
+        if until_end:
+            if self._engine.paused:
+                self._decide(Tick("resume"))
+            return
+        if self._engine.paused and not self._resume(places, wall):
+            return
+        for source in places:
+            if (read := self._reads.get(source)) and (drained := self.statuses[source].drained):
+                self._pass_time(source, read, drained)
+                self._follow(source, read, drained, wall)
+        paused = self._engine.paused
+        for tick in [tick for tick in self._engine.shuffle.idle_ticks() if tick.origin not in paused]:
+            self._decide(tick)
+
+    def _is_past_its_gap(self, source: str) -> bool:
+        """Keys have as long to show up again as after an outage, by their records' times or else by the wall."""
+        gap, wait, clock = self._after_gaps[source], self._waits.after_outage, self._engine.clock(source)
+        by_records = gap.clock is not None and clock is not None and clock >= gap.clock + wait
+        return by_records or self.statuses[source].drained >= gap.wall + wait
+
+    def _resume(self, sources: Iterable[str], wall: int) -> bool:
+        """Returns whether the sources go on. They do so first, since a merge may be waiting for their idle time."""
+        if not self._has_caught_up([self.statuses[source].drained for source in sources], wall):
+            return False
+        for origin in self._engine.paused:
+            merge = self._engine.shuffle.merges.get(origin)
+            if merge is None or self._has_caught_up([merge.status(wall).drained], wall):
+                self._decide(Tick("resume", origin))
+        return True
+
+    def _has_caught_up(self, drained: Iterable[int], wall: int) -> bool:
+        """Whether all that producers sent in the time that they had after an outage has been read."""
+        read_to = max(min([wall, *drained]), wall - self._waits.allowance)  # Or a backlog could stop timers for good.
+        return read_to >= self._outage_at + self._waits.after_outage
+
+    def _pass_time(self, source: str, read: _LastRead, drained: int) -> None:
+        """All the input that there was at `drained` has been read."""
+        own = self._engine.sources[source]
+        allowance = max(self._waits.allowance, own.reorder)  # Or a long REORDER would let its records go too soon.
+        if (clock := read.clock + drained - read.wall - allowance) > max(own.clock, read.clock):
+            self._decide(Tick("advance", source, clock))
+        if (present := read.present_at(drained)) > own.present:
+            self._decide(Tick("idle", source, present))
+
+    def _follow(self, source: str, read: _LastRead, drained: int, wall: int) -> None:
+        """A partition with nothing left to read holds a shuffle up only for so long, whatever its clock says.
+
+        It follows only what records have shown. The wall may take a quiet partition's clock past a feed that is slow.
+        """
+        if source not in self._engine.shuffle.meets:
+            return
+        wait, own = self._waits.in_shuffle, self._engine.sources[source]
+        seen = self._furthest.setdefault(source, deque())
+        if not seen or seen[-1][1] < self._engine.shuffle.furthest(source):
+            seen.append((wall, self._engine.shuffle.furthest(source)))
+        while len(seen) > 1 and seen[1][0] <= drained - wait:
+            seen.popleft()
+        self._engine.shuffle.followed_presents.pop(source, None)
+        if seen[0][0] > drained - wait or (clock := seen[0][1]) <= own.clock - own.reorder:
+            return
+        if clock > own.clock + wait:
+            # It is so far behind that to wait for it again and again would only delay every row.
+            moved_at, clock = max((at, furthest) for at, furthest in seen if at <= drained)
+            self._warn(source, read, clock, wall)
+            # If the others have fallen quiet, it must not hold up their idle time either.
+            present = self._engine.shuffle.followed_presents[source] = clock + drained - moved_at
+            clock = max(clock, present - self._waits.allowance)
+        if clock > self._followed.get(source, NO_CLOCK):
+            self._followed[source] = clock
+            self._decide(Tick("follow", source, clock))
+
+    def _warn(self, source: str, read: _LastRead, clock: int, wall: int) -> None:
+        """Of a partition that is only quiet, once is enough."""
+        warned_at = self._warned_at.get(source)
+        if warned_at is None or (wall > warned_at + _BETWEEN_WARNINGS and read.wall > warned_at):
+            self._warned_at[source] = wall
+            log.warning(
+                "the shuffle goes on without partition %d of %s: its clock is at %s, and others have come to %s. "
+                "Its last record was read %s ago. Records that it gets may be late for their groups",
+                self._engine.partition,
+                source,
+                format_time(read.clock),
+                format_time(clock),
+                format_duration((wall - read.wall) // SECOND * SECOND),
+            )

@@ -1,0 +1,196 @@
+"""Reads the input of the partitions that a worker owns."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Iterable, Mapping
+from functools import partial
+
+from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
+
+from tocsin.common.clock import Every, wall
+from tocsin.kafka.changelog.restore import lost_shuffle
+from tocsin.kafka.client.clients import describe
+from tocsin.kafka.client.cluster import Cluster, Slot, patiently
+from tocsin.kafka.client.message_columns import Messages, Run
+from tocsin.kafka.client.reading import reached, slot_of
+from tocsin.kafka.client.transactions import Aborted
+from tocsin.kafka.inputs.gaps import find_gap
+from tocsin.runner.app import App
+from tocsin.runner.partition import Partition
+from tocsin.runner.reading.gaps import cross_gap
+from tocsin.runner.reading.tables import Tables
+from tocsin.runner.rescaling.stragglers import Stragglers
+
+log = logging.getLogger(__name__)
+
+_BATCH = 4000
+"""Smaller batches cost more calls, and larger ones no longer fit the processor's cache."""
+_SECONDS_A_READ = 0.02
+"""Under a backlog, the worker sees to its other duties this often."""
+_SECONDS_BETWEEN_PURGES = 30
+
+
+class Inputs:
+    def __init__(self, cluster: Cluster, app: App) -> None:
+        self._can_decode, topics = app.can_decode, app.topics
+        self._app, self._rules = app, app.rules
+        self._stragglers = app.deployed and Stragglers(cluster, app.deployed)
+        self._looked_at = 0.0
+        self._purges, self._purged = Every(_SECONDS_BETWEEN_PURGES), dict[Slot, int]()
+        self._held: deque[Run] = deque()
+        """Runs that are fetched, and not yet taken."""
+        self._cluster = cluster
+        self._topics = topics
+        self._consumer = cluster.reader(topics.names.app, topics.inputs, auto_offset_reset="error")
+        self._with_headers = any(each.header for source in app.plan.sources for each in source.declared)
+        self._short_batch = True
+        self._paused: set[Slot] = set()
+        self._reported: dict[Slot, int] = {}
+        """Where each partition stood when Kafka last said that it lacks an offset."""
+
+    def start(self, partition: Partition) -> None:
+        partition.unjudged.clear()  # It is fetched again.
+        self._consumer.incremental_assign(
+            [TopicPartition(t, partition.number, n) for t, n in partition.offsets.items()]
+        )
+
+    def stop(self) -> None:
+        self._held.clear()
+        self._pause(set())  # A pause would outlive the assignment.
+        self._consumer.incremental_unassign(self._consumer.assignment())
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def read(self, partitions: Mapping[int, Partition], timeout: float, tables: Tables) -> None:
+        deadline = time.monotonic() + _SECONDS_A_READ
+        self._read_batch(partitions, timeout, tables)
+        while not self._short_batch and time.monotonic() < deadline:
+            self._read_batch(partitions, 0, tables)
+        for partition in partitions.values():
+            partition.follow_rules()
+        self._pause(self._waiting(partitions))
+
+    def _waiting(self, partitions: Mapping[int, Partition]) -> set[Slot]:
+        waiting = {(topic, p.number) for p in partitions.values() for topic, _ in p.unjudged}
+        if len(self._topics.inputs) > 1:
+            waiting |= {(t, p.number) for p in partitions.values() for t in p.held_back(partial(self._unread, p))}
+        return waiting
+
+    def _read_batch(self, partitions: Mapping[int, Partition], timeout: float, tables: Tables) -> None:
+        if not self._held:
+            self._held.extend(self._consumer.fetch_runs(_BATCH, timeout, self._with_headers))
+            self._short_batch = not self._consumer.is_behind
+        self._rules.look(before_a_batch=bool(self._held) or any(p.is_warming for p in partitions.values()))
+        tables.follow(partitions)
+        now = wall()
+        while self._held:
+            run = self._held.popleft()
+            if isinstance(run, Messages):
+                topic, number = run.slot
+                if not self._can_decode(topic, run):
+                    self._held.appendleft(run)
+                    self._short_batch = True
+                    return
+                if self._stragglers:
+                    self._stragglers.check(topic, number, run)
+                partitions[number].take(topic, run, now)
+            else:
+                self._handle(run, partitions)
+
+    def _unread(self, partition: Partition) -> list[str]:
+        ends = self._cluster.ends((topic, partition.number) for topic in partition.offsets)
+        return [topic for (topic, _), end in ends.items() if partition.offsets[topic] < end]
+
+    def _pause(self, slots: set[Slot]) -> None:
+        if slots != self._paused:
+            self._consumer.pause([TopicPartition(*slot) for slot in slots - self._paused])
+            self._consumer.resume([TopicPartition(*slot) for slot in self._paused - slots])
+            self._paused = slots
+
+    @property
+    def busy(self) -> bool:
+        return not self._short_batch
+
+    def caught_up(self, partitions: Iterable[Partition]) -> bool:
+        """Whether little is left to read, by what the last fetches said."""
+        return self._short_batch and all(
+            self._consumer.get_watermark_offsets(TopicPartition(topic, partition.number), cached=True)[1] - offset
+            < _BATCH
+            for partition in partitions
+            for topic, offset in partition.offsets.items()
+            if (topic, partition.number) not in self._paused
+        )
+
+    def look(self, partitions: Mapping[int, Partition], until_end: bool) -> None:
+        """Now and then, finds the idle inputs: to move their clocks, and to tell the shuffle's receivers."""
+        engines = [partition.engine for partition in partitions.values()]
+        shuffles = self._topics.names.shuffle in self._topics.inputs
+        eager = shuffles and (until_end or any(partition.rows_wait for partition in partitions.values()))
+        needless = until_end and not shuffles and not any(engine.paused for engine in engines)
+        if time.monotonic() - self._looked_at < (0.1 if eager else 0.5) or needless:
+            return
+        self._looked_at = time.monotonic()
+        self._look(partitions, until_end)
+        if self._purges.due():
+            self.purge(partitions)
+
+    def _look(self, partitions: Mapping[int, Partition], until_end: bool) -> None:
+        engine, now = next(iter(partitions.values())).engine, wall()
+        topics = {s.topic for s in engine.plan.sources if s.topic and engine.has_timers(s.name)}
+        ends = self._cluster.ends((t, p.number) for p in partitions.values() for t in p.offsets if t in topics)
+        for partition in partitions.values():
+            partition.look(ends, now, until_end)
+
+    def purge(self, partitions: Mapping[int, Partition]) -> None:
+        """Deletes the parcels that are done with. Retention can't, since it would also take those that aren't."""
+        done = {(self._topics.names.shuffle, p.number): p.shuffle_done for p in partitions.values()}
+        if done := {slot: offset for slot, offset in done.items() if offset > self._purged.get(slot, 0)}:
+            try:
+                self._cluster.delete_before(done)
+                self._purged |= done
+            except KafkaException as error:
+                log.warning("can't delete old records of %s: %s", self._topics.names.shuffle, describe(error))
+
+    def _handle(self, event: Message, partitions: Mapping[int, Partition]) -> None:
+        error, slot = event.error(), slot_of(event)
+        assert error is not None
+        if (offset := reached(event)) is not None:
+            partitions[slot[1]].reach(slot[0], offset)
+        elif error.code() == KafkaError._AUTO_OFFSET_RESET:
+            self._read_on(slot, partitions.get(slot[1]), error)
+        else:
+            log.warning("reading %s: %s", slot[0] or "the input", error.str())
+
+    def _read_on(self, slot: Slot, partition: Partition | None, error: KafkaError) -> None:
+        """Kafka doesn't have the offset that was to be fetched, so the consumer has stopped fetching that partition.
+
+        Such a report can come late, and speak of an earlier assignment, so it is only a reason to look.
+        """
+        if partition is None:
+            return
+        patiently(lambda: self._topics.verify(self._cluster))
+        first, end = patiently(lambda: (self._cluster.starts([slot])[slot], self._cluster.ends([slot])[slot]))
+        topic, is_shuffle = slot[0], slot[0] == self._topics.names.shuffle
+        # The shuffle's owner deletes what it has read. If any was still needed, the restore will say so.
+        if is_shuffle and partition.offsets[topic] <= end:
+            raise Aborted(f"another worker has had partition {slot[1]} meanwhile")
+        if is_shuffle:
+            raise lost_shuffle(slot)
+        # All that has been fetched and not judged is fetched again.
+        partition.unjudged = deque(each for each in partition.unjudged if each[0] != topic)
+        self._held = deque(
+            run for run in self._held if (run.slot if isinstance(run, Messages) else slot_of(run)) != slot
+        )
+        gap = find_gap(*slot, partition.offsets[topic], first, end)
+        # A former leader may name too low an end. To go back would judge records twice, so that takes two reports.
+        if gap and (gap.cause != "truncated" or self._reported.get(slot) == gap.start):
+            cross_gap(self._app, partition, gap)
+        else:
+            self._reported[slot] = partition.offsets[topic]
+            log.warning(
+                "reading %s partition %d again from offset %d: %s", *slot, partition.offsets[topic], error.str()
+            )
+        self._consumer.incremental_unassign([TopicPartition(*slot)])
+        self._consumer.incremental_assign([TopicPartition(*slot, partition.offsets[topic])])

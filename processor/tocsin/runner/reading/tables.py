@@ -1,0 +1,85 @@
+"""A worker's TABLEs: loaded before it joins the group, and then kept up to date between batches."""
+
+from collections import deque
+from collections.abc import Callable, Mapping
+
+from confluent_kafka import Message
+
+from tocsin.common.clock import Every, wall
+from tocsin.kafka.client.cluster import Cluster, Slot
+from tocsin.kafka.inputs.formats import Registry
+from tocsin.kafka.inputs.tables import TableReader
+from tocsin.plugin import SECOND
+from tocsin.runner.app import App
+from tocsin.runner.partition import Partition
+
+_MOST_FAULTS_KEPT = 10_000
+_POLLS_AT_ONCE = 100
+
+
+class Tables:
+    def __init__(
+        self, cluster: Cluster, app: App, registry: Registry, while_loading: Callable[[], None], may_be_absent: bool
+    ) -> None:
+        """With `may_be_absent`, a table whose topic is gone keeps the rows that it has."""
+        self._cluster, self._app = cluster, app
+        self._faults: deque[tuple[Message, str, str]] = deque(maxlen=_MOST_FAULTS_KEPT)
+        """Bad rows, for whenever this worker has partition 0."""
+        self._checks = Every(min(30, max(1, app.waits.allowance / SECOND)))
+        self._searches = Every(1)
+        self._milestone: tuple[int, dict[Slot, int]] | None = None
+        """A time, and the ends that the sources had then."""
+        self._reader = TableReader(cluster, app.names.app, app.lookups, registry, app.table_history, may_be_absent)
+        for lookup in app.table_history.tables.values():
+            if lookup.table.topic not in self._reader.absent:
+                lookup.clear()  # A worker that starts over reads it from its start again.
+        self._reader.load(self._refuse, while_loading)
+
+    def follow(self, partitions: Mapping[int, Partition]) -> None:
+        """To be called between fetching a batch and judging it, so that the changes from before its records are known.
+
+        Raises KafkaException in an outage.
+        """
+        if not self._app.lookups:
+            return
+        polls, checking = 0, self._checks.due()
+        while polls < _POLLS_AT_ONCE and self._reader.poll(self._refuse):
+            polls += 1
+        for partition in partitions.values() if polls or checking else ():
+            partition.follow_tables()
+        while self._faults and 0 in partitions:
+            partitions[0].refuse_row(*self._faults.popleft())
+        if self._searches.due():
+            self._reader.find_partitions()
+        if checking:
+            self._reader.forget_removed_keys()
+            self._forget_old_rows()
+
+    def deleted(self) -> set[str]:
+        """Gives the tables' topics that are no longer there."""
+        return self._reader.absent
+
+    def close(self) -> None:
+        self._reader.close()
+
+    def _refuse(self, message: Message, table: str, reason: str) -> None:
+        self._faults.append((message, table, reason))
+
+    def _forget_old_rows(self) -> None:
+        """It goes by the whole app's offsets, since a partition that is behind may yet come to this worker.
+
+        The allowance leaves time for the records that are still in the shuffle.
+        """
+        app, history = self._app, self._app.table_history
+        if not history.changes or history.changes[0].due > wall() - app.waits.allowance:
+            return
+        slots = [
+            slot for topic in app.topics.inputs.values() if topic.name != app.names.shuffle for slot in topic.slots
+        ]
+        if self._milestone:
+            time, ends = self._milestone
+            committed = {slot: found.offset for slot, found in self._cluster.committed(app.names.app, slots).items()}
+            if any(committed.get(slot, 0) < end for slot, end in ends.items()):
+                return
+            history.forget(time - app.waits.allowance)
+        self._milestone = wall(), self._cluster.ends(slots)

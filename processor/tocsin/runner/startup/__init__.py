@@ -1,0 +1,1 @@
+"""Sets up a worker, and starts it again when it has to."""

@@ -1,0 +1,94 @@
+"""What a worker checks and creates before it records its plan and joins the group."""
+
+import logging
+from dataclasses import dataclass, field
+
+from tocsin.delivery.outbox.removed_sinks import require_sinks
+from tocsin.delivery.sending.destinations import Destinations
+from tocsin.diagnostics.summary import Summary
+from tocsin.files.inputs.tables import Held
+from tocsin.kafka.client.cluster import Cluster, Topic, patiently
+from tocsin.kafka.inputs.formats import Registry
+from tocsin.kafka.inputs.partitioning import Partitioning, require_same_partitioning
+from tocsin.kafka.logs.deployments import Beginning, DeploymentLog, deployments_of
+from tocsin.kafka.logs.silences import SilenceLog
+from tocsin.kafka.topics.app_topics import Names, find_inputs, prepare_topics
+from tocsin.kafka.topics.settings import log_faults, table_faults
+from tocsin.language.model.plan import Plan
+from tocsin.runner.app import App, plan_fingerprint
+from tocsin.runner.reading.idleness import Waits
+from tocsin.runner.relay import connect_relay
+from tocsin.runner.rescaling.leader import RescalingOptions
+from tocsin.runner.startup.codecs import Codecs
+from tocsin.runner.startup.deployment import refuse_stray_run
+from tocsin.runner.stored_rules import StoredRules
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Options:
+    beginning: Beginning
+    until_end: bool
+    instance: str | None
+    """A name that stays with this worker through restarts, such as its pod's."""
+    registry: Registry
+    stored_actions: list[str]
+    waits: Waits
+    warm_up: int | None
+    in_faust: bool = False
+    stops_on_input_change: bool = False
+    """Whether a gap in the input, or a change of its partitions, waits for an operator."""
+    notify: str | None = None
+    """The sink for the app's own troubles."""
+    heartbeat: str | None = field(default=None, repr=False)
+    """The address of a dead man's switch."""
+    rescaling: RescalingOptions = RescalingOptions()  # noqa: RUF009
+    has_run: bool = False
+    """Whether the worker has only started over. It then brings back no plan that was replaced, and it goes on
+    without topics that have been deleted, since their names can't be mistakes.
+    """
+
+
+def set_up_app(
+    plan: Plan,
+    tables: Held,
+    codecs: Codecs,
+    cluster: Cluster,
+    destinations: Destinations,
+    options: Options,
+    summary: Summary,
+) -> tuple[App, Partitioning]:
+    """Raises UsageError or RunError if the worker must not start."""
+    names = Names(destinations.app)
+    if (options.until_end or options.rescaling.is_the_job) and not options.has_run:
+        refuse_stray_run(cluster, names, plan_fingerprint(plan, tables))
+    deployed = deployments_of(cluster, names)
+    inputs = _find_inputs(cluster, plan, deployed, options)
+    partitioning = require_same_partitioning(cluster, names.app, plan, inputs, deployed)
+    topics = prepare_topics(cluster, names, plan, inputs)
+    log_faults([*topics.faults, *table_faults(cluster, plan)])
+    if loss := patiently(SilenceLog(cluster, names).catch_up).loss:
+        log.warning("%s", loss)
+    rules = StoredRules(cluster, names, plan, options.stored_actions)
+    # A plan that is running already is let back in: stopping would lose the other rules' alerts too.
+    if not options.has_run and deployed.text != plan.text:
+        rules.require_fit(deployed)
+    app = App(plan, tables, topics, summary, codecs, rules)
+    app.waits, app.warm_up = options.waits, options.warm_up
+    app.stops_on_input_change, app.notify = options.stops_on_input_change, options.notify
+    app.priority = destinations.priority
+    connect_relay(cluster, app, destinations, create=options.in_faust)
+    if not options.has_run:
+        require_sinks(cluster, names, plan, destinations.sink_names)
+    return app, partitioning
+
+
+def _find_inputs(cluster: Cluster, plan: Plan, deployed: DeploymentLog, options: Options) -> dict[str, Topic]:
+    """An input that the app has read may be deleted for a while. The rules on its other inputs go on meanwhile."""
+    goes_on = not (options.until_end or options.stops_on_input_change)
+    known = [source.topic for source in plan.sources if source.topic] if options.has_run else deployed.starts
+    inputs = find_inputs(cluster, plan, known if goes_on else (), deployed.counts)
+    for name in (name for name, topic in inputs.items() if not topic.partitions):
+        log.error("the input %s was deleted. It will be read from its start once it is created again", name)
+    return inputs

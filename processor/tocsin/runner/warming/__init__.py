@@ -1,1 +1,0 @@
-"""Warms cold state beside a running app. docs/architecture.md has the steps."""

@@ -1,0 +1,90 @@
+"""CSV's rows and cells, held against Python's own reader."""
+
+import csv
+import io
+from random import Random
+
+import pytest
+
+from tests.support.driver import built_in
+from tocsin.common.errors import UsageError
+from tocsin.files.inputs import csv_cells, lines
+from tocsin.files.inputs.opening import read_rows
+from tocsin.language.check.plan import check
+
+CELLS = ["a", "", " ", "\xa0", "é ", '"b,c"', ' "d;e"', '"x\ny"', '"\r\n\r"', '"q""r"', '""', '"s"t', "\ufeffz", "k"]
+
+
+def read(data, fields):
+    """Gives each record's line, its values, and why it or its first unreadable value is refused."""
+    source, found = check(f"DECLARE {fields} STREAM s TOPIC 't'", built_in()).sources[0], []
+    for rows in read_rows(io.BufferedReader(io.BytesIO(data)), "f", source):
+        for n, values in enumerate(zip(*rows.decoded.columns, strict=True)):
+            faults = (faults[n].reason for faults in rows.decoded.unreadable.values() if n in faults)
+            found.append((rows.lines[n], values, rows.decoded.refused.get(n) or next(faults, None)))
+    return found
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_ragged_and_quoted_rows_keep_their_cells_and_lines_wherever_a_block_ends(seed, monkeypatch):
+    random = Random(seed)
+    monkeypatch.setattr(lines, "_BLOCK_BYTES", random.choice([3, 40, 10**6]))
+    monkeypatch.setattr(csv_cells, "_ROWS_AT_ONCE", random.choice([1, 4, 1000]))
+    delimiter, end = random.choice(",;\t"), random.choice(["\n", "\r\n", "\r"])
+    rows = [random.choices(CELLS, k=random.choice([0, 1, 2, 3, 3, 3, 4, 6])) for _ in range(20)]
+    rows.insert(random.randrange(20), header := ["k", "other", "v"])
+    text = end.join(map(delimiter.join, [header, *rows])) + random.choice(["", end])
+
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    expected, line = [], 1
+    for cells in ([cell.strip() for cell in row] for row in reader):
+        if any(cells) and cells != header:
+            k, _, v = [cell or None for cell in [*cells, "", ""][:3]]
+            reason = f"the row has {len(cells)} cells, and the header has 3" if any(cells[3:]) else None
+            expected.append((line, (k, v), reason))
+        line = reader.line_num + 1
+    assert read(text.encode(), "k STRING, v STRING") == expected
+
+
+NOON = 1_740_830_400_000_000
+
+
+@pytest.mark.parametrize(
+    ("type", "cells"),
+    [
+        ("BIGINT", {"7": 7, "-007": -7, "0x1F": "'0x1F' is not a number", "2.0": 2, str(2**63 - 1): 2**63 - 1}),
+        ("DOUBLE", {"1.5": 1.5, "inf": "the number Infinity is not finite", "-2e3": -2000, "n/a": None, "$.5": 0.5}),
+        ("DOUBLE", {"1,5": 1.5, "1.234": 1234, "1,234": 1.234}),
+        (
+            "TIMESTAMP",
+            {
+                "2025-03-01 13:00:00.25+01": NOON + 250_000,
+                "1740830400000001999": NOON + 1,
+                "1740830400": NOON,
+                "1.3.2025 12:00": NOON,
+                "-99999999999999": "the time is outside the years 1 to 9999",
+            },
+        ),
+    ],
+)
+def test_an_odd_cell_among_plain_ones_is_read_by_itself(type, cells):
+    found = read("\n".join(["v;w", *cells, *cells]).encode(), f"v {type}")
+    assert [reason or value for _, (value,), reason in found] == 2 * list(cells.values())
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [(b'v\n"a\nb"\r\n\xff\n', "f:4: this is not UTF-8"), (b'v\n1\n"a\n' + b"b\n" * 99, "f:3: a quote is not closed")],
+)
+def test_what_stops_the_read_has_its_line(data, message, monkeypatch):
+    monkeypatch.setattr(lines, "_BLOCK_BYTES", 16)
+    monkeypatch.setattr(csv_cells, "MAX_LINE_BYTES", 100)
+    with pytest.raises(UsageError, match=message):
+        read(data, "v STRING")
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"), [("1.234\n0.50", ["1.234", "0.50"]), ('1.234\n"0,50"', ["1234", "0.50"])]
+)
+def test_decimals_go_by_the_files_decimal_mark(cells, expected):
+    assert [str(values[0]) for _, values, _ in read(f"d\n{cells}\n".encode(), "d DECIMAL")] == expected

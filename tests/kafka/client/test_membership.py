@@ -1,0 +1,49 @@
+"""A named member and the fence."""
+
+import signal
+import time
+from threading import Timer
+
+import pytest
+from confluent_kafka import KafkaException
+
+from tests.support.waiting import wait_for
+from tocsin.kafka.client.clients import Clients
+from tocsin.kafka.client.cluster import Cluster
+from tocsin.kafka.client.membership import Membership
+from tocsin.kafka.topics.app_topics import Names
+
+
+def test_a_fenced_member_joins_again_if_nobody_else_has_its_name(app, kafka):
+    kafka.create(f"{app.name}.state")
+    cluster = Cluster(Clients(kafka.address, {"heartbeat.interval.ms": 100}))
+
+    def named():
+        return Membership(cluster, Names(app.name), "a", lambda _: None, lambda: None, lambda: None)
+
+    member, rival = named(), named()
+    for each in (member, rival):
+        wait_for(lambda each=each: each.poll(0.05) or each.generation, "an assignment")
+    time.sleep(1)  # For a heartbeat, which is fenced.
+    rival.leave()
+    wait_for(lambda: not kafka.members(app.name), "the rival to leave")
+    first = member.generation
+    wait_for(lambda: member.poll(0.05) or member.generation not in (None, first), "a new assignment")
+    member.close()
+
+
+def test_a_crash_of_the_question_for_members_costs_only_that_answer(app, kafka):
+    kafka.create(f"{app.name}.state")
+    cluster = Cluster(Clients(kafka.address))
+    cluster.ask_for_members_apart()
+    assert cluster.members(app.name) == []
+    member = Membership(cluster, Names(app.name), "a", lambda _: None, lambda: None, lambda: None)
+    wait_for(lambda: member.poll(0.05) or member.generation, "an assignment")
+
+    child = cluster._asking_process._child
+    child.send_signal(signal.SIGSTOP)
+    Timer(0.2, child.kill).start()  # It dies with the question in hand.
+    with pytest.raises(KafkaException, match="no answer came"):
+        cluster.members(app.name)
+    assert [(each.instance, each.partitions) for each in cluster.members(app.name)] == [("a", [0])]
+    member.leave()
