@@ -7,7 +7,6 @@ WORKDIR /source
 COPY pyproject.toml README.md LICENSE ./
 COPY processor processor
 COPY plugins plugins
-COPY schemas schemas
 RUN python -m venv /opt/tocsin && /opt/tocsin/bin/pip install --no-cache-dir ".[${EXTRAS}]" \
     && /opt/tocsin/bin/tocsin compile
 

@@ -11,10 +11,10 @@ import faust
 
 from tocsin.bootstrap.compiling import compile_if_needed
 from tocsin.bootstrap.destinations import ready_destinations
+from tocsin.bootstrap.plans import held_tables, load_plan
 from tocsin.bootstrap.registry import naming_plugins
 from tocsin.bootstrap.settings import load_settings
-from tocsin.cli.arguments import held_tables, load_plan
-from tocsin.cli.running import worker_options
+from tocsin.bootstrap.workers import worker_options
 from tocsin.common.errors import UsageError
 from tocsin.diagnostics.summary import Summary
 from tocsin.kafka.topics.app_topics import Names, require_topics

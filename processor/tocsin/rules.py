@@ -14,7 +14,7 @@ from typing import Any
 from tocsin.backtest.stored_rules import RuleTrials
 from tocsin.bootstrap.registry import load_catalog
 from tocsin.bootstrap.settings import load_settings
-from tocsin.cli.arguments import login
+from tocsin.bootstrap.users import login
 from tocsin.common.errors import UsageError
 from tocsin.control.rules import Conflict, Outcome, RuleCommands
 from tocsin.diagnostics.summary import Summary

@@ -14,13 +14,13 @@ COUNT = 600
 @pytest.mark.parametrize("command", ["backtest", "backtest --out out", "run"])
 def test_each_record_is_read_and_written_only_a_few_times(run, tmp_path, monkeypatch, command):
     read, written = [], []
-    records, write_dump = history.HistoryCell._records, container.write_dump
+    records, write_dump = history.HistoryColumn._records, container.write_dump
 
-    def reading(cell, slot, start, stop):
+    def reading(column, slot, start, stop):
         read.append(stop - start)
-        return records(cell, slot, start, stop)
+        return records(column, slot, start, stop)
 
-    monkeypatch.setattr(history.HistoryCell, "_records", reading)
+    monkeypatch.setattr(history.HistoryColumn, "_records", reading)
     monkeypatch.setattr(container, "write_dump", lambda dump: written.append(len(dump.records)) or write_dump(dump))
     rows = "".join(f"a,{1_700_000_000 + n},1\n" for n in range(COUNT))
     write(tmp_path, plan_rql=PLAN, s_csv="k,ts,v\n" + rows)

@@ -92,7 +92,7 @@ class _Input:
     """All records that were written, but for those in the gaps that the app has journalled."""
 
     def __init__(self, app, archive):
-        self.records, self.bad, clocks, trusted_from = [], Counter(), Counter(), {}
+        self.records, self.bad, watermarks, trusted_from = [], Counter(), Counter(), {}
         journal = app.kafka.read(f"{app.name}.journal")
         self.gaps = [
             (message.partition(), entry["offsets"][app.input], gap["offset"])
@@ -113,10 +113,10 @@ class _Input:
             else:
                 trusted_from.setdefault(partition, arrival + TRUSTED_MS)
             if arrival >= trusted_from.get(partition, 0):
-                clocks[partition] = max(clocks[partition], min(record["ts"], arrival))
+                watermarks[partition] = max(watermarks[partition], min(record["ts"], arrival))
             time = arrival if record["ts"] - arrival > REPLACED_MS else record["ts"]
             self.records.append(
-                record | {"time": time, "clock": clocks[partition], "place": (partition, message.offset())}
+                record | {"time": time, "clock": watermarks[partition], "place": (partition, message.offset())}
             )
         self.records.sort(key=lambda record: record["sent"])
         self.of_key = by_key((record["k"], record) for record in self.records)

@@ -14,9 +14,9 @@ from tocsin.bootstrap.registry import load_catalog
 from tocsin.common.errors import RunError
 from tocsin.diagnostics.summary import Summary
 from tocsin.engine.shuffle.message_keys import encode_key
-from tocsin.engine.state.blocks import SavedCells
-from tocsin.engine.state.loading import saved_cells
-from tocsin.engine.state.records import spaces_in
+from tocsin.engine.state.blocks import SavedKeyStates
+from tocsin.engine.state.loading import saved_key_states
+from tocsin.engine.state.records import tasks_in
 from tocsin.files.dumps.container import file_bytes
 from tocsin.kafka.changelog.checkpoints import last_checkpoints
 from tocsin.kafka.client.clients import Clients
@@ -85,18 +85,20 @@ def _decoded(records):
         if value is not None and json.loads(name)[0] in ("key", "clock", "block"):
             partitions[partition][name] = value
     for partition, own in partitions.items():
-        for space, saved in spaces_in(own).items():
-            state[f"{partition} clock {[space]}"] = saved.clocks
-            for key, cells in saved_cells(saved, SavedCells(lambda _: True)).items():
-                state[f"{partition} key {[space, key]}"] = {name: _in_one_piece(name, c) for name, c in cells.items()}
+        for task, saved in tasks_in(own).items():
+            state[f"{partition} clock {[task]}"] = saved.watermarks
+            for key, state_columns in saved_key_states(saved, SavedKeyStates(lambda _: True)).items():
+                state[f"{partition} key {[task, key]}"] = {
+                    name: _in_one_piece(name, c) for name, c in state_columns.items()
+                }
     return state
 
 
-def _in_one_piece(name, cell):
+def _in_one_piece(name, column):
     """How a live group's changes are written depends on when the commits came."""
     if name.startswith("members:"):
-        return {place: rest for place, rest in {place: rest for place, *rest in cell}.items() if rest[0] is not None}
-    return cell
+        return {place: rest for place, rest in {place: rest for place, *rest in column}.items() if rest[0] is not None}
+    return column
 
 
 def _cluster(app):

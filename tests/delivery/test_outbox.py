@@ -9,7 +9,7 @@ from confluent_kafka import KafkaError
 
 from tests.support.driver import built_in
 from tocsin.delivery.outbox import queues as outbox_lane
-from tocsin.delivery.outbox.cursors import Ledger
+from tocsin.delivery.outbox.cursors import OutboxCursors
 from tocsin.delivery.outbox.queues import Ownership
 from tocsin.delivery.outbox.reader import OutboxReader
 from tocsin.delivery.sending.destinations import STORE, Destinations
@@ -43,31 +43,31 @@ class Outbox(Sink):
         destinations = Destinations(built_in(), "app", FolderStore(self._folder), {"pager": self})
         destinations.concurrencies = {"pager": 4}
         destinations.threads = lambda address: SimpleNamespace(submit=self.calls.append)
-        self.ledger = Ledger(
+        self.outbox = OutboxCursors(
             0, TOPICS, self._cursors, dict.fromkeys(TOPICS.written, len(self.log)), destinations.priority
         )
-        self.ledger.load(dict(self._records))
-        self.ownership = Ownership({0: self.ledger}, until=float("inf"))
+        self.outbox.load(dict(self._records))
+        self.ownership = Ownership({0: self.outbox}, until=float("inf"))
         self._reader = OutboxReader(self._address, self.ownership, destinations, None)
 
     def fire(self, key, severity, status="fired", episode=None):
         id = str(len(self.log) + len(self._entered))
         firing = Firing(id, episode or id, severity, "s", {"k": key}, 0, 0, status, {})
         payload = {"message": "", "severity": severity, "labels": {}}
-        self._entered.append(self.ledger.enter(Fired(firing, [(PAGER, payload)])))
+        self._entered.append(self.outbox.enter(Fired(firing, [(PAGER, payload)])))
         return id
 
     def write_file(self, path, content):
-        self._entered += encode_file(self.ledger.emit(STORE), path, content, 4096 + 10)
+        self._entered += encode_file(self.outbox.emit(STORE), path, content, 4096 + 10)
 
     def commit(self):
-        cursors = self.ledger.checkpoint()[0]
+        cursors = self.outbox.checkpoint()[0]
         fields = {"plan": "", "inputs": [], "reads": [], "actions": [], "journalled": 0, "tables_copied": 0}
         fields |= {name: {} for name in ("epochs", "tables", "table_faults", "merges")}
         self._cursors = avro.decode("checkpoint", avro.encode("checkpoint", cursors=cursors, **fields))["cursors"]
-        self._records = {key: value for key, value in (self._records | self.ledger.state_changes()).items() if value}
+        self._records = {key: value for key, value in (self._records | self.outbox.state_changes()).items() if value}
         self.log += self._entered
-        self.ledger.confirm({(name, 0): len(self.log) for name in TOPICS.written})
+        self.outbox.confirm({(name, 0): len(self.log) for name in TOPICS.written})
         self.log.append(None)  # The transaction's marker.
         self._entered = []
 
@@ -79,7 +79,7 @@ class Outbox(Sink):
     def drain(self):
         for _ in range(10_000):
             self.step()
-            if not any(self.ledger.backlog.values()):
+            if not any(self.outbox.backlog.values()):
                 return
         raise AssertionError("the outbox never gets empty")
 
@@ -88,11 +88,11 @@ class Outbox(Sink):
 
     # As the consumer:
 
-    def incremental_assign(self, slots):
-        self._position = slots[0].offset
+    def incremental_assign(self, tps):
+        self._position = tps[0].offset
         assert self._position <= len(self.log)
 
-    def incremental_unassign(self, slots):
+    def incremental_unassign(self, tps):
         self._position = None
 
     def poll(self, timeout):
@@ -137,8 +137,8 @@ def test_critical_alerts_are_reached_without_reading_the_storm_between_them(rest
 
 @pytest.mark.parametrize("seed", range(10))
 def test_no_effect_is_lost_or_reordered_and_none_that_was_committed_as_settled_comes_again(seed, monkeypatch):
-    for module in ("cursor", "outbox_lane", "outbox_reader"):
-        monkeypatch.setattr(f"tocsin.delivery.{module}.FAR", 5)
+    for module in ("cursor", "queues", "outbox_reader"):
+        monkeypatch.setattr(f"tocsin.delivery.outbox.{module}.FAR", 5)
     monkeypatch.setattr("tocsin.delivery.outbox.cursor._MOST_MARKS", 3)
     chance, outbox, fired, final = random.Random(seed), Outbox(), [], set()
     restarted_at = 0
@@ -160,9 +160,9 @@ def test_no_effect_is_lost_or_reordered_and_none_that_was_committed_as_settled_c
             while outbox.calls:
                 outbox.ownership.until = 0
                 outbox.step()
-            outbox.ownership.ledgers = {}
+            outbox.ownership.outboxes = {}
             outbox.step()
-            outbox.ownership.ledgers, outbox.ownership.until = {0: outbox.ledger}, float("inf")
+            outbox.ownership.outboxes, outbox.ownership.until = {0: outbox.outbox}, float("inf")
     outbox.drain()
     firsts = [((firing.key["k"], firing.rule), firing.id) for firing in {f.id: f for f in outbox.sent}.values()]
     assert sorted(firsts, key=lambda item: item[0]) == sorted(fired, key=lambda item: item[0])
@@ -170,7 +170,7 @@ def test_no_effect_is_lost_or_reordered_and_none_that_was_committed_as_settled_c
 
 def test_an_end_waits_for_a_start_that_version_1_left_in_its_only_queue():
     outbox = Outbox()
-    outbox.ledger._priority = lambda address, payload: 0
+    outbox.outbox._priority = lambda address, payload: 0
     for n in range(1500):
         outbox.fire(n, "info")
     episode = outbox.fire("a", "critical", "firing")

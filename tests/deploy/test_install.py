@@ -22,7 +22,7 @@ def run(*command, variables=None, **options):
 def repository(tmp_path_factory):
     """The work tree as a commit of its own, so that what is tested is what is here."""
     copy = tmp_path_factory.mktemp("repository")
-    for name in ("processor", "plugins", "schemas"):
+    for name in ("processor", "plugins"):
         shutil.copytree(ROOT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, copy)

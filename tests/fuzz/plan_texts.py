@@ -127,7 +127,7 @@ _STATEMENTS = [
 
 @cache
 def seeds():
-    pages = [page.read_text() for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))]
+    pages = [page.read_text() for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*/*.md")))]
     texts = [block for page in pages for block in re.findall(r"```rql\n(.*?)```", page, re.DOTALL)]
     texts += [path.read_text() for folder in ("examples", "tests") for path in sorted((ROOT / folder).rglob("*.rql"))]
     for random in map(Random, range(10)):

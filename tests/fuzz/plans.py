@@ -80,13 +80,13 @@ def run(data):
 
 
 def _values_a_record(plan):
-    streams = [*plan.tables.values(), *(stream for flow in plan.flows for stream in flow.streams.values())]
+    streams = [*plan.tables.values(), *(stream for flow in plan.stages for stream in flow.streams.values())]
     intervals = [stream.interval for stream in streams if stream.interval] or [1]
     return sum(column.width for stream in streams for column in stream.columns) * max(intervals) / min(intervals)
 
 
 def _has_keys(plan, source):
-    return any(flow.key_types for flow in plan.flows if source in flow.sources)
+    return any(flow.key_types for flow in plan.stages if source in flow.sources)
 
 
 def _row(source, random):
@@ -123,7 +123,7 @@ def _store(driver, text):
         plan = with_rules(driver.plan, [check_stored(driver.plan, text, built_in().actions)])
     except PlanError:
         return
-    for origin in dict.fromkeys(origin for flow in plan.flows for origin in plan.origins(flow)):
+    for origin in dict.fromkeys(origin for flow in plan.stages for origin in plan.origins(flow)):
         driver.engine.take_rules(origin, 1, plan)
 
 

@@ -31,7 +31,7 @@ def test_a_set_value_is_checked_as_the_plans_own_text_is():
 
 def test_the_names_of_flows_do_not_double_with_each_index():
     link = "INDEX i{n} ON {parent} BY w SELECT SUM(v) AS v, w STREAM {child} FROM i{n} GROUP BY w "
-    assert max(len(flow.name) for flow in check(chain(18, link), built_in()).flows) < 2000
+    assert max(len(flow.name) for flow in check(chain(18, link), built_in()).stages) < 2000
 
 
 def test_hash_comments_are_not_in_doubt_for_being_many():

@@ -70,7 +70,7 @@ def test_links_lead_somewhere(path):
 
 def test_the_readme_lists_every_page():
     listed = set(re.findall(r"\| \[.*\]\((docs/.*\.md)\)", PAGES[0].read_text()))
-    assert listed == {f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md")}
+    assert listed == {path.relative_to(ROOT).as_posix() for path in (ROOT / "docs").rglob("*.md")}
 
 
 def test_the_list_of_commands_is_that_of_the_command_line():
@@ -146,7 +146,7 @@ def test_the_sinks_and_their_settings_are_those_of_the_code():
     listed = {quoted(row[0])[0]: {*quoted(row[1]), "timeout"} for row in table("alerts", "`type`")}
     assert set(listed) == {type.name for type in built_in().sinks.values()}
     for name in listed.keys() - {"log"}:
-        assert listed[name] == set(import_module(f"tocsin_plugins.{name}_sink")._Settings.__struct_fields__)
+        assert listed[name] == set(import_module(f"tocsin_plugins.sinks.{name}")._Settings.__struct_fields__)
 
 
 def test_each_settings_file_loads(tmp_path):

@@ -54,12 +54,12 @@ def test_a_shuffle_that_is_purged_meanwhile_is_no_lost_ground(app, who):
     topics = prepare_topics(cluster, names, plan, find_inputs(cluster, plan))
     starts = cluster.starts
 
-    def after_another_run(slots):
-        if (names.shuffle, 0) in (slots := list(slots)) and cluster.starts is after_another_run:
+    def after_another_run(tps):
+        if (names.shuffle, 0) in (tps := list(tps)) and cluster.starts is after_another_run:
             cluster.starts = starts
             send(app)
             app.run_to_end()
-        return starts(slots)
+        return starts(tps)
 
     cluster.starts = after_another_run
     if who == "status":

@@ -11,7 +11,7 @@ from tests.reference.random_chains import BANDS, SECOND, WEIGHTS, random_chain, 
 from tests.support.driver import built_in
 from tocsin.engine.engine import Engine
 from tocsin.engine.inputs.intake import Batch
-from tocsin.engine.shuffle.batches import addressed, decode_parcel, encode_parcel
+from tocsin.engine.shuffle.batches import addressed, decode_shuffle_batch, encode_shuffle_batch
 from tocsin.language.check.plan import check
 from tocsin.language.errors import PlanError
 from tocsin.replay.driver import Driver
@@ -83,14 +83,14 @@ class Owner:
 
     def receive(self, most):
         for data in self.inbox[self._read["inbox"] :][:most]:
-            self.engine.shuffle.receive(decode_parcel(data), self._read["inbox"])
+            self.engine.shuffle.receive(decode_shuffle_batch(data), self._read["inbox"])
             self._read["inbox"] += 1
         self.engine.shuffle.merge()
 
     def commit(self):
         team, shuffle = self._team, self.engine.shuffle
-        for receiver, parcel in addressed(list(shuffle.send(next(team.ticks), {})), shuffle.partitions):
-            team.owners[receiver].inbox.append(encode_parcel(parcel))
+        for receiver, batch in addressed(list(shuffle.send(next(team.ticks), {})), shuffle.partitions):
+            team.owners[receiver].inbox.append(encode_shuffle_batch(batch))
         self._store = {name: value for name, value in (self._store | self.engine.checkpoint()).items() if value}
         held = [merge.oldest_held for merge in shuffle.merges.values() if merge.holds_rows]
         self._committed = self._read | {"inbox": min([self._read["inbox"], *held])}
@@ -115,7 +115,7 @@ class Unread(Input):
 
     def feed(self, engines, until):
         self._owner.read(self.sources[0], self._random and self._random.choice([1, 2, 5, 20]))
-        self.clock += self._random.randrange(10) if self._random else 0
+        self.watermark += self._random.randrange(10) if self._random else 0
         return 1
 
 

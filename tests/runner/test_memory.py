@@ -32,7 +32,7 @@ def test_the_keys_of_a_partition_that_went_to_another_worker_are_freed(app):
         gc.disable()
         try:
             wait_for(lambda: len(partitions) == 2, "both partitions")
-            tables = [weakref.ref(partition.engine.spaces[0].table) for partition in partitions.values()]
+            tables = [weakref.ref(partition.engine.tasks[0].table) for partition in partitions.values()]
             app.start()
             wait_for(lambda: sum(table() is not None for table in tables) == 1, "one partition to be freed")
         finally:

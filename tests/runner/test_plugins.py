@@ -21,7 +21,7 @@ def pip(*arguments):
 
 def new_environment(folder):
     """Built from copies, since a build litters its source."""
-    for name in ("processor", "plugins", "schemas", "examples/plugin"):
+    for name in ("processor", "plugins", "examples/plugin"):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__", "*.egg-info"))
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, folder)

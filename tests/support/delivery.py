@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from tests.support.driver import READINGS, Driver, built_in
-from tocsin.delivery.policy.policy import MUTED, Gate
+from tocsin.delivery.policy.policy import MUTED, DeliveryPolicy
 from tocsin.delivery.scheduling.effects import QueuedEffect
 from tocsin.delivery.scheduling.scheduler import Scheduler
 from tocsin.delivery.scheduling.state import DestinationState
@@ -25,7 +25,7 @@ def everyone(count, value):
     return {f"k{n}": value for n in range(count)}
 
 
-class Rig(Sink, Gate):
+class Rig(Sink, DeliveryPolicy):
     """A worker with one partition, and the sink that it sends to. A try ends at the first step after its latency."""
 
     def __init__(self, rules=HIGH, limit=None, part=1.0, concurrency=1, latency=0.0, **traits):
@@ -52,7 +52,7 @@ class Rig(Sink, Gate):
         for key, value in self.records.items():
             self.state.load(json.loads(key)[3:], value)
         destinations = Destinations(built_in(), "app", FolderStore(Path()), {"pager": self}, **self._settings)
-        destinations.gate = self
+        destinations.policy = self
         self.scheduler = Scheduler(PAGER, destinations, lambda: self.now, lambda: self.now, self._submit)
         self.scheduler.own([self], self._part)
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from tocsin.bootstrap.registry import load_catalog
 from tocsin.engine.engine import Engine
 from tocsin.engine.inputs.intake import from_file, from_topic
-from tocsin.engine.shuffle.batches import decode_parcel, encode_parcel
+from tocsin.engine.shuffle.batches import decode_shuffle_batch, encode_shuffle_batch
 from tocsin.engine.time.ticks import Tick
 from tocsin.kafka.inputs.decoding import Arrived, SourceDecoder
 from tocsin.language.check.plan import check
@@ -61,11 +61,11 @@ class KeepingPartition(Partition):
         super().__init__([engine], [FedByHand(source.name, ended) for source in engine.plan.sources])
         self._kept = kept
         for data in kept:
-            super().receive(0, decode_parcel(data))
+            super().receive(0, decode_shuffle_batch(data))
 
-    def receive(self, trial, parcel):
-        self._kept.append(encode_parcel(parcel))
-        super().receive(trial, decode_parcel(self._kept[-1]))
+    def receive(self, trial, batch):
+        self._kept.append(encode_shuffle_batch(batch))
+        super().receive(trial, decode_shuffle_batch(self._kept[-1]))
 
 
 class Driver:
@@ -87,7 +87,7 @@ class Driver:
         self._tables = tables
         self._lookups = lookups or {}  # Rows by key, by table.
         self._ended = set()
-        self._parcels = []
+        self._batches = []
         self.dead_letters = []
         self.failed_actions = []
         self.plan = check(text, self._catalog)
@@ -174,8 +174,8 @@ class Driver:
                 self.engine.lookups[name].put(key, row)
         for _ in self.engine.restore(self.store):
             pass
-        self._parcels = self._parcels if self.store else []
-        self._replay = driver.Driver([KeepingPartition(self.engine, self._ended, self._parcels)])
+        self._batches = self._batches if self.store else []
+        self._replay = driver.Driver([KeepingPartition(self.engine, self._ended, self._batches)])
         return self._collect()
 
     def _batch(self, source, records, arrivals):

@@ -4,11 +4,11 @@ import re
 
 from tests.support.command import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), *sorted(ROOT.glob("examples/*/README.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")), *sorted(ROOT.glob("examples/*/README.md"))]
 
 
 def page(name):
-    return ROOT / "docs" / f"{name}.md"
+    return next((ROOT / "docs").rglob(f"{name}.md"))
 
 
 def blocks(language, pages=PAGES):

@@ -8,7 +8,7 @@ from zlib import crc32
 from tests.support.driver import built_in, micros
 from tocsin.engine.engine import Engine
 from tocsin.engine.inputs.intake import from_topic
-from tocsin.engine.shuffle.batches import addressed, decode_parcel, encode_parcel
+from tocsin.engine.shuffle.batches import addressed, decode_shuffle_batch, encode_shuffle_batch
 from tocsin.language.check.plan import check
 from tocsin.plugin import SECOND, Decoded
 from tocsin.runner.reading.idleness import Idleness, Waits
@@ -37,12 +37,12 @@ class _Partition:
                 _, arrivals, *columns = map(list, zip(*records, strict=True))
                 arrived = SimpleNamespace(earliest=min(arrivals), times=arrivals)
                 batch, _ = from_topic(self.engine.plan.streams[name], Decoded(columns), arrived)
-                before = self.engine.clock(name)
+                before = self.engine.watermark(name)
                 self.engine.feed(name, batch)
                 self.idleness.note_read(name, before, wall)
         shuffle = self.engine.shuffle
         for offset, data in enumerate(self.inbox[self._received :], self._received):
-            shuffle.receive(decode_parcel(data), offset)
+            shuffle.receive(decode_shuffle_batch(data), offset)
         self._received = len(self.inbox)
         list(map(self.engine.tick, list(shuffle.holds(merged=False))))
         shuffle.merge()
@@ -111,8 +111,8 @@ class Simulation:
 
     def _send(self, partition, wall):
         sent = list(partition.engine.shuffle.send(wall, partition.idleness.statuses, True))
-        for receiver, parcel in addressed(sent, len(self.partitions)):
-            self.partitions[receiver].inbox.append(encode_parcel(parcel))
+        for receiver, batch in addressed(sent, len(self.partitions)):
+            self.partitions[receiver].inbox.append(encode_shuffle_batch(batch))
 
     def _collect(self, outputs):
         for firing in (fired.firing for fired in outputs.firings):

@@ -107,7 +107,7 @@ class Kafka:
 
         def ask():
             answers = self.admin.list_offsets(asked, isolation_level=IsolationLevel.READ_UNCOMMITTED)
-            return {slot.partition: answer.result().offset for slot, answer in answers.items()}
+            return {tp.partition: answer.result().offset for tp, answer in answers.items()}
 
         return _retry(ask) if asked else {}
 
@@ -153,13 +153,13 @@ class Kafka:
         ends = self.ends(topic)
         asked = [ConsumerGroupTopicPartitions(group, [TopicPartition(topic, number) for number in ends])]
         answer = _retry(lambda: self.admin.list_consumer_group_offsets(asked, request_timeout=2)[group].result())
-        slots = answer.topic_partitions
-        return None if any(slot.offset < 0 for slot in slots) else sum(ends[s.partition] - s.offset for s in slots)
+        tps = answer.topic_partitions
+        return None if any(tp.offset < 0 for tp in tps) else sum(ends[s.partition] - s.offset for s in tps)
 
     def move_offset(self, group, topic, partition, offset):
         asked = [ConsumerGroupTopicPartitions(group, [TopicPartition(topic, partition, offset)])]
-        [slot] = _retry(lambda: self.admin.alter_consumer_group_offsets(asked)[group].result()).topic_partitions
-        assert slot.error is None
+        [tp] = _retry(lambda: self.admin.alter_consumer_group_offsets(asked)[group].result()).topic_partitions
+        assert tp.error is None
 
     def forget_group(self, group):
         """As Kafka does with one that has been empty for a week."""

@@ -10,7 +10,7 @@ from tocsin.engine.backfill.side_engine import SidePlan
 from tocsin.engine.backfill.suspensions import Cause, Standing, Suspension, Suspensions
 from tocsin.engine.engine import Engine
 from tocsin.engine.inputs.intake import from_topic
-from tocsin.engine.shuffle.batches import decode_parcel
+from tocsin.engine.shuffle.batches import decode_shuffle_batch
 from tocsin.engine.state.records import BLOCK_RECORD
 from tocsin.language.analysis.state_parts import new_parts
 from tocsin.language.analysis.warm_up_reach import reach
@@ -132,7 +132,7 @@ class WarmedApp(Simulation):
             for partition in self.partitions:
                 shuffle = partition.engine.shuffle
                 for offset, data in enumerate(partition.inbox[partition._received :], partition._received):
-                    shuffle.receive(decode_parcel(data), offset)
+                    shuffle.receive(decode_shuffle_batch(data), offset)
                 partition._received, shuffle.halted = len(partition.inbox), shuffle.merges.keys() - {origin}
                 list(map(partition.engine.tick, list(shuffle.holds(merged=False))))
                 shuffle.merge()

@@ -81,8 +81,8 @@ def _save(app, hook):
         )
     with closing(saved.consumer(app)) as group:
         asked = [TopicPartition(name, n) for name, topic in topics.items() for n in range(len(topic.ends))]
-        slots = [slot for slot in group.committed(asked, PATIENCE) if slot.offset >= 0]
-    offsets = [(slot.topic, slot.partition, slot.offset, slot.metadata or "") for slot in slots]
+        tps = [tp for tp in group.committed(asked, PATIENCE) if tp.offset >= 0]
+    offsets = [(tp.topic, tp.partition, tp.offset, tp.metadata or "") for tp in tps]
     [silence] = decode("silence", kafka.read(f"{app.name}.silences"))
     saved.Saved(topics, offsets, app.dumps(), hook.accepted, silence["until"]).write()
     print(json.dumps({name: sum(map(len, topic.partitions)) for name, topic in topics.items()}, indent=2))

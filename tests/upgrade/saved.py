@@ -68,7 +68,7 @@ class Saved(msgspec.Struct):
         wait_for(lambda: {name: kafka.ends(name) for name in ends} == ends, "the topics to end where they did")
         with closing(consumer(app)) as group:
             offsets = [TopicPartition(*place, mapped(metadata.encode()).decode()) for *place, metadata in self.offsets]
-            assert not any(slot.error for slot in group.commit(offsets=offsets, asynchronous=False))
+            assert not any(tp.error for tp in group.commit(offsets=offsets, asynchronous=False))
         for path, content in self.dumps.items():
             (file := app.folder / "dumps" / app.name / path).parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(content)

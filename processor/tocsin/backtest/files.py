@@ -12,7 +12,7 @@ from tocsin.backtest.wording import spell_length
 from tocsin.diagnostics.summary import Summary
 from tocsin.engine.inputs.intake import Batch
 from tocsin.engine.outputs import Outputs
-from tocsin.engine.state.records import NO_CLOCK
+from tocsin.engine.state.records import NO_WATERMARK
 from tocsin.files.inputs.opening import STANDARD_INPUT, open_input
 from tocsin.files.inputs.rows import BadRecord
 from tocsin.files.inputs.tables import Files
@@ -39,7 +39,7 @@ class FileHistory(History, ExitStack):
         """
         History.__init__(self, period, progress)
         ExitStack.__init__(self)
-        self._rereads, self._idle_until = rereads, NO_CLOCK if idle_until is None else idle_until
+        self._rereads, self._idle_until = rereads, NO_WATERMARK if idle_until is None else idle_until
         self._sorts = sorts
         self._copies: dict[str, str] = {}
         self._sorted: tuple[object, dict[str, TimeOrder]] | None = None

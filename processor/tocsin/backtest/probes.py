@@ -12,7 +12,7 @@ from tocsin.language.model.masks import Masker, is_pseudonym
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.relations import LookedUp, Paired
 from tocsin.language.model.rules import Rule
-from tocsin.language.model.stages import Flow
+from tocsin.language.model.stages import Stage
 from tocsin.language.model.streams import Select, Stream
 from tocsin.plugin import Needs, Type, from_text, show
 
@@ -39,15 +39,17 @@ class Watches:
         self.probes = {watch: _probe(watch, number) for number, watch in enumerate(watches)}
 
     def added_to(self, plan: Plan) -> Plan:
-        def probes(flow: Flow, ahead: bool) -> list[Rule]:
-            return [probe for watch, probe in self.probes.items() if watch.ahead == ahead and watch.rule in flow.rules]
+        def probes(stage: Stage, ahead: bool) -> list[Rule]:
+            return [probe for watch, probe in self.probes.items() if watch.ahead == ahead and watch.rule in stage.rules]
 
-        flows = [replace(flow, rules=(*probes(flow, True), *flow.rules, *probes(flow, False))) for flow in plan.flows]
-        return replace(plan, flows=tuple(flows))
+        stages = [
+            replace(stage, rules=(*probes(stage, True), *stage.rules, *probes(stage, False))) for stage in plan.stages
+        ]
+        return replace(plan, stages=tuple(stages))
 
     def attach(self, engine: Engine, witness_for: Callable[[Watch, RuleState], Witness]) -> None:
         """`witness_for` also gets the state of the watched rule."""
-        states = {rule: state for space in engine.spaces for rule, state in space.state.rules.items()}
+        states = {rule: state for task in engine.tasks for rule, state in task.state.rules.items()}
         for watch, probe in self.probes.items():
             states[probe].witness = witness_for(watch, states[watch.rule])
 

@@ -101,7 +101,7 @@ class _AppHistory(TopicHistory):
 def _trial(plan: Plan, rule: Rule) -> Trial:
     """Other rules run only if it may read what they set."""
     lean = _with_only(plan, [rule])
-    if any(flow.variable_users for flow in lean.flows_for(())):
+    if any(stage.variable_users for stage in lean.stages_for(())):
         lean = _with_only(plan, [r for r in plan.rules if r is rule or any(step.variables for step in r.steps)])
     paths = {source.name: source.file for source in plan.declared if source.file and Path(source.file).exists()}
     for source in (source for source in plan.sources if source.file and source.name not in paths):
@@ -110,5 +110,5 @@ def _trial(plan: Plan, rule: Rule) -> Trial:
 
 
 def _with_only(plan: Plan, rules: Sequence[Rule]) -> Plan:
-    flows = tuple(replace(flow, rules=tuple(rule for rule in flow.rules if rule in rules)) for flow in plan.flows)
-    return replace(plan, rules=tuple(rules), flows=flows)
+    stages = tuple(replace(stage, rules=tuple(rule for rule in stage.rules if rule in rules)) for stage in plan.stages)
+    return replace(plan, rules=tuple(rules), stages=stages)

@@ -11,7 +11,7 @@ import msgspec
 from tocsin.common.errors import RunError
 from tocsin.diagnostics.summary import Summary
 from tocsin.engine.outputs import Outputs
-from tocsin.kafka.client.cluster import Cluster, Slot, patiently
+from tocsin.kafka.client.cluster import Cluster, PartitionId, with_retries
 from tocsin.kafka.client.reading import read_to
 from tocsin.kafka.inputs.formats import Registry
 from tocsin.kafka.records.messages import decode_firing
@@ -45,9 +45,9 @@ def verify(
     """Gives the number of equal firings, or raises the first Difference, or Incomplete. The app may be running."""
     firings = app_topic(cluster, names, names.firings)
     # All firings before these ends are covered by the checkpoints that the replay reads next, and runs to.
-    ends, matched = patiently(lambda: cluster.readable_ends(firings.slots)), 0
+    ends, matched = with_retries(lambda: cluster.readable_ends(firings.tps)), 0
     try:
-        require_retained(cluster, firings.slots)
+        require_retained(cluster, firings.tps)
         app = AppReplay(cluster, names, catalog, registry, summary)
     except NoExactReplay as reason:
         raise Incomplete(f"can't verify: {reason}") from None
@@ -82,8 +82,8 @@ class _Stored:
     def __init__(self, cluster: Cluster, names: Names, partition: int) -> None:
         self.matched = 0
         self._partition = partition
-        slot = (names.firings, partition)
-        self._firings = _read_firings(cluster, names, slot, patiently(lambda: cluster.readable_ends([slot])))
+        tp = (names.firings, partition)
+        self._firings = _read_firings(cluster, names, tp, with_retries(lambda: cluster.readable_ends([tp])))
         self._ahead: dict[bytes, deque[tuple[int, Firing]]] = {}
 
     def close(self) -> None:
@@ -118,10 +118,10 @@ def _shown(firing: Firing, cut: bool) -> bytes:
 
 
 def _read_firings(
-    cluster: Cluster, names: Names, slot: Slot, ends: Mapping[Slot, int]
+    cluster: Cluster, names: Names, tp: PartitionId, ends: Mapping[PartitionId, int]
 ) -> Generator[tuple[int, Firing], None, None]:
     with closing(cluster.clients.reader(names.app, queued_max_messages_kbytes=1024)) as consumer:
-        for messages in read_to(consumer, {slot: 0}, ends):
+        for messages in read_to(consumer, {tp: 0}, ends):
             for message in messages:
                 firing, listed, _ = decode_firing(message.value() or b"")
                 if listed:

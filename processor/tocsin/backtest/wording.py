@@ -18,7 +18,7 @@ from tocsin.language.model.expressions import (
     Window,
 )
 from tocsin.language.model.plan import Plan
-from tocsin.language.model.relations import LiveGroups, Periods
+from tocsin.language.model.relations import LiveGroups, TumblingWindows
 from tocsin.language.model.rules import Rule
 from tocsin.language.model.streams import Stream
 from tocsin.plugin import DAY, HOUR, MILLISECOND, MINUTE, SECOND, Field, Type, format_duration, show, to_json
@@ -51,10 +51,10 @@ class Wording:
     """For what is computed under the key of one stream."""
 
     def __init__(self, plan: Plan, stream: Stream) -> None:
-        self._streams = {name: each for flow in plan.flows for name, each in flow.streams.items()}
+        self._streams = {name: each for stage in plan.stages for name, each in stage.streams.items()}
         self._keys = {value.position: name for name, value in stream.keys.items()}
         self._lets = {value: name for name, value in plan.scope.lets.items() if isinstance(value, Constant)}
-        groups = [each for each in self._streams.values() if isinstance(each, Periods | LiveGroups)]
+        groups = [each for each in self._streams.values() if isinstance(each, TumblingWindows | LiveGroups)]
         self._totals = {total.fingerprint: total for group in groups for total in group.totals}
 
     def rule(self, rule: Rule) -> str:

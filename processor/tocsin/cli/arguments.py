@@ -1,7 +1,5 @@
 """The arguments that several commands take, and the plans and files that they name."""
 
-import getpass
-import os
 from collections.abc import Callable
 from functools import wraps
 from inspect import Signature, signature
@@ -10,16 +8,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tocsin.bootstrap.registry import load_catalog
+from tocsin.bootstrap.plans import own_files
 from tocsin.bootstrap.settings import load_settings
 from tocsin.common.errors import UsageError
-from tocsin.language import limits
-from tocsin.language.check.plan import check
 from tocsin.language.model.plan import Plan
 from tocsin.plugin import did_you_mean
 
 if TYPE_CHECKING:
-    from tocsin.files.inputs.tables import Files, Held
+    from tocsin.files.inputs.tables import Files
 
 PlanPath = Annotated[Path, typer.Argument(metavar="PLAN", help="The plan's file.")]
 Inputs = Annotated[
@@ -70,27 +66,6 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def login() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # A container's user often has no name.
-        return f"uid {os.getuid()}"
-
-
-def load_plan(path: Path) -> Plan:
-    return check(read_plan(path), load_catalog(), str(path))
-
-
-def read_plan(path: Path) -> str:
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            return file.read(limits.PLAN_BYTES + 1)
-    except OSError as error:
-        raise UsageError(f"can't read {path}: {error.strerror}") from None
-    except UnicodeError:
-        raise UsageError(f"{path} is not UTF-8 text: save it as UTF-8") from None
-
-
 def given_files(plan: Plan, inputs: list[str] | None) -> dict[str, str]:
     names = [source.name for source in plan.declared]
     files: dict[str, str] = {}
@@ -108,17 +83,6 @@ def given_files(plan: Plan, inputs: list[str] | None) -> dict[str, str]:
     if list(files.values()).count("-") > 1:
         raise UsageError("only one stream can come from standard input")
     return files
-
-
-def own_files(plan: Plan, plan_path: Path) -> dict[str, str]:
-    return {source.name: str(plan_path.parent / source.file) for source in plan.declared if source.file is not None}
-
-
-def held_tables(plan: Plan, plan_path: Path) -> "Held":
-    from tocsin.files.inputs.tables import Files, Held, load_lookups, load_tables
-
-    paths = own_files(plan, plan_path)
-    return Held(load_tables(plan, Files(paths)), load_lookups(plan, paths))
 
 
 def all_files(plan: Plan, plan_path: Path, inputs: list[str] | None) -> "Files":

@@ -8,8 +8,8 @@ from tocsin.backtest.explain.question import Question
 from tocsin.backtest.figures.tally import KeyValues, labelled_rules
 from tocsin.backtest.probes import watched_key
 from tocsin.backtest.wording import spell_key, spell_value
+from tocsin.bootstrap.plans import read_plan
 from tocsin.cli import printing
-from tocsin.cli.arguments import read_plan
 from tocsin.common.errors import UsageError
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.rules import Rule

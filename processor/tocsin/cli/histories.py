@@ -11,9 +11,10 @@ from pathlib import Path
 from tocsin.backtest.files import FileHistory
 from tocsin.backtest.history import History, Period, Progress, Trial, sharing_reads
 from tocsin.backtest.times import parse_length
+from tocsin.bootstrap.plans import own_files, read_plan
 from tocsin.bootstrap.registry import load_catalog
 from tocsin.bootstrap.settings import Settings, load_settings
-from tocsin.cli.arguments import given_files, own_files, read_plan
+from tocsin.cli.arguments import given_files
 from tocsin.common.errors import UsageError
 from tocsin.files.inputs.tables import Files
 from tocsin.language.check.plan import check

@@ -9,13 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 from threading import Event
 
-from tocsin.backtest.times import parse_beginning
 from tocsin.bootstrap.compiling import compile_if_needed
 from tocsin.bootstrap.destinations import ready_destinations
+from tocsin.bootstrap.plans import held_tables
 from tocsin.bootstrap.registry import naming_plugins
 from tocsin.bootstrap.settings import Settings
+from tocsin.bootstrap.workers import worker_options
 from tocsin.cli import printing
-from tocsin.cli.arguments import held_tables
 from tocsin.common.errors import UsageError
 from tocsin.diagnostics.summary import Summary
 from tocsin.files.inputs.tables import Files
@@ -27,7 +27,6 @@ from tocsin.runner.monitoring.endpoints import Listen, serving
 from tocsin.runner.monitoring.vitals import Vitals
 from tocsin.runner.rescaling.leader import RescalingOptions
 from tocsin.runner.startup.processes import WorkerProcesses
-from tocsin.runner.startup.set_up import Options
 from tocsin.runner.startup.supervisor import Supervisor
 
 _MOST_WORKERS = 256
@@ -88,22 +87,6 @@ def until_rescaled(
     worker.run(stop)
     if stop.is_set():
         raise KeyboardInterrupt
-
-
-def worker_options(settings: Settings, plan: Plan, until_end: bool) -> Options:
-    return Options(
-        parse_beginning(settings.get("from") or ("start" if until_end else "end")),
-        until_end,
-        settings.get("instance"),
-        settings.registry,
-        settings.stored_actions(plan.catalog),
-        settings.waits,
-        settings.warm_up,
-        stops_on_input_change=settings.stops_on_input_change,
-        rescaling=settings.rescaling,
-        notify=settings.get("app_notify"),
-        heartbeat=settings.get("app_heartbeat"),
-    )
 
 
 def _on_signal(stop: Callable[[], None]) -> None:

@@ -11,7 +11,7 @@ def folders() -> list[Path]:
     """The first is beside the package's bytecode. The second is for an installation that can't be written to."""
     own = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111 (It never raises.)
     # What is kept here is run as code, so it must never come from the working folder.
-    return [Path(__file__).parent / "__pycache__" / "compiled", *([own / "tocsin/compiled"] * own.is_absolute())]
+    return [Path(__file__).parents[1] / "__pycache__" / "compiled", *([own / "tocsin/compiled"] * own.is_absolute())]
 
 
 def read(name: str) -> bytes | None:

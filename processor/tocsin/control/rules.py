@@ -10,7 +10,7 @@ import msgspec
 
 from tocsin.common.clock import wall
 from tocsin.common.errors import RunError, UsageError
-from tocsin.kafka.client.cluster import Cluster, patiently
+from tocsin.kafka.client.cluster import Cluster, with_retries
 from tocsin.kafka.logs.deployments import DeploymentLog
 from tocsin.kafka.logs.rules import PlansByEpoch, RuleChange, RuleLog, ends_of
 from tocsin.kafka.logs.tail import await_readers
@@ -130,10 +130,10 @@ class RuleCommands:
 
     def current(self) -> list[RuleChange]:
         """The latest change of each rule, archived ones too."""
-        return list(patiently(self._log.catch_up).latest.values())
+        return list(with_retries(self._log.catch_up).latest.values())
 
     def history(self, name: str) -> list[RuleChange]:
-        if name not in patiently(self._log.catch_up).latest:
+        if name not in with_retries(self._log.catch_up).latest:
             raise self._unknown(name)
         return [change for change in self._log.changes if change.name == name]
 
@@ -192,8 +192,8 @@ class RuleCommands:
         return current
 
     def _catch_up(self) -> None:
-        patiently(self._deployed.catch_up)
-        patiently(self._log.catch_up)
+        with_retries(self._deployed.catch_up)
+        with_retries(self._log.catch_up)
         if not self._deployed.text:
             raise RunError(f"the app {self.names.app} has no plan yet: run one first")
 
@@ -218,7 +218,7 @@ class RuleCommands:
         sources = self._deployed.plan(self._catalog).sources
         names = {source.topic for source in sources if source.topic}
         topics = existing_topics(self.cluster, names, may_be_absent=names).values()
-        return ends_of(topics, patiently(lambda: self.cluster.ends(slot for topic in topics for slot in topic.slots)))
+        return ends_of(topics, with_retries(lambda: self.cluster.ends(tp for topic in topics for tp in topic.tps)))
 
     def _unknown(self, name: str) -> UsageError:
         return UsageError(f"there is no stored rule {name}: {did_you_mean(name, self._log.latest) or 'install it'}")

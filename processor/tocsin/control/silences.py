@@ -8,7 +8,7 @@ from typing import Any
 from tocsin.common.clock import wall
 from tocsin.common.errors import RunError, UsageError
 from tocsin.control.rules import NOTE_LENGTH, RuleCommands, as_note
-from tocsin.kafka.client.cluster import Cluster, patiently
+from tocsin.kafka.client.cluster import Cluster, with_retries
 from tocsin.kafka.logs.silences import Silence, SilenceLog
 from tocsin.kafka.logs.tail import await_readers
 from tocsin.kafka.records.troubles import SEVERITIES
@@ -59,7 +59,7 @@ class SilenceCommands:
 
     def end(self, id: str, actor: str) -> Silence:
         """One that is over already stays as it is."""
-        silences = patiently(self._log.catch_up).silences
+        silences = with_retries(self._log.catch_up).silences
         if id not in silences:
             raise UsageError(f"there is no silence {quote(id)}: {did_you_mean(id, silences) or 'list them'}")
         if silences[id].is_over(wall()):
@@ -69,7 +69,7 @@ class SilenceCommands:
 
     def current(self, over_too: bool = False) -> list[Silence]:
         """Those that are active or pending, oldest first."""
-        silences, now = patiently(self._log.catch_up).silences.values(), wall()
+        silences, now = with_retries(self._log.catch_up).silences.values(), wall()
         return [silence for silence in silences if over_too or not silence.is_over(now)]
 
     def listed(self, over_too: bool = False) -> list[dict[str, Any]]:
@@ -100,7 +100,7 @@ class SilenceCommands:
     def _store(self, silence: Silence) -> Silence:
         self._cluster.append(self._names.silences, silence.encode())
         await_readers()
-        return patiently(self._log.catch_up).silences[silence.id]
+        return with_retries(self._log.catch_up).silences[silence.id]
 
 
 def _end(starts: int, length: int | None, until: int | None) -> int:

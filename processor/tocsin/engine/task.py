@@ -7,105 +7,107 @@ import numpy as np
 
 from tocsin.columns import Key, Keys, whole_array
 from tocsin.engine.failures import place_of
-from tocsin.engine.groups.tumbling import OpenPeriods, Shown
+from tocsin.engine.groups.tumbling import OpenWindows, Shown
 from tocsin.engine.inputs.intake import NO_POSITIONS, Batch, Positions
 from tocsin.engine.planning.handover import hand_over
 from tocsin.engine.planning.pipeline import Pipeline
-from tocsin.engine.planning.planner import plan_flow
+from tocsin.engine.planning.planner import plan_stage
 from tocsin.engine.rules.firing import life_of
-from tocsin.engine.rules.orphaned_state import close_leftovers
+from tocsin.engine.rules.orphaned_state import close_orphaned_state
 from tocsin.engine.shuffle.rows import TOMBSTONE, Rows
-from tocsin.engine.state.blocks import Cells
+from tocsin.engine.state.blocks import KeyState
 from tocsin.engine.state.checkpoints import Checkpoints
 from tocsin.engine.state.lifetimes import Lifetime
 from tocsin.engine.state.loading import load
-from tocsin.engine.state.records import END_OF_TIME, NO_CLOCK, Changes, Clocks, SavedSpace, StateWriter
-from tocsin.engine.task_state import FlowState, Surroundings
+from tocsin.engine.state.records import END_OF_TIME, NO_WATERMARK, Changes, SavedTask, StateWriter, Watermarks
+from tocsin.engine.task_state import Surroundings, TaskState
 from tocsin.engine.time.agenda import NO_SLOT
 from tocsin.engine.time.timers import in_key_order
 from tocsin.language.model.plan import Plan
-from tocsin.language.model.stages import Flow
+from tocsin.language.model.stages import Stage
 from tocsin.language.model.streams import Stream
 
 
-class KeySpace:
-    def __init__(self, plan: Plan, flow: Flow, around: Surroundings, changes: Changes) -> None:
-        self.name, self.flow = flow.space, flow
-        self.clock = NO_CLOCK
-        self.present = NO_CLOCK
+class Task:
+    def __init__(self, plan: Plan, stage: Stage, around: Surroundings, changes: Changes) -> None:
+        self.name, self.stage = stage.task_name, stage
+        self.watermark = NO_WATERMARK
+        self.present = NO_WATERMARK
         """The clock, and the idle time since it last moved."""
         self.ceiling = END_OF_TIME
         """Nothing is closed past this, since a sender of the shuffle has not come further."""
         self.paused_at: int | None = None
         """While no timer may ring: how far periods were closed when that began."""
-        self._idled_to = NO_CLOCK
+        self._idled_to = NO_WATERMARK
         """How far idle time came since the last record. It tells how far behind the next one is."""
         self._presents: dict[str, int] = {}
-        self.clocks: dict[str, int] = {}
+        self.watermarks: dict[str, int] = {}
         """Of each source that it reads directly. The flow's own goes no further than the slowest."""
         self.closing = False
         """The input is over for good: groups flush, and nothing more expires."""
-        self._saved_clocks: Clocks = [NO_CLOCK, {}, {}]
+        self._saved_watermarks: Watermarks = [NO_WATERMARK, {}, {}]
         self._plan, self._outputs, self._partition = plan, around.outputs, around.partition
-        self.state = FlowState(plan, flow, around)
+        self.state = TaskState(plan, stage, around)
         self.pipeline = Pipeline(self.state)
-        self._reader = plan_flow(self.pipeline)
+        self._reader = plan_stage(self.pipeline)
         self._reader.feed.expire = self._expire_in_batch
         self.writer = StateWriter(self.name, changes)
         self.checkpoints = Checkpoints(self.state.table, self.writer)
         self.table, self.grid, self.timers = self.state.table, self.state.grid, self.state.timers
-        self.drivers = [] if flow.shuffled else self.grid.drivers if self.grid else flow.sources
-        self._periods = self.state.periods
+        self.drivers = [] if stage.shuffled else self.grid.drivers if self.grid else stage.sources
+        self._tumbling = self.state.tumbling
 
     @property
     def closed(self) -> int:
         """How far periods are closed."""
-        return min(self.clock, self.timers.limit)
+        return min(self.watermark, self.timers.limit)
 
     def feed(self, source: str, batch: Batch) -> None:
-        marks = own = whole_array(batch.marks)
-        if others := [clock for name, clock in self.clocks.items() if name != source]:
-            marks = np.minimum(marks, min(others))
+        watermarks = own = whole_array(batch.watermarks)
+        if others := [watermark for name, watermark in self.watermarks.items() if name != source]:
+            watermarks = np.minimum(watermarks, min(others))
         if self.grid and len(self.drivers) > 1:
             self.grid.source, self.grid.rows = source, list(zip(*batch.columns, strict=True))
-        self._run(Rows(marks, whole_array(batch.times), Keys.of(batch.keys), batch.columns), batch.positions)
-        self.clocks[source] = max(self.clocks.get(source, NO_CLOCK), int(own.max()) if others else self.clock)
+        self._run(Rows(watermarks, whole_array(batch.times), Keys.of(batch.keys), batch.columns), batch.positions)
+        self.watermarks[source] = max(
+            self.watermarks.get(source, NO_WATERMARK), int(own.max()) if others else self.watermark
+        )
 
     def feed_rows(self, rows: Rows) -> None:
         start = 0
         for place in (rows.times == TOMBSTONE).nonzero()[0].tolist():
             self._run(rows[start:place])
-            self.move_to(int(rows.clocks[place]))
-            self.retire(self.flow.roots[0 if rows.roots is None else rows.roots[place]], rows.keys[place])
+            self.move_to(int(rows.watermarks[place]))
+            self.retire(self.stage.roots[0 if rows.roots is None else rows.roots[place]], rows.keys[place])
             start = place + 1
         self._run(rows[start:] if start else rows)
 
     def retire(self, root: Stream, key: Key) -> None:
         for sender in self.state.senders:
             if root in sender.inlet.outlet.origins:
-                sender.retire(key, self.clock)
+                sender.retire(key, self.watermark)
         if (number := self.table.slot_of.get(key)) is not None:
-            self.state.retire(root, number, self.clock)
-            self._expire(self.clock, self.present)
+            self.state.retire(root, number, self.watermark)
+            self._expire(self.watermark, self.present)
 
-    def advance(self, source: str, clock: int) -> None:
-        self.clocks[source] = max(self.clocks.get(source, NO_CLOCK), clock)
-        self.move_to(min(self.clocks.values()))
+    def advance(self, source: str, watermark: int) -> None:
+        self.watermarks[source] = max(self.watermarks.get(source, NO_WATERMARK), watermark)
+        self.move_to(min(self.watermarks.values()))
 
-    def move_to(self, clock: int) -> None:
-        if clock > self.clock:
-            self._expire(clock)
-            self.clock = self.present = clock
+    def move_to(self, watermark: int) -> None:
+        if watermark > self.watermark:
+            self._expire(watermark)
+            self.watermark = self.present = watermark
 
     def idle(self, present: int, source: str = "") -> None:
         """Rings the timers that idle time may. Signals wait for the slowest of their sources."""
         if len(self.drivers) > 1:
             self._presents[source] = present
-            present = min((max(c, self._presents.get(name, c)) for name, c in self.clocks.items()), default=present)
-        if present > self.clock:
-            self._expire(self.clock, present)
+            present = min((max(c, self._presents.get(name, c)) for name, c in self.watermarks.items()), default=present)
+        if present > self.watermark:
+            self._expire(self.watermark, present)
             self._idled_to = present
-        self.present = max(self.clock, present)
+        self.present = max(self.watermark, present)
 
     def hold(self, ceiling: int) -> None:
         self.ceiling = max(ceiling, self.closed)
@@ -117,20 +119,20 @@ class KeySpace:
 
     def show(self, shown: Shown) -> None:
         """In a flow of flushes: lets the rules judge a key's periods early."""
-        self.move_to(shown.clock)
-        self.present = max(self.clock, min(self.present, shown.horizon))
-        if self.state.early_periods:
+        self.move_to(shown.watermark)
+        self.present = max(self.watermark, min(self.present, shown.horizon))
+        if self.state.early_windows:
             with self._outputs.failures.listening(partial(self._place_of, shown.key)):
-                self.state.early_periods.show(shown.key, shown.rows, shown.horizon)
+                self.state.early_windows.show(shown.key, shown.rows, shown.horizon)
 
     def end(self, source: str) -> None:
         """Runs the slots that waited for the source."""
         if self.grid:
             self.grid.end(source)
-            self.clocks.pop(source, None)
+            self.watermarks.pop(source, None)
             for key in sorted(self.table.keys):
                 with self._outputs.failures.listening(partial(self._place_of, key)):
-                    self.grid.go_on(self.table.slot_of[key], self.clock, self.present)
+                    self.grid.go_on(self.table.slot_of[key], self.watermark, self.present)
 
     def finish(self) -> None:
         for key in in_key_order([self.table.keys[slot] for slot in self.state.captures.open]):
@@ -140,23 +142,23 @@ class KeySpace:
         with self._outputs.failures.listening(lambda: "while its state was saved"):
             self.checkpoints.save()
         self.timers.trim()
-        if (clocks := self._clocks()) != self._saved_clocks:
-            self._saved_clocks = clocks
-            self.writer.clocks(clocks)
+        if (watermarks := self._watermarks()) != self._saved_watermarks:
+            self._saved_watermarks = watermarks
+            self.writer.watermarks(watermarks)
 
-    def take_over(self, old: "KeySpace") -> None:
+    def take_over(self, old: "Task") -> None:
         """From the same flow under other stored rules."""
-        self._set_clocks(old._clocks())
-        self._saved_clocks, self.checkpoints = old._saved_clocks, old.checkpoints
+        self._set_watermarks(old._watermarks())
+        self._saved_watermarks, self.checkpoints = old._saved_watermarks, old.checkpoints
         hand_over(old.state, self.state)
         self.checkpoints.table = self.table
         self._go_on()
 
-    def load(self, saved: SavedSpace) -> Iterator[None]:
-        if saved.clocks:
-            self._set_clocks(saved.clocks)
-            self._saved_clocks = saved.clocks
-        renames = {life_of(rule, rule.renamed_from): life_of(rule) for rule in self.flow.rules if rule.renamed_from}
+    def load(self, saved: SavedTask) -> Iterator[None]:
+        if saved.watermarks:
+            self._set_watermarks(saved.watermarks)
+            self._saved_watermarks = saved.watermarks
+        renames = {life_of(rule, rule.renamed_from): life_of(rule) for rule in self.stage.rules if rule.renamed_from}
         left_over = yield from load(self.checkpoints, saved, renames)
         for key in in_key_order(left_over):
             self._close(self.table.touch(self.table.slot_of[key]), left_over[key])
@@ -166,33 +168,33 @@ class KeySpace:
     def _go_on(self) -> None:
         """For when the table has been filled."""
         self.state.resume()
-        self._expire(self.clock, self.present)
+        self._expire(self.watermark, self.present)
 
-    def _clocks(self) -> Clocks:
-        closed = {p.name: p.opens_from(self.closed) for p in self._periods if self.clock > NO_CLOCK}
+    def _watermarks(self) -> Watermarks:
+        closed = {p.name: p.opens_from(self.closed) for p in self._tumbling if self.watermark > NO_WATERMARK}
         by_the_wall = {
-            "present": self.present if self.present > self.clock else None,
+            "present": self.present if self.present > self.watermark else None,
             "presents": dict(self._presents) or None,
-            "idled to": self._idled_to if self._idled_to > NO_CLOCK else None,
+            "idled to": self._idled_to if self._idled_to > NO_WATERMARK else None,
             "ceiling": self.ceiling if self.ceiling < END_OF_TIME else None,
             "paused at": self.paused_at,
-            "shown": {p.name: p.shown_before for p in self._periods if p.shown_before > NO_CLOCK} or None,
+            "shown": {p.name: p.shown_before for p in self._tumbling if p.shown_before > NO_WATERMARK} or None,
         }
         given = {name: value for name, value in by_the_wall.items() if value is not None}
-        return [self.clock, dict(self.clocks), closed, *([given] if given else [])]
+        return [self.watermark, dict(self.watermarks), closed, *([given] if given else [])]
 
-    def _set_clocks(self, saved: Clocks) -> None:
-        self.clock, clocks, closed, by_the_wall, *_ = *saved, {}
-        self.clocks = {source.name: clocks[source.name] for source in self.drivers if source.name in clocks}
-        self.present, self._presents = by_the_wall.get("present", self.clock), dict(by_the_wall.get("presents", {}))
-        self._idled_to = by_the_wall.get("idled to", NO_CLOCK)
+    def _set_watermarks(self, saved: Watermarks) -> None:
+        self.watermark, watermarks, closed, by_the_wall, *_ = *saved, {}
+        self.watermarks = {source.name: watermarks[source.name] for source in self.drivers if source.name in watermarks}
+        self.present, self._presents = by_the_wall.get("present", self.watermark), dict(by_the_wall.get("presents", {}))
+        self._idled_to = by_the_wall.get("idled to", NO_WATERMARK)
         self.ceiling, self.paused_at = by_the_wall.get("ceiling", END_OF_TIME), by_the_wall.get("paused at")
         self.timers.limit = self._limit
         for lifetime in self.state.lifetimes.by_name.values():
-            lifetime.seen.clock = self.clock
-        for periods in self._periods:
-            periods.closed_before = closed.get(periods.name, NO_CLOCK)
-            periods.shown_before = by_the_wall.get("shown", {}).get(periods.name, NO_CLOCK)
+            lifetime.seen.watermark = self.watermark
+        for tumbling in self._tumbling:
+            tumbling.closed_before = closed.get(tumbling.name, NO_WATERMARK)
+            tumbling.shown_before = by_the_wall.get("shown", {}).get(tumbling.name, NO_WATERMARK)
 
     @property
     def _limit(self) -> int:
@@ -200,7 +202,7 @@ class KeySpace:
 
     def _set_limit(self) -> None:
         self.timers.limit = self._limit
-        self._expire(self.clock, self.present)
+        self._expire(self.watermark, self.present)
 
     def _run(self, rows: Rows, positions: Positions = NO_POSITIONS) -> None:
         if not rows:
@@ -209,53 +211,60 @@ class KeySpace:
         self.timers.is_held = self.closing or self.paused_at is not None
 
         def place() -> str:
-            if self.timers.ringing != NO_SLOT:
+            if self.timers.firing_slot != NO_SLOT:
                 return self._place_of_timer(None)
             return self._place_of(rows.keys[cursor.row], int(rows.times[cursor.row]), positions.of(cursor.row))
 
-        feed.clock, feed.present, feed.idled_to, clock = self.clock, self.present, self._idled_to, self.clock
+        feed.watermark, feed.present, feed.idled_to, watermark = (
+            self.watermark,
+            self.present,
+            self._idled_to,
+            self.watermark,
+        )
         with self._outputs.failures.listening(place):
-            self._reader.run(rows.keys, rows.times, rows.clocks, rows.columns, rows.roots)
-        self._idled_to = NO_CLOCK
-        if feed.clock > clock:
-            self.clock = self.present = feed.clock
+            self._reader.run(rows.keys, rows.times, rows.watermarks, rows.columns, rows.roots)
+        self._idled_to = NO_WATERMARK
+        if feed.watermark > watermark:
+            self.watermark = self.present = feed.watermark
 
-    def _expire_in_batch(self, before: int, clock: int) -> None:
-        self.clock = before
-        self._expire(clock)
+    def _expire_in_batch(self, before: int, watermark: int) -> None:
+        self.watermark = before
+        self._expire(watermark)
 
-    def _expire(self, clock: int, present: int | None = None) -> None:
+    def _expire(self, watermark: int, present: int | None = None) -> None:
         """Runs the timers that are due. This may give keys other slots."""
         if self.paused_at is not None:
             return
         key: Key = None
         self.timers.is_held = self.closing
-        due = self.timers.take_due(self.clock, clock, clock if present is None else present, self.table.slot_of)
+        due = self.timers.take_due(
+            self.watermark, watermark, watermark if present is None else present, self.table.slot_of
+        )
         with self._outputs.failures.listening(lambda: self._place_of_timer(key)):
-            for alarm, number, deadline in due:
-                if not self.closing or isinstance(alarm, OpenPeriods):
+            for handler, number, deadline in due:
+                if not self.closing or isinstance(handler, OpenWindows):
                     key = self.table.keys[number]
                     # It happens as soon as it is due, however much later that is noticed.
-                    alarm.ring(number, max(deadline + 1, self.clock))
-                    if not isinstance(alarm, Lifetime):
+                    handler.on_timer(number, max(deadline + 1, self.watermark))
+                    if not isinstance(handler, Lifetime):
                         self.state.lifetimes.review(key)
 
     def _place_of_timer(self, key: Key) -> str:
         """The key is that of the last timer which was rung from here, and not by a kernel."""
-        return self._place_of(key if self.timers.ringing == NO_SLOT else self.table.keys[self.timers.ringing])
+        return self._place_of(key if self.timers.firing_slot == NO_SLOT else self.table.keys[self.timers.firing_slot])
 
     def _place_of(self, key: Key, time: int | None = None, position: str | None = None) -> str:
-        root = self.flow.roots[0]
+        root = self.stage.roots[0]
         stream = f"{root.title}, partition {self._partition}"
         return place_of(stream, {} if key is None else self._plan.masker.key(root, key), time, position)
 
-    def _close(self, slot: int, cells: Cells) -> None:
+    def _close(self, slot: int, state_columns: KeyState) -> None:
         """Ends what a key has in cells that the plan has lost."""
         captures, lost = (
             self.state.captures,
-            {name: cell for name, cell in cells.items() if name not in self.table.cells},
+            {name: column for name, column in state_columns.items() if name not in self.table.state_columns},
         )
         orphans = [capture for capture in captures.of(slot) if capture.stream not in captures.histories]
         for capture in orphans:
             captures.cancel(slot, capture.action, capture.name)
-        close_leftovers(self._plan, self._outputs, lost, cells, self.table.latest[slot], orphans)
+        close_orphaned_state(self._plan, self._outputs, lost, state_columns, self.table.latest[slot], orphans)

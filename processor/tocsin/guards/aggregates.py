@@ -10,6 +10,7 @@ from typing import Any
 from tocsin.guards.failures import FAILED, GuardedFold, GuardedSketch, GuardedTally, report
 from tocsin.guards.guard import Guard, WrongValue, result_of
 from tocsin.plugin import Aggregate, Fold, Operands, Over, Sketch, Tally, without_numpy
+from tocsin.schemas.msgpack import pack_any, unpack
 
 _VALUES_BETWEEN_COPIES = 256
 
@@ -53,24 +54,12 @@ def _fold(fold: Fold, guard: Guard, is_saved: bool) -> GuardedFold:
     return GuardedFold(**parts)
 
 
-def _pack(value: Any) -> bytes:
-    from tocsin.engine.state.records import pack_any  # Checking a plan loads this module, and must not load the engine.
-
-    return pack_any(value)
-
-
-def _unpack(data: bytes) -> Any:
-    from tocsin.engine.state.records import unpack
-
-    return unpack(data)
-
-
 def _savable(value: Any) -> Any:
     """Raises for what a checkpoint couldn't hold, here where the record is still known."""
     try:
-        _pack(value)
+        pack_any(value)
     except TypeError:
-        _pack(value := _plain(value))
+        pack_any(value := _plain(value))
     return value
 
 
@@ -151,7 +140,7 @@ class _Summariser(_Holder):
         super().__init__(sketch, guard)
         self._load = sketch.load
         has_values = isinstance(saved, dict) and saved.keys() == {"last copy", "values since"}
-        self._copy = _pack(saved["last copy"] if has_values else saved)
+        self._copy = pack_any(saved["last copy"] if has_values else saved)
         self._since: list[Any] = list(saved["values since"]) if has_values else []
 
     def add(self, value: Any) -> Any:
@@ -166,16 +155,16 @@ class _Summariser(_Holder):
     def save(self) -> Any:
         if self._since:
             self._use(self._make_copy)
-        copy = _unpack(self._copy)
+        copy = unpack(self._copy)
         return {"last copy": copy, "values since": list(self._since)} if self._since else copy
 
     def _make_copy(self, inner: Any) -> None:
-        copy = _pack(_savable(inner.save()))
-        self._load(_unpack(copy))  # A copy is of no use unless it can be loaded.
+        copy = pack_any(_savable(inner.save()))
+        self._load(unpack(copy))  # A copy is of no use unless it can be loaded.
         self._copy, self._since = copy, []
 
     def _made_again(self) -> Any:
-        inner = self._load(_unpack(self._copy))
+        inner = self._load(unpack(self._copy))
         for value in self._since:
             inner.add(value)
         return inner

@@ -17,7 +17,7 @@ from tocsin.diagnostics.summary import Summary
 from tocsin.kafka.changelog.checkpoints import last_checkpoints
 from tocsin.kafka.changelog.position import AppPosition
 from tocsin.kafka.client.clients import Clients, describe
-from tocsin.kafka.client.cluster import Topic, patiently
+from tocsin.kafka.client.cluster import Topic, with_retries
 from tocsin.kafka.client.reading import newest
 from tocsin.kafka.client.transactions import Aborted, Transactions
 from tocsin.kafka.inputs.decoding import Arrived, SourceDecoder
@@ -124,7 +124,7 @@ class KafkaDoctor:
         yield from (("warning", text) for text in in_words(table_faults(self._cluster, self._plan)))
 
     def _times(self, topic: Topic) -> Verdicts:
-        config = patiently(lambda: self._cluster.settings([topic.name])).get(topic.name)
+        config = with_retries(lambda: self._cluster.settings([topic.name])).get(topic.name)
         if (stamp := config and config.values.get("message.timestamp.type")) is None:
             yield "warning", "who stamps its times is unknown, since the cluster won't tell that setting"
         elif stamp == "LogAppendTime":
@@ -142,7 +142,7 @@ class KafkaDoctor:
         yield from self._formats(topic.name, source.format.value, source.format.key)
         summary = Summary(logs=False)
         decoder = SourceDecoder(source, self._registry, summary)
-        messages = patiently(lambda: newest(self._cluster, self._names.app, topic, _SAMPLE))
+        messages = with_retries(lambda: newest(self._cluster, self._names.app, topic, _SAMPLE))
         deadline = time.monotonic() + _SECONDS_FOR_SCHEMAS
         while not decoder.ready(messages):
             if time.monotonic() > deadline:
@@ -191,8 +191,8 @@ class KafkaDoctor:
 
     def _replicas(self) -> Verdicts:
         cluster = self._cluster
-        own = {*patiently(lambda: cluster.topics(self._names.own)), *(cluster.to_create.keys() & self._names.own)}
-        found = patiently(lambda: cluster.replication(own))
+        own = {*with_retries(lambda: cluster.topics(self._names.own)), *(cluster.to_create.keys() & self._names.own)}
+        found = with_retries(lambda: cluster.replication(own))
         if behind := sorted(name for name, each in found.items() if each.in_sync < each.replicas):
             yield "warning", f"some replicas of {', '.join(behind)} are down or behind"
         if (least := min((each.replicas for each in found.values()), default=0)) == 1:
@@ -213,7 +213,7 @@ class KafkaDoctor:
         yield "ok", f"ids that start with {self._names.app}. may write"
 
     def _state(self) -> Verdicts:
-        if not patiently(lambda: self._cluster.topics([self._names.plans])):
+        if not with_retries(lambda: self._cluster.topics([self._names.plans])):
             yield "ok", "none: this will be the app's first start"
             return
         position = AppPosition(self._cluster, self._names)
@@ -231,9 +231,9 @@ class KafkaDoctor:
 
     def _logs(self) -> Verdicts:
         cluster, names = self._cluster, self._names
-        there = patiently(lambda: cluster.topics([names.state, names.plans, names.silences]))
+        there = with_retries(lambda: cluster.topics([names.state, names.plans, names.silences]))
         for name, log in ((names.plans, DeploymentLog(cluster, names)), (names.silences, SilenceLog(cluster, names))):
-            if name in there and patiently(log.catch_up) and log.loss:
+            if name in there and with_retries(log.catch_up) and log.loss:
                 yield "warning", log.loss
         # The state comes first, or a change that is made meanwhile would seem to be missing.
         saved = last_checkpoints(cluster, names.app, there[names.state]) if names.state in there else {}
@@ -243,10 +243,10 @@ class KafkaDoctor:
     def _earlier_sinks(self) -> Verdicts:
         """Tells of the sinks that the app has used, and that none of this plan's rules does."""
         cluster, names = self._cluster, self._names
-        if len(patiently(lambda: cluster.topics([names.plans, names.rules]))) < 2:
+        if len(with_retries(lambda: cluster.topics([names.plans, names.rules]))) < 2:
             return
         current = sinks_of(self._plan.rules) | {t.name for t in self._plan.catalog.sinks.values() if t.predefined}
-        deployed = patiently(DeploymentLog(cluster, names).catch_up)
+        deployed = with_retries(DeploymentLog(cluster, names).catch_up)
         for sink, use in sorted(use_of_sinks(cluster, deployed, self._plan, current).items()):
             if sink in self._sinks:
                 yield "ok", f"{sink} is still needed ({use})" if use else f"nothing is left to send to {sink}"

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from confluent_kafka.cimpl import NewTopic
 
 from tocsin.kafka.client.clients import Clients
-from tocsin.kafka.client.cluster import Cluster, Replication, Slot, Topic, TopicConfig, patiently
+from tocsin.kafka.client.cluster import Cluster, PartitionId, Replication, Topic, TopicConfig, with_retries
 
 
 class DryRunCluster(Cluster):
@@ -16,15 +16,15 @@ class DryRunCluster(Cluster):
         self.to_create: dict[str, NewTopic] = {}
 
     def ensure(self, wanted: Mapping[str, tuple[int, dict[str, str]]]) -> dict[str, Topic]:
-        topics = patiently(lambda: self.topics(wanted))
+        topics = with_retries(lambda: self.topics(wanted))
         missing = {name: self.request_for(name, *wanted[name]) for name in wanted if name not in topics}
         self._create(list(missing.values()))
         self.to_create |= missing
         return topics | {name: Topic(name, "", wanted[name][0]) for name in missing}
 
-    def ends(self, slots: Iterable[Slot]) -> dict[Slot, int]:
-        ends = dict.fromkeys(slots, 0)
-        return ends | super().ends(slot for slot in ends if slot[0] not in self.to_create)
+    def ends(self, tps: Iterable[PartitionId]) -> dict[PartitionId, int]:
+        ends = dict.fromkeys(tps, 0)
+        return ends | super().ends(tp for tp in ends if tp[0] not in self.to_create)
 
     def settings(self, names: Iterable[str]) -> dict[str, TopicConfig]:
         names = list(names)

@@ -8,16 +8,16 @@ from functools import cached_property
 from tocsin.backtest.wording import Wording, counted, spell_length
 from tocsin.common.errors import RunError
 from tocsin.engine.backfill.suspensions import ALL
-from tocsin.kafka.client.cluster import Cluster, patiently
+from tocsin.kafka.client.cluster import Cluster, with_retries
 from tocsin.kafka.logs.deployments import DeploymentLog
 from tocsin.kafka.logs.rules import PlansByEpoch
 from tocsin.kafka.topics.app_topics import Names, app_topic
 from tocsin.language.analysis.cold_dependents import dependents
-from tocsin.language.analysis.state_parts import Holder, Part, is_built, parts_of, to_warm, warmable_spaces
+from tocsin.language.analysis.state_parts import Holder, Part, is_built, parts_of, to_warm, warmable_tasks
 from tocsin.language.analysis.warm_up_reach import reach
 from tocsin.language.check.stored_rules import definition
 from tocsin.language.model.plan import Plan
-from tocsin.language.model.relations import LiveGroups, Periods
+from tocsin.language.model.relations import LiveGroups, TumblingWindows
 from tocsin.language.model.rules import Rule
 from tocsin.runner.stored_rules import StoredRules
 
@@ -34,7 +34,7 @@ class Edit:
     def of_app(cluster: Cluster, names: Names, plan: Plan, warm_up: int | None) -> "Edit":
         """Raises UsageError if the workers would refuse the plan for the sake of a stored rule."""
         app_topic(cluster, names, names.plans)
-        deployed = patiently(DeploymentLog(cluster, names).catch_up)
+        deployed = with_retries(DeploymentLog(cluster, names).catch_up)
         if deployed.loss and not deployed.text:
             raise RunError(deployed.loss)
         rules = StoredRules(cluster, names, plan, deployed.actions)
@@ -47,21 +47,21 @@ class Edit:
     def resolved(self) -> list[Rule]:
         """The old plan's rules whose open episodes would be ended."""
         kept = {
-            (flow.space, rule.stream.name, name)
-            for flow in self.new.flows
-            for rule in flow.rules
+            (stage.task_name, rule.stream.name, name)
+            for stage in self.new.stages
+            for rule in stage.rules
             for name in (rule.name, rule.renamed_from)
             if rule.episodic
         }
-        lasting = [(flow.space, rule) for flow in self.old.flows for rule in flow.rules if rule.episodic]
-        return [rule for space, rule in lasting if (space, rule.stream.name, rule.name) not in kept]
+        lasting = [(stage.task_name, rule) for stage in self.old.stages for rule in stage.rules if rule.episodic]
+        return [rule for task, rule in lasting if (task, rule.stream.name, rule.name) not in kept]
 
     def describe(self, open_alerts: Mapping[tuple[str, str], int]) -> Iterator[tuple[str, str]]:
         """Gives each verb with what it applies to. `open_alerts` counts them by stream and rule."""
         before, after = parts_of(self.old), parts_of(self.new)
         added = [part for part, holder in after.items() if not is_built(part, holder, before)]
-        warmable = warmable_spaces(self.new)
-        cold = to_warm([part for part in added if part.space in warmable], self.warm_up)
+        warmable = warmable_tasks(self.new)
+        cold = to_warm([part for part in added if part.task_name in warmable], self.warm_up)
         old, new = _labels(self.old, before), _labels(self.new, after)
         verbs = dict.fromkeys(filter(None, new.values()), "keeps")
         verbs |= {label: "starts empty" for part in added if (label := new[part])}
@@ -83,11 +83,18 @@ class Edit:
 
     def _of_variables(self) -> Iterator[tuple[str, str]]:
         old, new = (
-            {(flow.space, plan.variables[name].cell_name): name for flow in plan.flows for name in flow.variable_users}
+            {
+                (stage.task_name, plan.variables[name].column_name): name
+                for stage in plan.stages
+                for name in stage.variable_users
+            }
             for plan in (self.old, self.new)
         )
-        for cell, name in (old | new).items():
-            yield "drops" if cell not in new else "keeps" if cell in old else "starts empty", f"the variable ?{name}"
+        for column, name in (old | new).items():
+            yield (
+                "drops" if column not in new else "keeps" if column in old else "starts empty",
+                f"the variable ?{name}",
+            )
 
     def _of_rules(self, open_alerts: Mapping[tuple[str, str], int]) -> Iterator[tuple[str, str]]:
         old = {(rule.stream.name, rule.name) for rule in self.old.rules}
@@ -115,7 +122,7 @@ def _labels(plan: Plan, parts: Mapping[Part, Holder]) -> dict[Part, str | None]:
         stream = holder.stream
         if holder.window:
             return f"the window {wordings[stream](holder.window)} on {stream.title}"
-        if isinstance(stream, Periods | LiveGroups):
+        if isinstance(stream, TumblingWindows | LiveGroups):
             return f"the {'open periods' if part.kind == 'periods' else 'live groups'} of {stream.owner}"
         if part.kind == "partner":
             return f"the right side of {' + '.join(side.title for side in stream.inputs)}"

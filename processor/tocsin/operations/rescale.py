@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from tocsin.common.errors import RunError, UsageError
 from tocsin.kafka.changelog.position import AppPosition
-from tocsin.kafka.client.cluster import Cluster, Topic, patiently
+from tocsin.kafka.client.cluster import Cluster, Topic, with_retries
 from tocsin.kafka.client.reading import newest
 from tocsin.kafka.inputs.decoding import SourceDecoder
 from tocsin.kafka.inputs.formats import Registry
@@ -50,7 +50,7 @@ def _partitioners(cluster: Cluster, names: Names, plan: Plan, registry: Registry
     """Says which of them explain where the topic's newest records are."""
     if (source := next((s for s in plan.sources if s.topic == topic.name and s.keys), None)) is None:
         return ", with no keys"
-    decoder, sample = SourceDecoder(source, registry), patiently(lambda: newest(cluster, names.app, topic, SAMPLE))
+    decoder, sample = SourceDecoder(source, registry), with_retries(lambda: newest(cluster, names.app, topic, SAMPLE))
     while not decoder.ready(sample):
         pass
     placement = Placement(decoder, Anchors(plan), [before, topic.partitions], before, None)

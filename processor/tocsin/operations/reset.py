@@ -13,7 +13,7 @@ from tocsin.kafka.changelog.checkpoints import last_checkpoints
 from tocsin.kafka.changelog.position import AppPosition, Place
 from tocsin.kafka.changelog.state import CHECKPOINT_KEY
 from tocsin.kafka.client.clients import describe
-from tocsin.kafka.client.cluster import Cluster, Slot, patiently, unique_key
+from tocsin.kafka.client.cluster import Cluster, PartitionId, unique_key, with_retries
 from tocsin.kafka.client.transactions import Writes
 from tocsin.kafka.inputs.gaps import Gap
 from tocsin.kafka.logs.deployments import Beginning, offsets_of
@@ -34,17 +34,17 @@ def reset_offsets(
         if apply:
             owner = stack.enter_context(closing(SoleOwner(cluster, names)))
             position = AppPosition(cluster, names, settled=True)
-        targets = {slot: n for t in position.inputs.values() for slot, n in offsets_of(cluster, t, beginning).items()}
-        offsets = {place.slot: _choose(place, targets[place.slot], topics) for place in position.places}
-        group = patiently(lambda: cluster.committed(names.app, offsets))
-        changes = [text for place in position.places if (text := _describe(place, offsets[place.slot], group))]
+        targets = {tp: n for t in position.inputs.values() for tp, n in offsets_of(cluster, t, beginning).items()}
+        offsets = {place.tp: _choose(place, targets[place.tp], topics) for place in position.places}
+        group = with_retries(lambda: cluster.committed(names.app, offsets))
+        changes = [text for place in position.places if (text := _describe(place, offsets[place.tp], group))]
         if apply and changes:
             _commit(owner, position, names, offsets)
     yield from changes
 
 
 def _require_sound(position: AppPosition, names: Names, topics: Collection[str]) -> None:
-    if names.shuffle in position.missing or any(p.gap for p in position.places if p.slot[0] == names.shuffle):
+    if names.shuffle in position.missing or any(p.gap for p in position.places if p.tp[0] == names.shuffle):
         raise RunError(f"{names.shuffle} has lost records that the state needs. To go on, {NEW_APP}")
     sources = sorted(position.inputs.keys() - {names.shuffle})
     for name in position.missing:
@@ -62,11 +62,11 @@ def _choose(place: Place, target: int, topics: Collection[str]) -> int:
         return target
     if place.offset > place.end:
         return place.end
-    return max(place.offset, target) if place.gap or place.slot[0] in topics else place.offset
+    return max(place.offset, target) if place.gap or place.tp[0] in topics else place.offset
 
 
-def _describe(place: Place, offset: int, group: Mapping[Slot, TopicPartition]) -> str | None:
-    where = f"{place.slot[0]} partition {place.slot[1]}"
+def _describe(place: Place, offset: int, group: Mapping[PartitionId, TopicPartition]) -> str | None:
+    where = f"{place.tp[0]} partition {place.tp[1]}"
     if (gap := place.gap) or offset != place.offset:
         skipped = offset - (place.first if place.recreated else max(place.first, place.offset))
         reasons = [
@@ -74,29 +74,29 @@ def _describe(place: Place, offset: int, group: Mapping[Slot, TopicPartition]) -
             f"skips {skipped:,} offsets that are still there" if skipped > 0 else None,
         ]
         return f"{where}: from offset {place.offset} to {offset} ({'; '.join(filter(None, reasons))})"
-    if place.slot in group and group[place.slot].offset != offset:
-        return f"{where}: the group's offset goes from {group[place.slot].offset} back to the state's, {offset}"
+    if place.tp in group and group[place.tp].offset != offset:
+        return f"{where}: the group's offset goes from {group[place.tp].offset} back to the state's, {offset}"
     return None
 
 
-def _commit(owner: SoleOwner, position: AppPosition, names: Names, offsets: Mapping[Slot, int]) -> None:
+def _commit(owner: SoleOwner, position: AppPosition, names: Names, offsets: Mapping[PartitionId, int]) -> None:
     starts = dict(position.deployments.starts)
     for name, topic in position.inputs.items():
         firsts = [offsets.get((name, number), 0) for number in range(position.known_partitions(name))]
         starts[name] = starts[name] | {"topic_id": topic.id, "offsets": firsts}
     writes = [Writes(names.plans, 0, [(unique_key(), position.deployments.successor(starts=list(starts.values())))])]
-    group, places = [], {place.slot: place for place in position.places}
+    group, places = [], {place.tp: place for place in position.places}
     for number, saved in position.saved.items():
         entries = [entry for entry in saved.checkpoint["inputs"] if (entry["topic"], number) in offsets]
         for entry in (*entries, *saved.checkpoint["added"]):
-            slot = entry["topic"], entry.get("partition", number)
-            place, offset = places[slot], offsets[slot]
+            tp = entry["topic"], entry.get("partition", number)
+            place, offset = places[tp], offsets[tp]
             if place.gap or offset != place.offset:
-                gap = Gap(*slot, place.gap.cause if place.gap else "skipped", place.offset, offset)
+                gap = Gap(*tp, place.gap.cause if place.gap else "skipped", place.offset, offset)
                 writes.append(_journal(names, number, saved.checkpoint, "Gap", gap.to_journal(number, wall())))
                 saved.checkpoint["journalled"] += 1
             entry |= {"offset": offset, "topic_id": position.inputs[entry["topic"]].id}
-            group.append(TopicPartition(*slot, offset))
+            group.append(TopicPartition(*tp, offset))
         saved.checkpoint["table_arrivals"] = {}  # Records that are read again see the rows of their own time.
         record = {CHECKPOINT_KEY: avro.encode("checkpoint", **saved.checkpoint)}
         writes += [Writes(names.state, number, saved.log.split(record, ROOM))]
@@ -114,7 +114,7 @@ def reset_all(cluster: Cluster, names: Names, connect: Callable[[], Destinations
 
     With `connect`, the alerts that were delivered get their ends first.
     """
-    if not (topics := patiently(lambda: cluster.topics(names.own))):
+    if not (topics := with_retries(lambda: cluster.topics(names.own))):
         app_topic(cluster, names, names.plans)  # Says that there is no such app.
     if apply:
         require_no_workers(cluster, names)

@@ -16,7 +16,7 @@ from tocsin.delivery.scheduling.state import Name
 from tocsin.delivery.sending.destinations import Destinations
 from tocsin.engine.outputs import Address
 from tocsin.kafka.changelog.checkpoints import last_checkpoints
-from tocsin.kafka.client.cluster import Cluster, Slot, Topic, patiently
+from tocsin.kafka.client.cluster import Cluster, PartitionId, Topic, with_retries
 from tocsin.kafka.client.reading import read_all
 from tocsin.kafka.records.messages import decode_firing
 from tocsin.kafka.topics.app_topics import Names
@@ -63,9 +63,9 @@ def _delivered(cluster: Cluster, names: Names, topics: Mapping[str, Topic]) -> N
     """
     state, outbox, intact = topics.get(names.state), topics.get(names.firings), set()
     if state:
-        starts = patiently(lambda: cluster.starts(state.slots))
+        starts = with_retries(lambda: cluster.starts(state.tps))
         intact = {number for number in last_checkpoints(cluster, names.app, state) if not starts[state.name, number]}
-    notices = _unended(cluster, names, [slot for slot in outbox.slots if slot[1] not in intact]) if outbox else {}
+    notices = _unended(cluster, names, [tp for tp in outbox.tps if tp[1] not in intact]) if outbox else {}
     for sink, name, alert in saved_alerts(cluster, names.app, state) if state else ():
         if alert.stage in ("sent", "ending") or (alert.maybe_sent and alert.stage != "resolved"):
             notices[sink, name] = alert.firing, alert.payload
@@ -74,10 +74,10 @@ def _delivered(cluster: Cluster, names: Names, topics: Mapping[str, Topic]) -> N
     return notices
 
 
-def _unended(cluster: Cluster, names: Names, slots: list[Slot]) -> Notices:
+def _unended(cluster: Cluster, names: Names, tps: list[PartitionId]) -> Notices:
     begun: Notices = {}
     ended = set()  # Partitions may have been added since, so an end can be read before its start.
-    for messages in read_all(cluster, names.app, slots) if slots else ():
+    for messages in read_all(cluster, names.app, tps) if tps else ():
         for message in messages:
             firing, _, effects = decode_firing(message.value() or b"")
             if firing.status == "resolved":

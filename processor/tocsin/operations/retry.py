@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from tocsin.common.errors import UsageError
-from tocsin.kafka.client.cluster import Cluster, Slot, patiently
+from tocsin.kafka.client.cluster import Cluster, PartitionId, with_retries
 from tocsin.kafka.logs.deployments import DeploymentLog
 from tocsin.kafka.records.dead_letters import OUT_OF_REACH, Letter, Place, cursors_of, read_letters, retried
 from tocsin.kafka.topics.app_topics import Names, app_topic
@@ -14,7 +14,7 @@ from tocsin.language.catalog import Catalog
 
 _SECONDS_BETWEEN_LOOKS = 0.5
 
-_Message = tuple[tuple[str, Slot], int]
+_Message = tuple[tuple[str, PartitionId], int]
 """A letter's origin and its message's offset. A message that is refused again has the same."""
 
 
@@ -37,9 +37,9 @@ class Outcome:
 
 def open_letters(cluster: Cluster, names: Names) -> Iterator[Letter]:
     """All but those that were retried. One that was refused again has a new letter."""
-    slots = app_topic(cluster, names, names.dead_letters).slots
+    tps = app_topic(cluster, names, names.dead_letters).tps
     done = retried(cluster, names, cursors_of(cluster, names))
-    starts, ends = patiently(lambda: (cluster.starts(slots), cluster.ends(slots)))
+    starts, ends = with_retries(lambda: (cluster.starts(tps), cluster.ends(tps)))
     return (letter for letter in read_letters(cluster, names, starts, ends) if letter.place not in done)
 
 
@@ -48,16 +48,16 @@ class Retry:
 
     def __init__(self, cluster: Cluster, names: Names, catalog: Catalog) -> None:
         self._cluster, self._names = cluster, names
-        self._slots = app_topic(cluster, names, names.dead_letters).slots
-        self._deployed = patiently(DeploymentLog(cluster, names).catch_up)
+        self._tps = app_topic(cluster, names, names.dead_letters).tps
+        self._deployed = with_retries(DeploymentLog(cluster, names).catch_up)
         if not self._deployed.text:
             raise UsageError(f"the app {names.app} has never run")
         plan, cursors = self._deployed.plan(catalog), cursors_of(cluster, names)
-        firsts, self._ends = patiently(lambda: (cluster.starts(self._slots), cluster.ends(self._slots)))
+        firsts, self._ends = with_retries(lambda: (cluster.starts(self._tps), cluster.ends(self._tps)))
         self.obstacles = Counter[str]()
         """How many letters can't be retried, by the reason."""
         self._wanted: dict[Place, _Message] = {}
-        starts = {slot: max(first, cursors.get(slot[1], 0)) for slot, first in firsts.items()}
+        starts = {tp: max(first, cursors.get(tp[1], 0)) for tp, first in firsts.items()}
         for letter in read_letters(cluster, names, starts, self._ends):
             if obstacle := letter.obstacle(plan):
                 self.obstacles[obstacle] += 1
@@ -68,15 +68,15 @@ class Retry:
         return len(self._wanted)
 
     def request(self) -> None:
-        deployed = patiently(self._deployed.catch_up)
-        goals = [self._ends[slot] for slot in sorted(self._slots)]
+        deployed = with_retries(self._deployed.catch_up)
+        goals = [self._ends[tp] for tp in sorted(self._tps)]
         self._cluster.append(self._names.plans, deployed.successor(number=deployed.number, retry_to=goals))
 
     def wait(self) -> Outcome | None:
         """Until the workers have come to the last of the letters. Gives None if the app has no worker."""
         cluster, names = self._cluster, self._names
         while True:
-            has_workers = patiently(lambda: cluster.members(names.app))
+            has_workers = with_retries(lambda: cluster.members(names.app))
             cursors = cursors_of(cluster, names)
             if all(cursors.get(number, 0) > offset for number, offset in self._wanted):
                 return self._outcome(retried(cluster, names, cursors) & self._wanted.keys())
@@ -94,4 +94,4 @@ class Retry:
         return Outcome(len(done) - len(again), sum(again), len(self) - len(done), len(again) - sum(again))
 
     def _later_letters(self) -> Iterable[Letter]:
-        return read_letters(self._cluster, self._names, self._ends, patiently(lambda: self._cluster.ends(self._slots)))
+        return read_letters(self._cluster, self._names, self._ends, with_retries(lambda: self._cluster.ends(self._tps)))

@@ -8,7 +8,7 @@ from confluent_kafka import TopicPartition
 
 from tocsin.common.clock import Every
 from tocsin.common.errors import RunError
-from tocsin.kafka.client.cluster import Cluster, Slot
+from tocsin.kafka.client.cluster import Cluster, PartitionId
 from tocsin.kafka.client.membership import Membership
 from tocsin.kafka.client.transactions import Aborted, Transactions, Writes
 from tocsin.kafka.topics.app_topics import Names, app_topic
@@ -45,7 +45,7 @@ class SoleOwner:
         if self._polls.due():
             self._membership.poll()
 
-    def commit(self, writes: Sequence[Writes], offsets: list[TopicPartition]) -> dict[Slot, int]:
+    def commit(self, writes: Sequence[Writes], offsets: list[TopicPartition]) -> dict[PartitionId, int]:
         self._membership.poll()
         # Without any offset, it would not be fenced.
         offsets = offsets or [TopicPartition(self._names.state, 0, 0)]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tocsin.common.errors import RunError
 from tocsin.kafka.changelog.position import AppPosition
-from tocsin.kafka.client.cluster import Cluster, patiently
+from tocsin.kafka.client.cluster import Cluster, with_retries
 from tocsin.kafka.client.group_members import Member
 from tocsin.kafka.logs.rules import whole_rule_log
 from tocsin.kafka.topics.app_topics import Names
@@ -36,7 +36,7 @@ class Status:
 
 def status_of(cluster: Cluster, names: Names) -> Status:
     position = AppPosition(cluster, names)
-    members = patiently(lambda: cluster.members(names.app))
+    members = with_retries(lambda: cluster.members(names.app))
     owners = {number: member for member in members for number in member.partitions}
     partitions = [_partition(position, number, owners.get(number)) for number in range(position.state.partitions)]
     cold = [partition.warming for partition in partitions if partition.warming is not None]
@@ -56,7 +56,7 @@ def _partition(position: AppPosition, number: int, owner: Member | None) -> Part
         (owner.instance or owner.id) if owner else None,
         owner.host if owner else None,
         saved.checkpoint["plan"] if saved else None,
-        {place.slot[0]: place.lag for place in position.places if place.slot[1] == number},
+        {place.tp[0]: place.lag for place in position.places if place.tp[1] == number},
         saved.waiting if saved else {},
         _waiting_for_warming(saved.checkpoint["warming"] if saved else None),
     )

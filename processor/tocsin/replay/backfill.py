@@ -7,12 +7,12 @@ on it takes down the rule's verdicts. It ends at a cut where the app has halted,
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Protocol
 
-from tocsin.engine.backfill.cuts import Cut, Cuts, catch_up, spaces_of
+from tocsin.engine.backfill.cuts import Cut, Cuts, catch_up, tasks_of
 from tocsin.engine.backfill.side_engine import SideEngine, SidePlan
 from tocsin.engine.backfill.suspensions import Cause, Standing
 from tocsin.engine.backfill.waking import Seeds
 from tocsin.engine.engine import Engine
-from tocsin.engine.state.records import END_OF_TIME, NO_CLOCK
+from tocsin.engine.state.records import END_OF_TIME, NO_WATERMARK
 from tocsin.engine.tables.coefficients import Table
 from tocsin.engine.tables.history import TableHistory
 from tocsin.engine.tables.lookup_table import LookupTable
@@ -86,8 +86,8 @@ class Backfill:
         """Takes every origin through a barrier, as a change of stored rules does, so that all stand at their cuts."""
         self._epoch += 1
         for origin in self._plan.origins:
-            for _, receiver, parcel in sent_by(self._partitions):
-                self._partitions[receiver].receive(0, parcel)
+            for _, receiver, batch in sent_by(self._partitions):
+                self._partitions[receiver].receive(0, batch)
             for side, partition, own, ids in zip(self._sides, self._partitions, cuts, woken, strict=True):
                 partition.merge(only=origin)
                 catch_up(side.engine, origin, own.get(origin, Cut()))
@@ -119,12 +119,12 @@ class _SidePartition(Partition):
         for origin in engine.views.origins:
             engine.arrive(origin, TIME_MIN)  # A key's first row waits for no record.
         self._unread = {source for source in engine.sources if source in cuts and engine.reads(source)}
-        self._bounds = {name: cut.clock for name, cut in cuts.items() if exactly and cut.clock > NO_CLOCK}
+        self._bounds = {name: cut.watermark for name, cut in cuts.items() if exactly and cut.watermark > NO_WATERMARK}
         for name, merge in engine.shuffle.merges.items():
             merge.stop_at(cuts[name].taken if name in self._bounds else {})
         for origin, cut in cuts.items():
-            for space in spaces_of(engine, origin):
-                space.hold(cut.spaces[space.name].limit if space.name in cut.spaces else END_OF_TIME)
+            for task in tasks_of(engine, origin):
+                task.hold(cut.tasks[task.name].limit if task.name in cut.tasks else END_OF_TIME)
 
     @property
     def unread(self) -> bool:
@@ -139,10 +139,10 @@ class _SidePartition(Partition):
 
     def follow(self, furthest: Sequence[Mapping[str, int]]) -> None:
         for source, others in self._engine.shuffle.meets.items():
-            clock = max(furthest[0][other] for other in others) - _BEHIND
-            if source not in self._unread and clock > self._followed.get(source, NO_CLOCK):
-                self._followed[source] = clock
-                self._engine.tick(Tick("follow", source, clock))
+            watermark = max(furthest[0][other] for other in others) - _BEHIND
+            if source not in self._unread and watermark > self._followed.get(source, NO_WATERMARK):
+                self._followed[source] = watermark
+                self._engine.tick(Tick("follow", source, watermark))
 
     def merge(self, only: str | None = None) -> bool:
         moved = self._merge_once(only)
@@ -152,18 +152,18 @@ class _SidePartition(Partition):
 
     def _merge_once(self, only: str | None) -> bool:
         moved, shuffle = False, self._engine.shuffle
-        for space in shuffle.spaces:
-            if (merge := shuffle.merges.get(space.name)) and only in (None, space.name):
-                bound, due = self._bounds.get(space.name, END_OF_TIME), self._engine.views.next_due(space.name)
+        for task in shuffle.tasks:
+            if (merge := shuffle.merges.get(task.name)) and only in (None, task.name):
+                bound, due = self._bounds.get(task.name, END_OF_TIME), self._engine.views.next_due(task.name)
                 rows = merge.release(None, due)
-                shuffle.run(space, rows, min(merge.clock, bound))
+                shuffle.run(task, rows, min(merge.watermark, bound))
                 moved |= bool(rows)
         return moved
 
     def _times_at(self, source: str, cut: Cut) -> Cut:
         """Where the app began to read a topic, it had no clock yet. The time since the last record was idle."""
-        clock, arrival = self._engine.clock(source), self._past.last_arrival(self.number, source)
-        if cut.skipped_before is None or clock is None or arrival is None:
+        watermark, arrival = self._engine.watermark(source), self._past.last_arrival(self.number, source)
+        if cut.skipped_before is None or watermark is None or arrival is None:
             return cut
-        self._engine.advance(source, clock)
-        return Cut(present=clock + max(cut.skipped_before - arrival, 0))
+        self._engine.advance(source, watermark)
+        return Cut(present=watermark + max(cut.skipped_before - arrival, 0))

@@ -3,11 +3,11 @@
 import time
 from collections.abc import Iterator, Sequence
 
-from tocsin.engine.shuffle.batches import decode_parcel, encode_parcel
-from tocsin.engine.state.records import NO_CLOCK
+from tocsin.engine.shuffle.batches import decode_shuffle_batch, encode_shuffle_batch
+from tocsin.engine.state.records import NO_WATERMARK
 from tocsin.replay.inputs.base import Input
 from tocsin.replay.partition import Partition, sent_by
-from tocsin.replay.rounds import Clocks, Mail, Order, Report, Rounds, Task
+from tocsin.replay.rounds import Duty, Mail, Order, Report, Rounds, Watermarks
 
 _BETWEEN_LOOKS = 256
 """Records between two looks at which inputs have to wait, while none has to."""
@@ -17,7 +17,7 @@ class Driver:
     """Has some or all of a replay's partitions. Several drivers can run side by side, led by one `Rounds`."""
 
     def __init__(
-        self, partitions: Sequence[Partition], seconds: float = 0.0, records: int = 0, idle_until: int = NO_CLOCK
+        self, partitions: Sequence[Partition], seconds: float = 0.0, records: int = 0, idle_until: int = NO_WATERMARK
     ) -> None:
         """A turn reads once, and then on for `seconds`, or until it has had `records` if those are in hand.
 
@@ -39,17 +39,17 @@ class Driver:
             yield
 
     def turn(self, order: Order) -> Report:
-        partitions, task = self.partitions.values(), order.task
-        for trial, receiver, parcel in order.mail:
-            self.partitions[receiver].receive(trial, decode_parcel(parcel))
+        partitions, duty = self.partitions.values(), order.duty
+        for trial, receiver, batch in order.mail:
+            self.partitions[receiver].receive(trial, decode_shuffle_batch(batch))
         moved = bool(order.mail) and self._merge()
-        if task is Task.READ or task is Task.READ_ANYWAY:
-            moved |= self._read(anyway=task is Task.READ_ANYWAY)
-            if order.clocks or any(partition.has_ends for partition in partitions):
-                self._follow(order.clocks)
-        elif task is not Task.PASS_ON:
+        if duty is Duty.READ or duty is Duty.READ_ANYWAY:
+            moved |= self._read(anyway=duty is Duty.READ_ANYWAY)
+            if order.watermarks or any(partition.has_ends for partition in partitions):
+                self._follow(order.watermarks)
+        elif duty is not Duty.PASS_ON:
             for engine in (engine for partition in partitions for engine in partition.engines):
-                engine.close() if task is Task.CLOSE else engine.finish()
+                engine.close() if duty is Duty.CLOSE else engine.finish()
         mail: list[Mail] = []
         moved |= self._exchange(mail)
         return Report(moved, any(partition.unread for partition in partitions), mail, self._furthest)
@@ -92,17 +92,17 @@ class Driver:
         for number, partition in self.partitions.items():
             for input in partition.inputs:
                 if input.readable and input not in self._held[number]:
-                    free.append((input.clock, len(free), partition, input))
+                    free.append((input.watermark, len(free), partition, input))
         return sorted(free)
 
-    def _follow(self, others: Sequence[Clocks]) -> None:
+    def _follow(self, others: Sequence[Watermarks]) -> None:
         for trial, furthest in enumerate(self._furthest):
-            for source, clock in furthest.items():
-                for clocks in others:
-                    clock = max(clock, clocks[trial][source])
+            for source, watermark in furthest.items():
+                for watermarks in others:
+                    watermark = max(watermark, watermarks[trial][source])
                 for partition in self.partitions.values():
-                    clock = max(clock, partition.clock(trial, source))
-                furthest[source] = clock
+                    watermark = max(watermark, partition.watermark(trial, source))
+                furthest[source] = watermark
         for partition in self.partitions.values():
             partition.follow(self._furthest)
 
@@ -110,11 +110,11 @@ class Driver:
         """Carries the parcels between its own partitions as far as they can go, and adds the others to the mail."""
         moved, partitions = False, self.partitions.values()
         for _ in range(max(partition.shuffles for partition in partitions)):
-            for trial, receiver, parcel in sent_by(partitions):
+            for trial, receiver, batch in sent_by(partitions):
                 if receiver in self.partitions:
-                    self.partitions[receiver].receive(trial, parcel)
+                    self.partitions[receiver].receive(trial, batch)
                 else:
-                    mail.append(Mail(trial, receiver, encode_parcel(parcel)))
+                    mail.append(Mail(trial, receiver, encode_shuffle_batch(batch)))
             moved |= self._merge()
             if mail:
                 break  # The rest depends on other drivers.

@@ -8,7 +8,7 @@ its own in any partition, or that of a source whose records it meets. Sources th
 from collections.abc import Collection, Mapping
 
 from tocsin.engine.engine import Engine
-from tocsin.engine.state.records import NO_CLOCK
+from tocsin.engine.state.records import NO_WATERMARK
 
 
 class Ends:
@@ -21,16 +21,16 @@ class Ends:
 
     def add(self, source: str) -> None:
         if source not in self._followed:
-            self._followed[source] = NO_CLOCK
+            self._followed[source] = NO_WATERMARK
             self._engine.end(source)
 
     def follow(self, furthest: Mapping[str, int]) -> None:
         """`furthest` has each source's largest clock in any partition."""
         for source, followed in self._followed.items():
-            clock = max(furthest[other] for other in self._meets[source])
-            if clock > followed and self._followed.keys() >= self._lined_up_with(source):
-                self._followed[source] = clock
-                self._engine.advance(source, clock)
+            watermark = max(furthest[other] for other in self._meets[source])
+            if watermark > followed and self._followed.keys() >= self._lined_up_with(source):
+                self._followed[source] = watermark
+                self._engine.advance(source, watermark)
 
     def _lined_up_with(self, source: str) -> set[str]:
         """Signals go on by the clocks of those that are left, which a clock of the ended one would hold back."""
@@ -48,4 +48,4 @@ def _meetings(engine: Engine) -> Mapping[str, Collection[str]]:
 
 def _grids(engine: Engine) -> list[set[str]]:
     """The signals that line up with each other."""
-    return [{driver.name for driver in space.drivers} for space in engine.spaces if space.grid]
+    return [{driver.name for driver in task.drivers} for task in engine.tasks if task.grid]

@@ -4,7 +4,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from tocsin.engine.outputs import Fired
-from tocsin.engine.state.records import NO_CLOCK
+from tocsin.engine.state.records import NO_WATERMARK
 from tocsin.language.model.plan import Plan
 
 
@@ -13,9 +13,9 @@ def rule_origins(plan: Plan) -> set[str]:
 
     Where there is just one, the order in which the inputs are fed can't change the order of the firings.
     """
-    flows = [flow for flow in plan.flows if flow.rules]
+    stages = [stage for stage in plan.stages if stage.rules]
     # Signals with no key are judged slot by slot, whichever of them comes first.
-    return {origin for flow in flows for origin in plan.origins(flow)[: None if flow.key_types else 1]}
+    return {origin for stage in stages for origin in plan.origins(stage)[: None if stage.key_types else 1]}
 
 
 class _Place(NamedTuple):
@@ -32,11 +32,11 @@ class FiringOrder:
     """
 
     def __init__(self, plan: Plan) -> None:
-        origins = [*(source.name for source in plan.sources), *(flow.space for flow in plan.flows)]
-        flows = sorted(plan.flows, key=lambda flow: origins.index(plan.origins(flow)[0]))
-        places = [_Place(rank, max(root.holdback for root in flow.roots)) for rank, flow in enumerate(flows)]
-        self._places = {name: place for flow, place in zip(flows, places, strict=True) for name in flow.own}
-        self._latest = [NO_CLOCK] * len(flows)
+        origins = [*(source.name for source in plan.sources), *(stage.task_name for stage in plan.stages)]
+        stages = sorted(plan.stages, key=lambda stage: origins.index(plan.origins(stage)[0]))
+        places = [_Place(rank, max(root.holdback for root in stage.roots)) for rank, stage in enumerate(stages)]
+        self._places = {name: place for stage, place in zip(stages, places, strict=True) for name in stage.own}
+        self._latest = [NO_WATERMARK] * len(stages)
         self._held: list[tuple[int, int, Fired]] = []
 
     def release(self, firings: list[Fired], before: int) -> list[Fired]:

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from tocsin.engine.engine import Engine
 from tocsin.engine.outputs import Outputs
-from tocsin.engine.shuffle.batches import Parcel, addressed
-from tocsin.engine.state.records import NO_CLOCK
+from tocsin.engine.shuffle.batches import ShuffleBatch, addressed
+from tocsin.engine.state.records import NO_WATERMARK
 from tocsin.replay.back_pressure import held_back
 from tocsin.replay.ends import Ends
 from tocsin.replay.inputs.base import Input
@@ -14,13 +14,13 @@ from tocsin.replay.inputs.base import Input
 class Partition:
     """The plans declare the same sources. A source that none of the inputs feeds is empty."""
 
-    def __init__(self, engines: Sequence[Engine], inputs: Sequence[Input], first_parcel: int = 0) -> None:
+    def __init__(self, engines: Sequence[Engine], inputs: Sequence[Input], first_batch: int = 0) -> None:
         """Engines that have had parcels already need `first_parcel`, an offset past all of those."""
         self.engines, self.inputs = engines, inputs
         self.number = engines[0].partition
         self._ends = [Ends(engine) for engine in engines]
         self._unended = [source.name for source in engines[0].plan.sources]
-        self._next_parcel = first_parcel
+        self._next_batch = first_batch
 
     @property
     def unread(self) -> bool:
@@ -35,9 +35,9 @@ class Partition:
         """At most how many shuffles a row can pass on its way."""
         return max(len(engine.shuffle.merges) for engine in self.engines)
 
-    def clock(self, trial: int, source: str) -> int:
-        clock = self.engines[trial].clock(source)
-        return NO_CLOCK if clock is None else clock
+    def watermark(self, trial: int, source: str) -> int:
+        watermark = self.engines[trial].watermark(source)
+        return NO_WATERMARK if watermark is None else watermark
 
     def held_back(self) -> set[Input]:
         sources = {input: input.sources for input in self.inputs}
@@ -56,18 +56,18 @@ class Partition:
 
     def follow(self, furthest: Sequence[Mapping[str, int]]) -> None:
         """Moves the sources that have ended. `furthest` has, for each plan, each source's largest clock."""
-        for ends, clocks in zip(self._ends, furthest, strict=True):
-            ends.follow(clocks)
+        for ends, watermarks in zip(self._ends, furthest, strict=True):
+            ends.follow(watermarks)
 
-    def send(self) -> Iterator[tuple[int, int, Parcel]]:
+    def send(self) -> Iterator[tuple[int, int, ShuffleBatch]]:
         """Gives each parcel after the number of its plan and its receiver. In a replay, no sender ever rests."""
         for trial, engine in enumerate(self.engines):
-            for receiver, parcel in engine.shuffle.send(0, {}):
-                yield trial, receiver, parcel
+            for receiver, batch in engine.shuffle.send(0, {}):
+                yield trial, receiver, batch
 
-    def receive(self, trial: int, parcel: Parcel) -> None:
-        self.engines[trial].shuffle.receive(parcel, self._next_parcel)
-        self._next_parcel += 1
+    def receive(self, trial: int, batch: ShuffleBatch) -> None:
+        self.engines[trial].shuffle.receive(batch, self._next_batch)
+        self._next_batch += 1
 
     def merge(self) -> bool:
         """Runs the rows of the shuffle whose turn has come. Returns whether that got anywhere."""
@@ -83,9 +83,9 @@ class Partition:
         return [engine.outputs.take() for engine in self.engines]
 
 
-def sent_by(partitions: Collection[Partition]) -> Iterator[tuple[int, int, Parcel]]:
+def sent_by(partitions: Collection[Partition]) -> Iterator[tuple[int, int, ShuffleBatch]]:
     """Gives what they all send, as `Partition.send` does, but with their watermarks together for each receiver."""
     sent = [each for partition in partitions for each in partition.send()]
     for trial, engine in enumerate(next(iter(partitions)).engines):
-        own = [(receiver, parcel) for its_trial, receiver, parcel in sent if its_trial == trial]
+        own = [(receiver, batch) for its_trial, receiver, batch in sent if its_trial == trial]
         yield from ((trial, *each) for each in addressed(own, engine.shuffle.partitions))

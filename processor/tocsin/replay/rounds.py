@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from tocsin.language.model.plan import Plan
 
-Clocks = Sequence[Mapping[str, int]]
+Watermarks = Sequence[Mapping[str, int]]
 """For each plan, each source's largest clock."""
 
 
-class Task(Enum):
+class Duty(Enum):
     READ = auto()
     READ_ANYWAY = auto()
     """Even what is far ahead, since nothing else moves."""
@@ -24,13 +24,13 @@ class Mail(NamedTuple):
 
     trial: int
     receiver: int
-    parcel: bytes
+    batch: bytes
 
 
 class Order(NamedTuple):
-    task: Task = Task.READ
+    duty: Duty = Duty.READ
     mail: Sequence[Mail] = ()
-    clocks: Sequence[Clocks] = ()
+    watermarks: Sequence[Watermarks] = ()
     """Those of the other drivers."""
 
 
@@ -40,7 +40,7 @@ class Report(NamedTuple):
     moved: bool
     unread: bool
     mail: Sequence[Mail]
-    clocks: Clocks
+    watermarks: Watermarks
 
 
 class Rounds:
@@ -50,27 +50,32 @@ class Rounds:
         """Unless it `closes`, a replay stops as a worker would: periods stay open, and dumps unfinished."""
         self._drivers = drivers
         # Between drivers, a row takes a round for each shuffle on its way. A lone driver carries it all the way.
-        hops = max(sum(flow.shuffled for flow in plan.flows) for plan in plans) if drivers > 1 else 0
-        closing = [Task.CLOSE, *[Task.PASS_ON] * hops, Task.FINISH] if closes else []
-        self._ending = iter([*[Task.READ] * (hops + 1), *closing])
+        hops = max(sum(stage.shuffled for stage in plan.stages) for plan in plans) if drivers > 1 else 0
+        closing = [Duty.CLOSE, *[Duty.PASS_ON] * hops, Duty.FINISH] if closes else []
+        self._ending = iter([*[Duty.READ] * (hops + 1), *closing])
         self._patience, self._still = hops + 1, 0
 
     def next_orders(self, reports: Sequence[Report] = ()) -> list[Order]:
         """One for each driver, given their reports of the last round. There are none once nothing more can be done."""
         if not reports:
             return [Order()] * self._drivers
-        if (task := self._next_task(reports)) is None:
+        if (duty := self._next_duty(reports)) is None:
             return []
         if self._drivers == 1:
-            return [Order(task)]
-        mail, clocks = [letter for report in reports for letter in report.mail], [report.clocks for report in reports]
-        return [Order(task, [m for m in mail if m.receiver % self._drivers == n], clocks) for n in range(self._drivers)]
+            return [Order(duty)]
+        mail, watermarks = (
+            [letter for report in reports for letter in report.mail],
+            [report.watermarks for report in reports],
+        )
+        return [
+            Order(duty, [m for m in mail if m.receiver % self._drivers == n], watermarks) for n in range(self._drivers)
+        ]
 
-    def _next_task(self, reports: Sequence[Report]) -> Task | None:
+    def _next_duty(self, reports: Sequence[Report]) -> Duty | None:
         if not any(report.unread for report in reports):
             return next(self._ending, None)
         self._still = 0 if any(report.moved for report in reports) else self._still + 1
         if self._still <= self._patience:
-            return Task.READ
+            return Duty.READ
         # An input that can be read always moves, so only a journal that asks for the impossible gets further.
-        return Task.READ_ANYWAY if self._still == self._patience + 1 else None
+        return Duty.READ_ANYWAY if self._still == self._patience + 1 else None

@@ -8,7 +8,6 @@ from confluent_kafka import Message
 from tocsin.common.clock import wall as wall
 from tocsin.diagnostics.summary import Summary
 from tocsin.engine.outputs import Address
-from tocsin.engine.state.records import pack
 from tocsin.engine.tables.history import TableHistory
 from tocsin.files.inputs.tables import Held
 from tocsin.kafka.inputs.decoding import SourceDecoder
@@ -20,6 +19,7 @@ from tocsin.language.model.plan import Plan
 from tocsin.runner.reading.idleness import Waits
 from tocsin.runner.startup.codecs import Codecs
 from tocsin.runner.stored_rules import StoredRules
+from tocsin.schemas.msgpack import pack
 
 
 def plan_fingerprint(plan: Plan, held: Held) -> str:

@@ -8,12 +8,12 @@ from typing import Any
 from confluent_kafka import Message, TopicPartition
 
 from tocsin.common.clock import wall
-from tocsin.delivery.outbox.cursors import Ledger, Milestone
+from tocsin.delivery.outbox.cursors import Milestone, OutboxCursors
 from tocsin.engine.engine import Engine
-from tocsin.engine.shuffle.batches import EVERYONE, Parcel, decode_parcel
+from tocsin.engine.shuffle.batches import EVERYONE, ShuffleBatch, decode_shuffle_batch
 from tocsin.kafka.changelog.restore import Restored
 from tocsin.kafka.changelog.state import CHECKPOINT_KEY
-from tocsin.kafka.client.cluster import Slot
+from tocsin.kafka.client.cluster import PartitionId
 from tocsin.kafka.client.message_columns import Messages
 from tocsin.kafka.client.transactions import Writes
 from tocsin.kafka.inputs.decoding import SourceDecoder
@@ -28,7 +28,7 @@ from tocsin.runner.commit.dump_weight import DumpWeight
 from tocsin.runner.commit.journal import Journal
 from tocsin.runner.commit.outgoing import Outgoing
 from tocsin.runner.reading.idleness import Idleness
-from tocsin.runner.reading.report_pace import WatermarkPace
+from tocsin.runner.reading.report_pace import ReportPace
 from tocsin.runner.watchdog.episodes import Episodes
 from tocsin.runner.watchdog.tallies import Tallies
 from tocsin.schemas import avro
@@ -75,7 +75,7 @@ class Partition:
         )
         self.unjudged: deque[tuple[str, Messages | int]] = deque()
         """What was fetched past a halt: messages, and offsets to `reach`."""
-        self.ledger = Ledger(number, app.topics, saved["cursors"], restored.outbox_ends, app.priority)
+        self.outbox = OutboxCursors(number, app.topics, saved["cursors"], restored.outbox_ends, app.priority)
         self.last_commit: LastCommit | None = None
         self.state_log = restored.log
         self.outgoing = Outgoing(app, number)
@@ -84,7 +84,7 @@ class Partition:
         """Offsets up to which the input is committed and all its effects are settled. For the shuffle, a wall time."""
         self.rows_sent = 0
         """How many rows it has handed to the shuffle."""
-        self.watermarks: list[Parcel] = []
+        self.reports: list[ShuffleBatch] = []
         """What `prepare` has left for every receiver of the shuffle. They go with those of the other partitions."""
         self.shuffle_done = 0
         """A committed offset, before which no parcel is needed any more."""
@@ -93,7 +93,7 @@ class Partition:
         """The offset in this partition of the dead letters up to which they have been retried."""
         self._app = app
         self._idleness = Idleness(self.engine, self.journal.decide, saved["reads"], app.waits)
-        self._pace = WatermarkPace(app.topics.partitions)
+        self._pace = ReportPace(app.topics.partitions)
         self._table_faults: dict[str, int] = dict(saved["table_faults"])
         self._has_new_input = bool(restored.gaps)
         deleted = {topic.name for topic in app.topics.inputs.values() if not topic.partitions}
@@ -113,7 +113,7 @@ class Partition:
         self._checkpoint = b""
 
     def load(self, records: dict[bytes, bytes]) -> Iterator[None]:
-        self.ledger.load(records)
+        self.outbox.load(records)
         # Records that are sent again to a re-created topic see the rows of their own time.
         for origin, arrival in () if self._has_new_input else self._saved["table_arrivals"].items():
             self.engine.arrive(origin, arrival)
@@ -139,7 +139,7 @@ class Partition:
 
     def take(self, topic: str, messages: Messages, wall: int) -> None:
         if topic == self._app.names.shuffle:
-            self._take_parcels(messages)
+            self._take_shuffle_batches(messages)
             return
         while not self.waits_with(topic):
             if (change := self._next_change(topic)) is None or change >= messages.end:
@@ -164,7 +164,7 @@ class Partition:
             for merge in self.engine.shuffle.merges.values():
                 merge.stop_waiting()
             self._merge()
-            self.ledger.changed = True  # The merges have moved on, although no offset has.
+            self.outbox.changed = True  # The merges have moved on, although no offset has.
 
     def waits_with(self, topic: str) -> bool:
         """Whether the topic's records have to wait for the end of a halt."""
@@ -184,9 +184,9 @@ class Partition:
             self.reach(topic, fetched) if isinstance(fetched, int) else self.take(topic, fetched, wall())
         if self.engine.shuffle.halted:
             self._merge()  # The halt may be over.
-        for space, merge in self.engine.shuffle.merges.items():
+        for task, merge in self.engine.shuffle.merges.items():
             while merge.next_epoch > merge.epoch:
-                self._take_rules(space, merge.next_epoch)
+                self._take_rules(task, merge.next_epoch)
                 self._merge()
 
     def refuse_row(self, message: Message, table: str, reason: str) -> None:
@@ -198,7 +198,7 @@ class Partition:
 
     def note_retried(self, offset: int) -> None:
         """What was delivered up to now no longer covers all that this partition has judged."""
-        self.retried, self.ledger.changed = offset, True
+        self.retried, self.outbox.changed = offset, True
         self.delivered_to = self._milestone = None
 
     def reach(self, topic: str, offset: int) -> None:
@@ -210,7 +210,7 @@ class Partition:
         else:
             self.unjudged.append((topic, offset))
 
-    def look(self, ends: Mapping[Slot, int], wall: int, until_end: bool) -> None:
+    def look(self, ends: Mapping[PartitionId, int], wall: int, until_end: bool) -> None:
         """A topic that has no such partition is as idle as can be."""
         if self.cold.halted(self.engine):
             return
@@ -241,7 +241,7 @@ class Partition:
     def is_urgent(self) -> bool:
         """Whether a commit would get an alert on its way."""
         to_send = self.engine.shuffle.waiting or (self._idleness.news and self.rows_wait)
-        return bool(self.engine.outputs.firings or self.ledger.urgent or to_send or self._has_taken_rules)
+        return bool(self.engine.outputs.firings or self.outbox.urgent or to_send or self._has_taken_rules)
 
     @property
     def has_changes(self) -> bool:
@@ -254,9 +254,9 @@ class Partition:
             or outputs.files
             or self.outgoing.size > self._size_that_can_wait
             or self._has_shuffled
-            or self.ledger.changed
+            or self.outbox.changed
             or self.tallies.changed
-            or (shuffle.posts and (shuffle.waiting or (self._idleness.news and self._pace.is_due)))
+            or (shuffle.buffers and (shuffle.waiting or (self._idleness.news and self._pace.is_due)))
         )
 
     @property
@@ -280,19 +280,19 @@ class Partition:
         outputs = self.engine.outputs.take()
         self._dumps.note_commit(outputs.files)
         app.summary.add(outputs)
-        self.outgoing.add_outputs(outputs, self.ledger)
+        self.outgoing.add_outputs(outputs, self.outbox)
         self._send()
         merges = encode_merges(self.journal.merges_for_checkpoint())
-        cursors, failures, counts = self.ledger.checkpoint()
+        cursors, failures, counts = self.outbox.checkpoint()
         app.summary.counts.update(counts)
         self.outgoing.add_failures(failures)
-        for message in self.ledger.forwarded():
+        for message in self.outbox.forwarded():
             self.outgoing.add(app.names.firings, message)
         self._note_progress()
         held = [offset for merge in shuffle.merges.values() if (offset := merge.oldest_held) is not None]
         self._resume_at = self.offsets | ({app.names.shuffle: min(held)} if held else {})
         inputs = [{"topic": t, "topic_id": app.topics.inputs[t].id, "offset": n} for t, n in self._resume_at.items()]
-        changes = self.engine.checkpoint() | self.ledger.state_changes()
+        changes = self.engine.checkpoint() | self.outbox.state_changes()
         changes[CHECKPOINT_KEY] = self._checkpoint = avro.encode(
             "checkpoint",
             plan=app.fingerprint,
@@ -323,23 +323,23 @@ class Partition:
         """An offset's metadata tells other workers how far delivery has come."""
         delivered = self.delivered_to or {}
         offsets = [TopicPartition(t, self.number, n, str(delivered.get(t, ""))) for t, n in self._resume_at.items()]
-        offsets += [TopicPartition(*slot, offset) for slot, offset in self.added.items()]
+        offsets += [TopicPartition(*tp, offset) for tp, offset in self.added.items()]
         # Without any offset, a commit would not be fenced.
         return offsets or [TopicPartition(self._app.names.state, self.number, self.state_log.end)]
 
-    def committed(self, ends: Mapping[Slot, int]) -> None:
-        self.ledger.confirm(ends)
+    def committed(self, ends: Mapping[PartitionId, int]) -> None:
+        self.outbox.confirm(ends)
         self.state_log.end = ends[self._app.names.state, self.number]
-        self.last_commit = LastCommit(self.ledger, self._checkpoint, self.group_offsets(), deepcopy(self.state_log))
+        self.last_commit = LastCommit(self.outbox, self._checkpoint, self.group_offsets(), deepcopy(self.state_log))
         self.shuffle_done = self._resume_at.get(self._app.names.shuffle, 0)
 
     def _send(self) -> None:
-        shuffle, self.watermarks = self.engine.shuffle, []
+        shuffle, self.reports = self.engine.shuffle, []
         asks = bool(self._pace.has_worked or shuffle.waiting or self.rows_wait)
         if not (asks or self._pace.is_due):
             return
-        for receiver, parcel in shuffle.send(wall(), self._idleness.statuses, more_may_come=True, asks=asks):
-            self.watermarks.append(parcel) if receiver == EVERYONE else self.outgoing.add_parcel(receiver, parcel)
+        for receiver, batch in shuffle.send(wall(), self._idleness.statuses, more_may_come=True, asks=asks):
+            self.reports.append(batch) if receiver == EVERYONE else self.outgoing.add_shuffle_batch(receiver, batch)
         self._pace.note_told()
         self._idleness.news = False
 
@@ -359,17 +359,17 @@ class Partition:
         if self._prepared_offsets:
             self._prepared_offsets[0][topic] = offset
 
-    def _take_parcels(self, messages: Sequence[Message]) -> None:
+    def _take_shuffle_batches(self, messages: Sequence[Message]) -> None:
         rows = 0
         for count, message in enumerate(messages, 1):
-            parcel = decode_parcel(message.value() or b"")
-            self.engine.shuffle.receive(parcel, _offset(message))
+            batch = decode_shuffle_batch(message.value() or b"")
+            self.engine.shuffle.receive(batch, _offset(message))
             self._read_shuffle_to(_offset(message) + 1)
-            self._has_shuffled |= parcel.asks or bool(parcel.rows)
-            if parcel.asks:
+            self._has_shuffled |= batch.asks or bool(batch.rows)
+            if batch.asks:
                 self._pace.note_asked()
             # Under a backlog, this keeps few rows in hand at a time.
-            if (rows := rows + len(parcel.rows)) >= _ROWS_BETWEEN_MERGES or count == len(messages):
+            if (rows := rows + len(batch.rows)) >= _ROWS_BETWEEN_MERGES or count == len(messages):
                 self._merge()
                 rows = 0
 
@@ -382,11 +382,11 @@ class Partition:
     def judge(self, decoders: Sequence[SourceDecoder], messages: Sequence[Message], wall: int) -> list[int]:
         """Feeds the decoders' streams, and gives the offsets whose arrival was the wall. The caller journals it."""
         summary = self._app.summary
-        clocks = {decoder.source.name: self.engine.clock(decoder.source.name) for decoder in decoders}
+        watermarks = {decoder.source.name: self.engine.watermark(decoder.source.name) for decoder in decoders}
         size, by_the_wall = feed_messages([self.engine], decoders, messages, wall, summary, self.outgoing.refuse)
         self._bytes_read += size
         self._pace.has_worked = True
-        for source, before in clocks.items():
+        for source, before in watermarks.items():
             self._idleness.note_read(source, before, wall)
         return by_the_wall
 
@@ -444,9 +444,9 @@ class Partition:
             return
         drained = [merge.status(0).drained for merge in self.engine.shuffle.merges.values()]
         read = self.offsets | ({self._app.names.shuffle: min(drained)} if drained else {})
-        now = read, self.ledger.milestone()
+        now = read, self.outbox.milestone()
         for offsets, emitted in (self._milestone or now, now):
-            if not self.ledger.has_reached(emitted):
+            if not self.outbox.has_reached(emitted):
                 self._milestone = offsets, emitted
                 return
             self.delivered_to, self._milestone = offsets, None

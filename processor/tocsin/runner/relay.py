@@ -12,7 +12,7 @@ from confluent_kafka import KafkaError, KafkaException
 from tocsin.delivery.sending.destinations import Destinations
 from tocsin.engine.outputs import Address
 from tocsin.kafka.client.clients import describe
-from tocsin.kafka.client.cluster import Cluster, patiently
+from tocsin.kafka.client.cluster import Cluster, with_retries
 from tocsin.kafka.client.writing import Writer
 from tocsin.kafka.topics.settings import MONTH
 from tocsin.plugin import Destination, Firing, Reject, Retry
@@ -26,7 +26,7 @@ def connect_relay(cluster: Cluster, app: App, destinations: Destinations, create
     topic = app.names.relay
     if create:
         cluster.ensure({topic: (app.topics.partitions, MONTH | {"max.message.bytes": str(_LARGEST)})})
-    if create or patiently(lambda: cluster.topics([topic])):
+    if create or with_retries(lambda: cluster.topics([topic])):
         app.relay = Address("Faust agents", "")
         destinations.provide(app.relay, _Relay(cluster, topic))
 

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from tocsin.common.clock import Every
 from tocsin.common.errors import UsageError
-from tocsin.kafka.client.cluster import Cluster, Topic, patiently
+from tocsin.kafka.client.cluster import Cluster, Topic, with_retries
 from tocsin.kafka.logs.deployments import DeploymentLog
 from tocsin.kafka.logs.rules import PlansByEpoch, RuleLog
 from tocsin.kafka.logs.tail import FRESH_SECONDS
@@ -22,7 +22,7 @@ _SECONDS_BETWEEN_CHECKS = 10
 class StoredRules:
     def __init__(self, cluster: Cluster, names: Names, plan: Plan, allowed: Collection[str]) -> None:
         self.allowed = sorted(allowed)
-        self.log = patiently(RuleLog(cluster, names).catch_up)
+        self.log = with_retries(RuleLog(cluster, names).catch_up)
         self._by_epoch = PlansByEpoch(plan, self.log, allowed)
         self.horizon: int | None = None
         """While records are rerouted: how many changes may have taken effect by now."""

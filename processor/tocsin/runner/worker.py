@@ -238,7 +238,7 @@ class Worker:
         if self._restoring or self._finish_line or self._commits.under_way or any(p.is_urgent for p in partitions):
             return 0.005
         idle = min(_IDLE_SECONDS_A_PARTITION * len(partitions), _LONGEST_IDLE_SECONDS)
-        if idle < 0.1 or self._rescaling or any(p.has_changes or p.rows_wait or p.ledger.waiting for p in partitions):
+        if idle < 0.1 or self._rescaling or any(p.has_changes or p.rows_wait or p.outbox.waiting for p in partitions):
             return 0.1
         return idle
 
@@ -295,7 +295,7 @@ class Worker:
         self._partitions[partition.number] = partition
         # Marked as changed, so that the first thing it does is a commit: its offsets are fixed before
         # anything is read, and we know that it is ours before anything is delivered.
-        partition.ledger.changed = True
+        partition.outbox.changed = True
         self._commits.hurry()
         self._inputs.start(partition)
 
@@ -361,7 +361,7 @@ class Worker:
         try:
             self._watchdog.count(self._partitions)
             self._commits.flush()
-            while time.monotonic() < deadline and any(p.ledger.waiting or p.has_changes for p in partitions):
+            while time.monotonic() < deadline and any(p.outbox.waiting or p.has_changes for p in partitions):
                 time.sleep(0.1)
                 self._commits.flush()
             self._commits.hand_over(stopping=True)

@@ -18,7 +18,7 @@ from tocsin.files.inputs.csv_rows import DELIMITERS
 from tocsin.files.inputs.documents import document_blocks
 from tocsin.files.inputs.parquet import parquet_documents
 from tocsin.files.inputs.spellings import Ambiguous, Spellings
-from tocsin.kafka.client.cluster import Cluster, patiently
+from tocsin.kafka.client.cluster import Cluster, with_retries
 from tocsin.kafka.client.reading import read_to
 from tocsin.kafka.inputs.formats import Registry
 from tocsin.language.catalog import Catalog
@@ -64,12 +64,12 @@ def of_topic(cluster: Cluster, name: str, catalog: Catalog, registry: Registry) 
 
 
 def _latest(cluster: Cluster, name: str) -> list[tuple[bytes | None, bytes]]:
-    if (topic := patiently(lambda: cluster.topics([name])).get(name)) is None:
-        hint = did_you_mean(name, patiently(cluster.topic_names))
+    if (topic := with_retries(lambda: cluster.topics([name])).get(name)) is None:
+        hint = did_you_mean(name, with_retries(cluster.topic_names))
         raise UsageError(f"there is no topic {name}" + (f": {hint}" if hint else ""))
-    firsts, ends = patiently(lambda: (cluster.starts(topic.slots), cluster.readable_ends(topic.slots)))
+    firsts, ends = with_retries(lambda: (cluster.starts(topic.tps), cluster.readable_ends(topic.tps)))
     each = max(10, _SIZE // topic.partitions)
-    starts = {slot: max(first, ends[slot] - each) for slot, first in firsts.items()}
+    starts = {tp: max(first, ends[tp] - each) for tp, first in firsts.items()}
     found: list[tuple[bytes | None, bytes]] = []
     deadline = time.monotonic() + _PATIENCE_SECONDS
     with closing(cluster.clients.reader("tocsin-init")) as consumer:

@@ -84,7 +84,7 @@ def test_wide_reductions_keep_to_their_own_values():
 
 def test_the_state_from_before_a_change_is_freed():
     driver = Driver(READINGS + "INDEX i ON s RULE own ON s WHEN MAX(v : 1m) > 0 DO ALERT 'log'").feed(readings([1]))
-    table = weakref.ref(driver.engine.spaces[0].table)
+    table = weakref.ref(driver.engine.tasks[0].table)
     store(driver, ("RULE r ON s WHEN v > 0 DO ALERT 'log'",))
     gc.collect()
     assert table() is None
@@ -98,13 +98,13 @@ def test_a_dump_with_too_little_history_is_incomplete():
 def test_a_shuffled_stream_takes_a_rule_only_once_the_backlog_is_through():
     text = READINGS + READINGS.replace("STREAM s", "STREAM t") + "SELECT v STREAM u FROM s UNION t"
     driver, rule = Driver(text), ("RULE r ON u WHEN TRUE EACH DO ALERT 'log'",)
-    [(space, merge)] = driver.engine.shuffle.merges.items()
+    [(task, merge)] = driver.engine.shuffle.merges.items()
     store(driver.feed([("a", 1, 0)], "s"), rule, origin="s").feed([("a", 5, 1)], "s")
     driver.feed([("a", 2, 0), ("a", 6, 0)], "t")
     assert merge.next_epoch == 0
     store(driver, rule, origin="t").feed([("a", 7, 1)], "t")
     assert merge.next_epoch == 1
-    store(driver, rule, origin=space).finish()
+    store(driver, rule, origin=task).finish()
     assert driver.events("record") == [("fired", 5, {"v": 1}), ("fired", 7, {"v": 1})]
 
 

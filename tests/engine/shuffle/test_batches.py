@@ -17,10 +17,10 @@ from tests.upgrade import story
 from tests.upgrade.saved import Saved
 from tocsin.columns import Keys, Numbers, Texts
 from tocsin.common.errors import RunError
-from tocsin.engine.shuffle.batches import Parcel, decode_parcel, encode_parcel
+from tocsin.engine.shuffle.batches import ShuffleBatch, decode_shuffle_batch, encode_shuffle_batch
 from tocsin.engine.shuffle.message_keys import Partitioner, key_writer
 from tocsin.engine.shuffle.rows import TOMBSTONE, Rows, side_by_side
-from tocsin.engine.shuffle.sender_reports import Watermark, as_table
+from tocsin.engine.shuffle.sender_reports import SenderReport, as_table
 from tocsin.kafka.client.partitioners import PARTITIONERS
 from tocsin.language.check.plan import check
 from tocsin.schemas import avro
@@ -76,12 +76,12 @@ def some_rows():
 
 
 def as_tuples(rows):
-    return list(zip(rows.clocks.tolist(), rows.times.tolist(), rows.keys, *rows.columns, strict=True))
+    return list(zip(rows.watermarks.tolist(), rows.times.tolist(), rows.keys, *rows.columns, strict=True))
 
 
 def test_every_kind_of_column_comes_back_from_its_bytes():
-    parcel = Parcel("flow", "root", as_table(Watermark(0, 3)), list("abcde"), some_rows()[1:])
-    assert as_tuples(decode_parcel(encode_parcel(parcel)).rows) == [
+    batch = ShuffleBatch("flow", "root", as_table(SenderReport(0, 3)), list("abcde"), some_rows()[1:])
+    assert as_tuples(decode_shuffle_batch(encode_shuffle_batch(batch)).rows) == [
         (2, 5, ("b", 2), -(2**63), -0.5, True, "é", Decimal("1.50")),
         (3, TOMBSTONE, ("c", None), None, 1e300, False, None, [1.5, None]),
     ]
@@ -100,11 +100,13 @@ def test_every_kind_of_column_comes_back_from_its_bytes():
     ],
 )
 def test_a_parcel_whose_sizes_disagree_is_refused(damage):
-    parts = {"clocks": np.arange(3), "times": np.arange(3), "keys": Keys.of(list("abc")), "columns": [[1, 2, 3]]}
+    parts = {"watermarks": np.arange(3), "times": np.arange(3), "keys": Keys.of(list("abc")), "columns": [[1, 2, 3]]}
     rows = Rows(**parts | damage)
-    record = avro.decode("parcel", encode_parcel(Parcel("flow", "root", as_table(Watermark(0, 3)), ["a"], rows)))
+    record = avro.decode(
+        "parcel", encode_shuffle_batch(ShuffleBatch("flow", "root", as_table(SenderReport(0, 3)), ["a"], rows))
+    )
     with pytest.raises(RunError, match="is damaged"):
-        list(decode_parcel(avro.encode("parcel", **record | {"length": 3})).rows.columns[0])
+        list(decode_shuffle_batch(avro.encode("parcel", **record | {"length": 3})).rows.columns[0])
 
 
 def test_a_row_has_null_in_the_columns_of_other_roots():
@@ -125,9 +127,10 @@ def test_parcels_of_version_1_open():
         written = fastavro.schemaless_reader(
             BytesIO(data), json.loads(files("tocsin.schemas").joinpath("v1/parcel.avsc").read_bytes())
         )
-        parcel = decode_parcel(data)
-        assert parcel.watermark == Watermark(**{name: written[name] for name in Watermark._fields if name in written})
-        assert parcel.ids == written["ids"]
-        assert as_tuples(parcel.rows) == list(map(tuple, msgspec.msgpack.decode(written["rows"])))
-        opened += len(parcel.rows)
+        batch = decode_shuffle_batch(data)
+        written["watermark"] = written.pop("clock")
+        assert batch.report == SenderReport(**{name: written[name] for name in SenderReport._fields if name in written})
+        assert batch.ids == written["ids"]
+        assert as_tuples(batch.rows) == list(map(tuple, msgspec.msgpack.decode(written["rows"])))
+        opened += len(batch.rows)
     assert opened > 0

@@ -11,7 +11,7 @@ import pytest
 
 from tests.reference.chain_trials import ChainTrial, Team
 from tests.reference.random_chains import random_chain
-from tocsin.engine.shuffle import output_buffer as posts
+from tocsin.engine.shuffle import output_buffer as buffers
 
 EXAMPLES = int(os.environ.get("TOCSIN_TEST_EXAMPLES", "120"))
 
@@ -43,7 +43,7 @@ def test_the_result_of_several_engines_does_not_depend_on_their_schedule_or_the_
         trial, engines = ChainTrial(-seed - 1000), 1 + seed % 4
         calm = trial.run(None, engines)
         with monkeypatch.context() as patch:
-            patch.setattr(posts, "ROWS_A_PARCEL", 1 + seed % 7)
+            patch.setattr(buffers, "ROWS_A_BATCH", 1 + seed % 7)
             rough = trial.run(seed, engines)
         assert (rough.rows, rough.firings, rough.refused) == (calm.rows, calm.firings, calm.refused), trial.text
         assert (rough.dumps, sorted(rough.ids)) == (calm.dumps, sorted(calm.ids)), trial.text

@@ -63,7 +63,7 @@ def shifts(count):
     ],
 )
 def test_at_and_past_each_limit(build, limit, message):
-    assert check(build(limit), built_in()).flows
+    assert check(build(limit), built_in()).stages
     with pytest.raises(PlanError, match=message):
         check(build(limit + 1), built_in())
 

@@ -46,4 +46,4 @@ def test_keys_that_have_gone_take_no_room_even_if_nothing_is_ever_saved():
     driver = Driver(READINGS + "FORGET AFTER 10s RULE r ON s WHEN SUM(v : 2) = 2 EACH DO ALERT 'log'", taps=False)
     driver.feed((f"{(n - n % 2 * 4) // 2:0100}", n, n // 3990) for n in range(4000))
     assert [int(firing.key["k"]) for firing in driver.firings] == [1995, 1996, 1997]
-    assert len(driver.engine.spaces[0].table.index.key_bytes) < 10_000
+    assert len(driver.engine.tasks[0].table.index.key_bytes) < 10_000

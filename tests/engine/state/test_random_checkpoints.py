@@ -12,11 +12,11 @@ import pytest
 
 from tests.support.driver import Driver, built_in
 from tocsin.engine.state import checkpoints
-from tocsin.engine.state.records import pack_any, unpack
 from tocsin.engine.state.rescaling import Move, held_keys
 from tocsin.kafka.changelog.state import CHECKPOINT_KEY, StateLog
 from tocsin.language.check.plan import check
 from tocsin.language.check.stored_rules import check_stored, with_rules
+from tocsin.schemas.msgpack import pack_any, unpack
 from tocsin.server.queries.commits import Commits
 from tocsin.server.queries.relations import Relations
 
@@ -80,13 +80,13 @@ class Owner(Driver):
 def state_of(driver):
     """By space and key, the cells as they are in memory."""
     found = {}
-    for space in driver.engine.spaces:
-        slots = list(range(len(space.table)))
-        for name, cell in space.table.cells.items():
-            values = unpack(pack_any(cell.saved_values(slots))) if cell.is_saved else [None] * len(slots)
-            for key, value in zip(space.table.keys, values, strict=True):
+    for task in driver.engine.tasks:
+        slots = list(range(len(task.table)))
+        for name, column in task.table.state_columns.items():
+            values = unpack(pack_any(column.saved_values(slots))) if column.is_saved else [None] * len(slots)
+            for key, value in zip(task.table.keys, values, strict=True):
                 if value is not None:
-                    found.setdefault((space.name, key), {})[name] = value
+                    found.setdefault((task.name, key), {})[name] = value
     return found
 
 
@@ -132,11 +132,11 @@ class Story:
 
     def move(self):
         self.homes = {key: self.random.choice([home, home, 1 - home]) for key, home in self.homes.items()}
-        departures = {}
+        moved_keys = {}
         for number, owner in enumerate(self.owners):
             owner.checkpoint()
-            departures[number] = {held: 1 - number for held in held_keys(owner.engine) if self.homes[held[1]] != number}
-        move = Move(self.owners[0].plan, dict(enumerate(owner.store for owner in self.owners)), departures)
+            moved_keys[number] = {held: 1 - number for held in held_keys(owner.engine) if self.homes[held[1]] != number}
+        move = Move(self.owners[0].plan, dict(enumerate(owner.store for owner in self.owners)), moved_keys)
         for number, owner in enumerate(self.owners):
             owner.write(move.changes[number])
             owner.restart()
@@ -146,13 +146,13 @@ class Story:
             owner.checkpoint()
         wanted, found = state_of(self.calm), state_of(self.owners[0]) | state_of(self.owners[1])
         assert found.keys() == wanted.keys()
-        for place, cells in wanted.items():
-            assert {name: found[place].get(name) for name in cells} == cells, place
+        for place, state_columns in wanted.items():
+            assert {name: found[place].get(name) for name in state_columns} == state_columns, place
         rows = Counter(
             repr((relation, row))
-            for (space, key), cells in wanted.items()
+            for (task, key), state_columns in wanted.items()
             for relation, offer in offers().items()
-            for _, row in offer.rows_of(space, [key], cells)
+            for _, row in offer.rows_of(task, [key], state_columns)
         )
         assert self.owners[0].served(self.random) + self.owners[1].served(self.random) == rows
 

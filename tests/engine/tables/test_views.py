@@ -45,7 +45,7 @@ def answers(rows):
 
 
 def answers_of(plan, view):
-    name, span = (view.finder(stream.match) for stream in plan.flows[0].all_of(LookedUp))
+    name, span = (view.finder(stream.match) for stream in plan.stages[0].all_of(LookedUp))
     return [*map(name, ADDRESSES), *map(span, range(0, 1200, 100))]
 
 

@@ -24,7 +24,7 @@ def test_t4_a_record_dated_2099_is_refused_and_moves_no_clock():
     driver.feed([("b", datetime(2099, 1, 1, tzinfo=UTC), 90)], arrivals=[NOW + 1])
     assert driver.refused == [(1, "the time 2099-01-01T00:00:00Z is over a day after the record arrived")]
     assert driver.events() == [("firing", NOW)]
-    assert driver.engine.clock("s") == NOW * 10**6
+    assert driver.engine.watermark("s") == NOW * 10**6
 
 
 @pytest.mark.parametrize(("ahead", "dated"), [(50, 50), (3000, 0)])

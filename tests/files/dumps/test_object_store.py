@@ -1,4 +1,5 @@
-"""Each kind of object store, against a stand-in on loopback. S3 is met for real in tests/delivery/test_alerts_on_kafka.py."""
+"""Each kind of object store, against a stand-in on loopback. S3 is met for real in
+tests/delivery/test_alerts_on_kafka.py."""
 
 import json
 import subprocess

@@ -29,7 +29,7 @@ def rows_of(batches):
     rows = []
     for batch in batches:
         assert list(batch.keys) == list(zip(*batch.columns[:2], strict=True)) != []
-        assert batch.times == batch.marks == batch.columns[2]
+        assert batch.times == batch.watermarks == batch.columns[2]
         rows += zip(*batch.columns, strict=True)
     return rows
 

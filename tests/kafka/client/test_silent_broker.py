@@ -6,7 +6,7 @@ from confluent_kafka import KafkaException
 from tests.support.broker import MavenBroker
 from tests.support.topics import Kafka
 from tocsin.kafka.client.clients import Clients
-from tocsin.kafka.client.cluster import Cluster, patiently
+from tocsin.kafka.client.cluster import Cluster, with_retries
 
 
 def test_a_leader_that_does_not_answer_gives_an_error_and_no_offset():
@@ -14,6 +14,6 @@ def test_a_leader_that_does_not_answer_gives_an_error_and_no_offset():
         kafka, cluster = Kafka(broker.address), Cluster(Clients(broker.address))
         kafka.create("state")
         kafka.send("state", [("key", "value")])
-        assert patiently(lambda: cluster.ends([("state", 0)])) == {("state", 0): 1}
+        assert with_retries(lambda: cluster.ends([("state", 0)])) == {("state", 0): 1}
         with broker.frozen(), pytest.raises(KafkaException):
             cluster.ends([("state", 0)])

@@ -4,9 +4,9 @@ import json
 from types import SimpleNamespace
 
 from tocsin.diagnostics.summary import Summary
-from tocsin.engine.shuffle.batches import Parcel, decode_parcel
+from tocsin.engine.shuffle.batches import ShuffleBatch, decode_shuffle_batch
 from tocsin.engine.shuffle.rows import Rows
-from tocsin.engine.shuffle.sender_reports import Watermark, as_table
+from tocsin.engine.shuffle.sender_reports import SenderReport, as_table
 from tocsin.kafka.topics.app_topics import Names
 from tocsin.runner.commit.outgoing import Outgoing
 from tocsin.schemas import avro
@@ -16,13 +16,13 @@ def test_a_large_parcel_is_split_and_a_row_that_is_too_large_alone_is_a_dead_let
     names, texts = Names("app"), ["a" * 600, "b" * 600, "c" * 2000, "d", "e"]
     topics = SimpleNamespace(room={names.shuffle: 1000, names.dead_letters: 100_000})
     app = SimpleNamespace(names=names, topics=topics, plan=SimpleNamespace(has_masks=False), summary=Summary())
-    rows = Rows.of([(clock, clock, f"k{clock}", text) for clock, text in enumerate(texts)])
+    rows = Rows.of([(watermark, watermark, f"k{watermark}", text) for watermark, text in enumerate(texts)])
     outgoing = Outgoing(app, 0)
-    outgoing.add_parcel(2, Parcel("flow", "root", as_table(Watermark(0, 4)), ["text"], rows))
+    outgoing.add_shuffle_batch(2, ShuffleBatch("flow", "root", as_table(SenderReport(0, 4)), ["text"], rows))
     written = {(each.topic, each.partition): [value for _, value in each.records] for each in outgoing.take()}
 
-    parcels = list(map(decode_parcel, written[names.shuffle, 2]))
-    assert [(parcel.watermark.clock, list(parcel.rows.keys)) for parcel in parcels] == [
+    batches = list(map(decode_shuffle_batch, written[names.shuffle, 2]))
+    assert [(batch.report.watermark, list(batch.rows.keys)) for batch in batches] == [
         (0, ["k0"]),
         (1, ["k1"]),
         (4, ["k3", "k4"]),

@@ -24,11 +24,11 @@ class Watched:
         """Partition 0 goes to another worker, which has only its checkpoint."""
         self.diagnosis, self.episodes = Diagnosis(SHUFFLE[0]), Episodes(self.episodes.save())
 
-    def run(self, seconds, written=0, read=0, slot=INPUT, **tallies):
+    def run(self, seconds, written=0, read=0, tp=INPUT, **tallies):
         for _ in range(seconds // 10):
             self.time += 10
-            self.ends[slot] += written
-            self.offsets[slot] = min(self.offsets[slot] + read, self.ends[slot])
+            self.ends[tp] += written
+            self.offsets[tp] = min(self.offsets[tp] + read, self.ends[tp])
             self.tallies.update(tallies)
             now = Observation(self.time, self.tallies.copy(), dict(self.offsets), dict(self.ends))
             findings = self.diagnosis.examine(now, self.episodes.seen, self.episodes.open)
@@ -79,9 +79,9 @@ def test_a_backlog_that_shrinks_and_an_idle_input_are_no_trouble():
     assert (app.told, app.is_stuck) == ([], False)
 
 
-@pytest.mark.parametrize(("slot", "rule"), [(INPUT, "lag"), (SHUFFLE, "shuffle_stalled")])
-def test_one_record_that_waits_for_two_minutes_is_a_stall(slot, rule):
-    app = Watched().run(10, written=1, slot=slot).run(200)
+@pytest.mark.parametrize(("tp", "rule"), [(INPUT, "lag"), (SHUFFLE, "shuffle_stalled")])
+def test_one_record_that_waits_for_two_minutes_is_a_stall(tp, rule):
+    app = Watched().run(10, written=1, tp=tp).run(200)
     assert (app.told, app.is_stuck) == ([(130, "firing", rule)], True)
 
 

@@ -17,7 +17,7 @@ from tocsin.backtest.wording import Wording
 from tocsin.common.errors import RunError, UsageError
 from tocsin.diagnostics.summary import Summary
 from tocsin.files.inputs.tables import Files
-from tocsin.kafka.client.cluster import Cluster, patiently
+from tocsin.kafka.client.cluster import Cluster, with_retries
 from tocsin.kafka.client.reading import read_all
 from tocsin.kafka.inputs.decoding import SourceDecoder
 from tocsin.kafka.inputs.formats import Registry
@@ -41,12 +41,12 @@ class AppExplainer:
     def __init__(self, cluster: Cluster, names: Names, catalog: Catalog, registry: Registry) -> None:
         self._cluster, self._names, self._catalog, self._registry = cluster, names, catalog, registry
         app_topic(cluster, names, names.plans)
-        records = patiently(lambda: list(Tail(cluster, names.app, names.plans, "deployment").news()))
+        records = with_retries(lambda: list(Tail(cluster, names.app, names.plans, "deployment").news()))
         # Of two records with one number the first counts, and later ones say only what the workers allow by then.
         first = {record["number"]: record | {"actions": records[-1]["actions"]} for record in reversed(records)}
         self._deployments = [first[number] for number in sorted(first, reverse=True)]
         self._secret = next((record["secret"] for record in records if record["secret"]), b"")
-        self._rules = patiently(RuleLog(cluster, names).catch_up)
+        self._rules = with_retries(RuleLog(cluster, names).catch_up)
         self._key_decoder = cache(self._key_decoder_of)
         if not self._deployments:
             raise UsageError(f"the app {names.app} has never run")
@@ -126,9 +126,9 @@ class AppExplainer:
     def _stored_firings(self, question: Question) -> tuple[Firings, int]:
         """Also gives the time up to which retention may have removed some."""
         cluster, firings = self._cluster, Firings(question)
-        slots = app_topic(cluster, self._names, self._names.firings).slots
-        oldest = {slot[1]: TIME_MAX + 1 for slot, start in patiently(lambda: cluster.starts(slots)).items() if start}
-        for messages in read_all(cluster, self._names.app, slots):
+        tps = app_topic(cluster, self._names, self._names.firings).tps
+        oldest = {tp[1]: TIME_MAX + 1 for tp, start in with_retries(lambda: cluster.starts(tps)).items() if start}
+        for messages in read_all(cluster, self._names.app, tps):
             for message in messages:
                 firing, listed, _ = decode_firing(message.value() or b"")
                 firings.add([firing] if listed else ())

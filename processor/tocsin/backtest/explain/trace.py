@@ -16,7 +16,7 @@ from tocsin.engine.rules.episodes import Last
 from tocsin.engine.rules.firing import RuleState
 from tocsin.engine.rules.quiet import Occasion, Recompute
 from tocsin.engine.rules.recomputing import Again, compile_again
-from tocsin.engine.task import KeySpace
+from tocsin.engine.task import Task
 from tocsin.language.model.expressions import Expression, VariableValue, Window
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.relations import Inlet
@@ -149,11 +149,11 @@ class Trace:
 
     def attach(self, engine: Engine) -> None:
         course = self._courses.setdefault(engine.partition, _Course())
-        for space in engine.spaces:
-            for version in filter(None, map(self.versions.get, space.flow.rules)):
-                version.watches.attach(engine, partial(self._witness, version, course, space))
-                if quiet := space.state.quiet.get(version.rule):
-                    again = cache(partial(compile_again, version.watches.probes[version.own], space.state))
+        for task in engine.tasks:
+            for version in filter(None, map(self.versions.get, task.stage.rules)):
+                version.watches.attach(engine, partial(self._witness, version, course, task))
+                if quiet := task.state.quiet.get(version.rule):
+                    again = cache(partial(compile_again, version.watches.probes[version.own], task.state))
                     quiet.witness = partial(self._at_quiet_moment, version, course, quiet.state, again)
 
     def findings(self) -> Findings:
@@ -169,7 +169,7 @@ class Trace:
         first = min((each.first for each in (findings, ours) if each.first is not None), default=None)
         self.found = replace(best, records=records, first=first)
 
-    def _witness(self, version: Version, course: _Course, space: KeySpace, watch: Watch, state: RuleState) -> Witness:
+    def _witness(self, version: Version, course: _Course, task: Task, watch: Watch, state: RuleState) -> Witness:
         label, rule = version.label(watch), version.rule
         recent = course.records.setdefault(label, deque(maxlen=self.question.count))
 
@@ -185,11 +185,11 @@ class Trace:
             if index == 0:  # The key is new, or was forgotten.
                 course.newest, course.broken = TIME_MIN, None
             self.found.first = time if self.found.first is None else self.found.first
-            sampled = not (rule.stream.standing or space.flow.tick)
+            sampled = not (rule.stream.standing or task.stage.tick)
             occasion: Cause = "out of order" if sampled and time < course.newest else "record"
             course.newest = max(course.newest, time)
             now = time if sampled else state.time_of(number)
-            suspended = rule.id in space.flow.suspended
+            suspended = rule.id in task.stage.suspended
             self._note(version, course, time, occasion, recent[-1].values, _stand(state, number), now, suspended)
 
         return witness

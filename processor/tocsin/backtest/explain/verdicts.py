@@ -6,7 +6,7 @@ from tocsin.backtest.explain.question import Firings
 from tocsin.backtest.explain.trace import Break, Judgement, Version, values_of
 from tocsin.backtest.figures.tally import has_ends
 from tocsin.backtest.wording import spell_length
-from tocsin.language.analysis.recomputing import periods_of, time_windows
+from tocsin.language.analysis.recomputing import time_windows, tumbling_of
 from tocsin.language.model.expressions import Expression, Op, Operation
 from tocsin.language.model.rules import Rule
 from tocsin.plugin import Firing, format_duration, format_time
@@ -110,7 +110,7 @@ class _Reasons:
                 return "a record out of order opened the episode, so the key's newest record was judged again; "
             case "early":
                 return f"idle time let the rule judge the period of {time} ahead of its flush; "
-            case "quiet" if periods_of(self._rule.stream):
+            case "quiet" if tumbling_of(self._rule.stream):
                 return f"the period of {time} passed with no record; "
             case "quiet":
                 newest = max((record.time for record in judged.records), default=judged.time)

@@ -39,9 +39,11 @@ def side_by_side(trials: Sequence[Trial]) -> tuple[Trial, dict[str, tuple[int, s
         for rule in trial.plan.rules:
             rules.append(replace(rule, name=f"{rule.name} {n}", stream=first.streams[rule.stream.name]))
             owners[rules[-1].name] = n, rule.name
-    flows = [replace(flow, rules=tuple(rule for rule in rules if rule.stream.name in flow.own)) for flow in first.flows]
+    stages = [
+        replace(stage, rules=tuple(rule for rule in rules if rule.stream.name in stage.own)) for stage in first.stages
+    ]
     longest = max(trial.plan.longest_duration for trial in trials)
-    plan = replace(first, rules=tuple(rules), flows=tuple(flows), longest_duration=longest)
+    plan = replace(first, rules=tuple(rules), stages=tuple(stages), longest_duration=longest)
     return replace(trials[0], plan=plan), owners
 
 

@@ -68,11 +68,11 @@ def _keys_that_matter(plan: Plan, wanted: Mapping[Rule, Collection[KeyValues]]) 
     only move the clock, which the key's next record does as well. Otherwise it gives None.
     """
     only: dict[str, set[Key]] = {source.name: set() for source in plan.sources}
-    for flow in plan.flows:
-        root, *others = flow.roots
-        for rule in (rule for rule in flow.rules if rule in wanted):
+    for stage in plan.stages:
+        root, *others = stage.roots
+        for rule in (rule for rule in stage.rules if rule in wanted):
             has_own_key = root.keys and list(rule.stream.keys) == list(root.keys) and not root.masked_keys
-            if others or flow.tick or root.name not in only or not has_own_key:
+            if others or stage.tick or root.name not in only or not has_own_key:
                 return None
             only[root.name].update(key[0] if len(key) == 1 else key for key in wanted[rule])
     return only

@@ -91,7 +91,7 @@ class Tracer:
 
     def attach(self, engine: Engine) -> None:
         self._watches.attach(engine, self._witness)
-        for rule, quiet in (pair for space in engine.spaces for pair in space.state.quiet.items()):
+        for rule, quiet in (pair for task in engine.tasks for pair in task.state.quiet.items()):
             if rule in self._traces:
                 quiet.witness = partial(self._at_quiet_moment, quiet.state)
 

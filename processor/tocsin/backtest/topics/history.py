@@ -17,7 +17,7 @@ from tocsin.engine.outputs import Fired, Outputs
 from tocsin.engine.tables.history import TableHistory
 from tocsin.files.inputs.tables import Held, load_lookups, load_tables
 from tocsin.kafka.client.clients import Clients
-from tocsin.kafka.client.cluster import Cluster, Slot, patiently
+from tocsin.kafka.client.cluster import Cluster, PartitionId, with_retries
 from tocsin.kafka.inputs.formats import Registry
 from tocsin.kafka.inputs.partitioning import require_same_partitioning
 from tocsin.kafka.inputs.tables import TableReader
@@ -50,11 +50,11 @@ class TopicHistory(History):
         self._clients, self._options = clients, options
         self._journal = Names(options.app) if options.app else None
         self._group = options.app or _GROUP
-        self._ends: dict[Slot, int] = {}
+        self._ends: dict[PartitionId, int] = {}
         self._held: list[tuple[object, Held, TableHistory]] = []
         """With the ends, what makes a second read the same as the first."""
         self._warm_up = options.warm_up or 0.0
-        self._cut: set[Slot] = set()
+        self._cut: set[PartitionId] = set()
         """The partitions whose wanted records retention may have removed."""
 
     def _read(self, trials: Sequence[Trial], summary: Summary, keep_bad: KeepBad | None) -> Iterator[list[Outputs]]:
@@ -74,11 +74,11 @@ class TopicHistory(History):
                 for process, order in zip(processes, orders, strict=False):
                     process.begin(order)
                 self._take_in(job, answers, summary, keep_bad)
-                readings = {slot: reading for answer in answers for slot, reading in answer.readings.items()}
+                readings = {tp: reading for answer in answers for tp, reading in answer.readings.items()}
                 left = sum(reading.left for reading in readings.values())
                 self._progress(1 - left / (total or 1), sum(answer.records for answer in answers))
                 parts = {number: part for answer in answers for number, part in answer.outputs.items()}
-                horizon = min((reading.clock for reading in readings.values() if reading.left), default=math.inf)
+                horizon = min((reading.watermark for reading in readings.values() if reading.left), default=math.inf)
                 yield [
                     sorter.join({p: part[n] for p, part in parts.items()}, horizon) for n, sorter in enumerate(sorters)
                 ]
@@ -90,20 +90,20 @@ class TopicHistory(History):
         for trial in trials:
             topics = find_inputs(cluster, trial.plan)
         require_same_partitioning(cluster, self._group, trials[0].plan, topics)
-        slots = [slot for topic in topics.values() for slot in topic.slots]
+        tps = [tp for topic in topics.values() for tp in topic.tps]
         if self._options.warm_up is None:
             self._warm_up = max(self._warm_up, *(warm_up(trial.plan) for trial in trials))
-        journal_slots = []
+        journal_tps = []
         if self._journal:
             name = self._journal.journal
-            if not (found := patiently(lambda: cluster.topics([name]))):
+            if not (found := with_retries(lambda: cluster.topics([name]))):
                 raise UsageError(f"the app {self._journal.app} has never run: there is no topic {name}")
-            journal_slots = found[name].slots
+            journal_tps = found[name].tps
             for plan in (trial.plan for trial in trials if trial.plan.has_masks):
-                plan.masker.adopt(patiently(DeploymentLog(cluster, self._journal).catch_up).secret)
-        self._ends = patiently(lambda: cluster.readable_ends([*slots, *journal_slots])) | self._ends
-        starts = self._starts(cluster, slots)
-        holdback = max(root.holdback for trial in trials for flow in trial.plan.flows for root in flow.roots)
+                plan.masker.adopt(with_retries(DeploymentLog(cluster, self._journal).catch_up).secret)
+        self._ends = with_retries(lambda: cluster.readable_ends([*tps, *journal_tps])) | self._ends
+        starts = self._starts(cluster, tps)
+        holdback = max(root.holdback for trial in trials for stage in trial.plan.stages for root in stage.roots)
         reorder = max(source.reorder for trial in trials for source in trial.plan.sources)
         return Job(
             trials,
@@ -112,18 +112,18 @@ class TopicHistory(History):
             self._options.registry,
             self._group,
             max(topic.partitions for topic in topics.values()),
-            {slot: range(starts[slot], self._ends[slot]) for slot in slots},
+            {tp: range(starts[tp], self._ends[tp]) for tp in tps},
             self.period.end + self._options.late + reorder + holdback,
             self._journal,
-            {slot: self._ends[slot] for slot in journal_slots},
+            {tp: self._ends[tp] for tp in journal_tps},
             self.sought,
             type(summary),
             keeps_bad,
         )
 
-    def _starts(self, cluster: Cluster, slots: Sequence[Slot]) -> dict[Slot, int]:
+    def _starts(self, cluster: Cluster, tps: Sequence[PartitionId]) -> dict[PartitionId, int]:
         """A record's time is at most a minute past its timestamp, or is replaced by it. It may be any way before it."""
-        retained = patiently(lambda: cluster.starts(slots))
+        retained = with_retries(lambda: cluster.starts(tps))
         if self.period.start == TIME_MIN:
             return retained
         if self._options.warm_up is None and self._warm_up == math.inf:
@@ -133,10 +133,10 @@ class TopicHistory(History):
             )
         starts, earliest = retained, self.period.start - self._warm_up - MINUTE
         if earliest > 0:
-            found = patiently(lambda: cluster.offsets_at(slots, int(earliest) // MILLISECOND))
-            starts = {slot: self._ends[slot] if offset < 0 else offset for slot, offset in found.items()}
+            found = with_retries(lambda: cluster.offsets_at(tps, int(earliest) // MILLISECOND))
+            starts = {tp: self._ends[tp] if offset < 0 else offset for tp, offset in found.items()}
         self._skips_records |= starts != retained
-        self._cut |= {slot for slot in slots if 0 < retained[slot] >= starts[slot]}
+        self._cut |= {tp for tp in tps if 0 < retained[tp] >= starts[tp]}
         return starts
 
     def _tables(self, cluster: Cluster, trial: Trial, summary: Summary) -> tuple[Held, TableHistory]:
@@ -181,11 +181,11 @@ class TopicHistory(History):
                     if trial.probe:
                         trial.probe.absorb(findings)
 
-    def _note_retention(self, readings: Mapping[Slot, Reading]) -> None:
+    def _note_retention(self, readings: Mapping[PartitionId, Reading]) -> None:
         start = self.period.start
         wanted = start - (self._warm_up if self._warm_up < math.inf else 0)
         for topic in sorted({topic for topic, _ in readings}):
-            extents = [r.extent for slot, r in readings.items() if slot in self._cut and slot[0] == topic]
+            extents = [r.extent for tp, r in readings.items() if tp in self._cut and tp[0] == topic]
             if short := [extent for extent in extents if extent.first > wanted]:
                 whole_from = max(extent.first for extent in short)
                 part = "range" if whole_from > start else "warm-up"

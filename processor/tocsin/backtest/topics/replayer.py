@@ -13,12 +13,12 @@ from tocsin.diagnostics.summary import Summary
 from tocsin.engine.engine import Engine
 from tocsin.engine.inputs.intake import Batch
 from tocsin.engine.outputs import Outputs
-from tocsin.engine.state.records import NO_CLOCK
+from tocsin.engine.state.records import NO_WATERMARK
 from tocsin.engine.tables.history import TableHistory
 from tocsin.engine.tables.lookup_table import LookupTable
 from tocsin.files.inputs.tables import Held
 from tocsin.kafka.client.clients import Clients
-from tocsin.kafka.client.cluster import Cluster, Slot
+from tocsin.kafka.client.cluster import Cluster, PartitionId
 from tocsin.kafka.inputs.decoding import Arrived, SourceDecoder
 from tocsin.kafka.inputs.formats import Registry
 from tocsin.kafka.records.journal import read_journal
@@ -28,7 +28,7 @@ from tocsin.replay.inputs.reader import RangeReader
 from tocsin.replay.inputs.topics import SECONDS_A_TURN, TopicInput
 from tocsin.replay.journal.guided import GuidedPartition
 from tocsin.replay.partition import Partition
-from tocsin.replay.rounds import Order, Report, Task
+from tocsin.replay.rounds import Duty, Order, Report
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,11 @@ class Job:
     registry: Registry
     group: str
     partitions: int
-    ranges: Mapping[Slot, range]
+    ranges: Mapping[PartitionId, range]
     stop: float
     """A partition is read no further once its clock is past this."""
     journal: Names | None
-    journal_ends: Mapping[Slot, int]
+    journal_ends: Mapping[PartitionId, int]
     sought: frozenset[Key]
     summary: type[Summary]
     keeps_bad: bool
@@ -58,13 +58,13 @@ class Reading:
     left: int
     """Offsets."""
     extent: Extent = field(default_factory=Extent)
-    clock: int = NO_CLOCK
+    watermark: int = NO_WATERMARK
 
 
 @dataclass
 class Answer:
     report: Report
-    readings: dict[Slot, Reading]
+    readings: dict[PartitionId, Reading]
     records: int
     outputs: dict[int, list[Outputs]]
     """By partition, then by trial."""
@@ -92,24 +92,24 @@ class _Decoder(SourceDecoder):
 class Replayer:
     def __init__(self, job: Job, numbers: Sequence[int]) -> None:
         self._job, self._summary, self._cluster = job, job.summary(), Cluster(job.clients)
-        ranges = {slot: offsets for slot, offsets in job.ranges.items() if slot[1] in numbers}
+        ranges = {tp: offsets for tp, offsets in job.ranges.items() if tp[1] in numbers}
         self._reader = RangeReader(self._cluster, job.group, ranges)
-        self._extents = {slot: Extent() for slot in ranges}
+        self._extents = {tp: Extent() for tp in ranges}
         self._bad: list[dict[str, Any]] = []
         decoders = {topic: self._decoders(topic) for topic in {topic for topic, _ in ranges}}
         self._inputs = [
-            TopicInput(self._reader, slot, decoders[slot[0]], self._summary, self._refuse, job.stop) for slot in ranges
+            TopicInput(self._reader, tp, decoders[tp[0]], self._summary, self._refuse, job.stop) for tp in ranges
         ]
         self._journalled = [name for name in job.trials[0].plan.tables if name not in job.trials[0].files.given]
         self._guided: list[GuidedPartition] = []
         self._driver = Driver([self._partition(number) for number in numbers], SECONDS_A_TURN)
 
     def turn(self, order: Order) -> Answer:
-        report, last = self._driver.turn(order), order.task is Task.FINISH
+        report, last = self._driver.turn(order), order.duty is Duty.FINISH
         bad, self._bad = self._bad, []
         return Answer(
             report,
-            {i.slot: Reading(i.buffer.end - i.buffer.position, self._extents[i.slot], i.clock) for i in self._inputs},
+            {i.tp: Reading(i.buffer.end - i.buffer.position, self._extents[i.tp], i.watermark) for i in self._inputs},
             self._summary.records,
             {
                 number: [_for_the_parent(outputs, self._job.keeps_bad) for outputs in partition.take_outputs()]
@@ -136,7 +136,7 @@ class Replayer:
         return decoders
 
     def _partition(self, number: int) -> Partition:
-        job, inputs = self._job, [input for input in self._inputs if input.slot[1] == number]
+        job, inputs = self._job, [input for input in self._inputs if input.tp[1] == number]
         if not job.journal or (end := job.journal_ends.get((job.journal.journal, number))) is None:
             return Partition(self._engines(number, {}, job.table_history), inputs)
         journal = partial(read_journal, self._cluster, job.journal, number, end)

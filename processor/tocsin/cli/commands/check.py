@@ -5,13 +5,14 @@ from typing import Annotated
 
 import typer
 
+from tocsin.bootstrap.plans import load_plan
 from tocsin.bootstrap.settings import Settings, load_settings
 from tocsin.cli import printing
-from tocsin.cli.arguments import Brokers, Config, PlanPath, load_plan
+from tocsin.cli.arguments import Brokers, Config, PlanPath
 from tocsin.common.errors import UsageError
 from tocsin.language.analysis.kept_keys import kept_for_good
 from tocsin.language.model.plan import Plan
-from tocsin.language.model.relations import Index, Inlet, LiveGroups, LookedUp, Periods
+from tocsin.language.model.relations import Index, Inlet, LiveGroups, LookedUp, TumblingWindows
 from tocsin.language.model.rules import Rule
 from tocsin.language.model.sources import Source
 from tocsin.language.model.streams import Column, Select, Stream
@@ -60,7 +61,7 @@ def _describe_edit(plan: Plan, settings: Settings) -> list[str]:
 
 
 def _describe(plan: Plan) -> Iterator[str]:
-    shuffled = {name for flow in plan.flows if flow.shuffled for name in flow.own}
+    shuffled = {name for stage in plan.stages if stage.shuffled for name in stage.own}
     for stream in (*plan.tables.values(), *plan.streams.values()):
         kind = "table" if stream.name in plan.tables else "index" if isinstance(stream, Index) else "stream"
         traits = [*_traits(stream), *(["after a shuffle"] if stream.name in shuffled else [])]
@@ -113,8 +114,8 @@ def _traits(stream: Stream) -> Iterator[str]:
 def _grouping(parent: Stream) -> Iterator[str]:
     if isinstance(parent, LiveGroups):
         yield "grouped over its live entries"
-    if isinstance(parent, Inlet) and isinstance(periods := parent.outlet, Periods):
-        yield f"grouped every {format_duration(periods.every)} with a grace of {format_duration(periods.grace)}"
+    if isinstance(parent, Inlet) and isinstance(tumbling := parent.outlet, TumblingWindows):
+        yield f"grouped every {format_duration(tumbling.every)} with a grace of {format_duration(tumbling.grace)}"
 
 
 def _named_parents(stream: Stream) -> dict[str, None]:

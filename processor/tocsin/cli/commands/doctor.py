@@ -2,9 +2,10 @@
 
 from itertools import chain
 
+from tocsin.bootstrap.plans import load_plan
 from tocsin.bootstrap.settings import Settings
 from tocsin.cli import printing
-from tocsin.cli.arguments import AsJson, PlanPath, load_plan, with_settings
+from tocsin.cli.arguments import AsJson, PlanPath, with_settings
 from tocsin.common.errors import RunError
 
 

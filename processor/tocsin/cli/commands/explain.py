@@ -5,19 +5,9 @@ from typing import Annotated
 
 import typer
 
+from tocsin.bootstrap.plans import own_files
 from tocsin.cli import printing
-from tocsin.cli.arguments import (
-    AsJson,
-    Brokers,
-    Config,
-    Inputs,
-    Order,
-    Overrides,
-    Start,
-    WarmUp,
-    given_files,
-    own_files,
-)
+from tocsin.cli.arguments import AsJson, Brokers, Config, Inputs, Order, Overrides, Start, WarmUp, given_files
 from tocsin.common.errors import UsageError
 
 

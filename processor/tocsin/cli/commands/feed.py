@@ -4,9 +4,10 @@ from typing import Annotated
 
 import typer
 
+from tocsin.bootstrap.plans import load_plan
 from tocsin.bootstrap.settings import load_settings
 from tocsin.cli import printing
-from tocsin.cli.arguments import Brokers, Config, Inputs, PlanPath, given_files, load_plan
+from tocsin.cli.arguments import Brokers, Config, Inputs, PlanPath, given_files
 from tocsin.common.errors import UsageError
 
 

@@ -7,10 +7,11 @@ from typing import Annotated
 
 import typer
 
+from tocsin.bootstrap.plans import load_plan
 from tocsin.bootstrap.registry import load_catalog
 from tocsin.bootstrap.settings import Settings
 from tocsin.cli import printing
-from tocsin.cli.arguments import PlanPath, group, load_plan, with_settings
+from tocsin.cli.arguments import PlanPath, group, with_settings
 
 commands = group("reset", "Get an app going again after it has had to stop.")
 

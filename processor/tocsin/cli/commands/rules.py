@@ -10,8 +10,9 @@ import typer
 
 from tocsin.bootstrap.registry import load_catalog
 from tocsin.bootstrap.settings import Settings
+from tocsin.bootstrap.users import login
 from tocsin.cli import printing
-from tocsin.cli.arguments import Actor, AsJson, group, login, with_settings
+from tocsin.cli.arguments import Actor, AsJson, group, with_settings
 from tocsin.common.errors import UsageError
 from tocsin.language import limits
 from tocsin.plugin import Firing

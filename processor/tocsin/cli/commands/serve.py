@@ -7,8 +7,9 @@ import typer
 
 from tocsin.bootstrap.registry import load_catalog
 from tocsin.bootstrap.settings import Settings
+from tocsin.bootstrap.users import login
 from tocsin.cli import printing
-from tocsin.cli.arguments import Actor, LogFormat, login, with_settings
+from tocsin.cli.arguments import Actor, LogFormat, with_settings
 from tocsin.common.errors import UsageError
 
 _USUAL_PORT = "8460"

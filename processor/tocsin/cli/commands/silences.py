@@ -7,8 +7,9 @@ import typer
 
 from tocsin.bootstrap.registry import load_catalog
 from tocsin.bootstrap.settings import Settings
+from tocsin.bootstrap.users import login
 from tocsin.cli import printing
-from tocsin.cli.arguments import Actor, AsJson, group, login, with_settings
+from tocsin.cli.arguments import Actor, AsJson, group, with_settings
 from tocsin.cli.printing import to_the_second
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
+from tocsin.bootstrap.plans import own_files
 from tocsin.cli import printing
-from tocsin.cli.arguments import own_files
 from tocsin.common.errors import RunError, UsageError
 from tocsin.language.errors import PlanError
 

@@ -23,7 +23,7 @@ Milestone = dict[tuple[Address, int], int]
 """A number of effects for each queue."""
 
 
-class Ledger:
+class OutboxCursors:
     """The worker's thread emits and checkpoints; each destination's thread reads and settles."""
 
     def __init__(

@@ -7,10 +7,10 @@ from itertools import product
 from threading import Thread
 
 from tocsin.common.errors import RunError
-from tocsin.delivery.outbox.cursors import Ledger
+from tocsin.delivery.outbox.cursors import OutboxCursors
 from tocsin.delivery.outbox.queues import Ownership
 from tocsin.delivery.outbox.reader import OutboxReader
-from tocsin.delivery.policy.kafka_policy import KafkaGate
+from tocsin.delivery.policy.kafka_policy import KafkaPolicy
 from tocsin.delivery.sending.destinations import Destinations
 from tocsin.engine.outputs import Address
 from tocsin.kafka.client.cluster import Cluster
@@ -21,7 +21,7 @@ from tocsin.language.model.plan import Plan
 class Dispatcher:
     def __init__(self, destinations: Destinations, cluster: Cluster, plan: Plan, allowed: Collection[str]) -> None:
         """`allowed` are the actions of stored rules."""
-        destinations.gate = KafkaGate(cluster, Names(destinations.app), plan, allowed)
+        destinations.policy = KafkaPolicy(cluster, Names(destinations.app), plan, allowed)
         self._destinations = destinations
         self._cluster = cluster
         self._ownership = Ownership({})
@@ -50,15 +50,15 @@ class Dispatcher:
         since = reader.scheduler.health.rejecting_since if (reader := self._readers.get(address)) else None
         return since is not None and since < time.monotonic() - seconds
 
-    def allow(self, ledgers: Iterable[Ledger], until: float) -> None:
+    def allow(self, outboxes: Iterable[OutboxCursors], until: float) -> None:
         """A commit has just passed the fence, so these partitions are ours for a while yet."""
-        owned = {ledger.partition: ledger for ledger in ledgers}
-        new = {address for ledger in owned.values() for address in ledger.waiting} - set(self._threads)
+        owned = {outbox.partition: outbox for outbox in outboxes}
+        new = {address for outbox in owned.values() for address in outbox.waiting} - set(self._threads)
         self._limited |= {address for address in new if (pager := self._destinations.pager(address)) and pager.limit}
         # What a limit has counted is spread over all partitions, also those that have had nothing to send.
-        for address, ledger in product(self._limited, owned.values()):
-            ledger.open(address)
-        self._ownership.ledgers, self._ownership.until = owned, until
+        for address, outbox in product(self._limited, owned.values()):
+            outbox.open(address)
+        self._ownership.outboxes, self._ownership.until = owned, until
         for address in new:
             self._threads[address] = Thread(target=self._run, args=[address], name=str(address), daemon=True)
             self._threads[address].start()
@@ -70,7 +70,7 @@ class Dispatcher:
             time.sleep(0.005)
 
     def withdraw(self) -> None:
-        self._ownership.until, self._ownership.ledgers = 0.0, {}
+        self._ownership.until, self._ownership.outboxes = 0.0, {}
 
     def check(self) -> None:
         """A thread must not die quietly."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from tocsin.delivery.outbox.cursor import FAR, QUEUE_SIZE, Cursor
-from tocsin.delivery.outbox.cursors import Ledger
+from tocsin.delivery.outbox.cursors import OutboxCursors
 from tocsin.delivery.scheduling.effects import QueuedEffect, QueuedFile
 from tocsin.delivery.scheduling.scheduler import Scheduler
 from tocsin.delivery.sending.destinations import STORE
@@ -22,7 +22,7 @@ MOST_EFFECTS, MOST_BYTES = 20_000, 32 * 2**20
 class Ownership:
     """What the worker tells its outbox readers. It replaces the values, and never changes one in place."""
 
-    ledgers: dict[int, Ledger]
+    outboxes: dict[int, OutboxCursors]
     until: float = 0.0
     """The monotonic time up to which we are sure to own them."""
     closed: bool = False
@@ -38,53 +38,53 @@ class OutboxLane:
     and comes back for them later.
     """
 
-    def __init__(self, address: Address, ledger: Ledger, ownership: Ownership, scheduler: Scheduler) -> None:
-        self.ledger, self.state = ledger, ledger.states[address]
+    def __init__(self, address: Address, outbox: OutboxCursors, ownership: Ownership, scheduler: Scheduler) -> None:
+        self.outbox, self.state = outbox, outbox.states[address]
         self.position: int | None = None
         """The offset from which the consumer goes on, or None while it doesn't read this partition."""
         self.share = 1.0
         """This partition's part of the memory."""
         self._address, self._ownership, self._scheduler = address, ownership, scheduler
-        self._cursors = ledger.cursors[address]
+        self._cursors = outbox.cursors[address]
         self._full: set[Cursor] = set()
         self._at_an_early_end: set[Cursor] = set()
         """These queues wait at an end whose start may be unread in another queue."""
         self._parts: list[bytes] = []
         self._file: int | None = None
         """The number of the file that `_parts` belong to."""
-        with ledger.lock:
+        with outbox.lock:
             for cursor in self._cursors.values():
                 cursor.rewind()
 
     def may_send(self) -> bool:
         ownership = self._ownership
-        if ownership.closed or ownership.ledgers.get(self.ledger.partition) is not self.ledger:
+        if ownership.closed or ownership.outboxes.get(self.outbox.partition) is not self.outbox:
             return False
         ownership.sending[self._address] = now = time.monotonic()  # First, so that a pause can't miss this try.
         if now < ownership.until:
             return True
-        self.ledger.hurry()  # A commit renews the lease.
+        self.outbox.hurry()  # A commit renews the lease.
         return False
 
     def request_commit(self) -> int:
-        return self.ledger.hurry()
+        return self.outbox.hurry()
 
     def is_committed(self, request: int) -> bool:
-        return self.ledger.confirmed >= request
+        return self.outbox.confirmed >= request
 
     @property
     def has_unread(self) -> bool:
-        with self.ledger.lock:
+        with self.outbox.lock:
             return any(cursor.read < cursor.committed for cursor in self._cursors.values())
 
     @property
     def is_far_behind(self) -> bool:
-        with self.ledger.lock:
+        with self.outbox.lock:
             return any(cursor.committed - cursor.read > FAR for cursor in self._cursors.values())
 
     def wanted(self) -> tuple[int, int] | None:
         """The highest priority that has unread effects and room for them, and the offset to read from."""
-        with self.ledger.lock:
+        with self.outbox.lock:
             self._full = {cursor for cursor in self._full if self._fill(cursor) > 0.5}
             self._at_an_early_end = {c for c in self._at_an_early_end if self._others_lag(c, c.read_offset)}
             waiting = self._full | self._at_an_early_end
@@ -102,7 +102,7 @@ class OutboxLane:
         """Hands the scheduler those of a message's effects that are next in their queues."""
         if self.position is None:
             return
-        with self.ledger.lock:
+        with self.outbox.lock:
             queues = {
                 priority: cursor
                 for priority, cursor in self._cursors.items()
@@ -121,11 +121,11 @@ class OutboxLane:
             self._scheduler.take(self, item)
 
     def reached_end(self, offset: int) -> None:
-        with self.ledger.lock:
+        with self.outbox.lock:
             for cursor in self._cursors.values():
                 has_seen_all = self.position is not None and self.position <= cursor.read_offset
                 if has_seen_all and offset >= cursor.committed_end:
-                    self.ledger.skip_to(self._address, cursor, cursor.committed)
+                    self.outbox.skip_to(self._address, cursor, cursor.committed)
 
     def _read_effects(self, queues: dict[int, Cursor], offset: int, value: bytes) -> list[QueuedEffect | QueuedFile]:
         firing, _, effects = decode_firing(value)
@@ -159,11 +159,11 @@ class OutboxLane:
 
     def _take(self, cursor: Cursor, number: int, offset: int, size: int) -> Callable[[], None] | None:
         """Gives the call that settles the effect, or None if it is settled already."""
-        self.ledger.skip_to(self._address, cursor, number)
+        self.outbox.skip_to(self._address, cursor, number)
         if cursor.read != number:
             return None
         cursor.take(offset, size)
-        return partial(self.ledger.settle, cursor, number)
+        return partial(self.outbox.settle, cursor, number)
 
     def _others_lag(self, cursor: Cursor, offset: int) -> bool:
         return any(c is not cursor and c.read < c.emitted and c.read_offset < offset for c in self._cursors.values())

@@ -74,18 +74,18 @@ class OutboxReader:
             self._ownership.sending.pop(self._address, None)
 
     def _follow_ownership(self, consumer: Consumer) -> None:
-        address, owned, before = self._address, self._ownership.ledgers, self._lanes
-        lanes = {number: lane for number, lane in before.items() if owned.get(number) is lane.ledger}
-        new = {number: ledger for number, ledger in owned.items() if address in ledger.cursors and number not in lanes}
+        address, owned, before = self._address, self._ownership.outboxes, self._lanes
+        lanes = {number: lane for number, lane in before.items() if owned.get(number) is lane.outbox}
+        new = {number: outbox for number, outbox in owned.items() if address in outbox.cursors and number not in lanes}
         if not new and len(lanes) == len(before) and len(owned) == self._partitions_owned:
             return
         for number in before.keys() - lanes.keys():
             self._move(consumer, before[number], None)
-        lanes |= {n: OutboxLane(address, ledger, self._ownership, self.scheduler) for n, ledger in new.items()}
+        lanes |= {n: OutboxLane(address, outbox, self._ownership, self.scheduler) for n, outbox in new.items()}
         for lane in lanes.values():
             lane.share = 1 / len(lanes)
         self._lanes, self._partitions_owned, self._tended_at = lanes, len(owned), time.monotonic()
-        self.scheduler.own(list(lanes.values()), sum(1 / ledger.partitions for ledger in owned.values()))
+        self.scheduler.own(list(lanes.values()), sum(1 / outbox.partitions for outbox in owned.values()))
 
     def _steer(self, consumer: Consumer) -> None:
         """Points the consumer at what is wanted. Where all is read, it stays, to hear of the next effect at once."""
@@ -103,7 +103,7 @@ class OutboxReader:
 
     def _move(self, consumer: Consumer, lane: OutboxLane, offset: int | None) -> None:
         if lane.position is not None:
-            consumer.incremental_unassign([TopicPartition(self._topic, lane.ledger.partition)])
+            consumer.incremental_unassign([TopicPartition(self._topic, lane.outbox.partition)])
         if offset is not None:
-            consumer.incremental_assign([TopicPartition(self._topic, lane.ledger.partition, offset)])
+            consumer.incremental_assign([TopicPartition(self._topic, lane.outbox.partition, offset)])
         lane.move_to(offset)

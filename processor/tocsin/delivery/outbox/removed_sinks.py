@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from tocsin.common.errors import UsageError
 from tocsin.delivery.outbox.saved_alerts import ALERT, saved_alerts
 from tocsin.kafka.changelog.checkpoints import last_checkpoints
-from tocsin.kafka.client.cluster import Cluster, patiently
+from tocsin.kafka.client.cluster import Cluster, with_retries
 from tocsin.kafka.logs.deployments import DeploymentLog
 from tocsin.kafka.logs.rules import PlansByEpoch, RuleLog
 from tocsin.kafka.topics.app_topics import Names
@@ -45,11 +45,11 @@ def sinks_of(rules: Iterable[Rule]) -> set[str]:
 def use_of_sinks(cluster: Cluster, deployed: DeploymentLog, plan: Plan, skip: Collection[str]) -> dict[str, SinkUse]:
     """Covers each sink that the app has ever sent to or that a stored rule names, other than those in `skip`."""
     names, uses = deployed.names, dict[str, SinkUse]()
-    stored = PlansByEpoch(plan, patiently(RuleLog(cluster, names).catch_up), deployed.actions).plan_at()
+    stored = PlansByEpoch(plan, with_retries(RuleLog(cluster, names).catch_up), deployed.actions).plan_at()
     for rule in stored.rules[len(plan.rules) :]:
         for sink in sinks_of([rule]).difference(skip):
             uses.setdefault(sink, SinkUse()).stored_rules.append(rule.name)
-    if (state := patiently(lambda: cluster.topics([names.state])).get(names.state)) is None:
+    if (state := with_retries(lambda: cluster.topics([names.state])).get(names.state)) is None:
         return uses
     cursors = [c for saved in last_checkpoints(cluster, names.app, state).values() for c in saved.checkpoint["cursors"]]
     cursors = [cursor for cursor in cursors if cursor["action"] == ALERT and cursor["target"] not in skip]
@@ -66,7 +66,7 @@ def require_sinks(cluster: Cluster, names: Names, plan: Plan, defined: Collectio
 
     A sink that went earlier stops no worker, since a restart with the same settings must always succeed.
     """
-    deployed = patiently(DeploymentLog(cluster, names).catch_up)
+    deployed = with_retries(DeploymentLog(cluster, names).catch_up)
     if removed := set(deployed.sinks).difference(defined):
         for sink, use in sorted(use_of_sinks(cluster, deployed, plan, defined).items()):
             if use and sink in removed:

@@ -9,8 +9,8 @@ import msgspec
 from tocsin.delivery.scheduling.state import KEY_PREFIX, Alert, DestinationState, Name
 from tocsin.engine.outputs import Address
 from tocsin.kafka.changelog.state import StateLog
-from tocsin.kafka.client.cluster import Cluster, Topic, patiently
-from tocsin.kafka.client.reading import PATIENCE, read_range, slot_of
+from tocsin.kafka.client.cluster import Cluster, Topic, with_retries
+from tocsin.kafka.client.reading import PATIENCE, read_range, tp_of
 
 ALERT = "ALERT"
 """The action whose targets are sinks."""
@@ -25,7 +25,7 @@ class SavedAlert(NamedTuple):
 def saved_alerts(cluster: Cluster, app: str, state: Topic) -> list[SavedAlert]:
     """Gives those of the last commits, in every stage. It reads the whole state topic, and keeps only them."""
     found: list[SavedAlert] = []
-    for records in patiently(lambda: _delivery_records(cluster, app, state)).values():
+    for records in with_retries(lambda: _delivery_records(cluster, app, state)).values():
         StateLog().join(records)
         for key, value in records.items():
             found += _alerts_in(key, value)
@@ -34,14 +34,14 @@ def saved_alerts(cluster: Cluster, app: str, state: Topic) -> list[SavedAlert]:
 
 def _delivery_records(cluster: Cluster, app: str, state: Topic) -> dict[int, dict[bytes, bytes]]:
     records: dict[int, dict[bytes, bytes]] = defaultdict(dict)
-    starts, ends = cluster.starts(state.slots), cluster.readable_ends(state.slots)
+    starts, ends = cluster.starts(state.tps), cluster.readable_ends(state.tps)
     for messages in read_range(cluster, app, starts, ends, PATIENCE):
         for message in messages:
             if (key := message.key() or b"").startswith(KEY_PREFIX):
                 if value := message.value():
-                    records[slot_of(message)[1]][key] = value
+                    records[tp_of(message)[1]][key] = value
                 else:
-                    records[slot_of(message)[1]].pop(key, None)
+                    records[tp_of(message)[1]].pop(key, None)
     return records
 
 

@@ -11,12 +11,12 @@ from confluent_kafka import KafkaException
 
 from tocsin.common.clock import wall
 from tocsin.delivery.policy.deployed_actions import DeployedActions
-from tocsin.delivery.policy.policy import CANCELLED, MUTED, Gate, Revision
+from tocsin.delivery.policy.policy import CANCELLED, MUTED, DeliveryPolicy, Revision
 from tocsin.delivery.policy.revisions import revise, successors
 from tocsin.delivery.policy.silences import Silences
 from tocsin.engine.outputs import Address
 from tocsin.kafka.client.clients import describe
-from tocsin.kafka.client.cluster import Cluster, patiently
+from tocsin.kafka.client.cluster import Cluster, with_retries
 from tocsin.kafka.logs.rules import RuleChange, RuleLog
 from tocsin.kafka.logs.silences import SilenceLog
 from tocsin.kafka.logs.tail import FRESH_SECONDS
@@ -33,11 +33,11 @@ log = logging.getLogger(__name__)
 _PATIENCE, _SECONDS_AFTER_A_FAILED_LOOK = 5.0, 1.0
 
 
-class KafkaGate(Gate):
+class KafkaPolicy(DeliveryPolicy):
     def __init__(self, cluster: Cluster, names: Names, plan: Plan, allowed: Collection[str]) -> None:
         self._plan, self._allowed = plan, allowed
-        self._rules = patiently(RuleLog(cluster, names).catch_up)
-        self._log = patiently(SilenceLog(cluster, names).catch_up)
+        self._rules = with_retries(RuleLog(cluster, names).catch_up)
+        self._log = with_retries(SilenceLog(cluster, names).catch_up)
         self._silences = Silences(plan)
         self._deployed = DeployedActions(cluster, names, plan.catalog, plan, allowed)
         self._edition, self._changes, self._next_look = 0, 0, 0.0

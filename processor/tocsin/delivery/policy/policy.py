@@ -20,7 +20,7 @@ class Revision(NamedTuple):
     """What the action would have remembered for the episode's end."""
 
 
-class Gate:
+class DeliveryPolicy:
     """This one lets everything through as it is. Destinations ask on their own threads.
 
     `place` is an effect's among those that its firing has for the address.

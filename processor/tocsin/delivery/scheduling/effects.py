@@ -108,10 +108,10 @@ class _Limited(EffectJob):
         self._context.limiter.release(self)
 
     def _stop(self) -> str | None:
-        return self._context.destinations.gate.stops(self._context.address, self.alert.firing, self.name[1])
+        return self._context.destinations.policy.stops(self._context.address, self.alert.firing, self.name[1])
 
     def _revision(self) -> Revision | None:
-        return self._context.destinations.gate.revise(self._context.address, self.alert.firing, self.name[1])
+        return self._context.destinations.policy.revise(self._context.address, self.alert.firing, self.name[1])
 
 
 class Single(_Limited):
@@ -188,7 +188,7 @@ class Start(_Limited):
         known, in_outbox = state.get(self.name), self._settle is not None
         if (known and known.stage) != (None if in_outbox else "cleared"):
             return False  # It is a repeat after a crash, or has ended since it was cleared.
-        if (alert := pass_gate(context, self.lane, self.name, self.alert)) is None:
+        if (alert := pass_policy(context, self.lane, self.name, self.alert)) is None:
             return False
         self.alert = alert
         if not in_outbox or not limiter.limit:
@@ -209,15 +209,15 @@ class Start(_Limited):
             context.limiter.exceed(state, self.alert.firing.rule, context.clock())
 
 
-def pass_gate(context: Context, lane: Lane, name: Name, alert: Alert) -> Alert | None:
+def pass_policy(context: Context, lane: Lane, name: Name, alert: Alert) -> Alert | None:
     """Gives the alert as its rule has it now. None if it may not go out here, and so is saved as held or moved."""
-    gate, asked = context.destinations.gate, (context.address, alert.firing, name[1])
-    if stop := gate.stops(*asked):
+    policy, asked = context.destinations.policy, (context.address, alert.firing, name[1])
+    if stop := policy.stops(*asked):
         if name not in lane.state.stages["held"]:
             lane.state.put(name, replace(alert, stage="held"))
             lane.state.count(HELD if stop == MUTED else stop)
         return None
-    if (revision := gate.revise(*asked)) is None:
+    if (revision := policy.revise(*asked)) is None:
         return alert
     if revision.target == context.address.target:
         return alert.revised(revision)

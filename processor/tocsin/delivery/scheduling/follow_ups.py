@@ -10,7 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from tocsin.delivery.scheduling.context import Context
-from tocsin.delivery.scheduling.effects import End, Start, pass_gate
+from tocsin.delivery.scheduling.effects import End, Start, pass_policy
 from tocsin.delivery.scheduling.jobs import Job, Lane, place_of
 from tocsin.delivery.scheduling.state import Alert, DestinationState, Name, Stage
 from tocsin.plugin import Firing, Pager
@@ -52,7 +52,7 @@ class FollowUps:
         context.next_reminder = 0.0
         for lane in self._lanes:
             for name, alert in list(lane.state.stages["held"].items()):
-                if passed := pass_gate(context, lane, name, alert):
+                if passed := pass_policy(context, lane, name, alert):
                     context.limiter.crowded.add(context.is_critical(passed.payload))
                     if passed is not alert:
                         lane.state.put(name, passed)
@@ -75,7 +75,7 @@ class FollowUps:
             lane.state.set_busy(self._send_ends(lane) or owing or bool(lane.state.stages["cleared"]))
 
     def is_stopped(self, name: Name, alert: Alert) -> bool:
-        return self.context.destinations.gate.stops(self.context.address, alert.firing, name[1]) is not None
+        return self.context.destinations.policy.stops(self.context.address, alert.firing, name[1]) is not None
 
     def has_news(self, alert: Alert) -> bool:
         """Whether a notice of the alert's rule and key waits, so that what the state says may be out of date."""

@@ -54,7 +54,7 @@ class Scheduler:
         submit = submit or destinations.threads(address).submit
         self._sender = Sender(self.queue, self.health, submit, pager.most_at_once if pager else 1, monotonic)
         self._follow_ups = FollowUps(self._context, pager, self._add) if pager else None
-        self._gate, self._monotonic = destinations.gate, monotonic
+        self._policy, self._monotonic = destinations.policy, monotonic
         self._lanes: Sequence[Lane] = ()
         self._edition: Hashable = None
         self._unreviewed: set[Job] = set()
@@ -158,7 +158,7 @@ class Scheduler:
         self.queue.add(job)
         if (first := next(iter(self.queue.jobs_of(job.key, job.rule)))) is job:
             self._advance(job)
-        elif self._gate.may_revise and first not in self._unreviewed and job.leaves():
+        elif self._policy.may_revise and first not in self._unreviewed and job.leaves():
             self._admit(job)
         else:
             self.queue.update(job.key)
@@ -178,7 +178,7 @@ class Scheduler:
 
     def _look(self) -> bool:
         """Brings the gate up to date, and with it all that waits. Says whether the gate has changed."""
-        if (edition := self._gate.look()) == self._edition:
+        if (edition := self._policy.look()) == self._edition:
             return False
         self._edition = edition
         if self._follow_ups:
@@ -192,7 +192,7 @@ class Scheduler:
             first = next(iter(self.queue.jobs_of(job.key, job.rule)))
             if first.in_flight:
                 self._unreviewed.add(first)
-            elif job is first or (self._gate.may_revise and job.leaves()):
+            elif job is first or (self._policy.may_revise and job.leaves()):
                 self._admit(job)
 
     def _has_anything(self) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 from tocsin.common.errors import UsageError
 from tocsin.delivery.outbox.cursor import PRIORITIES
-from tocsin.delivery.policy.policy import Gate
+from tocsin.delivery.policy.policy import DeliveryPolicy
 from tocsin.delivery.sending.links import Links
 from tocsin.delivery.sending.threads import NoThreads, Threads
 from tocsin.engine.outputs import Address
@@ -34,7 +34,7 @@ class Destinations:
     renamed: Mapping[str, str] = field(default_factory=dict)
     """The present name of each sink that had another, by that other. What is addressed to either goes to it."""
     concurrencies: Mapping[str, int] = field(default_factory=dict)
-    gate: Gate = field(default_factory=Gate)
+    policy: DeliveryPolicy = field(default_factory=DeliveryPolicy)
 
     def __post_init__(self) -> None:
         self._connected: dict[Address, Destination] = {}
@@ -56,7 +56,7 @@ class Destinations:
         self._connected[address] = destination
 
     def deliver(self, address: Address, firing: Firing, payload: Any) -> None:
-        self.gate.authorise(address, firing, payload)
+        self.policy.authorise(address, firing, payload)
         self._of(address).deliver(firing, payload)
 
     def pager(self, address: Address) -> Pager | None:

@@ -8,16 +8,16 @@ from typing import Any, Literal
 
 import msgspec
 
-from tocsin.engine.backfill.cuts import Cut, catch_up, spaces_of
+from tocsin.engine.backfill.cuts import Cut, catch_up, tasks_of
 from tocsin.engine.backfill.verdicts import Verdict, as_key, carry_out, count_of
 from tocsin.engine.engine import Engine
-from tocsin.engine.groups.tumbling_state import PeriodsCell, SketchesCell
+from tocsin.engine.groups.tumbling_state import SketchesColumn, TumblingColumn
 from tocsin.engine.rules.firing import RuleState
-from tocsin.engine.state.columns import BaseCell
-from tocsin.engine.state.records import pack_any, unpack, unpacker
-from tocsin.engine.state.typed_columns import WholeCell
-from tocsin.engine.task import KeySpace
+from tocsin.engine.state.columns import StateColumn
+from tocsin.engine.state.typed_columns import WholeColumn
+from tocsin.engine.task import Task
 from tocsin.language.analysis.state_parts import Part
+from tocsin.schemas.msgpack import pack_any, unpack, unpacker
 
 Manner = Literal["replace", "overlay", "update", "fill", "support", "raise"]
 """How a cell of the backfill's meets the running one.
@@ -39,20 +39,20 @@ _INDEX_PLACES: dict[str, Any] = {"newest": "index", "waits": 2}
 
 class WarmKey(msgspec.Struct, array_like=True):
     key: Any
-    cells: dict[str, Any]
+    state_columns: dict[str, Any]
 
 
-class WarmSpace(msgspec.Struct):
+class WarmTask(msgspec.Struct):
     manners: dict[str, Manner]
     keys: list[WarmKey]
     verdicts: list[Verdict]
 
 
-class Graft(msgspec.Struct):
+class Graft(msgspec.Struct, rename={"tasks": "spaces"}):
     """All that a backfill has for one partition."""
 
     cuts: dict[str, Cut]
-    spaces: dict[str, WarmSpace]
+    tasks: dict[str, WarmTask]
     records: dict[str, list[tuple[Any, dict[str, Any]]]]
     """What each suspended output topic has missed: keys, and fields by name."""
 
@@ -63,14 +63,16 @@ class Graft(msgspec.Struct):
 decode_graft = unpacker(Graft)
 
 
-def manners_of(space: KeySpace, cold: Collection[Part], woken: Iterable[RuleState]) -> dict[str, Manner]:
+def manners_of(task: Task, cold: Collection[Part], woken: Iterable[RuleState]) -> dict[str, Manner]:
     """For the cells of a backfill's space that are to travel. The rules are those that it has judged."""
-    own = [part for part in cold if part.space == space.name]
+    own = [part for part in cold if part.task_name == task.name]
     windows = {part.name for part in own if part.kind == "window"}
     named = {f"{part.kind}:{part.name}" for part in own}
-    judging = {cell for state in woken for cell in condition_cells(space, state)}
+    judging = {column for state in woken for column in condition_columns(task, state)}
     manners: dict[str, Manner] = {}
-    for name in (name for name, cell in space.table.cells.items() if cell.is_saved) if own or judging else ():
+    for name in (
+        (name for name, column in task.table.state_columns.items() if column.is_saved) if own or judging else ()
+    ):
         kind, _, subject = name.partition(":")
         if name in judging:
             manners[name] = "replace"
@@ -81,23 +83,23 @@ def manners_of(space: KeySpace, cold: Collection[Part], woken: Iterable[RuleStat
     return manners
 
 
-def condition_cells(space: KeySpace, state: RuleState) -> list[str]:
+def condition_columns(task: Task, state: RuleState) -> list[str]:
     """The names of a rule's cells, apart from those that its firings change. The verdicts bring these up to date."""
-    own = [name for name in space.table.cells if name.partition(":")[2] in (state.name, state.life)]
-    return [name for name in own if name not in state.firing_cells]
+    own = [name for name in task.table.state_columns if name.partition(":")[2] in (state.name, state.life)]
+    return [name for name in own if name not in state.firing_columns]
 
 
-def warm_keys(space: KeySpace, manners: Mapping[str, Manner]) -> list[WarmKey]:
-    table, numbered = space.table, _numbered(space, manners)
+def warm_keys(task: Task, manners: Mapping[str, Manner]) -> list[WarmKey]:
+    table, numbered = task.table, _numbered(task, manners)
     found = [WarmKey(key, {}) for key in table.keys] if manners else []
     for name in manners:
-        cell, slots = table.cells[name], list(range(len(table)))
-        slots = list(filter(cell.is_used, slots)) if name.partition(":")[0] in _ONLY_IF_USED else slots
-        for slot, value in zip(slots, unpack(pack_any(cell.saved_values(slots))), strict=True):
+        column, slots = table.state_columns[name], list(range(len(table)))
+        slots = list(filter(column.is_used, slots)) if name.partition(":")[0] in _ONLY_IF_USED else slots
+        for slot, value in zip(slots, unpack(pack_any(column.saved_values(slots))), strict=True):
             if value is not None:
-                found[slot].cells[name] = value
+                found[slot].state_columns[name] = value
     for slot, each in enumerate(found):
-        _count_back(space, slot, each.cells, numbered)
+        _count_back(task, slot, each.state_columns, numbered)
     return found
 
 
@@ -106,54 +108,56 @@ def apply_graft(engine: Engine, origin: str, graft: Graft) -> None:
     if cut := graft.cuts.get(origin):
         # After a first start, the backfill knows of a time that no record has told this engine yet.
         catch_up(engine, origin, cut)
-    for space in spaces_of(engine, origin):
-        if warm := graft.spaces.get(space.name):
-            _graft_space(space, warm)
-        for name in (name for name in graft.records if name in space.flow.own and name in engine.outputs.records):
+    for task in tasks_of(engine, origin):
+        if warm := graft.tasks.get(task.name):
+            _graft_task(task, warm)
+        for name in (name for name in graft.records if name in task.stage.own and name in engine.outputs.records):
             fields = [field.name for field in engine.plan.streams[name].fields]
             rows = [(as_key(key), tuple(map(record.get, fields))) for key, record in graft.records[name]]
             engine.outputs.records[name] += rows
 
 
-def _graft_space(space: KeySpace, warm: WarmSpace) -> None:
-    table, known = space.table, len(space.table.keys)
-    manners = {name: manner for name, manner in warm.manners.items() if name in table.cells}
-    numbered = _numbered(space, manners)
-    carry_out(space, warm.verdicts)
-    for cell in (table.cells[name] for name, manner in manners.items() if manner == "replace"):
-        for number in filter(cell.is_used, range(len(table))):
-            cell.reset(table.touch(number))
+def _graft_task(task: Task, warm: WarmTask) -> None:
+    table, known = task.table, len(task.table.keys)
+    manners = {name: manner for name, manner in warm.manners.items() if name in table.state_columns}
+    numbered = _numbered(task, manners)
+    carry_out(task, warm.verdicts)
+    for column in (table.state_columns[name] for name, manner in manners.items() if manner == "replace"):
+        for number in filter(column.is_used, range(len(table))):
+            column.reset(table.touch(number))
     for each in warm.keys:
         key = as_key(each.key)
-        cells = {name: value for name, value in each.cells.items() if name in manners}
-        if key in table.slot_of or any(manners[name] in _ADDING for name in cells):
-            _count_back(space, number := table.add(key, each.cells["latest"]["value"]), cells, numbered)
-            for name in cells:
-                _graft_cell(table.cells[name], manners[name], number, cells)
-    space.state.resume()
+        state_columns = {name: value for name, value in each.state_columns.items() if name in manners}
+        if key in table.slot_of or any(manners[name] in _ADDING for name in state_columns):
+            _count_back(task, number := table.add(key, each.state_columns["latest"]["value"]), state_columns, numbered)
+            for name in state_columns:
+                _graft_column(table.state_columns[name], manners[name], number, state_columns)
+    task.state.resume()
     for number in reversed(range(known, len(table.keys))):
-        space.state.lifetimes.release(number)  # A key that only a verdict has brought may be forgotten already.
+        task.state.lifetimes.release(number)  # A key that only a verdict has brought may be forgotten already.
 
 
-def _graft_cell(cell: BaseCell, manner: Manner, slot: int, cells: Mapping[str, Any]) -> None:
-    value = cells[cell.name]
-    if isinstance(cell, WholeCell) and manner == "raise":
-        cell[slot] = max(cell[slot], value["value"])
-    elif isinstance(cell, PeriodsCell):
-        cell.graft_with(slot, value, cells.get(cell.sketches.name))
-    elif not isinstance(cell, SketchesCell) and (manner not in ("fill", "support") or not cell.is_used(slot)):
-        cell.graft(slot, value)
+def _graft_column(column: StateColumn, manner: Manner, slot: int, state_columns: Mapping[str, Any]) -> None:
+    value = state_columns[column.name]
+    if isinstance(column, WholeColumn) and manner == "raise":
+        column[slot] = max(column[slot], value["value"])
+    elif isinstance(column, TumblingColumn):
+        column.graft_with(slot, value, state_columns.get(column.sketches.name))
+    elif not isinstance(column, SketchesColumn) and (manner not in ("fill", "support") or not column.is_used(slot)):
+        column.graft(slot, value)
 
 
-def _numbered(space: KeySpace, names: Iterable[str]) -> dict[str, tuple[Any, Any]]:
+def _numbered(task: Task, names: Iterable[str]) -> dict[str, tuple[Any, Any]]:
     """The cells that hold the number of a record, each with its place and the record's stream."""
-    streams = {**space.flow.streams, **{state.name: rule.stream for rule, state in space.state.rules.items()}}
+    streams = {**task.stage.streams, **{state.name: rule.stream for rule, state in task.state.rules.items()}}
     parts = {name: name.partition(":") for name in names}
     return {name: (_INDEX_PLACES[kind], streams[of]) for name, (kind, _, of) in parts.items() if kind in _INDEX_PLACES}
 
 
-def _count_back(space: KeySpace, number: int, cells: dict[str, Any], numbered: Mapping[str, tuple[Any, Any]]) -> None:
+def _count_back(
+    task: Task, number: int, state_columns: dict[str, Any], numbered: Mapping[str, tuple[Any, Any]]
+) -> None:
     """Turns the numbers of records into how many have come since, or back again."""
     for name, (place, stream) in numbered.items():
-        if name in cells:
-            cells[name][place] = max(count_of(space, stream, number) - cells[name][place], 0)
+        if name in state_columns:
+            state_columns[name][place] = max(count_of(task, stream, number) - state_columns[name][place], 0)

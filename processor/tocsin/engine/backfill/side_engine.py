@@ -5,26 +5,26 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from tocsin.engine.backfill.cuts import cut_of, origins_of, spaces_of
-from tocsin.engine.backfill.graft import Graft, WarmSpace, manners_of, warm_keys
+from tocsin.engine.backfill.cuts import cut_of, origins_of, tasks_of
+from tocsin.engine.backfill.graft import Graft, WarmTask, manners_of, warm_keys
 from tocsin.engine.backfill.suspensions import Suspension
 from tocsin.engine.backfill.verdicts import Scribe
 from tocsin.engine.backfill.waking import Seeds, Sleeper, open_episodes, plant, understudies
 from tocsin.engine.engine import Engine
 from tocsin.engine.rules.firing import life_of
-from tocsin.engine.state.blocks import SavedCells
-from tocsin.engine.state.loading import saved_cells
-from tocsin.engine.state.records import spaces_in
+from tocsin.engine.state.blocks import SavedKeyStates
+from tocsin.engine.state.loading import saved_key_states
+from tocsin.engine.state.records import tasks_in
 from tocsin.engine.tables.coefficients import Table
 from tocsin.engine.tables.history import TableHistory
 from tocsin.engine.tables.lookup_table import LookupTable
-from tocsin.engine.task import KeySpace
+from tocsin.engine.task import Task
 from tocsin.language.analysis.cold_dependents import readers, variables_of
 from tocsin.language.analysis.lookback import Lookback
 from tocsin.language.analysis.state_parts import parts_of
 from tocsin.language.model.plan import Plan
-from tocsin.language.model.relations import Inlet, Outlet, Periods
-from tocsin.language.model.stages import Flow, output_id
+from tocsin.language.model.relations import Inlet, Outlet, TumblingWindows
+from tocsin.language.model.stages import Stage, output_id
 
 
 class SidePlan:
@@ -35,19 +35,21 @@ class SidePlan:
         holders = parts_of(plan)
         self.whole, self.causes = plan, sorted({each.cause for each in suspensions})
         self.cold = {part for each in suspensions for part in each.parts if part in holders}
-        everyone = {id: flow.space for flow in plan.flows for id, _, _ in readers(plan, flow)}
+        everyone = {id: stage.task_name for stage in plan.stages for id, _, _ in readers(plan, stage)}
         self.waiting = {id for each in suspensions for id in each.waiting if id in everyone}
-        wanted = {part.space for part in self.cold} | {everyone[id] for id in self.waiting}
+        wanted = {part.task_name for part in self.cold} | {everyone[id] for id in self.waiting}
         inlets = {plan.inlets.get(holders[part].stream) for part in self.cold}  # Periods need a flow to flush into.
-        wanted |= {flow.space for flow in plan.flows if not inlets.isdisjoint(flow.roots)}
-        self.plan = replace(plan, flows=_with_feeders(plan, wanted))
-        self.sources = list(dict.fromkeys(s for flow in self.plan.flows for root in flow.roots for s in root.sources))
+        wanted |= {stage.task_name for stage in plan.stages if not inlets.isdisjoint(stage.roots)}
+        self.plan = replace(plan, stages=_with_feeders(plan, wanted))
+        self.sources = list(
+            dict.fromkeys(s for stage in self.plan.stages for root in stage.roots for s in root.sources)
+        )
         self.origins = [
             origin
             for origin in origins_of(self.plan)
             if origin not in plan.streams or plan.streams[origin] in self.sources
         ]
-        self.variables = [plan.variables[name].cell_name for name in variables_of(plan, self.waiting)]
+        self.variables = [plan.variables[name].column_name for name in variables_of(plan, self.waiting)]
         self.others = frozenset(everyone.keys() - self.waiting)
         lookback = Lookback(plan, lambda _: 1)
         self.understudies = {
@@ -59,16 +61,16 @@ class SidePlan:
 
     def seeds_in(self, records: Mapping[bytes, bytes]) -> dict[str, Seeds]:
         """Takes some of a partition's state records. Gives those cells, for each space."""
-        is_wanted = cache(lambda name: any(mark in name for mark in self.seed_marks))
-        spaces = spaces_in(records)
-        return {space: saved_cells(saved, SavedCells(is_wanted)) for space, saved in spaces.items()}
+        is_wanted = cache(lambda name: any(watermark in name for watermark in self.seed_marks))
+        tasks = tasks_in(records)
+        return {task: saved_key_states(saved, SavedKeyStates(is_wanted)) for task, saved in tasks.items()}
 
     def _with_awake(self, awake: frozenset[str]) -> Plan:
         asleep = {rule: pair for rule, pair in self.understudies.items() if rule.id not in awake}
-        flows = [
-            replace(f, rules=tuple(r for rule in f.rules for r in asleep.get(rule, [rule]))) for f in self.plan.flows
+        stages = [
+            replace(f, rules=tuple(r for rule in f.rules for r in asleep.get(rule, [rule]))) for f in self.plan.stages
         ]
-        return replace(self.plan, flows=tuple(flows))
+        return replace(self.plan, stages=tuple(stages))
 
 
 class SideEngine:
@@ -90,31 +92,31 @@ class SideEngine:
         self._records: dict[str, list[tuple[Any, dict[str, Any]]]] = {}
         first = plan.with_awake(self._awake)
         self.engine = Engine(first, partition, first.outputs, tables, lookups, partitions, plan.others, history)
-        for space in self.engine.spaces:
-            plant(space, seeds.get(space.name, {}), plan.variables)
-            self._watch(space)
+        for task in self.engine.tasks:
+            plant(task, seeds.get(task.name, {}), plan.variables)
+            self._watch(task)
 
     def wake(self, origin: str, epoch: int, ids: Collection[str]) -> None:
         """Takes the origin through a barrier. From there on, those of its rules and output topics count."""
         self.take_outputs()
         engine, plan = self.engine, self._plan
-        own = {id for space in spaces_of(engine, origin) for id, _, _ in readers(plan.whole, self._whole(space))}
+        own = {id for task in tasks_of(engine, origin) for id, _, _ in readers(plan.whole, self._whole(task))}
         woken, variables = own & plan.waiting & set(ids) - self._awake, variables_of(plan.whole, self._awake)
         self._awake |= woken
         engine.take_rules(origin, epoch, plan.with_awake(self._awake))
-        cells = [plan.whole.variables[name].cell_name for name in variables_of(plan.whole, woken) - variables]
-        for space in spaces_of(engine, origin):
-            seeds = self._seeds.get(space.name, {})
-            plant(space, seeds, cells)  # Again, since history may have forgotten some keys.
-            states = [state for rule, state in space.state.rules.items() if rule.id in woken]
-            openings = [self._sleepers.pop(state.rule).wake(space, state, seeds) for state in states]
-            self._watch(space)
+        state_columns = [plan.whole.variables[name].column_name for name in variables_of(plan.whole, woken) - variables]
+        for task in tasks_of(engine, origin):
+            seeds = self._seeds.get(task.name, {})
+            plant(task, seeds, state_columns)  # Again, since history may have forgotten some keys.
+            states = [state for rule, state in task.state.rules.items() if rule.id in woken]
+            openings = [self._sleepers.pop(state.rule).wake(task, state, seeds) for state in states]
+            self._watch(task)
             for state, records in zip(states, openings, strict=True):
-                open_episodes(space, state, records)
+                open_episodes(task, state, records)
             if states:
-                space.state.resume()
-                if space.state.early_periods:
-                    space.state.early_periods.show_again(space.present)
+                task.state.resume()
+                if task.state.early_windows:
+                    task.state.early_windows.show_again(task.present)
 
     def take_outputs(self) -> None:
         """Of all that the engine gives, only the records of output topics that are awake are kept."""
@@ -127,32 +129,34 @@ class SideEngine:
 
     def graft(self) -> Graft:
         self.take_outputs()
-        spaces = {}
-        for space in self.engine.spaces:
-            awake = [state for rule, state in space.state.rules.items() if rule.id in self._awake]
-            manners, verdicts = manners_of(space, self._plan.cold, awake), self._scribes[space.name].counted_back()
-            spaces[space.name] = WarmSpace(manners, warm_keys(space, manners), verdicts)
-        return Graft({origin: cut_of(self.engine, origin) for origin in self._plan.origins}, spaces, self._records)
+        tasks = {}
+        for task in self.engine.tasks:
+            awake = [state for rule, state in task.state.rules.items() if rule.id in self._awake]
+            manners, verdicts = manners_of(task, self._plan.cold, awake), self._scribes[task.name].counted_back()
+            tasks[task.name] = WarmTask(manners, warm_keys(task, manners), verdicts)
+        return Graft({origin: cut_of(self.engine, origin) for origin in self._plan.origins}, tasks, self._records)
 
-    def _whole(self, space: KeySpace) -> Flow:
-        return next(flow for flow in self._plan.whole.flows if flow.space == space.name)
+    def _whole(self, task: Task) -> Stage:
+        return next(stage for stage in self._plan.whole.stages if stage.task_name == task.name)
 
-    def _watch(self, space: KeySpace) -> None:
-        scribe = self._scribes.setdefault(space.name, Scribe(space))
-        scribe.space, states = space, space.state.rules
+    def _watch(self, task: Task) -> None:
+        scribe = self._scribes.setdefault(task.name, Scribe(task))
+        scribe.task_name, states = task, task.state.rules
         for rule, (_, witness) in self._plan.understudies.items():
             if rule in states:
                 states[rule].scribe = scribe
             elif witness in states:
-                self._sleepers[rule].watch(space, states[witness])
+                self._sleepers[rule].watch(task, states[witness])
 
 
-def _with_feeders(plan: Plan, spaces: Collection[str]) -> tuple[Flow, ...]:
+def _with_feeders(plan: Plan, tasks: Collection[str]) -> tuple[Stage, ...]:
     """Those flows and all that feed them, without the outlets that lead to any other."""
-    kept: list[Flow] = []
-    for flow in reversed(plan.flows):
+    kept: list[Stage] = []
+    for stage in reversed(plan.stages):
         outlets = {root.outlet.name for later in kept for root in later.roots if isinstance(root, Inlet)}
-        if flow.space in spaces or flow.own & outlets:
-            streams = {n: s for n, s in flow.streams.items() if n in outlets or not isinstance(s, Outlet | Periods)}
-            kept.append(replace(flow, streams=streams))
+        if stage.task_name in tasks or stage.own & outlets:
+            streams = {
+                n: s for n, s in stage.streams.items() if n in outlets or not isinstance(s, Outlet | TumblingWindows)
+            }
+            kept.append(replace(stage, streams=streams))
     return tuple(reversed(kept))

@@ -67,7 +67,7 @@ class Suspensions(msgspec.Struct):
             if not (parts or others):
                 return False
             waiting |= others
-        own = {id for flow in plan.flows if plan.origins(flow)[0] == origin for id, _, _ in readers(plan, flow)}
+        own = {id for stage in plan.stages if plan.origins(stage)[0] == origin for id, _, _ in readers(plan, stage)}
         new.parts, new.waiting, new.warm_up = parts, sorted(waiting & own), new.warm_up or None
         self.by_origin[origin] = [*earlier, new]
         return True

@@ -12,8 +12,8 @@ import msgspec
 from tocsin.columns import Key
 from tocsin.engine.rules.captures import Moment
 from tocsin.engine.rules.firing import RuleState
-from tocsin.engine.state.typed_columns import WholeCell
-from tocsin.engine.task import KeySpace
+from tocsin.engine.state.typed_columns import WholeColumn
+from tocsin.engine.task import Task
 from tocsin.language.model.rules import Rule
 from tocsin.language.model.streams import Stream
 
@@ -36,70 +36,70 @@ class Verdict(msgspec.Struct, array_like=True):
 class Scribe:
     """Takes down the verdicts of one space's rules."""
 
-    def __init__(self, space: KeySpace) -> None:
-        self.space = space
+    def __init__(self, task: Task) -> None:
+        self.task_name = task
         """It is replaced whenever the space is."""
         self._verdicts: list[tuple[Rule, Verdict]] = []
 
     def fired(self, rule: Rule, number: int, fields: dict[str, Any], values: tuple[Any, ...], moment: Moment) -> None:
-        space, given = self.space, dict(zip(arguments_of(rule), values, strict=True))
-        dumped = [space.flow.streams[step.needs.history.stream] for step in rule.steps if step.needs.history]
-        counts = {stream.name: count_of(space, stream, number) for stream in dumped}
-        key, (latest, present, ahead, _) = space.table.keys[number], moment
+        task, given = self.task_name, dict(zip(arguments_of(rule), values, strict=True))
+        dumped = [task.stage.streams[step.needs.history.stream] for step in rule.steps if step.needs.history]
+        counts = {stream.name: count_of(task, stream, number) for stream in dumped}
+        key, (latest, present, ahead, _) = task.table.keys[number], moment
         self._verdicts.append((rule, Verdict(rule.id, key, latest, fields, given, present, ahead, counts)))
 
     def ended(self, rule: Rule, number: int, fields: dict[str, Any], latest: int) -> None:
-        self._verdicts.append((rule, Verdict(rule.id, self.space.table.keys[number], latest, fields)))
+        self._verdicts.append((rule, Verdict(rule.id, self.task_name.table.keys[number], latest, fields)))
 
     def counted_back(self) -> list[Verdict]:
         """The verdicts so far, with their records counted back from the space's newest."""
-        space, verdicts = self.space, []
+        task, verdicts = self.task_name, []
         for rule, verdict in self._verdicts:
-            number, fields = space.table.slot_of.get(verdict.key), dict(verdict.fields)
+            number, fields = task.table.slot_of.get(verdict.key), dict(verdict.fields)
             if "index" in fields:
-                fields["index"] = count_of(space, rule.stream, number) - fields["index"]
-            counts = {name: count_of(space, space.flow.streams[name], number) - n for name, n in verdict.counts.items()}
+                fields["index"] = count_of(task, rule.stream, number) - fields["index"]
+            counts = {name: count_of(task, task.stage.streams[name], number) - n for name, n in verdict.counts.items()}
             verdicts.append(msgspec.structs.replace(verdict, fields=fields, counts=counts))
         return verdicts
 
 
-def carry_out(space: KeySpace, verdicts: Iterable[Verdict]) -> None:
+def carry_out(task: Task, verdicts: Iterable[Verdict]) -> None:
     """An episode that has been ended meanwhile, as by a tombstone, is not ended again."""
-    states = {rule.id: state for rule, state in space.state.rules.items()}
+    states = {rule.id: state for rule, state in task.state.rules.items()}
     for verdict in verdicts:
         if state := states.get(verdict.rule):
-            number, latest = space.table.add(as_key(verdict.key), verdict.latest), state.latest
+            number, latest = task.table.add(as_key(verdict.key), verdict.latest), state.latest
             state.latest = {number: verdict.latest}  # type: ignore[assignment]  # The key's own time has gone on since.
-            _carry_out(space, state, number, verdict)
+            _carry_out(task, state, number, verdict)
             state.latest = latest
 
 
-def count_of(space: KeySpace, stream: Stream, number: int | None) -> int:
+def count_of(task: Task, stream: Stream, number: int | None) -> int:
     """How many records the stream has had for a key."""
     sequence = stream.sequence
     if number is None:
         return 0
-    if space.grid and space.flow.tick and sequence.interval:
-        return int(space.grid.ticks.get(number, -1) // (sequence.interval / space.flow.tick)) + 1
-    counts = space.table.cells.get(f"count:{sequence.name}")
-    return int(counts[number]) if isinstance(counts, WholeCell) else 0
+    if task.grid and task.stage.tick and sequence.interval:
+        return int(task.grid.ticks.get(number, -1) // (sequence.interval / task.stage.tick)) + 1
+    counts = task.table.state_columns.get(f"count:{sequence.name}")
+    return int(counts[number]) if isinstance(counts, WholeColumn) else 0
 
 
 def as_key(unpacked: Any) -> Key:
     return tuple(unpacked) if isinstance(unpacked, list) else unpacked
 
 
-def _carry_out(space: KeySpace, state: RuleState, number: int, verdict: Verdict) -> None:
+def _carry_out(task: Task, state: RuleState, number: int, verdict: Verdict) -> None:
     fields = dict(verdict.fields)
     if "index" in fields:
-        fields["index"] = max(count_of(space, state.rule.stream, number) - fields["index"], 0)
+        fields["index"] = max(count_of(task, state.rule.stream, number) - fields["index"], 0)
     if verdict.values is None:
         state.end(number, **fields)
     elif not state.is_open(number):
         time, index, present = fields.pop("time"), fields.pop("index"), verdict.present
         values = tuple(map(verdict.values.get, arguments_of(state.rule)))
         state.fire_for(number, time, index, lambda: fields, values, present, ahead=verdict.ahead, behind=verdict.counts)
-        space.state.captures.settle(number, present)
+        task.state.captures.settle(number, present)
 
 
 def arguments_of(rule: Rule) -> list[str]:

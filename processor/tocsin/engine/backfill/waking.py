@@ -6,12 +6,12 @@ from functools import partial
 from typing import Any
 
 from tocsin.columns import Key
-from tocsin.engine.backfill.graft import condition_cells
+from tocsin.engine.backfill.graft import condition_columns
 from tocsin.engine.backfill.verdicts import arguments_of
 from tocsin.engine.rules.firing import RuleState
-from tocsin.engine.state.columns import Cell
-from tocsin.engine.state.records import NO_CLOCK
-from tocsin.engine.task import KeySpace
+from tocsin.engine.state.columns import SparseColumn
+from tocsin.engine.state.records import NO_WATERMARK
+from tocsin.engine.task import Task
 from tocsin.language.analysis.cold_dependents import upstream
 from tocsin.language.check.index import EXPIRED
 from tocsin.language.model.relations import Index
@@ -42,28 +42,28 @@ class Sleeper:
         self._met: dict[Key, _Record] = {}
         """Each key's newest record for which the condition held."""
 
-    def watch(self, space: KeySpace, second_understudy: RuleState) -> None:
+    def watch(self, task: Task, second_understudy: RuleState) -> None:
         """To be called whenever the space has been compiled anew."""
-        second_understudy.witness = partial(self._note, space.table.keys)
+        second_understudy.witness = partial(self._note, task.table.keys)
 
-    def wake(self, space: KeySpace, state: RuleState, seeds: Seeds) -> list[tuple[Key, _Record]]:
+    def wake(self, task: Task, state: RuleState, seeds: Seeds) -> list[tuple[Key, _Record]]:
         """Gives the rule the running engine's episodes. Returns the records that are to open those which it lacks."""
-        table, rule, openings = space.table, state.rule, []
-        waits = table.cells.get(f"waits:{state.name}")  # The understudy had no values for actions to put there.
+        table, rule, openings = task.table, state.rule, []
+        waits = table.state_columns.get(f"waits:{state.name}")  # The understudy had no values for actions to put there.
         for number, key in enumerate(table.keys):
             record = self._met.get(key)
-            if record and self._has_expired(space, state, number, record):
-                for name in condition_cells(space, state):
-                    table.cells[name].reset(table.touch(number))
-                    plant(space, {key: seeds[key]} if key in seeds else {}, [name])
+            if record and self._has_expired(task, state, number, record):
+                for name in condition_columns(task, state):
+                    table.state_columns[name].reset(table.touch(number))
+                    plant(task, {key: seeds[key]} if key in seeds else {}, [name])
             elif record and state.is_open(number):
                 openings.append((key, (max(record[0], state.episodes[number].opening.time), *record[1:])))
-            elif record and isinstance(waits, Cell) and (waiting := waits.values[number]):
+            elif record and isinstance(waits, SparseColumn) and (waiting := waits.values[number]):
                 waits.values[number] = *waiting[:-1], dict(zip(arguments_of(rule), record[3], strict=True))
-            for name in state.firing_cells:
-                table.cells[name].reset(number)
-        plant(space, seeds, [*state.firing_cells, f"early:{state.life}"])
-        space.state.resume()
+            for name in state.firing_columns:
+                table.state_columns[name].reset(number)
+        plant(task, seeds, [*state.firing_columns, f"early:{state.life}"])
+        task.state.resume()
         return openings if rule.episodic else []
 
     def _note(self, keys: Sequence[Key], number: int, time: int, index: int, row: Any, values: Any) -> None:
@@ -71,25 +71,29 @@ class Sleeper:
             self._met[keys[number]] = time, index, row, values
 
     @staticmethod
-    def _has_expired(space: KeySpace, state: RuleState, number: int, record: _Record) -> bool:
+    def _has_expired(task: Task, state: RuleState, number: int, record: _Record) -> bool:
         """A key that fell silent before the rule began may have been taken out of service long ago."""
         stream = state.rule.stream
         if isinstance(index := stream.standing, Index):
-            return not any(entries.is_used(number) for entries in space.state.indexes if entries.index is index)
+            return not any(entries.is_used(number) for entries in task.state.indexes if entries.index is index)
         of_an_index = any(isinstance(each, Index) for each in upstream(stream))
         return of_an_index and state.contents(record[2])["record"].get(EXPIRED) is True
 
 
-def open_episodes(space: KeySpace, state: RuleState, openings: list[tuple[Key, _Record]]) -> None:
+def open_episodes(task: Task, state: RuleState, openings: list[tuple[Key, _Record]]) -> None:
     for key, (time, index, row, values) in openings:
-        number = space.table.add(key)
+        number = task.table.add(key)
         if not state.is_open(number) and max(state.time_of(number), time) >= state.throttled_until(number):
-            state.fire_for(number, time, index, partial(state.contents, row), values, space.present, at=time)
+            state.fire_for(number, time, index, partial(state.contents, row), values, task.present, at=time)
 
 
-def plant(space: KeySpace, seeds: Seeds, names: Collection[str]) -> None:
+def plant(task: Task, seeds: Seeds, names: Collection[str]) -> None:
     """Loads the running engine's values of these cells."""
-    table = space.table
-    for name in (name for name in names if name in table.cells):
-        if values := {table.add(key, NO_CLOCK): cells[name] for key, cells in seeds.items() if name in cells}:
-            table.cells[name].load_values(list(values), list(values.values()))
+    table = task.table
+    for name in (name for name in names if name in table.state_columns):
+        if values := {
+            table.add(key, NO_WATERMARK): state_columns[name]
+            for key, state_columns in seeds.items()
+            if name in state_columns
+        }:
+            table.state_columns[name].load_values(list(values), list(values.values()))

@@ -6,25 +6,25 @@ from typing import Any
 from tocsin.columns import Key
 from tocsin.engine.operators.indexes import by_column, in_columns
 from tocsin.engine.rules.quiet import Quiet
-from tocsin.engine.state.columns import MarkedCell
+from tocsin.engine.state.columns import MarkedColumn
 from tocsin.engine.state.lifetimes import Lifetimes
-from tocsin.engine.state.records import NO_CLOCK
+from tocsin.engine.state.records import NO_WATERMARK
 from tocsin.engine.time.timers import in_key_order
 from tocsin.language.model.streams import Stream
 
 
-class EarlyPeriods(MarkedCell):
+class EarlyWindows(MarkedColumn):
     """In a flow of flushes, it holds each key's unflushed periods as they were last shown, oldest first."""
 
     def __init__(self, flushes: Stream, lifetimes: Lifetimes) -> None:
-        super().__init__("unflushed", precious=True)
+        super().__init__("unflushed", pins_key=True)
         self.rules: list[Quiet] = []
         self._flushes, self._lifetimes = flushes, lifetimes
         lifetimes.spares = self._has_fired
 
     def show(self, key: Key, rows: Sequence[Sequence[Any]], horizon: int) -> None:
         """Lets the rules try these periods, and the empty ones before the horizon."""
-        number = self._table.add(key, NO_CLOCK)
+        number = self._table.add(key, NO_WATERMARK)
         self.values[number] = rows
         for quiet in self.rules:
             quiet.look_ahead(number, horizon, horizon)
@@ -34,12 +34,12 @@ class EarlyPeriods(MarkedCell):
         for key in in_key_order([self._table.keys[number] for number in self.values]):
             self.show(key, self.values[self._table.slot_of[key]], horizon)
 
-    def flushed(self, number: int, start: int, clock: int) -> None:
+    def flushed(self, number: int, start: int, watermark: int) -> None:
         """To be called at the end of the slot for a flush."""
         self.values[number] = [row for row in self.values[number] if row[0] > start] or None
         for quiet in self.rules:
             quiet.state.note_flush(number, start)
-        self._lifetimes.review_in_turn(number, clock)
+        self._lifetimes.review_in_turn(number, watermark)
 
     def _has_fired(self, number: int) -> bool:
         """If the key were forgotten between an early firing and its flush, the flush would page again."""

@@ -8,7 +8,7 @@ from tocsin.engine.groups.totals import fitted, fold_result, of_no_records
 from tocsin.engine.program import basics
 from tocsin.engine.program.program import Lazy
 from tocsin.engine.program.values import OBJECT, TRUTH, Register
-from tocsin.engine.state.columns import Cell, Journal
+from tocsin.engine.state.columns import Journal, SparseColumn
 from tocsin.guards.failures import FAILED, GuardedFold
 from tocsin.language.model.expressions import Total
 from tocsin.language.model.relations import LiveGroups
@@ -106,11 +106,11 @@ class Members(Journal):
         return [fitted(total, part.result, no_result) for total, part in zip(self._totals, self._parts, strict=True)]
 
 
-class LiveGroupCell(Cell):
+class LiveGroupColumn(SparseColumn):
     """A group is saved as its entries and then its changes, so that a commit follows those and not the group's size."""
 
     def __init__(self, name: str, totals: Sequence[Total], no_result: Callable[[], None]) -> None:
-        super().__init__(f"members:{name}", precious=True)
+        super().__init__(f"members:{name}", pins_key=True)
         self._totals, self._no_result = totals, no_result
         self._operands = [total.operands[0].fingerprint for total in totals]
 
@@ -143,12 +143,12 @@ def add_live_groups(groups: LiveGroups, pipeline: "Pipeline") -> None:
     pipeline.add_windows(groups.reads)
     pipeline.flags[groups] = pipeline.flags[groups.inputs[0]]
     with pipeline.operator(f"live groups of {groups.owner}", groups):
-        cell = state.table.add_cell(LiveGroupCell(groups.owner, groups.totals, state.outputs.no_result))
-        state.lifetimes.pinned.append(cell)
+        column = state.table.add_column(LiveGroupColumn(groups.owner, groups.totals, state.outputs.no_result))
+        state.lifetimes.pinned.append(column)
         entry, alive, *operands = map(expressions.value, groups.reads)
         values = program.result(OBJECT, basics.move, Register.of(OBJECT))
         with program.if_true(alive):
             program.move(program.tuple(operands), values)
-        totals = program.call(cell.update, pipeline.cursor.slot, entry, values, gives=OBJECT)
+        totals = program.call(column.update, pipeline.cursor.slot, entry, values, gives=OBJECT)
     expressions.define_items(groups, range(len(groups.columns)), totals)
     pipeline.emptied[groups] = Lazy(TRUTH, basics.item, totals, len(groups.columns))

@@ -9,7 +9,7 @@ import numpy as np
 from tocsin.columns import Key, Keys
 from tocsin.engine.failures import place_of
 from tocsin.engine.groups.totals import may_fail
-from tocsin.engine.groups.tumbling_state import LACKING, PeriodsCell
+from tocsin.engine.groups.tumbling_state import LACKING, TumblingColumn
 from tocsin.engine.operators.reader import Reader
 from tocsin.engine.program import basics
 from tocsin.engine.program.steps import python_step, step
@@ -17,20 +17,20 @@ from tocsin.engine.program.values import NULL_WORD, TRUTH, Register, put
 from tocsin.engine.shuffle.outlets import REFUSED
 from tocsin.engine.shuffle.rows import Rows
 from tocsin.engine.state.blocks import ENTRIES
-from tocsin.engine.state.columns import Cell
+from tocsin.engine.state.columns import SparseColumn
 from tocsin.engine.state.key_index import Cursor, KeyIndex, key_object, record_at
 from tocsin.engine.state.layout import Layout
 from tocsin.engine.state.logs import Log, drop_before, entry, insert, position_after
-from tocsin.engine.state.records import NO_CLOCK
+from tocsin.engine.state.records import NO_WATERMARK
 from tocsin.engine.state.version1 import saved_log
-from tocsin.engine.task_state import FlowState
+from tocsin.engine.task_state import TaskState
 from tocsin.engine.time.timers import in_key_order
 from tocsin.engine.windows.folds import Folder, add_items
 from tocsin.guards.failures import Listening
 from tocsin.kernels import Ints, Object, Struct, kernel
 from tocsin.kernels.cpython import Py_DecRef, PyList_Append
 from tocsin.kernels.primitives import view
-from tocsin.language.model.relations import Periods
+from tocsin.language.model.relations import TumblingWindows
 from tocsin.plugin import TIME_MIN
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class Shown(NamedTuple):
 
     after: int
     """How many of the sender's rows come before this."""
-    clock: int
+    watermark: int
     """That of the flushes at this point."""
     key: Key
     rows: list[tuple[Any, ...]]
@@ -70,7 +70,7 @@ class _Grouping(Struct):
     """Room for a time and a value, and for a WHOLE's second word."""
 
 
-class _Grown(Cell):
+class _Grown(SparseColumn):
     """When to show a key's periods again, since one that idle time had passed has had another record."""
 
     def __init__(self, name: str, show: Callable[[list[Key], int], None]) -> None:
@@ -83,35 +83,35 @@ class _Grown(Cell):
     def waiting(self) -> Iterable[int]:
         return self.values
 
-    def ring(self, slot: int, present: int) -> None:
+    def on_timer(self, slot: int, present: int) -> None:
         self.reset(self._table.touch(slot))
         self._show([self._table.keys[slot]], present)
 
 
-class OpenPeriods(PeriodsCell):
+class OpenWindows(TumblingColumn):
     """It sends the flushes, and is the alarm for a key with no open period.
 
     A period is flushed once, when the clock has passed it. If idle time gets there first, it is only shown.
     """
 
-    def __init__(self, periods: Periods, state: FlowState) -> None:
-        super().__init__(periods)
-        self.inlet, self._known = state.plan.inlets[periods], state.plan.carried(periods.inputs[0])
+    def __init__(self, tumbling: TumblingWindows, state: TaskState) -> None:
+        super().__init__(tumbling)
+        self.inlet, self._known = state.plan.inlets[tumbling], state.plan.carried(tumbling.inputs[0])
         self._timers, self._lifetimes, self._outputs = state.timers, state.lifetimes, state.outputs
-        self._open_for = periods.every + periods.grace
-        self.grouping = _Grouping(entries=self.entries, every=periods.every, open_for=self._open_for)
-        self.grouping.shown_before, self.grouping.known_start = NO_CLOCK, NULL_WORD
+        self._open_for = tumbling.every + tumbling.grace
+        self.grouping = _Grouping(entries=self.entries, every=tumbling.every, open_for=self._open_for)
+        self.grouping.shown_before, self.grouping.known_start = NO_WATERMARK, NULL_WORD
         self.grouping.item = np.zeros(3, np.int64)
         self._rows: list[Rows] = []
         self._members: dict[int, list[bytes]] = {}
         """The keys that have each period open."""
-        self.closed_before = NO_CLOCK
+        self.closed_before = NO_WATERMARK
         """As restored. Neither a raised GRACE nor a new partition's slower clock may open what has been flushed."""
         self.is_watched = False
         """Whether anything has a use for the periods that are shown."""
         self._shown: list[Shown] = []
         self._kind = state.timers.add(self)
-        self._grown = state.table.add_cell(_Grown(f"grown:{periods.owner}:{periods.every}", self._show))
+        self._grown = state.table.add_column(_Grown(f"grown:{tumbling.owner}:{tumbling.every}", self._show))
         self._grown_kind = state.timers.add(self._grown, in_idle_time=True)
 
     @property
@@ -127,18 +127,18 @@ class OpenPeriods(PeriodsCell):
     def has_open(self) -> bool:
         return any(self._members.values())
 
-    def may_begin(self, slot: int, start: int, clock: int, present: int) -> bool:
+    def may_begin(self, slot: int, start: int, watermark: int, present: int) -> bool:
         """Is asked for a key that doesn't have the period open. If the answer is no, the record is late."""
-        if start + self._open_for < min(clock, self._timers.limit) or start < self.closed_before:
-            self._timers.set(clock, self._table.keys[slot], self._kind)  # Or a key with nothing open would stay.
+        if start + self._open_for < min(watermark, self._timers.limit) or start < self.closed_before:
+            self._timers.set(watermark, self._table.keys[slot], self._kind)  # Or a key with nothing open would stay.
             return False
         if start + self._open_for < present:
-            self.shown_before = max(self.shown_before, start + self.periods.every)
+            self.shown_before = max(self.shown_before, start + self.tumbling.every)
         self.grouping.known_start, self.grouping.members = start, self._keys_in(start)
         return True
 
     def refuse(self, key: Key, time: int, row: Sequence[Any]) -> None:
-        self._outputs.refuse(self.periods.owner, LATE, self.periods.inputs[0], key, time, row, self._known)
+        self._outputs.refuse(self.tumbling.owner, LATE, self.tumbling.inputs[0], key, time, row, self._known)
 
     def grown(self, slot: int, start: int, present: int) -> None:
         """For a record in a period before `shown_before`."""
@@ -150,17 +150,17 @@ class OpenPeriods(PeriodsCell):
     def deadline(self, slot: int) -> int | None:
         return TIME_MIN if self._lifetimes.drops_keys and not self.is_used(slot) else None
 
-    def ring(self, slot: int, clock: int) -> None:
+    def on_timer(self, slot: int, watermark: int) -> None:
         self._lifetimes.release(slot)
 
     def waiting(self) -> list[int]:
         return (~self.are_used(self._table.slots)).nonzero()[0].tolist() if self._lifetimes.drops_keys else []
 
-    def close_to(self, clock: int) -> None:
+    def close_to(self, watermark: int) -> None:
         """Flushes and closes what this clock would, though the flow's own has not come so far."""
-        for start in sorted(start for start in self._members if start + self._open_for < clock):
+        for start in sorted(start for start in self._members if start + self._open_for < watermark):
             self._flush(start)
-        self.closed_before, self.grouping.known_start = self.opens_from(clock), NULL_WORD
+        self.closed_before, self.grouping.known_start = self.opens_from(watermark), NULL_WORD
 
     def resume(self) -> None:
         """To be called when keys have got their periods from elsewhere."""
@@ -182,15 +182,15 @@ class OpenPeriods(PeriodsCell):
         shown, self._shown = self._shown, []
         return shown
 
-    def clock(self, own: int) -> int:
+    def watermark(self, own: int) -> int:
         """The start of the earliest period that may yet be flushed. A key that has moved here may bring an old one."""
         return min([self.opens_from(own), *self._members])
 
     def opens_from(self, own: int) -> int:
         """The start of the earliest period that a key may yet open."""
-        return max(self.closed_before, -((self._open_for - own) // self.periods.every) * self.periods.every)
+        return max(self.closed_before, -((self._open_for - own) // self.tumbling.every) * self.tumbling.every)
 
-    def retire(self, key: Key, clock: int) -> None:
+    def retire(self, key: Key, watermark: int) -> None:
         """A tombstone doesn't undo what was counted."""
 
     def _keys_in(self, start: int) -> list[bytes]:
@@ -207,11 +207,11 @@ class OpenPeriods(PeriodsCell):
     def _pass(self, start: int) -> None:
         """The present has passed the period. If the clock has too, it has been flushed just before."""
         if start in self._members and start >= self.shown_before:
-            self.shown_before = start + self.periods.every
+            self.shown_before = start + self.tumbling.every
             self._show(self._in_order(self._members[start]), start + self._open_for + 1)
 
     def _show(self, keys: list[Key], present: int) -> None:
-        horizon, clock = self.opens_from(present), self.clock(min(self._timers.reached, present))
+        horizon, watermark = self.opens_from(present), self.watermark(min(self._timers.reached, present))
         slots, after = self._table.find_all(Keys.of(keys)).tolist(), sum(map(len, self._rows))
         for key, slot, saved in zip(keys, slots, self.saved_values(slots), strict=True):
             starts = saved[ENTRIES]["start"]
@@ -219,7 +219,7 @@ class OpenPeriods(PeriodsCell):
                 some = saved_log(0, {id: column[:passed] for id, column in saved[ENTRIES].items()})
                 with self._listening(key):
                     rows = self.so_far(some, self.sketches.values[slot], self.baselines.values[slot])
-                self._shown.append(Shown(after, clock, key, rows, horizon))
+                self._shown.append(Shown(after, watermark, key, rows, horizon))
             if later := [start for start in starts if horizon <= start < self.shown_before]:
                 self.grown(self._table.touch(slot), min(later), present)
 
@@ -239,7 +239,7 @@ class OpenPeriods(PeriodsCell):
             [self.sketches.take(slot, start) for slot in slots.tolist()] if len(self.folders) < len(self.totals) else []
         )
         baselines = []
-        for slot in slots.tolist() if self.periods.has_baselines else ():
+        for slot in slots.tolist() if self.tumbling.has_baselines else ():
             baselines.append(self.baselines.values.setdefault(slot, {}))
         columns = self.results(entries, sketches, baselines, self._outputs.no_result)
         self._rows.append(Rows(np.full(len(keys), start), np.full(len(keys), max(start, TIME_MIN)), keys, columns))
@@ -247,39 +247,42 @@ class OpenPeriods(PeriodsCell):
         self._lifetimes.release_all(slots[~self.are_used(slots)])
 
     def _listening(self, key: Key, start: int | None = None) -> Listening:
-        owner, outputs = self.periods.owner, self._outputs
+        owner, outputs = self.tumbling.owner, self._outputs
         return outputs.failures.listening(lambda: place_of(owner, outputs.masker.key(self.inlet, key), start))
 
 
-def add_periods(periods: Periods, pipeline: "Pipeline", reader: Reader) -> None:
-    program, state, cursor, parent = pipeline.program, pipeline.state, pipeline.cursor, periods.inputs[0]
-    pipeline.add_windows(periods.reads)
-    with pipeline.operator(f"periods of {periods.owner}", parent), program.block() as block:
-        cell = state.add_periods(OpenPeriods(periods, state))
-        grouping = cell.grouping
-        grouping.offset, grouping.start = cell.offset, program.number(0)
-        if pipeline.flow.only_passes_on:
+def add_tumbling(tumbling: TumblingWindows, pipeline: "Pipeline", reader: Reader) -> None:
+    program, state, cursor, parent = pipeline.program, pipeline.state, pipeline.cursor, tumbling.inputs[0]
+    pipeline.add_windows(tumbling.reads)
+    with pipeline.operator(f"periods of {tumbling.owner}", parent), program.block() as block:
+        column = state.add_tumbling(OpenWindows(tumbling, state))
+        grouping = column.grouping
+        grouping.offset, grouping.start = column.offset, program.number(0)
+        if pipeline.stage.only_passes_on:
             reader.find_key()
         with program.when(_is_new, cursor, grouping, pipeline.time):
             with program.when(_is_unknown, grouping, pipeline.present):
-                asked = cursor.slot, grouping.start, pipeline.clock, pipeline.present
-                with program.when(basics.is_false, program.call(cell.may_begin, *asked, gives=TRUTH)):
+                asked = cursor.slot, grouping.start, pipeline.watermark, pipeline.present
+                with program.when(basics.is_false, program.call(column.may_begin, *asked, gives=TRUTH)):
                     known = [pipeline.expressions.value(parent.columns[n].value) for n in state.plan.carried(parent)]
-                    program.call(cell.refuse, pipeline.key, pipeline.time, program.tuple(known))
+                    program.call(column.refuse, pipeline.key, pipeline.time, program.tuple(known))
                     program.add(
-                        basics.add_one, pipeline.symptom(REFUSED, f"GROUP BY in {periods.owner}", parent).address
+                        basics.add_one, pipeline.symptom(REFUSED, f"GROUP BY in {tumbling.owner}", parent).address
                     )
                     block.leave()
             program.add(_begin, cursor, grouping)
-        for n, total in enumerate(periods.totals):
-            value, offset = pipeline.expressions.value(total.operands[0]), cell.entries.offsets[cell.first_fields[n]]
-            if n in cell.folders:
-                program.add(_fold_in, grouping, offset, cell.folders[n], pipeline.time, value)
+        for n, total in enumerate(tumbling.totals):
+            value, offset = (
+                pipeline.expressions.value(total.operands[0]),
+                column.entries.offsets[column.first_fields[n]],
+            )
+            if n in column.folders:
+                program.add(_fold_in, grouping, offset, column.folders[n], pipeline.time, value)
                 continue
             with program.when(_counts, grouping, offset, value):
-                program.call(cell.sketches.add, cursor.slot, grouping.start, total.fingerprint, value)
+                program.call(column.sketches.add, cursor.slot, grouping.start, total.fingerprint, value)
         with program.when(_was_shown, grouping):
-            program.call(cell.grown, cursor.slot, grouping.start, pipeline.present)
+            program.call(column.grown, cursor.slot, grouping.start, pipeline.present)
 
 
 @step

@@ -14,14 +14,14 @@ from tocsin.engine.groups.totals import fitted, fold_result, null_of, whole_resu
 from tocsin.engine.outputs import Count
 from tocsin.engine.program.values import FLOAT
 from tocsin.engine.state import version1
-from tocsin.engine.state.blocks import ENTRIES, Cells
-from tocsin.engine.state.columns import Cell, Journal
+from tocsin.engine.state.blocks import ENTRIES, KeyState
+from tocsin.engine.state.columns import Journal, SparseColumn
 from tocsin.engine.state.layout import StateField
-from tocsin.engine.state.typed_columns import LogCell
+from tocsin.engine.state.typed_columns import LogColumn
 from tocsin.engine.windows.folds import Folder
 from tocsin.guards.failures import FAILED
 from tocsin.language.model.expressions import Total
-from tocsin.language.model.relations import Periods
+from tocsin.language.model.relations import TumblingWindows
 from tocsin.plugin import TIME_MAX, TIME_MIN, Fold, Sketch, Tally
 
 LACKING = -1
@@ -30,11 +30,11 @@ Baselines = dict[str, Any]
 """A key's last value in its flushed periods, by the fingerprint of the total that starts from it."""
 
 
-class PeriodsCell(LogCell):
+class TumblingColumn(LogColumn):
     """A key's entries are its open periods, oldest first. Each has its start, and then the totals' partial results."""
 
-    def __init__(self, periods: Periods) -> None:
-        self.periods, self.totals = periods, periods.totals
+    def __init__(self, tumbling: TumblingWindows) -> None:
+        self.tumbling, self.totals = tumbling, tumbling.totals
         self.folders = {
             n: Folder(total.aggregate, kind_of_value(total.operands[0]), Count(), skips_failures=True)
             for n, total in enumerate(self.totals)
@@ -46,9 +46,9 @@ class PeriodsCell(LogCell):
             fields.append(StateField(f"{total.fingerprint}:count", initial=LACKING))
             parts = self.folders[n].partials.fields[1:] if n in self.folders else []
             fields += [part._replace(id=f"{total.fingerprint}:{part.id}") for part in parts]
-        super().__init__(f"periods:{periods.owner}:{periods.every}", fields, precious=True)
-        self.sketches = SketchesCell(f"{self.name}:sketches", self.totals)
-        self.baselines = Cell(f"{self.name}:baselines")
+        super().__init__(f"periods:{tumbling.owner}:{tumbling.every}", fields, pins_key=True)
+        self.sketches = SketchesColumn(f"{self.name}:sketches", self.totals)
+        self.baselines = SparseColumn(f"{self.name}:baselines")
 
     def spans(self, slots: Array) -> tuple[Array, Array, Array]:
         """A key's few periods are always written whole, so the server can show them from any one block."""
@@ -75,7 +75,7 @@ class PeriodsCell(LogCell):
         The sketches and the baselines are needed, for each period, only if a total has any.
         """
         starts = whole_array(entries["start"])
-        bounds = Numbers(np.maximum(starts, TIME_MIN)), Numbers(np.minimum(starts + self.periods.every, TIME_MAX))
+        bounds = Numbers(np.maximum(starts, TIME_MIN)), Numbers(np.minimum(starts + self.tumbling.every, TIME_MAX))
         found: list[Column] = [*bounds]
         for n, total in enumerate(self.totals):
             counts = as_list(entries.get(f"{total.fingerprint}:count", [LACKING] * len(starts)))
@@ -102,13 +102,13 @@ class PeriodsCell(LogCell):
     def graft_with(self, slot: int, saved: dict[str, Any], sketches: Any) -> None:
         """A total that has had more values here is kept, since the other engine's history may have been short."""
         ids, [own] = [field.id for field in self.entries.fields], self.saved_values([slot])
-        periods, theirs = (
+        tumbling, theirs = (
             {row["start"]: row for row in (dict(zip(each, r, strict=True)) for r in zip(*each.values(), strict=True))}
             for each in (own[ENTRIES], saved[ENTRIES])
         )
         summarisers, other = self.sketches.values[slot] or Sketches(), self.sketches.load(sketches or [])
         for start, row in theirs.items():
-            period = periods.setdefault(
+            period = tumbling.setdefault(
                 start, {field.id: field.initial for field in self.entries.fields} | {"start": start}
             )
             for name in (total.fingerprint for total in self.totals):
@@ -118,14 +118,14 @@ class PeriodsCell(LogCell):
                         summarisers.by_start.setdefault(start, {})[name] = other.by_start[start][name]
         summarisers.news, self.sketches.values[slot] = None, summarisers if summarisers.by_start else None
         self.load_values(
-            [slot], [version1.saved_log(0, {id: [periods[start][id] for start in sorted(periods)] for id in ids})]
+            [slot], [version1.saved_log(0, {id: [tumbling[start][id] for start in sorted(tumbling)] for id in ids})]
         )
 
-    def upgraded(self, old: version1.OldKey) -> Cells:
-        if not (periods := sorted(old.cells.get(self.name, ()), key=lambda period: period[0])):
+    def upgraded(self, old: version1.OldKey) -> KeyState:
+        if not (tumbling := sorted(old.state_columns.get(self.name, ()), key=lambda period: period[0])):
             return {}
         rows, sketches = [], []
-        for start, totals in periods:
+        for start, totals in tumbling:
             rows.append(row := {"start": start})
             for n, total in enumerate(self.totals):
                 count, summary = totals.get(total.fingerprint, (LACKING, None))
@@ -178,7 +178,7 @@ class Sketches(Journal):
         self.by_start: dict[int, dict[str, Any]] = {}
 
 
-class SketchesCell(Cell):
+class SketchesColumn(SparseColumn):
     """For the totals that are no folds. Each is saved as a summary, and then as the values that have come since."""
 
     def __init__(self, name: str, totals: Iterable[Total]) -> None:

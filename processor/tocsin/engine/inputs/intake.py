@@ -47,7 +47,7 @@ NO_POSITIONS = Positions((), str)
 class Batch:
     keys: Sequence[Key]
     times: Sequence[int]
-    marks: Sequence[int]
+    watermarks: Sequence[int]
     """What each record moves the partition's clock up to."""
     columns: Sequence[Sequence[Any]]
     suspect: Sequence[bool] = ()
@@ -57,7 +57,7 @@ class Batch:
     def __getitem__(self, part: slice) -> "Batch":
         columns = [column[part] for column in self.columns]
         return Batch(
-            self.keys[part], self.times[part], self.marks[part], columns, self.suspect[part], self.positions[part]
+            self.keys[part], self.times[part], self.watermarks[part], columns, self.suspect[part], self.positions[part]
         )
 
 
@@ -85,10 +85,10 @@ def from_topic(
         return _without_refused(source, decoded, keys, times, times, positions), 0
     _refuse_future(source, decoded, times, ahead)
     is_replaced, suspect = ahead > MINUTE, ahead > CLOCK_SKEW
-    times, marks = np.where(is_replaced, arrivals, times), np.minimum(times, arrivals)
+    times, watermarks = np.where(is_replaced, arrivals, times), np.minimum(times, arrivals)
     if refused := list(decoded.refused):
         is_replaced[refused] = suspect[refused] = False
-    return _without_refused(source, decoded, keys, times, marks, positions, suspect), int(is_replaced.sum())
+    return _without_refused(source, decoded, keys, times, watermarks, positions, suspect), int(is_replaced.sum())
 
 
 def from_file(
@@ -174,7 +174,7 @@ def _without_refused(
     decoded: Decoded,
     keys: Keys,
     times: Array,
-    marks: Array,
+    watermarks: Array,
     positions: Positions,
     suspect: Array | None = None,
 ) -> Batch:
@@ -184,8 +184,8 @@ def _without_refused(
         if source.time_field is None:
             blanks = [n for n in blanks if times[n] <= TIME_MAX]
         elif blanks:
-            times, marks = times.copy(), marks.copy()
-            times[blanks] = marks[blanks] = UNDATED
+            times, watermarks = times.copy(), watermarks.copy()
+            times[blanks] = watermarks[blanks] = UNDATED
         is_kept = np.ones(len(keys), bool)
         is_kept[list(refused)], is_kept[blanks] = False, True
         kept = is_kept.nonzero()[0]
@@ -193,7 +193,7 @@ def _without_refused(
             taken(column if field.name in source.keys else replaced(column, blanks, [field.null] * len(blanks)), kept)
             for field, column in zip(source.fields, columns, strict=True)
         ]
-        keys, times, marks, positions = keys.take(kept), times[kept], marks[kept], positions.taken(kept)
+        keys, times, watermarks, positions = keys.take(kept), times[kept], watermarks[kept], positions.taken(kept)
         suspect = None if suspect is None else suspect[kept]
     suspects = Numbers(suspect) if suspect is not None and suspect.any() else ()
-    return Batch(keys, Numbers(times), Numbers(marks), columns, suspects, positions)
+    return Batch(keys, Numbers(times), Numbers(watermarks), columns, suspects, positions)

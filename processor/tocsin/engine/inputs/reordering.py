@@ -11,7 +11,7 @@ from tocsin.columns.flat import Array
 from tocsin.engine.inputs.intake import Batch
 from tocsin.engine.inputs.time_heap import TimeHeap
 from tocsin.engine.operators.indexes import in_columns
-from tocsin.engine.state.records import NO_CLOCK, SavedSpace, StateWriter
+from tocsin.engine.state.records import NO_WATERMARK, SavedTask, StateWriter
 from tocsin.language import limits
 from tocsin.language.model.sources import Source
 from tocsin.plugin import WHOLE_MAX, WHOLE_MIN
@@ -48,16 +48,16 @@ class Reorderer:
     def keys(self) -> set[Key]:
         return set(self._heap.objects[0, self._heap.slots].tolist())
 
-    def take(self, batch: Batch, clock: int, present: int) -> Iterator[Batch | Tombstone]:
+    def take(self, batch: Batch, watermark: int, present: int) -> Iterator[Batch | Tombstone]:
         """The clock and the present are those before the batch. Gives what may go on after it."""
-        reached = np.maximum.accumulate(marks := whole_array(batch.marks))
-        bounds = np.where(reached > clock, reached, present) - self._source.reorder
-        wholes = whole_array(batch.times), self._new_numbers(len(marks)), marks
+        reached = np.maximum.accumulate(watermarks := whole_array(batch.watermarks))
+        bounds = np.where(reached > watermark, reached, present) - self._source.reorder
+        wholes = whole_array(batch.times), self._new_numbers(len(watermarks)), watermarks
         return self._let_go(*self._heap.push(wholes, [batch.keys, *batch.columns], bounds, limits.REORDERED_RECORDS))
 
     def hold_tombstone(self, key: Key) -> None:
         """It goes on after all the records that came before it."""
-        time, number = self._heap.latest if self._heap else NO_CLOCK, self._new_numbers(1).item()
+        time, number = self._heap.latest if self._heap else NO_WATERMARK, self._new_numbers(1).item()
         self._hold([(time, number, None, key, *(column.null for column in self._source.columns))])
 
     def release(self, before: int) -> Iterator[Batch | Tombstone]:
@@ -69,8 +69,8 @@ class Reorderer:
         slots = self._heap.slots
         slots = slots[np.isin(self._heap.wholes[1, slots] // RECORDS_A_LOT, list(self._changed))]
         slots = slots[self._heap.wholes[1, slots].argsort()]
-        times, numbers, marks = self._heap.wholes[:, slots]
-        columns = Numbers(times), Numbers(numbers), Numbers(marks, marks == _NO_MARK)
+        times, numbers, watermarks = self._heap.wholes[:, slots]
+        columns = Numbers(times), Numbers(numbers), Numbers(watermarks, watermarks == _NO_MARK)
         held = zip(*columns, *self._heap.objects[:, slots].tolist(), strict=True)
         lots = {lot: list(records) for lot, records in groupby(held, lambda record: record[1] // RECORDS_A_LOT)}
         for lot in sorted(self._changed):
@@ -82,11 +82,17 @@ class Reorderer:
                 self._saved.remove(lot)
         self._changed.clear()
 
-    def load(self, saved: SavedSpace) -> None:
+    def load(self, saved: SavedTask) -> None:
         records: list[_Held] = [
-            (time, number, mark, tuple(key) if isinstance(key, list) else key, *self._fitted(lot["columns"], columns))
-            for lot in saved.cells_from(0, len(saved.keys))
-            for time, number, mark, key, *columns in lot["records"]
+            (
+                time,
+                number,
+                watermark,
+                tuple(key) if isinstance(key, list) else key,
+                *self._fitted(lot["columns"], columns),
+            )
+            for lot in saved.key_states_from(0, len(saved.keys))
+            for time, number, watermark, key, *columns in lot["records"]
         ]
         if records:
             self._hold(records)
@@ -103,8 +109,8 @@ class Reorderer:
 
     def _hold(self, records: Sequence[_Held]) -> None:
         """It lets none go."""
-        times, numbers, marks, *objects = zip(*records, strict=True)
-        wholes = times, numbers, [_NO_MARK if mark is None else mark for mark in marks]
+        times, numbers, watermarks, *objects = zip(*records, strict=True)
+        wholes = times, numbers, [_NO_MARK if watermark is None else watermark for watermark in watermarks]
         self._heap.push(wholes, objects, np.full(len(records), WHOLE_MIN), WHOLE_MAX)
 
     def _let_go(self, wholes: Array, objects: Array) -> Iterator[Batch | Tombstone]:
@@ -112,10 +118,10 @@ class Reorderer:
         return _in_batches(wholes[0], wholes[2], objects)
 
 
-def _in_batches(times: Array, marks: Array, objects: Array) -> Iterator[Batch | Tombstone]:
-    for before, after in pairwise([-1, *(marks == _NO_MARK).nonzero()[0].tolist(), len(marks)]):
+def _in_batches(times: Array, watermarks: Array, objects: Array) -> Iterator[Batch | Tombstone]:
+    for before, after in pairwise([-1, *(watermarks == _NO_MARK).nonzero()[0].tolist(), len(watermarks)]):
         if before >= 0:
             yield Tombstone(objects[0, before])
         if before + 1 < after:
             keys, *columns = objects[:, (part := slice(before + 1, after))].tolist()
-            yield Batch(Keys.of(keys), Numbers(times[part]), Numbers(marks[part]), columns)
+            yield Batch(Keys.of(keys), Numbers(times[part]), Numbers(watermarks[part]), columns)

@@ -7,7 +7,7 @@ from typing import Any
 from tocsin.columns import Key, Numbers, whole_array
 from tocsin.engine.inputs.intake import Batch
 from tocsin.engine.inputs.reordering import Reorderer, Tombstone
-from tocsin.engine.state.records import END_OF_TIME, NO_CLOCK, Changes, SavedSpace, StateWriter
+from tocsin.engine.state.records import END_OF_TIME, NO_WATERMARK, Changes, SavedTask, StateWriter
 from tocsin.language.model.sources import Source
 from tocsin.plugin import MINUTE
 
@@ -15,12 +15,12 @@ Step = Batch | Tombstone | int
 """What the flows are to get next. A number is how far idle time has come."""
 
 
-def space_of(source: Source) -> str:
+def task_of(source: Source) -> str:
     """Gives the name under which a source's clock and its held records are saved."""
     return f"source {source.name}({','.join(key.type.widest.name for key in source.keys.values())})"
 
 
-class SourceClock:
+class SourceTime:
     """A record that is dated after its arrival is suspect, so one fast device can't make the others late.
 
     Such records move the clock only once the partition has had no others for a minute of arrivals.
@@ -28,9 +28,9 @@ class SourceClock:
     """
 
     def __init__(self, source: Source, changes: Changes) -> None:
-        self.name = space_of(source)
-        self.clock = self.present = NO_CLOCK
-        self.by_records = NO_CLOCK
+        self.name = task_of(source)
+        self.watermark = self.present = NO_WATERMARK
+        self.by_records = NO_WATERMARK
         """How far records alone have brought the clock. Past the idle allowance, the wall takes it further."""
         self.reorder = source.reorder
         self._suspect_since: int | None = None
@@ -52,20 +52,22 @@ class SourceClock:
             self._suspect_since = None
             yield from self._take(batch)
             return
-        marks, start, last = Numbers(whole_array(batch.marks).copy()), 0, -1
+        watermarks, start, last = Numbers(whole_array(batch.watermarks).copy()), 0, -1
         for n in whole_array(batch.suspect).nonzero()[0].tolist():
-            arrival = marks.values.item(n)
+            arrival = watermarks.values.item(n)
             since = self._suspect_since = (self._suspect_since if n == last + 1 else None) or arrival
             last = n
             if arrival - since < MINUTE:
-                marks.values[n] = NO_CLOCK
-                if arrival > since or self.clock == NO_CLOCK:
-                    yield from self._take(replace(batch[start:n], marks=marks[start:n]))
-                    yield from self.idle(arrival if self.clock == NO_CLOCK else self.clock + arrival - since)
+                watermarks.values[n] = NO_WATERMARK
+                if arrival > since or self.watermark == NO_WATERMARK:
+                    yield from self._take(replace(batch[start:n], watermarks=watermarks[start:n]))
+                    yield from self.idle(
+                        arrival if self.watermark == NO_WATERMARK else self.watermark + arrival - since
+                    )
                     start = n
-        if last < len(marks) - 1:
+        if last < len(watermarks) - 1:
             self._suspect_since = None
-        yield from self._take(replace(batch[start:], marks=marks[start:]))
+        yield from self._take(replace(batch[start:], watermarks=watermarks[start:]))
 
     def retire(self, key: Key) -> Iterator[Step]:
         if self._waiting:
@@ -79,10 +81,10 @@ class SourceClock:
             yield from self._waiting.release(present - self.reorder)
             yield present - self.reorder
 
-    def advance(self, clock: int) -> Iterator[Step]:
-        if clock > self.clock:
-            self.clock = self.present = clock
-        return self._waiting.release(clock + 1)
+    def advance(self, watermark: int) -> Iterator[Step]:
+        if watermark > self.watermark:
+            self.watermark = self.present = watermark
+        return self._waiting.release(watermark + 1)
 
     def release(self, before: int | None = None) -> Iterator[Step]:
         """The records that wait, up to that time or else as far as REORDER allows."""
@@ -95,28 +97,28 @@ class SourceClock:
         if self._times != self._saved:
             self._saved = self._times
             rest = {"present": self.present, "suspect since": self._suspect_since, "by records": self.by_records}
-            self._writer.clocks((self.clock, {}, {}, rest))
+            self._writer.watermarks((self.watermark, {}, {}, rest))
 
-    def load(self, saved: SavedSpace, flows_clock: int) -> None:
+    def load(self, saved: SavedTask, stages_watermark: int) -> None:
         """Version 1 of the state has a source's clock only in the flows that read it."""
-        clock, _, _, *more = saved.clocks or (flows_clock, {}, {})
-        rest: dict[str, Any] = {"present": clock, "by records": clock} | (more[0] if more else {})
-        self.clock, self.present, self.by_records = clock, rest["present"], rest["by records"]
+        watermark, _, _, *more = saved.watermarks or (stages_watermark, {}, {})
+        rest: dict[str, Any] = {"present": watermark, "by records": watermark} | (more[0] if more else {})
+        self.watermark, self.present, self.by_records = watermark, rest["present"], rest["by records"]
         self._suspect_since = rest.get("suspect since")
         self._saved = self._times
         self._waiting.load(saved)
 
     @property
     def _times(self) -> tuple[int, int, int, int | None]:
-        return self.clock, self.present, self.by_records, self._suspect_since
+        return self.watermark, self.present, self.by_records, self._suspect_since
 
     def _take(self, batch: Batch) -> Iterator[Step]:
         if not batch.keys:
             return
         if self.reorder:
-            yield from self._waiting.take(batch, self.clock, self.present)
+            yield from self._waiting.take(batch, self.watermark, self.present)
         else:
             yield batch
-        self.by_records = max(self.by_records, int(whole_array(batch.marks).max()))
-        if self.by_records > self.clock:
-            self.clock = self.present = self.by_records
+        self.by_records = max(self.by_records, int(whole_array(batch.watermarks).max()))
+        if self.by_records > self.watermark:
+            self.watermark = self.present = self.by_records

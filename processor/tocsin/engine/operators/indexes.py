@@ -9,10 +9,10 @@ from tocsin.engine.program import basics
 from tocsin.engine.program.program import Value
 from tocsin.engine.program.steps import step
 from tocsin.engine.program.values import NULL_WORD, TIME, TRUTH, Register
-from tocsin.engine.state.columns import Cell
+from tocsin.engine.state.columns import SparseColumn
 from tocsin.engine.state.key_index import Cursor, Part, record_at, reset
 from tocsin.engine.state.layout import Layout, StateField, store
-from tocsin.engine.state.typed_columns import WordCell
+from tocsin.engine.state.typed_columns import WordColumn
 from tocsin.engine.time.agenda import Agenda
 from tocsin.engine.time.deadlines import Deadlines
 from tocsin.engine.time.timers import Timers
@@ -45,15 +45,15 @@ class _Expiry(Struct):
     ttl: int
 
 
-class Entries(WordCell):
+class Entries(WordColumn):
     """An entry is its record's time, the present just after it, and its columns. This is the alarm for its expiry."""
 
     def __init__(self, index: Index, kept: KeptColumns, timers: Timers, expiry: _Expiry) -> None:
         fields = [StateField("time", TIME), StateField("seen", TIME), *kept.fields]
-        super().__init__(self.name_for(index), fields, precious=True, from_key=kept.from_key)
+        super().__init__(self.name_for(index), fields, pins_key=True, from_key=kept.from_key)
         self.index, self._kept, self._timers, self._expiry = index, kept, timers, expiry
         self.kind = timers.add(self, in_idle_time=True)
-        self.early_periods: Cell | None = None
+        self.early_windows: SparseColumn | None = None
         """For an index over flushes: each key's periods that idle time has shown ahead of their flush."""
 
     @staticmethod
@@ -70,18 +70,18 @@ class Entries(WordCell):
         if (deadline := self.deadline(slot)) is not None:
             self._timers.set(deadline, self._table.keys[slot], self.kind)
 
-    def time_at(self, slot: int, clock: int) -> int:
+    def time_at(self, slot: int, watermark: int) -> int:
         """Gives the entry's own time, moved on as far as the clock has since."""
         time, seen = self._times(slot)
-        return clock if time == NULL_WORD else min(time + max(clock - seen, 0), TIME_MAX)
+        return watermark if time == NULL_WORD else min(time + max(watermark - seen, 0), TIME_MAX)
 
     def deadline(self, slot: int) -> int | None:
         return self._times(slot)[1] + self._ttl(slot) if self.is_used(slot) and self.index.ttl is not None else None
 
-    def ring(self, slot: int, present: int) -> None:
+    def on_timer(self, slot: int, present: int) -> None:
         """A period that is yet to be flushed keeps the entry alive, as its flush would have."""
         (time, seen), ttl = self._times(slot), self._ttl(slot)
-        early = [early[0] for early in self.early_periods.values[slot] or ()] if self.early_periods else []
+        early = [early[0] for early in self.early_windows.values[slot] or ()] if self.early_windows else []
         if starts := [start for start in early if seen < start <= seen + ttl]:
             self._table.words[self._table.touch(slot) * self._table.width + self.offset + 1] = starts[-1]
             self.watch(slot)
@@ -105,21 +105,21 @@ def add_index(index: Index, pipeline: "Pipeline") -> None:
     kept = KeptColumns(parent, range(len(values)), values)
     with pipeline.operator(f"index {index.title}"):
         expiry = _Expiry(turn=pipeline.turn, chain=pipeline.expiries[index].start, timers=state.timers)
-        cell = state.add_entries(Entries(index, kept, state.timers, expiry))
-        expiry.parts, expiry.offset, expiry.ttl = cell.parts, cell.offset, index.ttl or 0
+        column = state.add_entries(Entries(index, kept, state.timers, expiry))
+        expiry.parts, expiry.offset, expiry.ttl = column.parts, column.offset, index.ttl or 0
         flag = pipeline.flags[index] = program.result(TRUTH, basics.move, expired)
         given = [pipeline.time, pipeline.present, *kept.values]
-        with program.if_true(pipeline.flag(parent)), program.when(_enters, cursor, cell.offset, cell.fields, given):
+        with program.if_true(pipeline.flag(parent)), program.when(_enters, cursor, column.offset, column.fields, given):
             program.move(program.true, flag)
             if index.ttl_column is not None:
-                program.call(cell.watch, cursor.slot)
+                program.call(column.watch, cursor.slot)
             elif index.ttl is not None:
-                deadlines = Deadlines(state.table, state.timers, cell.offset + 1, index.ttl)
-                deadlines.arm(cell.kind)
-                if not cell.early_periods:
+                deadlines = Deadlines(state.table, state.timers, column.offset + 1, index.ttl)
+                deadlines.arm(column.kind)
+                if not column.early_windows:
                     deadlines.ring_by(_expire_by_ttl, expiry)
                 deadlines.add_steps(program, cursor, pipeline.present)
-    stored = (field_at(cursor, cell, position) for position in range(2, len(cell.fields.kinds)))
+    stored = (field_at(cursor, column, position) for position in range(2, len(column.fields.kinds)))
     columns: list[Value] = [*(value if isinstance(value, KeyPart) else next(stored) for value in values), expired]
     pipeline.expressions.fields |= {(index.name, position): value for position, value in enumerate(columns)}
 
@@ -135,7 +135,7 @@ def _enters(cursor: Cursor, offset: int, fields: Layout, values: Many[Register])
 
 @kernel
 def _expire(expiry: _Expiry, slot: int, time: int, present: int) -> None:
-    run_turn(expiry.turn, expiry.chain[0], slot, min(time, TIME_MAX), min(present, expiry.timers.clock), present)
+    run_turn(expiry.turn, expiry.chain[0], slot, min(time, TIME_MAX), min(present, expiry.timers.watermark), present)
     reset(expiry.turn.cursor.index, slot, expiry.parts)
 
 

@@ -6,7 +6,7 @@ from tocsin.engine.expressions.planner import Expressions, kind_of_value
 from tocsin.engine.operators.storing import field_at, write_fields
 from tocsin.engine.state.key_index import Cursor
 from tocsin.engine.state.layout import StateField
-from tocsin.engine.state.typed_columns import WordCell
+from tocsin.engine.state.typed_columns import WordColumn
 from tocsin.language.model.relations import Paired
 
 if TYPE_CHECKING:
@@ -18,15 +18,15 @@ def add_pair(paired: Paired, pipeline: "Pipeline") -> None:
     named = zip(partner.column_ids, partner.columns, strict=True)
     fields = [StateField("present"), *(StateField(id, kind_of_value(c.value), c.null) for id, c in named)]
     with pipeline.operator(f"partner from {partner.title}", partner):
-        cell = pipeline.state.add(WordCell(f"partner:{paired.name}", fields, precious=True), partner)
-        pipeline.state.partners[paired] = cell
+        column = pipeline.state.add(WordColumn(f"partner:{paired.name}", fields, pins_key=True), partner)
+        pipeline.state.partners[paired] = column
         values = [program.number(1), *pipeline.expressions.columns(partner)]
-        program.add(write_fields, pipeline.cursor, cell.offset, cell.fields, values)
-    define_pair(paired, cell, pipeline.cursor, pipeline.expressions)
+        program.add(write_fields, pipeline.cursor, column.offset, column.fields, values)
+    define_pair(paired, column, pipeline.cursor, pipeline.expressions)
 
 
-def define_pair(paired: Paired, cell: WordCell, cursor: Cursor, expressions: Expressions) -> None:
+def define_pair(paired: Paired, column: WordColumn, cursor: Cursor, expressions: Expressions) -> None:
     own = [column.value for column in paired.inputs[0].columns]
     expressions.define(paired, own)
     for n in range(len(paired.inputs[1].columns)):
-        expressions.fields[paired.name, len(own) + n] = field_at(cursor, cell, 1 + n)
+        expressions.fields[paired.name, len(own) + n] = field_at(cursor, column, 1 + n)

@@ -20,7 +20,7 @@ from tocsin.engine.program.values import BARE, OBJECT, TRUTH, Register, assign, 
 from tocsin.engine.state.key_index import AHEAD, Cursor, add, fetch_ahead, find, record_at, touch
 from tocsin.engine.state.layout import Layout
 from tocsin.engine.state.logs import Log, entry
-from tocsin.engine.state.records import NO_CLOCK
+from tocsin.engine.state.records import NO_WATERMARK
 from tocsin.engine.time.agenda import Agenda, catch_up, is_due
 from tocsin.kernels import Bytes, Ints, Object, Struct, kernel
 from tocsin.kernels.cpython import Py_DecRef, PyBytes_FromStringAndSize, PyErr_Occurred
@@ -41,13 +41,13 @@ _LATEST = 1
 class _Feed(Struct):
     cursor: Cursor
     times: Ints
-    marks: Ints
+    watermarks: Ints
     key_offsets: Ints
     keys: Bytes
     roots: Ints
     hashes: Ints
     """Those of the keys that were last fetched ahead."""
-    clock: int
+    watermark: int
     present: int
     idled_to: int
     """How far idle time had come before the next record."""
@@ -55,7 +55,7 @@ class _Feed(Struct):
     expire: Object
     """It runs the timers that are due, and is given the clock from before and the new one."""
     time_now: Register
-    clock_now: Register
+    watermark_now: Register
     present_now: Register
     idled_to_now: Register
 
@@ -66,18 +66,18 @@ class Reader:
     def __init__(self, pipeline: "Pipeline") -> None:
         self._pipeline, self._program, self._cursor = pipeline, pipeline.program, pipeline.cursor
         self.feed = feed = _Feed(cursor=pipeline.cursor, timers=pipeline.state.timers)
-        feed.time_now, feed.clock_now, feed.present_now = pipeline.time, pipeline.clock, pipeline.present
+        feed.time_now, feed.watermark_now, feed.present_now = pipeline.time, pipeline.watermark, pipeline.present
         feed.idled_to_now, feed.hashes = pipeline.idled_to, np.zeros(AHEAD, np.int64)
         self.columns: list[_FromColumn] = []
         self._batch: tuple[Any, ...] = ()
         # A flow that only passes records on has their keys in its table only where a group has put them there.
         pipeline.key = (
-            Lazy(OBJECT, _read_key, feed, decode_key) if pipeline.flow.only_passes_on else key_at(self._cursor)
+            Lazy(OBJECT, _read_key, feed, decode_key) if pipeline.stage.only_passes_on else key_at(self._cursor)
         )
-        keys = max((list(root.keys.values()) for root in pipeline.flow.roots), key=len)
+        keys = max((list(root.keys.values()) for root in pipeline.stage.roots), key=len)
         for n, part in enumerate(keys):
             pipeline.expressions.fields[KEY, n] = KeyPart(pipeline.key, kind_of_value(part), n, len(keys) > 1)
-        for root in () if pipeline.flow.tick else pipeline.flow.roots:
+        for root in () if pipeline.stage.tick else pipeline.stage.roots:
             self.define(root)
 
     def define(self, root: Stream) -> None:
@@ -88,36 +88,49 @@ class Reader:
             self.columns.append(column := _FromColumn(kind_of_value(root.columns[place].value), self._cursor))
             fields[root.name, place] = fields[KEY, key_places.index(place)] if place in key_places else column
 
-    def run(self, keys: Keys, times: Array, marks: Array, columns: Sequence[Column], roots: Array | None) -> None:
+    def run(self, keys: Keys, times: Array, watermarks: Array, columns: Sequence[Column], roots: Array | None) -> None:
         """The caller sets the feed's clocks first, and reads them afterwards."""
         feed = self.feed
-        feed.key_offsets, feed.keys, feed.times, feed.marks, feed.roots = keys.offsets, keys.data, times, marks, roots
+        feed.key_offsets, feed.keys, feed.times, feed.watermarks, feed.roots = (
+            keys.offsets,
+            keys.data,
+            times,
+            watermarks,
+            roots,
+        )
         self._batch = keys, columns, roots
         read = [(own.input, column) for own, column in zip(self.columns, columns, strict=False) if own.is_read]
         for input, column in read:
             input.show(column)
         _run_rows.raw(feed.address, len(times), self._program.chain.first)
-        feed.key_offsets = feed.keys = feed.times = feed.marks = feed.roots = None
+        feed.key_offsets = feed.keys = feed.times = feed.watermarks = feed.roots = None
         self._batch = ()
         for input, _ in read:
             input.clear()
 
     def begin_turn(self) -> None:
         pipeline, program, state = self._pipeline, self._program, self._pipeline.state
-        for n, root in enumerate(pipeline.flow.roots):
+        for n, root in enumerate(pipeline.stage.roots):
             if (flag := pipeline.flags[root]) is not None:
-                program.add(_is_of_root, self.feed, n if len(pipeline.flow.roots) > 1 else -1, flag)
-        if pipeline.flow.only_passes_on:
+                program.add(_is_of_root, self.feed, n if len(pipeline.stage.roots) > 1 else -1, flag)
+        if pipeline.stage.only_passes_on:
             return
         self.find_key()
-        for cell in (cell for cell in state.windows.values() if cell.window.timed):
-            operands = self._cursor, cell.offset, cell.entries, cell.window.width, limits.WINDOW_RECORDS, pipeline.time
+        for column in (column for column in state.windows.values() if column.window.timed):
+            operands = (
+                self._cursor,
+                column.offset,
+                column.entries,
+                column.window.width,
+                limits.WINDOW_RECORDS,
+                pipeline.time,
+            )
             with program.when(_is_full, *operands):
                 self._refuse(f"over the cap of {limits.WINDOW_RECORDS:,} records in one key's time window")
         if wakes := state.wakes:
             # A record shows that its key was quiet until then, so those moments are judged before anything moves.
             with program.when(_is_after, self._cursor, wakes.offset, pipeline.time):
-                for root in pipeline.flow.roots:
+                for root in pipeline.stage.roots:
                     with program.if_true(pipeline.flag(root)):
                         program.call(wakes.catch_up, self._cursor.slot, pipeline.time, root, pipeline.present)
         pipeline.see(None)
@@ -133,11 +146,11 @@ class Reader:
     def move_timelines(self) -> None:
         """Moves the key's latest time for the streams that go by only some of the flow's records."""
         pipeline = self._pipeline
-        for names, cell in pipeline.timelines.items():
-            streams = [pipeline.flow.streams[name] for name in names]
+        for names, column in pipeline.timelines.items():
+            streams = [pipeline.stage.streams[name] for name in names]
             flags = [pipeline.expiring[s] if isinstance(s, Index) else pipeline.flag(s) for s in streams]
             with self._program.if_true(self._program.result(TRUTH, basics.any_true, flags)):
-                self._program.add(move_time, self._cursor, cell.offset, pipeline.time)
+                self._program.add(move_time, self._cursor, column.offset, pipeline.time)
 
     def _refuse(self, reason: str) -> None:
         self._program.call(self._over_a_cap, reason)
@@ -146,9 +159,9 @@ class Reader:
     def _over_a_cap(self, reason: str) -> None:
         (keys, columns, roots), row, state = self._batch, self._cursor.row, self._pipeline.state
         place = 0 if roots is None else int(roots[row])
-        root, first = state.flow.roots[place], 0
-        if not state.flow.tick:  # A batch of signals has the columns of just its own source.
-            first = sum(len(state.plan.carried(other)) for other in state.flow.roots[:place])
+        root, first = state.stage.roots[place], 0
+        if not state.stage.tick:  # A batch of signals has the columns of just its own source.
+            first = sum(len(state.plan.carried(other)) for other in state.stage.roots[:place])
         places = state.plan.carried(root)
         values = [column[row] for column in columns[first : first + len(places)]]
         state.outputs.refuse(root.title, reason, root, keys[row], self._pipeline.time.word, values, places)
@@ -170,18 +183,18 @@ def _run_rows(feed: _Feed, count: int, first: int) -> None:
     for row in range(count):
         if not row % AHEAD:
             fetch_ahead(cursor.index, feed.key_offsets + row, feed.keys, min(count - row, AHEAD), feed.hashes)
-        cursor.row, mark = row, feed.marks[row]
-        if mark > feed.clock:
-            if is_due(feed.timers, mark):
-                if not catch_up(feed.timers, feed.clock, mark):
-                    clocks = packed((boxed(feed.clock, False, BARE), boxed(mark, False, BARE)))
-                    Py_DecRef(invoke(feed.expire, clocks))
+        cursor.row, watermark = row, feed.watermarks[row]
+        if watermark > feed.watermark:
+            if is_due(feed.timers, watermark):
+                if not catch_up(feed.timers, feed.watermark, watermark):
+                    watermarks = packed((boxed(feed.watermark, False, BARE), boxed(watermark, False, BARE)))
+                    Py_DecRef(invoke(feed.expire, watermarks))
                 if PyErr_Occurred():
                     return
-            feed.clock = feed.present = mark
+            feed.watermark = feed.present = watermark
         feed.time_now.word = feed.times[row]
-        feed.clock_now.word, feed.present_now.word = feed.clock, feed.present
-        feed.idled_to_now.word, feed.idled_to = feed.idled_to, NO_CLOCK
+        feed.watermark_now.word, feed.present_now.word = feed.watermark, feed.present
+        feed.idled_to_now.word, feed.idled_to = feed.idled_to, NO_WATERMARK
         execute(first)
         if PyErr_Occurred():
             return

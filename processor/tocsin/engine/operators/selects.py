@@ -7,7 +7,7 @@ from tocsin.engine.program import basics
 from tocsin.engine.program.steps import step
 from tocsin.engine.program.values import BARE, TRUTH, Register, put
 from tocsin.engine.state.key_index import Cursor
-from tocsin.engine.state.typed_columns import WholeCell
+from tocsin.engine.state.typed_columns import WholeColumn
 from tocsin.language.model.stages import output_id
 from tocsin.language.model.streams import Select, Stream
 
@@ -44,19 +44,19 @@ def _narrow(select: Select, pipeline: "Pipeline") -> None:
 
 
 def add_count(stream: Stream, pipeline: "Pipeline") -> None:
-    if pipeline.flow.only_passes_on:
+    if pipeline.stage.only_passes_on:
         pipeline.indexes[stream] = pipeline.program.number(0)
         return
     with pipeline.operator(f"count of {stream.title}", stream):
-        cell = pipeline.state.add(WholeCell(f"count:{stream.name}"), stream)
-        pipeline.indexes[stream] = pipeline.program.result(BARE, _count, pipeline.cursor, cell.offset)
+        column = pipeline.state.add(WholeColumn(f"count:{stream.name}"), stream)
+        pipeline.indexes[stream] = pipeline.program.result(BARE, _count, pipeline.cursor, column.offset)
         if stream.lifetime is stream:
             pipeline.see(stream)
 
 
 def add_tap(stream: Stream, pipeline: "Pipeline") -> None:
-    flow, records = pipeline.flow, pipeline.state.outputs.records.get(stream.name)
-    if records is not None and stream.name in flow.own and output_id(stream.name) not in flow.suspended:
+    stage, records = pipeline.stage, pipeline.state.outputs.records.get(stream.name)
+    if records is not None and stream.name in stage.own and output_id(stream.name) not in stage.suspended:
         with pipeline.operator(f"output of {stream.title}", stream):
             program = pipeline.program
             program.call(records.append, program.tuple([pipeline.key, pipeline.expressions.record(stream)]))

@@ -12,7 +12,7 @@ from tocsin.engine.program.steps import python_step, step
 from tocsin.engine.program.values import OBJECT, Register, assign, read
 from tocsin.engine.state.key_index import Cursor, key_object
 from tocsin.engine.state.layout import Layout, StateField, store
-from tocsin.engine.state.typed_columns import WordCell
+from tocsin.engine.state.typed_columns import WordColumn
 from tocsin.kernels import Many, Object
 from tocsin.language.model.streams import Stream
 
@@ -38,9 +38,9 @@ def _read_key(cursor: Cursor, decode: Object, result: Register) -> None:
     assign_new(result, invoke(decode, packed((key_object(cursor.index, cursor.record),))))
 
 
-def field_at(cursor: Cursor, cell: WordCell, position: int = 0) -> Lazy:
+def field_at(cursor: Cursor, column: WordColumn, position: int = 0) -> Lazy:
     """Gives the value of one of a cell's fields, as it is when it is first read."""
-    return Lazy(cell.fields.kinds[position], read_field, cursor, cell.offset + cell.fields.offsets[position])
+    return Lazy(column.fields.kinds[position], read_field, cursor, column.offset + column.fields.offsets[position])
 
 
 @step

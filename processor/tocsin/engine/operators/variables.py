@@ -6,14 +6,14 @@ from tocsin.engine.program.steps import step
 from tocsin.engine.program.values import Register, kind_of, read
 from tocsin.engine.state.key_index import Cursor
 from tocsin.engine.state.layout import StateField
-from tocsin.engine.state.typed_columns import WordCell
+from tocsin.engine.state.typed_columns import WordColumn
 from tocsin.language.model.rules import Variable
 
 
-class VariableCell(WordCell):
+class VariableColumn(WordColumn):
     def __init__(self, variable: Variable) -> None:
         super().__init__(
-            variable.cell_name, [StateField("value", kind_of(variable.type), variable.initial)], precious=True
+            variable.column_name, [StateField("value", kind_of(variable.type), variable.initial)], pins_key=True
         )
 
     def __setitem__(self, slot: int, value: Any) -> None:

@@ -3,29 +3,29 @@
 from collections.abc import Iterator
 
 from tocsin.engine.engine import Engine
-from tocsin.engine.state.columns import BaseCell
-from tocsin.engine.state.typed_columns import LogCell, WordCell
+from tocsin.engine.state.columns import StateColumn
+from tocsin.engine.state.typed_columns import LogColumn, WordColumn
 
 
 def explain(engine: Engine) -> Iterator[str]:
-    for space in engine.spaces:
-        table, operators = space.table, [each for each in space.pipeline.operators if each.steps or each.cells]
-        way = ", after a shuffle" if space.flow.shuffled else ""
-        keys = ", ".join(space.flow.roots[0].keys) or "no key"
-        yield f"pipeline {space.flow.roots[0].title} by {keys}{way}: at least {table.width * 8:,} bytes a key"
-        listed = {name for operator in operators for name in operator.cells}
-        shared = [cell for name, cell in table.cells.items() if name not in listed]
+    for task in engine.tasks:
+        table, operators = task.table, [each for each in task.pipeline.operators if each.steps or each.state_columns]
+        way = ", after a shuffle" if task.stage.shuffled else ""
+        keys = ", ".join(task.stage.roots[0].keys) or "no key"
+        yield f"pipeline {task.stage.roots[0].title} by {keys}{way}: at least {table.width * 8:,} bytes a key"
+        listed = {name for operator in operators for name in operator.state_columns}
+        shared = [column for name, column in table.state_columns.items() if name not in listed]
         for operator in operators:
             yield f"    {operator.name}"
-            yield from _described([table.cells[name] for name in operator.cells])
+            yield from _described([table.state_columns[name] for name in operator.state_columns])
         yield "    state that its operators share"
         yield from _described(shared)
 
 
-def _described(cells: list[BaseCell]) -> Iterator[str]:
-    for cell in cells:
-        if isinstance(cell, WordCell):
-            entries = f", and {cell.entries.width * 8:,} for each entry" if isinstance(cell, LogCell) else ""
-            yield f"        {cell.name.partition(':')[0]}: {cell.width * 8:,} bytes{entries}"
-    if others := [cell.name.partition(":")[0] for cell in cells if not isinstance(cell, WordCell)]:
+def _described(state_columns: list[StateColumn]) -> Iterator[str]:
+    for column in state_columns:
+        if isinstance(column, WordColumn):
+            entries = f", and {column.entries.width * 8:,} for each entry" if isinstance(column, LogColumn) else ""
+            yield f"        {column.name.partition(':')[0]}: {column.width * 8:,} bytes{entries}"
+    if others := [column.name.partition(":")[0] for column in state_columns if not isinstance(column, WordColumn)]:
         yield f"        {', '.join(dict.fromkeys(others))}: only for the keys that have any"

@@ -12,11 +12,11 @@ from tocsin.engine.planning.turns import Turn
 from tocsin.engine.program.program import Chain, Lazy, Program, Value
 from tocsin.engine.program.values import BARE, TRUTH, Register
 from tocsin.engine.state.key_index import Cursor
-from tocsin.engine.state.typed_columns import WholeCell
-from tocsin.engine.task_state import FlowState
+from tocsin.engine.state.typed_columns import WholeColumn
+from tocsin.engine.task_state import TaskState
 from tocsin.engine.windows.fold_windows import FoldWindow
-from tocsin.engine.windows.rings import RingCell, fits_ring
-from tocsin.engine.windows.sliding import WindowCell
+from tocsin.engine.windows.rings import RingColumn, fits_ring
+from tocsin.engine.windows.sliding import WindowColumn
 from tocsin.engine.windows.tally_windows import TallyWindow
 from tocsin.language.model.expressions import Expression, Window
 from tocsin.language.model.relations import Index
@@ -31,7 +31,7 @@ class Operator:
     """What `check --explain` says of one operator."""
 
     name: str
-    cells: list[str]
+    state_columns: list[str]
     steps: int
 
 
@@ -41,15 +41,15 @@ class Pipeline:
     A *turn* is the work for one record, expiry or instant. A stream that may have no record in a turn has a flag.
     """
 
-    def __init__(self, state: FlowState) -> None:
-        self.state, self.flow, self.program = state, state.flow, Program()
+    def __init__(self, state: TaskState) -> None:
+        self.state, self.stage, self.program = state, state.stage, Program()
         self.expressions = Expressions(self.program, state.outputs.counter(NO_RESULT))
         self.cursor = Cursor(index=state.table.index, slot=Register.of(BARE, 0))
-        self.time, self.clock, self.present, self.idled_to = (Register.of(BARE, 0) for _ in range(4))
-        self.turn = Turn(cursor=self.cursor, time=self.time, clock=self.clock, present=self.present)
+        self.time, self.watermark, self.present, self.idled_to = (Register.of(BARE, 0) for _ in range(4))
+        self.turn = Turn(cursor=self.cursor, time=self.time, watermark=self.watermark, present=self.present)
         self.turn.idled_to = self.idled_to
         self.key: Lazy
-        self.expiring = {index: Register.of(TRUTH, False) for index in self.flow.all_of(Index)}
+        self.expiring = {index: Register.of(TRUTH, False) for index in self.stage.all_of(Index)}
         """Whether the turn is for an expiry of this index, and has no record from outside."""
         self.expiries = {index: Chain() for index in self.expiring}
         self.again, self.first_pass = Register.of(TRUTH, False), Register.of(TRUTH, True)
@@ -60,18 +60,18 @@ class Pipeline:
         """Whether the key has had a newer record of the stream. These three are by the stream's sequence."""
         self.emptied: dict[Stream | None, Value] = {}
         """For live groups: whether the group has no entry left."""
-        self.timelines: dict[tuple[str, ...], WholeCell] = {}
+        self.timelines: dict[tuple[str, ...], WholeColumn] = {}
         self.cases: dict[Stream, Count] = {}
         self.operators: list[Operator] = []
 
     @contextmanager
     def operator(self, name: str, stream: Stream | None = None) -> Iterator[None]:
         """What is added within this is one operator. Given a stream, it runs only for that stream's records."""
-        program, cells = self.program, self.state.table.cells
-        known, length = len(cells), program.length
+        program, state_columns = self.program, self.state.table.state_columns
+        known, length = len(state_columns), program.length
         with program.if_true(self.flags[stream.sequence] if stream else None):
             yield
-        added = list(islice(reversed(cells), len(cells) - known))[::-1]
+        added = list(islice(reversed(state_columns), len(state_columns) - known))[::-1]
         self.operators.append(Operator(name, added, program.length - length))
 
     def flag(self, stream: Stream) -> Register:
@@ -82,9 +82,9 @@ class Pipeline:
 
     def now(self, stream: Stream) -> Value:
         """Gives the key's latest time, for the stream. Asking for it also keeps it up to date."""
-        if (cell := self.state.timeline(stream)) is not self.state.table.latest:
-            self.timelines[stream.timeline] = cell
-        return field_at(self.cursor, cell)
+        if (column := self.state.timeline(stream)) is not self.state.table.latest:
+            self.timelines[stream.timeline] = column
+        return field_at(self.cursor, column)
 
     def symptom(self, name: str, subject: str, stream: Stream) -> Count:
         """Gives where to count those of the stream's records that show it."""
@@ -104,7 +104,7 @@ class Pipeline:
             self.state.lifetimes.watch(lifetime).add_steps(self.program, self.cursor, self.present)
 
     def _add_window(self, window: Window) -> None:
-        state, stream, aggregate = self.state, self.flow.streams[window.stream], window.aggregate
+        state, stream, aggregate = self.state, self.stage.streams[window.stream], window.aggregate
         subject = (
             f"{window.name}(... : {format_duration(window.width) if window.timed else window.width}) on {stream.title}"
         )
@@ -112,12 +112,12 @@ class Pipeline:
         if window.timed:
             too_old = [state.outputs.counter(TOO_OLD), self.symptom("too_old", subject, stream)]
         with self.operator(f"window {subject}", stream):
-            cell: WindowCell
+            column: WindowColumn
             if isinstance(aggregate, Fold):
-                cell = RingCell(window) if fits_ring(window) else FoldWindow(window, aggregate)
+                column = RingColumn(window) if fits_ring(window) else FoldWindow(window, aggregate)
             else:
-                cell = TallyWindow(window, aggregate)
-            state.windows[window.fingerprint], cell.latest = state.add(cell, stream), state.timeline(stream)
+                column = TallyWindow(window, aggregate)
+            state.windows[window.fingerprint], column.latest = state.add(column, stream), state.timeline(stream)
             value = self.expressions.value(window.operands[0])
-            result = cell.aggregate(self.expressions, self.cursor, value, self.time, now, too_old)
+            result = column.aggregate(self.expressions, self.cursor, value, self.time, now, too_old)
         self.expressions.windows[window.fingerprint] = result

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tocsin.engine.groups.live_groups import add_live_groups
-from tocsin.engine.groups.tumbling import add_periods
+from tocsin.engine.groups.tumbling import add_tumbling
 from tocsin.engine.operators import selects
 from tocsin.engine.operators.indexes import add_index
 from tocsin.engine.operators.pairs import add_pair
@@ -22,7 +22,16 @@ from tocsin.engine.shuffle.outlets import add_entry_outlet, add_outlet
 from tocsin.engine.signals.algebra import Algebra, needs_passes
 from tocsin.engine.signals.grid import add_grid
 from tocsin.engine.tables.operator import add_lookup
-from tocsin.language.model.relations import EntryOutlet, Index, LiveGroups, LookedUp, Outlet, Paired, Periods, Union
+from tocsin.language.model.relations import (
+    EntryOutlet,
+    Index,
+    LiveGroups,
+    LookedUp,
+    Outlet,
+    Paired,
+    TumblingWindows,
+    Union,
+)
 from tocsin.language.model.streams import Rearranged, Select, Stream
 
 _OPERATORS: dict[type[Stream], Callable[[Any, Pipeline], None]] = {
@@ -36,16 +45,16 @@ _OPERATORS: dict[type[Stream], Callable[[Any, Pipeline], None]] = {
 }
 
 
-def plan_flow(pipeline: Pipeline) -> Reader:
+def plan_stage(pipeline: Pipeline) -> Reader:
     """Gives what feeds batches to the finished pipeline."""
-    program, flow, state, reader = pipeline.program, pipeline.flow, pipeline.state, Reader(pipeline)
-    always = len(flow.roots) == 1 and not (flow.tick or needs_passes(flow) or pipeline.expiring)
-    pipeline.flags |= {root: None if always else Register.of(TRUTH, False) for root in flow.roots}
+    program, stage, state, reader = pipeline.program, pipeline.stage, pipeline.state, Reader(pipeline)
+    always = len(stage.roots) == 1 and not (stage.tick or needs_passes(stage) or pipeline.expiring)
+    pipeline.flags |= {root: None if always else Register.of(TRUTH, False) for root in stage.roots}
     with program.writing() as variables:
         # Reading them all first is what hides a turn's writes from the turn.
-        for name in flow.variable_users:
+        for name in stage.variable_users:
             pipeline.expressions.variables[name] = program.fetch(field_at(pipeline.cursor, state.variable(name)))
-    if flow.tick:
+    if stage.tick:
         add_grid(pipeline, reader, lambda: _add_turn(pipeline, variables, _operators(pipeline, reader)))
     else:
         operators = _operators(pipeline, reader)
@@ -55,24 +64,24 @@ def plan_flow(pipeline: Pipeline) -> Reader:
 
 
 def _operators(pipeline: Pipeline, reader: Reader) -> Chain:
-    program, flow, algebra = pipeline.program, pipeline.flow, Algebra(pipeline)
+    program, stage, algebra = pipeline.program, pipeline.stage, Algebra(pipeline)
     with program.writing() as chain:
-        for stream in flow.streams.values():
+        for stream in stage.streams.values():
             if isinstance(stream, Select):
                 selects.add_select(stream, pipeline)
             elif isinstance(stream, Rearranged):
                 algebra.add(stream)
-            elif isinstance(stream, Periods):
-                add_periods(stream, pipeline, reader)
+            elif isinstance(stream, TumblingWindows):
+                add_tumbling(stream, pipeline, reader)
             else:
                 if stream.inputs:
                     _OPERATORS[type(stream)](stream, pipeline)
                 if stream.sequence is stream and stream.interval is None:
                     selects.add_count(stream, pipeline)
-            for branch in (branch for origins, branch in flow.branches.items() if stream in origins):
+            for branch in (branch for origins, branch in stage.branches.items() if stream in origins):
                 with program.if_true(pipeline.flag(stream)):
                     pipeline.see(branch)
-            if any(span.stream == stream.name for span in flow.spans):
+            if any(span.stream == stream.name for span in stage.spans):
                 add_history(stream, pipeline)
             selects.add_tap(stream, pipeline)
         add_rules(pipeline)
@@ -88,14 +97,14 @@ def _add_events(pipeline: Pipeline, reader: Reader, variables: Chain, operators:
     with program.writing() as turn:
         reader.move_timelines()
         _add_turn(pipeline, variables, operators)
-        if early := pipeline.state.early_periods:
+        if early := pipeline.state.early_windows:
             with program.when(is_marked, pipeline.cursor, *early.mark), program.if_true(from_outside):
-                program.call(early.flushed, pipeline.cursor.slot, pipeline.time, pipeline.clock)
-        for name in pipeline.flow.variable_users:
-            if (cell := pipeline.state.variable(name)) in pipeline.state.lifetimes.shared_variables:
+                program.call(early.flushed, pipeline.cursor.slot, pipeline.time, pipeline.watermark)
+        for name in pipeline.stage.variable_users:
+            if (column := pipeline.state.variable(name)) in pipeline.state.lifetimes.shared_variables:
                 before = pipeline.expressions.variables[name]
-                with program.when(has_changed, pipeline.cursor, cell.offset, before), program.if_true(from_outside):
-                    program.call(pipeline.state.lifetimes.review_in_turn, pipeline.cursor.slot, pipeline.clock)
+                with program.when(has_changed, pipeline.cursor, column.offset, before), program.if_true(from_outside):
+                    program.call(pipeline.state.lifetimes.review_in_turn, pipeline.cursor.slot, pipeline.watermark)
     for index, expiring in pipeline.expiring.items():
         with program.writing(pipeline.expiries[index]):
             _lower_flags(pipeline)
@@ -117,7 +126,7 @@ def _add_turn(pipeline: Pipeline, variables: Chain, operators: Chain) -> None:
     if (writers := pipeline.state.writers) is None:
         program.include(operators)
         return
-    if pipeline.flow.variable_users:
+    if pipeline.stage.variable_users:
         program.call(writers.clear)
     program.move(program.true, pipeline.first_pass)
     with program.loop() as loop:
@@ -129,5 +138,5 @@ def _add_turn(pipeline: Pipeline, variables: Chain, operators: Chain) -> None:
 
 
 def _lower_flags(pipeline: Pipeline) -> None:
-    for flag in (*map(pipeline.flag, pipeline.flow.roots), *pipeline.expiring.values()):
+    for flag in (*map(pipeline.flag, pipeline.stage.roots), *pipeline.expiring.values()):
         pipeline.program.move(pipeline.program.false, flag)

@@ -3,7 +3,7 @@
 from tocsin.engine.program.steps import execute
 from tocsin.engine.program.values import Register
 from tocsin.engine.state.key_index import Cursor, record_at, touch
-from tocsin.engine.state.records import NO_CLOCK
+from tocsin.engine.state.records import NO_WATERMARK
 from tocsin.kernels import Struct, kernel
 
 
@@ -12,15 +12,15 @@ class Turn(Struct):
 
     cursor: Cursor
     time: Register
-    clock: Register
+    watermark: Register
     present: Register
     idled_to: Register
 
 
 @kernel
-def run_turn(turn: Turn, first: int, slot: int, time: int, clock: int, present: int) -> None:
+def run_turn(turn: Turn, first: int, slot: int, time: int, watermark: int, present: int) -> None:
     cursor = turn.cursor
     touch(cursor.index, slot)
     cursor.slot.word, cursor.record = slot, record_at(cursor.index, slot)
-    turn.time.word, turn.clock.word, turn.present.word, turn.idled_to.word = time, clock, present, NO_CLOCK
+    turn.time.word, turn.watermark.word, turn.present.word, turn.idled_to.word = time, watermark, present, NO_WATERMARK
     execute(first)

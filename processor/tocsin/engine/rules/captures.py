@@ -9,17 +9,17 @@ import msgspec
 
 from tocsin.engine.outputs import Outputs
 from tocsin.engine.rules.contexts import ActionContext, installed_action
-from tocsin.engine.rules.history import Bound, History, HistoryCell
-from tocsin.engine.state.columns import MarkedCell
+from tocsin.engine.rules.history import Bound, History, HistoryColumn
+from tocsin.engine.state.columns import MarkedColumn
 from tocsin.engine.state.table import KeyTable
 from tocsin.engine.time.timers import Timers
 from tocsin.language.model.masks import Masker, shown_field
 from tocsin.language.model.plan import Plan
-from tocsin.language.model.stages import Flow
+from tocsin.language.model.stages import Stage
 from tocsin.plugin import MINUTE, Capture, Field, Firing, Offset, Span
 
 SILENCE = 10 * MINUTE
-CAPTURES_CELL = "captures"
+CAPTURES_COLUMN = "captures"
 _KEPT_WHILE_SUSPENDED = 10_000
 """Records of each key, for the dumps of a rule that is yet to judge them."""
 
@@ -70,7 +70,7 @@ class _Hiding:
 
 def hand_over(capture: OpenCapture, history: History, plan: Plan, outputs: Outputs) -> None:
     complete = capture.has_start and history.has_all_before(capture.end)
-    stream, fields, show = plan.streams.get(capture.stream), history.cell.record_fields, None
+    stream, fields, show = plan.streams.get(capture.stream), history.column.record_fields, None
     if masked := {*capture.masked, *(stream.masked_names if stream else ())}:
         show = _Hiding(plan.masker, tuple(fields), frozenset(masked))
         fields = [shown_field(field) if field.name in masked else field for field in fields]
@@ -85,18 +85,18 @@ def hand_over(capture: OpenCapture, history: History, plan: Plan, outputs: Outpu
 class Captures:
     """An open capture holds no records. It only keeps the history from being trimmed."""
 
-    def __init__(self, flow: Flow, table: KeyTable, timers: Timers, plan: Plan, outputs: Outputs) -> None:
+    def __init__(self, stage: Stage, table: KeyTable, timers: Timers, plan: Plan, outputs: Outputs) -> None:
         self._table = table
         self._timers = timers
-        self._streams = flow.streams
+        self._streams = stage.streams
         self._hand_over = partial(hand_over, plan=plan, outputs=outputs)
-        self._spans = {span.stream: [s for s in flow.spans if s.stream == span.stream] for span in flow.spans}
-        self.histories: dict[str, HistoryCell] = {}
-        suspended = [step.needs.history for rule in flow.rules if rule.id in flow.suspended for step in rule.steps]
+        self._spans = {span.stream: [s for s in stage.spans if s.stream == span.stream] for span in stage.spans}
+        self.histories: dict[str, HistoryColumn] = {}
+        suspended = [step.needs.history for rule in stage.rules if rule.id in stage.suspended for step in rule.steps]
         self._awaited = {span.stream for span in suspended if span}
-        self.cell = MarkedCell(CAPTURES_CELL, type=OpenCaptures)
-        self.open = (table.add_cell(self.cell) if flow.spans else self.cell).values
-        self._kind = timers.add(self, in_idle_time=True) if flow.spans else 0
+        self.column = MarkedColumn(CAPTURES_COLUMN, type=OpenCaptures)
+        self.open = (table.add_column(self.column) if stage.spans else self.column).values
+        self._kind = timers.add(self, in_idle_time=True) if stage.spans else 0
 
     def reach(self, stream: str) -> tuple[int | None, int | None]:
         """Gives where the earliest range of records starts, and the earliest range of time."""
@@ -157,7 +157,7 @@ class Captures:
     def deadline(self, number: int) -> int | None:
         return min((c.deadline for c in self.of(number) if c.deadline is not None), default=None)
 
-    def ring(self, number: int, present: int) -> None:
+    def on_timer(self, number: int, present: int) -> None:
         """The key has been silent."""
         due, key = self.deadline(number), self._table.keys[number]
         self._table.touch(number)

@@ -4,17 +4,17 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from tocsin.engine.rules.firing import RuleState
-from tocsin.engine.state.columns import MarkedCell
+from tocsin.engine.state.columns import MarkedColumn
 from tocsin.engine.time.timers import Timers
 from tocsin.plugin import TIME_MAX, TIME_MIN
 
 
-class Completions(MarkedCell):
+class Completions(MarkedColumn):
     """Holds the present and the key's time at the record, then its number, fields and action values. It is an alarm."""
 
     def __init__(self, rule: RuleState, timers: Timers, opened: Callable[[int, int, int], None]) -> None:
         """`opened` is told the key's number, the time and the present whenever the timer has fired the rule."""
-        super().__init__(f"waits:{rule.name}", precious=True)
+        super().__init__(f"waits:{rule.name}", pins_key=True)
         self._rule, self._timers, self._opened = rule, timers, opened
         self._arguments = [e.fingerprint for step in rule.rule.steps for e in step.expressions.values()]
         self._kind = timers.add(self, in_idle_time=True)
@@ -40,7 +40,7 @@ class Completions(MarkedCell):
             return None  # A window that has emptied has stopped the FOR.
         return int(waiting[0] + max(self._due(number) - waiting[1], 0)) if waiting else None
 
-    def ring(self, number: int, present: int) -> None:
+    def on_timer(self, number: int, present: int) -> None:
         state, table = self._rule, self._rule.shared.table
         (_, then, index, contents, arguments), self.values[number] = self.values[number], None
         table.touch(number)

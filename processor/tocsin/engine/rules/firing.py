@@ -7,21 +7,21 @@ from typing import Any, Protocol
 
 import msgspec
 
-from tocsin.engine.operators.variables import VariableCell
+from tocsin.engine.operators.variables import VariableColumn
 from tocsin.engine.outputs import Outputs
 from tocsin.engine.program.values import TRUTH, Register
 from tocsin.engine.rules.captures import Captures, Moment
 from tocsin.engine.rules.contexts import ActionContext, as_json, as_text
 from tocsin.engine.rules.episodes import Episode, Last, end_episode, firing_id, next_ordinal
-from tocsin.engine.state.columns import Cell, MarkedCell
+from tocsin.engine.state.columns import MarkedColumn, SparseColumn
 from tocsin.engine.state.table import KeyTable
-from tocsin.engine.state.typed_columns import WholeCell
+from tocsin.engine.state.typed_columns import WholeColumn
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.rules import Rule, Step
 from tocsin.plugin import TIME_MIN, Firing, Status, check_value
 
-EPISODE_CELL = "episode:"
-LAST_CELL = "last:"
+EPISODE_COLUMN = "episode:"
+LAST_COLUMN = "last:"
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Shared:
     plan: Plan
     table: KeyTable
     captures: Captures
-    variables: Mapping[str, VariableCell]
+    variables: Mapping[str, VariableColumn]
     outputs: Outputs
     salt: list[int]
     """Goes into ids, where the key alone doesn't tell partitions apart."""
@@ -55,7 +55,7 @@ def life_of(rule: Rule, name: str | None = None) -> str:
 
 
 class RuleState:
-    def __init__(self, rule: Rule, order: int, shared: Shared, latest: WholeCell, sees_early: bool) -> None:
+    def __init__(self, rule: Rule, order: int, shared: Shared, latest: WholeColumn, sees_early: bool) -> None:
         """`sees_early` says that idle time may show the rule a period ahead of its flush."""
         self.rule = rule
         self.latest = latest
@@ -71,14 +71,14 @@ class RuleState:
         self.life = name = life_of(rule)
         self.name = f"{name}{rule.generation or ''}"
         """Of the state that goes with its condition."""
-        self.episode_cell = EPISODE_CELL + name if rule.episodic else None
-        last = Cell(LAST_CELL + name, type=Last)
-        since = MarkedCell(f"since:{self.name}", precious=True)
-        ending = Cell(f"ending:{self.name}", precious=True)
-        run = Cell(f"run:{self.name}")
-        early = Cell(f"early:{name}", precious=True)
-        episodes = MarkedCell(EPISODE_CELL + name, precious=True, type=Episode)
-        steps = {step.name: Cell(f"action:{name}:{step.name}", precious=True) for step in rule.steps}
+        self.episode_column = EPISODE_COLUMN + name if rule.episodic else None
+        last = SparseColumn(LAST_COLUMN + name, type=Last)
+        since = MarkedColumn(f"since:{self.name}", pins_key=True)
+        ending = SparseColumn(f"ending:{self.name}", pins_key=True)
+        run = SparseColumn(f"run:{self.name}")
+        early = SparseColumn(f"early:{name}", pins_key=True)
+        episodes = MarkedColumn(EPISODE_COLUMN + name, pins_key=True, type=Episode)
+        steps = {step.name: SparseColumn(f"action:{name}:{step.name}", pins_key=True) for step in rule.steps}
         self.last, self.since, self.episodes = last.values, since.values, episodes.values
         self.ending = ending.values
         """Since when UNTIL has held, where it has a FOR."""
@@ -87,8 +87,8 @@ class RuleState:
         self.early = early.values
         """For a rule with no episodes: the periods that it has fired for ahead of their flush."""
         self._keeps_early = sees_early and not rule.episodic
-        self.step_states = {step: cell.values for step, cell in steps.items()}
-        self.cells = [
+        self.step_states = {step: column.values for step, column in steps.items()}
+        self.state_columns = [
             last,
             *steps.values(),
             *([since] if rule.hold else []),
@@ -96,11 +96,13 @@ class RuleState:
             *([early] if self._keeps_early else []),
             *([episodes, run] if rule.episodic else []),
         ]
-        self.firing_cells = [cell.name for cell in (last, episodes, *steps.values()) if cell in self.cells]
+        self.firing_columns = [
+            column.name for column in (last, episodes, *steps.values()) if column in self.state_columns
+        ]
         """The names of those that only its firings change."""
-        for cell in self.cells:
-            shared.table.add_cell(cell)
-        self.since_cell, self.episodes_cell = since, episodes
+        for column in self.state_columns:
+            shared.table.add_column(column)
+        self.since_column, self.episodes_column = since, episodes
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)

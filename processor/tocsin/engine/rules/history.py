@@ -12,11 +12,11 @@ from tocsin.engine.program import basics
 from tocsin.engine.program.steps import step
 from tocsin.engine.program.values import BARE, Register, kind_of
 from tocsin.engine.state import version1
-from tocsin.engine.state.blocks import Cells
+from tocsin.engine.state.blocks import KeyState
 from tocsin.engine.state.key_index import Cursor
 from tocsin.engine.state.layout import Layout, StateField, store
 from tocsin.engine.state.logs import Log, append, drop_before, entry, position_after
-from tocsin.engine.state.typed_columns import LogCell
+from tocsin.engine.state.typed_columns import LogColumn
 from tocsin.kernels import Many
 from tocsin.kernels.primitives import view
 from tocsin.language.model.streams import Stream
@@ -54,7 +54,7 @@ def history_name(stream: str) -> str:
     return f"history:{stream}"
 
 
-class HistoryCell(LogCell):
+class HistoryColumn(LogColumn):
     """An entry has the key's latest time as its stamp, and then the record's own time, its index and its columns."""
 
     def __init__(
@@ -66,7 +66,7 @@ class HistoryCell(LogCell):
             for c in self._columns
             if c.id not in (from_key or ())
         ]
-        super().__init__(history_name(stream), fields, precious=True, from_key=from_key)
+        super().__init__(history_name(stream), fields, pins_key=True, from_key=from_key)
         self._cuts = WeakValueDictionary[Key, _Cut]()
 
     def reset(self, slot: int) -> None:
@@ -81,9 +81,9 @@ class HistoryCell(LogCell):
     def of(self, slot: int) -> "History":
         return History(self, slot)
 
-    def upgraded(self, old: version1.OldKey) -> Cells:
+    def upgraded(self, old: version1.OldKey) -> KeyState:
         wanted = [(column.id, column.fields, column.first is not None) for column in self._columns]
-        return {self.name: version1.history(old, self.name, wanted)} if self.name in old.cells else {}
+        return {self.name: version1.history(old, self.name, wanted)} if self.name in old.state_columns else {}
 
     def cut(self, slot: int, start: int, stop: int, show: Callable[[Any], Any] | None) -> Sequence[Any]:
         """Cuts share their records. Otherwise a condition that stays true would take quadratic time."""
@@ -142,8 +142,8 @@ class _Records(Sequence[Any]):
 class History:
     """One key's. It is valid only until a key is added or removed."""
 
-    def __init__(self, cell: HistoryCell, slot: int) -> None:
-        self.cell, self._slot, self._log = cell, slot, cell.log(slot)
+    def __init__(self, column: HistoryColumn, slot: int) -> None:
+        self.column, self._slot, self._log = column, slot, column.log(slot)
         self.first, self.end = self._log.first, self._log.end
 
     def bound(self, offset: Offset, latest: int, ahead: int = 0) -> Bound:
@@ -153,19 +153,19 @@ class History:
     def position(self, bound: Bound) -> int:
         value, timed = bound
         if timed:
-            return int(position_after.raw(self._log.address, self.cell.entries.address, _STAMP, value - 1))
+            return int(position_after.raw(self._log.address, self.column.entries.address, _STAMP, value - 1))
         return max(value, self.first)
 
     def has_all_from(self, bound: Bound, first_index: int) -> bool:
         value, timed = bound
-        if self.first == self.end or self._log.word(self.cell.entries, self.first, _INDEX) == first_index:
+        if self.first == self.end or self._log.word(self.column.entries, self.first, _INDEX) == first_index:
             return True
-        return self._log.word(self.cell.entries, self.first, _STAMP) < value if timed else self.first <= value
+        return self._log.word(self.column.entries, self.first, _STAMP) < value if timed else self.first <= value
 
     def has_all_before(self, bound: Bound) -> bool:
         value, timed = bound
         if timed:
-            return self.first < self.end and self._log.word(self.cell.entries, self.end - 1, _STAMP) >= value
+            return self.first < self.end and self._log.word(self.column.entries, self.end - 1, _STAMP) >= value
         return self.end >= value
 
     def missing(self, start: Bound, end: Bound) -> int:
@@ -175,7 +175,7 @@ class History:
     def cut(self, start: Bound, end: Bound, show: Callable[[Any], Any] | None = None) -> Sequence[Any]:
         """`show` gives a record as it may be shown."""
         first, stop = self.position(start), min(self.position(end), self.end)
-        return self.cell.cut(self._slot, first, stop, show) if first < stop else []
+        return self.column.cut(self._slot, first, stop, show) if first < stop else []
 
 
 def add_history(stream: Stream, pipeline: "Pipeline") -> None:
@@ -186,18 +186,18 @@ def add_history(stream: Stream, pipeline: "Pipeline") -> None:
             (id, column.name or "", column.value.type.name, column.value.length, column.value.size, column.first)
             for id, column in zip(stream.column_ids, stream.columns, strict=True)
         ]
-        cell = captures.histories[stream.name] = pipeline.state.add(
-            HistoryCell(stream.name, described, kept.from_key), stream
+        column = captures.histories[stream.name] = pipeline.state.add(
+            HistoryColumn(stream.name, described, kept.from_key), stream
         )
         records, span = captures.reach(stream.name)
         index = pipeline.index(stream)
         values = [pipeline.now(stream), pipeline.time, index, *kept.values]
-        with program.when(_remember, cursor, cell.offset, cell.entries, values):
+        with program.when(_remember, cursor, column.offset, column.entries, values):
             most = program.result(BARE, basics.move, program.number(_NEVER))
-            with program.when(is_marked, cursor, *captures.cell.mark):
+            with program.when(is_marked, cursor, *captures.column.mark):
                 program.move(program.call(captures.first_needed, cursor.slot, stream.name, gives=most.kind), most)
             reach = (_NEVER if amount is None else amount for amount in (records, span))
-            program.add(_trim, cursor, cell.offset, cell.entries, *reach, most)
+            program.add(_trim, cursor, column.offset, column.entries, *reach, most)
 
 
 @step

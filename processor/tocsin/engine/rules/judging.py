@@ -2,7 +2,7 @@
 
 from tocsin.engine.rules.firing import RuleState
 from tocsin.engine.rules.newest import Newest
-from tocsin.language.analysis.recomputing import periods_of
+from tocsin.language.analysis.recomputing import tumbling_of
 from tocsin.language.model.relations import Index
 
 Truth = bool | None
@@ -24,7 +24,7 @@ class Judge:
         self._state, self._rule, self._newest = state, state.rule, newest
         stream = state.rule.stream
         self._stands, self._on_index = stream.standing is not None, isinstance(stream.standing, Index)
-        self._on_periods = periods_of(stream) is not None
+        self._on_tumbling = tumbling_of(stream) is not None
 
     def record(
         self, number: int, met: Truth, over: Truth, time: int, index: int, behind: bool, emptied: bool
@@ -54,12 +54,12 @@ class Judge:
         if self._rule.hold and self.stops_pending(met):
             state.since[number] = None
         if state.is_open(number):
-            return self._ending(number, met, bool(over) if self._on_periods else over, moment)
+            return self._ending(number, met, bool(over) if self._on_tumbling else over, moment)
         return FIRE if met and not self._stands and self.may_fire(number, state.since_of(number), moment) else None
 
     def stops_pending(self, met: Truth) -> bool:
         """At a quiet moment. An empty period is a fact, and a window that has emptied is only a lack of them."""
-        return met is False or (met is None and self._on_periods)
+        return met is False or (met is None and self._on_tumbling)
 
     def may_fire(self, number: int, since: int | None, time: int) -> bool:
         """Whether FOR and THROTTLE allow it, for a condition that holds at this time."""
@@ -71,7 +71,7 @@ class Judge:
     def _ending(self, number: int, met: Truth, over: Truth, time: int) -> Verdict:
         """A NULL `over` changes nothing."""
         state, hold = self._state, self._rule.until_hold
-        if self._on_periods:
+        if self._on_tumbling:
             # Idle time may have opened the episode ahead of the flushes that are coming now.
             opened = state.episodes[number].opening.time
             if time < opened or (time == opened and met):

@@ -8,9 +8,9 @@ from tocsin.engine.program.steps import step
 from tocsin.engine.program.values import NULL_WORD, TIME, TRUTH, Register, put
 from tocsin.engine.state.key_index import Cursor
 from tocsin.engine.state.layout import Layout, StateField, store
-from tocsin.engine.state.typed_columns import WordCell
+from tocsin.engine.state.typed_columns import WordColumn
 from tocsin.kernels import Many
-from tocsin.language.analysis.recomputing import periods_of, recomputed, waits_for_quiet
+from tocsin.language.analysis.recomputing import recomputed, tumbling_of, waits_for_quiet
 from tocsin.language.model.rules import Rule
 from tocsin.language.model.streams import Stream
 from tocsin.plugin import DAY
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from tocsin.engine.planning.pipeline import Pipeline
 
 
-class Newest(WordCell):
+class Newest(WordColumn):
     """It has the record's time and index, and then the columns that it was computed from. A flush needs none."""
 
     def __init__(self, stream: Stream, kept: KeptColumns) -> None:
@@ -42,7 +42,7 @@ class Newest(WordCell):
         return self.time_and_index(slot) is not None
 
 
-class Lags(WordCell):
+class Lags(WordColumn):
     """A key's lag is the most that its records have lately been behind the present.
 
     Its time is cut into spans as long as the lag itself, and the last two count. So a device that
@@ -59,19 +59,24 @@ class Lags(WordCell):
 
 def add_newest(sequence: Stream, rules: Sequence[Rule], pipeline: "Pipeline") -> None:
     """Keeps each key's newest record of the stream that these rules are on, and notes a record that is behind it."""
-    program, state, first, on_periods = pipeline.program, pipeline.state, recomputed(sequence)[0], periods_of(sequence)
-    if not (rules := [rule for rule in rules if state.is_judged(rule)]) or pipeline.flow.tick:
+    program, state, first, on_tumbling = (
+        pipeline.program,
+        pipeline.state,
+        recomputed(sequence)[0],
+        tumbling_of(sequence),
+    )
+    if not (rules := [rule for rule in rules if state.is_judged(rule)]) or pipeline.stage.tick:
         return
     with pipeline.operator(f"newest record of {sequence.title}", sequence):
-        places = [] if on_periods else state.plan.carried(first)
+        places = [] if on_tumbling else state.plan.carried(first)
         kept = KeptColumns(first, places, [pipeline.expressions.value(first.columns[n].value) for n in places])
-        cell = state.newest[sequence] = state.add(Newest(sequence, kept), sequence)
+        column = state.newest[sequence] = state.add(Newest(sequence, kept), sequence)
         behind = pipeline.behind[sequence] = Register.of(TRUTH)
         values = [pipeline.time, pipeline.index(sequence), *kept.values]
         with program.when(
-            _is_newest, pipeline.cursor, cell.offset, cell.fields, bool(sequence.standing), values, behind
+            _is_newest, pipeline.cursor, column.offset, column.fields, bool(sequence.standing), values, behind
         ):
-            if not on_periods and any(map(waits_for_quiet, rules)):
+            if not on_tumbling and any(map(waits_for_quiet, rules)):
                 lags = state.lags[sequence] = state.add(Lags(sequence), sequence)
                 program.add(_note_lag, pipeline.cursor, lags.offset, pipeline.time, pipeline.present, pipeline.idled_to)
 

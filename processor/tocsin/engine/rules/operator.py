@@ -29,17 +29,17 @@ _FEWEST_PREFILTERED = 3
 
 
 def add_rules(pipeline: "Pipeline") -> None:
-    program, flow, rules = pipeline.program, pipeline.flow, _Rules(pipeline)
+    program, stage, rules = pipeline.program, pipeline.stage, _Rules(pipeline)
     by_sequence: dict[Stream, list[Rule]] = {}
-    for rule in flow.rules:
+    for rule in stage.rules:
         by_sequence.setdefault(rule.stream.sequence, []).append(rule)
     for sequence, own in by_sequence.items():
         add_newest(sequence, own, pipeline)
-    for rule in (rule for rule in flow.rules if rule.id in flow.suspended):
+    for rule in (rule for rule in stage.rules if rule.id in stage.suspended):
         pipeline.add_windows(rule.expressions)
         with program.writing():  # It keeps its state, and its steps are left out.
             rules.add(rule)
-    judged = [rule for rule in flow.rules if rule.id not in flow.suspended]
+    judged = [rule for rule in stage.rules if rule.id not in stage.suspended]
     for (sequence, simple), group in groupby(judged, lambda rule: (rule.stream.sequence, is_threshold(rule))):
         if len(some := list(group)) >= _FEWEST_PREFILTERED and simple:
             pipeline.add_windows(expression for rule in some for expression in rule.expressions)
@@ -106,8 +106,8 @@ class _Rules:
             with program.if_true(self._has_rechecks):
                 program.move(program.false, self._has_rechecks)
                 program.call(self._recheck, self._slot, present)
-        if self._pipeline.flow.spans:
-            with self._pipeline.operator("open dumps"), program.when(is_marked, self._cursor, *captures.cell.mark):
+        if self._pipeline.stage.spans:
+            with self._pipeline.operator("open dumps"), program.when(is_marked, self._cursor, *captures.column.mark):
                 program.call(captures.settle, self._slot, present)
 
     def _judge(self, state: RuleState, met: Register) -> None:
@@ -123,7 +123,7 @@ class _Rules:
         keeps_time = bool(rule.hold or rule.until_hold or (quiet and quiet.has_timers))
         with program.block() as block:
             if rule.episodic:
-                with program.when(is_marked, self._cursor, *state.episodes_cell.mark):
+                with program.when(is_marked, self._cursor, *state.episodes_column.mark):
                     over = self._value(rule.until) if rule.until else program.result(TRUTH, arithmetic.falsity, met)
                     if not (keeps_time or emptied):
                         block.leave_unless(basics.is_true, over)
@@ -136,7 +136,7 @@ class _Rules:
             with program.block() as pending:
                 pending.leave_if(_is_met, met, self.null_count(rule).address)
                 if rule.hold:
-                    pending.leave_if(is_marked, self._cursor, *state.since_cell.mark)
+                    pending.leave_if(is_marked, self._cursor, *state.since_column.mark)
                 block.leave()
             with program.if_true(program.call(judge, slot, met, None, *record, behind, False, gives=TRUTH)):
                 self._fire(state)
@@ -179,9 +179,9 @@ class _Rules:
 
     def _assign(self, rule: Rule) -> None:
         for action in rule.steps:
-            cell, [expression] = self._state.variable(action.variables[0]), action.expressions.values()
-            value = self._pipeline.expressions.as_kind(self._value(expression), cell.fields.kinds[0])
-            self._program.add(write_fields, self._cursor, cell.offset, cell.fields, [value])
+            column, [expression] = self._state.variable(action.variables[0]), action.expressions.values()
+            value = self._pipeline.expressions.as_kind(self._value(expression), column.fields.kinds[0])
+            self._program.add(write_fields, self._cursor, column.offset, column.fields, [value])
 
     def _record(self, stream: Stream) -> Value:
         """Its steps are shared, or a wide record and many rules would take very many."""

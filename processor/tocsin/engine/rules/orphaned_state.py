@@ -5,47 +5,55 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from tocsin.engine.outputs import Outputs
-from tocsin.engine.rules.captures import CAPTURES_CELL, OpenCapture, OpenCaptures, hand_over
+from tocsin.engine.rules.captures import CAPTURES_COLUMN, OpenCapture, OpenCaptures, hand_over
 from tocsin.engine.rules.episodes import Episode, end_episode
-from tocsin.engine.rules.firing import EPISODE_CELL, LAST_CELL
-from tocsin.engine.rules.history import HistoryCell, history_name
-from tocsin.engine.state.blocks import ABOUT, Cells, SavedCells
-from tocsin.engine.state.loading import saved_cells
-from tocsin.engine.state.records import SavedSpace, StateWriter
+from tocsin.engine.rules.firing import EPISODE_COLUMN, LAST_COLUMN
+from tocsin.engine.rules.history import HistoryColumn, history_name
+from tocsin.engine.state.blocks import ABOUT, KeyState, SavedKeyStates
+from tocsin.engine.state.loading import saved_key_states
+from tocsin.engine.state.records import SavedTask, StateWriter
 from tocsin.engine.state.table import KeyTable
 from tocsin.engine.time.timers import in_key_order
 from tocsin.language.model.plan import Plan
 
-_NEEDED = (EPISODE_CELL, LAST_CELL, CAPTURES_CELL, history_name(""))
+_NEEDED = (EPISODE_COLUMN, LAST_COLUMN, CAPTURES_COLUMN, history_name(""))
 
 
-def close_leftovers(
-    plan: Plan, outputs: Outputs, lost: Cells, cells: Cells, latest: int, orphans: Sequence[OpenCapture] = ()
+def close_orphaned_state(
+    plan: Plan,
+    outputs: Outputs,
+    lost: KeyState,
+    state_columns: KeyState,
+    latest: int,
+    orphans: Sequence[OpenCapture] = (),
 ) -> None:
     """Ends the episodes and captures in a key's `lost` cells, and its `orphans`, whose stream has lost its history."""
-    for name in (name for name in lost if name.startswith(EPISODE_CELL)):
-        episode, last = msgspec.convert(lost[name], Episode), cells[LAST_CELL + name.removeprefix(EPISODE_CELL)]
+    for name in (name for name in lost if name.startswith(EPISODE_COLUMN)):
+        episode, last = (
+            msgspec.convert(lost[name], Episode),
+            state_columns[LAST_COLUMN + name.removeprefix(EPISODE_COLUMN)],
+        )
         remains = any(
             (rule.stream.name, rule.name) == (episode.opening.stream, episode.opening.rule) for rule in plan.rules
         )
         reason = "the rule was changed to fire on each record or by another key" if remains else "the rule was removed"
         end_episode(episode, last, latest, plan.catalog, outputs, time=latest, reason=reason)
-    for capture in (*orphans, *msgspec.convert(lost.get(CAPTURES_CELL, {}), OpenCaptures).values()):
+    for capture in (*orphans, *msgspec.convert(lost.get(CAPTURES_COLUMN, {}), OpenCaptures).values()):
         if capture.deadline is not None:
             table, saved = KeyTable(), lost[history_name(capture.stream)]
-            cell = table.add_cell(HistoryCell(capture.stream, saved[ABOUT]))
+            column = table.add_column(HistoryColumn(capture.stream, saved[ABOUT]))
             table.seal()
-            cell.load_values([table.add(())], [saved])
-            hand_over(capture, cell.of(0), plan, outputs)
+            column.load_values([table.add(())], [saved])
+            hand_over(capture, column.of(0), plan, outputs)
 
 
-def close_space(plan: Plan, outputs: Outputs, saved: SavedSpace, writer: StateWriter) -> Iterator[None]:
+def close_task(plan: Plan, outputs: Outputs, saved: SavedTask, writer: StateWriter) -> Iterator[None]:
     """Ends all that is open in a space that the plan has lost, and deletes its records."""
-    by_key = saved_cells(saved, SavedCells(lambda name: name == "latest" or name.startswith(_NEEDED)))
-    for key in in_key_order([key for key, cells in by_key.items() if len(cells) > 1]):
-        close_leftovers(plan, outputs, by_key[key], by_key[key], by_key[key]["latest"]["value"])
+    by_key = saved_key_states(saved, SavedKeyStates(lambda name: name == "latest" or name.startswith(_NEEDED)))
+    for key in in_key_order([key for key, state_columns in by_key.items() if len(state_columns) > 1]):
+        close_orphaned_state(plan, outputs, by_key[key], by_key[key], by_key[key]["latest"]["value"])
         yield
-    writer.clocks(None)
+    writer.watermarks(None)
     for part in saved.shuffle:
         writer.shuffle(None, *part)
     for key in saved.keys:

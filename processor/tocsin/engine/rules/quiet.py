@@ -12,12 +12,12 @@ from tocsin.engine.rules.firing import RuleState
 from tocsin.engine.rules.judging import FIRE, Judge
 from tocsin.engine.rules.newest import Lags, Newest
 from tocsin.engine.rules.recomputing import Again, Judged
-from tocsin.engine.state.columns import Cell
-from tocsin.engine.state.records import END_OF_TIME, NO_CLOCK
-from tocsin.engine.state.typed_columns import WholeCell
+from tocsin.engine.state.columns import SparseColumn
+from tocsin.engine.state.records import END_OF_TIME, NO_WATERMARK
+from tocsin.engine.state.typed_columns import WholeColumn
 from tocsin.engine.time.timers import Timers
-from tocsin.engine.windows.sliding import WindowCell, WindowCopy
-from tocsin.language.analysis.recomputing import comes_from_flushes, periods_of, time_windows, waits_for_quiet
+from tocsin.engine.windows.sliding import WindowColumn, WindowCopy
+from tocsin.language.analysis.recomputing import comes_from_flushes, time_windows, tumbling_of, waits_for_quiet
 from tocsin.plugin import SECOND, TIME_MAX, TIME_MIN
 
 SETTLING = 30 * SECOND
@@ -32,16 +32,16 @@ Witness = Callable[[int, int, Occasion, Recompute], AbstractContextManager[None]
 
 
 @dataclass
-class _Alarm:
+class _Handler:
     waiting: Callable[[], Iterable[int]]
     deadline: Callable[[int], int | None]
-    ring: Callable[[int, int], None]
+    on_timer: Callable[[int, int], None]
 
 
 class Recomputer:
     """Works a rule's record out again for one key, on copies of its windows."""
 
-    def __init__(self, again: Again, windows: dict[str, WindowCell], number: int, key: Any) -> None:
+    def __init__(self, again: Again, windows: dict[str, WindowColumn], number: int, key: Any) -> None:
         self._again, self._windows, self._number, self._key = again, windows, number, key
         self._copies: dict[str, WindowCopy] = {}
 
@@ -59,7 +59,7 @@ class Recomputer:
         return self._copies[name]
 
 
-class Quiet(Cell):
+class Quiet(SparseColumn):
     """One rule's quiet moments.
 
     For a key that waits, it holds the last moment that was judged, the earliest that its timers may ring,
@@ -82,12 +82,12 @@ class Quiet(Cell):
         self._compile_again = compile_again
         self.witness: Witness = lambda *_: nullcontext()
         """For a backtest that looks inside. Of what idle time tries, it is shown only what fires."""
-        self._periods, self._widths = periods_of(state.rule.stream), time_windows(state.rule)
+        self._tumbling, self._widths = tumbling_of(state.rule.stream), time_windows(state.rule)
         self.has_timers = waits_for_quiet(state.rule)
         if self.has_timers:
-            self._kind = wakes.timers.add(_Alarm(self.waiting, self._deadline, self._ring))
+            self._kind = wakes.timers.add(_Handler(self.waiting, self._deadline, self._on_timer))
             self._idle_kind = wakes.timers.add(
-                _Alarm(self.values.keys, self._idle_deadline, self._ring_idle), in_idle_time=True
+                _Handler(self.values.keys, self._idle_deadline, self._on_idle_timer), in_idle_time=True
             )
 
     def waiting(self) -> Iterable[int]:
@@ -114,7 +114,7 @@ class Quiet(Cell):
         if since is None and not is_open:
             return None
         newest = self._last_record(number)[0]
-        if not (self._periods or self._newest.is_used(number)):
+        if not (self._tumbling or self._newest.is_used(number)):
             return None
         judged = waiting[0] if (waiting := self.values[number]) else newest
         return self._next(number, newest, judged, None if is_open else since)
@@ -131,9 +131,9 @@ class Quiet(Cell):
         (newest, index), since, ahead = self._last_record(number), state.since_of(number), 0
         waiting = self.values[number] if self.has_timers else None
         judged = waiting[0] if waiting else newest
-        recomputer, flushed = self._recomputer(number), NO_CLOCK
+        recomputer, flushed = self._recomputer(number), NO_WATERMARK
         moment: int | None = None
-        for start, early_row in (*self._early_periods(number), (horizon, None)):
+        for start, early_row in (*self._early_windows(number), (horizon, None)):
             while since is not None and self.has_timers:
                 if (moment := self._next(number, newest, judged, since, flushed)) is None or moment >= start:
                     break
@@ -159,7 +159,7 @@ class Quiet(Cell):
                     return
                 state.early[number] = [*(state.early[number] or ()), start]
         if self.has_timers:
-            judged, floor, _ = waiting or (self._last_record(number)[0], NO_CLOCK, None)
+            judged, floor, _ = waiting or (self._last_record(number)[0], NO_WATERMARK, None)
             self._keep(number, judged, floor, None if since is None else moment)
 
     @cached_property
@@ -168,7 +168,7 @@ class Quiet(Cell):
 
     @cached_property
     def _no_totals(self) -> list[Any]:
-        return list(map(of_no_records, self._periods.totals)) if self._periods else []
+        return list(map(of_no_records, self._tumbling.totals)) if self._tumbling else []
 
     def _recomputer(self, number: int) -> Recomputer:
         return Recomputer(self._again, self._wakes.windows, number, self._table.keys[number])
@@ -177,7 +177,7 @@ class Quiet(Cell):
         """Takes the unflushed periods up to `shown`, and then goes on to the quiet moment, if there is one."""
         recomputer, found = Recomputer(again, self._wakes.windows, number, self._table.keys[number]), Judged()
         newest = self._last_record(number)[0]
-        for start, early_row in self._early_periods(number):
+        for start, early_row in self._early_windows(number):
             if start <= shown and (found := recomputer.taking(start, early_row)).row is not None:
                 newest = start
         return found if moment is None else recomputer.at(moment, newest, self._input(number, moment))
@@ -190,32 +190,36 @@ class Quiet(Cell):
         episode = self.state.episodes[number] if self._rule.episodic else None
         if episode and episode.opening.time <= self.state.latest[number]:
             return self.state.latest[number], episode.opening.index
-        return NO_CLOCK, -1
+        return NO_WATERMARK, -1
 
-    def _early_periods(self, number: int) -> Iterator[tuple[int, Sequence[Any]]]:
-        if self._periods and self._wakes.early_periods:
-            rows = self._wakes.early_periods.values[number] or ()
+    def _early_windows(self, number: int) -> Iterator[tuple[int, Sequence[Any]]]:
+        if self._tumbling and self._wakes.early_windows:
+            rows = self._wakes.early_windows.values[number] or ()
             yield from ((row[0], row) for row in rows if row[0] > self.state.latest[number])
 
     def _input(self, number: int, moment: int) -> Sequence[Any]:
         """What the rule's stream is computed from at a quiet moment."""
-        if self._periods is None:
+        if self._tumbling is None:
             return self._newest.record(number)
-        return max(moment, TIME_MIN), min(moment + self._periods.every, TIME_MAX), *self._no_totals
+        return max(moment, TIME_MIN), min(moment + self._tumbling.every, TIME_MAX), *self._no_totals
 
-    def _next(self, number: int, newest: int, judged: int, pending: int | None, flushed: int = NO_CLOCK) -> int | None:
+    def _next(
+        self, number: int, newest: int, judged: int, pending: int | None, flushed: int = NO_WATERMARK
+    ) -> int | None:
         """The first moment after `judged`. `pending` is when a FOR began that has yet to run out."""
         state, rule = self.state, self._rule
         moments = [newest + width + SETTLING for width in self._widths]
         # A record that stands says something of all the time until the next, and so does a period.
-        sampled = not (self._periods or rule.stream.standing)
+        sampled = not (self._tumbling or rule.stream.standing)
         if rule.until_hold and (ending := state.ending[number]) is not None:
             moments.append((max(ending, newest) if sampled else ending) + rule.until_hold)
-        if self._periods is None:
+        if self._tumbling is None:
             if rule.hold and sampled and not self._of_flushes:
-                moments.append(max(newest + rule.hold, NO_CLOCK if pending is None else state.throttled_until(number)))
+                moments.append(
+                    max(newest + rule.hold, NO_WATERMARK if pending is None else state.throttled_until(number))
+                )
             return min((moment for moment in moments if judged < moment <= TIME_MAX), default=None)
-        every = self._periods.every
+        every = self._tumbling.every
         moments += [newest + every] if judged == newest else []
         moments += [] if pending is None else [max(pending + rule.hold, state.throttled_until(number))]
         starts = [start for moment in moments if judged < (start := moment + -moment % every) <= TIME_MAX]
@@ -228,10 +232,10 @@ class Quiet(Cell):
 
     def _judge_at(self, number: int, moment: int, present: int, occasion: Occasion) -> None:
         newest, index = self._last_record(number)
-        if moment > newest if self._periods else self._newest.is_used(number):
+        if moment > newest if self._tumbling else self._newest.is_used(number):
             self._table.touch(number)
             found = self._recomputer(number).at(moment, newest, self._input(number, moment))
-            with self.witness(number, moment, occasion, partial(self._recompute, number, NO_CLOCK, moment)):
+            with self.witness(number, moment, occasion, partial(self._recompute, number, NO_WATERMARK, moment)):
                 verdict = self._judge.quiet(number, found.met, found.over, moment)
                 if verdict is FIRE:
                     self._fire(number, moment, index, found, present)
@@ -253,42 +257,42 @@ class Quiet(Cell):
         self.values[number] = judged, present, None
         moment = self.moment(number)
         # Periods that are yet to be flushed were tried when they were shown, and what follows them with them.
-        tries = not (self.state.is_open(number) or self._rule.stream.standing or any(self._early_periods(number)))
+        tries = not (self.state.is_open(number) or self._rule.stream.standing or any(self._early_windows(number)))
         self._keep(number, judged, present, moment if tries else None)
         if moment is not None:
             self._wakes.set(number, moment)
-            self._wakes.timers.set(self._on_the_clock(number, moment), self._table.keys[number], self._kind)
+            self._wakes.timers.set(self._due_at(number, moment), self._table.keys[number], self._kind)
 
     def _keep(self, number: int, judged: int, floor: int, ahead: int | None) -> None:
         waits = ahead is not None or self.state.is_open(number) or self.state.since_of(number) is not None
         self.values[number] = (judged, floor, ahead) if waits else None
         if ahead is not None:
-            self._wakes.timers.set(self._on_the_clock(number, ahead), self._table.keys[number], self._idle_kind)
+            self._wakes.timers.set(self._due_at(number, ahead), self._table.keys[number], self._idle_kind)
 
-    def _on_the_clock(self, number: int, moment: int) -> int:
-        floor = waiting[1] if (waiting := self.values[number]) and self._lags else NO_CLOCK
+    def _due_at(self, number: int, moment: int) -> int:
+        floor = waiting[1] if (waiting := self.values[number]) and self._lags else NO_WATERMARK
         return int(max(moment + (self._lags.of(number) if self._lags else 0), floor))
 
     def _deadline(self, number: int) -> int | None:
-        return None if (moment := self.moment(number)) is None else self._on_the_clock(number, moment)
+        return None if (moment := self.moment(number)) is None else self._due_at(number, moment)
 
-    def _ring(self, number: int, present: int) -> None:
+    def _on_timer(self, number: int, present: int) -> None:
         """After a pause the present is well past the deadline, and the key's next moment must still keep its turn."""
         if (deadline := self._deadline(number)) is not None:
             self.judge_next(number, deadline)
 
     def _idle_deadline(self, number: int) -> int | None:
         waiting = self.values[number]
-        return None if waiting is None or waiting[2] is None else self._on_the_clock(number, waiting[2])
+        return None if waiting is None or waiting[2] is None else self._due_at(number, waiting[2])
 
-    def _ring_idle(self, number: int, present: int) -> None:
+    def _on_idle_timer(self, number: int, present: int) -> None:
         self._table.touch(number)
         judged, floor, ahead = self.values[number]
         self.values[number] = judged, floor, None
         self.look_ahead(number, ahead + 1, present - 1)
 
 
-class Wakes(WholeCell):
+class Wakes(WholeColumn):
     """What the quiet rules of one flow share.
 
     A key's own record can show that a quiet moment has passed before the clock does, as in an upload of a
@@ -297,11 +301,11 @@ class Wakes(WholeCell):
 
     is_saved = False
 
-    def __init__(self, timers: Timers, windows: dict[str, WindowCell]) -> None:
+    def __init__(self, timers: Timers, windows: dict[str, WindowColumn]) -> None:
         super().__init__("wakes", END_OF_TIME)
         self.timers, self.windows = timers, windows
         self.rules: list[Quiet] = []
-        self.early_periods: Cell | None = None
+        self.early_windows: SparseColumn | None = None
         """In a flow of flushes: each key's periods that idle time has shown ahead of their flush."""
 
     def set(self, number: int, moment: int) -> None:

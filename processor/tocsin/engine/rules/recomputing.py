@@ -20,7 +20,7 @@ from tocsin.language.model.rules import Rule
 from tocsin.language.model.streams import Select, Stream
 
 if TYPE_CHECKING:
-    from tocsin.engine.task_state import FlowState
+    from tocsin.engine.task_state import TaskState
 
 
 class Judged(NamedTuple):
@@ -40,13 +40,13 @@ That gets each window's fingerprint and operand, and gives its value.
 """
 
 
-def compile_again(rule: Rule, state: "FlowState") -> Again:
+def compile_again(rule: Rule, state: "TaskState") -> Again:
     """The flow's own pipeline must have been planned, since this only reads the state that that has declared."""
     return _Again(rule, state)
 
 
 class _Again:
-    def __init__(self, rule: Rule, state: "FlowState") -> None:
+    def __init__(self, rule: Rule, state: "TaskState") -> None:
         self._state, self._cursor, self._program = state, Cursor(), Program()
         self._expressions = expressions = Expressions(self._program)
         self._window: Callable[[str, Any], Any] = lambda *_: None

@@ -11,7 +11,7 @@ from tocsin.engine.program.steps import step
 from tocsin.engine.rules.firing import RuleState
 from tocsin.kernels import Ints, Many
 from tocsin.kernels.primitives import view
-from tocsin.language.analysis.recomputing import periods_of
+from tocsin.language.analysis.recomputing import tumbling_of
 from tocsin.language.model.expressions import (
     Constant,
     Expression,
@@ -33,7 +33,7 @@ _RISING = {Op.GREATER: True, Op.AT_LEAST: True, Op.LESS: False, Op.AT_MOST: Fals
 
 def is_threshold(rule: Rule) -> bool:
     """Whether a false condition does nothing at all, for a key with no open episode."""
-    return not (rule.hold or rule.has_timer or periods_of(rule.stream)) and _parts(rule.condition) is not None
+    return not (rule.hold or rule.has_timer or tumbling_of(rule.stream)) and _parts(rule.condition) is not None
 
 
 def prefiltered(rules: Sequence[RuleState], null_counts: Sequence[Count], chain: Chain, pipeline: "Pipeline") -> None:
@@ -47,7 +47,7 @@ def prefiltered(rules: Sequence[RuleState], null_counts: Sequence[Count], chain:
         _, so_far = limits.get((value.fingerprint, rising), (value, limit))
         limits[value.fingerprint, rising] = value, (min if rising else max)(so_far, limit)
         counts.setdefault(value.fingerprint, (value, []))[1].append(count)
-        for offset, bit in [state.episodes_cell.mark] if state.rule.episodic else []:
+        for offset, bit in [state.episodes_column.mark] if state.rule.episodic else []:
             marks[offset] = marks.get(offset, 0) | bit
     with program.block() as all_quiet:
         with program.block() as tests:

@@ -13,22 +13,24 @@ from tocsin.columns.flat import Array
 from tocsin.common.errors import RunError
 from tocsin.engine.shuffle.packed_rows import pack_rows, unpack_rows
 from tocsin.engine.shuffle.rows import NO_ROWS, Rows
-from tocsin.engine.shuffle.sender_reports import SENDER, Watermark, as_table
+from tocsin.engine.shuffle.sender_reports import SENDER, SenderReport, as_table
 from tocsin.schemas import avro
 
 EVERYONE = -1
 """The receiver of a parcel that has only watermarks."""
-_SENDERS_A_PARCEL = 256
+_SENDERS_A_BATCH = 256
 _LARGEST_REMEMBERED = 2**14
-_UNSAID = {name: Watermark._field_defaults[name] for name in ("present", "ceiling", "newest")}
+_STORED_NAMES = ("sender", "clock", "epoch", "present", "ceiling", "newest", "at", "resting", "drained", "holding")
+"""The names that the schema gives the fields of a `SenderReport`."""
+_UNSAID = {name: SenderReport._field_defaults[name] for name in ("present", "ceiling", "newest")}
 """These are stored as null."""
 
 
 @dataclass(frozen=True, slots=True)
-class Parcel:
-    flow: str
+class ShuffleBatch:
+    stage: str
     root: str
-    watermarks: Array
+    reports: Array
     """A table of them. With rows, it has only their sender's."""
     ids: Sequence[str] = ()
     """Of the carried columns."""
@@ -39,63 +41,63 @@ class Parcel:
     """Whether all senders should answer with their own watermarks, since rows may be waiting for those."""
 
     @property
-    def watermark(self) -> Watermark:
-        return Watermark(*self.watermarks[0].tolist())
+    def report(self) -> SenderReport:
+        return SenderReport(*self.reports[0].tolist())
 
 
-def gathered(parcels: Iterable[Parcel]) -> Iterator[Parcel]:
+def gathered(batches: Iterable[ShuffleBatch]) -> Iterator[ShuffleBatch]:
     """Puts the watermarks of several senders together, so that each receiver gets one parcel for all of them."""
-    by_root: defaultdict[tuple[str, str], dict[int, Parcel]] = defaultdict(dict)
-    for parcel in parcels:
-        by_root[parcel.flow, parcel.root][parcel.watermarks[0, SENDER]] = parcel
-    for (flow, root), by_sender in by_root.items():
+    by_root: defaultdict[tuple[str, str], dict[int, ShuffleBatch]] = defaultdict(dict)
+    for batch in batches:
+        by_root[batch.stage, batch.root][batch.reports[0, SENDER]] = batch
+    for (stage, root), by_sender in by_root.items():
         latest = list(by_sender.values())
-        for some in (latest[start : start + _SENDERS_A_PARCEL] for start in range(0, len(latest), _SENDERS_A_PARCEL)):
-            watermarks = np.concatenate([parcel.watermarks for parcel in some])
-            yield Parcel(flow, root, watermarks, asks=any(parcel.asks for parcel in some))
+        for some in (latest[start : start + _SENDERS_A_BATCH] for start in range(0, len(latest), _SENDERS_A_BATCH)):
+            reports = np.concatenate([batch.reports for batch in some])
+            yield ShuffleBatch(stage, root, reports, asks=any(batch.asks for batch in some))
 
 
-def addressed(sent: Sequence[tuple[int, Parcel]], partitions: int) -> Iterator[tuple[int, Parcel]]:
+def addressed(sent: Sequence[tuple[int, ShuffleBatch]], partitions: int) -> Iterator[tuple[int, ShuffleBatch]]:
     """Takes what some senders have sent, and gives each parcel after its receiver. Watermarks follow all rows."""
     yield from (each for each in sent if each[0] != EVERYONE)
-    for parcel in gathered(parcel for receiver, parcel in sent if receiver == EVERYONE):
-        yield from ((receiver, parcel) for receiver in range(partitions))
+    for batch in gathered(batch for receiver, batch in sent if receiver == EVERYONE):
+        yield from ((receiver, batch) for receiver in range(partitions))
 
 
-def halves(parcel: Parcel) -> tuple[Parcel, Parcel]:
-    first, second = parcel.rows[: len(parcel.rows) // 2], parcel.rows[len(parcel.rows) // 2 :]
-    so_far = as_table(parcel.watermark._replace(clock=int(first.clocks[-1])))
-    return replace(parcel, watermarks=so_far, rows=first), replace(parcel, rows=second)
+def halves(batch: ShuffleBatch) -> tuple[ShuffleBatch, ShuffleBatch]:
+    first, second = batch.rows[: len(batch.rows) // 2], batch.rows[len(batch.rows) // 2 :]
+    so_far = as_table(batch.report._replace(watermark=int(first.watermarks[-1])))
+    return replace(batch, reports=so_far, rows=first), replace(batch, rows=second)
 
 
-def encode_parcel(parcel: Parcel) -> bytes:
-    first, others = parcel.watermark._asdict(), parcel.watermarks[1:]
+def encode_shuffle_batch(batch: ShuffleBatch) -> bytes:
+    first, others = dict(zip(_STORED_NAMES, batch.report, strict=True)), batch.reports[1:]
     return avro.encode(
         "parcel",
-        flow=parcel.flow,
-        root=parcel.root,
-        ids=parcel.ids,
-        length=len(parcel.rows),
-        rows=pack_rows(parcel.rows),
-        arrival=parcel.arrival,
-        asks=parcel.asks,
+        flow=batch.stage,
+        root=batch.root,
+        ids=batch.ids,
+        length=len(batch.rows),
+        rows=pack_rows(batch.rows),
+        arrival=batch.arrival,
+        asks=batch.asks,
         others=zlib.compress(others.T.tobytes()) if len(others) else b"",
         **first | {name: None for name, unsaid in _UNSAID.items() if first[name] == unsaid},
     )
 
 
-def decode_parcel(data: bytes) -> Parcel:
+def decode_shuffle_batch(data: bytes) -> ShuffleBatch:
     """All of a worker's partitions get the same watermarks, so those are decoded once."""
     return _decode_small(data) if len(data) <= _LARGEST_REMEMBERED else _decode(data)
 
 
-def _decode(data: bytes) -> Parcel:
+def _decode(data: bytes) -> ShuffleBatch:
     record = avro.decode("parcel", data)
     record |= {name: unsaid for name, unsaid in _UNSAID.items() if record[name] is None}
-    watermarks = as_table(Watermark(*map(record.__getitem__, Watermark._fields)))
+    reports = as_table(SenderReport(*map(record.__getitem__, _STORED_NAMES)))
     if record["others"]:
-        others = np.frombuffer(zlib.decompress(record["others"]), "<i8").reshape(len(Watermark._fields), -1)
-        watermarks = np.concatenate([watermarks, others.T])
+        others = np.frombuffer(zlib.decompress(record["others"]), "<i8").reshape(len(SenderReport._fields), -1)
+        reports = np.concatenate([reports, others.T])
     try:
         rows = unpack_rows(record["rows"], record["length"], record["version"])
         if rows and len(rows.columns) != len(record["ids"]):
@@ -103,7 +105,7 @@ def _decode(data: bytes) -> Parcel:
     except (msgspec.DecodeError, TypeError, ValueError) as error:
         raise RunError(f"a parcel of the shuffle is damaged: {error}") from None
     arrival = record["at"] if record["arrival"] is None else record["arrival"]
-    return Parcel(record["flow"], record["root"], watermarks, record["ids"], rows, arrival, record["asks"])
+    return ShuffleBatch(record["flow"], record["root"], reports, record["ids"], rows, arrival, record["asks"])
 
 
 _decode_small = lru_cache(maxsize=64)(_decode)

@@ -23,16 +23,16 @@ class Held:
     arrival: int
 
     @property
-    def clock(self) -> int:
+    def watermark(self) -> int:
         """That of its next row."""
-        return int(self.rows.clocks[self.next])
+        return int(self.rows.watermarks[self.next])
 
-    def place_of(self, clock: int, inclusive: bool) -> int:
+    def place_of(self, watermark: int, inclusive: bool) -> int:
         """Gives where its rows before this clock end, or those up to it. It is never before the next row."""
-        return max(int(self.rows.clocks.searchsorted(clock, "right" if inclusive else "left")), self.next)
+        return max(int(self.rows.watermarks.searchsorted(watermark, "right" if inclusive else "left")), self.next)
 
 
-class Lane:
+class InputChannel:
     """It exists only while rows wait in it."""
 
     def __init__(self, taken: int, last: RowPlace) -> None:
@@ -41,12 +41,12 @@ class Lane:
         """How many of the sender's rows have ever been taken, and the last of them."""
 
     def release(
-        self, clock: int, inclusive: bool, epoch: int, due: int, most: int | None, stop: RowPlace | None
+        self, watermark: int, inclusive: bool, epoch: int, due: int, most: int | None, stop: RowPlace | None
     ) -> list[Rows]:
         """Takes the rows up to the clock. It goes no further than `most` rows in all, or than the row at `stop`."""
         parts = []
         while self.held and (held := self.held[0]).epoch <= epoch and held.arrival < due:
-            end = held.place_of(clock, inclusive)
+            end = held.place_of(watermark, inclusive)
             if most is not None:
                 end = min(end, held.next + max(most - self.taken, 0))
             if stop:
@@ -54,7 +54,7 @@ class Lane:
                 end = min(end, past, first + max(stop[1] - self._taken_at(stop[0]), 0))
             if end > held.next:
                 parts.append(held.rows if end - held.next == len(held.rows) else held.rows[held.next : end])
-                newest = int(held.rows.clocks[end - 1])
+                newest = int(held.rows.watermarks[end - 1])
                 self.last = newest, end - held.place_of(newest, False) + self._taken_at(newest)
                 self.taken += end - held.next
                 held.next = end
@@ -67,5 +67,5 @@ class Lane:
     def waiting(self) -> int:
         return sum(len(held.rows) - held.next for held in self.held)
 
-    def _taken_at(self, clock: int) -> int:
-        return self.last[1] if self.last[0] == clock else 0
+    def _taken_at(self, watermark: int) -> int:
+        return self.last[1] if self.last[0] == watermark else 0

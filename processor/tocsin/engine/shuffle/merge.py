@@ -8,19 +8,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from tocsin.engine.shuffle.batches import Parcel
-from tocsin.engine.shuffle.channels import Held, Lane, RowPlace
+from tocsin.engine.shuffle.batches import ShuffleBatch
+from tocsin.engine.shuffle.channels import Held, InputChannel, RowPlace
 from tocsin.engine.shuffle.rows import NO_ROWS, Rows, side_by_side
-from tocsin.engine.shuffle.sender_reports import CLOCK, DRAINED, LAST_RANK, Senders, SenderStatus
-from tocsin.engine.state.records import END_OF_TIME, NO_CLOCK
+from tocsin.engine.shuffle.sender_reports import DRAINED, LAST_RANK, WATERMARK, Senders, SenderStatus
+from tocsin.engine.state.records import END_OF_TIME, NO_WATERMARK
 from tocsin.language.model.plan import Plan
-from tocsin.language.model.stages import Flow
+from tocsin.language.model.stages import Stage
 
 
 class Progress(NamedTuple):
     """How far a merge has come. Between two of these, it took its rows in their natural order."""
 
-    clock: int
+    watermark: int
     taken: dict[str, dict[int, int]]
     """For each root, how many rows of each sender. A sender that is left out has had none taken since the last."""
 
@@ -29,11 +29,11 @@ class Progress(NamedTuple):
         if earlier is None:
             return self
         changes = {root: dict(counts.items() - earlier.taken[root].items()) for root, counts in self.taken.items()}
-        return Progress(self.clock, changes)
+        return Progress(self.watermark, changes)
 
     def agrees_with(self, goal: "Progress") -> bool:
         counts = ((self.taken.get(root, {}), each) for root, senders in goal.taken.items() for each in senders.items())
-        return self.clock == goal.clock and all(own.get(sender, 0) == count for own, (sender, count) in counts)
+        return self.watermark == goal.watermark and all(own.get(sender, 0) == count for own, (sender, count) in counts)
 
 
 @dataclass
@@ -54,11 +54,11 @@ class _Root:
 
 
 class Merge:
-    def __init__(self, plan: Plan, flow: Flow, partitions: int) -> None:
-        self.clock = NO_CLOCK
+    def __init__(self, plan: Plan, stage: Stage, partitions: int) -> None:
+        self.watermark = NO_WATERMARK
         self.epoch = 0
         """Rows for later stored rules wait until every sender has come to those, and all earlier rows are through."""
-        self.lanes: dict[int, Lane] = {}
+        self.channels: dict[int, InputChannel] = {}
         """Those in which rows wait, by their rank."""
         self.went_back = False
         """Whether the last release began before the one before it ended, for a sender that had been left out."""
@@ -67,21 +67,21 @@ class Merge:
         self._partitions = partitions
         self._roots = [
             _Root(root.name, n * partitions, {root.column_ids[c]: root.columns[c].null for c in plan.carried(root)})
-            for n, root in enumerate(flow.roots)
+            for n, root in enumerate(stage.roots)
         ]
         self._by_name = {root.name: root for root in self._roots}
         self._senders = Senders(len(self._roots) * partitions)
-        self._passed = (NO_CLOCK, -1)
+        self._passed = (NO_WATERMARK, -1)
 
     @property
     def progress(self) -> Progress:
-        return Progress(self.clock, {root.name: root.taken.copy() for root in self._roots})
+        return Progress(self.watermark, {root.name: root.taken.copy() for root in self._roots})
 
     @property
     def last_rows(self) -> dict[str, list[RowPlace]]:
         """For each root, the last row taken of each sender. One that has had none has none to come before the clock."""
         senders = range(self._partitions)
-        return {root.name: [root.last.get(sender, (self.clock, 0)) for sender in senders] for root in self._roots}
+        return {root.name: [root.last.get(sender, (self.watermark, 0)) for sender in senders] for root in self._roots}
 
     def stop_at(self, last_rows: Mapping[str, Sequence[RowPlace]]) -> None:
         """In a replay of the senders: takes no row past these for now."""
@@ -91,17 +91,17 @@ class Merge:
     @property
     def oldest_held(self) -> int | None:
         """The offset to read again from."""
-        return min((lane.held[0].offset for lane in self.lanes.values()), default=None)
+        return min((channel.held[0].offset for channel in self.channels.values()), default=None)
 
     @property
     def holds_rows(self) -> bool:
-        return bool(self.lanes)
+        return bool(self.channels)
 
     @property
     def next_epoch(self) -> int:
         if (least := self._senders.summary.least.epoch) <= self.epoch:
             return self.epoch
-        return max(self.epoch, min([least, *(lane.held[0].epoch for lane in self.lanes.values())]))
+        return max(self.epoch, min([least, *(channel.held[0].epoch for channel in self.channels.values())]))
 
     @property
     def present(self) -> int:
@@ -116,14 +116,18 @@ class Merge:
     @property
     def ceiling(self) -> int:
         """How far all senders have come by their records. Rows go on past that in idle time, and periods must not."""
-        held = (held.ceiling for lane in self.lanes.values() for held in lane.held)
+        held = (held.ceiling for channel in self.channels.values() for held in channel.held)
         return min([self._senders.summary.ceiling, *held])
 
     def status(self, now: int) -> SenderStatus:
         """As a sender to the flows after it."""
         senders = self._senders.summary
         # What waits for a sender that is holding has come as far as it can, until there is more input.
-        pending = [lane.held[0].drained for lane in self.lanes.values() if lane.held[0].clock < senders.holding_at]
+        pending = [
+            channel.held[0].drained
+            for channel in self.channels.values()
+            if channel.held[0].watermark < senders.holding_at
+        ]
         drained = min([senders.least.drained, *pending])
         if pending or not senders.are_all_idle:
             return SenderStatus(now, False, drained)
@@ -137,14 +141,14 @@ class Merge:
         """Lets all rows go on as if every sender were idle, until its next parcel. No period closes for that."""
         self._senders.stop_waiting()
 
-    def receive(self, parcel: Parcel, offset: int) -> None:
+    def receive(self, batch: ShuffleBatch, offset: int) -> None:
         """After a restore, what was said is heard again in its order, and only the rows that were taken are skipped."""
-        if (root := self._by_name.get(parcel.root)) is None:
+        if (root := self._by_name.get(batch.root)) is None:
             return
-        if parcel.rows:
-            self._hold(root, parcel, offset)
-        self._senders.hear(root.first_rank, parcel.watermarks)
-        if not parcel.rows:
+        if batch.rows:
+            self._hold(root, batch, offset)
+        self._senders.hear(root.first_rank, batch.reports)
+        if not batch.rows:
             self._senders.remember()
         if offset >= root.read_to:
             root.read_to, root.places = offset + 1, {}
@@ -161,22 +165,28 @@ class Merge:
         self.stopped_at = None
         if (stop := self._first_as_of(due)) and stop[:2] <= reach:
             reach, limit, self.stopped_at = stop[:2], min(limit, stop[:2]), stop[2]
-        runs = {rank: run for rank in sorted(self.lanes) if (run := self._take(rank, reach, epoch, due, script))}
+        runs = {rank: run for rank in sorted(self.channels) if (run := self._take(rank, reach, epoch, due, script))}
         if senders.most.epoch > epoch:
             # The clock stays behind the rows that wait, unless earlier ones take it past them.
-            waiting = [(lane.held[0].clock, -1) for lane in self.lanes.values()]
-            limit = max([min([limit, *waiting]), *((int(run[-1].clocks[-1]), rank) for rank, run in runs.items())])
-        self.went_back = any((int(run[0].clocks[0]), rank) < self._passed for rank, run in runs.items())
-        self._passed, self.clock = limit if self.went_back else max(self._passed, limit), max(self.clock, limit[0])
+            waiting = [(channel.held[0].watermark, -1) for channel in self.channels.values()]
+            limit = max([min([limit, *waiting]), *((int(run[-1].watermarks[-1]), rank) for rank, run in runs.items())])
+        self.went_back = any((int(run[0].watermarks[0]), rank) < self._passed for rank, run in runs.items())
+        self._passed, self.watermark = (
+            limit if self.went_back else max(self._passed, limit),
+            max(self.watermark, limit[0]),
+        )
         return self._in_order(runs) if runs else NO_ROWS
 
     def save(self) -> list[Any]:
         """Gives its clock and its place in the shuffle. The senders' watermarks will be heard again."""
         places = {root.name: dict(root.places) for root in self._roots}
-        for rank, lane in self.lanes.items():
+        for rank, channel in self.channels.items():
             root, sender = self._sender_of(rank)
-            places[root.name][sender] = lane.held[0].offset, lane.held[0].next
-        return [self.clock, {root.name: {"read to": root.read_to, "places": places[root.name]} for root in self._roots}]
+            places[root.name][sender] = channel.held[0].offset, channel.held[0].next
+        return [
+            self.watermark,
+            {root.name: {"read to": root.read_to, "places": places[root.name]} for root in self._roots},
+        ]
 
     def save_counts(self) -> Iterator[tuple[str, int, list[int]]]:
         """Gives the root, the number and the counts of each sender that has had rows taken since the last call."""
@@ -185,7 +195,7 @@ class Merge:
             root.unsaved.clear()
 
     def load(self, saved: Sequence[Any]) -> None:
-        self.clock, self._passed = saved[0], (saved[0], LAST_RANK if saved[0] > NO_CLOCK else -1)
+        self.watermark, self._passed = saved[0], (saved[0], LAST_RANK if saved[0] > NO_WATERMARK else -1)
         for root in self._roots:
             if isinstance(own := saved[1].get(root.name), dict):
                 root.read_to, root.places = own["read to"], own["places"]
@@ -203,37 +213,37 @@ class Merge:
         for sender, (_, taken, offset, done) in enumerate(senders):
             root.places[sender], root.read_to = (offset, done), max(root.read_to, offset)
             if taken:
-                self.load_counts(root.name, sender, [taken, self.clock, LAST_RANK])
+                self.load_counts(root.name, sender, [taken, self.watermark, LAST_RANK])
                 root.unsaved.add(sender)
 
     def _sender_of(self, rank: int) -> tuple[_Root, int]:
         return self._roots[rank // self._partitions], rank % self._partitions
 
-    def _hold(self, root: _Root, parcel: Parcel, offset: int) -> None:
-        said = parcel.watermark
+    def _hold(self, root: _Root, batch: ShuffleBatch, offset: int) -> None:
+        said = batch.report
         sender, rank = said.sender, root.first_rank + said.sender
         first, done = root.places.get(sender, (root.read_to, 0))
         if offset < first:
             return
         if sender in root.places:
             root.places[sender] = offset + 1, 0
-        if (done := done if offset == first else 0) < len(parcel.rows):
-            if rank not in self.lanes:
-                self.lanes[rank] = Lane(root.taken.get(sender, 0), root.last.get(sender, (NO_CLOCK, 0)))
-            rows, drained = _fitted(parcel, root.nulls), self._senders.get(DRAINED, rank)
-            self.lanes[rank].held.append(Held(offset, rows, done, drained, said.epoch, said.ceiling, parcel.arrival))
+        if (done := done if offset == first else 0) < len(batch.rows):
+            if rank not in self.channels:
+                self.channels[rank] = InputChannel(root.taken.get(sender, 0), root.last.get(sender, (NO_WATERMARK, 0)))
+            rows, drained = _fitted(batch, root.nulls), self._senders.get(DRAINED, rank)
+            self.channels[rank].held.append(Held(offset, rows, done, drained, said.epoch, said.ceiling, batch.arrival))
 
     def _take(self, rank: int, reach: tuple[int, int], epoch: int, due: int, script: Progress | None) -> list[Rows]:
-        if (lane := self.lanes[rank]).held[0].clock > reach[0]:
+        if (channel := self.channels[rank]).held[0].watermark > reach[0]:
             return []
         root, sender = self._sender_of(rank)
-        most = script.taken.get(root.name, {}).get(sender, lane.taken) if script else None
-        run = lane.release(reach[0], rank <= reach[1], epoch, due, most, root.stops[sender] if root.stops else None)
+        most = script.taken.get(root.name, {}).get(sender, channel.taken) if script else None
+        run = channel.release(reach[0], rank <= reach[1], epoch, due, most, root.stops[sender] if root.stops else None)
         if run:
-            root.taken[sender], root.last[sender] = lane.taken, lane.last
+            root.taken[sender], root.last[sender] = channel.taken, channel.last
             root.unsaved.add(sender)
-        if not lane.held:
-            del self.lanes[rank]
+        if not channel.held:
+            del self.channels[rank]
         return run
 
     def _in_order(self, runs: Mapping[int, Sequence[Rows]]) -> Rows:
@@ -243,36 +253,36 @@ class Merge:
             by_root[rank // self._partitions] += run
         parts = list(map(Rows.joined, by_root))
         rows = side_by_side(parts, [[*root.nulls.values()] for root in self._roots]) if parts[1:] else parts[0]
-        return rows.take(rows.clocks.argsort(kind="stable")) if len(runs) > 1 else rows
+        return rows.take(rows.watermarks.argsort(kind="stable")) if len(runs) > 1 else rows
 
     def _first_as_of(self, due: int) -> tuple[int, int, int] | None:
         """The clock, the rank and the arrival of the first row that is to see the tables as of that time or later."""
         firsts = []
-        for rank, lane in self.lanes.items() if due < END_OF_TIME else ():
-            if held := next((held for held in lane.held if held.arrival >= due), None):
-                firsts.append((held.clock, rank, held.arrival))
+        for rank, channel in self.channels.items() if due < END_OF_TIME else ():
+            if held := next((held for held in channel.held if held.arrival >= due), None):
+                firsts.append((held.watermark, rank, held.arrival))
         return min(firsts, default=None)
 
     def _limit(self) -> tuple[int, int]:
         """The last clock, and of that clock the last rank, whose rows may go on. Idle time moves no clock."""
         senders = self._senders.summary
-        return min(senders.reach, (senders.most.clock, LAST_RANK))
+        return min(senders.reach, (senders.most.watermark, LAST_RANK))
 
     def _scripted_limit(self, script: Progress) -> tuple[int, int]:
         """It waits for the senders whose rows the script counts on, and which have not all come."""
-        limit = script.clock, LAST_RANK
+        limit = script.watermark, LAST_RANK
         for root in self._roots:
             for sender, count in script.taken.get(root.name, {}).items():
-                lane = self.lanes.get(rank := root.first_rank + sender)
-                if root.taken.get(sender, 0) + (lane.waiting if lane else 0) < count:
-                    limit = min(limit, (self._senders.get(CLOCK, rank), rank))
+                channel = self.channels.get(rank := root.first_rank + sender)
+                if root.taken.get(sender, 0) + (channel.waiting if channel else 0) < count:
+                    limit = min(limit, (self._senders.get(WATERMARK, rank), rank))
         return limit
 
 
-def _fitted(parcel: Parcel, nulls: Mapping[str, Any]) -> Rows:
+def _fitted(batch: ShuffleBatch, nulls: Mapping[str, Any]) -> Rows:
     """A parcel may have been sent under an earlier plan."""
-    rows = parcel.rows
-    if list(parcel.ids) == list(nulls):
+    rows = batch.rows
+    if list(batch.ids) == list(nulls):
         return rows
-    sent = dict(zip(parcel.ids, rows.columns, strict=True))
+    sent = dict(zip(batch.ids, rows.columns, strict=True))
     return replace(rows, columns=[sent[id] if id in sent else [null] * len(rows) for id, null in nulls.items()])

@@ -11,7 +11,7 @@ import numpy as np
 from tocsin.columns import Key, Keys
 from tocsin.columns.flat import Array
 from tocsin.engine.state.table import KeyTable
-from tocsin.engine.state.typed_columns import WholeCell
+from tocsin.engine.state.typed_columns import WholeColumn
 from tocsin.kernels import Bytes, Ints, kernel
 from tocsin.kernels.primitives import call
 from tocsin.language.model.streams import Stream
@@ -58,7 +58,7 @@ class Partitioner:
             return _partitions_of(self._stream, keys, self._partitions)
         if self._known is None or len(self._known) * self._partitions > _MOST_KNOWN_KEYS:
             self._known = KeyTable()
-            self._offset = self._known.add_cell(WholeCell("partition")).offset
+            self._offset = self._known.add_column(WholeColumn("partition")).offset
             self._known.seal()
         known, count = self._known, len(self._known)
         slots = known.find_all(keys, adds=True)

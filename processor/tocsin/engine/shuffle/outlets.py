@@ -14,7 +14,7 @@ from tocsin.engine.program.program import Value
 from tocsin.engine.program.steps import step
 from tocsin.engine.program.values import OBJECT, Register
 from tocsin.engine.shuffle.rows import NO_ROWS, TOMBSTONE, Rows
-from tocsin.engine.state.columns import Cell
+from tocsin.engine.state.columns import SparseColumn
 from tocsin.engine.state.layout import Layout, StateField, store
 from tocsin.engine.state.logs import Buffer, Log, append
 from tocsin.engine.state.table import KeyTable
@@ -46,24 +46,24 @@ class Sender:
                 self._outputs.refuse(self.outlet.owner, f"the key {name} is {fault}", parent, key, time, row)
                 return
 
-    def retire(self, key: Key, clock: int) -> None:
+    def retire(self, key: Key, watermark: int) -> None:
         if self.outlet.keeps_key:
             self.buffer.append(
-                (clock, TOMBSTONE, *(key if isinstance(key, tuple) else [key]), *[None] * len(self.carried))
+                (watermark, TOMBSTONE, *(key if isinstance(key, tuple) else [key]), *[None] * len(self.carried))
             )
 
     def take(self) -> Rows:
         if not self.buffer:
             return NO_ROWS
-        (clocks, times, *columns), width = self.buffer.take(), len(self.outlet.key_values)
-        keys = columns[0] if width == 1 else list(zip(*columns[:width], strict=True)) or [()] * len(clocks)
+        (watermarks, times, *columns), width = self.buffer.take(), len(self.outlet.key_values)
+        keys = columns[0] if width == 1 else list(zip(*columns[:width], strict=True)) or [()] * len(watermarks)
         if not self.outlet.rolled_up:
-            return Rows(whole_array(clocks), whole_array(times), Keys.of(keys), columns[width:])
-        places = np.arange(len(clocks)).repeat(width + 1)
+            return Rows(whole_array(watermarks), whole_array(times), Keys.of(keys), columns[width:])
+        places = np.arange(len(watermarks)).repeat(width + 1)
         keys, columns = [level for key in keys for level in levels(key)], [taken(c, places) for c in columns[width:]]
-        return Rows(whole_array(clocks)[places], whole_array(times)[places], Keys.of(keys), columns)
+        return Rows(whole_array(watermarks)[places], whole_array(times)[places], Keys.of(keys), columns)
 
-    def clock(self, own: int) -> int:
+    def watermark(self, own: int) -> int:
         """No later row has an earlier one."""
         return own
 
@@ -73,13 +73,13 @@ class EntrySender(Sender):
 
     def __init__(self, inlet: Inlet, carried: Sequence[int], outputs: Outputs, table: KeyTable) -> None:
         super().__init__(inlet, carried, outputs)
-        self.groups = _GroupCell(f"member:{inlet.name}", precious=True)
+        self.groups = _GroupColumn(f"member:{inlet.name}", pins_key=True)
         assert isinstance(self.outlet, EntryOutlet)
         self.index, self._table = self.outlet.index, table
         self._blank = [inlet.columns[place].null for place in self.carried]
         self._rows: list[tuple[Any, ...]] = []
 
-    def send(self, slot: int, clock: int, time: int, group: Key = None, row: Sequence[Any] | None = None) -> None:
+    def send(self, slot: int, watermark: int, time: int, group: Key = None, row: Sequence[Any] | None = None) -> None:
         """With no row, the entry is in no group."""
         entry, before = msgspec.json.encode(self._table.keys[slot]).decode(), self.groups.values[slot]
         now, joined = (None, []) if row is None else ((group,), self._levels(group))
@@ -87,11 +87,11 @@ class EntrySender(Sender):
             self.groups.values[slot] = now
             for left in self._levels(before[0]) if before else ():
                 if left not in joined:
-                    self._rows.append((clock, time, left, *self._blank, entry, False))
+                    self._rows.append((watermark, time, left, *self._blank, entry, False))
         for key in joined:
-            self._rows.append((clock, time, key, *(row or ()), entry, True))
+            self._rows.append((watermark, time, key, *(row or ()), entry, True))
 
-    def retire(self, key: Key, clock: int) -> None:
+    def retire(self, key: Key, watermark: int) -> None:
         """Its groups hear of that through `send`."""
 
     def take(self) -> Rows:
@@ -102,7 +102,7 @@ class EntrySender(Sender):
         return levels(group) if self.outlet.rolled_up else [group]
 
 
-class _GroupCell(Cell):
+class _GroupColumn(SparseColumn):
     def load(self, saved: Any) -> Any:
         return (tuple(saved[0]) if isinstance(saved[0], list) else saved[0],)
 
@@ -122,7 +122,7 @@ def add_outlet(outlet: Outlet, pipeline: "Pipeline") -> None:
         parts = _key_parts(sender, pipeline)
         with program.when(_is_fit, [] if outlet.keeps_key else parts, limits.KEY_LENGTH):
             values = [
-                pipeline.clock,
+                pipeline.watermark,
                 pipeline.time,
                 *parts,
                 *(expressions.value(outlet.values[n]) for n in sender.carried),
@@ -134,7 +134,7 @@ def add_outlet(outlet: Outlet, pipeline: "Pipeline") -> None:
 
 def add_entry_outlet(outlet: EntryOutlet, pipeline: "Pipeline") -> None:
     program, expressions, state, parent = pipeline.program, pipeline.expressions, pipeline.state, outlet.inputs[0]
-    inlet, at = state.plan.inlets[outlet], (pipeline.cursor.slot, pipeline.clock, pipeline.time)
+    inlet, at = state.plan.inlets[outlet], (pipeline.cursor.slot, pipeline.watermark, pipeline.time)
     state.senders.append(sender := EntrySender(inlet, state.plan.carried(inlet), state.outputs, state.table))
     pipeline.add_windows(outlet.reads)
     with pipeline.operator(f"group of each entry for {outlet.owner}", parent), program.block() as block:

@@ -8,31 +8,31 @@ from operator import itemgetter
 
 import numpy as np
 
-from tocsin.engine.shuffle.batches import EVERYONE, Parcel
+from tocsin.engine.shuffle.batches import EVERYONE, ShuffleBatch
 from tocsin.engine.shuffle.message_keys import Partitioner
 from tocsin.engine.shuffle.rows import Rows
-from tocsin.engine.shuffle.sender_reports import SenderStatus, Watermark, as_table
-from tocsin.engine.state.records import END_OF_TIME, NO_CLOCK
+from tocsin.engine.shuffle.sender_reports import SenderReport, SenderStatus, as_table
+from tocsin.engine.state.records import END_OF_TIME, NO_WATERMARK
 from tocsin.language.model.streams import Stream
 
 MOST_AHEAD = 200_000
 """Rows of one sender that may wait at their receivers for a slower sender."""
-ROWS_A_PARCEL = 4096
+ROWS_A_BATCH = 4096
 _MOST_UNSORTED = 2**17
 
 
-class Post:
+class OutputBuffer:
     """What one partition sends to one root of a shuffled flow."""
 
-    def __init__(self, flow: str, root: Stream, carried: Sequence[int], sender: int, partitions: int) -> None:
+    def __init__(self, stage: str, root: Stream, carried: Sequence[int], sender: int, partitions: int) -> None:
         self.root = root
-        self.clock = NO_CLOCK
+        self.watermark = NO_WATERMARK
         self.ceiling = END_OF_TIME
         """The lowest that its flow has had since the last parcels were taken."""
         self.waiting = 0
         self.sent: deque[tuple[int, int]] = deque()
         """The last clock and the number of rows of each lot that the receivers may still be holding."""
-        self._flow, self._sender, self._partitions = flow, sender, partitions
+        self._stage, self._sender, self._partitions = stage, sender, partitions
         self._ids = [root.column_ids[place] for place in carried]
         self._partitioner = Partitioner(root, partitions)
         self._unsorted: list[Rows] = []
@@ -41,24 +41,24 @@ class Post:
         self._sealed: list[tuple[int, Rows, int, int]] = []
         """The receiver, the rows, the epoch and the arrival of each parcel to be."""
 
-    def add(self, rows: Rows, clock: int) -> None:
+    def add(self, rows: Rows, watermark: int) -> None:
         if rows:
-            if rows.clocks[0] < self.clock:  # It has followed a partition that is further on.
-                rows = replace(rows, clocks=np.maximum(rows.clocks, self.clock))
+            if rows.watermarks[0] < self.watermark:  # It has followed a partition that is further on.
+                rows = replace(rows, watermarks=np.maximum(rows.watermarks, self.watermark))
             self.waiting += len(rows)
-            self.sent.append((int(rows.clocks[-1]), len(rows)))
+            self.sent.append((int(rows.watermarks[-1]), len(rows)))
             self._unsorted.append(rows)
             self._unsorted_rows += len(rows)
-        self.advance(clock)
-        if self._unsorted_rows >= min(ROWS_A_PARCEL * self._partitions, _MOST_UNSORTED):
+        self.advance(watermark)
+        if self._unsorted_rows >= min(ROWS_A_BATCH * self._partitions, _MOST_UNSORTED):
             self._seal()
 
-    def advance(self, clock: int) -> None:
-        self.clock = max(self.clock, clock)
+    def advance(self, watermark: int) -> None:
+        self.watermark = max(self.watermark, watermark)
 
-    def ahead_of(self, clock: int) -> int:
+    def ahead_of(self, watermark: int) -> int:
         """About how many of its rows are past the clock."""
-        while self.sent and self.sent[0][0] <= clock:
+        while self.sent and self.sent[0][0] <= watermark:
             self.sent.popleft()
         return sum(map(itemgetter(1), self.sent))
 
@@ -74,18 +74,18 @@ class Post:
 
     def take(
         self, status: SenderStatus, present: int, ceiling: int, newest: int, asks: bool
-    ) -> Iterator[tuple[int, Parcel]]:
+    ) -> Iterator[tuple[int, ShuffleBatch]]:
         """Gives each parcel after its receiver. The last is for everyone, and has the watermark."""
         self._seal()
         sealed, self._sealed, self.waiting = self._sealed, [], 0
-        flow, root, sender = self._flow, self.root.name, self._sender
-        present = present if present > self.clock else NO_CLOCK
-        ceiling = ceiling if ceiling < self.clock else END_OF_TIME
+        stage, root, sender = self._stage, self.root.name, self._sender
+        present = present if present > self.watermark else NO_WATERMARK
+        ceiling = ceiling if ceiling < self.watermark else END_OF_TIME
         for receiver, rows, epoch, arrival in sealed:
-            so_far = Watermark(sender, rows.clocks[-1], epoch, ceiling=ceiling, at=status.at)
-            yield receiver, Parcel(flow, root, as_table(so_far), self._ids, rows, arrival)
-        watermark = Watermark(sender, self.clock, self._epoch, present, ceiling, newest, *status)
-        yield EVERYONE, Parcel(flow, root, as_table(watermark), asks=asks)
+            so_far = SenderReport(sender, rows.watermarks[-1], epoch, ceiling=ceiling, at=status.at)
+            yield receiver, ShuffleBatch(stage, root, as_table(so_far), self._ids, rows, arrival)
+        report = SenderReport(sender, self.watermark, self._epoch, present, ceiling, newest, *status)
+        yield EVERYONE, ShuffleBatch(stage, root, as_table(report), asks=asks)
 
     def _seal(self) -> None:
         """Sorts the rows so far into parcels, so that later rows go into others."""
@@ -101,6 +101,6 @@ class Post:
         [having] = counts.nonzero()
         bounds = pairwise([0, *counts[having].cumsum().tolist()])
         for receiver, (first, end) in zip(having.tolist(), bounds, strict=True):
-            for start in range(first, end, ROWS_A_PARCEL):
-                part = rows[start : min(start + ROWS_A_PARCEL, end)]
+            for start in range(first, end, ROWS_A_BATCH):
+                part = rows[start : min(start + ROWS_A_BATCH, end)]
                 self._sealed.append((receiver, part, self._epoch, self._arrival))

@@ -3,7 +3,7 @@
 from tocsin.columns import Keys, whole_array
 from tocsin.engine.shuffle.rows import NO_ROWS, Rows
 from tocsin.engine.state.packed_columns import pack_column, unpack_column
-from tocsin.engine.state.records import pack, unpack
+from tocsin.schemas.msgpack import pack, unpack
 
 _WHOLE = "<i8"
 
@@ -11,7 +11,7 @@ _WHOLE = "<i8"
 def pack_rows(rows: Rows) -> bytes:
     if not rows:
         return b""
-    return pack([rows.clocks.tobytes(), rows.times.tobytes(), rows.keys.used.data, *map(pack_column, rows.columns)])
+    return pack([rows.watermarks.tobytes(), rows.times.tobytes(), rows.keys.used.data, *map(pack_column, rows.columns)])
 
 
 def unpack_rows(data: bytes, length: int, version: int) -> Rows:
@@ -19,7 +19,7 @@ def unpack_rows(data: bytes, length: int, version: int) -> Rows:
         return NO_ROWS
     if version == 1:
         return Rows.of(unpack(data))
-    clocks, times, keys, *packed = unpack(data)
+    watermarks, times, keys, *packed = unpack(data)
     columns = [unpack_column(length, *column) for column in packed]
-    clocks, times = (whole_array(unpack_column(length, _WHOLE, data)) for data in (clocks, times))
-    return Rows(clocks, times, Keys.split(keys, length), columns)
+    watermarks, times = (whole_array(unpack_column(length, _WHOLE, data)) for data in (watermarks, times))
+    return Rows(watermarks, times, Keys.split(keys, length), columns)

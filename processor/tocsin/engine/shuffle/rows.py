@@ -15,7 +15,7 @@ TOMBSTONE = -(2**63)
 
 @dataclass(frozen=True, slots=True)
 class Rows:
-    clocks: Array
+    watermarks: Array
     """The sender's clock at each row."""
     times: Array
     keys: Keys
@@ -29,9 +29,9 @@ class Rows:
         """Each row is its clock, its time or None for a tombstone, its key, and then its columns."""
         if not rows:
             return NO_ROWS
-        clocks, times, keys, *columns = map(list, zip(*rows, strict=True))
+        watermarks, times, keys, *columns = map(list, zip(*rows, strict=True))
         times = [TOMBSTONE if time is None else time for time in times]
-        return Rows(np.array(clocks, np.int64), np.array(times, np.int64), Keys.of(keys), columns)
+        return Rows(np.array(watermarks, np.int64), np.array(times, np.int64), Keys.of(keys), columns)
 
     @staticmethod
     def joined(parts: Sequence["Rows"]) -> "Rows":
@@ -39,7 +39,7 @@ class Rows:
         if len(parts) < 2:
             return parts[0] if parts else NO_ROWS
         return Rows(
-            np.concatenate([part.clocks for part in parts]),
+            np.concatenate([part.watermarks for part in parts]),
             np.concatenate([part.times for part in parts]),
             Keys.joined([part.keys for part in parts]),
             list(map(joined, zip(*(part.columns for part in parts), strict=True))),
@@ -48,14 +48,14 @@ class Rows:
     def take(self, positions: Array) -> "Rows":
         columns = [taken(column, positions) for column in self.columns]
         roots = None if self.roots is None else self.roots[positions]
-        return Rows(self.clocks[positions], self.times[positions], self.keys.take(positions), columns, roots)
+        return Rows(self.watermarks[positions], self.times[positions], self.keys.take(positions), columns, roots)
 
     def __len__(self) -> int:
-        return len(self.clocks)
+        return len(self.watermarks)
 
     def __getitem__(self, part: slice) -> "Rows":
         columns, roots = [column[part] for column in self.columns], None if self.roots is None else self.roots[part]
-        return Rows(self.clocks[part], self.times[part], self.keys[part], columns, roots)
+        return Rows(self.watermarks[part], self.times[part], self.keys[part], columns, roots)
 
 
 NO_ROWS = Rows(np.empty(0, np.int64), np.empty(0, np.int64), Keys(np.zeros(1, np.int64), np.empty(0, np.uint8)), ())
@@ -64,7 +64,7 @@ NO_ROWS = Rows(np.empty(0, np.int64), np.empty(0, np.int64), Keys(np.zeros(1, np
 def side_by_side(parts: Sequence[Rows], blanks: Sequence[Sequence[Any]]) -> Rows:
     """Joins the rows of each of a flow's roots. `blanks` has, for each root, the NULL of each of its columns."""
     present = [part for part in parts if part]
-    whole = Rows.joined([Rows(part.clocks, part.times, part.keys, ()) for part in present])
+    whole = Rows.joined([Rows(part.watermarks, part.times, part.keys, ()) for part in present])
     columns, before = [], 0
     for part, nulls in zip(parts, blanks, strict=True):
         after = len(whole) - before - len(part)
@@ -72,7 +72,7 @@ def side_by_side(parts: Sequence[Rows], blanks: Sequence[Sequence[Any]]) -> Rows
         columns += [_padded(column, null, before, after) for column, null in zip(own, nulls, strict=True)]
         before += len(part)
     roots = np.arange(len(parts)).repeat([len(part) for part in parts])
-    return Rows(whole.clocks, whole.times, whole.keys, columns, roots)
+    return Rows(whole.watermarks, whole.times, whole.keys, columns, roots)
 
 
 def _padded(column: Column, null: Any, before: int, after: int) -> Column:

@@ -19,10 +19,10 @@ from tocsin.engine.program import basics
 from tocsin.engine.program.program import Block, Value
 from tocsin.engine.program.steps import step
 from tocsin.engine.program.values import BARE, TRUTH, WHOLE, Register, put
-from tocsin.engine.signals.buffers import BufferCell, Stretch, has_entries
-from tocsin.engine.state.typed_columns import WholeCell
+from tocsin.engine.signals.buffers import BufferColumn, Stretch, has_entries
+from tocsin.engine.state.typed_columns import WholeColumn
 from tocsin.language.model.relations import Union
-from tocsin.language.model.stages import Flow
+from tocsin.language.model.stages import Stage
 from tocsin.language.model.streams import Feed, Pick, Rearranged, Shape
 from tocsin.plugin import WHOLE_MAX
 
@@ -34,8 +34,8 @@ def waits(stream: Rearranged) -> bool:
     return not _leaders(stream) and (stream.interval is None or stream.delay > 0)
 
 
-def needs_passes(flow: Flow) -> bool:
-    return any(map(waits, flow.all_of(Rearranged))) or any(union.overlaps for union in flow.all_of(Union))
+def needs_passes(stage: Stage) -> bool:
+    return any(map(waits, stage.all_of(Rearranged))) or any(union.overlaps for union in stage.all_of(Union))
 
 
 def _leaders(stream: Rearranged) -> list[Feed]:
@@ -61,9 +61,9 @@ def _kept(stream: Rearranged, feed: Feed) -> int:
 class Algebra:
     def __init__(self, pipeline: "Pipeline") -> None:
         self._pipeline, self._program, self._cursor = pipeline, pipeline.program, pipeline.cursor
-        self._buffers: dict[str, BufferCell] = {}
+        self._buffers: dict[str, BufferColumn] = {}
         self._kept: dict[str, int] = {}
-        for stream in pipeline.flow.all_of(Rearranged):
+        for stream in pipeline.stage.all_of(Rearranged):
             for feed in stream.feeds:
                 self._kept[feed.fingerprint] = max(_kept(stream, feed), self._kept.get(feed.fingerprint, 0))
 
@@ -83,8 +83,8 @@ class Algebra:
     def _fill(self, feed: Feed) -> None:
         if feed.fingerprint not in self._buffers:
             with self._pipeline.operator(f"buffer of {feed.stream.title}", feed.stream):
-                cell = self._buffers[feed.fingerprint] = self._pipeline.state.add(BufferCell(feed), feed.stream)
-                cell.add_steps(self._pipeline, self._kept[feed.fingerprint])
+                column = self._buffers[feed.fingerprint] = self._pipeline.state.add(BufferColumn(feed), feed.stream)
+                column.add_steps(self._pipeline, self._kept[feed.fingerprint])
 
     def _number(self, stream: Rearranged, block: Block) -> Value:
         """Leaves the block unless a record is due, and gives its number."""
@@ -104,8 +104,8 @@ class Algebra:
 
     def _wait(self, stream: Rearranged, flag: Register, block: Block) -> None:
         pipeline, program, grid = self._pipeline, self._program, self._pipeline.state.grid
-        cell = pipeline.state.add(WholeCell(f"cursor:{stream.records}", stream.start), stream)
-        index = pipeline.indexes[stream] = program.fetch(field_at(self._cursor, cell))
+        column = pipeline.state.add(WholeColumn(f"cursor:{stream.records}", stream.start), stream)
+        index = pipeline.indexes[stream] = program.fetch(field_at(self._cursor, column))
         if stream.interval and grid:
             block.leave_unless(basics.is_true, program.call(grid.has_reached, index, grid.period(stream), gives=TRUTH))
         following = program.number(0)
@@ -116,7 +116,7 @@ class Algebra:
                 found.leave()
             skip = partial(_skip_lost, [self._buffers[feed.fingerprint] for feed in stream.feeds], stream.feeds)
             program.move(program.call(skip, self._cursor.slot, index, gives=BARE), following)
-        program.add(write_fields, self._cursor, cell.offset, cell.fields, [following])
+        program.add(write_fields, self._cursor, column.offset, column.fields, [following])
         with program.if_true(program.result(TRUTH, arithmetic.compare_wholes, following, index, arithmetic.GREATER)):
             program.move(program.true, pipeline.again)
 
@@ -141,12 +141,12 @@ class Algebra:
         pipeline.expressions.fields |= {(stream.name, position): value for position, value in enumerate(values)}
 
     def _found(self, stream: Rearranged, feed: Feed, block: Block) -> list[Value]:
-        cell, index = self._buffers[feed.fingerprint], self._pipeline.indexes[stream]
+        column, index = self._buffers[feed.fingerprint], self._pipeline.indexes[stream]
         end = self._at(Pick(feed.pick.scale, feed.pick.offset + 1), index)
-        block.leave_unless(has_entries, self._cursor, cell.offset, end, feed.span or 1)
+        block.leave_unless(has_entries, self._cursor, column.offset, end, feed.span or 1)
         if feed.span:
-            return [Stretch(cell, self._pipeline, end, feed.span, stream.shape is Shape.NEWEST_FIRST)]
-        return [cell.field(self._cursor, end, position=n) for n in range(len(feed.values))]
+            return [Stretch(column, self._pipeline, end, feed.span, stream.shape is Shape.NEWEST_FIRST)]
+        return [column.field(self._cursor, end, position=n) for n in range(len(feed.values))]
 
     def _at(self, pick: Pick, index: Value) -> Value:
         """Gives `pick.at(index)`. Only intervals of very many digits need Python's numbers for that."""
@@ -157,9 +157,9 @@ class Algebra:
         return self._program.result(BARE, _scaled, index, scale, offset, divisor)
 
 
-def _skip_lost(buffers: Sequence[BufferCell], feeds: Sequence[Feed], slot: int, index: int) -> int:
+def _skip_lost(buffers: Sequence[BufferColumn], feeds: Sequence[Feed], slot: int, index: int) -> int:
     """An operator that an edit has added starts where its operands' buffers do."""
-    held = [(feed, cell.log(slot)) for feed, cell in zip(feeds, buffers, strict=True)]
+    held = [(feed, column.log(slot)) for feed, column in zip(feeds, buffers, strict=True)]
     if any(feed.pick.at(index) >= buffer.end for feed, buffer in held):
         return index
     return max(index, *(feed.oldest.first_reaching(buffer.first) for feed, buffer in held))

@@ -12,12 +12,12 @@ from tocsin.engine.program.basics import assign_new
 from tocsin.engine.program.program import Lazy, Value
 from tocsin.engine.program.steps import python_step, step
 from tocsin.engine.program.values import OBJECT, Register, assign, boxed, kind_of, made, read, unboxed, write
-from tocsin.engine.state.blocks import Cells
-from tocsin.engine.state.columns import ScratchCell
+from tocsin.engine.state.blocks import KeyState
+from tocsin.engine.state.columns import ScratchColumn
 from tocsin.engine.state.key_index import Cursor
 from tocsin.engine.state.layout import Layout, StateField, store
 from tocsin.engine.state.logs import Log, append, drop_before, entry, start_over
-from tocsin.engine.state.typed_columns import LogCell
+from tocsin.engine.state.typed_columns import LogColumn
 from tocsin.engine.state.version1 import OldKey, saved_log
 from tocsin.kernels import Many
 from tocsin.kernels.cpython import Py_DecRef, PyList_New, PyList_SetItem, PySequence_GetItem
@@ -31,13 +31,13 @@ _WIDEST_FOLDED_ANEW = 64
 """Up to this width, going through a window is quicker than keeping a running result."""
 
 
-class BufferCell(LogCell):
+class BufferColumn(LogColumn):
     """An entry is one record's values or, for `@`, a single value."""
 
     def __init__(self, feed: Feed) -> None:
         kinds = [kind_of(feed.values[0].type)] if feed.span else list(map(kind_of_value, feed.values))
         super().__init__(
-            f"buffer:{feed.fingerprint}", [StateField(str(n), k) for n, k in enumerate(kinds)], precious=True
+            f"buffer:{feed.fingerprint}", [StateField(str(n), k) for n, k in enumerate(kinds)], pins_key=True
         )
         self.feed = feed
 
@@ -62,8 +62,8 @@ class BufferCell(LogCell):
     def values_between(self, slot: int, start: int, stop: int) -> list[Any]:
         return as_list(self.entries.column(self.log(slot).places(self.entries, start, stop), 0))
 
-    def upgraded(self, old: OldKey) -> Cells:
-        if self.name not in old.cells:
+    def upgraded(self, old: OldKey) -> KeyState:
+        if self.name not in old.state_columns:
             return {}
         (first, _, items), ids = old.log(self.name), [field.id for field in self.entries.fields]
         columns = {id: [item[n] for item in items] for n, id in enumerate(ids)} if ids[1:] else {ids[0]: items}
@@ -73,10 +73,12 @@ class BufferCell(LogCell):
 class Stretch(View):
     """An `@` window: the entries of a buffer that stop before the position `end`."""
 
-    def __init__(self, cell: BufferCell, pipeline: "Pipeline", end: Value, width: int, newest_first: bool) -> None:
-        super().__init__(OBJECT, _read_stretch, pipeline.cursor, cell.offset, cell.entries, end, width, newest_first)
-        self._cell, self._pipeline, self._end, self._width, self._newest_first = (
-            cell,
+    def __init__(self, column: BufferColumn, pipeline: "Pipeline", end: Value, width: int, newest_first: bool) -> None:
+        super().__init__(
+            OBJECT, _read_stretch, pipeline.cursor, column.offset, column.entries, end, width, newest_first
+        )
+        self._column, self._pipeline, self._end, self._width, self._newest_first = (
+            column,
             pipeline,
             end,
             width,
@@ -85,19 +87,19 @@ class Stretch(View):
 
     def at(self, position: int) -> Value:
         back = position + 1 if self._newest_first else self._width - position
-        return self._cell.field(self._pipeline.cursor, self._end, back)
+        return self._column.field(self._pipeline.cursor, self._end, back)
 
     def sliding(self, reducer: Reducer) -> tuple[Callable[..., Any], list[Value]] | None:
         if self._width <= _WIDEST_FOLDED_ANEW:
             return None
-        cell, width, state = self._cell, self._width, self._pipeline.state
-        sliders = state.add(ScratchCell(f"scratch:{len(state.table.cells)}"), cell.feed.stream).values
+        column, width, state = self._column, self._width, self._pipeline.state
+        sliders = state.add(ScratchColumn(f"scratch:{len(state.table.state_columns)}"), column.feed.stream).values
 
         def reduce(slot: int, end: int, newest: Any) -> Any:
             slider = sliders[slot] or sliders.setdefault(slot, Slider(reducer, width))
-            return slider.reduce(end, newest, partial(cell.values_between, slot))
+            return slider.reduce(end, newest, partial(column.values_between, slot))
 
-        return reduce, [self._pipeline.cursor.slot, self._end, cell.field(self._pipeline.cursor, self._end)]
+        return reduce, [self._pipeline.cursor.slot, self._end, column.field(self._pipeline.cursor, self._end)]
 
 
 @step

@@ -14,10 +14,10 @@ from tocsin.engine.program import basics
 from tocsin.engine.program.program import Chain
 from tocsin.engine.program.values import OBJECT, TIME, TRUTH, Register
 from tocsin.engine.state import version1
-from tocsin.engine.state.blocks import Cells
-from tocsin.engine.state.columns import Cell, Journal
+from tocsin.engine.state.blocks import KeyState
+from tocsin.engine.state.columns import Journal, SparseColumn
 from tocsin.language.model.sources import Source
-from tocsin.language.model.stages import Flow
+from tocsin.language.model.stages import Stage
 from tocsin.language.model.streams import Rearranged, Shape, Stream
 from tocsin.plugin import SECOND, TIME_MAX, TIME_MIN
 
@@ -32,11 +32,11 @@ _UNDATED = TIME_MIN
 """The time of the NULLs that stand for a bad record."""
 
 
-class _TickCell(Cell):
+class _TickColumn(SparseColumn):
     """The last instant that has had its turn. It is saved in seconds, since an edit may change the grid."""
 
     def __init__(self, tick: Fraction) -> None:
-        super().__init__("instant", precious=True)
+        super().__init__("instant", pins_key=True)
         self._tick = tick
 
     def save(self, value: int) -> Any:
@@ -50,7 +50,7 @@ class _Queue(deque[tuple[int, Sequence[Any]]], Journal):
     """Records, each after its time."""
 
 
-class _QueueCell(Cell):
+class _QueueColumn(SparseColumn):
     """A saved item is a record that has come, or None for one that has gone."""
 
     def __init__(self, source: Source) -> None:
@@ -81,12 +81,12 @@ class _QueueCell(Cell):
         came = [item for item in saved if item is not None]
         return _Queue((time, in_columns(self._source, row)) for time, row in came[len(saved) - len(came) :])
 
-    def upgraded(self, old: version1.OldKey) -> Cells:
-        if self.name not in old.cells:
+    def upgraded(self, old: version1.OldKey) -> KeyState:
+        if self.name not in old.state_columns:
             return {}
         (_, times, records), source = old.log(self.name), self._source
         wanted = [(id, column.fields, False) for id, column in zip(source.column_ids, source.columns, strict=True)]
-        columns = version1.by_column(records, version1.fields_of(old.cells[self.name][3]), wanted)
+        columns = version1.by_column(records, version1.fields_of(old.state_columns[self.name][3]), wanted)
         rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
         return {self.name: list(zip(times, rows, strict=True))}
 
@@ -98,23 +98,23 @@ class Grid:
     """
 
     def __init__(self, pipeline: "Pipeline") -> None:
-        state, flow = pipeline.state, pipeline.flow
-        assert flow.tick
-        self._pipeline, self._table, self._outputs, self._tick = pipeline, state.table, state.outputs, flow.tick
-        standing = {source: state.tables[source.name] for source in flow.sources if source.name in state.tables}
-        self.tables = standing if len(standing) < len(flow.sources) else {}
-        self.drivers = [source for source in flow.sources if source not in self.tables]
+        state, stage = pipeline.state, pipeline.stage
+        assert stage.tick
+        self._pipeline, self._table, self._outputs, self._tick = pipeline, state.table, state.outputs, stage.tick
+        standing = {source: state.tables[source.name] for source in stage.sources if source.name in state.tables}
+        self.tables = standing if len(standing) < len(stage.sources) else {}
+        self.drivers = [source for source in stage.sources if source not in self.tables]
         """The sources whose records come in batches."""
-        self.ticks = state.add(_TickCell(flow.tick), None).values
-        self._anchors = state.add(Cell("anchor"), None).values
+        self.ticks = state.add(_TickColumn(stage.tick), None).values
+        self._anchors = state.add(SparseColumn("anchor"), None).values
         """The time of instant 0, going by the key's last record."""
-        self._queues = {s.name: state.add(_QueueCell(s), None) for s in self.drivers if len(self.drivers) > 1}
-        self._microseconds = (flow.tick * SECOND).as_integer_ratio()
-        periods = sorted({self.period(stream) for stream in flow.streams.values() if stream.interval})
-        self._steps = [period for n, period in enumerate(periods) if all(period % shorter for shorter in periods[:n])]
+        self._queues = {s.name: state.add(_QueueColumn(s), None) for s in self.drivers if len(self.drivers) > 1}
+        self._microseconds = (stage.tick * SECOND).as_integer_ratio()
+        tumbling = sorted({self.period(stream) for stream in stage.streams.values() if stream.interval})
+        self._steps = [period for n, period in enumerate(tumbling) if all(period % shorter for shorter in tumbling[:n])]
         self.registers = {
             source: (self.period(source), pipeline.flag(source), pipeline.program.number(0), Register.of(OBJECT))
-            for source in flow.sources
+            for source in stage.sources
         }
         """Each source's period, its flag, its record's number and, unless a batch has it, that record."""
         self._of_drivers = [self.registers[source] for source in self.drivers]
@@ -130,7 +130,7 @@ class Grid:
         self._ended: set[str] = set()
         self._overfull: _Queue | None = None
         self._crowded: dict[str, set[Key]] = {name: set() for name in self._queues}
-        self._last_tick = lru_cache(maxsize=1024)(partial(_last_tick, flow, self.drivers))
+        self._last_tick = lru_cache(maxsize=1024)(partial(_last_tick, stage, self.drivers))
 
     def period(self, stream: Stream) -> int:
         """Gives a signal's interval in ticks."""
@@ -178,14 +178,14 @@ class Grid:
         self._ended.add(source)
         self._overfull = None
 
-    def go_on(self, slot: int, clock: int, present: int) -> None:
+    def go_on(self, slot: int, watermark: int, present: int) -> None:
         """Gives their turns to the key's instants that waited for a source which has ended."""
         if len(self._ended) == len(self.drivers):
             waiting = [queue.waiting(slot) for queue in self._queues.values()] or [0]
-            last, periods = self.ticks.get(slot, -1), (period for period, *_ in self._of_drivers)
-            self._horizon = self._last_tick(tuple(last // p + 1 + n for p, n in zip(periods, waiting, strict=True)))
+            last, tumbling = self.ticks.get(slot, -1), (period for period, *_ in self._of_drivers)
+            self._horizon = self._last_tick(tuple(last // p + 1 + n for p, n in zip(tumbling, waiting, strict=True)))
         self._is_ending, self.pending.word = True, False
-        run_turn(self._pipeline.turn, self.turns.first, slot, 0, clock, present)
+        run_turn(self._pipeline.turn, self.turns.first, slot, 0, watermark, present)
         self._is_ending = False
 
     def _take(self, slot: int, tick: int, time: int, elapsed: int) -> bool:
@@ -251,11 +251,11 @@ def add_grid(pipeline: "Pipeline", reader: "Reader", add_turn: Callable[[], None
     program.include(grid.turns)
 
 
-def _last_tick(flow: Flow, drivers: Sequence[Source], lengths: Sequence[int]) -> int:
+def _last_tick(stage: Stage, drivers: Sequence[Source], lengths: Sequence[int]) -> int:
     """No later instant has a record that comes from the drivers, if they have at most these many."""
-    assert flow.tick
+    assert stage.tick
     ends: dict[Stream, int] = dict(zip(drivers, lengths, strict=True))
-    for stream in (stream for stream in flow.streams.values() if stream.interval):
+    for stream in (stream for stream in stage.streams.values() if stream.interval):
         if isinstance(stream, Rearranged):
             # A side of # that has run out is not missed until its turn.
             spare = stream.shape is Shape.ALTERNATING
@@ -265,4 +265,4 @@ def _last_tick(flow: Flow, drivers: Sequence[Source], lengths: Sequence[int]) ->
         elif stream.inputs and stream.inputs[0] in ends:
             ends[stream] = ends[stream.inputs[0]]
     last = max((end - 1) * (stream.interval or 0) + stream.lag for stream, end in ends.items())
-    return math.ceil(last / flow.tick)
+    return math.ceil(last / stage.tick)

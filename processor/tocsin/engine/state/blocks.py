@@ -19,8 +19,8 @@ from tocsin.columns.packed import offsets_of
 from tocsin.common.errors import RunError
 from tocsin.engine.state.layout import Layout
 from tocsin.engine.state.packed_columns import pack_column, unpack_column
-from tocsin.engine.state.records import pack, unpack, unpacker
 from tocsin.schemas import avro
+from tocsin.schemas.msgpack import pack, unpack, unpacker
 
 FIRST, START, SIZE, ENTRIES, ABOUT = "first", "start", "size", "entries", "about"
 """What a cell with entries has besides its fields.
@@ -30,7 +30,7 @@ in this one. Read for one key, it has its entries' columns in place of the last,
 """
 FIRST_BLOCK = 2
 """The lowest number in the name of a block's record."""
-Cells = dict[str, Any]
+KeyState = dict[str, Any]
 """One key's saved cells by name. A typed one is a dict of its fields."""
 
 
@@ -184,12 +184,12 @@ def in_order(values: Mapping[int, bytes]) -> list[tuple[int, Block]]:
     )
 
 
-class SavedCells:
+class SavedKeyStates:
     """Follows blocks, and keeps some of each key's cells as plain values. Keys with none of those take no room."""
 
     def __init__(self, is_wanted: Callable[[str], bool], all_packed: bool = False) -> None:
         """With `all_packed`, it keeps every cell of Python values too."""
-        self.by_key: dict[Key, Cells] = {}
+        self.by_key: dict[Key, KeyState] = {}
         self.is_wanted, self._all_packed = is_wanted, all_packed
 
     def apply(self, block: Block) -> tuple[list[Key], list[Key]]:
@@ -201,7 +201,7 @@ class SavedCells:
         keys, held = block.keys.tolist(), self.by_key
         gone = [key for key in block.removed_keys if held.pop(key, None) is not None]
         before = {key: held.pop(key) for key in held.keys() & keys}
-        found: dict[Key, Cells] = {}
+        found: dict[Key, KeyState] = {}
         for name in typed:
             for key, value in zip(keys, block.columns(name).values(lambda: block.keys), strict=True):
                 earlier = before.get(key, {}).get(name) if ENTRIES in value and value[START] else None

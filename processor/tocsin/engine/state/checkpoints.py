@@ -18,10 +18,11 @@ from tocsin.columns import Key
 from tocsin.columns.flat import Array
 from tocsin.columns.keys import decode_key
 from tocsin.engine.state.blocks import Block, SavedValue
-from tocsin.engine.state.columns import Cell, Journal
-from tocsin.engine.state.records import StateWriter, pack_any
+from tocsin.engine.state.columns import Journal, SparseColumn
+from tocsin.engine.state.records import StateWriter
 from tocsin.engine.state.table import KeyTable
-from tocsin.engine.state.typed_columns import SequenceCell
+from tocsin.engine.state.typed_columns import SequenceColumn
+from tocsin.schemas.msgpack import pack_any
 
 # Weights are in words.
 _BLOCK_WEIGHT = 100_000
@@ -104,7 +105,9 @@ class Checkpoints:
         ends = np.searchsorted(written.cumsum(), np.arange(_BLOCK_WEIGHT, written.sum(), _BLOCK_WEIGHT), "right")
         for start, stop in pairwise(sorted({0, *ends.tolist(), len(slots)}) if len(slots) else (0, 0)):
             some = slots[start:stop]
-            typed = {cell.name: cell.export(some, whole=False).encode() for cell in table.typed if cell.is_saved}
+            typed = {
+                column.name: column.export(some, whole=False).encode() for column in table.typed if column.is_saved
+            }
             values = {name: _between(found, start, stop) for name, found in packed.items()}
             values = {name: found for name, found in values.items() if found}
             keys, self._sequence = table.keys_at(some).used.tobytes(), self._sequence + 1
@@ -116,22 +119,22 @@ class Checkpoints:
             stored = self._add_block(number, block.weight)
             self._writer.block(number, block.encode())
             self._note(some, weights[start:stop], self._is_whole(some, values), stored)
-        for cell in table.typed:
-            if isinstance(cell, SequenceCell):
-                cell.set_saved(slots, True)
+        for column in table.typed:
+            if isinstance(column, SequenceColumn):
+                column.set_saved(slots, True)
 
     def _all_packed(self, slots: Array) -> dict[str, list[tuple[SavedValue, int]]]:
-        cells = [cell for cell in self.table.sparse if cell.is_saved and cell.values and len(slots)]
-        return {cell.name: self._packed(cell, slots) for cell in cells}
+        state_columns = [column for column in self.table.sparse if column.is_saved and column.values and len(slots)]
+        return {column.name: self._packed(column, slots) for column in state_columns}
 
-    def _packed(self, cell: Cell, slots: Array) -> list[tuple[SavedValue, int]]:
+    def _packed(self, column: SparseColumn, slots: Array) -> list[tuple[SavedValue, int]]:
         """Gives what the cell has for those of the keys, each with the weight of all of it."""
-        held = np.sort(np.fromiter(cell.values, np.int64)) if len(cell.values) < len(slots) else slots
+        held = np.sort(np.fromiter(column.values, np.int64)) if len(column.values) < len(slots) else slots
         places, found = np.searchsorted(slots, held).clip(max=len(slots) - 1), []
         for place in places[slots[places] == held].tolist():
-            if (value := cell.values[int(slots[place])]) is not None:
+            if (value := column.values[int(slots[place])]) is not None:
                 news = value.news if isinstance(value, Journal) else None
-                data = pack_any(cell.save(value) if news is None else news)
+                data = pack_any(column.save(value) if news is None else news)
                 weight = len(data) // 8 + 1 if news is None else value.weight
                 if isinstance(value, Journal):
                     value.news, value.weight = [], weight
@@ -140,13 +143,13 @@ class Checkpoints:
 
     def _weights(self, slots: Array, packed: Mapping[str, list[tuple[SavedValue, int]]]) -> tuple[Array, Array]:
         """Gives how much of each key is to be written, and how much there is of it."""
-        cells = [cell for cell in self.table.typed if cell.is_saved]
-        written = np.full(len(slots), 2 + sum(cell.fields.width for cell in cells))
+        state_columns = [column for column in self.table.typed if column.is_saved]
+        written = np.full(len(slots), 2 + sum(column.fields.width for column in state_columns))
         weights = written.copy()
-        for cell in (cell for cell in cells if isinstance(cell, SequenceCell)):
-            firsts, starts, ends = cell.spans(slots)
-            written += (ends - starts) * cell.entries.width
-            weights += (ends - firsts) * cell.entries.width
+        for column in (column for column in state_columns if isinstance(column, SequenceColumn)):
+            firsts, starts, ends = column.spans(slots)
+            written += (ends - starts) * column.entries.width
+            weights += (ends - firsts) * column.entries.width
         for each, weight in (pair for found in packed.values() for pair in found):
             written[each.place] += len(each.value) // 8 + 1
             weights[each.place] += weight
@@ -154,9 +157,9 @@ class Checkpoints:
 
     def _is_whole(self, slots: Array, packed: Mapping[str, list[SavedValue]]) -> Array:
         whole = np.ones(len(slots), bool)
-        for cell in self.table.typed:
-            if isinstance(cell, SequenceCell):
-                firsts, starts, _ = cell.spans(slots)
+        for column in self.table.typed:
+            if isinstance(column, SequenceColumn):
+                firsts, starts, _ = column.spans(slots)
                 whole &= firsts == starts
         whole[[each.place for found in packed.values() for each in found if each.is_more]] = False
         return whole
@@ -202,9 +205,9 @@ class Checkpoints:
             self._drop_oldest()
 
     def _unsave(self, slots: Array) -> None:
-        for cell in self.table.typed:
-            self.table.unsave(cell, slots)
-        for values in (cell.values for cell in self.table.sparse if cell.values):
+        for column in self.table.typed:
+            self.table.unsave(column, slots)
+        for values in (column.values for column in self.table.sparse if column.values):
             for value in map(values.get, slots.tolist()) if isinstance(next(iter(values.values())), Journal) else ():
                 if value is not None:
                     value.news = None

@@ -12,13 +12,13 @@ if TYPE_CHECKING:
 _MOST_NEWS = 4096
 
 
-class BaseCell(ABC):
+class StateColumn(ABC):
     """Its name says what it means, and finds its saved values again after the plan has been edited."""
 
     is_saved = True
 
-    def __init__(self, name: str, precious: bool = False) -> None:
-        self.name, self.is_precious = name, precious
+    def __init__(self, name: str, pins_key: bool = False) -> None:
+        self.name, self.pins_key = name, pins_key
 
     def join(self, table: "KeyTable") -> None:
         """The table calls this as the cell is added."""
@@ -32,7 +32,7 @@ class BaseCell(ABC):
 
     def holds(self, slot: int) -> bool:
         """Says whether this keeps a key from being forgotten without a FORGET AFTER."""
-        return self.is_precious and self.is_used(slot)
+        return self.pins_key and self.is_used(slot)
 
     @abstractmethod
     def saved_values(self, slots: Sequence[int]) -> list[Any]:
@@ -64,9 +64,9 @@ class Sparse(dict[int, Any]):
             dict.__setitem__(self, slot, value)
 
 
-class Cell(BaseCell):
-    def __init__(self, name: str, *, precious: bool = False, type: Any = Any) -> None:
-        super().__init__(name, precious)
+class SparseColumn(StateColumn):
+    def __init__(self, name: str, *, pins_key: bool = False, type: Any = Any) -> None:
+        super().__init__(name, pins_key)
         self.values = Sparse()
         self._type = type
 
@@ -96,7 +96,7 @@ class Cell(BaseCell):
             self.values[slot] = value
 
 
-class ScratchCell(Cell):
+class ScratchColumn(SparseColumn):
     """It only caches, and so is never saved."""
 
     is_saved = False
@@ -115,13 +115,13 @@ class _Marked(Sparse):
         super().__setitem__(slot, value)
 
 
-class MarkedCell(Cell):
+class MarkedColumn(SparseColumn):
     """A bit in each key's record says whether it has a value here, so that a program can pass over those that don't."""
 
     values: _Marked
 
-    def __init__(self, name: str, *, precious: bool = False, type: Any = Any) -> None:
-        super().__init__(name, precious=precious, type=type)
+    def __init__(self, name: str, *, pins_key: bool = False, type: Any = Any) -> None:
+        super().__init__(name, pins_key=pins_key, type=type)
         self.values = _Marked()
 
     def join(self, table: "KeyTable") -> None:

@@ -26,7 +26,7 @@ class Ending(Struct):
 
     keepers: Keepers
     parts: Many[Part]
-    precious: Many[int]
+    pins_key: Many[int]
     """The words of the cells that only a FORGET AFTER in the plan may clear."""
 
 
@@ -53,8 +53,8 @@ def remove_unless_kept(keepers: Keepers, slots: Ints, count: int) -> None:
 def end_if_plain(ending: Ending, slot: int, present: int) -> int:
     """Ends the lifetime of a key that has nothing to keep or to tell of. Episodes and dumps are in sparse cells."""
     keepers, record = ending.keepers, record_at(ending.keepers.index, slot)
-    for n in range(len(ending.precious)):
-        if record[ending.precious[n]] != keepers.index.blank[ending.precious[n]]:
+    for n in range(len(ending.pins_key)):
+        if record[ending.pins_key[n]] != keepers.index.blank[ending.pins_key[n]]:
             return 0
     if has_sparse_values(keepers.sparse, slot):
         return 0

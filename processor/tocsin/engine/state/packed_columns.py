@@ -10,7 +10,7 @@ from tocsin.columns import Column, Numbers, Texts, as_list
 from tocsin.columns.flat import Array
 from tocsin.columns.packed import offsets_of
 from tocsin.common.errors import RunError
-from tocsin.engine.state.records import pack_any, unpack
+from tocsin.schemas.msgpack import pack_any, unpack
 
 _SIZE, _TEXT, _VALUES = "<u4", "text", "values"
 _NARROW = {"<u1": 2**8, "<u2": 2**16, "<u4": 2**32}

@@ -10,13 +10,13 @@ from tocsin.columns.flat import Array
 from tocsin.columns.keys import decode_key, encode_key
 from tocsin.columns.packed import gathered
 from tocsin.engine.state import key_index
-from tocsin.engine.state.columns import BaseCell, Cell
+from tocsin.engine.state.columns import SparseColumn, StateColumn
 from tocsin.engine.state.key_index import SIZE_BITS, SIZE_MASK, KeyIndex
 from tocsin.engine.state.removal import remove_key
-from tocsin.engine.state.typed_columns import SequenceCell, WholeCell, WordCell
+from tocsin.engine.state.typed_columns import SequenceColumn, WholeColumn, WordColumn
 from tocsin.kernels import Many
 
-C = TypeVar("C", bound=BaseCell)
+C = TypeVar("C", bound=StateColumn)
 _FEWEST, _MARKS_A_WORD = 16, 63
 
 
@@ -24,25 +24,25 @@ class KeyTable:
     """Operators add their cells first. `seal` then fixes the width of a record, and keys can be added."""
 
     def __init__(self) -> None:
-        self.cells: dict[str, BaseCell] = {}
-        self.typed: list[WordCell] = []
-        self.sparse: list[Cell] = []
+        self.state_columns: dict[str, StateColumn] = {}
+        self.typed: list[WordColumn] = []
+        self.sparse: list[SparseColumn] = []
         self.width = 1
         self.removed: list[tuple[bytes, int]] = []
         """The bytes and the notes of the saved keys that have gone since the last checkpoint."""
         self.index = KeyIndex(removed=self.removed, grow=self._grow, seed=hash("differs from one process to the next"))
         self.keys, self.slot_of = _Keys(self), _Slots(self)
         self._marks: list[tuple[int, int]] = []
-        self.latest = self.add_cell(WholeCell("latest"))
+        self.latest = self.add_column(WholeColumn("latest"))
 
-    def add_cell(self, cell: C) -> C:
-        self.cells[cell.name] = cell
-        cell.join(self)
-        if isinstance(cell, WordCell):
-            self.typed.append(cell)
-        elif isinstance(cell, Cell):
-            self.sparse.append(cell)
-        return cell
+    def add_column(self, column: C) -> C:
+        self.state_columns[column.name] = column
+        column.join(self)
+        if isinstance(column, WordColumn):
+            self.typed.append(column)
+        elif isinstance(column, SparseColumn):
+            self.sparse.append(column)
+        return column
 
     def reserve(self, words: int) -> int:
         """Gives the offset of that many more words in each record."""
@@ -57,12 +57,12 @@ class KeyTable:
     def seal(self) -> None:
         index = self.index
         index.width, index.blank = self.width, np.zeros(self.width, np.int64)
-        index.parts = Many([part for cell in self.typed for part in cell.parts])
+        index.parts = Many([part for column in self.typed for part in column.parts])
         for part in (part for part in index.parts if not part.is_log):
             part.shape.set_row(index.blank_address + part.offset * 8, [field.initial for field in part.shape.fields])
         index.records, index.notes, index.buckets = (np.zeros(0, np.int64) for _ in range(3))
         index.changed, index.key_bytes = np.zeros(0, np.uint8), np.zeros(0, np.uint8)
-        self.sparse_values = Many([id(cell.values) for cell in self.sparse])
+        self.sparse_values = Many([id(column.values) for column in self.sparse])
         self._grow(0)
         key_index.release_all.load()
 
@@ -110,10 +110,10 @@ class KeyTable:
         self.index.changes += len(slots) - int(np.count_nonzero(self.index.changed[slots]))
         self.index.changed[slots] = True
 
-    def unsave(self, cell: WordCell, slots: Array) -> None:
+    def unsave(self, column: WordColumn, slots: Array) -> None:
         """Has the next checkpoint that writes these keys write all of the cell."""
-        if isinstance(cell, SequenceCell):
-            cell.set_saved(slots, False)
+        if isinstance(column, SequenceColumn):
+            column.set_saved(slots, False)
 
     def remove(self, slot: int) -> None:
         """The last key takes its slot."""
@@ -125,10 +125,10 @@ class KeyTable:
         if index.count * 4 + _FEWEST < index.capacity:
             self._resize(index.count + _FEWEST)
             self._rehash()
-            for cell in self.sparse:  # A dict keeps its largest size until it is cleared.
-                items = list(cell.values.items())
-                cell.values.clear()
-                cell.values.update(items)
+            for column in self.sparse:  # A dict keeps its largest size until it is cleared.
+                items = list(column.values.items())
+                column.values.clear()
+                column.values.update(items)
         self._pack_keys()
 
     def take_over(self, old: "KeyTable") -> None:
@@ -137,11 +137,11 @@ class KeyTable:
         count, self.index.changes = len(old), old.index.changes
         self.index.changed[:count], self.index.notes[:count] = old.index.changed[:count], old.index.notes[:count]
         self.removed += old.removed
-        for name, cell in self.cells.items():
-            if name in old.cells:
-                cell.take_over(old.cells[name])
-            elif isinstance(cell, WordCell):
-                cell.restore_missing(self.slots)
+        for name, column in self.state_columns.items():
+            if name in old.state_columns:
+                column.take_over(old.state_columns[name])
+            elif isinstance(column, WordColumn):
+                column.restore_missing(self.slots)
 
     def _grow(self, key_size: int) -> None:
         index = self.index

@@ -10,7 +10,7 @@ from tocsin.columns.flat import Array
 from tocsin.engine.program.values import BARE, NULL_WORD, TIME
 from tocsin.engine.state import key_index
 from tocsin.engine.state.blocks import FIRST, SIZE, START, SavedColumns
-from tocsin.engine.state.columns import BaseCell
+from tocsin.engine.state.columns import StateColumn
 from tocsin.engine.state.key_index import Part
 from tocsin.engine.state.layout import Layout, StateField
 from tocsin.engine.state.logs import LOG_WIDTH, Log, extended
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _DATA, _BASE, _FIRST, _END, _SAVED = map(list(Log.layout).index, ("data", "base", "first", "end", "saved"))
 
 
-class WordCell(BaseCell):
+class WordColumn(StateColumn):
     """It has a fixed set of fields for each key."""
 
     about: Any = None
@@ -32,11 +32,11 @@ class WordCell(BaseCell):
         self,
         name: str,
         fields: Sequence[StateField],
-        precious: bool = False,
+        pins_key: bool = False,
         from_key: Mapping[str, int] | None = None,
     ) -> None:
         """`from_key` has the fields that aren't stored, each with the part of the key that it always equals."""
-        super().__init__(name, precious)
+        super().__init__(name, pins_key)
         self.fields, self._from_key = Layout(fields), dict(from_key or {})
         self._blank = tuple(field.initial for field in self.fields.fields)
         self.width = self.fields.width
@@ -97,11 +97,11 @@ class WordCell(BaseCell):
         return [(part.shape.fields, part.is_log) for part in self.parts], self.width, self._from_key
 
 
-class WholeCell(WordCell):
+class WholeColumn(WordColumn):
     """One whole number or time for each key. It reads as a list by slot."""
 
-    def __init__(self, name: str, initial: int | None = 0, precious: bool = False) -> None:
-        super().__init__(name, [StateField("value", TIME if initial is None else BARE, initial)], precious)
+    def __init__(self, name: str, initial: int | None = 0, pins_key: bool = False) -> None:
+        super().__init__(name, [StateField("value", TIME if initial is None else BARE, initial)], pins_key)
 
     def __getitem__(self, slot: int) -> Any:
         word = self._table.words[slot * self._table.width + self.offset]
@@ -114,7 +114,7 @@ class WholeCell(WordCell):
         return bool(self[slot] != self._blank[0])
 
 
-class SequenceCell(WordCell):
+class SequenceColumn(WordColumn):
     """Besides its fields, it has a sequence of entries for each key, of which a checkpoint writes only the new ones."""
 
     entries: Layout
@@ -148,7 +148,7 @@ class SequenceCell(WordCell):
         self.entries.fill(places, saved.with_key_parts(keys, self.entries).entries or {})
 
 
-class LogCell(SequenceCell):
+class LogColumn(SequenceColumn):
     """Its words are those of a log, and then its fields. Last come any `scratch` parts, which are not saved."""
 
     def __init__(
@@ -156,11 +156,11 @@ class LogCell(SequenceCell):
         name: str,
         entries: Sequence[StateField],
         fields: Sequence[StateField] = (),
-        precious: bool = False,
+        pins_key: bool = False,
         from_key: Mapping[str, int] | None = None,
         scratch: Part | None = None,
     ) -> None:
-        super().__init__(name, fields, precious, from_key)
+        super().__init__(name, fields, pins_key, from_key)
         self.entries, self._scratch = Layout(entries), scratch
         self.width += LOG_WIDTH + (0 if scratch is None else LOG_WIDTH if scratch.is_log else scratch.shape.width)
 

@@ -6,26 +6,27 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tocsin.columns import Key
-from tocsin.engine.state.blocks import ABOUT, ENTRIES, FIRST, Cells
-from tocsin.engine.state.records import Chunks, SavedSpace, unpack
+from tocsin.engine.state.blocks import ABOUT, ENTRIES, FIRST, KeyState
+from tocsin.engine.state.records import Chunks, SavedTask
 from tocsin.language.model.expressions import Total, Window
 from tocsin.plugin import Field, Fold, Type
+from tocsin.schemas.msgpack import unpack
 
 _TIMED_SINCE = ("FIRST", "LAST")
-_NEXT_CELL, _FILLING = 0xFF, 0x100
+_NEXT_COLUMN, _FILLING = 0xFF, 0x100
 OldLog = tuple[int, list[Any], list[Any]]
 """Its first position, its stamps and its items."""
 
 
 class OldKey:
-    def __init__(self, cells: Cells, saved: SavedSpace, key: Key) -> None:
-        self.cells, self._saved, self._key = cells, saved, key
+    def __init__(self, state_columns: KeyState, saved: SavedTask, key: Key) -> None:
+        self.state_columns, self._saved, self._key = state_columns, saved, key
 
     def chunks(self, name: str) -> Chunks:
         return self._saved.chunks_of(self._key, name)
 
     def log(self, name: str) -> OldLog:
-        (first, tail_start, tail), chunks = self.cells[name][:3], self.chunks(name)
+        (first, tail_start, tail), chunks = self.state_columns[name][:3], self.chunks(name)
         stamps, items = [], []
         for some_stamps, some_items in (*(chunks[start] for start in sorted(chunks)), tail):
             if isinstance(some_stamps, bytes):
@@ -39,24 +40,24 @@ class OldKey:
 
     def window(self, window: Window) -> tuple[int, list[int], list[Any]] | None:
         """Gives how many records a window of records has seen, and the stamp and the item of each value in it."""
-        if ring := self.cells.get(f"ring:{window.fingerprint}"):
+        if ring := self.state_columns.get(f"ring:{window.fingerprint}"):
             values = _ring_values(*ring)
             stamps = [stamp for stamp, value in enumerate(values, start=1) if value is not None]
             return len(values), stamps, [values[stamp - 1] for stamp in stamps]
-        if (name := f"window:{window.fingerprint}") not in self.cells:
+        if (name := f"window:{window.fingerprint}") not in self.state_columns:
             return None
         _, stamps, items = self.log(name)
         items = list(zip(stamps, items, strict=True)) if window.name in _TIMED_SINCE else items
-        return self.cells.get(f"filled:{window.fingerprint}", 0), stamps, items
+        return self.state_columns.get(f"filled:{window.fingerprint}", 0), stamps, items
 
 
-def upgraded(cells: Cells, saved: SavedSpace, key: Key, plan_cells: Mapping[str, object]) -> Cells:
+def upgraded(state_columns: KeyState, saved: SavedTask, key: Key, plan_columns: Mapping[str, object]) -> KeyState:
     """Gives a key's cells in today's form.
 
     A cell that can be read only by what knows the plan has a method `upgraded`, which takes the `OldKey`.
     """
-    old, found = OldKey(cells, saved, key), Cells()
-    for name, value in cells.items():
+    old, found = OldKey(state_columns, saved, key), KeyState()
+    for name, value in state_columns.items():
         match name.partition(":")[0]:
             case "latest" | "count" | "cursor":
                 found[name] = {"value": value}
@@ -72,10 +73,10 @@ def upgraded(cells: Cells, saved: SavedSpace, key: Key, plan_cells: Mapping[str,
                 pass
             case _:
                 found[name] = value
-    for cell in plan_cells.values():
-        found |= cell.upgraded(old) if hasattr(cell, "upgraded") else {}
+    for column in plan_columns.values():
+        found |= column.upgraded(old) if hasattr(column, "upgraded") else {}
     # The open dumps of a stream that the plan has lost still need its history.
-    for name in (name for name in cells if name.startswith("history:") and name not in found):
+    for name in (name for name in state_columns if name.startswith("history:") and name not in found):
         found[name] = history(old, name)
     return found
 
@@ -88,7 +89,7 @@ def history(
     old: OldKey, name: str, wanted: Sequence[tuple[str, Sequence[Field], bool]] | None = None
 ) -> dict[str, Any]:
     """`wanted` has each column's id, its fields, and whether it is a run of them. By default each field is one."""
-    (first, stamps, records), described = old.log(name), old.cells[name][3]
+    (first, stamps, records), described = old.log(name), old.state_columns[name][3]
     fields = fields_of(described)
     columns = {"stamp": stamps, "time": [record[0] for record in records], "index": [record[1] for record in records]}
     wanted = [(f"{n}:", [field], False) for n, field in enumerate(fields)] if wanted is None else wanted
@@ -127,9 +128,13 @@ def summary_of(total: Total, start: int, summary: Any) -> Any:
 
 def _ring_values(state: int, data: bytes) -> list[float | None]:
     """The oldest comes first. Cell 0 had a running sum, and from the next cell on, each had the sum up to the end."""
-    cells, next_cell = [*array("d", data), 0.0], state & _NEXT_CELL
+    state_columns, next_column = [*array("d", data), 0.0], state & _NEXT_COLUMN
     values = [
-        None if state & _FILLING << n else cells[n] if n < next_cell else cells[n] - cells[n + 1]
-        for n in range(1, len(cells) - 1)
+        None
+        if state & _FILLING << n
+        else state_columns[n]
+        if n < next_column
+        else state_columns[n] - state_columns[n + 1]
+        for n in range(1, len(state_columns) - 1)
     ]
-    return values[: next_cell - 1] if state & _FILLING else values[next_cell - 1 :] + values[: next_cell - 1]
+    return values[: next_column - 1] if state & _FILLING else values[next_column - 1 :] + values[: next_column - 1]

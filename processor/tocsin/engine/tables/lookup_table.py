@@ -9,12 +9,12 @@ from typing import Any
 
 from tocsin.columns import Key
 from tocsin.common.errors import RunError
-from tocsin.engine.state.records import pack
 from tocsin.engine.time.timers import in_key_order
 from tocsin.language import limits
 from tocsin.language.model.relations import Match
 from tocsin.language.model.sources import Source
 from tocsin.plugin import Type
+from tocsin.schemas.msgpack import pack
 
 TableRow = Sequence[Any]
 Finder = Callable[[Any], TableRow | None]

@@ -95,7 +95,10 @@ class TableViews:
         self.by_name: dict[str, TableView] = {}
         self._history = history
         self._places: dict[str, _Place] = {}
-        sources, origins = {s.name for s in plan.sources}, {name for flow in plan.flows for name in plan.origins(flow)}
+        sources, origins = (
+            {s.name for s in plan.sources},
+            {name for stage in plan.stages for name in plan.origins(stage)},
+        )
         for (table, origin), name in view_names(plan).items():
             if table in history.tables:
                 self.by_name[name] = view = TableView(history.tables[table])
@@ -159,8 +162,8 @@ def view_names(plan: Plan) -> dict[tuple[str, str], str]:
     """The name of each view, by its table and its origin. A table's first view has the table's own name."""
     names: dict[tuple[str, str], str] = {}
     for table in (table for table in plan.tables.values() if table.topic):
-        readers = [flow for flow in plan.flows if any(s.table is table for s in flow.all_of(LookedUp))]
-        origins = dict.fromkeys(plan.origins(flow)[0] for flow in readers or plan.flows[:1])
+        readers = [stage for stage in plan.stages if any(s.table is table for s in stage.all_of(LookedUp))]
+        origins = dict.fromkeys(plan.origins(stage)[0] for stage in readers or plan.stages[:1])
         names |= {
             (table.name, origin): f"{table.name} {origin}" if n else table.name for n, origin in enumerate(origins)
         }

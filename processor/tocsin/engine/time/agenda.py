@@ -30,9 +30,9 @@ class Queue(Struct):
     head: int
     end: int
     in_idle_time: int
-    ring_code: int
+    on_timer_code: int
     """A kernel, or 0. It is given `alarm`, a slot and the present, and returns 0 to have the deadline handed over."""
-    alarm: int
+    handler: int
     is_silent: int
     """Whether that kernel gives no output, so that the order in which it takes the keys can't be told."""
     hand_over: Object
@@ -46,32 +46,32 @@ class Agenda(Struct):
     """The heap's next deadline, past which no queue may run."""
     limit: int
     """Whatever the clock says, the alarms that wait for it get no further than this."""
-    clock: int
+    watermark: int
     """The clock that timers are being run for."""
     reached: int
     """How far the alarms that wait for it are being run."""
-    rung: int
+    fired: int
     """How many have rung, so that a caller can tell whether time has changed anything."""
     is_held: int
     """Whether nothing may ring. A paused flow leaves its queues alone, and a closing one drops what falls due."""
-    ringing: int
+    firing_slot: int
     """The slot of the key that a kernel is ringing for, or NO_SLOT."""
     index: KeyIndex
     queues: Many[Queue]
     """The silent ones come first."""
 
 
-def is_due(agenda: Agenda, clock: int) -> bool:
-    return clock > min(agenda.until, agenda.queued)
+def is_due(agenda: Agenda, watermark: int) -> bool:
+    return watermark > min(agenda.until, agenda.queued)
 
 
-def catch_up(agenda: Agenda, before: int, clock: int) -> bool:
+def catch_up(agenda: Agenda, before: int, watermark: int) -> bool:
     """Runs the queues as the clock moves on. Returns False if the heap has to be run too."""
-    if agenda.is_held or clock > agenda.until:
+    if agenda.is_held or watermark > agenda.until:
         return False
-    agenda.clock, agenda.reached = clock, min(clock, agenda.limit)
-    run_queues(agenda, before, clock)
-    return clock <= agenda.until
+    agenda.watermark, agenda.reached = watermark, min(watermark, agenda.limit)
+    run_queues(agenda, before, watermark)
+    return watermark <= agenda.until
 
 
 @kernel
@@ -92,7 +92,7 @@ def run_queues(agenda: Agenda, before: int, present: int) -> None:
         _take_head(agenda, queue, before, deadline < agenda.until and (queue.is_silent != 0 or not is_tied))
 
 
-def _take_head(agenda: Agenda, queue: Queue, before: int, may_ring: bool) -> None:
+def _take_head(agenda: Agenda, queue: Queue, before: int, may_fire: bool) -> None:
     start = queue.key_offsets[queue.head]
     key, size = queue.keys + start, queue.key_offsets[queue.head + 1] - start
     queued, slot = queue.deadlines[queue.head], find(agenda.index, key, size, hash_of(agenda.index, key, size))
@@ -100,10 +100,10 @@ def _take_head(agenda: Agenda, queue: Queue, before: int, may_ring: bool) -> Non
     deadline = NEVER if slot < 0 else _deadline(queue, record_at(agenda.index, slot))
     if agenda.is_held or (deadline != queued and deadline >= queue.next):  # A record has moved it, or the key has gone.
         return
-    if may_ring and deadline == queued and queue.ring_code and _is_first(agenda, slot, deadline):
-        agenda.ringing = slot
-        has_rung = call(queue.ring_code, queue.alarm, slot, max(deadline + 1, before))
-        agenda.ringing, agenda.rung = NO_SLOT, agenda.rung + has_rung
+    if may_fire and deadline == queued and queue.on_timer_code and _is_first(agenda, slot, deadline):
+        agenda.firing_slot = slot
+        has_rung = call(queue.on_timer_code, queue.handler, slot, max(deadline + 1, before))
+        agenda.firing_slot, agenda.fired = NO_SLOT, agenda.fired + has_rung
         if has_rung:
             return
     Py_DecRef(invoke(queue.hand_over, packed((boxed(max(deadline, queued), False, BARE), boxed(slot, False, BARE)))))

@@ -9,7 +9,7 @@ from tocsin.engine.program.program import Program
 from tocsin.engine.program.steps import step
 from tocsin.engine.program.values import NULL_WORD, Register
 from tocsin.engine.state.key_index import Cursor, KeyIndex, record_at
-from tocsin.engine.state.records import END_OF_TIME, NO_CLOCK
+from tocsin.engine.state.records import END_OF_TIME, NO_WATERMARK
 from tocsin.engine.state.table import KeyTable
 from tocsin.engine.time.agenda import Queue
 from tocsin.engine.time.timers import Timers, in_key_order
@@ -29,7 +29,7 @@ class Deadlines:
         self._table, self._timers = table, timers
         self._queue = Queue(offset=offset, duration=duration, next=END_OF_TIME, is_silent=is_silent)
         self._queue.hand_over = self._set_timer
-        self._horizon = NO_CLOCK
+        self._horizon = NO_WATERMARK
         """Each deadline before this has been queued, or has had a timer."""
         self._span = self._usual_span = duration // 4 + 1
 
@@ -38,10 +38,10 @@ class Deadlines:
         self._kind, self._timers.swept[kind] = kind, self
         self._timers.add_queue(self._queue, kind, self._table.index)
 
-    def ring_by(self, ring: Kernel[Any, int], alarm: Struct) -> None:
+    def ring_by(self, on_timer: Kernel[Any, int], handler: Struct) -> None:
         """Lets a kernel ring those that it can, as `Queue` describes."""
-        self._alarm = alarm  # The queue has only its address.
-        self._queue.ring_code, self._queue.alarm = ring.address, alarm.address
+        self._handler = handler  # The queue has only its address.
+        self._queue.on_timer_code, self._queue.handler = on_timer.address, handler.address
 
     def add_steps(self, program: Program, cursor: Cursor, since: Register) -> None:
         """To be added where that time has been written to the record."""
@@ -50,9 +50,9 @@ class Deadlines:
 
     def resume(self) -> None:
         """To be called when keys have got their times from elsewhere."""
-        self._horizon = NO_CLOCK
+        self._horizon = NO_WATERMARK
         if len(self._table):
-            self._schedule(NO_CLOCK)
+            self._schedule(NO_WATERMARK)
 
     def _watch(self, slot: int, since: int) -> None:
         deadline = since + self._queue.duration
@@ -75,7 +75,7 @@ class Deadlines:
         queue, table = self._queue, self._table
         if earliest != queue.next:
             return
-        is_costly = queue.records * _KEYS_A_RECORD < len(table) + 256 and earliest > NO_CLOCK
+        is_costly = queue.records * _KEYS_A_RECORD < len(table) + 256 and earliest > NO_WATERMARK
         self._span = min(self._span * 2, END_OF_TIME // 4) if is_costly else max(self._span // 2, self._usual_span)
         self._horizon, queue.records, found = earliest + self._span, 0, np.empty(2 * len(table), np.int64)
         count = _find_near(table.index, queue, self._horizon, found)

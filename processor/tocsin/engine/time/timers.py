@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from tocsin.columns import Key
 from tocsin.engine.state.key_index import KeyIndex
-from tocsin.engine.state.records import END_OF_TIME, NO_CLOCK
+from tocsin.engine.state.records import END_OF_TIME, NO_WATERMARK
 from tocsin.engine.time.agenda import NEVER, NO_SLOT, Agenda, Queue, run_queues
 from tocsin.kernels import Many
 
@@ -22,7 +22,7 @@ class Resumable(Protocol):
     def resume(self) -> None: ...
 
 
-class Alarm(Protocol):
+class TimerHandler(Protocol):
     """One kind of deadline, of which each key has at most one."""
 
     def deadline(self, number: int) -> int | None: ...
@@ -30,7 +30,7 @@ class Alarm(Protocol):
     def waiting(self) -> Iterable[int]:
         """Gives the slots of the keys that may have one."""
 
-    def ring(self, number: int, present: int) -> None:
+    def on_timer(self, number: int, present: int) -> None:
         """`present` is the first time that is past the deadline. It sets its next deadline itself."""
 
 
@@ -55,10 +55,10 @@ class Timers(Agenda):
     """
 
     def __init__(self) -> None:
-        super().__init__(until=NEVER, queued=NEVER, limit=END_OF_TIME, clock=NO_CLOCK, reached=NO_CLOCK)
-        self.ringing = NO_SLOT
+        super().__init__(until=NEVER, queued=NEVER, limit=END_OF_TIME, watermark=NO_WATERMARK, reached=NO_WATERMARK)
+        self.firing_slot = NO_SLOT
         self.queues = Many[Queue]([])
-        self.alarms: list[Alarm] = []
+        self.handlers: list[TimerHandler] = []
         self.swept: dict[int, Resumable] = {}
         """By kind, what sets the timers of the alarms whose deadlines every record moves."""
         self._heaps: tuple[list[_Entry], list[_Entry]] = [], []
@@ -70,12 +70,12 @@ class Timers(Agenda):
     def __len__(self) -> int:
         return sum(map(len, self._heaps)) + sum(queue.end - queue.head for queue in self.queues)
 
-    def add(self, alarm: Alarm, in_idle_time: bool = False) -> int:
+    def add(self, handler: TimerHandler, in_idle_time: bool = False) -> int:
         """Gives its kind."""
-        self.alarms.append(alarm)
+        self.handlers.append(handler)
         self._in_idle_time.append(in_idle_time)
         self._entered.append({})
-        return len(self.alarms) - 1
+        return len(self.handlers) - 1
 
     def add_queue(self, queue: Queue, kind: int, index: KeyIndex) -> None:
         queue.in_idle_time, self.index = self._in_idle_time[kind], index
@@ -87,32 +87,32 @@ class Timers(Agenda):
             self._entered[kind][key] = deadline
             self._push((deadline, *key_order(key), kind), self._in_idle_time[kind])
 
-    def set_shared(self, deadline: int, ring: Callable[[], None], in_idle_time: bool = False) -> None:
+    def set_shared(self, deadline: int, on_timer: Callable[[], None], in_idle_time: bool = False) -> None:
         """For a deadline that many keys have. It rings after those of single keys that are due with it."""
-        self._push((deadline, _SHARED, next(self._shared_ones), ring), in_idle_time)
+        self._push((deadline, _SHARED, next(self._shared_ones), on_timer), in_idle_time)
 
     def set_sweep(self, deadline: int, kind: int, sweep: Callable[[], None]) -> None:
         self.set_shared(deadline, sweep, self._in_idle_time[kind])
 
     def resume(self, keys: Sequence[Key]) -> None:
         """Sets the timers of keys that have got their state from elsewhere. `keys` has them by slot."""
-        for kind, alarm in enumerate(self.alarms):
+        for kind, handler in enumerate(self.handlers):
             if kind in self.swept:
                 self.swept[kind].resume()
                 continue
-            for slot in alarm.waiting():
-                if (deadline := alarm.deadline(slot)) is not None:
+            for slot in handler.waiting():
+                if (deadline := handler.deadline(slot)) is not None:
                     self.set(deadline, keys[slot], kind)
 
     def take_due(
-        self, before: int, clock: int, present: int, numbers: Mapping[Key, int]
-    ) -> Iterator[tuple[Alarm, int, int]]:
+        self, before: int, watermark: int, present: int, numbers: Mapping[Key, int]
+    ) -> Iterator[tuple[TimerHandler, int, int]]:
         """Gives each alarm that is due, with its key's number and its deadline, for the caller to ring at once.
 
         Shared entries are rung here, and so is what the queues' kernels take. `before` is where the clock stood.
         """
-        self.clock = clock
-        self.reached = min(clock, self.limit)
+        self.watermark = watermark
+        self.reached = min(watermark, self.limit)
         while True:
             heap = self._next_heap(present)
             self.until = until = heap[0][0] if heap else NEVER
@@ -126,15 +126,15 @@ class Timers(Agenda):
                 return
             entered, rank, key, kind = heapq.heappop(heap)
             if rank == _SHARED:
-                self.rung += 1
+                self.fired += 1
                 kind()
             elif self._take_entry(entered, key, kind) and (number := numbers.get(key)) is not None:
-                deadline = self.alarms[kind].deadline(number)
+                deadline = self.handlers[kind].deadline(number)
                 if deadline is not None and deadline > entered:
                     self.set(deadline, key, kind)
                 elif deadline is not None:
-                    self.rung += 1
-                    yield self.alarms[kind], number, entered
+                    self.fired += 1
+                    yield self.handlers[kind], number, entered
 
     def trim(self) -> None:
         """Gives back the memory of the queues that have run out."""
@@ -149,8 +149,8 @@ class Timers(Agenda):
 
     def _next_heap(self, present: int) -> list[_Entry] | None:
         """Gives the heap whose first entry is to ring next, unless neither has one that is due."""
-        by_clock, by_present = self._heaps
-        heap = by_clock if by_clock and by_clock[0][0] < self.reached else None
+        by_watermark, by_present = self._heaps
+        heap = by_watermark if by_watermark and by_watermark[0][0] < self.reached else None
         if by_present and by_present[0][0] < present and (heap is None or by_present[0] < heap[0]):
             return by_present
         return heap

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 from tocsin.engine.outputs import Count
 from tocsin.engine.program.values import Register, write
-from tocsin.engine.state.blocks import Cells
+from tocsin.engine.state.blocks import KeyState
 from tocsin.engine.state.key_index import Part
 from tocsin.engine.state.layout import Layout, StateField
 from tocsin.engine.state.logs import LOG_WIDTH, Log, entry, insert, position_after
-from tocsin.engine.state.typed_columns import LogCell
+from tocsin.engine.state.typed_columns import LogColumn
 from tocsin.engine.state.version1 import OldKey, saved_log
-from tocsin.engine.windows.sliding import WindowCell
+from tocsin.engine.windows.sliding import WindowColumn
 from tocsin.kernels import Ints, Many, Struct
 from tocsin.kernels.primitives import view
 from tocsin.language.model.expressions import Window
@@ -29,7 +29,7 @@ class Sliding(Struct):
     """The addresses of the counts of records that are older than the whole window."""
 
 
-class LoggedWindow(LogCell, WindowCell):
+class LoggedWindow(LogColumn, WindowColumn):
     """Its first field counts the records of a window of records."""
 
     def __init__(
@@ -52,7 +52,7 @@ class LoggedWindow(LogCell, WindowCell):
     def is_used(self, slot: int) -> bool:
         return super().is_used(slot) or bool(self._table.words[slot * self._table.width + self.offset + LOG_WIDTH])
 
-    def upgraded(self, old: OldKey) -> Cells:
+    def upgraded(self, old: OldKey) -> KeyState:
         if (found := old.window(self.window)) is None:
             return {}
         count, stamps, items = found

@@ -8,13 +8,13 @@ from tocsin.engine.outputs import Count
 from tocsin.engine.program.program import Value
 from tocsin.engine.program.steps import step
 from tocsin.engine.program.values import FLOAT, Register, kind_of, put, write
-from tocsin.engine.state.blocks import Cells
+from tocsin.engine.state.blocks import KeyState
 from tocsin.engine.state.key_index import Cursor, Part
 from tocsin.engine.state.layout import Layout, StateField
 from tocsin.engine.state.typed_columns import places_in
 from tocsin.engine.state.version1 import OldKey, saved_log
 from tocsin.engine.windows.folds import Folder, add_ring, finish_total
-from tocsin.engine.windows.sliding import WindowCell
+from tocsin.engine.windows.sliding import WindowColumn
 from tocsin.kernels import Many
 from tocsin.language.model.expressions import Window
 from tocsin.plugin import Fold
@@ -33,11 +33,11 @@ def _has_floats(window: Window) -> bool:
     return kind_of_value(window.operands[0]) == FLOAT
 
 
-class RingCell(WindowCell):
+class RingColumn(WindowColumn):
     """Its first word counts the key's records and, in its low bits, those of them that are yet to be saved."""
 
     def __init__(self, window: Window) -> None:
-        super().__init__(f"ring:{window.fingerprint}", [], precious=True)
+        super().__init__(f"ring:{window.fingerprint}", [], pins_key=True)
         self.window, self.entries, self.width = window, Layout([StateField("value", FLOAT)]), 1 + window.reach
 
     def _parts(self) -> list[Part]:
@@ -73,7 +73,7 @@ class RingCell(WindowCell):
         before = words[slots]
         words[slots] = before & ~_UNSAVED if saved else np.where(before, before | _UNSAVED, 0)
 
-    def upgraded(self, old: OldKey) -> Cells:
+    def upgraded(self, old: OldKey) -> KeyState:
         if (found := old.window(self.window)) is None:
             return {}
         count, by_stamp = found[0], dict(zip(*found[1:], strict=True))
@@ -90,15 +90,15 @@ class RingCell(WindowCell):
 
 @step
 def _turn(cursor: Cursor, offset: int, width: int, folder: Folder, taken: Many[Register], result: Register) -> None:
-    header, cells = cursor.record + offset, cursor.record + offset + 1
+    header, state_columns = cursor.record + offset, cursor.record + offset + 1
     count = header[0] >> _UNSAVED_BITS
     oldest = count % width
     if len(taken):
-        write(cells + oldest, FLOAT, taken[0].word, taken[0].null)
+        write(state_columns + oldest, FLOAT, taken[0].word, taken[0].null)
         count, oldest = count + 1, oldest + 1
         header[0] = count << _UNSAVED_BITS | min((header[0] & _UNSAVED) + 1, _UNSAVED)
     if count < width:
         put(result, 0, True)
         return
-    add_ring(folder, folder.total, cells, 1, width, oldest)
+    add_ring(folder, folder.total, state_columns, 1, width, oldest)
     finish_total(folder, result)

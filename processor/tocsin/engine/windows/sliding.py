@@ -16,18 +16,18 @@ from tocsin.engine.state import key_index
 from tocsin.engine.state.key_index import Cursor, Part
 from tocsin.engine.state.layout import retain
 from tocsin.engine.state.logs import Log, copy_log
-from tocsin.engine.state.typed_columns import SequenceCell, WholeCell
+from tocsin.engine.state.typed_columns import SequenceColumn, WholeColumn
 from tocsin.kernels import Ints, Many, kernel
 from tocsin.kernels.primitives import copy_bytes, view
 from tocsin.language.model.expressions import Window
 from tocsin.plugin import Fold
 
 
-class WindowCell(SequenceCell):
+class WindowColumn(SequenceColumn):
     """One window of all keys."""
 
     window: Window
-    latest: WholeCell
+    latest: WholeColumn
     """The key's latest time, as the window's stream has it."""
 
     @abstractmethod
@@ -66,29 +66,29 @@ class WindowCell(SequenceCell):
 class WindowCopy:
     """A copy of one key's window. Whatever is done to it leaves no trace."""
 
-    def __init__(self, cell: WindowCell, slot: int) -> None:
-        self._cell, self._window, self._latest = cell, cell.window, cell.latest[slot]
-        self._record = np.zeros(cell.offset + cell.width, np.int64)
-        _copy(cell.place(slot) - cell.offset * 8, cell.saved_parts, self._record)
+    def __init__(self, column: WindowColumn, slot: int) -> None:
+        self._column, self._window, self._latest = column, column.window, column.latest[slot]
+        self._record = np.zeros(column.offset + column.width, np.int64)
+        _copy(column.place(slot) - column.offset * 8, column.saved_parts, self._record)
 
     def push(self, time: int, value: Any) -> Any:
         """Takes a record in, as the window itself would."""
-        cursor, take, _ = self._cell.on_copies
+        cursor, take, _ = self._column.on_copies
         cursor.record = self._record
         return take((value, time, max(time, self._latest)))
 
     def read(self, moment: int, newest: int) -> Any:
         """Gives its value at a moment with no record. `newest` is the time of the last record that there was."""
-        (cursor, _, read), window, now = self._cell.on_copies, self._window, max(moment, self._latest)
+        (cursor, _, read), window, now = self._column.on_copies, self._window, max(moment, self._latest)
         cursor.record = self._record
         result = read((None, moment, now))
         if window.timed and newest <= now - window.width and isinstance(window.aggregate, Fold):
-            log = Log.at(cursor.record_address + self._cell.offset * 8)
+            log = Log.at(cursor.record_address + self._column.offset * 8)
             return zero_of(window.aggregate) if log.first == log.end else result
         return result
 
     def __del__(self) -> None:
-        key_index.release_all(self._record, 1, 0, self._cell.parts)
+        key_index.release_all(self._record, 1, 0, self._column.parts)
 
 
 @kernel

@@ -33,9 +33,9 @@ def load_tables(plan: Plan, files: Files) -> dict[str, Table]:
     live = bool(files.given) or any(source.name not in files.paths for source in plan.sources)
     tables = {}
     for source in (source for source in plan.sources if source.can_repeat):
-        flows = [flow for flow in plan.flows if source in flow.sources]
+        stages = [stage for stage in plan.stages if source in stage.sources]
         stands_beside = live and source.name not in files.given
-        if stands_beside or any(flow.key_types for flow in flows):
+        if stands_beside or any(stage.key_types for stage in stages):
             tables[source.name] = _load(source, files.paths[source.name], stands_beside and not source.oneshot)
     return tables
 

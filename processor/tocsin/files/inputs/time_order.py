@@ -13,7 +13,7 @@ import numpy as np
 from tocsin.columns import Column, Keys, Numbers, joined, taken, whole_array
 from tocsin.columns.flat import Array
 from tocsin.engine.inputs.intake import NO_POSITIONS, Batch
-from tocsin.engine.state.records import NO_CLOCK
+from tocsin.engine.state.records import NO_WATERMARK
 from tocsin.files.inputs.spool import Columns, Run, Spool
 from tocsin.language.model.sources import Source
 
@@ -37,7 +37,7 @@ class TimeOrder(ExitStack):
         self.furthest = 0
         """By how much time one did, at most."""
         self._time, self._keys = source.time_field, source.key_places
-        self._newest = NO_CLOCK
+        self._newest = NO_WATERMARK
         self._positions = NO_POSITIONS
         self._kept: tuple[Spool, list[Run]] | None = None
 

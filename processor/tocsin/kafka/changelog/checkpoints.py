@@ -9,8 +9,8 @@ from typing import Any
 from confluent_kafka import Consumer
 
 from tocsin.kafka.changelog.state import CHECKPOINT_KEY, StateLog
-from tocsin.kafka.client.cluster import Cluster, Slot, Topic, patiently
-from tocsin.kafka.client.reading import PATIENCE, read_range, slot_of
+from tocsin.kafka.client.cluster import Cluster, PartitionId, Topic, with_retries
+from tocsin.kafka.client.reading import PATIENCE, read_range, tp_of
 from tocsin.schemas import avro
 
 _WIDENING = 32
@@ -37,14 +37,14 @@ def last_checkpoints(
     cluster: Cluster, app: str, state: Topic, settled: bool = False, reader: Consumer | None = None
 ) -> dict[int, Saved]:
     """A commit ends with its checkpoint, so it looks from the end. `settled` waits out open transactions."""
-    firsts = patiently(lambda: cluster.starts(state.slots))
-    ends = patiently(lambda: (cluster.ends if settled else cluster.readable_ends)(state.slots))
+    firsts = with_retries(lambda: cluster.starts(state.tps))
+    ends = with_retries(lambda: (cluster.ends if settled else cluster.readable_ends)(state.tps))
     found: dict[int, Saved] = {}
-    wanted, reach, patience = state.slots, _WIDENING, math.inf if settled else PATIENCE
+    wanted, reach, patience = state.tps, _WIDENING, math.inf if settled else PATIENCE
     while wanted:
-        starts = {slot: max(firsts[slot], ends[slot] - reach) for slot in wanted}
-        found |= patiently(partial(_read, cluster, app, starts, ends, patience, reader))
-        wanted = [slot for slot in wanted if slot[1] not in found and starts[slot] > firsts[slot]]
+        starts = {tp: max(firsts[tp], ends[tp] - reach) for tp in wanted}
+        found |= with_retries(partial(_read, cluster, app, starts, ends, patience, reader))
+        wanted = [tp for tp in wanted if tp[1] not in found and starts[tp] > firsts[tp]]
         reach *= _WIDENING
     return found
 
@@ -52,8 +52,8 @@ def last_checkpoints(
 def _read(
     cluster: Cluster,
     app: str,
-    starts: Mapping[Slot, int],
-    ends: Mapping[Slot, int],
+    starts: Mapping[PartitionId, int],
+    ends: Mapping[PartitionId, int],
     patience: float,
     reader: Consumer | None,
 ) -> dict[int, Saved]:
@@ -61,7 +61,7 @@ def _read(
     for messages in read_range(cluster, app, starts, ends, patience, reader):
         for message in messages:
             if (key := message.key() or b"").startswith(CHECKPOINT_KEY):
-                parts[slot_of(message)[1]][key] = message.value()
+                parts[tp_of(message)[1]][key] = message.value()
     found = {}
     for number, records in parts.items():
         if CHECKPOINT_KEY in records:

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 from tocsin.common.errors import RunError
 from tocsin.kafka.changelog.checkpoints import last_checkpoints
-from tocsin.kafka.client.cluster import Cluster, Slot, patiently
-from tocsin.kafka.client.reading import PATIENCE, read_range, slot_of
+from tocsin.kafka.client.cluster import Cluster, PartitionId, with_retries
+from tocsin.kafka.client.reading import PATIENCE, read_range, tp_of
 from tocsin.kafka.inputs.gaps import Gap, find_gap
 from tocsin.kafka.logs.deployments import DeploymentLog
 from tocsin.kafka.topics.app_topics import NEW_APP, Names, app_topic, verify_same
@@ -17,7 +17,7 @@ _MOST_IDLE_OFFSETS = 1000
 class Place:
     """The app's place in one input partition."""
 
-    slot: Slot
+    tp: PartitionId
     offset: int
     first: int
     end: int
@@ -27,7 +27,7 @@ class Place:
 
     @property
     def gap(self) -> Gap | None:
-        return find_gap(*self.slot, self.offset, self.first, self.end, self.recreated)
+        return find_gap(*self.tp, self.offset, self.first, self.end, self.recreated)
 
     @property
     def lag(self) -> int:
@@ -39,8 +39,8 @@ class Place:
 class AppPosition:
     def __init__(self, cluster: Cluster, names: Names, settled: bool = False) -> None:
         app_topic(cluster, names, names.plans)
-        self.deployments = deployments = patiently(DeploymentLog(cluster, names).catch_up)
-        topics = patiently(lambda: cluster.topics([names.state, *deployments.starts]))
+        self.deployments = deployments = with_retries(DeploymentLog(cluster, names).catch_up)
+        topics = with_retries(lambda: cluster.topics([names.state, *deployments.starts]))
         if names.state not in topics:
             raise RunError(f"the topic {names.state} was deleted. To go on, {NEW_APP}")
         self.state = topics.pop(names.state)
@@ -50,14 +50,14 @@ class AppPosition:
         self.missing = sorted(deployments.starts.keys() - topics.keys() - {names.state})
         self.width = deployments.counts.get(names.state, self.state.partitions)
         """In how many partitions the state is placed."""
-        slots = [s for t in topics.values() for s in t.slots[: self.width if t.name == names.shuffle else None]]
+        tps = [s for t in topics.values() for s in t.tps[: self.width if t.name == names.shuffle else None]]
         # In this order, or the workers' progress meanwhile would look like lost records.
-        firsts = patiently(lambda: cluster.starts(slots))
+        firsts = with_retries(lambda: cluster.starts(tps))
         self.saved = last_checkpoints(cluster, names.app, self.state, settled)
-        ends = patiently(lambda: cluster.ends(slots))
-        places = [self._place(slot, firsts[slot], ends[slot]) for slot in sorted(slots)]
-        idle = patiently(lambda: _without_rows(cluster, names, places))
-        self.places = [replace(place, idle=place.slot in idle) for place in places]
+        ends = with_retries(lambda: cluster.ends(tps))
+        places = [self._place(tp, firsts[tp], ends[tp]) for tp in sorted(tps)]
+        idle = with_retries(lambda: _without_rows(cluster, names, places))
+        self.places = [replace(place, idle=place.tp in idle) for place in places]
 
     def known_partitions(self, topic: str) -> int:
         return len(self.deployments.starts[topic]["offsets"])
@@ -75,26 +75,28 @@ class AppPosition:
         lost = {f"{gap.topic}: {gap.reason}" if gap.cause == "recreated" else str(gap) for gap in gaps}
         return [*(f"{name} was deleted: create it again" for name in self.missing), *sorted(lost)]
 
-    def _place(self, slot: Slot, first: int, end: int) -> Place:
-        topic, number = slot
+    def _place(self, tp: PartitionId, first: int, end: int) -> Place:
+        topic, number = tp
         start = self.deployments.starts[topic]
         entry = self.saved[number].input(topic) if number in self.saved else None
         added = self.saved[0].checkpoint["added"] if 0 in self.saved else ()
-        entry = entry or next((each for each in added if (each["topic"], each["partition"]) == slot), None)
+        entry = entry or next((each for each in added if (each["topic"], each["partition"]) == tp), None)
         began_at = start["offsets"][number] if number < len(start["offsets"]) else 0
         offset, id = (entry["offset"], entry["topic_id"]) if entry else (began_at, start["topic_id"])
-        return Place(slot, offset, first, end, id != self.inputs[topic].id)
+        return Place(tp, offset, first, end, id != self.inputs[topic].id)
 
 
-def _without_rows(cluster: Cluster, names: Names, places: list[Place]) -> set[Slot]:
+def _without_rows(cluster: Cluster, names: Names, places: list[Place]) -> set[PartitionId]:
     """The shuffle's partitions that are a little behind, by no row."""
-    starts = {p.slot: p.offset for p in places if p.slot[0] == names.shuffle and 0 < p.lag <= _MOST_IDLE_OFFSETS}
+    starts = {p.tp: p.offset for p in places if p.tp[0] == names.shuffle and 0 < p.lag <= _MOST_IDLE_OFFSETS}
     if not (idle := set(starts)):
         return idle
-    from tocsin.engine.shuffle.batches import decode_parcel  # It brings in NumPy, which most commands can do without.
+    from tocsin.engine.shuffle.batches import (
+        decode_shuffle_batch,  # It brings in NumPy, which most commands can do without.
+    )
 
     for messages in read_range(cluster, names.app, starts, cluster.readable_ends(starts), PATIENCE):
-        idle -= {slot_of(m) for m in messages if slot_of(m) in idle and decode_parcel(m.value() or b"").rows}
+        idle -= {tp_of(m) for m in messages if tp_of(m) in idle and decode_shuffle_batch(m.value() or b"").rows}
         if not idle:
             break
     return idle

@@ -12,7 +12,7 @@ from confluent_kafka import Consumer, KafkaException, Message
 from tocsin.common.errors import RunError
 from tocsin.kafka.changelog.state import CHECKPOINT_KEY, StateLog
 from tocsin.kafka.client.clients import describe
-from tocsin.kafka.client.cluster import DENIED, Cluster, Slot
+from tocsin.kafka.client.cluster import DENIED, Cluster, PartitionId
 from tocsin.kafka.client.reading import read_to
 from tocsin.kafka.inputs.gaps import Gap
 from tocsin.kafka.topics.app_topics import NEW_APP, AppTopics
@@ -39,12 +39,12 @@ class Restored:
     """For the inputs that were re-created. Any other gap shows when its partition is read."""
     moved: dict[str, int] = field(default_factory=dict)
     """For each input whose offset in the group is not the state's: where someone has moved it to."""
-    added: dict[Slot, int] = field(default_factory=dict)
+    added: dict[PartitionId, int] = field(default_factory=dict)
     """Partition 0 also keeps the next offsets of the inputs' partitions that the state has yet to get."""
 
 
 class Restorer:
-    def __init__(self, cluster: Cluster, topics: AppTopics, starts: Mapping[Slot, int]) -> None:
+    def __init__(self, cluster: Cluster, topics: AppTopics, starts: Mapping[PartitionId, int]) -> None:
         self._records_read = 0
         self._waiting_for = ""
         self._stalled_since = self._warned_at = time.monotonic()
@@ -92,8 +92,8 @@ class Restorer:
             # If they have moved, another worker is at it, and the group will soon tell us so.
             if group == (yield from self._group_offsets(inputs)):
                 break
-        for slot in inputs:
-            restored[slot[1]].offsets[slot[0]] = self._resume_at(slot, restored[slot[1]], group.get(slot), firsts[slot])
+        for tp in inputs:
+            restored[tp[1]].offsets[tp[0]] = self._resume_at(tp, restored[tp[1]], group.get(tp), firsts[tp])
         if 0 in restored:
             restored[0].added = self._added(restored[0].checkpoint or {})
         outboxes = [(topic, number) for number in numbers for topic in (names.firings, names.dumps)]
@@ -102,19 +102,19 @@ class Restorer:
             restored[number].outbox_ends[topic] = end
         return restored
 
-    def _added(self, checkpoint: Mapping[str, Any]) -> dict[Slot, int]:
+    def _added(self, checkpoint: Mapping[str, Any]) -> dict[PartitionId, int]:
         topics = [topic for topic in self._topics.inputs.values() if topic.name != self._topics.names.shuffle]
         saved = {(each["topic_id"], each["partition"]): each["offset"] for each in checkpoint.get("added", ())}
         return {
-            slot: saved.get((topic.id, slot[1]), self._starts[slot])
+            tp: saved.get((topic.id, tp[1]), self._starts[tp])
             for topic in topics
-            for slot in topic.slots[self._topics.partitions :]
+            for tp in topic.tps[self._topics.partitions :]
         }
 
-    def _group_offsets(self, slots: list[Slot]) -> Steps[dict[Slot, int]]:
+    def _group_offsets(self, tps: list[PartitionId]) -> Steps[dict[PartitionId, int]]:
         group = self._topics.names.app
-        answers = yield from self.answer("the group's offsets", lambda: self._cluster.committed(group, slots))
-        return {slot: answer.offset for slot, answer in answers.items()}
+        answers = yield from self.answer("the group's offsets", lambda: self._cluster.committed(group, tps))
+        return {tp: answer.offset for tp, answer in answers.items()}
 
     def answer(self, what: str, ask: Callable[[], T]) -> Steps[T]:
         """Asks until Kafka answers."""
@@ -129,14 +129,14 @@ class Restorer:
                 time.sleep(0.02)
                 yield
 
-    def _read_to(self, starts: Mapping[Slot, int], ends: Mapping[Slot, int]) -> Iterator[list[Message]]:
+    def _read_to(self, starts: Mapping[PartitionId, int], ends: Mapping[PartitionId, int]) -> Iterator[list[Message]]:
         self._waiting_for = f"records of {self._topics.names.state}, or the end of a transaction on it"
         return read_to(self._consumer, starts, ends, 0.01)
 
     def _read(self, numbers: list[int]) -> Steps[dict[int, Restored]]:
-        slots = [(self._topics.names.state, number) for number in numbers]
-        starts = yield from self.answer("the state's start", lambda: self._cluster.starts(slots))
-        ends = yield from self.answer("the state's end", lambda: self._cluster.ends(slots))
+        tps = [(self._topics.names.state, number) for number in numbers]
+        starts = yield from self.answer("the state's start", lambda: self._cluster.starts(tps))
+        ends = yield from self.answer("the state's end", lambda: self._cluster.ends(tps))
         restored = {number: Restored(log=StateLog(end)) for (_, number), end in ends.items()}
         for messages in self._read_to(starts, ends):
             if messages:
@@ -154,8 +154,8 @@ class Restorer:
                 partition.records.clear()
         return restored
 
-    def _resume_at(self, slot: Slot, restored: Restored, group_offset: int | None, first: int) -> int:
-        name, app = slot[0], self._topics.names.app
+    def _resume_at(self, tp: PartitionId, restored: Restored, group_offset: int | None, first: int) -> int:
+        name, app = tp[0], self._topics.names.app
         topic = self._topics.inputs[name]
         if restored.checkpoint is None and group_offset is not None:
             raise RunError(
@@ -163,13 +163,13 @@ class Restorer:
                 f"topic was emptied or re-created, or another program uses the group. To go on, {NEW_APP}"
             )
         saved = next((i for i in (restored.checkpoint or {}).get("inputs", ()) if i["topic"] == name), None)
-        offset: int = saved["offset"] if saved else self._starts[slot]
+        offset: int = saved["offset"] if saved else self._starts[tp]
         if saved and saved["topic_id"] != topic.id:
-            restored.gaps.append(Gap(*slot, "recreated", offset, self._starts[slot]))
+            restored.gaps.append(Gap(*tp, "recreated", offset, self._starts[tp]))
         elif saved and group_offset is not None and group_offset != offset:
             restored.moved[name] = group_offset
         if name == self._topics.names.shuffle and (first > offset or (saved and saved["topic_id"] != topic.id)):
-            raise lost_shuffle(slot)
+            raise lost_shuffle(tp)
         return offset
 
 
@@ -181,5 +181,5 @@ def _apply(messages: list[Message], records: dict[Any, Any]) -> None:
             del records[key]
 
 
-def lost_shuffle(slot: Slot) -> RunError:
-    return RunError(f"{slot[0]} partition {slot[1]} has lost records that the state needs. To go on, {NEW_APP}")
+def lost_shuffle(tp: PartitionId) -> RunError:
+    return RunError(f"{tp[0]} partition {tp[1]} has lost records that the state needs. To go on, {NEW_APP}")

@@ -33,8 +33,8 @@ from tocsin.kafka.client.clients import SESSION_TIMEOUT_MS, Clients, describe
 from tocsin.kafka.client.group_members import AskingProcess, Member, ask_for_members
 from tocsin.kafka.client.library_log import log_filter
 from tocsin.kafka.client.outages import Outages
+from tocsin.kafka.client.stalls import PartitionId as PartitionId
 from tocsin.kafka.client.stalls import Patience, Reader
-from tocsin.kafka.client.stalls import Slot as Slot
 from tocsin.kafka.client.writing import Writer
 from tocsin.kafka.topics.creation import negotiate
 
@@ -69,7 +69,7 @@ class Topic:
     partitions: int
 
     @property
-    def slots(self) -> list[Slot]:
+    def tps(self) -> list[PartitionId]:
         return [(self.name, partition) for partition in range(self.partitions)]
 
 
@@ -107,7 +107,7 @@ class Cluster:
     @cached_property
     def known_brokers(self) -> int:
         """It includes those that are down, if they hold a replica."""
-        cluster = patiently(lambda: self._admin.list_topics(timeout=_TIMEOUT))
+        cluster = with_retries(lambda: self._admin.list_topics(timeout=_TIMEOUT))
         partitions = (partition for topic in cluster.topics.values() for partition in topic.partitions.values())
         return len(set(cluster.brokers).union(*(partition.replicas for partition in partitions)))
 
@@ -158,17 +158,17 @@ class Cluster:
 
     def ensure(self, wanted: Mapping[str, tuple[int, dict[str, str]]]) -> dict[str, Topic]:
         """Creates the missing ones, each with its partition count, and as many of its settings as are allowed."""
-        existing = patiently(lambda: self.topics(wanted))
+        existing = with_retries(lambda: self.topics(wanted))
         self._create([self.request_for(name, *wanted[name]) for name in wanted if name not in existing])
 
         def once_known() -> dict[str, Topic]:
             topics = self.topics(wanted)
             if len(topics) < len(wanted):
                 raise KafkaException(KafkaError(KafkaError.UNKNOWN_TOPIC_OR_PART))
-            self.ends(slot for topic in topics.values() for slot in topic.slots)  # Waits for leaders.
+            self.ends(tp for topic in topics.values() for tp in topic.tps)  # Waits for leaders.
             return topics
 
-        return patiently(once_known)
+        return with_retries(once_known)
 
     def request_for(self, name: str, partitions: int, config: Mapping[str, str]) -> NewTopic:
         """The one that a missing topic would be created with."""
@@ -191,7 +191,7 @@ class Cluster:
 
     def widen(self, names: Iterable[str], partitions: int) -> None:
         """Those of them that exist and have fewer."""
-        narrow = [t.name for t in patiently(lambda: self.topics(names)).values() if t.partitions < partitions]
+        narrow = [t.name for t in with_retries(lambda: self.topics(names)).values() if t.partitions < partitions]
         requests = [NewPartitions(name, partitions) for name in narrow]
         options = {"validate_only": self.validate_only, "request_timeout": 2 * _TIMEOUT}
         answers = self._admin.create_partitions(requests, **options) if narrow else {}
@@ -203,12 +203,14 @@ class Cluster:
                 if error.args[0].code() != KafkaError.INVALID_PARTITIONS or not self._has_grown(name, partitions):
                     raise RunError(f"can't add partitions to {name}: {describe(error)}") from None
         if not self.validate_only:
-            patiently(lambda: self.ends((name, n) for name in narrow for n in range(partitions)))  # Waits for leaders.
+            with_retries(
+                lambda: self.ends((name, n) for name in narrow for n in range(partitions))
+            )  # Waits for leaders.
 
     def _has_grown(self, name: str, partitions: int) -> bool:
         """It waits a moment, since a broker's own view of the count may lag behind the controller's."""
         deadline = time.monotonic() + 2
-        while not any(topic.partitions >= partitions for topic in patiently(lambda: self.topics([name])).values()):
+        while not any(topic.partitions >= partitions for topic in with_retries(lambda: self.topics([name])).values()):
             if time.monotonic() > deadline:
                 return False
             time.sleep(0.05)
@@ -247,20 +249,20 @@ class Cluster:
             for name, partitions in found.items()
         }
 
-    def starts(self, slots: Iterable[Slot]) -> dict[Slot, int]:
-        return self._offsets(slots, OffsetSpec.earliest())
+    def starts(self, tps: Iterable[PartitionId]) -> dict[PartitionId, int]:
+        return self._offsets(tps, OffsetSpec.earliest())
 
-    def ends(self, slots: Iterable[Slot]) -> dict[Slot, int]:
+    def ends(self, tps: Iterable[PartitionId]) -> dict[PartitionId, int]:
         """Past open transactions too, which a consumer's own watermarks are not."""
-        return self._offsets(slots, OffsetSpec.latest())
+        return self._offsets(tps, OffsetSpec.latest())
 
-    def readable_ends(self, slots: Iterable[Slot]) -> dict[Slot, int]:
+    def readable_ends(self, tps: Iterable[PartitionId]) -> dict[PartitionId, int]:
         """Up to the first open transaction."""
-        return self._offsets(slots, OffsetSpec.latest(), IsolationLevel.READ_COMMITTED)
+        return self._offsets(tps, OffsetSpec.latest(), IsolationLevel.READ_COMMITTED)
 
-    def offsets_at(self, slots: Iterable[Slot], milliseconds: int) -> dict[Slot, int]:
+    def offsets_at(self, tps: Iterable[PartitionId], milliseconds: int) -> dict[PartitionId, int]:
         """-1 where no record is that late."""
-        return self._offsets(slots, OffsetSpec.for_timestamp(milliseconds))
+        return self._offsets(tps, OffsetSpec.for_timestamp(milliseconds))
 
     def append(self, topic: str, *values: bytes) -> None:
         """To a topic of one partition, outside any transaction."""
@@ -272,15 +274,15 @@ class Cluster:
             kind = RunError if error.args[0].code() in DENIED | {KafkaError.MSG_SIZE_TOO_LARGE} else Unreachable
             raise kind(f"can't write to {topic}: {describe(error)}") from None
 
-    def delete_before(self, offsets: Mapping[Slot, int]) -> None:
+    def delete_before(self, offsets: Mapping[PartitionId, int]) -> None:
         with self.asking() as admin:
-            asked = [TopicPartition(*slot, offset) for slot, offset in offsets.items()]
+            asked = [TopicPartition(*tp, offset) for tp, offset in offsets.items()]
             for answer in admin.delete_records(asked, request_timeout=_TIMEOUT).values():
                 answer.result()
 
-    def committed(self, group: str, slots: Iterable[Slot]) -> dict[Slot, TopicPartition]:
+    def committed(self, group: str, tps: Iterable[PartitionId]) -> dict[PartitionId, TopicPartition]:
         """The group's offsets, where it has them. It waits while a commit of them is open."""
-        if not (asked := [TopicPartition(*slot) for slot in slots]):
+        if not (asked := [TopicPartition(*tp) for tp in tps]):
             return {}
         # Not the admin client, which crashes the process if the coordinator has just moved (librdkafka issue 5040).
         reader = self._group_readers.pop(group) if group in self._group_readers else self.clients.reader(group)
@@ -309,7 +311,7 @@ class Cluster:
     def members_that_stay(self, group: str) -> list[Member]:
         """A worker that has a name, or was killed, stays in its group for a session. This waits that out."""
         deadline = time.monotonic() + self.clients.number("session.timeout.ms", SESSION_TIMEOUT_MS) / 1000 + 2
-        while (members := patiently(lambda: self.members(group))) and time.monotonic() < deadline:
+        while (members := with_retries(lambda: self.members(group))) and time.monotonic() < deadline:
             time.sleep(0.2)
         return members
 
@@ -327,15 +329,15 @@ class Cluster:
             raise
 
     def _offsets(
-        self, slots: Iterable[Slot], spec: Any, isolation: IsolationLevel = IsolationLevel.READ_UNCOMMITTED
-    ) -> dict[Slot, int]:
-        if not (request := {TopicPartition(*slot): spec for slot in slots}):
+        self, tps: Iterable[PartitionId], spec: Any, isolation: IsolationLevel = IsolationLevel.READ_UNCOMMITTED
+    ) -> dict[PartitionId, int]:
+        if not (request := {TopicPartition(*tp): spec for tp in tps}):
             return {}
         with self.asking() as admin:
             answers = admin.list_offsets(request, isolation_level=isolation, request_timeout=_TIMEOUT)
-            offsets = {(slot.topic, slot.partition): answer.result().offset for slot, answer in answers.items()}
+            offsets = {(tp.topic, tp.partition): answer.result().offset for tp, answer in answers.items()}
             # If a leader doesn't answer, librdkafka reports success and leaves the offset unset.
-            for topic, number in (slot for slot, offset in offsets.items() if offset == OFFSET_INVALID):
+            for topic, number in (tp for tp, offset in offsets.items() if offset == OFFSET_INVALID):
                 reason = f"the leader of {topic} partition {number} didn't answer"
                 raise KafkaException(KafkaError(KafkaError._TIMED_OUT, reason))
             return offsets
@@ -346,7 +348,7 @@ def unique_key() -> bytes:
     return uuid.uuid4().hex.encode()
 
 
-def patiently(ask: Callable[[], T]) -> T:
+def with_retries(ask: Callable[[], T]) -> T:
     """Repeats a question while leaders change or a new topic becomes known."""
     deadline = time.monotonic() + _PATIENCE
     while True:

@@ -9,7 +9,7 @@ from confluent_kafka import Consumer, KafkaError, TopicPartition
 
 from tocsin.common.errors import RunError
 from tocsin.kafka.client.clients import SESSION_TIMEOUT_MS
-from tocsin.kafka.client.cluster import DENIED, Cluster, Slot, patiently
+from tocsin.kafka.client.cluster import DENIED, Cluster, PartitionId, with_retries
 from tocsin.kafka.client.stalls import close_soon
 from tocsin.kafka.topics.app_topics import Names
 
@@ -68,8 +68,8 @@ class Membership:
                 raise RunError(f"can't stay in the consumer group: {error.str()}")
             log.warning("consumer group: %s", error.str())
 
-    def committed(self, slots: Iterable[Slot]) -> dict[Slot, TopicPartition]:
-        return self._cluster.committed(self._names.app, slots)
+    def committed(self, tps: Iterable[PartitionId]) -> dict[PartitionId, TopicPartition]:
+        return self._cluster.committed(self._names.app, tps)
 
     def close(self) -> None:
         """The group keeps a named member's partitions for a session, in case it comes back."""
@@ -98,7 +98,7 @@ class Membership:
 
     def _name_is_ours(self) -> bool:
         """After a session times out, librdkafka can send a heartbeat with no member id, and so fence itself."""
-        members = patiently(lambda: self._cluster.members(self._names.app))
+        members = with_retries(lambda: self._cluster.members(self._names.app))
         return all(member.id == self._member_id for member in members if member.instance == self._instance)
 
     def _join(self) -> Consumer:

@@ -41,7 +41,7 @@ class Messages(Sequence[Message]):
         )
 
     @property
-    def slot(self) -> tuple[str, int]:
+    def tp(self) -> tuple[str, int]:
         """The topic and the partition of the first message."""
         return self.topic, self.partitions.item(0)
 

@@ -10,7 +10,7 @@ from typing import Any, cast
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from tocsin.common.errors import RunError
-from tocsin.kafka.client.cluster import DENIED, Cluster, Slot, Topic, patiently
+from tocsin.kafka.client.cluster import DENIED, Cluster, PartitionId, Topic, with_retries
 from tocsin.kafka.client.stalls import Reader
 
 BATCH = 2000
@@ -32,7 +32,7 @@ def fetch_input(reader: Reader, timeout: float) -> list[Message]:
     return [message for run in runs for message in ([run] if isinstance(run, Message) else run)]
 
 
-def slot_of(message: Message) -> Slot:
+def tp_of(message: Message) -> PartitionId:
     return message.topic() or "", message.partition() or 0
 
 
@@ -46,25 +46,29 @@ def reached(message: Message) -> int | None:
 
 
 def read_to(
-    consumer: Consumer, starts: Mapping[Slot, int], ends: Mapping[Slot, int], wait: float = 0.05, is_input: bool = False
+    consumer: Consumer,
+    starts: Mapping[PartitionId, int],
+    ends: Mapping[PartitionId, int],
+    wait: float = 0.05,
+    is_input: bool = False,
 ) -> Iterator[list[Message]]:
     """Committed records, to the ends at least. Gives an empty list now and then while it waits.
 
     No record need lie just before an end, since transaction markers take offsets too.
     """
-    waiting = {slot for slot, start in starts.items() if start < ends[slot]}
-    consumer.assign([TopicPartition(*slot, starts[slot]) for slot in waiting])
+    waiting = {tp for tp, start in starts.items() if start < ends[tp]}
+    consumer.assign([TopicPartition(*tp, starts[tp]) for tp in waiting])
     several_topics = len({topic for topic, _ in waiting}) > 1
     while waiting:
         records = fetch_input(cast(Reader, consumer), wait) if is_input else fetch(consumer, wait)
         if any(map(Message.error, records)):
             for event in filter(Message.error, records):
-                if (offset := reached(event)) is not None and offset >= ends[slot_of(event)]:
-                    waiting.discard(slot_of(event))
+                if (offset := reached(event)) is not None and offset >= ends[tp_of(event)]:
+                    waiting.discard(tp_of(event))
             records = [message for message in records if message.error() is None]
-        for slot, last in _lasts(records, several_topics).items():
-            if (last.offset() or 0) + 1 >= ends[slot]:
-                waiting.discard(slot)
+        for tp, last in _lasts(records, several_topics).items():
+            if (last.offset() or 0) + 1 >= ends[tp]:
+                waiting.discard(tp)
         yield records
     consumer.unassign()
 
@@ -72,8 +76,8 @@ def read_to(
 def read_range(
     cluster: Cluster,
     group: str,
-    starts: Mapping[Slot, int],
-    ends: Mapping[Slot, int],
+    starts: Mapping[PartitionId, int],
+    ends: Mapping[PartitionId, int],
     patience: float = math.inf,
     reader: Consumer | None = None,
     is_input: bool = False,
@@ -83,7 +87,7 @@ def read_range(
 
     It makes a reader of its own, unless it is lent one.
     """
-    if all(start >= ends[slot] for slot, start in starts.items()):
+    if all(start >= ends[tp] for tp, start in starts.items()):
         return
     with closing(cluster.clients.reader(group, **properties)) if reader is None else nullcontext(reader) as consumer:
         deadline = time.monotonic() + patience
@@ -95,19 +99,19 @@ def read_range(
                 raise KafkaException(KafkaError(KafkaError._TIMED_OUT, f"nothing comes from {min(starts)[0]}"))
 
 
-def read_all(cluster: Cluster, group: str, slots: list[Slot]) -> Iterator[list[Message]]:
+def read_all(cluster: Cluster, group: str, tps: list[PartitionId]) -> Iterator[list[Message]]:
     """What is there now. It waits for open transactions to end."""
-    starts, ends = patiently(lambda: (cluster.starts(slots), cluster.ends(slots)))
+    starts, ends = with_retries(lambda: (cluster.starts(tps), cluster.ends(tps)))
     return read_range(cluster, group, starts, ends)
 
 
-def _lasts(records: list[Message], several_topics: bool) -> dict[Slot, Message]:
+def _lasts(records: list[Message], several_topics: bool) -> dict[PartitionId, Message]:
     lasts = records if several_topics else dict(zip(map(Message.partition, records), records, strict=True)).values()
-    return {slot_of(record): record for record in lasts}
+    return {tp_of(record): record for record in lasts}
 
 
 def newest(cluster: Cluster, group: str, topic: Topic, count: int) -> list[Message]:
     """About that many, from all partitions. Raises KafkaException."""
-    firsts, ends = cluster.starts(topic.slots), cluster.readable_ends(topic.slots)
-    starts = {slot: max(firsts[slot], end - max(count // topic.partitions, 2)) for slot, end in ends.items()}
+    firsts, ends = cluster.starts(topic.tps), cluster.readable_ends(topic.tps)
+    starts = {tp: max(firsts[tp], end - max(count // topic.partitions, 2)) for tp, end in ends.items()}
     return list(chain.from_iterable(read_range(cluster, group, starts, ends, PATIENCE, is_input=True)))

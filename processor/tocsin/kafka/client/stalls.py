@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from tocsin.kafka.client.message_columns import Run
 
 T = TypeVar("T")
-Slot = tuple[str, int]
+PartitionId = tuple[str, int]
 """A topic and one of its partitions."""
 
 _SECONDS_TO_CLOSE = 3.0
@@ -68,15 +68,17 @@ class Reader(Consumer):
         self._on_error = settings["error_cb"]
         self.is_behind = False
         """Whether the last `fetch_runs` got as much as it asked for."""
-        self._readable_ends: Callable[[Iterable[Slot]], dict[Slot, int]] | None = None
-        self._paused: set[Slot] = set()
-        self._known: dict[Slot, int] = {}
+        self._readable_ends: Callable[[Iterable[PartitionId]], dict[PartitionId, int]] | None = None
+        self._paused: set[PartitionId] = set()
+        self._known: dict[PartitionId, int] = {}
         """Where each partition was assigned or last came to its end, for when no record tells."""
-        self._positions: dict[Slot, int] = {}
-        self._behind: set[Slot] = set()
+        self._positions: dict[PartitionId, int] = {}
+        self._behind: set[PartitionId] = set()
         self._patience, self._check_at = Patience(), 0.0
 
-    def watch(self, readable_ends: Callable[[Iterable[Slot]], dict[Slot, int]], patience: Patience) -> None:
+    def watch(
+        self, readable_ends: Callable[[Iterable[PartitionId]], dict[PartitionId, int]], patience: Patience
+    ) -> None:
         self._readable_ends, self._patience = readable_ends, patience
 
     def assign(self, partitions: list[TopicPartition]) -> None:
@@ -89,11 +91,11 @@ class Reader(Consumer):
 
     def pause(self, partitions: list[TopicPartition]) -> None:
         super().pause(partitions)
-        self._paused |= set(map(_slot, partitions))
+        self._paused |= set(map(_tp, partitions))
 
     def resume(self, partitions: list[TopicPartition]) -> None:
         super().resume(partitions)
-        self._paused -= set(map(_slot, partitions))
+        self._paused -= set(map(_tp, partitions))
 
     def poll(self, timeout: float = -1) -> Message | None:
         if (message := super().poll(timeout)) is not None:
@@ -128,29 +130,29 @@ class Reader(Consumer):
 
     def _begin(self, partitions: list[TopicPartition]) -> None:
         for partition in partitions:
-            self._known[_slot(partition)] = partition.offset
-            self._positions.pop(_slot(partition), None)
+            self._known[_tp(partition)] = partition.offset
+            self._positions.pop(_tp(partition), None)
 
     def _note_ends(self, messages: list[Message]) -> None:
         for event in filter(Message.error, messages):
-            if (slot := (event.topic() or "", event.partition() or 0)) in self._known:
-                self._known[slot] = max(self._known[slot], event.offset() or 0)
+            if (tp := (event.topic() or "", event.partition() or 0)) in self._known:
+                self._known[tp] = max(self._known[tp], event.offset() or 0)
 
     def _check(self) -> None:
         """Stale is a partition that stood still behind its end from one check to the next."""
         if self._readable_ends is None or time.monotonic() <= self._check_at:
             return
         before, behind, self._behind = self._positions, self._behind, set()
-        reading = [partition for partition in self.assignment() if _slot(partition) not in self._paused]
-        self._positions = {_slot(p): max(p.offset, self._known[_slot(p)]) for p in self.position(reading)}
-        still = [slot for slot, position in self._positions.items() if before.get(slot) == position]
+        reading = [partition for partition in self.assignment() if _tp(partition) not in self._paused]
+        self._positions = {_tp(p): max(p.offset, self._known[_tp(p)]) for p in self.position(reading)}
+        still = [tp for tp, position in self._positions.items() if before.get(tp) == position]
         with suppress(KafkaException):  # Then the trouble is not this client's.
-            self._behind = {slot for slot, end in self._readable_ends(still).items() if end > self._positions[slot]}
+            self._behind = {tp for tp, end in self._readable_ends(still).items() if end > self._positions[tp]}
         self._check_at = time.monotonic() + self._patience.seconds
         for topic, number in self._behind & behind:
             self._patience.ran_out()
             raise Stale(f"nothing comes from {topic} partition {number}, though it has more")
 
 
-def _slot(partition: TopicPartition) -> Slot:
+def _tp(partition: TopicPartition) -> PartitionId:
     return partition.topic, partition.partition

@@ -11,7 +11,7 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer, Topic
 
 from tocsin.common.errors import RunError
 from tocsin.kafka.client.clients import Clients, describe
-from tocsin.kafka.client.cluster import DENIED, Slot
+from tocsin.kafka.client.cluster import DENIED, PartitionId
 from tocsin.kafka.client.stalls import within
 
 log = logging.getLogger(__name__)
@@ -69,11 +69,11 @@ class Transactions:
     def disconnect(self) -> None:
         self._producer = None
 
-    def commit(self, writes: Sequence[Writes], offsets: list[TopicPartition], group: Any) -> dict[Slot, int]:
+    def commit(self, writes: Sequence[Writes], offsets: list[TopicPartition], group: Any) -> dict[PartitionId, int]:
         """Gives the offset after the last record of each Writes."""
         self._allow_time_for(writes)
         producer = self.connect()
-        ends: dict[Slot, int] = {}
+        ends: dict[PartitionId, int] = {}
 
         def note_end(error: KafkaError | None, message: Message) -> None:
             ends[message.topic() or "", message.partition() or 0] = (message.offset() or 0) + 1

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from itertools import combinations
 
 from tocsin.common.errors import UsageError
-from tocsin.kafka.client.cluster import Cluster, Topic, patiently
-from tocsin.kafka.client.reading import newest, slot_of
+from tocsin.kafka.client.cluster import Cluster, Topic, with_retries
+from tocsin.kafka.client.reading import newest, tp_of
 from tocsin.kafka.logs.deployments import DeploymentLog
 from tocsin.language.model.plan import Plan
 from tocsin.plugin import quote
@@ -29,7 +29,7 @@ def require_same_partitioning(
     cluster: Cluster, app: str, plan: Plan, inputs: Mapping[str, Topic], deployed: DeploymentLog | None = None
 ) -> "Partitioning":
     partitioning = Partitioning(cluster, app, plan, inputs, deployed)
-    patiently(lambda: partitioning.check(now=True))
+    with_retries(lambda: partitioning.check(now=True))
     return partitioning
 
 
@@ -41,8 +41,8 @@ class Partitioning:
     ) -> None:
         self._cluster, self._app, self._inputs, self._deployed = cluster, app, inputs, deployed
         self._may_quote = not plan.has_masks
-        flows = [flow for flow in plan.flows_for(plan.outputs) if not flow.shuffled]
-        joined = [sorted({source.topic for source in flow.sources if source.topic}) for flow in flows]
+        stages = [stage for stage in plan.stages_for(plan.outputs) if not stage.shuffled]
+        joined = [sorted({source.topic for source in stage.sources if source.topic}) for stage in stages]
         self._pairs = {pair for topics in joined for pair in combinations(topics, 2) if inputs[pair[0]].partitions > 1}
         if deployed and (deployed.rerouting or deployed.count_changes(inputs.values())):
             self._pairs = set()  # Records are taken to their keys' state, wherever they are.
@@ -65,8 +65,8 @@ class Partitioning:
         # Records from before the state was moved may have been placed by another count.
         firsts = dict(enumerate(start["offsets"])) if start.get("rescaled") else {}
         for record in newest(self._cluster, self._app, topic, _NEWEST * topic.partitions):
-            if (key := record.key()) and (record.offset() or 0) >= firsts.get(slot_of(record)[1], 0):
-                places[key][slot_of(record)[1]] += 1
+            if (key := record.key()) and (record.offset() or 0) >= firsts.get(tp_of(record)[1], 0):
+                places[key][tp_of(record)[1]] += 1
         return places
 
 

@@ -12,9 +12,9 @@ from tocsin.common.clock import Every, wall
 from tocsin.common.errors import StartOver
 from tocsin.engine.tables.history import TableHistory
 from tocsin.engine.tables.lookup_table import LookupTable, TableFull, TableRow
-from tocsin.kafka.client.cluster import Cluster, Slot, patiently
+from tocsin.kafka.client.cluster import Cluster, PartitionId, with_retries
 from tocsin.kafka.client.message_columns import Messages, Run
-from tocsin.kafka.client.reading import BATCH, reached, slot_of
+from tocsin.kafka.client.reading import BATCH, reached, tp_of
 from tocsin.kafka.client.stalls import Reader, Stale
 from tocsin.kafka.inputs.decoding import SourceDecoder
 from tocsin.kafka.inputs.feeding import Refuse, split_at_tombstones, tombstone_keys
@@ -74,10 +74,10 @@ class TableReader:
         found = existing_topics(cluster, self._readers, self._readers if may_be_absent else ())
         self._ids = {name: topic.id for name, topic in found.items()}
         self._latest = {lookup.table.name: _LatestChanges() for lookup in lookups.values()}
-        self._positions: dict[Slot, int] = {}
+        self._positions: dict[PartitionId, int] = {}
         self._held: deque[Run] = deque()
         self._consumer = self._open_consumer() if self._readers else None
-        patiently(self.find_partitions)
+        with_retries(self.find_partitions)
 
     def find_partitions(self) -> None:
         """A table's topic may gain some at any time. Raises KafkaException in an outage, and StartOver."""
@@ -89,17 +89,17 @@ class TableReader:
             for name in sorted(self._readers.keys() - topics.keys() - self.absent):
                 log.error("the topic %s was deleted. Its table keeps its rows until it is created again", name)
             self.absent = self._readers.keys() - topics.keys()
-            new = [slot for topic in topics.values() for slot in topic.slots if slot not in self._positions]
+            new = [tp for topic in topics.values() for tp in topic.tps if tp not in self._positions]
             self._positions |= (starts := self._cluster.starts(new))
-            self._consumer.incremental_assign([TopicPartition(*slot, offset) for slot, offset in starts.items()])
+            self._consumer.incremental_assign([TopicPartition(*tp, offset) for tp, offset in starts.items()])
 
     def load(self, refuse: Refuse, while_waiting: Callable[[], None] = lambda: None) -> None:
         """Until all that is there now has been read."""
-        ends, checks = patiently(lambda: self._cluster.ends(self._positions)), Every(5)
-        while any(self._positions[slot] < end for slot, end in ends.items() if slot[0] not in self.absent):
+        ends, checks = with_retries(lambda: self._cluster.ends(self._positions)), Every(5)
+        while any(self._positions[tp] < end for tp, end in ends.items() if tp[0] not in self.absent):
             self.poll(refuse, 0.05)
             if checks.due():
-                patiently(self.find_partitions)  # Or it would wait for ever for a topic that was deleted meanwhile.
+                with_retries(self.find_partitions)  # Or it would wait for ever for a topic that was deleted meanwhile.
             while_waiting()
 
     def forget_removed_keys(self) -> None:
@@ -115,11 +115,11 @@ class TableReader:
             run = self._held.popleft()
             if isinstance(run, Message):
                 if (end := reached(run)) is not None:
-                    self._positions[slot_of(run)] = max(self._positions[slot_of(run)], end)
+                    self._positions[tp_of(run)] = max(self._positions[tp_of(run)], end)
             elif all(decoder.ready(run) for decoder, _ in self._readers[run.topic]):
                 for decoder, lookup in self._readers[run.topic]:
                     changes.setdefault(lookup.table.name, []).extend(self._apply(decoder, lookup, run, refuse))
-                self._positions[run.slot] = max(self._positions[run.slot], run.end)
+                self._positions[run.tp] = max(self._positions[run.tp], run.end)
             else:
                 self._held.appendleft(run)  # A schema is awaited.
                 break
@@ -136,7 +136,7 @@ class TableReader:
         self, decoder: SourceDecoder, lookup: LookupTable, messages: Messages, refuse: Refuse
     ) -> Iterator[Change]:
         """Near the table's cap it takes one message at a time, so that it can refuse just those that don't fit."""
-        latest, partition = self._latest[lookup.table.name], messages.slot[1]
+        latest, partition = self._latest[lookup.table.name], messages.tp[1]
         all_fit = len(lookup.rows) + len(messages) <= limits.TABLE_ROWS
         for run in [messages] if all_fit else (messages[n : n + 1] for n in range(len(messages))):
             try:
@@ -156,7 +156,7 @@ class TableReader:
             return self._consumer.fetch_runs(BATCH, timeout)
         except Stale:
             self._consumer, old = self._open_consumer(), self._consumer
-            self._consumer.assign([TopicPartition(*slot, offset) for slot, offset in self._positions.items()])
+            self._consumer.assign([TopicPartition(*tp, offset) for tp, offset in self._positions.items()])
             old.close()
             return []
 

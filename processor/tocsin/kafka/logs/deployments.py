@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tocsin.common.clock import wall
-from tocsin.kafka.client.cluster import Cluster, Slot, Topic, patiently
+from tocsin.kafka.client.cluster import Cluster, PartitionId, Topic, with_retries
 from tocsin.kafka.logs.tail import Tail
 from tocsin.kafka.topics.app_topics import Names, count_change
 from tocsin.language.catalog import Catalog
@@ -140,12 +140,12 @@ class DeploymentLog:
 def deployments_of(cluster: Cluster, names: Names) -> DeploymentLog:
     """Reads the log. It is empty for an app that has never run."""
     deployed = DeploymentLog(cluster, names)
-    return patiently(deployed.catch_up) if patiently(lambda: cluster.topics([names.plans])) else deployed
+    return with_retries(deployed.catch_up) if with_retries(lambda: cluster.topics([names.plans])) else deployed
 
 
-def offsets_of(cluster: Cluster, topic: Topic, beginning: Beginning) -> dict[Slot, int]:
-    chosen = patiently(lambda: (cluster.starts if beginning == "start" else cluster.ends)(topic.slots))
+def offsets_of(cluster: Cluster, topic: Topic, beginning: Beginning) -> dict[PartitionId, int]:
+    chosen = with_retries(lambda: (cluster.starts if beginning == "start" else cluster.ends)(topic.tps))
     if isinstance(beginning, int):
-        found = patiently(lambda: cluster.offsets_at(topic.slots, max(beginning // MILLISECOND, 0)))
-        chosen |= {slot: offset for slot, offset in found.items() if offset >= 0}
+        found = with_retries(lambda: cluster.offsets_at(topic.tps, max(beginning // MILLISECOND, 0)))
+        chosen |= {tp: offset for tp, offset in found.items() if offset >= 0}
     return chosen

@@ -7,7 +7,7 @@ import logging
 import zlib
 from collections.abc import Sequence
 
-from tocsin.kafka.client.cluster import Cluster, patiently
+from tocsin.kafka.client.cluster import Cluster, with_retries
 from tocsin.kafka.logs.tail import Tail
 from tocsin.kafka.topics.app_topics import Names
 from tocsin.kafka.topics.settings import MONTH
@@ -24,9 +24,9 @@ def create_warmings(cluster: Cluster, names: Names) -> None:
 
 def write_grafts(cluster: Cluster, names: Names, id: str, grafts: Sequence[bytes]) -> dict[str, int]:
     """Gives an offset for each partition, before which none of its parts lies."""
-    slot, offsets = (names.warmings, 0), {}
+    tp, offsets = (names.warmings, 0), {}
     for partition, data in enumerate(zlib.compress(graft, 1) for graft in grafts):
-        offsets[str(partition)] = patiently(lambda: cluster.ends([slot]))[slot]
+        offsets[str(partition)] = with_retries(lambda: cluster.ends([tp]))[tp]
         for start in range(0, len(data), _PART_BYTES):
             part = {"data": data[start : start + _PART_BYTES], "last": start + _PART_BYTES >= len(data)}
             cluster.append(names.warmings, avro.encode("warming", id=id, partition=partition, **part))
@@ -35,10 +35,10 @@ def write_grafts(cluster: Cluster, names: Names, id: str, grafts: Sequence[bytes
 
 def read_graft(cluster: Cluster, names: Names, id: str, partition: int, offset: int) -> bytes | None:
     """None if it is gone. It raises no KafkaException, since a worker is in the middle of a batch."""
-    slot = names.warmings, 0
+    tp = names.warmings, 0
 
     def read() -> bytes | None:
-        if not cluster.topics([names.warmings]) or cluster.starts([slot])[slot] > offset:
+        if not cluster.topics([names.warmings]) or cluster.starts([tp])[tp] > offset:
             return None
         parts = []
         for record in Tail(cluster, names.app, names.warmings, "warming", offset).news():
@@ -48,6 +48,6 @@ def read_graft(cluster: Cluster, names: Names, id: str, partition: int, offset: 
                     return zlib.decompress(b"".join(parts))
         return None
 
-    if (data := patiently(read)) is None:
+    if (data := with_retries(read)) is None:
         log.warning("partition %d goes on without its warm state, since %s no longer has it", partition, names.warmings)
     return data

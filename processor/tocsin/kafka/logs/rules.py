@@ -20,7 +20,7 @@ import msgspec
 from tocsin.common.clock import wall
 from tocsin.common.errors import RunError
 from tocsin.kafka.changelog.checkpoints import Saved
-from tocsin.kafka.client.cluster import Cluster, Slot, Topic, patiently
+from tocsin.kafka.client.cluster import Cluster, PartitionId, Topic, with_retries
 from tocsin.kafka.logs.grafts import read_graft
 from tocsin.kafka.logs.tail import Tail
 from tocsin.kafka.topics.app_topics import NEW_APP, AppTopics, Names
@@ -169,7 +169,7 @@ class RuleLog:
     def halt(self, topics: AppTopics, seconds: float) -> RuleChange | None:
         """Stops the partitions at the input's present ends. None if another change has come first."""
         inputs = [topic for topic in topics.inputs.values() if topic.name != self.names.shuffle]
-        ends = ends_of(inputs, self.cluster.readable_ends(slot for topic in inputs for slot in topic.slots))
+        ends = ends_of(inputs, self.cluster.readable_ends(tp for topic in inputs for tp in topic.tps))
         return self._propose(len(self.changes) + 1, "halt", ends=ends, seconds=seconds)
 
     def finish_halt(self, halt: RuleChange, causes: list[str], origins: list[str], offsets: Mapping[str, int]) -> bool:
@@ -206,16 +206,16 @@ class RuleLog:
 def whole_rule_log(cluster: Cluster, names: Names, saved: Iterable[Saved]) -> RuleLog:
     """Reads the log, and raises RunError if it lacks changes that these checkpoints have taken."""
     log = RuleLog(cluster, names)
-    if patiently(lambda: cluster.topics([names.rules])):
-        patiently(log.catch_up)
+    if with_retries(lambda: cluster.topics([names.rules])):
+        with_retries(log.catch_up)
     if any(epoch > len(log.changes) for each in saved for epoch in each.checkpoint["epochs"].values()):
         raise log.lost()
     return log
 
 
-def ends_of(topics: Iterable[Topic], offsets: Mapping[Slot, int]) -> list[dict[str, Any]]:
+def ends_of(topics: Iterable[Topic], offsets: Mapping[PartitionId, int]) -> list[dict[str, Any]]:
     """The `ends` of a change."""
-    return [{"topic": t.name, "topic_id": t.id, "offsets": [offsets[slot] for slot in t.slots]} for t in topics]
+    return [{"topic": t.name, "topic_id": t.id, "offsets": [offsets[tp] for tp in t.tps]} for t in topics]
 
 
 class PlansByEpoch:

@@ -19,7 +19,7 @@ def await_readers() -> None:
 
 class Tail:
     def __init__(self, cluster: Cluster, group: str, topic: str, schema: str, start: int = 0) -> None:
-        self._cluster, self._group, self._slot, self._schema = cluster, group, (topic, 0), schema
+        self._cluster, self._group, self._tp, self._schema = cluster, group, (topic, 0), schema
         self.position = start
         """The offset of the record that is being given out, or else of the next."""
         self.lost_before = 0
@@ -27,17 +27,17 @@ class Tail:
 
     def news(self) -> Iterator[dict[str, Any]]:
         """The records since the last call, to the very end. Raises KafkaException if Kafka doesn't answer."""
-        slot = self._slot
-        ends = self._cluster.ends([slot])
-        if ends[slot] > self.position and (first := self.first_offset()) > self.position:
+        tp = self._tp
+        ends = self._cluster.ends([tp])
+        if ends[tp] > self.position and (first := self.first_offset()) > self.position:
             self.position = self.lost_before = first
-        for records in read_range(self._cluster, self._group, {slot: self.position}, ends, PATIENCE):
+        for records in read_range(self._cluster, self._group, {tp: self.position}, ends, PATIENCE):
             for record in records:
                 self.position = record.offset() or 0
                 yield avro.decode(self._schema, record.value() or b"")
                 self.position += 1
-        self.position = max(self.position, ends[slot])
+        self.position = max(self.position, ends[tp])
 
     def first_offset(self) -> int:
         """Raises KafkaException if Kafka doesn't answer."""
-        return self._cluster.starts([self._slot])[self._slot]
+        return self._cluster.starts([self._tp])[self._tp]

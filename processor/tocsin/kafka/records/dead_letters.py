@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from confluent_kafka import TIMESTAMP_CREATE_TIME, Consumer, Message
 
 from tocsin.kafka.changelog.checkpoints import last_checkpoints
-from tocsin.kafka.client.cluster import Cluster, Slot
-from tocsin.kafka.client.reading import PATIENCE, read_range, slot_of
+from tocsin.kafka.client.cluster import Cluster, PartitionId
+from tocsin.kafka.client.reading import PATIENCE, read_range, tp_of
 from tocsin.kafka.records.journal import read_journal
 from tocsin.kafka.topics.app_topics import Names, app_topic
 from tocsin.language.model.plan import Plan
@@ -28,10 +28,10 @@ class Letter(NamedTuple):
 
     @staticmethod
     def of(message: Message) -> "Letter":
-        return Letter((slot_of(message)[1], message.offset() or 0), avro.decode("dead-letter", message.value() or b""))
+        return Letter((tp_of(message)[1], message.offset() or 0), avro.decode("dead-letter", message.value() or b""))
 
     @property
-    def origin(self) -> tuple[str, Slot]:
+    def origin(self) -> tuple[str, PartitionId]:
         """The stream that refused the message, and the partition that it came from."""
         return self.fields["stream"], (self.fields["topic"], self.fields["partition"])
 
@@ -76,12 +76,12 @@ def messages_of(cluster: Cluster, reader: Consumer, source: Source, letters: Seq
 
     A message comes from the input or, if that no longer has it, from its letter. One that neither has is left out.
     """
-    slot, wanted = letters[0].origin[1], {letter.offset for letter in letters}
+    tp, wanted = letters[0].origin[1], {letter.offset for letter in letters}
     found: dict[int | None, Message] = {}
-    if (topic := cluster.topics([slot[0]]).get(slot[0])) and slot in topic.slots:
-        start = max(min(wanted), cluster.starts([slot])[slot])
-        end = min(max(wanted) + 1, cluster.readable_ends([slot])[slot])
-        for messages in read_range(cluster, "", {slot: start}, {slot: end}, PATIENCE, reader, is_input=True):
+    if (topic := cluster.topics([tp[0]]).get(tp[0])) and tp in topic.tps:
+        start = max(min(wanted), cluster.starts([tp])[tp])
+        end = min(max(wanted) + 1, cluster.readable_ends([tp])[tp])
+        for messages in read_range(cluster, "", {tp: start}, {tp: end}, PATIENCE, reader, is_input=True):
             found |= {message.offset(): message for message in messages if message.offset() in wanted}
 
     def message_of(letter: Letter) -> Message | None:
@@ -114,8 +114,8 @@ def retries_in(cluster: Cluster, names: Names, partition: int) -> Iterator[Mappi
 
 
 def read_letters(
-    cluster: Cluster, names: Names, starts: Mapping[Slot, int], ends: Mapping[Slot, int]
+    cluster: Cluster, names: Names, starts: Mapping[PartitionId, int], ends: Mapping[PartitionId, int]
 ) -> Iterator[Letter]:
     """Exactly those between the offsets. Those of one partition come in order."""
     for messages in read_range(cluster, names.app, starts, ends):
-        yield from (Letter.of(message) for message in messages if (message.offset() or 0) < ends[slot_of(message)])
+        yield from (Letter.of(message) for message in messages if (message.offset() or 0) < ends[tp_of(message)])

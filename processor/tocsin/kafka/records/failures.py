@@ -65,7 +65,7 @@ class FailedList:
             raise RunError(f"can't take {failed.subject} off the failed list: {describe(error)}") from None
 
     def _messages(self, name: str) -> Iterator[Message]:
-        for messages in read_all(self._cluster, self._names.app, app_topic(self._cluster, self._names, name).slots):
+        for messages in read_all(self._cluster, self._names.app, app_topic(self._cluster, self._names, name).tps):
             yield from messages
 
 

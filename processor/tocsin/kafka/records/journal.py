@@ -6,14 +6,14 @@ from typing import Any
 
 from tocsin.columns import Key
 from tocsin.engine.shuffle.merge import Progress
-from tocsin.engine.state.records import pack, unpack
 from tocsin.engine.tables.lookup_table import LookupTable, TableRow
 from tocsin.engine.time.ticks import Tick
-from tocsin.kafka.client.cluster import Cluster, patiently
+from tocsin.kafka.client.cluster import Cluster, with_retries
 from tocsin.kafka.client.reading import read_range
 from tocsin.kafka.inputs.gaps import Gap
 from tocsin.kafka.topics.app_topics import Names
 from tocsin.schemas import avro
+from tocsin.schemas.msgpack import pack, unpack
 
 BYTES_AN_ENTRY = 16_384
 
@@ -55,11 +55,11 @@ class Entry:
 def encode_merges(merges: Merges) -> dict[str, Any]:
     return {
         name: {
-            "clock": clock,
+            "clock": watermark,
             "taken": {root: list(counts.values()) for root, counts in taken.items()},
             "senders": {root: list(counts) for root, counts in taken.items()},
         }
-        for name, (clock, taken) in merges.items()
+        for name, (watermark, taken) in merges.items()
     }
 
 
@@ -76,12 +76,12 @@ def read_journal(
     cluster: Cluster, names: Names, partition: int, end: int | None = None
 ) -> Generator[Entry, None, None]:
     """All that is retained, or that part of it which lies before an offset."""
-    slot = (names.journal, partition)
-    ends = patiently(lambda: cluster.ends([slot])) if end is None else {slot: end}
-    starts = patiently(lambda: cluster.starts([slot]))
+    tp = (names.journal, partition)
+    ends = with_retries(lambda: cluster.ends([tp])) if end is None else {tp: end}
+    starts = with_retries(lambda: cluster.starts([tp]))
     for messages in read_range(cluster, names.app, starts, ends, queued_max_messages_kbytes=1024):
         for message in messages:
-            if (message.offset() or 0) < ends[slot]:
+            if (message.offset() or 0) < ends[tp]:
                 record = avro.decode("journal", message.value() or b"", named_unions=True)
                 kind, fields = record["choice"]
                 merges = None if record["merges"] is None else decode_merges(record["merges"])

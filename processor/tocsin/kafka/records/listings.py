@@ -6,7 +6,7 @@ from typing import Any
 
 from confluent_kafka import Message, TopicPartition
 
-from tocsin.kafka.client.cluster import Cluster, patiently
+from tocsin.kafka.client.cluster import Cluster, with_retries
 from tocsin.kafka.client.reading import fetch, reached, read_all
 from tocsin.kafka.records.messages import decode_firing
 from tocsin.kafka.topics.app_topics import Names, app_topic
@@ -16,20 +16,20 @@ from tocsin.schemas import avro
 
 def read_firings(cluster: Cluster, names: Names, follow: bool) -> Iterator[list[Firing]]:
     """Those of one key come in order."""
-    slots = app_topic(cluster, names, names.firings).slots
+    tps = app_topic(cluster, names, names.firings).tps
     if not follow:
-        yield from map(_listed, read_all(cluster, names.app, slots))
+        yield from map(_listed, read_all(cluster, names.app, tps))
         return
-    starts = patiently(lambda: cluster.starts(slots))
+    starts = with_retries(lambda: cluster.starts(tps))
     with closing(cluster.clients.reader(names.app)) as consumer:
-        consumer.assign([TopicPartition(*slot, offset) for slot, offset in starts.items()])
+        consumer.assign([TopicPartition(*tp, offset) for tp, offset in starts.items()])
         while True:
             yield _listed(fetch(consumer, 0.2))
 
 
 def read_dead_letters(cluster: Cluster, names: Names) -> Iterator[list[dict[str, Any]]]:
     """As `schemas/dead-letter.avsc` has them. Those of one partition come in order."""
-    for messages in read_all(cluster, names.app, app_topic(cluster, names, names.dead_letters).slots):
+    for messages in read_all(cluster, names.app, app_topic(cluster, names, names.dead_letters).tps):
         yield [avro.decode("dead-letter", message.value() or b"") for message in messages]
 
 

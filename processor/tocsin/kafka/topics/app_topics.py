@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from tocsin.common.errors import RunError, StartOver, Unreachable, UsageError
-from tocsin.kafka.client.cluster import Cluster, Topic, patiently
+from tocsin.kafka.client.cluster import Cluster, Topic, with_retries
 from tocsin.kafka.topics.settings import (
     FOR_GOOD,
     LEAST_MESSAGE_BYTES,
@@ -165,17 +165,17 @@ def verify_same(known_id: str, now: Topic, remedy: str) -> None:
 
 def existing_topics(cluster: Cluster, names: Collection[str], may_be_absent: Collection[str] = ()) -> dict[str, Topic]:
     """Raises RunError for a missing topic, unless it may be absent."""
-    topics = patiently(lambda: cluster.topics(names)) if names else {}
+    topics = with_retries(lambda: cluster.topics(names)) if names else {}
     for name in sorted(set(names) - set(topics) - set(may_be_absent)):
-        hint = did_you_mean(name, patiently(cluster.topic_names))
+        hint = did_you_mean(name, with_retries(cluster.topic_names))
         raise RunError(f"there is no topic {name}: {hint or 'create it, or fill it with tocsin feed'}")
     return {name: topics.get(name, absent(name)) for name in names}
 
 
 def app_topic(cluster: Cluster, names: Names, name: str) -> Topic:
-    topic = patiently(lambda: cluster.topics([name])).get(name)
+    topic = with_retries(lambda: cluster.topics([name])).get(name)
     if topic is None:
-        apps = [n.removesuffix(".firings") for n in patiently(cluster.topic_names) if n.endswith(".firings")]
+        apps = [n.removesuffix(".firings") for n in with_retries(cluster.topic_names) if n.endswith(".firings")]
         raise RunError(
             f"there is no app {names.app}: {did_you_mean(names.app, apps) or 'it has never run on this cluster'}"
         )
@@ -183,9 +183,9 @@ def app_topic(cluster: Cluster, names: Names, name: str) -> Topic:
 
 
 def require_topics(plan: Plan) -> None:
-    for flow in plan.flows_for(plan.outputs):
-        has_topic = any(source.topic for source in flow.sources)
-        for source in flow.sources:
+    for stage in plan.stages_for(plan.outputs):
+        has_topic = any(source.topic for source in stage.sources)
+        for source in stage.sources:
             if source.topic is None and not (has_topic and source.can_repeat):
                 raise UsageError(
                     f"{source.name} comes from a file. On Kafka it needs a TOPIC, unless it is a signal with no "
@@ -210,15 +210,15 @@ def find_inputs(
 
 def require_fit(plan: Plan, partitions: Mapping[str, int]) -> None:
     """Raises UsageError unless the plan can run partition by partition on topics with these counts."""
-    for flow in (flow for flow in plan.flows_for(plan.outputs) if not flow.shuffled):
-        counts = {s.name: partitions[s.topic] for s in flow.sources if s.topic and s.topic in partitions}
+    for stage in (stage for stage in plan.stages_for(plan.outputs) if not stage.shuffled):
+        counts = {s.name: partitions[s.topic] for s in stage.sources if s.topic and s.topic in partitions}
         if len(set(counts.values())) > 1:
             raise UsageError(
                 f"{' and '.join(counts)} are computed together, but their topics have "
                 f"{' and '.join(map(str, counts.values()))} partitions, so a key's records wouldn't meet. "
                 "Partition the topics alike"
             )
-        if flow.stateful and not flow.key_types and (count := max(counts.values(), default=0)) > 1:
+        if stage.stateful and not stage.key_types and (count := max(counts.values(), default=0)) > 1:
             raise UsageError(
                 f"{next(iter(counts))} has no KEY and its topic has {count} partitions, so its windows, variables, "
                 "episodes and dumps would each see only part of the records. "
@@ -232,7 +232,7 @@ def prepare_topics(cluster: Cluster, names: Names, plan: Plan, inputs: dict[str,
         raise UsageError(f"the plan uses the topic {min(clash)}, which is the app's own: choose another --app name")
     widest = max(inputs.values(), key=lambda topic: topic.partitions)
     state = cluster.ensure({names.state: (widest.partitions or 1, STATE)})[names.state]
-    existing, logs = patiently(lambda: cluster.topics(names.own)), (names.plans, names.rules, names.silences)
+    existing, logs = with_retries(lambda: cluster.topics(names.own)), (names.plans, names.rules, names.silences)
     shuffle = [names.shuffle] if plan.shuffles else []
     written = {names.state: state} | cluster.ensure(
         dict.fromkeys(names.monthly, (state.partitions, MONTH))
@@ -268,7 +268,7 @@ def _review(cluster: Cluster, names: Names, topics: dict[str, Topic]) -> Review:
     special = {names.state: STATE, names.shuffle: SHUFFLE}
     special |= dict.fromkeys((names.plans, names.rules, names.silences), FOR_GOOD)
     usual = {name: special.get(name, MONTH) for name in names.own if name in topics}
-    has_run = any(patiently(lambda: cluster.ends(topics[names.plans].slots)).values())
+    has_run = any(with_retries(lambda: cluster.ends(topics[names.plans].tps)).values())
     review = Review(cluster, names.app, topics, usual, has_run)
     if review.blockers:
         remedy = f". If state may have been lost, {NEW_APP}" if has_run else ""

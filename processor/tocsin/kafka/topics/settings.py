@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 
-from tocsin.kafka.client.cluster import Cluster, Topic, TopicConfig, patiently
+from tocsin.kafka.client.cluster import Cluster, Topic, TopicConfig, with_retries
 from tocsin.kafka.client.reading import PATIENCE, read_range
 from tocsin.kafka.topics.creation import MOST_REPLICAS, durability
 from tocsin.language.model.plan import Plan
@@ -75,8 +75,8 @@ class Review:
     ) -> None:
         """`usual` names the own ones among the topics, with the settings that the app creates them with."""
         self._cluster, self._app, self._topics, self._usual, self._has_run = cluster, app, topics, usual, has_run
-        self._configs = patiently(lambda: cluster.settings(topics))
-        self._replication = patiently(lambda: cluster.replication(usual))
+        self._configs = with_retries(lambda: cluster.settings(topics))
+        self._replication = with_retries(lambda: cluster.replication(usual))
         self.faults = [fault for name in usual for fault in self._faults_of(name)]
 
     @property
@@ -128,13 +128,13 @@ class Review:
         """Each record of a log has a key of its own, so compaction keeps them all. The first version wrote no keys."""
         if self._configs[name].values.get("cleanup.policy") != "compact":
             return False
-        cluster, slots = self._cluster, self._topics[name].slots[:1]
+        cluster, tps = self._cluster, self._topics[name].tps[:1]
 
         def all_have_keys() -> bool:
-            batches = read_range(cluster, self._app, dict.fromkeys(slots, 0), cluster.ends(slots), PATIENCE)
+            batches = read_range(cluster, self._app, dict.fromkeys(tps, 0), cluster.ends(tps), PATIENCE)
             return all(message.key() for batch in batches for message in batch)
 
-        return patiently(all_have_keys)
+        return with_retries(all_have_keys)
 
     def _mend(self, name: str, config: TopicConfig, need: _Need) -> Fault:
         setting, wanted = need.setting, need.wanted
@@ -152,13 +152,13 @@ class Review:
             return "too few replicas are in sync just now"
         if need.setting != "cleanup.policy":
             return None
-        slots = self._topics[name].slots
-        if not self._has_run and any(patiently(lambda: self._cluster.ends(slots)).values()):
+        tps = self._topics[name].tps
+        if not self._has_run and any(with_retries(lambda: self._cluster.ends(tps)).values()):
             return "the topic has records that the app didn't write, and may be another program's"
         if need.wanted == "delete":
             is_safe = self._usual[name] != FOR_GOOD or not _limits(config)
             return None if is_safe else "retention would then delete the oldest records"
-        return "records are lost already" if any(patiently(lambda: self._cluster.starts(slots)).values()) else None
+        return "records are lost already" if any(with_retries(lambda: self._cluster.starts(tps)).values()) else None
 
 
 def _durability_needs(replicas: int) -> Iterator[_Need]:
@@ -188,8 +188,8 @@ def table_faults(cluster: Cluster, plan: Plan) -> Iterator[Fault]:
     """A table's topic is the user's, so it is never mended."""
     if not (named := [table.topic for table in plan.tables.values() if table.topic]):
         return
-    topics = patiently(lambda: cluster.topics(named))
-    for name, config in sorted(patiently(lambda: cluster.settings(topics)).items()):
+    topics = with_retries(lambda: cluster.topics(named))
+    for name, config in sorted(with_retries(lambda: cluster.settings(topics)).items()):
         limit = " and ".join(_limits(config))
         if limit and "delete" in (policy := config.values.get("cleanup.policy", "")):
             yield Fault(

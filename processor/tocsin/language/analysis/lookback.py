@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from tocsin.language.model.expressions import Expression, VariableValue, Window
 from tocsin.language.model.plan import Plan
-from tocsin.language.model.relations import Index, Inlet, Paired, Periods
+from tocsin.language.model.relations import Index, Inlet, Paired, TumblingWindows
 from tocsin.language.model.rules import Rule
 from tocsin.language.model.streams import Rearranged, Stream
 from tocsin.plugin import Fold
@@ -17,8 +17,8 @@ class Lookback:
         """`unmeasured` gives a length for what is not measured in time, such as a window of records."""
         self._unmeasured = unmeasured
         self._streams: dict[str, float] = {}
-        for flow in plan.flows:  # Parents come first.
-            for stream in flow.streams.values():
+        for stage in plan.stages:  # Parents come first.
+            for stream in stage.streams.values():
                 parents = [stream.outlet] if isinstance(stream, Inlet) else stream.inputs
                 inherited = max(map(self.of_stream, parents), default=0)
                 self._streams[stream.name] = self._own(stream) + self.of_expressions(stream.reads) + inherited
@@ -44,6 +44,6 @@ class Lookback:
     def _own(self, stream: Stream) -> float:
         if isinstance(stream, Index):
             return self._unmeasured(stream) if stream.ttl is None or stream.ttl_column is not None else stream.ttl
-        if isinstance(stream, Periods):
+        if isinstance(stream, TumblingWindows):
             return stream.every * (1 + stream.has_baselines) + stream.grace
         return self._unmeasured(stream) if stream.interval or isinstance(stream, Paired | Rearranged) else 0

@@ -18,7 +18,7 @@ def warms_up(rule: Rule) -> bool:
 def expects_misses(plan: Plan, lookup: LookedUp) -> bool:
     """Whether the plan provides for a missing row, as with COALESCE or IS NULL."""
     added = {column.value.fingerprint for column in lookup.columns[len(lookup.inputs[0].columns) :]}
-    expressions = [each for flow in plan.flows for stream in flow.streams.values() for each in stream.reads]
+    expressions = [each for stage in plan.stages for stream in stage.streams.values() for each in stream.reads]
     expressions += [each for rule in plan.rules for each in rule.expressions]
     guards = (node for each in expressions for node in each.walk() if _takes_null(node))
     return any(node.fingerprint in added for guard in guards for node in guard.walk())

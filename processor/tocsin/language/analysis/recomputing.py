@@ -1,7 +1,7 @@
 """What it takes to judge a rule again when no record has come."""
 
 from tocsin.language.model.expressions import Window
-from tocsin.language.model.relations import Inlet, LookedUp, Paired, Periods
+from tocsin.language.model.relations import Inlet, LookedUp, Paired, TumblingWindows
 from tocsin.language.model.rules import Rule
 from tocsin.language.model.streams import Select, Stream
 
@@ -14,10 +14,10 @@ def recomputed(stream: Stream) -> list[Stream]:
     return chain[::-1]
 
 
-def periods_of(stream: Stream) -> Periods | None:
+def tumbling_of(stream: Stream) -> TumblingWindows | None:
     """The GROUP BY ... EVERY whose flushes are this stream's records, under the same key."""
     first = recomputed(stream)[0]
-    return first.outlet if isinstance(first, Inlet) and isinstance(first.outlet, Periods) else None
+    return first.outlet if isinstance(first, Inlet) and isinstance(first.outlet, TumblingWindows) else None
 
 
 def comes_from_flushes(stream: Stream) -> bool:
@@ -36,5 +36,5 @@ def waits_for_quiet(rule: Rule) -> bool:
     """Whether time with no record can complete the rule's FOR, or end its episode."""
     stream = rule.stream
     return rule.episodic and bool(
-        periods_of(stream) or rule.until_hold or (rule.hold and not stream.standing) or time_windows(rule)
+        tumbling_of(stream) or rule.until_hold or (rule.hold and not stream.standing) or time_windows(rule)
     )

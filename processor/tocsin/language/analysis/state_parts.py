@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple
 
 from tocsin.language.model.expressions import Window
 from tocsin.language.model.plan import Plan
-from tocsin.language.model.relations import EntryOutlet, Index, Inlet, LiveGroups, Paired, Periods
+from tocsin.language.model.relations import EntryOutlet, Index, Inlet, LiveGroups, Paired, TumblingWindows
 from tocsin.language.model.rules import Rule
-from tocsin.language.model.stages import Flow
+from tocsin.language.model.stages import Stage
 from tocsin.language.model.streams import Rearranged, Stream
 
 Kind = Literal["window", "entry", "partner", "periods", "member", "members", "for", "episodes"]
@@ -17,7 +17,7 @@ Kind = Literal["window", "entry", "partner", "periods", "member", "members", "fo
 class Part(NamedTuple):
     """It is equal in two plans if the state that one has built is right for the other."""
 
-    space: str
+    task_name: str
     kind: Kind
     name: str
     """With the kind, it names the cells."""
@@ -29,25 +29,27 @@ class Part(NamedTuple):
 class Holder:
     """Where a part is in its plan."""
 
-    flow: Flow
+    stage: Stage
     stream: Stream
     window: Window | None = None
     rule: Rule | None = None
 
 
-def running_flows(plan: Plan) -> list[Flow]:
+def running_stages(plan: Plan) -> list[Stage]:
     """Those that a worker runs, with the streams that it computes."""
-    return plan.flows_for(plan.outputs)
+    return plan.stages_for(plan.outputs)
 
 
 def parts_of(plan: Plan) -> dict[Part, Holder]:
-    return {part: holder for flow in running_flows(plan) for part, holder in _of_flow(plan, flow)}
+    return {part: holder for stage in running_stages(plan) for part, holder in _of_stage(plan, stage)}
 
 
 def new_parts(old: Plan | None, new: Plan) -> dict[Part, Holder]:
     """Those of the new plan that the old one has not built, and that can be warmed."""
-    built, warmable = parts_of(old) if old else {}, warmable_spaces(new)
-    return {p: holder for p, holder in parts_of(new).items() if p.space in warmable and not is_built(p, holder, built)}
+    built, warmable = parts_of(old) if old else {}, warmable_tasks(new)
+    return {
+        p: holder for p, holder in parts_of(new).items() if p.task_name in warmable and not is_built(p, holder, built)
+    }
 
 
 def is_built(part: Part, holder: Holder, built: Container[Part]) -> bool:
@@ -69,25 +71,28 @@ def windows_of(plan: Plan, name: str) -> list[Part]:
     return [part for part in new_parts(None, plan) if part.kind == "window" and part.name in own]
 
 
-def warmable_spaces(plan: Plan) -> set[str]:
+def warmable_tasks(plan: Plan) -> set[str]:
     """Signals are combined by the numbers of their records, which a read that starts elsewhere would get wrong."""
-    spaces: set[str] = set()
-    for flow in plan.flows:
-        by_number = flow.tick and (len(flow.roots) > 1 or flow.all_of(Rearranged))
-        if not by_number and all(plan.feeder_of(r).space in spaces for r in flow.roots if isinstance(r, Inlet)):
-            spaces.add(flow.space)
-    return spaces
+    tasks: set[str] = set()
+    for stage in plan.stages:
+        by_number = stage.tick and (len(stage.roots) > 1 or stage.all_of(Rearranged))
+        if not by_number and all(plan.feeder_of(r).task_name in tasks for r in stage.roots if isinstance(r, Inlet)):
+            tasks.add(stage.task_name)
+    return tasks
 
 
-def _of_flow(plan: Plan, flow: Flow) -> Iterator[tuple[Part, Holder]]:
-    for name, window in flow.windows.items():
-        yield Part(flow.space, "window", name), Holder(flow, flow.streams[window.stream], window)
-    for stream in flow.streams.values():
+def _of_stage(plan: Plan, stage: Stage) -> Iterator[tuple[Part, Holder]]:
+    for name, window in stage.windows.items():
+        yield Part(stage.task_name, "window", name), Holder(stage, stage.streams[window.stream], window)
+    for stream in stage.streams.values():
         for kind, name, meaning in _of_stream(plan, stream):
-            yield Part(flow.space, kind, name, meaning), Holder(flow, stream)
-    for rule in flow.rules:
+            yield Part(stage.task_name, kind, name, meaning), Holder(stage, stream)
+    for rule in stage.rules:
         if rule.hold or rule.episodic:
-            yield Part(flow.space, "for" if rule.hold else "episodes", rule.id), Holder(flow, rule.stream, rule=rule)
+            yield (
+                Part(stage.task_name, "for" if rule.hold else "episodes", rule.id),
+                Holder(stage, rule.stream, rule=rule),
+            )
 
 
 def _of_stream(plan: Plan, stream: Stream) -> list[tuple[Kind, str, str]]:
@@ -96,13 +101,13 @@ def _of_stream(plan: Plan, stream: Stream) -> list[tuple[Kind, str, str]]:
             return [("entry", stream.name, meaning) for meaning in _of_record(stream.inputs[0])]
         case Paired():
             return [("partner", stream.name, meaning) for meaning in _of_record(stream.inputs[1])]
-        case Periods():
+        case TumblingWindows():
             meanings = [stream.records, *(total.fingerprint for total in stream.totals)]
             return [("periods", f"{stream.owner}:{stream.every}", meaning) for meaning in meanings]
         case EntryOutlet():
             # The groups and the entries that remember being in them have to be warmed together.
             inlet = plan.inlets[stream]
-            groups = [g for flow in plan.flows for g in flow.all_of(LiveGroups) if inlet in g.inputs]
+            groups = [g for stage in plan.stages for g in stage.all_of(LiveGroups) if inlet in g.inputs]
             return [("member", inlet.name, meaning) for group in groups for meaning in _of_groups(group)]
         case LiveGroups():
             return [("members", stream.owner, meaning) for meaning in _of_groups(stream)]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tocsin.language.analysis.cold_dependents import readers, upstream
 from tocsin.language.analysis.lookback import Lookback
-from tocsin.language.analysis.recomputing import comes_from_flushes, periods_of
+from tocsin.language.analysis.recomputing import comes_from_flushes, tumbling_of
 from tocsin.language.analysis.state_parts import Part, parts_of
 from tocsin.language.model.expressions import Expression, Window
 from tocsin.language.model.plan import Plan
@@ -28,10 +28,10 @@ class Reach(NamedTuple):
 
 def reach(plan: Plan, cold: Collection[Part], suspended: Collection[str]) -> dict[str, Reach]:
     """For each source that these parts, rules and output topics come from."""
-    streams = {name: stream for flow in plan.flows for name, stream in flow.streams.items()}
+    streams = {name: stream for stage in plan.stages for name, stream in stage.streams.items()}
     lookbacks = [Lookback(plan, partial(_unmeasured, streams, guess)) for guess in (0, UNMEASURED)]
     wanted = [(h.stream, [h.window] if h.window else [], 0) for part, h in parts_of(plan).items() if part in cold]
-    for id, stream, rule in (reader for flow in plan.flows for reader in readers(plan, flow)):
+    for id, stream, rule in (reader for stage in plan.stages for reader in readers(plan, stage)):
         if id in suspended:
             wanted.append((stream, rule.expressions, rule.hold) if rule else (stream, [], 0))  # type: ignore[arg-type]
     found: dict[str, Reach] = {}
@@ -56,8 +56,8 @@ def _read_whole(stream: Stream) -> list[Stream]:
 def _unmeasured(streams: dict[str, Stream], guess: int, what: Expression | Stream) -> float:
     if isinstance(what, Window):
         # Records that come at a fixed pace tell how long a number of them takes.
-        if periods := periods_of(stream := streams[what.stream]):
-            return what.reach * periods.every
+        if tumbling := tumbling_of(stream := streams[what.stream]):
+            return what.reach * tumbling.every
         return float(what.reach * stream.interval * SECOND) if stream.interval else guess
     if isinstance(what, Paired):
         return guess if comes_from_flushes(what.inputs[1]) else 0

@@ -8,7 +8,7 @@ from tocsin.language.check.keys import Keys, columns_with_keys, filtered, inlet_
 from tocsin.language.check.names import BOUNDS, Record
 from tocsin.language.errors import Mistake
 from tocsin.language.model.expressions import Expression, FieldValue, Total, fingerprint
-from tocsin.language.model.relations import EntryOutlet, Index, LiveGroups, Periods, derived, field_like
+from tocsin.language.model.relations import EntryOutlet, Index, LiveGroups, TumblingWindows, derived, field_like
 from tocsin.language.model.streams import Column, Stream
 from tocsin.language.syntax import tree as syntax
 from tocsin.plugin import SECOND, Aggregate, Over, Type
@@ -51,11 +51,11 @@ def check_grouping(
     select: syntax.Select, reader: Reader, where: Expression | None, keys: Keys, forget_after: int | None
 ) -> Grouping:
     if "EVERY" in select.clauses:
-        return _by_periods(select, reader, where, keys, forget_after)
+        return _by_tumbling(select, reader, where, keys, forget_after)
     return _over_entries(select, reader, where, keys, forget_after)
 
 
-def _by_periods(
+def _by_tumbling(
     select: syntax.Select, reader: Reader, where: Expression | None, keys: Keys, forget_after: int | None
 ) -> Grouping:
     owner, clauses, scope = select.name.text, select.clauses, reader.scope
@@ -65,14 +65,14 @@ def _by_periods(
     if clauses["GROUP"].rolled_up or not same_key(members, keys):
         members = rekeyed(members, keys, owner, clauses["GROUP"].rolled_up)
     arguments = derived(f'"{owner} periods', members, records=fingerprint(members.records, every))
-    periods = Periods(**arguments, owner=owner, totals=(), every=every, grace=grace)
+    tumbling = TumblingWindows(**arguments, owner=owner, totals=(), every=every, grace=grace)
     bounds = [Column(name, FieldValue(Type.TIMESTAMP, (), "", 0, fingerprint(name, every))) for name in BOUNDS]
-    draft = inlet_of(periods, f'"{owner} flushes', members.keys, bounds, forget_after)
+    draft = inlet_of(tumbling, f'"{owner} flushes', members.keys, bounds, forget_after)
     return Grouping(
         draft,
         reader.over(members),
         Over.PERIOD,
-        lambda totals, columns: replace(draft, columns=columns, outlet=replace(periods, totals=tuple(totals))),
+        lambda totals, columns: replace(draft, columns=columns, outlet=replace(tumbling, totals=tuple(totals))),
     )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tocsin.language.analysis.recomputing import periods_of
+from tocsin.language.analysis.recomputing import tumbling_of
 from tocsin.language.check.operators import widened, widest_of
 from tocsin.language.check.scope import Scope
 from tocsin.language.errors import Mistake, Place
@@ -45,7 +45,7 @@ def union(a: Stream, b: Stream, place: Place, scope: Scope) -> Union:
 def pair(a: Stream, b: Stream, place: Place, scope: Scope) -> Paired:
     _check_keys(a, b, place)
     check_key_names(a, b, place, scope)
-    _check_empty_periods(a, b, place, scope)
+    _check_empty_windows(a, b, place, scope)
     name = '"' + fingerprint("pair", a.name, b.name)
     latest = [Column(c.name, field_like(c.value, name, 0, _latest(c.value.origin)), c.first) for c in b.columns]
     labels = a.labels | set(map(_latest, b.labels))
@@ -85,9 +85,9 @@ def check_key_masks(a: Stream, b: Stream, place: Place) -> None:
             raise Mistake(place, message, "declare it with MASK in both")
 
 
-def _check_empty_periods(a: Stream, b: Stream, place: Place, scope: Scope) -> None:
+def _check_empty_windows(a: Stream, b: Stream, place: Place, scope: Scope) -> None:
     """In `requests + errors`, the errors of the last bad minute would be paired with every good minute after it."""
-    left, right = periods_of(a), periods_of(b)
+    left, right = tumbling_of(a), tumbling_of(b)
     if not (left and right and left.every == right.every):
         return
     grouped = _before_any_new_key(right.inputs[0]).records

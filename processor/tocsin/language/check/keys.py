@@ -7,7 +7,7 @@ from tocsin.language.check.expressions import Reader
 from tocsin.language.check.scope import Scope
 from tocsin.language.errors import Mistake
 from tocsin.language.model.expressions import KEY, Expression, fingerprint
-from tocsin.language.model.relations import Inlet, Outlet, Periods, derived, field_like, held_by
+from tocsin.language.model.relations import Inlet, Outlet, TumblingWindows, derived, field_like, held_by
 from tocsin.language.model.streams import Column, Select, Stream
 from tocsin.language.syntax import tree as syntax
 from tocsin.plugin import Type
@@ -72,10 +72,10 @@ def columns_with_keys(stream: Stream) -> list[Column]:
 
 
 def inlet_of(
-    outlet: Outlet | Periods, name: str, keys: Keys, columns: Sequence[Column], forget_after: int | None
+    outlet: Outlet | TumblingWindows, name: str, keys: Keys, columns: Sequence[Column], forget_after: int | None
 ) -> Inlet:
     origins = {key.fingerprint for key in keys.values()}
-    unchanged = isinstance(outlet, Periods) or outlet.keeps_key
+    unchanged = isinstance(outlet, TumblingWindows) or outlet.keeps_key
     narrower = bool(outlet.keys) and {key.fingerprint for key in outlet.keys.values()} <= origins
     return Inlet(
         **derived(

@@ -13,13 +13,13 @@ from tocsin.language.check.masks import masked_targets
 from tocsin.language.check.rules import check_rule
 from tocsin.language.check.scope import Scope
 from tocsin.language.check.select import check_select
-from tocsin.language.check.stages import check_flows
+from tocsin.language.check.stages import check_stages
 from tocsin.language.errors import Mistake, Place, PlanError, unknown
 from tocsin.language.model.masks import Masker
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.rules import Rule
 from tocsin.language.model.sources import Source
-from tocsin.language.model.stages import Flow
+from tocsin.language.model.stages import Stage
 from tocsin.language.model.streams import Select, Stream
 from tocsin.language.syntax import tree as syntax
 from tocsin.language.syntax.parser import parse
@@ -48,7 +48,7 @@ def check(
         checker = _Checker(scope := Scope(catalog, origin, overrides or {}, schemas))
         scope.masked_variables = masked_variables
         with suppress(_Enough), checker.collecting():
-            flows = checker.check(parse(text))
+            stages = checker.check(parse(text))
         if checker.mistakes:
             raise PlanError(checker.mistakes, text, origin)
         # Only the rules tell which variables are masked, and the streams that read those were checked before them.
@@ -60,7 +60,7 @@ def check(
         checker.streams,
         checker.tables,
         tuple(checker.rules.values()),
-        flows,
+        stages,
         scope.variables,
         scope.longest_duration,
         scope,
@@ -93,7 +93,7 @@ class _Checker:
             if len(self.mistakes) == _MISTAKES_SHOWN:
                 raise _Enough from None
 
-    def check(self, statements: list[syntax.Statement]) -> tuple[Flow, ...]:
+    def check(self, statements: list[syntax.Statement]) -> tuple[Stage, ...]:
         for statement in statements:
             with self.collecting():
                 if isinstance(statement, syntax.Definition):
@@ -118,7 +118,7 @@ class _Checker:
                 with self.collecting():
                     self._check_rule(statement)
         self._check_loops()
-        return check_flows(list(self.streams.values()), list(self.rules.values()), self._place)
+        return check_stages(list(self.streams.values()), list(self.rules.values()), self._place)
 
     def _place(self, stream: Stream) -> Place:
         return (self._written.get(stream.title) or self._written[stream.sources[0].name]).name.place

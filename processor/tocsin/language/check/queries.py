@@ -14,7 +14,7 @@ from tocsin.language.check.scope import Scope
 from tocsin.language.errors import Mistake, PlanError, unknown
 from tocsin.language.model.expressions import KEY, Expression, VariableValue
 from tocsin.language.model.plan import Plan
-from tocsin.language.model.queries import Groups, Query, Relation, SortTerm, Stage, WrittenQuery, parse_query
+from tocsin.language.model.queries import Groups, Query, QueryStep, Relation, SortTerm, WrittenQuery, parse_query
 from tocsin.language.model.relations import LookedUp, derived, field_like
 from tocsin.language.model.streams import Stream
 from tocsin.language.syntax import tree as syntax
@@ -55,7 +55,7 @@ def _check(written: WrittenQuery, relation: Relation, plan: Plan, scope: Scope) 
         assert isinstance(record.stream, LookedUp)
         lookups.append(record.stream)
     reader = Reader.of(record, scope)
-    rows = Stage(relation.stream, (), reader.condition(clauses["WHERE"]) if "WHERE" in clauses else None, lookups)
+    rows = QueryStep(relation.stream, (), reader.condition(clauses["WHERE"]) if "WHERE" in clauses else None, lookups)
     if rows.where:
         refuse_real_values(rows.where, clauses["WHERE"].place)
     grouping, keys = None, {}
@@ -73,7 +73,7 @@ def _check(written: WrittenQuery, relation: Relation, plan: Plan, scope: Scope) 
         _refuse_loose_variables([*values, *([having] if having else [])], written.relation)
         totals = list(grouping.totals.values())
         rolled_up = "GROUP" in clauses and clauses["GROUP"].rolled_up
-        groups = Groups(len(keys), totals, rolled_up, Stage(grouping.stream, values, having))
+        groups = Groups(len(keys), totals, rolled_up, QueryStep(grouping.stream, values, having))
         values = [*keys.values(), *(total.operands[0] for total in totals)]
     return Query(
         relation.stream.name,

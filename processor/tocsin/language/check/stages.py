@@ -9,42 +9,42 @@ from tocsin.language.errors import Mistake, Place
 from tocsin.language.model.expressions import fingerprint
 from tocsin.language.model.relations import EntryOutlet, Inlet, Paired, Union
 from tocsin.language.model.rules import Rule
-from tocsin.language.model.stages import Flow
+from tocsin.language.model.stages import Stage
 from tocsin.language.model.streams import Stream
 
 PlaceOf = Callable[[Stream], Place]
 
 
-def check_flows(named: Sequence[Stream], rules: Sequence[Rule], place_of: PlaceOf) -> tuple[Flow, ...]:
+def check_stages(named: Sequence[Stream], rules: Sequence[Rule], place_of: PlaceOf) -> tuple[Stage, ...]:
     """Each comes after those that feed it."""
     streams = _with_outlets(named)
     groups: dict[frozenset[str], list[Stream]] = {}
     for stream in streams:
         # Signals that read only plain files share one time grid, as all streams do in RQL.
         groups.setdefault(frozenset(s.name for s in stream.roots if not s.can_repeat), []).append(stream)
-    flows: list[Flow] = []
+    stages: list[Stage] = []
     for members in groups.values():
-        flow = _flow(members, rules, streams)
-        for other in [other for other in flows if other.variable_users.keys() & flow.variable_users.keys()]:
-            mistake = _sharing_mistake(other, flow, place_of)
-            if bool(other.tick) != bool(flow.tick) or not _have_one_key(other, flow):
+        stage = _stage(members, rules, streams)
+        for other in [other for other in stages if other.variable_users.keys() & stage.variable_users.keys()]:
+            mistake = _sharing_mistake(other, stage, place_of)
+            if bool(other.tick) != bool(stage.tick) or not _have_one_key(other, stage):
                 raise mistake
-            flows.remove(other)
-            flow = _flow([s for s in streams if s.name in flow.own | other.own], rules, streams)
+            stages.remove(other)
+            stage = _stage([s for s in streams if s.name in stage.own | other.own], rules, streams)
             try:
-                _in_order([*flows, flow])
+                _in_order([*stages, stage])
             except CycleError:
                 raise mistake from None
         # State goes by the flow's name, and sharing a variable can give a flow the name of another.
-        for other in [other for other in flows if other.name == flow.name]:
-            flows.remove(other)
-            flow = _flow([s for s in streams if s.name in flow.own | other.own], rules, streams)
-        _check_rates(flow, streams, place_of)
-        flows.append(flow)
+        for other in [other for other in stages if other.name == stage.name]:
+            stages.remove(other)
+            stage = _stage([s for s in streams if s.name in stage.own | other.own], rules, streams)
+        _check_rates(stage, streams, place_of)
+        stages.append(stage)
     try:
-        return _named_by_place(_in_order(flows))
+        return _named_by_place(_in_order(stages))
     except CycleError as error:
-        user = next(users[0] for flow in error.args[1] for users in flow.variable_users.values())
+        user = next(users[0] for stage in error.args[1] for users in stage.variable_users.values())
         message = f"{user.name} shares a variable with a stream that it feeds through another key"
         raise Mistake(place_of(user), message, "give each a variable of its own") from None
 
@@ -59,7 +59,7 @@ def _with_outlets(named: Sequence[Stream]) -> list[Stream]:
     return list(found)
 
 
-def _flow(members: Sequence[Stream], rules: Sequence[Rule], streams: Sequence[Stream]) -> Flow:
+def _stage(members: Sequence[Stream], rules: Sequence[Rule], streams: Sequence[Stream]) -> Stage:
     needed = {stream: stream.inputs for member in members for stream in reversed(member.lineage)}
     ordered = list(TopologicalSorter(needed).static_order())
     own = frozenset(member.name for member in members)
@@ -67,7 +67,7 @@ def _flow(members: Sequence[Stream], rules: Sequence[Rule], streams: Sequence[St
     declared = [root for stream in streams for root in stream.roots if root in needed]
     roots = tuple(dict.fromkeys([*united, *declared]))
     is_signal = any(stream.interval for stream in ordered)
-    return Flow(
+    return Stage(
         "+".join(sorted(root.name for root in roots if not root.can_repeat)),
         {stream.name: stream for stream in ordered},
         own,
@@ -88,49 +88,49 @@ def _by_rank(join: Stream) -> list[Stream]:
     return [stream for stream in found if not stream.inputs]
 
 
-def _feeders(flow: Flow, flows: Sequence[Flow]) -> list[Flow]:
-    outlets = {root.outlet.name for root in flow.roots if isinstance(root, Inlet)}
-    return [other for other in flows if other.own & outlets]
+def _feeders(stage: Stage, stages: Sequence[Stage]) -> list[Stage]:
+    outlets = {root.outlet.name for root in stage.roots if isinstance(root, Inlet)}
+    return [other for other in stages if other.own & outlets]
 
 
-def _in_order(flows: Sequence[Flow]) -> list[Flow]:
-    return list(TopologicalSorter({flow: _feeders(flow, flows) for flow in flows}).static_order())
+def _in_order(stages: Sequence[Stage]) -> list[Stage]:
+    return list(TopologicalSorter({stage: _feeders(stage, stages) for stage in stages}).static_order())
 
 
-def _named_by_place(flows: Sequence[Flow]) -> tuple[Flow, ...]:
+def _named_by_place(stages: Sequence[Stage]) -> tuple[Stage, ...]:
     """State goes by its flow's name, so that has to change whenever an edit moves keys to other partitions."""
-    named: list[Flow] = []
-    for flow in flows:
-        feeders = [] if flow.shuffled else _feeders(flow, named)
-        name = f"{feeders[0].name}>{flow.name}" if feeders else f"~{flow.name}" if flow.shuffled else flow.name
+    named: list[Stage] = []
+    for stage in stages:
+        feeders = [] if stage.shuffled else _feeders(stage, named)
+        name = f"{feeders[0].name}>{stage.name}" if feeders else f"~{stage.name}" if stage.shuffled else stage.name
         # A group's members are only right for as long as their index keeps its entries.
-        if any(isinstance(root, Inlet) and isinstance(root.outlet, EntryOutlet) for root in flow.roots):
-            name += "<" + fingerprint(*(feeder.space for feeder in _feeders(flow, named)))
-        named.append(replace(flow, name=name.replace('"', "")))
+        if any(isinstance(root, Inlet) and isinstance(root.outlet, EntryOutlet) for root in stage.roots):
+            name += "<" + fingerprint(*(feeder.task_name for feeder in _feeders(stage, named)))
+        named.append(replace(stage, name=name.replace('"', "")))
     return tuple(named)
 
 
-def _have_one_key(first: Flow, second: Flow) -> bool:
-    names = [max((list(root.keys) for root in flow.roots), key=len) for flow in (first, second)]
+def _have_one_key(first: Stage, second: Stage) -> bool:
+    names = [max((list(root.keys) for root in stage.roots), key=len) for stage in (first, second)]
     joined = set(first.roots) & set(second.roots)
     return first.key_types == second.key_types and bool(first.tick or joined or names[0] == names[1])
 
 
-def _sharing_mistake(first: Flow, second: Flow, place_of: PlaceOf) -> Mistake:
+def _sharing_mistake(first: Stage, second: Stage, place_of: PlaceOf) -> Mistake:
     name = next(name for name in second.variable_users if name in first.variable_users)
     one, other = first.variable_users[name][0], second.variable_users[name][0]
     message = f"?{name} is kept per key, but {one.title} and {other.title} don't share their keys"
     return Mistake(place_of(other), message, "give each a variable of its own")
 
 
-def _check_rates(flow: Flow, named: Sequence[Stream], place_of: PlaceOf) -> None:
-    if flow.tick is None:
+def _check_rates(stage: Stage, named: Sequence[Stream], place_of: PlaceOf) -> None:
+    if stage.tick is None:
         return
-    place = place_of([stream for stream in named if stream.name in flow.own and stream.is_named][-1])
-    fastest = min(stream.interval for stream in flow.streams.values() if stream.interval)
-    if max(source.interval or fastest for source in flow.sources) > fastest * limits.SPEED_RATIO:
+    place = place_of([stream for stream in named if stream.name in stage.own and stream.is_named][-1])
+    fastest = min(stream.interval for stream in stage.streams.values() if stream.interval)
+    if max(source.interval or fastest for source in stage.sources) > fastest * limits.SPEED_RATIO:
         raise Mistake(
             place, f"a signal is at most {limits.SPEED_RATIO:,} times as fast as the slowest source beside it"
         )
-    if flow.tick.denominator > limits.GRID**2:
+    if stage.tick.denominator > limits.GRID**2:
         raise Mistake(place, "the intervals of these signals have no common grid of a usable size")

@@ -10,7 +10,7 @@ from tocsin.language.errors import Mistake, Place, PlanError, unknown
 from tocsin.language.model.expressions import Window, fingerprint
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.rules import Rule
-from tocsin.language.model.stages import Flow
+from tocsin.language.model.stages import Stage
 from tocsin.language.syntax import tree as syntax
 from tocsin.language.syntax.parser import parse, require_text
 
@@ -63,7 +63,7 @@ def with_rules(plan: Plan, stored: Sequence[Rule]) -> Plan:
     """Its streams and flows are the same, so that an engine can change over while it runs."""
     if not stored:
         return plan
-    return replace(plan, rules=(*plan.rules, *stored), flows=tuple(_joined(flow, stored) for flow in plan.flows))
+    return replace(plan, rules=(*plan.rules, *stored), stages=tuple(_joined(stage, stored) for stage in plan.stages))
 
 
 def _longest_duration(rule: Rule) -> int:
@@ -72,10 +72,10 @@ def _longest_duration(rule: Rule) -> int:
     return max(rule.hold, rule.until_hold, rule.throttle, *widths)
 
 
-def _joined(flow: Flow, stored: Sequence[Rule]) -> Flow:
-    own = [rule for rule in stored if rule.stream.name in flow.own]
-    longest = max([flow.longest_stored, *map(_longest_duration, own)])
-    return replace(flow, rules=(*flow.rules, *own), longest_stored=longest) if own else flow
+def _joined(stage: Stage, stored: Sequence[Rule]) -> Stage:
+    own = [rule for rule in stored if rule.stream.name in stage.own]
+    longest = max([stage.longest_stored, *map(_longest_duration, own)])
+    return replace(stage, rules=(*stage.rules, *own), longest_stored=longest) if own else stage
 
 
 def _parse_rule(text: str) -> syntax.Rule:
@@ -99,10 +99,10 @@ def _check_actions(plan: Plan, rule: Rule, written: syntax.Rule, allowed: Collec
 
 
 def _check_variables(plan: Plan, rule: Rule, place: Place) -> None:
-    own = next(flow for flow in plan.flows if rule.stream.name in flow.own)
+    own = next(stage for stage in plan.stages if rule.stream.name in stage.own)
     for name in replace(own, rules=(rule,)).variable_users:
         for user in (
-            flow.variable_users[name][0] for flow in plan.flows if flow is not own and name in flow.variable_users
+            stage.variable_users[name][0] for stage in plan.stages if stage is not own and name in stage.variable_users
         ):
             message = f"?{name} is kept with {user.title}, which isn't computed together with {rule.stream.name}"
             raise Mistake(place, message, "put this rule in the plan")

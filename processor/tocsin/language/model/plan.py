@@ -8,10 +8,10 @@ from tocsin.language.catalog import Catalog
 from tocsin.language.check.scope import Scope
 from tocsin.language.model.expressions import FieldValue
 from tocsin.language.model.masks import Masker
-from tocsin.language.model.relations import Index, Inlet, Periods
+from tocsin.language.model.relations import Index, Inlet, TumblingWindows
 from tocsin.language.model.rules import Rule, Variable
 from tocsin.language.model.sources import Output, SchemaFile, Source
-from tocsin.language.model.stages import Flow
+from tocsin.language.model.stages import Stage
 from tocsin.language.model.streams import Select, Stream
 
 
@@ -23,7 +23,7 @@ class Plan:
     """Those that the text names."""
     tables: Mapping[str, Source]
     rules: tuple[Rule, ...]
-    flows: tuple[Flow, ...]
+    stages: tuple[Stage, ...]
     """Each comes after those that feed it."""
     variables: Mapping[str, Variable]
     longest_duration: int
@@ -60,16 +60,16 @@ class Plan:
         formats = [end.format for end in ends if end.topic]
         return [part.schema_file for both in formats for part in (both.value, both.key) if part and part.schema_file]
 
-    def flows_for(self, taps: Collection[str]) -> list[Flow]:
+    def stages_for(self, taps: Collection[str]) -> list[Stage]:
         """What it takes to run the rules, and to hand out the records of these streams."""
-        flows = [needed for flow in self.flows if (needed := flow.needed_for(taps))]
-        relayed = {root for flow in flows if flow.shuffled for root in flow.roots}
-        idle = [flow for flow in flows if len(flow.streams) == 1 and not flow.rules and flow.own.isdisjoint(taps)]
-        return [flow for flow in flows if flow not in idle or flow.shuffled or flow.roots[0] not in relayed]
+        stages = [needed for stage in self.stages if (needed := stage.needed_for(taps))]
+        relayed = {root for stage in stages if stage.shuffled for root in stage.roots}
+        idle = [stage for stage in stages if len(stage.streams) == 1 and not stage.rules and stage.own.isdisjoint(taps)]
+        return [stage for stage in stages if stage not in idle or stage.shuffled or stage.roots[0] not in relayed]
 
     @cached_property
     def shuffles(self) -> bool:
-        return any(flow.shuffled for flow in self.flows)
+        return any(stage.shuffled for stage in self.stages)
 
     @cached_property
     def has_index(self) -> bool:
@@ -78,25 +78,25 @@ class Plan:
     @cached_property
     def inlets(self) -> dict[Stream, Inlet]:
         """By their outlets."""
-        return {inlet.outlet: inlet for flow in self.flows for inlet in flow.all_of(Inlet)}
+        return {inlet.outlet: inlet for stage in self.stages for inlet in stage.all_of(Inlet)}
 
-    def origins(self, flow: Flow) -> list[str]:
+    def origins(self, stage: Stage) -> list[str]:
         """What a flow's records come from within a partition: its sources, or a shuffled space."""
-        while not flow.shuffled and isinstance(root := flow.roots[0], Inlet):
-            flow = self.feeder_of(root)
+        while not stage.shuffled and isinstance(root := stage.roots[0], Inlet):
+            stage = self.feeder_of(root)
         return (
-            [flow.space]
-            if flow.shuffled
-            else [root.name for root in flow.roots if not root.can_repeat] or [flow.roots[0].name]
+            [stage.task_name]
+            if stage.shuffled
+            else [root.name for root in stage.roots if not root.can_repeat] or [stage.roots[0].name]
         )
 
-    def feeder_of(self, inlet: Inlet) -> Flow:
-        return next(flow for flow in self.flows if inlet.outlet.name in flow.own)
+    def feeder_of(self, inlet: Inlet) -> Stage:
+        return next(stage for stage in self.stages if inlet.outlet.name in stage.own)
 
     def carried(self, root: Stream) -> list[int]:
         """The positions of the columns that have to travel to a flow's root."""
-        if not isinstance(root, Inlet) or isinstance(root.outlet, Periods):
+        if not isinstance(root, Inlet) or isinstance(root.outlet, TumblingWindows):
             return list(range(len(root.columns)))
-        readers = {stream for flow in self.flows for stream in flow.streams.values() if root in stream.inputs}
+        readers = {stream for stage in self.stages for stream in stage.streams.values() if root in stream.inputs}
         nodes = [node for reader in readers for expression in reader.reads for node in expression.walk()]
         return sorted({node.position for node in nodes if isinstance(node, FieldValue) and node.stream == root.name})

@@ -34,7 +34,7 @@ class Relation:
 
 
 @dataclass(frozen=True)
-class Stage:
+class QueryStep:
     """Computes values from each row of a stream that passes the condition."""
 
     stream: Stream
@@ -48,7 +48,7 @@ class Groups:
     keys: int
     totals: Sequence[Total]
     rolled_up: bool
-    results: Stage
+    results: QueryStep
     """It reads a group's key and totals."""
 
 
@@ -57,7 +57,7 @@ class Query:
     """The last stage gives the fields, then the sort terms. With groups, the first gives keys, then operands."""
 
     relation: str
-    rows: Stage
+    rows: QueryStep
     groups: Groups | None
     fields: Sequence[Field]
     descending: Sequence[bool]

@@ -107,7 +107,7 @@ class EntryOutlet(Outlet):
 
 
 @dataclass(frozen=True, eq=False)
-class Periods(Stream):
+class TumblingWindows(Stream):
     """GROUP BY ... EVERY. Its flushes leave the flow, for an Inlet."""
 
     owner: str
@@ -146,7 +146,7 @@ class LiveGroups(Stream):
 class Inlet(Stream):
     """The root of a flow whose records come from another flow."""
 
-    outlet: Outlet | Periods
+    outlet: Outlet | TumblingWindows
     local: bool
     """Whether all of a key's records are in one partition already."""
 
@@ -156,13 +156,13 @@ class Inlet(Stream):
 
     @cached_property
     def copies(self) -> int:
-        if isinstance(self.outlet, Periods):
+        if isinstance(self.outlet, TumblingWindows):
             return 1
         return self.outlet.copies * (len(self.keys) + 1 if self.outlet.rolled_up else 1)
 
     @cached_property
     def holdback(self) -> int:
-        own = self.outlet.every + self.outlet.grace if isinstance(self.outlet, Periods) else 0
+        own = self.outlet.every + self.outlet.grace if isinstance(self.outlet, TumblingWindows) else 0
         return own + max(root.holdback for root in self.outlet.roots)
 
 

@@ -16,7 +16,7 @@ class Variable:
     initial: Any
 
     @property
-    def cell_name(self) -> str:
+    def column_name(self) -> str:
         return f"variable:{self.name}:{self.type.widest.name}"
 
 

@@ -8,7 +8,7 @@ from math import gcd, lcm
 from typing import TypeVar
 
 from tocsin.language.model.expressions import Expression, VariableValue, Window
-from tocsin.language.model.relations import Index, Inlet, LiveGroups, Outlet, Paired, Periods
+from tocsin.language.model.relations import Index, Inlet, LiveGroups, Outlet, Paired, TumblingWindows
 from tocsin.language.model.rules import Rule
 from tocsin.language.model.sources import Source
 from tocsin.language.model.streams import Rearranged, Stream
@@ -23,7 +23,7 @@ def output_id(stream: str) -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class Flow:
+class Stage:
     """Streams that are computed together, slot by slot, and share their keys and a clock.
 
     A stream that several flows need is computed in each, so that none waits for a topic it doesn't read.
@@ -53,7 +53,7 @@ class Flow:
         return max(([key.type.widest for key in source.keys.values()] for source in self.roots), key=len)
 
     @property
-    def space(self) -> str:
+    def task_name(self) -> str:
         """The name of its state."""
         return f"{self.name}({','.join(type.name for type in self.key_types)})"
 
@@ -76,7 +76,7 @@ class Flow:
             return None
         return Fraction(gcd(*(i.numerator for i in intervals)), lcm(*(i.denominator for i in intervals)))
 
-    def needed_for(self, taps: Collection[str]) -> "Flow | None":
+    def needed_for(self, taps: Collection[str]) -> "Stage | None":
         """Without the streams that nothing reads or keeps. None if that is all of its signals."""
         wanted = [rule.stream for rule in self.rules] + ([] if self.tick else list(self.roots))
         wanted += [s for name, s in self.streams.items() if name in self.own and (name in taps or s.always_runs)]
@@ -85,11 +85,11 @@ class Flow:
         roots = tuple(root for root in self.roots if root in needed)
         return replace(self, streams=streams, roots=roots) if streams else None
 
-    def suspending(self, ids: Collection[str]) -> "Flow":
+    def suspending(self, ids: Collection[str]) -> "Stage":
         own = (*(rule.id for rule in self.rules), *map(output_id, self.own)) if ids else ()
         return replace(self, suspended=frozenset(id for id in own if id in ids))
 
-    def idle(self) -> "Flow":
+    def idle(self) -> "Stage":
         """With nothing but its roots."""
         return replace(self, streams={root.name: root for root in self.roots}, rules=())
 
@@ -117,19 +117,19 @@ class Flow:
     @property
     def stateful(self) -> bool:
         """Whether a record's result can depend on the key's other records."""
-        return self._remembers or bool(self.all_of(Periods))
+        return self._remembers or bool(self.all_of(TumblingWindows))
 
     @cached_property
     def only_passes_on(self) -> bool:
         """Whether it can drop a key as soon as it has no open group. That matters where keys are seen once."""
-        hands_on = any(isinstance(stream, Outlet | Periods | Inlet) for stream in self.streams.values())
+        hands_on = any(isinstance(stream, Outlet | TumblingWindows | Inlet) for stream in self.streams.values())
         return hands_on and not (self.rules or self._remembers)
 
     @property
     def _remembers(self) -> bool:
         patient = any(rule.episodic or rule.hold or rule.throttle for rule in self.rules)
         keeps = any(isinstance(s, Rearranged | Paired | Index | LiveGroups) for s in self.streams.values())
-        keeps |= any(periods.has_baselines for periods in self.all_of(Periods))
+        keeps |= any(tumbling.has_baselines for tumbling in self.all_of(TumblingWindows))
         return bool(patient or keeps or self.tick or self.windows or self.variable_users or self.spans)
 
     def _nodes(self) -> Iterator[tuple[Stream, Expression]]:

@@ -10,7 +10,7 @@ import lark
 
 from tocsin.common import disk_cache
 
-_SOURCES = ("grammar.lark", "grammar.py", "parser.py", "queries.py")
+_SOURCES = ("grammar.lark", "grammar.py", "parser.py", "../model/queries.py")
 """The grammar, and the modules that give a parser its options."""
 
 

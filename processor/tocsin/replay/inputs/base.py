@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from tocsin.engine.engine import Engine
-from tocsin.engine.state.records import NO_CLOCK
+from tocsin.engine.state.records import NO_WATERMARK
 
 
 class Input(ABC):
@@ -13,7 +13,7 @@ class Input(ABC):
     def __init__(self, sources: Sequence[str]) -> None:
         self.sources = sources
         """The declared streams that it feeds."""
-        self.clock = NO_CLOCK
+        self.watermark = NO_WATERMARK
         """How far it has come. The input that is furthest behind is read next."""
 
     @property
@@ -36,10 +36,12 @@ class Input(ABC):
         """Whether it has so many records in hand that it should be read out of turn, rather than nothing."""
         return False
 
-    def follow_clocks(self, engines: Sequence[Engine]) -> None:
+    def follow_watermarks(self, engines: Sequence[Engine]) -> None:
         """Takes on the clock of the slowest of its sources, after the engines have been fed."""
-        clocks = ([c for engine in engines if (c := engine.clock(source)) is not None] for source in self.sources)
-        self.clock = min((max(known) for known in clocks if known), default=self.clock)
+        watermarks = (
+            [c for engine in engines if (c := engine.watermark(source)) is not None] for source in self.sources
+        )
+        self.watermark = min((max(known) for known in watermarks if known), default=self.watermark)
 
     @abstractmethod
     def fetch(self) -> None:

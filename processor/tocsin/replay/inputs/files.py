@@ -15,7 +15,7 @@ from tocsin.diagnostics.summary import Summary
 from tocsin.engine.engine import Engine
 from tocsin.engine.inputs.intake import Batch, Positions, from_file
 from tocsin.engine.outputs import Outputs
-from tocsin.engine.state.records import END_OF_TIME, NO_CLOCK
+from tocsin.engine.state.records import END_OF_TIME, NO_WATERMARK
 from tocsin.files.inputs.opening import open_input, read_rows
 from tocsin.files.inputs.rows import BadRecord, Rows, bad_records
 from tocsin.files.inputs.tables import Files, load_lookups, load_tables
@@ -92,7 +92,7 @@ class FileReplay:
 
     def run(
         self,
-        idle_until: int = NO_CLOCK,
+        idle_until: int = NO_WATERMARK,
         watch: Callable[[Batch], None] | None = None,
         only: Mapping[str, Collection[Key]] | None = None,
     ) -> Iterator[list[Outputs]]:
@@ -174,10 +174,10 @@ class BatchInput(Input):
     def __init__(self, source: str, batches: Iterator[Batch], in_step: bool = True) -> None:
         """No batch may be empty. Unless it goes `in_step` with the other inputs, it feeds many records in each turn."""
         super().__init__([source])
-        self.reached = NO_CLOCK
+        self.reached = NO_WATERMARK
         """The clock that the records which it has fed have brought."""
         self._batches, self._ended, self._in_step = batches, False, in_step
-        self._batch, self._start, self._clocks = Batch([], [], [], []), 0, np.empty(0, np.int64)
+        self._batch, self._start, self._watermarks = Batch([], [], [], []), 0, np.empty(0, np.int64)
 
     @property
     def ended(self) -> bool:
@@ -185,23 +185,23 @@ class BatchInput(Input):
 
     @property
     def ready(self) -> bool:
-        return self._start < len(self._clocks)
+        return self._start < len(self._watermarks)
 
     def fetch(self) -> None:
         if (batch := next(self._batches, None)) is None:
             self._ended = True
         else:
-            self._batch, self._start, self._clocks = batch, 0, np.maximum.accumulate(whole_array(batch.marks))
-            self.clock = max(self.clock, self._clocks.item(0))
+            self._batch, self._start, self._watermarks = batch, 0, np.maximum.accumulate(whole_array(batch.watermarks))
+            self.watermark = max(self.watermark, self._watermarks.item(0))
 
     def feed(self, engines: Sequence[Engine], until: int | None) -> int:
-        clocks, start = self._clocks, self._start
-        end = min(start + _MOST_AT_ONCE, len(clocks))
+        watermarks, start = self._watermarks, self._start
+        end = min(start + _MOST_AT_ONCE, len(watermarks))
         if until is not None and self._in_step:
-            end = bisect_right(clocks.data, until, start + 1, end)
+            end = bisect_right(watermarks.data, until, start + 1, end)
         part, self._start = self._batch[start:end], end
-        self.reached = max(self.reached, clocks.item(end - 1))
-        self.clock = max(self.clock, clocks.item(min(end, len(clocks) - 1)))
+        self.reached = max(self.reached, watermarks.item(end - 1))
+        self.watermark = max(self.watermark, watermarks.item(min(end, len(watermarks) - 1)))
         for engine in engines:
             engine.feed(self.sources[0], part)
         return end - start

@@ -9,27 +9,27 @@ from confluent_kafka import Message
 
 from tocsin.common.clock import wall
 from tocsin.engine.inputs.intake import CLOCK_SKEW
-from tocsin.kafka.client.cluster import Slot
+from tocsin.kafka.client.cluster import PartitionId
 from tocsin.kafka.client.message_columns import Messages
 from tocsin.plugin import MILLISECOND
 from tocsin.replay.inputs.reader import RangeReader
 
 
-def take_in_order(reader: RangeReader, ends: Mapping[Slot, int]) -> list[Message]:
+def take_in_order(reader: RangeReader, ends: Mapping[PartitionId, int]) -> list[Message]:
     """Takes some messages from before the ends, in the order of their timestamps and each partition's own order.
 
     It gives none while any partition has yet to be fetched, since that one's next message may be the earliest.
     """
-    buffers = {slot: reader.buffers[slot] for slot, end in ends.items() if reader.buffers[slot].position < end}
+    buffers = {tp: reader.buffers[tp] for tp, end in ends.items() if reader.buffers[tp].position < end}
     if not buffers or not all(buffer.runs for buffer in buffers.values()):
         return []
-    runs = {slot: buffer.runs[0][: buffer.runs[0].before(ends[slot])] for slot, buffer in buffers.items()}
-    stamps = {slot: _rising_stamps(run) for slot, run in runs.items()}
+    runs = {tp: buffer.runs[0][: buffer.runs[0].before(ends[tp])] for tp, buffer in buffers.items()}
+    stamps = {tp: _rising_stamps(run) for tp, run in runs.items()}
     bound = min(each[-1] for each in stamps.values())
     taken: list[tuple[int, Message]] = []
-    for slot, run in runs.items():
-        if count := bisect_right(stamps[slot], bound):
-            taken += zip(stamps[slot], reader.take(slot, run.offsets.item(count - 1) + 1), strict=False)
+    for tp, run in runs.items():
+        if count := bisect_right(stamps[tp], bound):
+            taken += zip(stamps[tp], reader.take(tp, run.offsets.item(count - 1) + 1), strict=False)
     taken.sort(key=lambda pair: pair[0])
     return [message for _, message in taken]
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from confluent_kafka import KafkaError, Message, TopicPartition
 
 from tocsin.common.errors import RunError
-from tocsin.kafka.client.cluster import Cluster, Slot
+from tocsin.kafka.client.cluster import Cluster, PartitionId
 from tocsin.kafka.client.message_columns import Messages
-from tocsin.kafka.client.reading import BATCH, reached, slot_of
+from tocsin.kafka.client.reading import BATCH, reached, tp_of
 from tocsin.kafka.client.stalls import Stale
 
 log = logging.getLogger(__name__)
@@ -54,21 +54,21 @@ class Buffer:
 class RangeReader:
     """It joins no group and commits nothing. A partition whose messages pile up is no longer fetched."""
 
-    def __init__(self, cluster: Cluster, group: str, ranges: Mapping[Slot, range]) -> None:
-        self.buffers = {slot: Buffer(offsets.start, offsets.stop) for slot, offsets in ranges.items()}
+    def __init__(self, cluster: Cluster, group: str, ranges: Mapping[PartitionId, range]) -> None:
+        self.buffers = {tp: Buffer(offsets.start, offsets.stop) for tp, offsets in ranges.items()}
         self._cluster, self._group = cluster, group
         self._connect()
 
-    def add(self, slot: Slot, offsets: range) -> None:
+    def add(self, tp: PartitionId, offsets: range) -> None:
         """Reads one more partition, or reads one anew."""
-        if slot in self.buffers:
-            self.cut_short(slot)
-        self.buffers[slot] = Buffer(offsets.start, offsets.stop)
-        self._cluster.look_up(self._consumer, [slot[0]])
-        self._regulate(slot)
+        if tp in self.buffers:
+            self.cut_short(tp)
+        self.buffers[tp] = Buffer(offsets.start, offsets.stop)
+        self._cluster.look_up(self._consumer, [tp[0]])
+        self._regulate(tp)
 
-    def crowded(self, slot: Slot) -> bool:
-        return self.buffers[slot].size > self._room // 2
+    def crowded(self, tp: PartitionId) -> bool:
+        return self.buffers[tp].size > self._room // 2
 
     def fetch(self) -> None:
         """Waits a moment, if nothing has come."""
@@ -80,26 +80,26 @@ class RangeReader:
             return
         for run in runs:
             if isinstance(run, Messages):
-                self._hold(run.slot, run)
+                self._hold(run.tp, run)
             else:
                 self._handle(run)
 
-    def take(self, slot: Slot, before: int) -> Messages:
-        buffer = self.buffers[slot]
+    def take(self, tp: PartitionId, before: int) -> Messages:
+        buffer = self.buffers[tp]
         run = buffer.runs.popleft()
         if run.end > before:
             cut = run.before(before)
             buffer.runs.appendleft(run[cut:])
             run = run[:cut]
         buffer.size -= _size(run)
-        self._regulate(slot)
+        self._regulate(tp)
         return run
 
-    def cut_short(self, slot: Slot) -> None:
-        buffer = self.buffers[slot]
+    def cut_short(self, tp: PartitionId) -> None:
+        buffer = self.buffers[tp]
         buffer.runs.clear()
         buffer.fetched, buffer.size = buffer.end, 0
-        self._regulate(slot)
+        self._regulate(tp)
 
     def close(self) -> None:
         self._consumer.close()
@@ -117,35 +117,35 @@ class RangeReader:
             queued_max_messages_kbytes=16 * 1024,
             fetch_max_bytes=16 * 2**20,
         )
-        for slot, buffer in self.buffers.items():
+        for tp, buffer in self.buffers.items():
             buffer.assigned = False
-            self._regulate(slot)
+            self._regulate(tp)
 
-    def _hold(self, slot: Slot, run: Messages) -> None:
-        buffer = self.buffers[slot]
+    def _hold(self, tp: PartitionId, run: Messages) -> None:
+        buffer = self.buffers[tp]
         if wanted := run[run.before(buffer.fetched) : run.before(buffer.end)]:
             buffer.runs.append(wanted)
             buffer.size += _size(wanted)
         buffer.fetched = max(buffer.fetched, run.end)
-        self._regulate(slot)
+        self._regulate(tp)
 
     def _handle(self, event: Message) -> None:
-        error, slot = event.error(), slot_of(event)
+        error, tp = event.error(), tp_of(event)
         assert error is not None
         if (offset := reached(event)) is not None:
-            self.buffers[slot].fetched = max(self.buffers[slot].fetched, offset)
-            self._regulate(slot)
+            self.buffers[tp].fetched = max(self.buffers[tp].fetched, offset)
+            self._regulate(tp)
         elif error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError._UNKNOWN_PARTITION):
-            raise RecordsGone(f"records of {slot[0]} partition {slot[1]} were deleted while they were being read")
+            raise RecordsGone(f"records of {tp[0]} partition {tp[1]} were deleted while they were being read")
         else:
-            log.warning("reading %s: %s", slot[0] or "the input", error.str())
+            log.warning("reading %s: %s", tp[0] or "the input", error.str())
 
-    def _regulate(self, slot: Slot) -> None:
-        buffer = self.buffers[slot]
+    def _regulate(self, tp: PartitionId) -> None:
+        buffer = self.buffers[tp]
         wanted = buffer.fetched < buffer.end and buffer.size <= (self._room if buffer.assigned else self._room // 2)
         if wanted != buffer.assigned:
             change = self._consumer.incremental_assign if wanted else self._consumer.incremental_unassign
-            change([TopicPartition(*slot, buffer.fetched)])
+            change([TopicPartition(*tp, buffer.fetched)])
             buffer.assigned = wanted
 
 

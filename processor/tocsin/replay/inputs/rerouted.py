@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from confluent_kafka import Consumer, Message
 
-from tocsin.kafka.client.cluster import Cluster, Slot, patiently
+from tocsin.kafka.client.cluster import Cluster, PartitionId, with_retries
 from tocsin.kafka.client.reading import read_to
 from tocsin.replay.inputs.reader import offset_of
 
@@ -33,12 +33,12 @@ class ReroutedRecords:
         if self._consumer:
             self._consumer.close()
 
-    def _read_block(self, slot: Slot, number: int) -> dict[int, Message]:
+    def _read_block(self, tp: PartitionId, number: int) -> dict[int, Message]:
         cluster, start = self._cluster, number * _OFFSETS_A_BLOCK
-        first, end = patiently(lambda: (cluster.starts([slot])[slot], cluster.readable_ends([slot])[slot]))
+        first, end = with_retries(lambda: (cluster.starts([tp])[tp], cluster.readable_ends([tp])[tp]))
         if self._consumer is None:
             self._consumer = cluster.clients.reader(self._group, queued_max_messages_kbytes=1024)
-            cluster.look_up(self._consumer, [slot[0]])
+            cluster.look_up(self._consumer, [tp[0]])
         end = min(end, start + _OFFSETS_A_BLOCK)
-        batches = read_to(self._consumer, {slot: max(first, start)}, {slot: end}, is_input=True)
+        batches = read_to(self._consumer, {tp: max(first, start)}, {tp: end}, is_input=True)
         return {offset_of(message): message for batch in batches for message in batch if offset_of(message) < end}

@@ -8,7 +8,7 @@ import numpy as np
 from tocsin.common.clock import wall
 from tocsin.diagnostics.summary import Summary
 from tocsin.engine.engine import Engine
-from tocsin.kafka.client.cluster import Slot
+from tocsin.kafka.client.cluster import PartitionId
 from tocsin.kafka.client.message_columns import Messages
 from tocsin.kafka.inputs.decoding import SourceDecoder
 from tocsin.kafka.inputs.feeding import Refuse, between_table_changes, feed_messages
@@ -23,7 +23,7 @@ class TopicInput(Input):
     def __init__(
         self,
         reader: RangeReader,
-        slot: Slot,
+        tp: PartitionId,
         decoders: Sequence[SourceDecoder],
         summary: Summary,
         refuse: Refuse,
@@ -31,7 +31,7 @@ class TopicInput(Input):
     ) -> None:
         """The reader has the slot's range. It is read no further once its clock is past `stop`."""
         super().__init__([decoder.source.name for decoder in decoders])
-        self.slot, self.buffer = slot, reader.buffers[slot]
+        self.tp, self.buffer = tp, reader.buffers[tp]
         self.limit = self.buffer.end
         """The offset before which it may be read for now."""
         self.walls: dict[int, int] = {}
@@ -54,7 +54,7 @@ class TopicInput(Input):
 
     @property
     def overflowing(self) -> bool:
-        return self._reader.crowded(self.slot)
+        return self._reader.crowded(self.tp)
 
     def has_reached(self, offset: int) -> bool:
         return self.buffer.position >= min(offset, self.buffer.end)
@@ -63,13 +63,13 @@ class TopicInput(Input):
         self._reader.fetch()
 
     def feed(self, engines: Sequence[Engine], until: int | None) -> int:
-        messages = self._reader.take(self.slot, self.limit)
+        messages = self._reader.take(self.tp, self.limit)
         for read_at, some in self._by_wall(messages):
             for run in between_table_changes(engines, self._decoders, some, read_at):
                 feed_messages(engines, self._decoders, run, read_at, self._summary, self._refuse)
-        self.follow_clocks(engines)
-        if self.clock > self._stop:
-            self._reader.cut_short(self.slot)
+        self.follow_watermarks(engines)
+        if self.watermark > self._stop:
+            self._reader.cut_short(self.tp)
         return len(messages)
 
     def _by_wall(self, messages: Messages) -> list[tuple[int, Messages]]:

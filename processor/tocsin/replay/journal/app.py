@@ -8,9 +8,9 @@ from typing import Any
 
 from tocsin.diagnostics.summary import Summary
 from tocsin.engine.outputs import Outputs
-from tocsin.engine.state.rescaling import Move, decode_departures
+from tocsin.engine.state.rescaling import Move, decode_moved_keys
 from tocsin.kafka.changelog.checkpoints import last_checkpoints
-from tocsin.kafka.client.cluster import Cluster, Slot, patiently
+from tocsin.kafka.client.cluster import Cluster, PartitionId, with_retries
 from tocsin.kafka.inputs.formats import Registry
 from tocsin.kafka.logs.deployments import DeploymentLog
 from tocsin.kafka.logs.rules import PlansByEpoch, RuleLog
@@ -50,19 +50,19 @@ class AppReplay:
         self._cluster, self._names, self._catalog = cluster, names, catalog
         self._registry, self._summary = registry, summary
         journal = app_topic(cluster, names, names.journal)
-        require_retained(cluster, journal.slots)
+        require_retained(cluster, journal.tps)
         # All that the first checkpoints rest on, in whichever partition, is covered by the second.
         self._goals, self._bounds = _checkpoints(cluster, names), _checkpoints(cluster, names)
         _require_same_inputs(cluster, self._bounds)
-        self._log = patiently(RuleLog(cluster, names).catch_up)
-        deployed = patiently(DeploymentLog(cluster, names).catch_up)
+        self._log = with_retries(RuleLog(cluster, names).catch_up)
+        deployed = with_retries(DeploymentLog(cluster, names).catch_up)
         self._has_rescaled, self._secret = bool(deployed.rescalings), deployed.secret
         self._plans: dict[tuple[Any, ...], PlansByEpoch] = {}
 
     @property
     def groups(self) -> list[list[int]]:
         """The partitions that have to run together. Where it can, each runs alone, which takes less memory."""
-        together = self._has_rescaled or self._names.shuffle in patiently(self._cluster.topic_names)
+        together = self._has_rescaled or self._names.shuffle in with_retries(self._cluster.topic_names)
         return [sorted(self._bounds)] if together and self._bounds else [[number] for number in self._bounds]
 
     def run(
@@ -159,8 +159,8 @@ def _until_moved(entries: Iterator[Entry]) -> Iterator[Entry]:
 def _inheritances(partitions: Sequence[ExactPartition]) -> dict[int, Inheritance]:
     """Moves the keys as the app did."""
     old = {partition.number: partition.legacy for partition in partitions}
-    departures = {p.number: decode_departures(b"".join(entry.fields["data"] for entry in p.moves)) for p in partitions}
-    move = Move(partitions[0].engine.plan, {number: each.state for number, each in old.items()}, departures)
+    moved_keys = {p.number: decode_moved_keys(b"".join(entry.fields["data"] for entry in p.moves)) for p in partitions}
+    move = Move(partitions[0].engine.plan, {number: each.state for number, each in old.items()}, moved_keys)
     new = {}
     for number in range(partitions[0].moves[0].fields["partitions"]):
         before = old.get(number, Inheritance(epochs=old[0].epochs))
@@ -169,9 +169,9 @@ def _inheritances(partitions: Sequence[ExactPartition]) -> dict[int, Inheritance
     return new
 
 
-def require_retained(cluster: Cluster, slots: Iterable[Slot]) -> None:
-    wanted = list(slots)
-    for (topic, partition), start in patiently(lambda: cluster.starts(wanted)).items():
+def require_retained(cluster: Cluster, tps: Iterable[PartitionId]) -> None:
+    wanted = list(tps)
+    for (topic, partition), start in with_retries(lambda: cluster.starts(wanted)).items():
         if start:
             raise NoExactReplay(
                 "a replay has to begin with the app's first record, but retention has deleted "

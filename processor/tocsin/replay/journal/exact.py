@@ -11,12 +11,12 @@ from tocsin.common.errors import RunError
 from tocsin.diagnostics.summary import Summary
 from tocsin.engine.engine import Engine
 from tocsin.engine.outputs import Outputs
-from tocsin.engine.shuffle.batches import Parcel
-from tocsin.engine.state.records import NO_CLOCK, unpack
+from tocsin.engine.shuffle.batches import ShuffleBatch
+from tocsin.engine.state.records import NO_WATERMARK
 from tocsin.engine.tables.coefficients import Table
 from tocsin.engine.tables.lookup_table import LookupTable
 from tocsin.engine.tables.views import view_names
-from tocsin.kafka.client.cluster import Cluster, patiently
+from tocsin.kafka.client.cluster import Cluster, with_retries
 from tocsin.kafka.inputs.decoding import SourceDecoder
 from tocsin.kafka.inputs.feeding import feed_messages
 from tocsin.kafka.inputs.formats import Registry
@@ -30,6 +30,7 @@ from tocsin.replay.inputs.rerouted import ReroutedRecords
 from tocsin.replay.inputs.retried import RetriedMessages
 from tocsin.replay.inputs.topics import TopicInput
 from tocsin.replay.journal.partition import Entries, JournalledPartition
+from tocsin.schemas.msgpack import unpack
 
 
 class NoExactReplay(RunError):
@@ -67,7 +68,7 @@ class Inheritance:
 
     state: Mapping[bytes, bytes] = field(default_factory=dict)
     epochs: Mapping[str, int] = field(default_factory=dict)
-    next_parcel: int = 0
+    next_batch: int = 0
 
 
 class ExactPartition(JournalledPartition):
@@ -82,21 +83,21 @@ class ExactPartition(JournalledPartition):
         self.moves: list[Entry] = []
         """The KeysMoved entries that it has come to."""
         self._state = dict(inherited.state)
-        self._parcels: deque[tuple[int, Parcel]] = deque()
+        self._batches: deque[tuple[int, ShuffleBatch]] = deque()
         """Those that an engine of another plan would read again."""
         self._tables = TableReplay()
         self._aged_out: dict[str, Gap] = {}
         """For each input, the offsets from where the app stood that retention has deleted since."""
         self._outputs: list[Outputs] = []
-        self._unsent: list[tuple[int, int, Parcel]] = []
+        self._unsent: list[tuple[int, int, ShuffleBatch]] = []
         """With the outputs, what the engines of earlier plans have left."""
         self._start(self._entries.pop(), inherited.epochs)
         super().__init__(self.engines, self.inputs, self._entries)
-        self._next_parcel = inherited.next_parcel
+        self._next_batch = inherited.next_batch
 
     @property
     def legacy(self) -> Inheritance:
-        return Inheritance(self.save(), self.engine.epochs, self._next_parcel)
+        return Inheritance(self.save(), self.engine.epochs, self._next_batch)
 
     @property
     def engine(self) -> Engine:
@@ -110,31 +111,31 @@ class ExactPartition(JournalledPartition):
     def shuffles(self) -> int:
         return max(super().shuffles, bool(self._unsent))
 
-    def clock(self, trial: int, source: str) -> int:
+    def watermark(self, trial: int, source: str) -> int:
         """Nothing follows it, and the plan may no longer have the source."""
-        return NO_CLOCK
+        return NO_WATERMARK
 
     def catch_up(self) -> bool:
         return self._follow_journal()
 
-    def send(self) -> Iterator[tuple[int, int, Parcel]]:
+    def send(self) -> Iterator[tuple[int, int, ShuffleBatch]]:
         unsent, self._unsent = [*self._unsent, *super().send()], []
         return iter(unsent)
 
-    def receive(self, trial: int, parcel: Parcel) -> None:
-        self._parcels.append((self._next_parcel, parcel))
-        super().receive(trial, parcel)
+    def receive(self, trial: int, batch: ShuffleBatch) -> None:
+        self._batches.append((self._next_batch, batch))
+        super().receive(trial, batch)
 
     def merge(self) -> bool:
         shuffle = self.engine.shuffle
         before = shuffle.progress
         shuffle.merge(self._script())
         held = [offset for merge in shuffle.merges.values() if (offset := merge.oldest_held) is not None]
-        while self._parcels and self._parcels[0][0] < min(held, default=self._next_parcel):
-            parcel = self._parcels[0][1]
-            if parcel.rows and (parcel.flow, parcel.root) not in shuffle.posts:
+        while self._batches and self._batches[0][0] < min(held, default=self._next_batch):
+            batch = self._batches[0][1]
+            if batch.rows and (batch.stage, batch.root) not in shuffle.buffers:
                 break  # Its sender is on a plan that this partition has yet to get to.
-            self._parcels.popleft()
+            self._batches.popleft()
         return shuffle.progress != before
 
     def take_outputs(self) -> list[Outputs]:
@@ -164,7 +165,7 @@ class ExactPartition(JournalledPartition):
         return all(progress[name].agrees_with(goal) for name, goal in entry.merges.items() if name in progress)
 
     def _limit(self, input: TopicInput, coming: Entry | None) -> int:
-        return coming.offsets.get(input.slot[0], 0) if coming and input.slot[0] not in self._aged_out else 0
+        return coming.offsets.get(input.tp[0], 0) if coming and input.tp[0] not in self._aged_out else 0
 
     def _script(self) -> Merges:
         """The next stand of the merges that the journal knows of."""
@@ -196,7 +197,7 @@ class ExactPartition(JournalledPartition):
             case "Gap" if not self._is_rerouted:
                 topic = fields["topic"]
                 self._read_from(topic, fields["offset"])
-                self.inputs = [*(i for i in self.inputs if i.slot[0] != topic), self._input(engine.plan, topic)]
+                self.inputs = [*(i for i in self.inputs if i.tp[0] != topic), self._input(engine.plan, topic)]
             case "PlanStarted":
                 self._outputs, self._unsent = self.take_outputs(), list(self.send())
                 self.save()
@@ -248,8 +249,8 @@ class ExactPartition(JournalledPartition):
             self._inspect(engine)
         for _ in engine.restore(self._state):
             pass
-        for offset, parcel in self._parcels:
-            engine.shuffle.receive(parcel, offset)
+        for offset, batch in self._batches:
+            engine.shuffle.receive(batch, offset)
         self.engines, self.inputs = [engine], self._open(plan, entry.offsets)
         self._is_rerouted = False  # If it still is under this plan, the journal says so before any record.
         self._decoders: dict[str, list[SourceDecoder]] = {}
@@ -263,7 +264,7 @@ class ExactPartition(JournalledPartition):
             self._setting.inspector.attach(engine)
 
     def _open(self, plan: Plan, offsets: Mapping[str, int]) -> Sequence[TopicInput]:
-        before = {input.slot[0] for input in self.inputs}
+        before = {input.tp[0] for input in self.inputs}
         for topic in before - offsets.keys():
             self._setting.reader.cut_short((topic, self.number))
         for topic in (topic for topic in offsets if topic not in before):
@@ -272,12 +273,12 @@ class ExactPartition(JournalledPartition):
 
     def _read_from(self, topic: str, offset: int) -> None:
         """Deleted offsets matter only if the app has read any of them, which a later entry will show."""
-        cluster, slot = self._setting.cluster, (topic, self.number)
-        first, end = patiently(lambda: (cluster.starts([slot])[slot], cluster.readable_ends([slot])[slot]))
+        cluster, tp = self._setting.cluster, (topic, self.number)
+        first, end = with_retries(lambda: (cluster.starts([tp])[tp], cluster.readable_ends([tp])[tp]))
         self._aged_out.pop(topic, None)
         if first > offset:
-            self._aged_out[topic] = Gap(*slot, "aged_out", offset, first)
-        self._setting.reader.add(slot, range(max(offset, first), end))
+            self._aged_out[topic] = Gap(*tp, "aged_out", offset, first)
+        self._setting.reader.add(tp, range(max(offset, first), end))
 
     def _input(self, plan: Plan, topic: str) -> TopicInput:
         setting = self._setting

@@ -63,10 +63,10 @@ class GuidedPartition(JournalledPartition):
 
     def _is_in_range(self, entry: Entry) -> bool:
         """The app may have gone on past the history."""
-        return all(entry.offsets.get(input.slot[0], 0) <= input.buffer.end for input in self.inputs)
+        return all(entry.offsets.get(input.tp[0], 0) <= input.buffer.end for input in self.inputs)
 
     def _limit(self, input: TopicInput, coming: Entry | None) -> int:
-        return coming.offsets.get(input.slot[0], input.buffer.end) if coming else input.buffer.end
+        return coming.offsets.get(input.tp[0], input.buffer.end) if coming else input.buffer.end
 
     def _act(self, entry: Entry) -> None:
         fields = entry.fields
@@ -97,7 +97,7 @@ class GuidedPartition(JournalledPartition):
                 elif entry.kind == "TableRows" and entry.fields["whole"] and (name := entry.fields["table"]) in wanted:
                     if self._replay.apply(entry.fields, wanted):
                         self.lookups[name] = wanted.pop(name)
-                        if any(entry.offsets.get(input.slot[0], 0) > input.buffer.position for input in self.inputs):
+                        if any(entry.offsets.get(input.tp[0], 0) > input.buffer.position for input in self.inputs):
                             self.too_late.add(name)
                     if not wanted:
                         return

@@ -36,10 +36,10 @@ class JournalledPartition(Partition, ABC):
         return acted
 
     def _has_reached(self, entry: Entry) -> bool:
-        return all(input.has_reached(entry.offsets.get(input.slot[0], 0)) for input in self.inputs)
+        return all(input.has_reached(entry.offsets.get(input.tp[0], 0)) for input in self.inputs)
 
     def _note_walls(self, entry: Entry) -> None:
-        for input in (input for input in self.inputs if input.slot[0] == entry.fields["topic"]):
+        for input in (input for input in self.inputs if input.tp[0] == entry.fields["topic"]):
             ahead = (offset for offset in entry.fields["records"] if offset >= input.buffer.position)
             input.walls |= dict.fromkeys(ahead, entry.fields["wall"])
 

@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing
 from tocsin.engine.backfill.side_engine import SidePlan
 from tocsin.engine.tables.history import TableHistory
 from tocsin.engine.tables.lookup_table import LookupTable
-from tocsin.kafka.client.cluster import Cluster, patiently
+from tocsin.kafka.client.cluster import Cluster, with_retries
 from tocsin.kafka.inputs.formats import Registry
 from tocsin.kafka.inputs.tables import TableReader
 from tocsin.kafka.logs.grafts import create_warmings, write_grafts
@@ -70,12 +70,12 @@ class Attempt:
     def _catch_up(self) -> float:
         """Follows the app's commits until it is close behind, or gains no more. Gives the seconds of the last lap."""
         shuffle, previous = self._app.names.shuffle, math.inf
-        slots = [slot for topic in self._app.topics.inputs.values() if topic.name != shuffle for slot in topic.slots]
+        tps = [tp for topic in self._app.topics.inputs.values() if topic.name != shuffle for tp in topic.tps]
         while True:
-            began, ends = time.monotonic(), patiently(lambda: self._cluster.readable_ends(slots))
+            began, ends = time.monotonic(), with_retries(lambda: self._cluster.readable_ends(tps))
             while True:
                 self._go(self._backfill.read_to((found := self._look()).cuts))
-                if all(found.offsets.get(slot, end) >= end for slot, end in ends.items()):
+                if all(found.offsets.get(tp, end) >= end for tp, end in ends.items()):
                     break
                 time.sleep(0.1)
             if (lap := time.monotonic() - began) < _SECONDS_OF_A_SHORT_LAP or lap > 0.9 * previous:

@@ -9,7 +9,7 @@ from tocsin.common.clock import wall
 from tocsin.engine.backfill.cuts import Cut, cut_of, origins_of
 from tocsin.engine.backfill.suspensions import Cause, Standing, Suspension
 from tocsin.engine.engine import Engine
-from tocsin.kafka.client.cluster import Slot
+from tocsin.kafka.client.cluster import PartitionId
 from tocsin.kafka.inputs.gaps import Gap
 from tocsin.kafka.logs.deployments import DeploymentLog
 from tocsin.kafka.logs.rules import PlansByEpoch, RuleChange
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 class ColdState:
     def __init__(
-        self, app: App, saved: Mapping[str, Any], offsets: Mapping[str, int], added: Mapping[Slot, int]
+        self, app: App, saved: Mapping[str, Any], offsets: Mapping[str, int], added: Mapping[PartitionId, int]
     ) -> None:
         """`saved` is the partition's checkpoint. `offsets` and `added` are its own mappings, which move on."""
         self._added = added

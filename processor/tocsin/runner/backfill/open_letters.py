@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 from confluent_kafka import Message
 
-from tocsin.kafka.client.cluster import Cluster, Slot, patiently
-from tocsin.kafka.client.reading import slot_of
+from tocsin.kafka.client.cluster import Cluster, PartitionId, with_retries
+from tocsin.kafka.client.reading import tp_of
 from tocsin.kafka.records.dead_letters import cursors_of, read_letters
 from tocsin.kafka.topics.app_topics import Names, app_topic
 from tocsin.language.model.plan import Plan
@@ -18,15 +18,15 @@ from tocsin.language.model.plan import Plan
 class OpenLetters:
     def __init__(self, cluster: Cluster, names: Names, plan: Plan, since: Callable[[], int]) -> None:
         """No letter matters that was written before `since()`, in milliseconds. Raises KafkaException."""
-        self._timestamps: dict[tuple[str, Slot], dict[int, int]] = {}
+        self._timestamps: dict[tuple[str, PartitionId], dict[int, int]] = {}
         """By a letter's origin and its message's offset. The timestamp tells a re-created topic's messages apart."""
-        slots = app_topic(cluster, names, names.dead_letters).slots
-        firsts, ends = patiently(lambda: (cluster.starts(slots), cluster.readable_ends(slots)))
+        tps = app_topic(cluster, names, names.dead_letters).tps
+        firsts, ends = with_retries(lambda: (cluster.starts(tps), cluster.readable_ends(tps)))
         if firsts == ends:
             return
         cursors, time = cursors_of(cluster, names), since()
-        recent = patiently(lambda: cluster.offsets_at(slots, time))
-        starts = {slot: max(offset, cursors.get(slot[1], 0)) for slot, offset in recent.items() if offset >= 0}
+        recent = with_retries(lambda: cluster.offsets_at(tps, time))
+        starts = {tp: max(offset, cursors.get(tp[1], 0)) for tp, offset in recent.items() if offset >= 0}
         for letter in read_letters(cluster, names, starts, ends):
             if not letter.obstacle(plan):
                 self._timestamps.setdefault(letter.origin, {})[letter.offset] = letter.fields["timestamp"]
@@ -35,5 +35,5 @@ class OpenLetters:
         return sum(map(len, self._timestamps.values()))
 
     def include(self, stream: str, message: Message) -> bool:
-        timestamps = self._timestamps.get((stream, slot_of(message)), {})
+        timestamps = self._timestamps.get((stream, tp_of(message)), {})
         return timestamps.get(message.offset() or 0) == message.timestamp()[1]

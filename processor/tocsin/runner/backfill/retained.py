@@ -15,9 +15,9 @@ from tocsin.engine.backfill.side_engine import SidePlan
 from tocsin.engine.backfill.suspensions import Cause, Standing, Suspension
 from tocsin.engine.backfill.waking import Seeds
 from tocsin.engine.engine import Engine
-from tocsin.engine.state.records import BLOCK_RECORD, END_OF_TIME, NO_CLOCK
+from tocsin.engine.state.records import BLOCK_RECORD, END_OF_TIME, NO_WATERMARK
 from tocsin.kafka.changelog.state import StateLog
-from tocsin.kafka.client.cluster import Cluster, Slot, Topic, patiently
+from tocsin.kafka.client.cluster import Cluster, PartitionId, Topic, with_retries
 from tocsin.kafka.client.partitioners import PARTITIONERS
 from tocsin.kafka.client.reading import PATIENCE, read_range
 from tocsin.kafka.inputs.decoding import SourceDecoder
@@ -51,10 +51,10 @@ class RetainedInput:
         self._names, self._registry = topics.names, registry
         self._topics = {source.name: topics.inputs[source.topic] for source in plan.sources if source.topic}
         self._decoders: dict[str, list[SourceDecoder]] = {}
-        slots = {slot: range(0) for topic in self._topics.values() for slot in topic.slots}
-        self._reader = RangeReader(cluster, topics.names.app, slots)
-        self._positions: dict[Slot, int] = {}
-        self._arrivals: dict[Slot, int] = {}
+        tps = {tp: range(0) for topic in self._topics.values() for tp in topic.tps}
+        self._reader = RangeReader(cluster, topics.names.app, tps)
+        self._positions: dict[PartitionId, int] = {}
+        self._arrivals: dict[PartitionId, int] = {}
         self._routed: dict[str, RoutedTopic] = {}
 
     def close(self) -> None:
@@ -62,7 +62,7 @@ class RetainedInput:
 
     def rewind(self, standings: Sequence[Standing], with_history: bool) -> None:
         """Finds the first offset to read in each partition, and the messages to leave out."""
-        firsts = patiently(lambda: self._cluster.starts(self._reader.buffers))
+        firsts = with_retries(lambda: self._cluster.starts(self._reader.buffers))
         everyone = [each for standing in standings for each in standing.suspensions.all]
         reaches = {
             cause: reach(
@@ -75,17 +75,17 @@ class RetainedInput:
         merged = {cause: self._slowest_shuffle(standings, cause) for cause in self._plan.causes}
         short: set[str] = set()
         for source, topic in self._topics.items():
-            for slot in topic.slots:
-                standing = standings[slot[1]] if slot[1] < len(standings) else _of_added(standings[0], slot[1])
-                starts = [self._positions.get(slot, standing.now[source].offset)]
+            for tp in topic.tps:
+                standing = standings[tp[1]] if tp[1] < len(standings) else _of_added(standings[0], tp[1])
+                starts = [self._positions.get(tp, standing.now[source].offset)]
                 for each in standing.suspensions.by_origin.get(source, ()):
                     wanted = reaches.get(each.cause, {}).get(source)
                     starts += [
                         each.cut.offset,
-                        *([self._start(topic, slot, each, wanted, merged[each.cause])] if wanted else []),
+                        *([self._start(topic, tp, each, wanted, merged[each.cause])] if wanted else []),
                     ]
-                self._positions[slot] = max(min(starts), firsts[slot])
-                short |= {topic.name} if 0 < min(starts) <= firsts[slot] else set()
+                self._positions[tp] = max(min(starts), firsts[tp])
+                short |= {topic.name} if 0 < min(starts) <= firsts[tp] else set()
         for name in sorted(short):
             log.warning("retention may have deleted some of what the warming needs of %s", name)
         self._open_decoders(adds_up=any(part.kind in _ADDING_UP for each in everyone for part in each.parts))
@@ -100,7 +100,7 @@ class RetainedInput:
 
     def _earliest_letter(self) -> int:
         """In milliseconds. A letter is written after its message has come, though the producer's clock may be ahead."""
-        arrivals = [self._arrival_at(slot, offset) for slot, offset in self._positions.items()]
+        arrivals = [self._arrival_at(tp, offset) for tp, offset in self._positions.items()]
         return max(int(min(wall(), *arrivals)) - HOUR, 0) // MILLISECOND
 
     def follow_keys(self, rerouting: Route | None, starts: Mapping[str, Any]) -> None:
@@ -108,8 +108,8 @@ class RetainedInput:
         for topic in self._topics.values():
             route, start = rerouting, starts.get(topic.name, {})
             if not route and (partitioner := (start.get("rescaled") or {}).get("partitioner")):
-                moved_at = zip(topic.slots, start["offsets"], strict=False)
-                is_older = any(self._positions[slot] < offset for slot, offset in moved_at)
+                moved_at = zip(topic.tps, start["offsets"], strict=False)
+                is_older = any(self._positions[tp] < offset for tp, offset in moved_at)
                 route = route_by(PARTITIONERS[partitioner], topic.partitions) if is_older else None
             if route:
                 self._routed[topic.name] = RoutedTopic(self._reader, topic, self._decoders[topic.name], route)
@@ -117,20 +117,20 @@ class RetainedInput:
     def inputs(self, partition: int, cuts: Cuts) -> Sequence[Input]:
         inputs: list[Input] = []
         for topic, decoders in self._decoders.items():
-            slot, cut = (topic, partition), cuts[decoders[0].source.name]
-            has_records = self._read_to(slot, cut.offset)
+            tp, cut = (topic, partition), cuts[decoders[0].source.name]
+            has_records = self._read_to(tp, cut.offset)
             for number, end in cut.added.items():
                 self._read_to((topic, number), end)
             if topic in self._routed:
                 inputs.append(RoutedInput(self._routed[topic], partition, self.summary, self._arrivals))
             elif has_records:
-                inputs.append(_DatedInput(self._reader, slot, decoders, self.summary, self._arrivals))
+                inputs.append(_DatedInput(self._reader, tp, decoders, self.summary, self._arrivals))
         return inputs
 
-    def _read_to(self, slot: Slot, end: int) -> bool:
-        if has_records := end > self._positions.get(slot, end):
-            self._reader.add(slot, range(self._positions[slot], end))
-            self._positions[slot] = end
+    def _read_to(self, tp: PartitionId, end: int) -> bool:
+        if has_records := end > self._positions.get(tp, end):
+            self._reader.add(tp, range(self._positions[tp], end))
+            self._positions[tp] = end
         return has_records
 
     def last_arrival(self, partition: int, source: str) -> int | None:
@@ -138,38 +138,38 @@ class RetainedInput:
 
     def _slowest_shuffle(self, standings: Sequence[Standing], cause: Cause) -> int:
         """The sources' time that the shuffles had come to at the cause's cut, which may be far behind some senders."""
-        clocks = [
-            each.cut.clock + max(root.holdback for root in flow.roots)
-            for flow in self._plan.plan.flows
+        watermarks = [
+            each.cut.watermark + max(root.holdback for root in stage.roots)
+            for stage in self._plan.plan.stages
             for standing in standings
-            for each in standing.suspensions.by_origin.get(flow.space, ())
-            if each.cause == cause and each.cut.clock > NO_CLOCK
+            for each in standing.suspensions.by_origin.get(stage.task_name, ())
+            if each.cause == cause and each.cut.watermark > NO_WATERMARK
         ]
-        return min(clocks, default=END_OF_TIME)
+        return min(watermarks, default=END_OF_TIME)
 
-    def _start(self, topic: Topic, slot: Slot, suspension: Suspension, wanted: Reach, merged: int) -> int:
+    def _start(self, topic: Topic, tp: PartitionId, suspension: Suspension, wanted: Reach, merged: int) -> int:
         cut = suspension.cut
         now: float = suspension.time if cut.skipped_before is None else cut.skipped_before
         if suspension.warm_up and wanted.needed < math.inf:
             # Under a backlog, the cut lies further back than the wall says.
-            now = min(now, self._arrival_at(slot, cut.offset))
-            return self._offset_at(slot, now - suspension.warm_up, cut.offset)
+            now = min(now, self._arrival_at(tp, cut.offset))
+            return self._offset_at(tp, now - suspension.warm_up, cut.offset)
         # Windows go by the records' own times, so a feed that lags is read back from where its clock stands. A
         # record's time may be a minute past its timestamp.
-        now = (min(now, cut.clock, merged) if cut.clock > NO_CLOCK else now) - MINUTE
-        needed, useful = (self._offset_at(slot, now - length, cut.offset) for length in wanted)
+        now = (min(now, cut.watermark, merged) if cut.watermark > NO_WATERMARK else now) - MINUTE
+        needed, useful = (self._offset_at(tp, now - length, cut.offset) for length in wanted)
         return max(useful, needed - MOST_UNMEASURED // topic.partitions)
 
-    def _arrival_at(self, slot: Slot, offset: int) -> float:
+    def _arrival_at(self, tp: PartitionId, offset: int) -> float:
         """Of the first record from that offset on. It is infinite if there is none."""
-        ends = patiently(lambda: self._cluster.readable_ends([slot]))
-        batch = next(read_range(self._cluster, self._group, {slot: offset}, ends, PATIENCE, is_input=True), None)
+        ends = with_retries(lambda: self._cluster.readable_ends([tp]))
+        batch = next(read_range(self._cluster, self._group, {tp: offset}, ends, PATIENCE, is_input=True), None)
         return batch[0].timestamp()[1] * MILLISECOND if batch else math.inf
 
-    def _offset_at(self, slot: Slot, time: float, end: int) -> int:
+    def _offset_at(self, tp: PartitionId, time: float, end: int) -> int:
         if time <= 0:
             return 0
-        offset = patiently(lambda: self._cluster.offsets_at([slot], int(time) // MILLISECOND))[slot]
+        offset = with_retries(lambda: self._cluster.offsets_at([tp], int(time) // MILLISECOND))[tp]
         return end if offset < 0 else offset
 
 
@@ -187,31 +187,31 @@ class _DatedInput(TopicInput):
     def __init__(
         self,
         reader: RangeReader,
-        slot: Slot,
+        tp: PartitionId,
         decoders: list[SourceDecoder],
         summary: Summary,
-        arrivals: dict[Slot, int],
+        arrivals: dict[PartitionId, int],
     ) -> None:
-        super().__init__(reader, slot, decoders, summary, lambda *_: None)
+        super().__init__(reader, tp, decoders, summary, lambda *_: None)
         self._arrivals = arrivals
 
     def feed(self, engines: Sequence[Engine], until: int | None) -> int:
-        self._arrivals[self.slot] = self.buffer.runs[0][-1].timestamp()[1] * MILLISECOND
+        self._arrivals[self.tp] = self.buffer.runs[0][-1].timestamp()[1] * MILLISECOND
         return super().feed(engines, until)
 
 
 def read_seeds(cluster: Cluster, topics: AppTopics, partition: int, plan: SidePlan) -> Mapping[str, Seeds]:
     """Reads the partition's whole state, and keeps what the rules that wait have in it."""
-    slot, marks = (topics.names.state, partition), [mark.encode() for mark in plan.seed_marks]
-    starts, ends = patiently(lambda: (cluster.starts([slot]), cluster.readable_ends([slot])))
+    tp, watermarks = (topics.names.state, partition), [watermark.encode() for watermark in plan.seed_marks]
+    starts, ends = with_retries(lambda: (cluster.starts([tp]), cluster.readable_ends([tp])))
     records: dict[bytes, bytes] = {}
     split: set[bytes] = set()
-    for key, value in _key_records(read_range(cluster, topics.names.app, starts, ends) if marks else ()):
+    for key, value in _key_records(read_range(cluster, topics.names.app, starts, ends) if watermarks else ()):
         if not key.endswith(b"]"):
             split.add(key.rpartition(b"#")[0])  # The later parts of a value are written ahead of its first.
         # A block that has no such cell still says that its keys have none.
         is_needed = key.startswith(BLOCK_RECORD) or not key.endswith(b"]") or key in split
-        if value is not None and (is_needed or any(mark in value for mark in marks)):
+        if value is not None and (is_needed or any(watermark in value for watermark in watermarks)):
             records[key] = value
         else:
             records.pop(key, None)

@@ -8,7 +8,7 @@ from confluent_kafka import Message
 from tocsin.common.clock import wall
 from tocsin.diagnostics.summary import Summary
 from tocsin.engine.engine import Engine
-from tocsin.kafka.client.cluster import Slot, Topic
+from tocsin.kafka.client.cluster import PartitionId, Topic
 from tocsin.kafka.client.partitioners import Partitioner
 from tocsin.kafka.inputs.decoding import SourceDecoder
 from tocsin.kafka.inputs.feeding import between_table_changes, feed_messages
@@ -40,10 +40,10 @@ class RoutedTopic:
 
     @property
     def ended(self) -> bool:
-        return all(self._reader.buffers[slot].ended for slot in self.topic.slots)
+        return all(self._reader.buffers[tp].ended for tp in self.topic.tps)
 
     def fetch(self) -> None:
-        messages = take_in_order(self._reader, {slot: self._reader.buffers[slot].end for slot in self.topic.slots})
+        messages = take_in_order(self._reader, {tp: self._reader.buffers[tp].end for tp in self.topic.tps})
         if not messages:
             self._reader.fetch()
             return
@@ -56,10 +56,10 @@ class RoutedTopic:
 class RoutedInput(Input):
     """One partition's share of such a topic. It notes in `arrivals` when its last record arrived."""
 
-    def __init__(self, whole: RoutedTopic, partition: int, summary: Summary, arrivals: dict[Slot, int]) -> None:
+    def __init__(self, whole: RoutedTopic, partition: int, summary: Summary, arrivals: dict[PartitionId, int]) -> None:
         super().__init__([decoder.source.name for decoder in whole.decoders])
         self._whole, self._runs, self._summary = whole, whole.runs[partition], summary
-        self._slot, self._arrivals = (whole.topic.name, partition), arrivals
+        self._tp, self._arrivals = (whole.topic.name, partition), arrivals
 
     @property
     def ended(self) -> bool:
@@ -78,8 +78,8 @@ class RoutedInput(Input):
 
     def feed(self, engines: Sequence[Engine], until: int | None) -> int:
         messages, decoders, now = self._runs.popleft(), self._whole.decoders, wall()
-        self._arrivals[self._slot] = messages[-1].timestamp()[1] * MILLISECOND
+        self._arrivals[self._tp] = messages[-1].timestamp()[1] * MILLISECOND
         for run in between_table_changes(engines, decoders, messages, now):
             feed_messages(engines, decoders, run, now, self._summary, lambda *_: None)
-        self.follow_clocks(engines)
+        self.follow_watermarks(engines)
         return len(messages)

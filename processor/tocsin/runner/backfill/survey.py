@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tocsin.engine.backfill.cuts import Cut, Cuts, origins_of
 from tocsin.engine.backfill.suspensions import Standing
 from tocsin.kafka.changelog.checkpoints import last_checkpoints
-from tocsin.kafka.client.cluster import Cluster, Slot
+from tocsin.kafka.client.cluster import Cluster, PartitionId
 from tocsin.runner.app import App
 
 
@@ -16,7 +16,7 @@ class Survey:
     """One for each partition."""
     epoch: int
     """The number of changes of stored rules that every origin has taken."""
-    offsets: Mapping[Slot, int]
+    offsets: Mapping[PartitionId, int]
 
     @property
     def cuts(self) -> list[Cuts]:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from tocsin.common.errors import RunError
 from tocsin.delivery.outbox.dispatcher import Dispatcher
-from tocsin.engine.shuffle.batches import encode_parcel, gathered
-from tocsin.kafka.client.cluster import Cluster, Slot
+from tocsin.engine.shuffle.batches import encode_shuffle_batch, gathered
+from tocsin.kafka.client.cluster import Cluster, PartitionId
 from tocsin.kafka.client.membership import Membership
 from tocsin.kafka.client.transactions import Aborted, Transactions, Writes
 from tocsin.runner.app import App
@@ -33,7 +33,7 @@ class _Commit:
     changed: list[Partition]
     began: float
     records: int
-    ends: Future[dict[Slot, int]]
+    ends: Future[dict[PartitionId, int]]
 
 
 class Commits:
@@ -101,9 +101,9 @@ class Commits:
         self._dispatcher.pause(_SECONDS_TO_END_A_LAST_DELIVERY)
         with suppress(RunError):  # Kafka refused the one under way, which may be the very error.
             self.finish(deliver=False)
-        ledgers = [(p.ledger, p.last_commit) for p in self._partitions.values()]
+        outboxes = [(p.outbox, p.last_commit) for p in self._partitions.values()]
         # A ledger whose checkpoint was never committed has had its changes taken, but still holds them.
-        changed = [last for g, last in ledgers if last and (g.changed or g.checkpoints > g.confirmed)]
+        changed = [last for g, last in outboxes if last and (g.changed or g.checkpoints > g.confirmed)]
         if changed and self._membership.generation is not None:
             writes, offsets = prepare_delivery_commit(self._app, self._cluster, changed)
             if writes:
@@ -122,7 +122,7 @@ class Commits:
         for partition in commit.changed:
             partition.committed(ends)
         if deliver:
-            self._dispatcher.allow((p.ledger for p in self._partitions.values()), commit.began + self._lease_seconds)
+            self._dispatcher.allow((p.outbox for p in self._partitions.values()), commit.began + self._lease_seconds)
         self._ended_at = time.monotonic()
         self._took = self._ended_at - commit.began
         self._vitals.commits.add(self._took)
@@ -148,7 +148,7 @@ class Commits:
     def _is_due(self, inputs: Inputs, finish_line: FinishLine | None) -> bool:
         partitions = self._partitions.values()
         waited = time.monotonic() - self._ended_at
-        if self._dispatcher.lease_left < self._lease_seconds / 2 and any(p.ledger.waiting for p in partitions):
+        if self._dispatcher.lease_left < self._lease_seconds / 2 and any(p.outbox.waiting for p in partitions):
             return True
         if not any(partition.has_changes for partition in partitions):
             return False
@@ -160,10 +160,10 @@ class Commits:
         urgent = any(partition.is_urgent for partition in partitions)
         return urgent and waited > self._took and inputs.caught_up(partitions)
 
-    def _watermarks_of(self, prepared: list[Partition]) -> list[Writes]:
+    def _reports_of(self, prepared: list[Partition]) -> list[Writes]:
         """They come last in a commit, since a watermark vouches for all the rows that were sent before it."""
-        together = gathered(parcel for partition in prepared for parcel in partition.watermarks)
-        records = [(None, encode_parcel(parcel)) for parcel in together]
+        together = gathered(batch for partition in prepared for batch in partition.reports)
+        records = [(None, encode_shuffle_batch(batch)) for batch in together]
         receivers = range(self._app.topics.partitions if records else 0)
         return [Writes(self._app.names.shuffle, receiver, records) for receiver in receivers]
 
@@ -174,7 +174,7 @@ class Commits:
         # 2. Firings, dumps, outputs, changed state and offsets go in one fenced transaction.
         changed = [partition for partition in partitions if partition.has_changes]
         writes = [batch for partition in changed for batch in partition.prepare()]
-        writes += self._watermarks_of(changed)
+        writes += self._reports_of(changed)
         offsets = [offset for partition in partitions for offset in partition.group_offsets()]
         ends = self._thread.submit(self._transactions.commit, writes, offsets, self._membership.generation)
         self._under_way = _Commit(changed, began, self._app.summary.records + self._app.summary.shuffled, ends)

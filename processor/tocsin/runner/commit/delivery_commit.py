@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from confluent_kafka import TopicPartition
 
-from tocsin.delivery.outbox.cursors import Ledger
+from tocsin.delivery.outbox.cursors import OutboxCursors
 from tocsin.kafka.changelog.state import CHECKPOINT_KEY, StateLog
 from tocsin.kafka.client.cluster import Cluster
 from tocsin.kafka.client.transactions import Writes
@@ -17,7 +17,7 @@ from tocsin.schemas import avro
 class LastCommit:
     """One partition as its last commit left it."""
 
-    ledger: Ledger
+    outbox: OutboxCursors
     checkpoint: bytes
     offsets: list[TopicPartition]
     state_log: StateLog
@@ -34,11 +34,11 @@ def prepare_delivery_commit(
     unchanged = {name for name, topic in cluster.topics(known).items() if topic.id == known[name].id}
     if names.state not in unchanged:
         return [], []
-    ends = cluster.ends((names.state, last.ledger.partition) for last in partitions)
+    ends = cluster.ends((names.state, last.outbox.partition) for last in partitions)
     writes: list[Writes] = []
     offsets: list[TopicPartition] = []
     for last in partitions:
-        number, end = last.ledger.partition, last.state_log.end
+        number, end = last.outbox.partition, last.state_log.end
         # Anything behind our last commit's marker may be a later checkpoint, which must not be replaced.
         if ends[names.state, number] <= end + 1:
             writes += _writes(app, last)
@@ -47,14 +47,14 @@ def prepare_delivery_commit(
 
 
 def _writes(app: App, last: LastCommit) -> list[Writes]:
-    names, ledger = app.names, last.ledger
-    ledger.roll_back()
-    cursors, failures, counts = ledger.checkpoint()
+    names, outbox = app.names, last.outbox
+    outbox.roll_back()
+    cursors, failures, counts = outbox.checkpoint()
     app.summary.counts.update(counts)
     checkpoint = avro.encode("checkpoint", **avro.decode("checkpoint", last.checkpoint) | {"cursors": cursors})
-    state = last.state_log.split(ledger.state_changes() | {CHECKPOINT_KEY: checkpoint}, app.topics.room[names.state])
+    state = last.state_log.split(outbox.state_changes() | {CHECKPOINT_KEY: checkpoint}, app.topics.room[names.state])
     return [
-        Writes(names.failed, ledger.partition, [(None, avro.encode("failure", **fields)) for fields in failures]),
-        Writes(names.firings, ledger.partition, [(None, message) for message in ledger.forwarded()]),
-        Writes(names.state, ledger.partition, state),
+        Writes(names.failed, outbox.partition, [(None, avro.encode("failure", **fields)) for fields in failures]),
+        Writes(names.firings, outbox.partition, [(None, message) for message in outbox.forwarded()]),
+        Writes(names.state, outbox.partition, state),
     ]

@@ -7,12 +7,12 @@ from typing import Any
 import msgspec
 from confluent_kafka import Message
 
-from tocsin.delivery.outbox.cursors import Ledger
+from tocsin.delivery.outbox.cursors import OutboxCursors
 from tocsin.delivery.sending.attempts import SET_ASIDE
 from tocsin.delivery.sending.destinations import STORE
 from tocsin.engine.failures import place_of
 from tocsin.engine.outputs import Outputs
-from tocsin.engine.shuffle.batches import Parcel, encode_parcel, halves
+from tocsin.engine.shuffle.batches import ShuffleBatch, encode_shuffle_batch, halves
 from tocsin.engine.shuffle.message_keys import encode_key
 from tocsin.files.dumps.container import file_bytes
 from tocsin.kafka.client.transactions import ANY_PARTITION, Writes
@@ -40,15 +40,15 @@ class Outgoing:
         self.size = 0
         return writes
 
-    def add_outputs(self, outputs: Outputs, ledger: Ledger) -> None:
+    def add_outputs(self, outputs: Outputs, outbox: OutboxCursors) -> None:
         names, room = self._app.names, self._app.topics.room
         for fired in outputs.firings:
             if self._app.relay and fired.listed:
                 fired.effects = [*fired.effects, (self._app.relay, None)]
-            self.add(names.firings, ledger.enter(fired))
+            self.add(names.firings, outbox.enter(fired))
         for path, content in outputs.files.items():
             data = None if content is None else file_bytes(content)
-            for part in messages.encode_file(ledger.emit(STORE), path, data, room[names.dumps]):
+            for part in messages.encode_file(outbox.emit(STORE), path, data, room[names.dumps]):
                 self.add(names.dumps, part)
         self.add_failures([messages.failed_action_fields(each, room[names.failed]) for each in outputs.failed_actions])
         self._app.summary.counts[SET_ASIDE] += len(outputs.failed_actions)
@@ -59,20 +59,20 @@ class Outgoing:
             position = {"topic": "", "offset": None, "timestamp": refused.time // MILLISECOND}
             self._write_letter(refused.reason, key, value, refused.stream, position)
 
-    def add_parcel(self, receiver: int, parcel: Parcel) -> None:
+    def add_shuffle_batch(self, receiver: int, batch: ShuffleBatch) -> None:
         topic = self._app.names.shuffle
-        if len(data := encode_parcel(parcel)) <= self._app.topics.room[topic]:
+        if len(data := encode_shuffle_batch(batch)) <= self._app.topics.room[topic]:
             self.add(topic, data, partition=receiver)
-        elif len(parcel.rows) > 1:
-            for part in halves(parcel):
-                self.add_parcel(receiver, part)
+        elif len(batch.rows) > 1:
+            for part in halves(batch):
+                self.add_shuffle_batch(receiver, part)
         else:
             reason = f"the record has {len(data):,} bytes, which is too large for the shuffle"
             value = msgspec.json.encode(
-                {id: column[0] for id, column in zip(parcel.ids, parcel.rows.columns, strict=True)}
+                {id: column[0] for id, column in zip(batch.ids, batch.rows.columns, strict=True)}
             )
             position = {"topic": topic, "offset": None, "timestamp": None}
-            key, stream = msgspec.json.encode(parcel.rows.keys[0]), parcel.root.strip('"')
+            key, stream = msgspec.json.encode(batch.rows.keys[0]), batch.root.strip('"')
             self._dead_letter(reason, key, value, stream, position, self._app.plan.has_masks)
 
     def add_failures(self, failures: Sequence[dict[str, Any]]) -> None:

@@ -12,7 +12,7 @@ from confluent_kafka import KafkaException
 from tocsin.delivery.outbox.cursors import AGED_OUT
 from tocsin.delivery.sending import attempts
 from tocsin.diagnostics.summary import Summary
-from tocsin.kafka.client.cluster import Slot
+from tocsin.kafka.client.cluster import PartitionId
 from tocsin.runner.app import App
 from tocsin.runner.monitoring import metrics
 from tocsin.runner.monitoring.metrics import Durations, Sample
@@ -61,9 +61,9 @@ class Vitals:
     commits: Durations = field(default_factory=Durations)
     restores: Durations = field(default_factory=Durations)
     failed_commits: int = 0
-    ends_of: Callable[[Iterable[Slot]], dict[Slot, int]] | None = None
+    ends_of: Callable[[Iterable[PartitionId]], dict[PartitionId, int]] | None = None
     _gauges: list[Sample] = field(default_factory=list)
-    _offsets: dict[Slot, int] = field(default_factory=dict)
+    _offsets: dict[PartitionId, int] = field(default_factory=dict)
 
     def beat(self) -> None:
         self.beat_at = time.monotonic()
@@ -76,14 +76,14 @@ class Vitals:
         for partition in partitions:
             gauges.append(metrics.KEYS(partition.engine.keys, partition.number))
             for source in app.plan.sources:
-                if (clock := partition.engine.clock(source.name)) is not None:
-                    gauges.append(metrics.CLOCK(clock / 1e6, source.name, partition.number))
-            backlog.update({str(address): count for address, count in partition.ledger.backlog.items()})
-            held.update({str(address): len(state.stages["held"]) for address, state in partition.ledger.states.items()})
+                if (watermark := partition.engine.watermark(source.name)) is not None:
+                    gauges.append(metrics.WATERMARK(watermark / 1e6, source.name, partition.number))
+            backlog.update({str(address): count for address, count in partition.outbox.backlog.items()})
+            held.update({str(address): len(state.stages["held"]) for address, state in partition.outbox.states.items()})
         gauges += (metrics.HELD(count, address) for address, count in held.items())
         self._gauges = [*gauges, *(metrics.BACKLOG(count, address) for address, count in backlog.items())]
         self._offsets = {(topic, p.number): offset for p in partitions for topic, offset in p.offsets.items()}
-        self._offsets |= {slot: offset for partition in partitions for slot, offset in partition.added.items()}
+        self._offsets |= {tp: offset for partition in partitions for tp, offset in partition.added.items()}
 
     def report(self, with_samples: bool) -> Report:
         stuck = time.monotonic() - self.beat_at > STUCK_SECONDS
@@ -92,8 +92,8 @@ class Vitals:
     def _lags(self) -> Iterator[Sample]:
         offsets = self._offsets
         with suppress(KafkaException):
-            for slot, end in self.ends_of(offsets).items() if self.ends_of else ():
-                yield metrics.LAG(max(0, end - offsets[slot]), *slot)
+            for tp, end in self.ends_of(offsets).items() if self.ends_of else ():
+                yield metrics.LAG(max(0, end - offsets[tp]), *tp)
 
     def _counts(self) -> Iterator[Sample]:
         counts = dict(self.summary.counts)

@@ -3,12 +3,12 @@
 import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from tocsin.engine.engine import Engine
 from tocsin.engine.shuffle.sender_reports import SenderStatus
-from tocsin.engine.state.records import NO_CLOCK
+from tocsin.engine.state.records import NO_WATERMARK
 from tocsin.engine.time.ticks import Tick
 from tocsin.plugin import MINUTE, SECOND, format_duration, format_time
 
@@ -35,19 +35,19 @@ class Waits:
 
 @dataclass
 class _LastRead:
-    clock: int
+    watermark: int
     wall: int
     stood: int = 0
     """How much idle time there was by then, since the records had not moved the clock."""
 
     def present_at(self, wall: int) -> int:
-        return self.clock + self.stood + wall - self.wall
+        return self.watermark + self.stood + wall - self.wall
 
 
 @dataclass
 class _AfterGap:
     wall: int
-    clock: int | None = None
+    watermark: int | None = None
     """The source's clock after the first records that followed the gap."""
 
 
@@ -78,26 +78,29 @@ class Idleness:
 
     @property
     def saved(self) -> list[dict[str, Any]]:
-        return [{"source": source, **asdict(read)} for source, read in self._reads.items()]
+        return [
+            {"source": source, "clock": read.watermark, "wall": read.wall, "stood": read.stood}
+            for source, read in self._reads.items()
+        ]
 
     def note_read(self, source: str, before: int | None, wall: int) -> None:
         """To be called after the engine has been fed, with the source's clock from before.
 
         A record that leaves the clock where it was ends no idle time, or a slow device would hide a silent one.
         """
-        if (clock := self._engine.clock(source)) is not None:
+        if (watermark := self._engine.watermark(source)) is not None:
             last = self._reads.get(source)
-            stood = max(last.present_at(wall) - clock, 0) if last and clock == before else 0
-            self._reads[source] = _LastRead(clock, wall, stood)
-            if (gap := self._after_gaps.get(source)) and gap.clock is None:
-                gap.clock = clock
+            stood = max(last.present_at(wall) - watermark, 0) if last and watermark == before else 0
+            self._reads[source] = _LastRead(watermark, wall, stood)
+            if (gap := self._after_gaps.get(source)) and gap.watermark is None:
+                gap.watermark = watermark
         if status := self.statuses.get(source):
             self.statuses[source] = status._replace(resting=False)
 
     def note_warmed(self, source: str, wall: int) -> None:
         """A warming may have given the source a clock before it has had any record. Its idle time goes on from here."""
-        if source not in self._reads and (clock := self._engine.clock(source)) is not None:
-            self._reads[source] = _LastRead(clock, wall, self._engine.sources[source].present - clock)
+        if source not in self._reads and (watermark := self._engine.watermark(source)) is not None:
+            self._reads[source] = _LastRead(watermark, wall, self._engine.sources[source].present - watermark)
 
     def note_outage(self, seen_at: int) -> None:
         """To be called before reading, with when Kafka was last out of reach. Producers then have full buffers."""
@@ -127,7 +130,7 @@ class Idleness:
             drained = self.statuses.get(source, SenderStatus(0)).drained
             if offset >= goal:
                 drained, self._goals[source] = wall if offset >= end else goal_at, (end, wall)
-            resting = offset >= end and (until_end or self._engine.clock(source) is None)
+            resting = offset >= end and (until_end or self._engine.watermark(source) is None)
             self.statuses[source], self.news = SenderStatus(wall, resting, drained), True
             if source in self._after_gaps and ((until_end and offset >= end) or self._is_past_its_gap(source)):
                 del self._after_gaps[source]
@@ -149,8 +152,8 @@ class Idleness:
 
     def _is_past_its_gap(self, source: str) -> bool:
         """Keys have as long to show up again as after an outage, by their records' times or else by the wall."""
-        gap, wait, clock = self._after_gaps[source], self._waits.after_outage, self._engine.clock(source)
-        by_records = gap.clock is not None and clock is not None and clock >= gap.clock + wait
+        gap, wait, watermark = self._after_gaps[source], self._waits.after_outage, self._engine.watermark(source)
+        by_records = gap.watermark is not None and watermark is not None and watermark >= gap.watermark + wait
         return by_records or self.statuses[source].drained >= gap.wall + wait
 
     def _resume(self, sources: Iterable[str], wall: int) -> bool:
@@ -172,8 +175,8 @@ class Idleness:
         """All the input that there was at `drained` has been read."""
         own = self._engine.sources[source]
         allowance = max(self._waits.allowance, own.reorder)  # Or a long REORDER would let its records go too soon.
-        if (clock := read.clock + drained - read.wall - allowance) > max(own.clock, read.clock):
-            self._decide(Tick("advance", source, clock))
+        if (watermark := read.watermark + drained - read.wall - allowance) > max(own.watermark, read.watermark):
+            self._decide(Tick("advance", source, watermark))
         if (present := read.present_at(drained)) > own.present:
             self._decide(Tick("idle", source, present))
 
@@ -191,20 +194,20 @@ class Idleness:
         while len(seen) > 1 and seen[1][0] <= drained - wait:
             seen.popleft()
         self._engine.shuffle.followed_presents.pop(source, None)
-        if seen[0][0] > drained - wait or (clock := seen[0][1]) <= own.clock - own.reorder:
+        if seen[0][0] > drained - wait or (watermark := seen[0][1]) <= own.watermark - own.reorder:
             return
-        if clock > own.clock + wait:
+        if watermark > own.watermark + wait:
             # It is so far behind that to wait for it again and again would only delay every row.
-            moved_at, clock = max((at, furthest) for at, furthest in seen if at <= drained)
-            self._warn(source, read, clock, wall)
+            moved_at, watermark = max((at, furthest) for at, furthest in seen if at <= drained)
+            self._warn(source, read, watermark, wall)
             # If the others have fallen quiet, it must not hold up their idle time either.
-            present = self._engine.shuffle.followed_presents[source] = clock + drained - moved_at
-            clock = max(clock, present - self._waits.allowance)
-        if clock > self._followed.get(source, NO_CLOCK):
-            self._followed[source] = clock
-            self._decide(Tick("follow", source, clock))
+            present = self._engine.shuffle.followed_presents[source] = watermark + drained - moved_at
+            watermark = max(watermark, present - self._waits.allowance)
+        if watermark > self._followed.get(source, NO_WATERMARK):
+            self._followed[source] = watermark
+            self._decide(Tick("follow", source, watermark))
 
-    def _warn(self, source: str, read: _LastRead, clock: int, wall: int) -> None:
+    def _warn(self, source: str, read: _LastRead, watermark: int, wall: int) -> None:
         """Of a partition that is only quiet, once is enough."""
         warned_at = self._warned_at.get(source)
         if warned_at is None or (wall > warned_at + _BETWEEN_WARNINGS and read.wall > warned_at):
@@ -214,7 +217,7 @@ class Idleness:
                 "Its last record was read %s ago. Records that it gets may be late for their groups",
                 self._engine.partition,
                 source,
-                format_time(read.clock),
-                format_time(clock),
+                format_time(read.watermark),
+                format_time(watermark),
                 format_duration((wall - read.wall) // SECOND * SECOND),
             )

@@ -11,9 +11,9 @@ from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 from tocsin.common.clock import Every, wall
 from tocsin.kafka.changelog.restore import lost_shuffle
 from tocsin.kafka.client.clients import describe
-from tocsin.kafka.client.cluster import Cluster, Slot, patiently
+from tocsin.kafka.client.cluster import Cluster, PartitionId, with_retries
 from tocsin.kafka.client.message_columns import Messages, Run
-from tocsin.kafka.client.reading import reached, slot_of
+from tocsin.kafka.client.reading import reached, tp_of
 from tocsin.kafka.client.transactions import Aborted
 from tocsin.kafka.inputs.gaps import find_gap
 from tocsin.runner.app import App
@@ -37,7 +37,7 @@ class Inputs:
         self._app, self._rules = app, app.rules
         self._stragglers = app.deployed and Stragglers(cluster, app.deployed)
         self._looked_at = 0.0
-        self._purges, self._purged = Every(_SECONDS_BETWEEN_PURGES), dict[Slot, int]()
+        self._purges, self._purged = Every(_SECONDS_BETWEEN_PURGES), dict[PartitionId, int]()
         self._held: deque[Run] = deque()
         """Runs that are fetched, and not yet taken."""
         self._cluster = cluster
@@ -45,8 +45,8 @@ class Inputs:
         self._consumer = cluster.reader(topics.names.app, topics.inputs, auto_offset_reset="error")
         self._with_headers = any(each.header for source in app.plan.sources for each in source.declared)
         self._short_batch = True
-        self._paused: set[Slot] = set()
-        self._reported: dict[Slot, int] = {}
+        self._paused: set[PartitionId] = set()
+        self._reported: dict[PartitionId, int] = {}
         """Where each partition stood when Kafka last said that it lacks an offset."""
 
     def start(self, partition: Partition) -> None:
@@ -72,7 +72,7 @@ class Inputs:
             partition.follow_rules()
         self._pause(self._waiting(partitions))
 
-    def _waiting(self, partitions: Mapping[int, Partition]) -> set[Slot]:
+    def _waiting(self, partitions: Mapping[int, Partition]) -> set[PartitionId]:
         waiting = {(topic, p.number) for p in partitions.values() for topic, _ in p.unjudged}
         if len(self._topics.inputs) > 1:
             waiting |= {(t, p.number) for p in partitions.values() for t in p.held_back(partial(self._unread, p))}
@@ -88,7 +88,7 @@ class Inputs:
         while self._held:
             run = self._held.popleft()
             if isinstance(run, Messages):
-                topic, number = run.slot
+                topic, number = run.tp
                 if not self._can_decode(topic, run):
                     self._held.appendleft(run)
                     self._short_batch = True
@@ -103,11 +103,11 @@ class Inputs:
         ends = self._cluster.ends((topic, partition.number) for topic in partition.offsets)
         return [topic for (topic, _), end in ends.items() if partition.offsets[topic] < end]
 
-    def _pause(self, slots: set[Slot]) -> None:
-        if slots != self._paused:
-            self._consumer.pause([TopicPartition(*slot) for slot in slots - self._paused])
-            self._consumer.resume([TopicPartition(*slot) for slot in self._paused - slots])
-            self._paused = slots
+    def _pause(self, tps: set[PartitionId]) -> None:
+        if tps != self._paused:
+            self._consumer.pause([TopicPartition(*tp) for tp in tps - self._paused])
+            self._consumer.resume([TopicPartition(*tp) for tp in self._paused - tps])
+            self._paused = tps
 
     @property
     def busy(self) -> bool:
@@ -146,7 +146,7 @@ class Inputs:
     def purge(self, partitions: Mapping[int, Partition]) -> None:
         """Deletes the parcels that are done with. Retention can't, since it would also take those that aren't."""
         done = {(self._topics.names.shuffle, p.number): p.shuffle_done for p in partitions.values()}
-        if done := {slot: offset for slot, offset in done.items() if offset > self._purged.get(slot, 0)}:
+        if done := {tp: offset for tp, offset in done.items() if offset > self._purged.get(tp, 0)}:
             try:
                 self._cluster.delete_before(done)
                 self._purged |= done
@@ -154,43 +154,39 @@ class Inputs:
                 log.warning("can't delete old records of %s: %s", self._topics.names.shuffle, describe(error))
 
     def _handle(self, event: Message, partitions: Mapping[int, Partition]) -> None:
-        error, slot = event.error(), slot_of(event)
+        error, tp = event.error(), tp_of(event)
         assert error is not None
         if (offset := reached(event)) is not None:
-            partitions[slot[1]].reach(slot[0], offset)
+            partitions[tp[1]].reach(tp[0], offset)
         elif error.code() == KafkaError._AUTO_OFFSET_RESET:
-            self._read_on(slot, partitions.get(slot[1]), error)
+            self._read_on(tp, partitions.get(tp[1]), error)
         else:
-            log.warning("reading %s: %s", slot[0] or "the input", error.str())
+            log.warning("reading %s: %s", tp[0] or "the input", error.str())
 
-    def _read_on(self, slot: Slot, partition: Partition | None, error: KafkaError) -> None:
+    def _read_on(self, tp: PartitionId, partition: Partition | None, error: KafkaError) -> None:
         """Kafka doesn't have the offset that was to be fetched, so the consumer has stopped fetching that partition.
 
         Such a report can come late, and speak of an earlier assignment, so it is only a reason to look.
         """
         if partition is None:
             return
-        patiently(lambda: self._topics.verify(self._cluster))
-        first, end = patiently(lambda: (self._cluster.starts([slot])[slot], self._cluster.ends([slot])[slot]))
-        topic, is_shuffle = slot[0], slot[0] == self._topics.names.shuffle
+        with_retries(lambda: self._topics.verify(self._cluster))
+        first, end = with_retries(lambda: (self._cluster.starts([tp])[tp], self._cluster.ends([tp])[tp]))
+        topic, is_shuffle = tp[0], tp[0] == self._topics.names.shuffle
         # The shuffle's owner deletes what it has read. If any was still needed, the restore will say so.
         if is_shuffle and partition.offsets[topic] <= end:
-            raise Aborted(f"another worker has had partition {slot[1]} meanwhile")
+            raise Aborted(f"another worker has had partition {tp[1]} meanwhile")
         if is_shuffle:
-            raise lost_shuffle(slot)
+            raise lost_shuffle(tp)
         # All that has been fetched and not judged is fetched again.
         partition.unjudged = deque(each for each in partition.unjudged if each[0] != topic)
-        self._held = deque(
-            run for run in self._held if (run.slot if isinstance(run, Messages) else slot_of(run)) != slot
-        )
-        gap = find_gap(*slot, partition.offsets[topic], first, end)
+        self._held = deque(run for run in self._held if (run.tp if isinstance(run, Messages) else tp_of(run)) != tp)
+        gap = find_gap(*tp, partition.offsets[topic], first, end)
         # A former leader may name too low an end. To go back would judge records twice, so that takes two reports.
-        if gap and (gap.cause != "truncated" or self._reported.get(slot) == gap.start):
+        if gap and (gap.cause != "truncated" or self._reported.get(tp) == gap.start):
             cross_gap(self._app, partition, gap)
         else:
-            self._reported[slot] = partition.offsets[topic]
-            log.warning(
-                "reading %s partition %d again from offset %d: %s", *slot, partition.offsets[topic], error.str()
-            )
-        self._consumer.incremental_unassign([TopicPartition(*slot)])
-        self._consumer.incremental_assign([TopicPartition(*slot, partition.offsets[topic])])
+            self._reported[tp] = partition.offsets[topic]
+            log.warning("reading %s partition %d again from offset %d: %s", *tp, partition.offsets[topic], error.str())
+        self._consumer.incremental_unassign([TopicPartition(*tp)])
+        self._consumer.incremental_assign([TopicPartition(*tp, partition.offsets[topic])])

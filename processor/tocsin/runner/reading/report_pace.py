@@ -6,7 +6,7 @@ _FOR_EACH_PARTITION = 60 * MILLISECOND
 _LONGEST_SILENCE = 30 * SECOND
 
 
-class WatermarkPace:
+class ReportPace:
     """A partition that has work tells at each commit, and asks all others to answer.
 
     While none has, they only tell that time passes. The more partitions there are, the more that costs, so the less

@@ -70,9 +70,9 @@ class Retries:
 
     def _next_letters(self, partition: Partition, reader: Consumer) -> tuple[list[Letter], int]:
         """Also gives the offset before which there are no others."""
-        cluster, slot, goal = self._cluster, (self._app.names.dead_letters, partition.number), self._goal(partition)
-        starts = {slot: max(partition.retried, cluster.starts([slot])[slot])}
-        ends = {slot: min(goal, cluster.ends([slot])[slot])}
+        cluster, tp, goal = self._cluster, (self._app.names.dead_letters, partition.number), self._goal(partition)
+        starts = {tp: max(partition.retried, cluster.starts([tp])[tp])}
+        ends = {tp: min(goal, cluster.ends([tp])[tp])}
         for messages in read_range(cluster, "", starts, ends, PATIENCE, reader):
             if letters := [Letter.of(m) for m in messages[:_LETTERS_A_TURN] if (m.offset() or 0) < goal]:
                 return letters, letters[-1].place[1] + 1

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from confluent_kafka import Message
 
 from tocsin.common.clock import Every, wall
-from tocsin.kafka.client.cluster import Cluster, Slot
+from tocsin.kafka.client.cluster import Cluster, PartitionId
 from tocsin.kafka.inputs.formats import Registry
 from tocsin.kafka.inputs.tables import TableReader
 from tocsin.plugin import SECOND
@@ -27,7 +27,7 @@ class Tables:
         """Bad rows, for whenever this worker has partition 0."""
         self._checks = Every(min(30, max(1, app.waits.allowance / SECOND)))
         self._searches = Every(1)
-        self._milestone: tuple[int, dict[Slot, int]] | None = None
+        self._milestone: tuple[int, dict[PartitionId, int]] | None = None
         """A time, and the ends that the sources had then."""
         self._reader = TableReader(cluster, app.names.app, app.lookups, registry, app.table_history, may_be_absent)
         for lookup in app.table_history.tables.values():
@@ -73,13 +73,11 @@ class Tables:
         app, history = self._app, self._app.table_history
         if not history.changes or history.changes[0].due > wall() - app.waits.allowance:
             return
-        slots = [
-            slot for topic in app.topics.inputs.values() if topic.name != app.names.shuffle for slot in topic.slots
-        ]
+        tps = [tp for topic in app.topics.inputs.values() if topic.name != app.names.shuffle for tp in topic.tps]
         if self._milestone:
             time, ends = self._milestone
-            committed = {slot: found.offset for slot, found in self._cluster.committed(app.names.app, slots).items()}
-            if any(committed.get(slot, 0) < end for slot, end in ends.items()):
+            committed = {tp: found.offset for tp, found in self._cluster.committed(app.names.app, tps).items()}
+            if any(committed.get(tp, 0) < end for tp, end in ends.items()):
                 return
             history.forget(time - app.waits.allowance)
-        self._milestone = wall(), self._cluster.ends(slots)
+        self._milestone = wall(), self._cluster.ends(tps)

@@ -14,7 +14,7 @@ def drain(cluster: Cluster, app: App, partitions: Collection[Partition], commits
     At its end the shuffle has no rows, all effects are delivered, all is committed, and delivery is paused.
     """
     while True:
-        while any(partition.ledger.waiting for partition in partitions):
+        while any(partition.outbox.waiting for partition in partitions):
             yield
         for partition in partitions:
             partition.take_waiting_rows()
@@ -28,6 +28,6 @@ def drain(cluster: Cluster, app: App, partitions: Collection[Partition], commits
         has_same_rules = all(merge.epoch == app.rules.horizon for merge in merges)
         if is_empty and has_same_rules and sum(partition.rows_sent for partition in partitions) == sent:
             commits.hand_over()
-            if not any(partition.ledger.waiting for partition in partitions):
+            if not any(partition.outbox.waiting for partition in partitions):
                 return
         yield

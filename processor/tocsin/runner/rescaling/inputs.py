@@ -9,7 +9,7 @@ from itertools import groupby
 from confluent_kafka import Message, TopicPartition
 
 from tocsin.common.clock import wall
-from tocsin.kafka.client.cluster import Cluster, Slot
+from tocsin.kafka.client.cluster import Cluster, PartitionId
 from tocsin.kafka.inputs.gaps import find_gap
 from tocsin.replay.inputs.interleaving import by_home, old_partition_first, take_in_order
 from tocsin.replay.inputs.reader import RangeReader, RecordsGone
@@ -33,9 +33,9 @@ class Lap:
     wall: int
     began: float
     """By the monotonic clock."""
-    ends: Mapping[Slot, int]
+    ends: Mapping[PartitionId, int]
     """Past open transactions too."""
-    readable: Mapping[Slot, int]
+    readable: Mapping[PartitionId, int]
 
 
 class ReroutedInputs(Inputs):
@@ -57,7 +57,7 @@ class ReroutedInputs(Inputs):
         """While it is, the sources are not read and no idle time passes."""
         self.finished_lap: Lap | None = None
         """The lap that the last read has finished, if it has."""
-        self.positions: dict[Slot, int] = {}
+        self.positions: dict[PartitionId, int] = {}
         self._app, self._router, self._on_read, self._on_unseen = app, router, on_read, on_unseen
         self._reader: RangeReader | None = None
         self._lap: Lap | None = None
@@ -101,7 +101,7 @@ class ReroutedInputs(Inputs):
     def caught_up(self, partitions: Iterable[Partition]) -> bool:
         return not self.busy
 
-    def _waiting(self, partitions: Mapping[int, Partition]) -> set[Slot]:
+    def _waiting(self, partitions: Mapping[int, Partition]) -> set[PartitionId]:
         return set()  # The sources are read in one order, so none can run ahead.
 
     def _look(self, partitions: Mapping[int, Partition], until_end: bool) -> None:
@@ -115,8 +115,8 @@ class ReroutedInputs(Inputs):
     def _read_sources(self, partitions: Mapping[int, Partition], tables: Tables) -> None:
         reader = self._reader = self._reader or self._open_reader(partitions)
         if self._lap is None:
-            slots = list(self.positions)
-            self._lap = Lap(wall(), time.monotonic(), self._cluster.ends(slots), self._cluster.readable_ends(slots))
+            tps = list(self.positions)
+            self._lap = Lap(wall(), time.monotonic(), self._cluster.ends(tps), self._cluster.readable_ends(tps))
         lap, deadline = self._lap, time.monotonic() + _SECONDS_A_READ
         self._rules.look(before_a_batch=True)
         while (limits := self._limits(partitions, lap)) is not None and not self._has_reached(limits):
@@ -130,14 +130,14 @@ class ReroutedInputs(Inputs):
                     return
             else:
                 reader.fetch()
-            self._note_positions({slot: buffer.position for slot, buffer in reader.buffers.items()}, partitions)
+            self._note_positions({tp: buffer.position for tp, buffer in reader.buffers.items()}, partitions)
         if self._has_reached(lap.readable):
             self.finished_lap, self._lap = lap, None
             for each in (self._goal or lap, lap):
                 self._drained_at = each.wall if self._has_reached(each.ends) else self._drained_at
             self._goal = self._goal if self._goal and not self._has_reached(self._goal.ends) else lap
 
-    def _limits(self, partitions: Mapping[int, Partition], lap: Lap) -> Mapping[Slot, int] | None:
+    def _limits(self, partitions: Mapping[int, Partition], lap: Lap) -> Mapping[PartitionId, int] | None:
         """Gives the offsets to read to, or None during a halt.
 
         A change of stored rules takes effect in all partitions at once, when all records before it have been read.
@@ -145,9 +145,9 @@ class ReroutedInputs(Inputs):
         rules, horizon, limits = self._rules, self._rules.horizon or 0, lap.readable
         while horizon < len(rules.log.changes):
             change = rules.log.changes[horizon]
-            cut = {slot: change.begins_at(self._topics.inputs[slot[0]], slot[1]) for slot in self.positions}
+            cut = {tp: change.begins_at(self._topics.inputs[tp[0]], tp[1]) for tp in self.positions}
             if not self._has_reached(cut):
-                limits = {slot: min(offset, lap.readable[slot]) for slot, offset in cut.items()}
+                limits = {tp: min(offset, lap.readable[tp]) for tp, offset in cut.items()}
                 break
             horizon += 1
         rules.horizon = horizon
@@ -156,8 +156,8 @@ class ReroutedInputs(Inputs):
         self._followed = horizon
         return None if rules.log.halts(horizon) else limits
 
-    def _has_reached(self, offsets: Mapping[Slot, int]) -> bool:
-        return all(self.positions[slot] >= offset for slot, offset in offsets.items())
+    def _has_reached(self, offsets: Mapping[PartitionId, int]) -> bool:
+        return all(self.positions[tp] >= offset for tp, offset in offsets.items())
 
     def _take(self, partitions: Mapping[int, Partition]) -> bool:
         """Returns False, and keeps the messages, while a schema is awaited."""
@@ -172,7 +172,7 @@ class ReroutedInputs(Inputs):
                 partitions[home].take_rerouted(topic, old_partition_first(own, home), now)
         return True
 
-    def _note_positions(self, positions: Mapping[Slot, int], partitions: Mapping[int, Partition]) -> None:
+    def _note_positions(self, positions: Mapping[PartitionId, int], partitions: Mapping[int, Partition]) -> None:
         self.positions = dict(positions)
         for (topic, number), offset in positions.items():
             if number in partitions:
@@ -186,13 +186,13 @@ class ReroutedInputs(Inputs):
         positions = own | partitions[0].added
         self._topics.verify(self._cluster)
         firsts, ends = self._cluster.starts(positions), self._cluster.ends(positions)
-        for slot, offset in positions.items():
-            if gap := find_gap(*slot, offset, firsts[slot], ends[slot]):
-                cross_gap(self._app, partitions.get(slot[1], partitions[0]), gap)
+        for tp, offset in positions.items():
+            if gap := find_gap(*tp, offset, firsts[tp], ends[tp]):
+                cross_gap(self._app, partitions.get(tp[1], partitions[0]), gap)
                 for partition in partitions.values():
                     partition.wait_after_gap(gap.topic)
-                positions[slot] = gap.end
-        if any(offset > self.positions.get(slot, -1) for slot, offset in positions.items()):
+                positions[tp] = gap.end
+        if any(offset > self.positions.get(tp, -1) for tp, offset in positions.items()):
             self._on_unseen()
         self.positions = positions
         self._router.survey((partition.engine for partition in partitions.values()), forgets=False)

@@ -21,9 +21,9 @@ from confluent_kafka import Message
 from tocsin.common.clock import wall
 from tocsin.common.errors import RunError, StartOver, UsageError
 from tocsin.engine.shuffle.message_keys import encode_key
-from tocsin.engine.state.rescaling import Departures, held_keys
+from tocsin.engine.state.rescaling import MovedKeys, held_keys
 from tocsin.kafka.changelog.restore import Restorer
-from tocsin.kafka.client.cluster import Cluster, patiently
+from tocsin.kafka.client.cluster import Cluster, with_retries
 from tocsin.kafka.client.membership import Membership
 from tocsin.kafka.client.partitioners import PARTITIONERS
 from tocsin.kafka.client.reading import newest
@@ -127,7 +127,7 @@ class Rescaling:
         restored = yield from restorer.restore(list(range(self._scale.before)))
         yield from restorer.answer("the app's topics", lambda: app.topics.verify(self._cluster))
         transactions.commit(*writes_of_move(app, self._deployed, restored, decision), membership.generation)
-        count = sum(map(len, decision.departures.values()))
+        count = sum(map(len, decision.moved_keys.values()))
         raise StartOver(
             f"the state has gone from {self._scale.before} to {decision.partitions} partitions, and {count:,} keys "
             f"have moved, in {time.monotonic() - began:.1f} s"
@@ -187,7 +187,7 @@ class Rescaling:
         if scale.refusal:
             raise _Obstacle(f"it {scale.refusal}")
         for topic in sorted(self._unsampled):
-            sample = patiently(partial(newest, self._cluster, app.names.app, scale.inputs[topic], SAMPLE))
+            sample = with_retries(partial(newest, self._cluster, app.names.app, scale.inputs[topic], SAMPLE))
             if not app.can_decode(topic, sample):
                 raise Unsettled(topic, -math.inf)
             self._note(topic, sample, -math.inf)
@@ -224,14 +224,14 @@ class Rescaling:
             self.is_drained = True
             return
         moves = {anchor: move for _, found in reversed(placed) for anchor, move in found.moves.items()}
-        departures = {number: self._departures(partition, moves) for number, partition in partitions.items()}
+        moved_keys = {number: self._moved_keys(partition, moves) for number, partition in partitions.items()}
         rescaled = {topic: self._rescaled(topic, found) for topic, found in placed}
-        self.decision = Decision(self._scale.after, departures, rescaled)
+        self.decision = Decision(self._scale.after, moved_keys, rescaled)
 
-    def _departures(self, partition: Partition, moves: Mapping[Anchor, tuple[int, int]]) -> Departures:
-        departures, here = {}, partition.number
-        for space, key in held_keys(partition.engine):
-            if (anchor := self._anchors.of(space, key)) is None:
+    def _moved_keys(self, partition: Partition, moves: Mapping[Anchor, tuple[int, int]]) -> MovedKeys:
+        moved_keys, here = {}, partition.number
+        for task, key in held_keys(partition.engine):
+            if (anchor := self._anchors.of(task, key)) is None:
                 continue
             if anchor.shuffled:
                 message_key = encode_key(anchor.stream, anchor.key) or b""
@@ -239,8 +239,8 @@ class Rescaling:
             else:
                 giver, taker = moves.get(anchor, (here, here))
             if giver == here != taker:
-                departures[space, key] = taker
-        return departures
+                moved_keys[task, key] = taker
+        return moved_keys
 
     def _rescaled(self, topic: str, placed: Placed) -> dict[str, Any]:
         matters = topic in self._stateful and len(self._counts[topic]) > 1
@@ -257,7 +257,7 @@ class Rescaling:
 
 def _stateful_topics(plan: Plan) -> set[str]:
     """Gives those in which it matters that all of a key's records come to one partition."""
-    origins = {origin for flow in plan.flows_for(plan.outputs) if flow.stateful for origin in plan.origins(flow)}
+    origins = {origin for stage in plan.stages_for(plan.outputs) if stage.stateful for origin in plan.origins(stage)}
     return {source.topic for source in plan.sources if source.topic and (source.name in origins or source.reorder)}
 
 

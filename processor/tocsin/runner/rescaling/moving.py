@@ -9,14 +9,14 @@ from confluent_kafka import TopicPartition
 
 from tocsin.delivery.scheduling.state import KEY_PREFIX
 from tocsin.engine.rules.episodes import Episode
-from tocsin.engine.rules.firing import EPISODE_CELL
-from tocsin.engine.state.blocks import SavedCells
-from tocsin.engine.state.loading import saved_cells
-from tocsin.engine.state.records import spaces_in
-from tocsin.engine.state.rescaling import Departures, Move, encode_departures
+from tocsin.engine.rules.firing import EPISODE_COLUMN
+from tocsin.engine.state.blocks import SavedKeyStates
+from tocsin.engine.state.loading import saved_key_states
+from tocsin.engine.state.records import tasks_in
+from tocsin.engine.state.rescaling import Move, MovedKeys, encode_moved_keys
 from tocsin.kafka.changelog.restore import Restored
 from tocsin.kafka.changelog.state import CHECKPOINT_KEY, StateLog
-from tocsin.kafka.client.cluster import Slot, unique_key
+from tocsin.kafka.client.cluster import PartitionId, unique_key
 from tocsin.kafka.client.transactions import Writes
 from tocsin.kafka.logs.deployments import DeploymentLog
 from tocsin.kafka.records.journal import BYTES_AN_ENTRY, Entry, decode_merges
@@ -31,7 +31,7 @@ class Decision:
     """All that the leader has decided about a move."""
 
     partitions: int
-    departures: Mapping[int, Departures]
+    moved_keys: Mapping[int, MovedKeys]
     """For each partition that the state has had so far."""
     rescaled: Mapping[str, Mapping[str, Any]]
     """For each input whose keys move, what `<app>.plans` is to say of that."""
@@ -42,9 +42,9 @@ def writes_of_move(
 ) -> tuple[list[Writes], list[TopicPartition]]:
     """Gives the records and the group's offsets. Each of the partitions must have committed all its work."""
     names, room = app.names, app.topics.room[app.names.state]
-    move = Move(app.plan, {number: old.records for number, old in restored.items()}, decision.departures)
+    move = Move(app.plan, {number: old.records for number, old in restored.items()}, decision.moved_keys)
     for giver, old in restored.items():
-        for name, taker in _leaving_alerts(app, old.records, decision.departures[giver]):
+        for name, taker in _leaving_alerts(app, old.records, decision.moved_keys[giver]):
             move.changes[giver][name], move.changes[taker][name] = None, old.records[name]
     offsets = {(topic, number): n for number, old in restored.items() for topic, n in old.offsets.items()}
     offsets |= restored[0].added
@@ -55,7 +55,7 @@ def writes_of_move(
     for number in range(decision.partitions):
         checkpoint = _checkpoint(number, earlier, move)
         if number in restored:
-            entries = list(_entries(app, checkpoint, decision.departures[number], decision.partitions))
+            entries = list(_entries(app, checkpoint, decision.moved_keys[number], decision.partitions))
             writes.append(Writes(names.journal, number, [(None, entry.encode()) for entry in entries]))
             checkpoint["journalled"] += len(entries)
         else:
@@ -71,7 +71,9 @@ def writes_of_move(
     return writes, group or [TopicPartition(names.state, 0, 0)]
 
 
-def _starts(app: App, deployed: DeploymentLog, offsets: Mapping[Slot, int], decision: Decision) -> list[dict[str, Any]]:
+def _starts(
+    app: App, deployed: DeploymentLog, offsets: Mapping[PartitionId, int], decision: Decision
+) -> list[dict[str, Any]]:
     """The length of a start's offsets is the partition count that the state is placed by."""
     counts = {name: topic.partitions for name, topic in app.topics.inputs.items() if topic.id}
     counts[app.names.state] = decision.partitions
@@ -102,41 +104,43 @@ def _checkpoint(number: int, earlier: Mapping[int, Checkpoint], move: Move) -> C
     return own | {"reads": list(slowest.values()), "cursors": list(by_address.values()), "added": [], "rescaled": True}
 
 
-def _entries(app: App, checkpoint: Checkpoint, departures: Departures, partitions: int) -> Iterator[Entry]:
+def _entries(app: App, checkpoint: Checkpoint, moved_keys: MovedKeys, partitions: int) -> Iterator[Entry]:
     offsets = {each["topic"]: each["offset"] for each in checkpoint["inputs"] if each["topic"] != app.names.shuffle}
-    data = encode_departures(departures)
+    data = encode_moved_keys(moved_keys)
     for start in range(0, len(data), BYTES_AN_ENTRY):
         part = {"data": data[start : start + BYTES_AN_ENTRY], "last": start + BYTES_AN_ENTRY >= len(data)}
         yield Entry(offsets, decode_merges(checkpoint["merges"]), "KeysMoved", part | {"partitions": partitions})
 
 
-def _leaving_alerts(app: App, records: Mapping[bytes, bytes], departures: Departures) -> Iterator[tuple[bytes, int]]:
+def _leaving_alerts(app: App, records: Mapping[bytes, bytes], moved_keys: MovedKeys) -> Iterator[tuple[bytes, int]]:
     """Gives the name and the taker of each. An alert follows its episode or, once that has ended, its key."""
     alerts = {name: place[0] for name in records if name.startswith(KEY_PREFIX) and (place := _json(name)[3:])}
     by_episode = {
-        msgspec.convert(cell, Episode).opening.id: departures[space, key]
-        for space, saved in spaces_in(records if alerts else {}).items()
-        for key, cells in saved_cells(saved, SavedCells(lambda name: name.startswith(EPISODE_CELL))).items()
-        for cell in cells.values()
-        if (space, key) in departures
+        msgspec.convert(column, Episode).opening.id: moved_keys[task, key]
+        for task, saved in tasks_in(records if alerts else {}).items()
+        for key, state_columns in saved_key_states(
+            saved, SavedKeyStates(lambda name: name.startswith(EPISODE_COLUMN))
+        ).items()
+        for column in state_columns.values()
+        if (task, key) in moved_keys
     }
     by_key: dict[str, dict[bytes, int]] = {}
     for name, episode in alerts.items():
         if (taker := by_episode.get(episode)) is None:
             firing = _json(avro.decode("alert", records[name])["firing"])
             if (stream := firing["stream"]) not in by_key:
-                by_key[stream] = _takers_by_key(app, stream, departures)
+                by_key[stream] = _takers_by_key(app, stream, moved_keys)
             taker = by_key[stream].get(msgspec.json.encode(firing["key"]))
         if taker is not None:
             yield name, taker
 
 
-def _takers_by_key(app: App, name: str, departures: Departures) -> dict[bytes, int]:
-    streams = {flow.space: flow.streams[name] for flow in app.plan.flows if name in flow.own}
+def _takers_by_key(app: App, name: str, moved_keys: MovedKeys) -> dict[bytes, int]:
+    streams = {stage.task_name: stage.streams[name] for stage in app.plan.stages if name in stage.own}
     return {
-        msgspec.json.encode(app.plan.masker.key(streams[space], key)): taker
-        for (space, key), taker in departures.items()
-        if space in streams
+        msgspec.json.encode(app.plan.masker.key(streams[task], key)): taker
+        for (task, key), taker in moved_keys.items()
+        if task in streams
     }
 
 

@@ -8,13 +8,13 @@ from confluent_kafka import Message
 
 from tocsin.columns import Key
 from tocsin.engine.engine import Engine
-from tocsin.engine.inputs.source_time import space_of
+from tocsin.engine.inputs.source_time import task_of
 from tocsin.engine.state.rescaling import held_keys
 from tocsin.kafka.inputs.decoding import SourceDecoder
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.relations import Inlet
 from tocsin.language.model.sources import Source
-from tocsin.language.model.stages import Flow
+from tocsin.language.model.stages import Stage
 from tocsin.language.model.streams import Stream
 
 _MOST_REMEMBERED = 2**18
@@ -32,13 +32,13 @@ class Anchors:
     """Sources that are computed together have their keys' state together, so one of them stands for all."""
 
     def __init__(self, plan: Plan) -> None:
-        self._flows = {flow.space: flow for flow in plan.flows}
-        self._feeders = {name: flow for flow in plan.flows for name in flow.own}
+        self._stages = {stage.task_name: stage for stage in plan.stages}
+        self._feeders = {name: stage for stage in plan.stages for name in stage.own}
         keyed = [source for source in plan.sources if source.topic and source.keys]
-        self._sources = {space_of(source): source for source in keyed}
+        self._sources = {task_of(source): source for source in keyed}
         self._leaders = {source.name: source for source in keyed}
-        for flow in (flow for flow in plan.flows if not flow.shuffled):
-            together = [self._leaders[root.name] for root in flow.roots if root.name in self._leaders]
+        for stage in (stage for stage in plan.stages if not stage.shuffled):
+            together = [self._leaders[root.name] for root in stage.roots if root.name in self._leaders]
             self._leaders |= {name: together[0] for name, leader in self._leaders.items() if leader in together}
 
     def stands_for(self, source: Source) -> Source:
@@ -50,15 +50,15 @@ class Anchors:
         found: list[Any] = decoded.columns[0] if len(decoded.columns) == 1 else list(zip(*decoded.columns, strict=True))
         return [None if n in decoded.refused else Anchor(stream, key) for n, key in enumerate(found)]
 
-    def of(self, space: str, key: Key) -> Anchor | None:
+    def of(self, task_name: str, key: Key) -> Anchor | None:
         """Gives None for state that has no key, which stays where it is."""
-        if space in self._sources:
-            return Anchor(self.stands_for(self._sources[space]), key)
-        return self._of_flow(self._flows[space], key) if space in self._flows else None
+        if task_name in self._sources:
+            return Anchor(self.stands_for(self._sources[task_name]), key)
+        return self._of_stage(self._stages[task_name], key) if task_name in self._stages else None
 
-    def _of_flow(self, flow: Flow, key: Key) -> Anchor | None:
-        root = max(flow.roots, key=lambda root: len(root.keys))
-        if flow.shuffled:
+    def _of_stage(self, stage: Stage, key: Key) -> Anchor | None:
+        root = max(stage.roots, key=lambda root: len(root.keys))
+        if stage.shuffled:
             return Anchor(root, key, shuffled=True)
         if isinstance(root, Inlet):  # It stays with the flow that feeds it, whose key is a part of its own.
             names = [each.fingerprint for each in root.keys.values()]
@@ -66,7 +66,7 @@ class Anchors:
             wanted = [each.fingerprint for each in root.outlet.keys.values()]
             if len(wanted) <= len(parts) and set(wanted) <= set(parts):
                 key = parts[wanted[0]] if len(wanted) == 1 else tuple(parts[name] for name in wanted)
-            return self._of_flow(self._feeders[root.outlet.name], key)
+            return self._of_stage(self._feeders[root.outlet.name], key)
         return Anchor(self._leaders[root.name], key) if root.name in self._leaders else None
 
 
@@ -86,8 +86,8 @@ class Router:
         """Looks where the keys' state is. If it `forgets`, the keys that have none may go elsewhere from now on."""
         holders: defaultdict[Anchor, set[int]] = defaultdict(set)
         for engine in engines:
-            for space, key in held_keys(engine):
-                if (anchor := self._anchors.of(space, key)) and not anchor.shuffled:
+            for task, key in held_keys(engine):
+                if (anchor := self._anchors.of(task, key)) and not anchor.shuffled:
                     holders[anchor].add(engine.partition)
         self.holders, self._by_bytes = dict(holders), {}
         if forgets:

@@ -9,7 +9,7 @@ from confluent_kafka import KafkaException
 from tocsin.common.clock import wall
 from tocsin.common.errors import RunError, StartOver, UsageError
 from tocsin.kafka.client.clients import SESSION_TIMEOUT_MS
-from tocsin.kafka.client.cluster import Cluster, Slot, Topic, patiently
+from tocsin.kafka.client.cluster import Cluster, PartitionId, Topic, with_retries
 from tocsin.kafka.logs.deployments import Beginning, DeploymentLog, offsets_of
 from tocsin.kafka.topics.app_topics import NEW_APP, RESET_OFFSETS, AppTopics, Names, verify_same
 from tocsin.runner.app import App
@@ -22,13 +22,13 @@ _SESSIONS_BEFORE_A_TAKEOVER = 3
 
 def refuse_stray_run(cluster: Cluster, names: Names, fingerprint: str) -> None:
     """A run that ends must not deploy its plan while workers run another, since that would make them stand by."""
-    if not patiently(lambda: cluster.topics([names.plans])):
+    if not with_retries(lambda: cluster.topics([names.plans])):
         return
     deployed = DeploymentLog(cluster, names)
-    if patiently(deployed.catch_up).fingerprint == fingerprint:
+    if with_retries(deployed.catch_up).fingerprint == fingerprint:
         return
     members = cluster.members_that_stay(names.app)
-    if members and patiently(deployed.catch_up).fingerprint != fingerprint:
+    if members and with_retries(deployed.catch_up).fingerprint != fingerprint:
         raise UsageError(
             f"the app {names.app} is live on another plan, with a worker on {members[0].host}, and --until-end would "
             "leave it with none. Try this plan with tocsin backtest or under another --app name, or stop the workers"
@@ -45,10 +45,10 @@ class Deployment:
     def __init__(
         self, cluster: Cluster, app: App, instance: str | None, beginning: Beginning, sinks: list[str], has_run: bool
     ) -> None:
-        self.starts: dict[Slot, int] = {}
+        self.starts: dict[PartitionId, int] = {}
         """Each input partition's first offset, while the plan is the latest."""
         self._cluster, self._topics, self._fingerprint, self._instance = cluster, app.topics, app.fingerprint, instance
-        self._deployed = app.deployed = deployed = patiently(DeploymentLog(cluster, app.names).catch_up)
+        self._deployed = app.deployed = deployed = with_retries(DeploymentLog(cluster, app.names).catch_up)
         self._app, self._sinks, self._adopted = app, sinks, 0
         self._unattended: tuple[int, float] | None = None
         """The number of a deployment that has no worker, and when that was first seen."""
@@ -57,7 +57,7 @@ class Deployment:
             log.warning("%s", deployed.loss)
         while not app.stops_on_input_change and (starts := self._starts_of_recreated()):
             _append(cluster, app.topics, deployed.successor(starts=list((deployed.starts | starts).values())))
-            patiently(deployed.catch_up)
+            with_retries(deployed.catch_up)
         self._verify()
         if deployed.fingerprint not in (app.fingerprint, "") and has_run:
             return
@@ -65,15 +65,15 @@ class Deployment:
         # One that comes back with the plan that it had, in the middle of a roll, is no rollback.
         is_restart = instance is not None and known
         is_outdated = deployed.fingerprint != app.fingerprint and not deployed.yields_to(app.fingerprint)
-        if is_restart and is_outdated and patiently(self._others_run):
+        if is_restart and is_outdated and with_retries(self._others_run):
             return
         offers_the_same = (deployed.actions, deployed.sinks) == (app.rules.allowed, sinks)
         if deployed.fingerprint == app.fingerprint and not (known and offers_the_same):
             self._record(number=deployed.number)
         while deployed.fingerprint != app.fingerprint:
             self._propose(beginning, takeover=is_restart)
-            patiently(deployed.catch_up)
-        patiently(lambda: self.is_latest(ask=False))
+            with_retries(deployed.catch_up)
+        with_retries(lambda: self.is_latest(ask=False))
 
     @property
     def log(self) -> DeploymentLog:
@@ -91,7 +91,7 @@ class Deployment:
             self._adopted = deployed.number
             self._app.plan.masker.adopt(deployed.secret)
             # A partition that was added later is read from its start.
-            self.starts |= {slot: 0 for topic in self._topics.inputs.values() for slot in topic.slots}
+            self.starts |= {tp: 0 for topic in self._topics.inputs.values() for tp in topic.tps}
             self.starts |= {
                 (t, n): at for t in self._topics.inputs for n, at in enumerate(deployed.starts[t]["offsets"])
             }
@@ -152,7 +152,7 @@ class Deployment:
         inputs = [topic for topic in topics.inputs.values() if topic.id and topic.name != topics.names.shuffle]
         changed = [topic for topic in inputs if topic.name in known and known[topic.name]["topic_id"] != topic.id]
         if changed:
-            patiently(lambda: topics.verify(self._cluster))  # Or an older id could replace a newer one.
+            with_retries(lambda: topics.verify(self._cluster))  # Or an older id could replace a newer one.
         # One that was missing when the plan took over has no count yet.
         counts = {topic.name: len(known[topic.name]["offsets"]) or topic.partitions for topic in changed}
         return {
@@ -188,7 +188,7 @@ def _choose(cluster: Cluster, topic: Topic, beginning: Beginning, is_source: boo
             topic.name,
             f"{skipped:,}",
         )
-    offsets = [chosen[slot] for slot in topic.slots]
+    offsets = [chosen[tp] for tp in topic.tps]
     return {"topic": topic.name, "topic_id": topic.id, "offsets": offsets, "skipped_before": skipped_before}
 
 

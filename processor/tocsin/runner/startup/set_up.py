@@ -7,7 +7,7 @@ from tocsin.delivery.outbox.removed_sinks import require_sinks
 from tocsin.delivery.sending.destinations import Destinations
 from tocsin.diagnostics.summary import Summary
 from tocsin.files.inputs.tables import Held
-from tocsin.kafka.client.cluster import Cluster, Topic, patiently
+from tocsin.kafka.client.cluster import Cluster, Topic, with_retries
 from tocsin.kafka.inputs.formats import Registry
 from tocsin.kafka.inputs.partitioning import Partitioning, require_same_partitioning
 from tocsin.kafka.logs.deployments import Beginning, DeploymentLog, deployments_of
@@ -68,7 +68,7 @@ def set_up_app(
     partitioning = require_same_partitioning(cluster, names.app, plan, inputs, deployed)
     topics = prepare_topics(cluster, names, plan, inputs)
     log_faults([*topics.faults, *table_faults(cluster, plan)])
-    if loss := patiently(SilenceLog(cluster, names).catch_up).loss:
+    if loss := with_retries(SilenceLog(cluster, names).catch_up).loss:
         log.warning("%s", loss)
     rules = StoredRules(cluster, names, plan, options.stored_actions)
     # A plan that is running already is let back in: stopping would lose the other rules' alerts too.

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tocsin.kafka.client.cluster import Slot
+from tocsin.kafka.client.cluster import PartitionId
 from tocsin.kafka.records.troubles import DEAD_LETTERS, DELIVERY, GAP, LAG, PLUGIN, SHUFFLE
 from tocsin.runner.watchdog import tallies
 
@@ -39,8 +39,8 @@ class Observation:
     time: float
     """By a monotonic clock, in seconds."""
     tallies: Counter[str]
-    offsets: Mapping[Slot, int]
-    ends: Mapping[Slot, int]
+    offsets: Mapping[PartitionId, int]
+    ends: Mapping[PartitionId, int]
 
 
 @dataclass(frozen=True)
@@ -72,8 +72,8 @@ class Diagnosis:
         if not earlier:
             return Findings(troubles, is_stuck=False)
         then = earlier[-1]
-        behind = [slot for slot, offset in now.offsets.items() if slot in then.offsets and offset < then.ends[slot]]
-        stuck = [slot for slot in behind if now.offsets[slot] == then.offsets[slot]]
+        behind = [tp for tp, offset in now.offsets.items() if tp in then.offsets and offset < then.ends[tp]]
+        stuck = [tp for tp in behind if now.offsets[tp] == then.offsets[tp]]
         troubles.update(self._lags(now, then, behind, open))
         if stalled := sorted(number for topic, number in stuck if topic == self._shuffle):
             troubles.pop(Trouble(LAG, self._shuffle), None)
@@ -94,17 +94,17 @@ class Diagnosis:
             yield Trouble(DEAD_LETTERS, ""), message
 
     def _lags(
-        self, now: Observation, then: Observation, behind: list[Slot], open: Collection[Trouble]
+        self, now: Observation, then: Observation, behind: list[PartitionId], open: Collection[Trouble]
     ) -> Iterator[tuple[Trouble, str]]:
         """A backlog that shrinks opens no episode, but it keeps one open until the app has caught up."""
         for topic in sorted({topic for topic, _ in behind}):
-            slots = [slot for slot in behind if slot[0] == topic]
-            grows = any(_lag(now, slot) >= _lag(then, slot) for slot in slots)
+            tps = [tp for tp in behind if tp[0] == topic]
+            grows = any(_lag(now, tp) >= _lag(then, tp) for tp in tps)
             if grows or Trouble(LAG, topic) in open:
                 yield (
                     Trouble(LAG, topic),
-                    f"the app is over {PATIENCE / 60:g} minutes behind in {len(slots)} partitions of {topic}, "
-                    f"by {sum(_lag(now, slot) for slot in slots):,} offsets, and is not catching up",
+                    f"the app is over {PATIENCE / 60:g} minutes behind in {len(tps)} partitions of {topic}, "
+                    f"by {sum(_lag(now, tp) for tp in tps):,} offsets, and is not catching up",
                 )
 
 
@@ -116,5 +116,5 @@ def _counted(rise: Mapping[str, int]) -> Iterator[tuple[Trouble, str]]:
             yield Trouble(rule, subject), text.format(subject=subject, n=n)
 
 
-def _lag(observation: Observation, slot: Slot) -> int:
-    return observation.ends[slot] - observation.offsets[slot]
+def _lag(observation: Observation, tp: PartitionId) -> int:
+    return observation.ends[tp] - observation.offsets[tp]

@@ -27,8 +27,8 @@ class Observer:
             self._connections = Cluster(self._clients), self._clients.reader(names.app)
         cluster, reader = self._connections
         try:
-            slots = [slot for topic in topics.inputs.values() for slot in topic.slots]
-            offsets = {slot: found.offset for slot, found in cluster.committed(names.app, slots).items()}
+            tps = [tp for topic in topics.inputs.values() for tp in topic.tps]
+            offsets = {tp: found.offset for tp, found in cluster.committed(names.app, tps).items()}
             saved = last_checkpoints(cluster, names.app, topics.written[names.state], reader=reader)
             tallies = sum((Counter(each.checkpoint["tallies"]) for each in saved.values()), Counter[str]())
             return Observation(time.monotonic(), tallies, offsets, cluster.ends(offsets))

@@ -99,7 +99,7 @@ class Watchdog:
             self._finish_look(partitions, is_last=True)
             commit()
             self._has_had_last_look = True
-        return not partitions[0].engine.outputs.firings and self._told.isdisjoint(partitions[0].ledger.waiting)
+        return not partitions[0].engine.outputs.firings and self._told.isdisjoint(partitions[0].outbox.waiting)
 
     def close(self) -> None:
         self._thread.submit(self._observer.close)

@@ -10,10 +10,11 @@ import msgspec
 from tocsin.columns import Key
 from tocsin.engine.expressions.stages import Row
 from tocsin.engine.state import version1
-from tocsin.engine.state.blocks import Block, Cells, SavedCells
-from tocsin.engine.state.records import BLOCK_RECORD, SavedSpace, unpack
+from tocsin.engine.state.blocks import Block, KeyState, SavedKeyStates
+from tocsin.engine.state.records import BLOCK_RECORD, SavedTask
 from tocsin.kafka.changelog.state import CHECKPOINT_KEY
 from tocsin.schemas import avro
+from tocsin.schemas.msgpack import unpack
 from tocsin.server.queries.relations import Offer
 
 RowChanges = dict[str, Row | None]
@@ -28,14 +29,14 @@ class Commits:
         """Of the last commit that `take` gave."""
         self._partition, self._offers = partition, offers
         # Most records of version 1 hold only windows, and are passed over without being decoded.
-        self._matters = re.compile(b"|".join(re.escape(o.cell.encode()) for o in offers.values()) or b"(?!)").search
+        self._matters = re.compile(b"|".join(re.escape(o.column.encode()) for o in offers.values()) or b"(?!)").search
         self._parts: dict[bytes, dict[int, bytes]] = {}
         self._open: dict[bytes, bytes | None] = {}
         self._whole: dict[bytes, bytes | None] = {}
         self._rows: dict[object, list[tuple[str, str]]] = {}
         """The relation and id of the rows that each key gave. In version 1 it goes by its record's name."""
-        self._prefixes = tuple(offer.cell for offer in offers.values())
-        self._spaces: defaultdict[str, SavedCells] = defaultdict(lambda: SavedCells(self._is_wanted))
+        self._prefixes = tuple(offer.column for offer in offers.values())
+        self._tasks: defaultdict[str, SavedKeyStates] = defaultdict(lambda: SavedKeyStates(self._is_wanted))
         self._blocks: dict[bytes, list[Key]] = {}
         """By the name of each block's record: the keys that it gave rows for."""
         self._last_block: dict[tuple[str, Key], list[Key]] = {}
@@ -72,52 +73,58 @@ class Commits:
         blocks = {name: records.pop(name) for name in list(records) if name.startswith(BLOCK_RECORD)}
         for name in records:
             self._show(changes, name, "", None, {})
-        replaced = [(_space_of(name), self._blocks.pop(name)) for name in blocks if name in self._blocks]
+        replaced = [(_task_of(name), self._blocks.pop(name)) for name in blocks if name in self._blocks]
         decoded = [(name, Block.decode(value)) for name, value in blocks.items() if value is not None]
         for name, block in sorted(decoded, key=lambda pair: pair[1].sequence):
             self._apply(changes, name, block)
         # A block is deleted only once later ones have all its keys that are left. Compaction may hide the others' end.
-        for space, keys in replaced:
-            for key in (key for key in keys if self._last_block.get((space, key)) is keys):
-                del self._last_block[space, key], self._spaces[space].by_key[key]
-                self._show(changes, (space, key), space, key, {})
+        for task, keys in replaced:
+            for key in (key for key in keys if self._last_block.get((task, key)) is keys):
+                del self._last_block[task, key], self._tasks[task].by_key[key]
+                self._show(changes, (task, key), task, key, {})
         for name, value in records.items():  # A record of version 1 counts over whatever the blocks say of its key.
             if value is not None:
-                _, space, key = msgspec.json.decode(name)
-                self._show(changes, name, space, key, self._upgraded(value))
+                _, task, key = msgspec.json.decode(name)
+                self._show(changes, name, task, key, self._upgraded(value))
         return dict(changes)
 
-    def _is_wanted(self, cell: str) -> bool:
-        return cell.startswith(self._prefixes)
+    def _is_wanted(self, column: str) -> bool:
+        return column.startswith(self._prefixes)
 
-    def _upgraded(self, value: bytes) -> Cells:
-        cells = {name: cell for name, cell in unpack(avro.decode_state(value)).items() if self._is_wanted(name)}
-        return version1.upgraded(cells, SavedSpace(), None, {name: o.plan_cell for name, o in self._offers.items()})
+    def _upgraded(self, value: bytes) -> KeyState:
+        state_columns = {
+            name: column for name, column in unpack(avro.decode_state(value)).items() if self._is_wanted(name)
+        }
+        return version1.upgraded(
+            state_columns, SavedTask(), None, {name: o.plan_column for name, o in self._offers.items()}
+        )
 
     def _apply(self, changes: defaultdict[str, RowChanges], name: bytes, block: Block) -> None:
-        saved = self._spaces[space := _space_of(name)]
+        saved = self._tasks[task := _task_of(name)]
         found, gone = saved.apply(block)
         self._blocks[name] = found
         for key in gone:
-            del self._last_block[space, key]
-            self._show(changes, (space, key), space, key, {})
+            del self._last_block[task, key]
+            self._show(changes, (task, key), task, key, {})
         for key in found:
-            self._last_block[space, key] = found
-            self._show(changes, (space, key), space, key, cells := saved.by_key[key])
+            self._last_block[task, key] = found
+            self._show(changes, (task, key), task, key, state_columns := saved.by_key[key])
             # A later block may have only what a list has gained. No cell that a query reads goes on in any other way.
-            saved.by_key[key] = {name: cell for name, cell in cells.items() if isinstance(cell, list)}
+            saved.by_key[key] = {name: column for name, column in state_columns.items() if isinstance(column, list)}
 
-    def _show(self, changes: defaultdict[str, RowChanges], owner: object, space: str, key: Key, cells: Cells) -> None:
+    def _show(
+        self, changes: defaultdict[str, RowChanges], owner: object, task_name: str, key: Key, state_columns: KeyState
+    ) -> None:
         """Replaces the rows of one key."""
         for relation, id in self._rows.pop(owner, ()):
             changes[relation][id] = None
         parts = list(key) if isinstance(key, list | tuple) else [key]
-        for relation, offer in self._offers.items() if cells else ():
-            for mark, row in offer.rows_of(space, parts, cells):
+        for relation, offer in self._offers.items() if state_columns else ():
+            for mark, row in offer.rows_of(task_name, parts, state_columns):
                 id = msgspec.json.encode([*offer.id_of(parts), mark, self._partition]).decode()
                 changes[relation][id] = row
                 self._rows.setdefault(owner, []).append((relation, id))
 
 
-def _space_of(name: bytes) -> str:
+def _task_of(name: bytes) -> str:
     return str(msgspec.json.decode(name)[1])

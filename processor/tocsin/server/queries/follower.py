@@ -9,8 +9,8 @@ from confluent_kafka import KafkaException, Message, TopicPartition
 
 from tocsin.common.clock import Every, wall
 from tocsin.common.errors import RunError
-from tocsin.kafka.client.cluster import Cluster, Slot, patiently
-from tocsin.kafka.client.reading import fetch, reached, slot_of
+from tocsin.kafka.client.cluster import Cluster, PartitionId, with_retries
+from tocsin.kafka.client.reading import fetch, reached, tp_of
 from tocsin.kafka.client.stalls import Stale
 from tocsin.kafka.inputs.formats import Registry
 from tocsin.kafka.logs.deployments import DeploymentLog
@@ -37,7 +37,7 @@ class Follower:
         self._cluster, self._names, self._registry = cluster, names, registry
         self._topic = app_topic(cluster, names, names.state)
         app_topic(cluster, names, names.plans)
-        self._history = patiently(DeploymentLog(cluster, names).catch_up)
+        self._history = with_retries(DeploymentLog(cluster, names).catch_up)
         self.fingerprint, self.outdated = self._history.fingerprint, False
         self._rescalings = self._history.rescalings
         self.state = state = _state_of(self._history, catalog)
@@ -48,20 +48,20 @@ class Follower:
         self._commits = [Commits(number, offers) for number in range(self._topic.partitions)]
         self._committed = 0
         self._firings: dict[str, None] = {}
-        self._positions = patiently(lambda: cluster.starts(self._topic.slots))
+        self._positions = with_retries(lambda: cluster.starts(self._topic.tps))
         if state.relations.firings.name in wanted:
-            slots = app_topic(cluster, names, names.firings).slots
-            starts, ends = patiently(lambda: cluster.starts(slots)), patiently(lambda: cluster.ends(slots))
+            tps = app_topic(cluster, names, names.firings).tps
+            starts, ends = with_retries(lambda: cluster.starts(tps)), with_retries(lambda: cluster.ends(tps))
             # A commit's marker takes an offset too.
-            self._positions |= {slot: max(starts[slot], ends[slot] - 2 * FIRINGS_KEPT) for slot in slots}
+            self._positions |= {tp: max(starts[tp], ends[tp] - 2 * FIRINGS_KEPT) for tp in tps}
         topics = {source.topic for source in state.plan.sources}
         self._firsts = {
             (topic, number): offset
             for topic, start in self._history.starts.items()
             for number, offset in enumerate(start["offsets"] if topic in topics else ())
         }
-        self._input_ends: dict[Slot, int] = {}
-        self._goal: tuple[int, dict[Slot, int]] | None = None
+        self._input_ends: dict[PartitionId, int] = {}
+        self._goal: tuple[int, dict[PartitionId, int]] | None = None
         self._as_of = 0
         self._looks = Every(1)
         self._tables: Tables | None = None
@@ -69,7 +69,7 @@ class Follower:
 
     def load(self, while_waiting: Callable[[], None] = lambda: None) -> None:
         """Fills `state` with all that was committed before the call."""
-        patiently(self._look)
+        with_retries(self._look)
         firings, deadline = [], time.monotonic() + _SECONDS_TO_LOAD_NOTHING
         while not self._reached_goal():
             for message in self._fetch():
@@ -162,14 +162,14 @@ class Follower:
         for message in messages:
             if message.error() is None:
                 records.append(message)
-                positions[slot_of(message)] = (message.offset() or 0) + 1
+                positions[tp_of(message)] = (message.offset() or 0) + 1
             elif (end := reached(message)) is not None:
-                positions[slot_of(message)] = end
+                positions[tp_of(message)] = end
         return records
 
     def _new_consumer(self) -> Any:
         consumer = self._cluster.reader(self._names.app, {topic for topic, _ in self._positions})
-        consumer.assign([TopicPartition(*slot, offset) for slot, offset in self._positions.items()])
+        consumer.assign([TopicPartition(*tp, offset) for tp, offset in self._positions.items()])
         return consumer
 
     def _look(self) -> None:
@@ -180,7 +180,7 @@ class Follower:
             self._input_ends = self._cluster.ends(self._firsts)
 
     def _reached_goal(self) -> bool:
-        if self._goal and all(self._positions[slot] >= end for slot, end in self._goal[1].items()):
+        if self._goal and all(self._positions[tp] >= end for tp, end in self._goal[1].items()):
             self._as_of, self._goal = self._goal[0], None
         return self._goal is None
 
@@ -192,13 +192,13 @@ class Follower:
             or tables.files_changed(self._commits[0].checkpoint or {})
         )
 
-    def _lags(self) -> dict[Slot, int]:
+    def _lags(self) -> dict[PartitionId, int]:
         done = dict(self._firsts)
         for number, commits in enumerate(self._commits):
             done |= {(each["topic"], number): each["offset"] for each in (commits.checkpoint or {}).get("inputs", ())}
         added = (self._commits[0].checkpoint or {}).get("added", ())
         done |= {(each["topic"], each["partition"]): each["offset"] for each in added}
-        return {slot: max(end - done[slot], 0) for slot, end in self._input_ends.items()}
+        return {tp: max(end - done[tp], 0) for tp, end in self._input_ends.items()}
 
 
 def _state_of(history: DeploymentLog, catalog: Catalog) -> AppState:

@@ -6,18 +6,18 @@ from typing import Any
 
 import msgspec
 
-from tocsin.engine.expressions.stages import Row, compile_stage
-from tocsin.engine.groups.tumbling_state import PeriodsCell
+from tocsin.engine.expressions.stages import Row, compile_query_step
+from tocsin.engine.groups.tumbling_state import TumblingColumn
 from tocsin.engine.operators.indexes import Entries, in_columns
 from tocsin.engine.rules.episodes import Episode
-from tocsin.engine.rules.firing import EPISODE_CELL
+from tocsin.engine.rules.firing import EPISODE_COLUMN
 from tocsin.engine.state.blocks import ENTRIES
 from tocsin.language.model.expressions import FieldValue, VariableValue, Window, fingerprint
 from tocsin.language.model.masks import Masker, shown_stream
 from tocsin.language.model.plan import Plan
-from tocsin.language.model.queries import Relation, Stage
-from tocsin.language.model.relations import Index, Inlet, Periods, held_by
-from tocsin.language.model.stages import Flow
+from tocsin.language.model.queries import QueryStep, Relation
+from tocsin.language.model.relations import Index, Inlet, TumblingWindows, held_by
+from tocsin.language.model.stages import Stage
 from tocsin.language.model.streams import Column, Select, Stream
 from tocsin.plugin import Field, Firing, Type, from_text, show
 
@@ -32,12 +32,12 @@ RowsOf = Callable[[str, Row, Mapping[str, Any]], Iterable[tuple[object, Row]]]
 class Offer:
     kind: str
     relation: Relation
-    cell: str
+    column: str
     """How the names of the cells that it reads begin."""
     rows_of: RowsOf
     id_of: Callable[[Row], Row] = lambda key: key
     """What stands for a key in the ids of its rows, which clients see."""
-    plan_cell: object = None
+    plan_column: object = None
     """The cell, where only that can read version 1 of it."""
 
 
@@ -45,11 +45,13 @@ class Relations:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         offers = [self._index(stream) for stream in plan.streams.values() if isinstance(stream, Index)]
-        offers += [self._periods(inlet) for outlet, inlet in plan.inlets.items() if isinstance(outlet, Periods)]
+        offers += [
+            self._tumbling(inlet) for outlet, inlet in plan.inlets.items() if isinstance(outlet, TumblingWindows)
+        ]
         taken = {offer.relation.stream.name for offer in offers}
         alerts, variables, firings = (f"@{n}" if n in taken else n for n in ("alerts", "variables", "firings"))
         self._alerts = _FiringRows(plan, alerts, {"since": Type.TIMESTAMP})
-        offers.append(Offer("alerts", self._alerts.relation, EPISODE_CELL, self._open_alerts))
+        offers.append(Offer("alerts", self._alerts.relation, EPISODE_COLUMN, self._open_alerts))
         offers += [self._variables(variables)] if plan.variables else []
         offers = [_masked(offer, plan.masker) for offer in offers] if plan.has_masks else offers
         self.from_state = {offer.relation.stream.name: offer for offer in offers}
@@ -60,25 +62,25 @@ class Relations:
         self.by_name[firings] = self.firings.relation
         self.by_name |= {f"@{n}": self.by_name[name] for name, n in self.kinds.items() if n == name.lstrip("@")}
 
-    def _flow_of(self, stream: Stream) -> Flow:
-        return next(flow for flow in self.plan.flows if stream.name in flow.own)
+    def _stage_of(self, stream: Stream) -> Stage:
+        return next(stage for stage in self.plan.stages if stream.name in stage.own)
 
     def _index(self, index: Index) -> Offer:
-        own_space, cell, entries = self._flow_of(index).space, Entries.name_for(index), index.inputs[0]
+        own_task, column, entries = self._stage_of(index).task_name, Entries.name_for(index), index.inputs[0]
         keys, places = _keys_missing(index, entries.columns)
         time = [] if ENTRY_TIME in index.readable else _columns({ENTRY_TIME: Type.TIMESTAMP})
 
-        def rows_of(space: str, key: Row, cells: Mapping[str, Any]) -> Iterator[tuple[object, Row]]:
-            if space == own_space and (entry := cells.get(cell)) and entry["time"] is not None:
+        def rows_of(task_name: str, key: Row, state_columns: Mapping[str, Any]) -> Iterator[tuple[object, Row]]:
+            if task_name == own_task and (entry := state_columns.get(column)) and entry["time"] is not None:
                 yield 0, (*[key[n] for n in places], *in_columns(entries, entry), *[entry["time"]][: len(time)])
 
         stream = _stream(index.name, [*keys, *entries.columns, *time])
-        return Offer("index", Relation(stream, list(index.keys), [ENTRY_TIME] if time else []), cell, rows_of)
+        return Offer("index", Relation(stream, list(index.keys), [ENTRY_TIME] if time else []), column, rows_of)
 
-    def _periods(self, inlet: Inlet) -> Offer:
+    def _tumbling(self, inlet: Inlet) -> Offer:
         """A field that has a window or a variable is only known at the flush, and is left out."""
-        assert isinstance(inlet.outlet, Periods)
-        select, flow = self.plan.streams[inlet.outlet.owner], self._flow_of(inlet.outlet)
+        assert isinstance(inlet.outlet, TumblingWindows)
+        select, stage = self.plan.streams[inlet.outlet.owner], self._stage_of(inlet.outlet)
         assert isinstance(select, Select)
         known = {
             column: expression
@@ -86,49 +88,54 @@ class Relations:
             if not any(isinstance(node, Window | VariableValue) for node in expression.walk())
         }
         keys, places = _keys_missing(select, list(known))
-        compute = compile_stage(Stage(inlet, list(known.values())))
-        cell, own_space = PeriodsCell(inlet.outlet), flow.space
+        compute = compile_query_step(QueryStep(inlet, list(known.values())))
+        column, own_task = TumblingColumn(inlet.outlet), stage.task_name
 
-        def rows_of(space: str, key: Row, cells: Mapping[str, Any]) -> Iterator[tuple[object, Row]]:
-            if space == own_space and cell.name in cells:
-                saved, sketches = cells[cell.name], cell.sketches.load(cells.get(cell.sketches.name, []))
-                records = cell.so_far(saved, sketches, cells.get(cell.baselines.name))
+        def rows_of(task_name: str, key: Row, state_columns: Mapping[str, Any]) -> Iterator[tuple[object, Row]]:
+            if task_name == own_task and column.name in state_columns:
+                saved, sketches = (
+                    state_columns[column.name],
+                    column.sketches.load(state_columns.get(column.sketches.name, [])),
+                )
+                records = column.so_far(saved, sketches, state_columns.get(column.baselines.name))
                 for start, record in zip(saved[ENTRIES].get("start", []), records, strict=True):
                     yield start, (*[key[n] for n in places], *(compute(key, record)[0] or ()))
 
         relation = Relation(_stream(select.name, [*keys, *known]), ["window_start", *select.keys])
-        return Offer("groups", relation, cell.name, rows_of, plan_cell=cell)
+        return Offer("groups", relation, column.name, rows_of, plan_column=column)
 
     def _variables(self, name: str) -> Offer:
         """One that belongs with another key is NULL."""
-        variables, flows = self.plan.variables, self.plan.flows
+        variables, stages = self.plan.variables, self.plan.stages
         # Those that the plan leaves unused are there for stored rules, on any stream.
-        unused = variables.keys() - {used for flow in flows for used in flow.variable_users}
-        homes = {flow.space: flow for flow in flows if flow.variable_users or unused}
-        roots = {space: max(flow.roots, key=lambda root: len(root.keys)) for space, flow in homes.items()}
+        unused = variables.keys() - {used for stage in stages for used in stage.variable_users}
+        homes = {stage.task_name: stage for stage in stages if stage.variable_users or unused}
+        roots = {task: max(stage.roots, key=lambda root: len(root.keys)) for task, stage in homes.items()}
         keys = _KeyColumns(roots.values())
         titles = {n: f"?{n}" if n in keys.types else n for n in variables}
         types = keys.types | {titles[n]: variable.type for n, variable in variables.items()}
         masked = {*keys.masked, *(titles[n] for n in self.plan.scope.masked_variables)}
 
-        def rows_of(space: str, key: Row, cells: Mapping[str, Any]) -> Iterator[tuple[object, Row]]:
-            if space in homes and any(variable.cell_name in cells for variable in variables.values()):
+        def rows_of(task_name: str, key: Row, state_columns: Mapping[str, Any]) -> Iterator[tuple[object, Row]]:
+            if task_name in homes and any(variable.column_name in state_columns for variable in variables.values()):
                 values = (
-                    cells[v.cell_name]["value"]
-                    if v.cell_name in cells
+                    state_columns[v.column_name]["value"]
+                    if v.column_name in state_columns
                     else v.initial
-                    if n in unused or n in homes[space].variable_users
+                    if n in unused or n in homes[task_name].variable_users
                     else None
                     for n, v in variables.items()
                 )
-                yield space, (*keys.of(self.plan.masker.key(roots[space], tuple(key))), *values)
+                yield task_name, (*keys.of(self.plan.masker.key(roots[task_name], tuple(key))), *values)
 
         relation = Relation(_stream(name, _columns(types, masked)), list(keys.types), has_variables=True)
         return Offer("variables", relation, "variable:", rows_of)
 
-    def _open_alerts(self, space: str, key: Row, cells: Mapping[str, Any]) -> Iterator[tuple[object, Row]]:
+    def _open_alerts(self, task_name: str, key: Row, state_columns: Mapping[str, Any]) -> Iterator[tuple[object, Row]]:
         actions = self.plan.catalog.actions
-        for episode in (msgspec.convert(cells[name], Episode) for name in cells if name.startswith(EPISODE_CELL)):
+        for episode in (
+            msgspec.convert(state_columns[name], Episode) for name in state_columns if name.startswith(EPISODE_COLUMN)
+        ):
             memos = [memo for name, memo in episode.memos if name.upper() in actions and actions[name.upper()].alerts]
             if memos:
                 firing = episode.opening
@@ -185,8 +192,8 @@ def _masked(offer: Offer, masker: Masker) -> Offer:
     places = [place for place, column in enumerate(stream.columns) if column.value.masked]
     fields = [Field("", column.value.type, column.value.length) for column in stream.columns]
 
-    def rows_of(space: str, key: Row, cells: Mapping[str, Any]) -> Iterator[tuple[object, Row]]:
-        for mark, row in offer.rows_of(space, key, cells):
+    def rows_of(task_name: str, key: Row, state_columns: Mapping[str, Any]) -> Iterator[tuple[object, Row]]:
+        for mark, row in offer.rows_of(task_name, key, state_columns):
             yield mark, tuple(masker.hide(fields[n], value) if n in places else value for n, value in enumerate(row))
 
     def id_of(key: Row) -> Row:

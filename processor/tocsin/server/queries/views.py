@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from tocsin.columns import Key
-from tocsin.engine.expressions.stages import Row, compile_stage
+from tocsin.engine.expressions.stages import Row, compile_query_step
 from tocsin.engine.groups.live_groups import Members
 from tocsin.engine.groups.totals import fitted, fold_result
 from tocsin.engine.tables.lookup_table import LookupTable
@@ -31,7 +31,7 @@ class View:
         """`rows` are the relation's, and go on changing. Only a `live` view can be told of that."""
         self.query, self._rows, self._width = query, rows, len(query.fields)
         self._lookups = [_Lookup(joined, tables[joined.table.name]) for joined in query.rows.lookups]
-        self._compute = compile_stage(query.rows, [lookup.find for lookup in self._lookups])
+        self._compute = compile_query_step(query.rows, [lookup.find for lookup in self._lookups])
         self._keeps_probes = live and bool(self._lookups)
         self._probes: dict[str, Row] = {}
         self._groups = query.groups and _Groups(query.groups, Members if live else _FixedMembers)
@@ -205,7 +205,7 @@ class _Groups:
     def __init__(self, groups: Groups, kind: type[Members | _FixedMembers]) -> None:
         self._keys, self._new = groups.keys, partial(kind, groups.totals)
         self._levels = range(groups.keys + 1) if groups.rolled_up else [groups.keys]
-        self._compute = compile_stage(groups.results)
+        self._compute = compile_query_step(groups.results)
         self._members: dict[tuple[Any, ...], Members | _FixedMembers] = {(): self._new()} if 0 in self._levels else {}
         self._touched = dict.fromkeys(self._members)
         self._homes: dict[str, tuple[Any, ...]] = {}
