@@ -137,7 +137,7 @@ def test_critical_alerts_are_reached_without_reading_the_storm_between_them(rest
 
 @pytest.mark.parametrize("seed", range(10))
 def test_no_effect_is_lost_or_reordered_and_none_that_was_committed_as_settled_comes_again(seed, monkeypatch):
-    for module in ("cursor", "queues", "outbox_reader"):
+    for module in ("cursor", "queues", "reader"):
         monkeypatch.setattr(f"tocsin.delivery.outbox.{module}.FAR", 5)
     monkeypatch.setattr("tocsin.delivery.outbox.cursor._MOST_MARKS", 3)
     chance, outbox, fired, final = random.Random(seed), Outbox(), [], set()
