@@ -180,8 +180,8 @@ class Shuffle:
         """Gives parcels for `parcels.addressed` to sort. A source that isn't among `sources` is busy."""
         for buffer in self.buffers.values():
             status = self._status_of(buffer.root, now, sources)
-            if more_may_come and status.resting and self._has_open_windows(buffer.root):
-                status = status._replace(resting=False, holding=True)
+            if more_may_come and status.idle and self._has_open_windows(buffer.root):
+                status = status._replace(idle=False, holds_watermark=True)
             yield from buffer.take(status, *self._take_times(buffer, sources), asks)
 
     def receive(self, batch: ShuffleBatch, offset: int) -> None:
@@ -296,5 +296,5 @@ class Shuffle:
         names = self._origins[root]
         if merge := self.merges.get(names[0]):
             return merge.status(now)
-        ats, resting, drained, _ = zip(*(sources.get(name, SenderStatus(now)) for name in names), strict=True)
-        return SenderStatus(min(ats) if all(resting) else now, all(resting), min(drained))
+        ats, idle, drained, _ = zip(*(sources.get(name, SenderStatus(now)) for name in names), strict=True)
+        return SenderStatus(min(ats) if all(idle) else now, all(idle), min(drained))

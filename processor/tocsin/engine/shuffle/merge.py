@@ -126,7 +126,7 @@ class Merge:
         pending = [
             channel.held[0].drained
             for channel in self.channels.values()
-            if channel.held[0].watermark < senders.holding_at
+            if channel.held[0].watermark < senders.watermark_hold
         ]
         drained = min([senders.least.drained, *pending])
         if pending or not senders.are_all_idle:
@@ -135,7 +135,7 @@ class Merge:
 
     @property
     def is_held_up(self) -> bool:
-        return bool(self._senders.summary.most.holding)
+        return bool(self._senders.summary.most.holds_watermark)
 
     def stop_waiting(self) -> None:
         """Lets all rows go on as if every sender were idle, until its next parcel. No period closes for that."""

@@ -16,11 +16,11 @@ class SenderStatus(NamedTuple):
     """What a sender says of itself. The times are the wall's or, in a backtest, those of any counter."""
 
     at: int
-    resting: bool = False
+    idle: bool = False
     """As of then, it was idle and need not be waited for."""
     drained: int = 0
     """It has sent all that comes of the input which existed at this time."""
-    holding: bool = False
+    holds_watermark: bool = False
     """It is idle, but has open periods. It is waited for, or their flushes would be late; and it holds up no finish."""
 
 
@@ -40,12 +40,12 @@ class SenderReport(NamedTuple):
     """How far records have brought the declared stream that its rows come from, for slower partitions to follow."""
     at: int = 0
     """This and the rest are its `SenderStatus`."""
-    resting: int = False
+    idle: int = False
     drained: int = 0
-    holding: int = False
+    holds_watermark: int = False
 
 
-SENDER, WATERMARK, EPOCH, PRESENT, CEILING, NEWEST, AT, RESTING, DRAINED, HOLDING = range(len(SenderReport._fields))
+SENDER, WATERMARK, EPOCH, PRESENT, CEILING, NEWEST, AT, IDLE, DRAINED, HOLDS_WATERMARK = range(len(SenderReport._fields))
 
 
 def as_table(*reports: SenderReport) -> Array:
@@ -102,34 +102,34 @@ class Summary:
     @cached_property
     def ceiling(self) -> int:
         """How far the senders that don't rest have come by their records."""
-        if not self.most.resting:
+        if not self.most.idle:
             return min(self.least.watermark, self.least.ceiling)
-        return int(self._table[[WATERMARK, CEILING]].min(initial=END_OF_TIME, where=self._table[RESTING] == 0))
+        return int(self._table[[WATERMARK, CEILING]].min(initial=END_OF_TIME, where=self._table[IDLE] == 0))
 
     @cached_property
-    def holding_at(self) -> int:
+    def watermark_hold(self) -> int:
         """The least clock of the senders that are holding."""
-        if not self.most.holding:
+        if not self.most.holds_watermark:
             return END_OF_TIME
-        return int(self._table[WATERMARK].min(initial=END_OF_TIME, where=self._table[HOLDING] != 0))
+        return int(self._table[WATERMARK].min(initial=END_OF_TIME, where=self._table[HOLDS_WATERMARK] != 0))
 
     @property
     def are_all_idle(self) -> bool:
-        return bool(self.least.resting or (self.most.holding and (self._table[RESTING] | self._table[HOLDING]).all()))
+        return bool(self.least.idle or (self.most.holds_watermark and (self._table[IDLE] | self._table[HOLDS_WATERMARK]).all()))
 
     @cached_property
     def reach(self) -> tuple[int, int]:
         """The last clock, and of that clock the last rank, up to which no sender need be waited for."""
         reaches = np.maximum(self._table[WATERMARK], self._table[PRESENT])
         sure = _lowest(reaches)
-        if not self.most.resting:
+        if not self.most.idle:
             return sure
         # A sender is left out only of what was sent before it was last seen idle. One whose worker has
         # died says nothing more, and so is waited for.
         then = self._reaches_at(self.least.at, reaches)
-        if self.least.resting:
+        if self.least.idle:
             return max(sure, (int(then.max()), LAST_RANK))
-        return max(sure, _lowest(np.where(self._table[RESTING], np.iinfo(np.int64).max, then)))
+        return max(sure, _lowest(np.where(self._table[IDLE], np.iinfo(np.int64).max, then)))
 
     def _reaches_at(self, time: int, latest: Array) -> Array:
         """Gives how far each sender is known to have come by that time."""
