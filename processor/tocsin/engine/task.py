@@ -86,8 +86,8 @@ class Task:
         for sender in self.state.senders:
             if root in sender.inlet.outlet.origins:
                 sender.retire(key, self.watermark)
-        if (number := self.table.slot_of.get(key)) is not None:
-            self.state.retire(root, number, self.watermark)
+        if (slot := self.table.slot_of.get(key)) is not None:
+            self.state.retire(root, slot, self.watermark)
             self._expire(self.watermark, self.present)
 
     def advance(self, source: str, watermark: int) -> None:
@@ -241,11 +241,11 @@ class Task:
             self.watermark, watermark, watermark if present is None else present, self.table.slot_of
         )
         with self._outputs.failures.listening(lambda: self._place_of_timer(key)):
-            for handler, number, deadline in due:
+            for handler, slot, deadline in due:
                 if not self.closing or isinstance(handler, OpenWindows):
-                    key = self.table.keys[number]
+                    key = self.table.keys[slot]
                     # It happens as soon as it is due, however much later that is noticed.
-                    handler.on_timer(number, max(deadline + 1, self.watermark))
+                    handler.on_timer(slot, max(deadline + 1, self.watermark))
                     if not isinstance(handler, Lifetime):
                         self.state.lifetimes.review(key)
 

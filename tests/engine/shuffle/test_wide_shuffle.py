@@ -68,8 +68,8 @@ def test_a_resting_sender_is_left_out_only_of_what_was_sent_before_it_last_spoke
     for at in range(1, 41):
         assert receiver.hear(SenderReport(0, at, at=at), watermarks=[at]) == []
         assert receiver.hear(SenderReport(0, at, at=at), SenderReport(1, at, at=at)) == []
-    assert receiver.hear(SenderReport(2, at=2, resting=True)) == [1, 2]
-    assert receiver.hear(SenderReport(2, at=38, resting=True)) == list(range(3, 39))
+    assert receiver.hear(SenderReport(2, at=2, idle=True)) == [1, 2]
+    assert receiver.hear(SenderReport(2, at=38, idle=True)) == list(range(3, 39))
     assert receiver.hear(SenderReport(0, 99, at=99), SenderReport(1, 99, at=99)) == []
 
 

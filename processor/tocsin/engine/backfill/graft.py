@@ -123,18 +123,18 @@ def _graft_task(task: Task, warm: WarmTask) -> None:
     numbered = _numbered(task, manners)
     carry_out(task, warm.verdicts)
     for column in (table.state_columns[name] for name, manner in manners.items() if manner == "replace"):
-        for number in filter(column.is_used, range(len(table))):
-            column.reset(table.touch(number))
+        for slot in filter(column.is_used, range(len(table))):
+            column.reset(table.touch(slot))
     for each in warm.keys:
         key = as_key(each.key)
         state_columns = {name: value for name, value in each.state_columns.items() if name in manners}
         if key in table.slot_of or any(manners[name] in _ADDING for name in state_columns):
-            _count_back(task, number := table.add(key, each.state_columns["latest"]["value"]), state_columns, numbered)
+            _count_back(task, slot := table.add(key, each.state_columns["latest"]["value"]), state_columns, numbered)
             for name in state_columns:
-                _graft_column(table.state_columns[name], manners[name], number, state_columns)
+                _graft_column(table.state_columns[name], manners[name], slot, state_columns)
     task.state.resume()
-    for number in reversed(range(known, len(table.keys))):
-        task.state.lifetimes.release(number)  # A key that only a verdict has brought may be forgotten already.
+    for slot in reversed(range(known, len(table.keys))):
+        task.state.lifetimes.release(slot)  # A key that only a verdict has brought may be forgotten already.
 
 
 def _graft_column(column: StateColumn, manner: Manner, slot: int, state_columns: Mapping[str, Any]) -> None:
@@ -154,10 +154,8 @@ def _numbered(task: Task, names: Iterable[str]) -> dict[str, tuple[Any, Any]]:
     return {name: (_INDEX_PLACES[kind], streams[of]) for name, (kind, _, of) in parts.items() if kind in _INDEX_PLACES}
 
 
-def _count_back(
-    task: Task, number: int, state_columns: dict[str, Any], numbered: Mapping[str, tuple[Any, Any]]
-) -> None:
+def _count_back(task: Task, slot: int, state_columns: dict[str, Any], numbered: Mapping[str, tuple[Any, Any]]) -> None:
     """Turns the numbers of records into how many have come since, or back again."""
     for name, (place, stream) in numbered.items():
         if name in state_columns:
-            state_columns[name][place] = max(count_of(task, stream, number) - state_columns[name][place], 0)
+            state_columns[name][place] = max(count_of(task, stream, slot) - state_columns[name][place], 0)

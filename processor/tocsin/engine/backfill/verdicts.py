@@ -41,24 +41,24 @@ class Scribe:
         """It is replaced whenever the space is."""
         self._verdicts: list[tuple[Rule, Verdict]] = []
 
-    def fired(self, rule: Rule, number: int, fields: dict[str, Any], values: tuple[Any, ...], moment: Moment) -> None:
+    def fired(self, rule: Rule, slot: int, fields: dict[str, Any], values: tuple[Any, ...], moment: Moment) -> None:
         task, given = self.task_name, dict(zip(arguments_of(rule), values, strict=True))
         dumped = [task.stage.streams[step.needs.history.stream] for step in rule.steps if step.needs.history]
-        counts = {stream.name: count_of(task, stream, number) for stream in dumped}
-        key, (latest, present, ahead, _) = task.table.keys[number], moment
+        counts = {stream.name: count_of(task, stream, slot) for stream in dumped}
+        key, (latest, present, ahead, _) = task.table.keys[slot], moment
         self._verdicts.append((rule, Verdict(rule.id, key, latest, fields, given, present, ahead, counts)))
 
-    def ended(self, rule: Rule, number: int, fields: dict[str, Any], latest: int) -> None:
-        self._verdicts.append((rule, Verdict(rule.id, self.task_name.table.keys[number], latest, fields)))
+    def ended(self, rule: Rule, slot: int, fields: dict[str, Any], latest: int) -> None:
+        self._verdicts.append((rule, Verdict(rule.id, self.task_name.table.keys[slot], latest, fields)))
 
     def counted_back(self) -> list[Verdict]:
         """The verdicts so far, with their records counted back from the space's newest."""
         task, verdicts = self.task_name, []
         for rule, verdict in self._verdicts:
-            number, fields = task.table.slot_of.get(verdict.key), dict(verdict.fields)
+            slot, fields = task.table.slot_of.get(verdict.key), dict(verdict.fields)
             if "index" in fields:
-                fields["index"] = count_of(task, rule.stream, number) - fields["index"]
-            counts = {name: count_of(task, task.stage.streams[name], number) - n for name, n in verdict.counts.items()}
+                fields["index"] = count_of(task, rule.stream, slot) - fields["index"]
+            counts = {name: count_of(task, task.stage.streams[name], slot) - n for name, n in verdict.counts.items()}
             verdicts.append(msgspec.structs.replace(verdict, fields=fields, counts=counts))
         return verdicts
 
@@ -68,38 +68,38 @@ def carry_out(task: Task, verdicts: Iterable[Verdict]) -> None:
     states = {rule.id: state for rule, state in task.state.rules.items()}
     for verdict in verdicts:
         if state := states.get(verdict.rule):
-            number, latest = task.table.add(as_key(verdict.key), verdict.latest), state.latest
-            state.latest = {number: verdict.latest}  # type: ignore[assignment]  # The key's own time has gone on since.
-            _carry_out(task, state, number, verdict)
+            slot, latest = task.table.add(as_key(verdict.key), verdict.latest), state.latest
+            state.latest = {slot: verdict.latest}  # type: ignore[assignment]  # The key's own time has gone on since.
+            _carry_out(task, state, slot, verdict)
             state.latest = latest
 
 
-def count_of(task: Task, stream: Stream, number: int | None) -> int:
+def count_of(task: Task, stream: Stream, slot: int | None) -> int:
     """How many records the stream has had for a key."""
     sequence = stream.sequence
-    if number is None:
+    if slot is None:
         return 0
     if task.grid and task.stage.tick and sequence.interval:
-        return int(task.grid.ticks.get(number, -1) // (sequence.interval / task.stage.tick)) + 1
+        return int(task.grid.ticks.get(slot, -1) // (sequence.interval / task.stage.tick)) + 1
     counts = task.table.state_columns.get(f"count:{sequence.name}")
-    return int(counts[number]) if isinstance(counts, WholeColumn) else 0
+    return int(counts[slot]) if isinstance(counts, WholeColumn) else 0
 
 
 def as_key(unpacked: Any) -> Key:
     return tuple(unpacked) if isinstance(unpacked, list) else unpacked
 
 
-def _carry_out(task: Task, state: RuleState, number: int, verdict: Verdict) -> None:
+def _carry_out(task: Task, state: RuleState, slot: int, verdict: Verdict) -> None:
     fields = dict(verdict.fields)
     if "index" in fields:
-        fields["index"] = max(count_of(task, state.rule.stream, number) - fields["index"], 0)
+        fields["index"] = max(count_of(task, state.rule.stream, slot) - fields["index"], 0)
     if verdict.values is None:
-        state.end(number, **fields)
-    elif not state.is_open(number):
+        state.end(slot, **fields)
+    elif not state.is_open(slot):
         time, index, present = fields.pop("time"), fields.pop("index"), verdict.present
         values = tuple(map(verdict.values.get, arguments_of(state.rule)))
-        state.fire_for(number, time, index, lambda: fields, values, present, ahead=verdict.ahead, behind=verdict.counts)
-        task.state.captures.settle(number, present)
+        state.fire_for(slot, time, index, lambda: fields, values, present, ahead=verdict.ahead, behind=verdict.counts)
+        task.state.captures.settle(slot, present)
 
 
 def arguments_of(rule: Rule) -> list[str]:

@@ -50,41 +50,41 @@ class Sleeper:
         """Gives the rule the running engine's episodes. Returns the records that are to open those which it lacks."""
         table, rule, openings = task.table, state.rule, []
         waits = table.state_columns.get(f"waits:{state.name}")  # The understudy had no values for actions to put there.
-        for number, key in enumerate(table.keys):
+        for slot, key in enumerate(table.keys):
             record = self._met.get(key)
-            if record and self._has_expired(task, state, number, record):
+            if record and self._has_expired(task, state, slot, record):
                 for name in condition_columns(task, state):
-                    table.state_columns[name].reset(table.touch(number))
+                    table.state_columns[name].reset(table.touch(slot))
                     plant(task, {key: seeds[key]} if key in seeds else {}, [name])
-            elif record and state.is_open(number):
-                openings.append((key, (max(record[0], state.episodes[number].opening.time), *record[1:])))
-            elif record and isinstance(waits, SparseColumn) and (waiting := waits.values[number]):
-                waits.values[number] = *waiting[:-1], dict(zip(arguments_of(rule), record[3], strict=True))
+            elif record and state.is_open(slot):
+                openings.append((key, (max(record[0], state.episodes[slot].opening.time), *record[1:])))
+            elif record and isinstance(waits, SparseColumn) and (waiting := waits.values[slot]):
+                waits.values[slot] = *waiting[:-1], dict(zip(arguments_of(rule), record[3], strict=True))
             for name in state.firing_columns:
-                table.state_columns[name].reset(number)
+                table.state_columns[name].reset(slot)
         plant(task, seeds, [*state.firing_columns, f"early:{state.life}"])
         task.state.resume()
         return openings if rule.episodic else []
 
-    def _note(self, keys: Sequence[Key], number: int, time: int, index: int, row: Any, values: Any) -> None:
-        if time >= self._met.get(keys[number], (time,))[0]:
-            self._met[keys[number]] = time, index, row, values
+    def _note(self, keys: Sequence[Key], slot: int, time: int, index: int, row: Any, values: Any) -> None:
+        if time >= self._met.get(keys[slot], (time,))[0]:
+            self._met[keys[slot]] = time, index, row, values
 
     @staticmethod
-    def _has_expired(task: Task, state: RuleState, number: int, record: _Record) -> bool:
+    def _has_expired(task: Task, state: RuleState, slot: int, record: _Record) -> bool:
         """A key that fell silent before the rule began may have been taken out of service long ago."""
         stream = state.rule.stream
         if isinstance(index := stream.standing, Index):
-            return not any(entries.is_used(number) for entries in task.state.indexes if entries.index is index)
+            return not any(entries.is_used(slot) for entries in task.state.indexes if entries.index is index)
         of_an_index = any(isinstance(each, Index) for each in upstream(stream))
         return of_an_index and state.contents(record[2])["record"].get(EXPIRED) is True
 
 
 def open_episodes(task: Task, state: RuleState, openings: list[tuple[Key, _Record]]) -> None:
     for key, (time, index, row, values) in openings:
-        number = task.table.add(key)
-        if not state.is_open(number) and max(state.time_of(number), time) >= state.throttled_until(number):
-            state.fire_for(number, time, index, partial(state.contents, row), values, task.present, at=time)
+        slot = task.table.add(key)
+        if not state.is_open(slot) and max(state.time_of(slot), time) >= state.throttled_until(slot):
+            state.fire_for(slot, time, index, partial(state.contents, row), values, task.present, at=time)
 
 
 def plant(task: Task, seeds: Seeds, names: Collection[str]) -> None:

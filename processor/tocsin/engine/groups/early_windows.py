@@ -24,27 +24,27 @@ class EarlyWindows(MarkedColumn):
 
     def show(self, key: Key, rows: Sequence[Sequence[Any]], horizon: int) -> None:
         """Lets the rules try these periods, and the empty ones before the horizon."""
-        number = self._table.add(key, NO_WATERMARK)
-        self.values[number] = rows
+        slot = self._table.add(key, NO_WATERMARK)
+        self.values[slot] = rows
         for quiet in self.rules:
-            quiet.look_ahead(number, horizon, horizon)
+            quiet.look_ahead(slot, horizon, horizon)
 
     def show_again(self, horizon: int) -> None:
         """For rules that have only just begun to judge."""
-        for key in in_key_order([self._table.keys[number] for number in self.values]):
+        for key in in_key_order([self._table.keys[slot] for slot in self.values]):
             self.show(key, self.values[self._table.slot_of[key]], horizon)
 
-    def flushed(self, number: int, start: int, watermark: int) -> None:
+    def flushed(self, slot: int, start: int, watermark: int) -> None:
         """To be called at the end of the slot for a flush."""
-        self.values[number] = [row for row in self.values[number] if row[0] > start] or None
+        self.values[slot] = [row for row in self.values[slot] if row[0] > start] or None
         for quiet in self.rules:
-            quiet.state.note_flush(number, start)
-        self._lifetimes.review_in_turn(number, watermark)
+            quiet.state.note_flush(slot, start)
+        self._lifetimes.review_in_turn(slot, watermark)
 
-    def _has_fired(self, number: int) -> bool:
+    def _has_fired(self, slot: int) -> bool:
         """If the key were forgotten between an early firing and its flush, the flush would page again."""
-        lasts = (quiet.state.last[number] for quiet in self.rules)
-        return bool(rows := self.values[number]) and any(last and last[0] >= rows[0][0] for last in lasts)
+        lasts = (quiet.state.last[slot] for quiet in self.rules)
+        return bool(rows := self.values[slot]) and any(last and last[0] >= rows[0][0] for last in lasts)
 
     def save(self, value: Any) -> Any:
         return [by_column(self._flushes, row) for row in value]

@@ -105,16 +105,14 @@ class Captures:
         records, times = ([start.amount for start in starts if start.timed == timed] for timed in (False, True))
         return min(records, default=None), min(times, default=None)
 
-    def start(
-        self, number: int, action: str, name: str, memo: bytes, span: Span, firing: Firing, moment: Moment
-    ) -> None:
-        history = self._history(number, span.stream)
+    def start(self, slot: int, action: str, name: str, memo: bytes, span: Span, firing: Firing, moment: Moment) -> None:
+        history = self._history(slot, span.stream)
         ahead = moment.ahead - (moment.behind or {}).get(span.stream, 0)
         start, end = (history.bound(offset, moment.latest, ahead) for offset in (span.start, span.end))
-        self.cancel(number, action, name)
-        if self.open[number] is None:
-            self.open[number] = {}
-        self.open[number][f"{action} {name}"] = OpenCapture(
+        self.cancel(slot, action, name)
+        if self.open[slot] is None:
+            self.open[slot] = {}
+        self.open[slot][f"{action} {name}"] = OpenCapture(
             action,
             name,
             memo,
@@ -127,55 +125,55 @@ class Captures:
             moment.present + SILENCE,
             sorted(self._streams[span.stream].masked_names),
         )
-        self._timers.set(moment.present + SILENCE, self._table.keys[number], self._kind)
+        self._timers.set(moment.present + SILENCE, self._table.keys[slot], self._kind)
 
-    def cancel(self, number: int, action: str, name: str) -> None:
-        if captures := self.open[number]:
+    def cancel(self, slot: int, action: str, name: str) -> None:
+        if captures := self.open[slot]:
             captures.pop(f"{action} {name}", None)
-            self.open[number] = captures or None
+            self.open[slot] = captures or None
 
-    def settle(self, number: int, present: int) -> None:
+    def settle(self, slot: int, present: int) -> None:
         """After each slot of a key that has open captures."""
-        for capture in self.of(number):
-            history = self._history(number, capture.stream)
+        for capture in self.of(slot):
+            history = self._history(slot, capture.stream)
             if history.has_all_before(capture.end):
-                self.cancel(number, capture.action, capture.name)
+                self.cancel(slot, capture.action, capture.name)
                 self._hand_over(capture, history)
             elif history.end > capture.size:
                 if capture.deadline is None or capture.deadline > present + SILENCE:  # Or its timer will do.
-                    self._timers.set(present + SILENCE, self._table.keys[number], self._kind)
+                    self._timers.set(present + SILENCE, self._table.keys[slot], self._kind)
                 capture.size, capture.deadline = history.end, present + SILENCE
 
-    def first_needed(self, number: int, stream: str) -> int:
+    def first_needed(self, slot: int, stream: str) -> int:
         """Gives the position from which the key's open captures need the stream's history."""
-        history = self._history(number, stream)
-        return min([history.end, *(history.position(c.start) for c in self.of(number) if c.stream == stream)])
+        history = self._history(slot, stream)
+        return min([history.end, *(history.position(c.start) for c in self.of(slot) if c.stream == stream)])
 
     def waiting(self) -> Iterable[int]:
         return self.open
 
-    def deadline(self, number: int) -> int | None:
-        return min((c.deadline for c in self.of(number) if c.deadline is not None), default=None)
+    def deadline(self, slot: int) -> int | None:
+        return min((c.deadline for c in self.of(slot) if c.deadline is not None), default=None)
 
-    def on_timer(self, number: int, present: int) -> None:
+    def on_timer(self, slot: int, present: int) -> None:
         """The key has been silent."""
-        due, key = self.deadline(number), self._table.keys[number]
-        self._table.touch(number)
-        self.flush(number, lambda capture: capture.deadline == due, keep=True)
-        if (deadline := self.deadline(number)) is not None:
+        due, key = self.deadline(slot), self._table.keys[slot]
+        self._table.touch(slot)
+        self.flush(slot, lambda capture: capture.deadline == due, keep=True)
+        if (deadline := self.deadline(slot)) is not None:
             self._timers.set(deadline, key, self._kind)
 
-    def flush(self, number: int, chosen: Callable[[OpenCapture], bool], keep: bool) -> None:
+    def flush(self, slot: int, chosen: Callable[[OpenCapture], bool], keep: bool) -> None:
         """Hands over what there is of the chosen captures, unless that was done already."""
-        for capture in filter(chosen, self.of(number)):
+        for capture in filter(chosen, self.of(slot)):
             if capture.deadline is not None:
                 capture.deadline = None
-                self._hand_over(capture, self._history(number, capture.stream))
+                self._hand_over(capture, self._history(slot, capture.stream))
             if not keep:
-                self.cancel(number, capture.action, capture.name)
+                self.cancel(slot, capture.action, capture.name)
 
-    def of(self, number: int) -> list[OpenCapture]:
-        return list(self.open[number].values()) if self._spans and self.open[number] else []
+    def of(self, slot: int) -> list[OpenCapture]:
+        return list(self.open[slot].values()) if self._spans and self.open[slot] else []
 
-    def _history(self, number: int, stream: str) -> History:
-        return self.histories[stream].of(number)
+    def _history(self, slot: int, stream: str) -> History:
+        return self.histories[stream].of(slot)

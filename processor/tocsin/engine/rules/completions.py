@@ -19,36 +19,36 @@ class Completions(MarkedColumn):
         self._arguments = [e.fingerprint for step in rule.rule.steps for e in step.expressions.values()]
         self._kind = timers.add(self, in_idle_time=True)
 
-    def stand(self, number: int, index: int, row: tuple[Any, ...], values: tuple[Any, ...], present: int) -> None:
+    def stand(self, slot: int, index: int, row: tuple[Any, ...], values: tuple[Any, ...], present: int) -> None:
         """After the rule has judged a record that meets its condition. Any other record resets the cell."""
-        state, now = self._rule, self._rule.time_of(number)
-        self.values[number] = None
-        if state.is_open(number):
+        state, now = self._rule, self._rule.time_of(slot)
+        self.values[slot] = None
+        if state.is_open(slot):
             return
-        if now < (time := self._due(number)) <= TIME_MAX:
+        if now < (time := self._due(slot)) <= TIME_MAX:
             arguments = dict(zip(self._arguments, values, strict=True))
-            self.values[number] = present, now, index, state.contents(row), arguments
-            self._timers.set(present + time - now, state.shared.table.keys[number], self._kind)
+            self.values[slot] = present, now, index, state.contents(row), arguments
+            self._timers.set(present + time - now, state.shared.table.keys[slot], self._kind)
 
     def waiting(self) -> Iterable[int]:
         return self.values
 
-    def deadline(self, number: int) -> int | None:
+    def deadline(self, slot: int) -> int | None:
         """Worked out afresh, so that it follows an edit of the durations."""
-        waiting = self.values[number]
-        if self._rule.rule.hold and self._rule.since[number] is None:
+        waiting = self.values[slot]
+        if self._rule.rule.hold and self._rule.since[slot] is None:
             return None  # A window that has emptied has stopped the FOR.
-        return int(waiting[0] + max(self._due(number) - waiting[1], 0)) if waiting else None
+        return int(waiting[0] + max(self._due(slot) - waiting[1], 0)) if waiting else None
 
-    def on_timer(self, number: int, present: int) -> None:
+    def on_timer(self, slot: int, present: int) -> None:
         state, table = self._rule, self._rule.shared.table
-        (_, then, index, contents, arguments), self.values[number] = self.values[number], None
-        table.touch(number)
-        time, values = min(max(self._due(number), then), TIME_MAX), tuple(map(arguments.get, self._arguments))
-        state.fire_for(number, time, index, lambda: contents, values, present, at=time)
-        state.shared.captures.settle(number, present)
-        self._opened(number, time, present)
+        (_, then, index, contents, arguments), self.values[slot] = self.values[slot], None
+        table.touch(slot)
+        time, values = min(max(self._due(slot), then), TIME_MAX), tuple(map(arguments.get, self._arguments))
+        state.fire_for(slot, time, index, lambda: contents, values, present, at=time)
+        state.shared.captures.settle(slot, present)
+        self._opened(slot, time, present)
 
-    def _due(self, number: int) -> int:
-        state, since = self._rule, self._rule.since_of(number)
-        return max(TIME_MIN if since is None else since + state.rule.hold, state.throttled_until(number))
+    def _due(self, slot: int) -> int:
+        state, since = self._rule, self._rule.since_of(slot)
+        return max(TIME_MIN if since is None else since + state.rule.hold, state.throttled_until(slot))

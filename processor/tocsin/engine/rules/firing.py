@@ -42,11 +42,9 @@ class Shared:
 class Scribe(Protocol):
     """It is told of a rule's firings as they happen. `fields` are those that come from the record."""
 
-    def fired(
-        self, rule: Rule, number: int, fields: dict[str, Any], values: tuple[Any, ...], moment: Moment
-    ) -> None: ...
+    def fired(self, rule: Rule, slot: int, fields: dict[str, Any], values: tuple[Any, ...], moment: Moment) -> None: ...
 
-    def ended(self, rule: Rule, number: int, fields: dict[str, Any], latest: int) -> None: ...
+    def ended(self, rule: Rule, slot: int, fields: dict[str, Any], latest: int) -> None: ...
 
 
 def life_of(rule: Rule, name: str | None = None) -> str:
@@ -109,44 +107,44 @@ class RuleState:
         if name in ("witness", "scribe") and value is not None:
             self.is_watched.word = True
 
-    def time_of(self, number: int) -> int:
+    def time_of(self, slot: int) -> int:
         """The key's latest time as this rule sees it. Its own timers move that on, for no other rule or window."""
-        last = self.last[number]
-        return int(max(self.latest[number], last[1]) if last else self.latest[number])
+        last = self.last[slot]
+        return int(max(self.latest[slot], last[1]) if last else self.latest[slot])
 
-    def is_open(self, number: int) -> bool:
-        return self.rule.episodic and self.episodes[number] is not None
+    def is_open(self, slot: int) -> bool:
+        return self.rule.episodic and self.episodes[slot] is not None
 
-    def since_of(self, number: int) -> int | None:
-        return self.since[number] if self.rule.hold else None
+    def since_of(self, slot: int) -> int | None:
+        return self.since[slot] if self.rule.hold else None
 
-    def throttled_until(self, number: int) -> int:
-        last = self.last[number]
+    def throttled_until(self, slot: int) -> int:
+        last = self.last[slot]
         return int(last[0] + self.rule.throttle) if last and self.rule.throttle else TIME_MIN
 
-    def is_due(self, number: int, now: int) -> bool:
+    def is_due(self, slot: int, now: int) -> bool:
         """For a rule that isn't judged: whether its THROTTLE lets it fire."""
-        return (last := self.last[number]) is None or bool(now - last[0] >= self.rule.throttle)
+        return (last := self.last[slot]) is None or bool(now - last[0] >= self.rule.throttle)
 
-    def fired_early(self, number: int, start: int) -> bool:
-        return self._keeps_early and start in (self.early[number] or ())
+    def fired_early(self, slot: int, start: int) -> bool:
+        return self._keeps_early and start in (self.early[slot] or ())
 
-    def note_flush(self, number: int, start: int) -> None:
+    def note_flush(self, slot: int, start: int) -> None:
         """Forgets the early firings for periods up to this one."""
-        if self._keeps_early and self.early[number]:
-            self.early[number] = [early for early in self.early[number] if early > start] or None
+        if self._keeps_early and self.early[slot]:
+            self.early[slot] = [early for early in self.early[slot] if early > start] or None
 
     def fire(
-        self, number: int, time: int, index: int, row: tuple[Any, ...], values: tuple[Any, ...], present: int
+        self, slot: int, time: int, index: int, row: tuple[Any, ...], values: tuple[Any, ...], present: int
     ) -> None:
         if self.witness:
-            self.witness(number, time, index, row, values)
-        elif not (self.rule.is_probe or self.fired_early(number, time)):  # A new probe may have no witness yet.
-            self.fire_for(number, time, index, partial(self.contents, row), values, present)
+            self.witness(slot, time, index, row, values)
+        elif not (self.rule.is_probe or self.fired_early(slot, time)):  # A new probe may have no witness yet.
+            self.fire_for(slot, time, index, partial(self.contents, row), values, present)
 
     def fire_for(
         self,
-        number: int,
+        slot: int,
         time: int,
         index: int,
         contents: Callable[[], dict[str, Any]],
@@ -157,49 +155,49 @@ class RuleState:
         behind: Mapping[str, int] | None = None,
     ) -> None:
         """`at` is the moment of a firing with no record. For `ahead` and `behind`, see `Moment`."""
-        latest = max(self.time_of(number), at)
-        ordinal = next_ordinal(self.last[number], latest)
-        self.last[number] = (latest, latest, ordinal)
-        make_firing = partial(self._firing, number, time, index, contents, latest, ordinal)
+        latest = max(self.time_of(slot), at)
+        ordinal = next_ordinal(self.last[slot], latest)
+        self.last[slot] = (latest, latest, ordinal)
+        make_firing = partial(self._firing, slot, time, index, contents, latest, ordinal)
         # The rule's time may be far ahead of a feed that had stalled, and a dump needs the records around this one.
-        moment = Moment(max(self.latest[number], at), present, ahead, behind)
-        context = _FiringContext(self, number, make_firing, moment)
+        moment = Moment(max(self.latest[slot], at), present, ahead, behind)
+        context = _FiringContext(self, slot, make_firing, moment)
         if self.scribe:
-            self.scribe.fired(self.rule, number, {"time": time, "index": index, **contents()}, values, moment)
+            self.scribe.fired(self.rule, slot, {"time": time, "index": index, **contents()}, values, moment)
         remaining = iter(values)
         for step in self.rule.steps:
             context.fire(step, dict(zip(step.expressions, remaining, strict=False)))
         if self.rule.episodic:
-            self.episodes[number] = Episode(context.firing, self._origin(number), context.memos)
+            self.episodes[slot] = Episode(context.firing, self._origin(slot), context.memos)
         context.publish(self._listed)
 
-    def resolve(self, number: int, time: int, index: int, row: tuple[Any, ...], reason: str) -> None:
-        self.end(number, time=time, index=index, reason=reason or None, **self.contents(row))
+    def resolve(self, slot: int, time: int, index: int, row: tuple[Any, ...], reason: str) -> None:
+        self.end(slot, time=time, index=index, reason=reason or None, **self.contents(row))
 
-    def end(self, number: int, at: int = TIME_MIN, **changes: Any) -> None:
+    def end(self, slot: int, at: int = TIME_MIN, **changes: Any) -> None:
         """`changes` are the fields in which the end differs from the start. `at` is as for a firing."""
         shared = self.shared
-        if self.rule.episodic and (episode := self.episodes[number]):
-            self.episodes[number] = None
+        if self.rule.episodic and (episode := self.episodes[slot]):
+            self.episodes[slot] = None
             if self.rule.until_hold:
-                self.ending[number] = None
-            latest = max(self.latest[number], at)
+                self.ending[slot] = None
+            latest = max(self.latest[slot], at)
             if self.scribe:
-                self.scribe.ended(self.rule, number, changes, latest)
-            self.last[number] = end_episode(
-                episode, self.last[number], latest, shared.plan.catalog, shared.outputs, **changes
+                self.scribe.ended(self.rule, slot, changes, latest)
+            self.last[slot] = end_episode(
+                episode, self.last[slot], latest, shared.plan.catalog, shared.outputs, **changes
             )
 
-    def start_over(self, number: int) -> None:
+    def start_over(self, slot: int) -> None:
         if self.rule.hold:
-            self.since[number] = None
+            self.since[slot] = None
 
     def _firing(
-        self, number: int, time: int, index: int, contents: Callable[[], dict[str, Any]], latest: int, ordinal: int
+        self, slot: int, time: int, index: int, contents: Callable[[], dict[str, Any]], latest: int, ordinal: int
     ) -> Firing:
         rule, table = self.rule, self.shared.table
-        key = self.shared.plan.masker.key(rule.stream, table.keys[number])
-        id = firing_id(self._origin(number), latest, ordinal, self._status)
+        key = self.shared.plan.masker.key(rule.stream, table.keys[slot])
+        id = firing_id(self._origin(slot), latest, ordinal, self._status)
         return Firing(
             id,
             id,
@@ -213,18 +211,18 @@ class RuleState:
             rule_version=rule.version,
         )
 
-    def key_of(self, number: int) -> tuple[Any, ...]:
+    def key_of(self, slot: int) -> tuple[Any, ...]:
         """The values of a key's fields, with pseudonyms for those that are masked."""
-        return tuple(self.shared.plan.masker.key_values(self.rule.stream, self.shared.table.values_of(number)))
+        return tuple(self.shared.plan.masker.key_values(self.rule.stream, self.shared.table.values_of(slot)))
 
-    def _origin(self, number: int) -> list[Any]:
+    def _origin(self, slot: int) -> list[Any]:
         """An id is a plain hash of this, which would give a masked key away if it held the real one."""
         rule = self.rule
         return [
             rule.stream.name,
             rule.name,
             rule.generation,
-            list(self.key_of(number)),
+            list(self.key_of(slot)),
             *self.shared.salt,
         ]
 
@@ -242,18 +240,18 @@ class _FiringContext(ActionContext):
     values: Mapping[str, Any]
     _state: bytes | None
 
-    def __init__(self, rule: RuleState, number: int, make_firing: partial[Firing], moment: Moment) -> None:
+    def __init__(self, rule: RuleState, slot: int, make_firing: partial[Firing], moment: Moment) -> None:
         super().__init__(rule.shared.outputs, make_firing)
         self._rule = rule
-        self._number = number
+        self._slot = slot
         self._moment = moment
         self.memos: list[tuple[str, bytes]] = []
 
     def fire(self, step: Step, values: Mapping[str, Any]) -> None:
         states = self._rule.step_states[step.name]
-        self.step, self.values, self._state = step, values, states[self._number]
+        self.step, self.values, self._state = step, values, states[self._slot]
         if self.run(step.action, step.action.fire, step.call, target=step.needs.target):
-            states[self._number] = self._state
+            states[self._slot] = self._state
 
     @property
     def state(self) -> Any:
@@ -274,7 +272,7 @@ class _FiringContext(ActionContext):
             if shared.writers.get(name, 0) > self._rule.order:
                 return
             shared.writers[name] = self._rule.order
-        shared.variables[name][self._number] = value
+        shared.variables[name][self._slot] = value
 
     def remember(self, memo: Any) -> None:
         self._asked.append(partial(self.memos.append, (self._action, as_json(memo))))
@@ -282,8 +280,8 @@ class _FiringContext(ActionContext):
     def capture(self, name: str, memo: Any = None) -> None:
         if (span := self.step.needs.history) is None:
             raise ValueError("prepare() asked for no history")
-        wanted = self._number, self._action, as_text(name), as_json(memo), span, self.firing, self._moment
+        wanted = self._slot, self._action, as_text(name), as_json(memo), span, self.firing, self._moment
         self._asked.append(partial(self._rule.shared.captures.start, *wanted))
 
     def cancel_capture(self, name: str) -> None:
-        self._asked.append(partial(self._rule.shared.captures.cancel, self._number, self._action, name))
+        self._asked.append(partial(self._rule.shared.captures.cancel, self._slot, self._action, name))

@@ -26,74 +26,72 @@ class Judge:
         self._stands, self._on_index = stream.standing is not None, isinstance(stream.standing, Index)
         self._on_tumbling = tumbling_of(stream) is not None
 
-    def record(
-        self, number: int, met: Truth, over: Truth, time: int, index: int, behind: bool, emptied: bool
-    ) -> Verdict:
+    def record(self, slot: int, met: Truth, over: Truth, time: int, index: int, behind: bool, emptied: bool) -> Verdict:
         """For a record that meets WHEN, or whose key is pending or open.
 
         `behind` says that the stream has had a newer record, and `emptied` that this is a live group with no entry.
         """
         state, rule = self._state, self._rule
         if behind and not self._stands:
-            return self._out_of_order(number, met, over, time, index)
-        now = state.time_of(number) if self._stands or self._newest is None else time
+            return self._out_of_order(slot, met, over, time, index)
+        now = state.time_of(slot) if self._stands or self._newest is None else time
         if rule.hold:
-            since = state.since[number]
-            state.since[number] = (now if since is None else since) if met else None
-        if not state.is_open(number):
-            return FIRE if met and self.may_fire(number, state.since_of(number), now) else None
+            since = state.since[slot]
+            state.since[slot] = (now if since is None else since) if met else None
+        if not state.is_open(slot):
+            return FIRE if met and self.may_fire(slot, state.since_of(slot), now) else None
         if behind and self._on_index:
             return None  # It is dated before an expiry, so it doesn't show that the key is back.
         if emptied and not met and None in (met, over):
             return EMPTY_GROUP
-        return self._ending(number, met, bool(over), now)
+        return self._ending(slot, met, bool(over), now)
 
-    def quiet(self, number: int, met: Truth, over: Truth, moment: int) -> Verdict:
+    def quiet(self, slot: int, met: Truth, over: Truth, moment: int) -> Verdict:
         """For a pending or open key at a moment with no record. That starts no FOR on WHEN."""
         state = self._state
         if self._rule.hold and self.stops_pending(met):
-            state.since[number] = None
-        if state.is_open(number):
-            return self._ending(number, met, bool(over) if self._on_tumbling else over, moment)
-        return FIRE if met and not self._stands and self.may_fire(number, state.since_of(number), moment) else None
+            state.since[slot] = None
+        if state.is_open(slot):
+            return self._ending(slot, met, bool(over) if self._on_tumbling else over, moment)
+        return FIRE if met and not self._stands and self.may_fire(slot, state.since_of(slot), moment) else None
 
     def stops_pending(self, met: Truth) -> bool:
         """At a quiet moment. An empty period is a fact, and a window that has emptied is only a lack of them."""
         return met is False or (met is None and self._on_tumbling)
 
-    def may_fire(self, number: int, since: int | None, time: int) -> bool:
+    def may_fire(self, slot: int, since: int | None, time: int) -> bool:
         """Whether FOR and THROTTLE allow it, for a condition that holds at this time."""
         state, rule = self._state, self._rule
         if rule.hold and (since is None or time - since < rule.hold):
             return False
-        return not rule.throttle or max(state.time_of(number), time) >= state.throttled_until(number)
+        return not rule.throttle or max(state.time_of(slot), time) >= state.throttled_until(slot)
 
-    def _ending(self, number: int, met: Truth, over: Truth, time: int) -> Verdict:
+    def _ending(self, slot: int, met: Truth, over: Truth, time: int) -> Verdict:
         """A NULL `over` changes nothing."""
         state, hold = self._state, self._rule.until_hold
         if self._on_tumbling:
             # Idle time may have opened the episode ahead of the flushes that are coming now.
-            opened = state.episodes[number].opening.time
+            opened = state.episodes[slot].opening.time
             if time < opened or (time == opened and met):
                 return None
         if hold and over is not None:
-            ending = time if state.ending[number] is None else state.ending[number]
-            state.ending[number] = ending if over else None
+            ending = time if state.ending[slot] is None else state.ending[slot]
+            state.ending[slot] = ending if over else None
             over = over and time - ending >= hold
         return ENDED if over else None
 
-    def _out_of_order(self, number: int, met: Truth, over: Truth, time: int, index: int) -> Verdict:
+    def _out_of_order(self, slot: int, met: Truth, over: Truth, time: int, index: int) -> Verdict:
         """It can show that a condition was broken since it began to hold. It can raise an alert, and clears none."""
         state, rule = self._state, self._rule
         assert self._newest is not None
         for hold, began, holds in ((rule.hold, state.since, met), (rule.until_hold, state.ending, over)):
-            if hold and holds is False and began[number] is not None and began[number] < time:
-                began[number] = self._newest.time(number)
-        if not met or state.is_open(number):
+            if hold and holds is False and began[slot] is not None and began[slot] < time:
+                began[slot] = self._newest.time(slot)
+        if not met or state.is_open(slot):
             return None
         # The newest record ends each such episode at once, so a backlog would otherwise page for every record.
-        goes_on = rule.episodic and state.run[number] == index - 1
-        fires = not goes_on and self.may_fire(number, state.since_of(number), time)
+        goes_on = rule.episodic and state.run[slot] == index - 1
+        fires = not goes_on and self.may_fire(slot, state.since_of(slot), time)
         if goes_on or (fires and rule.episodic):
-            state.run[number] = index
+            state.run[slot] = index
         return FIRE if fires else None

@@ -41,21 +41,21 @@ class _Handler:
 class Recomputer:
     """Works a rule's record out again for one key, on copies of its windows."""
 
-    def __init__(self, again: Again, windows: dict[str, WindowColumn], number: int, key: Any) -> None:
-        self._again, self._windows, self._number, self._key = again, windows, number, key
+    def __init__(self, again: Again, windows: dict[str, WindowColumn], slot: int, key: Any) -> None:
+        self._again, self._windows, self._slot, self._key = again, windows, slot, key
         self._copies: dict[str, WindowCopy] = {}
 
     def at(self, moment: int, newest: int, row: Sequence[Any]) -> Judged:
         """With no record: the windows are only read."""
-        return self._again(self._number, self._key, row, lambda name, _: self._copy(name).read(moment, newest))
+        return self._again(self._slot, self._key, row, lambda name, _: self._copy(name).read(moment, newest))
 
     def taking(self, time: int, row: Sequence[Any]) -> Judged:
         """As if this record came. The copies keep it for the next call."""
-        return self._again(self._number, self._key, row, lambda name, value: self._copy(name).push(time, value))
+        return self._again(self._slot, self._key, row, lambda name, value: self._copy(name).push(time, value))
 
     def _copy(self, name: str) -> WindowCopy:
         if name not in self._copies:
-            self._copies[name] = WindowCopy(self._windows[name], self._number)
+            self._copies[name] = WindowCopy(self._windows[name], self._slot)
         return self._copies[name]
 
 
@@ -94,54 +94,54 @@ class Quiet(SparseColumn):
         """Gives the slots of the keys that are pending or open."""
         return sorted(self.state.since.keys() | self.state.episodes.keys())
 
-    def after_record(self, number: int, behind: bool, present: int) -> None:
+    def after_record(self, slot: int, behind: bool, present: int) -> None:
         """To be called once the rule has judged a record that mattered to it."""
-        waiting = self.values[number]
-        self._wait(number, waiting[0] if behind and waiting else self._last_record(number)[0], present)
+        waiting = self.values[slot]
+        self._wait(slot, waiting[0] if behind and waiting else self._last_record(slot)[0], present)
 
-    def after_timer(self, number: int, time: int, present: int) -> None:
+    def after_timer(self, slot: int, time: int, present: int) -> None:
         """To be called once a record that stands has fired the rule."""
-        self._wait(number, time, present - 1)
+        self._wait(slot, time, present - 1)
 
-    def recheck(self, number: int, present: int) -> None:
+    def recheck(self, slot: int, present: int) -> None:
         """Judges an episode that a record out of order has opened on the key's newest record."""
-        self._judge_at(number, self._last_record(number)[0], present, "newest")
+        self._judge_at(slot, self._last_record(slot)[0], present, "newest")
 
-    def moment(self, number: int) -> int | None:
+    def moment(self, slot: int) -> int | None:
         """When the key is next to be judged, by its own time."""
         state = self.state
-        is_open, since = state.is_open(number), state.since_of(number)
+        is_open, since = state.is_open(slot), state.since_of(slot)
         if since is None and not is_open:
             return None
-        newest = self._last_record(number)[0]
-        if not (self._tumbling or self._newest.is_used(number)):
+        newest = self._last_record(slot)[0]
+        if not (self._tumbling or self._newest.is_used(slot)):
             return None
-        judged = waiting[0] if (waiting := self.values[number]) else newest
-        return self._next(number, newest, judged, None if is_open else since)
+        judged = waiting[0] if (waiting := self.values[slot]) else newest
+        return self._next(slot, newest, judged, None if is_open else since)
 
-    def judge_next(self, number: int, present: int) -> None:
-        if (moment := self.moment(number)) is not None:
-            self._judge_at(number, moment, present, "quiet")
+    def judge_next(self, slot: int, present: int) -> None:
+        if (moment := self.moment(slot)) is not None:
+            self._judge_at(slot, moment, present, "quiet")
 
-    def look_ahead(self, number: int, horizon: int, present: int) -> None:
+    def look_ahead(self, slot: int, horizon: int, present: int) -> None:
         """Tries the key's unflushed periods, and its quiet moments before the horizon, for a firing."""
         state, rule, judge = self.state, self._rule, self._judge
-        if state.is_open(number):
+        if state.is_open(slot):
             return
-        (newest, index), since, ahead = self._last_record(number), state.since_of(number), 0
-        waiting = self.values[number] if self.has_timers else None
+        (newest, index), since, ahead = self._last_record(slot), state.since_of(slot), 0
+        waiting = self.values[slot] if self.has_timers else None
         judged = waiting[0] if waiting else newest
-        recomputer, flushed = self._recomputer(number), NO_WATERMARK
+        recomputer, flushed = self._recomputer(slot), NO_WATERMARK
         moment: int | None = None
-        for start, early_row in (*self._early_windows(number), (horizon, None)):
+        for start, early_row in (*self._early_windows(slot), (horizon, None)):
             while since is not None and self.has_timers:
-                if (moment := self._next(number, newest, judged, since, flushed)) is None or moment >= start:
+                if (moment := self._next(slot, newest, judged, since, flushed)) is None or moment >= start:
                     break
-                found, judged = recomputer.at(moment, newest, self._input(number, moment)), moment
-                if found.met and judge.may_fire(number, since, moment):
-                    with self.witness(number, moment, "quiet", partial(self._recompute, number, flushed, moment)):
-                        self._fire(number, moment, index, found, present, ahead)
-                    self._wait(number, moment, present)
+                found, judged = recomputer.at(moment, newest, self._input(slot, moment)), moment
+                if found.met and judge.may_fire(slot, since, moment):
+                    with self.witness(slot, moment, "quiet", partial(self._recompute, slot, flushed, moment)):
+                        self._fire(slot, moment, index, found, present, ahead)
+                    self._wait(slot, moment, present)
                     return
                 since = None if judge.stops_pending(found.met) else since
             if early_row is None:
@@ -151,16 +151,16 @@ class Quiet(SparseColumn):
                 continue
             newest, judged, index, ahead = start, start, index + 1, ahead + 1
             since = (start if since is None else since) if found.met and rule.hold else None
-            if found.met and judge.may_fire(number, since, start) and not state.fired_early(number, start):
-                with self.witness(number, start, "early", partial(self._recompute, number, start, None)):
-                    self._fire(number, start, index, found, present, ahead)
+            if found.met and judge.may_fire(slot, since, start) and not state.fired_early(slot, start):
+                with self.witness(slot, start, "early", partial(self._recompute, slot, start, None)):
+                    self._fire(slot, start, index, found, present, ahead)
                 if rule.episodic:
-                    self._wait(number, self._last_record(number)[0], present)
+                    self._wait(slot, self._last_record(slot)[0], present)
                     return
-                state.early[number] = [*(state.early[number] or ()), start]
+                state.early[slot] = [*(state.early[slot] or ()), start]
         if self.has_timers:
-            judged, floor, _ = waiting or (self._last_record(number)[0], NO_WATERMARK, None)
-            self._keep(number, judged, floor, None if since is None else moment)
+            judged, floor, _ = waiting or (self._last_record(slot)[0], NO_WATERMARK, None)
+            self._keep(slot, judged, floor, None if since is None else moment)
 
     @cached_property
     def _again(self) -> Again:
@@ -170,126 +170,126 @@ class Quiet(SparseColumn):
     def _no_totals(self) -> list[Any]:
         return list(map(of_no_records, self._tumbling.totals)) if self._tumbling else []
 
-    def _recomputer(self, number: int) -> Recomputer:
-        return Recomputer(self._again, self._wakes.windows, number, self._table.keys[number])
+    def _recomputer(self, slot: int) -> Recomputer:
+        return Recomputer(self._again, self._wakes.windows, slot, self._table.keys[slot])
 
-    def _recompute(self, number: int, shown: int, moment: int | None, again: Again) -> Judged:
+    def _recompute(self, slot: int, shown: int, moment: int | None, again: Again) -> Judged:
         """Takes the unflushed periods up to `shown`, and then goes on to the quiet moment, if there is one."""
-        recomputer, found = Recomputer(again, self._wakes.windows, number, self._table.keys[number]), Judged()
-        newest = self._last_record(number)[0]
-        for start, early_row in self._early_windows(number):
+        recomputer, found = Recomputer(again, self._wakes.windows, slot, self._table.keys[slot]), Judged()
+        newest = self._last_record(slot)[0]
+        for start, early_row in self._early_windows(slot):
             if start <= shown and (found := recomputer.taking(start, early_row)).row is not None:
                 newest = start
-        return found if moment is None else recomputer.at(moment, newest, self._input(number, moment))
+        return found if moment is None else recomputer.at(moment, newest, self._input(slot, moment))
 
-    def _last_record(self, number: int) -> Sequence[int]:
+    def _last_record(self, slot: int) -> Sequence[int]:
         """Gives its time and its index."""
-        if newest := self._newest.time_and_index(number):
+        if newest := self._newest.time_and_index(slot):
             return newest
         # An episode of an earlier release has none. An empty period needs no more than the time of the last flush.
-        episode = self.state.episodes[number] if self._rule.episodic else None
-        if episode and episode.opening.time <= self.state.latest[number]:
-            return self.state.latest[number], episode.opening.index
+        episode = self.state.episodes[slot] if self._rule.episodic else None
+        if episode and episode.opening.time <= self.state.latest[slot]:
+            return self.state.latest[slot], episode.opening.index
         return NO_WATERMARK, -1
 
-    def _early_windows(self, number: int) -> Iterator[tuple[int, Sequence[Any]]]:
+    def _early_windows(self, slot: int) -> Iterator[tuple[int, Sequence[Any]]]:
         if self._tumbling and self._wakes.early_windows:
-            rows = self._wakes.early_windows.values[number] or ()
-            yield from ((row[0], row) for row in rows if row[0] > self.state.latest[number])
+            rows = self._wakes.early_windows.values[slot] or ()
+            yield from ((row[0], row) for row in rows if row[0] > self.state.latest[slot])
 
-    def _input(self, number: int, moment: int) -> Sequence[Any]:
+    def _input(self, slot: int, moment: int) -> Sequence[Any]:
         """What the rule's stream is computed from at a quiet moment."""
         if self._tumbling is None:
-            return self._newest.record(number)
+            return self._newest.record(slot)
         return max(moment, TIME_MIN), min(moment + self._tumbling.every, TIME_MAX), *self._no_totals
 
     def _next(
-        self, number: int, newest: int, judged: int, pending: int | None, flushed: int = NO_WATERMARK
+        self, slot: int, newest: int, judged: int, pending: int | None, flushed: int = NO_WATERMARK
     ) -> int | None:
         """The first moment after `judged`. `pending` is when a FOR began that has yet to run out."""
         state, rule = self.state, self._rule
         moments = [newest + width + SETTLING for width in self._widths]
         # A record that stands says something of all the time until the next, and so does a period.
         sampled = not (self._tumbling or rule.stream.standing)
-        if rule.until_hold and (ending := state.ending[number]) is not None:
+        if rule.until_hold and (ending := state.ending[slot]) is not None:
             moments.append((max(ending, newest) if sampled else ending) + rule.until_hold)
         if self._tumbling is None:
             if rule.hold and sampled and not self._of_flushes:
                 moments.append(
-                    max(newest + rule.hold, NO_WATERMARK if pending is None else state.throttled_until(number))
+                    max(newest + rule.hold, NO_WATERMARK if pending is None else state.throttled_until(slot))
                 )
             return min((moment for moment in moments if judged < moment <= TIME_MAX), default=None)
         every = self._tumbling.every
         moments += [newest + every] if judged == newest else []
-        moments += [] if pending is None else [max(pending + rule.hold, state.throttled_until(number))]
+        moments += [] if pending is None else [max(pending + rule.hold, state.throttled_until(slot))]
         starts = [start for moment in moments if judged < (start := moment + -moment % every) <= TIME_MAX]
-        first_empty = max(state.latest[number], flushed) // every * every + every
+        first_empty = max(state.latest[slot], flushed) // every * every + every
         return max(min(starts), first_empty) if starts else None
 
     @cached_property
     def _of_flushes(self) -> bool:
         return comes_from_flushes(self._rule.stream)
 
-    def _judge_at(self, number: int, moment: int, present: int, occasion: Occasion) -> None:
-        newest, index = self._last_record(number)
-        if moment > newest if self._tumbling else self._newest.is_used(number):
-            self._table.touch(number)
-            found = self._recomputer(number).at(moment, newest, self._input(number, moment))
-            with self.witness(number, moment, occasion, partial(self._recompute, number, NO_WATERMARK, moment)):
-                verdict = self._judge.quiet(number, found.met, found.over, moment)
+    def _judge_at(self, slot: int, moment: int, present: int, occasion: Occasion) -> None:
+        newest, index = self._last_record(slot)
+        if moment > newest if self._tumbling else self._newest.is_used(slot):
+            self._table.touch(slot)
+            found = self._recomputer(slot).at(moment, newest, self._input(slot, moment))
+            with self.witness(slot, moment, occasion, partial(self._recompute, slot, NO_WATERMARK, moment)):
+                verdict = self._judge.quiet(slot, found.met, found.over, moment)
                 if verdict is FIRE:
-                    self._fire(number, moment, index, found, present)
+                    self._fire(slot, moment, index, found, present)
                 elif verdict is not None and found.row is not None:
-                    self.state.end(number, at=moment, time=moment, index=index, **self.state.contents(found.row))
-        self._wait(number, moment, present)
+                    self.state.end(slot, at=moment, time=moment, index=index, **self.state.contents(found.row))
+        self._wait(slot, moment, present)
 
-    def _fire(self, number: int, time: int, index: int, found: Judged, present: int, ahead: int = 0) -> None:
+    def _fire(self, slot: int, time: int, index: int, found: Judged, present: int, ahead: int = 0) -> None:
         state = self.state
         assert found.row is not None
-        self._table.touch(number)
+        self._table.touch(slot)
         contents = partial(state.contents, found.row)
-        state.fire_for(number, time, index, contents, found.values(), present, at=time, ahead=ahead)
-        state.shared.captures.settle(number, present)
+        state.fire_for(slot, time, index, contents, found.values(), present, at=time, ahead=ahead)
+        state.shared.captures.settle(slot, present)
 
-    def _wait(self, number: int, judged: int, present: int) -> None:
+    def _wait(self, slot: int, judged: int, present: int) -> None:
         if not self.has_timers:
             return
-        self.values[number] = judged, present, None
-        moment = self.moment(number)
+        self.values[slot] = judged, present, None
+        moment = self.moment(slot)
         # Periods that are yet to be flushed were tried when they were shown, and what follows them with them.
-        tries = not (self.state.is_open(number) or self._rule.stream.standing or any(self._early_windows(number)))
-        self._keep(number, judged, present, moment if tries else None)
+        tries = not (self.state.is_open(slot) or self._rule.stream.standing or any(self._early_windows(slot)))
+        self._keep(slot, judged, present, moment if tries else None)
         if moment is not None:
-            self._wakes.set(number, moment)
-            self._wakes.timers.set(self._due_at(number, moment), self._table.keys[number], self._kind)
+            self._wakes.set(slot, moment)
+            self._wakes.timers.set(self._due_at(slot, moment), self._table.keys[slot], self._kind)
 
-    def _keep(self, number: int, judged: int, floor: int, ahead: int | None) -> None:
-        waits = ahead is not None or self.state.is_open(number) or self.state.since_of(number) is not None
-        self.values[number] = (judged, floor, ahead) if waits else None
+    def _keep(self, slot: int, judged: int, floor: int, ahead: int | None) -> None:
+        waits = ahead is not None or self.state.is_open(slot) or self.state.since_of(slot) is not None
+        self.values[slot] = (judged, floor, ahead) if waits else None
         if ahead is not None:
-            self._wakes.timers.set(self._due_at(number, ahead), self._table.keys[number], self._idle_kind)
+            self._wakes.timers.set(self._due_at(slot, ahead), self._table.keys[slot], self._idle_kind)
 
-    def _due_at(self, number: int, moment: int) -> int:
-        floor = waiting[1] if (waiting := self.values[number]) and self._lags else NO_WATERMARK
-        return int(max(moment + (self._lags.of(number) if self._lags else 0), floor))
+    def _due_at(self, slot: int, moment: int) -> int:
+        floor = waiting[1] if (waiting := self.values[slot]) and self._lags else NO_WATERMARK
+        return int(max(moment + (self._lags.of(slot) if self._lags else 0), floor))
 
-    def _deadline(self, number: int) -> int | None:
-        return None if (moment := self.moment(number)) is None else self._due_at(number, moment)
+    def _deadline(self, slot: int) -> int | None:
+        return None if (moment := self.moment(slot)) is None else self._due_at(slot, moment)
 
-    def _on_timer(self, number: int, present: int) -> None:
+    def _on_timer(self, slot: int, present: int) -> None:
         """After a pause the present is well past the deadline, and the key's next moment must still keep its turn."""
-        if (deadline := self._deadline(number)) is not None:
-            self.judge_next(number, deadline)
+        if (deadline := self._deadline(slot)) is not None:
+            self.judge_next(slot, deadline)
 
-    def _idle_deadline(self, number: int) -> int | None:
-        waiting = self.values[number]
-        return None if waiting is None or waiting[2] is None else self._due_at(number, waiting[2])
+    def _idle_deadline(self, slot: int) -> int | None:
+        waiting = self.values[slot]
+        return None if waiting is None or waiting[2] is None else self._due_at(slot, waiting[2])
 
-    def _on_idle_timer(self, number: int, present: int) -> None:
-        self._table.touch(number)
-        judged, floor, ahead = self.values[number]
-        self.values[number] = judged, floor, None
-        self.look_ahead(number, ahead + 1, present - 1)
+    def _on_idle_timer(self, slot: int, present: int) -> None:
+        self._table.touch(slot)
+        judged, floor, ahead = self.values[slot]
+        self.values[slot] = judged, floor, None
+        self.look_ahead(slot, ahead + 1, present - 1)
 
 
 class Wakes(WholeColumn):
@@ -308,24 +308,24 @@ class Wakes(WholeColumn):
         self.early_windows: SparseColumn | None = None
         """In a flow of flushes: each key's periods that idle time has shown ahead of their flush."""
 
-    def set(self, number: int, moment: int) -> None:
-        self[number] = min(self[number], moment)
+    def set(self, slot: int, moment: int) -> None:
+        self[slot] = min(self[slot], moment)
 
-    def catch_up(self, number: int, time: int, root: Any, present: int) -> None:
+    def catch_up(self, slot: int, time: int, root: Any, present: int) -> None:
         """Judges the moments before a record of this time, which is about to come in through this root."""
         rules = self.rules
-        moments = {n: moment for n, quiet in enumerate(rules) if (moment := quiet.moment(number)) is not None}
+        moments = {n: moment for n, quiet in enumerate(rules) if (moment := quiet.moment(slot)) is not None}
         concerned = sorted((moment, n) for n, moment in moments.items() if root in rules[n].state.rule.stream.origins)
         while concerned and concerned[0][0] < time:
             n = concerned[0][1]
-            rules[n].judge_next(number, present)
-            moments[n] = END_OF_TIME if (moment := rules[n].moment(number)) is None else moment
+            rules[n].judge_next(slot, present)
+            moments[n] = END_OF_TIME if (moment := rules[n].moment(slot)) is None else moment
             heapq.heapreplace(concerned, (moments[n], n))
-        self[number] = min(moments.values(), default=END_OF_TIME)
+        self[slot] = min(moments.values(), default=END_OF_TIME)
 
     def resume(self) -> None:
         """For keys whose cells have just been filled."""
         for quiet in self.rules:
-            for number in quiet.waiting():
-                if (moment := quiet.moment(number)) is not None:
-                    self.set(number, moment)
+            for slot in quiet.waiting():
+                if (moment := quiet.moment(slot)) is not None:
+                    self.set(slot, moment)

@@ -45,7 +45,9 @@ class SenderReport(NamedTuple):
     holds_watermark: int = False
 
 
-SENDER, WATERMARK, EPOCH, PRESENT, CEILING, NEWEST, AT, IDLE, DRAINED, HOLDS_WATERMARK = range(len(SenderReport._fields))
+SENDER, WATERMARK, EPOCH, PRESENT, CEILING, NEWEST, AT, IDLE, DRAINED, HOLDS_WATERMARK = range(
+    len(SenderReport._fields)
+)
 
 
 def as_table(*reports: SenderReport) -> Array:
@@ -115,7 +117,9 @@ class Summary:
 
     @property
     def are_all_idle(self) -> bool:
-        return bool(self.least.idle or (self.most.holds_watermark and (self._table[IDLE] | self._table[HOLDS_WATERMARK]).all()))
+        return bool(
+            self.least.idle or (self.most.holds_watermark and (self._table[IDLE] | self._table[HOLDS_WATERMARK]).all())
+        )
 
     @cached_property
     def reach(self) -> tuple[int, int]:

@@ -95,7 +95,7 @@ class Idleness:
             if (gap := self._after_gaps.get(source)) and gap.watermark is None:
                 gap.watermark = watermark
         if status := self.statuses.get(source):
-            self.statuses[source] = status._replace(resting=False)
+            self.statuses[source] = status._replace(idle=False)
 
     def note_warmed(self, source: str, wall: int) -> None:
         """A warming may have given the source a clock before it has had any record. Its idle time goes on from here."""
@@ -130,8 +130,8 @@ class Idleness:
             drained = self.statuses.get(source, SenderStatus(0)).drained
             if offset >= goal:
                 drained, self._goals[source] = wall if offset >= end else goal_at, (end, wall)
-            resting = offset >= end and (until_end or self._engine.watermark(source) is None)
-            self.statuses[source], self.news = SenderStatus(wall, resting, drained), True
+            idle = offset >= end and (until_end or self._engine.watermark(source) is None)
+            self.statuses[source], self.news = SenderStatus(wall, idle, drained), True
             if source in self._after_gaps and ((until_end and offset >= end) or self._is_past_its_gap(source)):
                 del self._after_gaps[source]
         if self._after_gaps:
