@@ -12,7 +12,7 @@ from tocsin.backtest.wording import spell_length
 from tocsin.diagnostics.summary import Summary
 from tocsin.engine.inputs.intake import Batch
 from tocsin.engine.outputs import Outputs
-from tocsin.engine.state.records import NO_WATERMARK
+from tocsin.engine.time.bounds import NO_WATERMARK
 from tocsin.files.inputs.opening import STANDARD_INPUT, open_input
 from tocsin.files.inputs.rows import BadRecord
 from tocsin.files.inputs.tables import Files

@@ -11,13 +11,14 @@ from tocsin.engine.inputs.source_time import SourceTime, Step
 from tocsin.engine.outputs import Outputs
 from tocsin.engine.rules.orphaned_state import close_task
 from tocsin.engine.shuffle.exchange import Shuffle
-from tocsin.engine.state.records import END_OF_TIME, NO_WATERMARK, Changes, SavedTask, StateWriter, sort_records
+from tocsin.engine.state.records import Changes, SavedTask, StateWriter, sort_records
 from tocsin.engine.tables.coefficients import Table
 from tocsin.engine.tables.history import TableHistory
 from tocsin.engine.tables.lookup_table import LookupTable
 from tocsin.engine.tables.views import TableViews
 from tocsin.engine.task import Task
 from tocsin.engine.task_state import Surroundings
+from tocsin.engine.time.bounds import END_OF_TIME, NO_WATERMARK
 from tocsin.engine.time.ticks import Tick
 from tocsin.language.model.plan import Plan
 

@@ -19,9 +19,10 @@ from tocsin.engine.state.blocks import KeyState
 from tocsin.engine.state.checkpoints import Checkpoints
 from tocsin.engine.state.lifetimes import Lifetime
 from tocsin.engine.state.loading import load
-from tocsin.engine.state.records import END_OF_TIME, NO_WATERMARK, Changes, SavedTask, StateWriter, Watermarks
+from tocsin.engine.state.records import Changes, SavedTask, StateWriter, Watermarks
 from tocsin.engine.task_state import Surroundings, TaskState
 from tocsin.engine.time.agenda import NO_SLOT
+from tocsin.engine.time.bounds import END_OF_TIME, NO_WATERMARK
 from tocsin.engine.time.timers import in_key_order
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.stages import Stage

@@ -20,12 +20,12 @@ from tocsin.engine.shuffle.outlets import EntrySender, Sender
 from tocsin.engine.signals.algebra import needs_passes
 from tocsin.engine.signals.grid import Grid
 from tocsin.engine.state.lifetimes import Lifetimes
-from tocsin.engine.state.records import NO_WATERMARK
 from tocsin.engine.state.table import C, KeyTable
 from tocsin.engine.state.typed_columns import WholeColumn, WordColumn
 from tocsin.engine.tables.coefficients import Table
 from tocsin.engine.tables.lookup_table import Finder, LookupTable
 from tocsin.engine.tables.views import view_names
+from tocsin.engine.time.bounds import NO_WATERMARK
 from tocsin.engine.time.timers import Timers
 from tocsin.engine.windows.sliding import WindowColumn
 from tocsin.language.analysis.recomputing import tumbling_of

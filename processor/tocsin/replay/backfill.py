@@ -12,10 +12,10 @@ from tocsin.engine.backfill.side_engine import SideEngine, SidePlan
 from tocsin.engine.backfill.suspensions import Cause, Standing
 from tocsin.engine.backfill.waking import Seeds
 from tocsin.engine.engine import Engine
-from tocsin.engine.state.records import END_OF_TIME, NO_WATERMARK
 from tocsin.engine.tables.coefficients import Table
 from tocsin.engine.tables.history import TableHistory
 from tocsin.engine.tables.lookup_table import LookupTable
+from tocsin.engine.time.bounds import END_OF_TIME, NO_WATERMARK
 from tocsin.engine.time.ticks import Tick
 from tocsin.plugin import SECOND, TIME_MIN
 from tocsin.replay.driver import Driver

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 
 from tocsin.engine.shuffle.batches import decode_shuffle_batch, encode_shuffle_batch
-from tocsin.engine.state.records import NO_WATERMARK
+from tocsin.engine.time.bounds import NO_WATERMARK
 from tocsin.replay.inputs.base import Input
 from tocsin.replay.partition import Partition, sent_by
 from tocsin.replay.rounds import Duty, Mail, Order, Report, Rounds, Watermarks

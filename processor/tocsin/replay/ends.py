@@ -8,7 +8,7 @@ its own in any partition, or that of a source whose records it meets. Sources th
 from collections.abc import Collection, Mapping
 
 from tocsin.engine.engine import Engine
-from tocsin.engine.state.records import NO_WATERMARK
+from tocsin.engine.time.bounds import NO_WATERMARK
 
 
 class Ends:

@@ -4,7 +4,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from tocsin.engine.outputs import Fired
-from tocsin.engine.state.records import NO_WATERMARK
+from tocsin.engine.time.bounds import NO_WATERMARK
 from tocsin.language.model.plan import Plan
 
 

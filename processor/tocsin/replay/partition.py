@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from tocsin.engine.engine import Engine
 from tocsin.engine.outputs import Outputs
 from tocsin.engine.shuffle.batches import ShuffleBatch, addressed
-from tocsin.engine.state.records import NO_WATERMARK
+from tocsin.engine.time.bounds import NO_WATERMARK
 from tocsin.replay.back_pressure import held_back
 from tocsin.replay.ends import Ends
 from tocsin.replay.inputs.base import Input

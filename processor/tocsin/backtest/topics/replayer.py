@@ -13,9 +13,9 @@ from tocsin.diagnostics.summary import Summary
 from tocsin.engine.engine import Engine
 from tocsin.engine.inputs.intake import Batch
 from tocsin.engine.outputs import Outputs
-from tocsin.engine.state.records import NO_WATERMARK
 from tocsin.engine.tables.history import TableHistory
 from tocsin.engine.tables.lookup_table import LookupTable
+from tocsin.engine.time.bounds import NO_WATERMARK
 from tocsin.files.inputs.tables import Held
 from tocsin.kafka.client.clients import Clients
 from tocsin.kafka.client.cluster import Cluster, PartitionId

@@ -6,8 +6,8 @@ from typing import cast
 import msgspec
 
 from tocsin.engine.engine import Engine
-from tocsin.engine.state.records import END_OF_TIME, NO_WATERMARK
 from tocsin.engine.task import Task
+from tocsin.engine.time.bounds import END_OF_TIME, NO_WATERMARK
 from tocsin.engine.time.ticks import Tick
 from tocsin.language.analysis.state_parts import running_stages
 from tocsin.language.model.plan import Plan

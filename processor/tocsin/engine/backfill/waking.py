@@ -10,8 +10,8 @@ from tocsin.engine.backfill.graft import condition_columns
 from tocsin.engine.backfill.verdicts import arguments_of
 from tocsin.engine.rules.firing import RuleState
 from tocsin.engine.state.columns import SparseColumn
-from tocsin.engine.state.records import NO_WATERMARK
 from tocsin.engine.task import Task
+from tocsin.engine.time.bounds import NO_WATERMARK
 from tocsin.language.analysis.cold_dependents import upstream
 from tocsin.language.check.index import EXPIRED
 from tocsin.language.model.relations import Index

@@ -8,7 +8,7 @@ from tocsin.engine.operators.indexes import by_column, in_columns
 from tocsin.engine.rules.quiet import Quiet
 from tocsin.engine.state.columns import MarkedColumn
 from tocsin.engine.state.lifetimes import Lifetimes
-from tocsin.engine.state.records import NO_WATERMARK
+from tocsin.engine.time.bounds import NO_WATERMARK
 from tocsin.engine.time.timers import in_key_order
 from tocsin.language.model.streams import Stream
 

@@ -21,9 +21,9 @@ from tocsin.engine.state.columns import SparseColumn
 from tocsin.engine.state.key_index import Cursor, KeyIndex, key_object, record_at
 from tocsin.engine.state.layout import Layout
 from tocsin.engine.state.logs import Log, drop_before, entry, insert, position_after
-from tocsin.engine.state.records import NO_WATERMARK
 from tocsin.engine.state.version1 import saved_log
 from tocsin.engine.task_state import TaskState
+from tocsin.engine.time.bounds import NO_WATERMARK
 from tocsin.engine.time.timers import in_key_order
 from tocsin.engine.windows.folds import Folder, add_items
 from tocsin.guards.failures import Listening

@@ -11,7 +11,8 @@ from tocsin.columns.flat import Array
 from tocsin.engine.inputs.intake import Batch
 from tocsin.engine.inputs.time_heap import TimeHeap
 from tocsin.engine.operators.indexes import in_columns
-from tocsin.engine.state.records import NO_WATERMARK, SavedTask, StateWriter
+from tocsin.engine.state.records import SavedTask, StateWriter
+from tocsin.engine.time.bounds import NO_WATERMARK
 from tocsin.language import limits
 from tocsin.language.model.sources import Source
 from tocsin.plugin import WHOLE_MAX, WHOLE_MIN

@@ -7,7 +7,8 @@ from typing import Any
 from tocsin.columns import Key, Numbers, whole_array
 from tocsin.engine.inputs.intake import Batch
 from tocsin.engine.inputs.reordering import Reorderer, Tombstone
-from tocsin.engine.state.records import END_OF_TIME, NO_WATERMARK, Changes, SavedTask, StateWriter
+from tocsin.engine.state.records import Changes, SavedTask, StateWriter
+from tocsin.engine.time.bounds import END_OF_TIME, NO_WATERMARK
 from tocsin.language.model.sources import Source
 from tocsin.plugin import MINUTE
 

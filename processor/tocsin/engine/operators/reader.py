@@ -20,8 +20,8 @@ from tocsin.engine.program.values import BARE, OBJECT, TRUTH, Register, assign, 
 from tocsin.engine.state.key_index import AHEAD, Cursor, add, fetch_ahead, find, record_at, touch
 from tocsin.engine.state.layout import Layout
 from tocsin.engine.state.logs import Log, entry
-from tocsin.engine.state.records import NO_WATERMARK
 from tocsin.engine.time.agenda import Agenda, catch_up, is_due
+from tocsin.engine.time.bounds import NO_WATERMARK
 from tocsin.kernels import Bytes, Ints, Object, Struct, kernel
 from tocsin.kernels.cpython import Py_DecRef, PyBytes_FromStringAndSize, PyErr_Occurred
 from tocsin.kernels.primitives import view

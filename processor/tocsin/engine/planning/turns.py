@@ -3,7 +3,7 @@
 from tocsin.engine.program.steps import execute
 from tocsin.engine.program.values import Register
 from tocsin.engine.state.key_index import Cursor, record_at, touch
-from tocsin.engine.state.records import NO_WATERMARK
+from tocsin.engine.time.bounds import NO_WATERMARK
 from tocsin.kernels import Struct, kernel
 
 

@@ -13,8 +13,8 @@ from tocsin.engine.rules.judging import FIRE, Judge
 from tocsin.engine.rules.newest import Lags, Newest
 from tocsin.engine.rules.recomputing import Again, Judged
 from tocsin.engine.state.columns import SparseColumn
-from tocsin.engine.state.records import END_OF_TIME, NO_WATERMARK
 from tocsin.engine.state.typed_columns import WholeColumn
+from tocsin.engine.time.bounds import END_OF_TIME, NO_WATERMARK
 from tocsin.engine.time.timers import Timers
 from tocsin.engine.windows.sliding import WindowColumn, WindowCopy
 from tocsin.language.analysis.recomputing import comes_from_flushes, time_windows, tumbling_of, waits_for_quiet

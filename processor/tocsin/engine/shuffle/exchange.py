@@ -14,8 +14,8 @@ from tocsin.engine.shuffle.merge import Merge, Progress
 from tocsin.engine.shuffle.output_buffer import MOST_AHEAD, OutputBuffer
 from tocsin.engine.shuffle.rows import Rows
 from tocsin.engine.shuffle.sender_reports import NEWEST, SenderStatus
-from tocsin.engine.state.records import END_OF_TIME, NO_WATERMARK
 from tocsin.engine.task import Task
+from tocsin.engine.time.bounds import END_OF_TIME, NO_WATERMARK
 from tocsin.engine.time.ticks import Tick
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.relations import Inlet, TumblingWindows

@@ -12,7 +12,7 @@ from tocsin.engine.shuffle.batches import ShuffleBatch
 from tocsin.engine.shuffle.channels import Held, InputChannel, RowPlace
 from tocsin.engine.shuffle.rows import NO_ROWS, Rows, side_by_side
 from tocsin.engine.shuffle.sender_reports import DRAINED, LAST_RANK, WATERMARK, Senders, SenderStatus
-from tocsin.engine.state.records import END_OF_TIME, NO_WATERMARK
+from tocsin.engine.time.bounds import END_OF_TIME, NO_WATERMARK
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.stages import Stage
 

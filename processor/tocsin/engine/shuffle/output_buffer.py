@@ -12,7 +12,7 @@ from tocsin.engine.shuffle.batches import EVERYONE, ShuffleBatch
 from tocsin.engine.shuffle.message_keys import Partitioner
 from tocsin.engine.shuffle.rows import Rows
 from tocsin.engine.shuffle.sender_reports import SenderReport, SenderStatus, as_table
-from tocsin.engine.state.records import END_OF_TIME, NO_WATERMARK
+from tocsin.engine.time.bounds import END_OF_TIME, NO_WATERMARK
 from tocsin.language.model.streams import Stream
 
 MOST_AHEAD = 200_000

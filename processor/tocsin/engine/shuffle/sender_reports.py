@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tocsin.columns.flat import Array
-from tocsin.engine.state.records import END_OF_TIME, NO_WATERMARK
+from tocsin.engine.time.bounds import END_OF_TIME, NO_WATERMARK
 
 LAST_RANK = 2**31
 _MOST_SNAPSHOTS = 16

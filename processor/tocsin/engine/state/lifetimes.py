@@ -12,9 +12,9 @@ from tocsin.engine.rules.captures import Captures
 from tocsin.engine.rules.firing import RuleState
 from tocsin.engine.state.columns import SparseColumn, StateColumn
 from tocsin.engine.state.keepers import Ending, Keepers, end_if_plain, remove_unless_kept, touch_if_kept
-from tocsin.engine.state.records import NO_WATERMARK
 from tocsin.engine.state.table import KeyTable
 from tocsin.engine.state.typed_columns import LogColumn, WholeColumn, WordColumn
+from tocsin.engine.time.bounds import NO_WATERMARK
 from tocsin.engine.time.deadlines import Deadlines
 from tocsin.engine.time.timers import Timers
 from tocsin.kernels import Many

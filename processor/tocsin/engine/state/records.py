@@ -9,12 +9,8 @@ from typing import Any, cast
 import msgspec
 
 from tocsin.columns import Key
-from tocsin.plugin import TIME_MIN
 from tocsin.schemas import avro
 from tocsin.schemas.msgpack import pack, pack_any, unpack
-
-NO_WATERMARK = TIME_MIN - 1
-END_OF_TIME = 2**62
 
 Changes = dict[bytes, bytes | None]
 """None deletes."""

@@ -12,7 +12,8 @@ from tocsin.engine.engine import Engine
 from tocsin.engine.inputs.reordering import RECORDS_A_LOT
 from tocsin.engine.inputs.source_time import task_of
 from tocsin.engine.state.blocks import FIRST_BLOCK, Block, in_order
-from tocsin.engine.state.records import NO_WATERMARK, Changes, StateWriter, Watermarks
+from tocsin.engine.state.records import Changes, StateWriter, Watermarks
+from tocsin.engine.time.bounds import NO_WATERMARK
 from tocsin.engine.time.timers import in_key_order
 from tocsin.language.model.plan import Plan
 from tocsin.schemas import avro

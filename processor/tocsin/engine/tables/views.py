@@ -9,9 +9,9 @@ from heapq import heappop, heappush, merge
 from typing import Any
 
 from tocsin.columns import Key
-from tocsin.engine.state.records import END_OF_TIME
 from tocsin.engine.tables.history import TableChange, TableHistory
 from tocsin.engine.tables.lookup_table import Address, LookupTable, Networks, Ranges, TableRow
+from tocsin.engine.time.bounds import END_OF_TIME
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.relations import LookedUp
 from tocsin.plugin import TIME_MIN

@@ -9,9 +9,9 @@ from tocsin.engine.program.program import Program
 from tocsin.engine.program.steps import step
 from tocsin.engine.program.values import NULL_WORD, Register
 from tocsin.engine.state.key_index import Cursor, KeyIndex, record_at
-from tocsin.engine.state.records import END_OF_TIME, NO_WATERMARK
 from tocsin.engine.state.table import KeyTable
 from tocsin.engine.time.agenda import Queue
+from tocsin.engine.time.bounds import END_OF_TIME, NO_WATERMARK
 from tocsin.engine.time.timers import Timers, in_key_order
 from tocsin.kernels import Ints, Kernel, Struct, kernel
 

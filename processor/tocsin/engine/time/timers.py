@@ -8,8 +8,8 @@ from typing import Any, Protocol
 
 from tocsin.columns import Key
 from tocsin.engine.state.key_index import KeyIndex
-from tocsin.engine.state.records import END_OF_TIME, NO_WATERMARK
 from tocsin.engine.time.agenda import NEVER, NO_SLOT, Agenda, Queue, run_queues
+from tocsin.engine.time.bounds import END_OF_TIME, NO_WATERMARK
 from tocsin.kernels import Many
 
 _SHARED = 2**30

@@ -13,7 +13,7 @@ import numpy as np
 from tocsin.columns import Column, Keys, Numbers, joined, taken, whole_array
 from tocsin.columns.flat import Array
 from tocsin.engine.inputs.intake import NO_POSITIONS, Batch
-from tocsin.engine.state.records import NO_WATERMARK
+from tocsin.engine.time.bounds import NO_WATERMARK
 from tocsin.files.inputs.spool import Columns, Run, Spool
 from tocsin.language.model.sources import Source
 

@@ -8,7 +8,7 @@ from tocsin.columns import Key, Keys
 from tocsin.diagnostics.summary import Summary
 from tocsin.engine.engine import Engine
 from tocsin.engine.inputs.intake import CLOCK_SKEW
-from tocsin.engine.state.records import END_OF_TIME
+from tocsin.engine.time.bounds import END_OF_TIME
 from tocsin.kafka.client.message_columns import Messages
 from tocsin.kafka.inputs.decoding import Arrived, SourceDecoder, arrivals_of
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from tocsin.engine.engine import Engine
-from tocsin.engine.state.records import NO_WATERMARK
+from tocsin.engine.time.bounds import NO_WATERMARK
 
 
 class Input(ABC):

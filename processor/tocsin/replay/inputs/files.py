@@ -15,7 +15,7 @@ from tocsin.diagnostics.summary import Summary
 from tocsin.engine.engine import Engine
 from tocsin.engine.inputs.intake import Batch, Positions, from_file
 from tocsin.engine.outputs import Outputs
-from tocsin.engine.state.records import END_OF_TIME, NO_WATERMARK
+from tocsin.engine.time.bounds import END_OF_TIME, NO_WATERMARK
 from tocsin.files.inputs.opening import open_input, read_rows
 from tocsin.files.inputs.rows import BadRecord, Rows, bad_records
 from tocsin.files.inputs.tables import Files, load_lookups, load_tables

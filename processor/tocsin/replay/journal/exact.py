@@ -12,10 +12,10 @@ from tocsin.diagnostics.summary import Summary
 from tocsin.engine.engine import Engine
 from tocsin.engine.outputs import Outputs
 from tocsin.engine.shuffle.batches import ShuffleBatch
-from tocsin.engine.state.records import NO_WATERMARK
 from tocsin.engine.tables.coefficients import Table
 from tocsin.engine.tables.lookup_table import LookupTable
 from tocsin.engine.tables.views import view_names
+from tocsin.engine.time.bounds import NO_WATERMARK
 from tocsin.kafka.client.cluster import Cluster, with_retries
 from tocsin.kafka.inputs.decoding import SourceDecoder
 from tocsin.kafka.inputs.feeding import feed_messages

@@ -15,7 +15,8 @@ from tocsin.engine.backfill.side_engine import SidePlan
 from tocsin.engine.backfill.suspensions import Cause, Standing, Suspension
 from tocsin.engine.backfill.waking import Seeds
 from tocsin.engine.engine import Engine
-from tocsin.engine.state.records import BLOCK_RECORD, END_OF_TIME, NO_WATERMARK
+from tocsin.engine.state.records import BLOCK_RECORD
+from tocsin.engine.time.bounds import END_OF_TIME, NO_WATERMARK
 from tocsin.kafka.changelog.state import StateLog
 from tocsin.kafka.client.cluster import Cluster, PartitionId, Topic, with_retries
 from tocsin.kafka.client.partitioners import PARTITIONERS

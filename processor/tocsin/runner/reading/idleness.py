@@ -8,7 +8,7 @@ from typing import Any
 
 from tocsin.engine.engine import Engine
 from tocsin.engine.shuffle.sender_reports import SenderStatus
-from tocsin.engine.state.records import NO_WATERMARK
+from tocsin.engine.time.bounds import NO_WATERMARK
 from tocsin.engine.time.ticks import Tick
 from tocsin.plugin import MINUTE, SECOND, format_duration, format_time
 
