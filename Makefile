@@ -5,7 +5,7 @@ DEMO := .cache/demo
 # The tests start hundreds of processes, each of which would compile Tocsin anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo compile programs test soak chaos fuzz lint kafka bench bench-wide rolling
+.PHONY: demo compile jars programs test test-all soak chaos fuzz lint kafka bench bench-wide rolling
 
 demo: .venv/.installed
 	rm -rf $(DEMO)
@@ -16,10 +16,19 @@ demo: .venv/.installed
 compile: .venv/.installed-dev
 	$(BIN)/tocsin compile
 
+# These two fetch what is not on the PATH into the user's cache folder, with no root.
+jars: .venv/.installed-dev
+	$(BIN)/python -m tests.support.kafka_jars
+
 programs: .venv/.installed-dev
 	$(BIN)/python -m tests.support.programs
 
-test: compile programs
+# It needs only Python and make.
+test: compile jars
+	$(BIN)/pytest -n 6 --dist worksteal -m 'not (slow or external or long)' $(ARGS)
+
+# It adds the slow tests, and those that run other programs. It needs Chromium, git and apt-get too.
+test-all: compile jars programs
 	$(BIN)/pytest -n 6 --dist worksteal -m 'not long' $(ARGS)
 
 soak: compile

@@ -9,6 +9,16 @@ from tests.support.topics import Kafka  # noqa: E402
 from tests.support.webhook import Webhook  # noqa: E402
 from tests.support.workers import App  # noqa: E402
 
+# A test that runs a whole app on Kafka takes seconds, so it counts as `slow`. These stay in `make test`, since they
+# hold the main guarantees: the commit, the consumer group, delivery and the commands.
+_CORE_STORIES = (
+    "tests/runner/commit/test_crashes.py",
+    "tests/runner/test_group.py",
+    "tests/runner/test_time_and_keys.py",
+    "tests/delivery/test_delivery_on_kafka.py",
+    "tests/cli/test_commands.py",
+)
+
 
 @pytest.fixture(scope="session")
 def kafka(request, tmp_path_factory):
@@ -33,7 +43,14 @@ def app(kafka, hook, tmp_path):
         yield app
 
 
+@pytest.hookimpl(tryfirst=True)  # Before -m chooses by the marks.
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "app" in item.fixturenames and not item.nodeid.startswith(_CORE_STORIES):
+            item.add_marker(pytest.mark.slow)
+
+
 def pytest_collection_finish():
-    """The collector would otherwise go through every module and every collected test, again and again."""
+    """Keeps the garbage collector from going through every module and every collected test, again and again."""
     gc.freeze()
     gc.set_threshold(20_000, 10, 10)

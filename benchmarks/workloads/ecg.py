@@ -9,15 +9,16 @@ from pathlib import Path
 from benchmarks.bench import Bench
 from benchmarks.contenders import tocsin
 from benchmarks.model import Entry, Firing
+from tests.support.recordings import MISSING, recording
 
 # Five minutes of record 205 of the MIT-BIH Arrhythmia Database, at 360 samples a second, and the plan.
-DATA = Path(__file__).parents[3] / "shared" / "data" / "ecg"
+DATA = recording("ecg")
 
 
 @contextmanager
 def entries(bench: Bench) -> Iterator[list[Entry]]:
-    if not DATA.is_dir():
-        print(f"skipping ecg: the recording is not in {DATA}", file=sys.stderr)
+    if DATA is None:
+        print(f"skipping ecg: {MISSING}", file=sys.stderr)
         yield []
         return
     lines = (DATA / "ecg.txt").read_text().splitlines(keepends=True)[: bench.records]

@@ -2,6 +2,8 @@ import json
 import math
 import re
 
+import pytest
+
 from tests.support.browser import browser_tab
 from tests.support.command import write
 
@@ -21,6 +23,7 @@ def content(path):
     return json.loads(re.search(r'id="content">(.*?)</script>', path.read_text())[1])
 
 
+@pytest.mark.external
 def test_the_page_works_offline_and_keeps_text_as_text(run, tmp_path):
     rows = [f"{k},{START + m * 60_000},{100 if m in hot else 50}" for m in range(600) for k, hot in HOT_MINUTES.items()]
     incidents = "key,start,end\nb,2024-01-01 03:00,2024-01-01 04:00\nc,2024-01-01 08:00,2024-01-01 09:00"

@@ -22,6 +22,7 @@ def notice(status):
     return Notice(firing, "plant", "a is high", "critical", {"k": "a"})
 
 
+@pytest.mark.external
 def test_episodes_that_are_over_before_they_are_read_are_notified_and_their_ends_are_resent(app, hook, tmp_path):
     app.plan(PLAN, partitions=2)
     keys = {f"k{n}" for n in range(10)}
@@ -37,6 +38,7 @@ def test_episodes_that_are_over_before_they_are_read_are_notified_and_their_ends
 
 
 @pytest.mark.parametrize("ahead", [0.1, 120])
+@pytest.mark.external
 def test_an_end_resolves_its_alert_though_the_workers_clock_is_ahead(hook, tmp_path, monkeypatch, ahead):
     with Alertmanager(tmp_path / "am", hook.url) as manager:
         sink, real = AlertmanagerSink({"url": manager.start().url}), time.time_ns
@@ -49,6 +51,7 @@ def test_an_end_resolves_its_alert_though_the_workers_clock_is_ahead(hook, tmp_p
         assert manager.firing() == []
 
 
+@pytest.mark.external
 def test_every_member_of_a_cluster_gets_an_alert_and_one_is_enough(hook, tmp_path):
     slow = {"routes": [{"matchers": ['team="night"'], "group_interval": "1h30m"}]}
     with Alertmanager(tmp_path / "a", hook.url) as first, Alertmanager(tmp_path / "b", hook.url, **slow) as second:

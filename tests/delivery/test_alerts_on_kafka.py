@@ -5,6 +5,7 @@ import time
 from collections import Counter
 
 import httpx
+import pytest
 
 from tests.support.servers import Alertmanager, SeaweedFS
 from tests.support.waiting import wait_for
@@ -86,6 +87,7 @@ def test_a4_waits_are_honoured_and_a_refusal_is_set_aside_and_sent_again(app, ka
         assert app.command("failed", "list", "--json").objects == []
 
 
+@pytest.mark.external
 def test_alertmanager_shows_an_alert_until_its_end_and_the_link_opens_the_dump(app, hook, tmp_path):
     app.plan(
         """DECLARE k STRING KEY, v BIGINT, "a b" STRING STREAM s TOPIC '$APP.in'

@@ -112,6 +112,7 @@ def test_a_reset_finds_the_open_alerts_without_the_state_and_can_leave_them_open
 
 
 @pytest.mark.long
+@pytest.mark.external
 def test_alertmanager_keeps_an_alert_that_reopens_after_a_rename_until_a_reset_resolves_it(app, hook, tmp_path):
     app.plan(PLAN.format("old"), partitions=1)
     with Alertmanager(tmp_path / "manager", hook.url) as manager:

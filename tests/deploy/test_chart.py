@@ -31,6 +31,7 @@ def custom_resource(group, version, kind):
 
 
 @pytest.mark.timeout(400)
+@pytest.mark.external
 def test_a_real_api_server_takes_it_under_the_restricted_standard(tmp_path):
     with api_server(tmp_path) as kubeconfig:
 
@@ -70,6 +71,7 @@ def test_a_real_api_server_takes_it_under_the_restricted_standard(tmp_path):
         assert [item["data"] for item in json.loads(found)["items"]] == [objects["ConfigMap"]["data"]]
 
 
+@pytest.mark.external
 def test_the_pods_roll_when_and_only_when_their_files_change():
     def pod(**changes):
         return render("least", **changes)["StatefulSet"]["spec"]["template"]
@@ -86,6 +88,7 @@ def variables(objects):
     }
 
 
+@pytest.mark.external
 def test_the_settings_own_names_and_store_are_kept():
     settings = 'brokers = "b:1"\napp = "old"\n[dumps]\nurl = "s3://evidence/x"'
     objects = render("least", brokers="", plan=DUMPS, settings=settings, keda={"enabled": True})
@@ -99,6 +102,7 @@ def test_the_settings_own_names_and_store_are_kept():
     assert "replicas" not in objects["StatefulSet"]["spec"]
 
 
+@pytest.mark.external
 def test_a_plan_that_only_mentions_dumps_needs_no_store_and_stays_text():
     plan = SOURCE + "# DO DUMP 0 TO 1\nRULE r ON s WHEN dump > 0 DO ALERT 'log' MESSAGE '{{ .x }}: \"é\", DUMP 0 TO 1'"
     objects = render("least", plan=plan)
@@ -124,6 +128,7 @@ def test_a_plan_that_only_mentions_dumps_needs_no_store_and_stays_text():
     ],
     ids=lambda case: case if isinstance(case, str) else "",
 )
+@pytest.mark.external
 def test_values_that_would_go_wrong_are_refused(changes, reason):
     assert reason in template("least", changes, code=1).stderr
 
@@ -131,12 +136,13 @@ def test_values_that_would_go_wrong_are_refused(changes, reason):
 def test_the_dockerfile_copies_all_that_the_package_is_built_from():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
     copied = {name for line in re.findall(r"^COPY (?!--)(.*) \S+$", DOCKERFILE, re.MULTILINE) for name in line.split()}
-    folders = {path.split("/")[0] for path in project["tool"]["setuptools"]["package-dir"].values()}
+    folders = project["tool"]["setuptools"]["packages"]["find"]["where"]
     assert copied == {"pyproject.toml", "LICENSE", project["project"]["readme"], *folders}
     extras = re.search(r"ARG EXTRAS=(.*)", DOCKERFILE)[1].split(",")
     assert set(extras) <= set(project["project"]["optional-dependencies"])
 
 
+@pytest.mark.external
 def test_the_compose_file_is_valid_and_opens_ports_on_loopback_alone(monkeypatch):
     monkeypatch.setenv("TOKEN", "sixteen-characters")
     config = tool("docker-compose", "-f", ROOT / "deploy/compose.yaml", "config", "--format=json").stdout

@@ -20,7 +20,7 @@ def run(*command, variables=None, **options):
 
 @pytest.fixture(scope="module")
 def repository(tmp_path_factory):
-    """The work tree as a commit of its own, so that what is tested is what is here."""
+    """Copies the work tree into a commit of its own, so that what is tested is what is here."""
     copy = tmp_path_factory.mktemp("repository")
     for name in ("processor", "plugins"):
         shutil.copytree(ROOT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__"))
@@ -33,13 +33,13 @@ def repository(tmp_path_factory):
 
 
 def as_wheel(repository, folder):
+    """Builds a wheel, which must hold every module and data file of the source, and nothing else."""
     run(sys.executable, "-m", "build", "--outdir", folder, repository)
     [wheel] = folder.glob("*.whl")
-    tops = {name.split("/")[0] for name in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in name}
-    assert tops == {"tocsin", "tocsin_plugins"}
-    wanted = {str(path.relative_to(repository / "processor")) for path in repository.glob("processor/tocsin/**/*.py")}
-    wanted |= {f"tocsin/{path.relative_to(repository)}" for path in repository.glob("schemas/**/*.avsc")}
-    assert {*wanted, "tocsin/server/console/index.html"} <= set(zipfile.ZipFile(wheel).namelist())
+    packed = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in name}
+    sources = run("git", "ls-files", "processor/tocsin", "plugins/tocsin_plugins", cwd=repository).stdout.split()
+    assert packed == {path.partition("/")[2] for path in sources}
+    assert {"tocsin/language/syntax/grammar.lark", "tocsin/schemas/v1/state.avsc"} <= packed
     return wheel
 
 
@@ -49,6 +49,7 @@ def as_git_address(repository, folder):
 
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("package", [as_wheel, pytest.param(as_git_address, marks=pytest.mark.long)])
+@pytest.mark.slow
 def test_the_installed_package_runs_the_example(package, repository, tmp_path):
     run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "env")
     scripts = tmp_path / "env/bin"

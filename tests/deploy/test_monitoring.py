@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from tests.support.command import ROOT
-from tests.support.programs import promtool
+from tests.support.programs import program
 from tocsin.runner.monitoring.metrics import METRICS
 
 FOLDER = ROOT / "deploy/monitoring"
@@ -79,6 +79,7 @@ def test_each_expression_uses_metrics_and_labels_that_exist(expression, text):
     assert shown <= (grouped or SERIES[used[0][1]][1])
 
 
+@pytest.mark.external
 def test_each_trouble_raises_its_alert_and_no_other(tmp_path):
     assert list(TROUBLES) == [rule["alert"] for rule in GROUP["rules"]]
     panels = [
@@ -104,5 +105,5 @@ def test_each_trouble_raises_its_alert_and_no_other(tmp_path):
     ]
     (tmp_path / "cases.yaml").write_text(json.dumps({"rule_files": [str(FOLDER / "alerts.yaml")], "tests": cases}))
     for arguments in (["check", "rules", "panels.yaml", FOLDER / "alerts.yaml"], ["test", "rules", "cases.yaml"]):
-        done = subprocess.run([promtool(), *arguments], cwd=tmp_path, capture_output=True, text=True)
+        done = subprocess.run([program("promtool"), *arguments], cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr

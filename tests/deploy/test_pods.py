@@ -1,6 +1,7 @@
 """The chart's pods, as local processes with their own arguments, variables and files."""
 
 import httpx
+import pytest
 import yaml
 
 from tests.support.kubernetes import local_pod, render, values_file
@@ -18,6 +19,7 @@ def rendered(base, app, **changes):
     return render(base, plan=plan, brokers=app.kafka.address, app=app.name, listenHost=HOST, **changes)
 
 
+@pytest.mark.external
 def test_the_least_values_give_a_worker_that_alerts(app, tmp_path):
     objects = rendered("least", app, port=free_ports(1)[0])
     with local_pod(objects["StatefulSet"], objects, {}, tmp_path) as worker:
@@ -28,6 +30,7 @@ def test_the_least_values_give_a_worker_that_alerts(app, tmp_path):
     assert sorted(path.name for path in (tmp_path / "etc/tocsin").iterdir()) == ["plan.rql", "tocsin.toml"]
 
 
+@pytest.mark.external
 def test_every_option_gives_workers_and_a_console_that_share_dumps(app, kafka, hook, tmp_path):
     port, console_port = free_ports(2)
     objects = rendered("full", app, port=port, console={"port": console_port})

@@ -8,6 +8,7 @@ from tests.fuzz.trial import TARGETS, attempt
 
 
 @pytest.mark.parametrize(("name", "count"), [("plans", 250), ("payloads", 2500)])
+@pytest.mark.slow
 def test_mutated_inputs_end_in_a_result_or_in_tocsins_own_error(name, count):
     target, random = TARGETS[name], Random(1)
     seeds = target.seeds()

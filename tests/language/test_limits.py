@@ -57,6 +57,7 @@ def terms(count):
         ),
     ],
 )
+@pytest.mark.slow
 def test_at_and_past_each_limit(build, limit, result, message):
     assert Driver(build(limit)).feed([{"v": 1}]).restart().column("d", "r") == [result]
     with pytest.raises(PlanError, match=message):

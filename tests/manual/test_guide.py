@@ -11,16 +11,18 @@ import pytest
 
 from tests.support.command import ROOT, write
 from tests.support.manual import blocks, shows
+from tests.support.recordings import MISSING, recording
 
-DATA = ROOT.parent / "shared" / "data"
+NAB = recording("nab")
 SERIES = "machine_temperature_system_failure"
 GUIDE, MANUAL = [ROOT / "docs/start/guide.md"], [ROOT / "docs/how-to/backtests.md"]
 
 
-@pytest.mark.skipif(not (DATA / "nab").is_dir(), reason=f"the NAB series are not in {DATA}")
+@pytest.mark.skipif(NAB is None, reason=MISSING)
+@pytest.mark.external
 def test_the_guides_figures_come_from_its_commands(run, tmp_path):
-    shutil.copy(DATA / "nab" / f"{SERIES}.csv", tmp_path)
-    labels = csv.reader((DATA / "nab-incidents.csv").read_text().splitlines())
+    shutil.copy(NAB / f"{SERIES}.csv", tmp_path)
+    labels = csv.reader(NAB.with_name("nab-incidents.csv").read_text().splitlines())
     windows = [[f"{start}.000000", f"{end}.000000"] for series, start, end in labels if series == SERIES]
     first, second = blocks("rql", GUIDE)
     write(tmp_path, first_rql=first, second_rql=second)

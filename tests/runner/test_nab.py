@@ -4,17 +4,17 @@ import csv
 import json
 import signal
 from io import BytesIO
-from pathlib import Path
 
 import fastavro
 import pytest
 
 from tests.support.counting import by_key
+from tests.support.recordings import MISSING, recording
 from tests.support.waiting import wait_for
 from tests.support.workers import files_in
 
 # Series of the Numenta Anomaly Benchmark: CSV files with the columns timestamp and value.
-DATA = Path(__file__).parents[3] / "shared" / "data" / "nab"
+DATA = recording("nab")
 PLAN = """
 VAR EPISODES = 0
 DECLARE series STRING KEY, timestamp TIMESTAMP, value DOUBLE STREAM readings TOPIC '$APP.in' TIME timestamp
@@ -41,9 +41,10 @@ def per_series(firings):
     return by_key((firing["key"]["series"], firing) for firing in firings)
 
 
-@pytest.mark.skipif(not DATA.is_dir(), reason=f"the NAB series are not in {DATA}")
+@pytest.mark.skipif(DATA is None, reason=MISSING)
 @pytest.mark.timeout(600)
 @pytest.mark.long
+@pytest.mark.external
 def test_nab_series_through_kills_equal_the_backtest(app, hook):
     rows = [
         (row["timestamp"], path.stem, row["value"])

@@ -3,18 +3,18 @@
 import json
 import shutil
 import signal
-from pathlib import Path
 
 import pytest
 from confluent_kafka import Producer
 
 from tests.support.command import objects, tocsin
 from tests.support.counting import by_key
+from tests.support.recordings import MISSING, recording
 from tests.support.waiting import wait_for
 from tests.support.workers import files_in
 
 # Five minutes of record 205 of the MIT-BIH Arrhythmia Database, a detector, and the samples at which RetractorDB fires.
-ECG = Path(__file__).parents[3] / "shared" / "data" / "ecg"
+ECG = recording("ecg")
 TWO_TOPICS = """
 DECLARE k STRING KEY, x INTEGER STREAM fast, 1/2 TOPIC '$APP.in'
 DECLARE k STRING KEY, y INTEGER STREAM slow, 1 TOPIC '$APP.slow'
@@ -23,8 +23,9 @@ JOINED = TWO_TOPICS + "SELECT x, y STREAM both FROM fast + slow INTO TOPIC '$APP
 KEYS = [f"pump-{n}" for n in range(12)]
 
 
-@pytest.mark.skipif(not ECG.is_dir(), reason=f"the ECG recording is not in {ECG}")
+@pytest.mark.skipif(ECG is None, reason=MISSING)
 @pytest.mark.long
+@pytest.mark.external
 def test_the_ecg_plan_finds_retractordbs_beats_in_a_file_and_on_a_topic_through_a_kill(app):
     beats = list(map(int, (ECG / "beats-retractordb.txt").read_text().split()))
     tocsin(app.folder, "backtest", ECG / "plan.rql", "--input", f"ecg={ECG / 'ecg.txt'}", "--out", "backtest")

@@ -27,6 +27,7 @@ TOKEN = "a-token-for-the-test"
 expect.set_options(timeout=PATIENCE * 1000)
 
 
+@pytest.mark.external
 def test_a6_a_browser_installs_a_rule_sees_it_fire_opens_the_dump_and_archives_it(app):
     app.plan(PLAN, partitions=2)
     app.settings["server"] = {"write_token": TOKEN}
@@ -99,6 +100,7 @@ def test_a6_a_browser_installs_a_rule_sees_it_fire_opens_the_dump_and_archives_i
 
 
 @pytest.mark.long
+@pytest.mark.external
 def test_with_no_token_set_only_the_printed_link_lets_a_browser_silence(app):
     app.plan(PLAN, partitions=1)
     app.run_to_end()
@@ -126,6 +128,7 @@ def test_with_no_token_set_only_the_printed_link_lets_a_browser_silence(app):
 
 
 @pytest.mark.long
+@pytest.mark.external
 def test_a_notice_links_to_its_dump_in_the_console_through_the_sign_in(app, hook):
     app.plan(PLAN + RULE.replace("'log'", "'hook'"), partitions=1)
     app.settings["server"] = {"token": TOKEN}

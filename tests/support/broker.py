@@ -21,7 +21,8 @@ from typing import Self
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
-from tests.support.kafka_jars import KAFKA_VERSION, BrokerError, kafka_jars, program
+from tests.support.kafka_jars import KAFKA_VERSION, BrokerError, kafka_jars
+from tests.support.programs import FetchError, program
 
 _HOST = "127.0.0.1"
 _CLUSTER_ID = "dG9jc2luLXRlc3QtYnJrcg"
@@ -49,7 +50,7 @@ def kafka_broker(port: int | None = None, brief: bool = False) -> Iterator[str]:
 
 @contextmanager
 def shared_broker(folder: Path, at_exit: Callable[[Callable[[], None]], None]) -> Iterator[str]:
-    """One broker for all processes that name the folder. The first starts it, and ends it once none uses it."""
+    """Yield one broker to all processes that name the folder. The first starts it, and ends it once none uses it."""
     address = folder / "broker.address"
     with _locked(folder / "broker.users", fcntl.LOCK_SH):
         with _locked(folder / "broker.starting", fcntl.LOCK_EX):
@@ -88,8 +89,14 @@ class MavenBroker:
     ) -> None:
         # For minutes of light work, Java's optimising compiler takes more of the processor than it saves.
         frugal = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"] if brief else []
-        class_path = os.pathsep.join(map(str, [kafka_jars() / "*", *classes]))
-        self._java = [program("java"), *java_options, *frugal, "-cp", class_path]
+        try:
+            class_path = os.pathsep.join(map(str, [kafka_jars() / "*", *classes]))
+            self._java = [program("java"), *java_options, *frugal, "-cp", class_path]
+        except FetchError as error:
+            raise BrokerError(
+                f"Cannot start Kafka from its jars: {error}\n"
+                "Tests that don't restart the broker can also use Docker, or the one in TOCSIN_TEST_BROKERS."
+            ) from error
         self._process: subprocess.Popen[bytes] | None = None
         port, controller_port = free_ports(port)
         self.address = f"{_HOST}:{port}"
@@ -130,7 +137,7 @@ class MavenBroker:
 
     @contextmanager
     def frozen(self) -> Iterator[None]:
-        """Its connections stay open, and nothing is answered."""
+        """Suspend the broker, so that its connections stay open and nothing is answered."""
         assert self._process is not None
         self._process.send_signal(signal.SIGSTOP)
         # On a busy machine, its threads go on answering for a moment.
@@ -235,7 +242,7 @@ def _settings(interface: str, port: int, controller_port: int) -> dict[str, str]
 
 
 def free_ports(wanted: int | None) -> tuple[int, int]:
-    """The broker's port and the controller's."""
+    """Return a port for the broker and one for the controller."""
     # Checked here, or whatever holds the port would be taken for our broker.
     try:
         with socket.create_server((_HOST, wanted or 0)) as first, socket.create_server((_HOST, 0)) as second:

@@ -1,10 +1,17 @@
-"""Apache Kafka's jars, fetched once with Maven and kept in the user's cache folder."""
+"""Apache Kafka's jars, fetched once with Maven and kept in the user's cache folder.
+
+`python -m tests.support.kafka_jars` fetches them, and Java to run them, ahead of the tests.
+"""
 
 import os
 import shutil
-import subprocess
-import tempfile
+import ssl
+import sys
+import warnings
+from contextlib import suppress
 from pathlib import Path
+
+from tests.support.programs import FetchError, cached, program, run
 
 KAFKA_VERSION = "4.4.0"
 
@@ -34,34 +41,39 @@ class BrokerError(RuntimeError):
     """There is no broker, and the message says why."""
 
 
-def program(name: str) -> str:
-    """The path of `java` or `mvn`."""
-    path = shutil.which(name)
-    if path is None:
-        raise BrokerError(
-            f"Cannot start Kafka from its jars: `{name}` is not on the PATH. Install Java 17+ and Maven. "
-            "Tests that don't restart the broker can also use Docker, or the one in TOCSIN_TEST_BROKERS."
-        )
-    return path
-
-
 def kafka_jars() -> Path:
-    """The folder of jars. The first call downloads them; concurrent callers are safe."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "tocsin"
-    jars = cache / f"kafka-{KAFKA_VERSION}"
-    if jars.is_dir():
-        return jars
-    command = [program("mvn"), "--batch-mode", "--quiet", "dependency:copy-dependencies"]
-    cache.mkdir(parents=True, exist_ok=True)
-    # Filled next to its place and renamed, so an interrupted download is never taken for a whole one.
-    with tempfile.TemporaryDirectory(prefix="download-", dir=cache) as scratch:
-        Path(scratch, "pom.xml").write_text(_POM)
-        maven = subprocess.run(command, cwd=scratch, capture_output=True, text=True)
-        if maven.returncode:
-            raise BrokerError(f"Maven could not fetch Kafka {KAFKA_VERSION}:\n{maven.stdout}{maven.stderr}")
-        try:
-            Path(scratch, "target", "dependency").rename(jars)
-        except OSError:
-            if not jars.is_dir():  # Else another process got there first.
-                raise
-    return jars
+    """Returns the folder of jars. The first call downloads them; concurrent callers are safe."""
+    return cached(f"kafka-{KAFKA_VERSION}", _download)
+
+
+def _download(scratch: Path) -> Path:
+    (scratch / "pom.xml").write_text(_POM)
+    environment = dict(os.environ)
+    if not shutil.which("java"):
+        environment["JAVA_HOME"] = str(Path(program("java")).resolve().parents[1])
+        environment["MAVEN_OPTS"] = f"{_trust_options(scratch)} {environment.get('MAVEN_OPTS', '')}"
+    run(scratch, program("mvn"), "--batch-mode", "--quiet", "dependency:copy-dependencies", env=environment)
+    return scratch / "target/dependency"
+
+
+def _trust_options(scratch: Path) -> str:
+    """Returns options that make a fetched Java trust the system's certificates, such as that of a company's proxy."""
+    from cryptography import x509
+    from cryptography.hazmat.primitives.serialization import NoEncryption, pkcs12
+
+    entries = []
+    for number, encoded in enumerate(ssl.create_default_context().get_ca_certs(binary_form=True)):
+        # Some old roots break RFC 5280, and are left out.
+        with suppress(ValueError, Warning), warnings.catch_warnings(action="error"):
+            entries.append(pkcs12.PKCS12Certificate(x509.load_der_x509_certificate(encoded), str(number).encode()))
+    if not entries:
+        return ""
+    (scratch / "trusted.p12").write_bytes(pkcs12.serialize_java_truststore(entries, NoEncryption()))
+    return "-Djavax.net.ssl.trustStore=trusted.p12"
+
+
+if __name__ == "__main__":
+    try:
+        print(program("java"), kafka_jars(), sep="\n")
+    except FetchError as error:
+        sys.exit(str(error))

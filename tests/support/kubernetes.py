@@ -13,7 +13,7 @@ import httpx
 import yaml
 
 from tests.support.command import ROOT
-from tests.support.programs import from_conda_forge
+from tests.support.programs import program
 from tests.support.servers import HOST, free_ports
 from tests.support.waiting import wait_for
 
@@ -22,10 +22,10 @@ DOCKERFILE = (ROOT / "deploy/Dockerfile").read_text()
 
 
 def tool(name, *arguments, stdin=None, code=0, kubeconfig=os.devnull):
-    """It never sees the user's own clusters."""
+    """Runs Helm or another tool, which never sees the user's own clusters."""
     own = {name: value for name, value in os.environ.items() if not name.startswith(("HELM_", "KUBE"))}
     done = subprocess.run(
-        [from_conda_forge(name), *map(str, arguments)],
+        [program(name), *map(str, arguments)],
         input=stdin or "",
         env=own | {"KUBECONFIG": str(kubeconfig), "KUBECACHEDIR": f"{kubeconfig}.cache", "no_proxy": HOST},
         capture_output=True,
@@ -45,7 +45,7 @@ def template(base, changes, code=0):
 
 
 def render(base, **changes):
-    """The objects, by kind. Of two of a kind, the console's is under its kind with `console` in front."""
+    """Returns the chart's objects by kind. The console's objects have `console ` in front of their kind."""
     objects = filter(None, yaml.safe_load_all(template(base, changes).stdout))
     return {("console " if o["metadata"]["name"].endswith("-console") else "") + o["kind"]: o for o in objects}
 
@@ -64,13 +64,13 @@ def _running(command, log, **options):
 
 @contextmanager
 def api_server(folder):
-    """Gives a kubeconfig. There are no controllers and no nodes, so nothing that is applied runs."""
+    """Runs an API server and yields its kubeconfig. It has no controllers or nodes, so nothing applied to it runs."""
     client, peer, port = free_ports(3)
     store, peers, token = f"http://{HOST}:{client}", f"http://{HOST}:{peer}", secrets.token_hex()
     (folder / "tokens.csv").write_text(f"{token},tests,tests,system:masters\n")
-    subprocess.run(["openssl", "genrsa", "-out", folder / "accounts.key"], check=True, capture_output=True)
+    subprocess.run([program("openssl"), "genrsa", "-out", "accounts.key"], cwd=folder, check=True, capture_output=True)
     etcd = [
-        from_conda_forge("etcd"),
+        program("etcd"),
         *("--data-dir=etcd", f"--listen-client-urls={store}", f"--advertise-client-urls={store}"),
         *(
             f"--listen-peer-urls={peers}",
@@ -79,7 +79,7 @@ def api_server(folder):
         ),
     ]
     server = [
-        from_conda_forge("kube-apiserver"),
+        program("kube-apiserver"),
         *(f"--etcd-servers={store}", f"--bind-address={HOST}", f"--advertise-address={HOST}", f"--secure-port={port}"),
         *("--cert-dir=certificates", "--token-auth-file=tokens.csv", "--authorization-mode=RBAC"),
         *("--service-account-key-file=accounts.key", "--service-account-signing-key-file=accounts.key"),
@@ -114,7 +114,7 @@ def _answers(http, url, processes):
 
 @contextmanager
 def local_pod(workload, objects, secret_data, root):
-    """Does a kubelet's part, with `root` in front of each mount's path. Gives the process once its probes pass."""
+    """Does a kubelet's part, with `root` in front of each mount's path. Yields the process once its probes pass."""
     spec = workload["spec"]["template"]["spec"]
     [container] = spec["containers"]
     mounts = {mount["name"]: mount["mountPath"] for mount in container["volumeMounts"]}
@@ -140,8 +140,8 @@ def local_pod(workload, objects, secret_data, root):
                 if secret["key"] in secret_data[secret["name"]] or not secret.get("optional"):
                     variables[name] = secret_data[secret["name"]][secret["key"]]
     arguments = [re.sub(r"\$\((\w+)\)", lambda found: variables[found[1]], word) for word in container["args"]]
-    program = json.loads(re.search(r"^ENTRYPOINT (.*)", DOCKERFILE, re.MULTILINE)[1])[-1]
-    command = [Path(sys.executable).with_name(program), *arguments]
+    entry_point = json.loads(re.search(r"^ENTRYPOINT (.*)", DOCKERFILE, re.MULTILINE)[1])[-1]
+    command = [Path(sys.executable).with_name(entry_point), *arguments]
 
     ports = {port["name"]: port["containerPort"] for port in container["ports"]}
     log, folder = root / f"{container['name']}.log", f"{root}{container['workingDir']}"

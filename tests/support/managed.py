@@ -5,14 +5,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tests.support.broker import MavenBroker, free_ports
-from tests.support.kafka_jars import kafka_jars, program
+from tests.support.kafka_jars import kafka_jars
+from tests.support.programs import program
 
 _LOGIN_MODULE = "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule"
 
 
 @contextmanager
 def managed_broker(folder):
-    """Gives it and its IAM address. There, a user has every right on a resource that no ACL names."""
+    """Yields a broker and its IAM address. There, a user has every right on a resource that no ACL names."""
     source = Path(__file__).with_name("ManagedService.java")
     options = ["-J-XX:TieredStopAtLevel=1", "-proc:none", "-cp", kafka_jars() / "*", "-d", folder]
     subprocess.run([program("javac"), *options, source], check=True)

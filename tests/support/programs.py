@@ -1,90 +1,115 @@
-"""Programs that the tests need, fetched once and kept in the user's cache folder, unless they are on the PATH.
+"""Finds the programs that the tests run. One that isn't on the PATH is fetched once into the user's cache folder.
 
-`python -m tests.support.programs` fetches them all.
+Nothing here needs root. `python -m tests.support.programs NAME...` fetches programs ahead of the tests.
 """
 
+import asyncio
 import fcntl
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+_JAVA = ("openjdk=17", "maven=3.9")
 _FROM_CONDA_FORGE = {
-    "weed": "seaweedfs=4.18",
-    "helm": "kubernetes-helm=4.2.0",
-    "kubectl": "kubernetes-client=1.34.3",
-    "kube-apiserver": "kubernetes-server=1.34.3",
-    "etcd": "etcd=3.4.16",
-    "docker-compose": "docker-compose=5.5.1",
+    "java": _JAVA,
+    "javac": _JAVA,
+    "mvn": _JAVA,
+    "openssl": ("openssl=3",),
+    "weed": ("seaweedfs=4.18",),
+    "helm": ("kubernetes-helm=4.2.0",),
+    "kubectl": ("kubernetes-client=1.34.3",),
+    "kube-apiserver": ("kubernetes-server=1.34.3",),
+    "etcd": ("etcd=3.4.16",),
+    "docker-compose": ("docker-compose=5.5.1",),
 }
-_TEMPLATES = Path("/usr/share/prometheus/alertmanager")  # Debian's build looks nowhere else.
+_FROM_DEBIAN = {"prometheus-alertmanager": "prometheus-alertmanager", "promtool": "prometheus"}
 
 
-def alertmanager():
-    path = _program("prometheus-alertmanager", "alertmanager", "usr/bin", _unpack_from_debian)
-    unpacked = Path(path).parents[2] / _TEMPLATES.relative_to("/")
-    if unpacked.exists() and not (_TEMPLATES / "email.tmpl").exists():
-        try:
-            shutil.copytree(unpacked, _TEMPLATES, dirs_exist_ok=True)
-        except OSError:
-            raise RuntimeError(f"Alertmanager needs its templates: as root, copy {unpacked} to {_TEMPLATES}") from None
-    return path
+class FetchError(RuntimeError):
+    """Something that the tests need could not be fetched, and the message says why."""
 
 
-def weed():
-    return from_conda_forge("weed")
-
-
-def promtool():
-    return _program("promtool", "prometheus", "usr/bin", partial(_unpack_from_debian, package="prometheus"))
-
-
-def from_conda_forge(name):
-    return _program(name, _FROM_CONDA_FORGE[name].replace("=", "-"), "bin", _install_from_conda_forge)
-
-
-def _program(name, package, folder, install):
+def program(name: str) -> str:
+    """Returns the path of a program. It blocks while the program is fetched, and raises `FetchError` if it can't be."""
     if found := shutil.which(name):
         return found
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "tocsin"
+    if package := _FROM_DEBIAN.get(name):
+        return str(cached(package, partial(_unpack_from_debian, name, package)) / "usr/bin" / name)
+    specs = _FROM_CONDA_FORGE[name]
+    folder = specs[0].replace("=", "-")
+    return str(cached(folder, partial(_install_from_conda_forge, name, specs, folder)) / "bin" / name)
+
+
+def cached(name: str, fill: Callable[[Path], Path]) -> Path:
+    """Returns a folder of the cache. If it is missing, `fill` makes it inside the scratch folder that it is given.
+
+    It is moved into place when it is whole, so an interrupted download is never used. Other processes wait meanwhile.
+    """
+    cache = _cache()
     cache.mkdir(parents=True, exist_ok=True)
-    with (cache / f"{package}.lock").open("w") as lock:
+    with (cache / f"{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (cache / package).exists():
+        if not (cache / name).exists():
             with tempfile.TemporaryDirectory(prefix="download-", dir=cache) as scratch:
-                install(name, Path(scratch))
-                Path(scratch, "root").rename(cache / package)
-    return str(cache / package / folder / name)
+                fill(Path(scratch)).rename(cache / name)
+    return cache / name
 
 
-def _unpack_from_debian(name, scratch, package=None):
-    """With package lists of its own, and not installed, which would start a service on every interface."""
-    (scratch / "lists/partial").mkdir(parents=True)
-    apt = [_tool(name, "apt-get"), "-qq", "-o", f"Dir::State::Lists={scratch}/lists", "-o", f"Dir::Cache={scratch}"]
-    _run(scratch, *apt, "update")
-    _run(scratch, *apt, "download", package or name)
-    _run(scratch, "dpkg-deb", "--extract", *scratch.glob("*.deb"), "root")
-
-
-def _install_from_conda_forge(name, scratch):
-    conda = _tool(name, "micromamba", "mamba", "conda")
-    channel = ("--override-channels", "-c", "conda-forge")
-    _run(scratch, conda, "create", "-y", "-q", "-p", scratch / "root", *channel, _FROM_CONDA_FORGE[name])
-
-
-def _tool(wanted, *names):
-    for path in filter(None, map(shutil.which, names)):
-        return path
-    raise RuntimeError(f"The tests need `{wanted}`. Put it on the PATH, or {' or '.join(names)} to fetch it with.")
-
-
-def _run(folder, *command):
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+def run(folder: Path, *command: str | Path, env: dict[str, str] | None = None) -> None:
+    """Runs a step of a download, and raises `FetchError` with its output if it fails."""
+    done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
     if done.returncode:
-        raise RuntimeError(f"{' '.join(map(str, command))} failed:\n{done.stdout}{done.stderr}")
+        raise FetchError(f"{' '.join(map(str, command))} failed:\n{done.stdout}{done.stderr}")
+
+
+def _cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "tocsin"
+
+
+def _install_from_conda_forge(name: str, specs: tuple[str, ...], folder: str, scratch: Path) -> Path:
+    """Installs packages with rattler, which takes mirrors and proxies from its own configuration files."""
+    import rattler
+
+    async def install() -> None:
+        config = rattler.Config.load_from_default_locations("rattler")
+        gateway, host = rattler.Gateway.from_config(config), rattler.VirtualPackage.detect()
+        records = await rattler.solve(["conda-forge"], specs, gateway, virtual_packages=host)
+        final = _cache() / folder  # Packages have their own path written into them.
+        await rattler.install(
+            records, scratch / "root", alternative_target_prefix=final, config=config, show_progress=False
+        )
+
+    try:
+        asyncio.run(install())
+    except Exception as error:  # Its exceptions have no base class of their own.
+        raise FetchError(f"`{name}` is not on the PATH, and could not be fetched from conda-forge: {error}") from error
+    return scratch / "root"
+
+
+def _unpack_from_debian(name: str, package: str, scratch: Path) -> Path:
+    """Unpacks a package without installing it, which would need root and start a service on every interface."""
+    if not shutil.which("apt-get"):
+        raise FetchError(f"The tests need `{name}`. Put it on the PATH, or apt-get to fetch it with.")
+    (scratch / "lists/partial").mkdir(parents=True)
+    apt = ["apt-get", "-qq", "-o", f"Dir::State::Lists={scratch}/lists", "-o", f"Dir::Cache={scratch}"]
+    run(scratch, *apt, "update")
+    run(scratch, *apt, "download", package)
+    run(scratch, "dpkg-deb", "--extract", *scratch.glob("*.deb"), "root")
+    if name == "prometheus-alertmanager":
+        # Debian's build reads its templates from one fixed path, where only root may put them. This copy gets a
+        # relative path of the same length, and `Alertmanager` links `usr` into the folder that it runs in.
+        binary, templates = scratch / "root/usr/bin" / name, b"usr/share/prometheus/alertmanager"
+        binary.write_bytes(binary.read_bytes().replace(b"/" + templates, templates + b"/"))
+    return scratch / "root"
 
 
 if __name__ == "__main__":
-    print(alertmanager(), promtool(), *map(from_conda_forge, _FROM_CONDA_FORGE), sep="\n")
+    try:
+        print(*map(program, sys.argv[1:] or [*_FROM_CONDA_FORGE, *_FROM_DEBIAN]), sep="\n")
+    except FetchError as error:
+        sys.exit(str(error))

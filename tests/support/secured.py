@@ -9,16 +9,17 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.support.broker import MavenBroker, free_ports
+from tests.support.programs import program
 
 _MODULES = "org.apache.kafka.common.security"
 
 
 @contextmanager
 def secured_broker(folder):
-    """Gives it and its SASL_SSL address. Its plain listener is the test's own, with every right."""
+    """Yields a broker and its SASL_SSL address. Its plain listener is the test's own, with every right."""
 
     def openssl(name, *arguments):
-        request = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+        request = [program("openssl"), "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
         files = ["-subj", f"/CN={name}", "-keyout", f"{name}.key", "-out", f"{name}.pem"]
         subprocess.run([*request, *files, *arguments], cwd=folder, check=True, capture_output=True)
 

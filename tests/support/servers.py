@@ -4,10 +4,11 @@ import json
 import socket
 import subprocess
 from contextlib import ExitStack
+from pathlib import Path
 
 import httpx
 
-from tests.support import programs
+from tests.support.programs import program
 from tests.support.waiting import wait_for
 
 HOST = "127.0.0.1"
@@ -54,7 +55,7 @@ class Alertmanager(_Server):
     RESOLVE_TIMEOUT = 2
 
     def __init__(self, folder, receiver, **route):
-        """It notifies the webhook at `receiver`. `route` changes its root route."""
+        """Sets up a server that notifies the webhook at `receiver`. `route` changes its root route."""
         super().__init__(folder)
         [port] = free_ports(1)
         self.url = f"http://{HOST}:{port}"
@@ -64,8 +65,10 @@ class Alertmanager(_Server):
             "receivers": [{"name": "hook", "webhook_configs": [{"url": receiver}]}],
         }
         (folder / "settings.yml").write_text(json.dumps(settings))
+        binary = program("prometheus-alertmanager")
+        (folder / "usr").symlink_to(Path(binary).parents[1])  # A fetched copy looks for its templates here.
         self._command = [
-            programs.alertmanager(),
+            binary,
             "--config.file=settings.yml",
             "--storage.path=data",
             f"--web.listen-address={HOST}:{port}",
@@ -105,7 +108,7 @@ class SeaweedFS(_Server):
         identity = {"name": "tests", "credentials": keys, "actions": ["Admin", "Read", "Write", "List"]}
         (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
         self._command = [
-            programs.weed(),
+            program("weed"),
             *("server", "-dir=.", f"-ip={HOST}", f"-ip.bind={HOST}", "-master.telemetry=false"),
             *("-master.volumeSizeLimitMB=16", "-master.electionTimeout=1s", "-volume.max=32", "-volume.minFreeSpace=0"),
             *(
@@ -119,6 +122,6 @@ class SeaweedFS(_Server):
         ]
 
     def _ready(self):
-        """A bucket is a folder of the filer's."""
+        """Makes the bucket, as a folder of the filer's, once both servers answer."""
         httpx.get(self._s3)
         return httpx.put(f"{self._filer}/buckets/{self.BUCKET}/ready", content=b"ready").is_success

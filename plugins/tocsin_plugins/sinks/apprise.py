@@ -41,7 +41,7 @@ class AppriseSink(Sink):
         try:
             import apprise
         except ImportError:
-            raise ValueError("this sink needs Apprise: pip install 'tocsin[apprise]'") from None
+            raise ValueError("this sink needs Apprise: pip install '.[apprise]' in Tocsin's clone") from None
         for library in ("apprise", "urllib3"):  # Their messages quote URLs, which hold tokens.
             logging.getLogger(library).propagate = False
         # With a service_timeout, Apprise would leave a slow try running, and its retry would be a duplicate.

@@ -37,6 +37,7 @@ def test_the_engine_agrees_with_the_interpreter_through_batches_and_crashes():
     assert [what for what in wanted if reached[what] < 2] == []
 
 
+@pytest.mark.slow
 def test_the_result_of_several_engines_does_not_depend_on_their_schedule_or_the_parcels_size(monkeypatch):
     for seed in range(EXAMPLES // 6):
         print("seed", seed)
@@ -49,6 +50,7 @@ def test_the_result_of_several_engines_does_not_depend_on_their_schedule_or_the_
         assert (rough.dumps, sorted(rough.ids)) == (calm.dumps, sorted(calm.ids)), trial.text
 
 
+@pytest.mark.slow
 def test_input_in_order_gives_on_several_engines_what_the_interpreter_gives():
     trials = (ChainTrial(seed, in_order=True) for seed in range(10**6, 10**6 + EXAMPLES // 4))
     # Flushes share their clock, and the order of such ties follows the senders' partitions.

@@ -8,6 +8,7 @@ from threading import Thread
 
 import pytest
 
+from tests.support.programs import program
 from tocsin.files.dumps.object_store import ObjectStore
 
 SECRET = "aHVudGVyMg=="
@@ -42,7 +43,8 @@ def options(scheme, url):
         return {"endpoint": url, "metadata_endpoint": url, "access_key_id": "tests", "secret_access_key": SECRET}
     if scheme == "az":
         return {"endpoint": url, "msi_endpoint": url, "account_name": "tests", "account_key": SECRET}
-    key = subprocess.run(["openssl", "genpkey", "-algorithm", "RSA"], capture_output=True, text=True, check=True).stdout
+    command = [program("openssl"), "genpkey", "-algorithm", "RSA"]
+    key = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     account = {"private_key": key, "private_key_id": "1", "client_email": "tests@example.invalid", "gcs_base_url": url}
     return {"service_account_key": json.dumps(account)}
 

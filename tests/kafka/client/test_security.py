@@ -55,6 +55,7 @@ def grant(app, wanted, withheld=None):
         answer.result()
 
 
+@pytest.mark.slow
 def test_o1_tls_scram_and_oauth(hook, tmp_path):
     with (
         secured_broker(tmp_path) as (broker, address),

@@ -44,6 +44,7 @@ def test_s1_a_stranger_takes_over_from_a_worker_that_died_with_its_offsets_pendi
     counting.assert_exact()
 
 
+@pytest.mark.slow
 def test_s2_a_zombie_changes_nothing(app, hook):
     # No time-out may come to the rescue: only the group's generation can stop this zombie.
     app.settings["kafka"] = {"session.timeout.ms": 4000, "transaction.timeout.ms": 120_000}
@@ -78,6 +79,7 @@ def test_s2_a_zombie_changes_nothing(app, hook):
 
 
 @pytest.mark.parametrize("point", ["records-sent", "offsets-sent"])
+@pytest.mark.slow
 def test_s2_a_zombie_whose_transaction_timed_out_goes_back_to_work(app, hook, point):
     app.settings["kafka"] = {"session.timeout.ms": 2000, "transaction.timeout.ms": 4000}
     counting = Counting(app, hook, partitions=2)

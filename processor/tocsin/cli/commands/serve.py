@@ -50,7 +50,7 @@ def mcp(
 ) -> None:
     """Offer an app's rules and queries as MCP tools. They are served on stdin and stdout."""
     if find_spec("mcp") is None:
-        raise UsageError("this needs the MCP SDK: pip install 'tocsin[mcp]'")
+        raise UsageError("this needs the MCP SDK: pip install '.[mcp]' in Tocsin's clone")
     from tocsin.server.mcp_tools import create_tools
 
     actor = None if read_only else actor or f"{login()} (MCP)"

@@ -33,7 +33,7 @@ class ObjectStore:
         try:
             import obstore.store
         except ImportError:
-            raise UsageError("an object store needs obstore: pip install 'tocsin[cloud]'") from None
+            raise UsageError("an object store needs obstore: pip install '.[cloud]' in Tocsin's clone") from None
         self._url = url.rstrip("/")
         self._secrets = [str(value) for name, value in options.items() if re.search("key|secret|token", name.lower())]
         self._unsigned_until = 0.0

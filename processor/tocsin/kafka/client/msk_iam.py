@@ -29,7 +29,7 @@ def with_iam_login(properties: Mapping[str, Any], brokers: str) -> dict[str, Any
     if all(str(properties.get(name)).upper() != _MECHANISM for name in _NAMES_OF_THE_SETTING):
         return dict(properties)
     if find_spec("aws_msk_iam_sasl_signer") is None:
-        raise UsageError(f"{_MECHANISM} needs AWS's signer: pip install 'tocsin[msk]'")
+        raise UsageError(f"{_MECHANISM} needs AWS's signer: pip install '.[msk]' in Tocsin's clone")
     named = _REGION_OF_A_BROKER.search(brokers)
     if not (region := named[1] if named else os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")):
         raise UsageError(f"{_MECHANISM} needs a region, which the brokers' names don't tell: set AWS_REGION")
