@@ -1,7 +1,8 @@
-"""Columns: one field's values for a batch of records.
+"""A column holds one field's values for a batch of records.
 
 A column is any sequence of Python values, with None for NULL. The kinds in this package hold their values in flat
-arrays, which kernels read with no object for each value. They are never changed once they are made.
+arrays, which kernels read with no object for each value. They are never changed once they are made. Start with
+`flat.py`, their base class, and `operations.py`, which works on any column.
 """
 
 from tocsin.columns.blobs import Blobs

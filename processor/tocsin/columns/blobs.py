@@ -1,4 +1,4 @@
-"""Columns of bytes, such as the keys and values of messages."""
+"""This module has the column for bytes, such as the keys and values of messages."""
 
 from collections.abc import Sequence
 from typing import Any, Self
@@ -12,7 +12,7 @@ from tocsin.kernels.cpython import Py_DecRef, PyBytes_FromStringAndSize, PyList_
 
 
 class Blobs(Packed):
-    """Its items are `bytes`. A NULL takes up no bytes."""
+    """This column's items are `bytes`. A NULL takes up no bytes."""
 
     __slots__ = ()
 

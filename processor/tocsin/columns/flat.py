@@ -1,4 +1,4 @@
-"""What all columns in flat arrays can do."""
+"""This module has the base class of all columns that are held in flat arrays."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ Array: TypeAlias = NDArray[Any]
 
 
 class Flat(Sequence[Any]):
-    """Its items are plain Python values, and a slice of it is a column of the same kind."""
+    """A flat column's items are plain Python values, and a slice of it is a column of the same kind."""
 
     __slots__ = ()
 
@@ -20,7 +20,7 @@ class Flat(Sequence[Any]):
 
     @abstractmethod
     def take(self, positions: Array) -> Self:
-        """Gives the values at these positions, which may repeat, in that order."""
+        """Returns the values at these positions, which may repeat, in that order."""
 
     @classmethod
     @abstractmethod
@@ -48,12 +48,15 @@ class Flat(Sequence[Any]):
 
 
 def joined_nulls(parts: Sequence[Any]) -> Array | None:
+    """Returns the mask of NULLs for columns that are put end to end, or None if none of them has one."""
     if all(part.nulls is None for part in parts):
         return None
     return np.concatenate([np.zeros(len(part), bool) if part.nulls is None else part.nulls for part in parts])
 
 
 def with_nulls(values: list[Any], nulls: Array | None) -> list[Any]:
-    for place in () if nulls is None else nulls.nonzero()[0].tolist():
-        values[place] = None
+    """Writes None into the list wherever the mask is true, and returns the list."""
+    if nulls is not None:
+        for place in nulls.nonzero()[0].tolist():
+            values[place] = None
     return values

@@ -1,4 +1,4 @@
-"""Columns of keys. A key is held as its MessagePack, so equal keys have equal bytes, whatever their fields."""
+"""This module has the column for keys. Each is held as MessagePack, so equal keys have equal bytes."""
 
 from collections.abc import Sequence
 from typing import Any, Self
@@ -12,7 +12,7 @@ from tocsin.kernels import Bytes, Ints, kernel
 from tocsin.kernels.primitives import copy_bytes
 
 Key = Any
-"""The value of the one key field. With none or several, it is a tuple."""
+"""A key is the value of the one key field. With no key field or several, it is a tuple."""
 
 _Part = str | int | bool | None
 encode_key = msgspec.msgpack.Encoder().encode
@@ -22,6 +22,8 @@ _LONGEST_HEADER = 5
 
 
 class Keys(Packed):
+    """This column's items are keys, and its bytes are their MessagePack."""
+
     __slots__ = ()
 
     @classmethod
@@ -33,7 +35,7 @@ class Keys(Packed):
             data = np.empty(len(keys.used) + _LONGEST_HEADER * len(keys), np.uint8)
             _add_headers(keys.offsets, keys.data, len(keys), offsets, data)
             return cls(offsets, data)
-        header = 1 if len(keys) < 16 else 3 if len(keys) < 2**16 else 5
+        header = 1 + 2 * (len(keys) >= 16) + 2 * (len(keys) >= 2**16)  # A MessagePack array's has 1, 3 or 5 bytes.
         return cls.split(memoryview(encode_key(keys if type(keys) is list else list(keys)))[header:], len(keys))
 
     @classmethod
@@ -45,7 +47,7 @@ class Keys(Packed):
 
     @classmethod
     def split(cls, used: Any, count: int) -> Self:
-        """Takes the bytes of that many keys side by side, as `used` gives them. Raises ValueError if they aren't."""
+        """Makes a column from the bytes of `count` keys, as `used` has them. Raises ValueError if they are damaged."""
         offsets, data = np.empty(count + 1, np.int64), np.frombuffer(used, np.uint8)
         if not _find_offsets(data, len(data), count, offsets):
             raise ValueError("the keys are damaged")

@@ -1,4 +1,4 @@
-"""Columns of whole numbers, times, floats and truth values."""
+"""This module has the column for whole numbers, times, floats and truth values."""
 
 from collections.abc import Sequence
 from typing import Any, Self
@@ -9,7 +9,7 @@ from tocsin.columns.flat import Array, Flat, joined_nulls, with_nulls
 
 
 class Numbers(Flat):
-    """`values` is a contiguous array of int64, float64 or bool. Where `nulls` is true, the value means nothing."""
+    """This column's `values` are a contiguous array of int64, float64 or bool, and mean nothing where `nulls` is true."""
 
     __slots__ = ("nulls", "values")
 
@@ -34,5 +34,5 @@ class Numbers(Flat):
 
 
 def whole_array(column: Sequence[int]) -> Array:
-    """Gives a column that has no NULL, such as a batch's times, as an array of int64."""
+    """Returns a column that has no NULL, such as a batch's times, as an array of int64."""
     return column.values if isinstance(column, Numbers) else np.ascontiguousarray(column, np.int64)

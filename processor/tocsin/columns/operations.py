@@ -1,4 +1,4 @@
-"""What can be done with a column of any kind."""
+"""These functions work on a column of any kind, whether it is flat or a plain list."""
 
 from collections.abc import Sequence
 from itertools import chain
@@ -14,12 +14,14 @@ Column: TypeAlias = Sequence[Any]
 
 
 def as_list(column: Column) -> list[Any]:
-    """A list is given back as it is."""
-    return column if isinstance(column, list) else column.tolist() if isinstance(column, Flat) else list(column)
+    """Returns the values as a list. A column that is a list already is not copied."""
+    if isinstance(column, list):
+        return column
+    return column.tolist() if isinstance(column, Flat) else list(column)
 
 
 def taken(column: Column, positions: Sequence[int] | Array) -> Column:
-    """Gives the values at these positions, which may repeat, in that order."""
+    """Returns the values at these positions, which may repeat, in that order."""
     if isinstance(column, Flat):
         return column.take(np.asarray(positions, np.int64))
     return list(map(column.__getitem__, positions.tolist() if isinstance(positions, np.ndarray) else positions))
@@ -32,7 +34,7 @@ def null_positions(column: Column) -> list[int]:
 
 
 def replaced(column: Column, positions: list[int], values: Column) -> Column:
-    """Gives a column that has these values at these positions, and is otherwise the same."""
+    """Returns a column that has these values at these positions, and is otherwise the same."""
     if not positions:
         return column
     if isinstance(column, Numbers):

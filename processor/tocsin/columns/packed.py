@@ -1,4 +1,4 @@
-"""Columns whose values are stretches of one array of bytes."""
+"""This module has the base class of the columns whose values are slices of one array of bytes."""
 
 from collections.abc import Sequence
 from typing import Self
@@ -23,12 +23,12 @@ class Packed(Flat):
 
     @property
     def sizes(self) -> Array:
-        """The number of bytes in each value."""
+        """Returns the number of bytes in each value."""
         return self.offsets[1:] - self.offsets[:-1]
 
     @property
     def used(self) -> Array:
-        """The bytes of all its values."""
+        """Returns the bytes of all the values, end to end."""
         return self.data[self.offsets[0] : self.offsets[-1]]
 
     def take(self, positions: Array) -> Self:
@@ -47,13 +47,14 @@ class Packed(Flat):
 
 
 def offsets_of(sizes: Array) -> Array:
+    """Returns where each value starts if values of these sizes lie end to end, and then where the last one ends."""
     offsets = np.zeros(len(sizes) + 1, np.int64)
     np.add.accumulate(sizes, out=offsets[1:])
     return offsets
 
 
 def gathered(data: Array, starts: Array, sizes: Array) -> tuple[Array, Array]:
-    """Copies these stretches of the data side by side. Gives their offsets and the copy."""
+    """Copies these stretches of the data side by side. Returns their offsets and the copy."""
     offsets = offsets_of(sizes)
     copy = np.empty(offsets[-1], np.uint8)
     _gather(data, starts, len(starts), offsets, copy)

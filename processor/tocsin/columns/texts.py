@@ -1,4 +1,4 @@
-"""Columns of text."""
+"""This module has the column for text."""
 
 from typing import Any, Self
 
@@ -19,7 +19,7 @@ from tocsin.kernels.primitives import copy_bytes, view
 
 
 class Texts(Packed):
-    """Whoever makes one has checked that each value is UTF-8."""
+    """This column's items are `str`. Whoever makes one from arrays must have checked that each value is UTF-8."""
 
     __slots__ = ()
 
@@ -28,7 +28,8 @@ class Texts(Packed):
         count = len(texts)
         offsets, starts = np.zeros(count + 1, np.int64), np.empty(count, np.int64)
         _locate(texts, count, None, starts, offsets)
-        _copy(starts, count, offsets, data := np.empty(offsets[-1], np.uint8))
+        data = np.empty(offsets[-1], np.uint8)
+        _copy(starts, count, offsets, data)
         return cls(offsets, data, None if starts.all() else starts == 0)
 
     def tolist(self) -> list[Any]:

@@ -2,6 +2,9 @@
 
 A kernel is made of numbers, tuples, loops and the pointers in `memory`. It may call any other such function, and the
 primitives in `primitives`. It allocates no arrays, raises nothing and checks no bounds, so its caller sizes its output.
+
+Start with `kernel.py`, and see `columns/packed.py` for a small example. `cache.py` keeps the machine code, and
+`ahead.py` fills that cache. Only `compiling.py` and `lowering.py` import Numba.
 """
 
 from tocsin.kernels.kernel import Kernel, kernel

@@ -1,4 +1,4 @@
-"""Compiles kernels ahead of their first use, in child processes, which take Numba's memory with them when they end."""
+"""This module compiles kernels ahead of their first use, in child processes that take Numba's memory with them."""
 
 import os
 import re
@@ -18,7 +18,7 @@ from tocsin.kernels.kernel import ALL
 
 _MAKES_A_KERNEL = re.compile(rb"@(kernel|step|python_step)\b|\b[kK]ernel\(")
 _MOST_PROCESSES = 4
-"""Each takes about 200 MB, and a container's limit on its processors doesn't show in their count."""
+"""Each process takes about 200 MB, and a container's limit on its processors doesn't show in their count."""
 
 
 def import_kernels(packages: Iterable[str]) -> None:
@@ -38,13 +38,17 @@ def _modules_with_kernels(package: str) -> Iterator[str]:
 
 
 def missing() -> list[int]:
-    """Gives the places in `ALL` of the kernels that have yet to be compiled."""
+    """Returns the places in `ALL` of the kernels that have yet to be compiled."""
     return [place for place, kernel in enumerate(ALL) if not cache.has(kernel)]
 
 
 def compile_missing() -> int:
-    """Gives how many it has compiled. This forks, so it comes before any thread or Kafka client."""
-    # Those that were imported first come last. If this is cut short, the next worker then sees that some are missing.
+    """Compiles the kernels that the cache lacks, and returns how many there were.
+
+    This blocks, and it forks, so call it before any thread or Kafka client exists. Raises RunError if a child is
+    killed.
+    """
+    # The first to be imported are compiled last, so that if this is cut short, the next worker notices.
     places = missing()[::-1]
     if not places:
         return 0
@@ -66,7 +70,7 @@ def _compile(place: int) -> bytes:
 
 
 def _follow_the_parent() -> None:
-    """Ctrl-C is the parent's to answer, and a parent that is killed leaves no child behind."""
+    """Makes a child ignore Ctrl-C, which the parent answers, and end when the parent is killed."""
 
     def end_with_it() -> None:
         if parent := parent_process():

@@ -1,7 +1,9 @@
-"""Keeps each kernel's machine code in a file, and loads it into the process.
+"""This module keeps each kernel's machine code in a file, and loads it into the process.
 
 Numba's own cache needs Numba to load it, which costs a process half a second and 100 MB. These files need only LLVM.
-Numba's cache also misses a change in a function that a kernel calls, where these are named after all that went in.
+Numba's cache also misses a change in a function that a kernel calls. Here a file's name has a hash of all that went in:
+the kernel, all that it refers to, and the text of this module, `compiling.py` and `lowering.py`. So any edit to those
+three compiles every kernel again.
 """
 
 import ctypes
@@ -10,27 +12,24 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
 from tocsin.common import disk_cache
-
-if TYPE_CHECKING:
-    from tocsin.kernels.kernel import Kernel
+from tocsin.kernels.source import Source, references
 
 log = logging.getLogger(__name__)
 _HERE = Path(__file__).parent
 _lock = threading.RLock()  # The garbage collector may run a finalizer, and so a kernel, while another is loaded.
 unsaved: dict[str, bytes] = {}
-"""The code that no folder would take, by symbol."""
+"""This holds, by symbol, the code that could not be written to any folder."""
 
 
-def load(kernel: "Kernel[..., Any]") -> int:
-    """Gives the address of a kernel's code. If no folder has it, this compiles it, which takes up to a few seconds."""
+def load(kernel: Source) -> int:
+    """Returns the address of a kernel's code. If no folder has it, this compiles it, which can take seconds."""
     import llvmlite.binding as llvm
 
     with _lock:
@@ -38,7 +37,8 @@ def load(kernel: "Kernel[..., Any]") -> int:
         if not (address := engine.get_function_address(symbol)):
             if (data := _read(symbol)) is None:
                 announce()
-                keep(kernel, data := compiled(kernel))
+                data = compiled(kernel)
+                keep(kernel, data)
             names, _, code = data.partition(b"\n")
             for name in names.decode().split():
                 llvm.add_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
@@ -46,33 +46,34 @@ def load(kernel: "Kernel[..., Any]") -> int:
             size = sum(section.size() for section in file.sections() if section.is_text())
             engine.add_object_file(file)
             engine.finalize_object()
-            _name_for_perf(address := engine.get_function_address(symbol), size, kernel.name)
+            address = engine.get_function_address(symbol)
+            _name_for_perf(address, size, kernel.name)
         return int(address)
 
 
 def _name_for_perf(address: int, size: int, name: str) -> None:
-    """Linux's perf finds the names of such code in this file. The variable is the one that Python has for that."""
+    """Adds the kernel to the map in which Linux's perf looks names up, if Python's own variable for that is set."""
     if os.environ.get("PYTHONPERFSUPPORT") == "1":
         flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW
         with suppress(OSError), os.fdopen(os.open(f"/tmp/perf-{os.getpid()}.map", flags, 0o600), "w") as file:
             file.write(f"{address:x} {size:x} {name}\n")
 
 
-def has(kernel: "Kernel[..., Any]") -> bool:
-    """Gives whether the kernel can be loaded without compiling it."""
+def has(kernel: Source) -> bool:
+    """Returns whether the kernel can be loaded without compiling it."""
     return _read(_symbol(kernel)) is not None
 
 
-def compiled(kernel: "Kernel[..., Any]") -> bytes:
-    """Gives a line with the names of the C functions that the kernel calls, and then its object code."""
+def compiled(kernel: Source) -> bytes:
+    """Returns a line with the names of the C functions that the kernel calls, and then its object code."""
     from tocsin.kernels.compiling import compile_kernel
 
     names, code = compile_kernel(kernel, _symbol(kernel), target_machine())
     return " ".join(names).encode() + b"\n" + code
 
 
-def keep(kernel: "Kernel[..., Any]", data: bytes) -> None:
-    """Keeps what `compiled` gave: on disk if it can, and otherwise for the life of this process."""
+def keep(kernel: Source, data: bytes) -> None:
+    """Keeps what `compiled` returned: on disk if it can, and otherwise for the life of this process."""
     if not disk_cache.write(symbol := _symbol(kernel), data):
         if not unsaved:
             log.warning("machine code can't be saved, so each start compiles it: set XDG_CACHE_HOME to a folder for it")
@@ -81,11 +82,12 @@ def keep(kernel: "Kernel[..., Any]", data: bytes) -> None:
 
 @cache
 def announce() -> None:
+    """Logs that kernels are being compiled, once in a process."""
     log.info("this run takes longer, because it compiles machine code that later runs will reuse")
 
 
 def target_machine() -> Any:
-    """It assumes no processor's extras, so that an image's code runs on any node, and rounds alike on all."""
+    """Returns a target with no processor's extensions, so that an image's code runs on any node and rounds alike."""
     import llvmlite.binding as llvm
 
     llvm.initialize_native_target()
@@ -102,7 +104,7 @@ def _engine() -> Any:
     return engine
 
 
-def _symbol(kernel: "Kernel[..., Any]") -> str:
+def _symbol(kernel: Source) -> str:
     digest = hashlib.sha256(f"{_environment()} {_digest(kernel.function)}".encode())
     return f"{kernel.name}.{digest.hexdigest()[:20]}"
 
@@ -119,20 +121,8 @@ def _environment() -> str:
     return f"{sys.implementation.cache_tag} {llvm.get_process_triple()} {hashlib.sha256(compiler).hexdigest()}"
 
 
-def references(function: FunctionType) -> dict[str, Any]:
-    """Gives the globals that a function reads, by name."""
-    return {name: function.__globals__[name] for name in _names(function.__code__) if name in function.__globals__}
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
-
-
 def _digest(value: Any) -> str:
-    """Stands for all that a kernel's code depends on through this value."""
+    """Returns a text that changes whenever the value changes in a way that could affect a kernel's code."""
     value = getattr(value, "function", value)
     if isinstance(value, FunctionType | type):
         return _digest_of_definition(value)
@@ -145,7 +135,10 @@ def _digest(value: Any) -> str:
 def _digest_of_definition(value: Any) -> str:
     if isinstance(value, FunctionType):
         cells = [cell.cell_contents for cell in value.__closure__ or ()]
-        parts = [value.__code__, *references(value).values(), *cells, *value.__annotations__.values()]
+        code = value.__code__
+        if value.__doc__:  # It is the first constant, and rewording it shouldn't cost a compilation.
+            code = code.replace(co_consts=(None, *code.co_consts[1:]))
+        parts = [code, *references(value).values(), *cells, *value.__annotations__.values()]
     else:
         parts = [part for field in getattr(value, "layout", {}).items() for part in field]
     return hashlib.sha256(repr((value.__name__, list(map(_digest, parts)))).encode()).hexdigest()

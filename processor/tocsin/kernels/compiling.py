@@ -1,29 +1,26 @@
-"""Compiles one kernel to object code. Only a process that finds no cached code imports this, and with it Numba."""
+"""This module compiles one kernel to object code. Only a process that finds no cached code imports it, and Numba."""
 
 import re
 import zlib
 from functools import cache
 from inspect import get_annotations
 from types import CellType, FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import llvmlite.binding as llvm
 import numba
 
 from tocsin.kernels import primitives
-from tocsin.kernels.cache import references
 from tocsin.kernels.lowering import INTRINSICS, numba_type
 from tocsin.kernels.memory import DTYPES, Struct
-
-if TYPE_CHECKING:
-    from tocsin.kernels.kernel import Kernel
+from tocsin.kernels.source import Source, references
 
 # With NumPy's model a division by zero raises nothing, so the code needs none of Numba's run-time support.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
 
 
-def compile_kernel(kernel: "Kernel[..., Any]", symbol: str, machine: Any) -> tuple[list[str], bytes]:
-    """Gives the names of the C functions that the code calls, and the code, whose entry is called `symbol`."""
+def compile_kernel(kernel: Source, symbol: str, machine: Any) -> tuple[list[str], bytes]:
+    """Returns the names of the C functions that the code calls, and the code, whose entry is called `symbol`."""
     signature = numba_type(kernel.result)(*map(numba_type, kernel.kinds.values()))
     compiled = numba.cfunc(signature, **_OPTIONS)(_for_numba(kernel.function))
     # Each kernel gets a page of its own. If all began at its start, they would evict each other from the caches.
@@ -48,7 +45,7 @@ def compile_kernel(kernel: "Kernel[..., Any]", symbol: str, machine: Any) -> tup
 
 
 def _for_numba(function: FunctionType) -> FunctionType:
-    """Gives a copy of the function in which all that it refers to is something that Numba understands."""
+    """Returns a copy of the function in which all that it refers to is something that Numba understands."""
     names = {name: _translated(value) for name, value in references(function).items()}
     cells = tuple(CellType(_translated(cell.cell_contents)) for cell in function.__closure__ or ())
     return FunctionType(function.__code__, function.__globals__ | names, function.__name__, None, cells)

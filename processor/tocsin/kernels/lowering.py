@@ -1,4 +1,4 @@
-"""Teaches Numba the kinds of `memory` and the functions of `primitives`."""
+"""This module teaches Numba the kinds in `memory` and the functions in `primitives`, whose docstrings apply here."""
 
 import operator
 from collections.abc import Callable
@@ -33,11 +33,11 @@ class _Pointer(types.Type):  # type: ignore[misc]
 
 
 class _StructType(_Pointer):
-    """Its kind is the struct's class."""
+    """This is Numba's type for a `Struct`. Its `kind` is the struct's class."""
 
 
 class _ManyType(_Pointer):
-    """Its kind is that of its items."""
+    """This is Numba's type for a `Many`. Its `kind` is that of the items."""
 
 
 @register_model(_StructType)
@@ -48,7 +48,7 @@ class _Model(models.PrimitiveModel):  # type: ignore[misc]
 
 
 def numba_type(kind: Any) -> Any:
-    """All that has no type of its own is a whole number: an object's address, and a truth value too."""
+    """Returns Numba's type for an annotation. One with none of its own, such as `Object` or `bool`, is an int64."""
     if get_origin(kind) is Many:
         return _ManyType(get_args(kind)[0])
     return _StructType(kind) if isinstance(kind, type) and issubclass(kind, Struct) else _PLAIN.get(kind, types.int64)
@@ -144,7 +144,7 @@ def call(_: Any, function: Any, *arguments: Any) -> Any:
 
 
 def external(name: str, kinds: dict[str, Any]) -> Any:
-    """Any pointer or whole number may be given for a word."""
+    """Makes the intrinsic that calls a C function. Any pointer or whole number may be passed for a word."""
     result = numba_type(kinds.pop("return"))
     is_float = [kind is float for kind in kinds.values()]
 

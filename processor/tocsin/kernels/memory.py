@@ -1,4 +1,4 @@
-"""The kinds of memory that Python and kernels share. Each is one machine word in a kernel."""
+"""This module has the kinds of memory that Python and kernels share. Each is one machine word in a kernel."""
 
 import ctypes
 from collections.abc import Iterator, Sequence
@@ -19,26 +19,26 @@ else:
     _PyCStructType = type(ctypes.Structure)
 
     class Object:
-        """A Python object. A kernel has its address, and works on it through `cpython`."""
+        """This stands for any Python object. A kernel has its address, and works on it through `cpython`."""
 
     class Ints:
-        """A pointer to 64-bit whole numbers. Python gives an array. In a kernel, `p + n` points `n` items on."""
+        """This points to 64-bit integers. Python passes an array. In a kernel, `p + n` points `n` items on."""
 
     class Floats:
-        """A pointer to doubles."""
+        """This points to doubles."""
 
     class Bytes:
-        """A pointer to bytes. Python gives an array, or anything else that has a buffer."""
+        """This points to bytes. Python passes an array, or anything else that has a buffer."""
 
 
 DTYPES: dict[Any, np.dtype[Any]] = {Ints: np.dtype(np.int64), Floats: np.dtype(np.float64), Bytes: np.dtype(np.uint8)}
-SCALARS: dict[Any, Any] = {int: ctypes.c_int64, bool: ctypes.c_int64, float: ctypes.c_double}
+SCALARS = {int, bool, float}
 _START_OF_DATA = object.__basicsize__
 _word_at = ctypes.c_int64.from_address
 
 
 def address_of(array: Any, kind: Any = Bytes) -> int:
-    """Gives the address of an array's first item. It holds for as long as the array lives and keeps its size."""
+    """Returns the address of an array's first item. It holds for as long as the array lives and keeps its size."""
     if type(array) is not np.ndarray:
         array = np.frombuffer(array, DTYPES[kind])
     elif not array.flags.c_contiguous or (kind is not Bytes and array.dtype != DTYPES[kind]):
@@ -47,8 +47,13 @@ def address_of(array: Any, kind: Any = Bytes) -> int:
     return _word_at(id(array) + _START_OF_DATA).value
 
 
+def c_type(kind: Any) -> Any:
+    """Returns the ctypes type of the word that holds a value of this kind."""
+    return ctypes.c_double if kind is float else ctypes.c_int64
+
+
 def as_word(value: Any, kind: Any) -> Any:
-    """Gives what a kernel gets for a value of this kind. The caller keeps the value alive."""
+    """Returns what a kernel gets for a value of this kind. The caller keeps the value alive."""
     if kind in SCALARS:
         return value
     if kind is Object:
@@ -61,7 +66,7 @@ def as_word(value: Any, kind: Any) -> Any:
 
 
 class Many(Generic[T]):
-    """A fixed list of structs or whole numbers. A kernel can index it, and take its `len`."""
+    """A `Many` is a fixed list of structs or whole numbers. A kernel can index it, and take its `len`."""
 
     def __init__(self, items: Sequence[T]) -> None:
         self._items = list(items)
@@ -80,7 +85,7 @@ class Many(Generic[T]):
 
 
 class _Pointer:
-    """A field that holds an address. Python reads and writes what it points to, which the struct keeps alive."""
+    """This is a field that holds an address. Python reads and writes its target, which the struct keeps alive."""
 
     def __init__(self, name: str, kind: Any) -> None:
         self._name, self._word, self._kind = name, f"{name}_address", kind
@@ -95,9 +100,7 @@ class _StructType(_PyCStructType):
         super().__init__(name, bases, namespace)
         own = {n: kind for n, kind in get_annotations(cls).items() if not str(kind).startswith("typing.ClassVar")}
         if own:
-            cls._fields_ = [
-                (n, SCALARS[k]) if k in SCALARS else (f"{n}_address", ctypes.c_int64) for n, k in own.items()
-            ]
+            cls._fields_ = [(n if k in SCALARS else f"{n}_address", c_type(k)) for n, k in own.items()]
         cls.layout = {**getattr(cls, "layout", {}), **own}
         for field, kind in own.items():
             if kind not in SCALARS:
@@ -105,10 +108,10 @@ class _StructType(_PyCStructType):
 
 
 class Struct(ctypes.Structure, metaclass=_StructType):
-    """A record whose fields are its class's annotations, one word each. Both Python and kernels read and write them.
+    """A struct's fields are its class's annotations, one word each. Both Python and kernels read and write them.
 
-    A field is a number, a pointer, an `Object`, a `Many` or another struct. One that isn't given starts as zero.
-    Where a kernel has written a pointer, Python finds it under the field's name with `_address` added.
+    A field is a number, a pointer, an `Object`, a `Many` or another struct. One that isn't given starts as zero. Where
+    a kernel has written a pointer, Python finds it under the field's name with `_address` added.
     """
 
     layout: ClassVar[dict[str, Any]]

@@ -1,4 +1,7 @@
-"""What a kernel can do that plain Python has no words for. None of these can be called from Python."""
+"""These are the operations of a kernel that plain Python has no words for. None can be called from Python.
+
+`lowering.py` has the code for each.
+"""
 
 from collections.abc import Callable
 from typing import Any, NewType, ParamSpec, TypeVar
@@ -7,7 +10,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 T = TypeVar("T")
 CInt = NewType("CInt", int)
-"""A C `int`, which has 32 bits."""
+"""This is a C `int`, which has 32 bits."""
 
 
 def external(declaration: Callable[P, R]) -> Callable[P, R]:
@@ -17,11 +20,11 @@ def external(declaration: Callable[P, R]) -> Callable[P, R]:
 
 
 class Kinds(tuple[Any, ...]):
-    """The kinds of several words, which `load_like` takes in place of an example."""
+    """This lists the kinds of several words. `load_like` takes it in place of an example."""
 
 
 def none() -> Any:
-    """Gives the address of Python's None."""
+    """Returns the address of Python's None."""
     raise NotImplementedError
 
 
@@ -31,7 +34,7 @@ def view(kind: type[T], word: Any) -> T:
 
 
 def word_of(value: Any) -> int:
-    """Gives the address that a pointer or a struct stands for, or the bits of a float."""
+    """Returns the address that a pointer or a struct stands for, or the bits of a float."""
     raise NotImplementedError
 
 
@@ -51,7 +54,7 @@ def store_all(words: Any, value: Any) -> None:
 
 
 def checked_add(a: int, b: int) -> tuple[int, bool]:
-    """Gives the sum, wrapped around to 64 bits, and whether it had to be."""
+    """Returns the sum, wrapped around to 64 bits, and whether it overflowed. The next two do likewise."""
     raise NotImplementedError
 
 
@@ -69,16 +72,11 @@ def prefetch(pointer: Any) -> None:
 
 
 def copy_bytes(target: Any, source: Any, size: int) -> None:
-    """The two stretches may overlap."""
+    """Copies bytes as `memmove` does, so the source and the target may overlap."""
     raise NotImplementedError
 
 
 def clear_bytes(target: Any, size: int) -> None:
-    raise NotImplementedError
-
-
-@external
-def memcmp(a: Any, b: Any, size: int) -> CInt:
     raise NotImplementedError
 
 

@@ -1,4 +1,4 @@
-"""The steps that all operators use: moves, tests, counts, and calls of Python code."""
+"""These are the steps that all operators use: moves, tests, counts, and calls of Python code."""
 
 from tocsin.engine.program.steps import execute, python_step, step
 from tocsin.engine.program.values import Register, assign, assign_object, boxed, made, put
@@ -76,7 +76,7 @@ def run_chain(first: int, found: Register, result: Register) -> None:
 
 
 def assign_new(register: Register, value: Object) -> bool:
-    """As `assign_object`, for a new reference, which it gives up. That may be 0, after an error."""
+    """Sets a register as `assign_object` does, from a new reference, which it releases. That is 0 after an error."""
     fits = value != 0 and assign_object(register, value)
     Py_DecRef(value)
     return fits
@@ -90,7 +90,7 @@ def tuple_of(items: Many[Register]) -> Object:
 
 
 def packed(values: tuple[Object, ...]) -> Object:
-    """Gives a Python tuple that takes over these references."""
+    """Returns a Python tuple that takes over these references."""
     whole = made(PyTuple_New(len(values)))
     for n in range(len(values)):
         PyTuple_SetItem(whole, n, values[n])
@@ -98,7 +98,7 @@ def packed(values: tuple[Object, ...]) -> Object:
 
 
 def invoke(function: Object, arguments: Object) -> Object:
-    """Calls Python code, and gives up the tuple of arguments. Gives a new reference, or 0 if anything has raised."""
+    """Calls Python code, and releases the tuple of arguments. Returns a new reference, or 0 if anything has raised."""
     result = 0 if PyErr_Occurred() else PyObject_CallObject(function, arguments)
     Py_DecRef(arguments)
     return result

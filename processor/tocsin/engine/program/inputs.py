@@ -1,4 +1,4 @@
-"""Lets kernels read a column of any kind, one value at a time."""
+"""This module lets kernels read a column of any kind, one value at a time."""
 
 import numpy as np
 
@@ -11,10 +11,12 @@ _WORDS, _TEXTS, _LIST = range(3)
 
 
 class Input(Struct):
+    """An input is a kernel's view of a column. Python points it at one with `show`, and kernels call `value_at`."""
+
     kind: int
     form: int
     words: Ints
-    """The numbers, or else the offsets of the texts."""
+    """These are the numbers, or else the offsets of the texts."""
     data: Bytes
     nulls: Bytes
     has_nulls: int
@@ -35,11 +37,12 @@ class Input(Struct):
         return self
 
     def clear(self) -> None:
+        """Lets go of the column, so that its memory can be freed."""
         self.words = self.data = self.nulls = self.items = None
 
 
 def value_at(column: Input, row: int) -> tuple[int, bool]:
-    """Gives a value's word, and whether it is NULL. An object is a new reference, or 0 for NULL."""
+    """Returns a value's word, and whether it is NULL. An object is a new reference, or 0 for NULL."""
     if column.form == _LIST:
         word, null = unboxed(PyList_GetItem(column.items, row), column.kind)
         if column.kind == OBJECT and not null:

@@ -2,6 +2,9 @@
 
 An instruction is a few words: the step's code, the instruction that comes next, the one that comes otherwise, and then
 the operands. A step that returns a truth value is a test, and goes the other way when it fails.
+
+To write one, put `@step` on a function that follows the rules in `tocsin.kernels`, and pass it to `Program.add`. It is
+compiled at its first use, or by `tocsin compile`, and perf shows it under the function's module and name.
 """
 
 from collections.abc import Callable
@@ -16,14 +19,15 @@ NEXT, OTHERWISE, OPERANDS = 1, 2, 3
 
 
 class Step:
+    """A step wraps a function in a kernel that reads its operands from an instruction, and returns the next one."""
+
     def __init__(self, body: Callable[..., Any], may_raise: bool) -> None:
         annotations = get_annotations(body)
-        self.is_test = annotations.pop("return") is bool
+        make_entry = _test_entry if annotations.pop("return") is bool else _plain_entry
         self.kinds = Kinds(annotations.values())
-        entry = (_test_entry if self.is_test else _plain_entry)(body, self.kinds, may_raise)
-        self.kernel = Kernel(entry, f"{body.__module__}.{body.__name__}")
+        self.kernel = Kernel(make_entry(body, self.kinds, may_raise), f"{body.__module__}.{body.__name__}")
         self.function = body
-        """Other kernels call this."""
+        """Other kernels that call the step call this plain function."""
 
 
 def step(body: Callable[..., Any]) -> Step:

@@ -1,4 +1,4 @@
-"""How kernels hold a plan's values: in registers while a record is worked on, and in words where they are stored."""
+"""Kernels hold a plan's values in registers while a record is worked on, and in words where they are stored."""
 
 import ctypes
 import math
@@ -23,23 +23,24 @@ from tocsin.kernels.primitives import abort, none, view, word_of
 from tocsin.plugin import Type
 
 WHOLE, BARE, TIME, TRUTH, FLOAT, OBJECT = range(6)
-"""The kinds of values. Each is stored in one word, except that a WHOLE has a second, which says whether it is NULL.
+"""These are the kinds of values. Each is stored in one word, but a WHOLE has a second that says whether it is NULL.
 
 A BARE is a whole number that is never NULL. An OBJECT is a reference to any Python value, such as text, a decimal or a
-list. Whatever holds it owns one count of it.
+list. Whatever holds it owns one reference to it.
 """
 NULL_WORD = -(2**63)
-"""It stands for NULL in a stored TIME or TRUTH. A FLOAT has NaN for that, and an OBJECT has 0."""
+"""This stands for NULL in a stored TIME or TRUTH. A FLOAT has NaN for that, and an OBJECT has 0."""
 _KINDS = {Type.BIGINT: WHOLE, Type.TIMESTAMP: TIME, Type.BOOLEAN: TRUTH, Type.DOUBLE: FLOAT}
 _release = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("Py_DecRef", ctypes.pythonapi))
 
 
 def kind_of(type: Type, length: int | None = None) -> int:
+    """Returns the kind that holds a value of this type, or an array of them if `length` is given."""
     return OBJECT if length else _KINDS.get(type.widest, OBJECT)
 
 
 class Register(Struct):
-    """One value of the record that is being worked on. While it is NULL, its word is 0."""
+    """A register holds one value of the record that is being worked on. While that is NULL, its word is 0."""
 
     word: int
     null: int
@@ -84,7 +85,7 @@ def float_in(register: Register) -> float:
 
 
 def assign(register: Register, word: int, null: int) -> None:
-    """Sets a register of any kind. It takes a count of its own of an object."""
+    """Sets a register of any kind. For an object, it takes a reference of its own."""
     if register.kind == OBJECT:
         before = register.word
         put(register, word, null)
@@ -106,7 +107,7 @@ def width_of(kind: int) -> int:
 
 
 def read(words: Ints, kind: int) -> tuple[int, bool]:
-    """Gives a stored value's word, and whether it is NULL."""
+    """Returns a stored value's word, and whether it is NULL."""
     word = words[0]
     if kind == FLOAT:
         return word, math.isnan(view(float, word))
@@ -130,7 +131,10 @@ def write(words: Ints, kind: int, word: int, null: int) -> None:
 
 
 def made(address: Any) -> Any:
-    """A kernel can't unwind, so it ends the process if memory runs out. Nothing that was committed is lost by that."""
+    """Returns the address that an allocation returned, or ends the process if memory has run out.
+
+    A kernel can't unwind, so it has no other choice. Nothing that was committed is lost by that.
+    """
     if not address:
         PyErr_NoMemory()
         PyErr_Print()
@@ -139,7 +143,7 @@ def made(address: Any) -> Any:
 
 
 def boxed(word: int, null: int, kind: int) -> Object:
-    """Gives a new reference to the value as Python holds it."""
+    """Returns a new reference to the value as Python holds it."""
     if null or kind == OBJECT:
         value = none() if null else word
         Py_IncRef(value)
@@ -150,7 +154,7 @@ def boxed(word: int, null: int, kind: int) -> Object:
 
 
 def unboxed(value: Object, kind: int) -> tuple[int, bool]:
-    """Gives a Python value's word, and whether it is NULL. So is a number that is too large, or is not finite."""
+    """Returns a Python value's word, and whether it is NULL. A number that is too large or not finite counts as NULL."""
     if value == none() or kind == OBJECT:
         return value, value == none()
     if kind == TRUTH:
