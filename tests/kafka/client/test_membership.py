@@ -40,7 +40,7 @@ def test_a_crash_of_the_question_for_members_costs_only_that_answer(app, kafka):
     member = Membership(cluster, Names(app.name), "a", lambda _: None, lambda: None, lambda: None)
     wait_for(lambda: member.poll(0.05) or member.generation, "an assignment")
 
-    child = cluster._asking_process._child
+    child = cluster._members_process._child
     child.send_signal(signal.SIGSTOP)
     Timer(0.2, child.kill).start()  # It dies with the question in hand.
     with pytest.raises(KafkaException, match="no answer came"):

@@ -1,4 +1,7 @@
-"""Kafka clients: Tocsin's defaults, under the user's properties, under what the guarantees need."""
+"""This module creates every Kafka client, and reads their errors.
+
+A client's settings have three layers: Tocsin's defaults, then the user's properties, then what the guarantees need.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -17,8 +20,9 @@ _DEFAULTS = {
     "client.id": "tocsin",
     "retry.backoff.ms": 5,
     "reconnect.backoff.max.ms": 2000,
-    # Else a client whose connections have all closed, even for being idle, starts over from the bootstrap
-    # servers, and then waits for a coordinator that it has thrown away. We make a new client instead.
+    # By default, a client whose connections have all closed, even for being idle, starts over from the bootstrap
+    # servers, and then waits for a coordinator that it has thrown away. We make a new client instead. The wait is
+    # reported for producers in https://github.com/confluentinc/librdkafka/issues/5511
     "metadata.recovery.strategy": "none",
 }
 _CONSUMER_DEFAULTS = {"fetch.queue.backoff.ms": 5, "fetch.wait.max.ms": 100}
@@ -38,10 +42,12 @@ SESSION_TIMEOUT_MS = 10_000
 
 @dataclass
 class Clients:
+    """A factory for the clients of one cluster. Its methods raise UsageError if the user's properties are wrong."""
+
     brokers: str
     properties: Mapping[str, Any] = field(default_factory=dict, repr=False)
     refused: bool = False
-    """A handshake or a login has failed, which waiting is unlikely to mend."""
+    """Whether a TLS handshake or a login has failed, which waiting is unlikely to mend."""
 
     def __post_init__(self) -> None:
         log_filter.hide(self.properties)
@@ -51,38 +57,39 @@ class Clients:
 
     @property
     def last_failure(self) -> str:
-        return (
-            f"the last failure to connect: {log_filter.last_failure}"
-            if log_filter.last_failure
-            else "no connection has failed"
-        )
+        """Describes the last failed connection of any client, for a log line."""
+        failure = log_filter.last_failure
+        return f"the last failure to connect: {failure}" if failure else "no connection has failed"
+
+    @property
+    def session_ms(self) -> int:
+        return self.number("session.timeout.ms", SESSION_TIMEOUT_MS)
 
     def number(self, name: str, default: int) -> int:
+        """Returns the user's value of a numeric property, or the default."""
         return int(self.properties.get(name, default))
 
     def admin(self) -> AdminClient:
         return self._create(AdminClient, {}, {})
 
     def producer(self, **required: Any) -> Producer:
+        """Creates an idempotent producer. `required` has properties with `_` in place of each dot."""
         defaults = {"compression.type": "lz4", "queue.buffering.max.messages": 1_000_000}
         return self._create(Producer, defaults, _PRODUCER | _dotted(required))
 
     def reader(self, group: str, **required: Any) -> Reader:
-        """It never joins the group, and never commits."""
+        """Creates a consumer that is assigned by hand. It never joins the group, and never commits."""
         fixed = {"group.id": group, "enable.partition.eof": True, "auto.offset.reset": "earliest"}
         return self._create(Reader, _CONSUMER_DEFAULTS, _CONSUMER | fixed | _dotted(required))
 
     def member(self, group: str, instance: str | None) -> Consumer:
-        session = self.number("session.timeout.ms", SESSION_TIMEOUT_MS)
-        defaults = {"session.timeout.ms": session, "heartbeat.interval.ms": min(1000, session // 4)}
+        """Creates a consumer that joins the group. With an `instance` name, it is a static member."""
+        defaults = {"session.timeout.ms": self.session_ms, "heartbeat.interval.ms": min(1000, self.session_ms // 4)}
         fixed = {"group.id": group, "partition.assignment.strategy": "range"}
-        return self._create(
-            Consumer, defaults, _CONSUMER | fixed | ({"group.instance.id": instance} if instance else {})
-        )
+        named = {"group.instance.id": instance} if instance else {}
+        return self._create(Consumer, defaults, _CONSUMER | fixed | named)
 
-    def _create(
-        self, kind: Callable[[dict[str, Any]], T], defaults: Mapping[str, Any], required: Mapping[str, Any]
-    ) -> T:
+    def _create(self, kind: Callable[..., T], defaults: Mapping[str, Any], required: Mapping[str, Any]) -> T:
         own = {"bootstrap.servers": self.brokers, "logger": library_log, "error_cb": self._note_error}
         try:
             return kind({**_DEFAULTS, **defaults, **self.properties, **required, **own})
@@ -93,7 +100,18 @@ class Clients:
         self.refused |= error.code() in (KafkaError._SSL, KafkaError._AUTHENTICATION)
 
 
+def code_of(error: BaseException) -> int:
+    """Returns the KafkaError code of a KafkaException."""
+    return int(error.args[0].code())
+
+
+def timed_out(reason: str) -> KafkaException:
+    """Returns the exception for a wait that Tocsin gave up, so that callers treat it like the client's own."""
+    return KafkaException(KafkaError(KafkaError._TIMED_OUT, reason))
+
+
 def describe(error: KafkaException) -> str:
+    """Returns an error's text without secrets, for a message."""
     cause = error.args[0]
     return log_filter.censor(cause.str() if isinstance(cause, KafkaError) else str(cause))
 

@@ -1,20 +1,21 @@
-"""Asks who is in a consumer group.
+"""This module asks who is in a consumer group.
 
-librdkafka aborts its whole process if the group's coordinator goes away at the wrong moment of that question
-(librdkafka issue 4605). A worker must outlive that, so it asks through a child process, which runs this module.
+librdkafka aborts its whole process if the group's coordinator goes away at the wrong moment of that request:
+https://github.com/confluentinc/librdkafka/issues/4605. A worker must outlive that, so it asks through a child process,
+which runs `serve`.
 """
 
 import pickle
 import select
-import subprocess
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
+from subprocess import DEVNULL, PIPE, Popen
 
 from confluent_kafka import KafkaError, KafkaException
-from confluent_kafka.admin import AdminClient
+from confluent_kafka.admin import AdminClient, MemberDescription
 
-from tocsin.kafka.client.clients import Clients, describe
+from tocsin.kafka.client.clients import Clients, code_of, describe
 
 _TIMEOUT = 5.0
 _SECONDS_FOR_AN_ANSWER = 20
@@ -23,6 +24,8 @@ _SECONDS_UNTIL_IDLE = 30
 
 @dataclass(frozen=True)
 class Member:
+    """One member of a consumer group, with the partitions that it owns."""
+
     instance: str | None
     id: str
     host: str
@@ -30,35 +33,36 @@ class Member:
 
 
 def ask_for_members(admin: AdminClient, group: str) -> list[Member]:
-    """Raises KafkaException if no answer comes in a few seconds."""
+    """Returns the group's members. Raises KafkaException if no answer comes in a few seconds."""
     try:
         members = admin.describe_consumer_groups([group], request_timeout=_TIMEOUT)[group].result().members
     except KafkaException as error:
-        if error.args[0].code() != KafkaError.GROUP_ID_NOT_FOUND:
+        if code_of(error) != KafkaError.GROUP_ID_NOT_FOUND:
             raise
         return []
-    return [
-        Member(
-            m.group_instance_id, m.member_id, m.host.lstrip("/"), [s.partition for s in m.assignment.topic_partitions]
-        )
-        for m in members
-    ]
+    return list(map(_member, members))
 
 
-class AskingProcess:
-    """The child starts with the first question. It ends after a failure, once it is idle, or with its parent."""
+def _member(described: MemberDescription) -> Member:
+    partitions = [tp.partition for tp in described.assignment.topic_partitions]
+    return Member(described.group_instance_id, described.member_id, described.host.lstrip("/"), partitions)
+
+
+class MembersProcess:
+    """A child process that asks for a group's members.
+
+    It starts with the first request, and ends after a failure, once it is idle, or with its parent.
+    """
 
     def __init__(self, clients: Clients) -> None:
         self._clients = clients
-        self._child: subprocess.Popen[bytes] | None = None
+        self._child: Popen[bytes] | None = None
 
     def members(self, group: str) -> list[Member]:
-        """Blocks, and raises KafkaException if no answer comes, for whatever reason."""
+        """Blocks until the child answers. Raises KafkaException if it doesn't, for whatever reason."""
         if self._child is None or self._child.poll() is not None:
             command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"]
-            self._child = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-            )
+            self._child = Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
         child, failure = self._child, (KafkaError._TIMED_OUT, f"no answer came on who is in the group {group}")
         assert child.stdin and child.stdout
         with suppress(OSError, EOFError, pickle.UnpicklingError):
@@ -75,7 +79,7 @@ class AskingProcess:
 
 
 def serve() -> None:
-    """Answers each question with the members, or with the code and the text of an error."""
+    """Runs in the child, and answers each request with the members, or with the code and the text of an error."""
     admin = None
     while select.select([sys.stdin], [], [], _SECONDS_UNTIL_IDLE)[0]:
         clients, group = pickle.load(sys.stdin.buffer)
@@ -84,5 +88,5 @@ def serve() -> None:
         try:
             pickle.dump((ask_for_members(admin, group), None), sys.stdout.buffer)
         except KafkaException as error:
-            pickle.dump((None, (error.args[0].code(), describe(error))), sys.stdout.buffer)
+            pickle.dump((None, (code_of(error), describe(error))), sys.stdout.buffer)
         sys.stdout.buffer.flush()

@@ -1,4 +1,4 @@
-"""Drains a consumer's queue into columns through librdkafka's C API, with no Python object for each message.
+"""This module drains a consumer's queue into columns through librdkafka's C API, with no object for each message.
 
 confluent-kafka's `Consumer` still owns the client, so settings, logins and assignments are as for any other. This is
 the only module that knows more of it than its documentation tells: where it keeps its handle, and its callbacks.
@@ -43,7 +43,7 @@ _library = ctypes.CDLL(cimpl.__file__)
 
 
 def _bind(name: str, result: Any, *arguments: Any) -> Any:
-    """The function lets other threads run while it is called."""
+    """Returns a function of librdkafka. Other threads can run while it is called."""
     return ctypes.CFUNCTYPE(result, *arguments)((f"rd_kafka_{name}", _library))
 
 
@@ -72,6 +72,8 @@ class _Message(Struct):
 
 
 class _Functions(Struct):
+    """The addresses of the functions of librdkafka that the kernels call."""
+
     timestamp: int
     destroy: int
     headers: int
@@ -80,7 +82,7 @@ class _Functions(Struct):
 
 
 class _Extent(Struct):
-    """What `_measure` finds out about a run."""
+    """The size of one run of messages, which `_measure` fills in."""
 
     count: int
     key_bytes: int
@@ -100,22 +102,35 @@ _FUNCTIONS = _Functions(
 _queues = WeakValueDictionary[int, "ConsumerQueue"]()
 
 
+def _handle_of(consumer: Consumer) -> c_ssize_t:
+    """Returns a view of the first field of a `Consumer`, which points to its client, and is zero once it is closed."""
+    handle = _Pointer.from_address(id(consumer) + object.__basicsize__)
+    if not handle.value or _opaque(handle.value) != id(consumer):
+        raise RunError(f"can't read Kafka through confluent-kafka {version()}: install version 2.16")
+    return handle
+
+
+def fatal_code(consumer: Consumer) -> int:
+    """Returns the code of an open consumer's fatal error, or 0. Its events have only the general code `_FATAL`."""
+    return int(_bind("fatal_error", c_int, _Pointer, _Pointer, ctypes.c_size_t)(_handle_of(consumer).value, 0, 0))
+
+
 class ConsumerQueue:
-    """The consumer keeps it, and one thread at a time uses it."""
+    """The queue of one consumer's fetched messages. The consumer keeps it, and one thread at a time uses it."""
 
     def __init__(self, consumer: Consumer, on_error: Callable[[KafkaError], None]) -> None:
-        self._handle = _Pointer.from_address(id(consumer) + object.__basicsize__)
-        """The first field of a `Consumer`. It is zero once that is closed."""
-        if not (handle := self._handle.value) or _opaque(handle) != id(consumer):
-            raise RunError(f"can't read Kafka through confluent-kafka {version()}: install version 2.16")
+        self._handle = _handle_of(consumer)
         self.on_error, self._extent = on_error, _Extent()
-        _queues[handle] = self
+        _queues[self._handle.value] = self
         # Draining the queue also runs its callbacks, and confluent-kafka's would crash outside of its own methods.
         for name, callback in _CALLBACKS.items():
-            _bind(f"conf_set_{name}_cb", None, _Pointer, ctypes.c_void_p)(_settings(handle), callback)
+            _bind(f"conf_set_{name}_cb", None, _Pointer, ctypes.c_void_p)(_settings(self._handle.value), callback)
 
     def take(self, most: int, timeout: float, with_headers: bool) -> tuple[list[Run], int]:
-        """Gives what is there in its order, and how many messages and events that is. It waits only for the first."""
+        """Returns the runs that are there, in order, and how many messages and events they hold.
+
+        It waits only for the first, for up to `timeout` seconds.
+        """
         if not self._handle.value:
             raise RuntimeError("the consumer is closed")
         taken, count = np.zeros(most, np.int64), 0
@@ -131,7 +146,8 @@ class ConsumerQueue:
                     runs.append(_messages(first + 8 * done, self._extent, with_headers))
                 else:
                     runs.append(_event(taken.item(done)))
-                    event, taken[done] = taken.item(done), 0
+                    event = taken.item(done)
+                    taken[done] = 0  # The handler below must not destroy it again.
                     _destroy(event)
                 done += self._extent.count or 1
             return runs, count
@@ -229,7 +245,7 @@ def _append(data: Bytes, end: int, source: int, size: int) -> int:
 
 @kernel
 def _headers(messages: Ints, count: int, functions: _Functions, none: Object, errors: Bytes, found: Ints) -> Object:
-    """Gives a list of what `Message.headers` would give. `found` is room for librdkafka's answers."""
+    """Returns a list of what `Message.headers` would return for each. `found` is room for librdkafka's answers."""
     every = PyList_New(count)
     for n in range(count if every else 0):
         has_none = call(functions.headers, messages[n], found) & _LOW_HALF

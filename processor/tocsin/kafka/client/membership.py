@@ -1,4 +1,4 @@
-"""The consumer group, which decides who owns each partition."""
+"""This module keeps a worker in its app's consumer group, which decides who owns each partition."""
 
 import logging
 import time
@@ -8,7 +8,6 @@ from typing import Any
 from confluent_kafka import Consumer, KafkaError, TopicPartition
 
 from tocsin.common.errors import RunError
-from tocsin.kafka.client.clients import SESSION_TIMEOUT_MS
 from tocsin.kafka.client.cluster import DENIED, Cluster, PartitionId, with_retries
 from tocsin.kafka.client.stalls import close_soon
 from tocsin.kafka.topics.app_topics import Names
@@ -20,10 +19,10 @@ _SECONDS_TO_LEAVE = 2
 
 
 class Membership:
-    """Subscribes to the state topic, whose partition N stands for partition N of every input.
+    """A worker's membership of the group, by a subscription to the state topic.
 
-    This consumer reads nothing. So a rebalance happens only inside `poll`, and never in the middle of
-    a batch of input.
+    Partition N of that topic stands for partition N of every input. This consumer reads nothing. So a rebalance, and
+    with it each callback, happens only inside `poll`, and never in the middle of a batch of input.
     """
 
     def __init__(
@@ -36,8 +35,8 @@ class Membership:
         on_lost: Callable[[], None],
     ) -> None:
         self.generation: Any = None
-        """What a commit shows the fence. None while we are not in the group."""
-        self.session_seconds = cluster.clients.number("session.timeout.ms", SESSION_TIMEOUT_MS) / 1000
+        """A commit passes this group metadata to Kafka's fence. It is None while the worker is not in the group."""
+        self.session_seconds = cluster.clients.session_ms / 1000
         self._on_assign, self._on_revoke, self._on_lost = on_assign, on_revoke, on_lost
         self._cluster, self._names, self._instance = cluster, names, instance
         self._consumer: Consumer | None = None
@@ -46,44 +45,51 @@ class Membership:
 
     @property
     def has_joined(self) -> bool:
-        """Whether it has asked to join. It does so at its first poll, and at the first after it has left."""
+        """Whether it has asked to join, which it does at its first poll, and at the first after it has left."""
         return self._consumer is not None
 
     def poll(self, timeout: float = 0) -> None:
+        """Joins if need be, and runs the callbacks of a rebalance. Raises RunError if the group won't have us."""
         if self._consumer is not None and self.generation is None and time.monotonic() > self._join_by:
             log.warning("still waiting to join the group, so connecting anew (%s)", self._cluster.clients.last_failure)
             self.close()
-        event = (self._join() if self._consumer is None else self._consumer).poll(timeout)
-        if event is not None and (error := event.error()):
-            if "group.instance.id" in error.str() and self._name_is_ours():
-                log.warning("the group has fenced this worker, but no other has its name, so connecting anew")
-                if self.generation is not None:
-                    self._on_lost()
-                self.close()
-                return
-            if error.fatal() or error.code() in DENIED | {
-                KafkaError._FATAL,
-                KafkaError.INVALID_SESSION_TIMEOUT,
-            }:
-                raise RunError(f"can't stay in the consumer group: {error.str()}")
+        consumer = self._join() if self._consumer is None else self._consumer
+        event = consumer.poll(timeout)
+        if event is None or not (error := event.error()):
+            return
+        from tocsin.kafka.client.librdkafka import fatal_code  # Commands that join the group need not load NumPy.
+
+        code = fatal_code(consumer) if error.code() == KafkaError._FATAL else error.code()
+        if code == KafkaError.FENCED_INSTANCE_ID and self._name_is_ours():
+            log.warning("the group has fenced this worker, but no other has its name, so connecting anew")
+            if self.generation is not None:
+                self._on_lost()
+            self.close()
+        elif error.fatal() or error.code() in DENIED | {KafkaError._FATAL, KafkaError.INVALID_SESSION_TIMEOUT}:
+            raise RunError(f"can't stay in the consumer group: {error.str()}")
+        else:
             log.warning("consumer group: %s", error.str())
 
     def committed(self, tps: Iterable[PartitionId]) -> dict[PartitionId, TopicPartition]:
         return self._cluster.committed(self._names.app, tps)
 
     def close(self) -> None:
-        """The group keeps a named member's partitions for a session, in case it comes back."""
+        """Disconnects. A named member doesn't leave, so the group keeps its partitions for it for a session."""
         self._quit(leave=not self._instance)
 
     def leave(self) -> None:
-        """For good."""
+        """Leaves the group, even as a named member, so that others get the partitions at once."""
         self._quit(leave=True)
 
     def _quit(self, leave: bool) -> None:
-        """Closing a member runs its rebalance callback, which can wait for ever with the GIL held (librdkafka
-        issue 4884). So only one that has left is closed. Any other is dropped, which runs no callback.
+        """Gets rid of the consumer, within a few seconds.
+
+        Closing a member runs its rebalance callback, which can wait for ever with the GIL held:
+        https://github.com/confluentinc/librdkafka/issues/4884. So only a member that has left is closed. Any other is
+        dropped, which runs no callback.
         """
-        held, self._consumer, self.generation = [self._consumer], None, None
+        held = [self._consumer]  # The thread takes the last reference, since destroying a client can block too.
+        self._consumer = self.generation = None
 
         def end() -> None:
             if (consumer := held.pop()) is not None and leave:
@@ -97,7 +103,11 @@ class Membership:
         close_soon(end)
 
     def _name_is_ours(self) -> bool:
-        """After a session times out, librdkafka can send a heartbeat with no member id, and so fence itself."""
+        """Whether no other member has this worker's name, so that a fence was a false alarm.
+
+        After a session times out, librdkafka can send a heartbeat with no member id, and so fence itself. The symptom
+        is reported in https://github.com/confluentinc/librdkafka/issues/3437
+        """
         members = with_retries(lambda: self._cluster.members(self._names.app))
         return all(member.id == self._member_id for member in members if member.instance == self._instance)
 

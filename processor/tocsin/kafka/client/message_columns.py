@@ -1,4 +1,4 @@
-"""A batch of one topic's messages, in columns."""
+"""This module holds a batch of one topic's messages in columns."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,40 +14,43 @@ from tocsin.columns.flat import Array
 
 @dataclass(slots=True, eq=False)
 class Messages(Sequence[Message]):
-    """It makes a `Message` only for code that asks for one. That doesn't tell which clock its timestamp is from."""
+    """Messages of one topic, as arrays.
+
+    It makes a `Message` object only for code that indexes or iterates it. Such a message always calls its timestamp a
+    create time, even if the broker set it.
+    """
 
     topic: str
     partitions: Array
     offsets: Array
     timestamps: Array
-    """In milliseconds. Kafka gives -1 for a message that has none."""
+    """These are in milliseconds, and -1 for a message that has none."""
     keys: Blobs
     values: Blobs
-    """A tombstone's is NULL."""
+    """A tombstone's value is NULL."""
     headers: list[Any] | None = None
-    """For each message, a list of names with their values, or None. There is no list if they weren't fetched."""
+    """Each message has a list of names with their values, or None. The whole is None if headers weren't fetched."""
 
     @staticmethod
     def of(messages: Sequence[Message]) -> "Messages":
-        """They must be of one topic."""
+        """Returns the messages as columns. They must be of one topic."""
         if isinstance(messages, Messages):
             return messages
         numbers = [(each.partition() or 0, each.offset() or 0, each.timestamp()[1]) for each in messages]
         partitions, offsets, timestamps = np.array(numbers, np.int64).reshape(-1, 3).T.copy()
         keys, values = (Blobs.of(list(map(part, messages))) for part in (Message.key, Message.value))
         topic = messages[0].topic() if messages else None
-        return Messages(
-            topic or "", partitions, offsets, timestamps, keys, values, list(map(Message.headers, messages))
-        )
+        headers = list(map(Message.headers, messages))
+        return Messages(topic or "", partitions, offsets, timestamps, keys, values, headers)
 
     @property
     def tp(self) -> tuple[str, int]:
-        """The topic and the partition of the first message."""
+        """Returns the topic partition of the first message."""
         return self.topic, self.partitions.item(0)
 
     @property
     def end(self) -> int:
-        """The offset after the last message."""
+        """Returns the offset after the last message."""
         return int(self.offsets.item(-1)) + 1
 
     def before(self, offset: int) -> int:
@@ -60,7 +63,7 @@ class Messages(Sequence[Message]):
         return Messages(self.topic, *numbers, self.keys.take(positions), self.values.take(positions), headers)
 
     def split_by(self, labels: Array) -> Iterator[tuple[Any, "Messages"]]:
-        """Cuts it wherever the messages' labels change, and gives each part with its label."""
+        """Cuts the messages wherever their labels change, and yields each label with its part."""
         starts = [0, *((labels[1:] != labels[:-1]).nonzero()[0] + 1).tolist()] if len(labels) else []
         return ((labels.item(start), self[start:stop]) for start, stop in pairwise([*starts, len(labels)]))
 
@@ -87,4 +90,4 @@ class Messages(Sequence[Message]):
 
 
 Run = Messages | Message
-"""What a fetch is made of: messages of one partition in a row, or an event, such as an error or a partition's end."""
+"""A fetch returns runs. Each is consecutive messages of one partition, or an event: an error or a partition's end."""

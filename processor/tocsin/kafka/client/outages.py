@@ -1,4 +1,4 @@
-"""Tells an outage of Kafka from the odd question that fails while a leader changes."""
+"""This module tells an outage of Kafka from the odd request that fails while a leader changes."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,16 +12,16 @@ _SHORTEST = 3 * SECOND
 
 
 class Outages:
-    """Kafka is out of reach once questions have failed for a few seconds, with no answer in between."""
+    """A record of outages. Kafka is out of reach once requests have failed for a few seconds with no answer between."""
 
     def __init__(self) -> None:
         self.seen_at = 0
-        """When it was last out of reach, by the wall."""
+        """This is the wall-clock time at which Kafka was last out of reach."""
         self._failing_since: int | None = None
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """Goes around each question."""
+        """Notes whether the request inside the block succeeds or raises KafkaException."""
         began = wall()
         try:
             yield

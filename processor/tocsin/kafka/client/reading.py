@@ -1,4 +1,4 @@
-"""Reads topics between two offsets."""
+"""This module reads topic partitions between two offsets."""
 
 import math
 import time
@@ -7,27 +7,28 @@ from contextlib import closing, nullcontext
 from itertools import chain
 from typing import Any, cast
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
 from tocsin.common.errors import RunError
+from tocsin.kafka.client.clients import timed_out
 from tocsin.kafka.client.cluster import DENIED, Cluster, PartitionId, Topic, with_retries
 from tocsin.kafka.client.stalls import Reader
 
 BATCH = 2000
 PATIENCE = 10.0
-"""For a reader that has other duties."""
+"""A caller that has other duties gives up after this many seconds without a record."""
 
 
 def fetch(consumer: Consumer, timeout: float, most: int = BATCH) -> list[Message]:
-    """What is there, without waiting for a full batch."""
+    """Returns the messages and events that are there. It waits for the first, but not for a full batch."""
     if messages := consumer.consume(most, 0):
         return messages
     first = consumer.poll(timeout)
     return [] if first is None else [first, *consumer.consume(most, 0)]
 
 
-def fetch_input(reader: Reader, timeout: float) -> list[Message]:
-    """As `fetch`, for the code that looks at the messages of an input topic one by one."""
+def _fetch_input(reader: Reader, timeout: float) -> list[Message]:
+    """Does as `fetch`, but through `fetch_runs`, so that an input topic is always read in the same way."""
     runs = reader.fetch_runs(BATCH, timeout)
     return [message for run in runs for message in ([run] if isinstance(run, Message) else run)]
 
@@ -37,7 +38,10 @@ def tp_of(message: Message) -> PartitionId:
 
 
 def reached(message: Message) -> int | None:
-    """For an event and not a record: the offset that an end of partition stands at."""
+    """Returns the offset of an end-of-partition event, and None for any other event. It takes no record.
+
+    Raises RunError if the event is a fatal error, or says that an ACL is missing.
+    """
     error = message.error()
     assert error is not None
     if error.code() in DENIED or error.fatal():
@@ -52,15 +56,16 @@ def read_to(
     wait: float = 0.05,
     is_input: bool = False,
 ) -> Iterator[list[Message]]:
-    """Committed records, to the ends at least. Gives an empty list now and then while it waits.
+    """Assigns the consumer, and yields batches of committed records until each partition is at its end or past it.
 
-    No record need lie just before an end, since transaction markers take offsets too.
+    While it waits, it yields an empty list every `wait` seconds. It watches end-of-partition events too, since
+    transaction markers take offsets, and so no record need lie just before an end.
     """
     waiting = {tp for tp, start in starts.items() if start < ends[tp]}
     consumer.assign([TopicPartition(*tp, starts[tp]) for tp in waiting])
     several_topics = len({topic for topic, _ in waiting}) > 1
     while waiting:
-        records = fetch_input(cast(Reader, consumer), wait) if is_input else fetch(consumer, wait)
+        records = _fetch_input(cast(Reader, consumer), wait) if is_input else fetch(consumer, wait)
         if any(map(Message.error, records)):
             for event in filter(Message.error, records):
                 if (offset := reached(event)) is not None and offset >= ends[tp_of(event)]:
@@ -83,9 +88,9 @@ def read_range(
     is_input: bool = False,
     **properties: Any,
 ) -> Iterator[list[Message]]:
-    """As `read_to`, but it raises KafkaException once nothing has come for `patience` seconds.
+    """Does as `read_to`, but yields no empty lists, and raises KafkaException after `patience` seconds of nothing.
 
-    It makes a reader of its own, unless it is lent one.
+    It creates a reader with these properties, unless it is lent one.
     """
     if all(start >= ends[tp] for tp, start in starts.items()):
         return
@@ -96,22 +101,23 @@ def read_range(
                 yield messages
                 deadline = time.monotonic() + patience
             elif time.monotonic() > deadline:
-                raise KafkaException(KafkaError(KafkaError._TIMED_OUT, f"nothing comes from {min(starts)[0]}"))
+                raise timed_out(f"nothing comes from {min(starts)[0]}")
 
 
 def read_all(cluster: Cluster, group: str, tps: list[PartitionId]) -> Iterator[list[Message]]:
-    """What is there now. It waits for open transactions to end."""
+    """Yields all that the topic partitions hold now. It waits for open transactions to end."""
     starts, ends = with_retries(lambda: (cluster.starts(tps), cluster.ends(tps)))
     return read_range(cluster, group, starts, ends)
 
 
 def _lasts(records: list[Message], several_topics: bool) -> dict[PartitionId, Message]:
+    """Returns the last record of each topic partition. With one topic, it makes no Python call for the others."""
     lasts = records if several_topics else dict(zip(map(Message.partition, records), records, strict=True)).values()
     return {tp_of(record): record for record in lasts}
 
 
 def newest(cluster: Cluster, group: str, topic: Topic, count: int) -> list[Message]:
-    """About that many, from all partitions. Raises KafkaException."""
+    """Returns about `count` of an input topic's newest messages, from all partitions. Raises KafkaException."""
     firsts, ends = cluster.starts(topic.tps), cluster.readable_ends(topic.tps)
     starts = {tp: max(firsts[tp], end - max(count // topic.partitions, 2)) for tp, end in ends.items()}
     return list(chain.from_iterable(read_range(cluster, group, starts, ends, PATIENCE, is_input=True)))

@@ -1,4 +1,8 @@
-"""Clients that have lived through an outage can wait for ever, where new ones would work. This notices."""
+"""This module notices a client that has stalled, so that its caller can replace it.
+
+A librdkafka client that has lived through an outage can wait for ever, where a new one would work. For a consumer that
+is assigned by hand, see https://github.com/confluentinc/librdkafka/issues/5153
+"""
 
 import time
 from collections.abc import Callable, Iterable
@@ -16,18 +20,19 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 PartitionId = tuple[str, int]
-"""A topic and one of its partitions."""
+"""A topic partition is its topic's name and its number."""
+_EndOffsets = Callable[[Iterable[PartitionId]], dict[PartitionId, int]]
 
 _SECONDS_TO_CLOSE = 3.0
-_LEAST_PATIENCE, _MOST_PATIENCE = 3.0, 60.0
+_LEAST_SECONDS, _MOST_SECONDS = 3.0, 60.0
 
 
 class Stale(Exception):
-    """A reader gets nothing of a partition that has more. Begin again with a new one."""
+    """A reader gets nothing from a partition that has more. The caller should begin again with a new reader."""
 
 
 def within(seconds: float, call: Callable[[], T]) -> T:
-    """For calls that ignore their own time-out. Raises TimeoutError, and leaves the call behind."""
+    """Runs a call that may ignore its own time-out on a thread. Raises TimeoutError, and abandons the call."""
     outcome: Future[T] = Future()
 
     def run() -> None:
@@ -41,45 +46,49 @@ def within(seconds: float, call: Callable[[], T]) -> T:
 
 
 def close_soon(close: Callable[[], None]) -> None:
+    """Closes a client, but waits only a few seconds for that, and ignores Kafka's errors."""
     with suppress(TimeoutError, KafkaException):
         within(_SECONDS_TO_CLOSE, close)
 
 
-class Patience:
-    """It doubles each time it runs out, or a fetch that is only slow would be cut short for ever."""
+class StallTimeout:
+    """How long a partition may stand still. A cluster's readers share one.
+
+    It doubles each time it runs out, since a fetch that is only slow would otherwise be cut short for ever. It goes
+    back to its least once it has not run out for ten times its length.
+    """
 
     def __init__(self) -> None:
-        self._seconds, self._until = _LEAST_PATIENCE, 0.0
+        self._seconds, self._until = _LEAST_SECONDS, 0.0
 
     @property
     def seconds(self) -> float:
-        return self._seconds if time.monotonic() < self._until else _LEAST_PATIENCE
+        return self._seconds if time.monotonic() < self._until else _LEAST_SECONDS
 
     def ran_out(self) -> None:
-        self._seconds = min(2 * self.seconds, _MOST_PATIENCE)
+        self._seconds = min(2 * self.seconds, _MOST_SECONDS)
         self._until = time.monotonic() + 10 * self._seconds
 
 
 class Reader(Consumer):
-    """A consumer that is assigned by hand. Once it is watched, `consume` and `fetch_runs` can raise Stale."""
+    """A consumer that is assigned by hand. After `watch`, its `consume` and `fetch_runs` raise Stale if it stalls."""
 
     def __init__(self, settings: dict[str, Any]) -> None:
         super().__init__(settings)
         self._on_error = settings["error_cb"]
         self.is_behind = False
         """Whether the last `fetch_runs` got as much as it asked for."""
-        self._readable_ends: Callable[[Iterable[PartitionId]], dict[PartitionId, int]] | None = None
+        self._readable_ends: _EndOffsets | None = None
         self._paused: set[PartitionId] = set()
         self._known: dict[PartitionId, int] = {}
-        """Where each partition was assigned or last came to its end, for when no record tells."""
+        """This has the offset at which each partition was assigned or last ended, in case no record has come since."""
         self._positions: dict[PartitionId, int] = {}
         self._behind: set[PartitionId] = set()
-        self._patience, self._check_at = Patience(), 0.0
+        self._timeout, self._check_at = StallTimeout(), 0.0
 
-    def watch(
-        self, readable_ends: Callable[[Iterable[PartitionId]], dict[PartitionId, int]], patience: Patience
-    ) -> None:
-        self._readable_ends, self._patience = readable_ends, patience
+    def watch(self, readable_ends: _EndOffsets, timeout: StallTimeout) -> None:
+        """Turns on the check for stalls, which compares the reader's positions with `readable_ends`."""
+        self._readable_ends, self._timeout = readable_ends, timeout
 
     def assign(self, partitions: list[TopicPartition]) -> None:
         super().assign(partitions)
@@ -111,7 +120,10 @@ class Reader(Consumer):
         return messages
 
     def fetch_runs(self, most: int, timeout: float, with_headers: bool = True) -> list["Run"]:
-        """This is how all input topics are read. It gives what is there, and waits only if nothing is."""
+        """Returns up to `most` messages and events, with the messages in columns. All input topics are read so.
+
+        It waits, for up to `timeout` seconds, only if nothing is there.
+        """
         runs, count = self._queue.take(most, timeout, with_headers)
         self._note_ends([run for run in runs if isinstance(run, Message)])
         self.is_behind = count == most
@@ -139,18 +151,20 @@ class Reader(Consumer):
                 self._known[tp] = max(self._known[tp], event.offset() or 0)
 
     def _check(self) -> None:
-        """Stale is a partition that stood still behind its end from one check to the next."""
+        """Raises Stale if a partition has stood still, behind its end, from one check to the next."""
         if self._readable_ends is None or time.monotonic() <= self._check_at:
             return
-        before, behind, self._behind = self._positions, self._behind, set()
+        before, behind = self._positions, self._behind
+        self._behind = set()
         reading = [partition for partition in self.assignment() if _tp(partition) not in self._paused]
         self._positions = {_tp(p): max(p.offset, self._known[_tp(p)]) for p in self.position(reading)}
         still = [tp for tp, position in self._positions.items() if before.get(tp) == position]
         with suppress(KafkaException):  # Then the trouble is not this client's.
             self._behind = {tp for tp, end in self._readable_ends(still).items() if end > self._positions[tp]}
-        self._check_at = time.monotonic() + self._patience.seconds
-        for topic, number in self._behind & behind:
-            self._patience.ran_out()
+        self._check_at = time.monotonic() + self._timeout.seconds
+        if stalled := self._behind & behind:
+            topic, number = stalled.pop()
+            self._timeout.ran_out()
             raise Stale(f"nothing comes from {topic} partition {number}, though it has more")
 
 

@@ -1,4 +1,4 @@
-"""One commit: records and offsets, together or not at all."""
+"""This module writes a commit's records and offsets in one Kafka transaction."""
 
 import logging
 import time
@@ -10,7 +10,7 @@ from typing import Any
 from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
 
 from tocsin.common.errors import RunError
-from tocsin.kafka.client.clients import Clients, describe
+from tocsin.kafka.client.clients import Clients, code_of, describe, timed_out
 from tocsin.kafka.client.cluster import DENIED, PartitionId
 from tocsin.kafka.client.stalls import within
 
@@ -19,10 +19,10 @@ log = logging.getLogger(__name__)
 ANY_PARTITION = -1
 _TIMEOUT_MS = 10_000
 _LONGEST_TIMEOUT_MS = 640_000
-_PATIENCE = 10.0
-"""Seconds without progress, after which a producer is replaced."""
+_STALL_SECONDS = 10.0
+"""A producer that makes no progress for this long is replaced."""
 _LARGE_RECORDS, _LARGE_BYTES = 200_000, 128 * 2**20
-_HOPELESS = DENIED | {
+_PERMANENT_ERRORS = DENIED | {
     KafkaError.MSG_SIZE_TOO_LARGE,
     KafkaError.RECORD_LIST_TOO_LARGE,
     KafkaError.INVALID_RECORD,
@@ -33,6 +33,8 @@ _HOPELESS = DENIED | {
 
 @dataclass(frozen=True)
 class Writes:
+    """The keys and values that a commit writes to one topic partition."""
+
     topic: str
     partition: int
     records: Sequence[tuple[bytes | None, bytes | None]]
@@ -43,6 +45,8 @@ class Aborted(Exception):
 
 
 class Transactions:
+    """A worker's transactional producer, which is replaced after any failure. One thread at a time uses it."""
+
     def __init__(self, clients: Clients, id: str, batch_bytes: int) -> None:
         self._clients = clients
         self._id = id
@@ -51,7 +55,10 @@ class Transactions:
         self._producer: Producer | None = None
 
     def connect(self) -> Producer:
-        """A new producer ends whatever transaction its id left open, so this comes before a restore."""
+        """Returns the producer, and creates one if there is none. Raises as `commit` does.
+
+        A new producer ends whatever transaction its id left open, so a worker calls this before a restore.
+        """
         if self._producer is None:
             producer = self._clients.producer(
                 transactional_id=self._id,
@@ -70,7 +77,11 @@ class Transactions:
         self._producer = None
 
     def commit(self, writes: Sequence[Writes], offsets: list[TopicPartition], group: Any) -> dict[PartitionId, int]:
-        """Gives the offset after the last record of each Writes."""
+        """Writes the records and the group's offsets atomically, and blocks until Kafka has committed them.
+
+        `group` is the member's generation. Returns the offset after the last record of each Writes. Raises Aborted if
+        the commit failed or may have, and RunError if Kafka will refuse every commit.
+        """
         self._allow_time_for(writes)
         producer = self.connect()
         ends: dict[PartitionId, int] = {}
@@ -93,20 +104,16 @@ class Transactions:
         return ends
 
     def _allow_time_for(self, writes: Sequence[Writes]) -> None:
-        """A commit that can't end within the time-out would be tried for ever."""
+        """Raises the transaction time-out for a large commit, which would otherwise be tried for ever."""
         records = sum(len(batch.records) for batch in writes)
         size = sum(len(value) for batch in writes for _, value in batch.records if value)
         needed = min(_TIMEOUT_MS * int(max(records / _LARGE_RECORDS, size / _LARGE_BYTES) + 1), _LONGEST_TIMEOUT_MS)
         if needed > max(self._timeout_ms, _TIMEOUT_MS):
-            log.info(
-                "a commit of %s records needs a longer transaction time-out: %d s",
-                f"{records:,}",
-                needed // 1000,
-            )
+            log.info("a commit of %s records needs a longer transaction time-out: %d s", f"{records:,}", needed // 1000)
             self._timeout_ms, self._producer = needed, None
 
     def _abort(self, producer: Producer) -> None:
-        """Even one that aborts is replaced: it may be waiting for a coordinator that has gone."""
+        """Aborts and drops the producer. Even if the abort works, it may be waiting for a coordinator that has gone."""
         self._producer = None
         try:
             producer.abort_transaction(2.0)
@@ -115,10 +122,11 @@ class Transactions:
 
 
 def _repeat(call: Callable[[float], Any]) -> None:
-    deadline = time.monotonic() + _PATIENCE
+    """Repeats a transactional call while its error is retriable, for a limited time."""
+    deadline = time.monotonic() + _STALL_SECONDS
     while True:
         try:
-            call(_PATIENCE / 2)
+            call(_STALL_SECONDS / 2)
             return
         except KafkaException as error:
             if not error.args[0].retriable() or time.monotonic() > deadline:
@@ -126,32 +134,33 @@ def _repeat(call: Callable[[float], Any]) -> None:
 
 
 def _flush(producer: Producer) -> None:
+    """Waits for the producer's queue to empty, for as long as it keeps shrinking."""
     before = len(producer)
-    while left := producer.flush(_PATIENCE):
+    while left := producer.flush(_STALL_SECONDS):
         if left >= before:
-            raise _timed_out("its records to be written")
+            raise _stalled_on("its records to be written")
         before = left
 
 
 def _send_offsets(producer: Producer, offsets: list[TopicPartition], group: Any) -> None:
-    """If the coordinator that the producer knew has been away, the call never returns, whatever its time-out."""
+    """Adds the offsets to the transaction, on a thread that can be abandoned.
+
+    If the coordinator that the producer knew has been away, the call never returns, whatever its time-out:
+    https://github.com/confluentinc/librdkafka/issues/5456
+    """
     try:
-        within(_PATIENCE, lambda: _repeat(partial(producer.send_offsets_to_transaction, offsets, group)))
+        within(_STALL_SECONDS, lambda: _repeat(partial(producer.send_offsets_to_transaction, offsets, group)))
     except TimeoutError:
-        raise _timed_out("the group's coordinator") from None
+        raise _stalled_on("the group's coordinator") from None
 
 
-def _timed_out(what: str) -> KafkaException:
-    return KafkaException(KafkaError(KafkaError._TIMED_OUT, f"it waited {_PATIENCE:.0f} s for {what}"))
+def _stalled_on(what: str) -> KafkaException:
+    return timed_out(f"it waited {_STALL_SECONDS:.0f} s for {what}")
 
 
 def _produce(producer: Producer, writes: Writes, on_last: Callable[[KafkaError | None, Message], None]) -> None:
-    produce, topic, partition, last = (
-        producer.produce,
-        writes.topic,
-        writes.partition,
-        len(writes.records) - 1,
-    )
+    produce, topic, partition = producer.produce, writes.topic, writes.partition
+    last = len(writes.records) - 1
     for n, (key, value) in enumerate(writes.records):
         while True:
             try:
@@ -162,11 +171,13 @@ def _produce(producer: Producer, writes: Writes, on_last: Callable[[KafkaError |
 
 
 def _failure(error: BaseException) -> BaseException:
-    # The client raises a fatal error in one callback, then runs the next with that exception still set.
+    """Returns the exception that a failed transaction raises to its caller."""
+    # The client raises a fatal error in one callback, then runs the next with that exception still set, which Python
+    # turns into a SystemError: https://github.com/confluentinc/confluent-kafka-python/pull/1146
     while isinstance(error, SystemError) and error.__cause__:
         error = error.__cause__
     if not isinstance(error, KafkaException):
         return Aborted(repr(error)) if isinstance(error, SystemError) else error
-    if error.args[0].code() in _HOPELESS:
+    if code_of(error) in _PERMANENT_ERRORS:
         return RunError(f"Kafka refuses the app's commits: {describe(error)}")
     return Aborted(describe(error))

@@ -1,1 +1,1 @@
-"""Creates an app's topics, and checks their settings."""
+"""This package names and creates an app's own topics, and checks their settings. Start with `app_topics.py`."""

@@ -1,4 +1,4 @@
-"""An app's topics: created if missing, and checked."""
+"""This module names an app's topics, creates the missing ones, and checks that the inputs suit the plan."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -6,17 +6,8 @@ from dataclasses import dataclass, field
 
 from tocsin.common.errors import RunError, StartOver, Unreachable, UsageError
 from tocsin.kafka.client.cluster import Cluster, Topic, with_retries
-from tocsin.kafka.topics.settings import (
-    FOR_GOOD,
-    LEAST_MESSAGE_BYTES,
-    MONTH,
-    SHUFFLE,
-    STATE,
-    Fault,
-    Review,
-    in_words,
-    log_config,
-)
+from tocsin.kafka.topics import settings
+from tocsin.kafka.topics.settings import FOR_GOOD, MONTH, SHUFFLE, STATE, Fault, SettingsReview
 from tocsin.language.model.plan import Plan
 from tocsin.plugin import did_you_mean
 
@@ -27,100 +18,55 @@ _APP_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}")
 _MESSAGE_OVERHEAD = 512
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class Names:
+    """The names of an app's own topics. Creating it raises UsageError if Kafka wouldn't take them."""
+
     app: str
 
     def __post_init__(self) -> None:
         if not _APP_NAME.fullmatch(self.app):
             raise UsageError(f"{self.app!r} can't be an app's name: use up to 200 letters, digits, . _ and -")
-
-    @property
-    def state(self) -> str:
-        return f"{self.app}.state"
-
-    @property
-    def firings(self) -> str:
-        return f"{self.app}.firings"
-
-    @property
-    def dumps(self) -> str:
-        return f"{self.app}.dumps"
-
-    @property
-    def journal(self) -> str:
-        return f"{self.app}.journal"
-
-    @property
-    def dead_letters(self) -> str:
-        return f"{self.app}.dead-letters"
-
-    @property
-    def failed(self) -> str:
-        return f"{self.app}.failed"
-
-    @property
-    def plans(self) -> str:
-        return f"{self.app}.plans"
-
-    @property
-    def rules(self) -> str:
-        return f"{self.app}.rules"
-
-    @property
-    def silences(self) -> str:
-        return f"{self.app}.silences"
-
-    @property
-    def warmings(self) -> str:
-        return f"{self.app}.warmings"
-
-    @property
-    def shuffle(self) -> str:
-        return f"{self.app}.shuffle"
-
-    @property
-    def relay(self) -> str:
-        return f"{self.app}.faust"
-
-    @property
-    def monthly(self) -> list[str]:
-        """Those that keep a month, partitioned like the state."""
-        return [self.firings, self.dumps, self.journal, self.dead_letters, self.failed]
-
-    @property
-    def own(self) -> list[str]:
-        return [
-            self.state,
-            self.plans,
-            self.rules,
-            self.silences,
-            self.warmings,
-            self.shuffle,
-            self.relay,
-            *self.monthly,
-        ]
+        self.state = f"{self.app}.state"
+        self.firings = f"{self.app}.firings"
+        self.dumps = f"{self.app}.dumps"
+        self.journal = f"{self.app}.journal"
+        self.dead_letters = f"{self.app}.dead-letters"
+        self.failed = f"{self.app}.failed"
+        self.plans = f"{self.app}.plans"
+        self.rules = f"{self.app}.rules"
+        self.silences = f"{self.app}.silences"
+        self.warmings = f"{self.app}.warmings"
+        self.shuffle = f"{self.app}.shuffle"
+        self.relay = f"{self.app}.faust"
+        self.logs = [self.plans, self.rules, self.silences]
+        """These topics have one partition, and are kept for ever."""
+        self.monthly = [self.firings, self.dumps, self.journal, self.dead_letters, self.failed]
+        """These topics keep a month, and are partitioned like the state."""
+        self.own = [self.state, *self.logs, self.warmings, self.shuffle, self.relay, *self.monthly]
 
 
 @dataclass(frozen=True)
 class AppTopics:
+    """The topics that a worker reads and writes, as they were at its start."""
+
     names: Names
     inputs: dict[str, Topic]
-    """The sources' topics and, if the plan has one, the shuffle."""
+    """These are the sources' topics and, if the plan has one, the shuffle."""
     written: dict[str, Topic]
     room: dict[str, int]
-    """How many bytes of key and value fit in a message of each written topic."""
+    """This many bytes of key and value fit in a message of each written topic."""
     faults: list[Fault] = field(default_factory=list, kw_only=True)
-    """What was found wrong with the settings of the app's own topics, mended or not."""
+    """These faults were found in the settings of the app's own topics, and may have been mended."""
     width: int | None = field(default=None, kw_only=True)
-    """In how many partitions the state is placed. During a rescaling its topic has more."""
+    """The state is placed in this many partitions. During a rescaling, its topic has more."""
 
     @property
     def partitions(self) -> int:
         return self.width or self.written[self.names.state].partitions
 
     def narrower_than(self, partitions: int) -> list[str]:
-        """Gives those of the app's own topics that are partitioned like the state, and have fewer partitions."""
+        """Returns those of the app's own topics that are partitioned like the state, and have fewer partitions."""
         names = (*self.names.monthly, self.names.shuffle, self.names.state)
         return [name for name in names if name in self.written and self.written[name].partitions < partitions]
 
@@ -148,7 +94,7 @@ class AppTopics:
 
 
 def absent(name: str) -> Topic:
-    """Stands for a topic that has been deleted. Since it has no partitions, the app finds it idle."""
+    """Returns a stand-in for a topic that has been deleted. It has no partitions, so the app finds it idle."""
     return Topic(name, "", 0)
 
 
@@ -157,14 +103,14 @@ def count_change(topic: str, before: int, after: int) -> str:
 
 
 def verify_same(known_id: str, now: Topic, remedy: str) -> None:
+    """Raises RunError if the topic has been re-created since its id was noted."""
     if now.id != known_id:
-        raise RunError(
-            f"the topic {now.name} was deleted and re-created, so the saved offsets mean nothing. To go on, {remedy}"
-        )
+        change = f"the topic {now.name} was deleted and re-created"
+        raise RunError(f"{change}, so the saved offsets mean nothing. To go on, {remedy}")
 
 
 def existing_topics(cluster: Cluster, names: Collection[str], may_be_absent: Collection[str] = ()) -> dict[str, Topic]:
-    """Raises RunError for a missing topic, unless it may be absent."""
+    """Describes the topics. Raises RunError for a missing one, unless it may be absent."""
     topics = with_retries(lambda: cluster.topics(names)) if names else {}
     for name in sorted(set(names) - set(topics) - set(may_be_absent)):
         hint = did_you_mean(name, with_retries(cluster.topic_names))
@@ -173,16 +119,17 @@ def existing_topics(cluster: Cluster, names: Collection[str], may_be_absent: Col
 
 
 def app_topic(cluster: Cluster, names: Names, name: str) -> Topic:
+    """Describes one of an app's own topics. Raises RunError, which says that there is no such app, if it is missing."""
     topic = with_retries(lambda: cluster.topics([name])).get(name)
     if topic is None:
         apps = [n.removesuffix(".firings") for n in with_retries(cluster.topic_names) if n.endswith(".firings")]
-        raise RunError(
-            f"there is no app {names.app}: {did_you_mean(names.app, apps) or 'it has never run on this cluster'}"
-        )
+        hint = did_you_mean(names.app, apps) or "it has never run on this cluster"
+        raise RunError(f"there is no app {names.app}: {hint}")
     return topic
 
 
 def require_topics(plan: Plan) -> None:
+    """Raises UsageError unless the plan's sources have the topics that it needs to run on Kafka."""
     for stage in plan.stages_for(plan.outputs):
         has_topic = any(source.topic for source in stage.sources)
         for source in stage.sources:
@@ -198,7 +145,10 @@ def require_topics(plan: Plan) -> None:
 def find_inputs(
     cluster: Cluster, plan: Plan, may_be_absent: Collection[str] = (), placed_by: Mapping[str, int] | None = None
 ) -> dict[str, Topic]:
-    """`placed_by` has the counts that an app's state is placed by. It can go on with a plan that fits those."""
+    """Describes the plan's input topics. Raises UsageError unless their partition counts suit the plan.
+
+    `placed_by` has the counts that an app's state is placed by. The app can go on with a plan that suits those.
+    """
     inputs = existing_topics(cluster, {source.topic for source in plan.sources if source.topic}, may_be_absent)
     counts = {name: topic.partitions for name, topic in inputs.items() if topic.id}
     try:
@@ -210,7 +160,9 @@ def find_inputs(
 
 def require_fit(plan: Plan, partitions: Mapping[str, int]) -> None:
     """Raises UsageError unless the plan can run partition by partition on topics with these counts."""
-    for stage in (stage for stage in plan.stages_for(plan.outputs) if not stage.shuffled):
+    for stage in plan.stages_for(plan.outputs):
+        if stage.shuffled:
+            continue
         counts = {s.name: partitions[s.topic] for s in stage.sources if s.topic and s.topic in partitions}
         if len(set(counts.values())) > 1:
             raise UsageError(
@@ -227,29 +179,30 @@ def require_fit(plan: Plan, partitions: Mapping[str, int]) -> None:
 
 
 def prepare_topics(cluster: Cluster, names: Names, plan: Plan, inputs: dict[str, Topic]) -> AppTopics:
+    """Creates the app's missing topics and outputs, and reviews their settings. A worker calls it at its start."""
     outputs = {output.topic for output in plan.outputs.values()}
     if clash := (outputs | set(inputs)) & set(names.own):
         raise UsageError(f"the plan uses the topic {min(clash)}, which is the app's own: choose another --app name")
     widest = max(inputs.values(), key=lambda topic: topic.partitions)
     state = cluster.ensure({names.state: (widest.partitions or 1, STATE)})[names.state]
-    existing, logs = with_retries(lambda: cluster.topics(names.own)), (names.plans, names.rules, names.silences)
+    existing = with_retries(lambda: cluster.topics(names.own))
     shuffle = [names.shuffle] if plan.shuffles else []
     written = {names.state: state} | cluster.ensure(
         dict.fromkeys(names.monthly, (state.partitions, MONTH))
         | dict.fromkeys(outputs, (state.partitions, {}))
-        | {name: (1, FOR_GOOD if name in existing else log_config(cluster, name)) for name in logs}
+        | {name: (1, FOR_GOOD if name in existing else settings.log_config(cluster, name)) for name in names.logs}
         | dict.fromkeys(shuffle, (state.partitions, SHUFFLE))
     )
     review = _review(cluster, names, existing | written)
     largest = cluster.clients.number("message.max.bytes", 1_000_000)
-    if largest < LEAST_MESSAGE_BYTES:
-        raise UsageError(f"[kafka] message.max.bytes is too small: raise it to {LEAST_MESSAGE_BYTES} or more")
+    if largest < settings.LEAST_MESSAGE_BYTES:
+        raise UsageError(f"[kafka] message.max.bytes is too small: raise it to {settings.LEAST_MESSAGE_BYTES} or more")
     room = {name: min(largest, review.largest_message(name)) - _MESSAGE_OVERHEAD for name in written}
     return AppTopics(names, inputs | {name: written[name] for name in shuffle}, written, room, faults=review.faults)
 
 
 def widen_own_topics(cluster: Cluster, topics: AppTopics, partitions: int) -> str | None:
-    """Adds partitions to those that have fewer. If Kafka refuses, it gives the reason and the remedy."""
+    """Adds partitions to the app's topics that have fewer. If Kafka refuses, it returns the reason and the remedy."""
     narrow = topics.narrower_than(partitions)
     try:
         cluster.widen(narrow, partitions)
@@ -263,14 +216,13 @@ def widen_own_topics(cluster: Cluster, topics: AppTopics, partitions: int) -> st
     return None
 
 
-def _review(cluster: Cluster, names: Names, topics: dict[str, Topic]) -> Review:
+def _review(cluster: Cluster, names: Names, topics: dict[str, Topic]) -> SettingsReview:
     """Checks and mends the settings of the app's own topics. Raises RunError if a worker can't start with them."""
-    special = {names.state: STATE, names.shuffle: SHUFFLE}
-    special |= dict.fromkeys((names.plans, names.rules, names.silences), FOR_GOOD)
+    special = {names.state: STATE, names.shuffle: SHUFFLE} | dict.fromkeys(names.logs, FOR_GOOD)
     usual = {name: special.get(name, MONTH) for name in names.own if name in topics}
     has_run = any(with_retries(lambda: cluster.ends(topics[names.plans].tps)).values())
-    review = Review(cluster, names.app, topics, usual, has_run)
+    review = SettingsReview(cluster, names.app, topics, usual, has_run)
     if review.blockers:
         remedy = f". If state may have been lost, {NEW_APP}" if has_run else ""
-        raise RunError("; ".join(in_words(review.blockers)) + remedy)
+        raise RunError("; ".join(settings.in_words(review.blockers)) + remedy)
     return review

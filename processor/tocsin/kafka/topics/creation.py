@@ -1,4 +1,4 @@
-"""Finds out how the cluster will let a topic be created."""
+"""This module finds the replicas and settings with which the cluster will let a topic be created."""
 
 from collections.abc import Callable, Mapping
 
@@ -10,20 +10,23 @@ _ESSENTIAL = "cleanup.policy"
 _OBJECTIONS = (KafkaError.INVALID_CONFIG, KafkaError.POLICY_VIOLATION, KafkaError.INVALID_REQUEST)
 
 Validate = Callable[[NewTopic], KafkaError | None]
-"""Gives the error that creating a topic would meet, and creates nothing."""
+"""This function returns the error that creating a topic would meet, and creates nothing."""
 
 
 def durability(replicas: int) -> dict[str, str]:
-    """With two replicas, insisting on both would stop the app whenever either broker restarts."""
+    """Returns the settings that keep commits safe with this many replicas.
+
+    With two replicas, insisting on both would stop the app whenever either broker restarts.
+    """
     return {"unclean.leader.election.enable": "false"} | ({"min.insync.replicas": "2"} if replicas > 2 else {})
 
 
 def negotiate(validate: Validate, name: str, partitions: int, config: Mapping[str, str]) -> NewTopic:
-    """The request with the most replicas and settings that the cluster accepts. If it accepts none, the plainest.
+    """Returns the request with the most replicas and settings that the cluster accepts, or else the plainest one.
 
     Clients are told only of the brokers that are up, whereas the controller also places replicas on those that are
     down for now. So the count is asked for, and not worked out. Managed services refuse many settings, and all but
-    the cleanup policy can be done without. `topic_settings` then judges what the topic has got.
+    the cleanup policy can be done without. `settings.py` then judges what the topic has got.
     """
     essential = {setting: value for setting, value in config.items() if setting == _ESSENTIAL}
     for replicas in range(MOST_REPLICAS, 0, -1):
@@ -35,8 +38,9 @@ def negotiate(validate: Validate, name: str, partitions: int, config: Mapping[st
             return NewTopic(name, partitions, replicas, config=wanted)
         if validate(NewTopic(name, partitions, replicas, config=essential)) is None:
             accepted = dict(essential)
-            for setting in (setting for setting in wanted if setting not in essential):
-                if validate(NewTopic(name, partitions, replicas, config=accepted | {setting: wanted[setting]})) is None:
-                    accepted[setting] = wanted[setting]
+            for setting, value in wanted.items():
+                request = NewTopic(name, partitions, replicas, config=accepted | {setting: value})
+                if setting not in essential and validate(request) is None:
+                    accepted[setting] = value
             return NewTopic(name, partitions, replicas, config=accepted)
     return NewTopic(name, partitions, -1, config=essential)

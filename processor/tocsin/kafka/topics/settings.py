@@ -1,4 +1,4 @@
-"""The settings that an app relies on in its own topics. They are checked, and mended where that is safe."""
+"""This module has the settings that an app relies on in its own topics. It checks them, and mends what is safe to."""
 
 import logging
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -11,6 +11,8 @@ from tocsin.kafka.topics.creation import MOST_REPLICAS, durability
 from tocsin.language.model.plan import Plan
 
 log = logging.getLogger(__name__)
+
+_Settings = Mapping[str, str]
 
 _HOUR_MS = 3600 * 1000
 _DAY_MS = 24 * _HOUR_MS
@@ -29,26 +31,33 @@ TABLE = {"cleanup.policy": "compact", "min.compaction.lag.ms": str(7 * _DAY_MS)}
 
 
 class Gravity(IntEnum):
+    """How much harm a wrong setting does."""
+
     SLOW = 0
-    """It costs only time or space."""
+    """The setting costs only time or space."""
     RISKY = 1
-    """It loses data only if something else goes wrong too. A value that someone gave the topic is left alone."""
+    """Data is lost only if something else goes wrong too. A value that someone gave the topic is left alone."""
     LOSSY = 2
-    """It will lose data. A new app doesn't start, but one that has been watching goes on."""
+    """Data will be lost. A new app doesn't start, but one that has run before goes on."""
     FATAL = 3
+    """No worker starts."""
 
 
 @dataclass(frozen=True)
 class Fault:
+    """One thing that is, or was, wrong with a topic."""
+
     topic: str
     gravity: Gravity
     text: str
-    """What is wrong, as a sentence about the topic without its subject."""
+    """This says what is wrong, in words that follow "the topic NAME"."""
     mended: bool = False
 
 
 @dataclass(frozen=True)
 class _Need:
+    """What the app needs of one setting, and what goes wrong otherwise."""
+
     setting: str
     wanted: str
     is_met_by: Callable[[str], bool]
@@ -57,23 +66,18 @@ class _Need:
 
 
 def log_config(cluster: Cluster, name: str) -> dict[str, str]:
-    """Where retention can't be turned off, as on Event Hubs, a log is kept for good by compaction."""
+    """Returns the settings for a new log. Where retention can't be turned off, as on Event Hubs, it is compacted."""
     allowed = cluster.request_for(name, 1, FOR_GOOD).config or {}
     return FOR_GOOD if "retention.ms" in allowed else {"cleanup.policy": "compact"}
 
 
-class Review:
-    """Goes through an app's own topics, whoever has created them, and mends what it may."""
+class SettingsReview:
+    """A check of an app's own topics, whoever has created them. Creating it blocks, and mends what it may."""
 
     def __init__(
-        self,
-        cluster: Cluster,
-        app: str,
-        topics: Mapping[str, Topic],
-        usual: Mapping[str, Mapping[str, str]],
-        has_run: bool,
+        self, cluster: Cluster, app: str, topics: Mapping[str, Topic], usual: Mapping[str, _Settings], has_run: bool
     ) -> None:
-        """`usual` names the own ones among the topics, with the settings that the app creates them with."""
+        """`usual` names the topics to check, each with the settings that the app would create it with."""
         self._cluster, self._app, self._topics, self._usual, self._has_run = cluster, app, topics, usual, has_run
         self._configs = with_retries(lambda: cluster.settings(topics))
         self._replication = with_retries(lambda: cluster.replication(usual))
@@ -81,7 +85,7 @@ class Review:
 
     @property
     def blockers(self) -> list[Fault]:
-        """The faults with which a worker must not start."""
+        """Returns the faults with which a worker must not start."""
         least = Gravity.FATAL if self._has_run else Gravity.LOSSY
         return [fault for fault in self.faults if fault.gravity >= least and not fault.mended]
 
@@ -106,26 +110,31 @@ class Review:
             yield Fault(name, Gravity.RISKY, text)
 
     def _needs(self, name: str) -> Iterator[_Need]:
-        """Retention comes before the cleanup policy, which may put it into force."""
+        """Yields a topic's needs in the order to mend them: retention before the policy that may put it into force."""
         usual = self._usual[name]
         policy, is_log = usual["cleanup.policy"], usual == FOR_GOOD
         if not (is_log and self._is_kept_by_compaction(name)):
             gravity = Gravity.LOSSY if is_log else Gravity.RISKY
             harm = "Kafka will delete records that are still needed" if is_log else "records can age out too soon"
-            for setting in ("retention.ms", "retention.bytes") if policy == "delete" else ():
-                yield _Need(setting, usual[setting], _keeps(int(usual[setting])), gravity, harm)
+            if policy == "delete":
+                for setting in ("retention.ms", "retention.bytes"):
+                    yield _Need(setting, usual[setting], _at_least(int(usual[setting])), gravity, harm)
             harm = "Kafka would drop records that are still needed"
             yield _Need("cleanup.policy", policy, policy.__eq__, Gravity.FATAL, harm)
         if policy == "compact":
             harm = "a long restore can bring back state that was deleted"
-            yield _Need("delete.retention.ms", str(_DAY_MS), _keeps(_HOUR_MS), Gravity.RISKY, harm)
-        for setting in ("segment.ms", "segment.bytes") if "segment.ms" in usual else ():
-            yield _Need(setting, usual[setting], _within(int(usual[setting])), Gravity.SLOW, "old records linger")
+            yield _Need("delete.retention.ms", str(_DAY_MS), _at_least(_HOUR_MS), Gravity.RISKY, harm)
+        if "segment.ms" in usual:
+            for setting in ("segment.ms", "segment.bytes"):
+                yield _Need(setting, usual[setting], _at_most(int(usual[setting])), Gravity.SLOW, "old records linger")
         largest, harm = str(_USUAL_MESSAGE_BYTES), "the app's messages don't fit"
-        yield _Need("max.message.bytes", largest, _keeps(LEAST_MESSAGE_BYTES), Gravity.FATAL, harm)
+        yield _Need("max.message.bytes", largest, _at_least(LEAST_MESSAGE_BYTES), Gravity.FATAL, harm)
 
     def _is_kept_by_compaction(self, name: str) -> bool:
-        """Each record of a log has a key of its own, so compaction keeps them all. The first version wrote no keys."""
+        """Whether a log is compacted and loses nothing by it, since each record has a key of its own.
+
+        The first version wrote no keys, so this reads the log.
+        """
         if self._configs[name].values.get("cleanup.policy") != "compact":
             return False
         cluster, tps = self._cluster, self._topics[name].tps[:1]
@@ -146,6 +155,7 @@ class Review:
         return Fault(name, need.gravity, f"{found}. Set {setting}={wanted}; the app doesn't, since {obstacle}")
 
     def _obstacle(self, name: str, config: TopicConfig, need: _Need) -> str | None:
+        """Returns the reason why the app must not change the setting itself, or None if it may."""
         if need.gravity <= Gravity.RISKY and need.setting in config.overridden:
             return "someone chose that value"
         if need.setting == "min.insync.replicas" and self._replication[name].in_sync < int(need.wanted):
@@ -165,43 +175,40 @@ def _durability_needs(replicas: int) -> Iterator[_Need]:
     if replicas > 1:
         harm = "the loss of one broker can lose commits"
         for setting, wanted in durability(replicas).items():
-            is_met_by = _keeps(int(wanted)) if wanted.isdigit() else wanted.__eq__
+            is_met_by = _at_least(int(wanted)) if wanted.isdigit() else wanted.__eq__
             yield _Need(setting, wanted, is_met_by, Gravity.RISKY, harm)
 
 
-def _keeps(least: int) -> Callable[[str], bool]:
-    """A negative value stands for no limit."""
+def _at_least(least: int) -> Callable[[str], bool]:
+    """Returns a check of a setting, in which a negative value stands for no limit."""
     return lambda value: int(value) < 0 or 0 <= least <= int(value)
 
 
-def _within(most: int) -> Callable[[str], bool]:
+def _at_most(most: int) -> Callable[[str], bool]:
     return lambda value: int(value) <= most
 
 
 def _limits(config: TopicConfig) -> list[str]:
-    """The settings by which retention would delete records."""
+    """Returns the settings by which retention would delete records."""
     limits = {setting: config.values.get(setting, "-1") for setting in ("retention.ms", "retention.bytes")}
     return [f"{setting}={value}" for setting, value in limits.items() if int(value) >= 0]
 
 
 def table_faults(cluster: Cluster, plan: Plan) -> Iterator[Fault]:
-    """A table's topic is the user's, so it is never mended."""
+    """Yields a fault for each table whose topic can lose rows. The topic is the user's, so it is never mended."""
     if not (named := [table.topic for table in plan.tables.values() if table.topic]):
         return
     topics = with_retries(lambda: cluster.topics(named))
     for name, config in sorted(with_retries(lambda: cluster.settings(topics)).items()):
         limit = " and ".join(_limits(config))
         if limit and "delete" in (policy := config.values.get("cleanup.policy", "")):
-            yield Fault(
-                name,
-                Gravity.RISKY,
-                f"holds a table, but has cleanup.policy={policy} with {limit}. Kafka will delete rows that aren't "
-                "written again in time, and LOOKUP will find NULL. Set cleanup.policy=compact",
-            )
+            text = f"holds a table, but has cleanup.policy={policy} with {limit}. Kafka will delete rows that aren't "
+            text += "written again in time, and LOOKUP will find NULL. Set cleanup.policy=compact"
+            yield Fault(name, Gravity.RISKY, text)
 
 
 def log_faults(faults: Collection[Fault]) -> None:
-    """Those that only cost time are left to `doctor`."""
+    """Logs the faults, except those that only cost time, which are left to `tocsin doctor`."""
     for level, gravity in ((logging.WARNING, Gravity.RISKY), (logging.ERROR, Gravity.LOSSY)):
         for text in in_words(fault for fault in faults if fault.gravity == gravity and not fault.mended):
             log.log(level, "%s", text)
@@ -210,7 +217,7 @@ def log_faults(faults: Collection[Fault]) -> None:
 
 
 def in_words(faults: Iterable[Fault]) -> list[str]:
-    """One text for each fault, which names all the topics that have it."""
+    """Returns one sentence for each kind of fault, which names all the topics that have it."""
     topics: dict[str, list[str]] = {}
     for fault in faults:
         topics.setdefault(fault.text, []).append(fault.topic)
