@@ -5,7 +5,8 @@ from typing import Any
 
 from confluent_kafka import Message
 
-from tocsin.common.clock import wall as wall
+from dataclasses import dataclass
+from tocsin.common.clock import Clock
 from tocsin.diagnostics.summary import Summary
 from tocsin.engine.outputs import Address
 from tocsin.engine.tables.history import TableHistory
@@ -17,6 +18,8 @@ from tocsin.kafka.topics.app_topics import AppTopics
 from tocsin.language.model.expressions import fingerprint
 from tocsin.language.model.plan import Plan
 from tocsin.runner.reading.idleness import Waits
+from tocsin.runner.backfill.routed import Route
+from tocsin.runner.startup.options import Options
 from tocsin.runner.startup.codecs import Codecs
 from tocsin.runner.stored_rules import StoredRules
 from tocsin.schemas.msgpack import pack
@@ -30,38 +33,39 @@ def plan_fingerprint(plan: Plan, held: Held) -> str:
     return fingerprint(plan.text, *signals, *tables, *schemas.values())
 
 
+@dataclass(eq=False, repr=False)
 class App:
-    def __init__(
-        self, plan: Plan, held: Held, topics: AppTopics, summary: Summary, codecs: Codecs, rules: StoredRules
-    ) -> None:
-        self.plan = plan
-        self.tables, self.lookups = held
+    """Holds the plan, the topics and the settings of an app, as one worker found them at its set-up."""
+
+    plan: Plan
+    held: Held
+    topics: AppTopics
+    summary: Summary
+    codecs: Codecs
+    rules: StoredRules
+    options: Options
+    priority: Callable[[Address, Any], int]
+    """Returns the delivery queue of an effect, from its address and its payload."""
+    clock: Clock
+    """The loop, its partitions and its commits read the time only from here."""
+    deployed: DeploymentLog
+    relay: Address | None = None
+    """A destination that gets every listed firing, whatever its rule does."""
+    route: Route | None = None
+    """During a rescaling, it finds the partitions that have the state of some messages' keys."""
+
+    def __post_init__(self) -> None:
+        self.names = self.topics.names
+        self.tables, self.lookups = self.held
         self.table_history = TableHistory({name: lookup for name, lookup in self.lookups.items() if lookup.table.topic})
         self.packed_tables = {name: pack(table.rows) for name, table in self.tables.items()}
-        self.schemas = {file.name: read_schema(file) for file in plan.schema_files}
-        self.fingerprint = plan_fingerprint(plan, held)
-        self.rules = rules
-        self.topics = topics
-        self.names = topics.names
-        self.summary = summary
-        self.waits = Waits()
-        self.warm_up: int | None = None
-        """How far back a warming reads, if not as far as the durations add up to. 0 turns it off."""
-        self.stops_on_input_change = False
-        self.notify: str | None = None
-        """The sink for the app's own troubles."""
-        self.deployed: DeploymentLog | None = None
-        """Only a worker has it, since only a worker brings a new plan."""
-        self.priority: Callable[[Address, Any], int] = lambda address, payload: 0
-        """Gives the queue of the outbox for an effect with that payload."""
-        self.route: Callable[[Sequence[SourceDecoder], Sequence[Message]], list[int]] | None = None
-        """During a rescaling, it gives for some messages of one topic the partitions that have their keys' state."""
-        self.relay: Address | None = None
-        """A destination that gets every listed firing, whatever its rule does."""
-        self.decoders = {
-            name: [each for each in codecs.decoders if each.source.topic == name] for name in topics.inputs
-        }
-        self.encoders, self.key_encoders = codecs.encoders, codecs.key_encoders
+        self.schemas = {file.name: read_schema(file) for file in self.plan.schema_files}
+        self.fingerprint = plan_fingerprint(self.plan, self.held)
+        self.decoders = {t: [d for d in self.codecs.decoders if d.source.topic == t] for t in self.topics.inputs}
+        self.sources_of = {topic: [d.source.name for d in decoders] for topic, decoders in self.decoders.items()}
+        """For each input topic, the names of the sources that read it."""
+        # These may ask the Schema Registry, which must fail at the set-up and not in a commit.
+        self.encoders, self.key_encoders = self.codecs.encoders, self.codecs.key_encoders
 
     def can_decode(self, topic: str, messages: Sequence[Message]) -> bool:
         """False while a schema is awaited. The worker then holds the messages, and gets on with its other duties."""

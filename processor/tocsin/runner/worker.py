@@ -1,7 +1,7 @@
 """The loop of one worker: restore, read, commit."""
 
 import logging
-import time
+import gc
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
@@ -23,9 +23,9 @@ from tocsin.kafka.client.stalls import Stale
 from tocsin.kafka.client.transactions import Aborted, Transactions
 from tocsin.kafka.topics.app_topics import Names
 from tocsin.language.model.plan import Plan
-from tocsin.runner.backfill.warmer import Warmer
+from tocsin.runner.backfill.thread import BackfillThread
 from tocsin.runner.commit.commits import Commits
-from tocsin.runner.memory import Memory
+from tocsin.runner.memory import Memory, trim_heap
 from tocsin.runner.monitoring.vitals import Phase, Vitals
 from tocsin.runner.partition import Partition
 from tocsin.runner.reading.finish_line import FinishLine
@@ -37,11 +37,12 @@ from tocsin.runner.rescaling.leader import Rescaling
 from tocsin.runner.rescaling.scale import Scale
 from tocsin.runner.startup.codecs import Codecs
 from tocsin.runner.startup.deployment import Deployment
-from tocsin.runner.startup.set_up import Options, set_up_app
+from tocsin.runner.startup.set_up import SetUp
 from tocsin.runner.watchdog.watchdog import Watchdog, check_watch_settings
 
 log = logging.getLogger(__name__)
 
+STOPPED_EARLY = "stopped before the end of the input; the app can go on from here"
 _RESTORE_SLICE_SECONDS = 0.1
 _SECONDS_TO_DELIVER_AT_EXIT = 5.0
 _SECONDS_FOR_OTHERS_TO_LEAVE = 5
@@ -57,64 +58,52 @@ class _NotTheLeader(Exception):
 
 
 class Worker:
-    def __init__(
-        self,
-        plan: Plan,
-        tables: Held,
-        codecs: Codecs,
-        cluster: Cluster,
-        destinations: Destinations,
-        options: Options,
-        vitals: Vitals,
-    ) -> None:
-        names = Names(destinations.app)
-        heartbeat = check_watch_settings(destinations, options.notify, options.heartbeat)
-        app, self._partitioning = set_up_app(plan, tables, codecs, cluster, destinations, options, vitals.summary)
-        self._app, topics = app, app.topics
-        self._cluster, self._instance = cluster, options.instance
-        self._vitals = vitals
+    """Runs the partitions that the consumer group gives it, on one thread.
+
+    It is handed all that it knows of the outside: it reaches Kafka through `cluster`, delivers through `dispatcher`,
+    and reads the time from `app.clock`. So a test can drive `step` with stand-ins for those.
+    """
+
+    def __init__(self, set_up: SetUp, cluster: Cluster, dispatcher: Dispatcher, vitals: Vitals) -> None:
+        app, self._partitioning, self._tables, self._deployment, heartbeat = set_up
+        options, names, topics, clock = app.options, app.names, app.topics, app.clock
+        self._app, self._clock, self._cluster, self._dispatcher, self._vitals = app, clock, cluster, dispatcher, vitals
         vitals.ends_of = cluster.ends
-        self._tables = Tables(cluster, app, options.registry, vitals.beat, may_be_absent=options.has_run)
-        sinks = destinations.sink_names
-        self._deployment = Deployment(cluster, app, options.instance, options.beginning, sinks, options.has_run)
-        self._scale = scale = Scale(cluster, app, self._deployment.log)
-        self._rescaling = Rescaling(cluster, app, scale, options.rescaling) if scale.changes else None
-        self._has_no_job = options.rescaling.is_the_job and not scale.changes
-        self._finish_line = FinishLine(cluster, topics) if options.until_end else None
+        self._scale = scale = Scale(cluster, app)
+        self._rescaling = Rescaling(cluster, app, scale) if scale.changes else None
+        self._finish_line = FinishLine(cluster, topics, clock.wall()) if options.until_end else None
         identity = f"{names.app}.{options.instance or uuid.uuid4().hex}"
         self._transactions = Transactions(cluster.clients, identity, min(topics.room.values()))
-        self._dispatcher = Dispatcher(destinations, cluster, plan, app.rules.allowed)
         self._membership = Membership(cluster, names, options.instance, self._on_assign, self._on_revoke, self._on_lost)
         self._open_readers()
         self._assigned: list[int] = []
         self._offered: list[int] = []
         """What the group has given it. During a rescaling it runs all the state's partitions, or none."""
-        self._rejoins = Every(_SECONDS_FOR_OTHERS_TO_LEAVE)
+        self._rejoins = Every(_SECONDS_FOR_OTHERS_TO_LEAVE, clock)
         self._partitions: dict[int, Partition] = {}
         self._revoked: dict[int, Partition] = {}
         """Kept in case they come straight back, since a rebalance revokes everything."""
         self._restoring: Iterator[None] | None = None
-        self._commits = Commits(
-            app, cluster, self._partitions, self._transactions, self._membership, self._dispatcher, vitals
-        )
-        self._checks, self._complaints, self._reports = Every(5), Every(2), Every(60)
-        self._memory = Memory()
-        self._warmer = Warmer(cluster.clients, app, options.registry)
+        self._commits = Commits(app, cluster, self._partitions, self._transactions, self._membership, dispatcher, vitals)
+        self._checks, self._complaints, self._reports = Every(5, clock), Every(2, clock), Every(60, clock)
+        self._memory = Memory(clock)
+        self._backfills = BackfillThread(cluster.clients, app)
         self._retries = Retries(cluster, app)
         self._watchdog = Watchdog(cluster.clients, app, heartbeat, self._dispatcher, self._tables)
-        self._surveys, self._looks = Every(0.5), Every(1)
+        self._surveys, self._looks = Every(0.5, clock), Every(1, clock)
 
     def run(self, stop: Event) -> None:
         with ExitStack() as closing:
-            for close in (self._membership.close, self._close_readers, self._tables.close, self._warmer.close):
-                closing.callback(close)
-            closing.callback(self._retries.close)
-            closing.callback(self._watchdog.close)
+            closing.callback(self._membership.close)
+            closing.callback(self._close_readers)
+            for part in (self._tables, self._backfills, self._retries, self._watchdog):
+                closing.callback(part.close)
             closing.callback(self._dispatcher.close, 1.0)
             closing.push(self._save_deliveries)
-            while not (stop.is_set() or self._has_no_job):
+            has_no_job = self._app.options.rescaling.is_the_job and not self._rescaling
+            while not (stop.is_set() or has_no_job):
                 try:
-                    if self._step():
+                    if self.step():
                         break
                 except _Outdated:
                     self._stand_by(stop)
@@ -124,49 +113,29 @@ class Worker:
             self._wind_down()
             self._inputs.purge(self._partitions)
         if self._finish_line and stop.is_set():
-            raise RunError("stopped before the end of the input; the app can go on from here")
+            raise RunError(STOPPED_EARLY)
 
-    def _step(self) -> bool:
-        """True once --until-end is met."""
+    def step(self) -> bool:
+        """Takes one turn of the loop, and returns whether --until-end is met. It waits up to 2 s for input."""
         self._dispatcher.check()
         self._show(self._phase)
         try:
             self._require_latest(ask=self._looks.due())
             if self._checks.due():
                 self._app.topics.verify(self._cluster)
-            # To join the group would interrupt the leader, and might move all the state to this worker.
-            if (
-                self._rescaling
-                and not self._membership.has_joined
-                and self._rescaling.has_another_leader(self._instance)
-            ):
-                raise _NotTheLeader
-            self._membership.poll(0 if self._partitions or self._restoring else 0.1)
-            if self._rescaling and self._membership.generation is not None and not self._assigned:
-                self._seek_the_lead()
+            self._poll_group()
             if self._restoring:
                 self._commits.finish()
                 self._restore_a_little(self._restoring)
-            self._warmer.tend(self._assigned, any(partition.is_warming for partition in self._partitions.values()))
+            self._backfills.tend(self._assigned, any(partition.is_warming for partition in self._partitions.values()))
             if self._partitions:
-                self._watchdog.tend(self._partitions)
-                is_retrying = not self._rescaling and self._retries.tend(self._partitions.values())
-                if not (is_retrying and self._finish_line):  # Reading would tell the shuffle that nothing is to come.
-                    self._read()
-                self._commits.keep_pace(self._inputs, self._finish_line)
-                resting = not self._inputs.busy and self._commits.is_up_to_date
-                self._memory.tend(self._partitions.values(), self._app.summary.records, resting)
-            if self._rescaling:
-                return self._rescale(self._rescaling)
-            if self._finish_line and self._phase in (Phase.RUNNING, Phase.SPARE) and not self._commits.under_way:
-                crossed = self._finish_line.crossed(self._partitions, self._membership)
-                crossed = crossed and not self._retries.are_due(self._partitions.values())
-                return crossed and self._watchdog.has_told_all(self._partitions, self._commits.flush)
+                self._read_and_commit()
+            return self._rescale(self._rescaling) if self._rescaling else self._has_finished()
         except Aborted as error:
             log.warning("a commit failed (%s), so going back to the last one", error)
             self._drop_partitions()
             self._restoring = self._restore()
-            time.sleep(0.1)
+            self._clock.sleep(0.1)
         except Stale as error:
             log.warning("%s, so connecting anew (%s)", error, self._cluster.clients.last_failure)
             self._on_revoke()
@@ -183,17 +152,40 @@ class Worker:
             raise _Outdated
         self._scale.check()
 
-    def _seek_the_lead(self) -> None:
-        """The owner of partition 0 stays in the group, and gets all the other partitions as their owners leave it."""
-        if 0 not in self._offered:
+    def _poll_group(self) -> None:
+        """Lets a rebalance happen. During a rescaling, the owner of partition 0 stays in the group, and gets all the
+        other partitions as their owners leave it.
+        """
+        # To join the group would interrupt the leader, and might move all the state to this worker.
+        if self._rescaling and not self._membership.has_joined and self._rescaling.has_another_leader():
             raise _NotTheLeader
-        if self._rejoins.due():
-            self._leave()  # A named worker is given the share that it had, even if the state has grown since.
+        self._membership.poll(0 if self._partitions or self._restoring else 0.1)
+        if self._rescaling and self._membership.generation is not None and not self._assigned:
+            if 0 not in self._offered:
+                raise _NotTheLeader
+            if self._rejoins.due():
+                self._leave()  # A named worker is given the share that it had, even if the state has grown since.
+
+    def _read_and_commit(self) -> None:
+        self._watchdog.tend(self._partitions)
+        is_retrying = not self._rescaling and self._retries.tend(self._partitions.values())
+        if not (is_retrying and self._finish_line):  # Reading would tell the shuffle that nothing is to come.
+            self._read()
+        self._commits.keep_pace(self._inputs, self._finish_line)
+        is_idle = not self._inputs.busy and self._commits.is_up_to_date
+        self._memory.tend(self._partitions.values(), self._app.summary.records, is_idle)
+
+    def _has_finished(self) -> bool:
+        if not self._finish_line or self._phase not in (Phase.RUNNING, Phase.SPARE) or self._commits.under_way:
+            return False
+        crossed = self._finish_line.crossed(self._partitions, self._membership)
+        crossed = crossed and not self._retries.are_due(self._partitions.values())
+        return crossed and self._watchdog.has_told_all(self._partitions, self._commits.flush)
 
     def _rescale(self, rescaling: Rescaling) -> bool:
         """True once --until-end is met."""
         if self._partitions and not self._restoring:
-            rescaling.tend(self._partitions, self._commits, until_end=self._finish_line is not None)
+            rescaling.tend(self._partitions, self._commits)
             if rescaling.decision:
                 self._drop_partitions()
                 self._restoring = rescaling.move(self._restorer, self._transactions, self._membership)
@@ -216,7 +208,9 @@ class Worker:
     def _phase(self) -> Phase:
         if self._membership.generation is None or (self._rescaling and not self._assigned):
             return Phase.JOINING
-        return Phase.RESTORING if self._restoring else Phase.RUNNING if self._partitions else Phase.SPARE
+        if self._restoring:
+            return Phase.RESTORING
+        return Phase.RUNNING if self._partitions else Phase.SPARE
 
     def _show(self, phase: Phase) -> None:
         self._vitals.beat()
@@ -238,15 +232,16 @@ class Worker:
         if self._restoring or self._finish_line or self._commits.under_way or any(p.is_urgent for p in partitions):
             return 0.005
         idle = min(_IDLE_SECONDS_A_PARTITION * len(partitions), _LONGEST_IDLE_SECONDS)
-        if idle < 0.1 or self._rescaling or any(p.has_changes or p.rows_wait or p.outbox.waiting for p in partitions):
+        if idle < 0.1 or self._rescaling or any(p.has_changes or p.shuffle.rows_wait or p.outbox.waiting for p in partitions):
             return 0.1
         return idle
 
     def _read(self) -> None:
-        summary, began = self._app.summary, time.monotonic()
+        summary, began = self._app.summary, self._clock.monotonic()
         wait = self._seconds_to_wait()
-        for partition in () if self._finish_line else self._partitions.values():
-            partition.note_outage(self._cluster.outages.seen_at)
+        if not self._finish_line:
+            for partition in self._partitions.values():
+                partition.idleness.note_outage(self._cluster.outages.seen_at)
         self._inputs.read(self._partitions, wait, self._tables)
         # Signals whose keys never meet are joined with NULLs in the end, and that must not be committed.
         try:
@@ -256,12 +251,12 @@ class Worker:
             raise
         if self._commits.first_read_at is None and summary.records:
             self._commits.first_read_at = began
-        self._inputs.look(self._partitions, until_end=self._finish_line is not None)
+        self._inputs.look(self._partitions)
         if self._reports.due() and summary.records:
             log.info("so far: %s", summary)
 
     def _restore(self) -> Iterator[None]:
-        began = time.monotonic()
+        began = self._clock.monotonic()
         if self._rescaling:
             self._rescaling.begin()
             if not self._assigned:
@@ -272,7 +267,7 @@ class Worker:
         for number in (yield from self._restorer.untouched({n: p.state_log.end for n, p in revoked.items()})):
             self._start(revoked[number])
         self._revoked = revoked = {}
-        self._memory.collect()
+        gc.collect()  # An engine refers to itself, so only the collector frees one that was dropped.
         missing = [number for number in self._assigned if number not in self._partitions]
         found = yield from self._restorer.restore(missing)
         # A plan is deployed before it writes, so state of a later plan never gets past this.
@@ -281,13 +276,13 @@ class Worker:
         for number, restored in found.items():
             partition = Partition(self._app, number, restored)
             yield from partition.load(restored.records)
-            follow_restore(self._app, partition, restored)
+            follow_restore(partition, restored)
             self._start(partition)
-        self._memory.trim()
+        trim_heap()
         if not self._assigned:
             log.info("standing by: other workers have all the partitions")
             return
-        keys, seconds = sum(p.engine.keys for p in self._partitions.values()), time.monotonic() - began
+        keys, seconds = sum(p.engine.keys for p in self._partitions.values()), self._clock.monotonic() - began
         self._vitals.restores.add(seconds)
         log.info("running partitions %s with %s keys, ready in %.1f s", self._assigned, f"{keys:,}", seconds)
 
@@ -296,14 +291,14 @@ class Worker:
         # Marked as changed, so that the first thing it does is a commit: its offsets are fixed before
         # anything is read, and we know that it is ours before anything is delivered.
         partition.outbox.changed = True
-        self._commits.hurry()
+        self._commits.policy.hurry()
         self._inputs.start(partition)
 
     def _restore_a_little(self, steps: Iterator[None]) -> None:
-        deadline = time.monotonic() + _RESTORE_SLICE_SECONDS
+        deadline = self._clock.monotonic() + _RESTORE_SLICE_SECONDS
         self._restoring = self._restore()  # If a step raises, begin again.
         for _ in steps:
-            if time.monotonic() > deadline:
+            if self._clock.monotonic() > deadline:
                 self._restoring = steps
                 if self._complaints.due():
                     self._restorer.report(self._assigned)
@@ -313,9 +308,9 @@ class Worker:
     def _stand_by(self, stop: Event) -> None:
         """Leaves the partitions to the workers of a later plan, until this plan is deployed again."""
         if self._finish_line:
-            raise RunError(f"the plan {self._deployment.latest} was deployed before this one reached the end")
+            raise RunError(f"the plan {self._app.deployed.fingerprint} was deployed before this one reached the end")
         self._leave()
-        log.info("standing by: the plan %s has replaced this worker's", self._deployment.latest)
+        log.info("standing by: the plan %s has replaced this worker's", self._app.deployed.fingerprint)
         while not self._deployment.is_back():
             self._show(Phase.UNATTENDED if self._deployment.is_unattended else Phase.OUTDATED)
             if stop.wait(1):
@@ -326,7 +321,7 @@ class Worker:
         self._on_revoke()
         self._revoked = {}
         self._membership.leave()
-        self._warmer.tend((), False)
+        self._backfills.tend((), False)
 
     def _on_assign(self, numbers: list[int]) -> None:
         self._offered, self._assigned = numbers, self._rescaling.share(numbers) if self._rescaling else numbers
@@ -356,13 +351,13 @@ class Worker:
 
     def _wind_down(self) -> None:
         """Commits what was read, and gives deliveries a moment. The next owner does the rest."""
-        deadline = time.monotonic() + (0 if self._finish_line else _SECONDS_TO_DELIVER_AT_EXIT)
+        deadline = self._clock.monotonic() + (0 if self._finish_line else _SECONDS_TO_DELIVER_AT_EXIT)
         partitions = self._partitions.values()
         try:
             self._watchdog.count(self._partitions)
             self._commits.flush()
-            while time.monotonic() < deadline and any(p.outbox.waiting or p.has_changes for p in partitions):
-                time.sleep(0.1)
+            while self._clock.monotonic() < deadline and any(p.outbox.waiting or p.has_changes for p in partitions):
+                self._clock.sleep(0.1)
                 self._commits.flush()
             self._commits.hand_over(stopping=True)
         except (Aborted, KafkaException) as error:

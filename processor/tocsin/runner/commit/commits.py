@@ -1,10 +1,14 @@
-"""When a worker commits, and what follows from it."""
+"""The commit, which makes all that a worker has read, changed and fired count exactly once.
 
-import time
+`Commits._begin` and `Commits.finish` are its seven steps, in order. `policy.py` decides when one begins.
+"""
+
 from collections.abc import Mapping
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 from tocsin.common.errors import RunError
 from tocsin.delivery.outbox.dispatcher import Dispatcher
@@ -13,168 +17,180 @@ from tocsin.kafka.client.cluster import Cluster, PartitionId
 from tocsin.kafka.client.membership import Membership
 from tocsin.kafka.client.transactions import Aborted, Transactions, Writes
 from tocsin.runner.app import App
+from tocsin.runner.commit.checkpoint import collect_outputs, confirm, group_offsets, take_checkpoint
 from tocsin.runner.commit.delivery_commit import prepare_delivery_commit
+from tocsin.runner.commit.policy import CommitPolicy, Pending, is_overdue
 from tocsin.runner.monitoring.vitals import Vitals
 from tocsin.runner.partition import Partition
 from tocsin.runner.reading.finish_line import FinishLine
 from tocsin.runner.reading.inputs import Inputs
 
-COMMIT_SECONDS = 1.0
-COMMIT_WEIGHT = 32 * 2**20
 _SECONDS_FOR_A_QUICK_COMMIT = 0.1
-"""Idle time counts from when a record is read, so a shuffle's rows would wait for as long as reading had paused."""
+"""Reading pauses no longer for a commit. Idle time counts from when a record is read, so a pause delays the shuffle."""
 _SECONDS_TO_END_A_DELIVERY = 2.0
 _SECONDS_TO_END_A_LAST_DELIVERY = 10.0
 """A worker that stops holds up no rebalance, so it can wait out a sink's default time-out."""
 
 
-@dataclass(frozen=True)
-class _Commit:
+class _Commit(NamedTuple):
     changed: list[Partition]
     began: float
     records: int
     ends: Future[dict[PartitionId, int]]
 
 
+@dataclass
 class Commits:
-    """One at a time, on a thread of their own. Any method but `abandon` can raise Aborted."""
+    """Runs a worker's commits, one at a time. Only the worker's loop calls it.
 
-    def __init__(
-        self,
-        app: App,
-        cluster: Cluster,
-        partitions: Mapping[int, Partition],
-        transactions: Transactions,
-        membership: Membership,
-        dispatcher: Dispatcher,
-        vitals: Vitals,
-    ) -> None:
-        self.first_read_at: float | None = None
-        self._app = app
-        self._cluster = cluster
-        self._partitions = partitions
-        self._transactions = transactions
-        self._membership = membership
-        self._dispatcher = dispatcher
-        self._vitals = vitals
-        self._lease_seconds = membership.session_seconds / 2
+    Any method but `abandon` can raise Aborted. The worker must then throw its partitions away, and restore them.
+    """
+
+    app: App
+    cluster: Cluster
+    partitions: Mapping[int, Partition]
+    transactions: Transactions
+    membership: Membership
+    dispatcher: Dispatcher
+    vitals: Vitals
+    first_read_at: float | None = None
+
+    def __post_init__(self) -> None:
+        self.policy, self._clock = CommitPolicy(), self.app.clock
+        self._lease_seconds = self.membership.session_seconds / 2
         self._thread = ThreadPoolExecutor(1, "commit")
-        self._under_way: _Commit | None = None
-        self._ended_at = self._took = 0.0
-        self._records = 0
+        self.under_way: _Commit | None = None
+        self._records_committed = 0
 
-    @property
-    def under_way(self) -> bool:
-        return self._under_way is not None
+    def _begin(self) -> None:
+        """Takes the commit's first five steps. The transaction is still under way when this returns."""
+        began, partitions = self._clock.monotonic(), self.partitions.values()
+        changed = [partition for partition in partitions if partition.has_changes]
 
-    @property
-    def is_up_to_date(self) -> bool:
-        """Whether all that was read is committed."""
-        return self._records == self._app.summary.records + self._app.summary.shuffled
+        # 1. Verify the topics. This comes after the reading, so that nothing is committed that was read from a topic
+        #    that has been re-created or has gained partitions.
+        self.app.topics.verify(self.cluster)
 
-    def hurry(self) -> None:
-        self._ended_at = 0.0
+        writes = []
+        for partition in changed:
+            # 2. Collect the outputs: journal entries, firings, dumps, output records, dead letters and shuffle rows.
+            collect_outputs(partition)
+            # 3. Take the checkpoint: changed state, input offsets and outbox cursors. It counts the effects and the
+            #    journal entries of step 2. It is the last record in the state topic, where it marks the commit's end.
+            writes += take_checkpoint(partition)
 
-    def keep_pace(self, inputs: Inputs, finish_line: FinishLine | None) -> None:
-        """Reading goes on while Kafka works on a commit: at once under a backlog, and else if the commit is slow."""
-        if self._under_way is None and self._is_due(inputs, finish_line):
-            self._begin()
-        if commit := self._under_way:
-            overdue = time.monotonic() - commit.began > COMMIT_SECONDS or self._weight >= COMMIT_WEIGHT
-            if overdue or wait([commit.ends], 0 if inputs.busy else _SECONDS_FOR_A_QUICK_COMMIT).done:
-                self.finish()
+        # 4. Add the sender reports. They come last, since a watermark vouches for all the rows sent before it.
+        writes += self._sender_reports(changed)
 
-    def flush(self, deliver: bool = True) -> None:
-        """Commits all that has changed."""
-        self.finish(deliver)
-        if any(partition.has_changes for partition in self._partitions.values()):
-            self._begin()
-            self.finish(deliver)
-
-    def hand_over(self, stopping: bool = False) -> None:
-        """The last commit. What was delivered after it, the next owner would deliver again."""
-        self._dispatcher.pause(_SECONDS_TO_END_A_LAST_DELIVERY if stopping else _SECONDS_TO_END_A_DELIVERY)
-        self.flush(deliver=False)
-
-    def hand_over_deliveries(self) -> None:
-        """The last commit after an error, when what was read must not be committed. Raises KafkaException too."""
-        self._dispatcher.pause(_SECONDS_TO_END_A_LAST_DELIVERY)
-        with suppress(RunError):  # Kafka refused the one under way, which may be the very error.
-            self.finish(deliver=False)
-        outboxes = [(p.outbox, p.last_commit) for p in self._partitions.values()]
-        # A ledger whose checkpoint was never committed has had its changes taken, but still holds them.
-        changed = [last for g, last in outboxes if last and (g.changed or g.checkpoints > g.confirmed)]
-        if changed and self._membership.generation is not None:
-            writes, offsets = prepare_delivery_commit(self._app, self._cluster, changed)
-            if writes:
-                self._transactions.commit(writes, offsets, self._membership.generation)
+        # 5. Write all that, and the group's offsets, in one transaction. The offsets are the fence: Kafka takes them
+        #    only from the group's current generation. This runs on a thread, so that reading can go on.
+        offsets = [offset for partition in partitions for offset in group_offsets(partition)]
+        ends = self._thread.submit(self.transactions.commit, writes, offsets, self.membership.generation)
+        self.under_way = _Commit(changed, began, self._records_read, ends)
 
     def finish(self, deliver: bool = True) -> None:
-        """Waits for the one under way."""
-        if (commit := self._await()) is None:
+        """Blocks until the transaction under way has ended, if there is one, and takes the commit's last two steps."""
+        if (commit := self._await_transaction()) is None:
             return
         try:
             ends = commit.ends.result()
         except Aborted:
-            self._vitals.failed_commits += 1
+            self.vitals.failed_commits += 1
             raise
-        # 3. Only once it has passed may the effects be delivered.
+
+        # 6. Confirm the commit to its partitions. Only now can delivery see their new effects, so nobody is paged
+        #    for a firing that a restore would take back.
         for partition in commit.changed:
-            partition.committed(ends)
+            confirm(partition, ends)
+
+        # 7. Renew the lease to deliver. The fence has shown that the partitions were ours when the commit began, and
+        #    the lease ends half a session after that, before the group could drop this worker for its silence.
         if deliver:
-            self._dispatcher.allow((p.outbox for p in self._partitions.values()), commit.began + self._lease_seconds)
-        self._ended_at = time.monotonic()
-        self._took = self._ended_at - commit.began
-        self._vitals.commits.add(self._took)
-        if self.first_read_at is not None and commit.records > self._records:
-            self._records = commit.records
-            self._app.summary.seconds = self._ended_at - self.first_read_at
+            self.dispatcher.allow((p.outbox for p in self.partitions.values()), commit.began + self._lease_seconds)
+        self._note_success(commit)
+
+    @property
+    def is_up_to_date(self) -> bool:
+        """Whether all that was read is committed."""
+        return self._records_committed == self._records_read
+
+    def keep_pace(self, inputs: Inputs, finish_line: FinishLine | None) -> None:
+        """Begins a commit if one is due, and finishes one that has ended. The loop calls it after each read.
+
+        Under a backlog it returns at once, and else it waits a moment for Kafka. It blocks only if the next commit is
+        overdue already.
+        """
+        if not self.under_way and self.policy.is_due(self._clock.monotonic(), self._pending(inputs, finish_line)):
+            self._begin()
+        if commit := self.under_way:
+            overdue = is_overdue(self._clock.monotonic() - commit.began, self._weight)
+            if overdue or self._clock.wait_for(commit.ends, 0 if inputs.busy else _SECONDS_FOR_A_QUICK_COMMIT):
+                self.finish()
+
+    def flush(self, deliver: bool = True) -> None:
+        """Commits all that has changed, and blocks until that is done."""
+        self.finish(deliver)
+        if any(partition.has_changes for partition in self.partitions.values()):
+            self._begin()
+            self.finish(deliver)
+
+    def hand_over(self, stopping: bool = False) -> None:
+        """Pauses delivery and makes a last commit, so that the next owner delivers nothing again."""
+        self.dispatcher.pause(_SECONDS_TO_END_A_LAST_DELIVERY if stopping else _SECONDS_TO_END_A_DELIVERY)
+        self.flush(deliver=False)
+
+    def hand_over_deliveries(self) -> None:
+        """Commits what was delivered, but nothing that was read. It follows an error, and can raise KafkaException."""
+        self.dispatcher.pause(_SECONDS_TO_END_A_LAST_DELIVERY)
+        with suppress(RunError):  # Kafka refused the commit under way, which may be the very error.
+            self.finish(deliver=False)
+        lasts = [partition.last_commit for partition in self.partitions.values() if partition.last_commit]
+        # Outbox cursors whose checkpoint was never committed have had their changes taken, but still hold them.
+        changed = [last for last in lasts if last.outbox.changed or last.outbox.checkpoints > last.outbox.confirmed]
+        if changed and self.membership.generation is not None:
+            writes, offsets = prepare_delivery_commit(self.app, self.cluster, changed)
+            if writes:
+                self.transactions.commit(writes, offsets, self.membership.generation)
 
     def abandon(self) -> None:
-        """The restore will show how the one under way ended."""
-        self._await()
+        """Waits for the transaction under way, and ignores its outcome. The restore will show how it ended."""
+        self._await_transaction()
 
-    def _await(self) -> _Commit | None:
-        commit, self._under_way = self._under_way, None
+    def _await_transaction(self) -> _Commit | None:
+        commit, self.under_way = self.under_way, None
         # A commit gives up by itself once it makes no progress, so a long one is no sign of being stuck.
-        while commit and wait([commit.ends], 1).not_done:
-            self._vitals.beat()
+        while commit and not self._clock.wait_for(commit.ends, 1):
+            self.vitals.beat()
         return commit
+
+    def _note_success(self, commit: _Commit) -> None:
+        now = self._clock.monotonic()
+        self.policy.note_commit(commit.began, now)
+        self.vitals.commits.add(now - commit.began)
+        if self.first_read_at is not None and commit.records > self._records_committed:
+            self._records_committed = commit.records
+            self.app.summary.seconds = now - self.first_read_at
+
+    @property
+    def _records_read(self) -> int:
+        return self.app.summary.records + self.app.summary.shuffled
 
     @property
     def _weight(self) -> int:
-        return sum(partition.weight for partition in self._partitions.values())
+        return sum(partition.weight for partition in self.partitions.values())
 
-    def _is_due(self, inputs: Inputs, finish_line: FinishLine | None) -> bool:
-        partitions = self._partitions.values()
-        waited = time.monotonic() - self._ended_at
-        if self._dispatcher.lease_left < self._lease_seconds / 2 and any(p.outbox.waiting for p in partitions):
-            return True
+    def _pending(self, inputs: Inputs, finish_line: FinishLine | None) -> Pending:
+        partitions = self.partitions.values()
+        needs_lease = self.dispatcher.lease_left < self._lease_seconds / 2 and any(p.outbox.waiting for p in partitions)
         if not any(partition.has_changes for partition in partitions):
-            return False
-        if waited >= COMMIT_SECONDS or self._weight >= COMMIT_WEIGHT:
-            return True
-        if finish_line and finish_line.read_by(self._partitions):
-            return waited > max(0.05, self._took)
-        # Under a backlog, committing for each firing would only make it longer.
-        urgent = any(partition.is_urgent for partition in partitions)
-        return urgent and waited > self._took and inputs.caught_up(partitions)
+            return Pending(needs_lease)
+        is_at_finish_line = finish_line is not None and finish_line.read_by(self.partitions)
+        is_urgent = any(partition.is_urgent for partition in partitions)
+        is_caught_up = partial(inputs.caught_up, partitions)
+        return Pending(needs_lease, True, self._weight, is_at_finish_line, is_urgent, is_caught_up)
 
-    def _reports_of(self, prepared: list[Partition]) -> list[Writes]:
-        """They come last in a commit, since a watermark vouches for all the rows that were sent before it."""
-        together = gathered(batch for partition in prepared for batch in partition.reports)
-        records = [(None, encode_shuffle_batch(batch)) for batch in together]
-        receivers = range(self._app.topics.partitions if records else 0)
-        return [Writes(self._app.names.shuffle, receiver, records) for receiver in receivers]
-
-    def _begin(self) -> None:
-        began, partitions = time.monotonic(), self._partitions.values()
-        # 1. Nothing read from a re-created or widened topic may be committed.
-        self._app.topics.verify(self._cluster)
-        # 2. Firings, dumps, outputs, changed state and offsets go in one fenced transaction.
-        changed = [partition for partition in partitions if partition.has_changes]
-        writes = [batch for partition in changed for batch in partition.prepare()]
-        writes += self._reports_of(changed)
-        offsets = [offset for partition in partitions for offset in partition.group_offsets()]
-        ends = self._thread.submit(self._transactions.commit, writes, offsets, self._membership.generation)
-        self._under_way = _Commit(changed, began, self._app.summary.records + self._app.summary.shuffled, ends)
+    def _sender_reports(self, changed: list[Partition]) -> list[Writes]:
+        together = gathered(batch for partition in changed for batch in partition.shuffle.reports)
+        if not (records := [(None, encode_shuffle_batch(batch)) for batch in together]):
+            return []
+        return [Writes(self.app.names.shuffle, receiver, records) for receiver in range(self.app.topics.partitions)]

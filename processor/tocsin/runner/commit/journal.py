@@ -10,7 +10,7 @@ from tocsin.engine.tables.history import TableChange
 from tocsin.engine.time.ticks import Tick
 from tocsin.kafka.records.journal import BYTES_AN_ENTRY, Entry, JournalledRow, Merges, table_parts
 from tocsin.plugin import DAY
-from tocsin.runner.app import App, wall
+from tocsin.runner.app import App
 from tocsin.runner.commit.outgoing import Outgoing
 
 _OFFSETS_AN_ENTRY = 2000
@@ -81,7 +81,7 @@ class Journal:
 
     def copy_tables(self) -> None:
         """Writes each table that it doesn't have as it now is. A replay needs them, and compaction erases old rows."""
-        if (now := wall()) - self.tables_copied > _BETWEEN_COPIES:
+        if (now := self._app.clock.wall()) - self.tables_copied > _BETWEEN_COPIES:
             self.tables, self.tables_copied = {}, now
         for name, lookup in self._engine.lookups.items():
             if self.tables.get(name) != lookup.digest:

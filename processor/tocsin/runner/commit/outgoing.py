@@ -22,6 +22,9 @@ from tocsin.plugin import MILLISECOND, to_json
 from tocsin.runner.app import App
 from tocsin.schemas import avro
 
+_Position = dict[str, Any]
+"""The fields of a dead letter that say where its record came from."""
+
 
 class Outgoing:
     def __init__(self, app: App, partition: int) -> None:
@@ -68,9 +71,7 @@ class Outgoing:
                 self.add_shuffle_batch(receiver, part)
         else:
             reason = f"the record has {len(data):,} bytes, which is too large for the shuffle"
-            value = msgspec.json.encode(
-                {id: column[0] for id, column in zip(batch.ids, batch.rows.columns, strict=True)}
-            )
+            value = msgspec.json.encode({id: col[0] for id, col in zip(batch.ids, batch.rows.columns, strict=True)})
             position = {"topic": topic, "offset": None, "timestamp": None}
             key, stream = msgspec.json.encode(batch.rows.keys[0]), batch.root.strip('"')
             self._dead_letter(reason, key, value, stream, position, self._app.plan.has_masks)
@@ -116,7 +117,7 @@ class Outgoing:
             self.size += size
 
     def _dead_letter(
-        self, reason: str, key: bytes | None, value: bytes, stream: str, position: dict[str, Any], has_secrets: bool
+        self, reason: str, key: bytes | None, value: bytes, stream: str, position: _Position, has_secrets: bool
     ) -> None:
         """A record that has a masked field leaves only its position."""
         if has_secrets:
@@ -126,11 +127,6 @@ class Outgoing:
         self._app.summary.bad_record(f"{position['topic']} partition {partition}{offset}", reason)
         self._write_letter(reason, key, value, stream, position)
 
-    def _write_letter(
-        self, reason: str, key: bytes | None, value: bytes, stream: str, position: dict[str, Any]
-    ) -> None:
-        topic, position = self._app.names.dead_letters, {"partition": self._partition} | position
-        self.add(
-            topic,
-            messages.encode_dead_letter(self._app.topics.room[topic], reason, key, value, stream=stream, **position),
-        )
+    def _write_letter(self, reason: str, key: bytes | None, value: bytes, stream: str, position: _Position) -> None:
+        topic, fields = self._app.names.dead_letters, {"stream": stream, "partition": self._partition} | position
+        self.add(topic, messages.encode_dead_letter(self._app.topics.room[topic], reason, key, value, **fields))

@@ -10,8 +10,7 @@ from tocsin.runner.partition import Partition
 
 
 class FinishLine:
-    def __init__(self, cluster: Cluster, topics: AppTopics) -> None:
-        began = wall()
+    def __init__(self, cluster: Cluster, topics: AppTopics, began: int) -> None:
         self._ends = with_retries(lambda: cluster.ends(tp for topic in topics.inputs.values() for tp in topic.tps))
         # The shuffle has no end. What goes through it says up to which time the sources were drained.
         self._shuffle = topics.names.shuffle
@@ -23,7 +22,7 @@ class FinishLine:
 
     def crossed(self, partitions: Mapping[int, Partition], membership: Membership) -> bool:
         for partition in partitions.values():
-            delivered = partition.delivered_to
+            delivered = partition.delivery.offsets
             if delivered is None or any(n < self._ends[topic, partition.number] for topic, n in delivered.items()):
                 return False
         others = [tp for tp in self._ends if tp[1] not in partitions]

@@ -33,16 +33,14 @@ _SECONDS_BETWEEN_PURGES = 30
 
 class Inputs:
     def __init__(self, cluster: Cluster, app: App) -> None:
-        self._can_decode, topics = app.can_decode, app.topics
-        self._app, self._rules = app, app.rules
-        self._stragglers = app.deployed and Stragglers(cluster, app.deployed)
+        self._app, self._rules, self._topics, self._clock = app, app.rules, app.topics, app.clock
+        self._stragglers = Stragglers(cluster, app.deployed)
         self._looked_at = 0.0
-        self._purges, self._purged = Every(_SECONDS_BETWEEN_PURGES), dict[PartitionId, int]()
+        self._purges, self._purged = Every(_SECONDS_BETWEEN_PURGES, app.clock), dict[PartitionId, int]()
         self._held: deque[Run] = deque()
         """Runs that are fetched, and not yet taken."""
         self._cluster = cluster
-        self._topics = topics
-        self._consumer = cluster.reader(topics.names.app, topics.inputs, auto_offset_reset="error")
+        self._consumer = cluster.reader(app.names.app, app.topics.inputs, auto_offset_reset="error")
         self._with_headers = any(each.header for source in app.plan.sources for each in source.declared)
         self._short_batch = True
         self._paused: set[PartitionId] = set()
@@ -51,9 +49,8 @@ class Inputs:
 
     def start(self, partition: Partition) -> None:
         partition.unjudged.clear()  # It is fetched again.
-        self._consumer.incremental_assign(
-            [TopicPartition(t, partition.number, n) for t, n in partition.offsets.items()]
-        )
+        starts = [TopicPartition(topic, partition.number, offset) for topic, offset in partition.offsets.items()]
+        self._consumer.incremental_assign(starts)
 
     def stop(self) -> None:
         self._held.clear()
@@ -64,9 +61,9 @@ class Inputs:
         self._consumer.close()
 
     def read(self, partitions: Mapping[int, Partition], timeout: float, tables: Tables) -> None:
-        deadline = time.monotonic() + _SECONDS_A_READ
+        deadline = self._clock.monotonic() + _SECONDS_A_READ
         self._read_batch(partitions, timeout, tables)
-        while not self._short_batch and time.monotonic() < deadline:
+        while not self._short_batch and self._clock.monotonic() < deadline:
             self._read_batch(partitions, 0, tables)
         for partition in partitions.values():
             partition.follow_rules()
@@ -84,17 +81,16 @@ class Inputs:
             self._short_batch = not self._consumer.is_behind
         self._rules.look(before_a_batch=bool(self._held) or any(p.is_warming for p in partitions.values()))
         tables.follow(partitions)
-        now = wall()
+        now = self._clock.wall()
         while self._held:
             run = self._held.popleft()
             if isinstance(run, Messages):
                 topic, number = run.tp
-                if not self._can_decode(topic, run):
+                if not self._app.can_decode(topic, run):
                     self._held.appendleft(run)
                     self._short_batch = True
                     return
-                if self._stragglers:
-                    self._stragglers.check(topic, number, run)
+                self._stragglers.check(topic, number, run)
                 partitions[number].take(topic, run, now)
             else:
                 self._handle(run, partitions)
@@ -123,29 +119,30 @@ class Inputs:
             if (topic, partition.number) not in self._paused
         )
 
-    def look(self, partitions: Mapping[int, Partition], until_end: bool) -> None:
+    def look(self, partitions: Mapping[int, Partition]) -> None:
         """Now and then, finds the idle inputs: to move their clocks, and to tell the shuffle's receivers."""
+        until_end = self._app.options.until_end
         engines = [partition.engine for partition in partitions.values()]
         shuffles = self._topics.names.shuffle in self._topics.inputs
-        eager = shuffles and (until_end or any(partition.rows_wait for partition in partitions.values()))
+        eager = shuffles and (until_end or any(partition.shuffle.rows_wait for partition in partitions.values()))
         needless = until_end and not shuffles and not any(engine.paused for engine in engines)
-        if time.monotonic() - self._looked_at < (0.1 if eager else 0.5) or needless:
+        if self._clock.monotonic() - self._looked_at < (0.1 if eager else 0.5) or needless:
             return
-        self._looked_at = time.monotonic()
-        self._look(partitions, until_end)
+        self._looked_at = self._clock.monotonic()
+        self._look(partitions)
         if self._purges.due():
             self.purge(partitions)
 
-    def _look(self, partitions: Mapping[int, Partition], until_end: bool) -> None:
-        engine, now = next(iter(partitions.values())).engine, wall()
+    def _look(self, partitions: Mapping[int, Partition]) -> None:
+        engine, now = next(iter(partitions.values())).engine, self._clock.wall()
         topics = {s.topic for s in engine.plan.sources if s.topic and engine.has_timers(s.name)}
         ends = self._cluster.ends((t, p.number) for p in partitions.values() for t in p.offsets if t in topics)
         for partition in partitions.values():
-            partition.look(ends, now, until_end)
+            partition.look(ends, now)
 
     def purge(self, partitions: Mapping[int, Partition]) -> None:
         """Deletes the parcels that are done with. Retention can't, since it would also take those that aren't."""
-        done = {(self._topics.names.shuffle, p.number): p.shuffle_done for p in partitions.values()}
+        done = {(self._topics.names.shuffle, p.number): p.shuffle.done for p in partitions.values()}
         if done := {tp: offset for tp, offset in done.items() if offset > self._purged.get(tp, 0)}:
             try:
                 self._cluster.delete_before(done)
@@ -184,7 +181,7 @@ class Inputs:
         gap = find_gap(*tp, partition.offsets[topic], first, end)
         # A former leader may name too low an end. To go back would judge records twice, so that takes two reports.
         if gap and (gap.cause != "truncated" or self._reported.get(tp) == gap.start):
-            cross_gap(self._app, partition, gap)
+            cross_gap(partition, gap)
         else:
             self._reported[tp] = partition.offsets[topic]
             log.warning("reading %s partition %d again from offset %d: %s", *tp, partition.offsets[topic], error.str())

@@ -34,7 +34,6 @@ from tocsin.plugin import DAY, SECOND, format_duration
 from tocsin.runner.app import App
 from tocsin.runner.commit.commits import Commits
 from tocsin.runner.partition import Partition
-from tocsin.runner.rescaling.draining import drain
 from tocsin.runner.rescaling.inputs import Lap, ReroutedInputs
 from tocsin.runner.rescaling.moving import Decision, writes_of_move
 from tocsin.runner.rescaling.placement import SAMPLE, Placed, Placement, Unsettled
@@ -44,17 +43,11 @@ from tocsin.runner.rescaling.scale import Scale
 log = logging.getLogger(__name__)
 
 _SECONDS_TO_DRAIN, _SECONDS_BETWEEN_DRAINS = 10, 20
+_Study = list[tuple[str, Placed]]
+"""What is known of the keys of each source, with the name of its topic."""
+
 _WATCH = DAY
 """For how long after a move the workers look out for records that are not in their keys' partitions."""
-
-
-@dataclass(frozen=True)
-class RescalingOptions:
-    settle: float = 300
-    """For this many seconds no producer may have used an old count. Kafka's clients refresh their metadata so often."""
-    partitioner: str | None = None
-    is_the_job: bool = False
-    """The worker ends once the state has moved, and fails if it can't be moved."""
 
 
 class _Obstacle(Exception):
@@ -62,20 +55,20 @@ class _Obstacle(Exception):
 
 
 class Rescaling:
-    def __init__(self, cluster: Cluster, app: App, scale: Scale, options: RescalingOptions) -> None:
+    def __init__(self, cluster: Cluster, app: App, scale: Scale) -> None:
         self.decision: Decision | None = None
         """It is set once the app is ready for the move."""
         self.is_drained = False
         """Whether all that was read has been dealt with, for --until-end, although the state can't move."""
-        self._cluster, self._app, self._scale, self._options = cluster, app, scale, options
-        self._deployed = scale.deployed
+        self._cluster, self._app, self._scale, self._options = cluster, app, scale, app.options.rescaling
+        self._deployed = app.deployed
         self._anchors = Anchors(app.plan)
         self._widths = {name: min(scale.counts[name], scale.before) for name in scale.inputs}
         self._router = Router(self._anchors, self._widths)
         app.route = self._router.route
         self._counts = {name: counts for name in scale.inputs if (counts := self._counts_of(name))}
         self._placements = [
-            Placement(decoder, self._anchors, counts, self._widths[topic], options.partitioner)
+            Placement(decoder, self._anchors, counts, self._widths[topic], self._options.partitioner)
             for topic, counts in self._counts.items()
             for decoder in app.decoders[topic]
             if decoder.source.keys
@@ -99,21 +92,21 @@ class Rescaling:
         has_all = len(assigned) >= self._app.topics.written[self._app.names.state].partitions
         return list(range(self._scale.before)) if has_all else []
 
-    def has_another_leader(self, instance: str | None) -> bool:
+    def has_another_leader(self) -> bool:
         """Whether a worker of another name has all the partitions. Raises KafkaException."""
-        members = self._cluster.members(self._app.names.app)
+        members, instance = self._cluster.members(self._app.names.app), self._app.options.instance
         return any(self.share(each.partitions) and (instance is None or each.instance != instance) for each in members)
 
     def begin(self) -> None:
         """To be called before a restore, which ends any drain."""
         self.decision, self.is_drained, self._draining = None, False, None
 
-    def tend(self, partitions: Mapping[int, Partition], commits: Commits, until_end: bool) -> None:
+    def tend(self, partitions: Mapping[int, Partition], commits: Commits) -> None:
         """To be called after each read. It blocks no longer than a commit does."""
         if self._draining is None and (lap := self._inputs.finished_lap):
-            self._since = self._since or time.monotonic()
+            self._since = self._since or self._app.clock.monotonic()
             if lap.began >= self._review_at and not any(partition.is_warming for partition in partitions.values()):
-                self._review(lap, partitions, commits, until_end)
+                self._review(lap, partitions, commits)
         if steps := self._draining:
             self._draining, self._inputs.is_paused = None, False  # If the step raises, reading goes on.
             for _ in steps:
@@ -122,15 +115,15 @@ class Rescaling:
 
     def move(self, restorer: Restorer, transactions: Transactions, membership: Membership) -> Iterator[None]:
         """The steps of the move, for a worker that has dropped its partitions. The last raises StartOver."""
-        app, decision, began = self._app, self.decision, time.monotonic()
+        app, decision, began = self._app, self.decision, self._app.clock.monotonic()
         assert decision
         restored = yield from restorer.restore(list(range(self._scale.before)))
         yield from restorer.answer("the app's topics", lambda: app.topics.verify(self._cluster))
-        transactions.commit(*writes_of_move(app, self._deployed, restored, decision), membership.generation)
+        transactions.commit(*writes_of_move(app, restored, decision), membership.generation)
         count = sum(map(len, decision.moved_keys.values()))
         raise StartOver(
             f"the state has gone from {self._scale.before} to {decision.partitions} partitions, and {count:,} keys "
-            f"have moved, in {time.monotonic() - began:.1f} s"
+            f"have moved, in {self._app.clock.monotonic() - began:.1f} s"
         )
 
     @property
@@ -151,11 +144,12 @@ class Rescaling:
 
     def _note(self, topic: str, messages: Sequence[Message], read_at: float | None = None) -> None:
         for placement in (each for each in self._placements if each.topic == topic):
-            placement.note(messages, time.monotonic() if read_at is None else read_at)
+            placement.note(messages, self._app.clock.monotonic() if read_at is None else read_at)
 
-    def _review(self, lap: Lap, partitions: Mapping[int, Partition], commits: Commits, until_end: bool) -> None:
+    def _review(self, lap: Lap, partitions: Mapping[int, Partition], commits: Commits) -> None:
         """Begins the drain, or else says why not, and when to look again."""
-        began, self._stateful = time.monotonic(), _stateful_topics(self._plan)
+        until_end = self._app.options.until_end
+        began, self._stateful = self._app.clock.monotonic(), _stateful_topics(self._plan)
         waits = any(len(self._counts[each.topic]) > 1 for each in self._placements if each.topic in self._stateful)
         settle = self._options.settle if waits and not until_end else 0
         try:
@@ -174,10 +168,10 @@ class Rescaling:
             if self._options.is_the_job:
                 raise RunError(f"the state can't move, since {reason}") from None
             self._report(f"the state can't move yet, since {reason}", logging.WARNING)
-            self._review_at = time.monotonic() + max(1, 20 * (time.monotonic() - began))
+            self._review_at = self._app.clock.monotonic() + max(1, 20 * (self._app.clock.monotonic() - began))
             self._draining = self._drain(partitions, commits, None) if until_end else None
 
-    def _study(self, recent: float) -> list[tuple[str, Placed]]:
+    def _study(self, recent: float) -> _Study:
         """Gives what is known of the keys of each source, after its topic. Raises Unsettled or _Obstacle."""
         app, scale = self._app, self._scale
         try:
@@ -207,17 +201,12 @@ class Rescaling:
                 )
         return [(each.topic, found) for each, found in placed]
 
-    def _drain(
-        self,
-        partitions: Mapping[int, Partition],
-        commits: Commits,
-        placed: Sequence[tuple[str, Placed]] | None,
-    ) -> Iterator[None]:
-        deadline = time.monotonic() + _SECONDS_TO_DRAIN
-        for _ in drain(self._cluster, self._app, partitions.values(), commits):
-            if time.monotonic() > deadline:
+    def _drain(self, partitions: Mapping[int, Partition], commits: Commits, placed: _Study | None) -> Iterator[None]:
+        deadline = self._app.clock.monotonic() + _SECONDS_TO_DRAIN
+        for _ in self._until_quiet(partitions.values(), commits):
+            if self._app.clock.monotonic() > deadline:
                 self._report("the state can't move yet, since effects wait to be delivered", logging.WARNING)
-                self._review_at = time.monotonic() + _SECONDS_BETWEEN_DRAINS
+                self._review_at = self._app.clock.monotonic() + _SECONDS_BETWEEN_DRAINS
                 return
             yield
         if placed is None:
@@ -228,10 +217,39 @@ class Rescaling:
         rescaled = {topic: self._rescaled(topic, found) for topic, found in placed}
         self.decision = Decision(self._scale.after, moved_keys, rescaled)
 
+    def _until_quiet(self, partitions: Collection[Partition], commits: Commits) -> Iterator[None]:
+        """Yields until nothing is under way that would miss a key which has moved.
+
+        It reads and delivers nothing itself: the worker's loop does, in its turn after each yield. At the end the
+        shuffle has no rows, all effects are delivered, all is committed, and delivery is paused.
+        """
+        shuffle = self._app.names.shuffle
+        receivers = [partition for partition in partitions if shuffle in partition.offsets]
+        while True:
+            while any(partition.outbox.waiting for partition in partitions):
+                yield
+            for partition in partitions:
+                if partition.shuffle.rows_wait:
+                    partition.shuffle.stop_waiting()
+                    partition.outbox.changed = True  # The merges have moved on, although no offset has.
+            commits.flush()
+            sent = sum(partition.shuffle.rows_sent for partition in partitions)
+            ends = self._cluster.ends((shuffle, partition.number) for partition in receivers)
+            while any(partition.offsets[shuffle] < ends[shuffle, partition.number] for partition in receivers):
+                yield
+            is_empty = not any(partition.shuffle.rows_wait or partition.is_urgent for partition in partitions)
+            merges = [merge for partition in partitions for merge in partition.engine.shuffle.merges.values()]
+            has_same_rules = all(merge.epoch == self._app.rules.horizon for merge in merges)
+            if is_empty and has_same_rules and sum(partition.shuffle.rows_sent for partition in partitions) == sent:
+                commits.hand_over()
+                if not any(partition.outbox.waiting for partition in partitions):
+                    return
+            yield
+
     def _moved_keys(self, partition: Partition, moves: Mapping[Anchor, tuple[int, int]]) -> MovedKeys:
         moved_keys, here = {}, partition.number
-        for task, key in held_keys(partition.engine):
-            if (anchor := self._anchors.of(task, key)) is None:
+        for task_name, key in held_keys(partition.engine):
+            if (anchor := self._anchors.of(task_name, key)) is None:
                 continue
             if anchor.shuffled:
                 message_key = encode_key(anchor.stream, anchor.key) or b""
@@ -239,13 +257,13 @@ class Rescaling:
             else:
                 giver, taker = moves.get(anchor, (here, here))
             if giver == here != taker:
-                moved_keys[task, key] = taker
+                moved_keys[task_name, key] = taker
         return moved_keys
 
     def _rescaled(self, topic: str, placed: Placed) -> dict[str, Any]:
         matters = topic in self._stateful and len(self._counts[topic]) > 1
         is_watched = matters and placed.partitioner and not placed.has_strays
-        watch = {"watched_until": wall() + _WATCH if is_watched else 0}
+        watch = {"watched_until": self._app.clock.wall() + _WATCH if is_watched else 0}
         return watch | {"counts": self._counts[topic], "partitioner": placed.partitioner}
 
     def _report(self, text: str, level: int = logging.INFO) -> None:

@@ -20,34 +20,27 @@ from tocsin.runner.reading.idleness import Waits
 from tocsin.runner.relay import connect_relay
 from tocsin.runner.rescaling.leader import RescalingOptions
 from tocsin.runner.startup.codecs import Codecs
-from tocsin.runner.startup.deployment import refuse_stray_run
+from tocsin.runner.startup.deployment import Deployment, refuse_stray_run
+from typing import NamedTuple
+from tocsin.common.clock import SYSTEM_CLOCK, Clock
+from tocsin.runner.monitoring.vitals import Vitals
+from tocsin.runner.reading.tables import Tables
+from tocsin.runner.startup.options import Options
+from tocsin.runner.watchdog.heartbeat import Heartbeat
+from tocsin.runner.watchdog.watchdog import check_watch_settings
 from tocsin.runner.stored_rules import StoredRules
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Options:
-    beginning: Beginning
-    until_end: bool
-    instance: str | None
-    """A name that stays with this worker through restarts, such as its pod's."""
-    registry: Registry
-    stored_actions: list[str]
-    waits: Waits
-    warm_up: int | None
-    in_faust: bool = False
-    stops_on_input_change: bool = False
-    """Whether a gap in the input, or a change of its partitions, waits for an operator."""
-    notify: str | None = None
-    """The sink for the app's own troubles."""
-    heartbeat: str | None = field(default=None, repr=False)
-    """The address of a dead man's switch."""
-    rescaling: RescalingOptions = RescalingOptions()  # noqa: RUF009
-    has_run: bool = False
-    """Whether the worker has only started over. It then brings back no plan that was replaced, and it goes on
-    without topics that have been deleted, since their names can't be mistakes.
-    """
+class SetUp(NamedTuple):
+    """Holds what the set-up hands to a worker's loop."""
+
+    app: App
+    partitioning: Partitioning
+    tables: Tables
+    deployment: Deployment
+    heartbeat: Heartbeat | None
 
 
 def set_up_app(
@@ -57,10 +50,12 @@ def set_up_app(
     cluster: Cluster,
     destinations: Destinations,
     options: Options,
-    summary: Summary,
-) -> tuple[App, Partitioning]:
+    vitals: Vitals,
+    clock: Clock = SYSTEM_CLOCK,
+) -> SetUp:
     """Raises UsageError or RunError if the worker must not start."""
     names = Names(destinations.app)
+    heartbeat = check_watch_settings(destinations, options.notify, options.heartbeat)
     if (options.until_end or options.rescaling.is_the_job) and not options.has_run:
         refuse_stray_run(cluster, names, plan_fingerprint(plan, tables))
     deployed = deployments_of(cluster, names)
@@ -74,14 +69,12 @@ def set_up_app(
     # A plan that is running already is let back in: stopping would lose the other rules' alerts too.
     if not options.has_run and deployed.text != plan.text:
         rules.require_fit(deployed)
-    app = App(plan, tables, topics, summary, codecs, rules)
-    app.waits, app.warm_up = options.waits, options.warm_up
-    app.stops_on_input_change, app.notify = options.stops_on_input_change, options.notify
-    app.priority = destinations.priority
+    app = App(plan, tables, topics, vitals.summary, codecs, rules, options, destinations.priority, clock, deployed)
     connect_relay(cluster, app, destinations, create=options.in_faust)
     if not options.has_run:
         require_sinks(cluster, names, plan, destinations.sink_names)
-    return app, partitioning
+    loaded = Tables(cluster, app, vitals.beat)
+    return SetUp(app, partitioning, loaded, Deployment(cluster, app, destinations.sink_names), heartbeat)
 
 
 def _find_inputs(cluster: Cluster, plan: Plan, deployed: DeploymentLog, options: Options) -> dict[str, Topic]:

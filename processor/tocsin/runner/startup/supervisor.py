@@ -13,8 +13,10 @@ from tocsin.kafka.client.cluster import Cluster
 from tocsin.language.model.plan import Plan
 from tocsin.runner.monitoring.vitals import Phase, Vitals
 from tocsin.runner.startup.codecs import Codecs
-from tocsin.runner.startup.set_up import Options
-from tocsin.runner.worker import Worker
+from tocsin.runner.startup.set_up import set_up_app
+from tocsin.runner.startup.options import Options
+from tocsin.delivery.outbox.dispatcher import Dispatcher
+from tocsin.runner.worker import STOPPED_EARLY, Worker
 
 log = logging.getLogger(__name__)
 
@@ -29,21 +31,27 @@ class Supervisor:
     ) -> None:
         cluster.ask_for_members_apart()
         codecs = Codecs(plan, options.registry, vitals.summary)
-        self._set_up = partial(Worker, plan, tables, codecs, cluster, destinations)
+        self._set_up_app = partial(set_up_app, plan, tables, codecs, cluster, destinations)
+        self._cluster, self._destinations = cluster, destinations
         self._options, self._vitals = options, vitals
         self._worker: Worker | None = None
         while self._worker is None:
             try:
-                self._worker = self._set_up(options, vitals)
-            except StartOver as reason:  # Another worker that is starting may have just widened the app's topics.
+                self._worker = self._set_up(options)
+            except StartOver as reason:  # Another worker that is starting may have just added partitions to the topics.
                 log.warning("%s, so this worker starts over", reason)
                 time.sleep(_PAUSE_SECONDS)
+
+    def _set_up(self, options: Options) -> Worker:
+        set_up = self._set_up_app(options, self._vitals)
+        dispatcher = Dispatcher(self._destinations, self._cluster, set_up.app.plan, set_up.app.rules.allowed)
+        return Worker(set_up, self._cluster, dispatcher, self._vitals)
 
     def run(self, stop: Event) -> None:
         """Blocks until `stop` is set or the worker has finished."""
         while True:
             try:
-                self._worker = self._worker or self._set_up(replace(self._options, has_run=True), self._vitals)
+                self._worker = self._worker or self._set_up(replace(self._options, has_run=True))
                 self._worker.run(stop)
                 return
             except (StartOver, Unreachable) as reason:
@@ -53,5 +61,5 @@ class Supervisor:
             self._vitals.beat()
             if stop.wait(_PAUSE_SECONDS):
                 if self._options.until_end:
-                    raise RunError("stopped before the end of the input; the app can go on from here")
+                    raise RunError(STOPPED_EARLY)
                 return
