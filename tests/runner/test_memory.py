@@ -13,7 +13,7 @@ from tocsin.diagnostics.summary import Summary
 from tocsin.files.inputs.tables import Held
 from tocsin.language.check.plan import check
 from tocsin.runner.monitoring.vitals import Vitals
-from tocsin.runner.startup.set_up import Options
+from tocsin.runner.startup.options import Options
 from tocsin.runner.startup.supervisor import Supervisor
 
 PLAN = "DECLARE k STRING KEY, v DOUBLE STREAM s TOPIC '$APP.in'\nRULE r ON s WHEN AVG(v : 3) > 5 DO ALERT 'log'"

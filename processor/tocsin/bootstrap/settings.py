@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from tocsin.kafka.client.cluster import Cluster
     from tocsin.kafka.topics.app_topics import Names
     from tocsin.runner.reading.idleness import Waits
-    from tocsin.runner.rescaling.leader import RescalingOptions
+    from tocsin.runner.startup.options import RescalingOptions
     from tocsin.server.queries.listeners import Limits
 
 DEFAULT_FILE = Path("tocsin.toml")
@@ -89,7 +89,7 @@ class Settings:
     def rescaling(self) -> "RescalingOptions":
         from tocsin.backtest.times import parse_length
         from tocsin.kafka.client.partitioners import PARTITIONERS
-        from tocsin.runner.rescaling.leader import RescalingOptions
+        from tocsin.runner.startup.options import RescalingOptions
 
         partitioner, settle = self.get("app_partitioner") or None, self.get("app_settle")
         _check_known(filter(None, [partitioner]), PARTITIONERS, "the partitioner can't be")

@@ -3,7 +3,7 @@
 from tocsin.backtest.times import parse_beginning
 from tocsin.bootstrap.settings import Settings
 from tocsin.language.model.plan import Plan
-from tocsin.runner.startup.set_up import Options
+from tocsin.runner.startup.options import Options
 
 
 def worker_options(settings: Settings, plan: Plan, until_end: bool) -> Options:

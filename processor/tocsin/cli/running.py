@@ -25,7 +25,7 @@ from tocsin.plugin import path_name
 from tocsin.runner.embedded import run_embedded
 from tocsin.runner.monitoring.endpoints import Listen, serving
 from tocsin.runner.monitoring.vitals import Vitals
-from tocsin.runner.rescaling.leader import RescalingOptions
+from tocsin.runner.startup.options import RescalingOptions
 from tocsin.runner.startup.processes import WorkerProcesses
 from tocsin.runner.startup.supervisor import Supervisor
 

@@ -56,6 +56,8 @@ class App:
 
     def __post_init__(self) -> None:
         self.names = self.topics.names
+        self.deleted_inputs = [name for name, topic in self.topics.inputs.items() if not topic.partitions]
+        self.source_tps = [tp for t in self.topics.inputs.values() if t.name != self.names.shuffle for tp in t.tps]
         self.tables, self.lookups = self.held
         self.table_history = TableHistory({name: lookup for name, lookup in self.lookups.items() if lookup.table.topic})
         self.packed_tables = {name: pack(table.rows) for name, table in self.tables.items()}
@@ -64,7 +66,7 @@ class App:
         self.decoders = {t: [d for d in self.codecs.decoders if d.source.topic == t] for t in self.topics.inputs}
         self.sources_of = {topic: [d.source.name for d in decoders] for topic, decoders in self.decoders.items()}
         """For each input topic, the names of the sources that read it."""
-        # These may ask the Schema Registry, which must fail at the set-up and not in a commit.
+        # Opened now, so that a Schema Registry that is away fails the set-up, and not a commit.
         self.encoders, self.key_encoders = self.codecs.encoders, self.codecs.key_encoders
 
     def can_decode(self, topic: str, messages: Sequence[Message]) -> bool:

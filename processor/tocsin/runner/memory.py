@@ -16,7 +16,7 @@ class Memory:
         self._records = 0
         self._collections = Every(5, clock)
 
-    def tend(self, partitions: Iterable[Partition], records: int, is_idle: bool) -> None:
+    def poll(self, partitions: Iterable[Partition], records: int, is_idle: bool) -> None:
         if self._collections.due() and (epochs := [p.engine.epochs.copy() for p in partitions]) != self._epochs:
             if any(epochs):  # Stored rules have replaced some pipelines, which only the collector frees.
                 gc.collect()

@@ -34,7 +34,8 @@ class StoredRules:
         if not self.log.changes:
             return
         whole = self._by_epoch.plan_at()
-        for name, fault in self._by_epoch.faults.items():
+        if faults := self._by_epoch.faults:
+            name, fault = next(iter(faults.items()))
             raise UsageError(f"the stored rule {name} doesn't suit this plan: {fault}. Update or archive it first")
         try:
             require_topics(whole)

@@ -127,7 +127,7 @@ class Worker:
             if self._restoring:
                 self._commits.finish()
                 self._restore_a_little(self._restoring)
-            self._backfills.tend(self._assigned, any(partition.is_warming for partition in self._partitions.values()))
+            self._backfills.poll(self._assigned, any(partition.is_warming for partition in self._partitions.values()))
             if self._partitions:
                 self._read_and_commit()
             return self._rescale(self._rescaling) if self._rescaling else self._has_finished()
@@ -167,13 +167,13 @@ class Worker:
                 self._leave()  # A named worker is given the share that it had, even if the state has grown since.
 
     def _read_and_commit(self) -> None:
-        self._watchdog.tend(self._partitions)
-        is_retrying = not self._rescaling and self._retries.tend(self._partitions.values())
+        self._watchdog.poll(self._partitions)
+        is_retrying = not self._rescaling and self._retries.poll(self._partitions.values())
         if not (is_retrying and self._finish_line):  # Reading would tell the shuffle that nothing is to come.
             self._read()
         self._commits.keep_pace(self._inputs, self._finish_line)
         is_idle = not self._inputs.busy and self._commits.is_up_to_date
-        self._memory.tend(self._partitions.values(), self._app.summary.records, is_idle)
+        self._memory.poll(self._partitions.values(), self._app.summary.records, is_idle)
 
     def _has_finished(self) -> bool:
         if not self._finish_line or self._phase not in (Phase.RUNNING, Phase.SPARE) or self._commits.under_way:
@@ -185,7 +185,7 @@ class Worker:
     def _rescale(self, rescaling: Rescaling) -> bool:
         """True once --until-end is met."""
         if self._partitions and not self._restoring:
-            rescaling.tend(self._partitions, self._commits)
+            rescaling.poll(self._partitions, self._commits)
             if rescaling.decision:
                 self._drop_partitions()
                 self._restoring = rescaling.move(self._restorer, self._transactions, self._membership)
@@ -321,7 +321,7 @@ class Worker:
         self._on_revoke()
         self._revoked = {}
         self._membership.leave()
-        self._backfills.tend((), False)
+        self._backfills.poll((), False)
 
     def _on_assign(self, numbers: list[int]) -> None:
         self._offered, self._assigned = numbers, self._rescaling.share(numbers) if self._rescaling else numbers

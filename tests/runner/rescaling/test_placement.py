@@ -13,7 +13,7 @@ from tocsin.kafka.inputs.decoding import SourceDecoder
 from tocsin.language.check.plan import check
 from tocsin.runner.rescaling.placement import Placement, Unsettled
 from tocsin.runner.rescaling.routing import Anchor, Anchors
-from tocsin.runner.rescaling.spellings import find_spelling
+from tocsin.runner.rescaling.key_encodings import find_encoding
 
 PLAN = check("DECLARE k STRING KEY, v BIGINT STREAM s TOPIC 't' RULE r ON s WHEN v > 0 DO ALERT 'log'", built_in())
 [SOURCE] = PLAN.sources
@@ -91,6 +91,6 @@ def registered(schema):
 )
 def test_a_key_that_was_never_seen_is_spelled_like_those_that_were(write, is_known):
     [source] = check("DECLARE site STRING KEY, n BIGINT KEY, v BIGINT STREAM s TOPIC 't'", built_in()).sources
-    spell = find_spelling(source, [(("a", n), write({"site": "a", "n": n})) for n in range(3)])
+    spell = find_encoding(source, [(("a", n), write({"site": "a", "n": n})) for n in range(3)])
     wanted = write({"site": "Köln", "n": -70_000}) if is_known else None
     assert (spell and spell(("Köln", -70_000))) == wanted

@@ -31,12 +31,9 @@ class GivenUp(Exception):
 
 
 class Attempt:
-    def __init__(
-        self, cluster: Cluster, app: App, registry: Registry, rules: RuleLog, found: Survey, leads: Callable[[], bool]
-    ) -> None:
+    def __init__(self, cluster: Cluster, app: App, rules: RuleLog, found: Survey, leads: Callable[[], bool]) -> None:
         """`found` has only the suspensions to be lifted, and all partitions have come to their causes."""
-        self._cluster, self._app, self._registry, self._rules, self._leads = cluster, app, registry, rules, leads
-        self._found = found
+        self._cluster, self._app, self._rules, self._found, self._leads = cluster, app, rules, found, leads
         plan = PlansByEpoch(app.plan, rules, app.rules.allowed).plan_at(found.epoch)
         self._plan = SidePlan(plan, [each for standing in found.standings for each in standing.suspensions.all])
 
@@ -46,14 +43,15 @@ class Attempt:
         log.info("warming %s", ", ".join(sorted(plan.waiting)) or "state that no rule reads")
         create_warmings(cluster, app.names)
         with ExitStack() as readers:
-            past = readers.enter_context(closing(RetainedInput(cluster, app.topics, self._registry, plan)))
+            past = readers.enter_context(closing(RetainedInput(cluster, app, plan)))
             past.rewind(self._found.standings, with_history)
-            past.follow_keys(app.route, app.deployed.starts if app.deployed else {})
+            past.follow_keys(app.route, app.deployed.starts)
             seeds = [read_seeds(cluster, app.topics, number, plan) for number in range(app.topics.partitions)]
             # The worker changes its own tables while this thread would be reading them.
             lookups = {name: LookupTable(own.table) if own.table.topic else own for name, own in app.lookups.items()}
             history = TableHistory({name: lookup for name, lookup in lookups.items() if lookup.table.topic})
-            self._tables = TableReader(cluster, app.names.app, lookups, self._registry, history, may_be_absent=True)
+            registry = app.options.registry
+            self._tables = TableReader(cluster, app.names.app, lookups, registry, history, may_be_absent=True)
             readers.callback(self._tables.close)
             for name in (name for name, lookup in lookups.items() if lookup.table.topic in self._tables.absent):
                 for key, row in list(app.lookups[name].rows.items()):
@@ -69,12 +67,12 @@ class Attempt:
 
     def _catch_up(self) -> float:
         """Follows the app's commits until it is close behind, or gains no more. Gives the seconds of the last lap."""
-        shuffle, previous = self._app.names.shuffle, math.inf
-        tps = [tp for topic in self._app.topics.inputs.values() if topic.name != shuffle for tp in topic.tps]
+        previous = math.inf
         while True:
-            began, ends = time.monotonic(), with_retries(lambda: self._cluster.readable_ends(tps))
+            began, ends = time.monotonic(), with_retries(lambda: self._cluster.readable_ends(self._app.source_tps))
             while True:
-                self._go(self._backfill.read_to((found := self._look()).cuts))
+                found = self._look()
+                self._go(self._backfill.read_to(found.cuts))
                 if all(found.offsets.get(tp, end) >= end for tp, end in ends.items()):
                     break
                 time.sleep(0.1)
@@ -85,7 +83,7 @@ class Attempt:
     def _join(self, seconds: float) -> bool:
         """Halts the app, reads what is left, and hands over the grafts. False if the halt has ended before that."""
         rules, cluster, deadline = self._rules, self._cluster, time.monotonic() + seconds / 3
-        self._look()
+        self._look()  # Raises GivenUp, which is better done before the app is halted.
         if (halt := rules.halt(self._app.topics, seconds)) is None:
             return False
         try:

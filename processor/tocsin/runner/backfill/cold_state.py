@@ -26,16 +26,15 @@ class ColdState:
         self, app: App, saved: Mapping[str, Any], offsets: Mapping[str, int], added: Mapping[PartitionId, int]
     ) -> None:
         """`saved` is the partition's checkpoint. `offsets` and `added` are its own mappings, which move on."""
-        self._added = added
         self.suspensions = Standing.decode(saved["warming"]).suspensions
-        self._app, self._offsets, self._origins = app, offsets, origins_of(app.plan)
+        self._app, self._offsets, self._added, self._origins = app, offsets, added, origins_of(app.plan)
         self._uncut: list[tuple[str, Suspension]] = []
         self._skipped: dict[str, int] = {}
         """For the topics that the partition begins to read past their start: the time at which it does."""
         # A partition that the first release added has an empty fingerprint, and the state of the keys that moved to it.
-        if app.deployed and saved["plan"] not in (app.fingerprint, ""):
+        if saved["plan"] not in (app.fingerprint, ""):
             self.suspensions.keep_only(self._origins)
-            self._follow_deployment(app.deployed, saved)
+            self._follow_deployment(saved)
 
     def follow(self, origin: str, epochs: range, plan: Plan) -> None:
         """To be called before the origin takes the changes at these places in the log. `plan` is the one after them."""
@@ -74,8 +73,8 @@ class ColdState:
             return None
         return Standing(self.suspensions, {origin: self._cut(engine, origin) for origin in self._origins}).encode()
 
-    def _follow_deployment(self, deployed: DeploymentLog, saved: Mapping[str, Any]) -> None:
-        app, epochs = self._app, saved["epochs"]
+    def _follow_deployment(self, saved: Mapping[str, Any]) -> None:
+        app, deployed, epochs = self._app, self._app.deployed, saved["epochs"]
         try:
             earlier = _earlier_plan(app, saved["plan"]) if saved["plan"] else None
         except (PlanError, KeyError):
@@ -94,7 +93,7 @@ class ColdState:
 
         for origin in self._origins:
             epoch = epochs.get(origin, max(epochs.values(), default=0))
-            suspension = Suspension(Cause(epoch, deployed.number), wall(), app.warm_up, cold_at(epoch))
+            suspension = Suspension(Cause(epoch, deployed.number), app.clock.wall(), app.options.warm_up, cold_at(epoch))
             self._add(origin, app.rules.plan_at(epoch), suspension)
 
     def _add(self, origin: str, plan: Plan, suspension: Suspension) -> None:
@@ -105,7 +104,8 @@ class ColdState:
         """A replay is asked for by name, so a setting that turns warming off doesn't hold for it."""
         if change.warm_up is not None:
             return change.warm_up
-        return self._app.warm_up or None if change.kind == "replay" else self._app.warm_up
+        setting = self._app.options.warm_up
+        return None if setting == 0 and change.kind == "replay" else setting
 
     def _cut(self, engine: Engine, origin: str) -> Cut:
         topic = self._topic(origin) if origin in engine.sources else ""
@@ -123,5 +123,4 @@ def _cold(change: RuleChange, plan: Plan) -> list[Part]:
 
 @lru_cache(maxsize=1)
 def _earlier_plan(app: App, fingerprint: str) -> PlansByEpoch:
-    assert app.deployed
     return PlansByEpoch(app.deployed.plan(app.plan.catalog, fingerprint), app.rules.log, app.rules.allowed)

@@ -31,6 +31,7 @@ from tocsin.replay.inputs.base import Input
 from tocsin.replay.inputs.reader import RangeReader
 from tocsin.replay.inputs.retried import Withholding
 from tocsin.replay.inputs.topics import TopicInput
+from tocsin.runner.app import App
 from tocsin.runner.backfill.open_letters import OpenLetters
 from tocsin.runner.backfill.routed import Route, RoutedInput, RoutedTopic, route_by
 
@@ -46,14 +47,14 @@ _ADDING_UP = ("window", "periods")
 class RetainedInput:
     """It is a backfill's `Past`."""
 
-    def __init__(self, cluster: Cluster, topics: AppTopics, registry: Registry, plan: SidePlan) -> None:
+    def __init__(self, cluster: Cluster, app: App, plan: SidePlan) -> None:
         self.summary = Summary()
-        self._cluster, self._group, self._plan = cluster, topics.names.app, plan
-        self._names, self._registry = topics.names, registry
-        self._topics = {source.name: topics.inputs[source.topic] for source in plan.sources if source.topic}
+        self._cluster, self._group, self._plan = cluster, app.names.app, plan
+        self._names, self._registry = app.names, app.options.registry
+        self._topics = {source.name: app.topics.inputs[source.topic] for source in plan.sources if source.topic}
         self._decoders: dict[str, list[SourceDecoder]] = {}
         tps = {tp: range(0) for topic in self._topics.values() for tp in topic.tps}
-        self._reader = RangeReader(cluster, topics.names.app, tps)
+        self._reader = RangeReader(cluster, app.names.app, tps)
         self._positions: dict[PartitionId, int] = {}
         self._arrivals: dict[PartitionId, int] = {}
         self._routed: dict[str, RoutedTopic] = {}
@@ -65,14 +66,7 @@ class RetainedInput:
         """Finds the first offset to read in each partition, and the messages to leave out."""
         firsts = with_retries(lambda: self._cluster.starts(self._reader.buffers))
         everyone = [each for standing in standings for each in standing.suspensions.all]
-        reaches = {
-            cause: reach(
-                self._plan.whole,
-                {part for each in everyone if each.cause == cause for part in each.parts},
-                {id for each in everyone if each.cause == cause for id in each.waiting},
-            )
-            for cause in (self._plan.causes if with_history else ())
-        }
+        reaches = {cause: self._reach(everyone, cause) for cause in self._plan.causes if with_history}
         merged = {cause: self._slowest_shuffle(standings, cause) for cause in self._plan.causes}
         short: set[str] = set()
         for source, topic in self._topics.items():
@@ -80,16 +74,21 @@ class RetainedInput:
                 standing = standings[tp[1]] if tp[1] < len(standings) else _of_added(standings[0], tp[1])
                 starts = [self._positions.get(tp, standing.now[source].offset)]
                 for each in standing.suspensions.by_origin.get(source, ()):
-                    wanted = reaches.get(each.cause, {}).get(source)
-                    starts += [
-                        each.cut.offset,
-                        *([self._start(topic, tp, each, wanted, merged[each.cause])] if wanted else []),
-                    ]
+                    starts.append(each.cut.offset)
+                    if wanted := reaches.get(each.cause, {}).get(source):
+                        starts.append(self._start(topic, tp, each, wanted, merged[each.cause]))
                 self._positions[tp] = max(min(starts), firsts[tp])
-                short |= {topic.name} if 0 < min(starts) <= firsts[tp] else set()
+                if 0 < min(starts) <= firsts[tp]:
+                    short.add(topic.name)
         for name in sorted(short):
             log.warning("retention may have deleted some of what the warming needs of %s", name)
         self._open_decoders(adds_up=any(part.kind in _ADDING_UP for each in everyone for part in each.parts))
+
+    def _reach(self, suspensions: Sequence[Suspension], cause: Cause) -> Mapping[str, Reach]:
+        """Returns how far back each source has to be read for the state that the cause has left cold."""
+        own = [each for each in suspensions if each.cause == cause]
+        parts = {part for each in own for part in each.parts}
+        return reach(self._plan.whole, parts, {id for each in own for id in each.waiting})
 
     def _open_decoders(self, adds_up: bool) -> None:
         decoder: Callable[[Source, Registry], SourceDecoder] = SourceDecoder
@@ -125,7 +124,7 @@ class RetainedInput:
             if topic in self._routed:
                 inputs.append(RoutedInput(self._routed[topic], partition, self.summary, self._arrivals))
             elif has_records:
-                inputs.append(_DatedInput(self._reader, tp, decoders, self.summary, self._arrivals))
+                inputs.append(_DatedInput(self._arrivals, self._reader, tp, decoders, self.summary, lambda *_: None))
         return inputs
 
     def _read_to(self, tp: PartitionId, end: int) -> bool:
@@ -155,7 +154,7 @@ class RetainedInput:
             # Under a backlog, the cut lies further back than the wall says.
             now = min(now, self._arrival_at(tp, cut.offset))
             return self._offset_at(tp, now - suspension.warm_up, cut.offset)
-        # Windows go by the records' own times, so a feed that lags is read back from where its clock stands. A
+        # Windows go by the records' own times, so a feed that lags is read back from where its watermark stands. A
         # record's time may be a minute past its timestamp.
         now = (min(now, cut.watermark, merged) if cut.watermark > NO_WATERMARK else now) - MINUTE
         needed, useful = (self._offset_at(tp, now - length, cut.offset) for length in wanted)
@@ -185,15 +184,8 @@ def _of_added(first: Standing, partition: int) -> Standing:
 class _DatedInput(TopicInput):
     """It notes when its last record arrived. The app has made dead letters of the bad ones, or has skipped them."""
 
-    def __init__(
-        self,
-        reader: RangeReader,
-        tp: PartitionId,
-        decoders: list[SourceDecoder],
-        summary: Summary,
-        arrivals: dict[PartitionId, int],
-    ) -> None:
-        super().__init__(reader, tp, decoders, summary, lambda *_: None)
+    def __init__(self, arrivals: dict[PartitionId, int], *arguments: Any) -> None:
+        super().__init__(*arguments)
         self._arrivals = arrivals
 
     def feed(self, engines: Sequence[Engine], until: int | None) -> int:
@@ -203,16 +195,18 @@ class _DatedInput(TopicInput):
 
 def read_seeds(cluster: Cluster, topics: AppTopics, partition: int, plan: SidePlan) -> Mapping[str, Seeds]:
     """Reads the partition's whole state, and keeps what the rules that wait have in it."""
-    tp, watermarks = (topics.names.state, partition), [watermark.encode() for watermark in plan.seed_marks]
+    tp, marks = (topics.names.state, partition), [mark.encode() for mark in plan.seed_marks]
+    if not marks:
+        return plan.seeds_in({})
     starts, ends = with_retries(lambda: (cluster.starts([tp]), cluster.readable_ends([tp])))
     records: dict[bytes, bytes] = {}
     split: set[bytes] = set()
-    for key, value in _key_records(read_range(cluster, topics.names.app, starts, ends) if watermarks else ()):
+    for key, value in _key_records(read_range(cluster, topics.names.app, starts, ends)):
         if not key.endswith(b"]"):
             split.add(key.rpartition(b"#")[0])  # The later parts of a value are written ahead of its first.
-        # A block that has no such cell still says that its keys have none.
+        # A block that has no such column still says that its keys have none.
         is_needed = key.startswith(BLOCK_RECORD) or not key.endswith(b"]") or key in split
-        if value is not None and (is_needed or any(watermark in value for watermark in watermarks)):
+        if value is not None and (is_needed or any(mark in value for mark in marks)):
             records[key] = value
         else:
             records.pop(key, None)

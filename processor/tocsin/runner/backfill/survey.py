@@ -1,7 +1,7 @@
 """Where all of an app's partitions stand with their warming, by what they have committed."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from tocsin.engine.backfill.cuts import Cut, Cuts, origins_of
 from tocsin.engine.backfill.suspensions import Standing
@@ -10,8 +10,7 @@ from tocsin.kafka.client.cluster import Cluster, PartitionId
 from tocsin.runner.app import App
 
 
-@dataclass(frozen=True)
-class Survey:
+class Survey(NamedTuple):
     standings: list[Standing]
     """One for each partition."""
     epoch: int

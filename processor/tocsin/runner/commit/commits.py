@@ -65,12 +65,12 @@ class Commits:
     def _begin(self) -> None:
         """Takes the commit's first five steps. The transaction is still under way when this returns."""
         began, partitions = self._clock.monotonic(), self.partitions.values()
-        changed = [partition for partition in partitions if partition.has_changes]
 
         # 1. Verify the topics. This comes after the reading, so that nothing is committed that was read from a topic
         #    that has been re-created or has gained partitions.
         self.app.topics.verify(self.cluster)
 
+        changed = [partition for partition in partitions if partition.has_changes]
         writes = []
         for partition in changed:
             # 2. Collect the outputs: journal entries, firings, dumps, output records, dead letters and shuffle rows.

@@ -1,7 +1,7 @@
 """The last commit of a worker that stops on an error. It saves what was delivered, and nothing that was read."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from confluent_kafka import TopicPartition
 
@@ -10,11 +10,11 @@ from tocsin.kafka.changelog.state import CHECKPOINT_KEY, StateLog
 from tocsin.kafka.client.cluster import Cluster
 from tocsin.kafka.client.transactions import Writes
 from tocsin.runner.app import App
+from tocsin.runner.commit.outgoing import Outgoing
 from tocsin.schemas import avro
 
 
-@dataclass(frozen=True)
-class LastCommit:
+class LastCommit(NamedTuple):
     """One partition as its last commit left it."""
 
     outbox: OutboxCursors
@@ -49,12 +49,8 @@ def prepare_delivery_commit(
 def _writes(app: App, last: LastCommit) -> list[Writes]:
     names, outbox = app.names, last.outbox
     outbox.roll_back()
-    cursors, failures, counts = outbox.checkpoint()
-    app.summary.counts.update(counts)
+    outgoing = Outgoing(app, outbox.partition)
+    cursors = outgoing.add_deliveries(outbox)
     checkpoint = avro.encode("checkpoint", **avro.decode("checkpoint", last.checkpoint) | {"cursors": cursors})
     state = last.state_log.split(outbox.state_changes() | {CHECKPOINT_KEY: checkpoint}, app.topics.room[names.state])
-    return [
-        Writes(names.failed, outbox.partition, [(None, avro.encode("failure", **fields)) for fields in failures]),
-        Writes(names.firings, outbox.partition, [(None, message) for message in outbox.forwarded()]),
-        Writes(names.state, outbox.partition, state),
-    ]
+    return [*outgoing.take(), Writes(names.state, outbox.partition, state)]

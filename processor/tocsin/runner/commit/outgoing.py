@@ -1,7 +1,7 @@
 """What one partition's next commit will write, apart from its state."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
@@ -53,7 +53,7 @@ class Outgoing:
             data = None if content is None else file_bytes(content)
             for part in messages.encode_file(outbox.emit(STORE), path, data, room[names.dumps]):
                 self.add(names.dumps, part)
-        self.add_failures([messages.failed_action_fields(each, room[names.failed]) for each in outputs.failed_actions])
+        self._add_failures(messages.failed_action_fields(each, room[names.failed]) for each in outputs.failed_actions)
         self._app.summary.counts[SET_ASIDE] += len(outputs.failed_actions)
         for stream, records in outputs.records.items():
             self._add_records(stream, records)
@@ -76,7 +76,16 @@ class Outgoing:
             key, stream = msgspec.json.encode(batch.rows.keys[0]), batch.root.strip('"')
             self._dead_letter(reason, key, value, stream, position, self._app.plan.has_masks)
 
-    def add_failures(self, failures: Sequence[dict[str, Any]]) -> None:
+    def add_deliveries(self, outbox: OutboxCursors) -> list[dict[str, Any]]:
+        """Adds the effects that delivery has given up on or moved to another sink. Returns the cursors to save."""
+        cursors, failures, counts = outbox.checkpoint()
+        self._app.summary.counts.update(counts)
+        self._add_failures(failures)
+        for message in outbox.forwarded():
+            self.add(self._app.names.firings, message)
+        return cursors
+
+    def _add_failures(self, failures: Iterable[dict[str, Any]]) -> None:
         for failure in failures:
             self.add(self._app.names.failed, avro.encode("failure", **failure))
 

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import accumulate
+from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple
 
 _BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0)
@@ -88,12 +89,4 @@ def exposition(app: str, workers: Mapping[int, Iterable[Sample]]) -> bytes:
                 families[metric].add_metric(labels, list(buckets), value.total)
             else:
                 families[metric].add_metric(labels, value)
-    return generate_latest(_Collected(families.values()))
-
-
-@dataclass
-class _Collected:
-    families: Iterable[Any]
-
-    def collect(self) -> Iterable[Any]:
-        return self.families
+    return generate_latest(SimpleNamespace(collect=families.values))

@@ -61,7 +61,7 @@ class Vitals:
     commits: Durations = field(default_factory=Durations)
     restores: Durations = field(default_factory=Durations)
     failed_commits: int = 0
-    ends_of: Callable[[Iterable[PartitionId]], dict[PartitionId, int]] | None = None
+    ends_of: Callable[[Iterable[PartitionId]], dict[PartitionId, int]] = lambda _: {}
     _gauges: list[Sample] = field(default_factory=list)
     _offsets: dict[PartitionId, int] = field(default_factory=dict)
 
@@ -92,7 +92,7 @@ class Vitals:
     def _lags(self) -> Iterator[Sample]:
         offsets = self._offsets
         with suppress(KafkaException):
-            for tp, end in self.ends_of(offsets).items() if self.ends_of else ():
+            for tp, end in self.ends_of(offsets).items():
                 yield metrics.LAG(max(0, end - offsets[tp]), *tp)
 
     def _counts(self) -> Iterator[Sample]:

@@ -129,7 +129,8 @@ class Idleness:
             goal, goal_at = self._goals.setdefault(source, (end, wall))
             drained = self.statuses.get(source, SenderStatus(0)).drained
             if offset >= goal:
-                drained, self._goals[source] = wall if offset >= end else goal_at, (end, wall)
+                drained = wall if offset >= end else goal_at
+                self._goals[source] = end, wall
             idle = offset >= end and (until_end or self._engine.watermark(source) is None)
             self.statuses[source], self.news = SenderStatus(wall, idle, drained), True
             if source in self._after_gaps and ((until_end and offset >= end) or self._is_past_its_gap(source)):
@@ -181,7 +182,7 @@ class Idleness:
             self._decide(Tick("idle", source, present))
 
     def _follow(self, source: str, read: _LastRead, drained: int, wall: int) -> None:
-        """A partition with nothing left to read holds a shuffle up only for so long, whatever its clock says.
+        """A partition with nothing left to read holds a shuffle up only for so long, whatever its watermark says.
 
         It follows only what records have shown. The wall may take a quiet partition's clock past a feed that is slow.
         """

@@ -35,7 +35,7 @@ class Retries:
     def are_due(self, partitions: Iterable[Partition]) -> bool:
         return any(partition.retried < self._goal(partition) for partition in partitions)
 
-    def tend(self, partitions: Iterable[Partition]) -> bool:
+    def poll(self, partitions: Iterable[Partition]) -> bool:
         """Returns whether it had anything to do. Raises KafkaException.
 
         A partition that is being warmed waits, since some of its rules would miss the records.
@@ -58,7 +58,7 @@ class Retries:
             self._reader = None
 
     def _goal(self, partition: Partition) -> int:
-        return self._app.deployed.retry_to.get(partition.number, 0) if self._app.deployed else 0
+        return self._app.deployed.retry_to.get(partition.number, 0)
 
     def _go_on(self, partition: Partition, reader: Consumer) -> None:
         letters, end = self._next_letters(partition, reader)
@@ -89,9 +89,8 @@ class Retries:
             return False
         if own:
             _judge_again(partition, decoder, own)
-        moved = [
-            (letter, home) for letter in letters if (home := homes.get(letter.place)) not in (None, partition.number)
-        ]
+        away = {place: home for place, home in homes.items() if home is not None and home != partition.number}
+        moved = [(letter, away[letter.place]) for letter in letters if letter.place in away]
         if moved:
             self._pass_on(partition, moved)
         app.summary.counts[RETRIED] += len(own)
@@ -107,26 +106,23 @@ class Retries:
             partition.outgoing.add(self._app.names.dead_letters, data, partition=home)
         stream, (topic, number) = homes[0][0].origin
         letters = [letter.place[1] for letter, _ in homes]
-        partition.journal.write(
-            "Retried", letters=letters, stream=stream, topic=topic, partition=number, offsets=[], wall=0
-        )
+        place = {"stream": stream, "topic": topic, "partition": number}
+        partition.journal.write("Retried", letters=letters, **place, offsets=[], wall=0)
 
     def _home(self, partition: Partition, decoder: SourceDecoder, message: Message) -> int | None:
         """The partition that has the state of the message's key. None if that has been moved, and can't be told."""
-        start = self._app.deployed.starts.get(decoder.source.topic or "", {}) if self._app.deployed else {}
+        start = self._app.deployed.starts.get(decoder.source.topic or "", {})
         if not (rescaled := start.get("rescaled")) or not decoder.source.keys or not (key := message.key()):
             return partition.number
         if rescaled["partitioner"]:
             return PARTITIONERS[rescaled["partitioner"]](key, len(start["offsets"]))
-        is_since_the_move = message.partition() == partition.number < len(start["offsets"])
-        return (
-            partition.number if is_since_the_move and message.offset() >= start["offsets"][partition.number] else None
-        )
+        is_here = message.partition() == partition.number < len(start["offsets"])
+        return partition.number if is_here and message.offset() >= start["offsets"][partition.number] else None
 
 
 def _judge_again(partition: Partition, decoder: SourceDecoder, messages: Mapping[int, Message]) -> None:
     """Gives one stream the messages of one input partition that it had refused, by the offsets of their letters."""
-    run, now = list(messages.values()), wall()
+    run, now = list(messages.values()), partition.app.clock.wall()
     place = {"stream": decoder.source.name, "topic": run[0].topic(), "partition": run[0].partition()}
     partition.journal.write("Retried", letters=list(messages), **place, offsets=[m.offset() for m in run], wall=now)
     partition.judge([decoder], run, now)

@@ -18,17 +18,16 @@ _POLLS_AT_ONCE = 100
 
 
 class Tables:
-    def __init__(
-        self, cluster: Cluster, app: App, registry: Registry, while_loading: Callable[[], None], may_be_absent: bool
-    ) -> None:
+    def __init__(self, cluster: Cluster, app: App, while_loading: Callable[[], None]) -> None:
         """With `may_be_absent`, a table whose topic is gone keeps the rows that it has."""
         self._cluster, self._app = cluster, app
         self._faults: deque[tuple[Message, str, str]] = deque(maxlen=_MOST_FAULTS_KEPT)
         """Bad rows, for whenever this worker has partition 0."""
-        self._checks = Every(min(30, max(1, app.waits.allowance / SECOND)))
-        self._searches = Every(1)
+        self._checks = Every(min(30, max(1, app.options.waits.allowance / SECOND)), app.clock)
+        self._searches = Every(1, app.clock)
         self._milestone: tuple[int, dict[PartitionId, int]] | None = None
         """A time, and the ends that the sources had then."""
+        registry, may_be_absent = app.options.registry, app.options.has_run
         self._reader = TableReader(cluster, app.names.app, app.lookups, registry, app.table_history, may_be_absent)
         for lookup in app.table_history.tables.values():
             if lookup.table.topic not in self._reader.absent:
@@ -45,8 +44,9 @@ class Tables:
         polls, checking = 0, self._checks.due()
         while polls < _POLLS_AT_ONCE and self._reader.poll(self._refuse):
             polls += 1
-        for partition in partitions.values() if polls or checking else ():
-            partition.follow_tables()
+        if polls or checking:
+            for partition in partitions.values():
+                partition.follow_tables()
         while self._faults and 0 in partitions:
             partitions[0].refuse_row(*self._faults.popleft())
         if self._searches.due():
@@ -71,13 +71,12 @@ class Tables:
         The allowance leaves time for the records that are still in the shuffle.
         """
         app, history = self._app, self._app.table_history
-        if not history.changes or history.changes[0].due > wall() - app.waits.allowance:
+        if not history.changes or history.changes[0].due > app.clock.wall() - app.options.waits.allowance:
             return
-        tps = [tp for topic in app.topics.inputs.values() if topic.name != app.names.shuffle for tp in topic.tps]
         if self._milestone:
             time, ends = self._milestone
-            committed = {tp: found.offset for tp, found in self._cluster.committed(app.names.app, tps).items()}
+            committed = {tp: found.offset for tp, found in self._cluster.committed(app.names.app, app.source_tps).items()}
             if any(committed.get(tp, 0) < end for tp, end in ends.items()):
                 return
-            history.forget(time - app.waits.allowance)
-        self._milestone = wall(), self._cluster.ends(tps)
+            history.forget(time - app.options.waits.allowance)
+        self._milestone = app.clock.wall(), self._cluster.ends(app.source_tps)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from typing import NamedTuple
 
 from confluent_kafka import Message, TopicPartition
 
@@ -22,12 +23,13 @@ from tocsin.runner.rescaling.routing import Router
 
 log = logging.getLogger(__name__)
 
+_OnRead = Callable[[str, Sequence[Message]], None]
+
 _NO_END = 2**62
 _SECONDS_A_READ = 0.2
 
 
-@dataclass(frozen=True)
-class Lap:
+class Lap(NamedTuple):
     """The input as it was at one moment. Records are merged only up to there, or a later one could overtake."""
 
     wall: int
@@ -44,12 +46,7 @@ class ReroutedInputs(Inputs):
     """
 
     def __init__(
-        self,
-        cluster: Cluster,
-        app: App,
-        router: Router,
-        on_read: Callable[[str, Sequence[Message]], None],
-        on_unseen: Callable[[], None],
+        self, cluster: Cluster, app: App, router: Router, on_read: _OnRead, on_unseen: Callable[[], None]
     ) -> None:
         """`on_read` is shown all messages. `on_unseen` is called if another worker has read some meanwhile."""
         super().__init__(cluster, app)
@@ -58,7 +55,7 @@ class ReroutedInputs(Inputs):
         self.finished_lap: Lap | None = None
         """The lap that the last read has finished, if it has."""
         self.positions: dict[PartitionId, int] = {}
-        self._app, self._router, self._on_read, self._on_unseen = app, router, on_read, on_unseen
+        self._router, self._on_read, self._on_unseen = router, on_read, on_unseen
         self._reader: RangeReader | None = None
         self._lap: Lap | None = None
         self._goal: Lap | None = None
@@ -104,23 +101,23 @@ class ReroutedInputs(Inputs):
     def _waiting(self, partitions: Mapping[int, Partition]) -> set[PartitionId]:
         return set()  # The sources are read in one order, so none can run ahead.
 
-    def _look(self, partitions: Mapping[int, Partition], until_end: bool) -> None:
+    def _look(self, partitions: Mapping[int, Partition]) -> None:
         """Any partition of a topic may have records for any partition of the state, so all are idle together."""
         if self._drained_at is not None and not self.is_paused:
             for partition in partitions.values():
                 ends = {(topic, partition.number): offset for topic, offset in partition.offsets.items()}
-                partition.look(ends, self._drained_at, until_end)
+                partition.look(ends, self._drained_at)
             self._drained_at = None
 
     def _read_sources(self, partitions: Mapping[int, Partition], tables: Tables) -> None:
         reader = self._reader = self._reader or self._open_reader(partitions)
         if self._lap is None:
-            tps = list(self.positions)
-            self._lap = Lap(wall(), time.monotonic(), self._cluster.ends(tps), self._cluster.readable_ends(tps))
-        lap, deadline = self._lap, time.monotonic() + _SECONDS_A_READ
+            tps, clock, cluster = list(self.positions), self._clock, self._cluster
+            self._lap = Lap(clock.wall(), clock.monotonic(), cluster.ends(tps), cluster.readable_ends(tps))
+        lap, deadline = self._lap, self._clock.monotonic() + _SECONDS_A_READ
         self._rules.look(before_a_batch=True)
         while (limits := self._limits(partitions, lap)) is not None and not self._has_reached(limits):
-            self._is_behind = time.monotonic() > deadline
+            self._is_behind = self._clock.monotonic() > deadline
             if self._is_behind:
                 return
             self._in_hand = self._in_hand or take_in_order(reader, limits)
@@ -151,8 +148,9 @@ class ReroutedInputs(Inputs):
                 break
             horizon += 1
         rules.horizon = horizon
-        for partition in partitions.values() if horizon != self._followed else ():
-            partition.follow_rules()
+        if horizon != self._followed:
+            for partition in partitions.values():
+                partition.follow_rules()
         self._followed = horizon
         return None if rules.log.halts(horizon) else limits
 
@@ -161,7 +159,7 @@ class ReroutedInputs(Inputs):
 
     def _take(self, partitions: Mapping[int, Partition]) -> bool:
         """Returns False, and keeps the messages, while a schema is awaited."""
-        app, now = self._app, wall()
+        app, now = self._app, self._clock.wall()
         by_topic = [(topic, list(run)) for topic, run in groupby(sorted(self._in_hand, key=_topic), _topic)]
         if not all(app.can_decode(topic, some) for topic, some in by_topic):
             return False
@@ -188,17 +186,17 @@ class ReroutedInputs(Inputs):
         firsts, ends = self._cluster.starts(positions), self._cluster.ends(positions)
         for tp, offset in positions.items():
             if gap := find_gap(*tp, offset, firsts[tp], ends[tp]):
-                cross_gap(self._app, partitions.get(tp[1], partitions[0]), gap)
+                cross_gap(partitions.get(tp[1], partitions[0]), gap)
                 for partition in partitions.values():
                     partition.wait_after_gap(gap.topic)
                 positions[tp] = gap.end
         if any(offset > self.positions.get(tp, -1) for tp, offset in positions.items()):
             self._on_unseen()
         self.positions = positions
-        self._router.survey((partition.engine for partition in partitions.values()), forgets=False)
+        self._router.survey((partition.engine for partition in partitions.values()), forget_unheld=False)
         for partition in partitions.values():
             partition.journal.rerouted("", 0, ())
-        return RangeReader(self._cluster, self._app.names.app, {s: range(n, _NO_END) for s, n in positions.items()})
+        return RangeReader(self._cluster, self._app.names.app, {tp: range(n, _NO_END) for tp, n in positions.items()})
 
     def _close_reader(self) -> None:
         reader, self._reader, self._lap, self._in_hand = self._reader, None, None, []

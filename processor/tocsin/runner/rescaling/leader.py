@@ -61,7 +61,7 @@ class Rescaling:
         self.is_drained = False
         """Whether all that was read has been dealt with, for --until-end, although the state can't move."""
         self._cluster, self._app, self._scale, self._options = cluster, app, scale, app.options.rescaling
-        self._deployed = app.deployed
+        self._deployed, self._clock = app.deployed, app.clock
         self._anchors = Anchors(app.plan)
         self._widths = {name: min(scale.counts[name], scale.before) for name in scale.inputs}
         self._router = Router(self._anchors, self._widths)
@@ -101,10 +101,10 @@ class Rescaling:
         """To be called before a restore, which ends any drain."""
         self.decision, self.is_drained, self._draining = None, False, None
 
-    def tend(self, partitions: Mapping[int, Partition], commits: Commits) -> None:
+    def poll(self, partitions: Mapping[int, Partition], commits: Commits) -> None:
         """To be called after each read. It blocks no longer than a commit does."""
         if self._draining is None and (lap := self._inputs.finished_lap):
-            self._since = self._since or self._app.clock.monotonic()
+            self._since = self._since or self._clock.monotonic()
             if lap.began >= self._review_at and not any(partition.is_warming for partition in partitions.values()):
                 self._review(lap, partitions, commits)
         if steps := self._draining:
@@ -115,7 +115,7 @@ class Rescaling:
 
     def move(self, restorer: Restorer, transactions: Transactions, membership: Membership) -> Iterator[None]:
         """The steps of the move, for a worker that has dropped its partitions. The last raises StartOver."""
-        app, decision, began = self._app, self.decision, self._app.clock.monotonic()
+        app, decision, began = self._app, self.decision, self._clock.monotonic()
         assert decision
         restored = yield from restorer.restore(list(range(self._scale.before)))
         yield from restorer.answer("the app's topics", lambda: app.topics.verify(self._cluster))
@@ -123,7 +123,7 @@ class Rescaling:
         count = sum(map(len, decision.moved_keys.values()))
         raise StartOver(
             f"the state has gone from {self._scale.before} to {decision.partitions} partitions, and {count:,} keys "
-            f"have moved, in {self._app.clock.monotonic() - began:.1f} s"
+            f"have moved, in {self._clock.monotonic() - began:.1f} s"
         )
 
     @property
@@ -144,21 +144,22 @@ class Rescaling:
 
     def _note(self, topic: str, messages: Sequence[Message], read_at: float | None = None) -> None:
         for placement in (each for each in self._placements if each.topic == topic):
-            placement.note(messages, self._app.clock.monotonic() if read_at is None else read_at)
+            placement.note(messages, self._clock.monotonic() if read_at is None else read_at)
 
     def _review(self, lap: Lap, partitions: Mapping[int, Partition], commits: Commits) -> None:
         """Begins the drain, or else says why not, and when to look again."""
         until_end = self._app.options.until_end
-        began, self._stateful = self._app.clock.monotonic(), _stateful_topics(self._plan)
+        began, self._stateful = self._clock.monotonic(), _stateful_topics(self._plan)
         waits = any(len(self._counts[each.topic]) > 1 for each in self._placements if each.topic in self._stateful)
         settle = self._options.settle if waits and not until_end else 0
         try:
             assert self._since
             if settle and lap.began < self._since + settle:
-                self._report(f"the state moves once no producer has used an old count for {_spelled(settle)}")
+                duration = format_duration(int(settle * SECOND))
+                self._report(f"the state moves once no producer has used an old count for {duration}")
                 self._review_at = self._since + settle
                 return
-            self._router.survey((partition.engine for partition in partitions.values()), forgets=True)
+            self._router.survey((partition.engine for partition in partitions.values()), forget_unheld=True)
             placed = self._study(lap.began - settle if settle else math.inf)
             self._draining = self._drain(partitions, commits, placed)
         except Unsettled as reason:
@@ -168,7 +169,7 @@ class Rescaling:
             if self._options.is_the_job:
                 raise RunError(f"the state can't move, since {reason}") from None
             self._report(f"the state can't move yet, since {reason}", logging.WARNING)
-            self._review_at = self._app.clock.monotonic() + max(1, 20 * (self._app.clock.monotonic() - began))
+            self._review_at = self._clock.monotonic() + max(1, 20 * (self._clock.monotonic() - began))
             self._draining = self._drain(partitions, commits, None) if until_end else None
 
     def _study(self, recent: float) -> _Study:
@@ -202,11 +203,11 @@ class Rescaling:
         return [(each.topic, found) for each, found in placed]
 
     def _drain(self, partitions: Mapping[int, Partition], commits: Commits, placed: _Study | None) -> Iterator[None]:
-        deadline = self._app.clock.monotonic() + _SECONDS_TO_DRAIN
+        deadline = self._clock.monotonic() + _SECONDS_TO_DRAIN
         for _ in self._until_quiet(partitions.values(), commits):
-            if self._app.clock.monotonic() > deadline:
+            if self._clock.monotonic() > deadline:
                 self._report("the state can't move yet, since effects wait to be delivered", logging.WARNING)
-                self._review_at = self._app.clock.monotonic() + _SECONDS_BETWEEN_DRAINS
+                self._review_at = self._clock.monotonic() + _SECONDS_BETWEEN_DRAINS
                 return
             yield
         if placed is None:
@@ -263,7 +264,7 @@ class Rescaling:
     def _rescaled(self, topic: str, placed: Placed) -> dict[str, Any]:
         matters = topic in self._stateful and len(self._counts[topic]) > 1
         is_watched = matters and placed.partitioner and not placed.has_strays
-        watch = {"watched_until": self._app.clock.wall() + _WATCH if is_watched else 0}
+        watch = {"watched_until": self._clock.wall() + _WATCH if is_watched else 0}
         return watch | {"counts": self._counts[topic], "partitioner": placed.partitioner}
 
     def _report(self, text: str, level: int = logging.INFO) -> None:
@@ -277,7 +278,3 @@ def _stateful_topics(plan: Plan) -> set[str]:
     """Gives those in which it matters that all of a key's records come to one partition."""
     origins = {origin for stage in plan.stages_for(plan.outputs) if stage.stateful for origin in plan.origins(stage)}
     return {source.topic for source in plan.sources if source.topic and (source.name in origins or source.reorder)}
-
-
-def _spelled(seconds: float) -> str:
-    return format_duration(int(seconds * SECOND))

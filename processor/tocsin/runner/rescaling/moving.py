@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-import msgspec
+from msgspec import convert, json
 from confluent_kafka import TopicPartition
 
 from tocsin.delivery.scheduling.state import KEY_PREFIX
@@ -21,13 +21,13 @@ from tocsin.kafka.client.transactions import Writes
 from tocsin.kafka.logs.deployments import DeploymentLog
 from tocsin.kafka.records.journal import BYTES_AN_ENTRY, Entry, decode_merges
 from tocsin.runner.app import App
+from tocsin.runner.commit.empty_checkpoint import EMPTY_CHECKPOINT
 from tocsin.schemas import avro
 
 Checkpoint = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Decision:
+class Decision(NamedTuple):
     """All that the leader has decided about a move."""
 
     partitions: int
@@ -38,7 +38,7 @@ class Decision:
 
 
 def writes_of_move(
-    app: App, deployed: DeploymentLog, restored: Mapping[int, Restored], decision: Decision
+    app: App, restored: Mapping[int, Restored], decision: Decision
 ) -> tuple[list[Writes], list[TopicPartition]]:
     """Gives the records and the group's offsets. Each of the partitions must have committed all its work."""
     names, room = app.names, app.topics.room[app.names.state]
@@ -48,8 +48,8 @@ def writes_of_move(
             move.changes[giver][name], move.changes[taker][name] = None, old.records[name]
     offsets = {(topic, number): n for number, old in restored.items() for topic, n in old.offsets.items()}
     offsets |= restored[0].added
-    starts = _starts(app, deployed, offsets, decision)
-    writes = [Writes(names.plans, 0, [(unique_key(), deployed.successor(starts=starts, rescaling="moved"))])]
+    starts = _starts(app, offsets, decision)
+    writes = [Writes(names.plans, 0, [(unique_key(), app.deployed.successor(starts=starts, rescaling="moved"))])]
     group = []
     earlier = {number: old.checkpoint for number, old in restored.items() if old.checkpoint}
     for number in range(decision.partitions):
@@ -71,14 +71,12 @@ def writes_of_move(
     return writes, group or [TopicPartition(names.state, 0, 0)]
 
 
-def _starts(
-    app: App, deployed: DeploymentLog, offsets: Mapping[PartitionId, int], decision: Decision
-) -> list[dict[str, Any]]:
+def _starts(app: App, offsets: Mapping[PartitionId, int], decision: Decision) -> list[dict[str, Any]]:
     """The length of a start's offsets is the partition count that the state is placed by."""
     counts = {name: topic.partitions for name, topic in app.topics.inputs.items() if topic.id}
     counts[app.names.state] = decision.partitions
     return [
-        deployed.starts[name]
+        app.deployed.starts[name]
         | {"offsets": [offsets.get((name, number), 0) for number in range(count)]}
         | ({"rescaled": decision.rescaled[name]} if name in decision.rescaled else {})
         for name, count in counts.items()
@@ -86,10 +84,8 @@ def _starts(
 
 
 def _checkpoint(number: int, earlier: Mapping[int, Checkpoint], move: Move) -> Checkpoint:
-    blank: Checkpoint = {"reads": [], "cursors": [], "tables": {}, "table_faults": {}, "merges": {}}
-    blank |= {"journalled": 0, "tables_copied": 0}
     # All partitions have come to the same plan, stored rules and tables by now.
-    blank |= {name: earlier[0][name] for name in ("plan", "actions", "epochs", "table_arrivals")}
+    blank = {**EMPTY_CHECKPOINT} | {name: earlier[0][name] for name in ("plan", "actions", "epochs", "table_arrivals")}
     own = earlier.get(number, blank)
     reads = [
         read
@@ -99,7 +95,8 @@ def _checkpoint(number: int, earlier: Mapping[int, Checkpoint], move: Move) -> C
     ]
     slowest = {read["source"]: read for read in sorted(reads, key=lambda read: read["wall"] - read["clock"])}
     unused = {"emitted": 0, "settled": 0, "offset": 0}
-    cursors = [cursor | unused for checkpoint in earlier.values() for cursor in checkpoint["cursors"]] + own["cursors"]
+    cursors = [cursor | unused for checkpoint in earlier.values() for cursor in checkpoint["cursors"]]
+    cursors += own["cursors"]
     by_address = {(cursor["action"], cursor["target"]): cursor for cursor in cursors}
     return own | {"reads": list(slowest.values()), "cursors": list(by_address.values()), "added": [], "rescaled": True}
 
@@ -114,23 +111,21 @@ def _entries(app: App, checkpoint: Checkpoint, moved_keys: MovedKeys, partitions
 
 def _leaving_alerts(app: App, records: Mapping[bytes, bytes], moved_keys: MovedKeys) -> Iterator[tuple[bytes, int]]:
     """Gives the name and the taker of each. An alert follows its episode or, once that has ended, its key."""
-    alerts = {name: place[0] for name in records if name.startswith(KEY_PREFIX) and (place := _json(name)[3:])}
+    alerts = {name: place[0] for name in records if name.startswith(KEY_PREFIX) and (place := json.decode(name)[3:])}
     by_episode = {
-        msgspec.convert(column, Episode).opening.id: moved_keys[task, key]
-        for task, saved in tasks_in(records if alerts else {}).items()
-        for key, state_columns in saved_key_states(
-            saved, SavedKeyStates(lambda name: name.startswith(EPISODE_COLUMN))
-        ).items()
+        convert(column, Episode).opening.id: moved_keys[task_name, key]
+        for task_name, saved in tasks_in(records if alerts else {}).items()
+        for key, state_columns in saved_key_states(saved, SavedKeyStates(_is_episode)).items()
         for column in state_columns.values()
-        if (task, key) in moved_keys
+        if (task_name, key) in moved_keys
     }
     by_key: dict[str, dict[bytes, int]] = {}
     for name, episode in alerts.items():
         if (taker := by_episode.get(episode)) is None:
-            firing = _json(avro.decode("alert", records[name])["firing"])
+            firing = json.decode(avro.decode("alert", records[name])["firing"])
             if (stream := firing["stream"]) not in by_key:
                 by_key[stream] = _takers_by_key(app, stream, moved_keys)
-            taker = by_key[stream].get(msgspec.json.encode(firing["key"]))
+            taker = by_key[stream].get(json.encode(firing["key"]))
         if taker is not None:
             yield name, taker
 
@@ -138,11 +133,11 @@ def _leaving_alerts(app: App, records: Mapping[bytes, bytes], moved_keys: MovedK
 def _takers_by_key(app: App, name: str, moved_keys: MovedKeys) -> dict[bytes, int]:
     streams = {stage.task_name: stage.streams[name] for stage in app.plan.stages if name in stage.own}
     return {
-        msgspec.json.encode(app.plan.masker.key(streams[task], key)): taker
-        for (task, key), taker in moved_keys.items()
-        if task in streams
+        json.encode(app.plan.masker.key(streams[task_name], key)): taker
+        for (task_name, key), taker in moved_keys.items()
+        if task_name in streams
     }
 
 
-def _json(text: bytes | str) -> Any:
-    return msgspec.json.decode(text)
+def _is_episode(column_name: str) -> bool:
+    return column_name.startswith(EPISODE_COLUMN)

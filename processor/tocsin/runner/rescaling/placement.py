@@ -11,7 +11,7 @@ from confluent_kafka import Message
 from tocsin.kafka.client.partitioners import PARTITIONERS, Partitioner
 from tocsin.kafka.inputs.decoding import SourceDecoder
 from tocsin.runner.rescaling.routing import Anchor, Anchors
-from tocsin.runner.rescaling.spellings import find_spelling
+from tocsin.runner.rescaling.key_encodings import find_encoding
 
 SAMPLE = 2000
 _STRAYS = 0.01
@@ -34,8 +34,7 @@ class _Sighting(NamedTuple):
     time: float
 
 
-@dataclass(frozen=True)
-class Placed:
+class Placed(NamedTuple):
     """What is known of where the keys of one source belong."""
 
     moves: Mapping[Anchor, tuple[int, int]]
@@ -78,7 +77,7 @@ class Placement:
         """
         held = {anchor: numbers for anchor, numbers in holders.items() if anchor.stream is self.stream}
         sightings = self._sightings(held, recent)
-        keys = self._spell(held, sightings)
+        keys = self._encode_keys(held, sightings)
         counts, strays = self._fitting(sightings, [(keys[a], n) for a in islice(keys, SAMPLE) for n in held[a]])
         settled = self._settled(strays, counts, [each for each in sightings if each.time > recent])
         if len(settled) > 1:
@@ -113,11 +112,11 @@ class Placement:
         self._seen = {(each.key, each.partition): each.time for each in found}
         return found
 
-    def _spell(self, held: Iterable[Anchor], sightings: Sequence[_Sighting]) -> dict[Anchor, bytes]:
+    def _encode_keys(self, held: Iterable[Anchor], sightings: Sequence[_Sighting]) -> dict[Anchor, bytes]:
         """Gives the bytes of those keys that were seen, and of the others too if all are written in one known way."""
         seen = {each.anchor: each.key for each in sightings}
-        spell = find_spelling(self._decoder.source, [(each.anchor.key, each.key) for each in sightings[-SAMPLE:]])
-        return {anchor: key for anchor in held if (key := seen.get(anchor) or (spell and spell(anchor.key)))}
+        encode = find_encoding(self._decoder.source, [(each.anchor.key, each.key) for each in sightings[-SAMPLE:]])
+        return {anchor: key for anchor in held if (key := seen.get(anchor) or (encode and encode(anchor.key)))}
 
     def _fitting(
         self, sightings: Sequence[_Sighting], kept: Sequence[tuple[bytes, int]]

@@ -60,7 +60,7 @@ class Anchors:
         root = max(stage.roots, key=lambda root: len(root.keys))
         if stage.shuffled:
             return Anchor(root, key, shuffled=True)
-        if isinstance(root, Inlet):  # It stays with the flow that feeds it, whose key is a part of its own.
+        if isinstance(root, Inlet):  # It stays with the stage that feeds it, whose key is a part of its own.
             names = [each.fingerprint for each in root.keys.values()]
             parts = dict(zip(names, key if isinstance(key, tuple) else (key,), strict=True))
             wanted = [each.fingerprint for each in root.outlet.keys.values()]
@@ -82,15 +82,15 @@ class Router:
         self._by_bytes: dict[str, dict[bytes | None, int]] = {}
         """For each topic, the homes of the keys that were last seen. It saves decoding them for each record."""
 
-    def survey(self, engines: Iterable[Engine], forgets: bool) -> None:
+    def survey(self, engines: Iterable[Engine], forget_unheld: bool) -> None:
         """Looks where the keys' state is. If it `forgets`, the keys that have none may go elsewhere from now on."""
         holders: defaultdict[Anchor, set[int]] = defaultdict(set)
         for engine in engines:
-            for task, key in held_keys(engine):
-                if (anchor := self._anchors.of(task, key)) and not anchor.shuffled:
+            for task_name, key in held_keys(engine):
+                if (anchor := self._anchors.of(task_name, key)) and not anchor.shuffled:
                     holders[anchor].add(engine.partition)
         self.holders, self._by_bytes = dict(holders), {}
-        if forgets:
+        if forget_unheld:
             self._homes = {}
         self._homes.update({anchor: min(numbers) for anchor, numbers in holders.items()})
 

@@ -19,9 +19,9 @@ _SECONDS_BETWEEN_TRIES = 30
 class Scale:
     """A worker makes one when it is set up, and runs the app on as many partitions as the state has been placed in."""
 
-    def __init__(self, cluster: Cluster, app: App, deployed: DeploymentLog) -> None:
+    def __init__(self, cluster: Cluster, app: App) -> None:
         """Raises RunError if a count has changed and the settings ask for a stop."""
-        self._cluster, self._app, self.deployed = cluster, app, deployed
+        self._cluster, self._app, deployed = cluster, app, app.deployed
         self._known = deployed.counts, deployed.rescalings
         names, state = app.names, app.topics.written[app.names.state]
         self.inputs = {name: t for name, t in app.topics.inputs.items() if t.id and name != names.shuffle}
@@ -30,7 +30,7 @@ class Scale:
         self.before = deployed.counts.get(names.state, state.partitions)
         self.after = max(self.before, state.partitions, *(topic.partitions for topic in self.inputs.values()))
         self.changes = deployed.count_changes([*self.inputs.values(), state])
-        if self.changes and app.stops_on_input_change:
+        if self.changes and app.options.stops_on_input_change:
             raise RunError(f"{self.changes[0]}. To go on, run tocsin reset partitions, which moves the state")
         if deployed.rerouting:
             self.changes.append("a record was not in the partition that its key's state has moved to")
@@ -41,10 +41,10 @@ class Scale:
 
     def check(self) -> None:
         """To be called while the worker's plan is the latest. Raises StartOver, KafkaException or RunError."""
-        if (self.deployed.counts, self.deployed.rescalings) != self._known:
+        if (self._app.deployed.counts, self._app.deployed.rescalings) != self._known:
             raise StartOver("the app's state is placed by other partition counts now")
         topics = self._app.topics
-        if topics.narrower_than(self.after) and time.monotonic() >= self._try_at:
+        if topics.narrower_than(self.after) and self._app.clock.monotonic() >= self._try_at:
             refusal = widen_own_topics(self._cluster, topics, self.after)
             if refusal is None:
                 raise StartOver(f"the app's own topics have {self.after} partitions now")
@@ -52,4 +52,4 @@ class Scale:
                 raise RunError(refusal)
             if refusal != self.refusal:
                 log.error("%s. Until then one worker runs the whole app", refusal)
-            self.refusal, self._try_at = refusal, time.monotonic() + _SECONDS_BETWEEN_TRIES
+            self.refusal, self._try_at = refusal, self._app.clock.monotonic() + _SECONDS_BETWEEN_TRIES

@@ -42,24 +42,23 @@ class Deployment:
     as soon as a worker of a later one is back.
     """
 
-    def __init__(
-        self, cluster: Cluster, app: App, instance: str | None, beginning: Beginning, sinks: list[str], has_run: bool
-    ) -> None:
+    def __init__(self, cluster: Cluster, app: App, sinks: list[str]) -> None:
+        instance = app.options.instance
         self.starts: dict[PartitionId, int] = {}
         """Each input partition's first offset, while the plan is the latest."""
         self._cluster, self._topics, self._fingerprint, self._instance = cluster, app.topics, app.fingerprint, instance
-        self._deployed = app.deployed = deployed = with_retries(DeploymentLog(cluster, app.names).catch_up)
+        self._deployed = deployed = with_retries(app.deployed.catch_up)
         self._app, self._sinks, self._adopted = app, sinks, 0
         self._unattended: tuple[int, float] | None = None
         """The number of a deployment that has no worker, and when that was first seen."""
         log.info("starting %s with the plan %s", app.names.app, app.fingerprint)
         if deployed.loss:
             log.warning("%s", deployed.loss)
-        while not app.stops_on_input_change and (starts := self._starts_of_recreated()):
+        while not app.options.stops_on_input_change and (starts := self._starts_of_recreated()):
             _append(cluster, app.topics, deployed.successor(starts=list((deployed.starts | starts).values())))
             with_retries(deployed.catch_up)
         self._verify()
-        if deployed.fingerprint not in (app.fingerprint, "") and has_run:
+        if deployed.fingerprint not in (app.fingerprint, "") and app.options.has_run:
             return
         known = instance is None or deployed.instances.get(instance) == app.fingerprint
         # One that comes back with the plan that it had, in the middle of a roll, is no rollback.
@@ -71,17 +70,9 @@ class Deployment:
         if deployed.fingerprint == app.fingerprint and not (known and offers_the_same):
             self._record(number=deployed.number)
         while deployed.fingerprint != app.fingerprint:
-            self._propose(beginning, takeover=is_restart)
+            self._propose(app.options.beginning, takeover=is_restart)
             with_retries(deployed.catch_up)
         with_retries(lambda: self.is_latest(ask=False))
-
-    @property
-    def log(self) -> DeploymentLog:
-        return self._deployed
-
-    @property
-    def latest(self) -> str:
-        return self._deployed.fingerprint
 
     def is_latest(self, ask: bool = True) -> bool:
         deployed = self._deployed.catch_up() if ask else self._deployed
@@ -92,9 +83,8 @@ class Deployment:
             self._app.plan.masker.adopt(deployed.secret)
             # A partition that was added later is read from its start.
             self.starts |= {tp: 0 for topic in self._topics.inputs.values() for tp in topic.tps}
-            self.starts |= {
-                (t, n): at for t in self._topics.inputs for n, at in enumerate(deployed.starts[t]["offsets"])
-            }
+            for name in self._topics.inputs:
+                self.starts |= {(name, n): offset for n, offset in enumerate(deployed.starts[name]["offsets"])}
         return deployed.fingerprint == self._fingerprint
 
     @property
@@ -106,14 +96,14 @@ class Deployment:
         """For a worker that stands by, which calls it about once a second. It takes over if nobody does the work."""
         try:
             if not self.is_latest() and self._should_take_over():
-                log.warning("taking over with this worker's plan, in place of the plan %s", self.latest)
+                log.warning("taking over with this worker's plan, in place of the plan %s", self._deployed.fingerprint)
                 # The app has dropped any topic that only this plan reads, and reading its history would page again.
                 self._propose("end", takeover=True)
                 return self.is_latest()
             return self.is_latest(ask=False)
         except KafkaException:
             # After an outage, the other workers need time to join again.
-            self._unattended = self._unattended and (self._unattended[0], time.monotonic())
+            self._unattended = self._unattended and (self._unattended[0], self._app.clock.monotonic())
             return False
 
     def _should_take_over(self) -> bool:
@@ -125,9 +115,9 @@ class Deployment:
         if is_later:
             return True
         if self._unattended is None or self._unattended[0] != self._deployed.number:
-            self._unattended = self._deployed.number, time.monotonic()
+            self._unattended = self._deployed.number, self._app.clock.monotonic()
         session = self._cluster.clients.number("session.timeout.ms", SESSION_TIMEOUT_MS) / 1000
-        return time.monotonic() - self._unattended[1] > _SESSIONS_BEFORE_A_TAKEOVER * session
+        return self._app.clock.monotonic() - self._unattended[1] > _SESSIONS_BEFORE_A_TAKEOVER * session
 
     def _propose(self, beginning: Beginning, takeover: bool) -> None:
         cluster, topics, deployed, shuffle = self._cluster, self._topics, self._deployed, self._topics.names.shuffle
@@ -171,7 +161,7 @@ class Deployment:
                 continue
             if topic.name in self._topics.names.own:
                 verify_same(start["topic_id"], topic, NEW_APP)
-            elif self._app.stops_on_input_change:
+            elif self._app.options.stops_on_input_change:
                 verify_same(start["topic_id"], topic, RESET_OFFSETS)
             elif start["topic_id"] != topic.id:  # Another worker recorded it just before it was re-created.
                 raise StartOver(f"the topic {topic.name} was deleted and re-created")
@@ -183,19 +173,14 @@ def _choose(cluster: Cluster, topic: Topic, beginning: Beginning, is_source: boo
         skipped = sum(chosen.values()) - sum(offsets_of(cluster, topic, "start").values())
         if skipped:
             skipped_before = min(beginning, wall()) if isinstance(beginning, int) else wall()
-        log.info(
-            "first start on %s: skipping %s records (a new app with --from start reads them)",
-            topic.name,
-            f"{skipped:,}",
-        )
+        count = f"{skipped:,}"
+        log.info("first start on %s: skipping %s records (a new app with --from start reads them)", topic.name, count)
     offsets = [chosen[tp] for tp in topic.tps]
     return {"topic": topic.name, "topic_id": topic.id, "offsets": offsets, "skipped_before": skipped_before}
 
 
 def _append(cluster: Cluster, topics: AppTopics, record: bytes) -> None:
-    name = topics.names.plans
-    if len(record) > min(topics.room[name], topics.room[topics.names.journal]):
-        raise RunError(
-            f"the plan doesn't fit in a message: raise max.message.bytes of {name} and {topics.names.journal}"
-        )
-    cluster.append(name, record)
+    plans, journal = topics.names.plans, topics.names.journal
+    if len(record) > min(topics.room[plans], topics.room[journal]):
+        raise RunError(f"the plan doesn't fit in a message: raise max.message.bytes of {plans} and {journal}")
+    cluster.append(plans, record)

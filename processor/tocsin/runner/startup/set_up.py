@@ -69,7 +69,8 @@ def set_up_app(
     # A plan that is running already is let back in: stopping would lose the other rules' alerts too.
     if not options.has_run and deployed.text != plan.text:
         rules.require_fit(deployed)
-    app = App(plan, tables, topics, vitals.summary, codecs, rules, options, destinations.priority, clock, deployed)
+    plans = DeploymentLog(cluster, names)  # Its topic may have been created since `deployed` was read.
+    app = App(plan, tables, topics, vitals.summary, codecs, rules, options, destinations.priority, clock, plans)
     connect_relay(cluster, app, destinations, create=options.in_faust)
     if not options.has_run:
         require_sinks(cluster, names, plan, destinations.sink_names)
@@ -82,6 +83,6 @@ def _find_inputs(cluster: Cluster, plan: Plan, deployed: DeploymentLog, options:
     goes_on = not (options.until_end or options.stops_on_input_change)
     known = [source.topic for source in plan.sources if source.topic] if options.has_run else deployed.starts
     inputs = find_inputs(cluster, plan, known if goes_on else (), deployed.counts)
-    for name in (name for name, topic in inputs.items() if not topic.partitions):
+    for name in [name for name, topic in inputs.items() if not topic.partitions]:
         log.error("the input %s was deleted. It will be read from its start once it is created again", name)
     return inputs

@@ -34,8 +34,7 @@ class Trouble(NamedTuple):
     """A topic, a plugin or a destination. It is empty for a trouble of the whole app."""
 
 
-@dataclass(frozen=True)
-class Observation:
+class Observation(NamedTuple):
     time: float
     """By a monotonic clock, in seconds."""
     tallies: Counter[str]
@@ -43,8 +42,7 @@ class Observation:
     ends: Mapping[PartitionId, int]
 
 
-@dataclass(frozen=True)
-class Findings:
+class Findings(NamedTuple):
     troubles: dict[Trouble, str]
     """Those that show now, each with its message."""
     is_stuck: bool

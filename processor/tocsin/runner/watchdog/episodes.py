@@ -21,11 +21,10 @@ class Episodes:
     """Their firings are committed and delivered like a rule's, but are not listed, since no replay could give them."""
 
     def __init__(self, saved: Mapping[str, Any] | None) -> None:
-        self.seen: Mapping[str, int] = saved["seen"] if saved else {}
+        saved = saved or {"seen": {}, "open": []}
+        self.seen: Mapping[str, int] = saved["seen"]
         """The sum of the tallies, as far as they have been judged."""
-        self.open: dict[Trouble, dict[str, str]] = {
-            Trouble(each["rule"], each["subject"]): each for each in (saved["open"] if saved else ())
-        }
+        self.open = {Trouble(each["rule"], each["subject"]): each for each in saved["open"]}
         self._quiet_since: dict[Trouble, float] = {}
         self._shown: set[Trouble] = set()
 

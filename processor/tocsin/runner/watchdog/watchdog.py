@@ -52,18 +52,18 @@ class Watchdog:
     def __init__(
         self, clients: Clients, app: App, heartbeat: Heartbeat | None, dispatcher: Dispatcher, tables: Tables
     ) -> None:
-        self._app, self._heartbeat = app, heartbeat
+        self._app, self._notify, self._heartbeat = app, app.options.notify, heartbeat
         self._dispatcher, self._tables = dispatcher, tables
         self._observer, self._diagnosis = Observer(clients, app.topics), Diagnosis(app.names.shuffle)
         self._thread = ThreadPoolExecutor(1, "watchdog")
         self._look: tuple[Partition, Future[Observation]] | None = None
         """The one under way, with partition 0 as it was when the look began."""
-        self._counts, self._looks = Every(SECONDS_BETWEEN_LOOKS / 2), Every(SECONDS_BETWEEN_LOOKS)
+        self._counts, self._looks = Every(SECONDS_BETWEEN_LOOKS / 2, app.clock), Every(SECONDS_BETWEEN_LOOKS, app.clock)
         self._counted = _totals(app.summary)
         self._told: set[Address] = set()
         self._has_had_last_look = False
 
-    def tend(self, partitions: Mapping[int, Partition]) -> None:
+    def poll(self, partitions: Mapping[int, Partition]) -> None:
         if self._counts.due():
             self.count(partitions)
         if self._look and self._look[1].done():
@@ -73,15 +73,14 @@ class Watchdog:
 
     def count(self, partitions: Mapping[int, Partition]) -> None:
         """Adds what has happened since the last call to the next commit."""
-        if not (partitions and (self._app.notify or self._heartbeat)):
+        if not (partitions and (self._notify or self._heartbeat)):
             return
         totals = _totals(self._app.summary)
-        deleted = [name for name, topic in self._app.topics.inputs.items() if not topic.partitions]
         counts = totals - self._counted
-        counts.update(tally_name(tallies.DELETED, name) for name in (*deleted, *self._tables.deleted()))
+        counts.update(tally_name(tallies.DELETED, name) for name in (*self._app.deleted_inputs, *self._tables.deleted()))
         failing, stuck = self._dispatcher.failing_for(diagnosis.PATIENCE)
         # A sink that rejects the app's troubles has no tries that fail. Only the worker that sends those can tell.
-        own = [address_of(self._app.notify)] if self._app.notify and 0 in partitions else []
+        own = [address_of(self._notify)] if self._notify and 0 in partitions else []
         failing.update(address for address in own if self._dispatcher.has_rejected_for(address, diagnosis.PATIENCE))
         counts.update(tally_name(tallies.FAILING, str(address)) for address in failing)
         counts.update(tally_name(tallies.STUCK, str(address)) for address in stuck)
@@ -107,7 +106,7 @@ class Watchdog:
 
     def _leads(self, partitions: Mapping[int, Partition]) -> bool:
         """An episode still gets its end after `notify` has been taken out of the settings."""
-        is_wanted = self._app.notify or self._heartbeat or self._told
+        is_wanted = self._notify or self._heartbeat or self._told
         return 0 in partitions and bool(is_wanted or partitions[0].troubles.open)
 
     def _finish_look(self, partitions: Mapping[int, Partition], is_last: bool = False) -> None:
@@ -120,13 +119,14 @@ class Watchdog:
             return
         if partitions.get(0) is not first:
             return  # Another owner may have judged later tallies since.
-        episodes, notify = first.troubles, self._app.notify
+        episodes, notify = first.troubles, self._notify
         findings = self._diagnosis.examine(now, episodes.seen, episodes.open)
         rise = now.tallies - Counter(episodes.seen)
         first.tallies.changed |= now.tallies != Counter(episodes.seen)
         episodes.seen = now.tallies
-        firings = list(episodes.follow(findings.troubles, notify, now.time, wall()))
-        firings += episodes.end_unseen(wall()) if is_last else ()
+        firings = list(episodes.follow(findings.troubles, notify, now.time, self._app.clock.wall()))
+        if is_last:
+            firings += episodes.end_unseen(self._app.clock.wall())
         first.engine.outputs.firings += firings
         self._told.update(address for fired in firings for address, _ in fired.effects)
         # If the sink for troubles fails, only the missing pings can tell anyone.
@@ -137,12 +137,9 @@ class Watchdog:
 
 
 def _totals(summary: Summary) -> Counter[str]:
-    return Counter(
-        {
-            tallies.RECORDS: summary.records,
-            tallies.JUDGED: summary.judged,
-            tallies.DEAD_LETTERS: summary.dead_letters,
-            tallies.GIVEN_UP: summary.counts[SET_ASIDE] + summary.counts[AGED_OUT],
-        }
-        | {tally_name(tallies.PLUGIN_FAULTS, plugin): count for plugin, count in summary.plugin_failures.items()}
-    )
+    totals = Counter({tally_name(tallies.PLUGIN_FAULTS, name): n for name, n in summary.plugin_failures.items()})
+    totals[tallies.RECORDS] = summary.records
+    totals[tallies.JUDGED] = summary.judged
+    totals[tallies.DEAD_LETTERS] = summary.dead_letters
+    totals[tallies.GIVEN_UP] = summary.counts[SET_ASIDE] + summary.counts[AGED_OUT]
+    return totals

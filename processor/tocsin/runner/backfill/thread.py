@@ -23,14 +23,14 @@ log = logging.getLogger(__name__)
 _TRIES_WITH_HISTORY = 3
 
 
-class Warmer:
+class BackfillThread:
     """The owner of the first partition that is cold leads. The others only see to it that no halt lasts too long.
 
     Two workers may think that they lead. That does no harm, since the log of stored rules takes only one's result.
     """
 
-    def __init__(self, clients: Clients, app: App, registry: Registry) -> None:
-        self._clients, self._app, self._registry = clients, app, registry
+    def __init__(self, clients: Clients, app: App) -> None:
+        self._clients, self._app = clients, app
         self._owned: Collection[int] = ()
         self._is_wanted = False
         self._thread: Thread | None = None
@@ -39,7 +39,7 @@ class Warmer:
         self._failures = 0
         self._halts_seen: dict[str, float] = {}
 
-    def tend(self, owned: Collection[int], is_wanted: bool) -> None:
+    def poll(self, owned: Collection[int], is_wanted: bool) -> None:
         """To be called often by the worker. It raises whatever has crashed the thread."""
         self._owned, self._is_wanted = owned, is_wanted
         if self._error:
@@ -86,8 +86,7 @@ class Warmer:
 
         try:
             with suppress(GivenUp):
-                attempt = Attempt(cluster, self._app, self._registry, rules, found, leads)
-                attempt.run(with_history=self._failures < _TRIES_WITH_HISTORY)
+                Attempt(cluster, self._app, rules, found, leads).run(with_history=self._failures < _TRIES_WITH_HISTORY)
                 self._failures = 0
             return 0.1
         except KafkaException as error:

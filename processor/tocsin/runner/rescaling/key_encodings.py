@@ -11,7 +11,7 @@ from tocsin.columns import Key
 from tocsin.engine.shuffle.message_keys import encode_key
 from tocsin.language.model.streams import Stream
 
-Spelling = Callable[[Key], bytes | None]
+Encoding = Callable[[Key], bytes | None]
 
 _AVRO_TYPES = {str: "string", int: "long", bool: "boolean"}
 _HEADER = 5
@@ -20,13 +20,13 @@ _SECOND_BRANCH = b"\x02"
 """Of a union with null, which is how Avro has an optional field."""
 
 
-def find_spelling(stream: Stream, samples: Sequence[tuple[Key, bytes]]) -> Spelling | None:
+def find_encoding(stream: Stream, samples: Sequence[tuple[Key, bytes]]) -> Encoding | None:
     """Gives the first of the common ways to write a key that gives all the samples, which are keys and their bytes."""
     header = samples[0][1][:_HEADER] if samples else b""
-    return next((spell for spell in _common(stream, header) if all(spell(key) == data for key, data in samples)), None)
+    return next((write for write in _common(stream, header) if all(write(key) == data for key, data in samples)), None)
 
 
-def _common(stream: Stream, header: bytes) -> Iterator[Spelling]:
+def _common(stream: Stream, header: bytes) -> Iterator[Encoding]:
     yield partial(encode_key, stream)
     yield lambda key: json.dumps(stream.key_object(key), separators=(",", ":"), ensure_ascii=False).encode()
     yield lambda key: json.dumps(stream.key_object(key)).encode()
