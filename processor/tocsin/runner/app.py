@@ -1,26 +1,24 @@
 """What all of a worker's partitions share."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from confluent_kafka import Message
 
-from dataclasses import dataclass
 from tocsin.common.clock import Clock
 from tocsin.diagnostics.summary import Summary
 from tocsin.engine.outputs import Address
 from tocsin.engine.tables.history import TableHistory
 from tocsin.files.inputs.tables import Held
-from tocsin.kafka.inputs.decoding import SourceDecoder
 from tocsin.kafka.inputs.formats import read_schema
 from tocsin.kafka.logs.deployments import DeploymentLog
 from tocsin.kafka.topics.app_topics import AppTopics
 from tocsin.language.model.expressions import fingerprint
 from tocsin.language.model.plan import Plan
-from tocsin.runner.reading.idleness import Waits
 from tocsin.runner.backfill.routed import Route
-from tocsin.runner.startup.options import Options
 from tocsin.runner.startup.codecs import Codecs
+from tocsin.runner.startup.options import Options
 from tocsin.runner.stored_rules import StoredRules
 from tocsin.schemas.msgpack import pack
 

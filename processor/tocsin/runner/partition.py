@@ -2,40 +2,32 @@
 
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from copy import deepcopy
-from typing import Any
 
-from confluent_kafka import Message, TopicPartition
+from confluent_kafka import Message
 
-from tocsin.common.clock import wall
-from tocsin.delivery.outbox.cursors import Milestone, OutboxCursors
+from tocsin.delivery.outbox.cursors import OutboxCursors
 from tocsin.engine.engine import Engine
-from tocsin.engine.shuffle.batches import EVERYONE, ShuffleBatch, decode_shuffle_batch
+from tocsin.engine.shuffle.sender_reports import SenderStatus
 from tocsin.kafka.changelog.restore import Restored
-from tocsin.kafka.changelog.state import CHECKPOINT_KEY
 from tocsin.kafka.client.cluster import PartitionId
 from tocsin.kafka.client.message_columns import Messages
-from tocsin.kafka.client.transactions import Writes
 from tocsin.kafka.inputs.decoding import SourceDecoder
 from tocsin.kafka.inputs.feeding import between_table_changes, feed_messages
-from tocsin.kafka.records.journal import decode_merges, encode_merges
+from tocsin.kafka.records.journal import decode_merges
 from tocsin.plugin import TIME_MIN
 from tocsin.replay.back_pressure import held_back
-from tocsin.engine.shuffle.sender_reports import SenderStatus
-from tocsin.runner.commit.delivery_progress import DeliveryProgress
-from tocsin.runner.shuffle_link import ShuffleLink
 from tocsin.runner.app import App
-from tocsin.runner.commit.empty_checkpoint import EMPTY_CHECKPOINT
 from tocsin.runner.backfill.cold_state import ColdState
 from tocsin.runner.commit.delivery_commit import LastCommit
+from tocsin.runner.commit.delivery_progress import DeliveryProgress
 from tocsin.runner.commit.dump_weight import DumpWeight
+from tocsin.runner.commit.empty_checkpoint import EMPTY_CHECKPOINT
 from tocsin.runner.commit.journal import Journal
 from tocsin.runner.commit.outgoing import Outgoing
 from tocsin.runner.reading.idleness import Idleness
-from tocsin.runner.reading.report_pace import ReportPace
+from tocsin.runner.shuffle_link import ShuffleLink
 from tocsin.runner.watchdog.episodes import Episodes
 from tocsin.runner.watchdog.tallies import Tallies
-from tocsin.schemas import avro
 
 _ROWS_BETWEEN_MERGES = 16_384
 
@@ -261,7 +253,9 @@ class Partition:
     def judge(self, decoders: Sequence[SourceDecoder], messages: Sequence[Message], wall: int) -> list[int]:
         """Feeds the decoders' streams, and gives the offsets whose arrival was the wall. The caller journals it."""
         watermarks = {decoder.source.name: self.engine.watermark(decoder.source.name) for decoder in decoders}
-        size, by_the_wall = feed_messages([self.engine], decoders, messages, wall, self.app.summary, self.outgoing.refuse)
+        size, by_the_wall = feed_messages(
+            [self.engine], decoders, messages, wall, self.app.summary, self.outgoing.refuse
+        )
         self._bytes_read += size
         self.shuffle.pace.has_worked = True
         for source, before in watermarks.items():
@@ -295,4 +289,3 @@ class Partition:
         if origin in self.engine.sources:
             self.idleness.note_warmed(origin, self.app.clock.wall())
         self._has_taken_rules = self.shuffle.pace.has_worked = True
-

@@ -1,7 +1,7 @@
 """The loop of one worker: restore, read, commit."""
 
-import logging
 import gc
+import logging
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
@@ -12,17 +12,13 @@ from confluent_kafka import KafkaException
 from tocsin.common.clock import Every
 from tocsin.common.errors import RunError, UsageError
 from tocsin.delivery.outbox.dispatcher import Dispatcher
-from tocsin.delivery.sending.destinations import Destinations
 from tocsin.engine.signals.grid import MADE_UP
-from tocsin.files.inputs.tables import Held
 from tocsin.kafka.changelog.restore import Restorer
 from tocsin.kafka.client.clients import describe
 from tocsin.kafka.client.cluster import Cluster
 from tocsin.kafka.client.membership import Membership
 from tocsin.kafka.client.stalls import Stale
 from tocsin.kafka.client.transactions import Aborted, Transactions
-from tocsin.kafka.topics.app_topics import Names
-from tocsin.language.model.plan import Plan
 from tocsin.runner.backfill.thread import BackfillThread
 from tocsin.runner.commit.commits import Commits
 from tocsin.runner.memory import Memory, trim_heap
@@ -32,13 +28,10 @@ from tocsin.runner.reading.finish_line import FinishLine
 from tocsin.runner.reading.gaps import follow_restore
 from tocsin.runner.reading.inputs import Inputs
 from tocsin.runner.reading.retries import Retries
-from tocsin.runner.reading.tables import Tables
 from tocsin.runner.rescaling.leader import Rescaling
 from tocsin.runner.rescaling.scale import Scale
-from tocsin.runner.startup.codecs import Codecs
-from tocsin.runner.startup.deployment import Deployment
 from tocsin.runner.startup.set_up import SetUp
-from tocsin.runner.watchdog.watchdog import Watchdog, check_watch_settings
+from tocsin.runner.watchdog.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
 
@@ -84,7 +77,9 @@ class Worker:
         self._revoked: dict[int, Partition] = {}
         """Kept in case they come straight back, since a rebalance revokes everything."""
         self._restoring: Iterator[None] | None = None
-        self._commits = Commits(app, cluster, self._partitions, self._transactions, self._membership, dispatcher, vitals)
+        self._commits = Commits(
+            app, cluster, self._partitions, self._transactions, self._membership, dispatcher, vitals
+        )
         self._checks, self._complaints, self._reports = Every(5, clock), Every(2, clock), Every(60, clock)
         self._memory = Memory(clock)
         self._backfills = BackfillThread(cluster.clients, app)
@@ -232,7 +227,11 @@ class Worker:
         if self._restoring or self._finish_line or self._commits.under_way or any(p.is_urgent for p in partitions):
             return 0.005
         idle = min(_IDLE_SECONDS_A_PARTITION * len(partitions), _LONGEST_IDLE_SECONDS)
-        if idle < 0.1 or self._rescaling or any(p.has_changes or p.shuffle.rows_wait or p.outbox.waiting for p in partitions):
+        if (
+            idle < 0.1
+            or self._rescaling
+            or any(p.has_changes or p.shuffle.rows_wait or p.outbox.waiting for p in partitions)
+        ):
             return 0.1
         return idle
 

@@ -11,9 +11,9 @@ from tests.support.driver import built_in
 from tests.support.messages import avro, record
 from tocsin.kafka.inputs.decoding import SourceDecoder
 from tocsin.language.check.plan import check
+from tocsin.runner.rescaling.key_encodings import find_encoding
 from tocsin.runner.rescaling.placement import Placement, Unsettled
 from tocsin.runner.rescaling.routing import Anchor, Anchors
-from tocsin.runner.rescaling.key_encodings import find_encoding
 
 PLAN = check("DECLARE k STRING KEY, v BIGINT STREAM s TOPIC 't' RULE r ON s WHEN v > 0 DO ALERT 'log'", built_in())
 [SOURCE] = PLAN.sources

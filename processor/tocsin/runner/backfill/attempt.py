@@ -10,7 +10,6 @@ from tocsin.engine.backfill.side_engine import SidePlan
 from tocsin.engine.tables.history import TableHistory
 from tocsin.engine.tables.lookup_table import LookupTable
 from tocsin.kafka.client.cluster import Cluster, with_retries
-from tocsin.kafka.inputs.formats import Registry
 from tocsin.kafka.inputs.tables import TableReader
 from tocsin.kafka.logs.grafts import create_warmings, write_grafts
 from tocsin.kafka.logs.rules import PlansByEpoch, RuleLog

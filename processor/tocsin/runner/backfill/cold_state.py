@@ -5,13 +5,11 @@ from collections.abc import Mapping
 from functools import cache, lru_cache
 from typing import Any
 
-from tocsin.common.clock import wall
 from tocsin.engine.backfill.cuts import Cut, cut_of, origins_of
 from tocsin.engine.backfill.suspensions import Cause, Standing, Suspension
 from tocsin.engine.engine import Engine
 from tocsin.kafka.client.cluster import PartitionId
 from tocsin.kafka.inputs.gaps import Gap
-from tocsin.kafka.logs.deployments import DeploymentLog
 from tocsin.kafka.logs.rules import PlansByEpoch, RuleChange
 from tocsin.language.analysis.state_parts import Part, new_parts, windows_of
 from tocsin.language.errors import PlanError
@@ -93,7 +91,9 @@ class ColdState:
 
         for origin in self._origins:
             epoch = epochs.get(origin, max(epochs.values(), default=0))
-            suspension = Suspension(Cause(epoch, deployed.number), app.clock.wall(), app.options.warm_up, cold_at(epoch))
+            suspension = Suspension(
+                Cause(epoch, deployed.number), app.clock.wall(), app.options.warm_up, cold_at(epoch)
+            )
             self._add(origin, app.rules.plan_at(epoch), suspension)
 
     def _add(self, origin: str, plan: Plan, suspension: Suspension) -> None:

@@ -12,7 +12,6 @@ from tocsin.common.errors import RunError
 from tocsin.kafka.client.clients import Clients, describe
 from tocsin.kafka.client.cluster import Cluster
 from tocsin.kafka.client.stalls import Stale
-from tocsin.kafka.inputs.formats import Registry
 from tocsin.kafka.logs.rules import RuleLog
 from tocsin.runner.app import App
 from tocsin.runner.backfill.attempt import Attempt, GivenUp

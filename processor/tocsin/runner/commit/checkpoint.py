@@ -31,7 +31,7 @@ def collect_outputs(partition: Partition) -> None:
 
 
 def take_checkpoint(partition: Partition) -> list[Writes]:
-    """Returns all that the partition writes in this commit. The changed state comes last, and ends in the checkpoint."""
+    """Returns all that the partition writes in this commit. The changed state comes last, ending in the checkpoint."""
     app, engine, journal, outbox = partition.app, partition.engine, partition.journal, partition.outbox
     merges = encode_merges(journal.merges_for_checkpoint())
     cursors = partition.outgoing.add_deliveries(outbox)

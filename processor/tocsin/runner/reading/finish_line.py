@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-from tocsin.common.clock import wall
 from tocsin.kafka.client.cluster import Cluster, with_retries
 from tocsin.kafka.client.membership import Membership
 from tocsin.kafka.topics.app_topics import AppTopics

@@ -3,12 +3,10 @@
 import logging
 from collections.abc import Mapping
 
-from tocsin.common.clock import wall
 from tocsin.common.errors import RunError
 from tocsin.kafka.changelog.restore import Restored
 from tocsin.kafka.inputs.gaps import Gap
 from tocsin.kafka.topics.app_topics import RESET_OFFSETS
-from tocsin.runner.app import App
 from tocsin.runner.partition import Partition
 from tocsin.runner.watchdog.tallies import MOVED, tally_name
 

@@ -1,14 +1,13 @@
 """Reads the input of the partitions that a worker owns."""
 
 import logging
-import time
 from collections import deque
 from collections.abc import Iterable, Mapping
 from functools import partial
 
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
-from tocsin.common.clock import Every, wall
+from tocsin.common.clock import Every
 from tocsin.kafka.changelog.restore import lost_shuffle
 from tocsin.kafka.client.clients import describe
 from tocsin.kafka.client.cluster import Cluster, PartitionId, with_retries

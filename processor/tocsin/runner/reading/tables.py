@@ -5,9 +5,8 @@ from collections.abc import Callable, Mapping
 
 from confluent_kafka import Message
 
-from tocsin.common.clock import Every, wall
+from tocsin.common.clock import Every
 from tocsin.kafka.client.cluster import Cluster, PartitionId
-from tocsin.kafka.inputs.formats import Registry
 from tocsin.kafka.inputs.tables import TableReader
 from tocsin.plugin import SECOND
 from tocsin.runner.app import App
@@ -75,7 +74,9 @@ class Tables:
             return
         if self._milestone:
             time, ends = self._milestone
-            committed = {tp: found.offset for tp, found in self._cluster.committed(app.names.app, app.source_tps).items()}
+            committed = {
+                tp: found.offset for tp, found in self._cluster.committed(app.names.app, app.source_tps).items()
+            }
             if any(committed.get(tp, 0) < end for tp, end in ends.items()):
                 return
             history.forget(time - app.options.waits.allowance)

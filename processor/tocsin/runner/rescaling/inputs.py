@@ -1,15 +1,12 @@
 """Reads an app's input while keys are not in the partitions that have their state."""
 
 import logging
-import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
 from confluent_kafka import Message, TopicPartition
 
-from tocsin.common.clock import wall
 from tocsin.kafka.client.cluster import Cluster, PartitionId
 from tocsin.kafka.inputs.gaps import find_gap
 from tocsin.replay.inputs.interleaving import by_home, old_partition_first, take_in_order

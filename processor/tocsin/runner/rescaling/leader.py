@@ -10,15 +10,12 @@ Nothing but the commits is saved, so after any fault the next leader simply begi
 
 import logging
 import math
-import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from confluent_kafka import Message
 
-from tocsin.common.clock import wall
 from tocsin.common.errors import RunError, StartOver, UsageError
 from tocsin.engine.shuffle.message_keys import encode_key
 from tocsin.engine.state.rescaling import MovedKeys, held_keys

@@ -1,11 +1,10 @@
 """The one transaction that takes each key's state, and its open alerts, to its new partition."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from msgspec import convert, json
 from confluent_kafka import TopicPartition
+from msgspec import convert, json
 
 from tocsin.delivery.scheduling.state import KEY_PREFIX
 from tocsin.engine.rules.episodes import Episode
@@ -18,7 +17,6 @@ from tocsin.kafka.changelog.restore import Restored
 from tocsin.kafka.changelog.state import CHECKPOINT_KEY, StateLog
 from tocsin.kafka.client.cluster import PartitionId, unique_key
 from tocsin.kafka.client.transactions import Writes
-from tocsin.kafka.logs.deployments import DeploymentLog
 from tocsin.kafka.records.journal import BYTES_AN_ENTRY, Entry, decode_merges
 from tocsin.runner.app import App
 from tocsin.runner.commit.empty_checkpoint import EMPTY_CHECKPOINT

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
@@ -10,8 +9,8 @@ from confluent_kafka import Message
 
 from tocsin.kafka.client.partitioners import PARTITIONERS, Partitioner
 from tocsin.kafka.inputs.decoding import SourceDecoder
-from tocsin.runner.rescaling.routing import Anchor, Anchors
 from tocsin.runner.rescaling.key_encodings import find_encoding
+from tocsin.runner.rescaling.routing import Anchor, Anchors
 
 SAMPLE = 2000
 _STRAYS = 0.01

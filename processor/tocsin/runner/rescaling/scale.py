@@ -1,13 +1,11 @@
 """Compares the partition counts that an app's state is placed by with those that its topics have."""
 
 import logging
-import time
 from collections.abc import Mapping
 from dataclasses import replace
 
 from tocsin.common.errors import RunError, StartOver
 from tocsin.kafka.client.cluster import Cluster
-from tocsin.kafka.logs.deployments import DeploymentLog
 from tocsin.kafka.topics.app_topics import widen_own_topics
 from tocsin.runner.app import App
 

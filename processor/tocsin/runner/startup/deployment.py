@@ -1,7 +1,6 @@
 """Whether a worker's plan is the one that the app runs."""
 
 import logging
-import time
 from typing import Any
 
 from confluent_kafka import KafkaException

@@ -33,10 +33,8 @@ class Options:
     """The sink for the app's own troubles."""
     heartbeat: str | None = field(default=None, repr=False)
     """The address of a dead man's switch."""
-    rescaling: RescalingOptions = RescalingOptions()  # noqa: RUF009
+    rescaling: RescalingOptions = RescalingOptions()
     has_run: bool = False
     """Whether the worker has only started over. It then brings back no plan that was replaced, and it goes on
     without topics that have been deleted, since their names can't be mistakes.
     """
-
-

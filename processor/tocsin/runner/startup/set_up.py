@@ -1,34 +1,29 @@
 """What a worker checks and creates before it records its plan and joins the group."""
 
 import logging
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from tocsin.common.clock import SYSTEM_CLOCK, Clock
 from tocsin.delivery.outbox.removed_sinks import require_sinks
 from tocsin.delivery.sending.destinations import Destinations
-from tocsin.diagnostics.summary import Summary
 from tocsin.files.inputs.tables import Held
 from tocsin.kafka.client.cluster import Cluster, Topic, with_retries
-from tocsin.kafka.inputs.formats import Registry
 from tocsin.kafka.inputs.partitioning import Partitioning, require_same_partitioning
-from tocsin.kafka.logs.deployments import Beginning, DeploymentLog, deployments_of
+from tocsin.kafka.logs.deployments import DeploymentLog, deployments_of
 from tocsin.kafka.logs.silences import SilenceLog
 from tocsin.kafka.topics.app_topics import Names, find_inputs, prepare_topics
 from tocsin.kafka.topics.settings import log_faults, table_faults
 from tocsin.language.model.plan import Plan
 from tocsin.runner.app import App, plan_fingerprint
-from tocsin.runner.reading.idleness import Waits
-from tocsin.runner.relay import connect_relay
-from tocsin.runner.rescaling.leader import RescalingOptions
-from tocsin.runner.startup.codecs import Codecs
-from tocsin.runner.startup.deployment import Deployment, refuse_stray_run
-from typing import NamedTuple
-from tocsin.common.clock import SYSTEM_CLOCK, Clock
 from tocsin.runner.monitoring.vitals import Vitals
 from tocsin.runner.reading.tables import Tables
+from tocsin.runner.relay import connect_relay
+from tocsin.runner.startup.codecs import Codecs
+from tocsin.runner.startup.deployment import Deployment, refuse_stray_run
 from tocsin.runner.startup.options import Options
+from tocsin.runner.stored_rules import StoredRules
 from tocsin.runner.watchdog.heartbeat import Heartbeat
 from tocsin.runner.watchdog.watchdog import check_watch_settings
-from tocsin.runner.stored_rules import StoredRules
 
 log = logging.getLogger(__name__)
 

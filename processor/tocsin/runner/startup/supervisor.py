@@ -7,15 +7,15 @@ from functools import partial
 from threading import Event
 
 from tocsin.common.errors import RunError, StartOver, Unreachable
+from tocsin.delivery.outbox.dispatcher import Dispatcher
 from tocsin.delivery.sending.destinations import Destinations
 from tocsin.files.inputs.tables import Held
 from tocsin.kafka.client.cluster import Cluster
 from tocsin.language.model.plan import Plan
 from tocsin.runner.monitoring.vitals import Phase, Vitals
 from tocsin.runner.startup.codecs import Codecs
-from tocsin.runner.startup.set_up import set_up_app
 from tocsin.runner.startup.options import Options
-from tocsin.delivery.outbox.dispatcher import Dispatcher
+from tocsin.runner.startup.set_up import set_up_app
 from tocsin.runner.worker import STOPPED_EARLY, Worker
 
 log = logging.getLogger(__name__)

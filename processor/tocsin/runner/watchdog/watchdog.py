@@ -12,7 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from confluent_kafka import KafkaException
 
-from tocsin.common.clock import Every, wall
+from tocsin.common.clock import Every
 from tocsin.common.errors import RunError, UsageError
 from tocsin.delivery.outbox.cursors import AGED_OUT
 from tocsin.delivery.outbox.dispatcher import Dispatcher
@@ -77,7 +77,9 @@ class Watchdog:
             return
         totals = _totals(self._app.summary)
         counts = totals - self._counted
-        counts.update(tally_name(tallies.DELETED, name) for name in (*self._app.deleted_inputs, *self._tables.deleted()))
+        counts.update(
+            tally_name(tallies.DELETED, name) for name in (*self._app.deleted_inputs, *self._tables.deleted())
+        )
         failing, stuck = self._dispatcher.failing_for(diagnosis.PATIENCE)
         # A sink that rejects the app's troubles has no tries that fail. Only the worker that sends those can tell.
         own = [address_of(self._notify)] if self._notify and 0 in partitions else []
