@@ -1,4 +1,4 @@
-"""Which inputs have to wait, so that what an engine holds for the others stays bounded. Workers follow it too."""
+"""Back-pressure pauses inputs, so that what an engine buffers stays bounded. Replays and workers share this rule."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TypeVar
@@ -11,11 +11,11 @@ T = TypeVar("T")
 def held_back(
     engines: Sequence[Engine], sources: Mapping[T, Sequence[str]], unread: Callable[[], Collection[T]]
 ) -> set[T]:
-    """Gives those of one partition's inputs that should not be read for now. `sources` has the streams of each.
+    """Returns the inputs of one partition that should be paused. `sources` maps each input to its streams.
 
     An input waits if it is far ahead of the shuffle's slowest sender. It also waits if its signal is far ahead of one
     that it lines up with, and that one has records yet to be read: our own lag must not turn those into NULLs.
-    `unread` gives the inputs that have such records. It is called only when that matters, so it may ask a broker.
+    `unread` returns the inputs that have such records. It is called only when that matters, so it may ask a broker.
     """
     ahead, awaited = set(), {}
     for name, own in sources.items():

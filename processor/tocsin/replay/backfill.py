@@ -1,7 +1,8 @@
-"""Runs the cold part of an app's plan over retained input, for all partitions, until it has caught up with the app.
+"""A backfill runs the cold part of an app's plan over retained input, until it has caught up with the app.
 
-First it reads history, with no actions. At the cut where the app suspended a rule, it wakes that rule, and from there
-on it takes down the rule's verdicts. It ends at a cut where the app has halted, and gives a graft for each partition.
+It runs all partitions. First it reads history, with no actions. At the cut where the app suspended a rule, it wakes
+that rule, and from there on it records the rule's verdicts. It ends at a cut where the app has halted, and returns a
+graft for each partition.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -23,21 +24,24 @@ from tocsin.replay.inputs.base import Input
 from tocsin.replay.partition import Partition, sent_by
 
 _BEHIND = 30 * SECOND
-"""How far a partition with nothing to read may hold up the shuffle, as in a worker."""
+"""A partition with nothing to read may hold up the shuffle by this much, as in a worker."""
 
 
 class Past(Protocol):
-    """The app's input, which is read once, stretch by stretch."""
+    """This is the app's retained input, which a backfill reads once, from one cut to the next."""
 
     def inputs(self, partition: int, cuts: Cuts) -> Sequence[Input]:
-        """Gives the partition's records from where the last call left off, or from the start of the history."""
+        """Returns the partition's records up to the cuts, from where the last call stopped or the history starts."""
 
     def last_arrival(self, partition: int, source: str) -> int | None:
-        """Gives the Kafka timestamp of the last record that was read."""
+        """Returns the Kafka timestamp of the last record that was read."""
 
 
 class Backfill:
-    """Its generators yield after every moment's work, so that the caller can give up."""
+    """A backfill is run by calling `wake`, then `read_to` as the app moves on, and `grafts` at the end.
+
+    The first two are generators that yield after about 50 ms of work, so that the caller can give up.
+    """
 
     def __init__(
         self,
@@ -49,7 +53,7 @@ class Backfill:
         lookups: Mapping[str, LookupTable],
         history: TableHistory | None = None,
     ) -> None:
-        """`standings` and `seeds` have an item for each partition."""
+        """`standings` and `seeds` have one item for each partition."""
         self._plan, self._standings, self._past = plan, standings, past
         count = len(standings)
         self._sides = [SideEngine(plan, n, count, seeds[n], tables, lookups, history) for n in range(count)]
@@ -57,7 +61,7 @@ class Backfill:
         self._epoch = 0
 
     def wake(self) -> Iterator[None]:
-        """Reads the history, and on to the cut of the last cause."""
+        """Reads the history, and wakes the rules of each cause at the cut where the app suspended them."""
         for cause in self._plan.causes:
             cuts = [self._cuts_at(standing, cause) for standing in self._standings]
             woken = [
@@ -69,7 +73,7 @@ class Backfill:
             self._meet(cuts, woken)
 
     def read_to(self, cuts: Sequence[Cuts], exactly: bool = False) -> Iterator[None]:
-        """With `exactly`, a shuffled space takes only the rows that it had had at its cut."""
+        """Reads each partition to its cuts. With `exactly`, a shuffled task takes only the rows it had at its cut."""
         for partition, own in zip(self._partitions, cuts, strict=True):
             partition.begin(self._past, own, exactly)
         for _ in Driver(self._partitions, seconds=0.05).run(closes=False):
@@ -78,7 +82,7 @@ class Backfill:
             yield
 
     def grafts(self, cuts: Sequence[Cuts]) -> list[bytes]:
-        """To be called once it has read to these cuts, at which the app has halted."""
+        """Returns each partition's encoded graft. Call it after reading to these cuts, at which the app has halted."""
         self._meet(cuts, [()] * len(cuts))
         return [side.graft().encode() for side in self._sides]
 
@@ -94,7 +98,10 @@ class Backfill:
                 side.wake(origin, self._epoch, ids)
 
     def _cuts_at(self, standing: Standing, cause: Cause) -> Cuts:
-        """An origin that the cause has passed by, as it may in a rolling restart, goes on to its next cut."""
+        """Returns the cuts at which the cause suspended rules.
+
+        An origin that the cause has skipped, as it may in a rolling restart, gets its next cut.
+        """
         later = {
             origin: next((each.cut for each in suspensions if each.cause >= cause), None)
             for origin, suspensions in standing.suspensions.by_origin.items()
@@ -103,7 +110,7 @@ class Backfill:
 
 
 class _SidePartition(Partition):
-    """Its sources never end. One that has been read to its cut takes on the times that the app had there."""
+    """This is a backfill's partition. Its sources never end: at its cut, each takes on the times that the app had."""
 
     def __init__(self, engine: Engine) -> None:
         super().__init__([engine], [])
@@ -111,9 +118,10 @@ class _SidePartition(Partition):
         self._unread: set[str] = set()
         self._followed: dict[str, int] = {}
         self._bounds: dict[str, int] = {}
-        """The clocks that shuffled spaces may not pass for now."""
+        """Shuffled tasks may not pass these watermarks for now."""
 
     def begin(self, past: Past, cuts: Cuts, exactly: bool) -> None:
+        """Sets the partition up to read as far as these cuts."""
         engine, self._past, self._cuts = self._engine, past, cuts
         self.inputs = past.inputs(self.number, cuts)
         for origin in engine.views.origins:
@@ -161,7 +169,10 @@ class _SidePartition(Partition):
         return moved
 
     def _times_at(self, source: str, cut: Cut) -> Cut:
-        """Where the app began to read a topic, it had no clock yet. The time since the last record was idle."""
+        """Returns the cut with the times that the source should have there.
+
+        Where the app began to read a topic, it had no watermark yet, so the time since the last record counts as idle.
+        """
         watermark, arrival = self._engine.watermark(source), self._past.last_arrival(self.number, source)
         if cut.skipped_before is None or watermark is None or arrival is None:
             return cut

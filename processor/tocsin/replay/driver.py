@@ -1,4 +1,4 @@
-"""Runs engines over recorded input. Backtests, `verify`, embedded runs and rule tests all go through it."""
+"""The driver runs engines over recorded input. Backtests, `verify`, embedded runs and rule tests all use it."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -10,18 +10,18 @@ from tocsin.replay.partition import Partition, sent_by
 from tocsin.replay.rounds import Duty, Mail, Order, Report, Rounds, Watermarks
 
 _BETWEEN_LOOKS = 256
-"""Records between two looks at which inputs have to wait, while none has to."""
+"""While no input is paused, back-pressure is checked again after this many records."""
 
 
 class Driver:
-    """Has some or all of a replay's partitions. Several drivers can run side by side, led by one `Rounds`."""
+    """A driver runs some or all of a replay's partitions. Several can run side by side under one `Coordinator`."""
 
     def __init__(
         self, partitions: Sequence[Partition], seconds: float = 0.0, records: int = 0, idle_until: int = NO_WATERMARK
     ) -> None:
-        """A turn reads once, and then on for `seconds`, or until it has had `records` if those are in hand.
+        """A turn reads once, and goes on until `seconds` have passed and it has fed `records`, if those are buffered.
 
-        Sources that have ended go on to `idle_until`.
+        The watermarks of sources that have ended advance to at least `idle_until`.
         """
         self.partitions = {partition.number: partition for partition in partitions}
         self._seconds, self._records = seconds, records
@@ -30,7 +30,10 @@ class Driver:
         self._unlooked = dict.fromkeys(self.partitions, 0)
 
     def run(self, closes: bool = True) -> Iterator[None]:
-        """For a driver that has all partitions. It yields after each turn, when they may have outputs."""
+        """Runs a whole replay, and yields after each turn so that the caller can take the outputs.
+
+        This driver must have all the partitions. `closes` is as for `Coordinator`.
+        """
         engines = next(iter(self.partitions.values())).engines
         rounds = Rounds([engine.plan for engine in engines], closes=closes)
         orders = rounds.next_orders()
@@ -39,6 +42,7 @@ class Driver:
             yield
 
     def turn(self, order: Order) -> Report:
+        """Does this driver's share of one round. It may block while an input fetches."""
         partitions, duty = self.partitions.values(), order.duty
         for trial, receiver, batch in order.mail:
             self.partitions[receiver].receive(trial, decode_shuffle_batch(batch))
@@ -48,14 +52,21 @@ class Driver:
             if order.watermarks or any(partition.has_ends for partition in partitions):
                 self._follow(order.watermarks)
         elif duty is not Duty.PASS_ON:
-            for engine in (engine for partition in partitions for engine in partition.engines):
-                engine.close() if duty is Duty.CLOSE else engine.finish()
+            for partition in partitions:
+                for engine in partition.engines:
+                    if duty is Duty.CLOSE:
+                        engine.close()
+                    else:
+                        engine.finish()
         mail: list[Mail] = []
         moved |= self._exchange(mail)
         return Report(moved, any(partition.unread for partition in partitions), mail, self._furthest)
 
     def _read(self, anyway: bool) -> bool:
-        """Reads the input that is furthest behind, of those that need not wait. Of equals, the earlier goes first."""
+        """Reads for one turn, always from the unpaused input that is furthest behind. Returns whether anything moved.
+
+        Of inputs with equal watermarks, the earlier in the list goes first. `anyway` lifts back-pressure for one read.
+        """
         deadline, moved, records = time.monotonic() + self._seconds, False, 0
         for number, partition in self.partitions.items():
             moved |= partition.catch_up()
@@ -87,7 +98,7 @@ class Driver:
         return moved
 
     def _free(self) -> list[tuple[int, int, Partition, Input]]:
-        """The inputs that may be read, by their clock and then their place."""
+        """Returns the inputs that may be read, sorted by their watermark and then by their place in the list."""
         free: list[tuple[int, int, Partition, Input]] = []
         for number, partition in self.partitions.items():
             for input in partition.inputs:
@@ -96,6 +107,7 @@ class Driver:
         return sorted(free)
 
     def _follow(self, others: Sequence[Watermarks]) -> None:
+        """Finds each source's largest watermark in any partition, and has the ended sources follow it."""
         for trial, furthest in enumerate(self._furthest):
             for source, watermark in furthest.items():
                 for watermarks in others:
@@ -107,7 +119,7 @@ class Driver:
             partition.follow(self._furthest)
 
     def _exchange(self, mail: list[Mail]) -> bool:
-        """Carries the parcels between its own partitions as far as they can go, and adds the others to the mail."""
+        """Passes shuffle batches among this driver's partitions, and appends those for other drivers to `remote`."""
         moved, partitions = False, self.partitions.values()
         for _ in range(max(partition.shuffles for partition in partitions)):
             for trial, receiver, batch in sent_by(partitions):

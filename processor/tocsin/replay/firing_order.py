@@ -1,4 +1,4 @@
-"""Keeps a replay's firings in order of time, while its inputs are fed many records at a time."""
+"""A replay's firings are kept in time order here, so that its inputs can be fed many records at a time."""
 
 from operator import itemgetter
 from typing import NamedTuple
@@ -9,26 +9,26 @@ from tocsin.language.model.plan import Plan
 
 
 def rule_origins(plan: Plan) -> set[str]:
-    """Gives the sources and shuffles that the rules get their records from.
+    """Returns the sources and shuffles that the rules get their records from.
 
     Where there is just one, the order in which the inputs are fed can't change the order of the firings.
     """
     stages = [stage for stage in plan.stages if stage.rules]
-    # Signals with no key are judged slot by slot, whichever of them comes first.
+    # Signals with no key are judged instant by instant, whichever of them comes first.
     return {origin for stage in stages for origin in plan.origins(stage)[: None if stage.key_types else 1]}
 
 
 class _Place(NamedTuple):
     rank: int
-    """That of the flow. It breaks ties in time."""
+    """The stage's rank breaks ties in time."""
     holdback: int
-    """How long after its own time a firing comes, as one on a period does."""
+    """A firing comes this long after its own time, as one on a tumbling window does."""
 
 
 class FiringOrder:
-    """Merges the firings of several flows by the time at which each was due. Those of one flow keep their order.
+    """This merges the firings of several stages by the time at which each was due.
 
-    The inputs have to be in time order.
+    The firings of one stage keep their order. The inputs have to be in time order.
     """
 
     def __init__(self, plan: Plan) -> None:
@@ -40,7 +40,7 @@ class FiringOrder:
         self._held: list[tuple[int, int, Fired]] = []
 
     def release(self, firings: list[Fired], before: int) -> list[Fired]:
-        """Takes the new firings, and gives all that were due before a time which every input has reached."""
+        """Takes new firings, and returns all that were due before `before`, a time which every input has reached."""
         for fired in firings:
             rank, holdback = self._places[fired.firing.stream]
             due = self._latest[rank] = max(self._latest[rank], fired.firing.time + holdback)

@@ -1,4 +1,4 @@
-"""One partition of a replay: its inputs, and an engine for each plan that is tried on them."""
+"""A partition of a replay has its inputs, and an engine for each plan that is tried on them."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
@@ -12,10 +12,13 @@ from tocsin.replay.inputs.base import Input
 
 
 class Partition:
-    """The plans declare the same sources. A source that none of the inputs feeds is empty."""
+    """A driver runs a partition through these methods.
+
+    The engines' plans must declare the same sources. A source that none of the inputs feeds is empty.
+    """
 
     def __init__(self, engines: Sequence[Engine], inputs: Sequence[Input], first_batch: int = 0) -> None:
-        """Engines that have had parcels already need `first_parcel`, an offset past all of those."""
+        """Engines that have received shuffle batches already need `first_batch`, an offset past all of those."""
         self.engines, self.inputs = engines, inputs
         self.number = engines[0].partition
         self._ends = [Ends(engine) for engine in engines]
@@ -24,6 +27,7 @@ class Partition:
 
     @property
     def unread(self) -> bool:
+        """Tells whether any input is left to read."""
         return bool(self._unended)
 
     @property
@@ -32,7 +36,7 @@ class Partition:
 
     @property
     def shuffles(self) -> int:
-        """At most how many shuffles a row can pass on its way."""
+        """Returns the most shuffles that a row can pass through."""
         return max(len(engine.shuffle.merges) for engine in self.engines)
 
     def watermark(self, trial: int, source: str) -> int:
@@ -55,12 +59,12 @@ class Partition:
         return True
 
     def follow(self, furthest: Sequence[Mapping[str, int]]) -> None:
-        """Moves the sources that have ended. `furthest` has, for each plan, each source's largest clock."""
+        """Advances the sources that have ended. `furthest` has, for each plan, each source's largest watermark."""
         for ends, watermarks in zip(self._ends, furthest, strict=True):
             ends.follow(watermarks)
 
     def send(self) -> Iterator[tuple[int, int, ShuffleBatch]]:
-        """Gives each parcel after the number of its plan and its receiver. In a replay, no sender ever rests."""
+        """Yields each shuffle batch with its plan's index and its receiver. In a replay, no sender is ever idle."""
         for trial, engine in enumerate(self.engines):
             for receiver, batch in engine.shuffle.send(0, {}):
                 yield trial, receiver, batch
@@ -70,7 +74,7 @@ class Partition:
         self._next_batch += 1
 
     def merge(self) -> bool:
-        """Runs the rows of the shuffle whose turn has come. Returns whether that got anywhere."""
+        """Runs the shuffled rows that the merges can release. Returns whether there were any."""
         rows = 0
         for engine in self.engines:
             rows += engine.shuffle.merge()
@@ -79,12 +83,12 @@ class Partition:
         return rows > 0
 
     def take_outputs(self) -> list[Outputs]:
-        """For each plan."""
+        """Returns each plan's outputs since the last call."""
         return [engine.outputs.take() for engine in self.engines]
 
 
 def sent_by(partitions: Collection[Partition]) -> Iterator[tuple[int, int, ShuffleBatch]]:
-    """Gives what they all send, as `Partition.send` does, but with their watermarks together for each receiver."""
+    """Yields what the partitions send, as `Partition.send` does, with the sender reports joined for each receiver."""
     sent = [each for partition in partitions for each in partition.send()]
     for trial, engine in enumerate(next(iter(partitions)).engines):
         own = [(receiver, batch) for its_trial, receiver, batch in sent if its_trial == trial]

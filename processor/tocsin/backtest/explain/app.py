@@ -89,10 +89,10 @@ class AppExplainer:
         return self._told(trace, replayed, notes)
 
     def _exactly(self, trace: Trace, summary: Summary, progress: Progress) -> Firings:
-        app = AppReplay(self._cluster, self._names, self._catalog, self._registry, summary, trace)
+        app = AppReplay(self._cluster, self._names, self._catalog, self._registry, summary)
         firings, began = Firings(trace.question), time.monotonic()
         for numbers in app.groups:
-            for _, outputs in app.run(numbers):
+            for _, outputs in app.run(numbers, inspector=trace):
                 progress(None, summary.records)
                 summary.counts["firings"] += sum(fired.listed for fired in outputs.firings)
                 summary.seconds = time.monotonic() - began

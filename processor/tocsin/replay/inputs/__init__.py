@@ -1,1 +1,1 @@
-"""The kinds of input that a replay reads: files and topics."""
+"""This package has the inputs that a replay reads. Start with the interface in `base.py`."""

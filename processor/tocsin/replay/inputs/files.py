@@ -1,8 +1,7 @@
-"""Runs engines over files."""
+"""This module replays files through engines, in one partition."""
 
 import os
 import time
-from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -10,7 +9,7 @@ from io import BufferedReader
 
 import numpy as np
 
-from tocsin.columns import Key, taken, whole_array
+from tocsin.columns import Key, taken
 from tocsin.diagnostics.summary import Summary
 from tocsin.engine.engine import Engine
 from tocsin.engine.inputs.intake import Batch, Positions, from_file
@@ -25,11 +24,10 @@ from tocsin.language.model.sources import Source
 from tocsin.plugin import Decoded
 from tocsin.replay.driver import Driver
 from tocsin.replay.firing_order import FiringOrder, rule_origins
-from tocsin.replay.inputs.base import Input
+from tocsin.replay.inputs.batches import MOST_AT_ONCE, BatchInput
 from tocsin.replay.partition import Partition
 
-_MOST_AT_ONCE = 16_384
-"""Records between two looks at the outputs, and at which file is furthest behind."""
+_Watch = Callable[[Batch], None]
 
 
 def replay(
@@ -39,7 +37,7 @@ def replay(
     taps: Collection[str] = (),
     keep_bad: Callable[[BadRecord], None] | None = None,
 ) -> Iterator[Outputs]:
-    """Gives the outputs batch by batch. The files are taken as they are written."""
+    """Yields one plan's outputs, batch by batch. The files are read as they are written, with no sorting."""
     began = time.monotonic()
     for [outputs] in FileReplay([(plan, taps)], files, summary, keep_bad).run():
         summary.add(outputs)
@@ -48,7 +46,7 @@ def replay(
 
 
 class FileReplay:
-    """One read of the files, for plans that declare the same sources."""
+    """This is one read of the files, shared by plans that declare the same sources."""
 
     def __init__(
         self,
@@ -60,7 +58,7 @@ class FileReplay:
     ) -> None:
         """Each plan comes with its taps. A source that has no file is empty.
 
-        The sources in `orders` are put in time order. A file that its order has read already is not read again.
+        The sources in `orders` are sorted by time. A file that its `TimeOrder` has read already is not read again.
         """
         first = plans[0][0]
         self._files, self._summary, self._keep_bad = files, summary, keep_bad
@@ -69,11 +67,11 @@ class FileReplay:
         self._orders = orders or {}
         self._opened: dict[str, tuple[BufferedReader, int]] = {}
         self._given: Counter[str] = Counter()
-        """How many records of each source have been handed to the driver."""
+        """This counts the records of each source that have been handed to the driver."""
 
     @property
     def progress(self) -> tuple[float | None, int]:
-        """The share that is done, unless a pipe is being read, and a number of records.
+        """Returns the share that is done, which is None for a pipe, and the number of records read.
 
         Files that are sorted are read before the engines have any record, so both figures start again after that.
         """
@@ -91,15 +89,12 @@ class FileReplay:
         return done / (sum(size for _, size in self._opened.values()) or 1), records
 
     def run(
-        self,
-        idle_until: int = NO_WATERMARK,
-        watch: Callable[[Batch], None] | None = None,
-        only: Mapping[str, Collection[Key]] | None = None,
+        self, idle_until: int = NO_WATERMARK, watch: _Watch | None = None, only: Mapping[str, set[Key]] | None = None
     ) -> Iterator[list[Outputs]]:
-        """Gives each plan's outputs, step by step. `watch` sees the records as they are decoded.
+        """Yields each plan's outputs after every turn. `watch` is called with the records as they are decoded.
 
-        With `idle_until`, the clocks go on to that time after the last record. Of a sorted source that is in `only`,
-        records of other keys may be left out.
+        With `idle_until`, the watermarks go on to that time after the last record. If `only` has keys for a sorted
+        source, its records of other keys may be left out.
         """
         plans = [engine.plan for engine in self.engines]
         sources = [
@@ -117,7 +112,7 @@ class FileReplay:
         short_turns = in_step and any(some - plans[0].streams.keys() for some in origins)
         inputs = {s: BatchInput(s.name, self._in_order(s, watch, (only or {}).get(s.name)), in_step) for s in sources}
         partition = Partition(self.engines, list(inputs.values()))
-        for _ in Driver([partition], records=0 if short_turns else _MOST_AT_ONCE, idle_until=idle_until).run():
+        for _ in Driver([partition], records=0 if short_turns else MOST_AT_ONCE, idle_until=idle_until).run():
             outputs = partition.take_outputs()
             for n, order in orders.items():
                 reached = (input.reached - source.reorder for source, input in inputs.items() if not input.ended)
@@ -125,15 +120,15 @@ class FileReplay:
             yield outputs
         self._summary.require_a_good_record()
 
-    def _in_order(
-        self, source: Source, watch: Callable[[Batch], None] | None, keys: Collection[Key] | None
-    ) -> Iterator[Batch]:
-        batches, order = self._batches(source, self._files.paths[source.name], watch), self._orders.get(source.name)
-        for batch in batches if order is None else order.sort(batches):
+    def _in_order(self, source: Source, watch: _Watch | None, keys: Collection[Key] | None) -> Iterator[Batch]:
+        batches = self._batches(source, self._files.paths[source.name], watch)
+        if (order := self._orders.get(source.name)) is not None:
+            batches = order.sort(batches)
+        for batch in batches:
             self._given[source.name] += len(batch.keys)
             yield batch if order is None or keys is None else _of_keys(batch, keys)
 
-    def _batches(self, source: Source, path: str, watch: Callable[[Batch], None] | None) -> Iterator[Batch]:
+    def _batches(self, source: Source, path: str, watch: _Watch | None) -> Iterator[Batch]:
         if table := self._tables.get(source.name):
             decoded = Decoded([list(column) for column in zip(*table.rows, strict=True)])
             blocks = iter([Rows(decoded, range(len(table.rows)), ())])
@@ -146,62 +141,20 @@ class FileReplay:
             positions = Positions(rows.lines, lambda line: f"{path}:{line}")
             batch = from_file(source, rows.decoded, rows.times or counts, time.time_ns() // 1000, positions)
             for record in bad_records(rows, path):
-                self._refuse(replace(record, raw=b"") if source.has_secrets else record)
+                self._summary.bad_record(f"{record.file}:{record.line}", record.reason)
+                if self._keep_bad:
+                    self._keep_bad(replace(record, raw=b"") if source.has_secrets else record)
             self._summary.records += len(rows.lines)
             if batch.keys:
                 if watch:
                     watch(batch)
                 yield batch
 
-    def _refuse(self, record: BadRecord) -> None:
-        self._summary.bad_record(f"{record.file}:{record.line}", record.reason)
-        if self._keep_bad:
-            self._keep_bad(record)
-
 
 def _of_keys(batch: Batch, keys: Collection[Key]) -> Batch:
-    """The last record is kept too, so that the clock goes as far as it would have."""
+    """Returns the records of these keys, and the last record too, so that the watermark goes as far as it would."""
     from tocsin.files.inputs.arrow_columns import positions_of
 
     kept = np.append(positions_of(keys, batch.keys[:-1]), len(batch.keys) - 1)
     times, columns = taken(batch.times, kept), [taken(column, kept) for column in batch.columns]
     return Batch(taken(batch.keys, kept), times, times, columns, (), batch.positions.taken(kept))
-
-
-class BatchInput(Input):
-    """The records of one source, such as those of a file. Its clock is that which its next record will bring."""
-
-    def __init__(self, source: str, batches: Iterator[Batch], in_step: bool = True) -> None:
-        """No batch may be empty. Unless it goes `in_step` with the other inputs, it feeds many records in each turn."""
-        super().__init__([source])
-        self.reached = NO_WATERMARK
-        """The clock that the records which it has fed have brought."""
-        self._batches, self._ended, self._in_step = batches, False, in_step
-        self._batch, self._start, self._watermarks = Batch([], [], [], []), 0, np.empty(0, np.int64)
-
-    @property
-    def ended(self) -> bool:
-        return self._ended
-
-    @property
-    def ready(self) -> bool:
-        return self._start < len(self._watermarks)
-
-    def fetch(self) -> None:
-        if (batch := next(self._batches, None)) is None:
-            self._ended = True
-        else:
-            self._batch, self._start, self._watermarks = batch, 0, np.maximum.accumulate(whole_array(batch.watermarks))
-            self.watermark = max(self.watermark, self._watermarks.item(0))
-
-    def feed(self, engines: Sequence[Engine], until: int | None) -> int:
-        watermarks, start = self._watermarks, self._start
-        end = min(start + _MOST_AT_ONCE, len(watermarks))
-        if until is not None and self._in_step:
-            end = bisect_right(watermarks.data, until, start + 1, end)
-        part, self._start = self._batch[start:end], end
-        self.reached = max(self.reached, watermarks.item(end - 1))
-        self.watermark = max(self.watermark, watermarks.item(min(end, len(watermarks) - 1)))
-        for engine in engines:
-            engine.feed(self.sources[0], part)
-        return end - start

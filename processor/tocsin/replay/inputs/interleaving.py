@@ -1,4 +1,4 @@
-"""Reads the partitions of topics as one sequence, for when a key's records may lie in more than one of them."""
+"""These functions read several topic partitions as one sequence, for keys whose records lie in more than one."""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -18,7 +18,7 @@ from tocsin.replay.inputs.reader import RangeReader
 def take_in_order(reader: RangeReader, ends: Mapping[PartitionId, int]) -> list[Message]:
     """Takes some messages from before the ends, in the order of their timestamps and each partition's own order.
 
-    It gives none while any partition has yet to be fetched, since that one's next message may be the earliest.
+    Returns none while any partition has yet to be fetched, since that one's next message may be the earliest.
     """
     buffers = {tp: reader.buffers[tp] for tp, end in ends.items() if reader.buffers[tp].position < end}
     if not buffers or not all(buffer.runs for buffer in buffers.values()):
@@ -35,7 +35,7 @@ def take_in_order(reader: RangeReader, ends: Mapping[PartitionId, int]) -> list[
 
 
 def by_home(messages: Sequence[Message], homes: Sequence[int]) -> dict[int, list[Message]]:
-    """Sorts the messages by the partition of the state that is to have each."""
+    """Groups the messages by their home, which is the partition that has their key's state."""
     found: defaultdict[int, list[Message]] = defaultdict(list)
     for home, message in zip(homes, messages, strict=True):
         found[home].append(message)
@@ -43,12 +43,15 @@ def by_home(messages: Sequence[Message], homes: Sequence[int]) -> dict[int, list
 
 
 def old_partition_first(messages: Sequence[Message], old: int) -> list[Message]:
-    """Of a key's two records with one timestamp, the one in the partition that the key has left was sent first."""
+    """Breaks ties of timestamps in favour of the partition that keys have left, whose records were sent first."""
     ties = (tied for _, tied in groupby(messages, Message.timestamp))
     return [message for tied in ties for message in sorted(tied, key=lambda each: each.partition() != old)]
 
 
 def _rising_stamps(run: Messages) -> list[int]:
-    """A timestamp from the future tells nothing of when its message came, and must not hold up those behind it."""
+    """Returns the running maximum of the timestamps.
+
+    One from the future is ignored: it tells nothing of when its message came, and must not hold up those behind it.
+    """
     latest = (wall() + CLOCK_SKEW) // MILLISECOND
     return list(accumulate((stamp if stamp <= latest else 0 for stamp in run.timestamps.tolist()), max))

@@ -1,4 +1,4 @@
-"""Reads fixed ranges of several partitions, so that the caller can choose which to go on with."""
+"""`RangeReader` buffers fixed ranges of several topic partitions, so that its caller can choose which to read next."""
 
 import logging
 from collections import deque
@@ -17,25 +17,22 @@ log = logging.getLogger(__name__)
 
 _BYTES_HELD, _LEAST_BYTES_EACH = 32 * 2**20, 2**20
 _BYTES_A_MESSAGE = 100
-"""Beside its key and its value."""
+"""A buffered message takes about this much memory beside its key and its value."""
 
 
 class RecordsGone(RunError):
-    """The reader that has raised it can't be used any more."""
+    """Records were deleted while they were being read. The reader that raised this can't be used any more."""
 
     def __init__(self, reason: str) -> None:
         super().__init__(f"{reason}: give a later --from")
         self.reason = reason
 
 
-def offset_of(message: Message) -> int:
-    return message.offset() or 0
-
-
 @dataclass
 class Buffer:
+    """A buffer holds the messages of one topic partition that have been fetched and not yet taken."""
     fetched: int
-    """The offset to fetch from."""
+    """The next fetch starts at this offset."""
     end: int
     runs: deque[Messages] = field(default_factory=deque)
     size: int = 0
@@ -43,7 +40,7 @@ class Buffer:
 
     @property
     def position(self) -> int:
-        """No message before this is left."""
+        """Returns the offset of the next message to take."""
         return int(self.runs[0].offsets[0]) if self.runs else min(self.fetched, self.end)
 
     @property
@@ -52,7 +49,7 @@ class Buffer:
 
 
 class RangeReader:
-    """It joins no group and commits nothing. A partition whose messages pile up is no longer fetched."""
+    """The reader joins no group and commits nothing. It stops fetching a partition whose messages pile up."""
 
     def __init__(self, cluster: Cluster, group: str, ranges: Mapping[PartitionId, range]) -> None:
         self.buffers = {tp: Buffer(offsets.start, offsets.stop) for tp, offsets in ranges.items()}
@@ -60,7 +57,7 @@ class RangeReader:
         self._connect()
 
     def add(self, tp: PartitionId, offsets: range) -> None:
-        """Reads one more partition, or reads one anew."""
+        """Starts to read one more partition, or reads one again from a new range."""
         if tp in self.buffers:
             self.cut_short(tp)
         self.buffers[tp] = Buffer(offsets.start, offsets.stop)
@@ -68,10 +65,11 @@ class RangeReader:
         self._regulate(tp)
 
     def crowded(self, tp: PartitionId) -> bool:
+        """Tells whether the partition's buffer has used over half of its share of the memory."""
         return self.buffers[tp].size > self._room // 2
 
     def fetch(self) -> None:
-        """Waits a moment, if nothing has come."""
+        """Fetches into the buffers. It blocks for up to 50 ms, and raises RecordsGone."""
         try:
             runs = self._consumer.fetch_runs(BATCH, 0.05)
         except Stale:
@@ -85,6 +83,7 @@ class RangeReader:
                 self._handle(run)
 
     def take(self, tp: PartitionId, before: int) -> Messages:
+        """Takes the first buffered run, as far as the offset `before`. The buffer must not be empty."""
         buffer = self.buffers[tp]
         run = buffer.runs.popleft()
         if run.end > before:
@@ -96,6 +95,7 @@ class RangeReader:
         return run
 
     def cut_short(self, tp: PartitionId) -> None:
+        """Drops the rest of the partition's range."""
         buffer = self.buffers[tp]
         buffer.runs.clear()
         buffer.fetched, buffer.size = buffer.end, 0
@@ -141,6 +141,7 @@ class RangeReader:
             log.warning("reading %s: %s", tp[0] or "the input", error.str())
 
     def _regulate(self, tp: PartitionId) -> None:
+        """Assigns the partition while it has more to fetch and room for it, and unassigns it otherwise."""
         buffer = self.buffers[tp]
         wanted = buffer.fetched < buffer.end and buffer.size <= (self._room if buffer.assigned else self._room // 2)
         if wanted != buffer.assigned:

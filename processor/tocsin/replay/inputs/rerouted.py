@@ -1,4 +1,4 @@
-"""Finds the records that an app's journal says were rerouted to one of its partitions."""
+"""This module fetches the records that an app's journal says were rerouted to one of its partitions."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -7,13 +7,12 @@ from confluent_kafka import Consumer, Message
 
 from tocsin.kafka.client.cluster import Cluster, PartitionId, with_retries
 from tocsin.kafka.client.reading import read_to
-from tocsin.replay.inputs.reader import offset_of
 
 _OFFSETS_A_BLOCK, _MOST_BLOCKS = 2000, 128
 
 
 class ReroutedRecords:
-    """It reads blocks of offsets and keeps the latest, since the partitions of a replay ask for much the same."""
+    """This finds records by offset. It caches blocks of them, since a replay's partitions ask for much the same."""
 
     def __init__(self, cluster: Cluster, group: str) -> None:
         self._cluster, self._group = cluster, group
@@ -21,7 +20,7 @@ class ReroutedRecords:
         self._block = lru_cache(_MOST_BLOCKS)(self._read_block)
 
     def find(self, topic: str, partitions: Sequence[int], offsets: Sequence[int]) -> list[Message]:
-        """Stops short of the first record that Kafka no longer has."""
+        """Returns the messages at these places, up to the first that Kafka no longer has. It may block."""
         found = []
         for number, offset in zip(partitions, offsets, strict=True):
             if (message := self._block((topic, number), offset // _OFFSETS_A_BLOCK).get(offset)) is None:
@@ -41,4 +40,4 @@ class ReroutedRecords:
             cluster.look_up(self._consumer, [tp[0]])
         end = min(end, start + _OFFSETS_A_BLOCK)
         batches = read_to(self._consumer, {tp: max(first, start)}, {tp: end}, is_input=True)
-        return {offset_of(message): message for batch in batches for message in batch if offset_of(message) < end}
+        return {offset: m for batch in batches for m in batch if (offset := m.offset() or 0) < end}

@@ -1,4 +1,4 @@
-"""One partition of a topic, as an input of a replay."""
+"""`TopicInput` feeds a replay from one topic partition."""
 
 import math
 from collections.abc import Sequence
@@ -16,10 +16,12 @@ from tocsin.replay.inputs.base import Input
 from tocsin.replay.inputs.reader import RangeReader
 
 SECONDS_A_TURN = 0.2
-"""For a driver that reads topics."""
+"""A driver that reads topics takes turns of this length."""
 
 
 class TopicInput(Input):
+    """This input decodes the messages that a shared `RangeReader` has buffered for one topic partition."""
+
     def __init__(
         self,
         reader: RangeReader,
@@ -29,15 +31,15 @@ class TopicInput(Input):
         refuse: Refuse,
         stop: float = math.inf,
     ) -> None:
-        """The reader has the slot's range. It is read no further once its clock is past `stop`."""
+        """The reader must have a range for `tp`. Reading stops once the watermark is past `stop`."""
         super().__init__([decoder.source.name for decoder in decoders])
         self.tp, self.buffer = tp, reader.buffers[tp]
         self.limit = self.buffer.end
-        """The offset before which it may be read for now."""
+        """For now, the input may be read only before this offset."""
         self.walls: dict[int, int] = {}
-        """The wall time at which an app read each of these offsets, where that was taken for the arrival."""
+        """This has the wall-clock time at which an app read an offset, where the app took that for the arrival."""
         self.wall: int | None = None
-        """The wall time at which the other offsets are read, if not the present."""
+        """The other offsets count as read at this wall-clock time. None means now."""
         self._reader, self._decoders, self._summary, self._refuse, self._stop = reader, decoders, summary, refuse, stop
 
     @property
@@ -73,6 +75,7 @@ class TopicInput(Input):
         return len(messages)
 
     def _by_wall(self, messages: Messages) -> list[tuple[int, Messages]]:
+        """Splits the messages into runs that count as read at one wall-clock time."""
         usual = wall() if self.wall is None else self.wall
         if not self.walls:
             return [(usual, messages)]

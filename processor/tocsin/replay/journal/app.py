@@ -1,4 +1,4 @@
-"""Repeats all that an app has done, from its first record to its last commits. The app may be running meanwhile."""
+"""`AppReplay` repeats all that an app has done, from its first record to its last commits, even while it runs."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -28,25 +28,17 @@ from tocsin.replay.inputs.topics import SECONDS_A_TURN
 from tocsin.replay.journal.exact import ExactPartition, Inheritance, Inspector, NoExactReplay, Setting
 
 Checkpoint = dict[str, Any]
+AtEnd = Callable[[int, ExactPartition], None]
 
 _GOAL, _BOUND = "Goal", "Bound"
-"""Kinds of entries that stand for checkpoints: one that a partition has to get to, and one that it may not pass."""
+"""These made-up kinds of entry stand for checkpoints: one that a partition must reach, and one that it may not pass."""
 _JUST_MOVED = "the app's state has just been moved, and not all its partitions have run since: try again in a moment"
 
 
 class AppReplay:
-    """Making one, and running it, raise NoExactReplay where the run can't be repeated."""
+    """This is an exact replay of an app. Making or running it raises NoExactReplay if the run can't be repeated."""
 
-    def __init__(
-        self,
-        cluster: Cluster,
-        names: Names,
-        catalog: Catalog,
-        registry: Registry,
-        summary: Summary,
-        inspector: Inspector | None = None,
-    ) -> None:
-        self._inspector = inspector
+    def __init__(self, cluster: Cluster, names: Names, catalog: Catalog, registry: Registry, summary: Summary) -> None:
         self._cluster, self._names, self._catalog = cluster, names, catalog
         self._registry, self._summary = registry, summary
         journal = app_topic(cluster, names, names.journal)
@@ -61,15 +53,18 @@ class AppReplay:
 
     @property
     def groups(self) -> list[list[int]]:
-        """The partitions that have to run together. Where it can, each runs alone, which takes less memory."""
+        """Returns the groups of partitions that must run together. Each runs alone where it can, to save memory."""
         together = self._has_rescaled or self._names.shuffle in with_retries(self._cluster.topic_names)
         return [sorted(self._bounds)] if together and self._bounds else [[number] for number in self._bounds]
 
     def run(
-        self, numbers: Sequence[int], at_end: Callable[[int, ExactPartition], None] = lambda *_: None
+        self, numbers: Sequence[int], at_end: AtEnd | None = None, inspector: Inspector | None = None
     ) -> Iterator[tuple[int, Outputs]]:
-        """Runs one of the groups, and gives a partition's number with some of its outputs."""
-        cluster, names = self._cluster, self._names
+        """Runs one of the `groups`, and yields a partition's number with some of its outputs.
+
+        The partitions are started anew after each rescaling. `at_end` is called with each once it has finished.
+        """
+        cluster, names, summary = self._cluster, self._names, self._summary
         for number in numbers:
             _require_same_records(cluster, names, number)
         with ExitStack() as readers:
@@ -78,9 +73,7 @@ class AppReplay:
             retried = RetriedMessages(
                 each for n in numbers if self._bounds[n]["retried"] for each in retries_in(cluster, names, n)
             )
-            setting = Setting(
-                cluster, reader, rerouted, retried, self._plans_of, self._registry, self._summary, self._inspector
-            )
+            setting = Setting(cluster, reader, rerouted, retried, self._plans_of, self._registry, summary, inspector)
             journals = {n: readers.enter_context(closing(read_journal(cluster, names, n))) for n in numbers}
             entries = {number: self._entries(number, journal) for number, journal in journals.items()}
             reached: set[int] = set()
@@ -95,13 +88,14 @@ class AppReplay:
                     continue
                 for partition in partitions:
                     self._require_whole(partition, reached)
-                    at_end(partition.number, partition)
+                    if at_end:
+                        at_end(partition.number, partition)
                 break
 
     def _first_of(self, numbers: Sequence[int]) -> list[int]:
-        """Gives those of the partitions that the app had at its start."""
+        """Returns those of the partitions that the app had at its start."""
         with closing(read_journal(self._cluster, self._names, numbers[0])) as journal:
-            count = _repeatable(next(journal)).fields["partitions"]
+            count = _require_repeatable(next(journal)).fields["partitions"]
         return [number for number in numbers if number < count]
 
     def _require_whole(self, partition: ExactPartition, reached: Collection[int]) -> None:
@@ -122,12 +116,15 @@ class AppReplay:
         return self._plans[key]
 
     def _entries(self, number: int, journal: Iterator[Entry]) -> Iterator[Entry]:
-        goal, bound, count = self._goals.get(number), self._bounds[number], 0
-        for kind, checkpoint in [*([(_GOAL, goal)] if goal else []), (_BOUND, bound)]:
-            yield from map(_repeatable, islice(journal, checkpoint["journalled"] - count))
+        """Yields the partition's journal up to its bound, with an entry of its own at each of the two checkpoints."""
+        count = 0
+        for kind, checkpoint in ((_GOAL, self._goals.get(number)), (_BOUND, self._bounds[number])):
+            if not checkpoint:
+                continue
+            yield from map(_require_repeatable, islice(journal, checkpoint["journalled"] - count))
             count = checkpoint["journalled"]
-            if kind == _BOUND:
-                list(map(_repeatable, islice(journal, 1)))  # A checkpoint doesn't count a reset.
+            if kind == _BOUND and (following := next(journal, None)):
+                _require_repeatable(following)  # It may be a reset, which a checkpoint doesn't count.
             offsets = {i["topic"]: i["offset"] for i in checkpoint["inputs"] if i["topic"] != self._names.shuffle}
             yield Entry(offsets, decode_merges(checkpoint["merges"]), kind, {})
 
@@ -135,7 +132,10 @@ class AppReplay:
 def _start(
     setting: Setting, entries: Mapping[int, Iterator[Entry]], inherited: Mapping[int, Inheritance], reached: set[int]
 ) -> list[ExactPartition]:
-    """Gives partitions that run until the state is next moved, or none if the app has not run since it last was."""
+    """Returns partitions that run until the next rescaling, or none if the app has not run since the last one.
+
+    A partition that is at its goal already is added to `reached`.
+    """
     partitions = []
     for number, inheritance in inherited.items():
         own = entries.get(number, iter(()))
@@ -157,7 +157,7 @@ def _until_moved(entries: Iterator[Entry]) -> Iterator[Entry]:
 
 
 def _inheritances(partitions: Sequence[ExactPartition]) -> dict[int, Inheritance]:
-    """Moves the keys as the app did."""
+    """Moves the keys as the app's rescaling did, and returns what each partition starts with afterwards."""
     old = {partition.number: partition.legacy for partition in partitions}
     moved_keys = {p.number: decode_moved_keys(b"".join(entry.fields["data"] for entry in p.moves)) for p in partitions}
     move = Move(partitions[0].engine.plan, {number: each.state for number, each in old.items()}, moved_keys)
@@ -169,9 +169,9 @@ def _inheritances(partitions: Sequence[ExactPartition]) -> dict[int, Inheritance
     return new
 
 
-def require_retained(cluster: Cluster, tps: Iterable[PartitionId]) -> None:
-    wanted = list(tps)
-    for (topic, partition), start in with_retries(lambda: cluster.starts(wanted)).items():
+def require_retained(cluster: Cluster, tps: Sequence[PartitionId]) -> None:
+    """Raises NoExactReplay if retention has deleted the start of any of the topic partitions."""
+    for (topic, partition), start in with_retries(lambda: cluster.starts(tps)).items():
         if start:
             raise NoExactReplay(
                 "a replay has to begin with the app's first record, but retention has deleted "
@@ -184,7 +184,8 @@ def _checkpoints(cluster: Cluster, names: Names) -> dict[int, Checkpoint]:
     return {number: partition.checkpoint for number, partition in saved.items()}
 
 
-def _repeatable(entry: Entry) -> Entry:
+def _require_repeatable(entry: Entry) -> Entry:
+    """Returns the entry, or raises NoExactReplay if no replay can get past it."""
     if entry.kind == "Reset":
         raise NoExactReplay("tocsin reset has moved the app, so its input no longer tells all that it did")
     if entry.version == 1:
@@ -196,7 +197,10 @@ def _repeatable(entry: Entry) -> Entry:
 
 
 def _require_same_records(cluster: Cluster, names: Names, number: int) -> None:
-    """It looks ahead in the journal, since a replay would take other records at the same offsets for the app's."""
+    """Raises NoExactReplay if the journal says that offsets which the app had read now hold other records.
+
+    This has to be checked ahead, since a replay would take those records for the app's.
+    """
     with closing(read_journal(cluster, names, number)) as journal:
         for entry in journal:
             if (gap := entry.gap(number)) and gap.voids_offsets and gap.start:
@@ -207,9 +211,7 @@ def _require_same_records(cluster: Cluster, names: Names, number: int) -> None:
 
 
 def _require_same_inputs(cluster: Cluster, checkpoints: Mapping[int, Checkpoint]) -> None:
-    ids = {
-        source["topic"]: source["topic_id"] for checkpoint in checkpoints.values() for source in checkpoint["inputs"]
-    }
+    ids = {each["topic"]: each["topic_id"] for checkpoint in checkpoints.values() for each in checkpoint["inputs"]}
     for name, topic in existing_topics(cluster, ids, may_be_absent=ids).items():
         if topic.id != ids[name]:
             raise NoExactReplay(f"the topic {name} was deleted{' and re-created' if topic.id else ''}")

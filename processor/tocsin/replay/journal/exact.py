@@ -1,4 +1,4 @@
-"""One partition of an app, run again from its input and its journal, plan edits and the shuffle's order included."""
+"""One partition of an app is run again here from its input and its journal, with its plan edits and shuffle order."""
 
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -38,25 +38,25 @@ class NoExactReplay(RunError):
 
 
 class Inspector(Protocol):
-    """Looks inside the engines of a replay, and changes nothing of what they do."""
+    """An inspector looks inside the engines of a replay, and changes nothing of what they do."""
 
     def watched(self, plan: Plan) -> Plan:
-        """Gives the plan to run in its place."""
+        """Returns the plan to run in place of this one."""
 
     def attach(self, engine: Engine) -> None:
-        """It is called again whenever the engine has taken other rules."""
+        """Hooks into the engine. It is called again whenever the engine has taken other rules."""
 
 
 @dataclass(frozen=True)
 class Setting:
-    """What all partitions of one exact replay share."""
+    """The context holds what all partitions of one exact replay share."""
 
     cluster: Cluster
     reader: RangeReader
     rerouted: ReroutedRecords
     retried: RetriedMessages
     plans_by_epoch: Callable[[Entry], PlansByEpoch]
-    """Takes a PlanStarted entry."""
+    """This returns the plans of a PlanStarted entry."""
     registry: Registry
     summary: Summary
     inspector: Inspector | None = None
@@ -64,7 +64,7 @@ class Setting:
 
 @dataclass(frozen=True)
 class Inheritance:
-    """What a partition starts with. That is nothing, unless the app's state has just been moved."""
+    """A partition starts with this state, which is empty unless the app has just been rescaled."""
 
     state: Mapping[bytes, bytes] = field(default_factory=dict)
     epochs: Mapping[str, int] = field(default_factory=dict)
@@ -72,25 +72,28 @@ class Inheritance:
 
 
 class ExactPartition(JournalledPartition):
-    """Only the journal moves its clocks and its merges. Its sources never end, since the app's didn't."""
+    """This partition repeats an app's exactly.
+
+    Only the journal moves its idle time and its merges. Its sources never end, since the app's didn't.
+    """
 
     def __init__(self, setting: Setting, number: int, entries: Iterator[Entry], inherited: Inheritance) -> None:
-        """`entries` start with a plan. The last has to say where the merges stood."""
+        """`entries` must start with a plan, and the last must say where the merges stood."""
         self.kinds: set[str] = set()
-        """Of the entries that it has acted on."""
+        """These are the kinds of entry that have been acted on."""
         self.number, self.inputs, self._setting = number, [], setting
         self._entries = Entries(entries)
         self.moves: list[Entry] = []
-        """The KeysMoved entries that it has come to."""
+        """These are the KeysMoved entries that have been reached."""
         self._state = dict(inherited.state)
         self._batches: deque[tuple[int, ShuffleBatch]] = deque()
-        """Those that an engine of another plan would read again."""
+        """These are the shuffle batches that an engine of another plan would read again, with their offsets."""
         self._tables = TableReplay()
         self._aged_out: dict[str, Gap] = {}
-        """For each input, the offsets from where the app stood that retention has deleted since."""
+        """This has, for each input, the offsets from where the app stood that retention has deleted since."""
         self._outputs: list[Outputs] = []
         self._unsent: list[tuple[int, int, ShuffleBatch]] = []
-        """With the outputs, what the engines of earlier plans have left."""
+        """These batches, like `_outputs`, were left by the engines of earlier plans."""
         self._start(self._entries.pop(), inherited.epochs)
         super().__init__(self.engines, self.inputs, self._entries)
         self._next_batch = inherited.next_batch
@@ -112,7 +115,7 @@ class ExactPartition(JournalledPartition):
         return max(super().shuffles, bool(self._unsent))
 
     def watermark(self, trial: int, source: str) -> int:
-        """Nothing follows it, and the plan may no longer have the source."""
+        """Returns no watermark, since no ended source follows it and the plan may no longer have the source."""
         return NO_WATERMARK
 
     def catch_up(self) -> bool:
@@ -139,12 +142,12 @@ class ExactPartition(JournalledPartition):
         return shuffle.progress != before
 
     def take_outputs(self) -> list[Outputs]:
-        """One for each plan that it has run since the last call."""
+        """Returns the outputs of each plan that has run since the last call."""
         outputs, self._outputs = [*self._outputs, *super().take_outputs()], []
         return outputs
 
     def save(self) -> dict[bytes, bytes]:
-        """The engine's state records as of now."""
+        """Checkpoints the engine, and returns all its state records."""
         changed = self._state | self.engine.checkpoint()
         self._state = {name: value for name, value in changed.items() if value is not None}
         return self._state
@@ -168,7 +171,7 @@ class ExactPartition(JournalledPartition):
         return coming.offsets.get(input.tp[0], 0) if coming and input.tp[0] not in self._aged_out else 0
 
     def _script(self) -> Merges:
-        """The next stand of the merges that the journal knows of."""
+        """Returns the next positions of the merges that the journal has."""
         n = 0
         while self.engine.shuffle.merges and (entry := self._entries.peek(n)):
             if entry.merges is not None:
@@ -199,13 +202,15 @@ class ExactPartition(JournalledPartition):
                 self._read_from(topic, fields["offset"])
                 self.inputs = [*(i for i in self.inputs if i.tp[0] != topic), self._input(engine.plan, topic)]
             case "PlanStarted":
-                self._outputs, self._unsent = self.take_outputs(), list(self.send())
-                self.save()
+                self._outputs = self.take_outputs()
+                self._unsent = list(self.send())
+                self._state = self.save()
                 self._start(entry, engine.epochs)
 
     def _take_rerouted(self, fields: Mapping[str, Any]) -> None:
         setting, topic = self._setting, fields["topic"]
-        self.inputs, self._is_rerouted = self._open(self.engine.plan, {}), True
+        self.inputs = self._open(self.engine.plan, {})
+        self._is_rerouted = True
         self._aged_out.clear()
         if messages := setting.rerouted.find(topic, fields["partitions"], fields["offsets"]):
             if topic not in self._decoders:
@@ -231,6 +236,7 @@ class ExactPartition(JournalledPartition):
             feed_messages(self.engines, decoders, messages, fields["wall"], setting.summary, _ignore)
 
     def _start(self, entry: Entry, epochs: Mapping[str, int]) -> None:
+        """Starts a new engine on the plan of a PlanStarted entry, and restores the saved state into it."""
         parts: dict[str, bytes] = {}
         while (following := self._entries.peek()) and following.kind == "FileRows":
             fields = self._entries.pop().fields
@@ -267,12 +273,13 @@ class ExactPartition(JournalledPartition):
         before = {input.tp[0] for input in self.inputs}
         for topic in before - offsets.keys():
             self._setting.reader.cut_short((topic, self.number))
-        for topic in (topic for topic in offsets if topic not in before):
-            self._read_from(topic, offsets[topic])
+        for topic, offset in offsets.items():
+            if topic not in before:
+                self._read_from(topic, offset)
         return [self._input(plan, topic) for topic in offsets]
 
     def _read_from(self, topic: str, offset: int) -> None:
-        """Deleted offsets matter only if the app has read any of them, which a later entry will show."""
+        """Starts to read the topic. Deleted offsets matter only if a later entry shows that the app read them."""
         cluster, tp = self._setting.cluster, (topic, self.number)
         first, end = with_retries(lambda: (cluster.starts([tp])[tp], cluster.readable_ends([tp])[tp]))
         self._aged_out.pop(topic, None)
@@ -284,7 +291,7 @@ class ExactPartition(JournalledPartition):
         setting = self._setting
         decoders = _decoders(plan, topic, setting)
         input = TopicInput(setting.reader, (topic, self.number), decoders, setting.summary, _ignore)
-        input.wall = TIME_MAX  # The journal names every record whose arrival was the wall.
+        input.wall = TIME_MAX  # The journal names every record whose arrival was the wall-clock time.
         return input
 
 
@@ -293,4 +300,4 @@ def _decoders(plan: Plan, topic: str, setting: Setting) -> list[SourceDecoder]:
 
 
 def _ignore(message: Message, stream: str, reason: str) -> None:
-    """The app has made a dead letter of it."""
+    """Ignores a refused message, of which the app has made a dead letter."""

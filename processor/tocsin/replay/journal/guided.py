@@ -1,4 +1,4 @@
-"""A partition that tries any plan with what an app's journal says of tables, idle time and corrected arrivals."""
+"""`GuidedPartition` tries any plan with what an app's journal says of tables, idle time and corrected arrivals."""
 
 from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from contextlib import closing
@@ -19,11 +19,11 @@ from tocsin.replay.journal.partition import Entries, JournalledPartition
 from tocsin.replay.journal.table_history import journalled_history, need_history
 
 Journal = Callable[[], Generator[Entry, None, None]]
-"""Reads it from the start."""
+"""Each call reads the journal from its start."""
 
 
 class GuidedPartition(JournalledPartition):
-    """Its shuffle has a timing of its own, so what the app decided about its shuffle's timing is not repeated."""
+    """This partition follows the journal loosely. Its shuffle has its own timing, so the app's is not repeated."""
 
     def __init__(
         self,
@@ -33,14 +33,14 @@ class GuidedPartition(JournalledPartition):
         journal: Journal,
         tables: Collection[str],
     ) -> None:
-        """`tables` are those to follow. `engines` makes the engines, given those of them that the journal has.
+        """`tables` names the tables to follow. `engines` makes the engines, given the tables that the journal has.
 
         Where it can, a table changes at the very offset at which it did for the app. Otherwise arrivals decide.
         """
         self.lookups: dict[str, LookupTable] = {}
-        """Those that the journal has. Until it says more, each has the rows of its first whole copy there."""
+        """These are the tables that the journal has. Each starts with the rows of its first whole copy there."""
         self.too_late: set[str] = set()
-        """Those whose first whole copy comes after records that are to be read."""
+        """These tables have their first whole copy only after some of the records that are to be read."""
         self.inputs, self._plan = inputs, plan
         self._followed: set[str] = set()
         self._replay = TableReplay()
@@ -62,7 +62,7 @@ class GuidedPartition(JournalledPartition):
         return acted
 
     def _is_in_range(self, entry: Entry) -> bool:
-        """The app may have gone on past the history."""
+        """Tells whether the entry is within the history, which the app may have gone past."""
         return all(entry.offsets.get(input.tp[0], 0) <= input.buffer.end for input in self.inputs)
 
     def _limit(self, input: TopicInput, coming: Entry | None) -> int:
@@ -77,10 +77,9 @@ class GuidedPartition(JournalledPartition):
             self._replay.apply(fields, self.lookups)
         elif entry.kind == "IdleTick":
             tick = entry.tick
-            of_a_source = tick.kind != "hold" and any(source.name == tick.origin for source in self._plan.sources)
             if tick.kind in ("pause", "resume"):
                 self._tick(Tick(tick.kind))  # For all origins, since this plan may shuffle where the app's didn't.
-            elif of_a_source:
+            elif tick.kind != "hold" and any(source.name == tick.origin for source in self._plan.sources):
                 self._tick(tick)
 
     def _tick(self, tick: Tick) -> None:
@@ -103,14 +102,14 @@ class GuidedPartition(JournalledPartition):
                         return
 
     def _require_same_tables(self, text: str, names: Collection[str]) -> None:
-        """The journal has rows by position, so under other fields they would be read wrongly."""
+        """Raises UsageError if the app's plan gave a table other fields, since the journal has rows by position."""
         try:
             theirs = check(text, self._plan.catalog, schemas={}).tables
         except PlanError as error:
             raise UsageError(f"the plan that the app ran doesn't check here: {error.mistakes[0].message}") from None
-        for name in (name for name in names if name in theirs):
-            ours = self._plan.tables[name]
-            if (ours.column_ids, list(ours.keys)) != (theirs[name].column_ids, list(theirs[name].keys)):
+        for name in names:
+            ours, other = self._plan.tables[name], theirs.get(name)
+            if other and (ours.column_ids, list(ours.keys)) != (other.column_ids, list(other.keys)):
                 raise UsageError(
                     f"the app declared the table {name} with other fields, so its journal's rows don't fit: "
                     f"declare it as the app did, give --input {name}=FILE, or leave out --app"
@@ -118,7 +117,7 @@ class GuidedPartition(JournalledPartition):
 
 
 def _on_present_offsets(journal: Journal) -> Generator[Entry, None, None]:
-    """Entries from before a topic was re-created have offsets of other records, so they come before all of its."""
+    """Yields the journal, with entries from before a topic was re-created placed before all its present records."""
     with closing(journal()) as entries:
         recreated = {e.fields["topic"]: n for n, e in enumerate(entries) if e.fields.get("cause") == "recreated"}
     with closing(journal()) as entries:

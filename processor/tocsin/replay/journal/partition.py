@@ -1,4 +1,4 @@
-"""A partition that repeats what an app's journal says, each entry at the offsets where the app stood."""
+"""`JournalledPartition` repeats a journal's entries, each at the offsets where the app stood."""
 
 from abc import ABC, abstractmethod
 from collections import deque
@@ -11,7 +11,7 @@ from tocsin.replay.partition import Partition
 
 
 class JournalledPartition(Partition, ABC):
-    """No input is read past the next entry, until that has been acted on."""
+    """This is the base of partitions that follow a journal. No input is read past an entry before that is acted on."""
 
     inputs: Sequence[TopicInput]
 
@@ -23,6 +23,7 @@ class JournalledPartition(Partition, ABC):
         return self._follow_journal() | super().catch_up()
 
     def _follow_journal(self) -> bool:
+        """Acts on the entries that the inputs have reached, and limits them to the next. Returns whether any was."""
         acted = False
         while (entry := self._entries.peek()) and self._has_reached(entry):
             self._entries.pop()
@@ -45,14 +46,15 @@ class JournalledPartition(Partition, ABC):
 
     @abstractmethod
     def _limit(self, input: TopicInput, coming: Entry | None) -> int:
-        """The offset before which the input may be read, while this entry is the next."""
+        """Returns the offset before which the input may be read while `coming` is the next entry."""
 
     @abstractmethod
-    def _act(self, entry: Entry) -> None: ...
+    def _act(self, entry: Entry) -> None:
+        """Repeats what the entry says. The inputs stand at its offsets."""
 
 
 class Entries:
-    """The rest of a journal, which is read no further than it is looked at."""
+    """This is the rest of a journal, which is read only as far as it is peeked at."""
 
     def __init__(self, entries: Iterator[Entry]) -> None:
         self._entries = entries

@@ -1,0 +1,54 @@
+"""`BatchInput` feeds a replay from batches that are already decoded."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tocsin.columns import whole_array
+from tocsin.engine.engine import Engine
+from tocsin.engine.inputs.intake import Batch
+from tocsin.engine.state.records import NO_WATERMARK
+from tocsin.replay.inputs.base import Input
+
+MOST_AT_ONCE = 16_384
+"""After this many records, the outputs are taken and the input that is furthest behind is chosen again."""
+
+
+class BatchInput(Input):
+    """This input has one source's records, such as a file's. Its watermark is the one that its next record brings."""
+
+    def __init__(self, source: str, batches: Iterator[Batch], in_step: bool = True) -> None:
+        """No batch may be empty. Unless it goes `in_step` with the other inputs, it feeds many records in each turn."""
+        super().__init__([source])
+        self.reached = NO_WATERMARK
+        """This is the watermark of the records that have been fed."""
+        self._batches, self._ended, self._in_step = batches, False, in_step
+        self._batch, self._start, self._watermarks = Batch([], [], [], []), 0, np.empty(0, np.int64)
+
+    @property
+    def ended(self) -> bool:
+        return self._ended
+
+    @property
+    def ready(self) -> bool:
+        return self._start < len(self._watermarks)
+
+    def fetch(self) -> None:
+        if (batch := next(self._batches, None)) is None:
+            self._ended = True
+        else:
+            self._batch, self._start, self._watermarks = batch, 0, np.maximum.accumulate(whole_array(batch.watermarks))
+            self.watermark = max(self.watermark, self._watermarks.item(0))
+
+    def feed(self, engines: Sequence[Engine], until: int | None) -> int:
+        watermarks, start = self._watermarks, self._start
+        end = min(start + MOST_AT_ONCE, len(watermarks))
+        if until is not None and self._in_step:
+            end = bisect_right(watermarks.data, until, start + 1, end)
+        part, self._start = self._batch[start:end], end
+        self.reached = max(self.reached, watermarks.item(end - 1))
+        self.watermark = max(self.watermark, watermarks.item(min(end, len(watermarks) - 1)))
+        for engine in engines:
+            engine.feed(self.sources[0], part)
+        return end - start
