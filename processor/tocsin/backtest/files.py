@@ -1,4 +1,4 @@
-"""History in files."""
+"""`FileHistory` is a history that is kept in files."""
 
 import shutil
 from collections.abc import Iterator, Sequence
@@ -23,7 +23,7 @@ from tocsin.replay.inputs.files import FileReplay
 
 
 class FileHistory(History, ExitStack):
-    """Files are read whole, so all that comes before the period warms the plan up."""
+    """This history reads its files whole, so all that comes before the period warms the plan up."""
 
     def __init__(
         self,
@@ -35,7 +35,7 @@ class FileHistory(History, ExitStack):
     ) -> None:
         """With `rereads`, a pipe is copied to a temporary file. That and the sorted records stay until this is closed.
 
-        With `sorts`, each file but standard input is taken in time order.
+        With `sorts`, each file but standard input is read in time order.
         """
         History.__init__(self, period, progress)
         ExitStack.__init__(self)
@@ -43,7 +43,7 @@ class FileHistory(History, ExitStack):
         self._sorts = sorts
         self._copies: dict[str, str] = {}
         self._sorted: tuple[object, dict[str, TimeOrder]] | None = None
-        """The first trial's `reading`, and the records that were sorted for it."""
+        """This has the first trial's `reading`, and the records that were sorted for it."""
 
     def _read(self, trials: Sequence[Trial], summary: Summary, keep_bad: KeepBad | None) -> Iterator[list[Outputs]]:
         def keep(record: BadRecord) -> None:
@@ -56,7 +56,8 @@ class FileHistory(History, ExitStack):
 
         files = trials[0].files
         with self._orders(trials[0]) as orders:
-            reading = FileReplay([(t.plan, t.taps) for t in trials], self._lasting(files), summary, keep, orders)
+            rereadable = self._rereadable(files) if self._rereads else files
+            reading = FileReplay([(t.plan, t.taps) for t in trials], rereadable, summary, keep, orders)
             for trial, engine in zip(trials, reading.engines, strict=True):
                 if trial.probe:
                     trial.probe.attach(engine)
@@ -71,7 +72,7 @@ class FileHistory(History, ExitStack):
 
     @contextmanager
     def _orders(self, trial: Trial) -> Iterator[dict[str, TimeOrder]]:
-        """Gives an order for each source that is to be sorted. Those of the first read serve the reads like it."""
+        """Provides a `TimeOrder` for each source that is to be sorted. Those of the first read serve reads like it."""
         if self._sorted and self._sorted[0] == trial.reading:
             yield self._sorted[1]
             return
@@ -87,8 +88,9 @@ class FileHistory(History, ExitStack):
                 self._sorted = trial.reading, orders
                 self.push(stack.pop_all())
 
-    def _lasting(self, files: Files) -> Files:
-        for path in files.paths.values() if self._rereads else ():
+    def _rereadable(self, files: Files) -> Files:
+        """Returns the files with a temporary copy in place of each pipe."""
+        for path in files.paths.values():
             if path not in self._copies and (path == STANDARD_INPUT or not Path(path).is_file()):
                 name = "stdin" if path == STANDARD_INPUT else Path(path).name
                 copy = Path(self.enter_context(TemporaryDirectory(prefix="tocsin-"))) / name

@@ -1,4 +1,4 @@
-"""Past records, wherever they are kept, as all that reads them sees them."""
+"""A `History` is a range of past records, in files or topics, that plans can be replayed on."""
 
 import logging
 import time
@@ -21,32 +21,36 @@ log = logging.getLogger(__name__)
 
 KeepBad = Callable[[dict[str, Any]], None]
 Progress = Callable[[float | None, int], None]
-"""Takes the share of a read that is done, if that is known, and its number of records."""
+"""This is called with the share of a read that is done, if that is known, and its number of records."""
 
 
 class Probe(Protocol):
-    """Looks inside engines. They may be in other processes, each with a copy of it."""
+    """A probe looks inside the engines of a replay. They may be in other processes, each with a copy of it."""
 
-    def attach(self, engine: Engine) -> None: ...
+    def attach(self, engine: Engine) -> None:
+        """Hooks into an engine before its first record."""
 
     def findings(self) -> Any:
-        """Hands over what this copy has seen, in a form that can be pickled."""
+        """Returns what this copy has seen, in a form that can be pickled. It is called at the end of the replay."""
 
-    def absorb(self, findings: Any) -> None: ...
+    def absorb(self, findings: Any) -> None:
+        """Adds the findings of a copy, or of this probe itself, to its own."""
 
 
 @dataclass(frozen=True)
 class Trial:
+    """A trial is a plan to replay, with its files and what is to be collected from it."""
+
     plan: Plan
     files: Files = field(default_factory=lambda: Files({}))
     taps: Collection[str] = ()
     probe: Probe | None = None
-    only: Mapping[str, Collection[Key]] | None = None
-    """For some sources, the only keys that matter. A history may leave out the others, if this trial runs alone."""
+    only: Mapping[str, set[Key]] | None = None
+    """For some sources, only these keys matter. A history may leave out the others, if this trial runs alone."""
 
     @property
     def reading(self) -> object:
-        """Equal for trials that can share one read."""
+        """Returns a value that is equal for trials that can share one read of the history."""
         declared = {
             s.name: (s.topic, s.declared, list(s.keys), s.time_field, s.interval, s.explode, s.is_text, s.format)
             for s in self.plan.declared
@@ -58,7 +62,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class Period:
-    """The record times [start, end) whose firings count."""
+    """A backtest counts the firings whose times are in [start, end)."""
 
     start: int = TIME_MIN
     end: int = TIME_MAX + 1
@@ -66,7 +70,7 @@ class Period:
 
 @dataclass
 class Extent:
-    """The times of the records that were read, and those of their keys that were sought."""
+    """An extent has the first and last times of the records that were read, and the sought keys among them."""
 
     first: int = TIME_MAX
     last: int = TIME_MIN
@@ -91,7 +95,7 @@ class Extent:
 
 
 class QuietSummary(Summary):
-    """For a second read, whose faults have all been reported."""
+    """This summary reports nothing. It serves a second read, whose faults have all been reported."""
 
     def add(self, outputs: Outputs) -> None:
         pass
@@ -104,29 +108,29 @@ class QuietSummary(Summary):
 
 
 class History(ABC):
-    """Each replay reads the same records. Effects are dropped: no command runs and no alert is sent."""
+    """Each replay of a history reads the same records. Effects are dropped: no command runs and no alert is sent."""
 
     def __init__(self, period: Period, progress: Progress | None) -> None:
         self.period = period
         self.notes: list[str] = []
-        """What a reader of the results should know of how they came about."""
+        """These tell a reader of the results how they came about."""
         self.sought: frozenset[Key] = frozenset()
-        """Keys for `extent` to tell of."""
+        """`extent` tells which of these keys had records."""
         self._skips_records = False
-        """Whether there are records before those that warm the plan up."""
+        """This says that there are records before those that warm the plan up."""
         self._seen = Extent()
         self._progress: Progress = progress or (lambda share, records: None)
 
     @property
     def extent(self) -> Extent:
-        """The part of the period that has records, after a replay."""
+        """Returns the part of the period that has records. It is known after a replay."""
         seen = self._seen
         return Extent(max(seen.first, self.period.start), min(seen.last, self.period.end), seen.keys)
 
     def replay(
         self, trials: Sequence[Trial], summary: Summary, keep_bad: KeepBad | None = None
     ) -> Iterator[tuple[int, Outputs]]:
-        """Gives a trial's number with some of its outputs. `summary` and `keep_bad` are for the first trial."""
+        """Yields a trial's position with some of its outputs. `summary` and `keep_bad` are for the first trial."""
         began, episodes = time.monotonic(), _Episodes(trials[0].plan, self.period)
         symptoms: dict[tuple[str, str], tuple[int, int]] = {}
         for numbers in sharing_reads(trials):
@@ -155,12 +159,17 @@ class History(ABC):
 
     @abstractmethod
     def _read(self, trials: Sequence[Trial], summary: Summary, keep_bad: KeepBad | None) -> Iterator[list[Outputs]]:
-        """One read. Adds to `_seen`, and leaves each probe with all that there was to find."""
+        """Reads the history once, and yields each trial's outputs step by step.
+
+        It must add to `_seen`, and leave each probe with all the findings.
+        """
 
     def _note_episodes(self, episodes: "_Episodes") -> None:
         if count := len(episodes.open_at_start):
             self.note(f"alerts that were open before the start, and so are not counted: {count:,}")
-        for rule, count in (+episodes.doubtful).items() if self._skips_records else ():
+        if not self._skips_records:
+            return
+        for rule, count in (+episodes.doubtful).items():
             self.note(
                 f"up to {count:,} of the firings of {rule} may not be new: UNTIL may have kept their episodes open "
                 "since before the warm-up, and reading from further back would tell"
@@ -169,20 +178,18 @@ class History(ABC):
     def _keep_to_period(self, outputs: Outputs) -> None:
         start, end = self.period.start, self.period.end
         outputs.firings = [fired for fired in outputs.firings if fired.listed and start <= fired.firing.time < end]
-        outputs.files = {
-            path: content
-            for path, content in outputs.files.items()
-            if not isinstance(content, Capture) or start <= content.firing.time < end
-        }
+        for path, content in list(outputs.files.items()):
+            if isinstance(content, Capture) and not start <= content.firing.time < end:
+                del outputs.files[path]
 
 
 class _Episodes:
-    """What can be told of the episodes that began before a period."""
+    """This follows the episodes that began before the period, or may have."""
 
     def __init__(self, plan: Plan, period: Period) -> None:
         self.open_at_start: set[str] = set()
         self.doubtful: Counter[str] = Counter()
-        """By rule with an UNTIL, the episodes that are their key's first, and so may have been open for long."""
+        """This counts, by rule with an UNTIL, the episodes that are their key's first, and so may be older."""
         self._start, self._end = period.start, period.end
         self._rules = {(rule.stream.name, rule.name): rule for rule in plan.rules}
         self._fired: set[tuple[object, ...]] = set()
@@ -200,7 +207,7 @@ class _Episodes:
 
 
 def _hold_back_symptoms(outputs: Outputs, held: dict[tuple[str, str], tuple[int, int]]) -> None:
-    """They are judged at the end, since conditions are NULL at the start of any history, while windows fill."""
+    """Moves the symptoms to `held`, to be judged at the end: any history starts with NULLs, while windows fill."""
     for name, subject, count, total in outputs.symptoms:
         before = held.get((name, subject), (0, 0))
         held[name, subject] = before[0] + count, before[1] + total
@@ -208,6 +215,7 @@ def _hold_back_symptoms(outputs: Outputs, held: dict[tuple[str, str], tuple[int,
 
 
 def sharing_reads(trials: Sequence[Trial]) -> list[list[int]]:
+    """Groups the positions of the trials that can share one read."""
     groups: dict[int, list[int]] = {}
     readings = [trial.reading for trial in trials]
     for number, reading in enumerate(readings):

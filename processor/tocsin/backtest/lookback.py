@@ -1,4 +1,4 @@
-"""How much a backtest has to read before the period that it is asked about."""
+"""These functions work out how much a backtest has to read before the period that it is asked about."""
 
 import math
 
@@ -8,12 +8,12 @@ from tocsin.language.model.rules import Rule
 
 
 def warm_up(plan: Plan) -> float:
-    """It is infinite if no length of time is sure to do. UNTIL can keep an episode open for any length of time."""
+    """Returns the length of the warm-up. It is infinite if none is sure to do, as when an UNTIL holds episodes open."""
     return math.inf if any(rule.until for rule in plan.rules) else max(lookbacks(plan, math.inf).values(), default=0)
 
 
 def lookbacks(plan: Plan, unknown: float) -> dict[Rule, float]:
-    """`unknown` stands for what isn't measured in time."""
+    """Returns how far back each rule looks. `unknown` stands for what isn't measured in time."""
     lookback = Lookback(plan, lambda _: unknown)
     return {
         rule: lookback.of_rule(rule) + max(rule.hold, rule.until_hold) + rule.throttle + _of_dumps(rule)

@@ -1,4 +1,4 @@
-"""The folder of --out."""
+"""`OutFolder` writes a backtest's firings, dumps, streams and dead letters to the folder of --out."""
 
 import json
 from contextlib import ExitStack
@@ -19,7 +19,7 @@ _MOST_RECORDS_HELD = 5_000_000
 
 
 class OutFolder(ExitStack):
-    """What an earlier backtest wrote there is removed, and nothing else is."""
+    """This writes to the folder until it is closed. It removes what an earlier backtest wrote, and nothing else."""
 
     def __init__(self, folder: Path, plan: Plan, streams: bool) -> None:
         super().__init__()
@@ -81,8 +81,9 @@ class OutFolder(ExitStack):
             print(json.dumps(path), file=self._manifest, flush=True)
 
     def _clear(self) -> None:
-        manifest = self._folder / _MANIFEST
-        for line in manifest.read_text().splitlines() if manifest.exists() else ():
+        if not (manifest := self._folder / _MANIFEST).exists():
+            return
+        for line in manifest.read_text().splitlines():
             file = self._folder / json.loads(line)
             if file.resolve().is_relative_to(self._folder.resolve()):
                 file.unlink(missing_ok=True)

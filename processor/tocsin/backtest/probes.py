@@ -1,4 +1,4 @@
-"""Sees inside a plan, by adding rules that fire nothing and only show their records."""
+"""Watches see inside a plan, by adding rules that fire nothing and only show their records."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -17,24 +17,28 @@ from tocsin.language.model.streams import Select, Stream
 from tocsin.plugin import Needs, Type, from_text, show
 
 Witness = Callable[[int, int, int, tuple[Any, ...], tuple[Any, ...]], None]
-"""Takes the key's number in the rule's state, the record's time, index and fields, and the watch's values."""
+"""This is called with the key's slot, the record's time, index and fields, and the watch's values."""
 
 
 @dataclass(frozen=True, eq=False)
 class Watch:
+    """A watch asks for the values of some expressions, on each record of a stream for some keys."""
+
     masker: Masker
     rule: Rule
     stream: Stream
-    """The rule's, or one in its lineage."""
+    """This is the rule's stream, or one in its lineage."""
     keys: Collection[KeyValues]
-    """As `watched_key` gives them."""
+    """The keys are as `watched_key` returns them."""
     expressions: Sequence[Expression]
     """Their values come after those of the key's fields."""
     ahead: bool = False
-    """Whether it sees a record before the rules do. The others see what the rules have made of it."""
+    """A watch that is ahead sees a record before the rules do. The others see what the rules have made of it."""
 
 
 class Watches:
+    """This makes a probe rule for each watch. Run the plan of `added_to`, and `attach` each of its engines."""
+
     def __init__(self, watches: Sequence[Watch]) -> None:
         self.probes = {watch: _probe(watch, number) for number, watch in enumerate(watches)}
 
@@ -42,20 +46,18 @@ class Watches:
         def probes(stage: Stage, ahead: bool) -> list[Rule]:
             return [probe for watch, probe in self.probes.items() if watch.ahead == ahead and watch.rule in stage.rules]
 
-        stages = [
-            replace(stage, rules=(*probes(stage, True), *stage.rules, *probes(stage, False))) for stage in plan.stages
-        ]
+        stages = (replace(s, rules=(*probes(s, ahead=True), *s.rules, *probes(s, ahead=False))) for s in plan.stages)
         return replace(plan, stages=tuple(stages))
 
     def attach(self, engine: Engine, witness_for: Callable[[Watch, RuleState], Witness]) -> None:
-        """`witness_for` also gets the state of the watched rule."""
+        """Gives each probe rule the witness that `witness_for` makes of its watch and the watched rule's state."""
         states = {rule: state for task in engine.tasks for rule, state in task.state.rules.items()}
         for watch, probe in self.probes.items():
             states[probe].witness = witness_for(watch, states[watch.rule])
 
 
 def watched_key(masker: Masker, stream: Stream, values: KeyValues) -> KeyValues:
-    """From JSON values or text, to what the engine holds. Raises ValueError.
+    """Converts a key from JSON values or text to what the engine holds. Raises ValueError.
 
     A masked field may be given by its value or by its pseudonym, and comes back as the pseudonym.
     """
@@ -67,7 +69,7 @@ def watched_key(masker: Masker, stream: Stream, values: KeyValues) -> KeyValues:
 
 
 def computed_with(stream: Stream) -> Iterator[Select]:
-    """The SELECTs whose values are at hand whenever the stream has a record, nearest first."""
+    """Yields the SELECTs whose values are at hand whenever the stream has a record, nearest first."""
     while isinstance(stream, Select | LookedUp | Paired):
         if isinstance(stream, Select):
             yield stream
@@ -82,7 +84,7 @@ def _probe(watch: Watch, number: int) -> Rule:
 
 
 def _is_among(fields: tuple[Expression, ...], wanted: frozenset[KeyValues]) -> Expression:
-    """It is tested on every record, so it calls Python only for a key whose parts are all among those wanted."""
+    """Returns a test for the wanted keys. It runs on every record, so it calls Python only if each part matches."""
     tests: list[Expression] = []
     for field, values in zip(fields, zip(*wanted, strict=True), strict=False):
         if None not in values:

@@ -1,4 +1,4 @@
-"""Small files of input records and the firings that they should give."""
+"""`tocsin test` runs here. A test is a few input records, and the firings that they should cause."""
 
 import logging
 import math
@@ -26,7 +26,7 @@ _MOST_EXPECTED = 500
 
 
 class Expected(msgspec.Struct, forbid_unknown_fields=True):
-    """What isn't given may be anything."""
+    """This describes one expected firing. What isn't given may be anything."""
 
     rule: str
     status: Status | None = None
@@ -35,7 +35,7 @@ class Expected(msgspec.Struct, forbid_unknown_fields=True):
     index: int | None = None
     record: dict[str, Any] = {}
     null: list[str] = []
-    """Fields that are NULL, which TOML can't write."""
+    """These fields must be NULL, which TOML can't write."""
     message: str | None = None
 
 
@@ -44,6 +44,8 @@ class FromFile(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Case(msgspec.Struct, forbid_unknown_fields=True):
+    """A case is one [[test]] of a file."""
+
     name: str
     input: dict[str, str | FromFile]
     expect: list[Expected]
@@ -54,10 +56,12 @@ class Case(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Suite(msgspec.Struct, forbid_unknown_fields=True):
+    """A suite is one TOML file of tests."""
+
     plan: str
     test: list[Case]
     input: dict[str, str | FromFile] = {}
-    """For all the tests."""
+    """This input is for all the tests."""
 
 
 def read_suite(path: Path) -> Suite:
@@ -75,7 +79,7 @@ def read_suite(path: Path) -> Suite:
 
 
 def run_case(case: Case, suite: Suite, folder: Path, plan: Plan, own_files: Mapping[str, str]) -> list[str]:
-    """Gives the differences. Raises UsageError for a test that makes no sense."""
+    """Runs a test, and returns the differences from what it expects. Raises UsageError if it makes no sense."""
     inputs, rules = suite.input | case.input, {rule.name for rule in plan.rules if rule.leaves_firing}
     _require_known(inputs, [source.name for source in plan.declared], "the plan declares no stream")
     _require_known(case.rules or (), rules, "the plan has no rule that fires called")
@@ -99,7 +103,7 @@ def _require_known(names: Any, known: Any, message: str) -> None:
 def _replay(
     plan: Plan, inputs: Mapping[str, str | FromFile], own: Mapping[str, str], folder: Path, until: int | None
 ) -> tuple[list[Firing], list[str], list[str]]:
-    """Also gives the bad records, and what was logged."""
+    """Returns the firings, the bad records and the warnings that were logged."""
     firings: list[Firing] = []
     bad: list[str] = []
     with TemporaryDirectory(prefix="tocsin-") as scratch, _held_back() as logged:
@@ -127,7 +131,7 @@ def _replay(
 
 @contextmanager
 def _held_back() -> Iterator[list[logging.LogRecord]]:
-    """A test leaves out the columns that it doesn't need, so a warning of that is only of use if it fails."""
+    """Collects the readers' warnings, which matter only if a test fails: it may leave out columns on purpose."""
     logger, handler = logging.getLogger("tocsin.files"), BufferingHandler(100)
     logger.addHandler(handler)
     logger.propagate = False
@@ -146,7 +150,7 @@ def _time(value: Any) -> int:
 
 
 Fields = dict[str, Any]
-"""A firing, or what is expected of one, made flat: `rule`, `time`, `key.device`, `record.temp` and so on."""
+"""This is a firing, or what is expected of one, made flat: `rule`, `time`, `key.device`, `record.temp` and so on."""
 
 
 def _wanted(expected: Expected, plan: Plan) -> Fields:
@@ -197,7 +201,10 @@ def _agrees(wanted: Any, got: Any) -> bool:
 
 
 def _differences(wanted: Sequence[Fields], firings: Sequence[Firing]) -> Iterator[str]:
-    """The order doesn't count. An expectation that nothing meets is set against the nearest firing of its rule."""
+    """Yields the lines of a diff, in which order doesn't count.
+
+    An expectation that nothing meets is compared with the nearest firing of its rule.
+    """
     got = [_fields(firing) for firing in firings]
 
     def wrong(w: int, g: int) -> list[str]:
@@ -220,7 +227,7 @@ def _differences(wanted: Sequence[Fields], firings: Sequence[Firing]) -> Iterato
 
 
 def _match(candidates: Sequence[Sequence[int]]) -> dict[int, int]:
-    """As many firings as can be, each to one expectation. A loose one must not take what a strict one needs."""
+    """Maps as many firings as possible to an expectation each, so that a loose one can't take a strict one's."""
     owners: dict[int, int] = {}
 
     def place(wanted: int, tried: set[int]) -> bool:

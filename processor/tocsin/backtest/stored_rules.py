@@ -1,4 +1,4 @@
-"""A dry run: what a stored rule would have fired over an app's history."""
+"""A dry run shows what a stored rule would have fired over an app's history."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -24,13 +24,15 @@ from tocsin.plugin import DAY, SECOND, TIME_MIN, Firing, format_time
 
 @dataclass(frozen=True)
 class DryRun:
+    """This is the result of a dry run."""
+
     rule: Rule
     since: int
     firings: int
-    """Not counting the ends of episodes."""
+    """The count leaves out the ends of episodes."""
     keys: int
     current_firings: int | None
-    """Those of the version that an update would replace."""
+    """This is the count for the version that an update would replace."""
     notes: Sequence[str]
 
     def __str__(self) -> str:
@@ -44,7 +46,7 @@ class DryRun:
 
 
 class RuleTrials:
-    """`since` is a record time. Tables come from the journal, and signals' files from the working folder.
+    """This makes dry runs. Tables come from the journal, and signals' files from the working folder.
 
     A backtest forks, which no Kafka client may see, so each step connects anew. With threads, give 1 for `processes`.
     """
@@ -68,7 +70,10 @@ class RuleTrials:
         kind: Literal["install", "update"] | None = None,
         expected_version: int | None = None,
     ) -> DryRun:
-        """It refuses what the change itself would. Without a `kind`, that is whichever fits."""
+        """Backtests the rule from the record time `since`, or for a day, and calls `show` with its firings.
+
+        It raises whatever the change itself would. Without a `kind`, that is whichever of the two fits.
+        """
         commands, since = self._connect(), wall() - DAY if since is None else since
         active = any(change.name == name_of(text) and change.kind != "archive" for change in commands.current())
         kind = kind or ("update" if active else "install")
@@ -77,8 +82,10 @@ class RuleTrials:
         trials = [_trial(plan, rule), *(_trial(current, other) for other in current.rules if other.name == rule.name)]
         # What no length of time is sure to warm up gets as long again as the run itself.
         lookback, counts = max(warm_up(trial.plan) for trial in trials), [0] * len(trials)
-        history = self._history(commands, since, max(wall() - since, 0) if lookback == math.inf else lookback)
-        del commands
+        length = max(wall() - since, 0) if lookback == math.inf else lookback
+        options = replace(self._options, app=commands.names.app, warm_up=length)
+        history = _AppHistory(commands.cluster.clients, Period(since), options, self._progress)
+        del commands  # Its Kafka clients must be gone before the fork.
         for number, outputs in history.replay(trials, self._summary):
             firings = [fired.firing for fired in outputs.firings if fired.firing.rule == rule.name]
             starts = [firing for firing in firings if firing.status != "resolved"]
@@ -88,10 +95,6 @@ class RuleTrials:
                 show([replace(firing, rule_version=None) for firing in firings])
         return DryRun(rule, since, counts[0], len(keys), counts[1] if counts[1:] else None, history.notes)
 
-    def _history(self, commands: RuleCommands, start: int, warm_up: float) -> "_AppHistory":
-        options = replace(self._options, app=commands.names.app, warm_up=warm_up)
-        return _AppHistory(commands.cluster.clients, Period(start), options, self._progress)
-
 
 class _AppHistory(TopicHistory):
     def note(self, text: str) -> None:
@@ -99,13 +102,13 @@ class _AppHistory(TopicHistory):
 
 
 def _trial(plan: Plan, rule: Rule) -> Trial:
-    """Other rules run only if it may read what they set."""
+    """Returns a trial of the rule. Other rules run with it only if it may read variables that they set."""
     lean = _with_only(plan, [rule])
     if any(stage.variable_users for stage in lean.stages_for(())):
         lean = _with_only(plan, [r for r in plan.rules if r is rule or any(step.variables for step in r.steps)])
     paths = {source.name: source.file for source in plan.declared if source.file and Path(source.file).exists()}
-    for source in (source for source in plan.sources if source.file and source.name not in paths):
-        raise UsageError(f"the app's plan reads {source.file}, which isn't here: run this in the plan's folder")
+    if missing := [source.file for source in plan.sources if source.file and source.name not in paths]:
+        raise UsageError(f"the app's plan reads {missing[0]}, which isn't here: run this in the plan's folder")
     return Trial(lean, Files(paths), ())
 
 

@@ -1,4 +1,7 @@
-"""Times and durations as users give them. Each `name` is the option's or the parameter's, for the error."""
+"""These functions parse times and durations as users give them, and raise UsageError.
+
+Each `name` is that of the option or parameter, for the error.
+"""
 
 import time
 from contextlib import suppress
@@ -19,10 +22,12 @@ def parse_length(text: str, name: str) -> int:
 
 
 def parse_warm_up(text: str | None, name: str) -> int | None:
-    """How far back a warming reads: a duration, `all`, or 0 for no warming. None stands for the rules' durations."""
+    """Parses how far back a warm-up reads: a duration, `all`, or 0 for none. None stands for the rules' durations."""
     if text is None:
         return None
-    return 0 if text == "0" else ALL if text.lower() == "all" else parse_length(text, name)
+    if text == "0":
+        return 0
+    return ALL if text.lower() == "all" else parse_length(text, name)
 
 
 def parse_date(text: str, name: str, kinds: str = "a time") -> int:
@@ -33,7 +38,7 @@ def parse_date(text: str, name: str, kinds: str = "a time") -> int:
 
 
 def parse_moment(text: str, name: str) -> int:
-    """A time, how long ago, `now` or `start`."""
+    """Parses a time, how long ago, `now` or `start`."""
     word = text.lower().removesuffix("ago").strip().removeprefix("-")
     with suppress(ValueError):
         return max(TIME_MIN, time.time_ns() // 1000 - (0 if word == "now" else parse_duration(word)))
@@ -49,7 +54,7 @@ def parse_period(start: str | None, end: str | None) -> Period:
 
 
 def parse_beginning(text: str) -> Literal["start", "end"] | int:
-    """Where an app begins to read a topic."""
+    """Parses where an app begins to read a topic."""
     match text.lower():
         case "start":
             return "start"
@@ -61,7 +66,7 @@ def parse_beginning(text: str) -> Literal["start", "end"] | int:
 def parse_silence(
     length: str | None, until: str | None, starts: str | None, names: tuple[str, str, str]
 ) -> dict[str, int | None]:
-    """The keyword arguments of `SilenceCommands.add`."""
+    """Returns the keyword arguments of `SilenceCommands.add`."""
     if (length is None) == (until is None):
         raise UsageError(f"say how long: give either {names[0]} or {names[1]}")
     return {

@@ -1,4 +1,4 @@
-"""Replays an app's input with its journal, and holds the firings against those in its topic."""
+"""`tocsin verify` replays an app's input with its journal, and compares the firings with those in its topic."""
 
 from collections import deque
 from collections.abc import Callable, Generator, Mapping
@@ -18,12 +18,14 @@ from tocsin.kafka.records.messages import decode_firing
 from tocsin.kafka.topics.app_topics import Names, app_topic
 from tocsin.language.catalog import Catalog
 from tocsin.plugin import Firing
-from tocsin.replay.journal.app import AppReplay, require_retained
-from tocsin.replay.journal.exact import ExactPartition, NoExactReplay
+from tocsin.replay.journal.app import AppReplay, AtEnd, require_retained
+from tocsin.replay.journal.exact import NoExactReplay
 
 
 @dataclass
 class Difference(Exception):
+    """The topic and the replay disagree on a firing. The side that lacks it is None."""
+
     partition: int
     stored: Firing | None
     replayed: Firing | None
@@ -40,9 +42,9 @@ def verify(
     registry: Registry,
     summary: Summary,
     watch: Callable[[Outputs], None] = lambda _: None,
-    at_end: Callable[[int, ExactPartition], None] = lambda *_: None,
+    at_end: AtEnd | None = None,
 ) -> int:
-    """Gives the number of equal firings, or raises the first Difference, or Incomplete. The app may be running."""
+    """Returns the number of equal firings, or raises the first Difference, or Incomplete. The app may be running."""
     firings = app_topic(cluster, names, names.firings)
     # All firings before these ends are covered by the checkpoints that the replay reads next, and runs to.
     ends, matched = with_retries(lambda: cluster.readable_ends(firings.tps)), 0
@@ -65,19 +67,17 @@ def verify(
                     topic.require_no_more(ends[names.firings, n])
             except NoExactReplay as reason:
                 which = f"partition {numbers[0]}" if len(numbers) == 1 else "any partition"
-                limits.append(
-                    f"can't verify {which} after {sum(t.matched for t in stored.values()):,} firings: {reason}"
-                )
+                count = sum(topic.matched for topic in stored.values())
+                limits.append(f"can't verify {which} after {count:,} firings: {reason}")
             matched += sum(topic.matched for topic in stored.values())
     if limits:
-        raise Incomplete(
-            "\n".join([f"{matched:,} firings are those of the replay, and no other was compared", *limits])
-        )
+        compared = f"{matched:,} firings are those of the replay, and no other was compared"
+        raise Incomplete("\n".join([compared, *limits]))
     return matched
 
 
 class _Stored:
-    """One partition of the firings topic. Each rule's firings for a key are in order; others may be mixed."""
+    """This reads one partition of the firings topic. A rule's firings for a key are in order; others may be mixed."""
 
     def __init__(self, cluster: Cluster, names: Names, partition: int) -> None:
         self.matched = 0

@@ -1,4 +1,4 @@
-"""Checked expressions, rules and values, as people read them."""
+"""This module spells checked expressions, rules and values as people read them."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -39,7 +39,7 @@ _UNWRITTEN = (Op.TO_FLOAT, Op.TO_RATIONAL, Op.NOT_ZERO)
 
 
 def bare(expression: Expression) -> Expression:
-    """Without the conversions that the checker has put around it."""
+    """Returns the expression without the conversions that the checker has put around it."""
     while (isinstance(expression, Operation) and expression.op in _UNWRITTEN) or (
         isinstance(expression, FunctionCall) and expression.name == Type.DECIMAL.name
     ):
@@ -48,7 +48,7 @@ def bare(expression: Expression) -> Expression:
 
 
 class Wording:
-    """For what is computed under the key of one stream."""
+    """This spells what is computed under the key of one stream. Call it with an expression."""
 
     def __init__(self, plan: Plan, stream: Stream) -> None:
         self._streams = {name: each for stage in plan.stages for name, each in stage.streams.items()}
@@ -68,7 +68,7 @@ class Wording:
         return " ".join(f"{keyword} {text}" for keyword, text in clauses.items() if text)
 
     def __call__(self, expression: Expression, least: int = 0) -> str:
-        """In parentheses, if it binds less tightly than `least`."""
+        """Returns the expression's text, in parentheses if it binds less tightly than `least`."""
         text, binding = self._spell(bare(expression))
         return f"({text})" if binding < least else text
 
@@ -120,9 +120,9 @@ class Wording:
 
 
 def literal(constant: Constant) -> str:
-    return (
-        str(constant.digits) if isinstance(constant, Written) else spell_value(as_json(constant.value, constant.type))
-    )
+    if isinstance(constant, Written):
+        return str(constant.digits)
+    return spell_value(as_json(constant.value, constant.type))
 
 
 def as_json(value: Any, type: Type) -> Any:
@@ -130,10 +130,12 @@ def as_json(value: Any, type: Type) -> Any:
 
 
 def spell_value(value: Any) -> str:
-    """A JSON value, with enough digits to tell which side of a threshold it is on."""
+    """Spells a JSON value, with enough digits to tell which side of a threshold it is on."""
     if isinstance(value, str):
         return "'" + value.replace("'", "''") + "'"
-    return "NULL" if value is None else f"{value:.12g}" if isinstance(value, float) else show(value)
+    if isinstance(value, float):
+        return f"{value:.12g}"
+    return "NULL" if value is None else show(value)
 
 
 def spell_key(key: Mapping[str, Any]) -> str:
@@ -141,12 +143,22 @@ def spell_key(key: Mapping[str, Any]) -> str:
 
 
 def spell_length(length: float) -> str:
-    """In its two largest units."""
+    """Spells a length of time in its two largest units."""
     for unit, size, smaller, part in (("d", DAY, "h", HOUR), ("h", HOUR, "m", MINUTE), ("m", MINUTE, "s", SECOND)):
         if length >= size:
             whole, rest = divmod(int(length) // part, size // part)
             return f"{whole}{unit} {rest}{smaller}" if rest else f"{whole}{unit}"
     return f"{length / MILLISECOND:g}ms" if 0 < length < SECOND else f"{length / SECOND:.3g}s"
+
+
+def spell_seconds(seconds: float) -> str:
+    return spell_length(seconds * SECOND)
+
+
+def spell_rate(rate: float) -> str:
+    if rate and rate < 0.1:
+        return f"{rate:.2g}"
+    return f"{rate:,.0f}" if rate >= 100 else f"{rate:.2f}"
 
 
 def counted(number: int, noun: str) -> str:

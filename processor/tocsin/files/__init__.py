@@ -1,1 +1,1 @@
-"""Records from files; dump containers and their store."""
+"""This package reads records from files, in `inputs/`, and writes and stores dumps, in `dumps/`."""

@@ -34,6 +34,7 @@ class Mail(NamedTuple):
 
 class Order(NamedTuple):
     """The coordinator sends this to a driver to start its turn."""
+
     duty: Duty = Duty.READ
     mail: Sequence[Mail] = ()
     watermarks: Sequence[Watermarks] = ()

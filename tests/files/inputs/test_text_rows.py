@@ -2,7 +2,7 @@
 
 import pytest
 
-from tocsin.files.inputs.text_rows import text_decoder
+from tocsin.files.inputs.text_rows import decode_text
 from tocsin.plugin import Field, Type
 
 WHOLE, FLOAT = Field("n", Type.INTEGER), Field("x", Type.DOUBLE)
@@ -33,7 +33,7 @@ PAIR = Field("p", Type.BYTE, 2)
 @pytest.mark.parametrize("neighbour", [None, b"1 ", b"NULL "])
 def test_a_line_reads_the_same_whatever_stands_beside_it(fields, line, wanted, neighbour):
     others = [neighbour * sum(field.length or 1 for field in fields)] if neighbour else []
-    decoded = text_decoder(fields)([line, *others])
+    decoded = decode_text(fields, [line, *others])
     if isinstance(wanted, str) and wanted.startswith("has"):
         assert list(decoded.refused) == [0]
         assert wanted in decoded.refused[0]

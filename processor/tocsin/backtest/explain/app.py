@@ -1,4 +1,4 @@
-"""Tells what an app did. Its firings topic has the last word, and a replay of its input gives the reasons."""
+"""This module explains what an app did. Its firings topic decides the outcome, and a replay supplies the reasons."""
 
 import time
 from collections.abc import Iterator, Mapping
@@ -21,7 +21,6 @@ from tocsin.kafka.client.cluster import Cluster, with_retries
 from tocsin.kafka.client.reading import read_all
 from tocsin.kafka.inputs.decoding import SourceDecoder
 from tocsin.kafka.inputs.formats import Registry
-from tocsin.kafka.inputs.keys import KeyDecoder
 from tocsin.kafka.logs.rules import PlansByEpoch, RuleLog
 from tocsin.kafka.logs.tail import Tail
 from tocsin.kafka.records.listings import read_dead_letters
@@ -32,12 +31,14 @@ from tocsin.language.check.plan import check
 from tocsin.language.errors import PlanError
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.sources import Source
-from tocsin.plugin import MILLISECOND, TIME_MAX, TIME_MIN, Firing, Retry, to_json
+from tocsin.plugin import MILLISECOND, TIME_MAX, TIME_MIN, Retry, to_json
 from tocsin.replay.journal.app import AppReplay
 from tocsin.replay.journal.exact import NoExactReplay
 
 
 class AppExplainer:
+    """This answers questions about one app. Making it reads the app's plans and stored rules from Kafka."""
+
     def __init__(self, cluster: Cluster, names: Names, catalog: Catalog, registry: Registry) -> None:
         self._cluster, self._names, self._catalog, self._registry = cluster, names, catalog, registry
         app_topic(cluster, names, names.plans)
@@ -47,26 +48,20 @@ class AppExplainer:
         self._deployments = [first[number] for number in sorted(first, reverse=True)]
         self._secret = next((record["secret"] for record in records if record["secret"]), b"")
         self._rules = with_retries(RuleLog(cluster, names).catch_up)
-        self._key_decoder = cache(self._key_decoder_of)
+        self._key_decoder = cache(lambda source: SourceDecoder(source, registry).keys)
         if not self._deployments:
             raise UsageError(f"the app {names.app} has never run")
         self.latest = self._by_epoch(self._deployments[0]).plan_at()
-        """The app's plan, with its stored rules."""
+        """This is the app's current plan, with its stored rules."""
 
     def plan_with(self, rule: str | None) -> Plan:
-        """The last plan that had the rule, be that an earlier plan or one with a stored rule that is archived."""
+        """Returns the last plan that had the rule, which may be an earlier one or have an archived stored rule."""
         return next((plan for plan in self._plans(rule) if rule is None or _has(plan, rule)), self.latest)
 
     def explain(
-        self,
-        question: Question,
-        history: History,
-        files: Files,
-        summary: Summary,
-        progress: Progress,
-        exact: bool = True,
+        self, question: Question, history: History, files: Files, summary: Summary, progress: Progress, exact: bool
     ) -> Json:
-        """Where the app's run is not repeated exactly, a backtest of `history` with these files stands in."""
+        """Returns the explanation. Unless an `exact` replay is wanted and possible, `history` is backtested."""
         why = "--from or --warm-up was given"
         if exact:
             try:
@@ -100,7 +95,10 @@ class AppExplainer:
         return firings
 
     def _told(self, trace: Trace, replayed: Firings, notes: list[str]) -> Json:
-        """The topics are read after the replay, so they have all that the app had done as far as that went."""
+        """Completes the explanation from the app's topics.
+
+        They are read after the replay, so they have all that the app had done as far as that went.
+        """
         question, exact = trace.question, not notes
         firings, whole_from = self._stored_firings(question)
         if firings.before is None and question.at <= whole_from and not (exact or replayed.before):
@@ -108,7 +106,7 @@ class AppExplainer:
         elif firings.before is None and replayed.before and replayed.before.time <= whole_from:
             notes.append("retention has removed its firings of that time, so those of the replay stand in for them")
             firings.before, firings.open = replayed.before, replayed.open
-        agrees = exact and _told_alike(firings.before, replayed.before)
+        agrees = exact and (firings.before and firings.before.id) == (replayed.before and replayed.before.id)
         refusals = Refusals(question)
         for letters in read_dead_letters(self._cluster, self._names):
             refusals.add(self._refusal(question.plan, each) for each in letters if each["stream"] in refusals.streams)
@@ -124,7 +122,7 @@ class AppExplainer:
         return [] if now == text else [f"the rule has been changed since, and is now {now}"]
 
     def _stored_firings(self, question: Question) -> tuple[Firings, int]:
-        """Also gives the time up to which retention may have removed some."""
+        """Returns the firings in the app's topic, and the time up to which retention may have removed some."""
         cluster, firings = self._cluster, Firings(question)
         tps = app_topic(cluster, self._names, self._names.firings).tps
         oldest = {tp[1]: TIME_MAX + 1 for tp, start in with_retries(lambda: cluster.starts(tps)).items() if start}
@@ -153,11 +151,8 @@ class AppExplainer:
                 return to_json(source.key_fields, [column[0] for column in decoded.columns])
         return {}
 
-    def _key_decoder_of(self, source: Source) -> KeyDecoder:
-        return SourceDecoder(source, self._registry).keys
-
     def _plans(self, rule: str | None) -> Iterator[Plan]:
-        """The latest first, and then each with the stored rules of when this one was last stored."""
+        """Yields the latest plan, and then each deployed one with the stored rules as of this rule's last version."""
         yield self.latest
         epochs = [change.seq for change in self._rules.changes if change.name == rule and change.kind != "archive"]
         for deployment in self._deployments:
@@ -172,10 +167,6 @@ class AppExplainer:
 
 def _has(plan: Plan, label: str) -> bool:
     return any(label in (rule.name, f"{rule.stream.name}.{rule.name}") for rule in plan.rules)
-
-
-def _told_alike(stored: Firing | None, replayed: Firing | None) -> bool:
-    return (stored and stored.id) == (replayed and replayed.id)
 
 
 def _object(data: bytes | None) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Puts an explanation together from what a replay has found."""
+"""An explanation is put together here, as JSON, from what a replay has found."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -21,7 +21,7 @@ Json = dict[str, Any]
 
 
 def explain(history: History, trial: Trial, question: Question, summary: Summary) -> Json:
-    """Tells what the trial's plan does with the history."""
+    """Replays the history through the trial's plan, and returns the answer to the question."""
     trace, firings, refusals = Trace(question), Firings(question), Refusals(question)
     for _, outputs in history.replay([replace(trial, plan=trace.watched(trial.plan), probe=trace)], summary):
         firings.add(fired.firing for fired in outputs.firings)
@@ -30,9 +30,12 @@ def explain(history: History, trial: Trial, question: Question, summary: Summary
 
 
 def explanation(trace: Trace, firings: Firings, refusals: Refusals, doubted: bool = False) -> Json:
-    """`doubted` says that the firings are an app's, and the trace is of a replay that may have gone otherwise."""
+    """Returns the explanation of a finished trace.
+
+    `doubted` says that the firings are an app's, and the trace is of a replay that may have gone otherwise.
+    """
     question, judged = trace.question, trace.found.judgement
-    trace.watched(question.plan)
+    trace.register(question.plan)  # The replay may never have run this version of the rule.
     version = trace.version(judged.version) if judged else trace.versions[question.rule]
     rule, words = version.rule, version.words
     records = _as_of(version, judged.records if judged else ())
@@ -64,7 +67,7 @@ def explanation(trace: Trace, firings: Firings, refusals: Refusals, doubted: boo
 
 
 def _as_of(version: Version, records: Sequence[Record]) -> list[Record]:
-    """Under another version, the stream may have had other fields."""
+    """Returns the records that this version saw. Under another, the stream may have had other fields."""
     return [record for record in records if record.version == version.number]
 
 
@@ -88,7 +91,7 @@ def _with_refusals(found: Verdict, record: Record | None, refusals: Refusals, at
 
 
 def _stopped(trace: Trace, version: Version, record: Record | None) -> list[Json]:
-    """The WHEREs that have kept out a later record."""
+    """Returns the WHEREs that have kept out a record later than this one."""
     return [
         {"stream": select.title, "time": format_time(last.time), "parts": _parts(select.where, seen, version.words)}
         for select, watch in version.filters.items()
@@ -99,7 +102,7 @@ def _stopped(trace: Trace, version: Version, record: Record | None) -> list[Json
 
 
 def _again(version: Version, judged: Judgement | None) -> Json | None:
-    """The conditions as they were worked out again with no record."""
+    """Returns the conditions as they were recomputed with no new record, if they were."""
     if judged is None or judged.values is None or judged.occasion in ("record", "out of order"):
         return None
     return {"time": format_time(judged.time), **_conditions(version, values_of(version.own, judged.values))}
@@ -111,6 +114,7 @@ def _conditions(version: Version, values: Mapping[Expression, Any]) -> Json:
 
 
 def _parts(node: Expression, values: Mapping[Expression, Any], words: Wording, depth: int = 0) -> list[Json]:
+    """Returns a row for each part of a condition, with its value and those of its operands."""
     part = {"depth": depth, "text": words(node), "value": values[node], "values": {}}
     if isinstance(node, Operation) and node.op in _LOGIC:
         return [part, *(inner for operand in node.operands for inner in _parts(operand, values, words, depth + 1))]
@@ -123,12 +127,9 @@ def _parts(node: Expression, values: Mapping[Expression, Any], words: Wording, d
 
 
 def _records(watch: Watch, records: Sequence[Record], judged: bool) -> list[Json]:
-    return [
-        {
-            "index": record.number,
-            "time": format_time(record.time),
-            "record": watch.masker.record(watch.stream, record.row),
-        }
-        | ({"when": record.values[0]} if judged else {})
-        for record in records
-    ]
+    shown = []
+    for record in records:
+        fields = watch.masker.record(watch.stream, record.row)
+        row = {"index": record.number, "time": format_time(record.time), "record": fields}
+        shown.append(row | {"when": record.values[0]} if judged else row)
+    return shown

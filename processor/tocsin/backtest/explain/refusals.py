@@ -1,4 +1,4 @@
-"""The dead letters that may have been records for the rule and the key."""
+"""This module finds the dead letters that may have been records for a question's rule and key."""
 
 from collections.abc import Iterable, Mapping
 from heapq import nsmallest
@@ -12,21 +12,23 @@ from tocsin.plugin import format_time, show
 
 
 class Refusal(NamedTuple):
+    """A refusal is a record or message that became a dead letter."""
+
     time: int
-    """The record's or, for a message that could not be read, its arrival."""
+    """This is the record's time, or the arrival of a message that could not be read."""
     stream: str
     reason: str
     fields: Mapping[str, Any]
-    """All that is known of its key and its record."""
+    """This is all that is known of its key and its record."""
     place: str | None = None
-    """Where the message is."""
+    """This says where the message is."""
 
     def to_json(self) -> dict[str, Any]:
         return self._asdict() | {"time": format_time(self.time)}
 
 
 class Refusals:
-    """Counts them, and keeps those nearest to the time."""
+    """This counts the refusals that concern a question, and keeps those nearest to its time."""
 
     def __init__(self, question: Question) -> None:
         self.count = 0
@@ -47,14 +49,14 @@ class Refusals:
         return abs(refusal.time - self._question.at)
 
     def _is_of_the_key(self, fields: Mapping[str, Any]) -> bool:
-        """The record may have been on its way to that key, so its fields count too. A ROLLUP's NULL is any value."""
+        """Tells whether the record may have been on its way to the key. A ROLLUP's NULL matches any value."""
         key = {name: value for name, value in self._question.key.items() if value is not None}
         known = [name for name in key if fields.get(name) is not None]
         return not key or (bool(known) and all(show(fields[name]) == show(key[name]) for name in known))
 
 
 def _upstream(stream: Stream) -> set[str]:
-    """What dead letters call it, and all the streams that its records come from."""
+    """Returns the names that dead letters use for the stream and for all that its records come from."""
     seen, waiting = {stream}, [stream]
     while waiting:
         last = waiting.pop()

@@ -1,7 +1,7 @@
-"""Follows a rule's judgements of one key through a replay, and keeps the one that is to be explained."""
+"""A trace follows a rule's judgements of one key through a replay, and keeps the one that is to be explained."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
@@ -15,7 +15,7 @@ from tocsin.engine.engine import Engine
 from tocsin.engine.rules.episodes import Last
 from tocsin.engine.rules.firing import RuleState
 from tocsin.engine.rules.quiet import Occasion, Recompute
-from tocsin.engine.rules.recomputing import Again, compile_again
+from tocsin.engine.rules.recomputing import compile_again
 from tocsin.engine.task import Task
 from tocsin.language.model.expressions import Expression, VariableValue, Window
 from tocsin.language.model.plan import Plan
@@ -28,7 +28,7 @@ Cause = Occasion | Literal["record", "out of order"]
 
 
 class Stand(NamedTuple):
-    """Where a rule stands for a key."""
+    """This is a snapshot of a rule's state for one key."""
 
     since: int | None = None
     opened: int | None = None
@@ -38,16 +38,18 @@ class Stand(NamedTuple):
 
 
 class Record(NamedTuple):
+    """This is a record that a watch has seen."""
+
     time: int
     number: int
     row: tuple[Any, ...]
     values: tuple[Any, ...]
-    """Of its watch's expressions."""
+    """These are the values of the watch's expressions."""
     version: int
 
 
 class Break(NamedTuple):
-    """What last stopped a FOR, or made it start again."""
+    """A break is what last stopped a FOR, or made it start again."""
 
     time: int
     occasion: Cause
@@ -56,29 +58,31 @@ class Break(NamedTuple):
 
 
 class Judgement(NamedTuple):
+    """A judgement is one evaluation of the rule for the key, on a record or at a quiet moment."""
+
     time: int
     occasion: Cause
     version: int
     values: tuple[Any, ...] | None
-    """None at a quiet moment at which a WHERE keeps the record out."""
+    """The values are None at a quiet moment at which a WHERE keeps the record out."""
     before: Stand
     after: Stand
     now: int
-    """The time up to which a FOR has run."""
-    records: tuple[Record, ...]
-    """The last few of the rule's stream by then."""
-    broken: Break | None
-    suspended: bool
-    """Whether the rule was only being warmed."""
+    """A FOR has run up to this time."""
+    suspended: bool = False
+    """This says that the rule was only being warmed."""
+    records: tuple[Record, ...] = ()
+    """These are the last few records of the rule's stream by then."""
+    broken: Break | None = None
 
     @property
     def acted(self) -> bool:
-        """Whether it made the rule fire or resolve."""
+        """Tells whether the judgement made the rule fire or resolve."""
         return (self.before.opened, self.before.last) != (self.after.opened, self.after.last)
 
 
 class Version:
-    """One form that the rule has had, and what is watched for it."""
+    """A version is one form that the rule has had, with the watches that it needs."""
 
     def __init__(self, number: int, plan: Plan, rule: Rule, key: KeyValues) -> None:
         self.number, self.rule, self.key, self.words = number, rule, key, Wording(plan, rule.stream)
@@ -86,9 +90,8 @@ class Version:
         state = [node for read in reads for node in read.walk() if isinstance(node, Window | VariableValue)]
         self.state = list({node.fingerprint: node for node in state}.values())
         self.ahead = Watch(plan.masker, rule, rule.stream, [key], (), ahead=True)
-        self.own = Watch(
-            plan.masker, rule, rule.stream, [key], [*nodes(rule.condition), *nodes(rule.until), *self.state]
-        )
+        shown = [*nodes(rule.condition), *nodes(rule.until), *self.state]
+        self.own = Watch(plan.masker, rule, rule.stream, [key], shown)
         lineage = [each for each in rule.stream.lineage if len(each.keys) == len(key)]
         self.upstream = [Watch(plan.masker, rule, each, [key], ()) for each in lineage[1:] if each.is_named]
         self.filters = {
@@ -99,24 +102,26 @@ class Version:
         self.watches = Watches([self.ahead, self.own, *self.upstream, *self.filters.values()])
 
     def label(self, watch: Watch) -> str:
-        """The same for the same watch of another version."""
+        """Returns a name for the watch that is the same in other versions."""
         return next((f"WHERE {select.name}" for select, own in self.filters.items() if own is watch), watch.stream.name)
 
 
 @dataclass
 class Findings:
+    """The findings are what a trace has kept. They can be pickled."""
+
     judgement: Judgement | None = None
-    """The last up to the time. Of several at one time, it is the last that made a difference."""
+    """This is the last judgement up to the time. Of several at one time, it is the last that made a difference."""
     rank: tuple[int, bool] = (TIME_MIN - 1, False)
     records: dict[str, tuple[Record, ...]] = field(default_factory=dict)
-    """By the label of each other watch: its last record up to the time, and the few before it."""
+    """This has, by the label of each other watch, its last few records up to the time."""
     first: int | None = None
-    """The time of the first record that the rule judged for the key."""
+    """This is the time of the first record that the rule judged for the key."""
 
 
 @dataclass
 class _Course:
-    """What is remembered of the key in one partition, from one judgement to the next."""
+    """This is remembered of the key in one partition, from one judgement to the next."""
 
     records: dict[str, deque[Record]] = field(default_factory=dict)
     stand: Stand = field(default_factory=Stand)
@@ -125,24 +130,29 @@ class _Course:
 
 
 class Trace:
-    """A probe for backtests. In an app's exact replay it goes on through plan edits and changes of stored rules."""
+    """A trace is a backtest's `Probe`, and an exact replay's `Inspector`, where it lasts through changes of plan."""
 
     def __init__(self, question: Question) -> None:
         self.question, self.found = question, Findings()
         self.versions: dict[Rule, Version] = {}
         self.was_absent = False
-        """Whether it has seen a plan without the rule."""
+        """This says that the replay has run a plan without the rule."""
         self._courses: dict[int, _Course] = {}
 
-    def watched(self, plan: Plan) -> Plan:
-        """The plan with the probes that its version of the rule needs."""
+    def register(self, plan: Plan) -> Version | None:
+        """Returns the plan's version of the rule, if it has one, and adds it to `versions` if it is new."""
         for rule in (rule for rule in plan.rules if self.question.is_about(rule.name, rule.stream.name)):
             if (key := self.question.key_for(rule)) is not None:
                 if rule not in self.versions:
                     self.versions[rule] = Version(len(self.versions), plan, rule, key)
-                return self.versions[rule].watches.added_to(plan)
+                return self.versions[rule]
         self.was_absent = True
-        return plan
+        return None
+
+    def watched(self, plan: Plan) -> Plan:
+        """Returns the plan with the probes that its version of the rule needs."""
+        version = self.register(plan)
+        return version.watches.added_to(plan) if version else plan
 
     def version(self, number: int) -> Version:
         return list(self.versions.values())[number]
@@ -153,8 +163,7 @@ class Trace:
             for version in filter(None, map(self.versions.get, task.stage.rules)):
                 version.watches.attach(engine, partial(self._witness, version, course, task))
                 if quiet := task.state.quiet.get(version.rule):
-                    again = cache(partial(compile_again, version.watches.probes[version.own], task.state))
-                    quiet.witness = partial(self._at_quiet_moment, version, course, quiet.state, again)
+                    quiet.witness = self._quiet_witness(version, course, task, quiet.state)
 
     def findings(self) -> Findings:
         return self.found
@@ -173,9 +182,9 @@ class Trace:
         label, rule = version.label(watch), version.rule
         recent = course.records.setdefault(label, deque(maxlen=self.question.count))
 
-        def witness(number: int, time: int, index: int, row: tuple[Any, ...], values: tuple[Any, ...]) -> None:
+        def witness(slot: int, time: int, index: int, row: tuple[Any, ...], values: tuple[Any, ...]) -> None:
             if watch is version.ahead:
-                course.stand = _stand(state, number)
+                course.stand = _stand(state, slot)
                 return
             recent.append(Record(time, index, row, values[len(watch.stream.keys) :], version.number))
             if watch is not version.own:
@@ -188,61 +197,48 @@ class Trace:
             sampled = not (rule.stream.standing or task.stage.tick)
             occasion: Cause = "out of order" if sampled and time < course.newest else "record"
             course.newest = max(course.newest, time)
-            now = time if sampled else state.time_of(number)
-            suspended = rule.id in task.stage.suspended
-            self._note(version, course, time, occasion, recent[-1].values, _stand(state, number), now, suspended)
+            now = time if sampled else state.time_of(slot)
+            after, suspended = _stand(state, slot), rule.id in task.stage.suspended
+            judged = Judgement(time, occasion, version.number, recent[-1].values, course.stand, after, now, suspended)
+            self._note(version, course, judged)
 
         return witness
 
-    @contextmanager
-    def _at_quiet_moment(
-        self,
-        version: Version,
-        course: _Course,
-        state: RuleState,
-        again: Callable[[], Again],
-        number: int,
-        moment: int,
-        occasion: Occasion,
-        recompute: Recompute,
-    ) -> Iterator[None]:
-        if state.key_of(number) != version.key:
-            yield
-            return
-        found, course.stand = recompute(again()), _stand(state, number)
-        values = found.values()[len(version.key) :] if found.row is not None else None
-        yield
-        self._note(version, course, moment, occasion, values, _stand(state, number), moment, False)
+    def _quiet_witness(self, version: Version, course: _Course, task: Task, state: RuleState) -> Any:
+        """Returns the context manager that the engine enters around each judgement at a quiet moment."""
+        again = cache(partial(compile_again, version.watches.probes[version.own], task.state))
 
-    def _note(
-        self,
-        version: Version,
-        course: _Course,
-        time: int,
-        occasion: Cause,
-        values: tuple[Any, ...] | None,
-        after: Stand,
-        now: int,
-        suspended: bool,
-    ) -> None:
-        before, course.stand = course.stand, after
+        @contextmanager
+        def witness(slot: int, moment: int, occasion: Occasion, recompute: Recompute) -> Iterator[None]:
+            if state.key_of(slot) != version.key:
+                yield
+                return
+            found, before = recompute(again()), _stand(state, slot)
+            values = found.values()[len(version.key) :] if found.row is not None else None
+            yield
+            after = _stand(state, slot)
+            self._note(version, course, Judgement(moment, occasion, version.number, values, before, after, moment))
+
+        return witness
+
+    def _note(self, version: Version, course: _Course, judgement: Judgement) -> None:
+        """Takes in a judgement, and keeps it if it is the best answer so far."""
+        time, occasion, _, values, before, after, *_ = judgement
+        course.stand = after
         if before.since is not None and after.since != before.since and before.opened is None:
             course.broken = Break(time, occasion, values[0] if values else None, before.since)
         elif after.opened is not None:
             course.broken = None
         records = tuple(course.records.get(version.label(version.own), ()))
-        judgement = Judgement(
-            time, occasion, version.number, values, before, after, now, records, course.broken, suspended
-        )
         # A record out of order that restarts a FOR changes how things stand as of the newest one.
         restarts = occasion == "out of order" and (before.since, before.ending) != (after.since, after.ending)
         rank = course.newest if restarts and course.newest <= self.question.at else time, judgement.acted
         if time <= self.question.at and rank >= self.found.rank:
-            self.found.judgement, self.found.rank = judgement, rank
+            self.found.judgement, self.found.rank = judgement._replace(records=records, broken=course.broken), rank
 
 
 def nodes(condition: Expression | None) -> list[Expression]:
-    """Each part, with what it is computed from. What a window takes in is no part."""
+    """Returns the condition and all that it is computed from, except for the inputs of windows."""
     if condition is None or condition.length:
         return []
     inner = () if isinstance(condition, Window) else condition.operands
@@ -250,17 +246,17 @@ def nodes(condition: Expression | None) -> list[Expression]:
 
 
 def values_of(watch: Watch, values: Sequence[Any]) -> dict[Expression, Any]:
-    """As JSON. The truth of a test is never masked, since that is what is being explained."""
+    """Returns the watch's values as JSON. A test's truth is never masked, since that is what is being explained."""
     real = {node: as_json(value, node.type) for node, value in zip(watch.expressions, values, strict=True)}
     masked = (node for node in real if node.masked and node.type is not Type.BOOLEAN)
     return real | {node: watch.masker.pseudonym(real[node]) for node in masked}
 
 
-def _stand(state: RuleState, number: int) -> Stand:
-    opened = state.episodes[number].opening.time if state.is_open(number) else None
-    ending = state.ending[number] if state.rule.until_hold else None
-    run = state.run[number] if state.rule.episodic else None
-    return Stand(state.since_of(number), opened, ending, state.last[number], run)
+def _stand(state: RuleState, slot: int) -> Stand:
+    opened = state.episodes[slot].opening.time if state.is_open(slot) else None
+    ending = state.ending[slot] if state.rule.until_hold else None
+    run = state.run[slot] if state.rule.episodic else None
+    return Stand(state.since_of(slot), opened, ending, state.last[slot], run)
 
 
 def _time_of_last(records: Sequence[Record]) -> int:

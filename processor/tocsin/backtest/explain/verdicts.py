@@ -1,4 +1,4 @@
-"""What came of a judgement, and what decided that, in words."""
+"""This module puts into words what came of a judgement, and what decided that."""
 
 from typing import Any, NamedTuple
 
@@ -25,7 +25,7 @@ class Verdict(NamedTuple):
 
 
 def verdict(version: Version, judgement: Judgement | None, firings: Firings, doubted: bool) -> Verdict | None:
-    """The firings decide the outcome, and the judgement gives the reason. None if there is nothing to go by.
+    """Returns the outcome, by the firings, and its reason, by the judgement, or None if there is neither.
 
     `doubted` says that the firings are an app's, and the judgement is from a replay that may have gone otherwise.
     """
@@ -39,13 +39,11 @@ def verdict(version: Version, judgement: Judgement | None, firings: Firings, dou
     if own and own.outcome == DID_NOT_FIRE and not doubted and has_ends(rule) and firings.open:
         # A record out of order may come after its episode's end, and a rule that is warmed opens its episodes later.
         return Verdict(STILL_FIRING, f"an episode was open since {format_time(_opened(firings))}; {own.reason}")
-    return _held_to_the_topic(rule, judgement, own, firings) if doubted and rule.leaves_firing else own
+    return _corrected(rule, judgement, own, firings) if doubted and rule.leaves_firing else own
 
 
-def _held_to_the_topic(
-    rule: Rule, judgement: Judgement | None, own: Verdict | None, firings: Firings
-) -> Verdict | None:
-    """For a judgement that comes after the app's last firing."""
+def _corrected(rule: Rule, judgement: Judgement | None, own: Verdict | None, firings: Firings) -> Verdict | None:
+    """Corrects, by the app's firings topic, the verdict of a judgement that comes after the app's last firing."""
     if has_ends(rule) and firings.open:
         opened = _opened(firings)
         if own and judgement and (own.outcome, judgement.after.opened) == (STILL_FIRING, opened):
@@ -79,6 +77,8 @@ def _without_a_judgement(version: Version, judgement: Judgement | None, firing: 
 
 
 class _Reasons:
+    """This words the verdict of one judgement, without regard to the firings."""
+
     def __init__(self, version: Version, judgement: Judgement) -> None:
         self._rule, self._words, self._judged = version.rule, version.words, judgement
         self._values: dict[Expression, Any] = values_of(version.own, judgement.values) if judgement.values else {}
@@ -178,6 +178,7 @@ class _Reasons:
         return f"the FOR that began at {format_time(broken.began)} stopped, since {cause} at {format_time(broken.time)}"
 
     def _blame(self) -> str:
+        """Names the parts of the condition that kept it from being true."""
         values, condition = self._values, self._rule.condition
         if not values:
             return "a WHERE keeps the record out"

@@ -1,1 +1,1 @@
-"""Counts, comparisons and scores of what plans fired."""
+"""This package counts, compares and scores what plans fired. Start with `backtest.py`."""

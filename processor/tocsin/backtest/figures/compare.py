@@ -1,4 +1,4 @@
-"""Which firings one plan has that another hasn't."""
+"""This module finds the firings that differ between two plans."""
 
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
@@ -16,6 +16,8 @@ KINDS: tuple[Kind, ...] = ("added", "removed", "moved")
 
 @dataclass(frozen=True, slots=True)
 class Change:
+    """A change is a firing that one plan has added, removed or moved, as against another."""
+
     rule: str
     key: dict[str, Any]
     now: Episode | None
@@ -24,7 +26,9 @@ class Change:
 
     @property
     def kind(self) -> Kind:
-        return "removed" if self.now is None else "added" if self.was is None else "moved"
+        if self.now is None:
+            return "removed"
+        return "added" if self.was is None else "moved"
 
     @property
     def episode(self) -> Episode:
@@ -39,9 +43,10 @@ class Change:
         (start, end), (old_start, old_end) = self.now, self.was
         parts = [f"fires {_shift(start - old_start)}"] if start != old_start else []
         if self.has_ends and end != old_end:
-            parts += [
-                "stays open" if end == OPEN else "now ends" if old_end == OPEN else f"ends {_shift(end - old_end)}"
-            ]
+            if OPEN in (end, old_end):
+                parts.append("stays open" if end == OPEN else "now ends")
+            else:
+                parts.append(f"ends {_shift(end - old_end)}")
         return ", ".join(parts)
 
     def to_json(self) -> dict[str, Any]:
@@ -59,7 +64,7 @@ def spell_episode(episode: Episode) -> str:
 
 
 def compare(new: Tally, old: Tally) -> list[Change]:
-    """By time. Rules are matched by name."""
+    """Returns the changes in time order. Rules are matched by name."""
     lookback = lookbacks(new.plan, 0) | lookbacks(old.plan, 0)
     changes = []
     for label in new.rules | old.rules:
@@ -78,7 +83,7 @@ def compare(new: Tally, old: Tally) -> list[Change]:
 def _differences(
     now: Sequence[Episode], was: Sequence[Episode], slack: float
 ) -> Iterator[tuple[Episode | None, Episode | None]]:
-    """Two are the same firing, moved, if they overlap or are at most `slack` apart."""
+    """Pairs the episodes that differ. Two are one firing, moved, if they overlap or are at most `slack` apart."""
     new, old = (deque((Counter(ours) - Counter(theirs)).elements()) for ours, theirs in ((now, was), (was, now)))
     while new or old:
         if not old or (new and new[0][1] + slack < old[0][0]):

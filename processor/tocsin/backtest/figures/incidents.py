@@ -1,4 +1,4 @@
-"""Known incidents, and how well firings match them."""
+"""This module reads a file of known incidents, and scores firings against them."""
 
 import csv
 from bisect import bisect_left
@@ -19,20 +19,26 @@ _OWN_COLUMNS = ("start", "end", "rule")
 
 @dataclass(frozen=True, eq=False)
 class Incident:
+    """An incident is a span of time in which a rule should have fired."""
+
     key: Mapping[str, str]
-    """By key field, or under WHOLE_KEY. It concerns every key that agrees with this."""
+    """This is by key field, or under WHOLE_KEY. The incident concerns every key that agrees with it."""
     start: int
     end: int
     rule: str = ""
-    """If it is for one rule alone."""
+    """This is set if the incident is for one rule alone."""
 
     def is_caught_by(self, episode: Episode) -> bool:
-        """An early warning counts if it is still open. It has a limit, or a rule that never ends would catch all."""
+        """Tells whether the episode started during the incident, or is an early warning that was still open.
+
+        A warning may be early by at most the incident's length, or a rule that never ends would catch all.
+        """
         start, end = episode
         return self.start <= start <= self.end or (2 * self.start - self.end <= start < self.start < end)
 
 
 def read_incidents(path: Path, key_fields: Collection[str], rules: Collection[str]) -> list[Incident]:
+    """Reads the CSV file of --incidents. Raises UsageError."""
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             reader = csv.reader(file)
@@ -74,7 +80,7 @@ def _incident(row: list[str], own: Mapping[str, int], keys: Mapping[str, int], r
 
 
 class Incidents:
-    """Finds those that concern a key."""
+    """This indexes incidents, to find those that concern a rule or a key."""
 
     def __init__(self, incidents: Sequence[Incident]) -> None:
         self.all = incidents
@@ -84,7 +90,7 @@ class Incidents:
         return [incident for incident in self.all if incident.rule in ("", label)]
 
     def of(self, label: str, key: Mapping[str, Any]) -> Iterator[Incident]:
-        """A field that the key hasn't got rules nothing out."""
+        """Yields the incidents of the rule and the key. A field that the key lacks rules nothing out."""
         texts = {name: show(value) for name, value in key.items()}
         texts = {WHOLE_KEY: ",".join(texts.values())} | texts if key else {}
         for names, index in self._index(tuple(texts)).items():
@@ -102,14 +108,14 @@ class Incidents:
 
 @dataclass
 class Score:
-    """A firing that catches no incident of its key is a false alarm."""
+    """A score says how well firings match incidents. A firing that catches none of its key's is a false alarm."""
 
     incidents: set[Incident] = field(default_factory=set)
     caught: dict[Incident, tuple[int, str]] = field(default_factory=dict)
-    """When first, and by which rule."""
+    """This has the time at which each was first caught, and by which rule."""
     false_alarms: int = 0
     foreseen: set[Incident] = field(default_factory=set)
-    """Those that began during an episode."""
+    """These incidents began during an episode."""
 
     @property
     def time_to_detect(self) -> float | None:

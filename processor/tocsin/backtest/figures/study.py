@@ -1,4 +1,4 @@
-"""A plan, its baseline and its variants over one history, and the figures that come of them."""
+"""A `Backtest` runs a plan, its baseline and its variants over one history, and computes their figures."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,8 +24,10 @@ ALL_RULES = "(all)"
 
 @dataclass(eq=False)
 class Entry:
+    """A candidate is one of the plans of a backtest, with the tally of what it fired."""
+
     name: str
-    """The plan's file."""
+    """This is the name of the plan's file."""
     overrides: Mapping[str, str]
     trial: Trial
     tally: Tally = field(init=False)
@@ -35,6 +37,8 @@ class Entry:
 
 
 class Study:
+    """A backtest has figures only once `run` has come to its end."""
+
     def __init__(
         self,
         history: History,
@@ -46,11 +50,11 @@ class Study:
         self.history, self.main, self.baseline, self.variants = history, main, baseline, variants
         self.entries = [main, *([baseline] if baseline else []), *variants]
         self.incidents = None if incidents is None else Incidents(incidents)
-        """After the run, only those that the history could have shown."""
+        """After the run, these are only the incidents that the history could have shown."""
         self._scores: dict[Entry, dict[str, Score]] = {}
 
     def run(self, summary: Summary, out: Path | None = None, tallies: bool = True) -> Iterator[list[Firing]]:
-        """Gives the main plan's firings as they come. Without `tallies` nothing is kept, and there are no figures."""
+        """Yields the main plan's firings as they come. Without `tallies` nothing is kept, and there are no figures."""
         trial = self.main.trial
         sought = self._sought()
         self.history.sought = frozenset(key for keys in sought.values() for key in keys)
@@ -61,9 +65,10 @@ class Study:
             trials, owners = zip(*(side_by_side([entry.trial for entry in group]) for group in groups), strict=True)
             for number, outputs in self.history.replay(trials, summary, results.add_dead_letter if results else None):
                 firings = [fired.firing for fired in outputs.firings]
-                for firing in firings if tallies else ():
-                    member, rule = owners[number][firing.rule]
-                    groups[number][member].tally.add(firing, rule)
+                if tallies:
+                    for firing in firings:
+                        member, rule = owners[number][firing.rule]
+                        groups[number][member].tally.add(firing, rule)
                 if number == 0 and results:
                     results.add(outputs)
                 if number == 0 and firings:
@@ -76,14 +81,14 @@ class Study:
         return compare(self.main.tally, self.baseline.tally) if self.baseline else []
 
     def scores(self, entry: Entry) -> dict[str, Score]:
-        """By rule, and under ALL_RULES. Empty without incidents."""
+        """Returns a score for each rule and one under ALL_RULES, or none if there are no incidents."""
         if self.incidents is not None and entry not in self._scores:
             scores = {label: score_rule(entry.tally, label, self.incidents) for label in entry.tally.rules}
             self._scores[entry] = scores | {ALL_RULES: joint_score(scores.values())}
         return self._scores.get(entry, {})
 
     def totals(self, entry: Entry) -> list[dict[str, Any]]:
-        """One object for each rule and, if there are several, one for them all."""
+        """Returns a JSON object for each rule and, if there are several, one for them all."""
         tally, extent, scores = entry.tally, self.history.extent, self.scores(entry)
         compared = self.baseline is not None and entry is not self.baseline
         changes = self.changes if entry is self.main or not self.baseline else compare(tally, self.baseline.tally)
@@ -108,26 +113,24 @@ class Study:
 
     @property
     def caught(self) -> dict[Incident, tuple[int, str]]:
-        """When the main plan first caught each incident that it did, and with which rule."""
+        """Returns when the main plan first caught each incident that it did catch, and with which rule."""
         return self.scores(self.main)[ALL_RULES].caught if self.incidents else {}
 
     def outcomes(self) -> list[dict[str, Any]]:
-        """What the main plan made of each incident."""
-        rows = []
-        for incident in self.incidents.all if self.incidents else ():
-            time, rule = self.caught.get(incident, (None, None))
-            rows.append(
-                {
-                    "kind": "missed" if time is None else "caught",
-                    "key": incident.key,
-                    "start": format_time(incident.start),
-                    "end": format_time(incident.end),
-                    "rule": rule,
-                    "already_firing": incident in self.scores(self.main)[ALL_RULES].foreseen,
-                    "seconds_to_detect": None if time is None else max(0, time - incident.start) / SECOND,
-                }
-            )
-        return rows
+        """Returns a JSON object for each incident, which says whether the main plan caught it."""
+        return [self._outcome(incident) for incident in self.incidents.all] if self.incidents else []
+
+    def _outcome(self, incident: Incident) -> dict[str, Any]:
+        time, rule = self.caught.get(incident, (None, None))
+        return {
+            "kind": "missed" if time is None else "caught",
+            "key": incident.key,
+            "start": format_time(incident.start),
+            "end": format_time(incident.end),
+            "rule": rule,
+            "already_firing": incident in self.scores(self.main)[ALL_RULES].foreseen,
+            "seconds_to_detect": None if time is None else max(0, time - incident.start) / SECOND,
+        }
 
     def _figures(self, score: Score) -> dict[str, Any]:
         extent, delay = self.history.extent, score.time_to_detect
@@ -141,7 +144,7 @@ class Study:
         }
 
     def _sought(self) -> dict[Incident, list[Key]]:
-        """What each incident's key would be in a source. Empty unless rules go by their sources' one key field."""
+        """Returns what each incident's key would be in a source, if rules go by their sources' one key field."""
         plans = [entry.trial.plan for entry in self.entries]
         keys = [list(source.keys.values()) for plan in plans for source in plan.sources if not source.can_repeat]
         plain = all(len(fields) == 1 and fields[0].type.widest in (Type.STRING, Type.BIGINT) for fields in keys)
@@ -154,7 +157,7 @@ class Study:
         return sought
 
     def _masked(self, incidents: list[Incident]) -> list[Incident]:
-        """With pseudonyms for masked keys, as the firings have. A key that a rule has fired for as it is, is left."""
+        """Puts pseudonyms in place of masked keys, as firings have. A key that has fired as it is written stays."""
         plan = self.main.trial.plan
         streams = [rule.stream for rule in plan.rules if rule.stream.masked_keys]
         if not streams:
@@ -168,11 +171,10 @@ class Study:
             names = list(streams[0].keys)
             return ",".join(map(shown, [n if n in masked else "" for n in names], text.split(",", len(names) - 1)))
 
-        return [
-            replace(incident, key={n: shown(n, text) for n, text in incident.key.items()}) for incident in incidents
-        ]
+        return [replace(each, key={name: shown(name, text) for name, text in each.key.items()}) for each in incidents]
 
     def _in_reach(self, incidents: Sequence[Incident], sought: Mapping[Incident, list[Key]]) -> list[Incident]:
+        """Returns the incidents that the history has records for, and notes how many it has not."""
         extent, note = self.history.extent, self.history.note
         timely = [incident for incident in incidents if incident.start <= extent.last and extent.first <= incident.end]
         if outside := len(incidents) - len(timely):

@@ -1,4 +1,4 @@
-"""Runs those variants of a sweep that differ only in their rules as one plan, so that its streams are computed once."""
+"""The variants of a sweep that differ only in their rules run as one plan, so that its streams are computed once."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -29,7 +29,7 @@ def sharing_streams(variants: Sequence[Trial]) -> list[list[int]]:
 
 
 def side_by_side(trials: Sequence[Trial]) -> tuple[Trial, dict[str, tuple[int, str]]]:
-    """Gives one trial with the rules of all. For each rule's name there, it gives its trial's position and own name."""
+    """Returns one trial with the rules of all, and maps each rule's name there to its trial's position and own name."""
     first = trials[0].plan
     if len(trials) == 1:
         return trials[0], {rule.name: (0, rule.name) for rule in first.rules}
@@ -39,18 +39,19 @@ def side_by_side(trials: Sequence[Trial]) -> tuple[Trial, dict[str, tuple[int, s
         for rule in trial.plan.rules:
             rules.append(replace(rule, name=f"{rule.name} {n}", stream=first.streams[rule.stream.name]))
             owners[rules[-1].name] = n, rule.name
-    stages = [
-        replace(stage, rules=tuple(rule for rule in rules if rule.stream.name in stage.own)) for stage in first.stages
-    ]
+    stages = [replace(stage, rules=tuple(r for r in rules if r.stream.name in stage.own)) for stage in first.stages]
     longest = max(trial.plan.longest_duration for trial in trials)
     plan = replace(first, rules=tuple(rules), stages=tuple(stages), longest_duration=longest)
     return replace(trials[0], plan=plan), owners
 
 
 def _references(node: Any) -> Iterator[str]:
-    """Gives the name of each `?name` in a part of a syntax tree."""
+    """Yields the name of each `?name` in a part of a syntax tree."""
     if isinstance(node, syntax.Reference):
         yield node.name
     parts = getattr(node, "__dict__", node)
-    for part in parts.values() if isinstance(parts, Mapping) else parts if isinstance(parts, list | tuple) else ():
-        yield from _references(part)
+    if isinstance(parts, Mapping):
+        parts = list(parts.values())
+    if isinstance(parts, list | tuple):
+        for part in parts:
+            yield from _references(part)

@@ -1,4 +1,4 @@
-"""A study's figures as tables of text, for the terminal and the report."""
+"""A backtest's figures are laid out here as tables of text, for the terminal and the report."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,8 +6,8 @@ from typing import Any
 
 from tocsin.backtest.figures.compare import KINDS, Change
 from tocsin.backtest.figures.study import Entry, Study
-from tocsin.backtest.wording import spell_key, spell_length
-from tocsin.plugin import SECOND, format_time
+from tocsin.backtest.wording import spell_key, spell_rate, spell_seconds
+from tocsin.plugin import format_time
 
 
 @dataclass
@@ -17,18 +17,10 @@ class Table:
 
     @staticmethod
     def of(rows: Sequence[dict[str, str]]) -> "Table":
-        """Without the columns that are empty."""
+        """Makes a table of the rows, without the columns that are empty."""
         header = list(dict.fromkeys(name for row in rows for name in row))
         header = [name for name in header if any(row.get(name) for row in rows)]
         return Table(header, [[row.get(name, "") for name in header] for row in rows])
-
-
-def spell_seconds(seconds: float) -> str:
-    return spell_length(seconds * SECOND)
-
-
-def spell_rate(rate: float) -> str:
-    return f"{rate:,.0f}" if rate >= 100 else f"{rate:.2f}" if rate >= 0.1 or not rate else f"{rate:.2g}"
 
 
 _count = "{:,}".format
@@ -46,7 +38,7 @@ _FIGURES: dict[str, tuple[str, Callable[[Any], str]]] = {
 
 
 def totals_table(study: Study, entries: Sequence[Entry]) -> Table:
-    """A rule's rows are together."""
+    """Returns the totals of these candidates, with each rule's rows together."""
     keyed = any(rule.stream.keys for entry in entries for rule in entry.tally.rules.values())
     names = dict.fromkeys(name for entry in entries for name in entry.overrides)
     varied = [name for name in names if len({entry.overrides.get(name) for entry in entries}) > 1]
@@ -63,32 +55,24 @@ def totals_table(study: Study, entries: Sequence[Entry]) -> Table:
 
 
 def changes_table(changes: Sequence[Change]) -> Table:
-    return Table.of(
-        [
-            {
-                "time": format_time(c.episode[0]),
-                "change": c.kind,
-                "rule": c.rule,
-                "key": spell_key(c.key),
-                "how": c.detail,
-            }
-            for c in changes
-        ]
-    )
+    rows = []
+    for change in changes:
+        time, key = format_time(change.episode[0]), spell_key(change.key)
+        rows.append({"time": time, "change": change.kind, "rule": change.rule, "key": key, "how": change.detail})
+    return Table.of(rows)
 
 
 def incidents_table(study: Study) -> Table:
-    return Table.of(
-        [
-            {
-                "incident": outcome["start"],
-                "until": outcome["end"],
-                "key": ",".join(outcome["key"].values()),
-                "outcome": outcome["kind"],
-                "by": outcome["rule"] or "",
-                "after": spell_seconds(outcome["seconds_to_detect"]) if outcome["rule"] else "",
-                "note": "already firing" if outcome["already_firing"] else "",
-            }
-            for outcome in study.outcomes()
-        ]
-    )
+    return Table.of([_incident_row(outcome) for outcome in study.outcomes()])
+
+
+def _incident_row(outcome: dict[str, Any]) -> dict[str, str]:
+    return {
+        "incident": outcome["start"],
+        "until": outcome["end"],
+        "key": ",".join(outcome["key"].values()),
+        "outcome": outcome["kind"],
+        "by": outcome["rule"] or "",
+        "after": spell_seconds(outcome["seconds_to_detect"]) if outcome["rule"] else "",
+        "note": "already firing" if outcome["already_firing"] else "",
+    }

@@ -1,4 +1,4 @@
-"""When each rule fired for each key. A firing takes 16 bytes here."""
+"""A tally records when each rule fired for each key, in 16 bytes a firing."""
 
 from array import array
 from collections import Counter
@@ -10,7 +10,7 @@ from tocsin.language.model.rules import Rule
 from tocsin.plugin import TIME_MAX, Firing
 
 OPEN = TIME_MAX + 1
-"""The end of an episode that had none."""
+"""This stands for the end of an episode that had none."""
 
 Episode = tuple[int, int]
 KeyValues = tuple[Any, ...]
@@ -18,13 +18,13 @@ KeyValues = tuple[Any, ...]
 
 @dataclass(slots=True)
 class Track:
-    """One rule's firings for one key. Where the rule reports no ends, each ends as it starts."""
+    """A track has one rule's firings for one key. Where the rule reports no ends, each ends as it starts."""
 
     key: dict[str, Any]
     starts: "array[int]" = field(default_factory=lambda: array("q"))
     ends: "array[int]" = field(default_factory=lambda: array("q"))
     index: int = 0
-    """Of the record that fired last."""
+    """This is the index of the record that fired last."""
 
     @property
     def episodes(self) -> list[Episode]:
@@ -35,16 +35,19 @@ class Track:
 
 
 def has_ends(rule: Rule) -> bool:
+    """Tells whether the rule reports the ends of its episodes."""
     return rule.episodic and rule.alerts
 
 
 def labelled_rules(plan: Plan) -> dict[str, Rule]:
-    """A rule goes by its name, after its stream's where two share it."""
+    """Returns the rules by label. A label is the rule's name, after its stream's where two rules share a name."""
     uses = Counter(rule.name for rule in plan.rules)
     return {rule.name if uses[rule.name] == 1 else f"{rule.stream.name}.{rule.name}": rule for rule in plan.rules}
 
 
 class Tally:
+    """This holds the tracks of one plan's rules, by label and key."""
+
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.rules = {label: rule for label, rule in labelled_rules(plan).items() if rule.leaves_firing}
@@ -52,7 +55,7 @@ class Tally:
         self._by_name = {(r.stream.name, r.name): (self.tracks[label], has_ends(r)) for label, r in self.rules.items()}
 
     def add(self, firing: Firing, rule: str) -> None:
-        """`rule` is the name that the firing's rule has in this tally's plan."""
+        """Counts a firing. `rule` is the name that the firing's rule has in this tally's plan."""
         tracks, ends = self._by_name[firing.stream, rule]
         track = tracks.get(values := tuple(firing.key.values()))
         if firing.status != "resolved":

@@ -1,7 +1,8 @@
-"""A report's charts. Their values come from a second replay, once it is known which firings to draw."""
+"""A report's charts are made here. Their values come from a second replay, once it is known what to draw."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import count
 from typing import Any
 
 from tocsin.backtest.figures.compare import Change, spell_episode
@@ -9,7 +10,7 @@ from tocsin.backtest.figures.study import Entry, Study
 from tocsin.backtest.figures.tally import Episode, KeyValues, has_ends
 from tocsin.backtest.history import QuietSummary
 from tocsin.backtest.probes import watched_key
-from tocsin.backtest.report.panels import Panel, panels_of
+from tocsin.backtest.report.panels import Line, Panel, panels_of
 from tocsin.backtest.report.subjects import Subject, stretches
 from tocsin.backtest.report.traces import Trace, Tracer
 from tocsin.backtest.wording import Wording, counted, spell_key, spell_length
@@ -26,21 +27,20 @@ _MOST_DETAILS, _LONGEST_DETAIL = 24, 200
 
 
 def draw(study: Study, subjects: Sequence[Subject], summary: Summary) -> list[dict[str, Any]]:
+    """Replays the history again, and returns the JSON of a chart for each spec."""
     if not subjects:
         return []
     trial = study.main.trial
     panels = {rule: panels_of(trial.plan, rule) for rule in dict.fromkeys(subject.rule for subject in subjects)}
     widths = [_WIDER_IN_WHOLE if subject.kind == "whole" else 1 for subject in subjects]
-    lines = sum(
-        w * len(panel.lines) for w, subject in zip(widths, subjects, strict=True) for panel in panels[subject.rule]
-    )
+    line_counts = {rule: sum(len(panel.lines) for panel in own) for rule, own in panels.items()}
+    lines = sum(width * line_counts[subject.rule] for width, subject in zip(widths, subjects, strict=True))
     buckets = min(_BUCKETS, _MOST_CELLS // max(1, lines))
     traces = [Trace(*times, buckets * w) for w, times in zip(widths, stretches(study, subjects), strict=True)]
     wanted: dict[Rule, dict[KeyValues, list[Trace]]] = {}
     for subject, trace in zip(subjects, traces, strict=True):
-        wanted.setdefault(subject.rule, {}).setdefault(
-            watched_key(trial.plan.masker, subject.rule.stream, subject.values), []
-        ).append(trace)
+        key = watched_key(trial.plan.masker, subject.rule.stream, subject.values)
+        wanted.setdefault(subject.rule, {}).setdefault(key, []).append(trace)
     tracer = Tracer(trial.plan, panels, wanted)
     by_firing = {(s.rule.stream.name, s.rule.name, s.values, s.episode[0]): s for s in subjects if s.kind == "firing"}
     firings: dict[Subject, Firing] = {}
@@ -51,21 +51,19 @@ def draw(study: Study, subjects: Sequence[Subject], summary: Summary) -> list[di
             if found := by_firing.get((firing.stream, firing.rule, tuple(firing.key.values()), firing.time)):
                 firings.setdefault(found, firing)
     changes = {(c.rule, tuple(c.key.values()), c.episode[0], c.now is None): c for c in study.changes}
-    return [
-        _caption(
-            study, subject, changes.get((subject.label, subject.values, subject.episode[0], subject.kind == "removed"))
-        )
-        | _marks(study, subject, trace, tracer)
-        | {"panels": _panels(panels[subject.rule], trace), "details": details(firings.get(subject))}
-        for subject, trace in zip(subjects, traces, strict=True)
-    ]
+    charts = []
+    for subject, trace in zip(subjects, traces, strict=True):
+        change = changes.get((subject.label, subject.values, subject.episode[0], subject.kind == "removed"))
+        values = {"panels": _panels(panels[subject.rule], trace), "details": details(firings.get(subject))}
+        charts.append(_caption(study, subject, change) | _spans_of(study, subject, trace, tracer) | values)
+    return charts
 
 
 def _keys_that_matter(plan: Plan, wanted: Mapping[Rule, Collection[KeyValues]]) -> dict[str, set[Key]] | None:
-    """Gives the keys of each source whose records these rules need, to judge these keys as they did.
+    """Returns the keys of each source whose records these rules need, to judge these keys as they did.
 
     That is known where a rule's records come straight from one source. Then all state is the key's own, and other keys
-    only move the clock, which the key's next record does as well. Otherwise it gives None.
+    only move the watermark, which the key's next record does as well. Otherwise it returns None.
     """
     only: dict[str, set[Key]] = {source.name: set() for source in plan.sources}
     for stage in plan.stages:
@@ -79,6 +77,7 @@ def _keys_that_matter(plan: Plan, wanted: Mapping[Rule, Collection[KeyValues]]) 
 
 
 def details(firing: Firing | None) -> list[tuple[str, str]]:
+    """Returns the firing's annotations and fields as text, to show beside its chart."""
     values = [*firing.annotations.items(), *firing.record.items()][:_MOST_DETAILS] if firing else []
     return [(name, shorten(f"{value:.8g}" if isinstance(value, float) else show(value))) for name, value in values]
 
@@ -88,7 +87,7 @@ def shorten(text: str) -> str:
 
 
 def spans(episodes: Iterable[Episode], start: int, end: int) -> list[list[float]]:
-    """Those that touch [start, end], cut to it, in milliseconds. Those too close to tell apart are joined."""
+    """Returns the episodes that touch [start, end], cut to it, in milliseconds. Those too close together are joined."""
     joined: list[list[int]] = []
     for first, last in sorted(episode for episode in episodes if episode[0] <= end and start <= episode[1]):
         if joined and first - joined[-1][1] < (end - start) / _MOST_SPANS:
@@ -122,7 +121,9 @@ def _caption(study: Study, subject: Subject, change: Change | None) -> dict[str,
     }
 
 
-def _marks(study: Study, subject: Subject, trace: Trace, tracer: Tracer) -> dict[str, Any]:
+def _spans_of(study: Study, subject: Subject, trace: Trace, tracer: Tracer) -> dict[str, Any]:
+    """Returns the chart's range of time, and its rows of episodes and incidents."""
+
     def episodes(entry: Entry) -> list[Episode]:
         track = entry.tally.tracks.get(subject.label, {}).get(subject.values)
         return list(zip(track.starts, track.ends, strict=True)) if track else []
@@ -131,36 +132,21 @@ def _marks(study: Study, subject: Subject, trace: Trace, tracer: Tracer) -> dict
     if rule.episodic and not rule.alerts:
         place = rule.stream.name, rule.name, watched_key(tracer.plan.masker, rule.stream, subject.values)
         own = [(start, tracer.ends.get((*place, start), end)) for start, end in own]
-    lanes = [("firing", "firing", own)]
+    rows = [("firing", "firing", own)]
     if study.baseline:
-        lanes.append(("baseline", "other plan", episodes(study.baseline)))
+        rows.append(("baseline", "other plan", episodes(study.baseline)))
     if study.incidents is not None:
-        lanes.append(
-            ("incident", "incidents", [(i.start, i.end) for i in study.incidents.of(subject.label, subject.key)])
-        )
-    return {
-        "start": trace.start / MILLISECOND,
-        "end": trace.end / MILLISECOND,
-        "lanes": [
-            {"kind": kind, "name": name, "spans": spans(all, trace.start, trace.end)} for kind, name, all in lanes
-        ],
-    }
+        incidents = study.incidents.of(subject.label, subject.key)
+        rows.append(("incident", "incidents", [(incident.start, incident.end) for incident in incidents]))
+    drawn = [{"kind": kind, "name": name, "spans": spans(times, trace.start, trace.end)} for kind, name, times in rows]
+    return {"start": trace.start / MILLISECOND, "end": trace.end / MILLISECOND, "lanes": drawn}
 
 
 def _panels(panels: Sequence[Panel], trace: Trace) -> list[dict[str, Any]]:
-    numbers = iter(range(sum(len(panel.lines) for panel in panels)))
-    return [
-        {
-            "limits": panel.limits,
-            "lines": [
-                {
-                    "name": line.name,
-                    "behind": line.behind,
-                    "truth": line.expression.type is Type.BOOLEAN,
-                    "points": trace.points(next(numbers)),
-                }
-                for line in panel.lines.values()
-            ],
-        }
-        for panel in panels
-    ]
+    numbers = count()  # A trace numbers its lines through all the panels.
+
+    def drawn(line: Line) -> dict[str, Any]:
+        truth = line.expression.type is Type.BOOLEAN
+        return {"name": line.name, "behind": line.behind, "truth": truth, "points": trace.points(next(numbers))}
+
+    return [{"limits": panel.limits, "lines": [drawn(line) for line in panel.lines.values()]} for panel in panels]

@@ -1,4 +1,4 @@
-"""A dump as one page."""
+"""This module makes the content of a dump's page."""
 
 from operator import itemgetter
 from typing import Any
@@ -13,7 +13,7 @@ _MOST_PANELS, _MOST_ITEMS, _BUCKETS = 16, 6, 900
 
 
 def dump_report(dump: Capture, name: str) -> dict[str, Any]:
-    """What `report.js` draws: a panel for each field of numbers or truths."""
+    """Returns the JSON that `report.js` draws, with a panel for each numeric or boolean field. Raises UsageError."""
     firing, records = dump.firing, sorted(dump.records, key=itemgetter(0))
     drawable = [(n, f) for n, f in enumerate(dump.fields, start=2) if f.type.is_number or f.type is Type.BOOLEAN]
     if not records or not drawable:
@@ -34,10 +34,8 @@ def dump_report(dump: Capture, name: str) -> dict[str, Any]:
         trace = Trace(start, end, _BUCKETS)
         trace.add(times, columns)
         names = [f"{field.name}[{n}]" for n in range(len(columns))] if field.length else [field.name]
-        lines = [
-            {"name": text, "truth": field.type is Type.BOOLEAN, "points": trace.points(n)}
-            for n, text in enumerate(names)
-        ]
+        truth = field.type is Type.BOOLEAN
+        lines = [{"name": text, "truth": truth, "points": trace.points(n)} for n, text in enumerate(names)]
         panels.append({"limits": [], "lines": lines})
     chart = {
         "kind": "firing",

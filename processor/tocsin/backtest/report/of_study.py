@@ -1,4 +1,4 @@
-"""A study as one page."""
+"""This module makes the content of a backtest's page."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -8,18 +8,11 @@ from typing import Any
 
 from tocsin.backtest.figures.compare import KINDS
 from tocsin.backtest.figures.study import Study
-from tocsin.backtest.figures.tables import (
-    Table,
-    changes_table,
-    incidents_table,
-    spell_rate,
-    spell_seconds,
-    totals_table,
-)
+from tocsin.backtest.figures.tables import Table, changes_table, incidents_table, totals_table
 from tocsin.backtest.figures.tally import has_ends
 from tocsin.backtest.report.charts import draw, shorten, spans
 from tocsin.backtest.report.subjects import MOST_CHARTS, Subject, choose_subjects
-from tocsin.backtest.wording import counted, spell_key, spell_length
+from tocsin.backtest.wording import counted, spell_key, spell_length, spell_rate, spell_seconds
 from tocsin.diagnostics.summary import Summary
 from tocsin.plugin import DAY, HOUR, MILLISECOND, MINUTE, SECOND, format_time
 
@@ -33,7 +26,7 @@ _STEPS = [
 
 
 def study_report(study: Study, summary: Summary) -> dict[str, Any]:
-    """What `report.js` draws."""
+    """Returns the JSON that `report.js` draws. The backtest must have run, and its history is replayed once more."""
     main, extent = study.main, study.history.extent
     subjects = choose_subjects(study)
     facts = [f"{format_time(extent.first)} to {format_time(extent.last)}"] if extent else []
@@ -62,31 +55,27 @@ def _faults(summary: Summary) -> list[str]:
 
 
 def _cards(study: Study, summary: Summary) -> list[dict[str, str]]:
-    extent = study.history.extent
+    """Returns the headline figures."""
+    extent, tally = study.history.extent, study.main.tally
     length = f"over {spell_length(extent.last - extent.first)}" if extent else ""
     cards = [("records", f"{summary.records:,}", length)]
     for totals in study.totals(study.main)[-1:]:
-        keyed = any(rule.stream.keys for rule in study.main.tally.rules.values())
+        keyed = any(rule.stream.keys for rule in tally.rules.values())
         lasting = f"open for {spell_seconds(totals['seconds_firing'])} in all" if totals["seconds_firing"] else ""
-        cards.append(
-            ("firings", f"{totals['firings']:,}", f"for {counted(totals['keys'], 'key')}" if keyed else lasting)
-        )
-        if len(rules := study.main.tally.rules) > 1 and "caught" not in totals:
-            noisiest, fired = max(rules, key=study.main.tally.count), sum(map(bool, study.main.tally.tracks.values()))
-            cards.append(
-                ("rules that fired", f"{fired:,} of {len(rules):,}", f"most often {noisiest}" if fired else "")
-            )
+        detail = f"for {counted(totals['keys'], 'key')}" if keyed else lasting
+        cards.append(("firings", f"{totals['firings']:,}", detail))
         if "caught" in totals:
+            caught, missed = totals["caught"], totals["missed"]
+            cards.append(("incidents caught", f"{caught:,} of {caught + missed:,}", f"{missed or 'none'} missed"))
             rate, delay = totals["false_alarms_a_day"], totals["seconds_to_detect"]
-            cards += [
-                (
-                    "incidents caught",
-                    f"{totals['caught']:,} of {totals['caught'] + totals['missed']:,}",
-                    f"{totals['missed'] or 'none'} missed",
-                ),
-                ("false alarms", f"{totals['false_alarms']:,}", "" if rate is None else f"{spell_rate(rate)} a day"),
-                *([] if delay is None else [("time to detect", spell_seconds(delay), "the median")]),
-            ]
+            daily = "" if rate is None else f"{spell_rate(rate)} a day"
+            cards.append(("false alarms", f"{totals['false_alarms']:,}", daily))
+            if delay is not None:
+                cards.append(("time to detect", spell_seconds(delay), "the median"))
+        elif len(tally.rules) > 1:
+            fired = sum(map(bool, tally.tracks.values()))
+            detail = f"most often {max(tally.rules, key=tally.count)}" if fired else ""
+            cards.append(("rules that fired", f"{fired:,} of {len(tally.rules):,}", detail))
     if study.baseline:
         kinds = Counter(change.kind for change in study.changes)
         cards.append(("changes", f"{len(study.changes):,}", ", ".join(f"{kinds[k]:,} {k}" for k in KINDS if kinds[k])))
@@ -119,17 +108,13 @@ def _tables(study: Study, subjects: Sequence[Subject]) -> list[dict[str, Any]]:
     by_time = {(s.label, s.episode[0]): n for n, s in enumerate(subjects) if s.kind == "firing"}
     missed = {subject.incident: n for n, subject in enumerate(subjects) if subject.incident}
     changes = study.changes[:_MOST_ROWS]
-    change_links = [
-        charts.get(("firing" if c.now else "removed", c.rule, tuple(c.key.values()), c.episode[0])) for c in changes
-    ]
-    incident_links = [
-        by_time.get(study.caught[incident][::-1]) if incident in study.caught else missed.get(incident)
-        for incident in (study.incidents.all if study.incidents else ())
-    ]
+    changed = (("firing" if c.now else "removed", c.rule, tuple(c.key.values()), c.episode[0]) for c in changes)
+    incidents, caught = study.incidents.all if study.incidents else (), study.caught
+    incident_links = [by_time.get(caught[i][::-1]) if i in caught else missed.get(i) for i in incidents]
     sections = [
         _section("Sweep", totals_table(study, study.variants)),
         _section("Incidents", incidents_table(study), incident_links),
-        _section("Changes", changes_table(changes), change_links, len(study.changes)),
+        _section("Changes", changes_table(changes), [charts.get(each) for each in changed], len(study.changes)),
         _noisiest_keys(study, subjects),
     ]
     return [section for section in sections if section["rows"]]

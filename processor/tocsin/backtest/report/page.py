@@ -1,4 +1,4 @@
-"""One HTML file that needs nothing else. Users' text is in it only as JSON, and is drawn only as text."""
+"""A page is one HTML file that needs nothing else. Users' text is in it only as JSON, and is drawn only as text."""
 
 import base64
 import hashlib
@@ -13,7 +13,7 @@ from tocsin.common.errors import UsageError
 
 
 def require_writable(path: Path) -> None:
-    """Before a long read. The ending keeps a slip from overwriting a plan or its data."""
+    """Raises UsageError now, rather than after a long read. The suffix keeps a slip from overwriting a plan or data."""
     if path.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"--report takes a file that ends in .html, and not {path}")
     if path.is_dir() or not os.access(path.parent, os.W_OK):

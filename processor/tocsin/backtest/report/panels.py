@@ -1,4 +1,4 @@
-"""What to draw for a rule: the values that its tests compare, and their thresholds."""
+"""This module decides what to draw for a rule: the values that its tests compare, and their thresholds."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -26,21 +26,26 @@ MOST_PANELS, _MOST_LINES, _MOST_LIMITS = 4, 4, 6
 
 @dataclass(frozen=True)
 class Line:
+    """A line is one value that is drawn over time."""
+
     name: str
     expression: Expression
-    """A DOUBLE or a BOOLEAN."""
+    """The expression is a DOUBLE or a BOOLEAN."""
     behind: bool = False
-    """It is what a window takes in, and is drawn faintly if it is on the same scale."""
+    """A line that is behind is a window's input, and is drawn faintly if it is on the same scale."""
 
 
 @dataclass
 class Panel:
+    """A panel has lines and thresholds that share one axis."""
+
     lines: dict[str, Line] = field(default_factory=dict)
-    """By fingerprint."""
+    """The lines are by their expressions' fingerprints."""
     limits: list[dict[str, Any]] = field(default_factory=list)
 
 
 def panels_of(plan: Plan, rule: Rule) -> list[Panel]:
+    """Returns at least one panel for the rule. Values that are compared with each other share a panel."""
     words = Wording(plan, rule.stream)
     panels: list[Panel] = []
 
@@ -63,10 +68,10 @@ def panels_of(plan: Plan, rule: Rule) -> list[Panel]:
         else:
             limits = panel_for(*moving).limits
             for side in (side for side in sides if side not in moving and len(limits) < _MOST_LIMITS):
-                stands_for = (
-                    f" ({literal(side)})" if isinstance(side, Constant) and words(side) != literal(side) else ""
-                )
-                limits.append({"label": f"{clause} {words(test)}{stands_for}", "value": _limit(side), "clause": clause})
+                label = f"{clause} {words(test)}"
+                if isinstance(side, Constant) and words(side) != literal(side):
+                    label += f" ({literal(side)})"
+                limits.append({"label": label, "value": _limit(side), "clause": clause})
     for panel in panels:
         raw = [raw for line in panel.lines.values() if (raw := _taken_in(bare(line.expression), rule))]
         if raw and raw[0].type.is_number and not any(raw[0].fingerprint in other.lines for other in panels):
@@ -98,7 +103,7 @@ def _tests(condition: Expression) -> Iterator[Expression]:
 
 
 def _limit(side: Expression) -> float | None:
-    """The value of a number that never changes."""
+    """Returns the value of a constant number, and None for anything else."""
     if isinstance(side, Operation) and side.op is Op.NEGATE and (value := _limit(bare(side.operands[0]))) is not None:
         return -value
     number = widened(side, Type.DOUBLE) if isinstance(side, Constant) and side.type.is_number else None
@@ -107,13 +112,15 @@ def _limit(side: Expression) -> float | None:
 
 def _fields(expression: Expression) -> Iterator[Expression]:
     if isinstance(expression, FieldValue | Element | Window):
-        yield from [expression] if expression.type.is_number else ()
+        if expression.type.is_number:
+            yield expression
     else:
         for operand in expression.operands:
             yield from _fields(operand)
 
 
 def _taken_in(value: Expression, rule: Rule) -> Expression | None:
+    """Returns the input of the window that the value comes from, if there is one."""
     for select in computed_with(rule.stream):
         if isinstance(value, FieldValue) and value.stream == select.name:
             value = bare(select.expressions[value.position])

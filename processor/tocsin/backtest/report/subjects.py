@@ -1,4 +1,4 @@
-"""Chooses the moments that a report draws. However many firings there are, it draws few."""
+"""This module chooses the charts of a report. However many firings there are, few are drawn."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -25,12 +25,14 @@ _RECORDS_AROUND = 40
 
 @dataclass(frozen=True, eq=False)
 class Subject:
+    """A spec says which rule, key and stretch of time one chart shows."""
+
     kind: Literal["whole", "missed", "firing", "removed"]
     label: str
     rule: Rule
     key: dict[str, Any]
     episode: Episode
-    """What it is about: a firing's episode, an incident, or the whole history."""
+    """This is a firing's episode, an incident, or the whole history."""
     incident: Incident | None = None
 
     @property
@@ -39,7 +41,7 @@ class Subject:
 
 
 def choose_subjects(study: Study) -> list[Subject]:
-    """Each rule in turn gets its next most telling one."""
+    """Returns up to MOST_CHARTS specs, for which each rule in turn offers its next most telling one."""
     tally = study.main.tally
     labels = sorted(tally.rules, key=tally.count, reverse=True)[:_MOST_RULES] if study.history.extent else []
     chosen: dict[object, Subject] = {}
@@ -52,7 +54,7 @@ def choose_subjects(study: Study) -> list[Subject]:
 
 
 def stretches(study: Study, subjects: Sequence[Subject]) -> list[Episode]:
-    """Each subject's times, with enough on either side to show how it came about."""
+    """Returns each chart's range of time, with enough on either side to show how the episode came about."""
     extent, lookback = study.history.extent, lookbacks(study.main.trial.plan, 0)
     found = []
     for subject in subjects:
@@ -60,10 +62,8 @@ def stretches(study: Study, subjects: Sequence[Subject]) -> list[Episode]:
         # Of an episode that never ends, the start is what there is to see.
         start, end = subject.episode if subject.episode[1] != OPEN else (subject.episode[0],) * 2
         if study.incidents and subject.kind == "firing":
-            caught = (
-                i.start for i in study.incidents.of(subject.label, subject.key) if i.is_caught_by(subject.episode)
-            )
-            start = min([start, *caught])
+            incidents = study.incidents.of(subject.label, subject.key)
+            start = min([start, *(each.start for each in incidents if each.is_caught_by(subject.episode))])
         spacing = (track.starts[-1] - extent.first) / track.index if track and track.index else 0
         margin = max((end - start) * 0.4, 3 * lookback[subject.rule], _RECORDS_AROUND * spacing)
         margin = margin or (extent.last - extent.first) / 20
@@ -75,18 +75,14 @@ def stretches(study: Study, subjects: Sequence[Subject]) -> list[Episode]:
 def _subjects_of(study: Study, label: str) -> Iterator[Subject]:
     tally, extent = study.main.tally, study.history.extent
     rule, tracks = tally.rules[label], tally.tracks[label]
-    noisiest = nlargest(_KEYS_IN_WHOLE, tracks.values(), key=lambda track: len(track.starts))
-    keys = [track.key for track in noisiest] or ([] if rule.stream.keys else [{}])
+    noisiest = nlargest(MOST_CHARTS // 6, tracks.values(), key=lambda track: len(track.starts))
+    keys = [track.key for track in noisiest[:_KEYS_IN_WHOLE]] or ([] if rule.stream.keys else [{}])
     wholes = [Subject("whole", label, rule, key, (extent.first, extent.last)) for key in keys]
     changes = [c for c in study.changes if c.rule == label and list(c.key) == list(rule.stream.keys)]
     changed = (Subject("firing" if c.now else "removed", label, rule, c.key, c.episode) for c in _spread(changes))
-    firings = _in_turn([_firings_of(label, rule, track) for track in _telling_tracks(list(tracks.values()))])
+    telling = chain(noisiest, _spread(list(tracks.values())))
+    firings = _in_turn([_firings_of(label, rule, track) for track in telling])
     return _in_turn([iter(wholes), firings, _incident_subjects(study, label), changed])
-
-
-def _telling_tracks(tracks: Sequence[Track]) -> Iterator[Track]:
-    noisiest = nlargest(MOST_CHARTS // 6, tracks, key=lambda track: len(track.starts))
-    return chain(noisiest, _spread(tracks))
 
 
 def _firings_of(label: str, rule: Rule, track: Track) -> Iterator[Subject]:
@@ -103,20 +99,17 @@ def _incident_subjects(study: Study, label: str) -> Iterator[Subject]:
         if (key := _key_of(incident, rule, masker)) is not None:
             yield Subject("missed", label, rule, key, (incident.start, incident.end), incident)
     for incident, (time, _) in _spread(list(score.caught.items())):
-        track = (
-            None if (key := _key_of(incident, rule, masker)) is None else tally.tracks[label].get(tuple(key.values()))
-        )
+        key = _key_of(incident, rule, masker)
+        track = None if key is None else tally.tracks[label].get(tuple(key.values()))
         if track and time in track.starts:
             yield Subject("firing", label, rule, track.key, (time, track.ends[track.starts.index(time)]))
 
 
 def _key_of(incident: Incident, rule: Rule, masker: Masker) -> dict[str, Any] | None:
-    """None if it doesn't name one whole key."""
+    """Returns the incident's key as the rule's firings have it, or None if it doesn't name one whole key."""
     names = list(rule.stream.keys)
-    whole = incident.key.get(WHOLE_KEY)
-    texts = (
-        [incident.key.get(name) for name in names] if whole is None or not names else whole.split(",", len(names) - 1)
-    )
+    whole = incident.key.get(WHOLE_KEY) if names else None
+    texts = [incident.key.get(name) for name in names] if whole is None else whole.split(",", len(names) - 1)
     with suppress(ValueError):
         if None not in texts:
             return masker.key(rule.stream, watched_key(masker, rule.stream, tuple(texts)))
@@ -124,7 +117,7 @@ def _key_of(incident: Incident, rule: Rule, masker: Masker) -> dict[str, Any] | 
 
 
 def _spread(items: Sequence[T]) -> Iterator[T]:
-    """Some, in such an order that any first few are spread over them all."""
+    """Yields some of the items, in such an order that any first few are spread over them all."""
     places = [0, len(items) - 1]
     places += [len(items) * odd // 2**depth for depth in range(1, 8) for odd in range(1, 2**depth, 2)]
     return (items[place] for place in islice(dict.fromkeys(places), MOST_CHARTS) if items)

@@ -1,6 +1,7 @@
-"""Values over stretches of time, thinned so that no peak is lost."""
+"""A trace holds a chart's values over a stretch of time, thinned so that no peak is lost."""
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -20,21 +21,21 @@ from tocsin.plugin import MILLISECOND
 _ROWS_AT_ONCE = 4096
 
 Extremes = tuple[tuple[float, int], tuple[float, int]]
-"""The least and the greatest value, each with its time."""
+"""These are the least and the greatest value, each with its time."""
 
 
 @dataclass
 class Trace:
-    """Of several lines over [start, end], in equal buckets."""
+    """A trace keeps the extremes of several lines over [start, end], in equal buckets."""
 
     start: int
     end: int
     buckets: int
     cells: dict[tuple[int, int], Extremes | None] = field(default_factory=dict)
-    """By line and bucket. None where there were only NULLs."""
+    """These are by line and bucket. They are None where there were only NULLs."""
 
     def add(self, times: Sequence[int], columns: Sequence[Sequence[Any]]) -> None:
-        """The times are in order."""
+        """Adds a column of values for each line. The times must be in order."""
         length = self.end - self.start + 1
         first, stop = bisect_left(times, self.start), bisect_left(times, self.end + 1)
         while first < stop:
@@ -43,10 +44,9 @@ class Trace:
             for line, column in enumerate(columns):
                 values = column[first:after]
                 known = [value for value in values if value is not None] if None in values else values
-                ends = (
-                    [(value, times[first + values.index(value)]) for value in (min(known), max(known))] if known else []
-                )
-                self.merge((line, bucket), (ends[0], ends[1]) if ends else None)
+                peaks = (min(known), max(known)) if known else ()
+                dated = [(value, times[first + values.index(value)]) for value in peaks]
+                self.merge((line, bucket), (dated[0], dated[1]) if dated else None)
             first = after
 
     def merge(self, cell: tuple[int, int], new: Extremes | None) -> None:
@@ -54,7 +54,7 @@ class Trace:
         self.cells[cell] = (min(old[0], new[0]), max(old[1], new[1])) if old and new else old or new
 
     def points(self, line: int) -> list[float | None]:
-        """Milliseconds from the start, and values, in turn."""
+        """Returns the line as a flat list, in which milliseconds from the start alternate with values."""
         points: list[float | None] = []
         for bucket in (bucket for bucket in range(self.buckets) if (line, bucket) in self.cells):
             if (extremes := self.cells[line, bucket]) is None:
@@ -70,22 +70,18 @@ def _short(number: float, digits: int) -> float:
 
 
 class Tracer:
-    """A probe that fills traces with the lines of their rules' panels."""
+    """This probe fills traces with the lines of their rules' panels."""
 
     def __init__(
         self, plan: Plan, panels: Mapping[Rule, Sequence[Panel]], traces: Mapping[Rule, Mapping[KeyValues, list[Trace]]]
     ) -> None:
         self.ends: dict[tuple[str, str, KeyValues, int], int] = {}
-        """For rules that report none: by stream, rule, key and start."""
+        """This has the ends of episodes whose rules report none, by stream, rule, key and start."""
         self._traces = traces
         self._all = [trace for by_key in traces.values() for some in by_key.values() for trace in some]
-        self._rows: dict[Rule, dict[KeyValues, list[tuple[Any, ...]]]] = {
-            rule: {key: [] for key in by_key} for rule, by_key in traces.items()
-        }
+        self._rows: defaultdict[tuple[Rule, KeyValues], list[tuple[Any, ...]]] = defaultdict(list)
         lines = {rule: [line.expression for panel in panels[rule] for line in panel.lines.values()] for rule in traces}
-        self._watches = Watches(
-            [Watch(plan.masker, rule, rule.stream, by_key, lines[rule]) for rule, by_key in traces.items()]
-        )
+        self._watches = Watches([Watch(plan.masker, rule, rule.stream, traces[rule], lines[rule]) for rule in traces])
         self.plan = self._watches.added_to(plan)
         self._opened: dict[tuple[Rule, KeyValues], int] = {}
 
@@ -96,9 +92,8 @@ class Tracer:
                 quiet.witness = partial(self._at_quiet_moment, quiet.state)
 
     def findings(self) -> Any:
-        for rule, by_key in self._rows.items():
-            for key in by_key:
-                self._flush(rule, key)
+        for rule, key in self._rows:
+            self._flush(rule, key)
         return [dict(trace.cells) for trace in self._all], self.ends
 
     def absorb(self, findings: Any) -> None:
@@ -109,10 +104,10 @@ class Tracer:
 
     def _witness(self, watch: Watch, state: RuleState) -> Witness:
         rule, width = watch.rule, len(watch.stream.keys)
-        by_key = self._rows[rule]
 
         def witness(number: int, time: int, index: int, row: tuple[Any, ...], values: tuple[Any, ...]) -> None:
-            rows = by_key[key := values[:width]]
+            key = values[:width]
+            rows = self._rows[rule, key]
             rows.append((time, values))
             if len(rows) == _ROWS_AT_ONCE:
                 self._flush(rule, key)
@@ -131,13 +126,13 @@ class Tracer:
             return
         if episode := state.episodes[number]:
             self._opened[rule, key] = episode.opening.time
-        elif (start := self._opened.pop((rule, key), None)) is not None and any(
-            start <= trace.end and trace.start <= time for trace in self._traces[rule][key]
-        ):
-            self.ends[rule.stream.name, rule.name, key, start] = time
+        elif (start := self._opened.pop((rule, key), None)) is not None:
+            is_drawn = any(start <= trace.end and trace.start <= time for trace in self._traces[rule][key])
+            if is_drawn:
+                self.ends[rule.stream.name, rule.name, key, start] = time
 
     def _flush(self, rule: Rule, key: KeyValues) -> None:
-        if rows := self._rows[rule][key]:
+        if rows := self._rows[rule, key]:
             rows.sort(key=itemgetter(0))
             times, values = zip(*rows, strict=True)
             columns = list(zip(*values, strict=True))[len(key) :]

@@ -1,4 +1,4 @@
-"""History in topics. Reading it joins no group and writes nothing."""
+"""`TopicHistory` is a history that is kept in topics. Reading it joins no group and writes nothing."""
 
 import math
 import os
@@ -35,16 +35,18 @@ _MOST_FIRINGS_HELD = 50_000
 class Options:
     registry: Registry = field(default_factory=dict)
     app: str | None = None
-    """Whose journal to follow."""
+    """The replay follows this app's journal."""
     warm_up: float | None = None
-    """If not what the plans need."""
+    """None stands for as long as the plans need."""
     late: float = math.inf
-    """How long after its time a record may have come. Unless that is known, topics are read to their ends."""
+    """A record may have come this long after its time. Unless that is known, topics are read to their ends."""
     processes: int | None = None
-    """If not one for each core. With 1 nothing is forked, as a caller that has threads should ask."""
+    """None stands for one for each core. With 1 nothing is forked, as a caller that has threads should ask."""
 
 
 class TopicHistory(History):
+    """This history shares the partitions out among processes, coordinates them, and merges their outputs."""
+
     def __init__(self, clients: Clients, period: Period, options: Options, progress: Progress | None = None) -> None:
         super().__init__(period, progress)
         self._clients, self._options = clients, options
@@ -52,10 +54,10 @@ class TopicHistory(History):
         self._group = options.app or _GROUP
         self._ends: dict[PartitionId, int] = {}
         self._held: list[tuple[object, Held, TableHistory]] = []
-        """With the ends, what makes a second read the same as the first."""
+        """These tables, with the end offsets, make a second read the same as the first."""
         self._warm_up = options.warm_up or 0.0
         self._cut: set[PartitionId] = set()
-        """The partitions whose wanted records retention may have removed."""
+        """Retention may have removed wanted records from these topic partitions."""
 
     def _read(self, trials: Sequence[Trial], summary: Summary, keep_bad: KeepBad | None) -> Iterator[list[Outputs]]:
         job = self._survey(trials, summary, keep_bad is not None)
@@ -79,13 +81,12 @@ class TopicHistory(History):
                 self._progress(1 - left / (total or 1), sum(answer.records for answer in answers))
                 parts = {number: part for answer in answers for number, part in answer.outputs.items()}
                 horizon = min((reading.watermark for reading in readings.values() if reading.left), default=math.inf)
-                yield [
-                    sorter.join({p: part[n] for p, part in parts.items()}, horizon) for n, sorter in enumerate(sorters)
-                ]
+                yield [each.join({p: part[n] for p, part in parts.items()}, horizon) for n, each in enumerate(sorters)]
         self._note_retention(readings)
         summary.require_a_good_record()
 
     def _survey(self, trials: Sequence[Trial], summary: Summary, keeps_bad: bool) -> Job:
+        """Asks Kafka what there is to read, and returns the job for the processes."""
         cluster = Cluster(self._clients)
         for trial in trials:
             topics = find_inputs(cluster, trial.plan)
@@ -122,7 +123,10 @@ class TopicHistory(History):
         )
 
     def _starts(self, cluster: Cluster, tps: Sequence[PartitionId]) -> dict[PartitionId, int]:
-        """A record's time is at most a minute past its timestamp, or is replaced by it. It may be any way before it."""
+        """Returns the offsets to start from, which include the warm-up.
+
+        A record's time is at most a minute past its timestamp, or is replaced by it. It may be any way before it.
+        """
         retained = with_retries(lambda: cluster.starts(tps))
         if self.period.start == TIME_MIN:
             return retained
@@ -156,9 +160,8 @@ class TopicHistory(History):
         finally:
             reader.close()
         if history.horizon > self.period.start and not self._journal:
-            self.note(
-                f"the tables have too many changes to hold: those up to {format_time(history.horizon)} count as one"
-            )
+            until = format_time(history.horizon)
+            self.note(f"the tables have too many changes to hold: those up to {until} count as one")
         self._held.append((trial.reading, held, history))
         return held, history
 
@@ -199,7 +202,7 @@ def _require_topic(source: Source) -> None:
 
 
 class _Sorter:
-    """Joins the partitions' outputs. Firings keep their partition's order, and wait a little to come out by time."""
+    """This joins the partitions' outputs. Firings keep their partition's order, and wait to come out by time."""
 
     def __init__(self) -> None:
         self._waiting: dict[int, deque[Fired]] = {}

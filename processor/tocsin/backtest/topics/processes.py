@@ -1,4 +1,4 @@
-"""Runs replayers side by side, each in a process of its own."""
+"""Replayers run side by side here, each in a process of its own."""
 
 import gc
 import signal
@@ -6,25 +6,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from multiprocessing import get_context
 from multiprocessing.connection import Connection
-from typing import Protocol
 
 from tocsin.backtest.topics.replayer import Answer, Job, Replayer
 from tocsin.common.errors import RunError, UsageError
 from tocsin.replay.rounds import Order
 
 
-class Process(Protocol):
-    def begin(self, order: Order) -> None: ...
-
-    def answer(self) -> Answer: ...
-
-    def close(self) -> None: ...
-
-
 @contextmanager
-def start_processes(job: Job, size: int) -> Iterator[list[Process]]:
-    """Partition n goes to process n % size. With a size of 1, nothing is forked."""
-    processes: list[Process] = []
+def start_processes(job: Job, size: int) -> Iterator[list["_Forked | _Unforked"]]:
+    """Starts the processes, and ends them afterwards. Partition n goes to process n % size. Size 1 forks nothing."""
+    processes: list[_Forked | _Unforked] = []
     lines: list[Connection] = []
     with ExitStack() as stack:
         gc.collect()  # Ends the threads of Kafka clients that are done with, before any fork.
@@ -36,6 +27,8 @@ def start_processes(job: Job, size: int) -> Iterator[list[Process]]:
 
 
 class _Unforked:
+    """This runs a replayer in the parent, behind the same methods as `_Forked`."""
+
     def __init__(self, job: Job, numbers: Sequence[int]) -> None:
         self._replayer = Replayer(job, numbers)
 
@@ -50,7 +43,7 @@ class _Unforked:
 
 
 class _Forked:
-    """A plan holds plugins' code, so it can be inherited but not sent."""
+    """This runs a replayer in a forked process, since a plan holds plugins' code, which can't be pickled."""
 
     def __init__(self, job: Job, numbers: Sequence[int], lines: list[Connection]) -> None:
         context = get_context("fork")
@@ -61,10 +54,12 @@ class _Forked:
         far_end.close()
 
     def begin(self, order: Order) -> None:
+        """Starts a turn, and doesn't wait for it."""
         with suppress(OSError):  # The answer will say why.
             self._line.send(order)
 
     def answer(self) -> Answer:
+        """Waits for the turn to end. Raises the child's error, or RunError if the child has died."""
         try:
             answer: Answer | Exception = self._line.recv()
         except (EOFError, OSError):

@@ -1,4 +1,4 @@
-"""One process's share of a backtest of topics: a driver for some partitions, and what it tells the parent."""
+"""A replayer is one process's share of a backtest of topics: a driver for some partitions."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -33,6 +33,8 @@ from tocsin.replay.rounds import Duty, Order, Report
 
 @dataclass(frozen=True)
 class Job:
+    """A job is all that the processes of one read need. They inherit it from the parent."""
+
     trials: Sequence[Trial]
     held: Held
     table_history: TableHistory
@@ -42,42 +44,44 @@ class Job:
     partitions: int
     ranges: Mapping[PartitionId, range]
     stop: float
-    """A partition is read no further once its clock is past this."""
+    """A partition is read no further once its watermark is past this."""
     journal: Names | None
     journal_ends: Mapping[PartitionId, int]
     sought: frozenset[Key]
     summary: type[Summary]
     keeps_bad: bool
-    """Whether the backtest has an out folder. Without one, bad records and dumps are not sent to the parent."""
+    """This says that there is an out folder. Without one, bad records and dumps are not sent to the parent."""
 
 
 @dataclass
 class Reading:
-    """How far one partition of one topic has come."""
+    """This says how far one topic partition has been read."""
 
     left: int
-    """Offsets."""
+    """This many offsets are left."""
     extent: Extent = field(default_factory=Extent)
     watermark: int = NO_WATERMARK
 
 
 @dataclass
 class Answer:
+    """A replayer sends this to the parent after each turn."""
+
     report: Report
     readings: dict[PartitionId, Reading]
     records: int
     outputs: dict[int, list[Outputs]]
-    """By partition, then by trial."""
+    """These are by partition, and then by trial."""
     bad: list[dict[str, Any]]
     tables_missing: set[str]
     tables_too_late: set[str]
-    summary: Summary | None
-    """With the findings, in the last answer."""
-    findings: list[Any]
+    summary: Summary | None = None
+    """The summary and the probes' findings come with the last answer."""
+    findings: Sequence[Any] = ()
 
 
 class _Decoder(SourceDecoder):
-    """Notes the times and keys that each partition has had."""
+    """This decoder notes the times and keys that each partition has had."""
 
     extents: Mapping[int | None, Extent]
     sought: frozenset[Key]
@@ -90,6 +94,8 @@ class _Decoder(SourceDecoder):
 
 
 class Replayer:
+    """This reads and runs the partitions with these numbers, a turn at a time."""
+
     def __init__(self, job: Job, numbers: Sequence[int]) -> None:
         self._job, self._summary, self._cluster = job, job.summary(), Cluster(job.clients)
         ranges = {tp: offsets for tp, offsets in job.ranges.items() if tp[1] in numbers}
@@ -105,22 +111,20 @@ class Replayer:
         self._driver = Driver([self._partition(number) for number in numbers], SECONDS_A_TURN)
 
     def turn(self, order: Order) -> Answer:
-        report, last = self._driver.turn(order), order.duty is Duty.FINISH
-        bad, self._bad = self._bad, []
-        return Answer(
-            report,
-            {i.tp: Reading(i.buffer.end - i.buffer.position, self._extents[i.tp], i.watermark) for i in self._inputs},
-            self._summary.records,
-            {
-                number: [_for_the_parent(outputs, self._job.keeps_bad) for outputs in partition.take_outputs()]
-                for number, partition in self._driver.partitions.items()
-            },
-            bad,
-            {name for partition in self._guided for name in self._journalled if name not in partition.lookups},
-            {name for partition in self._guided for name in partition.too_late},
-            self._summary if last else None,
-            [trial.probe and trial.probe.findings() for trial in self._job.trials] if last else [],
-        )
+        report = self._driver.turn(order)
+        missing = {name for partition in self._guided for name in self._journalled if name not in partition.lookups}
+        too_late = {name for partition in self._guided for name in partition.too_late}
+        answer = Answer(report, {}, self._summary.records, {}, self._bad, missing, too_late)
+        self._bad = []
+        for input in self._inputs:
+            left = input.buffer.end - input.buffer.position
+            answer.readings[input.tp] = Reading(left, self._extents[input.tp], input.watermark)
+        for number, partition in self._driver.partitions.items():
+            answer.outputs[number] = [_for_the_parent(each, self._job.keeps_bad) for each in partition.take_outputs()]
+        if order.duty is Duty.FINISH:
+            answer.summary = self._summary
+            answer.findings = [trial.probe and trial.probe.findings() for trial in self._job.trials]
+        return answer
 
     def close(self) -> None:
         self._reader.close()
@@ -148,11 +152,10 @@ class Replayer:
         job, engines = self._job, []
         for trial in job.trials:
             lookups = {**job.held.lookups, **journalled}
-            engines.append(
-                Engine(trial.plan, number, trial.taps, job.held.signals, lookups, job.partitions, history=history)
-            )
+            engine = Engine(trial.plan, number, trial.taps, job.held.signals, lookups, job.partitions, history=history)
             if trial.probe:
-                trial.probe.attach(engines[-1])
+                trial.probe.attach(engine)
+            engines.append(engine)
         return engines
 
     def _refuse(self, message: Message, stream: str, reason: str) -> None:

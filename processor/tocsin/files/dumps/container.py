@@ -1,4 +1,4 @@
-"""A dump as an Avro container."""
+"""A dump is an Avro container, which this module writes and reads. It reads other containers as inputs too."""
 
 import hashlib
 import json
@@ -15,7 +15,7 @@ import msgspec
 
 from tocsin.common.errors import UsageError
 from tocsin.files.dumps.records import RecordEncoder
-from tocsin.files.inputs.documents import MAX_WHOLE_BYTES, damage_reported
+from tocsin.files.limits import MAX_WHOLE_BYTES, damage_reported
 from tocsin.language.limits import FLATTENED_FIELDS
 from tocsin.plugin import AvroGuard, Capture, Field, Firing, Type, check_value, from_datetime, parse_time
 from tocsin.schemas import avro
@@ -25,13 +25,8 @@ MAGIC = b"Obj\x01"
 _BLOCK_BYTES = 16_000
 """A block ends with the record that brings it to this size."""
 _METADATA = fastavro.parse_schema({"type": "map", "values": "string"})
-_BLOCK = fastavro.parse_schema(
-    {
-        "type": "record",
-        "name": "Block",
-        "fields": [{"name": "count", "type": "long"}, {"name": "data", "type": "bytes"}],
-    }
-)
+_BLOCK_FIELDS = [{"name": "count", "type": "long"}, {"name": "data", "type": "bytes"}]
+_BLOCK = fastavro.parse_schema({"type": "record", "name": "Block", "fields": _BLOCK_FIELDS})
 
 _Length = Annotated[int, msgspec.Meta(ge=1, le=FLATTENED_FIELDS)] | None
 _AVRO_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
@@ -46,11 +41,12 @@ _AVRO_TYPES = {
 
 
 def file_bytes(content: bytes | Capture) -> bytes:
+    """Returns the bytes of a file that an action has made, which is a dump or already bytes."""
     return write_dump(content) if isinstance(content, Capture) else content
 
 
 def write_dump(capture: Capture) -> bytes:
-    """Equal captures give equal bytes."""
+    """Returns the dump's bytes. Equal captures have equal bytes."""
     described, schema, encoder = _layout(tuple(capture.fields))
     metadata = {
         "tocsin.version": str(avro.version("dump")),
@@ -66,7 +62,8 @@ def write_dump(capture: Capture) -> bytes:
     file.write(MAGIC)
     fastavro.schemaless_writer(file, _METADATA, metadata)
     file.write(marker)
-    (data, ends), first, start = encoder.encode(capture.records), 0, 0
+    data, ends = encoder.encode(capture.records)
+    first = start = 0
     while first < len(ends):
         last = min(bisect_left(ends, start + _BLOCK_BYTES), len(ends) - 1)
         fastavro.schemaless_writer(file, _BLOCK, {"count": last + 1 - first, "data": bytes(data[start : ends[last]])})
@@ -77,33 +74,31 @@ def write_dump(capture: Capture) -> bytes:
 
 @lru_cache(maxsize=64)
 def _layout(fields: tuple[Field, ...]) -> tuple[str, str, RecordEncoder]:
-    """Gives the fields and their schema as a dump's metadata has them, and the encoder of their records."""
+    """Returns the fields and their schema as a dump's metadata has them, and the encoder of their records."""
     empty = BytesIO()
     fastavro.writer(empty, _schema(fields), [])
     schema = fastavro.reader(BytesIO(empty.getvalue())).metadata["avro.schema"]
-    return json.dumps(describe_fields(fields)), schema, RecordEncoder(fields)
+    described = [(field.name, field.type.name, field.length, field.size) for field in fields]
+    return json.dumps(described), schema, RecordEncoder(fields)
 
 
 def _schema(fields: tuple[Field, ...]) -> Any:
     schema = avro.schema_json("dump")
-    schema["fields"] += [
-        {
-            "name": field.name if _AVRO_NAME.fullmatch(field.name) else f"_field_{n}",
-            "type": _avro_type(field, n),
-        }
-        for n, field in enumerate(fields)
-    ]
+    for n, field in enumerate(fields):
+        name = field.name if _AVRO_NAME.fullmatch(field.name) else f"_field_{n}"
+        schema["fields"].append({"name": name, "type": _avro_type(field, n)})
     return fastavro.parse_schema(schema)
 
 
 def read_dump(file: IO[bytes], name: str) -> Capture:
+    """Reads a dump. Raises UsageError, with the file's `name`, if it is damaged or no dump."""
     if not isinstance(found := read_container(file, name), Capture):
         raise UsageError(f"{name} is an Avro container, but not a dump of Tocsin's")
     return found
 
 
 def read_container(file: IO[bytes], name: str, members: Collection[str] | None = None) -> Capture | Iterator[Any]:
-    """A dump, or the records of any other container. Of these, only the `members` need to be read by their meaning."""
+    """Returns a dump, or the records of any other container. In those, only the `members` need their logical types."""
     with damage_reported(name):
         if file.read(len(MAGIC)) != MAGIC:
             raise UsageError(f"{name} is not a dump, nor any other Avro container")
@@ -115,7 +110,7 @@ def read_container(file: IO[bytes], name: str, members: Collection[str] | None =
             raise UsageError(f"{name} is a dump of format version {metadata['tocsin.version']}: upgrade Tocsin")
         firing = json.loads(metadata["tocsin.firing"])
         described = msgspec.json.decode(metadata["tocsin.fields"], type=list[tuple[str, str, _Length, int | None]])
-        fields = read_fields(described)
+        fields = [Field(field, Type[type], length, size) for field, type, length, size in described]
         return Capture(
             msgspec.convert(firing | {"time": parse_time(firing["time"])}, Firing),
             metadata["tocsin.stream"],
@@ -126,7 +121,7 @@ def read_container(file: IO[bytes], name: str, members: Collection[str] | None =
 
 
 class _Measured:
-    """fastavro asks a pipe for its position too, and sets aside as much memory as a damaged length says."""
+    """This wraps a file for fastavro, which asks even a pipe for its position, and trusts any length that it reads."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._position = file, 0
@@ -134,7 +129,7 @@ class _Measured:
     def read(self, size: int) -> bytes:
         if not 0 <= size <= MAX_WHOLE_BYTES:
             raise ValueError(f"it has a block of {size:,} bytes, where the most is {MAX_WHOLE_BYTES // 2**20} MiB")
-        data = self._file.read(size) if self._position else MAGIC  # Which has been read already.
+        data = self._file.read(size) if self._position else MAGIC  # The magic has been read already.
         self._position += len(data)
         return data
 
@@ -154,7 +149,7 @@ def _records(blocks: Any, members: Collection[str] | None = None) -> Iterator[An
 
 
 def _plainer(schema: Any, members: Collection[str], is_read: bool = True) -> Any:
-    """Leaves the times of other members as numbers, since fastavro fails on one that Python can't hold.
+    """Returns the schema with the times of other members as numbers, since Python can't hold every time that Avro can.
 
     A reader's schema without those members would do too, but fastavro takes half as long again with one.
     """
@@ -174,11 +169,11 @@ def _dumped(values: list[Any], fields: Sequence[Field]) -> list[Any]:
     time, number, *rest = values
     if not isinstance(time, datetime) or not isinstance(number, int):
         raise ValueError("a record has no time or no number")
-    return [from_datetime(time), number, *(fitted(_held(v), field) for v, field in zip(rest, fields, strict=True))]
+    return [from_datetime(time), number, *(_checked(_held(v), field) for v, field in zip(rest, fields, strict=True))]
 
 
-def fitted(value: Any, field: Field) -> Any:
-    """A dumped value, as the field holds it. Raises ValueError."""
+def _checked(value: Any, field: Field) -> Any:
+    """Returns a dumped value as the field holds it. Raises ValueError."""
     if field.length is None or value is None:
         return check_value(value, field.type) if value is not None else field.null
     if not isinstance(value, list) or len(value) != field.length:
@@ -202,11 +197,3 @@ def _held(value: Any) -> Any:
         case datetime():
             return from_datetime(value)
     return value
-
-
-def describe_fields(fields: Sequence[Field]) -> list[Any]:
-    return [(field.name, field.type.name, field.length, field.size) for field in fields]
-
-
-def read_fields(described: list[Any]) -> list[Field]:
-    return [Field(name, Type[type], length, size) for name, type, length, size in described]

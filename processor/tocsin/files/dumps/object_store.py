@@ -1,4 +1,4 @@
-"""Dumps in S3, Google Cloud Storage or Azure, through obstore."""
+"""Dumps are kept in S3, Google Cloud Storage or Azure here, through obstore."""
 
 import logging
 import re
@@ -21,10 +21,12 @@ _SECONDS_TO_SIGN, _SECONDS_WITHOUT_SIGNING = 1.0, 60.0
 
 
 class ObjectStore:
+    """This is a `Store` in a bucket. All its methods but `address` may block on the network."""
+
     is_local = False
 
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
-        """It connects only when it is used."""
+        """Checks the settings, and raises UsageError. The store connects only when it is used."""
         if not re.fullmatch(r"(s3|gs|az)://[^/@?#]+(/[^?#]*)?", url):
             raise UsageError(
                 "a dump store is a folder, s3://BUCKET/PATH, gs://BUCKET/PATH or az://CONTAINER/PATH; "
@@ -52,7 +54,7 @@ class ObjectStore:
         return f"{self._url}/{path}"
 
     def signed_link(self, path: str) -> str | None:
-        """Signing may have to ask a service for credentials, and an alert must not wait for that."""
+        """Returns a link, or None after a second: signing may ask a service for credentials, and alerts can't wait."""
         if time.monotonic() < self._unsigned_until:
             return None
         link: Future[str] = Future()
@@ -97,7 +99,7 @@ class ObjectStore:
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
-        """Whatever is wrong, someone can mend it, so no dump is given up."""
+        """Turns every error into an OSError. Whatever is wrong, someone can mend it, so no dump is given up."""
         try:
             yield
         except Exception as error:
@@ -105,7 +107,7 @@ class ObjectStore:
             raise kind(f"{self._url}: {self._describe(error)}") from None
 
     def _describe(self, error: Exception) -> str:
-        """Without queries or the body of the answer, which may hold signatures and tokens."""
+        """Returns the error's text without queries or the answer's body, which may hold signatures and tokens."""
         text = str(error).partition("\n\nDebug source")[0]
         code = re.search(r"<Code>(\w+)</Code>", text)
         text = re.sub(r"\?\S+", "", text.partition("<")[0])

@@ -1,4 +1,4 @@
-"""Writes the records of a dump in Avro's binary encoding. fastavro takes fifty times as long, most of it on unions."""
+"""A kernel writes a dump's records in Avro's binary encoding. fastavro takes fifty times as long, mostly on unions."""
 
 from collections.abc import Sequence
 from fractions import Fraction
@@ -20,7 +20,7 @@ from tocsin.kernels.primitives import copy_bytes, word_of
 from tocsin.plugin import Field, Type
 
 _REQUIRED_LONG, _LONG, _DOUBLE, _BOOLEAN, _STRING, _RATIONAL = range(6)
-"""Each but the first is a union of null and that type."""
+"""Each kind but the first is a union of null and that type."""
 _KINDS = {
     Type.BIGINT: _LONG,
     Type.TIMESTAMP: _LONG,
@@ -36,7 +36,7 @@ _END, _CAPACITY, _OVERFLOWED, _RESULT = range(4)
 
 
 class RecordEncoder:
-    """It takes records as a `Capture` has them: the time, the number, and then a value for each field."""
+    """This encodes records as a `Capture` has them: the time, the number, and then a value for each field."""
 
     def __init__(self, fields: Sequence[Field]) -> None:
         self._kinds = np.array([_REQUIRED_LONG] * 2 + [_KINDS.get(field.type.widest, _RATIONAL) for field in fields])
@@ -47,7 +47,7 @@ class RecordEncoder:
         self._converted = [(n, converters[f.type], f.length) for n, f in enumerate(fields, 2) if f.type in converters]
 
     def encode(self, records: Sequence[Sequence[Any]]) -> tuple[memoryview, list[int]]:
-        """Gives the records' bytes, and where each record ends in them. Raises if one doesn't fit the fields."""
+        """Returns the records' bytes, and where each record ends in them. Raises if one doesn't fit the fields."""
         rows: list[Any] = list(map(list, records) if self._converted else records)
         if set(map(len, rows)) - {len(self._kinds)} or any(len(r[n]) != size for n, size in self._arrays for r in rows):
             raise ValueError("a record of a dump has too many values, or too few")

@@ -1,4 +1,4 @@
-"""Where dumps are kept, and a folder as such a place."""
+"""This module has the interface of a store of dumps, and the store that is a local folder."""
 
 import contextlib
 import os
@@ -11,25 +11,28 @@ _ABANDONED_AFTER = 3600
 
 
 class Stored(NamedTuple):
+    """This describes one file in a store."""
+
     path: str
     size: int
     time: int
-    """When it was written, in microseconds."""
+    """This is when the file was written, in microseconds."""
 
 
 class Store(Protocol):
-    """Paths are relative, with slashes. A store that is away raises OSError."""
+    """A store keeps files by relative paths with slashes. One that can't be reached raises OSError."""
 
     is_local: bool
-    """Whether it is on a file system, so that `put` is quick."""
+    """A local store is on a file system, so its `put` is quick."""
 
-    def address(self, path: str) -> str: ...
+    def address(self, path: str) -> str:
+        """Returns the file's absolute path or URL."""
 
     def signed_link(self, path: str) -> str | None:
-        """Opens the file for whoever has it. This is quick, and doesn't raise."""
+        """Returns a link that opens the file for whoever has it, if it can. This is quick, and doesn't raise."""
 
     def put(self, path: str, content: bytes | None) -> None:
-        """A file appears whole or not at all. None removes it."""
+        """Writes the file, which appears whole or not at all. None removes it."""
 
     def read(self, path: str) -> bytes: ...
 
@@ -37,7 +40,7 @@ class Store(Protocol):
 
 
 class FolderStore:
-    """A file appears whole or not at all, and replaces whatever had its name, a link too."""
+    """This is a `Store` in a folder. A new file replaces whatever had its name, even a link."""
 
     is_local = True
 
@@ -74,7 +77,7 @@ class FolderStore:
             self._write(self.address(path), content)
 
     def _write(self, target: str, content: bytes) -> None:
-        """Each call to the system hands the interpreter to the engine's thread, so this makes as few as it can."""
+        """Writes a draft and renames it, in few system calls: each hands the interpreter to the engine's thread."""
         draft = self.address(f".{os.urandom(16).hex()}.draft")
         folder = os.open(target.rpartition("/")[0] or "/", os.O_RDONLY)
         try:

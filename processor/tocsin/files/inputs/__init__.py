@@ -1,1 +1,4 @@
-"""Reads records from input files."""
+"""This package reads records from input files.
+
+Start with `opening.py`, which picks the reader for a file's kind. Every reader returns the `Rows` of `rows.py`.
+"""

@@ -1,7 +1,7 @@
-"""Makes columns of Arrow's arrays, wherever those come from.
+"""Arrow's arrays, from Parquet or CSV, become Tocsin's columns here.
 
-Values that can be read in only one way are taken a column at a time. Each of the others is given to the converter
-that all formats share, so what is unreadable, and why, is decided there alone.
+Values that can be read in only one way are taken a column at a time. Each of the others goes to the converter that all
+formats share, so what is unreadable, and why, is decided there alone.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -37,7 +37,8 @@ def decode_batch(batch: Any, fields: Sequence[Field], explode: Path | None = Non
         array, steps = records, field.location.steps
         while steps and isinstance(steps[0], str) and pa.types.is_struct(array.type):
             places = array.type.get_all_field_indices(steps[0])
-            array, steps = pc.struct_field(array, places[-1:]) if places else pa.nulls(len(array)), steps[1:]
+            array = pc.struct_field(array, places[-1:]) if places else pa.nulls(len(array))
+            steps = steps[1:]
         if steps or pa.types.is_nested(array.type):
             column = decoded.column(field, [walk(value, steps) for value in python_values(array, names)])
         else:
@@ -48,13 +49,13 @@ def decode_batch(batch: Any, fields: Sequence[Field], explode: Path | None = Non
 
 
 def python_values(array: ArrowArray, names: Collection[str] | None = None) -> list[Any]:
-    """Gives the values as Python's own. With `names`, structs have only the members of those names."""
+    """Returns the values as Python's own. With `names`, structs have only the members of those names."""
     values: list[Any] = array.cast(_python_type(array.type, names), safe=False).to_pylist(maps_as_pydicts="lossy")
     return values
 
 
 def plain_values(array: ArrowArray, field: Field, point: str = ".") -> Numbers | Texts | None:
-    """Gives the field's values where they take no judgement, and NULL elsewhere. It is None if all of them do.
+    """Returns the values that can be read in only one way, with NULL for the others, or None if there are none.
 
     `point` is the decimal mark of numbers that are text.
     """
@@ -77,15 +78,16 @@ def completed(
     convert: Callable[[Any], Any] | None = None,
     point: str = ".",
 ) -> Column:
-    """Makes the field's column. What `plain` lacks is converted from the array, as `Decoded.converted` does it.
+    """Returns the field's column. What `plain` lacks is converted from the array, as `Decoded.converted` does it.
 
     A text is converted once however often it occurs, and texts are taken in the order in which they first do.
     """
-    positions = np.arange(0 if plain is not None and plain.nulls is None else len(array))
-    if plain is not None:
-        if plain.nulls is None or not len(positions := positions[plain.nulls & as_flags(array.is_valid())]):
-            return plain
+    if plain is None:
+        positions = np.arange(len(array))
+    elif plain.nulls is not None and len(positions := (plain.nulls & as_flags(array.is_valid())).nonzero()[0]):
         array = array.take(positions)
+    else:
+        return plain
     choices = np.arange(len(array))
     if pa.types.is_large_string(array.type):
         encoded = array.dictionary_encode(null_encoding="encode")
@@ -101,7 +103,7 @@ def completed(
 
 
 def as_column(array: ArrowArray) -> Numbers | Texts:
-    """Takes an array of int64, float64, bool or large_string. The column shares its memory where it can."""
+    """Converts an array of int64, float64, bool or large_string. The column shares its memory where it can."""
     nulls = as_flags(array.is_null()) if array.null_count else None
     if pa.types.is_large_string(array.type):
         offsets = np.frombuffer(array.buffers()[1], np.int64, len(array) + 1, array.offset * 8)
@@ -112,26 +114,27 @@ def as_column(array: ArrowArray) -> Numbers | Texts:
 
 
 def as_flags(array: ArrowArray) -> Array:
-    """Gives Arrow's truth values, which are bits, as NumPy's."""
+    """Returns Arrow's truth values, which are bits, as NumPy's."""
     return _numpy(array.cast(pa.uint8()), np.bool_)
 
 
 def positions_of(wanted: Collection[Key], keys: Sequence[Key]) -> Array:
-    """Gives the positions of those of the keys that are wanted."""
-    choices, column = (
-        pa.Array.from_buffers(pa.large_binary(), len(c), [None, pa.py_buffer(c.offsets), pa.py_buffer(c.data)])
-        for c in (Keys.of(list(wanted)), Keys.of(keys))
-    )
-    return as_flags(pc.is_in(column, choices)).nonzero()[0]
+    """Returns the positions of the keys that are wanted."""
+    return as_flags(pc.is_in(_binary(Keys.of(keys)), _binary(Keys.of(list(wanted))))).nonzero()[0]
+
+
+def _binary(keys: Keys) -> ArrowArray:
+    buffers = [None, pa.py_buffer(keys.offsets), pa.py_buffer(keys.data)]
+    return pa.Array.from_buffers(pa.large_binary(), len(keys), buffers)
 
 
 def only_where(array: ArrowArray, wanted: ArrowArray) -> ArrowArray:
-    """Makes the other values null."""
+    """Returns the array with null wherever `wanted` is false."""
     return pc.if_else(wanted, array, None) if wanted.false_count else array
 
 
 def _plainest(array: ArrowArray, field: Field) -> tuple[ArrowArray, Field]:
-    """Gives all kinds of text one type. A time becomes its count since 1970, of a unit that the field then has."""
+    """Casts all kinds of text to one type, and a time to its count since 1970, in a unit that the field then has."""
     array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
     found = array.type
     if pa.types.is_string(found) or pa.types.is_large_string(found) or pa.types.is_string_view(found):
@@ -170,7 +173,7 @@ def _floats(array: ArrowArray, point: str) -> ArrowArray | None:
 
 
 def _spelt_floats(texts: ArrowArray, point: str) -> ArrowArray:
-    """Arrow's cast fails as a whole. Only then is it worth picking out the texts that it takes."""
+    """Parses floats. Arrow's cast fails as a whole, and only then is it worth picking out the texts that it takes."""
     if point == ".":
         with suppress(pa.ArrowInvalid):
             return texts.cast(pa.float64())
@@ -179,7 +182,7 @@ def _spelt_floats(texts: ArrowArray, point: str) -> ArrowArray:
 
 
 def _python_type(type: Any, names: Collection[str] | None) -> Any:
-    """Python's times have no nanoseconds."""
+    """Returns the type to cast to on the way to Python, whose times have no nanoseconds."""
     if pa.types.is_timestamp(type):
         return pa.timestamp("us", "UTC")
     if pa.types.is_struct(type):

@@ -1,4 +1,4 @@
-"""Splits the rows of a CSV file into cells, with Arrow's reader.
+"""The rows of a CSV file are split into cells here, with Arrow's reader.
 
 That reader takes only a table whose rows are all of one width, and it doesn't tell in which line a row was. So one pass
 before it finds where each row ends, and pads or cuts the row to the columns that are wanted.
@@ -25,19 +25,19 @@ _ROWS_AT_ONCE = 32_768
 
 @dataclass
 class Cells:
-    """Some rows of a file."""
+    """This holds some rows of a file, split into cells."""
 
     columns: dict[int, ArrowArray]
-    """Those that were asked for, by their place. The texts are stripped, and an empty one is null."""
+    """These are the columns that were asked for, by their place. The texts are stripped, and an empty one is null."""
     raw: Blobs
     lines: Numbers
-    """The line that each row starts in."""
+    """Each row starts in this line."""
     overfull: Array
-    """Whether each may have something past the header's last column."""
+    """This says, for each row, whether it may have something past the header's last column."""
 
 
 class _Pass(Struct):
-    """What `_even_out` reads and writes."""
+    """This holds what `_even_out` reads and writes."""
 
     text: Bytes
     size: int
@@ -45,7 +45,7 @@ class _Pass(Struct):
     delimiter: int
     width: int
     is_wanted: Bytes
-    """For each column of the header."""
+    """This has a flag for each column of the header."""
     wanted: int
     table: Bytes
     table_size: int
@@ -57,20 +57,20 @@ class _Pass(Struct):
 def read_cells(
     blocks: Iterable[bytes], name: str, line: int, delimiter: str, width: int, places: Sequence[int]
 ) -> Iterator[Cells]:
-    """The blocks are of whole lines, and the first of those has the number `line`. The places are in order."""
-    names = [*(wanted := list(map(str, places))), "padding"]
+    """Yields the columns at `places`, which are in order. The blocks are whole lines, from the number `line` on."""
+    wanted = list(map(str, places))
     work = _Pass(delimiter=ord(delimiter), width=width, is_wanted=np.isin(range(width), places), wanted=len(places))
     parsing = pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True)
     texts = dict.fromkeys(wanted, pa.large_string())
     converting = pyarrow.csv.ConvertOptions(include_columns=wanted, column_types=texts, check_utf8=False)
     for table, raw, lines, overfull in _tables(blocks, name, line, work):
-        reading = pyarrow.csv.ReadOptions(use_threads=False, block_size=len(table), column_names=names)
+        reading = pyarrow.csv.ReadOptions(use_threads=False, block_size=len(table), column_names=[*wanted, "padding"])
         found = pyarrow.csv.read_csv(pa.py_buffer(table), reading, parsing, converting)
         yield Cells(dict(zip(places, map(_stripped, found.columns), strict=True)), raw, lines, overfull)
 
 
 def require_utf8(text: bytes, name: str, line: int) -> None:
-    """The text starts in this line."""
+    """Raises UsageError unless the text, which starts in this line, is UTF-8."""
     try:
         if not text.isascii():
             text.decode()
@@ -87,9 +87,10 @@ def _stripped(column: ArrowArray) -> ArrowArray:
 def _tables(
     blocks: Iterable[bytes], name: str, line: int, work: _Pass
 ) -> Iterator[tuple[Array, Blobs, Numbers, Array]]:
-    """Gives text that is fit for Arrow, with the `raw`, `lines` and `overfull` of its rows."""
+    """Yields text that is fit for Arrow, with the `raw`, `lines` and `overfull` of its rows."""
     most = max(1, min(_ROWS_AT_ONCE, 2**22 // work.wanted))
-    for text, is_last in _texts(blocks, unread := bytearray()):
+    unread = bytearray()
+    for text, is_last in _texts(blocks, unread):
         require_utf8(text, name, line)
         data = np.frombuffer(text, np.uint8)
         while len(data):
@@ -112,7 +113,7 @@ def _tables(
 
 
 def _texts(blocks: Iterable[bytes], unread: bytearray) -> Iterator[tuple[bytes, bool]]:
-    """Puts what is `unread` before each block, and says which text is the last. That is a row with an open quote."""
+    """Yields each block after what is `unread`, a row with an open quote, and says which text is the last."""
     for block in blocks:
         if unread and b'"' not in block and len(unread) <= MAX_LINE_BYTES:
             unread += block

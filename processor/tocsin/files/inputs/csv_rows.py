@@ -1,4 +1,4 @@
-"""CSV, with its header found by the names that the plan declares."""
+"""This module reads CSV, and finds its header by the names that the plan declares."""
 
 import csv
 import logging
@@ -34,7 +34,7 @@ class _Header:
     delimiter: str
     cells: list[str]
     places: list[int | None]
-    """Of each declared field."""
+    """This has the column of each declared field."""
 
 
 def read_csv(blocks: Iterator[bytes], name: str, source: Source) -> Iterator[Rows]:
@@ -50,7 +50,7 @@ def _loosely(name: str) -> str:
 
 
 def _find_header(blocks: Iterator[bytes], name: str, source: Source) -> tuple[_Header, int, bytes]:
-    """Also gives the number of the next line, and the rest of the header's block."""
+    """Returns the header, the number of the next line, and the rest of the header's block."""
     required = source.key_places
     required += [] if source.time_field is None else [source.time_field]
     best = _Header(",", [], [None] * len(source.fields))
@@ -66,7 +66,7 @@ def _find_header(blocks: Iterator[bytes], name: str, source: Source) -> tuple[_H
 
 
 def _lines(blocks: Iterable[bytes]) -> Iterator[tuple[bytes, memoryview]]:
-    """Gives each line with what follows it in its block."""
+    """Yields each line with what follows it in its block."""
     for block in blocks:
         for line in re.finditer(rb"[^\r\n]*(\r\n?|\n)|[^\r\n]+", block):
             yield line[0], memoryview(block)[line.end() :]
@@ -85,11 +85,9 @@ def _as_header(line: bytes, delimiter: str, source: Source) -> _Header:
     loose = {_loosely(cell): n for n, cell in enumerate(cells) if cell not in declared}
 
     def place(field: Field) -> int | None:
-        """Exports that flatten nested values head a column with its path."""
-        found = (
-            exact.get(name, loose.get(_loosely(name)))
-            for name in (field.name, ".".join(field.location.names or [field.name]))
-        )
+        """Returns the field's column. Exports that flatten nested values head a column with its path."""
+        path = ".".join(field.location.names or [field.name])
+        found = (exact.get(name, loose.get(_loosely(name))) for name in (field.name, path))
         return next((n for n in found if n is not None), None)
 
     return _Header(delimiter, cells, [place(declared.field) for declared in source.declared])
@@ -108,7 +106,7 @@ def _check_columns(header: _Header, name: str, source: Source) -> None:
 
 
 def _no_column(name: str, field: str, cells: list[str], source: Source) -> str:
-    """What passes for the header may be a record."""
+    """Returns the message for a missing column. It quotes no header that may be a record with secrets."""
     header = "has it a header?" if source.has_secrets else f"its header seems to be {quote(', '.join(cells))}"
     hint = did_you_mean(field, cells) or header
     return f"{name} has no column {field} ({hint})"

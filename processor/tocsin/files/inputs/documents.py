@@ -1,36 +1,23 @@
-"""Files of nested values: Avro containers, and JSON that is not one object a line."""
+"""This module reads files of nested values: Avro containers, and JSON that is not one object a line."""
 
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from itertools import chain, islice
 from typing import Any
 
 from tocsin.common.errors import UsageError
 from tocsin.files.inputs.rows import Rows
+from tocsin.files.limits import damage_reported, held_whole
 from tocsin.language.model.sources import Source
 from tocsin.plugin import DocumentReader, Field, Having, Path
 
-MAX_WHOLE_BYTES = 256 * 2**20
-"""Of a file that has to be read whole."""
 _AT_ONCE = 4096
 _BETWEEN_VALUES = re.compile(r"[\s,]*")
 
 
-@contextmanager
-def damage_reported(name: str) -> Iterator[None]:
-    """For the Avro and Parquet libraries."""
-    try:
-        yield
-    except UsageError:
-        raise
-    except Exception as error:  # On bad bytes, these libraries raise all kinds.
-        raise UsageError(f"{name} is damaged, or can't be read: {str(error) or type(error).__name__}") from None
-
-
 def member_names(fields: Sequence[Field], explode: Path | None) -> set[str]:
-    """Gives the names that reading these fields may look up, at any depth."""
+    """Returns the names that reading these fields may look up, at any depth."""
     steps = [step for path in (explode, *(field.location for field in fields)) if path for step in path.steps]
     names = {step.member if isinstance(step, Having) else step for step in steps if isinstance(step, str | Having)}
     return names | {"scale", "value"}  # Debezium writes a decimal as a struct of these two.
@@ -42,7 +29,7 @@ def document_blocks(documents: Iterator[Any], name: str) -> Iterator[list[Any]]:
 
 
 def document_rows(documents: Iterator[Any], name: str, source: Source) -> Iterator[Rows]:
-    """A record's number stands for its line."""
+    """Yields the documents' records. A document's number stands for its line."""
     reader, first = DocumentReader([declared.field for declared in source.declared], source.explode), 1
     for block in document_blocks(documents, name):
         decoded, raw = reader.read(block), [b""] * len(block)
@@ -54,7 +41,7 @@ def document_rows(documents: Iterator[Any], name: str, source: Source) -> Iterat
 
 
 def json_values(blocks: Iterable[bytes], name: str, open_array: bool) -> tuple[list[int], list[bytes]]:
-    """The line and the text of each value of a JSON file, or of each item if it is an array to be opened."""
+    """Returns the line and the text of each value of a JSON file, or of each item if it is an array to be opened."""
     try:
         text = held_whole(blocks, name).decode()
     except UnicodeDecodeError:
@@ -77,15 +64,3 @@ def json_values(blocks: Iterable[bytes], name: str, open_array: bool) -> tuple[l
         numbers.append(line)
         values.append(text[start:place].encode())
     return numbers, values
-
-
-def held_whole(pieces: Iterable[bytes], name: str) -> bytes:
-    data = bytearray()
-    for piece in pieces:
-        data += piece
-        if len(data) > MAX_WHOLE_BYTES:
-            raise UsageError(
-                f"{name} would have to be read whole, and is over {MAX_WHOLE_BYTES // 2**20} MiB: "
-                "save JSON as one object a line, and give Parquet as a file of its own"
-            )
-    return bytes(data)

@@ -1,4 +1,4 @@
-"""The lines of a text file, many at a time. A line ends with LF, CRLF or CR."""
+"""This module cuts a text file into lines, many at a time. A line ends with LF, CRLF or CR."""
 
 import codecs
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,15 +14,15 @@ _BLOCK_BYTES = 2**20
 _LF, _CR, _SPACE = b"\n\r "
 
 Lines = Iterable[tuple[Sequence[int], Sequence[bytes]]]
-"""Blocks of payloads, with the line that each starts in."""
+"""These are blocks of payloads, with the line that each payload starts in."""
 
 
 def line_blocks(file: BufferedReader, name: str) -> Iterator[bytes]:
-    """Gives whole lines, with their ends, as soon as they are there: the file may be a pipe."""
+    """Yields whole lines, with their ends, as soon as they are there: the file may be a pipe."""
     pieces: list[bytes | memoryview] = []
-    mark = codecs.BOM_UTF8
+    bom = codecs.BOM_UTF8
     while block := file.read1(_BLOCK_BYTES):
-        block, mark = block.removeprefix(mark), b""
+        block, bom = block.removeprefix(bom), b""
         end = block.rfind(b"\n") + 1
         end = block.rfind(b"\r", end, -1) + 1 or end  # A CR at the very end may be half of a CRLF.
         if end or (pieces and pieces[-1][-1:] == b"\r"):
@@ -36,7 +36,7 @@ def line_blocks(file: BufferedReader, name: str) -> Iterator[bytes]:
 
 
 def numbered_lines(blocks: Iterable[bytes]) -> Lines:
-    """Blank lines are counted, and left out."""
+    """Yields the lines of each block with their numbers. Blank lines are counted, and left out."""
     first = 1
     for block in blocks:
         lines = _split(block)

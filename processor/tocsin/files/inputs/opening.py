@@ -1,4 +1,4 @@
-"""Opens an input file, and tells its kind by its content."""
+"""This module opens an input file, tells its kind by its content, and picks its reader."""
 
 import gzip
 import logging
@@ -22,8 +22,8 @@ from tocsin.files.dumps import container
 from tocsin.files.inputs.documents import document_rows, json_values, member_names
 from tocsin.files.inputs.lines import Lines, line_blocks, numbered_lines
 from tocsin.files.inputs.rows import Rows
-from tocsin.files.inputs.text_rows import text_decoder
-from tocsin.guards.failures import Listening
+from tocsin.files.inputs.text_rows import decode_text
+from tocsin.guards.failures import Failure
 from tocsin.language.model.sources import Source
 from tocsin.plugin import Capture, Decoded, DocumentFormat, Type, check_value
 
@@ -57,7 +57,7 @@ def open_input(path: str) -> BufferedReader:
 
 @contextmanager
 def unpacked(file: BufferedReader, name: str) -> Iterator[BufferedReader]:
-    """Closes the file afterwards."""
+    """Provides the file's content, unpacked if it is gzip, and closes the file afterwards."""
     with file:
         inner = BufferedReader(cast(Any, gzip.GzipFile(fileobj=file))) if file.peek(2).startswith(_GZIP_MAGIC) else file
         try:
@@ -70,7 +70,7 @@ def unpacked(file: BufferedReader, name: str) -> Iterator[BufferedReader]:
 
 
 def read_rows(file: BufferedReader, name: str, source: Source, summary: Summary | None = None) -> Iterator[Rows]:
-    """With a summary, it is warned of a file that doesn't fit the source."""
+    """Yields the file's records, and closes it. The summary is warned if the file doesn't fit the source."""
     summary = summary or Summary()
     checkup = Checkup(source, summary)
     with unpacked(file, name) as plain:
@@ -84,7 +84,7 @@ def read_rows(file: BufferedReader, name: str, source: Source, summary: Summary 
 
 
 def _flatten_texts(source: Source, decoded: Decoded) -> None:
-    """A list of texts takes ten times as long to be kept for the sort."""
+    """Makes flat columns of lists of texts, which take ten times as long to be kept for the sort."""
     for place, field in enumerate(source.fields):
         if field.type is Type.STRING and not field.length and isinstance(column := decoded.columns[place], list):
             decoded.columns[place] = Texts.of(column)
@@ -108,23 +108,26 @@ def _read(file: BufferedReader, name: str, source: Source, summary: Summary) -> 
         log.warning("%s is empty", name)
         return iter(())
 
-    def listening(lines: Sequence[int]) -> Listening:
-        return summary.listening(lambda failure: f"at {name}:{lines[failure.payload or 0]}", source.has_secrets)
+    def decoded(blocks: Lines, decode: Callable[[Sequence[bytes]], Decoded], **rest: Any) -> Iterator[Rows]:
+        for numbers, lines in blocks:
+            with summary.listening(partial(_failure_position, name, numbers), source.has_secrets):
+                records = decode(lines)
+            yield Rows.of(records, numbers, lines, payloads=lines, **rest)
 
     if is_json(first, name):
         lines = json_lines(first, blocks, name, open_array=not (source.explode and not source.explode.legs[0]))
         parse = format.document if isinstance(format, DocumentFormat) else None
-        decode = source.decoder(format, fields)
-        return _line_rows(lines, decode, listening, format is source.format.value.format, parse)
+        verbatim = format is source.format.value.format
+        return decoded(lines, source.decoder(format, fields), verbatim=verbatim, parse=parse)
     if _is_text(first, _plain_name(name), source):
-        return _line_rows(numbered_lines(blocks), text_decoder(fields), listening, verbatim=False)
+        return decoded(numbered_lines(blocks), partial(decode_text, fields))
     from tocsin.files.inputs.csv_rows import read_csv
 
     return read_csv(blocks, name, source)
 
 
 def first_line(file: BufferedReader, name: str) -> tuple[bytes, Iterator[bytes]]:
-    """The first line that isn't blank, and the whole file in blocks of lines."""
+    """Returns the first line that isn't blank, and the whole file in blocks of lines."""
     blocks = line_blocks(file, name)
     blanks: list[int] = []
     for block in blocks:
@@ -151,27 +154,18 @@ def _plain_name(name: str) -> str:
 
 
 def _is_text(first_line: bytes, name: str, source: Source) -> bool:
-    """A .txt file has no header, unless a spreadsheet saved it."""
+    """Tells whether the file is RQL's text. A .txt file has no header, unless a spreadsheet saved it."""
     words = set(re.split(r"[\s,;|]+", first_line.decode(errors="replace").casefold()))
     named_text = name.endswith(".txt") or (source.is_text and not name.endswith((".csv", ".tsv")))
     return named_text and not any(field.name.casefold() in words for field in source.fields)
 
 
-def _line_rows(
-    blocks: Lines,
-    decode: Callable[[Sequence[bytes]], Decoded],
-    listening: Callable[[Sequence[int]], Listening],
-    verbatim: bool,
-    parse: Callable[[bytes], Any] | None = None,
-) -> Iterator[Rows]:
-    for numbers, lines in blocks:
-        with listening(numbers):
-            decoded = decode(lines)
-        yield Rows.of(decoded, numbers, lines, verbatim=verbatim, payloads=lines, parse=parse)
+def _failure_position(name: str, lines: Sequence[int], failure: Failure) -> str:
+    return f"at {name}:{lines[failure.payload or 0]}"
 
 
 def _dump_rows(dump: Capture, source: Source) -> Iterator[Rows]:
-    """A key or a time that the dumped stream didn't carry comes from the dump itself."""
+    """Yields a dump's records. A key or a time that the dumped stream didn't carry comes from the dump itself."""
     if not dump.records:
         return
     times, _, *columns = (list(column) for column in zip(*dump.records, strict=True))

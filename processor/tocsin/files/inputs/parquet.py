@@ -1,4 +1,4 @@
-"""Parquet files, of which only the declared columns are read."""
+"""This module reads Parquet files, and only their declared columns."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -10,17 +10,18 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tocsin.files.inputs.arrow_columns import decode_batch, python_values
-from tocsin.files.inputs.documents import MAX_WHOLE_BYTES, damage_reported, held_whole, member_names
+from tocsin.files.inputs.documents import member_names
 from tocsin.files.inputs.rows import Rows
+from tocsin.files.limits import MAX_WHOLE_BYTES, damage_reported, held_whole
 from tocsin.language.model.sources import Source
 
 _ROWS_AT_ONCE = 32_768
 _DOCUMENTS_AT_ONCE = 4096
-"""For rows that become Python objects, which take far more memory."""
+"""Rows that become Python objects take far more memory, so fewer are read at once."""
 
 
 def read_parquet(file: BufferedReader, name: str, source: Source) -> Iterator[Rows]:
-    """A row's number stands for its line."""
+    """Yields the file's records. A row's number stands for its line."""
     fields, first = [declared.field for declared in source.declared], 1
     names = member_names(fields, source.explode)
     with damage_reported(name):
@@ -35,7 +36,7 @@ def read_parquet(file: BufferedReader, name: str, source: Source) -> Iterator[Ro
 
 
 def parquet_documents(file: BufferedReader, name: str) -> Iterator[Any]:
-    """Gives each row with all of its columns."""
+    """Yields each row with all of its columns."""
     for batch in _opened(file, name).iter_batches(_DOCUMENTS_AT_ONCE):
         yield from python_values(batch.to_struct_array())
 
@@ -46,14 +47,14 @@ def _opened(file: BufferedReader, name: str) -> Any:
 
 
 def _outline(type: Any) -> Any:
-    """Gives a document with no values, which shows the names that the file has."""
+    """Returns a document with no values, which shows the names that the file has."""
     if pa.types.is_struct(type):
         return {member.name: _outline(member.type) for member in type}
     return [_outline(type.value_type)] if pa.types.is_list(type) or pa.types.is_large_list(type) else None
 
 
 class _AsJson(Sequence[bytes]):
-    """The rows as a dead letter shows them. Each is written only when it is asked for."""
+    """This has the rows as a dead letter shows them. Each is written only when it is asked for."""
 
     def __init__(self, batch: Any, names: set[str]) -> None:
         self._batch, self._names = batch, names

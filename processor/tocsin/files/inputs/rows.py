@@ -1,4 +1,4 @@
-"""What every kind of input file is read into."""
+"""Every kind of input file is read into `Rows`."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,30 +10,30 @@ from tocsin.plugin import Decoded
 
 @dataclass
 class Rows:
-    """One or more records."""
+    """This holds one or more decoded records, and where they came from."""
 
     decoded: Decoded
     lines: Sequence[int]
-    """Where each is in the file."""
+    """This says where each record is in the file."""
     raw: Sequence[bytes]
     verbatim: bool = False
-    """Whether `raw` is in the stream's own format."""
+    """This says that `raw` is in the stream's own format."""
     times: Sequence[int] | None = None
-    """If the file has times of its own."""
+    """These are set if the file has times of its own."""
     payloads: Sequence[Any] = ()
     parse: Callable[[Any], Any] | None = None
-    """Makes a document of each of `payloads`, to show which fields the file has."""
+    """This makes a document of each of `payloads`, to show which fields the file has."""
 
     @staticmethod
     def of(decoded: Decoded, lines: Sequence[int], raw: Sequence[bytes], **rest: Any) -> "Rows":
-        """`lines` and `raw` are of the payloads, which may each have several records."""
+        """Makes rows from the `lines` and `raw` of payloads, which may each have several records."""
         if (origins := decoded.origins) is not None:
             lines, raw = taken(lines, origins), _Repeated(raw, origins)
         return Rows(decoded, lines, raw, **rest)
 
 
 class _Repeated(Sequence[bytes]):
-    """Each record's payload. None is copied or written out before it is asked for."""
+    """This has each record's payload. No payload is copied or written out before it is asked for."""
 
     def __init__(self, payloads: Sequence[bytes], origins: Sequence[int]) -> None:
         self._payloads, self._origins = payloads, origins

@@ -1,7 +1,7 @@
-"""Numbers and times as spreadsheets write them.
+"""This module reads numbers and times as spreadsheets write them.
 
-1,234 and 01/02/2024 each have two readings. A file's other cells usually tell which; where they
-don't, the reader stops rather than guess.
+1,234 and 01/02/2024 each have two readings. A file's other cells usually tell which; where they don't, the reader stops
+rather than guess.
 """
 
 import re
@@ -24,29 +24,29 @@ _DATE_IN_DIGITS = re.compile(r"(3[6-9]|[4-6]\d)\d{3}|20\d\d(0\d|1[0-2])[0-3]\d(\
 
 
 class Ambiguous(Exception):
-    pass
+    """A cell has two readings, and the rest of the file doesn't tell which is meant."""
 
 
 class Spellings:
-    """The habits of one file."""
+    """This learns how one file writes its numbers and times, and reads its cells accordingly."""
 
     def __init__(self) -> None:
         self._decimal_mark: str | None = None
         self._day_first: bool | None = None
         self._currencies: dict[str, str] = {}
         self._dates_in_digits: dict[str, bool] = {}
-        """Whether a field's first cells all look so. A count of milliseconds from zero soon would not."""
+        """This says whether a field's first cells all look like dates. A count of milliseconds soon would not."""
 
     @property
     def point(self) -> str:
-        """The decimal mark, which is a point until a cell shows otherwise."""
+        """Returns the decimal mark, which is a point until a cell shows otherwise."""
         return self._decimal_mark or "."
 
     def has_dates_in_digits(self, field: Field) -> bool:
         return self._dates_in_digits.get(field.name, False)
 
     def untelling(self, field: Field, all_plain: bool) -> str | None:
-        """Gives a pattern for the cells that `learn` need not be given, or None if it needs none of them.
+        """Returns a pattern for the cells that `learn` need not be given, or None if it needs none of them.
 
         `all_plain` says that each cell is spelt as a program would spell it.
         """
@@ -70,7 +70,7 @@ class Spellings:
             self._day_first = next((told for told in map(has_day_first, cells) if told is not None), None)
 
     def read(self, cell: str, field: Field) -> Any:
-        """Raises ValueError for a bad cell, and Ambiguous."""
+        """Returns the cell's value. Raises ValueError for a bad cell, and Ambiguous."""
         type = field.type
         if type is Type.STRING:
             return cell or None
@@ -106,7 +106,7 @@ class Spellings:
 
 
 def _undecorated(cell: str) -> str:
-    """In narrow digits, with no currency, and with any minus in front."""
+    """Returns the number in narrow digits, with no currency, and with any minus in front."""
     if not cell.isascii():
         cell = "".join(unicodedata.normalize("NFKC", c) if "\uff01" <= c <= "\uff5e" else c for c in cell)
     if (sign := _CURRENCY.search(cell)) and not (cell[: sign.start()].strip("(+-") and cell[sign.end() :].strip(")-")):
@@ -117,7 +117,7 @@ def _undecorated(cell: str) -> str:
 
 
 def _decimal_mark(cell: str) -> str | None:
-    """The one mark under which the cell is a number, if there is just one."""
+    """Returns the mark under which the cell is a number, if there is just one."""
     if cell.isdigit():
         return None
     cell = _undecorated(cell)

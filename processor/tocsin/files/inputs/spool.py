@@ -1,4 +1,4 @@
-"""Columns that wait in a temporary file."""
+"""A spool keeps columns in a temporary file while they are sorted."""
 
 import pickle
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,11 +13,11 @@ _BYTES_IN_MEMORY = 4 * 2**20
 
 Columns = Sequence[Column]
 Run = list[tuple[int, int]]
-"""Where each of its blocks is in a spool, and how many bytes it has."""
+"""A run lists where each of its blocks is in a spool, and how many bytes it has."""
 
 
 class Spool(ExitStack):
-    """Holds blocks of records. On disk it has no name, so nothing is left behind even if the process is killed."""
+    """A spool holds blocks of records. Its file has no name, so nothing is left even if the process is killed."""
 
     def __init__(self) -> None:
         super().__init__()

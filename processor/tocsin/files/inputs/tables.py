@@ -1,4 +1,4 @@
-"""Files that are held whole: a TABLE, and a signal that stands beside another input as its coefficients."""
+"""This module loads the files that are held whole: a TABLE, and a signal that serves as another's coefficients."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -18,18 +18,23 @@ MOST_VALUES = 10_000_000
 
 @dataclass(frozen=True)
 class Files:
+    """This says which of a plan's sources are read from files."""
+
     paths: Mapping[str, str]
-    """By source. One that isn't here comes from its topic."""
+    """The paths are by source. A source that isn't here comes from its topic."""
     given: Collection[str] = ()
-    """The sources whose path is the user's, and not the plan's own."""
+    """These sources have a path from the user, and not the plan's own."""
 
 
 class Held(NamedTuple):
+    """This has the coefficients and the lookup tables that a process holds in memory."""
+
     signals: Mapping[str, Table]
     lookups: Mapping[str, LookupTable]
 
 
 def load_tables(plan: Plan, files: Files) -> dict[str, Table]:
+    """Loads the signals that are held whole as coefficients. Raises UsageError."""
     live = bool(files.given) or any(source.name not in files.paths for source in plan.sources)
     tables = {}
     for source in (source for source in plan.sources if source.can_repeat):
@@ -41,7 +46,10 @@ def load_tables(plan: Plan, files: Files) -> dict[str, Table]:
 
 
 def load_lookups(plan: Plan, paths: Mapping[str, str]) -> dict[str, LookupTable]:
-    """A table with no path is left empty. A bad line is fatal: a missing row would quietly switch rules off."""
+    """Loads the TABLEs; one with no path is left empty.
+
+    A bad line raises UsageError, since a missing row would quietly switch rules off.
+    """
     lookups = {name: LookupTable(table) for name, table in plan.tables.items()}
     for name, lookup in ((name, lookup) for name, lookup in lookups.items() if name in paths):
         for rows in read_rows(open_input(paths[name]), paths[name], lookup.table):
@@ -54,7 +62,7 @@ def load_lookups(plan: Plan, paths: Mapping[str, str]) -> dict[str, LookupTable]
 
 
 def _load(source: Source, path: str, repeats: bool) -> Table:
-    """A bad line or value is fatal here: one NULL among the coefficients would make every result NULL."""
+    """Loads a signal. A bad line or value is fatal: one NULL among the coefficients would make every result NULL."""
     records: list[tuple[object, ...]] = []
     width = sum(column.width for column in source.columns)
     for rows in read_rows(open_input(path), path, source):

@@ -1,10 +1,9 @@
-"""RQL's text files: one record a line, with its values split by spaces."""
+"""This module reads RQL's text files, which have one record a line, with its values split by spaces."""
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -14,11 +13,7 @@ _VALUE = re.compile(r'"([^"]*)"|(\S+)')
 _OF_NUMBERS = b"0123456789+-.eE \t\r\n"
 
 
-def text_decoder(fields: Sequence[Field]) -> Callable[[Sequence[bytes]], Decoded]:
-    return partial(_decode, fields)
-
-
-def _decode(fields: Sequence[Field], lines: Sequence[bytes]) -> Decoded:
+def decode_text(fields: Sequence[Field], lines: Sequence[bytes]) -> Decoded:
     lines = list(lines)
     with suppress(ValueError):
         return Decoded(_plain_numbers(fields, lines))
@@ -34,7 +29,7 @@ def _decode(fields: Sequence[Field], lines: Sequence[bytes]) -> Decoded:
 
 
 def _plain_numbers(fields: Sequence[Field], lines: Sequence[bytes]) -> list[list[Any]]:
-    """Samples by the million, a column at a time. Raises ValueError if a line needs a closer look."""
+    """Reads lines of plain numbers quickly, a column at a time. Raises ValueError if a line needs a closer look."""
     if b"".join(lines).translate(None, _OF_NUMBERS):
         raise ValueError
     width = sum(field.length or 1 for field in fields)
@@ -57,14 +52,13 @@ def _numbers(texts: Sequence[bytes], type: Type) -> list[Any]:
 
 
 def _texts(fields: Sequence[Field], line: str) -> list[Any]:
-    """The text of each field, or a list of texts for an array."""
+    """Returns the text of each field, or a list of texts for an array."""
     found, wanted = _VALUE.findall(line), sum(field.length or 1 for field in fields)
     if len(found) != wanted:
         raise ValueError(f"the line has {len(found)} values, and the stream has {wanted}")
     values, record = iter(found), []
     for field in fields:
-        texts = [
-            None if bare.upper() == "NULL" else bare or quoted for quoted, bare in islice(values, field.length or 1)
-        ]
+        own = islice(values, field.length or 1)
+        texts = [None if bare.upper() == "NULL" else bare or quoted for quoted, bare in own]
         record.append(texts if field.length else texts[0])
     return record

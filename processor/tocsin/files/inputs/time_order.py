@@ -1,4 +1,4 @@
-"""Puts a file's records in time order, in bounded memory. Records of one time keep their order.
+"""A file's records are put in time order here, in bounded memory. Records of one time keep their order.
 
 Nobody knows whether a file is in order before its end, so its decoded records wait in a temporary file. That is far
 quicker than decoding them twice. If any was out of order, they are sorted in runs, and the runs are merged.
@@ -18,12 +18,12 @@ from tocsin.files.inputs.spool import Columns, Run, Spool
 from tocsin.language.model.sources import Source
 
 _BYTES_AT_ONCE = 16 * 2**20
-"""Of records in the spool. Those in lists take about five times as much in memory."""
+"""This many bytes of the spool are sorted at once. Records in lists take about five times as much in memory."""
 _RUNS_AT_ONCE = 64
 
 
 class TimeOrder(ExitStack):
-    """Sorts the records of one source that has a TIME field, and keeps them until it is closed.
+    """This sorts the records of one source that has a TIME field, and keeps them until it is closed.
 
     Its figures are known once the first batch has come.
     """
@@ -33,21 +33,21 @@ class TimeOrder(ExitStack):
         assert source.time_field is not None
         self.records = 0
         self.moved = 0
-        """How many records came after a newer one."""
+        """This many records came after a newer one."""
         self.furthest = 0
-        """By how much time one did, at most."""
+        """No record came after a newer one by more than this time."""
         self._time, self._keys = source.time_field, source.key_places
         self._newest = NO_WATERMARK
         self._positions = NO_POSITIONS
         self._kept: tuple[Spool, list[Run]] | None = None
 
     def sort(self, batches: Iterable[Batch]) -> Iterator[Batch]:
-        """Only the first call reads the batches. A later one gives the same records again."""
+        """Yields the records in time order. Only the first call reads the batches; later ones repeat its records."""
         spool, runs = self._kept = self._kept or self._sorted_runs(batches)
         yield from map(self._batch, self._merged(spool, runs) if len(runs) > 1 else spool.read(runs[0]))
 
     def _sorted_runs(self, batches: Iterable[Batch]) -> tuple[Spool, list[Run]]:
-        """Gives few enough runs to be merged at once."""
+        """Returns few enough sorted runs to be merged at once."""
         spool = self.enter_context(Spool())
         runs = [spool.write(map(self._measured, batches))]
         if self.moved:
@@ -62,7 +62,7 @@ class TimeOrder(ExitStack):
         return spool, runs
 
     def _measured(self, batch: Batch) -> Columns:
-        """Gives the batch's columns, and then its positions."""
+        """Counts the batch's records that are out of order, and returns its columns and then its positions."""
         times = whole_array(batch.times)
         self.records += len(times)
         if times[0] < self._newest or (times[1:] < times[:-1]).any():
@@ -75,7 +75,7 @@ class TimeOrder(ExitStack):
         return [*columns, batch.positions.numbers or range(len(times))]
 
     def _blocks(self, unsorted: Iterable[Columns]) -> Iterator[Columns]:
-        """Sorted, and cut so small that a block of each of the runs that are merged fits in memory."""
+        """Sorts the records, and cuts them so small that a block of each of the merged runs fits in memory."""
         columns = _joined(list(unsorted))
         return _cut(columns, self._order(columns), -(-len(columns[0]) // _RUNS_AT_ONCE))
 
@@ -91,7 +91,7 @@ class TimeOrder(ExitStack):
         yield _joined(pending)
 
     def _merged(self, spool: Spool, runs: Sequence[Run]) -> Iterator[Columns]:
-        """Each step goes as far as the block that ends first, since that run's next block may go on from there."""
+        """Merges the runs. Each step goes as far as the block that ends first, since its run may go on from there."""
         readers = [spool.read(run) for run in runs]
         blocks = {n: next(reader) for n, reader in enumerate(readers)}
         starts = dict.fromkeys(blocks, 0)
@@ -104,7 +104,8 @@ class TimeOrder(ExitStack):
                     parts.append([column[starts[n] : end] for column in block])
                     starts[n] = end
             if parts:
-                order = self._order(columns := _joined(parts))
+                columns = _joined(parts)
+                order = self._order(columns)
                 yield [taken(column, order) for column in columns]
             if following := next(readers[first_to_end], None):
                 blocks[first_to_end], starts[first_to_end] = following, 0
@@ -125,7 +126,7 @@ class TimeOrder(ExitStack):
 
 
 def _parts(run: Run) -> Iterator[Run]:
-    """Each fits in memory."""
+    """Cuts the run into parts that each fit in memory."""
     part: Run = []
     size = 0
     for block in run:
@@ -142,7 +143,7 @@ def _joined(parts: Sequence[Columns]) -> Columns:
 
 
 def _unranged(column: Column) -> Column:
-    """Positions may be a range, which takes no room in the spool but would be joined as a list."""
+    """Makes an array of positions that are a range, which would otherwise be joined as a list."""
     return Numbers(np.arange(column.start, column.stop)) if isinstance(column, range) else column
 
 

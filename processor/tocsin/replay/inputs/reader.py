@@ -31,6 +31,7 @@ class RecordsGone(RunError):
 @dataclass
 class Buffer:
     """A buffer holds the messages of one topic partition that have been fetched and not yet taken."""
+
     fetched: int
     """The next fetch starts at this offset."""
     end: int

@@ -21,6 +21,7 @@ _Try = tuple[str, str | None, int | None, int | None]
 
 class RetriedMessages:
     """This knows which messages an app retried, and how many tries each has left in the replay."""
+
     def __init__(self, entries: Iterable[Mapping[str, Any]]) -> None:
         """`entries` are the fields of all the Retried entries that the replay may come to."""
         self._tries_left = Counter[_Try](

@@ -1,6 +1,6 @@
 """`AppReplay` repeats all that an app has done, from its first record to its last commits, even while it runs."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import chain, islice
