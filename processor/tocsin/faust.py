@@ -26,12 +26,12 @@ __all__ = ["Tocsin"]
 log = logging.getLogger(__name__)
 
 _SECONDS_TO_STOP = 30.0
-# Below WARNING they log a sink's URL, token and all.
+# Below WARNING, these libraries log a sink's URL, token and all.
 _LOGGERS_OF_URLS = ("httpx", "httpcore", "urllib3", "apprise")
 
 
 class Tocsin:
-    """Runs a worker on a thread in each of the app's own, and gives the firings to its agents.
+    """Runs a Tocsin worker on a thread in each of the Faust app's workers, and hands the firings to its agents.
 
     The worker reads Kafka itself: Faust hands over the records of aborted transactions, and drops others.
     A mistake in the plan raises PlanError here.
@@ -40,7 +40,9 @@ class Tocsin:
     def __init__(
         self, app: faust.App, plan: str | Path, *, name: str | None = None, config: str | Path | None = None
     ) -> None:
-        """`name` is Tocsin's app name, which its topics begin with. `config` is the settings file."""
+        """Adds the plan to the app. `name` is Tocsin's app name, which begins its topics. `config` is the settings
+        file.
+        """
         self._app = app
         self._settings = load_settings(Path(config) if config else None, app=name)
         self._plan = load_plan(Path(plan))
@@ -63,9 +65,8 @@ class Tocsin:
                 """Faust awaits this before it subscribes, which could create our topic with the wrong settings."""
                 await start()
 
-        app.agent(Starter(app, topics=self.firings.topics, schema=self.firings.schema, internal=True), name=agent)(
-            _skip
-        )
+        starter = Starter(app, topics=self.firings.topics, schema=self.firings.schema, internal=True)
+        app.agent(starter, name=agent)(_skip)
         app.on_before_shutdown.connect(self._on_shutdown)
 
     async def _start(self) -> None:
@@ -75,6 +76,7 @@ class Tocsin:
             self._thread.start()
 
     def _connect(self) -> Supervisor:
+        """Builds the worker. It blocks, so it runs off the event loop."""
         conf, settings, plan = self._app.conf, self._settings, self._plan
         if (conf.broker_credentials or conf.ssl_context) and "security.protocol" not in settings.kafka:
             raise UsageError("Faust's credentials can't be passed on: set the same under [kafka] in Tocsin's settings")
@@ -88,7 +90,7 @@ class Tocsin:
         return Supervisor(plan, tables, settings.connect(), destinations, options, self._vitals)
 
     def _run(self, worker: Supervisor, loop: asyncio.AbstractEventLoop) -> None:
-        """An app that went on without its rules would look healthy, and page no one."""
+        """Runs the worker. A failure crashes the Faust app, which would otherwise look healthy and page no one."""
         try:
             with naming_plugins():
                 worker.run(self._stop)
@@ -103,6 +105,6 @@ class Tocsin:
 
 
 async def _skip(firings: Any) -> None:
-    """Faust declares only the topics that some agent reads."""
+    """Reads the firings and drops them, since Faust declares only the topics that some agent reads."""
     async for _ in firings:
         pass

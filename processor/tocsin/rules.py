@@ -1,4 +1,4 @@
-"""Stored rules from Python.
+"""Changes an app's stored rules from Python, as `tocsin rules` does from the shell.
 
 from tocsin.rules import Rules
 
@@ -26,7 +26,11 @@ __all__ = ["Conflict", "Outcome", "PlanError", "Rules", "UsageError"]
 
 
 class Rules:
-    """What isn't given comes from the settings, as for the command line. The actor is the user's login."""
+    """Changes and lists the stored rules of one app. Every method blocks on Kafka.
+
+    What isn't given comes from the settings, as for the command line, and the actor is the user's login. A mistake in a
+    rule raises `PlanError`, and an `expected_version` that the rule isn't at raises `Conflict`.
+    """
 
     def __init__(
         self, brokers: str | None = None, app: str | None = None, config: Path | None = None, actor: str | None = None
@@ -39,7 +43,7 @@ class Rules:
     def install(
         self, text: str, provenance: Mapping[str, Any] | None = None, warm_up: timedelta | None = None
     ) -> Outcome:
-        """`warm_up` is how much input to warm the rule from, if not as much as its durations add up to."""
+        """Stores a new rule. `warm_up` is how much input to warm it from, if not as much as its durations add up to."""
         return self._commands.install(text, self._actor, provenance, _length(warm_up))
 
     def update(
@@ -49,6 +53,7 @@ class Rules:
         provenance: Mapping[str, Any] | None = None,
         warm_up: timedelta | None = None,
     ) -> Outcome:
+        """Stores the next version of a rule."""
         return self._commands.update(text, expected_version, self._actor, provenance, _length(warm_up))
 
     def rollback(self, name: str, to: int, expected_version: int | None = None) -> Outcome:
@@ -56,12 +61,17 @@ class Rules:
         return self._commands.rollback(name, to, expected_version, self._actor)
 
     def archive(self, name: str, expected_version: int | None = None, reason: str | None = None) -> Outcome:
+        """Stops a rule, clears its state and resolves its alerts."""
         return self._commands.archive(name, expected_version, self._actor, reason)
 
     def dry_run(self, text: str, since: datetime | None = None) -> list[dict[str, Any]]:
-        """The firings that the rule would have had, over the last day unless `since` is given. Nothing is stored."""
+        """Returns the firings that a rule would have had, and stores nothing.
+
+        It reads the last day unless `since` is given.
+        """
         firings: list[Firing] = []
-        self._trials().dry_run(text, _time(since), firings.extend)
+        trials = RuleTrials(lambda: self._commands, self._registry, Summary(), processes=1)
+        trials.dry_run(text, _time(since), firings.extend)
         return [firing.to_json() for firing in firings]
 
     def replay(self, name: str, since: datetime | None = None) -> Outcome:
@@ -69,13 +79,12 @@ class Rules:
         return self._commands.replay(name, self._actor, _time(since))
 
     def current(self) -> list[dict[str, Any]]:
+        """Returns the latest version of each stored rule, archived ones too."""
         return [change.to_json() for change in self._commands.current()]
 
     def history(self, name: str) -> list[dict[str, Any]]:
+        """Returns every version of a rule, oldest first."""
         return [change.to_json() for change in self._commands.history(name)]
-
-    def _trials(self) -> RuleTrials:
-        return RuleTrials(lambda: self._commands, self._registry, Summary(), processes=1)
 
 
 def _length(duration: timedelta | None) -> int | None:

@@ -1,4 +1,4 @@
-"""For tests of plans and plugins: runs a plan over records, as a backtest would, and gives all that it did."""
+"""Runs a plan over records, as a backtest would, and returns all that it did. It is for tests of plans and plugins."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,7 +13,6 @@ from tocsin.bootstrap.registry import load_catalog, naming_plugins
 from tocsin.common.errors import UsageError
 from tocsin.diagnostics.summary import Summary
 from tocsin.engine.outputs import Outputs
-from tocsin.files.inputs.rows import BadRecord
 from tocsin.files.inputs.tables import Files
 from tocsin.language.check.plan import check
 from tocsin.language.model.plan import Plan
@@ -26,7 +25,7 @@ Records = Mapping[str, Iterable[Mapping[str, Any]]]
 
 
 class Effect(NamedTuple):
-    """What an action emitted. Its destination's `deliver` would get the firing and the payload."""
+    """Holds what an action emitted. Its destination's `deliver` would get the firing and the payload."""
 
     action: str
     target: str
@@ -36,6 +35,8 @@ class Effect(NamedTuple):
 
 @dataclass
 class Result:
+    """Holds all that a plan did in `run_plan`."""
+
     firings: list[Firing] = field(default_factory=list)
     effects: list[Effect] = field(default_factory=list)
     dumps: dict[str, Capture | bytes] = field(default_factory=dict)
@@ -49,11 +50,11 @@ class Result:
 
 
 def run_plan(text: str, records: Records, plugins: Iterable[object] = ()) -> Result:
-    """Nothing is delivered.
+    """Runs the plan in `text` over the records, and returns what it did. Nothing is delivered.
 
-    `records` has, for each declared stream, the objects that a JSON Lines file of it would; a time may be a
-    datetime. `plugins` are modules with hooks, used beside the installed ones. A mistake in the plan raises
-    PlanError, and a plugin that fails before any record raises RunError.
+    `records` has, for each declared stream, the objects that a JSON Lines file of it would; a time may be a datetime.
+    `plugins` are modules with hooks, used beside the installed ones. A mistake in the plan raises PlanError, and a
+    plugin that fails before any record raises RunError.
     """
     plugins = list(plugins)
     with naming_plugins(plugins):
@@ -65,9 +66,6 @@ def run_plan(text: str, records: Records, plugins: Iterable[object] = ()) -> Res
 
 
 def _replay(plan: Plan, records: Records, refused: list[str], summary: Summary) -> Iterator[Outputs]:
-    def refuse(record: BadRecord) -> None:
-        refused.append(record.reason)
-
     if set(records) != (declared := {source.name for source in plan.sources}):
         raise UsageError(f"give records for each declared stream, and no other: {', '.join(sorted(declared))}")
     with TemporaryDirectory() as folder:
@@ -75,12 +73,13 @@ def _replay(plan: Plan, records: Records, refused: list[str], summary: Summary) 
         for name, path in paths.items():
             Path(path).write_bytes(msgspec.json.Encoder().encode_lines(records[name]))
         given = {source.name for source in plan.sources if source.file is None}
-        yield from replay(plan, Files(paths, given), summary, plan.streams, refuse)
+        yield from replay(plan, Files(paths, given), summary, plan.streams, lambda bad: refused.append(bad.reason))
 
 
 def _collect(plan: Plan, outputs: Outputs, result: Result) -> None:
     for fired in outputs.firings:
-        result.firings += [fired.firing] if fired.listed else []
+        if fired.listed:
+            result.firings.append(fired.firing)
         result.effects += [Effect(*address, payload, fired.firing) for address, payload in fired.effects]
     for path, content in outputs.files.items():
         if content is None:

@@ -11,7 +11,7 @@ from starlette.responses import PlainTextResponse
 from tests.support.command import tocsin
 from tocsin.common.errors import UsageError
 from tocsin.server.web.access import Guard, Tokens
-from tocsin.server.web.invitation import inviting
+from tocsin.server.web.token_link import showing_link
 
 READ, WRITE = "r" * 16, "w" * 16
 MADE, BOTH = Tokens(write="m" * 16, made=True), Tokens.of(READ, WRITE)
@@ -104,6 +104,6 @@ def test_the_link_is_shown_on_a_terminal_and_not_logged(monkeypatch, caplog):
     ours, theirs = pty.openpty()
     with os.fdopen(ours) as screen, os.fdopen(theirs, "w") as terminal:
         monkeypatch.setattr("sys.stdout", terminal)
-        with inviting("http://127.0.0.1:8460/?token=t"):
+        with showing_link("http://127.0.0.1:8460/?token=t"):
             assert screen.readline().endswith(" http://127.0.0.1:8460/?token=t\n")
     assert caplog.text == ""

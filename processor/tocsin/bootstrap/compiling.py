@@ -5,7 +5,10 @@ from tocsin.kernels import ahead
 
 
 def compile_kernels() -> int:
-    """Gives how many were not compiled before. This forks, so it comes before any thread or Kafka client."""
+    """Compiles the missing kernels, and returns their number.
+
+    It forks, so call it before any thread or Kafka client has started.
+    """
     from tocsin.engine.windows.folds import declare_kernels
 
     for aggregate in load_catalog().aggregates.values():
@@ -15,6 +18,8 @@ def compile_kernels() -> int:
 
 
 def compile_if_needed() -> None:
-    """A worker calls this before it joins its group, where a pause to compile would cost it its partitions."""
+    """Compiles any missing kernels. A worker calls this before it joins its group, where the pause would cost it its
+    partitions.
+    """
     if ahead.missing():
         compile_kernels()

@@ -1,4 +1,4 @@
-"""Sinks, their limits and the dump store, from the settings."""
+"""Builds the sinks, their limits and the dump store from the settings."""
 
 import re
 from collections.abc import Callable, Collection, Mapping
@@ -24,6 +24,7 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
 def open_destinations(settings: Settings, catalog: Catalog, app: str) -> Destinations:
+    """Returns the app's sinks and dump store. Raises `UsageError` for a wrong setting."""
     sinks = settings.sinks(catalog)
     tables = settings.values["sinks"]
     for properties in (value for table in tables.values() for value in table.values() if isinstance(value, dict)):
@@ -44,13 +45,14 @@ def open_destinations(settings: Settings, catalog: Catalog, app: str) -> Destina
 
 
 def ready_destinations(plan: Plan, app: str, settings: Settings) -> Destinations:
+    """Returns the destinations, with all that the plan's rules use connected."""
     destinations = open_destinations(settings, plan.catalog, app)
     destinations.connect_all(plan)
     return destinations
 
 
 def try_once(send: Callable[[], None]) -> str | None:
-    """Gives the reason for a failure."""
+    """Calls `send`, and returns the reason if it fails, or else None."""
     try:
         send()
     except (Retry, Reject, OSError) as error:
@@ -65,6 +67,7 @@ def store_url(settings: Settings) -> str:
 
 
 def open_store(settings: Settings, url: str, folder: str = "") -> Store:
+    """Returns the dump store at a path or URL, or the one in its subfolder `folder`."""
     url = url.removeprefix("file://")
     if "://" in url:
         return open_object_store(settings, f"{url.rstrip('/')}/{folder}")
@@ -72,7 +75,7 @@ def open_store(settings: Settings, url: str, folder: str = "") -> Store:
 
 
 def open_object_store(settings: Settings, url: str) -> ObjectStore:
-    """The options are for one kind of store, so they go to no other."""
+    """Returns the object store at a URL. It gets `[dumps.options]` only if they were written for its kind of store."""
     table = settings.values["dumps"]
     if not isinstance(options := table.get("options", {}), dict):
         raise UsageError("options must be a table, [dumps.options]")
@@ -95,6 +98,7 @@ def _concurrency(sink: str, table: Mapping[str, Any], catalog: Catalog) -> int:
 
 
 def _links(settings: Settings) -> Links:
+    """Returns which kind of link to a dump each sink's notices carry."""
     console = str(settings.values.get("server", {}).get("url", "")).rstrip("/")
     if console and not _ADDRESS.fullmatch(console):
         raise UsageError("[server] url is the http(s) address at which people open the console, with no ? or #")
@@ -112,6 +116,7 @@ def _links(settings: Settings) -> Links:
 
 
 def _renamed(tables: Mapping[str, Any], sinks: Collection[str]) -> dict[str, str]:
+    """Returns the current name of each sink that `renamed_from` lists, by its earlier name."""
     renamed: dict[str, str] = {}
     for name, table in tables.items():
         earlier = table.get("renamed_from", [])

@@ -1,4 +1,4 @@
-"""The environment that the commands of rules get."""
+"""Chooses the environment variables that the commands of rules may see."""
 
 import os
 import re
@@ -12,11 +12,11 @@ WITHHELD_PREFIXES = (
     *("AZURE_", "ARM_", "MSI_", "IDENTITY_"),
     *("GOOGLE_", "GCLOUD_", "GCP_", "GCE_", "CLOUDSDK_"),
 )
-"""Ours, and those of each cloud's libraries and tools. They read secrets under too many names to list."""
+"""These begin Tocsin's variables, and those of the clouds' tools, which read secrets under too many names to list."""
 
 
 def command_environment(settings: Settings) -> dict[str, str]:
-    """Gives this process's variables, less those that may hold a secret and that `[system] pass_env` doesn't name."""
+    """Returns this process's variables, less those that may hold a secret and that `[system] pass_env` doesn't name."""
     passed = settings.values.get("system", {}).get("pass_env", [])
     if not isinstance(passed, list) or not all(isinstance(name, str) and re.fullmatch(r"\w+", name) for name in passed):
         raise UsageError('[system] pass_env is a list of whole names of variables, such as ["AWS_REGION"]')

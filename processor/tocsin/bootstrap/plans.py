@@ -14,10 +14,12 @@ if TYPE_CHECKING:
 
 
 def load_plan(path: Path) -> Plan:
+    """Reads a plan and checks it against the installed plugins. Raises `PlanError` for its mistakes."""
     return check(read_plan(path), load_catalog(), str(path))
 
 
 def read_plan(path: Path) -> str:
+    """Returns a plan's text. It reads just past the size limit, so that the check can refuse a larger one."""
     try:
         with path.open(encoding="utf-8-sig") as file:
             return file.read(limits.PLAN_BYTES + 1)
@@ -28,10 +30,12 @@ def read_plan(path: Path) -> str:
 
 
 def own_files(plan: Plan, plan_path: Path) -> dict[str, str]:
+    """Returns the path of each source that has a FILE clause, taken from the plan's folder."""
     return {source.name: str(plan_path.parent / source.file) for source in plan.declared if source.file is not None}
 
 
 def held_tables(plan: Plan, plan_path: Path) -> "Held":
+    """Reads the files that a worker holds in memory: its lookup tables, and signals that repeat."""
     from tocsin.files.inputs.tables import Files, Held, load_lookups, load_tables
 
     paths = own_files(plan, plan_path)

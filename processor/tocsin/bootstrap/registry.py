@@ -1,4 +1,4 @@
-"""Finds the installed plugins, and names the one at fault."""
+"""Loads the installed plugins into a catalog, and names the plugin that an error came from."""
 
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
@@ -29,32 +29,36 @@ _KINDS = {
 
 @dataclass(frozen=True)
 class Plugin:
+    """Describes one loaded plugin, as `tocsin plugins` lists it."""
+
     name: str
     package: str
     version: str
     file: str
     offers: dict[str, list[Any]]
-    """By kind."""
+    """What it registered, by kind, such as "sinks"."""
 
 
 @cache
 def installed() -> list[EntryPoint]:
+    """Returns the entry points of the installed plugins, without loading them."""
     return sorted(entry_points(group="tocsin"), key=lambda entry: entry.value)
 
 
 def load_plugin(entry: EntryPoint) -> Plugin:
+    """Imports a plugin and calls its hooks. Raises `RunError` if either fails."""
     package, version = _package(entry.dist)
     try:
         hooks = entry.load()
     except (Exception, SystemExit) as error:
         raise RunError(f"the plugin {entry.value} of the package {package} failed to load: {error!r}") from error
-    return _ask(hooks, entry.value, package, version)
+    return _register(hooks, entry.value, package, version)
 
 
 def load_catalog(extra: Iterable[object] = ()) -> Catalog:
-    """`extra` are plugins that need not be installed, such as a test's."""
+    """Returns all that the installed plugins offer. `extra` are plugins that aren't installed, such as a test's."""
     plugins = {entry.value: load_plugin(entry) for entry in installed()}
-    plugins |= {_name(hooks): _ask(hooks, _name(hooks), "", "") for hooks in extra}
+    plugins |= {_name(hooks): _register(hooks, _name(hooks), "", "") for hooks in extra}
     return Catalog(**{kind: _collect(plugins.values(), kind) for kind in _KINDS})
 
 
@@ -81,11 +85,12 @@ def _name(hooks: object) -> str:
 
 @cache
 def _package(distribution: Distribution | None) -> tuple[str, str]:
-    """Reading metadata is slow, and the built-in plugins all have the same."""
+    """Returns a package's name and version. It is cached, since metadata is slow to read and often shared."""
     return (distribution.name, distribution.version) if distribution else ("", "")
 
 
-def _ask(hooks: object, name: str, package: str, version: str) -> Plugin:
+def _register(hooks: object, name: str, package: str, version: str) -> Plugin:
+    """Calls each of a plugin's `register_*` hooks, and checks what it returns."""
     manager = pluggy.PluginManager("tocsin")
     manager.add_hookspecs(Hooks)
     offers: dict[str, list[Any]] = {}
@@ -106,14 +111,14 @@ def _ask(hooks: object, name: str, package: str, version: str) -> Plugin:
 
 
 def _collect(plugins: Iterable[Plugin], kind: str) -> dict[str, Any]:
+    """Returns the plugins' offers of one kind, by upper-case name. Those from outside Tocsin are wrapped in guards."""
     items: dict[str, Any] = {}
     owners: dict[str, str] = {}
     for plugin in plugins:
         for item in plugin.offers[kind]:
             if (name := item.name.upper()) in items:
-                raise RunError(
-                    f"the plugins {owners[name]} and {plugin.name} both have {item.name} among their "
-                    f"{kind}: uninstall one"
-                )
-            items[name], owners[name] = item if plugin.package == "tocsin" else guarded(item, plugin.name), plugin.name
+                both = f"{owners[name]} and {plugin.name}"
+                raise RunError(f"the plugins {both} both have {item.name} among their {kind}: uninstall one")
+            items[name] = item if plugin.package == "tocsin" else guarded(item, plugin.name)
+            owners[name] = plugin.name
     return items

@@ -1,4 +1,4 @@
-"""Names whoever makes a change, when they have given no name."""
+"""Names the user who makes a change, if they have given no name."""
 
 import getpass
 import os

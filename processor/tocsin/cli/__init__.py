@@ -1,1 +1,4 @@
-"""Settings, the plugin registry, and thin commands that pass them down."""
+"""The `tocsin` command line. It parses arguments, calls the packages below it, and prints what they return.
+
+Start at `main.py`, which lists the commands. Each has a module in `commands/`, and `running.py` starts a worker.
+"""

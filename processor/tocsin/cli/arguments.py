@@ -1,4 +1,4 @@
-"""The arguments that several commands take, and the plans and files that they name."""
+"""Declares the arguments that several commands take, and reads --input."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -6,7 +6,7 @@ from inspect import Signature, signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
+from typer import Argument, Option, Typer
 
 from tocsin.bootstrap.plans import own_files
 from tocsin.bootstrap.settings import load_settings
@@ -17,32 +17,30 @@ from tocsin.plugin import did_you_mean
 if TYPE_CHECKING:
     from tocsin.files.inputs.tables import Files
 
-PlanPath = Annotated[Path, typer.Argument(metavar="PLAN", help="The plan's file.")]
+PlanPath = Annotated[Path, Argument(metavar="PLAN", help="The plan's file.")]
 Inputs = Annotated[
-    list[str] | None,
-    typer.Option("--input", metavar="STREAM=FILE", help="Read the stream from a file; - is stdin."),
+    list[str] | None, Option("--input", metavar="STREAM=FILE", help="Read the stream from a file; - is stdin.")
 ]
-Brokers = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Kafka's bootstrap servers.")]
-AppName = Annotated[
-    str | None, typer.Option("--app", metavar="NAME", help="Names the consumer group and the app's topics.")
-]
-Config = Annotated[Path | None, typer.Option(metavar="FILE", help="The settings, if not ./tocsin.toml.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
-Actor = Annotated[str | None, typer.Option(metavar="NAME", help="Who makes the change, if not your login.")]
-LogFormat = Annotated[str | None, typer.Option(metavar="text|json", help="How to write the log.")]
-Overrides = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Give a LET another value.")]
-Start = Annotated[str | None, typer.Option("--from", metavar="TIME", help="A record time, or how long ago: 7d.")]
+Brokers = Annotated[str | None, Option(metavar="HOST:PORT", help="Kafka's bootstrap servers.")]
+AppName = Annotated[str | None, Option("--app", metavar="NAME", help="Names the consumer group and the app's topics.")]
+Config = Annotated[Path | None, Option(metavar="FILE", help="The settings, if not ./tocsin.toml.")]
+AsJson = Annotated[bool, Option("--json", help="Print one JSON object a line.")]
+Actor = Annotated[str | None, Option(metavar="NAME", help="Who makes the change, if not your login.")]
+LogFormat = Annotated[str | None, Option(metavar="text|json", help="How to write the log.")]
+Overrides = Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", help="Give a LET another value.")]
+Start = Annotated[str | None, Option("--from", metavar="TIME", help="A record time, or how long ago: 7d.")]
 Journal = Annotated[
-    str | None, typer.Option("--app", metavar="NAME", help="Take table rows and idle time from this app's journal.")
+    str | None, Option("--app", metavar="NAME", help="Take table rows and idle time from this app's journal.")
 ]
 Order = Annotated[
-    str | None, typer.Option(metavar="time|file", help="Take a file's records in time order, or as they are written.")
+    str | None, Option(metavar="time|file", help="Take a file's records in time order, or as they are written.")
 ]
-WarmUp = Annotated[str | None, typer.Option(metavar="DURATION|all", help="Read this much of topics before --from.")]
+WarmUp = Annotated[str | None, Option(metavar="DURATION|all", help="Read this much of topics before --from.")]
 
 
-def group(name: str, help: str) -> typer.Typer:
-    return typer.Typer(
+def group(name: str, help: str) -> Typer:
+    """Returns an empty group of commands, with Tocsin's style of help."""
+    return Typer(
         name=name,
         help=help,
         add_completion=False,
@@ -54,11 +52,12 @@ def group(name: str, help: str) -> typer.Typer:
 
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command --brokers, --app and --config, and passes it the settings as its first argument."""
+    """Adds --brokers, --app and --config to a command, and passes it the settings as its first argument."""
 
     def run(*, brokers: Brokers = None, app: AppName = None, config: Config = None, **own: Any) -> None:
         command(load_settings(config, brokers=brokers, app=app), **own)
 
+    # Typer reads the options from the signature: the command's own but `settings`, and then those above but `own`.
     parameters = [*signature(command).parameters.values(), *signature(run).parameters.values()][1:-1]
     wraps(command)(run)
     vars(run)["__signature__"] = Signature(parameters)
@@ -67,6 +66,7 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def given_files(plan: Plan, inputs: list[str] | None) -> dict[str, str]:
+    """Returns the path that --input names for each stream. Raises `UsageError` if the arguments don't fit the plan."""
     names = [source.name for source in plan.declared]
     files: dict[str, str] = {}
     for argument in inputs or ():
@@ -74,9 +74,8 @@ def given_files(plan: Plan, inputs: list[str] | None) -> dict[str, str]:
         if not path:
             raise UsageError(f"--input takes STREAM=FILE, as in --input {names[0]}={argument}")
         if stream not in names:
-            raise UsageError(
-                f"the plan declares no stream {stream}: {did_you_mean(stream, names) or 'it has ' + ', '.join(names)}"
-            )
+            hint = did_you_mean(stream, names) or f"it has {', '.join(names)}"
+            raise UsageError(f"the plan declares no stream {stream}: {hint}")
         if stream in files:
             raise UsageError(f"--input names {stream} twice: join the files")
         files[stream] = path
@@ -85,13 +84,10 @@ def given_files(plan: Plan, inputs: list[str] | None) -> dict[str, str]:
     return files
 
 
-def all_files(plan: Plan, plan_path: Path, inputs: list[str] | None) -> "Files":
-    """A file for every source: the one given, or else the plan's own."""
+def input_files(plan: Plan, plan_path: Path | None, inputs: list[str] | None) -> "Files":
+    """Returns the file of each source that has one: the one given with --input, or else the plan's own."""
     from tocsin.files.inputs.tables import Files
 
     given = given_files(plan, inputs)
-    paths = own_files(plan, plan_path) | given
-    for source in plan.declared:
-        if source.name not in paths:
-            raise UsageError(f"{source.name} comes from a topic, so it needs --input {source.name}=FILE here")
-    return Files(paths, set(given))
+    own = own_files(plan, plan_path) if plan_path else {}
+    return Files(own | given, set(given))

@@ -1,4 +1,4 @@
-"""The arguments and the output of `explain`."""
+"""Turns the arguments of `tocsin explain` into a question, and prints the answer."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -17,18 +17,20 @@ from tocsin.plugin import did_you_mean
 
 
 def ask(plan: Plan, rule: str | None, key: Sequence[str], at: int, count: int) -> Question:
+    """Returns the question that --rule, --key, --at and --records put."""
     chosen = choose_rule(plan, rule)
     return Question(plan, chosen, plan.masker.key(chosen.stream, choose_key(plan, chosen, key)), at, count)
 
 
 def other_plan(path: Path | None, running: Plan) -> list[str]:
-    """A note, if the user has named a plan that the app doesn't run."""
+    """Returns a note if the user has named a plan that the app doesn't run, and otherwise none."""
     if path is None or read_plan(path) == running.text:
         return []
     return [f"{path} is not the plan that the app runs; leave out --app to see what it would have done"]
 
 
 def choose_rule(plan: Plan, name: str | None) -> Rule:
+    """Returns the rule that --rule names. A plan with one rule needs no name."""
     rules = labelled_rules(plan)
     if name is None and len(rules) == 1:
         return plan.rules[0]
@@ -41,7 +43,10 @@ def choose_rule(plan: Plan, name: str | None) -> Rule:
 
 
 def choose_key(plan: Plan, rule: Rule, arguments: Sequence[str]) -> KeyValues:
-    """In the order of the key's fields, where they aren't named. The fields that a ROLLUP leaves out are NULL."""
+    """Returns the key that --key names. Values without a field's name are taken in the order of the key's fields.
+
+    `FIELD=` stands for NULL, which is the value of a field that a ROLLUP leaves out.
+    """
     names = list(rule.stream.keys)
     if arguments and not names:
         raise UsageError(f"{rule.stream.name} has no key, so leave out --key")
@@ -58,14 +63,16 @@ def choose_key(plan: Plan, rule: Rule, arguments: Sequence[str]) -> KeyValues:
 
 
 def print_explanation(found: Mapping[str, Any]) -> None:
+    """Prints an explanation for a person. `found` is what --json would print."""
     key = f" for {spell_key(found['key'])}" if found["key"] else ""
     version = f" (stored, version {found['rule_version']})" if found["rule_version"] else ""
     printing.say(f"rule {found['rule']}{version} on {found['stream']}{key}", found["text"], "")
     printing.say(f"{found['outcome'].capitalize()}: {found['reason']}.")
     for note in found.get("notes", ()):
         printing.say(f"Note: {note}.")
-    for clause in ("when", "until") if (again := found["again"]) else ():
-        if again[clause]:
+    again = found["again"]
+    for clause in ("when", "until"):
+        if again and again[clause]:
             _print_parts(f"{clause.upper()}, as judged with no record at {again['time']}:", again[clause])
     for clause in ("when", "until"):
         if found[clause]:
@@ -73,10 +80,8 @@ def print_explanation(found: Mapping[str, Any]) -> None:
     for stop in found["filtered"]:
         _print_parts(f"The WHERE of {stop['stream']} kept out the record of {stop['time']}:", stop["parts"])
     for title, sign in (("windows", ""), ("variables", "?")):
-        if values := found[title].items():
-            printing.say(
-                "", f"{title.capitalize()}:", *(f"  {sign}{name} = {spell_value(value)}" for name, value in values)
-            )
+        if lines := [f"  {sign}{name} = {spell_value(value)}" for name, value in found[title].items()]:
+            printing.say("", f"{title.capitalize()}:", *lines)
     for stream, records in found["records"].items():
         if records:
             printing.say("", f"Records of {stream}:")
@@ -104,15 +109,12 @@ def _print_parts(title: str, parts: Sequence[Mapping[str, Any]]) -> None:
 
 
 def _print_records(records: Sequence[Mapping[str, Any]], key: Mapping[str, Any]) -> None:
-    """Without the fields that only repeat the key or the time."""
+    """Prints a table of records, without the fields that only repeat the key or the time."""
     judged = "when" in records[0]
     names = [n for n in records[0]["record"] if n not in key and any(r["record"][n] != r["time"] for r in records)]
-    rows = [
-        [
-            *("", str(each["index"]), each["time"]),
-            *(value if isinstance(value, str) else spell_value(value) for value in map(each["record"].get, names)),
-            *([spell_value(each["when"])] if judged else []),
-        ]
-        for each in records
-    ]
+    rows = []
+    for each in records:
+        cells = [value if isinstance(value, str) else spell_value(value) for value in map(each["record"].get, names)]
+        verdict = [spell_value(each["when"])] if judged else []
+        rows.append(["", str(each["index"]), each["time"], *cells, *verdict])
     printing.print_table(["", "index", "time", *names, *(["WHEN"] if judged else [])], rows)

@@ -11,12 +11,11 @@ from pathlib import Path
 from tocsin.backtest.files import FileHistory
 from tocsin.backtest.history import History, Period, Progress, Trial, sharing_reads
 from tocsin.backtest.times import parse_length
-from tocsin.bootstrap.plans import own_files, read_plan
+from tocsin.bootstrap.plans import read_plan
 from tocsin.bootstrap.registry import load_catalog
 from tocsin.bootstrap.settings import Settings, load_settings
-from tocsin.cli.arguments import given_files
+from tocsin.cli.arguments import input_files
 from tocsin.common.errors import UsageError
-from tocsin.files.inputs.tables import Files
 from tocsin.language.check.plan import check
 from tocsin.language.model.plan import Plan
 from tocsin.plugin import did_you_mean, quote
@@ -25,33 +24,36 @@ MOST_VARIANTS = 100
 
 
 class Plans:
-    """Reads each file once. Plans that share a catalog can share a read of the data."""
+    """Loads plans, reading each file once. They share one catalog, which lets them share a read of the data."""
 
     def __init__(self) -> None:
         self._catalog = load_catalog()
         self._as_written: dict[Path, Plan] = {}
 
     def load(self, path: Path, overrides: Mapping[str, str]) -> Plan:
+        """Returns the checked plan, with `overrides` as the values of its LETs."""
         if path not in self._as_written:
             self._as_written[path] = check(read_plan(path), self._catalog, str(path))
         plan = self._as_written[path]
-        for name in (name for name in overrides if name not in plan.scope.lets):
-            known = did_you_mean(name, plan.scope.lets) or (plan.scope.lets and f"it has {', '.join(plan.scope.lets)}")
-            hint = "it is a VAR" if name in plan.variables else known or f"write LET {name} = ..., and use ?{name}"
-            raise UsageError(f"{path} has no LET {name} to set: {hint}")
+        for name in overrides:
+            if name not in (lets := plan.scope.lets):
+                advice = f"it has {', '.join(lets)}" if lets else f"write LET {name} = ..., and use ?{name}"
+                hint = "it is a VAR" if name in plan.variables else did_you_mean(name, lets) or advice
+                raise UsageError(f"{path} has no LET {name} to set: {hint}")
         return check(plan.text, self._catalog, str(path), overrides) if overrides else plan
 
-    def trial(self, path: Path, overrides: Mapping[str, str], inputs: Sequence[str], streams: bool = False) -> Trial:
+    def trial(self, path: Path, overrides: Mapping[str, str], inputs: list[str], streams: bool = False) -> Trial:
+        """Returns the plan with its input files. With `streams`, the trial also keeps every stream's records."""
         plan = self.load(path, overrides)
-        given = given_files(plan, list(inputs))
-        return Trial(plan, Files(own_files(plan, path) | given, set(given)), plan.streams if streams else ())
+        return Trial(plan, input_files(plan, path, inputs), plan.streams if streams else ())
 
     def declares(self, path: Path, given: str) -> bool:
-        """Whether this --input is for the plan."""
+        """Returns whether the plan declares the stream that an --input argument names."""
         return any(source.name == given.partition("=")[0] for source in self.load(path, {}).declared)
 
 
 def assignments(arguments: Sequence[str] | None, option: str) -> dict[str, str]:
+    """Parses the NAME=VALUE arguments of an option."""
     values: dict[str, str] = {}
     for argument in arguments or ():
         name, equals, value = argument.partition("=")
@@ -63,8 +65,8 @@ def assignments(arguments: Sequence[str] | None, option: str) -> dict[str, str]:
     return values
 
 
-def swept(arguments: Sequence[str] | None) -> list[dict[str, str]]:
-    """Every combination."""
+def sweep_variants(arguments: Sequence[str] | None) -> list[dict[str, str]]:
+    """Returns every combination of the values that --sweep lists."""
     lists = {
         name: list(dict.fromkeys(value.strip() for value in re.findall(r"(?:'[^']*'|[^,])+", values)))
         for name, values in assignments(arguments, "--sweep").items()
@@ -76,6 +78,8 @@ def swept(arguments: Sequence[str] | None) -> list[dict[str, str]]:
 
 @dataclass(frozen=True)
 class KafkaFlags:
+    """Holds the flags that apply only when a history is read from topics."""
+
     brokers: str | None
     app: str | None
     warm_up: str | None
@@ -87,7 +91,10 @@ class KafkaFlags:
 def open_history(
     trials: Sequence[Trial], period: Period, flags: KafkaFlags, order: str | None, progress: Progress, reads: int = 1
 ) -> Iterator[History]:
-    """In files if every stream has one, and else in topics."""
+    """Yields the history for the trials: from files if every stream has one, and otherwise from topics.
+
+    `reads` is how often the caller will go through it. Raises `UsageError` for flags that don't fit the source.
+    """
     if order not in (None, "time", "file"):
         raise UsageError(f"--order takes time or file, and not {quote(order or '')}")
     missing = [source for trial in trials for source in trial.plan.declared if source.name not in trial.files.paths]
@@ -114,9 +121,9 @@ def topic_history(settings: Settings, period: Period, flags: KafkaFlags, progres
     from tocsin.backtest.topics.history import Options, TopicHistory
     from tocsin.kafka.client.clients import Clients
 
-    warm_up = (
-        math.inf if flags.warm_up == "all" else parse_length(flags.warm_up, "--warm-up") if flags.warm_up else None
-    )
+    warm_up = None
+    if flags.warm_up:
+        warm_up = math.inf if flags.warm_up == "all" else parse_length(flags.warm_up, "--warm-up")
     late = parse_length(flags.late, "--late") if flags.late else math.inf
     options = Options(settings.registry, flags.app, warm_up, late)
     return TopicHistory(Clients(settings.require("brokers"), settings.kafka), period, options, progress)

@@ -1,4 +1,4 @@
-"""The command line's entry point."""
+"""The command line starts here. This module lists the commands, and turns errors into messages and exit codes."""
 
 import gc
 import logging
@@ -7,7 +7,7 @@ import sys
 from importlib.metadata import version
 from typing import Annotated
 
-import typer
+from typer import Exit, Option
 
 from tocsin.bootstrap.registry import naming_plugins
 from tocsin.cli import printing
@@ -44,17 +44,18 @@ for module in (rules, silences, dump, sinks, failed, dead_letters, reset):
 def _print_version(asked: bool) -> None:
     if asked:
         print(f"tocsin {version('tocsin')}")
-        raise typer.Exit
+        raise Exit
 
 
 @commands.callback()
 def _options(
-    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")] = False,
+    _: Annotated[bool, Option("--version", callback=_print_version, help="Show the version and exit.")] = False,
 ) -> None:
-    pass
+    """Declares the options that come before any command."""
 
 
 def main() -> None:
+    """Runs a command. A mistake in the plan, settings or arguments exits with 2, and any other failure with 1."""
     # State is many long-lived objects without cycles, so looking for garbage among them is wasted.
     gc.set_threshold(100_000, 20, 100)
     gc.freeze()  # So is looking among the modules, which Python otherwise does as it exits.
@@ -66,8 +67,8 @@ def main() -> None:
         with naming_plugins():
             commands(prog_name="tocsin")
     except PlanError as error:
-        printing.last_word(str(error), logging.ERROR)
+        printing.print_note(str(error), logging.ERROR)
         sys.exit(2)
     except (UsageError, RunError, OSError) as error:
-        printing.last_word(f"error: {printing.tame(str(error))}", logging.ERROR)
+        printing.print_note(f"error: {printing.escape(str(error))}", logging.ERROR)
         sys.exit(2 if isinstance(error, UsageError) else 1)

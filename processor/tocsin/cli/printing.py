@@ -1,4 +1,7 @@
-"""Results go to stdout, and all else to stderr. Users' text can't steer the terminal or forge a line."""
+"""Prints results to stdout, and all else to stderr.
+
+Text is escaped, so that users' data can't steer the terminal or forge a line.
+"""
 
 import json
 import logging
@@ -22,11 +25,14 @@ log = logging.getLogger(__name__)
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
 
-def tame(text: str) -> str:
+def escape(text: str) -> str:
+    """Returns the text with each control character and line break written as an escape sequence."""
     return text if text.isprintable() else _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 class _Formatter(logging.Formatter):
+    """Writes each log record as a line of text or of JSON."""
+
     def __init__(self) -> None:
         super().__init__()
         self.as_json = False
@@ -43,13 +49,14 @@ class _Formatter(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
         stamp = format_time(int(record.created) * SECOND)
         worker = f"worker {self.context['worker']}: " if "worker" in self.context else ""
-        return f"{stamp} {record.levelname:<7} {worker}{tame(record.message)}"
+        return f"{stamp} {record.levelname:<7} {worker}{escape(record.message)}"
 
 
 _formatter = _Formatter()
 
 
 def start_logging() -> None:
+    """Sends the log to stderr. `main` calls this before any command runs."""
     # The log shows none of these, and looking them up is a third of the cost of a notice to the `log` sink.
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     logging._srcfile = None  # The logging HOWTO's way to skip the search for the caller.
@@ -62,6 +69,7 @@ def start_logging() -> None:
 
 
 def log_as(form: str | None) -> None:
+    """Sets the log's format, from --log-format."""
     if form not in (None, "text", "json"):
         raise UsageError(f"--log-format takes text or json, and not {form!r}")
     _formatter.as_json = form == "json"
@@ -70,24 +78,35 @@ def log_as(form: str | None) -> None:
 
 
 def log_with(**context: object) -> None:
+    """Adds fields to every later line of a JSON log. A text log shows only `worker`."""
     _formatter.context |= context
 
 
-def last_word(text: str, level: int = logging.INFO) -> None:
-    """A summary or an error: bare, unless the log is JSON."""
+def print_note(text: str, level: int = logging.INFO) -> None:
+    """Prints a summary or an error to stderr: as it is, or as a log record if the log is JSON."""
     if _formatter.as_json:
         log.log(level, "%s", text)
     else:
-        print("\n".join(map(tame, text.split("\n"))), file=sys.stderr)
+        print("\n".join(map(escape, text.split("\n"))), file=sys.stderr)
 
 
 def say(*lines: str) -> None:
-    print("\n".join(map(tame, lines)), flush=True)
+    """Prints lines of a result to stdout, and flushes them."""
+    print("\n".join(map(escape, lines)), flush=True)
 
 
 def print_json(objects: Iterable[Any]) -> None:
+    """Prints each object as one line of JSON."""
     sys.stdout.buffer.write(msgspec.json.Encoder().encode_lines(objects))
     sys.stdout.flush()
+
+
+def print_result(as_json: bool, result: Any, *lines: str) -> None:
+    """Prints a command's result as one JSON object, or else as the lines that say the same."""
+    if as_json:
+        print_json([result])
+    else:
+        say(*lines)
 
 
 def print_firings(firings: Sequence[Firing], as_json: bool) -> None:
@@ -97,12 +116,12 @@ def print_firings(firings: Sequence[Firing], as_json: bool) -> None:
     for firing in firings:
         values = " ".join(f"{name}={show(value)}" for name, value in (firing.key | firing.record).items())
         reason = f" ({firing.reason})" if firing.reason else ""
-        print(tame(f"{format_time(firing.time)}  {firing.status:<8}  {firing.rule}  {values}{reason}"))
+        print(escape(f"{format_time(firing.time)}  {firing.status:<8}  {firing.rule}  {values}{reason}"))
     sys.stdout.flush()
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    table = [[tame(cell) for cell in row] for row in (header, *rows)]
+    table = [[escape(cell) for cell in row] for row in (header, *rows)]
     widths = [min(40, max(map(len, column))) for column in zip(*table, strict=True)]
     for row in table:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
@@ -110,18 +129,21 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def print_list(header: Sequence[str], rows: Sequence[Sequence[str]], if_empty: str) -> None:
+    """Prints a table, or the note `if_empty` if there are no rows."""
     if rows:
         print_table(header, rows)
     else:
-        last_word(if_empty)
+        print_note(if_empty)
 
 
 def to_the_second(time: int) -> str:
+    """Formats a time without its fraction of a second."""
     return format_time(time // SECOND * SECOND)
 
 
 @contextmanager
 def summarised() -> Iterator["Summary"]:
+    """Yields a summary to count in, and prints it at the end; after an error, only if records were read."""
     from tocsin.diagnostics.summary import Summary
 
     summary = Summary()
@@ -129,6 +151,6 @@ def summarised() -> Iterator["Summary"]:
         yield summary
     except BaseException:
         if summary.records:
-            last_word(str(summary))
+            print_note(str(summary))
         raise
-    last_word(str(summary))
+    print_note(str(summary))

@@ -1,10 +1,10 @@
-"""The commands on stored rules and silences, for callers on many threads who want JSON."""
+"""Offers the commands on stored rules and silences to the HTTP API and the MCP tools."""
 
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
-from functools import cached_property, partial
+from functools import cache, partial
 from threading import Lock
 from typing import Any
 
@@ -33,89 +33,87 @@ _MOST_FIRINGS_SHOWN = 100
 
 
 class Commands:
+    """Wraps `RuleCommands` and `SilenceCommands` for use from many threads, and returns their results as JSON values.
+
+    Every method blocks on Kafka, and all but `dry_run` run one at a time.
+    """
+
     def __init__(self, cluster: Cluster, names: Names, catalog: Catalog, registry: Registry) -> None:
-        """The app need not exist yet."""
-        self._cluster, self._names, self._catalog, self._registry = cluster, names, catalog, registry
+        self._cluster, self._names, self._registry = cluster, names, registry
+        self._open_rules = partial(RuleCommands, cluster, names, catalog)
+        # Each is opened at its first use, since the app need not exist yet.
+        self._rules = cache(self._open_rules)
+        self._silences = cache(partial(SilenceCommands, cluster, names, catalog))
         self._lock, self._trial_lock = Lock(), Lock()
         self._plans: Topic | None = None
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
-        """What was read of the logs no longer counts once the app has been reset."""
+    def _locked(self) -> Iterator[None]:
+        """Holds the lock for one command. If the app has been reset, what was read of its logs is dropped first."""
         plans = app_topic(self._cluster, self._names, self._names.plans)
         with self._lock:
             if plans != self._plans:
                 self._plans = plans
-                for name in ("_rules", "_silences"):
-                    vars(self).pop(name, None)
+                self._rules.cache_clear()
+                self._silences.cache_clear()
             yield
 
-    @contextmanager
-    def _trials(self) -> Iterator[RuleTrials]:
-        """A trial may take long, so it holds up no other command. It shares this process's core, so only one runs."""
-        if not self._trial_lock.acquire(blocking=False):
-            raise RunError("another dry run is under way: try again when it is done")
-        try:
-            connect = partial(RuleCommands, self._cluster, self._names, self._catalog)
-            yield RuleTrials(connect, self._registry, Summary(), processes=1)
-        finally:
-            self._trial_lock.release()
-
-    @cached_property
-    def _rules(self) -> RuleCommands:
-        return RuleCommands(self._cluster, self._names, self._catalog)
-
-    @cached_property
-    def _silences(self) -> SilenceCommands:
-        return SilenceCommands(self._cluster, self._names, self._catalog)
-
     def plan(self) -> Plan:
-        with self._turn():
-            return self._rules.plan()
+        with self._locked():
+            return self._rules().plan()
 
     def rules(self) -> list[Json]:
-        with self._turn():
-            return [change.to_json() for change in self._rules.current()]
+        with self._locked():
+            return [change.to_json() for change in self._rules().current()]
 
     def history(self, rule: str) -> list[Json]:
-        with self._turn():
-            return [change.to_json() for change in self._rules.history(rule)]
+        with self._locked():
+            return [change.to_json() for change in self._rules().history(rule)]
 
     def check(self, text: str) -> Json:
-        with self._turn():
-            plan = self._rules.check(text)
+        with self._locked():
+            plan = self._rules().check(text)
         return describe_rule(plan, plan.rules[-1])
 
     def install(self, text: str, actor: str, provenance: Mapping[str, Any] | None) -> Json:
-        with self._turn():
-            return asdict(self._rules.install(text, actor, provenance))
+        with self._locked():
+            return asdict(self._rules().install(text, actor, provenance))
 
     def update(self, text: str, expected: int | None, actor: str, provenance: Mapping[str, Any] | None) -> Json:
-        with self._turn():
-            return asdict(self._rules.update(text, expected, actor, provenance))
+        with self._locked():
+            return asdict(self._rules().update(text, expected, actor, provenance))
 
     def rollback(self, rule: str, to: int, expected: int | None, actor: str) -> Json:
-        with self._turn():
-            return asdict(self._rules.rollback(rule, to, expected, actor))
+        with self._locked():
+            return asdict(self._rules().rollback(rule, to, expected, actor))
 
     def archive(self, rule: str, expected: int | None, actor: str, reason: str | None) -> Json:
-        with self._turn():
-            return asdict(self._rules.archive(rule, expected, actor, reason))
+        with self._locked():
+            return asdict(self._rules().archive(rule, expected, actor, reason))
 
     def dry_run(self, text: str, since: str | None) -> Json:
+        """Returns what a rule would have fired. Raises `RunError` if another dry run is under way.
+
+        It may take long, so it holds up no other command. Only one runs, since it shares this process's core.
+        """
         latest: deque[Firing] = deque(maxlen=_MOST_FIRINGS_SHOWN)
-        with self._trials() as trials:
+        if not self._trial_lock.acquire(blocking=False):
+            raise RunError("another dry run is under way: try again when it is done")
+        try:
+            trials = RuleTrials(self._open_rules, self._registry, Summary(), processes=1)
             found = trials.dry_run(text, _since(since), latest.extend)
+        finally:
+            self._trial_lock.release()
         counts = {"firings": found.firings, "keys": found.keys, "current_firings": found.current_firings}
         return {"summary": str(found), **counts, "notes": found.notes, "latest": [each.to_json() for each in latest]}
 
     def replay(self, rule: str, actor: str, since: str | None) -> Json:
-        with self._turn():
-            return asdict(self._rules.replay(rule, actor, _since(since)))
+        with self._locked():
+            return asdict(self._rules().replay(rule, actor, _since(since)))
 
     def silences(self, over_too: bool) -> list[Json]:
-        with self._turn():
-            return self._silences.listed(over_too)
+        with self._locked():
+            return self._silences().listed(over_too)
 
     def add_silence(
         self,
@@ -128,20 +126,22 @@ class Commands:
         starts: str | None,
     ) -> Json:
         times = parse_silence(duration, until, starts, ("duration", "until", "starts"))
-        with self._turn():
-            return self._silences.add(rule, where, reason, actor, **times).to_json(wall())
+        with self._locked():
+            return self._silences().add(rule, where, reason, actor, **times).to_json(wall())
 
     def end_silence(self, id: str, actor: str) -> Json:
-        with self._turn():
-            return self._silences.end(id, actor).to_json(wall())
+        with self._locked():
+            return self._silences().end(id, actor).to_json(wall())
 
     def muted(self, hub: Hub) -> dict[str, str]:
-        """For each open alert that a silence mutes, that silence's id."""
-        with self._turn():
-            active = [silence for silence in self._silences.current() if silence.state(wall()) == "active"]
+        """Returns the id of the silence that mutes each open alert, by the alert's id."""
+        with self._locked():
+            active = [silence for silence in self._silences().current() if silence.state(wall()) == "active"]
         tests = {silence.id: Silences(hub.state.plan, [silence]).mute for silence in active}
+        if not active:
+            return {}
         muted = {}
-        for row in hub.answer('SELECT id, rule, stream, key, record FROM "@alerts"')["rows"] if active else ():
+        for row in hub.answer('SELECT id, rule, stream, key, record FROM "@alerts"')["rows"]:
             key, record = msgspec.json.decode(row["key"]), msgspec.json.decode(row["record"])
             firing = Firing(row["id"], row["id"], row["rule"], row["stream"], key, 0, 0, "firing", record)
             if silence := next((id for id, mutes in tests.items() if mutes(firing)), None):

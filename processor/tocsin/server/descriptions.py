@@ -1,4 +1,4 @@
-"""An app and its dumps as JSON, for the console and for MCP clients."""
+"""Describes an app and its dumps as JSON values, for the console and for MCP clients."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -42,6 +42,7 @@ def describe_rule(plan: Plan, rule: Rule) -> dict[str, Any]:
 
 
 def describe_dump(dump: Capture, part: slice = slice(None)) -> dict[str, Any]:
+    """Returns a dump's firing and columns, and the records in `part`."""
     records = [
         {"time": format_time(time), "index": index, "record": to_json(dump.fields, values)}
         for time, index, *values in dump.records[part]
@@ -51,7 +52,7 @@ def describe_dump(dump: Capture, part: slice = slice(None)) -> dict[str, Any]:
 
 
 def chart_of(dump: Capture, plan: Plan) -> dict[str, Any]:
-    """With the records nearest the firing. The thresholds are those of the rule as it is now."""
+    """Returns a dump's chart, with the records nearest the firing and the thresholds of the rule as it is now."""
     firing, chart = dump.firing, None
     with suppress(UsageError):  # There is nothing to draw.
         [chart] = dump_report(dump, "")["charts"]

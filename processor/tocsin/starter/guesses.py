@@ -1,50 +1,54 @@
-"""What a sample's values say of its fields."""
+"""Guesses the fields of a stream, and their types, from a sample's values."""
 
 import re
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 from typing import Any
 
+from tocsin.common.clock import wall
 from tocsin.plugin import DAY, DocumentReader, Field, Having, Path, Step, Type, converter, members, walk
 
 _TIME_NAME = re.compile(r"^(ts|t|at|when)(_|$)|(_at|_ts|At)$|[tT]ime|TIME|[dD]ate|DATE|epoch|created|updated")
 _CODE_NAME = re.compile(r"(^|[_ ])(id|key|code|status|port|seq|zip|number)$|(?-i:[a-z]I[dD])$", re.IGNORECASE)
 _EARLIEST = 10**15
-"""September 2001, from when an epoch number's size tells its unit."""
+"""This is September 2001. From then on, an epoch number's size tells its unit."""
 _DEEPEST_EXPLODE = 6
 
 
 @dataclass
 class Guess:
+    """Describes one field of the sample. Its name and its part in the key are filled in when the plan is written."""
+
     path: Path
     type: Type
     values: list[Any]
-    """One for each record of the sample, as the field would hold it."""
+    """The field's value in each record of the sample, as its type would hold it."""
     length: int | None = None
     name: str = ""
     is_key: bool = False
     is_in_key: bool = False
-    """Its path is within the message key."""
+    """Whether the path is within the message key."""
 
     @property
     def word(self) -> str:
+        """The last word of the path, from which the field's name is made."""
         return _word(self.path)
 
     @property
     def is_code(self) -> bool:
+        """Whether the name suggests an identifier, such as `zip` or `port`, and not a measurement."""
         return bool(_CODE_NAME.search(self.word))
 
     @property
     def could_be_the_time(self) -> bool:
-        latest = time.time_ns() // 1000 + DAY
+        latest = wall() + DAY
         return self.type is Type.TIMESTAMP and not self.length and all(t and t < latest for t in self.values)
 
 
 def guess_explode(documents: Sequence[Any]) -> Path | None:
-    """Goes into an array of objects for as long as there is no measurement outside it."""
+    """Returns the path for EXPLODE, if any. It goes into arrays of objects while no measurement lies outside them."""
     steps: tuple[Step, ...] = ()
     for _ in range(_DEEPEST_EXPLODE):
         arrays: dict[tuple[Step, ...], list[Any]] = {}
@@ -61,6 +65,7 @@ def guess_explode(documents: Sequence[Any]) -> Path | None:
 
 
 def guess_fields(documents: Sequence[Any], explode: Path | None, has_types: bool) -> list[Guess]:
+    """Returns a guess for each leaf of the documents whose values fit one type."""
     reader, records = DocumentReader((), explode), []
     for document in documents:
         try:
@@ -71,25 +76,23 @@ def guess_fields(documents: Sequence[Any], explode: Path | None, has_types: bool
     ways = {way: None for scopes in records for scope in scopes for way in _leaves(scope)}
     if not ways and not explode:
         ways = {(): None}
-    guesses = (
-        _guess(path, [walk(path.start(scopes), path.steps) for scopes in records], has_types)
-        for path in (Path.of(*w) for w in ways)
-    )
+    paths = [Path.of(*way) for way in ways]
+    guesses = (_guess(path, [walk(path.start(scopes), path.steps) for scopes in records], has_types) for path in paths)
     return [guess for guess in guesses if guess]
 
 
 def _is_attributes(array: list[Any]) -> bool:
-    """OpenTelemetry's way to write a map."""
+    """Returns whether an array is a map written as OpenTelemetry does, in pairs of `key` and `value`."""
     return all(type(item) is dict and item.keys() == {"key", "value"} for item in array)
 
 
 def _leaves(document: Any) -> Iterator[tuple[Step, ...]]:
+    """Yields the steps to each value of a document that is neither an object nor null."""
     for way, value in members(document):
         if type(value) is list and value and _is_attributes(value):
             for item in value:
-                yield from (
-                    (*way, Having("key", str(item["key"])), *rest) for rest in _leaves({"value": item["value"]})
-                )
+                for rest in _leaves({"value": item["value"]}):
+                    yield (*way, Having("key", str(item["key"])), *rest)
         elif type(value) is not dict and value is not None:
             yield way
 
@@ -102,7 +105,7 @@ def _word(path: Path) -> str:
 
 
 def _guess(path: Path, values: list[Any], has_types: bool) -> Guess | None:
-    """The first likely type that holds every value. No type holds NaN, so that counts as no value."""
+    """Returns the first likely type that holds every value, or None. No type holds NaN, so that counts as no value."""
     values = [None if type(v) in (float, Decimal) and not Decimal(v).is_finite() else v for v in values]
     present = [value for value in values if value is not None]
     if not present:
@@ -124,6 +127,7 @@ def _guess(path: Path, values: list[Any], has_types: bool) -> Guess | None:
 
 
 def _candidates(word: str, values: list[Any], has_types: bool) -> Iterator[Type]:
+    """Yields the types that a field with this name and these values may have, likeliest first."""
     kinds, is_code = set(map(type, values)), _CODE_NAME.search(word)
     texts = [value for value in values if type(value) is str]
     if kinds == {bool}:

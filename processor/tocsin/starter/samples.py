@@ -1,4 +1,4 @@
-"""Some records of a topic or a file that no plan has declared yet."""
+"""Reads some records of a topic or a file that no plan has declared yet."""
 
 import csv
 import os
@@ -30,18 +30,21 @@ _PATIENCE_SECONDS = 15
 
 @dataclass(frozen=True)
 class Sample:
+    """Holds a few hundred records as documents, and says where they came from."""
+
     name: str
     documents: Sequence[Any]
     origin: tuple[str, str]
-    """TOPIC or FILE, and which."""
+    """The word TOPIC or FILE, and the topic's name or the file's path."""
     has_types: bool = False
-    """Otherwise 20 may be a float, and a time may be text."""
+    """Whether the format has types of its own. If not, 20 may be a float, and a time may be text."""
     format: str | None = None
     keys: Sequence[Any] | None = None
-    """Of a topic: each document's message key, as text, a document or None."""
+    """Each document's message key, as text, a document or None. A file's sample has no keys."""
 
 
 def of_topic(cluster: Cluster, name: str, catalog: Catalog, registry: Registry) -> Sample:
+    """Samples a topic's latest messages, in the first format that can read them. Raises `UsageError` if none can."""
     messages = _latest(cluster, name)
     values = [value for _, value in messages]
     formats = [format for format in catalog.formats.values() if isinstance(format, DocumentFormat)]
@@ -64,6 +67,7 @@ def of_topic(cluster: Cluster, name: str, catalog: Catalog, registry: Registry) 
 
 
 def _latest(cluster: Cluster, name: str) -> list[tuple[bytes | None, bytes]]:
+    """Returns the keys and values of the last messages of each partition."""
     if (topic := with_retries(lambda: cluster.topics([name])).get(name)) is None:
         hint = did_you_mean(name, with_retries(cluster.topic_names))
         raise UsageError(f"there is no topic {name}" + (f": {hint}" if hint else ""))
@@ -83,6 +87,7 @@ def _latest(cluster: Cluster, name: str) -> list[tuple[bytes | None, bytes]]:
 
 
 def _prepare(format: DocumentFormat, payloads: Sequence[bytes]) -> None:
+    """Has the format fetch what it needs, such as schemas. It retries for a while, and then raises `RunError`."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while True:
         try:
@@ -94,7 +99,7 @@ def _prepare(format: DocumentFormat, payloads: Sequence[bytes]) -> None:
 
 
 def _documents(format: DocumentFormat, payloads: Sequence[bytes]) -> dict[int, Any]:
-    """By position. Raises ValueError unless at least half can be read."""
+    """Returns the readable payloads as documents, by position. Raises `ValueError` if under half are readable."""
     documents, errors = {}, []
     for n, payload in enumerate(payloads):
         try:
@@ -107,6 +112,7 @@ def _documents(format: DocumentFormat, payloads: Sequence[bytes]) -> dict[int, A
 
 
 def _key(key: bytes | None, format: DocumentFormat, text: DocumentFormat) -> Any:
+    """Returns a message key as a document or as text, or None if it is neither."""
     with suppress(ValueError):
         if key and format.mark and key.startswith(format.mark):
             return format.document(key)
@@ -116,7 +122,7 @@ def _key(key: bytes | None, format: DocumentFormat, text: DocumentFormat) -> Any
 
 
 def of_file(path: str, catalog: Catalog, folder: Path) -> Sample:
-    """`folder` is where the plan will be."""
+    """Samples the first records of a file. `folder` is where the plan will be, since its path is written from there."""
     format = next(f for f in catalog.formats.values() if f.is_text and isinstance(f, DocumentFormat))
     name, origin = Path(path).name.partition(".")[0], ("FILE", os.path.relpath(path, folder))
     with inputs.unpacked(inputs.open_input(path), path) as file:
@@ -144,6 +150,7 @@ def _first(documents: Iterable[Any], path: str) -> list[Any]:
 
 
 def _csv_documents(lines: Sequence[bytes]) -> list[dict[str, Any]]:
+    """Returns the rows of a CSV file as documents, split at the delimiter that gives the best table."""
     texts = [line.decode() for line in lines]
     tables = (csv.reader(texts, delimiter=delimiter, skipinitialspace=True) for delimiter in DELIMITERS)
     header, rows = max(map(_headed, tables), key=lambda table: (len(table[0]) > 1, len(table[1]), len(table[0])))
@@ -157,7 +164,7 @@ def _csv_documents(lines: Sequence[bytes]) -> list[dict[str, Any]]:
 
 
 def _headed(table: Iterable[list[str]]) -> tuple[list[str], list[list[str]]]:
-    """The header is the first row of words that is as wide as most. Then come the rows of that width."""
+    """Returns the header, which is the first row of words that is as wide as most, and the later rows of that width."""
     rows = [[cell.strip() for cell in row] for row in table if any(map(str.strip, row))]
     width = Counter(map(len, rows)).most_common(1)[0][0] if rows else 0
     rows = [row for row in rows if len(row) == width]
@@ -169,8 +176,11 @@ def _headed(table: Iterable[list[str]]) -> tuple[list[str], list[list[str]]]:
 
 
 def _typed(name: str, cells: Sequence[str], spellings: Spellings) -> list[Any]:
-    """Plain digits stay text, since they may be a code."""
-    for type in () if all(cell.isdigit() for cell in cells if cell) else (Type.DOUBLE, Type.TIMESTAMP, Type.BOOLEAN):
+    """Returns a column's cells in the first type that fits all. Plain digits stay text, since they may be a code."""
+    texts = [cell or None for cell in cells]
+    if all(cell.isdigit() for cell in cells if cell):
+        return texts
+    for type in (Type.DOUBLE, Type.TIMESTAMP, Type.BOOLEAN):
         try:
             values = [spellings.read(cell, Field(name, type)) for cell in cells]
         except ValueError:
@@ -178,4 +188,4 @@ def _typed(name: str, cells: Sequence[str], spellings: Spellings) -> list[Any]:
         except Ambiguous as error:
             raise ValueError(str(error)) from None
         return [to_datetime(v) if type is Type.TIMESTAMP and v is not None else v for v in values]
-    return [cell or None for cell in cells]
+    return texts

@@ -1,4 +1,4 @@
-"""The plan and the settings that `tocsin init` writes."""
+"""Writes the text of the plan and of the settings for `tocsin init`."""
 
 import json
 import re
@@ -20,6 +20,7 @@ _TIME_NAMES = ("ts", "time", "timestamp", "event_time", "ts_ms", "timeunixnano")
 
 
 def plan_text(sample: Sample) -> str:
+    """Returns a plan that declares the sample's fields and has one example rule."""
     explode = guess_explode(sample.documents)
     found = guess_fields(sample.documents, explode, sample.has_types)
     fields = [guess for guess in found if _can_be_written(guess.path)][:_MOST_FIELDS]
@@ -51,10 +52,8 @@ def plan_text(sample: Sample) -> str:
 
 def settings_text(name: str, brokers: str | None, registry: str | None) -> str:
     app = re.sub(r"[^A-Za-z0-9_-]+", "-", name)[:100]
-    lines = [
-        f"brokers = {json.dumps(brokers)}" if brokers else '# brokers = "localhost:9092"',
-        f'app = "{app}-alerts"',
-    ]
+    brokers_line = f"brokers = {json.dumps(brokers)}" if brokers else '# brokers = "localhost:9092"'
+    lines = [brokers_line, f'app = "{app}-alerts"']
     if registry:
         # A password in the address stays out of a file that is likely to be shared.
         address = urlsplit(registry)
@@ -65,6 +64,7 @@ def settings_text(name: str, brokers: str | None, registry: str | None) -> str:
 
 
 def _mark_file_key(fields: Sequence[Guess]) -> None:
+    """Marks as the key the first field whose name suggests a device or a host."""
     for guess in fields:
         names_a_thing = _KEY_NAME.search(guess.word.lower()) and None not in guess.values
         if names_a_thing and guess.type in (Type.STRING, Type.BIGINT) and not guess.length:
@@ -73,6 +73,7 @@ def _mark_file_key(fields: Sequence[Guess]) -> None:
 
 
 def _add_message_key(fields: list[Guess], sample: Sample, exploded: bool) -> None:
+    """Marks the fields that hold the message key, or adds fields for it if the values don't repeat it."""
     keys = list(sample.keys or ())
     if None in keys:
         return
@@ -93,7 +94,7 @@ def _add_message_key(fields: list[Guess], sample: Sample, exploded: bool) -> Non
 
 
 def _name(fields: Sequence[Guess]) -> None:
-    """By the path's last word, or by all of it where that is taken."""
+    """Names each field by its path's last word, or by the whole path where several fields share that word."""
     words, taken = Counter(guess.word for guess in fields), set()
     for guess in sorted(fields, key=lambda guess: len(guess.path.steps)):
         is_clear = words[guess.word] == 1 or len(guess.path.steps) == 1
@@ -113,6 +114,7 @@ def _declaration(guess: Guess) -> str:
 
 
 def _rule(stream: str, fields: Sequence[Guess], on_topic: bool) -> Iterator[str]:
+    """Yields the lines of an example rule, on the measurement that varies most."""
     numbers = [g for g in fields if g.type.is_number and not (g.is_key or g.length or g.is_code)]
     if measure := max(numbers, key=lambda guess: len(set(guess.values)), default=None):
         values = sorted(value for value in measure.values if value is not None)
@@ -135,6 +137,7 @@ def _can_be_written(path: Path) -> bool:
 
 
 def _identifier(word: str) -> str:
+    """Returns a word as a name of the language, in quotes if it would not parse without them."""
     name = re.sub(r"\W+", "_", word).strip("_")[: limits.NAME_LENGTH // 2] or "field"
     try:
         parse(f"LET {name} = 0")

@@ -1,9 +1,9 @@
-"""`tocsin backtest`"""
+"""`tocsin backtest` runs a plan over history, and prints its firings or their figures."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Option
 
 from tocsin.cli import printing
 from tocsin.cli.arguments import AsJson, Brokers, Config, Inputs, Journal, Order, Overrides, PlanPath, Start, WarmUp
@@ -12,7 +12,7 @@ from tocsin.common.errors import UsageError
 if TYPE_CHECKING:
     from tocsin.backtest.figures.study import Study
 
-Late = Annotated[str | None, typer.Option(metavar="DURATION", help="Stop reading topics this long after --to.")]
+Late = Annotated[str | None, Option(metavar="DURATION", help="Stop reading topics this long after --to.")]
 
 
 def backtest(
@@ -21,21 +21,17 @@ def backtest(
     order: Order = None,
     brokers: Brokers = None,
     start: Start = None,
-    end: Annotated[
-        str | None, typer.Option("--to", metavar="TIME", help="Count only firings before this time.")
-    ] = None,
+    end: Annotated[str | None, Option("--to", metavar="TIME", help="Count only firings before this time.")] = None,
     overrides: Overrides = None,
     sweep: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=A,B,C", help="Try these values of a LET, on one read.")
+        list[str] | None, Option(metavar="NAME=A,B,C", help="Try these values of a LET, on one read.")
     ] = None,
-    against: Annotated[
-        Path | None, typer.Option(metavar="PLAN", help="Compare the firings with those of this plan.")
-    ] = None,
-    incidents: Annotated[Path | None, typer.Option(metavar="FILE", help="Score by a CSV of key,start,end.")] = None,
-    report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a page with charts.")] = None,
+    against: Annotated[Path | None, Option(metavar="PLAN", help="Compare the firings with those of this plan.")] = None,
+    incidents: Annotated[Path | None, Option(metavar="FILE", help="Score by a CSV of key,start,end.")] = None,
+    report: Annotated[Path | None, Option(metavar="FILE.html", help="Write a page with charts.")] = None,
     as_json: AsJson = False,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write firings.jsonl and dumps/ here.")] = None,
-    streams: Annotated[bool, typer.Option("--streams", help="With --out, also write every stream's records.")] = False,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Write firings.jsonl and dumps/ here.")] = None,
+    streams: Annotated[bool, Option("--streams", help="With --out, also write every stream's records.")] = False,
     app: Journal = None,
     warm_up: WarmUp = None,
     late: Late = None,
@@ -57,7 +53,7 @@ def backtest(
     plans, given, fixed = histories.Plans(), inputs or [], histories.assignments(overrides, "--set")
     own = [i for i in given if not (against and plans.declares(against, i)) or plans.declares(plan, i)]
     main = Entry(str(plan), fixed, plans.trial(plan, fixed, own, streams))
-    variants = [Entry(str(plan), fixed | v, plans.trial(plan, fixed | v, own)) for v in histories.swept(sweep)]
+    variants = [Entry(str(plan), fixed | v, plans.trial(plan, fixed | v, own)) for v in histories.sweep_variants(sweep)]
     baseline = None
     if against:
         baseline = Entry(str(against), {}, plans.trial(against, {}, [i for i in given if plans.declares(against, i)]))
@@ -93,6 +89,7 @@ def _print_figures(study: "Study", as_json: bool) -> None:
         printing.print_json(totals for entry in entries for totals in study.totals(entry))
         return
     details = [] if study.variants else [changes_table(study.changes), incidents_table(study)]
-    for n, table in enumerate(table for table in (*details, totals_table(study, entries)) if table.rows):
+    tables = [table for table in (*details, totals_table(study, entries)) if table.rows]
+    for n, table in enumerate(tables):
         print(end="\n" if n else "")
         printing.print_table(table.header, table.rows)

@@ -1,9 +1,9 @@
-"""`tocsin check`"""
+"""`tocsin check` describes a plan, and what deploying it would do to an app's state."""
 
 from collections.abc import Iterator
 from typing import Annotated
 
-import typer
+from typer import Option
 
 from tocsin.bootstrap.plans import load_plan
 from tocsin.bootstrap.settings import Settings, load_settings
@@ -22,12 +22,10 @@ from tocsin.plugin import format_duration
 def check(
     plan: PlanPath,
     app: Annotated[
-        str | None, typer.Option("--app", metavar="NAME", help="Say what deploying it would do to this app's state.")
+        str | None, Option("--app", metavar="NAME", help="Say what deploying it would do to this app's state.")
     ] = None,
-    warm_up: Annotated[
-        str | None, typer.Option(metavar="DURATION|all|0", help="As the workers would be given.")
-    ] = None,
-    explain: Annotated[bool, typer.Option("--explain", help="Also list its operators, and the state of each.")] = False,
+    warm_up: Annotated[str | None, Option(metavar="DURATION|all|0", help="As the workers would be given.")] = None,
+    explain: Annotated[bool, Option("--explain", help="Also list its operators, and the state of each.")] = False,
     brokers: Brokers = None,
     config: Config = None,
 ) -> None:
@@ -47,6 +45,7 @@ def _explain(plan: Plan) -> Iterator[str]:
 
 
 def _describe_edit(plan: Plan, settings: Settings) -> list[str]:
+    """Returns lines that say which of the app's state and open alerts the plan would keep or drop."""
     from tocsin.operations.edit import Edit
     from tocsin.server.queries.updater import answer_once
 
@@ -63,16 +62,15 @@ def _describe_edit(plan: Plan, settings: Settings) -> list[str]:
 def _describe(plan: Plan) -> Iterator[str]:
     shuffled = {name for stage in plan.stages if stage.shuffled for name in stage.own}
     for stream in (*plan.tables.values(), *plan.streams.values()):
-        kind = "table" if stream.name in plan.tables else "index" if isinstance(stream, Index) else "stream"
+        kind = "index" if isinstance(stream, Index) else "stream"
         traits = [*_traits(stream), *(["after a shuffle"] if stream.name in shuffled else [])]
-        yield f"{kind} {stream.name}: {', '.join(traits)}"
+        yield f"{'table' if stream.name in plan.tables else kind} {stream.name}: {', '.join(traits)}"
         rows = [_row(column) for column in stream.columns]
         width = max(len(name) for name, _ in rows)
         yield from (f"    {name:<{width}}  {type}" for name, type in rows)
     for variable in plan.variables.values():
-        yield f"variable ?{variable.name}: {variable.type.name}" + " MASK" * (
-            variable.name in plan.scope.masked_variables
-        )
+        mask = " MASK" if variable.name in plan.scope.masked_variables else ""
+        yield f"variable ?{variable.name}: {variable.type.name}{mask}"
     for rule in plan.rules:
         actions = ", ".join(step.action.name for step in rule.steps)
         yield f"rule {rule.name} on {rule.stream.name}: {_mode(rule)}; does {actions}"
@@ -83,6 +81,7 @@ def _describe(plan: Plan) -> Iterator[str]:
 
 
 def _row(column: Column) -> tuple[str, str]:
+    """Returns a column's name and type, as they are printed."""
     first, last = column.field_at(0), column.field_at(column.field_count - 1)
     type = first.type_name + " MASK" * column.value.masked
     return first.name if first.name == last.name else f"{first.name} to {last.name}", type
@@ -119,6 +118,7 @@ def _grouping(parent: Stream) -> Iterator[str]:
 
 
 def _named_parents(stream: Stream) -> dict[str, None]:
+    """Returns the names of the nearest streams above this one that the plan names, in order and once each."""
     parents: list[Stream] = [stream.outlet] if isinstance(stream, Inlet) else [*stream.inputs]
     parents += [stream.table] if isinstance(stream, LookedUp) else []
     return {name: None for p in parents for name in ([p.name] if p.is_named else _named_parents(p))}

@@ -1,4 +1,4 @@
-"""`tocsin compile`"""
+"""`tocsin compile` fills the cache with the kernels' machine code and the parsers' tables."""
 
 from tocsin.cli import printing
 from tocsin.common import disk_cache
@@ -20,5 +20,5 @@ def compile() -> None:
     count = compile_kernels()
     if cache.unsaved:
         raise RunError(f"can't write to {' or '.join(map(str, disk_cache.folders()))}")
-    loaded = [kernel.address for kernel in ALL]
+    loaded = [kernel.address for kernel in ALL]  # Asking for its address loads a kernel, which shows that it works.
     printing.say(f"{len(loaded)} kernels are ready, of which {count} had to be compiled")

@@ -1,4 +1,4 @@
-"""`tocsin dead-letters`"""
+"""`tocsin dead-letters` lists the records that an app has refused, and retries them."""
 
 import base64
 from collections import Counter
@@ -6,7 +6,7 @@ from dataclasses import asdict
 from itertools import islice
 from typing import Annotated, Any
 
-import typer
+from typer import Context, Option
 
 from tocsin.bootstrap.registry import load_catalog
 from tocsin.bootstrap.settings import Settings, load_settings
@@ -20,12 +20,12 @@ _SHOWN_BYTES, _PRINTED_AT_ONCE = 200, 1000
 commands = group("dead-letters", "Show the records that an app has refused, and why; or retry them.")
 commands.info.no_args_is_help = False
 
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Only count those that would be retried.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Only count those that would be retried.")]
 
 
 @commands.callback(invoke_without_command=True)
 def dead_letters(
-    context: typer.Context, as_json: AsJson = False, brokers: Brokers = None, app: AppName = None, config: Config = None
+    context: Context, as_json: AsJson = False, brokers: Brokers = None, app: AppName = None, config: Config = None
 ) -> None:
     if context.invoked_subcommand is None:
         _list(load_settings(config, brokers=brokers, app=app), as_json)
@@ -45,11 +45,11 @@ def retry(settings: Settings, dry_run: DryRun = False, as_json: AsJson = False) 
         wanted.request()
         outcome = wanted.wait()
     if outcome and outcome.passed_on:
-        (rest := Retry(*opened, catalog)).request()
+        rest = Retry(*opened, catalog)
+        rest.request()
         if last := rest.wait():  # It has also tried again all that the first round refused.
-            outcome = Outcome(
-                outcome.judged + last.judged, last.refused_again, outcome.out_of_reach + last.out_of_reach
-            )
+            out_of_reach = outcome.out_of_reach + last.out_of_reach
+            outcome = Outcome(outcome.judged + last.judged, last.refused_again, out_of_reach)
     if as_json:
         told = asdict(outcome) if outcome else {}
         printing.print_json([{"retriable": len(wanted), **told, "left": dict(wanted.obstacles)}])
@@ -74,7 +74,7 @@ def _list(settings: Settings, as_json: bool) -> None:
         else:
             print("".join(map(_as_text, letters)), end="", flush=True)
     streams = ", ".join(f"{stream}: {count:,}" for stream, count in counts.most_common())
-    printing.last_word(f"dead letters: {counts.total():,}" + (f" ({streams})" if streams else ""))
+    printing.print_note(f"dead letters: {counts.total():,}" + (f" ({streams})" if streams else ""))
 
 
 def _time(letter: dict[str, Any]) -> str | None:
@@ -100,4 +100,4 @@ def _as_text(letter: dict[str, Any]) -> str:
         if (data := letter[name]) is not None and (data or not letter["cut"]):
             more = "..." if len(data) > _SHOWN_BYTES else ""
             lines.append(f"    {name:<5}  {data[:_SHOWN_BYTES].decode(errors='backslashreplace')}{more}")
-    return "".join(f"{printing.tame(line)}\n" for line in lines)
+    return "".join(f"{printing.escape(line)}\n" for line in lines)

@@ -1,4 +1,4 @@
-"""`tocsin doctor`"""
+"""`tocsin doctor` prints the findings of the checks in `operations`."""
 
 from itertools import chain
 
@@ -18,15 +18,11 @@ def doctor(settings: Settings, plan: PlanPath, as_json: AsJson = False) -> None:
 
     checked, names, clients = load_plan(plan), settings.names, Clients(settings.require("brokers"), settings.kafka)
     destinations, failures = open_destinations(settings, checked.catalog, names.app), 0
-    on_kafka = KafkaDoctor(
-        checked, names, clients, settings.registry, destinations.sink_names, settings.stops_on_input_change
-    )
+    stops = settings.stops_on_input_change
+    on_kafka = KafkaDoctor(checked, names, clients, settings.registry, destinations.sink_names, stops)
     watchdog = examine_watchdog(destinations, settings.get("app_notify"), settings.get("app_heartbeat"))
     for finding in chain(on_kafka.findings(), examine_destinations(checked, destinations), watchdog):
         failures += finding.level == "failed"
-        if as_json:
-            printing.print_json([finding])
-        else:
-            printing.say(f"{finding.level:<7}  {finding.subject}: {finding.text}")
+        printing.print_result(as_json, finding, f"{finding.level:<7}  {finding.subject}: {finding.text}")
     if failures:
         raise RunError(f"{failures} of the checks failed")

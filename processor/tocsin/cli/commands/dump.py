@@ -1,4 +1,4 @@
-"""`tocsin dump`"""
+"""`tocsin dump` lists the dumps in a store, and shows one as a table, JSON, CSV or a page."""
 
 import csv
 import re
@@ -8,7 +8,7 @@ from io import BytesIO
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
+from typer import Argument, Option
 
 from tocsin.bootstrap.settings import load_settings
 from tocsin.cli import printing
@@ -24,7 +24,7 @@ _NOT_YET = "there is no dump at {}: it is written only once its last record has 
 
 @commands.command("list")
 def list_dumps(
-    place: Annotated[str | None, typer.Argument(metavar="[URL]", help="A folder or URL, if not [dumps] url.")] = None,
+    place: Annotated[str | None, Argument(metavar="[URL]", help="A folder or URL, if not [dumps] url.")] = None,
     app: AppName = None,
     as_json: AsJson = False,
     config: Config = None,
@@ -49,10 +49,10 @@ def list_dumps(
 
 @commands.command("show")
 def show_dump(
-    file: Annotated[str, typer.Argument(metavar="FILE", help="A path, a store's URL, or an alert's link.")],
+    file: Annotated[str, Argument(metavar="FILE", help="A path, a store's URL, or an alert's link.")],
     as_json: AsJson = False,
-    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, for a spreadsheet.")] = False,
-    report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a page with charts instead.")] = None,
+    as_csv: Annotated[bool, Option("--csv", help="Print CSV, for a spreadsheet.")] = False,
+    report: Annotated[Path | None, Option(metavar="FILE.html", help="Write a page with charts instead.")] = None,
     config: Config = None,
 ) -> None:
     """Print a dump's records."""
@@ -64,7 +64,7 @@ def show_dump(
     state = "complete" if dump.complete else "incomplete"
     cause = f"rule {firing.rule} fired at {format_time(firing.time)}"
     heading = f"{len(dump.records):,} records of {dump.stream}{key}, {state}; {cause}"
-    printing.last_word(printing.tame(heading))
+    printing.print_note(printing.escape(heading))
     objects = [to_json(dump.fields, record[2:]) for record in dump.records]
     if report:
         from tocsin.backtest.report.of_dump import dump_report
@@ -81,6 +81,7 @@ def show_dump(
 
 
 def _read(file: str, config: Path | None) -> Capture:
+    """Reads a dump from a path, an HTTP link or an object store."""
     from tocsin.bootstrap.destinations import open_object_store
     from tocsin.files.dumps.container import read_dump
     from tocsin.files.inputs.opening import open_input
@@ -102,6 +103,7 @@ def _read(file: str, config: Path | None) -> Capture:
 
 
 def _download(link: str, name: str) -> bytes:
+    """Fetches a link. Errors show `name`, since the link may hold a secret."""
     import httpx
 
     try:
@@ -147,5 +149,5 @@ def _cell(value: Any, type: Type) -> str:
 
 
 def _as_text(text: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula, also one that it splits off at another separator."""
+    """Puts a quote before what a spreadsheet would run as a formula, also after another separator."""
     return _FORMULA.sub("\\g<1>'", text)

@@ -1,33 +1,32 @@
-"""`tocsin explain`"""
+"""`tocsin explain` says why a rule fired or didn't, for a plan over history or for a running app."""
 
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
-from tocsin.bootstrap.plans import own_files
+from tocsin.bootstrap.registry import load_catalog
+from tocsin.bootstrap.settings import load_settings
 from tocsin.cli import printing
-from tocsin.cli.arguments import AsJson, Brokers, Config, Inputs, Order, Overrides, Start, WarmUp, given_files
+from tocsin.cli.arguments import AsJson, Brokers, Config, Inputs, Order, Overrides, Start, WarmUp, input_files
 from tocsin.common.errors import UsageError
 
 
 def explain(
-    plan: Annotated[Path | None, typer.Argument(metavar="[PLAN]", help="The plan's file. --app needs none.")] = None,
-    rule: Annotated[str | None, typer.Option(metavar="NAME", help="Needed if the plan has several.")] = None,
+    plan: Annotated[Path | None, Argument(metavar="[PLAN]", help="The plan's file. --app needs none.")] = None,
+    rule: Annotated[str | None, Option(metavar="NAME", help="Needed if the plan has several.")] = None,
     key: Annotated[
-        list[str] | None, typer.Option(metavar="VALUE", help="The key; or FIELD=VALUE, once for each of its fields.")
+        list[str] | None, Option(metavar="VALUE", help="The key; or FIELD=VALUE, once for each of its fields.")
     ] = None,
-    at: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Explain the key's last record up to this time.")
-    ] = None,
+    at: Annotated[str | None, Option(metavar="TIME", help="Explain the key's last record up to this time.")] = None,
     inputs: Inputs = None,
     order: Order = None,
     brokers: Brokers = None,
     overrides: Overrides = None,
-    records: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="Records of each stream to show.")] = 6,
+    records: Annotated[int, Option(min=1, max=1000, metavar="N", help="Records of each stream to show.")] = 6,
     as_json: AsJson = False,
     start: Start = None,
-    app: Annotated[str | None, typer.Option(metavar="NAME", help="Tell what this app did.")] = None,
+    app: Annotated[str | None, Option(metavar="NAME", help="Tell what this app did.")] = None,
     warm_up: WarmUp = None,
     config: Config = None,
 ) -> None:
@@ -45,15 +44,11 @@ def explain(
         with progress_bar() as bar:
             if app:
                 from tocsin.backtest.explain.app import AppExplainer
-                from tocsin.bootstrap.registry import load_catalog
-                from tocsin.bootstrap.settings import load_settings
-                from tocsin.files.inputs.tables import Files
 
                 settings = load_settings(config, brokers=brokers, app=app)
                 explainer = AppExplainer(*settings.open_app(), load_catalog(), settings.registry)
                 question = explanations.ask(explainer.plan_with(rule), rule, key or [], time, records)
-                given = given_files(question.plan, inputs)
-                files = Files((own_files(question.plan, plan) if plan else {}) | given, set(given))
+                files = input_files(question.plan, plan, inputs)
                 history = histories.topic_history(settings, period, flags, bar)
                 found = explainer.explain(question, history, files, summary, bar, exact=not (start or warm_up))
                 found["notes"] += explanations.other_plan(plan, explainer.latest)

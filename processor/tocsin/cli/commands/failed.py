@@ -1,9 +1,9 @@
-"""`tocsin failed`"""
+"""`tocsin failed` works on the failed list, which holds the deliveries that were given up."""
 
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Argument, Option
 
 from tocsin.bootstrap.registry import load_catalog
 from tocsin.bootstrap.settings import Settings
@@ -17,11 +17,11 @@ if TYPE_CHECKING:
 
 commands = group("failed", "List, retry or drop the alerts and commands that failed.")
 
-Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Firings' ids, as the list shows them.")]
+Ids = Annotated[list[str] | None, Argument(metavar="[ID]...", help="Firings' ids, as the list shows them.")]
 Target = Annotated[
-    str | None, typer.Option("--to", metavar="NAME", help="Only those for this sink, or the commands of STREAM.RULE.")
+    str | None, Option("--to", metavar="NAME", help="Only those for this sink, or the commands of STREAM.RULE.")
 ]
-Everything = Annotated[bool, typer.Option("--all", help="All that are on the list.")]
+Everything = Annotated[bool, Option("--all", help="All that are on the list.")]
 
 
 @commands.command("list")
@@ -83,9 +83,8 @@ def drop(settings: Settings, ids: Ids = None, to: Target = None, everything: Eve
         printing.say(f"{entry.subject}  {entry.address}  dropped")
 
 
-def _choose(
-    settings: Settings, ids: list[str] | None, to: str | None, everything: bool
-) -> "tuple[FailedList, list[Failed]]":
+def _choose(settings: Settings, ids: Ids, to: Target, everything: bool) -> "tuple[FailedList, list[Failed]]":
+    """Returns the failed list, and those of its entries that the arguments select."""
     from tocsin.kafka.records.failures import FailedList
 
     if not (ids or to or everything):

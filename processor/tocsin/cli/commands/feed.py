@@ -1,8 +1,8 @@
-"""`tocsin feed`"""
+"""`tocsin feed` loads files into topics."""
 
 from typing import Annotated
 
-import typer
+from typer import Option
 
 from tocsin.bootstrap.plans import load_plan
 from tocsin.bootstrap.settings import load_settings
@@ -14,9 +14,7 @@ from tocsin.common.errors import UsageError
 def feed(
     plan: PlanPath,
     inputs: Inputs = None,
-    partitions: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="For a topic that has to be created.")
-    ] = None,
+    partitions: Annotated[int | None, Option(min=1, metavar="N", help="For a topic that has to be created.")] = None,
     brokers: Brokers = None,
     config: Config = None,
 ) -> None:

@@ -1,8 +1,8 @@
-"""`tocsin firings`"""
+"""`tocsin firings` prints an app's topic of firings."""
 
 from typing import Annotated
 
-import typer
+from typer import Option
 
 from tocsin.bootstrap.settings import Settings
 from tocsin.cli import printing
@@ -12,7 +12,7 @@ from tocsin.cli.arguments import AsJson, with_settings
 @with_settings
 def firings(
     settings: Settings,
-    follow: Annotated[bool, typer.Option("--follow", help="Keep printing new ones.")] = False,
+    follow: Annotated[bool, Option("--follow", help="Keep printing new ones.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Print an app's committed firings."""

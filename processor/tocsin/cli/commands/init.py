@@ -1,9 +1,9 @@
-"""`tocsin init`"""
+"""`tocsin init` writes the first plan and settings that `starter` guesses."""
 
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Option
 
 from tocsin.bootstrap.registry import load_catalog
 from tocsin.bootstrap.settings import DEFAULT_FILE, load_settings
@@ -15,11 +15,11 @@ _PLAN = "plan.rql"
 
 
 def init(
-    topic: Annotated[str | None, typer.Option(metavar="NAME", help="Sample this topic's latest messages.")] = None,
-    file: Annotated[str | None, typer.Option("--input", metavar="FILE", help="Sample this file instead.")] = None,
+    topic: Annotated[str | None, Option(metavar="NAME", help="Sample this topic's latest messages.")] = None,
+    file: Annotated[str | None, Option("--input", metavar="FILE", help="Sample this file instead.")] = None,
     brokers: Brokers = None,
-    registry: Annotated[str | None, typer.Option(metavar="URL", help="The Schema Registry, for Avro.")] = None,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write, if not here.")] = Path(),
+    registry: Annotated[str | None, Option(metavar="URL", help="The Schema Registry, for Avro.")] = None,
+    out: Annotated[Path, Option(metavar="DIR", help="Where to write, if not here.")] = Path(),
     config: Config = None,
 ) -> None:
     """Write a first plan and settings from a sample of the data."""
@@ -46,4 +46,4 @@ def init(
         written += f" and {settings_path}"
     command = f"run {_PLAN}" if topic else f"backtest {_PLAN}"
     where = "" if out == Path() else f", in {out}"
-    printing.last_word(f"wrote {written}. Check the types, then try{where}: tocsin {command}")
+    printing.print_note(f"wrote {written}. Check the types, then try{where}: tocsin {command}")

@@ -1,4 +1,4 @@
-"""`tocsin plugins`"""
+"""`tocsin plugins` lists the installed plugins."""
 
 from dataclasses import asdict, replace
 
@@ -13,13 +13,10 @@ def plugins(as_json: AsJson = False) -> None:
     for entry in installed():
         try:
             plugin = load_plugin(entry)
-        except RunError:  # Told of below, after those that work.
+        except RunError:  # It is reported below, after those that work.
             continue
         offers = {kind: [item.name for item in items] for kind, items in plugin.offers.items() if items}
-        if as_json:
-            printing.print_json([asdict(replace(plugin, offers=offers))])
-            continue
-        print(printing.tame(f"{plugin.name}  ({plugin.package} {plugin.version}, {plugin.file})"))
-        for kind, names in offers.items():
-            print(printing.tame(f"  {kind}: {', '.join(names)}"), flush=True)
-    load_catalog()
+        heading = f"{plugin.name}  ({plugin.package} {plugin.version}, {plugin.file})"
+        lines = [f"  {kind}: {', '.join(names)}" for kind, names in offers.items()]
+        printing.print_result(as_json, asdict(replace(plugin, offers=offers)), heading, *lines)
+    load_catalog()  # This raises for a plugin that fails to load, or for two that offer one name.

@@ -1,4 +1,4 @@
-"""`tocsin query` and `tocsin watch`"""
+"""`tocsin query` and `tocsin watch` answer queries in this process, with no server."""
 
 import signal
 import sys
@@ -11,7 +11,7 @@ from threading import Event
 from typing import Annotated, Any
 
 import msgspec
-import typer
+from typer import Argument, Option
 
 from tocsin.bootstrap.registry import load_catalog
 from tocsin.bootstrap.settings import Settings
@@ -21,7 +21,7 @@ from tocsin.common.errors import RunError, UsageError
 from tocsin.plugin import show
 
 Text = Annotated[
-    str, typer.Argument(metavar="QUERY", help="SELECT ... FROM an index, a GROUP BY, alerts, firings or variables.")
+    str, Argument(metavar="QUERY", help="SELECT ... FROM an index, a GROUP BY, alerts, firings or variables.")
 ]
 
 
@@ -35,7 +35,7 @@ def query(settings: Settings, text: Text, as_json: AsJson = False) -> None:
         printing.print_json(answer["rows"])
     else:
         _print_table(answer["columns"], answer["rows"])
-    printing.last_word(_summary(len(answer["rows"]), answer["freshness"]))
+    printing.print_note(_summary(len(answer["rows"]), answer["freshness"]))
 
 
 @with_settings
@@ -43,9 +43,9 @@ def watch(
     settings: Settings,
     text: Text,
     mode: Annotated[
-        str, typer.Option(metavar="sync|conflate", help="Print every update, or merge those that pile up.")
+        str, Option(metavar="sync|conflate", help="Print every update, or merge those that pile up.")
     ] = "sync",
-    interval: Annotated[float, typer.Option(min=0, max=86_400, metavar="SECONDS", help="Pause after each update.")] = 0,
+    interval: Annotated[float, Option(min=0, max=86_400, metavar="SECONDS", help="Pause after each update.")] = 0,
     as_json: AsJson = False,
 ) -> None:
     """Print a query's answer, and then each change to it."""
@@ -68,7 +68,7 @@ def watch(
 
 
 def _print_notice(notice: dict[str, Any], rows: dict[str, Any], as_json: bool) -> None:
-    """`rows` is the answer so far, from which a row that leaves is shown."""
+    """Prints one message of a watch. `rows` is the answer so far, which is kept to show a row that leaves."""
     if as_json:
         printing.print_json([notice])
     if notice["type"] == "error":
@@ -78,15 +78,17 @@ def _print_notice(notice: dict[str, Any], rows: dict[str, Any], as_json: bool) -
     if notice["type"] == "snapshot":
         rows.clear()
         _print_table(notice["columns"], notice["rows"].values())
-        printing.last_word(_summary(len(notice["rows"]), notice["freshness"]))
+        printing.print_note(_summary(len(notice["rows"]), notice["freshness"]))
     for id, row in notice["rows"].items():
         before = rows.pop(id, None)
         if row is not None:
             rows[id] = row
         if notice["type"] == "update" and (row or before):
-            sign = "-" if row is None else "+" if before is None else "~"
+            sign = "+" if before is None else "~"
             values = " ".join(f"{name}={show(value)}" for name, value in (row or before).items())
-            print(printing.tame(f"{time.strftime('%H:%M:%SZ', time.gmtime())} {sign} {values}"))
+            print(
+                printing.escape(f"{time.strftime('%H:%M:%SZ', time.gmtime())} {'-' if row is None else sign} {values}")
+            )
     sys.stdout.flush()
 
 

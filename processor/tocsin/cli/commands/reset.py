@@ -1,11 +1,11 @@
-"""`tocsin reset`"""
+"""`tocsin reset` moves an app's offsets, rescales its state, or deletes it. Nothing changes without --yes."""
 
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Annotated
 
-import typer
+from typer import Option
 
 from tocsin.bootstrap.plans import load_plan
 from tocsin.bootstrap.registry import load_catalog
@@ -15,18 +15,18 @@ from tocsin.cli.arguments import PlanPath, group, with_settings
 
 commands = group("reset", "Get an app going again after it has had to stop.")
 
-Yes = Annotated[bool, typer.Option("--yes", help="Do it. Without this, it only says what it would do.")]
+Yes = Annotated[bool, Option("--yes", help="Do it. Without this, it only says what it would do.")]
+_PARTITIONER = Option(metavar="murmur2|crc32|fnv1a", help="The producers' partitioner, if it can't be detected.")
+_SETTLE = Option(min=0, metavar="SECONDS", help="How long producers may take to learn of new partitions.")
 
 
 @commands.command()
 @with_settings
 def offsets(
     settings: Settings,
-    beginning: Annotated[
-        str, typer.Option("--from", metavar="start|end|TIME", help="Where to go on reading.")
-    ] = "start",
+    beginning: Annotated[str, Option("--from", metavar="start|end|TIME", help="Where to go on reading.")] = "start",
     topics: Annotated[
-        list[str] | None, typer.Option("--topic", metavar="NAME", help="Move all its partitions, to skip a backlog.")
+        list[str] | None, Option("--topic", metavar="NAME", help="Move all its partitions, to skip a backlog.")
     ] = None,
     yes: Yes = False,
 ) -> None:
@@ -35,7 +35,7 @@ def offsets(
     from tocsin.operations.reset import reset_offsets
 
     where = parse_beginning(beginning)
-    _tell(reset_offsets(*settings.open_app(), topics or (), where, yes), yes)
+    _print_changes(reset_offsets(*settings.open_app(), topics or (), where, yes), yes)
 
 
 @commands.command()
@@ -43,17 +43,9 @@ def offsets(
 def partitions(
     settings: Settings,
     plan: PlanPath,
-    at_least: Annotated[
-        int, typer.Option(min=1, max=10_000, metavar="N", help="Give the state at least N partitions.")
-    ] = 1,
-    partitioner: Annotated[
-        str | None,
-        typer.Option(metavar="murmur2|crc32|fnv1a", help="The producers' partitioner, if it can't be detected."),
-    ] = None,
-    settle: Annotated[
-        float | None,
-        typer.Option(min=0, metavar="SECONDS", help="How long producers may take to learn of new partitions."),
-    ] = None,
+    at_least: Annotated[int, Option(min=1, max=10_000, metavar="N", help="Give the state at least N partitions.")] = 1,
+    partitioner: Annotated[str | None, _PARTITIONER] = None,
+    settle: Annotated[float | None, _SETTLE] = None,
     yes: Yes = False,
 ) -> None:
     """Move the state after an input has gained partitions, where the workers don't do it themselves."""
@@ -68,14 +60,14 @@ def partitions(
     run_worker = partial(until_rescaled, checked, plan, settings, options) if yes else None
     if yes:
         compile_if_needed()
-    _tell(rescale(*settings.open_app(), checked, settings.registry, at_least, run_worker), yes)
+    _print_changes(rescale(*settings.open_app(), checked, settings.registry, at_least, run_worker), yes)
 
 
 @commands.command("all")
 @with_settings
 def everything(
     settings: Settings,
-    no_resolve: Annotated[bool, typer.Option("--no-resolve", help="Leave the alerts open at their sinks.")] = False,
+    no_resolve: Annotated[bool, Option("--no-resolve", help="Leave the alerts open at their sinks.")] = False,
     yes: Yes = False,
 ) -> None:
     """Resolve the app's alerts, and delete its state, firings and group. Its next start is then a first one."""
@@ -83,12 +75,12 @@ def everything(
     from tocsin.operations.reset import reset_all
 
     connect = None if no_resolve else partial(open_destinations, settings, load_catalog(), settings.names.app)
-    _tell(reset_all(*settings.open_app(), connect, yes), yes)
+    _print_changes(reset_all(*settings.open_app(), connect, yes), yes)
 
 
-def _tell(changes: Iterable[str], applied: bool) -> None:
+def _print_changes(changes: Iterable[str], applied: bool) -> None:
     line = None
     for line in changes:
         printing.say(line)
     ending = "done" if applied else "nothing was changed: stop the workers, and add --yes"
-    printing.last_word(ending if line else "there is nothing to change")
+    printing.print_note(ending if line else "there is nothing to change")

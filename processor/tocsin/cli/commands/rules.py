@@ -1,4 +1,4 @@
-"""`tocsin rules`"""
+"""`tocsin rules` changes and lists an app's stored rules."""
 
 import sys
 from dataclasses import asdict
@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
-import typer
+from typer import Argument, Option
 
 from tocsin.bootstrap.registry import load_catalog
 from tocsin.bootstrap.settings import Settings
@@ -18,26 +18,26 @@ from tocsin.language import limits
 from tocsin.plugin import Firing
 
 if TYPE_CHECKING:
-    from tocsin.backtest.history import Progress
-    from tocsin.backtest.stored_rules import RuleTrials
     from tocsin.control.rules import Outcome, RuleCommands
-    from tocsin.diagnostics.summary import Summary
     from tocsin.kafka.logs.rules import RuleChange
 
 commands = group("rules", "Change rules while an app runs.")
 
-Text = Annotated[str, typer.Argument(metavar="'RULE ...'", help="The whole rule; - is stdin.")]
-Name = Annotated[str, typer.Argument(metavar="NAME", help="The stored rule's.")]
-Expected = Annotated[int | None, typer.Option(metavar="N", help="Refuse unless the rule is at this version.")]
-Provenance = Annotated[str | None, typer.Option(metavar="JSON", help="An object to keep with this version.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what it would have fired, and store nothing.")]
+Text = Annotated[str, Argument(metavar="'RULE ...'", help="The whole rule; - is stdin.")]
+Name = Annotated[str, Argument(metavar="NAME", help="The stored rule's.")]
+Expected = Annotated[int | None, Option(metavar="N", help="Refuse unless the rule is at this version.")]
+Provenance = Annotated[str | None, Option(metavar="JSON", help="An object to keep with this version.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Show what it would have fired, and store nothing.")]
 WarmUp = Annotated[
-    str | None, typer.Option(metavar="DURATION|all|0", help="Warm its new state from this much input, or from none.")
+    str | None, Option(metavar="DURATION|all|0", help="Warm its new state from this much input, or from none.")
 ]
 Since = Annotated[
-    str | None,
-    typer.Option(metavar="TIME|start", help="For --dry-run: a record time, or how long ago; 1d unless given."),
+    str | None, Option(metavar="TIME|start", help="For --dry-run: a record time, or how long ago; 1d unless given.")
 ]
+ReplaySince = Annotated[
+    str | None, Option(metavar="TIME|start", help="Read from here, and not as far back as its windows need.")
+]
+Change = Literal["install", "update"]
 
 
 @commands.command()
@@ -86,7 +86,7 @@ def update(
 def rollback(
     settings: Settings,
     name: Name,
-    to: Annotated[int, typer.Option(metavar="N", help="The version whose text it is to have again.")],
+    to: Annotated[int, Option(metavar="N", help="The version whose text it is to have again.")],
     expected_version: Expected = None,
     actor: Actor = None,
     as_json: AsJson = False,
@@ -101,7 +101,7 @@ def archive(
     settings: Settings,
     name: Name,
     expected_version: Expected = None,
-    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="For the rule's history.")] = None,
+    reason: Annotated[str | None, Option(metavar="TEXT", help="For the rule's history.")] = None,
     actor: Actor = None,
     as_json: AsJson = False,
 ) -> None:
@@ -112,22 +112,15 @@ def archive(
 @commands.command()
 @with_settings
 def replay(
-    settings: Settings,
-    name: Name,
-    since: Annotated[
-        str | None, typer.Option(metavar="TIME|start", help="Read from here, and not as far back as its windows need.")
-    ] = None,
-    actor: Actor = None,
-    as_json: AsJson = False,
+    settings: Settings, name: Name, since: ReplaySince = None, actor: Actor = None, as_json: AsJson = False
 ) -> None:
     """Have the workers warm a rule's windows again. A new or changed rule is warmed without this."""
     outcome = _open(settings).replay(name, actor or login(), _since(since))
-    if as_json:
-        printing.print_json([asdict(outcome)])
-    elif outcome.duplicate:
-        printing.say(f"a warming of {name} has been asked for already; with --since it is warmed again")
+    if outcome.duplicate:
+        words = f"a warming of {name} has been asked for already; with --since it is warmed again"
     else:
-        printing.say(f"the workers will warm the windows of {name}; tocsin status shows when they are done")
+        words = f"the workers will warm the windows of {name}; tocsin status shows when they are done"
+    printing.print_result(as_json, asdict(outcome), words)
 
 
 @commands.command("list")
@@ -150,12 +143,6 @@ def _open(settings: Settings) -> "RuleCommands":
     return RuleCommands(*settings.open_app(), load_catalog())
 
 
-def _trials(settings: Settings, summary: "Summary", progress: "Progress") -> "RuleTrials":
-    from tocsin.backtest.stored_rules import RuleTrials
-
-    return RuleTrials(partial(_open, settings), settings.registry, summary, progress)
-
-
 def _since(text: str | None) -> int | None:
     from tocsin.backtest.times import parse_moment
 
@@ -169,13 +156,10 @@ def _warm_up(text: str | None) -> int | None:
 
 
 def _dry_run(
-    settings: Settings,
-    kind: Literal["install", "update"],
-    text: str,
-    expected_version: int | None,
-    since: str | None,
-    as_json: bool,
+    settings: Settings, kind: Change, text: str, version: int | None, since: str | None, as_json: bool
 ) -> None:
+    """Prints what a change would have fired. `version` is the one that the rule is expected to be at."""
+    from tocsin.backtest.stored_rules import RuleTrials
     from tocsin.cli.progress import progress_bar
 
     def show(firings: list[Firing]) -> None:
@@ -184,11 +168,13 @@ def _dry_run(
 
     start = _since(since)
     with printing.summarised() as summary, progress_bar() as bar:
-        found = _trials(settings, summary, bar).dry_run(text, start, show, kind, expected_version)
-    printing.last_word(f"{found}; nothing is stored")
+        trials = RuleTrials(partial(_open, settings), settings.registry, summary, bar)
+        found = trials.dry_run(text, start, show, kind, version)
+    printing.print_note(f"{found}; nothing is stored")
 
 
 def _read(text: str, dry_run: bool, since: str | None) -> str:
+    """Returns the rule's text, from stdin if it is `-`. Raises `UsageError` for --since without --dry-run."""
     if since is not None and not dry_run:
         raise UsageError("--since is for --dry-run. To say how far back a rule is warmed, give --warm-up")
     return sys.stdin.read(limits.STORED_RULE_BYTES + 1) if text == "-" else text
@@ -202,27 +188,17 @@ def _parse(provenance: str | None) -> dict[str, Any] | None:
 
 
 def _report(outcome: "Outcome", as_json: bool) -> None:
-    if as_json:
-        printing.print_json([asdict(outcome)])
-    else:
-        already = "; nothing has changed" if outcome.duplicate else ""
-        printing.say(f"{outcome.rule} is at version {outcome.version}{already}")
+    already = "; nothing has changed" if outcome.duplicate else ""
+    printing.print_result(as_json, asdict(outcome), f"{outcome.rule} is at version {outcome.version}{already}")
 
 
 def _print(changes: "list[RuleChange]", as_json: bool) -> None:
     if as_json:
         printing.print_json(change.to_json() for change in changes)
         return
-    rows = [
-        [
-            c.name,
-            str(c.rule_version),
-            c.kind,
-            printing.to_the_second(c.time),
-            c.actor,
-            " ".join((c.reason or c.text).split()),
-        ]
-        for c in changes
-    ]
+    rows = []
+    for change in changes:
+        time, words = printing.to_the_second(change.time), " ".join((change.reason or change.text).split())
+        rows.append([change.name, str(change.rule_version), change.kind, time, change.actor, words])
     header = ["rule", "version", "change", "time", "actor", "text or reason"]
     printing.print_list(header, rows, "there are no stored rules")

@@ -1,14 +1,18 @@
-"""`tocsin run`"""
+"""`tocsin run` chooses between files and Kafka. `cli/running.py` does the rest."""
 
 from typing import Annotated
 
-import typer
+from typer import Option
 
 from tocsin.bootstrap.plans import load_plan
 from tocsin.bootstrap.settings import load_settings
 from tocsin.cli import printing
-from tocsin.cli.arguments import AppName, Brokers, Config, Inputs, LogFormat, PlanPath, all_files
+from tocsin.cli.arguments import AppName, Brokers, Config, Inputs, LogFormat, PlanPath, input_files
 from tocsin.common.errors import UsageError
+
+_BEGINNING = Option("--from", metavar="start|end|TIME", help="Where to begin a topic that is new to the app.")
+_WARM_UP = Option(metavar="DURATION|all|0", help="Warm new state from this much input, or from none.")
+_UNTIL_END = Option("--until-end", help="Exit once the input so far is judged, and its alerts are sent.")
 
 
 def run(
@@ -16,24 +20,14 @@ def run(
     brokers: Brokers = None,
     app: AppName = None,
     inputs: Inputs = None,
-    beginning: Annotated[
-        str | None,
-        typer.Option("--from", metavar="start|end|TIME", help="Where to begin a topic that is new to the app."),
-    ] = None,
-    warm_up: Annotated[
-        str | None,
-        typer.Option(metavar="DURATION|all|0", help="Warm new state from this much input, or from none."),
-    ] = None,
-    until_end: Annotated[
-        bool, typer.Option("--until-end", help="Exit once the input so far is judged, and its alerts are sent.")
-    ] = False,
+    beginning: Annotated[str | None, _BEGINNING] = None,
+    warm_up: Annotated[str | None, _WARM_UP] = None,
+    until_end: Annotated[bool, _UNTIL_END] = False,
     instance: Annotated[
-        str | None, typer.Option(metavar="NAME", help="A name that this worker keeps through restarts.")
+        str | None, Option(metavar="NAME", help="A name that this worker keeps through restarts.")
     ] = None,
-    workers: Annotated[str | None, typer.Option(metavar="N", help="Run N workers, to use N cores.")] = None,
-    listen: Annotated[
-        str | None, typer.Option(metavar="[HOST:]PORT|off", help="Where to serve health and metrics.")
-    ] = None,
+    workers: Annotated[str | None, Option(metavar="N", help="Run N workers, to use N cores.")] = None,
+    listen: Annotated[str | None, Option(metavar="[HOST:]PORT|off", help="Where to serve health and metrics.")] = None,
     log_format: LogFormat = None,
     config: Config = None,
 ) -> None:
@@ -50,6 +44,10 @@ def run(
         if inputs or not (brokers or any(source.topic for source in checked.sources)):
             if workers or listen or instance or warm_up:
                 raise UsageError("--warm-up, --workers, --listen and --instance are for running on Kafka")
-            running.on_files(checked, plan, all_files(checked, plan, inputs), settings, summary)
+            files = input_files(checked, plan, inputs)
+            for source in checked.declared:
+                if source.name not in files.paths:
+                    raise UsageError(f"{source.name} comes from a topic, so it needs --input {source.name}=FILE here")
+            running.on_files(checked, plan, files, settings, summary)
         else:
             running.on_kafka(checked, plan, settings, until_end, summary)

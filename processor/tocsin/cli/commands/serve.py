@@ -1,9 +1,9 @@
-"""`tocsin serve` and `tocsin mcp`"""
+"""`tocsin serve` starts the HTTP server, and `tocsin mcp` the MCP server."""
 
 from importlib.util import find_spec
 from typing import Annotated
 
-import typer
+from typer import Option
 
 from tocsin.bootstrap.registry import load_catalog
 from tocsin.bootstrap.settings import Settings
@@ -18,7 +18,7 @@ _USUAL_PORT = "8460"
 @with_settings
 def serve(
     settings: Settings,
-    listen: Annotated[str | None, typer.Option(metavar="[HOST:]PORT", help="127.0.0.1:8460 unless set.")] = None,
+    listen: Annotated[str | None, Option(metavar="[HOST:]PORT", help="127.0.0.1:8460 unless set.")] = None,
     log_format: LogFormat = None,
 ) -> None:
     """Serve an app's console and HTTP API."""
@@ -45,7 +45,7 @@ def serve(
 @with_settings
 def mcp(
     settings: Settings,
-    read_only: Annotated[bool, typer.Option("--read-only", help="Offer no tool that changes anything.")] = False,
+    read_only: Annotated[bool, Option("--read-only", help="Offer no tool that changes anything.")] = False,
     actor: Actor = None,
 ) -> None:
     """Offer an app's rules and queries as MCP tools. They are served on stdin and stdout."""

@@ -1,9 +1,8 @@
-"""`tocsin silences`"""
+"""`tocsin silences` adds, ends and lists an app's silences."""
 
-import time
 from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Argument, Option
 
 from tocsin.bootstrap.registry import load_catalog
 from tocsin.bootstrap.settings import Settings
@@ -11,6 +10,7 @@ from tocsin.bootstrap.users import login
 from tocsin.cli import printing
 from tocsin.cli.arguments import Actor, AsJson, group, with_settings
 from tocsin.cli.printing import to_the_second
+from tocsin.common.clock import wall
 
 if TYPE_CHECKING:
     from tocsin.control.silences import SilenceCommands
@@ -23,14 +23,14 @@ commands = group("silences", "Mute alerts for a time.")
 @with_settings
 def add(
     settings: Settings,
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why, for whoever reads the list.")],
-    rule: Annotated[str | None, typer.Option(metavar="NAME", help="Mute only this rule.")] = None,
+    reason: Annotated[str, Option(metavar="TEXT", help="Why, for whoever reads the list.")],
+    rule: Annotated[str | None, Option(metavar="NAME", help="Mute only this rule.")] = None,
     where: Annotated[
-        str | None, typer.Option(metavar="CONDITION", help="Mute only firings whose key and record match.")
+        str | None, Option(metavar="CONDITION", help="Mute only firings whose key and record match.")
     ] = None,
-    length: Annotated[str | None, typer.Option("--for", metavar="DURATION", help="Such as 30m or 2h.")] = None,
-    until: Annotated[str | None, typer.Option(metavar="TIME", help="In place of --for.")] = None,
-    starts: Annotated[str | None, typer.Option("--from", metavar="TIME", help="When to start, if not now.")] = None,
+    length: Annotated[str | None, Option("--for", metavar="DURATION", help="Such as 30m or 2h.")] = None,
+    until: Annotated[str | None, Option(metavar="TIME", help="In place of --for.")] = None,
+    starts: Annotated[str | None, Option("--from", metavar="TIME", help="When to start, if not now.")] = None,
     actor: Actor = None,
     as_json: AsJson = False,
 ) -> None:
@@ -48,7 +48,7 @@ def add(
 @with_settings
 def end(
     settings: Settings,
-    id: Annotated[str, typer.Argument(metavar="ID", help="As the list shows it.")],
+    id: Annotated[str, Argument(metavar="ID", help="As the list shows it.")],
     actor: Actor = None,
     as_json: AsJson = False,
 ) -> None:
@@ -61,26 +61,25 @@ def end(
 @with_settings
 def list_silences(
     settings: Settings,
-    over_too: Annotated[bool, typer.Option("--all", help="Also those that are over.")] = False,
+    over_too: Annotated[bool, Option("--all", help="Also those that are over.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Print the silences that are active or yet to start."""
-    stored, now = _open(settings), time.time_ns() // 1000
+    stored, now = _open(settings), wall()
     listed = stored.listed(over_too)
     if as_json:
         printing.print_json(listed)
         return
-    rows = [
-        [
-            *(s.id, s.state(now), to_the_second(s.starts or s.time), to_the_second(s.ended or s.until)),
-            *(s.rule or "(any)", " ".join((s.where or "").split()), s.actor, s.reason),
-        ]
-        for s in stored.current(over_too)
-    ]
+    rows = []
+    for each in stored.current(over_too):
+        times = to_the_second(each.starts or each.time), to_the_second(each.ended or each.until)
+        condition = " ".join((each.where or "").split())
+        rows.append([each.id, each.state(now), *times, each.rule or "(any)", condition, each.actor, each.reason])
     header = ["id", "state", "from", "until", "rule", "where", "actor", "reason"]
     printing.print_list(header, rows, "there are no silences")
-    for silence in (each for each in listed if "fault" in each):
-        printing.last_word(f"the silence {silence['id']} mutes nothing: {silence['fault']}")
+    for silence in listed:
+        if "fault" in silence:
+            printing.print_note(f"the silence {silence['id']} mutes nothing: {silence['fault']}")
 
 
 def _open(settings: Settings) -> "SilenceCommands":
@@ -90,7 +89,4 @@ def _open(settings: Settings) -> "SilenceCommands":
 
 
 def _report(silence: "Silence", words: str, as_json: bool) -> None:
-    if as_json:
-        printing.print_json([silence.to_json(time.time_ns() // 1000)])
-    else:
-        printing.say(f"the silence {silence.id} {words}")
+    printing.print_result(as_json, silence.to_json(wall()), f"the silence {silence.id} {words}")

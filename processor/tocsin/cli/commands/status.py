@@ -1,4 +1,4 @@
-"""`tocsin status`"""
+"""`tocsin status` prints how each of an app's partitions is doing."""
 
 from tocsin.bootstrap.settings import Settings
 from tocsin.cli import printing
@@ -15,23 +15,13 @@ def status(settings: Settings, as_json: AsJson = False) -> None:
         printing.print_json([found])
         return
     print(f"app {found.app}; plan {found.plan}; workers: {found.workers}")
-    rows = [
-        [
-            str(p.partition),
-            p.owner or "nobody",
-            p.host or "",
-            p.plan or "",
-            f"{sum(p.lag.values()):,}",
-            _listed(p.waiting),
-        ]
-        for p in found.partitions
-    ]
+    rows = []
+    for each in found.partitions:
+        lag = f"{sum(each.lag.values()):,}"
+        waiting = ", ".join(f"{name}: {count:,}" for name, count in each.waiting.items())
+        rows.append([str(each.partition), each.owner or "nobody", each.host or "", each.plan or "", lag, waiting])
     printing.print_table(["partition", "owner", "host", "plan", "lag", "to deliver"], rows)
     if found.warming is not None:
         printing.say(f"warming state from retained input; waiting for that: {', '.join(found.warming) or 'no rule'}")
     for trouble in found.troubles:
         printing.say(trouble)
-
-
-def _listed(counts: dict[str, int]) -> str:
-    return ", ".join(f"{name}: {count:,}" for name, count in counts.items())

@@ -1,10 +1,10 @@
-"""`tocsin test`"""
+"""`tocsin test` runs users' tests of their rules."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Exit
 
 from tocsin.bootstrap.plans import own_files
 from tocsin.cli import printing
@@ -14,11 +14,10 @@ from tocsin.language.errors import PlanError
 _TEST_FILES = "*.test.toml"
 
 
-def test(
-    files: Annotated[
-        list[Path], typer.Argument(metavar="FILE...", help=f"Files of tests, or folders of {_TEST_FILES}.")
-    ],
-) -> None:
+TestFiles = Annotated[list[Path], Argument(metavar="FILE...", help=f"Files of tests, or folders of {_TEST_FILES}.")]
+
+
+def test(files: TestFiles) -> None:
     """Run tests of rules, with no broker."""
     from tocsin.backtest.rule_tests import read_suite, run_case
     from tocsin.cli.histories import Plans
@@ -36,12 +35,13 @@ def test(
             except UsageError as error:
                 raise UsageError(f"{path}: {case.name}: {error}") from None
             except PlanError:
-                printing.last_word(f"{path}: {case.name}:")
+                printing.print_note(f"{path}: {case.name}:")
                 raise
-            passed, failed = passed + (not problems), failed + bool(problems)
+            passed += not problems
+            failed += bool(problems)
             printing.say(f"{'FAIL' if problems else 'ok  '}  {path}: {case.name}", *(f"      {p}" for p in problems))
-    printing.last_word(f"{passed:,} passed, {failed:,} failed")
-    raise typer.Exit(1 if failed else 0)
+    printing.print_note(f"{passed:,} passed, {failed:,} failed")
+    raise Exit(1 if failed else 0)
 
 
 def _test_files(paths: Sequence[Path]) -> list[Path]:

@@ -1,9 +1,9 @@
-"""`tocsin verify`"""
+"""`tocsin verify` replays an app's input, and compares the firings with those that the app committed."""
 
 import json
 import logging
 
-import typer
+from typer import Exit
 
 from tocsin.bootstrap.registry import load_catalog
 from tocsin.bootstrap.settings import Settings
@@ -21,27 +21,20 @@ def verify(settings: Settings, as_json: AsJson = False) -> None:
     summary = Summary()
     try:
         with progress_bar() as bar:
-            count = verify(
-                *settings.open_app(), load_catalog(), settings.registry, summary, lambda _: bar(None, summary.records)
-            )
-    except Incomplete as limits:  # It has a line for each, whereas other errors are put on one.
-        printing.last_word(f"error: {limits}", logging.ERROR)
-        raise typer.Exit(1) from None
+            opened = settings.open_app()
+            count = verify(*opened, load_catalog(), settings.registry, summary, lambda _: bar(None, summary.records))
+    except Incomplete as limits:  # Its message has several lines, and `main` would put them on one.
+        printing.print_note(f"error: {limits}", logging.ERROR)
+        raise Exit(1) from None
     except Difference as difference:
         stored, replayed = (firing and firing.to_json() for firing in (difference.stored, difference.replayed))
-        if as_json:
-            printing.print_json(
-                [{"equal": False, "partition": difference.partition, "stored": stored, "replayed": replayed}]
-            )
-        else:
-            printing.say(
-                f"the firings differ, first in partition {difference.partition}:",
-                f"  in the topic:  {json.dumps(stored) if stored else 'nothing'}",
-                f"  in the replay: {json.dumps(replayed) if replayed else 'nothing'}",
-            )
-        raise typer.Exit(1) from None
-    if as_json:
-        printing.print_json([{"equal": True, "firings": count}])
-    else:
-        printing.say(f"all {count:,} firings are those of the replay")
-    printing.last_word(f"replayed {summary.records:,} records")
+        printing.print_result(
+            as_json,
+            {"equal": False, "partition": difference.partition, "stored": stored, "replayed": replayed},
+            f"the firings differ, first in partition {difference.partition}:",
+            f"  in the topic:  {json.dumps(stored) if stored else 'nothing'}",
+            f"  in the replay: {json.dumps(replayed) if replayed else 'nothing'}",
+        )
+        raise Exit(1) from None
+    printing.print_result(as_json, {"equal": True, "firings": count}, f"all {count:,} firings are those of the replay")
+    printing.print_note(f"replayed {summary.records:,} records")

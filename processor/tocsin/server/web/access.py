@@ -1,4 +1,4 @@
-"""Who may read and who may change. Every request passes here first."""
+"""Decides who may read and who may change. Every request passes through `Guard` first."""
 
 import hmac
 import secrets
@@ -32,6 +32,8 @@ _HEADERS = {
 
 
 class Right(IntEnum):
+    """Says what a request may do. Each right includes those below it."""
+
     NONE = 0
     READ = 1
     WRITE = 2
@@ -39,14 +41,16 @@ class Right(IntEnum):
 
 @dataclass(frozen=True)
 class Tokens:
+    """Holds the server's read token and write token. Raises `UsageError` for one that is too weak."""
+
     read: str | None = field(default=None, repr=False)
     write: str | None = field(default=None, repr=False)
     made: bool = False
-    """No token was set, so the server made `write`. It then stays on loopback, where reading needs no token."""
+    """Whether the server made `write`, as no token was set. It then stays on loopback, where reading needs no token."""
 
     @classmethod
     def of(cls, read: Any, write: Any) -> "Tokens":
-        """Takes the settings of those names, and makes a write token if neither is set."""
+        """Returns the tokens of the settings `token` and `write_token`, and makes a write token if neither is set."""
         return cls(write=secrets.token_hex(24), made=True) if read is None and write is None else cls(read, write)
 
     def __post_init__(self) -> None:
@@ -58,6 +62,7 @@ class Tokens:
             raise UsageError("[server] token and write_token are the same: set write_token alone")
 
     def right_of(self, given: str, as_cookie: bool = False) -> Right:
+        """Returns the right that a token grants, or that the cookie made from one does."""
         for token, right in ((self.write, Right.WRITE), (self.read, Right.READ)):
             if token and hmac.compare_digest(given.encode(), (_cookie_for(token) if as_cookie else token).encode()):
                 return right
@@ -72,8 +77,10 @@ def is_loopback(host: str) -> bool:
 
 
 class Guard:
+    """This ASGI middleware refuses what a request may not do, signs browsers in, and adds security headers."""
+
     def __init__(self, app: ASGIApp, tokens: Tokens, name: str) -> None:
-        """Cookies don't tell ports apart, so each app's has a `name` of its own."""
+        # Cookies don't tell ports apart, so each app's cookie has the app's name in its own.
         self._app, self._tokens, self._cookie = app, tokens, f"tocsin-{name}"
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -82,13 +89,14 @@ class Guard:
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        refusal = await self._answer_instead(HTTPConnection(scope), receive)
+        refusal = await self._intercept(HTTPConnection(scope), receive)
         if refusal and scope["type"] == "websocket":
             await send({"type": "websocket.close", "code": 1008})
         else:
             await (refusal or self._app)(scope, receive, send_with_headers)
 
-    async def _answer_instead(self, request: HTTPConnection, receive: Receive) -> Response | None:
+    async def _intercept(self, request: HTTPConnection, receive: Receive) -> Response | None:
+        """Returns a refusal or a step of the sign-in, or None if the request may go on to its route."""
         path, headers, tokens = request.scope["path"], request.headers, self._tokens
         only_gets = request.scope.get("method", "GET") in ("GET", "HEAD")
         if path in _OPEN_PATHS and only_gets:
@@ -141,7 +149,10 @@ def _cookie_for(token: str) -> str:
 
 
 def _is_cross_site(request: HTTPConnection) -> bool:
-    """Programs send neither header. Browsers send the first only to some addresses, and not for a WebSocket."""
+    """Returns whether a page of another site made the request.
+
+    Programs send neither header. Browsers send Sec-Fetch-Site only to some addresses, and not for a WebSocket.
+    """
     if site := request.headers.get("sec-fetch-site"):
         return site not in ("same-origin", "none")
     origin = request.headers.get("origin")
@@ -156,7 +167,4 @@ def _host_name(header: str) -> str:
 
 
 def _refusal(status: int, message: str) -> Response:
-    response = as_json({"error": message}, status)
-    if status == 401:
-        response.headers["www-authenticate"] = "Bearer"
-    return response
+    return as_json({"error": message}, status, {"www-authenticate": "Bearer"} if status == 401 else None)

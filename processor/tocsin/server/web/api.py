@@ -1,4 +1,4 @@
-"""The HTTP API as a whole, and how errors are told."""
+"""Puts the HTTP API together from its routes, and turns errors into responses."""
 
 from importlib.metadata import version
 from typing import Any
@@ -12,7 +12,7 @@ from starlette.types import ASGIApp
 from tocsin.common.errors import RunError, UsageError
 from tocsin.control.rules import Conflict
 from tocsin.kafka.client.clients import describe
-from tocsin.language.errors import PlanError
+from tocsin.language.errors import Mistake, PlanError
 from tocsin.server.web import app_routes, change_routes, pages, query_routes
 from tocsin.server.web.access import Guard, Tokens
 from tocsin.server.web.backend import Backend, as_json
@@ -21,20 +21,20 @@ _ACCESS = 'Send a token as `Authorization: Bearer TOKEN`; a change always needs 
 
 
 def create_api(backend: Backend, tokens: Tokens) -> ASGIApp:
-    # The usual pages for the OpenAPI document load their scripts from elsewhere.
+    # FastAPI's own documentation pages are off, since they load scripts from other sites.
     api = FastAPI(title="Tocsin", version=version("tocsin"), docs_url=None, redoc_url=None, description=_ACCESS)
     api.state.backend = backend
     for module in (query_routes, change_routes, app_routes, pages):
         api.include_router(module.routes)
     for kind in (PlanError, UsageError, RunError, KafkaException, RequestValidationError, HTTPException):
-        api.add_exception_handler(kind, _explain)
+        api.add_exception_handler(kind, _error_response)
     return Guard(api, tokens, backend.names.app)
 
 
-async def _explain(_: Request, error: Exception) -> Response:
+async def _error_response(_: Request, error: Exception) -> Response:
     match error:
         case PlanError():
-            return as_json({"error": str(error), "mistakes": mistakes_of(error)}, 400)
+            return as_json({"error": str(error), "mistakes": list(map(_describe_mistake, error.mistakes))}, 400)
         case RequestValidationError():
             faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
             return as_json({"error": "; ".join(faults).encode(errors="replace").decode()}, 422)
@@ -47,8 +47,6 @@ async def _explain(_: Request, error: Exception) -> Response:
     return as_json({"error": str(error)}, 400 if isinstance(error, UsageError) else 503)
 
 
-def mistakes_of(error: PlanError) -> list[dict[str, Any]]:
-    return [
-        {"line": m.place.line, "column": m.place.column, "length": m.place.length, "message": m.message, "hint": m.hint}
-        for m in error.mistakes
-    ]
+def _describe_mistake(mistake: Mistake) -> dict[str, Any]:
+    place = {"line": mistake.place.line, "column": mistake.place.column, "length": mistake.place.length}
+    return place | {"message": mistake.message, "hint": mistake.hint}

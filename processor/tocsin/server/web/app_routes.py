@@ -1,4 +1,4 @@
-"""The app's plan, partitions and dumps, and the server's own health."""
+"""These routes serve the app's plan, partitions and dumps, and the server's own health."""
 
 import re
 from io import BytesIO
@@ -14,7 +14,7 @@ from tocsin.files.dumps.container import read_dump
 from tocsin.guards import failures as plugin_failures
 from tocsin.operations.status import status_of
 from tocsin.server.descriptions import chart_of, describe_app, describe_dump
-from tocsin.server.web.backend import Given, as_json
+from tocsin.server.web.backend import AppBackend, as_json
 
 _DUMP_PATH = re.compile(r"([\w~-][\w.~-]{0,254}/)?[\w~-][\w.~-]{0,249}\.(avro|tmp)", re.ASCII)
 _SECONDS_TO_BE_STALE = 30
@@ -23,19 +23,19 @@ routes = APIRouter(tags=["app"])
 
 
 @routes.get("/api/app")
-def app(backend: Given, request: Request) -> Response:
+def app(backend: AppBackend, request: Request) -> Response:
     """The current plan, its streams and rules, and all that can be queried."""
     return as_json(describe_app(backend.names.app, backend.hub.state) | {"may_write": request.state.may_write})
 
 
 @routes.get("/api/status")
-def status(backend: Given) -> Response:
+def status(backend: AppBackend) -> Response:
     """Each partition's owner, lag and waiting deliveries, as `tocsin status` gives them."""
     return as_json(status_of(backend.cluster, backend.names))
 
 
 @routes.get("/api/dumps/{path:path}")
-def dump(backend: Given, path: str, form: Literal["records", "chart", "file"] = "records") -> Response:
+def dump(backend: AppBackend, path: str, form: Literal["records", "chart", "file"] = "records") -> Response:
     """A dump, by the path in its firing."""
     if not _DUMP_PATH.fullmatch(path):
         raise HTTPException(404, "no dump has such a path")
@@ -54,13 +54,13 @@ def dump(backend: Given, path: str, form: Literal["records", "chart", "file"] = 
 
 
 @routes.get("/healthz", response_class=PlainTextResponse)
-async def healthy(backend: Given) -> Response:
+async def healthy(backend: AppBackend) -> Response:
     """200 unless the server needs a restart."""
     return PlainTextResponse("alive\n") if backend.updater.alive else PlainTextResponse("crashed\n", 503)
 
 
 @routes.get("/readyz", response_class=PlainTextResponse)
-async def ready(backend: Given) -> Response:
+async def ready(backend: AppBackend) -> Response:
     """200 while answers are less than 30 s old."""
     follower = backend.updater.follower
     fresh = follower is not None and follower.age < _SECONDS_TO_BE_STALE
@@ -68,7 +68,7 @@ async def ready(backend: Given) -> Response:
 
 
 @routes.get("/metrics", response_class=PlainTextResponse)
-async def metrics(backend: Given) -> Response:
+async def metrics(backend: AppBackend) -> Response:
     """In Prometheus's text format."""
     hub, follower = backend.hub, backend.updater.follower
     samples = [
@@ -80,7 +80,9 @@ async def metrics(backend: Given) -> Response:
 
     class Collected:
         def collect(self) -> Any:
-            for kind, name, meaning, value in (sample for sample in samples if sample[3] is not None):
+            for kind, name, meaning, value in samples:
+                if value is None:
+                    continue
                 family = kind(f"tocsin_server_{name}", meaning, labels=["app"])
                 family.add_metric([backend.names.app], value or 0)
                 yield family

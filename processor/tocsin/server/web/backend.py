@@ -1,4 +1,4 @@
-"""What the routes work with."""
+"""Provides what the routes work with. A route gets the `Backend` by declaring a parameter of type `AppBackend`."""
 
 from typing import Annotated, Any
 
@@ -19,6 +19,8 @@ from tocsin.server.queries.updater import Updater
 
 
 class Backend:
+    """Holds the server's view of one app: its queries, its commands and its dump store."""
+
     def __init__(
         self, cluster: Cluster, names: Names, catalog: Catalog, registry: Registry, limits: Limits, store: Store
     ) -> None:
@@ -33,8 +35,8 @@ async def _backend(connection: HTTPConnection) -> Backend:
     return backend
 
 
-Given = Annotated[Backend, Depends(_backend)]
+AppBackend = Annotated[Backend, Depends(_backend)]
 
 
-def as_json(value: Any, status: int = 200) -> Response:
-    return Response(msgspec.json.encode(value), status, media_type="application/json")
+def as_json(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return Response(msgspec.json.encode(value), status, headers, media_type="application/json")

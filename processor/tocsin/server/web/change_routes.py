@@ -1,4 +1,4 @@
-"""Stored rules and silences over HTTP."""
+"""These routes list and change stored rules and silences."""
 
 from typing import Annotated, Any
 
@@ -6,7 +6,7 @@ import msgspec
 from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from tocsin.server.web.backend import Given, as_json
+from tocsin.server.web.backend import AppBackend, as_json
 
 Text = Annotated[str, Field(description="The whole rule: `RULE name ON stream WHEN ... DO ...`")]
 Actor = Annotated[str, Field(description="Who makes the change, for its history.")]
@@ -90,78 +90,78 @@ class Outcome(BaseModel):
 
 
 @routes.get("/rules")
-def rules(backend: Given) -> Response:
+def rules(backend: AppBackend) -> Response:
     """The latest version of each stored rule, archived ones too."""
     return as_json(backend.commands.rules())
 
 
 @routes.get("/rules/history")
-def history(backend: Given, rule: str) -> Response:
+def history(backend: AppBackend, rule: str) -> Response:
     """Every version of one rule, oldest first."""
     return as_json(backend.commands.history(rule))
 
 
 @routes.post("/rules/check")
-def check(backend: Given, body: Check) -> Response:
+def check(backend: AppBackend, body: Check) -> Response:
     """Check a rule against the app's plan, and store nothing."""
     return as_json(backend.commands.check(body.text))
 
 
 @routes.post("/rules/dry-run")
-def dry_run(backend: Given, body: DryRun) -> Response:
+def dry_run(backend: AppBackend, body: DryRun) -> Response:
     """Count what a rule would have fired, over the last day unless `since` is given, and store nothing."""
     return as_json(backend.commands.dry_run(body.text, body.since))
 
 
 @routes.post("/rules/install", response_model=Outcome)
-def install(backend: Given, body: Install) -> Response:
+def install(backend: AppBackend, body: Install) -> Response:
     """Store a new rule. It judges every record that is published once this returns."""
     return as_json(backend.commands.install(body.text, body.actor, body.provenance))
 
 
 @routes.post("/rules/update", response_model=Outcome)
-def update(backend: Given, body: Update) -> Response:
+def update(backend: AppBackend, body: Update) -> Response:
     """Store the next version of a rule."""
     return as_json(backend.commands.update(body.text, body.expected_version, body.actor, body.provenance))
 
 
 @routes.post("/rules/rollback", response_model=Outcome)
-def rollback(backend: Given, body: Rollback) -> Response:
+def rollback(backend: AppBackend, body: Rollback) -> Response:
     """Store an earlier version of a rule as its next one."""
     return as_json(backend.commands.rollback(body.rule, body.to, body.expected_version, body.actor))
 
 
 @routes.post("/rules/archive", response_model=Outcome)
-def archive(backend: Given, body: Archive) -> Response:
+def archive(backend: AppBackend, body: Archive) -> Response:
     """Stop a rule, clear its state and resolve its alerts."""
     return as_json(backend.commands.archive(body.rule, body.expected_version, body.actor, body.reason))
 
 
 @routes.post("/rules/replay", response_model=Outcome)
-def replay(backend: Given, body: Replay) -> Response:
+def replay(backend: AppBackend, body: Replay) -> Response:
     """Have the workers warm a rule's windows again. A new or changed rule is warmed without this."""
     return as_json(backend.commands.replay(body.rule, body.actor, body.since))
 
 
 @routes.get("/silences")
-def silences(backend: Given, over_too: Annotated[bool, Query(alias="all")] = False) -> Response:
+def silences(backend: AppBackend, over_too: Annotated[bool, Query(alias="all")] = False) -> Response:
     """The silences that are active or yet to start. With `all`, those that are over too."""
     return as_json(backend.commands.silences(over_too))
 
 
 @routes.get("/silences/muted")
-def muted(backend: Given) -> Response:
+def muted(backend: AppBackend) -> Response:
     """By the id of each open alert that is muted now, the id of its silence."""
     return as_json(backend.commands.muted(backend.hub))
 
 
 @routes.post("/silences/add")
-def add_silence(backend: Given, body: AddSilence) -> Response:
+def add_silence(backend: AppBackend, body: AddSilence) -> Response:
     """Mute a rule, or the keys that match a condition. Alerts that are still open at its end are sent then."""
     return as_json(backend.commands.add_silence(**body.model_dump()))
 
 
 @routes.post("/silences/end")
-def end_silence(backend: Given, body: EndSilence) -> Response:
+def end_silence(backend: AppBackend, body: EndSilence) -> Response:
     """End a silence early."""
     return as_json(backend.commands.end_silence(body.id, body.actor))

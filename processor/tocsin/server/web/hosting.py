@@ -1,4 +1,4 @@
-"""The server's socket, and its start and end."""
+"""Opens the server's socket, and runs uvicorn on it."""
 
 import asyncio
 import logging
@@ -15,7 +15,7 @@ from tocsin.runner.monitoring.endpoints import Listen
 from tocsin.server.queries.hub import Hub
 from tocsin.server.queries.listeners import Limits
 from tocsin.server.web.access import Tokens, is_loopback
-from tocsin.server.web.invitation import inviting
+from tocsin.server.web.token_link import showing_link
 
 log = logging.getLogger(__name__)
 
@@ -25,16 +25,16 @@ _SECONDS_TO_STOP = 3
 
 
 def bind(address: Listen, tokens: Tokens, limits: Limits) -> socket.socket:
+    """Returns a listening socket. Raises `UsageError` for an address beyond loopback if no token is set."""
     host, port = address.host, address.ports[0]
     if tokens.made and not is_loopback(host):
-        raise UsageError(
-            f"to listen on {host}, set token in [server] or TOCSIN_SERVER_TOKEN, and write_token for changes"
-        )
+        remedy = "set token in [server] or TOCSIN_SERVER_TOKEN, and write_token for changes"
+        raise UsageError(f"to listen on {host}, {remedy}")
     try:
         listening = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         raise RunError(f"can't listen on {host} port {port}: {error.strerror}; see --listen") from None
-    # Connections inherit these. What waits in the kernel can be neither merged nor counted, so little may.
+    # Connections inherit these. The send buffer is small, since updates that wait in it can't be merged or counted.
     listening.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER)
     listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     if sys.platform == "linux":
@@ -44,7 +44,7 @@ def bind(address: Listen, tokens: Tokens, limits: Limits) -> socket.socket:
 
 
 def host(app: ASGIApp, listening: socket.socket, hub: Hub, tokens: Tokens) -> None:
-    """Until SIGTERM or SIGINT."""
+    """Serves the app, and blocks until SIGTERM or SIGINT. Listeners are then told that the server is stopping."""
 
     class Server(uvicorn.Server):
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
@@ -67,10 +67,11 @@ def host(app: ASGIApp, listening: socket.socket, hub: Hub, tokens: Tokens) -> No
         ws_ping_interval=None,  # A listener that has stalled is cut off by the hub, which tells it why.
         ws_per_message_deflate=False,
     )
-    for number in (signal.SIGTERM, signal.SIGINT):  # uvicorn raises it again once it has stopped.
+    # uvicorn raises the signal again once it has stopped, by design: https://github.com/Kludex/uvicorn/pull/1600
+    for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: None)
     address, port = listening.getsockname()[:2]
     url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
-    with inviting(f"{url}/?token={tokens.write}") if tokens.made else nullcontext():
+    with showing_link(f"{url}/?token={tokens.write}") if tokens.made else nullcontext():
         log.info("the console is at %s", url)
         Server(config).run([listening])

@@ -1,4 +1,4 @@
-"""The console's files, and the page that asks for a token, which can load none of them."""
+"""Serves the console's files, and the sign-in page. That page has its style inline, since the files need a token."""
 
 import base64
 import hashlib
@@ -33,7 +33,7 @@ routes = APIRouter(include_in_schema=False)
 
 
 def sign_in_page(wrong: bool = False, made_token: bool = False) -> Response:
-    """The form posts to the page's own address, so that the browser keeps the part after a link's `#`."""
+    """Returns the form for a token. It posts to its own address, so the browser keeps the part after a link's `#`."""
     words = "That is not a token of this server." if wrong else "Enter the token, or the write token to change rules."
     if made_token:
         words += " Each start of tocsin serve makes a new one, and shows it in a link."

@@ -1,4 +1,4 @@
-"""Queries: answered once, as server-sent events, or over a WebSocket."""
+"""These routes answer a query once, as server-sent events, or over a WebSocket."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -14,7 +14,7 @@ from tocsin.common.errors import RunError, UsageError
 from tocsin.language.errors import PlanError
 from tocsin.server.queries.hub import Hub
 from tocsin.server.queries.listeners import Notice
-from tocsin.server.web.backend import Given, as_json
+from tocsin.server.web.backend import AppBackend, as_json
 
 _SECONDS_BETWEEN_HEARTBEATS = 5
 
@@ -43,19 +43,19 @@ class Answer(BaseModel):
 
 
 @routes.get("/query", response_model=Answer)
-def query(backend: Given, q: Text) -> Response:
+def query(backend: AppBackend, q: Text) -> Response:
     """Answer a query from committed state."""
     return as_json(backend.hub.answer(q))
 
 
 @routes.post("/query", response_model=Answer)
-def query_in_body(backend: Given, q: Annotated[str, Body(embed=True)]) -> Response:
-    """The same, with the query in the body."""
+def query_in_body(backend: AppBackend, q: Annotated[str, Body(embed=True)]) -> Response:
+    """Answer a query that is given in the body."""
     return as_json(backend.hub.answer(q))
 
 
 @routes.get("/watch", response_class=StreamingResponse, responses={200: {"content": {"text/event-stream": {}}}})
-async def watch(backend: Given, q: Text, mode: Mode = "sync", interval: Interval = 0) -> Response:
+async def watch(backend: AppBackend, q: Text, mode: Mode = "sync", interval: Interval = 0) -> Response:
     """A `snapshot`, then each `update`, as server-sent events. The same address takes a WebSocket."""
     notices = await _listen(backend.hub, q, mode, interval)
 
@@ -69,14 +69,14 @@ async def watch(backend: Given, q: Text, mode: Mode = "sync", interval: Interval
 
 @routes.websocket("/watch")
 async def watch_on_socket(
-    socket: WebSocket, backend: Given, q: Text, mode: Mode = "sync", interval: Interval = 0, ack: bool = False
+    socket: WebSocket, backend: AppBackend, q: Text, mode: Mode = "sync", interval: Interval = 0, ack: bool = False
 ) -> None:
     """With `ack`, nothing follows an update until the client has sent a message."""
     await socket.accept()
     ready = asyncio.Event()
 
-    async def tell() -> None:
-        with suppress(WebSocketDisconnect, RuntimeError):  # The latter, if it has just been closed.
+    async def send_notices() -> None:
+        with suppress(WebSocketDisconnect, RuntimeError):  # A socket that has just closed raises RuntimeError.
             try:
                 async with aclosing(await _listen(backend.hub, q, mode, interval)) as notices:
                     async for notice in notices:
@@ -90,13 +90,17 @@ async def watch_on_socket(
             await socket.close()
 
     async with asyncio.TaskGroup() as tasks:
-        telling = tasks.create_task(tell())
+        sending = tasks.create_task(send_notices())
         while (await socket.receive())["type"] != "websocket.disconnect":
             ready.set()
-        telling.cancel()
+        sending.cancel()
 
 
 async def _listen(hub: Hub, text: str, mode: str, interval: float) -> AsyncGenerator[Notice, None]:
+    """Starts listening to a query, and returns its messages, with a heartbeat whenever there is no news for a while.
+
+    A wrong query raises here, before a response has begun.
+    """
     if interval >= hub.limits.max_wait:
         raise UsageError(f"the interval must be under the server's max_wait of {hub.limits.max_wait:g} s")
     loop, news = asyncio.get_running_loop(), asyncio.Event()

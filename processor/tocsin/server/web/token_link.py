@@ -10,7 +10,7 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def inviting(link: str) -> Iterator[None]:
+def showing_link(link: str) -> Iterator[None]:
     """Shows a link that holds the token, for as long as the context lasts.
 
     Output that doesn't go to a terminal is often collected, and read by others. So the link then goes into
