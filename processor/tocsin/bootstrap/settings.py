@@ -1,9 +1,9 @@
-"""Settings: flags, then TOCSIN_* variables, then tocsin.toml."""
+"""Reads the settings. A flag overrides a TOCSIN_* variable, which overrides tocsin.toml."""
 
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -25,7 +25,7 @@ TEXTS = ("brokers", "app", "instance", "from", "workers", "listen", "log_format"
 TABLES = ("kafka", "registry", "sinks", "dumps", "rules", "server", "system")
 DUMPS, RULES, SYSTEM = ("url", "link", "options"), ("actions",), ("pass_env",)
 EVERY_SINK = ("type", "limit", "dump_link", "renamed_from")
-"""The settings of a sink that are Tocsin's, and not its plugin's."""
+"""Tocsin reads these settings of every sink itself, and doesn't pass them to the sink's plugin."""
 APP = ("name", "notify", "heartbeat", "on_input_change", "partitioner", "settle")
 _APP_TEXTS = tuple(f"app_{name}" for name in APP[1:])
 SERVER_TEXTS = ("listen", "url", "token", "write_token")
@@ -33,6 +33,11 @@ SERVER_TEXTS = ("listen", "url", "token", "write_token")
 
 @dataclass
 class Settings:
+    """Holds the merged settings, and converts each when it is asked for. A wrong one then raises `UsageError`.
+
+    `secret_variables` names the environment variables that were read through `{ env = "NAME" }`.
+    """
+
     values: dict[str, Any] = field(repr=False)
     secret_variables: set[str]
 
@@ -58,12 +63,13 @@ class Settings:
         return Cluster(Clients(self.require("brokers"), self.kafka))
 
     def open_app(self) -> "tuple[Cluster, Names]":
-        """A missing name is told before anything connects."""
+        """Returns the cluster and the app's names. A missing app name is reported before anything connects."""
         names = self.names
         return self.connect(), names
 
     @property
     def kafka(self) -> dict[str, Any]:
+        """The properties for every Kafka client, by librdkafka's dotted names."""
         from tocsin.kafka.client.msk_iam import with_iam_login
 
         return with_iam_login(_flatten(self.values["kafka"]), self.get("brokers") or "")
@@ -74,6 +80,7 @@ class Settings:
 
     @property
     def waits(self) -> "Waits":
+        """How long a worker waits before it counts a partition as idle."""
         from tocsin.backtest.times import parse_length
         from tocsin.runner.reading.idleness import Waits
 
@@ -115,7 +122,7 @@ class Settings:
         return Limits(**{name: int(text) for name, text in limits.items()})
 
     def stored_actions(self, catalog: Catalog) -> list[str]:
-        """Those that stored rules may use."""
+        """Returns the names of the actions that stored rules may use."""
         names = self.values["rules"].get("actions", ["ALERT", "DUMP", "SET"])
         if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
             raise UsageError('[rules] actions is a list, such as ["ALERT", "DUMP"]')
@@ -123,6 +130,7 @@ class Settings:
         return sorted({name.upper() for name in names})
 
     def sinks(self, catalog: Catalog) -> dict[str, Sink]:
+        """Creates each sink under `[sinks]`, and those that need no settings, such as `log`."""
         types = {type.name: type for type in catalog.sinks.values()}
         tables = {name: {"type": name} for name, type in types.items() if type.predefined} | self.values["sinks"]
         sinks = {}
@@ -143,6 +151,11 @@ class Settings:
 
 
 def load_settings(file: Path | None, **flags: str | None) -> Settings:
+    """Returns the settings, with their secrets read. A flag of None counts as not given.
+
+    The file is `file`, or else TOCSIN_CONFIG, or else ./tocsin.toml if it exists. Raises `UsageError` for a setting in
+    the file that Tocsin doesn't know.
+    """
     named = file or os.environ.get(f"{_PREFIX}CONFIG")
     path = Path(named or DEFAULT_FILE)
     values = _read(path) if named or path.exists() else {}
@@ -150,14 +163,13 @@ def load_settings(file: Path | None, **flags: str | None) -> Settings:
     for name in TABLES:
         if not isinstance(values.setdefault(name, {}), dict):
             raise UsageError(f"{path}: {name} must be a table, [{name}]")
-    _check_known(values["dumps"], DUMPS, f"{path}: [dumps] has no setting")
-    _check_known(values["rules"], RULES, f"{path}: [rules] has no setting")
-    _check_known(values["system"], SYSTEM, f"{path}: [system] has no setting")
+    for name, known in (("dumps", DUMPS), ("rules", RULES), ("system", SYSTEM)):
+        _check_known(values[name], known, f"{path}: [{name}] has no setting")
     _spread_app_table(values, path)
     _apply_variables(values)
     values |= {name: value for name, value in flags.items() if value is not None}
     secrets: set[str] = set()
-    values = {name: _reveal(value, name, secrets) for name, value in values.items()}
+    values = {name: _read_secrets(value, name, secrets) for name, value in values.items()}
     values |= {name: str(values[name]) for name in ("workers", "listen", "warm_up") if type(values.get(name)) is int}
     for name in (*TEXTS, *_APP_TEXTS):
         if not isinstance(values.get(name, ""), str):
@@ -166,7 +178,7 @@ def load_settings(file: Path | None, **flags: str | None) -> Settings:
 
 
 def _spread_app_table(values: dict[str, Any], path: Path) -> None:
-    """`app = "plant"` is short for a table `[app]` with that name. Its other settings become `app_notify` and so on."""
+    """Turns a table `[app]` into flat settings: its `name` becomes `app`, `notify` becomes `app_notify`, and so on."""
     if isinstance(table := values.get("app"), dict) and table.keys() not in ({"env"}, {"file"}):
         _check_known(values.pop("app"), APP, f"{path}: [app] has no setting")
         values |= {"app" if name == "name" else f"app_{name}": value for name, value in table.items()}
@@ -183,16 +195,19 @@ def _read(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path}: {error}{hint}") from None
 
 
-def _check_known(names: Any, known: Any, message: str) -> None:
+def _check_known(names: Iterable[str], known: Collection[str], message: str) -> None:
+    """Raises `UsageError`, with a suggestion, for the first of the names that isn't known."""
     for name in names:
         if name not in known:
-            raise UsageError(
-                f"{message} {name!r}: {did_you_mean(name, known) or 'the choices are ' + ', '.join(known)}"
-            )
+            hint = did_you_mean(name, known) or f"the choices are {', '.join(known)}"
+            raise UsageError(f"{message} {name!r}: {hint}")
 
 
 def _apply_variables(values: dict[str, Any]) -> None:
-    """Others are passed over, not refused: Kubernetes sets TOCSIN_PORT and the like for a service of that name."""
+    """Overrides the values with the TOCSIN_* variables.
+
+    Unknown ones are ignored, since Kubernetes sets TOCSIN_PORT and the like for a service of that name.
+    """
     for variable, value in os.environ.items():
         if not variable.startswith(_PREFIX):
             continue
@@ -217,8 +232,8 @@ def _apply_variables(values: dict[str, Any]) -> None:
                 settings[setting] = value
 
 
-def _reveal(value: Any, where: str, secrets: set[str]) -> Any:
-    """Replaces { env = "NAME" } and { file = "PATH" } by what they name."""
+def _read_secrets(value: Any, where: str, secrets: set[str]) -> Any:
+    """Replaces { env = "NAME" } and { file = "PATH" } by what they name, and adds each NAME to `secrets`."""
     match value:
         case {"env": str(variable), **rest} if not rest:
             secrets.add(variable)
@@ -229,16 +244,15 @@ def _reveal(value: Any, where: str, secrets: set[str]) -> Any:
             try:
                 return Path(path).read_text().rstrip("\r\n")
             except (OSError, UnicodeError) as error:
-                raise UsageError(
-                    f"the setting {where} names the file {path}, which can't be read: {type(error).__name__}"
-                ) from None
+                reason = type(error).__name__
+                raise UsageError(f"the setting {where} names the file {path}, which can't be read: {reason}") from None
         case dict():
-            return {name: _reveal(item, f"{where}.{name}", secrets) for name, item in value.items()}
+            return {name: _read_secrets(item, f"{where}.{name}", secrets) for name, item in value.items()}
     return value
 
 
 def _flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """TOML reads an unquoted `session.timeout.ms` as tables inside tables."""
+    """Returns a table with dotted names, since TOML reads an unquoted `session.timeout.ms` as nested tables."""
     flat: dict[str, Any] = {}
     for name, value in table.items():
         flat |= _flatten(value, f"{prefix}{name}.") if isinstance(value, dict) else {prefix + name: value}

@@ -1,4 +1,4 @@
-"""`tocsin run`: puts a runner together from the settings."""
+"""Builds a runner from the settings, and runs it for `tocsin run` and `tocsin reset partitions`."""
 
 import gc
 import signal
@@ -33,31 +33,38 @@ _MOST_WORKERS = 256
 
 
 def on_files(plan: Plan, plan_path: Path, files: Files, settings: Settings, summary: Summary) -> None:
+    """Runs a plan over files with real actions, and blocks until they end."""
     app = settings.names.app if settings.get("app") else path_name(plan_path.stem)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     run_embedded(plan, files, ready_destinations(plan, app, settings), summary)
 
 
 def on_kafka(plan: Plan, plan_path: Path, settings: Settings, until_end: bool, summary: Summary) -> None:
+    """Runs one worker in this process, or several in forked ones.
+
+    It blocks until SIGTERM or SIGINT, or with `until_end` until the input so far is done.
+    """
     require_topics(plan)
     tables = held_tables(plan, plan_path)
-    settings.require("brokers")
+    settings.require("brokers")  # This fails now, before anything is compiled or forked.
     app = settings.names.app
     instance, count = settings.get("instance"), _worker_count(settings.get("workers") or "1")
     listen, options = Listen.parse(settings.get("listen")), worker_options(settings, plan, until_end)
-    printing.log_with(app=app, **({"instance": instance} if instance else {}))
+    printing.log_with(app=app)
+    if instance:
+        printing.log_with(instance=instance)
 
     @naming_plugins()  # A forked worker doesn't return to `main`.
     def work(number: int, vitals: Vitals) -> None:
         if count > 1:
             printing.log_with(worker=number)
-        # The first keeps the bare name, so that it is the same worker whatever their number.
+        # Worker 0 keeps the bare name, so that it stays the same group member when --workers changes.
         name = f"{instance}.{number}" if instance and number else instance
         destinations, cluster = ready_destinations(plan, app, settings), settings.connect()
         worker = Supervisor(plan, tables, cluster, destinations, replace(options, instance=name), vitals)
         stop = Event()
         _on_signal(stop.set)
-        # Or each delivery would wait 5 ms for a busy engine, every time it touched a socket.
+        # At Python's default, a delivery would wait 5 ms for a busy engine each time it touched a socket.
         sys.setswitchinterval(0.001)
         worker.run(stop)
 
@@ -77,7 +84,7 @@ def on_kafka(plan: Plan, plan_path: Path, settings: Settings, until_end: bool, s
 def until_rescaled(
     plan: Plan, plan_path: Path, settings: Settings, rescaling: RescalingOptions, stored_actions: list[str]
 ) -> None:
-    """Runs a worker that ends once the app's state has moved."""
+    """Runs a worker that ends once the app's state has moved. Raises `KeyboardInterrupt` if a signal stops it."""
     options = replace(worker_options(settings, plan, until_end=False), rescaling=rescaling, instance=None)
     options = replace(options, stored_actions=stored_actions, stops_on_input_change=False)
     tables, destinations = held_tables(plan, plan_path), ready_destinations(plan, settings.names.app, settings)
