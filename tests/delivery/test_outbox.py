@@ -8,7 +8,6 @@ import pytest
 from confluent_kafka import KafkaError
 
 from tests.support.driver import built_in
-from tocsin.delivery.outbox import queues as outbox_lane
 from tocsin.delivery.outbox.cursors import OutboxCursors
 from tocsin.delivery.outbox.queues import Ownership
 from tocsin.delivery.outbox.reader import OutboxReader
@@ -42,7 +41,7 @@ class Outbox(Sink):
         self.calls, self._position, self._entered = [], None, []
         destinations = Destinations(built_in(), "app", FolderStore(self._folder), {"pager": self})
         destinations.concurrencies = {"pager": 4}
-        destinations.threads = lambda address: SimpleNamespace(submit=self.calls.append)
+        destinations.submitter = lambda address: self.calls.append
         self.outbox = OutboxCursors(
             0, TOPICS, self._cursors, dict.fromkeys(TOPICS.written, len(self.log)), destinations.priority
         )
@@ -113,7 +112,7 @@ def message(offset, value, error=None):
 
 @pytest.fixture(autouse=True)
 def little_memory(monkeypatch):
-    monkeypatch.setattr(outbox_lane, "MOST_EFFECTS", 20)
+    monkeypatch.setattr("tocsin.delivery.outbox.queues.MOST_EFFECTS", 20)
     monkeypatch.setattr("tocsin.delivery.outbox.reader._BUSY_SECONDS", 0)
 
 
@@ -132,14 +131,14 @@ def test_critical_alerts_are_reached_without_reading_the_storm_between_them(rest
         outbox.step()
     assert set(critical) <= {firing.id for firing in outbox.sent}
     assert outbox.fetched < 1500
-    assert outbox._reader.scheduler.queue.size <= 20
+    assert outbox._reader.scheduler.pending.size <= 20
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_no_effect_is_lost_or_reordered_and_none_that_was_committed_as_settled_comes_again(seed, monkeypatch):
     for module in ("cursor", "queues", "reader"):
         monkeypatch.setattr(f"tocsin.delivery.outbox.{module}.FAR", 5)
-    monkeypatch.setattr("tocsin.delivery.outbox.cursor._MOST_MARKS", 3)
+    monkeypatch.setattr("tocsin.delivery.outbox.cursor._MOST_JUMPS", 3)
     chance, outbox, fired, final = random.Random(seed), Outbox(), [], set()
     restarted_at = 0
     for _ in range(60):
@@ -168,7 +167,7 @@ def test_no_effect_is_lost_or_reordered_and_none_that_was_committed_as_settled_c
     assert sorted(firsts, key=lambda item: item[0]) == sorted(fired, key=lambda item: item[0])
 
 
-def test_an_end_waits_for_a_start_that_version_1_left_in_its_only_queue():
+def test_an_end_waits_for_a_start_that_version_1_left_in_its_only_band():
     outbox = Outbox()
     outbox.outbox._priority = lambda address, payload: 0
     for n in range(1500):

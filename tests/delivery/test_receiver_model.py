@@ -64,8 +64,8 @@ def test_through_crashes_rebalances_silences_limits_and_failures(seed):
     shown = {firing.episode for firing in rig.shown.values() if firing.status == "firing"}
     assert all((episode, "resolved") in failed for episode in shown - still_open), "an end was lost"
     assert all((episode, "firing") in failed for episode in still_open - shown), "a start was lost"
-    assert {name[0] for name in rig.state.stages["sent"]} == still_open
-    assert sum(map(len, rig.state.stages.values())) == len(still_open)
+    assert {name[0] for name in rig.state.by_phase["sent"]} == still_open
+    assert sum(map(len, rig.state.by_phase.values())) == len(still_open)
 
     firsts = {}
     for time, firing in rig.arrived:

@@ -1,4 +1,4 @@
-"""Limits, reminders and the gate."""
+"""Limits, reminders and the delivery policy."""
 
 import json
 import random
@@ -31,7 +31,7 @@ def test_a3_held_alerts_follow_as_the_limit_allows_and_each_that_was_sent_is_res
     rig.feed(**everyone(5000, 0)).wait(120)
     assert sorted(rig.keys("resolved")) == sorted(rig.keys("firing"))
     assert len(rig.sent) == 40 + 40 + 1
-    assert not any(rig.state.stages.values())
+    assert not any(rig.state.by_phase.values())
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -125,7 +125,7 @@ def test_only_sent_and_open_alerts_are_refreshed_and_that_writes_nothing():
     assert rig.work().refreshed == [["a", "b"], ["b"], ["b"], ["b"]]
 
 
-def test_the_gate_holds_starts_and_reminders_but_never_the_end_of_a_sent_alert():
+def test_the_policy_holds_starts_and_reminders_but_never_the_end_of_a_sent_alert():
     rig = Rig(HIGH + " REPEAT 1m").feed(a=1)
     rig.muted = {"a", "b", "c"}
     rig.feed(b=1, c=1).wait(100).feed(a=0, b=0)

@@ -115,7 +115,7 @@ def test_the_notices_of_a_busy_key_that_is_refused_dont_pile_up():
     rig.judge = refusing("bad")
     for second in range(300):
         rig.feed(bad=1, **({} if second % 3 else {"good": 1})).wait(1)
-        assert rig.scheduler.queue.size < 50
+        assert rig.scheduler.pending.size < 50
     rig.judge = refusing()
     rig.wait(60)
     assert (len(rig.set_aside) + rig.keys("fired").count("bad"), rig.keys("fired").count("good")) == (300, 100)
@@ -251,7 +251,7 @@ def test_an_end_is_held_and_then_resent_through_crashes():
     rig.wait(600)
     assert [(time - began, n.firing.status) for time, n in rig.sent] == [(0, "firing"), (100, "resolved")]
     assert rig.refreshed == [["a"]] * 2 + [["a ended"]] * 6
-    assert not any(rig.state.stages.values())
+    assert not any(rig.state.by_phase.values())
 
 
 def test_the_end_of_a_start_that_may_have_arrived_is_held_too():

@@ -65,7 +65,7 @@ def test_a_critical_alert_passes_a_storm_and_a_kill_repeats_only_what_was_under_
 def test_a_notice_that_a_firewall_refuses_goes_to_the_failed_list_while_others_pass(app, hook):
     app.plan(PLAN, partitions=1)
     hook.judge = lambda notice: (403, {}) if notice["key"]["k"] == "<script>" else None
-    app.add_plugin("haste", "from tocsin.delivery import attempts\nattempts._LONG_REFUSAL = 1")
+    app.add_plugin("haste", "from tocsin.delivery.sending import attempts\nattempts._LONG_REFUSAL = 1")
     app.send([("<script>", {"v": 2})])
     worker = app.start()
     worker.await_log("answered 403")

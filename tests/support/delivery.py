@@ -35,7 +35,7 @@ class Rig(Sink, DeliveryPolicy):
         self.muted, self.commits_work, self.most_at_once = set(), True, 0
         self.before_send = self.after_send = lambda: None
         self.judge = lambda notice: None
-        """Gives the error to raise, if any."""
+        """Returns the error to raise, if any."""
         vars(self).update(traits)
         self._driver = Driver(READINGS + rules)
         self._settings = {"limits": {"pager": RateLimit(limit, 60)} if limit else {}}
@@ -53,7 +53,8 @@ class Rig(Sink, DeliveryPolicy):
             self.state.load(json.loads(key)[3:], value)
         destinations = Destinations(built_in(), "app", FolderStore(Path()), {"pager": self}, **self._settings)
         destinations.policy = self
-        self.scheduler = Scheduler(PAGER, destinations, lambda: self.now, lambda: self.now, self._submit)
+        destinations.submitter = lambda address: self._submit
+        self.scheduler = Scheduler(PAGER, destinations, lambda: self.now, lambda: self.now)
         self.scheduler.own([self], self._part)
 
     def feed(self, **values):
@@ -67,13 +68,13 @@ class Rig(Sink, DeliveryPolicy):
                 settle = partial(self._settled.add, n)
                 self.scheduler.take(self, QueuedEffect(*self._outbox[n], 0, n < self._inherited, settle))
         self._read = len(self._outbox)
-        self.scheduler.tend()
+        self.scheduler.poll()
         while self._calls and self._calls[0][0] <= self.now:
             self._calls.pop(0)[1]()
             if self.is_killed:
                 self.crash()
                 break
-            self.scheduler.tend()
+            self.scheduler.poll()
         return self
 
     def wait(self, seconds, step=1):
@@ -83,7 +84,7 @@ class Rig(Sink, DeliveryPolicy):
         return self
 
     def commit(self):
-        records, failures, _ = self.state.take()
+        records, failures, *_ = self.state.take()
         changes = dict(records)
         self.records = {key: value for key, value in (self.records | changes).items() if value}
         self._saved = set(self._settled)
@@ -110,15 +111,15 @@ class Rig(Sink, DeliveryPolicy):
         self._calls.append((self.now + self._latency, call))
         self.most_at_once = max(self.most_at_once, len(self._calls))
 
-    # As the gate:
+    # As the delivery policy:
 
-    def look(self):
+    def catch_up(self):
         return frozenset(self.muted)
 
-    def stops(self, address, firing, place):
+    def stop_reason(self, address, firing, place):
         return MUTED if firing.key["k"] in self.muted else None
 
-    # As the lane:
+    # As the delivery queue:
 
     def may_send(self):
         return True

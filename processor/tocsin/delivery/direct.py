@@ -1,4 +1,4 @@
-"""Delivery without a broker: a queue in memory and a scheduler for each destination."""
+"""Delivers without a broker, for embedded runs. Each destination has a delivery queue in memory, and a scheduler."""
 
 import logging
 import time
@@ -23,52 +23,58 @@ UNDELIVERED = "effects not delivered"
 _MOST_WAITING = 100_000
 _BATCH = 1000
 _PATIENCE = 60.0
-"""How long a destination may keep failing once the input is over."""
+"""A destination may keep failing for this many seconds once the input is over."""
 
 
 class DirectDelivery:
+    """This takes the place of the outbox and the dispatcher. Only the thread that runs the engine calls it."""
+
     def __init__(self, destinations: Destinations) -> None:
         self._destinations = destinations
-        self._lanes: dict[Address, _MemoryLane] = {}
+        self._queues: dict[Address, _MemoryQueue] = {}
         self._waiting_files: dict[str, bytes | Capture | None] = {}
         """A file that is replaced while it waits for its turn is never encoded."""
         self._lock = Lock()
 
     def send(self, outputs: Outputs) -> None:
-        """Blocks while a queue is full, which holds the input back rather than lose an effect."""
+        """Queues the outputs' effects and files. It blocks while a queue is full, rather than lose an effect."""
         for path, content in outputs.files.items():
             with self._lock:
-                is_queued, self._waiting_files[path] = path in self._waiting_files, content
+                is_queued = path in self._waiting_files
+                self._waiting_files[path] = content
             if not is_queued:
-                self._lane(STORE).put(QueuedFile(path, self._latest(path)))
+                self._queue(STORE).put(QueuedFile(path, self._latest(path)))
         for fired in outputs.firings:
             for n, (address, payload) in enumerate(fired.effects):
                 place = sum(earlier == address for earlier, _ in fired.effects[:n])
-                self._lane(address).put(QueuedEffect(fired.firing, payload, place))
+                self._queue(address).put(QueuedEffect(fired.firing, payload, place))
 
     def finish(self) -> Counter[str]:
-        for lane in self._lanes.values():
-            lane.input_ended = time.monotonic()
-        for lane in self._lanes.values():
-            lane.thread.join()
-        return sum((lane.counts for lane in self._lanes.values()), Counter())
+        """Blocks until every destination has delivered all it has or has failed for too long. Returns the counts."""
+        for queue in self._queues.values():
+            queue.input_ended = time.monotonic()
+        for queue in self._queues.values():
+            queue.thread.join()
+        return sum((queue.counts for queue in self._queues.values()), Counter())
 
     def _latest(self, path: str) -> Callable[[], bytes | None]:
-        @cache  # For a second try.
+        @cache  # A second try needs the same content.
         def take() -> bytes | Capture | None:
             with self._lock:
                 return self._waiting_files.pop(path)
 
         return lambda: None if (content := take()) is None else file_bytes(content)
 
-    def _lane(self, address: Address) -> "_MemoryLane":
-        if address not in self._lanes:
-            self._lanes[address] = _MemoryLane(address, self._destinations)
-        return self._lanes[address]
+    def _queue(self, address: Address) -> "_MemoryQueue":
+        if address not in self._queues:
+            self._queues[address] = _MemoryQueue(address, self._destinations)
+        return self._queues[address]
 
 
-class _MemoryLane:
-    """A destination's one lane, with its scheduler's thread. Nothing outlives an embedded run, so nothing commits."""
+class _MemoryQueue:
+    """This is a destination's only delivery queue, with its thread. Nothing outlives an embedded run, so nothing
+    commits.
+    """
 
     def __init__(self, address: Address, destinations: Destinations) -> None:
         self.state = DestinationState(address)
@@ -106,35 +112,36 @@ class _MemoryLane:
         while self._more_may_come:  # The input must not wait for a queue that nobody serves.
             with suppress(Empty):
                 self._inbox.get(timeout=0.05)
-        stages = self.state.stages
+        by_phase = self.state.by_phase
         self.counts += self.state.take()[2]
-        self.counts[UNDELIVERED] += self._given - self._settled + len(stages["cleared"]) + len(stages["ending"])
-        if held := len(stages["held"]):
-            log.warning(
-                "%s: the run is over, so alerts that were held back are not sent: %s", self._address, f"{held:,}"
-            )
+        self.counts[UNDELIVERED] += self._given - self._settled + len(by_phase["committed"]) + len(by_phase["ending"])
+        if held := len(by_phase["held"]):
+            message = "%s: the run is over, so alerts that were held back are not sent: %s"
+            log.warning(message, self._address, f"{held:,}")
 
     def _serve(self) -> None:
         scheduler = self._scheduler
-        while self._more_may_come or scheduler.queue.size:
+        while self._more_may_come or scheduler.pending.size:
             if not self._step():
                 return
-        if ends := len(self.state.stages["ending"]):
+        if ends := len(self.state.by_phase["ending"]):
             log.info("%s: the input is over, but these ends are still held: %s", self._address, f"{ends:,}")
-        scheduler.tend(last_chance=True)
-        while (scheduler.queue.size or self.state.stages["ending"]) and self._step():
+        scheduler.poll(last_chance=True)
+        while (scheduler.pending.size or self.state.by_phase["ending"]) and self._step():
             pass
 
     def _step(self) -> bool:
-        """False once the input is over and the destination has failed for too long."""
+        """Takes a batch and polls the scheduler. Returns False if the input is over and the destination has failed too
+        long.
+        """
         scheduler, taken = self._scheduler, 0
         with suppress(Empty):
-            while taken < _BATCH and scheduler.queue.size < _MOST_WAITING:
+            while taken < _BATCH and scheduler.pending.size < _MOST_WAITING:
                 scheduler.take(self, self._inbox.get(timeout=0 if taken or scheduler.is_sending else 0.02))
                 taken += 1
-        if scheduler.queue.size >= _MOST_WAITING and not scheduler.is_sending:
+        if scheduler.pending.size >= _MOST_WAITING and not scheduler.is_sending:
             time.sleep(0.02)
-        scheduler.tend(wait=0 if taken else 0.02)
+        scheduler.poll(wait=0 if taken else 0.02)
         self.counts += self.state.take()[2]
         ended, failing = self.input_ended, scheduler.health.failing_since
         return ended is None or failing is None or time.monotonic() - max(ended, failing) < _PATIENCE

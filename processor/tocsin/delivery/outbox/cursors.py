@@ -1,4 +1,4 @@
-"""How far each destination has come in one partition's outbox. It is checkpointed with the state."""
+"""Tracks how far each destination has come in one partition's outbox. The result is checkpointed with the state."""
 
 import logging
 from collections import Counter
@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
-from tocsin.delivery.outbox.cursor import QUEUE_SIZE, Cursor
-from tocsin.delivery.scheduling.state import KEY_PREFIX, DestinationState, Failure
+from tocsin.delivery.outbox.cursor import BAND_SIZE, Cursor, Saved
+from tocsin.delivery.scheduling.state import KEY_PREFIX, DestinationState
 from tocsin.delivery.sending.destinations import STORE
 from tocsin.engine.outputs import Address, Fired
 from tocsin.kafka.records.messages import Effect, encode_firing, failure_fields
@@ -20,21 +20,22 @@ log = logging.getLogger(__name__)
 AGED_OUT = "effects that aged out of the outbox"
 
 Milestone = dict[tuple[Address, int], int]
-"""A number of effects for each queue."""
+"""A milestone has a number of effects for each band, by its address and priority."""
+Priority = Callable[[Address, Any], int]
+"""Returns an effect's priority, from its address and its payload."""
 
 
 class OutboxCursors:
-    """The worker's thread emits and checkpoints; each destination's thread reads and settles."""
+    """This holds the cursors and the state of every destination in one partition. No method waits for Kafka.
+
+    For each commit, the worker's thread calls `enter` and `emit`, then `checkpoint`, and then `confirm` or `roll_back`.
+    Each destination's thread reads and settles effects meanwhile, and `lock` keeps the two apart.
+    """
 
     def __init__(
-        self,
-        partition: int,
-        topics: AppTopics,
-        saved: Iterable[Mapping[str, Any]],
-        ends: dict[str, int],
-        priority: Callable[[Address, Any], int],
+        self, partition: int, topics: AppTopics, saved: Iterable[Saved], ends: dict[str, int], priority: Priority
     ) -> None:
-        """`priority` gives the queue of an effect, from its address and its payload."""
+        """`saved` are the cursors of the last checkpoint, and `ends` has the end offset of each outbox topic."""
         self.partition = partition
         self.partitions = topics.partitions
         self.urgent = False
@@ -42,17 +43,17 @@ class OutboxCursors:
         self.checkpoints = self.confirmed = 0
         self.lock = RLock()
         self.cursors: dict[Address, dict[int, Cursor]] = {}
-        """For each destination, by priority."""
+        """Each destination has a cursor for each priority that it has used."""
         self.states: dict[Address, DestinationState] = {}
         self._changed = False
         self._topics = topics
         self._ends = ends
         self._priority = priority
         self._entered = 0
-        """How many messages the next commit has for the firings topic."""
+        """The next commit has this many messages for the firings topic."""
         self._counts: Counter[str] = Counter()
         self._settled: Milestone = {}
-        # These three are kept until their commit has passed, so that `roll_back` loses none.
+        # These four are kept until their commit has passed, so that `roll_back` loses none.
         self._records: dict[bytes, bytes | None] = {}
         self._failures: list[dict[str, Any]] = []
         self._forwards: list[Fired] = []
@@ -61,7 +62,7 @@ class OutboxCursors:
             self._load_cursors(entry)
 
     def load(self, records: dict[bytes, bytes]) -> None:
-        """Takes its own out of a partition's state records."""
+        """Restores delivery's records, and removes them from a partition's state records."""
         for key in [key for key in records if key.startswith(KEY_PREFIX)]:
             _, action, target, *name = msgspec.json.decode(key)
             self.states[Address(action, target)].load(name, records.pop(key))
@@ -76,26 +77,26 @@ class OutboxCursors:
 
     @property
     def backlog(self) -> dict[Address, int]:
-        """How many effects in the outbox each destination has yet to settle."""
+        """Returns how many effects in the outbox each destination has yet to settle."""
         with self.lock:
-            return {address: sum(c.backlog for c in queues.values()) for address, queues in self.cursors.items()}
+            return {address: sum(c.backlog for c in bands.values()) for address, bands in self.cursors.items()}
 
     @property
     def waiting(self) -> list[Address]:
-        """The destinations that have something to send now."""
+        """Returns the destinations that have something to send now."""
         return [a for a, count in self.backlog.items() if count or self.states[a].busy or self.states[a].forwards]
 
     def milestone(self) -> Milestone:
-        """All effects so far, for `has_reached`."""
-        return {queue: cursor.emitted for queue, cursor in self._queues()}
+        """Returns a milestone that covers all effects so far, for `has_reached`."""
+        return {band: cursor.emitted for band, cursor in self._bands()}
 
     def has_reached(self, milestone: Milestone) -> bool:
-        """Whether the last checkpoint has those effects as settled, and nothing else is still to go out."""
-        busy = any(state.busy or state.forwards or state.stages["ending"] for state in self.states.values())
-        return not busy and all(self._settled[queue] >= count for queue, count in milestone.items())
+        """Returns whether the last checkpoint has those effects as settled, and nothing else is still to go out."""
+        busy = any(state.busy or state.forwards or state.by_phase["ending"] for state in self.states.values())
+        return not busy and all(self._settled[band] >= count for band, count in milestone.items())
 
-    def hurry(self) -> int:
-        """Asks for a commit, and gives what `confirmed` will be once all so far is in one."""
+    def request_commit(self) -> int:
+        """Asks for a commit, and returns the value that `confirmed` will have once all changes so far are committed."""
         with self.lock:
             self.urgent = self._changed = True
             return self.checkpoints + 1
@@ -104,73 +105,79 @@ class OutboxCursors:
         return self._topics.names.dumps if address == STORE else self._topics.names.firings
 
     def open(self, address: Address) -> dict[int, Cursor]:
-        """Gives a destination its state, if it has none, and returns its cursors. Only on the worker's thread."""
+        """Returns a destination's cursors, and creates its state if need be. Only the worker's thread may call it."""
         if address not in self.cursors:
             self.states[address] = DestinationState(address)
             self.cursors[address] = {}
         return self.cursors[address]
 
     def emit(self, address: Address, priority: int = 0) -> int:
-        """Gives the sequence of an effect that is about to be committed."""
+        """Returns the sequence of an effect that is about to be committed."""
         with self.lock:
-            queues, end = self.open(address), self._ends[self.topic(address)]
-            if priority not in queues:
-                queues[priority] = Cursor({"emitted": 0, "settled": 0, "offset": end}, end)
-            return priority * QUEUE_SIZE + queues[priority].emit(end if address == STORE else end + self._entered)
+            bands, end = self.open(address), self._ends[self.topic(address)]
+            if priority not in bands:
+                bands[priority] = Cursor({"emitted": 0, "settled": 0, "offset": end}, end)
+            return priority * BAND_SIZE + bands[priority].emit(end if address == STORE else end + self._entered)
 
     def enter(self, fired: Fired) -> bytes:
-        """Numbers a firing's effects, and gives its message, which must be the next one in the outbox."""
+        """Numbers a firing's effects and returns its message, which must be the next one in the outbox."""
         effects = [Effect(a, self.emit(a, self._priority(a, payload)), payload) for a, payload in fired.effects]
         self._entered += 1
         return encode_firing(fired, effects, self._topics.room[self._topics.names.firings])
 
     def checkpoint(self) -> tuple[list[dict[str, Any]], list[dict[str, Any]], Counter[str]]:
-        """Gives the cursors, the failures since the last commit, and the counts since the last call."""
+        """Returns the cursors, the failures since the last commit, and the counts since the last call.
+
+        `state_changes` and `forwarded` then return the rest of what belongs in the same commit.
+        """
         with self.lock:
             taken = {address: state.take() for address, state in self.states.items()}
-            self._forwards += [fired for address in taken for fired in self.states[address].take_forwards()]
+            self._forwards += [fired for *_, forwards in taken.values() for fired in forwards]
             self._forwarded = [self.enter(fired) for fired in self._forwards]
             cursors = [self._save_cursors(address) for address in self.cursors]
-            self._settled = {queue: cursor.first_unsettled for queue, cursor in self._queues()}
+            self._settled = {band: cursor.first_unsettled for band, cursor in self._bands()}
             counts, self._counts = self._counts, Counter()
-            self._changed, self.urgent, self.checkpoints = False, False, self.checkpoints + 1
-        for address, (records, failed, more) in taken.items():
+            self._changed = self.urgent = False
+            self.checkpoints += 1
+        room = self._topics.room[self._topics.names.failed]
+        for address, (records, failures, more_counts, _) in taken.items():
             self._records.update(records)
-            self._failures += (self._describe(address, failure) for failure in failed)
-            counts.update(more)
+            self._failures += (failure_fields(address, *failure, room=room) for failure in failures)
+            counts.update(more_counts)
         return cursors, self._failures, counts
 
     def state_changes(self) -> dict[bytes, bytes | None]:
-        """The records that belong in one commit with the last checkpoint."""
+        """Returns the state records that must be committed with the last checkpoint."""
         return self._records
 
     def forwarded(self) -> list[bytes]:
-        """So do these messages for the outbox: effects that one destination has passed on to another."""
+        """Returns the outbox messages that must be committed with the last checkpoint: effects that changed target."""
         return self._forwarded
 
     def confirm(self, ends: Mapping[tuple[str, int], int]) -> None:
-        """The last checkpoint is committed."""
+        """Notes that the last checkpoint is committed, which lets the readers go on to its effects."""
         with self.lock:
             self.confirmed, self._entered = self.checkpoints, 0
             self._records, self._failures, self._forwards, self._forwarded = {}, [], [], []
             self._ends = {topic: ends.get((topic, self.partition), end) for topic, end in self._ends.items()}
-            for (address, _), cursor in self._queues():
+            for (address, _), cursor in self._bands():
                 cursor.committed, cursor.committed_end = cursor.emitted, self._ends[self.topic(address)]
 
     def roll_back(self) -> None:
         """Forgets the effects that were emitted since the last commit, and keeps all that delivery has done."""
         with self.lock:
             self._entered = 0
-            for _, cursor in self._queues():
+            for _, cursor in self._bands():
                 cursor.emitted = cursor.committed
 
     def settle(self, cursor: Cursor, number: int) -> None:
+        """Notes that an effect need not be read again."""
         with self.lock:
             cursor.settle(number)
             self._changed = True
 
     def skip_to(self, address: Address, cursor: Cursor, number: int) -> None:
-        """The outbox no longer has the queue's effects before that number."""
+        """Moves a cursor on to that number, and reports any effects before it as having aged out of the outbox."""
         with self.lock:
             if gone := cursor.skip_to(number):
                 log.error("%s: %d effects aged out of the outbox before they could be delivered", address, gone)
@@ -179,27 +186,26 @@ class OutboxCursors:
                 # Their ends may have been among them, and nobody must be reminded of those for ever.
                 self.states[address].clear()
 
-    def _queues(self) -> list[tuple[tuple[Address, int], Cursor]]:
-        return [((a, priority), cursor) for a, queues in self.cursors.items() for priority, cursor in queues.items()]
+    def _bands(self) -> list[tuple[tuple[Address, int], Cursor]]:
+        return [((a, priority), cursor) for a, bands in self.cursors.items() for priority, cursor in bands.items()]
 
-    def _load_cursors(self, entry: Mapping[str, Any]) -> None:
+    def _load_cursors(self, entry: Saved) -> None:
         address = Address(entry["action"], entry["target"])
         topic, cursors = self._topics.written[self.topic(address)], self.open(address)
-        # Version 1 has one queue, which the totals describe.
-        for queue in (entry.get("queues") or [{**entry, "priority": 0}]) if entry["emitted"] else ():
+        if not entry["emitted"]:
+            return
+        # Version 1 has one band, which the totals describe.
+        for band in entry.get("queues") or [{**entry, "priority": 0}]:
             offsets = {} if entry["topic_id"] == topic.id else {"offset": 0, "marks": []}
-            cursors[queue["priority"]] = Cursor({**queue, **offsets}, self._ends[topic.name])
+            cursors[band["priority"]] = Cursor({**band, **offsets}, self._ends[topic.name])
 
     def _save_cursors(self, address: Address) -> dict[str, Any]:
         cursors, topic = self.cursors[address], self._topics.written[self.topic(address)]
-        queues = [cursor.save() | {"priority": priority} for priority, cursor in cursors.items()]
+        bands = [cursor.save() | {"priority": priority} for priority, cursor in cursors.items()]
         return address._asdict() | {
             "emitted": sum(cursor.emitted for cursor in cursors.values()),
             "settled": sum(cursor.emitted - cursor.backlog for cursor in cursors.values()),
             "topic_id": topic.id,
-            "offset": min((queue["offset"] for queue in queues), default=0),
-            "queues": queues,
+            "offset": min((band["offset"] for band in bands), default=0),
+            "queues": bands,
         }
-
-    def _describe(self, address: Address, failure: Failure) -> dict[str, Any]:
-        return failure_fields(address, *failure, room=self._topics.room[self._topics.names.failed])

@@ -19,8 +19,12 @@ from tocsin.language.model.plan import Plan
 
 
 class Dispatcher:
+    """The dispatcher is the worker's handle on delivery. Only the worker's thread calls it, unless a method says
+    otherwise.
+    """
+
     def __init__(self, destinations: Destinations, cluster: Cluster, plan: Plan, allowed: Collection[str]) -> None:
-        """`allowed` are the actions of stored rules."""
+        """Sets up the delivery policy, which blocks on Kafka. `allowed` are the actions that stored rules may use."""
         destinations.policy = KafkaPolicy(cluster, Names(destinations.app), plan, allowed)
         self._destinations = destinations
         self._cluster = cluster
@@ -32,10 +36,11 @@ class Dispatcher:
 
     @property
     def lease_left(self) -> float:
+        """Returns for how many more seconds tries may begin without another commit."""
         return self._ownership.until - time.monotonic()
 
     def failing_for(self, seconds: float) -> tuple[set[Address], set[Address]]:
-        """Gives the destinations at which every try has failed for so long, and the others at which one effect has.
+        """Returns the destinations at which every try has failed for so long, and the others at which one effect has.
 
         Any thread may ask.
         """
@@ -46,12 +51,16 @@ class Dispatcher:
         return failing, stuck - failing
 
     def has_rejected_for(self, address: Address, seconds: float) -> bool:
-        """Whether the destination rejected an effect at least so long ago, and has taken nothing since."""
+        """Returns whether the destination rejected an effect at least so long ago, and has taken nothing since."""
         since = reader.scheduler.health.rejecting_since if (reader := self._readers.get(address)) else None
         return since is not None and since < time.monotonic() - seconds
 
     def allow(self, outboxes: Iterable[OutboxCursors], until: float) -> None:
-        """A commit has just passed the fence, so these partitions are ours for a while yet."""
+        """Lets these partitions deliver until a monotonic time, and starts the readers that they need.
+
+        Call it after each commit. A commit that has passed the fence shows that the partitions are ours for a while
+        yet.
+        """
         owned = {outbox.partition: outbox for outbox in outboxes}
         new = {address for outbox in owned.values() for address in outbox.waiting} - set(self._threads)
         self._limited |= {address for address in new if (pager := self._destinations.pager(address)) and pager.limit}
@@ -64,21 +73,24 @@ class Dispatcher:
             self._threads[address].start()
 
     def pause(self, patience: float) -> None:
-        """Until the next `allow`. Waits for the tries that are under way, until they are `patience` seconds old."""
+        """Stops new tries until the next `allow`. It blocks while any try is under way that is under `patience` seconds
+        old.
+        """
         self._ownership.until, paused_at = 0.0, time.monotonic()
         while any(time.monotonic() < min(at, paused_at) + patience for at in self._ownership.sending.copy().values()):
             time.sleep(0.005)
 
     def withdraw(self) -> None:
+        """Takes all partitions from the readers, and doesn't wait for tries that are under way."""
         self._ownership.until, self._ownership.outboxes = 0.0, {}
 
     def check(self) -> None:
-        """A thread must not die quietly."""
+        """Raises RunError if a reader's thread has died."""
         if self._failure:
             raise self._failure
 
     def close(self, patience: float) -> None:
-        """Leaves behind any delivery that hangs."""
+        """Stops the readers, and waits up to `patience` seconds for them. A delivery that hangs is left behind."""
         self._ownership.closed = True
         deadline = time.monotonic() + patience
         for thread in self._threads.values():

@@ -1,11 +1,11 @@
-"""One destination's place in one partition of the outbox: which of its queues to read, and from where."""
+"""Implements the delivery queue on Kafka, which decides which of its bands to read next, and from which offset."""
 
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
-from tocsin.delivery.outbox.cursor import FAR, QUEUE_SIZE, Cursor
+from tocsin.delivery.outbox.cursor import BAND_SIZE, FAR, Cursor
 from tocsin.delivery.outbox.cursors import OutboxCursors
 from tocsin.delivery.scheduling.effects import QueuedEffect, QueuedFile
 from tocsin.delivery.scheduling.scheduler import Scheduler
@@ -15,43 +15,45 @@ from tocsin.kafka.records.messages import decode_firing
 from tocsin.schemas import avro
 
 MOST_EFFECTS, MOST_BYTES = 20_000, 32 * 2**20
-"""How much of one priority a worker holds in memory for a destination. Its partitions share that evenly."""
+"""A worker holds this much of one priority in memory for a destination. Its partitions share that evenly."""
 
 
 @dataclass
 class Ownership:
-    """What the worker tells its outbox readers. It replaces the values, and never changes one in place."""
+    """The worker tells its outbox readers through this what it owns. It replaces values, and never changes one in
+    place.
+    """
 
     outboxes: dict[int, OutboxCursors]
     until: float = 0.0
-    """The monotonic time up to which we are sure to own them."""
+    """The worker is sure to own the partitions up to this monotonic time."""
     closed: bool = False
     sending: dict[Address, float] = field(default_factory=dict)
-    """The readers write this one: which destinations may have a try under way, and when the latest began."""
+    """The readers write this one. It has each destination that may have a try under way, and when the latest began."""
 
 
-class OutboxLane:
-    """Only the outbox reader's thread uses it.
+class OutboxQueue:
+    """This is one destination's delivery queue in one partition of the outbox. Only its reader's thread uses it.
 
-    A destination's queues lie interleaved in the partition, and one consumer reads them all. While it keeps up, it
-    takes every effect in order. Once a queue has its fill in memory, the consumer passes over that queue's effects,
-    and comes back for them later.
+    The queue's bands lie interleaved in the partition, and one consumer reads them all. While it keeps up, it takes
+    every effect in order. Once a band has its fill in memory, the consumer passes over that band's effects, and comes
+    back for them later. That is how a critical alert overtakes a storm without a second consumer.
     """
 
     def __init__(self, address: Address, outbox: OutboxCursors, ownership: Ownership, scheduler: Scheduler) -> None:
         self.outbox, self.state = outbox, outbox.states[address]
         self.position: int | None = None
-        """The offset from which the consumer goes on, or None while it doesn't read this partition."""
+        """The consumer goes on from this offset. It is None while the consumer doesn't read this partition."""
         self.share = 1.0
-        """This partition's part of the memory."""
+        """This partition may use this fraction of the memory."""
         self._address, self._ownership, self._scheduler = address, ownership, scheduler
         self._cursors = outbox.cursors[address]
         self._full: set[Cursor] = set()
         self._at_an_early_end: set[Cursor] = set()
-        """These queues wait at an end whose start may be unread in another queue."""
+        """These bands wait at an end whose start may be unread in another band."""
         self._parts: list[bytes] = []
         self._file: int | None = None
-        """The number of the file that `_parts` belong to."""
+        """This is the number of the file that `_parts` belong to."""
         with outbox.lock:
             for cursor in self._cursors.values():
                 cursor.rewind()
@@ -63,11 +65,11 @@ class OutboxLane:
         ownership.sending[self._address] = now = time.monotonic()  # First, so that a pause can't miss this try.
         if now < ownership.until:
             return True
-        self.outbox.hurry()  # A commit renews the lease.
+        self.outbox.request_commit()  # A commit renews the lease.
         return False
 
     def request_commit(self) -> int:
-        return self.outbox.hurry()
+        return self.outbox.request_commit()
 
     def is_committed(self, request: int) -> bool:
         return self.outbox.confirmed >= request
@@ -83,7 +85,7 @@ class OutboxLane:
             return any(cursor.committed - cursor.read > FAR for cursor in self._cursors.values())
 
     def wanted(self) -> tuple[int, int] | None:
-        """The highest priority that has unread effects and room for them, and the offset to read from."""
+        """Returns the highest priority that has unread effects and room for them, and the offset to read from."""
         with self.outbox.lock:
             self._full = {cursor for cursor in self._full if self._fill(cursor) > 0.5}
             self._at_an_early_end = {c for c in self._at_an_early_end if self._others_lag(c, c.read_offset)}
@@ -96,24 +98,25 @@ class OutboxLane:
         return priority, min(offset for offset in offsets.values() if offset >= offsets[priority] - FAR)
 
     def move_to(self, offset: int | None) -> None:
+        """Notes that the consumer has been moved to the offset or, with None, taken off the partition."""
         self.position, self._parts = offset, []
 
     def read(self, offset: int, value: bytes) -> None:
-        """Hands the scheduler those of a message's effects that are next in their queues."""
+        """Hands the scheduler those of a message's effects that are next in their bands."""
         if self.position is None:
             return
         with self.outbox.lock:
-            queues = {
+            bands = {
                 priority: cursor
                 for priority, cursor in self._cursors.items()
                 if cursor.read < cursor.emitted and self.position <= cursor.read_offset <= offset
                 if cursor not in self._full
             }
             read = self._read_file if self._address == STORE else self._read_effects
-            found = read(queues, offset, value) if queues else []
+            found = read(bands, offset, value) if bands else []
             if not self._parts:  # A file is read again from its first part.
                 self.position = offset + 1
-                for cursor in queues.values():
+                for cursor in bands.values():
                     cursor.read_offset = max(cursor.read_offset, offset + 1)
                     if self._fill(cursor) >= 1:
                         self._full.add(cursor)
@@ -121,29 +124,30 @@ class OutboxLane:
             self._scheduler.take(self, item)
 
     def reached_end(self, offset: int) -> None:
+        """Notes that the partition ends here. Committed effects that were not found on the way have aged out."""
         with self.outbox.lock:
             for cursor in self._cursors.values():
                 has_seen_all = self.position is not None and self.position <= cursor.read_offset
                 if has_seen_all and offset >= cursor.committed_end:
                     self.outbox.skip_to(self._address, cursor, cursor.committed)
 
-    def _read_effects(self, queues: dict[int, Cursor], offset: int, value: bytes) -> list[QueuedEffect | QueuedFile]:
+    def _read_effects(self, bands: dict[int, Cursor], offset: int, value: bytes) -> list[QueuedEffect | QueuedFile]:
         firing, _, effects = decode_firing(value)
         found: list[QueuedEffect | QueuedFile] = []
         for place, (_, sequence, payload) in enumerate(e for e in effects if e.address == self._address):
-            priority, number = divmod(sequence, QUEUE_SIZE)
-            if (cursor := queues.get(priority)) is None or not cursor.read <= number < cursor.emitted:
+            priority, number = divmod(sequence, BAND_SIZE)
+            if (cursor := bands.get(priority)) is None or not cursor.read <= number < cursor.emitted:
                 continue
             is_end = firing.status == "resolved"
             if is_end and self._others_lag(cursor, offset) and not self._scheduler.has_start(self, firing, place):
                 cursor.read_offset = offset
-                self._at_an_early_end.add(queues.pop(priority))
+                self._at_an_early_end.add(bands.pop(priority))
             elif settle := self._take(cursor, number, offset, len(value)):
                 found.append(QueuedEffect(firing, payload, place, number < cursor.inherited, settle))
         return found
 
-    def _read_file(self, queues: dict[int, Cursor], offset: int, value: bytes) -> list[QueuedEffect | QueuedFile]:
-        piece, cursor = avro.decode("file-part", value), queues[0]
+    def _read_file(self, bands: dict[int, Cursor], offset: int, value: bytes) -> list[QueuedEffect | QueuedFile]:
+        piece, cursor = avro.decode("file-part", value), bands[0]
         if piece["sequence"] != self._file or not piece["part"]:
             self._file, self._parts = piece["sequence"], []
         self._parts.append(piece["data"])
@@ -158,7 +162,7 @@ class OutboxLane:
         return [QueuedFile(piece["path"], lambda: content, settle)] if settle else []
 
     def _take(self, cursor: Cursor, number: int, offset: int, size: int) -> Callable[[], None] | None:
-        """Gives the call that settles the effect, or None if it is settled already."""
+        """Returns the call that settles the effect, or None if it is settled already."""
         self.outbox.skip_to(self._address, cursor, number)
         if cursor.read != number:
             return None
@@ -166,7 +170,9 @@ class OutboxLane:
         return partial(self.outbox.settle, cursor, number)
 
     def _others_lag(self, cursor: Cursor, offset: int) -> bool:
+        """Returns whether another band may have unread effects before the offset."""
         return any(c is not cursor and c.read < c.emitted and c.read_offset < offset for c in self._cursors.values())
 
     def _fill(self, cursor: Cursor) -> float:
+        """Returns the fraction of its room in memory that a band uses."""
         return max(len(cursor.pending) / MOST_EFFECTS, cursor.pending_bytes / MOST_BYTES) / self.share

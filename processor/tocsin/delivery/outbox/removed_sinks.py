@@ -17,7 +17,7 @@ from tocsin.language.model.rules import Rule
 
 @dataclass
 class SinkUse:
-    """What still needs a sink. It is false if nothing does."""
+    """This counts what still needs a sink. It is false if nothing does."""
 
     alerts: int = 0
     notices: int = 0
@@ -39,11 +39,12 @@ class SinkUse:
 
 
 def sinks_of(rules: Iterable[Rule]) -> set[str]:
+    """Returns the names of the sinks that the rules alert."""
     return {step.needs.target or "" for rule in rules for step in rule.steps if step.action.name == ALERT}
 
 
 def use_of_sinks(cluster: Cluster, deployed: DeploymentLog, plan: Plan, skip: Collection[str]) -> dict[str, SinkUse]:
-    """Covers each sink that the app has ever sent to or that a stored rule names, other than those in `skip`."""
+    """Returns the use of each sink that the app has sent to or that a stored rule names, other than those in `skip`."""
     names, uses = deployed.names, dict[str, SinkUse]()
     stored = PlansByEpoch(plan, with_retries(RuleLog(cluster, names).catch_up), deployed.actions).plan_at()
     for rule in stored.rules[len(plan.rules) :]:
@@ -54,7 +55,7 @@ def use_of_sinks(cluster: Cluster, deployed: DeploymentLog, plan: Plan, skip: Co
     cursors = [c for saved in last_checkpoints(cluster, names.app, state).values() for c in saved.checkpoint["cursors"]]
     cursors = [cursor for cursor in cursors if cursor["action"] == ALERT and cursor["target"] not in skip]
     alerts = saved_alerts(cluster, names.app, state) if cursors else []
-    still_open = Counter(sink for sink, _, alert in alerts if alert.stage != "resolved")
+    still_open = Counter(sink for sink, _, alert in alerts if alert.phase != "resolved")
     for cursor in cursors:
         use = uses.setdefault(cursor["target"], SinkUse())
         use.alerts, use.notices = still_open[cursor["target"]], use.notices + cursor["emitted"] - cursor["settled"]

@@ -1,19 +1,17 @@
-"""Reads the alerts of an app's sinks from Kafka, for those who don't own its partitions."""
+"""Reads the alerts of an app's sinks from Kafka, for callers that don't own its partitions."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
 
-from tocsin.delivery.scheduling.state import KEY_PREFIX, Alert, DestinationState, Name
-from tocsin.engine.outputs import Address
+from tocsin.delivery.scheduling.state import KEY_PREFIX, Alert, Name, decode_alert
 from tocsin.kafka.changelog.state import StateLog
 from tocsin.kafka.client.cluster import Cluster, Topic, with_retries
 from tocsin.kafka.client.reading import PATIENCE, read_range, tp_of
 
 ALERT = "ALERT"
-"""The action whose targets are sinks."""
+"""The targets of this action are sinks."""
 
 
 class SavedAlert(NamedTuple):
@@ -23,12 +21,14 @@ class SavedAlert(NamedTuple):
 
 
 def saved_alerts(cluster: Cluster, app: str, state: Topic) -> list[SavedAlert]:
-    """Gives those of the last commits, in every stage. It reads the whole state topic, and keeps only them."""
+    """Returns the alerts of the last commits, in every phase. It blocks while it reads the whole state topic."""
     found: list[SavedAlert] = []
     for records in with_retries(lambda: _delivery_records(cluster, app, state)).values():
         StateLog().join(records)
         for key, value in records.items():
-            found += _alerts_in(key, value)
+            _, action, target, *name = msgspec.json.decode(key)
+            if action == ALERT and name:  # The record with no name is the meter.
+                found.append(SavedAlert(target, (name[0], name[1]), decode_alert(value)))
     return found
 
 
@@ -43,11 +43,3 @@ def _delivery_records(cluster: Cluster, app: str, state: Topic) -> dict[int, dic
                 else:
                     records[tp_of(message)[1]].pop(key, None)
     return records
-
-
-def _alerts_in(key: bytes, value: bytes) -> Iterator[SavedAlert]:
-    _, action, target, *rest = msgspec.json.decode(key)
-    if action == ALERT:
-        state = DestinationState(Address(action, target))
-        state.load(rest, value)
-        yield from (SavedAlert(target, *item) for alerts in state.stages.values() for item in alerts.items())

@@ -1,4 +1,4 @@
-"""Whether an effect that was read from Kafka comes from one of the app's rules.
+"""Checks that an effect that was read from Kafka comes from one of the app's rules.
 
 An effect waits in a topic, where anyone with the right to write could have put it. So a command is run only
 if a rule holds it. Earlier plans and earlier versions of stored rules count too, since effects outlive edits.
@@ -24,28 +24,24 @@ from tocsin.language.model.plan import Plan
 from tocsin.language.model.rules import Rule
 from tocsin.plugin import Reject, Retry
 
+Allowed = Collection[str] | None
+"""Stored rules may use these actions. None stands for those that the last worker to start allowed."""
+
 
 class DeployedActions:
-    def __init__(
-        self,
-        cluster: Cluster,
-        names: Names,
-        catalog: Catalog,
-        running: Plan | None = None,
-        allowed: Collection[str] | None = None,
-    ) -> None:
-        """A worker gives the plan that it runs, and the actions that its settings allow to stored rules.
+    """This knows the actions of every rule that the app has had. Any thread may ask it."""
 
-        Anyone else goes by what the last worker to start allowed.
-        """
+    def __init__(
+        self, cluster: Cluster, names: Names, catalog: Catalog, running: Plan | None = None, allowed: Allowed = None
+    ) -> None:
+        """A worker passes the plan that it runs, and the actions that its settings allow. Others pass neither."""
         self._catalog, self._allowed = catalog, allowed
         self._deployed, self._stored = DeploymentLog(cluster, names), RuleLog(cluster, names)
-        self._running = running.rules if running else ()
         self._plans: dict[str, Plan | None] = {}
         self._stored_rules: dict[tuple[str, str], Rule | None] = {}
-        """By the fingerprint of the plan that it was checked against, and its text."""
-        self._known: list[Rule] = []
-        """The rules that have been found to hold an effect, so that their next ones need no look at Kafka."""
+        """The key is the fingerprint of the plan that the rule was checked against, and the rule's text."""
+        self._known: list[Rule] = list(running.rules) if running else []
+        """These rules are running or were found to hold an effect, so their effects need no request to Kafka."""
         self._lock = Lock()
 
     def require(self, address: Address, rule: str, payload: Any) -> None:
@@ -58,7 +54,7 @@ class DeployedActions:
             steps = ((each, step) for each in rules for step in each.steps if step.action.name == action.name)
             return next((each for each, step in steps if action.could_emit(step.call, address.target, payload)), None)
 
-        if holder(self._running) or holder(self._known):
+        if holder(self._known):
             return
         with self._lock:
             try:
@@ -71,7 +67,7 @@ class DeployedActions:
             self._known.append(found)
 
     def _history(self, stored_name: str) -> Iterable[Rule]:
-        """Gives the rules of every plan, the newest first, each with the versions of one stored rule that suit it."""
+        """Yields the rules of every plan, the newest first, each with the versions of one stored rule that suit it."""
         texts = {change.text for change in self._stored.changes if change.name == stored_name}
         allowed = self._deployed.actions if self._allowed is None else self._allowed
         for fingerprint in reversed(self._deployed.earlier):
@@ -86,7 +82,7 @@ class DeployedActions:
                         yield rule
 
     def _plan(self, fingerprint: str) -> Plan | None:
-        """None for a plan that is no longer valid here, say because one of its plugins is gone."""
+        """Returns a deployed plan, or None if it is no longer valid here, say because one of its plugins is gone."""
         if fingerprint not in self._plans:
             self._plans[fingerprint] = None
             with suppress(PlanError):

@@ -1,4 +1,4 @@
-"""What a scheduler asks before each try at an effect."""
+"""Defines the delivery policy, which a scheduler asks before each try at an effect."""
 
 from collections.abc import Hashable
 from typing import Any, NamedTuple
@@ -11,38 +11,39 @@ CANCELLED = "effects cancelled"
 
 
 class Revision(NamedTuple):
-    """An effect, as a later version of its rule has it."""
+    """A revision is an effect as a later version of its rule has it."""
 
     target: str
     firing: Firing
     payload: Any
     memos: list[Any]
-    """What the action would have remembered for the episode's end."""
+    """The action would have remembered these for the episode's end."""
 
 
 class DeliveryPolicy:
-    """This one lets everything through as it is. Destinations ask on their own threads.
+    """A delivery policy may stop or revise effects. This base class lets everything through as it is.
 
-    `place` is an effect's among those that its firing has for the address.
+    All destinations share one policy, and ask it on their own threads. Only `catch_up` and `authorise` may block.
+    `place` is an effect's index among those that its firing has for the address.
     """
 
     may_revise = False
-    """Whether any stored rule has been updated."""
+    """This is true if any stored rule has been updated."""
 
-    def look(self) -> Hashable:
-        """Brings the answers up to date, which may take a while. They stay the same as long as the result does."""
+    def catch_up(self) -> Hashable:
+        """Brings the policy up to date, and returns its version. Its answers change only when the version does."""
         return None
 
-    def stops(self, address: Address, firing: Firing, place: int) -> str | None:
-        """MUTED or CANCELLED, if the effect may not go out.
+    def stop_reason(self, address: Address, firing: Firing, place: int) -> str | None:
+        """Returns MUTED or CANCELLED if the effect may not go out, and otherwise None.
 
-        An alert is then held, until it may or it ends. Any other effect is dropped and counted. The end of an
-        episode is never asked about.
+        An alert is then held, until it may or it ends. Any other effect is dropped and counted. The end of an episode
+        is never asked about.
         """
         return None
 
     def revise(self, address: Address, firing: Firing, place: int) -> Revision | None:
-        """None if the effect is to go out as it is."""
+        """Returns the form and the target that the effect has now, or None if it is to go out as it is."""
         return None
 
     def authorise(self, address: Address, firing: Firing, payload: Any) -> None:

@@ -1,4 +1,4 @@
-"""One worker's part of a destination's rate limit, and the summary of what went over."""
+"""Enforces one worker's part of a destination's rate limit, and keeps count of what went over for a summary."""
 
 import sys
 from collections import Counter
@@ -12,29 +12,33 @@ _CALM_SECONDS, _LONGEST_SECONDS = 3.0, 15.0
 
 
 class RateLimiter:
-    """A critical notice counts against all others, but only critical ones count against it.
+    """A rate limiter counts notices in a sliding window. Only the scheduler's thread uses it, with wall-clock times.
 
-    With no limit, it allows everything and counts nothing.
+    A critical notice counts against all others, but only critical ones count against it. With no limit, everything is
+    allowed and nothing is counted.
     """
 
     def __init__(self, limit: RateLimit | None) -> None:
         self.limit = limit
         self.crowded: set[bool] = set()
-        """Whether critical alerts, and whether others, are waiting for their turn. A new one can't go ahead of them."""
+        """This has True while critical alerts wait for room, and False while others do. A new alert can't go ahead of
+        them.
+        """
         self._states: Sequence[DestinationState] = ()
         self._count, self._window = (limit.count, limit.seconds) if limit else (0, 0.0)
         self._reserved: dict[bool, set[Hashable]] = {False: set(), True: set()}
         self._burst: tuple[float, float] | None = None
-        """When the first and the last effect that no summary has told of went over."""
+        """These are the times at which the first and the last effect went over that no summary has told of."""
 
     def share(self, states: Sequence[DestinationState], part: float) -> None:
-        """Workers don't talk, so each takes the part of the limit that it has of the partitions."""
+        """Takes the same part of the limit as this worker has of the partitions, since workers don't talk."""
         self._states = states
         if self.limit:
             count = round(self.limit.count * part, 6) or 1
             self._count, self._window = max(1, int(count)), self.limit.seconds / min(1, count)
 
     def left(self, critical: bool, now: float) -> int:
+        """Returns how many more notices of that kind may go out now."""
         if not self.limit:
             return sys.maxsize
         sent = sum(state.sent_since(now - self._window, critical) for state in self._states)
@@ -42,7 +46,7 @@ class RateLimiter:
         return max(0, self._count - sent - reserved)
 
     def reserve(self, job: Hashable, critical: bool, now: float) -> bool:
-        """Keeps room for one notice, until it is spent or released. False if there is none."""
+        """Keeps room for one notice until it is released. Returns False if there is none."""
         if not self.limit or job in self._reserved[critical]:
             return True
         self.release(job)  # An update of its rule may have changed its severity.
@@ -55,18 +59,19 @@ class RateLimiter:
             jobs.discard(job)
 
     def spend(self, critical: bool, now: float) -> None:
-        """Evenly, so that after a rebalance each partition comes with its share of what was spent."""
+        """Counts a sent notice in the partition that has fewest, so that each takes its share into a rebalance."""
         if self.limit:
             state = min(self._states, key=lambda state: state.sent_since(now - self._window, critical))
             state.note_sent(now, self._window, critical)
 
     def exceed(self, state: DestinationState, rule: str, now: float) -> None:
-        self._burst = self._burst[0] if self._burst else now, now
+        """Counts an effect that went over the limit, for the next summary."""
+        self._burst = (self._burst[0] if self._burst else now), now
         state.note_overflow(rule)
         state.set_busy(True)
 
     def owes_summary(self, now: float) -> bool:
-        """There is at most one in each period."""
+        """Returns whether there is something to summarise. At most one summary goes out in each period of the limit."""
         meters = [state.meter for state in self._states]
         if not self.limit or not any(meter.overflow for meter in meters):
             return False
@@ -77,7 +82,7 @@ class RateLimiter:
         return self.owes_summary(now) and (now >= last + _CALM_SECONDS or now >= first + _LONGEST_SECONDS)
 
     def overflow(self) -> dict[DestinationState, Counter[str]]:
-        """What a summary would tell of now."""
+        """Returns the counts that a summary would tell of now."""
         return {state: state.meter.overflow.copy() for state in self._states} if self.limit else {}
 
     def summarised(self, told: dict[DestinationState, Counter[str]], now: float) -> None:

@@ -1,4 +1,4 @@
-"""An effect that one version of a stored rule left, as another version would have.
+"""Turns an effect of one version of a stored rule into the effect that a later version would have made.
 
 The action's pure half is run again on the firing. If it needs more than that, the effect stays as it is.
 """
@@ -20,7 +20,10 @@ def address_of(step: Step) -> Address | None:
 
 
 def successors(old: Rule, new: Rule) -> dict[tuple[Address, int], Step | None]:
-    """By each old step's address and place there. Those that keep their target pair up first, then others in order."""
+    """Returns the new step that replaces each old one, or None, by the old step's address and its index there.
+
+    Steps that keep their target pair up first, and then the other steps of each action, in order.
+    """
     free = [step for step in new.steps if address_of(step)]
     found: dict[tuple[Address, int], Step | None] = {}
     for address in filter(None, map(address_of, old.steps)):
@@ -32,21 +35,21 @@ def successors(old: Rule, new: Rule) -> dict[tuple[Address, int], Step | None]:
 
 
 def revise(step: Step, firing: Firing, version: int | None) -> Revision | None:
+    """Runs a step of a later version on the firing. Returns None unless that makes exactly one effect."""
     rerun = _Rerun(replace(firing, rule_version=version))
     effects = rerun.effects_of(step.action, step.action.fire, step.call)
     return Revision(effects[0][0].target, rerun.firing, effects[0][1], rerun.memos) if len(effects) == 1 else None
 
 
-def end_of(alert: Alert, catalog: Catalog, address: Address, end: Firing, payload: Any) -> tuple[Firing, Any]:
-    """The firing and the payload of an end, in the form that its start was revised to."""
-    if not alert.memos:
-        return end, payload
-    action, rerun = (
-        catalog.actions[address.action.upper()],
-        _Rerun(replace(end, rule_version=alert.firing.rule_version)),
-    )
-    effects = rerun.effects_of(action, action.resolve, alert.memos[0])
-    return (rerun.firing, effects[0][1]) if len(effects) == 1 else (end, payload)
+def end_of(start: Alert, catalog: Catalog, address: Address, end: Alert) -> tuple[Firing, Any]:
+    """Returns the firing and the payload of an end, in the form that its start was revised to."""
+    if start.memos:
+        action = catalog.actions[address.action.upper()]
+        rerun = _Rerun(replace(end.firing, rule_version=start.firing.rule_version))
+        effects = rerun.effects_of(action, action.resolve, start.memos[0])
+        if len(effects) == 1:
+            return rerun.firing, effects[0][1]
+    return end.firing, end.payload
 
 
 def _take(free: list[Step], fitting: list[Step]) -> Step | None:
@@ -54,7 +57,7 @@ def _take(free: list[Step], fitting: list[Step]) -> Step | None:
 
 
 class _Rerun(ActionContext):
-    """It has no state, values or captures, so an action that asks for those fails."""
+    """This context runs an action outside the engine. An action that asks it for state, values or captures fails."""
 
     def __init__(self, firing: Firing) -> None:
         super().__init__(Outputs(), lambda: replace(firing, annotations=dict(firing.annotations)))

@@ -1,4 +1,4 @@
-"""Which firings the silences of the moment mute."""
+"""Decides which firings the active silences mute."""
 
 import logging
 from collections.abc import Callable, Iterable
@@ -15,16 +15,18 @@ log = logging.getLogger(__name__)
 
 
 class Silences:
+    """This holds one set of active silences, and compiles their conditions as they are needed."""
+
     def __init__(self, plan: Plan, active: Iterable[Silence] = ()) -> None:
         self.active = tuple(active)
         self._plan = plan
         renamed = [(rule.stream.name, {rule.name, rule.renamed_from}) for rule in plan.rules if rule.renamed_from]
         self._names = {(stream, name): names for stream, names in renamed for name in names}
-        """A renamed rule has two. Its open alerts keep the one that they started with."""
+        """A renamed rule has two names, since its open alerts keep the one that they started with."""
         self._tests: dict[tuple[str, str], Callable[[Firing], bool]] = {}
 
     def with_active(self, active: Iterable[Silence]) -> "Silences":
-        """Keeps the conditions that are compiled already."""
+        """Returns another set of silences, which reuses the conditions that are compiled already."""
         following = Silences(self._plan, active)
         wanted = {silence.where for silence in following.active}
         following._tests = {key: test for key, test in self._tests.copy().items() if key[0] in wanted}
@@ -35,7 +37,7 @@ class Silences:
         return any(silence.rule in names and self._matches(silence, firing) for silence in self.active)
 
     def _matches(self, silence: Silence, firing: Firing) -> bool:
-        """In doubt, somebody is told."""
+        """Returns whether the silence's condition holds. One that fails mutes nothing, so that somebody is told."""
         if silence.where is None:
             return True
         if (key := (silence.where, firing.stream)) not in self._tests:
@@ -43,14 +45,13 @@ class Silences:
         try:
             return self._tests[key](firing)
         except Exception as error:
-            log.error(
-                "the silence %s doesn't mute firing %s, since its condition failed: %s", silence.id, firing.id, error
-            )
+            message = "the silence %s doesn't mute firing %s, since its condition failed: %s"
+            log.error(message, silence.id, firing.id, error)
             return False
 
     def _compile(self, text: str, name: str) -> Callable[[Firing], bool]:
         try:
             stream = self._plan.streams[name]
             return compile_match(stream, check_condition(self._plan, stream, parse_expression(text)))
-        except (KeyError, Mistake):  # It is about the fields of some other stream.
+        except (KeyError, Mistake):  # The condition is about the fields of some other stream.
             return lambda firing: False

@@ -1,6 +1,7 @@
-"""The jobs that come from the outbox. Each decides, at its turn, whether it goes out, waits or is dropped."""
+"""Defines the jobs that come from the outbox. Each decides, at its turn, whether it goes out, is held or is dropped."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 from tocsin.delivery.policy.policy import MUTED, Revision
 from tocsin.delivery.policy.revisions import end_of
 from tocsin.delivery.scheduling.context import Context
-from tocsin.delivery.scheduling.jobs import IN_ORDER, Job, Lane, place_of
+from tocsin.delivery.scheduling.jobs import IN_ORDER, DeliveryQueue, Job, line_of
 from tocsin.delivery.scheduling.state import Alert, Name
 from tocsin.plugin import Firing
 
@@ -18,28 +19,36 @@ HELD = "alerts held back"
 ENDED_UNSENT = "alerts that ended while held back"
 OVER_THE_LIMIT = "over the rate limit, with no episode to wait in"
 
+Settle = Callable[[], None]
+
 
 class QueuedEffect(NamedTuple):
+    """A delivery queue hands one of these to the scheduler for each effect that it has read."""
+
     firing: Firing
     payload: Any
     place: int = 0
-    """Among the firing's effects for this destination."""
+    """This is the effect's index among the firing's effects for this destination."""
     inherited: bool = False
     """An earlier owner of the partition may have delivered it."""
     settle: Callable[[], None] = lambda: None
-    """Tells the outbox that the effect is delivered, set aside or in the state."""
+    """Tells the outbox that the effect is delivered, set aside or saved in the state, and need not be read again."""
 
 
 class QueuedFile(NamedTuple):
+    """The dump store's delivery queue hands one of these to the scheduler for each file to write or remove."""
+
     path: str
     content: Callable[[], bytes | None]
-    """It is called at each try. None removes the file."""
+    """Returns the file's bytes, or None to remove the file. It is called at each try."""
     settle: Callable[[], None] = lambda: None
 
 
 class File(Job):
-    def __init__(self, context: Context, lane: Lane, file: QueuedFile) -> None:
-        super().__init__(lane, file.path, 0, IN_ORDER)
+    """This job writes or removes one file in the dump store."""
+
+    def __init__(self, context: Context, queue: DeliveryQueue, file: QueuedFile) -> None:
+        super().__init__(queue, file.path, 0, IN_ORDER)
         self._store, self._file = context.destinations.store, file
 
     def begin(self) -> Callable[[], None]:
@@ -47,18 +56,18 @@ class File(Job):
         return lambda: self._store.put(path, content())
 
     def finish(self, failure: str | None) -> None:
-        self.lane.state.note_outcome(self._file.path, failure)
+        self.queue.state.note_outcome(self._file.path, failure)
         self._file.settle()
 
 
 class EffectJob(Job):
-    """A destination that is no pager gets a partition's effects strictly in order."""
+    """This job delivers one effect of a firing. A destination that is no pager gets its effects strictly in order."""
 
-    def __init__(self, context: Context, lane: Lane, name: Name, alert: Alert, settle: Callable[[], None] | None):
-        """`alert` has the firing and the payload. With no `settle`, the job comes from the state."""
+    def __init__(self, context: Context, queue: DeliveryQueue, name: Name, alert: Alert, settle: Settle | None) -> None:
+        """`alert` has the firing and the payload. `settle` is None for a job that comes from the state."""
         firing = alert.firing
-        place = place_of(firing) if context.pager else IN_ORDER
-        super().__init__(lane, f"firing {firing.id} of {firing.rule}", context.priority(alert.payload), place)
+        line = line_of(firing) if context.pager else IN_ORDER
+        super().__init__(queue, f"firing {firing.id} of {firing.rule}", context.priority(alert.payload), line)
         self.name, self.alert = name, alert
         self._context, self._settle = context, settle
 
@@ -74,12 +83,13 @@ class EffectJob(Job):
         return partial(context.destinations.deliver, context.address, alert.firing, alert.payload)
 
     def finish(self, failure: str | None) -> None:
-        """A subclass writes the state first, so that no commit has the effect as settled without that."""
-        self.lane.state.note_outcome(self.alert.firing.id, failure, self.alert.firing, self.alert.payload)
+        """Settles the effect. A subclass writes the state first, so that no commit has it as settled without that."""
+        self.queue.state.note_outcome(self.alert.firing.id, failure, self.alert.firing, self.alert.payload)
         self._leave_outbox()
 
+    @abstractmethod
     def _admit(self) -> bool:
-        raise NotImplementedError
+        """Returns whether the effect is to be sent. If not, it has written to the state what became of it."""
 
     def _leave_outbox(self) -> None:
         if self._settle:
@@ -88,10 +98,10 @@ class EffectJob(Job):
 
 
 class _Limited(EffectJob):
-    """It counts against the rate limit, and the gate may stop or revise it."""
+    """This job counts against the rate limit, and the delivery policy may stop or revise it."""
 
     def leaves(self) -> bool:
-        revision = None if self._stop() else self._revision()
+        revision = None if self._context.stop_reason(self.name, self.alert) else self._revision()
         return revision is not None and revision.target != self._context.address.target
 
     def finish(self, failure: str | None) -> None:
@@ -107,20 +117,17 @@ class _Limited(EffectJob):
     def close(self) -> None:
         self._context.limiter.release(self)
 
-    def _stop(self) -> str | None:
-        return self._context.destinations.policy.stops(self._context.address, self.alert.firing, self.name[1])
-
     def _revision(self) -> Revision | None:
-        return self._context.destinations.policy.revise(self._context.address, self.alert.firing, self.name[1])
+        return self._context.revision(self.name, self.alert)
 
 
-class Single(_Limited):
-    """An effect that is not followed up: it has no episode, or its destination is no pager."""
+class OneOff(_Limited):
+    """This job sends an effect that is not followed up, because it has no episode or its destination is no pager."""
 
     _has_had_room = False
 
     def begin(self) -> Callable[[], None] | None:
-        return super().begin() if self._context.has_room(self, self.alert.payload) else None
+        return super().begin() if self._context.reserve_or_postpone(self, self.alert.payload) else None
 
     def _revision(self) -> Revision | None:
         revision = super()._revision()
@@ -128,46 +135,47 @@ class Single(_Limited):
         return None if revision and revision.memos and self.alert.firing.status == "firing" else revision
 
     def _admit(self) -> bool:
-        context, state = self._context, self.lane.state
-        if self.name in state.stages["moved"]:  # Version 1 noted so that it had been passed on ahead of its turn.
+        context, state = self._context, self.queue.state
+        if self.name in state.by_phase["moved"]:  # Version 1 recorded this when it moved an effect ahead of its turn.
             state.put(self.name, None)
             return False
-        if stop := self._stop():
-            state.count(stop)
+        if reason := context.stop_reason(self.name, self.alert):
+            state.count(reason)
             return False
         if revision := self._revision():
             self.alert = self.alert.revised(revision)
             if revision.target != context.address.target:
                 state.forward(revision.target, revision.firing, revision.payload)
                 return False
-        firing, payload, now = self.alert.firing, self.alert.payload, context.clock()
-        self._has_had_room = self._has_had_room or context.limiter.reserve(self, context.is_critical(payload), now)
+        firing, payload = self.alert.firing, self.alert.payload
+        self._has_had_room = self._has_had_room or context.reserve(self, payload)
         if not self._has_had_room:
             state.note_outcome(firing.id, OVER_THE_LIMIT, firing, payload)
-            context.limiter.exceed(state, firing.rule, now)
+            context.limiter.exceed(state, firing.rule, context.clock())
         return self._has_had_room
 
 
 class Start(_Limited):
-    """An alert that may be held is *cleared* before it is sent, and sent only once that is committed.
+    """This job sends the start of an alert to a pager.
 
+    An alert that might be held is first *committed for sending*, and is sent only once that commit has gone through.
     Otherwise a crash could leave a delivered alert saved as held, and its end would be dropped.
     """
 
     _is_new = False
-    """Whether it came from the outbox, and so has never been counted as held."""
+    """This is true if the alert came from the outbox, and so has never been counted as held."""
 
-    def clear(self) -> None:
-        state = self.lane.state
-        state.put(self.name, replace(self.alert, stage="cleared"))
-        state.set_busy(True)
+    def commit_for_sending(self) -> None:
+        """Saves the alert as committed for sending, and keeps the job from being tried until Kafka has that."""
+        self.queue.state.put(self.name, replace(self.alert, phase="committed"))
+        self.queue.state.set_busy(True)
         self._leave_outbox()
-        self.not_before, self._context.uncommitted[self] = math.inf, self.lane.request_commit()
+        self.not_before = math.inf
+        self._context.awaiting_commit[self] = self.queue.request_commit()
 
     def begin(self) -> Callable[[], None] | None:
-        """A failed try or a rebalance may have cost it its room. It is then held again, and so holds up nothing."""
-        context = self._context
-        if context.limiter.reserve(self, context.is_critical(self.alert.payload), context.clock()):
+        """Holds the alert again if a failed try or a rebalance has cost it its room, so that it blocks no other."""
+        if self._context.reserve(self, self.alert.payload):
             return super().begin()
         self._hold()
         return None
@@ -178,105 +186,109 @@ class Start(_Limited):
 
     def finish(self, failure: str | None) -> None:
         # One that was set aside is open too: someone may send it again from the failed list.
-        context, sent = self._context, replace(self.alert, stage="sent", since=self._context.clock())
-        context.put(self.lane, self.name, sent)
+        context, sent = self._context, replace(self.alert, phase="sent", since=self._context.clock())
+        context.put(self.queue, self.name, sent)
         context.next_reminder = min(context.next_reminder, context.reminder_time(sent))
         super().finish(failure)
 
     def _admit(self) -> bool:
-        context, state, limiter = self._context, self.lane.state, self._context.limiter
-        known, in_outbox = state.get(self.name), self._settle is not None
-        if (known and known.stage) != (None if in_outbox else "cleared"):
-            return False  # It is a repeat after a crash, or has ended since it was cleared.
-        if (alert := pass_policy(context, self.lane, self.name, self.alert)) is None:
+        context, limiter = self._context, self._context.limiter
+        known, in_outbox = self.queue.state.get(self.name), self._settle is not None
+        if (known and known.phase) != (None if in_outbox else "committed"):
+            return False  # The effect is a repeat after a crash, or the alert has ended since it was committed.
+        if (alert := apply_policy(context, self.queue, self.name, self.alert)) is None:
             return False
         self.alert = alert
         if not in_outbox or not limiter.limit:
             return True
-        self._is_new, critical = True, context.is_critical(alert.payload)
-        if not limiter.crowded & {critical, True} and limiter.reserve(self, critical, context.clock()):
-            self.clear()
+        self._is_new = True
+        others_go_first = limiter.crowded & {context.is_critical(alert.payload), True}
+        if not others_go_first and context.reserve(self, alert.payload):
+            self.commit_for_sending()
             return True
         self._hold()
         return False
 
     def _hold(self) -> None:
-        context, state = self._context, self.lane.state
+        context, state = self._context, self.queue.state
         context.limiter.crowded.add(context.is_critical(self.alert.payload))
-        state.put(self.name, replace(self.alert, stage="held"))
+        state.put(self.name, replace(self.alert, phase="held"))
         if self._is_new:
             state.count(HELD)
             context.limiter.exceed(state, self.alert.firing.rule, context.clock())
 
 
-def pass_policy(context: Context, lane: Lane, name: Name, alert: Alert) -> Alert | None:
-    """Gives the alert as its rule has it now. None if it may not go out here, and so is saved as held or moved."""
-    policy, asked = context.destinations.policy, (context.address, alert.firing, name[1])
-    if stop := policy.stops(*asked):
-        if name not in lane.state.stages["held"]:
-            lane.state.put(name, replace(alert, stage="held"))
-            lane.state.count(HELD if stop == MUTED else stop)
+def apply_policy(context: Context, queue: DeliveryQueue, name: Name, alert: Alert) -> Alert | None:
+    """Applies the delivery policy to an alert, and returns the alert as its rule has it now.
+
+    Returns None if the alert may not go out here. It has then been saved as held or moved.
+    """
+    if reason := context.stop_reason(name, alert):
+        if name not in queue.state.by_phase["held"]:
+            queue.state.put(name, replace(alert, phase="held"))
+            queue.state.count(HELD if reason == MUTED else reason)
         return None
-    if (revision := policy.revise(*asked)) is None:
+    if (revision := context.revision(name, alert)) is None:
         return alert
     if revision.target == context.address.target:
         return alert.revised(revision)
-    lane.state.move(name, alert.revised(revision), revision.target)
+    queue.state.move(name, alert.revised(revision), revision.target)
     return None
 
 
 class End(EffectJob):
-    """It goes where the start went, and in the start's form. Neither the gate nor the limit stops it."""
+    """This job sends the end of an alert. It goes where the start went, and in the start's form.
+
+    Neither the delivery policy nor the rate limit stops an end.
+    """
 
     _is_admitted = False
 
     def leaves(self) -> bool:
-        return self.name in self.lane.state.stages["moved"]
+        return self.name in self.queue.state.by_phase["moved"]
 
     def finish(self, failure: str | None) -> None:
         context = self._context
-        resolved = replace(self.alert, stage="resolved", since=context.clock(), start=None)
+        resolved = replace(self.alert, phase="resolved", since=context.clock(), start=None)
         resends = context.pager and context.pager.refresh_seconds and context.pager.resend_end_seconds
-        context.put(self.lane, self.name, resolved if resends and failure is None else None)
+        context.put(self.queue, self.name, resolved if resends and failure is None else None)
         super().finish(failure)
 
     def _admit(self) -> bool:
         if self._settle is None:
-            return self.name in self.lane.state.stages["ending"]
+            return self.name in self.queue.state.by_phase["ending"]
         if not self._is_admitted:
-            known = self.lane.state.get(self.name)
+            known = self.queue.state.get(self.name)
             self._is_admitted = known is None or self._follow(known)
         return self._is_admitted
 
     def _follow(self, known: Alert) -> bool:
-        """Says whether the end of this alert is to be sent here and now."""
-        context, state, as_fired = self._context, self.lane.state, self.alert
-        if known.stage in ("ending", "resolved"):
+        """Makes the end match what became of its start, `known`, and returns whether it is to be sent here and now."""
+        context, state, as_fired = self._context, self.queue.state, self.alert
+        if known.phase in ("ending", "resolved"):
             return False
-        firing, payload = end_of(
-            known, context.destinations.catalog, context.address, as_fired.firing, as_fired.payload
-        )
+        firing, payload = end_of(known, context.destinations.catalog, context.address, as_fired)
         if known.moved_to is None:
             self.alert = replace(as_fired, firing=firing, payload=payload)
         else:
             state.move_end(self.name, firing, payload)
-        if known.stage != "sent" and not known.maybe_sent:
+        if known.phase != "sent" and not known.maybe_sent:
             state.put(self.name, None)
-            if known.stage != "moved":
+            if known.phase != "moved":
                 state.count(ENDED_UNSENT)
             return False
         if (pager := context.pager) is None:
             return True
-        if known.stage == "sent":
+        if known.phase == "sent":
             began = known.since - known.reminders * (pager.repeat_seconds(known.payload) or 0)
         else:
             began = context.clock()  # A start that is in doubt may have arrived just now.
         # A receiver that needs refreshing knows an alert by its content, so it may have both forms.
         if known.maybe_sent and pager.refresh_seconds and self.alert.payload != as_fired.payload:
-            context.put(self.lane, (self.name[0], -1 - self.name[1]), replace(as_fired, since=began))
+            context.put(self.queue, (self.name[0], -1 - self.name[1]), replace(as_fired, since=began))
             state.set_busy(True)
         if not pager.hold_end_seconds or context.clock() >= began + pager.hold_end_seconds:
             return True
-        start = (known.firing, known.payload) if known.stage == "sent" else None
-        context.put(self.lane, self.name, replace(self.alert, since=began, start=start))
+        start = (known.firing, known.payload) if known.phase == "sent" else None
+        context.put(self.queue, self.name, replace(self.alert, since=began, start=start))
         return False

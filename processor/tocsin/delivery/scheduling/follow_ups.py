@@ -1,18 +1,19 @@
-"""The jobs that come from a pager's state: held alerts, held ends, reminders, refreshes and summaries."""
+"""Defines the jobs that come from a pager's state: held alerts, held ends, reminders, refreshes and summaries."""
 
 import heapq
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from msgspec.structs import replace
 
 from tocsin.delivery.scheduling.context import Context
-from tocsin.delivery.scheduling.effects import End, Start, pass_policy
-from tocsin.delivery.scheduling.jobs import Job, Lane, place_of
-from tocsin.delivery.scheduling.state import Alert, DestinationState, Name, Stage
+from tocsin.delivery.scheduling.effects import End, Start, apply_policy
+from tocsin.delivery.scheduling.jobs import DeliveryQueue, Job, line_of
+from tocsin.delivery.scheduling.state import Alert, DestinationState, Name, Phase
 from tocsin.plugin import Firing, Pager
 
 REMINDERS = "reminders"
@@ -21,89 +22,91 @@ _AT_ONCE = 200
 
 
 class FollowUps:
-    """The scheduler calls it, and gives it `add`, which puts a job in the queue."""
+    """This goes through a pager's saved alerts, and makes a job of whatever is due.
+
+    Only the scheduler calls it, and it never blocks. `add` is the scheduler's way to accept a job.
+    """
 
     def __init__(self, context: Context, pager: Pager, add: Callable[[Job], None]) -> None:
         self.context, self.pager, self.add = context, pager, add
         self.reminding: set[Name] = set()
         self.refreshing: set[Name] = set()
-        """The alerts that have such a job in the queue."""
-        self._lanes: Sequence[Lane] = ()
+        """These two have the alerts for which a reminder, or a refresh, is pending."""
+        self._queues: Sequence[DeliveryQueue] = ()
         self._next_refresh = 0.0
         self._summary: Job | None = None
 
-    def own(self, lanes: Sequence[Lane]) -> None:
-        """Takes up what a new lane's last owner had begun. That comes before any effect of its outbox."""
-        context, new = self.context, [lane for lane in lanes if lane not in self._lanes]
-        self._lanes, self._next_refresh = lanes, 0.0
-        kept = {id(lane) for lane in lanes if lane not in new}
+    def own(self, queues: Sequence[DeliveryQueue]) -> None:
+        """Takes up what the last owner of a new queue had begun. That comes before any effect of its outbox."""
+        context, new = self.context, [queue for queue in queues if queue not in self._queues]
+        self._queues, self._next_refresh = queues, 0.0
+        kept = {id(queue) for queue in queues if queue not in new}
         context.ended = {identity: name for identity, name in context.ended.items() if identity[0] in kept}
-        for lane in new:
-            stages = lane.state.stages
-            for name, alert in [*stages["resolved"].items(), *stages["ending"].items()]:
-                context.ended[id(lane), self.pager.identity(alert.firing, alert.payload)] = name
-            self._send_ends(lane)
-            for name, alert in sorted(stages["cleared"].items(), key=lambda item: self._rank(item[1])):
-                self._clear(lane, name, replace(alert, maybe_sent=True))
+        for queue in new:
+            by_phase = queue.state.by_phase
+            for name, alert in [*by_phase["resolved"].items(), *by_phase["ending"].items()]:
+                context.ended[id(queue), self.pager.identity(alert.firing, alert.payload)] = name
+            self._add_due_ends(queue)
+            for name, alert in sorted(by_phase["committed"].items(), key=lambda item: self._rank(item[1])):
+                self._commit_for_sending(queue, name, replace(alert, maybe_sent=True))
 
     def reconsider(self) -> None:
-        """The gate may have changed its mind about the alerts that are held, and about reminders."""
+        """Asks the delivery policy again about the held alerts and the reminders, after it has changed."""
         context = self.context
         context.next_reminder = 0.0
-        for lane in self._lanes:
-            for name, alert in list(lane.state.stages["held"].items()):
-                if passed := pass_policy(context, lane, name, alert):
+        for queue in self._queues:
+            for name, alert in list(queue.state.by_phase["held"].items()):
+                if passed := apply_policy(context, queue, name, alert):
                     context.limiter.crowded.add(context.is_critical(passed.payload))
                     if passed is not alert:
-                        lane.state.put(name, passed)
+                        queue.state.put(name, passed)
 
-    def tend(self, may_remind: bool, last_chance: bool) -> None:
-        """Queues what is due. With `last_chance`, a summary doesn't wait for its time."""
+    def poll(self, may_remind: bool, last_chance: bool) -> None:
+        """Adds the jobs that are due. With `last_chance`, a summary doesn't wait for its time."""
         context, limiter = self.context, self.context.limiter
         for critical in sorted(limiter.crowded, reverse=True):
             self._release(critical)
-        if self._summary is None or self._summary not in context.queue:
+        if self._summary is None or self._summary not in context.pending:
             is_owed = any(limiter.overflow().values()) if last_chance else limiter.summary_is_due(context.clock())
             if is_owed:
-                self._summary = _Summary(self, self._lanes[0])
+                self._summary = _Summary(self, self._queues[0])
                 self.add(self._summary)
         if may_remind and context.clock() >= context.next_reminder:
             self._remind()
         self._refresh()
         owing = limiter.owes_summary(context.clock()) or any(map(self._room, limiter.crowded))
-        for lane in self._lanes:
-            lane.state.set_busy(self._send_ends(lane) or owing or bool(lane.state.stages["cleared"]))
-
-    def is_stopped(self, name: Name, alert: Alert) -> bool:
-        return self.context.destinations.policy.stops(self.context.address, alert.firing, name[1]) is not None
+        for queue in self._queues:
+            has_ends = self._add_due_ends(queue)
+            queue.state.set_busy(has_ends or owing or bool(queue.state.by_phase["committed"]))
 
     def has_news(self, alert: Alert) -> bool:
-        """Whether a notice of the alert's rule and key waits, so that what the state says may be out of date."""
-        return bool(self.context.queue.jobs_of(*place_of(alert.firing)))
+        """Returns whether a notice of the alert's rule and key is pending, so that the state may be out of date."""
+        return bool(self.context.pending.jobs_of(*line_of(alert.firing)))
 
     def _release(self, critical: bool) -> None:
+        """Releases as many held alerts as the rate limit has room for, the most urgent first."""
         if not (room := self._room(critical)):
             return
         held = (item for item in self._passing("held") if self.context.is_critical(item[2].payload) == critical)
         first = heapq.nsmallest(room + 1, held, key=lambda item: self._rank(item[2]))
         if len(first) <= room:
             self.context.limiter.crowded.discard(critical)
-        for lane, name, alert in first[:room]:
-            self._clear(lane, name, alert)
+        for queue, name, alert in first[:room]:
+            self._commit_for_sending(queue, name, alert)
 
-    def _clear(self, lane: Lane, name: Name, alert: Alert) -> None:
-        context, job = self.context, Start(self.context, lane, name, alert, None)
-        context.limiter.reserve(job, context.is_critical(alert.payload), context.clock())
-        job.clear()
+    def _commit_for_sending(self, queue: DeliveryQueue, name: Name, alert: Alert) -> None:
+        job = Start(self.context, queue, name, alert, None)
+        self.context.reserve(job, alert.payload)
+        job.commit_for_sending()
         self.add(job)
 
-    def _send_ends(self, lane: Lane) -> bool:
-        """Queues the held ends whose time has come, and says whether there are any."""
+    def _add_due_ends(self, queue: DeliveryQueue) -> bool:
+        """Adds a job for each held end whose time has come, and returns whether there are any."""
         sent_before = self.context.clock() - self.pager.hold_end_seconds
-        due = [(name, end) for name, end in lane.state.stages["ending"].items() if end.since <= sent_before]
+        due = [(name, end) for name, end in queue.state.by_phase["ending"].items() if end.since <= sent_before]
         for name, end in due:
             if not self.has_news(end):
-                self.add(End(self.context, lane, name, end, None))
+                self.add(End(self.context, queue, name, end, None))
         return bool(due)
 
     def _remind(self) -> None:
@@ -113,33 +116,36 @@ class FollowUps:
             return
         waiting = [item for item in self._passing("sent") if item[1] not in self.reminding]
         context.next_reminder = min((context.reminder_time(alert) for *_, alert in waiting), default=math.inf)
-        due = (
-            (lane, name, alert)
-            for lane, name, alert in waiting
-            if context.reminder_time(alert) <= now and not self.has_news(alert)
-            if context.is_critical(alert.payload) or not crowded
-        )
-        for lane, name, alert in heapq.nsmallest(_AT_ONCE, due, key=lambda item: self._rank(item[2])):
-            job = _Reminder(self, lane, name, alert)
+        due = (item for item in waiting if context.reminder_time(item[2]) <= now and not self.has_news(item[2]))
+        if crowded:  # Held alerts go ahead of all reminders but critical ones.
+            due = (item for item in due if context.is_critical(item[2].payload))
+        for queue, name, alert in heapq.nsmallest(_AT_ONCE, due, key=lambda item: self._rank(item[2])):
+            job = _Reminder(self, queue, name, alert)
             if context.limiter.reserve(job, context.is_critical(alert.payload), now):
                 self.reminding.add(name)
                 self.add(job)
 
     def _refresh(self) -> None:
-        """Muted alerts too, or the receiver would take them for resolved."""
+        """Sends the open alerts again when that is due. Muted ones go too, or the receiver would take them for
+        resolved.
+        """
         now = self.context.clock()
         if self.pager.refresh_seconds is None or now < self._next_refresh:
             return
         self._next_refresh = now + self.pager.refresh_seconds
-        for lane in self._lanes:
-            stages = lane.state.stages
-            names = [n for n in (*stages["sent"], *stages["ending"], *stages["resolved"]) if n not in self.refreshing]
+        for queue in self._queues:
+            by_phase = queue.state.by_phase
+            shown = chain(by_phase["sent"], by_phase["ending"], by_phase["resolved"])
+            names = [name for name in shown if name not in self.refreshing]
             for start in range(0, len(names), _AT_ONCE):
-                self.add(_Refresh(self, lane, names[start : start + _AT_ONCE]))
+                self.add(_Refresh(self, queue, names[start : start + _AT_ONCE]))
 
-    def _passing(self, stage: Stage) -> Iterator[tuple[Lane, Name, Alert]]:
-        for lane in self._lanes:
-            yield from ((lane, n, a) for n, a in lane.state.stages[stage].items() if not self.is_stopped(n, a))
+    def _passing(self, phase: Phase) -> Iterator[tuple[DeliveryQueue, Name, Alert]]:
+        """Yields the alerts in a phase that the delivery policy doesn't stop."""
+        for queue in self._queues:
+            for name, alert in queue.state.by_phase[phase].items():
+                if self.context.stop_reason(name, alert) is None:
+                    yield queue, name, alert
 
     def _room(self, critical: bool) -> int:
         return min(_AT_ONCE, self.context.limiter.left(critical, self.context.clock()))
@@ -149,27 +155,28 @@ class FollowUps:
 
 
 class _Reminder(Job):
-    """One that is set aside is skipped, and the next comes at its time."""
+    """This job reminds of an open alert. A reminder that is set aside is skipped, and the next comes at its time."""
 
-    def __init__(self, owner: FollowUps, lane: Lane, name: Name, alert: Alert) -> None:
+    def __init__(self, owner: FollowUps, queue: DeliveryQueue, name: Name, alert: Alert) -> None:
         after_first_notices = owner.context.priority(alert.payload) - 0.5
-        super().__init__(lane, f"a reminder of firing {alert.firing.id}", after_first_notices, None)
-        self.locks = [place_of(alert.firing)[0]]
+        super().__init__(queue, f"a reminder of firing {alert.firing.id}", after_first_notices, None)
+        self.locks = [line_of(alert.firing)[0]]
         self._owner, self._context, self._name, self._alert = owner, owner.context, name, alert
 
     def admit(self) -> bool:
-        return self._name in self.lane.state.stages["sent"] and not self._owner.is_stopped(self._name, self._alert)
+        is_open = self._name in self.queue.state.by_phase["sent"]
+        return is_open and not self._context.stop_reason(self._name, self._alert)
 
     def begin(self) -> Callable[[], None] | None:
-        alert = self._alert
-        if not self.admit() or self._owner.has_news(alert) or not self._context.has_room(self, alert.payload):
+        context, alert = self._context, self._alert
+        if not self.admit() or self._owner.has_news(alert) or not context.reserve_or_postpone(self, alert.payload):
             return None
         return partial(self._owner.pager.remind, alert.firing, alert.payload, alert.reminders + 1)
 
     def finish(self, failure: str | None) -> None:
-        context, alert, state = self._context, self._alert, self.lane.state
+        context, alert, state = self._context, self._alert, self.queue.state
         context.limiter.spend(context.is_critical(alert.payload), context.clock())
-        if self._name in state.stages["sent"]:
+        if self._name in state.by_phase["sent"]:
             self._alert = replace(alert, since=context.clock(), reminders=alert.reminders + 1)
             state.put(self._name, self._alert)
         if failure is None:
@@ -186,19 +193,19 @@ class _Reminder(Job):
 
 
 class _Refresh(Job):
-    """Sends some alerts again, as the state has them at the time of each try."""
+    """This job sends some alerts again, as the state has them at the time of each try."""
 
-    def __init__(self, owner: FollowUps, lane: Lane, names: list[Name]) -> None:
-        priorities = (owner.context.priority(alert.payload) for alert in filter(None, map(lane.state.get, names)))
-        super().__init__(lane, "a refresh", max(priorities, default=0), None)
+    def __init__(self, owner: FollowUps, queue: DeliveryQueue, names: list[Name]) -> None:
+        priorities = (owner.context.priority(alert.payload) for alert in filter(None, map(queue.state.get, names)))
+        super().__init__(queue, "a refresh", max(priorities, default=0), None)
         self._owner, self._names = owner, names
         self._sent: dict[Name, Alert] = {}
         owner.refreshing.update(names)
 
     def begin(self) -> Callable[[], None] | None:
-        known = ((name, self.lane.state.get(name)) for name in self._names)
+        known = ((name, self.queue.state.get(name)) for name in self._names)
         self._sent = {n: a for n, a in known if a and _as_shown(a) and not self._owner.has_news(a)}
-        self.locks = [place_of(alert.firing)[0] for alert in self._sent.values()]
+        self.locks = [line_of(alert.firing)[0] for alert in self._sent.values()]
         shown = list(filter(None, map(_as_shown, self._sent.values())))
         return partial(self._owner.pager.refresh, shown) if shown else None
 
@@ -208,8 +215,8 @@ class _Refresh(Job):
         context = self._owner.context
         over = context.clock() - self._owner.pager.resend_end_seconds
         for name, alert in self._sent.items():
-            if alert.stage == "resolved" and alert.since <= over:
-                context.put(self.lane, name, None)
+            if alert.phase == "resolved" and alert.since <= over:
+                context.put(self.queue, name, None)
 
     def failed(self) -> bool:
         return not (self.tries.suspect and self._split())
@@ -218,23 +225,27 @@ class _Refresh(Job):
         self._owner.refreshing.difference_update(self._names)
 
     def _split(self) -> bool:
-        """One alert that is refused must not let the others lapse, so each half is tried by itself."""
+        """Replaces the job with two halves, so that one refused alert can't make the others lapse. Returns whether it
+        did.
+        """
         if not (middle := len(self._names) // 2):
             return False
         names, self._names = self._names, []
         for half in (names[:middle], names[middle:]):
-            self._owner.add(_Refresh(self._owner, self.lane, half))
+            self._owner.add(_Refresh(self._owner, self.queue, half))
         return True
 
 
 def _as_shown(alert: Alert) -> tuple[Firing, Any] | None:
-    """The firing and the payload that the receiver should have now. While an end is held, that is its start."""
-    return (alert.firing, alert.payload) if alert.stage in ("sent", "resolved") else alert.start
+    """Returns the firing and the payload that the receiver should have now. While an end is held, that is its start."""
+    return (alert.firing, alert.payload) if alert.phase in ("sent", "resolved") else alert.start
 
 
 class _Summary(Job):
-    def __init__(self, owner: FollowUps, lane: Lane) -> None:
-        super().__init__(lane, "a summary", 0, None)
+    """This job tells the pager how many alerts went over its rate limit."""
+
+    def __init__(self, owner: FollowUps, queue: DeliveryQueue) -> None:
+        super().__init__(queue, "a summary", 0, None)
         self._owner = owner
         self._told: dict[DestinationState, Counter[str]] = {}
 

@@ -1,4 +1,4 @@
-"""The unit of a destination's work."""
+"""Defines a job, which is the unit of a destination's work, and the delivery queue that a job belongs to."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
@@ -10,75 +10,85 @@ from tocsin.delivery.scheduling.state import DestinationState
 from tocsin.delivery.sending.attempts import Tries
 from tocsin.plugin import Firing
 
+Clock = Callable[[], float]
+"""Returns the time in seconds. Tests inject their own."""
+Line = tuple[Hashable, Hashable]
+"""The jobs of one key and one rule wait in one line, and never overtake each other."""
 
-class Lane(Protocol):
-    """One destination's effects from one partition. No method blocks."""
+
+class DeliveryQueue(Protocol):
+    """A delivery queue holds one destination's effects from one partition. The scheduler calls it, and no method
+    blocks.
+
+    `outbox/queues.py` has the one for Kafka, and `direct.py` the one for embedded runs.
+    """
 
     @property
     def state(self) -> DestinationState: ...
 
     def may_send(self) -> bool:
-        """Whether the partition is surely ours. It is asked just before each try."""
+        """Returns whether the partition is surely still this worker's. It is asked just before each try."""
 
     def request_commit(self) -> int:
-        """Asks for the state as it is now to be saved, and gives a number for `is_committed`."""
+        """Asks for the state as it is now to be saved, and returns a number for `is_committed`."""
 
-    def is_committed(self, request: int) -> bool: ...
+    def is_committed(self, request: int) -> bool:
+        """Returns whether the commit that `request_commit` asked for has gone through."""
 
 
 IN_ORDER = ("all", None)
-"""The place of jobs that all wait for each other."""
+"""Jobs in this line all wait for each other, whatever their keys and rules."""
 
 
-def place_of(firing: Firing) -> tuple[Hashable, Hashable]:
-    """The `key` and the `rule` of a job for the firing."""
+def line_of(firing: Firing) -> Line:
+    """Returns the line in which a firing's jobs wait."""
     return msgspec.json.encode(firing.key), (firing.stream, firing.rule)
 
 
 class Job(ABC):
-    """Something to send, such as an alert's start or a reminder. Its methods run on the scheduler's thread.
+    """A job is something to send, such as an alert's start or a reminder. Its methods run on the scheduler's thread.
 
     Jobs of one `key` go out one at a time, and those that also have the same `rule` never change their order.
     """
 
-    def __init__(self, lane: Lane, subject: str, priority: float, place: tuple[Hashable, Hashable] | None) -> None:
-        """`subject` is what the log calls it. A job with no `place` waits for no other."""
-        self.lane, self.subject, self.priority = lane, subject, priority
-        self.key, self.rule = place or (object(), None)
+    def __init__(self, queue: DeliveryQueue, subject: str, priority: float, line: Line | None) -> None:
+        """`subject` is what the log calls the job. A job with no `line` waits for no other."""
+        self.queue, self.subject, self.priority = queue, subject, priority
+        self.key, self.rule = line or (object(), None)
         self.order = 0
         self.tries = Tries()
         self.not_before = 0.0
-        """The monotonic time before which it must not be tried, whatever its tries say."""
+        """The job must not be tried before this monotonic time, whatever its tries say."""
         self.in_flight = False
         self.locks: Sequence[Hashable] = ()
-        """The other keys whose jobs must wait while this one is in flight."""
+        """The jobs of these other keys must wait while this one is in flight."""
 
     def admit(self) -> bool:
-        """Says whether it is to be sent. If not, it has dealt with itself.
+        """Returns whether the job is to be sent. If not, the job has already recorded itself as held, moved or dropped.
 
-        It is called when the job has become the first of its key and rule, and again after a failed try or a
-        change at the gate.
+        The scheduler calls this when the job has become the first in its line, and again after a failed try or a change
+        of the delivery policy.
         """
         return True
 
     def leaves(self) -> bool:
-        """Whether it belongs to another destination now. It is then admitted ahead of its turn."""
+        """Returns whether the job belongs to another destination now. If so, it is admitted ahead of its turn."""
         return False
 
     @abstractmethod
     def begin(self) -> Callable[[], None] | None:
-        """Gives the call that sends it, which runs on another thread.
+        """Returns the call that makes one try, which may run on another thread.
 
-        With None the job is dropped, unless it has moved `not_before` into the future.
+        If it returns None the job is dropped, unless it has moved `not_before` into the future.
         """
 
     @abstractmethod
     def finish(self, failure: str | None) -> None:
-        """It has been delivered, or is set aside for that reason."""
+        """Records that the job was delivered or, if `failure` gives a reason, set aside."""
 
     def failed(self) -> bool:
-        """A try has failed. Says whether there is to be another."""
+        """Notes that a try has failed, and returns whether there is to be another."""
         return True
 
     def close(self) -> None:  # noqa: B027
-        """It has left the queue, in whichever way."""
+        """Releases what the job has reserved. It is called once the job is no longer pending, for whatever reason."""

@@ -1,4 +1,4 @@
-"""What one destination remembers of one partition: its open alerts, and what its rate limit has counted."""
+"""Keeps what one destination remembers of one partition: its open alerts, and what its rate limit has counted."""
 
 import math
 from collections import Counter
@@ -8,7 +8,7 @@ from threading import Lock
 from typing import Any, Literal, NamedTuple, get_args
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from tocsin.delivery.policy.policy import Revision
 from tocsin.delivery.sending.attempts import DELIVERED, SET_ASIDE
@@ -19,31 +19,41 @@ from tocsin.schemas import avro
 KEY_PREFIX = b'["delivery",'
 
 Name = tuple[str, int]
-"""An episode, and which of its effects for the destination."""
+"""An alert is named by its episode, and by its index among the firing's effects for the destination."""
 
-Stage = Literal["held", "cleared", "sent", "moved", "ending", "resolved"]
-"""A moved alert was passed on to another target.
+Phase = Literal["held", "committed", "sent", "moved", "ending", "resolved"]
+"""A phase says how far an alert has come at its destination. Stored records call it the "stage".
 
-The last two have the firing and the payload of the alert's end. That is yet to go out while the alert is ending, and
-is being resent once it is resolved.
+- held: a silence, an archived rule or the rate limit keeps it back.
+- committed: it is committed for sending, and may have been sent. This is stored as "cleared".
+- sent: it is open at the receiver.
+- moved: it was passed on to another target.
+- ending: its end is yet to go out.
+- resolved: its end has gone out, and is being resent.
+
+In the last two, the firing and the payload are those of the alert's end.
 """
 
 
 class Alert(msgspec.Struct, frozen=True):
+    """An alert is one episode's effect at one destination, as that destination's state has it."""
+
     firing: Firing
     payload: Any
-    stage: Stage
+    phase: Phase
     since: float
-    """When it came or, once sent, when it last was. While it is ending, when its start went out."""
+    """This is when the alert came or, once sent, when it was last sent. While it is ending, it is when its start went
+    out.
+    """
     reminders: int = 0
     maybe_sent: bool = False
     """Someone may have seen an earlier try, so its end must go out."""
     memos: Sequence[Any] = ()
-    """What its end is made from, if a later version of its rule has revised it."""
+    """If a later version of its rule has revised the alert, its end is made from these."""
     moved_to: str | None = None
-    """Where its end has yet to follow it to."""
+    """A moved alert went to this target. It is None again once the end has followed it there."""
     start: tuple[Firing, Any] | None = None
-    """While it is ending, the firing and the payload with which to refresh it."""
+    """While the alert is ending, it is refreshed with this firing and payload."""
 
     def revised(self, revision: Revision) -> "Alert":
         return replace(self, firing=revision.firing, payload=revision.payload, memos=revision.memos)
@@ -51,34 +61,44 @@ class Alert(msgspec.Struct, frozen=True):
 
 @dataclass
 class Meter:
+    """A meter has what the rate limit has counted in one partition."""
+
     sent: Counter[tuple[int, bool]] = field(default_factory=Counter)
-    """How many notices went out, by a time in milliseconds that is no earlier, and by whether they were critical."""
+    """This counts the notices that went out, by their time in milliseconds, rounded up, and whether they were critical.
+    """
     overflow: Counter[str] = field(default_factory=Counter)
-    """For each rule, how many effects went over the limit and are in no summary yet."""
+    """This counts each rule's effects that went over the limit and are in no summary yet."""
     summarised: float = 0.0
 
 
 class Failure(NamedTuple):
+    """A failure is an effect that was set aside, on its way to the failed list."""
+
     subject: str
     reason: str
     firing: Firing | None = None
     payload: Any = None
 
 
-class DestinationState:
-    """The destination's thread writes it, and the worker's takes the changes.
+Changes = tuple[Iterator[tuple[bytes, bytes | None]], list[Failure], Counter[str], list[Fired]]
+"""A commit takes these from a state: its changed records, its failures, its counts and its forwards."""
 
-    It is written before the cursor moves, so after a crash it may be one effect ahead.
+
+class DestinationState:
+    """This is one destination's state in one partition. No method blocks for longer than a lock is held.
+
+    The destination's thread writes it, and the worker's thread calls `take` for each commit. It is written before the
+    cursor moves, so after a crash it may be one effect ahead.
     """
 
     def __init__(self, address: Address) -> None:
-        self.stages: dict[Stage, dict[Name, Alert]] = {stage: {} for stage in get_args(Stage)}
+        self.by_phase: dict[Phase, dict[Name, Alert]] = {phase: {} for phase in get_args(Phase)}
         self.meter = Meter()
         self.changed = False
         self.busy = False
         """Something may have to go out now, though the outbox has nothing."""
         self.forwards: list[Fired] = []
-        """Effects for other targets, on their way back into the outbox."""
+        """These effects are for other targets. The next commit writes them into the outbox."""
         self._address = address
         self._lock = Lock()
         self._unsaved: dict[Name, Alert | None] = {}
@@ -87,46 +107,41 @@ class DestinationState:
         self._counts: Counter[str] = Counter()
 
     def get(self, name: Name) -> Alert | None:
-        for alerts in self.stages.values():
+        for alerts in self.by_phase.values():
             if name in alerts:
                 return alerts[name]
         return None
 
     def put(self, name: Name, alert: Alert | None) -> None:
-        """None removes it."""
+        """Saves an alert, or removes it if `alert` is None."""
         if old := self.get(name):
-            del self.stages[old.stage][name]
+            del self.by_phase[old.phase][name]
         if alert:
-            self.stages[alert.stage][name] = alert
+            self.by_phase[alert.phase][name] = alert
         if old or alert:
             with self._lock:
                 self._unsaved[name], self.changed = alert, True
 
     def clear(self) -> None:
-        for name in [name for alerts in self.stages.values() for name in alerts]:
+        for name in [name for alerts in self.by_phase.values() for name in alerts]:
             self.put(name, None)
 
     def forward(self, target: str, firing: Firing, payload: Any) -> None:
-        """Call it before the `put` that tells of it."""
+        """Passes an effect on to another target. Call it before the `put` or the settling that records the move."""
         with self._lock:
             self.forwards.append(Fired(firing, [(self._address._replace(target=target), payload)], listed=False))
             self.changed = True
 
     def move(self, name: Name, alert: Alert, target: str) -> None:
+        """Passes an alert on to another target, and remembers where its end has to go."""
         self.forward(target, alert.firing, alert.payload)
-        self.put(name, replace(alert, stage="moved", moved_to=target))
+        self.put(name, replace(alert, phase="moved", moved_to=target))
 
     def move_end(self, name: Name, firing: Firing, payload: Any) -> None:
-        """After a moved alert. It stays in the state until the end's turn has come here too."""
-        alert = self.stages["moved"][name]
+        """Sends an end after its moved alert. The alert stays in the state until the end's turn has come here too."""
+        alert = self.by_phase["moved"][name]
         self.forward(alert.moved_to or "", firing, payload)
         self.put(name, replace(alert, moved_to=None, memos=()))
-
-    def take_forwards(self) -> list[Fired]:
-        """Call it after `take`, so that no commit has an alert as moved without having moved it."""
-        with self._lock:
-            forwards, self.forwards = self.forwards, []
-            return forwards
 
     def set_busy(self, busy: bool) -> None:
         if busy != self.busy:
@@ -134,16 +149,18 @@ class DestinationState:
                 self.busy, self.changed = busy, True
 
     def sent_since(self, time: float, only_critical: bool) -> int:
+        """Returns how many notices went out after a wall-clock time."""
         recent = ((count, critical) for (at, critical), count in self.meter.sent.items() if at > time * 1000)
         return sum(count for count, critical in recent if critical or not only_critical)
 
     def note_sent(self, now: float, window: float, critical: bool) -> None:
-        """In sixtieths of the window, so that the meter's size doesn't grow with the limit."""
+        """Counts a notice. Times are rounded to sixtieths of the window, so the meter doesn't grow with the limit."""
         step = math.ceil(window * 1000 / 60)
         with self._lock:
             sent = Counter({key: count for key, count in self.meter.sent.items() if key[0] > (now - window) * 1000})
             sent[math.ceil(now * 1000 / step) * step, critical] += 1
-            self.meter.sent, self._meter_changed, self.changed = sent, True, True
+            self.meter.sent = sent
+            self._meter_changed = self.changed = True
 
     def note_overflow(self, rule: str) -> None:
         with self._lock:
@@ -161,36 +178,31 @@ class DestinationState:
             self.changed = True
 
     def note_outcome(self, subject: str, reason: str | None, firing: Firing | None = None, payload: Any = None) -> None:
-        """With no reason, the effect was delivered."""
+        """Counts an effect as delivered or, if there is a `reason`, puts it on the failed list."""
         if reason is not None:
             with self._lock:
                 self._failures.append(Failure(subject, reason, firing, payload))
         self.count(DELIVERED if reason is None else SET_ASIDE)
 
-    def take(self) -> tuple[Iterator[tuple[bytes, bytes | None]], list[Failure], Counter[str]]:
-        """The state records, failures and counts since the last call."""
+    def take(self) -> Changes:
+        """Returns what has changed since the last call. One lock covers it all, so a moved alert has its forward."""
         with self._lock:
             meter = self._encode_meter() if self._meter_changed else None
-            taken = self._records(self._unsaved, meter), self._failures, self._counts
-            self._unsaved, self._failures, self._counts = {}, [], Counter()
+            taken = self._records(self._unsaved, meter), self._failures, self._counts, self.forwards
+            self._unsaved, self._failures, self._counts, self.forwards = {}, [], Counter(), []
             self._meter_changed = self.changed = False
             return taken
 
     def load(self, name: list[Any], value: bytes) -> None:
-        """`name` is what follows the address in the record's key."""
+        """Restores one state record. `name` is what follows the address in its key, and is empty for the meter."""
         self.busy = True
-        if not name:
+        if name:
+            alert = decode_alert(value)
+            self.by_phase[alert.phase][name[0], name[1]] = alert
+        else:
             saved = avro.decode("meter", value)
             sent = Counter({(entry["time"], entry["critical"]): entry["count"] for entry in saved["sent"]})
             self.meter = Meter(sent, Counter(saved["overflow"]), saved["summarised"])
-            return
-        saved = avro.decode("alert", value)
-        firing, payload = msgspec.json.decode(saved["firing"], type=Firing), msgspec.json.decode(saved["payload"])
-        maybe_sent, memos = saved["maybe_sent"] or saved["stage"] == "cleared", msgspec.json.decode(saved["memos"])
-        start = msgspec.json.decode(saved["start"], type=tuple[Firing, Any]) if saved["start"] else None
-        progress = saved["stage"], saved["since"], saved["reminders"]
-        alert = Alert(firing, payload, *progress, maybe_sent, memos, saved["moved_to"], start)
-        self.stages[alert.stage][name[0], name[1]] = alert
 
     def _records(self, alerts: dict[Name, Alert | None], meter: bytes | None) -> Iterator[tuple[bytes, bytes | None]]:
         for name, alert in alerts.items():
@@ -203,16 +215,21 @@ class DestinationState:
         return avro.encode("meter", sent=sent, overflow=self.meter.overflow, summarised=self.meter.summarised)
 
 
+def decode_alert(value: bytes) -> Alert:
+    """Decodes an alert's state record. An alert that was committed for sending may have been sent since."""
+    saved = avro.decode("alert", value)
+    firing, payload = msgspec.json.decode(saved["firing"], type=Firing), msgspec.json.decode(saved["payload"])
+    phase: Phase = "committed" if saved["stage"] == "cleared" else saved["stage"]
+    maybe_sent, memos = saved["maybe_sent"] or phase == "committed", msgspec.json.decode(saved["memos"])
+    start = msgspec.json.decode(saved["start"], type=tuple[Firing, Any]) if saved["start"] else None
+    since, reminders = saved["since"], saved["reminders"]
+    return Alert(firing, payload, phase, since, reminders, maybe_sent, memos, saved["moved_to"], start)
+
+
 def _encode_alert(alert: Alert) -> bytes:
-    return avro.encode(
-        "alert",
-        firing=msgspec.json.encode(alert.firing).decode(),
-        payload=msgspec.json.encode(alert.payload).decode(),
-        stage=alert.stage,
-        since=alert.since,
-        reminders=alert.reminders,
-        maybe_sent=alert.maybe_sent,
-        memos=msgspec.json.encode(alert.memos).decode(),
-        moved_to=alert.moved_to,
-        start=msgspec.json.encode(alert.start).decode() if alert.start else None,
-    )
+    fields = asdict(alert)
+    fields["stage"] = "cleared" if fields.pop("phase") == "committed" else alert.phase
+    for name in ("firing", "payload", "memos"):
+        fields[name] = msgspec.json.encode(fields[name]).decode()
+    fields["start"] = msgspec.json.encode(alert.start).decode() if alert.start else None
+    return avro.encode("alert", **fields)

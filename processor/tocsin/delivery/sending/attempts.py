@@ -1,4 +1,4 @@
-"""What follows from a failed try: when to try again, and when to give up on a notice."""
+"""Decides what follows from a failed try: when to try again, and when to give up on a notice."""
 
 import logging
 from collections import Counter
@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 DELIVERED = "effects delivered"
 SET_ASIDE = "effects set aside"
 failed_tries: Counter[Address] = Counter()
-"""In this process, for its metrics."""
+"""This counts the failed tries of the whole process, for its metrics."""
 
 _FIRST_WAIT, _LONGEST_WAIT, _LONGEST_ASKED_WAIT = 0.25, 30.0, 3600.0
 _LONGEST_WAIT_FOR_A_FIRST_TRY = 2.0
@@ -25,46 +25,50 @@ _LONG_REFUSAL = 30.0
 
 @dataclass(slots=True)
 class Tries:
-    """What has become of one job's tries."""
+    """This records what has become of one job's tries. Times are monotonic."""
 
     began_at: float = 0.0
-    """When the latest began."""
+    """The latest try began at this time."""
     first_failed_at: float = 0.0
     failed_at: float | None = None
     promising: bool = True
-    """It has not been tried, or the destination has taken something else since it failed."""
+    """A try is promising if it is the job's first, or if the destination has taken something else since the job failed.
+    """
     may_have_arrived: bool = False
     suspect: bool = False
-    """It has had a failure that may be its own fault."""
+    """The job has had a failure that may be its own fault."""
     failures: int = 0
-    """How many of its promising tries have failed."""
+    """This many of the job's promising tries have failed."""
     refusals: int = 0
-    """How many of those count towards setting it aside."""
+    """This many of those failures count towards setting the job aside."""
     recoveries: int = 0
-    """The destination's count of recoveries when `refusals` began to count."""
+    """The destination had recovered this often when `refusals` began to count."""
     crashes: int = 0
     was_turned_down: bool = False
-    """Its latest try got a clear no, such as a 403, and not an error of the destination's own."""
+    """The latest try got a clear no, such as a 403, and not an error of the destination's own."""
     is_condemned: bool = False
-    """It was turned down until it was set aside, or it is next in a long line behind such a job and gets one try."""
+    """The job was turned down until it was set aside, or it is next in a long line behind such a job and gets one try.
+    """
 
     def is_stuck(self, now: float) -> bool:
-        """Whether it has failed for long, and was turned down only just now. So the destination has not recovered."""
+        """Returns whether the job has failed for long and was turned down just now, so the destination has not
+        recovered.
+        """
         failed_at = self.failed_at or 0.0
         is_fresh = self.was_turned_down and not self.promising and now < failed_at + _FIRST_WAIT
         return is_fresh and failed_at >= self.first_failed_at + _LONG_REFUSAL
 
     @property
     def due_at(self) -> float:
-        """When its next promising try may be. The destination's pace decides on any other."""
+        """Returns the earliest time for the next promising try. The destination's backoff decides on any other."""
         if self.failed_at is None or not self.promising:
             return 0.0
         return self.failed_at + min(_FIRST_WAIT * 2 ** min(self.failures, 10), _LONGEST_WAIT)
 
 
 @dataclass
-class _Pace:
-    """A wait between tries, which doubles with each try."""
+class _Backoff:
+    """A backoff is a wait between tries, which doubles with each try."""
 
     longest: float = _LONGEST_WAIT
     wait: float = _FIRST_WAIT
@@ -93,46 +97,47 @@ class Health:
 
     def __init__(self, address: Address, sets_aside: bool) -> None:
         self.failing_since: float | None = None
-        """When the first try failed since the destination last took something."""
+        """This is when the first try failed since the destination last took something."""
         self.rejecting_since: float | None = None
-        """When it first rejected an effect since it last took something."""
+        """This is when the destination first rejected an effect since it last took something."""
         self._address, self._sets_aside = address, sets_aside
         self._asked_until = 0.0
         self._recoveries = 0
         self._last_success: _Success | None = None
-        """It is None if that was a recovery."""
+        """This is None if the last success was a recovery, which is a notice that got through after failing."""
         self._in_a_row = 0
         self._seems_away = False
-        self._probes, self._retries = _Pace(), _Pace()
+        self._probes, self._retries = _Backoff(), _Backoff()
 
     @property
     def is_down(self) -> bool:
-        """Whether several new notices have failed in a row."""
+        """Returns whether several new notices have failed in a row."""
         return self._in_a_row >= _FAILURES_IN_AN_OUTAGE
 
     @property
     def is_away(self) -> bool:
-        """Whether it is down, and surely not because of those notices."""
+        """Returns whether the destination is down, and surely not because of those notices."""
         return self.is_down and self._seems_away
 
     def allows(self, promising: bool, now: float) -> bool:
-        pace = self._pace(promising)
-        return now >= self._asked_until and (pace is None or now >= pace.not_before)
+        """Returns whether a promising try, or else a retry, may begin now."""
+        backoff = self._backoff(promising)
+        return now >= self._asked_until and (backoff is None or now >= backoff.not_before)
 
     def began(self, tries: Tries, now: float) -> None:
         tries.began_at = now
-        if pace := self._pace(tries.promising):
-            pace.began(now)
+        if backoff := self._backoff(tries.promising):
+            backoff.began(now)
 
     def succeeded(self, tries: Tries, now: float) -> None:
         self._recoveries += tries.suspect
         self._last_success = None if tries.suspect else _Success(tries.began_at, now)
         self.failing_since, self.rejecting_since, self._in_a_row = None, None, 0
         if self._probes.not_before or self._retries.not_before:
-            self._probes, self._retries = _Pace(), _Pace()
+            self._probes, self._retries = _Backoff(), _Backoff()
 
     def failed(self, tries: Tries, subject: str, error: BaseException, now: float) -> str | None:
-        """Gives the reason to set the job aside, or None if it is to be tried again."""
+        """Notes a failed try. Returns the reason to set the job aside, or None if it is to be tried again."""
         if isinstance(error, Reject):
             self._in_a_row = 0  # The destination is there, so the next ones need not wait.
             self.rejecting_since = self.rejecting_since or now
@@ -176,14 +181,17 @@ class Health:
         return None
 
     def _is_at_fault(self, tries: Tries, now: float) -> bool:
-        """Against a notice that is turned down, one other that got through is enough. A quiet sink may get no more."""
+        """Returns whether the notice is to blame for its failures.
+
+        Against a notice that is turned down, one other that got through is enough, since a quiet sink may get no more.
+        """
         if tries.refusals == _REFUSALS or (tries.was_turned_down and tries.is_condemned):
             return True
         if not tries.was_turned_down or self._in_a_row or (success := self._last_success) is None:
             return False
         return tries.first_failed_at <= success.began_at and now >= success.ended_at + _LONG_REFUSAL
 
-    def _pace(self, promising: bool) -> _Pace | None:
+    def _backoff(self, promising: bool) -> _Backoff | None:
         if not promising:
             return self._retries
         return self._probes if self.is_down else None

@@ -1,4 +1,4 @@
-"""The HTTP address that a notice or a command gets for a dump."""
+"""Makes the HTTP address that a notice or a command gets for a dump."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,10 +9,13 @@ from tocsin.files.dumps.store import Store
 
 @dataclass(frozen=True)
 class Links:
-    """A kind of link is "console", "signed", "none", or the address under which the dump store is served."""
+    """This says which kind of link each sink gets.
+
+    A kind is "console", "signed", "none", or the address under which the dump store is served.
+    """
 
     console: str = ""
-    """The console's address, if it is set."""
+    """This is the console's address, if it is set."""
     usual: str = "none"
     by_sink: Mapping[str, str] = field(default_factory=dict)
 

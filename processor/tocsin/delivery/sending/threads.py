@@ -1,19 +1,15 @@
-"""The threads on which one destination's plugin is called."""
+"""Runs the threads on which one destination's plugin is called."""
 
 from collections.abc import Callable
 from queue import SimpleQueue
 from threading import Lock, Thread
 
-
-class NoThreads:
-    """Makes each call at once. For a quick one, waking another thread and hearing back costs more than the call."""
-
-    def submit(self, call: Callable[[], None]) -> None:
-        call()
+Submit = Callable[[Callable[[], None]], None]
+"""Begins a call on another thread, or makes it at once."""
 
 
 class Threads:
-    """A pool that grows as needed. Unlike those of the standard library, it lets a process end while a call hangs.
+    """This pool grows as needed. Unlike those of the standard library, it lets a process end while a call hangs.
 
     With `most` at 1, every call runs on the same thread, as plugins that know nothing of threads were promised.
     """
@@ -25,7 +21,7 @@ class Threads:
         self._calls: SimpleQueue[Callable[[], None]] = SimpleQueue()
 
     def submit(self, call: Callable[[], None]) -> None:
-        """The call must not raise."""
+        """Has the call made on one of the threads, and returns at once. The call must not raise."""
         with self._lock:
             self._unfinished += 1
             if self._threads < min(self._unfinished, self._most):
