@@ -37,7 +37,7 @@ def test_the_shuffle_lags_only_where_rows_wait(app):
     wait_for(lambda: sum(app.kafka.ends(f"{app.name}.shuffle").values()) > before + 10, "idle senders' word")
     assert lags() == [0, 0]
 
-    # An open transaction keeps one sender's clock back, so the other's rows wait.
+    # An open transaction keeps one sender's watermark back, so the other's rows wait.
     producer = app.kafka.begin(app.input, [("x", {"site": "x", "v": 1})], partition=0)
     app.send(((f"key{n}", {"site": f"site{n}", "v": 1}) for n in range(10)), partition=1)
     wait_for(lambda: all(lags()), "rows to wait")

@@ -1,4 +1,4 @@
-"""RetractorDB's dump file: no header, little-endian, and packed at the declared widths."""
+"""Writes RetractorDB's dump format, which has no header, is little-endian, and is packed at the declared widths."""
 
 import struct
 from collections.abc import Sequence
@@ -21,17 +21,13 @@ _CODES = {
 }
 
 
-def without_width(fields: Sequence[Field]) -> Field | None:
-    return next((field for field in fields if field.type is Type.STRING and field.size is None), None)
-
-
 def record_size(fields: Sequence[Field]) -> int:
     sizes = {type: struct.calcsize(f"<{code}") for type, code in _CODES.items()}
     return sum(sizes.get(field.type, field.size or 0) * (field.length or 1) for field in fields)
 
 
 def write_raw(capture: Capture) -> bytes:
-    """The format has no NULL, so zeros stand for it, for missing history, and for what doesn't fit."""
+    """Encodes a capture. The format has no NULL, so zeros stand for that, for missing history and for overflow."""
     layouts = [struct.Struct(f"<{_CODES.get(field.type) or f'{field.size or 0}s'}") for field in capture.fields]
     return bytes(record_size(capture.fields) * capture.missing) + b"".join(
         _pack(layout, item, field.type)

@@ -1,4 +1,4 @@
-"""ALERT 'sink' [MESSAGE 'text'] [SEVERITY 'level'] [LABEL field]... [REPEAT duration]"""
+"""Implements `ALERT 'sink' [MESSAGE 'text'] [SEVERITY 'level'] [LABEL field]... [REPEAT duration]`."""
 
 import re
 import time
@@ -36,6 +36,8 @@ _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
 
 
 class Alert(Action):
+    """This action emits an effect for a sink when its rule fires, and another when the episode ends."""
+
     name = "ALERT"
     parameters = (Parameter("sink", Kind.TEXT),)
     options = (
@@ -69,12 +71,9 @@ class Alert(Action):
         values = firing.key | firing.record
         labels = firing.key | {name: values[name] for name in call.arguments.get("label", ())}
         # The end goes where the start went, under the same labels, whatever becomes of the rule.
-        alert = {
-            "sink": call.arguments["sink"],
-            "template": call.arguments.get("message"),
-            "severity": _severity(call),
-            "labels": {f"field_{n}" if n in _OWN_LABELS else n: show(value) for n, value in labels.items()},
-        }
+        shown = {f"field_{name}" if name in _OWN_LABELS else name: show(value) for name, value in labels.items()}
+        sink, template = call.arguments["sink"], call.arguments.get("message")
+        alert = {"sink": sink, "template": template, "severity": _severity(call), "labels": shown}
         context.remember(alert)
         _emit(alert, context, {"repeat": call.arguments["repeat"]} if "repeat" in call.arguments else {})
 
@@ -99,10 +98,13 @@ def _message(template: str | None, firing: Firing) -> str:
     values = firing.key | firing.record | firing.digits
     if template is None:
         return f"{firing.rule}: " + ", ".join([f"{name}={show(value)}" for name, value in values.items()])
+    # A match with no name is a doubled brace, which stands for a single one.
     return _PLACEHOLDER.sub(lambda m: m[0][0] if m[1] is None else show(values.get(m[1])), template)
 
 
 class _SinkPager(Pager):
+    """This is the destination of one sink. It turns effects into notices, and tells delivery how to treat them."""
+
     def __init__(self, name: str, services: Services) -> None:
         self._name = name
         self._services = services
@@ -142,10 +144,9 @@ class _SinkPager(Pager):
     def summarise(self, overflow: Mapping[str, int]) -> None:
         total, most = sum(overflow.values()), dict(Counter(overflow).most_common(_RULES_IN_A_SUMMARY))
         rules = ", ".join(f"{rule}: {count:,}" for rule, count in most.items())
-        message = (
-            f"{total:,} more {'alert is' if total == 1 else 'alerts are'} over the rate limit of {self._name} "
-            f"({rules}{', ...' if len(most) < len(overflow) else ''}). Those that stay open follow as it allows."
-        )
+        rules += ", ..." if len(most) < len(overflow) else ""
+        over = f"{total:,} more {'alert is' if total == 1 else 'alerts are'} over the rate limit of {self._name}"
+        message = f"{over} ({rules}). Those that stay open follow as it allows."
         id, now = uuid.uuid4().hex, time.time_ns() // 1000
         firing = Firing(id, id, "rate_limit", "", {}, 0, now, "fired", {"count": total, "rules": most})
         self.deliver(firing, {"message": message, "severity": "warning", "labels": {"sink": self._name}})

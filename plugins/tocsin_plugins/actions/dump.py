@@ -1,4 +1,4 @@
-"""DUMP a TO b [OF stream] [RETENTION n] [FORMAT RAW]"""
+"""Implements `DUMP a TO b [OF stream] [RETENTION n] [FORMAT RAW]`."""
 
 import re
 from collections.abc import Sequence
@@ -17,10 +17,11 @@ from tocsin.plugin import (
     Outbox,
     Parameter,
     Span,
+    Type,
     hookimpl,
     path_name,
 )
-from tocsin_plugins.actions._raw_dump import record_size, without_width, write_raw
+from tocsin_plugins.actions._raw_dump import record_size, write_raw
 
 MAX_RETENTION = 10_000
 _MOST_RAW_BYTES = 256 * 2**20
@@ -28,6 +29,8 @@ _SUFFIXES = {"AVRO": ".avro", "RAW": ".tmp"}
 
 
 class Dump(Action):
+    """This action captures the records around a firing, and writes them to a file in the dump store."""
+
     name = "DUMP"
     parameters = (Parameter("start", Kind.OFFSET), Parameter("end", Kind.OFFSET))
     options = (Parameter("of", Kind.STREAM), Parameter("retention", Kind.COUNT), Parameter("format", Kind.WORD))
@@ -73,18 +76,15 @@ def _format(call: Call) -> str:
 
 def _check_range(start: Offset, end: Offset) -> None:
     if start.timed != end.timed and (start.amount > 0 or end.amount < 0):
-        raise ArgumentError(
-            "a range that mixes records and a duration must reach the firing",
-            "start",
-            "give both ends in records, or both as durations",
-        )
+        hint = "give both ends in records, or both as durations"
+        raise ArgumentError("a range that mixes records and a duration must reach the firing", "start", hint)
     if start.amount >= end.amount:
         raise ArgumentError("the range is empty", "start", "it leaves out its end: 0 TO 1 is one record")
 
 
 def _check_raw(fields: Sequence[Field], start: Offset, end: Offset) -> None:
-    """Its zeros take room that no record ever did."""
-    if field := without_width(fields):
+    """Checks that a RAW dump has a known and modest size, since it is padded with zeros where history is missing."""
+    if field := next((field for field in fields if field.type is Type.STRING and field.size is None), None):
         raise ArgumentError(f"a RAW dump needs the width of {field.name}", "format", "declare it STRING[n]")
     records = (0 if end.timed else end.amount) - (0 if start.timed else start.amount)
     if record_size(fields) * max(records, 1) > _MOST_RAW_BYTES:
@@ -97,6 +97,7 @@ def _stem(call: Call) -> str:
 
 
 def _keep_newest(count: int, path: str, context: FiringContext) -> None:
+    """Adds a dump to those that its rule and key keep, and removes all but the newest `count`."""
     state = context.state or {}
     paths = [*state.get("kept", ()), path]
     for old in paths[:-count]:

@@ -1,4 +1,4 @@
-"""SYSTEM 'command' [TIMEOUT d] [WITHIN d]"""
+"""Implements `SYSTEM 'command' [TIMEOUT d] [WITHIN d]`."""
 
 import contextlib
 import json
@@ -38,6 +38,8 @@ STDERR = 2
 
 
 class System(Action):
+    """This action runs a shell command once its firing is committed."""
+
     name = "SYSTEM"
     parameters = (Parameter("command", Kind.TEXT),)
     options = (Parameter("timeout", Kind.DURATION), Parameter("within", Kind.DURATION))
@@ -62,30 +64,26 @@ class System(Action):
 
 
 def _target(call: Call) -> str:
-    # A queue for each rule: its commands run in order, and wait for no other rule's.
+    """Returns a target of the rule's own, so that its commands run in order and wait for no other rule's."""
     return f"{call.stream}.{call.rule}"
 
 
 @dataclass(frozen=True)
 class _Shell:
+    """This destination runs a command and waits for it. A command that fails raises Reject, and so is not run again."""
+
     services: Services
 
     def deliver(self, firing: Firing, payload: Any) -> None:
         if "within" in payload and time.time() * SECOND - firing.time > payload["within"]:
             raise Reject(f"skipped: the event of {format_time(firing.time)} is older than WITHIN allows")
         timeout = payload.get("timeout", DEFAULT_TIMEOUT) / SECOND
-        # A file and not a pipe, so that a command which never reads can't block us.
+        command, env = payload["command"], {**self.services.environment, **self._variables(firing)}
+        # The input is a file and not a pipe, so that a command which never reads can't block us.
         with tempfile.TemporaryFile() as stdin:
             stdin.write(json.dumps(firing.to_json()).encode() + b"\n")
             stdin.seek(0)
-            shell = subprocess.Popen(
-                payload["command"],
-                shell=True,
-                stdin=stdin,
-                stdout=STDERR,
-                env={**self.services.environment, **self._variables(firing)},
-                start_new_session=True,
-            )
+            shell = subprocess.Popen(command, shell=True, stdin=stdin, stdout=STDERR, env=env, start_new_session=True)
         try:
             code = shell.wait(timeout)
         except subprocess.TimeoutExpired:
@@ -97,6 +95,7 @@ class _Shell:
             raise Reject(f"the command exited with code {code}")
 
     def _variables(self, firing: Firing) -> dict[str, str]:
+        """Returns the firing as `TOCSIN_FIRING_*` variables, as many as fit in the environment."""
         shown = firing.to_json()
         values = {name: shown[name] for name in ("id", "episode", "rule", "stream", "index", "time", "status")}
         values["app"] = self.services.app

@@ -1,1 +1,18 @@
-"""Where ALERT can send its notices."""
+"""Has the built-in sinks, which are where ALERT sends its notices. Each module without a leading `_` is one sink type.
+
+To add a sink, copy `log.py`, which is the smallest, or `webhook.py` if yours has settings or speaks HTTP. Then:
+
+1. Subclass `Sink`. `__init__` gets the table `[sinks.NAME]`, raises ValueError if it is wrong, and doesn't connect.
+2. Write `send`, which may block. Return once the receiver has the notice, raise `Retry` if a later try may work, and
+   raise `Reject` if none will. `Endpoint.post` does all three for HTTP. Order, retries, rate limits, silences and
+   reminders need no code here. A notice may come twice after a crash, with the same `notice.id`.
+3. Return a `SinkType` from `register_sinks`. Its name is what users write as `type = "NAME"`. If you copied `log.py`,
+   drop `predefined`, `keeps_order` and `is_local`. Set `concurrency` only if `send` is safe on several threads.
+4. Add the module under `[project.entry-points.tocsin]` in `pyproject.toml`, and install the project again
+   (`pip install -e .`) so that the entry point is found. `tocsin plugins` then lists it.
+5. Test it as `tests/plugins/sinks/test_sinks.py` does, and describe its settings in `docs/how-to/alerts.md`.
+   `tocsin sinks test NAME` sends it a real notice.
+
+A sink imports nothing of Tocsin but `tocsin.plugin`, whose docstrings have the whole contract. Every command loads all
+sinks, so import a large library inside the method that needs it.
+"""

@@ -1,4 +1,4 @@
-"""One Alertmanager of a cluster, and what it says about its own timing."""
+"""Talks to one Alertmanager of a cluster, and reads what it says about its own timing."""
 
 import contextlib
 import re
@@ -9,7 +9,7 @@ from email.utils import parsedate_to_datetime
 from tocsin.plugin import Endpoint, Reject, Retry
 
 DEFAULT_WAITS = {"group_wait": 30.0, "group_interval": 300.0}
-"""Alertmanager's own, in seconds."""
+"""These are Alertmanager's own defaults, in seconds."""
 
 _API = "/api/v2"
 _SECONDS_BETWEEN_LOOKS = 300.0
@@ -19,23 +19,23 @@ _WAIT = re.compile(r"^([ -]+)(group_wait|group_interval): (\w+)$", re.MULTILINE)
 
 
 class Member:
-    """Several threads may post at once."""
+    """A member is one Alertmanager. Several threads may post to it at once."""
 
     def __init__(self, title: str, url: str, headers: Mapping[str, str], timeout: float) -> None:
-        base, mark, query = url.partition("?")
+        base, separator, query = url.partition("?")
         base = base.rstrip("/").removesuffix(f"{_API}/alerts")
-        self.alerts = Endpoint(title, f"{base}{_API}/alerts{mark}{query}", headers, timeout)
-        self._status = Endpoint(title, f"{base}{_API}/status{mark}{query}", headers, timeout)
+        self.alerts = Endpoint(title, f"{base}{_API}/alerts{separator}{query}", headers, timeout)
+        self._status = Endpoint(title, f"{base}{_API}/status{separator}{query}", headers, timeout)
         self.longest_wait: float | None = None
-        """For how many seconds it may keep a new alert before it notifies anyone, if it has told us."""
+        """The member may keep a new alert for this many seconds before it notifies anyone. None means not known yet."""
         self.behind = 0.0
-        """Its clock is at least this many seconds behind ours."""
+        """The member's clock is at least this many seconds behind ours."""
         self.skipped_until = 0.0
-        """It has failed, so it is left out until this monotonic time, as long as another member works."""
+        """After a failure, the member is left out until this monotonic time, as long as another one works."""
         self._next_look = 0.0
 
-    def look(self) -> None:
-        """Reads its status, unless that was done lately. A proxy may well forbid that, so a failure is ignored."""
+    def read_status(self) -> None:
+        """Reads the member's status, unless that was done lately. A proxy may forbid that, so a failure is ignored."""
         if (now := time.monotonic()) < self._next_look:
             return
         self._next_look, asked_at = now + _SECONDS_BETWEEN_LOOKS, time.time()
@@ -47,7 +47,8 @@ class Member:
 
 
 def longest_wait(configuration: str) -> float:
-    """Of any route. Alertmanager prints its configuration anew, so the layout is always the same.
+    """Returns the longest wait of any route. Alertmanager prints its configuration anew, so the layout is always the
+    same.
 
     A new group notifies after its `group_wait`, and one that exists at its next `group_interval`.
     """

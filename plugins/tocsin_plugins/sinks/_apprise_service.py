@@ -1,4 +1,4 @@
-"""One try at one of Apprise's services, with what Apprise itself doesn't report: who took it, and the HTTP answers."""
+"""Makes one try at an Apprise service, and finds what Apprise doesn't report: who took it, and the HTTP answers."""
 
 from contextvars import ContextVar, copy_context
 from functools import cache
@@ -15,7 +15,7 @@ class Answer(NamedTuple):
 class Outcome(NamedTuple):
     sent: bool
     failures: list[Answer]
-    """The HTTP answers that were errors. Some services, such as mail, have none."""
+    """These are the HTTP answers that were errors. Some services, such as mail, have none."""
 
 
 _failures: ContextVar[list[Answer]] = ContextVar("tocsin_apprise_failures")
@@ -39,9 +39,10 @@ def notify(client: Any, reached: set[Any], **message: Any) -> Outcome:
 
 @cache
 def _watch_requests() -> None:
-    """Each service calls `requests` on its own, so that is the only place where all their answers can be seen.
+    """Wraps `requests`, once, so that `notify` sees the HTTP answers.
 
-    A request that is made outside `notify` is left alone.
+    Each service calls `requests` on its own, so that is the only place where all their answers can be seen. A request
+    that is made outside `notify` is left alone.
     """
     import requests
 

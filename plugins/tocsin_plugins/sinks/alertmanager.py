@@ -1,4 +1,4 @@
-"""The `alertmanager` sink: Prometheus Alertmanager's API v2."""
+"""Implements the `alertmanager` sink, which posts to Prometheus Alertmanager's API v2."""
 
 import logging
 import re
@@ -20,7 +20,6 @@ log = logging.getLogger("tocsin.alerts")
 _LIFE_IN_RESENDS = 60
 # Alertmanager merges an end that lies in its future into the open alert, and keeps the later of the two ends.
 _BACKDATED_SECONDS = 5
-_RESEND_END_SECONDS = 300
 
 
 class _Settings(msgspec.Struct, forbid_unknown_fields=True):
@@ -32,9 +31,9 @@ class _Settings(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class AlertmanagerSink(Sink):
-    """The members of a cluster don't share alerts, so each is sent all of them, and one that takes them is enough."""
+    """This sink posts to every member of a cluster, as they don't share alerts. One that takes an alert is enough."""
 
-    resend_end_seconds = _RESEND_END_SECONDS
+    resend_end_seconds = 300
 
     def __init__(self, table: Mapping[str, Any]) -> None:
         self._settings = settings = msgspec.convert(table, _Settings, strict=False)
@@ -86,18 +85,20 @@ class AlertmanagerSink(Sink):
             member.skipped_until = time.monotonic() + self._settings.resend
             return error
         member.skipped_until = 0.0
-        member.look()
+        member.read_status()
         self._set_hold()
         return None
 
     def _set_hold(self) -> None:
-        """It lasts as much longer as an end is backdated, so that no end lies before its start."""
+        """Sets how long an end is held. That includes the time by which it is backdated, so it never precedes its
+        start.
+        """
         waits = [member.longest_wait for member in self._members if member.longest_wait is not None]
         needed = max(waits or DEFAULT_WAITS.values()) + _BACKDATED_SECONDS
         self.hold_end_seconds = needed if self._settings.hold is None else self._settings.hold
 
     def _alert(self, notice: Notice, now: int) -> dict[str, Any]:
-        """Its end goes by the wall, since the event's time may be long past."""
+        """Returns a notice in the API's form. Its end goes by the wall clock, as the event may be long past."""
         firing = notice.firing
         is_end, life = firing.status == "resolved", round(self._settings.resend * _LIFE_IN_RESENDS * SECOND)
         ends_at = now - _BACKDATED_SECONDS * SECOND if is_end else now + life
@@ -114,7 +115,7 @@ class AlertmanagerSink(Sink):
 
 
 def _combined(errors: list[Retry | Reject]) -> Retry | Reject:
-    """The error of a cluster none of whose members took the alerts."""
+    """Returns the error of a cluster none of whose members took the alerts."""
     reason, retries = "; ".join(map(str, errors)), [error for error in errors if isinstance(error, Retry)]
     if not retries:
         return Reject(reason)
@@ -123,7 +124,7 @@ def _combined(errors: list[Retry | Reject]) -> Retry | Reject:
 
 
 def _labels(notice: Notice) -> dict[str, str]:
-    """They are an alert's identity there, so two of ours must never get the same."""
+    """Returns a notice's labels under valid names. They are its identity there, so two names must never become one."""
     labels = {"alertname": notice.firing.rule, "stream": notice.firing.stream}
     for name, value in notice.labels.items():
         name = re.sub(r"[^A-Za-z0-9_]", "_", name)

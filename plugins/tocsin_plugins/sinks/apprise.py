@@ -1,4 +1,4 @@
-"""The `apprise` sink: Slack, Teams, mail and the other services that Apprise knows."""
+"""Implements the `apprise` sink, which reaches Slack, Teams, mail and the other services that Apprise knows."""
 
 import logging
 import re
@@ -29,13 +29,15 @@ class _Settings(msgspec.Struct, forbid_unknown_fields=True):
 
 @dataclass
 class _Progress:
-    """How far one notice has come with a URL that has several targets, such as channels."""
+    """This records how far one notice has come with a URL that has several targets, such as channels."""
 
     reached: set[Any] = field(default_factory=set)
     tries: int = 0
 
 
 class AppriseSink(Sink):
+    """This sink sends each notice as plain text to one service. A retry goes only to the targets that lack it."""
+
     def __init__(self, table: Mapping[str, Any]) -> None:
         settings = msgspec.convert(table, _Settings, strict=False)
         try:
@@ -65,12 +67,10 @@ class AppriseSink(Sink):
         firing = notice.firing
         title = f"[{'STILL FIRING' if notice.reminder else firing.status.upper()}] {firing.rule} ({notice.app})"
         kind = "success" if firing.status == "resolved" else _TYPES[notice.severity]
-        body = _body(notice, self._room(title))
+        text = {"title": title, "body": _body(notice, self._room(title)), "body_format": "text"}
         with self._lock:
             progress = self._unfinished.pop(notice.id, None) or _Progress()
-            outcome = notify(
-                self._client, progress.reached, title=title, body=body, notify_type=kind, body_format="text"
-            )
+            outcome = notify(self._client, progress.reached, notify_type=kind, **text)
             if outcome.sent:
                 self._has_dead_target = False
             elif progress.reached:
@@ -79,13 +79,16 @@ class AppriseSink(Sink):
                 raise self._failure(outcome.failures)
 
     def _room(self, title: str) -> int | None:
-        """How many characters a body may have, or None if Apprise is to split or attach a long one."""
+        """Returns how many characters a body may have, or None if Apprise is to split or attach a long one."""
         service = self._service
         shares = service.overflow_amalgamate_title or service.title_maxlen <= 0
-        return service.body_maxlen - (len(title) + _ROOM_FOR_MARKUP if shares else 0) if self._truncates else None
+        taken = len(title) + _ROOM_FOR_MARKUP if shares else 0
+        return service.body_maxlen - taken if self._truncates else None
 
     def _failure(self, answers: list[Answer]) -> Retry | Reject:
-        """Of several targets' answers, the one that asks for the longest wait counts."""
+        """Returns the error for a failed try. Of several targets' answers, the one that asks for the longest wait
+        counts.
+        """
         name = self._service.service_name
         errors = [http_failure(f"{name} answered {answer.status}", *answer) for answer in answers]
         if not errors:
@@ -96,7 +99,10 @@ class AppriseSink(Sink):
         return Retry(str(worst), worst.after, away=worst.away) if isinstance(worst, Retry) and in_doubt else worst
 
     def _partial_failure(self, id: str, progress: _Progress, answers: list[Answer]) -> Retry | Reject:
-        """A dead target is soon given up, since the others get no end for the alert while its start is tried."""
+        """Returns the error for a try that reached only some targets.
+
+        A dead target is soon given up, since the others get no end for the alert while its start is being tried.
+        """
         error = self._failure(answers)
         reason = f"{error} for some of its targets, while the others have the notice"
         if not any(answer.status == TOO_MANY_REQUESTS for answer in answers):
@@ -111,15 +117,13 @@ class AppriseSink(Sink):
 
 
 def _body(notice: Notice, room: int | None) -> str:
-    """Where room is short, the message and the labels are cut first, so that the time and the link stay whole."""
+    """Returns a notice's text. Where room is short, the message and the labels are cut before the time and the link."""
     firing = notice.firing
     labels = (_plain(f"{name}: {value}", _LABEL_LENGTH) for name, value in notice.labels.items())
     head = "\n".join([_plain(notice.message, _MESSAGE_LENGTH), *labels])
-    tail = [
-        f"\ntime: {format_time(firing.time)}",
-        *([f"\nreason: {firing.reason}"] if firing.reason else []),
-        *([f"\ndump: {notice.link or notice.dump}"] if notice.dump else []),
-    ]
+    details = {"time": format_time(firing.time), "reason": firing.reason}
+    details["dump"] = notice.dump and (notice.link or notice.dump)
+    tail = [f"\n{name}: {text}" for name, text in details.items() if text]
     if room is not None:
         while tail and sum(map(len, tail)) > room - min(len(head), room // 2):
             tail.pop()
@@ -128,6 +132,7 @@ def _body(notice: Notice, room: int | None) -> str:
 
 
 def _plain(text: str, length: int) -> str:
+    """Cuts a text to length, and breaks up whatever a chat service would read as a mention."""
     return _MENTION.sub("\\g<0>\N{ZERO WIDTH SPACE}", _cut(text, length))
 
 

@@ -1,4 +1,4 @@
-"""The `kafka` sink: one JSON message a notice, keyed by its rule and key."""
+"""Implements the `kafka` sink, which writes one JSON message for each notice, keyed by its rule and key."""
 
 import logging
 import time
@@ -18,10 +18,12 @@ class _Settings(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class KafkaSink(Sink):
+    """This sink has a producer of its own, and `send` blocks until the brokers have acknowledged the notice."""
+
     def __init__(self, table: Mapping[str, Any]) -> None:
         self._settings = msgspec.convert(table, _Settings, strict=False)
-        for name in self._settings.properties.keys() & {"bootstrap.servers", "metadata.broker.list"}:
-            raise ValueError(f"give brokers in place of {name}, or that cluster would get the app's credentials")
+        if names := self._settings.properties.keys() & {"bootstrap.servers", "metadata.broker.list"}:
+            raise ValueError(f"give brokers in place of {min(names)}, or that cluster would get the app's credentials")
 
     def attach(self, services: Services) -> None:
         from confluent_kafka import KafkaException, Producer
@@ -32,12 +34,8 @@ class KafkaSink(Sink):
         if "bootstrap.servers" not in cluster:
             raise ValueError("the app has no brokers, so the sink needs its own")
         defaults = {"client.id": "tocsin", "linger.ms": 0, "partitioner": "murmur2_random"}
-        required = {
-            "enable.idempotence": True,
-            "acks": "all",
-            "message.timeout.ms": round(settings.timeout * 1000),
-            "logger": logging.getLogger("librdkafka"),
-        }
+        required = {"enable.idempotence": True, "acks": "all", "logger": logging.getLogger("librdkafka")}
+        required["message.timeout.ms"] = round(settings.timeout * 1000)
         self._properties = defaults | cluster | settings.properties | required
         try:
             self._producer = Producer(self._properties)

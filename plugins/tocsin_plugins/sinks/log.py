@@ -1,4 +1,4 @@
-"""The `log` sink: one line a notice, on the worker's log."""
+"""Implements the `log` sink, which writes one line for each notice to the worker's log."""
 
 import logging
 from collections.abc import Mapping
@@ -10,6 +10,8 @@ log = logging.getLogger("tocsin.alerts")
 
 
 class LogSink(Sink):
+    """This sink has no settings and never fails. It is quick enough to be called in order, with no threads."""
+
     keeps_order = is_local = True
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
@@ -19,18 +21,12 @@ class LogSink(Sink):
     def send(self, notice: Notice) -> None:
         firing = notice.firing
         key = "".join(f" {name}={value}" for name, value in firing.key.items())
-        log.log(
-            logging.INFO if firing.status == "resolved" else logging.WARNING,
-            "%s %s [%s]%s at %s: %s%s%s",
-            "STILL FIRING" if notice.reminder else firing.status.upper(),
-            firing.rule,
-            notice.severity,
-            key,
-            format_time(firing.time),
-            notice.message,
-            f" ({firing.reason})" if firing.reason else "",
-            f" dump: {notice.dump}" if notice.dump else "",
-        )
+        status = "STILL FIRING" if notice.reminder else firing.status.upper()
+        heading = f"{status} {firing.rule} [{notice.severity}]{key} at {format_time(firing.time)}"
+        reason = f" ({firing.reason})" if firing.reason else ""
+        dump = f" dump: {notice.dump}" if notice.dump else ""
+        level = logging.INFO if firing.status == "resolved" else logging.WARNING
+        log.log(level, "%s: %s%s%s", heading, notice.message, reason, dump)
 
 
 @hookimpl

@@ -1,4 +1,4 @@
-"""The `pagerduty` sink: Events API v2."""
+"""Implements the `pagerduty` sink, which posts to PagerDuty's Events API v2."""
 
 import re
 from collections.abc import Mapping
@@ -32,7 +32,11 @@ class _EventsApi(Endpoint):
         self._key = settings.key
 
     def failure(self, status: int, retry_after: str, text: str) -> Retry | Reject:
-        """PagerDuty answers 400 both to a wrong event and to a wrong key, and only its text tells them apart."""
+        """Returns the error for an answer, with the key removed from its text.
+
+        PagerDuty answers 400 both to a wrong event and to a wrong key, and only the text tells them apart. A wrong key
+        can be mended, so its notices are tried again.
+        """
         try:
             answer = msgspec.json.decode(text, type=_Errors)
             text = "; ".join(answer.errors) or answer.message
@@ -44,6 +48,8 @@ class _EventsApi(Endpoint):
 
 
 class PagerDutySink(Sink):
+    """This sink triggers an incident for each episode, and resolves it when the episode ends."""
+
     def __init__(self, table: Mapping[str, Any]) -> None:
         settings = msgspec.convert(table, _Settings, strict=False)
         if not _KEY.fullmatch(settings.key):

@@ -1,4 +1,4 @@
-"""The `webhook` sink: one JSON POST a notice."""
+"""Implements the `webhook` sink, which makes one JSON POST for each notice."""
 
 import base64
 import hmac
@@ -19,7 +19,7 @@ class _Settings(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class WebhookSink(Sink):
-    """It signs as the Standard Webhooks specification says, so that receivers can use its libraries."""
+    """This sink signs its requests as Standard Webhooks specifies, so that receivers can use its libraries."""
 
     def __init__(self, table: Mapping[str, Any]) -> None:
         settings = msgspec.convert(table, _Settings, strict=False)
@@ -35,11 +35,8 @@ class WebhookSink(Sink):
         if self._key is not None:
             now = str(int(time.time()))
             signature = base64.b64encode(hmac.digest(self._key, f"{notice.id}.{now}.".encode() + body, "sha256"))
-            headers |= {
-                "Webhook-Id": notice.id,
-                "Webhook-Timestamp": now,
-                "Webhook-Signature": f"v1,{signature.decode()}",
-            }
+            headers |= {"Webhook-Id": notice.id, "Webhook-Timestamp": now}
+            headers["Webhook-Signature"] = f"v1,{signature.decode()}"
         self._endpoint.post(body, headers)
 
 

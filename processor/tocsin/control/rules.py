@@ -1,4 +1,4 @@
-"""Install, update, roll back and archive: the one way in which stored rules change, whoever asks."""
+"""Installs, updates, rolls back and archives stored rules. Every change of one goes through here, whoever asks."""
 
 import uuid
 from collections.abc import Callable, Mapping
@@ -26,8 +26,13 @@ from tocsin.plugin import Services, did_you_mean
 PROVENANCE_BYTES = 4096
 NOTE_LENGTH = 1000
 
+Kind = Literal["install", "update"]
+Provenance = Mapping[str, Any] | None
+Reach = int | None
+"""A warm-up reads this many microseconds back. With None it reads as far as the workers would."""
 Propose = Callable[[RuleChange | None], RuleChange | None]
-"""Gets the rule as it stands, again after each race that is lost. None is for a duplicate."""
+"""Makes a change from the rule's latest one, or returns None for a duplicate. It is called again after each lost race.
+"""
 
 
 class Conflict(RunError):
@@ -36,16 +41,22 @@ class Conflict(RunError):
 
 @dataclass(frozen=True)
 class Outcome:
+    """An outcome says where a rule stands after a command."""
+
     rule: str
     version: int
     seq: int
-    """The change's number among all of the app's, from 1."""
+    """This is the change's number among all of the app's, from 1."""
     duplicate: bool
-    """It was so already, and nothing was stored."""
+    """This is true if the rule was as asked already, so that nothing was stored."""
 
 
 class RuleCommands:
-    """Its methods raise PlanError for a wrong rule, UsageError for other wrong arguments, and Conflict."""
+    """These are the commands for one app's stored rules. Every method blocks on Kafka.
+
+    They raise PlanError for a wrong rule, UsageError for other wrong arguments, and Conflict if the rule is not in the
+    state that the change expects.
+    """
 
     def __init__(self, cluster: Cluster, names: Names, catalog: Catalog) -> None:
         app_topic(cluster, names, names.rules)
@@ -53,20 +64,14 @@ class RuleCommands:
         self._log = RuleLog(cluster, names)
         self._deployed = DeploymentLog(cluster, names)
 
-    def install(
-        self, text: str, actor: str, provenance: Mapping[str, Any] | None = None, warm_up: int | None = None
-    ) -> Outcome:
-        """`warm_up` is how far back to read for its state, if not as far as the workers would."""
+    def install(self, text: str, actor: str, provenance: Provenance = None, warm_up: Reach = None) -> Outcome:
+        """Stores the first version of a rule, or the next version of an archived one."""
         return self._change(name_of(text), actor, self._proposer("install", text, None, provenance, warm_up))
 
     def update(
-        self,
-        text: str,
-        expected_version: int | None,
-        actor: str,
-        provenance: Mapping[str, Any] | None = None,
-        warm_up: int | None = None,
+        self, text: str, expected_version: int | None, actor: str, provenance: Provenance = None, warm_up: Reach = None
     ) -> Outcome:
+        """Stores the next version of an active rule."""
         return self._change(name_of(text), actor, self._proposer("update", text, expected_version, provenance, warm_up))
 
     def rollback(self, name: str, to: int, expected_version: int | None, actor: str) -> Outcome:
@@ -79,13 +84,15 @@ class RuleCommands:
             assert current
             if current.kind == "archive":
                 _expect(current, expected_version)
-            kind: Literal["install", "update"] = "install" if current.kind == "archive" else "update"
+            kind: Kind = "install" if current.kind == "archive" else "update"
             change = self._proposer(kind, texts[to], expected_version, None)(current)
             return change and replace(change, reason=f"rolled back to version {to}")
 
         return self._change(name, actor, propose)
 
     def archive(self, name: str, expected_version: int | None, actor: str, reason: str | None = None) -> Outcome:
+        """Stops a rule, as its next version."""
+
         def propose(current: RuleChange | None) -> RuleChange | None:
             if current is None:
                 raise self._unknown(name)
@@ -111,25 +118,25 @@ class RuleCommands:
 
         return self._change(name, actor, propose)
 
-    def check_change(self, kind: Literal["install", "update"], text: str, expected_version: int | None) -> Plan:
-        """As `check`, but it refuses all that the change would."""
+    def check_change(self, kind: Kind, text: str, expected_version: int | None) -> Plan:
+        """Returns the same as `check`, but raises whatever the change itself would."""
         plan = self.check(text)
         self._proposer(kind, text, expected_version, None)(self._log.latest.get(name_of(text)))
         return plan
 
     def check(self, text: str) -> Plan:
-        """The app's plan as it would be with this rule, which is its last."""
+        """Returns the app's plan as it would be with this rule, which comes last in it. Nothing is stored."""
         self._catch_up()
         plan = self._others(name_of(text))
         return with_rules(plan, [self._check(plan, text)])
 
     def plan(self) -> Plan:
-        """The app's plan with its stored rules."""
+        """Returns the app's plan with its stored rules."""
         self._catch_up()
         return self._others(None)
 
     def current(self) -> list[RuleChange]:
-        """The latest change of each rule, archived ones too."""
+        """Returns the latest change of each rule, archived ones too."""
         return list(with_retries(self._log.catch_up).latest.values())
 
     def history(self, name: str) -> list[RuleChange]:
@@ -138,19 +145,14 @@ class RuleCommands:
         return [change for change in self._log.changes if change.name == name]
 
     def _proposer(
-        self,
-        kind: Literal["install", "update"],
-        text: str,
-        expected_version: int | None,
-        provenance: Mapping[str, Any] | None,
-        warm_up: int | None = None,
+        self, kind: Kind, text: str, expected_version: int | None, provenance: Provenance, warm_up: Reach = None
     ) -> Propose:
         text, noted = text.strip(), _encode_provenance(provenance)
         name = name_of(text)
 
         def propose(current: RuleChange | None) -> RuleChange | None:
             active = current if current and current.kind != "archive" else None
-            # Before the version is looked at, so that repeating a change which got through is no conflict.
+            # This comes before the check of the version, so that repeating a change which got through is no conflict.
             if active and active.text == text and noted in (None, active.provenance):
                 return None
             if kind == "install" and active:
@@ -158,11 +160,13 @@ class RuleCommands:
             if kind == "update":
                 _expect(self._active(name, current), expected_version)
             plan = self._others(name)
-            rule, generation = self._check(plan, text), current.generation + 1 if current else 0
+            rule = self._check(plan, text)
+            generation = current.generation + 1 if current else 0
             with suppress(PlanError):
                 if active and definition(check_stored(plan, active.text, self._deployed.actions)) == definition(rule):
                     generation = active.generation
-            installed = active.installed if active else (current.rule_version if current else 0) + 1
+            last_version = current.rule_version if current else 0
+            installed = active.installed if active else last_version + 1
             change = RuleChange("", 0, name, 0, kind, text, generation, installed, 0, "", noted, None, [])
             change = replace(change, window_generation=active.windows if active else generation, warm_up=warm_up)
             after = with_rules(plan, [check_stored(plan, text, self._deployed.actions, change.windows)])
@@ -171,6 +175,7 @@ class RuleCommands:
         return propose
 
     def _change(self, name: str, actor: str, propose: Propose) -> Outcome:
+        """Appends a proposed change to the log. If another change takes its number first, it proposes again."""
         log, id = self._log, uuid.uuid4().hex
         while True:
             self._catch_up()
@@ -178,7 +183,8 @@ class RuleCommands:
             current = log.latest.get(name)
             if won or (proposal := propose(current)) is None:
                 await_readers()
-                return _outcome(won or cast(RuleChange, current), duplicate=won is None)
+                stored = won or cast(RuleChange, current)
+                return Outcome(stored.name, stored.rule_version, stored.seq, duplicate=won is None)
             version = (current.rule_version if current else 0) + (proposal.kind != "replay")
             numbered = replace(proposal, id=id, seq=len(log.changes) + 1, rule_version=version)
             stamped = replace(numbered, time=wall(), actor=as_note(actor), ends=self._ends())
@@ -198,6 +204,7 @@ class RuleCommands:
             raise RunError(f"the app {self.names.app} has no plan yet: run one first")
 
     def _others(self, name: str | None) -> Plan:
+        """Returns the app's plan with all stored rules but the named one."""
         plan = self._deployed.plan(self._catalog)
         return PlansByEpoch(plan, self._log, self._deployed.actions).plan_at(without=name)
 
@@ -206,10 +213,11 @@ class RuleCommands:
         require_topics(whole := with_rules(plan, [rule]))
         find_inputs(self.cluster, whole, self._deployed.starts, self._deployed.counts)
         for step in (step for step in rule.steps if step.needs.target is not None):
-            # All else that connecting may need is for the workers to have.
+            # Connecting shows which sink the action asks for. Whatever else it needs is for the workers to have.
+            asked = _SinksAsked()
             with suppress(Exception):
-                step.action.connect(step.needs.target or "", cast(Services, asked := _SinksAsked()))
-            for sink in set(asked.names) - set(self._deployed.sinks):
+                step.action.connect(step.needs.target or "", cast(Services, asked))
+            for sink in asked.difference(self._deployed.sinks):
                 hint = did_you_mean(sink, self._deployed.sinks) or f"they have {', '.join(self._deployed.sinks)}"
                 raise UsageError(f"the workers have no sink {sink!r}: {hint}")
         return rule
@@ -224,22 +232,17 @@ class RuleCommands:
         return UsageError(f"there is no stored rule {name}: {did_you_mean(name, self._log.latest) or 'install it'}")
 
 
-class _SinksAsked:
-    def __init__(self) -> None:
-        self.names: list[str] = []
+class _SinksAsked(set[str]):
+    """This stands in for an action's services, and collects the names of the sinks that the action asks for."""
 
     def sink(self, name: str) -> None:
-        self.names.append(name)
+        self.add(name)
         raise ValueError(name)
 
 
 def as_note(text: str) -> str:
-    """An actor or a reason, as it is kept."""
+    """Returns an actor or a reason as it is stored: cut to length, and valid as UTF-8."""
     return text[:NOTE_LENGTH].encode(errors="replace").decode()
-
-
-def _outcome(change: RuleChange, duplicate: bool) -> Outcome:
-    return Outcome(change.name, change.rule_version, change.seq, duplicate)
 
 
 def _expect(current: RuleChange, version: int | None) -> None:
@@ -247,7 +250,7 @@ def _expect(current: RuleChange, version: int | None) -> None:
         raise Conflict(f"the rule {current.name} is at version {current.rule_version}, and not {version}")
 
 
-def _encode_provenance(provenance: Mapping[str, Any] | None) -> str | None:
+def _encode_provenance(provenance: Provenance) -> str | None:
     if provenance is None:
         return None
     if not isinstance(provenance, Mapping):
@@ -257,7 +260,6 @@ def _encode_provenance(provenance: Mapping[str, Any] | None) -> str | None:
     except (TypeError, ValueError, RecursionError) as error:
         raise UsageError(f"provenance is a JSON object: {error}") from None
     if len(data) > PROVENANCE_BYTES:
-        raise UsageError(
-            f"provenance is at most {PROVENANCE_BYTES // 1024} KiB of JSON, and this has {len(data):,} bytes"
-        )
+        limit = f"{PROVENANCE_BYTES // 1024} KiB"
+        raise UsageError(f"provenance is at most {limit} of JSON, and this has {len(data):,} bytes")
     return data.decode()

@@ -1,4 +1,4 @@
-"""Add, list and end: the one way in which silences change, whoever asks."""
+"""Adds, lists and ends silences. Every change of one goes through here, whoever asks."""
 
 import uuid
 from contextlib import suppress
@@ -23,7 +23,8 @@ MOST_AT_ONCE = 1000
 
 
 class SilenceCommands:
-    """Its methods raise PlanError for a wrong condition, and UsageError for other wrong arguments.
+    """These are the commands for one app's silences. Every method blocks on Kafka. They raise PlanError for a wrong
+    condition, and UsageError for other wrong arguments.
 
     Times and lengths are in microseconds. A change holds for every delivery that begins after its method returns.
     """
@@ -58,7 +59,7 @@ class SilenceCommands:
         return self._store(Silence(id, rule, where, now, starts, until, as_note(reason), as_note(actor)))
 
     def end(self, id: str, actor: str) -> Silence:
-        """One that is over already stays as it is."""
+        """Ends a silence now. One that is over already stays as it is."""
         silences = with_retries(self._log.catch_up).silences
         if id not in silences:
             raise UsageError(f"there is no silence {quote(id)}: {did_you_mean(id, silences) or 'list them'}")
@@ -68,12 +69,12 @@ class SilenceCommands:
         return self._store(replace(silences[id], ended=wall(), ended_by=as_note(actor)))
 
     def current(self, over_too: bool = False) -> list[Silence]:
-        """Those that are active or pending, oldest first."""
+        """Returns the silences that are active or pending, oldest first. `over_too` adds those that are over."""
         silences, now = with_retries(self._log.catch_up).silences.values(), wall()
         return [silence for silence in silences if over_too or not silence.is_over(now)]
 
     def listed(self, over_too: bool = False) -> list[dict[str, Any]]:
-        """The same as JSON. One that is not over has a `fault` if its condition has ceased to be valid."""
+        """Returns `current` as JSON. A silence that is not over has a `fault` if its condition is no longer valid."""
         silences, now = self.current(over_too), wall()
         faults: dict[str | None, str | None] = {}
         if conditions := {silence.where for silence in silences if silence.where and not silence.is_over(now)}:
@@ -83,7 +84,7 @@ class SilenceCommands:
         return [s.to_json(now) | ({"fault": faults[s.where]} if faults.get(s.where) else {}) for s in silences]
 
     def covered(self, rule: str | None, where: str | None) -> list[str]:
-        """The rules of today that such a silence would apply to."""
+        """Returns the names of the app's present rules that such a silence would apply to."""
         if rule is None and where is None:
             raise UsageError("say what to mute: a rule, a condition or both. The condition TRUE mutes everything")
         if rule in SEVERITIES and where is None:

@@ -1,4 +1,4 @@
-"""A cluster on which a worker's start can be gone through without creating or changing anything."""
+"""Lets `doctor` go through a worker's start without creating or changing anything."""
 
 from collections.abc import Iterable, Mapping
 
@@ -9,6 +9,8 @@ from tocsin.kafka.client.cluster import Cluster, PartitionId, Replication, Topic
 
 
 class DryRunCluster(Cluster):
+    """This cluster only asks the brokers whether they would make a change, and then answers as if they had."""
+
     validate_only = True
 
     def __init__(self, clients: Clients) -> None:

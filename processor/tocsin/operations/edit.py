@@ -1,4 +1,4 @@
-"""What an edit of an app's plan would do to its state, before it is deployed."""
+"""Works out what an edit of an app's plan would do to its state, for `tocsin check` to show before it is deployed."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -24,7 +24,7 @@ from tocsin.runner.stored_rules import StoredRules
 
 @dataclass(frozen=True)
 class Edit:
-    """Both plans have the app's stored rules."""
+    """An edit leads from the deployed plan to a new one. Both include the app's stored rules."""
 
     old: Plan
     new: Plan
@@ -32,7 +32,7 @@ class Edit:
 
     @staticmethod
     def of_app(cluster: Cluster, names: Names, plan: Plan, warm_up: int | None) -> "Edit":
-        """Raises UsageError if the workers would refuse the plan for the sake of a stored rule."""
+        """Compares a plan with the app's. Raises UsageError if workers would refuse it because of a stored rule."""
         app_topic(cluster, names, names.plans)
         deployed = with_retries(DeploymentLog(cluster, names).catch_up)
         if deployed.loss and not deployed.text:
@@ -45,19 +45,12 @@ class Edit:
 
     @cached_property
     def resolved(self) -> list[Rule]:
-        """The old plan's rules whose open episodes would be ended."""
-        kept = {
-            (stage.task_name, rule.stream.name, name)
-            for stage in self.new.stages
-            for rule in stage.rules
-            for name in (rule.name, rule.renamed_from)
-            if rule.episodic
-        }
-        lasting = [(stage.task_name, rule) for stage in self.old.stages for rule in stage.rules if rule.episodic]
-        return [rule for task, rule in lasting if (task, rule.stream.name, rule.name) not in kept]
+        """Returns the old plan's rules whose open episodes would be ended."""
+        kept = {(task, r.stream.name, name) for task, r in _episodic(self.new) for name in (r.name, r.renamed_from)}
+        return [rule for task, rule in _episodic(self.old) if (task, rule.stream.name, rule.name) not in kept]
 
     def describe(self, open_alerts: Mapping[tuple[str, str], int]) -> Iterator[tuple[str, str]]:
-        """Gives each verb with what it applies to. `open_alerts` counts them by stream and rule."""
+        """Yields each verb with what it applies to. `open_alerts` counts the open alerts by stream and rule."""
         before, after = parts_of(self.old), parts_of(self.new)
         added = [part for part, holder in after.items() if not is_built(part, holder, before)]
         warmable = warmable_tasks(self.new)
@@ -76,32 +69,20 @@ class Edit:
         yield from (("delays", f"{id}, until that is warm") for id in sorted(waiting))
         for source, lengths in reach(self.new, set(cold), waiting).items():
             length = self.warm_up if self.warm_up and lengths.needed < math.inf else lengths.useful
-            yield (
-                "reads",
-                f"all that is retained of {source}" if length >= ALL else f"{spell_length(length)} of {source}",
-            )
+            amount = "all that is retained" if length >= ALL else spell_length(length)
+            yield "reads", f"{amount} of {source}"
 
     def _of_variables(self) -> Iterator[tuple[str, str]]:
-        old, new = (
-            {
-                (stage.task_name, plan.variables[name].column_name): name
-                for stage in plan.stages
-                for name in stage.variable_users
-            }
-            for plan in (self.old, self.new)
-        )
-        for column, name in (old | new).items():
-            yield (
-                "drops" if column not in new else "keeps" if column in old else "starts empty",
-                f"the variable ?{name}",
-            )
+        old, new = _variables(self.old), _variables(self.new)
+        for column, name in old.items():
+            yield "keeps" if column in new else "drops", f"the variable ?{new.get(column, name)}"
+        yield from (("starts empty", f"the variable ?{name}") for column, name in new.items() if column not in old)
 
     def _of_rules(self, open_alerts: Mapping[tuple[str, str], int]) -> Iterator[tuple[str, str]]:
         old = {(rule.stream.name, rule.name) for rule in self.old.rules}
         renamed = {(r.stream.name, r.renamed_from): f", as {r.name}" for r in self.new.rules if r.renamed_from}
-        newcomers = {
-            definition(r): r for r in self.new.rules if (r.stream.name, r.name) not in old and not r.renamed_from
-        }
+        added = [rule for rule in self.new.rules if (rule.stream.name, rule.name) not in old]
+        newcomers = {definition(rule): rule for rule in added if not rule.renamed_from}
         for rule in (rule for rule in self.old.rules if rule.episodic):
             names = rule.stream.name, rule.name
             if rule not in self.resolved:
@@ -112,11 +93,20 @@ class Edit:
             yield "resolves", f"the episodes of {rule.id} ({counted(open_alerts.get(names, 0), 'open alert')}){hint}"
 
 
+def _episodic(plan: Plan) -> list[tuple[str, Rule]]:
+    """Returns the rules that have episodes, each with its task's name."""
+    return [(stage.task_name, rule) for stage in plan.stages for rule in stage.rules if rule.episodic]
+
+
+def _variables(plan: Plan) -> dict[tuple[str, str], str]:
+    """Returns the variables' names, by the names of their task and their state column."""
+    return {(s.task_name, plan.variables[name].column_name): name for s in plan.stages for name in s.variable_users}
+
+
 def _labels(plan: Plan, parts: Mapping[Part, Holder]) -> dict[Part, str | None]:
-    """None for a part that is told of with its rule or its group."""
-    wordings = {
-        stream: Wording(plan, stream) for stream in {holder.stream for holder in parts.values() if holder.window}
-    }
+    """Returns what to call each part of the state, or None for a part that is told of with its rule or its group."""
+    with_windows = {holder.stream for holder in parts.values() if holder.window}
+    wordings = {stream: Wording(plan, stream) for stream in with_windows}
 
     def label(part: Part, holder: Holder) -> str | None:
         stream = holder.stream

@@ -1,4 +1,4 @@
-"""Loads files into their streams' topics."""
+"""Loads files into their streams' topics, for `tocsin feed`."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -25,17 +25,20 @@ from tocsin.plugin import Field, Type, show, to_json
 def feed(
     cluster: Cluster, plan: Plan, files: Mapping[Source, str], partitions: int, summary: Summary, registry: Registry
 ) -> None:
-    """Messages are stamped now, since Kafka would soon delete any that were stamped long ago."""
+    """Writes each file to its source's topic, which is created if need be, and blocks until Kafka has it all.
+
+    Messages are stamped now, since Kafka would soon delete any that were stamped long ago.
+    """
     opened = {source: open_input(path) for source, path in files.items()}
     cluster.ensure({s.topic: (partitions, _config(plan, s.topic)) for s in files if s.topic})
     log_faults(list(table_faults(cluster, plan)))
-    producer = cluster.clients.producer(
-        delivery_report_only_error=True, message_timeout_ms=60_000, queue_buffering_max_kbytes=65_536
-    )
+    limits = {"message_timeout_ms": 60_000, "queue_buffering_max_kbytes": 65_536}
+    producer = cluster.clients.producer(delivery_report_only_error=True, **limits)
     errors: list[KafkaError] = []
 
     def note_error(error: KafkaError | None, _: Message) -> None:
-        errors.extend([error] if error else [])
+        if error:
+            errors.append(error)
 
     began = time.monotonic()
     try:
@@ -69,7 +72,10 @@ def feed(
 
 
 def _config(plan: Plan, topic: str) -> dict[str, str]:
-    """A table needs each key's last row for good. Compaction would take records from a stream of the same topic."""
+    """Returns the settings for a new topic.
+
+    A table needs each key's last row for good, but compaction would take records from a stream of the same topic.
+    """
     if all(table.topic != topic for table in plan.tables.values()):
         return {}
     return FOR_GOOD if any(source.topic == topic for source in plan.sources) else TABLE
@@ -84,11 +90,8 @@ class _Messages:
         self._key_places = source.key_places
         self._headers = {d.header: (n, d.field) for n, d in enumerate(source.declared) if d.header}
         # A key's PATH need not be a place in the value.
-        self._places = [
-            n
-            for n, d in enumerate(source.declared)
-            if not (d.header or d.metadata or (n in self._key_places and d.field.path))
-        ]
+        in_value = [(n, d) for n, d in enumerate(source.declared) if not (d.header or d.metadata)]
+        self._places = [n for n, d in in_value if not (n in self._key_places and d.field.path)]
         self._encode_key = key_encoder(source, source.topic or "", source.format, registry)
 
     @cached_property
@@ -102,7 +105,7 @@ class _Messages:
         return encoder(source.format.value, fields, source.topic or "", self._registry)
 
     def of(self, rows: Rows) -> Iterator[tuple[int, bytes | None, bytes, Any]]:
-        """Each row's position, key, value and headers. Adds to the refused rows.
+        """Yields each row's position, key, value and headers. A row that can't be encoded is added to the refused rows.
 
         A signal's bad row is sent all the same, as it is written or else as NULLs, so that it keeps its number.
         """
@@ -134,4 +137,5 @@ def _header(field: Field, value: Any) -> str | None:
 
 
 def _spelt(ratio: Any) -> Any:
+    """Returns a rational, or an array of them, as text such as "1/3"."""
     return list(map(_spelt, ratio)) if isinstance(ratio, list) else ratio and f"{ratio[0]}/{ratio[1]}"

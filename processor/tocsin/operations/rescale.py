@@ -1,4 +1,4 @@
-"""`tocsin reset partitions`: has the state moved, where workers may not do that or are not running."""
+"""Has the state moved to more partitions, for `tocsin reset partitions`, where workers may not or are not running."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -14,19 +14,14 @@ from tocsin.language.model.plan import Plan
 from tocsin.runner.rescaling.placement import SAMPLE, Placement
 from tocsin.runner.rescaling.routing import Anchors
 
+RunWorker = Callable[[list[str]], None]
+"""Runs the app until the state has moved. It is passed the actions that stored rules may use."""
+
 
 def rescale(
-    cluster: Cluster,
-    names: Names,
-    plan: Plan,
-    registry: Registry,
-    at_least: int,
-    run_worker: Callable[[list[str]], None] | None,
+    cluster: Cluster, names: Names, plan: Plan, registry: Registry, at_least: int, run_worker: RunWorker | None
 ) -> Iterator[str]:
-    """Gives a line for each change. Without `run_worker`, it changes nothing.
-
-    That runs the app until the state has moved. It is given the actions that stored rules may use.
-    """
+    """Rescales the app, and yields a line for each change. Without `run_worker`, it only tells what it would do."""
     position = AppPosition(cluster, names)
     deployed = position.deployments
     if position.missing:
@@ -47,7 +42,7 @@ def rescale(
 
 
 def _partitioners(cluster: Cluster, names: Names, plan: Plan, registry: Registry, topic: Topic, before: int) -> str:
-    """Says which of them explain where the topic's newest records are."""
+    """Returns words that say which partitioners explain where the topic's newest records are."""
     if (source := next((s for s in plan.sources if s.topic == topic.name and s.keys), None)) is None:
         return ", with no keys"
     decoder, sample = SourceDecoder(source, registry), with_retries(lambda: newest(cluster, names.app, topic, SAMPLE))

@@ -1,4 +1,4 @@
-"""Moves an app on in its input while keeping its state, or forgets it altogether."""
+"""Moves an app on in its input while keeping its state, or forgets it altogether, for `tocsin reset`."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, closing
@@ -27,7 +27,10 @@ from tocsin.schemas import avro
 def reset_offsets(
     cluster: Cluster, names: Names, topics: Collection[str], beginning: Beginning, apply: bool
 ) -> Iterator[str]:
-    """Moves the partitions that can't go on, and all those of `topics`. Gives a line for each change."""
+    """Moves the partitions that can't go on, and all those of `topics`. Yields a line for each change.
+
+    Without `apply` it changes nothing. With it, it raises RunError if the app has workers.
+    """
     position = AppPosition(cluster, names)
     _require_sound(position, names, topics)
     with ExitStack() as stack:
@@ -47,17 +50,17 @@ def _require_sound(position: AppPosition, names: Names, topics: Collection[str])
     if names.shuffle in position.missing or any(p.gap for p in position.places if p.tp[0] == names.shuffle):
         raise RunError(f"{names.shuffle} has lost records that the state needs. To go on, {NEW_APP}")
     sources = sorted(position.inputs.keys() - {names.shuffle})
-    for name in position.missing:
-        raise RunError(f"the topic {name} was deleted: create it again first")
-    for name in sorted(set(topics) - set(sources)):
-        raise UsageError(f"the app doesn't read {name}: it reads {', '.join(sources)}")
+    if position.missing:
+        raise RunError(f"the topic {position.missing[0]} was deleted: create it again first")
+    if unknown := set(topics) - set(sources):
+        raise UsageError(f"the app doesn't read {min(unknown)}: it reads {', '.join(sources)}")
     for topic in position.inputs.values():
         if topic.partitions < (known := position.known_partitions(topic.name)):
             raise RunError(f"{topic.name} has {topic.partitions} partitions, and the state is for {known}: add more")
 
 
 def _choose(place: Place, target: int, topics: Collection[str]) -> int:
-    """Never backwards: the state has those records in it already."""
+    """Returns the offset to go on from. That never repeats a record, since the state has those in it already."""
     if place.recreated:
         return target
     if place.offset > place.end:
@@ -69,17 +72,17 @@ def _describe(place: Place, offset: int, group: Mapping[PartitionId, TopicPartit
     where = f"{place.tp[0]} partition {place.tp[1]}"
     if (gap := place.gap) or offset != place.offset:
         skipped = offset - (place.first if place.recreated else max(place.first, place.offset))
-        reasons = [
-            gap.reason if gap else None,
-            f"skips {skipped:,} offsets that are still there" if skipped > 0 else None,
-        ]
-        return f"{where}: from offset {place.offset} to {offset} ({'; '.join(filter(None, reasons))})"
+        reasons = [gap.reason] if gap else []
+        if skipped > 0:
+            reasons.append(f"skips {skipped:,} offsets that are still there")
+        return f"{where}: from offset {place.offset} to {offset} ({'; '.join(reasons)})"
     if place.tp in group and group[place.tp].offset != offset:
         return f"{where}: the group's offset goes from {group[place.tp].offset} back to the state's, {offset}"
     return None
 
 
 def _commit(owner: SoleOwner, position: AppPosition, names: Names, offsets: Mapping[PartitionId, int]) -> None:
+    """Writes the new offsets to the plans topic, the checkpoints, the journal and the group, in one transaction."""
     starts = dict(position.deployments.starts)
     for name, topic in position.inputs.items():
         firsts = [offsets.get((name, number), 0) for number in range(position.known_partitions(name))]
@@ -93,7 +96,7 @@ def _commit(owner: SoleOwner, position: AppPosition, names: Names, offsets: Mapp
             place, offset = places[tp], offsets[tp]
             if place.gap or offset != place.offset:
                 gap = Gap(*tp, place.gap.cause if place.gap else "skipped", place.offset, offset)
-                writes.append(_journal(names, number, saved.checkpoint, "Gap", gap.to_journal(number, wall())))
+                writes.append(_journal(names, number, saved.checkpoint, gap))
                 saved.checkpoint["journalled"] += 1
             entry |= {"offset": offset, "topic_id": position.inputs[entry["topic"]].id}
             group.append(TopicPartition(*tp, offset))
@@ -103,19 +106,19 @@ def _commit(owner: SoleOwner, position: AppPosition, names: Names, offsets: Mapp
     owner.commit(writes, group)
 
 
-def _journal(names: Names, number: int, checkpoint: Mapping[str, Any], kind: str, fields: Mapping[str, Any]) -> Writes:
+def _journal(names: Names, number: int, checkpoint: Mapping[str, Any], gap: Gap) -> Writes:
     offsets = {entry["topic"]: entry["offset"] for entry in checkpoint["inputs"] if entry["topic"] != names.shuffle}
-    entry = Entry(offsets, decode_merges(checkpoint["merges"]), kind, fields)
+    entry = Entry(offsets, decode_merges(checkpoint["merges"]), "Gap", gap.to_journal(number, wall()))
     return Writes(names.journal, number, [(None, entry.encode())])
 
 
 def reset_all(cluster: Cluster, names: Names, connect: Callable[[], Destinations] | None, apply: bool) -> Iterator[str]:
-    """Deletes the app's own topics and its group. Inputs, outputs and dumps stay.
+    """Deletes the app's own topics and its group, and yields a line for each step. Inputs, outputs and dumps stay.
 
-    With `connect`, the alerts that were delivered get their ends first.
+    With `connect`, the alerts that were delivered get their ends first. Without `apply`, nothing is changed.
     """
     if not (topics := with_retries(lambda: cluster.topics(names.own))):
-        app_topic(cluster, names, names.plans)  # Says that there is no such app.
+        app_topic(cluster, names, names.plans)  # This raises the usual error for an app that doesn't exist.
     if apply:
         require_no_workers(cluster, names)
     if connect:
@@ -129,7 +132,7 @@ def reset_all(cluster: Cluster, names: Names, connect: Callable[[], Destinations
         return
     gone = (KafkaError.GROUP_ID_NOT_FOUND, KafkaError.UNKNOWN_TOPIC_OR_PART)
     with cluster.asking() as admin:
-        # The group first: Kafka refuses that while a worker is in it.
+        # The group goes first, because Kafka refuses to delete it while a worker is in it.
         for delete, subjects in ((admin.delete_consumer_groups, [names.app]), (admin.delete_topics, list(topics))):
             for name, answer in delete(subjects, request_timeout=30).items():
                 try:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from tocsin.common.clock import wall
@@ -28,14 +29,18 @@ _LONGEST_ASKED_WAIT = 60.0
 _FAILURES_IN_AN_OUTAGE = 5
 _WITHOUT = "or add --no-resolve to leave the alerts open"
 
-Notices = dict[tuple[str, Name], tuple[Firing, Any]]
-"""A firing and its payload, by the sink and the alert's name."""
+Notice = tuple[Firing, Any]
+Notices = dict[tuple[str, Name], Notice]
+"""Each notice is a firing and its payload. The key is the sink and the alert's name."""
 
 
 def resolve_alerts(
     cluster: Cluster, names: Names, topics: Mapping[str, Topic], connect: Callable[[], Destinations], apply: bool
 ) -> Iterator[str]:
-    """Gives a line for each sink. It raises before it sends anything if the settings lack one of the sinks."""
+    """Sends the ends, and yields a line for each sink. Without `apply`, it sends nothing.
+
+    It raises UsageError before it sends anything if the settings lack one of the sinks, and RunError if a sink fails.
+    """
     by_sink = defaultdict(list)
     for (sink, _), (firing, payload) in sorted(_delivered(cluster, names, topics).items(), key=lambda item: item[0]):
         by_sink[sink].append((_end_of(firing), payload))
@@ -47,17 +52,17 @@ def resolve_alerts(
             destinations.sink(sink)
         except ValueError as error:
             raise UsageError(f"the alerts that are open at {sink} can't be resolved: {error}, {_WITHOUT}") from None
-    failures = []
+    failures: list[str] = []
     for sink, ends in by_sink.items():
         yield f"resolve the alerts that are open at the sink {sink}: {len(ends):,}"
-        if apply and (failure := (yield from _send_all(destinations, sink, ends))):
-            failures.append(failure)
+        if apply:
+            failures += yield from _send_all(destinations, sink, ends)
     if failures:
         raise RunError(f"{'; '.join(failures)}, so nothing was deleted: run this again once it does, {_WITHOUT}")
 
 
 def _delivered(cluster: Cluster, names: Names, topics: Mapping[str, Topic]) -> Notices:
-    """Gives the last notice of each alert that a sink may take for open.
+    """Returns the last notice of each alert that a sink may take for open.
 
     The state knows them. Where it is lost, the outbox tells which alerts began and did not end.
     """
@@ -65,9 +70,11 @@ def _delivered(cluster: Cluster, names: Names, topics: Mapping[str, Topic]) -> N
     if state:
         starts = with_retries(lambda: cluster.starts(state.tps))
         intact = {number for number in last_checkpoints(cluster, names.app, state) if not starts[state.name, number]}
-    notices = _unended(cluster, names, [tp for tp in outbox.tps if tp[1] not in intact]) if outbox else {}
-    for sink, name, alert in saved_alerts(cluster, names.app, state) if state else ():
-        if alert.stage in ("sent", "ending") or (alert.maybe_sent and alert.stage != "resolved"):
+    lost = [tp for tp in outbox.tps if tp[1] not in intact] if outbox else []
+    notices = _unended(cluster, names, lost) if lost else {}
+    saved = saved_alerts(cluster, names.app, state) if state else []
+    for sink, name, alert in saved:
+        if alert.phase in ("sent", "ending") or (alert.maybe_sent and alert.phase != "resolved"):
             notices[sink, name] = alert.firing, alert.payload
         else:
             notices.pop((sink, name), None)
@@ -75,30 +82,30 @@ def _delivered(cluster: Cluster, names: Names, topics: Mapping[str, Topic]) -> N
 
 
 def _unended(cluster: Cluster, names: Names, tps: list[PartitionId]) -> Notices:
+    """Returns the starts in these partitions of the outbox whose episodes have no end there."""
     begun: Notices = {}
     ended = set()  # Partitions may have been added since, so an end can be read before its start.
-    for messages in read_all(cluster, names.app, tps) if tps else ():
-        for message in messages:
-            firing, _, effects = decode_firing(message.value() or b"")
-            if firing.status == "resolved":
-                ended.add(firing.episode)
-            elif firing.status == "firing":
-                sinks = [effect.address.target for effect in effects if effect.address.action == ALERT]
-                payloads = (effect.payload for effect in effects if effect.address.action == ALERT)
-                for number, (sink, payload) in enumerate(zip(sinks, payloads, strict=True)):
-                    begun[sink, (firing.episode, sinks[:number].count(sink))] = firing, payload
+    for message in chain.from_iterable(read_all(cluster, names.app, tps)):
+        firing, _, effects = decode_firing(message.value() or b"")
+        if firing.status == "resolved":
+            ended.add(firing.episode)
+        elif firing.status == "firing":
+            alerts = [effect for effect in effects if effect.address.action == ALERT]
+            for n, (address, _, payload) in enumerate(alerts):
+                place = sum(earlier.address == address for earlier in alerts[:n])
+                begun[address.target, (firing.episode, place)] = firing, payload
     return {key: notice for key, notice in begun.items() if notice[0].episode not in ended}
 
 
 def _end_of(firing: Firing) -> Firing:
-    """Its id is the same each time, so that a receiver can tell the repeats of a second run."""
+    """Returns the end of a firing. Its id is the same each time, so that a receiver can tell a second run's repeats."""
     if firing.status == "resolved":
         return firing
     id = hashlib.sha256(f"{firing.episode} reset".encode()).hexdigest()[:32]
     return replace(firing, id=id, status="resolved", time=max(firing.time, wall()), reason=_REASON)
 
 
-def _send_all(destinations: Destinations, sink: str, ends: list[tuple[Firing, Any]]) -> Generator[str, None, str]:
+def _send_all(destinations: Destinations, sink: str, ends: list[Notice]) -> Generator[str, None, list[str]]:
     """Yields a line for each end that is rejected, and returns what is wrong if others might yet get through.
 
     An end that the sink refuses doesn't keep it from getting the rest.
@@ -116,19 +123,17 @@ def _send_all(destinations: Destinations, sink: str, ends: list[tuple[Firing, An
                 threads.shutdown(cancel_futures=True)
                 break
     left = len(ends) - answered
-    return f"{sink} doesn't take the ends of {left:,} of its alerts ({last_error})" if left else ""
+    return [f"{sink} doesn't take the ends of {left:,} of its alerts ({last_error})"] if left else []
 
 
-def _send(destinations: Destinations, sink: str, end: tuple[Firing, Any]) -> Exception | None:
-    """Gives the last error. Someone is waiting, so a sink that fails gets only a few tries."""
+def _send(destinations: Destinations, sink: str, end: Notice) -> Exception | None:
+    """Sends one end, and returns the last error if it fails. Someone is waiting, so it gets only a few tries."""
     waits = iter(_WAITS)
     while True:
         try:
             destinations.deliver(Address(ALERT, sink), *end)
             return None
-        except Reject as error:
-            return error
         except Exception as error:
-            if (wait := next(waits, None)) is None:
+            if isinstance(error, Reject) or (wait := next(waits, None)) is None:
                 return error
             time.sleep(max(wait, min(getattr(error, "after", None) or 0, _LONGEST_ASKED_WAIT)))

@@ -1,4 +1,4 @@
-"""Who runs each partition, and how far behind it is."""
+"""Finds out who runs each partition and how far behind it is, for `tocsin status` and the server."""
 
 from dataclasses import dataclass
 
@@ -16,11 +16,11 @@ class PartitionStatus:
     owner: str | None
     host: str | None
     plan: str | None
-    """The fingerprint of the plan that made its last commit."""
+    """This is the fingerprint of the plan that made the partition's last commit."""
     lag: dict[str, int]
     waiting: dict[str, int]
     warming: list[str] | None
-    """While any of its state is being warmed: the rules and output topics that wait for that."""
+    """These rules and output topics wait for state that is being warmed. It is None if no state is."""
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,11 @@ class Status:
     partitions: list[PartitionStatus]
     troubles: list[str]
     warming: list[str] | None
-    """The same as for a partition, over all of them."""
+    """This is the same as for a partition, over all of them."""
 
 
 def status_of(cluster: Cluster, names: Names) -> Status:
+    """Reads an app's status from its group and its last checkpoints. It blocks on Kafka, and needs no worker."""
     position = AppPosition(cluster, names)
     members = with_retries(lambda: cluster.members(names.app))
     owners = {number: member for member in members for number in member.partitions}
@@ -51,15 +52,12 @@ def status_of(cluster: Cluster, names: Names) -> Status:
 
 def _partition(position: AppPosition, number: int, owner: Member | None) -> PartitionStatus:
     saved = position.saved.get(number)
-    return PartitionStatus(
-        number,
-        (owner.instance or owner.id) if owner else None,
-        owner.host if owner else None,
-        saved.checkpoint["plan"] if saved else None,
-        {place.tp[0]: place.lag for place in position.places if place.tp[1] == number},
-        saved.waiting if saved else {},
-        _waiting_for_warming(saved.checkpoint["warming"] if saved else None),
-    )
+    name, host = (owner.instance or owner.id, owner.host) if owner else (None, None)
+    lag = {place.tp[0]: place.lag for place in position.places if place.tp[1] == number}
+    if saved is None:
+        return PartitionStatus(number, name, host, None, lag, {}, None)
+    warming = _waiting_for_warming(saved.checkpoint["warming"])
+    return PartitionStatus(number, name, host, saved.checkpoint["plan"], lag, saved.waiting, warming)
 
 
 def _waiting_for_warming(standing: bytes | None) -> list[str] | None:

@@ -75,14 +75,10 @@ class OutboxQueue:
         return self.outbox.confirmed >= request
 
     @property
-    def has_unread(self) -> bool:
+    def lag(self) -> int:
+        """Returns how many committed effects are unread in the band that is furthest behind."""
         with self.outbox.lock:
-            return any(cursor.read < cursor.committed for cursor in self._cursors.values())
-
-    @property
-    def is_far_behind(self) -> bool:
-        with self.outbox.lock:
-            return any(cursor.committed - cursor.read > FAR for cursor in self._cursors.values())
+            return max([0, *(cursor.committed - cursor.read for cursor in self._cursors.values())])
 
     def wanted(self) -> tuple[int, int] | None:
         """Returns the highest priority that has unread effects and room for them, and the offset to read from."""

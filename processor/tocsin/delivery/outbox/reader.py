@@ -68,7 +68,7 @@ class OutboxReader:
             elif queue:
                 queue.read(message.offset() or 0, message.value() or b"")
         overdue = time.monotonic() - self._tended_at > _LONGEST_BACKLOG_SECONDS
-        if caught_up := overdue or not any(queue.has_unread for queue in self._queues.values()):
+        if caught_up := overdue or not any(queue.lag for queue in self._queues.values()):
             self._tended_at = time.monotonic()
         self.scheduler.poll(caught_up, wait=_BUSY_SECONDS if is_sending and not messages else 0)
         if not self.scheduler.is_sending:
@@ -97,10 +97,10 @@ class OutboxReader:
             self._first_priority, self._first_since = first, now
         for queue, want in wanted.items():
             # The consumer has one buffer, in which severe effects would wait behind another partition's storm.
-            if want and (want[0] == first or not queue.is_far_behind or now > self._first_since + _HEAD_START_SECONDS):
+            if want and (want[0] == first or queue.lag <= FAR or now > self._first_since + _HEAD_START_SECONDS):
                 if queue.position is None or not want[1] - FAR <= queue.position <= want[1]:
                     self._move(consumer, queue, want[1])
-            elif queue.position is not None and queue.has_unread:
+            elif queue.position is not None and queue.lag:
                 self._move(consumer, queue, None)
 
     def _move(self, consumer: Consumer, queue: OutboxQueue, offset: int | None) -> None:

@@ -1,7 +1,6 @@
 """Reads the alerts of an app's sinks from Kafka, for callers that don't own its partitions."""
 
 from collections import defaultdict
-from typing import NamedTuple
 
 import msgspec
 
@@ -13,11 +12,8 @@ from tocsin.kafka.client.reading import PATIENCE, read_range, tp_of
 ALERT = "ALERT"
 """The targets of this action are sinks."""
 
-
-class SavedAlert(NamedTuple):
-    sink: str
-    name: Name
-    alert: Alert
+SavedAlert = tuple[str, Name, Alert]
+"""A saved alert comes with its sink and its name."""
 
 
 def saved_alerts(cluster: Cluster, app: str, state: Topic) -> list[SavedAlert]:
@@ -28,7 +24,7 @@ def saved_alerts(cluster: Cluster, app: str, state: Topic) -> list[SavedAlert]:
         for key, value in records.items():
             _, action, target, *name = msgspec.json.decode(key)
             if action == ALERT and name:  # The record with no name is the meter.
-                found.append(SavedAlert(target, (name[0], name[1]), decode_alert(value)))
+                found.append((target, (name[0], name[1]), decode_alert(value)))
     return found
 
 

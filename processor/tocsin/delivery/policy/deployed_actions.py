@@ -78,8 +78,7 @@ class DeployedActions:
                         self._stored_rules[fingerprint, text] = None
                         with suppress(PlanError):
                             self._stored_rules[fingerprint, text] = check_stored(plan, text, allowed)
-                    if rule := self._stored_rules[fingerprint, text]:
-                        yield rule
+                yield from filter(None, (self._stored_rules[fingerprint, text] for text in texts))
 
     def _plan(self, fingerprint: str) -> Plan | None:
         """Returns a deployed plan, or None if it is no longer valid here, say because one of its plugins is gone."""

@@ -79,8 +79,7 @@ class EffectJob(Job):
         return False
 
     def begin(self) -> Callable[[], None] | None:
-        context, alert = self._context, self.alert
-        return partial(context.destinations.deliver, context.address, alert.firing, alert.payload)
+        return partial(self._context.destinations.deliver, self._context.address, self.alert.firing, self.alert.payload)
 
     def finish(self, failure: str | None) -> None:
         """Settles the effect. A subclass writes the state first, so that no commit has it as settled without that."""

@@ -121,7 +121,7 @@ class FollowUps:
             due = (item for item in due if context.is_critical(item[2].payload))
         for queue, name, alert in heapq.nsmallest(_AT_ONCE, due, key=lambda item: self._rank(item[2])):
             job = _Reminder(self, queue, name, alert)
-            if context.limiter.reserve(job, context.is_critical(alert.payload), now):
+            if context.reserve(job, alert.payload):
                 self.reminding.add(name)
                 self.add(job)
 
