@@ -1,1 +1,4 @@
-"""One partition's keys, clocks, timers and captures. No I/O, no wall clock, no threads."""
+"""The engine runs a plan on one partition's input. It does no I/O, reads no wall clock and starts no thread.
+
+Start with `engine.py`, which explains the time model, and go on to `task.py`.
+"""

@@ -1,4 +1,20 @@
-"""The engine of one partition: a pure function of the plan and of what it is given, in order."""
+"""The engine of one partition is a pure function of the plan and of the calls that it gets, in their order.
+
+Its time model has five terms:
+
+- The *watermark* is how far event time has come. Records move it, and it never goes back. Each source has one
+  (`inputs/source_time.py`), and so has each task (`task.py`). Whatever can't be undone waits for it, such as closing a
+  tumbling window or forgetting a key.
+- *Idle time* is wall-clock time in which a source has been read to its end and its watermark has stood still.
+- The *present* is the watermark plus idle time. Timers that notice silence fire by the present, so a dead feed still
+  pages. Idle time makes no record late: once the watermark moves, the present starts again from there.
+- A *tick* is a decision that needs the wall clock, such as "idle time has reached T". The engine never reads that
+  itself. The worker decides, journals the tick and calls `Engine.tick`, so a replay has the same result. After a long
+  silence, a tick moves the watermark too. `time/ticks.py` lists the kinds.
+- A *hold* is a tick that sets a shuffled task's *ceiling*. The task takes the rows of busy senders past an idle one's
+  watermark, but closes nothing past the ceiling, since that sender may yet send earlier rows
+  (`shuffle/sender_reports.py`).
+"""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from operator import attrgetter
@@ -24,9 +40,13 @@ from tocsin.language.model.plan import Plan
 
 
 class Engine:
-    """After any exception its state is unknown: throw it away, and restore a new one.
+    """An engine runs one task for each stage of the plan, in one partition.
 
-    If the plan shuffles, its driver carries the parcels: see `Shuffle`.
+    Its driver, a worker or a replay, calls `feed` and `tick`, and commits `outputs` together with `checkpoint()`. If
+    the plan shuffles, the driver also carries the shuffle batches: see `Shuffle`. No call blocks. After any exception
+    the state is unknown, so throw the engine away and restore a new one.
+
+    An *origin* is where a task's records come from: the name of a source, or of a shuffled task.
     """
 
     def __init__(
@@ -40,13 +60,13 @@ class Engine:
         suspended: Collection[str] = (),
         history: TableHistory | None = None,
     ) -> None:
-        """`taps` names the streams whose records go to the outputs; `tables` are the files that stand beside others.
+        """`taps` names the streams whose records go to `outputs`, and `tables` has the signals that are held whole.
 
-        The tables that `history` has are seen as of the time that `arrive` gives, and not as they are in `lookups`.
+        A lookup table that `history` has is seen as of the time given to `arrive`, and not as it is in `lookups`.
         """
         self.plan, self.partition = plan, partition
         self.suspended = suspended
-        """The ids of the rules and output topics that wait for a warming. A change counts from `take_rules` on."""
+        """The ids of the rules and output topics that wait for a backfill. A change counts from `take_rules` on."""
         self._changes: Changes = {}
         failures = Failures(keeps_details=not plan.has_masks)
         self.outputs = Outputs(records={stream: [] for stream in taps}, failures=failures, masker=plan.masker)
@@ -54,7 +74,7 @@ class Engine:
         lookups = lookups or {name: LookupTable(table) for name, table in plan.tables.items()}
         self.lookups = {**lookups, **self.views.by_name}
         self.epochs: dict[str, int] = {}
-        """How many changes of stored rules have taken effect, for each source and each shuffled space."""
+        """For each origin, how many changes of stored rules have taken effect."""
         self._around = Surroundings(partition, tables or {}, self.lookups, self.outputs)
         stages = [stage.suspending(suspended) for stage in plan.stages_for(taps)]
         self.tasks = [Task(plan, stage, self._around, self._changes) for stage in stages]
@@ -66,26 +86,29 @@ class Engine:
         return bool(self._readers[source] or self.shuffle.buffers_to(source))
 
     def feed(self, source: str, batch: Batch) -> None:
+        """Runs a batch of the source's records, and the timers that fall due between them."""
         if batch.keys:
             self._take(source, self.sources[source].take(batch))
 
     def retire(self, source: str, key: Key) -> None:
-        """The source has had a tombstone."""
+        """Takes a tombstone for a key of the source."""
         self._take(source, self.sources[source].retire(key))
 
     def arrive(self, origin: str, arrival: int) -> None:
-        """What comes from this source or shuffled space from here on reached Kafka at this time or later."""
+        """Notes that the origin's next records reached Kafka at this time or later, which updates their tables."""
         self.shuffle.arrive(origin, self.views.arrive(origin, arrival))
 
     def pass_table_changes(self) -> bool:
         """Applies the changes of tables that the last merge stopped at. Returns whether to merge again."""
-        stops = {task: merge.stopped_at for task, merge in self.shuffle.merges.items() if merge.stopped_at is not None}
-        for task, arrival in stops.items():
-            self.arrive(task, arrival)
+        stops = {name: merge.stopped_at for name, merge in self.shuffle.merges.items() if merge.stopped_at is not None}
+        for task_name, arrival in stops.items():
+            self.arrive(task_name, arrival)
         return bool(stops)
 
     def take_rules(self, origin: str, epoch: int, plan: Plan) -> None:
-        """From here on, what comes from this source or shuffled space is judged by the plan's stored rules."""
+        """Switches the origin to the plan's stored rules. A task whose rules differ is planned again, and keeps its
+        state.
+        """
         needed = {stage.task_name: stage.suspending(self.suspended) for stage in plan.stages_for(self.outputs.records)}
         running = {task.name: task for task in self.tasks}
         for whole in plan.stages:
@@ -103,25 +126,27 @@ class Engine:
         self._find_readers()
 
     def watermark(self, source: str) -> int | None:
-        """None before its first record. While it has had only suspect ones, the latest arrival stands in."""
+        """Returns the source's watermark, or None before its first record.
+
+        While the source has had only suspect records, the latest arrival stands in.
+        """
         own = self.sources[source]
         return next((time for time in (own.watermark, own.present) if time > NO_WATERMARK), None)
 
     def has_timers(self, source: str) -> bool:
-        """Whether the clock can matter at all."""
+        """Returns whether the passing of time can have any effect on what comes of this source."""
         timed = any(task.state.has_timers or task.state.senders for task in self._readers[source])
-        return timed or bool(
-            self.shuffle.buffers_to(source) or self.sources[source].reorder or source in self.views.origins
-        )
+        is_shuffled = bool(self.shuffle.buffers_to(source))
+        return timed or is_shuffled or self.sources[source].reorder > 0 or source in self.views.origins
 
     @property
     def paused(self) -> list[str]:
-        """The sources and shuffled spaces whose timers wait after an outage."""
+        """The origins whose timers are paused after an outage."""
         stages = (task.stage for task in self.tasks if task.paused_at is not None)
         return list(dict.fromkeys(origin for stage in stages for origin in self.plan.origins(stage)))
 
     def advance(self, source: str, watermark: int) -> None:
-        """Moves the clock of a source that has no record to do so."""
+        """Moves a source's watermark with no record, and fires the timers that fall due."""
         self._take(source, self.sources[source].advance(watermark))
         for task in self._readers[source]:
             task.advance(source, watermark)
@@ -130,16 +155,20 @@ class Engine:
         self._pass_on(source)
 
     def tick(self, tick: Tick) -> bool:
-        """Returns whether that did more than move the time, as by ringing a timer."""
+        """Carries out a decision about time. Returns whether that did more than move the time, such as fire a timer."""
         kind, origin, time = tick
         before = self._activity
         if kind in ("pause", "resume"):
-            for task in (task for task in self.tasks if not origin or origin in self.plan.origins(task.stage)):
-                task.pause(kind == "pause")
-                self.shuffle.pass_on(task)
+            for task in self.tasks:
+                if not origin or origin in self.plan.origins(task.stage):
+                    task.pause(kind == "pause")
+                    self.shuffle.pass_on(task)
         elif origin not in self.sources:
-            for task in (task for task in self.tasks if task.name == origin):
-                (task.hold if kind == "hold" else task.idle)(time)
+            if task := next((task for task in self.tasks if task.name == origin), None):
+                if kind == "hold":
+                    task.hold(time)
+                else:
+                    task.idle(time)
                 self.shuffle.pass_on_time(task)
         elif kind == "idle":
             self._take(origin, self.sources[origin].idle(time))
@@ -150,19 +179,19 @@ class Engine:
         return self._activity != before
 
     def awaited_by(self, source: str) -> list[str]:
-        """The signals that should be read before any more of this one, which is far ahead of them."""
+        """Returns the signals that should be read before any more of this one, which is far ahead of them."""
         crowded = [task for task in self._readers[source] if task.grid and task.grid.crowded(source)]
         return [other.name for task in crowded for other in task.drivers if other.name != source]
 
     def end(self, source: str) -> None:
-        """The source has no more records, as a file at its end."""
+        """Notes that the source has no more records, as at the end of a file."""
         self._take(source, self.sources[source].release(END_OF_TIME))
         for task in self._readers[source]:
             task.end(source)
         self._pass_on(source)
 
     def close(self) -> None:
-        """The input is over for good, and all of it has been merged. Open groups flush, and nothing more expires."""
+        """Flushes all open windows, and lets nothing more expire. Call it once the input is over and all is merged."""
         for source, own in self.sources.items():
             self._take(source, own.release(END_OF_TIME))
         self.tick(Tick("resume"))
@@ -175,7 +204,7 @@ class Engine:
             self.advance(source, END_OF_TIME)
 
     def finish(self) -> None:
-        """Nothing more will come, so open captures get what there is."""
+        """Hands each open capture the records that there are. Call it last, when nothing more will come."""
         for task in self.tasks:
             task.finish()
 
@@ -193,7 +222,10 @@ class Engine:
         return len(self._changes) + sum(task.checkpoints.unsaved for task in self.tasks)
 
     def checkpoint(self) -> Changes:
-        """The state records that changed since the last call. Commit them with the outputs and parcels so far."""
+        """Returns the state records that have changed since the last call.
+
+        Commit them in one transaction with the outputs and the shuffle batches so far.
+        """
         for source in self.sources.values():
             source.save()
         for task in self.tasks:
@@ -204,7 +236,10 @@ class Engine:
         return changes
 
     def restore(self, records: Mapping[bytes, bytes]) -> Iterator[None]:
-        """Loads a new engine, in small steps. If the plan was edited, this may leave outputs and changes."""
+        """Loads saved state into a new engine, and yields after each small step so that the caller can poll.
+
+        If the plan was edited, this may leave outputs and changes to commit.
+        """
         saved = yield from sort_records(records)
         for task in self.tasks:
             own = saved.pop(task.name, SavedTask())
@@ -228,7 +263,7 @@ class Engine:
 
     @property
     def _activity(self) -> tuple[int, ...]:
-        """It changes whenever a timer rings, or a row or a record goes on."""
+        """A value that changes whenever a timer fires, or a waiting row or record goes on."""
         held = sum(source.held for source in self.sources.values())
         return sum(task.timers.fired for task in self.tasks), self.shuffle.waiting, held, self.unsaved
 
@@ -240,14 +275,14 @@ class Engine:
                 for task in self._readers[source]:
                     task.retire(self.plan.streams[source], step.key)
                 self.shuffle.relay_tombstone(source, step.key)
-            else:
+            else:  # The step is a new present.
                 for task in self._readers[source]:
                     task.idle(step, source)
                     self.shuffle.pass_on_time(task)
             self._pass_on(source)
 
     def _feed(self, source: str, batch: Batch) -> None:
-        """Several flows' firings are put in the order of their records, which a batch's size must not change."""
+        """Feeds each reader, and sorts their firings by record so that the order doesn't depend on batch sizes."""
         firings, first = self.outputs.firings, len(self.outputs.firings)
         for task in self._readers[source]:
             self.outputs.cursor = task.pipeline.cursor

@@ -1,4 +1,4 @@
-"""The failures of plugins in one engine, each with the record or the key that the engine was working on."""
+"""This module collects plugins' failures in one engine, each with the record or key that it was working on."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -17,9 +17,9 @@ _MOST_EXAMPLES = 10
 class Failures:
     counts: Counter[str] = field(default_factory=Counter)
     examples: list[tuple[Failure, str]] = field(default_factory=list)
-    """The first few of each plugin, and where they happened."""
+    """The first few failures of each plugin, and where they happened."""
     where: Callable[[], str] | None = None
-    """It says what the engine is working on."""
+    """A function that describes what the engine is working on."""
     keeps_details: bool = True
     """False for a plan with masked fields, whose values an exception's text may hold."""
 
@@ -27,7 +27,7 @@ class Failures:
         return failure if self.keeps_details else failure.without_detail()
 
     def add(self, failure: Failure, otherwise: str = "") -> None:
-        """`otherwise` says where it happened, in case the engine isn't working on any record or timer."""
+        """Counts a failure. `otherwise` says where it happened, in case the engine is working on no record or timer."""
         self.counts[failure.plugin] += 1
         if self.counts[failure.plugin] <= _MOST_EXAMPLES:
             self.examples.append((self.shown(failure), self.where() if self.where else otherwise))
@@ -37,7 +37,7 @@ class Failures:
         self.examples += other.examples
 
     def listening(self, where: Callable[[], str]) -> Listening:
-        """`where` is asked only if something fails."""
+        """Returns a context that collects failures. It calls `where` only if something fails."""
         return _Working(self, where)
 
     def take(self) -> "Failures":
@@ -63,7 +63,7 @@ class _Working(Listening):
 
 
 def place_of(stream: str, key: Mapping[str, Any], time: int | None = None, position: str | None = None) -> str:
-    """Words for the record, or else just the key, that a failure concerns."""
+    """Describes the record, or else just the key, that a failure concerns."""
     parts = [f"key {msgspec.json.encode(key).decode()}"] if key else []
     parts += [] if time is None else [f"time {format_time(time)}"]
     return (f"at {position}" if position else f"in {stream}") + (f" ({', '.join(parts)})" if parts else "")

@@ -1,4 +1,4 @@
-"""What the engine hands to whoever drives it."""
+"""This module defines what the engine hands to its driver: firings, files, records, counts and failures."""
 
 import ctypes
 from collections import Counter
@@ -16,7 +16,7 @@ NO_RESULT = "results that were NULL (overflow, division by zero or a failed conv
 
 
 class Count(ctypes.c_int64):
-    """A number that kernels add to."""
+    """A counter that kernels add to, through its address."""
 
     @property
     def address(self) -> int:
@@ -39,12 +39,14 @@ class Address(NamedTuple):
 
 @dataclass(slots=True)
 class Fired:
+    """A firing, with the effects that its actions have asked for."""
+
     firing: Firing
     effects: list[tuple[Address, Any]]
     listed: bool = True
     """False where the firing is here only for the sake of its effects."""
     row: int = field(default=0, compare=False)
-    """How far its flow had come in the batch that was being fed."""
+    """How far its task had come in the batch that was being fed."""
 
 
 class FailedAction(NamedTuple):
@@ -71,20 +73,22 @@ class Refused:
 
 @dataclass
 class Outputs:
+    """The engine adds to these as it runs, and its driver calls `take` before each commit."""
+
     firings: list[Fired] = field(default_factory=list)
     files: dict[str, bytes | Capture | None] = field(default_factory=dict)
-    """The last word on each path. None removes the file."""
+    """The latest content of each path. None removes the file."""
     records: dict[str, list[tuple[Any, tuple[Any, ...]]]] = field(default_factory=dict)
-    """Those of each tapped stream, with their keys."""
+    """The records of each tapped stream, with their keys."""
     counts: Counter[str] = field(default_factory=Counter)
     refused: list[Refused] = field(default_factory=list)
     failures: Failures = field(default_factory=Failures)
     failed_actions: list[FailedAction] = field(default_factory=list)
     symptoms: list[tuple[str, str, int, int]] = field(default_factory=list)
-    """Once taken: each one's name and subject, how many records had it, and of how many."""
+    """`take` fills this with each symptom's name and subject, how many records had it, and out of how many."""
     masker: Masker = field(default_factory=Masker)
     cursor: Any = None
-    """That of the flow which a batch is being fed to."""
+    """The cursor of the task that a batch is being fed to."""
     _watched: list[tuple[str, str, Count, Count]] = field(default_factory=list)
     _counters: dict[str, Count] = field(default_factory=dict)
 
@@ -92,14 +96,14 @@ class Outputs:
         self.counts[what] += 1
 
     def no_result(self) -> None:
-        self.add_one(NO_RESULT)
+        self.counts[NO_RESULT] += 1
 
     def counter(self, what: str) -> Count:
-        """What kernels add to it goes into `counts` as the outputs are taken."""
+        """Returns a counter for kernels, which `take` adds to `counts`."""
         return self._counters.setdefault(what, Count())
 
     def watch(self, name: str, subject: str, cases: Count) -> Count:
-        """Takes the count of all cases, and gives that of those with the symptom."""
+        """Returns a counter for the cases that have a symptom. `cases` counts all of them."""
         self._watched.append((name, subject, Count(), cases))
         return self._watched[-1][2]
 
@@ -113,7 +117,7 @@ class Outputs:
         row: Sequence[Any],
         places: Sequence[int] | None = None,
     ) -> None:
-        """`row` has a value for each of the stream's columns, or for those at the `places`."""
+        """Notes a refused record. `row` has a value for each of the stream's columns, or for those at `places`."""
         record: dict[str, Any] = {}
         for place, value in zip(range(len(row)) if places is None else places, row, strict=True):
             column = stream.columns[place]
@@ -122,7 +126,7 @@ class Outputs:
         self.refused.append(Refused(owner, reason, self.masker.key(stream, key), time, record))
 
     def take(self) -> "Outputs":
-        """Empties these in place, since pipelines hold the lists of records."""
+        """Returns all that has gathered. The lists of records are emptied in place, since pipelines refer to them."""
         self.counts.update({what: count.take() for what, count in self._counters.items() if count})
         records = {stream: list(rows) for stream, rows in self.records.items() if rows}
         taken = Outputs(self.firings, self.files, records, self.counts, self.refused, self.failures.take())

@@ -1,4 +1,14 @@
-"""One flow in one partition: its clock, its state, and the pipeline that runs on them."""
+"""A task is one stage in one partition: its time, its state, and the pipeline that runs on them.
+
+Four values say how far its time has come (`engine.py` has the whole model):
+
+- `watermark` is moved by records, and by `move_to`. With several sources, it follows the slowest.
+- `present` is the watermark plus idle time. `idle` moves it, and it falls back to the watermark when that moves.
+- `ceiling` is set by `hold`, and `paused_at` by `pause`. Nothing closes past the lower of the two, `timers.limit`.
+
+Timers that were added `in_idle_time` fire when the present passes them. All others wait for `closed`, which is the
+watermark or the limit, whichever is lower.
+"""
 
 from collections.abc import Iterator
 from functools import partial
@@ -30,22 +40,26 @@ from tocsin.language.model.streams import Stream
 
 
 class Task:
+    """Only `Engine`, its `Shuffle` and the backfill drive a task. Any method that moves time fires the timers that fall
+    due.
+    """
+
     def __init__(self, plan: Plan, stage: Stage, around: Surroundings, changes: Changes) -> None:
         self.name, self.stage = stage.task_name, stage
         self.watermark = NO_WATERMARK
         self.present = NO_WATERMARK
-        """The clock, and the idle time since it last moved."""
+        """The watermark, plus the idle time since it last moved."""
         self.ceiling = END_OF_TIME
-        """Nothing is closed past this, since a sender of the shuffle has not come further."""
+        """Nothing is closed past this time, since a sender of the shuffle has not come further."""
         self.paused_at: int | None = None
-        """While no timer may ring: how far periods were closed when that began."""
+        """While timers are paused after an outage, this is what `closed` was when the pause began."""
         self._idled_to = NO_WATERMARK
-        """How far idle time came since the last record. It tells how far behind the next one is."""
+        """How far idle time has come since the last record. It tells how far the next record lags."""
         self._presents: dict[str, int] = {}
         self.watermarks: dict[str, int] = {}
-        """Of each source that it reads directly. The flow's own goes no further than the slowest."""
+        """The watermark of each source that the task reads directly."""
         self.closing = False
-        """The input is over for good: groups flush, and nothing more expires."""
+        """Whether the input is over for good. Windows then flush, and nothing more expires."""
         self._saved_watermarks: Watermarks = [NO_WATERMARK, {}, {}]
         self._plan, self._outputs, self._partition = plan, around.outputs, around.partition
         self.state = TaskState(plan, stage, around)
@@ -56,11 +70,12 @@ class Task:
         self.checkpoints = Checkpoints(self.state.table, self.writer)
         self.table, self.grid, self.timers = self.state.table, self.state.grid, self.state.timers
         self.drivers = [] if stage.shuffled else self.grid.drivers if self.grid else stage.sources
+        """The sources whose records move the task's watermark. A shuffled task has none."""
         self._tumbling = self.state.tumbling
 
     @property
     def closed(self) -> int:
-        """How far periods are closed."""
+        """The time up to which tumbling windows are closed."""
         return min(self.watermark, self.timers.limit)
 
     def feed(self, source: str, batch: Batch) -> None:
@@ -70,11 +85,11 @@ class Task:
         if self.grid and len(self.drivers) > 1:
             self.grid.source, self.grid.rows = source, list(zip(*batch.columns, strict=True))
         self._run(Rows(watermarks, whole_array(batch.times), Keys.of(batch.keys), batch.columns), batch.positions)
-        self.watermarks[source] = max(
-            self.watermarks.get(source, NO_WATERMARK), int(own.max()) if others else self.watermark
-        )
+        reached = int(own.max()) if others else self.watermark
+        self.watermarks[source] = max(self.watermarks.get(source, NO_WATERMARK), reached)
 
     def feed_rows(self, rows: Rows) -> None:
+        """Runs rows that come from an earlier stage, tombstones among them."""
         start = 0
         for place in (rows.times == TOMBSTONE).nonzero()[0].tolist():
             self._run(rows[start:place])
@@ -92,16 +107,18 @@ class Task:
             self._expire(self.watermark, self.present)
 
     def advance(self, source: str, watermark: int) -> None:
+        """Moves one source's watermark, and the task's own as far as the slowest source allows."""
         self.watermarks[source] = max(self.watermarks.get(source, NO_WATERMARK), watermark)
         self.move_to(min(self.watermarks.values()))
 
     def move_to(self, watermark: int) -> None:
+        """Moves the watermark forward, which ends any idle time."""
         if watermark > self.watermark:
             self._expire(watermark)
             self.watermark = self.present = watermark
 
     def idle(self, present: int, source: str = "") -> None:
-        """Rings the timers that idle time may. Signals wait for the slowest of their sources."""
+        """Moves the present, and fires the timers that go by it. Signals wait for the slowest of their sources."""
         if len(self.drivers) > 1:
             self._presents[source] = present
             present = min((max(c, self._presents.get(name, c)) for name, c in self.watermarks.items()), default=present)
@@ -111,6 +128,7 @@ class Task:
         self.present = max(self.watermark, present)
 
     def hold(self, ceiling: int) -> None:
+        """Sets the ceiling, but never below what is closed already."""
         self.ceiling = max(ceiling, self.closed)
         self._set_limit()
 
@@ -119,7 +137,7 @@ class Task:
         self._set_limit()
 
     def show(self, shown: Shown) -> None:
-        """In a flow of flushes: lets the rules judge a key's periods early."""
+        """Lets the rules judge a key's tumbling windows ahead of their flush. The task is one that reads flushes."""
         self.move_to(shown.watermark)
         self.present = max(self.watermark, min(self.present, shown.horizon))
         if self.state.early_windows:
@@ -127,7 +145,7 @@ class Task:
                 self.state.early_windows.show(shown.key, shown.rows, shown.horizon)
 
     def end(self, source: str) -> None:
-        """Runs the slots that waited for the source."""
+        """Runs the instants of signals that were waiting for the source."""
         if self.grid:
             self.grid.end(source)
             self.watermarks.pop(source, None)
@@ -148,7 +166,7 @@ class Task:
             self.writer.watermarks(watermarks)
 
     def take_over(self, old: "Task") -> None:
-        """From the same flow under other stored rules."""
+        """Takes the time and the state of the same stage as it was planned under other stored rules."""
         self._set_watermarks(old._watermarks())
         self._saved_watermarks, self.checkpoints = old._saved_watermarks, old.checkpoints
         hand_over(old.state, self.state)
@@ -160,18 +178,19 @@ class Task:
             self._set_watermarks(saved.watermarks)
             self._saved_watermarks = saved.watermarks
         renames = {life_of(rule, rule.renamed_from): life_of(rule) for rule in self.stage.rules if rule.renamed_from}
-        left_over = yield from load(self.checkpoints, saved, renames)
-        for key in in_key_order(left_over):
-            self._close(self.table.touch(self.table.slot_of[key]), left_over[key])
+        orphaned = yield from load(self.checkpoints, saved, renames)
+        for key in in_key_order(orphaned):
+            self._close(self.table.touch(self.table.slot_of[key]), orphaned[key])
             yield
         self._go_on()
 
     def _go_on(self) -> None:
-        """For when the table has been filled."""
+        """Sets the timers of a table that has just been filled, and fires those that are due."""
         self.state.resume()
         self._expire(self.watermark, self.present)
 
     def _watermarks(self) -> Watermarks:
+        """Returns the task's times in their saved form."""
         closed = {p.name: p.opens_from(self.closed) for p in self._tumbling if self.watermark > NO_WATERMARK}
         by_the_wall = {
             "present": self.present if self.present > self.watermark else None,
@@ -185,7 +204,7 @@ class Task:
         return [self.watermark, dict(self.watermarks), closed, *([given] if given else [])]
 
     def _set_watermarks(self, saved: Watermarks) -> None:
-        self.watermark, watermarks, closed, by_the_wall, *_ = *saved, {}
+        self.watermark, watermarks, closed, by_the_wall, *_ = *saved, {}  # The fourth part is optional.
         self.watermarks = {source.name: watermarks[source.name] for source in self.drivers if source.name in watermarks}
         self.present, self._presents = by_the_wall.get("present", self.watermark), dict(by_the_wall.get("presents", {}))
         self._idled_to = by_the_wall.get("idled to", NO_WATERMARK)
@@ -216,16 +235,12 @@ class Task:
                 return self._place_of_timer(None)
             return self._place_of(rows.keys[cursor.row], int(rows.times[cursor.row]), positions.of(cursor.row))
 
-        feed.watermark, feed.present, feed.idled_to, watermark = (
-            self.watermark,
-            self.present,
-            self._idled_to,
-            self.watermark,
-        )
+        before = self.watermark
+        feed.watermark, feed.present, feed.idled_to = self.watermark, self.present, self._idled_to
         with self._outputs.failures.listening(place):
             self._reader.run(rows.keys, rows.times, rows.watermarks, rows.columns, rows.roots)
         self._idled_to = NO_WATERMARK
-        if feed.watermark > watermark:
+        if feed.watermark > before:
             self.watermark = self.present = feed.watermark
 
     def _expire_in_batch(self, before: int, watermark: int) -> None:
@@ -233,14 +248,13 @@ class Task:
         self._expire(watermark)
 
     def _expire(self, watermark: int, present: int | None = None) -> None:
-        """Runs the timers that are due. This may give keys other slots."""
+        """Fires the timers that are due. That may remove keys, and so move others to new slots."""
         if self.paused_at is not None:
             return
         key: Key = None
         self.timers.is_held = self.closing
-        due = self.timers.take_due(
-            self.watermark, watermark, watermark if present is None else present, self.table.slot_of
-        )
+        present = watermark if present is None else present
+        due = self.timers.take_due(self.watermark, watermark, present, self.table.slot_of)
         with self._outputs.failures.listening(lambda: self._place_of_timer(key)):
             for handler, slot, deadline in due:
                 if not self.closing or isinstance(handler, OpenWindows):
@@ -251,7 +265,7 @@ class Task:
                         self.state.lifetimes.review(key)
 
     def _place_of_timer(self, key: Key) -> str:
-        """The key is that of the last timer which was rung from here, and not by a kernel."""
+        """Describes the timer that is firing. `key` is that of the last one fired from Python, and not by a kernel."""
         return self._place_of(key if self.timers.firing_slot == NO_SLOT else self.table.keys[self.timers.firing_slot])
 
     def _place_of(self, key: Key, time: int | None = None, position: str | None = None) -> str:
@@ -259,13 +273,11 @@ class Task:
         stream = f"{root.title}, partition {self._partition}"
         return place_of(stream, {} if key is None else self._plan.masker.key(root, key), time, position)
 
-    def _close(self, slot: int, state_columns: KeyState) -> None:
-        """Ends what a key has in cells that the plan has lost."""
-        captures, lost = (
-            self.state.captures,
-            {name: column for name, column in state_columns.items() if name not in self.table.state_columns},
-        )
+    def _close(self, slot: int, key_state: KeyState) -> None:
+        """Ends the episodes and captures that a key has in state columns which the plan has lost."""
+        captures = self.state.captures
+        lost = {name: value for name, value in key_state.items() if name not in self.table.state_columns}
         orphans = [capture for capture in captures.of(slot) if capture.stream not in captures.histories]
         for capture in orphans:
             captures.cancel(slot, capture.action, capture.name)
-        close_orphaned_state(self._plan, self._outputs, lost, state_columns, self.table.latest[slot], orphans)
+        close_orphaned_state(self._plan, self._outputs, lost, key_state, self.table.latest[slot], orphans)

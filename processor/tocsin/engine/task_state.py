@@ -1,4 +1,4 @@
-"""All the state of one flow in one partition. Operators add their cells to it as they are planned."""
+"""This module holds all the state of one task. Operators add their state columns to it as they are planned."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Surroundings:
-    """What all of an engine's flows share."""
+    """What all of an engine's tasks share."""
 
     partition: int
     tables: Mapping[str, Table]
@@ -84,29 +84,29 @@ class TaskState:
 
     @property
     def wakes(self) -> Wakes | None:
-        """Is known once the rules are planned."""
+        """The next quiet moment of each key, if any rule has such moments. Read it once the rules are planned."""
         return self._wakes if self._wakes.rules else None
 
     def add(self, column: C, stream: Stream | None) -> C:
-        """The cell is reset when that stream forgets the key."""
+        """Adds a state column, in which a key's value is reset when the stream forgets the key."""
         if lifetime := self.lifetimes.of(stream):
             lifetime.state_columns.append(column)
         return self.table.add_column(column)
 
     def seal(self) -> None:
-        """To be called once all operators are planned."""
+        """Fixes the layout of the state. Call it once all operators are planned."""
         self.table.seal()
         self.lifetimes.arm(self.captures)
 
     def resume(self) -> None:
-        """Works out all that follows from cells that have been filled from elsewhere."""
+        """Rebuilds the timers and all else that isn't saved, after a restore, a handover or a backfill."""
         for tumbling in self.tumbling:
             tumbling.resume()
         self._wakes.resume()
         self.timers.resume(self.table.keys)
 
     def retire(self, root: Stream, slot: int, watermark: int) -> None:
-        """A tombstone takes the key's entries out with no expiry, and leaves it no partner."""
+        """Takes a tombstone, which removes the key's index entries with no expiry, and leaves it no partner."""
         for paired, column in self.partners.items():
             if root in paired.inputs[1].origins:
                 column.reset(self.table.touch(slot))
@@ -119,14 +119,14 @@ class TaskState:
         self.lifetimes.review(self.table.keys[slot])
 
     def withdraw(self, rule: Rule, reason: str, slot: int, time: int) -> None:
-        """The record that stood has gone, with no other in its place."""
+        """Ends the rule's episode and its FOR, since the record that stood has gone with no other in its place."""
         self.rules[rule].end(slot, time=time, reason=reason)
         self.rules[rule].start_over(slot)
         if rule in self._completions:
             self._completions[rule].reset(slot)
 
     def timeline(self, stream: Stream) -> WholeColumn:
-        """Gives the key's latest time, for the stream. For most it is the table's own."""
+        """Returns the column of each key's latest time as the stream sees it. Most streams share the table's."""
         if self.stage.tick or set(stream.timeline) == {root.name for root in self.stage.roots}:
             return self.table.latest
         column = self.table.state_columns.get(name := f"latest:{'+'.join(stream.timeline)}")
@@ -136,8 +136,9 @@ class TaskState:
         if name not in self._variables:
             column = self._variables[name] = self.table.add_column(VariableColumn(self.plan.variables[name]))
             owners = {self.lifetimes.of(stream) for stream in self.stage.variable_users[name]}
-            for owner in () if None in owners else filter(None, owners):
-                owner.variables[column] = [other.seen for other in owners if other]
+            if None not in owners:  # Or some stream keeps the variable for good.
+                for owner in filter(None, owners):
+                    owner.variables[column] = [other.seen for other in owners if other]
         return self._variables[name]
 
     def finder(self, stream: LookedUp) -> Finder:
@@ -171,17 +172,18 @@ class TaskState:
         return state
 
     def is_judged(self, rule: Rule) -> bool:
-        """Says whether more than its condition and its THROTTLE decides when it fires."""
+        """Returns whether more than its condition and its THROTTLE decides when the rule fires."""
         return rule.episodic or bool(rule.hold) or rule.has_timer or self._sees_early(rule)
 
     def judge(self, rule: Rule) -> tuple[Callable[..., Verdict], Quiet | None]:
+        """Returns the function that judges the rule's records, and what judges its quiet moments, if it has any."""
         state, sequence = self.rules[rule], rule.stream.sequence
         judge = Judge(state, newest := self.newest.get(sequence))
         if newest is None or not (rule.episodic or self._sees_early(rule)):
             return judge.record, None
         again = partial(compile_again, rule, self)
         suspended = rule.id in self.stage.suspended
-        wakes = Wakes(Timers(), self.windows) if suspended else self._wakes  # Timers of its own never ring.
+        wakes = Wakes(Timers(), self.windows) if suspended else self._wakes  # Nothing fires these timers.
         quiet = self.quiet[rule] = Quiet(state, judge, newest, self.lags.get(sequence), wakes, again)
         if quiet.has_timers:
             wakes.rules.append(self.add(quiet, rule.stream))
@@ -198,11 +200,14 @@ class TaskState:
         return self._completions[rule]
 
     def _sees_early(self, rule: Rule) -> bool:
-        """A rule that only keeps count in a variable must not count a period before it is whole."""
+        """Returns whether the rule judges tumbling windows ahead of their flush.
+
+        A rule that only keeps count in a variable must not count a window before it is whole.
+        """
         return bool(self.early_windows and tumbling_of(rule.stream) and rule.leaves_firing and not rule.is_probe)
 
     def _leave_groups(self, entries: Entries, ago: int, slot: int, watermark: int) -> None:
-        """A timer's clock is one past its deadline, which is `ago`."""
+        """Takes an entry out of its live groups, `ago` before the watermark. A timer fires one past its deadline."""
         for sender in self.senders:
             if isinstance(sender, EntrySender) and sender.index is entries.index:
                 sender.send(slot, watermark, entries.time_at(slot, watermark - ago))

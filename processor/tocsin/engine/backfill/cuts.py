@@ -1,7 +1,6 @@
-"""A cut says where a source or a shuffled space stood in one partition, so that another engine can stand there too."""
+"""A cut says where a source or a shuffled task stood in one partition, so that another engine can stand there too."""
 
-from collections.abc import Iterator, Mapping
-from typing import cast
+from collections.abc import Mapping
 
 import msgspec
 
@@ -11,16 +10,17 @@ from tocsin.engine.time.bounds import END_OF_TIME, NO_WATERMARK
 from tocsin.engine.time.ticks import Tick
 from tocsin.language.analysis.state_parts import running_stages
 from tocsin.language.model.plan import Plan
-from tocsin.language.model.relations import TumblingWindows
 
 
 class TaskTime(msgspec.Struct, rename={"watermark": "clock"}):
+    """One task's times at a cut."""
+
     watermark: int = NO_WATERMARK
     present: int = NO_WATERMARK
     limit: int = END_OF_TIME
-    """Past this, no timer may ring for now."""
+    """No timer may fire past this time for now."""
     closed: dict[str, int] = {}
-    """For each GROUP BY, the start of the first period that is not closed."""
+    """For each GROUP BY, the start of the first window that is not closed."""
 
 
 class Cut(msgspec.Struct, rename={"watermark": "clock", "tasks": "spaces"}):
@@ -30,7 +30,7 @@ class Cut(msgspec.Struct, rename={"watermark": "clock", "tasks": "spaces"}):
     present: int = NO_WATERMARK
     tasks: dict[str, TaskTime] = {}
     taken: dict[str, list[tuple[int, int]]] = {}
-    """For each root of a shuffled space: the last row of each sender that it has had. See `RowPlace`."""
+    """For each root of a shuffled task: the last row of each sender that it has had. See `RowPlace`."""
     skipped_before: int | None = None
     """For a topic that the app begins to read here: the wall time before which it skips the records."""
     added: dict[int, int] = {}
@@ -38,15 +38,13 @@ class Cut(msgspec.Struct, rename={"watermark": "clock", "tasks": "spaces"}):
 
 
 Cuts = Mapping[str, Cut]
-"""Those of one partition, by origin."""
+"""The cuts of one partition, by origin."""
 
 
 def origins_of(plan: Plan) -> list[str]:
-    """All that a partition's records come from: the sources, and then the shuffled spaces."""
-    return [
-        *(s.name for s in plan.sources if s.topic),
-        *(stage.task_name for stage in running_stages(plan) if stage.shuffled),
-    ]
+    """Returns all that a partition's records come from: the sources, and then the shuffled tasks."""
+    sources = [source.name for source in plan.sources if source.topic]
+    return sources + [stage.task_name for stage in running_stages(plan) if stage.shuffled]
 
 
 def tasks_of(engine: Engine, origin: str) -> list[Task]:
@@ -54,10 +52,7 @@ def tasks_of(engine: Engine, origin: str) -> list[Task]:
 
 
 def cut_of(engine: Engine, origin: str, offset: int = 0) -> Cut:
-    tasks = {
-        task.name: TaskTime(task.watermark, task.present, task.timers.limit, dict(_closed(task)))
-        for task in tasks_of(engine, origin)
-    }
+    tasks = {task.name: _time_of(task) for task in tasks_of(engine, origin)}
     if source := engine.sources.get(origin):
         return Cut(offset, source.watermark, source.present, tasks)
     merge = engine.shuffle.merges[origin]
@@ -73,17 +68,13 @@ def catch_up(engine: Engine, origin: str, cut: Cut) -> None:
     for task in tasks_of(engine, origin):
         if (time := cut.tasks.get(task.name)) and time.present > NO_WATERMARK:
             task.move_to(time.watermark)
-            for tumbling in task.state.tumbling:
-                if (start := time.closed.get(tumbling.name, NO_WATERMARK)) > tumbling.closed_before:
-                    groups = cast(TumblingWindows, tumbling.inlet.outlet)
-                    tumbling.close_to(start + groups.every + groups.grace)
+            for windows in task.state.tumbling:
+                if (start := time.closed.get(windows.name, NO_WATERMARK)) > windows.closed_before:
+                    windows.close_to(start + windows.tumbling.every + windows.tumbling.grace)
             task.idle(max(task.present, time.present), origin)
             engine.shuffle.pass_on_time(task)
 
 
-def _closed(task: Task) -> Iterator[tuple[str, int]]:
-    return (
-        (tumbling.name, tumbling.closed_before)
-        for tumbling in task.state.tumbling
-        if tumbling.closed_before > NO_WATERMARK
-    )
+def _time_of(task: Task) -> TaskTime:
+    closed = {each.name: each.closed_before for each in task.state.tumbling if each.closed_before > NO_WATERMARK}
+    return TaskTime(task.watermark, task.present, task.timers.limit, closed)

@@ -1,6 +1,6 @@
-"""Moves warm state from a backfill's engine into the running one, while both stand at the same cut.
+"""A graft moves warm state from a backfill's engine into the running one, while both stand at the same cut.
 
-State travels in the form in which it is saved, and is found by the names of its cells.
+State travels in the form in which it is saved, and is found by the names of its state columns.
 """
 
 from collections.abc import Collection, Iterable, Mapping
@@ -19,8 +19,8 @@ from tocsin.engine.task import Task
 from tocsin.language.analysis.state_parts import Part
 from tocsin.schemas.msgpack import pack_any, unpack, unpacker
 
-Manner = Literal["replace", "overlay", "update", "fill", "support", "raise"]
-"""How a cell of the backfill's meets the running one.
+MergeMode = Literal["replace", "overlay", "update", "fill", "support", "raise"]
+"""How a state column of the backfill's meets the running one.
 
 - `replace` takes the place of every key's value, and `overlay` of those that the backfill has a value for.
 - `fill` gives a value only to a key that has none.
@@ -28,13 +28,13 @@ Manner = Literal["replace", "overlay", "update", "fill", "support", "raise"]
 - `raise` takes the later of two times, and adds no key either.
 """
 
-_BY_KIND: dict[str, Manner] = {"latest": "raise", "seen": "support", "lag": "support", "newest": "update"}
+_BY_KIND: dict[str, MergeMode] = {"latest": "raise", "seen": "support", "lag": "support", "newest": "update"}
 _BY_KIND["entry"] = "fill"  # An entry that a warm group counts has to expire here too.
 _ADDING = ("replace", "overlay", "fill")
 _ONLY_IF_USED = ("entry", "lag", "newest", "partner", "periods")
-"""The typed cells whose first value means that the key has nothing in them."""
+"""The typed state columns whose first value means that the key has nothing in them."""
 _INDEX_PLACES: dict[str, Any] = {"newest": "index", "waits": 2}
-"""Where a saved value has the number of a record."""
+"""Where a saved value has the index of a record."""
 
 
 class WarmKey(msgspec.Struct, array_like=True):
@@ -43,7 +43,7 @@ class WarmKey(msgspec.Struct, array_like=True):
 
 
 class WarmTask(msgspec.Struct):
-    manners: dict[str, Manner]
+    manners: dict[str, MergeMode]
     keys: list[WarmKey]
     verdicts: list[Verdict]
 
@@ -63,16 +63,16 @@ class Graft(msgspec.Struct, rename={"tasks": "spaces"}):
 decode_graft = unpacker(Graft)
 
 
-def manners_of(task: Task, cold: Collection[Part], woken: Iterable[RuleState]) -> dict[str, Manner]:
-    """For the cells of a backfill's space that are to travel. The rules are those that it has judged."""
+def manners_of(task: Task, cold: Collection[Part], woken: Iterable[RuleState]) -> dict[str, MergeMode]:
+    """Returns how each state column that is to travel is merged. `woken` has the rules that the backfill judged."""
     own = [part for part in cold if part.task_name == task.name]
     windows = {part.name for part in own if part.kind == "window"}
     named = {f"{part.kind}:{part.name}" for part in own}
     judging = {column for state in woken for column in condition_columns(task, state)}
-    manners: dict[str, Manner] = {}
-    for name in (
-        (name for name, column in task.table.state_columns.items() if column.is_saved) if own or judging else ()
-    ):
+    if not (own or judging):
+        return {}
+    manners: dict[str, MergeMode] = {}
+    for name in (name for name, column in task.table.state_columns.items() if column.is_saved):
         kind, _, subject = name.partition(":")
         if name in judging:
             manners[name] = "replace"
@@ -84,12 +84,12 @@ def manners_of(task: Task, cold: Collection[Part], woken: Iterable[RuleState]) -
 
 
 def condition_columns(task: Task, state: RuleState) -> list[str]:
-    """The names of a rule's cells, apart from those that its firings change. The verdicts bring these up to date."""
+    """Returns the names of a rule's state columns, but for those that firings change. Verdicts update those."""
     own = [name for name in task.table.state_columns if name.partition(":")[2] in (state.name, state.life)]
     return [name for name in own if name not in state.firing_columns]
 
 
-def warm_keys(task: Task, manners: Mapping[str, Manner]) -> list[WarmKey]:
+def warm_keys(task: Task, manners: Mapping[str, MergeMode]) -> list[WarmKey]:
     table, numbered = task.table, _numbered(task, manners)
     found = [WarmKey(key, {}) for key in table.keys] if manners else []
     for name in manners:
@@ -104,7 +104,7 @@ def warm_keys(task: Task, manners: Mapping[str, Manner]) -> list[WarmKey]:
 
 
 def apply_graft(engine: Engine, origin: str, graft: Graft) -> None:
-    """To be called while the origin's rules are still suspended, and followed by `Engine.take_rules`."""
+    """Merges a graft in. Call it while the origin's rules are still suspended, and then `Engine.take_rules`."""
     if cut := graft.cuts.get(origin):
         # After a first start, the backfill knows of a time that no record has told this engine yet.
         catch_up(engine, origin, cut)
@@ -127,35 +127,36 @@ def _graft_task(task: Task, warm: WarmTask) -> None:
             column.reset(table.touch(slot))
     for each in warm.keys:
         key = as_key(each.key)
-        state_columns = {name: value for name, value in each.state_columns.items() if name in manners}
-        if key in table.slot_of or any(manners[name] in _ADDING for name in state_columns):
-            _count_back(task, slot := table.add(key, each.state_columns["latest"]["value"]), state_columns, numbered)
-            for name in state_columns:
-                _graft_column(table.state_columns[name], manners[name], slot, state_columns)
+        key_state = {name: value for name, value in each.state_columns.items() if name in manners}
+        if key in table.slot_of or any(manners[name] in _ADDING for name in key_state):
+            slot = table.add(key, each.state_columns["latest"]["value"])
+            _count_back(task, slot, key_state, numbered)
+            for name in key_state:
+                _graft_column(table.state_columns[name], manners[name], slot, key_state)
     task.state.resume()
     for slot in reversed(range(known, len(table.keys))):
         task.state.lifetimes.release(slot)  # A key that only a verdict has brought may be forgotten already.
 
 
-def _graft_column(column: StateColumn, manner: Manner, slot: int, state_columns: Mapping[str, Any]) -> None:
-    value = state_columns[column.name]
+def _graft_column(column: StateColumn, manner: MergeMode, slot: int, key_state: Mapping[str, Any]) -> None:
+    value = key_state[column.name]
     if isinstance(column, WholeColumn) and manner == "raise":
         column[slot] = max(column[slot], value["value"])
     elif isinstance(column, TumblingColumn):
-        column.graft_with(slot, value, state_columns.get(column.sketches.name))
+        column.graft_with(slot, value, key_state.get(column.sketches.name))
     elif not isinstance(column, SketchesColumn) and (manner not in ("fill", "support") or not column.is_used(slot)):
         column.graft(slot, value)
 
 
 def _numbered(task: Task, names: Iterable[str]) -> dict[str, tuple[Any, Any]]:
-    """The cells that hold the number of a record, each with its place and the record's stream."""
+    """Returns the state columns that hold a record's index, each with its place and the record's stream."""
     streams = {**task.stage.streams, **{state.name: rule.stream for rule, state in task.state.rules.items()}}
     parts = {name: name.partition(":") for name in names}
     return {name: (_INDEX_PLACES[kind], streams[of]) for name, (kind, _, of) in parts.items() if kind in _INDEX_PLACES}
 
 
-def _count_back(task: Task, slot: int, state_columns: dict[str, Any], numbered: Mapping[str, tuple[Any, Any]]) -> None:
-    """Turns the numbers of records into how many have come since, or back again."""
+def _count_back(task: Task, slot: int, key_state: dict[str, Any], numbered: Mapping[str, tuple[Any, Any]]) -> None:
+    """Turns the indexes of records into how many records have come since, or back again."""
     for name, (place, stream) in numbered.items():
-        if name in state_columns:
-            state_columns[name][place] = max(count_of(task, stream, slot) - state_columns[name][place], 0)
+        if name in key_state:
+            key_state[name][place] = max(count_of(task, stream, slot) - key_state[name][place], 0)

@@ -1,4 +1,4 @@
-"""One partition of a backfill: an engine that runs beside the app's own, on the cold part of its plan."""
+"""A side engine is one partition of a backfill. It runs beside the app's own engine, on the cold part of the plan."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -8,8 +8,8 @@ from typing import Any
 from tocsin.engine.backfill.cuts import cut_of, origins_of, tasks_of
 from tocsin.engine.backfill.graft import Graft, WarmTask, manners_of, warm_keys
 from tocsin.engine.backfill.suspensions import Suspension
-from tocsin.engine.backfill.verdicts import Scribe
-from tocsin.engine.backfill.waking import Seeds, Sleeper, open_episodes, plant, understudies
+from tocsin.engine.backfill.verdicts import VerdictRecorder
+from tocsin.engine.backfill.waking import Seeds, SuspendedRule, load_seeds, open_episodes, understudies
 from tocsin.engine.engine import Engine
 from tocsin.engine.rules.firing import life_of
 from tocsin.engine.state.blocks import SavedKeyStates
@@ -28,7 +28,7 @@ from tocsin.language.model.stages import Stage, output_id
 
 
 class SidePlan:
-    """The flows of a plan that are cold, and those that feed them. Rules that the app still judges are suspended."""
+    """The stages of a plan that are cold, and those that feed them. Rules that the app still judges are suspended."""
 
     def __init__(self, plan: Plan, suspensions: Sequence[Suspension]) -> None:
         """`plan` has the app's stored rules, and `suspensions` are those of all partitions."""
@@ -38,38 +38,33 @@ class SidePlan:
         everyone = {id: stage.task_name for stage in plan.stages for id, _, _ in readers(plan, stage)}
         self.waiting = {id for each in suspensions for id in each.waiting if id in everyone}
         wanted = {part.task_name for part in self.cold} | {everyone[id] for id in self.waiting}
-        inlets = {plan.inlets.get(holders[part].stream) for part in self.cold}  # Periods need a flow to flush into.
+        inlets = {plan.inlets.get(holders[part].stream) for part in self.cold}  # Windows flush into a stage.
         wanted |= {stage.task_name for stage in plan.stages if not inlets.isdisjoint(stage.roots)}
         self.plan = replace(plan, stages=_with_feeders(plan, wanted))
-        self.sources = list(
-            dict.fromkeys(s for stage in self.plan.stages for root in stage.roots for s in root.sources)
-        )
-        self.origins = [
-            origin
-            for origin in origins_of(self.plan)
-            if origin not in plan.streams or plan.streams[origin] in self.sources
-        ]
+        roots = [root for stage in self.plan.stages for root in stage.roots]
+        self.sources = list(dict.fromkeys(source for root in roots for source in root.sources))
+        unread = {source.name for source in plan.sources if source not in self.sources}
+        self.origins = [origin for origin in origins_of(self.plan) if origin not in unread]
         self.variables = [plan.variables[name].column_name for name in variables_of(plan, self.waiting)]
         self.others = frozenset(everyone.keys() - self.waiting)
         lookback = Lookback(plan, lambda _: 1)
-        self.understudies = {
-            rule: understudies(rule, lookback.of_rule(rule) > 0) for rule in plan.rules if rule.id in self.waiting
-        }
+        waiting = [rule for rule in plan.rules if rule.id in self.waiting]
+        self.understudies = {rule: understudies(rule, lookback.of_rule(rule) > 0) for rule in waiting}
         self.with_awake = cache(self._with_awake)
         self.seed_marks = [*map(life_of, self.understudies), *self.variables]
-        """The name of each cell that it needs of the app's state has one of these in it."""
+        """The name of each state column that the backfill needs from the app has one of these in it."""
 
     def seeds_in(self, records: Mapping[bytes, bytes]) -> dict[str, Seeds]:
-        """Takes some of a partition's state records. Gives those cells, for each space."""
-        is_wanted = cache(lambda name: any(watermark in name for watermark in self.seed_marks))
+        """Takes some of a partition's state records, and returns what the backfill needs of them for each task."""
+        is_wanted = cache(lambda name: any(part in name for part in self.seed_marks))
         tasks = tasks_in(records)
-        return {task: saved_key_states(saved, SavedKeyStates(is_wanted)) for task, saved in tasks.items()}
+        return {name: saved_key_states(saved, SavedKeyStates(is_wanted)) for name, saved in tasks.items()}
 
     def _with_awake(self, awake: frozenset[str]) -> Plan:
         asleep = {rule: pair for rule, pair in self.understudies.items() if rule.id not in awake}
-        stages = [
-            replace(f, rules=tuple(r for rule in f.rules for r in asleep.get(rule, [rule]))) for f in self.plan.stages
-        ]
+        stages = []
+        for stage in self.plan.stages:
+            stages.append(replace(stage, rules=tuple(r for rule in stage.rules for r in asleep.get(rule, [rule]))))
         return replace(self.plan, stages=tuple(stages))
 
 
@@ -84,16 +79,16 @@ class SideEngine:
         lookups: Mapping[str, LookupTable],
         history: TableHistory | None,
     ) -> None:
-        """`seeds` has each space's saved cells of the rules that wait, and of their variables."""
+        """`seeds` has each task's saved state columns of the rules that wait, and of their variables."""
         self._plan, self._seeds = plan, seeds
         self._awake = frozenset[str]()
-        self._sleepers = {rule: Sleeper() for rule in plan.understudies}
-        self._scribes: dict[str, Scribe] = {}
+        self._suspended = {rule: SuspendedRule() for rule in plan.understudies}
+        self._recorders: dict[str, VerdictRecorder] = {}
         self._records: dict[str, list[tuple[Any, dict[str, Any]]]] = {}
         first = plan.with_awake(self._awake)
         self.engine = Engine(first, partition, first.outputs, tables, lookups, partitions, plan.others, history)
         for task in self.engine.tasks:
-            plant(task, seeds.get(task.name, {}), plan.variables)
+            load_seeds(task, seeds.get(task.name, {}), plan.variables)
             self._watch(task)
 
     def wake(self, origin: str, epoch: int, ids: Collection[str]) -> None:
@@ -104,12 +99,12 @@ class SideEngine:
         woken, variables = own & plan.waiting & set(ids) - self._awake, variables_of(plan.whole, self._awake)
         self._awake |= woken
         engine.take_rules(origin, epoch, plan.with_awake(self._awake))
-        state_columns = [plan.whole.variables[name].column_name for name in variables_of(plan.whole, woken) - variables]
+        names = [plan.whole.variables[name].column_name for name in variables_of(plan.whole, woken) - variables]
         for task in tasks_of(engine, origin):
             seeds = self._seeds.get(task.name, {})
-            plant(task, seeds, state_columns)  # Again, since history may have forgotten some keys.
+            load_seeds(task, seeds, names)  # Again, since history may have forgotten some keys.
             states = [state for rule, state in task.state.rules.items() if rule.id in woken]
-            openings = [self._sleepers.pop(state.rule).wake(task, state, seeds) for state in states]
+            openings = [self._suspended.pop(state.rule).wake(task, state, seeds) for state in states]
             self._watch(task)
             for state, records in zip(states, openings, strict=True):
                 open_episodes(task, state, records)
@@ -119,20 +114,20 @@ class SideEngine:
                     task.state.early_windows.show_again(task.present)
 
     def take_outputs(self) -> None:
-        """Of all that the engine gives, only the records of output topics that are awake are kept."""
+        """Empties the engine's outputs, and keeps only the records of output topics that are awake."""
         for name, rows in self.engine.outputs.take().records.items():
             if output_id(name) in self._awake:
                 fields = [field.name for field in self.engine.plan.streams[name].fields]
-                self._records.setdefault(name, []).extend(
-                    (key, dict(zip(fields, row, strict=True))) for key, row in rows
-                )
+                records = self._records.setdefault(name, [])
+                records += [(key, dict(zip(fields, row, strict=True))) for key, row in rows]
 
     def graft(self) -> Graft:
+        """Returns all that the running engine needs from this one. Call it when both stand at the same cut."""
         self.take_outputs()
         tasks = {}
         for task in self.engine.tasks:
             awake = [state for rule, state in task.state.rules.items() if rule.id in self._awake]
-            manners, verdicts = manners_of(task, self._plan.cold, awake), self._scribes[task.name].counted_back()
+            manners, verdicts = manners_of(task, self._plan.cold, awake), self._recorders[task.name].counted_back()
             tasks[task.name] = WarmTask(manners, warm_keys(task, manners), verdicts)
         return Graft({origin: cut_of(self.engine, origin) for origin in self._plan.origins}, tasks, self._records)
 
@@ -140,23 +135,21 @@ class SideEngine:
         return next(stage for stage in self._plan.whole.stages if stage.task_name == task.name)
 
     def _watch(self, task: Task) -> None:
-        scribe = self._scribes.setdefault(task.name, Scribe(task))
-        scribe.task_name, states = task, task.state.rules
+        recorder = self._recorders.setdefault(task.name, VerdictRecorder(task))
+        recorder.task, states = task, task.state.rules
         for rule, (_, witness) in self._plan.understudies.items():
             if rule in states:
-                states[rule].scribe = scribe
+                states[rule].recorder = recorder
             elif witness in states:
-                self._sleepers[rule].watch(task, states[witness])
+                self._suspended[rule].watch(task, states[witness])
 
 
-def _with_feeders(plan: Plan, tasks: Collection[str]) -> tuple[Stage, ...]:
-    """Those flows and all that feed them, without the outlets that lead to any other."""
+def _with_feeders(plan: Plan, task_names: Collection[str]) -> tuple[Stage, ...]:
+    """Returns those tasks' stages and all that feed them, without the outlets that lead to any other."""
     kept: list[Stage] = []
     for stage in reversed(plan.stages):
         outlets = {root.outlet.name for later in kept for root in later.roots if isinstance(root, Inlet)}
-        if stage.task_name in tasks or stage.own & outlets:
-            streams = {
-                n: s for n, s in stage.streams.items() if n in outlets or not isinstance(s, Outlet | TumblingWindows)
-            }
-            kept.append(replace(stage, streams=streams))
+        if stage.task_name in task_names or stage.own & outlets:
+            unused = {name for name, s in stage.streams.items() if isinstance(s, Outlet | TumblingWindows)} - outlets
+            kept.append(replace(stage, streams={name: s for name, s in stage.streams.items() if name not in unused}))
     return tuple(reversed(kept))

@@ -1,4 +1,4 @@
-"""What is cold in one partition, who waits for it, and since where. It is saved with the partition's checkpoint."""
+"""This module records what is cold in one partition, who waits for it, and since where. The checkpoint saves that."""
 
 from collections.abc import Collection, Iterable
 
@@ -18,18 +18,18 @@ class Cause(msgspec.Struct, frozen=True, order=True):
 
     epoch: int
     deployment: int
-    """Its number, or 0 for a change of stored rules."""
+    """The deployment's number, or 0 for a change of stored rules."""
 
     def __str__(self) -> str:
         return f"{self.epoch}.{self.deployment}"
 
 
 class Suspension(msgspec.Struct):
-    """What one cause has done to one origin, which is a source or a shuffled space."""
+    """What one cause has done to one origin, which is a source or a shuffled task."""
 
     cause: Cause
     time: int
-    """By the wall."""
+    """When it took effect, by the wall clock."""
     warm_up: int | None
     """How far back to read, if not as far as the durations add up to."""
     parts: list[Part]
@@ -54,7 +54,7 @@ class Suspensions(msgspec.Struct):
         return frozenset(id for suspension in self.all for id in suspension.waiting)
 
     def add(self, origin: str, plan: Plan, new: Suspension) -> bool:
-        """Works out who waits for it. It is left out, and the answer is False, if it changes nothing."""
+        """Adds a suspension, and works out who waits for it. Returns False, and leaves it out, if it changes nothing."""
         earlier = self.by_origin.get(origin, [])
         parts = to_warm(new.parts, new.warm_up)
         if not (parts or earlier):
@@ -73,7 +73,7 @@ class Suspensions(msgspec.Struct):
         return True
 
     def forget_rule(self, origin: str, name: str) -> None:
-        """For a stored rule that is archived. One that is installed under its name is not to judge what it missed."""
+        """Forgets an archived rule, so that a new one under its name doesn't judge what the old one missed."""
         for suspension in self.by_origin.get(origin, ()):
             suspension.waiting = [id for id in suspension.waiting if not id.startswith(f"rule {name} on ")]
 

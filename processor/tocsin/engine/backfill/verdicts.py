@@ -1,7 +1,7 @@
-"""What a rule decided in a backfill about the records that it had missed. The running engine carries that out.
+"""A verdict is what a rule decided in a backfill about a record it had missed. The running engine carries it out.
 
-So the actions run only once, in the engine that has the rule's episodes, variables and dumps. The two engines began
-to count a key's records at different places, which is why a record goes by how many have come since.
+So the actions run only once, in the engine that has the rule's episodes, variables and dumps. The two engines began to
+count a key's records at different places, which is why a record goes by how many have come since.
 """
 
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ import msgspec
 
 from tocsin.columns import Key
 from tocsin.engine.rules.captures import Moment
-from tocsin.engine.rules.firing import RuleState
+from tocsin.engine.rules.firing import RuleState, arguments_of
 from tocsin.engine.state.typed_columns import WholeColumn
 from tocsin.engine.task import Task
 from tocsin.language.model.rules import Rule
@@ -24,7 +24,7 @@ class Verdict(msgspec.Struct, array_like=True):
     latest: int
     """The rule's time for the key."""
     fields: dict[str, Any]
-    """Those of the firing that come from its record."""
+    """The fields of the firing that come from its record."""
     values: dict[str, Any] | None = None
     """For a start, what its actions are given, by fingerprint. An end has None."""
     present: int = 0
@@ -33,27 +33,28 @@ class Verdict(msgspec.Struct, array_like=True):
     """For each stream that it dumps: how many records that had had, and later how many it has had since."""
 
 
-class Scribe:
-    """Takes down the verdicts of one space's rules."""
+class VerdictRecorder:
+    """Records the verdicts of one task's rules."""
 
     def __init__(self, task: Task) -> None:
-        self.task_name = task
-        """It is replaced whenever the space is."""
+        self.task = task
+        """The caller replaces this whenever the task is planned again."""
         self._verdicts: list[tuple[Rule, Verdict]] = []
 
     def fired(self, rule: Rule, slot: int, fields: dict[str, Any], values: tuple[Any, ...], moment: Moment) -> None:
-        task, given = self.task_name, dict(zip(arguments_of(rule), values, strict=True))
+        task, given = self.task, dict(zip(arguments_of(rule), values, strict=True))
         dumped = [task.stage.streams[step.needs.history.stream] for step in rule.steps if step.needs.history]
         counts = {stream.name: count_of(task, stream, slot) for stream in dumped}
-        key, (latest, present, ahead, _) = task.table.keys[slot], moment
-        self._verdicts.append((rule, Verdict(rule.id, key, latest, fields, given, present, ahead, counts)))
+        latest, present, ahead, _ = moment
+        verdict = Verdict(rule.id, task.table.keys[slot], latest, fields, given, present, ahead, counts)
+        self._verdicts.append((rule, verdict))
 
     def ended(self, rule: Rule, slot: int, fields: dict[str, Any], latest: int) -> None:
-        self._verdicts.append((rule, Verdict(rule.id, self.task_name.table.keys[slot], latest, fields)))
+        self._verdicts.append((rule, Verdict(rule.id, self.task.table.keys[slot], latest, fields)))
 
     def counted_back(self) -> list[Verdict]:
-        """The verdicts so far, with their records counted back from the space's newest."""
-        task, verdicts = self.task_name, []
+        """Returns the verdicts so far, with their records counted back from the task's newest."""
+        task, verdicts = self.task, []
         for rule, verdict in self._verdicts:
             slot, fields = task.table.slot_of.get(verdict.key), dict(verdict.fields)
             if "index" in fields:
@@ -64,7 +65,7 @@ class Scribe:
 
 
 def carry_out(task: Task, verdicts: Iterable[Verdict]) -> None:
-    """An episode that has been ended meanwhile, as by a tombstone, is not ended again."""
+    """Runs the verdicts' actions. An episode that has ended meanwhile, as by a tombstone, is not ended again."""
     states = {rule.id: state for rule, state in task.state.rules.items()}
     for verdict in verdicts:
         if state := states.get(verdict.rule):
@@ -75,7 +76,7 @@ def carry_out(task: Task, verdicts: Iterable[Verdict]) -> None:
 
 
 def count_of(task: Task, stream: Stream, slot: int | None) -> int:
-    """How many records the stream has had for a key."""
+    """Returns how many records the stream has had for a key."""
     sequence = stream.sequence
     if slot is None:
         return 0
@@ -100,7 +101,3 @@ def _carry_out(task: Task, state: RuleState, slot: int, verdict: Verdict) -> Non
         values = tuple(map(verdict.values.get, arguments_of(state.rule)))
         state.fire_for(slot, time, index, lambda: fields, values, present, ahead=verdict.ahead, behind=verdict.counts)
         task.state.captures.settle(slot, present)
-
-
-def arguments_of(rule: Rule) -> list[str]:
-    return [expression.fingerprint for step in rule.steps for expression in step.expressions.values()]

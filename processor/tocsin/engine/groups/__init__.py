@@ -1,1 +1,5 @@
-"""GROUP BY: tumbling windows, and live groups over an index."""
+"""This package implements GROUP BY.
+
+With EVERY, it makes tumbling windows: start with `tumbling.py`. Over an index, it makes live groups: start with
+`live_groups.py`. Both get their results from `totals.py`.
+"""

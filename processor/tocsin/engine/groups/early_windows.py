@@ -1,4 +1,4 @@
-"""Periods that idle time shows to the rules ahead of their flush."""
+"""This module lets rules judge the tumbling windows that the present has passed, ahead of their flush."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +14,7 @@ from tocsin.language.model.streams import Stream
 
 
 class EarlyWindows(MarkedColumn):
-    """In a flow of flushes, it holds each key's unflushed periods as they were last shown, oldest first."""
+    """In a stage that reads flushes, this holds each key's unflushed windows as last shown, oldest first."""
 
     def __init__(self, flushes: Stream, lifetimes: Lifetimes) -> None:
         super().__init__("unflushed", pins_key=True)
@@ -23,26 +23,26 @@ class EarlyWindows(MarkedColumn):
         lifetimes.spares = self._has_fired
 
     def show(self, key: Key, rows: Sequence[Sequence[Any]], horizon: int) -> None:
-        """Lets the rules try these periods, and the empty ones before the horizon."""
+        """Lets the rules try these windows, and the empty ones before the horizon."""
         slot = self._table.add(key, NO_WATERMARK)
         self.values[slot] = rows
         for quiet in self.rules:
             quiet.look_ahead(slot, horizon, horizon)
 
     def show_again(self, horizon: int) -> None:
-        """For rules that have only just begun to judge."""
+        """Shows every key's windows again, for rules that have only just begun to judge."""
         for key in in_key_order([self._table.keys[slot] for slot in self.values]):
             self.show(key, self.values[self._table.slot_of[key]], horizon)
 
     def flushed(self, slot: int, start: int, watermark: int) -> None:
-        """To be called at the end of the slot for a flush."""
+        """Forgets a window that has been flushed. The pipeline calls it at the end of the flush's turn."""
         self.values[slot] = [row for row in self.values[slot] if row[0] > start] or None
         for quiet in self.rules:
             quiet.state.note_flush(slot, start)
         self._lifetimes.review_in_turn(slot, watermark)
 
     def _has_fired(self, slot: int) -> bool:
-        """If the key were forgotten between an early firing and its flush, the flush would page again."""
+        """Returns whether a rule has fired early. If the key were forgotten then, the flush would page again."""
         lasts = (quiet.state.last[slot] for quiet in self.rules)
         return bool(rows := self.values[slot]) and any(last and last[0] >= rows[0][0] for last in lasts)
 

@@ -1,17 +1,17 @@
-"""A group's aggregates, as the values that a stream can hold."""
+"""This module turns a group's aggregates into values that a stream can hold."""
 
 import math
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any
 
 from tocsin.guards.failures import GuardedFold, GuardedSketch, GuardedTally
 from tocsin.language.model.expressions import Total
-from tocsin.plugin import WHOLE_MAX, WHOLE_MIN, Fold, Sketch, check_value
+from tocsin.plugin import WHOLE_MAX, WHOLE_MIN, Fold, Sketch, Tally, check_value
 
 
 def may_fail(total: Total) -> bool:
-    """False for Tocsin's own aggregates, which can be worked out for many keys at once."""
+    """Returns False for Tocsin's own aggregates, which can be worked out for many keys at once."""
     return isinstance(total.aggregate, GuardedFold | GuardedTally | GuardedSketch)
 
 
@@ -19,13 +19,24 @@ def fold_result(fold: Fold, summary: Any, count: int) -> Any:
     return fold.empty if not count else fold.finish(summary, count) if fold.finish else summary
 
 
+def result_of_all(aggregate: Fold | Tally, values: Sequence[Any]) -> Any:
+    """Aggregates values in one pass, for a caller that never has to take one out again."""
+    if isinstance(aggregate, Fold):
+        lifted = map(aggregate.lift, values) if aggregate.lift else values
+        return fold_result(aggregate, reduce(aggregate.combine, lifted) if values else None, len(values))
+    bag = aggregate.new_bag()
+    for value in values:
+        bag.add(value)
+    return bag.result()
+
+
 def zero_of(fold: Fold) -> Any:
-    """The result where there was no record at all."""
+    """Returns the result where there was no record at all."""
     return fold.empty if fold.zero is None else fold.zero
 
 
 def of_no_records(total: Total) -> Any:
-    """The total of an empty period, or of a live group that has no entry left."""
+    """Returns the total of an empty tumbling window, or of a live group that has no entry left."""
     aggregate = total.aggregate
     if isinstance(aggregate, Fold):
         return fitted(total, partial(zero_of, aggregate), lambda: None)
@@ -34,7 +45,7 @@ def of_no_records(total: Total) -> Any:
 
 
 def fitted(total: Total, result: Callable[[], Any], no_result: Callable[[], None]) -> Any:
-    """A result that doesn't fit is NULL, and is counted."""
+    """Returns a result as the total's type. One that doesn't fit is NULL, and is counted by `no_result`."""
     try:
         value = result()
         if type(value) is int and total.type.is_whole and WHOLE_MIN <= value <= WHOLE_MAX:  # The usual, quickly.
@@ -48,7 +59,7 @@ def fitted(total: Total, result: Callable[[], Any], no_result: Callable[[], None
 
 
 def whole_results(total: Total, summaries: list[Any], counts: list[int]) -> list[int] | None:
-    """Of many groups at once, in the usual case: counts or sums that all fit."""
+    """Returns many groups' results at once if they are whole numbers that all fit, as is usual, or else None."""
     fold = total.aggregate
     if not isinstance(fold, Fold) or may_fail(total) or not total.type.is_whole or total.length or not all(counts):
         return None

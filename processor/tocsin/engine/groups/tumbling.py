@@ -1,4 +1,7 @@
-"""GROUP BY ... EVERY: a record joins its key's open period, and a period is flushed when the clock has passed it."""
+"""This module has the operator for GROUP BY ... EVERY.
+
+A record joins one of its key's open tumbling windows, and a window is flushed when the watermark has passed it.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -41,16 +44,16 @@ _AT_ONCE = 4096
 
 
 class Shown(NamedTuple):
-    """A key's periods that idle time has passed, for the rules to judge ahead of the flushes."""
+    """A key's windows that the present has passed, for the rules to judge ahead of the flushes."""
 
     after: int
     """How many of the sender's rows come before this."""
     watermark: int
-    """That of the flushes at this point."""
+    """The watermark of the flushes at this point."""
     key: Key
     rows: list[tuple[Any, ...]]
     horizon: int
-    """The start of the first period that idle time has not passed."""
+    """The start of the first window that idle time has not passed."""
 
 
 class _Grouping(Struct):
@@ -60,18 +63,18 @@ class _Grouping(Struct):
     open_for: int
     shown_before: int
     known_start: int
-    """The start of a period that is sure to be open, so that a key may join it without asking."""
+    """The start of a window that is sure to be open, so that a key may join it without asking."""
     members: Object
-    """The list of that period's keys, as bytes."""
+    """The list of that window's keys, as bytes."""
     start: Register
-    period: Ints
-    """These two are of the record that is being worked on."""
+    window: Ints
+    """The open window that the current record has joined."""
     item: Ints
     """Room for a time and a value, and for a WHOLE's second word."""
 
 
 class _Grown(SparseColumn):
-    """When to show a key's periods again, since one that idle time had passed has had another record."""
+    """Holds when to show a key's windows again, after a record has joined one that the present had passed."""
 
     def __init__(self, name: str, show: Callable[[list[Key], int], None]) -> None:
         super().__init__(name)
@@ -89,9 +92,9 @@ class _Grown(SparseColumn):
 
 
 class OpenWindows(TumblingColumn):
-    """It sends the flushes, and is the alarm for a key with no open period.
+    """Keeps the open windows and sends their flushes. It is also the timer handler that frees a key with none open.
 
-    A period is flushed once, when the clock has passed it. If idle time gets there first, it is only shown.
+    A window is flushed once, when the watermark has passed it. If the present gets there first, it is only shown.
     """
 
     def __init__(self, tumbling: TumblingWindows, state: TaskState) -> None:
@@ -104,11 +107,11 @@ class OpenWindows(TumblingColumn):
         self.grouping.item = np.zeros(3, np.int64)
         self._rows: list[Rows] = []
         self._members: dict[int, list[bytes]] = {}
-        """The keys that have each period open."""
+        """The keys that have each window open."""
         self.closed_before = NO_WATERMARK
-        """As restored. Neither a raised GRACE nor a new partition's slower clock may open what has been flushed."""
+        """No window that starts before this may open. A raised GRACE or a slower partition must not repeat a flush."""
         self.is_watched = False
-        """Whether anything has a use for the periods that are shown."""
+        """Whether anything has a use for the windows that are shown."""
         self._shown: list[Shown] = []
         self._kind = state.timers.add(self)
         self._grown = state.table.add_column(_Grown(f"grown:{tumbling.owner}:{tumbling.every}", self._show))
@@ -116,7 +119,7 @@ class OpenWindows(TumblingColumn):
 
     @property
     def shown_before(self) -> int:
-        """Idle time has passed the periods before this, at some point."""
+        """Idle time has passed the windows before this, at some point."""
         return self.grouping.shown_before
 
     @shown_before.setter
@@ -128,7 +131,7 @@ class OpenWindows(TumblingColumn):
         return any(self._members.values())
 
     def may_begin(self, slot: int, start: int, watermark: int, present: int) -> bool:
-        """Is asked for a key that doesn't have the period open. If the answer is no, the record is late."""
+        """Returns whether a key may open the window. If not, its record is late."""
         if start + self._open_for < min(watermark, self._timers.limit) or start < self.closed_before:
             self._timers.set(watermark, self._table.keys[slot], self._kind)  # Or a key with nothing open would stay.
             return False
@@ -141,7 +144,7 @@ class OpenWindows(TumblingColumn):
         self._outputs.refuse(self.tumbling.owner, LATE, self.tumbling.inputs[0], key, time, row, self._known)
 
     def grown(self, slot: int, start: int, present: int) -> None:
-        """For a record in a period before `shown_before`."""
+        """Schedules another showing, for a record that has joined a window before `shown_before`."""
         deadline = max(start + self._open_for, present)
         if self._grown.values[slot] is None or deadline < self._grown.values[slot]:
             self._grown.values[slot] = deadline
@@ -157,13 +160,13 @@ class OpenWindows(TumblingColumn):
         return (~self.are_used(self._table.slots)).nonzero()[0].tolist() if self._lifetimes.drops_keys else []
 
     def close_to(self, watermark: int) -> None:
-        """Flushes and closes what this clock would, though the flow's own has not come so far."""
+        """Flushes and closes what this watermark would, though the task's own has not come so far."""
         for start in sorted(start for start in self._members if start + self._open_for < watermark):
             self._flush(start)
         self.closed_before, self.grouping.known_start = self.opens_from(watermark), NULL_WORD
 
     def resume(self) -> None:
-        """To be called when keys have got their periods from elsewhere."""
+        """Finds the keys of each window, after a restore, a handover or a backfill."""
         slots = self._table.slots
         firsts, _, ends = self.spans(slots)
         starts = np.asarray(self.entries.column(self._entry_places(slots, firsts, ends - firsts), 0).values)  # type: ignore[attr-defined]
@@ -178,20 +181,20 @@ class OpenWindows(TumblingColumn):
         return Rows.joined(rows)
 
     def take_shown(self) -> list[Shown]:
-        """To be called along with `take`."""
+        """Returns the windows that were shown since the last call. Call it along with `take`."""
         shown, self._shown = self._shown, []
         return shown
 
     def watermark(self, own: int) -> int:
-        """The start of the earliest period that may yet be flushed. A key that has moved here may bring an old one."""
+        """Returns the start of the earliest window that may yet be flushed. A moved key may bring an old one."""
         return min([self.opens_from(own), *self._members])
 
     def opens_from(self, own: int) -> int:
-        """The start of the earliest period that a key may yet open."""
+        """Returns the start of the earliest window that a key may yet open, at this watermark."""
         return max(self.closed_before, -((self._open_for - own) // self.tumbling.every) * self.tumbling.every)
 
     def retire(self, key: Key, watermark: int) -> None:
-        """A tombstone doesn't undo what was counted."""
+        """Does nothing, since a tombstone doesn't undo what was counted."""
 
     def _keys_in(self, start: int) -> list[bytes]:
         if start not in self._members:
@@ -205,7 +208,7 @@ class OpenWindows(TumblingColumn):
         return in_key_order(Keys.split(b"".join(members), len(members)).tolist())
 
     def _pass(self, start: int) -> None:
-        """The present has passed the period. If the clock has too, it has been flushed just before."""
+        """Shows a window that the present has passed. If the watermark has too, it was flushed just before."""
         if start in self._members and start >= self.shown_before:
             self.shown_before = start + self.tumbling.every
             self._show(self._in_order(self._members[start]), start + self._open_for + 1)
@@ -224,23 +227,23 @@ class OpenWindows(TumblingColumn):
                 self.grown(self._table.touch(slot), min(later), present)
 
     def _flush(self, start: int) -> None:
-        members, self.grouping.known_start = self._in_order(self._members.pop(start, [])), NULL_WORD
+        members = self._in_order(self._members.pop(start, []))
+        self.grouping.known_start = NULL_WORD
         at_once = 1 if any(map(may_fail, self.totals)) else _AT_ONCE  # So that a failure can name its key.
         for first in range(0, len(members), at_once):
             with self._listening(members[first], max(start, TIME_MIN)):
                 self._flush_keys(start, Keys.of(members[first : first + at_once]))
 
     def _flush_keys(self, start: int, keys: Keys) -> None:
-        """Periods are flushed in order, so it is the oldest of each of these keys."""
+        """Flushes the oldest window of each key. Windows are flushed in order, so that is the one at `start`."""
         slots, index = self._table.find_all(keys), self._table.index
         entries = self.entries.columns(self._entry_places(slots, self.spans(slots)[0], np.ones(len(slots), np.int64)))
         _drop_oldest(index, self.grouping, slots, len(slots))
-        sketches = (
-            [self.sketches.take(slot, start) for slot in slots.tolist()] if len(self.folders) < len(self.totals) else []
-        )
-        baselines = []
-        for slot in slots.tolist() if self.tumbling.has_baselines else ():
-            baselines.append(self.baselines.values.setdefault(slot, {}))
+        sketches, baselines = [], []
+        if len(self.folders) < len(self.totals):
+            sketches = [self.sketches.take(slot, start) for slot in slots.tolist()]
+        if self.tumbling.has_baselines:
+            baselines = [self.baselines.values.setdefault(slot, {}) for slot in slots.tolist()]
         columns = self.results(entries, sketches, baselines, self._outputs.no_result)
         self._rows.append(Rows(np.full(len(keys), start), np.full(len(keys), max(start, TIME_MIN)), keys, columns))
         self._table.touch_all(slots)
@@ -266,16 +269,13 @@ def add_tumbling(tumbling: TumblingWindows, pipeline: "Pipeline", reader: Reader
                 with program.when(basics.is_false, program.call(column.may_begin, *asked, gives=TRUTH)):
                     known = [pipeline.expressions.value(parent.columns[n].value) for n in state.plan.carried(parent)]
                     program.call(column.refuse, pipeline.key, pipeline.time, program.tuple(known))
-                    program.add(
-                        basics.add_one, pipeline.symptom(REFUSED, f"GROUP BY in {tumbling.owner}", parent).address
-                    )
+                    refusals = pipeline.symptom(REFUSED, f"GROUP BY in {tumbling.owner}", parent)
+                    program.add(basics.add_one, refusals.address)
                     block.leave()
             program.add(_begin, cursor, grouping)
         for n, total in enumerate(tumbling.totals):
-            value, offset = (
-                pipeline.expressions.value(total.operands[0]),
-                column.entries.offsets[column.first_fields[n]],
-            )
+            value = pipeline.expressions.value(total.operands[0])
+            offset = column.entries.offsets[column.first_fields[n]]
             if n in column.folders:
                 program.add(_fold_in, grouping, offset, column.folders[n], pipeline.time, value)
                 continue
@@ -287,13 +287,13 @@ def add_tumbling(tumbling: TumblingWindows, pipeline: "Pipeline", reader: Reader
 
 @step
 def _is_new(cursor: Cursor, grouping: _Grouping, time: Register) -> bool:
-    """Finds the record's period, unless its key doesn't have that open."""
+    """Finds the record's window, unless its key doesn't have that open."""
     log, start = view(Log, cursor.record + grouping.offset), time.word - time.word % grouping.every
     position = position_after(log, grouping.entries, 0, start) - 1
     put(grouping.start, start, False)
     if position < log.first or entry(log, grouping.entries, position)[0] != start:
         return True
-    grouping.period = entry(log, grouping.entries, position)
+    grouping.window = entry(log, grouping.entries, position)
     return False
 
 
@@ -305,8 +305,8 @@ def _is_unknown(grouping: _Grouping, present: Register) -> bool:
 @step
 def _begin(cursor: Cursor, grouping: _Grouping) -> None:
     log, start = view(Log, cursor.record + grouping.offset), grouping.start.word
-    grouping.period = insert(log, grouping.entries, position_after(log, grouping.entries, 0, start))
-    grouping.period[0] = start
+    grouping.window = insert(log, grouping.entries, position_after(log, grouping.entries, 0, start))
+    grouping.window[0] = start
     key = key_object(cursor.index, cursor.record)
     PyList_Append(grouping.members, key)
     Py_DecRef(key)
@@ -314,16 +314,16 @@ def _begin(cursor: Cursor, grouping: _Grouping) -> None:
 
 @python_step
 def _fold_in(grouping: _Grouping, offset: int, folder: Folder, time: Register, value: Register) -> None:
-    if not value.null and grouping.period[offset] != LACKING:
+    if not value.null and grouping.window[offset] != LACKING:
         grouping.item[0], grouping.item[1] = time.word, value.word
-        add_items(folder, grouping.period + offset, grouping.item + (1 - folder.timed), 0, 1)
+        add_items(folder, grouping.window + offset, grouping.item + (1 - folder.timed), 0, 1)
 
 
 @step
 def _counts(grouping: _Grouping, offset: int, value: Register) -> bool:
-    if value.null or grouping.period[offset] == LACKING:
+    if value.null or grouping.window[offset] == LACKING:
         return False
-    grouping.period[offset] += 1
+    grouping.window[offset] += 1
     return True
 
 

@@ -1,4 +1,4 @@
-"""The state of GROUP BY ... EVERY: each key's open periods, with a partial result for each total."""
+"""This module holds the state of GROUP BY ... EVERY: each key's open windows, with a partial result for each total."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -10,7 +10,7 @@ import numpy as np
 from tocsin.columns import Column, Numbers, as_list, whole_array
 from tocsin.columns.flat import Array
 from tocsin.engine.expressions.planner import kind_of_value
-from tocsin.engine.groups.totals import fitted, fold_result, null_of, whole_results
+from tocsin.engine.groups.totals import fitted, fold_result, null_of, result_of_all, whole_results
 from tocsin.engine.outputs import Count
 from tocsin.engine.program.values import FLOAT
 from tocsin.engine.state import version1
@@ -25,13 +25,13 @@ from tocsin.language.model.relations import TumblingWindows
 from tocsin.plugin import TIME_MAX, TIME_MIN, Fold, Sketch, Tally
 
 LACKING = -1
-"""The count of a total that an edit has added too late for the period."""
+"""The count of a total that an edit has added too late for the window."""
 Baselines = dict[str, Any]
-"""A key's last value in its flushed periods, by the fingerprint of the total that starts from it."""
+"""A key's last value in its flushed windows, by the fingerprint of the total that starts from it."""
 
 
 class TumblingColumn(LogColumn):
-    """A key's entries are its open periods, oldest first. Each has its start, and then the totals' partial results."""
+    """A key's entries are its open windows, oldest first. Each has its start, and then the totals' partial results."""
 
     def __init__(self, tumbling: TumblingWindows) -> None:
         self.tumbling, self.totals = tumbling, tumbling.totals
@@ -51,7 +51,7 @@ class TumblingColumn(LogColumn):
         self.baselines = SparseColumn(f"{self.name}:baselines")
 
     def spans(self, slots: Array) -> tuple[Array, Array, Array]:
-        """A key's few periods are always written whole, so the server can show them from any one block."""
+        """Has a key's few windows always written whole, so the server can show them from any one block."""
         firsts, _, ends = super().spans(slots)
         return firsts, firsts, ends
 
@@ -70,9 +70,9 @@ class TumblingColumn(LogColumn):
         baselines: Sequence[Baselines],
         no_result: Callable[[], None] = lambda: None,
     ) -> list[Column]:
-        """Gives the bounds of some periods, and then their totals. It moves the baselines on past those periods.
+        """Returns the bounds of some windows, and then their totals. It moves the baselines on past those windows.
 
-        The sketches and the baselines are needed, for each period, only if a total has any.
+        The sketches and the baselines are needed, for each window, only if a total has any.
         """
         starts = whole_array(entries["start"])
         bounds = Numbers(np.maximum(starts, TIME_MIN)), Numbers(np.minimum(starts + self.tumbling.every, TIME_MAX))
@@ -80,10 +80,8 @@ class TumblingColumn(LogColumn):
         for n, total in enumerate(self.totals):
             counts = as_list(entries.get(f"{total.fingerprint}:count", [LACKING] * len(starts)))
             if n not in self.folders:
-                summaries = [
-                    own[name] if own and (name := total.fingerprint) in own else new_summariser(total, None)
-                    for own in sketches
-                ]
+                name = total.fingerprint
+                summaries = [own[name] if own and name in own else new_summariser(total, None) for own in sketches]
             elif set(counts) == {LACKING}:
                 summaries = counts
             else:
@@ -94,38 +92,32 @@ class TumblingColumn(LogColumn):
         return found
 
     def so_far(self, saved: Mapping[str, Any], sketches: "Sketches | None", baselines: Baselines | None) -> list[Any]:
-        """Gives the records that one key's periods would give if they were flushed now, oldest first."""
+        """Returns the records that one key's windows would give if they were flushed now, oldest first."""
         starts = saved[ENTRIES].get("start", [])
         own, moving = [(sketches.by_start if sketches else {}).get(start) for start in starts], dict(baselines or {})
         return list(zip(*self.results(saved[ENTRIES], own, [moving] * len(starts)), strict=True)) if starts else []
 
     def graft_with(self, slot: int, saved: dict[str, Any], sketches: Any) -> None:
-        """A total that has had more values here is kept, since the other engine's history may have been short."""
-        ids, [own] = [field.id for field in self.entries.fields], self.saved_values([slot])
-        tumbling, theirs = (
-            {row["start"]: row for row in (dict(zip(each, r, strict=True)) for r in zip(*each.values(), strict=True))}
-            for each in (own[ENTRIES], saved[ENTRIES])
-        )
+        """Merges in a backfill's windows. A total with more values here is kept, since that history may have been
+        short.
+        """
+        windows = _by_start(self.saved_values([slot])[0][ENTRIES])
         summarisers, other = self.sketches.values[slot] or Sketches(), self.sketches.load(sketches or [])
-        for start, row in theirs.items():
-            period = tumbling.setdefault(
-                start, {field.id: field.initial for field in self.entries.fields} | {"start": start}
-            )
+        for start, row in _by_start(saved[ENTRIES]).items():
+            window = windows.setdefault(start, {"start": start})
             for name in (total.fingerprint for total in self.totals):
-                if row.get(f"{name}:count", LACKING) >= period[f"{name}:count"]:
-                    period |= {id: value for id, value in row.items() if id.startswith(name)}
+                if row.get(f"{name}:count", LACKING) >= window.get(f"{name}:count", LACKING):
+                    window |= {id: value for id, value in row.items() if id.startswith(name)}
                     if name in other.by_start.get(start, ()):
                         summarisers.by_start.setdefault(start, {})[name] = other.by_start[start][name]
         summarisers.news, self.sketches.values[slot] = None, summarisers if summarisers.by_start else None
-        self.load_values(
-            [slot], [version1.saved_log(0, {id: [tumbling[start][id] for start in sorted(tumbling)] for id in ids})]
-        )
+        self.load_values([slot], [self._saved_form([windows[start] for start in sorted(windows)])])
 
     def upgraded(self, old: version1.OldKey) -> KeyState:
-        if not (tumbling := sorted(old.state_columns.get(self.name, ()), key=lambda period: period[0])):
+        if not (windows := sorted(old.state_columns.get(self.name, ()), key=lambda window: window[0])):
             return {}
         rows, sketches = [], []
-        for start, totals in tumbling:
+        for start, totals in windows:
             rows.append(row := {"start": start})
             for n, total in enumerate(self.totals):
                 count, summary = totals.get(total.fingerprint, (LACKING, None))
@@ -136,12 +128,19 @@ class TumblingColumn(LogColumn):
                     summary = version1.summary_of(total, start, summary)
                     parts = summary if self.folders[n].has_tuples else [summary]
                     row |= {f"{total.fingerprint}:{place}": part for place, part in enumerate(parts)}
-        columns = {field.id: [row.get(field.id, field.initial) for row in rows] for field in self.entries.fields}
-        return {self.name: version1.saved_log(0, columns), **({self.sketches.name: sketches} if sketches else {})}
+        return {self.name: self._saved_form(rows), **({self.sketches.name: sketches} if sketches else {})}
+
+    def _saved_form(self, windows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        return version1.saved_log(0, {f.id: [w.get(f.id, f.initial) for w in windows] for f in self.entries.fields})
+
+
+def _by_start(columns: Mapping[str, Sequence[Any]]) -> dict[int, dict[str, Any]]:
+    windows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+    return {window["start"]: window for window in windows}
 
 
 def _part(entries: Mapping[str, Column], total: Total, part: StateField) -> Column:
-    """A partial result may hold NaN, which is read as NULL."""
+    """Returns one field of a total's partial results. They may hold NaN, which the column reads as NULL."""
     column = entries[f"{total.fingerprint}:{part.id}"]
     return [math.nan if value is None else value for value in column] if part.kind == FLOAT else column
 
@@ -161,25 +160,23 @@ def _results(total: Total, counts: list[int], summaries: list[Any], no_result: C
     if min(counts) > 0 and (usual := whole_results(total, summaries, counts)):
         return usual
     fold = total.aggregate
-    return [
-        null_of(total)
-        if count == LACKING
-        else fitted(
-            total, partial(fold_result, fold, summary, count) if isinstance(fold, Fold) else summary.result, no_result
-        )
-        for count, summary in zip(counts, summaries, strict=True)
-    ]
+
+    def result(count: int, summary: Any) -> Any:
+        finish = partial(fold_result, fold, summary, count) if isinstance(fold, Fold) else summary.result
+        return fitted(total, finish, no_result)
+
+    return [null_of(total) if n == LACKING else result(n, each) for n, each in zip(counts, summaries, strict=True)]
 
 
 class Sketches(Journal):
-    """One key's summarisers, by the period's start and then by the total's fingerprint."""
+    """One key's summarisers, by the window's start and then by the total's fingerprint."""
 
     def __init__(self) -> None:
         self.by_start: dict[int, dict[str, Any]] = {}
 
 
 class SketchesColumn(SparseColumn):
-    """For the totals that are no folds. Each is saved as a summary, and then as the values that have come since."""
+    """Holds the totals that aren't folds. Each is saved as a summary, and then as the values that have come since."""
 
     def __init__(self, name: str, totals: Iterable[Total]) -> None:
         super().__init__(name)
@@ -192,7 +189,7 @@ class SketchesColumn(SparseColumn):
             sketches.note((start, name, False, value))
 
     def take(self, slot: int, start: int) -> dict[str, Any] | None:
-        """Gives up the period's summarisers."""
+        """Removes a window's summarisers, and returns them."""
         if (sketches := self.values[slot]) is None:
             return None
         taken, sketches.news = sketches.by_start.pop(start, None), None
@@ -219,7 +216,7 @@ class SketchesColumn(SparseColumn):
 
 
 class _AllValues:
-    """For an aggregate that has no sketch."""
+    """Stands in for a sketch by keeping every value, for an aggregate that has none."""
 
     def __init__(self, tally: Tally, saved: list[Any] | None) -> None:
         self._tally = tally
@@ -227,10 +224,7 @@ class _AllValues:
         self.add: Callable[[Any], None] = self._values.append
 
     def result(self) -> Any:
-        bag = self._tally.new_bag()
-        for value in self._values:
-            bag.add(value)
-        return bag.result()
+        return result_of_all(self._tally, self._values)
 
     def save(self) -> list[Any]:
         return self._values

@@ -1,4 +1,4 @@
-"""Decoded records to a batch for the engine: their keys, their times, and which are refused."""
+"""This module makes a batch for the engine from decoded records. It finds their keys and times, and refuses some."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -14,10 +14,10 @@ from tocsin.language.model.sources import Source
 from tocsin.plugin import DAY, MINUTE, SECOND, TIME_MAX, TIME_MIN, WHOLE_MAX, Decoded, format_time
 
 CLOCK_SKEW = 5 * SECOND
-"""How far two clocks may be apart before one of them counts as wrong."""
+"""How far two wall clocks may be apart before one of them counts as wrong."""
 
 UNDATED = TIME_MIN
-"""The time of the NULLs that stand for a signal's bad record, where the signal has a TIME field. It moves no clock."""
+"""The time of the NULLs that stand for a bad record of a signal with a TIME field. It moves no watermark."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +26,7 @@ class Positions:
 
     numbers: Sequence[int]
     describe: Callable[[int], str]
-    """It takes one of the numbers."""
+    """A function that puts one of the numbers into words."""
 
     def __getitem__(self, part: slice) -> "Positions":
         return Positions(self.numbers[part], self.describe)
@@ -45,24 +45,25 @@ NO_POSITIONS = Positions((), str)
 
 @dataclass(frozen=True, slots=True)
 class Batch:
+    """Some records of one source in one partition, as columns."""
+
     keys: Sequence[Key]
     times: Sequence[int]
     watermarks: Sequence[int]
-    """What each record moves the partition's clock up to."""
+    """What each record moves the source's watermark up to: its time, but never later than its arrival."""
     columns: Sequence[Sequence[Any]]
     suspect: Sequence[bool] = ()
-    """Whether each is dated well after its arrival. It is empty if none is."""
+    """Whether each record is dated well after its arrival. This is empty if none is."""
     positions: Positions = NO_POSITIONS
 
     def __getitem__(self, part: slice) -> "Batch":
         columns = [column[part] for column in self.columns]
-        return Batch(
-            self.keys[part], self.times[part], self.watermarks[part], columns, self.suspect[part], self.positions[part]
-        )
+        suspect, positions = self.suspect[part], self.positions[part]
+        return Batch(self.keys[part], self.times[part], self.watermarks[part], columns, suspect, positions)
 
 
 class Arrivals(Protocol):
-    """Of a batch's records. Under a backlog they seldom matter, so they are worked out on demand."""
+    """When a batch's records reached Kafka. Under a backlog that seldom matters, so it is worked out on demand."""
 
     @property
     def earliest(self) -> int: ...
@@ -74,15 +75,13 @@ class Arrivals(Protocol):
 def from_topic(
     source: Source, decoded: Decoded, arrived: Arrivals, positions: Positions = NO_POSITIONS
 ) -> tuple[Batch, int]:
-    """Also gives how many times were replaced by the arrival. Adds to `decoded.refused`."""
+    """Returns a batch, and how many of its times were replaced by the arrival. Adds to `decoded.refused`."""
     keys = _keys(source, decoded)
     times = whole_array(arrived.times) if source.time_field is None else _times(source, decoded)
-    if (
-        source.time_field is None
-        or times.max() <= arrived.earliest
-        or (ahead := times - (arrivals := whole_array(arrived.times))).max() <= 0
-    ):
+    if source.time_field is None or times.max() <= arrived.earliest or (times <= whole_array(arrived.times)).all():
         return _without_refused(source, decoded, keys, times, times, positions), 0
+    arrivals = whole_array(arrived.times)
+    ahead = times - arrivals
     _refuse_future(source, decoded, times, ahead)
     is_replaced, suspect = ahead > MINUTE, ahead > CLOCK_SKEW
     times, watermarks = np.where(is_replaced, arrivals, times), np.minimum(times, arrivals)
@@ -98,9 +97,9 @@ def from_file(
     wall: int,
     positions: Positions = NO_POSITIONS,
 ) -> Batch:
-    """Adds to `decoded.refused`.
+    """Returns a batch of a file's records, and adds to `decoded.refused`.
 
-    Where the stream has no TIME field, `given` has the times, or else counts the records that they go by.
+    Where the stream has no TIME field, `given` has the times, or else the counts of records that they follow from.
     """
     keys = _keys(source, decoded)
     if source.time_field is None:
@@ -111,7 +110,7 @@ def from_file(
 
 
 def _numbered_times(source: Source, decoded: Decoded, keys: Keys, counts: Counter[Key]) -> Array:
-    """A signal's records are numbered for each key."""
+    """Returns times that follow from the records' numbers. A signal's records are numbered for each key."""
     if source.interval and source.keys:
         counted = []
         for n, key in enumerate(keys):
@@ -139,7 +138,9 @@ def _keys(source: Source, decoded: Decoded) -> Keys:
         name = source.fields[place].name
         for n in null_positions(column):
             decoded.refused.setdefault(n, f"the key {name} is missing")
-        for n, value in enumerate(column) if may_be_long else ():
+        if not may_be_long:
+            continue
+        for n, value in enumerate(column):
             if len(str(value)) > KEY_LENGTH:
                 decoded.refused.setdefault(n, f"the key {name} is over {KEY_LENGTH:,} characters long")
     return keys
@@ -148,13 +149,14 @@ def _keys(source: Source, decoded: Decoded) -> Keys:
 def _times(source: Source, decoded: Decoded) -> Array:
     assert source.time_field is not None
     times = decoded.columns[source.time_field]
-    for n in (missing := null_positions(times)):
+    missing = null_positions(times)
+    for n in missing:
         decoded.refused.setdefault(n, f"the time {source.fields[source.time_field].name} is missing")
     return whole_array(replaced(times, missing, [0] * len(missing)))
 
 
 def _refuse_future(source: Source, decoded: Decoded, times: Array, ahead: Array) -> None:
-    """`ahead` says how long after its arrival each record is dated."""
+    """Refuses the records that are dated over a day after their arrival. `ahead` has that difference for each."""
     for n in (ahead > DAY).nonzero()[0].tolist():
         # A card number can pass for microseconds.
         shown = "" if source.has_secrets else f" {format_time(times.item(n))}"
@@ -162,7 +164,7 @@ def _refuse_future(source: Source, decoded: Decoded, times: Array, ahead: Array)
 
 
 def keeps_its_number(source: Source, decoded: Decoded, n: int) -> bool:
-    """Whether NULLs stand in for this refused record. Without them, its signal would be out of step for good."""
+    """Returns whether NULLs stand in for a refused record. Without them, its signal would be out of step for good."""
     if source.interval is None or source.is_table:
         return False
     key = (decoded.columns[place][n] for place in source.key_places)

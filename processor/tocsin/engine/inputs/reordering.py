@@ -1,4 +1,4 @@
-"""REORDER: holds a stream's records for a while, and lets them go on in order of time."""
+"""This module implements REORDER, which holds a source's records for a while and releases them in order of time."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
@@ -19,10 +19,10 @@ from tocsin.plugin import WHOLE_MAX, WHOLE_MIN
 
 RECORDS_A_LOT = 1024
 
-_NO_MARK = WHOLE_MAX
-"""A tombstone has this for its mark in memory."""
+_TOMBSTONE = WHOLE_MAX
+"""In memory, a tombstone has this for its watermark."""
 _Held = tuple[Any, ...]
-"""As it is saved: a record's time, its number, its mark, its key and its columns. A tombstone has None for its mark."""
+"""A record as it is saved: its time, number, watermark, key and columns. A tombstone's watermark is None."""
 
 
 class Tombstone(NamedTuple):
@@ -30,7 +30,7 @@ class Tombstone(NamedTuple):
 
 
 class Reorderer:
-    """Records are numbered as they come, which keeps those of one time in order.
+    """A reorderer holds one source's waiting records, numbered as they come so that those of one time stay in order.
 
     They are saved in lots of consecutive numbers, so a commit writes only the lots that have changed.
     """
@@ -50,14 +50,14 @@ class Reorderer:
         return set(self._heap.objects[0, self._heap.slots].tolist())
 
     def take(self, batch: Batch, watermark: int, present: int) -> Iterator[Batch | Tombstone]:
-        """The clock and the present are those before the batch. Gives what may go on after it."""
+        """Adds a batch, and returns what may go on after it. `watermark` and `present` are from before the batch."""
         reached = np.maximum.accumulate(watermarks := whole_array(batch.watermarks))
         bounds = np.where(reached > watermark, reached, present) - self._source.reorder
         wholes = whole_array(batch.times), self._new_numbers(len(watermarks)), watermarks
         return self._let_go(*self._heap.push(wholes, [batch.keys, *batch.columns], bounds, limits.REORDERED_RECORDS))
 
     def hold_tombstone(self, key: Key) -> None:
-        """It goes on after all the records that came before it."""
+        """Adds a tombstone, which goes on after all the records that came before it."""
         time, number = self._heap.latest if self._heap else NO_WATERMARK, self._new_numbers(1).item()
         self._hold([(time, number, None, key, *(column.null for column in self._source.columns))])
 
@@ -71,7 +71,7 @@ class Reorderer:
         slots = slots[np.isin(self._heap.wholes[1, slots] // RECORDS_A_LOT, list(self._changed))]
         slots = slots[self._heap.wholes[1, slots].argsort()]
         times, numbers, watermarks = self._heap.wholes[:, slots]
-        columns = Numbers(times), Numbers(numbers), Numbers(watermarks, watermarks == _NO_MARK)
+        columns = Numbers(times), Numbers(numbers), Numbers(watermarks, watermarks == _TOMBSTONE)
         held = zip(*columns, *self._heap.objects[:, slots].tolist(), strict=True)
         lots = {lot: list(records) for lot, records in groupby(held, lambda record: record[1] // RECORDS_A_LOT)}
         for lot in sorted(self._changed):
@@ -84,24 +84,15 @@ class Reorderer:
         self._changed.clear()
 
     def load(self, saved: SavedTask) -> None:
-        records: list[_Held] = [
-            (
-                time,
-                number,
-                watermark,
-                tuple(key) if isinstance(key, list) else key,
-                *self._fitted(lot["columns"], columns),
-            )
-            for lot in saved.key_states_from(0, len(saved.keys))
-            for time, number, watermark, key, *columns in lot["records"]
-        ]
+        records: list[_Held] = []
+        for lot in saved.key_states_from(0, len(saved.keys)):
+            for time, number, watermark, key, *values in lot["records"]:
+                row = in_columns(self._source, dict(zip(lot["columns"], values, strict=True)))
+                records.append((time, number, watermark, tuple(key) if isinstance(key, list) else key, *row))
         if records:
             self._hold(records)
             self._next = max(record[1] for record in records) + 1
         self._saved = set(saved.keys)
-
-    def _fitted(self, ids: list[str], columns: list[Any]) -> tuple[Any, ...]:
-        return in_columns(self._source, dict(zip(ids, columns, strict=True)))
 
     def _new_numbers(self, count: int) -> Array:
         first, self._next = self._next, self._next + count
@@ -109,9 +100,9 @@ class Reorderer:
         return np.arange(first, self._next)
 
     def _hold(self, records: Sequence[_Held]) -> None:
-        """It lets none go."""
+        """Adds records, and releases none."""
         times, numbers, watermarks, *objects = zip(*records, strict=True)
-        wholes = times, numbers, [_NO_MARK if watermark is None else watermark for watermark in watermarks]
+        wholes = times, numbers, [_TOMBSTONE if watermark is None else watermark for watermark in watermarks]
         self._heap.push(wholes, objects, np.full(len(records), WHOLE_MIN), WHOLE_MAX)
 
     def _let_go(self, wholes: Array, objects: Array) -> Iterator[Batch | Tombstone]:
@@ -120,9 +111,10 @@ class Reorderer:
 
 
 def _in_batches(times: Array, watermarks: Array, objects: Array) -> Iterator[Batch | Tombstone]:
-    for before, after in pairwise([-1, *(watermarks == _NO_MARK).nonzero()[0].tolist(), len(watermarks)]):
+    for before, after in pairwise([-1, *(watermarks == _TOMBSTONE).nonzero()[0].tolist(), len(watermarks)]):
         if before >= 0:
             yield Tombstone(objects[0, before])
         if before + 1 < after:
-            keys, *columns = objects[:, (part := slice(before + 1, after))].tolist()
+            part = slice(before + 1, after)
+            keys, *columns = objects[:, part].tolist()
             yield Batch(Keys.of(keys), Numbers(times[part]), Numbers(watermarks[part]), columns)

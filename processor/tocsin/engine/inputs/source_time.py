@@ -1,4 +1,16 @@
-"""One declared stream's time in one partition, and what its records go through before any flow has them."""
+"""This module keeps one source's watermark and present in one partition. Records pass it before any task has them.
+
+The watermark is the latest time of any record so far, with no allowance for disorder: GRACE and REORDER add that. Two
+kinds of tick move time when no record does. `idle` moves only the present, and `advance` moves the watermark too, once
+the source has been silent for the whole idle allowance.
+
+Under REORDER, records wait here until the present is that far past them, so the tasks' time lags the source's by as
+much.
+
+A record that is dated well after its arrival is *suspect*. It doesn't move the watermark, so one device with a fast
+wall clock can't make the others late. The time between suspect arrivals counts as idle time, so silence is still
+noticed. Only after a minute with no other records do suspect ones move the watermark, and then to their arrival.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,28 +25,25 @@ from tocsin.language.model.sources import Source
 from tocsin.plugin import MINUTE
 
 Step = Batch | Tombstone | int
-"""What the flows are to get next. A number is how far idle time has come."""
+"""What the tasks are to get next: records, a tombstone, or a new present."""
 
 
 def task_of(source: Source) -> str:
-    """Gives the name under which a source's clock and its held records are saved."""
+    """Returns the task name under which a source's times and its waiting records are saved."""
     return f"source {source.name}({','.join(key.type.widest.name for key in source.keys.values())})"
 
 
 class SourceTime:
-    """A record that is dated after its arrival is suspect, so one fast device can't make the others late.
-
-    Such records move the clock only once the partition has had no others for a minute of arrivals.
-    Until then they pass for idle time, so that silence is still noticed.
-    """
+    """Its methods return the steps for the source's tasks. The engine must consume them all before its next call."""
 
     def __init__(self, source: Source, changes: Changes) -> None:
         self.name = task_of(source)
         self.watermark = self.present = NO_WATERMARK
         self.by_records = NO_WATERMARK
-        """How far records alone have brought the clock. Past the idle allowance, the wall takes it further."""
+        """How far records alone have moved the watermark. Slower partitions follow this, and never an `advance`."""
         self.reorder = source.reorder
         self._suspect_since: int | None = None
+        """When the current unbroken run of suspect records began to arrive."""
         self._writer = StateWriter(self.name, changes)
         self._waiting = Reorderer(source, self._writer)
         self._saved = self._times
@@ -49,6 +58,7 @@ class SourceTime:
         return self._waiting.keys
 
     def take(self, batch: Batch) -> Iterator[Step]:
+        """Takes a batch of records. It is cut wherever a suspect record shows that idle time has passed."""
         if not batch.suspect:
             self._suspect_since = None
             yield from self._take(batch)
@@ -56,15 +66,15 @@ class SourceTime:
         watermarks, start, last = Numbers(whole_array(batch.watermarks).copy()), 0, -1
         for n in whole_array(batch.suspect).nonzero()[0].tolist():
             arrival = watermarks.values.item(n)
-            since = self._suspect_since = (self._suspect_since if n == last + 1 else None) or arrival
-            last = n
+            if n > last + 1 or not self._suspect_since:
+                self._suspect_since = arrival
+            since, last = self._suspect_since, n
             if arrival - since < MINUTE:
                 watermarks.values[n] = NO_WATERMARK
                 if arrival > since or self.watermark == NO_WATERMARK:
                     yield from self._take(replace(batch[start:n], watermarks=watermarks[start:n]))
-                    yield from self.idle(
-                        arrival if self.watermark == NO_WATERMARK else self.watermark + arrival - since
-                    )
+                    present = arrival if self.watermark == NO_WATERMARK else self.watermark + arrival - since
+                    yield from self.idle(present)
                     start = n
         if last < len(watermarks) - 1:
             self._suspect_since = None
@@ -77,18 +87,20 @@ class SourceTime:
             yield Tombstone(key)
 
     def idle(self, present: int) -> Iterator[Step]:
+        """Moves the present, and releases the records that have waited long enough by it."""
         if present > self.present:
             self.present = present
             yield from self._waiting.release(present - self.reorder)
             yield present - self.reorder
 
     def advance(self, watermark: int) -> Iterator[Step]:
+        """Moves the watermark with no record, which ends idle time, and releases the records up to it."""
         if watermark > self.watermark:
             self.watermark = self.present = watermark
         return self._waiting.release(watermark + 1)
 
     def release(self, before: int | None = None) -> Iterator[Step]:
-        """The records that wait, up to that time or else as far as REORDER allows."""
+        """Releases the records that wait, up to that time or else as far as REORDER allows."""
         if before is None:
             before = self.present - self.reorder if self.reorder else END_OF_TIME  # An edit may have removed it.
         return self._waiting.release(before)
@@ -101,7 +113,7 @@ class SourceTime:
             self._writer.watermarks((self.watermark, {}, {}, rest))
 
     def load(self, saved: SavedTask, stages_watermark: int) -> None:
-        """Version 1 of the state has a source's clock only in the flows that read it."""
+        """Restores the source. Version 1 of the state has its watermark only in its tasks, so theirs stands in."""
         watermark, _, _, *more = saved.watermarks or (stages_watermark, {}, {})
         rest: dict[str, Any] = {"present": watermark, "by records": watermark} | (more[0] if more else {})
         self.watermark, self.present, self.by_records = watermark, rest["present"], rest["by records"]

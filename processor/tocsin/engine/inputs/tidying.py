@@ -1,4 +1,4 @@
-"""What is done to decoded records before their keys and times are taken, whatever format or file they came from."""
+"""This module tidies decoded records before their keys and times are taken, whatever format they came in."""
 
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
@@ -11,7 +11,7 @@ from tocsin.language.model.sources import Source
 from tocsin.plugin import Decoded
 
 BAD_KEY = "the message key"
-"""How the reason begins where that is what can't be read."""
+"""The reason for a refusal begins with this if the message's key can't be read."""
 
 
 def tidied(source: Source, decoded: Decoded) -> Decoded:
@@ -48,7 +48,10 @@ def _unquote(source: Source, decoded: Decoded) -> None:
 
 
 def _vital(source: Source) -> list[str]:
-    """A record needs its key and its time. A table's row needs all, since a NULL limit would switch its rules off."""
+    """Returns the fields that a record can't do without, which are its key and its time.
+
+    A table's row needs all its fields, since a NULL limit would switch its rules off.
+    """
     return [
         field.name
         for place, field in enumerate(source.fields)
@@ -57,7 +60,7 @@ def _vital(source: Source) -> list[str]:
 
 
 def _time_order(origins: Sequence[int], times: Sequence[int | None]) -> Array:
-    """Items of equal times keep their order, and an item with no time keeps its place."""
+    """Returns the order of each message's items by time. Ties keep their order, and undated items their place."""
     order = np.arange(len(times))
     dated = np.delete(order, null_positions(times))
     order[dated] = dated[np.lexsort((whole_array(taken(times, dated)), whole_array(origins)[dated]))]

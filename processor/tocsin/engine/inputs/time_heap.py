@@ -1,4 +1,4 @@
-"""A heap of records by their time, and by their number among those of one time."""
+"""This module has REORDER's heap, which orders records by their time and then by their number."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,13 +17,13 @@ class _Heap(Struct):
     latest: int
     """The time of the record that is to leave last."""
     slots: Ints
-    """The first `size` of them are a binary heap. The others are free."""
+    """The first `size` of these form a binary heap. The others are free."""
     times: Ints
     numbers: Ints
 
 
 class TimeHeap:
-    """A record has a slot, which is its place in the arrays. It has whole numbers, and other values as objects."""
+    """Each record is a column of two arrays: `wholes` has its whole numbers, and `objects` its other values."""
 
     def __init__(self, wholes: int, objects: int) -> None:
         """A record's first two whole numbers are its time and its number."""
@@ -39,11 +39,11 @@ class TimeHeap:
 
     @property
     def slots(self) -> Array:
-        """Those of the records that it holds, in no order."""
+        """The places in the arrays of the records that it holds, in no order."""
         return np.asarray(self._heap.slots[: len(self)])
 
     def push(self, wholes: Sequence[Any], objects: Sequence[Column], bounds: Array, most: int) -> tuple[Array, Array]:
-        """Takes records in columns, and after each does as `pop` with its bound. Gives all that have left."""
+        """Adds records, and after each one does as `pop` with its bound. Returns the columns of all that have left."""
         count = len(bounds)
         self._reserve(len(self) + count)
         slots = self._heap.slots[len(self) : len(self) + count].copy()
@@ -54,7 +54,7 @@ class TimeHeap:
         return self._turn(slots, bounds, most)
 
     def pop(self, before: int, most: int) -> tuple[Array, Array]:
-        """Removes the records from before that time, and more until `most` are left. Gives their columns."""
+        """Removes the records from before that time, and more until `most` are left. Returns their columns."""
         return self._turn(np.array([_NO_RECORD]), np.array([before]), most)
 
     def _turn(self, slots: Array, bounds: Array, most: int) -> tuple[Array, Array]:
@@ -99,7 +99,7 @@ def _rise(heap: _Heap, place: int, slot: int) -> None:
 
 
 def _sink_gap(heap: _Heap) -> int:
-    """Moves the empty place from the top to the bottom, and gives it."""
+    """Moves the empty place from the top to the bottom, and returns it."""
     place = 0
     while 2 * place + 1 < heap.size:
         child = 2 * place + 1

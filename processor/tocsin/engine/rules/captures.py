@@ -1,4 +1,4 @@
-"""Captures: ranges of a key's history that an action waits for."""
+"""A capture is a range of a key's history that an action waits for, such as the records of a dump."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ from tocsin.plugin import MINUTE, Capture, Field, Firing, Offset, Span
 SILENCE = 10 * MINUTE
 CAPTURES_COLUMN = "captures"
 _KEPT_WHILE_SUSPENDED = 10_000
-"""Records of each key, for the dumps of a rule that is yet to judge them."""
+"""How many records of each key are kept for the dumps of a rule that is yet to judge them."""
 
 
 class Moment(NamedTuple):
@@ -30,9 +30,9 @@ class Moment(NamedTuple):
     latest: int
     present: int
     ahead: int
-    """For a period that is judged before its flush: how many records its stream has yet to get, up to that one."""
+    """For a window that is judged before its flush: how many records its stream has yet to get, up to that one."""
     behind: Mapping[str, int] | None
-    """For a firing that has waited for a warming: how many records each stream has had since."""
+    """For a firing that has waited for a backfill: how many records each stream has had since."""
 
 
 class OpenCapture(msgspec.Struct, omit_defaults=True):
@@ -47,7 +47,7 @@ class OpenCapture(msgspec.Struct, omit_defaults=True):
     size: int
     """Where the history ended when last seen."""
     deadline: int | None
-    """When to hand over what there is. None once that is done, until another record comes."""
+    """When to hand over what there is. It is None once that is done, until another record comes."""
     masked: list[str] = []
     """The stream's masked fields, in case an edit has removed the stream by the time that it is handed over."""
 
@@ -57,7 +57,7 @@ OpenCaptures = dict[str, OpenCapture]
 
 @dataclass(frozen=True)
 class _Hiding:
-    """Gives a record with pseudonyms in its masked fields."""
+    """A function that returns a record with pseudonyms in its masked fields."""
 
     masker: Masker
     fields: tuple[Field, ...]
@@ -69,6 +69,7 @@ class _Hiding:
 
 
 def hand_over(capture: OpenCapture, history: History, plan: Plan, outputs: Outputs) -> None:
+    """Returns the capture's action the records that the history has of its range."""
     complete = capture.has_start and history.has_all_before(capture.end)
     stream, fields, show = plan.streams.get(capture.stream), history.column.record_fields, None
     if masked := {*capture.masked, *(stream.masked_names if stream else ())}:
@@ -83,7 +84,7 @@ def hand_over(capture: OpenCapture, history: History, plan: Plan, outputs: Outpu
 
 
 class Captures:
-    """An open capture holds no records. It only keeps the history from being trimmed."""
+    """A task's open captures, and their timer handler. A capture holds no records, but keeps the history untrimmed."""
 
     def __init__(self, stage: Stage, table: KeyTable, timers: Timers, plan: Plan, outputs: Outputs) -> None:
         self._table = table
@@ -99,7 +100,7 @@ class Captures:
         self._kind = timers.add(self, in_idle_time=True) if stage.spans else 0
 
     def reach(self, stream: str) -> tuple[int | None, int | None]:
-        """Gives where the earliest range of records starts, and the earliest range of time."""
+        """Returns where the earliest range of records starts, and the earliest range of time."""
         starts = [span.start for span in self._spans[stream]]
         starts += [Offset(1 - _KEPT_WHILE_SUSPENDED)] if stream in self._awaited else []
         records, times = ([start.amount for start in starts if start.timed == timed] for timed in (False, True))
@@ -112,20 +113,12 @@ class Captures:
         self.cancel(slot, action, name)
         if self.open[slot] is None:
             self.open[slot] = {}
+        stream, deadline = self._streams[span.stream], moment.present + SILENCE
+        has_start, masked = history.has_all_from(start, stream.start), sorted(stream.masked_names)
         self.open[slot][f"{action} {name}"] = OpenCapture(
-            action,
-            name,
-            memo,
-            firing,
-            span.stream,
-            start,
-            end,
-            history.has_all_from(start, self._streams[span.stream].start),
-            history.end,
-            moment.present + SILENCE,
-            sorted(self._streams[span.stream].masked_names),
+            action, name, memo, firing, span.stream, start, end, has_start, history.end, deadline, masked
         )
-        self._timers.set(moment.present + SILENCE, self._table.keys[slot], self._kind)
+        self._timers.set(deadline, self._table.keys[slot], self._kind)
 
     def cancel(self, slot: int, action: str, name: str) -> None:
         if captures := self.open[slot]:
@@ -133,7 +126,7 @@ class Captures:
             self.open[slot] = captures or None
 
     def settle(self, slot: int, present: int) -> None:
-        """After each slot of a key that has open captures."""
+        """Hands over the captures that are complete. It is called after each turn of a key that has any open."""
         for capture in self.of(slot):
             history = self._history(slot, capture.stream)
             if history.has_all_before(capture.end):
@@ -145,7 +138,7 @@ class Captures:
                 capture.size, capture.deadline = history.end, present + SILENCE
 
     def first_needed(self, slot: int, stream: str) -> int:
-        """Gives the position from which the key's open captures need the stream's history."""
+        """Returns the position from which the key's open captures need the stream's history."""
         history = self._history(slot, stream)
         return min([history.end, *(history.position(c.start) for c in self.of(slot) if c.stream == stream)])
 
@@ -156,7 +149,7 @@ class Captures:
         return min((c.deadline for c in self.of(slot) if c.deadline is not None), default=None)
 
     def on_timer(self, slot: int, present: int) -> None:
-        """The key has been silent."""
+        """Hands over what there is of the captures whose key has been silent."""
         due, key = self.deadline(slot), self._table.keys[slot]
         self._table.touch(slot)
         self.flush(slot, lambda capture: capture.deadline == due, keep=True)

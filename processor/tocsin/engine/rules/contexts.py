@@ -1,4 +1,4 @@
-"""What the engine shows an action's pure half."""
+"""This module has the context that the engine passes to an action's pure half."""
 
 from collections.abc import Callable
 from functools import partial
@@ -38,7 +38,7 @@ class ActionContext:
         return self._firing
 
     def run(self, action: Action, method: Callable[..., None], *arguments: Any, target: str | None = None) -> bool:
-        """Returns whether the action did its work. One that raises leaves no trace but its failure."""
+        """Calls an action's method, and returns whether it did its work. One that raises leaves only its failure."""
         self._action, self._asked = action.name, []
         if self._firing:
             self._annotations_before = dict(self._firing.annotations)
@@ -46,20 +46,19 @@ class ActionContext:
             method(*arguments, self)
         except BaseException as error:
             firing, failure = self.firing, Failure.of(f"action {action.name}", error)
-            failure = self._outputs.failures.shown(failure)._replace(
-                reason=f"for the rule {firing.rule}, {failure.reason}"
-            )
+            reason = f"for the rule {firing.rule}, {failure.reason}"
+            failure = self._outputs.failures.shown(failure)._replace(reason=reason)
             firing.annotations = self._annotations_before
             self._outputs.failures.add(failure, place_of(firing.stream, firing.key, firing.time))
-            self._outputs.failed_actions.append(
-                FailedAction(Address(action.name, target or ""), firing, failure.told())
-            )
+            address = Address(action.name, target or "")
+            self._outputs.failed_actions.append(FailedAction(address, firing, failure.told()))
             return False
         for do in self._asked:
             do()
         return True
 
     def publish(self, listed: bool) -> None:
+        """Adds the firing to the outputs, if it is to be listed or has any effect."""
         if listed or self._effects:
             cursor = self._outputs.cursor
             self._outputs.firings.append(Fired(self.firing, self._effects, listed, cursor.row if cursor else 0))
@@ -91,14 +90,14 @@ as_json = msgspec.json.Encoder(enc_hook=_encodable).encode
 
 
 def installed_action(catalog: Catalog, name: str, firing: Firing) -> Action:
-    """The action that left a memo, which may be gone from the plan."""
+    """Returns the action that left a memo, which may be gone from the plan. Raises RunError if its plugin is too."""
     if name.upper() not in catalog.actions:
         raise RunError(f"rule {firing.rule} has unfinished work for the action {name}: install its plugin again")
     return catalog.actions[name.upper()]
 
 
 def as_text(text: str) -> str:
-    """Raises for what isn't text or couldn't be saved, here where the plugin can still be named."""
+    """Returns the text. Raises for what isn't text or couldn't be saved, here where the plugin can still be named."""
     return str.encode(text).decode()
 
 

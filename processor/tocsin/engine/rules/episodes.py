@@ -1,4 +1,4 @@
-"""Firing ids, and the end of an episode, which needs nothing of the rule that opened it."""
+"""This module makes firing ids, and ends an episode, which needs nothing of the rule that opened it."""
 
 import hashlib
 from operator import attrgetter
@@ -33,7 +33,7 @@ def next_ordinal(last: Last | None, latest: int) -> int:
 
 
 def end_episode(episode: Episode, last: Last, latest: int, catalog: Catalog, outputs: Outputs, **changes: Any) -> Last:
-    """`changes` are the fields in which the resolved firing differs from the opening one.
+    """Resolves an episode, and returns the new `Last`. `changes` are the fields that differ from the opening firing.
 
     An end is never dated before its start, and its id never goes by an earlier time than the last firing's.
     """

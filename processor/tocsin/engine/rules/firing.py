@@ -1,4 +1,4 @@
-"""What happens when a rule fires or resolves."""
+"""This module holds a rule's state, and carries out its firings and resolutions."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ LAST_COLUMN = "last:"
 
 @dataclass(frozen=True)
 class Shared:
-    """What the rules of one flow share."""
+    """What the rules of one stage share."""
 
     plan: Plan
     table: KeyTable
@@ -34,13 +34,13 @@ class Shared:
     variables: Mapping[str, VariableColumn]
     outputs: Outputs
     salt: list[int]
-    """Goes into ids, where the key alone doesn't tell partitions apart."""
+    """This goes into ids, where the key alone doesn't tell partitions apart."""
     writers: dict[str, int] | None
-    """Where a slot may run its rules more than once: the last rule in the plan to have set each variable."""
+    """Where an instant may run its rules more than once: the last rule in the plan to have set each variable."""
 
 
-class Scribe(Protocol):
-    """It is told of a rule's firings as they happen. `fields` are those that come from the record."""
+class VerdictRecorder(Protocol):
+    """A backfill's recorder, which is told of a rule's firings as they happen. `fields` come from the record."""
 
     def fired(self, rule: Rule, slot: int, fields: dict[str, Any], values: tuple[Any, ...], moment: Moment) -> None: ...
 
@@ -48,13 +48,20 @@ class Scribe(Protocol):
 
 
 def life_of(rule: Rule, name: str | None = None) -> str:
-    """What the names of a rule's cells have in common."""
+    """Returns the part that the names of all of a rule's state columns share."""
     return msgspec.json.encode([rule.stream.name, name or rule.name, *filter(None, [rule.installed])]).decode()
 
 
+def arguments_of(rule: Rule) -> list[str]:
+    """Returns the fingerprints of the expressions that the rule's actions are given, in their order."""
+    return [expression.fingerprint for step in rule.steps for expression in step.expressions.values()]
+
+
 class RuleState:
+    """One rule's state columns in one task. `fire` and `end` run its actions for the key in a slot."""
+
     def __init__(self, rule: Rule, order: int, shared: Shared, latest: WholeColumn, sees_early: bool) -> None:
-        """`sees_early` says that idle time may show the rule a period ahead of its flush."""
+        """`sees_early` says that idle time may show the rule a window ahead of its flush."""
         self.rule = rule
         self.latest = latest
         self.order = order
@@ -62,13 +69,13 @@ class RuleState:
         self.is_watched = Register.of(TRUTH, False)
         """Whether its firings have to be made in Python, even if it only sets variables."""
         self.witness: Callable[[int, int, int, tuple[Any, ...], tuple[Any, ...]], None] | None = None
-        """For a backtest that looks inside: it is shown each record that would fire, and nothing else happens."""
-        self.scribe: Scribe | None = None
+        """A backtest may set this to be shown each record that would fire. Nothing else happens then."""
+        self.recorder: VerdictRecorder | None = None
         self._listed = rule.leaves_firing
         self._status: Status = "firing" if rule.episodic else "fired"
         self.life = name = life_of(rule)
         self.name = f"{name}{rule.generation or ''}"
-        """Of the state that goes with its condition."""
+        """The part of a name for the state that starts over when the rule's condition changes."""
         self.episode_column = EPISODE_COLUMN + name if rule.episodic else None
         last = SparseColumn(LAST_COLUMN + name, type=Last)
         since = MarkedColumn(f"since:{self.name}", pins_key=True)
@@ -83,7 +90,7 @@ class RuleState:
         self.run = run.values
         """The index of the last in an unbroken run of true records out of order, whose first opened an episode."""
         self.early = early.values
-        """For a rule with no episodes: the periods that it has fired for ahead of their flush."""
+        """For a rule with no episodes: the windows that it has fired for ahead of their flush."""
         self._keeps_early = sees_early and not rule.episodic
         self.step_states = {step: column.values for step, column in steps.items()}
         self.state_columns = [
@@ -94,21 +101,19 @@ class RuleState:
             *([early] if self._keeps_early else []),
             *([episodes, run] if rule.episodic else []),
         ]
-        self.firing_columns = [
-            column.name for column in (last, episodes, *steps.values()) if column in self.state_columns
-        ]
-        """The names of those that only its firings change."""
+        self.firing_columns = [each.name for each in (last, episodes, *steps.values()) if each in self.state_columns]
+        """The names of the state columns that only its firings change."""
         for column in self.state_columns:
             shared.table.add_column(column)
         self.since_column, self.episodes_column = since, episodes
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
-        if name in ("witness", "scribe") and value is not None:
+        if name in ("witness", "recorder") and value is not None:
             self.is_watched.word = True
 
     def time_of(self, slot: int) -> int:
-        """The key's latest time as this rule sees it. Its own timers move that on, for no other rule or window."""
+        """Returns the key's latest time as this rule sees it. Its timers move that on for this rule alone."""
         last = self.last[slot]
         return int(max(self.latest[slot], last[1]) if last else self.latest[slot])
 
@@ -123,14 +128,14 @@ class RuleState:
         return int(last[0] + self.rule.throttle) if last and self.rule.throttle else TIME_MIN
 
     def is_due(self, slot: int, now: int) -> bool:
-        """For a rule that isn't judged: whether its THROTTLE lets it fire."""
+        """Returns whether THROTTLE lets the rule fire. It serves the rules that need no `Judge`."""
         return (last := self.last[slot]) is None or bool(now - last[0] >= self.rule.throttle)
 
     def fired_early(self, slot: int, start: int) -> bool:
         return self._keeps_early and start in (self.early[slot] or ())
 
     def note_flush(self, slot: int, start: int) -> None:
-        """Forgets the early firings for periods up to this one."""
+        """Forgets the early firings for windows up to this one."""
         if self._keeps_early and self.early[slot]:
             self.early[slot] = [early for early in self.early[slot] if early > start] or None
 
@@ -154,7 +159,10 @@ class RuleState:
         ahead: int = 0,
         behind: Mapping[str, int] | None = None,
     ) -> None:
-        """`at` is the moment of a firing with no record. For `ahead` and `behind`, see `Moment`."""
+        """Runs the actions, and opens an episode if the rule has those.
+
+        `at` is the moment of a firing with no record. For `ahead` and `behind`, see `Moment`.
+        """
         latest = max(self.time_of(slot), at)
         ordinal = next_ordinal(self.last[slot], latest)
         self.last[slot] = (latest, latest, ordinal)
@@ -162,8 +170,8 @@ class RuleState:
         # The rule's time may be far ahead of a feed that had stalled, and a dump needs the records around this one.
         moment = Moment(max(self.latest[slot], at), present, ahead, behind)
         context = _FiringContext(self, slot, make_firing, moment)
-        if self.scribe:
-            self.scribe.fired(self.rule, slot, {"time": time, "index": index, **contents()}, values, moment)
+        if self.recorder:
+            self.recorder.fired(self.rule, slot, {"time": time, "index": index, **contents()}, values, moment)
         remaining = iter(values)
         for step in self.rule.steps:
             context.fire(step, dict(zip(step.expressions, remaining, strict=False)))
@@ -175,18 +183,18 @@ class RuleState:
         self.end(slot, time=time, index=index, reason=reason or None, **self.contents(row))
 
     def end(self, slot: int, at: int = TIME_MIN, **changes: Any) -> None:
-        """`changes` are the fields in which the end differs from the start. `at` is as for a firing."""
-        shared = self.shared
+        """Ends the key's episode, if any. `changes` are the fields that differ from its start. `at` is as in
+        `fire_for`.
+        """
+        catalog, outputs = self.shared.plan.catalog, self.shared.outputs
         if self.rule.episodic and (episode := self.episodes[slot]):
             self.episodes[slot] = None
             if self.rule.until_hold:
                 self.ending[slot] = None
             latest = max(self.latest[slot], at)
-            if self.scribe:
-                self.scribe.ended(self.rule, slot, changes, latest)
-            self.last[slot] = end_episode(
-                episode, self.last[slot], latest, shared.plan.catalog, shared.outputs, **changes
-            )
+            if self.recorder:
+                self.recorder.ended(self.rule, slot, changes, latest)
+            self.last[slot] = end_episode(episode, self.last[slot], latest, catalog, outputs, **changes)
 
     def start_over(self, slot: int) -> None:
         if self.rule.hold:
@@ -195,46 +203,31 @@ class RuleState:
     def _firing(
         self, slot: int, time: int, index: int, contents: Callable[[], dict[str, Any]], latest: int, ordinal: int
     ) -> Firing:
-        rule, table = self.rule, self.shared.table
-        key = self.shared.plan.masker.key(rule.stream, table.keys[slot])
-        id = firing_id(self._origin(slot), latest, ordinal, self._status)
-        return Firing(
-            id,
-            id,
-            rule.name,
-            rule.stream.name,
-            key,
-            index,
-            time,
-            self._status,
-            **contents(),
-            rule_version=rule.version,
-        )
+        rule, stream, status = self.rule, self.rule.stream, self._status
+        key = self.shared.plan.masker.key(stream, self.shared.table.keys[slot])
+        id = firing_id(self._origin(slot), latest, ordinal, status)
+        return Firing(id, id, rule.name, stream.name, key, index, time, status, **contents(), rule_version=rule.version)
 
     def key_of(self, slot: int) -> tuple[Any, ...]:
-        """The values of a key's fields, with pseudonyms for those that are masked."""
+        """Returns the values of a key's fields, with pseudonyms for those that are masked."""
         return tuple(self.shared.plan.masker.key_values(self.rule.stream, self.shared.table.values_of(slot)))
 
     def _origin(self, slot: int) -> list[Any]:
-        """An id is a plain hash of this, which would give a masked key away if it held the real one."""
+        """Returns what a key's firing ids are hashed from. A masked key has its pseudonym, or the hash would give it
+        away.
+        """
         rule = self.rule
-        return [
-            rule.stream.name,
-            rule.name,
-            rule.generation,
-            list(self.key_of(slot)),
-            *self.shared.salt,
-        ]
+        return [rule.stream.name, rule.name, rule.generation, list(self.key_of(slot)), *self.shared.salt]
 
     def contents(self, row: tuple[Any, ...]) -> dict[str, Any]:
-        """What a firing holds of its record."""
+        """Returns the fields that a firing takes from its record."""
         stream = self.rule.stream
         digits = {name: f"{row[place]:f}" for place, name in stream.decimals if row[place] is not None}
         return {"record": self.shared.plan.masker.record(stream, row), "digits": digits}
 
 
 class _FiringContext(ActionContext):
-    """Memos and state are held as JSON, so an action can't tell whether they have been restored."""
+    """The context of a rule's own firing. It holds memos and state as JSON, so an action can't tell a restore."""
 
     step: Step
     values: Mapping[str, Any]

@@ -1,4 +1,4 @@
-"""A key's recent records, for captures to cut from."""
+"""A history is a key's recent records, which captures are cut from."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -45,9 +45,8 @@ class Described(NamedTuple):
     def fields(self) -> list[Field]:
         if self.first is None:
             return [Field(self.name, Type[self.type], self.length, self.size)]
-        return [
-            Field(f"{self.name}_{self.first + n}", Type[self.type], None, self.size) for n in range(self.length or 1)
-        ]
+        numbers = range(self.first, self.first + (self.length or 1))
+        return [Field(f"{self.name}_{n}", Type[self.type], None, self.size) for n in numbers]
 
 
 def history_name(stream: str) -> str:
@@ -86,7 +85,7 @@ class HistoryColumn(LogColumn):
         return {self.name: version1.history(old, self.name, wanted)} if self.name in old.state_columns else {}
 
     def cut(self, slot: int, start: int, stop: int, show: Callable[[Any], Any] | None) -> Sequence[Any]:
-        """Cuts share their records. Otherwise a condition that stays true would take quadratic time."""
+        """Returns a range of records. Cuts share them, or a condition that stays true would take quadratic time."""
         key = self._table.keys[slot]
         cut = self._cuts.get(key)
         if cut is None or cut.show != show or not 0 <= start - cut.first <= min(len(cut), stop - start + 64):
@@ -140,14 +139,14 @@ class _Records(Sequence[Any]):
 
 
 class History:
-    """One key's. It is valid only until a key is added or removed."""
+    """One key's history. It is valid only until a key is added or removed."""
 
     def __init__(self, column: HistoryColumn, slot: int) -> None:
         self.column, self._slot, self._log = column, slot, column.log(slot)
         self.first, self.end = self._log.first, self._log.end
 
     def bound(self, offset: Offset, latest: int, ahead: int = 0) -> Bound:
-        """Counts from the key's latest time, or from the record that comes `ahead` after the newest."""
+        """Returns an offset's bound, from the key's latest time or from the record `ahead` after the newest."""
         return (latest if offset.timed else self.end - 1 + ahead) + offset.amount, offset.timed
 
     def position(self, bound: Bound) -> int:
@@ -173,7 +172,7 @@ class History:
         return 0 if start[1] else max(0, last - start[0])
 
     def cut(self, start: Bound, end: Bound, show: Callable[[Any], Any] | None = None) -> Sequence[Any]:
-        """`show` gives a record as it may be shown."""
+        """Returns the records between two bounds, each passed through `show` if that is given."""
         first, stop = self.position(start), min(self.position(end), self.end)
         return self.column.cut(self._slot, first, stop, show) if first < stop else []
 
@@ -186,9 +185,8 @@ def add_history(stream: Stream, pipeline: "Pipeline") -> None:
             (id, column.name or "", column.value.type.name, column.value.length, column.value.size, column.first)
             for id, column in zip(stream.column_ids, stream.columns, strict=True)
         ]
-        column = captures.histories[stream.name] = pipeline.state.add(
-            HistoryColumn(stream.name, described, kept.from_key), stream
-        )
+        column = pipeline.state.add(HistoryColumn(stream.name, described, kept.from_key), stream)
+        captures.histories[stream.name] = column
         records, span = captures.reach(stream.name)
         index = pipeline.index(stream)
         values = [pipeline.now(stream), pipeline.time, index, *kept.values]

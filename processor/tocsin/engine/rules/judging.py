@@ -1,4 +1,4 @@
-"""When a rule that has episodes or a FOR fires and ends. Records and quiet moments are judged by the same code."""
+"""This module decides when a rule with episodes or a FOR fires and ends, for records and quiet moments alike."""
 
 from tocsin.engine.rules.firing import RuleState
 from tocsin.engine.rules.newest import Newest
@@ -17,7 +17,7 @@ EMPTY_GROUP = "the group is empty"
 
 
 class Judge:
-    """Keeps the times since which WHEN and UNTIL have held. Its callers carry out the verdicts."""
+    """A judge keeps the times since which WHEN and UNTIL have held. Its callers carry out the verdicts."""
 
     def __init__(self, state: RuleState, newest: Newest | None) -> None:
         """Signals have no `newest`, since their records are never out of order."""
@@ -27,7 +27,7 @@ class Judge:
         self._on_tumbling = tumbling_of(stream) is not None
 
     def record(self, slot: int, met: Truth, over: Truth, time: int, index: int, behind: bool, emptied: bool) -> Verdict:
-        """For a record that meets WHEN, or whose key is pending or open.
+        """Judges a record that meets WHEN, or whose key is pending or open.
 
         `behind` says that the stream has had a newer record, and `emptied` that this is a live group with no entry.
         """
@@ -47,7 +47,7 @@ class Judge:
         return self._ending(slot, met, bool(over), now)
 
     def quiet(self, slot: int, met: Truth, over: Truth, moment: int) -> Verdict:
-        """For a pending or open key at a moment with no record. That starts no FOR on WHEN."""
+        """Judges a pending or open key at a moment with no record. That starts no FOR on WHEN."""
         state = self._state
         if self._rule.hold and self.stops_pending(met):
             state.since[slot] = None
@@ -56,18 +56,21 @@ class Judge:
         return FIRE if met and not self._stands and self.may_fire(slot, state.since_of(slot), moment) else None
 
     def stops_pending(self, met: Truth) -> bool:
-        """At a quiet moment. An empty period is a fact, and a window that has emptied is only a lack of them."""
+        """Returns whether a quiet moment stops a FOR.
+
+        An empty tumbling window is a fact, while a sliding window that has emptied is only a lack of facts.
+        """
         return met is False or (met is None and self._on_tumbling)
 
     def may_fire(self, slot: int, since: int | None, time: int) -> bool:
-        """Whether FOR and THROTTLE allow it, for a condition that holds at this time."""
+        """Returns whether FOR and THROTTLE allow a firing, for a condition that holds at this time."""
         state, rule = self._state, self._rule
         if rule.hold and (since is None or time - since < rule.hold):
             return False
         return not rule.throttle or max(state.time_of(slot), time) >= state.throttled_until(slot)
 
     def _ending(self, slot: int, met: Truth, over: Truth, time: int) -> Verdict:
-        """A NULL `over` changes nothing."""
+        """Judges an open episode. A NULL `over` changes nothing."""
         state, hold = self._state, self._rule.until_hold
         if self._on_tumbling:
             # Idle time may have opened the episode ahead of the flushes that are coming now.
@@ -81,7 +84,7 @@ class Judge:
         return ENDED if over else None
 
     def _out_of_order(self, slot: int, met: Truth, over: Truth, time: int, index: int) -> Verdict:
-        """It can show that a condition was broken since it began to hold. It can raise an alert, and clears none."""
+        """Judges a record that is behind the newest. It can restart a FOR or raise an alert, but never clears one."""
         state, rule = self._state, self._rule
         assert self._newest is not None
         for hold, began, holds in ((rule.hold, state.since, met), (rule.until_hold, state.ending, over)):

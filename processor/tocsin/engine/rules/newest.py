@@ -1,4 +1,4 @@
-"""Each key's newest record of a stream, and how far behind its records have lately been."""
+"""This module keeps each key's newest record of a stream, and how far its records have lately lagged."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class Newest(WordColumn):
-    """It has the record's time and index, and then the columns that it was computed from. A flush needs none."""
+    """Holds the record's time and index, and then the columns that it was computed from. A flush needs no columns."""
 
     def __init__(self, stream: Stream, kept: KeptColumns) -> None:
         fields = [StateField("time", TIME), StateField("index"), *kept.fields]
@@ -59,12 +59,8 @@ class Lags(WordColumn):
 
 def add_newest(sequence: Stream, rules: Sequence[Rule], pipeline: "Pipeline") -> None:
     """Keeps each key's newest record of the stream that these rules are on, and notes a record that is behind it."""
-    program, state, first, on_tumbling = (
-        pipeline.program,
-        pipeline.state,
-        recomputed(sequence)[0],
-        tumbling_of(sequence),
-    )
+    program, state, cursor = pipeline.program, pipeline.state, pipeline.cursor
+    first, on_tumbling = recomputed(sequence)[0], tumbling_of(sequence)
     if not (rules := [rule for rule in rules if state.is_judged(rule)]) or pipeline.stage.tick:
         return
     with pipeline.operator(f"newest record of {sequence.title}", sequence):
@@ -73,12 +69,10 @@ def add_newest(sequence: Stream, rules: Sequence[Rule], pipeline: "Pipeline") ->
         column = state.newest[sequence] = state.add(Newest(sequence, kept), sequence)
         behind = pipeline.behind[sequence] = Register.of(TRUTH)
         values = [pipeline.time, pipeline.index(sequence), *kept.values]
-        with program.when(
-            _is_newest, pipeline.cursor, column.offset, column.fields, bool(sequence.standing), values, behind
-        ):
+        with program.when(_is_newest, cursor, column.offset, column.fields, bool(sequence.standing), values, behind):
             if not on_tumbling and any(map(waits_for_quiet, rules)):
                 lags = state.lags[sequence] = state.add(Lags(sequence), sequence)
-                program.add(_note_lag, pipeline.cursor, lags.offset, pipeline.time, pipeline.present, pipeline.idled_to)
+                program.add(_note_lag, cursor, lags.offset, pipeline.time, pipeline.present, pipeline.idled_to)
 
 
 @step

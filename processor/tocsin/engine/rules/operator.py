@@ -1,4 +1,4 @@
-"""What a rule computes for each record. A record that could change nothing for the rule never leaves the kernels."""
+"""This module adds each rule's steps to a pipeline. A record that can change nothing stays in the kernels."""
 
 from collections.abc import Callable
 from itertools import groupby
@@ -41,7 +41,8 @@ def add_rules(pipeline: "Pipeline") -> None:
             rules.add(rule)
     judged = [rule for rule in stage.rules if rule.id not in stage.suspended]
     for (sequence, simple), group in groupby(judged, lambda rule: (rule.stream.sequence, is_threshold(rule))):
-        if len(some := list(group)) >= _FEWEST_PREFILTERED and simple:
+        some = list(group)
+        if simple and len(some) >= _FEWEST_PREFILTERED:
             pipeline.add_windows(expression for rule in some for expression in rule.expressions)
             with program.writing() as chain:
                 states = list(map(rules.add, some))
@@ -64,7 +65,7 @@ class _Rules:
         self._null_counts: dict[Rule, Count] = {}
         self._records: dict[Stream, Value] = {}
         self._rechecks: list[Callable[[int, int], None]] = []
-        """Filled during a turn, by the rules that a record out of order has opened an episode of."""
+        """During a turn, each rule for which a record out of order has opened an episode adds its recheck here."""
         self._has_rechecks: Register | None = None
 
     def add(self, rule: Rule) -> RuleState:
@@ -91,7 +92,7 @@ class _Rules:
         return self._null_counts[rule]
 
     def add_leaving(self, rule: Rule) -> None:
-        """A record stops standing when the next one comes, even if a WHERE hides that one from the rule."""
+        """Adds the end of a standing record, which the next one replaces even if a WHERE hides that from the rule."""
         pipeline, standing = self._pipeline, rule.stream.standing
         if standing and rule.stream.sequence is not standing and self._state.is_judged(rule):
             is_hidden = basics.is_false, pipeline.flag(rule.stream)
@@ -113,10 +114,8 @@ class _Rules:
     def _judge(self, state: RuleState, met: Register) -> None:
         pipeline, program, rule, slot = self._pipeline, self._program, state.rule, self._slot
         judge, quiet = self._state.judge(rule)
-        behind, emptied = (
-            pipeline.behind.get(rule.stream.sequence, program.false),
-            pipeline.emptied.get(rule.stream.standing),
-        )
+        behind = pipeline.behind.get(rule.stream.sequence, program.false)
+        emptied = pipeline.emptied.get(rule.stream.standing)
         record = pipeline.time, pipeline.index(rule.stream)
         if rule.has_timer:
             met = program.result(TRUTH, basics.move, met)
@@ -171,7 +170,10 @@ class _Rules:
         self._program.call(state.fire, self._slot, pipeline.time, *shown, pipeline.present)
 
     def _only_assigns(self, rule: Rule) -> bool:
-        """A decimal or a rational is brought into its usual form as it is assigned, which is work for Python."""
+        """Returns whether kernels can do all that the rule's actions do.
+
+        A decimal or a rational is brought into its usual form as it is assigned, which is work for Python.
+        """
         types = [self._state.plan.variables[name].type for step in rule.steps for name in step.variables]
         is_plain = all(kind_of(type) != OBJECT or type is Type.STRING for type in types)
         assigns = all(step.action.assigns and step.variables for step in rule.steps)
@@ -184,7 +186,7 @@ class _Rules:
             self._program.add(write_fields, self._cursor, column.offset, column.fields, [value])
 
     def _record(self, stream: Stream) -> Value:
-        """Its steps are shared, or a wide record and many rules would take very many."""
+        """Returns the stream's record. Its steps are shared, or a wide record and many rules would take very many."""
         if stream not in self._records:
             self._records[stream] = self._program.subroutine(lambda: self._pipeline.expressions.record(stream))
         return self._records[stream]

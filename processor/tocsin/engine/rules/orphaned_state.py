@@ -1,4 +1,4 @@
-"""State that an edited plan has no place for."""
+"""This module ends the episodes and captures in state that an edited plan has no place for."""
 
 from collections.abc import Iterator, Sequence
 
@@ -20,22 +20,16 @@ _NEEDED = (EPISODE_COLUMN, LAST_COLUMN, CAPTURES_COLUMN, history_name(""))
 
 
 def close_orphaned_state(
-    plan: Plan,
-    outputs: Outputs,
-    lost: KeyState,
-    state_columns: KeyState,
-    latest: int,
-    orphans: Sequence[OpenCapture] = (),
+    plan: Plan, outputs: Outputs, lost: KeyState, whole: KeyState, latest: int, orphans: Sequence[OpenCapture] = ()
 ) -> None:
-    """Ends the episodes and captures in a key's `lost` cells, and its `orphans`, whose stream has lost its history."""
+    """Ends the episodes and captures in `lost`, which is a part of a key's `whole` state.
+
+    `orphans` are further captures to end, whose stream has lost its history.
+    """
     for name in (name for name in lost if name.startswith(EPISODE_COLUMN)):
-        episode, last = (
-            msgspec.convert(lost[name], Episode),
-            state_columns[LAST_COLUMN + name.removeprefix(EPISODE_COLUMN)],
-        )
-        remains = any(
-            (rule.stream.name, rule.name) == (episode.opening.stream, episode.opening.rule) for rule in plan.rules
-        )
+        episode = msgspec.convert(lost[name], Episode)
+        last, opening = whole[LAST_COLUMN + name.removeprefix(EPISODE_COLUMN)], episode.opening
+        remains = any(rule.stream.name == opening.stream and rule.name == opening.rule for rule in plan.rules)
         reason = "the rule was changed to fire on each record or by another key" if remains else "the rule was removed"
         end_episode(episode, last, latest, plan.catalog, outputs, time=latest, reason=reason)
     for capture in (*orphans, *msgspec.convert(lost.get(CAPTURES_COLUMN, {}), OpenCaptures).values()):
@@ -48,9 +42,9 @@ def close_orphaned_state(
 
 
 def close_task(plan: Plan, outputs: Outputs, saved: SavedTask, writer: StateWriter) -> Iterator[None]:
-    """Ends all that is open in a space that the plan has lost, and deletes its records."""
+    """Ends all that is open in a task that the plan has lost, and deletes its records."""
     by_key = saved_key_states(saved, SavedKeyStates(lambda name: name == "latest" or name.startswith(_NEEDED)))
-    for key in in_key_order([key for key, state_columns in by_key.items() if len(state_columns) > 1]):
+    for key in in_key_order([key for key, key_state in by_key.items() if len(key_state) > 1]):
         close_orphaned_state(plan, outputs, by_key[key], by_key[key], by_key[key]["latest"]["value"])
         yield
     writer.watermarks(None)

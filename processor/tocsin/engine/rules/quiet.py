@@ -1,4 +1,8 @@
-"""Judges a rule again when a key that is pending or open has had no record for a while."""
+"""This module judges a rule again when a key that is pending or open has had no record for a while.
+
+A *quiet moment* is a time at which the verdict could change with no record: a sliding window has emptied, a tumbling
+window is empty, or a FOR or a THROTTLE has run out.
+"""
 
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -21,14 +25,14 @@ from tocsin.language.analysis.recomputing import comes_from_flushes, time_window
 from tocsin.plugin import SECOND, TIME_MAX, TIME_MIN
 
 SETTLING = 30 * SECOND
-"""How long a window must have been empty. Otherwise a rule would flap on samples that are about a window apart."""
+"""How long a sliding window must have been empty. Or a rule would flap on samples that are a window apart."""
 
 Occasion = Literal["quiet", "newest", "early"]
-"""Why a rule is judged with no record: time has passed, a record out of order has fired it, or a period is shown."""
+"""Why a rule is judged with no record: time has passed, a record out of order has fired it, or a window is shown."""
 Recompute = Callable[[Again], Judged]
 """Works out any rule on the same stream, as of the judgement."""
 Witness = Callable[[int, int, Occasion, Recompute], AbstractContextManager[None]]
-"""Takes the key's number and the moment. The judgement takes place within what it returns."""
+"""Takes the key's slot and the moment. The judgement takes place within what it returns."""
 
 
 @dataclass
@@ -46,11 +50,11 @@ class Recomputer:
         self._copies: dict[str, WindowCopy] = {}
 
     def at(self, moment: int, newest: int, row: Sequence[Any]) -> Judged:
-        """With no record: the windows are only read."""
+        """Computes the rule's record at a moment with no record. The sliding windows are only read."""
         return self._again(self._slot, self._key, row, lambda name, _: self._copy(name).read(moment, newest))
 
     def taking(self, time: int, row: Sequence[Any]) -> Judged:
-        """As if this record came. The copies keep it for the next call."""
+        """Computes the rule's record as if this one came. The copies keep it for the next call."""
         return self._again(self._slot, self._key, row, lambda name, value: self._copy(name).push(time, value))
 
     def _copy(self, name: str) -> WindowCopy:
@@ -60,11 +64,11 @@ class Recomputer:
 
 
 class Quiet(SparseColumn):
-    """One rule's quiet moments.
+    """One rule's quiet moments, and the timers that judge them.
 
-    For a key that waits, it holds the last moment that was judged, the earliest that its timers may ring,
-    and the next moment that idle time may try. Idle time only ever opens an episode: it tries the moments
-    on a copy of the rule's state, and leaves all else for the clock.
+    For a key that waits, it holds the last moment that was judged, the earliest that its timers may fire, and the next
+    moment that idle time may try. Idle time only ever opens an episode: it tries the moments on a copy of the rule's
+    state, and leaves all else for the watermark.
     """
 
     def __init__(
@@ -81,26 +85,25 @@ class Quiet(SparseColumn):
         self._judge, self._newest, self._lags, self._wakes = judge, newest, lags, wakes
         self._compile_again = compile_again
         self.witness: Witness = lambda *_: nullcontext()
-        """For a backtest that looks inside. Of what idle time tries, it is shown only what fires."""
+        """A backtest may set this to see each judgement. Of what idle time tries, it is shown only what fires."""
         self._tumbling, self._widths = tumbling_of(state.rule.stream), time_windows(state.rule)
         self.has_timers = waits_for_quiet(state.rule)
         if self.has_timers:
             self._kind = wakes.timers.add(_Handler(self.waiting, self._deadline, self._on_timer))
-            self._idle_kind = wakes.timers.add(
-                _Handler(self.values.keys, self._idle_deadline, self._on_idle_timer), in_idle_time=True
-            )
+            idle_handler = _Handler(self.values.keys, self._idle_deadline, self._on_idle_timer)
+            self._idle_kind = wakes.timers.add(idle_handler, in_idle_time=True)
 
     def waiting(self) -> Iterable[int]:
-        """Gives the slots of the keys that are pending or open."""
+        """Returns the slots of the keys that are pending or open."""
         return sorted(self.state.since.keys() | self.state.episodes.keys())
 
     def after_record(self, slot: int, behind: bool, present: int) -> None:
-        """To be called once the rule has judged a record that mattered to it."""
+        """Sets the key's timers, once the rule has judged a record that mattered to it."""
         waiting = self.values[slot]
         self._wait(slot, waiting[0] if behind and waiting else self._last_record(slot)[0], present)
 
     def after_timer(self, slot: int, time: int, present: int) -> None:
-        """To be called once a record that stands has fired the rule."""
+        """Sets the key's timers, once a record that stands has fired the rule."""
         self._wait(slot, time, present - 1)
 
     def recheck(self, slot: int, present: int) -> None:
@@ -108,7 +111,7 @@ class Quiet(SparseColumn):
         self._judge_at(slot, self._last_record(slot)[0], present, "newest")
 
     def moment(self, slot: int) -> int | None:
-        """When the key is next to be judged, by its own time."""
+        """Returns when the key is next to be judged, by its own time."""
         state = self.state
         is_open, since = state.is_open(slot), state.since_of(slot)
         if since is None and not is_open:
@@ -124,11 +127,12 @@ class Quiet(SparseColumn):
             self._judge_at(slot, moment, present, "quiet")
 
     def look_ahead(self, slot: int, horizon: int, present: int) -> None:
-        """Tries the key's unflushed periods, and its quiet moments before the horizon, for a firing."""
+        """Tries the key's unflushed windows, and its quiet moments before the horizon, for a firing."""
         state, rule, judge = self.state, self._rule, self._judge
         if state.is_open(slot):
             return
-        (newest, index), since, ahead = self._last_record(slot), state.since_of(slot), 0
+        newest, index = self._last_record(slot)
+        since, ahead = state.since_of(slot), 0
         waiting = self.values[slot] if self.has_timers else None
         judged = waiting[0] if waiting else newest
         recomputer, flushed = self._recomputer(slot), NO_WATERMARK
@@ -150,7 +154,8 @@ class Quiet(SparseColumn):
             if found.row is None:
                 continue
             newest, judged, index, ahead = start, start, index + 1, ahead + 1
-            since = (start if since is None else since) if found.met and rule.hold else None
+            began = start if since is None else since
+            since = began if found.met and rule.hold else None
             if found.met and judge.may_fire(slot, since, start) and not state.fired_early(slot, start):
                 with self.witness(slot, start, "early", partial(self._recompute, slot, start, None)):
                     self._fire(slot, start, index, found, present, ahead)
@@ -174,7 +179,7 @@ class Quiet(SparseColumn):
         return Recomputer(self._again, self._wakes.windows, slot, self._table.keys[slot])
 
     def _recompute(self, slot: int, shown: int, moment: int | None, again: Again) -> Judged:
-        """Takes the unflushed periods up to `shown`, and then goes on to the quiet moment, if there is one."""
+        """Takes the unflushed windows up to `shown`, and then goes on to the quiet moment, if there is one."""
         recomputer, found = Recomputer(again, self._wakes.windows, slot, self._table.keys[slot]), Judged()
         newest = self._last_record(slot)[0]
         for start, early_row in self._early_windows(slot):
@@ -183,10 +188,10 @@ class Quiet(SparseColumn):
         return found if moment is None else recomputer.at(moment, newest, self._input(slot, moment))
 
     def _last_record(self, slot: int) -> Sequence[int]:
-        """Gives its time and its index."""
+        """Returns the time and the index of the key's newest record."""
         if newest := self._newest.time_and_index(slot):
             return newest
-        # An episode of an earlier release has none. An empty period needs no more than the time of the last flush.
+        # An episode of an earlier release has none. An empty window needs no more than the time of the last flush.
         episode = self.state.episodes[slot] if self._rule.episodic else None
         if episode and episode.opening.time <= self.state.latest[slot]:
             return self.state.latest[slot], episode.opening.index
@@ -198,7 +203,7 @@ class Quiet(SparseColumn):
             yield from ((row[0], row) for row in rows if row[0] > self.state.latest[slot])
 
     def _input(self, slot: int, moment: int) -> Sequence[Any]:
-        """What the rule's stream is computed from at a quiet moment."""
+        """Returns what the rule's stream is computed from at a quiet moment."""
         if self._tumbling is None:
             return self._newest.record(slot)
         return max(moment, TIME_MIN), min(moment + self._tumbling.every, TIME_MAX), *self._no_totals
@@ -206,10 +211,10 @@ class Quiet(SparseColumn):
     def _next(
         self, slot: int, newest: int, judged: int, pending: int | None, flushed: int = NO_WATERMARK
     ) -> int | None:
-        """The first moment after `judged`. `pending` is when a FOR began that has yet to run out."""
+        """Returns the first quiet moment after `judged`. `pending` is when a FOR began that has yet to run out."""
         state, rule = self.state, self._rule
         moments = [newest + width + SETTLING for width in self._widths]
-        # A record that stands says something of all the time until the next, and so does a period.
+        # A record that stands says something of all the time until the next, and so does a tumbling window.
         sampled = not (self._tumbling or rule.stream.standing)
         if rule.until_hold and (ending := state.ending[slot]) is not None:
             moments.append((max(ending, newest) if sampled else ending) + rule.until_hold)
@@ -232,7 +237,8 @@ class Quiet(SparseColumn):
 
     def _judge_at(self, slot: int, moment: int, present: int, occasion: Occasion) -> None:
         newest, index = self._last_record(slot)
-        if moment > newest if self._tumbling else self._newest.is_used(slot):
+        has_input = moment > newest if self._tumbling else self._newest.is_used(slot)
+        if has_input:
             self._table.touch(slot)
             found = self._recomputer(slot).at(moment, newest, self._input(slot, moment))
             with self.witness(slot, moment, occasion, partial(self._recompute, slot, NO_WATERMARK, moment)):
@@ -256,7 +262,7 @@ class Quiet(SparseColumn):
             return
         self.values[slot] = judged, present, None
         moment = self.moment(slot)
-        # Periods that are yet to be flushed were tried when they were shown, and what follows them with them.
+        # Unflushed tumbling windows were tried when they were shown, together with the moments after them.
         tries = not (self.state.is_open(slot) or self._rule.stream.standing or any(self._early_windows(slot)))
         self._keep(slot, judged, present, moment if tries else None)
         if moment is not None:
@@ -277,7 +283,7 @@ class Quiet(SparseColumn):
         return None if (moment := self.moment(slot)) is None else self._due_at(slot, moment)
 
     def _on_timer(self, slot: int, present: int) -> None:
-        """After a pause the present is well past the deadline, and the key's next moment must still keep its turn."""
+        """Judges as of the deadline, so that moments keep their order when a pause has let the present run on."""
         if (deadline := self._deadline(slot)) is not None:
             self.judge_next(slot, deadline)
 
@@ -293,10 +299,10 @@ class Quiet(SparseColumn):
 
 
 class Wakes(WholeColumn):
-    """What the quiet rules of one flow share.
+    """Holds a time for each key before which none of its quiet moments lies. A task's quiet rules share it.
 
-    A key's own record can show that a quiet moment has passed before the clock does, as in an upload of a
-    whole hour. For each key, this holds a time before which none of its moments lies.
+    A key's own record can show that a quiet moment has passed before the watermark does, as in an upload of a whole
+    hour. The pipeline then calls `catch_up`.
     """
 
     is_saved = False
@@ -306,7 +312,7 @@ class Wakes(WholeColumn):
         self.timers, self.windows = timers, windows
         self.rules: list[Quiet] = []
         self.early_windows: SparseColumn | None = None
-        """In a flow of flushes: each key's periods that idle time has shown ahead of their flush."""
+        """In a stage of flushes: each key's windows that idle time has shown ahead of their flush."""
 
     def set(self, slot: int, moment: int) -> None:
         self[slot] = min(self[slot], moment)
@@ -324,7 +330,7 @@ class Wakes(WholeColumn):
         self[slot] = min(moments.values(), default=END_OF_TIME)
 
     def resume(self) -> None:
-        """For keys whose cells have just been filled."""
+        """Works out the times of keys whose state has just been loaded."""
         for quiet in self.rules:
             for slot in quiet.waiting():
                 if (moment := quiet.moment(slot)) is not None:

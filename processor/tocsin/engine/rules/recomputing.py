@@ -1,4 +1,4 @@
-"""One rule and the SELECTs that lead to it, as a function that computes them again and changes nothing."""
+"""This module compiles a rule and the SELECTs before it into a function that computes them with no side effect."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -24,24 +24,24 @@ if TYPE_CHECKING:
 
 
 class Judged(NamedTuple):
-    """By default, what there is when a WHERE keeps the record out."""
+    """A rule's WHEN, its UNTIL and its record. The defaults stand for a record that a WHERE keeps out."""
 
     met: bool | None = None
     over: bool | None = None
     row: tuple[Any, ...] | None = None
     values: Callable[[], tuple[Any, ...]] = tuple
-    """Gives those of the actions' expressions."""
+    """A function that returns the values of the actions' expressions."""
 
 
 Again = Callable[[int, Key, Sequence[Any], Callable[[str, Any], Any]], Judged]
 """Takes a key's slot, the key, the columns that the first stream carries, and what stands in for the windows.
 
-That gets each window's fingerprint and operand, and gives its value.
+That gets each window's fingerprint and operand, and returns its value.
 """
 
 
 def compile_again(rule: Rule, state: "TaskState") -> Again:
-    """The flow's own pipeline must have been planned, since this only reads the state that that has declared."""
+    """Compiles the rule. The task's own pipeline must be planned first, since this reads its state columns."""
     return _Again(rule, state)
 
 
@@ -95,9 +95,8 @@ class _Again:
         program, expressions = self._program, self._expressions
         for node in (node for expression in wanted for node in expression.walk()):
             if isinstance(node, VariableValue) and node.name not in expressions.variables:
-                expressions.variables[node.name] = program.fetch(
-                    field_at(self._cursor, self._state.variable(node.name))
-                )
+                column = self._state.variable(node.name)
+                expressions.variables[node.name] = program.fetch(field_at(self._cursor, column))
             elif isinstance(node, Window) and node.fingerprint not in expressions.windows:
                 operands = node.fingerprint, expressions.value(node.operands[0])
                 found = program.call(lambda *given: self._window(*given), *operands, gives=kind_of_value(node))

@@ -1,4 +1,6 @@
-"""Many rules that each hold a value against a number: for most records, a test of the lowest rules them all out."""
+"""This module has the threshold prefilter. Where many rules hold one value against numbers, a test of the loosest
+number rules them all out for most records.
+"""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, cast
@@ -32,7 +34,7 @@ _RISING = {Op.GREATER: True, Op.AT_LEAST: True, Op.LESS: False, Op.AT_MOST: Fals
 
 
 def is_threshold(rule: Rule) -> bool:
-    """Whether a false condition does nothing at all, for a key with no open episode."""
+    """Returns whether the rule compares a value with a number, and a false result matters only to an open episode."""
     return not (rule.hold or rule.has_timer or tumbling_of(rule.stream)) and _parts(rule.condition) is not None
 
 
@@ -47,7 +49,8 @@ def prefiltered(rules: Sequence[RuleState], null_counts: Sequence[Count], chain:
         _, so_far = limits.get((value.fingerprint, rising), (value, limit))
         limits[value.fingerprint, rising] = value, (min if rising else max)(so_far, limit)
         counts.setdefault(value.fingerprint, (value, []))[1].append(count)
-        for offset, bit in [state.episodes_column.mark] if state.rule.episodic else []:
+        if state.rule.episodic:
+            offset, bit = state.episodes_column.mark
             marks[offset] = marks.get(offset, 0) | bit
     with program.block() as all_quiet:
         with program.block() as tests:
@@ -71,7 +74,7 @@ def _add_one_to_each(counts: Many[int]) -> None:
 
 
 def _parts(condition: Expression) -> tuple[Expression, bool, float] | None:
-    """The value, whether it has to be high, and the number."""
+    """Returns the condition's value, whether that has to be high, and the number. Returns None for any other form."""
     match condition:
         case Operation(
             op=op, operands=[FieldValue() | Window() | VariableValue() as value, Constant(value=int(n) | float(n))]

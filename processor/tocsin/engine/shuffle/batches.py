@@ -1,4 +1,7 @@
-"""The messages of the shuffle. A parcel has either one sender's rows for one receiver, or watermarks for all."""
+"""This module defines and encodes the shuffle's messages.
+
+A shuffle batch has either one sender's rows for one receiver, or some senders' reports for all receivers.
+"""
 
 import zlib
 from collections import defaultdict
@@ -17,13 +20,13 @@ from tocsin.engine.shuffle.sender_reports import SENDER, SenderReport, as_table
 from tocsin.schemas import avro
 
 EVERYONE = -1
-"""The receiver of a parcel that has only watermarks."""
+"""The receiver of a batch that has only reports."""
 _SENDERS_A_BATCH = 256
 _LARGEST_REMEMBERED = 2**14
 _STORED_NAMES = ("sender", "clock", "epoch", "present", "ceiling", "newest", "at", "resting", "drained", "holding")
 """The names that the schema gives the fields of a `SenderReport`."""
 _UNSAID = {name: SenderReport._field_defaults[name] for name in ("present", "ceiling", "newest")}
-"""These are stored as null."""
+"""These fields are stored as null when they have their defaults."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,14 +34,14 @@ class ShuffleBatch:
     stage: str
     root: str
     reports: Array
-    """A table of them. With rows, it has only their sender's."""
+    """A table of sender reports. A batch with rows has only their sender's."""
     ids: Sequence[str] = ()
-    """Of the carried columns."""
+    """The ids of the carried columns."""
     rows: Rows = NO_ROWS
     arrival: int = 0
     """Its rows are to see the tables as of this time."""
     asks: bool = False
-    """Whether all senders should answer with their own watermarks, since rows may be waiting for those."""
+    """Whether all senders should answer with their own reports, since rows may be waiting for those."""
 
     @property
     def report(self) -> SenderReport:
@@ -46,7 +49,7 @@ class ShuffleBatch:
 
 
 def gathered(batches: Iterable[ShuffleBatch]) -> Iterator[ShuffleBatch]:
-    """Puts the watermarks of several senders together, so that each receiver gets one parcel for all of them."""
+    """Puts the reports of several senders together, so that each receiver gets one batch for all of them."""
     by_root: defaultdict[tuple[str, str], dict[int, ShuffleBatch]] = defaultdict(dict)
     for batch in batches:
         by_root[batch.stage, batch.root][batch.reports[0, SENDER]] = batch
@@ -58,13 +61,14 @@ def gathered(batches: Iterable[ShuffleBatch]) -> Iterator[ShuffleBatch]:
 
 
 def addressed(sent: Sequence[tuple[int, ShuffleBatch]], partitions: int) -> Iterator[tuple[int, ShuffleBatch]]:
-    """Takes what some senders have sent, and gives each parcel after its receiver. Watermarks follow all rows."""
+    """Takes what some senders have sent, and yields each batch with its receiver. Reports follow all rows."""
     yield from (each for each in sent if each[0] != EVERYONE)
     for batch in gathered(batch for receiver, batch in sent if receiver == EVERYONE):
         yield from ((receiver, batch) for receiver in range(partitions))
 
 
 def halves(batch: ShuffleBatch) -> tuple[ShuffleBatch, ShuffleBatch]:
+    """Splits a batch that is too large for one message."""
     first, second = batch.rows[: len(batch.rows) // 2], batch.rows[len(batch.rows) // 2 :]
     so_far = as_table(batch.report._replace(watermark=int(first.watermarks[-1])))
     return replace(batch, reports=so_far, rows=first), replace(batch, rows=second)
@@ -87,7 +91,7 @@ def encode_shuffle_batch(batch: ShuffleBatch) -> bytes:
 
 
 def decode_shuffle_batch(data: bytes) -> ShuffleBatch:
-    """All of a worker's partitions get the same watermarks, so those are decoded once."""
+    """Decodes a batch. Small ones are cached, since all of a worker's partitions get the same reports."""
     return _decode_small(data) if len(data) <= _LARGEST_REMEMBERED else _decode(data)
 
 

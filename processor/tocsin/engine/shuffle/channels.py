@@ -1,4 +1,4 @@
-"""The rows that one sender has sent to one root of a merge, and how many of them have been taken."""
+"""An input channel holds the rows that one sender has sent to one root of a merge, until they are taken."""
 
 from collections import deque
 from dataclasses import dataclass
@@ -6,44 +6,44 @@ from dataclasses import dataclass
 from tocsin.engine.shuffle.rows import Rows
 
 RowPlace = tuple[int, int]
-"""A row's clock, and how many of the sender's rows had that clock up to it. A replay of the sender gives the same."""
+"""A row's watermark, and how many of the sender's rows had that watermark up to it. A replay finds the same."""
 
 
 @dataclass(slots=True)
-class Held:
-    """A parcel whose rows from `next` on have yet to be taken."""
+class WaitingBatch:
+    """A shuffle batch whose rows from `next` on have yet to be taken."""
 
     offset: int
     rows: Rows
     next: int
     drained: int
-    """What the sender had said before this parcel."""
+    """The sender's `drained` as it had reported it before this batch."""
     epoch: int
     ceiling: int
     arrival: int
 
     @property
     def watermark(self) -> int:
-        """That of its next row."""
+        """The watermark of its next row."""
         return int(self.rows.watermarks[self.next])
 
     def place_of(self, watermark: int, inclusive: bool) -> int:
-        """Gives where its rows before this clock end, or those up to it. It is never before the next row."""
+        """Returns where its rows before this watermark end, or those up to it. That is never before the next row."""
         return max(int(self.rows.watermarks.searchsorted(watermark, "right" if inclusive else "left")), self.next)
 
 
 class InputChannel:
-    """It exists only while rows wait in it."""
+    """A channel exists only while rows wait in it."""
 
     def __init__(self, taken: int, last: RowPlace) -> None:
-        self.held: deque[Held] = deque()
+        self.held: deque[WaitingBatch] = deque()
         self.taken, self.last = taken, last
         """How many of the sender's rows have ever been taken, and the last of them."""
 
     def release(
         self, watermark: int, inclusive: bool, epoch: int, due: int, most: int | None, stop: RowPlace | None
     ) -> list[Rows]:
-        """Takes the rows up to the clock. It goes no further than `most` rows in all, or than the row at `stop`."""
+        """Takes the rows up to the watermark. It goes no further than `most` rows in all, or than the row at `stop`."""
         parts = []
         while self.held and (held := self.held[0]).epoch <= epoch and held.arrival < due:
             end = held.place_of(watermark, inclusive)

@@ -1,4 +1,4 @@
-"""The ways between an engine's flows: straight on within the partition, or through the shuffle."""
+"""This module connects an engine's tasks: directly within the partition, or through the shuffle topic."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, cast
@@ -23,6 +23,12 @@ from tocsin.language.model.streams import Stream
 
 
 class Shuffle:
+    """One partition's end of the shuffle. It has an output buffer for each shuffled root, and a merge for each task.
+
+    The driver commits what `send` yields, and hands each batch that it reads to `receive`. Then it carries out
+    `holds(merged=False)`, calls `merge`, and carries out `holds(merged=True)`.
+    """
+
     def __init__(
         self,
         plan: Plan,
@@ -32,14 +38,15 @@ class Shuffle:
         partitions: int,
         table_change_due: Callable[[str], int],
     ) -> None:
-        """`spaces` come after those that feed them. A merge stops before the rows that a table's change is due for."""
+        """Each task comes after those that feed it. A merge stops at the rows that a table change is due for."""
         self.tasks, self._sources, self._table_change_due = tasks, sources, table_change_due
         self.partitions = partitions
-        self.merges = {s.name: Merge(plan, s.stage, partitions) for s in tasks if s.stage.shuffled}
+        shuffled = [task for task in tasks if task.stage.shuffled]
+        self.merges = {task.name: Merge(plan, task.stage, partitions) for task in shuffled}
         self.buffers = {
             (task.name, root.name): OutputBuffer(task.name, root, plan.carried(root), partition, partitions)
-            for task in tasks
-            for root in (task.stage.roots if task.stage.shuffled else ())
+            for task in shuffled
+            for root in task.stage.roots
         }
         self._origins = {
             root: plan.origins(plan.feeder_of(root)) if isinstance(root, Inlet) else [root.name]
@@ -47,12 +54,12 @@ class Shuffle:
         }
         self.meets: dict[str, set[str]] = {}
         """For each source that is shuffled: itself, and all that it meets there, directly or by way of others."""
-        for task in (task for task in tasks if task.stage.shuffled):
+        for task in shuffled:
             names = {source.name for root in task.stage.roots for source in root.sources}
             names = names.union(*(self.meets.get(name, ()) for name in names))
             self.meets |= dict.fromkeys(names, names)
         self.halted: set[str] = set()
-        """The shuffled spaces that have to stay as they are, until a warming has joined them."""
+        """The shuffled tasks that have to stay as they are, until a backfill has joined them."""
         self.followed_presents: dict[str, int] = {}
         """For each source that is too far behind to be waited for: how far idle time has brought those it follows."""
         self._newest: dict[str, int] = {}
@@ -70,16 +77,15 @@ class Shuffle:
 
     @property
     def sends_on(self) -> bool:
-        """Whether some of those came out of a merge themselves."""
+        """Whether some of the rows that are yet to be sent came out of a merge themselves."""
         return any(buffer.waiting and self._origins[buffer.root][0] in self.merges for buffer in self.buffers.values())
 
     def relay(self, source: str, batch: Batch) -> None:
-        """A source that is computed together with others goes to the partition of its key, wherever it was."""
+        """Sends a source's records to the partitions of their keys, if the source is computed together with others."""
         for buffer in self.buffers_to(source):
             watermarks = np.maximum.accumulate(whole_array(batch.watermarks))
-            buffer.add(
-                Rows(watermarks, whole_array(batch.times), Keys.of(batch.keys), batch.columns), int(watermarks[-1])
-            )
+            rows = Rows(watermarks, whole_array(batch.times), Keys.of(batch.keys), batch.columns)
+            buffer.add(rows, int(watermarks[-1]))
 
     def relay_tombstone(self, source: str, key: Key) -> None:
         for buffer in self.buffers_to(source):
@@ -89,16 +95,14 @@ class Shuffle:
         return [buffer for (_, name), buffer in self.buffers.items() if name == root]
 
     def pass_on(self, task: Task) -> None:
-        """After the space has run."""
+        """Hands a task's new rows and its watermark to the stages after it. Call it whenever the task has run."""
         for sender in task.state.senders:
             rows, name = sender.take(), sender.inlet.name
             flushes = isinstance(sender, OpenWindows)
             shown = sender.take_shown() if isinstance(sender, OpenWindows) else []
-            watermark = (
-                NO_WATERMARK
-                if task.watermark == NO_WATERMARK
-                else sender.watermark(task.closed if flushes else task.watermark)
-            )
+            watermark = task.watermark
+            if watermark != NO_WATERMARK:
+                watermark = sender.watermark(task.closed if flushes else watermark)
             for buffer in self.buffers_to(name):
                 buffer.add(rows, watermark)
                 buffer.ceiling = END_OF_TIME if flushes else min(buffer.ceiling, task.timers.limit)
@@ -115,9 +119,11 @@ class Shuffle:
                 self.pass_on(reader)
 
     def pass_on_time(self, task: Task) -> None:
-        """After a tick: hands on the space's rows, and then its ceiling and its idle time."""
+        """Hands on a task's rows, and then its ceiling and its present. Call it after a tick."""
         self.pass_on(task)
-        for sender in task.state.senders if task.present > NO_WATERMARK else ():
+        if task.present <= NO_WATERMARK:
+            return
+        for sender in task.state.senders:
             for reader in self._readers_of(sender.inlet.name):
                 if isinstance(sender, OpenWindows):
                     reader.idle(sender.opens_from(task.present))
@@ -127,17 +133,17 @@ class Shuffle:
                 self.pass_on_time(reader)
 
     def watch_tumbling(self) -> None:
-        """To be called whenever the spaces have changed."""
-        for sender in (sender for task in self.tasks for sender in task.state.senders):
-            if isinstance(sender, OpenWindows):
+        """Tells tumbling windows whether any rule judges them early. Call it whenever the tasks have changed."""
+        for task in self.tasks:
+            for sender in task.state.tumbling:
                 sender.is_watched = any(reader.state.early_windows for reader in self._readers_of(sender.inlet.name))
 
     def furthest(self, source: str) -> int:
-        """How far records have brought any partition of this source, or of those that it meets."""
+        """Returns how far records have brought any partition of this source, or of those that it meets."""
         return max([NO_WATERMARK, *(self._newest.get(name, NO_WATERMARK) for name in self.meets.get(source, ()))])
 
     def follow(self, source: str, watermark: int) -> None:
-        """Lets the shuffle go on to this clock without the source. What stays within the partition is not affected."""
+        """Lets the shuffle go on to this watermark without the source. What stays in the partition is not affected."""
         for buffer in self.buffers_to(source):
             buffer.advance(watermark)
         for task in self.tasks:
@@ -145,18 +151,18 @@ class Shuffle:
                 self._follow(task, watermark)
 
     def holds(self, merged: bool) -> Iterator[Tick]:
-        """What to decide before a merge, and after it, so that no period closes past an idle sender's clock."""
-        for task in self.tasks:
-            if (merge := self.merges.get(task.name)) and task.name not in self.halted:
-                # It is lowered before rows are taken, and raised only after those that it waited for.
-                ceiling = (
-                    END_OF_TIME if merged and merge.ceiling >= merge.watermark else max(merge.ceiling, task.closed)
-                )
-                if task.ceiling < ceiling if merged else ceiling < min(task.ceiling, merge.limit):
-                    yield Tick("hold", task.name, ceiling)
+        """Yields the holds that keep windows from closing past a quiet sender's watermark.
+
+        Call it before a merge, when ceilings are lowered, and after it, when they are raised: a ceiling must not rise
+        until the rows that it waited for are taken.
+        """
+        for task, merge in self._running_merges():
+            ceiling = END_OF_TIME if merged and merge.ceiling >= merge.watermark else max(merge.ceiling, task.closed)
+            if (merged and ceiling > task.ceiling) or (not merged and ceiling < min(task.ceiling, merge.limit)):
+                yield Tick("hold", task.name, ceiling)
 
     def idle_ticks(self) -> Iterator[Tick]:
-        """For the shuffled spaces whose senders are all idle."""
+        """Yields a tick for each shuffled task whose senders' idle time has passed its present."""
         for task in self.tasks:
             if (merge := self.merges.get(task.name)) and not merge.holds_rows and merge.present > task.present:
                 yield Tick("idle", task.name, merge.present)
@@ -169,7 +175,7 @@ class Shuffle:
                 buffer.begin_epoch(epoch)
 
     def arrive(self, origin: str, arrival: int) -> None:
-        """The rows that the origin gives from here on are to see the tables as of this time."""
+        """Notes that the origin's rows from here on are to see the tables as of this time."""
         for buffer in self.buffers.values():
             if origin in self._origins[buffer.root]:
                 buffer.arrive(arrival)
@@ -177,7 +183,7 @@ class Shuffle:
     def send(
         self, now: int, sources: Mapping[str, SenderStatus], more_may_come: bool = False, asks: bool = False
     ) -> Iterator[tuple[int, ShuffleBatch]]:
-        """Gives parcels for `parcels.addressed` to sort. A source that isn't among `sources` is busy."""
+        """Yields batches for `batches.addressed` to sort. A source that isn't among `sources` is reported as busy."""
         for buffer in self.buffers.values():
             status = self._status_of(buffer.root, now, sources)
             if more_may_come and status.idle and self._has_open_windows(buffer.root):
@@ -193,40 +199,41 @@ class Shuffle:
                     self._newest[source] = max(self._newest.get(source, NO_WATERMARK), newest)
 
     def merge(self, script: Mapping[str, Progress] | None = None) -> int:
-        """Runs the rows whose turn has come, and gives their number."""
+        """Runs the rows whose turn has come, and returns their number. A replay passes the live run's progress as
+        `script`.
+        """
         count = 0
-        for task in self.tasks:
-            if (merge := self.merges.get(task.name)) and task.name not in self.halted:
-                goal = None if script is None else script.get(task.name, merge.progress)
-                rows = merge.release(goal, self._table_change_due(task.name))
-                count += len(rows)
-                self.run(task, rows, merge.watermark)
+        for task, merge in self._running_merges():
+            goal = None if script is None else script.get(task.name, merge.progress)
+            rows = merge.release(goal, self._table_change_due(task.name))
+            count += len(rows)
+            self.run(task, rows, merge.watermark)
         return count
 
     def run(self, task: Task, rows: Rows, watermark: int) -> None:
-        """Gives a shuffled space rows that its merge has let go."""
+        """Feeds a shuffled task the rows that its merge has released."""
         if rows:
             task.feed_rows(rows)
         task.move_to(watermark)
         self.pass_on(task)
 
     def far_ahead(self, source: str) -> bool:
-        """Whether the source should pause, so that what waits for a slower one is bounded.
+        """Returns whether the source should pause, so that the rows which wait for a slower one are bounded.
 
-        Every receiver sees the same senders' clocks, so our own tells how far all have come.
+        Every receiver sees the same senders' watermarks, so this partition's merge tells how far all have come.
         """
-        ahead = False
-        for task in (task for task in self.tasks if task.stage.shuffled):
-            reached = self.merges[task.name].watermark + max(root.holdback for root in task.stage.roots)
-            for root in task.stage.roots:
-                rows = self.buffers[task.name, root.name].ahead_of(reached)
-                ahead |= rows > MOST_AHEAD and source in self._origins[root] and not self.merges[task.name].is_held_up
-        return ahead
+        for task in self.tasks:
+            if task.stage.shuffled:
+                self._forget_taken(task)
+        return any(
+            source in self._origins[buffer.root] and buffer.ahead > MOST_AHEAD and not self.merges[name].is_held_up
+            for (name, _), buffer in self.buffers.items()
+        )
 
     def save(self, task: Task) -> None:
-        """Each sender's counts have a record of their own, so that a commit writes only those that have changed."""
+        """Saves a task's merge. Each sender's counts have a record of their own, which is written if they change."""
         if merge := self.merges.get(task.name):
-            self.far_ahead("")  # Forgets the lots that have been taken.
+            self._forget_taken(task)
             buffers = {root.name: self.buffers[task.name, root.name] for root in task.stage.roots}
             saved = [merge.save(), {name: (buffer.watermark, list(buffer.sent)) for name, buffer in buffers.items()}]
             if saved != self._saved.get(task.name):
@@ -236,7 +243,7 @@ class Shuffle:
                 task.writer.shuffle(counts, root, sender)
 
     def load(self, task: Task, records: Mapping[tuple[Any, ...], Any]) -> None:
-        """Takes the bodies of the records that `save` wrote, by what follows the space in their names."""
+        """Takes the bodies of the records that `save` wrote, by what follows the task name in their keys."""
         if (merge := self.merges.get(task.name)) is None:
             return
         for part, saved in records.items():
@@ -249,12 +256,20 @@ class Shuffle:
             elif not merge.load_counts(part[0], part[1], saved):
                 task.writer.shuffle(None, *part)
 
+    def _running_merges(self) -> Iterator[tuple[Task, Merge]]:
+        return ((t, self.merges[t.name]) for t in self.tasks if t.name in self.merges and t.name not in self.halted)
+
+    def _forget_taken(self, task: Task) -> None:
+        reached = self.merges[task.name].watermark + max(root.holdback for root in task.stage.roots)
+        for root in task.stage.roots:
+            self.buffers[task.name, root.name].forget_up_to(reached)
+
     def _readers_of(self, inlet: str) -> list[Task]:
-        """Those within the partition."""
+        """Returns the tasks that read the inlet within the partition."""
         return [task for task in self.tasks if not task.stage.shuffled and task.stage.roots[0].name == inlet]
 
     def _leads_out(self, inlet: str) -> bool:
-        """Whether rows of this inlet come to a shuffle."""
+        """Returns whether rows of this inlet come to a shuffle."""
         onward = (sender.inlet.name for reader in self._readers_of(inlet) for sender in reader.state.senders)
         return bool(self.buffers_to(inlet)) or any(map(self._leads_out, onward))
 
@@ -270,10 +285,10 @@ class Shuffle:
                 self._follow(reader, watermark)
 
     def _take_times(self, buffer: OutputBuffer, looked_at: Collection[str]) -> tuple[int, int, int]:
-        """Gives its watermark's present, ceiling and newest. A replay looks at no source, so it has no idle time."""
+        """Returns the present, ceiling and newest for a report. A replay looks at no source, so it has no idle time."""
         names = self._origins[buffer.root]
         sources = [self._sources[name] for name in names if name in self._sources and name in looked_at]
-        feeder = next((s for s in self.tasks if any(sender.inlet is buffer.root for sender in s.state.senders)), None)
+        feeder = next((t for t in self.tasks if any(sender.inlet is buffer.root for sender in t.state.senders)), None)
         present = NO_WATERMARK
         if not buffer.root.holdback and (sources or names[0] in self.merges):  # Or flushes may yet come before it.
             present = feeder.present if feeder else sources[0].present - sources[0].reorder
@@ -284,7 +299,7 @@ class Shuffle:
         return present, ceiling, min((source.by_records - source.reorder for source in sources), default=NO_WATERMARK)
 
     def _has_open_windows(self, root: Stream) -> bool:
-        """On the way to the root, within this partition."""
+        """Returns whether a tumbling window is open on the way to the root, within this partition."""
         for task in self.tasks:
             for sender in (sender for sender in task.state.senders if sender.inlet is root):
                 if isinstance(sender, OpenWindows) and sender.has_open:

@@ -1,7 +1,7 @@
-"""The receiving side of the shuffle: all senders' rows in the order of their clocks.
+"""A merge is the receiving side of the shuffle. It releases all senders' rows in the order of their watermarks.
 
-Rows that wait are never saved. They are read again from the shuffle, so the state is only a place in it. No step does
-Python work for a sender that has no rows here.
+Rows that wait are never saved. They are read again from the shuffle topic, so the state is only a place in it. No step
+does Python work for a sender that has no rows here.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from tocsin.engine.shuffle.batches import ShuffleBatch
-from tocsin.engine.shuffle.channels import Held, InputChannel, RowPlace
+from tocsin.engine.shuffle.channels import InputChannel, RowPlace, WaitingBatch
 from tocsin.engine.shuffle.rows import NO_ROWS, Rows, side_by_side
 from tocsin.engine.shuffle.sender_reports import DRAINED, LAST_RANK, WATERMARK, Senders, SenderStatus
 from tocsin.engine.time.bounds import END_OF_TIME, NO_WATERMARK
@@ -22,7 +22,7 @@ class Progress(NamedTuple):
 
     watermark: int
     taken: dict[str, dict[int, int]]
-    """For each root, how many rows of each sender. A sender that is left out has had none taken since the last."""
+    """For each root, how many rows of each sender were taken. A sender is left out if its count hasn't changed."""
 
     def since(self, earlier: "Progress | None") -> "Progress":
         """Leaves out the senders whose counts were the same then."""
@@ -41,10 +41,10 @@ class _Root:
     name: str
     first_rank: int
     nulls: dict[str, Any]
-    """For each column that is carried, by its id."""
+    """The NULL of each carried column, by its id."""
     taken: dict[int, int] = field(default_factory=dict)
     last: dict[int, RowPlace] = field(default_factory=dict)
-    """With `taken`, for each sender that has had any row taken."""
+    """The place of each sender's last row that was taken."""
     unsaved: set[int] = field(default_factory=set)
     read_to: int = 0
     """The rows before this offset are in hand or taken, but for those of `places`."""
@@ -54,12 +54,14 @@ class _Root:
 
 
 class Merge:
+    """A merge serves one shuffled task. `receive` takes batches, and `release` returns the rows whose turn has come."""
+
     def __init__(self, plan: Plan, stage: Stage, partitions: int) -> None:
         self.watermark = NO_WATERMARK
         self.epoch = 0
         """Rows for later stored rules wait until every sender has come to those, and all earlier rows are through."""
         self.channels: dict[int, InputChannel] = {}
-        """Those in which rows wait, by their rank."""
+        """The input channels in which rows wait, by their sender's rank."""
         self.went_back = False
         """Whether the last release began before the one before it ended, for a sender that had been left out."""
         self.stopped_at: int | None = None
@@ -79,19 +81,19 @@ class Merge:
 
     @property
     def last_rows(self) -> dict[str, list[RowPlace]]:
-        """For each root, the last row taken of each sender. One that has had none has none to come before the clock."""
+        """For each root, the last row taken of each sender. For one that has had none, the watermark stands in."""
         senders = range(self._partitions)
         return {root.name: [root.last.get(sender, (self.watermark, 0)) for sender in senders] for root in self._roots}
 
     def stop_at(self, last_rows: Mapping[str, Sequence[RowPlace]]) -> None:
-        """In a replay of the senders: takes no row past these for now."""
+        """Takes no row past these for now. A backfill uses this to stop where the app stood."""
         for root in self._roots:
             root.stops = last_rows.get(root.name, ())
 
     @property
     def oldest_held(self) -> int | None:
         """The offset to read again from."""
-        return min((channel.held[0].offset for channel in self.channels.values()), default=None)
+        return min((held.offset for held in self._heads()), default=None)
 
     @property
     def holds_rows(self) -> bool:
@@ -101,7 +103,7 @@ class Merge:
     def next_epoch(self) -> int:
         if (least := self._senders.summary.least.epoch) <= self.epoch:
             return self.epoch
-        return max(self.epoch, min([least, *(channel.held[0].epoch for channel in self.channels.values())]))
+        return max(self.epoch, min([least, *(held.epoch for held in self._heads())]))
 
     @property
     def present(self) -> int:
@@ -110,24 +112,20 @@ class Merge:
 
     @property
     def limit(self) -> int:
-        """How far the next release will take the clock."""
+        """How far the next release will take the watermark."""
         return self._limit()[0]
 
     @property
     def ceiling(self) -> int:
-        """How far all senders have come by their records. Rows go on past that in idle time, and periods must not."""
+        """How far records have brought all senders. Rows go on past that in idle time, and windows must not close."""
         held = (held.ceiling for channel in self.channels.values() for held in channel.held)
         return min([self._senders.summary.ceiling, *held])
 
     def status(self, now: int) -> SenderStatus:
-        """As a sender to the flows after it."""
+        """Returns the status that the task reports as a sender to the stages after it."""
         senders = self._senders.summary
-        # What waits for a sender that is holding has come as far as it can, until there is more input.
-        pending = [
-            channel.held[0].drained
-            for channel in self.channels.values()
-            if channel.held[0].watermark < senders.watermark_hold
-        ]
+        # Rows that wait for a watermark hold have come as far as they can, until there is more input.
+        pending = [held.drained for held in self._heads() if held.watermark < senders.watermark_hold]
         drained = min([senders.least.drained, *pending])
         if pending or not senders.are_all_idle:
             return SenderStatus(now, False, drained)
@@ -135,14 +133,17 @@ class Merge:
 
     @property
     def is_held_up(self) -> bool:
+        """Whether any sender has a watermark hold."""
         return bool(self._senders.summary.most.holds_watermark)
 
     def stop_waiting(self) -> None:
-        """Lets all rows go on as if every sender were idle, until its next parcel. No period closes for that."""
+        """Lets all rows go on as if every sender were idle, until its next batch. No window closes for that."""
         self._senders.stop_waiting()
 
     def receive(self, batch: ShuffleBatch, offset: int) -> None:
-        """After a restore, what was said is heard again in its order, and only the rows that were taken are skipped."""
+        """Takes a batch. After a restore, all reports are heard again in order, and only rows already taken are
+        skipped.
+        """
         if (root := self._by_name.get(batch.root)) is None:
             return
         if batch.rows:
@@ -154,7 +155,7 @@ class Merge:
             root.read_to, root.places = offset + 1, {}
 
     def release(self, script: Progress | None = None, due: int = END_OF_TIME) -> Rows:
-        """The rows whose turn has come. A replay gives the progress that the live run made, and stops there.
+        """Returns the rows whose turn has come. A replay passes the live run's progress as `script`, and stops there.
 
         It stops before the first row that is to see the tables as of `due` or later.
         """
@@ -167,29 +168,25 @@ class Merge:
             reach, limit, self.stopped_at = stop[:2], min(limit, stop[:2]), stop[2]
         runs = {rank: run for rank in sorted(self.channels) if (run := self._take(rank, reach, epoch, due, script))}
         if senders.most.epoch > epoch:
-            # The clock stays behind the rows that wait, unless earlier ones take it past them.
-            waiting = [(channel.held[0].watermark, -1) for channel in self.channels.values()]
+            # The watermark stays behind the rows that wait, unless earlier ones take it past them.
+            waiting = [(held.watermark, -1) for held in self._heads()]
             limit = max([min([limit, *waiting]), *((int(run[-1].watermarks[-1]), rank) for rank, run in runs.items())])
         self.went_back = any((int(run[0].watermarks[0]), rank) < self._passed for rank, run in runs.items())
-        self._passed, self.watermark = (
-            limit if self.went_back else max(self._passed, limit),
-            max(self.watermark, limit[0]),
-        )
+        self._passed = limit if self.went_back else max(self._passed, limit)
+        self.watermark = max(self.watermark, limit[0])
         return self._in_order(runs) if runs else NO_ROWS
 
     def save(self) -> list[Any]:
-        """Gives its clock and its place in the shuffle. The senders' watermarks will be heard again."""
+        """Returns its watermark and its place in the shuffle. The senders' reports are not saved, but heard again."""
         places = {root.name: dict(root.places) for root in self._roots}
         for rank, channel in self.channels.items():
             root, sender = self._sender_of(rank)
             places[root.name][sender] = channel.held[0].offset, channel.held[0].next
-        return [
-            self.watermark,
-            {root.name: {"read to": root.read_to, "places": places[root.name]} for root in self._roots},
-        ]
+        roots = {root.name: {"read to": root.read_to, "places": places[root.name]} for root in self._roots}
+        return [self.watermark, roots]
 
     def save_counts(self) -> Iterator[tuple[str, int, list[int]]]:
-        """Gives the root, the number and the counts of each sender that has had rows taken since the last call."""
+        """Yields the root, the partition and the counts of each sender that has had rows taken since the last call."""
         for root in self._roots:
             yield from ((root.name, sender, [root.taken[sender], *root.last[sender]]) for sender in root.unsaved)
             root.unsaved.clear()
@@ -203,18 +200,22 @@ class Merge:
                 self._load_version_1(root, own)
 
     def load_counts(self, name: str, sender: int, counts: Sequence[int]) -> bool:
-        """Returns whether the plan still has that root."""
+        """Restores one sender's counts. Returns whether the plan still has that root."""
         if root := self._by_name.get(name):
             root.taken[sender], root.last[sender] = counts[0], (counts[1], counts[2])
         return root is not None
 
     def _load_version_1(self, root: _Root, senders: Sequence[Sequence[int]]) -> None:
-        """It has each sender's clock, count and place, and not its last row."""
+        """Loads version 1 of the state, which has each sender's watermark, count and place, but not its last row."""
         for sender, (_, taken, offset, done) in enumerate(senders):
             root.places[sender], root.read_to = (offset, done), max(root.read_to, offset)
             if taken:
                 self.load_counts(root.name, sender, [taken, self.watermark, LAST_RANK])
                 root.unsaved.add(sender)
+
+    def _heads(self) -> list[WaitingBatch]:
+        """Returns the first waiting batch of each channel."""
+        return [channel.held[0] for channel in self.channels.values()]
 
     def _sender_of(self, rank: int) -> tuple[_Root, int]:
         return self._roots[rank // self._partitions], rank % self._partitions
@@ -231,7 +232,9 @@ class Merge:
             if rank not in self.channels:
                 self.channels[rank] = InputChannel(root.taken.get(sender, 0), root.last.get(sender, (NO_WATERMARK, 0)))
             rows, drained = _fitted(batch, root.nulls), self._senders.get(DRAINED, rank)
-            self.channels[rank].held.append(Held(offset, rows, done, drained, said.epoch, said.ceiling, batch.arrival))
+            self.channels[rank].held.append(
+                WaitingBatch(offset, rows, done, drained, said.epoch, said.ceiling, batch.arrival)
+            )
 
     def _take(self, rank: int, reach: tuple[int, int], epoch: int, due: int, script: Progress | None) -> list[Rows]:
         if (channel := self.channels[rank]).held[0].watermark > reach[0]:
@@ -247,7 +250,7 @@ class Merge:
         return run
 
     def _in_order(self, runs: Mapping[int, Sequence[Rows]]) -> Rows:
-        """Of rows with equal clocks, those of the lower rank come first."""
+        """Merges the runs. Of rows with equal watermarks, those of the lower rank come first."""
         by_root: list[list[Rows]] = [[] for _ in self._roots]
         for rank, run in runs.items():
             by_root[rank // self._partitions] += run
@@ -256,31 +259,34 @@ class Merge:
         return rows.take(rows.watermarks.argsort(kind="stable")) if len(runs) > 1 else rows
 
     def _first_as_of(self, due: int) -> tuple[int, int, int] | None:
-        """The clock, the rank and the arrival of the first row that is to see the tables as of that time or later."""
+        """Returns the watermark, rank and arrival of the first row that is to see the tables as of `due` or later."""
+        if due >= END_OF_TIME:
+            return None
         firsts = []
-        for rank, channel in self.channels.items() if due < END_OF_TIME else ():
+        for rank, channel in self.channels.items():
             if held := next((held for held in channel.held if held.arrival >= due), None):
                 firsts.append((held.watermark, rank, held.arrival))
         return min(firsts, default=None)
 
     def _limit(self) -> tuple[int, int]:
-        """The last clock, and of that clock the last rank, whose rows may go on. Idle time moves no clock."""
+        """Returns the last watermark and rank whose rows may go on. It is never past every sender's watermark."""
         senders = self._senders.summary
         return min(senders.reach, (senders.most.watermark, LAST_RANK))
 
     def _scripted_limit(self, script: Progress) -> tuple[int, int]:
-        """It waits for the senders whose rows the script counts on, and which have not all come."""
+        """Returns the script's limit, or less while rows that the script counts on have yet to come."""
         limit = script.watermark, LAST_RANK
         for root in self._roots:
             for sender, count in script.taken.get(root.name, {}).items():
-                channel = self.channels.get(rank := root.first_rank + sender)
+                rank = root.first_rank + sender
+                channel = self.channels.get(rank)
                 if root.taken.get(sender, 0) + (channel.waiting if channel else 0) < count:
                     limit = min(limit, (self._senders.get(WATERMARK, rank), rank))
         return limit
 
 
 def _fitted(batch: ShuffleBatch, nulls: Mapping[str, Any]) -> Rows:
-    """A parcel may have been sent under an earlier plan."""
+    """Returns the batch's rows with this plan's columns, since it may have been sent under an earlier plan."""
     rows = batch.rows
     if list(batch.ids) == list(nulls):
         return rows

@@ -1,4 +1,4 @@
-"""A key as Kafka sees it: the bytes of a message's key, and the partition that those belong to."""
+"""This module turns a key into the bytes of a Kafka message's key, and finds the partition that those belong to."""
 
 import ctypes
 from collections.abc import Callable
@@ -26,7 +26,7 @@ _HEADER_SIZES[0xD9:0xDC] = 2, 3, 5
 
 
 def key_writer(stream: Stream) -> Callable[[Key], bytes | None]:
-    """Gives a function that makes a message's key: the text of the one key field, or a JSON object of several."""
+    """Returns a function that makes a message's key: the text of the one key field, or a JSON object of several."""
     encode = _json.encode
     if len(stream.keys) > 1:
         as_object = _object_type(tuple(stream.keys))
@@ -39,7 +39,7 @@ def encode_key(stream: Stream, key: Key) -> bytes | None:
 
 
 def _partitions_of(stream: Stream, keys: Keys, partitions: int) -> Array:
-    """Gives the partition that Kafka's Java producer would choose for each key's bytes. No key counts as empty."""
+    """Returns the partition that Kafka's Java producer would choose for each key's bytes. No key counts as empty."""
     data, starts, ends = _stretches(stream, keys)
     chosen = np.empty(len(keys), np.int64)
     _choose(_murmur2(), data, starts, ends, len(keys), partitions, chosen)
@@ -72,7 +72,7 @@ def _is_text(stream: Stream) -> bool:
 
 
 def _stretches(stream: Stream, keys: Keys) -> tuple[Array, Array, Array]:
-    """Gives the bytes of `key_writer` in one array, with where each key starts and ends. Text is used in place."""
+    """Returns the bytes of `key_writer` in one array, with where each key starts and ends. Text is used in place."""
     if _is_text(stream):
         starts = keys.offsets[:-1]
         return keys.data, starts + _HEADER_SIZES[keys.data[starts]], keys.offsets[1:]
@@ -94,7 +94,7 @@ def _object_type(names: tuple[str, ...]) -> type[msgspec.Struct]:
 
 @cache
 def _murmur2() -> int:
-    """Gives the address of librdkafka's partitioner, which is a pure function and ignores the topic."""
+    """Returns the address of librdkafka's partitioner, which is a pure function and ignores the topic."""
     from confluent_kafka import cimpl
 
     return ctypes.cast(ctypes.CDLL(cimpl.__file__).rd_kafka_msg_partitioner_murmur2, ctypes.c_void_p).value or 0

@@ -1,4 +1,4 @@
-"""Records that leave a flow for an inlet, under another key."""
+"""An outlet is the operator by which records leave a stage, under a new key, for another stage's inlet."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -30,6 +30,8 @@ REFUSED = "refused"
 
 
 class Sender:
+    """A sender collects an outlet's rows while a batch runs. `Shuffle.pass_on` takes them afterwards."""
+
     def __init__(self, inlet: Inlet, carried: Sequence[int], outputs: Outputs) -> None:
         assert isinstance(inlet.outlet, Outlet)
         self.inlet, self.outlet, self._outputs = inlet, inlet.outlet, outputs
@@ -39,6 +41,7 @@ class Sender:
         self.buffer = Buffer([StateField("clock"), StateField("time"), *fields])
 
     def refuse(self, key: Key, time: int, parts: Sequence[Any], row: Sequence[Any]) -> None:
+        """Refuses a record whose new key is NULL or too long."""
         for name, part in zip(self.inlet.keys, parts, strict=True):
             if part is None or len(str(part)) > limits.KEY_LENGTH:
                 fault = "NULL" if part is None else f"over {limits.KEY_LENGTH:,} characters long"
@@ -48,14 +51,14 @@ class Sender:
 
     def retire(self, key: Key, watermark: int) -> None:
         if self.outlet.keeps_key:
-            self.buffer.append(
-                (watermark, TOMBSTONE, *(key if isinstance(key, tuple) else [key]), *[None] * len(self.carried))
-            )
+            parts = key if isinstance(key, tuple) else [key]
+            self.buffer.append((watermark, TOMBSTONE, *parts, *[None] * len(self.carried)))
 
     def take(self) -> Rows:
         if not self.buffer:
             return NO_ROWS
-        (watermarks, times, *columns), width = self.buffer.take(), len(self.outlet.key_values)
+        watermarks, times, *columns = self.buffer.take()
+        width = len(self.outlet.key_values)
         keys = columns[0] if width == 1 else list(zip(*columns[:width], strict=True)) or [()] * len(watermarks)
         if not self.outlet.rolled_up:
             return Rows(whole_array(watermarks), whole_array(times), Keys.of(keys), columns[width:])
@@ -64,12 +67,12 @@ class Sender:
         return Rows(whole_array(watermarks)[places], whole_array(times)[places], Keys.of(keys), columns)
 
     def watermark(self, own: int) -> int:
-        """No later row has an earlier one."""
+        """Returns the watermark of its rows, given the task's own. No later row has an earlier one."""
         return own
 
 
 class EntrySender(Sender):
-    """Remembers each entry's group, which it has to leave when it expires or moves."""
+    """Sends an index's entries to their live groups, and remembers the group that each must leave when it goes."""
 
     def __init__(self, inlet: Inlet, carried: Sequence[int], outputs: Outputs, table: KeyTable) -> None:
         super().__init__(inlet, carried, outputs)
@@ -80,19 +83,18 @@ class EntrySender(Sender):
         self._rows: list[tuple[Any, ...]] = []
 
     def send(self, slot: int, watermark: int, time: int, group: Key = None, row: Sequence[Any] | None = None) -> None:
-        """With no row, the entry is in no group."""
+        """Tells the groups that an entry has joined, changed in or left them. With no row, the entry is in no group."""
         entry, before = msgspec.json.encode(self._table.keys[slot]).decode(), self.groups.values[slot]
         now, joined = (None, []) if row is None else ((group,), self._levels(group))
         if now != before:
             self.groups.values[slot] = now
-            for left in self._levels(before[0]) if before else ():
-                if left not in joined:
-                    self._rows.append((watermark, time, left, *self._blank, entry, False))
+            left = self._levels(before[0]) if before else []
+            self._rows += [(watermark, time, key, *self._blank, entry, False) for key in left if key not in joined]
         for key in joined:
             self._rows.append((watermark, time, key, *(row or ()), entry, True))
 
     def retire(self, key: Key, watermark: int) -> None:
-        """Its groups hear of that through `send`."""
+        """Does nothing, since the entry's groups hear of a tombstone through `send`."""
 
     def take(self) -> Rows:
         rows, self._rows = self._rows, []
@@ -108,6 +110,7 @@ class _GroupColumn(SparseColumn):
 
 
 def levels(key: Key) -> list[Key]:
+    """Returns the groups that a key counts in under ROLLUP, from its own to the grand total."""
     if not isinstance(key, tuple):
         return [key, None]
     return [key[:kept] + (None,) * (len(key) - kept) for kept in range(len(key), -1, -1)]
@@ -121,12 +124,8 @@ def add_outlet(outlet: Outlet, pipeline: "Pipeline") -> None:
     with pipeline.operator(f"new key for {outlet.owner}", parent), program.block() as block:
         parts = _key_parts(sender, pipeline)
         with program.when(_is_fit, [] if outlet.keeps_key else parts, limits.KEY_LENGTH):
-            values = [
-                pipeline.watermark,
-                pipeline.time,
-                *parts,
-                *(expressions.value(outlet.values[n]) for n in sender.carried),
-            ]
+            carried = [expressions.value(outlet.values[n]) for n in sender.carried]
+            values = [pipeline.watermark, pipeline.time, *parts, *carried]
             program.add(collect, sender.buffer.log, sender.buffer.entries, values)
             block.leave()
         _refuse(sender, parts, pipeline)

@@ -1,4 +1,4 @@
-"""The sending side of the shuffle: rows sorted by the partition of their key, with the sender's clock."""
+"""An output buffer is the sending side of the shuffle. It sorts rows into batches by the partition of their key."""
 
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -16,22 +16,22 @@ from tocsin.engine.time.bounds import END_OF_TIME, NO_WATERMARK
 from tocsin.language.model.streams import Stream
 
 MOST_AHEAD = 200_000
-"""Rows of one sender that may wait at their receivers for a slower sender."""
+"""How many rows of one sender may wait at their receivers for a slower sender."""
 ROWS_A_BATCH = 4096
 _MOST_UNSORTED = 2**17
 
 
 class OutputBuffer:
-    """What one partition sends to one root of a shuffled flow."""
+    """A buffer holds what one partition is to send to one root of a shuffled stage, until the next commit."""
 
     def __init__(self, stage: str, root: Stream, carried: Sequence[int], sender: int, partitions: int) -> None:
         self.root = root
         self.watermark = NO_WATERMARK
         self.ceiling = END_OF_TIME
-        """The lowest that its flow has had since the last parcels were taken."""
+        """The lowest ceiling that the sending task has had since the last `take`."""
         self.waiting = 0
         self.sent: deque[tuple[int, int]] = deque()
-        """The last clock and the number of rows of each lot that the receivers may still be holding."""
+        """The last watermark and the number of rows of each lot that the receivers may still be holding."""
         self._stage, self._sender, self._partitions = stage, sender, partitions
         self._ids = [root.column_ids[place] for place in carried]
         self._partitioner = Partitioner(root, partitions)
@@ -39,7 +39,7 @@ class OutputBuffer:
         self._unsorted_rows = 0
         self._epoch = self._arrival = 0
         self._sealed: list[tuple[int, Rows, int, int]] = []
-        """The receiver, the rows, the epoch and the arrival of each parcel to be."""
+        """The receiver, the rows, the epoch and the arrival of each batch that is yet to be taken."""
 
     def add(self, rows: Rows, watermark: int) -> None:
         if rows:
@@ -56,10 +56,14 @@ class OutputBuffer:
     def advance(self, watermark: int) -> None:
         self.watermark = max(self.watermark, watermark)
 
-    def ahead_of(self, watermark: int) -> int:
-        """About how many of its rows are past the clock."""
+    def forget_up_to(self, watermark: int) -> None:
+        """Drops from `sent` the lots that the receivers have taken by this watermark."""
         while self.sent and self.sent[0][0] <= watermark:
             self.sent.popleft()
+
+    @property
+    def ahead(self) -> int:
+        """About how many of its rows the receivers are still holding."""
         return sum(map(itemgetter(1), self.sent))
 
     def begin_epoch(self, epoch: int) -> None:
@@ -75,7 +79,7 @@ class OutputBuffer:
     def take(
         self, status: SenderStatus, present: int, ceiling: int, newest: int, asks: bool
     ) -> Iterator[tuple[int, ShuffleBatch]]:
-        """Gives each parcel after its receiver. The last is for everyone, and has the watermark."""
+        """Yields each batch with its receiver. The last is for everyone, and has the sender's report."""
         self._seal()
         sealed, self._sealed, self.waiting = self._sealed, [], 0
         stage, root, sender = self._stage, self.root.name, self._sender
@@ -88,10 +92,11 @@ class OutputBuffer:
         yield EVERYONE, ShuffleBatch(stage, root, as_table(report), asks=asks)
 
     def _seal(self) -> None:
-        """Sorts the rows so far into parcels, so that later rows go into others."""
+        """Sorts the rows so far into batches, so that later rows go into others."""
         if not self._unsorted:
             return
-        rows, self._unsorted, self._unsorted_rows = Rows.joined(self._unsorted), [], 0
+        rows = Rows.joined(self._unsorted)
+        self._unsorted, self._unsorted_rows = [], 0
         counts = np.array([len(rows)])
         if self._partitions > 1:
             receivers = self._partitioner.partitions_of(rows.keys)

@@ -1,4 +1,4 @@
-"""Rows as the bytes of a parcel. `docs/internals/formats.md` has the layout."""
+"""This module packs rows into the bytes of a shuffle batch. `docs/internals/formats.md` has the layout."""
 
 from tocsin.columns import Keys, whole_array
 from tocsin.engine.shuffle.rows import NO_ROWS, Rows

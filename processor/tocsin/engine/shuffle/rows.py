@@ -1,4 +1,4 @@
-"""Records on their way from one flow to another, in columns."""
+"""This module holds records on their way from one stage to another, as columns."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,17 +16,17 @@ TOMBSTONE = -(2**63)
 @dataclass(frozen=True, slots=True)
 class Rows:
     watermarks: Array
-    """The sender's clock at each row."""
+    """The sender's watermark at each row."""
     times: Array
     keys: Keys
     columns: Sequence[Column]
-    """Those that are carried. For a flow with several roots: all of each root's in turn, and NULL in others' rows."""
+    """The carried columns. For a stage with several roots, it has each root's in turn, with NULL in others' rows."""
     roots: Array | None = None
-    """For a flow with several roots: the number of each row's own."""
+    """For a stage with several roots, this has the number of each row's root."""
 
     @staticmethod
     def of(rows: Sequence[Sequence[Any]]) -> "Rows":
-        """Each row is its clock, its time or None for a tombstone, its key, and then its columns."""
+        """Makes columns of rows, each of which is a watermark, a time (None for a tombstone), a key, and its values."""
         if not rows:
             return NO_ROWS
         watermarks, times, keys, *columns = map(list, zip(*rows, strict=True))
@@ -62,7 +62,7 @@ NO_ROWS = Rows(np.empty(0, np.int64), np.empty(0, np.int64), Keys(np.zeros(1, np
 
 
 def side_by_side(parts: Sequence[Rows], blanks: Sequence[Sequence[Any]]) -> Rows:
-    """Joins the rows of each of a flow's roots. `blanks` has, for each root, the NULL of each of its columns."""
+    """Joins the rows of each of a stage's roots. `blanks` has, for each root, the NULL of each of its columns."""
     present = [part for part in parts if part]
     whole = Rows.joined([Rows(part.watermarks, part.times, part.keys, ()) for part in present])
     columns, before = [], 0
@@ -76,16 +76,14 @@ def side_by_side(parts: Sequence[Rows], blanks: Sequence[Sequence[Any]]) -> Rows
 
 
 def _padded(column: Column, null: Any, before: int, after: int) -> Column:
-    """Gives the column with that many NULLs before it and after it."""
+    """Returns the column with that many NULLs before it and after it."""
     if not isinstance(column, Numbers | Texts):
         return [null] * before + as_list(column) + [null] * after
     nulls = np.ones(before + len(column) + after, bool)
     nulls[before : before + len(column)] = False if column.nulls is None else column.nulls
     if isinstance(column, Texts):
-        offsets = column.offsets
-        return Texts(
-            np.concatenate([offsets[:1].repeat(before), offsets, offsets[-1:].repeat(after)]), column.data, nulls
-        )
+        offsets = np.concatenate([column.offsets[:1].repeat(before), column.offsets, column.offsets[-1:].repeat(after)])
+        return Texts(offsets, column.data, nulls)
     values = np.zeros(len(nulls), column.values.dtype)
     values[before : before + len(column)] = column.values
     return Numbers(values, nulls)

@@ -1,4 +1,4 @@
-"""A file that stands beside a plan's other signals."""
+"""This module defines a signal that is read whole from a file, and stands beside a plan's other signals."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The recent changes of the tables that come from topics, so that a backlog can be judged by the rows of its time."""
+"""This module keeps recent changes of the tables from topics, so that a backlog is judged by the rows of its time."""
 
 from collections.abc import Mapping
 from heapq import heappop, heappush
@@ -30,11 +30,11 @@ class TableChange(NamedTuple):
 
 class Follower(Protocol):
     def hold(self, change: TableChange) -> None:
-        """The table has changed, and the follower may have records yet to judge that came before that."""
+        """Takes a change that was just made. The follower may have records yet to judge that came before it."""
 
 
 class TableHistory:
-    """One is shared by all the engines of a process. It may be changed between batches."""
+    """All the engines of a process share one history. It may be changed between batches."""
 
     def __init__(self, tables: Mapping[str, LookupTable], backdates: bool = True) -> None:
         """With `backdates`, a key's first row stands for all earlier times too.
@@ -42,9 +42,9 @@ class TableHistory:
         Compaction leaves no trace of the rows before it, and a table may well be loaded after its stream's records.
         """
         self.tables = tables
-        """They have the newest rows."""
+        """The tables with their newest rows."""
         self.changes: list[TableChange] = []
-        """A heap of those after the horizon."""
+        """A heap of the changes after the horizon."""
         self.horizon = TIME_MIN
         """The rows from before this time are forgotten."""
         self.followers: WeakSet[Follower] = WeakSet()
@@ -53,7 +53,7 @@ class TableHistory:
         self._count = 0
 
     def put(self, name: str, key: Key, row: TableRow | None, arrival: int) -> bool:
-        """None removes the row. Returns False if that changes nothing."""
+        """Sets a row, or removes it if `row` is None. Returns False if that changes nothing."""
         table, latest = self.tables[name], self._latest.get((name, key))
         before, digest = table.rows.get(key), table.digest
         is_new = before is None and latest is None
@@ -64,8 +64,9 @@ class TableHistory:
         due = self.horizon if is_backdated else max(arrival, latest.due if latest else self.horizon)
         self._count += 1
         change = TableChange(due, self._count, name, key, before, row, arrival, digest ^ table.digest)
-        for follower in self.followers if changed else ():
-            follower.hold(change)
+        if changed:
+            for follower in self.followers:
+                follower.hold(change)
         if not is_backdated:
             self._latest[name, key] = change
             heappush(self.changes, change)
@@ -74,7 +75,7 @@ class TableHistory:
         return changed
 
     def forget(self, horizon: int) -> None:
-        """Records that reached Kafka before this time are from now on judged by the rows that stood then."""
+        """Forgets old changes. Records from before the horizon are from now on judged by the rows that stood at it."""
         self.horizon = max(self.horizon, horizon)
         while self.changes and self.changes[0].due <= horizon:
             change = heappop(self.changes)

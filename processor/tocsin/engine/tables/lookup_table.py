@@ -1,4 +1,4 @@
-"""A TABLE's rows, and the ways in which LOOKUP finds one."""
+"""This module holds a TABLE's rows, and has the ways in which LOOKUP finds one: by key, IP network or range."""
 
 import hashlib
 import ipaddress
@@ -29,29 +29,28 @@ class TableFull(RunError):
 
 
 class LookupTable:
-    """It may be changed between batches, and shared by engines."""
+    """A table may be changed between batches, and shared by engines."""
 
     def __init__(self, table: Source) -> None:
         self.table = table
         self._rows: dict[Key, TableRow] = {}
         self.rows: Mapping[Key, TableRow] = self._rows
         self.digest = 0
-        """Equal for equal rows, however they came about."""
+        """A hash that is equal for equal rows, however they came about."""
         self._by_text = [field.type for field in table.key_fields] == [Type.STRING]
         self._networks = Networks()
         self._ranges: dict[tuple[int, int], Ranges] = {}
 
     def put(self, key: Key, row: TableRow | None) -> bool:
-        """None removes the row. False if that changes nothing."""
+        """Sets a row, or removes it if `row` is None. Returns False if that changes nothing. Raises TableFull."""
         before = self._rows.get(key)
         if (before is None) == (row is None) and pack(before) == pack(row):
             return False
         if row is None:
             del self._rows[key]
         elif before is None and len(self._rows) >= limits.TABLE_ROWS:
-            raise TableFull(
-                f"the table {self.table.name} has over {limits.TABLE_ROWS:,} rows, which is too many to hold"
-            )
+            name = self.table.name
+            raise TableFull(f"the table {name} has over {limits.TABLE_ROWS:,} rows, which is too many to hold")
         else:
             self._rows[key] = row
         self.digest ^= _hash(key, before) ^ _hash(key, row)
@@ -72,7 +71,7 @@ class LookupTable:
         return bool(self._networks.by_size)
 
     def networks_of(self, address: Address) -> Iterator[tuple[int, str]]:
-        """The host bits and the key of each network that holds the address, the narrowest first."""
+        """Yields the host bits and the key of each network that holds the address, the narrowest first."""
         return self._networks.holding(address)
 
     def ranges(self, bounds: tuple[int, int]) -> "Ranges":
@@ -96,11 +95,11 @@ class LookupTable:
 
 
 class Networks:
-    """Those keys of a table that spell an IP network."""
+    """An index of those keys of a table that spell an IP network."""
 
     def __init__(self) -> None:
         self.by_size: dict[tuple[int, int], dict[int, set[str]]] = {}
-        """By IP version and host bits, then by prefix. The longest prefix comes first."""
+        """The keys by IP version and host bits, and then by prefix. The longest prefix comes first."""
 
     def note(self, key: str, present: bool) -> None:
         try:
@@ -121,7 +120,7 @@ class Networks:
 
 
 class Ranges:
-    """Of the ranges that hold a value, the one that starts last wins, then the shortest. A NULL end is no end."""
+    """Finds the range that holds a value. The one that starts last wins, then the shortest. A NULL end is no end."""
 
     def __init__(self, rows: Mapping[Key, TableRow], low: int, high: int) -> None:
         def ends(row: TableRow) -> tuple[Any, Any]:
@@ -132,7 +131,7 @@ class Ranges:
         self._rows.sort(key=lambda row: ends(row)[0])
         self._lows, self._highs = ([ends(row)[side] for row in self._rows] for side in (0, 1))
         self._wider: list[int] = []
-        """For each, the nearest earlier one that ends later."""
+        """For each range, the nearest earlier one that ends later."""
         for n, end in enumerate(self._highs):
             earlier = n - 1
             while earlier >= 0 and self._highs[earlier] <= end:

@@ -1,4 +1,4 @@
-"""LOOKUP, which adds the fields of a table's row to a record. It has no state of its own."""
+"""This module has the LOOKUP operator, which adds the fields of a table's row to a record. It has no state."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -28,7 +28,7 @@ def add_lookup(stream: LookedUp, pipeline: "Pipeline") -> None:
 def look_up(
     stream: LookedUp, find: Callable[[Any], Any], expressions: Expressions, misses: Count | None = None
 ) -> Value:
-    """Defines the stream's columns, and gives what the table is asked for."""
+    """Defines the stream's columns, and returns what the table is asked for."""
     program, parent, asked = expressions.program, stream.inputs[0], list(map(expressions.value, stream.match.values))
     probe = asked[0] if len(asked) == 1 else program.tuple(asked)
     row = program.call(find, probe, gives=OBJECT)

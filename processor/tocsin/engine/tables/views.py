@@ -1,6 +1,6 @@
-"""What one partition sees of the tables that come from topics: their rows as of the arrival of its latest record.
+"""A view is what one partition sees of a table from a topic: its rows as of the arrival of the latest record.
 
-Each origin of records, which is a source or a shuffled space, has its own view, since each is at a place of its own.
+Each origin of records, which is a source or a shuffled task, has its own view, since each is at a place of its own.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -61,7 +61,7 @@ class TableView(LookupTable):
             self._seen.older, self._networks = {}, Networks()  # A dict never shrinks by itself.
 
     def keep(self, key: Key, row: TableRow | None) -> None:
-        """The newest table has had this row replaced."""
+        """Goes on showing a row that the newest table has had replaced."""
         if key not in self._seen.older:
             self.show(key, row)
 
@@ -81,28 +81,29 @@ class _Place:
     """Where one origin stands in the history of the tables."""
 
     views: dict[str, tuple[str, TableView]] = field(default_factory=dict)
-    """By table, each with its name."""
+    """Each table's view, with the view's name."""
     pending: dict[str, list[TableChange]] = field(default_factory=dict)
-    """A heap for each table that matters here, or after a shuffle that this origin may feed."""
+    """A heap of changes for each table that matters here, or after a shuffle that this origin may feed."""
     arrival: int = TIME_MIN
     """When the latest change that it has come to was due."""
 
 
 class TableViews:
+    """All the views of one engine."""
+
     def __init__(self, plan: Plan, history: TableHistory) -> None:
         self.on_change: Callable[[str, Sequence[TableChange]], None] = lambda *_: None
-        """It is called with a view's name, and the changes that the view has just been given."""
+        """This is called with a view's name, and the changes that the view has just been given."""
         self.by_name: dict[str, TableView] = {}
         self._history = history
         self._places: dict[str, _Place] = {}
-        sources, origins = (
-            {s.name for s in plan.sources},
-            {name for stage in plan.stages for name in plan.origins(stage)},
-        )
+        sources = {source.name for source in plan.sources}
+        origins = {name for stage in plan.stages for name in plan.origins(stage)}
         for (table, origin), name in view_names(plan).items():
             if table in history.tables:
                 self.by_name[name] = view = TableView(history.tables[table])
-                for other in [origin] if origin in sources else origins:
+                affected = [origin] if origin in sources else origins  # Any origin may feed a shuffled task.
+                for other in affected:
                     self._places.setdefault(other, _Place()).pending[table] = []
                 self._places[origin].views[table] = name, view
         changes = sorted(history.changes)
@@ -131,13 +132,13 @@ class TableViews:
             view.keep(change.key, change.before)
 
     def next_due(self, origin: str) -> int:
-        """`arrive` has to be called before the origin's first record that reached Kafka at this time or later."""
+        """Returns a time. Call `arrive` before the origin's first record that reached Kafka then or later."""
         if (place := self._places.get(origin)) is None:
             return END_OF_TIME
         return min((pending[0].due for pending in place.pending.values() if pending), default=END_OF_TIME)
 
     def arrive(self, origin: str, arrival: int) -> int:
-        """The origin's records have come to this time. Returns the time as of which they now see the tables."""
+        """Applies the changes that are due by this arrival. Returns the time as of which the origin sees the tables."""
         if (place := self._places.get(origin)) is None:
             return TIME_MIN
         arrival = max(arrival, self._history.horizon, place.arrival)
@@ -159,12 +160,11 @@ class TableViews:
 
 
 def view_names(plan: Plan) -> dict[tuple[str, str], str]:
-    """The name of each view, by its table and its origin. A table's first view has the table's own name."""
+    """Returns the name of each view, by its table and its origin. A table's first view has the table's own name."""
     names: dict[tuple[str, str], str] = {}
     for table in (table for table in plan.tables.values() if table.topic):
         readers = [stage for stage in plan.stages if any(s.table is table for s in stage.all_of(LookedUp))]
         origins = dict.fromkeys(plan.origins(stage)[0] for stage in readers or plan.stages[:1])
-        names |= {
-            (table.name, origin): f"{table.name} {origin}" if n else table.name for n, origin in enumerate(origins)
-        }
+        for n, origin in enumerate(origins):
+            names[table.name, origin] = f"{table.name} {origin}" if n else table.name
     return names

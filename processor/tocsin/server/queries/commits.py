@@ -1,4 +1,4 @@
-"""Puts one partition's state records together into whole commits, and those into changed rows."""
+"""This module puts one partition's state records together into whole commits, and makes changed rows of those."""
 
 import re
 from collections import defaultdict
@@ -18,15 +18,17 @@ from tocsin.schemas.msgpack import unpack
 from tocsin.server.queries.relations import Offer
 
 RowChanges = dict[str, Row | None]
-"""By id. None for a row that has gone."""
+"""Rows by their id, with None for a row that has gone."""
 
 _KEY_RECORD = b'["key",'
 
 
 class Commits:
+    """A commit's records wait here until its checkpoint has come, so that no answer shows half of one."""
+
     def __init__(self, partition: int, offers: Mapping[str, Offer]) -> None:
         self.checkpoint: dict[str, Any] | None = None
-        """Of the last commit that `take` gave."""
+        """The checkpoint of the last commit that `take` returned."""
         self._partition, self._offers = partition, offers
         # Most records of version 1 hold only windows, and are passed over without being decoded.
         self._matters = re.compile(b"|".join(re.escape(o.column.encode()) for o in offers.values()) or b"(?!)").search
@@ -38,12 +40,12 @@ class Commits:
         self._prefixes = tuple(offer.column for offer in offers.values())
         self._tasks: defaultdict[str, SavedKeyStates] = defaultdict(lambda: SavedKeyStates(self._is_wanted))
         self._blocks: dict[bytes, list[Key]] = {}
-        """By the name of each block's record: the keys that it gave rows for."""
+        """The keys that each block gave rows for, by the name of its record."""
         self._last_block: dict[tuple[str, Key], list[Key]] = {}
         """For each key, the last of those lists to have it. Neither a block's name nor its sequence is unique."""
 
     def add(self, name: bytes, value: bytes | None) -> bool:
-        """True if that ends a commit."""
+        """Takes a state record, and returns whether it ends a commit."""
         if not name.endswith(b"]"):
             whole, _, number = name.rpartition(b"#")
             if value is not None and (whole.startswith((_KEY_RECORD, BLOCK_RECORD)) or whole == CHECKPOINT_KEY):
@@ -65,7 +67,7 @@ class Commits:
         return False
 
     def take(self) -> dict[str, RowChanges]:
-        """By relation, what the commits since the last call came to."""
+        """Returns, by relation, the changes of the commits since the last call."""
         records, self._whole = self._whole, {}
         if checkpoint := records.pop(CHECKPOINT_KEY, None):
             self.checkpoint = avro.decode("checkpoint", checkpoint)
@@ -78,49 +80,48 @@ class Commits:
         for name, block in sorted(decoded, key=lambda pair: pair[1].sequence):
             self._apply(changes, name, block)
         # A block is deleted only once later ones have all its keys that are left. Compaction may hide the others' end.
-        for task, keys in replaced:
-            for key in (key for key in keys if self._last_block.get((task, key)) is keys):
-                del self._last_block[task, key], self._tasks[task].by_key[key]
-                self._show(changes, (task, key), task, key, {})
+        for task_name, keys in replaced:
+            for key in (key for key in keys if self._last_block.get((task_name, key)) is keys):
+                del self._last_block[task_name, key], self._tasks[task_name].by_key[key]
+                self._show(changes, (task_name, key), task_name, key, {})
         for name, value in records.items():  # A record of version 1 counts over whatever the blocks say of its key.
             if value is not None:
-                _, task, key = msgspec.json.decode(name)
-                self._show(changes, name, task, key, self._upgraded(value))
+                _, task_name, key = msgspec.json.decode(name)
+                self._show(changes, name, task_name, key, self._upgraded(value))
         return dict(changes)
 
     def _is_wanted(self, column: str) -> bool:
         return column.startswith(self._prefixes)
 
     def _upgraded(self, value: bytes) -> KeyState:
-        state_columns = {
-            name: column for name, column in unpack(avro.decode_state(value)).items() if self._is_wanted(name)
-        }
-        return version1.upgraded(
-            state_columns, SavedTask(), None, {name: o.plan_column for name, o in self._offers.items()}
-        )
+        old = {name: saved for name, saved in unpack(avro.decode_state(value)).items() if self._is_wanted(name)}
+        return version1.upgraded(old, SavedTask(), None, {name: o.plan_column for name, o in self._offers.items()})
 
     def _apply(self, changes: defaultdict[str, RowChanges], name: bytes, block: Block) -> None:
-        saved = self._tasks[task := _task_of(name)]
+        saved = self._tasks[task_name := _task_of(name)]
         found, gone = saved.apply(block)
         self._blocks[name] = found
         for key in gone:
-            del self._last_block[task, key]
-            self._show(changes, (task, key), task, key, {})
+            del self._last_block[task_name, key]
+            self._show(changes, (task_name, key), task_name, key, {})
         for key in found:
-            self._last_block[task, key] = found
-            self._show(changes, (task, key), task, key, state_columns := saved.by_key[key])
-            # A later block may have only what a list has gained. No cell that a query reads goes on in any other way.
-            saved.by_key[key] = {name: column for name, column in state_columns.items() if isinstance(column, list)}
+            self._last_block[task_name, key] = found
+            key_state = saved.by_key[key]
+            self._show(changes, (task_name, key), task_name, key, key_state)
+            # A later block may have only what a list has gained. Nothing else that a query reads is saved in parts.
+            saved.by_key[key] = {name: value for name, value in key_state.items() if isinstance(value, list)}
 
     def _show(
-        self, changes: defaultdict[str, RowChanges], owner: object, task_name: str, key: Key, state_columns: KeyState
+        self, changes: defaultdict[str, RowChanges], owner: object, task_name: str, key: Key, key_state: KeyState
     ) -> None:
         """Replaces the rows of one key."""
         for relation, id in self._rows.pop(owner, ()):
             changes[relation][id] = None
+        if not key_state:
+            return
         parts = list(key) if isinstance(key, list | tuple) else [key]
-        for relation, offer in self._offers.items() if state_columns else ():
-            for mark, row in offer.rows_of(task_name, parts, state_columns):
+        for relation, offer in self._offers.items():
+            for mark, row in offer.rows_of(task_name, parts, key_state):
                 id = msgspec.json.encode([*offer.id_of(parts), mark, self._partition]).decode()
                 changes[relation][id] = row
                 self._rows.setdefault(owner, []).append((relation, id))

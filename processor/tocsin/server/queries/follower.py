@@ -1,4 +1,4 @@
-"""Reads what an app has committed, and goes on reading. It joins no group and writes nothing."""
+"""A follower reads what an app has committed, and goes on reading. It joins no group and writes nothing."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -28,7 +28,7 @@ _SECONDS_TO_LOAD_NOTHING = 60
 
 
 class Follower:
-    """It is for one plan. Once it is `outdated`, a new one must take over."""
+    """A follower serves one plan. Once it is `outdated`, a new one must take over."""
 
     def __init__(
         self, cluster: Cluster, names: Names, catalog: Catalog, registry: Registry, only_for: str | None = None
@@ -55,11 +55,8 @@ class Follower:
             # A commit's marker takes an offset too.
             self._positions |= {tp: max(starts[tp], ends[tp] - 2 * FIRINGS_KEPT) for tp in tps}
         topics = {source.topic for source in state.plan.sources}
-        self._firsts = {
-            (topic, number): offset
-            for topic, start in self._history.starts.items()
-            for number, offset in enumerate(start["offsets"] if topic in topics else ())
-        }
+        offsets = {topic: start["offsets"] for topic, start in self._history.starts.items() if topic in topics}
+        self._firsts = {(topic, n): offset for topic in offsets for n, offset in enumerate(offsets[topic])}
         self._input_ends: dict[PartitionId, int] = {}
         self._goal: tuple[int, dict[PartitionId, int]] | None = None
         self._as_of = 0
@@ -68,7 +65,7 @@ class Follower:
         self._consumer = self._new_consumer()
 
     def load(self, while_waiting: Callable[[], None] = lambda: None) -> None:
-        """Fills `state` with all that was committed before the call."""
+        """Fills `state` with all that was committed before the call. Blocks, and raises RunError if nothing comes."""
         with_retries(self._look)
         firings, deadline = [], time.monotonic() + _SECONDS_TO_LOAD_NOTHING
         while not self._reached_goal():
@@ -91,7 +88,7 @@ class Follower:
         self._tables.load(while_waiting)
 
     def poll(self) -> Iterator[Changes]:
-        """Waits briefly. Each step is to be applied before the next is asked for."""
+        """Waits briefly, and yields what has changed. Apply each step before asking for the next."""
         assert self._tables
         firings = []
         for message in self._fetch():
@@ -105,7 +102,7 @@ class Follower:
         self._reached_goal()
         if self._looks.due():
             with suppress(KafkaException):  # Answers then show their age.
-                self._check_ground(self._tables)
+                self._check_outdated(self._tables)
                 if not self.outdated:
                     self._look()
 
@@ -119,7 +116,7 @@ class Follower:
 
     @property
     def age(self) -> float:
-        """Of `as_of`, in seconds."""
+        """The age of `as_of`, in seconds."""
         return (wall() - self._as_of) / 1e6
 
     def close(self) -> None:
@@ -128,7 +125,7 @@ class Follower:
             self._tables.close()
 
     def _add(self, message: Message) -> Commits | None:
-        """Gives the partition's commits, if this ends one."""
+        """Takes a state record. Returns the partition's commits if it ends one."""
         commits = self._commits[message.partition() or 0]
         if not commits.add(message.key() or b"", message.value()):
             return None
@@ -136,7 +133,7 @@ class Follower:
         return commits
 
     def _firing_changes(self, messages: list[Message]) -> Iterator[Changes]:
-        """In steps, so that a listener sees each before it is pushed out."""
+        """Yields firings in steps, so that a listener sees each before later ones push it out."""
         firings = self.state.relations.firings
         for start in range(0, len(messages), FIRINGS_KEPT):
             rows: RowChanges = {}
@@ -173,7 +170,7 @@ class Follower:
         return consumer
 
     def _look(self) -> None:
-        """The ends include open transactions, since a commit can wait behind one."""
+        """Notes the ends to read up to. They include open transactions, since a commit can wait behind one."""
         now, ends = wall(), self._cluster.ends(self._positions)
         self._goal = self._goal or (now, ends)
         with suppress(KafkaException):  # An input that has gone is the workers' trouble.
@@ -184,7 +181,7 @@ class Follower:
             self._as_of, self._goal = self._goal[0], None
         return self._goal is None
 
-    def _check_ground(self, tables: Tables) -> None:
+    def _check_outdated(self, tables: Tables) -> None:
         self.outdated = (
             self._cluster.topics([self._names.state]).get(self._names.state) != self._topic
             or self._history.catch_up().fingerprint != self.fingerprint

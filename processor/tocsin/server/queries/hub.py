@@ -1,4 +1,4 @@
-"""Answers queries from the state, and tells their listeners what each change does."""
+"""The hub answers queries from the state, and tells their listeners what each change does."""
 
 import logging
 import time
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 class Unavailable(RunError):
-    """The same request may work later."""
+    """The server can't answer now, and the same request may work later."""
 
 
 @dataclass
@@ -31,11 +31,11 @@ class _Watched:
     view: View
     listeners: list[Listener] = field(default_factory=list)
     snapshot: Callable[[], Notice] | None = None
-    """For as long as nothing changes."""
+    """Makes the snapshot once for all who join. It is dropped at the next change."""
 
 
 class Hub:
-    """Any thread may call it. One lock orders snapshots and changes, so nothing falls between them.
+    """Any thread may call the hub. One lock orders snapshots and changes, so nothing falls between them.
 
     Work on all of a query's rows is done on copies, outside that lock, so that no listener waits for it.
     """
@@ -49,7 +49,7 @@ class Hub:
         self._state: AppState | None = None
         self._lock = RLock()
         self._watched: dict[str, _Watched] = {}
-        """By text: listeners to one query share its work."""
+        """The watched queries by their text, so that listeners to one query share its work."""
         self._joining = Lock()
         """Listeners join one at a time, so that they share a scan, and not while the state is replaced."""
         self._scanning: dict[View, dict[str, None]] = {}
@@ -66,7 +66,7 @@ class Hub:
         return sum(not each.ended for watched in list(self._watched.values()) for each in watched.listeners)
 
     def answer(self, text: str) -> dict[str, Any]:
-        """Raises PlanError or UsageError for a wrong query, as `listen` does."""
+        """Answers a query once. Raises PlanError or UsageError for a wrong query, as `listen` does."""
         view = (state := self.state).view(text, live=False)
         with self._lock:
             rows, freshness = state.rows[view.query.relation].copy(), self.freshness
@@ -74,7 +74,7 @@ class Hub:
         return {"columns": columns(view.query.fields), "rows": list(view.snapshot()().values()), "freshness": freshness}
 
     def listen(self, text: str, mode: str, wake: Callable[[], object]) -> Listener:
-        """To leave, set the listener's `ended`."""
+        """Adds a listener to a query, and blocks while its snapshot is made. To leave, set the listener's `ended`."""
         names = [each.name for each in self.catalog.modes.values()]
         if mode.upper() not in self.catalog.modes:
             hint = did_you_mean(mode, names) or f"the choices are {', '.join(names)}"
@@ -87,7 +87,7 @@ class Hub:
             return listener
 
     def install(self, state: AppState, freshness: Mapping[str, Any]) -> None:
-        """The plan may be another, so each listener gets a new snapshot, or is told why it can't."""
+        """Replaces the state. The plan may differ, so each listener gets a new snapshot, or is told why it can't."""
         with self._joining, self._lock:
             self._state, self.freshness = state, freshness
             before, self._watched = self._watched, {}
@@ -172,7 +172,7 @@ class Hub:
                 self._scanning.pop(view, None)
 
     def _add(self, listener: Listener, watched: _Watched) -> Callable[[], Notice]:
-        """It gets every change from now on. Gives a maker of the snapshot that must come before those."""
+        """Subscribes the listener to changes. Returns a function that makes the snapshot to go before those."""
         if watched.snapshot is None:
             rows, about = watched.view.snapshot(), columns(watched.view.query.fields)
             freshness = self.freshness

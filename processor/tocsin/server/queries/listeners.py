@@ -1,4 +1,4 @@
-"""One listener's place in a watched query. Nothing here ever waits for it."""
+"""A listener is one client's place in a watched query. Nothing here ever waits for the client."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -16,17 +16,17 @@ from tocsin.plugin import Mode, Update
 @dataclass(frozen=True)
 class Limits:
     queue_size: int = 100_000
-    """Changed rows that may wait for one listener."""
+    """How many changed rows may wait for one listener."""
     max_wait: float = 60.0
     """For how many seconds rows may wait while it takes nothing."""
     max_listeners: int = 1_000
     max_rows: int = 100_000
-    """Of one answer."""
+    """How many rows one answer may have."""
 
 
 class Notice(NamedTuple):
     type: str
-    """snapshot, update, heartbeat, or error, which is the last."""
+    """One of snapshot, update, heartbeat and error. An error is the last notice."""
     json: str
 
     @staticmethod
@@ -35,7 +35,7 @@ class Notice(NamedTuple):
 
 
 class Listener:
-    """The hub puts and the listener's own thread takes. `wake` is called when there is something new."""
+    """The hub calls `put`, and the client's own thread calls `take`. `wake` is called when there is something new."""
 
     def __init__(self, text: str, mode: Mode, limits: Limits, wake: Callable[[], object]) -> None:
         self.text = text
@@ -48,7 +48,7 @@ class Listener:
         self._waiting_since = 0.0
 
     def start_over(self, error: Notice | None) -> None:
-        """Drops all that waits. It ends with the error, or else has nothing to take until `begin`."""
+        """Drops all that waits. The listener ends with the error, or else has nothing to take until `begin`."""
         with self._lock:
             if self.ended:
                 return
@@ -57,7 +57,7 @@ class Listener:
         self._wake()
 
     def begin(self, snapshot: Notice) -> None:
-        """It comes before the updates that have been put meanwhile."""
+        """Queues the snapshot, ahead of the updates that have been put meanwhile."""
         with self._lock:
             if not self.ended:
                 self._first, self._begun, self._waiting_since = snapshot, True, time.monotonic()
@@ -85,7 +85,7 @@ class Listener:
 
     @property
     def fault(self) -> str | None:
-        """Why it should be cut off. Asked before a `put`, so that one large update alone is no reason."""
+        """Why the listener should be cut off, if it should. Ask before a `put`, so one large update is no reason."""
         limits = self._limits
         with self._lock, self._ending_on_failure():
             if len(self._backlog) > limits.queue_size:
@@ -96,7 +96,7 @@ class Listener:
 
     @contextmanager
     def _ending_on_failure(self) -> Iterator[None]:
-        """A mode that has failed may have lost an update, so its listener can't go on. The others do."""
+        """Ends this listener alone if its mode fails, since the mode may have lost an update."""
         try:
             yield
         except Exception as error:

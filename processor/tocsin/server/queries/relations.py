@@ -1,4 +1,4 @@
-"""What a plan offers to queries, and how a key's saved cells or a firing become rows of it."""
+"""This module defines the relations that a plan offers to queries, and makes their rows from state and firings."""
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -25,29 +25,29 @@ ENTRY_TIME = "entry_time"
 FIRINGS_KEPT = 1_000
 
 RowsOf = Callable[[str, Row, Mapping[str, Any]], Iterable[tuple[object, Row]]]
-"""From a space's name, a key and its cells: the rows, each with what tells it from the key's others."""
+"""Takes a task's name, a key and its saved state. Yields the rows, each with what tells it from the key's others."""
 
 
 @dataclass(frozen=True)
 class Offer:
+    """A relation whose rows come from the state, and how to make them."""
+
     kind: str
     relation: Relation
     column: str
-    """How the names of the cells that it reads begin."""
+    """The prefix of the names of the state columns that it reads."""
     rows_of: RowsOf
     id_of: Callable[[Row], Row] = lambda key: key
     """What stands for a key in the ids of its rows, which clients see."""
     plan_column: object = None
-    """The cell, where only that can read version 1 of it."""
+    """The state column itself, where only that can read its version 1."""
 
 
 class Relations:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         offers = [self._index(stream) for stream in plan.streams.values() if isinstance(stream, Index)]
-        offers += [
-            self._tumbling(inlet) for outlet, inlet in plan.inlets.items() if isinstance(outlet, TumblingWindows)
-        ]
+        offers += [self._tumbling(inlet) for inlet in plan.inlets.values() if isinstance(inlet.outlet, TumblingWindows)]
         taken = {offer.relation.stream.name for offer in offers}
         alerts, variables, firings = (f"@{n}" if n in taken else n for n in ("alerts", "variables", "firings"))
         self._alerts = _FiringRows(plan, alerts, {"since": Type.TIMESTAMP})
@@ -70,15 +70,17 @@ class Relations:
         keys, places = _keys_missing(index, entries.columns)
         time = [] if ENTRY_TIME in index.readable else _columns({ENTRY_TIME: Type.TIMESTAMP})
 
-        def rows_of(task_name: str, key: Row, state_columns: Mapping[str, Any]) -> Iterator[tuple[object, Row]]:
-            if task_name == own_task and (entry := state_columns.get(column)) and entry["time"] is not None:
+        def rows_of(task_name: str, key: Row, key_state: Mapping[str, Any]) -> Iterator[tuple[object, Row]]:
+            if task_name == own_task and (entry := key_state.get(column)) and entry["time"] is not None:
                 yield 0, (*[key[n] for n in places], *in_columns(entries, entry), *[entry["time"]][: len(time)])
 
         stream = _stream(index.name, [*keys, *entries.columns, *time])
         return Offer("index", Relation(stream, list(index.keys), [ENTRY_TIME] if time else []), column, rows_of)
 
     def _tumbling(self, inlet: Inlet) -> Offer:
-        """A field that has a window or a variable is only known at the flush, and is left out."""
+        """Offers the open windows. A field with a sliding window or a variable is known only at the flush: it is left
+        out.
+        """
         assert isinstance(inlet.outlet, TumblingWindows)
         select, stage = self.plan.streams[inlet.outlet.owner], self._stage_of(inlet.outlet)
         assert isinstance(select, Select)
@@ -91,13 +93,11 @@ class Relations:
         compute = compile_query_step(QueryStep(inlet, list(known.values())))
         column, own_task = TumblingColumn(inlet.outlet), stage.task_name
 
-        def rows_of(task_name: str, key: Row, state_columns: Mapping[str, Any]) -> Iterator[tuple[object, Row]]:
-            if task_name == own_task and column.name in state_columns:
-                saved, sketches = (
-                    state_columns[column.name],
-                    column.sketches.load(state_columns.get(column.sketches.name, [])),
-                )
-                records = column.so_far(saved, sketches, state_columns.get(column.baselines.name))
+        def rows_of(task_name: str, key: Row, key_state: Mapping[str, Any]) -> Iterator[tuple[object, Row]]:
+            if task_name == own_task and column.name in key_state:
+                saved = key_state[column.name]
+                sketches = column.sketches.load(key_state.get(column.sketches.name, []))
+                records = column.so_far(saved, sketches, key_state.get(column.baselines.name))
                 for start, record in zip(saved[ENTRIES].get("start", []), records, strict=True):
                     yield start, (*[key[n] for n in places], *(compute(key, record)[0] or ()))
 
@@ -105,37 +105,33 @@ class Relations:
         return Offer("groups", relation, column.name, rows_of, plan_column=column)
 
     def _variables(self, name: str) -> Offer:
-        """One that belongs with another key is NULL."""
+        """Offers each key's variables. A variable that belongs with another key is NULL."""
         variables, stages = self.plan.variables, self.plan.stages
         # Those that the plan leaves unused are there for stored rules, on any stream.
         unused = variables.keys() - {used for stage in stages for used in stage.variable_users}
         homes = {stage.task_name: stage for stage in stages if stage.variable_users or unused}
-        roots = {task: max(stage.roots, key=lambda root: len(root.keys)) for task, stage in homes.items()}
+        roots = {task_name: max(stage.roots, key=lambda root: len(root.keys)) for task_name, stage in homes.items()}
         keys = _KeyColumns(roots.values())
         titles = {n: f"?{n}" if n in keys.types else n for n in variables}
         types = keys.types | {titles[n]: variable.type for n, variable in variables.items()}
         masked = {*keys.masked, *(titles[n] for n in self.plan.scope.masked_variables)}
 
-        def rows_of(task_name: str, key: Row, state_columns: Mapping[str, Any]) -> Iterator[tuple[object, Row]]:
-            if task_name in homes and any(variable.column_name in state_columns for variable in variables.values()):
-                values = (
-                    state_columns[v.column_name]["value"]
-                    if v.column_name in state_columns
-                    else v.initial
-                    if n in unused or n in homes[task_name].variable_users
-                    else None
-                    for n, v in variables.items()
-                )
+        def rows_of(task_name: str, key: Row, key_state: Mapping[str, Any]) -> Iterator[tuple[object, Row]]:
+            if task_name in homes and any(variable.column_name in key_state for variable in variables.values()):
+                values = []
+                for n, variable in variables.items():
+                    unset = variable.initial if n in unused or n in homes[task_name].variable_users else None
+                    saved = key_state.get(variable.column_name)
+                    values.append(unset if saved is None else saved["value"])
                 yield task_name, (*keys.of(self.plan.masker.key(roots[task_name], tuple(key))), *values)
 
         relation = Relation(_stream(name, _columns(types, masked)), list(keys.types), has_variables=True)
         return Offer("variables", relation, "variable:", rows_of)
 
-    def _open_alerts(self, task_name: str, key: Row, state_columns: Mapping[str, Any]) -> Iterator[tuple[object, Row]]:
+    def _open_alerts(self, task_name: str, key: Row, key_state: Mapping[str, Any]) -> Iterator[tuple[object, Row]]:
         actions = self.plan.catalog.actions
-        for episode in (
-            msgspec.convert(state_columns[name], Episode) for name in state_columns if name.startswith(EPISODE_COLUMN)
-        ):
+        saved = [value for name, value in key_state.items() if name.startswith(EPISODE_COLUMN)]
+        for episode in msgspec.convert(saved, list[Episode]):
             memos = [memo for name, memo in episode.memos if name.upper() in actions and actions[name.upper()].alerts]
             if memos:
                 firing = episode.opening
@@ -153,7 +149,7 @@ class _KeyColumns:
                 self.types[name] = Type.STRING
             shown |= set() if key.masked else {name}
         self.masked = self.types.keys() - shown
-        """Those that hold nothing but pseudonyms."""
+        """The names of the fields that hold nothing but pseudonyms."""
 
     def of(self, key: Mapping[str, Any]) -> Iterator[Any]:
         for name, type in self.types.items():
@@ -164,7 +160,7 @@ class _KeyColumns:
 
 
 class _FiringRows:
-    """`own` has the time first, then the relation's other columns that a row is given values for."""
+    """Makes rows of firings. `own` has the time first, and then the other columns that `row` is given values for."""
 
     def __init__(self, plan: Plan, name: str, own: Mapping[str, Type], hidden: Sequence[str] = ()) -> None:
         self.name, self._keys = name, _KeyColumns(plan.streams.values())
@@ -187,13 +183,13 @@ class _FiringRows:
 
 
 def _masked(offer: Offer, masker: Masker) -> Offer:
-    """Rows are masked as they are made, so a query has no real value to show or to probe."""
+    """Returns the offer with its rows masked as they are made, so a query has no real value to show or to probe."""
     stream = offer.relation.stream
     places = [place for place, column in enumerate(stream.columns) if column.value.masked]
     fields = [Field("", column.value.type, column.value.length) for column in stream.columns]
 
-    def rows_of(task_name: str, key: Row, state_columns: Mapping[str, Any]) -> Iterator[tuple[object, Row]]:
-        for mark, row in offer.rows_of(task_name, key, state_columns):
+    def rows_of(task_name: str, key: Row, key_state: Mapping[str, Any]) -> Iterator[tuple[object, Row]]:
+        for mark, row in offer.rows_of(task_name, key, key_state):
             yield mark, tuple(masker.hide(fields[n], value) if n in places else value for n, value in enumerate(row))
 
     def id_of(key: Row) -> Row:
@@ -204,7 +200,7 @@ def _masked(offer: Offer, masker: Masker) -> Offer:
 
 
 def _keys_missing(stream: Stream, columns: Sequence[Column]) -> tuple[list[Column], list[int]]:
-    """The key's fields that are not among the columns, and their places in the key."""
+    """Returns the key's fields that are not among the columns, and their places in the key."""
     names = {column.name for column in columns}
     missing = {n: Column(name, value) for n, (name, value) in enumerate(stream.keys.items()) if name not in names}
     return list(missing.values()), list(missing)

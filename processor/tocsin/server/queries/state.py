@@ -1,4 +1,4 @@
-"""An app's committed state under one plan, as far as queries need it."""
+"""This module holds an app's committed state under one plan, as far as queries need it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -29,10 +29,10 @@ class AppState:
         self.rows: dict[str, dict[str, Row]] = {name: {} for name in self.relations.kinds}
         self.tables = {name: LookupTable(table) for name, table in plan.tables.items()}
         self.missing_tables: dict[str, str] = {}
-        """Why each can't be had."""
+        """The tables that can't be had, each with the reason."""
 
     def apply(self, changes: Changes) -> dict[str, list[str]]:
-        """Gives, by relation, the ids of the rows that are not as they were."""
+        """Applies one step. Returns, by relation, the ids of the rows that are not as they were."""
         for table, table_changes in changes.tables.items():
             for key, table_row in table_changes:
                 self.tables[table].put(key, table_row)

@@ -1,4 +1,4 @@
-"""The tables that queries look up: from their topics, or for a file, as the workers journalled it."""
+"""This module loads the tables that queries look up: from their topics, or for a file, from the workers' journal."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -17,7 +17,7 @@ _NOT_JOURNALLED = "it is a file of the workers', and the journal has no copy unt
 
 
 class Tables:
-    """One that can't be had fails only the queries that need it."""
+    """Keeps the wanted tables up to date. One that can't be had fails only the queries that need it."""
 
     def __init__(
         self,
@@ -62,7 +62,7 @@ class Tables:
         return {name: changes for name, changes in self._reader.poll(_leave_to_the_workers).items() if changes}
 
     def files_changed(self, checkpoint: Mapping[str, Any]) -> bool:
-        """Or one that was missing has been copied anew."""
+        """Returns whether the workers have another version of a file, or have journalled one that was missing."""
         missing = self._files.keys() & self._state.missing_tables.keys()
         changed = any(checkpoint.get("tables", {}).get(name) != digest for name, digest in self._files.items())
         return changed or bool(missing and checkpoint.get("tables_copied") != self._copied)
@@ -73,4 +73,4 @@ class Tables:
 
 
 def _leave_to_the_workers(*_: object) -> None:
-    """They make a dead letter of a bad row."""
+    """Ignores a bad row, since the workers make a dead letter of it."""

@@ -1,4 +1,4 @@
-"""Keeps a hub up to date, through plan edits and outages."""
+"""An updater keeps a hub up to date on a thread of its own, through plan edits and outages."""
 
 import logging
 import sys
@@ -28,7 +28,7 @@ _SECONDS_BETWEEN_TRIES = 2
 def answer_once(
     cluster: Cluster, names: Names, catalog: Catalog, registry: Registry, text: str, max_rows: int = sys.maxsize
 ) -> dict[str, Any]:
-    """With no server: reads what this one query needs."""
+    """Answers a query with no server, and keeps only the state that this one query needs."""
     hub = Hub(catalog, Limits(max_rows=max_rows))
     with closing(Follower(cluster, names, catalog, registry, text)) as follower:
         follower.load()
@@ -42,9 +42,9 @@ class _Stopped(Exception):
 
 class Updater:
     def __init__(self, hub: Hub, new_follower: Callable[[], Follower], patient: bool) -> None:
-        """One that is `patient` tries again after any failure. Otherwise that ends the listeners."""
+        """If `patient`, it tries again after any failure. Otherwise a failure stops it for good."""
         self.follower: Follower | None = None
-        """The one that the hub's answers come from."""
+        """The follower that the hub's answers come from."""
         self._hub, self._new_follower, self._patient = hub, new_follower, patient
         self._stop = Event()
         self._thread = Thread(target=self._run, name="follower", daemon=True)
@@ -55,7 +55,7 @@ class Updater:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Unless it is patient, the hub is ready on entry, or this raises."""
+        """Runs the thread within the context. Unless it is patient, the hub is ready on entry, or this raises."""
         if not self._patient:
             self._load()
         self._thread.start()

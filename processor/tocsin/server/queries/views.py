@@ -1,18 +1,18 @@
-"""A query's answer, kept up to date at the cost of what changes."""
+"""A view is a query's answer, kept up to date at the cost of what changes."""
 
 from bisect import bisect_left, insort
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from fractions import Fraction
-from functools import partial, reduce
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import msgspec
 
 from tocsin.columns import Key
 from tocsin.engine.expressions.stages import Row, compile_query_step
-from tocsin.engine.groups.live_groups import Members
-from tocsin.engine.groups.totals import fitted, fold_result
+from tocsin.engine.groups.members import Members
+from tocsin.engine.groups.totals import fitted, result_of_all
 from tocsin.engine.tables.lookup_table import LookupTable
 from tocsin.guards.failures import GuardedFold
 from tocsin.language.model.expressions import Total
@@ -28,7 +28,7 @@ _ROWS_A_TURN = 1000
 
 class View:
     def __init__(self, query: Query, rows: Mapping[str, Row], tables: Mapping[str, LookupTable], live: bool) -> None:
-        """`rows` are the relation's, and go on changing. Only a `live` view can be told of that."""
+        """`rows` are the relation's, and go on changing. Only a `live` view may be told of that with `update`."""
         self.query, self._rows, self._width = query, rows, len(query.fields)
         self._lookups = [_Lookup(joined, tables[joined.table.name]) for joined in query.rows.lookups]
         self._compute = compile_query_step(query.rows, [lookup.find for lookup in self._lookups])
@@ -52,7 +52,7 @@ class View:
         return len(self._results) if self.query.limit is None else min(len(self._results), self.query.limit)
 
     def snapshot(self) -> Callable[[], dict[str, Shown]]:
-        """The answer as of now. The slow part is left to the function, which later changes don't affect."""
+        """Returns a function that makes the answer as of now. It does the slow part, unaffected by later changes."""
         if self._ranking is not None:
             top = {rank[-1]: self._results[rank[-1]] for rank in self._ranking[: self.query.limit]}
             return lambda: {id: self._show(result) for id, result in top.items()}
@@ -60,11 +60,11 @@ class View:
         return lambda: {rank[-1]: self._show(results[rank[-1]]) for rank in self._sorted(results)}
 
     def readers_of(self, table: str, keys: Sequence[Key]) -> set[str]:
-        """The rows that look up what has changed in a table."""
+        """Returns the ids of the rows that look up what has changed in a table."""
         return {id for lookup in self._lookups if lookup.table == table for id in lookup.readers_of(keys)}
 
     def update(self, ids: Iterable[str], freshness: Mapping[str, Any]) -> Update:
-        """Those rows of the relation have come, changed or gone. Gives what that does to the answer."""
+        """Takes the ids of the rows that have come, changed or gone, and returns what that does to the answer."""
         results = self._grouped(self._compute_rows(self._rows, ids))
         changed = {id: new for id, new in results.items() if new != self._results.get(id)}
         if not changed:
@@ -86,7 +86,7 @@ class View:
         return Update(gone | {id: self._show(after[id]) for id in news}, freshness, order)
 
     def _visible(self, ids: Iterable[str]) -> dict[str, Row]:
-        """Under a LIMIT, any row of the answer may make way."""
+        """Returns those results that are in the answer. Under a LIMIT it returns all, since any may make way."""
         ids = ids if self._ranking is None else (rank[-1] for rank in self._ranking[: self.query.limit])
         return {id: self._results[id][: self._width] for id in ids if id in self._results}
 
@@ -110,7 +110,7 @@ class View:
         return sorted(self._rank(id, result) for id, result in results.items())
 
     def _rank(self, id: str, result: Row) -> tuple[Any, ...]:
-        """NULLs come last in either direction."""
+        """Returns a result's sort key. NULLs come last in either direction."""
         rank: list[Any] = []
         for value, descending in zip(result[self._width :], self.query.descending, strict=True):
             if isinstance(value, tuple | list):
@@ -138,7 +138,7 @@ class _Reversed:
 
 
 class _Lookup:
-    """Knows which rows asked a table for what, and what they were given."""
+    """Remembers which rows asked a table for what, and what they were given."""
 
     def __init__(self, joined: LookedUp, table: LookupTable) -> None:
         self.table, self.find = joined.table.name, table.finder(joined.match)
@@ -157,7 +157,7 @@ class _Lookup:
             del self._readers[probe], self._found[probe]
 
     def readers_of(self, keys: Sequence[Key]) -> Iterable[str]:
-        """A range or a network may answer any question, so then each distinct one is asked again."""
+        """Yields the rows whose answer has changed. A range or a network may answer any probe, so all are tried."""
         wide = self._by_range or any(isinstance(key, str) and "/" in key for key in keys)
         for probe in self._readers if wide else self._readers.keys() & keys:
             if (found := self.find(probe)) is not self._found[probe]:
@@ -166,7 +166,7 @@ class _Lookup:
 
 
 class _FixedMembers:
-    """For an answer that is given once, which needs no way to take an entry out."""
+    """Stands in for `Members` in an answer that is given once. No entry ever leaves, so one pass is enough."""
 
     def __init__(self, totals: Sequence[Total]) -> None:
         self.places: list[Row] = []
@@ -176,31 +176,20 @@ class _FixedMembers:
         self.places.append(values or ())
 
     def results(self, no_result: Callable[[], None]) -> list[Any]:
-        return [fitted(total, partial(self._result, n), no_result) for n, total in enumerate(self._totals)]
+        return [fitted(total, partial(self._result, n, total), no_result) for n, total in enumerate(self._totals)]
 
-    def _result(self, n: int) -> Any:
-        aggregate, values = self._totals[n].aggregate, [row[n] for row in self.places if row[n] is not None]
-        if isinstance(aggregate, GuardedFold):
-            return self._result_without_failures(n, values)
-        if isinstance(aggregate, Fold):
-            lifted = map(aggregate.lift, values) if aggregate.lift else values
-            return fold_result(aggregate, reduce(aggregate.combine, lifted) if values else None, len(values))
-        assert isinstance(aggregate, Tally)
-        bag = aggregate.new_bag()
-        for value in values:
-            bag.add(value)
-        return bag.result()
-
-    def _result_without_failures(self, n: int, values: Sequence[Any]) -> Any:
-        """It leaves out the values that a live answer would."""
-        members = Members([self._totals[n]])
+    def _result(self, n: int, total: Total) -> Any:
+        values = [row[n] for row in self.places if row[n] is not None]
+        if not isinstance(total.aggregate, GuardedFold):
+            return result_of_all(cast(Fold | Tally, total.aggregate), values)
+        members = Members([total])  # It leaves out the values that a plugin fails on, as a live answer does.
         for place, value in enumerate(values):
             members.put(place, str(place), [value])
         return members.results(lambda: None)[0]
 
 
 class _Groups:
-    """A group goes by its key, which under ROLLUP may be cut short. That of all rows is there even if empty."""
+    """A query's groups, by a key that ROLLUP may cut short. The group of all rows is there even if it is empty."""
 
     def __init__(self, groups: Groups, kind: type[Members | _FixedMembers]) -> None:
         self._keys, self._new = groups.keys, partial(kind, groups.totals)
