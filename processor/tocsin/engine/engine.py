@@ -164,7 +164,7 @@ class Engine:
                     task.pause(kind == "pause")
                     self.shuffle.pass_on(task)
         elif origin not in self.sources:
-            if task := next((task for task in self.tasks if task.name == origin), None):
+            for task in (task for task in self.tasks if task.name == origin):
                 if kind == "hold":
                     task.hold(time)
                 else:

@@ -54,7 +54,7 @@ class Suspensions(msgspec.Struct):
         return frozenset(id for suspension in self.all for id in suspension.waiting)
 
     def add(self, origin: str, plan: Plan, new: Suspension) -> bool:
-        """Adds a suspension, and works out who waits for it. Returns False, and leaves it out, if it changes nothing."""
+        """Adds a suspension, and works out who waits for it. One that changes nothing is left out, with False."""
         earlier = self.by_origin.get(origin, [])
         parts = to_warm(new.parts, new.warm_up)
         if not (parts or earlier):
