@@ -13,6 +13,6 @@ To add a sink, copy `log.py`, which is the smallest, or `webhook.py` if yours ha
 5. Test it as `tests/plugins/sinks/test_sinks.py` does, and describe its settings in `docs/how-to/alerts.md`.
    `tocsin sinks test NAME` sends it a real notice.
 
-A sink imports nothing of Tocsin but `tocsin.plugin`, whose docstrings have the whole contract. Every command loads all
-sinks, so import a large library inside the method that needs it.
+A sink imports nothing of Tocsin but `tocsin.plugin`, whose docstrings have the whole contract. Sinks are loaded whether
+or not they are used, so import a large library inside the method that needs it.
 """

@@ -19,7 +19,7 @@ from tocsin.kafka.inputs.gaps import Gap
 from tocsin.kafka.logs.deployments import Beginning, offsets_of
 from tocsin.kafka.records.journal import Entry, decode_merges
 from tocsin.kafka.topics.app_topics import NEW_APP, Names, app_topic
-from tocsin.operations.resolving import resolve_alerts
+from tocsin.operations.resolve_alerts import resolve_alerts
 from tocsin.operations.sole_owner import ROOM, SoleOwner, require_no_workers
 from tocsin.schemas import avro
 

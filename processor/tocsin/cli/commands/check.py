@@ -46,7 +46,7 @@ def _explain(plan: Plan) -> Iterator[str]:
 
 def _describe_edit(plan: Plan, settings: Settings) -> list[str]:
     """Returns lines that say which of the app's state and open alerts the plan would keep or drop."""
-    from tocsin.operations.edit import Edit
+    from tocsin.operations.plan_edit import Edit
     from tocsin.server.queries.updater import answer_once
 
     cluster, names = settings.open_app()

@@ -37,7 +37,7 @@ def dead_letters(
 @with_settings
 def retry(settings: Settings, dry_run: DryRun = False, as_json: AsJson = False) -> None:
     """Have the workers judge, once, the messages that a stream could not read. Deploy the fix first."""
-    from tocsin.operations.retry import Outcome, Retry
+    from tocsin.operations.dead_letters import Outcome, Retry
 
     opened, catalog = settings.open_app(), load_catalog()
     wanted, outcome = Retry(*opened, catalog), None if dry_run else Outcome()
@@ -64,7 +64,7 @@ def retry(settings: Settings, dry_run: DryRun = False, as_json: AsJson = False) 
 
 
 def _list(settings: Settings, as_json: bool) -> None:
-    from tocsin.operations.retry import open_letters
+    from tocsin.operations.dead_letters import open_letters
 
     counts, found = Counter[str](), open_letters(*settings.open_app())
     while letters := [letter.fields for letter in islice(found, _PRINTED_AT_ONCE)]:

@@ -19,8 +19,9 @@ from tocsin.language.model.plan import Plan
 
 
 class Dispatcher:
-    """The dispatcher is the worker's handle on delivery. Only the worker's thread calls it, unless a method says
-    otherwise.
+    """The dispatcher is the worker's handle on delivery.
+
+    Only the worker's thread calls it, unless a method says otherwise.
     """
 
     def __init__(self, destinations: Destinations, cluster: Cluster, plan: Plan, allowed: Collection[str]) -> None:
@@ -51,7 +52,10 @@ class Dispatcher:
         return failing, stuck - failing
 
     def has_rejected_for(self, address: Address, seconds: float) -> bool:
-        """Returns whether the destination rejected an effect at least so long ago, and has taken nothing since."""
+        """Returns whether the destination rejected an effect at least so long ago, and has taken nothing since.
+
+        Any thread may ask.
+        """
         since = reader.scheduler.health.rejecting_since if (reader := self._readers.get(address)) else None
         return since is not None and since < time.monotonic() - seconds
 

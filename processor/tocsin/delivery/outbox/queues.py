@@ -20,8 +20,9 @@ MOST_EFFECTS, MOST_BYTES = 20_000, 32 * 2**20
 
 @dataclass
 class Ownership:
-    """The worker tells its outbox readers through this what it owns. It replaces values, and never changes one in
-    place.
+    """This tells the outbox readers which partitions the worker owns, and for how long.
+
+    The worker replaces its values, and never changes one in place.
     """
 
     outboxes: dict[int, OutboxCursors]
@@ -29,7 +30,7 @@ class Ownership:
     """The worker is sure to own the partitions up to this monotonic time."""
     closed: bool = False
     sending: dict[Address, float] = field(default_factory=dict)
-    """The readers write this one. It has each destination that may have a try under way, and when the latest began."""
+    """The readers note here each destination that may have a try under way, and when the latest began."""
 
 
 class OutboxQueue:

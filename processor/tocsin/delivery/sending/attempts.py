@@ -47,8 +47,7 @@ class Tries:
     was_turned_down: bool = False
     """The latest try got a clear no, such as a 403, and not an error of the destination's own."""
     is_condemned: bool = False
-    """The job was turned down until it was set aside, or it is next in a long line behind such a job and gets one try.
-    """
+    """The job was turned down until it was set aside, or is next in a long line behind such a job and gets one try."""
 
     def is_stuck(self, now: float) -> bool:
         """Returns whether the job has failed for long and was turned down just now, so the destination has not
