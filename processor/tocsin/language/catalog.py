@@ -1,4 +1,4 @@
-"""What the plugins offer a plan."""
+"""The catalog lists what the installed plugins offer to a plan."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from tocsin.plugin import Action, Aggregate, Format, Function, Mode, SinkType
 
 @dataclass(frozen=True)
 class Catalog:
-    """Each mapping is by the name in upper case."""
+    """A catalog holds the plugins of each kind, by their names in upper case."""
 
     actions: Mapping[str, Action]
     sinks: Mapping[str, SinkType]

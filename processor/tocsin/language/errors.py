@@ -1,4 +1,4 @@
-"""Mistakes in a plan, with their place."""
+"""These errors report the mistakes in a plan, each with its line and column."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,12 +10,21 @@ _EXCERPT_WIDTH = 120
 
 @dataclass(frozen=True, slots=True)
 class Place:
+    """A place is a stretch of one line of text. Lines and columns count from 1."""
+
     line: int
     column: int
     length: int = 1
 
 
 class Mistake(Exception):
+    """A mistake is one error in a plan. The parser and the checker raise it, and users get it in a `PlanError`."""
+
+    lacks_field = False
+    """This is set if the text reads a field that the record doesn't have."""
+    is_typo = False
+    """This is set if the hint offers a name that is spelt almost the same."""
+
     def __init__(self, place: Place, message: str, hint: str | None = None) -> None:
         super().__init__(message)
         self.place = place
@@ -23,6 +32,7 @@ class Mistake(Exception):
         self.hint = hint
 
     def render(self, text: str, origin: str) -> str:
+        """Returns the message, followed by the line of `text` with the place underlined, and the hint."""
         place = self.place
         line = text.split("\n")[place.line - 1].rstrip().replace("\t", " ")
         skipped = max(0, place.column - _EXCERPT_WIDTH)
@@ -36,8 +46,12 @@ class Mistake(Exception):
         return "\n".join([*lines, f"    hint: {self.hint}"] if self.hint else lines)
 
 
+class Unexpected(Mistake):
+    """The text has one kind of word or value where another kind is expected."""
+
+
 class PlanError(Exception):
-    """All the mistakes that were found in one plan."""
+    """This error reports all the mistakes that were found in one text, in their order in it."""
 
     def __init__(self, mistakes: Iterable[Mistake], text: str, origin: str) -> None:
         self.mistakes = sorted(mistakes, key=lambda mistake: (mistake.place.line, mistake.place.column))
@@ -45,7 +59,10 @@ class PlanError(Exception):
 
 
 def unknown(place: Place, message: str, word: str, known: Iterable[str]) -> Mistake:
-    """A name that isn't among the `known`, with the nearest of them or else a few."""
+    """Returns the mistake for a name that isn't `known`. Its hint offers the nearest name, or else lists a few."""
     names = list(known)
-    listed = f"the choices are {', '.join(names[:12])}{', ...' if len(names) > 12 else ''}" if names else None
-    return Mistake(place, message, did_you_mean(word, names) or listed)
+    listed = ", ".join([*names[:12], "..."] if names[12:] else names)
+    nearest = did_you_mean(word, names)
+    mistake = Mistake(place, message, nearest or (f"the choices are {listed}" if names else None))
+    mistake.is_typo = nearest is not None
+    return mistake

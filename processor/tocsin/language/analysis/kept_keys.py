@@ -1,4 +1,4 @@
-"""Which streams never forget a key. `engine/state/lifetimes.py` does the forgetting."""
+"""This module finds the streams that never forget a key. `engine/state/lifetimes.py` does the forgetting."""
 
 from collections.abc import Iterator
 
@@ -17,6 +17,7 @@ def kept_for_good(plan: Plan) -> list[str]:
 
 
 def _holders(stage: Stage) -> Iterator[Stream]:
+    """Yields the streams of a stage whose state for a key doesn't run out with time."""
     yield from (stage.streams[window.stream] for window in stage.windows.values() if not window.timed)
     yield from (stage.streams[span.stream] for span in stage.spans)
     yield from (user for users in stage.variable_users.values() for user in users)

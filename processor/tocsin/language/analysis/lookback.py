@@ -1,4 +1,4 @@
-"""How far back in time a stream or a rule looks."""
+"""This module works out how far back in time a stream or a rule looks."""
 
 from collections.abc import Callable, Iterable
 
@@ -11,10 +11,10 @@ from tocsin.plugin import Fold
 
 
 class Lookback:
-    """Adds up the durations on the way from the sources: windows, TTLs, and periods with their grace."""
+    """A lookback adds up the durations on the way from the sources: windows, TTLs, and tumbling windows' grace."""
 
     def __init__(self, plan: Plan, unmeasured: Callable[[Expression | Stream], float]) -> None:
-        """`unmeasured` gives a length for what is not measured in time, such as a window of records."""
+        """`unmeasured` returns a length for what is not measured in time, such as a window of records."""
         self._unmeasured = unmeasured
         self._streams: dict[str, float] = {}
         for stage in plan.stages:  # Parents come first.
@@ -27,7 +27,7 @@ class Lookback:
         return self._streams[stream.name]
 
     def of_rule(self, rule: Rule) -> float:
-        """What it takes for the values that the rule reads to be whole. Its FOR comes on top of that."""
+        """Returns how much input it takes to fill the values that the rule reads. Its FOR comes on top of that."""
         return self.of_stream(rule.stream) + self.of_expressions(rule.expressions)
 
     def of_expressions(self, expressions: Iterable[Expression]) -> float:

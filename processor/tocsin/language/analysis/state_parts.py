@@ -1,10 +1,13 @@
-"""The parts of a plan's state that input can fill again. To compare two plans' parts tells what an edit makes cold."""
+"""This module lists the parts of a plan's state that a backfill can rebuild from input.
+
+Comparing the parts of two plans tells what an edit makes cold.
+"""
 
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
-from tocsin.language.model.expressions import Window
+from tocsin.language.model.expressions import Window, nodes_in
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.relations import EntryOutlet, Index, Inlet, LiveGroups, Paired, TumblingWindows
 from tocsin.language.model.rules import Rule
@@ -15,19 +18,19 @@ Kind = Literal["window", "entry", "partner", "periods", "member", "members", "fo
 
 
 class Part(NamedTuple):
-    """It is equal in two plans if the state that one has built is right for the other."""
+    """A part names one piece of state. It is equal in two plans if what one has built is right for the other."""
 
     task_name: str
     kind: Kind
     name: str
-    """With the kind, it names the cells."""
+    """Together with the kind, this names the state columns."""
     meaning: str = ""
-    """The fingerprint of one of the values in them."""
+    """This is the fingerprint of one of the values in those columns."""
 
 
 @dataclass(frozen=True)
 class Holder:
-    """Where a part is in its plan."""
+    """A holder says where in its plan a part is."""
 
     stage: Stage
     stream: Stream
@@ -36,7 +39,7 @@ class Holder:
 
 
 def running_stages(plan: Plan) -> list[Stage]:
-    """Those that a worker runs, with the streams that it computes."""
+    """Returns the stages that a worker runs, each with only the streams that it computes."""
     return plan.stages_for(plan.outputs)
 
 
@@ -45,34 +48,39 @@ def parts_of(plan: Plan) -> dict[Part, Holder]:
 
 
 def new_parts(old: Plan | None, new: Plan) -> dict[Part, Holder]:
-    """Those of the new plan that the old one has not built, and that can be warmed."""
+    """Returns the parts of the new plan that the old one has not built, and that can be warmed."""
     built, warmable = parts_of(old) if old else {}, warmable_tasks(new)
-    return {
-        p: holder for p, holder in parts_of(new).items() if p.task_name in warmable and not is_built(p, holder, built)
-    }
+    parts = {part: holder for part, holder in parts_of(new).items() if part.task_name in warmable}
+    return {part: holder for part, holder in parts.items() if not is_built(part, holder, built)}
 
 
 def is_built(part: Part, holder: Holder, built: Container[Part]) -> bool:
-    """Whether it is among an earlier plan's parts, if only under its rule's former name."""
+    """Returns whether the part is among an earlier plan's parts, if only under its rule's former name."""
     if part not in built and holder.rule and holder.rule.renamed_from:
         part = part._replace(name=replace(holder.rule, name=holder.rule.renamed_from).id)
     return part in built
 
 
 def to_warm(new: Iterable[Part], warm_up: int | None) -> list[Part]:
-    """A warm-up of 0 turns warming off. With none given, a rule that has no FOR has no past to look at."""
+    """Returns the parts to backfill.
+
+    A warm-up of 0 turns backfill off. If none is given, a rule that has no FOR has no past to look at.
+    """
     return [part for part in new if part.kind != "episodes" or warm_up] if warm_up != 0 else []
 
 
 def windows_of(plan: Plan, name: str) -> list[Part]:
-    """The parts that are the windows in a stored rule's own text, if those can be warmed."""
-    nodes = (node for rule in plan.rules if rule.name == name for e in rule.expressions for node in e.walk())
-    own = {node.fingerprint for node in nodes if isinstance(node, Window)}
+    """Returns the parts for the windows in a stored rule's own text, if those can be warmed."""
+    own = {w.fingerprint for rule in plan.rules if rule.name == name for w in nodes_in(rule.expressions, Window)}
     return [part for part in new_parts(None, plan) if part.kind == "window" and part.name in own]
 
 
 def warmable_tasks(plan: Plan) -> set[str]:
-    """Signals are combined by the numbers of their records, which a read that starts elsewhere would get wrong."""
+    """Returns the names of the tasks whose state a backfill can rebuild.
+
+    A task that combines signals is left out, and so is all that it feeds. Signals are combined by the numbers of their
+    records, which a read that starts elsewhere would get wrong.
+    """
     tasks: set[str] = set()
     for stage in plan.stages:
         by_number = stage.tick and (len(stage.roots) > 1 or stage.all_of(Rearranged))
@@ -89,10 +97,8 @@ def _of_stage(plan: Plan, stage: Stage) -> Iterator[tuple[Part, Holder]]:
             yield Part(stage.task_name, kind, name, meaning), Holder(stage, stream)
     for rule in stage.rules:
         if rule.hold or rule.episodic:
-            yield (
-                Part(stage.task_name, "for" if rule.hold else "episodes", rule.id),
-                Holder(stage, rule.stream, rule=rule),
-            )
+            part = Part(stage.task_name, "for" if rule.hold else "episodes", rule.id)
+            yield part, Holder(stage, rule.stream, rule=rule)
 
 
 def _of_stream(plan: Plan, stream: Stream) -> list[tuple[Kind, str, str]]:
@@ -119,7 +125,10 @@ def _of_record(stream: Stream) -> list[str]:
 
 
 def _of_groups(groups: LiveGroups) -> list[str]:
-    """Each entry's operands are kept, so a new total of a known operand is right at once."""
+    """Returns the meanings in live groups' state.
+
+    Each entry's operands are kept, so a new total of a known operand is right at once.
+    """
     inlet = groups.inputs[0]
     assert isinstance(inlet, Inlet) and isinstance(inlet.outlet, EntryOutlet)
     chosen = [*inlet.outlet.key_values, *filter(None, [inlet.outlet.where])]

@@ -1,4 +1,4 @@
-"""How much of each source it takes to warm some state."""
+"""This module works out how far back a backfill has to read each source."""
 
 import math
 from collections.abc import Collection
@@ -12,22 +12,24 @@ from tocsin.language.analysis.state_parts import Part, parts_of
 from tocsin.language.model.expressions import Expression, Window
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.relations import EntryOutlet, Index, Paired
+from tocsin.language.model.sources import sources_of
 from tocsin.language.model.streams import Stream
 from tocsin.plugin import HOUR, SECOND
 
 UNMEASURED = HOUR
-"""What is read for state that has no duration, such as a window of records."""
+"""This much is read for state that has no duration, such as a window of records."""
 
 
 class Reach(NamedTuple):
+    """A reach says how far back to read one source, in microseconds."""
     needed: float
-    """What the durations add up to. It is infinite for a source that is read whole."""
+    """This is the sum of the durations. It is infinite for a source that is read whole."""
     useful: float
-    """The same, with an hour for each thing that has no duration."""
+    """This is the same sum, with an hour for each thing that has no duration."""
 
 
 def reach(plan: Plan, cold: Collection[Part], suspended: Collection[str]) -> dict[str, Reach]:
-    """For each source that these parts, rules and output topics come from."""
+    """Returns the reach of each source that these parts, rules and output topics come from, by its name."""
     streams = {name: stream for stage in plan.stages for name, stream in stage.streams.items()}
     lookbacks = [Lookback(plan, partial(_unmeasured, streams, guess)) for guess in (0, UNMEASURED)]
     wanted = [(h.stream, [h.window] if h.window else [], 0) for part, h in parts_of(plan).items() if part in cold]
@@ -38,14 +40,14 @@ def reach(plan: Plan, cold: Collection[Part], suspended: Collection[str]) -> dic
     for stream, expressions, hold in wanted:
         own = [lookback.of_stream(stream) + lookback.of_expressions(expressions) + hold for lookback in lookbacks]
         whole = {source for each in upstream(stream) for source in _read_whole(each)}
-        for source in stream.sources:
+        for source in sources_of(stream):
             lengths = [math.inf] * 2 if source in whole else [length + source.reorder for length in own]
             found[source.name] = Reach(*map(max, lengths, found.get(source.name, lengths)))
     return found
 
 
 def _read_whole(stream: Stream) -> list[Stream]:
-    """The sources of which each key's latest record counts here, however old it is."""
+    """Returns the sources in which each key's latest record matters to this stream, however old it is."""
     if isinstance(stream, Paired) and not comes_from_flushes(stream.inputs[1]):
         return [*stream.inputs[1].sources]
     if isinstance(stream, EntryOutlet) and stream.index.ttl is None:
@@ -56,7 +58,8 @@ def _read_whole(stream: Stream) -> list[Stream]:
 def _unmeasured(streams: dict[str, Stream], guess: int, what: Expression | Stream) -> float:
     if isinstance(what, Window):
         # Records that come at a fixed pace tell how long a number of them takes.
-        if tumbling := tumbling_of(stream := streams[what.stream]):
+        stream = streams[what.stream]
+        if tumbling := tumbling_of(stream):
             return what.reach * tumbling.every
         return float(what.reach * stream.interval * SECOND) if stream.interval else guess
     if isinstance(what, Paired):

@@ -1,4 +1,4 @@
-"""What follows FROM: the stream algebra."""
+"""This module checks the stream algebra, which is what follows FROM."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -12,10 +12,10 @@ from tocsin.language.check.names import Parts, Record, value_at, whole_record, w
 from tocsin.language.check.operators import widened
 from tocsin.language.check.scope import Scope, checked_interval
 from tocsin.language.errors import Mistake, Place, unknown
-from tocsin.language.model.expressions import Expression, FieldValue, Reduction, fingerprint
-from tocsin.language.model.relations import field_like
+from tocsin.language.model.expressions import Expression, FieldValue, Reduction, fingerprint, largest_size
+from tocsin.language.model.relations import derived, field_like
 from tocsin.language.model.streams import Column, Feed, Pick, Rearranged, Select, Shape, Stream, samples
-from tocsin.language.syntax import tree as syntax
+from tocsin.language.syntax import tree
 from tocsin.plugin import DAY, SECOND, Type
 
 _REDUCERS = {"MIN": "MIN", "MAX": "MAX", "AVG": "AVG", "SUM": "SUM", "SUMC": "SUM"}
@@ -24,23 +24,26 @@ _ONE = Fraction(1)
 
 @dataclass(frozen=True)
 class _Blueprint:
+    """A blueprint describes the result of an operator, before `_build` names it and makes it a stream."""
+
     shape: Shape
     feeds: Sequence[Feed]
     interval: Fraction | None
     columns: Sequence[tuple[str | None, Expression, int | None]]
-    """The name of each, a value of its type, and its `first`."""
+    """Each column has a name, a value of its type, and its `Column.first`."""
     start: int | None = None
 
 
-def check_from(node: syntax.Node, streams: Mapping[str, Stream], scope: Scope, depth: int = 0) -> Record:
-    if isinstance(node, syntax.Name):
+def check_from(node: tree.Node, streams: Mapping[str, Stream], scope: Scope, depth: int = 0) -> Record:
+    """Returns the record that a FROM yields. Equal operators share one stream, through `scope.operators`."""
+    if isinstance(node, tree.Name):
         return whole_record(streams[node.text])
-    assert isinstance(node, syntax.StreamOperator)
+    assert isinstance(node, tree.StreamOperator)
     if depth >= limits.NESTING:
         raise Mistake(node.place, f"a FROM nests at most {limits.NESTING} deep", "split it over two SELECTs")
     operands = [check_from(operand, streams, scope, depth + 1) for operand in node.operands]
     inputs = [operand.stream for operand in operands]
-    scope.spend(node.place, sum(len(stream.columns) for stream in inputs))
+    scope.count_terms(node.place, sum(len(stream.columns) for stream in inputs))
     if node.symbol == "UNION" or (node.symbol == "+" and not all(operand.interval for operand in inputs)):
         a, b = (as_events(operand, scope) for operand in inputs)
         stream: Stream = (union if node.symbol == "UNION" else pair)(a, b, node.place, scope)
@@ -53,7 +56,7 @@ def check_from(node: syntax.Node, streams: Mapping[str, Stream], scope: Scope, d
     return Record(scope.operators.setdefault(stream.name, stream), _parts(node.symbol, operands), "the FROM record")
 
 
-def _blueprint(node: syntax.StreamOperator, inputs: list[Stream], scope: Scope) -> _Blueprint:
+def _blueprint(node: tree.StreamOperator, inputs: list[Stream], scope: Scope) -> _Blueprint:
     stream, place = inputs[0], node.place
     if node.symbol == ">":
         return _shift(stream, scope.count(node.arguments[0]), node.arguments[0].place)
@@ -65,11 +68,11 @@ def _blueprint(node: syntax.StreamOperator, inputs: list[Stream], scope: Scope) 
         check_key_names(inputs[0], inputs[1], place, scope)
         check_key_masks(inputs[0], inputs[1], place)
         return _sum(inputs, intervals) if node.symbol == "+" else _interleave(inputs, intervals, place)
-    assert isinstance(node.arguments[0], syntax.Interval)
+    assert isinstance(node.arguments[0], tree.Interval)
     return _retime(node.symbol, stream, intervals[0], scope.seconds(node.arguments[0]), node.arguments[0].place)
 
 
-def _interval_of(stream: Stream, node: syntax.StreamOperator) -> Fraction:
+def _interval_of(stream: Stream, node: tree.StreamOperator) -> Fraction:
     if stream.interval is None:
         hint = "declare one, as in STREAM s, 1/360; a stream has none after a WHERE"
         raise Mistake(node.place, f"{node.symbol} takes only signals, which are streams with an interval", hint)
@@ -103,12 +106,12 @@ def _shift(stream: Stream, records: int, place: Place) -> _Blueprint:
 
 def _sum(streams: Sequence[Stream], intervals: Sequence[Fraction]) -> _Blueprint:
     interval = min(intervals)
-    return _side_by_side(
-        [_as_they_are(s, Pick(interval / d)) for s, d in zip(streams, intervals, strict=True)], interval
-    )
+    feeds = [_as_they_are(stream, Pick(interval / own)) for stream, own in zip(streams, intervals, strict=True)]
+    return _side_by_side(feeds, interval)
 
 
 def _retime(symbol: str, stream: Stream, own: Fraction, other: Fraction, place: Place) -> _Blueprint:
+    """Returns the blueprint of `-`, `&` or `%`, which take a signal of interval `own` to another interval."""
     if symbol == "-":
         if other < own:
             raise Mistake(place, f"- can't make a stream faster: its interval is {own}")
@@ -138,13 +141,13 @@ def _interleave(streams: Sequence[Stream], intervals: Sequence[Fraction], place:
         origin = left.fingerprint if label else ""
         mask = left.masked or right.masked
         columns.append((name, FieldValue(type, (), "", 0, origin, length=left.length, size=size, mask=mask), first))
-    # After the last turn of a record that either side lacks.
+    # It starts after the last turn of a record that either side lacks.
     start = max(math.ceil(a.start / share), math.floor((b.start - 1) / (1 - share)) + 1, 0)
     return _Blueprint(Shape.ALTERNATING, feeds, intervals[0] * share, columns, start)
 
 
 def _aligned(a: Stream, b: Stream, place: Place) -> list[tuple[str | None, Expression, Expression, int | None]]:
-    """The columns of both sides in pairs. One keeps its name if both sides call it the same."""
+    """Returns the columns of both sides of a `#` in pairs. A pair keeps its name if both sides call it the same."""
     lefts, rights = ([column.value for column in stream.columns] for stream in (a, b))
     if width_of(lefts) != width_of(rights):
         raise Mistake(place, f"the sides of # need equally many fields, not {width_of(lefts)} and {width_of(rights)}")
@@ -161,13 +164,13 @@ def _aligned(a: Stream, b: Stream, place: Place) -> list[tuple[str | None, Expre
 
 
 def _frame(stream: Stream, step: int, width: int, place: Place) -> _Blueprint:
+    """Returns the blueprint of `@(step, width)`, which slides a window over the stream's flattened fields."""
     if not 0 < abs(width) <= limits.FLATTENED_FIELDS or step > limits.RECORDS:
         message = f"@ takes a width of 1 to {limits.FLATTENED_FIELDS:,}, and a step of at most {limits.RECORDS:,}"
         raise Mistake(place, message)
     type, values = _samples(stream, "@", place)
     feed = Feed(stream, values, Pick(Fraction(step)), span=abs(width))
-    sizes = [value.size for value in values]
-    size = None if None in sizes else max(filter(None, sizes), default=None)
+    size = largest_size(values)
     window = FieldValue(type, (), "", 0, "", length=abs(width), size=size, mask=any(value.masked for value in values))
     interval = stream.interval and stream.interval * step / feed.per_record
     return _Blueprint(Shape.NEWEST_FIRST if width > 0 else Shape.OLDEST_FIRST, [feed], interval, [(None, window, 0)])
@@ -181,7 +184,7 @@ def _samples(stream: Stream, operator: str, place: Place) -> tuple[Type, tuple[E
     return type, tuple(widened(value, type) for value in values)
 
 
-def _build(blueprint: _Blueprint, node: syntax.StreamOperator) -> Rearranged:
+def _build(blueprint: _Blueprint, node: tree.StreamOperator) -> Rearranged:
     feeds, interval = blueprint.feeds, blueprint.interval
     if interval:
         checked_interval(interval, node.place)
@@ -202,52 +205,35 @@ def _build(blueprint: _Blueprint, node: syntax.StreamOperator) -> Rearranged:
         for feed in feeds
         if interval and feed.stream.interval
     ]
-    return Rearranged(
-        name=name,
-        columns=tuple(columns),
-        inputs=tuple(feed.stream for feed in feeds),
-        keys=max((feed.stream.keys for feed in feeds), key=len),
-        labels=labels,
-        forget_after=None,
-        records=records,
-        interval=interval,
-        start=max(starts) if blueprint.start is None else blueprint.start,
-        shape=blueprint.shape,
-        feeds=tuple(feeds),
-        delay=max(delays, default=Fraction(0)),
-    )
+    arguments = derived(name, feeds[0].stream, columns=tuple(columns), labels=labels, records=records)
+    arguments["inputs"] = tuple(feed.stream for feed in feeds)
+    arguments["keys"] = max((feed.stream.keys for feed in feeds), key=len)
+    arguments |= {"interval": interval, "start": max(starts) if blueprint.start is None else blueprint.start}
+    return Rearranged(**arguments, shape=blueprint.shape, feeds=tuple(feeds), delay=max(delays, default=Fraction(0)))
 
 
-def _reducer(node: syntax.StreamOperator, stream: Stream) -> Select:
+def _reducer(node: tree.StreamOperator, stream: Stream) -> Select:
     if node.symbol not in _REDUCERS:
         raise unknown(node.place, f"there is no reducer {node.symbol}", node.symbol, _REDUCERS)
     reducer = _REDUCERS[node.symbol]
     type, values = _samples(stream, reducer, node.place)
     if not type.is_number:
         raise Mistake(node.place, f"{reducer} takes numbers, not a {type.name}")
-    if type.is_whole:
-        type = Type.RATIONAL if stream.interval else Type.DOUBLE if reducer == "AVG" else Type.BIGINT
+    if type.is_whole and stream.interval:
+        type = Type.RATIONAL
+    elif type.is_whole:
+        type = Type.DOUBLE if reducer == "AVG" else Type.BIGINT
     elif type is Type.DECIMAL:
         type, values = Type.DOUBLE, tuple(widened(value, Type.DOUBLE) for value in values)
     reduction = Reduction(type, values, reducer)
     name = '"' + fingerprint(reducer, stream.name)
-    return Select(
-        name=name,
-        columns=(Column(None, field_like(reduction, name, 0, reduction.fingerprint)),),
-        inputs=(stream,),
-        keys=stream.keys,
-        labels=stream.labels,
-        forget_after=None,
-        records=stream.records,
-        interval=stream.interval,
-        start=stream.start,
-        expressions=(reduction,),
-        where=None,
-        output=None,
-    )
+    column = Column(None, field_like(reduction, name, 0, reduction.fingerprint))
+    arguments = derived(name, stream, columns=(column,), interval=stream.interval, start=stream.start)
+    return Select(**arguments, expressions=(reduction,))
 
 
 def _parts(symbol: str, operands: Sequence[Record]) -> Parts:
+    """Returns which columns of an operator's result each stream's name stands for."""
     names = [name for operand in operands for name in operand.parts]
     if symbol == "UNION":
         return {name: f"{name} is a side of a UNION, so its fields go by their bare names" for name in names}

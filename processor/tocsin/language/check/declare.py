@@ -1,4 +1,4 @@
-"""DECLARE."""
+"""This module checks a DECLARE statement."""
 
 from dataclasses import replace
 
@@ -6,14 +6,15 @@ from tocsin.language.check.clauses import check_width, forget_after_of, format_n
 from tocsin.language.check.fields import check_field, path_of
 from tocsin.language.check.scope import Scope
 from tocsin.language.errors import Mistake, unknown
+from tocsin.language.model.encodings import Encodings
 from tocsin.language.model.expressions import KEY, FieldValue, fingerprint
-from tocsin.language.model.sources import Declared, Encodings, Source
+from tocsin.language.model.sources import Declared, Source
 from tocsin.language.model.streams import Column
-from tocsin.language.syntax import tree as syntax
+from tocsin.language.syntax import tree
 from tocsin.plugin import DocumentFormat, Field
 
 
-def check_declare(declare: syntax.Declare, scope: Scope) -> Source:
+def check_declare(declare: tree.Declare, scope: Scope) -> Source:
     name = declare.name.text
     explode = path_of(declare.clauses["EXPLODE"], scope) if "EXPLODE" in declare.clauses else None
     checked: dict[str, Declared] = {}
@@ -23,12 +24,12 @@ def check_declare(declare: syntax.Declare, scope: Scope) -> Source:
         checked[declared.name.text] = check_field(declared, explode, scope)
     fields = {field: declared.field for field, declared in checked.items()}
     masked = {declared.name.text for declared in declare.fields if "MASK" in declared.clauses}
-    values = {
-        f.name: FieldValue(
-            f.type, (), name, n, _origin(name, checked[f.name]), length=f.length, size=f.size, mask=f.name in masked
+    values = {}
+    for n, field in enumerate(fields.values()):
+        origin, mask = _origin(name, checked[field.name]), field.name in masked
+        values[field.name] = FieldValue(
+            field.type, (), name, n, origin, length=field.length, size=field.size, mask=mask
         )
-        for n, f in enumerate(fields.values())
-    }
     check_width(list(values.values()), declare.name, scope)
     note_storage(declare.name, declare.clauses, scope)
     keys = [declared.name.text for declared in declare.fields if declared.key]
@@ -65,15 +66,15 @@ def check_declare(declare: syntax.Declare, scope: Scope) -> Source:
 
 
 def _origin(stream: str, declared: Declared) -> str:
-    """A field that is read another way is another field, so its windows start afresh."""
+    """Returns a field's fingerprint. A field that is read another way gets another, so its windows start afresh."""
     field = declared.field
     way = field.location.steps, field.unit, field.base64_scale, declared.default, declared.header, declared.metadata
     return fingerprint(stream, field.name, field.type.widest.name, field.length, way)
 
 
-def _formats(declare: syntax.Declare, scope: Scope) -> Encodings:
+def _formats(declare: tree.Declare, scope: Scope) -> Encodings:
     clauses = declare.clauses
-    formats = format_named(syntax.Encodings(clauses.get("FORMAT"), clauses.get("KEY")), scope)
+    formats = format_named(tree.Encodings(clauses.get("FORMAT"), clauses.get("KEY")), scope)
     paths = [clauses.get("EXPLODE"), *(field.clauses.get("PATH") for field in declare.fields if not field.key)]
     for node in filter(None, paths):
         if not isinstance(formats.value.format, DocumentFormat):
@@ -83,11 +84,10 @@ def _formats(declare: syntax.Declare, scope: Scope) -> Encodings:
     return formats
 
 
-def _time_field(name: syntax.Name, fields: dict[str, Field]) -> int:
+def _time_field(name: tree.Name, fields: dict[str, Field]) -> int:
     if name.text not in fields:
         raise unknown(name.place, f"no field {name.text} is declared", name.text, fields)
     if (type := fields[name.text].type_name) != "TIMESTAMP":
-        raise Mistake(
-            name.place, f"TIME needs a TIMESTAMP, and {name.text} is a {type}", f"declare {name.text} TIMESTAMP"
-        )
+        hint = f"declare {name.text} TIMESTAMP"
+        raise Mistake(name.place, f"TIME needs a TIMESTAMP, and {name.text} is a {type}", hint)
     return list(fields).index(name.text)

@@ -1,4 +1,4 @@
-"""Syntax to typed expressions."""
+"""This module turns the syntax of an expression into a typed `Expression`."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -22,44 +22,44 @@ from tocsin.language.model.expressions import (
     element,
 )
 from tocsin.language.model.streams import Stream
-from tocsin.language.syntax import tree as syntax
+from tocsin.language.syntax import tree
 from tocsin.plugin import Aggregate, Fold, Function, Operands, Over, Sketch, Tally, Type
 
 _TEXT_SIZE = 32
-"""Of a function's STRING result in a binary layout, as in RQL."""
+"""A function's STRING result takes this many bytes in a binary layout, as in RQL."""
 
 
 @dataclass(frozen=True)
-class Reader:
-    """Checks expressions over one record."""
+class Checker:
+    """A checker resolves the names and types of the expressions that read one record."""
 
     scope: Scope
     record: Record
     records: tuple[str, str]
-    """The name and fingerprint of the records that its windows take in."""
+    """These are the name and the fingerprint of the stream whose records its windows take in."""
     signal: bool
     each: Callable[[Sequence[Expression]], Expression] | None = None
-    """What `s[_]` stands for, given the values of s."""
-    total: Callable[[Aggregate, syntax.Call, int], Expression] | None = None
-    """What an aggregate with no window stands for, under a GROUP BY."""
+    """Given the values of `s`, this returns what `s[_]` stands for. It is None where `[_]` is not allowed."""
+    total: Callable[[Aggregate, tree.Call, int], Expression] | None = None
+    """Under a GROUP BY, this returns what an aggregate with no window stands for."""
 
     @staticmethod
-    def of(record: Record, scope: Scope) -> "Reader":
+    def of(record: Record, scope: Scope) -> "Checker":
         stream = record.stream
-        return Reader(scope, record, (stream.sequence.name, stream.records), signal=stream.interval is not None)
+        return Checker(scope, record, (stream.sequence.name, stream.records), signal=stream.interval is not None)
 
-    def over(self, stream: Stream) -> "Reader":
-        """For a stream that starts with this record's columns, under the same names."""
+    def over(self, stream: Stream) -> "Checker":
+        """Returns a checker for a stream that starts with this record's columns, under the same names."""
         parts = self.record.fixed_parts
-        return replace(Reader.of(replace(self.record, stream=stream, parts=parts), self.scope), signal=False)
+        return replace(Checker.of(replace(self.record, stream=stream, parts=parts), self.scope), signal=False)
 
-    def condition(self, node: syntax.Node) -> Expression:
+    def condition(self, node: tree.Node) -> Expression:
         return operators.condition(self.expression(node), node.place)
 
-    def selected(self, node: syntax.Node) -> list[Expression]:
-        """A SELECT's item, which may be an array, or be repeated by `[_]`."""
-        if isinstance(node, syntax.Column):
-            self.scope.spend(node.place)
+    def selected(self, node: tree.Node) -> list[Expression]:
+        """Returns the values of a SELECT's item. The item may be an array, or be repeated by `[_]`."""
+        if isinstance(node, tree.Column):
+            self.scope.count_terms(node.place)
             return [self.field(node)]
         operands: list[Sequence[Expression]] = []
 
@@ -78,49 +78,50 @@ class Reader:
             raise Mistake(node.place, f"[_] repeats this for more than {limits.FIELDS:,} fields")
         return [replace(self, each=partial(value_at, position=n)).expression(node) for n in range(count)]
 
-    def expression(self, node: syntax.Node, depth: int = 0) -> Expression:
+    def expression(self, node: tree.Node, depth: int = 0) -> Expression:
         if depth > limits.NESTING:
             raise Mistake(node.place, f"an expression nests at most {limits.NESTING} deep", "split it over two SELECTs")
-        self.scope.spend(node.place)
+        self.scope.count_terms(node.place)
         if (literal := self.scope.constant(node)) is not None:
             return _as_in_rql(literal) if self.signal else literal
         match node:
-            case syntax.Reference():
+            case tree.Reference():
                 variable = self.scope.variable(node)
-                return VariableValue(
-                    variable.type, (), variable.name, mask=variable.name in self.scope.masked_variables
-                )
-            case syntax.Column(field=name):
+                masked = variable.name in self.scope.masked_variables
+                return VariableValue(variable.type, (), variable.name, mask=masked)
+            case tree.Column(field=name):
                 if (value := self.field(node)).length:
                     hint = f"write {name.text}[0]" + (f", or {name.text}[_]" if self.each else "")
                     raise Mistake(node.place, f"{name.text} is an array", hint)
                 return value
-            case syntax.Item():
+            case tree.Item():
                 return self._item(node)
-            case syntax.Call():
+            case tree.Call():
                 return self._call(node, depth + 1)
-        assert isinstance(node, syntax.Operator)
+        assert isinstance(node, tree.Operator)
         # Each branch of a CASE nests the rest, and BETWEEN and IN repeat their first operand.
         depth += 1 + (len(node.operands) // 8 if node.symbol == "CASE" else 0)
         operands = [self.expression(operand, depth) for operand in node.operands]
         result = operators.apply(node.symbol, operands, node.place, self.signal)
         if node.symbol in ("BETWEEN", "IN"):
-            self.scope.spend(node.place, sum(1 for _ in operands[0].walk()) * len(operands))
+            self.scope.count_terms(node.place, sum(1 for _ in operands[0].walk()) * len(operands))
         return result
 
-    def field(self, column: syntax.Column) -> Expression:
+    def field(self, column: tree.Column) -> Expression:
         try:
             value = self.record.field(column)
         except Mistake as mistake:
-            if column.stream is None and self.scope.defines(column.field.text):
-                mistake.hint = f"did you mean ?{column.field.text}?"
+            if column.stream is None and column.field.text in self.scope.defined_at:
+                mistake.hint, mistake.is_typo = f"did you mean ?{column.field.text}?", True
             raise
         if column.stream is None and self.record.hides_key(name := column.field.text, value):
             hint = f"select the key into the stream first, and write STREAM.{name} for either"
-            self.scope.object_to(Mistake(column.place, f"a field {name} of {self.record.title} hides the key", hint))
+            self.scope.refuse_if_new(
+                Mistake(column.place, f"a field {name} of {self.record.title} hides the key", hint)
+            )
         return value
 
-    def _item(self, item: syntax.Item) -> Expression:
+    def _item(self, item: tree.Item) -> Expression:
         values, name = self.record.indexed(item), item.of.field.text
         if item.position is not None:
             position = self.scope.count(item.position)
@@ -133,7 +134,7 @@ class Reader:
             raise Mistake(item.place, f"{name} has no fields but its key and its time")
         return self.each(values)
 
-    def _call(self, call: syntax.Call, depth: int) -> Expression:
+    def _call(self, call: tree.Call, depth: int) -> Expression:
         catalog, name = self.scope.catalog, call.name.text
         try:
             if function := catalog.functions.get(name.upper()):
@@ -151,19 +152,20 @@ class Reader:
         known = [item.name for group in (catalog.functions, catalog.aggregates) for item in group.values()]
         raise unknown(call.place, f"there is no function or aggregate {name}", name, known)
 
-    def _unmasked(self, call: syntax.Call, depth: int) -> Expression:
-        if self.scope.is_sequel:
+    def _unmasked(self, call: tree.Call, depth: int) -> Expression:
+        if self.scope.outside_plan:
             raise TypeError("only the plan itself may show a masked value")
         if len(call.operands or ()) != 1 or call.distinct or call.width:
             raise TypeError("it takes one value, as in unmask(substring(card, -4))")
         return replace(self.expression((call.operands or ())[0], depth), mask=False)
 
-    def _argument(self, node: syntax.Node, depth: int, taker: Function | Aggregate) -> Expression:
+    def _argument(self, node: tree.Node, depth: int, taker: Function | Aggregate) -> Expression:
+        """Returns an argument, as a DOUBLE if it is a RATIONAL or a DECIMAL and the plugin doesn't take those."""
         value = self.expression(node, depth)
         taken = {Type.RATIONAL: taker.takes_rationals, Type.DECIMAL: taker.takes_decimals}.get(value.type, True)
         return value if taken else operators.widened(value, Type.DOUBLE)
 
-    def _function(self, function: Function, call: syntax.Call, depth: int) -> Expression:
+    def _function(self, function: Function, call: tree.Call, depth: int) -> Expression:
         if call.operands is None or call.distinct or (call.width and not function.takes_width):
             raise TypeError("it is not an aggregate, so it takes no *, DISTINCT or window")
         operands = [self._argument(operand, depth, function) for operand in call.operands]
@@ -177,7 +179,7 @@ class Reader:
         size = width or _TEXT_SIZE if type is Type.STRING else None
         return FunctionCall(type, tuple(operands), function.name.upper(), code, function.takes_null, size=size)
 
-    def _window(self, aggregate: Aggregate, call: syntax.Call, depth: int) -> Expression:
+    def _window(self, aggregate: Aggregate, call: tree.Call, depth: int) -> Expression:
         if call.width is None or call.operands == ():
             name = aggregate.name
             raise Mistake(call.place, f"{name} needs a value and a window", f"write {name}(x : 20) or {name}(x : 5m)")
@@ -190,24 +192,23 @@ class Reader:
         name = aggregate.name.upper()
         return Window(bound.type, (value,), name, settings, bound, width.amount, width.timed, *self.records, size=size)
 
-    def aggregate_of(self, aggregate: Aggregate, call: syntax.Call, depth: int, over: Over) -> Total:
+    def aggregate_of(self, aggregate: Aggregate, call: tree.Call, depth: int, over: Over) -> Total:
+        """Returns the total for an aggregate with no window, under a GROUP BY. Raises TypeError to refuse it."""
         if call.operands == ():
             raise TypeError("it needs a value")
         value, settings, bound = self._bind(aggregate, call, depth, over)
         if isinstance(bound, Fold) and bound.looks_back:
             raise TypeError("it looks back a number of records, so it needs one after a colon")
-        if over is Over.ENTRIES and (
-            isinstance(bound, Sketch) or (isinstance(bound, Fold) and (bound.ordered or bound.timed))
-        ):
+        needs_order = isinstance(bound, Sketch) or (isinstance(bound, Fold) and (bound.ordered or bound.timed))
+        if over is Over.ENTRIES and needs_order:
             raise TypeError("it needs values in order, and an index's entries have none")
         length = None if isinstance(bound, Fold) else bound.length
         size = value.size if bound.type is Type.STRING else None
-        return Total(
-            bound.type, (value,), aggregate.name.upper(), settings, bound, self.records[1], length=length, size=size
-        )
+        name, records = aggregate.name.upper(), self.records[1]
+        return Total(bound.type, (value,), name, settings, bound, records, length=length, size=size)
 
     def _bind(
-        self, aggregate: Aggregate, call: syntax.Call, depth: int, over: Over
+        self, aggregate: Aggregate, call: tree.Call, depth: int, over: Over
     ) -> tuple[Expression, tuple[object, ...], Fold | Tally | Sketch]:
         value = self._argument(call.operands[0], depth, aggregate) if call.operands else constant(True, Type.BOOLEAN)
         if aggregate.name.upper() == "COUNT" and value.type is Type.BOOLEAN and _is_condition(call):
@@ -219,25 +220,25 @@ class Reader:
         operands = Operands(value.type if call.operands else None, constants, call.distinct, self.signal, over)
         return value, (call.distinct, *constants), aggregate.bind(operands)
 
-    def _constant_value(self, node: syntax.Node) -> object:
+    def _constant_value(self, node: tree.Node) -> object:
         if (literal := self.scope.constant(node)) is None:
             raise Mistake(node.place, "expected a literal or a LET")
         return literal.value
 
 
-def _is_condition(call: syntax.Call) -> bool:
-    """Whether a BOOLEAN operand is counted as it is, and not by way of something that can make it NULL."""
+def _is_condition(call: tree.Call) -> bool:
+    """Returns whether a BOOLEAN operand is counted as it is, and not through something that can make it NULL."""
     if not call.operands or call.distinct:
         return False
     match call.operands[0]:
-        case syntax.Operator(symbol="CASE") | syntax.Literal():
+        case tree.Operator(symbol="CASE") | tree.Literal():
             return False
-        case syntax.Call(name=name):
+        case tree.Call(name=name):
             return name.text.upper() != "NULLIF"
     return True
 
 
-def _check_literals(function: Function, operands: Sequence[Expression], call: syntax.Call) -> None:
+def _check_literals(function: Function, operands: Sequence[Expression], call: tree.Call) -> None:
     values = [operand.value if isinstance(operand, Constant) else None for operand in operands]
     for position, (node, value) in enumerate(zip(call.operands or (), values, strict=False)):
         if value is not None and position in function.literals:
@@ -248,7 +249,7 @@ def _check_literals(function: Function, operands: Sequence[Expression], call: sy
 
 
 def _as_in_rql(literal: Constant) -> Constant:
-    """The width that a literal has in RQL, which counts in a binary layout."""
+    """Returns the literal in the narrower type that it has in RQL, which matters in a binary layout."""
     if literal.type is Type.BIGINT and literal.value is not None and abs(literal.value) < 2**31:
         return constant(literal.value, Type.INTEGER)
     return replace(literal, type=Type.FLOAT) if literal.type is Type.DOUBLE else literal

@@ -1,4 +1,4 @@
-"""The fields of a DECLARE."""
+"""This module checks the fields of a DECLARE."""
 
 from dataclasses import replace
 from typing import Any
@@ -7,7 +7,7 @@ from tocsin.language import limits
 from tocsin.language.check.scope import Scope, fitted, type_named
 from tocsin.language.errors import Mistake, unknown
 from tocsin.language.model.sources import Declared
-from tocsin.language.syntax import tree as syntax
+from tocsin.language.syntax import tree
 from tocsin.plugin import Field, Path, Type
 
 _UNITS = {"d": 86_400 * 10**9, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
@@ -20,7 +20,7 @@ _CLASHES = (
 _LARGEST_SCALE = 75
 
 
-def check_field(declared: syntax.DeclaredField, explode: Path | None, scope: Scope) -> Declared:
+def check_field(declared: tree.DeclaredField, explode: Path | None, scope: Scope) -> Declared:
     type, clauses = type_named(declared.type), declared.clauses
     count = scope.count(declared.length, least=1) if declared.length else None
     if count and count > limits.FLATTENED_FIELDS:
@@ -49,12 +49,12 @@ def check_field(declared: syntax.DeclaredField, explode: Path | None, scope: Sco
     return Declared(
         replace(field, path=_path(declared, explode, scope)),
         _default(clauses["DEFAULT"], field, scope) if "DEFAULT" in clauses else None,
-        header and (field.name if isinstance(header, syntax.Name) else scope.text(header)),
+        header and (field.name if isinstance(header, tree.Name) else scope.text(header)),
         metadata,
     )
 
 
-def path_of(node: syntax.Node, scope: Scope) -> Path:
+def path_of(node: tree.Node, scope: Scope) -> Path:
     try:
         return Path.parse(scope.text(node))
     except ValueError as error:
@@ -62,7 +62,8 @@ def path_of(node: syntax.Node, scope: Scope) -> Path:
         raise Mistake(node.place, str(error), hint) from None
 
 
-def _path(declared: syntax.DeclaredField, explode: Path | None, scope: Scope) -> Path | None:
+def _path(declared: tree.DeclaredField, explode: Path | None, scope: Scope) -> Path | None:
+    """Returns where a field is in a payload, or None if it is simply under its own name."""
     node, by_name = declared.clauses.get("PATH"), Path.of(declared.name.text)
     try:
         path = (path_of(node, scope) if node else by_name).within(explode)
@@ -71,18 +72,18 @@ def _path(declared: syntax.DeclaredField, explode: Path | None, scope: Scope) ->
     return path if node or path != by_name else None
 
 
-def _require(field: Field, type: Type, what: str, declared: syntax.DeclaredField) -> None:
+def _require(field: Field, type: Type, what: str, declared: tree.DeclaredField) -> None:
     if field.type.widest is not type:
         raise Mistake(declared.type.place, f"{what} needs a {type.name}, and {field.name} is a {field.type_name}")
 
 
-def _choice(node: syntax.Node, what: str, choices: dict[str, Any], scope: Scope) -> str:
+def _choice(node: tree.Node, what: str, choices: dict[str, Any], scope: Scope) -> str:
     if (word := scope.text(node).lower()) not in choices:
         raise unknown(node.place, f"there is no {what} {word!r}", word, choices)
     return word
 
 
-def _default(node: syntax.Node, field: Field, scope: Scope) -> Any:
+def _default(node: tree.Node, field: Field, scope: Scope) -> Any:
     if (literal := scope.constant(node)) is None:
         raise Mistake(node.place, "expected a literal", "a LET may stand here, but not a VAR")
     return fitted(literal, field.type, node.place, field.name).value

@@ -1,16 +1,16 @@
-"""GROUP BY: by periods of time, or over an index's live entries."""
+"""This module checks a GROUP BY, over tumbling windows or over the live entries of an index."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from tocsin.language.check.expressions import Reader
+from tocsin.language.check.expressions import Checker
 from tocsin.language.check.keys import Keys, columns_with_keys, filtered, inlet_of, rekeyed, same_key
 from tocsin.language.check.names import BOUNDS, Record
 from tocsin.language.errors import Mistake
 from tocsin.language.model.expressions import Expression, FieldValue, Total, fingerprint
 from tocsin.language.model.relations import EntryOutlet, Index, LiveGroups, TumblingWindows, derived, field_like
 from tocsin.language.model.streams import Column, Stream
-from tocsin.language.syntax import tree as syntax
+from tocsin.language.syntax import tree
 from tocsin.plugin import SECOND, Aggregate, Over, Type
 
 DEFAULT_GRACE = 30 * SECOND
@@ -18,26 +18,28 @@ DEFAULT_GRACE = 30 * SECOND
 
 @dataclass
 class Grouping:
-    """A GROUP BY while its SELECT's items are checked, which is when its aggregates become known."""
+    """A grouping is a GROUP BY under construction. It collects aggregates while its SELECT's items are checked."""
 
     draft: Stream
-    """The stream of the groups' records, as yet without its totals."""
-    inner: Reader
+    """This is the stream of the groups' records, as yet without its totals."""
+    inner: Checker
     over: Over
     complete: Callable[[Sequence[Total], tuple[Column, ...]], Stream]
     totals: dict[str, Total] = field(default_factory=dict)
 
     @property
-    def reader(self) -> Reader:
+    def checker(self) -> Checker:
+        """Returns the checker for expressions over a group. Each aggregate that it meets is added to `totals`."""
         record = Record(self.draft, {}, "a group", grouped=self.inner.record)
-        return Reader(self.inner.scope, record, (self.draft.name, self.draft.records), False, total=self._total)
+        return Checker(self.inner.scope, record, (self.draft.name, self.draft.records), False, total=self._total)
 
     @property
     def stream(self) -> Stream:
+        """Returns the finished stream. Read it only after all the expressions have been checked."""
         columns = [Column(fingerprint, self._value(fingerprint)) for fingerprint in self.totals]
         return self.complete(list(self.totals.values()), (*self.draft.columns, *columns))
 
-    def _total(self, aggregate: Aggregate, call: syntax.Call, depth: int) -> Expression:
+    def _total(self, aggregate: Aggregate, call: tree.Call, depth: int) -> Expression:
         total = self.inner.aggregate_of(aggregate, call, depth, self.over)
         self.totals.setdefault(total.fingerprint, total)
         return self._value(total.fingerprint)
@@ -47,61 +49,47 @@ class Grouping:
         return field_like(self.totals[origin], self.draft.name, position, origin)
 
 
-def check_grouping(
-    select: syntax.Select, reader: Reader, where: Expression | None, keys: Keys, forget_after: int | None
+def check_tumbling(
+    select: tree.Select, checker: Checker, where: Expression | None, keys: Keys, forget_after: int | None
 ) -> Grouping:
-    if "EVERY" in select.clauses:
-        return _by_tumbling(select, reader, where, keys, forget_after)
-    return _over_entries(select, reader, where, keys, forget_after)
-
-
-def _by_tumbling(
-    select: syntax.Select, reader: Reader, where: Expression | None, keys: Keys, forget_after: int | None
-) -> Grouping:
-    owner, clauses, scope = select.name.text, select.clauses, reader.scope
+    """Returns the grouping of a GROUP BY ... EVERY. The quoted names in it are part of the state format."""
+    owner, clauses, scope = select.name.text, select.clauses, checker.scope
     every = scope.duration(clauses["EVERY"])
     grace = scope.duration(clauses["GRACE"], least=0) if "GRACE" in clauses else DEFAULT_GRACE
-    members = filtered(reader.record.stream, where, owner)
+    members = filtered(checker.record.stream, where, owner)
     if clauses["GROUP"].rolled_up or not same_key(members, keys):
         members = rekeyed(members, keys, owner, clauses["GROUP"].rolled_up)
     arguments = derived(f'"{owner} periods', members, records=fingerprint(members.records, every))
     tumbling = TumblingWindows(**arguments, owner=owner, totals=(), every=every, grace=grace)
     bounds = [Column(name, FieldValue(Type.TIMESTAMP, (), "", 0, fingerprint(name, every))) for name in BOUNDS]
     draft = inlet_of(tumbling, f'"{owner} flushes', members.keys, bounds, forget_after)
-    return Grouping(
-        draft,
-        reader.over(members),
-        Over.PERIOD,
-        lambda totals, columns: replace(draft, columns=columns, outlet=replace(tumbling, totals=tuple(totals))),
-    )
+
+    def complete(totals: Sequence[Total], columns: tuple[Column, ...]) -> Stream:
+        return replace(draft, columns=columns, outlet=replace(tumbling, totals=tuple(totals)))
+
+    return Grouping(draft, checker.over(members), Over.PERIOD, complete)
 
 
-def _over_entries(
-    select: syntax.Select, reader: Reader, where: Expression | None, keys: Keys, forget_after: int | None
+def check_live_groups(
+    select: tree.Select, checker: Checker, where: Expression | None, keys: Keys, forget_after: int | None
 ) -> Grouping:
-    owner, written, entries = select.name.text, select.clauses["GROUP"], reader.record.stream
+    """Returns the grouping of a GROUP BY with no EVERY, which groups the live entries of an index."""
+    owner, written, entries = select.name.text, select.clauses["GROUP"], checker.record.stream
     if not isinstance(index := entries.sequence, Index):
         hint = "add EVERY 1m, say; or group an INDEX, with any WHERE in this very SELECT"
         raise Mistake(written.place, "GROUP BY without EVERY is only for the live entries of an index", hint)
     columns = columns_with_keys(entries)
-    outlet = EntryOutlet(
-        **derived(f'"{owner} outlet', entries),
-        owner=owner,
-        values=tuple(column.value for column in columns),
-        key_values=tuple(keys.values()),
-        rolled_up=written.rolled_up,
-        index=index,
-        where=where,
-    )
+    values, key_values = tuple(column.value for column in columns), tuple(keys.values())
+    arguments = derived(f'"{owner} outlet', entries, owner=owner, values=values, key_values=key_values)
+    outlet = EntryOutlet(**arguments, rolled_up=written.rolled_up, index=index, where=where)
     for name, type in (('"entry', Type.STRING), ('"alive', Type.BOOLEAN)):
         has_key = type is Type.STRING and bool(entries.masked_keys)  # An entry goes by its key.
         columns.append(Column(name, FieldValue(type, (), "", 0, name, mask=has_key)))
     inlet = inlet_of(outlet, f'"{owner} of {index.name} by {",".join(keys)}', keys, columns, forget_after)
     name = f'"{owner} groups'
     draft = LiveGroups(**derived(name, inlet, records=fingerprint(name, inlet.records)), owner=owner, totals=())
-    return Grouping(
-        draft,
-        reader.over(inlet),
-        Over.ENTRIES,
-        lambda totals, columns: replace(draft, columns=columns, totals=tuple(totals)),
-    )
+
+    def complete(totals: Sequence[Total], columns: tuple[Column, ...]) -> Stream:
+        return replace(draft, columns=columns, totals=tuple(totals))
+
+    return Grouping(draft, checker.over(inlet), Over.ENTRIES, complete)

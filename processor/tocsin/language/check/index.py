@@ -1,8 +1,8 @@
-"""INDEX."""
+"""This module checks an INDEX statement."""
 
 from collections.abc import Mapping
 
-from tocsin.language.check.expressions import Reader
+from tocsin.language.check.expressions import Checker
 from tocsin.language.check.keys import as_events, check_keys, rekeyed, same_key
 from tocsin.language.check.names import whole_record
 from tocsin.language.check.scope import Scope
@@ -10,23 +10,23 @@ from tocsin.language.errors import Mistake
 from tocsin.language.model.expressions import FieldValue, fingerprint
 from tocsin.language.model.relations import Index, derived, held_by
 from tocsin.language.model.streams import Column, Stream
-from tocsin.language.syntax import tree as syntax
+from tocsin.language.syntax import tree
 from tocsin.plugin import SECOND, Type
 
 DEFAULT_TTL = 120 * SECOND
 EXPIRED = "expired"
 
 
-def check_index(written: syntax.Index, streams: Mapping[str, Stream], scope: Scope) -> Index:
+def check_index(written: tree.Index, streams: Mapping[str, Stream], scope: Scope) -> Index:
     name, parent = written.name.text, streams[written.streams.text]
     if any(column.name == EXPIRED for column in parent.columns):
         message = f"{parent.name} has a field {EXPIRED}, and an index adds its own"
         raise Mistake(written.streams.place, message, "SELECT the stream first, and rename or drop that field")
-    reader = Reader.of(whole_record(parent), scope)
-    keys = check_keys(written.keys, reader, {}) if written.keys else parent.keys
+    checker = Checker.of(whole_record(parent), scope)
+    keys = check_keys(written.keys, checker, {}) if written.keys else parent.keys
     if written.keys and written.keys.rolled_up:
         raise Mistake(written.keys.place, "only GROUP BY takes ROLLUP")
-    ttl, ttl_column = _ttl(written.ttl, reader)
+    ttl, ttl_column = _ttl(written.ttl, checker)
     entries = as_events(parent, scope) if same_key(parent, keys) else rekeyed(parent, keys, name)
     if ttl and ttl_column is None and (entries.forgets_after or ttl + 1) <= ttl:
         scope.notes.append(f"the keys of {name} are forgotten before their TTL is over, so they never expire")
@@ -36,15 +36,16 @@ def check_index(written: syntax.Index, streams: Mapping[str, Stream], scope: Sco
     return Index(**derived(name, entries, columns=columns, records=records), ttl=ttl, ttl_column=ttl_column)
 
 
-def _ttl(node: syntax.Node | None, reader: Reader) -> tuple[int | None, int | None]:
+def _ttl(node: tree.Node | None, checker: Checker) -> tuple[int | None, int | None]:
+    """Returns an index's `ttl` and `ttl_column`."""
     if node is None:
         return DEFAULT_TTL, None
-    if not isinstance(node, syntax.Column):
-        return reader.scope.duration(node), None
-    if node.field.text.upper() == "NONE" and not reader.record.has(node.field.text):
+    if not isinstance(node, tree.Column):
+        return checker.scope.duration(node), None
+    if node.field.text.upper() == "NONE" and not checker.record.has(node.field.text):
         return None, None
-    value = reader.expression(node)
-    columns = [column.value for column in reader.record.stream.columns]
+    value = checker.expression(node)
+    columns = [column.value for column in checker.record.stream.columns]
     if value not in columns or not value.type.is_number or value.type is Type.RATIONAL:
         raise Mistake(node.place, "TTL takes a duration, NONE, or a field that holds seconds")
     return DEFAULT_TTL, columns.index(value)

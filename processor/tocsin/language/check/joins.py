@@ -1,4 +1,4 @@
-"""`a UNION b`, and `a + b` where they aren't both signals."""
+"""This module checks `a UNION b`, and `a + b` where the two aren't both signals."""
 
 from collections.abc import Sequence
 
@@ -6,13 +6,14 @@ from tocsin.language.analysis.recomputing import tumbling_of
 from tocsin.language.check.operators import widened, widest_of
 from tocsin.language.check.scope import Scope
 from tocsin.language.errors import Mistake, Place
-from tocsin.language.model.expressions import Constant, Expression, FieldValue, constant, fingerprint
+from tocsin.language.model.expressions import Constant, Expression, FieldValue, constant, fingerprint, largest_size
 from tocsin.language.model.relations import Inlet, Outlet, Paired, Union, derived, field_like, held_by
 from tocsin.language.model.streams import Column, Stream
 from tocsin.plugin import Type
 
 
 def union(a: Stream, b: Stream, place: Place, scope: Scope) -> Union:
+    """Returns `a UNION b`. Fields are matched by name, and one that a side lacks is NULL in its records."""
     _check_keys(a, b, place)
     _check_union_names(a, b, place, scope)
     records = fingerprint("union", a.records, b.records)
@@ -25,7 +26,7 @@ def union(a: Stream, b: Stream, place: Place, scope: Scope) -> Union:
         if len({(c.first, c.value.length) for c in found}) > 1:
             raise Mistake(place, f"{field} has another length on each side of the UNION", "rename one with AS")
         type = common_type([c.value.type for c in found], f"the fields called {field}", place)
-        length, sizes = column.value.length, [c.value.size for c in found]
+        length = column.value.length
         if key := a.keys.get(field) or b.keys.get(field):
             origin, type = list(a.keys.values())[key.position].origin, key.type
             values.append((key, key))
@@ -34,7 +35,7 @@ def union(a: Stream, b: Stream, place: Place, scope: Scope) -> Union:
             null = constant(None, type) if length is None else Constant(type, (), [None] * length, length=length)
             values.append(tuple(widened(side[field].value, type) if field in side else null for side in sides))
         labels |= {origin} if all(c.value.origin in labels for c in found) else set()
-        size = None if None in sizes else max(filter(None, sizes), default=None)
+        size = largest_size([c.value for c in found])
         mask = any(value.masked for value in values[-1])
         value = FieldValue(type, (), name, 0, origin, length=length, size=size, mask=mask)
         columns.append(Column(field, value, column.first))
@@ -43,6 +44,7 @@ def union(a: Stream, b: Stream, place: Place, scope: Scope) -> Union:
 
 
 def pair(a: Stream, b: Stream, place: Place, scope: Scope) -> Paired:
+    """Returns `a + b`, in which each record of `a` is followed by the key's latest record of `b`."""
     _check_keys(a, b, place)
     check_key_names(a, b, place, scope)
     _check_empty_windows(a, b, place, scope)
@@ -62,7 +64,7 @@ def common_type(types: Sequence[Type], what: str, place: Place) -> Type:
 
 
 def check_key_names(a: Stream, b: Stream, place: Place, scope: Scope) -> None:
-    """Keys of different names are seldom the same thing, and then no record would ever find its partner."""
+    """Refuses keys of different names. They are seldom the same thing, and then no record would find its partner."""
     for ours, theirs in zip(a.keys, b.keys, strict=False):
         if ours != theirs:
             hint = f"if {ours} and {theirs} are the same thing, DECLARE them under one name"
@@ -71,14 +73,13 @@ def check_key_names(a: Stream, b: Stream, place: Place, scope: Scope) -> None:
                     f", or rename one with SELECT {theirs} AS {ours}, ... PARTITION BY {', '.join(a.keys)}; "
                     f"if not, first re-key the left side with PARTITION BY {', '.join(b.keys)}"
                 )
-            message = (
-                f"one of these streams is keyed by {' and '.join(a.keys)}, and the other by {' and '.join(b.keys)}"
-            )
-            scope.object_to(Mistake(place, message, hint))
+            left, right = " and ".join(a.keys), " and ".join(b.keys)
+            message = f"one of these streams is keyed by {left}, and the other by {right}"
+            scope.refuse_if_new(Mistake(place, message, hint))
 
 
 def check_key_masks(a: Stream, b: Stream, place: Place) -> None:
-    """The two sides' keys have the same values, so one that isn't masked would show those of the other."""
+    """Refuses a key that only one side masks. Both have the same values, so the other side would show them."""
     for (ours, our_key), (theirs, their_key) in zip(a.keys.items(), b.keys.items(), strict=False):
         if our_key.masked != their_key.masked:
             message = f"the key {ours if our_key.masked else theirs} is masked in only one of these streams"
@@ -86,7 +87,10 @@ def check_key_masks(a: Stream, b: Stream, place: Place) -> None:
 
 
 def _check_empty_windows(a: Stream, b: Stream, place: Place, scope: Scope) -> None:
-    """In `requests + errors`, the errors of the last bad minute would be paired with every good minute after it."""
+    """Adds a note if the right side of a `+` can have an empty tumbling window where the left side has none.
+
+    In `requests + errors`, the errors of the last bad minute would be paired with every good minute after it.
+    """
     left, right = tumbling_of(a), tumbling_of(b)
     if not (left and right and left.every == right.every):
         return
@@ -106,13 +110,19 @@ def _before_any_new_key(stream: Stream) -> Stream:
 
 
 def _check_union_names(a: Stream, b: Stream, place: Place, scope: Scope) -> None:
-    """A UNION pairs nothing, so keys of different names can be meant, as for senders and receivers."""
+    """Checks the names of a UNION's keys.
+
+    A UNION pairs nothing, so different names can be meant, as for senders and receivers. They only get a note, unless
+    one side's key is a plain field of the other.
+    """
     if list(a.keys) == list(b.keys):
         return
     for one, other in ((a, b), (b, a)):
         for name in (column.name for column in one.columns if column.name in other.keys.keys() - one.keys):
             message = f"{name} is the key of one side of this UNION, and a mere field of the other"
-            scope.object_to(Mistake(place, message, f"re-key that side with PARTITION BY {name}, or rename its field"))
+            scope.refuse_if_new(
+                Mistake(place, message, f"re-key that side with PARTITION BY {name}, or rename its field")
+            )
     ours, theirs = (" and ".join(stream.keys) for stream in (a, b))
     scope.notes.append(f"the UNION in line {place.line} takes the key {theirs} to be the same thing as {ours}")
 

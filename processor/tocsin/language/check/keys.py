@@ -1,28 +1,28 @@
-"""PARTITION BY, GROUP BY and INDEX ... BY: the new key, and the way to it."""
+"""This module checks the new key of a PARTITION BY, GROUP BY or INDEX ... BY, and routes records to it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from tocsin.language.check.expressions import Reader
+from tocsin.language.check.expressions import Checker
 from tocsin.language.check.scope import Scope
 from tocsin.language.errors import Mistake
-from tocsin.language.model.expressions import KEY, Expression, fingerprint
+from tocsin.language.model.expressions import KEY, Expression, FieldValue, fingerprint
 from tocsin.language.model.relations import Inlet, Outlet, TumblingWindows, derived, field_like, held_by
 from tocsin.language.model.streams import Column, Select, Stream
-from tocsin.language.syntax import tree as syntax
+from tocsin.language.syntax import tree
 from tocsin.plugin import Type
 
 Keys = Mapping[str, Expression]
 
 
-def check_keys(written: syntax.Keys, reader: Reader, aliases: Mapping[str, syntax.Node]) -> Keys:
-    """A key is a field of the record or else, by its AS, one of the SELECT's expressions."""
+def check_keys(written: tree.Keys, checker: Checker, aliases: Mapping[str, tree.Node]) -> Keys:
+    """Returns the values of a key by name. Each is a field of the record, or else an expression named with AS."""
     keys: dict[str, Expression] = {}
     for column in written.columns:
         name = column.field.text
-        by_alias = column.stream is None and name in aliases and not reader.record.has(name)
-        value = reader.expression(aliases[name] if by_alias else column)
-        if column.stream is None and not by_alias and name in aliases and not isinstance(aliases[name], syntax.Column):
+        by_alias = column.stream is None and name in aliases and not checker.record.has(name)
+        value = checker.expression(aliases[name] if by_alias else column)
+        if column.stream is None and not by_alias and name in aliases and not isinstance(aliases[name], tree.Column):
             message = f"{name} is both a field and one of this SELECT's expressions"
             raise Mistake(column.place, message, "give the expression another name")
         if name in keys:
@@ -30,7 +30,7 @@ def check_keys(written: syntax.Keys, reader: Reader, aliases: Mapping[str, synta
         if not (value.type.is_whole or value.type in (Type.STRING, Type.BOOLEAN, Type.TIMESTAMP)):
             message = f"a key is a STRING, a whole number, a BOOLEAN or a TIMESTAMP, not a {value.type.name}"
             raise Mistake(column.place, message, "select it with to_integer or to_string, under a name of its own")
-        old = [key for key in reader.record.stream.keys.values() if key.fingerprint == value.fingerprint]
+        old = [key for key in checker.record.stream.keys.values() if key.fingerprint == value.fingerprint]
         keys[name] = old[0] if old else value
     return keys
 
@@ -40,16 +40,18 @@ def same_key(stream: Stream, keys: Keys) -> bool:
 
 
 def filtered(stream: Stream, where: Expression | None, owner: str) -> Stream:
+    """Returns a stream of the records that pass `where`, for use inside the SELECT called `owner`."""
     if where is None:
         return stream
     name = f'"{owner} where'
     records = fingerprint(owner, stream.records, where.fingerprint)
     values = tuple(column.value for column in stream.columns)
     arguments = derived(name, stream, columns=held_by(name, stream.columns), records=records)
-    return Select(**arguments, expressions=values, where=where, output=None)
+    return Select(**arguments, expressions=values, where=where)
 
 
 def rekeyed(stream: Stream, keys: Keys, owner: str, rolled_up: bool = False, forget_after: int | None = None) -> Inlet:
+    """Returns the stream under a new key: an inlet that starts another stage, fed by an outlet in this one."""
     columns = columns_with_keys(stream)
     values = tuple(column.value for column in columns)
     arguments = derived(f'"{owner} outlet', stream)
@@ -58,7 +60,10 @@ def rekeyed(stream: Stream, keys: Keys, owner: str, rolled_up: bool = False, for
 
 
 def as_events(stream: Stream, scope: Scope) -> Stream:
-    """Signals run on their time grid, so what follows records as they come needs a flow of its own."""
+    """Returns the stream as plain events.
+
+    Signals run on their time grid, so whatever takes their records as they come needs a stage of its own.
+    """
     if not any(ancestor.interval for ancestor in stream.lineage):
         return stream
     inlet = rekeyed(stream, stream.keys, stream.name.lstrip('"') + " events")
@@ -66,7 +71,7 @@ def as_events(stream: Stream, scope: Scope) -> Stream:
 
 
 def columns_with_keys(stream: Stream) -> list[Column]:
-    """The old key stays readable in the SELECT that sets a new one."""
+    """Returns the stream's columns and then its key fields, so that a SELECT which sets a new key can read the old."""
     carried = {column.name for column in stream.columns}
     return [*stream.columns, *(Column(name, key) for name, key in stream.keys.items() if name not in carried)]
 
@@ -74,20 +79,17 @@ def columns_with_keys(stream: Stream) -> list[Column]:
 def inlet_of(
     outlet: Outlet | TumblingWindows, name: str, keys: Keys, columns: Sequence[Column], forget_after: int | None
 ) -> Inlet:
+    """Returns the inlet for an outlet. It needs no shuffle if the new key is the old one, or includes it."""
     origins = {key.fingerprint for key in keys.values()}
     unchanged = isinstance(outlet, TumblingWindows) or outlet.keeps_key
     narrower = bool(outlet.keys) and {key.fingerprint for key in outlet.keys.values()} <= origins
-    return Inlet(
-        **derived(
-            name,
-            outlet,
-            inputs=(),
-            columns=held_by(name, columns),
-            keys={field: field_like(key, KEY, n, key.fingerprint) for n, (field, key) in enumerate(keys.items())},
-            labels=outlet.labels | origins,
-            records=fingerprint(name, outlet.records),
-            forget_after=forget_after or outlet.forgets_after,
-        ),
-        outlet=outlet,
-        local=unchanged or (narrower and isinstance(outlet, Outlet) and not outlet.rolled_up),
-    )
+    local = unchanged or (narrower and isinstance(outlet, Outlet) and not outlet.rolled_up)
+    arguments = derived(name, outlet, inputs=(), columns=held_by(name, columns), keys=key_fields(keys))
+    arguments |= {"labels": outlet.labels | origins, "records": fingerprint(name, outlet.records)}
+    arguments["forget_after"] = forget_after or outlet.forgets_after
+    return Inlet(**arguments, outlet=outlet, local=local)
+
+
+def key_fields(keys: Keys) -> dict[str, FieldValue]:
+    """Returns the values of a new key as they are read after the change of key."""
+    return {name: field_like(key, KEY, n, key.fingerprint) for n, (name, key) in enumerate(keys.items())}

@@ -1,10 +1,10 @@
-"""TABLE and LOOKUP."""
+"""This module checks a TABLE declaration, and the LOOKUPs in it."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from tocsin.language.check.declare import check_declare
-from tocsin.language.check.expressions import Reader
+from tocsin.language.check.expressions import Checker
 from tocsin.language.check.names import Record, whole_record
 from tocsin.language.check.operators import apply, widened
 from tocsin.language.check.scope import Scope
@@ -13,17 +13,17 @@ from tocsin.language.model.expressions import Expression, fingerprint
 from tocsin.language.model.relations import LookedUp, Match, derived, field_like, held_by
 from tocsin.language.model.sources import Source
 from tocsin.language.model.streams import Column
-from tocsin.language.syntax import tree as syntax
+from tocsin.language.syntax import tree
 from tocsin.plugin import Type
 
 _MIRRORED = {"=": "=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _FORMS = "write ON value, ON value = table.key AND ..., or ON value BETWEEN table.low AND table.high"
 
 Test = tuple[Expression, str, int]
-"""A value of the record, how it compares, and with the table's field at which position."""
+"""A test holds a value of the record, a comparison, and the position of the table's field to compare with."""
 
 
-def check_table(declare: syntax.Declare, scope: Scope) -> Source:
+def check_table(declare: tree.Declare, scope: Scope) -> Source:
     for clause in ("TIME", "REORDER", "FORGET"):
         if clause in declare.clauses:
             raise Mistake(declare.clauses[clause].place, f"a TABLE's rows stand until replaced, so it has no {clause}")
@@ -33,19 +33,20 @@ def check_table(declare: syntax.Declare, scope: Scope) -> Source:
     return table
 
 
-def check_lookup(lookup: syntax.Lookup, reader: Reader, owner: str, tables: Mapping[str, Source]) -> Record:
-    record, name = reader.record, lookup.table.text
+def check_lookup(lookup: tree.Lookup, checker: Checker, owner: str, tables: Mapping[str, Source]) -> Record:
+    """Returns the checker's record, followed by the fields of the row that the LOOKUP finds."""
+    record, name = checker.record, lookup.table.text
     if name not in tables:
         raise unknown(lookup.table.place, f"there is no TABLE {name}", name, tables)
     if name in record.parts:
         raise Mistake(lookup.table.place, f"this SELECT has {name} already", "look it up again in another SELECT")
     table, parent = tables[name], record.stream
-    match = _match(lookup.on, table, reader)
+    match = _match(lookup.on, table, checker)
     # A key that is called as in the record would only make that name ambiguous.
     places = [n for n, c in enumerate(table.columns) if not (c.name in table.keys and record.has(c.name or ""))]
     how = fingerprint(match.bounds, *(value.fingerprint for value in match.values))
-    columns = _masked_like(table, match, lookup.table.place, reader.scope)
-    places = [n for n in places if not (reader.scope.is_sequel and columns[n].value.masked)]
+    columns = _masked_like(table, match, lookup.table.place, checker.scope)
+    places = [n for n in places if not (checker.scope.outside_plan and columns[n].value.masked)]
     added = [columns[n] for n in places]
     added = [Column(c.name, field_like(c.value, "", 0, fingerprint(c.value.origin, how))) for c in added]
     joined = f'"{owner} with {name}'
@@ -57,30 +58,27 @@ def check_lookup(lookup: syntax.Lookup, reader: Reader, owner: str, tables: Mapp
 
 
 def _masked_like(table: Source, match: Match, place: Place, scope: Scope) -> tuple[Column, ...]:
-    """The table's columns. A field that a masked value has found a row by is masked too."""
-    probes = (
-        dict.fromkeys(match.bounds, match.values[0])
-        if match.bounds
-        else zip(table.key_places, match.values, strict=True)
-    )
+    """Returns the table's columns. A field by which a masked value finds its row is masked too."""
+    if match.bounds:
+        probes = dict.fromkeys(match.bounds, match.values[0])
+    else:
+        probes = dict(zip(table.key_places, match.values, strict=True))
     columns = list(table.columns)
-    for n, probe in dict(probes).items():
-        if scope.is_sequel and (probe.masked or columns[n].value.masked):
-            raise Mistake(
-                place, "a query can't LOOKUP by a masked field", "look it up in the plan, and INDEX the result"
-            )
+    for n, probe in probes.items():
+        if scope.outside_plan and (probe.masked or columns[n].value.masked):
+            hint = "look it up in the plan, and INDEX the result"
+            raise Mistake(place, "a query can't LOOKUP by a masked field", hint)
         if probe.masked and not columns[n].value.masked:
             columns[n] = replace(columns[n], value=replace(columns[n].value, mask=True))
-            scope.notes.append(
-                f"a masked value is looked up in {table.name}, so declare its field {columns[n].name} MASK too"
-            )
+            field = columns[n].name
+            scope.notes.append(f"a masked value is looked up in {table.name}, so declare its field {field} MASK too")
     return tuple(columns)
 
 
-def _match(on: syntax.Node, table: Source, reader: Reader) -> Match:
-    tests = list(_tests(on, table, reader))
+def _match(on: tree.Node, table: Source, checker: Checker) -> Match:
+    tests = list(_tests(on, table, checker))
     if not tests:
-        value = reader.expression(on)
+        value = checker.expression(on)
         if len(table.keys) == 2:
             tests = [(value, ">=", table.key_places[0]), (value, "<=", table.key_places[1])]
         else:
@@ -110,29 +108,30 @@ def _comparable(value: Expression) -> Expression:
     return widened(value, Type.DOUBLE) if value.type is Type.RATIONAL else value
 
 
-def _tests(on: syntax.Node, table: Source, reader: Reader) -> Iterator[Test]:
-    """None if `on` is a plain value."""
-    if not isinstance(on, syntax.Operator) or on.symbol not in ("AND", "BETWEEN", *_MIRRORED):
+def _tests(on: tree.Node, table: Source, checker: Checker) -> Iterator[Test]:
+    """Yields the comparisons after ON. It yields none if `on` is a plain value."""
+    if not isinstance(on, tree.Operator) or on.symbol not in ("AND", "BETWEEN", *_MIRRORED):
         return
     for part in on.operands if on.symbol == "AND" else [on]:
         match part:
-            case syntax.Operator(symbol="BETWEEN", operands=[value, low, high]):
+            case tree.Operator(symbol="BETWEEN", operands=[value, low, high]):
                 comparisons = [(value, ">=", low), (value, "<=", high)]
-            case syntax.Operator(symbol=symbol, operands=[left, right]) if symbol in _MIRRORED:
+            case tree.Operator(symbol=symbol, operands=[left, right]) if symbol in _MIRRORED:
                 comparisons = [(left, symbol, right)]
             case _:
                 raise Mistake(part.place, "a LOOKUP can't find a row by this", _FORMS)
         for left, symbol, right in comparisons:
-            if (place := _place_in(table, right, reader.record)) is not None:
-                yield reader.expression(left), symbol, place
-            elif (place := _place_in(table, left, reader.record)) is not None:
-                yield reader.expression(right), _MIRRORED[symbol], place
+            if (place := _place_in(table, right, checker.record)) is not None:
+                yield checker.expression(left), symbol, place
+            elif (place := _place_in(table, left, checker.record)) is not None:
+                yield checker.expression(right), _MIRRORED[symbol], place
             else:
                 raise Mistake(part.place, f"one side of this must be a field of {table.name}", _FORMS)
 
 
-def _place_in(table: Source, node: syntax.Node, record: Record) -> int | None:
-    if not isinstance(node, syntax.Column):
+def _place_in(table: Source, node: tree.Node, record: Record) -> int | None:
+    """Returns the position of the table's field that a node names, or None if it names something else."""
+    if not isinstance(node, tree.Column):
         return None
     row, name = whole_record(table), node.field.text
     if (node.stream.text == table.name) if node.stream else (row.has(name) and not record.has(name)):

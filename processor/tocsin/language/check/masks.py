@@ -1,4 +1,4 @@
-"""What may be done with masked values outside a plan.
+"""This module limits what may be done with masked values outside a plan.
 
 Whoever writes a plan decides what is masked. Stored rules, queries and silences may come from anyone who has the
 console, so they get neither the values nor a way to work them out.
@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from tocsin.language.check.scope import Scope
 from tocsin.language.errors import Mistake, Place
-from tocsin.language.model.expressions import Constant, Expression, FunctionCall, Op, Operation, Window
+from tocsin.language.model.expressions import Constant, Expression, FunctionCall, Op, Operation, Window, nodes_in
 from tocsin.language.model.masks import is_pseudonym
 from tocsin.language.model.rules import Rule
 from tocsin.plugin import Type
@@ -19,8 +19,11 @@ _PASSING_ON = ("COUNT", "FIRST", "LAST", "LAG")
 
 
 def refuse_probing(rule: Rule, scope: Scope, place: Place) -> None:
-    """A few dozen tries with < or LIKE would find any value, so a stored rule may only test for equality."""
-    for node in (node for expression in rule.expressions for node in expression.walk()):
+    """Refuses a stored rule that does more with a masked value than count it or test it for equality.
+
+    A few dozen tries with < or LIKE would find any value.
+    """
+    for node in nodes_in(rule.expressions, Expression):
         if any(operand.masked for operand in node.operands) and not _tells_no_more(node):
             hint = "work the rest out in a SELECT of the plan, and let the rule read that field"
             message = "a stored rule can only count a masked value, or test it with =, !=, IN or IS NULL"
@@ -31,13 +34,16 @@ def refuse_probing(rule: Rule, scope: Scope, place: Place) -> None:
 
 
 def masked_targets(rules: Iterable[Rule]) -> frozenset[str]:
-    """The variables that these rules may set to a masked value."""
+    """Returns the variables that these rules may set to a masked value."""
     steps = (step for rule in rules for step in rule.steps if any(e.masked for e in step.expressions.values()))
     return frozenset(name for step in steps for name in step.variables)
 
 
 def refuse_real_values(expression: Expression, place: Place) -> None:
-    """For a query or a silence, which sees only pseudonyms, so that a real value would quietly match nothing."""
+    """Refuses a query or a silence that compares a masked field with a real value.
+
+    They see only pseudonyms, so a real value would quietly match nothing.
+    """
     for node in expression.walk():
         if isinstance(node, Operation) and node.op in _EQUALITIES and any(o.masked for o in node.operands):
             texts = [o.value for o in node.operands if isinstance(o, Constant) and isinstance(o.value, str)]

@@ -1,4 +1,4 @@
-"""What the names in an expression mean."""
+"""This module resolves the names in an expression to the fields of a record."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,29 +7,29 @@ from functools import cached_property
 from tocsin.language.errors import Mistake, unknown
 from tocsin.language.model.expressions import Expression, element
 from tocsin.language.model.streams import Column, Stream, samples
-from tocsin.language.syntax import tree as syntax
+from tocsin.language.syntax import tree
 
 BOUNDS = ("window_start", "window_end")
-"""The fields that a GROUP BY ... EVERY adds."""
+"""A GROUP BY ... EVERY adds these fields."""
 
 Parts = Mapping[str, slice | str]
-"""The columns that each stream's name stands for, or why it can't be used."""
+"""This maps each stream's name to the columns that it stands for, or to the reason why it can't be used."""
 
 
 @dataclass(frozen=True)
 class Record:
-    """A stream's record, as a SELECT or a rule sees it."""
+    """A record is the set of fields that a SELECT or a rule can read, and the names by which it reads them."""
 
     stream: Stream
     parts: Parts
     title: str
-    """What error messages call it."""
+    """Error messages call the record by this name."""
     grouped: "Record | None" = None
-    """For a group: the records that it is made of."""
+    """For a group, this is the record of its members."""
 
     @property
     def fixed_parts(self) -> dict[str, slice | str]:
-        """They stay the same if columns are added after the last."""
+        """Returns the parts with explicit ends, so that they stay the same if columns are added after the last."""
         count = len(self.stream.columns)
         return {n: slice(*part.indices(count)) if isinstance(part, slice) else part for n, part in self.parts.items()}
 
@@ -37,27 +37,30 @@ class Record:
         return name in self.stream.keys or any(column.find(name) for column in self.stream.columns)
 
     def hides_key(self, name: str, value: Expression) -> bool:
-        """Whether a value under this name would pass for the key, and is something else.
+        """Returns whether a value under this name would pass for the key, and is something else.
 
-        A period's bounds are let through: a group by `window_start` has a field of that name that no plan can rename.
+        A tumbling window's bounds are let through: a group by `window_start` has a field of that name that no plan can
+        rename.
         """
         is_other = self.stream.keys.get(name, value) is not value
         return is_other and name not in BOUNDS and value.fingerprint not in self.stream.labels
 
-    def part(self, name: syntax.Name | None) -> Sequence[Column]:
+    def part(self, name: tree.Name | None) -> Sequence[Column]:
+        """Returns the columns that a stream's name stands for, or all of them for no name. Raises Mistake."""
         if name is None:
             return self.stream.columns
         part = self.parts.get(name.text)
         if part is None:
-            raise unknown(name.place, f"only the fields of {self.title} can be read here", name.text, self.parts)
+            raise self._no_such_part(name)
         if isinstance(part, str):
             raise Mistake(name.place, part, f"use the whole record's name: {list(self.parts)[-1]}[0]")
         return self.stream.columns[part]
 
-    def field(self, column: syntax.Column) -> Expression:
+    def field(self, column: tree.Column) -> Expression:
+        """Returns the value of a named field. Raises Mistake if there is none, or more than one."""
         name = column.field.text
         if self.grouped and not (column.stream is None and self.has(name)):
-            self.grouped.field(column)
+            self.grouped.field(column)  # This raises a better mistake if the members have no such field either.
             if name not in self.stream.keys:
                 hint = f"add it to the GROUP BY, or write MAX({name}) or the like"
                 raise Mistake(column.place, f"{name} differs within a group", hint)
@@ -73,25 +76,28 @@ class Record:
             return found[0]
         known = [c.field_at(n).name for c in self.part(column.stream) if c.name for n in range(min(c.field_count, 9))]
         owner = column.stream.text if column.stream and len(self.parts) > 2 else self.title
-        mistake = unknown(
-            column.place, f"{owner} has no field {name}", name, dict.fromkeys([*known, *self.stream.keys])
-        )
+        choices = dict.fromkeys([*known, *self.stream.keys])
+        mistake = unknown(column.place, f"{owner} has no field {name}", name, choices)
+        mistake.lacks_field = True
         upstream = [s.name for s in self.stream.lineage[1:] if s.is_named and any(c.name == name for c in s.columns)]
         if upstream and self.title == self.stream.name:
-            mistake.hint = f"{upstream[0]} has it: add it to the SELECT of {self.title}"
+            mistake.hint, mistake.is_typo = f"{upstream[0]} has it: add it to the SELECT of {self.title}", False
         raise mistake
 
-    def indexed(self, item: syntax.Item) -> list[Expression]:
-        """The values that `name[...]` counts through: a stream's, or an array's."""
+    def indexed(self, item: tree.Item) -> list[Expression]:
+        """Returns the values that `name[...]` counts through, which are those of a stream or of an array."""
         column = item.of
         if column.stream is None and column.field.text in self.parts:
             columns = self.part(column.field)
             return list(samples(columns, self.stream.labels) if item.position is None else [c.value for c in columns])
         if column.stream is None and column.field.text not in self._candidates:
-            self.part(column.field)
+            raise self._no_such_part(column.field)
         if (array := self.field(column)).length is None:
             raise Mistake(item.place, f"{column.field.text} is not an array")
         return [array]
+
+    def _no_such_part(self, name: tree.Name) -> Mistake:
+        return unknown(name.place, f"only the fields of {self.title} can be read here", name.text, self.parts)
 
     @cached_property
     def _candidates(self) -> dict[str, list[Column]]:
@@ -115,7 +121,7 @@ def width_of(values: Sequence[Expression]) -> int:
 
 
 def value_at(values: Sequence[Expression], position: int) -> Expression:
-    """Counts through arrays too."""
+    """Returns the value at a position, where each item of an array takes one position."""
     for value in values:
         if position < (value.length or 1):
             return element(value, position) if value.length else value

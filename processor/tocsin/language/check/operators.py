@@ -1,4 +1,4 @@
-"""Which types each operator takes and gives."""
+"""This module decides which types each operator takes and returns, and inserts the conversions."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ from tocsin.language.model.expressions import (
     constant,
     element,
     is_null,
+    largest_size,
 )
 from tocsin.plugin import WIDE_DECIMALS, Type, fit_decimal, from_number, parse_time
 
@@ -35,13 +36,16 @@ _NARROW_TO_WIDE = (Type.BYTE, Type.INTEGER, Type.UINT, Type.BIGINT, *_EXACT, Typ
 
 @dataclass(frozen=True, eq=False)
 class Written(Constant):
-    """A number that the plan spells with a point. It is a float, except beside a DECIMAL."""
+    """This is a number that the plan spells with a point. It is a float, except beside a DECIMAL."""
 
     digits: Decimal
 
 
 def apply(symbol: str, operands: Sequence[Expression], place: Place, signal: bool = False) -> Expression:
-    """On a signal, whole numbers stay whole, and results keep a declared width for binary layouts."""
+    """Returns the typed result of an operator, or raises Mistake.
+
+    On a signal, whole numbers stay whole, and results keep a declared width for binary layouts.
+    """
     if symbol != "CASE":
         operands = _beside_decimals(operands, operands, place)
     match symbol, operands:
@@ -83,6 +87,7 @@ def _as_written(number: Written, place: Place) -> Constant:
 
 
 def condition(expression: Expression, place: Place) -> Expression:
+    """Returns the expression as a BOOLEAN. A number is true unless it is zero."""
     if expression.type is Type.BOOLEAN:
         return expression
     if not expression.type.is_number:
@@ -91,7 +96,7 @@ def condition(expression: Expression, place: Place) -> Expression:
 
 
 def assignable(expression: Expression, wanted: Type, place: Place, what: str) -> Expression:
-    """The expression as a `wanted`, where that loses nothing."""
+    """Returns the expression in the `wanted` type. Raises Mistake if the conversion would lose something."""
     found = expression.type
     if is_null(expression):
         return constant(None, wanted)
@@ -115,7 +120,7 @@ def widest_of(numbers: Iterable[Type]) -> Type:
 
 
 def widened(number: Expression, wanted: Type) -> Expression:
-    """A number, or a list of them, in a type that is no narrower."""
+    """Returns a number, or a list of numbers, converted to a type that is no narrower."""
     if number.type.widest is wanted.widest:
         return number
     if number.length:
@@ -189,10 +194,8 @@ def _power(base: Expression, exponent: Expression, place: Place, signal: bool) -
 
 def _common_type(expressions: Sequence[Expression]) -> Type:
     types = [expression.type.widest for expression in expressions if not is_null(expression)]
-    return next(
-        (wider for wider in (Type.TIMESTAMP, Type.DOUBLE, Type.DECIMAL, Type.RATIONAL, *types) if wider in types),
-        Type.DOUBLE,
-    )
+    candidates = (Type.TIMESTAMP, Type.DOUBLE, Type.DECIMAL, Type.RATIONAL, *types)
+    return next((wider for wider in candidates if wider in types), Type.DOUBLE)
 
 
 def _comparable(expressions: Sequence[Expression], place: Place) -> list[Expression]:
@@ -213,7 +216,7 @@ def _comparable(expressions: Sequence[Expression], place: Place) -> list[Express
 
 
 def alike(values: Sequence[Expression], place: Place, what: str) -> list[Expression]:
-    """In the one type that holds them all."""
+    """Returns the values, converted to the one type that holds them all."""
     values = _beside_decimals(values, values, place)
     type = _common_type(values)
     return [assignable(value, type, place, what) for value in values]
@@ -228,6 +231,5 @@ def _case(operands: Sequence[Expression], place: Place) -> Expression:
         else assignable(operand, type, place, "another result of this CASE")
         for n, operand in enumerate(operands)
     ]
-    sizes = [result.size for result in (*checked[1::2], checked[-1]) if not is_null(result)]
-    size = None if None in sizes else max(filter(None, sizes), default=None)
+    size = largest_size([result for result in (*checked[1::2], checked[-1]) if not is_null(result)])
     return Operation(type, tuple(checked), Op.CASE, size=size)

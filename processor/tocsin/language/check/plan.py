@@ -1,8 +1,9 @@
-"""Text to checked plan."""
+"""This module is the checker's entry point: `check` turns a plan's text into a `Plan`."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from graphlib import CycleError, TopologicalSorter
+from pathlib import PurePath
 
 from tocsin.language import limits
 from tocsin.language.catalog import Catalog
@@ -18,15 +19,15 @@ from tocsin.language.errors import Mistake, Place, PlanError, unknown
 from tocsin.language.model.masks import Masker
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.rules import Rule
-from tocsin.language.model.sources import Source
+from tocsin.language.model.sources import Source, sources_of
 from tocsin.language.model.stages import Stage
 from tocsin.language.model.streams import Select, Stream
-from tocsin.language.syntax import tree as syntax
+from tocsin.language.syntax import tree
 from tocsin.language.syntax.parser import parse
 
 _MISTAKES_SHOWN = 20
 
-Written = syntax.Declare | syntax.Select | syntax.Index
+Written = tree.Declare | tree.Select | tree.Index
 
 
 def check(
@@ -37,16 +38,20 @@ def check(
     schemas: Mapping[str, bytes] | None = None,
     secret: bytes = b"",
 ) -> Plan:
-    """Raises PlanError, with a mistake for each wrong statement that doesn't depend on another.
+    """Returns the checked plan.
 
-    `overrides` gives some LETs another value, as the text of a literal. `schemas` are those of a deployed plan,
-    even if it has none. Such a plan is spared the refusals that were added after it could have been deployed.
-    `secret` is what an app makes its pseudonyms with.
+    It raises PlanError, with a mistake for each wrong statement that doesn't depend on another. `origin` is the plan's
+    path, which messages show and its own paths are relative to.
+
+    `overrides` gives some LETs another value, as the text of a literal. `schemas` are those of a deployed plan, even if
+    it has none. Such a plan is spared the refusals that were added after it could have been deployed. `secret` is what
+    an app makes its pseudonyms with.
     """
     masked_variables: frozenset[str] = frozenset()
     while True:
-        checker = _Checker(scope := Scope(catalog, origin, overrides or {}, schemas))
+        scope = Scope(catalog, PurePath(origin).parent, overrides or {}, schemas or {}, is_deployed=schemas is not None)
         scope.masked_variables = masked_variables
+        checker = _PlanChecker(scope)
         with suppress(_Enough), checker.collecting():
             stages = checker.check(parse(text))
         if checker.mistakes:
@@ -55,25 +60,27 @@ def check(
         if (masked_variables := masked_targets(checker.rules.values())) <= scope.masked_variables:
             break
     return Plan(
-        text,
-        catalog,
-        checker.streams,
-        checker.tables,
-        tuple(checker.rules.values()),
-        stages,
-        scope.variables,
-        scope.longest_duration,
-        scope,
-        tuple(scope.notes),
-        Masker(secret),
+        text=text,
+        catalog=catalog,
+        streams=checker.streams,
+        tables=checker.tables,
+        rules=tuple(checker.rules.values()),
+        stages=stages,
+        variables=scope.variables,
+        longest_duration=scope.longest_duration,
+        scope=scope,
+        notes=tuple(scope.notes),
+        masker=Masker(secret),
     )
 
 
 class _Enough(Exception):
-    """No more mistakes would be shown, and finding a hint for each takes time."""
+    """This stops the check once no more mistakes would be shown, since finding a hint for each takes time."""
 
 
-class _Checker:
+class _PlanChecker:
+    """This class checks the statements of one plan, and collects their mistakes."""
+
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
         self.mistakes: list[Mistake] = []
@@ -86,6 +93,7 @@ class _Checker:
 
     @contextmanager
     def collecting(self) -> Iterator[None]:
+        """Records a Mistake that its block raises, so that the check goes on with the next statement."""
         try:
             yield
         except Mistake as mistake:
@@ -93,28 +101,29 @@ class _Checker:
             if len(self.mistakes) == _MISTAKES_SHOWN:
                 raise _Enough from None
 
-    def check(self, statements: list[syntax.Statement]) -> tuple[Stage, ...]:
+    def check(self, statements: list[tree.Statement]) -> tuple[Stage, ...]:
+        """Checks the definitions, then the streams from the sources down, then the rules. Returns the stages."""
         for statement in statements:
             with self.collecting():
-                if isinstance(statement, syntax.Definition):
+                if isinstance(statement, tree.Definition):
                     self.scope.define(statement)
-                elif isinstance(statement, syntax.Directive):
+                elif isinstance(statement, tree.Directive):
                     keyword = statement.name.text.upper()
                     self.scope.notes.append(f"{keyword} does nothing; INTO TOPIC is how a stream is kept")
-                elif not isinstance(statement, syntax.Rule):
+                elif not isinstance(statement, tree.Rule):
                     self._name_stream(statement)
         if self.mistakes:
             return ()
         if all(map(_is_table, self._written.values())):
             raise Mistake(Place(1, 1), "the plan has no stream", "DECLARE temp DOUBLE STREAM readings TOPIC 'sensors'")
-        for declare in (written for written in self._written.values() if isinstance(written, syntax.Declare)):
+        for declare in (written for written in self._written.values() if isinstance(written, tree.Declare)):
             if any("MASK" in field.clauses for field in declare.fields):
                 self.scope.masked_inputs.add(self.scope.text(declare.location))
         for written in self._parents_first():
             with self.collecting():
                 self._check_stream(written)
         for statement in statements:
-            if isinstance(statement, syntax.Rule):
+            if isinstance(statement, tree.Rule):
                 with self.collecting():
                     self._check_rule(statement)
         self._check_loops()
@@ -140,8 +149,8 @@ class _Checker:
             message = f"{cycle[0]} is derived from itself: {' -> '.join(cycle)}"
             raise Mistake(self._written[cycle[0]].name.place, message) from None
 
-    def _stream(self, name: syntax.Name) -> Stream | None:
-        """None for a stream that has a mistake of its own."""
+    def _stream(self, name: tree.Name) -> Stream | None:
+        """Returns the named stream, or None if it has a mistake of its own."""
         if name.text not in self._written:
             raise unknown(name.place, f"there is no stream {name.text}", name.text, self._written)
         if _is_table(self._written[name.text]):
@@ -150,13 +159,13 @@ class _Checker:
 
     def _check_stream(self, written: Written) -> None:
         name, scope = written.name.text, self.scope
-        if isinstance(written, syntax.Declare):
+        if isinstance(written, tree.Declare):
             if written.is_table:
                 self.tables[name] = check_table(written, scope)
             else:
                 self.streams[name] = check_declare(written, scope)
-        elif all(map(self._stream, syntax.stream_names(written.streams))):
-            if isinstance(written, syntax.Index):
+        elif all(map(self._stream, tree.stream_names(written.streams))):
+            if isinstance(written, tree.Index):
                 self.streams[name] = check_index(written, self.streams, scope)
             elif not any(self._is_broken_table(lookup.table.text) for lookup in written.lookups):
                 self.streams[name] = check_select(written, self.streams, self.tables, scope)
@@ -168,7 +177,7 @@ class _Checker:
     def _is_broken_table(self, name: str) -> bool:
         return name in self._written and _is_table(self._written[name]) and name not in self.tables
 
-    def _check_rule(self, written: syntax.Rule) -> None:
+    def _check_rule(self, written: tree.Rule) -> None:
         name = written.name
         if (stream := self._stream(written.stream)) is None:
             return
@@ -186,19 +195,15 @@ class _Checker:
             if claim := step.needs.claim:
                 if other := self._claims.get(claim.lower()):
                     message = f"the name {claim} is taken by rule {other.name} on {other.stream.name}"
-                    hint = (
-                        "give each its own rule"
-                        if other is rule
-                        else "rename a rule or a stream; letter case doesn't count"
-                    )
-                    raise Mistake(call.name.place, message, hint)
+                    hint = "rename a rule or a stream; letter case doesn't count"
+                    raise Mistake(call.name.place, message, "give each its own rule" if other is rule else hint)
                 self._claims[claim.lower()] = rule
 
     def _check_loops(self) -> None:
         writers = [(s, s.output.topic) for s in self.streams.values() if isinstance(s, Select) and s.output]
         graph: TopologicalSorter[str | None] = TopologicalSorter()
         for select, topic in writers:
-            graph.add(topic, *(source.topic for source in select.sources))
+            graph.add(topic, *(source.topic for source in sources_of(select)))
         try:
             graph.prepare()
         except CycleError as error:
@@ -208,11 +213,11 @@ class _Checker:
 
 
 def _is_table(written: Written) -> bool:
-    return isinstance(written, syntax.Declare) and written.is_table
+    return isinstance(written, tree.Declare) and written.is_table
 
 
-def _needs(written: Written) -> list[syntax.Name]:
-    if isinstance(written, syntax.Declare):
+def _needs(written: Written) -> list[tree.Name]:
+    if isinstance(written, tree.Declare):
         return []
-    tables = [lookup.table for lookup in written.lookups] if isinstance(written, syntax.Select) else []
-    return [*syntax.stream_names(written.streams), *tables]
+    tables = [lookup.table for lookup in written.lookups] if isinstance(written, tree.Select) else []
+    return [*tree.stream_names(written.streams), *tables]

@@ -1,10 +1,10 @@
-"""RULE, and its actions' arguments."""
+"""This module checks a RULE statement, and the arguments of its actions."""
 
 from collections import Counter
 from dataclasses import replace
 from typing import Any
 
-from tocsin.language.check.expressions import Reader
+from tocsin.language.check.expressions import Checker
 from tocsin.language.check.names import whole_record
 from tocsin.language.check.operators import assignable
 from tocsin.language.check.scope import Scope
@@ -13,19 +13,18 @@ from tocsin.language.model.expressions import Expression, fingerprint
 from tocsin.language.model.masks import shown_fields
 from tocsin.language.model.rules import Rule, Step, Variable
 from tocsin.language.model.streams import Stream
-from tocsin.language.syntax import tree as syntax
+from tocsin.language.syntax import tree
 from tocsin.plugin import Action, ArgumentError, Call, Kind, Parameter
 
 
-def check_rule(rule: syntax.Rule, stream: Stream, scope: Scope, generation: int | None = None) -> Rule:
-    """A stored rule has a generation, and windows that are that generation's alone."""
-    reader = Reader.of(whole_record(stream), scope)
+def check_rule(rule: tree.Rule, stream: Stream, scope: Scope, generation: int | None = None) -> Rule:
+    """Returns the checked rule. A stored rule has a `generation`, whose windows no other generation shares."""
+    checker = Checker.of(whole_record(stream), scope)
     if generation is not None:
-        reader = replace(
-            reader, records=(reader.records[0], fingerprint(reader.records[1], rule.name.text, generation))
-        )
+        stream_name, records = checker.records
+        checker = replace(checker, records=(stream_name, fingerprint(records, rule.name.text, generation)))
     clauses = rule.clauses
-    condition = reader.condition(rule.condition)
+    condition = checker.condition(rule.condition)
     if "ONCE" in clauses and "EACH" in clauses:
         raise Mistake(clauses["EACH"].place, "a rule fires ONCE an episode or on EACH record, not both")
     actions = [_action(call.name, scope) for call in rule.actions]
@@ -34,7 +33,7 @@ def check_rule(rule: syntax.Rule, stream: Stream, scope: Scope, generation: int 
     steps = []
     for action, call in zip(actions, rule.actions, strict=True):
         uses[action.name] += 1
-        steps.append(_step(f"{action.name}.{uses[action.name]}", action, call, rule, alerts, reader))
+        steps.append(_step(f"{action.name}.{uses[action.name]}", action, call, rule, alerts, checker))
     if {"EACH", "UNTIL"} <= set(clauses):
         scope.notes.append(f"rule {rule.name.text} fires on EACH record, so its UNTIL has no episode to end")
     return Rule(
@@ -42,7 +41,7 @@ def check_rule(rule: syntax.Rule, stream: Stream, scope: Scope, generation: int 
         stream=stream,
         condition=condition,
         hold=scope.duration(clauses["FOR"], least=0) if "FOR" in clauses else 0,
-        until=reader.condition(clauses["UNTIL"]) if "UNTIL" in clauses else None,
+        until=checker.condition(clauses["UNTIL"]) if "UNTIL" in clauses else None,
         throttle=scope.duration(clauses["THROTTLE"], least=0) if "THROTTLE" in clauses else 0,
         episodic="EACH" not in clauses and (alerts or bool({"FOR", "UNTIL", "ONCE"} & set(clauses))),
         steps=tuple(steps),
@@ -52,16 +51,14 @@ def check_rule(rule: syntax.Rule, stream: Stream, scope: Scope, generation: int 
     )
 
 
-def _action(name: syntax.Name, scope: Scope) -> Action:
+def _action(name: tree.Name, scope: Scope) -> Action:
     actions = scope.catalog.actions
     if name.text.upper() not in actions:
         raise unknown(name.place, f"there is no action {name.text}", name.text, actions)
     return actions[name.text.upper()]
 
 
-def _step(
-    name: str, action: Action, written: syntax.ActionCall, rule: syntax.Rule, alerts: bool, reader: Reader
-) -> Step:
+def _step(name: str, action: Action, written: tree.ActionCall, rule: tree.Rule, alerts: bool, checker: Checker) -> Step:
     arguments: dict[str, Any] = {}
     expressions: dict[str, Expression] = {}
     variables: list[Variable] = []
@@ -69,7 +66,7 @@ def _step(
     for parameter, node in _pair_arguments(action, written):
         places[parameter.name] = node.place
         if parameter.kind is Kind.EXPRESSION:
-            expression = reader.expression(node)
+            expression = checker.expression(node)
             if variables:
                 expression = assignable(expression, variables[-1].type, node.place, f"?{variables[-1].name}")
             elif expression.masked:
@@ -78,18 +75,16 @@ def _step(
             expressions[parameter.name] = expression
             continue
         if parameter.kind is Kind.VARIABLE:
-            variables.append(reader.scope.variable(node))
-        value = _argument(parameter.kind, node, reader)
+            variables.append(checker.scope.variable(node))
+        value = _argument(parameter.kind, node, checker)
         if parameter.repeats:
             arguments.setdefault(parameter.name, []).append(value)
         else:
             arguments[parameter.name] = value
-    stream = reader.record.stream
+    stream = checker.record.stream
     upstream = {ancestor.name: ancestor for ancestor in stream.lineage}
     each = "EACH" in rule.clauses
-    call = Call(
-        rule.name.text, stream.name, stream.readable, lambda n: shown_fields(upstream[n]), arguments, alerts, each
-    )
+    call = Call(rule.name.text, stream.name, stream.readable, lambda n: shown_fields(upstream[n]), arguments, alerts, each)
     try:
         needs = action.prepare(call)
     except ArgumentError as error:
@@ -97,14 +92,11 @@ def _step(
     return Step(name, action, call, needs, expressions, tuple(variable.name for variable in variables))
 
 
-def _pair_arguments(action: Action, written: syntax.ActionCall) -> list[tuple[Parameter, syntax.Node]]:
+def _pair_arguments(action: Action, written: tree.ActionCall) -> list[tuple[Parameter, tree.Node]]:
     if len(written.arguments) != len(action.parameters):
         usage = " TO ".join(f"<{parameter.kind.value}>" for parameter in action.parameters)
-        raise Mistake(
-            written.name.place,
-            f"{action.name} has the wrong arguments",
-            f"write {action.name} {usage}".strip(),
-        )
+        hint = f"write {action.name} {usage}".strip()
+        raise Mistake(written.name.place, f"{action.name} has the wrong arguments", hint)
     pairs = list(zip(action.parameters, written.arguments, strict=True))
     options = {option.name.upper(): option for option in action.options}
     for name, node in written.options:
@@ -118,8 +110,8 @@ def _pair_arguments(action: Action, written: syntax.ActionCall) -> list[tuple[Pa
     return pairs
 
 
-def _argument(kind: Kind, node: syntax.Node, reader: Reader) -> Any:
-    scope = reader.scope
+def _argument(kind: Kind, node: tree.Node, checker: Checker) -> Any:
+    scope = checker.scope
     match kind, node:
         case Kind.TEXT, _:
             return scope.text(node)
@@ -131,19 +123,15 @@ def _argument(kind: Kind, node: syntax.Node, reader: Reader) -> Any:
             return scope.offset(node)
         case Kind.VARIABLE, _:
             return scope.variable(node).name
-        case Kind.WORD, syntax.Column(field=word):
+        case Kind.WORD, tree.Column(field=word):
             return word.text
-        case Kind.FIELD, syntax.Column(field=field):
-            reader.field(node)
+        case Kind.FIELD, tree.Column(field=field):
+            checker.field(node)
             return field.text
-        case Kind.STREAM, syntax.Column(field=stream):
-            upstream = [ancestor.name for ancestor in reader.record.stream.lineage if ancestor.is_named]
+        case Kind.STREAM, tree.Column(field=stream):
+            upstream = [ancestor.name for ancestor in checker.record.stream.lineage if ancestor.is_named]
             if stream.text not in upstream:
-                raise unknown(
-                    node.place,
-                    f"{reader.record.title} is not derived from {stream.text}",
-                    stream.text,
-                    upstream,
-                )
+                message = f"{checker.record.title} is not derived from {stream.text}"
+                raise unknown(node.place, message, stream.text, upstream)
             return stream.text
     raise Mistake(node.place, f"expected {kind.value}")

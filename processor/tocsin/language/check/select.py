@@ -1,4 +1,4 @@
-"""SELECT."""
+"""This module checks a SELECT statement."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -6,42 +6,43 @@ from dataclasses import replace
 from tocsin.language import limits
 from tocsin.language.check.algebra import check_from
 from tocsin.language.check.clauses import check_width, forget_after_of, format_named, note_storage, topic_named
-from tocsin.language.check.expressions import Reader
-from tocsin.language.check.groups import check_grouping
+from tocsin.language.check.expressions import Checker
+from tocsin.language.check.groups import check_live_groups, check_tumbling
 from tocsin.language.check.keys import check_keys, filtered, rekeyed, same_key
 from tocsin.language.check.lookups import check_lookup
 from tocsin.language.check.names import whole_record
 from tocsin.language.check.scope import Scope
 from tocsin.language.errors import Mistake
-from tocsin.language.model.expressions import Expression, Mapped, Window, fingerprint
-from tocsin.language.model.relations import field_like
-from tocsin.language.model.sources import Output, Source
+from tocsin.language.model.encodings import Output
+from tocsin.language.model.expressions import Expression, Mapped, Window, fingerprint, nodes_in
+from tocsin.language.model.relations import derived, field_like
+from tocsin.language.model.sources import Source
 from tocsin.language.model.streams import Column, Select, Stream
-from tocsin.language.syntax import tree as syntax
+from tocsin.language.syntax import tree
 
 Wanted = tuple[str | None, Expression, int | None]
-"""A column's name, its expression and its `first`."""
+"""This holds the name, the expression and the `Column.first` of a column that is yet to be made."""
 
 
 def check_select(
-    select: syntax.Select, streams: Mapping[str, Stream], tables: Mapping[str, Source], scope: Scope
+    select: tree.Select, streams: Mapping[str, Stream], tables: Mapping[str, Source], scope: Scope
 ) -> Select:
     name, clauses = select.name.text, select.clauses
     _check_key_clauses(clauses)
     record = check_from(select.streams, streams, scope)
     for lookup in select.lookups:
-        record = check_lookup(lookup, Reader.of(record, scope), name, tables)
-    reader = Reader.of(replace(record, parts={**record.parts, name: slice(None)}), scope)
-    where = reader.condition(clauses["WHERE"]) if "WHERE" in clauses else None
+        record = check_lookup(lookup, Checker.of(record, scope), name, tables)
+    checker = Checker.of(replace(record, parts={**record.parts, name: slice(None)}), scope)
+    where = checker.condition(clauses["WHERE"]) if "WHERE" in clauses else None
     forget_after = forget_after_of(clauses, scope)
     if "GROUP" in clauses:
-        return _check_grouped(select, reader, where, forget_after)
+        return _check_grouped(select, checker, where, forget_after)
     if "PARTITION" in clauses:
-        keys = check_keys(clauses["PARTITION"], reader, _aliases(select))
+        keys = check_keys(clauses["PARTITION"], checker, tree.aliases(select.items))
         if not same_key(record.stream, keys):
             inlet = rekeyed(filtered(record.stream, where, name), keys, name, forget_after=forget_after)
-            reader, where, forget_after = reader.over(inlet), None, None
-    parent = reader.record.stream
+            checker, where, forget_after = checker.over(inlet), None, None
+    parent = checker.record.stream
     interval = None if where else parent.interval
     if forget_after and interval:
         message = "a signal has no gaps, so it can't forget apart from its sources"
@@ -49,15 +50,15 @@ def check_select(
     records, start = parent.records, parent.start
     if where or forget_after:
         records, start = fingerprint(name, parent.records, where and where.fingerprint), 0
-        reader = Reader(scope, reader.record, (name, records), signal=False)
-    wanted = _wanted(select.items, reader)
+        checker = Checker(scope, checker.record, (name, records), signal=False)
+    wanted = _wanted(select.items, checker)
     if interval and (filling := _records_to_fill([expression for _, expression, _ in wanted])):
         records, start = fingerprint(parent.records, filling), start + filling
     stream = _select(select, parent, wanted, scope)
     return replace(stream, forget_after=forget_after, records=records, interval=interval, start=start, where=where)
 
 
-def _check_key_clauses(clauses: syntax.Clauses) -> None:
+def _check_key_clauses(clauses: tree.Clauses) -> None:
     for clause, needed in (("EVERY", "GROUP"), ("GRACE", "EVERY")):
         if clause in clauses and needed not in clauses:
             raise Mistake(clauses[clause].place, f"{clause} is for a GROUP BY ... EVERY")
@@ -66,29 +67,25 @@ def _check_key_clauses(clauses: syntax.Clauses) -> None:
         raise Mistake(clauses["PARTITION"].place, message)
 
 
-def _aliases(select: syntax.Select) -> dict[str, syntax.Node]:
-    return {item.name.text: item.expression for item in select.items if isinstance(item, syntax.Named) and item.name}
-
-
-def _check_grouped(select: syntax.Select, reader: Reader, where: Expression | None, forget_after: int | None) -> Select:
-    keys = check_keys(select.clauses["GROUP"], reader, _aliases(select))
-    grouping = check_grouping(select, reader, where, keys, forget_after)
+def _check_grouped(select: tree.Select, checker: Checker, where: Expression | None, forget_after: int | None) -> Select:
+    keys = check_keys(select.clauses["GROUP"], checker, tree.aliases(select.items))
+    check_grouping = check_tumbling if "EVERY" in select.clauses else check_live_groups
+    grouping = check_grouping(select, checker, where, keys, forget_after)
     items = []
     for item in select.items:
-        if isinstance(item, syntax.Star):
+        if isinstance(item, tree.Star):
             raise Mistake(item.place, "a group has no fields but its key", "name the keys and the aggregates")
-        is_key = item.name and item.name.text in keys and not reader.record.has(item.name.text)
-        items.append(
-            syntax.Named(syntax.Column(item.name.place, None, item.name), None) if item.name and is_key else item
-        )
-    wanted = _wanted(items, grouping.reader)
+        if item.name and item.name.text in keys and not checker.record.has(item.name.text):
+            item = tree.Named(tree.Column(item.name.place, None, item.name), None)
+        items.append(item)
+    wanted = _wanted(items, grouping.checker)
     chosen = {name for name, _, _ in wanted}
     wanted += [(column.name, column.value, None) for column in grouping.draft.columns if column.name not in chosen]
-    return _select(select, grouping.stream, wanted, reader.scope)
+    return _select(select, grouping.stream, wanted, checker.scope)
 
 
-def _select(select: syntax.Select, parent: Stream, wanted: Sequence[Wanted], scope: Scope) -> Select:
-    """With the very records of its parent."""
+def _select(select: tree.Select, parent: Stream, wanted: Sequence[Wanted], scope: Scope) -> Select:
+    """Returns a SELECT that has one record for each record of its parent."""
     name = select.name.text
     wanted = _name_columns(select.name, wanted)
     _check_key_is_not_hidden(select, parent, wanted, scope)
@@ -99,54 +96,45 @@ def _select(select: syntax.Select, parent: Stream, wanted: Sequence[Wanted], sco
     masked = [*(field for field, e, _ in wanted if e.masked), *parent.masked_keys]
     if into and masked:
         scope.notes.append(f"{name} writes the real values of {masked[0]} to its topic, though that field is masked")
-    return Select(
-        name=name,
-        columns=tuple(
-            Column(field, field_like(e, name, n, e.fingerprint), first) for n, (field, e, first) in enumerate(wanted)
-        ),
-        inputs=(parent,),
-        keys=parent.keys,
-        labels=parent.labels,
-        forget_after=None,
-        records=parent.records,
-        interval=None,
-        start=0,
-        expressions=tuple(expressions),
-        where=None,
-        output=Output(topic_named(into.topic, scope), format_named(into.format, scope)) if into else None,
-    )
+    columns = [
+        Column(field, field_like(e, name, n, e.fingerprint), first) for n, (field, e, first) in enumerate(wanted)
+    ]
+    output = Output(topic_named(into.topic, scope), format_named(into.format, scope)) if into else None
+    return Select(**derived(name, parent, columns=tuple(columns)), expressions=tuple(expressions), output=output)
 
 
-def _check_key_is_not_hidden(select: syntax.Select, parent: Stream, wanted: Sequence[Wanted], scope: Scope) -> None:
-    """A rule and its message would take such a field for the key, and a page would name the wrong thing."""
-    record, aliases = whole_record(parent), _aliases(select)
+def _check_key_is_not_hidden(select: tree.Select, parent: Stream, wanted: Sequence[Wanted], scope: Scope) -> None:
+    """Refuses a field that has a key's name and another value.
+
+    A rule and its message would take it for the key, and a page would name the wrong thing.
+    """
+    record, aliases = whole_record(parent), tree.aliases(select.items)
     for name, value, first in wanted:
         if name is None or name not in parent.keys or first is not None:
             continue
         written = aliases.get(name)
-        is_renamed = isinstance(written, syntax.Column) and written.field.text != name
+        is_renamed = isinstance(written, tree.Column) and written.field.text != name
         if record.hides_key(name, value) or (is_renamed and value.fingerprint != parent.keys[name].fingerprint):
             place = (written or select.name).place
             hint = "give it another name with AS; to make it the key, then PARTITION BY that name"
-            scope.object_to(Mistake(place, f"this field {name} would hide the key of {select.name.text}", hint))
+            scope.refuse_if_new(Mistake(place, f"this field {name} would hide the key of {select.name.text}", hint))
 
 
 def _records_to_fill(expressions: Sequence[Expression]) -> int:
-    windows = (node for expression in expressions for node in expression.walk() if isinstance(node, Window))
-    return max((window.reach - 1 for window in windows if not window.timed), default=0)
+    return max((window.reach - 1 for window in nodes_in(expressions, Window) if not window.timed), default=0)
 
 
-def _wanted(items: Sequence[syntax.Star | syntax.Named], reader: Reader) -> list[Wanted]:
+def _wanted(items: Sequence[tree.Star | tree.Named], checker: Checker) -> list[Wanted]:
     wanted: list[Wanted] = []
     for item in items:
-        if isinstance(item, syntax.Star):
-            columns = reader.record.part(item.stream)
-            reader.scope.spend(item.place, len(columns))
+        if isinstance(item, tree.Star):
+            columns = checker.record.part(item.stream)
+            checker.scope.count_terms(item.place, len(columns))
             wanted += [(column.name, column.value, column.first) for column in columns]
             continue
         node = item.expression
-        name = item.name or (node.field if isinstance(node, syntax.Column) else None)
-        values = reader.selected(node)
+        name = item.name or (node.field if isinstance(node, tree.Column) else None)
+        values = checker.selected(node)
         if len(values) > 1 and name:
             wanted += [(f"{name.text}_{n}", value, None) for n, value in enumerate(values)]
         else:
@@ -155,8 +143,8 @@ def _wanted(items: Sequence[syntax.Star | syntax.Named], reader: Reader) -> list
     return wanted
 
 
-def _name_columns(stream: syntax.Name, wanted: Sequence[Wanted]) -> list[Wanted]:
-    """A column with no name, or a repeated one, is called after the stream and its position."""
+def _name_columns(stream: tree.Name, wanted: Sequence[Wanted]) -> list[Wanted]:
+    """Returns the columns, all named. One with no name of its own is called after the stream and its position."""
     named: list[Wanted] = []
     plain: set[str] = set()
     numbered: dict[str, list[range]] = {}
@@ -179,9 +167,8 @@ def _name_columns(stream: syntax.Name, wanted: Sequence[Wanted]) -> list[Wanted]
         if name is None or not take(name, first, count):
             name, first = (f"{stream.text}_{position}", None) if first is None else (stream.text, position)
             if not take(name, first, count):
-                raise Mistake(
-                    stream.place, f"two of its fields are called {stream.text}_{position}", "name one with AS"
-                )
+                message = f"two of its fields are called {stream.text}_{position}"
+                raise Mistake(stream.place, message, "name one with AS")
         named.append((name, value, first))
         position += count
     return named

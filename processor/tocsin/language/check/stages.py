@@ -1,4 +1,4 @@
-"""Sorts a plan's streams into flows, by the roots that each waits for."""
+"""This module sorts a plan's streams into stages, by the roots that each stream waits for."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,13 +10,13 @@ from tocsin.language.model.expressions import fingerprint
 from tocsin.language.model.relations import EntryOutlet, Inlet, Paired, Union
 from tocsin.language.model.rules import Rule
 from tocsin.language.model.stages import Stage
-from tocsin.language.model.streams import Stream
+from tocsin.language.model.streams import Stream, roots_of
 
 PlaceOf = Callable[[Stream], Place]
 
 
 def check_stages(named: Sequence[Stream], rules: Sequence[Rule], place_of: PlaceOf) -> tuple[Stage, ...]:
-    """Each comes after those that feed it."""
+    """Returns the stages, each after those that feed it. Stages that share a variable are merged into one."""
     streams = _with_outlets(named)
     groups: dict[frozenset[str], list[Stream]] = {}
     for stream in streams:
@@ -35,7 +35,7 @@ def check_stages(named: Sequence[Stream], rules: Sequence[Rule], place_of: Place
                 _in_order([*stages, stage])
             except CycleError:
                 raise mistake from None
-        # State goes by the flow's name, and sharing a variable can give a flow the name of another.
+        # State is stored under the stage's name, and sharing a variable can give a stage the name of another.
         for other in [other for other in stages if other.name == stage.name]:
             stages.remove(other)
             stage = _stage([s for s in streams if s.name in stage.own | other.own], rules, streams)
@@ -50,6 +50,7 @@ def check_stages(named: Sequence[Stream], rules: Sequence[Rule], place_of: Place
 
 
 def _with_outlets(named: Sequence[Stream]) -> list[Stream]:
+    """Returns the named streams, each preceded by the outlets that feed it and are not yet listed."""
     found: dict[Stream, None] = {}
     for stream in named:
         waiting = [stream]
@@ -78,14 +79,11 @@ def _stage(members: Sequence[Stream], rules: Sequence[Rule], streams: Sequence[S
 
 
 def _by_rank(join: Stream) -> list[Stream]:
-    """This order breaks ties in time. A UNION's go to its left side, and `a + b` sees the b of the same time."""
-    found: dict[Stream, None] = {}
-    waiting = [join]
-    while waiting:
-        if (stream := waiting.pop()) not in found:
-            found[stream] = None
-            waiting += stream.inputs if isinstance(stream, Paired) else reversed(stream.inputs)
-    return [stream for stream in found if not stream.inputs]
+    """Returns the roots of a join, in the order that breaks ties in time.
+
+    A UNION's ties go to its left side, and `a + b` sees the b of the same time.
+    """
+    return roots_of(join, lambda stream: stream.inputs[::-1] if isinstance(stream, Paired) else stream.inputs)
 
 
 def _feeders(stage: Stage, stages: Sequence[Stage]) -> list[Stage]:
@@ -98,14 +96,20 @@ def _in_order(stages: Sequence[Stage]) -> list[Stage]:
 
 
 def _named_by_place(stages: Sequence[Stage]) -> tuple[Stage, ...]:
-    """State goes by its flow's name, so that has to change whenever an edit moves keys to other partitions."""
+    """Returns the stages under their final names.
+
+    State is stored under its stage's name, so that has to change whenever an edit moves keys to other partitions.
+    """
     named: list[Stage] = []
     for stage in stages:
-        feeders = [] if stage.shuffled else _feeders(stage, named)
-        name = f"{feeders[0].name}>{stage.name}" if feeders else f"~{stage.name}" if stage.shuffled else stage.name
+        name, feeders = stage.name, _feeders(stage, named)
+        if stage.shuffled:
+            name = f"~{name}"
+        elif feeders:
+            name = f"{feeders[0].name}>{name}"
         # A group's members are only right for as long as their index keeps its entries.
         if any(isinstance(root, Inlet) and isinstance(root.outlet, EntryOutlet) for root in stage.roots):
-            name += "<" + fingerprint(*(feeder.task_name for feeder in _feeders(stage, named)))
+            name += "<" + fingerprint(*(feeder.task_name for feeder in feeders))
         named.append(replace(stage, name=name.replace('"', "")))
     return tuple(named)
 
@@ -129,8 +133,7 @@ def _check_rates(stage: Stage, named: Sequence[Stream], place_of: PlaceOf) -> No
     place = place_of([stream for stream in named if stream.name in stage.own and stream.is_named][-1])
     fastest = min(stream.interval for stream in stage.streams.values() if stream.interval)
     if max(source.interval or fastest for source in stage.sources) > fastest * limits.SPEED_RATIO:
-        raise Mistake(
-            place, f"a signal is at most {limits.SPEED_RATIO:,} times as fast as the slowest source beside it"
-        )
+        message = f"a signal is at most {limits.SPEED_RATIO:,} times as fast as the slowest source beside it"
+        raise Mistake(place, message)
     if stage.tick.denominator > limits.GRID**2:
         raise Mistake(place, "the intervals of these signals have no common grid of a usable size")

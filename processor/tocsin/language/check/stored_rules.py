@@ -1,4 +1,4 @@
-"""Stored rules: checked against a plan, and added to it."""
+"""This module checks a stored rule against a plan, and adds it to that plan."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -6,17 +6,18 @@ from dataclasses import replace
 from tocsin.language import limits
 from tocsin.language.check.masks import refuse_probing
 from tocsin.language.check.rules import check_rule
+from tocsin.language.check.scope import Scope
 from tocsin.language.errors import Mistake, Place, PlanError, unknown
-from tocsin.language.model.expressions import Window, fingerprint
+from tocsin.language.model.expressions import Window, fingerprint, nodes_in
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.rules import Rule
 from tocsin.language.model.stages import Stage
-from tocsin.language.syntax import tree as syntax
+from tocsin.language.syntax import tree
 from tocsin.language.syntax.parser import parse, require_text
 
 
 def name_of(text: str) -> str:
-    """Raises PlanError."""
+    """Returns the name of the rule in a text, which is parsed but not checked. Raises PlanError."""
     try:
         return _parse_rule(text).name.text
     except Mistake as mistake:
@@ -26,7 +27,10 @@ def name_of(text: str) -> str:
 def check_stored(
     plan: Plan, text: str, allowed: Collection[str], generation: int = 0, installed: int = 1, version: int = 1
 ) -> Rule:
-    """`plan` has the other stored rules. Raises PlanError."""
+    """Returns the checked rule, or raises PlanError.
+
+    `plan` includes the other stored rules. `allowed` names, in upper case, the actions that a stored rule may use.
+    """
     try:
         written = _parse_rule(text)
         name = written.name
@@ -40,35 +44,34 @@ def check_stored(
         if len(plan.rules) >= limits.RULES:
             raise Mistake(name.place, f"an app has at most {limits.RULES:,} rules")
         if (stream := plan.streams.get(written.stream.text)) is None:
-            raise unknown(
-                written.stream.place, f"there is no stream {written.stream.text}", written.stream.text, plan.streams
-            )
-        rule = check_rule(written, stream, plan.scope.sequel(), generation)
+            wanted = written.stream
+            raise unknown(wanted.place, f"there is no stream {wanted.text}", wanted.text, plan.streams)
+        scope = Scope.after(plan)
+        rule = check_rule(written, stream, scope, generation)
         rule = replace(rule, installed=installed, version=version)
         _check_actions(plan, rule, written, allowed)
         _check_variables(plan, rule, name.place)
-        refuse_probing(rule, plan.scope, written.condition.place)
+        refuse_probing(rule, scope, written.condition.place)
     except Mistake as mistake:
         raise PlanError([mistake], text, "rule") from None
     return rule
 
 
 def definition(rule: Rule) -> str:
-    """Equal for rules of one generation that judge records alike, whatever they then do."""
+    """Returns a hash that is equal for rules of one generation that judge records alike, whatever their actions."""
     until = rule.until and (rule.until.fingerprint, rule.until_hold)
     return fingerprint(rule.stream.name, rule.condition.fingerprint, rule.hold, until)
 
 
 def with_rules(plan: Plan, stored: Sequence[Rule]) -> Plan:
-    """Its streams and flows are the same, so that an engine can change over while it runs."""
+    """Returns the plan with stored rules added. Its streams and tasks are the same, so a running engine can switch."""
     if not stored:
         return plan
     return replace(plan, rules=(*plan.rules, *stored), stages=tuple(_joined(stage, stored) for stage in plan.stages))
 
 
 def _longest_duration(rule: Rule) -> int:
-    nodes = (node for expression in rule.expressions for node in expression.walk())
-    widths = (node.width for node in nodes if isinstance(node, Window) and node.timed)
+    widths = (window.width for window in nodes_in(rule.expressions, Window) if window.timed)
     return max(rule.hold, rule.until_hold, rule.throttle, *widths)
 
 
@@ -78,17 +81,16 @@ def _joined(stage: Stage, stored: Sequence[Rule]) -> Stage:
     return replace(stage, rules=(*stage.rules, *own), longest_stored=longest) if own else stage
 
 
-def _parse_rule(text: str) -> syntax.Rule:
+def _parse_rule(text: str) -> tree.Rule:
     require_text(text, "a stored rule", limits.STORED_RULE_BYTES)
     match parse(text):
-        case [syntax.Rule() as rule]:
+        case [tree.Rule() as rule]:
             return rule
-    raise Mistake(
-        Place(1, 1), "expected one RULE and nothing else", "RULE hot ON readings WHEN temp > 90 DO ALERT 'log'"
-    )
+    example = "RULE hot ON readings WHEN temp > 90 DO ALERT 'log'"
+    raise Mistake(Place(1, 1), "expected one RULE and nothing else", example)
 
 
-def _check_actions(plan: Plan, rule: Rule, written: syntax.Rule, allowed: Collection[str]) -> None:
+def _check_actions(plan: Plan, rule: Rule, written: tree.Rule, allowed: Collection[str]) -> None:
     claims = {step.needs.claim.lower(): other for other in plan.rules for step in other.steps if step.needs.claim}
     for step, call in zip(rule.steps, written.actions, strict=True):
         if step.action.name.upper() not in allowed:
@@ -101,8 +103,9 @@ def _check_actions(plan: Plan, rule: Rule, written: syntax.Rule, allowed: Collec
 def _check_variables(plan: Plan, rule: Rule, place: Place) -> None:
     own = next(stage for stage in plan.stages if rule.stream.name in stage.own)
     for name in replace(own, rules=(rule,)).variable_users:
-        for user in (
-            stage.variable_users[name][0] for stage in plan.stages if stage is not own and name in stage.variable_users
-        ):
-            message = f"?{name} is kept with {user.title}, which isn't computed together with {rule.stream.name}"
-            raise Mistake(place, message, "put this rule in the plan")
+        for stage in plan.stages:
+            if stage is not own and (users := stage.variable_users.get(name)):
+                message = (
+                    f"?{name} is kept with {users[0].title}, which isn't computed together with {rule.stream.name}"
+                )
+                raise Mistake(place, message, "put this rule in the plan")

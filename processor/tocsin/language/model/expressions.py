@@ -1,28 +1,32 @@
-"""Checked expressions: every name is resolved and every node has a type."""
+"""These classes are checked expressions, in which every name is resolved and every node has a type."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from tocsin.plugin import Fold, Sketch, Tally, Type
 
 KEY = ""
-"""The stream of the key's own values."""
+"""A `FieldValue` has this as its stream if it reads the key."""
+E = TypeVar("E", bound="Expression")
 
 
 def fingerprint(*parts: object) -> str:
+    """Returns a short hash of the parts, which is the same in every process. Stored state is named by these."""
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
 
 
 class Op(Enum):
+    """This enum lists the built-in operators of an `Operation`."""
+
     ADD = auto()
     SUBTRACT = auto()
     MULTIPLY = auto()
     DIVIDE = auto()
-    """Of whole numbers, to a whole result: toward zero."""
+    """If the result is a whole number, it is rounded toward zero."""
     POWER = auto()
     NEGATE = auto()
     JOIN = auto()
@@ -45,23 +49,25 @@ class Op(Enum):
     AND = auto()
     OR = auto()
     CASE = auto()
-    """Conditions and results in turn, then the ELSE."""
+    """The operands are conditions and results in turn, and then the ELSE."""
 
 
 @dataclass(frozen=True, eq=False)
 class Expression:
+    """An expression is one node of a typed tree. Nodes compare by identity: use `fingerprint` to compare meanings."""
+
     type: Type
     operands: tuple["Expression", ...]
     length: int | None = field(default=None, kw_only=True)
-    """For a list of values."""
+    """For a list of values, this is how many there are."""
     size: int | None = field(default=None, kw_only=True)
-    """The bytes that a STRING takes in a binary layout, if that is known."""
+    """A STRING takes this many bytes in a binary layout, if that is known."""
     mask: bool | None = field(default=None, kw_only=True)
-    """Whether it is masked, where that doesn't follow from its operands."""
+    """This says whether the value is masked, where that doesn't follow from its operands."""
 
     @cached_property
     def masked(self) -> bool:
-        """All that is computed from a masked value is masked too, except for a count and the outcome of a test."""
+        """Returns whether it is masked. All that is computed from a masked value is, except a count or a test."""
         if self.mask is not None:
             return self.mask
         if isinstance(self, Window | Total) and self.name == "COUNT":
@@ -71,7 +77,7 @@ class Expression:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Equal for expressions that mean the same, however the plan spells them.
+        """Returns a hash that is equal for expressions that mean the same, however the plan spells them.
 
         It names stored state, so what goes into it is part of the state format.
         """
@@ -81,7 +87,7 @@ class Expression:
         raise NotImplementedError
 
     def walk(self) -> Iterator["Expression"]:
-        """Operands first."""
+        """Yields every node of the tree, each after its operands."""
         for operand in self.operands:
             yield from operand.walk()
         yield self
@@ -97,11 +103,13 @@ class Constant(Expression):
 
 @dataclass(frozen=True, eq=False)
 class FieldValue(Expression):
+    """This expression reads one column of a stream's record."""
+
     stream: str
-    """Or KEY."""
+    """This is the name of the stream, or KEY."""
     position: int
     origin: str
-    """The fingerprint of the declaration or the expression that the field comes from."""
+    """This is the fingerprint of the declaration or the expression that the field comes from."""
 
     @cached_property
     def fingerprint(self) -> str:
@@ -136,7 +144,7 @@ class FunctionCall(Expression):
 
 @dataclass(frozen=True, eq=False)
 class Window(Expression):
-    """An aggregate of its one operand."""
+    """A window aggregates its one operand over a key's last `width` records, or microseconds if it is `timed`."""
 
     name: str
     settings: tuple[Any, ...]
@@ -144,13 +152,13 @@ class Window(Expression):
     width: int
     timed: bool
     stream: str
-    """It takes in each record of this stream."""
+    """The window takes in each record of this stream."""
     records: str
-    """The fingerprint of which records those are."""
+    """This is the fingerprint of which records those are."""
 
     @property
     def reach(self) -> int:
-        """How many records fill a record window."""
+        """Returns how many records fill a record window."""
         return self.width + (isinstance(self.aggregate, Fold) and self.aggregate.looks_back)
 
     def _meaning(self) -> tuple[object, ...]:
@@ -159,7 +167,7 @@ class Window(Expression):
 
 @dataclass(frozen=True, eq=False)
 class Total(Expression):
-    """An aggregate of its one operand, over a group."""
+    """A total aggregates its one operand over a group."""
 
     name: str
     settings: tuple[Any, ...]
@@ -172,7 +180,7 @@ class Total(Expression):
 
 @dataclass(frozen=True, eq=False)
 class Element(Expression):
-    """One value of a list. With no position, each in turn, for the Mapped around it."""
+    """An element is one value of a list. With no position it is each in turn, for the `Mapped` around it."""
 
     position: int | None
 
@@ -182,7 +190,7 @@ class Element(Expression):
 
 @dataclass(frozen=True, eq=False)
 class Mapped(Expression):
-    """Its one operand, for each position of the lists in it."""
+    """This expression is a list: it computes its one operand for each position of the lists in that operand."""
 
     def _meaning(self) -> tuple[object, ...]:
         return "mapped", self.length
@@ -194,7 +202,7 @@ class Mapped(Expression):
 
 @dataclass(frozen=True, eq=False)
 class Reduction(Expression):
-    """MIN, MAX, AVG or SUM of all its operands' values."""
+    """A reduction is the MIN, MAX, AVG or SUM of all its operands' values."""
 
     name: str
 
@@ -202,8 +210,20 @@ class Reduction(Expression):
         return "reduction", self.name
 
 
+def nodes_in(expressions: Iterable[Expression | None], kind: type[E]) -> Iterator[E]:
+    """Yields the nodes of one kind in all of these expressions. A None among them is skipped."""
+    return (node for expression in expressions if expression for node in expression.walk() if isinstance(node, kind))
+
+
 def each_elements(expression: Expression) -> list[Element]:
-    return [node for node in expression.walk() if isinstance(node, Element) and node.position is None]
+    """Returns the uses of `[_]` in an expression."""
+    return [node for node in nodes_in([expression], Element) if node.position is None]
+
+
+def largest_size(values: Iterable[Expression]) -> int | None:
+    """Returns the `size` that holds any of these values, or None if one of theirs isn't known."""
+    sizes = [value.size for value in values]
+    return None if None in sizes else max(filter(None, sizes), default=None)
 
 
 def element(values: Expression, position: int | None) -> Element:
@@ -215,5 +235,5 @@ def constant(value: Any, type: Type) -> Constant:
 
 
 def is_null(expression: Expression) -> bool:
-    """Whether this is a written NULL, which takes whatever type its place asks for."""
+    """Returns whether this is a written NULL, which takes whatever type its place asks for."""
     return isinstance(expression, Constant) and expression.value is None

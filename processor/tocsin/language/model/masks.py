@@ -1,4 +1,4 @@
-"""MASK: the pseudonyms that stand for a field's values wherever people or other systems would see them.
+"""This module makes the pseudonyms that replace a MASK field's values wherever people or systems would see them.
 
 The engine computes with the real values. A pseudonym is a keyed hash, so it tells values apart, and can't be turned
 back by trying every card number.
@@ -32,15 +32,20 @@ def is_pseudonym(value: Any) -> bool:
 
 
 class Masker:
+    """A masker makes pseudonyms with an app's secret. Without one it uses a random secret of this process."""
+
     def __init__(self, secret: bytes = b"") -> None:
         self._secret = secret or _OF_THIS_PROCESS
 
     def adopt(self, secret: bytes) -> None:
-        """Goes by an app's secret from here on, for a plan that was checked before the app was known."""
+        """Switches to an app's secret, for a plan that was checked before the app was known."""
         self._secret = secret or self._secret
 
     def pseudonym(self, value: Any) -> Any:
-        """For a JSON value. NULL stays NULL, and a pseudonym stays itself, so that a dump can be replayed."""
+        """Returns a JSON value's pseudonym.
+
+        NULL stays NULL, and a pseudonym stays itself, so that dumps can be replayed.
+        """
         if value is None or is_pseudonym(value):
             return value
         if isinstance(value, list):
@@ -50,11 +55,11 @@ class Masker:
         return _PREFIX + hmac.digest(self._secret, show(value).encode(), "sha256").hex()[:_DIGITS]
 
     def hide(self, field: Field, value: Any) -> Any:
-        """For a value as the engine holds it."""
+        """Returns the pseudonym of a value in the form in which the engine holds it."""
         return self.pseudonym(to_json([field], [value])[field.name])
 
     def row(self, stream: Stream, row: Sequence[Any]) -> Sequence[Any]:
-        """A stream's record as it may be shown. It fits `shown_fields`."""
+        """Returns a stream's record as it may be shown. The result fits `shown_fields`."""
         if not stream.masked_places:
             return row
         shown = list(row)
@@ -63,27 +68,28 @@ class Masker:
         return shown
 
     def record(self, stream: Stream, row: Sequence[Any]) -> dict[str, Any]:
-        """The same, as JSON."""
+        """Returns a stream's record as it may be shown, as JSON."""
         record = to_json(stream.fields, row)
         for name in stream.masked_names:
             record[name] = self.pseudonym(record[name])
         return record
 
     def key_values(self, stream: Stream, values: Sequence[Any]) -> Sequence[Any]:
+        """Returns the values of a key, with pseudonyms in place of the masked ones."""
         if not stream.masked_keys:
             return values
         pairs = zip(stream.keys.values(), values, strict=True)
         return [self.hide(Field("", key.type), v) if key.masked and not is_pseudonym(v) else v for key, v in pairs]
 
     def key(self, stream: Stream, key: Any) -> dict[str, Any]:
-        """A key as it may be shown, as JSON. Its masked fields may be pseudonyms already."""
+        """Returns a key as it may be shown, as JSON. Its masked fields may be pseudonyms already."""
         if not stream.masked_keys:
             return stream.key_object(key)
         values = self.key_values(stream, key if isinstance(key, tuple) else [key])
         return to_json([Field(name, shown_value(value).type) for name, value in stream.keys.items()], values)
 
     def expression(self, expression: Expression) -> Expression:
-        """One that gives the pseudonyms of a masked expression's values."""
+        """Returns an expression for the pseudonyms of a masked expression. Any other is returned as it is."""
         if not expression.masked:
             return expression
         field = Field("", expression.type)
@@ -91,7 +97,7 @@ class Masker:
 
 
 def shown_field(field: Field) -> Field:
-    """A field that holds the pseudonyms of this one's values."""
+    """Returns a field that holds the pseudonyms of this one's values."""
     return Field(field.name, Type.STRING, field.length, None if field.length else _SIZE)
 
 
@@ -108,7 +114,7 @@ def shown_columns(columns: Sequence[Column]) -> tuple[Column, ...]:
 
 
 def shown_stream(stream: Stream) -> Stream:
-    """The stream as its firings have it, where a masked field is text."""
+    """Returns the stream as its firings have it, where a masked field is text."""
     if not (stream.masked_names or stream.masked_keys):
         return stream
     keys = {name: shown_value(value) for name, value in stream.keys.items()}

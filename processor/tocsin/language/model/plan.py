@@ -1,35 +1,53 @@
-"""A checked plan."""
+"""This module defines `Plan`, which is what the checker returns and the engine runs."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from tocsin.language.catalog import Catalog
-from tocsin.language.check.scope import Scope
-from tocsin.language.model.expressions import FieldValue
+from tocsin.language.errors import Place
+from tocsin.language.model.encodings import Output, SchemaFile
+from tocsin.language.model.expressions import Constant, FieldValue, nodes_in
 from tocsin.language.model.masks import Masker
 from tocsin.language.model.relations import Index, Inlet, TumblingWindows
 from tocsin.language.model.rules import Rule, Variable
-from tocsin.language.model.sources import Output, SchemaFile, Source
+from tocsin.language.model.sources import Source
 from tocsin.language.model.stages import Stage
 from tocsin.language.model.streams import Select, Stream
+from tocsin.language.syntax.tree import Duration
+
+
+@dataclass(eq=False, kw_only=True)
+class Definitions:
+    """These are the names that a plan defines, and what it masks. Stored rules and queries are checked against them."""
+
+    is_deployed: bool
+    lets: dict[str, Constant | Duration] = field(default_factory=dict)
+    variables: dict[str, Variable] = field(default_factory=dict)
+    defined_at: dict[str, Place] = field(default_factory=dict)
+    masked_variables: frozenset[str] = frozenset()
+    masked_inputs: set[str] = field(default_factory=set)
+    """These topics and files have a masked field."""
+    longest_duration: int = 0
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
+    """A plan is the checked form of a plan's text. It holds no state of any run."""
+
     text: str
     catalog: Catalog
     streams: Mapping[str, Stream]
-    """Those that the text names."""
+    """These are the streams that the text names. The stages also have the unnamed ones."""
     tables: Mapping[str, Source]
     rules: tuple[Rule, ...]
     stages: tuple[Stage, ...]
-    """Each comes after those that feed it."""
+    """Each stage comes after those that feed it."""
     variables: Mapping[str, Variable]
     longest_duration: int
-    scope: Scope
+    scope: Definitions
     notes: tuple[str, ...]
-    """What is allowed, but may not do what its author thinks."""
+    """These warn of what is allowed, but may not do what its author thinks."""
     masker: Masker
 
     @property
@@ -37,7 +55,7 @@ class Plan:
         return bool(self.scope.masked_inputs)
 
     def has_secrets_in(self, topic: str | None) -> bool:
-        """Whether any stream or table masks a field of this input."""
+        """Returns whether any stream or table masks a field of this input."""
         return topic in self.scope.masked_inputs
 
     @cached_property
@@ -50,18 +68,18 @@ class Plan:
 
     @cached_property
     def outputs(self) -> dict[str, Output]:
-        """By the name of the stream."""
+        """Returns the output topics, by the name of the stream that writes each."""
         return {name: s.output for name, s in self.streams.items() if isinstance(s, Select) and s.output}
 
     @property
     def schema_files(self) -> list[SchemaFile]:
-        """Those that its topics are read or written with."""
+        """Returns the schema files that the plan's topics are read or written with."""
         ends: list[Source | Output] = [*self.declared, *self.outputs.values()]
         formats = [end.format for end in ends if end.topic]
         return [part.schema_file for both in formats for part in (both.value, both.key) if part and part.schema_file]
 
     def stages_for(self, taps: Collection[str]) -> list[Stage]:
-        """What it takes to run the rules, and to hand out the records of these streams."""
+        """Returns the stages, cut down to what it takes to run the rules and to hand out the records of the `taps`."""
         stages = [needed for stage in self.stages if (needed := stage.needed_for(taps))]
         relayed = {root for stage in stages if stage.shuffled for root in stage.roots}
         idle = [stage for stage in stages if len(stage.streams) == 1 and not stage.rules and stage.own.isdisjoint(taps)]
@@ -77,26 +95,24 @@ class Plan:
 
     @cached_property
     def inlets(self) -> dict[Stream, Inlet]:
-        """By their outlets."""
+        """Returns the inlets, by their outlets."""
         return {inlet.outlet: inlet for stage in self.stages for inlet in stage.all_of(Inlet)}
 
     def origins(self, stage: Stage) -> list[str]:
-        """What a flow's records come from within a partition: its sources, or a shuffled space."""
+        """Returns where a stage's records come from within a partition: the names of sources, or a shuffled task's."""
         while not stage.shuffled and isinstance(root := stage.roots[0], Inlet):
             stage = self.feeder_of(root)
-        return (
-            [stage.task_name]
-            if stage.shuffled
-            else [root.name for root in stage.roots if not root.can_repeat] or [stage.roots[0].name]
-        )
+        if stage.shuffled:
+            return [stage.task_name]
+        return [root.name for root in stage.roots if not root.can_repeat] or [stage.roots[0].name]
 
     def feeder_of(self, inlet: Inlet) -> Stage:
         return next(stage for stage in self.stages if inlet.outlet.name in stage.own)
 
     def carried(self, root: Stream) -> list[int]:
-        """The positions of the columns that have to travel to a flow's root."""
+        """Returns the positions of the columns that have to travel to a stage's root."""
         if not isinstance(root, Inlet) or isinstance(root.outlet, TumblingWindows):
             return list(range(len(root.columns)))
         readers = {stream for stage in self.stages for stream in stage.streams.values() if root in stream.inputs}
-        nodes = [node for reader in readers for expression in reader.reads for node in expression.walk()]
-        return sorted({node.position for node in nodes if isinstance(node, FieldValue) and node.stream == root.name})
+        values = (value for reader in readers for value in nodes_in(reader.reads, FieldValue))
+        return sorted({value.position for value in values if value.stream == root.name})

@@ -1,4 +1,4 @@
-"""The streams that join others, index them, or take their records to another key."""
+"""These streams join other streams, index them, group them, or take their records to another key."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,8 +13,10 @@ from tocsin.plugin import Fold
 
 @dataclass(frozen=True, eq=False)
 class Union(Stream):
+    """A union has the records of both its inputs."""
+
     sides: tuple[tuple[Expression, ...], ...]
-    """For each input, the value of each column."""
+    """For each input, this has the value of each column."""
 
     @cached_property
     def copies(self) -> int:
@@ -22,40 +24,40 @@ class Union(Stream):
 
     @property
     def overlaps(self) -> bool:
-        """Whether both inputs can have a record in one slot."""
+        """Returns whether both inputs can have a record at the same instant, because they share a root."""
         return bool(set(self.inputs[0].roots) & set(self.inputs[1].roots))
 
 
 @dataclass(frozen=True, eq=False)
 class Paired(Stream):
-    """Each record of the first input, followed by the key's latest of the second."""
+    """This stream has each record of the first input, followed by the key's latest record of the second."""
 
     @property
-    def givers(self) -> Sequence[Stream]:
+    def record_inputs(self) -> Sequence[Stream]:
         return self.inputs[:1]
 
 
 @dataclass(frozen=True)
 class Match:
-    """How a record finds its row: by the table's KEY fields, or by a range."""
+    """A match says how a record finds its row in a table: by the KEY fields, or by a range."""
 
     values: tuple[Expression, ...]
-    """One for each KEY field, or the one that is in the range."""
+    """There is one value for each KEY field, or else the one value that is in the range."""
     bounds: tuple[int, int] | None = None
-    """The positions of the fields that hold the range's ends."""
+    """These are the positions of the fields that hold the range's ends."""
     open_ends: tuple[bool, bool] = (False, False)
 
 
 @dataclass(frozen=True, eq=False)
 class LookedUp(Stream):
-    """Each record of its input, followed by fields of a table's row."""
+    """This stream has each record of its input, followed by fields of a table's row."""
 
     table: Source
     match: Match
     places: tuple[int, ...]
-    """Of those fields in the row."""
+    """These are the positions of those fields in the row."""
     owner: str
-    """The SELECT that it is part of."""
+    """This is the name of the SELECT that has the LOOKUP."""
 
     @property
     def reads(self) -> Sequence[Expression]:
@@ -64,10 +66,10 @@ class LookedUp(Stream):
 
 @dataclass(frozen=True, eq=False)
 class Index(Stream):
-    """Its input's columns, then `expired`."""
+    """An index keeps each key's latest record. It has its input's columns, then `expired`."""
 
     ttl: int | None
-    """None for entries that never expire. With `ttl_column`, it is for a record in which that is NULL."""
+    """This is None for entries that never expire. With `ttl_column`, it applies where that column is NULL."""
     ttl_column: int | None
 
     stands = makes_records = always_runs = True
@@ -75,13 +77,13 @@ class Index(Stream):
 
 @dataclass(frozen=True, eq=False)
 class Outlet(Stream):
-    """Where its input's records leave their flow, for an Inlet."""
+    """An outlet is where records leave their stage, for an `Inlet` of another."""
 
     owner: str
     values: tuple[Expression, ...]
     key_values: tuple[Expression, ...]
     rolled_up: bool = False
-    """Each record also goes to every shorter start of its key, filled up with NULLs."""
+    """If this is set, each record also goes to every shorter prefix of its key, filled up with NULLs."""
 
     always_runs = True
 
@@ -96,7 +98,10 @@ class Outlet(Stream):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class EntryOutlet(Outlet):
-    """Tells groups of the entries that join, change and leave them. Its Inlet ends in two columns more."""
+    """This outlet tells live groups which entries join, change and leave them.
+
+    Its inlet has two more columns at the end: which entry it is, and whether it is alive.
+    """
 
     index: Index
     where: Expression | None
@@ -108,7 +113,7 @@ class EntryOutlet(Outlet):
 
 @dataclass(frozen=True, eq=False)
 class TumblingWindows(Stream):
-    """GROUP BY ... EVERY. Its flushes leave the flow, for an Inlet."""
+    """This stream is a GROUP BY ... EVERY. Its flushes leave the stage, for an `Inlet`."""
 
     owner: str
     totals: tuple[Total, ...]
@@ -123,13 +128,13 @@ class TumblingWindows(Stream):
 
     @property
     def has_baselines(self) -> bool:
-        """Whether a total starts from the last value of the period before, as INCREASE does."""
+        """Returns whether a total starts from the last value of the window before, as INCREASE does."""
         return any(isinstance(total.aggregate, Fold) and total.aggregate.baseline for total in self.totals)
 
 
 @dataclass(frozen=True, eq=False)
 class LiveGroups(Stream):
-    """GROUP BY over an index's entries. It has a column for each total."""
+    """This stream is a GROUP BY over an index's entries. It has a column for each total."""
 
     owner: str
     totals: tuple[Total, ...]
@@ -138,20 +143,20 @@ class LiveGroups(Stream):
 
     @property
     def reads(self) -> Sequence[Expression]:
-        """Which entry it is and whether it is alive, then the totals' operands."""
+        """Returns which entry it is and whether it is alive, then the totals' operands."""
         return [*(column.value for column in self.inputs[0].columns[-2:]), *(t.operands[0] for t in self.totals)]
 
 
 @dataclass(frozen=True, eq=False)
 class Inlet(Stream):
-    """The root of a flow whose records come from another flow."""
+    """An inlet is the root of a stage whose records come from another stage."""
 
     outlet: Outlet | TumblingWindows
     local: bool
-    """Whether all of a key's records are in one partition already."""
+    """This is set if all of a key's records are in one partition already, so that they need no shuffle."""
 
     @cached_property
-    def sources(self) -> list[Source]:
+    def sources(self) -> list[Stream]:
         return self.outlet.sources
 
     @cached_property
@@ -167,17 +172,21 @@ class Inlet(Stream):
 
 
 def derived(name: str, parent: Stream, **changes: Any) -> dict[str, Any]:
-    """The arguments for a stream that is no signal, and has its parent's key and records unless they are changed."""
+    """Returns the constructor arguments for a stream that is no signal, and has its parent's key and records.
+
+    `changes` replace or add arguments.
+    """
     traits = {"keys": parent.keys, "labels": parent.labels, "records": parent.records, "inputs": (parent,)}
     return {"name": name, "columns": (), "forget_after": None, "interval": None, "start": 0} | traits | changes
 
 
 def held_by(stream: str, columns: Sequence[Column]) -> tuple[Column, ...]:
-    """The same columns, to be read from another stream."""
+    """Returns the same columns, to be read from the named stream."""
     return tuple(
         Column(c.name, field_like(c.value, stream, n, c.value.fingerprint), c.first) for n, c in enumerate(columns)
     )
 
 
 def field_like(value: Expression, stream: str, position: int, origin: str) -> FieldValue:
+    """Returns a field with the type, shape and mask of `value`."""
     return FieldValue(value.type, (), stream, position, origin, length=value.length, size=value.size, mask=value.masked)

@@ -1,4 +1,4 @@
-"""The variables and rules of a checked plan."""
+"""These classes are the variables and rules of a checked plan."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,51 +11,56 @@ from tocsin.plugin import Action, Call, Needs, Type
 
 @dataclass(frozen=True)
 class Variable:
+    """A variable is a VAR. Each key has a value of its own."""
+
     name: str
     type: Type
     initial: Any
 
     @property
     def column_name(self) -> str:
+        """Returns the name of the state column that holds the variable."""
         return f"variable:{self.name}:{self.type.widest.name}"
 
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """One action of one rule."""
+    """A step is one action of one rule."""
 
     name: str
-    """The action's name, and which use of that action in the rule this is."""
+    """This is the action's name, and which use of that action in the rule this is."""
     action: Action
     call: Call
     needs: Needs
     expressions: Mapping[str, Expression]
     variables: tuple[str, ...]
-    """Those that it may write."""
+    """The action may write these variables."""
 
 
 @dataclass(frozen=True, eq=False)
 class Rule:
+    """A rule is a checked RULE statement, of the plan or stored."""
+
     name: str
     stream: Stream
     condition: Expression
     hold: int
-    """FOR, or 0."""
+    """This is the duration after FOR, or 0."""
     until: Expression | None
     throttle: int
     episodic: bool
     steps: tuple[Step, ...]
     generation: int = 0
     installed: int | None = None
-    """For a stored rule, the version at which it was. One that is installed again has none of the old one's state."""
+    """A stored rule was installed at this version. One that is installed again has none of the old one's state."""
     version: int | None = None
     until_hold: int = 0
-    """The FOR after UNTIL, or 0."""
+    """This is the duration of the FOR after UNTIL, or 0."""
     renamed_from: str | None = None
 
     @property
     def id(self) -> str:
-        """What it goes by among the rules and output topics that can be suspended."""
+        """Returns the rule's id among the rules and output topics that can be suspended."""
         return f"rule {self.name} on {self.stream.name}"
 
     @property
@@ -64,7 +69,7 @@ class Rule:
 
     @property
     def is_probe(self) -> bool:
-        """Whether a backtest has added it to look at records. Its name is one that no plan could use."""
+        """Returns whether a backtest has added the rule to look at records. No plan could use such a rule's name."""
         return self.name.startswith('"')
 
     @property
@@ -74,6 +79,10 @@ class Rule:
     @property
     def has_timer(self) -> bool:
         return bool(self.stream.standing and (self.hold or self.throttle))
+
+    @property
+    def written_variables(self) -> list[str]:
+        return [name for step in self.steps for name in step.variables]
 
     @property
     def expressions(self) -> list[Expression]:

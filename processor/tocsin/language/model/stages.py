@@ -1,4 +1,4 @@
-"""The parts of a plan that are each compiled into one loop."""
+"""A stage is a part of a plan that has one key. The engine runs it as a pipeline of operators."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from functools import cached_property
 from math import gcd, lcm
 from typing import TypeVar
 
-from tocsin.language.model.expressions import Expression, VariableValue, Window
+from tocsin.language.model.expressions import Expression, VariableValue, Window, nodes_in
 from tocsin.language.model.relations import Index, Inlet, LiveGroups, Outlet, Paired, TumblingWindows
 from tocsin.language.model.rules import Rule
 from tocsin.language.model.sources import Source
@@ -18,31 +18,34 @@ S = TypeVar("S", bound=Stream)
 
 
 def output_id(stream: str) -> str:
-    """The id of a stream's INTO TOPIC. See `Rule.id`."""
+    """Returns the id of a stream's INTO TOPIC. See `Rule.id`."""
     return f"stream {stream}"
 
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """Streams that are computed together, slot by slot, and share their keys and a clock.
+    """A stage is a set of streams that are computed together, and share their keys and a watermark.
 
-    A stream that several flows need is computed in each, so that none waits for a topic it doesn't read.
+    A stream that several stages need is computed in each, so that none waits for a topic it doesn't read.
     """
 
     name: str
     streams: Mapping[str, Stream]
-    """Each comes after those that it is derived from."""
+    """Each stream comes after those that it is derived from."""
     own: frozenset[str]
-    """The names of those whose records this flow hands out."""
+    """These are the names of the streams whose records this stage hands out."""
     rules: tuple[Rule, ...]
     roots: tuple[Stream, ...]
-    """The sources and inlets that its records come from. Of two records with one clock, the earlier root's is first."""
+    """Records come from these sources and inlets. Of two records with one watermark, the earlier root's is first."""
     shuffled: bool
-    """Whether they come through the shuffle, which takes each to the partition of its key."""
+    """This is set if the records come through the shuffle, which takes each to the partition of its key."""
     longest_stored: int = 0
-    """The longest duration in its stored rules. Other flows' don't count, as their changes don't compile this anew."""
+    """This is the longest duration in the stage's stored rules.
+
+    Those of other stages don't count, since a change to them doesn't compile this stage again.
+    """
     suspended: frozenset[str] = frozenset()
-    """The ids of its rules and output topics that are given no record, since what they read is being warmed."""
+    """These are the ids of the rules and output topics that get no records, since what they read is being warmed."""
 
     @cached_property
     def sources(self) -> list[Source]:
@@ -54,7 +57,7 @@ class Stage:
 
     @property
     def task_name(self) -> str:
-        """The name of its state."""
+        """Returns the name of the stage's task in each partition. Its state is stored under this name."""
         return f"{self.name}({','.join(type.name for type in self.key_types)})"
 
     @property
@@ -63,21 +66,21 @@ class Stage:
 
     @cached_property
     def branches(self) -> dict[frozenset[Stream], Stream]:
-        """Where several roots are merged: the streams' origins, each with a stream that goes by their FORGET AFTER."""
+        """Where several roots merge, maps each set of origins to a stream that follows their FORGET AFTER."""
         if self.tick or len(self.roots) == 1:
             return {}
         return {stream.origins: stream for stream in self.streams.values() if stream.lifetime is None}
 
     @cached_property
     def tick(self) -> Fraction | None:
-        """The step of the signals' common time grid, in seconds. None if there are none."""
+        """Returns the step of the signals' common time grid in seconds, or None if the stage has no signals."""
         intervals = [stream.interval for stream in self.streams.values() if stream.interval]
         if not intervals:
             return None
         return Fraction(gcd(*(i.numerator for i in intervals)), lcm(*(i.denominator for i in intervals)))
 
     def needed_for(self, taps: Collection[str]) -> "Stage | None":
-        """Without the streams that nothing reads or keeps. None if that is all of its signals."""
+        """Returns the stage without the streams that nothing reads or keeps, or None if that is all of its signals."""
         wanted = [rule.stream for rule in self.rules] + ([] if self.tick else list(self.roots))
         wanted += [s for name, s in self.streams.items() if name in self.own and (name in taps or s.always_runs)]
         needed = {stream for reader in wanted for stream in reader.lineage}
@@ -86,11 +89,12 @@ class Stage:
         return replace(self, streams=streams, roots=roots) if streams else None
 
     def suspending(self, ids: Collection[str]) -> "Stage":
+        """Returns the stage with those of these rules and output topics suspended that are its own."""
         own = (*(rule.id for rule in self.rules), *map(output_id, self.own)) if ids else ()
         return replace(self, suspended=frozenset(id for id in own if id in ids))
 
     def idle(self) -> "Stage":
-        """With nothing but its roots."""
+        """Returns the stage with nothing but its roots."""
         return replace(self, streams={root.name: root for root in self.roots}, rules=())
 
     def all_of(self, kind: type[S]) -> list[S]:
@@ -98,13 +102,14 @@ class Stage:
 
     @cached_property
     def windows(self) -> dict[str, Window]:
-        """By fingerprint: one window serves all who ask for the same."""
+        """Returns the windows by fingerprint. One window serves all the expressions that ask for the same."""
         return {node.fingerprint: node for _, node in self._nodes() if isinstance(node, Window)}
 
     @cached_property
     def variable_users(self) -> dict[str, list[Stream]]:
+        """Returns the streams that read or write each variable."""
         uses = [(node.name, stream) for stream, node in self._nodes() if isinstance(node, VariableValue)]
-        uses += [(name, rule.stream) for rule in self.rules for step in rule.steps for name in step.variables]
+        uses += [(name, rule.stream) for rule in self.rules for name in rule.written_variables]
         users: dict[str, list[Stream]] = {}
         for name, stream in uses:
             users.setdefault(name, []).append(stream)
@@ -116,26 +121,24 @@ class Stage:
 
     @property
     def stateful(self) -> bool:
-        """Whether a record's result can depend on the key's other records."""
+        """Returns whether a record's result can depend on the key's other records."""
         return self._remembers or bool(self.all_of(TumblingWindows))
 
     @cached_property
     def only_passes_on(self) -> bool:
-        """Whether it can drop a key as soon as it has no open group. That matters where keys are seen once."""
+        """Returns whether a key can be dropped once it has no open group. That matters where keys are seen once."""
         hands_on = any(isinstance(stream, Outlet | TumblingWindows | Inlet) for stream in self.streams.values())
         return hands_on and not (self.rules or self._remembers)
 
     @property
     def _remembers(self) -> bool:
-        patient = any(rule.episodic or rule.hold or rule.throttle for rule in self.rules)
+        rule_state = any(rule.episodic or rule.hold or rule.throttle for rule in self.rules)
         keeps = any(isinstance(s, Rearranged | Paired | Index | LiveGroups) for s in self.streams.values())
         keeps |= any(tumbling.has_baselines for tumbling in self.all_of(TumblingWindows))
-        return bool(patient or keeps or self.tick or self.windows or self.variable_users or self.spans)
+        return bool(rule_state or keeps or self.tick or self.windows or self.variable_users or self.spans)
 
     def _nodes(self) -> Iterator[tuple[Stream, Expression]]:
         for stream in self.streams.values():
-            for expression in stream.reads:
-                yield from ((stream, node) for node in expression.walk())
+            yield from ((stream, node) for node in nodes_in(stream.reads, Expression))
         for rule in self.rules:
-            for expression in rule.expressions:
-                yield from ((rule.stream, node) for node in expression.walk())
+            yield from ((rule.stream, node) for node in nodes_in(rule.expressions, Expression))

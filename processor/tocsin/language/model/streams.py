@@ -1,4 +1,4 @@
-"""The streams of a checked plan."""
+"""This module defines `Stream`, and the streams of a SELECT and of the signal algebra. `relations.py` has the rest."""
 
 import math
 from collections import Counter
@@ -7,23 +7,21 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from fractions import Fraction
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, cast
+from typing import Any, ClassVar
 
+from tocsin.language.model.encodings import Output
 from tocsin.language.model.expressions import Expression, FieldValue, element, fingerprint
 from tocsin.plugin import Field, Type, to_json
-
-if TYPE_CHECKING:
-    from tocsin.language.model.sources import Output, Source
 
 
 @dataclass(frozen=True)
 class Column:
-    """One value of a record. An array is one, and so is a run of fields that came from `@` or `[_]`."""
+    """A column is one value of a record. An array is one, and so is a run of fields that came from `@` or `[_]`."""
 
     name: str | None
     value: FieldValue
     first: int | None = None
-    """For a run, whose fields are called `<name>_<first>` and onward. An unnamed run has 0."""
+    """The fields of a run are called `<name>_<first>` and onward. It is 0 for an unnamed run, and None for no run."""
 
     @property
     def width(self) -> int:
@@ -48,6 +46,7 @@ class Column:
         return None if self.value.length is None else [None] * self.value.length
 
     def find(self, name: str) -> Expression | None:
+        """Returns the value of the field with this name, if the column has it."""
         if self.first is None:
             return self.value if name == self.name else None
         prefix, _, number = name.rpartition("_")
@@ -58,36 +57,41 @@ class Column:
 
 @dataclass(frozen=True, eq=False)
 class Stream:
+    """A stream is a node in the plan's graph: a sequence of records for each key, computed from its `inputs`.
+
+    A stream with no inputs is a root, which is a `Source` or an `Inlet`.
+    """
+
     name: str
     columns: tuple[Column, ...]
     inputs: tuple["Stream", ...]
     keys: Mapping[str, FieldValue]
     labels: frozenset[str]
-    """The origins of the key and time fields, which say whose a sample is and are no part of it."""
+    """These are the origins of the key and time fields, which identify a sample and are no part of its values."""
     forget_after: int | None
-    """Only where the stream has the clause itself."""
+    """This is set only if the stream itself has a FORGET AFTER. See also `forgets_after`."""
     records: str
-    """The fingerprint of which records this stream has, whatever their fields."""
+    """This is the fingerprint of which records the stream has, whatever their fields."""
     interval: Fraction | None
-    """In seconds. A stream that has one is a signal."""
+    """This is the time between records, in seconds. A stream that has one is a signal."""
     start: int
-    """The number of its first record."""
+    """This is the number of the first record."""
 
     stands: ClassVar[bool] = False
-    """Whether a record holds until the next one, so that time alone can complete a FOR."""
+    """If this is set, a record holds until the next one, so that time alone can complete a FOR."""
     makes_records: ClassVar[bool] = False
-    """Whether timers give it records, with times that its input never had."""
+    """If this is set, timers give the stream records, with times that its input never had."""
     always_runs: ClassVar[bool] = False
-    """Whether it is computed even if no rule needs it, for the sake of another flow or of queries."""
+    """If this is set, the stream is computed even if no rule needs it, for another stage or for queries."""
 
     @property
     def title(self) -> str:
-        """What messages call it."""
+        """Returns the name by which messages call the stream."""
         return self.name.lstrip('"').partition(" ")[0] if not self.is_named else self.name
 
     @property
     def reads(self) -> Sequence[Expression]:
-        """What it computes from its inputs' records."""
+        """Returns the expressions that the stream computes from its inputs' records."""
         return [column.value for parent in self.inputs for column in parent.columns]
 
     @property
@@ -96,17 +100,17 @@ class Stream:
 
     @cached_property
     def holdback(self) -> int:
-        """For a root: how far its clock can be behind its sources', because it waits for flushes."""
+        """Returns how far a root's watermark can be behind that of its sources, because it waits for flushes."""
         return 0
 
     @cached_property
     def copies(self) -> int:
-        """At most how many records one of each source gives it. Signals have a limit of their own."""
-        return max((giver.copies for giver in self.givers), default=1)
+        """Returns the most records that one record of each source can become here. Signals have their own limit."""
+        return max((giver.copies for giver in self.record_inputs), default=1)
 
     @cached_property
     def column_ids(self) -> list[str]:
-        """Names under which saved values find their columns again after an edit."""
+        """Returns the names under which saved values find their columns again after an edit."""
         seen: Counter[str] = Counter()
         ids = [f"{c.name}:{c.value.type.widest.name}{f'[{n}]' if (n := c.value.length) else ''}" for c in self.columns]
         for n, id in enumerate(ids):
@@ -116,7 +120,7 @@ class Stream:
 
     @property
     def is_named(self) -> bool:
-        """Whether the plan names it. The result of an operator has a name that no plan could use."""
+        """Returns whether the plan names the stream. The result of an operator has a name that no plan could use."""
         return not self.name.startswith('"')
 
     @cached_property
@@ -137,17 +141,17 @@ class Stream:
 
     @cached_property
     def decimals(self) -> list[tuple[int, str]]:
-        """The position and the name of each field that is one DECIMAL, and is not masked."""
+        """Returns the position and the name of each field that is one DECIMAL, and is not masked."""
         decimals = ((n, f.name) for n, f in enumerate(self.fields) if f.type is Type.DECIMAL and not f.length)
         return [(n, name) for n, name in decimals if name not in self.masked_names]
 
     @cached_property
     def readable(self) -> list[str]:
-        """The names of the fields, then of the key fields that the stream doesn't carry."""
+        """Returns the names of the fields, then of the key fields that the stream doesn't carry."""
         return list(dict.fromkeys([*(field.name for field in self.fields), *self.keys]))
 
     def key_object(self, key: Any) -> dict[str, Any]:
-        """A key as JSON, with its real values. What is shown comes from `Masker.key`."""
+        """Returns a key as JSON, with its real values. To show a key, use `Masker.key`."""
         return to_json(self._key_fields, key if isinstance(key, tuple) else [key])
 
     @cached_property
@@ -156,30 +160,30 @@ class Stream:
 
     @cached_property
     def lineage(self) -> list["Stream"]:
-        """This stream, then all that it is derived from under the same key."""
+        """Returns this stream, then all that it is derived from under the same key."""
         return self._reached(lambda stream: stream.inputs)
 
     @property
-    def givers(self) -> Sequence["Stream"]:
-        """The inputs whose records become its own. The others only lend fields."""
+    def record_inputs(self) -> Sequence["Stream"]:
+        """Returns the inputs whose records become this stream's. The other inputs only add fields."""
         return self.inputs
 
     @cached_property
     def spine(self) -> list["Stream"]:
-        """The part of its lineage that its records come through."""
-        return self._reached(lambda stream: stream.givers)
+        """Returns the part of the lineage that the stream's records come through."""
+        return self._reached(lambda stream: stream.record_inputs)
 
     @cached_property
     def origins(self) -> frozenset["Stream"]:
-        """The roots of its spine. Their records keep a key alive, and their tombstones retire it."""
+        """Returns the roots of the spine. Their records keep a key alive, and their tombstones retire it."""
         return frozenset(stream for stream in self.spine if not stream.inputs)
 
     @cached_property
     def standing(self) -> "Stream | None":
-        """The stream that stands, if this one's records are some of that one's."""
+        """Returns the index or live groups whose records this stream passes on, if there is one. See `stands`."""
         stream = self
-        while not stream.stands and len(stream.givers) == 1:
-            stream = stream.givers[0]
+        while not stream.stands and len(stream.record_inputs) == 1:
+            stream = stream.record_inputs[0]
         return stream if stream.stands else None
 
     def _reached(self, parents: Callable[["Stream"], Sequence["Stream"]]) -> list["Stream"]:
@@ -191,39 +195,36 @@ class Stream:
 
     @cached_property
     def roots(self) -> list["Stream"]:
-        """The sources and inlets in its lineage, from left to right."""
-        found: dict[Stream, None] = {}
-        waiting = [self]
-        while waiting:
-            if (stream := waiting.pop()) not in found:
-                found[stream] = None
-                waiting += reversed(stream.inputs)
-        return [stream for stream in found if not stream.inputs]
+        """Returns the sources and inlets in the lineage, from left to right."""
+        return roots_of(self, lambda stream: stream.inputs)
 
     @cached_property
-    def sources(self) -> list["Source"]:
-        """The declared streams that it comes from, under whatever key."""
+    def sources(self) -> list["Stream"]:
+        """Returns the declared streams that this one comes from, under whatever key."""
         if not self.inputs:
-            return [cast("Source", self)]
+            return [self]
         return list(dict.fromkeys(source for root in self.roots for source in root.sources))
 
     @cached_property
     def timeline(self) -> tuple[str, ...]:
-        """The streams whose records move the key's latest time, as this stream's windows and rules see it."""
+        """Returns the names of the streams whose records move a key's latest time, as this one's windows and rules see
+        it.
+        """
         return tuple(sorted(s.name for s in self.sequence.spine if s.makes_records or not s.inputs))
 
     @property
     def forgets_after(self) -> int | None:
+        """Returns the FORGET AFTER that applies to the stream's state, wherever it is written."""
         return max(stream.forget_after or 0 for stream in ([self.lifetime] if self.lifetime else self.origins)) or None
 
     @cached_property
     def sequence(self) -> "Stream":
-        """The first stream that has the very records of this one."""
+        """Returns the first stream that has exactly the same records as this one."""
         return next(stream for stream in reversed(self.spine) if stream.records == self.records)
 
     @cached_property
     def lifetime(self) -> "Stream | None":
-        """The SELECT whose FORGET AFTER rules this stream's state. None where the sources' does."""
+        """Returns the SELECT whose FORGET AFTER applies to this stream's state, or None if that of the sources does."""
         stream = self
         while len(stream.inputs) == 1 or (stream.inputs and stream.records == stream.inputs[0].records):
             if stream.forget_after:
@@ -233,7 +234,7 @@ class Stream:
 
     @property
     def lag(self) -> Fraction:
-        """At most how long after its own instant a signal's record can be computed."""
+        """Returns the most seconds after its own instant at which a signal's record can be computed."""
         stream = self
         while stream.inputs and not isinstance(stream, Rearranged):
             stream = stream.inputs[0]
@@ -241,18 +242,18 @@ class Stream:
 
     @cached_property
     def drifts(self) -> bool:
-        """Whether each record comes later after its instant than the one before."""
+        """Returns whether each record comes later after its instant than the one before."""
         picks = [feed for stream in self.lineage if isinstance(stream, Rearranged) for feed in stream.feeds]
         return any(feed.drifts for feed in picks)
 
 
 @dataclass(frozen=True, eq=False)
 class Select(Stream):
-    """A reducer is one too."""
+    """This stream computes an expression for each column. It stands for a SELECT, or for a reducer in a FROM."""
 
     expressions: tuple[Expression, ...]
-    where: Expression | None
-    output: "Output | None"
+    where: Expression | None = None
+    output: Output | None = None
 
     @property
     def reads(self) -> Sequence[Expression]:
@@ -265,7 +266,7 @@ class Select(Stream):
 
 @dataclass(frozen=True)
 class Pick:
-    """Record n reads its operand's record floor(scale * n + offset)."""
+    """A pick says that record n of an operator reads record floor(scale * n + offset) of its operand."""
 
     scale: Fraction
     offset: Fraction = Fraction(0)
@@ -278,25 +279,25 @@ class Pick:
         return math.floor(self.scale * n + self.offset)
 
     def first_reaching(self, position: int) -> int:
-        """The least n that reads this position or a later one."""
+        """Returns the least n that reads this position or a later one."""
         return max(0, math.ceil((position - self.offset) / self.scale))
 
 
 @dataclass(frozen=True)
 class Feed:
-    """What an operator reads of one operand."""
+    """A feed says what an operator reads of one operand."""
 
     stream: Stream
     values: tuple[Expression, ...]
     pick: Pick
-    """Of the newest record that is read, or for `@`, of the newest of the flattened fields."""
+    """This picks the newest record that is read, or for `@`, the newest of the flattened fields."""
     span: int | None = None
-    """For `@`: how many flattened fields are read."""
+    """For `@`, this is how many flattened fields are read."""
     drifts: bool = False
 
     @property
     def per_record(self) -> int:
-        """How many positions each record of the operand takes."""
+        """Returns how many positions each record of the operand takes."""
         return sum(value.length or 1 for value in self.values) if self.span else 1
 
     @property
@@ -309,24 +310,37 @@ class Feed:
 
 
 class Shape(Enum):
+    """A shape says how an operator lays out what it reads."""
+
     SIDE_BY_SIDE = auto()
     """A record has the columns of each feed in turn."""
     ALTERNATING = auto()
-    """It has those of the first feed where that one's pick is about to move on, or else the second's."""
+    """A record has the first feed's columns where that feed's pick is about to move on, and else the second's."""
     NEWEST_FIRST = auto()
     OLDEST_FIRST = auto()
 
 
 @dataclass(frozen=True, eq=False)
 class Rearranged(Stream):
-    """The result of one operator of the algebra."""
+    """This stream is the result of one operator of the signal algebra."""
 
     shape: Shape
     feeds: tuple[Feed, ...]
     delay: Fraction
-    """Its lag."""
+    """This is the stream's `lag`."""
+
+
+def roots_of(last: Stream, parents: Callable[[Stream], Sequence[Stream]]) -> list[Stream]:
+    """Returns the roots above a stream, depth first. `parents` returns a stream's inputs in the order to visit."""
+    found: dict[Stream, None] = {}
+    waiting = [last]
+    while waiting:
+        if (stream := waiting.pop()) not in found:
+            found[stream] = None
+            waiting += reversed(parents(stream))
+    return [stream for stream in found if not stream.inputs]
 
 
 def samples(columns: Sequence[Column], labels: frozenset[str]) -> list[FieldValue]:
-    """What `@`, `[_]` and the reducers take of a record."""
+    """Returns the values that `@`, `[_]` and the reducers take of a record, which are all but its key and time."""
     return [column.value for column in columns if column.value.origin not in labels]

@@ -1,1 +1,1 @@
-"""The grammar, and the parser that turns a plan's text into a syntax tree."""
+"""This package parses the text of a plan or a query. Start at `grammar.lark`; `parser.py` builds the `tree`."""

@@ -1,21 +1,20 @@
-"""The parser's complaints, put in a user's words."""
+"""This module puts the parser's errors into a user's words."""
 
 import difflib
 import re
 
 from lark import UnexpectedInput, UnexpectedToken
 
-from tocsin.language.errors import Mistake, Place
+from tocsin.language.errors import Mistake, Place, Unexpected
 from tocsin.plugin import did_you_mean, quote
 
 _STATEMENTS = ("LET", "VAR", "DECLARE", "SELECT", "INDEX", "RULE")
-_OPERATORS = frozenset(
-    {"AND", "OR", "IS", "IN", "LIKE", "BETWEEN", "COMPARE", "GREATER", "PLUS", "MINUS", "STAR", "SLASH", "CARET"}
-)
+_SYMBOLS = frozenset({"COMPARE", "GREATER", "PLUS", "MINUS", "STAR", "SLASH", "CARET"})
+_OPERATORS = _SYMBOLS | {"AND", "OR", "IS", "IN", "LIKE", "BETWEEN"}
 _STREAM_OPERATORS = frozenset({"HASH", "AMPERSAND", "PERCENT", "AT", "UNION"})
 _RQL_STORAGE = frozenset({"STORAGE", "SUBSTRAT", "ROTATION", "VOLATILE", "RETENTION", "HOLD", "DISPOSABLE"})
 _SELDOM = frozenset({"BASE64", "HEADER", "METADATA", "UNIT", "SCHEMA"})
-"""Left out of what is expected, to keep it short."""
+"""These keywords are left out of the list of what is expected, to keep it short."""
 _SPELLINGS = {
     "EACH_FIELD": "_",
     "NAME": "a name",
@@ -41,23 +40,26 @@ _HABITS = {
 }
 
 
-def explain(error: UnexpectedInput, text: str) -> Mistake:
+def explain(error: UnexpectedInput, text: str, subject: str) -> Mistake:
+    """Returns the mistake for one of Lark's errors. `subject` is what to call the text, such as "the plan"."""
     token = error.token if isinstance(error, UnexpectedToken) else None
     expected = {name.lstrip("_") for name in error.interactive_parser.accepts()}
     if token is not None and token.type == "$END":
         place = Place(token.end_line or 1, token.end_column or 1)
-        return Mistake(place, f"the plan ends too early: expected {_describe(expected)}")
+        return Mistake(place, f"{subject} ends too early: expected {_describe(expected)}")
     start = error.pos_in_stream or 0
     found = str(token or re.match(r"\w+|.", text[start:], re.DOTALL)[0])  # type: ignore[index]
     place = Place(error.line, error.column, len(found))
     message = f"expected {_describe(expected)}, but found {quote(found)}"
-    return _misspelt_statement(text, place) or Mistake(
-        place, message, _hint(found, expected, text[max(start - 1, 0) : start + 2])
-    )
+    hint = _hint(found, expected, text[max(start - 1, 0) : start + 2])
+    return _misspelt_statement(text, place) or Unexpected(place, message, hint)
 
 
 def _misspelt_statement(text: str, place: Place) -> Mistake | None:
-    """After an action, a misspelt keyword reads as an option, and the error comes later in its line."""
+    """Returns a mistake if the line starts with a misspelt keyword.
+
+    After an action, such a word reads as an option, so the parser's error comes later in the line.
+    """
     word = re.match(r"\s*([A-Z]+)\s", text.split("\n")[place.line - 1])
     if word and word[1] not in (*_STATEMENTS, "SET", "ALERT"):
         at = Place(place.line, word.start(1) + 1, len(word[1]))
@@ -97,10 +99,5 @@ def _hint(found: str, expected: set[str], surroundings: str) -> str | None:
             # In capitals and in place of an expression, it is meant as a keyword, and something is missing.
             meant = "CASE" in expected and found.isupper()
             return None if meant else f'{found.upper()} is reserved; write "{found}" to use it as a name'
-        return did_you_mean(
-            found,
-            expected
-            - set(_SPELLINGS)
-            - {"COMPARE", "GREATER", "PLUS", "MINUS", "STAR", "SLASH", "CARET", "DOT", "SEMICOLON", "$END"},
-        )
+        return did_you_mean(found, expected - set(_SPELLINGS) - _SYMBOLS - {"DOT", "SEMICOLON", "$END"})
     return next((hint for habit, hint in _HABITS.items() if habit in surroundings and found in habit), None)

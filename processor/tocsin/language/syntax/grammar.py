@@ -1,4 +1,7 @@
-"""Makes parsers from `grammar.lark`. Their tables take a fifth of a second to work out, so they are kept on disk."""
+"""This module makes parsers from `grammar.lark`.
+
+Their tables take a fifth of a second to work out, so they are cached on disk.
+"""
 
 import hashlib
 import sys
@@ -10,11 +13,12 @@ import lark
 
 from tocsin.common import disk_cache
 
-_SOURCES = ("grammar.lark", "grammar.py", "parser.py", "../model/queries.py")
-"""The grammar, and the modules that give a parser its options."""
+_SOURCES = ("grammar.lark", "grammar.py", "parser.py")
+"""A cached parser depends on the grammar, and on the modules that give it its options."""
 
 
 def load_parser(start: str, **options: Any) -> lark.Lark:
+    """Returns the parser for one start rule of the grammar. `options` are Lark's."""
     sources = [files(__package__).joinpath(name).read_text("utf-8") for name in _SOURCES]
     digest = hashlib.sha256(repr((sources, lark.__version__, sys.implementation.cache_tag)).encode())
     name = f"parser.{start}.{digest.hexdigest()[:20]}"

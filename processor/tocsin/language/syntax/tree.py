@@ -1,87 +1,76 @@
-"""The syntax tree: what the text says, before any name is looked up."""
+"""These classes are the syntax tree, which holds what the text says before any name is looked up."""
 
-from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
+
+from msgspec import Struct
 
 from tocsin.language.errors import Place
 
 
-@dataclass(frozen=True)
-class Node:
+class Node(Struct, frozen=True):
     place: Place
 
 
-@dataclass(frozen=True)
-class Name(Node):
+class Name(Node, frozen=True):
     text: str
 
 
-@dataclass(frozen=True)
-class Duration:
+class Duration(Struct, frozen=True):
     microseconds: int
 
 
-@dataclass(frozen=True)
-class Literal(Node):
+class Literal(Node, frozen=True):
     value: bool | int | Decimal | str | Duration | None
 
 
-@dataclass(frozen=True)
-class Reference(Node):
-    """`?name`"""
+class Reference(Node, frozen=True):
+    """A reference is the `?name` of a LET or a VAR."""
 
     name: str
 
 
-@dataclass(frozen=True)
-class Column(Node):
+class Column(Node, frozen=True):
     stream: Name | None
     field: Name
 
 
-@dataclass(frozen=True)
-class Item(Node):
-    """`s[3]`, or `s[_]` with no position."""
+class Item(Node, frozen=True):
+    """An item is `s[3]`, or `s[_]` if it has no position."""
 
     of: Column
     position: Node | None
 
 
-@dataclass(frozen=True)
-class Interval(Node):
+class Interval(Node, frozen=True):
     numerator: Node
     denominator: Node | None
 
 
-@dataclass(frozen=True)
-class StreamOperator(Node):
-    """Its symbol is that of the algebra, or a reducer's name in capitals. A plain stream is a Name."""
+class StreamOperator(Node, frozen=True):
+    """This is an operator in a FROM. A reducer has its name in capitals as its symbol. A plain stream is a Name."""
 
     symbol: str
     operands: tuple[Node, ...]
     arguments: tuple[Node, ...] = ()
 
 
-@dataclass(frozen=True)
-class Operator(Node):
-    """CASE has its conditions and results in turn, then its ELSE."""
+class Operator(Node, frozen=True):
+    """This is an operator in an expression. A CASE has its conditions and results in turn, then its ELSE."""
 
     symbol: str
     operands: tuple[Node, ...]
 
 
-@dataclass(frozen=True)
-class Call(Node):
+class Call(Node, frozen=True):
     name: Name
     operands: tuple[Node, ...] | None
-    """None for `*`."""
+    """This is None for `*`."""
     distinct: bool
     width: Node | None
 
 
-@dataclass(frozen=True)
-class Definition(Node):
+class Definition(Node, frozen=True):
     name: Name
     variable: bool
     type: Name | None
@@ -89,11 +78,10 @@ class Definition(Node):
 
 
 Clauses = dict[str, Any]
-"""What follows each optional keyword, by that keyword. One that stands alone maps to its Name."""
+"""This maps each optional keyword to what follows it. A keyword that stands alone maps to its own Name."""
 
 
-@dataclass(frozen=True)
-class DeclaredField:
+class DeclaredField(Struct, frozen=True):
     name: Name
     type: Name
     length: Node | None
@@ -104,73 +92,63 @@ class DeclaredField:
         return "KEY" in self.clauses
 
 
-@dataclass(frozen=True)
-class Encoding(Node):
-    """What follows FORMAT."""
+class Encoding(Node, frozen=True):
+    """An encoding is what follows FORMAT."""
 
     name: Name
     schema: Node | None
 
 
-@dataclass(frozen=True)
-class Encodings:
+class Encodings(Struct, frozen=True):
     value: Encoding | None
     key: Encoding | None
 
 
-@dataclass(frozen=True)
-class Into(Node):
+class Into(Node, frozen=True):
     topic: Node
     format: Encodings
 
 
-@dataclass(frozen=True)
-class Declare:
+class Declare(Struct, frozen=True):
     name: Name
     fields: list[DeclaredField]
     interval: Interval | None
     origin: str
-    """TOPIC, FILE or TEXTFILE."""
+    """This is TOPIC, FILE or TEXTFILE."""
     location: Node
     clauses: Clauses
     is_table: bool = False
 
 
-@dataclass(frozen=True)
-class Star(Node):
+class Star(Node, frozen=True):
     stream: Name | None
 
 
-@dataclass(frozen=True)
-class Named:
+class Named(Struct, frozen=True):
     expression: Node
     name: Name | None
 
 
-@dataclass(frozen=True)
-class Lookup:
+class Lookup(Struct, frozen=True):
     table: Name
     on: Node
 
 
-@dataclass(frozen=True)
-class Keys(Node):
-    """What follows BY."""
+class Keys(Node, frozen=True):
+    """These are the columns that follow BY."""
 
     columns: tuple[Column, ...]
     rolled_up: bool = False
 
 
-@dataclass(frozen=True)
-class Index:
+class Index(Struct, frozen=True):
     name: Name
     streams: Name
     keys: Keys | None
     ttl: Node | None
 
 
-@dataclass(frozen=True)
-class Select:
+class Select(Struct, frozen=True):
     name: Name
     items: list[Star | Named]
     streams: Node
@@ -178,15 +156,13 @@ class Select:
     clauses: Clauses
 
 
-@dataclass(frozen=True)
-class ActionCall:
+class ActionCall(Struct, frozen=True):
     name: Name
     arguments: list[Node]
     options: list[tuple[Name, Node]]
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(Struct, frozen=True):
     name: Name
     stream: Name
     condition: Node
@@ -195,15 +171,32 @@ class Rule:
     renamed_from: Name | None = None
 
 
-@dataclass(frozen=True)
-class Directive:
+class Directive(Struct, frozen=True):
     name: Name
+
+
+class SortTerm(Struct, frozen=True):
+    expression: Node
+    descending: bool
+
+
+class Query(Struct, frozen=True):
+    items: list[Star | Named]
+    relation: Name
+    lookups: list[Lookup]
+    clauses: Clauses
 
 
 Statement = Definition | Declare | Select | Index | Rule | Directive
 
 
+def aliases(items: list[Star | Named]) -> dict[str, Node]:
+    """Returns the expressions that a SELECT names with AS."""
+    return {item.name.text: item.expression for item in items if isinstance(item, Named) and item.name}
+
+
 def stream_names(streams: Node) -> list[Name]:
+    """Returns the streams that a FROM names, from left to right."""
     names, waiting = [], [streams]
     while waiting:
         node = waiting.pop()
