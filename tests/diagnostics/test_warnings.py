@@ -20,7 +20,7 @@ class Watched(Driver):
     def symptoms(self, records):
         self.engine.feed("s", self._batch(self.plan.streams["s"], records, None))
         (summary := Summary()).add(self.engine.outputs.take())
-        return sorted(name for (name, _), watch in summary.watches.items() if watch.raised or watch.marks_the_run)
+        return sorted(name for (name, _), watch in summary.watches.items() if watch.raised or watch.shows_overall)
 
 
 @pytest.mark.parametrize(

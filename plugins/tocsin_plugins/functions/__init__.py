@@ -1,1 +1,4 @@
-"""The functions that an expression can call, by family."""
+"""These modules have the functions that an expression can call, by family.
+
+To add one, read `distances.py`, which is the shortest.
+"""

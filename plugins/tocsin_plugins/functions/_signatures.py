@@ -1,43 +1,69 @@
-"""Functions whose arguments and result have fixed types."""
+"""These helpers declare a function whose arguments and result have fixed types."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from tocsin.plugin import LONGEST_STRING, Function, Type
 
-_KINDS: dict[str, Callable[[Type], bool]] = {
-    "STRING": lambda type: type is Type.STRING,
-    "TIMESTAMP": lambda type: type is Type.TIMESTAMP,
-    "whole number": lambda type: type.is_whole,
-    "number": lambda type: type.is_number,
-}
-TEXT, TIME, WHOLE, NUMBER = _KINDS
+Bound = tuple[Type, Callable[..., Any]]
+"""`Function.bind` returns this: the result's type and the code."""
 
 
-def fixed(
-    name: str,
-    result: Type,
-    code: Callable[..., Any],
-    *,
-    optional: int = 0,
-    literals: Mapping[int, Callable[[Sequence[Any]], object]] | None = None,
-    **parameters: str,
-) -> Function:
-    """The last `optional` parameters may be left out."""
+@dataclass(frozen=True)
+class Argument:
+    """This class says what one parameter accepts."""
+
+    title: str
+    accepts: Callable[[Type], bool]
+    check: Callable[..., object] | None = None
+    with_previous: bool = False
+
+    def checked(self, check: Callable[..., object], with_previous: bool = False) -> "Argument":
+        """Adds a check that runs if the plan gives a literal here, and raises ValueError to refuse the plan.
+
+        The check gets that literal. With `with_previous`, it first gets the argument before, or None if that varies.
+        """
+        return replace(self, check=check, with_previous=with_previous)
+
+
+TEXT = Argument("STRING", lambda type: type is Type.STRING)
+TIME = Argument("TIMESTAMP", lambda type: type is Type.TIMESTAMP)
+WHOLE = Argument("whole number", lambda type: type.is_whole)
+NUMBER = Argument("number", lambda type: type.is_number)
+
+
+def fixed(name: str, result: Type, code: Callable[..., Any], *, optional: int = 0, **parameters: Argument) -> Function:
+    """Returns a function with these parameters, of which the last `optional` may be left out."""
     names, least = list(parameters), len(parameters) - optional
     usage = f"{name}({', '.join(names[:least])}{''.join(f'[, {extra}]' for extra in names[least:])})"
 
-    def bind(types: Sequence[Type]) -> tuple[Type, Callable[..., Any]]:
+    def bind(types: Sequence[Type]) -> Bound:
         if not least <= len(types) <= len(names):
             raise TypeError(f"write {usage}")
-        for (parameter, kind), type in zip(parameters.items(), types, strict=False):
-            if not _KINDS[kind](type):
-                raise TypeError(f"in {usage}, {parameter} is a {kind}, not a {type.name}")
+        for (parameter, argument), type in zip(parameters.items(), types, strict=False):
+            if not argument.accepts(type):
+                raise TypeError(f"in {usage}, {parameter} is a {argument.title}, not a {type.name}")
         return result, code
 
-    return Function(name, bind, literals=literals or {})
+    literals = {n: partial(_check, argument, n) for n, argument in enumerate(parameters.values()) if argument.check}
+    return Function(name, bind, literals=literals)
+
+
+def _check(argument: Argument, position: int, values: Sequence[Any]) -> None:
+    assert argument.check
+    first = position - 1 if argument.with_previous else position
+    argument.check(*values[first : position + 1])
+
+
+def only_argument(types: Sequence[Type]) -> Type:
+    if len(types) != 1:
+        raise TypeError("it takes one argument")
+    return types[0]
 
 
 def check_length(length: int) -> None:
+    """Raises OverflowError, which makes the result a counted NULL, if a STRING would be too long."""
     if length > LONGEST_STRING:
         raise OverflowError

@@ -1,4 +1,4 @@
-"""COALESCE, NULLIF, GREATEST and LEAST, which each give one of their arguments."""
+"""COALESCE, NULLIF, GREATEST and LEAST each return one of their arguments."""
 
 from collections.abc import Callable, Sequence
 from fractions import Fraction
@@ -6,8 +6,7 @@ from functools import partial
 from typing import Any
 
 from tocsin.plugin import Function, Type, hookimpl
-
-Bound = tuple[Type, Callable[..., Any]]
+from tocsin_plugins.functions._signatures import Bound
 
 
 def _type_of(types: Sequence[Type]) -> Type:

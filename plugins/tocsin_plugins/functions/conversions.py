@@ -1,4 +1,4 @@
-"""to_integer, to_float, to_double, to_decimal and to_string."""
+"""These functions convert between types: to_integer, to_float, to_double, to_decimal and to_string."""
 
 from collections.abc import Callable, Sequence
 from decimal import Decimal
@@ -7,14 +7,7 @@ from functools import partial
 from typing import Any
 
 from tocsin.plugin import MILLISECOND, Function, Type, format_time, from_number, from_text, hookimpl
-
-Bound = tuple[Type, Callable[..., Any]]
-
-
-def _only(types: Sequence[Type]) -> Type:
-    if len(types) != 1:
-        raise TypeError("it takes one argument")
-    return types[0]
+from tocsin_plugins.functions._signatures import Bound, only_argument
 
 
 def _text_to_integer(text: str) -> int:
@@ -29,7 +22,7 @@ def _to_integer(types: Sequence[Type]) -> Bound:
         Type.TIMESTAMP: lambda time: time // MILLISECOND,
         Type.RATIONAL: lambda ratio: ratio[0] // ratio[1] if ratio[0] >= 0 else -(-ratio[0] // ratio[1]),
     }
-    wide = _only(types) in (Type.BIGINT, Type.TIMESTAMP)
+    wide = only_argument(types) in (Type.BIGINT, Type.TIMESTAMP)
     return Type.BIGINT if wide else Type.INTEGER, special.get(types[0], int)
 
 
@@ -38,11 +31,11 @@ def _to_real(result: Type, types: Sequence[Type]) -> Bound:
         Type.STRING: partial(from_text, type=Type.DOUBLE),
         Type.TIMESTAMP: lambda time: time / MILLISECOND,
     }
-    return result, special.get(_only(types), float)
+    return result, special.get(only_argument(types), float)
 
 
 def _to_decimal(types: Sequence[Type]) -> Bound:
-    if not (_only(types).is_number or types[0] is Type.STRING):
+    if not (only_argument(types).is_number or types[0] is Type.STRING):
         raise TypeError("it takes a number or a STRING")
     if types[0] is Type.RATIONAL:
         return Type.DECIMAL, lambda ratio: from_number(Fraction(*ratio), Type.DECIMAL)

@@ -1,4 +1,4 @@
-"""The great-circle distance between two places."""
+"""distance_km returns the great-circle distance between two places."""
 
 from math import asin, cos, radians, sin, sqrt
 

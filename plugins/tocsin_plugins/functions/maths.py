@@ -1,4 +1,4 @@
-"""RQL's functions of one value."""
+"""These are RQL's functions of one value."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,8 +8,7 @@ from functools import partial
 from typing import Any
 
 from tocsin.plugin import Function, Type, from_number, hookimpl
-
-Bound = tuple[Type, Callable[..., Any]]
+from tocsin_plugins.functions._signatures import Bound, only_argument
 
 
 def _number(types: Sequence[Type]) -> Type:
@@ -19,7 +18,7 @@ def _number(types: Sequence[Type]) -> Type:
 
 
 def _real(code: Callable[[float], float], types: Sequence[Type]) -> Bound:
-    _number(types)
+    _number(types)  # It refuses anything else.
     return Type.DOUBLE, code
 
 
@@ -34,7 +33,8 @@ def _keeping_type(code: Callable[[Any], Any], types: Sequence[Type]) -> Bound:
 
 def _round_half_away(value: Any) -> int:
     whole: int = math.trunc(value)
-    return whole + (1 if value > 0 else -1) if abs(value - whole) * 2 >= 1 else whole
+    away = 1 if value > 0 else -1
+    return whole + away if abs(value - whole) * 2 >= 1 else whole
 
 
 _ROUNDINGS: dict[Callable[..., Any], str] = {
@@ -46,13 +46,12 @@ _ROUNDINGS: dict[Callable[..., Any], str] = {
 
 
 def _is_zero(answer: bool, types: Sequence[Type]) -> Bound:
-    _number(types)
+    _number(types)  # It refuses anything else.
     return Type.INTEGER, lambda value: int((value == 0) == answer)
 
 
 def _is_null(types: Sequence[Type]) -> Bound:
-    if len(types) != 1:
-        raise TypeError("it takes one argument")
+    only_argument(types)  # It refuses any other number of them.
     return Type.INTEGER, lambda value: int(value is None)
 
 
@@ -70,15 +69,7 @@ def _length(types: Sequence[Type]) -> Bound:
 
 @hookimpl
 def register_functions() -> list[Function]:
-    real: dict[str, Callable[[float], float]] = {
-        "Sqrt": math.sqrt,
-        "sin": math.sin,
-        "cos": math.cos,
-        "tan": math.tan,
-        "exp": math.exp,
-        "log": math.log,
-        "log2": math.log2,
-    }
+    real = {"Sqrt": math.sqrt} | {name: getattr(math, name) for name in ("sin", "cos", "tan", "exp", "log", "log2")}
     exact: dict[str, Callable[[Any], Any]] = {
         "Ceil": math.ceil,
         "Floor": math.floor,
@@ -86,15 +77,13 @@ def register_functions() -> list[Function]:
         "round": _round_half_away,
         "Abs": abs,
     }
+    exact_function = partial(Function, takes_rationals=True, takes_decimals=True)
     return [
         *(Function(name, partial(_real, code)) for name, code in real.items()),
-        *(
-            Function(name, partial(_keeping_type, code), takes_rationals=True, takes_decimals=True)
-            for name, code in exact.items()
-        ),
+        *(exact_function(name, partial(_keeping_type, code)) for name, code in exact.items()),
         Function("IsZero", partial(_is_zero, True)),
         Function("IsNonZero", partial(_is_zero, False)),
         Function("isnull", _is_null, takes_null=True),
-        Function("null2zero", _null_to_zero, takes_null=True, takes_rationals=True, takes_decimals=True),
+        exact_function("null2zero", _null_to_zero, takes_null=True),
         Function("Length", _length),
     ]

@@ -1,6 +1,6 @@
-"""IP addresses, which are text. An IPv4-mapped one (::ffff:10.0.0.1) counts as IPv4."""
+"""These functions test IP addresses, which are text. An IPv4-mapped address (::ffff:10.0.0.1) counts as IPv4."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 
 from tocsin.plugin import Function, Type, hookimpl, quote
@@ -53,27 +53,9 @@ def _check_bits(bits: int, most: int) -> None:
 
 @hookimpl
 def register_functions() -> list[Function]:
+    bits, bits6 = WHOLE.checked(partial(_check_bits, most=32)), WHOLE.checked(partial(_check_bits, most=128))
     return [
-        fixed(
-            "in_network",
-            Type.BOOLEAN,
-            _in_network,
-            address=TEXT,
-            network=TEXT,
-            literals={0: lambda arguments: _address(arguments[0]), 1: lambda arguments: _network(arguments[1])},
-        ),
+        fixed("in_network", Type.BOOLEAN, _in_network, address=TEXT.checked(_address), network=TEXT.checked(_network)),
         fixed("is_private", Type.BOOLEAN, _is_private, address=TEXT),
-        fixed(
-            "ip_prefix",
-            Type.STRING,
-            _prefix,
-            address=TEXT,
-            bits=WHOLE,
-            bits6=WHOLE,
-            optional=1,
-            literals={
-                1: lambda arguments: _check_bits(arguments[1], 32),
-                2: lambda arguments: _check_bits(arguments[2], 128),
-            },
-        ),
+        fixed("ip_prefix", Type.STRING, _prefix, address=TEXT, bits=bits, bits6=bits6, optional=1),
     ]

@@ -1,7 +1,6 @@
-"""Regular expressions. RE2 finds a match in linear time, so no record can stall a worker."""
+"""These functions match regular expressions. RE2 finds a match in linear time, so no record can stall a worker."""
 
 import re
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -11,7 +10,7 @@ from tocsin_plugins.functions._signatures import TEXT, WHOLE, check_length, fixe
 LONGEST_PATTERN = 16_384
 MOST_REPLACED = 10_000
 _MOST_SCANNED = 10**9
-"""Each search may have to read all the rest of the text."""
+"""A replacement scans at most this many characters in all. Each search may have to read all the rest of the text."""
 
 
 @lru_cache(maxsize=256)
@@ -46,7 +45,7 @@ def _extract(text: str, pattern: str, group: int = 0) -> str | None:
 
 @lru_cache(maxsize=256)
 def _pieces(pattern: str | None, replacement: str) -> list[str | int]:
-    """Plain text, and the numbers of groups."""
+    """Splits a replacement into plain text and the numbers of groups."""
     pieces: list[str | int] = []
     for n, piece in enumerate(re.split(r"\\(.?)", replacement)):
         if n % 2 == 0 or piece == "\\":
@@ -77,31 +76,13 @@ def _replace(text: str, pattern: str, replacement: str) -> str:
     return "".join(parts) + text[done:]
 
 
-def _check_pattern(arguments: Sequence[Any]) -> None:
-    _compiled(arguments[1])
-
-
 @hookimpl
 def register_functions() -> list[Function]:
+    pattern = TEXT.checked(_compiled)
+    group = WHOLE.checked(_check_group, with_previous=True)
+    replacement = TEXT.checked(_pieces, with_previous=True)
     return [
-        fixed("regexp_like", Type.BOOLEAN, _like, text=TEXT, pattern=TEXT, literals={1: _check_pattern}),
-        fixed(
-            "regexp_extract",
-            Type.STRING,
-            _extract,
-            text=TEXT,
-            pattern=TEXT,
-            group=WHOLE,
-            optional=1,
-            literals={1: _check_pattern, 2: lambda arguments: _check_group(*arguments[1:])},
-        ),
-        fixed(
-            "regexp_replace",
-            Type.STRING,
-            _replace,
-            text=TEXT,
-            pattern=TEXT,
-            replacement=TEXT,
-            literals={1: _check_pattern, 2: lambda arguments: _pieces(*arguments[1:])},
-        ),
+        fixed("regexp_like", Type.BOOLEAN, _like, text=TEXT, pattern=pattern),
+        fixed("regexp_extract", Type.STRING, _extract, text=TEXT, pattern=pattern, group=group, optional=1),
+        fixed("regexp_replace", Type.STRING, _replace, text=TEXT, pattern=pattern, replacement=replacement),
     ]

@@ -1,8 +1,7 @@
-"""Functions of text. Positions count characters from 1, as in SQL."""
+"""These functions work on text. Positions count characters from 1, as in SQL."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from tocsin.plugin import Function, Type, hookimpl
 from tocsin_plugins.functions._signatures import TEXT, WHOLE, check_length, fixed
@@ -45,8 +44,8 @@ def _check_part(n: int) -> None:
         raise ValueError("parts count from 1, or from -1 at the end")
 
 
-def _check_separator(arguments: Sequence[Any]) -> None:
-    if not arguments[1]:
+def _check_separator(separator: str) -> None:
+    if not separator:
         raise ValueError("the separator is empty")
 
 
@@ -54,6 +53,7 @@ def _check_separator(arguments: Sequence[Any]) -> None:
 def register_functions() -> list[Function]:
     trims = {"trim": str.strip, "ltrim": str.lstrip, "rtrim": str.rstrip}
     tests = {"starts_with": str.startswith, "ends_with": str.endswith, "contains": str.__contains__}
+    length, separator = WHOLE.checked(_check_count), TEXT.checked(_check_separator)
     return [
         fixed("lower", Type.STRING, partial(_recased, str.lower), text=TEXT),
         fixed("upper", Type.STRING, partial(_recased, str.upper), text=TEXT),
@@ -61,23 +61,6 @@ def register_functions() -> list[Function]:
         *(fixed(name, Type.BOOLEAN, code, text=TEXT, part=TEXT) for name, code in tests.items()),
         fixed("strpos", Type.INTEGER, lambda text, part: text.find(part) + 1, text=TEXT, part=TEXT),
         fixed("replace", Type.STRING, _replace, text=TEXT, old=TEXT, new=TEXT),
-        fixed(
-            "substring",
-            Type.STRING,
-            _substring,
-            text=TEXT,
-            start=WHOLE,
-            length=WHOLE,
-            optional=1,
-            literals={2: lambda arguments: _check_count(arguments[2])},
-        ),
-        fixed(
-            "split_part",
-            Type.STRING,
-            _split_part,
-            text=TEXT,
-            separator=TEXT,
-            n=WHOLE,
-            literals={1: _check_separator, 2: lambda arguments: _check_part(arguments[2])},
-        ),
+        fixed("substring", Type.STRING, _substring, text=TEXT, start=WHOLE, length=length, optional=1),
+        fixed("split_part", Type.STRING, _split_part, text=TEXT, separator=separator, n=WHOLE.checked(_check_part)),
     ]

@@ -1,4 +1,4 @@
-"""The parts of a time, in a time zone."""
+"""These functions return the parts of a time, or truncate it, in a time zone."""
 
 import re
 from collections.abc import Callable
@@ -39,7 +39,7 @@ def _zone_names() -> frozenset[str]:
 
 @cache
 def _zone(name: str) -> tzinfo:
-    """From the tzdata package and never from the system, so that workers on different machines agree."""
+    """Loads a zone from the tzdata package and never from the system, so that workers on different machines agree."""
     from zoneinfo import ZoneInfo
 
     if offset := re.fullmatch(r"([-+])([01][0-9]):([0-5][0-9])", name):
@@ -88,26 +88,9 @@ def _truncated_second(unit: str, second: int, zone: str | None) -> int:
 
 @hookimpl
 def register_functions() -> list[Function]:
-    parts = [
-        fixed(
-            name,
-            Type.INTEGER,
-            partial(_part, read),
-            time=TIME,
-            zone=TEXT,
-            optional=1,
-            literals={1: lambda arguments: _check_zone(arguments[1])},
-        )
+    unit, zone = TEXT.checked(_start_of), TEXT.checked(_check_zone)
+    functions = [
+        fixed(name, Type.INTEGER, partial(_part, read), time=TIME, zone=zone, optional=1)
         for name, read in _PARTS.items()
     ]
-    date_trunc = fixed(
-        "date_trunc",
-        Type.TIMESTAMP,
-        _truncated,
-        unit=TEXT,
-        time=TIME,
-        zone=TEXT,
-        optional=1,
-        literals={0: lambda arguments: _start_of(arguments[0]), 2: lambda arguments: _check_zone(arguments[2])},
-    )
-    return [*parts, date_trunc]
+    return [*functions, fixed("date_trunc", Type.TIMESTAMP, _truncated, unit=unit, time=TIME, zone=zone, optional=1)]

@@ -1,4 +1,4 @@
-"""Keeps on disk what is slow to make and the same in every process: kernels' machine code, and the parser's tables."""
+"""This module caches on disk what is slow to make and the same in every process: machine code and parser tables."""
 
 import hashlib
 import os
@@ -8,14 +8,15 @@ from tempfile import NamedTemporaryFile
 
 
 def folders() -> list[Path]:
-    """The first is beside the package's bytecode. The second is for an installation that can't be written to."""
+    """Returns the cache's folders. The first is beside the bytecode; the second is for a read-only installation."""
     own = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111 (It never raises.)
     # What is kept here is run as code, so it must never come from the working folder.
-    return [Path(__file__).parents[1] / "__pycache__" / "compiled", *([own / "tocsin/compiled"] * own.is_absolute())]
+    beside_bytecode = Path(__file__).parents[1] / "__pycache__" / "compiled"
+    return [beside_bytecode, own / "tocsin/compiled"] if own.is_absolute() else [beside_bytecode]
 
 
 def read(name: str) -> bytes | None:
-    """Gives None if no folder has the file, or only a damaged one."""
+    """Returns a cached file's content, or None if no folder has an undamaged copy."""
     for folder in folders():
         with suppress(OSError):
             data = (folder / name).read_bytes()
@@ -25,7 +26,7 @@ def read(name: str) -> bytes | None:
 
 
 def write(name: str, data: bytes) -> bool:
-    """Gives whether any folder took the file. Its name must change whenever its content would."""
+    """Caches a file, and returns whether any folder took it. Its name must change whenever its content would."""
     for folder in folders():
         with suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)

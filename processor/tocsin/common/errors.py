@@ -1,4 +1,4 @@
-"""Failures that are told in one message, with no traceback."""
+"""These errors are shown to the user as one message, with no traceback."""
 
 
 class UsageError(Exception):

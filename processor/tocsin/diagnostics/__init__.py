@@ -1,1 +1,4 @@
-"""What a run tells its user: counts, warnings, and a check that the input fits the plan."""
+"""This package gathers what a run tells its user: counts, warnings, and whether the input fits the plan.
+
+Start at `summary.py`.
+"""

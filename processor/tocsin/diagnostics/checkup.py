@@ -1,4 +1,4 @@
-"""Notices a DECLARE that doesn't fit its input, which would otherwise just never fire."""
+"""This module notices a DECLARE that doesn't fit its input, whose rules would otherwise just never fire."""
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
@@ -19,7 +19,7 @@ _MOST_NAMES = 1000
 
 
 class Checkup:
-    """Once each field has been seen, it costs nothing but a count."""
+    """A checkup watches one source's decoded batches. Once each field has been seen, it costs nothing but a count."""
 
     def __init__(self, source: Source, summary: Summary) -> None:
         self._source = source
@@ -31,10 +31,13 @@ class Checkup:
         self._looks = 0
         self._taken = 0
         self._damaged: set[str] = set()
-        """The fields that have had an unreadable value. Only these are watched."""
+        """These fields have had an unreadable value. Only they are watched for more."""
 
     def fields(self, decoded: Decoded, payloads: Sequence[Any], parse: Callable[[Any], Any] | None) -> None:
-        """Before defaults are filled in. `parse` makes a document of a payload, or raises ValueError."""
+        """Counts the fields that have never been present. Call it for each batch, before defaults are filled in.
+
+        `parse` makes a document of a payload, or raises ValueError. It is used to suggest the name that was meant.
+        """
         if self._has_items and not self._unseen:
             return
         source, readable = self._source, len(decoded.columns[0]) - len(decoded.refused)
@@ -47,7 +50,9 @@ class Checkup:
             self._has_items = bool(decoded.columns[0])
             hint = self._hint(source.explode.text) if looking else ""
             self._summary.watch(NO_ITEMS, source.name, 0 if self._has_items else len(payloads), len(payloads), hint)
-        for place, declared in list(self._unseen.items()) if readable else ():
+        if not readable:
+            return
+        for place, declared in list(self._unseen.items()):
             field, column = declared.field, decoded.columns[place]
             sought = field.location.text
             nulls = column.count(field.null) if field.length else len(null_positions(column))
@@ -88,13 +93,9 @@ class Checkup:
 
     def _hint(self, sought: str) -> str:
         names = sorted(self._names - {declared.field.location.text for declared in self._source.declared})
+        # A member's name may be a masked value, as in an object that is keyed by card.
+        has_secrets = self._source.has_secrets
         if nested := next((name for name in names if name.lower().endswith(f".{sought.lower()}")), None):
-            # A member's name may be a masked value, as in an object that is keyed by card.
-            return (
-                "it is nested, so it needs a PATH"
-                if self._source.has_secrets
-                else f"did you mean PATH {quote(nested)}?"
-            )
-        return did_you_mean(sought, names) or (
-            f"they have {quote(', '.join(names))}" if names and not self._source.has_secrets else ""
-        )
+            return "it is nested, so it needs a PATH" if has_secrets else f"did you mean PATH {quote(nested)}?"
+        listed = f"they have {quote(', '.join(names))}" if names and not has_secrets else ""
+        return did_you_mean(sought, names) or listed

@@ -1,4 +1,4 @@
-"""What a run has done, for its log and its last line."""
+"""This module counts what a run has done, for its log, its metrics and its last line."""
 
 import logging
 import time
@@ -17,27 +17,27 @@ log = logging.getLogger(__name__)
 BAD_RECORDS = "bad records"
 REFUSED = "records that a stream refused"
 _LOGGED_A_MINUTE = 10
-"""Of bad records, and of each plugin's failures. The rest are only counted."""
+"""This many bad records, and failures of each plugin, are logged in a minute. The rest are only counted."""
 _WATCHES = 10_000
 _ROUND = 100
-"""How many cases it takes to judge while a run goes on."""
+"""While a run goes on, a symptom is judged in rounds of at least this many cases."""
 _QUIET_SECONDS = 600
 
 
 @dataclass(frozen=True)
 class Symptom:
-    """Something that is usual now and then, and means a mistake when it is nearly always so."""
+    """A symptom is something that is usual now and then, and means a mistake when it is nearly always so."""
 
     name: str
-    """For a metric's label."""
+    """This is the label in metrics."""
     text: str
-    """With {subject}, and {cases} for "n of m"."""
+    """This is the warning, with {subject}, and with {cases} for "n of m"."""
     share: float = 0.9
-    """Of recent cases. At 1, it is of all cases, so one exception settles it for good."""
+    """The symptom shows at this share of recent cases. At 1 all cases count, so one exception settles it for good."""
     live: bool = True
-    """False if only a whole history can tell, as in a backtest."""
+    """This is False if only a whole history can tell, as in a backtest."""
     always_told: bool = False
-    """Whether a single case is worth a warning in the log and the closing summary, though it is no mistake."""
+    """If this is set, a single case gets a warning in the log and the closing summary, though it is no mistake."""
 
 
 UNREADABLE = Symptom("unreadable_field", "the field {subject} is unreadable in {cases} records", always_told=True)
@@ -57,7 +57,7 @@ ENGINE_SYMPTOMS = {
 
 @dataclass
 class Watch:
-    """The cases of one symptom in one subject: a rule, say, or a field."""
+    """A watch counts the cases of one symptom in one subject, such as a rule or a field."""
 
     symptom: Symptom
     subject: str
@@ -65,13 +65,13 @@ class Watch:
     total: int = 0
     hint: str = ""
     _before: tuple[int, int] = (0, 0)
-    """The count and total when the round that is under way began."""
+    """These were the count and the total when the current round began."""
     _last_round: tuple[int, int] = (0, 0)
     _logged_at: float | None = None
     _has_been_raised: bool = False
 
     def add(self, count: int, total: int) -> bool:
-        """Gives whether the log should be told now."""
+        """Counts more cases, and returns whether to log a warning now."""
         self.count += count
         self.total += total
         worth_telling = count > 0 and self.symptom.always_told
@@ -88,46 +88,46 @@ class Watch:
 
     @property
     def raised(self) -> bool:
-        """Whether the symptom shows now."""
-        return self._shows(*(self._last_round if self.symptom.share < 1 and self._before[1] else self._all))
+        """Returns whether the symptom shows now."""
+        by_round = self.symptom.share < 1 and self._before[1]
+        return self._shows(*self._last_round) if by_round else self.shows_overall
 
     @property
-    def marks_the_run(self) -> bool:
-        return self._shows(*self._all)
-
-    @property
-    def _all(self) -> tuple[int, int]:
-        return self.count, self.total
+    def shows_overall(self) -> bool:
+        """Returns whether the symptom shows over the whole run."""
+        return self._shows(self.count, self.total)
 
     def _shows(self, count: int, total: int) -> bool:
         return count > 0 and count >= self.symptom.share * total
 
     def __str__(self) -> str:
         count, total = self._last_round
-        only_lately = self.raised and not self.marks_the_run
+        only_lately = self.raised and not self.shows_overall
         cases = f"{count:,} of the last {total:,}" if only_lately else f"{self.count:,} of {self.total:,}"
         return self.symptom.text.format(subject=self.subject, cases=cases) + (f"; {self.hint}" if self.hint else "")
 
 
 @dataclass
 class Summary:
+    """A summary holds the counts and warnings of one run, and logs the first few of each kind as they come."""
+
     records: int = 0
     judged: int = 0
-    """Records that a stream has taken. One that several streams read counts for each."""
+    """This counts the records that a stream has taken. One that several streams read counts for each."""
     shuffled: int = 0
-    """Rows that have come out of the shuffle. The work on a record isn't over before that."""
+    """This counts the rows that have come out of the shuffle. The work on a record isn't over before that."""
     seconds: float = 0.0
     gap_met_at: int = 0
-    """When a worker last met a gap in its input or moved offsets, in microseconds."""
+    """This is when a worker last met a gap in its input or moved offsets, in microseconds."""
     counts: Counter[str] = field(default_factory=Counter)
     watches: dict[tuple[str, str], Watch] = field(default_factory=dict)
-    """By the symptom's name and the subject."""
+    """These are keyed by the symptom's name and the subject."""
     mistyped: Counter[str] = field(default_factory=Counter)
-    """For each field, how many of its unreadable values were no placeholder such as "-" or NaN."""
+    """This counts, for each field, the unreadable values that were no placeholder such as "-" or NaN."""
     plugin_failures: Counter[str] = field(default_factory=Counter)
-    """For each plugin, such as "function odd", how often it has raised or given a value of the wrong type."""
+    """This counts, for each plugin such as "function odd", how often it has raised or returned the wrong type."""
     logs: bool = True
-    """False if its owner tells of the symptoms in its own way."""
+    """This is False if the summary's owner reports the symptoms in its own way."""
     _logged: Counter[str] = field(default_factory=Counter)
     _logged_since: float = 0.0
 
@@ -149,7 +149,7 @@ class Summary:
             self._log_a_few(failure.plugin, logging.ERROR, failure.told(where))
 
     def listening(self, where: Callable[[Failure], str], has_secrets: bool) -> Listening:
-        """For a format's failures, which happen outside the engine."""
+        """Returns a context that counts and logs a format's failures, which happen outside the engine."""
 
         def listener(failure: Failure) -> None:
             failures = Failures(keeps_details=not has_secrets)
@@ -159,7 +159,7 @@ class Summary:
         return Listening(listener)
 
     def absorb(self, part: "Summary") -> None:
-        """That of another process."""
+        """Adds the summary of another process to this one."""
         self.records += part.records
         self.seconds = max(self.seconds, part.seconds)
         self.counts.update(part.counts)
@@ -185,7 +185,7 @@ class Summary:
             log.log(level, "%s%s", text, more)
 
     def watch(self, symptom: Symptom, subject: str, count: int, total: int, hint: str = "") -> None:
-        """Of `total` more cases, `count` had the symptom. Call it for the good ones too."""
+        """Counts `total` more cases, of which `count` had the symptom. Call it for the good cases too."""
         if (watch := self.watches.get((symptom.name, subject))) is None:
             if len(self.watches) >= _WATCHES:
                 return
@@ -197,16 +197,16 @@ class Summary:
     @property
     def warnings(self) -> list[str]:
         watches = self.watches.values()
-        return [str(watch) for watch in watches if watch.marks_the_run or (watch.count and watch.symptom.always_told)]
+        return [str(watch) for watch in watches if watch.shows_overall or (watch.count and watch.symptom.always_told)]
 
     @property
     def unreadable(self) -> list[Watch]:
-        """There is one for each field that has had an unreadable value."""
+        """Returns a watch for each field that has had an unreadable value."""
         return [watch for watch in list(self.watches.values()) if watch.symptom == UNREADABLE and watch.count]
 
     @property
     def misdeclared(self) -> list[Watch]:
-        """The fields that no record's value has fitted, where placeholders alone don't explain that."""
+        """Returns the watches of the fields that no value has fitted, where placeholders alone don't explain that."""
         return [watch for watch in self.unreadable if watch.count == watch.total and self.mistyped[watch.subject] > 1]
 
     @property
@@ -214,7 +214,10 @@ class Summary:
         return self.counts[BAD_RECORDS] + self.counts[REFUSED]
 
     def require_a_good_record(self) -> None:
-        """A file without one is the wrong file or has the wrong plan, and "no firings" would be a false comfort."""
+        """Raises RunError if all records, or all values of a field, were refused.
+
+        The file or the plan is then the wrong one, and "no firings" would be a false comfort.
+        """
         if 0 < self.records == self.counts[BAD_RECORDS]:
             raise RunError("every record of the input was refused, for the reasons above")
         for watch in self.misdeclared:
@@ -224,10 +227,6 @@ class Summary:
         counts = {"firings": 0} | +self.counts
         counts |= {f"unreadable values of {watch.subject}": watch.count for watch in self.unreadable}
         counts |= {f"failures of the {plugin}": count for plugin, count in self.plugin_failures.items()}
-        figures = "; ".join(
-            [
-                f"read {self.records:,} records in {self.seconds:.2f} s",
-                *(f"{what}: {n:,}" for what, n in counts.items()),
-            ]
-        )
-        return "\n".join([*(f"warning: {warning}" for warning in self.warnings), figures])
+        figures = [f"read {self.records:,} records in {self.seconds:.2f} s"]
+        figures += [f"{what}: {n:,}" for what, n in counts.items()]
+        return "\n".join([*(f"warning: {warning}" for warning in self.warnings), "; ".join(figures)])

@@ -1,7 +1,8 @@
-"""What stands between Tocsin and the plugins of other packages.
+"""This package wraps the plugins of other packages, so that their faults can't corrupt or stop a run.
 
-A plugin that raises on a value, or gives one of the wrong type, costs only that value, and nothing ill-typed reaches
-state. Tocsin's own plugins run bare: its tests vouch for them, and a check would cost more than most of them do.
+A plugin that raises on a value, or returns one of the wrong type, costs only that value, and nothing ill-typed reaches
+state. Tocsin's own plugins run bare: its tests vouch for them, and a check would cost more than most of them do. Start
+at `guard.py`, then read `failures.py`.
 """
 
 from typing import Any
@@ -14,6 +15,7 @@ from tocsin.plugin import Aggregate, Format, Function
 
 
 def guarded(item: Any, module: str) -> Any:
+    """Returns a function, an aggregate or a format with its guard. Other kinds of plugin are returned as they are."""
     match item:
         case Function():
             return guarded_function(item, Guard(f"function {item.name}", module))

@@ -1,4 +1,4 @@
-"""An aggregate that fails on a value goes on as if that value had been NULL."""
+"""This module guards an aggregate. One that fails on a value goes on as if that value had been NULL."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -37,7 +37,7 @@ def _fold(fold: Fold, guard: Guard, is_saved: bool) -> GuardedFold:
         return result_of(fold.finish(total, count) if fold.finish else total, fold.type)
 
     def combine_a_copy(older: Any, newer: Any) -> Any:
-        """A period has only the one partial result, which code that changes its argument could leave half-changed."""
+        """Protects a tumbling window's only partial result from code that fails halfway through changing it."""
         return fold.combine(_plain(older) if isinstance(older, list | tuple | dict) else older, newer)
 
     combine, finish = partial_results(combine_a_copy if is_saved else fold.combine), guard.contained(result, None)
@@ -55,7 +55,7 @@ def _fold(fold: Fold, guard: Guard, is_saved: bool) -> GuardedFold:
 
 
 def _savable(value: Any) -> Any:
-    """Raises for what a checkpoint couldn't hold, here where the record is still known."""
+    """Returns the value if a checkpoint can hold it. Otherwise it raises now, while the record is still known."""
     try:
         pack_any(value)
     except TypeError:
@@ -64,7 +64,7 @@ def _savable(value: Any) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    """A copy that has no NumPy values."""
+    """Returns a deep copy that has no NumPy values."""
     if isinstance(value, dict):
         return {name: _plain(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
@@ -73,7 +73,7 @@ def _plain(value: Any) -> Any:
 
 
 class _Holder(ABC):
-    """Stands in for a plugin's bag or summariser. One that has raised may be half-changed, so it is made again."""
+    """A holder stands in for a plugin's bag or summariser. If that raises it may be half-changed, so it is rebuilt."""
 
     __slots__ = ("_guard", "_inner", "_length", "_type")
 
@@ -83,7 +83,9 @@ class _Holder(ABC):
 
     def result(self) -> Any:
         result = self._use(lambda inner: result_of(inner.result(), self._type, self._length))
-        return result if result is not FAILED else None if self._length is None else [None] * self._length
+        if result is not FAILED:
+            return result
+        return None if self._length is None else [None] * self._length
 
     @abstractmethod
     def _made_again(self) -> Any: ...
@@ -108,7 +110,7 @@ class _Bag(_Holder):
         self._values = Counter[Any]()
 
     def add(self, value: Any) -> Any:
-        """Gives FAILED if the value is left out."""
+        """Adds a value, or returns FAILED if it is left out."""
         if self._use(lambda bag: bag.add(value)) is FAILED:
             return FAILED
         self._values[_hashable(value)] += 1
@@ -129,9 +131,10 @@ class _Bag(_Holder):
 
 
 class _Summariser(_Holder):
-    """It is made again from its last copy and the values since.
+    """This holder rebuilds its summariser from the last saved copy and the values since.
 
-    While it can't be copied, those values are saved beside the last copy, so that a commit never changes a result.
+    While the summariser can't be copied, those values are saved beside the last copy, so that a commit never changes a
+    result.
     """
 
     __slots__ = ("_copy", "_load", "_since")
@@ -144,7 +147,7 @@ class _Summariser(_Holder):
         self._since: list[Any] = list(saved["values since"]) if has_values else []
 
     def add(self, value: Any) -> Any:
-        """Gives FAILED if the value is left out."""
+        """Adds a value, or returns FAILED if it is left out."""
         if self._use(lambda inner: inner.add(value)) is FAILED:
             return FAILED
         self._since.append(value)
@@ -171,5 +174,5 @@ class _Summariser(_Holder):
 
 
 def _hashable(value: Any) -> Any:
-    """A RATIONAL is a list after a restore."""
+    """Returns the value in a hashable form. A RATIONAL is a list after a restore."""
     return tuple(value) if isinstance(value, list) else value

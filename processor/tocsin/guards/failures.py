@@ -1,4 +1,4 @@
-"""A plugin's failure on one value, and how word of it gets to whoever knows which record that was.
+"""This module carries a plugin's failure on one value to the code that knows which record that was.
 
 The code that calls a plugin doesn't know the record, and the code that knows the record can't see the call. So the
 second listens, for as long as it works on that record, and the first reports.
@@ -18,7 +18,7 @@ from tocsin.plugin import Fold, Sketch, Tally
 log = logging.getLogger(__name__)
 
 FAILED: Any = object()
-"""What a guarded aggregate gives in place of a partial result, or from `add`, when its plugin has failed."""
+"""A guarded aggregate returns this in place of a partial result, or from `add`, when its plugin has failed."""
 
 _ALWAYS_LOGGED, _THEN_EVERY = 10, 10_000
 _LONGEST_DETAIL = 200
@@ -26,17 +26,20 @@ _LONGEST_DETAIL = 200
 
 class Failure(NamedTuple):
     plugin: str
-    """What failed, such as "function odd". Failures are counted by this."""
+    """This names what failed, such as "function odd". Failures are counted by it."""
     reason: str
-    """It holds no value of a record."""
+    """The reason holds no value of a record."""
     detail: str = ""
-    """The exception's text or the wrong value, which may quote the record."""
+    """This is the exception's text or the wrong value, which may quote the record."""
     payload: int | None = None
-    """For a format: the position, in its batch, of the payload that it failed on."""
+    """For a format, this is the position in its batch of the payload that it failed on."""
 
     @staticmethod
     def of(plugin: str, error: BaseException) -> "Failure":
-        """Raises a KeyboardInterrupt again. All else is the plugin's fault, also an exit or a Rust library's panic."""
+        """Returns the failure for an exception, but raises a KeyboardInterrupt again.
+
+        All else is the plugin's fault, even an exit or a Rust library's panic.
+        """
         if isinstance(error, KeyboardInterrupt):
             raise error
         *_, (frame, line) = traceback.walk_tb(error.__traceback__)
@@ -49,16 +52,17 @@ class Failure(NamedTuple):
         return self._replace(detail="")
 
     def told(self, where: str = "") -> str:
+        """Returns the failure as a sentence for a log. `where` says which record it was."""
         detail = f": {self.detail}" if self.detail else ""
         return f"the {self.plugin} failed{f' {where}' if where else ''}: {self.reason}{detail}"
 
 
 @dataclass(frozen=True, slots=True)
 class GuardedFold(Fold):
-    """Its `lift` and `combine` may give FAILED. They and `finish` also take that, and the result is then NULL."""
+    """This fold's `lift` and `combine` may return FAILED. They and `finish` also take that, and the result is NULL."""
 
     def takes(self, value: Any, so_far: Any = FAILED) -> bool:
-        """Whether the value can be lifted, and then merged with the partial result `so_far` if there is one."""
+        """Returns whether the value can be lifted, and then merged with the partial result `so_far` if there is one."""
         assert self.lift
         lifted = self.lift(value)
         return lifted is not FAILED and (so_far is FAILED or self.combine(so_far, lifted) is not FAILED)
@@ -66,18 +70,18 @@ class GuardedFold(Fold):
 
 @dataclass(frozen=True, slots=True)
 class GuardedTally(Tally):
-    """Its bags report their plugin's failures."""
+    """This tally's bags report their plugin's failures."""
 
 
 @dataclass(frozen=True, slots=True)
 class GuardedSketch(Sketch):
-    """Its summarisers report their plugin's failures."""
+    """This sketch's summarisers report their plugin's failures."""
 
 
 Listener = Callable[[Failure], None]
 
 unheard = Counter[str]()
-"""The failures in this process that nobody listened for: in queries and silences, and while state was read."""
+"""This counts the failures that nobody listened for: in queries and silences, and while state was read."""
 
 
 def _log_unheard(failure: Failure) -> None:
@@ -90,6 +94,7 @@ _listener: ContextVar[Listener] = ContextVar("listener", default=_log_unheard)
 
 
 def report(failure: Failure) -> None:
+    """Tells this thread's listener of a failure. With no listener, it is counted and perhaps logged."""
     _listener.get()(failure)
 
 

@@ -1,4 +1,7 @@
-"""A payload that a format fails on is a bad record, and a value of the wrong type is an unreadable one."""
+"""This module guards a format.
+
+A payload that the format fails on is a bad record, and a value of the wrong type is an unreadable one.
+"""
 
 import copy
 import math
@@ -12,7 +15,10 @@ from tocsin.plugin import Decoded, DocumentFormat, Field, Format, Retry, Type, c
 
 
 def guarded_format(format: Format, guard: Guard) -> Format:
-    """What `open`, `decoder` and `encoder` themselves raise concerns no record, and is left to `naming_plugins`."""
+    """Returns a copy of the format with guarded methods.
+
+    What `open`, `decoder` and `encoder` themselves raise concerns no record, and is left to `naming_plugins`.
+    """
     methods: dict[str, Any] = {
         "open": lambda use: guarded_format(format.open(use), guard),
         "prepare": partial(_prepare, format),
@@ -27,18 +33,19 @@ def guarded_format(format: Format, guard: Guard) -> Format:
 
 
 def _prepare(format: Format, payloads: Sequence[bytes]) -> None:
-    """A payload that it fails on must not keep the others from being prepared. Its own fate is the decoder's."""
+    """Prepares the payloads, one by one if the batch fails. The decoder then deals with those that are at fault."""
     try:
         format.prepare(list(payloads))
     except (Retry, KeyboardInterrupt):
         raise
     except BaseException:
-        for payload in payloads if len(payloads) > 1 else ():
-            _prepare(format, [payload])
+        if len(payloads) > 1:
+            for payload in payloads:
+                _prepare(format, [payload])
 
 
 def _refusing(code: Callable[[Any], Any], guard: Guard) -> Callable[[Any], Any]:
-    """For code that refuses its argument with a ValueError. Any other failure becomes one too."""
+    """Wraps code that refuses its argument with a ValueError, so that any other failure becomes one too."""
 
     def call(argument: Any) -> Any:
         try:
@@ -59,7 +66,7 @@ def _encoded(encode: Callable[[Sequence[Any]], Any], record: Sequence[Any]) -> b
 
 
 class _Decoder:
-    """A batch that fails is halved until the payloads at fault are found, so its size decides nothing."""
+    """This decoder halves a batch that fails until it finds the payloads at fault, so batch sizes decide nothing."""
 
     def __init__(
         self, decode: Callable[[Sequence[bytes]], Decoded], fields: Sequence[Field], explodes: bool, guard: Guard
@@ -67,7 +74,7 @@ class _Decoder:
         self._decode, self._fields, self._explodes, self._guard = decode, fields, explodes, guard
 
     def __call__(self, payloads: Sequence[bytes], first: int = 0) -> Decoded:
-        """`first` is the position of these payloads in the whole batch."""
+        """Decodes the payloads. `first` is their position in the whole batch."""
         failures: list[Failure] = []
         try:
             decoded = self._checked(self._decode(list(payloads)), len(payloads), failures)
@@ -106,12 +113,13 @@ class _Decoder:
                 values = [items_of(value, field.length) for value in values]
             wrong: dict[str, Failure] = {}
             decoded.columns.append(decoded.converted(field, values, partial(self._value, field.type, wrong)))
-            for n, fault in decoded.unreadable.get(field.name, {}).items() if wrong else ():
-                failures += [wrong[fault.reason]._replace(payload=origins[n])] if fault.reason in wrong else []
+            if wrong:
+                faults = decoded.unreadable.get(field.name, {}).items()
+                failures += [wrong[f.reason]._replace(payload=origins[n]) for n, f in faults if f.reason in wrong]
         return decoded
 
     def _value(self, wanted: Type, wrong: dict[str, Failure], value: Any) -> Any:
-        """Raises ValueError, which makes the value unreadable. NaN is the payload's fault and not the plugin's."""
+        """Returns the checked value, or raises ValueError to make it unreadable. NaN is the payload's fault."""
         if wanted.is_number and isinstance(number := without_numpy(value), float) and not math.isfinite(number):
             return check_value(number, wanted)
         try:

@@ -1,4 +1,4 @@
-"""A function that fails gives NULL."""
+"""This module guards a function. One that fails on its arguments returns NULL."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -12,10 +12,8 @@ def guarded_function(function: Function, guard: Guard) -> Function:
     def bind(types: Sequence[Type]) -> tuple[Type, Callable[..., Any]]:
         match bound := function.bind(types):
             case Type() as wanted, code if callable(code):
-                call = guard.contained(
-                    lambda *values: result_of(code(*values), wanted), None, ValueError, ArithmeticError
-                )
-                return wanted, call
+                allowed = ValueError, ArithmeticError  # These mean "no result".
+                return wanted, guard.contained(lambda *values: result_of(code(*values), wanted), None, *allowed)
         raise WrongValue(bound, "a Type and a function")
 
     return replace(function, bind=lambda types: guard.bound(bind, types))

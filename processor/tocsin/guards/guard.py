@@ -1,4 +1,4 @@
-"""The checks that all kinds of plugins share."""
+"""This module has the checks that all kinds of plugins share."""
 
 import reprlib
 from collections.abc import Callable
@@ -14,7 +14,7 @@ _NUMBERS = {Type.BIGINT: (int,), Type.DOUBLE: (float, int), Type.DECIMAL: (Decim
 
 
 class WrongValue(Exception):
-    """A plugin has given something other than it promised."""
+    """A plugin has returned something other than it promised."""
 
     def __init__(self, value: Any, wanted: str) -> None:
         super().__init__(value, wanted)
@@ -23,6 +23,8 @@ class WrongValue(Exception):
 
 @dataclass(frozen=True)
 class Guard:
+    """A guard catches the failures of one plugin, such as "function odd", which `module` registered."""
+
     plugin: str
     module: str
 
@@ -32,7 +34,7 @@ class Guard:
         return Failure.of(self.plugin, error)
 
     def contained(self, code: Callable[..., Any], instead: Any = FAILED, *allowed: type[Exception]) -> Any:
-        """Where the code fails, that is reported and the result is `instead`. The `allowed` exceptions pass."""
+        """Wraps code so that a failure is reported and the result is `instead`. The `allowed` exceptions pass."""
 
         def call(*arguments: Any) -> Any:
             try:
@@ -46,7 +48,7 @@ class Guard:
         return call
 
     def bound(self, bind: Callable[[Any], Any], operands: Any) -> Any:
-        """A plugin that fails while the plan is checked would fail on every record, so the plan is not run."""
+        """Calls a plugin's `bind`, and raises RunError if that fails, since it would then fail on every record."""
         try:
             return bind(operands)
         except TypeError:  # It refuses the operands.
@@ -56,7 +58,10 @@ class Guard:
 
 
 def result_of(value: Any, wanted: Type, length: int | None = None) -> Any:
-    """Raises WrongValue. A number that is only too large passes, since the engine makes that a counted NULL."""
+    """Returns a plugin's result in the wanted type, or raises WrongValue.
+
+    A number that is only too large passes, since the engine makes that a counted NULL.
+    """
     if length is not None:
         return [result_of(item, wanted) for item in items_of(value, length)]
     numbers = _NUMBERS.get(wanted.widest, ())
@@ -67,7 +72,7 @@ def result_of(value: Any, wanted: Type, length: int | None = None) -> Any:
 
 
 def value_of(value: Any, wanted: Type) -> Any:
-    """Raises WrongValue."""
+    """Returns the value as a field of the wanted type holds it, or raises WrongValue."""
     try:
         if isinstance(value, str):
             value.encode()  # A lone surrogate could never be saved.
@@ -77,7 +82,7 @@ def value_of(value: Any, wanted: Type) -> Any:
 
 
 def items_of(value: Any, length: int) -> list[Any]:
-    """Raises WrongValue."""
+    """Returns the items of a list of exactly this length, or raises WrongValue."""
     items = without_numpy(value)
     if not isinstance(items, list | tuple) or len(items) != length:
         raise WrongValue(value, f"a list of {length}")

@@ -36,8 +36,9 @@ from tocsin.kafka.topics.app_topics import (
     widen_own_topics,
 )
 from tocsin.kafka.topics.settings import Gravity, in_words, table_faults
+from tocsin.language.model.encodings import Encoding
 from tocsin.language.model.plan import Plan
-from tocsin.language.model.sources import Encoding, Source
+from tocsin.language.model.sources import Source
 from tocsin.operations.dry_run import DryRunCluster
 from tocsin.operations.sole_owner import ROOM
 from tocsin.plugin import Reject, Retry

@@ -1,4 +1,16 @@
-"""All that a plugin may import."""
+"""This package is all of Tocsin that a plugin may import. Import from here, never from its private modules.
+
+A plugin is a module with `@hookimpl` functions, which `Hooks` lists. They return an `Action` (what follows DO), a
+`SinkType` (where alerts go), a `Format` (how payloads are read and written), a `Function`, an `Aggregate`, or a `Mode`
+(how a watched query is sent). The docstring of each gives its contract.
+
+Plugin code runs in one of two places. The engine calls functions, aggregates, decoders, encoders and the pure half of
+actions. It does so on a worker's loop, on a backfill's own thread, and again after a crash and in backtests. So that
+code must not block, must be deterministic, and may be called on several threads at once. Sinks and destinations are
+called after the commit, on delivery threads, where they may block and do I/O.
+
+Times and durations are whole microseconds, unless a name says `seconds`. `Type` says how values are held.
+"""
 
 from tocsin.plugin._actions import (
     Action,

@@ -1,4 +1,4 @@
-"""Actions: what follows DO in a rule."""
+"""This module defines actions, which are what follows DO in a rule."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -12,7 +12,7 @@ from tocsin.plugin._values import Field
 
 
 class Kind(Enum):
-    """What an argument may be. The value is how error messages call it."""
+    """A kind says what an argument may be. Its value is how error messages describe it."""
 
     TEXT = "text in single quotes"
     COUNT = "a whole number, zero or more"
@@ -27,15 +27,17 @@ class Kind(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Parameter:
+    """A parameter declares one argument or option of an action."""
+
     name: str
     kind: Kind
     repeats: bool = False
-    """For an option that may be given many times. Its argument is then a list."""
+    """If this is set, the option may be given many times, and its argument is a list."""
 
 
 @dataclass(frozen=True, slots=True)
 class Offset:
-    """A distance from the firing: in records, or in microseconds if `timed`."""
+    """An offset is a distance from the firing, in records, or in microseconds if it is `timed`."""
 
     amount: int
     timed: bool = False
@@ -43,7 +45,7 @@ class Offset:
 
 @dataclass(frozen=True, slots=True)
 class Span:
-    """The records [start, end) of one of the key's streams."""
+    """A span is the records [start, end) of one of the key's streams."""
 
     stream: str
     start: Offset
@@ -52,36 +54,36 @@ class Span:
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """One use of an action in a plan."""
+    """A call is one use of an action in a plan, with its checked arguments."""
 
     rule: str
     stream: str
     fields: Sequence[str]
-    """The names of the stream's fields and key fields."""
+    """These are the names of the stream's fields and key fields."""
     fields_of: Callable[[str], Sequence[Field]]
-    """Those of the rule's stream, or of a STREAM argument."""
+    """This returns the fields of the rule's stream or of a STREAM argument, given its name."""
     arguments: Mapping[str, Any]
-    """By parameter name. Options that weren't given are absent, and so are expressions."""
+    """These are keyed by parameter name. Options that weren't given are absent, and so are expressions."""
     rule_alerts: bool
-    """Whether any action of the rule has the `alerts` trait."""
+    """This is set if any action of the rule has the `alerts` trait."""
     each: bool = False
-    """Whether the rule says EACH, and so has no episodes."""
+    """This is set if the rule says EACH, and so has no episodes."""
 
 
 @dataclass(frozen=True, slots=True)
 class Needs:
-    """What one use of an action asks of Tocsin."""
+    """`Action.prepare` returns this, to say what one use of the action asks of Tocsin."""
 
     history: Span | None = None
-    """The records that `Context.capture` collects."""
+    """`FiringContext.capture` collects these records."""
     target: str | None = None
-    """Where its effects go. Each target has its own queue, so that one never delays another."""
+    """The effects go to this target. Each target has its own queue, so that one never delays another."""
     claim: str | None = None
-    """A name, such as a file's, that no other use in the plan may claim, in any letter case."""
+    """This is a name, such as a file's, that no other use in the plan may claim, in any letter case."""
 
 
 class ArgumentError(ValueError):
-    """Raised by `Action.prepare`. It is shown at the named argument, or else at the action."""
+    """`Action.prepare` raises this to refuse a plan. It is shown at the named argument, or else at the action."""
 
     def __init__(self, message: str, parameter: str | None = None, hint: str | None = None) -> None:
         super().__init__(message)
@@ -90,98 +92,114 @@ class ArgumentError(ValueError):
 
 
 class Outbox(Protocol):
-    """What an action may ask for. It happens once the commit has, and in order."""
+    """An action asks for its effects here. The calls return at once; the effects happen after the commit, in order."""
 
     def emit(self, target: str, payload: Any) -> None:
-        """Have the action's destination for `target` deliver the firing and a JSON payload."""
+        """Has the action's destination for `target` deliver the firing and a JSON payload."""
 
     def write_file(self, path: str, content: bytes | Capture) -> None:
-        """Put a file in the app's dump store. A capture is written as an Avro container."""
+        """Puts a file in the app's dump store. A capture is written as an Avro container."""
 
-    def remove_file(self, path: str) -> None: ...
+    def remove_file(self, path: str) -> None:
+        """Removes a file from the app's dump store."""
 
 
 class Context(Outbox, Protocol):
-    """One firing, as one action sees it."""
+    """A context is one firing, as one action sees it. Use it only during the call that it was passed to."""
 
     @property
     def firing(self) -> Firing: ...
 
     def annotate(self, name: str, text: str) -> None:
-        """Add to the firing. Every effect of the firing sees it, whatever the order of the actions."""
+        """Adds an annotation to the firing. All its effects see that, whatever the order of the actions."""
 
 
 class FiringContext(Context, Protocol):
-    """The context of `Action.fire`. Memos and state are JSON values, and are checkpointed."""
+    """This is the context of `Action.fire`. Memos and state are JSON values, and are checkpointed."""
 
     @property
     def values(self) -> Mapping[str, Any]:
-        """The values of the EXPRESSION arguments, by parameter name."""
+        """Returns the values of the EXPRESSION arguments, by parameter name."""
 
     state: Any
-    """Kept for this use of the action and this key. None at first; assign to change it."""
+    """This is kept for this use of the action and this key. It is None at first; assign to it to change it."""
 
     def set_variable(self, name: str, value: Any) -> None:
-        """Write a VARIABLE argument. The value shows from the next slot."""
+        """Writes a VARIABLE argument. The value shows from the next instant."""
 
     def remember(self, memo: Any) -> None:
-        """Have `Action.resolve` called when the episode ends, even if the rule is gone by then."""
+        """Has `Action.resolve` called with the memo when the episode ends, even if the rule is gone by then."""
 
     def capture(self, name: str, memo: Any = None) -> None:
-        """Collect `Needs.history` for `Action.captured`. This replaces an open capture of that name."""
+        """Starts to collect `Needs.history` for `Action.captured`. This replaces an open capture of that name."""
 
-    def cancel_capture(self, name: str) -> None: ...
+    def cancel_capture(self, name: str) -> None:
+        """Drops the key's open capture of that name."""
 
 
 class Action(ABC):
-    """An action has a pure half, run by the engine, and a delivery half, run after the commit.
+    """An action is what follows DO. It has a pure half, run by the engine, and a delivery half, run after the commit.
 
-    The pure half (`prepare`, `fire`, `resolve`, `captured`) is run again after a crash and in every
-    backtest. It must not block, read a clock or keep anything on `self`.
+    The pure half (`prepare`, `fire`, `resolve`, `captured`) is run again after a crash and in every backtest. One
+    instance serves all rules and keys, possibly on several threads. So that half must not block, read a clock or keep
+    anything on `self`. The delivery half is the `Destination` that `connect` returns.
 
-    When a stored rule is updated, `fire` is also run again for each effect that is yet to be delivered, with
-    the new call. That is done only for an action that emits one effect, and uses no state, values or captures.
+    When a stored rule is updated, `fire` is also run again for each effect that is yet to be delivered, with the new
+    call. That is done only for an action that emits one effect, and uses no state, values or captures.
     """
 
     name: ClassVar[str]
     parameters: ClassVar[Sequence[Parameter]] = ()
-    """At most two, all required: `NAME first TO second`."""
+    """An action has at most two parameters, both required: `NAME first TO second`."""
     options: ClassVar[Sequence[Parameter]] = ()
     alerts: ClassVar[bool] = False
-    """Makes the rule fire once an episode, unless it says EACH."""
+    """If this is set, the rule fires once an episode, unless it says EACH."""
     leaves_firing: ClassVar[bool] = True
-    """A rule none of whose actions has this is left out of the firings."""
+    """A rule is left out of the firings if none of its actions has this set."""
     assigns: ClassVar[bool] = False
-    """It only ever writes its EXPRESSION to its VARIABLE, so the engine may do that without calling `fire`."""
+    """Set this if the action only writes its EXPRESSION to its VARIABLE. The engine may do that without `fire`."""
     needs_a_rule: ClassVar[bool] = True
-    """An effect that was read from Kafka is delivered only if a rule of the app `could_emit` it."""
+    """If this is set, an effect that was read from Kafka is delivered only if a rule of the app `could_emit` it."""
 
     def prepare(self, call: Call) -> Needs:
-        """Check one use, when the plan is checked. Raises ArgumentError."""
+        """Checks one use of the action, and returns what it needs. Raises ArgumentError to refuse the plan.
+
+        It is called each time the plan is checked, also by commands that run nothing.
+        """
         return Needs()
 
     @abstractmethod
-    def fire(self, call: Call, context: FiringContext) -> None: ...
+    def fire(self, call: Call, context: FiringContext) -> None:
+        """Acts on one firing of the rule, by asking `context` for effects.
+
+        The engine calls it before the commit, and it must not block. If it raises, nothing that it asked for is done,
+        the rule's other actions still run, and the firing goes on the failed list.
+        """
 
     def resolve(self, memo: Any, context: Context) -> None:
-        """Report the end of an episode that `fire` asked to remember."""
+        """Acts on the end of an episode that `fire` asked to remember. It has the same contract as `fire`."""
         raise NotImplementedError(f"{self.name} remembers episodes, so it needs a resolve method")
 
     def captured(self, name: str, memo: Any, capture: Capture, outbox: Outbox) -> None:
-        """Take a capture. An incomplete one may be followed by a fuller one of the same name."""
+        """Takes the records that `fire` asked to capture. It has the same contract as `fire`.
+
+        An incomplete capture may be followed by a fuller one of the same name.
+        """
         raise NotImplementedError(f"{self.name} captures records, so it needs a captured method")
 
     def could_emit(self, call: Call, target: str, payload: Any) -> bool:
-        """Say whether this use of the action can be where an effect came from. It is asked before each delivery.
+        """Returns whether an effect can have come from this use of the action. It is asked before each delivery.
 
-        Anyone who can write to the app's topics can make up an effect. So an action whose payload says what
-        to do, such as a command or an address, compares it with the call here. The payload may be any JSON value.
+        Anyone who can write to the app's topics can make up an effect. So an action whose payload says what to do, such
+        as a command or an address, compares it with the call here. The payload may be any JSON value. The method must
+        not block or raise.
         """
         return True
 
     def connect(self, target: str, services: Services) -> Destination:
-        """Make the delivery half for a target. Raises ValueError if the settings don't allow it.
+        """Returns the delivery half for a target. Return a `Pager` for reminders and rate limits.
 
-        Return a `Pager` for reminders and rate limits.
+        It is called before the target's first effect, and also just to check the settings, so it should leave slow I/O
+        to the destination. It raises ValueError if the settings don't allow the target.
         """
         raise NotImplementedError(f"{self.name} emits effects, so it needs a connect method")

@@ -1,4 +1,9 @@
-"""Functions and window aggregates. All of them are pure."""
+"""This module defines functions and aggregates.
+
+All their code must be pure: the engine calls it for each record, on any thread that runs an engine, and again in
+replays. It must not block, or read a clock or random numbers. If it raises unexpectedly or returns the wrong type, the
+failure is logged and counted, and costs only that value.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,135 +15,157 @@ from tocsin.plugin._values import Type
 
 @dataclass(frozen=True, slots=True)
 class Function:
-    """`name(x, ...)`, in any letter case."""
+    """A function is what `name(x, ...)` calls, in any letter case.
+
+    Its code runs in the engine, possibly on several threads. It must be pure, and must not block.
+    """
 
     name: str
     bind: Callable[[Sequence[Type]], tuple[Type, Callable[..., Any]]]
-    """From the arguments' types, the result's type and the code. Raises TypeError to refuse them.
+    """This takes the arguments' types and returns the result's type and the code, when the plan is checked.
 
-    The code raises ValueError or ArithmeticError for "no result", which is NULL and is counted.
+    It raises TypeError to refuse the arguments. The code raises ValueError or ArithmeticError for "no result", which is
+    NULL and is counted.
     """
     takes_width: bool = False
-    """Allows `name(x : n)`, where n comes as one more argument."""
+    """If this is set, a plan may write `name(x : n)`, and n comes as one more argument."""
     takes_null: bool = False
-    """Otherwise the result is NULL, without a call, if an argument is."""
+    """Unless this is set, a NULL argument makes the result NULL without a call."""
     takes_rationals: bool = False
-    """Otherwise a RATIONAL comes as a DOUBLE."""
+    """Unless this is set, a RATIONAL comes as a DOUBLE."""
     takes_decimals: bool = False
-    """Otherwise a DECIMAL does."""
+    """Unless this is set, a DECIMAL comes as a DOUBLE."""
     takes_alike: bool = False
-    """Its arguments are first brought to one type, as the results of a CASE are."""
+    """If this is set, the arguments are first converted to one type, as the results of a CASE are."""
     literals: Mapping[int, Callable[[Sequence[Any]], object]] = field(default_factory=dict)
-    """By position, a check for an argument that the plan gives as a literal or a LET. It runs after `bind`.
+    """This maps a position to a check, for an argument that the plan gives as a literal or a LET.
 
-    It gets the values of all the arguments, None where they vary, and raises ValueError to refuse the plan.
+    A check runs after `bind`. It gets the values of all the arguments, with None for those that vary, and raises
+    ValueError to refuse the plan.
     """
 
 
 @dataclass(frozen=True, slots=True)
 class Fold:
-    """An aggregate that merges partial results, so that a record costs constant time.
+    """A fold is an aggregate that merges partial results, so that a record costs constant time.
 
     GROUP BY saves partial results, so they are made of numbers, text, None, and tuples that may come back as lists.
     """
 
     type: Type
     combine: Callable[[Any, Any], Any]
-    """Merges an older partial result with a newer one. It must be associative."""
+    """This merges an older partial result with a newer one. It must be associative."""
     lift: Callable[[Any], Any] | None = None
-    """Makes a partial result of one value; by default, the value is one."""
+    """This makes a partial result of one value. By default, the value is its own partial result."""
     finish: Callable[[Any, int], Any] | None = None
-    """Makes the result of a partial result and its number of values; by default, it is one."""
+    """This makes the result from a partial result and its number of values. By default, it is that partial result."""
     empty: Any = None
+    """This is the result where there is no value to fold."""
     timed: bool = False
-    """Values come as (time, value). A window folds them in order of time, and a period in order of arrival."""
-    looks_back: bool = False
-    """The width counts records before the current one, and NULLs are values too."""
-    ordered: bool = False
-    """The result depends on the order of the values, so an index's entries, which have none, are refused."""
-    zero: Any = None
-    """The result where there was no record at all, as in an empty period. By default it is `empty`."""
-    baseline: Callable[[Any], Any] | None = None
-    """For a timed fold that starts from the last value before its window or period, which counts as one more value.
+    """If this is set, values come as (time, value).
 
-    It takes a partial result, and gives the partial result of just the latest value in it.
+    A window folds them by time, and a tumbling window as they arrive.
+    """
+    looks_back: bool = False
+    """If this is set, the width counts records before the current one, and NULLs are values too."""
+    ordered: bool = False
+    """Set this if the result depends on the values' order. An index's entries have none, so they are then refused."""
+    zero: Any = None
+    """This is the result where there was no record at all, as in an empty tumbling window. By default it is `empty`."""
+    baseline: Callable[[Any], Any] | None = None
+    """Set this for a timed fold that starts from the last value before its window, which counts as one more value.
+
+    It takes a partial result, and returns the partial result of just the latest value in it.
     """
     compiled: bool = False
-    """Whether Numba can compile its functions, whose partial result is then a number or a flat tuple of numbers.
+    """This says that Numba can compile the functions. A partial result is then a number or a flat tuple of numbers.
 
     Only Tocsin's own folds are compiled. Those of other packages are called as they are, so that they may fail.
     """
 
 
 class Bag(Protocol):
-    """The values now in one window."""
+    """A bag holds the values that are now in one window. It is not saved: the engine adds the values to a new one."""
 
-    def add(self, value: Any) -> None: ...
+    def add(self, value: Any) -> None:
+        """Takes in a value that has entered the window."""
 
-    def remove(self, value: Any) -> None: ...
+    def remove(self, value: Any) -> None:
+        """Takes out a value that was added before, and has left the window."""
 
     def result(self) -> Any:
-        """It must depend only on which values are in the bag, not on which have been."""
+        """Returns the aggregate. It must depend only on which values are in the bag, not on which have been."""
 
 
 @dataclass(frozen=True, slots=True)
 class Tally:
-    """An aggregate that has to see every value in the window."""
+    """A tally is an aggregate that has to see every value in the window, such as a median."""
 
     type: Type
     new_bag: Callable[[], Bag]
     length: int | None = None
-    """For a result that is a list of this many values, which only GROUP BY allows."""
+    """Set this for a result that is a list of this many values. Only GROUP BY allows that."""
 
 
 class Summariser(Protocol):
-    """What is kept of one group's values."""
+    """A summariser holds what a sketch keeps of one group's values."""
 
     def add(self, value: Any) -> None: ...
 
     def result(self) -> Any: ...
 
     def save(self) -> Any:
-        """Numbers, text, bytes and lists, from which it goes on exactly as it would have."""
+        """Returns numbers, text, bytes and lists, from which `Sketch.load` goes on exactly as this would have."""
 
 
 @dataclass(frozen=True, slots=True)
 class Sketch:
-    """An aggregate over a period, where values only ever come in, so that it need not keep them."""
+    """A sketch is an aggregate over a tumbling window. Values only ever come in there, so it need not keep them."""
 
     type: Type
     load: Callable[[Any], Summariser]
-    """Takes what `save` gave, or None for a new one."""
+    """This makes a summariser from what `save` returned, or a new one from None."""
     length: int | None = None
 
 
 class Over(Enum):
+    """This says what an aggregate is computed over."""
+
     WINDOW = auto()
+    """It is a sliding window, as in `AVG(x : 5m)`."""
     PERIOD = auto()
-    """GROUP BY ... EVERY"""
+    """It is a tumbling window of a GROUP BY ... EVERY."""
     ENTRIES = auto()
-    """GROUP BY over an index."""
+    """It is a group of an index's entries, or of a query's rows."""
 
 
 @dataclass(frozen=True, slots=True)
 class Operands:
-    """What stands before the colon in `NAME([DISTINCT] value, constant, ... : width)`."""
+    """The operands describe what stands before the colon in `NAME([DISTINCT] value, constant, ... : width)`."""
 
     type: Type | None
-    """None for `*`."""
+    """This is the value's type, or None for `*`."""
     constants: Sequence[Any] = ()
     distinct: bool = False
     exact: bool = False
-    """Set on a signal, where a sum or a mean of whole numbers is a RATIONAL."""
+    """This is set on a signal, where a sum or a mean of whole numbers is a RATIONAL."""
     over: Over = Over.WINDOW
 
 
 @dataclass(frozen=True, slots=True)
 class Aggregate:
+    """An aggregate is what `NAME(x : width)` computes over a window, and `NAME(x)` under a GROUP BY.
+
+    The code that `bind` returns runs in the engine, possibly on several threads. It must be pure, and must not block.
+    """
+
     name: str
     bind: Callable[[Operands], Fold | Tally | Sketch]
-    """Raises TypeError to refuse the operands. A Sketch is only for `Over.PERIOD`."""
+    """This is called for each use when the plan is checked, and raises TypeError to refuse the operands.
+
+    It may return a Sketch only for `Over.PERIOD`.
+    """
     takes_rationals: bool = False
-    """Otherwise a RATIONAL comes as a DOUBLE."""
+    """Unless this is set, a RATIONAL comes as a DOUBLE."""
     takes_decimals: bool = False
-    """Otherwise a DECIMAL does."""
+    """Unless this is set, a DECIMAL comes as a DOUBLE."""

@@ -1,4 +1,4 @@
-"""A value of a payload, as its field's type."""
+"""This module converts a value from a payload to the type of its field."""
 
 import base64
 import math
@@ -13,7 +13,7 @@ from uuid import UUID
 from tocsin.plugin._decimals import WIDE_DECIMALS
 from tocsin.plugin._numpy import without_numpy
 from tocsin.plugin._time import epoch_time, format_time, from_datetime, parse_time
-from tocsin.plugin._values import Field, Type, from_number, from_text, quote
+from tocsin.plugin._values import Field, NotANumber, Type, from_number, from_text, quote
 
 _KINDS = {list: "an array", dict: "an object", bool: "true or false", datetime: "a time", date: "a date"}
 _BASE64 = re.compile(r"(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{4}|[A-Za-z0-9+/]{3}=|[A-Za-z0-9+/]{2}==)")
@@ -21,7 +21,10 @@ _MOST_UNSCALED_BYTES = 32
 
 
 def converter(field: Field) -> Callable[[Any], Any]:
-    """A function of what JSON, Avro or Parquet libraries give. It raises ValueError, with the reason."""
+    """Returns a function that converts what a JSON, Avro or Parquet library has read to the field's type.
+
+    That function raises ValueError, with the reason, for a value that doesn't fit.
+    """
     return partial(_convert, field) if field.length is None else partial(_convert_array, field, field.null)
 
 
@@ -66,11 +69,11 @@ def _from_text(text: str, field: Field) -> Any:
         return parse_time(text.strip(), field.unit)
     try:
         return from_text(text, field.type)
-    except ValueError as error:
-        if field.type.is_number and str(error).endswith("not a number") and _BASE64.fullmatch(text):
+    except NotANumber as error:
+        if _BASE64.fullmatch(text):
+            hint = f"declare {field.name} DECIMAL BASE64 SCALE n"
             raise ValueError(
-                f"{error}; if it is a decimal in base64, its scale is not in the message: "
-                f"declare {field.name} DECIMAL BASE64 SCALE n"
+                f"{error}; if it is a decimal in base64, its scale is not in the message: {hint}"
             ) from None
         raise
 
@@ -89,7 +92,10 @@ def _as_text(value: Any) -> str:
 
 
 def unscaled_decimal(digits: Any, scale: Any) -> Decimal:
-    """As Kafka Connect writes one: a big-endian whole number, in bytes or base64, and where its point goes."""
+    """Returns a decimal that is written as Kafka Connect does. Raises ValueError.
+
+    `digits` is a big-endian whole number, in bytes or base64, and `scale` says how many of its digits are decimals.
+    """
     if isinstance(digits, str) and _BASE64.fullmatch(digits):
         digits = base64.b64decode(digits)
     if not isinstance(digits, bytes) or len(digits) > _MOST_UNSCALED_BYTES:

@@ -1,4 +1,4 @@
-"""What a rule leaves behind: firings, and captured records."""
+"""These classes are what a rule produces: firings, and captured records."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,7 +12,10 @@ Status = Literal["fired", "firing", "resolved"]
 
 @dataclass(slots=True)
 class Firing:
-    """`key` and `record` hold JSON values, so their times are RFC 3339 text."""
+    """A firing is one event of a rule for one key: it has fired, or its episode has begun or ended.
+
+    `key` and `record` hold JSON values, so their times are RFC 3339 text.
+    """
 
     id: str
     episode: str
@@ -25,13 +28,13 @@ class Firing:
     record: dict[str, Any]
     annotations: dict[str, str] = field(default_factory=dict)
     reason: str | None = None
-    """Why an episode was resolved, when no record did it."""
+    """This says why an episode was resolved, when no record did it."""
     cut: bool = False
-    """Values were shortened to fit a Kafka message."""
+    """This is set if values were shortened to fit a Kafka message."""
     rule_version: int | None = None
-    """For a stored rule. The end of an episode has that of its start."""
+    """This is the version of a stored rule. The end of an episode has the version of its start."""
     digits: dict[str, str] = field(default_factory=dict, compare=False)
-    """For an action's pure half: the record's DECIMALs as text, since a float doesn't tell 0.30 from 0.3."""
+    """An action's pure half gets the record's DECIMALs here as text, since a float doesn't tell 0.30 from 0.3."""
 
     def to_json(self) -> dict[str, Any]:
         shown: dict[str, Any] = {
@@ -51,7 +54,7 @@ class Firing:
 
 @dataclass(frozen=True, slots=True)
 class Capture:
-    """The records that an action asked for."""
+    """A capture holds the records around a firing that an action asked for."""
 
     firing: Firing
     stream: str
@@ -60,4 +63,4 @@ class Capture:
     """Each is the record's time, its number in the key's stream, then its fields."""
     complete: bool
     missing: int = 0
-    """How many records were asked for from before the first that there is."""
+    """This many records were asked for from before the first that there is."""

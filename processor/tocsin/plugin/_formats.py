@@ -14,59 +14,81 @@ from tocsin.plugin._values import Field
 
 @dataclass(frozen=True)
 class Use:
-    """One place where a plan uses a format."""
+    """A use describes one place where a plan uses a format: the keys or the values of one topic."""
 
     topic: str
     is_key: bool = False
     schema: bytes | None = None
-    """What the file after SCHEMA holds."""
+    """This is the content of the file named after SCHEMA."""
     registry: Mapping[str, Any] = field(default_factory=dict, repr=False)
-    """The settings of `[registry]`."""
+    """These are the settings under `[registry]`."""
 
 
 class Format(ABC):
-    """The one that a plugin registers does no I/O and has no settings. `open` gives one that may."""
+    """A format decodes payloads into fields, and encodes records as payloads.
+
+    The instance that a plugin registers does no I/O and has no settings. `open` returns one that may have both. For
+    each batch that it reads, Tocsin calls `prepare` and then the decoder, on the thread that runs the engine.
+    Everything else on that thread waits meanwhile.
+    """
 
     name: ClassVar[str]
     takes_schema: ClassVar[bool] = False
-    """Allows `FORMAT NAME SCHEMA 'file'`."""
+    """If this is set, a plan may write `FORMAT NAME SCHEMA 'file'`."""
     is_text: ClassVar[bool] = False
-    """A payload can be a line of a file."""
+    """If this is set, a payload can be a line of a file."""
     mark: bytes | None = None
-    """What all its payloads start with, and no text does. A message key that starts so is in this format too."""
+    """All the format's payloads start with these bytes, and no text does. A message key that does is in this format."""
 
     def open(self, use: Use) -> "Format":
-        """Runs before a topic is read or written. Raises ValueError for a mistake in the settings or the schema."""
+        """Returns the format to use for one topic, before that is read or written.
+
+        It raises ValueError for a mistake in the settings or the schema.
+        """
         return self
 
     def probe(self) -> str | None:
-        """For `tocsin doctor`: tries the service that it needs, if any, and says so. Raises Retry."""
+        """Tries the service that the format needs, and returns what it found, or None if it needs none.
+
+        Only `tocsin doctor` calls it. It may block, and raises Retry if the service can't be reached.
+        """
         return None
 
     def prepare(self, payloads: Sequence[bytes]) -> None:  # noqa: B027
-        """Fetches whatever decoding these takes. Raises Retry, and soon, while it has to wait."""
+        """Fetches whatever it takes to decode these payloads, such as their schemas.
+
+        It must not block for long. While it has to wait it raises Retry, and is then called again.
+        """
 
     @abstractmethod
     def decoder(self, fields: Sequence[Field]) -> Callable[[Sequence[bytes]], Decoded]:
-        """A function that decodes whole batches, once prepared, and never raises.
+        """Returns a function that decodes a whole batch of prepared payloads, and never raises.
 
-        It refuses a payload that it can't parse. For a single value that it can't read, see `Decoded.converted`.
+        That function lists a payload that it can't parse in `Decoded.refused`. For a single value that it can't read,
+        see `Decoded.converted`.
         """
 
     @abstractmethod
     def encoder(self, fields: Sequence[Field]) -> Callable[[Sequence[Any]], bytes]:
-        """A function that encodes one record, or raises ValueError to make it a dead letter.
+        """Returns a function that encodes one record, or raises ValueError to make that record a dead letter.
 
-        It is asked for once, at start. This method raises Retry to wait, and ValueError to refuse the fields.
+        Tocsin asks for the function once, at start. This method raises Retry to wait, and ValueError to refuse the
+        fields.
         """
 
 
 class DocumentFormat(Format):
-    """One whose payloads are nested values. That gives it PATH, EXPLODE, `KEY FORMAT` and `tocsin init`."""
+    """This is a format whose payloads are nested values.
+
+    It gets PATH, EXPLODE, KEY FORMAT and `tocsin init` for free.
+    """
 
     @abstractmethod
     def document(self, payload: bytes) -> Any:
-        """Dicts, lists and plain values, among them Decimal and datetime. Raises ValueError, with the reason."""
+        """Returns one prepared payload as dicts, lists and plain values, which may include Decimal and datetime.
+
+        It must not block. It raises ValueError, with the reason, to make the payload a bad record.
+        """
 
     def decoder(self, fields: Sequence[Field], explode: Path | None = None) -> Callable[[Sequence[bytes]], Decoded]:
         return partial(DocumentReader(fields, explode).read, parse=self.document)

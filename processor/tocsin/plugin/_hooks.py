@@ -1,4 +1,4 @@
-"""The pluggy hooks. Each runs once, at start."""
+"""This module declares the pluggy hooks through which a plugin registers what it offers."""
 
 from collections.abc import Iterable
 from typing import Protocol
@@ -16,26 +16,32 @@ _hookspec = pluggy.HookspecMarker("tocsin")
 
 
 class Hooks(Protocol):
+    """A plugin implements any of these hooks, as a function of the same name that is marked `@hookimpl`.
+
+    Tocsin calls each once in a process, when it loads its plugins. Every command waits for that, so a hook should do no
+    I/O and leave slow imports for later.
+    """
+
     @_hookspec
     def register_actions(self) -> Iterable[Action]:
-        """Return actions, for `DO NAME ...`."""
+        """Returns actions, for `DO NAME ...`."""
 
     @_hookspec
     def register_sinks(self) -> Iterable[SinkType]:
-        """Return kinds of sink, for `[sinks.*] type = "NAME"`."""
+        """Returns kinds of sink, for `[sinks.*] type = "NAME"`."""
 
     @_hookspec
     def register_formats(self) -> Iterable[Format]:
-        """Return payload formats, for `FORMAT NAME`."""
+        """Returns payload formats, for `FORMAT NAME`."""
 
     @_hookspec
     def register_functions(self) -> Iterable[Function]:
-        """Return functions, for `NAME(x)`."""
+        """Returns functions, for `NAME(x)`."""
 
     @_hookspec
     def register_aggregates(self) -> Iterable[Aggregate]:
-        """Return window aggregates, for `NAME(x : width)`."""
+        """Returns aggregates, for `NAME(x : width)` and for GROUP BY."""
 
     @_hookspec
     def register_modes(self) -> Iterable[Mode]:
-        """Return ways to hand a query's updates to a listener, for `tocsin watch --mode NAME`."""
+        """Returns ways to hand a query's updates to a listener, for `tocsin watch --mode NAME`."""

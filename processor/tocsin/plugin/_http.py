@@ -1,4 +1,4 @@
-"""Posting to a web service, for sinks."""
+"""These helpers let a sink post to a web service, and turn its failures into Retry or Reject."""
 
 import contextlib
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ _AWAY_STATUSES = frozenset({408, 429, 502, _UNAVAILABLE, 504})
 
 
 def http_failure(reason: str, status: int, retry_after: str = "", mendable: bool = False) -> Retry | Reject:
-    """Gives the error for a failed HTTP request: Reject if the notice is at fault, and Retry otherwise.
+    """Returns the error for a failed HTTP request: Reject if the notice is at fault, and Retry otherwise.
 
     `retry_after` is the header of that name. `mendable` says that the notice is not at fault, whatever the status.
     """
@@ -25,13 +25,13 @@ def http_failure(reason: str, status: int, retry_after: str = "", mendable: bool
 
 
 class Endpoint:
-    """An address that takes JSON, from any number of threads at once.
+    """An endpoint is an HTTP address that takes JSON. Its requests block, and any number of threads may make them.
 
     Its errors never quote the URL or a header, which often hold a token.
     """
 
     def __init__(self, title: str, url: str, headers: Mapping[str, str] | None = None, timeout: float = 10) -> None:
-        """`title` is what errors call it. Raises ValueError."""
+        """Checks the URL and the headers, without connecting, or raises ValueError. `title` is what errors call it."""
         import httpx
 
         try:
@@ -50,24 +50,27 @@ class Endpoint:
         self._client.headers.update(headers or {})
 
     def post(self, body: bytes, headers: Mapping[str, str] | None = None) -> None:
-        """Raises Reject if the body is at fault, and Retry for any other failure."""
+        """Posts a JSON body. Raises Reject if the body is at fault, and Retry for any other failure."""
         self._require_success(self._ask("POST", self._url, content=body, headers=headers))
 
     def get(self) -> tuple[Any, Mapping[str, str]]:
-        """Gives the answer's JSON and its headers. Raises as `post` does, and ValueError if the answer is no JSON."""
+        """Returns the answer's JSON and its headers. Raises as `post` does, and ValueError if the answer is no JSON."""
         response = self._require_success(self._ask("GET", self._url))
         return response.json(), response.headers
 
     def ping(self) -> None:
-        """Asks for the address, and ignores the answer's text. Raises as `post` does."""
+        """Requests the address, and ignores the answer's text. Raises as `post` does."""
         self._require_success(self._ask("GET", self._url))
 
     def failure(self, status: int, retry_after: str, text: str) -> Retry | Reject:
-        """Gives the error for an answer. A subclass that knows its service can read more from the answer's text."""
+        """Returns the error for an answer. A subclass that knows its service can read more from the answer's text."""
         return http_failure(f"{self._title} answered {status}", status, retry_after)
 
     def probe(self) -> str:
-        """Asks for the host's root, since any request for the address itself might set something off."""
+        """Checks that the host answers, or raises Retry.
+
+        It asks for the root, since the address may set something off.
+        """
         self._ask("HEAD", self._url.copy_with(raw_path=b"/"))
         return "its host answers"
 

@@ -1,13 +1,13 @@
-"""NumPy's values as Python's own. NumPy itself is never imported."""
+"""This module turns NumPy's values into Python's own, without ever importing NumPy."""
 
 from datetime import datetime
 from typing import Any
 
 
 def without_numpy(value: Any) -> Any:
-    """A NumPy scalar as the bool, number, text or datetime that it stands for, and an array as a list of those.
+    """Returns a NumPy scalar as the bool, number, text or datetime that it stands for, and an array as a list.
 
-    Any other value is given back as it is.
+    Any other value is returned as it is.
     """
     if type(value).__module__ != "numpy" or not hasattr(value, "dtype"):
         return value

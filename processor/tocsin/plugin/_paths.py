@@ -1,4 +1,4 @@
-"""Where a value is in a document of dicts and lists."""
+"""A path says where a value is in a document of dicts and lists."""
 
 import re
 from collections.abc import Sequence
@@ -14,29 +14,31 @@ _STEP = re.compile(
 
 
 class Having(NamedTuple):
-    """The first object of an array whose member has this value."""
+    """This step finds the first object of an array whose member has this value."""
 
     member: str
     value: str
 
 
 Step = str | int | Having | None
-"""A member, a position, a search, or None for each item of an array."""
+"""A step is a member's name, a position, a search, or None for each item of an array."""
 
 
 @dataclass(frozen=True, slots=True)
 class Path:
+    """A path is the parsed form of what follows PATH or EXPLODE."""
+
     text: str
     steps: tuple[Step, ...]
     level: int | None = None
-    """What the steps start from: 0 is the whole document, 1 the item of the first exploded array, and so on.
+    """This says where the steps start: 0 is the whole document, 1 the item of the first exploded array, and so on.
 
-    None is the innermost of those that has the first step.
+    With None, they start from the innermost of those that has the first step.
     """
 
     @staticmethod
     def parse(text: str) -> "Path":
-        """Raises ValueError."""
+        """Returns the path that a text such as `a.b[0]` spells. Raises ValueError."""
         rooted = re.match(r"\$($|[.\[])", text)
         rest = text[1:] if rooted else text if text.startswith("[") else f".{text}"
         steps: list[Step] = []
@@ -47,10 +49,10 @@ class Path:
                 raise ValueError(f"a path has at most {_MOST_STEPS} steps")
             if found["member"]:
                 steps.append(Having(found["member"].strip(), found["value"].strip()))
+            elif found["position"]:
+                steps.append(int(found["position"]))
             else:
-                steps.append(
-                    int(found["position"]) if found["position"] else found.lastgroup and found[found.lastgroup]
-                )
+                steps.append(found.lastgroup and found[found.lastgroup])
             rest = rest[found.end() :]
         return Path(text, tuple(steps), 0 if rooted else None)
 
@@ -61,14 +63,17 @@ class Path:
 
     @property
     def legs(self) -> list[tuple[Step, ...]]:
-        """As an EXPLODE: the way to each array from an item of the one before."""
+        """Returns, for the path of an EXPLODE, the steps to each array from an item of the one before."""
         legs: list[tuple[Step, ...]] = [()]
         for step in self.steps[:-1] if self.steps[-1:] == (None,) else self.steps:
             legs[-1:] = [legs[-1], ()] if step is None else [(*legs[-1], step)]
         return legs
 
     def within(self, explode: "Path | None") -> "Path":
-        """One that leads through exploded arrays starts from their item instead. Raises ValueError."""
+        """Returns the path, made to start from an exploded array's item if it leads through one.
+
+        It raises ValueError for a [*] that the stream doesn't explode.
+        """
         legs = explode.legs if explode else []
         for level in range(len(legs), 0, -1):
             way = tuple(step for leg in legs[:level] for step in (*leg, None))
@@ -83,7 +88,7 @@ class Path:
         return self
 
     def start(self, scopes: Sequence[Any]) -> Any:
-        """What its steps start from. `scopes` has the document, then the item of each exploded array."""
+        """Returns the value that the steps start from. `scopes` has the document, then each exploded array's item."""
         if self.level is not None:
             return scopes[self.level]
         first = self.steps[0]
@@ -94,7 +99,7 @@ class Path:
 
     @property
     def names(self) -> tuple[str, ...] | None:
-        """Its steps, if each is a member's name."""
+        """Returns the steps if each is a member's name, and else None."""
         names = tuple(step for step in self.steps if isinstance(step, str))
         return names if names and len(names) == len(self.steps) else None
 
@@ -109,7 +114,7 @@ def _spelt(step: Step) -> str:
 
 
 def walk(value: Any, steps: tuple[Step, ...]) -> Any:
-    """None where the way ends early."""
+    """Returns the value that the steps lead to, or None if the way ends early."""
     for step in steps:
         if type(step) is str:
             value = value.get(step) if type(value) is dict else None

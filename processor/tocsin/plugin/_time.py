@@ -1,4 +1,4 @@
-"""Times are whole microseconds since 1970, UTC."""
+"""These functions read and write times. A time is a whole number of microseconds since 1970, in UTC."""
 
 import re
 from contextlib import suppress
@@ -41,11 +41,15 @@ TIME_MAX = (datetime.max - _NAIVE_EPOCH) // _MICROSECOND
 
 
 class DayOrMonth(ValueError):
-    """A date such as 01/02/2024."""
+    """A date such as 01/02/2024 could have either the day or the month first."""
 
 
 def parse_time(text: str, unit: int | None = None, day_first: bool | None = None) -> int:
-    """Read ISO 8601, another usual spelling, or an epoch number. A time without a zone is UTC."""
+    """Returns the time in ISO 8601, another usual spelling, or an epoch number. Raises ValueError.
+
+    A time without a zone is UTC. `unit` is as for `epoch_time`. `day_first` says how to read 01/02/2024; without it,
+    such a date raises DayOrMonth.
+    """
     if _NUMBER.fullmatch(text):
         return epoch_time(Decimal(text), unit)
     try:
@@ -77,7 +81,7 @@ def _spelt_time(text: str, day_first: bool | None) -> datetime:
 
 
 def has_day_first(text: str) -> bool | None:
-    """Of a date such as 14/03/2024. None if it doesn't tell."""
+    """Returns whether a date such as 14/03/2024 has its day first, or None if its numbers don't tell."""
     match = re.match(_EITHER_WAY, text)
     if match is None or (int(match["first"]) > 12) == (int(match["second"]) > 12):
         return None
@@ -85,7 +89,10 @@ def has_day_first(text: str) -> bool | None:
 
 
 def epoch_time(number: int | Decimal, unit: int | None = None) -> int:
-    """`unit` is in nanoseconds. Without one it is milliseconds, unless the size shows a date in another."""
+    """Returns the time that an epoch number stands for. Raises ValueError outside the years 1 to 9999.
+
+    `unit` is in nanoseconds. Without one, the number counts milliseconds, unless its size shows a date in another unit.
+    """
     if not -(10**21) < number < 10**21:
         return _in_range(TIME_MAX + 1)
     if unit is None:
@@ -95,11 +102,16 @@ def epoch_time(number: int | Decimal, unit: int | None = None) -> int:
 
 
 def unit_by_size(size: int) -> int:
-    """Gives the nanoseconds in the unit that an epoch number of this size is taken to have. Kernels call it too."""
-    return 1 if size >= 10**17 else 10**3 if size >= 10**14 else 10**9 if 10**9 <= size < 10**11 else 10**6
+    """Returns the nanoseconds in the unit that an epoch number of this size is taken to have. Kernels call it too."""
+    if size >= 10**17:
+        return 1
+    if size >= 10**14:
+        return 10**3
+    return 10**9 if 10**9 <= size < 10**11 else 10**6
 
 
 def from_datetime(moment: datetime) -> int:
+    """Returns the time of a datetime. One without a zone is UTC."""
     return _in_range((moment - (_EPOCH if moment.tzinfo else _NAIVE_EPOCH)) // _MICROSECOND)
 
 
@@ -107,9 +119,9 @@ def to_datetime(time: int) -> datetime:
     return _EPOCH + timedelta(microseconds=time)
 
 
-@lru_cache(maxsize=64)  # The flushes of a period all have the same bounds.
+@lru_cache(maxsize=64)  # The flushes of a tumbling window all have the same bounds.
 def format_time(time: int) -> str:
-    """RFC 3339 in UTC, with as many decimals as it takes: none, three or six."""
+    """Returns RFC 3339 text in UTC, with as many decimals as it takes: none, three or six."""
     second, micros = divmod(time, SECOND)
     if not micros:
         return _format_second(second) + "Z"
@@ -123,7 +135,7 @@ def _format_second(second: int) -> str:
 
 
 def format_duration(length: int) -> str:
-    """As a plan would write it."""
+    """Returns a duration as a plan would write it, such as 5m."""
     units = {"d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND}
     whole = (f"{length // size}{unit}" for unit, size in units.items() if length % size == 0)
     return next(whole, f"{length / MILLISECOND:g}ms") if length else "0s"

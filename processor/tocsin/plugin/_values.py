@@ -1,4 +1,4 @@
-"""The types of a plan, and how their values are held in Python."""
+"""This module defines the types of a plan, and how their values are held in Python."""
 
 import builtins
 import math
@@ -19,14 +19,18 @@ from tocsin.plugin._time import TIME_MAX, TIME_MIN, format_time, from_datetime, 
 WHOLE_MIN = -(2**63)
 WHOLE_MAX = 2**63 - 1
 LONGEST_STRING = 2**24
-"""Of those that a plan computes, in characters."""
+"""A STRING that a plan computes has at most this many characters."""
 
 _BOOLEANS = {"true": True, "false": False, "yes": True, "no": False, "1": True, "0": False}
 _FRACTION = re.compile(r"[-+]?\d{1,20}/0*[1-9]\d{0,19}")
 
 
+class NotANumber(ValueError):
+    """A text doesn't spell a number at all."""
+
+
 class Type(Enum):
-    """A value is None, or an int, a float, a Decimal, a bool or a str.
+    """This is the type of a field or an expression. A value is None, or an int, a float, a Decimal, a bool or a str.
 
     A TIMESTAMP is an int of microseconds. A RATIONAL is a numerator and a denominator above zero, as a
     tuple or a list, and need not be in its lowest terms.
@@ -51,8 +55,10 @@ class Type(Enum):
 
     @property
     def widest(self) -> "Type":
-        """The type that this one computes in."""
-        return Type.BIGINT if self.is_whole else Type.DOUBLE if self.is_float else self
+        """Returns the type that this one computes in: BIGINT for whole numbers, and DOUBLE for floats."""
+        if self.is_whole:
+            return Type.BIGINT
+        return Type.DOUBLE if self.is_float else self
 
 
 _EXACT = {Type.BOOLEAN: bool, Type.STRING: str}
@@ -60,18 +66,20 @@ _EXACT = {Type.BOOLEAN: bool, Type.STRING: str}
 
 @dataclass(frozen=True, slots=True)
 class Field:
+    """A field describes one value of a record, and where a format finds it in a payload."""
+
     name: str
     type: Type
     length: int | None = None
-    """For an array, whose value is a list of this many. Its items may be NULL, but not the list."""
+    """If this is set, the field is an array: a list of this many items. The items may be NULL, but not the list."""
     size: int | None = None
-    """The bytes that a STRING takes in a binary layout."""
+    """A STRING takes this many bytes in a binary layout."""
     path: Path | None = None
-    """Where it is in a payload, if not under its name."""
+    """This is where the field is in a payload, if not under its name."""
     unit: int | None = None
-    """For a TIMESTAMP that comes as a number: the nanoseconds in one of them. Otherwise the size tells."""
+    """A TIMESTAMP that comes as a number counts units of this many nanoseconds. With None, the number's size tells."""
     base64_scale: int | None = None
-    """For a DECIMAL that comes as Kafka Connect writes it: how many of its digits are decimals."""
+    """A DECIMAL that comes as Kafka Connect writes it has this many decimals."""
 
     @property
     def location(self) -> Path:
@@ -79,7 +87,7 @@ class Field:
 
     @property
     def item(self) -> "Field":
-        """One item of an array, as a field. Any other field is its own item."""
+        """Returns one item of an array, as a field. Any other field is its own item."""
         return self if self.length is None else replace(self, length=None)
 
     @property
@@ -88,7 +96,7 @@ class Field:
 
     @property
     def json_spelling(self) -> Callable[[Any], Any] | None:
-        """The function that `to_json` applies to a value that isn't NULL, or None if JSON has the value as it is."""
+        """Returns the function that `to_json` applies to a value that isn't NULL, or None if it applies none."""
         if self.type not in _SPELT:
             return None
         spell = _SPELLERS[_SPELT.index(self.type)]
@@ -100,7 +108,7 @@ class Field:
 
 
 def from_text(text: str, type: Type) -> Any:
-    """Read a value as people write it. Raises ValueError, with the reason."""
+    """Returns the value of a type that a text spells, as people write it. Raises ValueError, with the reason."""
     if type is Type.STRING:
         return text
     text = text.strip()
@@ -115,15 +123,17 @@ def from_text(text: str, type: Type) -> Any:
     try:
         if "_" in text:  # Python would read 1_000.
             raise ValueError
-        whole = text.lstrip("+-").isdigit()
-        number = float(text) if type.is_float else int(text) if whole else Decimal(text, WIDE_DECIMALS)
+        if type.is_float:
+            number: float | Decimal = float(text)
+        else:
+            number = int(text) if text.lstrip("+-").isdigit() else Decimal(text, WIDE_DECIMALS)
     except (ValueError, ArithmeticError):
-        raise ValueError(f"{quote(text)} is not a number") from None
+        raise NotANumber(f"{quote(text)} is not a number") from None
     return from_number(number, type)
 
 
 def from_number(number: float | Fraction | Decimal, type: Type) -> Any:
-    """Fit a number to a numeric type without loss. Raises ValueError, with the reason."""
+    """Returns a number as a value of a numeric type. Raises ValueError, with the reason, if it doesn't fit."""
     if isinstance(number, float) and not math.isfinite(number):
         number = Decimal(number)
     if isinstance(number, Decimal):
@@ -153,7 +163,7 @@ def from_number(number: float | Fraction | Decimal, type: Type) -> Any:
 
 
 def check_value(value: Any, type: Type) -> Any:
-    """The value, if a field of the type can hold it. Raises ValueError."""
+    """Returns a Python value in the form in which a field of this type holds it. Raises ValueError if it can't."""
     found = builtins.type(value)
     if value is None or found is _EXACT.get(type):
         return value
@@ -174,7 +184,7 @@ def check_value(value: Any, type: Type) -> Any:
 
 
 def to_json(fields: Sequence[Field], record: Sequence[Any]) -> dict[str, Any]:
-    """A record as Tocsin writes it in JSON."""
+    """Returns a record as Tocsin writes it in JSON."""
     shown = {}
     for field, value in zip(fields, record, strict=True):
         spell = field.json_spelling if field.type in _SPELT and value is not None else None
@@ -189,7 +199,7 @@ def _as_number(rational: Any) -> float:
 
 
 def _as_plain(number: Decimal) -> Any:
-    """A number where a float spells it exactly, and else text."""
+    """Returns a number if a float spells the decimal exactly, and else text."""
     near = float(number)
     if Decimal(repr(near)) != number:
         return format(number, "f")
@@ -202,5 +212,5 @@ _SPELLERS: tuple[Callable[[Any], Any], ...] = format_time, _as_number, _as_plain
 
 
 def quote(text: str) -> str:
-    """Users' text, made short and harmless for a message."""
+    """Returns a user's text in quotes, shortened and escaped so that it is safe in a message."""
     return repr(text if len(text) <= 40 else text[:40] + "...")

@@ -1,4 +1,4 @@
-"""Reads and writes Tocsin's own records, with the files in `schemas/`."""
+"""This module reads and writes Tocsin's own records, with the files in `schemas/`."""
 
 import json
 import operator
@@ -16,7 +16,7 @@ from tocsin.common.errors import RunError
 
 @cache
 def version(name: str) -> int:
-    """The version that is written. The schema of each earlier one is kept in a folder such as `schemas/v1`."""
+    """Returns the version that is written. The schema of each earlier one is kept in a folder such as `schemas/v1`."""
     return next(n for n in count(1) if not files("tocsin.schemas").joinpath(f"v{n}", f"{name}.avsc").is_file())
 
 
@@ -31,7 +31,7 @@ def _schema(name: str) -> Any:
 
 @cache
 def _readers(name: str) -> dict[bytes, tuple[Any, Any]]:
-    """By a record's first byte, which is its version: the schema that wrote it, and another to read it as, if any."""
+    """Maps a record's first byte, which is its version, to the schema that wrote it and any other to read it as."""
     earlier = {_version_byte(n): (_schema(f"v{n}/{name}"), _schema(name)) for n in range(1, version(name))}
     return earlier | {_version_byte(version(name)): (_schema(name), None)}
 
@@ -51,12 +51,12 @@ def encode_state(body: bytes) -> bytes:
 
 
 def encode_states(bodies: Sequence[bytes]) -> list[bytes]:
-    """The same as `encode("state", body=body)` for each. There is one for each key, so it is spelt out."""
+    """Returns `encode("state", body=body)` for each body. There is one for each key, so it is spelt out for speed."""
     return list(map(operator.add, map(_state_header, map(len, bodies)), bodies))
 
 
 def decode_state(data: bytes) -> bytes:
-    """Gives the body."""
+    """Returns the body of a state record."""
     return decode_states([data])[0]
 
 
@@ -76,15 +76,16 @@ def _state_header(length: int) -> bytes:
 
 @lru_cache(maxsize=4096)
 def _likely_header(size: int) -> bytes:
-    """Of a record of this size in all. Where none fits, one that it can't start with."""
+    """Returns the header that a state record of this total size has. If none fits, returns one that can't match."""
     fitting = (header for n in range(2, min(size + 1, 8)) if len(header := _state_header(size - n)) == n)
     return next(fitting, bytes(size + 1))
 
 
 def decode(name: str, data: bytes, named_unions: bool = False) -> dict[str, Any]:
-    """A record of an earlier version gets the defaults of the fields that it lacks.
+    """Returns a record's fields. Raises RunError if it is damaged or of an unknown version.
 
-    With `named_unions`, a record in a union comes as its name and its fields.
+    A record of an earlier version gets the defaults of the fields that it lacks. With `named_unions`, a record in a
+    union comes as its name and its fields.
     """
     if (schemas := _readers(name).get(data[:1])) is None:
         raise RunError(
@@ -92,9 +93,7 @@ def decode(name: str, data: bytes, named_unions: bool = False) -> dict[str, Any]
             "or another program writes to this app's topics"
         )
     try:
-        return cast(
-            dict[str, Any],
-            fastavro.schemaless_reader(BytesIO(data), *schemas, return_record_name=named_unions),
-        )
+        record = fastavro.schemaless_reader(BytesIO(data), *schemas, return_record_name=named_unions)
+        return cast(dict[str, Any], record)
     except (EOFError, ValueError, IndexError) as error:
         raise RunError(f"a {name} record is damaged: {error!r}") from error

@@ -1,4 +1,4 @@
-"""MessagePack, with extensions for decimals, fractions and whole numbers past 64 bits."""
+"""This module packs state as MessagePack, with extensions for decimals, fractions and numbers past 64 bits."""
 
 from collections.abc import Callable
 from decimal import Decimal
@@ -25,7 +25,10 @@ def _pack_fraction(value: Any) -> Ext:
 
 
 def _without_long_numbers(value: Any) -> Any:
-    """A group's running sum may pass 64 bits, and come back."""
+    """Returns a copy with an extension for each number past 64 bits.
+
+    A group's running sum may pass that, and return.
+    """
     if isinstance(value, dict):
         return {name: _without_long_numbers(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
@@ -47,12 +50,13 @@ def unpacker(shape: Any) -> Callable[[bytes], Any]:
     return msgspec.msgpack.Decoder(shape, ext_hook=_unpack_exact).decode
 
 
-# MessagePack that gives a Decimal or a Fraction back as it was. A tuple comes back as a list.
+# These keep a Decimal or a Fraction exactly as it was. A tuple comes back as a list.
 pack = msgspec.msgpack.Encoder(decimal_format=_pack_decimal, enc_hook=_pack_fraction).encode
 unpack = unpacker(Any)
 
 
 def pack_any(body: Any) -> bytes:
+    """Packs a value that may hold numbers past 64 bits, which `pack` refuses."""
     try:
         return pack(body)
     except OverflowError:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from tocsin.columns import Key
 from tocsin.common.errors import UsageError
 from tocsin.engine.shuffle.message_keys import key_writer
-from tocsin.language.model.sources import Encoding, Encodings, SchemaFile
+from tocsin.language.model.encodings import Encoding, Encodings, SchemaFile
 from tocsin.language.model.streams import Stream
 from tocsin.plugin import Field, Format, Retry, Use
 

@@ -22,6 +22,7 @@ UNMEASURED = HOUR
 
 class Reach(NamedTuple):
     """A reach says how far back to read one source, in microseconds."""
+
     needed: float
     """This is the sum of the durations. It is infinite for a source that is read whole."""
     useful: float

@@ -84,7 +84,9 @@ def _step(name: str, action: Action, written: tree.ActionCall, rule: tree.Rule, 
     stream = checker.record.stream
     upstream = {ancestor.name: ancestor for ancestor in stream.lineage}
     each = "EACH" in rule.clauses
-    call = Call(rule.name.text, stream.name, stream.readable, lambda n: shown_fields(upstream[n]), arguments, alerts, each)
+    call = Call(
+        rule.name.text, stream.name, stream.readable, lambda n: shown_fields(upstream[n]), arguments, alerts, each
+    )
     try:
         needs = action.prepare(call)
     except ArgumentError as error:
