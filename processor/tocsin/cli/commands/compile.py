@@ -11,12 +11,11 @@ def compile() -> None:
     from tocsin.bootstrap.compiling import compile_kernels
     from tocsin.kernels import cache
     from tocsin.kernels.kernel import ALL
-    from tocsin.language.model import queries
 
     # Each parser's tables are saved at its first use.
     parser.parse("LET a = 1")
     parser.parse_expression("1")
-    queries.parse_query("SELECT * FROM a")
+    parser.parse_query("SELECT * FROM a")
     count = compile_kernels()
     if cache.unsaved:
         raise RunError(f"can't write to {' or '.join(map(str, disk_cache.folders()))}")

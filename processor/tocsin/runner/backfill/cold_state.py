@@ -14,6 +14,7 @@ from tocsin.kafka.logs.rules import PlansByEpoch, RuleChange
 from tocsin.language.analysis.state_parts import Part, new_parts, windows_of
 from tocsin.language.errors import PlanError
 from tocsin.language.model.plan import Plan
+from tocsin.language.model.sources import sources_of
 from tocsin.runner.app import App
 
 log = logging.getLogger(__name__)
@@ -87,7 +88,9 @@ class ColdState:
         @cache
         def cold_at(epoch: int) -> list[Part]:
             found = new_parts(earlier.plan_at(epoch) if earlier else None, app.rules.plan_at(epoch))
-            return [part for part, holder in found.items() if with_a_past & {s.topic for s in holder.stream.sources}]
+            return [
+                part for part, holder in found.items() if with_a_past & {s.topic for s in sources_of(holder.stream)}
+            ]
 
         for origin in self._origins:
             epoch = epochs.get(origin, max(epochs.values(), default=0))
