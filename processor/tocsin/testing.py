@@ -17,7 +17,7 @@ from tocsin.files.inputs.tables import Files
 from tocsin.language.check.plan import check
 from tocsin.language.model.plan import Plan
 from tocsin.plugin import Capture, Firing
-from tocsin.replay.inputs.files import replay
+from tocsin.replay.files import replay
 
 __all__ = ["Effect", "Result", "run_plan"]
 

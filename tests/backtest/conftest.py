@@ -8,7 +8,7 @@ from tocsin.cli.main import commands
 
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys, caplog):
-    """Runs a command in this process and in the test's folder, and gives its output."""
+    """Runs a command in this process and in the test's folder, and returns its output."""
     monkeypatch.chdir(tmp_path)
     caplog.set_level(logging.INFO, "tocsin")
     for name in [name for name in os.environ if name.startswith("TOCSIN_")]:

@@ -103,7 +103,7 @@ def test_a_replay_that_differs_from_the_app_does_not_have_the_last_word(app, kaf
     assert "takes no --set" in app.command("explain", f"--app={app.name}", "--set=A=1", code=2).log
 
 
-def test_it_tells_of_a_period_that_idle_time_judged_early(app, hook, send, ask):
+def test_it_tells_of_a_tumbling_window_that_idle_time_judged_early(app, hook, send, ask):
     app.plan(PLAN.replace("BY site EVERY 10s", "BY k, site EVERY 1s"), partitions=1)
     worker = app.start()
     send(0, 1)

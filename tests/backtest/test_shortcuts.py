@@ -7,7 +7,8 @@ import pytest
 from tests.support.command import objects, write
 from tocsin.backtest.report import charts
 from tocsin.engine.engine import Engine
-from tocsin.replay.inputs import files
+from tocsin.replay import files
+from tocsin.replay.inputs import batches
 
 DECLARE = "DECLARE k STRING KEY, ts TIMESTAMP, v DOUBLE STREAM {0} TOPIC '{0}' TIME ts {1}\n"
 LETS = "LET HOT = 60 LET WIDTH = 3 LET WAIT = 1m\n"
@@ -87,6 +88,7 @@ def test_files_that_interleave_are_fed_in_large_batches_and_fire_in_order_of_tim
     write(tmp_path, plan_rql=LETS + each + RULES + GROUPS)
     output = run(*command)
     for size in (1, 37):
-        monkeypatch.setattr(files, "_MOST_AT_ONCE", size)
+        monkeypatch.setattr(files, "MOST_AT_ONCE", size)
+        monkeypatch.setattr(batches, "MOST_AT_ONCE", size)
         assert run(*command) == output
     assert sorted(run(*command, "--order=file").splitlines()) == sorted(output.splitlines())

@@ -14,7 +14,7 @@ from tests.support.waiting import wait_for
 from tocsin.backtest.history import Period, Trial
 from tocsin.backtest.topics.history import Options, TopicHistory
 from tocsin.diagnostics.summary import Summary
-from tocsin.engine.shuffle import exchange as shuffle
+from tocsin.engine.shuffle import exchange
 from tocsin.kafka.client.clients import Clients
 from tocsin.language.check.plan import check
 from tocsin.plugin import MINUTE, TIME_MIN, parse_time
@@ -177,15 +177,15 @@ def test_what_waits_for_a_slow_partition_is_bounded_and_late_ends_a_read_early(a
     for partition in (0, 1):
         seconds = range(partition * count, (partition + 1) * count)
         app.send([(str(partition), {"ts": THEN + 1000 * n, "site": "x"}) for n in seconds], partition=partition)
-    held, merge = [], shuffle.Shuffle.merge
+    held, merge = [], exchange.Shuffle.merge
 
     def watched(self):
         taken = merge(self)
-        held.append(sum(lane.waiting for each in self.merges.values() for lane in each.lanes.values()))
+        held.append(sum(channel.waiting for each in self.merges.values() for channel in each.channels.values()))
         return taken
 
-    monkeypatch.setattr(shuffle.Shuffle, "merge", watched)
-    monkeypatch.setattr(shuffle, "MOST_AHEAD", 500)
+    monkeypatch.setattr(exchange.Shuffle, "merge", watched)
+    monkeypatch.setattr(exchange, "MOST_AHEAD", 500)
     monkeypatch.setattr(reader, "_BYTES_HELD", 0)
     plan, summary = check((app.folder / "plan.rql").read_text(), built_in()), Summary()
     found = backtest_topics(plan, Clients(kafka.address), options=Options(processes=1), summary=summary)
@@ -217,7 +217,7 @@ def test_signals_on_two_topics_line_up(app, kafka):
 
 
 @pytest.mark.parametrize("minutes", [{"s": 3, "errors": 3}, {"s": 6, "errors": 2}, {"s": 2, "errors": 6}], ids=str)
-def test_two_topics_pair_their_periods_as_two_files_do_whichever_ends_first(app, kafka, minutes):
+def test_two_topics_pair_their_windows_as_two_files_do_whichever_ends_first(app, kafka, minutes):
     text = f"""{DECLARE}DECLARE k STRING KEY, ts TIMESTAMP STREAM errors TOPIC '$APP.errors' TIME ts
         SELECT COUNT(*) AS total STREAM l FROM s GROUP BY k EVERY 1m
         SELECT COUNT(*) AS failed STREAM r FROM errors GROUP BY k EVERY 1m

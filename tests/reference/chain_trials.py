@@ -14,10 +14,10 @@ from tocsin.engine.inputs.intake import Batch
 from tocsin.engine.shuffle.batches import addressed, decode_shuffle_batch, encode_shuffle_batch
 from tocsin.language.check.plan import check
 from tocsin.language.errors import PlanError
+from tocsin.replay.coordinator import Coordinator
 from tocsin.replay.driver import Driver
 from tocsin.replay.inputs.base import Input
 from tocsin.replay.partition import Partition
-from tocsin.replay.rounds import Rounds
 
 
 class Results:
@@ -149,10 +149,12 @@ class Team:
             owner.receive(None)
             inputs = [Unread(owner, source, random) for source in self._sources]
             drivers.append(Driver([Partition([owner.engine], inputs, len(owner.inbox))]))
-        rounds = Rounds([self.plan], self.size)
-        orders = rounds.next_orders()
-        while orders:
-            orders = rounds.next_orders([driver.turn(order) for driver, order in zip(drivers, orders, strict=True)])
+        coordinator = Coordinator([self.plan], self.size)
+        requests = coordinator.next_round()
+        while requests:
+            requests = coordinator.next_round(
+                [driver.turn(request) for driver, request in zip(drivers, requests, strict=True)]
+            )
         for owner in self.owners:
             self.results.add(owner.engine.outputs.take())
         return self.results
@@ -189,10 +191,10 @@ class ChainTrial:
 
     def compare(self, found):
         expected = self.expected
-        order = {stage.name: n for n, stage in enumerate(self.stages)}
+        request = {stage.name: n for n, stage in enumerate(self.stages)}
         for part in ("rows", "firings", "dumps"):
             ours, theirs = getattr(expected, part), getattr(found, part)
-            for name in sorted({*ours, *theirs}, key=lambda name: (order[name[0]], repr(name))):
+            for name in sorted({*ours, *theirs}, key=lambda name: (request[name[0]], repr(name))):
                 wanted, got = ours.get(name, []), theirs.get(name, [])
                 if part == "rows" and wanted:
                     got = [{field: row[field] for field in wanted[0]} for row in got]

@@ -14,9 +14,9 @@ from tocsin.kafka.inputs.decoding import Arrived, SourceDecoder
 from tocsin.language.check.plan import check
 from tocsin.plugin import SECOND, TIME_MAX, Decoded, Type
 from tocsin.replay import driver
+from tocsin.replay.coordinator import TurnRequest
 from tocsin.replay.inputs.base import Input
 from tocsin.replay.partition import Partition
-from tocsin.replay.rounds import Order
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 READINGS = "DECLARE k STRING KEY, ts TIMESTAMP, v DOUBLE STREAM s TOPIC 't' TIME ts\n"
@@ -194,7 +194,7 @@ class Driver:
         return batch
 
     def _collect(self):
-        self._replay.turn(Order())
+        self._replay.turn(TurnRequest())
         outputs = self.engine.outputs.take()
         self.dead_letters += outputs.refused
         self.failed_actions += outputs.failed_actions

@@ -18,7 +18,7 @@ from tocsin.language.check.plan import check
 from tocsin.language.check.stored_rules import check_stored, with_rules
 from tocsin.plugin import Decoded
 from tocsin.replay.backfill import Backfill
-from tocsin.replay.inputs.files import BatchInput
+from tocsin.replay.inputs.batches import BatchInput
 from tocsin.runner.reading.idleness import Idleness, Waits
 
 

@@ -19,7 +19,7 @@ from tocsin.files.inputs.tables import Files
 from tocsin.files.inputs.time_order import TimeOrder
 from tocsin.language.model.sources import Source
 from tocsin.language.model.streams import Stream
-from tocsin.replay.inputs.files import FileReplay
+from tocsin.replay.files import FileReplay
 
 
 class FileHistory(History, ExitStack):
@@ -77,12 +77,10 @@ class FileHistory(History, ExitStack):
             yield self._sorted[1]
             return
         paths = trial.files.paths if self._sorts else {}
+        sortable = {name for name, path in paths.items() if path != STANDARD_INPUT}
+        timed = [source for source in trial.plan.sources if source.time_field is not None and not source.interval]
         with ExitStack() as stack:
-            orders = {
-                s.name: stack.enter_context(TimeOrder(s))
-                for s in trial.plan.sources
-                if paths.get(s.name, STANDARD_INPUT) != STANDARD_INPUT and s.time_field is not None and not s.interval
-            }
+            orders = {each.name: stack.enter_context(TimeOrder(each)) for each in timed if each.name in sortable}
             yield orders
             if self._rereads and not self._sorted:
                 self._sorted = trial.reading, orders

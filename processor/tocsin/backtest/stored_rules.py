@@ -45,22 +45,18 @@ class DryRun:
         return f"{self.rule.name} would have fired {fired} {period}{before}"
 
 
+@dataclass
 class RuleTrials:
     """This makes dry runs. Tables come from the journal, and signals' files from the working folder.
 
     A backtest forks, which no Kafka client may see, so each step connects anew. With threads, give 1 for `processes`.
     """
 
-    def __init__(
-        self,
-        connect: Callable[[], RuleCommands],
-        registry: Registry,
-        summary: Summary,
-        progress: Progress | None = None,
-        processes: int | None = None,
-    ) -> None:
-        self._connect, self._summary, self._progress = connect, summary, progress
-        self._options = Options(registry, processes=processes)
+    connect: Callable[[], RuleCommands]
+    registry: Registry
+    summary: Summary
+    progress: Progress | None = None
+    processes: int | None = None
 
     def dry_run(
         self,
@@ -74,7 +70,7 @@ class RuleTrials:
 
         It raises whatever the change itself would. Without a `kind`, that is whichever of the two fits.
         """
-        commands, since = self._connect(), wall() - DAY if since is None else since
+        commands, since = self.connect(), wall() - DAY if since is None else since
         active = any(change.name == name_of(text) and change.kind != "archive" for change in commands.current())
         kind = kind or ("update" if active else "install")
         plan, current = commands.check_change(kind, text, expected_version), commands.plan()
@@ -83,10 +79,10 @@ class RuleTrials:
         # What no length of time is sure to warm up gets as long again as the run itself.
         lookback, counts = max(warm_up(trial.plan) for trial in trials), [0] * len(trials)
         length = max(wall() - since, 0) if lookback == math.inf else lookback
-        options = replace(self._options, app=commands.names.app, warm_up=length)
-        history = _AppHistory(commands.cluster.clients, Period(since), options, self._progress)
+        options = Options(self.registry, commands.names.app, warm_up=length, processes=self.processes)
+        history = _AppHistory(commands.cluster.clients, Period(since), options, self.progress)
         del commands  # Its Kafka clients must be gone before the fork.
-        for number, outputs in history.replay(trials, self._summary):
+        for number, outputs in history.replay(trials, self.summary):
             firings = [fired.firing for fired in outputs.firings if fired.firing.rule == rule.name]
             starts = [firing for firing in firings if firing.status != "resolved"]
             counts[number] += len(starts)

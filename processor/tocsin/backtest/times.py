@@ -56,10 +56,8 @@ def parse_period(start: str | None, end: str | None) -> Period:
 def parse_beginning(text: str) -> Literal["start", "end"] | int:
     """Parses where an app begins to read a topic."""
     match text.lower():
-        case "start":
-            return "start"
-        case "end":
-            return "end"
+        case "start" | "end" as word:
+            return word
     return parse_moment(text, "--from")
 
 

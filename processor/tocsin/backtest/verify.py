@@ -90,14 +90,14 @@ class _Stored:
         self._firings.close()
 
     def match(self, replayed: Firing) -> None:
-        line = _line_of(replayed)
-        while line not in self._ahead and (found := next(self._firings, None)):
-            self._ahead.setdefault(_line_of(found[1]), deque()).append(found)
-        if line not in self._ahead:
+        series = _series_of(replayed)
+        while series not in self._ahead and (found := next(self._firings, None)):
+            self._ahead.setdefault(_series_of(found[1]), deque()).append(found)
+        if series not in self._ahead:
             raise Difference(self._partition, None, replayed)
-        _, stored = self._ahead[line].popleft()
-        if not self._ahead[line]:
-            del self._ahead[line]
+        _, stored = self._ahead[series].popleft()
+        if not self._ahead[series]:
+            del self._ahead[series]
         if _shown(stored, stored.cut) != _shown(replayed, stored.cut):
             raise Difference(self._partition, stored, replayed)
         self.matched += 1
@@ -108,7 +108,7 @@ class _Stored:
             raise Difference(self._partition, first[1], None)
 
 
-def _line_of(firing: Firing) -> bytes:
+def _series_of(firing: Firing) -> bytes:
     return msgspec.json.encode([firing.stream, firing.rule, firing.key])
 
 

@@ -27,7 +27,7 @@ _BEHIND = 30 * SECOND
 """A partition with nothing to read may hold up the shuffle by this much, as in a worker."""
 
 
-class Past(Protocol):
+class BackfillInput(Protocol):
     """This is the app's retained input, which a backfill reads once, from one cut to the next."""
 
     def inputs(self, partition: int, cuts: Cuts) -> Sequence[Input]:
@@ -48,7 +48,7 @@ class Backfill:
         plan: SidePlan,
         standings: Sequence[Standing],
         seeds: Sequence[Mapping[str, Seeds]],
-        past: Past,
+        past: BackfillInput,
         tables: Mapping[str, Table],
         lookups: Mapping[str, LookupTable],
         history: TableHistory | None = None,
@@ -120,7 +120,7 @@ class _SidePartition(Partition):
         self._bounds: dict[str, int] = {}
         """Shuffled tasks may not pass these watermarks for now."""
 
-    def begin(self, past: Past, cuts: Cuts, exactly: bool) -> None:
+    def begin(self, past: BackfillInput, cuts: Cuts, exactly: bool) -> None:
         """Sets the partition up to read as far as these cuts."""
         engine, self._past, self._cuts = self._engine, past, cuts
         self.inputs = past.inputs(self.number, cuts)

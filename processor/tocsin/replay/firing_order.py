@@ -1,7 +1,6 @@
 """A replay's firings are kept in time order here, so that its inputs can be fed many records at a time."""
 
 from operator import itemgetter
-from typing import NamedTuple
 
 from tocsin.engine.outputs import Fired
 from tocsin.engine.time.bounds import NO_WATERMARK
@@ -18,13 +17,6 @@ def rule_origins(plan: Plan) -> set[str]:
     return {origin for stage in stages for origin in plan.origins(stage)[: None if stage.key_types else 1]}
 
 
-class _Place(NamedTuple):
-    rank: int
-    """The stage's rank breaks ties in time."""
-    holdback: int
-    """A firing comes this long after its own time, as one on a tumbling window does."""
-
-
 class FiringOrder:
     """This merges the firings of several stages by the time at which each was due.
 
@@ -34,7 +26,8 @@ class FiringOrder:
     def __init__(self, plan: Plan) -> None:
         origins = [*(source.name for source in plan.sources), *(stage.task_name for stage in plan.stages)]
         stages = sorted(plan.stages, key=lambda stage: origins.index(plan.origins(stage)[0]))
-        places = [_Place(rank, max(root.holdback for root in stage.roots)) for rank, stage in enumerate(stages)]
+        # A stage's rank breaks ties in time. Its holdback is how long after their own time its firings come.
+        places = [(rank, max(root.holdback for root in stage.roots)) for rank, stage in enumerate(stages)]
         self._places = {name: place for stage, place in zip(stages, places, strict=True) for name in stage.own}
         self._latest = [NO_WATERMARK] * len(stages)
         self._held: list[tuple[int, int, Fired]] = []

@@ -7,7 +7,7 @@ from tocsin.engine.outputs import Outputs
 from tocsin.engine.shuffle.batches import ShuffleBatch, addressed
 from tocsin.engine.time.bounds import NO_WATERMARK
 from tocsin.replay.back_pressure import held_back
-from tocsin.replay.ends import Ends
+from tocsin.replay.ended_sources import EndedSources
 from tocsin.replay.inputs.base import Input
 
 
@@ -21,7 +21,7 @@ class Partition:
         """Engines that have received shuffle batches already need `first_batch`, an offset past all of those."""
         self.engines, self.inputs = engines, inputs
         self.number = engines[0].partition
-        self._ends = [Ends(engine) for engine in engines]
+        self._ended = [EndedSources(engine) for engine in engines]
         self._unended = [source.name for source in engines[0].plan.sources]
         self._next_batch = first_batch
 
@@ -31,7 +31,7 @@ class Partition:
         return bool(self._unended)
 
     @property
-    def has_ends(self) -> bool:
+    def has_ended_sources(self) -> bool:
         return len(self._unended) < len(self.engines[0].plan.sources)
 
     @property
@@ -39,8 +39,8 @@ class Partition:
         """Returns the most shuffles that a row can pass through."""
         return max(len(engine.shuffle.merges) for engine in self.engines)
 
-    def watermark(self, trial: int, source: str) -> int:
-        watermark = self.engines[trial].watermark(source)
+    def watermark(self, plan_index: int, source: str) -> int:
+        watermark = self.engines[plan_index].watermark(source)
         return NO_WATERMARK if watermark is None else watermark
 
     def held_back(self) -> set[Input]:
@@ -53,24 +53,24 @@ class Partition:
         if len(going) == len(self._unended):
             return False
         for source in (source for source in self._unended if source not in going):
-            for ends in self._ends:
-                ends.add(source)
+            for ended in self._ended:
+                ended.add(source)
         self._unended = going
         return True
 
     def follow(self, furthest: Sequence[Mapping[str, int]]) -> None:
         """Advances the sources that have ended. `furthest` has, for each plan, each source's largest watermark."""
-        for ends, watermarks in zip(self._ends, furthest, strict=True):
-            ends.follow(watermarks)
+        for ended, watermarks in zip(self._ended, furthest, strict=True):
+            ended.follow(watermarks)
 
     def send(self) -> Iterator[tuple[int, int, ShuffleBatch]]:
         """Yields each shuffle batch with its plan's index and its receiver. In a replay, no sender is ever idle."""
-        for trial, engine in enumerate(self.engines):
+        for plan_index, engine in enumerate(self.engines):
             for receiver, batch in engine.shuffle.send(0, {}):
-                yield trial, receiver, batch
+                yield plan_index, receiver, batch
 
-    def receive(self, trial: int, batch: ShuffleBatch) -> None:
-        self.engines[trial].shuffle.receive(batch, self._next_batch)
+    def receive(self, plan_index: int, batch: ShuffleBatch) -> None:
+        self.engines[plan_index].shuffle.receive(batch, self._next_batch)
         self._next_batch += 1
 
     def merge(self) -> bool:
@@ -90,6 +90,6 @@ class Partition:
 def sent_by(partitions: Collection[Partition]) -> Iterator[tuple[int, int, ShuffleBatch]]:
     """Yields what the partitions send, as `Partition.send` does, with the sender reports joined for each receiver."""
     sent = [each for partition in partitions for each in partition.send()]
-    for trial, engine in enumerate(next(iter(partitions)).engines):
-        own = [(receiver, batch) for its_trial, receiver, batch in sent if its_trial == trial]
-        yield from ((trial, *each) for each in addressed(own, engine.shuffle.partitions))
+    for plan_index, engine in enumerate(next(iter(partitions)).engines):
+        own = [(receiver, batch) for its_plan, receiver, batch in sent if its_plan == plan_index]
+        yield from ((plan_index, *each) for each in addressed(own, engine.shuffle.partitions))

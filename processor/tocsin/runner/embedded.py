@@ -8,7 +8,7 @@ from tocsin.delivery.sending.destinations import Destinations
 from tocsin.diagnostics.summary import Summary
 from tocsin.files.inputs.tables import Files
 from tocsin.language.model.plan import Plan
-from tocsin.replay.inputs.files import replay
+from tocsin.replay.files import replay
 
 log = logging.getLogger(__name__)
 

@@ -18,7 +18,7 @@ from tocsin.files.inputs.tables import Files
 from tocsin.language.check.plan import check
 from tocsin.language.errors import PlanError
 from tocsin.plugin import Type
-from tocsin.replay.inputs.files import replay
+from tocsin.replay.files import replay
 
 CASES = {case: json.loads(file.read_text()) for file in ROOT.glob("tests/rql-cases/*/*.json") for case in [file.parent]}
 RAW_CODES = {"BYTE": "B", "INTEGER": "i", "UINT": "I", "FLOAT": "f", "DOUBLE": "d"}

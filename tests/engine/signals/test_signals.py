@@ -12,7 +12,7 @@ from tocsin.files.inputs import tables
 from tocsin.files.inputs.tables import Files
 from tocsin.language.check.plan import check
 from tocsin.language.errors import PlanError
-from tocsin.replay.inputs.files import replay
+from tocsin.replay.files import replay
 
 ONE = "DECLARE v INTEGER STREAM s, 1 TOPIC 's' "
 TWO = """

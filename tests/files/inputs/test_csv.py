@@ -16,7 +16,7 @@ CELLS = ["a", "", " ", "\xa0", "é ", '"b,c"', ' "d;e"', '"x\ny"', '"\r\n\r"', '
 
 
 def read(data, fields):
-    """Gives each record's line, its values, and why it or its first unreadable value is refused."""
+    """Returns each record's line, its values, and why it or its first unreadable value is refused."""
     source, found = check(f"DECLARE {fields} STREAM s TOPIC 't'", built_in()).sources[0], []
     for rows in read_rows(io.BufferedReader(io.BytesIO(data)), "f", source):
         for n, values in enumerate(zip(*rows.decoded.columns, strict=True)):

@@ -42,11 +42,9 @@ class Refusals:
     def add(self, refusals: Iterable[Refusal]) -> None:
         if own := [each for each in refusals if each.stream in self.streams and self._is_of_the_key(each.fields)]:
             self.count += len(own)
-            nearest = nsmallest(self._question.count, [*self.nearest, *own], key=self._distance)
+            count, at = self._question.count, self._question.at
+            nearest = nsmallest(count, [*self.nearest, *own], key=lambda refusal: abs(refusal.time - at))
             self.nearest = sorted(nearest, key=lambda refusal: refusal.time)
-
-    def _distance(self, refusal: Refusal) -> int:
-        return abs(refusal.time - self._question.at)
 
     def _is_of_the_key(self, fields: Mapping[str, Any]) -> bool:
         """Tells whether the record may have been on its way to the key. A ROLLUP's NULL matches any value."""

@@ -27,7 +27,7 @@ from tocsin.plugin import TIME_MIN, Type
 Cause = Occasion | Literal["record", "out of order"]
 
 
-class Stand(NamedTuple):
+class RuleSnapshot(NamedTuple):
     """This is a snapshot of a rule's state for one key."""
 
     since: int | None = None
@@ -65,8 +65,8 @@ class Judgement(NamedTuple):
     version: int
     values: tuple[Any, ...] | None
     """The values are None at a quiet moment at which a WHERE keeps the record out."""
-    before: Stand
-    after: Stand
+    before: RuleSnapshot
+    after: RuleSnapshot
     now: int
     """A FOR has run up to this time."""
     suspended: bool = False
@@ -120,11 +120,11 @@ class Findings:
 
 
 @dataclass
-class _Course:
+class _KeyHistory:
     """This is remembered of the key in one partition, from one judgement to the next."""
 
     records: dict[str, deque[Record]] = field(default_factory=dict)
-    stand: Stand = field(default_factory=Stand)
+    snapshot: RuleSnapshot = field(default_factory=RuleSnapshot)
     newest: int = TIME_MIN
     broken: Break | None = None
 
@@ -137,7 +137,7 @@ class Trace:
         self.versions: dict[Rule, Version] = {}
         self.was_absent = False
         """This says that the replay has run a plan without the rule."""
-        self._courses: dict[int, _Course] = {}
+        self._histories: dict[int, _KeyHistory] = {}
 
     def register(self, plan: Plan) -> Version | None:
         """Returns the plan's version of the rule, if it has one, and adds it to `versions` if it is new."""
@@ -158,12 +158,12 @@ class Trace:
         return list(self.versions.values())[number]
 
     def attach(self, engine: Engine) -> None:
-        course = self._courses.setdefault(engine.partition, _Course())
+        history = self._histories.setdefault(engine.partition, _KeyHistory())
         for task in engine.tasks:
             for version in filter(None, map(self.versions.get, task.stage.rules)):
-                version.watches.attach(engine, partial(self._witness, version, course, task))
+                version.watches.attach(engine, partial(self._witness, version, history, task))
                 if quiet := task.state.quiet.get(version.rule):
-                    quiet.witness = self._quiet_witness(version, course, task, quiet.state)
+                    quiet.witness = self._quiet_witness(version, history, task, quiet.state)
 
     def findings(self) -> Findings:
         return self.found
@@ -178,13 +178,13 @@ class Trace:
         first = min((each.first for each in (findings, ours) if each.first is not None), default=None)
         self.found = replace(best, records=records, first=first)
 
-    def _witness(self, version: Version, course: _Course, task: Task, watch: Watch, state: RuleState) -> Witness:
+    def _witness(self, version: Version, history: _KeyHistory, task: Task, watch: Watch, state: RuleState) -> Witness:
         label, rule = version.label(watch), version.rule
-        recent = course.records.setdefault(label, deque(maxlen=self.question.count))
+        recent = history.records.setdefault(label, deque(maxlen=self.question.count))
 
         def witness(slot: int, time: int, index: int, row: tuple[Any, ...], values: tuple[Any, ...]) -> None:
             if watch is version.ahead:
-                course.stand = _stand(state, slot)
+                history.snapshot = _snapshot(state, slot)
                 return
             recent.append(Record(time, index, row, values[len(watch.stream.keys) :], version.number))
             if watch is not version.own:
@@ -192,19 +192,21 @@ class Trace:
                     self.found.records[label] = tuple(recent)
                 return
             if index == 0:  # The key is new, or was forgotten.
-                course.newest, course.broken = TIME_MIN, None
+                history.newest, history.broken = TIME_MIN, None
             self.found.first = time if self.found.first is None else self.found.first
             sampled = not (rule.stream.standing or task.stage.tick)
-            occasion: Cause = "out of order" if sampled and time < course.newest else "record"
-            course.newest = max(course.newest, time)
+            occasion: Cause = "out of order" if sampled and time < history.newest else "record"
+            history.newest = max(history.newest, time)
             now = time if sampled else state.time_of(slot)
-            after, suspended = _stand(state, slot), rule.id in task.stage.suspended
-            judged = Judgement(time, occasion, version.number, recent[-1].values, course.stand, after, now, suspended)
-            self._note(version, course, judged)
+            after, suspended = _snapshot(state, slot), rule.id in task.stage.suspended
+            judged = Judgement(
+                time, occasion, version.number, recent[-1].values, history.snapshot, after, now, suspended
+            )
+            self._note(version, history, judged)
 
         return witness
 
-    def _quiet_witness(self, version: Version, course: _Course, task: Task, state: RuleState) -> Any:
+    def _quiet_witness(self, version: Version, history: _KeyHistory, task: Task, state: RuleState) -> Any:
         """Returns the context manager that the engine enters around each judgement at a quiet moment."""
         again = cache(partial(compile_again, version.watches.probes[version.own], task.state))
 
@@ -213,28 +215,28 @@ class Trace:
             if state.key_of(slot) != version.key:
                 yield
                 return
-            found, before = recompute(again()), _stand(state, slot)
+            found, before = recompute(again()), _snapshot(state, slot)
             values = found.values()[len(version.key) :] if found.row is not None else None
             yield
-            after = _stand(state, slot)
-            self._note(version, course, Judgement(moment, occasion, version.number, values, before, after, moment))
+            after = _snapshot(state, slot)
+            self._note(version, history, Judgement(moment, occasion, version.number, values, before, after, moment))
 
         return witness
 
-    def _note(self, version: Version, course: _Course, judgement: Judgement) -> None:
+    def _note(self, version: Version, history: _KeyHistory, judgement: Judgement) -> None:
         """Takes in a judgement, and keeps it if it is the best answer so far."""
         time, occasion, _, values, before, after, *_ = judgement
-        course.stand = after
+        history.snapshot = after
         if before.since is not None and after.since != before.since and before.opened is None:
-            course.broken = Break(time, occasion, values[0] if values else None, before.since)
+            history.broken = Break(time, occasion, values[0] if values else None, before.since)
         elif after.opened is not None:
-            course.broken = None
-        records = tuple(course.records.get(version.label(version.own), ()))
+            history.broken = None
+        records = tuple(history.records.get(version.label(version.own), ()))
         # A record out of order that restarts a FOR changes how things stand as of the newest one.
         restarts = occasion == "out of order" and (before.since, before.ending) != (after.since, after.ending)
-        rank = course.newest if restarts and course.newest <= self.question.at else time, judgement.acted
+        rank = history.newest if restarts and history.newest <= self.question.at else time, judgement.acted
         if time <= self.question.at and rank >= self.found.rank:
-            self.found.judgement, self.found.rank = judgement._replace(records=records, broken=course.broken), rank
+            self.found.judgement, self.found.rank = judgement._replace(records=records, broken=history.broken), rank
 
 
 def nodes(condition: Expression | None) -> list[Expression]:
@@ -252,11 +254,11 @@ def values_of(watch: Watch, values: Sequence[Any]) -> dict[Expression, Any]:
     return real | {node: watch.masker.pseudonym(real[node]) for node in masked}
 
 
-def _stand(state: RuleState, slot: int) -> Stand:
+def _snapshot(state: RuleState, slot: int) -> RuleSnapshot:
     opened = state.episodes[slot].opening.time if state.is_open(slot) else None
     ending = state.ending[slot] if state.rule.until_hold else None
     run = state.run[slot] if state.rule.episodic else None
-    return Stand(state.since_of(slot), opened, ending, state.last[slot], run)
+    return RuleSnapshot(state.since_of(slot), opened, ending, state.last[slot], run)
 
 
 def _time_of_last(records: Sequence[Record]) -> int:

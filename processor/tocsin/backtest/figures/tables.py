@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tocsin.backtest.figures.backtest import Backtest, Candidate
 from tocsin.backtest.figures.compare import KINDS, Change
-from tocsin.backtest.figures.study import Entry, Study
 from tocsin.backtest.wording import spell_key, spell_rate, spell_seconds
 from tocsin.plugin import format_time
 
@@ -37,16 +37,16 @@ _FIGURES: dict[str, tuple[str, Callable[[Any], str]]] = {
 }
 
 
-def totals_table(study: Study, entries: Sequence[Entry]) -> Table:
+def totals_table(backtest: Backtest, candidates: Sequence[Candidate]) -> Table:
     """Returns the totals of these candidates, with each rule's rows together."""
-    keyed = any(rule.stream.keys for entry in entries for rule in entry.tally.rules.values())
-    names = dict.fromkeys(name for entry in entries for name in entry.overrides)
-    varied = [name for name in names if len({entry.overrides.get(name) for entry in entries}) > 1]
+    keyed = any(rule.stream.keys for candidate in candidates for rule in candidate.tally.rules.values())
+    names = dict.fromkeys(name for candidate in candidates for name in candidate.overrides)
+    varied = [name for name in names if len({candidate.overrides.get(name) for candidate in candidates}) > 1]
     by_rule: dict[str, list[dict[str, str]]] = {}
-    for entry in entries:
-        for totals in study.totals(entry):
-            row = {"rule": totals["rule"], "plan": entry.name if len({e.name for e in entries}) > 1 else ""}
-            row |= {f"?{name}": entry.overrides.get(name, "as written") for name in varied}
+    for candidate in candidates:
+        for totals in backtest.totals(candidate):
+            row = {"rule": totals["rule"], "plan": candidate.name if len({e.name for e in candidates}) > 1 else ""}
+            row |= {f"?{name}": candidate.overrides.get(name, "as written") for name in varied}
             for name, (title, spell) in _FIGURES.items():
                 shown = totals.get(name) is not None and (keyed or name != "keys")
                 row[title] = spell(totals[name]) if shown else ""
@@ -62,8 +62,8 @@ def changes_table(changes: Sequence[Change]) -> Table:
     return Table.of(rows)
 
 
-def incidents_table(study: Study) -> Table:
-    return Table.of([_incident_row(outcome) for outcome in study.outcomes()])
+def incidents_table(backtest: Backtest) -> Table:
+    return Table.of([_incident_row(outcome) for outcome in backtest.outcomes()])
 
 
 def _incident_row(outcome: dict[str, Any]) -> dict[str, str]:

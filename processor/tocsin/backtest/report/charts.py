@@ -5,13 +5,13 @@ from dataclasses import replace
 from itertools import count
 from typing import Any
 
+from tocsin.backtest.figures.backtest import Backtest, Candidate
 from tocsin.backtest.figures.compare import Change, spell_episode
-from tocsin.backtest.figures.study import Entry, Study
 from tocsin.backtest.figures.tally import Episode, KeyValues, has_ends
 from tocsin.backtest.history import QuietSummary
 from tocsin.backtest.probes import watched_key
 from tocsin.backtest.report.panels import Line, Panel, panels_of
-from tocsin.backtest.report.subjects import Subject, stretches
+from tocsin.backtest.report.selection import ChartSpec, time_ranges
 from tocsin.backtest.report.traces import Trace, Tracer
 from tocsin.backtest.wording import Wording, counted, spell_key, spell_length
 from tocsin.columns import Key
@@ -21,41 +21,41 @@ from tocsin.language.model.plan import Plan
 from tocsin.language.model.rules import Rule
 from tocsin.plugin import MILLISECOND, Firing, Type, format_time, show
 
-_BUCKETS, _WIDER_IN_WHOLE, _MOST_CELLS = 220, 3, 30_000
+_BUCKETS, _WIDER_IN_WHOLE, _MOST_BUCKETS_IN_ALL = 220, 3, 30_000
 _MOST_SPANS = 400
 _MOST_DETAILS, _LONGEST_DETAIL = 24, 200
 
 
-def draw(study: Study, subjects: Sequence[Subject], summary: Summary) -> list[dict[str, Any]]:
+def draw(backtest: Backtest, specs: Sequence[ChartSpec], summary: Summary) -> list[dict[str, Any]]:
     """Replays the history again, and returns the JSON of a chart for each spec."""
-    if not subjects:
+    if not specs:
         return []
-    trial = study.main.trial
-    panels = {rule: panels_of(trial.plan, rule) for rule in dict.fromkeys(subject.rule for subject in subjects)}
-    widths = [_WIDER_IN_WHOLE if subject.kind == "whole" else 1 for subject in subjects]
+    trial = backtest.main.trial
+    panels = {rule: panels_of(trial.plan, rule) for rule in dict.fromkeys(spec.rule for spec in specs)}
+    widths = [_WIDER_IN_WHOLE if spec.kind == "whole" else 1 for spec in specs]
     line_counts = {rule: sum(len(panel.lines) for panel in own) for rule, own in panels.items()}
-    lines = sum(width * line_counts[subject.rule] for width, subject in zip(widths, subjects, strict=True))
-    buckets = min(_BUCKETS, _MOST_CELLS // max(1, lines))
-    traces = [Trace(*times, buckets * w) for w, times in zip(widths, stretches(study, subjects), strict=True)]
+    lines = sum(width * line_counts[spec.rule] for width, spec in zip(widths, specs, strict=True))
+    buckets = min(_BUCKETS, _MOST_BUCKETS_IN_ALL // max(1, lines))
+    traces = [Trace(*times, buckets * w) for w, times in zip(widths, time_ranges(backtest, specs), strict=True)]
     wanted: dict[Rule, dict[KeyValues, list[Trace]]] = {}
-    for subject, trace in zip(subjects, traces, strict=True):
-        key = watched_key(trial.plan.masker, subject.rule.stream, subject.values)
-        wanted.setdefault(subject.rule, {}).setdefault(key, []).append(trace)
+    for spec, trace in zip(specs, traces, strict=True):
+        key = watched_key(trial.plan.masker, spec.rule.stream, spec.values)
+        wanted.setdefault(spec.rule, {}).setdefault(key, []).append(trace)
     tracer = Tracer(trial.plan, panels, wanted)
-    by_firing = {(s.rule.stream.name, s.rule.name, s.values, s.episode[0]): s for s in subjects if s.kind == "firing"}
-    firings: dict[Subject, Firing] = {}
+    by_firing = {(s.rule.stream.name, s.rule.name, s.values, s.episode[0]): s for s in specs if s.kind == "firing"}
+    firings: dict[ChartSpec, Firing] = {}
     only = None if summary.counts[OVER_A_CAP] else _keys_that_matter(trial.plan, wanted)
     traced = replace(trial, plan=tracer.plan, taps=(), probe=tracer, only=only)
-    for _, outputs in study.history.replay([traced], QuietSummary()):
+    for _, outputs in backtest.history.replay([traced], QuietSummary()):
         for firing in (fired.firing for fired in outputs.firings if fired.firing.status != "resolved"):
             if found := by_firing.get((firing.stream, firing.rule, tuple(firing.key.values()), firing.time)):
                 firings.setdefault(found, firing)
-    changes = {(c.rule, tuple(c.key.values()), c.episode[0], c.now is None): c for c in study.changes}
+    changes = {(c.rule, tuple(c.key.values()), c.episode[0], c.now is None): c for c in backtest.changes}
     charts = []
-    for subject, trace in zip(subjects, traces, strict=True):
-        change = changes.get((subject.label, subject.values, subject.episode[0], subject.kind == "removed"))
-        values = {"panels": _panels(panels[subject.rule], trace), "details": details(firings.get(subject))}
-        charts.append(_caption(study, subject, change) | _spans_of(study, subject, trace, tracer) | values)
+    for spec, trace in zip(specs, traces, strict=True):
+        change = changes.get((spec.label, spec.values, spec.episode[0], spec.kind == "removed"))
+        values = {"panels": _panels(panels[spec.rule], trace), "details": details(firings.get(spec))}
+        charts.append(_caption(backtest, spec, change) | _spans_of(backtest, spec, trace, tracer) | values)
     return charts
 
 
@@ -97,46 +97,46 @@ def spans(episodes: Iterable[Episode], start: int, end: int) -> list[list[float]
     return [[time / MILLISECOND for time in span] for span in joined]
 
 
-def _caption(study: Study, subject: Subject, change: Change | None) -> dict[str, Any]:
-    start, end = subject.episode
-    track = study.main.tally.tracks[subject.label].get(subject.values)
-    badges, about = [], spell_episode(subject.episode) if has_ends(subject.rule) and end > start else ""
-    if subject.kind == "whole":
+def _caption(backtest: Backtest, spec: ChartSpec, change: Change | None) -> dict[str, Any]:
+    start, end = spec.episode
+    track = backtest.main.tally.tracks[spec.label].get(spec.values)
+    badges, about = [], spell_episode(spec.episode) if has_ends(spec.rule) and end > start else ""
+    if spec.kind == "whole":
         about, change = counted(len(track.starts) if track else 0, "firing"), None
-    elif subject.kind == "missed":
+    elif spec.kind == "missed":
         badges, about, change = ["missed"], f"an incident of {spell_length(end - start)}", None
-    elif subject.kind == "firing" and study.incidents is not None:
-        hit = any(i.is_caught_by(subject.episode) for i in study.incidents.of(subject.label, subject.key))
+    elif spec.kind == "firing" and backtest.incidents is not None:
+        hit = any(i.is_caught_by(spec.episode) for i in backtest.incidents.of(spec.label, spec.key))
         badges = ["true alarm" if hit else "false alarm"]
     return {
-        "kind": subject.kind,
-        "rule": subject.label,
-        "key": shorten(spell_key(subject.key)),
-        "text": Wording(study.main.trial.plan, subject.rule.stream).rule(subject.rule),
-        "time": None if subject.kind == "whole" else format_time(start),
-        "focus": start / MILLISECOND if subject.kind in ("firing", "removed") else None,
+        "kind": spec.kind,
+        "rule": spec.label,
+        "key": shorten(spell_key(spec.key)),
+        "text": Wording(backtest.main.trial.plan, spec.rule.stream).rule(spec.rule),
+        "time": None if spec.kind == "whole" else format_time(start),
+        "focus": start / MILLISECOND if spec.kind in ("firing", "removed") else None,
         "about": about,
         "badges": [*badges, *([change.kind] if change else [])],
         "change": change.detail if change and change.kind == "moved" else "",
     }
 
 
-def _spans_of(study: Study, subject: Subject, trace: Trace, tracer: Tracer) -> dict[str, Any]:
+def _spans_of(backtest: Backtest, spec: ChartSpec, trace: Trace, tracer: Tracer) -> dict[str, Any]:
     """Returns the chart's range of time, and its rows of episodes and incidents."""
 
-    def episodes(entry: Entry) -> list[Episode]:
-        track = entry.tally.tracks.get(subject.label, {}).get(subject.values)
+    def episodes(candidate: Candidate) -> list[Episode]:
+        track = candidate.tally.tracks.get(spec.label, {}).get(spec.values)
         return list(zip(track.starts, track.ends, strict=True)) if track else []
 
-    rule, own = subject.rule, episodes(study.main)
+    rule, own = spec.rule, episodes(backtest.main)
     if rule.episodic and not rule.alerts:
-        place = rule.stream.name, rule.name, watched_key(tracer.plan.masker, rule.stream, subject.values)
+        place = rule.stream.name, rule.name, watched_key(tracer.plan.masker, rule.stream, spec.values)
         own = [(start, tracer.ends.get((*place, start), end)) for start, end in own]
     rows = [("firing", "firing", own)]
-    if study.baseline:
-        rows.append(("baseline", "other plan", episodes(study.baseline)))
-    if study.incidents is not None:
-        incidents = study.incidents.of(subject.label, subject.key)
+    if backtest.baseline:
+        rows.append(("baseline", "other plan", episodes(backtest.baseline)))
+    if backtest.incidents is not None:
+        incidents = backtest.incidents.of(spec.label, spec.key)
         rows.append(("incident", "incidents", [(incident.start, incident.end) for incident in incidents]))
     drawn = [{"kind": kind, "name": name, "spans": spans(times, trace.start, trace.end)} for kind, name, times in rows]
     return {"start": trace.start / MILLISECOND, "end": trace.end / MILLISECOND, "lanes": drawn}

@@ -31,7 +31,7 @@ class Trace:
     start: int
     end: int
     buckets: int
-    cells: dict[tuple[int, int], Extremes | None] = field(default_factory=dict)
+    extremes: dict[tuple[int, int], Extremes | None] = field(default_factory=dict)
     """These are by line and bucket. They are None where there were only NULLs."""
 
     def add(self, times: Sequence[int], columns: Sequence[Sequence[Any]]) -> None:
@@ -49,17 +49,17 @@ class Trace:
                 self.merge((line, bucket), (dated[0], dated[1]) if dated else None)
             first = after
 
-    def merge(self, cell: tuple[int, int], new: Extremes | None) -> None:
-        old = self.cells.get(cell)
-        self.cells[cell] = (min(old[0], new[0]), max(old[1], new[1])) if old and new else old or new
+    def merge(self, place: tuple[int, int], new: Extremes | None) -> None:
+        old = self.extremes.get(place)
+        self.extremes[place] = (min(old[0], new[0]), max(old[1], new[1])) if old and new else old or new
 
     def points(self, line: int) -> list[float | None]:
         """Returns the line as a flat list, in which milliseconds from the start alternate with values."""
         points: list[float | None] = []
-        for bucket in (bucket for bucket in range(self.buckets) if (line, bucket) in self.cells):
-            if (extremes := self.cells[line, bucket]) is None:
+        for bucket in (bucket for bucket in range(self.buckets) if (line, bucket) in self.extremes):
+            if (found := self.extremes[line, bucket]) is None:
                 points += [points[-2], None] if points and points[-1] is not None else []
-            for value, time in sorted(set(extremes or ()), key=itemgetter(1)):
+            for value, time in sorted(set(found or ()), key=itemgetter(1)):
                 points += [_short((time - self.start) / MILLISECOND, 15), _short(value, 8)]
         return points
 
@@ -94,37 +94,37 @@ class Tracer:
     def findings(self) -> Any:
         for rule, key in self._rows:
             self._flush(rule, key)
-        return [dict(trace.cells) for trace in self._all], self.ends
+        return [dict(trace.extremes) for trace in self._all], self.ends
 
     def absorb(self, findings: Any) -> None:
         self.ends |= findings[1]
-        for trace, cells in zip(self._all, findings[0], strict=True):
-            for cell, extremes in cells.items():
-                trace.merge(cell, extremes)
+        for trace, extremes in zip(self._all, findings[0], strict=True):
+            for place, found in extremes.items():
+                trace.merge(place, found)
 
     def _witness(self, watch: Watch, state: RuleState) -> Witness:
         rule, width = watch.rule, len(watch.stream.keys)
 
-        def witness(number: int, time: int, index: int, row: tuple[Any, ...], values: tuple[Any, ...]) -> None:
+        def witness(slot: int, time: int, index: int, row: tuple[Any, ...], values: tuple[Any, ...]) -> None:
             key = values[:width]
             rows = self._rows[rule, key]
             rows.append((time, values))
             if len(rows) == _ROWS_AT_ONCE:
                 self._flush(rule, key)
-            self._follow_episode(state, number, key, time)
+            self._follow_episode(state, slot, key, time)
 
         return witness
 
     @contextmanager
-    def _at_quiet_moment(self, state: RuleState, number: int, moment: int, *_: object) -> Iterator[None]:
+    def _at_quiet_moment(self, state: RuleState, slot: int, moment: int, *_: object) -> Iterator[None]:
         yield
-        if (key := state.key_of(number)) in self._traces[state.rule]:
-            self._follow_episode(state, number, key, moment)
+        if (key := state.key_of(slot)) in self._traces[state.rule]:
+            self._follow_episode(state, slot, key, moment)
 
-    def _follow_episode(self, state: RuleState, number: int, key: KeyValues, time: int) -> None:
+    def _follow_episode(self, state: RuleState, slot: int, key: KeyValues, time: int) -> None:
         if (rule := state.rule).alerts or not rule.episodic:
             return
-        if episode := state.episodes[number]:
+        if episode := state.episodes[slot]:
             self._opened[rule, key] = episode.opening.time
         elif (start := self._opened.pop((rule, key), None)) is not None:
             is_drawn = any(start <= trace.end and trace.start <= time for trace in self._traces[rule][key])

@@ -4,13 +4,14 @@ import math
 import os
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from heapq import heapify, heappop, heappush
 
 from tocsin.backtest.history import History, KeepBad, Period, Progress, Trial
 from tocsin.backtest.lookback import warm_up
 from tocsin.backtest.topics.processes import start_processes
-from tocsin.backtest.topics.replayer import Answer, Job, Reading
+from tocsin.backtest.topics.replayer import Answer, Job, ReadPosition
 from tocsin.common.errors import UsageError
 from tocsin.diagnostics.summary import Summary
 from tocsin.engine.outputs import Fired, Outputs
@@ -25,7 +26,7 @@ from tocsin.kafka.logs.deployments import DeploymentLog
 from tocsin.kafka.topics.app_topics import Names, find_inputs
 from tocsin.language.model.sources import Source
 from tocsin.plugin import MILLISECOND, MINUTE, TIME_MIN, format_time
-from tocsin.replay.rounds import Rounds
+from tocsin.replay.coordinator import Coordinator
 
 _GROUP = "tocsin-backtest"
 _MOST_FIRINGS_HELD = 50_000
@@ -60,32 +61,34 @@ class TopicHistory(History):
         """Retention may have removed wanted records from these topic partitions."""
 
     def _read(self, trials: Sequence[Trial], summary: Summary, keep_bad: KeepBad | None) -> Iterator[list[Outputs]]:
-        job = self._survey(trials, summary, keep_bad is not None)
+        job = self._make_job(trials, summary, keep_bad is not None)
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         size = min(job.partitions, self._options.processes or cores)
-        rounds, sorters = Rounds([trial.plan for trial in trials], size), [_Sorter() for _ in trials]
+        coordinator, mergers = Coordinator([trial.plan for trial in trials], size), [_OutputMerger() for _ in trials]
         total = sum(map(len, job.ranges.values()))
         with start_processes(job, size) as processes:
-            orders = rounds.next_orders()
-            for process, order in zip(processes, orders, strict=True):
-                process.begin(order)
-            while orders:
+            requests = coordinator.next_round()
+            for process, request in zip(processes, requests, strict=True):
+                process.begin(request)
+            while requests:
                 answers = [process.answer() for process in processes]
                 # The next round runs while this one's outputs are dealt with.
-                orders = rounds.next_orders([answer.report for answer in answers])
-                for process, order in zip(processes, orders, strict=False):
-                    process.begin(order)
+                requests = coordinator.next_round([answer.result for answer in answers])
+                for process, request in zip(processes, requests, strict=False):
+                    process.begin(request)
                 self._take_in(job, answers, summary, keep_bad)
-                readings = {tp: reading for answer in answers for tp, reading in answer.readings.items()}
-                left = sum(reading.left for reading in readings.values())
+                positions = {tp: position for answer in answers for tp, position in answer.positions.items()}
+                left = sum(position.left for position in positions.values())
                 self._progress(1 - left / (total or 1), sum(answer.records for answer in answers))
                 parts = {number: part for answer in answers for number, part in answer.outputs.items()}
-                horizon = min((reading.watermark for reading in readings.values() if reading.left), default=math.inf)
-                yield [each.join({p: part[n] for p, part in parts.items()}, horizon) for n, each in enumerate(sorters)]
-        self._note_retention(readings)
+                horizon = min(
+                    (position.watermark for position in positions.values() if position.left), default=math.inf
+                )
+                yield [each.join({p: part[n] for p, part in parts.items()}, horizon) for n, each in enumerate(mergers)]
+        self._note_retention(positions)
         summary.require_a_good_record()
 
-    def _survey(self, trials: Sequence[Trial], summary: Summary, keeps_bad: bool) -> Job:
+    def _make_job(self, trials: Sequence[Trial], summary: Summary, keeps_bad: bool) -> Job:
         """Asks Kafka what there is to read, and returns the job for the processes."""
         cluster = Cluster(self._clients)
         for trial in trials:
@@ -154,11 +157,8 @@ class TopicHistory(History):
         held = Held(load_tables(plan, trial.files), load_lookups(plan, paths))
         from_topics = {name: lookup for name, lookup in held.lookups.items() if name not in paths}
         history = TableHistory(from_topics)
-        reader = TableReader(cluster, self._group, from_topics, self._options.registry, history)
-        try:
+        with closing(TableReader(cluster, self._group, from_topics, self._options.registry, history)) as reader:
             reader.load(lambda message, table, why: summary.bad_record(f"offset {message.offset()} of {table}", why))
-        finally:
-            reader.close()
         if history.horizon > self.period.start and not self._journal:
             until = format_time(history.horizon)
             self.note(f"the tables have too many changes to hold: those up to {until} count as one")
@@ -167,8 +167,8 @@ class TopicHistory(History):
 
     def _take_in(self, job: Job, answers: Sequence[Answer], summary: Summary, keep_bad: KeepBad | None) -> None:
         for answer in answers:
-            for reading in answer.readings.values():
-                self._seen.include(reading.extent)
+            for position in answer.positions.values():
+                self._seen.include(position.extent)
             for letter in answer.bad:
                 assert keep_bad
                 keep_bad(letter)
@@ -184,11 +184,11 @@ class TopicHistory(History):
                     if trial.probe:
                         trial.probe.absorb(findings)
 
-    def _note_retention(self, readings: Mapping[PartitionId, Reading]) -> None:
+    def _note_retention(self, positions: Mapping[PartitionId, ReadPosition]) -> None:
         start = self.period.start
         wanted = start - (self._warm_up if self._warm_up < math.inf else 0)
-        for topic in sorted({topic for topic, _ in readings}):
-            extents = [r.extent for tp, r in readings.items() if tp in self._cut and tp[0] == topic]
+        for topic in sorted({topic for topic, _ in positions}):
+            extents = [r.extent for tp, r in positions.items() if tp in self._cut and tp[0] == topic]
             if short := [extent for extent in extents if extent.first > wanted]:
                 whole_from = max(extent.first for extent in short)
                 part = "range" if whole_from > start else "warm-up"
@@ -201,7 +201,7 @@ def _require_topic(source: Source) -> None:
         raise UsageError(f"{source.name} comes from the file {source.file}, which this backtest hasn't got")
 
 
-class _Sorter:
+class _OutputMerger:
     """This joins the partitions' outputs. Firings keep their partition's order, and wait to come out by time."""
 
     def __init__(self) -> None:

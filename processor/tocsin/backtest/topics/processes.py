@@ -9,19 +9,19 @@ from multiprocessing.connection import Connection
 
 from tocsin.backtest.topics.replayer import Answer, Job, Replayer
 from tocsin.common.errors import RunError, UsageError
-from tocsin.replay.rounds import Order
+from tocsin.replay.coordinator import TurnRequest
 
 
 @contextmanager
 def start_processes(job: Job, size: int) -> Iterator[list["_Forked | _Unforked"]]:
     """Starts the processes, and ends them afterwards. Partition n goes to process n % size. Size 1 forks nothing."""
     processes: list[_Forked | _Unforked] = []
-    lines: list[Connection] = []
+    pipes: list[Connection] = []
     with ExitStack() as stack:
         gc.collect()  # Ends the threads of Kafka clients that are done with, before any fork.
         for first in range(size):
             numbers = range(first, job.partitions, size)
-            processes.append(_Forked(job, numbers, lines) if size > 1 else _Unforked(job, numbers))
+            processes.append(_Forked(job, numbers, pipes) if size > 1 else _Unforked(job, numbers))
             stack.callback(processes[-1].close)
         yield processes
 
@@ -32,11 +32,11 @@ class _Unforked:
     def __init__(self, job: Job, numbers: Sequence[int]) -> None:
         self._replayer = Replayer(job, numbers)
 
-    def begin(self, order: Order) -> None:
-        self._order = order
+    def begin(self, request: TurnRequest) -> None:
+        self._request = request
 
     def answer(self) -> Answer:
-        return self._replayer.turn(self._order)
+        return self._replayer.turn(self._request)
 
     def close(self) -> None:
         self._replayer.close()
@@ -45,23 +45,23 @@ class _Unforked:
 class _Forked:
     """This runs a replayer in a forked process, since a plan holds plugins' code, which can't be pickled."""
 
-    def __init__(self, job: Job, numbers: Sequence[int], lines: list[Connection]) -> None:
+    def __init__(self, job: Job, numbers: Sequence[int], pipes: list[Connection]) -> None:
         context = get_context("fork")
-        self._line, far_end = context.Pipe()
-        lines.append(self._line)
-        self._process = context.Process(target=_serve, args=(job, numbers, far_end, lines), daemon=True)
+        self._pipe, far_end = context.Pipe()
+        pipes.append(self._pipe)
+        self._process = context.Process(target=_serve, args=(job, numbers, far_end, pipes), daemon=True)
         self._process.start()
         far_end.close()
 
-    def begin(self, order: Order) -> None:
+    def begin(self, request: TurnRequest) -> None:
         """Starts a turn, and doesn't wait for it."""
         with suppress(OSError):  # The answer will say why.
-            self._line.send(order)
+            self._pipe.send(request)
 
     def answer(self) -> Answer:
         """Waits for the turn to end. Raises the child's error, or RunError if the child has died."""
         try:
-            answer: Answer | Exception = self._line.recv()
+            answer: Answer | Exception = self._pipe.recv()
         except (EOFError, OSError):
             self._process.join()
             raise RunError(f"a process of the backtest ended with exit code {self._process.exitcode}") from None
@@ -70,22 +70,22 @@ class _Forked:
         return answer
 
     def close(self) -> None:
-        self._line.close()
+        self._pipe.close()
         self._process.kill()
         self._process.join()
 
 
-def _serve(job: Job, numbers: Sequence[int], line: Connection, parents: list[Connection]) -> None:
+def _serve(job: Job, numbers: Sequence[int], pipe: Connection, parents: list[Connection]) -> None:
     gc.freeze()  # To free an inherited Kafka client would wait for threads that this process doesn't have.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     for other in parents:
         other.close()
     with suppress(EOFError, ConnectionError):
-        order = line.recv()
+        request = pipe.recv()
         try:
             with closing(Replayer(job, numbers)) as replayer:
                 while True:
-                    line.send(replayer.turn(order))
-                    order = line.recv()
+                    pipe.send(replayer.turn(request))
+                    request = pipe.recv()
         except (UsageError, RunError) as error:
-            line.send(error)
+            pipe.send(error)

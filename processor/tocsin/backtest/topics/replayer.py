@@ -1,7 +1,7 @@
 """A replayer is one process's share of a backtest of topics: a driver for some partitions."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,6 @@ from tocsin.engine.inputs.intake import Batch
 from tocsin.engine.outputs import Outputs
 from tocsin.engine.tables.history import TableHistory
 from tocsin.engine.tables.lookup_table import LookupTable
-from tocsin.engine.time.bounds import NO_WATERMARK
 from tocsin.files.inputs.tables import Held
 from tocsin.kafka.client.clients import Clients
 from tocsin.kafka.client.cluster import Cluster, PartitionId
@@ -23,12 +22,12 @@ from tocsin.kafka.inputs.decoding import Arrived, SourceDecoder
 from tocsin.kafka.inputs.formats import Registry
 from tocsin.kafka.records.journal import read_journal
 from tocsin.kafka.topics.app_topics import Names
+from tocsin.replay.coordinator import Phase, TurnRequest, TurnResult
 from tocsin.replay.driver import Driver
 from tocsin.replay.inputs.reader import RangeReader
 from tocsin.replay.inputs.topics import SECONDS_A_TURN, TopicInput
 from tocsin.replay.journal.guided import GuidedPartition
 from tocsin.replay.partition import Partition
-from tocsin.replay.rounds import Duty, Order, Report
 
 
 @dataclass(frozen=True)
@@ -54,21 +53,21 @@ class Job:
 
 
 @dataclass
-class Reading:
+class ReadPosition:
     """This says how far one topic partition has been read."""
 
     left: int
     """This many offsets are left."""
-    extent: Extent = field(default_factory=Extent)
-    watermark: int = NO_WATERMARK
+    extent: Extent
+    watermark: int
 
 
 @dataclass
 class Answer:
     """A replayer sends this to the parent after each turn."""
 
-    report: Report
-    readings: dict[PartitionId, Reading]
+    result: TurnResult
+    positions: dict[PartitionId, ReadPosition]
     records: int
     outputs: dict[int, list[Outputs]]
     """These are by partition, and then by trial."""
@@ -110,18 +109,18 @@ class Replayer:
         self._guided: list[GuidedPartition] = []
         self._driver = Driver([self._partition(number) for number in numbers], SECONDS_A_TURN)
 
-    def turn(self, order: Order) -> Answer:
-        report = self._driver.turn(order)
+    def turn(self, request: TurnRequest) -> Answer:
+        result = self._driver.turn(request)
         missing = {name for partition in self._guided for name in self._journalled if name not in partition.lookups}
         too_late = {name for partition in self._guided for name in partition.too_late}
-        answer = Answer(report, {}, self._summary.records, {}, self._bad, missing, too_late)
+        answer = Answer(result, {}, self._summary.records, {}, self._bad, missing, too_late)
         self._bad = []
         for input in self._inputs:
             left = input.buffer.end - input.buffer.position
-            answer.readings[input.tp] = Reading(left, self._extents[input.tp], input.watermark)
+            answer.positions[input.tp] = ReadPosition(left, self._extents[input.tp], input.watermark)
         for number, partition in self._driver.partitions.items():
             answer.outputs[number] = [_for_the_parent(each, self._job.keeps_bad) for each in partition.take_outputs()]
-        if order.duty is Duty.FINISH:
+        if request.phase is Phase.FINISH:
             answer.summary = self._summary
             answer.findings = [trial.probe and trial.probe.findings() for trial in self._job.trials]
         return answer

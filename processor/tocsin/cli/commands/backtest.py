@@ -10,7 +10,7 @@ from tocsin.cli.arguments import AsJson, Brokers, Config, Inputs, Journal, Order
 from tocsin.common.errors import UsageError
 
 if TYPE_CHECKING:
-    from tocsin.backtest.figures.study import Study
+    from tocsin.backtest.figures.backtest import Backtest
 
 Late = Annotated[str | None, Option(metavar="DURATION", help="Stop reading topics this long after --to.")]
 
@@ -38,9 +38,9 @@ def backtest(
     config: Config = None,
 ) -> None:
     """Show what a plan would have fired. No command runs and no alert is sent."""
+    from tocsin.backtest.figures.backtest import Backtest, Candidate
     from tocsin.backtest.figures.incidents import read_incidents
-    from tocsin.backtest.figures.study import Entry, Study
-    from tocsin.backtest.report.of_study import study_report
+    from tocsin.backtest.report.of_backtest import backtest_report
     from tocsin.backtest.report.page import require_writable, write_page
     from tocsin.backtest.times import parse_period
     from tocsin.cli import histories
@@ -52,13 +52,15 @@ def backtest(
         require_writable(report)
     plans, given, fixed = histories.Plans(), inputs or [], histories.assignments(overrides, "--set")
     own = [i for i in given if not (against and plans.declares(against, i)) or plans.declares(plan, i)]
-    main = Entry(str(plan), fixed, plans.trial(plan, fixed, own, streams))
-    variants = [Entry(str(plan), fixed | v, plans.trial(plan, fixed | v, own)) for v in histories.sweep_variants(sweep)]
+    main = Candidate(str(plan), fixed, plans.trial(plan, fixed, own, streams))
+    swept = [fixed | variant for variant in histories.sweep_variants(sweep)]
+    variants = [Candidate(str(plan), values, plans.trial(plan, values, own)) for values in swept]
     baseline = None
     if against:
-        baseline = Entry(str(against), {}, plans.trial(against, {}, [i for i in given if plans.declares(against, i)]))
-    entries = [main, *([baseline] if baseline else []), *variants]
-    rules = {label: rule for entry in entries for label, rule in entry.tally.rules.items()}
+        theirs = [i for i in given if plans.declares(against, i)]
+        baseline = Candidate(str(against), {}, plans.trial(against, {}, theirs))
+    candidates = [main, *([baseline] if baseline else []), *variants]
+    rules = {label: rule for candidate in candidates for label, rule in candidate.tally.rules.items()}
     key_fields = {name for rule in rules.values() for name in rule.stream.keys}
     known = read_incidents(incidents, key_fields, rules) if incidents else None
     period, flags = parse_period(start, end), histories.KafkaFlags(brokers, app, warm_up, late, config)
@@ -66,30 +68,30 @@ def backtest(
     with (
         printing.summarised() as summary,
         progress_bar() as bar,
-        histories.open_history([e.trial for e in entries], period, flags, order, bar, 2 if report else 1) as history,
+        histories.open_history([e.trial for e in candidates], period, flags, order, bar, 2 if report else 1) as history,
     ):
-        study = Study(history, main, baseline, variants, known)
-        for firings in study.run(summary, out, tallies=figures or report is not None):
+        replay = Backtest(history, main, baseline, variants, known)
+        for firings in replay.run(summary, out, tallies=figures or report is not None):
             if not figures:
                 bar.clear()
                 printing.print_firings(firings, as_json)
         bar.clear()
         if figures:
-            _print_figures(study, as_json)
+            _print_figures(replay, as_json)
         if report:
-            write_page(report, study_report(study, summary))
+            write_page(report, backtest_report(replay, summary))
 
 
-def _print_figures(study: "Study", as_json: bool) -> None:
+def _print_figures(replay: "Backtest", as_json: bool) -> None:
     from tocsin.backtest.figures.tables import changes_table, incidents_table, totals_table
 
-    entries = [*(study.variants or [study.main]), *([study.baseline] if study.baseline else [])]
+    candidates = [*(replay.variants or [replay.main]), *([replay.baseline] if replay.baseline else [])]
     if as_json:
-        printing.print_json([] if study.variants else [*(c.to_json() for c in study.changes), *study.outcomes()])
-        printing.print_json(totals for entry in entries for totals in study.totals(entry))
+        printing.print_json([] if replay.variants else [*(c.to_json() for c in replay.changes), *replay.outcomes()])
+        printing.print_json(totals for candidate in candidates for totals in replay.totals(candidate))
         return
-    details = [] if study.variants else [changes_table(study.changes), incidents_table(study)]
-    tables = [table for table in (*details, totals_table(study, entries)) if table.rows]
+    details = [] if replay.variants else [changes_table(replay.changes), incidents_table(replay)]
+    tables = [table for table in (*details, totals_table(replay, candidates)) if table.rows]
     for n, table in enumerate(tables):
         print(end="\n" if n else "")
         printing.print_table(table.header, table.rows)

@@ -102,7 +102,7 @@ def read_container(file: IO[bytes], name: str, members: Collection[str] | None =
     with damage_reported(name):
         if file.read(len(MAGIC)) != MAGIC:
             raise UsageError(f"{name} is not a dump, nor any other Avro container")
-        blocks = fastavro.block_reader(cast(IO[bytes], _Measured(file)))
+        blocks = fastavro.block_reader(cast(IO[bytes], _BoundedReader(file)))
         metadata = blocks.metadata
         if "tocsin.version" not in metadata:
             return _records(blocks, members)
@@ -120,8 +120,11 @@ def read_container(file: IO[bytes], name: str, members: Collection[str] | None =
         )
 
 
-class _Measured:
-    """This wraps a file for fastavro, which asks even a pipe for its position, and trusts any length that it reads."""
+class _BoundedReader:
+    """This wraps a file for fastavro, which sets aside as much memory as a damaged length says.
+
+    Its block reader also asks a pipe for its position: https://github.com/fastavro/fastavro/issues/295
+    """
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._position = file, 0

@@ -20,6 +20,8 @@ from tocsin.plugin import DAY, Decoded, DocumentReader, Field, Path, Type, walk
 from tocsin.plugin._columns import plain_decimals, plain_wholes
 
 ArrowArray: TypeAlias = Any
+_Plain = Numbers | Texts | None
+_Convert = Callable[[Any], Any]
 
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _FLOAT = r"^-?[0-9]{1,30}([POINT][0-9]{1,30})?([eE][-+]?[0-9]{1,2})?$"
@@ -54,7 +56,7 @@ def python_values(array: ArrowArray, names: Collection[str] | None = None) -> li
     return values
 
 
-def plain_values(array: ArrowArray, field: Field, point: str = ".") -> Numbers | Texts | None:
+def plain_values(array: ArrowArray, field: Field, point: str = ".") -> _Plain:
     """Returns the values that can be read in only one way, with NULL for the others, or None if there are none.
 
     `point` is the decimal mark of numbers that are text.
@@ -71,12 +73,7 @@ def plain_values(array: ArrowArray, field: Field, point: str = ".") -> Numbers |
 
 
 def completed(
-    decoded: Decoded,
-    field: Field,
-    array: ArrowArray,
-    plain: Numbers | Texts | None,
-    convert: Callable[[Any], Any] | None = None,
-    point: str = ".",
+    decoded: Decoded, field: Field, array: ArrowArray, plain: _Plain, convert: _Convert | None = None, point: str = "."
 ) -> Column:
     """Returns the field's column. What `plain` lacks is converted from the array, as `Decoded.converted` does it.
 
@@ -165,7 +162,7 @@ def _wholes(array: ArrowArray) -> ArrowArray | None:
 def _floats(array: ArrowArray, point: str) -> ArrowArray | None:
     if pa.types.is_large_string(array.type):
         array = _spelt_floats(array, point)
-    elif pa.types.is_decimal(array.type):  # Arrow's direct cast doesn't always give the nearest float.
+    elif pa.types.is_decimal(array.type):  # Arrow's direct cast doesn't always return the nearest float.
         array = array.cast(pa.large_string())
     elif not (pa.types.is_floating(array.type) or pa.types.is_integer(array.type)):
         return None

@@ -138,7 +138,7 @@ def _convert(cells: Cells, header: _Header, spellings: Spellings, name: str, sou
     point = spellings.point
     plains = [plain_values(texts, field, point) for field, texts in zip(fields, columns, strict=True)]
     for field, texts, plain in zip(fields, columns, plains, strict=True):
-        if pattern := spellings.untelling(field, all_plain=plain is not None and plain.nulls is None):
+        if pattern := spellings.uninformative(field, all_plain=plain is not None and plain.nulls is None):
             spellings.learn(as_column(texts.filter(pc.invert(pc.match_substring_regex(texts, pattern)))), field)
 
     def read(field: Field, texts: ArrowArray, cell: str) -> Any:

@@ -1,8 +1,9 @@
 """This module reads Parquet files, and only their declared columns."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from io import BufferedReader, BytesIO
 from typing import Any
 
@@ -11,7 +12,7 @@ import pyarrow.parquet as pq
 
 from tocsin.files.inputs.arrow_columns import decode_batch, python_values
 from tocsin.files.inputs.documents import member_names
-from tocsin.files.inputs.rows import Rows
+from tocsin.files.inputs.rows import LazyPayloads, Rows
 from tocsin.files.limits import MAX_WHOLE_BYTES, damage_reported, held_whole
 from tocsin.language.model.sources import Source
 
@@ -31,7 +32,8 @@ def read_parquet(file: BufferedReader, name: str, source: Source) -> Iterator[Ro
         size = _DOCUMENTS_AT_ONCE if source.explode or any(field.length for field in fields) else _ROWS_AT_ONCE
         for batch in filter(len, table.iter_batches(size, columns=columns, use_threads=False)):
             decoded, lines = decode_batch(batch, fields, source.explode), range(first, first + len(batch))
-            yield Rows.of(decoded, lines, _AsJson(batch, names), payloads=lines, parse=lambda _: outline)
+            raw = LazyPayloads(len(batch), partial(_as_json, batch, names))
+            yield Rows.of(decoded, lines, raw, payloads=lines, parse=lambda _: outline)
             first += len(batch)
 
 
@@ -53,18 +55,10 @@ def _outline(type: Any) -> Any:
     return [_outline(type.value_type)] if pa.types.is_list(type) or pa.types.is_large_list(type) else None
 
 
-class _AsJson(Sequence[bytes]):
-    """This has the rows as a dead letter shows them. Each is written only when it is asked for."""
-
-    def __init__(self, batch: Any, names: set[str]) -> None:
-        self._batch, self._names = batch, names
-
-    def __len__(self) -> int:
-        return len(self._batch)
-
-    def __getitem__(self, place: Any) -> Any:
-        row = {}
-        for name, column in zip(self._batch.schema.names, self._batch.columns, strict=True):
-            with suppress(OverflowError, ValueError):  # Python can't hold every time that Arrow can.
-                row[name] = python_values(column.slice(range(len(self))[place], 1), self._names)[0]
-        return json.dumps(row, default=str, skipkeys=True).encode()
+def _as_json(batch: Any, names: set[str], place: int) -> bytes:
+    """Returns one row as a dead letter shows it."""
+    row = {}
+    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+        with suppress(OverflowError, ValueError):  # Python can't hold every time that Arrow can.
+            row[name] = python_values(column.slice(place, 1), names)[0]
+    return json.dumps(row, default=str, skipkeys=True).encode()

@@ -28,21 +28,21 @@ class Rows:
     def of(decoded: Decoded, lines: Sequence[int], raw: Sequence[bytes], **rest: Any) -> "Rows":
         """Makes rows from the `lines` and `raw` of payloads, which may each have several records."""
         if (origins := decoded.origins) is not None:
-            lines, raw = taken(lines, origins), _Repeated(raw, origins)
+            return Rows(decoded, taken(lines, origins), LazyPayloads(len(origins), lambda n: raw[origins[n]]), **rest)
         return Rows(decoded, lines, raw, **rest)
 
 
-class _Repeated(Sequence[bytes]):
+class LazyPayloads(Sequence[bytes]):
     """This has each record's payload. No payload is copied or written out before it is asked for."""
 
-    def __init__(self, payloads: Sequence[bytes], origins: Sequence[int]) -> None:
-        self._payloads, self._origins = payloads, origins
+    def __init__(self, count: int, payload_at: Callable[[int], bytes]) -> None:
+        self._places, self._payload_at = range(count), payload_at
 
     def __len__(self) -> int:
-        return len(self._origins)
+        return len(self._places)
 
     def __getitem__(self, place: Any) -> Any:
-        return self._payloads[self._origins[place]]
+        return self._payload_at(self._places[place])
 
 
 @dataclass(frozen=True)

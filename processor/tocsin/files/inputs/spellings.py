@@ -45,7 +45,7 @@ class Spellings:
     def has_dates_in_digits(self, field: Field) -> bool:
         return self._dates_in_digits.get(field.name, False)
 
-    def untelling(self, field: Field, all_plain: bool) -> str | None:
+    def uninformative(self, field: Field, all_plain: bool) -> str | None:
         """Returns a pattern for the cells that `learn` need not be given, or None if it needs none of them.
 
         `all_plain` says that each cell is spelt as a program would spell it.

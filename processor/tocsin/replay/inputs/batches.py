@@ -8,7 +8,7 @@ import numpy as np
 from tocsin.columns import whole_array
 from tocsin.engine.engine import Engine
 from tocsin.engine.inputs.intake import Batch
-from tocsin.engine.state.records import NO_WATERMARK
+from tocsin.engine.time.bounds import NO_WATERMARK
 from tocsin.replay.inputs.base import Input
 
 MOST_AT_ONCE = 16_384

@@ -24,11 +24,8 @@ class RetriedMessages:
 
     def __init__(self, entries: Iterable[Mapping[str, Any]]) -> None:
         """`entries` are the fields of all the Retried entries that the replay may come to."""
-        self._tries_left = Counter[_Try](
-            (entry["stream"], entry["topic"], entry["partition"], offset)
-            for entry in entries
-            for offset in entry["offsets"]
-        )
+        tries = ((e["stream"], e["topic"], e["partition"], offset) for e in entries for offset in e["offsets"])
+        self._tries_left = Counter[_Try](tries)
 
     def decoder(self, source: Source, registry: Registry) -> SourceDecoder:
         """Returns a decoder for the input as it first came, which skips the messages that were retried later."""

@@ -25,7 +25,7 @@ from tocsin.replay.inputs.reader import RangeReader
 from tocsin.replay.inputs.rerouted import ReroutedRecords
 from tocsin.replay.inputs.retried import RetriedMessages
 from tocsin.replay.inputs.topics import SECONDS_A_TURN
-from tocsin.replay.journal.exact import ExactPartition, Inheritance, Inspector, NoExactReplay, Setting
+from tocsin.replay.journal.exact import ExactPartition, InitialState, Inspector, NoExactReplay, ReplayContext
 
 Checkpoint = dict[str, Any]
 AtEnd = Callable[[int, ExactPartition], None]
@@ -70,21 +70,22 @@ class AppReplay:
         with ExitStack() as readers:
             reader = readers.enter_context(closing(RangeReader(cluster, names.app, {})))
             rerouted = readers.enter_context(closing(ReroutedRecords(cluster, names.app)))
-            retried = RetriedMessages(
-                each for n in numbers if self._bounds[n]["retried"] for each in retries_in(cluster, names, n)
+            retrying = [number for number in numbers if self._bounds[number]["retried"]]
+            retried = RetriedMessages(each for n in retrying for each in retries_in(cluster, names, n))
+            context = ReplayContext(
+                cluster, reader, rerouted, retried, self._plans_of, self._registry, summary, inspector
             )
-            setting = Setting(cluster, reader, rerouted, retried, self._plans_of, self._registry, summary, inspector)
             journals = {n: readers.enter_context(closing(read_journal(cluster, names, n))) for n in numbers}
             entries = {number: self._entries(number, journal) for number, journal in journals.items()}
             reached: set[int] = set()
-            partitions = _start(setting, entries, dict.fromkeys(self._first_of(numbers), Inheritance()), reached)
+            partitions = _start(context, entries, dict.fromkeys(self._first_of(numbers), InitialState()), reached)
             while partitions:
                 for _ in Driver(partitions, SECONDS_A_TURN).run(closes=False):
                     for partition in partitions:
                         yield from ((partition.number, outputs) for outputs in partition.take_outputs())
                 reached |= {partition.number for partition in partitions if _GOAL in partition.kinds}
                 if all(partition.moves for partition in partitions):
-                    partitions = _start(setting, entries, _inheritances(partitions), reached)
+                    partitions = _start(context, entries, _rescaled(partitions), reached)
                     continue
                 for partition in partitions:
                     self._require_whole(partition, reached)
@@ -130,21 +131,24 @@ class AppReplay:
 
 
 def _start(
-    setting: Setting, entries: Mapping[int, Iterator[Entry]], inherited: Mapping[int, Inheritance], reached: set[int]
+    context: ReplayContext,
+    entries: Mapping[int, Iterator[Entry]],
+    initial_states: Mapping[int, InitialState],
+    reached: set[int],
 ) -> list[ExactPartition]:
     """Returns partitions that run until the next rescaling, or none if the app has not run since the last one.
 
     A partition that is at its goal already is added to `reached`.
     """
     partitions = []
-    for number, inheritance in inherited.items():
+    for number, initial in initial_states.items():
         own = entries.get(number, iter(()))
         if (first := next(own, None)) and first.kind == _GOAL:
             reached.add(number)
             first = next(own)
         if first and first.kind == "PlanStarted":
-            partitions.append(ExactPartition(setting, number, chain([first], _until_moved(own)), inheritance))
-    if 0 < len(partitions) < len(inherited):
+            partitions.append(ExactPartition(context, number, chain([first], _until_moved(own)), initial))
+    if 0 < len(partitions) < len(initial_states):
         raise NoExactReplay(_JUST_MOVED)
     return partitions
 
@@ -156,14 +160,14 @@ def _until_moved(entries: Iterator[Entry]) -> Iterator[Entry]:
             return
 
 
-def _inheritances(partitions: Sequence[ExactPartition]) -> dict[int, Inheritance]:
+def _rescaled(partitions: Sequence[ExactPartition]) -> dict[int, InitialState]:
     """Moves the keys as the app's rescaling did, and returns what each partition starts with afterwards."""
-    old = {partition.number: partition.legacy for partition in partitions}
+    old = {partition.number: partition.final_state for partition in partitions}
     moved_keys = {p.number: decode_moved_keys(b"".join(entry.fields["data"] for entry in p.moves)) for p in partitions}
     move = Move(partitions[0].engine.plan, {number: each.state for number, each in old.items()}, moved_keys)
     new = {}
     for number in range(partitions[0].moves[0].fields["partitions"]):
-        before = old.get(number, Inheritance(epochs=old[0].epochs))
+        before = old.get(number, InitialState(epochs=old[0].epochs))
         state = {name: value for name, value in {**before.state, **move.changes[number]}.items() if value is not None}
         new[number] = replace(before, state=state)
     return new

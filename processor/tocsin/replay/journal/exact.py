@@ -48,7 +48,7 @@ class Inspector(Protocol):
 
 
 @dataclass(frozen=True)
-class Setting:
+class ReplayContext:
     """The context holds what all partitions of one exact replay share."""
 
     cluster: Cluster
@@ -63,7 +63,7 @@ class Setting:
 
 
 @dataclass(frozen=True)
-class Inheritance:
+class InitialState:
     """A partition starts with this state, which is empty unless the app has just been rescaled."""
 
     state: Mapping[bytes, bytes] = field(default_factory=dict)
@@ -77,15 +77,15 @@ class ExactPartition(JournalledPartition):
     Only the journal moves its idle time and its merges. Its sources never end, since the app's didn't.
     """
 
-    def __init__(self, setting: Setting, number: int, entries: Iterator[Entry], inherited: Inheritance) -> None:
+    def __init__(self, context: ReplayContext, number: int, entries: Iterator[Entry], initial: InitialState) -> None:
         """`entries` must start with a plan, and the last must say where the merges stood."""
         self.kinds: set[str] = set()
         """These are the kinds of entry that have been acted on."""
-        self.number, self.inputs, self._setting = number, [], setting
+        self.number, self.inputs, self._context = number, [], context
         self._entries = Entries(entries)
         self.moves: list[Entry] = []
         """These are the KeysMoved entries that have been reached."""
-        self._state = dict(inherited.state)
+        self._state = dict(initial.state)
         self._batches: deque[tuple[int, ShuffleBatch]] = deque()
         """These are the shuffle batches that an engine of another plan would read again, with their offsets."""
         self._tables = TableReplay()
@@ -94,13 +94,13 @@ class ExactPartition(JournalledPartition):
         self._outputs: list[Outputs] = []
         self._unsent: list[tuple[int, int, ShuffleBatch]] = []
         """These batches, like `_outputs`, were left by the engines of earlier plans."""
-        self._start(self._entries.pop(), inherited.epochs)
+        self._start(self._entries.pop(), initial.epochs)
         super().__init__(self.engines, self.inputs, self._entries)
-        self._next_batch = inherited.next_batch
+        self._next_batch = initial.next_batch
 
     @property
-    def legacy(self) -> Inheritance:
-        return Inheritance(self.save(), self.engine.epochs, self._next_batch)
+    def final_state(self) -> InitialState:
+        return InitialState(self.save(), self.engine.epochs, self._next_batch)
 
     @property
     def engine(self) -> Engine:
@@ -114,7 +114,7 @@ class ExactPartition(JournalledPartition):
     def shuffles(self) -> int:
         return max(super().shuffles, bool(self._unsent))
 
-    def watermark(self, trial: int, source: str) -> int:
+    def watermark(self, plan_index: int, source: str) -> int:
         """Returns no watermark, since no ended source follows it and the plan may no longer have the source."""
         return NO_WATERMARK
 
@@ -125,14 +125,14 @@ class ExactPartition(JournalledPartition):
         unsent, self._unsent = [*self._unsent, *super().send()], []
         return iter(unsent)
 
-    def receive(self, trial: int, batch: ShuffleBatch) -> None:
+    def receive(self, plan_index: int, batch: ShuffleBatch) -> None:
         self._batches.append((self._next_batch, batch))
-        super().receive(trial, batch)
+        super().receive(plan_index, batch)
 
     def merge(self) -> bool:
         shuffle = self.engine.shuffle
         before = shuffle.progress
-        shuffle.merge(self._script())
+        shuffle.merge(self._next_merges())
         held = [offset for merge in shuffle.merges.values() if (offset := merge.oldest_held) is not None]
         while self._batches and self._batches[0][0] < min(held, default=self._next_batch):
             batch = self._batches[0][1]
@@ -170,7 +170,7 @@ class ExactPartition(JournalledPartition):
     def _limit(self, input: TopicInput, coming: Entry | None) -> int:
         return coming.offsets.get(input.tp[0], 0) if coming and input.tp[0] not in self._aged_out else 0
 
-    def _script(self) -> Merges:
+    def _next_merges(self) -> Merges:
         """Returns the next positions of the merges that the journal has."""
         n = 0
         while self.engine.shuffle.merges and (entry := self._entries.peek(n)):
@@ -208,14 +208,14 @@ class ExactPartition(JournalledPartition):
                 self._start(entry, engine.epochs)
 
     def _take_rerouted(self, fields: Mapping[str, Any]) -> None:
-        setting, topic = self._setting, fields["topic"]
+        context, topic = self._context, fields["topic"]
         self.inputs = self._open(self.engine.plan, {})
         self._is_rerouted = True
         self._aged_out.clear()
-        if messages := setting.rerouted.find(topic, fields["partitions"], fields["offsets"]):
+        if messages := context.rerouted.find(topic, fields["partitions"], fields["offsets"]):
             if topic not in self._decoders:
-                self._decoders[topic] = _decoders(self.engine.plan, topic, setting)
-            feed_messages(self.engines, self._decoders[topic], messages, fields["wall"], setting.summary, _ignore)
+                self._decoders[topic] = _decoders(self.engine.plan, topic, context)
+            feed_messages(self.engines, self._decoders[topic], messages, fields["wall"], context.summary, _ignore)
         if (lost := len(messages)) < len(fields["offsets"]):
             raise NoExactReplay(
                 f"the app read offset {fields['offsets'][lost]} of {topic} partition {fields['partitions'][lost]}, "
@@ -223,17 +223,17 @@ class ExactPartition(JournalledPartition):
             )
 
     def _take_retried(self, fields: Mapping[str, Any]) -> None:
-        setting, topic, offsets = self._setting, fields["topic"], fields["offsets"]
-        messages = setting.rerouted.find(topic, [fields["partition"]] * len(offsets), offsets)
+        context, topic, offsets = self._context, fields["topic"], fields["offsets"]
+        messages = context.rerouted.find(topic, [fields["partition"]] * len(offsets), offsets)
         if len(messages) < len(offsets):
             raise NoExactReplay(
                 f"the app retried the dead letter of offset {offsets[len(messages)]} of {topic} partition "
                 f"{fields['partition']}, which Kafka no longer has"
             )
-        if messages := setting.retried.last_tries(fields["stream"], messages):
+        if messages := context.retried.last_tries(fields["stream"], messages):
             [source] = (source for source in self.engine.plan.sources if source.name == fields["stream"])
-            decoders = [SourceDecoder(source, setting.registry)]
-            feed_messages(self.engines, decoders, messages, fields["wall"], setting.summary, _ignore)
+            decoders = [SourceDecoder(source, context.registry)]
+            feed_messages(self.engines, decoders, messages, fields["wall"], context.summary, _ignore)
 
     def _start(self, entry: Entry, epochs: Mapping[str, int]) -> None:
         """Starts a new engine on the plan of a PlanStarted entry, and restores the saved state into it."""
@@ -241,7 +241,7 @@ class ExactPartition(JournalledPartition):
         while (following := self._entries.peek()) and following.kind == "FileRows":
             fields = self._entries.pop().fields
             parts[fields["source"]] = parts.get(fields["source"], b"") + fields["data"]
-        self._by_epoch = self._setting.plans_by_epoch(entry)
+        self._by_epoch = self._context.plans_by_epoch(entry)
         plan = self._plan_at(0)
         files = {source.name: source for source in plan.sources}
         tables = {name: Table(unpack(data), not files[name].oneshot) for name, data in parts.items()}
@@ -262,17 +262,17 @@ class ExactPartition(JournalledPartition):
         self._decoders: dict[str, list[SourceDecoder]] = {}
 
     def _plan_at(self, epoch: int) -> Plan:
-        plan, inspector = self._by_epoch.plan_at(epoch), self._setting.inspector
+        plan, inspector = self._by_epoch.plan_at(epoch), self._context.inspector
         return inspector.watched(plan) if inspector else plan
 
     def _inspect(self, engine: Engine) -> None:
-        if self._setting.inspector:
-            self._setting.inspector.attach(engine)
+        if self._context.inspector:
+            self._context.inspector.attach(engine)
 
     def _open(self, plan: Plan, offsets: Mapping[str, int]) -> Sequence[TopicInput]:
         before = {input.tp[0] for input in self.inputs}
         for topic in before - offsets.keys():
-            self._setting.reader.cut_short((topic, self.number))
+            self._context.reader.cut_short((topic, self.number))
         for topic, offset in offsets.items():
             if topic not in before:
                 self._read_from(topic, offset)
@@ -280,23 +280,23 @@ class ExactPartition(JournalledPartition):
 
     def _read_from(self, topic: str, offset: int) -> None:
         """Starts to read the topic. Deleted offsets matter only if a later entry shows that the app read them."""
-        cluster, tp = self._setting.cluster, (topic, self.number)
+        cluster, tp = self._context.cluster, (topic, self.number)
         first, end = with_retries(lambda: (cluster.starts([tp])[tp], cluster.readable_ends([tp])[tp]))
         self._aged_out.pop(topic, None)
         if first > offset:
             self._aged_out[topic] = Gap(*tp, "aged_out", offset, first)
-        self._setting.reader.add(tp, range(max(offset, first), end))
+        self._context.reader.add(tp, range(max(offset, first), end))
 
     def _input(self, plan: Plan, topic: str) -> TopicInput:
-        setting = self._setting
-        decoders = _decoders(plan, topic, setting)
-        input = TopicInput(setting.reader, (topic, self.number), decoders, setting.summary, _ignore)
+        context = self._context
+        decoders = _decoders(plan, topic, context)
+        input = TopicInput(context.reader, (topic, self.number), decoders, context.summary, _ignore)
         input.wall = TIME_MAX  # The journal names every record whose arrival was the wall-clock time.
         return input
 
 
-def _decoders(plan: Plan, topic: str, setting: Setting) -> list[SourceDecoder]:
-    return [setting.retried.decoder(source, setting.registry) for source in plan.sources if source.topic == topic]
+def _decoders(plan: Plan, topic: str, context: ReplayContext) -> list[SourceDecoder]:
+    return [context.retried.decoder(source, context.registry) for source in plan.sources if source.topic == topic]
 
 
 def _ignore(message: Message, stream: str, reason: str) -> None:

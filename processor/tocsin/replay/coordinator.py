@@ -10,7 +10,7 @@ Watermarks = Sequence[Mapping[str, int]]
 """This has, for each plan, each source's largest watermark."""
 
 
-class Duty(Enum):
+class Phase(Enum):
     """The phase says what a driver does in its turn, beside passing on shuffle batches."""
 
     READ = auto()
@@ -18,39 +18,39 @@ class Duty(Enum):
     """The driver reads even inputs that are paused, since nothing else moves."""
     CLOSE = auto()
     """The input is over, and the driver calls `Engine.close`."""
-    PASS_ON = auto()
+    FORWARD = auto()
     """The driver only passes on the rows that closing has sent."""
     FINISH = auto()
     """The driver calls `Engine.finish`."""
 
 
-class Mail(NamedTuple):
+class RemoteBatch(NamedTuple):
     """This is an encoded shuffle batch for a partition that another driver has."""
 
-    trial: int
+    plan_index: int
     receiver: int
     batch: bytes
 
 
-class Order(NamedTuple):
+class TurnRequest(NamedTuple):
     """The coordinator sends this to a driver to start its turn."""
 
-    duty: Duty = Duty.READ
-    mail: Sequence[Mail] = ()
+    phase: Phase = Phase.READ
+    remote: Sequence[RemoteBatch] = ()
     watermarks: Sequence[Watermarks] = ()
     """These are the watermarks of all the drivers."""
 
 
-class Report(NamedTuple):
+class TurnResult(NamedTuple):
     """A driver returns this after its turn. `moved` says that it got anywhere, and `unread` that input is left."""
 
     moved: bool
     unread: bool
-    mail: Sequence[Mail]
+    remote: Sequence[RemoteBatch]
     watermarks: Watermarks
 
 
-class Rounds:
+class Coordinator:
     """This decides what the drivers do next, and routes their batches. Partition n is with driver n % `drivers`."""
 
     def __init__(self, plans: Iterable[Plan], drivers: int = 1, closes: bool = True) -> None:
@@ -58,30 +58,30 @@ class Rounds:
         self._drivers = drivers
         # Between drivers, a row takes a round for each shuffle on its way. A lone driver carries it all the way.
         hops = max(sum(stage.shuffled for stage in plan.stages) for plan in plans) if drivers > 1 else 0
-        closing = [Duty.CLOSE, *[Duty.PASS_ON] * hops, Duty.FINISH] if closes else []
-        self._ending = iter([*[Duty.READ] * (hops + 1), *closing])
-        self._patience, self._still = hops + 1, 0
+        closing = [Phase.CLOSE, *[Phase.FORWARD] * hops, Phase.FINISH] if closes else []
+        self._ending = iter([*[Phase.READ] * (hops + 1), *closing])
+        self._most_still_rounds, self._still_rounds = hops + 1, 0
 
-    def next_orders(self, reports: Sequence[Report] = ()) -> list[Order]:
+    def next_round(self, results: Sequence[TurnResult] = ()) -> list[TurnRequest]:
         """Returns a request for each driver, given the last round's results, or none once the replay is over."""
-        if not reports:
-            return [Order()] * self._drivers
-        if (duty := self._next_duty(reports)) is None:
+        if not results:
+            return [TurnRequest()] * self._drivers
+        if (phase := self._next_phase(results)) is None:
             return []
         if self._drivers == 1:
-            return [Order(duty)]
-        watermarks = [report.watermarks for report in reports]
-        received: list[list[Mail]] = [[] for _ in range(self._drivers)]
-        for report in reports:
-            for batch in report.mail:
+            return [TurnRequest(phase)]
+        watermarks = [result.watermarks for result in results]
+        received: list[list[RemoteBatch]] = [[] for _ in range(self._drivers)]
+        for result in results:
+            for batch in result.remote:
                 received[batch.receiver % self._drivers].append(batch)
-        return [Order(duty, batches, watermarks) for batches in received]
+        return [TurnRequest(phase, batches, watermarks) for batches in received]
 
-    def _next_duty(self, reports: Sequence[Report]) -> Duty | None:
-        if not any(report.unread for report in reports):
+    def _next_phase(self, results: Sequence[TurnResult]) -> Phase | None:
+        if not any(result.unread for result in results):
             return next(self._ending, None)
-        self._still = 0 if any(report.moved for report in reports) else self._still + 1
-        if self._still <= self._patience:
-            return Duty.READ
+        self._still_rounds = 0 if any(result.moved for result in results) else self._still_rounds + 1
+        if self._still_rounds <= self._most_still_rounds:
+            return Phase.READ
         # An input that can be read always moves, so only a journal that asks for the impossible gets further.
-        return Duty.READ_ANYWAY if self._still == self._patience + 1 else None
+        return Phase.READ_ANYWAY if self._still_rounds == self._most_still_rounds + 1 else None

@@ -7,13 +7,13 @@ import pytest
 from tests.support.driver import built_in
 from tocsin.engine.engine import Engine
 from tocsin.engine.inputs.intake import Batch
-from tocsin.engine.shuffle import exchange as shuffle
+from tocsin.engine.shuffle import exchange
 from tocsin.language.check.plan import check
 from tocsin.plugin import SECOND
+from tocsin.replay.coordinator import Coordinator
 from tocsin.replay.driver import Driver
-from tocsin.replay.inputs.files import BatchInput
+from tocsin.replay.inputs.batches import BatchInput
 from tocsin.replay.partition import Partition
-from tocsin.replay.rounds import Rounds
 
 DECLARE = "".join(f"DECLARE k STRING KEY, ts TIMESTAMP, v BIGINT STREAM {s} TOPIC '{s}' TIME ts\n" for s in "ab")
 # How many partitions and drivers there are.
@@ -41,10 +41,12 @@ def replayed(text, records, layout, size=2, alike=False):
         )
         for n in range(count)
     ]
-    drivers, rounds = [Driver(partitions[n::processes]) for n in range(processes)], Rounds([plan], processes)
-    orders = rounds.next_orders()
-    while orders:
-        orders = rounds.next_orders([driver.turn(order) for driver, order in zip(drivers, orders, strict=True)])
+    drivers, coordinator = [Driver(partitions[n::processes]) for n in range(processes)], Coordinator([plan], processes)
+    requests = coordinator.next_round()
+    while requests:
+        requests = coordinator.next_round(
+            [driver.turn(request) for driver, request in zip(drivers, requests, strict=True)]
+        )
     outputs = [partition.take_outputs()[0] for partition in partitions]
     assert [refused for each in outputs for refused in each.refused] == []
     firings = [fired.firing for each in outputs for fired in each.firings]
@@ -53,7 +55,7 @@ def replayed(text, records, layout, size=2, alike=False):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("seed", range(6))
-def test_two_groups_pair_the_same_period_whichever_input_ends_first(layout, seed):
+def test_two_groups_pair_the_same_window_whichever_input_ends_first(layout, seed):
     text = f"""{DECLARE}SELECT COUNT(*) AS n STREAM left_side FROM a GROUP BY k EVERY 1m
         SELECT COUNT(*) AS m STREAM right_side FROM b GROUP BY k EVERY 1m
         SELECT n, m STREAM both FROM left_side + right_side
@@ -78,13 +80,13 @@ def test_a_right_side_that_is_over_holds_nothing_up(layout, settings, monkeypatc
     text = f"""{DECLARE}SELECT v AS most STREAM limits FROM b
         SELECT v, most STREAM both FROM a + limits
         RULE r ON both WHEN v = 0 OR v = 399 EACH DO ALERT 'log'"""
-    held, merge = [], shuffle.Shuffle.merge
+    held, merge = [], exchange.Shuffle.merge
 
     def watched(self):
-        held.append(sum(lane.waiting for each in self.merges.values() for lane in each.lanes.values()))
+        held.append(sum(channel.waiting for each in self.merges.values() for channel in each.channels.values()))
         return merge(self)
 
-    monkeypatch.setattr(shuffle.Shuffle, "merge", watched)
+    monkeypatch.setattr(exchange.Shuffle, "merge", watched)
     assert replayed(text, {"a": [("p", n, n) for n in range(400)], "b": settings}, layout) == [
         ("p", 0, "fired", {"v": 0, "most": None}),
         ("p", 399, "fired", {"v": 399, "most": 7 if settings else None}),

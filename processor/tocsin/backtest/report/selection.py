@@ -7,8 +7,8 @@ from heapq import nlargest
 from itertools import chain, islice, zip_longest
 from typing import Any, Literal, TypeVar
 
+from tocsin.backtest.figures.backtest import Backtest
 from tocsin.backtest.figures.incidents import WHOLE_KEY, Incident
-from tocsin.backtest.figures.study import Study
 from tocsin.backtest.figures.tally import OPEN, Episode, Track
 from tocsin.backtest.lookback import lookbacks
 from tocsin.backtest.probes import watched_key
@@ -24,7 +24,7 @@ _RECORDS_AROUND = 40
 
 
 @dataclass(frozen=True, eq=False)
-class Subject:
+class ChartSpec:
     """A spec says which rule, key and stretch of time one chart shows."""
 
     kind: Literal["whole", "missed", "firing", "removed"]
@@ -40,69 +40,69 @@ class Subject:
         return tuple(self.key.values())
 
 
-def choose_subjects(study: Study) -> list[Subject]:
+def choose_charts(backtest: Backtest) -> list[ChartSpec]:
     """Returns up to MOST_CHARTS specs, for which each rule in turn offers its next most telling one."""
-    tally = study.main.tally
-    labels = sorted(tally.rules, key=tally.count, reverse=True)[:_MOST_RULES] if study.history.extent else []
-    chosen: dict[object, Subject] = {}
-    for subject in _in_turn([_subjects_of(study, label) for label in labels]):
-        chosen.setdefault((subject.kind, subject.label, subject.values, subject.episode[0]), subject)
+    tally = backtest.main.tally
+    labels = sorted(tally.rules, key=tally.count, reverse=True)[:_MOST_RULES] if backtest.history.extent else []
+    chosen: dict[object, ChartSpec] = {}
+    for spec in _in_turn([_specs_of(backtest, label) for label in labels]):
+        chosen.setdefault((spec.kind, spec.label, spec.values, spec.episode[0]), spec)
         if len(chosen) == MOST_CHARTS:
             break
     order = ("whole", "missed", "firing", "removed")
-    return sorted(chosen.values(), key=lambda subject: (order.index(subject.kind), subject.episode[0], subject.label))
+    return sorted(chosen.values(), key=lambda spec: (order.index(spec.kind), spec.episode[0], spec.label))
 
 
-def stretches(study: Study, subjects: Sequence[Subject]) -> list[Episode]:
+def time_ranges(backtest: Backtest, specs: Sequence[ChartSpec]) -> list[Episode]:
     """Returns each chart's range of time, with enough on either side to show how the episode came about."""
-    extent, lookback = study.history.extent, lookbacks(study.main.trial.plan, 0)
+    extent, lookback = backtest.history.extent, lookbacks(backtest.main.trial.plan, 0)
     found = []
-    for subject in subjects:
-        track = study.main.tally.tracks[subject.label].get(subject.values)
+    for spec in specs:
+        track = backtest.main.tally.tracks[spec.label].get(spec.values)
         # Of an episode that never ends, the start is what there is to see.
-        start, end = subject.episode if subject.episode[1] != OPEN else (subject.episode[0],) * 2
-        if study.incidents and subject.kind == "firing":
-            incidents = study.incidents.of(subject.label, subject.key)
-            start = min([start, *(each.start for each in incidents if each.is_caught_by(subject.episode))])
+        start, end = spec.episode if spec.episode[1] != OPEN else (spec.episode[0],) * 2
+        if backtest.incidents and spec.kind == "firing":
+            incidents = backtest.incidents.of(spec.label, spec.key)
+            start = min([start, *(each.start for each in incidents if each.is_caught_by(spec.episode))])
         spacing = (track.starts[-1] - extent.first) / track.index if track and track.index else 0
-        margin = max((end - start) * 0.4, 3 * lookback[subject.rule], _RECORDS_AROUND * spacing)
+        margin = max((end - start) * 0.4, 3 * lookback[spec.rule], _RECORDS_AROUND * spacing)
         margin = margin or (extent.last - extent.first) / 20
         start, end = max(int(start - margin), min(extent.first, start)), min(int(end + margin), max(extent.last, start))
         found.append((start, max(end, start + MILLISECOND)))
     return found
 
 
-def _subjects_of(study: Study, label: str) -> Iterator[Subject]:
-    tally, extent = study.main.tally, study.history.extent
+def _specs_of(backtest: Backtest, label: str) -> Iterator[ChartSpec]:
+    tally, extent = backtest.main.tally, backtest.history.extent
     rule, tracks = tally.rules[label], tally.tracks[label]
     noisiest = nlargest(MOST_CHARTS // 6, tracks.values(), key=lambda track: len(track.starts))
     keys = [track.key for track in noisiest[:_KEYS_IN_WHOLE]] or ([] if rule.stream.keys else [{}])
-    wholes = [Subject("whole", label, rule, key, (extent.first, extent.last)) for key in keys]
-    changes = [c for c in study.changes if c.rule == label and list(c.key) == list(rule.stream.keys)]
-    changed = (Subject("firing" if c.now else "removed", label, rule, c.key, c.episode) for c in _spread(changes))
+    wholes = [ChartSpec("whole", label, rule, key, (extent.first, extent.last)) for key in keys]
+    changes = [c for c in backtest.changes if c.rule == label and list(c.key) == list(rule.stream.keys)]
+    changed = (ChartSpec("firing" if c.now else "removed", label, rule, c.key, c.episode) for c in _spread(changes))
     telling = chain(noisiest, _spread(list(tracks.values())))
     firings = _in_turn([_firings_of(label, rule, track) for track in telling])
-    return _in_turn([iter(wholes), firings, _incident_subjects(study, label), changed])
+    return _in_turn([iter(wholes), firings, _incident_specs(backtest, label), changed])
 
 
-def _firings_of(label: str, rule: Rule, track: Track) -> Iterator[Subject]:
+def _firings_of(label: str, rule: Rule, track: Track) -> Iterator[ChartSpec]:
     for n in _spread(range(len(track.starts))):
-        yield Subject("firing", label, rule, track.key, (track.starts[n], track.ends[n]))
+        yield ChartSpec("firing", label, rule, track.key, (track.starts[n], track.ends[n]))
 
 
-def _incident_subjects(study: Study, label: str) -> Iterator[Subject]:
-    if study.incidents is None:
+def _incident_specs(backtest: Backtest, label: str) -> Iterator[ChartSpec]:
+    if backtest.incidents is None:
         return
-    tally, score = study.main.tally, study.scores(study.main)[label]
-    rule, by_all, masker = tally.rules[label], study.caught, study.main.trial.plan.masker
-    for incident in _spread([i for i in study.incidents.of_rule(label) if i not in by_all]):
+    tally, score = backtest.main.tally, backtest.scores(backtest.main)[label]
+    rule, by_all, masker = tally.rules[label], backtest.caught, backtest.main.trial.plan.masker
+    for incident in _spread([i for i in backtest.incidents.of_rule(label) if i not in by_all]):
         if (key := _key_of(incident, rule, masker)) is not None:
-            yield Subject("missed", label, rule, key, (incident.start, incident.end), incident)
+            yield ChartSpec("missed", label, rule, key, (incident.start, incident.end), incident)
     for incident, (time, _) in _spread(list(score.caught.items())):
         key = _key_of(incident, rule, masker)
         track = None if key is None else tally.tracks[label].get(tuple(key.values()))
         if track and time in track.starts:
-            yield Subject("firing", label, rule, track.key, (time, track.ends[track.starts.index(time)]))
+            yield ChartSpec("firing", label, rule, track.key, (time, track.ends[track.starts.index(time)]))
 
 
 def _key_of(incident: Incident, rule: Rule, masker: Masker) -> dict[str, Any] | None:
@@ -123,5 +123,5 @@ def _spread(items: Sequence[T]) -> Iterator[T]:
     return (items[place] for place in islice(dict.fromkeys(places), MOST_CHARTS) if items)
 
 
-def _in_turn(iterators: Sequence[Iterator[Subject]]) -> Iterator[Subject]:
-    return (subject for row in zip_longest(*iterators) for subject in row if subject)
+def _in_turn(iterators: Sequence[Iterator[ChartSpec]]) -> Iterator[ChartSpec]:
+    return (spec for row in zip_longest(*iterators) for spec in row if spec)

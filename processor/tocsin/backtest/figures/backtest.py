@@ -23,7 +23,7 @@ ALL_RULES = "(all)"
 
 
 @dataclass(eq=False)
-class Entry:
+class Candidate:
     """A candidate is one of the plans of a backtest, with the tally of what it fired."""
 
     name: str
@@ -36,22 +36,22 @@ class Entry:
         self.tally = Tally(self.trial.plan)
 
 
-class Study:
+class Backtest:
     """A backtest has figures only once `run` has come to its end."""
 
     def __init__(
         self,
         history: History,
-        main: Entry,
-        baseline: Entry | None = None,
-        variants: Sequence[Entry] = (),
+        main: Candidate,
+        baseline: Candidate | None = None,
+        variants: Sequence[Candidate] = (),
         incidents: Sequence[Incident] | None = None,
     ) -> None:
         self.history, self.main, self.baseline, self.variants = history, main, baseline, variants
-        self.entries = [main, *([baseline] if baseline else []), *variants]
+        self.candidates = [main, *([baseline] if baseline else []), *variants]
         self.incidents = None if incidents is None else Incidents(incidents)
         """After the run, these are only the incidents that the history could have shown."""
-        self._scores: dict[Entry, dict[str, Score]] = {}
+        self._scores: dict[Candidate, dict[str, Score]] = {}
 
     def run(self, summary: Summary, out: Path | None = None, tallies: bool = True) -> Iterator[list[Firing]]:
         """Yields the main plan's firings as they come. Without `tallies` nothing is kept, and there are no figures."""
@@ -59,10 +59,12 @@ class Study:
         sought = self._sought()
         self.history.sought = frozenset(key for keys in sought.values() for key in keys)
         with OutFolder(out, trial.plan, bool(trial.taps)) if out else nullcontext() as results:
-            alone = self.entries[: len(self.entries) - len(self.variants)]
-            groups = [[entry] for entry in alone]
+            alone = self.candidates[: len(self.candidates) - len(self.variants)]
+            groups = [[candidate] for candidate in alone]
             groups += [[self.variants[n] for n in group] for group in sharing_streams([v.trial for v in self.variants])]
-            trials, owners = zip(*(side_by_side([entry.trial for entry in group]) for group in groups), strict=True)
+            trials, owners = zip(
+                *(side_by_side([candidate.trial for candidate in group]) for group in groups), strict=True
+            )
             for number, outputs in self.history.replay(trials, summary, results.add_dead_letter if results else None):
                 firings = [fired.firing for fired in outputs.firings]
                 if tallies:
@@ -80,28 +82,30 @@ class Study:
     def changes(self) -> list[Change]:
         return compare(self.main.tally, self.baseline.tally) if self.baseline else []
 
-    def scores(self, entry: Entry) -> dict[str, Score]:
+    def scores(self, candidate: Candidate) -> dict[str, Score]:
         """Returns a score for each rule and one under ALL_RULES, or none if there are no incidents."""
-        if self.incidents is not None and entry not in self._scores:
-            scores = {label: score_rule(entry.tally, label, self.incidents) for label in entry.tally.rules}
-            self._scores[entry] = scores | {ALL_RULES: joint_score(scores.values())}
-        return self._scores.get(entry, {})
+        if self.incidents is not None and candidate not in self._scores:
+            scores = {label: score_rule(candidate.tally, label, self.incidents) for label in candidate.tally.rules}
+            self._scores[candidate] = scores | {ALL_RULES: joint_score(scores.values())}
+        return self._scores.get(candidate, {})
 
-    def totals(self, entry: Entry) -> list[dict[str, Any]]:
+    def totals(self, candidate: Candidate) -> list[dict[str, Any]]:
         """Returns a JSON object for each rule and, if there are several, one for them all."""
-        tally, extent, scores = entry.tally, self.history.extent, self.scores(entry)
-        compared = self.baseline is not None and entry is not self.baseline
-        changes = self.changes if entry is self.main or not self.baseline else compare(tally, self.baseline.tally)
+        tally, extent, scores = candidate.tally, self.history.extent, self.scores(candidate)
+        compared = self.baseline is not None and candidate is not self.baseline
+        changes = self.changes if candidate is self.main or not self.baseline else compare(tally, self.baseline.tally)
         kinds = Counter((rule, change.kind) for change in changes for rule in (change.rule, ALL_RULES))
         groups = {label: [label] for label in tally.rules}
+        if len(groups) > 1:
+            groups[ALL_RULES] = list(groups)
         rows = []
-        for name, labels in (groups | ({ALL_RULES: list(groups)} if len(groups) > 1 else {})).items():
+        for name, labels in groups.items():
             tracks = [track for label in labels for track in tally.tracks[label].values()]
             lasting = any(has_ends(tally.rules[label]) for label in labels)
             row = {
                 "kind": "totals",
-                "plan": entry.name,
-                "set": entry.overrides,
+                "plan": candidate.name,
+                "set": candidate.overrides,
                 "rule": name,
                 "firings": sum(len(track.starts) for track in tracks),
                 "keys": len({tuple(track.key.items()) for track in tracks}),
@@ -145,7 +149,7 @@ class Study:
 
     def _sought(self) -> dict[Incident, list[Key]]:
         """Returns what each incident's key would be in a source, if rules go by their sources' one key field."""
-        plans = [entry.trial.plan for entry in self.entries]
+        plans = [candidate.trial.plan for candidate in self.candidates]
         keys = [list(source.keys.values()) for plan in plans for source in plan.sources if not source.can_repeat]
         plain = all(len(fields) == 1 and fields[0].type.widest in (Type.STRING, Type.BIGINT) for fields in keys)
         if self.incidents is None or not keys or not plain or any(plan.inlets for plan in plans):

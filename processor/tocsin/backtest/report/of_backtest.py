@@ -6,12 +6,12 @@ from heapq import nlargest
 from pathlib import PurePath
 from typing import Any
 
+from tocsin.backtest.figures.backtest import Backtest
 from tocsin.backtest.figures.compare import KINDS
-from tocsin.backtest.figures.study import Study
 from tocsin.backtest.figures.tables import Table, changes_table, incidents_table, totals_table
 from tocsin.backtest.figures.tally import has_ends
 from tocsin.backtest.report.charts import draw, shorten, spans
-from tocsin.backtest.report.subjects import MOST_CHARTS, Subject, choose_subjects
+from tocsin.backtest.report.selection import MOST_CHARTS, ChartSpec, choose_charts
 from tocsin.backtest.wording import counted, spell_key, spell_length, spell_rate, spell_seconds
 from tocsin.diagnostics.summary import Summary
 from tocsin.plugin import DAY, HOUR, MILLISECOND, MINUTE, SECOND, format_time
@@ -25,41 +25,38 @@ _STEPS = [
 ]
 
 
-def study_report(study: Study, summary: Summary) -> dict[str, Any]:
+def backtest_report(backtest: Backtest, summary: Summary) -> dict[str, Any]:
     """Returns the JSON that `report.js` draws. The backtest must have run, and its history is replayed once more."""
-    main, extent = study.main, study.history.extent
-    subjects = choose_subjects(study)
+    main, extent = backtest.main, backtest.history.extent
+    specs = choose_charts(backtest)
     facts = [f"{format_time(extent.first)} to {format_time(extent.last)}"] if extent else []
     facts += [f"?{name} = {value}" for name, value in main.overrides.items()]
-    facts += [f"against {study.baseline.name}"] if study.baseline else []
-    drawn, firings = sum(subject.kind == "firing" for subject in subjects), sum(map(main.tally.count, main.tally.rules))
-    some_left = drawn < firings and len(subjects) == MOST_CHARTS
-    totals = totals_table(study, [main, *([study.baseline] if study.baseline else [])])
+    facts += [f"against {backtest.baseline.name}"] if backtest.baseline else []
+    drawn, firings = sum(spec.kind == "firing" for spec in specs), sum(map(main.tally.count, main.tally.rules))
+    some_left = drawn < firings and len(specs) == MOST_CHARTS
+    totals = totals_table(backtest, [main, *([backtest.baseline] if backtest.baseline else [])])
+    faults = [f"{what}: {count:,}" for what, count in summary.counts.items() if count and what != "firings"]
     return {
         "kind": "Backtest",
         "title": PurePath(main.name).name,
         "facts": facts,
-        "cards": _cards(study, summary),
+        "cards": _cards(backtest, summary),
         "totals": _section("Rules", totals),
-        "timeline": _timeline(study) if extent else None,
-        "charts": draw(study, subjects, summary),
+        "timeline": _timeline(backtest) if extent else None,
+        "charts": draw(backtest, specs, summary),
         "drawn": f"{drawn} of {firings:,} firings are drawn; tocsin explain shows any other." if some_left else "",
-        "tables": _tables(study, subjects),
-        "notes": [*study.history.notes, *summary.warnings, *_faults(summary)],
+        "tables": _tables(backtest, specs),
+        "notes": [*backtest.history.notes, *summary.warnings, *faults],
         "plan": main.trial.plan.text,
     }
 
 
-def _faults(summary: Summary) -> list[str]:
-    return [f"{what}: {count:,}" for what, count in summary.counts.items() if count and what != "firings"]
-
-
-def _cards(study: Study, summary: Summary) -> list[dict[str, str]]:
+def _cards(backtest: Backtest, summary: Summary) -> list[dict[str, str]]:
     """Returns the headline figures."""
-    extent, tally = study.history.extent, study.main.tally
+    extent, tally = backtest.history.extent, backtest.main.tally
     length = f"over {spell_length(extent.last - extent.first)}" if extent else ""
     cards = [("records", f"{summary.records:,}", length)]
-    for totals in study.totals(study.main)[-1:]:
+    for totals in backtest.totals(backtest.main)[-1:]:
         keyed = any(rule.stream.keys for rule in tally.rules.values())
         lasting = f"open for {spell_seconds(totals['seconds_firing'])} in all" if totals["seconds_firing"] else ""
         detail = f"for {counted(totals['keys'], 'key')}" if keyed else lasting
@@ -76,14 +73,16 @@ def _cards(study: Study, summary: Summary) -> list[dict[str, str]]:
             fired = sum(map(bool, tally.tracks.values()))
             detail = f"most often {max(tally.rules, key=tally.count)}" if fired else ""
             cards.append(("rules that fired", f"{fired:,} of {len(tally.rules):,}", detail))
-    if study.baseline:
-        kinds = Counter(change.kind for change in study.changes)
-        cards.append(("changes", f"{len(study.changes):,}", ", ".join(f"{kinds[k]:,} {k}" for k in KINDS if kinds[k])))
+    if backtest.baseline:
+        kinds = Counter(change.kind for change in backtest.changes)
+        cards.append(
+            ("changes", f"{len(backtest.changes):,}", ", ".join(f"{kinds[k]:,} {k}" for k in KINDS if kinds[k]))
+        )
     return [{"name": name, "value": value, "detail": detail} for name, value, detail in cards]
 
 
-def _timeline(study: Study) -> dict[str, Any]:
-    extent, tally = study.history.extent, study.main.tally
+def _timeline(backtest: Backtest) -> dict[str, Any]:
+    extent, tally = backtest.history.extent, backtest.main.tally
     step = next(step for step in _STEPS if (extent.last - extent.first) // step < _MOST_BARS)
     start, count = extent.first // step * step, extent.last // step - extent.first // step + 1
     rows = []
@@ -93,7 +92,7 @@ def _timeline(study: Study) -> dict[str, Any]:
         for n, beyond in bars.items():  # A flush is dated before its records, and an expiry may be after them.
             counts[0 if n < 0 else -1] += beyond
         rows.append({"name": label, "counts": counts})
-    incidents = [(incident.start, incident.end) for incident in study.incidents.all] if study.incidents else []
+    incidents = [(incident.start, incident.end) for incident in backtest.incidents.all] if backtest.incidents else []
     return {
         "start": start / MILLISECOND,
         "step": step / MILLISECOND,
@@ -103,25 +102,25 @@ def _timeline(study: Study) -> dict[str, Any]:
     }
 
 
-def _tables(study: Study, subjects: Sequence[Subject]) -> list[dict[str, Any]]:
-    charts = {(s.kind, s.label, s.values, s.episode[0]): n for n, s in enumerate(subjects)}
-    by_time = {(s.label, s.episode[0]): n for n, s in enumerate(subjects) if s.kind == "firing"}
-    missed = {subject.incident: n for n, subject in enumerate(subjects) if subject.incident}
-    changes = study.changes[:_MOST_ROWS]
+def _tables(backtest: Backtest, specs: Sequence[ChartSpec]) -> list[dict[str, Any]]:
+    charts: dict[tuple[object, ...], int] = {(s.kind, s.label, s.values, s.episode[0]): n for n, s in enumerate(specs)}
+    by_time = {(s.label, s.episode[0]): n for n, s in enumerate(specs) if s.kind == "firing"}
+    missed = {spec.incident: n for n, spec in enumerate(specs) if spec.incident}
+    changes = backtest.changes[:_MOST_ROWS]
     changed = (("firing" if c.now else "removed", c.rule, tuple(c.key.values()), c.episode[0]) for c in changes)
-    incidents, caught = study.incidents.all if study.incidents else (), study.caught
+    incidents, caught = backtest.incidents.all if backtest.incidents else (), backtest.caught
     incident_links = [by_time.get(caught[i][::-1]) if i in caught else missed.get(i) for i in incidents]
     sections = [
-        _section("Sweep", totals_table(study, study.variants)),
-        _section("Incidents", incidents_table(study), incident_links),
-        _section("Changes", changes_table(changes), [charts.get(each) for each in changed], len(study.changes)),
-        _noisiest_keys(study, subjects),
+        _section("Sweep", totals_table(backtest, backtest.variants)),
+        _section("Incidents", incidents_table(backtest), incident_links),
+        _section("Changes", changes_table(changes), [charts.get(each) for each in changed], len(backtest.changes)),
+        _noisiest_keys(backtest, specs),
     ]
     return [section for section in sections if section["rows"]]
 
 
-def _noisiest_keys(study: Study, subjects: Sequence[Subject]) -> dict[str, Any]:
-    tally, last = study.main.tally, study.history.extent.last
+def _noisiest_keys(backtest: Backtest, specs: Sequence[ChartSpec]) -> dict[str, Any]:
+    tally, last = backtest.main.tally, backtest.history.extent.last
     tracks = ((label, track) for label, by_key in tally.tracks.items() for track in by_key.values() if track.key)
     noisiest = nlargest(_MOST_KEYS, tracks, key=lambda pair: len(pair[1].starts))
     counts = {label: tally.count(label) for label in tally.rules}
@@ -135,7 +134,7 @@ def _noisiest_keys(study: Study, subjects: Sequence[Subject]) -> dict[str, Any]:
         }
         for label, track in noisiest
     ]
-    first_charts = {(subject.label, subject.values): n for n, subject in reversed(list(enumerate(subjects)))}
+    first_charts = {(spec.label, spec.values): n for n, spec in reversed(list(enumerate(specs)))}
     links = [first_charts.get((label, tuple(track.key.values()))) for label, track in noisiest]
     return _section("Noisiest keys", Table.of(rows), links)
 

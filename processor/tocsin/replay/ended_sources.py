@@ -12,7 +12,7 @@ from tocsin.engine.engine import Engine
 from tocsin.engine.time.bounds import NO_WATERMARK
 
 
-class Ends:
+class EndedSources:
     """This advances the watermarks of the sources that have ended in one engine."""
 
     def __init__(self, engine: Engine) -> None:

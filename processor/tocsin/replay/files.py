@@ -28,14 +28,11 @@ from tocsin.replay.inputs.batches import MOST_AT_ONCE, BatchInput
 from tocsin.replay.partition import Partition
 
 _Watch = Callable[[Batch], None]
+_KeepBad = Callable[[BadRecord], None]
 
 
 def replay(
-    plan: Plan,
-    files: Files,
-    summary: Summary,
-    taps: Collection[str] = (),
-    keep_bad: Callable[[BadRecord], None] | None = None,
+    plan: Plan, files: Files, summary: Summary, taps: Collection[str] = (), keep_bad: _KeepBad | None = None
 ) -> Iterator[Outputs]:
     """Yields one plan's outputs, batch by batch. The files are read as they are written, with no sorting."""
     began = time.monotonic()
@@ -53,7 +50,7 @@ class FileReplay:
         plans: Sequence[tuple[Plan, Collection[str]]],
         files: Files,
         summary: Summary,
-        keep_bad: Callable[[BadRecord], None] | None = None,
+        keep_bad: _KeepBad | None = None,
         orders: Mapping[str, TimeOrder] | None = None,
     ) -> None:
         """Each plan comes with its taps. A source that has no file is empty.
@@ -97,12 +94,8 @@ class FileReplay:
         source, its records of other keys may be left out.
         """
         plans = [engine.plan for engine in self.engines]
-        sources = [
-            source
-            for source in plans[0].sources
-            if source.name in self._files.paths
-            and (source.name not in self._tables or any(engine.reads(source.name) for engine in self.engines))
-        ]
+        only_held = {name for name in self._tables if not any(engine.reads(name) for engine in self.engines)}
+        sources = [source for source in plans[0].sources if source.name in self._files.paths.keys() - only_held]
         # The firings of several origins come in order of time either by being merged, or by turns of a few records.
         origins = list(map(rule_origins, plans))
         merges = all(source.name in self._orders for source in sources)
