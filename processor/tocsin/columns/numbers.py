@@ -9,7 +9,7 @@ from tocsin.columns.flat import Array, Flat, joined_nulls, with_nulls
 
 
 class Numbers(Flat):
-    """This column's `values` are a contiguous array of int64, float64 or bool, and mean nothing where `nulls` is true."""
+    """This column's `values` are a contiguous array of int64, float64 or bool. Where `nulls` is true they are void."""
 
     __slots__ = ("nulls", "values")
 

@@ -1,9 +1,9 @@
 """This module has the kinds of memory that Python and kernels share. Each is one machine word in a kernel."""
 
 import ctypes
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from inspect import get_annotations
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -65,23 +65,13 @@ def as_word(value: Any, kind: Any) -> Any:
     return value.address
 
 
-class Many(Generic[T]):
+class Many(tuple[T, ...]):
     """A `Many` is a fixed list of structs or whole numbers. A kernel can index it, and take its `len`."""
 
     def __init__(self, items: Sequence[T]) -> None:
-        self._items = list(items)
         words: list[Any] = [len(items), *(getattr(item, "address", item) for item in items)]
         self._words = (ctypes.c_int64 * len(words))(*words)
         self.address = ctypes.addressof(self._words)
-
-    def __len__(self) -> int:
-        return len(self._items)
-
-    def __iter__(self) -> Iterator[T]:
-        return iter(self._items)
-
-    def __getitem__(self, place: int) -> T:
-        return self._items[place]
 
 
 class _Pointer:

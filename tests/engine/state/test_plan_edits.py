@@ -113,7 +113,7 @@ def test_s8_state_that_the_plan_has_lost_is_deleted():
     plan = READINGS + "RULE r ON s WHEN MAX(v : 1h) < 0 DO DUMP -1000 TO 0"
     driver = Driver(plan).feed(readings(range(1000)), batch=200, commit=True)
     assert len(driver.store) > 5
-    assert len(driver.restart(READINGS).restart().store) == 3  # One block and the two clocks.
+    assert len(driver.restart(READINGS).restart().store) == 3  # One block and the two watermarks.
     assert driver.restart(OTHER).restart().store == {}
 
 

@@ -78,7 +78,7 @@ class Owner(Driver):
 
 
 def state_of(driver):
-    """By space and key, the cells as they are in memory."""
+    """Returns the state as it is in memory, by task and key."""
     found = {}
     for task in driver.engine.tasks:
         slots = list(range(len(task.table)))

@@ -35,7 +35,7 @@ def upgraded(partition, restart_after, store=None):
     return driver.feed(rows[:restart_after]).restart().feed(rows[restart_after:]), later
 
 
-def test_the_saved_state_holds_every_kind_of_cell():
+def test_the_saved_state_holds_every_kind_of_state_column():
     everything = b"".join(key + value for partition in story.HALF for key, value in stored(partition).items())
     kinds = "variable window filled ring history entry partner periods member members waits since episode last"
     assert [kind for kind in kinds.split() if f"{kind}:".encode() not in everything] == []

@@ -127,7 +127,7 @@ def test_a_quiet_partition_does_not_keep_a_shuffle_waiting_after_an_outage(quiet
 
 
 @pytest.mark.parametrize("fast", [20, 3600])
-def test_one_fast_record_among_old_ones_moves_no_clock(fast):
+def test_one_fast_record_among_old_ones_moves_no_watermark(fast):
     app = Simulation(sums("k", "5s") + SILENT).send(records(range(0, 300, 10), lambda time: time + 45, keys=HOSTS))
     app.send([(150, "fast", 150 + fast, "x", 1)]).run(340)
     assert app.dead_letters == []
@@ -201,7 +201,7 @@ def test_a_sparse_topic_is_paired_with_the_same_period_of_a_busy_one(by):
 def test_a_feed_that_stalls_past_the_allowance_recovers():
     app = Simulation(sums("k", "1m")).send(records(range(0, 1200, 10), lambda time: time + 1200 * (time >= 100)))
     app.run(2400)
-    # The clock had moved on by the 310 s that the stall lasted past the allowance, to second 400.
+    # The watermark had moved on by the 310 s that the stall lasted past the allowance, to second 400.
     assert [letter.time / 10**6 - START for letter in app.dead_letters] == list(range(100, 360, 10))
     assert app.totals("sums", "n")[600] == [6]
 

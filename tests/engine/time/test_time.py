@@ -1,4 +1,4 @@
-"""The partition's clock, and forgetting."""
+"""These tests cover the partition's watermark, and the forgetting of keys."""
 
 import gc
 import tracemalloc
@@ -19,7 +19,7 @@ def arriving(driver, *records):
     return driver.feed([(k, NOW + t, v) for k, t, v, _ in records], arrivals=[NOW + r[3] for r in records])
 
 
-def test_t4_a_record_dated_2099_is_refused_and_moves_no_clock():
+def test_t4_a_record_dated_2099_is_refused_and_moves_no_watermark():
     driver = arriving(Driver(FORGETFUL + ALERT), ("a", 0, 90, 0))
     driver.feed([("b", datetime(2099, 1, 1, tzinfo=UTC), 90)], arrivals=[NOW + 1])
     assert driver.refused == [(1, "the time 2099-01-01T00:00:00Z is over a day after the record arrived")]
@@ -51,7 +51,7 @@ def test_t4_an_upload_of_three_hours_is_judged_as_if_on_time():
     assert not driver.counts
 
 
-def test_a_key_is_forgotten_when_the_clock_is_strictly_past_its_deadline():
+def test_a_key_is_forgotten_when_the_watermark_is_strictly_past_its_deadline():
     driver = Driver(FORGETFUL + ALERT).feed(readings([90, 91]))
     assert driver.advance(121).events() == [("firing", 0)]
     driver.advance(121.000001).feed([("a", 200, 92)])
@@ -116,7 +116,7 @@ def test_a_stream_without_a_key_is_forgotten_only_when_the_plan_says_so():
     assert [driver.firings[1].index for driver in drivers] == [1, 0]
 
 
-def test_each_source_has_its_own_clock():
+def test_each_source_has_its_own_watermark():
     other = "DECLARE k STRING KEY, ts TIMESTAMP, v DOUBLE STREAM other TOPIC 'u' TIME ts FORGET AFTER 1m"
     driver = Driver(f"{FORGETFUL} {ALERT} {other}").feed([("a", 0, 90)], "s").feed([("a", 9000, 0)], "other")
     assert driver.events() == [("firing", 0)]
@@ -130,7 +130,7 @@ def test_t7_forgotten_keys_leave_no_keys_timers_or_state_records():
     changes = driver.advance(81).checkpoint()
     assert (driver.engine.keys, driver.engine.timers) == (0, 0)
     assert changes.keys() >= written.keys()
-    assert len(driver.store) == 2  # The clocks of the source and of its flow.
+    assert len(driver.store) == 2  # The watermarks of the source and of its stage.
 
 
 def test_t7_forgotten_keys_give_their_memory_back():
@@ -160,4 +160,4 @@ def test_t7_a_forgotten_key_takes_its_chunks_with_it():
 
 def test_a_key_that_comes_and_goes_between_commits_writes_nothing():
     driver = Driver(FORGETFUL + ALERT).feed(readings([1])).advance(500)
-    assert len(driver.checkpoint()) == 2  # The clocks.
+    assert len(driver.checkpoint()) == 2  # The watermarks.

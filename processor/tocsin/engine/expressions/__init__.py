@@ -1,1 +1,4 @@
-"""Turns checked expressions into steps. Kernels compute with numbers and times, and Python with the rest."""
+"""This package turns checked expressions into steps. Start with `planner.py`.
+
+Kernels compute with numbers and times (`arithmetic.py`), and Python with the rest (`objects.py`).
+"""

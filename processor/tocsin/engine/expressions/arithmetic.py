@@ -1,4 +1,4 @@
-"""The steps that compute. A result is NULL if an operand is. One that doesn't fit is NULL too, and is counted."""
+"""These steps compute. A result is NULL if an operand is. One that doesn't fit is NULL too, and is counted."""
 
 import math
 
@@ -37,7 +37,7 @@ def compare_floats(a: Register, b: Register, wanted: int, result: Register) -> N
 
 @step
 def compare_whole_with_float(a: Register, b: Register, wanted: int, result: Register) -> None:
-    """It is exact, also for a whole number that no float equals."""
+    """Compares exactly, also where no float equals the whole number."""
     outcome = _outcome(float(a.word), float_in(b))
     if outcome == EQUAL:
         outcome = LESS if float_in(b) >= 2.0**63 else _outcome(a.word, int(float_in(b)))
@@ -71,7 +71,7 @@ def multiply_wholes(a: Register, b: Register, no_results: Ints, result: Register
 
 @step
 def divide_wholes(a: Register, b: Register, no_results: Ints, result: Register) -> None:
-    """It rounds toward zero."""
+    """Divides, and rounds toward zero."""
     unfit = b.word == 0 or (a.word == WHOLE_MIN and b.word == -1)
     value = 0 if unfit else a.word // b.word + (a.word % b.word != 0 and (a.word < 0) != (b.word < 0))
     _whole(a, b, value, unfit, no_results, result)
@@ -113,7 +113,7 @@ def to_float(a: Register, result: Register) -> None:
 
 @step
 def convert(a: Register, result: Register) -> None:
-    """It goes by way of the Python value."""
+    """Converts a value to the result's kind, by way of the Python value."""
     assign_new(result, boxed(a.word, a.null, a.kind))
 
 
@@ -134,7 +134,7 @@ def falsity(a: Register, result: Register) -> None:
 
 @step
 def is_undecided(a: Register, decisive: int, result: Register) -> bool:
-    """Takes one operand of an AND, for which false is decisive, or of an OR."""
+    """Takes in one operand of an AND, for which false is decisive, or of an OR. Fails once the result is decided."""
     if a.null or a.word == decisive:
         put(result, a.word, a.null)
     return a.null != 0 or a.word != decisive
@@ -142,7 +142,7 @@ def is_undecided(a: Register, decisive: int, result: Register) -> bool:
 
 @python_step
 def is_wide_pair(rational: Register) -> bool:
-    """Says whether its numerator or its denominator takes more than 63 bits."""
+    """Says whether a rational's numerator or denominator takes more than 63 bits."""
     for place in range(0 if rational.null else 2):
         part = PySequence_GetItem(rational.word, place)
         if not part:
@@ -155,15 +155,17 @@ def is_wide_pair(rational: Register) -> bool:
 
 
 class PythonFunction(Struct):
+    """This describes Python code to `call_function`, and has room for what that code raises."""
+
     code: Object
     takes_null: int
     failed: Object
-    """It is given what the code has raised."""
+    """This is called with what the code has raised."""
     no_results: Ints
     kind: int
     error: int
     traceback: int
-    """These three take what was raised."""
+    """`kind`, `error` and `traceback` take what was raised. `call_function` finds them by their position."""
 
 
 @python_step
@@ -172,7 +174,7 @@ def call_function(function: PythonFunction, arguments: Many[Register], result: R
         if arguments[n].null:
             assign(result, 0, True)
             return
-    if PyErr_Occurred():
+    if PyErr_Occurred():  # An earlier error must not be taken for this function's.
         return
     value = invoke(function.code, tuple_of(arguments))
     if value:
@@ -190,7 +192,7 @@ def call_function(function: PythonFunction, arguments: Many[Register], result: R
 
 
 def take_result(value: Object, no_results: Ints, result: Register) -> None:
-    """Takes over a new reference to what Python code has given."""
+    """Sets the result from a new reference that Python code returned, or to a counted NULL if it doesn't fit."""
     fits = assign_new(result, value)
     if not fits or (result.kind == TIME and not TIME_MIN <= result.word <= TIME_MAX):
         no_results[0] += 1

@@ -1,4 +1,4 @@
-"""Makes Python functions of expressions, for those that compute outside a flow's own program."""
+"""This module makes Python functions of expressions, for code that computes outside a stage's own program."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +9,7 @@ from tocsin.engine.program.values import OBJECT, Register
 
 
 def function_of(plan: Callable[[Expressions, Register], Value]) -> Callable[[Any], Any]:
-    """`plan` adds the steps that compute a result from the argument. Any number of threads may call the function."""
+    """Returns a function of one argument, whose steps `plan` adds. Any number of threads may call it."""
 
     def build() -> Function:
         program, argument = Program(), Register.of(OBJECT)

@@ -1,4 +1,4 @@
-"""A checked condition to a test of firings."""
+"""This module turns a checked condition into a test of firings."""
 
 from collections.abc import Callable
 from functools import partial
@@ -16,7 +16,10 @@ from tocsin.plugin import Field, Firing, converter
 
 
 def compile_match(stream: Stream, condition: Expression) -> Callable[[Firing], bool]:
-    """A value that the firing lacks, or has as another type since the plan was edited, is NULL."""
+    """Returns a function that says whether a firing of the stream meets the condition.
+
+    A value that the firing lacks, or has as another type since the plan was edited, is NULL.
+    """
     stream = shown_stream(stream)
 
     def plan(expressions: Expressions, firing: Register) -> Value:

@@ -1,4 +1,4 @@
-"""The operators on text, decimals and rationals, and a few rare ones. Each raises where it has no result."""
+"""These are the operations on text, decimals and rationals, and a few rare ones. Each raises where it has no result."""
 
 import math
 import operator
@@ -14,7 +14,7 @@ from tocsin.plugin import LONGEST_STRING, SECOND, WHOLE_MAX, WHOLE_MIN, WIDE_DEC
 
 
 def whole_power(base: int, exponent: int) -> int:
-    """A negative exponent divides, toward zero."""
+    """Returns a whole power. A negative exponent divides, and rounds toward zero."""
     if abs(base) <= 1:
         return int(base ** (exponent if base == 0 else exponent % 2))
     if exponent > 64:
@@ -41,7 +41,7 @@ POWERS: dict[Type, Callable[..., Any]] = {
 
 
 def reduced(rational: Sequence[int]) -> Sequence[int]:
-    """A pair is reduced only when it no longer fits."""
+    """Returns a rational in its lowest terms. A pair is reduced only once it no longer fits."""
     numerator, denominator = Fraction(*rational).as_integer_ratio()
     if not (WHOLE_MIN <= numerator <= WHOLE_MAX and denominator <= WHOLE_MAX):
         raise OverflowError
@@ -95,7 +95,7 @@ def add_seconds(time: int, seconds: float) -> int:
 
 
 def like(text: str, pattern: str) -> bool:
-    """Takes the earliest match of each piece between the % signs, so it never backtracks."""
+    """Matches a LIKE pattern. It takes the earliest match of each piece between the % signs, so it never backtracks."""
     (first, start), *rest = _pieces(pattern)
     if not rest:
         return first.fullmatch(text) is not None

@@ -1,12 +1,13 @@
-"""Adds the steps that compute a checked expression to a program."""
+"""This module adds the steps that compute a checked expression to a program."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
-from tocsin.engine.expressions import arithmetic, objects
+from tocsin.engine.expressions import arithmetic, arrays, objects
 from tocsin.engine.expressions.arithmetic import EQUAL, GREATER, LESS, PythonFunction
-from tocsin.engine.expressions.arrays import View, mapped
+from tocsin.engine.expressions.arrays import View
 from tocsin.engine.expressions.reducers import Reducer
 from tocsin.engine.outputs import Count
 from tocsin.engine.program import basics
@@ -29,14 +30,6 @@ from tocsin.language.model.expressions import (
 from tocsin.language.model.streams import Stream
 from tocsin.plugin import Type, fit_decimal
 
-_OUTCOMES = {
-    Op.EQUAL: EQUAL,
-    Op.UNEQUAL: LESS + GREATER,
-    Op.LESS: LESS,
-    Op.AT_MOST: LESS + EQUAL,
-    Op.GREATER: GREATER,
-    Op.AT_LEAST: GREATER + EQUAL,
-}
 _ARITHMETIC = {
     Op.ADD: {WHOLE: arithmetic.add_wholes, FLOAT: arithmetic.add_floats},
     Op.SUBTRACT: {WHOLE: arithmetic.subtract_wholes, FLOAT: arithmetic.subtract_floats},
@@ -52,11 +45,14 @@ _IN_PYTHON: dict[Op, Callable[..., Any]] = {
 
 
 def kind_of_value(expression: Expression) -> int:
+    """Returns the kind of register that holds the expression's value."""
     return kind_of(expression.type, expression.length)
 
 
 class Expressions:
-    """The caller says first where to find the fields, the variables and the windows that an expression reads."""
+    """This plans expressions. The caller first fills `fields`, `variables` and `windows` with the values that they
+    read.
+    """
 
     def __init__(self, program: Program, no_results: Count | None = None) -> None:
         self.program = program
@@ -64,15 +60,15 @@ class Expressions:
         self.fields: dict[tuple[str, int], Value] = {}
         self.variables: dict[str, Value] = {}
         self.windows: dict[str, Value] = {}
-        self.each: dict[str, Value] = {}
-        """The items of the `[_]` that is being planned."""
+        self._elements: dict[str, Value] = {}
+        """These are the current items of the `[_]` that is being planned."""
 
     def value(self, expression: Expression) -> Value:
-        """Its kind is that of the expression's type."""
+        """Adds the steps that compute an expression, and returns its value, in the kind that its type has."""
         return self.as_kind(self._value(expression), kind_of_value(expression))
 
     def define(self, stream: Stream, expressions: Sequence[Expression], first: int = 0) -> None:
-        """Computes the stream's columns, from the position `first` on."""
+        """Adds the steps that compute the stream's columns, from the position `first` on."""
         for position, expression in enumerate(expressions, start=first):
             self.fields[stream.name, position] = self.value(expression)
 
@@ -83,14 +79,16 @@ class Expressions:
             self.fields[stream.name, position] = Lazy(kind, basics.item, row, place)
 
     def columns(self, stream: Stream) -> list[Value]:
+        """Returns the values of a stream's columns."""
         return [self.value(column.value) for column in stream.columns]
 
     def record(self, stream: Stream) -> Value:
-        """Gives a tuple with one value for each field, in which a run of fields is spread out."""
+        """Returns a tuple with one value for each field, in which a run of fields is spread out."""
         row, runs = self.program.tuple(self.columns(stream)), [column.first is not None for column in stream.columns]
         return Lazy(OBJECT, basics.call_python, partial(spread, runs), [row]) if any(runs) else row
 
     def as_kind(self, value: Value, kind: int) -> Value:
+        """Returns the value converted to another kind, or as it is if both kinds are whole numbers."""
         if value.kind == kind or (value.kind < TRUTH and kind < TRUTH):
             return value
         if isinstance(value, _Constant):
@@ -101,7 +99,7 @@ class Expressions:
     def call(
         self, name: str, code: Callable[..., Any], operands: Sequence[Value], type: Type, takes_null: bool = False
     ) -> Value:
-        """Calls Python code that may have no result, or may fail."""
+        """Adds a call of Python code that may have no result or may fail. Either makes the value NULL."""
         function = self._function(name, code, takes_null)
         return self.fitted(self.program.result(kind_of(type), arithmetic.call_function, function, operands), type)
 
@@ -125,7 +123,7 @@ class Expressions:
             case FieldValue():
                 return self.fields[expression.stream, expression.position]
             case Element(position=None):
-                return self.each[expression.fingerprint]
+                return self._elements[expression.fingerprint]
             case Element(operands=[values], position=int(position)):
                 whole, kind = self.value(values), kind_of(expression.type)
                 return whole.at(position) if isinstance(whole, View) else Lazy(kind, basics.item, whole, position)
@@ -134,7 +132,7 @@ class Expressions:
             case Window():
                 return self.windows[expression.fingerprint]
             case Mapped():
-                return mapped(expression, self)
+                return self._mapped(expression)
             case Reduction():
                 return self._reduction(expression)
             case FunctionCall():
@@ -179,11 +177,13 @@ class Expressions:
         return self._comparison(op, *operands)
 
     def _comparison(self, op: Op, a: Value, b: Value) -> Value:
+        test = objects.COMPARISONS[op]
         if OBJECT in (a.kind, b.kind):
-            return self.call(op.name, objects.COMPARISONS[op], [a, b], Type.BOOLEAN)
-        wanted = _OUTCOMES[op]
-        if a.kind == FLOAT and b.kind != FLOAT:
-            a, b, wanted = b, a, wanted & EQUAL | (LESS if wanted & GREATER else 0) | (GREATER if wanted & LESS else 0)
+            return self.call(op.name, test, [a, b], Type.BOOLEAN)
+        if_less, if_equal, if_greater = test(0, 1), test(0, 0), test(1, 0)
+        if a.kind == FLOAT and b.kind != FLOAT:  # The step for mixed kinds takes the whole number first.
+            a, b, if_less, if_greater = b, a, if_greater, if_less
+        wanted = LESS * if_less + EQUAL * if_equal + GREATER * if_greater
         if b.kind != FLOAT:
             return self.program.result(TRUTH, arithmetic.compare_wholes, a, b, wanted)
         if a.kind != FLOAT and not (isinstance(a, _Constant) and abs(a.word) <= 2**53):
@@ -199,13 +199,29 @@ class Expressions:
         return result
 
     def _case(self, case: Operation) -> Value:
-        program, result = self.program, Register.of(kind := kind_of_value(case))
+        program, kind = self.program, kind_of_value(case)
+        result = Register.of(kind)
         with program.block() as block:
             for condition, value in zip(case.operands[:-1:2], case.operands[1::2], strict=True):
                 with program.if_true(self.value(condition)):
                     program.move(self.as_kind(self.value(value), kind), result)
                     block.leave()
             program.move(self.as_kind(self.value(case.operands[-1]), kind), result)
+        return result
+
+    def _mapped(self, mapped: Mapped) -> Value:
+        """Adds the loop for a `[_]`, which computes each item of a list from the items of others."""
+        program, length, outer = self.program, mapped.length or 0, self._elements
+        lists = {each.fingerprint: (each, program.fetch(self.value(each.operands[0]))) for each in mapped.elements}
+        position = program.number(0)
+        result = program.result(OBJECT, arrays.begin_list, length, position)
+        with program.loop() as loop:
+            self._elements = {
+                fingerprint: program.result(kind_of(each.type), arrays.item_at, values, position)
+                for fingerprint, (each, values) in lists.items()
+            }
+            loop.leave_unless(arrays.has_more, self.value(mapped.operands[0]), result, position, length)
+        self._elements = outer
         return result
 
     def _reduction(self, reduction: Reduction) -> Value:
@@ -219,7 +235,7 @@ class Expressions:
 
 
 class _Constant(Register):
-    """Its value is a number, a time or a truth value that never changes."""
+    """This register holds a number, a time or a truth value that never changes."""
 
 
 def _constant(kind: int, value: Any) -> Register:
@@ -229,14 +245,15 @@ def _constant(kind: int, value: Any) -> Register:
 
 
 def spread(are_lists: Sequence[bool], row: Sequence[Any]) -> tuple[Any, ...]:
-    return tuple(
-        item for is_list, value in zip(are_lists, row, strict=True) for item in (value if is_list else [value])
-    )
+    """Returns the row with the items of each list in place of that list."""
+    lists = (value if is_list else [value] for is_list, value in zip(are_lists, row, strict=True))
+    return tuple(chain.from_iterable(lists))
 
 
 def _failed(name: str, no_results: Count, error: BaseException) -> None:
+    """Counts an error that only means that there is no result, and reports any other as the function's failure."""
     try:
-        raise error
+        raise error  # `Failure.of` needs a traceback, which an error from a C function doesn't have yet.
     except (ValueError, ArithmeticError):
         no_results.value += 1
     except Exception:

@@ -1,4 +1,4 @@
-"""MIN, MAX, AVG and SUM across one record's values."""
+"""This module computes MIN, MAX, AVG and SUM across one record's values."""
 
 import math
 import operator
@@ -14,7 +14,7 @@ _EXTREMES: dict[str, tuple[Any, float]] = {"MIN": (min, math.inf), "MAX": (max, 
 
 
 class Reducer:
-    """Results may be out of range, for the caller to check."""
+    """A reducer computes one such function, and skips NULLs. The caller checks whether the result is in range."""
 
     def __init__(self, reduction: Reduction) -> None:
         self.of_floats = reduction.operands[0].type.is_float
@@ -53,7 +53,7 @@ def _finisher(reduction: Reduction, of_rationals: bool) -> Callable[[Any, int], 
 
 
 class Slider:
-    """Reduces a wide `@` window in constant time, as a two-stack fold over the window's own buffer.
+    """A slider reduces a wide `@` window in constant time, as a two-stack fold over the window's own buffer.
 
     It splits at a multiple of the width, so its result depends on the window alone. That makes it a
     cache, with nothing to save.
@@ -71,7 +71,7 @@ class Slider:
         self.count = 0
 
     def reduce(self, end: int, newest: Any, read: Callable[[int, int], list[Any]]) -> Any:
-        """The window stops before the position `end`. `read` gives the values between two positions."""
+        """Reduces the window that stops before the position `end`. `read` returns the values between two positions."""
         reducer, width = self.reducer, self.width
         split = (end - 1) // width * width
         if split != self.split:
@@ -89,9 +89,9 @@ class Slider:
 
     def _fold_front(self, values: list[Any]) -> None:
         reducer = self.reducer
-        lifted = (
-            reducer.neutral if v is None else Fraction(*v) if reducer.of_rationals else v for v in reversed(values)
-        )
+        if reducer.of_rationals:
+            values = [None if value is None else Fraction(*value) for value in values]
+        lifted = (reducer.neutral if value is None else value for value in reversed(values))
         self.front = list(accumulate(lifted, reducer.combine, initial=reducer.neutral))
         self.counts = list(accumulate((value is not None for value in reversed(values)), initial=0))
         self.back, self.count = reducer.neutral, 0

@@ -1,4 +1,4 @@
-"""One stage of a query as one function."""
+"""This module compiles one step of a query into one function."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -15,10 +15,11 @@ from tocsin.language.model.queries import QueryStep
 
 Row = Sequence[Any]
 Compute = Callable[[Row, Row], tuple[tuple[Any, ...] | None, tuple[Any, ...]]]
-"""From a key and a row: the values, or None if the row doesn't pass; and what each LOOKUP asked for."""
+"""From a key and a row, this returns the values, or None if the row doesn't pass, and what each LOOKUP asked for."""
 
 
 def compile_query_step(query_step: QueryStep, finders: Sequence[Callable[[Any], Row | None]] = ()) -> Compute:
+    """Returns the step's function, which any thread may call. `finders` has one function for each LOOKUP."""
     function = function_of(partial(_plan, query_step, finders))
     return lambda key, row: function((key, row))
 

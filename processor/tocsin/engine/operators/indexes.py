@@ -1,4 +1,4 @@
-"""INDEX, which keeps the latest record of each key as its entry, and gives a record when that expires."""
+"""INDEX keeps the latest record of each key as its entry, and emits a record when that entry expires."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -27,18 +27,19 @@ if TYPE_CHECKING:
 
 
 def by_column(stream: Stream, row: Sequence[Any]) -> dict[str, Any]:
-    """Saved so, a record follows its fields through an edit."""
+    """Returns a record as a dict by column id. Saved so, it follows its fields through an edit of the plan."""
     return dict(zip(stream.column_ids, row, strict=True))
 
 
 def in_columns(stream: Stream, saved: dict[str, Any]) -> tuple[Any, ...]:
+    """Returns the record that `by_column` saved, with NULL for each column that it lacks."""
     return tuple(saved.get(id, column.null) for id, column in zip(stream.column_ids, stream.columns, strict=True))
 
 
 class _Expiry(Struct):
     turn: Turn
     chain: Ints
-    """It holds the first instruction of the turn for an expiry."""
+    """This points to the first instruction of the turn for an expiry."""
     timers: Agenda
     parts: Many[Part]
     offset: int
@@ -46,7 +47,10 @@ class _Expiry(Struct):
 
 
 class Entries(WordColumn):
-    """An entry is its record's time, the present just after it, and its columns. This is the alarm for its expiry."""
+    """This column holds each key's entry, and is the timer handler for its expiry.
+
+    An entry is its record's time, the present just after that record, and the record's columns.
+    """
 
     def __init__(self, index: Index, kept: KeptColumns, timers: Timers, expiry: _Expiry) -> None:
         fields = [StateField("time", TIME), StateField("seen", TIME), *kept.fields]
@@ -54,7 +58,8 @@ class Entries(WordColumn):
         self.index, self._kept, self._timers, self._expiry = index, kept, timers, expiry
         self.kind = timers.add(self, in_idle_time=True)
         self.early_windows: SparseColumn | None = None
-        """For an index over flushes: each key's periods that idle time has shown ahead of their flush."""
+        """For an index over flushes, this has each key's tumbling windows that idle time has shown before their flush.
+        """
 
     @staticmethod
     def name_for(index: Index) -> str:
@@ -67,11 +72,12 @@ class Entries(WordColumn):
         return range(len(self._table) if self.index.ttl is not None else 0)
 
     def watch(self, slot: int) -> None:
+        """Sets the timer for the expiry of the key's entry, if that has one."""
         if (deadline := self.deadline(slot)) is not None:
             self._timers.set(deadline, self._table.keys[slot], self.kind)
 
     def time_at(self, slot: int, watermark: int) -> int:
-        """Gives the entry's own time, moved on as far as the clock has since."""
+        """Returns the entry's own time, moved on as far as the watermark has moved since."""
         time, seen = self._times(slot)
         return watermark if time == NULL_WORD else min(time + max(watermark - seen, 0), TIME_MAX)
 
@@ -79,8 +85,9 @@ class Entries(WordColumn):
         return self._times(slot)[1] + self._ttl(slot) if self.is_used(slot) and self.index.ttl is not None else None
 
     def on_timer(self, slot: int, present: int) -> None:
-        """A period that is yet to be flushed keeps the entry alive, as its flush would have."""
-        (time, seen), ttl = self._times(slot), self._ttl(slot)
+        """Expires the entry, unless a tumbling window that is yet to be flushed keeps it alive, as its flush would."""
+        time, seen = self._times(slot)
+        ttl = self._ttl(slot)
         early = [early[0] for early in self.early_windows.values[slot] or ()] if self.early_windows else []
         if starts := [start for start in early if seen < start <= seen + ttl]:
             self._table.words[self._table.touch(slot) * self._table.width + self.offset + 1] = starts[-1]
@@ -100,6 +107,7 @@ class Entries(WordColumn):
 
 
 def add_index(index: Index, pipeline: "Pipeline") -> None:
+    """Adds the steps that store each record as its key's entry, and that watch for the entry's expiry."""
     program, state, cursor, parent = pipeline.program, pipeline.state, pipeline.cursor, index.inputs[0]
     values, expired = pipeline.expressions.columns(parent), pipeline.expiring[index]
     kept = KeptColumns(parent, range(len(values)), values)
@@ -117,7 +125,7 @@ def add_index(index: Index, pipeline: "Pipeline") -> None:
                 deadlines = Deadlines(state.table, state.timers, column.offset + 1, index.ttl)
                 deadlines.arm(column.kind)
                 if not column.early_windows:
-                    deadlines.ring_by(_expire_by_ttl, expiry)
+                    deadlines.fire_by(_expire_by_ttl, expiry)
                 deadlines.add_steps(program, cursor, pipeline.present)
     stored = (field_at(cursor, column, position) for position in range(2, len(column.fields.kinds)))
     columns: list[Value] = [*(value if isinstance(value, KeyPart) else next(stored) for value in values), expired]
@@ -126,7 +134,7 @@ def add_index(index: Index, pipeline: "Pipeline") -> None:
 
 @step
 def _enters(cursor: Cursor, offset: int, fields: Layout, values: Many[Register]) -> bool:
-    """A record that is older than the entry is passed over."""
+    """Stores the record as the entry. Fails, and stores nothing, if the record is older than the entry."""
     if values[0].word < cursor.record[offset]:
         return False
     store(cursor.record + offset, fields, 0, values)

@@ -1,4 +1,4 @@
-"""`a + b`, which adds the key's latest record of b, its partner, to each record of a."""
+"""The operator `a + b` adds the key's latest record of b, its partner, to each record of a."""
 
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,10 @@ if TYPE_CHECKING:
 
 
 def add_pair(paired: Paired, pipeline: "Pipeline") -> None:
+    """Adds the step that stores each record of b in the key's state, and says where the pair's fields are.
+
+    A pair has a record exactly when a has one, so it shares a's sequence and needs no flag of its own.
+    """
     partner, program = paired.inputs[1], pipeline.program
     named = zip(partner.column_ids, partner.columns, strict=True)
     fields = [StateField("present"), *(StateField(id, kind_of_value(c.value), c.null) for id, c in named)]
@@ -26,6 +30,7 @@ def add_pair(paired: Paired, pipeline: "Pipeline") -> None:
 
 
 def define_pair(paired: Paired, column: WordColumn, cursor: Cursor, expressions: Expressions) -> None:
+    """Tells expressions where the pair's fields are: first those of a, and then the partner's in the state column."""
     own = [column.value for column in paired.inputs[0].columns]
     expressions.define(paired, own)
     for n in range(len(paired.inputs[1].columns)):

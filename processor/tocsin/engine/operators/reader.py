@@ -1,7 +1,7 @@
-"""The start of a pipeline: the loop over a batch, which moves the clock and finds each record's key."""
+"""The reader starts every pipeline. It loops over a batch, moves the watermark, and finds each record's key."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from tocsin.columns.keys import decode_key
 from tocsin.engine.expressions.planner import kind_of_value
 from tocsin.engine.operators.storing import KeyPart, key_at
 from tocsin.engine.outputs import OVER_A_CAP
+from tocsin.engine.planning.pipeline import Pipeline
 from tocsin.engine.program import basics
 from tocsin.engine.program.basics import assign_new, invoke, packed
 from tocsin.engine.program.inputs import Input, value_at
@@ -31,14 +32,13 @@ from tocsin.language.model.relations import Index
 from tocsin.language.model.sources import Source
 from tocsin.language.model.streams import Stream
 
-if TYPE_CHECKING:
-    from tocsin.engine.planning.pipeline import Pipeline
-
 _LATEST = 1
-"""The offset of a key's latest time, which is every table's first cell."""
+"""This is the offset of a key's latest time, which is every table's first state column."""
 
 
 class _Feed(Struct):
+    """This holds the batch and the times that the loop over it works with."""
+
     cursor: Cursor
     times: Ints
     watermarks: Ints
@@ -46,14 +46,14 @@ class _Feed(Struct):
     keys: Bytes
     roots: Ints
     hashes: Ints
-    """Those of the keys that were last fetched ahead."""
+    """These are the hashes of the keys that were last fetched ahead."""
     watermark: int
     present: int
     idled_to: int
-    """How far idle time had come before the next record."""
+    """This is how far idle time had come before the next record."""
     timers: Agenda
     expire: Object
-    """It runs the timers that are due, and is given the clock from before and the new one."""
+    """This runs the timers that are due. It is called with the old watermark and the new one."""
     time_now: Register
     watermark_now: Register
     present_now: Register
@@ -61,43 +61,39 @@ class _Feed(Struct):
 
 
 class Reader:
-    """A column is read only where a step needs its value, so one that no step reads costs nothing."""
+    """A reader feeds batches to a pipeline. It reads a column only where a step needs it, so an unused one is free."""
 
-    def __init__(self, pipeline: "Pipeline") -> None:
+    def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline, self._program, self._cursor = pipeline, pipeline.program, pipeline.cursor
         self.feed = feed = _Feed(cursor=pipeline.cursor, timers=pipeline.state.timers)
         feed.time_now, feed.watermark_now, feed.present_now = pipeline.time, pipeline.watermark, pipeline.present
         feed.idled_to_now, feed.hashes = pipeline.idled_to, np.zeros(AHEAD, np.int64)
         self.columns: list[_FromColumn] = []
         self._batch: tuple[Any, ...] = ()
-        # A flow that only passes records on has their keys in its table only where a group has put them there.
-        pipeline.key = (
-            Lazy(OBJECT, _read_key, feed, decode_key) if pipeline.stage.only_passes_on else key_at(self._cursor)
-        )
-        keys = max((list(root.keys.values()) for root in pipeline.stage.roots), key=len)
+        # A stage that only passes records on has their keys in its table only where a group has put them there.
+        stage = pipeline.stage
+        pipeline.key = Lazy(OBJECT, _read_key, feed, decode_key) if stage.only_passes_on else key_at(self._cursor)
+        keys = max((list(root.keys.values()) for root in stage.roots), key=len)
         for n, part in enumerate(keys):
             pipeline.expressions.fields[KEY, n] = KeyPart(pipeline.key, kind_of_value(part), n, len(keys) > 1)
-        for root in () if pipeline.stage.tick else pipeline.stage.roots:
-            self.define(root)
+        if not stage.tick:
+            for root in stage.roots:
+                self.define(root)
 
     def define(self, root: Stream) -> None:
         """Says that the root's carried columns are the next of a batch's."""
         fields = self._pipeline.expressions.fields
         key_places = list(root.key_places) if isinstance(root, Source) else []
         for place in self._pipeline.state.plan.carried(root):
-            self.columns.append(column := _FromColumn(kind_of_value(root.columns[place].value), self._cursor))
+            column = _FromColumn(kind_of_value(root.columns[place].value), self._cursor)
+            self.columns.append(column)
             fields[root.name, place] = fields[KEY, key_places.index(place)] if place in key_places else column
 
     def run(self, keys: Keys, times: Array, watermarks: Array, columns: Sequence[Column], roots: Array | None) -> None:
-        """The caller sets the feed's clocks first, and reads them afterwards."""
+        """Runs the pipeline for each record. The caller sets the times in `feed` first, and reads them afterwards."""
         feed = self.feed
-        feed.key_offsets, feed.keys, feed.times, feed.watermarks, feed.roots = (
-            keys.offsets,
-            keys.data,
-            times,
-            watermarks,
-            roots,
-        )
+        feed.key_offsets, feed.keys = keys.offsets, keys.data
+        feed.times, feed.watermarks, feed.roots = times, watermarks, roots
         self._batch = keys, columns, roots
         read = [(own.input, column) for own, column in zip(self.columns, columns, strict=False) if own.is_read]
         for input, column in read:
@@ -109,6 +105,7 @@ class Reader:
             input.clear()
 
     def begin_turn(self) -> None:
+        """Adds the steps that start a record's turn: they flag its root, find its key and check the caps."""
         pipeline, program, state = self._pipeline, self._program, self._pipeline.state
         for n, root in enumerate(pipeline.stage.roots):
             if (flag := pipeline.flags[root]) is not None:
@@ -116,17 +113,11 @@ class Reader:
         if pipeline.stage.only_passes_on:
             return
         self.find_key()
-        for column in (column for column in state.windows.values() if column.window.timed):
-            operands = (
-                self._cursor,
-                column.offset,
-                column.entries,
-                column.window.width,
-                limits.WINDOW_RECORDS,
-                pipeline.time,
-            )
-            with program.when(_is_full, *operands):
-                self._refuse(f"over the cap of {limits.WINDOW_RECORDS:,} records in one key's time window")
+        for column in state.windows.values():
+            if column.window.timed:
+                log = self._cursor, column.offset, column.entries
+                with program.when(_is_full, *log, column.window.width, limits.WINDOW_RECORDS, pipeline.time):
+                    self._refuse(f"over the cap of {limits.WINDOW_RECORDS:,} records in one key's time window")
         if wakes := state.wakes:
             # A record shows that its key was quiet until then, so those moments are judged before anything moves.
             with program.when(_is_after, self._cursor, wakes.offset, pipeline.time):
@@ -137,14 +128,16 @@ class Reader:
         self.move_latest()
 
     def move_latest(self) -> None:
+        """Adds the step that moves the key's latest time up to the record's."""
         self._program.add(move_time, self._cursor, _LATEST, self._pipeline.time)
 
     def find_key(self) -> None:
+        """Adds the step that finds or adds the record's key, and refuses the record if the table is full."""
         with self._program.when(_has_no_room, self.feed, limits.KEYS):
             self._refuse(f"over the cap of {limits.KEYS:,} keys in a partition; see FORGET AFTER")
 
     def move_timelines(self) -> None:
-        """Moves the key's latest time for the streams that go by only some of the flow's records."""
+        """Adds the steps that move the key's latest time for streams that go by only some of the stage's records."""
         pipeline = self._pipeline
         for names, column in pipeline.timelines.items():
             streams = [pipeline.stage.streams[name] for name in names]
@@ -157,7 +150,8 @@ class Reader:
         self._program.stop()
 
     def _over_a_cap(self, reason: str) -> None:
-        (keys, columns, roots), row, state = self._batch, self._cursor.row, self._pipeline.state
+        keys, columns, roots = self._batch
+        row, state = self._cursor.row, self._pipeline.state
         place = 0 if roots is None else int(roots[row])
         root, first = state.stage.roots[place], 0
         if not state.stage.tick:  # A batch of signals has the columns of just its own source.

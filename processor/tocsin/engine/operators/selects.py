@@ -1,8 +1,7 @@
-"""SELECT and WHERE, the numbering of a stream's records, and their handing out."""
-
-from typing import TYPE_CHECKING
+"""These are the operators for SELECT and WHERE, and those that number a stream's records and hand them out."""
 
 from tocsin.engine.expressions import arithmetic
+from tocsin.engine.planning.pipeline import Pipeline
 from tocsin.engine.program import basics
 from tocsin.engine.program.steps import step
 from tocsin.engine.program.values import BARE, TRUTH, Register, put
@@ -11,11 +10,9 @@ from tocsin.engine.state.typed_columns import WholeColumn
 from tocsin.language.model.stages import output_id
 from tocsin.language.model.streams import Select, Stream
 
-if TYPE_CHECKING:
-    from tocsin.engine.planning.pipeline import Pipeline
 
-
-def add_select(select: Select, pipeline: "Pipeline") -> None:
+def add_select(select: Select, pipeline: Pipeline) -> None:
+    """Adds the steps for a SELECT: its filter if it has one, its windows, and then its expressions."""
     parent = select.parent
     if select.sequence is select:
         pipeline.flags[select], pipeline.indexes[select] = pipeline.flags[parent.sequence], pipeline.index(parent)
@@ -28,8 +25,8 @@ def add_select(select: Select, pipeline: "Pipeline") -> None:
         pipeline.expressions.define(select, select.expressions)
 
 
-def _narrow(select: Select, pipeline: "Pipeline") -> None:
-    """A signal that has no WHERE leaves out the records before its start."""
+def _narrow(select: Select, pipeline: Pipeline) -> None:
+    """Adds the filter that sets the stream's flag. A signal with no WHERE leaves out the records before its start."""
     program = pipeline.program
     pipeline.add_windows([select.where] if select.where else [])
     with pipeline.operator(f"filter of {select.title}"):
@@ -43,7 +40,8 @@ def _narrow(select: Select, pipeline: "Pipeline") -> None:
     pipeline.flags[select] = flag
 
 
-def add_count(stream: Stream, pipeline: "Pipeline") -> None:
+def add_count(stream: Stream, pipeline: Pipeline) -> None:
+    """Adds the step that numbers each key's records of the stream, from 0."""
     if pipeline.stage.only_passes_on:
         pipeline.indexes[stream] = pipeline.program.number(0)
         return
@@ -54,7 +52,8 @@ def add_count(stream: Stream, pipeline: "Pipeline") -> None:
             pipeline.see(stream)
 
 
-def add_tap(stream: Stream, pipeline: "Pipeline") -> None:
+def add_tap(stream: Stream, pipeline: Pipeline) -> None:
+    """Adds the step that hands the stream's records to the engine's caller, if that has asked for them."""
     stage, records = pipeline.stage, pipeline.state.outputs.records.get(stream.name)
     if records is not None and stream.name in stage.own and output_id(stream.name) not in stage.suspended:
         with pipeline.operator(f"output of {stream.title}", stream):

@@ -1,4 +1,4 @@
-"""The steps that read and write a key's record, and the keeping of a stream's columns there."""
+"""These steps read and write a key's state, and keep a stream's columns there."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,7 +18,7 @@ from tocsin.language.model.streams import Stream
 
 
 class KeyPart(Lazy):
-    """A value that always equals one part of the key, and so needs no storing."""
+    """This value always equals one part of the key, and so needs no storing."""
 
     def __init__(self, key: Value, kind: int, part: int, several: bool) -> None:
         self.part = part
@@ -30,6 +30,7 @@ class KeyPart(Lazy):
 
 
 def key_at(cursor: Cursor) -> Lazy:
+    """Returns the key that the cursor is at, as a Python value."""
     return Lazy(OBJECT, _read_key, cursor, decode_key)
 
 
@@ -39,7 +40,7 @@ def _read_key(cursor: Cursor, decode: Object, result: Register) -> None:
 
 
 def field_at(cursor: Cursor, column: WordColumn, position: int = 0) -> Lazy:
-    """Gives the value of one of a cell's fields, as it is when it is first read."""
+    """Returns the value of one field of a state column, as it is when it is first read."""
     return Lazy(column.fields.kinds[position], read_field, cursor, column.offset + column.fields.offsets[position])
 
 
@@ -60,7 +61,10 @@ def is_marked(cursor: Cursor, offset: int, bit: int) -> bool:
 
 
 class KeptColumns:
-    """Some of a stream's columns as fields of a cell. They are saved by name and type, to follow it through an edit."""
+    """This maps some of a stream's columns to the fields of a state column.
+
+    They are saved by name and type, so that they follow the stream through an edit. Parts of the key are not stored.
+    """
 
     def __init__(self, stream: Stream, places: Sequence[int], values: Sequence[Value]) -> None:
         ids, columns = [stream.column_ids[n] for n in places], [stream.columns[n] for n in places]
@@ -74,6 +78,6 @@ class KeptColumns:
         ]
 
     def row(self, stored: Sequence[Any], key: Sequence[Any]) -> tuple[Any, ...]:
-        """Takes the values of the fields and the parts of the key, and gives all the columns."""
+        """Returns all the columns, from the values of the stored fields and the parts of the key."""
         rest = iter(stored)
         return tuple(next(rest) if part is None else key[part] for part in self.parts)

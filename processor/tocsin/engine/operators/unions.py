@@ -1,19 +1,19 @@
-"""UNION, which has the records of both its inputs. It has no state."""
+"""UNION has the records of both its inputs. It has no state."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tocsin.engine.expressions.planner import kind_of_value
+from tocsin.engine.planning.pipeline import Pipeline
 from tocsin.engine.program import basics
 from tocsin.engine.program.program import Lazy, Value
 from tocsin.engine.program.values import OBJECT, TRUTH, Register
 from tocsin.language.model.relations import Union
 
-if TYPE_CHECKING:
-    from tocsin.engine.planning.pipeline import Pipeline
 
-
-def add_union(union: Union, pipeline: "Pipeline") -> None:
-    program, expressions, (left, right) = pipeline.program, pipeline.expressions, map(pipeline.flag, union.inputs)
+def add_union(union: Union, pipeline: Pipeline) -> None:
+    """Adds the steps that copy either input's record to the union's fields, and raise its flag."""
+    program, expressions = pipeline.program, pipeline.expressions
+    left, right = map(pipeline.flag, union.inputs)
     fields = [Register.of(kind_of_value(column.value)) for column in union.columns]
     expressions.fields |= {(union.name, position): field for position, field in enumerate(fields)}
 

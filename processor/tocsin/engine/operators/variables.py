@@ -1,4 +1,4 @@
-"""A VAR, which each key has a value of."""
+"""A VAR is a variable of which each key has its own value."""
 
 from typing import Any
 
@@ -11,10 +11,11 @@ from tocsin.language.model.rules import Variable
 
 
 class VariableColumn(WordColumn):
+    """This column holds one variable. A value other than the initial one pins the key."""
+
     def __init__(self, variable: Variable) -> None:
-        super().__init__(
-            variable.column_name, [StateField("value", kind_of(variable.type), variable.initial)], pins_key=True
-        )
+        field = StateField("value", kind_of(variable.type), variable.initial)
+        super().__init__(variable.column_name, [field], pins_key=True)
 
     def __setitem__(self, slot: int, value: Any) -> None:
         self.fields.set_row(self.place(slot), [value])

@@ -1,4 +1,4 @@
-"""Describes an engine's operators and their state, for `check --explain`."""
+"""This module describes an engine's operators and their state, for `check --explain`."""
 
 from collections.abc import Iterator
 
@@ -8,6 +8,7 @@ from tocsin.engine.state.typed_columns import LogColumn, WordColumn
 
 
 def explain(engine: Engine) -> Iterator[str]:
+    """Yields the lines for each task: its operators in the order in which they run, each with its state columns."""
     for task in engine.tasks:
         table, operators = task.table, [each for each in task.pipeline.operators if each.steps or each.state_columns]
         way = ", after a shuffle" if task.stage.shuffled else ""
@@ -22,10 +23,10 @@ def explain(engine: Engine) -> Iterator[str]:
         yield from _described(shared)
 
 
-def _described(state_columns: list[StateColumn]) -> Iterator[str]:
-    for column in state_columns:
+def _described(columns: list[StateColumn]) -> Iterator[str]:
+    for column in columns:
         if isinstance(column, WordColumn):
             entries = f", and {column.entries.width * 8:,} for each entry" if isinstance(column, LogColumn) else ""
             yield f"        {column.name.partition(':')[0]}: {column.width * 8:,} bytes{entries}"
-    if others := [column.name.partition(":")[0] for column in state_columns if not isinstance(column, WordColumn)]:
+    if others := [column.name.partition(":")[0] for column in columns if not isinstance(column, WordColumn)]:
         yield f"        {', '.join(dict.fromkeys(others))}: only for the keys that have any"

@@ -1,4 +1,4 @@
-"""A flow's operators as one program, which takes each record of a batch through all of them in turn."""
+"""A pipeline is a stage's operators as one program, which takes each record through all of them in order."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -16,7 +16,7 @@ from tocsin.engine.state.typed_columns import WholeColumn
 from tocsin.engine.task_state import TaskState
 from tocsin.engine.windows.fold_windows import FoldWindow
 from tocsin.engine.windows.rings import RingColumn, fits_ring
-from tocsin.engine.windows.sliding import WindowColumn
+from tocsin.engine.windows.sliding import WindowColumn, WindowInput
 from tocsin.engine.windows.tally_windows import TallyWindow
 from tocsin.language.model.expressions import Expression, Window
 from tocsin.language.model.relations import Index
@@ -28,7 +28,7 @@ TOO_OLD = "records too old for a window"
 
 @dataclass
 class Operator:
-    """What `check --explain` says of one operator."""
+    """This is what `check --explain` says of one operator."""
 
     name: str
     state_columns: list[str]
@@ -36,9 +36,16 @@ class Operator:
 
 
 class Pipeline:
-    """It holds what the operators share while they are planned.
+    """A pipeline holds what a stage's operators share while they are planned.
 
-    A *turn* is the work for one record, expiry or instant. A stream that may have no record in a turn has a flag.
+    A *turn* is the work for one record, expiry or instant. No record is passed from one operator to the next. Each one
+    reads its inputs' values, and leaves these for the operators after it:
+
+    - `expressions.fields[stream.name, position]` has the value of each of its stream's columns.
+    - `flags[stream]` says whether the stream has a record in this turn. None means that it always has one. Only a
+      stream that is its own `sequence` sets this. One that has a record whenever its input has shares that input's.
+
+    `cursor` points to the state of the turn's key, and `time`, `watermark` and `present` hold the turn's times.
     """
 
     def __init__(self, state: TaskState) -> None:
@@ -50,23 +57,30 @@ class Pipeline:
         self.turn.idled_to = self.idled_to
         self.key: Lazy
         self.expiring = {index: Register.of(TRUTH, False) for index in self.stage.all_of(Index)}
-        """Whether the turn is for an expiry of this index, and has no record from outside."""
+        """Each of these says whether the turn is for an expiry of that index, and has no record from outside."""
         self.expiries = {index: Chain() for index in self.expiring}
+        """Each of these chains starts the turn for an expiry of that index."""
         self.again, self.first_pass = Register.of(TRUTH, False), Register.of(TRUTH, True)
-        """A turn in which a stream may have several records goes through the operators again until it has no more."""
+        """An operator raises `again` if it has a further record in this turn. All operators then get another pass."""
         self.flags: dict[Stream, Register | None] = {}
         self.indexes: dict[Stream, Value] = {}
+        """Each of these is the number of the record among its key's records of that sequence."""
         self.behind: dict[Stream, Register] = {}
-        """Whether the key has had a newer record of the stream. These three are by the stream's sequence."""
+        """Each of these says whether the key has had a newer record of that sequence."""
         self.emptied: dict[Stream | None, Value] = {}
-        """For live groups: whether the group has no entry left."""
+        """For live groups, each of these says whether the group has no entry left."""
         self.timelines: dict[tuple[str, ...], WholeColumn] = {}
+        """These are the keys' latest times for streams that go by only some of the stage's records."""
         self.cases: dict[Stream, Count] = {}
+        """These count the records of each sequence that a symptom is measured against."""
         self.operators: list[Operator] = []
 
     @contextmanager
     def operator(self, name: str, stream: Stream | None = None) -> Iterator[None]:
-        """What is added within this is one operator. Given a stream, it runs only for that stream's records."""
+        """Groups the steps and state columns that are added within it as one operator, for `check --explain`.
+
+        Given a stream, the steps run only in the turns in which that stream has a record.
+        """
         program, state_columns = self.program, self.state.table.state_columns
         known, length = len(state_columns), program.length
         with program.if_true(self.flags[stream.sequence] if stream else None):
@@ -75,39 +89,40 @@ class Pipeline:
         self.operators.append(Operator(name, added, program.length - length))
 
     def flag(self, stream: Stream) -> Register:
+        """Returns the register that says whether the stream has a record in this turn."""
         return self.flags[stream.sequence] or self.program.true
 
     def index(self, stream: Stream) -> Value:
+        """Returns the number of this turn's record among the key's records of the stream."""
         return self.indexes[stream.sequence]
 
     def now(self, stream: Stream) -> Value:
-        """Gives the key's latest time, for the stream. Asking for it also keeps it up to date."""
+        """Returns the key's latest time for the stream, and enters it in `timelines`, so that it is kept up to date."""
         if (column := self.state.timeline(stream)) is not self.state.table.latest:
             self.timelines[stream.timeline] = column
         return field_at(self.cursor, column)
 
     def symptom(self, name: str, subject: str, stream: Stream) -> Count:
-        """Gives where to count those of the stream's records that show it."""
+        """Returns the counter for those of the stream's records that show the symptom."""
         return self.state.outputs.watch(name, subject, self.cases.setdefault(stream.sequence, Count()))
 
     def add_windows(self, expressions: Iterable[Expression]) -> None:
-        """Windows step on every record, so they go ahead of any expression that might skip them."""
+        """Adds the expressions' windows. They take every record, so they go ahead of any step that might skip them."""
         for expression in expressions:
             for node in expression.walk():
                 if isinstance(node, Window) and node.fingerprint not in self.expressions.windows:
                     self._add_window(node)
 
     def see(self, stream: Stream | None) -> None:
-        """Notes that a lifetime's key has had a record. None is that of the sources."""
+        """Adds the steps that restart the key's FORGET AFTER for this stream, or for the sources if it is None."""
         if lifetime := self.state.lifetimes.of(stream):
             self.program.add(write_fields, self.cursor, lifetime.seen.offset, lifetime.seen.fields, [self.present])
-            self.state.lifetimes.watch(lifetime).add_steps(self.program, self.cursor, self.present)
+            lifetime.deadlines.add_steps(self.program, self.cursor, self.present)
 
     def _add_window(self, window: Window) -> None:
         state, stream, aggregate = self.state, self.stage.streams[window.stream], window.aggregate
-        subject = (
-            f"{window.name}(... : {format_duration(window.width) if window.timed else window.width}) on {stream.title}"
-        )
+        width = format_duration(window.width) if window.timed else window.width
+        subject = f"{window.name}(... : {width}) on {stream.title}"
         now, too_old = self.now(stream), []
         if window.timed:
             too_old = [state.outputs.counter(TOO_OLD), self.symptom("too_old", subject, stream)]
@@ -119,5 +134,5 @@ class Pipeline:
                 column = TallyWindow(window, aggregate)
             state.windows[window.fingerprint], column.latest = state.add(column, stream), state.timeline(stream)
             value = self.expressions.value(window.operands[0])
-            result = column.aggregate(self.expressions, self.cursor, value, self.time, now, too_old)
+            result = column.aggregate(self.expressions, WindowInput(self.cursor, [value], self.time, now, too_old))
         self.expressions.windows[window.fingerprint] = result

@@ -1,4 +1,9 @@
-"""Lays out a flow's operators, and with them its state. Each stream comes after its inputs, and the rules last."""
+"""The planner lays out a stage's operators, and with them its state.
+
+`_operators` goes through the stage's streams, each after its inputs, and calls the function that adds each one's
+operator. The rules come last. The reader is planned after all of them, since it depends on what they need, but runs
+first. The docstring of `tocsin.engine.operators` says how to add an operator.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -22,31 +27,26 @@ from tocsin.engine.shuffle.outlets import add_entry_outlet, add_outlet
 from tocsin.engine.signals.algebra import Algebra, needs_passes
 from tocsin.engine.signals.grid import add_grid
 from tocsin.engine.tables.operator import add_lookup
-from tocsin.language.model.relations import (
-    EntryOutlet,
-    Index,
-    LiveGroups,
-    LookedUp,
-    Outlet,
-    Paired,
-    TumblingWindows,
-    Union,
-)
+from tocsin.language.model import relations
 from tocsin.language.model.streams import Rearranged, Select, Stream
 
 _OPERATORS: dict[type[Stream], Callable[[Any, Pipeline], None]] = {
-    Union: add_union,
-    Paired: add_pair,
-    LookedUp: add_lookup,
-    Index: add_index,
-    Outlet: add_outlet,
-    EntryOutlet: add_entry_outlet,
-    LiveGroups: add_live_groups,
+    relations.Union: add_union,
+    relations.Paired: add_pair,
+    relations.LookedUp: add_lookup,
+    relations.Index: add_index,
+    relations.Outlet: add_outlet,
+    relations.EntryOutlet: add_entry_outlet,
+    relations.LiveGroups: add_live_groups,
 }
+"""This has the function that adds the operator for each kind of stream. The planner adds its count afterwards."""
 
 
 def plan_stage(pipeline: Pipeline) -> Reader:
-    """Gives what feeds batches to the finished pipeline."""
+    """Fills the pipeline and seals its state, and returns the reader that feeds it batches.
+
+    A task calls this when it is made, and again whenever its stored rules change.
+    """
     program, stage, state, reader = pipeline.program, pipeline.stage, pipeline.state, Reader(pipeline)
     always = len(stage.roots) == 1 and not (stage.tick or needs_passes(stage) or pipeline.expiring)
     pipeline.flags |= {root: None if always else Register.of(TRUTH, False) for root in stage.roots}
@@ -57,13 +57,13 @@ def plan_stage(pipeline: Pipeline) -> Reader:
     if stage.tick:
         add_grid(pipeline, reader, lambda: _add_turn(pipeline, variables, _operators(pipeline, reader)))
     else:
-        operators = _operators(pipeline, reader)
-        _add_events(pipeline, reader, variables, operators)
+        _add_events(pipeline, reader, variables, _operators(pipeline, reader))
     state.seal()
     return reader
 
 
 def _operators(pipeline: Pipeline, reader: Reader) -> Chain:
+    """Returns a chain with the steps of all operators and rules."""
     program, stage, algebra = pipeline.program, pipeline.stage, Algebra(pipeline)
     with program.writing() as chain:
         for stream in stage.streams.values():
@@ -71,16 +71,17 @@ def _operators(pipeline: Pipeline, reader: Reader) -> Chain:
                 selects.add_select(stream, pipeline)
             elif isinstance(stream, Rearranged):
                 algebra.add(stream)
-            elif isinstance(stream, TumblingWindows):
+            elif isinstance(stream, relations.TumblingWindows):
                 add_tumbling(stream, pipeline, reader)
             else:
                 if stream.inputs:
                     _OPERATORS[type(stream)](stream, pipeline)
                 if stream.sequence is stream and stream.interval is None:
                     selects.add_count(stream, pipeline)
-            for branch in (branch for origins, branch in stage.branches.items() if stream in origins):
-                with program.if_true(pipeline.flag(stream)):
-                    pipeline.see(branch)
+            for origins, branch in stage.branches.items():
+                if stream in origins:
+                    with program.if_true(pipeline.flag(stream)):
+                        pipeline.see(branch)
             if any(span.stream == stream.name for span in stage.spans):
                 add_history(stream, pipeline)
             selects.add_tap(stream, pipeline)
@@ -92,7 +93,7 @@ def _operators(pipeline: Pipeline, reader: Reader) -> Chain:
 
 
 def _add_events(pipeline: Pipeline, reader: Reader, variables: Chain, operators: Chain) -> None:
-    """One record is one turn, and so is one expiry."""
+    """Builds the turns of a stage that has no signals: one for each record, and one for each expiry."""
     program, from_outside = pipeline.program, Register.of(TRUTH, True)
     with program.writing() as turn:
         reader.move_timelines()
@@ -121,6 +122,7 @@ def _add_events(pipeline: Pipeline, reader: Reader, variables: Chain, operators:
 
 
 def _add_turn(pipeline: Pipeline, variables: Chain, operators: Chain) -> None:
+    """Reads the variables and runs the operators, in several passes if a stream may have several records in a turn."""
     program = pipeline.program
     program.include(variables)
     if (writers := pipeline.state.writers) is None:

@@ -1,4 +1,4 @@
-"""Runs a part of a flow's program for one key, with no record from outside."""
+"""This module runs a part of a stage's program for one key, with no record from outside."""
 
 from tocsin.engine.program.steps import execute
 from tocsin.engine.program.values import Register
@@ -8,7 +8,7 @@ from tocsin.kernels import Struct, kernel
 
 
 class Turn(Struct):
-    """The registers that say which key a turn is for, and when."""
+    """These are the registers that say which key a turn is for, and when."""
 
     cursor: Cursor
     time: Register
@@ -19,6 +19,7 @@ class Turn(Struct):
 
 @kernel
 def run_turn(turn: Turn, first: int, slot: int, time: int, watermark: int, present: int) -> None:
+    """Marks the key as changed, sets the turn's registers, and runs the chain that starts at `first`."""
     cursor = turn.cursor
     touch(cursor.index, slot)
     cursor.slot.word, cursor.record = slot, record_at(cursor.index, slot)

@@ -42,14 +42,6 @@ def any_true(values: Many[Register], result: Register) -> None:
 
 
 @step
-def all_true(values: Many[Register], result: Register) -> None:
-    found = True
-    for n in range(len(values)):
-        found = found and values[n].word != 0
-    put(result, found, False)
-
-
-@step
 def add_one(counter: Ints) -> None:
     counter[0] += 1
 

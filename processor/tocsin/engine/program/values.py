@@ -154,7 +154,7 @@ def boxed(word: int, null: int, kind: int) -> Object:
 
 
 def unboxed(value: Object, kind: int) -> tuple[int, bool]:
-    """Returns a Python value's word, and whether it is NULL. A number that is too large or not finite counts as NULL."""
+    """Returns a Python value's word, and whether it is NULL, as a number that is too large or not finite is."""
     if value == none() or kind == OBJECT:
         return value, value == none()
     if kind == TRUTH:

@@ -1,4 +1,4 @@
-"""The operators of the stream algebra. Each reads its operands' recent records from buffers.
+"""These are the operators of the stream algebra. Each reads its operands' recent records from buffers.
 
 An operator finds its next record in one of three ways, cheapest first:
 - in step with an operand, whose number it shares or divides;
@@ -19,7 +19,7 @@ from tocsin.engine.program import basics
 from tocsin.engine.program.program import Block, Value
 from tocsin.engine.program.steps import step
 from tocsin.engine.program.values import BARE, TRUTH, WHOLE, Register, put
-from tocsin.engine.signals.buffers import BufferColumn, Stretch, has_entries
+from tocsin.engine.signals.buffers import BufferColumn, BufferWindow, has_entries
 from tocsin.engine.state.typed_columns import WholeColumn
 from tocsin.language.model.relations import Union
 from tocsin.language.model.stages import Stage
@@ -31,15 +31,17 @@ if TYPE_CHECKING:
 
 
 def waits(stream: Rearranged) -> bool:
+    """Says whether the stream finds its records by a cursor, and so may have several in a turn."""
     return not _leaders(stream) and (stream.interval is None or stream.delay > 0)
 
 
 def needs_passes(stage: Stage) -> bool:
+    """Says whether a turn of the stage may have to go through its operators more than once."""
     return any(map(waits, stage.all_of(Rearranged))) or any(union.overlaps for union in stage.all_of(Union))
 
 
 def _leaders(stream: Rearranged) -> list[Feed]:
-    """The feeds whose new record is the one event that makes a record of this stream."""
+    """Returns the feeds whose new record is the one event that makes a record of this stream."""
     first = stream.feeds[0]
     if first.span:
         return [first] if first.pick.scale % first.per_record == 0 else []
@@ -53,12 +55,14 @@ def _reads_in_place(stream: Rearranged, feed: Feed) -> bool:
 
 
 def _kept(stream: Rearranged, feed: Feed) -> int:
-    """How many positions of the feed's buffer the stream may yet read."""
+    """Returns how many positions of the feed's buffer the stream may yet read."""
     late = math.ceil(stream.delay / feed.stream.interval) if feed.stream.interval else 0
     return (late + 2) * feed.per_record + max(0, math.ceil(-feed.oldest.offset))
 
 
 class Algebra:
+    """This plans one stage's algebra operators, which share a buffer wherever they read the same feed."""
+
     def __init__(self, pipeline: "Pipeline") -> None:
         self._pipeline, self._program, self._cursor = pipeline, pipeline.program, pipeline.cursor
         self._buffers: dict[str, BufferColumn] = {}
@@ -68,9 +72,11 @@ class Algebra:
                 self._kept[feed.fingerprint] = max(_kept(stream, feed), self._kept.get(feed.fingerprint, 0))
 
     def add(self, stream: Rearranged) -> None:
+        """Adds the operator for a stream, after the buffers that it is the first to need."""
         pipeline, program = self._pipeline, self._program
-        for feed in (feed for feed in stream.feeds if not _reads_in_place(stream, feed)):
-            self._fill(feed)
+        for feed in stream.feeds:
+            if feed.fingerprint not in self._buffers and not _reads_in_place(stream, feed):
+                self._add_buffer(feed)
         with pipeline.operator(f"next record of {stream.title}"):
             flag = pipeline.flags[stream] = program.result(TRUTH, basics.move, program.false)
             with program.block() as block:
@@ -80,14 +86,13 @@ class Algebra:
                     pipeline.indexes[stream] = self._number(stream, block)
                     self._read(stream, flag, block)
 
-    def _fill(self, feed: Feed) -> None:
-        if feed.fingerprint not in self._buffers:
-            with self._pipeline.operator(f"buffer of {feed.stream.title}", feed.stream):
-                column = self._buffers[feed.fingerprint] = self._pipeline.state.add(BufferColumn(feed), feed.stream)
-                column.add_steps(self._pipeline, self._kept[feed.fingerprint])
+    def _add_buffer(self, feed: Feed) -> None:
+        with self._pipeline.operator(f"buffer of {feed.stream.title}", feed.stream):
+            column = self._buffers[feed.fingerprint] = self._pipeline.state.add(BufferColumn(feed), feed.stream)
+            column.add_steps(self._pipeline, self._kept[feed.fingerprint])
 
     def _number(self, stream: Rearranged, block: Block) -> Value:
-        """Leaves the block unless a record is due, and gives its number."""
+        """Leaves the block unless a record is due, and returns that record's number."""
         pipeline, program = self._pipeline, self._program
         if not (leaders := _leaders(stream)):
             assert pipeline.state.grid
@@ -98,11 +103,14 @@ class Algebra:
         for flag in dict.fromkeys(pipeline.flag(feed.stream) for feed in leaders):
             block.leave_unless(basics.is_true, flag)
         index, every = pipeline.index(leaders[0].stream), int(leaders[0].pick.scale / leaders[0].per_record)
-        if every > 1:
-            block.leave_unless(_divides, index, every, index := program.number(0))
-        return index
+        if every <= 1:
+            return index
+        quotient = program.number(0)
+        block.leave_unless(_divides, index, every, quotient)
+        return quotient
 
     def _wait(self, stream: Rearranged, flag: Register, block: Block) -> None:
+        """Adds the steps that read the record at the stream's cursor, and ask for another pass if the cursor moves."""
         pipeline, program, grid = self._pipeline, self._program, self._pipeline.state.grid
         column = pipeline.state.add(WholeColumn(f"cursor:{stream.records}", stream.start), stream)
         index = pipeline.indexes[stream] = program.fetch(field_at(self._cursor, column))
@@ -141,15 +149,16 @@ class Algebra:
         pipeline.expressions.fields |= {(stream.name, position): value for position, value in enumerate(values)}
 
     def _found(self, stream: Rearranged, feed: Feed, block: Block) -> list[Value]:
+        """Leaves the block unless the feed's buffer has what the record needs, and returns those values."""
         column, index = self._buffers[feed.fingerprint], self._pipeline.indexes[stream]
         end = self._at(Pick(feed.pick.scale, feed.pick.offset + 1), index)
         block.leave_unless(has_entries, self._cursor, column.offset, end, feed.span or 1)
         if feed.span:
-            return [Stretch(column, self._pipeline, end, feed.span, stream.shape is Shape.NEWEST_FIRST)]
+            return [BufferWindow(column, self._pipeline, end, feed.span, stream.shape is Shape.NEWEST_FIRST)]
         return [column.field(self._cursor, end, position=n) for n in range(len(feed.values))]
 
     def _at(self, pick: Pick, index: Value) -> Value:
-        """Gives `pick.at(index)`. Only intervals of very many digits need Python's numbers for that."""
+        """Returns `pick.at(index)`. Only intervals of very many digits need Python's numbers for that."""
         divisor = math.lcm(pick.scale.denominator, pick.offset.denominator)
         scale, offset = int(pick.scale * divisor), int(pick.offset * divisor)
         if divisor * max(scale, 1) + abs(offset) > WHOLE_MAX:
@@ -158,7 +167,7 @@ class Algebra:
 
 
 def _skip_lost(buffers: Sequence[BufferColumn], feeds: Sequence[Feed], slot: int, index: int) -> int:
-    """An operator that an edit has added starts where its operands' buffers do."""
+    """Returns the number of the next record to try. An operator that an edit has added starts where its buffers do."""
     held = [(feed, column.log(slot)) for feed, column in zip(feeds, buffers, strict=True)]
     if any(feed.pick.at(index) >= buffer.end for feed, buffer in held):
         return index

@@ -1,4 +1,4 @@
-"""An operand's recent records, which the operators of the stream algebra read by position."""
+"""A buffer holds an operand's recent records, which the operators of the stream algebra read by position."""
 
 from collections.abc import Callable
 from functools import partial
@@ -18,7 +18,7 @@ from tocsin.engine.state.key_index import Cursor
 from tocsin.engine.state.layout import Layout, StateField, store
 from tocsin.engine.state.logs import Log, append, drop_before, entry, start_over
 from tocsin.engine.state.typed_columns import LogColumn
-from tocsin.engine.state.version1 import OldKey, saved_log
+from tocsin.engine.state.version1 import OldKey, item_columns, saved_log
 from tocsin.kernels import Many
 from tocsin.kernels.cpython import Py_DecRef, PyList_New, PyList_SetItem, PySequence_GetItem
 from tocsin.kernels.primitives import view
@@ -32,22 +32,22 @@ _WIDEST_FOLDED_ANEW = 64
 
 
 class BufferColumn(LogColumn):
-    """An entry is one record's values or, for `@`, a single value."""
+    """This column holds each key's buffer. An entry is one record's values or, for `@`, a single value."""
 
     def __init__(self, feed: Feed) -> None:
         kinds = [kind_of(feed.values[0].type)] if feed.span else list(map(kind_of_value, feed.values))
-        super().__init__(
-            f"buffer:{feed.fingerprint}", [StateField(str(n), k) for n, k in enumerate(kinds)], pins_key=True
-        )
+        fields = [StateField(str(n), kind) for n, kind in enumerate(kinds)]
+        super().__init__(f"buffer:{feed.fingerprint}", fields, pins_key=True)
         self.feed = feed
 
     def add_steps(self, pipeline: "Pipeline", kept: int) -> None:
-        """Stores the operand's record. At least `kept` entries before it stay."""
+        """Adds the steps that store the operand's record. At least `kept` entries before it stay."""
         program, feed, at = pipeline.program, self.feed, (pipeline.cursor, self.offset, self.entries)
         program.add(_make_room, *at, pipeline.index(feed.stream), feed.per_record, kept)
         if not feed.span:
             program.add(_store, *at, list(map(pipeline.expressions.value, feed.values)))
-        for value in feed.values if feed.span else ():
+            return
+        for value in feed.values:
             found = pipeline.expressions.value(value)
             if value.length:
                 program.add(_store_each, *at, found, value.length)
@@ -55,7 +55,7 @@ class BufferColumn(LogColumn):
                 program.add(_store, *at, [pipeline.expressions.as_kind(found, self.entries.kinds[0])])
 
     def field(self, cursor: Cursor, end: Value, back: int = 1, position: int = 0) -> Lazy:
-        """Gives a field of the entry that lies `back` before the position `end`."""
+        """Returns a field of the entry that lies `back` before the position `end`."""
         operands = cursor, self.offset, self.entries, end, back, self.entries.offsets[position]
         return Lazy(self.entries.kinds[position], _read_entry, *operands)
 
@@ -65,25 +65,17 @@ class BufferColumn(LogColumn):
     def upgraded(self, old: OldKey) -> KeyState:
         if self.name not in old.state_columns:
             return {}
-        (first, _, items), ids = old.log(self.name), [field.id for field in self.entries.fields]
-        columns = {id: [item[n] for item in items] for n, id in enumerate(ids)} if ids[1:] else {ids[0]: items}
-        return {self.name: saved_log(first, columns)}
+        first, _, items = old.log(self.name)
+        return {self.name: saved_log(first, item_columns(items, self.entries.fields))}
 
 
-class Stretch(View):
-    """An `@` window: the entries of a buffer that stop before the position `end`."""
+class BufferWindow(View):
+    """This is an `@` window: the entries of a buffer that stop before the position `end`."""
 
     def __init__(self, column: BufferColumn, pipeline: "Pipeline", end: Value, width: int, newest_first: bool) -> None:
-        super().__init__(
-            OBJECT, _read_stretch, pipeline.cursor, column.offset, column.entries, end, width, newest_first
-        )
-        self._column, self._pipeline, self._end, self._width, self._newest_first = (
-            column,
-            pipeline,
-            end,
-            width,
-            newest_first,
-        )
+        super().__init__(OBJECT, _read_window, pipeline.cursor, column.offset, column.entries, end, width, newest_first)
+        self._column, self._pipeline = column, pipeline
+        self._end, self._width, self._newest_first = end, width, newest_first
 
     def at(self, position: int) -> Value:
         back = position + 1 if self._newest_first else self._width - position
@@ -104,7 +96,7 @@ class Stretch(View):
 
 @step
 def _make_room(cursor: Cursor, offset: int, entries: Layout, index: Register, per_record: int, kept: int) -> None:
-    """It starts over if the record is not the sequel of those that it has."""
+    """Drops old entries, or all of them if the record is not the sequel of those in the buffer."""
     log = view(Log, cursor.record + offset)
     if index.word * per_record != log.end:
         start_over(log, entries, index.word * per_record)
@@ -143,7 +135,7 @@ def _read_entry(
 
 
 @step
-def _read_stretch(
+def _read_window(
     cursor: Cursor, offset: int, entries: Layout, end: Register, width: int, newest_first: bool, result: Register
 ) -> None:
     values, log = made(PyList_New(width)), view(Log, cursor.record + offset)

@@ -1,4 +1,8 @@
-"""Where each key of a flow of signals stands on their common time grid, and what waits for its turn."""
+"""This module tracks where each key of a stage of signals stands on their common time grid, and what waits there.
+
+A *tick* here is the grid's unit, and a signal's *period* is its interval in ticks. An *instant* is a tick at which some
+signal has a record.
+"""
 
 import math
 from collections import deque
@@ -26,14 +30,14 @@ if TYPE_CHECKING:
     from tocsin.engine.planning.pipeline import Pipeline
 
 MOST_WAITING = 100_000
-"""Records of one key and source. Past that, the sources that it waits for count as NULL."""
+"""This many records of one key and source may wait. Past that, the sources that they wait for count as NULL."""
 MADE_UP = "records taken as NULL, since their source fell too far behind"
 _UNDATED = TIME_MIN
-"""The time of the NULLs that stand for a bad record."""
+"""This is the time of the NULLs that stand for a bad record."""
 
 
 class _TickColumn(SparseColumn):
-    """The last instant that has had its turn. It is saved in seconds, since an edit may change the grid."""
+    """This column has the last instant that had its turn. It is saved in seconds, as an edit may change the grid."""
 
     def __init__(self, tick: Fraction) -> None:
         super().__init__("instant", pins_key=True)
@@ -47,11 +51,11 @@ class _TickColumn(SparseColumn):
 
 
 class _Queue(deque[tuple[int, Sequence[Any]]], Journal):
-    """Records, each after its time."""
+    """This has one key's waiting records, each after its time."""
 
 
 class _QueueColumn(SparseColumn):
-    """A saved item is a record that has come, or None for one that has gone."""
+    """This column holds one source's waiting records. A saved item is a record that came, or None for one that went."""
 
     def __init__(self, source: Source) -> None:
         super().__init__(f"waiting:{source.name}")
@@ -84,7 +88,8 @@ class _QueueColumn(SparseColumn):
     def upgraded(self, old: version1.OldKey) -> KeyState:
         if self.name not in old.state_columns:
             return {}
-        (_, times, records), source = old.log(self.name), self._source
+        _, times, records = old.log(self.name)
+        source = self._source
         wanted = [(id, column.fields, False) for id, column in zip(source.column_ids, source.columns, strict=True)]
         columns = version1.by_column(records, version1.fields_of(old.state_columns[self.name][3]), wanted)
         rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
@@ -92,7 +97,7 @@ class _QueueColumn(SparseColumn):
 
 
 class Grid:
-    """After each record, it gives the key's instants their turns, up to one that needs a record which hasn't come.
+    """After each record, the grid gives the key's instants their turns, up to one whose record hasn't come.
 
     It counts in Python's numbers, since a fine grid's ticks can pass 64 bits.
     """
@@ -104,26 +109,26 @@ class Grid:
         standing = {source: state.tables[source.name] for source in stage.sources if source.name in state.tables}
         self.tables = standing if len(standing) < len(stage.sources) else {}
         self.drivers = [source for source in stage.sources if source not in self.tables]
-        """The sources whose records come in batches."""
+        """These are the sources whose records come in batches."""
         self.ticks = state.add(_TickColumn(stage.tick), None).values
         self._anchors = state.add(SparseColumn("anchor"), None).values
-        """The time of instant 0, going by the key's last record."""
+        """This is the time of instant 0, going by the key's last record."""
         self._queues = {s.name: state.add(_QueueColumn(s), None) for s in self.drivers if len(self.drivers) > 1}
         self._microseconds = (stage.tick * SECOND).as_integer_ratio()
-        tumbling = sorted({self.period(stream) for stream in stage.streams.values() if stream.interval})
-        self._steps = [period for n, period in enumerate(tumbling) if all(period % shorter for shorter in tumbling[:n])]
+        periods = sorted({self.period(stream) for stream in stage.streams.values() if stream.interval})
+        self._steps = [period for n, period in enumerate(periods) if all(period % shorter for shorter in periods[:n])]
         self.registers = {
             source: (self.period(source), pipeline.flag(source), pipeline.program.number(0), Register.of(OBJECT))
             for source in stage.sources
         }
-        """Each source's period, its flag, its record's number and, unless a batch has it, that record."""
+        """This has each source's period, its flag, its record's number and, unless a batch has it, that record."""
         self._of_drivers = [self.registers[source] for source in self.drivers]
         self._of_tables = [(table, *self.registers[source]) for source, table in self.tables.items()]
         self.pending, self.more = Register.of(TRUTH, False), Register.of(TRUTH, True)
-        """Whether the one driver's record is yet to have its turn, and whether another turn may follow this one."""
+        """These say whether the one driver's record is yet to have its turn, and whether another turn may follow."""
         self.turns = Chain()
         self.source, self.rows = "", list[tuple[Any, ...]]()
-        """With several drivers: the source and the records of the batch that is being fed."""
+        """With several drivers, these are the source and the records of the batch that is being fed."""
         self._now = 0
         self._horizon: float = math.inf
         self._is_ending = False
@@ -133,25 +138,26 @@ class Grid:
         self._last_tick = lru_cache(maxsize=1024)(partial(_last_tick, stage, self.drivers))
 
     def period(self, stream: Stream) -> int:
-        """Gives a signal's interval in ticks."""
+        """Returns a signal's interval in ticks."""
         assert stream.interval
         return int(stream.interval / self._tick)
 
     def number_now(self, period: int) -> int | None:
-        """Gives the number of a signal's record at this instant, unless that is none of its own."""
+        """Returns the number of a signal's record at this instant, unless that is none of its own."""
         return None if self._now % period else self._now // period
 
     def has_reached(self, number: int, period: int) -> bool:
         return number * period <= self._now
 
     def put(self, slot: int, time: int) -> None:
+        """Queues the batch's current record until its instant comes. Only a stage with several drivers calls it."""
         queue = self._queues[self.source].put(slot, time, self.rows[self._pipeline.cursor.row])
         self._overfull = queue if len(queue) > MOST_WAITING else None
         if len(queue) > MOST_WAITING // 2:
             self._crowded[self.source].add(self._table.keys[slot])
 
     def advance(self, slot: int, time: int) -> int | None:
-        """Moves the key on to its next instant, and gives that one's time. Gives None if it has to wait."""
+        """Moves the key on to its next instant, and returns that one's time. Returns None if the key has to wait."""
         last, (numerator, denominator) = self.ticks.get(slot, -1), self._microseconds
         tick = last + 1 if self._steps[0] == 1 else min((last // step + 1) * step for step in self._steps)
         elapsed = tick * numerator // denominator
@@ -167,23 +173,22 @@ class Grid:
         return min(self._anchors[slot] + elapsed, TIME_MAX)
 
     def crowded(self, source: str) -> bool:
-        """Whether some key has so many of this source's records waiting that the others should be read first."""
+        """Says whether some key has so many of this source's records waiting that the others should be read first."""
         keys, slots = self._crowded.get(source, set()), self._table.slot_of
-        keys.intersection_update(
-            [key for key in keys if key in slots and self._queues[source].waiting(slots[key]) > MOST_WAITING // 2]
-        )
+        keys &= {key for key in keys if key in slots and self._queues[source].waiting(slots[key]) > MOST_WAITING // 2}
         return bool(keys)
 
     def end(self, source: str) -> None:
+        """Notes that a source has no more records, so that no instant waits for it."""
         self._ended.add(source)
         self._overfull = None
 
     def go_on(self, slot: int, watermark: int, present: int) -> None:
-        """Gives their turns to the key's instants that waited for a source which has ended."""
+        """Runs the turns of the key's instants that waited for a source which has ended."""
         if len(self._ended) == len(self.drivers):
             waiting = [queue.waiting(slot) for queue in self._queues.values()] or [0]
-            last, tumbling = self.ticks.get(slot, -1), (period for period, *_ in self._of_drivers)
-            self._horizon = self._last_tick(tuple(last // p + 1 + n for p, n in zip(tumbling, waiting, strict=True)))
+            last, periods = self.ticks.get(slot, -1), (period for period, *_ in self._of_drivers)
+            self._horizon = self._last_tick(tuple(last // p + 1 + n for p, n in zip(periods, waiting, strict=True)))
         self._is_ending, self.pending.word = True, False
         run_turn(self._pipeline.turn, self.turns.first, slot, 0, watermark, present)
         self._is_ending = False
@@ -202,9 +207,7 @@ class Grid:
     def _take_waiting(self, slot: int, tick: int, elapsed: int) -> bool:
         queues = zip(self.drivers, self._of_drivers, self._queues.values(), strict=True)
         due = {source: queue for source, (period, *_), queue in queues if not tick % period}
-        missing = [
-            source for source, queue in due.items() if slot not in queue.values and source.name not in self._ended
-        ]
+        missing = [source for source in due if slot not in due[source].values and source.name not in self._ended]
         # Giving up on all that waits, and not on one instant, lines the sources up again in the present.
         if tick > self._horizon or (missing and not self._overfull):
             return False
@@ -226,6 +229,7 @@ class Grid:
 
 
 def add_grid(pipeline: "Pipeline", reader: "Reader", add_turn: Callable[[], None]) -> None:
+    """Builds the program of a stage of signals, which takes a record in and loops over the instants then ready."""
     program, state, slot = pipeline.program, pipeline.state, pipeline.cursor.slot
     with pipeline.operator("read each record, and find its key's instants"):
         grid = state.grid = Grid(pipeline)
@@ -252,7 +256,7 @@ def add_grid(pipeline: "Pipeline", reader: "Reader", add_turn: Callable[[], None
 
 
 def _last_tick(stage: Stage, drivers: Sequence[Source], lengths: Sequence[int]) -> int:
-    """No later instant has a record that comes from the drivers, if they have at most these many."""
+    """Returns the last instant at which a record can come from the drivers, if they have at most these many."""
     assert stage.tick
     ends: dict[Stream, int] = dict(zip(drivers, lengths, strict=True))
     for stream in (stream for stream in stage.streams.values() if stream.interval):

@@ -1,11 +1,11 @@
-"""The saved form of keys' state. Workers, the server and moves between partitions all read it through this module.
+"""This module defines the saved form of keys' state. Workers, the server and rescaling all read it through here.
 
-A space's state is a series of blocks, each of which is one record of the state topic. A block has some keys that
-changed, with a column for each of their fields. Applied in order, the blocks give every key's present state.
+A task's state is a series of blocks, each of which is one record of the state topic. A block has some keys that
+changed, with a column for each of their fields. Applied in order, the blocks yield every key's present state.
 """
 
 import zlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, chain, pairwise
 from typing import Any
@@ -19,47 +19,46 @@ from tocsin.columns.packed import offsets_of
 from tocsin.common.errors import RunError
 from tocsin.engine.state.layout import Layout
 from tocsin.engine.state.packed_columns import pack_column, unpack_column
+from tocsin.engine.state.records import as_key
 from tocsin.schemas import avro
 from tocsin.schemas.msgpack import pack, unpack, unpacker
 
 FIRST, START, SIZE, ENTRIES, ABOUT = "first", "start", "size", "entries", "about"
-"""What a cell with entries has besides its fields.
+"""These name what a state column with entries saves besides its fields.
 
 They are the position of a key's first entry, how many entries from there on an earlier block has, and how many follow
 in this one. Read for one key, it has its entries' columns in place of the last, and its `about`.
 """
 FIRST_BLOCK = 2
-"""The lowest number in the name of a block's record."""
+"""This is the lowest number in the name of a block's record."""
 KeyState = dict[str, Any]
-"""One key's saved cells by name. A typed one is a dict of its fields."""
+"""This has one key's saved values, by the names of their state columns. A typed column's is a dict of its fields."""
 
 
 @dataclass
 class SavedColumns:
-    """One typed cell of some keys."""
+    """This is the saved form of one typed state column, for some keys."""
 
     length: int
     columns: dict[str, Column]
     entries: dict[str, Column] | None = None
-    """The columns of all those keys' entries, end to end."""
+    """These are the columns of all those keys' entries, end to end."""
     from_key: Mapping[str, int] = field(default_factory=dict)
-    """Further fields or, if it has entries, further fields of those. Each equals this part of the key."""
+    """These are further fields, of the entries if there are any. Each equals this part of the key."""
     about: Any = None
 
     @staticmethod
     def of(values: Sequence[dict[str, Any]]) -> "SavedColumns":
-        """This is the reverse of `values`. A field that a key lacks is NULL."""
+        """Makes columns from a dict for each key, as `values` returns them. A field that a key lacks is NULL."""
         names = dict.fromkeys(name for value in values for name in value if name not in (ENTRIES, ABOUT))
         saved = SavedColumns(len(values), {name: [value.get(name) for value in values] for name in names})
         if FIRST in names:
             sizes = [max(map(len, value[ENTRIES].values()), default=0) for value in values]
             saved.columns |= {START: [0] * len(values), SIZE: sizes}
-            saved.entries = {
-                id: [
-                    x for value, size in zip(values, sizes, strict=True) for x in value[ENTRIES].get(id, [None] * size)
-                ]
-                for id in dict.fromkeys(id for value in values for id in value[ENTRIES])
-            }
+            saved.entries = {id: [] for value in values for id in value[ENTRIES]}
+            for value, size in zip(values, sizes, strict=True):
+                for id, column in saved.entries.items():
+                    column += value[ENTRIES].get(id, [None] * size)
         return saved
 
     def with_key_parts(self, keys: Callable[[], Keys], layout: Layout | None = None) -> "SavedColumns":
@@ -74,7 +73,7 @@ class SavedColumns:
         return replace(self, entries=self.entries | {id: [key[n] for key in whole] for id, n in wanted.items()})
 
     def values(self, keys: Callable[[], Keys]) -> list[dict[str, Any]]:
-        """Gives a dict for each key."""
+        """Returns a dict for each key."""
         saved = self.with_key_parts(keys)
         values = [dict(zip(saved.columns, row, strict=True)) for row in zip(*saved.columns.values(), strict=True)]
         if saved.entries is not None:
@@ -85,6 +84,7 @@ class SavedColumns:
         return values
 
     def take(self, places: Array) -> "SavedColumns":
+        """Returns the part that is about the keys at these places."""
         entries = None
         if self.entries is not None:
             ends = offsets_of(whole_array(self.columns[SIZE])).tolist()
@@ -94,45 +94,44 @@ class SavedColumns:
         return replace(self, length=len(places), columns=columns, entries=entries)
 
     def encode(self) -> msgspec.Raw:
-        columns, entries = (
-            {id: pack_column(c) for id, c in (some or {}).items()} for some in (self.columns, self.entries)
-        )
-        return msgspec.Raw(pack((columns, None if self.entries is None else entries, self.from_key, self.about)))
+        columns = {id: pack_column(column) for id, column in self.columns.items()}
+        entries = self.entries and {id: pack_column(column) for id, column in self.entries.items()}
+        return msgspec.Raw(pack((columns, entries, self.from_key, self.about)))
 
     @staticmethod
     def decode(data: msgspec.Raw, length: int) -> "SavedColumns":
         columns, entries, from_key, about = unpack(data)
-        saved = SavedColumns(
-            length, {id: unpack_column(length, *c) for id, c in columns.items()}, None, from_key, about
-        )
+        columns = {id: unpack_column(length, *column) for id, column in columns.items()}
         if entries is not None:
-            count = int(whole_array(saved.columns[SIZE]).sum())
-            saved.entries = {id: unpack_column(count, *column) for id, column in entries.items()}
-        return saved
+            count = int(whole_array(columns[SIZE]).sum())
+            entries = {id: unpack_column(count, *column) for id, column in entries.items()}
+        return SavedColumns(length, columns, entries, from_key, about)
 
 
 class SavedValue(msgspec.Struct, array_like=True):
-    """What a cell of Python values has for one key."""
+    """This is what a sparse state column has for one key."""
 
     place: int
-    """The key's, in its block."""
+    """This is the key's place in its block."""
     value: msgspec.Raw
     is_more: bool = False
-    """Whether it is a list that goes on from the one that the key had."""
+    """This says whether the value is a list that goes on from the one that the key had."""
 
 
 class Block(msgspec.Struct, array_like=True):
+    """A block has the state of some of a task's keys, and lists the keys that have gone."""
+
     sequence: int
-    """It rises from each block of a space to the next."""
+    """This rises from each block of a task to the next."""
     weight: int
-    """About how many words it holds."""
+    """This is about how many words the block holds."""
     removed: list[Any]
-    """The keys that have gone. One that is among the keys below has come back."""
+    """These keys have gone. One that is also among the block's keys has come back since."""
     length: int
     key_bytes: bytes
     typed: dict[str, msgspec.Raw]
     packed: dict[str, list[SavedValue]]
-    """A key has none of the cells that these two lack."""
+    """`typed` and `packed` are by state column. A key has no value in a column that both lack."""
 
     @property
     def keys(self) -> Keys:
@@ -140,18 +139,19 @@ class Block(msgspec.Struct, array_like=True):
 
     @property
     def removed_keys(self) -> list[Key]:
-        return [tuple(key) if isinstance(key, list) else key for key in self.removed]
+        return list(map(as_key, self.removed))
 
     def columns(self, name: str) -> SavedColumns:
         return SavedColumns.decode(self.typed[name], self.length)
 
     def encode(self) -> bytes:
-        """Kernels trust the positions and sizes in a block, so it goes with a checksum."""
+        """Returns the record's value. It has a checksum, since kernels trust the positions and sizes in a block."""
         body = pack(self)
         return avro.encode_state(pack((zlib.crc32(body), msgspec.Raw(body))))
 
     @staticmethod
     def decode(value: bytes) -> "Block":
+        """Reads a record's value. Raises RunError if it is damaged."""
         try:
             checksum, body = _unpack_checked(avro.decode_state(value))
             if zlib.crc32(body) != checksum:
@@ -161,7 +161,7 @@ class Block(msgspec.Struct, array_like=True):
             raise RunError(f"a block of state is damaged: {error}") from None
 
     def only(self, is_wanted: Callable[[Key], bool], sequence: int) -> "Block":
-        """Gives the part of it that is about some of the keys."""
+        """Returns the part of the block that is about the wanted keys, under a new sequence number."""
         places = np.array([n for n, key in enumerate(self.keys) if is_wanted(key)], np.int64)
         moved = {old: new for new, old in enumerate(places.tolist())}
         packed = {
@@ -178,22 +178,21 @@ _unpack_block, _unpack_checked = unpacker(Block), unpacker(tuple[int, msgspec.Ra
 
 
 def in_order(values: Mapping[int, bytes]) -> list[tuple[int, Block]]:
-    """Takes a space's blocks by the numbers in their records' names."""
-    return sorted(
-        ((number, Block.decode(value)) for number, value in values.items()), key=lambda pair: pair[1].sequence
-    )
+    """Decodes a task's blocks, which are given by number, and returns them with their numbers, oldest first."""
+    blocks = [(number, Block.decode(value)) for number, value in values.items()]
+    return sorted(blocks, key=lambda pair: pair[1].sequence)
 
 
 class SavedKeyStates:
-    """Follows blocks, and keeps some of each key's cells as plain values. Keys with none of those take no room."""
+    """This follows blocks, and keeps some state columns of each key as plain values. Keys with none take no room."""
 
     def __init__(self, is_wanted: Callable[[str], bool], all_packed: bool = False) -> None:
-        """With `all_packed`, it keeps every cell of Python values too."""
+        """With `all_packed`, it keeps every sparse column too, whatever `is_wanted` says."""
         self.by_key: dict[Key, KeyState] = {}
         self.is_wanted, self._all_packed = is_wanted, all_packed
 
     def apply(self, block: Block) -> tuple[list[Key], list[Key]]:
-        """Gives the keys that have such cells in this block, and those that had some before and now have none."""
+        """Takes the next block. Returns the keys that have wanted state in it, and those that have lost all theirs."""
         typed = [name for name in block.typed if self.is_wanted(name)]
         packed = [name for name in block.packed if self._all_packed or self.is_wanted(name)]
         if not (typed or packed or self.by_key):
@@ -209,18 +208,16 @@ class SavedKeyStates:
         for name in packed:
             for each in block.packed[name]:
                 key, value = keys[each.place], unpack(each.value)
-                earlier = before.get(key, {}).get(name, []) if each.is_more else None
-                found.setdefault(key, {})[name] = value if earlier is None else _extended(earlier, value)
+                if each.is_more:
+                    more, value = value, before.get(key, {}).get(name, [])
+                    value += more
+                found.setdefault(key, {})[name] = value
         held |= found
         return list(found), [key for key in (*gone, *before) if key not in found]
 
 
-def _extended(items: list[Any], more: Iterable[Any]) -> list[Any]:
-    items += more
-    return items
-
-
 def _spliced(earlier: dict[str, Any], value: dict[str, Any]) -> dict[str, Any]:
+    """Returns a log's new value, with the entries that an earlier block had put in front of its own."""
     start, count = max(value[FIRST] - earlier[FIRST], 0), value[START]
     for id, more in value[ENTRIES].items():
         kept = earlier[ENTRIES].get(id, [])[start : start + count]

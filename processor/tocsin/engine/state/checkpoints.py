@@ -1,4 +1,4 @@
-"""Writes a table's changed keys as blocks, and lets old blocks go.
+"""A checkpoint writes a table's changed keys as blocks, and deletes the old blocks that are no longer needed.
 
 A key's *base* is the last block that has all of its state. Later ones may have only the entries that its logs have
 gained. The oldest block is deleted once it is no key's base. If the blocks grow to twice the size of the state, the
@@ -28,42 +28,49 @@ from tocsin.schemas.msgpack import pack_any
 _BLOCK_WEIGHT = 100_000
 _WEIGHT_OF_ANY_BLOCK = 64
 _MOST_BLOCKS = 1000
-"""Of those that aren't full. Each takes a moment to load, however small it is."""
+"""This limits the blocks that aren't full. Each takes a moment to load, however small it is."""
 _OLD_KEYS_A_COMMIT = 20_000
 UNSAVED, VERSION_1 = 0, 1
-"""The bases of keys that no block has. The numbers of blocks come after these."""
+"""These are the bases of keys that no block has. The numbers of blocks come after them."""
 
 
 @dataclass
 class _Stored:
+    """This describes a block that is in the state topic."""
+
     number: int
     weight: int
     owners: int = 0
-    """How many keys are based on it."""
+    """This counts the keys whose base it is."""
 
 
 class Checkpoints:
-    """A key's note in the table has its base in the low half, and its weight in the high half."""
+    """This writes one task's checkpoints. A key's note in the table has its base in the low half, its weight above."""
 
     def __init__(self, table: KeyTable, writer: StateWriter) -> None:
         self.table, self._writer = table, writer
         self._blocks: deque[_Stored] = deque()
         self._by_number = {VERSION_1: _Stored(VERSION_1, 0)}
         self._free: list[int] = []
-        """The numbers of deleted blocks. Using them again spares the topic their tombstones."""
+        """These are the numbers of deleted blocks. Using them again spares the topic their tombstones."""
         self._sequence = self._stored_weight = self._state_weight = 0
         self._old_chunks: dict[Key, list[tuple[str, int]]] = {}
 
     @property
     def unsaved(self) -> int:
-        """How many keys the next checkpoint writes."""
+        """Returns how many keys the next checkpoint will write."""
         old = min(self._by_number[VERSION_1].owners, _OLD_KEYS_A_COMMIT)
         return self.table.index.changes + len(self.table.removed) + old
 
+    @property
+    def _sequences(self) -> list[SequenceColumn]:
+        return [column for column in self.table.saved_typed if isinstance(column, SequenceColumn)]
+
     def save(self) -> None:
+        """Hands the changed keys to the writer, and trims the table. It is called for a commit, between batches."""
         table, index = self.table, self.table.index
         if not self.unsaved:
-            self._drop_oldest()  # A move between partitions may have taken all of a block's keys.
+            self._drop_oldest()  # Rescaling may have taken all of a block's keys.
             return
         removed = [decode_key(key) for key, _ in table.removed]
         notes = np.array([note for _, note in table.removed], np.int64)
@@ -103,32 +110,29 @@ class Checkpoints:
         packed = self._all_packed(slots)
         written, weights = self._weights(slots, packed)
         ends = np.searchsorted(written.cumsum(), np.arange(_BLOCK_WEIGHT, written.sum(), _BLOCK_WEIGHT), "right")
-        for start, stop in pairwise(sorted({0, *ends.tolist(), len(slots)}) if len(slots) else (0, 0)):
+        cuts = sorted({0, *ends.tolist(), len(slots)}) if len(slots) else [0, 0]  # Removals alone need a block too.
+        for start, stop in pairwise(cuts):
             some = slots[start:stop]
-            typed = {
-                column.name: column.export(some, whole=False).encode() for column in table.typed if column.is_saved
-            }
+            typed = {column.name: column.export(some, whole=False).encode() for column in table.saved_typed}
             values = {name: _between(found, start, stop) for name, found in packed.items()}
             values = {name: found for name, found in values.items() if found}
-            keys, self._sequence = table.keys_at(some).used.tobytes(), self._sequence + 1
             gone = [] if start else removed
-            block = Block(
-                self._sequence, int(written[start:stop].sum()) + len(gone), gone, len(some), keys, typed, values
-            )
+            weight = int(written[start:stop].sum()) + len(gone)
+            self._sequence += 1
+            block = Block(self._sequence, weight, gone, len(some), table.keys_at(some).used.tobytes(), typed, values)
             number = self._free.pop() if self._free else len(self._by_number) + 1
             stored = self._add_block(number, block.weight)
             self._writer.block(number, block.encode())
             self._note(some, weights[start:stop], self._is_whole(some, values), stored)
         for column in table.typed:
-            if isinstance(column, SequenceColumn):
-                column.set_saved(slots, True)
+            column.set_saved(slots, True)
 
     def _all_packed(self, slots: Array) -> dict[str, list[tuple[SavedValue, int]]]:
-        state_columns = [column for column in self.table.sparse if column.is_saved and column.values and len(slots)]
-        return {column.name: self._packed(column, slots) for column in state_columns}
+        columns = [column for column in self.table.sparse if column.is_saved and column.values and len(slots)]
+        return {column.name: self._packed(column, slots) for column in columns}
 
     def _packed(self, column: SparseColumn, slots: Array) -> list[tuple[SavedValue, int]]:
-        """Gives what the cell has for those of the keys, each with the weight of all of it."""
+        """Returns the column's values for those of the keys that have one, each with its weight when saved whole."""
         held = np.sort(np.fromiter(column.values, np.int64)) if len(column.values) < len(slots) else slots
         places, found = np.searchsorted(slots, held).clip(max=len(slots) - 1), []
         for place in places[slots[places] == held].tolist():
@@ -142,11 +146,10 @@ class Checkpoints:
         return found
 
     def _weights(self, slots: Array, packed: Mapping[str, list[tuple[SavedValue, int]]]) -> tuple[Array, Array]:
-        """Gives how much of each key is to be written, and how much there is of it."""
-        state_columns = [column for column in self.table.typed if column.is_saved]
-        written = np.full(len(slots), 2 + sum(column.fields.width for column in state_columns))
+        """Returns how much of each key is to be written, and how much there is of it."""
+        written = np.full(len(slots), 2 + sum(column.fields.width for column in self.table.saved_typed))
         weights = written.copy()
-        for column in (column for column in state_columns if isinstance(column, SequenceColumn)):
+        for column in self._sequences:
             firsts, starts, ends = column.spans(slots)
             written += (ends - starts) * column.entries.width
             weights += (ends - firsts) * column.entries.width
@@ -156,15 +159,16 @@ class Checkpoints:
         return written, weights
 
     def _is_whole(self, slots: Array, packed: Mapping[str, list[SavedValue]]) -> Array:
+        """Returns, for each key, whether the block has all of its state, and so becomes its base."""
         whole = np.ones(len(slots), bool)
-        for column in self.table.typed:
-            if isinstance(column, SequenceColumn):
-                firsts, starts, _ = column.spans(slots)
-                whole &= firsts == starts
+        for column in self._sequences:
+            firsts, starts, _ = column.spans(slots)
+            whole &= firsts == starts
         whole[[each.place for found in packed.values() for each in found if each.is_more]] = False
         return whole
 
     def _note(self, slots: Array, weights: Array, whole: Array, stored: _Stored) -> None:
+        """Notes the keys' new weights, and makes the block the base of those that it has whole."""
         notes = self.table.index.notes
         before, moved = notes[slots], slots[whole]
         self._leave_bases(before[whole], lambda places: self.table.keys_at(moved[places]).tolist())
@@ -173,12 +177,14 @@ class Checkpoints:
         notes[slots] = weights << 32 | np.where(whole, stored.number, before & 0xFFFFFFFF)
 
     def _leave_bases(self, notes: Array, keys_at: Callable[[list[int]], list[Key]]) -> None:
+        """Takes the keys with these notes off their bases, and deletes any records of version 1 that they had."""
         bases = notes & 0xFFFFFFFF
         for base in (counts := np.bincount(bases)).nonzero()[0].tolist():
             if base != UNSAVED:
                 self._by_number[base].owners -= int(counts[base])
-            for key in keys_at((bases == base).nonzero()[0].tolist()) if base == VERSION_1 else ():
-                self._writer.delete_key(key, self._old_chunks.pop(key, ()))
+            if base == VERSION_1:
+                for key in keys_at((bases == base).nonzero()[0].tolist()):
+                    self._writer.delete_key(key, self._old_chunks.pop(key, ()))
 
     def _add_block(self, number: int, weight: int) -> _Stored:
         self._by_number[number] = stored = _Stored(number, weight + _WEIGHT_OF_ANY_BLOCK)
@@ -187,7 +193,7 @@ class Checkpoints:
         return stored
 
     def _clean(self, most: int) -> None:
-        """`most` is how many blocks' worth may be written again, so that no one commit has to write all."""
+        """Rewrites the keys of the oldest blocks, up to `most` blocks' worth, so that no commit has to write all."""
         self._drop_oldest()
         numbers, weight, left = [], self._stored_weight, len(self._blocks)
         share, budget = self._state_weight / max(len(self.table), 1), most * _BLOCK_WEIGHT
@@ -199,18 +205,20 @@ class Checkpoints:
             weight, left = weight - stored.weight + int(stored.owners * share), left - 1
             budget -= int(stored.owners * share)
         if numbers:
-            self._unsave(slots := self._based_on(numbers))
+            slots = self._based_on(numbers)
+            self._unsave(slots)
             if len(slots):
                 self._write(slots, [])
             self._drop_oldest()
 
     def _unsave(self, slots: Array) -> None:
+        """Makes the next write of these keys a whole one."""
         for column in self.table.typed:
-            self.table.unsave(column, slots)
-        for values in (column.values for column in self.table.sparse if column.values):
-            for value in map(values.get, slots.tolist()) if isinstance(next(iter(values.values())), Journal) else ():
-                if value is not None:
-                    value.news = None
+            column.set_saved(slots, False)
+        for values in (column.values for column in self.table.sparse):
+            if isinstance(next(iter(values.values()), None), Journal):
+                for slot in values.keys() & slots.tolist():
+                    values[slot].news = None
 
     def _drop_oldest(self) -> None:
         while self._blocks and not self._blocks[0].owners:

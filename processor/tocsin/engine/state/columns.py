@@ -1,4 +1,8 @@
-"""A cell is one named piece of each key's state. Those here hold Python values, for the few keys that have any."""
+"""A state column is one named piece of each key's state.
+
+This module has their base class, and the sparse columns, which hold Python values for the few keys that have any. State
+that most keys have, or that kernels work on, belongs in one of `typed_columns.py`.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -13,7 +17,10 @@ _MOST_NEWS = 4096
 
 
 class StateColumn(ABC):
-    """Its name says what it means, and finds its saved values again after the plan has been edited."""
+    """A state column's name says what it means, and finds its saved values again after the plan has been edited.
+
+    If it `pins_key`, a key that has a value in it is forgotten only by a FORGET AFTER that the plan spells out.
+    """
 
     is_saved = True
 
@@ -21,14 +28,16 @@ class StateColumn(ABC):
         self.name, self.pins_key = name, pins_key
 
     def join(self, table: "KeyTable") -> None:
-        """The table calls this as the cell is added."""
+        """Attaches the column to its table, which calls this as the column is added."""
         self._table = table
 
     @abstractmethod
-    def reset(self, slot: int) -> None: ...
+    def reset(self, slot: int) -> None:
+        """Gives the key the value that a new key has."""
 
     @abstractmethod
-    def is_used(self, slot: int) -> bool: ...
+    def is_used(self, slot: int) -> bool:
+        """Says whether the key's value differs from a new key's."""
 
     def holds(self, slot: int) -> bool:
         """Says whether this keeps a key from being forgotten without a FORGET AFTER."""
@@ -36,11 +45,11 @@ class StateColumn(ABC):
 
     @abstractmethod
     def saved_values(self, slots: Sequence[int]) -> list[Any]:
-        """Gives each key's state as plain values, or None where there is none."""
+        """Returns each key's state as plain values, or None where there is none."""
 
     @abstractmethod
     def load_values(self, slots: Sequence[int], values: Sequence[Any]) -> None:
-        """Takes what `saved_values` gave, in place of the keys' own state."""
+        """Takes what `saved_values` returned, in place of the keys' own state."""
 
     def graft(self, slot: int, value: Any) -> None:
         """Takes the value that another engine has for a key of this running one."""
@@ -48,11 +57,11 @@ class StateColumn(ABC):
 
     @abstractmethod
     def take_over(self, old: Self) -> None:
-        """Takes the state of the same cell in the table that this one's replaces."""
+        """Takes the state of the column of the same name in the table that this one's replaces."""
 
 
 class Sparse(dict[int, Any]):
-    """It reads as a list by slot, in which most items are None."""
+    """This dict by slot reads like a list in which most items are None."""
 
     if not TYPE_CHECKING:
         __getitem__ = dict.get
@@ -65,13 +74,17 @@ class Sparse(dict[int, Any]):
 
 
 class SparseColumn(StateColumn):
+    """This column holds a Python value for each key that has one. Override `save` and `load` if it isn't plain data."""
+
+    _container = Sparse
+
     def __init__(self, name: str, *, pins_key: bool = False, type: Any = Any) -> None:
         super().__init__(name, pins_key)
-        self.values = Sparse()
+        self.values = self._container()
         self._type = type
 
     def reset(self, slot: int) -> None:
-        if slot in self.values:
+        if slot in self.values:  # Most keys have none, and `__setitem__` is slow.
             self.values[slot] = None
 
     def is_used(self, slot: int) -> bool:
@@ -82,6 +95,7 @@ class SparseColumn(StateColumn):
         return value
 
     def load(self, saved: Any) -> Any:
+        """Turns what `save` returned back into a value."""
         return saved if self._type is Any else msgspec.convert(saved, self._type)
 
     def saved_values(self, slots: Sequence[int]) -> list[Any]:
@@ -97,12 +111,12 @@ class SparseColumn(StateColumn):
 
 
 class ScratchColumn(SparseColumn):
-    """It only caches, and so is never saved."""
+    """This column is only a cache, and so is never saved."""
 
     is_saved = False
 
     def take_over(self, old: Self) -> None:
-        """It starts afresh, since its name doesn't say what it caches."""
+        """Takes nothing, since the column's name doesn't say what it caches."""
 
 
 class _Marked(Sparse):
@@ -116,30 +130,28 @@ class _Marked(Sparse):
 
 
 class MarkedColumn(SparseColumn):
-    """A bit in each key's record says whether it has a value here, so that a program can pass over those that don't."""
+    """This sparse column has a bit in each key's record, so that a program can pass over the keys with no value."""
 
     values: _Marked
-
-    def __init__(self, name: str, *, pins_key: bool = False, type: Any = Any) -> None:
-        super().__init__(name, pins_key=pins_key, type=type)
-        self.values = _Marked()
+    _container = _Marked
 
     def join(self, table: "KeyTable") -> None:
         super().join(table)
         self.mark = self.values.mark = table.new_mark()
-        """The offset of the bit's word, and the bit."""
+        """This is the offset of the bit's word, and the bit."""
         self.values.table = table
 
 
 class Journal:
-    """A large value that is saved as a list of items. A checkpoint can then write just the new items."""
+    """This is the base of large values that are saved as a list of items, of which a checkpoint writes just the new."""
 
     news: list[Any] | None = None
-    """The items since the last checkpoint. It is None if the next has to write all."""
+    """These are the items since the last checkpoint. It is None if the next one has to write them all."""
     weight = 0
-    """How many words it took when it was last written whole."""
+    """This is how many words the value took when it was last written whole."""
 
     def note(self, item: Any) -> None:
+        """Notes a new item for the next checkpoint, unless writing the whole value has become cheaper."""
         if self.news is not None:
             self.news.append(item)
             if len(self.news) > max(_MOST_NEWS, self.weight):

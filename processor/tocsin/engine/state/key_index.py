@@ -1,4 +1,7 @@
-"""The hash table that gives each key its slot, and with it a record of words that holds the key's typed state."""
+"""This hash table gives each key its slot, and with it a record of words that holds the key's typed state.
+
+These are the kernels. Python code uses them through `KeyTable`, which owns the arrays and grows them.
+"""
 
 from tocsin.engine.program.basics import invoke, packed
 from tocsin.engine.program.values import BARE, Register, boxed, made
@@ -12,54 +15,54 @@ SIZE_BITS = 26
 """A record's first word has the place of its key's bytes, and below that, in this many bits, their number."""
 SIZE_MASK = (1 << SIZE_BITS) - 1
 AHEAD = 32
-"""How many keys have their memory fetched at once."""
+"""This many keys have their memory fetched at once."""
 _LOW = 0xFFFFFFFF
 _MIXER = 0x2545F4914F6CDD1D
 
 
 class Part(Struct):
-    """Some words of each record: fields or, where `is_log`, a log whose entries have the layout."""
+    """A part is some words of each record: fields in this shape or, where `is_log`, a log whose entries have it."""
 
     offset: int
     shape: Layout
     is_log: int
     is_scratch: int
-    """Whether it only caches what follows from other parts."""
+    """This says whether the part only caches what follows from other parts."""
 
 
 class KeyIndex(Struct):
-    """Slots are dense: a key that goes leaves its slot to the last one."""
+    """This is the table as kernels see it. Slots are dense: a key that goes leaves its slot to the last one."""
 
     count: int
     capacity: int
     width: int
     records: Ints
     blank: Ints
-    """The record of a new key."""
+    """This is the record of a new key."""
     parts: Many[Part]
     buckets: Ints
-    """One that is in use has 32 bits of a key's hash, and below those its slot plus one."""
+    """A bucket that is in use has a key's hash in its high half, and the key's slot plus one in its low half."""
     mask: int
     most: int
-    """How many keys the buckets may take."""
+    """This is how many keys the buckets may take."""
     seed: int
     key_bytes: Bytes
     used: int
     room: int
     garbage: int
-    """How many of the used bytes are of keys that have gone."""
+    """This is how many of the used bytes belong to keys that have gone."""
     changed: Bytes
     changes: int
     notes: Ints
-    """For each slot, where the checkpoints have the key. It is 0 for one that has never been saved."""
+    """Each slot's note says where the checkpoints have the key. It is 0 for one that has never been saved."""
     removed: Object
-    """A list that gets the bytes and the note of each saved key that goes."""
+    """This list gets the bytes and the note of each saved key that goes."""
     grow: Object
-    """It is called with the size of a key for which there is no room."""
+    """This is called with the size of a key for which there is no room."""
 
 
 class Cursor(Struct):
-    """Where a program stands: the row of its batch, and the record of that row's key."""
+    """A cursor says where a program stands: at which row of its batch, and at the record of that row's key."""
 
     index: KeyIndex
     row: int
@@ -76,13 +79,13 @@ def key_in(index: KeyIndex, record: Ints) -> tuple[Bytes, int]:
 
 
 def key_object(index: KeyIndex, record: Ints) -> Object:
-    """Gives a key's bytes as a new reference."""
+    """Returns a key's bytes as a new reference."""
     key, size = key_in(index, record)
     return made(PyBytes_FromStringAndSize(key, size))
 
 
 def hash_of(index: KeyIndex, key: Bytes, size: int) -> int:
-    """Gives 31 bits."""
+    """Returns a hash of 31 bits."""
     mixed = index.seed ^ size
     for n in range(size // 8):
         mixed = _mix(mixed ^ view(Ints, key)[n])
@@ -90,7 +93,7 @@ def hash_of(index: KeyIndex, key: Bytes, size: int) -> int:
 
 
 def _tail(key: Bytes, size: int) -> int:
-    """Gives its last eight bytes, or all that there are."""
+    """Returns the key's last eight bytes, or all that there are."""
     if size >= 8:
         return int(view(Ints, key + (size - 8))[0])
     tail = 0
@@ -112,7 +115,7 @@ def _mix(word: int) -> int:
 
 
 def _bucket_of(index: KeyIndex, key: Bytes, size: int, hashed: int) -> int:
-    """Gives the bucket that has the key, or else the empty one where it would go."""
+    """Returns the bucket that has the key, or else the empty one where it would go."""
     bucket = hashed & index.mask
     while index.buckets[bucket]:
         if index.buckets[bucket] >> 32 == hashed:
@@ -124,12 +127,12 @@ def _bucket_of(index: KeyIndex, key: Bytes, size: int, hashed: int) -> int:
 
 
 def find(index: KeyIndex, key: Bytes, size: int, hashed: int) -> int:
-    """Gives the key's slot, or -1."""
+    """Returns the key's slot, or -1."""
     return int(index.buckets[_bucket_of(index, key, size, hashed)] & _LOW) - 1
 
 
 def add(index: KeyIndex, key: Bytes, size: int) -> int:
-    """Gives a slot to a key that has none. Gives -1 if growing has raised."""
+    """Adds a key that isn't in the table, and returns its slot. Returns -1 if growing the table has raised."""
     if index.count == index.capacity or index.used + size > index.room or index.count == index.most:
         grown = invoke(index.grow, packed((boxed(size, False, BARE),)))
         if not grown:
@@ -204,7 +207,7 @@ def _fetch_logs(index: KeyIndex, record: Ints) -> None:
 
 @kernel
 def reset(index: KeyIndex, slot: int, parts: Many[Part]) -> None:
-    """Gives these parts of a record the values of a new key's."""
+    """Resets these parts of a record to the values that a new key has."""
     record = record_at(index, slot)
     _release(record, parts)
     for n in range(len(parts)):
@@ -258,7 +261,7 @@ def _bucket_of_record(index: KeyIndex, record: Ints) -> int:
 
 
 def _empty_bucket(index: KeyIndex, hole: int) -> None:
-    """Later keys of the same run move up, so that no search stops short at the hole."""
+    """Empties a bucket. Later keys of the same run move up, so that no search stops short at the hole."""
     bucket = hole + 1 & index.mask
     while index.buckets[bucket]:
         if bucket - (index.buckets[bucket] >> 32) & index.mask >= bucket - hole & index.mask:

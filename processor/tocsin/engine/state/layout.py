@@ -1,4 +1,4 @@
-"""Typed fields that lie side by side in words, and their conversion to and from columns and tuples."""
+"""This module lays typed fields side by side in words, and converts them to and from columns and tuples."""
 
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
@@ -36,21 +36,23 @@ from tocsin.kernels.primitives import view
 
 
 class StateField(NamedTuple):
+    """This is one field of a typed state column, or of a log's entries."""
+
     id: str
-    """It finds the field's saved values again, also after an edit of the plan."""
+    """This finds the field's saved values again, also after an edit of the plan."""
     kind: int = BARE
     initial: Any = None
-    """The value of a new key, and of one whose saved state lacks the field. None is 0 in a BARE."""
+    """This is the value of a new key, and of one whose saved state lacks the field. None is 0 in a BARE."""
 
 
 class Layout(Struct):
-    """A place is the address of the first of a row's words."""
+    """A layout says where each field lies in a row of words. A row's *place* is the address of its first word."""
 
     width: int
     kinds: Many[int]
     offsets: Many[int]
     objects: Many[int]
-    """The offsets of the fields that hold references."""
+    """These are the offsets of the fields that hold references."""
 
     def __init__(self, fields: Sequence[StateField]) -> None:
         self.fields = [f._replace(initial=0) if f.kind == BARE and f.initial is None else f for f in fields]
@@ -60,6 +62,7 @@ class Layout(Struct):
         super().__init__(width=width, kinds=Many(kinds), offsets=Many(offsets), objects=Many(objects))
 
     def columns(self, places: Array) -> dict[str, Column]:
+        """Returns a column for each field, by id, with the values of the rows at these places."""
         return {field.id: self.column(places, n) for n, field in enumerate(self.fields)}
 
     def column(self, places: Array, position: int) -> Column:
@@ -68,10 +71,11 @@ class Layout(Struct):
             return _gather_objects(places, count, offset)  # type: ignore[no-any-return]
         words, nulls = np.empty(count, np.int64), np.empty(count, bool)
         has_nulls = _gather(places, count, offset, kind, words, nulls)
-        values = words.view(np.float64) if kind == FLOAT else words.astype(bool) if kind == TRUTH else words
-        return Numbers(values, nulls if has_nulls else None)
+        values = words.view(np.float64) if kind == FLOAT else words
+        return Numbers(values.astype(bool) if kind == TRUTH else values, nulls if has_nulls else None)
 
     def fill(self, places: Array, columns: Mapping[str, Column]) -> None:
+        """Writes columns to the rows at these places. Raises ValueError if one has the wrong length."""
         for n, field in enumerate(self.fields):
             column = columns[field.id] if field.id in columns else [field.initial] * len(places)
             if len(column) != len(places):
@@ -92,14 +96,14 @@ def store(words: Ints, layout: Layout, first: int, values: Many[Register]) -> No
 
 
 def release(words: Ints, layout: Layout, rows: int) -> None:
-    """Gives up the objects of that many rows, whose words must not be read again."""
+    """Releases the objects of that many rows, whose words must not be read again."""
     for n in range(len(layout.objects)):
         for row in range(rows):
             Py_DecRef(words[row * layout.width + layout.objects[n]])
 
 
 def retain(words: Ints, layout: Layout, rows: int) -> None:
-    """Takes a count of the objects in rows that have been copied."""
+    """Takes a reference to each object in rows that have been copied."""
     for n in range(len(layout.objects)):
         for row in range(rows):
             Py_IncRef(words[row * layout.width + layout.objects[n]])

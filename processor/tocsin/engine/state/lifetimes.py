@@ -1,4 +1,4 @@
-"""FORGET AFTER: which state goes when."""
+"""This module carries out FORGET AFTER: it decides which of a key's state goes when, and when the key itself does."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from tocsin.columns.flat import Array
 from tocsin.engine.rules.captures import Captures
 from tocsin.engine.rules.firing import RuleState
 from tocsin.engine.state.columns import SparseColumn, StateColumn
-from tocsin.engine.state.keepers import Ending, Keepers, end_if_plain, remove_unless_kept, touch_if_kept
+from tocsin.engine.state.removal import Ending, Keepers, end_if_plain, remove_unless_kept, touch_if_kept
 from tocsin.engine.state.table import KeyTable
 from tocsin.engine.state.typed_columns import LogColumn, WholeColumn, WordColumn
 from tocsin.engine.time.bounds import NO_WATERMARK
@@ -23,40 +23,42 @@ from tocsin.language.model.streams import Stream
 from tocsin.plugin import DAY, TIME_MAX
 
 SOURCES = ""
-"""The name of the lifetime that all streams have unless a SELECT gives them another, or several roots are merged."""
+"""This names the lifetime that all streams have, unless a SELECT gives them another or several roots are merged."""
 
 
 @dataclass(eq=False)
 class Lifetime:
-    """The state that one stream's FORGET AFTER covers, or the sources' lack of one. It is an alarm."""
+    """A lifetime is the state that one FORGET AFTER covers, or the sources' default. It is a timer handler."""
 
     name: str
     duration: int
     written: bool
-    """Whether the plan gives the duration."""
+    """This says whether the plan spells the duration out."""
     seen: "Seen"
     on_timer: Callable[[int, int], None] = field(init=False)
+    deadlines: Deadlines = field(init=False)
     kind: int = 0
     state_columns: list[StateColumn] = field(default_factory=list)
     rules: list[RuleState] = field(default_factory=list)
     variables: dict[StateColumn, list["Seen"]] = field(default_factory=dict)
-    """Each with the `seen` of every lifetime that uses it. It goes with the last of them."""
+    """Each variable has the `seen` of every lifetime that uses it, and is reset when the last of them ends."""
     farewells: list[Callable[[int, int], None]] = field(default_factory=list)
-    """Each is given the key's number and the clock, before the cells are reset."""
+    """Each of these is called with the key's slot and the watermark, before the state columns are reset."""
 
-    def deadline(self, number: int) -> int | None:
-        seen: int | None = self.seen[number]
+    def deadline(self, slot: int) -> int | None:
+        seen: int | None = self.seen[slot]
         return None if seen is None else seen + self.duration
 
     def waiting(self) -> Iterable[int]:
         return ()  # Sweeps set its timers.
 
-    def keeps(self, number: int) -> bool:
-        return not self.written and any(column.holds(number) for column in (*self.state_columns, *self.variables))
+    def keeps(self, slot: int) -> bool:
+        """Says whether some state pins the key, which only a duration that the plan spells out overrides."""
+        return not self.written and any(column.holds(slot) for column in (*self.state_columns, *self.variables))
 
 
 class Seen(WholeColumn):
-    """The present at each key's last record."""
+    """This column holds the present at each key's last record, from which a lifetime counts."""
 
     def __init__(self, lifetime: str) -> None:
         super().__init__(f"seen:{lifetime}", None)
@@ -69,7 +71,7 @@ class Seen(WholeColumn):
 
 
 class Lifetimes:
-    """Those of one flow. The sources have none if their keys are never forgotten."""
+    """These are the lifetimes of one task. The sources have none if their keys are never forgotten."""
 
     def __init__(self, stage: Stage, longest_duration: int, table: KeyTable, timers: Timers) -> None:
         self._stage, self._table, self._timers = stage, table, timers
@@ -82,84 +84,78 @@ class Lifetimes:
         self._mortal = len(self.by_name) == len(written)
         for lifetime in self.by_name.values():
             lifetime.state_columns.append(table.add_column(lifetime.seen))
-        self._deadlines = {
-            life: Deadlines(table, timers, life.seen.offset, life.duration, is_silent=True)
-            for life in self.by_name.values()
-        }
+            lifetime.deadlines = Deadlines(table, timers, lifetime.seen.offset, lifetime.duration, is_silent=True)
         self.pinned: list[SparseColumn | LogColumn] = []
-        """Groups: they are never forgotten, and keep their key for as long as they hold anything."""
-        self.spares: Callable[[int], bool] = lambda number: False
-        """Whether a key must not be forgotten just now, whatever FORGET AFTER says."""
+        """These columns hold groups, which are never forgotten and keep their key for as long as they hold anything."""
+        self.spares: Callable[[int], bool] = lambda slot: False
+        """This says whether the key in a slot must not be forgotten just now, whatever FORGET AFTER says."""
         self.drops_keys = stage.only_passes_on
 
     def of(self, stream: Stream | None) -> Lifetime | None:
+        """Returns the lifetime of the stream's state, or for None the sources'. State that never ends has None."""
         return self.by_name.get(self._name_of(stream))
 
     def arm(self, captures: Captures) -> None:
-        """Last, so that what else is due at the same time comes before the key goes."""
+        """Registers the timer handlers. Call it last, so that timers of the same time fire before the key goes."""
         self._captures, self._keepers = captures, self._find_keepers()
         for lifetime in self.by_name.values():
             lifetime.on_timer = partial(self._on_timer, lifetime)
             lifetime.kind = self._timers.add(lifetime)
-            self._deadlines[lifetime].arm(lifetime.kind)
+            lifetime.deadlines.arm(lifetime.kind)
             # Where lifetimes share variables, or one may dump another's history, the end of one concerns the others.
             shares = self._stage.spans or any(len(users) > 1 for users in lifetime.variables.values())
             if len(self.by_name) == 1 or not shares:
-                self._deadlines[lifetime].ring_by(end_if_plain, self._ending(lifetime))
-
-    def watch(self, lifetime: Lifetime) -> Deadlines:
-        return self._deadlines[lifetime]
+                lifetime.deadlines.fire_by(end_if_plain, self._ending(lifetime))
 
     def review(self, key: Key) -> None:
-        """To be called when something other than a record has changed a key, which may have been all that kept it."""
-        if self.by_name and (number := self._table.slot_of.get(key)) is not None:
-            for lifetime, deadline in self._overdue(number):
+        """Sets an overdue key's timers again. Call it when something other than a record may have unpinned the key."""
+        if self.by_name and (slot := self._table.slot_of.get(key)) is not None:
+            for lifetime, deadline in self._overdue(slot):
                 self._timers.set(deadline, key, lifetime.kind)
 
-    def review_in_turn(self, number: int, watermark: int) -> None:
-        """The same, for the end of a record's turn. That record may be of no concern to a lifetime that it has freed.
+    def review_in_turn(self, slot: int, watermark: int) -> None:
+        """Ends a key's overdue lifetimes at the end of a turn, whose record may have unpinned one that it isn't in.
 
-        A timer would wait for the clock to move, but not for that after a restart. The key itself stays, since the
-        record has just been seen.
+        A timer would wait for the watermark to move, but not after a restart. The key itself stays, since the record
+        has just been seen.
         """
-        for lifetime, _ in self._overdue(number):
-            self._on_timer(lifetime, number, watermark)
+        for lifetime, _ in self._overdue(slot):
+            self._on_timer(lifetime, slot, watermark)
 
     @property
     def shared_variables(self) -> set[StateColumn]:
-        """Those by which one root's record can free another root's lifetime."""
+        """Returns the variables by which one root's record can unpin another root's lifetime."""
         lives = [life for life in self.by_name.values() if self._stage.branches and not life.written]
         return {variable for life in lives for variable, users in life.variables.items() if len(users) > 1}
 
-    def release(self, number: int) -> None:
-        """Something of the key's has gone. If nothing is left, so does the key."""
-        if touch_if_kept.raw(self._keepers.address, number):
+    def release(self, slot: int) -> None:
+        """Removes the key if nothing keeps it any longer. Call it when some of the key's state has gone."""
+        if touch_if_kept.raw(self._keepers.address, slot):
             return
-        for lifetime in self.by_name.values() if len(self.by_name) > 1 else ():
-            self._clear(lifetime, number)  # An expiry can leave state behind after its lifetime is over.
-        self._table.remove(number)
+        if len(self.by_name) > 1:
+            for lifetime in self.by_name.values():
+                self._clear(lifetime, slot)  # An expiry can leave state behind after its lifetime is over.
+        self._table.remove(slot)
 
-    def release_all(self, numbers: Array) -> None:
-        falling = np.sort(numbers)[::-1].copy()
+    def release_all(self, slots: Array) -> None:
+        """Does what `release` does, for many keys."""
+        falling = np.sort(slots)[::-1].copy()
         if len(self.by_name) <= 1:
             remove_unless_kept(self._keepers, falling, len(falling))
             return
-        for number in falling.tolist():
-            self.release(number)
+        for slot in falling.tolist():
+            self.release(slot)
 
-    def _overdue(self, number: int) -> list[tuple[Lifetime, int]]:
-        deadlines = ((lifetime, lifetime.deadline(number)) for lifetime in self.by_name.values())
-        return [
-            (life, deadline) for life, deadline in deadlines if deadline is not None and deadline < self._timers.reached
-        ]
+    def _overdue(self, slot: int) -> list[tuple[Lifetime, int]]:
+        deadlines = ((lifetime, lifetime.deadline(slot)) for lifetime in self.by_name.values())
+        return [(lifetime, due) for lifetime, due in deadlines if due is not None and due < self._timers.reached]
 
     def _find_keepers(self) -> Keepers:
-        table, lives = self._table, self.by_name.values()
         return Keepers(
-            index=table.index,
-            sparse=table.sparse_values,
+            index=self._table.index,
+            sparse=self._table.sparse_values,
             is_mortal=self._mortal,
-            seen=Many([life.seen.offset for life in lives]),
+            seen=Many([lifetime.seen.offset for lifetime in self.by_name.values()]),
             pinning_logs=Many([column.offset for column in self.pinned if isinstance(column, LogColumn)]),
             pinning_sparse=Many([id(column.values) for column in self.pinned if isinstance(column, SparseColumn)]),
         )
@@ -173,38 +169,35 @@ class Lifetimes:
             pins_key=Many([word for column in pins_key for word in range(column.offset, column.offset + column.width)]),
         )
 
-    def _on_timer(self, lifetime: Lifetime, number: int, watermark: int) -> None:
-        if lifetime.keeps(number) or self.spares(number):
+    def _on_timer(self, lifetime: Lifetime, slot: int, watermark: int) -> None:
+        if lifetime.keeps(slot) or self.spares(slot):
             return  # Only a record can change that, or else something that has it reviewed.
         for farewell in lifetime.farewells:
-            farewell(number, watermark)
-        self._clear(lifetime, number)
-        self.release(number)
+            farewell(slot, watermark)
+        self._clear(lifetime, slot)
+        self.release(slot)
 
-    def _clear(self, lifetime: Lifetime, number: int) -> None:
+    def _clear(self, lifetime: Lifetime, slot: int) -> None:
         streams = self._stage.streams
-        time = min(self._table.latest[number] + lifetime.duration, TIME_MAX)
+        time = min(self._table.latest[slot] + lifetime.duration, TIME_MAX)
         if self._stage.branches:  # The latest time may be of a root that has nothing to do with this lifetime.
-            time = min(time, lifetime.deadline(number) or time)
+            time = min(time, lifetime.deadline(slot) or time)
         for rule in lifetime.rules:
-            rule.end(number, time=time, reason="the key was forgotten")
-        self._captures.flush(number, lambda capture: self.of(streams[capture.stream]) is lifetime, keep=False)
+            rule.end(slot, time=time, reason="the key was forgotten")
+        self._captures.flush(slot, lambda capture: self.of(streams[capture.stream]) is lifetime, keep=False)
         for column in lifetime.state_columns:
-            column.reset(number)
+            column.reset(slot)
         for variable, users in lifetime.variables.items():
-            if all(seen[number] is None for seen in users):
-                variable.reset(number)
+            if all(seen[slot] is None for seen in users):
+                variable.reset(slot)
 
     def _written(self) -> dict[str, int | None]:
-        """The plan's FORGET AFTER for each lifetime."""
+        """Returns the plan's FORGET AFTER for each lifetime, by name."""
         stage = self._stage
         if stage.only_passes_on:
             return {}
-        streams = [
-            *(stream for stream in stage.streams.values() if stream.lifetime is stream),
-            *stage.branches.values(),
-        ]
-        written = {self._name_of(stream): stream.forgets_after for stream in streams}
+        owners = [stream for stream in stage.streams.values() if stream.lifetime is stream]
+        written = {self._name_of(stream): stream.forgets_after for stream in (*owners, *stage.branches.values())}
         return written if stage.branches else written | {SOURCES: stage.forget_after}
 
     def _name_of(self, stream: Stream | None) -> str:

@@ -16,12 +16,12 @@ from tocsin.kernels.primitives import clear_bytes, copy_bytes, view, word_of
 
 
 class Log(Struct):
-    """All zeros is an empty one. A position counts all the entries that it has ever had."""
+    """This is a log's header, which is empty if it is all zeros. A position counts all entries that it has ever had."""
 
     data: Ints
     capacity: int
     base: int
-    """The position of the entry at the start of `data`."""
+    """This is the position of the entry at the start of `data`."""
     first: int
     end: int
     saved: int
@@ -45,7 +45,7 @@ def entry(log: Log, entries: Layout, position: int) -> Ints:
 
 
 def make_room(log: Log, entries: Layout, more: int) -> None:
-    """A third is kept spare, so that an entry is moved a few times at most."""
+    """Makes room for more entries at the end. A third is kept spare, so that an entry is moved a few times at most."""
     size, live = entries.width * 8, log.end - log.first
     if log.end + more - log.base <= log.capacity:
         return
@@ -57,7 +57,7 @@ def make_room(log: Log, entries: Layout, more: int) -> None:
 
 @kernel
 def append(log: Log, entries: Layout) -> Ints:
-    """Gives the new entry, which is cleared."""
+    """Adds a cleared entry at the end, and returns it."""
     if log.end - log.base == log.capacity:
         make_room(log, entries, 1)
     words = entry(log, entries, log.end)
@@ -68,7 +68,7 @@ def append(log: Log, entries: Layout) -> Ints:
 
 
 def insert(log: Log, entries: Layout, position: int) -> Ints:
-    """Gives a cleared entry at this position. Those from there on move back by one."""
+    """Adds a cleared entry at this position, and returns it. Those from there on move back by one."""
     words = append(log, entries)
     if position < log.end - 1:
         words, size = entry(log, entries, position), entries.width * 8
@@ -95,7 +95,7 @@ def drop_from(log: Log, entries: Layout, position: int) -> None:
 
 @kernel
 def start_over(log: Log, entries: Layout, position: int) -> None:
-    """Empties it and frees its memory. Its next entry will have this position."""
+    """Empties the log and frees its memory. Its next entry will have this position."""
     drop_from(log, entries, log.first)
     PyMem_Free(log.data)
     clear_bytes(log, LOG_WIDTH * 8)
@@ -112,7 +112,7 @@ def copy_log(log: Log, entries: Layout, copy: Log) -> None:
 
 @kernel
 def position_after(log: Log, entries: Layout, offset: int, value: int) -> int:
-    """Gives the position of the first entry whose word at the offset is above the value. Those words never fall."""
+    """Returns the position of the first entry whose word at the offset is above the value. Those words never fall."""
     low, high = log.first, log.end
     if low == high or entry(log, entries, high - 1)[offset] <= value:
         return high
@@ -124,7 +124,7 @@ def position_after(log: Log, entries: Layout, offset: int, value: int) -> int:
 
 @kernel
 def _extend(logs: Ints, count: int, entries: Layout, firsts: Ints, starts: Ints, sizes: Ints, places: Ints) -> None:
-    """Gives each log cleared entries from its start on, in place of those that it had there."""
+    """Puts cleared entries in each log from its start on, in place of those that it had there."""
     for n in range(count):
         log = view(Log, logs[n])
         if starts[n] <= firsts[n] or not log.first <= starts[n] <= log.end:
@@ -141,14 +141,14 @@ def _extend(logs: Ints, count: int, entries: Layout, firsts: Ints, starts: Ints,
 
 
 def extended(logs: Array, entries: Layout, firsts: Array, starts: Array, sizes: Array) -> Array:
-    """Makes room for saved entries in the logs at these addresses, and gives their places."""
+    """Makes room for saved entries in the logs at these addresses, and returns their places."""
     places = np.empty(sizes.sum(), np.int64)
     _extend(logs, len(logs), entries, firsts, starts, sizes, places)
     return places
 
 
 class Buffer:
-    """A log of its own, in which a program collects rows for Python to take as columns."""
+    """A buffer is a log outside any key's state, in which a program collects rows for Python to take as columns."""
 
     def __init__(self, fields: Sequence[StateField]) -> None:
         self.log, self.entries = Log(), Layout(fields)
@@ -161,6 +161,7 @@ class Buffer:
         self.entries.set_row(append(self.log, self.entries), row)
 
     def take(self) -> list[Column]:
+        """Returns the rows as a column for each field, and empties the buffer."""
         columns = self.entries.columns(self.log.places(self.entries, self.log.first, self.log.end))
         drop_before(self.log, self.entries, self.log.end)
         return list(columns.values())

@@ -1,4 +1,7 @@
-"""Columns as bytes, in parcels and in checkpoints. `docs/internals/formats.md` has the layout."""
+"""This module turns columns into bytes for shuffle batches and checkpoints.
+
+`docs/internals/formats.md` has the layout.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -18,7 +21,7 @@ _FEWEST_NARROWED = 64
 
 
 class _PackedValues(Sequence[Any]):
-    """A column that stays MessagePack for as long as it only waits, since objects take far more memory."""
+    """This column stays MessagePack until it is first read, since objects take far more memory."""
 
     def __init__(self, data: bytes, length: int) -> None:
         self._data, self._length = data, length
@@ -38,21 +41,25 @@ class _PackedValues(Sequence[Any]):
 
 
 def pack_column(column: Column) -> list[Any]:
-    """Gives a list for MessagePack. Whole numbers that lie close together are stored as distances from the least."""
+    """Returns a list for MessagePack. Whole numbers that lie close together are stored as distances from the least."""
     if isinstance(column, Texts):
         return [_TEXT, column.used.data, _bits(column.nulls), column.sizes.astype(_SIZE).data]
     if not isinstance(column, Numbers):
         return [_VALUES, pack_any(as_list(column))]
     values = np.ascontiguousarray(column.values)
     if values.dtype == np.int64 and len(values) >= _FEWEST_NARROWED:
-        spread = int(values.max()) - (least := int(values.min()))
+        least = int(values.min())
+        spread = int(values.max()) - least
         if narrow := next((kind for kind, room in _NARROW.items() if spread < room), None):
             return [narrow, (values - least).astype(narrow).data, _bits(column.nulls), least]
     return [values.dtype.str, values.data, _bits(column.nulls)]
 
 
 def unpack_column(length: int, kind: str, values: bytes, bits: bytes | None = None, more: Any = None) -> Column:
-    """Takes the number of values, and then the items of what `pack_column` gave. Kernels will trust its length."""
+    """Makes a column of `length` values from the items that `pack_column` returned.
+
+    Raises RunError if they have another length, since kernels will trust it.
+    """
     if kind == _VALUES:
         return _PackedValues(values, length)
     nulls = None if bits is None else np.unpackbits(np.frombuffer(bits, np.uint8), count=length).view(bool)

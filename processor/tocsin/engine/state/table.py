@@ -1,4 +1,4 @@
-"""The keys of one flow in one partition, with their cells."""
+"""A key table holds the keys of one task, with their state columns."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
@@ -13,7 +13,7 @@ from tocsin.engine.state import key_index
 from tocsin.engine.state.columns import SparseColumn, StateColumn
 from tocsin.engine.state.key_index import SIZE_BITS, SIZE_MASK, KeyIndex
 from tocsin.engine.state.removal import remove_key
-from tocsin.engine.state.typed_columns import SequenceColumn, WholeColumn, WordColumn
+from tocsin.engine.state.typed_columns import WholeColumn, WordColumn
 from tocsin.kernels import Many
 
 C = TypeVar("C", bound=StateColumn)
@@ -21,7 +21,11 @@ _FEWEST, _MARKS_A_WORD = 16, 63
 
 
 class KeyTable:
-    """Operators add their cells first. `seal` then fixes the width of a record, and keys can be added."""
+    """A key table gives each key a slot, by which the state columns hold its values.
+
+    Operators add their columns first. `seal` then fixes the width of a record, and keys can be added. A slot is valid
+    only until a key is removed. Whoever changes a key's state must `touch` it, or no checkpoint will write it.
+    """
 
     def __init__(self) -> None:
         self.state_columns: dict[str, StateColumn] = {}
@@ -29,7 +33,7 @@ class KeyTable:
         self.sparse: list[SparseColumn] = []
         self.width = 1
         self.removed: list[tuple[bytes, int]] = []
-        """The bytes and the notes of the saved keys that have gone since the last checkpoint."""
+        """These are the bytes and the notes of the saved keys that have gone since the last checkpoint."""
         self.index = KeyIndex(removed=self.removed, grow=self._grow, seed=hash("differs from one process to the next"))
         self.keys, self.slot_of = _Keys(self), _Slots(self)
         self._marks: list[tuple[int, int]] = []
@@ -45,11 +49,12 @@ class KeyTable:
         return column
 
     def reserve(self, words: int) -> int:
-        """Gives the offset of that many more words in each record."""
+        """Adds that many words to each record, and returns their offset."""
         self.width += words
         return self.width - words
 
     def new_mark(self) -> tuple[int, int]:
+        """Reserves one bit in each record, and returns the offset of its word, and the bit."""
         bit = len(self._marks) % _MARKS_A_WORD
         self._marks.append((self._marks[-1][0] if bit else self.reserve(1), 1 << bit))
         return self._marks[-1]
@@ -70,12 +75,17 @@ class KeyTable:
         return self.index.count
 
     @property
+    def saved_typed(self) -> list[WordColumn]:
+        """Returns the typed columns that checkpoints write."""
+        return [column for column in self.typed if column.is_saved]
+
+    @property
     def slots(self) -> Array:
         return np.arange(self.index.count)
 
     @property
     def matrix(self) -> Array:
-        """The records, one in each row. It is valid only until a key is added or the table is trimmed."""
+        """Returns a view of the records, one in each row. It is valid until a key is added or the table is trimmed."""
         return self.index.records[: self.index.count * self.width].reshape(-1, self.width)  # type: ignore[no-any-return]
 
     def keys_at(self, slots: Array) -> Keys:
@@ -83,17 +93,18 @@ class KeyTable:
         return Keys(*gathered(self.index.key_bytes, words >> SIZE_BITS, words & SIZE_MASK))
 
     def find_all(self, keys: Keys, adds: bool = False) -> Array:
-        """Gives -1 for a key that isn't there, unless it `adds` those."""
+        """Returns each key's slot. A key that isn't there is added if `adds` is set, and otherwise gets -1."""
         slots = np.empty(len(keys), np.int64)
         key_index.find_all(self.index, keys.offsets, keys.data, len(keys), adds, slots)
         return slots
 
     def values_of(self, slot: int) -> list[Any]:
+        """Returns the values of the key's fields."""
         key = self.keys[slot]
         return list(key) if isinstance(key, tuple) else [key]
 
     def add(self, key: Key, time: int = 0) -> int:
-        """Gives a key's slot, and marks it as changed. If the key is new, `time` is its latest."""
+        """Returns a key's slot, and marks it as changed. If the key is new, `time` is its latest."""
         count, data = self.index.count, encode_key(key)
         slot: int = key_index.find_bytes.raw(self.index.address, data, len(data), True)
         if slot == count:
@@ -101,26 +112,21 @@ class KeyTable:
         return self.touch(slot)
 
     def touch(self, slot: int) -> int:
-        """Marks a key as changed, and gives its slot back."""
+        """Marks a key as changed, and returns its slot."""
         key_index.touch.raw(self.index.address, slot)
         return slot
 
     def touch_all(self, slots: Array) -> None:
-        """No slot may be given twice."""
+        """Marks keys as changed. No slot may be given twice."""
         self.index.changes += len(slots) - int(np.count_nonzero(self.index.changed[slots]))
         self.index.changed[slots] = True
 
-    def unsave(self, column: WordColumn, slots: Array) -> None:
-        """Has the next checkpoint that writes these keys write all of the cell."""
-        if isinstance(column, SequenceColumn):
-            column.set_saved(slots, False)
-
     def remove(self, slot: int) -> None:
-        """The last key takes its slot."""
+        """Removes a key with all its state. The last key takes its slot."""
         remove_key.raw(self.index.address, self.sparse_values.address, slot)
 
     def trim(self) -> None:
-        """Gives back the memory of keys that have gone. No program may be running."""
+        """Frees the memory of keys that have gone. No program may be running."""
         index = self.index
         if index.count * 4 + _FEWEST < index.capacity:
             self._resize(index.count + _FEWEST)
@@ -132,7 +138,7 @@ class KeyTable:
         self._pack_keys()
 
     def take_over(self, old: "KeyTable") -> None:
-        """This one is sealed and empty. It gets the same slots, and the state of each cell that both have."""
+        """Takes another table's slots, and the state of each column that both have. This must be sealed and empty."""
         self.find_all(old.keys_at(old.slots), adds=True)
         count, self.index.changes = len(old), old.index.changes
         self.index.changed[:count], self.index.notes[:count] = old.index.changed[:count], old.index.notes[:count]
@@ -188,13 +194,13 @@ class KeyTable:
 
 
 def _resized(array: Array, length: int) -> Array:
-    """In place, which spares a copy of a large one. So no view of it may be in use."""
+    """Resizes the array in place, which spares a copy of a large one. So no view of it may be in use."""
     array.resize(length, refcheck=False)
     return array
 
 
 class _Keys(Sequence[Key]):
-    """The keys by slot."""
+    """This is a view of the keys by slot."""
 
     def __init__(self, table: KeyTable) -> None:
         self._table = table
@@ -205,14 +211,15 @@ class _Keys(Sequence[Key]):
     def __getitem__(self, slot: Any) -> Key:
         table = self._table
         word = table.words[slot * table.width]
-        return decode_key(table.index.key_bytes.data[(start := word >> SIZE_BITS) : start + (word & SIZE_MASK)])
+        start = word >> SIZE_BITS
+        return decode_key(table.index.key_bytes.data[start : start + (word & SIZE_MASK)])
 
     def __iter__(self) -> Iterator[Key]:
         return iter(self._table.keys_at(self._table.slots))
 
 
 class _Slots(Mapping[Key, int]):
-    """The slots by key."""
+    """This is a view of the slots by key."""
 
     def __init__(self, table: KeyTable) -> None:
         self._table, self._index = table, table.index.address
@@ -224,7 +231,8 @@ class _Slots(Mapping[Key, int]):
         return iter(self._table.keys)
 
     def get(self, key: Key, default: Any = None) -> Any:
-        slot = key_index.find_bytes.raw(self._index, data := encode_key(key), len(data), False)
+        data = encode_key(key)
+        slot = key_index.find_bytes.raw(self._index, data, len(data), False)
         return default if slot < 0 else slot
 
     def __getitem__(self, key: Key) -> int:

@@ -1,4 +1,4 @@
-"""The cells that lie in each key's record of words, where kernels work on them."""
+"""These state columns lie in each key's record of words, where kernels work on them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
@@ -19,23 +19,19 @@ from tocsin.kernels import Ints, Many, kernel
 if TYPE_CHECKING:
     from tocsin.engine.state.table import KeyTable
 
+_Fields = Sequence[StateField]
+_KeyParts = Mapping[str, int]
+"""This has the fields that aren't stored, each with the part of the key that it always equals."""
 _DATA, _BASE, _FIRST, _END, _SAVED = map(list(Log.layout).index, ("data", "base", "first", "end", "saved"))
 
 
 class WordColumn(StateColumn):
-    """It has a fixed set of fields for each key."""
+    """This column has a fixed set of fields for each key, which lie from `offset` on in the key's record."""
 
     about: Any = None
-    """What is saved along with its values, for whoever reads them without the plan."""
+    """This is saved along with the values, for whoever reads them without the plan."""
 
-    def __init__(
-        self,
-        name: str,
-        fields: Sequence[StateField],
-        pins_key: bool = False,
-        from_key: Mapping[str, int] | None = None,
-    ) -> None:
-        """`from_key` has the fields that aren't stored, each with the part of the key that it always equals."""
+    def __init__(self, name: str, fields: _Fields, pins_key: bool = False, from_key: _KeyParts | None = None) -> None:
         super().__init__(name, pins_key)
         self.fields, self._from_key = Layout(fields), dict(from_key or {})
         self._blank = tuple(field.initial for field in self.fields.fields)
@@ -65,14 +61,15 @@ class WordColumn(StateColumn):
         return self.row(slot) != self._blank
 
     def export(self, slots: Array, whole: bool) -> SavedColumns:
-        """Unless `whole`, a log's entries that the last checkpoint has are left out."""
+        """Returns these keys' values to save. Unless `whole`, entries that the last checkpoint has are left out."""
         return SavedColumns(len(slots), self.fields.columns(self.places(slots)), None, self._from_key, self.about)
 
     def restore(self, slots: Array, saved: SavedColumns, keys: Callable[[], Keys]) -> None:
+        """Loads what `export` returned into these slots."""
         self.fields.fill(self.places(slots), saved.with_key_parts(keys, self.fields).columns)
 
     def restore_missing(self, slots: Array) -> None:
-        """For keys whose saved state lacks this cell."""
+        """Sets up the keys whose saved state lacks this column. By default they get the initial values."""
         key_index.reset_all(self._table.index, slots, len(slots), self.parts)
 
     def saved_values(self, slots: Sequence[int]) -> list[Any]:
@@ -82,7 +79,10 @@ class WordColumn(StateColumn):
     def load_values(self, slots: Sequence[int], values: Sequence[Any]) -> None:
         some = np.array(slots, np.int64)
         self.restore(some, SavedColumns.of(values), lambda: self._table.keys_at(some))
-        self._table.unsave(self, some)
+        self.set_saved(some, False)
+
+    def set_saved(self, slots: Array, saved: bool) -> None:
+        """Notes that the checkpoints have all of these keys' entries, or none. Only a `SequenceColumn` has entries."""
 
     def take_over(self, old: Self) -> None:
         if self._signature == old._signature:
@@ -98,7 +98,7 @@ class WordColumn(StateColumn):
 
 
 class WholeColumn(WordColumn):
-    """One whole number or time for each key. It reads as a list by slot."""
+    """This column has one whole number or time for each key, and reads like a list by slot."""
 
     def __init__(self, name: str, initial: int | None = 0, pins_key: bool = False) -> None:
         super().__init__(name, [StateField("value", TIME if initial is None else BARE, initial)], pins_key)
@@ -115,27 +115,27 @@ class WholeColumn(WordColumn):
 
 
 class SequenceColumn(WordColumn):
-    """Besides its fields, it has a sequence of entries for each key, of which a checkpoint writes only the new ones."""
+    """This column has a sequence of entries for each key besides its fields. A checkpoint writes only the new ones.
+
+    A subclass says where the entries lie, and overrides `set_saved`.
+    """
 
     entries: Layout
 
     def spans(self, slots: Array) -> tuple[Array, Array, Array]:
-        """Gives the positions of each key's first entry, of its first unsaved one, and of its end."""
-        raise NotImplementedError
-
-    def set_saved(self, slots: Array, saved: bool) -> None:
-        """Notes that the checkpoints have all of these keys' entries, or none of them."""
+        """Returns the positions of each key's first entry, of its first unsaved one, and of its end."""
         raise NotImplementedError
 
     def _entry_places(self, slots: Array, starts: Array, sizes: Array) -> Array:
         raise NotImplementedError
 
     def _make_room(self, slots: Array, firsts: Array, starts: Array, sizes: Array) -> Array:
-        """Gives the places for saved entries."""
+        """Returns the places for saved entries."""
         raise NotImplementedError
 
     def export(self, slots: Array, whole: bool) -> SavedColumns:
-        saved, (firsts, starts, ends) = super().export(slots, whole), self.spans(slots)
+        saved = super().export(slots, whole)
+        firsts, starts, ends = self.spans(slots)
         starts = firsts if whole else starts
         saved.columns |= {FIRST: Numbers(firsts), START: Numbers(starts - firsts), SIZE: Numbers(ends - starts)}
         saved.entries = self.entries.columns(self._entry_places(slots, starts, ends - starts))
@@ -149,20 +149,22 @@ class SequenceColumn(WordColumn):
 
 
 class LogColumn(SequenceColumn):
-    """Its words are those of a log, and then its fields. Last come any `scratch` parts, which are not saved."""
+    """This column's words are a log's header, then its fields, and last any `scratch` part, which is not saved."""
 
     def __init__(
         self,
         name: str,
-        entries: Sequence[StateField],
-        fields: Sequence[StateField] = (),
+        entries: _Fields,
+        fields: _Fields = (),
         pins_key: bool = False,
-        from_key: Mapping[str, int] | None = None,
+        from_key: _KeyParts | None = None,
         scratch: Part | None = None,
     ) -> None:
         super().__init__(name, fields, pins_key, from_key)
         self.entries, self._scratch = Layout(entries), scratch
-        self.width += LOG_WIDTH + (0 if scratch is None else LOG_WIDTH if scratch.is_log else scratch.shape.width)
+        self.width += LOG_WIDTH
+        if scratch is not None:
+            self.width += LOG_WIDTH if scratch.is_log else scratch.shape.width
 
     def _parts(self) -> list[Part]:
         parts = [Part(offset=self.offset, shape=self.entries, is_log=True)]
@@ -173,7 +175,7 @@ class LogColumn(SequenceColumn):
         return parts
 
     def log(self, slot: int) -> Log:
-        """It is valid only until a key is added or removed."""
+        """Returns a view of the key's log, which is valid only until a key is added or removed."""
         return Log.at(self.place(slot))
 
     def places(self, slots: Array) -> Array:
@@ -204,7 +206,7 @@ class LogColumn(SequenceColumn):
 
 
 def places_in(arrays: Array, starts: Array, sizes: Array, width: int, length: int = 2**62) -> Array:
-    """Gives the places of some rows of each array, which wrap around after `length` rows."""
+    """Returns the places of some rows of each array, which wrap around after `length` rows."""
     places = np.empty(sizes.sum(), np.int64)
     _places_in(arrays, starts, sizes, len(arrays), width * 8, length, places)
     return places

@@ -1,4 +1,4 @@
-"""Reads version 1 of a flow's state, which has a record for each key, and further ones for chunks of its logs."""
+"""This module reads version 1 of a task's state, which has a record for each key, and more for chunks of its logs."""
 
 import math
 from array import array
@@ -7,26 +7,31 @@ from typing import Any
 
 from tocsin.columns import Key
 from tocsin.engine.state.blocks import ABOUT, ENTRIES, FIRST, KeyState
+from tocsin.engine.state.layout import StateField
 from tocsin.engine.state.records import Chunks, SavedTask
 from tocsin.language.model.expressions import Total, Window
 from tocsin.plugin import Field, Fold, Type
 from tocsin.schemas.msgpack import unpack
 
 _TIMED_SINCE = ("FIRST", "LAST")
-_NEXT_COLUMN, _FILLING = 0xFF, 0x100
-OldLog = tuple[int, list[Any], list[Any]]
-"""Its first position, its stamps and its items."""
+_NEXT_PLACE, _FILLING = 0xFF, 0x100
+_Wanted = Sequence[tuple[str, Sequence[Field], bool]]
+"""This has each column's id, its fields, and whether it is a run of them."""
 
 
 class OldKey:
-    def __init__(self, state_columns: KeyState, saved: SavedTask, key: Key) -> None:
-        self.state_columns, self._saved, self._key = state_columns, saved, key
+    """This reads one key's state in version 1."""
+
+    def __init__(self, key_state: KeyState, saved: SavedTask, key: Key) -> None:
+        self.state_columns, self._saved, self._key = key_state, saved, key
 
     def chunks(self, name: str) -> Chunks:
         return self._saved.chunks_of(self._key, name)
 
-    def log(self, name: str) -> OldLog:
-        (first, tail_start, tail), chunks = self.state_columns[name][:3], self.chunks(name)
+    def log(self, name: str) -> tuple[int, list[Any], list[Any]]:
+        """Returns a log's first position, its stamps and its items."""
+        first, tail_start, tail = self.state_columns[name][:3]
+        chunks = self.chunks(name)
         stamps, items = [], []
         for some_stamps, some_items in (*(chunks[start] for start in sorted(chunks)), tail):
             if isinstance(some_stamps, bytes):
@@ -39,7 +44,7 @@ class OldKey:
         return first, stamps[gone:], items[gone:]
 
     def window(self, window: Window) -> tuple[int, list[int], list[Any]] | None:
-        """Gives how many records a window of records has seen, and the stamp and the item of each value in it."""
+        """Returns how many records a window of records has seen, and the stamp and the item of each value in it."""
         if ring := self.state_columns.get(f"ring:{window.fingerprint}"):
             values = _ring_values(*ring)
             stamps = [stamp for stamp, value in enumerate(values, start=1) if value is not None]
@@ -51,13 +56,13 @@ class OldKey:
         return self.state_columns.get(f"filled:{window.fingerprint}", 0), stamps, items
 
 
-def upgraded(state_columns: KeyState, saved: SavedTask, key: Key, plan_columns: Mapping[str, object]) -> KeyState:
-    """Gives a key's cells in today's form.
+def upgraded(key_state: KeyState, saved: SavedTask, key: Key, plan_columns: Mapping[str, object]) -> KeyState:
+    """Returns a key's state in today's form.
 
-    A cell that can be read only by what knows the plan has a method `upgraded`, which takes the `OldKey`.
+    Where that takes knowledge of the plan, the state column has a method `upgraded`, which gets the `OldKey`.
     """
-    old, found = OldKey(state_columns, saved, key), KeyState()
-    for name, value in state_columns.items():
+    old, found = OldKey(key_state, saved, key), KeyState()
+    for name, value in key_state.items():
         match name.partition(":")[0]:
             case "latest" | "count" | "cursor":
                 found[name] = {"value": value}
@@ -76,19 +81,25 @@ def upgraded(state_columns: KeyState, saved: SavedTask, key: Key, plan_columns: 
     for column in plan_columns.values():
         found |= column.upgraded(old) if hasattr(column, "upgraded") else {}
     # The open dumps of a stream that the plan has lost still need its history.
-    for name in (name for name in state_columns if name.startswith("history:") and name not in found):
+    for name in (name for name in key_state if name.startswith("history:") and name not in found):
         found[name] = history(old, name)
     return found
 
 
 def saved_log(first: int, columns: Mapping[str, Sequence[Any]], **fields: Any) -> dict[str, Any]:
+    """Returns one key's saved value for a column with entries, in today's form."""
     return {FIRST: first, ENTRIES: dict(columns), **fields}
 
 
-def history(
-    old: OldKey, name: str, wanted: Sequence[tuple[str, Sequence[Field], bool]] | None = None
-) -> dict[str, Any]:
-    """`wanted` has each column's id, its fields, and whether it is a run of them. By default each field is one."""
+def item_columns(items: list[Any], fields: Sequence[StateField]) -> dict[str, list[Any]]:
+    """Returns a column for each field of an old log's items. An item with one field is a bare value."""
+    if len(fields) == 1:
+        return {fields[0].id: items}
+    return {field.id: [item[n] for item in items] for n, field in enumerate(fields)}
+
+
+def history(old: OldKey, name: str, wanted: _Wanted | None = None) -> dict[str, Any]:
+    """Returns a stream's history in today's form. Unless `wanted` says otherwise, each field becomes a column."""
     (first, stamps, records), described = old.log(name), old.state_columns[name][3]
     fields = fields_of(described)
     columns = {"stamp": stamps, "time": [record[0] for record in records], "index": [record[1] for record in records]}
@@ -101,10 +112,8 @@ def fields_of(described: Sequence[Any]) -> list[Field]:
     return [Field(name, Type[type], length, size) for name, type, length, size in described]
 
 
-def by_column(
-    records: Sequence[Sequence[Any]], fields: Sequence[Field], wanted: Sequence[tuple[str, Sequence[Field], bool]]
-) -> dict[str, list[Any]]:
-    """Takes records that have these fields, and gives the wanted columns of them."""
+def by_column(records: Sequence[Sequence[Any]], fields: Sequence[Field], wanted: _Wanted) -> dict[str, list[Any]]:
+    """Returns the wanted columns of records that have these fields."""
     places = {(field.name, field.type.widest, field.length): n for n, field in enumerate(fields)}
     columns = {}
     for id, own, is_run in wanted:
@@ -115,7 +124,7 @@ def by_column(
 
 
 def summary_of(total: Total, start: int, summary: Any) -> Any:
-    """Gives today's partial result for a period's total that has had values."""
+    """Returns today's partial result for a tumbling window's total that has had values."""
     fold = total.aggregate
     if total.name in _TIMED_SINCE:
         return start, summary
@@ -127,14 +136,11 @@ def summary_of(total: Total, start: int, summary: Any) -> Any:
 
 
 def _ring_values(state: int, data: bytes) -> list[float | None]:
-    """The oldest comes first. Cell 0 had a running sum, and from the next cell on, each had the sum up to the end."""
-    state_columns, next_column = [*array("d", data), 0.0], state & _NEXT_COLUMN
-    values = [
-        None
-        if state & _FILLING << n
-        else state_columns[n]
-        if n < next_column
-        else state_columns[n] - state_columns[n + 1]
-        for n in range(1, len(state_columns) - 1)
-    ]
-    return values[: next_column - 1] if state & _FILLING else values[next_column - 1 :] + values[: next_column - 1]
+    """Returns a ring's values, oldest first.
+
+    Place 0 had a running sum. From the next place to be written on, each had the sum from there to the end.
+    """
+    floats, next_place = [*array("d", data), 0.0], state & _NEXT_PLACE
+    numbers = [floats[n] if n < next_place else floats[n] - floats[n + 1] for n in range(1, len(floats) - 1)]
+    values = [None if state & _FILLING << n else number for n, number in enumerate(numbers, start=1)]
+    return values[: next_place - 1] if state & _FILLING else values[next_place - 1 :] + values[: next_place - 1]

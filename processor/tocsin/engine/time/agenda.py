@@ -1,7 +1,7 @@
-"""The part of a flow's timers that kernels run: queues of the deadlines that nearly every key has.
+"""The agenda is the part of a task's timers that kernels run: queues of the deadlines that nearly every key has.
 
-A queue's own kernel rings the usual ones, such as the end of a key that has no episode open. Every other deadline is
-handed over to the heap in `timers`. So is one that is due with an entry of that heap, which decides their order.
+A queue's own kernel fires the usual ones, such as the end of a key that has no episode open. Every other deadline is
+handed over to the heap in `timers.py`. So is one that is due with an entry of that heap, which decides their order.
 """
 
 from tocsin.engine.program.basics import invoke, packed
@@ -16,14 +16,14 @@ NO_SLOT = -1
 
 
 class Queue(Struct):
-    """The deadlines of one alarm that come next, in order. Each is a fixed duration after a time in a key's record."""
+    """A queue has one timer handler's next deadlines, in order. Each is `duration` after a time in a key's record."""
 
     offset: int
     duration: int
     next: int
-    """The earliest deadline that may be neither here nor in the heap."""
+    """This is the earliest deadline that may be neither here nor in the heap."""
     records: int
-    """How many have come since the queue was filled."""
+    """This counts the records that have come since the queue was filled."""
     deadlines: Ints
     key_offsets: Ints
     keys: Bytes
@@ -31,34 +31,36 @@ class Queue(Struct):
     end: int
     in_idle_time: int
     on_timer_code: int
-    """A kernel, or 0. It is given `alarm`, a slot and the present, and returns 0 to have the deadline handed over."""
+    """This is a kernel or 0. It gets `handler`, a slot and the present, and returns 0 to hand the deadline over."""
     handler: int
     is_silent: int
-    """Whether that kernel gives no output, so that the order in which it takes the keys can't be told."""
+    """This says whether that kernel has no output, so that the order in which it takes the keys doesn't matter."""
     hand_over: Object
-    """It is called with a deadline and a slot."""
+    """This is called with a deadline and a slot, and sets a timer in the heap."""
 
 
 class Agenda(Struct):
+    """This is the part of `Timers` that kernels read and write."""
+
     queued: int
     """No queue has an earlier deadline."""
     until: int
-    """The heap's next deadline, past which no queue may run."""
+    """This is the heap's next deadline, past which no queue may run."""
     limit: int
-    """Whatever the clock says, the alarms that wait for it get no further than this."""
+    """This is the watermark hold. The timers that wait for the watermark get no further, wherever that is."""
     watermark: int
-    """The clock that timers are being run for."""
+    """This is the watermark that timers are being run for."""
     reached: int
-    """How far the alarms that wait for it are being run."""
+    """This is how far the timers that wait for the watermark are being run."""
     fired: int
-    """How many have rung, so that a caller can tell whether time has changed anything."""
+    """This counts the timers that have fired, so that a caller can tell whether time has changed anything."""
     is_held: int
-    """Whether nothing may ring. A paused flow leaves its queues alone, and a closing one drops what falls due."""
+    """While this is set nothing fires. A paused task leaves its queues alone, and a closing one drops what is due."""
     firing_slot: int
-    """The slot of the key that a kernel is ringing for, or NO_SLOT."""
+    """This is the slot of the key whose timer a kernel is firing, or NO_SLOT."""
     index: KeyIndex
     queues: Many[Queue]
-    """The silent ones come first."""
+    """The silent queues come first."""
 
 
 def is_due(agenda: Agenda, watermark: int) -> bool:
@@ -66,7 +68,7 @@ def is_due(agenda: Agenda, watermark: int) -> bool:
 
 
 def catch_up(agenda: Agenda, before: int, watermark: int) -> bool:
-    """Runs the queues as the clock moves on. Returns False if the heap has to be run too."""
+    """Runs the queues as the watermark moves on. Returns False if the heap has to be run too."""
     if agenda.is_held or watermark > agenda.until:
         return False
     agenda.watermark, agenda.reached = watermark, min(watermark, agenda.limit)
@@ -76,7 +78,7 @@ def catch_up(agenda: Agenda, before: int, watermark: int) -> bool:
 
 @kernel
 def run_queues(agenda: Agenda, before: int, present: int) -> None:
-    """`before` is where the flow's clock stood, since nothing happens earlier than that."""
+    """Takes the queued deadlines that are due, in order. Nothing happens earlier than `before`, the old watermark."""
     while not PyErr_Occurred():
         chosen, deadline, is_tied, earliest = -1, NEVER, False, NEVER
         for n in range(len(agenda.queues)):
@@ -102,9 +104,9 @@ def _take_head(agenda: Agenda, queue: Queue, before: int, may_fire: bool) -> Non
         return
     if may_fire and deadline == queued and queue.on_timer_code and _is_first(agenda, slot, deadline):
         agenda.firing_slot = slot
-        has_rung = call(queue.on_timer_code, queue.handler, slot, max(deadline + 1, before))
-        agenda.firing_slot, agenda.fired = NO_SLOT, agenda.fired + has_rung
-        if has_rung:
+        has_fired = call(queue.on_timer_code, queue.handler, slot, max(deadline + 1, before))
+        agenda.firing_slot, agenda.fired = NO_SLOT, agenda.fired + has_fired
+        if has_fired:
             return
     Py_DecRef(invoke(queue.hand_over, packed((boxed(max(deadline, queued), False, BARE), boxed(slot, False, BARE)))))
 

@@ -1,4 +1,4 @@
-"""Deadlines on the partition's clock."""
+"""This module has a task's timers, which fire as event time passes their deadlines."""
 
 import heapq
 import math
@@ -13,45 +13,43 @@ from tocsin.engine.time.bounds import END_OF_TIME, NO_WATERMARK
 from tocsin.kernels import Many
 
 _SHARED = 2**30
-"""Past the rank of any key."""
+"""This is the rank of a timer that many keys share. It is above the rank of any key."""
 
 _Entry = tuple[int, int, Key, Any]
-
-
-class Resumable(Protocol):
-    def resume(self) -> None: ...
+"""A heap's entry is a deadline, a rank, a key and a kind. A shared timer has a serial number and a callback instead."""
 
 
 class TimerHandler(Protocol):
-    """One kind of deadline, of which each key has at most one."""
+    """A timer handler owns one kind of deadline, of which each key has at most one."""
 
-    def deadline(self, number: int) -> int | None: ...
+    def deadline(self, slot: int) -> int | None:
+        """Returns the key's deadline as its state has it now, or None if it has none."""
 
     def waiting(self) -> Iterable[int]:
-        """Gives the slots of the keys that may have one."""
+        """Returns the slots of the keys that may have a deadline. It is asked after a restore."""
 
-    def on_timer(self, number: int, present: int) -> None:
-        """`present` is the first time that is past the deadline. It sets its next deadline itself."""
+    def on_timer(self, slot: int, present: int) -> None:
+        """Handles a deadline that has passed, and sets the next, if any. `present` is the first time past it."""
 
 
 def key_order(key: Key) -> tuple[int, Key]:
-    """The keys of a ROLLUP end in NULLs, which can't be compared with values."""
+    """Returns what to sort a key by. The keys of a ROLLUP end in NULLs, which can't be compared with values."""
     return key.count(None) if type(key) is tuple else key is None, key
 
 
 def in_key_order(keys: Collection[Any]) -> list[Key]:
-    """Spares the calls of `key_order`, where no key has a NULL."""
+    """Returns the keys sorted by `key_order`, which it doesn't need to call if no key has a NULL."""
     parts = chain.from_iterable(keys) if type(next(iter(keys), None)) is tuple else keys
     return sorted(keys, key=key_order if None in parts else None)
 
 
 class Timers(Agenda):
-    """A record moves a deadline later without touching its entry.
+    """These timers are lazy: a record moves a deadline later without touching its entry in the heap.
 
-    When the entry comes up, the true deadline is found in the key's state and set again, so a record
-    costs no timer work. Alarms that are due together ring in the order in which they were added.
+    When the entry comes up, the true deadline is found in the key's state and set again, so a record costs no timer
+    work. One key's timers that are due together fire in the order in which their handlers were added.
 
-    Some alarms ring in idle time too. All that would close, end or forget something waits for the clock.
+    Some timers fire in idle time too. All that would close, end or forget something wait for the watermark.
     """
 
     def __init__(self) -> None:
@@ -59,10 +57,10 @@ class Timers(Agenda):
         self.firing_slot = NO_SLOT
         self.queues = Many[Queue]([])
         self.handlers: list[TimerHandler] = []
-        self.swept: dict[int, Resumable] = {}
-        """By kind, what sets the timers of the alarms whose deadlines every record moves."""
+        self.swept: dict[int, Callable[[], None]] = {}
+        """For each kind whose deadlines a `Deadlines` watches, this has the function that starts a sweep."""
         self._heaps: tuple[list[_Entry], list[_Entry]] = [], []
-        """For those that wait for the clock, and for those that ring in idle time."""
+        """The first heap is for timers that wait for the watermark, and the second for those that fire in idle time."""
         self._in_idle_time: list[bool] = []
         self._shared_ones = count()
         self._entered: list[dict[Key, int]] = []
@@ -71,7 +69,7 @@ class Timers(Agenda):
         return sum(map(len, self._heaps)) + sum(queue.end - queue.head for queue in self.queues)
 
     def add(self, handler: TimerHandler, in_idle_time: bool = False) -> int:
-        """Gives its kind."""
+        """Registers a handler, and returns its kind, which is the number that `set` takes."""
         self.handlers.append(handler)
         self._in_idle_time.append(in_idle_time)
         self._entered.append({})
@@ -82,34 +80,31 @@ class Timers(Agenda):
         self.queues = Many(sorted([*self.queues, queue], key=lambda each: not each.is_silent))
 
     def set(self, deadline: int, key: Key, kind: int) -> None:
-        """Does nothing where there is an entry already that is no later."""
+        """Sets a key's timer of this kind, unless it has one already that is no later."""
         if deadline < self._entered[kind].get(key, math.inf):
             self._entered[kind][key] = deadline
             self._push((deadline, *key_order(key), kind), self._in_idle_time[kind])
 
     def set_shared(self, deadline: int, on_timer: Callable[[], None], in_idle_time: bool = False) -> None:
-        """For a deadline that many keys have. It rings after those of single keys that are due with it."""
+        """Sets one timer for a deadline that many keys have. It fires after single keys' timers of the same time."""
         self._push((deadline, _SHARED, next(self._shared_ones), on_timer), in_idle_time)
-
-    def set_sweep(self, deadline: int, kind: int, sweep: Callable[[], None]) -> None:
-        self.set_shared(deadline, sweep, self._in_idle_time[kind])
 
     def resume(self, keys: Sequence[Key]) -> None:
         """Sets the timers of keys that have got their state from elsewhere. `keys` has them by slot."""
         for kind, handler in enumerate(self.handlers):
             if kind in self.swept:
-                self.swept[kind].resume()
+                self.swept[kind]()
                 continue
             for slot in handler.waiting():
                 if (deadline := handler.deadline(slot)) is not None:
                     self.set(deadline, keys[slot], kind)
 
     def take_due(
-        self, before: int, watermark: int, present: int, numbers: Mapping[Key, int]
+        self, before: int, watermark: int, present: int, slot_of: Mapping[Key, int]
     ) -> Iterator[tuple[TimerHandler, int, int]]:
-        """Gives each alarm that is due, with its key's number and its deadline, for the caller to ring at once.
+        """Yields each timer that is due as a handler, a slot and a deadline. The caller must fire it at once.
 
-        Shared entries are rung here, and so is what the queues' kernels take. `before` is where the clock stood.
+        This fires the shared timers itself, and those that the queues' kernels take. `before` is the old watermark.
         """
         self.watermark = watermark
         self.reached = min(watermark, self.limit)
@@ -128,16 +123,16 @@ class Timers(Agenda):
             if rank == _SHARED:
                 self.fired += 1
                 kind()
-            elif self._take_entry(entered, key, kind) and (number := numbers.get(key)) is not None:
-                deadline = self.handlers[kind].deadline(number)
+            elif self._take_entry(entered, key, kind) and (slot := slot_of.get(key)) is not None:
+                deadline = self.handlers[kind].deadline(slot)
                 if deadline is not None and deadline > entered:
                     self.set(deadline, key, kind)
                 elif deadline is not None:
                     self.fired += 1
-                    yield self.handlers[kind], number, entered
+                    yield self.handlers[kind], slot, entered
 
     def trim(self) -> None:
-        """Gives back the memory of the queues that have run out."""
+        """Returns back the memory of the queues that have run out."""
         for queue in self.queues:
             if queue.head == queue.end:
                 queue.deadlines = queue.key_offsets = queue.keys = None
@@ -148,7 +143,7 @@ class Timers(Agenda):
             self.until = entry[0]
 
     def _next_heap(self, present: int) -> list[_Entry] | None:
-        """Gives the heap whose first entry is to ring next, unless neither has one that is due."""
+        """Returns the heap whose first entry is to fire next, or None if neither has one that is due."""
         by_watermark, by_present = self._heaps
         heap = by_watermark if by_watermark and by_watermark[0][0] < self.reached else None
         if by_present and by_present[0][0] < present and (heap is None or by_present[0] < heap[0]):
@@ -156,7 +151,7 @@ class Timers(Agenda):
         return heap
 
     def _take_entry(self, deadline: int, key: Key, kind: int) -> bool:
-        """False for one that an earlier entry has replaced."""
+        """Forgets an entry that has left the heap. Returns False if an earlier entry had replaced it."""
         if (entered := self._entered[kind]).get(key) != deadline:
             return False
         del entered[key]

@@ -1,7 +1,7 @@
-"""Windows of a `Fold`. A record costs constant time, and nothing is ever subtracted, so nothing lingers.
+"""These are the windows of a `Fold`. A record costs constant time, and nothing is subtracted, so no error lingers.
 
-It is a two-stack fold over strides of entries. Each whole stride before the *split* has the partial result from there
-to the split, so dropping the oldest is free. Each one after it has the result from the split to there, so inserting a
+A window is a two-stack fold over strides of entries. Each whole stride before the *split* has the partial result
+up to it, so dropping the oldest is free. Each one after it has the result from the split to there, so inserting a
 value costs about as much as it is out of order. The ragged ends are folded afresh. Where the split lies decides how
 floats round, so it is saved. The partial results follow from it, and are not.
 """
@@ -9,21 +9,14 @@ floats round, so it is saved. The partial results follow from it, and are not.
 from tocsin.engine.expressions.planner import Expressions, kind_of_value
 from tocsin.engine.outputs import Count
 from tocsin.engine.program.basics import invoke, packed
-from tocsin.engine.program.program import Value
 from tocsin.engine.program.steps import python_step
 from tocsin.engine.program.values import BARE, NULL_WORD, TIME, Register, assign, boxed, kind_of, write
 from tocsin.engine.state.key_index import Cursor, Part
 from tocsin.engine.state.layout import StateField
 from tocsin.engine.state.logs import LOG_WIDTH, Log, append, drop_before, drop_from, entry
 from tocsin.engine.windows.folds import Folder, add_items, boxed_item, finish_total, merge
-from tocsin.engine.windows.logged_windows import (
-    LoggedWindow,
-    Sliding,
-    first_after,
-    is_filling,
-    put_in_order,
-    stamp_and_horizon,
-)
+from tocsin.engine.windows.logged import LoggedWindow, Sliding, first_after, is_filling, put_in_order, stamp_and_horizon
+from tocsin.engine.windows.sliding import WindowInput
 from tocsin.guards.failures import FAILED, GuardedFold
 from tocsin.kernels import Ints, Many, Object, Struct
 from tocsin.kernels.cpython import Py_DecRef, PyObject_IsTrue
@@ -40,15 +33,15 @@ class _Folding(Struct):
     folder: Folder
     stride_bits: int
     strides: int
-    """The offset, within the cell, of the log of the strides' partial results."""
+    """This is the offset, within the column, of the log of the strides' partial results."""
     takes_null: int
     has_baseline: int
     screen: Object
-    """For another package's fold: it is given an item, and the newest before it if any, and says whether to take it."""
+    """For another package's fold, this gets an item and the newest before it, if any, and says whether to take it."""
 
 
 class FoldWindow(LoggedWindow):
-    """A fold with a baseline also keeps the latest item that has left."""
+    """This column keeps a window's items, and its split. For a fold with a baseline it keeps the last item to leave."""
 
     def __init__(self, window: Window, fold: Fold) -> None:
         self._fold, self._kind = fold, kind_of_value(window.operands[0])
@@ -57,18 +50,10 @@ class FoldWindow(LoggedWindow):
             fields += StateField("baseline time", TIME), StateField("baseline", folder.value_kind)
         super().__init__(window, folder.item_fields, fields, Part(shape=folder.partials, is_log=True))
 
-    def add_step(
-        self,
-        expressions: Expressions,
-        cursor: Cursor,
-        value: Value | None,
-        time: Value,
-        now: Value,
-        too_old: list[Count],
-    ) -> Register:
+    def add_step(self, expressions: Expressions, given: WindowInput) -> Register:
         fold = self._fold
         folding = _Folding(
-            sliding=self.sliding(too_old),
+            sliding=self.sliding(given.too_old),
             folder=Folder(fold, self._kind, expressions.no_results),
             stride_bits=_COMPILED_STRIDE_BITS if fold.compiled else 0,
             strides=self.width - LOG_WIDTH,
@@ -76,8 +61,8 @@ class FoldWindow(LoggedWindow):
             has_baseline=bool(fold.baseline),
             screen=self._screen if isinstance(fold, GuardedFold) else None,
         )
-        kind, taken = kind_of(self.window.type), [value] if value else []
-        return expressions.program.result(kind, _slide, cursor, folding, taken, time, now)
+        kind = kind_of(self.window.type)
+        return expressions.program.result(kind, _slide, given.cursor, folding, given.taken, given.time, given.now)
 
     def _screen(self, item: object, *newest: object) -> bool:
         assert isinstance(self._fold, GuardedFold) and self._fold.lift

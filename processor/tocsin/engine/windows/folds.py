@@ -1,4 +1,4 @@
-"""Gives kernels one way to work with any `Fold`: compiled, if it allows that, and else by calls of its Python code.
+"""This module lets kernels work with any `Fold`: compiled, if it allows that, and else by calls of its Python code.
 
 A partial result is stored as its number of values, and then either its numbers or one object. All zeros is empty.
 """
@@ -6,6 +6,7 @@ A partial result is stored as its number of values, and then either its numbers 
 import math
 from collections.abc import Callable
 from functools import cache
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -21,16 +22,20 @@ from tocsin.kernels.cpython import Py_DecRef
 from tocsin.kernels.primitives import call, load_like, none, store_all, word_of
 from tocsin.plugin import Aggregate, Fold, Operands, Over, Type
 
+_Code = Callable[..., Any]
+_Compiled = tuple[tuple[Kernel[..., int], ...], list[int]]
+"""These are a fold's kernels to add, merge and finish, and the kinds of the numbers in its partial result."""
+
 
 class Folder(Struct):
-    """An item is a value, after its time if the fold is timed."""
+    """A folder has one fold's code, and room for a result. An *item* is a value, after its time in a timed fold."""
 
     add_code: int
     merge_code: int
     finish_code: int
     partials: Layout
     total: Ints
-    """Room for one partial result."""
+    """This is room for one partial result."""
     empty: Register
     no_results: Ints
     value_kind: int
@@ -39,7 +44,7 @@ class Folder(Struct):
     combine: Object
     finish: Object
     failed: Object
-    """If adding a value gives this, the partial result stays as it was."""
+    """If adding a value returns this, the partial result stays as it was."""
 
     def __init__(self, fold: Fold, kind: int, no_results: Count, skips_failures: bool = False) -> None:
         kernels, kinds = _compiled(fold, kind) if fold.compiled else ((_add, _merge, _finish), [OBJECT])
@@ -47,7 +52,7 @@ class Folder(Struct):
         self.partials = Layout([StateField("count"), *(StateField(str(n), kind) for n, kind in enumerate(kinds))])
         self.total, self.empty = np.zeros(self.partials.width, np.int64), Register.of(kind_of(fold.type), fold.empty)
         self.has_tuples = len(kinds) > 1
-        """Whether Python has a partial result's numbers as a tuple."""
+        """This says whether Python has a partial result's numbers as a tuple."""
         self.no_results, self.timed = no_results.address, fold.timed
         self.value_kind = BARE if kind == WHOLE and not fold.looks_back else kind
         self.lift, self.combine, self.finish = fold.lift, fold.combine, fold.finish
@@ -65,7 +70,7 @@ def add_items(folder: Folder, partial: Ints, items: Ints, stride: int, count: in
 
 
 def add_ring(folder: Folder, partial: Ints, items: Ints, stride: int, count: int, oldest: int) -> None:
-    """The same for items that begin at the place `oldest`, and wrap around."""
+    """Adds items as `add_items` does, but they begin at the place `oldest`, and wrap around."""
     call(folder.add_code, folder, partial, items, stride, count, oldest)
 
 
@@ -78,7 +83,7 @@ def merge(folder: Folder, partial: Ints, newer: Ints) -> None:
 
 
 def finish_total(folder: Folder, result: Register) -> None:
-    """Gives the result of the folder's own partial result, and empties that."""
+    """Sets the register to the result of the folder's own partial result, and empties that."""
     if folder.total[0]:
         call(folder.finish_code, folder, folder.total, result)
     else:
@@ -137,22 +142,13 @@ def _the_total(total: Any, count: int) -> Any:
     return total
 
 
-def _compiled(fold: Fold, kind: int) -> tuple[tuple[Kernel[..., int], ...], list[int]]:
-    """Gives its kernels, and the kinds of the numbers in a partial result."""
-    return _kernels(
-        fold.lift or _itself, fold.combine, fold.finish or _the_total, kind == FLOAT, fold.timed, fold.looks_back
-    )
+def _compiled(fold: Fold, kind: int) -> _Compiled:
+    lift, finish = fold.lift or _itself, fold.finish or _the_total
+    return _kernels(lift, fold.combine, finish, kind == FLOAT, fold.timed, fold.looks_back)
 
 
 @cache
-def _kernels(
-    lift: Callable[..., Any],
-    combine: Callable[..., Any],
-    finish: Callable[..., Any],
-    of_floats: bool,
-    timed: bool,
-    takes_null: bool,
-) -> tuple[tuple[Kernel[..., int], ...], list[int]]:
+def _kernels(lift: _Code, combine: _Code, finish: _Code, of_floats: bool, timed: bool, takes_null: bool) -> _Compiled:
     value = 1.0 if of_floats else 1
     item = (1, value) if timed else value
     example = lift(item)
@@ -192,11 +188,10 @@ def _kernels(
 
 def declare_kernels(aggregate: Aggregate) -> None:
     """Makes the kernels that the aggregate may need, so that they can be compiled ahead of any plan."""
-    for type in (Type.DOUBLE, Type.BIGINT, Type.TIMESTAMP):
-        for over in Over:
-            try:
-                fold = aggregate.bind(Operands(type, over=over))
-            except TypeError:
-                continue
-            if isinstance(fold, Fold) and fold.compiled:
-                _compiled(fold, kind_of(type))
+    for type, over in product((Type.DOUBLE, Type.BIGINT, Type.TIMESTAMP), Over):
+        try:
+            fold = aggregate.bind(Operands(type, over=over))
+        except TypeError:
+            continue
+        if isinstance(fold, Fold) and fold.compiled:
+            _compiled(fold, kind_of(type))

@@ -1,11 +1,11 @@
-"""Short windows of records on floats, the commonest kind. They lie in the key's record, and are folded afresh."""
+"""Rings are short windows of records on floats, the commonest kind. They lie in the key's record, and are folded
+afresh.
+"""
 
 import numpy as np
 
 from tocsin.columns.flat import Array
 from tocsin.engine.expressions.planner import Expressions, kind_of_value
-from tocsin.engine.outputs import Count
-from tocsin.engine.program.program import Value
 from tocsin.engine.program.steps import step
 from tocsin.engine.program.values import FLOAT, Register, kind_of, put, write
 from tocsin.engine.state.blocks import KeyState
@@ -14,7 +14,7 @@ from tocsin.engine.state.layout import Layout, StateField
 from tocsin.engine.state.typed_columns import places_in
 from tocsin.engine.state.version1 import OldKey, saved_log
 from tocsin.engine.windows.folds import Folder, add_ring, finish_total
-from tocsin.engine.windows.sliding import WindowColumn
+from tocsin.engine.windows.sliding import WindowColumn, WindowInput
 from tocsin.kernels import Many
 from tocsin.language.model.expressions import Window
 from tocsin.plugin import Fold
@@ -25,16 +25,14 @@ _UNSAVED = (1 << _UNSAVED_BITS) - 1
 
 
 def fits_ring(window: Window) -> bool:
+    """Says whether the window can be kept as a ring."""
     fold, is_short = window.aggregate, not window.timed and window.reach <= MAX_WIDTH
-    return is_short and isinstance(fold, Fold) and fold.compiled and not fold.timed and _has_floats(window)
-
-
-def _has_floats(window: Window) -> bool:
-    return kind_of_value(window.operands[0]) == FLOAT
+    is_plain = isinstance(fold, Fold) and fold.compiled and not fold.timed
+    return is_short and is_plain and kind_of_value(window.operands[0]) == FLOAT
 
 
 class RingColumn(WindowColumn):
-    """Its first word counts the key's records and, in its low bits, those of them that are yet to be saved."""
+    """This column's first word counts the key's records and, in its low bits, the unsaved ones. The ring follows."""
 
     def __init__(self, window: Window) -> None:
         super().__init__(f"ring:{window.fingerprint}", [], pins_key=True)
@@ -43,21 +41,11 @@ class RingColumn(WindowColumn):
     def _parts(self) -> list[Part]:
         return [Part(offset=self.offset, shape=Layout([StateField(str(n)) for n in range(self.width)]))]
 
-    def add_step(
-        self,
-        expressions: Expressions,
-        cursor: Cursor,
-        value: Value | None,
-        time: Value,
-        now: Value,
-        too_old: list[Count],
-    ) -> Register:
+    def add_step(self, expressions: Expressions, given: WindowInput) -> Register:
         window, program = self.window, expressions.program
         assert isinstance(window.aggregate, Fold)
         folder = Folder(window.aggregate, FLOAT, expressions.no_results)
-        return program.result(
-            kind_of(window.type), _turn, cursor, self.offset, window.reach, folder, [value] if value else []
-        )
+        return program.result(kind_of(window.type), _turn, given.cursor, self.offset, window.reach, folder, given.taken)
 
     def is_used(self, slot: int) -> bool:
         return bool(self._table.words[slot * self._table.width + self.offset])
@@ -90,15 +78,15 @@ class RingColumn(WindowColumn):
 
 @step
 def _turn(cursor: Cursor, offset: int, width: int, folder: Folder, taken: Many[Register], result: Register) -> None:
-    header, state_columns = cursor.record + offset, cursor.record + offset + 1
+    header, values = cursor.record + offset, cursor.record + offset + 1
     count = header[0] >> _UNSAVED_BITS
     oldest = count % width
     if len(taken):
-        write(state_columns + oldest, FLOAT, taken[0].word, taken[0].null)
+        write(values + oldest, FLOAT, taken[0].word, taken[0].null)
         count, oldest = count + 1, oldest + 1
         header[0] = count << _UNSAVED_BITS | min((header[0] & _UNSAVED) + 1, _UNSAVED)
     if count < width:
         put(result, 0, True)
         return
-    add_ring(folder, folder.total, state_columns, 1, width, oldest)
+    add_ring(folder, folder.total, values, 1, width, oldest)
     finish_total(folder, result)

@@ -1,8 +1,8 @@
-"""What all sliding windows share: their place in a pipeline, and copies on which a rule can try values."""
+"""This module has what all sliding windows share: their place in a pipeline, and copies for a rule to try values on."""
 
 from abc import abstractmethod
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,38 +23,46 @@ from tocsin.language.model.expressions import Window
 from tocsin.plugin import Fold
 
 
+class WindowInput(NamedTuple):
+    """These are the operands of a window's step."""
+
+    cursor: Cursor
+    taken: list[Value]
+    """This has the record's value, or nothing if the window is only to be read."""
+    time: Value
+    now: Value
+    """This is the key's latest time, at which a time window ends."""
+    too_old: list[Count]
+    """Each of these counts the records that are older than the whole window."""
+
+
 class WindowColumn(SequenceColumn):
-    """One window of all keys."""
+    """This state column holds one window for all keys."""
 
     window: Window
     latest: WholeColumn
-    """The key's latest time, as the window's stream has it."""
+    """This is the key's latest time, as the window's stream has it."""
 
     @abstractmethod
-    def add_step(
-        self,
-        expressions: Expressions,
-        cursor: Cursor,
-        value: Value | None,
-        time: Value,
-        now: Value,
-        too_old: list[Count],
-    ) -> Register:
-        """Adds the step that takes in a record's value and gives the aggregate. With no value, it only gives that."""
+    def add_step(self, expressions: Expressions, given: WindowInput) -> Register:
+        """Adds the step that takes in the record's value, if there is one, and returns the aggregate's register."""
 
-    def aggregate(self, expressions: Expressions, *operands: Any) -> Value:
-        """Takes the same as `add_step`."""
-        return expressions.fitted(self.add_step(expressions, *operands), self.window.type)
+    def aggregate(self, expressions: Expressions, given: WindowInput) -> Value:
+        """Adds the window's step, and returns its result fitted to the window's type."""
+        return expressions.fitted(self.add_step(expressions, given), self.window.type)
 
     @cached_property
     def on_copies(self) -> tuple[Cursor, Function, Function]:
-        """The functions that take a value in and that only read. Each is given a value, a time and the latest time."""
+        """Returns a cursor for a copy, a function that takes a value in, and one that only reads.
+
+        Each function gets a tuple of a value, its time and the key's latest time.
+        """
         cursor, functions = Cursor(), []
         for takes in (True, False):
             program, argument = Program(), Register.of(OBJECT)
             value = Lazy(kind_of_value(self.window.operands[0]), basics.item, argument, 0)
             time, now = (Lazy(BARE, basics.item, argument, place) for place in (1, 2))
-            result = self.aggregate(Expressions(program), cursor, value if takes else None, time, now, [])
+            result = self.aggregate(Expressions(program), WindowInput(cursor, [value] if takes else [], time, now, []))
             functions.append(Function(program, program.chain, argument, program.fetch(result)))
         return cursor, functions[0], functions[1]
 
@@ -64,7 +72,7 @@ class WindowColumn(SequenceColumn):
 
 
 class WindowCopy:
-    """A copy of one key's window. Whatever is done to it leaves no trace."""
+    """This is a copy of one key's window. Whatever is done to it leaves no trace."""
 
     def __init__(self, column: WindowColumn, slot: int) -> None:
         self._column, self._window, self._latest = column, column.window, column.latest[slot]
@@ -72,14 +80,15 @@ class WindowCopy:
         _copy(column.place(slot) - column.offset * 8, column.saved_parts, self._record)
 
     def push(self, time: int, value: Any) -> Any:
-        """Takes a record in, as the window itself would."""
+        """Takes a record in, as the window itself would, and returns the aggregate."""
         cursor, take, _ = self._column.on_copies
         cursor.record = self._record
         return take((value, time, max(time, self._latest)))
 
     def read(self, moment: int, newest: int) -> Any:
-        """Gives its value at a moment with no record. `newest` is the time of the last record that there was."""
-        (cursor, _, read), window, now = self._column.on_copies, self._window, max(moment, self._latest)
+        """Returns the aggregate at a moment with no record. `newest` is the time of the last record that there was."""
+        cursor, _, read = self._column.on_copies
+        window, now = self._window, max(moment, self._latest)
         cursor.record = self._record
         result = read((None, moment, now))
         if window.timed and newest <= now - window.width and isinstance(window.aggregate, Fold):

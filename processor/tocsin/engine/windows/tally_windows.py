@@ -1,23 +1,15 @@
-"""Windows of a `Tally`, whose bag is told of each value that comes and goes. After a restore it is filled again."""
+"""These are the windows of a `Tally`, whose bag is told of each value that comes and goes."""
 
 from tocsin.engine.expressions.arithmetic import take_result
 from tocsin.engine.expressions.planner import Expressions, kind_of_value
-from tocsin.engine.outputs import Count
 from tocsin.engine.program.basics import invoke, packed
-from tocsin.engine.program.program import Value
 from tocsin.engine.program.steps import python_step
 from tocsin.engine.program.values import BARE, OBJECT, WHOLE, Register, assign, boxed, kind_of, made
 from tocsin.engine.state.key_index import Cursor, Part
 from tocsin.engine.state.layout import Layout, StateField
 from tocsin.engine.state.logs import LOG_WIDTH, Log, drop_before, entry
-from tocsin.engine.windows.logged_windows import (
-    LoggedWindow,
-    Sliding,
-    first_after,
-    is_filling,
-    put_in_order,
-    stamp_and_horizon,
-)
+from tocsin.engine.windows.logged import LoggedWindow, Sliding, first_after, is_filling, put_in_order, stamp_and_horizon
+from tocsin.engine.windows.sliding import WindowInput
 from tocsin.guards.failures import FAILED
 from tocsin.kernels import Ints, Many, Object, Struct
 from tocsin.kernels.cpython import Py_DecRef, PyErr_Occurred, PyObject_GetAttr, PyTuple_New
@@ -36,29 +28,23 @@ class _Tallying(Struct):
     add: Object
     remove: Object
     result: Object
-    """These three are the names of a bag's methods."""
+    """`add`, `remove` and `result` are the names of a bag's methods."""
 
 
 class TallyWindow(LoggedWindow):
+    """This column keeps a window's values. The bag is not saved, and is filled again after a restore."""
+
     def __init__(self, window: Window, tally: Tally) -> None:
         self._tally, kind = tally, kind_of_value(window.operands[0])
         items = [StateField("value", BARE if kind == WHOLE else kind)]
         super().__init__(window, items, [], Part(shape=Layout([StateField("bag", OBJECT)])))
 
-    def add_step(
-        self,
-        expressions: Expressions,
-        cursor: Cursor,
-        value: Value | None,
-        time: Value,
-        now: Value,
-        too_old: list[Count],
-    ) -> Register:
-        tallying = _Tallying(sliding=self.sliding(too_old), new_bag=self._tally.new_bag, failed=FAILED)
+    def add_step(self, expressions: Expressions, given: WindowInput) -> Register:
+        tallying = _Tallying(sliding=self.sliding(given.too_old), new_bag=self._tally.new_bag, failed=FAILED)
         tallying.no_results = expressions.no_results.address
         tallying.add, tallying.remove, tallying.result = "add", "remove", "result"
-        kind, taken = kind_of(self.window.type), [value] if value else []
-        return expressions.program.result(kind, _slide, cursor, tallying, taken, time, now)
+        kind = kind_of(self.window.type)
+        return expressions.program.result(kind, _slide, given.cursor, tallying, given.taken, given.time, given.now)
 
 
 @python_step
@@ -88,7 +74,7 @@ def _slide(
 
 
 def _tell(window: _Tallying, words: Ints, method: Object, word: int) -> bool:
-    """Returns False if a plugin has failed on the value."""
+    """Calls the bag's method with a value. Returns False if a plugin has failed on that."""
     answer = _call_method(words[_BAG], method, packed((boxed(word, False, window.sliding.entries.kinds[1]),)))
     Py_DecRef(answer)
     return bool(answer != window.failed)

@@ -1,9 +1,7 @@
-"""Windows of any width, which keep a key's values in a log. They stay in order, also when they come out of order.
+"""These windows keep a key's values in a log, so they can have any width. Late values are inserted in order.
 
 An entry is a stamp and an item. The stamp is the record's time or, in a window of records, its number.
 """
-
-from collections.abc import Sequence
 
 from tocsin.engine.outputs import Count
 from tocsin.engine.program.values import Register, write
@@ -12,7 +10,7 @@ from tocsin.engine.state.key_index import Part
 from tocsin.engine.state.layout import Layout, StateField
 from tocsin.engine.state.logs import LOG_WIDTH, Log, entry, insert, position_after
 from tocsin.engine.state.typed_columns import LogColumn
-from tocsin.engine.state.version1 import OldKey, saved_log
+from tocsin.engine.state.version1 import OldKey, item_columns, saved_log
 from tocsin.engine.windows.sliding import WindowColumn
 from tocsin.kernels import Ints, Many, Struct
 from tocsin.kernels.primitives import view
@@ -20,34 +18,29 @@ from tocsin.language.model.expressions import Window
 
 
 class Sliding(Struct):
+    """This describes a logged window to kernels."""
+
     offset: int
     entries: Layout
     timed: int
     width: int
-    """In microseconds, or in records."""
+    """This is in microseconds if the window is timed, and otherwise in records."""
     too_old: Many[int]
-    """The addresses of the counts of records that are older than the whole window."""
+    """These are the addresses of the counts of records that are older than the whole window."""
 
 
 class LoggedWindow(LogColumn, WindowColumn):
-    """Its first field counts the records of a window of records."""
+    """This is the base of the windows that keep a log. Its first field counts the records of a window of records."""
 
-    def __init__(
-        self, window: Window, items: Sequence[StateField], fields: Sequence[StateField], scratch: Part
-    ) -> None:
+    def __init__(self, window: Window, items: list[StateField], fields: list[StateField], scratch: Part) -> None:
         entries, name = [StateField("stamp"), *items], f"window:{window.fingerprint}"
         super().__init__(name, entries, [StateField("count"), *fields], not window.timed, scratch=scratch)
         self.window = window
 
     def sliding(self, too_old: list[Count]) -> Sliding:
-        window, counts = self.window, Many(too_old)
-        return Sliding(
-            offset=self.offset,
-            entries=self.entries,
-            timed=window.timed,
-            width=window.reach if not window.timed else window.width,
-            too_old=counts,
-        )
+        window = self.window
+        width = window.width if window.timed else window.reach
+        return Sliding(offset=self.offset, entries=self.entries, timed=window.timed, width=width, too_old=Many(too_old))
 
     def is_used(self, slot: int) -> bool:
         return super().is_used(slot) or bool(self._table.words[slot * self._table.width + self.offset + LOG_WIDTH])
@@ -56,13 +49,12 @@ class LoggedWindow(LogColumn, WindowColumn):
         if (found := old.window(self.window)) is None:
             return {}
         count, stamps, items = found
-        ids = [field.id for field in self.entries.fields[1:]]
-        columns = {id: [item[n] for item in items] for n, id in enumerate(ids)} if ids[1:] else {ids[0]: items}
+        columns = item_columns(items, self.entries.fields[1:])
         return {self.name: saved_log(0, {"stamp": stamps, **columns}, count=count)}
 
 
 def stamp_and_horizon(window: Sliding, words: Ints, takes: int, time: int, now: int) -> tuple[int, int]:
-    """Counts the record, if there is one. What is stamped with the horizon or less has left the window."""
+    """Counts the record, if any, and returns its stamp and the horizon. Stamps up to that have left the window."""
     if not window.timed:
         words[LOG_WIDTH] += takes
         return words[LOG_WIDTH], words[LOG_WIDTH] - window.width
@@ -76,7 +68,7 @@ def is_filling(window: Sliding, words: Ints) -> bool:
 
 
 def first_after(log: Log, entries: Layout, horizon: int) -> int:
-    """Few entries leave at a time, so this looks from the start."""
+    """Returns the position of the first entry above the horizon. Few leave at a time, so it looks from the start."""
     position = log.first
     while position < log.end and entry(log, entries, position)[0] <= horizon:
         position += 1
@@ -84,7 +76,7 @@ def first_after(log: Log, entries: Layout, horizon: int) -> int:
 
 
 def put_in_order(log: Log, entries: Layout, stamp: int, time: int, value: Register) -> int:
-    """Gives the new entry's position. Items that have times go by those, while the stamps stay in their own order."""
+    """Inserts a value, and returns its position. Items with times go by those, while stamps keep their order."""
     last = len(entries.kinds) - 1
     position = position_after(log, entries, 1, time) if last == 2 else position_after(log, entries, 0, stamp)
     words = insert(log, entries, position)
