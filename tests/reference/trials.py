@@ -92,7 +92,7 @@ class Trial:
             for (key, stem, suffix), (firing, rows, complete) in expected.files.items()
         }
         _same(dumps, wanted, "dumps")
-        _same(len(driver.refused), expected.watermark.refused, "refused records")
+        _same(len(driver.refused), expected.clock.refused, "refused records")
         _same(driver.engine.keys, len(expected.keys), "keys in memory")
 
 

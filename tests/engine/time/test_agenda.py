@@ -53,5 +53,5 @@ def test_kernels_and_the_heap_give_the_same_outputs_in_the_same_order(monkeypatc
     by_kernels = outputs(None)
     assert len(by_kernels[0]) > 300
     assert outputs(7) == by_kernels
-    monkeypatch.setattr(Deadlines, "ring_by", lambda *_: None)
+    monkeypatch.setattr(Deadlines, "fire_by", lambda *_: None)
     assert outputs(None) == by_kernels
