@@ -33,7 +33,7 @@ def flows(tmp_path_factory):
             ts = START + n * MINUTES * 60_000 // RECORDS - random.randrange(10_000)
             record = {"probe": f"p{random.randrange(_PROBES)}", "ts": ts, "src": ends[0], "dst": ends[1]}
             print(json.dumps(record | {"bytes": random.randrange(10**6)}), file=file)
-        # With these, every partition's clock passes the end. Their own minute stays open.
+        # With these, every partition's watermark passes the end. Their own minute stays open.
         for probe in range(_PROBES):
             print(json.dumps({"probe": f"p{probe}", "ts": START + 10**7, "src": "end", "dst": "end"}), file=file)
     return path
@@ -103,7 +103,7 @@ def test_the_backtest_gives_them_too(tmp_path, kafka, flows):
 def test_two_chained_apps_give_what_one_plan_does(app, kafka, flows, tmp_path):
     app.plan(DECLARE + USAGE + BY_SOURCE + "INTO TOPIC '$APP.whole'")
     feed(app, flows)
-    # The second app has only the first one's output to move its clocks, so each partition of that needs a late flush.
+    # The second app has only the first one's output to move its watermarks, so each partition needs a late flush.
     late = [(f"p{n}", {"ts": START + 10**7 * (1 + n // 64), "src": "end", "dst": f"{n}"}) for n in range(128)]
     app.send(late)
     app.run_to_end()

@@ -111,7 +111,7 @@ def test_t5_a_record_after_the_grace_is_a_dead_letter(app):
     app.run_to_end()
     assert counts(app) == [(0, "x", 2), (60, "x", 3)]
     shuffle = f"{app.name}.shuffle"
-    assert len(app.kafka.read(shuffle)) < 3, "parcels that are done with should be deleted"
+    assert len(app.kafka.read(shuffle)) < 3, "shuffle batches that are done with should be deleted"
 
 
 def test_t6_a_host_that_died_while_the_worker_was_down_gives_one_alert(app, hook):

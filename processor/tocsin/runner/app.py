@@ -1,4 +1,4 @@
-"""What all of a worker's partitions share."""
+"""Holds what all of a worker's partitions share."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ from tocsin.diagnostics.summary import Summary
 from tocsin.engine.outputs import Address
 from tocsin.engine.tables.history import TableHistory
 from tocsin.files.inputs.tables import Held
+from tocsin.kafka.client.cluster import Cluster
 from tocsin.kafka.inputs.formats import read_schema
 from tocsin.kafka.logs.deployments import DeploymentLog
 from tocsin.kafka.topics.app_topics import AppTopics
@@ -24,7 +25,7 @@ from tocsin.schemas.msgpack import pack
 
 
 def plan_fingerprint(plan: Plan, held: Held) -> str:
-    """It covers the plan's text and the files that the plan reads."""
+    """Returns a digest of the plan's text and of the files that the plan reads."""
     signals = [pack(table.rows) for table in held.signals.values()]
     tables = [lookup.digest for lookup in held.lookups.values() if lookup.table.file]
     schemas = {file.name: read_schema(file) for file in plan.schema_files}
@@ -35,6 +36,7 @@ def plan_fingerprint(plan: Plan, held: Held) -> str:
 class App:
     """Holds the plan, the topics and the settings of an app, as one worker found them at its set-up."""
 
+    cluster: Cluster
     plan: Plan
     held: Held
     topics: AppTopics
@@ -46,14 +48,15 @@ class App:
     """Returns the delivery queue of an effect, from its address and its payload."""
     clock: Clock
     """The loop, its partitions and its commits read the time only from here."""
-    deployed: DeploymentLog
     relay: Address | None = None
     """A destination that gets every listed firing, whatever its rule does."""
     route: Route | None = None
-    """During a rescaling, it finds the partitions that have the state of some messages' keys."""
+    """During a rescaling, this finds the partitions that have the state of some messages' keys."""
 
     def __post_init__(self) -> None:
         self.names = self.topics.names
+        self.deployed = DeploymentLog(self.cluster, self.names)
+        """The log of plans. `Deployment` reads it, and keeps it up to date."""
         self.deleted_inputs = [name for name, topic in self.topics.inputs.items() if not topic.partitions]
         self.source_tps = [tp for t in self.topics.inputs.values() if t.name != self.names.shuffle for tp in t.tps]
         self.tables, self.lookups = self.held
@@ -68,5 +71,5 @@ class App:
         self.encoders, self.key_encoders = self.codecs.encoders, self.codecs.key_encoders
 
     def can_decode(self, topic: str, messages: Sequence[Message]) -> bool:
-        """False while a schema is awaited. The worker then holds the messages, and gets on with its other duties."""
+        """Returns False while a schema is awaited. The worker then holds the messages, and sees to its other duties."""
         return all(decoder.ready(messages) for decoder in self.decoders.get(topic, ()))

@@ -1,4 +1,4 @@
-"""Gives back the memory that a worker is done with."""
+"""Returns the memory that a worker is done with to the system."""
 
 import ctypes
 import gc
@@ -11,6 +11,8 @@ _RECORDS_WORTH_A_TRIM = 100_000
 
 
 class Memory:
+    """Collects garbage after stored rules have changed, and trims the heap once a backlog is over."""
+
     def __init__(self, clock: Clock) -> None:
         self._epochs: list[dict[str, int]] = []
         self._records = 0

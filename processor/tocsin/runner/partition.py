@@ -1,4 +1,4 @@
-"""One partition of an app: its engine, its place in each input, and its outbox."""
+"""One partition of an app: its engine, its place in each input, and all that it has to commit."""
 
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -33,11 +33,18 @@ _ROWS_BETWEEN_MERGES = 16_384
 
 
 class Partition:
+    """Feeds one engine with its input, and has each change of stored rules take effect at its place in that input.
+
+    Only the worker's loop calls it. `commit/checkpoint.py` gathers its changes, and `shuffle_link.py` is its end of the
+    shuffle. It is thrown away if a commit fails, since it is then ahead of Kafka.
+    """
+
     def __init__(self, app: App, number: int, restored: Restored) -> None:
         self.app, self.number = app, number
         self.offsets = restored.offsets
+        """The next offset to read of each input topic."""
         self.added = restored.added
-        """In partition 0, during a rescaling: the next offsets of the inputs' partitions that the state lacks."""
+        """During a rescaling, partition 0 keeps here the next offsets of the input partitions that the state lacks."""
         self.saved = saved = restored.checkpoint or EMPTY_CHECKPOINT
         self.cold = ColdState(app, saved, self.offsets, self.added)
         plan, count, suspended = app.plan, app.topics.partitions, self.cold.suspensions.waiting
@@ -69,6 +76,7 @@ class Partition:
         self._has_taken_rules = False
 
     def load(self, records: dict[bytes, bytes]) -> Iterator[None]:
+        """Loads the restored state records, and empties the dict. It yields often, so that the loop can poll."""
         self.outbox.load(records)
         # Records that are sent again to a re-created topic see the rows of their own time.
         if not self._has_recreated_input:
@@ -86,15 +94,17 @@ class Partition:
         self.follow_tables()
 
     def wait_after_gap(self, topic: str) -> None:
+        """Pauses the timers, until the keys of the topic have had time to show up again."""
         self.idleness.note_gap(self.app.sources_of[topic], self.app.clock.wall())
 
     def follow_tables(self) -> None:
-        """Takes in the changes that wait for no record: a key's first row, and those past the history's horizon."""
+        """Takes the table changes that wait for no record: first rows, and those past the history's horizon."""
         self.journal.copy_tables()
         for origin in self.engine.views.origins:
             self.engine.arrive(origin, TIME_MIN)
 
     def take(self, topic: str, messages: Messages, wall: int) -> None:
+        """Judges a run of messages, cut at each change of stored rules. Those past a halt wait in `unjudged`."""
         if topic == self.app.names.shuffle:
             self._take_shuffle_batches(messages)
             return
@@ -110,13 +120,13 @@ class Partition:
         self.unjudged.append((topic, messages))
 
     def take_rerouted(self, topic: str, messages: Sequence[Message], wall: int) -> None:
-        """Takes messages from any of the topic's partitions. The caller keeps the offsets, and minds stored rules."""
+        """Judges messages from any of the topic's partitions. The caller keeps the offsets, and follows stored rules."""
         for run in between_table_changes([self.engine], self.app.decoders[topic], messages, wall):
             self.journal.rerouted(topic, wall, run)
             self.judge(self.app.decoders[topic], run, wall)
 
     def waits_with(self, topic: str) -> bool:
-        """Whether the topic's records have to wait for the end of a halt."""
+        """Returns whether the topic's records have to wait for the end of a backfill's halt."""
         is_halted = not self.cold.halted(self.engine).isdisjoint(self.app.sources_of[topic])
         return is_halted or any(topic == waiting for waiting, _ in self.unjudged)
 
@@ -125,7 +135,7 @@ class Partition:
         return bool(self.cold.suspensions or self.cold.halted(self.engine))
 
     def follow_rules(self) -> None:
-        """Changes of stored rules take effect wherever the input has come to them. Raises KafkaException."""
+        """Applies the changes of stored rules that are due, and judges what waited. Raises KafkaException."""
         self._follow_sources()
         unjudged, self.unjudged = self.unjudged, deque()
         for topic, fetched in unjudged:
@@ -141,19 +151,19 @@ class Partition:
                 self.shuffle.merge()
 
     def refuse_row(self, message: Message, table: str, reason: str) -> None:
-        """Every worker reads a table anew at each start, but a bad row is a dead letter once."""
+        """Makes a dead letter of a table's bad row, only once, though each start reads the table anew."""
         place, offset = f"{table} {message.partition()}", message.offset() or 0
         if offset > self.table_faults.get(place, -1):
             self.table_faults[place] = offset
             self.outgoing.refuse(message, table, reason)
 
     def note_retried(self, offset: int) -> None:
-        """What was delivered up to now no longer covers all that this partition has judged."""
+        """Moves the cursor of retried dead letters. What was delivered no longer covers all that was judged."""
         self.retried, self.outbox.changed = offset, True
         self.delivery.reset()
 
     def reach(self, topic: str, offset: int) -> None:
-        """Nothing but transaction markers and aborted records lies before this offset."""
+        """Moves to an offset before which only transaction markers and aborted records are left."""
         if topic == self.app.names.shuffle:
             self._read_shuffle_to(max(self.offsets[topic], offset))
         elif not self.waits_with(topic):
@@ -162,7 +172,7 @@ class Partition:
             self.unjudged.append((topic, offset))
 
     def look(self, ends: Mapping[PartitionId, int], wall: int) -> None:
-        """A topic that has no such partition is as idle as can be."""
+        """Lets idle time pass in the sources that are read to their `ends`, or that lack this partition."""
         if self.cold.halted(self.engine):
             return
         until_end = self.app.options.until_end
@@ -177,7 +187,7 @@ class Partition:
         self.shuffle.pace.has_worked |= until_end or self.shuffle.rows_wait or self.is_warming
 
     def held_back(self, unread: Callable[[], Collection[str]]) -> set[str]:
-        """The topics that should not be read for now. `unread` gives those that have records yet to be read."""
+        """Returns the topics that should not be read for now. `unread` returns those that have records left to read."""
         sources = {topic: self.app.sources_of[topic] for topic in self.offsets}
         return held_back([self.engine], sources, unread)
 
@@ -189,7 +199,7 @@ class Partition:
 
     @property
     def has_changes(self) -> bool:
-        """An idle tick or a watermark that only moved the time is no reason to commit, unless it has to be told."""
+        """Whether there is anything to commit. The mere passing of time counts only if it must be reported."""
         outputs, shuffle = self.engine.outputs, self.engine.shuffle
         return bool(
             (self.offsets, self.added) != self._checkpointed_offsets
@@ -219,7 +229,7 @@ class Partition:
         self.shuffle.reset_changes()
 
     def _catch_up_with_tables(self, at_end: Collection[str], wall: int) -> None:
-        """Where no record brings on a table's change, having judged all that came before the change does."""
+        """Applies the table changes that no record has brought on, once all the input before them has been judged."""
         for origin in self.engine.views.origins:
             merge = self.engine.shuffle.merges.get(origin)
             status = merge.status(wall) if merge else self.idleness.statuses.get(origin, SenderStatus(0))
@@ -228,7 +238,7 @@ class Partition:
                 self.engine.arrive(origin, drained)
 
     def _read_shuffle_to(self, offset: int) -> None:
-        """That alone is no change, or every beat of the watermarks would take a second commit."""
+        """Moves the shuffle's offset. That alone is no change, or each round of reports would commit twice."""
         topic = self.app.names.shuffle
         self.offsets[topic] = offset
         if self._checkpointed_offsets:
@@ -251,18 +261,17 @@ class Partition:
             self.offsets[topic] = run.end
 
     def judge(self, decoders: Sequence[SourceDecoder], messages: Sequence[Message], wall: int) -> list[int]:
-        """Feeds the decoders' streams, and gives the offsets whose arrival was the wall. The caller journals it."""
+        """Feeds the decoders' sources. Returns the offsets whose arrival time was `wall`, for the caller to journal."""
         watermarks = {decoder.source.name: self.engine.watermark(decoder.source.name) for decoder in decoders}
-        size, by_the_wall = feed_messages(
-            [self.engine], decoders, messages, wall, self.app.summary, self.outgoing.refuse
-        )
+        size, undated = feed_messages([self.engine], decoders, messages, wall, self.app.summary, self.outgoing.refuse)
         self._bytes_read += size
         self.shuffle.pace.has_worked = True
         for source, before in watermarks.items():
             self.idleness.note_read(source, before, wall)
-        return by_the_wall
+        return undated
 
     def _next_change(self, topic: str) -> int | None:
+        """Returns the offset in the topic at which the next change of stored rules takes effect, if there is one."""
         epoch = min(self.engine.epochs.get(source, 0) for source in self.app.sources_of[topic])
         return self.app.rules.next_change(epoch, self.app.topics.inputs[topic], self.number)
 

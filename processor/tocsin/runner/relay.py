@@ -1,7 +1,7 @@
-"""Firings for the agents of a Faust app.
+"""Delivers firings to the topic that the agents of a Faust app read.
 
 They are delivered like an alert, after the commit: an agent reads uncommitted records, and would otherwise act on
-firings that never came to be.
+firings that were aborted.
 """
 
 from typing import Any
@@ -21,12 +21,12 @@ from tocsin.runner.app import App
 _LARGEST = 2**22
 
 
-def connect_relay(cluster: Cluster, app: App, destinations: Destinations, create: bool = False) -> None:
-    """Whoever runs an app that has the topic fills it, or the agents would miss firings."""
-    topic = app.names.relay
-    if create:
+def connect_relay(app: App, destinations: Destinations) -> None:
+    """Adds the relay as a destination if the app has its topic. Any worker must, or the agents would miss firings."""
+    cluster, topic = app.cluster, app.names.relay
+    if app.options.in_faust:
         cluster.ensure({topic: (app.topics.partitions, MONTH | {"max.message.bytes": str(_LARGEST)})})
-    if create or with_retries(lambda: cluster.topics([topic])):
+    if app.options.in_faust or with_retries(lambda: cluster.topics([topic])):
         app.relay = Address("Faust agents", "")
         destinations.provide(app.relay, _Relay(cluster, topic))
 

@@ -1,4 +1,4 @@
-"""A worker's stored rules: each change takes effect at its own place in each partition's input."""
+"""Follows the log of stored rules for a worker. Each change takes effect at its own offset in each input partition."""
 
 import logging
 import time
@@ -20,12 +20,14 @@ _SECONDS_BETWEEN_CHECKS = 10
 
 
 class StoredRules:
+    """Provides the plan for each epoch, which is the number of changes that have taken effect."""
+
     def __init__(self, cluster: Cluster, names: Names, plan: Plan, allowed: Collection[str]) -> None:
         self.allowed = sorted(allowed)
         self.log = with_retries(RuleLog(cluster, names).catch_up)
         self._by_epoch = PlansByEpoch(plan, self.log, allowed)
         self.horizon: int | None = None
-        """While records are rerouted: how many changes may have taken effect by now."""
+        """While records are rerouted, this is how many changes may have taken effect by now."""
         self._plans: dict[int, Plan] = {}
         self._checks = Every(_SECONDS_BETWEEN_CHECKS)
 
@@ -44,19 +46,19 @@ class StoredRules:
             raise UsageError(f"the stored rules don't suit this plan: {error}") from None
 
     def look(self, before_a_batch: bool) -> None:
-        """Raises KafkaException."""
+        """Reads the log again if the last look is too old, which is sooner before a batch. Raises KafkaException."""
         if time.monotonic() - self.log.looked_at > (FRESH_SECONDS if before_a_batch else _IDLE_SECONDS):
             self.log.catch_up()
             if self._checks.due() and self.log.write_back():
                 log.error("the lost start of %s has been written back: check its retention", self.log.names.rules)
 
     def next_change(self, epoch: int, topic: Topic, partition: int) -> int | None:
-        """The offset of the first record that the epoch's rules are not for."""
+        """Returns the offset at which the epoch ends in that partition, or None if no later change is due."""
         due = len(self.log.changes) if self.horizon is None else self.horizon
         return self.log.changes[epoch].begins_at(topic, partition) if epoch < due else None
 
     def plan_at(self, epoch: int) -> Plan:
-        """Raises KafkaException."""
+        """Returns the plan with the stored rules of that epoch. Raises KafkaException."""
         if epoch not in self._plans:
             if epoch > len(self.log.changes) and epoch > len(self.log.catch_up().changes):
                 raise self.log.lost()

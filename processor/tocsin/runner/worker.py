@@ -1,4 +1,4 @@
-"""The loop of one worker: restore, read, commit."""
+"""The loop of one worker. Each turn polls the consumer group, restores a little, reads, and commits if that is due."""
 
 import gc
 import logging
@@ -43,27 +43,27 @@ _IDLE_SECONDS_A_PARTITION, _LONGEST_IDLE_SECONDS = 0.008, 2.0
 
 
 class _Outdated(Exception):
-    """A later plan has been deployed."""
+    """Raised inside the loop when a later plan has been deployed."""
 
 
 class _NotTheLeader(Exception):
-    """The app is being rescaled, and another worker leads that."""
+    """Raised inside the loop when the app is being rescaled, and another worker leads that."""
 
 
 class Worker:
     """Runs the partitions that the consumer group gives it, on one thread.
 
-    It is handed all that it knows of the outside: it reaches Kafka through `cluster`, delivers through `dispatcher`,
-    and reads the time from `app.clock`. So a test can drive `step` with stand-ins for those.
+    It is handed all that it knows of the outside: it reaches Kafka through `app.cluster`, reads the time from
+    `app.clock`, and delivers through `dispatcher`. So a test can drive `step` with stand-ins for those.
     """
 
-    def __init__(self, set_up: SetUp, cluster: Cluster, dispatcher: Dispatcher, vitals: Vitals) -> None:
+    def __init__(self, set_up: SetUp, dispatcher: Dispatcher, vitals: Vitals) -> None:
         app, self._partitioning, self._tables, self._deployment, heartbeat = set_up
-        options, names, topics, clock = app.options, app.names, app.topics, app.clock
+        options, names, topics, clock, cluster = app.options, app.names, app.topics, app.clock, app.cluster
         self._app, self._clock, self._cluster, self._dispatcher, self._vitals = app, clock, cluster, dispatcher, vitals
         vitals.ends_of = cluster.ends
-        self._scale = scale = Scale(cluster, app)
-        self._rescaling = Rescaling(cluster, app, scale) if scale.changes else None
+        self._scale = scale = Scale(app)
+        self._rescaling = Rescaling(app, scale) if scale.changes else None
         self._finish_line = FinishLine(cluster, topics, clock.wall()) if options.until_end else None
         identity = f"{names.app}.{options.instance or uuid.uuid4().hex}"
         self._transactions = Transactions(cluster.clients, identity, min(topics.room.values()))
@@ -71,23 +71,29 @@ class Worker:
         self._open_readers()
         self._assigned: list[int] = []
         self._offered: list[int] = []
-        """What the group has given it. During a rescaling it runs all the state's partitions, or none."""
+        """The partitions that the group has given it. During a rescaling it runs all the state's partitions, or none.
+        """
         self._rejoins = Every(_SECONDS_FOR_OTHERS_TO_LEAVE, clock)
         self._partitions: dict[int, Partition] = {}
         self._revoked: dict[int, Partition] = {}
-        """Kept in case they come straight back, since a rebalance revokes everything."""
+        """Revoked partitions are kept in case they come straight back, since a rebalance revokes everything."""
         self._restoring: Iterator[None] | None = None
         self._commits = Commits(
-            app, cluster, self._partitions, self._transactions, self._membership, dispatcher, vitals
+            app, self._partitions, self._transactions, self._membership, dispatcher, vitals
         )
         self._checks, self._complaints, self._reports = Every(5, clock), Every(2, clock), Every(60, clock)
         self._memory = Memory(clock)
-        self._backfills = BackfillThread(cluster.clients, app)
-        self._retries = Retries(cluster, app)
-        self._watchdog = Watchdog(cluster.clients, app, heartbeat, self._dispatcher, self._tables)
+        self._backfills = BackfillThread(app)
+        self._retries = Retries(app)
+        self._watchdog = Watchdog(app, heartbeat, self._dispatcher, self._tables)
         self._surveys, self._looks = Every(0.5, clock), Every(1, clock)
 
     def run(self, stop: Event) -> None:
+        """Blocks until `stop` is set or the work is done, makes a last commit, and closes everything.
+
+        It raises StartOver or Unreachable if a new worker has to be set up, and RunError or UsageError if none would
+        help.
+        """
         with ExitStack() as closing:
             closing.callback(self._membership.close)
             closing.callback(self._close_readers)
@@ -178,7 +184,7 @@ class Worker:
         return crossed and self._watchdog.has_told_all(self._partitions, self._commits.flush)
 
     def _rescale(self, rescaling: Rescaling) -> bool:
-        """True once --until-end is met."""
+        """Takes a rescaling one step further, and returns whether --until-end is met."""
         if self._partitions and not self._restoring:
             rescaling.poll(self._partitions, self._commits)
             if rescaling.decision:
@@ -208,13 +214,14 @@ class Worker:
         return Phase.RUNNING if self._partitions else Phase.SPARE
 
     def _show(self, phase: Phase) -> None:
+        """Tells the health and metrics endpoints that the loop is alive, and in which phase."""
         self._vitals.beat()
         if phase != self._vitals.phase or self._surveys.due():
             self._vitals.survey(self._app, list(self._partitions.values()))
             self._vitals.phase = phase
 
     def _open_readers(self) -> None:
-        self._inputs = self._rescaling.open_inputs() if self._rescaling else Inputs(self._cluster, self._app)
+        self._inputs = self._rescaling.open_inputs() if self._rescaling else Inputs(self._app)
         self._restorer = Restorer(self._cluster, self._app.topics, self._deployment.starts)
 
     def _close_readers(self) -> None:
@@ -222,18 +229,16 @@ class Worker:
         self._restorer.close()
 
     def _seconds_to_wait(self) -> float:
-        """For input. Each turn of the loop looks at every partition, so an idle worker with many takes fewer turns."""
+        """Returns how long to wait for input. Each turn looks at every partition, so an idle worker with many waits
+        longer.
+        """
         partitions = self._partitions.values()
         if self._restoring or self._finish_line or self._commits.under_way or any(p.is_urgent for p in partitions):
             return 0.005
         idle = min(_IDLE_SECONDS_A_PARTITION * len(partitions), _LONGEST_IDLE_SECONDS)
-        if (
-            idle < 0.1
-            or self._rescaling
-            or any(p.has_changes or p.shuffle.rows_wait or p.outbox.waiting for p in partitions)
-        ):
+        if idle < 0.1 or self._rescaling:
             return 0.1
-        return idle
+        return 0.1 if any(p.has_changes or p.shuffle.rows_wait or p.outbox.waiting for p in partitions) else idle
 
     def _read(self) -> None:
         summary, began = self._app.summary, self._clock.monotonic()
@@ -255,6 +260,7 @@ class Worker:
             log.info("so far: %s", summary)
 
     def _restore(self) -> Iterator[None]:
+        """Starts the assigned partitions, in small steps. A revoked one is used again if nobody wrote to it."""
         began = self._clock.monotonic()
         if self._rescaling:
             self._rescaling.begin()
@@ -294,6 +300,7 @@ class Worker:
         self._inputs.start(partition)
 
     def _restore_a_little(self, steps: Iterator[None]) -> None:
+        """Runs steps of the restore for a moment only, so that the group is still polled."""
         deadline = self._clock.monotonic() + _RESTORE_SLICE_SECONDS
         self._restoring = self._restore()  # If a step raises, begin again.
         for _ in steps:
@@ -342,6 +349,7 @@ class Worker:
         self._transactions.disconnect()  # The usual cause is an outage, which a producer may not get over.
 
     def _drop_partitions(self) -> None:
+        """Stops delivering and reading, and forgets all that is not committed."""
         self._dispatcher.withdraw()
         self._commits.abandon()
         self._inputs.stop()
@@ -363,7 +371,7 @@ class Worker:
             log.warning("the last commit failed (%s); the next owner repeats that work", error)
 
     def _save_deliveries(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        """Runs as the loop is left. After an error, it keeps the next owner from paging the same alerts again."""
+        """Commits what was delivered if the loop is left on an error, so that the next owner doesn't page it again."""
         try:
             if isinstance(error, Exception):
                 self._commits.hand_over_deliveries()

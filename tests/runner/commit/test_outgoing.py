@@ -12,13 +12,13 @@ from tocsin.runner.commit.outgoing import Outgoing
 from tocsin.schemas import avro
 
 
-def test_a_large_parcel_is_split_and_a_row_that_is_too_large_alone_is_a_dead_letter():
+def test_a_large_shuffle_batch_is_split_and_a_row_that_is_too_large_alone_is_a_dead_letter():
     names, texts = Names("app"), ["a" * 600, "b" * 600, "c" * 2000, "d", "e"]
     topics = SimpleNamespace(room={names.shuffle: 1000, names.dead_letters: 100_000})
     app = SimpleNamespace(names=names, topics=topics, plan=SimpleNamespace(has_masks=False), summary=Summary())
     rows = Rows.of([(watermark, watermark, f"k{watermark}", text) for watermark, text in enumerate(texts)])
     outgoing = Outgoing(app, 0)
-    outgoing.add_shuffle_batch(2, ShuffleBatch("flow", "root", as_table(SenderReport(0, 4)), ["text"], rows))
+    outgoing.add_shuffle_batch(2, ShuffleBatch("task", "root", as_table(SenderReport(0, 4)), ["text"], rows))
     written = {(each.topic, each.partition): [value for _, value in each.records] for each in outgoing.take()}
 
     batches = list(map(decode_shuffle_batch, written[names.shuffle, 2]))

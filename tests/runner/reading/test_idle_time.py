@@ -51,7 +51,7 @@ def test_a_silent_key_gets_an_incomplete_dump_and_later_the_whole(app):
             reader = fastavro.reader(file)
             return reader.metadata["tocsin.complete"], [record["v"] for record in reader]
 
-    # Another key brings the clock to within a second of the ten minutes.
+    # Another key brings the watermark to within a second of the ten minutes.
     app.send([("a", {"ts": THEN, "v": 1}), ("b", {"ts": "2014-01-01T00:09:59Z", "v": 0})])
     app.start()
     wait_for(app.dumps, "the dump")

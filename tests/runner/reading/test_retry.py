@@ -126,7 +126,7 @@ def test_a_letter_follows_its_key_to_an_added_partition(app, kafka):
     app.await_commit()
     kafka.grow(app.input, 3)
     app.send((key, {"ts": T + 6}) for key in keys)
-    wait_for(lambda: kafka.partitions(f"{app.name}.state") == 3, "the state to be widened")
+    wait_for(lambda: kafka.partitions(f"{app.name}.state") == 3, "the state to be rescaled")
     wait_for(lambda: worker.partitions == [0, 1, 2], "the state to be moved")
     worker.stop()
 
@@ -142,7 +142,7 @@ def test_a_letter_follows_its_key_to_an_added_partition(app, kafka):
 
 
 @pytest.mark.long
-def test_a_backlog_and_two_commands_at_once_and_a_period_that_has_closed(app):
+def test_a_backlog_and_two_commands_at_once_and_a_tumbling_window_that_has_closed(app):
     text = """DECLARE k STRING KEY, ts TIMESTAMP {}, v BIGINT STREAM s TOPIC '$APP.in' TIME ts
     SELECT v STREAM copy FROM s INTO TOPIC '$APP.out'
     SELECT COUNT(*) AS n STREAM minutes FROM s WHERE v = 0 GROUP BY k EVERY 1m"""

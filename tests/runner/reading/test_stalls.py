@@ -17,7 +17,7 @@ def beats(keys, times, v=1):
     return [(key, {"ts": round(seconds * 1000), "site": "x", "v": v}) for seconds in times for key in keys]
 
 
-def test_a_pause_loses_no_record_and_its_last_period_pages_meanwhile(app):
+def test_a_pause_loses_no_record_and_its_last_tumbling_window_pages_meanwhile(app):
     app.plan(
         BEATS
         + """SELECT SUM(v) AS n STREAM sums FROM s GROUP BY site EVERY 1s GRACE 1s INTO TOPIC '$APP.out'
@@ -34,7 +34,7 @@ def test_a_pause_loses_no_record_and_its_last_period_pages_meanwhile(app):
     send([0], 1)
     app.await_commit()
     send([1, 2], 40)
-    wait_for(lambda: len(app.firings()) == 2, "the last periods to be judged in idle time")
+    wait_for(lambda: len(app.firings()) == 2, "the last tumbling windows to be judged in idle time")
     time.sleep(3)
     workers[0].kill()
     send([2.5, 3, 4], 40)

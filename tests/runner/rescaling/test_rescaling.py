@@ -201,7 +201,7 @@ def test_the_partitioners_are_librdkafkas(app, kafka, ours, theirs):
     assert [PARTITIONERS[ours](message.key(), 7) for message in messages] == [m.partition() for m in messages]
 
 
-def test_the_command_widens_the_state_for_its_own_sake_and_keeps_groups(app, kafka, hook):
+def test_the_command_rescales_the_state_for_its_own_sake_and_keeps_groups(app, kafka, hook):
     app.plan(
         """DECLARE k STRING KEY, site STRING, ts TIMESTAMP STREAM s TOPIC '$APP.in' TIME ts
         SELECT COUNT(*) AS n STREAM minutes FROM s GROUP BY site EVERY 1m INTO TOPIC '$APP.minutes'
@@ -228,7 +228,7 @@ def test_the_command_widens_the_state_for_its_own_sake_and_keeps_groups(app, kaf
 
 
 @pytest.mark.long
-def test_a_flushed_period_stays_closed_for_a_key_that_joins_slower_ones(app, kafka):
+def test_a_flushed_tumbling_window_stays_closed_for_a_key_that_joins_slower_ones(app, kafka):
     app.plan(
         """DECLARE k STRING KEY, ts TIMESTAMP STREAM s TOPIC '$APP.in' TIME ts
         SELECT COUNT(*) AS n STREAM hours FROM s GROUP BY k EVERY 1h

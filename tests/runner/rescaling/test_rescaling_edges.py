@@ -241,7 +241,7 @@ def test_stored_rules_are_warmed_and_take_effect_at_their_place_during_a_rescali
 
 
 @pytest.mark.long
-def test_an_edit_that_reads_a_wider_topic_is_warmed_and_widens_the_state(app, kafka, hook):
+def test_an_edit_that_reads_a_wider_topic_is_warmed_and_rescales_the_state(app, kafka, hook):
     app.plan(COUNTER, partitions=2)
     kafka.create(wide := f"{app.name}.wide", 5)
     old = app.start("--instance", "a")
@@ -293,7 +293,7 @@ def test_keys_in_another_spelling_move_by_the_bytes_that_were_seen(app, kafka):
 
 
 @pytest.mark.long
-def test_timers_and_periods_go_on_undisturbed_under_a_steady_load_and_held_alerts_move(app, kafka, hook):
+def test_timers_and_windows_go_on_undisturbed_under_a_steady_load_and_held_alerts_move(app, kafka, hook):
     app.settings["app"] = {"settle": "3s"}
     app.plan(
         """DECLARE k STRING KEY, site STRING, v BIGINT STREAM s TOPIC '$APP.in'
@@ -324,7 +324,7 @@ def test_timers_and_periods_go_on_undisturbed_under_a_steady_load_and_held_alert
     with ThreadPoolExecutor() as thread:
         producing = thread.submit(produce)
         try:
-            wait_for(app.outputs, "the first periods")
+            wait_for(app.outputs, "the first tumbling windows")
             kafka.grow(app.input, 5)
             time.sleep(2)
             width[0] = 5
@@ -333,7 +333,7 @@ def test_timers_and_periods_go_on_undisturbed_under_a_steady_load_and_held_alert
             keys.remove(quiet := next(key for key in KEYS if crc32(key, 5) >= 2))
             before = len(sent)
             wait_for(lambda: notices("silent"), "a key that has moved to be missed")
-            wait_for(lambda: sum(record["n"] for _, record in app.outputs()) >= before, "the periods")
+            wait_for(lambda: sum(record["n"] for _, record in app.outputs()) >= before, "the tumbling windows")
             assert notices("muted") == []
             app.command("silences", "end", silence["id"])
             wait_for(lambda: len(notices("muted")) >= len(KEYS), "the alerts that were held")

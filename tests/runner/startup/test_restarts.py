@@ -10,7 +10,7 @@ def at(minute):
 
 
 def run(app, hook, minute, **values):
-    """Gives what the sink got for these records."""
+    """Returns what the sink got for these records."""
     app.send((key, {"ts": at(minute), "v": v, "w": 1}) for key, v in values.items())
     seen = len(hook.requests)
     app.run_to_end()

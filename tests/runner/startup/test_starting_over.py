@@ -24,9 +24,9 @@ RULE other ON o WHEN v > 0 EACH DO ALERT 'hook' MESSAGE '{v}'
 GROWS_DURING_THE_SET_UP = """
 from tocsin.runner.startup.deployment import Deployment
 
-def set_up(self, cluster, app, *arguments, real=Deployment.__init__):
-    cluster.widen(app.topics.inputs, 3)
-    real(self, cluster, app, *arguments)
+def set_up(self, app, *arguments, real=Deployment.__init__):
+    app.cluster.widen(app.topics.inputs, 3)
+    real(self, app, *arguments)
 
 Deployment.__init__ = set_up
 """

@@ -1,4 +1,4 @@
-"""One try at warming all that is cold. It leaves no trace until its last step, so it may be given up at any point."""
+"""Makes one try at a backfill. It leaves no trace until its last step, so it may be given up at any point."""
 
 import logging
 import math
@@ -26,7 +26,7 @@ _SECONDS_OF_A_HALT = 15.0
 
 
 class GivenUp(Exception):
-    """The app has changed under the attempt, or this worker no longer leads the warming."""
+    """Raised when the app has changed under the attempt, or this worker no longer leads the backfill."""
 
 
 class Attempt:
@@ -37,7 +37,7 @@ class Attempt:
         self._plan = SidePlan(plan, [each for standing in found.standings for each in standing.suspensions.all])
 
     def run(self, with_history: bool) -> None:
-        """Raises GivenUp, KafkaException or RunError."""
+        """Reads history, catches up, and grafts the state in. Raises GivenUp, KafkaException or RunError."""
         cluster, app, plan, began = self._cluster, self._app, self._plan, time.monotonic()
         log.info("warming %s", ", ".join(sorted(plan.waiting)) or "state that no rule reads")
         create_warmings(cluster, app.names)
@@ -65,7 +65,7 @@ class Attempt:
         log.info("warm after %s records and %.1f s", f"{past.summary.records:,}", time.monotonic() - began)
 
     def _catch_up(self) -> float:
-        """Follows the app's commits until it is close behind, or gains no more. Gives the seconds of the last lap."""
+        """Follows the app's commits until it is close behind, or gains no more. Returns the seconds of the last lap."""
         previous = math.inf
         while True:
             began, ends = time.monotonic(), with_retries(lambda: self._cluster.readable_ends(self._app.source_tps))
@@ -80,7 +80,9 @@ class Attempt:
             previous = lap
 
     def _join(self, seconds: float) -> bool:
-        """Halts the app, reads what is left, and hands over the grafts. False if the halt has ended before that."""
+        """Halts the app, reads what is left, and hands over the grafts. Returns False if the halt has ended before
+        that.
+        """
         rules, cluster, deadline = self._rules, self._cluster, time.monotonic() + seconds / 3
         self._look()  # Raises GivenUp, which is better done before the app is halted.
         if (halt := rules.halt(self._app.topics, seconds)) is None:
@@ -107,6 +109,7 @@ class Attempt:
             raise GivenUp
 
     def _look(self) -> Survey:
+        """Returns a new survey. Raises GivenUp if the plan or a rule has changed, or the work is done already."""
         self._check()
         found, rules = survey(self._cluster, self._app), self._rules.catch_up()
         names = {rule.name for rule in self._plan.understudies if rule.installed}

@@ -1,7 +1,7 @@
-"""Finds the messages that a retry of dead letters may still bring, which a warming has to leave out.
+"""Finds the messages that a retry of dead letters may still bring, which a backfill has to leave out.
 
-After a fix, a warming could read such a message from the input, and the retry would then count it a second time.
-No partition retries while it is being warmed, so the letters that are open now stay so until the warming is over.
+After a fix, a backfill could read such a message from the input, and the retry would then count it a second time. No
+partition retries while it is warming, so the letters that are open now stay so until the backfill is over.
 """
 
 from collections.abc import Callable
@@ -17,9 +17,9 @@ from tocsin.language.model.plan import Plan
 
 class OpenLetters:
     def __init__(self, cluster: Cluster, names: Names, plan: Plan, since: Callable[[], int]) -> None:
-        """No letter matters that was written before `since()`, in milliseconds. Raises KafkaException."""
+        """Reads the letters that were written after `since()`, in milliseconds. Raises KafkaException."""
         self._timestamps: dict[tuple[str, PartitionId], dict[int, int]] = {}
-        """By a letter's origin and its message's offset. The timestamp tells a re-created topic's messages apart."""
+        """Each message's timestamp, by its letter's origin and its offset. It tells a re-created topic's apart."""
         tps = app_topic(cluster, names, names.dead_letters).tps
         firsts, ends = with_retries(lambda: (cluster.starts(tps), cluster.readable_ends(tps)))
         if firsts == ends:

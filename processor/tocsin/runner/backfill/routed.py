@@ -1,4 +1,4 @@
-"""A backfill's input from a topic whose records may not be in the partitions that have their keys' state."""
+"""Reads a backfill's input from a topic whose records may not be in the partitions that have their keys' state."""
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
@@ -18,7 +18,7 @@ from tocsin.replay.inputs.interleaving import by_home, take_in_order
 from tocsin.replay.inputs.reader import RangeReader
 
 Route = Callable[[Sequence[SourceDecoder], Sequence[Message]], list[int]]
-"""It takes messages of one topic, and gives the partition of the state that is to have each."""
+"""Takes messages of one topic, and returns the partition of the state that is to have each."""
 
 _MOST_RUNS_HELD = 16
 
@@ -54,7 +54,7 @@ class RoutedTopic:
 
 
 class RoutedInput(Input):
-    """One partition's share of such a topic. It notes in `arrivals` when its last record arrived."""
+    """Feeds one partition's share of such a topic. It notes in `arrivals` when its last record arrived."""
 
     def __init__(self, whole: RoutedTopic, partition: int, summary: Summary, arrivals: dict[PartitionId, int]) -> None:
         super().__init__([decoder.source.name for decoder in whole.decoders])

@@ -1,4 +1,4 @@
-"""Where all of an app's partitions stand with their warming, by what they have committed."""
+"""Reads from the checkpoints where all of an app's partitions stand with their warm-up."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from tocsin.runner.app import App
 
 class Survey(NamedTuple):
     standings: list[Standing]
-    """One for each partition."""
+    """Each partition's standing, in their order."""
     epoch: int
     """The number of changes of stored rules that every origin has taken."""
     offsets: Mapping[PartitionId, int]
@@ -23,7 +23,7 @@ class Survey(NamedTuple):
 
 
 def survey(cluster: Cluster, app: App) -> Survey | None:
-    """None until every partition has made a commit under this worker's plan."""
+    """Returns the survey, or None until every partition has made a commit under this worker's plan."""
     saved = last_checkpoints(cluster, app.names.app, app.topics.written[app.names.state])
     checkpoints = [saved[number].checkpoint for number in sorted(saved)]
     if [checkpoint["plan"] for checkpoint in checkpoints] != [app.fingerprint] * app.topics.partitions:

@@ -1,4 +1,4 @@
-"""The thread on which a worker warms what is cold in the whole app, if that falls to it."""
+"""The thread on which a worker backfills what is cold in the whole app, if that falls to it."""
 
 import logging
 import time
@@ -23,13 +23,13 @@ _TRIES_WITH_HISTORY = 3
 
 
 class BackfillThread:
-    """The owner of the first partition that is cold leads. The others only see to it that no halt lasts too long.
+    """Leads the backfill if this worker owns the first cold partition, and else only ends a halt that lasts too long.
 
     Two workers may think that they lead. That does no harm, since the log of stored rules takes only one's result.
     """
 
-    def __init__(self, clients: Clients, app: App) -> None:
-        self._clients, self._app = clients, app
+    def __init__(self, app: App) -> None:
+        self._app = app
         self._owned: Collection[int] = ()
         self._is_wanted = False
         self._thread: Thread | None = None
@@ -39,7 +39,7 @@ class BackfillThread:
         self._halts_seen: dict[str, float] = {}
 
     def poll(self, owned: Collection[int], is_wanted: bool) -> None:
-        """To be called often by the worker. It raises whatever has crashed the thread."""
+        """Starts the thread if it is wanted, and raises whatever has crashed it. The loop calls it at each turn."""
         self._owned, self._is_wanted = owned, is_wanted
         if self._error:
             raise self._error
@@ -48,14 +48,14 @@ class BackfillThread:
             self._thread.start()
 
     def close(self) -> None:
-        """It waits a moment, so that a halt which is under way is ended."""
+        """Stops the thread. It waits a moment, so that a halt which is under way is ended."""
         self._stop.set()
         if self._thread:
             self._thread.join(5)
 
     def _run(self) -> None:
         try:
-            cluster = Cluster(self._clients)
+            cluster = Cluster(self._app.cluster.clients)
             rules = RuleLog(cluster, self._app.names)
             while self._is_wanted and not self._stop.wait(self._turn(cluster, rules)):
                 pass
@@ -66,7 +66,7 @@ class BackfillThread:
             self._error = error
 
     def _turn(self, cluster: Cluster, rules: RuleLog) -> float:
-        """Gives the seconds until the next."""
+        """Ends a stale halt or makes an attempt, and returns the seconds until the next turn."""
         found = survey(cluster, self._app)
         found = found and _due(found, rules.catch_up())
         cold = [number for number, standing in enumerate(found.standings) if standing.suspensions] if found else []
@@ -100,7 +100,7 @@ class BackfillThread:
 
 
 def _due(found: Survey, rules: RuleLog) -> Survey:
-    """With only the suspensions that every partition has come to, and that no warming has lifted yet."""
+    """Keeps in the survey only the suspensions that every partition has come to, and no backfill has lifted yet."""
     for standing in found.standings:
         for origin, suspensions in list(standing.suspensions.by_origin.items()):
             later = {str(each.cause) for each in suspensions if each.cause.epoch > found.epoch}

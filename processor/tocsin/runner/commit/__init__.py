@@ -1,1 +1,1 @@
-"""Gathers what a worker has done, and commits it in one transaction."""
+"""Commits what a worker has done in one transaction. `commits.py` has the steps, and `policy.py` says when."""

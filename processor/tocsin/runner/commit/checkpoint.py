@@ -9,6 +9,7 @@ from tocsin.kafka.changelog.state import CHECKPOINT_KEY
 from tocsin.kafka.client.cluster import PartitionId
 from tocsin.kafka.client.transactions import Writes
 from tocsin.kafka.records.journal import encode_merges
+from tocsin.runner.app import App
 from tocsin.runner.commit.delivery_commit import LastCommit
 from tocsin.runner.partition import Partition
 from tocsin.schemas import avro
@@ -36,7 +37,6 @@ def take_checkpoint(partition: Partition) -> list[Writes]:
     merges = encode_merges(journal.merges_for_checkpoint())
     cursors = partition.outgoing.add_deliveries(outbox)
     _note_progress(partition)
-    inputs = app.topics.inputs
     # A deleted input stays in the checkpoint, so that the gap is seen when its topic is back.
     deleted = [each for each in partition.saved["inputs"] if each["topic"] in app.deleted_inputs]
     changes = engine.checkpoint() | outbox.state_changes()
@@ -47,11 +47,8 @@ def take_checkpoint(partition: Partition) -> list[Writes]:
         journalled=journal.length,
         retried=partition.retried,
         epochs=engine.epochs,
-        inputs=[{"topic": t, "topic_id": inputs[t].id, "offset": n} for t, n in partition.resume_at.items()] + deleted,
-        added=[
-            {"topic": topic, "topic_id": inputs[topic].id, "partition": number, "offset": offset}
-            for (topic, number), offset in partition.added.items()
-        ],
+        inputs=[input_entry(app, topic, offset) for topic, offset in partition.resume_at.items()] + deleted,
+        added=[input_entry(app, topic, offset) | {"partition": n} for (topic, n), offset in partition.added.items()],
         reads=partition.idleness.saved,
         cursors=cursors,
         tables=journal.tables,
@@ -65,6 +62,11 @@ def take_checkpoint(partition: Partition) -> list[Writes]:
     )
     state = partition.state_log.split(changes, app.topics.room[app.names.state])
     return [*partition.outgoing.take(), Writes(app.names.state, partition.number, state)]
+
+
+def input_entry(app: App, topic: str, offset: int) -> dict[str, object]:
+    """Returns an offset as a checkpoint has it. The topic's id tells a restore whether the topic was re-created."""
+    return {"topic": topic, "topic_id": app.topics.inputs[topic].id, "offset": offset}
 
 
 def group_offsets(partition: Partition) -> list[TopicPartition]:

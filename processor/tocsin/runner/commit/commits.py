@@ -47,7 +47,6 @@ class Commits:
     """
 
     app: App
-    cluster: Cluster
     partitions: Mapping[int, Partition]
     transactions: Transactions
     membership: Membership
@@ -68,7 +67,7 @@ class Commits:
 
         # 1. Verify the topics. This comes after the reading, so that nothing is committed that was read from a topic
         #    that has been re-created or has gained partitions.
-        self.app.topics.verify(self.cluster)
+        self.app.topics.verify(self.app.cluster)
 
         changed = [partition for partition in partitions if partition.has_changes]
         writes = []
@@ -148,7 +147,7 @@ class Commits:
         # Outbox cursors whose checkpoint was never committed have had their changes taken, but still hold them.
         changed = [last for last in lasts if last.outbox.changed or last.outbox.checkpoints > last.outbox.confirmed]
         if changed and self.membership.generation is not None:
-            writes, offsets = prepare_delivery_commit(self.app, self.cluster, changed)
+            writes, offsets = prepare_delivery_commit(self.app, changed)
             if writes:
                 self.transactions.commit(writes, offsets, self.membership.generation)
 

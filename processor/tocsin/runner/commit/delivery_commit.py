@@ -1,4 +1,4 @@
-"""The last commit of a worker that stops on an error. It saves what was delivered, and nothing that was read."""
+"""Prepares the last commit of a worker that stops on an error. It saves what was delivered, but not what was read."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -13,9 +13,12 @@ from tocsin.runner.app import App
 from tocsin.runner.commit.outgoing import Outgoing
 from tocsin.schemas import avro
 
+Transaction = tuple[list[Writes], list[TopicPartition]]
+"""The records and the group's offsets of one commit."""
+
 
 class LastCommit(NamedTuple):
-    """One partition as its last commit left it."""
+    """Describes one partition as its last commit left it."""
 
     outbox: OutboxCursors
     checkpoint: bytes
@@ -24,17 +27,17 @@ class LastCommit(NamedTuple):
 
 
 def prepare_delivery_commit(
-    app: App, cluster: Cluster, partitions: Collection[LastCommit]
-) -> tuple[list[Writes], list[TopicPartition]]:
-    """Gives the records and the offsets. The partitions are of no use afterwards. Raises KafkaException.
+    app: App, partitions: Collection[LastCommit]
+) -> Transaction:
+    """Returns the records and the offsets to commit. The partitions are of no use afterwards. Raises KafkaException.
 
     The engine may be in the middle of a batch, so each checkpoint is the last committed one with new cursors.
     """
     names, known = app.names, app.topics.inputs | app.topics.written
-    unchanged = {name for name, topic in cluster.topics(known).items() if topic.id == known[name].id}
+    unchanged = {name for name, topic in app.cluster.topics(known).items() if topic.id == known[name].id}
     if names.state not in unchanged:
         return [], []
-    ends = cluster.ends((names.state, last.outbox.partition) for last in partitions)
+    ends = app.cluster.ends((names.state, last.outbox.partition) for last in partitions)
     writes: list[Writes] = []
     offsets: list[TopicPartition] = []
     for last in partitions:

@@ -11,9 +11,10 @@ _MOST_REMEMBERED = 100_000
 
 
 class DumpWeight:
-    """A path that has been written before weighs little.
+    """Weighs one partition's dumps for the commit policy.
 
-    Such a path is likely to be replaced again and again. Each commit writes it once, so an early commit only adds work.
+    A path that has been written before weighs little, since it is likely to be replaced again and again. Each commit
+    writes it once, so an early commit only adds work.
     """
 
     def __init__(self) -> None:
@@ -21,7 +22,7 @@ class DumpWeight:
         self._weighed = self._total = 0
 
     def of(self, files: dict[str, bytes | Capture | None]) -> int:
-        """Looks only at the paths that have been added since the last call."""
+        """Returns the weight of the files. It looks only at the paths that have been added since the last call."""
         for path, content in islice(reversed(files.items()), max(0, len(files) - self._weighed)):
             self._total += _size(content) // (_DISCOUNT if path in self._written else 1)
         self._weighed = len(files)

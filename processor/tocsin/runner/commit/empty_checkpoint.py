@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-EMPTY_CHECKPOINT: Mapping[str, Any] = (
+Checkpoint = Mapping[str, Any]
+
+EMPTY_CHECKPOINT: Checkpoint = (
     dict.fromkeys(["plan", "warming", "troubles"])
     | dict.fromkeys(["inputs", "reads", "cursors", "actions"], ())
     | dict.fromkeys(["journalled", "retried", "tables_copied"], 0)

@@ -11,18 +11,24 @@ from tocsin.engine.time.ticks import Tick
 from tocsin.kafka.records.journal import BYTES_AN_ENTRY, Entry, JournalledRow, Merges, table_parts
 from tocsin.plugin import DAY
 from tocsin.runner.app import App
+from tocsin.runner.commit.empty_checkpoint import Checkpoint
 from tocsin.runner.commit.outgoing import Outgoing
 
 _OFFSETS_AN_ENTRY = 2000
 _MOST_PASSING_CHANGES = 1000
 _MOST_COUNTS_IN_A_CHECKPOINT = 32
 _BETWEEN_COPIES = 7 * DAY
-"""Of the tables, so that the journal's 30 days always have a whole one."""
+"""The tables are copied this often, so that the journal's 30 days always have a whole copy."""
 
 
 class Journal:
+    """Records each choice that the input alone doesn't decide, with the offsets at which it was made.
+
+    A replay needs those to repeat the run. The entries go to `outgoing`, so they are committed with their effects.
+    """
+
     def __init__(
-        self, app: App, engine: Engine, offsets: Mapping[str, int], outgoing: Outgoing, saved: Mapping[str, Any]
+        self, app: App, engine: Engine, offsets: dict[str, int], outgoing: Outgoing, saved: Checkpoint
     ) -> None:
         """`offsets` is the partition's own mapping, which moves on."""
         self.tables = {name: digest for name, digest in saved["tables"].items() if name in engine.lookups}
@@ -33,9 +39,10 @@ class Journal:
         self._merges: Merges = {}
         """Where the merges stood at the last entry that said so."""
         self._ticks: dict[tuple[str, str], Tick] = {}
-        """Those that only moved the time, the latest last. Of several in a row, the last does what all would."""
+        """The unwritten ticks that only moved the time, the latest last. Of several in a row, the last does for all."""
 
     def plan_started(self, before: Merges) -> None:
+        """Records the plan and the rows of its files, after an edit or a rescaling, and at the first start."""
         self.tables_copied = 0
         app = self._app
         plan: dict[str, Any] = {"text": app.plan.text, "schemas": app.schemas, "actions": app.rules.allowed}
@@ -46,7 +53,7 @@ class Journal:
                 self.write("FileRows", source=source, start=start, data=rows[start : start + BYTES_AN_ENTRY])
 
     def decide(self, tick: Tick) -> None:
-        """Has the engine carry out what the wall has decided, and notes it."""
+        """Has the engine carry out a tick that the wall clock has decided, and records it."""
         if self._engine.tick(tick) or tick.kind not in ("advance", "idle"):
             self.flush()
             self._write_tick(tick)
@@ -55,12 +62,13 @@ class Journal:
             self._ticks[tick[:2]] = tick
 
     def wall_arrivals(self, topic: str, read_at: int, offsets: Sequence[int]) -> None:
+        """Records which messages were given the time of their reading as their arrival time."""
         for start in range(0, len(offsets), _OFFSETS_AN_ENTRY):
             records = offsets[start : start + _OFFSETS_AN_ENTRY]
             self._write(None, "WallArrival", {"topic": topic, "wall": read_at, "records": records})
 
     def rerouted(self, topic: str, read_at: int, messages: Sequence[Message]) -> None:
-        """To be called before the messages are judged. With none, it marks where the rerouting begins."""
+        """Records where messages came from, before they are judged. With none, it marks where the rerouting begins."""
         self.flush()
         for start in range(0, max(len(messages), 1), _OFFSETS_AN_ENTRY):
             some = messages[start : start + _OFFSETS_AN_ENTRY]
@@ -71,7 +79,7 @@ class Journal:
         self._write(before, "Merged", {})
 
     def merges_for_checkpoint(self) -> Merges:
-        """Gives how far the merges have come since the last entry. If that is a lot to repeat, it writes an entry."""
+        """Returns how far the merges have come since the last entry. If that is a lot to repeat, it writes an entry."""
         progress = self._engine.shuffle.progress
         news = self._news_in(progress)
         if sum(len(counts) for each in news.values() for counts in each.taken.values()) <= _MOST_COUNTS_IN_A_CHECKPOINT:
@@ -80,7 +88,7 @@ class Journal:
         return self._news_in(progress)
 
     def copy_tables(self) -> None:
-        """Writes each table that it doesn't have as it now is. A replay needs them, and compaction erases old rows."""
+        """Copies each table that the journal lacks as it now is, for replays. Compaction erases old rows."""
         if (now := self._app.clock.wall()) - self.tables_copied > _BETWEEN_COPIES:
             self.tables, self.tables_copied = {}, now
         for name, lookup in self._engine.lookups.items():
@@ -88,7 +96,7 @@ class Journal:
                 self._write_rows(name, [(key, row, None) for key, row in lookup.rows.items()], whole=True)
 
     def table_changed(self, name: str, changes: Sequence[TableChange]) -> None:
-        """Of very many at once, only each key's last is written, since no record has seen the others."""
+        """Records changes of a table. Of very many, it keeps only each key's last, since no record saw the others."""
         if len(changes) > _MOST_PASSING_CHANGES:
             changes = list({change.key: change for change in changes}.values())
         self._write_rows(name, [(change.key, change.row, change.arrival) for change in changes], whole=False)
@@ -99,12 +107,12 @@ class Journal:
         self.tables[name] = self._engine.lookups[name].digest
 
     def write(self, kind: str, **fields: Any) -> None:
-        """A choice that concerns the whole engine."""
+        """Records a choice that concerns the whole engine."""
         self.flush()
         self._write(self._engine.shuffle.progress, kind, fields)
 
     def flush(self) -> None:
-        """Before any source or merge moves on, and before a commit."""
+        """Writes the ticks that were put off. Call it before any source or merge moves on, and before a commit."""
         for tick in self._ticks.values():
             self._write_tick(tick)
         self._ticks.clear()

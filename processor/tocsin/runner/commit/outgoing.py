@@ -1,4 +1,4 @@
-"""What one partition's next commit will write, apart from its state."""
+"""Gathers what one partition's next commit will write, apart from its state."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -27,6 +27,8 @@ _Position = dict[str, Any]
 
 
 class Outgoing:
+    """Holds encoded records by topic partition, until a commit takes them. `size` counts their bytes."""
+
     def __init__(self, app: App, partition: int) -> None:
         self.size = 0
         self._app = app
@@ -44,6 +46,7 @@ class Outgoing:
         return writes
 
     def add_outputs(self, outputs: Outputs, outbox: OutboxCursors) -> None:
+        """Encodes what the engine has made, and enters each effect in the outbox."""
         names, room = self._app.names, self._app.topics.room
         for fired in outputs.firings:
             if self._app.relay and fired.listed:
@@ -63,6 +66,7 @@ class Outgoing:
             self._write_letter(refused.reason, key, value, refused.stream, position)
 
     def add_shuffle_batch(self, receiver: int, batch: ShuffleBatch) -> None:
+        """Adds a batch, split if it doesn't fit a message. A row that is too large alone becomes a dead letter."""
         topic = self._app.names.shuffle
         if len(data := encode_shuffle_batch(batch)) <= self._app.topics.room[topic]:
             self.add(topic, data, partition=receiver)
@@ -90,6 +94,7 @@ class Outgoing:
             self.add(self._app.names.failed, avro.encode("failure", **failure))
 
     def refuse(self, message: Message, stream: str, reason: str) -> None:
+        """Adds a dead letter for a message that the stream can't take."""
         position = {"topic": message.topic(), "offset": message.offset(), "timestamp": message.timestamp()[1]}
         position |= {"partition": message.partition(), "partly_taken": isinstance(reason, PartlyTaken)}
         has_secrets = self._app.plan.has_secrets_in(message.topic())
@@ -128,7 +133,7 @@ class Outgoing:
     def _dead_letter(
         self, reason: str, key: bytes | None, value: bytes, stream: str, position: _Position, has_secrets: bool
     ) -> None:
-        """A record that has a masked field leaves only its position."""
+        """Counts and adds a dead letter. Of a record that has a masked field, it keeps only the position."""
         if has_secrets:
             key, value, position = None, b"", position | {"size": len(value), "cut": True}
         offset = "" if position["offset"] is None else f" offset {position['offset']}"

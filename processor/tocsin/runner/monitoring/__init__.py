@@ -1,1 +1,1 @@
-"""A worker's health and metrics."""
+"""Serves a worker's health and metrics. `metrics.py` lists them, and `vitals.py` gathers them."""

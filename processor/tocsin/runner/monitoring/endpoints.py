@@ -1,4 +1,4 @@
-"""/healthz, /readyz and /metrics."""
+"""Serves /healthz, /readyz and /metrics."""
 
 import errno
 import logging
@@ -20,7 +20,7 @@ from tocsin.runner.monitoring.vitals import Report
 log = logging.getLogger(__name__)
 
 Reports = Callable[[bool], Mapping[int, Report]]
-"""Of each worker. The argument says whether samples are wanted."""
+"""Returns each worker's report, by its number. The argument says whether samples are wanted."""
 
 _LOOPBACK = "127.0.0.1"
 _USUAL_PORTS = (*range(9464, 9564), 0)
@@ -28,12 +28,15 @@ _USUAL_PORTS = (*range(9464, 9564), 0)
 
 @dataclass(frozen=True)
 class Listen:
+    """Says where to listen, as --listen does."""
+
     host: str
     ports: tuple[int, ...]
     """The first that is free is taken."""
 
     @classmethod
     def parse(cls, text: str | None) -> "Listen | None":
+        """Returns None for "off". Raises UsageError for anything that is not PORT or HOST:PORT."""
         if not text:
             return cls(_LOOPBACK, _USUAL_PORTS)
         if text.lower() == "off":
@@ -45,6 +48,7 @@ class Listen:
 
 
 def answer(path: str, app: str, reports: Reports) -> tuple[HTTPStatus, bytes]:
+    """Returns the status and the body for a GET of that path."""
     if path == "/metrics":
         return HTTPStatus.OK, exposition(app, {number: report.samples for number, report in reports(True).items()})
     if path not in ("/healthz", "/readyz"):
@@ -57,6 +61,7 @@ def answer(path: str, app: str, reports: Reports) -> tuple[HTTPStatus, bytes]:
 
 @contextmanager
 def serving(listen: Listen | None, app: str, reports: Reports) -> Iterator[None]:
+    """Answers requests on a thread while the block runs. Raises RunError if it can't listen."""
     if listen is None:
         yield
         return

@@ -1,4 +1,4 @@
-"""Every metric that a worker serves. Labels come from the plan and the partitions, and never from records."""
+"""Lists every metric that a worker serves. Labels come from the plan and the partitions, and never from records."""
 
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping
@@ -12,6 +12,8 @@ _BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0,
 
 @dataclass
 class Durations:
+    """Counts durations in the buckets of a histogram."""
+
     counts: list[int] = field(default_factory=lambda: [0] * (len(_BUCKETS) + 1))
     total: float = 0.0
 
@@ -28,6 +30,8 @@ class Sample(NamedTuple):
 
 @dataclass(frozen=True)
 class Metric:
+    """Describes a metric. Calling it with a value and its labels makes a sample."""
+
     name: str
     kind: Literal["counter", "gauge", "histogram"]
     labels: tuple[str, ...]
@@ -73,7 +77,7 @@ WARNINGS = _metric("warning", "gauge", "symptom subject", "1 while a likely mist
 
 
 def exposition(app: str, workers: Mapping[int, Iterable[Sample]]) -> bytes:
-    """In Prometheus's text format."""
+    """Returns the workers' samples in Prometheus's text format."""
     from prometheus_client import core, generate_latest
 
     kinds = {"counter": core.CounterMetricFamily, "gauge": core.GaugeMetricFamily}

@@ -1,4 +1,4 @@
-"""--until-end: has the whole app, on whichever workers, dealt with the input that was there at the start?"""
+"""Decides when a run under --until-end is over."""
 
 from collections.abc import Mapping
 
@@ -9,6 +9,8 @@ from tocsin.runner.partition import Partition
 
 
 class FinishLine:
+    """Remembers where the input ended when the worker started."""
+
     def __init__(self, cluster: Cluster, topics: AppTopics, began: int) -> None:
         self._ends = with_retries(lambda: cluster.ends(tp for topic in topics.inputs.values() for tp in topic.tps))
         # The shuffle has no end. What goes through it says up to which time the sources were drained.
@@ -16,10 +18,12 @@ class FinishLine:
         self._ends |= {tp: began for tp in self._ends if tp[0] == self._shuffle}
 
     def read_by(self, partitions: Mapping[int, Partition]) -> bool:
+        """Returns whether these partitions have read their sources up to there."""
         offsets = [((topic, p.number), n) for p in partitions.values() for topic, n in p.offsets.items()]
         return all(n >= self._ends[tp] for tp, n in offsets if tp[0] != self._shuffle)
 
     def crossed(self, partitions: Mapping[int, Partition], membership: Membership) -> bool:
+        """Returns whether all workers have committed that input, and delivered its effects. Raises KafkaException."""
         for partition in partitions.values():
             delivered = partition.delivery.offsets
             if delivered is None or any(n < self._ends[topic, partition.number] for topic, n in delivered.items()):

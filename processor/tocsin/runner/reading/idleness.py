@@ -1,4 +1,4 @@
-"""What the wall decides in one partition: idle time, following other partitions, and the wait after an outage."""
+"""Makes one partition's decisions by the wall clock: idle time, following other partitions, and waits after outages."""
 
 import logging
 from collections import deque
@@ -19,10 +19,10 @@ _BETWEEN_WARNINGS = 10 * MINUTE
 
 @dataclass(frozen=True)
 class Waits:
-    """How long a worker waits for records that may yet come. An allowance that is shorter cuts the others short too."""
+    """Says how long a worker waits for records that may yet come. A short allowance cuts the other waits short too."""
 
     allowance: int = 15 * MINUTE
-    """A partition that has had no record for this long starts to close its periods."""
+    """A partition that has had no record for this long starts to close its tumbling windows."""
 
     @property
     def after_outage(self) -> int:
@@ -38,7 +38,7 @@ class _LastRead:
     watermark: int
     wall: int
     stood: int = 0
-    """How much idle time there was by then, since the records had not moved the clock."""
+    """How much idle time there was by then, since the records had not moved the watermark."""
 
     def present_at(self, wall: int) -> int:
         return self.watermark + self.stood + wall - self.wall
@@ -48,24 +48,21 @@ class _LastRead:
 class _AfterGap:
     wall: int
     watermark: int | None = None
-    """The source's clock after the first records that followed the gap."""
+    """The source's watermark after the first records that followed the gap."""
 
 
 class Idleness:
-    """It has no clock of its own: each call says what the wall shows. It hands its decisions to `decide`."""
+    """Turns the passing of time into ticks, which it hands to `decide`. It reads no clock: each call has the time."""
 
     def __init__(
         self, engine: Engine, decide: Callable[[Tick], None], saved: Iterable[Mapping[str, Any]], waits: Waits
     ) -> None:
         self.statuses: dict[str, SenderStatus] = {}
         self.news = False
-        """Whether receivers are yet to hear of the latest look."""
+        """Whether the shuffle's receivers are yet to hear of the latest look."""
         self._engine, self._decide, self._waits = engine, decide, waits
-        self._reads = {
-            read["source"]: _LastRead(read["clock"], read["wall"], read["stood"])
-            for read in saved
-            if read["source"] in engine.sources
-        }
+        kept = [read for read in saved if read["source"] in engine.sources]
+        self._reads = {read["source"]: _LastRead(read["clock"], read["wall"], read["stood"]) for read in kept}
         self._goals: dict[str, tuple[int, int]] = {}
         """For a source under a backlog: its end at some time, which it will have drained on getting there."""
         self._furthest: dict[str, deque[tuple[int, int]]] = {}
@@ -78,15 +75,13 @@ class Idleness:
 
     @property
     def saved(self) -> list[dict[str, Any]]:
-        return [
-            {"source": source, "clock": read.watermark, "wall": read.wall, "stood": read.stood}
-            for source, read in self._reads.items()
-        ]
+        reads = self._reads.items()
+        return [{"source": name, "clock": r.watermark, "wall": r.wall, "stood": r.stood} for name, r in reads]
 
     def note_read(self, source: str, before: int | None, wall: int) -> None:
-        """To be called after the engine has been fed, with the source's clock from before.
+        """Notes that the engine has just been fed. `before` is the source's watermark from before that.
 
-        A record that leaves the clock where it was ends no idle time, or a slow device would hide a silent one.
+        A record that leaves the watermark where it was ends no idle time, or a slow device would hide a silent one.
         """
         if (watermark := self._engine.watermark(source)) is not None:
             last = self._reads.get(source)
@@ -98,12 +93,15 @@ class Idleness:
             self.statuses[source] = status._replace(idle=False)
 
     def note_warmed(self, source: str, wall: int) -> None:
-        """A warming may have given the source a clock before it has had any record. Its idle time goes on from here."""
+        """Starts idle time for a source that has had no record, but has been given a watermark by a backfill."""
         if source not in self._reads and (watermark := self._engine.watermark(source)) is not None:
             self._reads[source] = _LastRead(watermark, wall, self._engine.sources[source].present - watermark)
 
     def note_outage(self, seen_at: int) -> None:
-        """To be called before reading, with when Kafka was last out of reach. Producers then have full buffers."""
+        """Pauses the timers after an outage, while producers empty their buffers. Call it before each read.
+
+        `seen_at` is when Kafka was last out of reach.
+        """
         if seen_at > self._outage_at:
             self._outage_at = seen_at
             if not self._engine.paused:
@@ -111,7 +109,7 @@ class Idleness:
             self._decide(Tick("pause"))
 
     def note_gap(self, sources: Iterable[str], wall: int) -> None:
-        """Holds the timers, or the first record after a gap would expire every key whose last records were in it."""
+        """Pauses the timers, or the first record after a gap would expire every key whose last records were in it."""
         if timed := [source for source in sources if self._engine.has_timers(source)]:
             self._after_gaps |= {source: _AfterGap(wall) for source in timed}
             self._decide(Tick("pause"))
@@ -121,9 +119,10 @@ class Idleness:
         return bool(self._after_gaps)
 
     def look(self, places: Mapping[str, tuple[int, int]], wall: int, until_end: bool) -> None:
-        """`places` has each source's offset, and the end that its partition had at this time.
+        """Decides the ticks that are due, and updates the sources' statuses.
 
-        An open transaction counts as input yet to be read.
+        `places` has each source's offset, and the end that its partition had at this time. An open transaction counts
+        as input yet to be read.
         """
         for source, (offset, end) in places.items():
             goal, goal_at = self._goals.setdefault(source, (end, wall))
@@ -152,13 +151,15 @@ class Idleness:
             self._decide(tick)
 
     def _is_past_its_gap(self, source: str) -> bool:
-        """Keys have as long to show up again as after an outage, by their records' times or else by the wall."""
+        """Returns whether keys have had as long to show up as after an outage, by event time or by the clock."""
         gap, wait, watermark = self._after_gaps[source], self._waits.after_outage, self._engine.watermark(source)
         by_records = gap.watermark is not None and watermark is not None and watermark >= gap.watermark + wait
         return by_records or self.statuses[source].drained >= gap.wall + wait
 
     def _resume(self, sources: Iterable[str], wall: int) -> bool:
-        """Returns whether the sources go on. They do so first, since a merge may be waiting for their idle time."""
+        """Resumes what has caught up, and returns whether the sources have. They go first, since a merge may wait for
+        their idle time.
+        """
         if not self._has_caught_up([self.statuses[source].drained for source in sources], wall):
             return False
         for origin in self._engine.paused:
@@ -168,12 +169,12 @@ class Idleness:
         return True
 
     def _has_caught_up(self, drained: Iterable[int], wall: int) -> bool:
-        """Whether all that producers sent in the time that they had after an outage has been read."""
+        """Returns whether all that producers sent in the time that they had after an outage has been read."""
         read_to = max(min([wall, *drained]), wall - self._waits.allowance)  # Or a backlog could stop timers for good.
         return read_to >= self._outage_at + self._waits.after_outage
 
     def _pass_time(self, source: str, read: _LastRead, drained: int) -> None:
-        """All the input that there was at `drained` has been read."""
+        """Moves the source's present, and after the allowance its watermark. Input is read up to `drained`."""
         own = self._engine.sources[source]
         allowance = max(self._waits.allowance, own.reorder)  # Or a long REORDER would let its records go too soon.
         if (watermark := read.watermark + drained - read.wall - allowance) > max(own.watermark, read.watermark):
@@ -182,9 +183,10 @@ class Idleness:
             self._decide(Tick("idle", source, present))
 
     def _follow(self, source: str, read: _LastRead, drained: int, wall: int) -> None:
-        """A partition with nothing left to read holds a shuffle up only for so long, whatever its watermark says.
+        """Raises a drained source's watermark to the other partitions', so that it holds up a shuffle only for so long.
 
-        It follows only what records have shown. The wall may take a quiet partition's clock past a feed that is slow.
+        It follows only what records have shown. Idle time may take a quiet partition's watermark past a feed that is
+        slow.
         """
         if source not in self._engine.shuffle.meets:
             return
@@ -209,7 +211,7 @@ class Idleness:
             self._decide(Tick("follow", source, watermark))
 
     def _warn(self, source: str, read: _LastRead, watermark: int, wall: int) -> None:
-        """Of a partition that is only quiet, once is enough."""
+        """Warns that the shuffle has left this partition behind. For one that is only quiet, once is enough."""
         warned_at = self._warned_at.get(source)
         if warned_at is None or (wall > warned_at + _BETWEEN_WARNINGS and read.wall > warned_at):
             self._warned_at[source] = wall

@@ -31,15 +31,20 @@ _SECONDS_BETWEEN_PURGES = 30
 
 
 class Inputs:
-    def __init__(self, cluster: Cluster, app: App) -> None:
+    """Fetches with one consumer that is assigned by hand, so that no rebalance can happen in the middle of a batch.
+
+    Only the worker's loop calls it. Reading can raise KafkaException, Stale or Aborted.
+    """
+
+    def __init__(self, app: App) -> None:
         self._app, self._rules, self._topics, self._clock = app, app.rules, app.topics, app.clock
-        self._stragglers = Stragglers(cluster, app.deployed)
+        self._stragglers = Stragglers(app.cluster, app.deployed)
         self._looked_at = 0.0
         self._purges, self._purged = Every(_SECONDS_BETWEEN_PURGES, app.clock), dict[PartitionId, int]()
         self._held: deque[Run] = deque()
         """Runs that are fetched, and not yet taken."""
-        self._cluster = cluster
-        self._consumer = cluster.reader(app.names.app, app.topics.inputs, auto_offset_reset="error")
+        self._cluster = app.cluster
+        self._consumer = app.cluster.reader(app.names.app, app.topics.inputs, auto_offset_reset="error")
         self._with_headers = any(each.header for source in app.plan.sources for each in source.declared)
         self._short_batch = True
         self._paused: set[PartitionId] = set()
@@ -47,6 +52,7 @@ class Inputs:
         """Where each partition stood when Kafka last said that it lacks an offset."""
 
     def start(self, partition: Partition) -> None:
+        """Begins to fetch for the partition, from its offsets."""
         partition.unjudged.clear()  # It is fetched again.
         starts = [TopicPartition(topic, partition.number, offset) for topic, offset in partition.offsets.items()]
         self._consumer.incremental_assign(starts)
@@ -60,6 +66,7 @@ class Inputs:
         self._consumer.close()
 
     def read(self, partitions: Mapping[int, Partition], timeout: float, tables: Tables) -> None:
+        """Fetches batches and has the partitions judge them. It waits up to `timeout` for the first."""
         deadline = self._clock.monotonic() + _SECONDS_A_READ
         self._read_batch(partitions, timeout, tables)
         while not self._short_batch and self._clock.monotonic() < deadline:
@@ -69,6 +76,7 @@ class Inputs:
         self._pause(self._waiting(partitions))
 
     def _waiting(self, partitions: Mapping[int, Partition]) -> set[PartitionId]:
+        """Returns the topic partitions to pause: those that wait for a halt's end, or run too far ahead of another."""
         waiting = {(topic, p.number) for p in partitions.values() for topic, _ in p.unjudged}
         if len(self._topics.inputs) > 1:
             waiting |= {(t, p.number) for p in partitions.values() for t in p.held_back(partial(self._unread, p))}
@@ -106,20 +114,19 @@ class Inputs:
 
     @property
     def busy(self) -> bool:
+        """Whether the last fetch was full, which is the sign of a backlog."""
         return not self._short_batch
 
     def caught_up(self, partitions: Iterable[Partition]) -> bool:
-        """Whether little is left to read, by what the last fetches said."""
-        return self._short_batch and all(
-            self._consumer.get_watermark_offsets(TopicPartition(topic, partition.number), cached=True)[1] - offset
-            < _BATCH
-            for partition in partitions
-            for topic, offset in partition.offsets.items()
-            if (topic, partition.number) not in self._paused
-        )
+        """Returns whether little is left to read, by what the last fetches said."""
+        offsets = (((topic, p.number), offset) for p in partitions for topic, offset in p.offsets.items())
+        return self._short_batch and all(self._end(tp) - n < _BATCH for tp, n in offsets if tp not in self._paused)
+
+    def _end(self, tp: PartitionId) -> int:
+        return self._consumer.get_watermark_offsets(TopicPartition(*tp), cached=True)[1]
 
     def look(self, partitions: Mapping[int, Partition]) -> None:
-        """Now and then, finds the idle inputs: to move their clocks, and to tell the shuffle's receivers."""
+        """Looks for idle inputs now and then, to let their idle time pass and to report it to the shuffle."""
         until_end = self._app.options.until_end
         engines = [partition.engine for partition in partitions.values()]
         shuffles = self._topics.names.shuffle in self._topics.inputs
@@ -140,7 +147,7 @@ class Inputs:
             partition.look(ends, now)
 
     def purge(self, partitions: Mapping[int, Partition]) -> None:
-        """Deletes the parcels that are done with. Retention can't, since it would also take those that aren't."""
+        """Deletes the shuffle batches that are done with. Retention can't, since it would also take the others."""
         done = {(self._topics.names.shuffle, p.number): p.shuffle.done for p in partitions.values()}
         if done := {tp: offset for tp, offset in done.items() if offset > self._purged.get(tp, 0)}:
             try:
@@ -160,7 +167,7 @@ class Inputs:
             log.warning("reading %s: %s", tp[0] or "the input", error.str())
 
     def _read_on(self, tp: PartitionId, partition: Partition | None, error: KafkaError) -> None:
-        """Kafka doesn't have the offset that was to be fetched, so the consumer has stopped fetching that partition.
+        """Finds where to go on after Kafka has said that it lacks the offset to fetch, which stops the fetching.
 
         Such a report can come late, and speak of an earlier assignment, so it is only a reason to look.
         """

@@ -1,4 +1,4 @@
-"""When a partition tells the shuffle's receivers its watermarks."""
+"""Decides when a partition sends its sender reports to the shuffle's receivers."""
 
 from tocsin.plugin import MILLISECOND, SECOND
 
@@ -7,17 +7,17 @@ _LONGEST_SILENCE = 30 * SECOND
 
 
 class ReportPace:
-    """A partition that has work tells at each commit, and asks all others to answer.
+    """A partition that has work reports at each commit, and asks all others to answer.
 
-    While none has, they only tell that time passes. The more partitions there are, the more that costs, so the less
-    often they do. All go by the same beat of the wall clock, so a worker's watermarks travel together.
+    While none has work, they only report that time passes. The more partitions there are, the more that costs, so the
+    less often they do. All go by the same beat of the wall clock, so a worker's reports travel together.
     """
 
     def __init__(self, partitions: int) -> None:
         self.has_worked = True
-        """Whether it has started, read records or taken other rules since it last told."""
+        """Whether the partition has started, read records or taken other rules since its last report."""
         self._is_owed = False
-        self._period = min(partitions * _FOR_EACH_PARTITION, _LONGEST_SILENCE)
+        self._interval = min(partitions * _FOR_EACH_PARTITION, _LONGEST_SILENCE)
         self._beat = 0
 
     @property
@@ -28,7 +28,7 @@ class ReportPace:
         self._is_owed = True
 
     def note_look(self, wall: int) -> None:
-        if (beat := wall // self._period) != self._beat:
+        if (beat := wall // self._interval) != self._beat:
             self._beat, self._is_owed = beat, True
 
     def note_told(self) -> None:

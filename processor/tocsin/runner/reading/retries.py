@@ -27,17 +27,19 @@ _OFFSETS_A_RUN = 20_000
 
 
 class Retries:
-    def __init__(self, cluster: Cluster, app: App) -> None:
-        self._cluster, self._app = cluster, app
+    """Works through the dead letters of a worker's partitions, with a consumer that is open only meanwhile."""
+
+    def __init__(self, app: App) -> None:
+        self._cluster, self._app = app.cluster, app
         self._reader: Consumer | None = None
 
     def are_due(self, partitions: Iterable[Partition]) -> bool:
         return any(partition.retried < self._goal(partition) for partition in partitions)
 
     def poll(self, partitions: Iterable[Partition]) -> bool:
-        """Returns whether it had anything to do. Raises KafkaException.
+        """Retries a few letters, and returns whether it had any. Raises KafkaException.
 
-        A partition that is being warmed waits, since some of its rules would miss the records.
+        A partition that is warming waits, since some of its rules would miss the records.
         """
         due = [p for p in partitions if p.retried < self._goal(p) and not p.is_warming]
         if not due:
@@ -68,7 +70,7 @@ class Retries:
         partition.note_retried(end)
 
     def _next_letters(self, partition: Partition, reader: Consumer) -> tuple[list[Letter], int]:
-        """Also gives the offset before which there are no others."""
+        """Returns the next letters, and the offset before which there are no others."""
         cluster, tp, goal = self._cluster, (self._app.names.dead_letters, partition.number), self._goal(partition)
         starts = {tp: max(partition.retried, cluster.starts([tp])[tp])}
         ends = {tp: min(goal, cluster.ends([tp])[tp])}
@@ -78,7 +80,7 @@ class Retries:
         return [], goal
 
     def _retry(self, partition: Partition, letters: Sequence[Letter], reader: Consumer) -> bool:
-        """False if the letters have to wait, as for a schema."""
+        """Judges the letters' messages again. Returns False if they have to wait, as for a schema."""
         app, (stream, (topic, _)) = self._app, letters[0].origin
         decoder = next(decoder for decoder in app.decoders[topic] if decoder.source.name == stream)
         found = messages_of(self._cluster, reader, decoder.source, letters)
@@ -109,7 +111,7 @@ class Retries:
         partition.journal.write("Retried", letters=letters, **place, offsets=[], wall=0)
 
     def _home(self, partition: Partition, decoder: SourceDecoder, message: Message) -> int | None:
-        """The partition that has the state of the message's key. None if that has been moved, and can't be told."""
+        """Returns the partition with the state of the message's key, or None if its new place is unknown."""
         start = self._app.deployed.starts.get(decoder.source.topic or "", {})
         if not (rescaled := start.get("rescaled")) or not decoder.source.keys or not (key := message.key()):
             return partition.number
@@ -120,7 +122,9 @@ class Retries:
 
 
 def _judge_again(partition: Partition, decoder: SourceDecoder, messages: Mapping[int, Message]) -> None:
-    """Gives one stream the messages of one input partition that it had refused, by the offsets of their letters."""
+    """Feeds one stream the messages of one input partition that it had refused. They are keyed by their letters'
+    offsets.
+    """
     run, now = list(messages.values()), partition.app.clock.wall()
     place = {"stream": decoder.source.name, "topic": run[0].topic(), "partition": run[0].partition()}
     partition.journal.write("Retried", letters=list(messages), **place, offsets=[m.offset() for m in run], wall=now)
@@ -128,7 +132,7 @@ def _judge_again(partition: Partition, decoder: SourceDecoder, messages: Mapping
 
 
 def _runs(letters: Sequence[Letter], app: App) -> Iterator[list[Letter]]:
-    """Leaves out those that can't be retried. The letters of a run have one origin, and offsets close together."""
+    """Yields runs of letters that have one origin, and offsets close together. It leaves out what can't be retried."""
     run: list[Letter] = []
     for letter in (letter for letter in letters if not letter.obstacle(app.plan)):
         if run and (letter.origin != run[0].origin or abs(letter.offset - run[0].offset) > _OFFSETS_A_RUN):

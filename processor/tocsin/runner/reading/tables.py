@@ -1,4 +1,4 @@
-"""A worker's TABLEs: loaded before it joins the group, and then kept up to date between batches."""
+"""Keeps a worker's TABLEs up to date between batches."""
 
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -17,16 +17,19 @@ _POLLS_AT_ONCE = 100
 
 
 class Tables:
-    def __init__(self, cluster: Cluster, app: App, while_loading: Callable[[], None]) -> None:
-        """With `may_be_absent`, a table whose topic is gone keeps the rows that it has."""
-        self._cluster, self._app = cluster, app
+    """Making one blocks until the tables are loaded. In a worker that starts over, one whose topic is gone keeps its
+    rows.
+    """
+
+    def __init__(self, app: App, while_loading: Callable[[], None]) -> None:
+        self._app = app
         self._faults: deque[tuple[Message, str, str]] = deque(maxlen=_MOST_FAULTS_KEPT)
-        """Bad rows, for whenever this worker has partition 0."""
+        """Bad rows wait here until this worker has partition 0, which makes their dead letters."""
         self._checks = Every(min(30, max(1, app.options.waits.allowance / SECOND)), app.clock)
         self._searches = Every(1, app.clock)
         self._milestone: tuple[int, dict[PartitionId, int]] | None = None
         """A time, and the ends that the sources had then."""
-        registry, may_be_absent = app.options.registry, app.options.has_run
+        cluster, registry, may_be_absent = app.cluster, app.options.registry, app.options.has_run
         self._reader = TableReader(cluster, app.names.app, app.lookups, registry, app.table_history, may_be_absent)
         for lookup in app.table_history.tables.values():
             if lookup.table.topic not in self._reader.absent:
@@ -34,9 +37,9 @@ class Tables:
         self._reader.load(self._refuse, while_loading)
 
     def follow(self, partitions: Mapping[int, Partition]) -> None:
-        """To be called between fetching a batch and judging it, so that the changes from before its records are known.
+        """Reads the tables' changes. Raises KafkaException in an outage.
 
-        Raises KafkaException in an outage.
+        Call it between fetching a batch and judging it, so that the changes from before its records are known.
         """
         if not self._app.lookups:
             return
@@ -55,7 +58,7 @@ class Tables:
             self._forget_old_rows()
 
     def deleted(self) -> set[str]:
-        """Gives the tables' topics that are no longer there."""
+        """Returns the tables' topics that are no longer there."""
         return self._reader.absent
 
     def close(self) -> None:
@@ -65,19 +68,18 @@ class Tables:
         self._faults.append((message, table, reason))
 
     def _forget_old_rows(self) -> None:
-        """It goes by the whole app's offsets, since a partition that is behind may yet come to this worker.
+        """Drops the history that no record can need any more.
 
-        The allowance leaves time for the records that are still in the shuffle.
+        It goes by the whole app's offsets, since a partition that is behind may yet come to this worker. The allowance
+        leaves time for the records that are still in the shuffle.
         """
         app, history = self._app, self._app.table_history
         if not history.changes or history.changes[0].due > app.clock.wall() - app.options.waits.allowance:
             return
         if self._milestone:
             time, ends = self._milestone
-            committed = {
-                tp: found.offset for tp, found in self._cluster.committed(app.names.app, app.source_tps).items()
-            }
+            committed = {tp: found.offset for tp, found in app.cluster.committed(app.names.app, app.source_tps).items()}
             if any(committed.get(tp, 0) < end for tp, end in ends.items()):
                 return
             history.forget(time - app.options.waits.allowance)
-        self._milestone = app.clock.wall(), self._cluster.ends(app.source_tps)
+        self._milestone = app.clock.wall(), app.cluster.ends(app.source_tps)

@@ -1,1 +1,1 @@
-"""Rescaling: an app goes on when its inputs' partition counts change, and then moves its state to match."""
+"""Keeps an app running when its inputs' partition counts change, and then moves its state. Start with `leader.py`."""

@@ -27,28 +27,29 @@ _SECONDS_A_READ = 0.2
 
 
 class Lap(NamedTuple):
-    """The input as it was at one moment. Records are merged only up to there, or a later one could overtake."""
+    """Describes the input at one moment. Records are merged only up to there, or a later one could overtake."""
 
     wall: int
     began: float
-    """By the monotonic clock."""
+    """The same moment by the monotonic clock."""
     ends: Mapping[PartitionId, int]
-    """Past open transactions too."""
+    """The end offsets, past open transactions too."""
     readable: Mapping[PartitionId, int]
 
 
 class ReroutedInputs(Inputs):
-    """Merges all partitions of the sources by their timestamps, and gives each record to the partition of its key's
-    state. It needs all the app's partitions. The shuffle is read as usual.
+    """Merges all partitions of the sources by timestamp, and hands each record to the partition of its key's state.
+
+    It needs all the app's partitions. The shuffle is read as usual.
     """
 
     def __init__(
-        self, cluster: Cluster, app: App, router: Router, on_read: _OnRead, on_unseen: Callable[[], None]
+        self, app: App, router: Router, on_read: _OnRead, on_unseen: Callable[[], None]
     ) -> None:
         """`on_read` is shown all messages. `on_unseen` is called if another worker has read some meanwhile."""
-        super().__init__(cluster, app)
+        super().__init__(app)
         self.is_paused = False
-        """While it is, the sources are not read and no idle time passes."""
+        """While this is set, the sources are not read and no idle time passes."""
         self.finished_lap: Lap | None = None
         """The lap that the last read has finished, if it has."""
         self.positions: dict[PartitionId, int] = {}
@@ -59,7 +60,7 @@ class ReroutedInputs(Inputs):
         """The earliest lap that an open transaction has kept from being read whole."""
         self._drained_at: int | None = None
         self._in_hand: list[Message] = []
-        """Taken from the reader, and not yet judged."""
+        """The messages that were taken from the reader, and are not yet judged."""
         self._followed: int | None = None
         self._is_behind = False
 
@@ -99,7 +100,7 @@ class ReroutedInputs(Inputs):
         return set()  # The sources are read in one order, so none can run ahead.
 
     def _look(self, partitions: Mapping[int, Partition]) -> None:
-        """Any partition of a topic may have records for any partition of the state, so all are idle together."""
+        """Lets idle time pass in all partitions together, since any input may have records for any of them."""
         if self._drained_at is not None and not self.is_paused:
             for partition in partitions.values():
                 ends = {(topic, partition.number): offset for topic, offset in partition.offsets.items()}
@@ -132,7 +133,7 @@ class ReroutedInputs(Inputs):
             self._goal = self._goal if self._goal and not self._has_reached(self._goal.ends) else lap
 
     def _limits(self, partitions: Mapping[int, Partition], lap: Lap) -> Mapping[PartitionId, int] | None:
-        """Gives the offsets to read to, or None during a halt.
+        """Returns the offsets to read to, or None during a halt.
 
         A change of stored rules takes effect in all partitions at once, when all records before it have been read.
         """
@@ -155,7 +156,7 @@ class ReroutedInputs(Inputs):
         return all(self.positions[tp] >= offset for tp, offset in offsets.items())
 
     def _take(self, partitions: Mapping[int, Partition]) -> bool:
-        """Returns False, and keeps the messages, while a schema is awaited."""
+        """Judges the messages in hand. Returns False, and keeps them, while a schema is awaited."""
         app, now = self._app, self._clock.wall()
         by_topic = [(topic, list(run)) for topic, run in groupby(sorted(self._in_hand, key=_topic), _topic)]
         if not all(app.can_decode(topic, some) for topic, some in by_topic):

@@ -15,13 +15,13 @@ Encoding = Callable[[Key], bytes | None]
 
 _AVRO_TYPES = {str: "string", int: "long", bool: "boolean"}
 _HEADER = 5
-"""A registry's zero byte and the schema's id."""
+"""The length of a registry's zero byte and the schema's id."""
 _SECOND_BRANCH = b"\x02"
-"""Of a union with null, which is how Avro has an optional field."""
+"""This selects the second branch of a union with null, which is how Avro has an optional field."""
 
 
 def find_encoding(stream: Stream, samples: Sequence[tuple[Key, bytes]]) -> Encoding | None:
-    """Gives the first of the common ways to write a key that gives all the samples, which are keys and their bytes."""
+    """Returns the first common way to write a key that matches all the samples, which are keys and their bytes."""
     header = samples[0][1][:_HEADER] if samples else b""
     return next((write for write in _common(stream, header) if all(write(key) == data for key, data in samples)), None)
 

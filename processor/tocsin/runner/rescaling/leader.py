@@ -48,16 +48,18 @@ _WATCH = DAY
 
 
 class _Obstacle(Exception):
-    """The state can't move until someone does something, or more records have come."""
+    """Raised when the state can't move until someone does something, or more records have come."""
 
 
 class Rescaling:
-    def __init__(self, cluster: Cluster, app: App, scale: Scale) -> None:
+    """Takes the app through those steps. It has no loop of its own: the worker's loop calls `poll` at each turn."""
+
+    def __init__(self, app: App, scale: Scale) -> None:
         self.decision: Decision | None = None
-        """It is set once the app is ready for the move."""
+        """What is to move where. It is set once the app is ready for the move."""
         self.is_drained = False
         """Whether all that was read has been dealt with, for --until-end, although the state can't move."""
-        self._cluster, self._app, self._scale, self._options = cluster, app, scale, app.options.rescaling
+        self._cluster, self._app, self._scale, self._options = app.cluster, app, scale, app.options.rescaling
         self._deployed, self._clock = app.deployed, app.clock
         self._anchors = Anchors(app.plan)
         self._widths = {name: min(scale.counts[name], scale.before) for name in scale.inputs}
@@ -81,25 +83,25 @@ class Rescaling:
         log.warning("%s. One worker runs the whole app until its state has moved", "; ".join(scale.changes))
 
     def open_inputs(self) -> ReroutedInputs:
-        self._inputs = ReroutedInputs(self._cluster, self._app, self._router, self._note, self._settle_anew)
+        self._inputs = ReroutedInputs(self._app, self._router, self._note, self._settle_anew)
         return self._inputs
 
     def share(self, assigned: Collection[int]) -> list[int]:
-        """Gives the partitions to run. That is none until the other workers have left the group."""
+        """Returns the partitions to run. That is none until the other workers have left the group."""
         has_all = len(assigned) >= self._app.topics.written[self._app.names.state].partitions
         return list(range(self._scale.before)) if has_all else []
 
     def has_another_leader(self) -> bool:
-        """Whether a worker of another name has all the partitions. Raises KafkaException."""
+        """Returns whether a worker of another name has all the partitions. Raises KafkaException."""
         members, instance = self._cluster.members(self._app.names.app), self._app.options.instance
         return any(self.share(each.partitions) and (instance is None or each.instance != instance) for each in members)
 
     def begin(self) -> None:
-        """To be called before a restore, which ends any drain."""
+        """Ends any drain. The worker calls it before a restore."""
         self.decision, self.is_drained, self._draining = None, False, None
 
     def poll(self, partitions: Mapping[int, Partition], commits: Commits) -> None:
-        """To be called after each read. It blocks no longer than a commit does."""
+        """Reviews whether the state can move, or takes a step of the drain. It blocks no longer than a commit."""
         if self._draining is None and (lap := self._inputs.finished_lap):
             self._since = self._since or self._clock.monotonic()
             if lap.began >= self._review_at and not any(partition.is_warming for partition in partitions.values()):
@@ -111,7 +113,7 @@ class Rescaling:
                 break
 
     def move(self, restorer: Restorer, transactions: Transactions, membership: Membership) -> Iterator[None]:
-        """The steps of the move, for a worker that has dropped its partitions. The last raises StartOver."""
+        """Moves the state in small steps, for a worker that has dropped its partitions. The last raises StartOver."""
         app, decision, began = self._app, self.decision, self._clock.monotonic()
         assert decision
         restored = yield from restorer.restore(list(range(self._scale.before)))
@@ -125,11 +127,11 @@ class Rescaling:
 
     @property
     def _plan(self) -> Plan:
-        """With the stored rules that are in force."""
+        """The plan with the stored rules that are in force."""
         return self._app.rules.plan_at(self._app.rules.horizon or 0)
 
     def _counts_of(self, topic: str) -> list[int]:
-        """Gives the partition counts that a topic has had, with the present one last, if its keys may have to move."""
+        """Returns the partition counts that a topic has had, the present one last, if its keys may move."""
         known, count = self._scale.counts[topic], self._scale.inputs[topic].partitions
         rescaled = self._deployed.starts.get(topic, {}).get("rescaled")
         if known == count <= self._scale.before and not (rescaled and self._deployed.rerouting):
@@ -170,7 +172,7 @@ class Rescaling:
             self._draining = self._drain(partitions, commits, None) if until_end else None
 
     def _study(self, recent: float) -> _Study:
-        """Gives what is known of the keys of each source, after its topic. Raises Unsettled or _Obstacle."""
+        """Returns what is known of the keys of each source, after its topic. Raises Unsettled or _Obstacle."""
         app, scale = self._app, self._scale
         try:
             require_fit(self._plan, {n: t.partitions for n, t in scale.inputs.items()})
@@ -200,6 +202,7 @@ class Rescaling:
         return [(each.topic, found) for each, found in placed]
 
     def _drain(self, partitions: Mapping[int, Partition], commits: Commits, placed: _Study | None) -> Iterator[None]:
+        """Waits for the app to fall quiet, and then decides the move. With no study it only drains."""
         deadline = self._clock.monotonic() + _SECONDS_TO_DRAIN
         for _ in self._until_quiet(partitions.values(), commits):
             if self._clock.monotonic() > deadline:
@@ -265,13 +268,13 @@ class Rescaling:
         return watch | {"counts": self._counts[topic], "partitioner": placed.partitioner}
 
     def _report(self, text: str, level: int = logging.INFO) -> None:
-        """The count in a reason may change with each look, which is no news."""
+        """Logs the text if it is news. A count in it may change with each look, which is none."""
         if (gist := "".join(filter(str.isalpha, text))) != self._reported:
             self._reported = gist
             log.log(level, "%s", text)
 
 
 def _stateful_topics(plan: Plan) -> set[str]:
-    """Gives those in which it matters that all of a key's records come to one partition."""
+    """Returns the topics in which it matters that all of a key's records come to one partition."""
     origins = {origin for stage in plan.stages_for(plan.outputs) if stage.stateful for origin in plan.origins(stage)}
     return {source.topic for source in plan.sources if source.topic and (source.name in origins or source.reorder)}

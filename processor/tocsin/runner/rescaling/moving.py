@@ -1,4 +1,4 @@
-"""The one transaction that takes each key's state, and its open alerts, to its new partition."""
+"""Builds the one transaction that takes each key's state, and its open alerts, to its new partition."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -19,6 +19,8 @@ from tocsin.kafka.client.cluster import PartitionId, unique_key
 from tocsin.kafka.client.transactions import Writes
 from tocsin.kafka.records.journal import BYTES_AN_ENTRY, Entry, decode_merges
 from tocsin.runner.app import App
+from tocsin.runner.commit.checkpoint import input_entry
+from tocsin.runner.commit.delivery_commit import Transaction
 from tocsin.runner.commit.empty_checkpoint import EMPTY_CHECKPOINT
 from tocsin.schemas import avro
 
@@ -26,19 +28,19 @@ Checkpoint = dict[str, Any]
 
 
 class Decision(NamedTuple):
-    """All that the leader has decided about a move."""
+    """Holds all that the leader has decided about a move."""
 
     partitions: int
     moved_keys: Mapping[int, MovedKeys]
-    """For each partition that the state has had so far."""
+    """The keys that leave each partition that the state has had so far."""
     rescaled: Mapping[str, Mapping[str, Any]]
     """For each input whose keys move, what `<app>.plans` is to say of that."""
 
 
 def writes_of_move(
     app: App, restored: Mapping[int, Restored], decision: Decision
-) -> tuple[list[Writes], list[TopicPartition]]:
-    """Gives the records and the group's offsets. Each of the partitions must have committed all its work."""
+) -> Transaction:
+    """Returns the records and the group's offsets. Each of the partitions must have committed all its work."""
     names, room = app.names, app.topics.room[app.names.state]
     move = Move(app.plan, {number: old.records for number, old in restored.items()}, decision.moved_keys)
     for giver, old in restored.items():
@@ -57,11 +59,9 @@ def writes_of_move(
             writes.append(Writes(names.journal, number, [(None, entry.encode()) for entry in entries]))
             checkpoint["journalled"] += len(entries)
         else:
-            checkpoint["inputs"] = [
-                {"topic": topic, "topic_id": app.topics.inputs[topic].id, "offset": offsets.get((topic, number), 0)}
-                for topic in app.topics.inputs_of(number)
-            ]
-            group += [TopicPartition(each["topic"], number, each["offset"]) for each in checkpoint["inputs"]]
+            firsts = {topic: offsets.get((topic, number), 0) for topic in app.topics.inputs_of(number)}
+            checkpoint["inputs"] = [input_entry(app, topic, offset) for topic, offset in firsts.items()]
+            group += [TopicPartition(topic, number, offset) for topic, offset in firsts.items()]
         changes = move.changes[number] | {CHECKPOINT_KEY: avro.encode("checkpoint", **checkpoint)}
         log = restored[number].log if number in restored else StateLog()
         writes.append(Writes(names.state, number, log.split(changes, room)))
@@ -70,7 +70,7 @@ def writes_of_move(
 
 
 def _starts(app: App, offsets: Mapping[PartitionId, int], decision: Decision) -> list[dict[str, Any]]:
-    """The length of a start's offsets is the partition count that the state is placed by."""
+    """Returns the entries for <app>.plans. Each has one offset for each partition that the state is placed by."""
     counts = {name: topic.partitions for name, topic in app.topics.inputs.items() if topic.id}
     counts[app.names.state] = decision.partitions
     return [
@@ -82,15 +82,14 @@ def _starts(app: App, offsets: Mapping[PartitionId, int], decision: Decision) ->
 
 
 def _checkpoint(number: int, earlier: Mapping[int, Checkpoint], move: Move) -> Checkpoint:
+    """Returns a partition's checkpoint after the move. Its idle time is that of the slowest partition that gave it
+    keys.
+    """
     # All partitions have come to the same plan, stored rules and tables by now.
     blank = {**EMPTY_CHECKPOINT} | {name: earlier[0][name] for name in ("plan", "actions", "epochs", "table_arrivals")}
     own = earlier.get(number, blank)
-    reads = [
-        read
-        for giver, checkpoint in earlier.items()
-        for read in checkpoint["reads"]
-        if giver == number or giver in move.givers(number, read["source"])
-    ]
+    all_reads = [(giver, read) for giver, checkpoint in earlier.items() for read in checkpoint["reads"]]
+    reads = [read for giver, read in all_reads if giver == number or giver in move.givers(number, read["source"])]
     slowest = {read["source"]: read for read in sorted(reads, key=lambda read: read["wall"] - read["clock"])}
     unused = {"emitted": 0, "settled": 0, "offset": 0}
     cursors = [cursor | unused for checkpoint in earlier.values() for cursor in checkpoint["cursors"]]
@@ -108,7 +107,7 @@ def _entries(app: App, checkpoint: Checkpoint, moved_keys: MovedKeys, partitions
 
 
 def _leaving_alerts(app: App, records: Mapping[bytes, bytes], moved_keys: MovedKeys) -> Iterator[tuple[bytes, int]]:
-    """Gives the name and the taker of each. An alert follows its episode or, once that has ended, its key."""
+    """Yields each moving alert's record key and new partition. It follows its episode, or else its key."""
     alerts = {name: place[0] for name in records if name.startswith(KEY_PREFIX) and (place := json.decode(name)[3:])}
     by_episode = {
         convert(column, Episode).opening.id: moved_keys[task_name, key]
@@ -130,11 +129,8 @@ def _leaving_alerts(app: App, records: Mapping[bytes, bytes], moved_keys: MovedK
 
 def _takers_by_key(app: App, name: str, moved_keys: MovedKeys) -> dict[bytes, int]:
     streams = {stage.task_name: stage.streams[name] for stage in app.plan.stages if name in stage.own}
-    return {
-        json.encode(app.plan.masker.key(streams[task_name], key)): taker
-        for (task_name, key), taker in moved_keys.items()
-        if task_name in streams
-    }
+    moved = [(streams[task_name], key, taker) for (task_name, key), taker in moved_keys.items() if task_name in streams]
+    return {json.encode(app.plan.masker.key(stream, key)): taker for stream, key, taker in moved}
 
 
 def _is_episode(column_name: str) -> bool:

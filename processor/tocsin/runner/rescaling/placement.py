@@ -19,7 +19,7 @@ _MOST_COUNTS_TRIED = 32
 
 
 class Unsettled(Exception):
-    """Some producer still places its records by an earlier partition count."""
+    """Raised while some producer still places its records by an earlier partition count."""
 
     def __init__(self, topic: str, seen_at: float) -> None:
         super().__init__(f"a producer of {topic} still uses an old partition count")
@@ -34,7 +34,7 @@ class _Sighting(NamedTuple):
 
 
 class Placed(NamedTuple):
-    """What is known of where the keys of one source belong."""
+    """Holds what is known of where the keys of one source belong."""
 
     moves: Mapping[Anchor, tuple[int, int]]
     """For each key that has state and whose place is known: the partition that has it, and the one that should."""
@@ -70,7 +70,7 @@ class Placement:
             self._seen.update(places)
 
     def study(self, holders: Mapping[Anchor, Collection[int]], recent: float, trusted: float) -> Placed:
-        """Raises Unsettled for a record by an old count that came after the time `recent`.
+        """Returns where the held keys belong. Raises Unsettled for a record by an old count that came after `recent`.
 
         Where no partitioner tells, a key belongs where its last record was, if that came at `trusted` or later.
         """
@@ -96,11 +96,11 @@ class Placement:
         return Placed(moves, explaining[0] if explaining else None, bool(explaining and strays[explaining[0]]))
 
     def partitioners(self) -> list[str]:
-        """Gives the names of those that explain where the records so far were."""
+        """Returns the names of the partitioners that explain where the records so far were."""
         return list(self._fitting(self._sightings({}, -math.inf), [])[1])
 
     def _sightings(self, held: Collection[Anchor], recent: float) -> list[_Sighting]:
-        """Gives the earliest first. It forgets those that no longer matter, so that memory follows the state."""
+        """Returns the sightings, earliest first, and forgets the needless ones, so that memory follows state."""
         seen = sorted(self._seen.items(), key=lambda pair: pair[1])
         anchors = self._anchors.of_messages(self._decoder, [key for (key, _), _ in seen])
         found = [
@@ -112,7 +112,7 @@ class Placement:
         return found
 
     def _encode_keys(self, held: Iterable[Anchor], sightings: Sequence[_Sighting]) -> dict[Anchor, bytes]:
-        """Gives the bytes of those keys that were seen, and of the others too if all are written in one known way."""
+        """Returns the bytes of those keys that were seen, and of the others too if all are written in one known way."""
         seen = {each.anchor: each.key for each in sightings}
         encode = find_encoding(self._decoder.source, [(each.anchor.key, each.key) for each in sightings[-SAMPLE:]])
         return {anchor: key for anchor in held if (key := seen.get(anchor) or (encode and encode(anchor.key)))}
@@ -120,7 +120,7 @@ class Placement:
     def _fitting(
         self, sightings: Sequence[_Sighting], kept: Sequence[tuple[bytes, int]]
     ) -> tuple[Sequence[int], dict[str, int]]:
-        """Gives the counts that producers have used, and the partitioners that fit, each with its number of strays."""
+        """Returns the counts that producers have used, and the partitioners that fit, each with its strays."""
         places = [(each.key, each.partition, max(self._counts)) for each in sightings[-SAMPLE:]]
         places += [(key, number, self._width) for key, number in kept]
         # The topic may have grown in several steps that no worker saw.
@@ -137,7 +137,7 @@ class Placement:
     def _settled(
         self, fitting: Collection[str], counts: Sequence[int], recent: Sequence[_Sighting]
     ) -> dict[str, Partitioner]:
-        """Gives those of the partitioners by which no recent record was placed with an old count."""
+        """Returns the partitioners by which no recent record was placed with an old count."""
         if not fitting:
             places: dict[Anchor, _Sighting] = {}
             for each in reversed(recent):
@@ -150,7 +150,7 @@ class Placement:
         raise Unsettled(self.topic, min(stragglers.values()))
 
     def _holder(self, numbers: Collection[int], home: int, key: bytes | None, settled: Iterable[Partitioner]) -> int:
-        """Of several partitions that have state for a key, it gives the one that has had the producers' records."""
+        """Returns the partition that has had the producers' records, among those that have state for a key."""
         if len(numbers) == 1:
             return min(numbers)
         usual = [each(key, self._width) for each in settled] if key else []

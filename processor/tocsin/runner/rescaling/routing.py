@@ -21,7 +21,7 @@ _MOST_REMEMBERED = 2**18
 
 
 class Anchor(NamedTuple):
-    """What decides the partition of some state: a key of a source's messages, or a key of the shuffle's rows."""
+    """Names what decides the partition of some state: a key of a source's messages, or a key of the shuffle's rows."""
 
     stream: Stream
     key: Key
@@ -29,7 +29,9 @@ class Anchor(NamedTuple):
 
 
 class Anchors:
-    """Sources that are computed together have their keys' state together, so one of them stands for all."""
+    """Finds the anchor of a message or of some state. Sources that are computed together have their keys' state
+    together, so one of them stands for all.
+    """
 
     def __init__(self, plan: Plan) -> None:
         self._stages = {stage.task_name: stage for stage in plan.stages}
@@ -45,13 +47,13 @@ class Anchors:
         return self._leaders[source.name]
 
     def of_messages(self, decoder: SourceDecoder, keys: Sequence[bytes | None]) -> list[Anchor | None]:
-        """Takes the keys of a source's messages, and gives None for one that can't be read."""
+        """Returns the anchor for each key of a source's messages, or None for one that can't be read."""
         decoded, stream = decoder.keys.decode(keys), self.stands_for(decoder.source)
         found: list[Any] = decoded.columns[0] if len(decoded.columns) == 1 else list(zip(*decoded.columns, strict=True))
         return [None if n in decoded.refused else Anchor(stream, key) for n, key in enumerate(found)]
 
     def of(self, task_name: str, key: Key) -> Anchor | None:
-        """Gives None for state that has no key, which stays where it is."""
+        """Returns the anchor of a task's key, or None for state that has no key, which stays where it is."""
         if task_name in self._sources:
             return Anchor(self.stands_for(self._sources[task_name]), key)
         return self._of_stage(self._stages[task_name], key) if task_name in self._stages else None
@@ -71,7 +73,7 @@ class Anchors:
 
 
 class Router:
-    """A key that has no state yet may go anywhere, as long as all its records go to the same partition."""
+    """Finds each message's home. A key that has no state yet may go anywhere, as long as all its records go there."""
 
     def __init__(self, anchors: Anchors, widths: Mapping[str, int]) -> None:
         """`widths` says for each topic over how many partitions its keys' state is spread."""
@@ -83,7 +85,7 @@ class Router:
         """For each topic, the homes of the keys that were last seen. It saves decoding them for each record."""
 
     def survey(self, engines: Iterable[Engine], forget_unheld: bool) -> None:
-        """Looks where the keys' state is. If it `forgets`, the keys that have none may go elsewhere from now on."""
+        """Looks where the keys' state is. With `forget_unheld`, keys that have none may now go elsewhere."""
         holders: defaultdict[Anchor, set[int]] = defaultdict(set)
         for engine in engines:
             for task_name, key in held_keys(engine):
@@ -95,7 +97,10 @@ class Router:
         self._homes.update({anchor: min(numbers) for anchor, numbers in holders.items()})
 
     def route(self, decoders: Sequence[SourceDecoder], messages: Sequence[Message]) -> list[int]:
-        """Takes messages of one topic that the decoders are ready for. A warming's thread calls it too."""
+        """Returns the partition for each message.
+
+        They are of one topic, and the decoders must be ready for them. A backfill's thread calls it too.
+        """
         topic, keys = decoders[0].source.topic or "", list(map(Message.key, messages))
         if len(known := self._by_bytes.get(topic, {})) > _MOST_REMEMBERED or not known:
             known = self._by_bytes[topic] = {}

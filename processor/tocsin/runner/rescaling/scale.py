@@ -15,11 +15,11 @@ _SECONDS_BETWEEN_TRIES = 30
 
 
 class Scale:
-    """A worker makes one when it is set up, and runs the app on as many partitions as the state has been placed in."""
+    """Finds the changes at a worker's set-up, and has the app run on as many partitions as the state is placed in."""
 
-    def __init__(self, cluster: Cluster, app: App) -> None:
+    def __init__(self, app: App) -> None:
         """Raises RunError if a count has changed and the settings ask for a stop."""
-        self._cluster, self._app, deployed = cluster, app, app.deployed
+        self._cluster, self._app, deployed = app.cluster, app, app.deployed
         self._known = deployed.counts, deployed.rescalings
         names, state = app.names, app.topics.written[app.names.state]
         self.inputs = {name: t for name, t in app.topics.inputs.items() if t.id and name != names.shuffle}
@@ -38,7 +38,10 @@ class Scale:
         app.topics = replace(app.topics, width=self.before)
 
     def check(self) -> None:
-        """To be called while the worker's plan is the latest. Raises StartOver, KafkaException or RunError."""
+        """Adds partitions to the app's own topics if they need more. Call it while the worker's plan is the latest.
+
+        Raises StartOver once the counts have changed, and else may raise KafkaException or RunError.
+        """
         if (self._app.deployed.counts, self._app.deployed.rescalings) != self._known:
             raise StartOver("the app's state is placed by other partition counts now")
         topics = self._app.topics

@@ -11,7 +11,7 @@ _MOST_REMEMBERED = 2**18
 
 
 class Stragglers:
-    """Such a record comes from a producer that was quiet for a while, or that was slow to learn of the new count."""
+    """Checks keys for a day after a move, since a producer may have been quiet, or slow to learn of the new count."""
 
     def __init__(self, cluster: Cluster, deployed: DeploymentLog) -> None:
         self._cluster, self._deployed = cluster, deployed
@@ -19,7 +19,7 @@ class Stragglers:
         self._in_place: dict[tuple[str, int], set[bytes | None]] = {}
 
     def check(self, topic: str, partition: int, messages: Messages) -> None:
-        """To be called before messages are judged. If one is out of place, it has all workers start to reroute."""
+        """Has all workers reroute, and raises StartOver, if a message is out of place. Call it before judging."""
         if (start := self._watched.get(topic)) is None or wall() > start["rescaled"]["watched_until"]:
             return
         if sum(map(len, self._in_place.values())) > _MOST_REMEMBERED:

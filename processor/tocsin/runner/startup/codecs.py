@@ -1,4 +1,4 @@
-"""How a worker decodes its sources and encodes its outputs."""
+"""Opens the decoders of a worker's sources, and the encoders of its outputs."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -12,10 +12,11 @@ from tocsin.language.model.plan import Plan
 
 
 class Codecs:
-    """They are opened at their first use, and kept when the worker starts over, since the registry may be away then."""
+    """Opens each at its first use. It is kept when the worker starts over, since the registry may be away then."""
 
     def __init__(self, plan: Plan, registry: Registry, summary: Summary) -> None:
         self._plan, self._registry, self._summary = plan, registry, summary
+        self._outputs = [(name, plan.streams[name], output) for name, output in plan.outputs.items()]
 
     @cached_property
     def decoders(self) -> list[SourceDecoder]:
@@ -23,14 +24,8 @@ class Codecs:
 
     @cached_property
     def encoders(self) -> dict[str, Callable[[Sequence[Any]], bytes]]:
-        return {
-            name: encoder(output.format.value, self._plan.streams[name].fields, output.topic, self._registry)
-            for name, output in self._plan.outputs.items()
-        }
+        return {name: encoder(out.format.value, s.fields, out.topic, self._registry) for name, s, out in self._outputs}
 
     @cached_property
     def key_encoders(self) -> dict[str, Callable[[Key], bytes | None]]:
-        return {
-            name: key_encoder(self._plan.streams[name], output.topic, output.format, self._registry)
-            for name, output in self._plan.outputs.items()
-        }
+        return {name: key_encoder(s, out.topic, out.format, self._registry) for name, s, out in self._outputs}

@@ -1,4 +1,4 @@
-"""Whether a worker's plan is the one that the app runs."""
+"""Records a worker's plan in <app>.plans, and tells whether it is still the one that the app runs."""
 
 import logging
 from typing import Any
@@ -20,7 +20,9 @@ _SESSIONS_BEFORE_A_TAKEOVER = 3
 
 
 def refuse_stray_run(cluster: Cluster, names: Names, fingerprint: str) -> None:
-    """A run that ends must not deploy its plan while workers run another, since that would make them stand by."""
+    """Raises UsageError if workers run another plan. A run that ends would make them stand by, and leave the app with
+    none.
+    """
     if not with_retries(lambda: cluster.topics([names.plans])):
         return
     deployed = DeploymentLog(cluster, names)
@@ -35,14 +37,14 @@ def refuse_stray_run(cluster: Cluster, names: Names, fingerprint: str) -> None:
 
 
 class Deployment:
-    """A worker's plan. Making one records it as the latest, unless the worker has only been restarted.
+    """Stands for a worker's plan. Making one records it as the latest, unless the worker has only been restarted.
 
     If no worker of the latest plan is left, one of an earlier plan takes over. Its plan only stands in, and gives way
     as soon as a worker of a later one is back.
     """
 
-    def __init__(self, cluster: Cluster, app: App, sinks: list[str]) -> None:
-        instance = app.options.instance
+    def __init__(self, app: App, sinks: list[str]) -> None:
+        cluster, instance = app.cluster, app.options.instance
         self.starts: dict[PartitionId, int] = {}
         """Each input partition's first offset, while the plan is the latest."""
         self._cluster, self._topics, self._fingerprint, self._instance = cluster, app.topics, app.fingerprint, instance
@@ -74,6 +76,11 @@ class Deployment:
         with_retries(lambda: self.is_latest(ask=False))
 
     def is_latest(self, ask: bool = True) -> bool:
+        """Returns whether this plan is the latest, and if so adopts its first offsets and its secret. Raises
+        KafkaException.
+
+        Without `ask`, it goes by the last look at the log.
+        """
         deployed = self._deployed.catch_up() if ask else self._deployed
         if deployed.fingerprint == self._fingerprint and deployed.number != self._adopted:
             self._topics.verify(self._cluster)  # Another worker may have found an input re-created.
@@ -92,7 +99,10 @@ class Deployment:
         return self._unattended is not None
 
     def is_back(self) -> bool:
-        """For a worker that stands by, which calls it about once a second. It takes over if nobody does the work."""
+        """Returns whether this plan is the latest again, and takes over if nobody does the work.
+
+        A worker that stands by calls it about once a second.
+        """
         try:
             if not self.is_latest() and self._should_take_over():
                 log.warning("taking over with this worker's plan, in place of the plan %s", self._deployed.fingerprint)
@@ -119,14 +129,13 @@ class Deployment:
         return self._app.clock.monotonic() - self._unattended[1] > _SESSIONS_BEFORE_A_TAKEOVER * session
 
     def _propose(self, beginning: Beginning, takeover: bool) -> None:
+        """Appends this plan to the log, with the first offsets of the topics that are new to the app."""
         cluster, topics, deployed, shuffle = self._cluster, self._topics, self._deployed, self._topics.names.shuffle
-        # The state topic too, or once the group's offsets expire a new one would pass for a first start.
-        wanted = [(t, beginning) for t in topics.inputs.values()] + [(topics.written[topics.names.state], "start")]
         # What is in the shuffle of an app that had none is left from some plan before.
-        starts = [
-            deployed.starts.get(t.name) or _choose(cluster, t, "end" if t.name == shuffle else where, t.name != shuffle)
-            for t, where in wanted
-        ]
+        wanted = [(t, "end" if t.name == shuffle else beginning) for t in topics.inputs.values()]
+        # The state topic too, or once the group's offsets expire a new one would pass for a first start.
+        wanted.append((topics.written[topics.names.state], "start"))
+        starts = [deployed.starts.get(t.name) or _choose(cluster, t, where, t.name != shuffle) for t, where in wanted]
         plan = {"text": self._app.plan.text, "schemas": self._app.schemas, "fingerprint": self._fingerprint}
         self._record(**plan, starts=starts, takeover=takeover)
 
@@ -136,7 +145,7 @@ class Deployment:
         _append(self._cluster, self._topics, self._deployed.successor(**own, **changes))
 
     def _starts_of_recreated(self) -> dict[str, dict[str, Any]]:
-        """Gives new starts for the inputs that were re-created. They keep the count that the state was placed by."""
+        """Returns new starts for the inputs that were re-created. They keep the count that the state was placed by."""
         known, topics = self._deployed.starts, self._topics
         inputs = [topic for topic in topics.inputs.values() if topic.id and topic.name != topics.names.shuffle]
         changed = [topic for topic in inputs if topic.name in known and known[topic.name]["topic_id"] != topic.id]
@@ -166,7 +175,8 @@ class Deployment:
                 raise StartOver(f"the topic {topic.name} was deleted and re-created")
 
 
-def _choose(cluster: Cluster, topic: Topic, beginning: Beginning, is_source: bool = True) -> dict[str, Any]:
+def _choose(cluster: Cluster, topic: Topic, beginning: Beginning, is_source: bool) -> dict[str, Any]:
+    """Returns the log's entry for a topic that the app begins to read."""
     chosen, skipped_before = offsets_of(cluster, topic, beginning), None
     if beginning != "start" and is_source:
         skipped = sum(chosen.values()) - sum(offsets_of(cluster, topic, "start").values())

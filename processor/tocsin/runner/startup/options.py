@@ -9,6 +9,8 @@ from tocsin.runner.reading.idleness import Waits
 
 @dataclass(frozen=True)
 class RescalingOptions:
+    """Says how a rescaling finds out where producers put each key."""
+
     settle: float = 300
     """For this many seconds no producer may have used an old count. Kafka's clients refresh their metadata so often."""
     partitioner: str | None = None
@@ -18,6 +20,8 @@ class RescalingOptions:
 
 @dataclass(frozen=True)
 class Options:
+    """Holds a worker's settings. `bootstrap/workers.py` makes them from the user's."""
+
     beginning: Beginning
     until_end: bool
     instance: str | None
@@ -26,6 +30,7 @@ class Options:
     stored_actions: list[str]
     waits: Waits
     warm_up: int | None
+    """How far back a backfill reads, if not as far as the durations add up to. 0 turns warm-up off."""
     in_faust: bool = False
     stops_on_input_change: bool = False
     """Whether a gap in the input, or a change of its partitions, waits for an operator."""

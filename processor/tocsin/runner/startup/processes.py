@@ -1,4 +1,4 @@
-"""--workers N: a process for each, under one that speaks for them all."""
+"""Runs --workers N: a process for each worker, under one that speaks for them all."""
 
 import logging
 import os
@@ -23,6 +23,8 @@ _SECONDS_TO_ANSWER = 8.0
 
 
 class _Child:
+    """Is the parent's handle on one worker's process."""
+
     def __init__(self, number: int, work: Work, earlier: list["_Child"]) -> None:
         context = get_context("fork")
         self.number = number
@@ -37,6 +39,7 @@ class _Child:
             end.close()
 
     def report(self, with_samples: bool) -> Report:
+        """Asks the worker for its report. One that doesn't answer in time counts as stuck."""
         line, question = self._lines[with_samples], os.urandom(8)
         with self._locks[with_samples]:
             try:
@@ -51,10 +54,10 @@ class _Child:
 
 
 class WorkerProcesses:
-    """If one worker fails, all stop: whatever restarts a lone worker then restarts them all."""
+    """Runs the workers. If one fails, all stop: whatever restarts a lone worker then restarts them all."""
 
     def __init__(self, size: int, work: Work) -> None:
-        """This forks, so it comes before any thread or Kafka client."""
+        """Forks the workers, so it must come before any thread or Kafka client."""
         self._children: list[_Child] = []
         for number in range(size):
             self._children.append(_Child(number, work, self._children))
@@ -72,7 +75,7 @@ class WorkerProcesses:
             child.process.join()
 
     def wait(self, summary: Summary) -> None:
-        """Adds up their summaries, and raises the first failure."""
+        """Blocks until all have ended, adds up their summaries, and raises the first failure."""
         failures: list[Exception] = []
         working: dict[Any, _Child] = {child.outcome: child for child in self._children}
         while working:

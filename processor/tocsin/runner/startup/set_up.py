@@ -1,4 +1,4 @@
-"""What a worker checks and creates before it records its plan and joins the group."""
+"""Checks and creates all that a worker needs before it joins the group."""
 
 import logging
 from typing import NamedTuple
@@ -48,7 +48,7 @@ def set_up_app(
     vitals: Vitals,
     clock: Clock = SYSTEM_CLOCK,
 ) -> SetUp:
-    """Raises UsageError or RunError if the worker must not start."""
+    """Prepares the topics, loads the tables and records the plan. Raises UsageError or RunError on a fault."""
     names = Names(destinations.app)
     heartbeat = check_watch_settings(destinations, options.notify, options.heartbeat)
     if (options.until_end or options.rescaling.is_the_job) and not options.has_run:
@@ -64,17 +64,15 @@ def set_up_app(
     # A plan that is running already is let back in: stopping would lose the other rules' alerts too.
     if not options.has_run and deployed.text != plan.text:
         rules.require_fit(deployed)
-    plans = DeploymentLog(cluster, names)  # Its topic may have been created since `deployed` was read.
-    app = App(plan, tables, topics, vitals.summary, codecs, rules, options, destinations.priority, clock, plans)
-    connect_relay(cluster, app, destinations, create=options.in_faust)
+    app = App(cluster, plan, tables, topics, vitals.summary, codecs, rules, options, destinations.priority, clock)
+    connect_relay(app, destinations)
     if not options.has_run:
         require_sinks(cluster, names, plan, destinations.sink_names)
-    loaded = Tables(cluster, app, vitals.beat)
-    return SetUp(app, partitioning, loaded, Deployment(cluster, app, destinations.sink_names), heartbeat)
+    return SetUp(app, partitioning, Tables(app, vitals.beat), Deployment(app, destinations.sink_names), heartbeat)
 
 
 def _find_inputs(cluster: Cluster, plan: Plan, deployed: DeploymentLog, options: Options) -> dict[str, Topic]:
-    """An input that the app has read may be deleted for a while. The rules on its other inputs go on meanwhile."""
+    """Returns the input topics. One that the app has read may be deleted for a while, and the others' rules go on."""
     goes_on = not (options.until_end or options.stops_on_input_change)
     known = [source.topic for source in plan.sources if source.topic] if options.has_run else deployed.starts
     inputs = find_inputs(cluster, plan, known if goes_on else (), deployed.counts)

@@ -24,7 +24,10 @@ _PAUSE_SECONDS = 0.2
 
 
 class Supervisor:
-    """Making one sets up the first worker. That may fail, since a wrong address or setting should show at once."""
+    """Replaces the worker whenever it has to start over.
+
+    Making one sets up the first worker. That may fail, since a wrong address or setting should show at once.
+    """
 
     def __init__(
         self, plan: Plan, tables: Held, cluster: Cluster, destinations: Destinations, options: Options, vitals: Vitals
@@ -32,7 +35,7 @@ class Supervisor:
         cluster.ask_for_members_apart()
         codecs = Codecs(plan, options.registry, vitals.summary)
         self._set_up_app = partial(set_up_app, plan, tables, codecs, cluster, destinations)
-        self._cluster, self._destinations = cluster, destinations
+        self._destinations = destinations
         self._options, self._vitals = options, vitals
         self._worker: Worker | None = None
         while self._worker is None:
@@ -44,8 +47,8 @@ class Supervisor:
 
     def _set_up(self, options: Options) -> Worker:
         set_up = self._set_up_app(options, self._vitals)
-        dispatcher = Dispatcher(self._destinations, self._cluster, set_up.app.plan, set_up.app.rules.allowed)
-        return Worker(set_up, self._cluster, dispatcher, self._vitals)
+        dispatcher = Dispatcher(self._destinations, set_up.app.cluster, set_up.app.plan, set_up.app.rules.allowed)
+        return Worker(set_up, dispatcher, self._vitals)
 
     def run(self, stop: Event) -> None:
         """Blocks until `stop` is set or the worker has finished."""

@@ -1,1 +1,1 @@
-"""Watches the app itself: it tells a sink of the app's own troubles, and pings a dead man's switch."""
+"""Watches the app itself: tells a sink of its own troubles, and pings a dead man's switch. Start with `watchdog.py`."""

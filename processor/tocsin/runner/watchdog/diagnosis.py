@@ -34,8 +34,10 @@ class Trouble(NamedTuple):
 
 
 class Observation(NamedTuple):
+    """Holds what the whole app had committed at one moment, with the ends of its input."""
+
     time: float
-    """By a monotonic clock, in seconds."""
+    """The moment in seconds, by a monotonic clock."""
     tallies: Counter[str]
     offsets: Mapping[PartitionId, int]
     ends: Mapping[PartitionId, int]
@@ -43,13 +45,13 @@ class Observation(NamedTuple):
 
 class Findings(NamedTuple):
     troubles: dict[Trouble, str]
-    """Those that show now, each with its message."""
+    """The troubles that show now, each with its message."""
     is_stuck: bool
     """Whether some partition has had input waiting all along, and has not moved."""
 
 
 class Diagnosis:
-    """It has no clock and asks nothing: it is given one observation after another."""
+    """Compares one observation after another with the earlier ones. It reads no clock, and asks Kafka nothing."""
 
     def __init__(self, shuffle: str) -> None:
         self._shuffle = shuffle
@@ -57,7 +59,7 @@ class Diagnosis:
         """Recent observations, each with how much the tallies had risen since the one before."""
 
     def examine(self, now: Observation, seen: Mapping[str, int], open: Collection[Trouble]) -> Findings:
-        """`seen` has the tallies that have been judged already, by this worker or another."""
+        """Returns the troubles that show now. `seen` has the tallies that this worker or another has judged already."""
         rise = now.tallies - Counter(seen)
         self._history.append((now, rise))
         while self._history[0][0].time < now.time - WINDOW:
@@ -69,19 +71,16 @@ class Diagnosis:
         if not earlier:
             return Findings(troubles, is_stuck=False)
         then = earlier[-1]
-        behind = [tp for tp, offset in now.offsets.items() if tp in then.offsets and offset < then.ends[tp]]
-        stuck = [tp for tp in behind if now.offsets[tp] == then.offsets[tp]]
-        troubles.update(self._lags(now, then, behind, open))
+        stuck = [tp for tp in _behind(now, then) if now.offsets[tp] == then.offsets[tp]]
+        troubles.update(self._lags(now, then, open))
         if stalled := sorted(number for topic, number in stuck if topic == self._shuffle):
             troubles.pop(Trouble(LAG, self._shuffle), None)
-            troubles[Trouble(SHUFFLE, "")] = (
-                f"records have waited in the shuffle for over {PATIENCE / 60:g} minutes, in partitions {stalled}. "
-                "See tocsin status"
-            )
+            finding = f"records have waited in the shuffle for over {PATIENCE / 60:g} minutes, in partitions {stalled}"
+            troubles[Trouble(SHUFFLE, "")] = f"{finding}. See tocsin status"
         return Findings(troubles, bool(stuck))
 
     def _dead_letters(self, now: Observation) -> Iterator[tuple[Trouble, str]]:
-        """A trickle that the app has always had is no trouble, unless its share of the records is high."""
+        """Yields a trouble if dead letters have risen, or their share is high. A steady trickle is none."""
         lately = sum((rise for _, rise in self._history), Counter[str]())
         before = now.tallies - lately
         count, records = lately[tallies.DEAD_LETTERS], lately[tallies.RECORDS]
@@ -90,19 +89,16 @@ class Diagnosis:
             message = f"{count:,} of {records:,} records went to the dead letters. See tocsin dead-letters"
             yield Trouble(DEAD_LETTERS, ""), message
 
-    def _lags(
-        self, now: Observation, then: Observation, behind: list[PartitionId], open: Collection[Trouble]
-    ) -> Iterator[tuple[Trouble, str]]:
-        """A backlog that shrinks opens no episode, but it keeps one open until the app has caught up."""
+    def _lags(self, now: Observation, then: Observation, open: Collection[Trouble]) -> Iterator[tuple[Trouble, str]]:
+        """Yields each topic that lags. A backlog that shrinks opens no episode, but keeps one open until it is gone."""
+        behind = _behind(now, then)
         for topic in sorted({topic for topic, _ in behind}):
             tps = [tp for tp in behind if tp[0] == topic]
             grows = any(_lag(now, tp) >= _lag(then, tp) for tp in tps)
             if grows or Trouble(LAG, topic) in open:
-                yield (
-                    Trouble(LAG, topic),
-                    f"the app is over {PATIENCE / 60:g} minutes behind in {len(tps)} partitions of {topic}, "
-                    f"by {sum(_lag(now, tp) for tp in tps):,} offsets, and is not catching up",
-                )
+                finding = f"the app is over {PATIENCE / 60:g} minutes behind in {len(tps)} partitions of {topic}"
+                lag = sum(_lag(now, tp) for tp in tps)
+                yield Trouble(LAG, topic), f"{finding}, by {lag:,} offsets, and is not catching up"
 
 
 def _counted(rise: Mapping[str, int]) -> Iterator[tuple[Trouble, str]]:
@@ -111,6 +107,11 @@ def _counted(rise: Mapping[str, int]) -> Iterator[tuple[Trouble, str]]:
         if kind in _BY_TALLY:
             rule, text = _BY_TALLY[kind]
             yield Trouble(rule, subject), text.format(subject=subject, n=n)
+
+
+def _behind(now: Observation, then: Observation) -> list[PartitionId]:
+    """Returns the topic partitions that have yet to be read as far as they went then."""
+    return [tp for tp, offset in now.offsets.items() if tp in then.offsets and offset < then.ends[tp]]
 
 
 def _lag(observation: Observation, tp: PartitionId) -> int:

@@ -1,4 +1,4 @@
-"""The open episodes of an app's own troubles. They are kept in the checkpoint of partition 0."""
+"""Keeps the open episodes of an app's own troubles, in the checkpoint of partition 0."""
 
 import uuid
 from collections.abc import Iterator, Mapping
@@ -18,7 +18,7 @@ def address_of(sink: str) -> Address:
 
 
 class Episodes:
-    """Their firings are committed and delivered like a rule's, but are not listed, since no replay could give them."""
+    """Makes firings that are committed and delivered like a rule's. They are not listed, since no replay has them."""
 
     def __init__(self, saved: Mapping[str, Any] | None) -> None:
         saved = saved or {"seen": {}, "open": []}
@@ -46,7 +46,7 @@ class Episodes:
             yield _fired(self.open.pop(trouble), "resolved", wall)
 
     def end_unseen(self, wall: int) -> Iterator[Fired]:
-        """Ends those that have not shown in this run. It is for --until-end, which may be over before QUIET is."""
+        """Ends the episodes that have not shown in this run, since --until-end may be over before QUIET is."""
         for trouble in [each for each in self.open if each not in self._shown]:
             yield _fired(self.open.pop(trouble), "resolved", wall)
 

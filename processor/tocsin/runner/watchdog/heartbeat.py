@@ -21,7 +21,7 @@ class Heartbeat:
         self._has_news = False
 
     def is_due(self, judged: bool, is_sound: bool, now: float) -> bool:
-        """Takes what each look has found. A ping needs a record that was judged since the last one."""
+        """Takes what a look has found, and returns whether to ping. That needs a record judged since the last ping."""
         self._has_news |= judged
         if not (self._has_news and is_sound and now >= self._pinged_at + SECONDS_BETWEEN_PINGS):
             return False
@@ -29,7 +29,7 @@ class Heartbeat:
         return True
 
     def ping(self) -> None:
-        """Blocks for up to the endpoint's time-out."""
+        """Pings the switch, which blocks for up to the endpoint's time-out. A failure is only logged."""
         try:
             self._endpoint.ping()
         except (Retry, Reject) as error:

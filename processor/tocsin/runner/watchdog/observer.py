@@ -14,14 +14,14 @@ from tocsin.runner.watchdog.diagnosis import Observation
 
 
 class Observer:
-    """It blocks, so it has a thread and connections of its own. They are made at the first look."""
+    """Makes the observations. It blocks, so it has a thread and connections of its own, made at the first look."""
 
     def __init__(self, clients: Clients, topics: AppTopics) -> None:
         self._clients, self._topics = clients, topics
         self._connections: tuple[Cluster, Consumer] | None = None
 
     def observe(self) -> Observation:
-        """Raises KafkaException or RunError if Kafka doesn't answer."""
+        """Returns the tallies and the offsets. Raises KafkaException or RunError if Kafka doesn't answer."""
         topics, names = self._topics, self._topics.names
         if self._connections is None:
             self._connections = Cluster(self._clients), self._clients.reader(names.app)

@@ -1,4 +1,4 @@
-"""Counts of what went wrong, which the partitions keep in their checkpoints so that one worker can see them all."""
+"""Counts what went wrong. The partitions keep the counts in their checkpoints, so that one worker can see them all."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ def kind_and_subject(name: str) -> tuple[str, str]:
 
 
 class Tallies:
-    """One partition's counts. They only rise, and only their sum over all partitions has a meaning."""
+    """Holds one partition's counts. They only rise, and only their sum over all partitions has a meaning."""
 
     def __init__(self, saved: Mapping[str, int]) -> None:
         self.changed = False

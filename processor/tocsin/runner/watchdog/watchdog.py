@@ -37,7 +37,7 @@ SECONDS_BETWEEN_LOOKS = 5.0
 
 
 def check_watch_settings(destinations: Destinations, notify: str | None, heartbeat: str | None) -> Heartbeat | None:
-    """Raises UsageError for a mistake in either setting, and gives the heartbeat if there is one."""
+    """Returns the heartbeat if there is one. Raises UsageError for a mistake in either setting."""
     try:
         if notify:
             destinations.sink(notify)
@@ -47,17 +47,17 @@ def check_watch_settings(destinations: Destinations, notify: str | None, heartbe
 
 
 class Watchdog:
-    """The worker's loop calls it. Only `has_told_all` blocks."""
+    """Takes those steps for one worker, whose loop calls `poll` at each turn. Only `has_told_all` blocks."""
 
     def __init__(
-        self, clients: Clients, app: App, heartbeat: Heartbeat | None, dispatcher: Dispatcher, tables: Tables
+        self, app: App, heartbeat: Heartbeat | None, dispatcher: Dispatcher, tables: Tables
     ) -> None:
         self._app, self._notify, self._heartbeat = app, app.options.notify, heartbeat
         self._dispatcher, self._tables = dispatcher, tables
-        self._observer, self._diagnosis = Observer(clients, app.topics), Diagnosis(app.names.shuffle)
+        self._observer, self._diagnosis = Observer(app.cluster.clients, app.topics), Diagnosis(app.names.shuffle)
         self._thread = ThreadPoolExecutor(1, "watchdog")
         self._look: tuple[Partition, Future[Observation]] | None = None
-        """The one under way, with partition 0 as it was when the look began."""
+        """The look under way, with partition 0 as it was when the look began."""
         self._counts, self._looks = Every(SECONDS_BETWEEN_LOOKS / 2, app.clock), Every(SECONDS_BETWEEN_LOOKS, app.clock)
         self._counted = _totals(app.summary)
         self._told: set[Address] = set()
@@ -77,9 +77,8 @@ class Watchdog:
             return
         totals = _totals(self._app.summary)
         counts = totals - self._counted
-        counts.update(
-            tally_name(tallies.DELETED, name) for name in (*self._app.deleted_inputs, *self._tables.deleted())
-        )
+        deleted = [*self._app.deleted_inputs, *self._tables.deleted()]
+        counts.update(tally_name(tallies.DELETED, name) for name in deleted)
         failing, stuck = self._dispatcher.failing_for(diagnosis.PATIENCE)
         # A sink that rejects the app's troubles has no tries that fail. Only the worker that sends those can tell.
         own = [address_of(self._notify)] if self._notify and 0 in partitions else []
@@ -90,7 +89,7 @@ class Watchdog:
         self._counted = totals
 
     def has_told_all(self, partitions: Mapping[int, Partition], commit: Callable[[], None]) -> bool:
-        """Whether a run under --until-end may exit. The first call takes a last look, so that no trouble is missed."""
+        """Returns whether a run under --until-end may exit. The first call takes a last look, to miss no trouble."""
         if not self._leads(partitions):
             return True
         if not self._has_had_last_look:
@@ -107,7 +106,7 @@ class Watchdog:
         self._thread.shutdown(wait=False)
 
     def _leads(self, partitions: Mapping[int, Partition]) -> bool:
-        """An episode still gets its end after `notify` has been taken out of the settings."""
+        """Returns whether this worker looks for troubles. An episode still gets its end after `notify` is unset."""
         is_wanted = self._notify or self._heartbeat or self._told
         return 0 in partitions and bool(is_wanted or partitions[0].troubles.open)
 
