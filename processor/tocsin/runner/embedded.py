@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 
 
 def run_embedded(plan: Plan, files: Files, destinations: Destinations, summary: Summary) -> None:
+    """Blocks until the files are read and all is delivered. Raises RunError if some effects could not be."""
     for stream, output in plan.outputs.items():
         log.warning("with no broker, %s is not written to the topic %s", stream, output.topic)
     delivery = DirectDelivery(destinations)

@@ -120,7 +120,7 @@ class Partition:
         self.unjudged.append((topic, messages))
 
     def take_rerouted(self, topic: str, messages: Sequence[Message], wall: int) -> None:
-        """Judges messages from any of the topic's partitions. The caller keeps the offsets, and follows stored rules."""
+        """Judges messages from any of the topic's partitions. The caller keeps the offsets and the epochs."""
         for run in between_table_changes([self.engine], self.app.decoders[topic], messages, wall):
             self.journal.rerouted(topic, wall, run)
             self.judge(self.app.decoders[topic], run, wall)

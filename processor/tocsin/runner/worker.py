@@ -15,7 +15,6 @@ from tocsin.delivery.outbox.dispatcher import Dispatcher
 from tocsin.engine.signals.grid import MADE_UP
 from tocsin.kafka.changelog.restore import Restorer
 from tocsin.kafka.client.clients import describe
-from tocsin.kafka.client.cluster import Cluster
 from tocsin.kafka.client.membership import Membership
 from tocsin.kafka.client.stalls import Stale
 from tocsin.kafka.client.transactions import Aborted, Transactions
@@ -78,9 +77,7 @@ class Worker:
         self._revoked: dict[int, Partition] = {}
         """Revoked partitions are kept in case they come straight back, since a rebalance revokes everything."""
         self._restoring: Iterator[None] | None = None
-        self._commits = Commits(
-            app, self._partitions, self._transactions, self._membership, dispatcher, vitals
-        )
+        self._commits = Commits(app, self._partitions, self._transactions, self._membership, dispatcher, vitals)
         self._checks, self._complaints, self._reports = Every(5, clock), Every(2, clock), Every(60, clock)
         self._memory = Memory(clock)
         self._backfills = BackfillThread(app)

@@ -1,9 +1,7 @@
-"""What is cold in one partition: it follows the plan's deployment and the changes of stored rules."""
+"""Tracks what is cold in one partition, through the plan's deployment and the changes of stored rules."""
 
 import logging
-from collections.abc import Mapping
 from functools import cache, lru_cache
-from typing import Any
 
 from tocsin.engine.backfill.cuts import Cut, cut_of, origins_of
 from tocsin.engine.backfill.suspensions import Cause, Standing, Suspension
@@ -16,27 +14,30 @@ from tocsin.language.errors import PlanError
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.sources import sources_of
 from tocsin.runner.app import App
+from tocsin.runner.commit.empty_checkpoint import Checkpoint
 
 log = logging.getLogger(__name__)
 
 
 class ColdState:
-    def __init__(
-        self, app: App, saved: Mapping[str, Any], offsets: Mapping[str, int], added: Mapping[PartitionId, int]
-    ) -> None:
+    """Suspends the rules that read cold state, and saves the cut at which it did: the offsets and the watermarks."""
+
+    def __init__(self, app: App, saved: Checkpoint, offsets: dict[str, int], added: dict[PartitionId, int]) -> None:
         """`saved` is the partition's checkpoint. `offsets` and `added` are its own mappings, which move on."""
         self.suspensions = Standing.decode(saved["warming"]).suspensions
         self._app, self._offsets, self._added, self._origins = app, offsets, added, origins_of(app.plan)
         self._uncut: list[tuple[str, Suspension]] = []
         self._skipped: dict[str, int] = {}
-        """For the topics that the partition begins to read past their start: the time at which it does."""
+        """For each topic that the partition begins to read past its start, the time at which it does."""
         # A partition that the first release added has an empty fingerprint, and the state of the keys that moved to it.
         if saved["plan"] not in (app.fingerprint, ""):
             self.suspensions.keep_only(self._origins)
             self._follow_deployment(saved)
 
     def follow(self, origin: str, epochs: range, plan: Plan) -> None:
-        """To be called before the origin takes the changes at these places in the log. `plan` is the one after them."""
+        """Adds and lifts suspensions, before the origin takes the changes of these epochs. `plan` is the one after
+        them.
+        """
         rules, suspensions = self._app.rules.log, self.suspensions
         known = max((each.cause.epoch for each in suspensions.by_origin.get(origin, ())), default=0)
         for change in (rules.changes[n] for n in epochs if n >= known):
@@ -49,7 +50,7 @@ class ColdState:
                 self._add(origin, plan, Suspension(cause, change.time, self._warm_up(change), _cold(change, plan)))
 
     def note_cuts(self, engine: Engine) -> None:
-        """To be called once the engine has been restored, and whenever it has taken changes."""
+        """Sets the cuts of new suspensions. Call it once the engine is restored, and whenever it has taken changes."""
         while self._uncut:
             origin, suspension = self._uncut.pop()
             suspension.cut = self._cut(engine, origin)
@@ -63,16 +64,17 @@ class ColdState:
                 suspension.cut.offset = min(suspension.cut.offset, gap.end)
 
     def halted(self, engine: Engine) -> set[str]:
-        """The origins that have come to a halt, and have to stay as they are."""
+        """Returns the origins that have come to a halt, and have to stay as they are."""
         rules = self._app.rules.log
         return {origin for origin, epoch in engine.epochs.items() if rules.halts(epoch) and origin in self._origins}
 
     def save(self, engine: Engine) -> bytes | None:
+        """Returns what the checkpoint keeps, or None if nothing is cold or halted."""
         if not (self.suspensions or self.halted(engine)):
             return None
         return Standing(self.suspensions, {origin: self._cut(engine, origin) for origin in self._origins}).encode()
 
-    def _follow_deployment(self, saved: Mapping[str, Any]) -> None:
+    def _follow_deployment(self, saved: Checkpoint) -> None:
         app, deployed, epochs = self._app, self._app.deployed, saved["epochs"]
         try:
             earlier = _earlier_plan(app, saved["plan"]) if saved["plan"] else None
@@ -94,9 +96,8 @@ class ColdState:
 
         for origin in self._origins:
             epoch = epochs.get(origin, max(epochs.values(), default=0))
-            suspension = Suspension(
-                Cause(epoch, deployed.number), app.clock.wall(), app.options.warm_up, cold_at(epoch)
-            )
+            cause = Cause(epoch, deployed.number)
+            suspension = Suspension(cause, app.clock.wall(), app.options.warm_up, cold_at(epoch))
             self._add(origin, app.rules.plan_at(epoch), suspension)
 
     def _add(self, origin: str, plan: Plan, suspension: Suspension) -> None:
@@ -104,7 +105,7 @@ class ColdState:
             self._uncut.append((origin, suspension))
 
     def _warm_up(self, change: RuleChange) -> int | None:
-        """A replay is asked for by name, so a setting that turns warming off doesn't hold for it."""
+        """Returns how far back to read. A replay is asked for by name, so it holds even if warm-up is turned off."""
         if change.warm_up is not None:
             return change.warm_up
         setting = self._app.options.warm_up

@@ -1,4 +1,4 @@
-"""What a backfill reads from Kafka: the app's input, and the saved state of the rules that wait."""
+"""Reads from Kafka what a backfill needs: the app's input, and the saved state of the rules that wait."""
 
 import logging
 import math
@@ -45,7 +45,7 @@ _ADDING_UP = ("window", "periods")
 
 
 class RetainedInput:
-    """It is a backfill's `Past`."""
+    """Provides the history that Kafka has retained, as a backfill's `Past`."""
 
     def __init__(self, cluster: Cluster, app: App, plan: SidePlan) -> None:
         self.summary = Summary()
@@ -99,7 +99,10 @@ class RetainedInput:
             self._decoders.setdefault(source.topic or "", []).append(decoder(source, self._registry))
 
     def _earliest_letter(self) -> int:
-        """In milliseconds. A letter is written after its message has come, though the producer's clock may be ahead."""
+        """Returns the time before which no dead letter matters, in milliseconds.
+
+        A letter is written after its message has come, though the producer's clock may be ahead.
+        """
         arrivals = [self._arrival_at(tp, offset) for tp, offset in self._positions.items()]
         return max(int(min(wall(), *arrivals)) - HOUR, 0) // MILLISECOND
 
@@ -137,7 +140,7 @@ class RetainedInput:
         return self._arrivals.get((self._topics[source].name, partition))
 
     def _slowest_shuffle(self, standings: Sequence[Standing], cause: Cause) -> int:
-        """The sources' time that the shuffles had come to at the cause's cut, which may be far behind some senders."""
+        """Returns the sources' time that the shuffles had reached at the cut, which may be far behind a sender."""
         watermarks = [
             each.cut.watermark + max(root.holdback for root in stage.roots)
             for stage in self._plan.plan.stages
@@ -161,7 +164,7 @@ class RetainedInput:
         return max(useful, needed - MOST_UNMEASURED // topic.partitions)
 
     def _arrival_at(self, tp: PartitionId, offset: int) -> float:
-        """Of the first record from that offset on. It is infinite if there is none."""
+        """Returns the arrival time of the first record from that offset on, or infinity if there is none."""
         ends = with_retries(lambda: self._cluster.readable_ends([tp]))
         batch = next(read_range(self._cluster, self._group, {tp: offset}, ends, PATIENCE, is_input=True), None)
         return batch[0].timestamp()[1] * MILLISECOND if batch else math.inf
@@ -174,7 +177,7 @@ class RetainedInput:
 
 
 def _of_added(first: Standing, partition: int) -> Standing:
-    """Gives how an input's partition that the state lacks stands, from what partition 0 has saved of it."""
+    """Returns how an input's partition that the state lacks stands, from what partition 0 has saved of it."""
     standing = Standing.decode(first.encode())
     for cut in (*standing.now.values(), *(each.cut for each in standing.suspensions.all)):
         cut.offset = cut.added.get(partition, 0)
@@ -182,7 +185,10 @@ def _of_added(first: Standing, partition: int) -> Standing:
 
 
 class _DatedInput(TopicInput):
-    """It notes when its last record arrived. The app has made dead letters of the bad ones, or has skipped them."""
+    """Feeds one topic partition, and notes when its last record arrived.
+
+    Bad records are ignored, since the app has made dead letters of them, or has skipped them.
+    """
 
     def __init__(self, arrivals: dict[PartitionId, int], *arguments: Any) -> None:
         super().__init__(*arguments)

@@ -9,7 +9,7 @@ from threading import Event, Thread
 from confluent_kafka import KafkaException
 
 from tocsin.common.errors import RunError
-from tocsin.kafka.client.clients import Clients, describe
+from tocsin.kafka.client.clients import describe
 from tocsin.kafka.client.cluster import Cluster
 from tocsin.kafka.client.stalls import Stale
 from tocsin.kafka.logs.rules import RuleLog

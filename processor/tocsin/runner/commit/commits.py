@@ -13,7 +13,7 @@ from typing import NamedTuple
 from tocsin.common.errors import RunError
 from tocsin.delivery.outbox.dispatcher import Dispatcher
 from tocsin.engine.shuffle.batches import encode_shuffle_batch, gathered
-from tocsin.kafka.client.cluster import Cluster, PartitionId
+from tocsin.kafka.client.cluster import PartitionId
 from tocsin.kafka.client.membership import Membership
 from tocsin.kafka.client.transactions import Aborted, Transactions, Writes
 from tocsin.runner.app import App

@@ -7,7 +7,6 @@ from confluent_kafka import TopicPartition
 
 from tocsin.delivery.outbox.cursors import OutboxCursors
 from tocsin.kafka.changelog.state import CHECKPOINT_KEY, StateLog
-from tocsin.kafka.client.cluster import Cluster
 from tocsin.kafka.client.transactions import Writes
 from tocsin.runner.app import App
 from tocsin.runner.commit.outgoing import Outgoing
@@ -26,9 +25,7 @@ class LastCommit(NamedTuple):
     state_log: StateLog
 
 
-def prepare_delivery_commit(
-    app: App, partitions: Collection[LastCommit]
-) -> Transaction:
+def prepare_delivery_commit(app: App, partitions: Collection[LastCommit]) -> Transaction:
     """Returns the records and the offsets to commit. The partitions are of no use afterwards. Raises KafkaException.
 
     The engine may be in the middle of a batch, so each checkpoint is the last committed one with new cursors.

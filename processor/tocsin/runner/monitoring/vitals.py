@@ -1,4 +1,4 @@
-"""What a worker shows of itself. Its loop writes this, and the thread of the endpoints reads it."""
+"""Gathers what a worker shows of itself."""
 
 import time
 from collections import Counter
@@ -19,7 +19,7 @@ from tocsin.runner.monitoring.metrics import Durations, Sample
 from tocsin.runner.partition import Partition
 
 STUCK_SECONDS = 120
-"""Well above the longest that one turn of the loop waits for Kafka."""
+"""A loop that has not turned for so long is stuck. That is well above the longest that one turn waits for Kafka."""
 _MOST_SERIES = 200
 _COUNTS = {
     "firings": metrics.FIRINGS,
@@ -43,6 +43,8 @@ class Phase(StrEnum):
 
 @dataclass(frozen=True)
 class Report:
+    """Describes one worker at one moment, for the endpoints."""
+
     phase: Phase
     stuck: bool
     samples: list[Sample]
@@ -55,6 +57,8 @@ class Report:
 
 @dataclass
 class Vitals:
+    """Holds a worker's figures. The loop writes them, and the endpoints' thread reads them with `report`."""
+
     summary: Summary
     phase: Phase = Phase.STARTING
     beat_at: float = field(default_factory=time.monotonic)
@@ -88,6 +92,7 @@ class Vitals:
         self._offsets |= {tp: offset for partition in partitions for tp, offset in partition.added.items()}
 
     def report(self, with_samples: bool) -> Report:
+        """Returns the present state. With samples, it blocks while Kafka is asked for the lag."""
         stuck = time.monotonic() - self.beat_at > STUCK_SECONDS
         return Report(self.phase, stuck, [*self._gauges, *self._lags(), *self._counts()] if with_samples else [])
 

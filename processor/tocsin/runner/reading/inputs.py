@@ -10,7 +10,7 @@ from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 from tocsin.common.clock import Every
 from tocsin.kafka.changelog.restore import lost_shuffle
 from tocsin.kafka.client.clients import describe
-from tocsin.kafka.client.cluster import Cluster, PartitionId, with_retries
+from tocsin.kafka.client.cluster import PartitionId, with_retries
 from tocsin.kafka.client.message_columns import Messages, Run
 from tocsin.kafka.client.reading import reached, tp_of
 from tocsin.kafka.client.transactions import Aborted

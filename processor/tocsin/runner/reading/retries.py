@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from confluent_kafka import Consumer, KafkaException, Message
 
-from tocsin.kafka.client.cluster import Cluster
 from tocsin.kafka.client.partitioners import PARTITIONERS
 from tocsin.kafka.client.reading import PATIENCE, read_range
 from tocsin.kafka.inputs.decoding import SourceDecoder

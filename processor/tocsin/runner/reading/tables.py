@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from confluent_kafka import Message
 
 from tocsin.common.clock import Every
-from tocsin.kafka.client.cluster import Cluster, PartitionId
+from tocsin.kafka.client.cluster import PartitionId
 from tocsin.kafka.inputs.tables import TableReader
 from tocsin.plugin import SECOND
 from tocsin.runner.app import App

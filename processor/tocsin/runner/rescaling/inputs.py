@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from confluent_kafka import Message, TopicPartition
 
-from tocsin.kafka.client.cluster import Cluster, PartitionId
+from tocsin.kafka.client.cluster import PartitionId
 from tocsin.kafka.inputs.gaps import find_gap
 from tocsin.replay.inputs.interleaving import by_home, old_partition_first, take_in_order
 from tocsin.replay.inputs.reader import RangeReader, RecordsGone
@@ -43,9 +43,7 @@ class ReroutedInputs(Inputs):
     It needs all the app's partitions. The shuffle is read as usual.
     """
 
-    def __init__(
-        self, app: App, router: Router, on_read: _OnRead, on_unseen: Callable[[], None]
-    ) -> None:
+    def __init__(self, app: App, router: Router, on_read: _OnRead, on_unseen: Callable[[], None]) -> None:
         """`on_read` is shown all messages. `on_unseen` is called if another worker has read some meanwhile."""
         super().__init__(app)
         self.is_paused = False

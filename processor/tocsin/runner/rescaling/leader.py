@@ -20,7 +20,7 @@ from tocsin.common.errors import RunError, StartOver, UsageError
 from tocsin.engine.shuffle.message_keys import encode_key
 from tocsin.engine.state.rescaling import MovedKeys, held_keys
 from tocsin.kafka.changelog.restore import Restorer
-from tocsin.kafka.client.cluster import Cluster, with_retries
+from tocsin.kafka.client.cluster import with_retries
 from tocsin.kafka.client.membership import Membership
 from tocsin.kafka.client.partitioners import PARTITIONERS
 from tocsin.kafka.client.reading import newest

@@ -37,9 +37,7 @@ class Decision(NamedTuple):
     """For each input whose keys move, what `<app>.plans` is to say of that."""
 
 
-def writes_of_move(
-    app: App, restored: Mapping[int, Restored], decision: Decision
-) -> Transaction:
+def writes_of_move(app: App, restored: Mapping[int, Restored], decision: Decision) -> Transaction:
     """Returns the records and the group's offsets. Each of the partitions must have committed all its work."""
     names, room = app.names, app.topics.room[app.names.state]
     move = Move(app.plan, {number: old.records for number, old in restored.items()}, decision.moved_keys)

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from tocsin.common.errors import RunError, StartOver
-from tocsin.kafka.client.cluster import Cluster
 from tocsin.kafka.topics.app_topics import widen_own_topics
 from tocsin.runner.app import App
 

@@ -20,7 +20,6 @@ from tocsin.delivery.sending.attempts import SET_ASIDE
 from tocsin.delivery.sending.destinations import Destinations
 from tocsin.diagnostics.summary import Summary
 from tocsin.engine.outputs import Address
-from tocsin.kafka.client.clients import Clients
 from tocsin.runner.app import App
 from tocsin.runner.partition import Partition
 from tocsin.runner.reading.tables import Tables
@@ -49,9 +48,7 @@ def check_watch_settings(destinations: Destinations, notify: str | None, heartbe
 class Watchdog:
     """Takes those steps for one worker, whose loop calls `poll` at each turn. Only `has_told_all` blocks."""
 
-    def __init__(
-        self, app: App, heartbeat: Heartbeat | None, dispatcher: Dispatcher, tables: Tables
-    ) -> None:
+    def __init__(self, app: App, heartbeat: Heartbeat | None, dispatcher: Dispatcher, tables: Tables) -> None:
         self._app, self._notify, self._heartbeat = app, app.options.notify, heartbeat
         self._dispatcher, self._tables = dispatcher, tables
         self._observer, self._diagnosis = Observer(app.cluster.clients, app.topics), Diagnosis(app.names.shuffle)
