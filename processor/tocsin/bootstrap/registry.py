@@ -12,7 +12,7 @@ from typing import Any
 import pluggy
 
 from tocsin.common.errors import RunError, UsageError
-from tocsin.guards import guarded
+from tocsin.guards.plugins import guarded
 from tocsin.language.catalog import Catalog
 from tocsin.language.errors import PlanError
 from tocsin.plugin import Action, Aggregate, Format, Function, Hooks, Mode, SinkType

@@ -1,4 +1,4 @@
-"""The wall clock, and chores that a loop does now and then. Event time is kept in watermarks, and never here."""
+"""This module reads the wall clock, and paces a loop's chores. Event time is kept in watermarks, and never here."""
 
 import time
 from concurrent.futures import Future, wait

@@ -60,7 +60,7 @@ class Capture:
     stream: str
     fields: Sequence[Field]
     records: Sequence[Sequence[Any]]
-    """Each is the record's time, its number in the key's stream, then its fields."""
+    """Each record has its time, its number in the key's stream, and then its fields."""
     complete: bool
     missing: int = 0
     """This many records were asked for from before the first that there is."""

@@ -24,6 +24,7 @@ from tocsin.language.analysis.lookback import Lookback
 from tocsin.language.analysis.state_parts import parts_of
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.relations import Inlet, Outlet, TumblingWindows
+from tocsin.language.model.sources import sources_of
 from tocsin.language.model.stages import Stage, output_id
 
 
@@ -42,7 +43,7 @@ class SidePlan:
         wanted |= {stage.task_name for stage in plan.stages if not inlets.isdisjoint(stage.roots)}
         self.plan = replace(plan, stages=_with_feeders(plan, wanted))
         roots = [root for stage in self.plan.stages for root in stage.roots]
-        self.sources = list(dict.fromkeys(source for root in roots for source in root.sources))
+        self.sources = list(dict.fromkeys(source for root in roots for source in sources_of(root)))
         unread = {source.name for source in plan.sources if source not in self.sources}
         self.origins = [origin for origin in origins_of(self.plan) if origin not in unread]
         self.variables = [plan.variables[name].column_name for name in variables_of(plan, self.waiting)]

@@ -26,7 +26,8 @@ def check_declare(declare: tree.Declare, scope: Scope) -> Source:
     masked = {declared.name.text for declared in declare.fields if "MASK" in declared.clauses}
     values = {}
     for n, field in enumerate(fields.values()):
-        origin, mask = _origin(name, checked[field.name]), field.name in masked
+        origin = _origin(name, checked[field.name])
+        mask = field.name in masked
         values[field.name] = FieldValue(
             field.type, (), name, n, origin, length=field.length, size=field.size, mask=mask
         )
