@@ -64,10 +64,8 @@ class Backfill:
         """Reads the history, and wakes the rules of each cause at the cut where the app suspended them."""
         for cause in self._plan.causes:
             cuts = [self._cuts_at(standing, cause) for standing in self._standings]
-            woken = [
-                {id for each in standing.suspensions.all if each.cause == cause for id in each.waiting}
-                for standing in self._standings
-            ]
+            suspensions = (standing.suspensions.all for standing in self._standings)
+            woken = [{id for each in own if each.cause == cause for id in each.waiting} for own in suspensions]
             # A stored rule's cut is the same for all. At an edit, rows were on their way through the shuffle.
             yield from self.read_to(cuts, exactly=bool(cause.deployment))
             self._meet(cuts, woken)

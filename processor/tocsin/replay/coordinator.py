@@ -71,10 +71,8 @@ class Coordinator:
         if self._drivers == 1:
             return [TurnRequest(phase)]
         watermarks = [result.watermarks for result in results]
-        received: list[list[RemoteBatch]] = [[] for _ in range(self._drivers)]
-        for result in results:
-            for batch in result.remote:
-                received[batch.receiver % self._drivers].append(batch)
+        sent = [batch for result in results for batch in result.remote]
+        received = ([batch for batch in sent if batch.receiver % self._drivers == n] for n in range(self._drivers))
         return [TurnRequest(phase, batches, watermarks) for batches in received]
 
     def _next_phase(self, results: Sequence[TurnResult]) -> Phase | None:

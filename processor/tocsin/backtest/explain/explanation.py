@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from tocsin.backtest.explain.question import Firings, Question
-from tocsin.backtest.explain.refusals import Refusals
+from tocsin.backtest.explain.refusals import Refusal, Refusals
 from tocsin.backtest.explain.trace import Judgement, Record, Trace, Version, nodes, values_of
 from tocsin.backtest.explain.verdicts import DID_NOT_FIRE, NO_RECORD, Verdict, verdict
 from tocsin.backtest.history import History, Trial
@@ -25,7 +25,7 @@ def explain(history: History, trial: Trial, question: Question, summary: Summary
     trace, firings, refusals = Trace(question), Firings(question), Refusals(question)
     for _, outputs in history.replay([replace(trial, plan=trace.watched(trial.plan), probe=trace)], summary):
         firings.add(fired.firing for fired in outputs.firings)
-        refusals.add_refused(outputs.refused)
+        refusals.add(Refusal(each.time, each.stream, each.reason, each.record | each.key) for each in outputs.refused)
     return explanation(trace, firings, refusals)
 
 

@@ -36,9 +36,6 @@ class Refusals:
         self.streams = _upstream(question.rule.stream)
         self._question = question
 
-    def add_refused(self, refused: Iterable[Refused]) -> None:
-        self.add(Refusal(each.time, each.stream, each.reason, each.record | each.key) for each in refused)
-
     def add(self, refusals: Iterable[Refusal]) -> None:
         if own := [each for each in refusals if each.stream in self.streams and self._is_of_the_key(each.fields)]:
             self.count += len(own)

@@ -199,9 +199,8 @@ class Trace:
             history.newest = max(history.newest, time)
             now = time if sampled else state.time_of(slot)
             after, suspended = _snapshot(state, slot), rule.id in task.stage.suspended
-            judged = Judgement(
-                time, occasion, version.number, recent[-1].values, history.snapshot, after, now, suspended
-            )
+            before = history.snapshot
+            judged = Judgement(time, occasion, version.number, recent[-1].values, before, after, now, suspended)
             self._note(version, history, judged)
 
         return witness

@@ -36,21 +36,19 @@ class Candidate:
         self.tally = Tally(self.trial.plan)
 
 
+@dataclass(eq=False)
 class Backtest:
     """A backtest has figures only once `run` has come to its end."""
 
-    def __init__(
-        self,
-        history: History,
-        main: Candidate,
-        baseline: Candidate | None = None,
-        variants: Sequence[Candidate] = (),
-        incidents: Sequence[Incident] | None = None,
-    ) -> None:
-        self.history, self.main, self.baseline, self.variants = history, main, baseline, variants
-        self.candidates = [main, *([baseline] if baseline else []), *variants]
-        self.incidents = None if incidents is None else Incidents(incidents)
-        """After the run, these are only the incidents that the history could have shown."""
+    history: History
+    main: Candidate
+    baseline: Candidate | None = None
+    variants: Sequence[Candidate] = ()
+    incidents: Incidents | None = None
+    """After the run, these are only the incidents that the history could have shown."""
+
+    def __post_init__(self) -> None:
+        self.candidates = [self.main, *([self.baseline] if self.baseline else []), *self.variants]
         self._scores: dict[Candidate, dict[str, Score]] = {}
 
     def run(self, summary: Summary, out: Path | None = None, tallies: bool = True) -> Iterator[list[Firing]]:
@@ -62,9 +60,8 @@ class Backtest:
             alone = self.candidates[: len(self.candidates) - len(self.variants)]
             groups = [[candidate] for candidate in alone]
             groups += [[self.variants[n] for n in group] for group in sharing_streams([v.trial for v in self.variants])]
-            trials, owners = zip(
-                *(side_by_side([candidate.trial for candidate in group]) for group in groups), strict=True
-            )
+            joined = [side_by_side([candidate.trial for candidate in group]) for group in groups]
+            trials, owners = zip(*joined, strict=True)
             for number, outputs in self.history.replay(trials, summary, results.add_dead_letter if results else None):
                 firings = [fired.firing for fired in outputs.firings]
                 if tallies:

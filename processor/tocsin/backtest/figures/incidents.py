@@ -37,7 +37,7 @@ class Incident:
         return self.start <= start <= self.end or (2 * self.start - self.end <= start < self.start < end)
 
 
-def read_incidents(path: Path, key_fields: Collection[str], rules: Collection[str]) -> list[Incident]:
+def read_incidents(path: Path, key_fields: Collection[str], rules: Collection[str]) -> "Incidents":
     """Reads the CSV file of --incidents. Raises UsageError."""
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
@@ -52,7 +52,7 @@ def read_incidents(path: Path, key_fields: Collection[str], rules: Collection[st
                     incidents.append(_incident([*map(str.strip, row), *[""] * len(header)], own, keys, rules))
                 except ValueError as error:
                     raise UsageError(f"{path}:{reader.line_num}: {error}") from None
-            return incidents
+            return Incidents(incidents)
     except OSError as error:
         raise UsageError(f"can't read {path}: {error.strerror}") from None
     except (UnicodeError, csv.Error):

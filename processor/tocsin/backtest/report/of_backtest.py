@@ -75,9 +75,8 @@ def _cards(backtest: Backtest, summary: Summary) -> list[dict[str, str]]:
             cards.append(("rules that fired", f"{fired:,} of {len(tally.rules):,}", detail))
     if backtest.baseline:
         kinds = Counter(change.kind for change in backtest.changes)
-        cards.append(
-            ("changes", f"{len(backtest.changes):,}", ", ".join(f"{kinds[k]:,} {k}" for k in KINDS if kinds[k]))
-        )
+        detail = ", ".join(f"{kinds[kind]:,} {kind}" for kind in KINDS if kinds[kind])
+        cards.append(("changes", f"{len(backtest.changes):,}", detail))
     return [{"name": name, "value": value, "detail": detail} for name, value, detail in cards]
 
 

@@ -81,9 +81,7 @@ class TopicHistory(History):
                 left = sum(position.left for position in positions.values())
                 self._progress(1 - left / (total or 1), sum(answer.records for answer in answers))
                 parts = {number: part for answer in answers for number, part in answer.outputs.items()}
-                horizon = min(
-                    (position.watermark for position in positions.values() if position.left), default=math.inf
-                )
+                horizon = min((each.watermark for each in positions.values() if each.left), default=math.inf)
                 yield [each.join({p: part[n] for p, part in parts.items()}, horizon) for n, each in enumerate(mergers)]
         self._note_retention(positions)
         summary.require_a_good_record()

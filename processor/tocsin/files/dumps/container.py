@@ -75,19 +75,14 @@ def write_dump(capture: Capture) -> bytes:
 @lru_cache(maxsize=64)
 def _layout(fields: tuple[Field, ...]) -> tuple[str, str, RecordEncoder]:
     """Returns the fields and their schema as a dump's metadata has them, and the encoder of their records."""
-    empty = BytesIO()
-    fastavro.writer(empty, _schema(fields), [])
+    declared, empty = avro.schema_json("dump"), BytesIO()
+    for n, field in enumerate(fields):
+        name = field.name if _AVRO_NAME.fullmatch(field.name) else f"_field_{n}"
+        declared["fields"].append({"name": name, "type": _avro_type(field, n)})
+    fastavro.writer(empty, fastavro.parse_schema(declared), [])  # To get the schema's text as fastavro writes it.
     schema = fastavro.reader(BytesIO(empty.getvalue())).metadata["avro.schema"]
     described = [(field.name, field.type.name, field.length, field.size) for field in fields]
     return json.dumps(described), schema, RecordEncoder(fields)
-
-
-def _schema(fields: tuple[Field, ...]) -> Any:
-    schema = avro.schema_json("dump")
-    for n, field in enumerate(fields):
-        name = field.name if _AVRO_NAME.fullmatch(field.name) else f"_field_{n}"
-        schema["fields"].append({"name": name, "type": _avro_type(field, n)})
-    return fastavro.parse_schema(schema)
 
 
 def read_dump(file: IO[bytes], name: str) -> Capture:

@@ -151,13 +151,12 @@ def _convert(cells: Cells, header: _Header, spellings: Spellings, name: str, sou
             raise UsageError(f"{name}:{cells.lines[texts.index(cell).as_py()]}: field {field.name}: {reason}") from None
 
     for field, texts, plain in zip(fields, columns, plains, strict=True):
-        column: Column
-        if field.length:
-            column = decoded.converted(field, map(_items, as_column(texts)), partial(from_text, type=field.type))
-        else:
+        if not field.length:
             plain = plain if spellings.point == point else plain_values(texts, field, spellings.point)
             plain = None if spellings.has_dates_in_digits(field) else plain
             column = completed(decoded, field, texts, plain, partial(read, field, texts), spellings.point)
+        else:
+            column = decoded.converted(field, map(_items, as_column(texts)), partial(from_text, type=field.type))
         decoded.columns.append(column)
     return Rows(decoded, cells.lines, cells.raw, payloads=[header.cells], parse=dict.fromkeys)
 

@@ -64,7 +64,7 @@ class AppReplay:
 
         The partitions are started anew after each rescaling. `at_end` is called with each once it has finished.
         """
-        cluster, names, summary = self._cluster, self._names, self._summary
+        cluster, names, registry, summary = self._cluster, self._names, self._registry, self._summary
         for number in numbers:
             _require_same_records(cluster, names, number)
         with ExitStack() as readers:
@@ -72,9 +72,7 @@ class AppReplay:
             rerouted = readers.enter_context(closing(ReroutedRecords(cluster, names.app)))
             retrying = [number for number in numbers if self._bounds[number]["retried"]]
             retried = RetriedMessages(each for n in retrying for each in retries_in(cluster, names, n))
-            context = ReplayContext(
-                cluster, reader, rerouted, retried, self._plans_of, self._registry, summary, inspector
-            )
+            context = ReplayContext(cluster, reader, rerouted, retried, self._plans_of, registry, summary, inspector)
             journals = {n: readers.enter_context(closing(read_journal(cluster, names, n))) for n in numbers}
             entries = {number: self._entries(number, journal) for number, journal in journals.items()}
             reached: set[int] = set()
