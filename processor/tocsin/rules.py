@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from tocsin.backtest.stored_rules import RuleTrials
+from tocsin.backtest.stored_rules import DryRunner
 from tocsin.bootstrap.registry import load_catalog
 from tocsin.bootstrap.settings import load_settings
 from tocsin.bootstrap.users import login
@@ -70,7 +70,7 @@ class Rules:
         It reads the last day unless `since` is given.
         """
         firings: list[Firing] = []
-        trials = RuleTrials(lambda: self._commands, self._registry, Summary(), processes=1)
+        trials = DryRunner(lambda: self._commands, self._registry, Summary(), processes=1)
         trials.dry_run(text, _time(since), firings.extend)
         return [firing.to_json() for firing in firings]
 

@@ -46,7 +46,7 @@ class DryRun:
 
 
 @dataclass
-class RuleTrials:
+class DryRunner:
     """This makes dry runs. Tables come from the journal, and signals' files from the working folder.
 
     A backtest forks, which no Kafka client may see, so each step connects anew. With threads, give 1 for `processes`.

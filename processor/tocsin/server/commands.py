@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from tocsin.backtest.stored_rules import RuleTrials
+from tocsin.backtest.stored_rules import DryRunner
 from tocsin.backtest.times import parse_moment, parse_silence
 from tocsin.common.clock import wall
 from tocsin.common.errors import RunError
@@ -100,7 +100,7 @@ class Commands:
         if not self._trial_lock.acquire(blocking=False):
             raise RunError("another dry run is under way: try again when it is done")
         try:
-            trials = RuleTrials(self._open_rules, self._registry, Summary(), processes=1)
+            trials = DryRunner(self._open_rules, self._registry, Summary(), processes=1)
             found = trials.dry_run(text, _since(since), latest.extend)
         finally:
             self._trial_lock.release()

@@ -5,7 +5,6 @@ from heapq import nsmallest
 from typing import Any, NamedTuple
 
 from tocsin.backtest.explain.question import Question
-from tocsin.engine.outputs import Refused
 from tocsin.language.model.relations import Inlet
 from tocsin.language.model.streams import Stream
 from tocsin.plugin import format_time, show

@@ -159,7 +159,7 @@ def _dry_run(
     settings: Settings, kind: Change, text: str, version: int | None, since: str | None, as_json: bool
 ) -> None:
     """Prints what a change would have fired. `version` is the one that the rule is expected to be at."""
-    from tocsin.backtest.stored_rules import RuleTrials
+    from tocsin.backtest.stored_rules import DryRunner
     from tocsin.cli.progress import progress_bar
 
     def show(firings: list[Firing]) -> None:
@@ -168,7 +168,7 @@ def _dry_run(
 
     start = _since(since)
     with printing.summarised() as summary, progress_bar() as bar:
-        trials = RuleTrials(partial(_open, settings), settings.registry, summary, bar)
+        trials = DryRunner(partial(_open, settings), settings.registry, summary, bar)
         found = trials.dry_run(text, start, show, kind, version)
     printing.print_note(f"{found}; nothing is stored")
 

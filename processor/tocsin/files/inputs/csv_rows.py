@@ -13,7 +13,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tocsin.columns import Column
 from tocsin.common.errors import UsageError
 from tocsin.files.inputs.arrow_columns import ArrowArray, as_column, as_flags, completed, plain_values
 from tocsin.files.inputs.csv_cells import Cells, read_cells, require_utf8

@@ -45,7 +45,7 @@ _ADDING_UP = ("window", "periods")
 
 
 class RetainedInput:
-    """Provides the history that Kafka has retained, as a backfill's `Past`."""
+    """Provides the history that Kafka has retained, as a backfill's `BackfillInput`."""
 
     def __init__(self, cluster: Cluster, app: App, plan: SidePlan) -> None:
         self.summary = Summary()
