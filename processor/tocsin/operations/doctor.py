@@ -1,9 +1,9 @@
-"""Tries what a worker will need. It writes nothing to Kafka and sends no notice."""
+"""Tries what a worker will need, for `tocsin doctor`. It writes nothing to Kafka and sends no notice."""
 
 import time
 import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
 
@@ -59,6 +59,7 @@ class Finding:
 
 
 def examine(subject: str, check: Callable[[], Verdicts]) -> Iterator[Finding]:
+    """Runs one check and yields its findings. An error that a worker could meet becomes a finding that has failed."""
     try:
         for level, text in check():
             yield Finding(level, subject, text)
@@ -68,20 +69,18 @@ def examine(subject: str, check: Callable[[], Verdicts]) -> Iterator[Finding]:
         yield Finding("failed", subject, str(error))
 
 
+@dataclass(repr=False)
 class KafkaDoctor:
-    def __init__(
-        self,
-        plan: Plan,
-        names: Names,
-        clients: Clients,
-        registry: Registry,
-        sinks: Collection[str],
-        stops_on_input_change: bool,
-    ) -> None:
-        """`sinks` are the names that the settings define, earlier ones included."""
-        self._sinks, self._stops_on_input_change = sinks, stops_on_input_change
-        self._plan, self._names, self._clients, self._registry = plan, names, clients, registry
-        self._inputs: dict[str, Topic] = {}
+    """This makes the checks that need Kafka. They block, and run in the order of `findings`."""
+
+    _plan: Plan
+    _names: Names
+    _clients: Clients
+    _registry: Registry
+    _sinks: Collection[str]
+    """The settings define these names of sinks, earlier ones included."""
+    _stops_on_input_change: bool
+    _inputs: dict[str, Topic] = field(default_factory=dict, init=False)
 
     def findings(self) -> Iterator[Finding]:
         [connection] = examine("brokers", self._connect)
@@ -178,17 +177,14 @@ class KafkaDoctor:
             yield "ok", f"{len(cluster.to_create)} can be created; the rights to read and write them show only then"
 
     def _room_to_grow(self, topics: AppTopics) -> Verdicts:
-        """The cluster only says whether it would add the partitions."""
+        """Checks that the app's own topics could gain partitions. The cluster only says whether it would add them."""
         needed = max(topics.partitions, *(topic.partitions for topic in self._inputs.values()))
         if topics.narrower_than(needed):
             if refusal := widen_own_topics(self._cluster, topics, needed):
                 yield "failed", refusal
         elif self._names.state not in self._cluster.to_create and widen_own_topics(self._cluster, topics, needed + 1):
-            yield (
-                "warning",
-                f"without Alter on the topics with the prefix {self._names.app}., the state can't follow an input that "
-                "gains partitions, and one worker would then have to run the whole app",
-            )
+            lack = f"without Alter on the topics with the prefix {self._names.app}., the state can't follow an input"
+            yield "warning", f"{lack} that gains partitions, and one worker would then have to run the whole app"
 
     def _replicas(self) -> Verdicts:
         cluster = self._cluster
@@ -225,9 +221,8 @@ class KafkaDoctor:
                 yield "warning", f"{trouble}. A worker will go on past that, with its state"
         yield from (("warning", change) for change in position.rescaling)
         if not position.troubles:
-            edit = (
-                "this plan" if position.deployments.text == self._plan.text else "another plan, which this one replaces"
-            )
+            is_same = position.deployments.text == self._plan.text
+            edit = "this plan" if is_same else "another plan, which this one replaces"
             yield "ok", f"it is that of {edit}, and {sum(place.lag for place in position.places):,} offsets behind"
 
     def _logs(self) -> Verdicts:
@@ -246,7 +241,7 @@ class KafkaDoctor:
         cluster, names = self._cluster, self._names
         if len(with_retries(lambda: cluster.topics([names.plans, names.rules]))) < 2:
             return
-        current = sinks_of(self._plan.rules) | {t.name for t in self._plan.catalog.sinks.values() if t.predefined}
+        current = sinks_of(self._plan.rules) | _predefined_sinks(self._plan)
         deployed = with_retries(DeploymentLog(cluster, names).catch_up)
         for sink, use in sorted(use_of_sinks(cluster, deployed, self._plan, current).items()):
             if sink in self._sinks:
@@ -260,8 +255,12 @@ class KafkaDoctor:
             _require(f"the topic {name}", answers[name].result().authorized_operations, needed)
 
 
+def _predefined_sinks(plan: Plan) -> set[str]:
+    return {sink_type.name for sink_type in plan.catalog.sinks.values() if sink_type.predefined}
+
+
 def _require(subject: str, granted: list[Any] | None, needed: Iterable[str]) -> None:
-    """Not every broker tells what is granted."""
+    """Raises RunError if a needed right is not granted. It passes if the broker doesn't tell what is granted."""
     if granted and (lacking := set(needed) - {operation.name for operation in granted}):
         raise RunError(f"{subject} needs an ACL for {' and '.join(sorted(lacking))}")
 
@@ -275,6 +274,8 @@ def examine_watchdog(destinations: Destinations, notify: str | None, heartbeat: 
 
 
 def examine_destinations(plan: Plan, destinations: Destinations) -> Iterator[Finding]:
+    """Connects the plan's actions, writes and removes a file in the dump store, and probes each sink."""
+
     def store() -> Verdicts:
         name = f".doctor-{uuid.uuid4().hex}"
         destinations.store.put(name, b"")
@@ -291,7 +292,5 @@ def examine_destinations(plan: Plan, destinations: Destinations) -> Iterator[Fin
 
     yield from examine("actions", actions)
     yield from examine("dump store", store)
-    for name in sorted(
-        destinations.sinks.keys() - {type.name for type in plan.catalog.sinks.values() if type.predefined}
-    ):
+    for name in sorted(destinations.sinks.keys() - _predefined_sinks(plan)):
         yield from examine(f"sink {name}", partial(sink, name))
