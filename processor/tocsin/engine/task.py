@@ -191,14 +191,15 @@ class Task:
 
     def _watermarks(self) -> Watermarks:
         """Returns the task's times in their saved form."""
-        closed = {p.name: p.opens_from(self.closed) for p in self._tumbling if self.watermark > NO_WATERMARK}
+        closed = {each.name: each.opens_from(self.closed) for each in self._tumbling if self.watermark > NO_WATERMARK}
+        shown = {each.name: each.grouping.shown_before for each in self._tumbling}
         by_the_wall = {
             "present": self.present if self.present > self.watermark else None,
             "presents": dict(self._presents) or None,
             "idled to": self._idled_to if self._idled_to > NO_WATERMARK else None,
             "ceiling": self.ceiling if self.ceiling < END_OF_TIME else None,
             "paused at": self.paused_at,
-            "shown": {p.name: p.shown_before for p in self._tumbling if p.shown_before > NO_WATERMARK} or None,
+            "shown": {name: start for name, start in shown.items() if start > NO_WATERMARK} or None,
         }
         given = {name: value for name, value in by_the_wall.items() if value is not None}
         return [self.watermark, dict(self.watermarks), closed, *([given] if given else [])]
@@ -214,7 +215,7 @@ class Task:
             lifetime.seen.watermark = self.watermark
         for tumbling in self._tumbling:
             tumbling.closed_before = closed.get(tumbling.name, NO_WATERMARK)
-            tumbling.shown_before = by_the_wall.get("shown", {}).get(tumbling.name, NO_WATERMARK)
+            tumbling.grouping.shown_before = by_the_wall.get("shown", {}).get(tumbling.name, NO_WATERMARK)
 
     @property
     def _limit(self) -> int:

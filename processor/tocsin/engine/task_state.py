@@ -184,7 +184,7 @@ class TaskState:
         again = partial(compile_again, rule, self)
         suspended = rule.id in self.stage.suspended
         wakes = Wakes(Timers(), self.windows) if suspended else self._wakes  # Nothing fires these timers.
-        quiet = self.quiet[rule] = Quiet(state, judge, newest, self.lags.get(sequence), wakes, again)
+        quiet = self.quiet[rule] = Quiet(judge, newest, self.lags.get(sequence), wakes, again)
         if quiet.has_timers:
             wakes.rules.append(self.add(quiet, rule.stream))
             if self._wakes.name not in self.table.state_columns:

@@ -184,7 +184,7 @@ def test_a_warmed_rule_judges_as_one_that_was_there_all_along(before, added, con
 
 @pytest.mark.parametrize("partitions", [1, 4])
 @pytest.mark.parametrize("source", [SITES, SITES.replace("TIME ts", "TIME ts REORDER 5s")])
-def test_an_edit_judges_every_record_and_flushes_every_period_once_though_rows_are_in_the_shuffle(source, partitions):
+def test_an_edit_judges_every_record_and_flushes_every_window_once_though_rows_are_in_the_shuffle(source, partitions):
     plan = source + BY_SITE + "RULE r ON r WHEN COUNT(* : {0}) > 0 EACH DO ALERT 'log'\n"
     plan += "SELECT SUM(v) AS v{1} STREAM g FROM s GROUP BY site EVERY 10s GRACE 8s INTO TOPIC 'g'"
     records = [(t, key, t, "x", 1) for t in range(200) for key in "abcdef"]

@@ -71,14 +71,14 @@ def test_an_index_over_the_flushes_notices_an_empty_group():
     assert driver.events("key") == [("firing", 210, {"k": "b"})]
 
 
-def test_an_aggregate_that_an_edit_adds_is_null_for_the_open_period():
+def test_an_aggregate_that_an_edit_adds_is_null_for_the_open_window():
     text = READINGS + "SELECT SUM(v) AS total{} STREAM g FROM s GROUP BY k EVERY 1m"
     driver = Driver(text.format("")).feed([("a", 0, 1)]).restart(text.format(", COUNT(*) AS n"))
     driver.feed([("a", 1, 2)]).restart().feed([("a", 60, 4)]).finish()
     assert flushes(driver) == [("a", 0, 3, None), ("a", 60, 4, 1)]
 
 
-def test_an_edit_that_raises_the_grace_does_not_flush_a_period_twice():
+def test_an_edit_that_raises_the_grace_does_not_flush_a_window_twice():
     plan = READINGS + "SELECT SUM(v) AS total STREAM g FROM s GROUP BY k EVERY 1m GRACE {}"
     driver = Driver(plan.format("1s")).feed([("a", 10, 1), ("a", 70, 2)]).restart(plan.format("5m"))
     driver.feed([("a", 80, 4)]).restart().feed([("a", 20, 8), ("a", 130, 16), ("a", 90, 32)]).finish()
@@ -92,7 +92,7 @@ def test_a_sum_may_pass_64_bits_and_come_back():
     assert flushes(driver) == [("a", 0, 0), ("b", 0, None)]
 
 
-def test_floats_that_differ_have_a_mean_and_a_deviation_in_a_period():
+def test_floats_that_differ_have_a_mean_and_a_deviation_in_a_window():
     plan = READINGS + "SELECT AVG(v) AS mean, STDDEV(v) AS spread STREAM g FROM s GROUP BY k EVERY 1m"
     [(_, row)] = Driver(plan).feed(readings([1.5, 2.5])).restart().feed(readings([3.5], start=2)).finish().streams["g"]
     assert (row["mean"], row["spread"]) == (2.5, 1.0)
@@ -130,7 +130,7 @@ def test_sketches_keep_their_bounds_and_go_on_exactly_after_a_restore(size):
     ]
 
 
-def test_many_groups_of_one_period_flush_in_the_order_of_their_keys_and_one_overflow_spoils_no_other():
+def test_many_groups_of_one_window_flush_in_the_order_of_their_keys_and_one_overflow_spoils_no_other():
     driver = Driver(FLOWS + "SELECT SUM(bytes) AS bytes STREAM g FROM flows GROUP BY src, dst EVERY 1m")
     keys = [(f"s{n % 37}", f"d{n}") for n in range(3000)]
     driver.feed([(0, *key, 2**62 if key == keys[700] else 1) for key in keys * 2]).restart().advance(100)

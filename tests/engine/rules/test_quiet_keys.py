@@ -129,19 +129,19 @@ def test_an_emptied_window_that_is_null_leaves_a_for_pending():
         ("SUM(n : 3m) >= 2", [("firing", 0), ("resolved", 240), ("firing", 600), ("resolved", 840)]),
     ],
 )
-def test_an_empty_period_is_judged_with_its_counts_at_zero(rule, expected):
+def test_an_empty_window_is_judged_with_its_counts_at_zero(rule, expected):
     records = readings([1, 1]) + readings([1, 1], start=600)
     assert events(f"{MINUTES} RULE r ON m WHEN {rule} {ALERT}", records, 9999) == expected
 
 
-def test_an_empty_period_goes_to_no_later_group():
+def test_an_empty_window_goes_to_no_later_group():
     driver = Driver(
         f"{MINUTES} RULE r ON m WHEN n > 0 {ALERT} SELECT COUNT(*) AS c STREAM h FROM m GROUP BY k EVERY 1h"
     )
     assert driver.feed([("a", 0, 1)]).advance(9999).column("h", "c") == [1]
 
 
-def test_a_flush_that_a_where_hides_is_no_empty_period():
+def test_a_flush_that_a_where_hides_is_no_empty_window():
     text = f"{MINUTES} SELECT n STREAM few FROM m WHERE n < 3 RULE r ON few WHEN n < 3 FOR 1m {ALERT}"
     assert events(text, [("a", 0, 1), *readings([1] * 5, start=60)], 160) == []
 

@@ -75,7 +75,7 @@ def test_wide_reductions_keep_to_their_own_values():
         SELECT * STREAM low FROM MIN(s@(1,100)) SELECT * STREAM high FROM MAX(s@(1,100))
         VAR a = 0 VAR b = 0 VAR c = 0"""
     ).feed([(n,) for n in range(150)])
-    for count in (1, 2, 3):  # Each variable that comes into use moves the other cells on by one.
+    for count in (1, 2, 3):  # Each variable that comes into use moves the other state columns on by one.
         sets = ", ".join(f"SET ?{name} = 1" for name in "abc"[:count])
         store(driver, (f"RULE r ON s WHEN v < 0 DO {sets}",)).feed([(149 + count,)])
         low, high = (list(driver.streams[name][-1][1].values()) for name in ("low", "high"))
@@ -129,7 +129,7 @@ def test_a_rule_that_does_not_suit_the_plan_is_refused(text, message):
         check_stored(plan, text, ALLOWED)
 
 
-def test_another_flows_stored_rule_leaves_a_keys_lifetime_alone():
+def test_another_stages_stored_rule_leaves_a_keys_lifetime_alone():
     """Or an engine that is restored, and so compiles all anew, would forget keys at other times."""
     text = READINGS + READINGS.replace("STREAM s", "STREAM t")
     rules = ("RULE r ON s WHEN v > 0 EACH DO ALERT 'log'",), ("RULE slow ON t WHEN SUM(v : 7d) > 0 DO ALERT 'log'",)

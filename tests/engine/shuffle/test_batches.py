@@ -99,7 +99,7 @@ def test_every_kind_of_column_comes_back_from_its_bytes():
         {"columns": [Texts(np.array([0, 1, 2, 10**6]), np.zeros(3, np.uint8))]},
     ],
 )
-def test_a_parcel_whose_sizes_disagree_is_refused(damage):
+def test_a_batch_whose_sizes_disagree_is_refused(damage):
     parts = {"watermarks": np.arange(3), "times": np.arange(3), "keys": Keys.of(list("abc")), "columns": [[1, 2, 3]]}
     rows = Rows(**parts | damage)
     record = avro.decode(
@@ -120,7 +120,7 @@ def test_a_row_has_null_in_the_columns_of_other_roots():
     ]
 
 
-def test_parcels_of_version_1_open():
+def test_batches_of_version_1_open():
     partitions = Saved.read().topics[f"{story.APP}.shuffle"].partitions
     opened = 0
     for data in (data for messages in partitions for _, _, data in messages):

@@ -38,7 +38,7 @@ def test_the_engine_agrees_with_the_interpreter_through_batches_and_crashes():
 
 
 @pytest.mark.slow
-def test_the_result_of_several_engines_does_not_depend_on_their_schedule_or_the_parcels_size(monkeypatch):
+def test_the_result_of_several_engines_does_not_depend_on_their_schedule_or_the_batch_size(monkeypatch):
     for seed in range(EXAMPLES // 6):
         print("seed", seed)
         trial, engines = ChainTrial(-seed - 1000), 1 + seed % 4
@@ -53,7 +53,7 @@ def test_the_result_of_several_engines_does_not_depend_on_their_schedule_or_the_
 @pytest.mark.slow
 def test_input_in_order_gives_on_several_engines_what_the_interpreter_gives():
     trials = (ChainTrial(seed, in_order=True) for seed in range(10**6, 10**6 + EXAMPLES // 4))
-    # Flushes share their clock, and the order of such ties follows the senders' partitions.
+    # Flushes share their watermark, and the order of such ties follows the senders' partitions.
     for n, trial in enumerate(t for t in trials if not any(p.every for s in t.stages for p in s.inputs)):
         trial.compare(trial.run(n, engines=2 + n % 3))
 

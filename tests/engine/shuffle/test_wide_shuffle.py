@@ -26,7 +26,7 @@ def plan():
     return check(PLAN, built_in())
 
 
-def test_a_commit_sends_one_parcel_to_each_receiver_and_saves_only_the_senders_that_had_rows(plan):
+def test_a_commit_sends_one_batch_to_each_receiver_and_saves_only_the_senders_that_had_rows(plan):
     count, offset = 20, 0
     engines = [Engine(plan, number, partitions=count) for number in range(count)]
 
@@ -53,8 +53,8 @@ class Receiver:
     """One merge of three senders."""
 
     def __init__(self, plan):
-        [flow] = (flow for flow in plan.stages if flow.shuffled)
-        self.merge, self._names, self.log = Merge(plan, flow, 3), (flow.task_name, flow.roots[0].name), []
+        [stage] = (stage for stage in plan.stages if stage.shuffled)
+        self.merge, self._names, self.log = Merge(plan, stage, 3), (stage.task_name, stage.roots[0].name), []
 
     def hear(self, *reports, watermarks=()):
         rows = Rows.of([(watermark, watermark, "north") for watermark in watermarks])

@@ -57,11 +57,14 @@ class Shown(NamedTuple):
 
 
 class _Grouping(Struct):
+    """What the kernels need to find a record's window."""
+
     offset: int
     entries: Layout
     every: int
     open_for: int
     shown_before: int
+    """The present has at some point passed the windows that start before this."""
     known_start: int
     """The start of a window that is sure to be open, so that a key may join it without asking."""
     members: Object
@@ -118,15 +121,6 @@ class OpenWindows(TumblingColumn):
         self._grown_kind = state.timers.add(self._grown, in_idle_time=True)
 
     @property
-    def shown_before(self) -> int:
-        """Idle time has passed the windows before this, at some point."""
-        return self.grouping.shown_before
-
-    @shown_before.setter
-    def shown_before(self, start: int) -> None:
-        self.grouping.shown_before = start
-
-    @property
     def has_open(self) -> bool:
         return any(self._members.values())
 
@@ -136,7 +130,7 @@ class OpenWindows(TumblingColumn):
             self._timers.set(watermark, self._table.keys[slot], self._kind)  # Or a key with nothing open would stay.
             return False
         if start + self._open_for < present:
-            self.shown_before = max(self.shown_before, start + self.tumbling.every)
+            self.grouping.shown_before = max(self.grouping.shown_before, start + self.tumbling.every)
         self.grouping.known_start, self.grouping.members = start, self._keys_in(start)
         return True
 
@@ -200,7 +194,7 @@ class OpenWindows(TumblingColumn):
         if start not in self._members:
             self._members[start] = []
             self._timers.set_shared(start + self._open_for, partial(self._flush, start))
-            if start >= self.shown_before:
+            if start >= self.grouping.shown_before:
                 self._timers.set_shared(start + self._open_for, partial(self._pass, start), in_idle_time=True)
         return self._members[start]
 
@@ -209,8 +203,8 @@ class OpenWindows(TumblingColumn):
 
     def _pass(self, start: int) -> None:
         """Shows a window that the present has passed. If the watermark has too, it was flushed just before."""
-        if start in self._members and start >= self.shown_before:
-            self.shown_before = start + self.tumbling.every
+        if start in self._members and start >= self.grouping.shown_before:
+            self.grouping.shown_before = start + self.tumbling.every
             self._show(self._in_order(self._members[start]), start + self._open_for + 1)
 
     def _show(self, keys: list[Key], present: int) -> None:
@@ -223,7 +217,7 @@ class OpenWindows(TumblingColumn):
                 with self._listening(key):
                     rows = self.so_far(some, self.sketches.values[slot], self.baselines.values[slot])
                 self._shown.append(Shown(after, watermark, key, rows, horizon))
-            if later := [start for start in starts if horizon <= start < self.shown_before]:
+            if later := [start for start in starts if horizon <= start < self.grouping.shown_before]:
                 self.grown(self._table.touch(slot), min(later), present)
 
     def _flush(self, start: int) -> None:

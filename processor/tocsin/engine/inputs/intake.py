@@ -79,7 +79,7 @@ def from_topic(
     keys = _keys(source, decoded)
     times = whole_array(arrived.times) if source.time_field is None else _times(source, decoded)
     if source.time_field is None or times.max() <= arrived.earliest or (times <= whole_array(arrived.times)).all():
-        return _without_refused(source, decoded, keys, times, times, positions), 0
+        return _without_refused(source, decoded, _batch(keys, times, decoded, positions)), 0
     arrivals = whole_array(arrived.times)
     ahead = times - arrivals
     _refuse_future(source, decoded, times, ahead)
@@ -87,7 +87,9 @@ def from_topic(
     times, watermarks = np.where(is_replaced, arrivals, times), np.minimum(times, arrivals)
     if refused := list(decoded.refused):
         is_replaced[refused] = suspect[refused] = False
-    return _without_refused(source, decoded, keys, times, watermarks, positions, suspect), int(is_replaced.sum())
+    suspects = Numbers(suspect) if suspect.any() else ()
+    batch = Batch(keys, Numbers(times), Numbers(watermarks), decoded.columns, suspects, positions)
+    return _without_refused(source, decoded, batch), int(is_replaced.sum())
 
 
 def from_file(
@@ -106,7 +108,12 @@ def from_file(
         times = _numbered_times(source, decoded, keys, given) if isinstance(given, Counter) else whole_array(given)
     elif int((times := _times(source, decoded)).max()) - wall > DAY:
         _refuse_future(source, decoded, times, times - wall)
-    return _without_refused(source, decoded, keys, times, times, positions)
+    return _without_refused(source, decoded, _batch(keys, times, decoded, positions))
+
+
+def _batch(keys: Keys, times: Array, decoded: Decoded, positions: Positions) -> Batch:
+    """Returns a batch in which each record moves the watermark up to its own time."""
+    return Batch(keys, Numbers(times), Numbers(times), decoded.columns, (), positions)
 
 
 def _numbered_times(source: Source, decoded: Decoded, keys: Keys, counts: Counter[Key]) -> Array:
@@ -171,31 +178,23 @@ def keeps_its_number(source: Source, decoded: Decoded, n: int) -> bool:
     return all(part is not None and len(str(part)) <= KEY_LENGTH for part in key)
 
 
-def _without_refused(
-    source: Source,
-    decoded: Decoded,
-    keys: Keys,
-    times: Array,
-    watermarks: Array,
-    positions: Positions,
-    suspect: Array | None = None,
-) -> Batch:
-    columns = decoded.columns
-    if refused := decoded.refused:
-        blanks = [n for n in refused if keeps_its_number(source, decoded, n)]
-        if source.time_field is None:
-            blanks = [n for n in blanks if times[n] <= TIME_MAX]
-        elif blanks:
-            times, watermarks = times.copy(), watermarks.copy()
-            times[blanks] = watermarks[blanks] = UNDATED
-        is_kept = np.ones(len(keys), bool)
-        is_kept[list(refused)], is_kept[blanks] = False, True
-        kept = is_kept.nonzero()[0]
-        columns = [
-            taken(column if field.name in source.keys else replaced(column, blanks, [field.null] * len(blanks)), kept)
-            for field, column in zip(source.fields, columns, strict=True)
-        ]
-        keys, times, watermarks, positions = keys.take(kept), times[kept], watermarks[kept], positions.taken(kept)
-        suspect = None if suspect is None else suspect[kept]
-    suspects = Numbers(suspect) if suspect is not None and suspect.any() else ()
-    return Batch(keys, Numbers(times), Numbers(watermarks), columns, suspects, positions)
+def _without_refused(source: Source, decoded: Decoded, batch: Batch) -> Batch:
+    """Leaves the refused records out of a batch, or puts NULLs in their place where a signal needs that."""
+    if not (refused := decoded.refused):
+        return batch
+    times, watermarks = whole_array(batch.times), whole_array(batch.watermarks)
+    blanks = [n for n in refused if keeps_its_number(source, decoded, n)]
+    if source.time_field is None:
+        blanks = [n for n in blanks if times[n] <= TIME_MAX]
+    elif blanks:
+        times, watermarks = times.copy(), watermarks.copy()
+        times[blanks] = watermarks[blanks] = UNDATED
+    is_kept = np.ones(len(times), bool)
+    is_kept[list(refused)], is_kept[blanks] = False, True
+    kept = is_kept.nonzero()[0]
+    columns = [
+        taken(column if field.name in source.keys else replaced(column, blanks, [field.null] * len(blanks)), kept)
+        for field, column in zip(source.fields, batch.columns, strict=True)
+    ]
+    keys, suspect = Keys.of(batch.keys).take(kept), taken(batch.suspect, kept) if batch.suspect else ()
+    return Batch(keys, Numbers(times[kept]), Numbers(watermarks[kept]), columns, suspect, batch.positions.taken(kept))

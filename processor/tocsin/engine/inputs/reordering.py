@@ -47,7 +47,7 @@ class Reorderer:
 
     @property
     def keys(self) -> set[Key]:
-        return set(self._heap.objects[0, self._heap.slots].tolist())
+        return set(self._heap.objects[0, self._heap.entries].tolist())
 
     def take(self, batch: Batch, watermark: int, present: int) -> Iterator[Batch | Tombstone]:
         """Adds a batch, and returns what may go on after it. `watermark` and `present` are from before the batch."""
@@ -67,12 +67,12 @@ class Reorderer:
     def save(self) -> None:
         if not self._changed:
             return
-        slots = self._heap.slots
-        slots = slots[np.isin(self._heap.wholes[1, slots] // RECORDS_A_LOT, list(self._changed))]
-        slots = slots[self._heap.wholes[1, slots].argsort()]
-        times, numbers, watermarks = self._heap.wholes[:, slots]
+        entries = self._heap.entries
+        entries = entries[np.isin(self._heap.wholes[1, entries] // RECORDS_A_LOT, list(self._changed))]
+        entries = entries[self._heap.wholes[1, entries].argsort()]
+        times, numbers, watermarks = self._heap.wholes[:, entries]
         columns = Numbers(times), Numbers(numbers), Numbers(watermarks, watermarks == _TOMBSTONE)
-        held = zip(*columns, *self._heap.objects[:, slots].tolist(), strict=True)
+        held = zip(*columns, *self._heap.objects[:, entries].tolist(), strict=True)
         lots = {lot: list(records) for lot, records in groupby(held, lambda record: record[1] // RECORDS_A_LOT)}
         for lot in sorted(self._changed):
             if lot in lots:

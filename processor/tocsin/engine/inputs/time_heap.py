@@ -16,7 +16,7 @@ class _Heap(Struct):
     size: int
     latest: int
     """The time of the record that is to leave last."""
-    slots: Ints
+    entries: Ints
     """The first `size` of these form a binary heap. The others are free."""
     times: Ints
     numbers: Ints
@@ -27,7 +27,7 @@ class TimeHeap:
 
     def __init__(self, wholes: int, objects: int) -> None:
         """A record's first two whole numbers are its time and its number."""
-        self._heap = _Heap(slots=np.empty(0, np.int64))
+        self._heap = _Heap(entries=np.empty(0, np.int64))
         self.wholes, self.objects = np.empty((wholes, 0), np.int64), np.empty((objects, 0), object)
 
     def __len__(self) -> int:
@@ -38,64 +38,64 @@ class TimeHeap:
         return self._heap.latest
 
     @property
-    def slots(self) -> Array:
-        """The places in the arrays of the records that it holds, in no order."""
-        return np.asarray(self._heap.slots[: len(self)])
+    def entries(self) -> Array:
+        """The entries of the records that it holds, in no order. An entry is a record's place in the arrays."""
+        return np.asarray(self._heap.entries[: len(self)])
 
     def push(self, wholes: Sequence[Any], objects: Sequence[Column], bounds: Array, most: int) -> tuple[Array, Array]:
         """Adds records, and after each one does as `pop` with its bound. Returns the columns of all that have left."""
         count = len(bounds)
         self._reserve(len(self) + count)
-        slots = self._heap.slots[len(self) : len(self) + count].copy()
+        entries = self._heap.entries[len(self) : len(self) + count].copy()
         for row, column in zip(self.wholes, wholes, strict=True):
-            row[slots] = column
+            row[entries] = column
         for row, column in zip(self.objects, objects, strict=True):
-            row[slots] = np.fromiter(column, object, count)
-        return self._turn(slots, bounds, most)
+            row[entries] = np.fromiter(column, object, count)
+        return self._turn(entries, bounds, most)
 
     def pop(self, before: int, most: int) -> tuple[Array, Array]:
         """Removes the records from before that time, and more until `most` are left. Returns their columns."""
         return self._turn(np.array([_NO_RECORD]), np.array([before]), most)
 
-    def _turn(self, slots: Array, bounds: Array, most: int) -> tuple[Array, Array]:
-        left = np.empty(len(self) + len(slots), np.int64)
-        left = left[: _push_and_pop(self._heap, slots, bounds, len(slots), most, left)]
-        self._heap.slots[len(self) : len(self) + len(left)] = left
+    def _turn(self, entries: Array, bounds: Array, most: int) -> tuple[Array, Array]:
+        left = np.empty(len(self) + len(entries), np.int64)
+        left = left[: _push_and_pop(self._heap, entries, bounds, len(entries), most, left)]
+        self._heap.entries[len(self) : len(self) + len(left)] = left
         columns = self.wholes.take(left, axis=1), self.objects.take(left, axis=1)
         self.objects[:, left] = None
         return columns
 
     def _reserve(self, size: int) -> None:
         heap = self._heap
-        if size > (room := len(heap.slots)):
+        if size > (room := len(heap.entries)):
             more = max(size, 2 * room) - room
-            heap.slots = np.concatenate([heap.slots, np.arange(room, room + more)])
+            heap.entries = np.concatenate([heap.entries, np.arange(room, room + more)])
             self.wholes, self.objects = (np.pad(rows, [(0, 0), (0, more)]) for rows in (self.wholes, self.objects))
             heap.times, heap.numbers = self.wholes[:2]
 
 
 @kernel
-def _push_and_pop(heap: _Heap, slots: Ints, bounds: Ints, count: int, most: int, left: Ints) -> int:
+def _push_and_pop(heap: _Heap, entries: Ints, bounds: Ints, count: int, most: int, left: Ints) -> int:
     gone = 0
     for n in range(count):
-        if slots[n] != _NO_RECORD:
-            heap.latest = max(heap.latest, heap.times[slots[n]]) if heap.size else heap.times[slots[n]]
+        if entries[n] != _NO_RECORD:
+            heap.latest = max(heap.latest, heap.times[entries[n]]) if heap.size else heap.times[entries[n]]
             heap.size += 1
-            _rise(heap, heap.size - 1, slots[n])
-        while heap.size > most or (heap.size > 0 and heap.times[heap.slots[0]] < bounds[n]):
-            left[gone] = heap.slots[0]
+            _rise(heap, heap.size - 1, entries[n])
+        while heap.size > most or (heap.size > 0 and heap.times[heap.entries[0]] < bounds[n]):
+            left[gone] = heap.entries[0]
             gone += 1
             heap.size -= 1
-            _rise(heap, _sink_gap(heap), heap.slots[heap.size])
+            _rise(heap, _sink_gap(heap), heap.entries[heap.size])
     return gone
 
 
-def _rise(heap: _Heap, place: int, slot: int) -> None:
-    """Puts the slot in an empty place, or as far above it as it belongs."""
-    while place and _is_before(heap, slot, heap.slots[(place - 1) // 2]):
-        heap.slots[place] = heap.slots[(place - 1) // 2]
+def _rise(heap: _Heap, place: int, entry: int) -> None:
+    """Puts the entry in an empty place, or as far above it as it belongs."""
+    while place and _is_before(heap, entry, heap.entries[(place - 1) // 2]):
+        heap.entries[place] = heap.entries[(place - 1) // 2]
         place = (place - 1) // 2
-    heap.slots[place] = slot
+    heap.entries[place] = entry
 
 
 def _sink_gap(heap: _Heap) -> int:
@@ -103,9 +103,9 @@ def _sink_gap(heap: _Heap) -> int:
     place = 0
     while 2 * place + 1 < heap.size:
         child = 2 * place + 1
-        if child + 1 < heap.size and _is_before(heap, heap.slots[child + 1], heap.slots[child]):
+        if child + 1 < heap.size and _is_before(heap, heap.entries[child + 1], heap.entries[child]):
             child += 1
-        heap.slots[place] = heap.slots[child]
+        heap.entries[place] = heap.entries[child]
         place = child
     return place
 

@@ -108,6 +108,7 @@ class RuleState:
         self.since_column, self.episodes_column = since, episodes
 
     def __setattr__(self, name: str, value: Any) -> None:
+        """Tells the kernels to leave all firings to Python, once a witness or a recorder is set."""
         super().__setattr__(name, value)
         if name in ("witness", "recorder") and value is not None:
             self.is_watched.word = True

@@ -21,7 +21,7 @@ class Judge:
 
     def __init__(self, state: RuleState, newest: Newest | None) -> None:
         """Signals have no `newest`, since their records are never out of order."""
-        self._state, self._rule, self._newest = state, state.rule, newest
+        self.state, self._rule, self._newest = state, state.rule, newest
         stream = state.rule.stream
         self._stands, self._on_index = stream.standing is not None, isinstance(stream.standing, Index)
         self._on_tumbling = tumbling_of(stream) is not None
@@ -31,7 +31,7 @@ class Judge:
 
         `behind` says that the stream has had a newer record, and `emptied` that this is a live group with no entry.
         """
-        state, rule = self._state, self._rule
+        state, rule = self.state, self._rule
         if behind and not self._stands:
             return self._out_of_order(slot, met, over, time, index)
         now = state.time_of(slot) if self._stands or self._newest is None else time
@@ -48,7 +48,7 @@ class Judge:
 
     def quiet(self, slot: int, met: Truth, over: Truth, moment: int) -> Verdict:
         """Judges a pending or open key at a moment with no record. That starts no FOR on WHEN."""
-        state = self._state
+        state = self.state
         if self._rule.hold and self.stops_pending(met):
             state.since[slot] = None
         if state.is_open(slot):
@@ -64,14 +64,14 @@ class Judge:
 
     def may_fire(self, slot: int, since: int | None, time: int) -> bool:
         """Returns whether FOR and THROTTLE allow a firing, for a condition that holds at this time."""
-        state, rule = self._state, self._rule
+        state, rule = self.state, self._rule
         if rule.hold and (since is None or time - since < rule.hold):
             return False
         return not rule.throttle or max(state.time_of(slot), time) >= state.throttled_until(slot)
 
     def _ending(self, slot: int, met: Truth, over: Truth, time: int) -> Verdict:
         """Judges an open episode. A NULL `over` changes nothing."""
-        state, hold = self._state, self._rule.until_hold
+        state, hold = self.state, self._rule.until_hold
         if self._on_tumbling:
             # Idle time may have opened the episode ahead of the flushes that are coming now.
             opened = state.episodes[slot].opening.time
@@ -85,7 +85,7 @@ class Judge:
 
     def _out_of_order(self, slot: int, met: Truth, over: Truth, time: int, index: int) -> Verdict:
         """Judges a record that is behind the newest. It can restart a FOR or raise an alert, but never clears one."""
-        state, rule = self._state, self._rule
+        state, rule = self.state, self._rule
         assert self._newest is not None
         for hold, began, holds in ((rule.hold, state.since, met), (rule.until_hold, state.ending, over)):
             if hold and holds is False and began[slot] is not None and began[slot] < time:

@@ -12,7 +12,6 @@ from functools import cached_property, partial
 from typing import Any, Literal
 
 from tocsin.engine.groups.totals import of_no_records
-from tocsin.engine.rules.firing import RuleState
 from tocsin.engine.rules.judging import FIRE, Judge
 from tocsin.engine.rules.newest import Lags, Newest
 from tocsin.engine.rules.recomputing import Again, Judged
@@ -72,14 +71,9 @@ class Quiet(SparseColumn):
     """
 
     def __init__(
-        self,
-        state: RuleState,
-        judge: Judge,
-        newest: Newest,
-        lags: Lags | None,
-        wakes: "Wakes",
-        compile_again: Callable[[], Again],
+        self, judge: Judge, newest: Newest, lags: Lags | None, wakes: "Wakes", compile_again: Callable[[], Again]
     ) -> None:
+        state = judge.state
         super().__init__(f"quiet:{state.name}")
         self.state, self._rule, self._table = state, state.rule, state.shared.table
         self._judge, self._newest, self._lags, self._wakes = judge, newest, lags, wakes
@@ -87,7 +81,7 @@ class Quiet(SparseColumn):
         self.witness: Witness = lambda *_: nullcontext()
         """A backtest may set this to see each judgement. Of what idle time tries, it is shown only what fires."""
         self._tumbling, self._widths = tumbling_of(state.rule.stream), time_windows(state.rule)
-        self.has_timers = waits_for_quiet(state.rule)
+        self.has_timers, self._of_flushes = waits_for_quiet(state.rule), comes_from_flushes(state.rule.stream)
         if self.has_timers:
             self._kind = wakes.timers.add(_Handler(self.waiting, self._deadline, self._on_timer))
             idle_handler = _Handler(self.values.keys, self._idle_deadline, self._on_idle_timer)
@@ -175,12 +169,12 @@ class Quiet(SparseColumn):
     def _no_totals(self) -> list[Any]:
         return list(map(of_no_records, self._tumbling.totals)) if self._tumbling else []
 
-    def _recomputer(self, slot: int) -> Recomputer:
-        return Recomputer(self._again, self._wakes.windows, slot, self._table.keys[slot])
+    def _recomputer(self, slot: int, again: Again | None = None) -> Recomputer:
+        return Recomputer(again or self._again, self._wakes.windows, slot, self._table.keys[slot])
 
     def _recompute(self, slot: int, shown: int, moment: int | None, again: Again) -> Judged:
         """Takes the unflushed windows up to `shown`, and then goes on to the quiet moment, if there is one."""
-        recomputer, found = Recomputer(again, self._wakes.windows, slot, self._table.keys[slot]), Judged()
+        recomputer, found = self._recomputer(slot, again), Judged()
         newest = self._last_record(slot)[0]
         for start, early_row in self._early_windows(slot):
             if start <= shown and (found := recomputer.taking(start, early_row)).row is not None:
@@ -220,9 +214,8 @@ class Quiet(SparseColumn):
             moments.append((max(ending, newest) if sampled else ending) + rule.until_hold)
         if self._tumbling is None:
             if rule.hold and sampled and not self._of_flushes:
-                moments.append(
-                    max(newest + rule.hold, NO_WATERMARK if pending is None else state.throttled_until(slot))
-                )
+                throttled_until = NO_WATERMARK if pending is None else state.throttled_until(slot)
+                moments.append(max(newest + rule.hold, throttled_until))
             return min((moment for moment in moments if judged < moment <= TIME_MAX), default=None)
         every = self._tumbling.every
         moments += [newest + every] if judged == newest else []
@@ -230,10 +223,6 @@ class Quiet(SparseColumn):
         starts = [start for moment in moments if judged < (start := moment + -moment % every) <= TIME_MAX]
         first_empty = max(state.latest[slot], flushed) // every * every + every
         return max(min(starts), first_empty) if starts else None
-
-    @cached_property
-    def _of_flushes(self) -> bool:
-        return comes_from_flushes(self._rule.stream)
 
     def _judge_at(self, slot: int, moment: int, present: int, occasion: Occasion) -> None:
         newest, index = self._last_record(slot)

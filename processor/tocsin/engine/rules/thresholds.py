@@ -14,16 +14,7 @@ from tocsin.engine.rules.firing import RuleState
 from tocsin.kernels import Ints, Many
 from tocsin.kernels.primitives import view
 from tocsin.language.analysis.recomputing import tumbling_of
-from tocsin.language.model.expressions import (
-    Constant,
-    Expression,
-    FieldValue,
-    Op,
-    Operation,
-    VariableValue,
-    Window,
-    constant,
-)
+from tocsin.language.model.expressions import Constant, Expression, FieldValue, Op, Operation, VariableValue, Window
 from tocsin.language.model.rules import Rule
 from tocsin.plugin import Type
 
@@ -55,7 +46,7 @@ def prefiltered(rules: Sequence[RuleState], null_counts: Sequence[Count], chain:
     with program.block() as all_quiet:
         with program.block() as tests:
             for (_, rising), (value, limit) in limits.items():
-                number = constant(limit, Type.DOUBLE if isinstance(limit, float) else Type.BIGINT)
+                number = Constant(Type.DOUBLE if isinstance(limit, float) else Type.BIGINT, (), limit)
                 test = Operation(Type.BOOLEAN, (value, number), Op.AT_LEAST if rising else Op.AT_MOST)
                 tests.leave_if(basics.is_true, expressions.value(test))
             for mark in marks.items():

@@ -1,4 +1,4 @@
-"""This module defines and encodes the shuffle's messages.
+"""This module defines and encodes the shuffle's messages. `docs/internals/formats.md` has their layout.
 
 A shuffle batch has either one sender's rows for one receiver, or some senders' reports for all receivers.
 """
@@ -12,12 +12,14 @@ from functools import lru_cache
 import msgspec
 import numpy as np
 
+from tocsin.columns import Keys, whole_array
 from tocsin.columns.flat import Array
 from tocsin.common.errors import RunError
-from tocsin.engine.shuffle.packed_rows import pack_rows, unpack_rows
 from tocsin.engine.shuffle.rows import NO_ROWS, Rows
 from tocsin.engine.shuffle.sender_reports import SENDER, SenderReport, as_table
+from tocsin.engine.state.packed_columns import pack_column, unpack_column
 from tocsin.schemas import avro
+from tocsin.schemas.msgpack import pack, unpack
 
 EVERYONE = -1
 """The receiver of a batch that has only reports."""
@@ -82,7 +84,7 @@ def encode_shuffle_batch(batch: ShuffleBatch) -> bytes:
         root=batch.root,
         ids=batch.ids,
         length=len(batch.rows),
-        rows=pack_rows(batch.rows),
+        rows=_pack_rows(batch.rows),
         arrival=batch.arrival,
         asks=batch.asks,
         others=zlib.compress(others.T.tobytes()) if len(others) else b"",
@@ -103,7 +105,7 @@ def _decode(data: bytes) -> ShuffleBatch:
         others = np.frombuffer(zlib.decompress(record["others"]), "<i8").reshape(len(SenderReport._fields), -1)
         reports = np.concatenate([reports, others.T])
     try:
-        rows = unpack_rows(record["rows"], record["length"], record["version"])
+        rows = _unpack_rows(record["rows"], record["length"], record["version"])
         if rows and len(rows.columns) != len(record["ids"]):
             raise ValueError(f"it has {len(rows.columns)} columns, and should have {len(record['ids'])}")
     except (msgspec.DecodeError, TypeError, ValueError) as error:
@@ -113,3 +115,20 @@ def _decode(data: bytes) -> ShuffleBatch:
 
 
 _decode_small = lru_cache(maxsize=64)(_decode)
+
+
+def _pack_rows(rows: Rows) -> bytes:
+    if not rows:
+        return b""
+    return pack([rows.watermarks.tobytes(), rows.times.tobytes(), rows.keys.used.data, *map(pack_column, rows.columns)])
+
+
+def _unpack_rows(data: bytes, length: int, version: int) -> Rows:
+    if not length:
+        return NO_ROWS
+    if version == 1:
+        return Rows.of(unpack(data))
+    watermarks, times, keys, *packed = unpack(data)
+    columns = [unpack_column(length, *column) for column in packed]
+    watermarks, times = (whole_array(unpack_column(length, "<i8", data)) for data in (watermarks, times))
+    return Rows(watermarks, times, Keys.split(keys, length), columns)

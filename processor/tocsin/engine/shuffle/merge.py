@@ -232,9 +232,8 @@ class Merge:
             if rank not in self.channels:
                 self.channels[rank] = InputChannel(root.taken.get(sender, 0), root.last.get(sender, (NO_WATERMARK, 0)))
             rows, drained = _fitted(batch, root.nulls), self._senders.get(DRAINED, rank)
-            self.channels[rank].held.append(
-                WaitingBatch(offset, rows, done, drained, said.epoch, said.ceiling, batch.arrival)
-            )
+            waiting = WaitingBatch(offset, rows, done, drained, said.epoch, said.ceiling, batch.arrival)
+            self.channels[rank].held.append(waiting)
 
     def _take(self, rank: int, reach: tuple[int, int], epoch: int, due: int, script: Progress | None) -> list[Rows]:
         if (channel := self.channels[rank]).held[0].watermark > reach[0]:

@@ -63,9 +63,8 @@ class SenderReport(NamedTuple):
     holds_watermark: int = False
 
 
-SENDER, WATERMARK, EPOCH, PRESENT, CEILING, NEWEST, AT, IDLE, DRAINED, HOLDS_WATERMARK = range(
-    len(SenderReport._fields)
-)
+SENDER, WATERMARK, EPOCH, PRESENT, CEILING, NEWEST, AT, IDLE, DRAINED, HOLDS_WATERMARK = range(10)
+"""The place of each field of a report."""
 
 
 def as_table(*reports: SenderReport) -> Array:

@@ -1,6 +1,6 @@
 """This module loads the tables that queries look up: from their topics, or for a file, from the workers' journal."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tocsin.common.clock import Every
@@ -13,6 +13,7 @@ from tocsin.kafka.records.journal import TableReplay, read_journal
 from tocsin.kafka.topics.app_topics import Names
 from tocsin.server.queries.state import AppState, Changes
 
+Checkpoint = Mapping[str, Any]
 _NOT_JOURNALLED = "it is a file of the workers', and the journal has no copy until one of them runs"
 
 
@@ -20,17 +21,11 @@ class Tables:
     """Keeps the wanted tables up to date. One that can't be had fails only the queries that need it."""
 
     def __init__(
-        self,
-        cluster: Cluster,
-        names: Names,
-        registry: Registry,
-        state: AppState,
-        wanted: Sequence[str],
-        checkpoint: Mapping[str, Any],
+        self, cluster: Cluster, names: Names, registry: Registry, state: AppState, wanted: list[str], first: Checkpoint
     ) -> None:
-        """`checkpoint` is that of partition 0."""
+        """`first` is the checkpoint of partition 0, which has the digests of the files."""
         self._cluster, self._names, self._registry, self._state = cluster, names, registry, state
-        tables, digests, self._copied = state.plan.tables, checkpoint.get("tables", {}), checkpoint.get("tables_copied")
+        tables, digests, self._copied = state.plan.tables, first.get("tables", {}), first.get("tables_copied")
         self._files = {name: digests.get(name) for name in wanted if tables[name].topic is None}
         # The reader changes copies of its own, so that it needs no lock while it waits for Kafka.
         self._copies = {name: LookupTable(tables[name]) for name in wanted if tables[name].topic}
@@ -61,7 +56,7 @@ class Tables:
             self._reader.find_partitions()
         return {name: changes for name, changes in self._reader.poll(_leave_to_the_workers).items() if changes}
 
-    def files_changed(self, checkpoint: Mapping[str, Any]) -> bool:
+    def files_changed(self, checkpoint: Checkpoint) -> bool:
         """Returns whether the workers have another version of a file, or have journalled one that was missing."""
         missing = self._files.keys() & self._state.missing_tables.keys()
         changed = any(checkpoint.get("tables", {}).get(name) != digest for name, digest in self._files.items())

@@ -4,7 +4,7 @@ from bisect import bisect_left, insort
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from fractions import Fraction
-from functools import partial
+from functools import cmp_to_key, partial
 from typing import Any, cast
 
 import msgspec
@@ -24,6 +24,7 @@ Shown = dict[str, Any]
 Results = dict[str, Row | None]
 
 _ROWS_A_TURN = 1000
+_descending = cmp_to_key(lambda a, b: (a < b) - (b < a))  # type: ignore[operator]
 
 
 class View:
@@ -116,25 +117,12 @@ class View:
             if isinstance(value, tuple | list):
                 value = Fraction(*value)
             if descending and value is not None:
-                value = -value if isinstance(value, int | float | Fraction) else _Reversed(value)
+                value = -value if isinstance(value, int | float | Fraction) else _descending(value)
             rank += value is None, value
         return *rank, id
 
     def _show(self, result: Row) -> Shown:
         return to_json(self.query.fields, result[: self._width])
-
-
-class _Reversed:
-    __slots__ = ("value",)
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __eq__(self, other: Any) -> bool:
-        return bool(self.value == other.value)
-
-    def __lt__(self, other: "_Reversed") -> bool:
-        return bool(other.value < self.value)
 
 
 class _Lookup:
