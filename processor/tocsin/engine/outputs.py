@@ -11,6 +11,8 @@ from tocsin.language.model.masks import Masker
 from tocsin.language.model.streams import Stream
 from tocsin.plugin import Capture, Firing, format_time, to_json
 
+_Places = Sequence[int] | None
+
 OVER_A_CAP = "records over a cap"
 NO_RESULT = "results that were NULL (overflow, division by zero or a failed conversion)"
 
@@ -108,14 +110,7 @@ class Outputs:
         return self._watched[-1][2]
 
     def refuse(
-        self,
-        owner: str,
-        reason: str,
-        stream: Stream,
-        key: Any,
-        time: int,
-        row: Sequence[Any],
-        places: Sequence[int] | None = None,
+        self, owner: str, reason: str, stream: Stream, key: Any, time: int, row: Sequence[Any], places: _Places = None
     ) -> None:
         """Notes a refused record. `row` has a value for each of the stream's columns, or for those at `places`."""
         record: dict[str, Any] = {}

@@ -38,12 +38,10 @@ class Rows:
         """Puts rows of one root end to end."""
         if len(parts) < 2:
             return parts[0] if parts else NO_ROWS
-        return Rows(
-            np.concatenate([part.watermarks for part in parts]),
-            np.concatenate([part.times for part in parts]),
-            Keys.joined([part.keys for part in parts]),
-            list(map(joined, zip(*(part.columns for part in parts), strict=True))),
-        )
+        watermarks = np.concatenate([part.watermarks for part in parts])
+        times = np.concatenate([part.times for part in parts])
+        columns = list(map(joined, zip(*(part.columns for part in parts), strict=True)))
+        return Rows(watermarks, times, Keys.joined([part.keys for part in parts]), columns)
 
     def take(self, positions: Array) -> "Rows":
         columns = [taken(column, positions) for column in self.columns]

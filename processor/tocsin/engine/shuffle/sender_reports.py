@@ -63,7 +63,8 @@ class SenderReport(NamedTuple):
     holds_watermark: int = False
 
 
-SENDER, WATERMARK, EPOCH, PRESENT, CEILING, NEWEST, AT, IDLE, DRAINED, HOLDS_WATERMARK = range(10)
+_FIELDS = len(SenderReport._fields)
+SENDER, WATERMARK, EPOCH, PRESENT, CEILING, NEWEST, AT, IDLE, DRAINED, HOLDS_WATERMARK = range(_FIELDS)
 """The place of each field of a report."""
 
 
