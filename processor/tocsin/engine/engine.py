@@ -11,7 +11,7 @@ Its time model has five terms:
 - A *tick* is a decision that needs the wall clock, such as "idle time has reached T". The engine never reads that
   itself. The worker decides, journals the tick and calls `Engine.tick`, so a replay has the same result. After a long
   silence, a tick moves the watermark too. `time/ticks.py` lists the kinds.
-- A *hold* is a tick that sets a shuffled task's *ceiling*. The task takes the rows of busy senders past an idle one's
+- A *hold* is a tick that sets a shuffled task's *ceiling*. The task takes the rows of busy senders past a quiet one's
   watermark, but closes nothing past the ceiling, since that sender may yet send earlier rows
   (`shuffle/sender_reports.py`).
 """

@@ -114,7 +114,8 @@ class Outputs:
     ) -> None:
         """Notes a refused record. `row` has a value for each of the stream's columns, or for those at `places`."""
         record: dict[str, Any] = {}
-        for place, value in zip(range(len(row)) if places is None else places, row, strict=True):
+        places = range(len(row)) if places is None else places
+        for place, value in zip(places, row, strict=True):
             column = stream.columns[place]
             shown = to_json(column.fields, [value] if column.first is None else value)
             record |= {name: self.masker.pseudonym(v) for name, v in shown.items()} if column.value.masked else shown

@@ -34,7 +34,7 @@ def task_of(source: Source) -> str:
 
 
 class SourceTime:
-    """Its methods return the steps for the source's tasks. The engine must consume them all before its next call."""
+    """One source's time. The engine must consume all the steps that a method returns before its next call."""
 
     def __init__(self, source: Source, changes: Changes) -> None:
         self.name = task_of(source)

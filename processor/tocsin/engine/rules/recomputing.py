@@ -69,7 +69,7 @@ class _Again:
             self._values = Function(program, chain, Register.of(OBJECT), program.fetch(values))
 
     def __call__(self, slot: int, key: Key, row: Sequence[Any], window: Callable[[str, Any], Any]) -> Judged:
-        """The result's `values` are right only until the next call."""
+        """Computes the rule for one key. The result's `values` are right only until the next call."""
         table = self._state.table
         self._cursor.record, self._window = table.start + slot * table.width * 8, window
         found = self._judge((key if isinstance(key, tuple) else (key,), row))

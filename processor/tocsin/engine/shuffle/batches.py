@@ -41,7 +41,7 @@ class ShuffleBatch:
     """The ids of the carried columns."""
     rows: Rows = NO_ROWS
     arrival: int = 0
-    """Its rows are to see the tables as of this time."""
+    """The rows are to see the tables as of this time."""
     asks: bool = False
     """Whether all senders should answer with their own reports, since rows may be waiting for those."""
 

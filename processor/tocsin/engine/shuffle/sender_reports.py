@@ -34,7 +34,7 @@ class SenderStatus(NamedTuple):
     idle: bool = False
     """Whether it need not be waited for, as of `at`."""
     drained: int = 0
-    """It has sent all that comes of the input which existed at this time."""
+    """The sender has sent all that comes of the input which existed at this time."""
     holds_watermark: bool = False
     """Whether it would be idle but for open windows. It is waited for, or their flushes would be late.
 
@@ -57,7 +57,7 @@ class SenderReport(NamedTuple):
     newest: int = NO_WATERMARK
     """How far records have brought the declared stream that its rows come from, for slower partitions to follow."""
     at: int = 0
-    """This and the rest are its `SenderStatus`."""
+    """This field and those after it are the sender's `SenderStatus`."""
     idle: int = False
     drained: int = 0
     holds_watermark: int = False

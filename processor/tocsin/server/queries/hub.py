@@ -139,8 +139,9 @@ class Hub:
         try:
             update = watched.view.update(ids, self.freshness)
             self._check_size(watched.view)
-            for listener in watched.listeners if update.rows else ():
-                listener.put(update)
+            if update.rows:
+                for listener in watched.listeners:
+                    listener.put(update)
         except Exception as error:  # A plugin's, perhaps. It ends this query alone.
             told = isinstance(error, UsageError | RunError)
             if not told:

@@ -147,7 +147,8 @@ class _Lookup:
     def readers_of(self, keys: Sequence[Key]) -> Iterable[str]:
         """Yields the rows whose answer has changed. A range or a network may answer any probe, so all are tried."""
         wide = self._by_range or any(isinstance(key, str) and "/" in key for key in keys)
-        for probe in self._readers if wide else self._readers.keys() & keys:
+        probes = self._readers if wide else self._readers.keys() & keys
+        for probe in probes:
             if (found := self.find(probe)) is not self._found[probe]:
                 self._found[probe] = found
                 yield from self._readers[probe]
