@@ -28,7 +28,7 @@ Step = Batch | Tombstone | int
 """What the tasks are to get next: records, a tombstone, or a new present."""
 
 
-def task_of(source: Source) -> str:
+def task_name_of(source: Source) -> str:
     """Returns the task name under which a source's times and its waiting records are saved."""
     return f"source {source.name}({','.join(key.type.widest.name for key in source.keys.values())})"
 
@@ -37,7 +37,7 @@ class SourceTime:
     """One source's time. The engine must consume all the steps that a method returns before its next call."""
 
     def __init__(self, source: Source, changes: Changes) -> None:
-        self.name = task_of(source)
+        self.name = task_name_of(source)
         self.watermark = self.present = NO_WATERMARK
         self.by_records = NO_WATERMARK
         """How far records alone have moved the watermark. Slower partitions follow this, and never an `advance`."""

@@ -10,7 +10,7 @@ import msgspec
 from tocsin.columns import Key
 from tocsin.engine.engine import Engine
 from tocsin.engine.inputs.reordering import RECORDS_A_LOT
-from tocsin.engine.inputs.source_time import task_of
+from tocsin.engine.inputs.source_time import task_name_of
 from tocsin.engine.state.blocks import FIRST_BLOCK, Block, in_order
 from tocsin.engine.state.records import Changes, StateWriter, Watermarks, as_key, body_of
 from tocsin.engine.time.bounds import NO_WATERMARK
@@ -64,7 +64,7 @@ class Move:
         self.changes: defaultdict[int, Changes] = defaultdict(dict)
         self._states, self._moved_keys = states, moved_keys
         self._stages = {stage.task_name: stage for stage in plan.stages}
-        self._sources = {task_of(source): source.name for source in plan.sources}
+        self._sources = {task_name_of(source): source.name for source in plan.sources}
         self._origins = {task_name: plan.origins(stage) for task_name, stage in self._stages.items()}
         self._origins |= {task_name: [name] for task_name, name in self._sources.items()}
         self._givers: defaultdict[tuple[int, str], set[int]] = defaultdict(set)

@@ -8,7 +8,7 @@ from confluent_kafka import Message
 
 from tocsin.columns import Key
 from tocsin.engine.engine import Engine
-from tocsin.engine.inputs.source_time import task_of
+from tocsin.engine.inputs.source_time import task_name_of
 from tocsin.engine.state.rescaling import held_keys
 from tocsin.kafka.inputs.decoding import SourceDecoder
 from tocsin.language.model.plan import Plan
@@ -37,7 +37,7 @@ class Anchors:
         self._stages = {stage.task_name: stage for stage in plan.stages}
         self._feeders = {name: stage for stage in plan.stages for name in stage.own}
         keyed = [source for source in plan.sources if source.topic and source.keys]
-        self._sources = {task_of(source): source for source in keyed}
+        self._sources = {task_name_of(source): source for source in keyed}
         self._leaders = {source.name: source for source in keyed}
         for stage in (stage for stage in plan.stages if not stage.shuffled):
             together = [self._leaders[root.name] for root in stage.roots if root.name in self._leaders]
