@@ -1,1 +1,19 @@
-"""The aggregates of windows and groups."""
+"""This package has the built-in aggregates of windows and groups. Start with `basic.py`.
+
+To add an aggregate:
+
+1. Write its bind function in `basic.py`. That takes the `Operands` of a call, raises TypeError to refuse them, and
+   returns how to compute the result. The smallest to copy is FIRST: `_by_time` and `_earlier`. Leave out `timed`,
+   `ordered` and `finish` if the values' times don't matter.
+2. Add an `Aggregate` with its name to `register_aggregates`, at the end of that file.
+3. Test it with a plan, and add it to the table of aggregates in `docs/reference/language.md`.
+
+A bind function returns one of three things, whose contracts are in `tocsin/plugin/_compute.py`:
+
+- A `Fold` merges partial results, and works everywhere. Choose it if you can. With `compiled=True` its functions become
+  kernels, so they may then use only numbers and flat tuples of numbers.
+- A `Tally` sees each value enter and leave a window, as `_Distinct` does.
+- A `Sketch` sees values only enter, and is for the tumbling windows of GROUP BY ... EVERY (`Over.PERIOD`).
+
+Arithmetic of more than a few lines gets a private module, such as `_float_sums.py`.
+"""

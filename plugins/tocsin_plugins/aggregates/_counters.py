@@ -1,4 +1,4 @@
-"""The growth of a counter, for INCREASE and RATE. A drop from one sample to the next is a reset to zero."""
+"""This module computes a counter's growth, for INCREASE and RATE. A drop between samples is a reset to zero."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
@@ -11,12 +11,13 @@ from tocsin_plugins.aggregates._whole_sums import add as add_halves
 from tocsin_plugins.aggregates._whole_sums import difference, mean, total
 
 Sample = Sequence[Any]
-"""A time and a value."""
+"""A sample is a time and a value."""
 
 Growth = Sequence[Any]
-"""The first time and value, the last time and value, and the growth between them.
+"""The partial result is the first time and value, the last time and value, and the growth between them.
 
-In a period, the latest samples follow as they are, so that one which comes out of order can still go between them.
+In a tumbling window, the latest samples follow as they are, so that one which comes out of order can still go between
+them.
 """
 
 _SAMPLES_KEPT = 32
@@ -24,16 +25,16 @@ _time = itemgetter(0)
 
 
 class Counting(NamedTuple):
-    """The parts of a fold, in the arithmetic of one type."""
+    """The functions of a fold, in the arithmetic of one type."""
 
     lift: Callable[[Sample], Growth]
     join: Callable[[Growth, Growth], Growth]
-    """It is for a window, whose samples are in order of time."""
+    """This merges for a sliding window, whose samples are in order of time."""
     increase: Callable[[Growth, int], Any]
     rate: Callable[[Growth, int], float | None]
 
     def gather(self, first: Growth, second: Growth) -> Growth:
-        """In a period, whose samples come one at a time and in any order. One of the two is a single sample."""
+        """Merges for a tumbling window, whose samples come one at a time and in any order."""
         if not _is_single(second):
             return (*self.join(first, second), *second[5:])
         joined, kept, sample = first[:5], list(first[5:]), second[:2]
@@ -49,15 +50,18 @@ class Counting(NamedTuple):
         return (*joined, *kept)
 
     def last(self, growth: Growth) -> Growth:
+        """Returns the partial result of just the latest sample, which is the next window's baseline."""
         return self.lift(growth[-1] if growth[5:] else growth[2:4])
 
     def whole(self, growth: Growth) -> Growth:
-        """Joins the samples that a period has kept."""
+        """Joins the samples that a tumbling window has kept apart."""
         return reduce(self.join, map(self.lift, growth[5:]), growth[:5]) if len(growth) > 5 else growth
 
 
 @cache
 def counting(add: Callable[[Any, Any], Any], subtract: Callable[[Any, Any], Any]) -> Counting:
+    """Returns the fold's functions for this arithmetic. It is cached, so that each is compiled only once."""
+
     def lift(sample: Sample) -> Growth:
         time, value = sample
         return time, value, time, value, subtract(value, value)
@@ -70,7 +74,7 @@ def counting(add: Callable[[Any, Any], Any], subtract: Callable[[Any, Any], Any]
 
 
 def _start(before: Any, after: Any) -> Any:
-    """Gives the value from which the counter has grown to `after`."""
+    """Returns the value from which the counter has grown to `after`."""
     return before if after >= before else 0
 
 
@@ -109,4 +113,4 @@ def _whole_rate(growth: Growth, count: int) -> float | None:
 
 
 IN_HALVES = Counting(_lift_whole, _join_wholes, _whole_increase, _whole_rate)
-"""For a window of whole numbers. Its growth may pass 64 bits, so it is kept in the two halves of a whole sum."""
+"""This is for a sliding window of whole numbers. Its growth may pass 64 bits, so it is kept in two halves."""

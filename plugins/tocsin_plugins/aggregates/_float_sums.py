@@ -1,9 +1,9 @@
-"""Compensated sums and means of floats: what each addition rounds away is kept, and added at the end."""
+"""This module has compensated sums and means of floats: what each addition rounds away is added at the end."""
 
 import math
 
 FloatSum = tuple[float, float, float]
-"""The rounded sum, its error, and the value that all of its terms have. That is NaN if they differ."""
+"""The partial result is the rounded sum, its error, and the value that all its terms have, or NaN if they differ."""
 
 
 def lift(value: float) -> FloatSum:
@@ -24,6 +24,9 @@ def total(whole: FloatSum, count: int) -> float:
 
 
 def mean(whole: FloatSum, count: int) -> float:
-    """Dividing rounds too: three times 0.1 would otherwise have a mean above 0.1."""
+    """Returns the mean, which for equal terms is that very value.
+
+    Dividing would put the mean of three 0.1s above 0.1.
+    """
     rounded, error, common = whole
     return common if common == common else (rounded + error) / count

@@ -1,4 +1,8 @@
-"""Distinct counts and quantiles of a period, in bounded memory. Both go on bit for bit after a restore."""
+"""This module estimates the distinct counts and quantiles of a tumbling window, in bounded memory.
+
+Both sketches go on bit for bit after a restore, and their saved forms are a stored format. Apache DataSketches can't
+read those forms, and its quantile sketches come to other results after a restore.
+"""
 
 import hashlib
 import math
@@ -9,7 +13,7 @@ from functools import lru_cache
 from typing import Any
 
 _PLACE_BITS = 17
-"""HyperLogLog's standard error is then 0.29%."""
+"""With this many, HyperLogLog's standard error is 0.29%."""
 _RANK_BITS = 64 - _PLACE_BITS
 _MOST_EXACT = 4096
 
@@ -20,7 +24,7 @@ _ABOVE_ALL_BUCKETS = 40_000
 
 
 class DistinctSketch:
-    """The values' hashes while they are few, and then a HyperLogLog with Ertl's estimator."""
+    """A distinct count: the values' hashes while they are few, and then a HyperLogLog with Ertl's estimator."""
 
     def __init__(self, saved: bytes | None) -> None:
         dense = saved is not None and len(saved) == 2**_PLACE_BITS
@@ -49,7 +53,7 @@ class DistinctSketch:
         return bytes(self._ranks or struct.pack(f"<{len(self._hashes)}Q", *sorted(self._hashes)))
 
 
-@lru_cache(maxsize=_MOST_EXACT, typed=True)  # The groups of a period tend to have the same values.
+@lru_cache(maxsize=_MOST_EXACT, typed=True)  # The groups of a window tend to have the same values.
 def _hash(value: Any) -> int:
     if not isinstance(value, str | int):
         value = (Fraction(*value) if isinstance(value, tuple) else value).as_integer_ratio()
@@ -66,12 +70,12 @@ def _sigma(empty_share: float) -> float:
 
 
 class QuantileSketch:
-    """DDSketch: it counts values in buckets that each span 2% of their size."""
+    """A DDSketch, which counts values in buckets that each span 2% of their size."""
 
     def __init__(self, share: float, saved: list[Any] | None) -> None:
         self._share = share
         self._counts: dict[int, int] = dict(saved[0]) if saved else {}
-        """By a number that sorts as the values do."""
+        """The buckets are numbered so that they sort as their values do."""
         self._least: float = saved[1] if saved else math.inf
         self._most: float = saved[2] if saved else -math.inf
 
@@ -94,6 +98,7 @@ class QuantileSketch:
         return [sorted(self._counts.items()), self._least, self._most]
 
     def _at(self, rank: int) -> float:
+        """Returns the estimate of the value at a rank. The least and the most are exact."""
         if rank in (0, sum(self._counts.values()) - 1):
             return float(self._most if rank else self._least)
         for bucket, count in sorted(self._counts.items()):  # noqa: B007

@@ -1,7 +1,7 @@
-"""Exact sums and means of whole numbers. A sum on the way may pass 64 bits, so it is kept in two halves."""
+"""This module has exact sums and means of whole numbers. A partial sum may pass 64 bits, so it has two halves."""
 
 WholeSum = tuple[int, int]
-"""How many times it holds 2 to the power of 32, and what is left over."""
+"""The halves are how many times the sum holds 2 to the power of 32, and what is left over."""
 _BITS = 32
 _LOW = (1 << _BITS) - 1
 
@@ -16,7 +16,7 @@ def add(older: WholeSum, newer: WholeSum) -> WholeSum:
 
 
 def difference(a: int, b: int) -> WholeSum:
-    """That of two whole numbers may not fit in 64 bits either."""
+    """Returns `a - b` in halves, since that may not fit in 64 bits either."""
     high, low = lift(b)
     return add(lift(a), (-high, -low))
 

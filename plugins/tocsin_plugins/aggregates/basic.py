@@ -1,4 +1,4 @@
-"""The built-in aggregates, of windows and of groups."""
+"""This module has the built-in aggregates that return one value. `register_aggregates`, at its end, lists them."""
 
 import math
 import operator
@@ -16,13 +16,14 @@ from tocsin_plugins.aggregates._counters import IN_HALVES, Sample, counting
 from tocsin_plugins.aggregates._sketches import DistinctSketch, QuantileSketch
 
 Moments = tuple[int, float, float, Any]
-"""The count, the mean, the sum of squared distances from the mean, and the first value.
+"""STDDEV's partial result is the count, the mean, the sum of squared distances from the mean, and the first value.
 
 The mean is measured from that value, so large numbers that lie close together lose no digits as floats.
 """
 
 
-def _value(operands: Operands, constants: int = 0) -> Type:
+def _value_type(operands: Operands, constants: int = 0) -> Type:
+    """Returns the type of the aggregated value. Raises TypeError for `*`, DISTINCT or the wrong number of constants."""
     if operands.type is None or operands.distinct:
         raise TypeError("only COUNT takes * or DISTINCT")
     if len(operands.constants) != constants:
@@ -30,8 +31,9 @@ def _value(operands: Operands, constants: int = 0) -> Type:
     return operands.type
 
 
-def _number(operands: Operands, constants: int = 0) -> Type:
-    type = _value(operands, constants)
+def _number_type(operands: Operands, constants: int = 0) -> Type:
+    """Does as `_value_type` for an aggregate of numbers, and returns the widest type of their kind."""
+    type = _value_type(operands, constants)
     if not type.is_number:
         raise TypeError(f"it takes a number, not a {type.name}")
     return type.widest
@@ -54,16 +56,17 @@ def _later(first: Sample, second: Sample) -> Sample:
 
 
 def _by_time(choose: Callable[[Sample, Sample], Sample], operands: Operands) -> Fold:
-    type = _value(operands)
-    return Fold(type, choose, finish=_sampled, timed=True, ordered=True, compiled=_is_plain(type))
+    """Binds FIRST or LAST, whose partial result is the chosen time and value."""
+    type = _value_type(operands)
+    return Fold(type, choose, finish=_sampled, timed=True, ordered=True, compiled=_is_compilable(type))
 
 
 def _sampled(sample: Sample, count: int) -> Any:
     return sample[1]
 
 
-def _is_plain(type: Type) -> bool:
-    """Whether its values are numbers that a kernel can compute with."""
+def _is_compilable(type: Type) -> bool:
+    """Whether the type's values are numbers that a kernel can compute with."""
     return type.is_whole or type.is_float or type is Type.TIMESTAMP
 
 
@@ -80,12 +83,13 @@ def _nothing(value: Any) -> int:
 
 
 def _lag(operands: Operands) -> Fold:
-    """Of all the kinds of numbers, only a float has room for NULL."""
-    return Fold(_value(operands), _older, looks_back=True, compiled=_value(operands).is_float)
+    """Binds LAG. It keeps NULLs too, and in a kernel only a float has room for one."""
+    type = _value_type(operands)
+    return Fold(type, _older, looks_back=True, compiled=type.is_float)
 
 
 def _arithmetic(type: Type) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:
-    """How to add and subtract values of this type."""
+    """Returns the functions that add and subtract values of this type."""
     return (WIDE_DECIMALS.add, WIDE_DECIMALS.subtract) if type is Type.DECIMAL else (operator.add, operator.sub)
 
 
@@ -95,6 +99,8 @@ def _moments(value: Any) -> Moments:
 
 @cache
 def _merger(subtract: Callable[[Any, Any], Any]) -> Callable[[Moments, Moments], Moments]:
+    """Returns the function that merges moments. It is cached, so that each is compiled only once."""
+
     def merge(older: Moments, newer: Moments) -> Moments:
         count = older[0] + newer[0]
         gap = float(subtract(newer[3], older[3])) + (newer[1] - older[1])
@@ -109,30 +115,31 @@ def _deviation(moments: Moments, count: int) -> float | None:
 
 
 def _whole_gap(a: int, b: int) -> float:
-    """Halves, since the difference of two whole numbers may not fit in 64 bits."""
+    """Subtracts in halves, since the difference of two whole numbers may not fit in 64 bits."""
     return ((a >> 32) - (b >> 32)) * 2.0**32 + ((a & 0xFFFFFFFF) - (b & 0xFFFFFFFF))
 
 
 def _stddev(operands: Operands) -> Fold:
-    type = _number(operands)
+    type = _number_type(operands)
     merge = _merger(_whole_gap if type.is_whole else _arithmetic(type)[1])
-    return Fold(Type.DOUBLE, merge, _moments, _deviation, compiled=_is_plain(type))
+    return Fold(Type.DOUBLE, merge, _moments, _deviation, compiled=_is_compilable(type))
 
 
 def _growth(per_second: bool, operands: Operands) -> Fold:
-    type = _number(operands)
-    in_period = operands.over is Over.PERIOD
-    parts = IN_HALVES if type.is_whole and not in_period else counting(*_arithmetic(type))
+    """Binds RATE or INCREASE."""
+    type = _number_type(operands)
+    is_tumbling = operands.over is Over.PERIOD
+    parts = IN_HALVES if type.is_whole and not is_tumbling else counting(*_arithmetic(type))
     finish = parts.rate if per_second else parts.increase
     return Fold(
         Type.DOUBLE if per_second else type,
-        parts.gather if in_period else parts.join,
+        parts.gather if is_tumbling else parts.join,
         parts.lift,
-        (lambda growth, count: finish(parts.whole(growth), count)) if in_period else finish,
+        (lambda growth, count: finish(parts.whole(growth), count)) if is_tumbling else finish,
         timed=True,
         baseline=parts.last,
         zero=None if per_second else _zero(type),
-        compiled=_is_plain(type) and not in_period,
+        compiled=_is_compilable(type) and not is_tumbling,
     )
 
 
@@ -141,21 +148,21 @@ def _zero(type: Type) -> Any:
 
 
 def _exactly(operands: Operands, combine: Callable[[Any, Any], Any], mean: bool = False) -> Fold | None:
-    """The fold with a RATIONAL result, where one is due."""
-    if _value(operands) is Type.RATIONAL:
-        return Fold(
-            Type.RATIONAL,
-            combine,
-            lambda ratio: Fraction(*ratio),
-            lambda total, count: (total / count if mean else total).as_integer_ratio(),
-        )
-    if operands.exact and _value(operands).is_whole:
-        return Fold(Type.RATIONAL, combine, finish=lambda total, count: (total, count if mean else 1))
+    """Returns the fold with a RATIONAL result if the operands call for one, and otherwise None."""
+    type = _value_type(operands)
+    if type is Type.RATIONAL:
+        return Fold(type, combine, _fraction, lambda total, n: (total / n if mean else total).as_integer_ratio())
+    if operands.exact and type.is_whole:
+        return Fold(Type.RATIONAL, combine, finish=lambda total, n: (total, n if mean else 1))
     return None
 
 
+def _fraction(ratio: tuple[int, int]) -> Fraction:
+    return Fraction(*ratio)
+
+
 def _computed_type(operands: Operands) -> Type:
-    return Type.FLOAT if operands.exact and operands.type is Type.FLOAT else _number(operands)
+    return Type.FLOAT if operands.exact and operands.type is Type.FLOAT else _number_type(operands)
 
 
 def _average(operands: Operands) -> Fold:
@@ -164,9 +171,8 @@ def _average(operands: Operands) -> Fold:
         return Fold(type, WIDE_DECIMALS.add, finish=WIDE_DECIMALS.divide)
     if type.is_float:
         return Fold(type, _float_sums.add, _float_sums.lift, _float_sums.mean, compiled=True)
-    return _exactly(operands, operator.add, mean=True) or Fold(
-        Type.DOUBLE, _whole_sums.add, _whole_sums.lift, _whole_sums.mean, compiled=True
-    )
+    whole = Fold(Type.DOUBLE, _whole_sums.add, _whole_sums.lift, _whole_sums.mean, compiled=True)
+    return _exactly(operands, operator.add, mean=True) or whole
 
 
 def _sum(operands: Operands) -> Fold:
@@ -182,10 +188,14 @@ def _sum(operands: Operands) -> Fold:
 
 
 def _extreme(combine: Callable[[Any, Any], Any], operands: Operands) -> Fold:
-    return _exactly(operands, combine) or Fold(_value(operands), combine, compiled=_is_plain(_value(operands)))
+    """Binds MIN or MAX."""
+    type = _value_type(operands)
+    return _exactly(operands, combine) or Fold(type, combine, compiled=_is_compilable(type))
 
 
 class _Distinct:
+    """The exact count of a window's distinct values."""
+
     def __init__(self) -> None:
         self._counts: dict[Any, int] = {}
 
@@ -201,6 +211,8 @@ class _Distinct:
 
 
 class _DistinctRationals(_Distinct):
+    """The same for rationals, which come as pairs, and are equal if they reduce to the same fraction."""
+
     def add(self, value: Any) -> None:
         super().add(Fraction(*value))
 
@@ -219,6 +231,8 @@ def _count(operands: Operands) -> Fold | Tally | Sketch:
 
 
 class _Quantile:
+    """The exact quantile of a window's values, which it keeps sorted."""
+
     def __init__(self, share: float) -> None:
         self._share = share
         self._sorted: list[Any] = []
@@ -238,7 +252,7 @@ class _Quantile:
 
 
 def _quantile(operands: Operands) -> Tally | Sketch:
-    _number(operands, constants=1)
+    _number_type(operands, constants=1)
     share = operands.constants[0]
     if type(share) not in (int, float) or not 0 <= share <= 1:
         raise TypeError("its second argument is a number from 0 to 1")

@@ -1,4 +1,4 @@
-"""HISTOGRAM and TOPK, the aggregates of a GROUP BY that give an array."""
+"""This module has HISTOGRAM and TOPK, the aggregates of a GROUP BY that return an array."""
 
 import heapq
 from bisect import bisect_left
@@ -15,6 +15,8 @@ _COUNTERS = 1000
 
 
 class _Histogram:
+    """A count of the values in each bucket. It serves both as a Tally's bag and as a Sketch's summary."""
+
     def __init__(self, bounds: Sequence[float], saved: list[int] | None = None) -> None:
         self._bounds = bounds
         self._counts = saved or [0] * (len(bounds) + 1)
@@ -32,7 +34,7 @@ class _Histogram:
 
 
 class _Commonest:
-    """Exact, or with `most` counters the Misra-Gries summary."""
+    """The commonest values. The counts are exact, or with at most `most` counters they are a Misra-Gries summary."""
 
     def __init__(self, wanted: int, most: int | None = None, saved: list[Any] | None = None) -> None:
         self._wanted, self._most = wanted, most
@@ -71,7 +73,8 @@ def _histogram(operands: Operands) -> Tally | Sketch:
 def _topk(operands: Operands) -> Tally | Sketch:
     if operands.distinct or operands.type is None or [type(value) for value in operands.constants] != [int]:
         raise TypeError("write TOPK(value, how many)")
-    if not 0 < (wanted := operands.constants[0]) <= MOST_VALUES:
+    wanted = operands.constants[0]
+    if not 0 < wanted <= MOST_VALUES:
         raise TypeError(f"it gives 1 to {MOST_VALUES} values")
     if operands.over is Over.PERIOD:
         return Sketch(operands.type, partial(_Commonest, wanted, _COUNTERS), wanted)

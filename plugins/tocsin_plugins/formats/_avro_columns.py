@@ -1,6 +1,7 @@
-"""Reads the declared fields from payloads of one Avro schema, many times as fast as fastavro.
+"""This module is Avro's fast reader. It compiles a schema to a program, which `_avro_program.py` runs.
 
-It only has to be right about good payloads. It names the others, and fastavro then says what is wrong with them.
+It reads only the declared fields, many times as fast as fastavro, and only has to be right about good payloads. It
+lists the others, and fastavro then says what is wrong with them.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,7 +18,7 @@ from tocsin_plugins.formats import _avro_program as program
 from tocsin_plugins.formats._avro_schema import Schema
 
 Wanted = list[tuple[int, tuple[Step, ...]]]
-"""Fields, by position, each with the rest of the way to it."""
+"""Each wanted field is its position, and the steps that are left of its path."""
 
 _DEEPEST, _MOST_PARTS, _MOST_ORIGINS, _LONGEST_DECIMAL = 16, 20_000, 64, 64
 _NANOSECONDS = {"timestamp-millis": 10**6, "timestamp-micros": 10**3}
@@ -35,7 +36,7 @@ _SCALARS = {
 
 
 class Unsupported(Exception):
-    """A field is within an array or a map, or the schema is recursive or vast."""
+    """Only fastavro can read this: a field is within an array or a map, or the schema is recursive or vast."""
 
 
 class _Origin(NamedTuple):
@@ -44,12 +45,14 @@ class _Origin(NamedTuple):
     list_number: int
     field: Field
     revive: Callable[[Any], Any] | None
-    """It makes of a raw value what fastavro would."""
+    """This turns a raw value into what fastavro would return, such as an enum's symbol."""
 
 
 class ColumnReader:
+    """A reader of some fields from the payloads of one schema."""
+
     def __init__(self, schema: Schema, fields: Sequence[Field], start: int) -> None:
-        """Raises Unsupported. A payload's value begins at its byte `start`."""
+        """Compiles the program, or raises Unsupported. A payload's value begins at its byte `start`."""
         self._schema, self._fields, self._start = schema, fields, start
         self._words: list[int] = []
         self._lists = self._parts = 0
@@ -63,14 +66,13 @@ class ColumnReader:
         self._program = np.array(self._words, np.int64)
 
     def read(self, payloads: Blobs) -> tuple[list[Column], list[int]]:
-        """Gives a column for each field, and the positions of the payloads whose values in them mean nothing."""
+        """Returns a column for each field, and the positions of the payloads that must be read again by fastavro."""
         count, faults = len(payloads), Decoded([])
         lists: list[list[Any]] = [[None] * count for _ in range(self._lists)]
-        loops, marks = np.empty_like(self._program), np.empty(count, bool)
-        total = program.walk_payloads(
-            self._program, payloads.offsets, payloads.data, count, self._start, lists, loops, marks
-        )
-        misfits = set(marks.nonzero()[0].tolist() if total else ())
+        loops, is_misfit = np.empty_like(self._program), np.empty(count, bool)
+        offsets, data = payloads.offsets, payloads.data
+        total = program.walk_payloads(self._program, offsets, data, count, self._start, lists, loops, is_misfit)
+        misfits = set(is_misfit.nonzero()[0].tolist() if total else ())
         columns = []
         for origins in self._origins:
             parts = [faults.column(o.field, _revived(lists[o.list_number], o.revive, misfits)) for o in origins]
@@ -78,6 +80,7 @@ class ColumnReader:
         return columns, sorted(misfits.union(*faults.unreadable.values()))
 
     def _add_value(self, schema: Any, wanted: Wanted, depth: int) -> None:
+        """Adds the instructions that walk one value of this schema, and keep the wanted fields in it."""
         schema = self._schema.resolved(schema)
         kind = _kind(schema)
         self._parts += 1
@@ -86,7 +89,8 @@ class ColumnReader:
         if kind == "union":
             self._add(program.UNION, len(schema))
             exits = []
-            for entry, branch in [(self._add(program.JUMP), branch) for branch in schema]:
+            entries = [self._add(program.JUMP) for _ in schema]
+            for entry, branch in zip(entries, schema, strict=True):
                 self._aim_here(entry)
                 self._add_value(branch, wanted, depth + 1)
                 exits.append(self._add(program.JUMP))
@@ -97,8 +101,9 @@ class ColumnReader:
                 self._add_value(member["type"], inner, depth + 1)
         elif kind in ("array", "map") and not wanted:
             head = self._add(program.ITEMS)
-            for part in [schema["items"]] if kind == "array" else ["string", schema["values"]]:
-                self._add_value(part, [], depth + 1)
+            if kind == "map":
+                self._add_value("string", [], depth + 1)
+            self._add_value(schema["items" if kind == "array" else "values"], [], depth + 1)
             self._aim_here(head)
             self._add(program.NEXT_ITEM, head + program.WORDS)
         elif kind in _SCALARS:
@@ -123,11 +128,12 @@ class ColumnReader:
         self._lists += bool(places)
 
     def _add(self, step: int, operand: int = 0, target: int = program.SKIPPED) -> int:
-        """Gives the place of the new instruction."""
+        """Adds an instruction, and returns its place."""
         self._words += (step, operand, target)
         return len(self._words) - program.WORDS
 
     def _aim_here(self, *jumps: int) -> None:
+        """Makes these jumps lead to the next instruction that is added."""
         for jump in jumps:
             self._words[jump + 1] = len(self._words)
 
@@ -156,7 +162,7 @@ def _revived(values: list[Any], revive: Callable[[Any], Any] | None, misfits: se
 
 
 def _merged(parts: list[Column], count: int) -> Column:
-    """Each payload has its value in one of the parts at most."""
+    """Merges the columns of a union's branches. Each payload has its value in one of them at most."""
     column: Column = parts[0] if parts else [None] * count
     for part in parts[1:]:
         column = [other if value is None else value for value, other in zip(column, part, strict=True)]

@@ -1,4 +1,4 @@
-"""Avro messages, once their schema file or their registry is at hand."""
+"""This module has the opened Avro formats: `Bare` for a schema file, and `Framed` for a Schema Registry."""
 
 import json
 from abc import abstractmethod
@@ -19,18 +19,20 @@ from tocsin_plugins.formats._registry import Registry
 
 _MAGIC = b"\0"
 _FRAME = 5
-"""The magic byte, and a schema's id."""
+"""A frame is the magic byte and the four bytes of a schema's id."""
 _MOST_READERS = 1024
 
 
 class _Messages(DocumentFormat):
+    """What both forms share: a batch is grouped by schema, and each group goes to the fast reader if it can."""
+
     name = "AVRO"
     start = 0
-    """Where a payload's value starts. What comes before it tells the schema."""
+    """A payload's value starts at this byte. The bytes before it are the frame, which names the schema."""
 
     @abstractmethod
     def schema(self, frame: bytes) -> Schema:
-        """Raises ValueError."""
+        """Returns the schema that a frame names. Raises ValueError if there is none."""
 
     def document(self, payload: bytes) -> Any:
         return self.schema(payload[: self.start]).read(payload, self.start)
@@ -40,7 +42,7 @@ class _Messages(DocumentFormat):
 
         @lru_cache(_MOST_READERS)
         def reader_for(frame: bytes) -> ColumnReader | None:
-            """Raises ValueError."""
+            """Returns the fast reader for a frame's schema, if there can be one. Raises ValueError."""
             try:
                 return ColumnReader(self.schema(frame), fields, start)
             except Unsupported:
@@ -59,7 +61,8 @@ class _Messages(DocumentFormat):
             return decoded
 
         def decode(payloads: Sequence[bytes]) -> Decoded:
-            groups = _by_frame(blobs := Blobs.of(payloads), start)
+            blobs = Blobs.of(payloads)
+            groups = _by_frame(blobs, start)
             if len(groups) == 1:
                 return decode_alike(next(iter(groups)), blobs)
             parts = [decode_alike(frame, blobs.take(positions)) for frame, positions in groups.items()]
@@ -70,6 +73,8 @@ class _Messages(DocumentFormat):
 
 
 class Bare(_Messages):
+    """Avro whose payloads are only a value, all of the plan's one schema."""
+
     def __init__(self, schema: bytes) -> None:
         self._schema = Schema(schema)
 
@@ -89,6 +94,8 @@ class Bare(_Messages):
 
 
 class Framed(_Messages):
+    """Avro whose payloads begin with the id of their schema in a Schema Registry."""
+
     mark = _MAGIC
     start = _FRAME
 
@@ -118,7 +125,7 @@ class Framed(_Messages):
 
 
 def _by_frame(payloads: Blobs, size: int) -> dict[bytes, Any]:
-    """Gives the positions of the payloads, by their first `size` bytes."""
+    """Returns the positions of the payloads, by their first `size` bytes."""
     frames = np.empty(len(payloads), np.int64)
     read_frames(payloads.offsets, payloads.data, len(payloads), size, frames)
     if (frames == frames[0]).all():
@@ -129,11 +136,12 @@ def _by_frame(payloads: Blobs, size: int) -> dict[bytes, Any]:
 
 
 def _id(frame: bytes) -> int | None:
-    """A registry's ids are signed, and it would not understand being asked for a larger one."""
+    """Returns a frame's schema id, or None. Ids are signed, and a registry would not understand a larger one."""
     return int.from_bytes(frame) if len(frame) == _FRAME and frame < b"\0\x80" else None
 
 
 def _flat(fields: Sequence[Field]) -> Sequence[Field]:
+    """Returns the fields. Raises ValueError if one has a PATH, since only flat records are written."""
     for field in fields:
         if field.location.steps != (field.name,):
             raise ValueError(f"{field.name} can't be written at its PATH")

@@ -1,6 +1,6 @@
-"""The kernel that walks Avro payloads, and the instructions that tell it their schema.
+"""This module has the kernel that walks Avro payloads, and the instructions that tell it their schema.
 
-An instruction is three words: what to do, a number, and the list that gets the value. That is -1 to skip the value.
+An instruction is three words: what to do, an operand, and the number of the list that gets the value, or SKIPPED.
 """
 
 from tocsin.kernels import Bytes, Ints, Object, kernel
@@ -19,9 +19,9 @@ from tocsin.kernels.primitives import view
 WORDS = 3
 SKIPPED = -1
 LONG, BYTES, STRING, UNION = range(4)
-"""These begin with a long. A UNION has the number of its branches, and a JUMP to each one follows it."""
+"""These values begin with a long. A UNION's operand is its number of branches, and a JUMP to each one follows it."""
 BOOLEAN, FLOAT, DOUBLE, FIXED = range(4, 8)
-"""These have the size of their value."""
+"""The operand of these is the size of their value."""
 JUMP, ITEMS, NEXT_ITEM, END = range(8, 12)
 """ITEMS begins an array or a map, and has the place of its NEXT_ITEM, which has the place of the first instruction
 for an item."""
@@ -40,7 +40,7 @@ def walk_payloads(
 
 
 def _walk(program: Ints, data: Bytes, place: int, end: int, lists: Object, row: int, loops: Ints) -> bool:
-    """A place past the end means that the payload doesn't fit."""
+    """Reads one payload, and returns whether it fits. Its helpers report a misfit by a place past the end."""
     at = 0
     while place <= end:
         step, operand, target = program[at], program[at + 1], program[at + 2]
@@ -52,7 +52,7 @@ def _walk(program: Ints, data: Bytes, place: int, end: int, lists: Object, row: 
                 return False
             after = program[after + number * WORDS + 1]
         elif step <= FIXED:
-            size = 0 if step == LONG else number if step <= STRING else operand
+            size = number if step in (BYTES, STRING) else operand  # A LONG's operand is 0.
             if not 0 <= size <= end - place:
                 return False
             if target != SKIPPED:
@@ -76,7 +76,10 @@ def _walk(program: Ints, data: Bytes, place: int, end: int, lists: Object, row: 
 
 
 def _next_item(data: Bytes, place: int, end: int, loop: Ints) -> tuple[int, bool]:
-    """The loop's two words are how many items are left in the block, and where the last item began."""
+    """Moves on to an array's or a map's next item. Returns its place, and whether the items are over.
+
+    The loop's two words are how many items are left in the block, and where the last item began.
+    """
     if place == loop[1]:  # Items of no size could go on for hours.
         return end + 1, True
     if not loop[0]:
@@ -91,7 +94,7 @@ def _next_item(data: Bytes, place: int, end: int, loop: Ints) -> tuple[int, bool
 
 
 def _long(data: Bytes, start: int, end: int) -> tuple[int, int]:
-    """Also gives the place after it."""
+    """Reads a zig-zag varint, and returns it with the place after it."""
     bits = 0
     for n in range(min(10, end - start)):
         byte = data[start + n] & 0xFF
@@ -123,14 +126,14 @@ def _little_endian(data: Bytes, size: int) -> int:
 
 
 def _widened(bits: int) -> float:
-    """Gives the value of a 32-bit float. Its exponent's bias is 896 less than a double's."""
+    """Returns the value of a 32-bit float. Its exponent's bias is 896 less than a double's."""
     moved = bits >> 31 << 63 | (bits & 0x7FFF_FFFF) << 29
     return view(float, moved | 0x7FF << 52) if bits >> 23 & 0xFF == 0xFF else view(float, moved) * 2.0**896
 
 
 @kernel
 def read_frames(offsets: Ints, data: Bytes, count: int, size: int, frames: Ints) -> None:
-    """Gives each payload a number that stands for its first bytes, of which there may be up to seven."""
+    """Fills `frames` with a number for each payload that stands for its first `size` bytes, which may be up to 7."""
     for n in range(count):
         length = min(size, offsets[n + 1] - offsets[n])
         frames[n] = _little_endian(data + offsets[n], length) << 3 | length

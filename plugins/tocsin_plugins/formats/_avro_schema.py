@@ -1,4 +1,4 @@
-"""An Avro schema, and fastavro's reading and writing with it."""
+"""This module is Avro's general reader and its writer, both by way of fastavro."""
 
 import json
 import re
@@ -23,8 +23,10 @@ _TYPES: dict[Type, Any] = {
 
 
 class Schema:
+    """A parsed Avro schema, which reads and writes one payload at a time."""
+
     def __init__(self, text: str | bytes, referenced: Sequence[str] = ()) -> None:
-        """Raises ValueError."""
+        """Parses the text, after the schemas that it refers to. Raises ValueError if it is no schema."""
         self.named: dict[str, Any] = {}
         try:
             for other in referenced:
@@ -38,7 +40,7 @@ class Schema:
         self.root: Any = cast(Any, self._holder)["fields"][0]["type"]
 
     def read(self, payload: bytes, start: int) -> Any:
-        """Raises ValueError."""
+        """Returns the value that begins at the byte `start`. Raises ValueError unless the payload fits exactly."""
         data = BytesIO(payload)
         data.seek(start)
         try:
@@ -51,7 +53,10 @@ class Schema:
         return holder["value"]
 
     def writer(self, fields: Sequence[Field], frame: bytes, checked: bool) -> Callable[[Sequence[Any]], bytes]:
-        """Raises ValueError, as the function does. `checked` is for a schema that values may not fit."""
+        """Returns the function that encodes a record after the frame. Both raise ValueError for what doesn't fit.
+
+        With `checked`, each record is validated first, as it must be for a schema that wasn't made from these fields.
+        """
         root = self.resolved(self.root)
         is_record = isinstance(root, dict) and root["type"] == "record"
         if not is_record and len(fields) != 1:
@@ -60,9 +65,8 @@ class Schema:
         for name, member in members.items():
             if "default" not in member and all(field.name != name for field in fields):
                 raise ValueError(f"the schema has a field {name} with no default, and the stream doesn't have it")
-        parts = [
-            (n, f.name, self._spelling(f, members[f.name]["type"])) for n, f in enumerate(fields) if f.name in members
-        ]
+        written = [(n, field) for n, field in enumerate(fields) if field.name in members]
+        parts = [(n, field.name, self._spelling(field, members[field.name]["type"])) for n, field in written]
 
         def write(record: Sequence[Any]) -> bytes:
             values = {name: spell(record[n]) if spell else record[n] for n, name, spell in parts}
@@ -78,6 +82,7 @@ class Schema:
         return write
 
     def resolved(self, schema: Any) -> Any:
+        """Returns the definition of a named type, and any other schema as it is."""
         return self.named.get(schema, schema) if isinstance(schema, str) else schema
 
     def _kinds(self, schema: Any) -> set[str]:
@@ -91,7 +96,7 @@ class Schema:
         return set()
 
     def _spelling(self, field: Field, schema: Any) -> Callable[[Any], Any] | None:
-        """How the field's values become what the schema has for them."""
+        """Returns the function that converts a field's value for the schema, or None if none is needed."""
         kinds = self._kinds(schema)
         spell: Callable[[Any], Any]
         if field.type is Type.TIMESTAMP:
@@ -110,7 +115,7 @@ class Schema:
 
 
 def _described(error: Exception) -> str:
-    """It may quote a schema, whose JSON can hold what UTF-8 can't."""
+    """Returns an error's text as valid UTF-8. It may quote a schema, whose JSON can hold a lone surrogate."""
     if isinstance(error, EOFError):
         return "it ends too soon"
     text = str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"
@@ -132,7 +137,7 @@ def _time_spelling(kinds: set[str]) -> Callable[[int], Any]:
 
 
 def schema_for(fields: Sequence[Field], name: str) -> dict[str, Any]:
-    """Each field is optional, so that one can come or go and leave the schema compatible."""
+    """Returns an output's schema. Each field is optional, so that one can come or go and leave it compatible."""
     members = []
     for field in fields:
         if not _NAME.fullmatch(field.name):

@@ -1,4 +1,4 @@
-"""Kafka Connect's JSON, as Debezium writes it: {"schema": ..., "payload": ...}."""
+"""This module reads Kafka Connect's wrapper, as Debezium writes it: {"schema": ..., "payload": ...}."""
 
 from collections.abc import Callable
 from datetime import date, timedelta
@@ -10,6 +10,7 @@ import msgspec
 from tocsin.plugin import unscaled_decimal
 
 Revive = Callable[[Any], Any]
+"""A reviver turns the decimals and dates in a value, which Connect writes as base64 and numbers, into their types."""
 
 _DECIMAL = "org.apache.kafka.connect.data.Decimal"
 _DATES = ("org.apache.kafka.connect.data.Date", "io.debezium.time.Date")
@@ -24,7 +25,7 @@ _decode_wrapped = msgspec.json.Decoder(_Wrapped).decode
 
 
 def unwrap(payload: bytes, decode: Callable[[Any], Any]) -> dict[str, Any] | None:
-    """{"payload": ...}, with its decimals and dates read as its schema says. None if it has no wrapper."""
+    """Returns {"payload": ...} with its decimals and dates revived, or None if the payload has no wrapper."""
     if b'"payload"' not in payload:
         return None
     try:
@@ -36,7 +37,7 @@ def unwrap(payload: bytes, decode: Callable[[Any], Any]) -> dict[str, Any] | Non
 
 
 def unwrap_document(document: Any) -> dict[str, Any] | None:
-    """As `unwrap`, for a payload that has been parsed whole."""
+    """Does as `unwrap`, for a payload that has been parsed whole."""
     if type(document) is not dict or document.keys() != {"schema", "payload"}:
         return None
     revive = _reviver_of(msgspec.json.encode(document["schema"]))
@@ -45,7 +46,10 @@ def unwrap_document(document: Any) -> dict[str, Any] | None:
 
 @lru_cache(maxsize=64)
 def _reviver_of(text: bytes) -> Revive | None:
-    """Each message repeats its schema, which is most of it."""
+    """Returns the reviver for a schema's text, or None if that is no schema.
+
+    It is cached, since each message repeats its schema, which is most of its bytes.
+    """
     schema = msgspec.json.decode(text)
     if schema is not None and not (isinstance(schema, dict) and "type" in schema):
         return None
@@ -53,7 +57,7 @@ def _reviver_of(text: bytes) -> Revive | None:
 
 
 def _reviver(schema: Any) -> Revive | None:
-    """None where nothing needs reviving."""
+    """Returns the reviver for one part of a schema, or None if nothing in it needs reviving."""
     match schema:
         case {"name": str(name), "parameters": {"scale": scale}} if name == _DECIMAL:
             return partial(_decimal, scale)

@@ -1,4 +1,7 @@
-"""Reads JSON straight into structs of the declared fields, and skips all else. It is imported only to decode."""
+"""This module is JSON's fast reader. It parses straight into structs of the declared fields, and skips all else.
+
+It needs NumPy, so it is imported only to decode.
+"""
 
 import ctypes
 from collections import defaultdict
@@ -17,22 +20,28 @@ from tocsin.plugin import Decoded, Field, Step, walk
 from tocsin_plugins.formats.json import UNREADABLE, exact_number
 
 Wanted = list[tuple[int, Field, tuple[Step, ...]]]
-"""Fields, each with its position and the rest of the way to it."""
+"""Each wanted field comes with its position, and with the steps that are left of its path."""
 
 _OPEN, _CLOSE, _NEWLINE, _RETURN, _TAB, _SPACE = b"{}\n\r\t "
 
 
 class StructDecoder:
-    """What a payload gives never depends on the others in its batch.
+    """A decoder of batches, in which a payload's result never depends on the other payloads.
 
     msgspec is quickest on many documents in one buffer, but it would let a document span two payloads. So only payloads
     that begin with `{` and end with `}` are joined, with a newline after each. No document can contain `}`, a newline
     and `{` in a row: a string can't hold a raw newline, and anywhere else a comma must come between. Each payload thus
     holds whole documents, and at least one. If there are as many documents as payloads, each holds exactly one.
+
+    If that fails, each payload is parsed alone into the same struct. Handing the whole batch to the general reader
+    would not do, since that reader also refuses a payload for a fault in a field that the struct skips.
     """
 
     def __init__(self, fields: Sequence[Field], decode_any: Callable[[Sequence[bytes]], Decoded]) -> None:
-        """`decode_any` gets the payloads that don't fit the struct. Raises ValueError if none can hold the fields."""
+        """`decode_any` gets the payloads that don't fit the struct.
+
+        Raises ValueError if no struct can hold the fields.
+        """
         self._root = _Object([(n, field, field.location.steps) for n, field in enumerate(fields)], is_root=True)
         self._decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder(self._root.struct, float_hook=exact_number)
         self._width, self._decode_any = len(fields), decode_any
@@ -46,15 +55,16 @@ class StructDecoder:
         return decoded
 
     def _records(self, payloads: Blobs) -> tuple[list[Any], list[int]]:
-        """Gives a struct for each payload, and the positions of the payloads for which that is only a stand-in."""
+        """Returns a struct for each payload, and the positions of the payloads for which that is only a stand-in."""
         count, offsets = len(payloads), payloads.offsets
-        lines, misfits = np.empty(offsets.item(-1) - offsets.item(0) + 3 * count, np.uint8), list[int]()
+        lines = np.empty(offsets.item(-1) - offsets.item(0) + 3 * count, np.uint8)
         places = np.empty(count + 1, np.int64)
         size = _join.raw(address_of(offsets), address_of(payloads.data), count, address_of(lines), address_of(places))
         with suppress(*UNREADABLE):
-            if len(records := self._decoder.decode_lines(lines.data[:size])) == count:
+            records = self._decoder.decode_lines(lines.data[:size])
+            if len(records) == count:
                 return records, places[: places.item(count)].tolist()
-        records, decode = [], self._decoder.decode
+        records, misfits, decode = [], [], self._decoder.decode
         for payload in payloads.tolist():
             try:
                 records.append(decode(payload))
@@ -65,6 +75,8 @@ class StructDecoder:
 
 
 class _Object:
+    """The struct type for one JSON object, at any depth, and the means to fill columns from such structs."""
+
     def __init__(self, wanted: Wanted, is_root: bool = False) -> None:
         by_name: defaultdict[str, Wanted] = defaultdict(list)
         for n, field, steps in wanted:
@@ -80,13 +92,13 @@ class _Object:
         self._fills = list(zip(_places_of_members(self.struct, len(parts)), (fill for _, fill in parts), strict=True))
 
     def fill(self, records: list[Any], decoded: Decoded) -> None:
-        """Each record is one of its structs, or None."""
+        """Fills its fields' columns. Each record is one of its structs, or None."""
         for place, fill in self._fills:
             fill(_members.raw(records, len(records), place, None), decoded)
 
 
 def _part(wanted: Wanted) -> tuple[Any, Callable[[list[Any], Decoded], None]]:
-    """Gives one member's type, and what fills columns from its values."""
+    """Returns one member's type, and the function that fills columns from its values."""
     if all(steps and isinstance(steps[0], str) for _, _, steps in wanted):
         inner = _Object(wanted)
         return inner.struct | None, inner.fill
@@ -109,6 +121,7 @@ def _places_of_members(struct: Any, count: int) -> list[int]:
 
 @kernel
 def _members(records: Object, count: int, place: int, none: Object) -> Object:
+    """Returns a list of one member of each struct, which is in the word `place`."""
     values = PyList_New(count)
     for n in range(count if values else 0):
         record = PyList_GetItem(records, n)
@@ -120,9 +133,10 @@ def _members(records: Object, count: int, place: int, none: Object) -> Object:
 
 @kernel
 def _join(offsets: Ints, data: Bytes, count: int, lines: Bytes, misfits: Ints) -> int:
-    """Gives the size of the lines. A payload that is not in braces becomes `{}`, and is listed in `misfits`.
+    """Joins the payloads into lines, and returns their size.
 
-    The last of the `count + 1` words of `misfits` says how many are listed.
+    A payload that is not in braces becomes `{}`, and is listed in `misfits`. The last of the `count + 1` words of
+    `misfits` says how many are listed.
     """
     size = listed = 0
     for n in range(count):

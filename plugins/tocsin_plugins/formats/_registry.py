@@ -1,4 +1,8 @@
-"""The little of a Schema Registry's API that reading and writing take."""
+"""This module is a client for the few requests to a Schema Registry that reading and writing take.
+
+Confluent's client would replace only `_ask` and `_client`. It blocks its caller while it retries, can't tell an id that
+is missing from credentials that are refused, and is slower to import.
+"""
 
 import json
 import ssl
@@ -17,7 +21,7 @@ from tocsin_plugins.formats._avro_schema import Schema
 _MOST_REFERENCES = 1000
 _MOST_REFUSALS = 10_000
 _WAIT_SECONDS = 0.2
-"""The longest that the worker stands still for an answer."""
+"""The worker stands still for an answer for this long at most."""
 _RETRY_SECONDS = 1.0
 _REFUSAL_SECONDS = 60.0
 _SUBJECT_NOT_FOUND, _VERSION_NOT_FOUND, _SCHEMA_NOT_FOUND = 40401, 40402, 40403
@@ -35,10 +39,10 @@ class _Settings(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Registry:
-    """Schemas are fetched on a thread, so that a registry that hangs doesn't hang the worker."""
+    """A Schema Registry, as one topic uses it. It fetches on a thread, so that it can't hang the worker."""
 
     def __init__(self, settings: Mapping[str, Any], subject: str) -> None:
-        """`subject` is the topic's own, under which its schemas usually are."""
+        """`subject` is the topic's own, under which its schemas usually are. Raises ValueError for wrong settings."""
         if not settings:
             raise ValueError("set url under [registry] in the settings, or give the plan a SCHEMA 'file'")
         try:
@@ -49,18 +53,18 @@ class Registry:
         self._subject = subject
         self._schemas: dict[int, Schema] = {}
         self._refusals: dict[int, tuple[str, float]] = {}
-        """Why an id is of no use, and when that was found."""
+        """This says why an id is of no use, and when that was found."""
         self._fetching: Thread | None = None
         self._trouble: str | None = None
 
     def schema(self, id: int) -> Schema:
-        """Of an id that `require` has passed. Raises ValueError if there is none to read with."""
+        """Returns the schema of an id that `require` has passed. Raises ValueError if there is none to read with."""
         if id not in self._schemas:
             raise ValueError(self._refusals.get(id, (f"there is no schema {id}",))[0])
         return self._schemas[id]
 
     def require(self, ids: Collection[int]) -> None:
-        """Raises Retry until each is known, or known to be of no use."""
+        """Starts to fetch the unknown ids, and raises Retry until each is known, or known to be of no use."""
         if not (unknown := [id for id in ids if id not in self._schemas]):
             return
         if self._fetching is None or not self._fetching.is_alive():
@@ -82,7 +86,7 @@ class Registry:
         return f"{self._name} answers"
 
     def register(self, schema: Any) -> int:
-        """Raises Retry, and ValueError if the registry refuses the schema."""
+        """Returns the schema's id, and registers it if need be. Blocks, and raises Retry or, if refused, ValueError."""
         subject = self._subject
         path, body = f"subjects/{quote(subject, safe='')}", {"schema": json.dumps(schema)}
         try:
@@ -98,6 +102,7 @@ class Registry:
         return int(answer["id"])
 
     def _fetch(self, ids: list[int]) -> None:
+        """Runs on the thread. An id is given up only if the registry denies it twice, in the same way."""
         try:
             if absent := {id: status for id in ids if (status := self._load(id)) != 200}:
                 time.sleep(_RETRY_SECONDS)  # A replica may be a moment behind the one that gave the id out.
@@ -129,18 +134,18 @@ class Registry:
             raise Retry(f"{self._name} answers 403: check the credentials, and their right to read {self._subject}")
 
     def _may_read(self, subject: str) -> bool:
-        """Rights are checked before existence, so word that there is no such subject counts too."""
+        """Whether the credentials may read a subject. Rights are checked before existence, so a 404 counts too."""
         return self._look_up(f"subjects/{quote(subject, safe='')}/versions/latest")[0] != 403
 
     def _look_up(self, path: str) -> tuple[int, dict[str, Any]]:
-        """Gives 200, 403, or a 404 that is about what was asked for. Raises Retry for any other answer."""
+        """Returns an answer of 200, 403, or a 404 that is about what was asked for. Raises Retry for any other."""
         status, answer = self._ask(path, expected=(403, 404))
         if status == 404 and answer["error_code"] not in (_SUBJECT_NOT_FOUND, _VERSION_NOT_FOUND, _SCHEMA_NOT_FOUND):
             raise Retry(f"{self._name} answers 404: check its url")
         return status, answer
 
     def _load(self, id: int) -> int:
-        """Gives the status of the answer."""
+        """Fetches one schema, keeps it or why it is of no use, and returns the status of the answer."""
         status, answer = self._look_up(f"schemas/ids/{id}")
         if status != 200:
             return status
@@ -153,7 +158,7 @@ class Registry:
         return status
 
     def _referenced(self, answer: dict[str, Any], seen: set[str]) -> list[str]:
-        """Each comes after those that it refers to."""
+        """Returns the texts of all schemas that this one refers to, each after those that it refers to itself."""
         texts = []
         for reference in answer.get("references") or ():
             path = f"subjects/{quote(reference['subject'], safe='')}/versions/{int(reference['version'])}"
@@ -166,7 +171,10 @@ class Registry:
         return texts
 
     def _ask(self, path: str, body: Any = None, expected: Collection[int] = ()) -> tuple[int, dict[str, Any]]:
-        """Raises Retry for all but a success, or an expected refusal. An answer that is a list comes as `items`."""
+        """Returns the status and the JSON of a success or an expected refusal, and raises Retry for anything else.
+
+        An answer that is a list comes under the name `items`.
+        """
         try:
             response = self._client.request("GET" if body is None else "POST", path, json=body)
         except httpx.HTTPError as error:
@@ -176,13 +184,16 @@ class Registry:
             answer = msgspec.json.decode(response.content, type=dict[str, Any] | list[Any])
         except (ValueError, RecursionError):
             answer = {}
-        status, answer = response.status_code, {"items": answer} if isinstance(answer, list) else answer
+        status = response.status_code
+        answer = {"items": answer} if isinstance(answer, list) else answer
         if status == 200 and answer.keys() & {"schema", "id", "items"}:
             return status, answer
         # A proxy's 404 says nothing about a schema. A registry's own 403 need not have an error code.
         if status in expected and ("error_code" in answer or status == 403):
             return status, answer
-        advice = ": check the credentials" if status in (401, 403) else ": check its url" if status < 429 else ""
+        if status in (401, 403):
+            raise Retry(f"{self._name} answers {status}: check the credentials")
+        advice = ": check its url" if status < 429 else ""
         raise Retry(f"{self._name} answers {status}{advice}")
 
 

@@ -1,4 +1,4 @@
-"""Avro: bare, with a schema file, or in Confluent's framing, with a Schema Registry."""
+"""This module is the Avro format: bare, with a schema file, or in Confluent's framing, with a Schema Registry."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,7 +7,7 @@ from tocsin.plugin import DocumentFormat, Field, Format, Use, hookimpl
 
 
 class Avro(DocumentFormat):
-    """Stands for the format until it is opened, so that checking a plan imports neither fastavro nor httpx."""
+    """A stand-in for the format until it is opened, so that checking a plan imports neither fastavro nor httpx."""
 
     name = "AVRO"
     takes_schema = True

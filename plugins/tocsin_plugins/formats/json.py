@@ -1,4 +1,8 @@
-"""JSON: the default format."""
+"""This module is the JSON format, which is the default.
+
+It has the general reader, which parses a whole payload. That reader words every error, and handles EXPLODE, Kafka
+Connect's wrapper and NaN. `_json_structs.py` reads ordinary payloads faster, and hands the others back to it.
+"""
 
 import json
 import re
@@ -11,17 +15,7 @@ from typing import Any
 
 import msgspec
 
-from tocsin.plugin import (
-    WIDE_DECIMALS,
-    Decoded,
-    DocumentFormat,
-    DocumentReader,
-    Field,
-    Format,
-    Path,
-    Type,
-    hookimpl,
-)
+from tocsin.plugin import WIDE_DECIMALS, Decoded, DocumentFormat, DocumentReader, Field, Format, Path, Type, hookimpl
 from tocsin_plugins.formats._connect_json import unwrap, unwrap_document
 
 UNREADABLE = (ValueError, ArithmeticError, RecursionError)
@@ -68,18 +62,19 @@ class Json(DocumentFormat):
 
 
 def _document_maker(fields: Sequence[Field]) -> Callable[..., Any]:
-    """Gives a function that takes a value for each field. A struct is several times faster to write than a dict."""
+    """Returns a function that takes a value for each field. A struct is several times faster to write than a dict."""
     if not any(field.path for field in fields):
         names = {f"field_{n}": field.name for n, field in enumerate(fields)}
         return msgspec.defstruct("Record", list(names), rename=names, gc=False)
-    ways = [field.location.names or () for field in fields]
-    for field, way in zip(fields, ways, strict=True):
-        if not way or any(other[: len(way)] == way != other for other in ways):
+    paths = [field.location.names or () for field in fields]
+    for field, path in zip(fields, paths, strict=True):
+        if not path or any(other[: len(path)] == path != other for other in paths):
             raise ValueError(f"{field.name} can't be written at its PATH")
-    return partial(_nested, ways)
+    return partial(_nested, paths)
 
 
 def _document(payload: bytes, names_wrapper: bool = False) -> Any:
+    """Parses a payload, and takes off Kafka Connect's wrapper unless the plan's paths name it. Raises ValueError."""
     try:
         wrapper, document = _parse(payload)
     except UNREADABLE as error:
@@ -92,7 +87,7 @@ def _document(payload: bytes, names_wrapper: bool = False) -> Any:
 
 
 def _parse(payload: bytes) -> tuple[dict[str, Any] | None, Any]:
-    """Gives Kafka Connect's wrapper if the payload has one, and else the document."""
+    """Returns Kafka Connect's wrapper if the payload has one, and else the document."""
     try:
         wrapper = unwrap(payload, _decode_any)
         return wrapper, None if wrapper else _decode_any(payload)
@@ -120,9 +115,10 @@ def _reason(error: Exception, payload: bytes) -> str:
     return f"not readable JSON: {error}{hint}"
 
 
-def _nested(ways: Sequence[tuple[str, ...]], *values: Any) -> dict[str, Any]:
+def _nested(paths: Sequence[tuple[str, ...]], *values: Any) -> dict[str, Any]:
+    """Builds nested objects that have each value at its path."""
     document: dict[str, Any] = {}
-    for (*parents, name), value in zip(ways, values, strict=True):
+    for (*parents, name), value in zip(paths, values, strict=True):
         place = document
         for parent in parents:
             place = place.setdefault(parent, {})

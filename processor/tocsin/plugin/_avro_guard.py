@@ -1,4 +1,4 @@
-"""Refuses the Avro data that would keep fastavro busy for minutes, before it sees them.
+"""This module refuses the Avro data that would keep fastavro busy for minutes, before fastavro sees them.
 
 A few bytes can announce billions of values that take none, and a decimal costs the square of its length.
 """
@@ -12,17 +12,18 @@ _SIZES = {"null": 0, "boolean": 1, "float": 4, "double": 8}
 
 
 class AvroGuard:
+    """A check of the data of one schema, to be made before fastavro reads them."""
+
     def __init__(self, schema: Any, named: Mapping[str, Any]) -> None:
-        """Both are as fastavro has parsed them."""
+        """Takes the schema and its named types as fastavro has parsed them."""
         self._schema, self._named = schema, named
         nodes = list(_definitions([schema, *named.values()]))
         self._has_decimals = any(node.get("logicalType") == "decimal" for node in nodes)
-        self._has_voids = self._is_void(schema) or any(
-            all(map(self._is_void, _parts(node))) for node in nodes if node["type"] in ("array", "record", "error")
-        )
+        containers = [node for node in nodes if node["type"] in ("array", "record", "error")]
+        self._has_voids = self._is_void(schema) or any(all(map(self._is_void, _parts(node))) for node in containers)
 
     def check(self, data: bytes, start: int = 0, count: int = 1) -> None:
-        """Raises ValueError. With most schemas, there is nothing to look for."""
+        """Raises ValueError if `count` values from the byte `start` would cost too much. Most schemas need no look."""
         if self._has_voids or (self._has_decimals and len(data) > _LONGEST_DECIMAL):
             try:
                 _Skipper(self._named, data, start).skip_all([self._schema], count)
@@ -32,11 +33,17 @@ class AvroGuard:
                 raise ValueError("it is nested too deeply") from None
 
     def _is_void(self, schema: Any) -> bool:
+        """Whether a value of this schema takes no bytes."""
         kind, schema = _resolved(schema, self._named)
         return kind == "null" or (kind == "fixed" and not schema["size"])
 
 
 class _Skipper:
+    """A walk over Avro data that makes no values, and gives up once it has passed far more of them than bytes.
+
+    The Avro format's kernel can't do this job, since this is for the schemas and payloads that the kernel turns down.
+    """
+
     def __init__(self, named: Mapping[str, Any], data: bytes, place: int) -> None:
         self._named, self._data, self._place = named, data, place
         self._allowance = _PARTS_A_BYTE * len(data) + _FREE_PARTS
@@ -76,7 +83,8 @@ class _Skipper:
     def _long(self) -> int:
         number = 0
         for shift in range(0, 70, 7):
-            byte, self._place = self._data[self._place], self._place + 1
+            byte = self._data[self._place]
+            self._place += 1
             number |= (byte & 127) << shift
             if byte < 128 and number < 2**64:
                 return (number >> 1) ^ -(number & 1)
@@ -90,13 +98,14 @@ def _resolved(schema: Any, named: Mapping[str, Any]) -> tuple[str, Any]:
 
 
 def _parts(schema: Mapping[str, Any]) -> list[Any]:
-    """What a record, or one item of an array or a map, is made of."""
+    """Returns the schemas that a record, or one item of an array or a map, is made of."""
     if schema["type"] in ("record", "error"):
         return [field["type"] for field in schema["fields"]]
     return [schema["items"]] if schema["type"] == "array" else ["string", schema["values"]]
 
 
 def _definitions(waiting: list[Any]) -> Iterator[dict[str, Any]]:
+    """Yields each type that is defined within these schemas, once. It appends to the list as it goes."""
     seen = set()
     for schema in waiting:
         if isinstance(schema, list):
@@ -104,4 +113,5 @@ def _definitions(waiting: list[Any]) -> Iterator[dict[str, Any]]:
         elif isinstance(schema, dict) and id(schema) not in seen:
             seen.add(id(schema))
             yield schema
-            waiting += _parts(schema) if schema["type"] in ("record", "error", "array", "map") else ()
+            if schema["type"] in ("record", "error", "array", "map"):
+                waiting += _parts(schema)

@@ -1,4 +1,4 @@
-"""Makes a field's column of the values that a parser gave. It needs NumPy, so it is imported only to decode.
+"""This module makes a field's column of the values that a parser returned. It needs NumPy, so it is imported late.
 
 A kernel takes the values that nearly all producers send. It leaves each other one to `converter`, which has the rules.
 """
@@ -36,6 +36,8 @@ _PLACE_OF_TYPE = object.__basicsize__ // 8 - 1
 
 
 class _Known(Struct):
+    """The Python objects and types that the kernel compares values with."""
+
     none: Object
     true: Object
     false: Object
@@ -49,6 +51,7 @@ _KNOWN = _Known(none=None, true=True, false=False, whole=int, real=float, decima
 
 
 def column_of(decoded: Decoded, field: Field, values: list[Any]) -> Column:
+    """Implements `Decoded.column`."""
     if field.length is not None or field.base64_scale is not None:
         return decoded.converted(field, values)
     if (kind := _KINDS.get(field.type.widest.name)) is None:
@@ -57,18 +60,20 @@ def column_of(decoded: Decoded, field: Field, values: list[Any]) -> Column:
     found = _take.raw(values, len(values), kind, field.unit or 0, _KNOWN.address, address_of(words), address_of(states))
     column: Column = values
     if field.type is not Type.STRING:
-        numbers = words.view(np.float64) if kind == _FLOAT else words.astype(bool) if kind == _BOOLEAN else words
+        numbers = words.view(np.float64) if kind == _FLOAT else words
+        numbers = words.astype(bool) if kind == _BOOLEAN else numbers
         column = Numbers(numbers, states == _NULL if found & _NULL else None)
     if not found & _LEFT:
         return column
-    places, rest = (states == _LEFT).nonzero()[0].tolist(), Decoded([])
+    places = (states == _LEFT).nonzero()[0].tolist()
+    rest = Decoded([])
     column = replaced(column, places, rest.converted(field, [values[n] for n in places]))
     decoded.take_faults(rest, places)
     return column
 
 
 def plain_decimals(values: list[Any]) -> list[Any] | None:
-    """Gives None unless each value is NULL or is a number that fits."""
+    """Returns the values as decimals, or None unless each of them is NULL or a number that fits."""
     kinds = set(map(type, values))
     present = [value for value in values if value is not None] if NoneType in kinds else values
     kinds.discard(NoneType)
@@ -85,7 +90,7 @@ def plain_decimals(values: list[Any]) -> list[Any] | None:
 
 
 def plain_wholes(field: Field, column: Numbers | Texts) -> Numbers:
-    """Reads a whole number or a time from each of a flat column's int64s or texts. What it leaves is NULL."""
+    """Reads a whole number or a time from each of a flat column's int64s or texts. What it can't read is NULL."""
     kind, words = _KINDS[field.type.widest.name], np.empty(len(column), np.int64)
     numbers, texts = (column.values, None) if isinstance(column, Numbers) else (column.offsets, column.data)
     _take_flat(numbers, texts, len(column), kind, field.unit or 0, words)
@@ -95,7 +100,7 @@ def plain_wholes(field: Field, column: Numbers | Texts) -> Numbers:
 
 @kernel
 def _take_flat(numbers: Ints, texts: Bytes, count: int, kind: int, unit: int, words: Ints) -> None:
-    """Where there are texts, the numbers are their offsets."""
+    """Fills `words` from the numbers or, if there are texts, from those. The numbers are then their offsets."""
     for n in range(count):
         if word_of(texts):
             words[n] = _of_digits(texts + numbers[n], numbers[n + 1] - numbers[n], kind, unit)
@@ -105,24 +110,28 @@ def _take_flat(numbers: Ints, texts: Bytes, count: int, kind: int, unit: int, wo
 
 @kernel
 def _take(values: Object, count: int, kind: int, unit: int, known: _Known, words: Ints, states: Bytes) -> int:
-    """Gives all the states that occur, as bits."""
+    """Fills in each value's word and state, and returns all the states that occur, as bits."""
     found = last = word = 0
     for n in range(count):
         value = PyList_GetItem(values, n)
         if value != last:  # The items of one message often share a value, which may be long.
             last, word = value, 0 if value == known.none else _word(value, kind, unit, known, words + n)
-        state = _NULL if value == known.none else _LEFT if word == NOT_READ else _TAKEN
+        state = _LEFT if word == NOT_READ else _TAKEN
+        state = _NULL if value == known.none else state
         words[n], states[n] = word, state
         found |= state
     return found
 
 
 def _word(value: Object, kind: int, unit: int, known: _Known, scratch: Ints) -> int:
+    """Returns one value as a machine word, or NOT_READ to leave it to `converter`."""
     found = view(Ints, value)[_PLACE_OF_TYPE]
     if kind == _STRING:
         return 0 if found == known.text else NOT_READ
     if kind == _BOOLEAN:
-        return 1 if value == known.true else 0 if value == known.false else NOT_READ
+        if value == known.true:
+            return 1
+        return 0 if value == known.false else NOT_READ
     if found == known.real:
         return _finite(PyFloat_AsDouble(value)) if kind == _FLOAT else NOT_READ
     if found == known.whole:

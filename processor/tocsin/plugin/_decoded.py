@@ -1,4 +1,4 @@
-"""What a format makes of a batch of payloads."""
+"""This module defines what a format returns for a batch of payloads."""
 
 import math
 import sys
@@ -33,20 +33,26 @@ class Unreadable(NamedTuple):
 
 @dataclass(slots=True)
 class Decoded:
-    """Its methods import `tocsin.columns` only when they run, since checking a plan must not load NumPy."""
+    """A batch of records in columns, with the records that were refused and the values that were unreadable.
+
+    Its methods import `tocsin.columns` only when they run, since checking a plan must not load NumPy.
+    """
 
     columns: list[Any]
-    """One sequence for each field, such as a list, with one value for each record: its `null` for a refused one."""
+    """Each field has a sequence, such as a list, with one value for each record.
+
+    A refused one has the field's `null`.
+    """
     refused: dict[int, str] = field(default_factory=dict)
-    """The reason for each bad record, by its position."""
+    """This has the reason for each bad record, by its position."""
     origins: list[int] | None = None
-    """With EXPLODE, the position of each record's payload. An unparsable payload is one refused record."""
+    """With EXPLODE, this has the position of each record's payload. An unparsable payload is one refused record."""
     unreadable: dict[str, dict[int, Unreadable]] = field(default_factory=dict)
-    """The values that were replaced by NULL, by the field's name and then by the record's position."""
+    """These values were replaced by NULL. They are by the field's name, and then by the record's position."""
 
     @staticmethod
     def joined(parts: Mapping[int, "Decoded"]) -> "Decoded":
-        """The parts come in order, by the position of their first record."""
+        """Joins batches into one. The parts come in order, by the position of their first record."""
         from tocsin.columns import joined
 
         whole = Decoded(list(map(joined, zip(*(part.columns for part in parts.values()), strict=True))))
@@ -69,28 +75,26 @@ class Decoded:
             self.unreadable[name] = self.unreadable.get(name, {}) | moved
 
     def taken(self, positions: Sequence[int]) -> "Decoded":
-        """The records at these positions, which may repeat, in that order."""
+        """Returns the records at these positions, which may repeat, in that order."""
         from tocsin.columns import taken
 
         def moved(faults: dict[int, Any]) -> dict[int, Any]:
             return {new: faults[old] for new, old in enumerate(positions) if old in faults} if faults else {}
 
-        return Decoded(
-            [taken(column, positions) for column in self.columns],
-            moved(self.refused),
-            self.origins and [self.origins[n] for n in positions],
-            {name: moved(faults) for name, faults in self.unreadable.items()},
-        )
+        columns = [taken(column, positions) for column in self.columns]
+        origins = self.origins and [self.origins[n] for n in positions]
+        unreadable = {name: moved(faults) for name, faults in self.unreadable.items()}
+        return Decoded(columns, moved(self.refused), origins, unreadable)
 
     def column(self, field: Field, values: list[Any]) -> Sequence[Any]:
-        """Gives the values that `converted` does, many times as fast, in a sequence that must not be changed."""
+        """Returns the values that `converted` does, many times as fast, in a sequence that must not be changed."""
         return _column_maker()(self, field, values)
 
     def converted(self, field: Field, values: Iterable[Any], convert: Callable[[Any], Any] | None = None) -> list[Any]:
         """Makes a field's column of one raw value for each record. A value that can't be read is NULL, and is noted.
 
         `convert` takes a value other than None, or one item of an array, and raises ValueError with the reason.
-        By default it takes what JSON, Avro and Parquet libraries give.
+        By default it takes what JSON, Avro and Parquet libraries return.
         """
         convert = convert or converter(field.item)
         column: list[Any] = []
@@ -120,7 +124,7 @@ def _read(value: Any, convert: Callable[[Any], Any]) -> tuple[Any, Unreadable | 
 
 
 def _read_array(field: Field, value: Any, convert: Callable[[Any], Any]) -> tuple[Any, Unreadable | None]:
-    """An item that can't be read is NULL, and the other items are kept."""
+    """Returns the array and its first fault. An item that can't be read is NULL, and the other items are kept."""
     if value is None:
         return field.null, None
     if not isinstance(value, list) or len(value) != field.length:

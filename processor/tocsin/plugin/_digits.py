@@ -1,15 +1,15 @@
-"""For kernels: reads whole numbers and RFC 3339 times from bytes, where they are in their plainest spelling."""
+"""These functions, which kernels call, read whole numbers and RFC 3339 times from bytes in their plainest spelling."""
 
 from typing import Any
 
 from tocsin.plugin._time import DAY, HOUR, MINUTE, SECOND
 
 NOT_READ = -(2**63) + 1
-"""It stands for a value that is left to Python. As a float's bits it is the least negative number, which is as rare."""
+"""This marks a value that is left to Python. As a float's bits it is the least negative number, which is as rare."""
 
 _PLUS, _MINUS, _POINT, _COLON, _SPACE, _T, _Z, _NINE = b"+-.: TZ9"
 _DAYS_TO_1970 = 719_468
-"""From the first of March in the year 0."""
+"""These are counted from the first of March in the year 0."""
 
 
 def whole_number(text: Any, size: int) -> int:
@@ -17,7 +17,9 @@ def whole_number(text: Any, size: int) -> int:
     start = 1 if size and text[0] == _MINUS else 0
     fits = 0 < size - start <= 18 or (size - start == 19 and text[start] != _NINE)
     number = _digits(text, start, size) if fits else -1
-    return NOT_READ if number < 0 else -number if start else number
+    if number < 0:
+        return NOT_READ
+    return -number if start else number
 
 
 def whole_and_billionths(text: Any, size: int) -> tuple[int, int]:
@@ -51,13 +53,13 @@ def iso_time(text: Any, size: int) -> int:
     zone = _hours_and_minutes(text, end + 1) if end + 6 == size and text[end + 3] == _COLON else -1
     if end + 3 == size and 0 <= _digits(text, end + 1, size) < 24:  # PostgreSQL writes only the hours.
         zone = _digits(text, end + 1, size) * HOUR
-    if zone < 0:
+    if zone < 0 or (text[end] != _PLUS and text[end] != _MINUS):
         return NOT_READ
-    return time - zone if text[end] == _PLUS else time + zone if text[end] == _MINUS else NOT_READ
+    return time - zone if text[end] == _PLUS else time + zone
 
 
 def _digits(text: Any, start: int, end: int) -> int:
-    """Gives -1 if any byte is not a digit."""
+    """Returns the number that the bytes spell, or -1 if any of them is not a digit."""
     number = 0
     for place in range(start, end):
         digit = (text[place] & 0xFF) - 48

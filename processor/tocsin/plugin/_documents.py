@@ -1,4 +1,4 @@
-"""Nested values to columns."""
+"""This module turns documents, which are nested dicts and lists, into columns."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -13,6 +13,8 @@ _Scopes = tuple[Any, ...]
 
 
 class DocumentReader:
+    """The general reader of any DocumentFormat, which follows each field's PATH, and applies EXPLODE."""
+
     def __init__(self, fields: Sequence[Field], explode: Path | None = None) -> None:
         self._fields = [(field, field.location) for field in fields]
         self._explode = explode
@@ -21,7 +23,7 @@ class DocumentReader:
         self._needs_object = all(steps and type(steps[0]) is str for steps in starts)
 
     def read(self, payloads: Iterable[Any], parse: Callable[[Any], Any] = lambda document: document) -> Decoded:
-        """`parse` makes a document of a payload, or raises ValueError."""
+        """Decodes a batch. `parse` makes a document of a payload, or raises ValueError to refuse it."""
         records: list[_Scopes] = []
         refused: dict[int, str] = {}
         origins: list[int] = []
@@ -37,7 +39,7 @@ class DocumentReader:
         return decoded
 
     def scopes(self, document: Any) -> list[_Scopes]:
-        """For each record, what `Path.start` takes. Raises ValueError."""
+        """Returns, for each record of a document, the scopes that `Path.start` takes. Raises ValueError."""
         if self._needs_object and type(document) is not dict:
             found = "an array: EXPLODE '$' reads its items" if type(document) is list else "a single value"
             raise ValueError(f"expected an object, and the payload is {found}")
@@ -54,7 +56,7 @@ class DocumentReader:
 
 
 def _values(path: Path, records: Iterable[_Scopes]) -> Iterator[Any]:
-    """What encloses many items is searched only once."""
+    """Yields the value at a path in each record. An object that encloses many items is searched only once."""
     last = value = None
     for scopes in records:
         if (start := path.start(scopes)) is not last:
@@ -63,7 +65,7 @@ def _values(path: Path, records: Iterable[_Scopes]) -> Iterator[Any]:
 
 
 def members(document: Any, steps: tuple[Step, ...] = ()) -> Iterator[tuple[tuple[Step, ...], Any]]:
-    """Each value within nested objects, and the way to it. Arrays are not entered."""
+    """Yields the steps to each value within nested objects, and that value. It doesn't enter arrays."""
     if type(document) is dict and len(steps) < _DEEPEST_LISTED:
         for name, value in document.items():
             yield (*steps, name), value

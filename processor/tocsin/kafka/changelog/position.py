@@ -1,4 +1,4 @@
-"""Where an app stands, by what it has committed."""
+"""This module finds where an app stands in its inputs, by what it has committed."""
 
 from dataclasses import dataclass, replace
 
@@ -15,7 +15,7 @@ _MOST_IDLE_OFFSETS = 1000
 
 @dataclass(frozen=True)
 class Place:
-    """The app's place in one input partition."""
+    """The app's next offset in one input partition, beside that partition's first and end offsets."""
 
     tp: PartitionId
     offset: int
@@ -23,7 +23,7 @@ class Place:
     end: int
     recreated: bool
     idle: bool = False
-    """All that is left of the shuffle is the senders' word of their clocks, which never stops coming."""
+    """Whether all that is left of the shuffle is sender reports, which never stop coming and so are no lag."""
 
     @property
     def gap(self) -> Gap | None:
@@ -37,6 +37,8 @@ class Place:
 
 
 class AppPosition:
+    """A snapshot of an app's progress, for commands. Creating it blocks, and raises RunError if state is lost."""
+
     def __init__(self, cluster: Cluster, names: Names, settled: bool = False) -> None:
         app_topic(cluster, names, names.plans)
         self.deployments = deployments = with_retries(DeploymentLog(cluster, names).catch_up)
@@ -49,9 +51,9 @@ class AppPosition:
         self.inputs = topics
         self.missing = sorted(deployments.starts.keys() - topics.keys() - {names.state})
         self.width = deployments.counts.get(names.state, self.state.partitions)
-        """In how many partitions the state is placed."""
-        tps = [s for t in topics.values() for s in t.tps[: self.width if t.name == names.shuffle else None]]
-        # In this order, or the workers' progress meanwhile would look like lost records.
+        """The state is placed in this many partitions."""
+        tps = [tp for topic in topics.values() for tp in topic.tps if tp[0] != names.shuffle or tp[1] < self.width]
+        # These are read in this order, or the workers' progress meanwhile would look like lost records.
         firsts = with_retries(lambda: cluster.starts(tps))
         self.saved = last_checkpoints(cluster, names.app, self.state, settled)
         ends = with_retries(lambda: cluster.ends(tps))
@@ -60,6 +62,7 @@ class AppPosition:
         self.places = [replace(place, idle=place.tp in idle) for place in places]
 
     def known_partitions(self, topic: str) -> int:
+        """Returns the partition count that a topic had when the app recorded its first offsets."""
         return len(self.deployments.starts[topic]["offsets"])
 
     @property
@@ -87,13 +90,11 @@ class AppPosition:
 
 
 def _without_rows(cluster: Cluster, names: Names, places: list[Place]) -> set[PartitionId]:
-    """The shuffle's partitions that are a little behind, by no row."""
+    """Returns the shuffle's partitions that are a little behind, but have no row left to read."""
     starts = {p.tp: p.offset for p in places if p.tp[0] == names.shuffle and 0 < p.lag <= _MOST_IDLE_OFFSETS}
     if not (idle := set(starts)):
         return idle
-    from tocsin.engine.shuffle.batches import (
-        decode_shuffle_batch,  # It brings in NumPy, which most commands can do without.
-    )
+    from tocsin.engine.shuffle.batches import decode_shuffle_batch  # It loads NumPy, which most commands don't need.
 
     for messages in read_range(cluster, names.app, starts, cluster.readable_ends(starts), PATIENCE):
         idle -= {tp_of(m) for m in messages if tp_of(m) in idle and decode_shuffle_batch(m.value() or b"").rows}

@@ -1,4 +1,4 @@
-"""Reads back what the last owners of some partitions committed."""
+"""This module restores partitions: it reads back what their last owners committed."""
 
 import logging
 import time
@@ -11,16 +11,16 @@ from confluent_kafka import Consumer, KafkaException, Message
 
 from tocsin.common.errors import RunError
 from tocsin.kafka.changelog.state import CHECKPOINT_KEY, StateLog
-from tocsin.kafka.client.clients import describe
+from tocsin.kafka.client.clients import code_of, describe
 from tocsin.kafka.client.cluster import DENIED, Cluster, PartitionId
-from tocsin.kafka.client.reading import read_to
+from tocsin.kafka.client.reading import Offsets, read_to
 from tocsin.kafka.inputs.gaps import Gap
 from tocsin.kafka.topics.app_topics import NEW_APP, AppTopics
 from tocsin.schemas import avro
 
 T = TypeVar("T")
 Steps = Generator[None, None, T]
-"""Work that pauses often, so that its driver can keep polling."""
+"""A generator of this type does its work in short steps, so that the worker can keep polling between them."""
 
 log = logging.getLogger(__name__)
 
@@ -29,22 +29,26 @@ _STALL_SECONDS = 30
 
 @dataclass
 class Restored:
+    """All that a partition's new owner needs to go on from the last commit."""
+
     records: dict[bytes, bytes] = field(default_factory=dict)
     log: StateLog = field(default_factory=StateLog)
     checkpoint: dict[str, Any] | None = None
     offsets: dict[str, int] = field(default_factory=dict)
-    """The next to read of each input."""
+    """This has the next offset to read of each input."""
     outbox_ends: dict[str, int] = field(default_factory=dict)
     gaps: list[Gap] = field(default_factory=list)
-    """For the inputs that were re-created. Any other gap shows when its partition is read."""
+    """These are for the inputs that were re-created. Any other gap shows when its partition is read."""
     moved: dict[str, int] = field(default_factory=dict)
-    """For each input whose offset in the group is not the state's: where someone has moved it to."""
+    """Someone has moved the group's offsets of these inputs to these values, away from the state's."""
     added: dict[PartitionId, int] = field(default_factory=dict)
     """Partition 0 also keeps the next offsets of the inputs' partitions that the state has yet to get."""
 
 
 class Restorer:
-    def __init__(self, cluster: Cluster, topics: AppTopics, starts: Mapping[PartitionId, int]) -> None:
+    """A worker's reader of the state topic. Its steps outwait an outage, and raise Stale if the reader stalls."""
+
+    def __init__(self, cluster: Cluster, topics: AppTopics, starts: Offsets) -> None:
         self._records_read = 0
         self._waiting_for = ""
         self._stalled_since = self._warned_at = time.monotonic()
@@ -54,6 +58,7 @@ class Restorer:
         self._consumer: Consumer = cluster.reader(topics.names.app, [topics.names.state])
 
     def report(self, numbers: list[int]) -> None:
+        """Logs the progress of a restore, and warns if it has stood still for long."""
         now = time.monotonic()
         waiting = f"; waiting for {self._waiting_for}" if self._waiting_for and now > self._stalled_since + 1 else ""
         log.info("restoring partitions %s: %s state records read%s", numbers, f"{self._records_read:,}", waiting)
@@ -69,7 +74,7 @@ class Restorer:
         self._consumer.close()
 
     def untouched(self, ends: Mapping[int, int]) -> Steps[set[int]]:
-        """Those of the partitions that nobody has written to since the given offsets."""
+        """Returns the partitions that nobody has written to since these offsets, whose state in memory still holds."""
         self._records_read, self._stalled_since = 0, time.monotonic()
         touched: set[int] = set()
         state = self._topics.names.state
@@ -82,9 +87,11 @@ class Restorer:
         return set(ends) - touched
 
     def restore(self, numbers: list[int]) -> Steps[dict[int, Restored]]:
-        names, self._records_read, self._stalled_since = self._topics.names, 0, time.monotonic()
+        """Reads the partitions' state, and works out where each input goes on. Raises RunError if state is lost."""
+        self._records_read, self._stalled_since = 0, time.monotonic()
+        names = self._topics.names
         inputs = [(topic, number) for number in numbers for topic in self._topics.inputs_of(number)]
-        # Before the state, or a successor's purge of the shuffle would look like lost records.
+        # These are read before the state, or a successor's purge of the shuffle would look like lost records.
         firsts = yield from self.answer("the inputs' first offsets", lambda: self._cluster.starts(inputs))
         while True:
             group = yield from self._group_offsets(inputs)
@@ -105,11 +112,8 @@ class Restorer:
     def _added(self, checkpoint: Mapping[str, Any]) -> dict[PartitionId, int]:
         topics = [topic for topic in self._topics.inputs.values() if topic.name != self._topics.names.shuffle]
         saved = {(each["topic_id"], each["partition"]): each["offset"] for each in checkpoint.get("added", ())}
-        return {
-            tp: saved.get((topic.id, tp[1]), self._starts[tp])
-            for topic in topics
-            for tp in topic.tps[self._topics.partitions :]
-        }
+        topic_ids = {tp: topic.id for topic in topics for tp in topic.tps[self._topics.partitions :]}
+        return {tp: saved.get((topic_id, tp[1]), self._starts[tp]) for tp, topic_id in topic_ids.items()}
 
     def _group_offsets(self, tps: list[PartitionId]) -> Steps[dict[PartitionId, int]]:
         group = self._topics.names.app
@@ -117,19 +121,19 @@ class Restorer:
         return {tp: answer.offset for tp, answer in answers.items()}
 
     def answer(self, what: str, ask: Callable[[], T]) -> Steps[T]:
-        """Asks until Kafka answers."""
+        """Repeats a request, one try a step, until Kafka answers. Raises RunError if an ACL is missing."""
         while True:
             try:
                 answer, self._waiting_for = ask(), ""
                 return answer
             except KafkaException as error:
-                if error.args[0].code() in DENIED:
+                if code_of(error) in DENIED:
                     raise RunError(f"Kafka won't tell {what}: {describe(error)}") from None
                 self._waiting_for = f"{what} ({describe(error)})"
                 time.sleep(0.02)
                 yield
 
-    def _read_to(self, starts: Mapping[PartitionId, int], ends: Mapping[PartitionId, int]) -> Iterator[list[Message]]:
+    def _read_to(self, starts: Offsets, ends: Offsets) -> Iterator[list[Message]]:
         self._waiting_for = f"records of {self._topics.names.state}, or the end of a transaction on it"
         return read_to(self._consumer, starts, ends, 0.01)
 
@@ -155,6 +159,7 @@ class Restorer:
         return restored
 
     def _resume_at(self, tp: PartitionId, restored: Restored, group_offset: int | None, first: int) -> int:
+        """Returns the offset at which an input goes on, and notes in `restored` a gap or a moved group offset."""
         name, app = tp[0], self._topics.names.app
         topic = self._topics.inputs[name]
         if restored.checkpoint is None and group_offset is not None:
@@ -174,6 +179,7 @@ class Restorer:
 
 
 def _apply(messages: list[Message], records: dict[Any, Any]) -> None:
+    """Applies state records in order. A tombstone deletes its key, and a record without a key is ignored."""
     keys, values = list(map(Message.key, messages)), list(map(Message.value, messages))
     records.update(zip(keys, values, strict=True))
     if not all(values) or not all(keys):

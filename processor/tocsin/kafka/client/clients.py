@@ -110,8 +110,8 @@ def timed_out(reason: str) -> KafkaException:
     return KafkaException(KafkaError(KafkaError._TIMED_OUT, reason))
 
 
-def describe(error: KafkaException) -> str:
-    """Returns an error's text without secrets, for a message."""
+def describe(error: BaseException) -> str:
+    """Returns the text of a KafkaException without secrets, for a message."""
     cause = error.args[0]
     return log_filter.censor(cause.str() if isinstance(cause, KafkaError) else str(cause))
 

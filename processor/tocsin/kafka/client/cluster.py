@@ -144,14 +144,12 @@ class Cluster:
         found = {}
         with self.asking() as admin:
             for name, answer in _describe_topics(admin, names).items():
-                try:
-                    described = answer.result()
-                    found[name] = Topic(name, str(described.topic_id), len(described.partitions))
-                except KafkaException as error:
-                    if code_of(error) in DENIED:
-                        raise RunError(f"the topic {name} needs an ACL: {describe(error)}") from None
-                    if code_of(error) != KafkaError.UNKNOWN_TOPIC_OR_PART:
-                        raise
+                if (error := answer.exception()) is None:
+                    found[name] = Topic(name, str(answer.result().topic_id), len(answer.result().partitions))
+                elif code_of(error) in DENIED:
+                    raise RunError(f"the topic {name} needs an ACL: {describe(error)}")
+                elif code_of(error) != KafkaError.UNKNOWN_TOPIC_OR_PART:
+                    raise error
         return found
 
     def ensure(self, wanted: Mapping[str, tuple[int, dict[str, str]]]) -> dict[str, Topic]:
@@ -195,12 +193,10 @@ class Cluster:
         options = {"validate_only": self.validate_only, "request_timeout": 2 * _TIMEOUT}
         answers = self._admin.create_partitions(requests, **options) if narrow else {}
         for name, answer in answers.items():
-            try:
-                answer.result()
-            except KafkaException as error:
-                # Another worker may have been first. Some clusters give the same answer for too many partitions.
-                if code_of(error) != KafkaError.INVALID_PARTITIONS or not self._has_grown(name, partitions):
-                    raise RunError(f"can't add partitions to {name}: {describe(error)}") from None
+            error = answer.exception()
+            # Another worker may have been first. Some clusters give the same answer for too many partitions.
+            if error and not (code_of(error) == KafkaError.INVALID_PARTITIONS and self._has_grown(name, partitions)):
+                raise RunError(f"can't add partitions to {name}: {describe(error)}")
         if not self.validate_only:
             # Asking for the end offsets waits until each partition has a leader.
             with_retries(lambda: self.ends((name, n) for name in narrow for n in range(partitions)))

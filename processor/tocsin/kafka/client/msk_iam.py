@@ -1,4 +1,4 @@
-"""Amazon MSK's IAM login: OAuth tokens that AWS's own signer makes from the usual AWS credentials."""
+"""This module logs in to Amazon MSK with IAM, by OAuth tokens that AWS's signer makes from the usual credentials."""
 
 import logging
 import os
@@ -21,7 +21,7 @@ _SECONDS_OF_REUSE = 60
 _SECONDS_BETWEEN_TRIES = 10
 
 _tokens: dict[str, tuple[str, float, float]] = {}
-"""By region: the last token, when it expires, and until when it is given out again."""
+"""For each region, this has the last token, its expiry, and the time until which it is reused."""
 
 
 def with_iam_login(properties: Mapping[str, Any], brokers: str) -> dict[str, Any]:
@@ -39,7 +39,7 @@ def with_iam_login(properties: Mapping[str, Any], brokers: str) -> dict[str, Any
 
 
 def _token(region: str, _: str | None) -> tuple[str, float]:
-    """Gives a token and its expiry. Each of a worker's many clients calls it, from a thread of librdkafka's.
+    """Returns a token and its expiry. Each of a worker's many clients calls it, from a thread of librdkafka's.
 
     It never raises, since a client without a first token can't even be created. One whose token is refused waits as
     in any outage, and asks for another.
@@ -50,9 +50,10 @@ def _token(region: str, _: str | None) -> tuple[str, float]:
     if time.time() >= fresh_until:
         try:
             token, expiry_ms = MSKAuthTokenProvider.generate_auth_token(region)
-            _tokens[region] = token, (expiry := expiry_ms / 1000), time.time() + _SECONDS_OF_REUSE
+            expiry = expiry_ms / 1000
+            _tokens[region] = token, expiry, time.time() + _SECONDS_OF_REUSE
         except Exception as error:
-            # The signer stumbles over the None that stands for no credentials.
+            # With no credentials, the signer reads an attribute of None.
             reason = "no AWS credentials were found" if isinstance(error, AttributeError) else str(error)
             log.error("can't sign the login to MSK: %s", log_filter.censor(reason))
             _tokens[region] = token, expiry, time.time() + _SECONDS_BETWEEN_TRIES

@@ -14,6 +14,8 @@ from tocsin.kafka.client.clients import timed_out
 from tocsin.kafka.client.cluster import DENIED, Cluster, PartitionId, Topic, with_retries
 from tocsin.kafka.client.stalls import Reader
 
+Offsets = Mapping[PartitionId, int]
+
 BATCH = 2000
 PATIENCE = 10.0
 """A caller that has other duties gives up after this many seconds without a record."""
@@ -50,11 +52,7 @@ def reached(message: Message) -> int | None:
 
 
 def read_to(
-    consumer: Consumer,
-    starts: Mapping[PartitionId, int],
-    ends: Mapping[PartitionId, int],
-    wait: float = 0.05,
-    is_input: bool = False,
+    consumer: Consumer, starts: Offsets, ends: Offsets, wait: float = 0.05, is_input: bool = False
 ) -> Iterator[list[Message]]:
     """Assigns the consumer, and yields batches of committed records until each partition is at its end or past it.
 
@@ -81,8 +79,8 @@ def read_to(
 def read_range(
     cluster: Cluster,
     group: str,
-    starts: Mapping[PartitionId, int],
-    ends: Mapping[PartitionId, int],
+    starts: Offsets,
+    ends: Offsets,
     patience: float = math.inf,
     reader: Consumer | None = None,
     is_input: bool = False,

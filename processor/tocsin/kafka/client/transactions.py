@@ -60,12 +60,8 @@ class Transactions:
         A new producer ends whatever transaction its id left open, so a worker calls this before a restore.
         """
         if self._producer is None:
-            producer = self._clients.producer(
-                transactional_id=self._id,
-                transaction_timeout_ms=self._timeout_ms,
-                message_timeout_ms=self._timeout_ms,
-                batch_size=self._batch_bytes,
-            )
+            timeouts = {"transaction_timeout_ms": self._timeout_ms, "message_timeout_ms": self._timeout_ms}
+            producer = self._clients.producer(transactional_id=self._id, batch_size=self._batch_bytes, **timeouts)
             try:
                 _repeat(producer.init_transactions)
             except KafkaException as error:

@@ -1,8 +1,9 @@
-"""Messages to a batch for the engine."""
+"""This module decodes a source's messages to a batch of columns for the engine."""
 
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
@@ -29,7 +30,7 @@ class PartlyTaken(str):
 
 
 class Arrived:
-    """The messages of one partition that aren't tombstones."""
+    """The messages of one partition that aren't tombstones, with the wall-clock time at which they were read."""
 
     def __init__(self, messages: Sequence[Message], wall: int) -> None:
         self.wall = wall
@@ -38,15 +39,16 @@ class Arrived:
             self.messages = self.messages.take((~tombstones).nonzero()[0])
         self.size = len(self.messages.values.used)
         self.by_the_wall: list[int] = []
-        """The offsets whose arrival was asked for, and is the wall and not their timestamp."""
+        """These offsets took the wall clock as their arrival, for want of a usable timestamp. `times` fills this in."""
 
     @property
     def earliest(self) -> int:
-        """No arrival is before this."""
+        """Returns a time that no arrival is before."""
         return min(int(self.messages.timestamps.min()) * MILLISECOND, self.wall)
 
     @cached_property
     def times(self) -> Sequence[int]:
+        """Returns each message's arrival, which is its timestamp if that is usable, and otherwise the wall clock."""
         arrivals = arrivals_of(self.messages, self.wall)
         if len(unknown := (arrivals < 0).nonzero()[0]):
             arrivals[unknown] = self.wall
@@ -55,29 +57,29 @@ class Arrived:
 
 
 def arrivals_of(messages: Messages, wall: int) -> Array:
-    """Gives each message's timestamp as a time, or a negative number where it has none or one from the future."""
+    """Returns each message's timestamp as a time, or a negative number where it has none or one from the future."""
     stamps = messages.timestamps
     return np.where((stamps >= 0) & (stamps <= (wall + CLOCK_SKEW) // MILLISECOND), stamps * MILLISECOND, -1)
 
 
+@dataclass
 class _Exploded:
-    """The arrivals of the records that came out of some messages."""
+    """The arrivals of the records that EXPLODE has made of some messages."""
 
-    def __init__(self, arrived: Arrived, origins: Sequence[int]) -> None:
-        self._arrived = arrived
-        self._origins = origins
+    arrived: Arrived
+    origins: Sequence[int]
 
     @property
     def earliest(self) -> int:
-        return self._arrived.earliest
+        return self.arrived.earliest
 
     @cached_property
     def times(self) -> Sequence[int]:
-        return taken(self._arrived.times, self._origins)
+        return taken(self.arrived.times, self.origins)
 
 
 class SourceDecoder:
-    """Needs nothing but the source, and a registry's settings if its format has one."""
+    """The decoder of one source's messages. It needs no Kafka client, but its format may ask a Schema Registry."""
 
     def __init__(self, source: Source, registry: Registry | None = None, summary: Summary | None = None) -> None:
         self.source = source
@@ -96,7 +98,10 @@ class SourceDecoder:
         self._checkup = Checkup(source, summary) if summary else None
 
     def ready(self, messages: Sequence[Message]) -> bool:
-        """Whether these can be decoded without waiting, as for a schema. A caller with other duties asks first."""
+        """Whether these messages can be decoded without waiting, as for a schema. It blocks only for a moment.
+
+        A caller that has other duties asks this before `decode`.
+        """
         if self._may_wait and messages is not self._prepared:
             columns = Messages.of(messages)
             try:
@@ -110,9 +115,9 @@ class SourceDecoder:
         return True
 
     def decode(self, arrived: Arrived) -> tuple[Batch, dict[int, str], int]:
-        """Also gives the reasons for the refused messages, and how many times were corrected.
+        """Returns the batch, the reason for each refused message by its position, and how many times were corrected.
 
-        With EXPLODE, a message's good records pass even if it is refused for another.
+        It blocks until the format is ready. With EXPLODE, a message's good records pass even if another is refused.
         """
         while not self.ready(arrived.messages):
             pass
@@ -135,7 +140,7 @@ class SourceDecoder:
         return batch, decoded.refused if origins is None else _by_message(decoded.refused, origins), corrected
 
     def _place_of(self, messages: Messages, failure: Failure) -> str:
-        """A key that the format fails on is named by its dead letter."""
+        """Says where a format has failed. For a key it names only the topic, since the dead letter has the rest."""
         if failure.payload is None:
             return f"on a message key of {messages.topic}"
         keys = self.keys.decode([messages.keys[failure.payload]]).columns if self.source.keys else []
@@ -144,6 +149,7 @@ class SourceDecoder:
         return place_of(self.source.name, key, position=_position(messages, None, failure.payload))
 
     def _columns(self, arrived: Arrived) -> Decoded:
+        """Returns a column for each of the source's fields, from the values, the keys and the envelopes."""
         source = self.source
         values = self._decode(arrived.messages.values)
         around = self.keys.decode(arrived.messages.keys) if source.keys else Decoded([])
@@ -161,6 +167,7 @@ def _position(messages: Messages, origins: Sequence[int] | None, record: int) ->
 
 
 def _by_message(refused: dict[int, str], origins: Sequence[int]) -> dict[int, str]:
+    """Turns the reasons for refused items of an EXPLODE into one reason for each of their messages."""
     reasons: dict[int, list[str]] = {}
     for n, reason in sorted(refused.items()):
         reasons.setdefault(origins[n], []).append(reason)

@@ -1,4 +1,4 @@
-"""Fields from around a message's value: its headers, partition, offset and timestamp."""
+"""This module reads the fields from around a message's value: its headers, partition, offset and timestamp."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from tocsin.plugin import MILLISECOND, TIME_MAX, Decoded, converter
 
 
 def envelope_column(declared: Declared, messages: Messages, decoded: Decoded) -> Column:
-    """Notes in `decoded` which values are unreadable."""
+    """Returns the column of one such field, and notes in `decoded` which values are unreadable."""
     if declared.metadata == "timestamp":
         stamps = messages.timestamps
         if stamps.min() >= 0 and stamps.max() <= TIME_MAX // MILLISECOND:
@@ -33,7 +33,7 @@ def envelope_column(declared: Declared, messages: Messages, decoded: Decoded) ->
 
 
 def _time_of(stamp: int) -> int | None:
-    """Kafka gives -1 for a message that has no timestamp."""
+    """Converts a timestamp in milliseconds, which is -1 for a message that has none."""
     if stamp * MILLISECOND > TIME_MAX:
         raise ValueError("the message's timestamp is past the year 9999")
     return stamp * MILLISECOND if stamp >= 0 else None

@@ -1,4 +1,4 @@
-"""One topic's messages into an engine: the same for a worker and for a replay."""
+"""This module feeds one topic's messages to engines, in the same way for a worker and for a replay."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -16,7 +16,7 @@ CORRECTED = "times replaced by the arrival"
 TOMBSTONES, RETIRING = "tombstones skipped", "tombstones for an index"
 
 Refuse = Callable[[Message, str, str], None]
-"""Takes the message, the stream and the reason."""
+"""This callback takes a refused message, the stream that refused it, and the reason."""
 
 
 def feed_messages(
@@ -27,14 +27,19 @@ def feed_messages(
     summary: Summary,
     refuse: Refuse,
 ) -> tuple[int, list[int]]:
-    """Gives their size, and the offsets whose arrival was the wall."""
+    """Decodes one partition's messages for each source, and feeds them to each engine.
+
+    A tombstone retires its key if the plan has an index, and is otherwise skipped. Returns the size of the values in
+    bytes, and the offsets whose arrival was the wall clock.
+    """
     messages = Messages.of(messages)
     arrived = Arrived(messages, wall)
     summary.records += len(messages)
     by_the_wall = []
     retires = len(arrived.messages) < len(messages) and any(engine.plan.has_index for engine in engines)
     summary.counts[RETIRING if retires else TOMBSTONES] += len(messages) - len(arrived.messages)
-    for run in split_at_tombstones(messages, wall) if retires else [arrived]:
+    runs = split_at_tombstones(messages, wall) if retires else [arrived]
+    for run in runs:
         for decoder in decoders:
             if not isinstance(run, Arrived):
                 for key in tombstone_keys(decoder, run).values():
@@ -48,7 +53,8 @@ def feed_messages(
                     refuse(run.messages[n], decoder.source.name, reason)
                 summary.counts[CORRECTED] += corrected
                 summary.judged += len(batch.times)
-        by_the_wall += run.by_the_wall if isinstance(run, Arrived) else []
+        if isinstance(run, Arrived):
+            by_the_wall += run.by_the_wall
     return arrived.size, by_the_wall
 
 
@@ -68,7 +74,8 @@ def between_table_changes(
     unseen = 0
     while (due := next_due()) <= wall + CLOCK_SKEW:
         arrivals = arrivals_of(rest, wall)
-        if not len(places := (arrivals[unseen:] >= max(due, 0)).nonzero()[0]):
+        places = (arrivals[unseen:] >= max(due, 0)).nonzero()[0]
+        if not len(places):
             break
         if place := unseen + places.item(0):
             yield rest[:place]
@@ -80,7 +87,7 @@ def between_table_changes(
 
 
 def tombstone_keys(decoder: SourceDecoder, tombstones: Messages) -> dict[int, Key]:
-    """Gives them by position. It leaves out a key that can't be read, which has never been taken in either."""
+    """Returns the tombstones' keys by position. A key that can't be read is left out, as its records were."""
     if not decoder.source.keys:
         return {}
     while not decoder.ready(tombstones):
@@ -90,8 +97,8 @@ def tombstone_keys(decoder: SourceDecoder, tombstones: Messages) -> dict[int, Ke
     return {n: key for n, key in enumerate(keys) if n not in decoded.refused}
 
 
-def split_at_tombstones(messages: Messages, wall: int) -> Iterator[Arrived | Messages]:
-    """Gives the records and the tombstones in turn."""
-    tombstones = messages.values.nulls
-    for gone, run in [(False, messages)] if tombstones is None else messages.split_by(tombstones):
-        yield run if gone else Arrived(run, wall)
+def split_at_tombstones(messages: Messages, wall: int) -> list[Arrived | Messages]:
+    """Returns the runs of records, as Arrived, and the runs of tombstones between them, in order."""
+    if messages.values.nulls is None:
+        return [Arrived(messages, wall)]
+    return [run if is_null else Arrived(run, wall) for is_null, run in messages.split_by(messages.values.nulls)]

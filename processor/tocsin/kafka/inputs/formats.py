@@ -1,9 +1,9 @@
-"""A plan's formats, opened for their topics."""
+"""This module opens a plan's formats for their topics, and makes the encoders of output topics."""
 
 import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from tocsin.columns import Key
 from tocsin.common.errors import UsageError
@@ -14,9 +14,8 @@ from tocsin.plugin import Field, Format, Retry, Use
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 Registry = Mapping[str, Any]
-"""The settings of `[registry]`."""
+"""These are the settings under `[registry]`."""
 
 _PAUSE_SECONDS = 0.05
 _QUIET_SECONDS = 30
@@ -30,6 +29,7 @@ def read_schema(file: SchemaFile) -> bytes:
 
 
 def open_format(encoding: Encoding, topic: str, registry: Registry, is_key: bool = False) -> Format:
+    """Opens a format for a topic's keys or values. Raises UsageError for a mistake in the schema or the settings."""
     file = encoding.schema_file
     try:
         return encoding.format.open(Use(topic, is_key, read_schema(file) if file else None, registry))
@@ -38,7 +38,7 @@ def open_format(encoding: Encoding, topic: str, registry: Registry, is_key: bool
 
 
 class Waiting:
-    """Tells the log, now and then, what a format is waiting for."""
+    """The pause between tries of a format that has to wait. It tells the log why, now and then."""
 
     def __init__(self, topic: str) -> None:
         self._topic = topic
@@ -50,15 +50,9 @@ class Waiting:
             log.warning("%s has to wait: %s", self._topic, retry)
         time.sleep(_PAUSE_SECONDS)
 
-    def until(self, attempt: Callable[[], T]) -> T:
-        while True:
-            try:
-                return attempt()
-            except Retry as retry:
-                self.pause(retry)
-
 
 def key_encoder(stream: Stream, topic: str, formats: Encodings, registry: Registry) -> Callable[[Key], bytes | None]:
+    """Returns the function that makes the message key of an output record."""
     if formats.key is None or not stream.keys:
         return key_writer(stream)
     fields = [Field(name, value.type) for name, value in stream.keys.items()]
@@ -69,9 +63,16 @@ def key_encoder(stream: Stream, topic: str, formats: Encodings, registry: Regist
 def encoder(
     encoding: Encoding, fields: Sequence[Field], topic: str, registry: Registry, is_key: bool = False
 ) -> Callable[[Sequence[Any]], bytes]:
-    """Waits for a registry that is away. The function never does; it raises ValueError for a record it can't hold."""
+    """Returns the function that encodes a record, and blocks while a registry is away.
+
+    That function never blocks. It raises ValueError for a record that the format can't hold.
+    """
     format = open_format(encoding, topic, registry, is_key)
-    try:
-        return Waiting(topic).until(lambda: format.encoder(fields))
-    except ValueError as error:
-        raise UsageError(f"can't write {topic} as {format.name}: {error}") from None
+    waiting = Waiting(topic)
+    while True:
+        try:
+            return format.encoder(fields)
+        except Retry as retry:
+            waiting.pause(retry)
+        except ValueError as error:
+            raise UsageError(f"can't write {topic} as {format.name}: {error}") from None

@@ -1,4 +1,4 @@
-"""Places where an app's input is not what its saved offsets say, so that it has to go on from another offset."""
+"""This module describes gaps: places where an input no longer fits the app's offsets, so that it goes on elsewhere."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -34,13 +34,13 @@ class Gap:
         return f"{self.topic} partition {self.partition}: {self.reason}"
 
     def to_journal(self, partition: int, time: int) -> dict[str, Any]:
-        """Gives the fields of an entry in that partition's journal, whose own offsets say where the partition stood."""
+        """Returns the fields of an entry in that partition's journal, whose own offsets say where it stood."""
         elsewhere = {} if partition == self.partition else {"partition": self.partition, "start": self.start}
         return {"topic": self.topic, "cause": self.cause, "offset": self.end, "time": time} | elsewhere
 
 
 def find_gap(topic: str, partition: int, offset: int, first: int, end: int, recreated: bool = False) -> Gap | None:
-    """Compares the app's next offset with the first one and the end that the partition has now."""
+    """Returns the gap, if any, between the app's next offset and the range that the partition has now."""
     if recreated:
         return Gap(topic, partition, "recreated", offset, first)
     if offset < first:

@@ -1,4 +1,4 @@
-"""Message keys: the text of the one KEY field, a JSON object of several, or a value of some format."""
+"""This module decodes message keys: the text of the one KEY field, a JSON object of several, or a format's value."""
 
 from collections.abc import Sequence
 from operator import itemgetter
@@ -12,7 +12,11 @@ _REMEMBERED, _LONGEST_REMEMBERED = 65_536, 512
 
 
 class KeyDecoder:
-    """`format` is the one that the plan gives its keys. Else a key with the mark of `values` is in that one."""
+    """The decoder of a source's message keys. It remembers the keys that took parsing.
+
+    `format` is the plan's KEY FORMAT. Without one, a key that starts with the mark of the values' format is read in
+    that format, and any other as text, or as an object in the format `text`.
+    """
 
     def __init__(self, fields: Sequence[Field], text: Format, format: Format | None, values: Format) -> None:
         self._fields = fields
@@ -22,17 +26,21 @@ class KeyDecoder:
         self._mark = b"" if format else values.mark
         self._is_plain = len(fields) == 1 and fields[0].type is Type.STRING and not fields[0].path and not format
         self._ways = [[way for way in (f.location.steps, (f.name,), f.location.steps[-1:]) if way] for f in fields]
-        """A PATH may be for files, where the key is deep in the record: `after.id` finds the `id` of a key too."""
+        """Each field is sought by these paths in turn.
+
+        A PATH may be meant for files, where the key is deep in the record, so `after.id` finds the `id` of a key too.
+        """
         is_json = text.name == "JSON" and not (self._is_plain or format or any(field.path for field in fields))
         self._decode_objects = text.decoder(fields) if is_json and fields else None
         self._remembered: dict[bytes | None, tuple[Any, ...]] = {}
 
     def prepare(self, keys: Sequence[bytes | None]) -> None:
-        """Raises Retry."""
-        if (mark := self._mark) is not None and mark in (blobs := Blobs.of(keys)).used.tobytes():
-            self._format.prepare([key for key in blobs if key and key.startswith(mark)])
+        """Fetches whatever decoding these keys takes, such as a schema. Raises Retry while it has to wait."""
+        if self._mark is not None and self._mark in Blobs.of(keys).used.tobytes():
+            self._format.prepare([key for key in keys if key and key.startswith(self._mark)])
 
     def decode(self, keys: Sequence[bytes | None]) -> Decoded:
+        """Returns a column for each key field. A message whose key can't be read is refused."""
         blobs, decoded = Blobs.of(keys), Decoded([])
         if self._are_bare_text(blobs):
             texts = Texts(blobs.offsets, blobs.data)
@@ -40,7 +48,8 @@ class KeyDecoder:
             faults = decoded.unreadable.pop(self._fields[0].name, {})
             decoded.refused = {n: f"{BAD_KEY}: {fault.reason}" for n, fault in faults.items()}
             return decoded
-        rows: list[Any] = list(map(self._remembered.get, keys := blobs.tolist()))
+        keys = blobs.tolist()
+        rows: list[Any] = list(map(self._remembered.get, keys))
         unknown = null_positions(rows)
         objects = self._objects([key for key in {keys[n] for n in unknown} if key and key.startswith(b"{")])
         for n in unknown:
@@ -90,9 +99,8 @@ class KeyDecoder:
         else:
             document = key.decode()
         if type(document) is dict:
-            return [
-                read(_member(document, f, w)) for f, w, read in zip(fields, self._ways, self._converters, strict=True)
-            ]
+            parts = zip(fields, self._ways, self._converters, strict=True)
+            return [convert(_member(document, field, ways)) for field, ways, convert in parts]
         if len(fields) > 1:
             raise ValueError(f"it is not an object of {' and '.join(field.name for field in fields)}")
         return [self._converters[0](document)]

@@ -1,4 +1,4 @@
-"""Notices topics that are computed together but put a key in different partitions.
+"""This module notices topics that are computed together but put a key in different partitions.
 
 Java's producer hashes keys with murmur2 and librdkafka's with CRC32, so equal partition counts are not enough.
 """
@@ -16,25 +16,26 @@ from tocsin.language.model.plan import Plan
 from tocsin.plugin import quote
 
 _NEWEST = 200
-"""Offsets of each partition that are looked at."""
+"""The check reads this many of each partition's newest offsets."""
 _NO_STRAY = 20
 """A key with this many of those records was not sent by hand."""
 _FIRST_WAIT, _LONGEST_WAIT = 2.0, 300.0
 
 Places = dict[bytes, Counter[int]]
-"""How often each key was seen in each partition."""
+"""This counts how often each key was seen in each partition."""
 
 
 def require_same_partitioning(
     cluster: Cluster, app: str, plan: Plan, inputs: Mapping[str, Topic], deployed: DeploymentLog | None = None
 ) -> "Partitioning":
+    """Checks the inputs once, and returns the checker for later. Raises UsageError if their keys are apart."""
     partitioning = Partitioning(cluster, app, plan, inputs, deployed)
     with_retries(lambda: partitioning.check(now=True))
     return partitioning
 
 
 class Partitioning:
-    """It goes by where keys really are, so any partitioner will do if all producers use it."""
+    """A recurring check of the inputs. It goes by where keys really are, so any partitioner will do if all use it."""
 
     def __init__(
         self, cluster: Cluster, app: str, plan: Plan, inputs: Mapping[str, Topic], deployed: DeploymentLog | None
@@ -49,7 +50,10 @@ class Partitioning:
         self._wait, self._due_at = _FIRST_WAIT, 0.0
 
     def check(self, now: bool) -> None:
-        """Ever less often, since topics may be empty at first and producers change. Raises KafkaException."""
+        """Compares the topics' newest keys if that is due, or `now`. Raises UsageError and KafkaException.
+
+        It falls due ever less often. One check would not do, since topics may be empty at first, and producers change.
+        """
         if not self._pairs or not (now or time.monotonic() >= self._due_at):
             return
         self._due_at, self._wait = time.monotonic() + self._wait, min(2 * self._wait, _LONGEST_WAIT)

@@ -1,4 +1,4 @@
-"""Keeps TABLEs up to date with their topics."""
+"""This module keeps TABLEs up to date with their topics."""
 
 import logging
 from collections import deque
@@ -31,14 +31,17 @@ _MOST_PARTITIONS = 2**20
 
 
 class _LatestChanges:
-    """Once a topic has gained partitions, a key has changes in two of them, and those may be read in either order."""
+    """A record of each key's latest change, which keeps an older one from overwriting it.
+
+    Once a topic has gained partitions, a key has changes in two of them, and those may be read in either order.
+    """
 
     def __init__(self) -> None:
         self._by_key: dict[Key, int] = {}
-        """The arrival and the partition of each key's latest change, in one number to save memory."""
+        """This has the arrival and the partition of each key's latest change, in one number to save memory."""
 
     def admits(self, key: Key, partition: int, arrival: int) -> bool:
-        """Notes a change, unless the key has had a later one in another partition."""
+        """Notes a change and returns True, unless the key has had a later one in another partition."""
         latest = self._by_key.get(key)
         if latest is not None and latest % _MOST_PARTITIONS != partition and arrival < latest // _MOST_PARTITIONS:
             return False
@@ -46,13 +49,13 @@ class _LatestChanges:
         return True
 
     def keep_only(self, keys: Collection[Key]) -> None:
-        """It waits until the others are as many, so that the work is spread over many changes."""
+        """Forgets all other keys, but only once they are as many, so that the work is spread over many changes."""
         if len(self._by_key) > 2 * len(keys):
             self._by_key = {key: latest for key, latest in self._by_key.items() if key in keys}
 
 
 class TableReader:
-    """Every worker reads all of a table's partitions. It commits nothing, and starts from the beginning."""
+    """A reader of all the tables' topics. Every worker reads all partitions from their start, and commits nothing."""
 
     def __init__(
         self,
@@ -63,14 +66,14 @@ class TableReader:
         history: TableHistory | None = None,
         may_be_absent: bool = False,
     ) -> None:
-        """With a history of these tables, their changes go through that."""
+        """If there is a `history` of these tables, their changes go through it, and not straight into `lookups`."""
         self._cluster, self._group, self._history = cluster, group, history
         self._readers: dict[str, list[tuple[SourceDecoder, LookupTable]]] = {}
         for lookup in lookups.values():
             if topic := lookup.table.topic:
                 self._readers.setdefault(topic, []).append((SourceDecoder(lookup.table, registry), lookup))
         self.absent: set[str] = set()
-        """The topics that have been deleted since they were read."""
+        """These topics have been deleted since they were read."""
         found = existing_topics(cluster, self._readers, self._readers if may_be_absent else ())
         self._ids = {name: topic.id for name, topic in found.items()}
         self._latest = {lookup.table.name: _LatestChanges() for lookup in lookups.values()}
@@ -80,7 +83,10 @@ class TableReader:
         with_retries(self.find_partitions)
 
     def find_partitions(self) -> None:
-        """A table's topic may gain some at any time. Raises KafkaException in an outage, and StartOver."""
+        """Starts reading any partitions that the topics have gained.
+
+        Raises KafkaException in an outage, and StartOver if a topic was re-created.
+        """
         if self._consumer is not None:
             topics = self._cluster.topics(self._readers)
             for topic in topics.values():
@@ -90,11 +96,12 @@ class TableReader:
                 log.error("the topic %s was deleted. Its table keeps its rows until it is created again", name)
             self.absent = self._readers.keys() - topics.keys()
             new = [tp for topic in topics.values() for tp in topic.tps if tp not in self._positions]
-            self._positions |= (starts := self._cluster.starts(new))
+            starts = self._cluster.starts(new)
+            self._positions |= starts
             self._consumer.incremental_assign([TopicPartition(*tp, offset) for tp, offset in starts.items()])
 
     def load(self, refuse: Refuse, while_waiting: Callable[[], None] = lambda: None) -> None:
-        """Until all that is there now has been read."""
+        """Blocks until all that the topics hold now has been read, and calls `while_waiting` after each poll."""
         ends, checks = with_retries(lambda: self._cluster.ends(self._positions)), Every(5)
         while any(self._positions[tp] < end for tp, end in ends.items() if tp[0] not in self.absent):
             self.poll(refuse, 0.05)
@@ -103,12 +110,12 @@ class TableReader:
             while_waiting()
 
     def forget_removed_keys(self) -> None:
-        """To be called now and then, once the tables are loaded."""
+        """Frees what is kept about deleted keys. A worker calls it now and then, once the tables are loaded."""
         for _, lookup in chain(*self._readers.values()):
             self._latest[lookup.table.name].keep_only(lookup.rows)
 
     def poll(self, refuse: Refuse, timeout: float = 0) -> dict[str, list[Change]]:
-        """Applies what has come, and gives the changes of each table."""
+        """Applies what has come, and returns the changes of each table."""
         changes: dict[str, list[Change]] = {}
         self._held += self._fetch(timeout)
         while self._held:
@@ -132,19 +139,21 @@ class TableReader:
     def _open_consumer(self) -> Reader:
         return self._cluster.reader(self._group, [name for name, id in self._ids.items() if id])
 
-    def _apply(
-        self, decoder: SourceDecoder, lookup: LookupTable, messages: Messages, refuse: Refuse
-    ) -> Iterator[Change]:
-        """Near the table's cap it takes one message at a time, so that it can refuse just those that don't fit."""
-        latest, partition = self._latest[lookup.table.name], messages.tp[1]
-        all_fit = len(lookup.rows) + len(messages) <= limits.TABLE_ROWS
-        for run in [messages] if all_fit else (messages[n : n + 1] for n in range(len(messages))):
+    def _apply(self, decoder: SourceDecoder, lookup: LookupTable, run: Messages, refuse: Refuse) -> Iterator[Change]:
+        """Applies a run to a table, and yields the changes.
+
+        Near the table's cap it takes one message at a time, so that it can refuse just those that don't fit.
+        """
+        latest, partition = self._latest[lookup.table.name], run.tp[1]
+        all_fit = len(lookup.rows) + len(run) <= limits.TABLE_ROWS
+        parts = [run] if all_fit else [run[n : n + 1] for n in range(len(run))]
+        for part in parts:
             try:
-                for key, row, at in _changes(decoder, run, refuse):
+                for key, row, at in _changes(decoder, part, refuse):
                     if latest.admits(key, partition, at) and self._put(lookup, key, row, at):
                         yield key, row
             except TableFull as error:
-                refuse(run[0], lookup.table.name, str(error))
+                refuse(part[0], lookup.table.name, str(error))
 
     def _put(self, lookup: LookupTable, key: Key, row: TableRow | None, arrival: int) -> bool:
         return self._history.put(lookup.table.name, key, row, arrival) if self._history else lookup.put(key, row)
@@ -162,16 +171,16 @@ class TableReader:
 
 
 def _changes(decoder: SourceDecoder, messages: Messages, refuse: Refuse) -> Iterator[tuple[Key, TableRow | None, int]]:
-    """Each comes with its arrival, which is now at the latest. A bad record leaves its row as it was."""
+    """Yields each key with its row, or None, and its arrival, which is now at the latest. A bad record yields none."""
     now = wall()
     for run in split_at_tombstones(messages, now):
         if isinstance(run, Messages):
             for n, key in tombstone_keys(decoder, run).items():
-                yield key, None, min(stamp * MILLISECOND, now) if (stamp := run.timestamps.item(n)) >= 0 else now
+                stamp = run.timestamps.item(n)
+                yield key, None, min(stamp * MILLISECOND, now) if stamp >= 0 else now
             continue
         batch, refused, _ = decoder.decode(run)
         for n, reason in sorted(refused.items()):
             refuse(run.messages[n], decoder.source.name, reason)
-        yield from zip(
-            batch.keys, zip(*batch.columns, strict=True), (min(time, now) for time in batch.times), strict=True
-        )
+        arrivals = (min(time, now) for time in batch.times)
+        yield from zip(batch.keys, zip(*batch.columns, strict=True), arrivals, strict=True)

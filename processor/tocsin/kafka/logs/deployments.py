@@ -1,4 +1,4 @@
-"""The app's plans, and the offsets at which it began to read each topic.
+"""This module follows an app's deployments: its plans, and the offsets at which it began to read each topic.
 
 The first worker to start writes these for all partitions at once, so none depends on when its owner
 gets round to it. Deployments are numbered: of two that race, the first record of a number counts. A record
@@ -21,12 +21,12 @@ from tocsin.plugin import MILLISECOND
 from tocsin.schemas import avro
 
 Beginning = Literal["start", "end"] | int
-"""Or a time, in microseconds."""
+"""An app begins to read at a topic's start, at its end, or at a time in microseconds."""
 
 
 @dataclass
 class DeploymentLog:
-    """What <app>.plans says."""
+    """The latest deployment in <app>.plans, and what the earlier ones add, as of the last `catch_up`."""
 
     cluster: Cluster
     names: Names
@@ -36,60 +36,56 @@ class DeploymentLog:
     fingerprint: str = ""
     starts: dict[str, Any] = field(default_factory=dict)
     instances: dict[str, str] = field(default_factory=dict)
-    """The fingerprint that each named worker was last started with."""
+    """This has the fingerprint that each named worker was last started with."""
     actions: list[str] = field(default_factory=list)
     sinks: list[str] = field(default_factory=list)
-    """These two are what the settings of the last worker to start offer stored rules."""
+    """Stored rules may use these actions and sinks, by the settings of the last worker to start."""
     earlier: dict[str, tuple[str, dict[str, bytes]]] = field(default_factory=dict)
-    """The text and the schemas of every plan that was deployed, by its fingerprint."""
+    """This has the text and the schemas of every plan that was deployed, by its fingerprint."""
     takeover: bool = False
     """Whether the latest plan only stands in for a later one that no worker was left to run."""
     rescalings: int = 0
-    """How many records of rescalings there have been."""
+    """This counts the records of rescalings."""
     rerouting: bool = False
     """Whether a worker has asked for a rescaling although no partition count has changed since the last."""
     secret: bytes = field(default=b"", repr=False)
-    """What the app makes its pseudonyms with. It is chosen once, so that they stay the same through edits."""
+    """The app makes its pseudonyms with this. It is chosen once, so that they stay the same through edits."""
     retry_to: dict[int, int] = field(default_factory=dict)
-    """For each partition of the dead letters, the offset up to which someone has asked for a retry."""
+    """For each partition of the dead letters, someone has asked for a retry up to this offset."""
     _ranks: dict[str, int] = field(default_factory=dict)
-    """For each plan, the number under which it was last deployed on purpose."""
+    """This has the number under which each plan was last deployed on purpose."""
 
     def __post_init__(self) -> None:
         self._tail = Tail(self.cluster, self.names.app, self.names.plans, "deployment")
 
     def catch_up(self) -> "DeploymentLog":
-        """Raises KafkaException if Kafka doesn't answer."""
+        """Reads the new records. Raises KafkaException if Kafka doesn't answer."""
         for record in self._tail.news():
             self._take(record)
         return self
 
     @property
     def loss(self) -> str | None:
-        """Says so if the log has lost its start. A worker records its own plan again, so that stops nothing."""
-        if not self._tail.lost_before:
-            return None
-        return (
-            f"the topic {self.names.plans} has lost its first {self._tail.lost_before:,} records, so the earlier "
-            "plans in them can't be shown, or compared with an edit"
-        )
+        """Returns a warning if the log has lost its start. A worker records its plan again, so that stops nothing."""
+        return self._tail.loss("so the earlier plans in them can't be shown, or compared with an edit")
 
     @property
     def counts(self) -> dict[str, int]:
-        """For the state's topic and the sources' topics, the partition count that the state is placed by."""
+        """Returns the partition count that the state is placed by, for the state's topic and each source's."""
         return {name: len(start["offsets"]) for name, start in self.starts.items() if name != self.names.shuffle}
 
     def count_changes(self, topics: Iterable[Topic]) -> list[str]:
-        """Says for which of these topics, as they are now, the state has to be moved."""
+        """Describes each of these topics whose partition count means that the state has to be moved."""
         counts = self.counts
         width = counts.get(self.names.state, 0)
-        return [
-            count_change(topic.name, known, topic.partitions)
-            if known != topic.partitions
-            else f"the topic {topic.name} has {known} partitions, but the app's state has {width}"
-            for topic in topics
-            if (known := counts.get(topic.name)) and not known == topic.partitions <= width
-        ]
+        changes = []
+        for topic in topics:
+            known = counts.get(topic.name)
+            if known and known != topic.partitions:
+                changes.append(count_change(topic.name, known, topic.partitions))
+            elif known and known > width:
+                changes.append(f"the topic {topic.name} has {known} partitions, but the app's state has {width}")
+        return changes
 
     def is_watched(self, topic: str) -> bool:
         """Whether workers still check that each record of the topic is where its key's state has moved to."""
@@ -97,16 +93,16 @@ class DeploymentLog:
         return bool(rescaled and wall() < rescaled["watched_until"])
 
     def yields_to(self, fingerprint: str) -> bool:
-        """Whether the latest plan has taken over, and that one was deployed after it."""
+        """Whether the latest plan only stands in, and the plan with this fingerprint was deployed after it."""
         return self._ranks.get(fingerprint, 0) > self._ranks.get(self.fingerprint, 0)
 
     def plan(self, catalog: Catalog, fingerprint: str | None = None) -> Plan:
-        """The latest, unless an earlier one is asked for. Raises PlanError."""
+        """Checks and returns the latest plan, or an earlier one by its fingerprint. Raises PlanError."""
         text, schemas = self.earlier[fingerprint] if fingerprint else (self.text, self.schemas)
         return check(text, catalog, schemas=schemas, secret=self.secret)
 
     def successor(self, **changes: Any) -> bytes:
-        """A record that would follow the latest."""
+        """Encodes the record that would follow the latest, with these fields changed."""
         # Running workers may remember numbers that are lost, and each of those took an offset at least.
         fields: dict[str, Any] = {"number": max(self.number, self._tail.lost_before) + 1, "instance": None}
         fields |= {"text": self.text, "schemas": self.schemas, "fingerprint": self.fingerprint}
@@ -138,12 +134,13 @@ class DeploymentLog:
 
 
 def deployments_of(cluster: Cluster, names: Names) -> DeploymentLog:
-    """Reads the log. It is empty for an app that has never run."""
+    """Reads the log, with retries. It is empty for an app that has never run."""
     deployed = DeploymentLog(cluster, names)
     return with_retries(deployed.catch_up) if with_retries(lambda: cluster.topics([names.plans])) else deployed
 
 
 def offsets_of(cluster: Cluster, topic: Topic, beginning: Beginning) -> dict[PartitionId, int]:
+    """Returns the offset at which to begin in each partition. If no record is as late as a time, that is the end."""
     chosen = with_retries(lambda: (cluster.starts if beginning == "start" else cluster.ends)(topic.tps))
     if isinstance(beginning, int):
         found = with_retries(lambda: cluster.offsets_at(topic.tps, max(beginning // MILLISECOND, 0)))

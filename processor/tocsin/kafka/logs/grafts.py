@@ -1,6 +1,6 @@
-"""The grafts of a warming, on their way from the worker that ran its backfill to the owner of each partition.
+"""This module carries a backfill's grafts from the worker that ran it to the owner of each partition.
 
-They have a topic of their own, since all who read the rules' log hold the whole of it.
+They have a topic of their own, <app>.warmings, since every reader of the rules' log holds the whole of that log.
 """
 
 import logging
@@ -23,7 +23,7 @@ def create_warmings(cluster: Cluster, names: Names) -> None:
 
 
 def write_grafts(cluster: Cluster, names: Names, id: str, grafts: Sequence[bytes]) -> dict[str, int]:
-    """Gives an offset for each partition, before which none of its parts lies."""
+    """Writes one graft for each partition, in parts. Returns the offset from which to look for each."""
     tp, offsets = (names.warmings, 0), {}
     for partition, data in enumerate(zlib.compress(graft, 1) for graft in grafts):
         offsets[str(partition)] = with_retries(lambda: cluster.ends([tp]))[tp]
@@ -34,7 +34,10 @@ def write_grafts(cluster: Cluster, names: Names, id: str, grafts: Sequence[bytes
 
 
 def read_graft(cluster: Cluster, names: Names, id: str, partition: int, offset: int) -> bytes | None:
-    """None if it is gone. It raises no KafkaException, since a worker is in the middle of a batch."""
+    """Returns a partition's graft, or None if it is gone.
+
+    It blocks and retries, and raises no KafkaException, since a worker calls it in the middle of a batch.
+    """
     tp = names.warmings, 0
 
     def read() -> bytes | None:

@@ -1,9 +1,9 @@
-"""The stored rules of an app. Their topic is the log, the history and the lock.
+"""This module follows an app's stored rules. Their topic is at once their state, their history and their lock.
 
 A change is checked against all before it, and proposed as the app's next. Every reader takes the first
 proposal of each number, so of two that race, all agree on the one that won. The other is checked again.
 
-A warming ends by this log too. A `halt` brings all partitions to a stop at one cut. If the very next change is
+A backfill ends by this log too. A `halt` brings all partitions to a stop at one cut. If the very next change is
 `warmed`, each takes its graft there. After any other, they go on as they were.
 
 The log makes sense only from its first change. If Kafka deletes that, a running worker writes all the changes again.
@@ -37,34 +37,36 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class RuleChange:
+    """One record of the log: a change of a stored rule, or a step that ends a backfill."""
+
     id: str
-    """Tells its writer whether it won."""
+    """By this id, a writer tells whether its proposal won."""
     seq: int
-    """Its number among all of the app's, from 1."""
+    """This is its number among all the app's changes, from 1."""
     name: str
     rule_version: int
     kind: Literal["install", "update", "archive", "replay", "halt", "proceed", "warmed"]
-    """A replay is no version of its own."""
+    """A replay doesn't make a new version of its rule."""
     text: str
     generation: int
     installed: int
-    """The version that began this life of the rule."""
+    """This is the version at which the rule was last installed."""
     time: int
     actor: str
     provenance: str | None
-    """JSON."""
+    """This is JSON text."""
     reason: str | None
     ends: list[dict[str, Any]]
-    """Of each source topic, at the time."""
+    """These are the end offsets of each source topic at the time of the change."""
     warming: dict[str, Any] | None = None
-    """For `warmed`: the origins that get state, what had made that cold, and where each partition's graft is."""
+    """A `warmed` has the origins that get state, what had made that state cold, and where each graft is."""
     window_generation: int | None = None
-    """It goes into the names of the rule's windows, if the generation doesn't."""
+    """If this is set, it goes into the names of the rule's windows in place of the generation."""
     cold: list[list[Any]] = field(default_factory=list)
-    """The parts of the state that it adds."""
+    """These are the parts of the state that the change adds."""
     warm_up: int | None = None
     seconds: float = 0
-    """For a halt: after this long, any worker may end it."""
+    """Any worker may end a halt after this long."""
 
     @property
     def is_of_a_rule(self) -> bool:
@@ -72,10 +74,11 @@ class RuleChange:
 
     @property
     def windows(self) -> int:
-        """An update keeps this number, and with it the windows that it doesn't change."""
+        """Returns the number in the names of the rule's windows. An update keeps it, and so the unchanged windows."""
         return self.generation if self.window_generation is None else self.window_generation
 
     def begins_at(self, topic: Topic, partition: int) -> int:
+        """Returns the offset of an input partition from which the change applies."""
         offsets = next((end["offsets"] for end in self.ends if end["topic_id"] == topic.id), ())
         return int(offsets[partition]) if partition < len(offsets) else 0
 
@@ -90,24 +93,26 @@ class RuleChange:
 
 @dataclass
 class RuleLog:
+    """The changes in <app>.rules, as of the last `catch_up`."""
+
     cluster: Cluster
     names: Names
     changes: list[RuleChange] = field(default_factory=list)
-    """Those that won. An epoch is a number of these."""
+    """These are the proposals that won, in order. An epoch is a count of them."""
     latest: dict[str, RuleChange] = field(default_factory=dict)
     warmed: set[str] = field(default_factory=set)
-    """The causes whose cold state has been warmed."""
+    """The cold state of these causes has been warmed."""
     looked_at: float = float("-inf")
 
     def __post_init__(self) -> None:
         self._tail = Tail(self.cluster, self.names.app, self.names.rules, "rule-change")
         self._ahead: dict[int, RuleChange] = {}
-        """Changes whose predecessors were deleted, and may yet come again."""
+        """These changes came after predecessors that were deleted, and that may yet be written again."""
         self._whole_from = 0
-        """The offset of the latest copy of the first change."""
+        """This is the offset of the latest copy of the first change."""
 
     def catch_up(self) -> "RuleLog":
-        """Raises KafkaException if Kafka doesn't answer, and RunError if changes are lost."""
+        """Reads the new records. Raises KafkaException if Kafka doesn't answer, and RunError if changes are lost."""
         began = time.monotonic()
         for record in self._tail.news():
             self._take(record)
@@ -117,7 +122,7 @@ class RuleLog:
         return self
 
     def lost(self) -> RunError:
-        """Going on without those rules would end their open alerts, though nothing has recovered."""
+        """Returns the error for lost changes. Going on would end those rules' open alerts, with nothing recovered."""
         return RunError(
             f"the topic {self.names.rules} has lost changes of the stored rules, to retention or with the topic. "
             f"If a worker is still running, it writes them back within a minute. Otherwise {NEW_APP}"
@@ -132,7 +137,7 @@ class RuleLog:
         return True
 
     def active(self, epoch: int | None = None) -> list[RuleChange]:
-        """In the order of their installing."""
+        """Returns the rules in force at an epoch, or now, in the order in which they were installed."""
         rules: dict[str, RuleChange] = {}
         for change in self.changes[:epoch]:
             if change.kind == "archive":
@@ -142,14 +147,13 @@ class RuleLog:
         return list(rules.values())
 
     def take_effect(self, engine: "Engine", origin: str, epoch: int, plan: Plan, suspended: Collection[str]) -> None:
-        """Has an origin take the changes up to that epoch. Only the first of them can be `warmed`."""
-        from tocsin.engine.backfill.graft import (  # Commands read this log, and need no engine.
-            apply_graft,
-            decode_graft,
-        )
+        """Applies the changes up to an epoch to one origin of an engine. Only the first of them can be `warmed`."""
+        # Commands read this log too, and they need not load the engine.
+        from tocsin.engine.backfill.graft import apply_graft, decode_graft
 
         before = engine.epochs.get(origin, 0)
-        if (change := self.changes[before]).kind == "warmed" and change.warming and origin in change.warming["origins"]:
+        change = self.changes[before]
+        if change.kind == "warmed" and change.warming and origin in change.warming["origins"]:
             offset = change.warming["offsets"][str(engine.partition)]
             if data := read_graft(self.cluster, self.names, self.changes[before - 1].id, engine.partition, offset):
                 engine.shuffle.begin_epoch(origin, epoch)  # A halted merge would take no more rows of the old one.
@@ -167,13 +171,13 @@ class RuleLog:
         return kinds in (["halt"], ["halt", "warmed"])
 
     def halt(self, topics: AppTopics, seconds: float) -> RuleChange | None:
-        """Stops the partitions at the input's present ends. None if another change has come first."""
+        """Proposes to stop the partitions at the input's current ends. Returns None if another change came first."""
         inputs = [topic for topic in topics.inputs.values() if topic.name != self.names.shuffle]
         ends = ends_of(inputs, self.cluster.readable_ends(tp for topic in inputs for tp in topic.tps))
         return self._propose(len(self.changes) + 1, "halt", ends=ends, seconds=seconds)
 
     def finish_halt(self, halt: RuleChange, causes: list[str], origins: list[str], offsets: Mapping[str, int]) -> bool:
-        """Has the partitions take their grafts. False if the halt was over already."""
+        """Proposes that the partitions take their grafts. Returns False if the halt was over already."""
         warming = {"causes": causes, "origins": origins, "offsets": offsets}
         return self._propose(halt.seq + 1, "warmed", warming=warming) is not None
 
@@ -183,6 +187,7 @@ class RuleLog:
             self._propose(halt.seq + 1, "proceed")
 
     def _propose(self, seq: int, kind: Literal["halt", "proceed", "warmed"], **fields: Any) -> RuleChange | None:
+        """Appends a change that is of no rule, and returns it if it won its number."""
         blank = RuleChange(uuid.uuid4().hex, seq, "", 0, kind, "", 0, 0, wall(), "", None, None, [])
         self.cluster.append(self.names.rules, replace(blank, **fields).encode())
         winner = self.catch_up().changes[seq - 1]
@@ -214,33 +219,34 @@ def whole_rule_log(cluster: Cluster, names: Names, saved: Iterable[Saved]) -> Ru
 
 
 def ends_of(topics: Iterable[Topic], offsets: Mapping[PartitionId, int]) -> list[dict[str, Any]]:
-    """The `ends` of a change."""
+    """Returns the `ends` field of a change."""
     return [{"topic": t.name, "topic_id": t.id, "offsets": [offsets[tp] for tp in t.tps]} for t in topics]
 
 
 class PlansByEpoch:
-    """One plan with the stored rules of any epoch."""
+    """One plan, which it combines with the stored rules of any epoch."""
 
     def __init__(self, plan: Plan, log: RuleLog, allowed: Collection[str]) -> None:
         self.log = log
         self.faults: dict[str, str] = {}
-        """Why each of the rules that was last asked for and left out doesn't suit the plan."""
+        """This says why each rule that the last `plan_at` left out doesn't suit the plan."""
         self._plan, self._allowed = plan, allowed
         self._checked: dict[str, Rule] = {}
 
     def plan_at(self, epoch: int | None = None, without: str | None = None) -> Plan:
+        """Returns the plan with the rules in force at an epoch, or now, except the one named and any that don't fit."""
         plan, self.faults = self._plan, {}
-        for change in (change for change in self.log.active(epoch) if change.name != without):
-            try:
-                rule = self._checked.get(change.id) or replace(
-                    check_stored(
-                        plan, change.text, self._allowed, change.windows, change.installed, change.rule_version
-                    ),
-                    generation=change.generation,
-                )
-            except PlanError as error:
-                self.faults[change.name] = error.mistakes[0].message
-                continue
-            self._checked[change.id] = rule
-            plan = with_rules(plan, [rule])
+        for change in self.log.active(epoch):
+            if change.name != without:
+                try:
+                    rule = self._checked.get(change.id) or self._check(plan, change)
+                except PlanError as error:
+                    self.faults[change.name] = error.mistakes[0].message
+                else:
+                    plan = with_rules(plan, [rule])
         return plan
+
+    def _check(self, plan: Plan, change: RuleChange) -> Rule:
+        rule = check_stored(plan, change.text, self._allowed, change.windows, change.installed, change.rule_version)
+        self._checked[change.id] = replace(rule, generation=change.generation)
+        return self._checked[change.id]

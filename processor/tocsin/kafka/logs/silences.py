@@ -1,4 +1,4 @@
-"""The silences of an app. Their topic is the log and the history."""
+"""This module follows an app's silences, whose topic is both their current state and their history."""
 
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
@@ -12,12 +12,14 @@ from tocsin.schemas import avro
 
 @dataclass(frozen=True)
 class Silence:
+    """A span of time in which matching alerts are held back."""
+
     id: str
     rule: str | None
     where: str | None
     time: int
     starts: int | None
-    """None for at once, whatever the workers' clocks say."""
+    """This is None for a silence that starts at once, whatever the workers' clocks say."""
     until: int
     reason: str
     actor: str
@@ -27,7 +29,9 @@ class Silence:
     def state(self, now: int) -> Literal["pending", "active", "expired", "ended"]:
         if self.ended is not None:
             return "ended"
-        return "expired" if now >= self.until else "pending" if now < (self.starts or 0) else "active"
+        if now >= self.until:
+            return "expired"
+        return "pending" if now < (self.starts or 0) else "active"
 
     def is_over(self, now: int) -> bool:
         return self.state(now) in ("expired", "ended")
@@ -37,28 +41,25 @@ class Silence:
 
     def to_json(self, now: int) -> dict[str, Any]:
         times = {"time": self.time, "starts": self.starts or self.time, "until": self.until, "ended": self.ended}
-        return (
-            asdict(self)
-            | {name: time and format_time(time) for name, time in times.items()}
-            | {"state": self.state(now)}
-        )
+        shown = {name: time and format_time(time) for name, time in times.items()}
+        return asdict(self) | shown | {"state": self.state(now)}
 
 
 class SilenceLog:
+    """The silences in <app>.silences, as of the last `catch_up`."""
+
     def __init__(self, cluster: Cluster, names: Names) -> None:
         self.silences: dict[str, Silence] = {}
-        """By id, oldest first."""
-        self._topic, self._tail = names.silences, Tail(cluster, names.app, names.silences, "silence")
+        """This has the silences by id, oldest first."""
+        self._tail = Tail(cluster, names.app, names.silences, "silence")
 
     @property
     def loss(self) -> str | None:
-        """Says so if the log has lost its start. That mutes less, so it stops nothing."""
-        if not self._tail.lost_before:
-            return None
-        return f"the topic {self._topic} has lost its first {self._tail.lost_before:,} records, whose silences are over"
+        """Returns a warning if the log has lost its start. Fewer alerts are then muted, so it stops nothing."""
+        return self._tail.loss("whose silences are over")
 
     def catch_up(self) -> "SilenceLog":
-        """Raises KafkaException if Kafka doesn't answer."""
+        """Reads the new records. Raises KafkaException if Kafka doesn't answer."""
         for record in self._tail.news():
             del record["version"]
             known = self.silences.get(record["id"])

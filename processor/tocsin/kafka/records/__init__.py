@@ -1,1 +1,5 @@
-"""The records of an app's own topics: firings, dead letters, failures and the journal."""
+"""This package encodes and reads the records of an app's own topics, whose Avro schemas are in `schemas/`.
+
+Start with `messages.py`, which encodes what a commit writes. `listings.py`, `dead_letters.py`, `failures.py` and
+`journal.py` read those records back.
+"""

@@ -1,4 +1,4 @@
-"""An app's dead letters: which of them can be retried, which have been, and the messages that they stand for."""
+"""This module tells which dead letters can be retried and which have been, and finds their messages."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
@@ -8,7 +8,7 @@ from confluent_kafka import TIMESTAMP_CREATE_TIME, Consumer, Message
 
 from tocsin.kafka.changelog.checkpoints import last_checkpoints
 from tocsin.kafka.client.cluster import Cluster, PartitionId
-from tocsin.kafka.client.reading import PATIENCE, read_range, tp_of
+from tocsin.kafka.client.reading import PATIENCE, Offsets, read_range, tp_of
 from tocsin.kafka.records.journal import read_journal
 from tocsin.kafka.topics.app_topics import Names, app_topic
 from tocsin.language.model.plan import Plan
@@ -18,13 +18,15 @@ from tocsin.schemas import avro
 OUT_OF_REACH = "neither the input nor the letter has the whole message, or the state of its key can no longer be found"
 
 Place = tuple[int, int]
-"""A partition of <app>.dead-letters, and an offset in it."""
+"""A letter's place is a partition of <app>.dead-letters, and an offset in it."""
 
 
 class Letter(NamedTuple):
+    """One dead letter, which is the record of a message that a stream refused."""
+
     place: Place
     fields: dict[str, Any]
-    """As `schemas/dead-letter.avsc` has them."""
+    """These are as `schemas/dead-letter.avsc` defines them."""
 
     @staticmethod
     def of(message: Message) -> "Letter":
@@ -32,16 +34,16 @@ class Letter(NamedTuple):
 
     @property
     def origin(self) -> tuple[str, PartitionId]:
-        """The stream that refused the message, and the partition that it came from."""
+        """Returns the stream that refused the message, and the topic partition that the message came from."""
         return self.fields["stream"], (self.fields["topic"], self.fields["partition"])
 
     @property
     def offset(self) -> int:
-        """That of the message. Only a letter that has no `obstacle` is sure to have one."""
+        """Returns the offset of the refused message. Only a letter that has no `obstacle` is sure to have one."""
         return int(self.fields["offset"])
 
     def obstacle(self, plan: Plan) -> str | None:
-        """Says why it can't be retried under this plan. The words follow a number of letters."""
+        """Returns why it can't be retried under this plan, or None. The words follow a count: "3 letters ..."."""
         stream, source = self.fields["stream"], plan.streams.get(self.fields["stream"])
         if self.fields["offset"] is None:
             return "were refused after their stream had taken them, as late records are"
@@ -56,15 +58,17 @@ class Letter(NamedTuple):
         return None
 
     def is_of(self, message: Message) -> bool:
-        """A topic that was re-created has other messages at the same offsets."""
+        """Whether this letter is about that message. A topic that was re-created has others at the same offsets."""
         fields, value = self.fields, message.value() or b""
         is_alike = (message.timestamp()[1], len(value)) == (fields["timestamp"], fields["size"])
-        return (
-            is_alike and value.startswith(fields["value"]) and (message.key() or b"").startswith(fields["key"] or b"")
-        )
+        key = message.key() or b""
+        return is_alike and value.startswith(fields["value"]) and key.startswith(fields["key"] or b"")
 
     def as_message(self, source: Source) -> Message | None:
-        """None unless it holds all that the stream reads. It has no headers, and no bytes if a field is masked."""
+        """Rebuilds the message from the letter, or returns None if the letter lacks something that the stream reads.
+
+        A letter has no headers, and no bytes at all if a field is masked.
+        """
         if self.fields["cut"] or any(declared.header for declared in source.declared):
             return None
         parts = {name: self.fields[name] for name in ("topic", "partition", "offset", "key", "value")}
@@ -72,7 +76,7 @@ class Letter(NamedTuple):
 
 
 def messages_of(cluster: Cluster, reader: Consumer, source: Source, letters: Sequence[Letter]) -> dict[Place, Message]:
-    """For letters of one origin whose offsets are close together. Raises KafkaException.
+    """Returns the messages of letters that have one origin, and offsets close together. Raises KafkaException.
 
     A message comes from the input or, if that no longer has it, from its letter. One that neither has is left out.
     """
@@ -92,30 +96,24 @@ def messages_of(cluster: Cluster, reader: Consumer, source: Source, letters: Seq
 
 
 def cursors_of(cluster: Cluster, names: Names) -> dict[int, int]:
-    """For each partition of the dead letters, the offset up to which they have been retried."""
+    """Returns, for each partition of the dead letters, the offset up to which they have been retried."""
     saved = last_checkpoints(cluster, names.app, app_topic(cluster, names, names.state))
     return {number: each.checkpoint["retried"] for number, each in saved.items()}
 
 
 def retried(cluster: Cluster, names: Names, cursors: Mapping[int, int]) -> set[Place]:
-    """The letters that a retry has dealt with. `cursors` says how far each partition's retries have come."""
-    return {
-        (number, offset)
-        for number in (number for number, cursor in cursors.items() if cursor)
-        for entry in retries_in(cluster, names, number)
-        for offset in entry["letters"]
-    }
+    """Returns the letters that a retry has dealt with. `cursors` says how far each partition's retries have come."""
+    started = [number for number, cursor in cursors.items() if cursor]
+    return {(n, offset) for n in started for entry in retries_in(cluster, names, n) for offset in entry["letters"]}
 
 
 def retries_in(cluster: Cluster, names: Names, partition: int) -> Iterator[Mapping[str, Any]]:
-    """The fields of the Retried entries in a partition's journal."""
+    """Yields the fields of the Retried entries in a partition's journal."""
     with closing(read_journal(cluster, names, partition)) as entries:
         yield from (entry.fields for entry in entries if entry.kind == "Retried")
 
 
-def read_letters(
-    cluster: Cluster, names: Names, starts: Mapping[PartitionId, int], ends: Mapping[PartitionId, int]
-) -> Iterator[Letter]:
-    """Exactly those between the offsets. Those of one partition come in order."""
+def read_letters(cluster: Cluster, names: Names, starts: Offsets, ends: Offsets) -> Iterator[Letter]:
+    """Yields exactly the letters between the offsets. Those of one partition come in order."""
     for messages in read_range(cluster, names.app, starts, ends):
         yield from (Letter.of(message) for message in messages if (message.offset() or 0) < ends[tp_of(message)])

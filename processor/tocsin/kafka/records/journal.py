@@ -1,4 +1,8 @@
-"""A partition's journal: the choices that its input didn't decide, each with where the partition stood."""
+"""This module encodes and reads a partition's journal.
+
+The journal has each choice that the input didn't decide, such as a tick or a change of a table, with the offsets at
+which it was made. A replay repeats those choices at the same offsets.
+"""
 
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,28 +22,34 @@ from tocsin.schemas.msgpack import pack, unpack
 BYTES_AN_ENTRY = 16_384
 
 Merges = Mapping[str, Progress]
+Entries = Generator["Entry", None, None]
 JournalledRow = tuple[Key, TableRow | None, int | None]
-"""A key, its row or None, and when that change reached Kafka. Whole copies and version 1 don't say when."""
+"""This is a key, its row or None, and when that change reached Kafka. Whole copies and version 1 have no time."""
 
 
 @dataclass(frozen=True)
 class Entry:
+    """One choice in the journal, and where the partition stood when it was made."""
+
     offsets: Mapping[str, int]
-    """The next of each source topic."""
+    """This has the next offset to read of each source topic."""
     merges: Merges | None
-    """None for a choice that concerns a source alone. Counts that the entries before it have given are left out."""
+    """This is each merge's progress, without the counts that earlier entries have given.
+
+    It is None for a choice that concerns a source alone.
+    """
     kind: str
     fields: Mapping[str, Any]
     version: int | None = None
-    """Of the format that it was stored in."""
+    """The entry was stored in this version of the format."""
 
     @property
     def tick(self) -> Tick:
-        """What an IdleTick entry says."""
+        """Returns the tick of an IdleTick entry."""
         return Tick(self.fields["kind"], self.fields["source"], self.fields["clock"])
 
     def gap(self, partition: int) -> Gap | None:
-        """Gives what a Gap entry says, and None for an entry of another kind."""
+        """Returns the gap of a Gap entry, and None for an entry of another kind."""
         if self.kind != "Gap":
             return None
         topic, cause, end = (self.fields[name] for name in ("topic", "cause", "offset"))
@@ -53,6 +63,7 @@ class Entry:
 
 
 def encode_merges(merges: Merges) -> dict[str, Any]:
+    """Returns the stored form of the merges' progress, in which a watermark is called "clock"."""
     return {
         name: {
             "clock": watermark,
@@ -68,14 +79,12 @@ def decode_merges(merges: Mapping[str, Any]) -> Merges:
 
 
 def _counts(taken: Mapping[str, list[int]], senders: Mapping[str, list[int]]) -> dict[str, dict[int, int]]:
-    """Version 1 names no senders, and has a count for every one."""
+    """Returns the counts by sender. Version 1 names no senders, and has a count for every one."""
     return {root: dict(zip(senders.get(root, range(len(own))), own, strict=True)) for root, own in taken.items()}
 
 
-def read_journal(
-    cluster: Cluster, names: Names, partition: int, end: int | None = None
-) -> Generator[Entry, None, None]:
-    """All that is retained, or that part of it which lies before an offset."""
+def read_journal(cluster: Cluster, names: Names, partition: int, end: int | None = None) -> Entries:
+    """Yields all the entries that Kafka retains, or those of them that lie before the offset `end`."""
     tp = (names.journal, partition)
     ends = with_retries(lambda: cluster.ends([tp])) if end is None else {tp: end}
     starts = with_retries(lambda: cluster.starts([tp]))
@@ -89,7 +98,7 @@ def read_journal(
 
 
 def table_parts(table: str, changes: Sequence[JournalledRow], whole: bool, size: int) -> list[dict[str, Any]]:
-    """The fields of the TableRows entries for these changes, or for a whole table."""
+    """Returns the fields of the TableRows entries for these changes, or for a whole table, cut to `size` bytes."""
     data = pack(changes)
     return [
         {"table": table, "whole": whole, "data": data[at : at + size], "first": at == 0, "last": at + size >= len(data)}
@@ -98,13 +107,13 @@ def table_parts(table: str, changes: Sequence[JournalledRow], whole: bool, size:
 
 
 class TableReplay:
-    """Brings tables to where TableRows entries say they were."""
+    """A reader of TableRows entries, which brings tables to where the journal says they were."""
 
     def __init__(self) -> None:
         self._parts: list[bytes] = []
 
     def apply(self, fields: Mapping[str, Any], lookups: Mapping[str, LookupTable]) -> bool:
-        """True if that completes a change. One whose first part retention has deleted is passed over."""
+        """Applies an entry, and returns whether it completed a change. One whose start has aged out is skipped."""
         if (changes := self.take(fields)) is not None and (lookup := lookups.get(fields["table"])):
             if fields["whole"]:
                 lookup.clear()
@@ -113,7 +122,7 @@ class TableReplay:
         return changes is not None
 
     def take(self, fields: Mapping[str, Any]) -> list[JournalledRow] | None:
-        """Gives the rows of a change once its last part has come."""
+        """Collects an entry, and returns the rows of a change once its last part has come."""
         if fields["first"] or self._parts:
             self._parts.append(fields["data"])
         if not (fields["last"] and self._parts):

@@ -1,13 +1,13 @@
-"""The values of the outbox, the dead letters and the journal, each made to fit its topic."""
+"""This module encodes firings, failures, files and dead letters, and makes each fit a message of `room` bytes."""
 
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 import msgspec
 
+from tocsin.common.clock import wall
 from tocsin.common.errors import RunError
 from tocsin.engine.outputs import Address, FailedAction, Fired
 from tocsin.plugin import Firing
@@ -15,95 +15,82 @@ from tocsin.schemas import avro
 
 _CUT_MARK = "...[cut]"
 _HEADROOM = 4096
-"""Enough for a record's fields other than its one large value."""
-_fields_of_a_firing = itemgetter(*Firing.__slots__)
+"""This many bytes are enough for a record's fields other than its one large value."""
+_FIRING_FIELDS = Firing.__slots__
+"""`schemas/firing.avsc` has each of these under the same name."""
+_from_firing, _from_record = attrgetter(*_FIRING_FIELDS), itemgetter(*_FIRING_FIELDS)
 
 
 class Effect(NamedTuple):
+    """What one action wants done for a firing, with its number in its destination's queue."""
+
     address: Address
     sequence: int
     payload: Any
 
 
 def encode_firing(fired: Fired, effects: Sequence[Effect], room: int) -> bytes:
+    """Encodes a firing with its effects, and cuts long values until it fits. Raises RunError if it can't."""
     firing, limit = fired.firing, room
     while len(data := _encode_firing(firing, fired.listed, effects)) > room:
         limit //= 2
         if limit >= 64:
-            firing = replace(
-                firing,
-                record=_cut(firing.record, limit),
-                annotations=_cut(firing.annotations, max(limit, 1024)),
-                cut=True,
-            )
+            record, annotations = _cut(firing.record, limit), _cut(firing.annotations, max(limit, 1024))
+            firing = replace(firing, record=record, annotations=annotations, cut=True)
             # Payloads say what to do, so they give way last.
             effects = [e._replace(payload=_cut(e.payload, max(limit * 8, room // 8))) for e in effects]
         elif firing.record:
             firing = replace(firing, record={}, digits={})
         else:
-            raise RunError(
-                f"a firing of {firing.rule} can't be cut to fit a message: raise the topic's max.message.bytes"
-            )
+            remedy = "raise the topic's max.message.bytes"
+            raise RunError(f"a firing of {firing.rule} can't be cut to fit a message: {remedy}")
     return data
 
 
 def _encode_firing(firing: Firing, listed: bool, effects: Sequence[Effect]) -> bytes:
-    return avro.encode(
-        "firing",
-        id=firing.id,
-        episode=firing.episode,
-        rule=firing.rule,
-        stream=firing.stream,
-        key=_json(firing.key),
-        index=firing.index,
-        time=firing.time,
-        status=firing.status,
-        record=_json(firing.record),
-        digits=firing.digits,
-        annotations=firing.annotations,
-        reason=firing.reason,
-        cut=firing.cut,
-        rule_version=firing.rule_version,
-        listed=listed,
-        effects=[
-            {"action": action, "target": target, "sequence": sequence, "payload": _json(payload)}
-            for (action, target), sequence, payload in effects
-        ],
-    )
+    fields = dict(zip(_FIRING_FIELDS, _from_firing(firing), strict=True))
+    fields["key"], fields["record"] = _json(firing.key), _json(firing.record)
+    fields["effects"] = [
+        {"action": action, "target": target, "sequence": sequence, "payload": _json(payload)}
+        for (action, target), sequence, payload in effects
+    ]
+    return avro.encode("firing", listed=listed, **fields)
 
 
 def decode_firing(data: bytes) -> tuple[Firing, bool, list[Effect]]:
-    """Also gives whether it is listed."""
+    """Returns the firing, whether it is listed, and its effects."""
     record = avro.decode("firing", data)
     record["key"], record["record"] = msgspec.json.decode(record["key"]), msgspec.json.decode(record["record"])
     effects = [
         Effect(Address(e["action"], e["target"]), e["sequence"], msgspec.json.decode(e["payload"]))
         for e in record["effects"]
     ]
-    return Firing(*_fields_of_a_firing(record)), record["listed"], effects
+    return Firing(*_from_record(record)), record["listed"], effects
 
 
 def failure_fields(
     address: Address, subject: str, reason: str, firing: Firing | None, payload: Any, room: int
 ) -> dict[str, Any]:
+    """Returns the fields of a failed list's entry for an effect that could not be delivered."""
     effects = [Effect(address, 0, payload)]
     return address._asdict() | {
         "subject": subject,
         "reason": reason[:1000],
-        "time": time.time_ns() // 1000,
+        "time": wall(),
         "firing": encode_firing(Fired(firing, []), effects, room - 2 * _HEADROOM) if firing else None,
         "closed": False,
     }
 
 
 def failed_action_fields(failed: FailedAction, room: int) -> dict[str, Any]:
-    """Its firing has no effect, since the action made none."""
+    """Returns the fields of a failed list's entry for an action that failed, and so made no effect."""
     address, firing, reason = failed
     fields = failure_fields(address, firing.id, reason, None, None, room)
     return fields | {"firing": encode_firing(Fired(firing, []), [], room - 2 * _HEADROOM)}
 
 
 def encode_file(sequence: int, path: str, content: bytes | None, room: int) -> Iterator[bytes]:
+    """Yields the messages that carry a file to its destination, in as many parts as it needs."""
     size = room - _HEADROOM
     parts = [content[start : start + size] for start in range(0, len(content), size)] if content else [content]
     for number, part in enumerate(parts):
@@ -111,6 +98,7 @@ def encode_file(sequence: int, path: str, content: bytes | None, room: int) -> I
 
 
 def encode_dead_letter(room: int, reason: str, key: bytes | None, value: bytes, **position: Any) -> bytes:
+    """Encodes a dead letter with as much of the refused message as fits."""
     short_key = key and key[: room // 4]
     short_value = value[: room - _HEADROOM - len(short_key or b"")]
     cut = (short_key, len(short_value)) != (key, len(value))

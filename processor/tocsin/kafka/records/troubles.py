@@ -1,4 +1,4 @@
-"""The rule names under which an app's own troubles go into its outbox."""
+"""These are the rule names and severities under which an app reports its own troubles in its outbox."""
 
 GAP = "tocsin_input_gap"
 DEAD_LETTERS = "tocsin_dead_letters"

@@ -187,12 +187,11 @@ def prepare_topics(cluster: Cluster, names: Names, plan: Plan, inputs: dict[str,
     state = cluster.ensure({names.state: (widest.partitions or 1, STATE)})[names.state]
     existing = with_retries(lambda: cluster.topics(names.own))
     shuffle = [names.shuffle] if plan.shuffles else []
-    written = {names.state: state} | cluster.ensure(
-        dict.fromkeys(names.monthly, (state.partitions, MONTH))
-        | dict.fromkeys(outputs, (state.partitions, {}))
-        | {name: (1, FOR_GOOD if name in existing else settings.log_config(cluster, name)) for name in names.logs}
-        | dict.fromkeys(shuffle, (state.partitions, SHUFFLE))
-    )
+    wanted = dict.fromkeys(names.monthly, (state.partitions, MONTH))
+    wanted |= {name: (state.partitions, {}) for name in outputs}
+    wanted |= {name: (1, FOR_GOOD if name in existing else settings.log_config(cluster, name)) for name in names.logs}
+    wanted |= dict.fromkeys(shuffle, (state.partitions, SHUFFLE))
+    written = {names.state: state} | cluster.ensure(wanted)
     review = _review(cluster, names, existing | written)
     largest = cluster.clients.number("message.max.bytes", 1_000_000)
     if largest < settings.LEAST_MESSAGE_BYTES:
@@ -209,10 +208,8 @@ def widen_own_topics(cluster: Cluster, topics: AppTopics, partitions: int) -> st
     except Unreachable:
         raise
     except RunError as error:
-        return (
-            f"{error}. Grant Alter on the topics with the prefix {topics.names.app}., or else give {', '.join(narrow)} "
-            f"{partitions} partitions each"
-        )
+        grant = f"Grant Alter on the topics with the prefix {topics.names.app}."
+        return f"{error}. {grant}, or else give {', '.join(narrow)} {partitions} partitions each"
     return None
 
 
