@@ -6,7 +6,8 @@ To add an aggregate:
    returns how to compute the result. The smallest to copy is FIRST: `_by_time` and `_earlier`. Leave out `timed`,
    `ordered` and `finish` if the values' times don't matter.
 2. Add an `Aggregate` with its name to `register_aggregates`, at the end of that file.
-3. Test it with a plan, and add it to the table of aggregates in `docs/reference/language.md`.
+3. Test it in `tests/engine/windows/test_windows.py`, whose `window` runs an expression over a few records.
+4. Add it to the table of aggregates in `docs/reference/language.md`.
 
 A bind function returns one of three things, whose contracts are in `tocsin/plugin/_compute.py`:
 

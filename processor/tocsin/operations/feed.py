@@ -16,7 +16,7 @@ from tocsin.files.inputs.rows import Rows, bad_records
 from tocsin.kafka.client.clients import describe
 from tocsin.kafka.client.cluster import Cluster
 from tocsin.kafka.inputs.formats import Registry, encoder, key_encoder
-from tocsin.kafka.topics.settings import FOR_GOOD, TABLE, log_faults, table_faults
+from tocsin.kafka.topics.settings import FOREVER, TABLE, log_faults, table_faults
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.sources import Source
 from tocsin.plugin import Field, Type, show, to_json
@@ -78,7 +78,7 @@ def _config(plan: Plan, topic: str) -> dict[str, str]:
     """
     if all(table.topic != topic for table in plan.tables.values()):
         return {}
-    return FOR_GOOD if any(source.topic == topic for source in plan.sources) else TABLE
+    return FOREVER if any(source.topic == topic for source in plan.sources) else TABLE
 
 
 class _Messages:

@@ -1,4 +1,4 @@
-"""A named member and the fence."""
+"""These tests cover a named member that is fenced, and the child process that asks for a group's members."""
 
 import signal
 import time
@@ -8,6 +8,7 @@ import pytest
 from confluent_kafka import KafkaException
 
 from tests.support.waiting import wait_for
+from tocsin.common.errors import RunError
 from tocsin.kafka.client.clients import Clients
 from tocsin.kafka.client.cluster import Cluster
 from tocsin.kafka.client.membership import Membership
@@ -32,7 +33,21 @@ def test_a_fenced_member_joins_again_if_nobody_else_has_its_name(app, kafka):
     member.close()
 
 
-def test_a_crash_of_the_question_for_members_costs_only_that_answer(app, kafka):
+def test_a_fenced_member_stops_if_another_has_its_name(app, kafka):
+    kafka.create(f"{app.name}.state")
+    cluster = Cluster(Clients(kafka.address, {"heartbeat.interval.ms": 100}))
+    member, rival = (
+        Membership(cluster, Names(app.name), "a", lambda _: None, lambda: None, lambda: None) for _ in range(2)
+    )
+    for each in (member, rival):
+        wait_for(lambda each=each: each.poll(0.05) or each.generation, "an assignment")
+    with pytest.raises(RunError, match="can't stay in the consumer group"):
+        wait_for(lambda: member.poll(0.05), "the fence")
+    member.close()
+    rival.leave()
+
+
+def test_a_crash_of_the_request_for_members_costs_only_that_answer(app, kafka):
     kafka.create(f"{app.name}.state")
     cluster = Cluster(Clients(kafka.address))
     cluster.ask_for_members_apart()
@@ -42,7 +57,7 @@ def test_a_crash_of_the_question_for_members_costs_only_that_answer(app, kafka):
 
     child = cluster._members_process._child
     child.send_signal(signal.SIGSTOP)
-    Timer(0.2, child.kill).start()  # It dies with the question in hand.
+    Timer(0.2, child.kill).start()  # It dies with the request in hand.
     with pytest.raises(KafkaException, match="no answer came"):
         cluster.members(app.name)
     assert [(each.instance, each.partitions) for each in cluster.members(app.name)] == [("a", [0])]

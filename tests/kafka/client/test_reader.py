@@ -1,4 +1,4 @@
-"""Reading through librdkafka's C API gives what confluent-kafka's own `consume` does."""
+"""Reading through librdkafka's C API returns what confluent-kafka's own `consume` does."""
 
 import socket
 from contextlib import closing

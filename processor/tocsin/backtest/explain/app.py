@@ -42,7 +42,7 @@ class AppExplainer:
     def __init__(self, cluster: Cluster, names: Names, catalog: Catalog, registry: Registry) -> None:
         self._cluster, self._names, self._catalog, self._registry = cluster, names, catalog, registry
         app_topic(cluster, names, names.plans)
-        records = with_retries(lambda: list(Tail(cluster, names.app, names.plans, "deployment").news()))
+        records = with_retries(lambda: list(Tail(cluster, names.app, names.plans, "deployment").read_new()))
         # Of two records with one number the first counts, and later ones say only what the workers allow by then.
         first = {record["number"]: record | {"actions": records[-1]["actions"]} for record in reversed(records)}
         self._deployments = [first[number] for number in sorted(first, reverse=True)]

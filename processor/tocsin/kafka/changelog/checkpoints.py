@@ -18,7 +18,7 @@ _REACH_FACTOR = 32
 
 
 @dataclass
-class Saved:
+class SavedCheckpoint:
     """A partition's last checkpoint, and the log with which another can be written in its place."""
 
     checkpoint: dict[str, Any]
@@ -38,17 +38,17 @@ class Saved:
 
 def last_checkpoints(
     cluster: Cluster, app: str, state: Topic, settled: bool = False, reader: Consumer | None = None
-) -> dict[int, Saved]:
+) -> dict[int, SavedCheckpoint]:
     """Returns the last checkpoint of each partition that has one. With `settled`, it waits out open transactions.
 
     A commit ends with its checkpoint, so this reads the last few records, and reaches further back until it finds one.
     """
     firsts = with_retries(lambda: cluster.starts(state.tps))
     ends = with_retries(lambda: (cluster.ends if settled else cluster.readable_ends)(state.tps))
-    found: dict[int, Saved] = {}
+    found: dict[int, SavedCheckpoint] = {}
     wanted, reach = state.tps, _REACH_FACTOR
 
-    def read(starts: Mapping[PartitionId, int]) -> dict[int, Saved]:
+    def read(starts: Mapping[PartitionId, int]) -> dict[int, SavedCheckpoint]:
         batches = read_range(cluster, app, starts, ends, math.inf if settled else PATIENCE, reader)
         return _checkpoints_in(chain.from_iterable(batches))
 
@@ -60,7 +60,7 @@ def last_checkpoints(
     return found
 
 
-def _checkpoints_in(messages: Iterable[Message]) -> dict[int, Saved]:
+def _checkpoints_in(messages: Iterable[Message]) -> dict[int, SavedCheckpoint]:
     parts: dict[int, dict[bytes, Any]] = {}
     for message in messages:
         if (key := message.key() or b"").startswith(CHECKPOINT_KEY):
@@ -70,5 +70,5 @@ def _checkpoints_in(messages: Iterable[Message]) -> dict[int, Saved]:
         if CHECKPOINT_KEY in records:
             log, records = StateLog(), {key: value for key, value in records.items() if value is not None}
             log.join(records)
-            found[number] = Saved(avro.decode("checkpoint", records[CHECKPOINT_KEY]), log)
+            found[number] = SavedCheckpoint(avro.decode("checkpoint", records[CHECKPOINT_KEY]), log)
     return found

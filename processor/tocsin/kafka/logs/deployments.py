@@ -60,7 +60,7 @@ class DeploymentLog:
 
     def catch_up(self) -> "DeploymentLog":
         """Reads the new records. Raises KafkaException if Kafka doesn't answer."""
-        for record in self._tail.news():
+        for record in self._tail.read_new():
             self._take(record)
         return self
 

@@ -44,7 +44,7 @@ def read_graft(cluster: Cluster, names: Names, id: str, partition: int, offset: 
         if not cluster.topics([names.warmings]) or cluster.starts([tp])[tp] > offset:
             return None
         parts = []
-        for record in Tail(cluster, names.app, names.warmings, "warming", offset).news():
+        for record in Tail(cluster, names.app, names.warmings, "warming", offset).read_new():
             if (record["id"], record["partition"]) == (id, partition):
                 parts.append(record["data"])
                 if record["last"]:

@@ -19,7 +19,7 @@ import msgspec
 
 from tocsin.common.clock import wall
 from tocsin.common.errors import RunError
-from tocsin.kafka.changelog.checkpoints import Saved
+from tocsin.kafka.changelog.checkpoints import SavedCheckpoint
 from tocsin.kafka.client.cluster import Cluster, PartitionId, Topic, with_retries
 from tocsin.kafka.logs.grafts import read_graft
 from tocsin.kafka.logs.tail import Tail
@@ -114,7 +114,7 @@ class RuleLog:
     def catch_up(self) -> "RuleLog":
         """Reads the new records. Raises KafkaException if Kafka doesn't answer, and RunError if changes are lost."""
         began = time.monotonic()
-        for record in self._tail.news():
+        for record in self._tail.read_new():
             self._take(record)
         if self._ahead or (self._tail.lost_before and not self.changes):
             raise self.lost()
@@ -208,7 +208,7 @@ class RuleLog:
                 self.latest[change.name] = change
 
 
-def whole_rule_log(cluster: Cluster, names: Names, saved: Iterable[Saved]) -> RuleLog:
+def whole_rule_log(cluster: Cluster, names: Names, saved: Iterable[SavedCheckpoint]) -> RuleLog:
     """Reads the log, and raises RunError if it lacks changes that these checkpoints have taken."""
     log = RuleLog(cluster, names)
     if with_retries(lambda: cluster.topics([names.rules])):

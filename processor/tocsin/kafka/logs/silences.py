@@ -60,7 +60,7 @@ class SilenceLog:
 
     def catch_up(self) -> "SilenceLog":
         """Reads the new records. Raises KafkaException if Kafka doesn't answer."""
-        for record in self._tail.news():
+        for record in self._tail.read_new():
             del record["version"]
             known = self.silences.get(record["id"])
             if known is None or known.ended is None:

@@ -27,7 +27,7 @@ class Tail:
         self.lost_before = 0
         """If records were deleted before they could be read, this is the offset at which the log went on."""
 
-    def news(self) -> Iterator[dict[str, Any]]:
+    def read_new(self) -> Iterator[dict[str, Any]]:
         """Yields the records since the last call, to the very end. Raises KafkaException if Kafka doesn't answer."""
         tp = self._tp
         ends = self._cluster.ends([tp])

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from tocsin.common.errors import RunError, StartOver, Unreachable, UsageError
 from tocsin.kafka.client.cluster import Cluster, Topic, with_retries
 from tocsin.kafka.topics import settings
-from tocsin.kafka.topics.settings import FOR_GOOD, MONTH, SHUFFLE, STATE, Fault, SettingsReview
+from tocsin.kafka.topics.settings import FOREVER, MONTH, SHUFFLE, STATE, Fault, SettingsReview
 from tocsin.language.model.plan import Plan
 from tocsin.plugin import did_you_mean
 
@@ -189,7 +189,7 @@ def prepare_topics(cluster: Cluster, names: Names, plan: Plan, inputs: dict[str,
     shuffle = [names.shuffle] if plan.shuffles else []
     wanted = dict.fromkeys(names.monthly, (state.partitions, MONTH))
     wanted |= {name: (state.partitions, {}) for name in outputs}
-    wanted |= {name: (1, FOR_GOOD if name in existing else settings.log_config(cluster, name)) for name in names.logs}
+    wanted |= {name: (1, FOREVER if name in existing else settings.log_config(cluster, name)) for name in names.logs}
     wanted |= dict.fromkeys(shuffle, (state.partitions, SHUFFLE))
     written = {names.state: state} | cluster.ensure(wanted)
     review = _review(cluster, names, existing | written)
@@ -215,7 +215,7 @@ def widen_own_topics(cluster: Cluster, topics: AppTopics, partitions: int) -> st
 
 def _review(cluster: Cluster, names: Names, topics: dict[str, Topic]) -> SettingsReview:
     """Checks and mends the settings of the app's own topics. Raises RunError if a worker can't start with them."""
-    special = {names.state: STATE, names.shuffle: SHUFFLE} | dict.fromkeys(names.logs, FOR_GOOD)
+    special = {names.state: STATE, names.shuffle: SHUFFLE} | dict.fromkeys(names.logs, FOREVER)
     usual = {name: special.get(name, MONTH) for name in names.own if name in topics}
     has_run = any(with_retries(lambda: cluster.ends(topics[names.plans].tps)).values())
     review = SettingsReview(cluster, names.app, topics, usual, has_run)

@@ -21,9 +21,9 @@ _USUAL_MESSAGE_BYTES = 1_048_588
 LEAST_MESSAGE_BYTES = 33_280
 
 MONTH = {"cleanup.policy": "delete", "retention.ms": str(30 * _DAY_MS), "retention.bytes": "-1"}
-FOR_GOOD = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
+FOREVER = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 # Workers delete what they are done with, and Kafka frees it a segment at a time.
-SHUFFLE = FOR_GOOD | {"segment.ms": str(_HOUR_MS), "segment.bytes": _SEGMENT_BYTES}
+SHUFFLE = FOREVER | {"segment.ms": str(_HOUR_MS), "segment.bytes": _SEGMENT_BYTES}
 # Only closed segments are compacted, so long ones make long restores.
 STATE = {"cleanup.policy": "compact", "segment.ms": "600000", "segment.bytes": _SEGMENT_BYTES}
 # A backlog or a backtest looks up a row as it was at the time, so a week of changes is spared.
@@ -67,8 +67,8 @@ class _Need:
 
 def log_config(cluster: Cluster, name: str) -> dict[str, str]:
     """Returns the settings for a new log. Where retention can't be turned off, as on Event Hubs, it is compacted."""
-    allowed = cluster.request_for(name, 1, FOR_GOOD).config or {}
-    return FOR_GOOD if "retention.ms" in allowed else {"cleanup.policy": "compact"}
+    allowed = cluster.request_for(name, 1, FOREVER).config or {}
+    return FOREVER if "retention.ms" in allowed else {"cleanup.policy": "compact"}
 
 
 class SettingsReview:
@@ -112,7 +112,7 @@ class SettingsReview:
     def _needs(self, name: str) -> Iterator[_Need]:
         """Yields a topic's needs in the order to mend them: retention before the policy that may put it into force."""
         usual = self._usual[name]
-        policy, is_log = usual["cleanup.policy"], usual == FOR_GOOD
+        policy, is_log = usual["cleanup.policy"], usual == FOREVER
         if not (is_log and self._is_kept_by_compaction(name)):
             gravity = Gravity.LOSSY if is_log else Gravity.RISKY
             harm = "Kafka will delete records that are still needed" if is_log else "records can age out too soon"
@@ -166,7 +166,7 @@ class SettingsReview:
         if not self._has_run and any(with_retries(lambda: self._cluster.ends(tps)).values()):
             return "the topic has records that the app didn't write, and may be another program's"
         if need.wanted == "delete":
-            is_safe = self._usual[name] != FOR_GOOD or not _limits(config)
+            is_safe = self._usual[name] != FOREVER or not _limits(config)
             return None if is_safe else "retention would then delete the oldest records"
         return "records are lost already" if any(with_retries(lambda: self._cluster.starts(tps)).values()) else None
 
