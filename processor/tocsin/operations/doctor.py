@@ -32,8 +32,8 @@ from tocsin.kafka.topics.app_topics import (
     Names,
     existing_topics,
     find_inputs,
+    grow_own_topics,
     prepare_topics,
-    widen_own_topics,
 )
 from tocsin.kafka.topics.settings import Gravity, in_words, table_faults
 from tocsin.language.model.encodings import Encoding
@@ -180,9 +180,9 @@ class KafkaDoctor:
         """Checks that the app's own topics could gain partitions. The cluster only says whether it would add them."""
         needed = max(topics.partitions, *(topic.partitions for topic in self._inputs.values()))
         if topics.narrower_than(needed):
-            if refusal := widen_own_topics(self._cluster, topics, needed):
+            if refusal := grow_own_topics(self._cluster, topics, needed):
                 yield "failed", refusal
-        elif self._names.state not in self._cluster.to_create and widen_own_topics(self._cluster, topics, needed + 1):
+        elif self._names.state not in self._cluster.to_create and grow_own_topics(self._cluster, topics, needed + 1):
             lack = f"without Alter on the topics with the prefix {self._names.app}., the state can't follow an input"
             yield "warning", f"{lack} that gains partitions, and one worker would then have to run the whole app"
 

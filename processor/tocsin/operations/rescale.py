@@ -36,7 +36,7 @@ def rescale(
         for change in deployed.count_changes([topic]):
             yield change + _partitioners(cluster, names, plan, registry, topic, deployed.counts[topic.name])
     if run_worker:
-        cluster.widen([*names.monthly, names.shuffle, names.state], after)
+        cluster.add_partitions([*names.monthly, names.shuffle, names.state], after)
         run_worker(deployed.actions)
     yield f"the state goes from {position.width} to {after} partitions"
 

@@ -50,7 +50,7 @@ def test_a_fenced_member_stops_if_another_has_its_name(app, kafka):
 def test_a_crash_of_the_request_for_members_costs_only_that_answer(app, kafka):
     kafka.create(f"{app.name}.state")
     cluster = Cluster(Clients(kafka.address))
-    cluster.ask_for_members_apart()
+    cluster.isolate_member_requests()
     assert cluster.members(app.name) == []
     member = Membership(cluster, Names(app.name), "a", lambda _: None, lambda: None, lambda: None)
     wait_for(lambda: member.poll(0.05) or member.generation, "an assignment")

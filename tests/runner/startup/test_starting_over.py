@@ -25,7 +25,7 @@ GROWS_DURING_THE_SET_UP = """
 from tocsin.runner.startup.deployment import Deployment
 
 def set_up(self, app, *arguments, real=Deployment.__init__):
-    app.cluster.widen(app.topics.inputs, 3)
+    app.cluster.add_partitions(app.topics.inputs, 3)
     real(self, app, *arguments)
 
 Deployment.__init__ = set_up

@@ -186,7 +186,7 @@ class Cluster:
                 kind = Unreachable if code_of(error) in _UNANSWERED else RunError
                 raise kind(f"can't create the topic {name}: {describe(error)}")
 
-    def widen(self, names: Iterable[str], partitions: int) -> None:
+    def add_partitions(self, names: Iterable[str], partitions: int) -> None:
         """Adds partitions to those of the topics that exist and have fewer. Raises RunError if Kafka refuses."""
         narrow = [t.name for t in with_retries(lambda: self.topics(names)).values() if t.partitions < partitions]
         requests = [NewPartitions(name, partitions) for name in narrow]
@@ -300,7 +300,7 @@ class Cluster:
         with self.asking() as admin:
             return ask_for_members(admin, group)
 
-    def ask_for_members_apart(self) -> None:
+    def isolate_member_requests(self) -> None:
         """Makes `members` ask through a child process, so that a crash in librdkafka can't end this one.
 
         Only workers call it, since it costs another process.

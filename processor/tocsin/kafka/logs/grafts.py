@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 _PART_BYTES = 512 * 1024
 
 
-def create_warmings(cluster: Cluster, names: Names) -> None:
+def create_grafts_topic(cluster: Cluster, names: Names) -> None:
     cluster.ensure({names.warmings: (1, MONTH | {"max.message.bytes": str(2**20)})})
 
 

@@ -200,11 +200,11 @@ def prepare_topics(cluster: Cluster, names: Names, plan: Plan, inputs: dict[str,
     return AppTopics(names, inputs | {name: written[name] for name in shuffle}, written, room, faults=review.faults)
 
 
-def widen_own_topics(cluster: Cluster, topics: AppTopics, partitions: int) -> str | None:
+def grow_own_topics(cluster: Cluster, topics: AppTopics, partitions: int) -> str | None:
     """Adds partitions to the app's topics that have fewer. If Kafka refuses, it returns the reason and the remedy."""
     narrow = topics.narrower_than(partitions)
     try:
-        cluster.widen(narrow, partitions)
+        cluster.add_partitions(narrow, partitions)
     except Unreachable:
         raise
     except RunError as error:

@@ -11,7 +11,7 @@ from tocsin.engine.tables.history import TableHistory
 from tocsin.engine.tables.lookup_table import LookupTable
 from tocsin.kafka.client.cluster import Cluster, with_retries
 from tocsin.kafka.inputs.tables import TableReader
-from tocsin.kafka.logs.grafts import create_warmings, write_grafts
+from tocsin.kafka.logs.grafts import create_grafts_topic, write_grafts
 from tocsin.kafka.logs.rules import PlansByEpoch, RuleLog
 from tocsin.replay.backfill import Backfill
 from tocsin.runner.app import App
@@ -40,7 +40,7 @@ class Attempt:
         """Reads history, catches up, and grafts the state in. Raises GivenUp, KafkaException or RunError."""
         cluster, app, plan, began = self._cluster, self._app, self._plan, time.monotonic()
         log.info("warming %s", ", ".join(sorted(plan.waiting)) or "state that no rule reads")
-        create_warmings(cluster, app.names)
+        create_grafts_topic(cluster, app.names)
         with ExitStack() as readers:
             past = readers.enter_context(closing(RetainedInput(cluster, app, plan)))
             past.rewind(self._found.standings, with_history)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from tocsin.common.errors import RunError, StartOver
-from tocsin.kafka.topics.app_topics import widen_own_topics
+from tocsin.kafka.topics.app_topics import grow_own_topics
 from tocsin.runner.app import App
 
 log = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ class Scale:
             raise StartOver("the app's state is placed by other partition counts now")
         topics = self._app.topics
         if topics.narrower_than(self.after) and self._app.clock.monotonic() >= self._try_at:
-            refusal = widen_own_topics(self._cluster, topics, self.after)
+            refusal = grow_own_topics(self._cluster, topics, self.after)
             if refusal is None:
                 raise StartOver(f"the app's own topics have {self.after} partitions now")
             if topics.narrower_than(self.before):

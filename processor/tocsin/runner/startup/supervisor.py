@@ -32,7 +32,7 @@ class Supervisor:
     def __init__(
         self, plan: Plan, tables: Held, cluster: Cluster, destinations: Destinations, options: Options, vitals: Vitals
     ) -> None:
-        cluster.ask_for_members_apart()
+        cluster.isolate_member_requests()
         codecs = Codecs(plan, options.registry, vitals.summary)
         self._set_up_app = partial(set_up_app, plan, tables, codecs, cluster, destinations)
         self._destinations = destinations
