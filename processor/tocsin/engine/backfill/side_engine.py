@@ -9,7 +9,7 @@ from tocsin.engine.backfill.cuts import cut_of, origins_of, tasks_of
 from tocsin.engine.backfill.graft import Graft, WarmTask, manners_of, warm_keys
 from tocsin.engine.backfill.suspensions import Suspension
 from tocsin.engine.backfill.verdicts import VerdictRecorder
-from tocsin.engine.backfill.waking import Seeds, SuspendedRule, load_seeds, open_episodes, understudies
+from tocsin.engine.backfill.waking import Seeds, SuspendedRule, load_seeds, open_episodes, stand_ins
 from tocsin.engine.engine import Engine
 from tocsin.engine.rules.firing import life_of
 from tocsin.engine.state.blocks import SavedKeyStates
@@ -50,9 +50,9 @@ class SidePlan:
         self.others = frozenset(everyone.keys() - self.waiting)
         lookback = Lookback(plan, lambda _: 1)
         waiting = [rule for rule in plan.rules if rule.id in self.waiting]
-        self.understudies = {rule: understudies(rule, lookback.of_rule(rule) > 0) for rule in waiting}
+        self.stand_ins = {rule: stand_ins(rule, lookback.of_rule(rule) > 0) for rule in waiting}
         self.with_awake = cache(self._with_awake)
-        self.seed_marks = [*map(life_of, self.understudies), *self.variables]
+        self.seed_marks = [*map(life_of, self.stand_ins), *self.variables]
         """The name of each state column that the backfill needs from the app has one of these in it."""
 
     def seeds_in(self, records: Mapping[bytes, bytes]) -> dict[str, Seeds]:
@@ -62,7 +62,7 @@ class SidePlan:
         return {name: saved_key_states(saved, SavedKeyStates(is_wanted)) for name, saved in tasks.items()}
 
     def _with_awake(self, awake: frozenset[str]) -> Plan:
-        asleep = {rule: pair for rule, pair in self.understudies.items() if rule.id not in awake}
+        asleep = {rule: pair for rule, pair in self.stand_ins.items() if rule.id not in awake}
         stages = []
         for stage in self.plan.stages:
             stages.append(replace(stage, rules=tuple(r for rule in stage.rules for r in asleep.get(rule, [rule]))))
@@ -83,7 +83,7 @@ class SideEngine:
         """`seeds` has each task's saved state columns of the rules that wait, and of their variables."""
         self._plan, self._seeds = plan, seeds
         self._awake = frozenset[str]()
-        self._suspended = {rule: SuspendedRule() for rule in plan.understudies}
+        self._suspended = {rule: SuspendedRule() for rule in plan.stand_ins}
         self._recorders: dict[str, VerdictRecorder] = {}
         self._records: dict[str, list[tuple[Any, dict[str, Any]]]] = {}
         first = plan.with_awake(self._awake)
@@ -138,7 +138,7 @@ class SideEngine:
     def _watch(self, task: Task) -> None:
         recorder = self._recorders.setdefault(task.name, VerdictRecorder(task))
         recorder.task, states = task, task.state.rules
-        for rule, (_, witness) in self._plan.understudies.items():
+        for rule, (_, witness) in self._plan.stand_ins.items():
             if rule in states:
                 states[rule].recorder = recorder
             elif witness in states:

@@ -22,7 +22,7 @@ Seeds = Mapping[Key, Mapping[str, Any]]
 _Record = tuple[int, int, tuple[Any, ...], tuple[Any, ...]]
 
 
-def understudies(rule: Rule, reads_state: bool) -> tuple[Rule, Rule]:
+def stand_ins(rule: Rule, reads_state: bool) -> tuple[Rule, Rule]:
     """Returns the two rules that stand in for this one over history.
 
     The first has its state, and tells whether an episode would be open. UNTIL is left out if the rule reads state,

@@ -112,7 +112,7 @@ class Attempt:
         """Returns a new survey. Raises GivenUp if the plan or a rule has changed, or the work is done already."""
         self._check()
         found, rules = survey(self._cluster, self._app), self._rules.catch_up()
-        names = {rule.name for rule in self._plan.understudies if rule.installed}
+        names = {rule.name for rule in self._plan.stand_ins if rule.installed}
         is_done = not rules.warmed.isdisjoint(map(str, self._plan.causes))
         if found is None or is_done or any(change.name in names for change in rules.changes[self._found.epoch :]):
             raise GivenUp
