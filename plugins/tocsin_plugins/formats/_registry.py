@@ -87,8 +87,7 @@ class Registry:
 
     def register(self, schema: Any) -> int:
         """Returns the schema's id, and registers it if need be. Blocks, and raises Retry or, if refused, ValueError."""
-        subject = self._subject
-        path, body = f"subjects/{quote(subject, safe='')}", {"schema": json.dumps(schema)}
+        path, body = f"subjects/{quote(self._subject, safe='')}", {"schema": json.dumps(schema)}
         try:
             # Looking it up takes no right to write.
             status, answer = self._ask(path, body, expected=(404,))
@@ -98,7 +97,7 @@ class Registry:
             time.sleep(_RETRY_SECONDS)
             raise
         if status != 200 or not isinstance(answer.get("id"), int):
-            raise ValueError(f"{self._name} refuses the schema of {subject}: {str(answer.get('message'))[:300]}")
+            raise ValueError(f"{self._name} refuses the schema of {self._subject}: {str(answer.get('message'))[:300]}")
         return int(answer["id"])
 
     def _fetch(self, ids: list[int]) -> None:

@@ -123,10 +123,9 @@ class RuleLog:
 
     def lost(self) -> RunError:
         """Returns the error for lost changes. Going on would end those rules' open alerts, with nothing recovered."""
-        return RunError(
-            f"the topic {self.names.rules} has lost changes of the stored rules, to retention or with the topic. "
-            f"If a worker is still running, it writes them back within a minute. Otherwise {NEW_APP}"
-        )
+        loss = f"the topic {self.names.rules} has lost changes of the stored rules, to retention or with the topic"
+        remedy = f"If a worker is still running, it writes them back within a minute. Otherwise {NEW_APP}"
+        return RunError(f"{loss}. {remedy}")
 
     def write_back(self) -> bool:
         """Appends all changes again if Kafka has deleted the first, and says whether it did."""

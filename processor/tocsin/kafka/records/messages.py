@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from operator import attrgetter, itemgetter
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -16,9 +16,7 @@ from tocsin.schemas import avro
 _CUT_MARK = "...[cut]"
 _HEADROOM = 4096
 """This many bytes are enough for a record's fields other than its one large value."""
-_FIRING_FIELDS = Firing.__slots__
-"""`schemas/firing.avsc` has each of these under the same name."""
-_from_firing, _from_record = attrgetter(*_FIRING_FIELDS), itemgetter(*_FIRING_FIELDS)
+_fields_of_a_firing = itemgetter(*Firing.__slots__)
 
 
 class Effect(NamedTuple):
@@ -48,13 +46,29 @@ def encode_firing(fired: Fired, effects: Sequence[Effect], room: int) -> bytes:
 
 
 def _encode_firing(firing: Firing, listed: bool, effects: Sequence[Effect]) -> bytes:
-    fields = dict(zip(_FIRING_FIELDS, _from_firing(firing), strict=True))
-    fields["key"], fields["record"] = _json(firing.key), _json(firing.record)
-    fields["effects"] = [
-        {"action": action, "target": target, "sequence": sequence, "payload": _json(payload)}
-        for (action, target), sequence, payload in effects
-    ]
-    return avro.encode("firing", listed=listed, **fields)
+    """Names each field, since this runs for every firing, and a loop over the fields is slower."""
+    return avro.encode(
+        "firing",
+        id=firing.id,
+        episode=firing.episode,
+        rule=firing.rule,
+        stream=firing.stream,
+        key=_json(firing.key),
+        index=firing.index,
+        time=firing.time,
+        status=firing.status,
+        record=_json(firing.record),
+        digits=firing.digits,
+        annotations=firing.annotations,
+        reason=firing.reason,
+        cut=firing.cut,
+        rule_version=firing.rule_version,
+        listed=listed,
+        effects=[
+            {"action": action, "target": target, "sequence": sequence, "payload": _json(payload)}
+            for (action, target), sequence, payload in effects
+        ],
+    )
 
 
 def decode_firing(data: bytes) -> tuple[Firing, bool, list[Effect]]:
@@ -65,21 +79,16 @@ def decode_firing(data: bytes) -> tuple[Firing, bool, list[Effect]]:
         Effect(Address(e["action"], e["target"]), e["sequence"], msgspec.json.decode(e["payload"]))
         for e in record["effects"]
     ]
-    return Firing(*_from_record(record)), record["listed"], effects
+    return Firing(*_fields_of_a_firing(record)), record["listed"], effects
 
 
 def failure_fields(
     address: Address, subject: str, reason: str, firing: Firing | None, payload: Any, room: int
 ) -> dict[str, Any]:
     """Returns the fields of a failed list's entry for an effect that could not be delivered."""
+    fields = address._asdict() | {"subject": subject, "reason": reason[:1000], "time": wall(), "closed": False}
     effects = [Effect(address, 0, payload)]
-    return address._asdict() | {
-        "subject": subject,
-        "reason": reason[:1000],
-        "time": wall(),
-        "firing": encode_firing(Fired(firing, []), effects, room - 2 * _HEADROOM) if firing else None,
-        "closed": False,
-    }
+    return fields | {"firing": encode_firing(Fired(firing, []), effects, room - 2 * _HEADROOM) if firing else None}
 
 
 def failed_action_fields(failed: FailedAction, room: int) -> dict[str, Any]:

@@ -7,11 +7,5 @@ DELIVERY = "tocsin_delivery_failing"
 LAG = "tocsin_lag"
 SHUFFLE = "tocsin_shuffle_stalled"
 
-SEVERITIES = {
-    GAP: "critical",
-    DEAD_LETTERS: "error",
-    PLUGIN: "error",
-    DELIVERY: "critical",
-    LAG: "error",
-    SHUFFLE: "critical",
-}
+SEVERITIES = dict.fromkeys((GAP, DELIVERY, SHUFFLE), "critical")
+SEVERITIES |= dict.fromkeys((DEAD_LETTERS, PLUGIN, LAG), "error")
