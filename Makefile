@@ -34,7 +34,7 @@ test-all: compile jars programs
 soak: compile
 	SOAK_RECORDS=1000000 $(BIN)/pytest tests/runner/test_shuffle_against_duckdb.py $(ARGS)
 	$(BIN)/pytest -n 3 -m long --ignore tests/runner/test_shuffle_against_duckdb.py $(ARGS)
-	TOCSIN_TEST_EXAMPLES=300 $(BIN)/pytest -n 2 tests/engine/test_random_*.py $(ARGS)
+	TOCSIN_TEST_EXAMPLES=300 $(BIN)/pytest -n 2 tests/engine -k test_random_ $(ARGS)
 
 chaos: compile
 	$(BIN)/python -m tests.chaos $(if $(FAULTS),--faults $(FAULTS)) $(if $(SEED),--seed $(SEED)) \
