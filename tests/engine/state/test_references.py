@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import weakref
 from decimal import Decimal
 
 import pytest
@@ -9,7 +10,9 @@ import pytest
 from tests.engine.rules.test_stored_rules import store
 from tests.engine.test_outside_plugins import catalog
 from tests.support.driver import Driver
+from tocsin.engine.expressions.planner import Expressions
 from tocsin.engine.inputs.intake import Batch
+from tocsin.engine.program.program import Program
 from tocsin.plugin import SECOND, Aggregate, Fold, Function, Tally, Type
 from tocsin_plugins.aggregates import _sketches
 
@@ -81,3 +84,11 @@ def test_an_engine_that_has_gone_holds_no_value(failure):
     for _ in range(3):  # What a table lets go of as it is freed may be a cycle too.
         gc.collect()
     assert list(map(sys.getrefcount, values)) == before
+
+
+def test_a_program_keeps_the_counter_that_its_steps_add_to():
+    """Steps have only its address. If it went with the planner, an overflow would write to freed memory."""
+    program = Program()
+    counter = weakref.ref(Expressions(program).no_results)
+    gc.collect()
+    assert counter() is not None

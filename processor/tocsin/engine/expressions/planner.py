@@ -57,6 +57,7 @@ class Expressions:
     def __init__(self, program: Program, no_results: Count | None = None) -> None:
         self.program = program
         self.no_results = Count() if no_results is None else no_results
+        program.keep(self.no_results)
         self.fields: dict[tuple[str, int], Value] = {}
         self.variables: dict[str, Value] = {}
         self.windows: dict[str, Value] = {}
