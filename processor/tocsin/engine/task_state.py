@@ -150,7 +150,7 @@ class TaskState:
         self.indexes.append(self.add(entries, entries.index))
         entries.early_windows = self.early_windows
         if lifetime := self.lifetimes.of(entries.index):
-            lifetime.farewells.append(partial(self._leave_groups, entries, 1))
+            lifetime.eviction_callbacks.append(partial(self._leave_groups, entries, 1))
         return entries
 
     def add_tumbling(self, column: "OpenWindows") -> "OpenWindows":

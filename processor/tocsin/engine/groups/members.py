@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tocsin.engine.groups.totals import fitted, fold_result, of_no_records
-from tocsin.engine.state.columns import Journal
+from tocsin.engine.state.columns import Incremental
 from tocsin.guards.failures import FAILED, GuardedFold
 from tocsin.language.model.expressions import Total
 from tocsin.plugin import Fold, Tally
@@ -67,7 +67,7 @@ class _Bag:
         return new is None or self._bag.add(new) is not FAILED
 
 
-class Members(Journal):
+class Members(Incremental):
     """The entries of one group. Each takes the first free place, so the order of a fold follows from what is saved."""
 
     def __init__(self, totals: Sequence[Total]) -> None:

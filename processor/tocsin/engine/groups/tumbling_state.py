@@ -15,7 +15,7 @@ from tocsin.engine.outputs import Count
 from tocsin.engine.program.values import FLOAT
 from tocsin.engine.state import version1
 from tocsin.engine.state.blocks import ENTRIES, KeyState
-from tocsin.engine.state.columns import Journal, SparseColumn
+from tocsin.engine.state.columns import Incremental, SparseColumn
 from tocsin.engine.state.layout import StateField
 from tocsin.engine.state.typed_columns import LogColumn
 from tocsin.engine.windows.folds import Folder
@@ -114,7 +114,7 @@ class TumblingColumn(LogColumn):
         self.load_values([slot], [self._saved_form([windows[start] for start in sorted(windows)])])
 
     def upgraded(self, old: version1.OldKey) -> KeyState:
-        if not (windows := sorted(old.state_columns.get(self.name, ()), key=lambda window: window[0])):
+        if not (windows := sorted(old.key_state.get(self.name, ()), key=lambda window: window[0])):
             return {}
         rows, sketches = [], []
         for start, totals in windows:
@@ -168,7 +168,7 @@ def _results(total: Total, counts: list[int], summaries: list[Any], no_result: C
     return [null_of(total) if n == LACKING else result(n, each) for n, each in zip(counts, summaries, strict=True)]
 
 
-class Sketches(Journal):
+class Sketches(Incremental):
     """One key's summarisers, by the window's start and then by the total's fingerprint."""
 
     def __init__(self) -> None:

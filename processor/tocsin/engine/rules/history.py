@@ -82,7 +82,7 @@ class HistoryColumn(LogColumn):
 
     def upgraded(self, old: version1.OldKey) -> KeyState:
         wanted = [(column.id, column.fields, column.first is not None) for column in self._columns]
-        return {self.name: version1.history(old, self.name, wanted)} if self.name in old.state_columns else {}
+        return {self.name: version1.history(old, self.name, wanted)} if self.name in old.key_state else {}
 
     def cut(self, slot: int, start: int, stop: int, show: Callable[[Any], Any] | None) -> Sequence[Any]:
         """Returns a range of records. Cuts share them, or a condition that stays true would take quadratic time."""

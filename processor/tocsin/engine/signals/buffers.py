@@ -63,7 +63,7 @@ class BufferColumn(LogColumn):
         return as_list(self.entries.column(self.log(slot).places(self.entries, start, stop), 0))
 
     def upgraded(self, old: OldKey) -> KeyState:
-        if self.name not in old.state_columns:
+        if self.name not in old.key_state:
             return {}
         first, _, items = old.log(self.name)
         return {self.name: saved_log(first, item_columns(items, self.entries.fields))}

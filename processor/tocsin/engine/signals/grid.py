@@ -19,7 +19,7 @@ from tocsin.engine.program.program import Chain
 from tocsin.engine.program.values import OBJECT, TIME, TRUTH, Register
 from tocsin.engine.state import version1
 from tocsin.engine.state.blocks import KeyState
-from tocsin.engine.state.columns import Journal, SparseColumn
+from tocsin.engine.state.columns import Incremental, SparseColumn
 from tocsin.language.model.sources import Source
 from tocsin.language.model.stages import Stage
 from tocsin.language.model.streams import Rearranged, Shape, Stream
@@ -50,7 +50,7 @@ class _TickColumn(SparseColumn):
         return max(-1, (saved[0] + Fraction(saved[1], saved[2])) // self._tick)
 
 
-class _Queue(deque[tuple[int, Sequence[Any]]], Journal):
+class _Queue(deque[tuple[int, Sequence[Any]]], Incremental):
     """This has one key's waiting records, each after its time."""
 
 
@@ -86,12 +86,12 @@ class _QueueColumn(SparseColumn):
         return _Queue((time, in_columns(self._source, row)) for time, row in came[len(saved) - len(came) :])
 
     def upgraded(self, old: version1.OldKey) -> KeyState:
-        if self.name not in old.state_columns:
+        if self.name not in old.key_state:
             return {}
         _, times, records = old.log(self.name)
         source = self._source
         wanted = [(id, column.fields, False) for id, column in zip(source.column_ids, source.columns, strict=True)]
-        columns = version1.by_column(records, version1.fields_of(old.state_columns[self.name][3]), wanted)
+        columns = version1.by_column(records, version1.fields_of(old.key_state[self.name][3]), wanted)
         rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
         return {self.name: list(zip(times, rows, strict=True))}
 

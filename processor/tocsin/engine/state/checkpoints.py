@@ -18,7 +18,7 @@ from tocsin.columns import Key
 from tocsin.columns.flat import Array
 from tocsin.columns.keys import decode_key
 from tocsin.engine.state.blocks import Block, SavedValue
-from tocsin.engine.state.columns import Journal, SparseColumn
+from tocsin.engine.state.columns import Incremental, SparseColumn
 from tocsin.engine.state.records import StateWriter
 from tocsin.engine.state.table import KeyTable
 from tocsin.engine.state.typed_columns import SequenceColumn
@@ -137,10 +137,10 @@ class Checkpoints:
         places, found = np.searchsorted(slots, held).clip(max=len(slots) - 1), []
         for place in places[slots[places] == held].tolist():
             if (value := column.values[int(slots[place])]) is not None:
-                news = value.news if isinstance(value, Journal) else None
+                news = value.news if isinstance(value, Incremental) else None
                 data = pack_any(column.save(value) if news is None else news)
                 weight = len(data) // 8 + 1 if news is None else value.weight
-                if isinstance(value, Journal):
+                if isinstance(value, Incremental):
                     value.news, value.weight = [], weight
                 found.append((SavedValue(place, msgspec.Raw(data), news is not None), weight))
         return found
@@ -216,7 +216,7 @@ class Checkpoints:
         for column in self.table.typed:
             column.set_saved(slots, False)
         for values in (column.values for column in self.table.sparse):
-            if isinstance(next(iter(values.values()), None), Journal):
+            if isinstance(next(iter(values.values()), None), Incremental):
                 for slot in values.keys() & slots.tolist():
                     values[slot].news = None
 

@@ -142,7 +142,7 @@ class MarkedColumn(SparseColumn):
         self.values.table = table
 
 
-class Journal:
+class Incremental:
     """This is the base of large values that are saved as a list of items, of which a checkpoint writes just the new."""
 
     news: list[Any] | None = None

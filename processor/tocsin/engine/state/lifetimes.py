@@ -42,7 +42,7 @@ class Lifetime:
     rules: list[RuleState] = field(default_factory=list)
     variables: dict[StateColumn, list["Seen"]] = field(default_factory=dict)
     """Each variable has the `seen` of every lifetime that uses it, and is reset when the last of them ends."""
-    farewells: list[Callable[[int, int], None]] = field(default_factory=list)
+    eviction_callbacks: list[Callable[[int, int], None]] = field(default_factory=list)
     """Each of these is called with the key's slot and the watermark, before the state columns are reset."""
 
     def deadline(self, slot: int) -> int | None:
@@ -172,8 +172,8 @@ class Lifetimes:
     def _on_timer(self, lifetime: Lifetime, slot: int, watermark: int) -> None:
         if lifetime.keeps(slot) or self.spares(slot):
             return  # Only a record can change that, or else something that has it reviewed.
-        for farewell in lifetime.farewells:
-            farewell(slot, watermark)
+        for callback in lifetime.eviction_callbacks:
+            callback(slot, watermark)
         self._clear(lifetime, slot)
         self.release(slot)
 

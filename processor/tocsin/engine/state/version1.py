@@ -23,14 +23,14 @@ class OldKey:
     """This reads one key's state in version 1."""
 
     def __init__(self, key_state: KeyState, saved: SavedTask, key: Key) -> None:
-        self.state_columns, self._saved, self._key = key_state, saved, key
+        self.key_state, self._saved, self._key = key_state, saved, key
 
     def chunks(self, name: str) -> Chunks:
         return self._saved.chunks_of(self._key, name)
 
     def log(self, name: str) -> tuple[int, list[Any], list[Any]]:
         """Returns a log's first position, its stamps and its items."""
-        first, tail_start, tail = self.state_columns[name][:3]
+        first, tail_start, tail = self.key_state[name][:3]
         chunks = self.chunks(name)
         stamps, items = [], []
         for some_stamps, some_items in (*(chunks[start] for start in sorted(chunks)), tail):
@@ -45,15 +45,15 @@ class OldKey:
 
     def window(self, window: Window) -> tuple[int, list[int], list[Any]] | None:
         """Returns how many records a window of records has seen, and the stamp and the item of each value in it."""
-        if ring := self.state_columns.get(f"ring:{window.fingerprint}"):
+        if ring := self.key_state.get(f"ring:{window.fingerprint}"):
             values = _ring_values(*ring)
             stamps = [stamp for stamp, value in enumerate(values, start=1) if value is not None]
             return len(values), stamps, [values[stamp - 1] for stamp in stamps]
-        if (name := f"window:{window.fingerprint}") not in self.state_columns:
+        if (name := f"window:{window.fingerprint}") not in self.key_state:
             return None
         _, stamps, items = self.log(name)
         items = list(zip(stamps, items, strict=True)) if window.name in _TIMED_SINCE else items
-        return self.state_columns.get(f"filled:{window.fingerprint}", 0), stamps, items
+        return self.key_state.get(f"filled:{window.fingerprint}", 0), stamps, items
 
 
 def upgraded(key_state: KeyState, saved: SavedTask, key: Key, plan_columns: Mapping[str, object]) -> KeyState:
@@ -100,7 +100,7 @@ def item_columns(items: list[Any], fields: Sequence[StateField]) -> dict[str, li
 
 def history(old: OldKey, name: str, wanted: _Wanted | None = None) -> dict[str, Any]:
     """Returns a stream's history in today's form. Unless `wanted` says otherwise, each field becomes a column."""
-    (first, stamps, records), described = old.log(name), old.state_columns[name][3]
+    (first, stamps, records), described = old.log(name), old.key_state[name][3]
     fields = fields_of(described)
     columns = {"stamp": stamps, "time": [record[0] for record in records], "index": [record[1] for record in records]}
     wanted = [(f"{n}:", [field], False) for n, field in enumerate(fields)] if wanted is None else wanted

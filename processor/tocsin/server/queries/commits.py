@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from tocsin.columns import Key
-from tocsin.engine.expressions.stages import Row
+from tocsin.engine.expressions.queries import Row
 from tocsin.engine.state import version1
 from tocsin.engine.state.blocks import Block, KeyState, SavedKeyStates
 from tocsin.engine.state.records import BLOCK_RECORD, SavedTask

@@ -10,7 +10,7 @@ from threading import Lock, RLock
 from typing import Any
 
 from tocsin.common.errors import RunError, UsageError
-from tocsin.engine.expressions.stages import Row
+from tocsin.engine.expressions.queries import Row
 from tocsin.language.catalog import Catalog
 from tocsin.language.errors import PlanError
 from tocsin.plugin import did_you_mean, quote

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from tocsin.engine.expressions.stages import Row, compile_query_step
+from tocsin.engine.expressions.queries import Row, compile_query_step
 from tocsin.engine.groups.tumbling_state import TumblingColumn
 from tocsin.engine.operators.indexes import Entries, in_columns
 from tocsin.engine.rules.episodes import Episode

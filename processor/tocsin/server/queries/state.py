@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tocsin.common.errors import UsageError
-from tocsin.engine.expressions.stages import Row
+from tocsin.engine.expressions.queries import Row
 from tocsin.engine.tables.lookup_table import LookupTable
 from tocsin.kafka.inputs.tables import Change
 from tocsin.language.check.queries import check_query

@@ -10,7 +10,7 @@ from typing import Any, cast
 import msgspec
 
 from tocsin.columns import Key
-from tocsin.engine.expressions.stages import Row, compile_query_step
+from tocsin.engine.expressions.queries import Row, compile_query_step
 from tocsin.engine.groups.members import Members
 from tocsin.engine.groups.totals import fitted, result_of_all
 from tocsin.engine.tables.lookup_table import LookupTable
