@@ -226,7 +226,6 @@ class Partition:
         self._checkpointed_offsets = dict(self.offsets), dict(self.added)
         self._bytes_read, self._has_taken_rules = 0, False
         self._dumps.note_commit(self.engine.outputs.files)
-        self.shuffle.reset_changes()
 
     def _catch_up_with_tables(self, at_end: Collection[str], wall: int) -> None:
         """Applies the table changes that no record has brought on, once all the input before them has been judged."""

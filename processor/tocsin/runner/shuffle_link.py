@@ -59,12 +59,10 @@ class ShuffleLink:
             merge.stop_waiting()
         self.merge()
 
-    def reset_changes(self) -> None:
-        self.has_changes, self.size_that_can_wait = False, 0
-
     def send(self, idleness: Idleness) -> None:
         """Adds the engine's buffered rows to the commit that is being gathered, and its sender reports if due."""
         shuffle, self.reports = self._engine.shuffle, []
+        self.has_changes, self.size_that_can_wait = False, 0
         self.rows_sent += shuffle.waiting
         asks = bool(self.pace.has_worked or shuffle.waiting or self.rows_wait)
         if not (asks or self.pace.is_due):

@@ -63,7 +63,7 @@ class Worker:
         vitals.ends_of = cluster.ends
         self._scale = scale = Scale(app)
         self._rescaling = Rescaling(app, scale) if scale.changes else None
-        self._finish_line = FinishLine(cluster, topics, clock.wall()) if options.until_end else None
+        self._finish_line = FinishLine(app) if options.until_end else None
         identity = f"{names.app}.{options.instance or uuid.uuid4().hex}"
         self._transactions = Transactions(cluster.clients, identity, min(topics.room.values()))
         self._membership = Membership(cluster, names, options.instance, self._on_assign, self._on_revoke, self._on_lost)
@@ -94,7 +94,7 @@ class Worker:
         with ExitStack() as closing:
             closing.callback(self._membership.close)
             closing.callback(self._close_readers)
-            for part in (self._tables, self._backfills, self._retries, self._watchdog):
+            for part in (self._tables.reader, self._backfills, self._retries, self._watchdog):
                 closing.callback(part.close)
             closing.callback(self._dispatcher.close, 1.0)
             closing.push(self._save_deliveries)
@@ -176,8 +176,7 @@ class Worker:
     def _has_finished(self) -> bool:
         if not self._finish_line or self._phase not in (Phase.RUNNING, Phase.SPARE) or self._commits.under_way:
             return False
-        crossed = self._finish_line.crossed(self._partitions, self._membership)
-        crossed = crossed and not self._retries.are_due(self._partitions.values())
+        crossed = self._finish_line.crossed(self._partitions) and not self._retries.are_due(self._partitions.values())
         return crossed and self._watchdog.has_told_all(self._partitions, self._commits.flush)
 
     def _rescale(self, rescaling: Rescaling) -> bool:
@@ -348,7 +347,7 @@ class Worker:
     def _drop_partitions(self) -> None:
         """Stops delivering and reading, and forgets all that is not committed."""
         self._dispatcher.withdraw()
-        self._commits.abandon()
+        self._commits.await_transaction()  # The restore will show how it ended.
         self._inputs.stop()
         self._partitions.clear()
         self._restoring = None

@@ -2,13 +2,13 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, TopicPartition
 
 from tocsin.common.errors import RunError
-from tocsin.kafka.client.cluster import DENIED, Cluster, PartitionId, with_retries
+from tocsin.kafka.client.cluster import DENIED, Cluster, with_retries
 from tocsin.kafka.client.stalls import close_soon
 from tocsin.kafka.topics.app_topics import Names
 
@@ -69,9 +69,6 @@ class Membership:
             raise RunError(f"can't stay in the consumer group: {error.str()}")
         else:
             log.warning("consumer group: %s", error.str())
-
-    def committed(self, tps: Iterable[PartitionId]) -> dict[PartitionId, TopicPartition]:
-        return self._cluster.committed(self._names.app, tps)
 
     def close(self) -> None:
         """Disconnects. A named member doesn't leave, so the group keeps its partitions for it for a session."""

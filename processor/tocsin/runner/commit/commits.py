@@ -43,7 +43,7 @@ class _Commit(NamedTuple):
 class Commits:
     """Runs a worker's commits, one at a time. Only the worker's loop calls it.
 
-    Any method but `abandon` can raise Aborted. The worker must then throw its partitions away, and restore them.
+    Any method but `await_transaction` can raise Aborted. The worker must then drop its partitions, and restore them.
     """
 
     app: App
@@ -89,7 +89,7 @@ class Commits:
 
     def finish(self, deliver: bool = True) -> None:
         """Blocks until the transaction under way has ended, if there is one, and takes the commit's last two steps."""
-        if (commit := self._await_transaction()) is None:
+        if (commit := self.await_transaction()) is None:
             return
         try:
             ends = commit.ends.result()
@@ -151,11 +151,8 @@ class Commits:
             if writes:
                 self.transactions.commit(writes, offsets, self.membership.generation)
 
-    def abandon(self) -> None:
-        """Waits for the transaction under way, and ignores its outcome. The restore will show how it ended."""
-        self._await_transaction()
-
-    def _await_transaction(self) -> _Commit | None:
+    def await_transaction(self) -> _Commit | None:
+        """Blocks until the transaction under way has ended. A caller that ignores its outcome must restore."""
         commit, self.under_way = self.under_way, None
         # A commit gives up by itself once it makes no progress, so a long one is no sign of being stuck.
         while commit and not self._clock.wait_for(commit.ends, 1):

@@ -38,7 +38,7 @@ class Inputs:
 
     def __init__(self, app: App) -> None:
         self._app, self._rules, self._topics, self._clock = app, app.rules, app.topics, app.clock
-        self._stragglers = Stragglers(app.cluster, app.deployed)
+        self._stragglers = Stragglers(app.deployed)
         self._looked_at = 0.0
         self._purges, self._purged = Every(_SECONDS_BETWEEN_PURGES, app.clock), dict[PartitionId, int]()
         self._held: deque[Run] = deque()

@@ -30,11 +30,11 @@ class Tables:
         self._milestone: tuple[int, dict[PartitionId, int]] | None = None
         """A time, and the ends that the sources had then."""
         cluster, registry, may_be_absent = app.cluster, app.options.registry, app.options.has_run
-        self._reader = TableReader(cluster, app.names.app, app.lookups, registry, app.table_history, may_be_absent)
+        self.reader = TableReader(cluster, app.names.app, app.lookups, registry, app.table_history, may_be_absent)
         for lookup in app.table_history.tables.values():
-            if lookup.table.topic not in self._reader.absent:
+            if lookup.table.topic not in self.reader.absent:
                 lookup.clear()  # A worker that starts over reads it from its start again.
-        self._reader.load(self._refuse, while_loading)
+        self.reader.load(self._refuse, while_loading)
 
     def follow(self, partitions: Mapping[int, Partition]) -> None:
         """Reads the tables' changes. Raises KafkaException in an outage.
@@ -44,7 +44,7 @@ class Tables:
         if not self._app.lookups:
             return
         polls, checking = 0, self._checks.due()
-        while polls < _POLLS_AT_ONCE and self._reader.poll(self._refuse):
+        while polls < _POLLS_AT_ONCE and self.reader.poll(self._refuse):
             polls += 1
         if polls or checking:
             for partition in partitions.values():
@@ -52,17 +52,10 @@ class Tables:
         while self._faults and 0 in partitions:
             partitions[0].refuse_row(*self._faults.popleft())
         if self._searches.due():
-            self._reader.find_partitions()
+            self.reader.find_partitions()
         if checking:
-            self._reader.forget_removed_keys()
+            self.reader.forget_removed_keys()
             self._forget_old_rows()
-
-    def deleted(self) -> set[str]:
-        """Returns the tables' topics that are no longer there."""
-        return self._reader.absent
-
-    def close(self) -> None:
-        self._reader.close()
 
     def _refuse(self, message: Message, table: str, reason: str) -> None:
         self._faults.append((message, table, reason))

@@ -2,7 +2,6 @@
 
 from tocsin.common.clock import wall
 from tocsin.common.errors import StartOver
-from tocsin.kafka.client.cluster import Cluster
 from tocsin.kafka.client.message_columns import Messages
 from tocsin.kafka.client.partitioners import PARTITIONERS
 from tocsin.kafka.logs.deployments import DeploymentLog
@@ -13,8 +12,8 @@ _MOST_REMEMBERED = 2**18
 class Stragglers:
     """Checks keys for a day after a move, since a producer may have been quiet, or slow to learn of the new count."""
 
-    def __init__(self, cluster: Cluster, deployed: DeploymentLog) -> None:
-        self._cluster, self._deployed = cluster, deployed
+    def __init__(self, deployed: DeploymentLog) -> None:
+        self._deployed = deployed
         self._watched = {topic: start for topic, start in deployed.starts.items() if deployed.is_watched(topic)}
         self._in_place: dict[tuple[str, int], set[bytes | None]] = {}
 
@@ -28,6 +27,7 @@ class Stragglers:
         partitioner, count = PARTITIONERS[start["rescaled"]["partitioner"]], len(start["offsets"])
         for key in set(messages.keys) - known:
             if partitioner(key or b"", count) != partition:
-                self._cluster.append(self._deployed.names.plans, self._deployed.successor(rescaling="rerouting"))
+                record = self._deployed.successor(rescaling="rerouting")
+                self._deployed.cluster.append(self._deployed.names.plans, record)
                 raise StartOver(f"{topic} partition {partition} has a record of a key that belongs in another")
             known.add(key)

@@ -103,7 +103,7 @@ class Diagnosis:
 
 def _counted(rise: Mapping[str, int]) -> Iterator[tuple[Trouble, str]]:
     for name, n in sorted(rise.items()):
-        kind, subject = tallies.kind_and_subject(name)
+        kind, _, subject = name.partition(" ")
         if kind in _BY_TALLY:
             rule, text = _BY_TALLY[kind]
             yield Trouble(rule, subject), text.format(subject=subject, n=n)

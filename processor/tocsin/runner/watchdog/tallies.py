@@ -10,12 +10,8 @@ MOVED, DELETED = "moved", "deleted"
 
 
 def tally_name(kind: str, subject: str = "") -> str:
+    """Returns the stored name of a tally. Its kind has no space, so the first one parts it from the subject."""
     return f"{kind} {subject}".strip()
-
-
-def kind_and_subject(name: str) -> tuple[str, str]:
-    kind, _, subject = name.partition(" ")
-    return kind, subject
 
 
 class Tallies:

@@ -74,7 +74,7 @@ class Watchdog:
             return
         totals = _totals(self._app.summary)
         counts = totals - self._counted
-        deleted = [*self._app.deleted_inputs, *self._tables.deleted()]
+        deleted = [*self._app.deleted_inputs, *self._tables.reader.absent]
         counts.update(tally_name(tallies.DELETED, name) for name in deleted)
         failing, stuck = self._dispatcher.failing_for(diagnosis.PATIENCE)
         # A sink that rejects the app's troubles has no tries that fail. Only the worker that sends those can tell.
