@@ -15,9 +15,6 @@ from tocsin.schemas.msgpack import pack_any, unpack
 Changes = dict[bytes, bytes | None]
 """These are the records to write, by key. None deletes one."""
 
-Chunks = Mapping[int, Any]
-"""In version 1, these are the sealed parts of one log, by the position of their first entry."""
-
 Watermarks = Sequence[Any]
 """These are a task's own watermark, each source's, and the start of each GROUP BY's first window that isn't closed.
 
@@ -78,10 +75,6 @@ class SavedTask:
     def key_states_from(self, place: int, count: int) -> list[dict[str, Any]]:
         """Decodes the values of up to `count` keys, from this place in `keys` on."""
         return list(map(unpack, avro.decode_states(self.values[place : place + count])))
-
-    def chunks_of(self, key: Key, column: str) -> Chunks:
-        chunks = self.chunks.get(key, {}).get(column, {})
-        return {start: body_of(value) for start, value in chunks.items()}
 
     def chunk_names(self, key: Key) -> list[tuple[str, int]]:
         return [(column, start) for column, chunks in self.chunks.get(key, {}).items() for start in chunks]

@@ -8,7 +8,7 @@ from typing import Any
 from tocsin.columns import Key
 from tocsin.engine.state.blocks import ABOUT, ENTRIES, FIRST, KeyState
 from tocsin.engine.state.layout import StateField
-from tocsin.engine.state.records import Chunks, SavedTask
+from tocsin.engine.state.records import SavedTask, body_of
 from tocsin.language.model.expressions import Total, Window
 from tocsin.plugin import Field, Fold, Type
 from tocsin.schemas.msgpack import unpack
@@ -23,10 +23,11 @@ class OldKey:
     """This reads one key's state in version 1."""
 
     def __init__(self, key_state: KeyState, saved: SavedTask, key: Key) -> None:
-        self.key_state, self._saved, self._key = key_state, saved, key
+        self.key_state, self._chunks = key_state, saved.chunks.get(key, {})
 
-    def chunks(self, name: str) -> Chunks:
-        return self._saved.chunks_of(self._key, name)
+    def chunks(self, name: str) -> dict[int, Any]:
+        """Returns the sealed parts of one log, by the position of their first entry."""
+        return {start: body_of(value) for start, value in self._chunks.get(name, {}).items()}
 
     def log(self, name: str) -> tuple[int, list[Any], list[Any]]:
         """Returns a log's first position, its stamps and its items."""
