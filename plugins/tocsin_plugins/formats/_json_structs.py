@@ -123,7 +123,9 @@ def _places_of_members(struct: Any, count: int) -> list[int]:
 def _members(records: Object, count: int, place: int, none: Object) -> Object:
     """Returns a list of one member of each struct, which is in the word `place`."""
     values = PyList_New(count)
-    for n in range(count if values else 0):
+    if not values:
+        return 0
+    for n in range(count):
         record = PyList_GetItem(records, n)
         value = none if record == none else view(Ints, record)[place]
         Py_IncRef(value)

@@ -45,7 +45,9 @@ class Blobs(Packed):
 @kernel
 def _split(offsets: Ints, data: Bytes, count: int) -> Object:
     values = PyList_New(count)
-    for n in range(count if values else 0):
+    if not values:
+        return 0
+    for n in range(count):
         value = PyBytes_FromStringAndSize(data + offsets[n], offsets[n + 1] - offsets[n])
         if not value:
             Py_DecRef(values)

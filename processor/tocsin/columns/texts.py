@@ -57,7 +57,9 @@ def _copy(starts: Ints, count: int, offsets: Ints, data: Bytes) -> None:
 @kernel
 def _decoded(offsets: Ints, data: Bytes, count: int) -> Object:
     texts = PyList_New(count)
-    for n in range(count if texts else 0):
+    if not texts:
+        return 0
+    for n in range(count):
         text = PyUnicode_DecodeUTF8(data + offsets[n], offsets[n + 1] - offsets[n], 0)
         if not text:
             Py_DecRef(texts)

@@ -18,7 +18,7 @@ NO_RESULT = "results that were NULL (overflow, division by zero or a failed conv
 
 
 class Count(ctypes.c_int64):
-    """A counter that kernels add to, through its address."""
+    """A counter that kernels add to. Give a step or a struct the counter itself, so that they keep it alive."""
 
     @property
     def address(self) -> int:

@@ -60,7 +60,7 @@ def as_word(value: Any, kind: Any) -> Any:
         return id(value)
     if value is None:
         return 0
-    if kind in DTYPES:
+    if kind in DTYPES and not isinstance(value, ctypes.c_int64):
         return value if type(value) is int else address_of(value, kind)
     return value.address
 

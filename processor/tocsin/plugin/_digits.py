@@ -42,7 +42,8 @@ def iso_time(text: Any, size: int) -> int:
         return NOT_READ
     time, end = days * DAY + minutes + second * SECOND, 19
     worth = SECOND
-    for place in range(20, size if size > 20 and text[19] == _POINT else 0):
+    end_of_fraction = size if size > 20 and text[19] == _POINT else 0
+    for place in range(20, end_of_fraction):
         digit = _digits(text, place, place + 1)
         if digit < 0:
             break

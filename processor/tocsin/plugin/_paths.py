@@ -65,8 +65,12 @@ class Path:
     def legs(self) -> list[tuple[Step, ...]]:
         """Returns, for the path of an EXPLODE, the steps to each array from an item of the one before."""
         legs: list[tuple[Step, ...]] = [()]
-        for step in self.steps[:-1] if self.steps[-1:] == (None,) else self.steps:
-            legs[-1:] = [legs[-1], ()] if step is None else [(*legs[-1], step)]
+        steps = self.steps[:-1] if self.steps[-1:] == (None,) else self.steps
+        for step in steps:
+            if step is None:
+                legs.append(())
+            else:
+                legs[-1] += (step,)
         return legs
 
     def within(self, explode: "Path | None") -> "Path":

@@ -10,8 +10,10 @@ import pytest
 from tests.engine.rules.test_stored_rules import store
 from tests.engine.test_outside_plugins import catalog
 from tests.support.driver import Driver
-from tocsin.engine.expressions.planner import Expressions
+from tocsin.engine.expressions.arithmetic import PythonFunction
 from tocsin.engine.inputs.intake import Batch
+from tocsin.engine.outputs import Count
+from tocsin.engine.program.basics import add_one
 from tocsin.engine.program.program import Program
 from tocsin.plugin import SECOND, Aggregate, Fold, Function, Tally, Type
 from tocsin_plugins.aggregates import _sketches
@@ -86,9 +88,16 @@ def test_an_engine_that_has_gone_holds_no_value(failure):
     assert list(map(sys.getrefcount, values)) == before
 
 
-def test_a_program_keeps_the_counter_that_its_steps_add_to():
-    """Steps have only its address. If it went with the planner, an overflow would write to freed memory."""
-    program = Program()
-    counter = weakref.ref(Expressions(program).no_results)
+@pytest.mark.parametrize("holder", ["step", "struct"])
+def test_a_counter_lives_as_long_as_what_adds_to_it(holder):
+    """Kernels have only its address. If it went with the planner, an overflow would write to freed memory."""
+    program, count = Program(), Count()
+    program.add(add_one, count if holder == "step" else Count())
+    function = PythonFunction(no_results=count if holder == "struct" else None)
+    counter = weakref.ref(count)
+    del count
     gc.collect()
     assert counter() is not None
+    del program, function
+    gc.collect()
+    assert counter() is None

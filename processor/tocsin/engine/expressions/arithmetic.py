@@ -143,7 +143,9 @@ def is_undecided(a: Register, decisive: int, result: Register) -> bool:
 @python_step
 def is_wide_pair(rational: Register) -> bool:
     """Says whether a rational's numerator or denominator takes more than 63 bits."""
-    for place in range(0 if rational.null else 2):
+    if rational.null:
+        return False
+    for place in range(2):
         part = PySequence_GetItem(rational.word, place)
         if not part:
             return False
@@ -170,8 +172,8 @@ class PythonFunction(Struct):
 
 @python_step
 def call_function(function: PythonFunction, arguments: Many[Register], result: Register) -> None:
-    for n in range(0 if function.takes_null else len(arguments)):
-        if arguments[n].null:
+    for n in range(len(arguments)):
+        if arguments[n].null and not function.takes_null:
             assign(result, 0, True)
             return
     if PyErr_Occurred():  # An earlier error must not be taken for this function's.

@@ -57,7 +57,6 @@ class Expressions:
     def __init__(self, program: Program, no_results: Count | None = None) -> None:
         self.program = program
         self.no_results = Count() if no_results is None else no_results
-        program.keep(self.no_results)
         self.fields: dict[tuple[str, int], Value] = {}
         self.variables: dict[str, Value] = {}
         self.windows: dict[str, Value] = {}
@@ -115,7 +114,7 @@ class Expressions:
 
     def _function(self, name: str, code: Callable[..., Any], takes_null: bool = False) -> PythonFunction:
         failed = partial(_failed, name, self.no_results)
-        return PythonFunction(code=code, takes_null=takes_null, failed=failed, no_results=self.no_results.address)
+        return PythonFunction(code=code, takes_null=takes_null, failed=failed, no_results=self.no_results)
 
     def _value(self, expression: Expression) -> Value:
         match expression:
@@ -163,7 +162,7 @@ class Expressions:
             op, operands = Op.MULTIPLY, [*operands, _constant(kind, -1)]
         if op in _ARITHMETIC:
             a, b = (self.as_kind(operand, kind) for operand in operands)
-            return program.result(kind, _ARITHMETIC[op][kind], a, b, self.no_results.address)
+            return program.result(kind, _ARITHMETIC[op][kind], a, b, self.no_results)
         match op:
             case Op.NOT_ZERO:
                 return self._comparison(Op.UNEQUAL, operands[0], _constant(operands[0].kind, 0))

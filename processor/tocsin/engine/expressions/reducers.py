@@ -78,7 +78,8 @@ class Slider:
             self._fold_front(read(end - width, split))
             self.split = self.end = split
         back, count = self.back, self.count
-        for value in [newest] if end == self.end + 1 else read(self.end, end):
+        added = [newest] if end == self.end + 1 else read(self.end, end)
+        for value in added:
             if value is not None:
                 back = reducer.combine(back, Fraction(*value) if reducer.of_rationals else value)
                 count += 1

@@ -264,7 +264,7 @@ def add_tumbling(tumbling: TumblingWindows, pipeline: "Pipeline", reader: Reader
                     known = [pipeline.expressions.value(parent.columns[n].value) for n in state.plan.carried(parent)]
                     program.call(column.refuse, pipeline.key, pipeline.time, program.tuple(known))
                     refusals = pipeline.symptom(REFUSED, f"GROUP BY in {tumbling.owner}", parent)
-                    program.add(basics.add_one, refusals.address)
+                    program.add(basics.add_one, refusals)
                     block.leave()
             program.add(_begin, cursor, grouping)
         for n, total in enumerate(tumbling.totals):

@@ -88,7 +88,7 @@ def _operators(pipeline: Pipeline, reader: Reader) -> Chain:
         add_rules(pipeline)
         for stream, cases in pipeline.cases.items():
             with program.if_true(pipeline.flag(stream)):
-                program.add(basics.add_one, cases.address)
+                program.add(basics.add_one, cases)
     return chain
 
 

@@ -112,10 +112,6 @@ class Program:
         self.chain.exits = [(instruction, NEXT)]
         return instruction
 
-    def keep(self, value: Any) -> None:
-        """Keeps something alive for as long as the program, whose steps have only its address."""
-        self._kept.append(value)
-
     def result(self, kind: int, step: Step, *operands: Any) -> Register:
         """Adds a step whose last operand is a new register, and returns that register."""
         register = Register.of(kind)

@@ -75,7 +75,7 @@ class _Rules:
             if self._state.is_judged(rule):
                 self._judge(state, met)
                 return state
-            with self._program.when(_is_met, met, self.null_count(rule).address) as block:
+            with self._program.when(_is_met, met, self.null_count(rule)) as block:
                 if rule.throttle:
                     block.leave_unless(basics.is_true, self._program.call(state.is_due, self._slot, now, gives=TRUTH))
                 elif self._only_assigns(rule):
@@ -133,7 +133,7 @@ class _Rules:
                     self._after(quiet, behind)
                     block.leave()
             with program.block() as pending:
-                pending.leave_if(_is_met, met, self.null_count(rule).address)
+                pending.leave_if(_is_met, met, self.null_count(rule))
                 if rule.hold:
                     pending.leave_if(is_marked, self._cursor, *state.since_column.mark)
                 block.leave()

@@ -158,7 +158,7 @@ def _refuse(sender: Sender, parts: list[Value], pipeline: "Pipeline") -> None:
     if not outlet.keeps_key:
         record = program.tuple(pipeline.expressions.columns(outlet.inputs[0]))
         program.call(sender.refuse, pipeline.key, pipeline.time, program.tuple(parts), record)
-        program.add(basics.add_one, pipeline.symptom(REFUSED, outlet.owner, outlet.inputs[0]).address)
+        program.add(basics.add_one, pipeline.symptom(REFUSED, outlet.owner, outlet.inputs[0]))
 
 
 @step

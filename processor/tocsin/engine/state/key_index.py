@@ -183,7 +183,9 @@ def fetch_ahead(index: KeyIndex, offsets: Ints, keys: Bytes, count: int, hashes:
     for n in range(count):
         hashes[n] = hash_of(index, keys + offsets[n], offsets[n + 1] - offsets[n])
         prefetch(index.buckets + (hashes[n] & index.mask))
-    for turn in range(2 if index.count * index.width > 2**14 else 0):
+    if index.count * index.width <= 2**14:  # So small a table is in the processor's cache already.
+        return
+    for turn in range(2):
         for n in range(count):
             bucket = index.buckets + (hashes[n] & index.mask)
             if bucket[0]:

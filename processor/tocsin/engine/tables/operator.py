@@ -35,7 +35,7 @@ def look_up(
     with program.when(basics.is_null, row):
         program.move(Register.of(OBJECT, tuple(column.null for column in stream.table.columns)), row)
         if misses is not None:
-            program.add(basics.add_one, misses.address)
+            program.add(basics.add_one, misses)
     expressions.define(stream, [column.value for column in parent.columns])
     expressions.define_items(stream, range(len(parent.columns), len(stream.columns)), row, stream.places)
     return probe

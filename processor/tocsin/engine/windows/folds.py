@@ -53,8 +53,7 @@ class Folder(Struct):
         self.total, self.empty = np.zeros(self.partials.width, np.int64), Register.of(kind_of(fold.type), fold.empty)
         self.has_tuples = len(kinds) > 1
         """This says whether Python has a partial result's numbers as a tuple."""
-        self._count = no_results  # Kernels have only its address, which doesn't keep it alive.
-        self.no_results, self.timed = no_results.address, fold.timed
+        self.no_results, self.timed = no_results, fold.timed
         self.value_kind = BARE if kind == WHOLE and not fold.looks_back else kind
         self.lift, self.combine, self.finish = fold.lift, fold.combine, fold.finish
         self.failed = FAILED if skips_failures else object()

@@ -58,8 +58,9 @@ def stamp_and_horizon(window: Sliding, words: Ints, takes: int, time: int, now: 
     if not window.timed:
         words[LOG_WIDTH] += takes
         return words[LOG_WIDTH], words[LOG_WIDTH] - window.width
-    for n in range(len(window.too_old) if time <= now - window.width else 0):
-        view(Ints, window.too_old[n])[0] += 1
+    if time <= now - window.width:
+        for n in range(len(window.too_old)):
+            view(Ints, window.too_old[n])[0] += 1
     return time, now - window.width
 
 
@@ -84,7 +85,9 @@ def put_in_order(log: Log, entries: Layout, stamp: int, time: int, value: Regist
     if last == 2:
         words[1] = time
     write(words + last, entries.kinds[last], value.word, value.null)
-    for later in range(position + 1, log.end if last == 2 else 0):
+    if last != 2:
+        return position
+    for later in range(position + 1, log.end):
         before, after = entry(log, entries, later - 1), entry(log, entries, later)
         before[0], after[0] = min(before[0], after[0]), max(before[0], after[0])
     return position

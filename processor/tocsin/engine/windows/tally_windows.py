@@ -41,7 +41,7 @@ class TallyWindow(LoggedWindow):
 
     def add_step(self, expressions: Expressions, given: WindowInput) -> Register:
         tallying = _Tallying(sliding=self.sliding(given.too_old), new_bag=self._tally.new_bag, failed=FAILED)
-        tallying.no_results = expressions.no_results.address
+        tallying.no_results = expressions.no_results
         tallying.add, tallying.remove, tallying.result = "add", "remove", "result"
         kind = kind_of(self.window.type)
         return expressions.program.result(kind, _slide, given.cursor, tallying, given.taken, given.time, given.now)

@@ -247,11 +247,14 @@ def _append(data: Bytes, end: int, source: int, size: int) -> int:
 def _headers(messages: Ints, count: int, functions: _Functions, none: Object, errors: Bytes, found: Ints) -> Object:
     """Returns a list of what `Message.headers` would return for each. `found` is room for librdkafka's answers."""
     every = PyList_New(count)
-    for n in range(count if every else 0):
+    if not every:
+        return 0
+    for n in range(count):
         has_none = call(functions.headers, messages[n], found) & _LOW_HALF
         own = _kept(none) if has_none else PyList_New(call(functions.header_count, found[0]))
         PyList_SetItem(every, n, own)
-        for place in range(call(functions.header_count, found[0]) if own and not has_none else 0):
+        headers = call(functions.header_count, found[0]) if own and not has_none else 0
+        for place in range(headers):
             call(functions.header_at, found[0], place, found + 1, found + 2, found + 3)
             PyList_SetItem(own, place, _header(found[1], found[2], found[3], none, errors))
         if PyErr_Occurred():

@@ -112,7 +112,8 @@ def _tests(on: tree.Node, table: Source, checker: Checker) -> Iterator[Test]:
     """Yields the comparisons after ON. It yields none if `on` is a plain value."""
     if not isinstance(on, tree.Operator) or on.symbol not in ("AND", "BETWEEN", *_MIRRORED):
         return
-    for part in on.operands if on.symbol == "AND" else [on]:
+    parts = on.operands if on.symbol == "AND" else [on]
+    for part in parts:
         match part:
             case tree.Operator(symbol="BETWEEN", operands=[value, low, high]):
                 comparisons = [(value, ">=", low), (value, "<=", high)]

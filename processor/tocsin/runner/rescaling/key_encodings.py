@@ -36,7 +36,8 @@ def _common(stream: Stream, header: bytes) -> Iterator[Encoding]:
 
 def _avro(header: bytes, before_each: bytes, key: Key) -> bytes | None:
     buffer = BytesIO()
-    for value in key if isinstance(key, tuple) else (key,):
+    parts = key if isinstance(key, tuple) else (key,)
+    for value in parts:
         if type(value) not in _AVRO_TYPES:
             return None
         buffer.write(before_each)
