@@ -174,7 +174,8 @@ class Inlet(Stream):
 def derived(name: str, parent: Stream, **changes: Any) -> dict[str, Any]:
     """Returns the constructor arguments for a stream that is no signal, and has its parent's key and records.
 
-    `changes` replace or add arguments.
+    `changes` replace or add arguments. A stream that drops or adds records must be given `records` of its own, or it
+    shares its parent's `sequence`, and so has a record whenever its parent does.
     """
     traits = {"keys": parent.keys, "labels": parent.labels, "records": parent.records, "inputs": (parent,)}
     return {"name": name, "columns": (), "forget_after": None, "interval": None, "start": 0} | traits | changes
