@@ -17,7 +17,7 @@ from tocsin.kernels import Bytes, Ints, Object, address_of, kernel
 from tocsin.kernels.cpython import Py_IncRef, PyList_GetItem, PyList_New, PyList_SetItem
 from tocsin.kernels.primitives import copy_bytes, view
 from tocsin.plugin import Decoded, Field, Step, walk
-from tocsin_plugins.formats.json import UNREADABLE, exact_number
+from tocsin_plugins.formats._json_parsing import UNREADABLE, exact_number
 
 Wanted = list[tuple[int, Field, tuple[Step, ...]]]
 """Each wanted field comes with its position, and with the steps that are left of its path."""

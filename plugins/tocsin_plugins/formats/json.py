@@ -15,13 +15,12 @@ from typing import Any
 
 import msgspec
 
-from tocsin.plugin import WIDE_DECIMALS, Decoded, DocumentFormat, DocumentReader, Field, Format, Path, Type, hookimpl
+from tocsin.plugin import Decoded, DocumentFormat, DocumentReader, Field, Format, Path, Type, hookimpl
 from tocsin_plugins.formats._connect_json import unwrap, unwrap_document
+from tocsin_plugins.formats._json_parsing import UNREADABLE, exact_number
 
-UNREADABLE = (ValueError, ArithmeticError, RecursionError)
 _LONE_SURROGATE = re.compile(rb"\\ud[89ab][0-9a-f]{2}(?!\\ud[c-f])", re.IGNORECASE)
 
-exact_number = partial(Decimal, context=WIDE_DECIMALS)
 _decode_any = msgspec.json.Decoder(float_hook=exact_number).decode
 _decode_with_nan = json.JSONDecoder(parse_float=exact_number, parse_constant=Decimal).decode
 

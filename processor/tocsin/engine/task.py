@@ -17,7 +17,7 @@ import numpy as np
 
 from tocsin.columns import Key, Keys, whole_array
 from tocsin.engine.failures import place_of
-from tocsin.engine.groups.tumbling import OpenWindows, Shown
+from tocsin.engine.groups.open_windows import OpenWindows, Shown
 from tocsin.engine.inputs.intake import NO_POSITIONS, Batch, Positions
 from tocsin.engine.planning.handover import hand_over
 from tocsin.engine.planning.pipeline import Pipeline
@@ -25,6 +25,7 @@ from tocsin.engine.planning.planner import plan_stage
 from tocsin.engine.rules.firing import life_of
 from tocsin.engine.rules.orphaned_state import close_orphaned_state
 from tocsin.engine.shuffle.rows import TOMBSTONE, Rows
+from tocsin.engine.signals.algebra import needs_passes
 from tocsin.engine.state.blocks import KeyState
 from tocsin.engine.state.checkpoints import Checkpoints
 from tocsin.engine.state.lifetimes import Lifetime
@@ -62,13 +63,13 @@ class Task:
         """Whether the input is over for good. Windows then flush, and nothing more expires."""
         self._saved_watermarks: Watermarks = [NO_WATERMARK, {}, {}]
         self._plan, self._outputs, self._partition = plan, around.outputs, around.partition
-        self.state = TaskState(plan, stage, around)
+        self.state = TaskState(plan, stage, around, needs_passes(stage))
         self.pipeline = Pipeline(self.state)
-        self._reader = plan_stage(self.pipeline)
+        self._reader, self.grid = plan_stage(self.pipeline)
         self._reader.feed.expire = self._expire_in_batch
         self.writer = StateWriter(self.name, changes)
         self.checkpoints = Checkpoints(self.state.table, self.writer)
-        self.table, self.grid, self.timers = self.state.table, self.state.grid, self.state.timers
+        self.table, self.timers = self.state.table, self.state.timers
         self.drivers = [] if stage.shuffled else self.grid.drivers if self.grid else stage.sources
         """The sources whose records move the task's watermark. A shuffled task has none."""
         self._tumbling = self.state.tumbling

@@ -3,22 +3,19 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
 from tocsin.engine.groups.early_windows import EarlyWindows
-from tocsin.engine.operators.indexes import Entries
+from tocsin.engine.groups.open_windows import OpenWindows
+from tocsin.engine.operators.entries import Entries
 from tocsin.engine.operators.variables import VariableColumn
 from tocsin.engine.outputs import Outputs
 from tocsin.engine.rules.captures import Captures
 from tocsin.engine.rules.completions import Completions
 from tocsin.engine.rules.firing import RuleState, Shared
-from tocsin.engine.rules.judging import Judge, Verdict
+from tocsin.engine.rules.judging import Again, Judge, Verdict
 from tocsin.engine.rules.newest import Lags, Newest
 from tocsin.engine.rules.quiet import Quiet, Wakes
-from tocsin.engine.rules.recomputing import compile_again
-from tocsin.engine.shuffle.outlets import EntrySender, Sender
-from tocsin.engine.signals.algebra import needs_passes
-from tocsin.engine.signals.grid import Grid
+from tocsin.engine.shuffle.senders import EntrySender, Sender
 from tocsin.engine.state.lifetimes import Lifetimes
 from tocsin.engine.state.table import C, KeyTable
 from tocsin.engine.state.typed_columns import WholeColumn, WordColumn
@@ -30,13 +27,10 @@ from tocsin.engine.time.timers import Timers
 from tocsin.engine.windows.sliding import WindowColumn
 from tocsin.language.analysis.recomputing import tumbling_of
 from tocsin.language.model.plan import Plan
-from tocsin.language.model.relations import Index, LookedUp, Paired
+from tocsin.language.model.relations import Index, LookedUp, Paired, TumblingWindows
 from tocsin.language.model.rules import Rule
 from tocsin.language.model.stages import Stage
 from tocsin.language.model.streams import Stream
-
-if TYPE_CHECKING:
-    from tocsin.engine.groups.tumbling import OpenWindows
 
 
 @dataclass(frozen=True)
@@ -50,15 +44,16 @@ class Surroundings:
 
 
 class TaskState:
-    def __init__(self, plan: Plan, stage: Stage, around: Surroundings) -> None:
+    """The state of one task. `has_passes` says whether a turn may go through the operators more than once."""
+
+    def __init__(self, plan: Plan, stage: Stage, around: Surroundings, has_passes: bool) -> None:
         self.plan, self.stage, self.outputs, self.tables = plan, stage, around.outputs, around.tables
         self._lookups = around.lookups
         self.table = table = KeyTable()
         self.timers = Timers()
         self.lifetimes = Lifetimes(stage, max(plan.longest_duration, stage.longest_stored), table, self.timers)
         self.captures = Captures(stage, table, self.timers, plan, around.outputs)
-        self.grid: Grid | None = None
-        self.writers: dict[str, int] | None = {} if needs_passes(stage) else None
+        self.writers: dict[str, int] | None = {} if has_passes else None
         self.senders: list[Sender | OpenWindows] = []
         self.tumbling: list[OpenWindows] = []
         self.indexes: list[Entries] = []
@@ -153,14 +148,15 @@ class TaskState:
             lifetime.eviction_callbacks.append(partial(self._leave_groups, entries, 1))
         return entries
 
-    def add_tumbling(self, column: "OpenWindows") -> "OpenWindows":
+    def add_tumbling(self, tumbling: TumblingWindows) -> OpenWindows:
+        column = OpenWindows(tumbling, self.plan, self.table, self.timers, self.lifetimes, self.outputs)
         self.senders.append(self.table.add_column(column))
         self.tumbling.append(column)
         self.lifetimes.pinned.append(column)
         if len(column.folders) < len(column.totals):
             self.table.add_column(column.sketches)
-        if column.tumbling.has_baselines:
-            self.add(column.baselines, column.tumbling)
+        if tumbling.has_baselines:
+            self.add(column.baselines, tumbling)
         return column
 
     def add_rule(self, rule: Rule) -> RuleState:
@@ -175,16 +171,15 @@ class TaskState:
         """Returns whether more than its condition and its THROTTLE decides when the rule fires."""
         return rule.episodic or bool(rule.hold) or rule.has_timer or self._sees_early(rule)
 
-    def judge(self, rule: Rule) -> tuple[Callable[..., Verdict], Quiet | None]:
+    def judge(self, rule: Rule, compile_again: Callable[[], Again]) -> tuple[Callable[..., Verdict], Quiet | None]:
         """Returns the function that judges the rule's records, and what judges its quiet moments, if it has any."""
         state, sequence = self.rules[rule], rule.stream.sequence
         judge = Judge(state, newest := self.newest.get(sequence))
         if newest is None or not (rule.episodic or self._sees_early(rule)):
             return judge.record, None
-        again = partial(compile_again, rule, self)
         suspended = rule.id in self.stage.suspended
         wakes = Wakes(Timers(), self.windows) if suspended else self._wakes  # Nothing fires these timers.
-        quiet = self.quiet[rule] = Quiet(judge, newest, self.lags.get(sequence), wakes, again)
+        quiet = self.quiet[rule] = Quiet(judge, newest, self.lags.get(sequence), wakes, compile_again)
         if quiet.has_timers:
             wakes.rules.append(self.add(quiet, rule.stream))
             if self._wakes.name not in self.table.state_columns:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tocsin.columns import Column, Numbers, Texts, replaced
+from tocsin.columns import Column, Numbers, Texts
 from tocsin.kernels import Bytes, Ints, Object, Struct, address_of, kernel
 from tocsin.kernels.cpython import (
     Py_DecRef,
@@ -23,7 +23,6 @@ from tocsin.kernels.cpython import (
 )
 from tocsin.kernels.primitives import checked_multiply, view, word_of
 from tocsin.plugin._decimals import exact_decimals
-from tocsin.plugin._decoded import Decoded
 from tocsin.plugin._digits import NOT_READ, iso_time, whole_and_billionths, whole_number
 from tocsin.plugin._time import TIME_MAX, TIME_MIN, unit_by_size
 from tocsin.plugin._values import Field, Type
@@ -50,12 +49,12 @@ class _Known(Struct):
 _KNOWN = _Known(none=None, true=True, false=False, whole=int, real=float, decimal=Decimal, text=str)
 
 
-def column_of(decoded: Decoded, field: Field, values: list[Any]) -> Column:
-    """Implements `Decoded.column`."""
+def column_of(field: Field, values: list[Any]) -> tuple[Column | None, list[int]]:
+    """Returns the column, and the positions in it that are left to `converter`. With no column, all of them are."""
     if field.length is not None or field.base64_scale is not None:
-        return decoded.converted(field, values)
+        return None, []
     if (kind := _KINDS.get(field.type.widest.name)) is None:
-        return (plain_decimals(values) if field.type is Type.DECIMAL else None) or decoded.converted(field, values)
+        return (plain_decimals(values) if field.type is Type.DECIMAL else None), []
     words, states = np.empty(len(values), np.int64), np.empty(len(values), np.uint8)
     found = _take.raw(values, len(values), kind, field.unit or 0, _KNOWN.address, address_of(words), address_of(states))
     column: Column = values
@@ -63,13 +62,7 @@ def column_of(decoded: Decoded, field: Field, values: list[Any]) -> Column:
         numbers = words.view(np.float64) if kind == _FLOAT else words
         numbers = words.astype(bool) if kind == _BOOLEAN else numbers
         column = Numbers(numbers, states == _NULL if found & _NULL else None)
-    if not found & _LEFT:
-        return column
-    places = (states == _LEFT).nonzero()[0].tolist()
-    rest = Decoded([])
-    column = replaced(column, places, rest.converted(field, [values[n] for n in places]))
-    decoded.take_faults(rest, places)
-    return column
+    return column, (states == _LEFT).nonzero()[0].tolist() if found & _LEFT else []
 
 
 def plain_decimals(values: list[Any]) -> list[Any] | None:

@@ -88,7 +88,16 @@ class Decoded:
 
     def column(self, field: Field, values: list[Any]) -> Sequence[Any]:
         """Returns the values that `converted` does, many times as fast, in a sequence that must not be changed."""
-        return _column_maker()(self, field, values)
+        column, left = _column_maker()(field, values)
+        if column is None:
+            return self.converted(field, values)
+        if left:
+            from tocsin.columns import replaced
+
+            rest = Decoded([])
+            column = replaced(column, left, rest.converted(field, [values[n] for n in left]))
+            self.take_faults(rest, left)
+        return column
 
     def converted(self, field: Field, values: Iterable[Any], convert: Callable[[Any], Any] | None = None) -> list[Any]:
         """Makes a field's column of one raw value for each record. A value that can't be read is NULL, and is noted.
@@ -110,7 +119,7 @@ class Decoded:
 
 
 @cache
-def _column_maker() -> Callable[[Decoded, Field, list[Any]], Sequence[Any]]:
+def _column_maker() -> Callable[[Field, list[Any]], tuple[Sequence[Any] | None, list[int]]]:
     from tocsin.plugin._columns import column_of
 
     return column_of

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from tocsin.columns import Key
-from tocsin.engine.operators.indexes import by_column, in_columns
+from tocsin.engine.operators.entries import by_column, in_columns
 from tocsin.engine.rules.quiet import Quiet
 from tocsin.engine.state.columns import MarkedColumn
 from tocsin.engine.state.lifetimes import Lifetimes
+from tocsin.engine.state.table import KeyTable
 from tocsin.engine.time.bounds import NO_WATERMARK
 from tocsin.engine.time.timers import in_key_order
 from tocsin.language.model.streams import Stream
@@ -15,6 +16,8 @@ from tocsin.language.model.streams import Stream
 
 class EarlyWindows(MarkedColumn):
     """In a stage that reads flushes, this holds each key's unflushed windows as last shown, oldest first."""
+
+    _table: KeyTable
 
     def __init__(self, flushes: Stream, lifetimes: Lifetimes) -> None:
         super().__init__("unflushed", pins_key=True)

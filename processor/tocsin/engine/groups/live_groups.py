@@ -1,18 +1,16 @@
 """This module has the operator for GROUP BY over an index, which keeps each group's live entries and their totals."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tocsin.engine.groups.members import Members
+from tocsin.engine.planning.pipeline import Pipeline
 from tocsin.engine.program import basics
 from tocsin.engine.program.program import Lazy
 from tocsin.engine.program.values import OBJECT, TRUTH, Register
 from tocsin.engine.state.columns import SparseColumn
 from tocsin.language.model.expressions import Total
 from tocsin.language.model.relations import LiveGroups
-
-if TYPE_CHECKING:
-    from tocsin.engine.planning.pipeline import Pipeline
 
 
 class LiveGroupColumn(SparseColumn):
@@ -47,7 +45,7 @@ class LiveGroupColumn(SparseColumn):
         return place, entry, dict(zip(self._operands, values, strict=False))
 
 
-def add_live_groups(groups: LiveGroups, pipeline: "Pipeline") -> None:
+def add_live_groups(groups: LiveGroups, pipeline: Pipeline) -> None:
     program, expressions, state = pipeline.program, pipeline.expressions, pipeline.state
     pipeline.add_windows(groups.reads)
     pipeline.flags[groups] = pipeline.flags[groups.inputs[0]]

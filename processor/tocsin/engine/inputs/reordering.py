@@ -10,7 +10,7 @@ from tocsin.columns import Key, Keys, Numbers, whole_array
 from tocsin.columns.flat import Array
 from tocsin.engine.inputs.intake import Batch
 from tocsin.engine.inputs.time_heap import TimeHeap
-from tocsin.engine.operators.indexes import in_columns
+from tocsin.engine.operators.entries import in_columns
 from tocsin.engine.state.records import SavedTask, StateWriter
 from tocsin.engine.time.bounds import NO_WATERMARK
 from tocsin.language import limits

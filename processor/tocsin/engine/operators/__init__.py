@@ -10,7 +10,8 @@ To add one, copy `pairs.py`, the smallest with state, or `unions.py` if it has n
    make that from the syntax.
 2. The new module. Within `pipeline.operator(...)`, it declares its state columns with `pipeline.state.add`, and adds
    its steps. Checkpoints, restores, rescaling and FORGET AFTER then need no further code. The docstring of `Pipeline`
-   lists what it must leave for the operators that follow.
+   lists what it must leave for the operators that follow. If `TaskState` has to know a column's class, put the class in
+   a module that doesn't import `Pipeline`, such as `entries.py`.
 3. `_OPERATORS` in `planning/planner.py`.
 4. If it has state: `Stage.only_passes_on`, and `language/analysis/`, which decides what a plan edit or a warm-up does
    with that state. A search for `Paired` finds every such place.

@@ -1,19 +1,15 @@
 """The operator `a + b` adds the key's latest record of b, its partner, to each record of a."""
 
-from typing import TYPE_CHECKING
-
 from tocsin.engine.expressions.planner import Expressions, kind_of_value
 from tocsin.engine.operators.storing import field_at, write_fields
+from tocsin.engine.planning.pipeline import Pipeline
 from tocsin.engine.state.key_index import Cursor
 from tocsin.engine.state.layout import StateField
 from tocsin.engine.state.typed_columns import WordColumn
 from tocsin.language.model.relations import Paired
 
-if TYPE_CHECKING:
-    from tocsin.engine.planning.pipeline import Pipeline
 
-
-def add_pair(paired: Paired, pipeline: "Pipeline") -> None:
+def add_pair(paired: Paired, pipeline: Pipeline) -> None:
     """Adds the step that stores each record of b in the key's state, and says where the pair's fields are.
 
     A pair has a record exactly when a has one, so it shares a's sequence and needs no flag of its own.

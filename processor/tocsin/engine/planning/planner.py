@@ -21,11 +21,11 @@ from tocsin.engine.planning.pipeline import Pipeline
 from tocsin.engine.program import basics
 from tocsin.engine.program.program import Chain
 from tocsin.engine.program.values import TRUTH, Register
-from tocsin.engine.rules.history import add_history
+from tocsin.engine.rules.keeping import add_history
 from tocsin.engine.rules.operator import add_rules
 from tocsin.engine.shuffle.outlets import add_entry_outlet, add_outlet
 from tocsin.engine.signals.algebra import Algebra, needs_passes
-from tocsin.engine.signals.grid import add_grid
+from tocsin.engine.signals.grid import Grid, add_grid
 from tocsin.engine.tables.operator import add_lookup
 from tocsin.language.model import relations
 from tocsin.language.model.streams import Rearranged, Select, Stream
@@ -42,8 +42,8 @@ _OPERATORS: dict[type[Stream], Callable[[Any, Pipeline], None]] = {
 """This has the function that adds the operator for each kind of stream. The planner adds its count afterwards."""
 
 
-def plan_stage(pipeline: Pipeline) -> Reader:
-    """Fills the pipeline and seals its state, and returns the reader that feeds it batches.
+def plan_stage(pipeline: Pipeline) -> tuple[Reader, Grid | None]:
+    """Fills the pipeline and seals its state. Returns the reader that feeds it batches, and any signals' grid.
 
     A task calls this when it is made, and again whenever its stored rules change.
     """
@@ -54,17 +54,18 @@ def plan_stage(pipeline: Pipeline) -> Reader:
         # Reading them all first is what hides a turn's writes from the turn.
         for name in stage.variable_users:
             pipeline.expressions.variables[name] = program.fetch(field_at(pipeline.cursor, state.variable(name)))
+    grid = None
     if stage.tick:
-        add_grid(pipeline, reader, lambda: _add_turn(pipeline, variables, _operators(pipeline, reader)))
+        grid = add_grid(pipeline, reader, lambda own: _add_turn(pipeline, variables, _operators(pipeline, reader, own)))
     else:
         _add_events(pipeline, reader, variables, _operators(pipeline, reader))
     state.seal()
-    return reader
+    return reader, grid
 
 
-def _operators(pipeline: Pipeline, reader: Reader) -> Chain:
+def _operators(pipeline: Pipeline, reader: Reader, grid: Grid | None = None) -> Chain:
     """Returns a chain with the steps of all operators and rules."""
-    program, stage, algebra = pipeline.program, pipeline.stage, Algebra(pipeline)
+    program, stage, algebra = pipeline.program, pipeline.stage, Algebra(pipeline, grid)
     with program.writing() as chain:
         for stream in stage.streams.values():
             if isinstance(stream, Select):

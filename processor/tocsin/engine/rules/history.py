@@ -2,33 +2,23 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from tocsin.columns import Key, as_list
 from tocsin.engine.expressions.planner import spread
-from tocsin.engine.operators.storing import KeptColumns, is_marked
-from tocsin.engine.program import basics
-from tocsin.engine.program.steps import step
-from tocsin.engine.program.values import BARE, Register, kind_of
+from tocsin.engine.program.values import kind_of
 from tocsin.engine.state import version1
 from tocsin.engine.state.blocks import KeyState
-from tocsin.engine.state.key_index import Cursor
-from tocsin.engine.state.layout import Layout, StateField, store
-from tocsin.engine.state.logs import Log, append, drop_before, entry, position_after
+from tocsin.engine.state.layout import StateField
+from tocsin.engine.state.logs import position_after
 from tocsin.engine.state.typed_columns import LogColumn
-from tocsin.kernels import Many
-from tocsin.kernels.primitives import view
-from tocsin.language.model.streams import Stream
 from tocsin.plugin import Field, Offset, Type
-
-if TYPE_CHECKING:
-    from tocsin.engine.planning.pipeline import Pipeline
 
 Bound = tuple[int, bool]
 """A position in a history or, if the flag is set, a time."""
-_TRIM_EVERY, _NEVER = 32, 2**62
-_STAMP, _TIME, _INDEX = range(3)
+STAMP, INDEX = 0, 2
+"""These are the places of an entry's stamp and index."""
 
 
 class Described(NamedTuple):
@@ -152,19 +142,19 @@ class History:
     def position(self, bound: Bound) -> int:
         value, timed = bound
         if timed:
-            return int(position_after.raw(self._log.address, self.column.entries.address, _STAMP, value - 1))
+            return int(position_after.raw(self._log.address, self.column.entries.address, STAMP, value - 1))
         return max(value, self.first)
 
     def has_all_from(self, bound: Bound, first_index: int) -> bool:
         value, timed = bound
-        if self.first == self.end or self._log.word(self.column.entries, self.first, _INDEX) == first_index:
+        if self.first == self.end or self._log.word(self.column.entries, self.first, INDEX) == first_index:
             return True
-        return self._log.word(self.column.entries, self.first, _STAMP) < value if timed else self.first <= value
+        return self._log.word(self.column.entries, self.first, STAMP) < value if timed else self.first <= value
 
     def has_all_before(self, bound: Bound) -> bool:
         value, timed = bound
         if timed:
-            return self.first < self.end and self._log.word(self.column.entries, self.end - 1, _STAMP) >= value
+            return self.first < self.end and self._log.word(self.column.entries, self.end - 1, STAMP) >= value
         return self.end >= value
 
     def missing(self, start: Bound, end: Bound) -> int:
@@ -175,40 +165,3 @@ class History:
         """Returns the records between two bounds, each passed through `show` if that is given."""
         first, stop = self.position(start), min(self.position(end), self.end)
         return self.column.cut(self._slot, first, stop, show) if first < stop else []
-
-
-def add_history(stream: Stream, pipeline: "Pipeline") -> None:
-    program, cursor, captures = pipeline.program, pipeline.cursor, pipeline.state.captures
-    with pipeline.operator(f"history of {stream.title}", stream):
-        kept = KeptColumns(stream, range(len(stream.columns)), pipeline.expressions.columns(stream))
-        described = [
-            (id, column.name or "", column.value.type.name, column.value.length, column.value.size, column.first)
-            for id, column in zip(stream.column_ids, stream.columns, strict=True)
-        ]
-        column = pipeline.state.add(HistoryColumn(stream.name, described, kept.from_key), stream)
-        captures.histories[stream.name] = column
-        records, span = captures.reach(stream.name)
-        index = pipeline.index(stream)
-        values = [pipeline.now(stream), pipeline.time, index, *kept.values]
-        with program.when(_remember, cursor, column.offset, column.entries, values):
-            most = program.result(BARE, basics.move, program.number(_NEVER))
-            with program.when(is_marked, cursor, *captures.column.mark):
-                program.move(program.call(captures.first_needed, cursor.slot, stream.name, gives=most.kind), most)
-            reach = (_NEVER if amount is None else amount for amount in (records, span))
-            program.add(_trim, cursor, column.offset, column.entries, *reach, most)
-
-
-@step
-def _remember(cursor: Cursor, offset: int, entries: Layout, values: Many[Register]) -> bool:
-    """Returns whether it is time to trim."""
-    store(append(view(Log, cursor.record + offset), entries), entries, 0, values)
-    return not values[_INDEX].word & _TRIM_EVERY - 1
-
-
-@step
-def _trim(cursor: Cursor, offset: int, entries: Layout, records: int, span: int, most: Register) -> None:
-    """`records` and `span` are where the earliest ranges start, counted from the newest record."""
-    log = view(Log, cursor.record + offset)
-    by_time = position_after(log, entries, _STAMP, entry(log, entries, log.end - 1)[_STAMP] + span - 1)
-    # One more than is needed stays, by which `has_all_from` knows that nothing is missing.
-    drop_before(log, entries, min(log.end, log.end - 1 + records, by_time, most.word) - 1)

@@ -1,5 +1,9 @@
 """This module decides when a rule with episodes or a FOR fires and ends, for records and quiet moments alike."""
 
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from tocsin.columns import Key
 from tocsin.engine.rules.firing import RuleState
 from tocsin.engine.rules.newest import Newest
 from tocsin.language.analysis.recomputing import tumbling_of
@@ -14,6 +18,23 @@ ENDED = ""
 """The verdict for an end that its condition explains. Any other text is the reason for an end."""
 
 EMPTY_GROUP = "the group is empty"
+
+
+class Judged(NamedTuple):
+    """A rule's WHEN, its UNTIL and its record. The defaults stand for a record that a WHERE keeps out."""
+
+    met: bool | None = None
+    over: bool | None = None
+    row: tuple[Any, ...] | None = None
+    values: Callable[[], tuple[Any, ...]] = tuple
+    """A function that returns the values of the actions' expressions."""
+
+
+Again = Callable[[int, Key, Sequence[Any], Callable[[str, Any], Any]], Judged]
+"""Takes a key's slot, the key, the columns that the first stream carries, and what stands in for the windows.
+
+That gets each window's fingerprint and operand, and returns its value.
+"""
 
 
 class Judge:

@@ -1,19 +1,21 @@
 """This module adds each rule's steps to a pipeline. A record that can change nothing stays in the kernels."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import groupby
-from typing import TYPE_CHECKING
 
 from tocsin.engine.expressions import arithmetic
 from tocsin.engine.operators.storing import is_marked, write_fields
 from tocsin.engine.outputs import Count
+from tocsin.engine.planning.pipeline import Pipeline
 from tocsin.engine.program import basics
 from tocsin.engine.program.program import Value
 from tocsin.engine.program.steps import step
 from tocsin.engine.program.values import OBJECT, TRUTH, Register, kind_of
 from tocsin.engine.rules.firing import RuleState
-from tocsin.engine.rules.newest import add_newest
+from tocsin.engine.rules.keeping import add_newest
 from tocsin.engine.rules.quiet import Quiet
+from tocsin.engine.rules.recomputing import compile_again
 from tocsin.engine.rules.thresholds import is_threshold, prefiltered
 from tocsin.kernels import Ints
 from tocsin.language.analysis.nulls import warms_up
@@ -21,14 +23,11 @@ from tocsin.language.model.rules import Rule
 from tocsin.language.model.streams import Stream
 from tocsin.plugin import Type
 
-if TYPE_CHECKING:
-    from tocsin.engine.planning.pipeline import Pipeline
-
 NULL_CONDITIONS, NEVER_WARM = "null_conditions", "never_warm"
 _FEWEST_PREFILTERED = 3
 
 
-def add_rules(pipeline: "Pipeline") -> None:
+def add_rules(pipeline: Pipeline) -> None:
     program, stage, rules = pipeline.program, pipeline.stage, _Rules(pipeline)
     by_sequence: dict[Stream, list[Rule]] = {}
     for rule in stage.rules:
@@ -59,7 +58,7 @@ def add_rules(pipeline: "Pipeline") -> None:
 
 
 class _Rules:
-    def __init__(self, pipeline: "Pipeline") -> None:
+    def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline, self._program, self._state = pipeline, pipeline.program, pipeline.state
         self._value, self._cursor, self._slot = pipeline.expressions.value, pipeline.cursor, pipeline.cursor.slot
         self._null_counts: dict[Rule, Count] = {}
@@ -113,7 +112,7 @@ class _Rules:
 
     def _judge(self, state: RuleState, met: Register) -> None:
         pipeline, program, rule, slot = self._pipeline, self._program, state.rule, self._slot
-        judge, quiet = self._state.judge(rule)
+        judge, quiet = self._state.judge(rule, partial(compile_again, rule, self._state))
         behind = pipeline.behind.get(rule.stream.sequence, program.false)
         emptied = pipeline.emptied.get(rule.stream.standing)
         record = pipeline.time, pipeline.index(rule.stream)

@@ -12,9 +12,8 @@ from functools import cached_property, partial
 from typing import Any, Literal
 
 from tocsin.engine.groups.totals import of_no_records
-from tocsin.engine.rules.judging import FIRE, Judge
+from tocsin.engine.rules.judging import FIRE, Again, Judge, Judged
 from tocsin.engine.rules.newest import Lags, Newest
-from tocsin.engine.rules.recomputing import Again, Judged
 from tocsin.engine.state.columns import SparseColumn
 from tocsin.engine.state.typed_columns import WholeColumn
 from tocsin.engine.time.bounds import END_OF_TIME, NO_WATERMARK

@@ -1,7 +1,7 @@
 """This module compiles a rule and the SELECTs before it into a function that computes them with no side effect."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 from tocsin.columns import Key
 from tocsin.engine.expressions import arithmetic
@@ -11,42 +11,24 @@ from tocsin.engine.operators.storing import field_at
 from tocsin.engine.program import basics
 from tocsin.engine.program.program import Block, Function, Lazy, Program
 from tocsin.engine.program.values import OBJECT, TRUTH, Register
+from tocsin.engine.rules.judging import Again, Judged
 from tocsin.engine.state.key_index import Cursor
 from tocsin.engine.tables.operator import look_up
+from tocsin.engine.task_state import TaskState
 from tocsin.language.analysis.recomputing import recomputed
 from tocsin.language.model.expressions import KEY, Expression, VariableValue, Window
 from tocsin.language.model.relations import LookedUp, Paired
 from tocsin.language.model.rules import Rule
 from tocsin.language.model.streams import Select, Stream
 
-if TYPE_CHECKING:
-    from tocsin.engine.task_state import TaskState
 
-
-class Judged(NamedTuple):
-    """A rule's WHEN, its UNTIL and its record. The defaults stand for a record that a WHERE keeps out."""
-
-    met: bool | None = None
-    over: bool | None = None
-    row: tuple[Any, ...] | None = None
-    values: Callable[[], tuple[Any, ...]] = tuple
-    """A function that returns the values of the actions' expressions."""
-
-
-Again = Callable[[int, Key, Sequence[Any], Callable[[str, Any], Any]], Judged]
-"""Takes a key's slot, the key, the columns that the first stream carries, and what stands in for the windows.
-
-That gets each window's fingerprint and operand, and returns its value.
-"""
-
-
-def compile_again(rule: Rule, state: "TaskState") -> Again:
+def compile_again(rule: Rule, state: TaskState) -> Again:
     """Compiles the rule. The task's own pipeline must be planned first, since this reads its state columns."""
     return _Again(rule, state)
 
 
 class _Again:
-    def __init__(self, rule: Rule, state: "TaskState") -> None:
+    def __init__(self, rule: Rule, state: TaskState) -> None:
         self._state, self._cursor, self._program = state, Cursor(), Program()
         self._expressions = expressions = Expressions(self._program)
         self._window: Callable[[str, Any], Any] = lambda *_: None

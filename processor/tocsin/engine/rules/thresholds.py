@@ -3,10 +3,11 @@ number rules them all out for most records.
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from tocsin.engine.operators.storing import is_marked
 from tocsin.engine.outputs import Count
+from tocsin.engine.planning.pipeline import Pipeline
 from tocsin.engine.program import basics
 from tocsin.engine.program.program import Chain
 from tocsin.engine.program.steps import step
@@ -18,9 +19,6 @@ from tocsin.language.model.expressions import Constant, Expression, FieldValue, 
 from tocsin.language.model.rules import Rule
 from tocsin.plugin import Type
 
-if TYPE_CHECKING:
-    from tocsin.engine.planning.pipeline import Pipeline
-
 _RISING = {Op.GREATER: True, Op.AT_LEAST: True, Op.LESS: False, Op.AT_MOST: False}
 
 
@@ -29,7 +27,7 @@ def is_threshold(rule: Rule) -> bool:
     return not (rule.hold or rule.has_timer or tumbling_of(rule.stream)) and _parts(rule.condition) is not None
 
 
-def prefiltered(rules: Sequence[RuleState], null_counts: Sequence[Count], chain: Chain, pipeline: "Pipeline") -> None:
+def prefiltered(rules: Sequence[RuleState], null_counts: Sequence[Count], chain: Chain, pipeline: Pipeline) -> None:
     """Runs the rules' chain only if one of them may fire, or has an open episode."""
     program, expressions = pipeline.program, pipeline.expressions
     limits: dict[tuple[str, bool], tuple[Expression, float]] = {}

@@ -6,7 +6,7 @@ from typing import Any, cast
 import numpy as np
 
 from tocsin.columns import Key, Keys, whole_array
-from tocsin.engine.groups.tumbling import OpenWindows
+from tocsin.engine.groups.open_windows import OpenWindows
 from tocsin.engine.inputs.intake import Batch
 from tocsin.engine.inputs.source_time import SourceTime
 from tocsin.engine.shuffle.batches import ShuffleBatch

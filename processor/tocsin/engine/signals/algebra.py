@@ -11,23 +11,21 @@ import math
 from collections.abc import Sequence
 from fractions import Fraction
 from functools import partial
-from typing import TYPE_CHECKING
 
 from tocsin.engine.expressions import arithmetic
 from tocsin.engine.operators.storing import field_at, write_fields
+from tocsin.engine.planning.pipeline import Pipeline
 from tocsin.engine.program import basics
 from tocsin.engine.program.program import Block, Value
 from tocsin.engine.program.steps import step
 from tocsin.engine.program.values import BARE, TRUTH, WHOLE, Register, put
 from tocsin.engine.signals.buffers import BufferColumn, BufferWindow, has_entries
+from tocsin.engine.signals.grid import Grid
 from tocsin.engine.state.typed_columns import WholeColumn
 from tocsin.language.model.relations import Union
 from tocsin.language.model.stages import Stage
 from tocsin.language.model.streams import Feed, Pick, Rearranged, Shape
 from tocsin.plugin import WHOLE_MAX
-
-if TYPE_CHECKING:
-    from tocsin.engine.planning.pipeline import Pipeline
 
 
 def waits(stream: Rearranged) -> bool:
@@ -63,8 +61,8 @@ def _kept(stream: Rearranged, feed: Feed) -> int:
 class Algebra:
     """This plans one stage's algebra operators, which share a buffer wherever they read the same feed."""
 
-    def __init__(self, pipeline: "Pipeline") -> None:
-        self._pipeline, self._program, self._cursor = pipeline, pipeline.program, pipeline.cursor
+    def __init__(self, pipeline: Pipeline, grid: Grid | None) -> None:
+        self._pipeline, self._program, self._cursor, self._grid = pipeline, pipeline.program, pipeline.cursor, grid
         self._buffers: dict[str, BufferColumn] = {}
         self._kept: dict[str, int] = {}
         for stream in pipeline.stage.all_of(Rearranged):
@@ -95,9 +93,9 @@ class Algebra:
         """Leaves the block unless a record is due, and returns that record's number."""
         pipeline, program = self._pipeline, self._program
         if not (leaders := _leaders(stream)):
-            assert pipeline.state.grid
+            assert self._grid
             block.leave_unless(basics.is_true, pipeline.first_pass)
-            number = program.call(pipeline.state.grid.number_now, pipeline.state.grid.period(stream), gives=WHOLE)
+            number = program.call(self._grid.number_now, self._grid.period(stream), gives=WHOLE)
             block.leave_if(basics.is_null, number)
             return number
         for flag in dict.fromkeys(pipeline.flag(feed.stream) for feed in leaders):
@@ -111,7 +109,7 @@ class Algebra:
 
     def _wait(self, stream: Rearranged, flag: Register, block: Block) -> None:
         """Adds the steps that read the record at the stream's cursor, and ask for another pass if the cursor moves."""
-        pipeline, program, grid = self._pipeline, self._program, self._pipeline.state.grid
+        pipeline, program, grid = self._pipeline, self._program, self._grid
         column = pipeline.state.add(WholeColumn(f"cursor:{stream.records}", stream.start), stream)
         index = pipeline.indexes[stream] = program.fetch(field_at(self._cursor, column))
         if stream.interval and grid:

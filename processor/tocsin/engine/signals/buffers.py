@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tocsin.columns import as_list
 from tocsin.engine.expressions.arrays import View
 from tocsin.engine.expressions.planner import kind_of_value
 from tocsin.engine.expressions.reducers import Reducer, Slider
+from tocsin.engine.planning.pipeline import Pipeline
 from tocsin.engine.program.basics import assign_new
 from tocsin.engine.program.program import Lazy, Value
 from tocsin.engine.program.steps import python_step, step
@@ -24,9 +25,6 @@ from tocsin.kernels.cpython import Py_DecRef, PyList_New, PyList_SetItem, PySequ
 from tocsin.kernels.primitives import view
 from tocsin.language.model.streams import Feed
 
-if TYPE_CHECKING:
-    from tocsin.engine.planning.pipeline import Pipeline
-
 _WIDEST_FOLDED_ANEW = 64
 """Up to this width, going through a window is quicker than keeping a running result."""
 
@@ -40,7 +38,7 @@ class BufferColumn(LogColumn):
         super().__init__(f"buffer:{feed.fingerprint}", fields, pins_key=True)
         self.feed = feed
 
-    def add_steps(self, pipeline: "Pipeline", kept: int) -> None:
+    def add_steps(self, pipeline: Pipeline, kept: int) -> None:
         """Adds the steps that store the operand's record. At least `kept` entries before it stay."""
         program, feed, at = pipeline.program, self.feed, (pipeline.cursor, self.offset, self.entries)
         program.add(_make_room, *at, pipeline.index(feed.stream), feed.per_record, kept)
@@ -72,7 +70,7 @@ class BufferColumn(LogColumn):
 class BufferWindow(View):
     """This is an `@` window: the entries of a buffer that stop before the position `end`."""
 
-    def __init__(self, column: BufferColumn, pipeline: "Pipeline", end: Value, width: int, newest_first: bool) -> None:
+    def __init__(self, column: BufferColumn, pipeline: Pipeline, end: Value, width: int, newest_first: bool) -> None:
         super().__init__(OBJECT, _read_window, pipeline.cursor, column.offset, column.entries, end, width, newest_first)
         self._column, self._pipeline = column, pipeline
         self._end, self._width, self._newest_first = end, width, newest_first

@@ -9,10 +9,12 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tocsin.columns import Key
-from tocsin.engine.operators.indexes import by_column, in_columns
+from tocsin.engine.operators.entries import by_column, in_columns
+from tocsin.engine.operators.reader import Reader
+from tocsin.engine.planning.pipeline import Pipeline
 from tocsin.engine.planning.turns import run_turn
 from tocsin.engine.program import basics
 from tocsin.engine.program.program import Chain
@@ -24,10 +26,6 @@ from tocsin.language.model.sources import Source
 from tocsin.language.model.stages import Stage
 from tocsin.language.model.streams import Rearranged, Shape, Stream
 from tocsin.plugin import SECOND, TIME_MAX, TIME_MIN
-
-if TYPE_CHECKING:
-    from tocsin.engine.operators.reader import Reader
-    from tocsin.engine.planning.pipeline import Pipeline
 
 MOST_WAITING = 100_000
 """This many records of one key and source may wait. Past that, the sources that they wait for count as NULL."""
@@ -102,7 +100,7 @@ class Grid:
     It counts in Python's numbers, since a fine grid's ticks can pass 64 bits.
     """
 
-    def __init__(self, pipeline: "Pipeline") -> None:
+    def __init__(self, pipeline: Pipeline) -> None:
         state, stage = pipeline.state, pipeline.stage
         assert stage.tick
         self._pipeline, self._table, self._outputs, self._tick = pipeline, state.table, state.outputs, stage.tick
@@ -228,11 +226,11 @@ class Grid:
         return True
 
 
-def add_grid(pipeline: "Pipeline", reader: "Reader", add_turn: Callable[[], None]) -> None:
+def add_grid(pipeline: Pipeline, reader: Reader, add_turn: Callable[[Grid], None]) -> Grid:
     """Builds the program of a stage of signals, which takes a record in and loops over the instants then ready."""
-    program, state, slot = pipeline.program, pipeline.state, pipeline.cursor.slot
+    program, slot = pipeline.program, pipeline.cursor.slot
     with pipeline.operator("read each record, and find its key's instants"):
-        grid = state.grid = Grid(pipeline)
+        grid = Grid(pipeline)
         reader.find_key()
         pipeline.see(None)
         if len(grid.drivers) == 1:
@@ -250,9 +248,10 @@ def add_grid(pipeline: "Pipeline", reader: "Reader", add_turn: Callable[[], None
             loop.leave_if(basics.is_null, time)
             program.move(time, pipeline.time)
             reader.move_latest()
-        add_turn()
+        add_turn(grid)
         loop.leave_unless(basics.is_true, grid.more)
     program.include(grid.turns)
+    return grid
 
 
 def _last_tick(stage: Stage, drivers: Sequence[Source], lengths: Sequence[int]) -> int:

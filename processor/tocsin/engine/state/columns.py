@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
-if TYPE_CHECKING:
-    from tocsin.engine.state.table import KeyTable
+from tocsin.engine.state.slots import KeySlots
 
 _MOST_NEWS = 4096
 
@@ -27,7 +26,7 @@ class StateColumn(ABC):
     def __init__(self, name: str, pins_key: bool = False) -> None:
         self.name, self.pins_key = name, pins_key
 
-    def join(self, table: "KeyTable") -> None:
+    def join(self, table: KeySlots) -> None:
         """Attaches the column to its table, which calls this as the column is added."""
         self._table = table
 
@@ -120,7 +119,7 @@ class ScratchColumn(SparseColumn):
 
 
 class _Marked(Sparse):
-    table: "KeyTable"
+    table: KeySlots
     mark: tuple[int, int]
 
     def __setitem__(self, slot: int, value: Any) -> None:
@@ -135,7 +134,7 @@ class MarkedColumn(SparseColumn):
     values: _Marked
     _container = _Marked
 
-    def join(self, table: "KeyTable") -> None:
+    def join(self, table: KeySlots) -> None:
         super().join(table)
         self.mark = self.values.mark = table.new_mark()
         """This is the offset of the bit's word, and the bit."""

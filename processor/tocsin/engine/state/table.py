@@ -1,26 +1,22 @@
 """A key table holds the keys of one task, with their state columns."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
-from tocsin.columns import Key, Keys
-from tocsin.columns.flat import Array
-from tocsin.columns.keys import decode_key, encode_key
-from tocsin.columns.packed import gathered
+from tocsin.columns import Key
+from tocsin.columns.keys import encode_key
 from tocsin.engine.state import key_index
 from tocsin.engine.state.columns import SparseColumn, StateColumn
-from tocsin.engine.state.key_index import SIZE_BITS, SIZE_MASK, KeyIndex
 from tocsin.engine.state.removal import remove_key
+from tocsin.engine.state.slots import FEWEST, KeySlots
 from tocsin.engine.state.typed_columns import WholeColumn, WordColumn
 from tocsin.kernels import Many
 
 C = TypeVar("C", bound=StateColumn)
-_FEWEST, _MARKS_A_WORD = 16, 63
 
 
-class KeyTable:
+class KeyTable(KeySlots):
     """A key table gives each key a slot, by which the state columns hold its values.
 
     Operators add their columns first. `seal` then fixes the width of a record, and keys can be added. A slot is valid
@@ -28,15 +24,10 @@ class KeyTable:
     """
 
     def __init__(self) -> None:
+        super().__init__()
         self.state_columns: dict[str, StateColumn] = {}
         self.typed: list[WordColumn] = []
         self.sparse: list[SparseColumn] = []
-        self.width = 1
-        self.removed: list[tuple[bytes, int]] = []
-        """These are the bytes and the notes of the saved keys that have gone since the last checkpoint."""
-        self.index = KeyIndex(removed=self.removed, grow=self._grow, seed=hash("differs from one process to the next"))
-        self.keys, self.slot_of = _Keys(self), _Slots(self)
-        self._marks: list[tuple[int, int]] = []
         self.latest = self.add_column(WholeColumn("latest"))
 
     def add_column(self, column: C) -> C:
@@ -47,17 +38,6 @@ class KeyTable:
         elif isinstance(column, SparseColumn):
             self.sparse.append(column)
         return column
-
-    def reserve(self, words: int) -> int:
-        """Adds that many words to each record, and returns their offset."""
-        self.width += words
-        return self.width - words
-
-    def new_mark(self) -> tuple[int, int]:
-        """Reserves one bit in each record, and returns the offset of its word, and the bit."""
-        bit = len(self._marks) % _MARKS_A_WORD
-        self._marks.append((self._marks[-1][0] if bit else self.reserve(1), 1 << bit))
-        return self._marks[-1]
 
     def seal(self) -> None:
         index = self.index
@@ -71,37 +51,10 @@ class KeyTable:
         self._grow(0)
         key_index.release_all.load()
 
-    def __len__(self) -> int:
-        return self.index.count
-
     @property
     def saved_typed(self) -> list[WordColumn]:
         """Returns the typed columns that checkpoints write."""
         return [column for column in self.typed if column.is_saved]
-
-    @property
-    def slots(self) -> Array:
-        return np.arange(self.index.count)
-
-    @property
-    def matrix(self) -> Array:
-        """Returns a view of the records, one in each row. It is valid until a key is added or the table is trimmed."""
-        return self.index.records[: self.index.count * self.width].reshape(-1, self.width)  # type: ignore[no-any-return]
-
-    def keys_at(self, slots: Array) -> Keys:
-        words = self.matrix[:, 0][slots]
-        return Keys(*gathered(self.index.key_bytes, words >> SIZE_BITS, words & SIZE_MASK))
-
-    def find_all(self, keys: Keys, adds: bool = False) -> Array:
-        """Returns each key's slot. A key that isn't there is added if `adds` is set, and otherwise gets -1."""
-        slots = np.empty(len(keys), np.int64)
-        key_index.find_all(self.index, keys.offsets, keys.data, len(keys), adds, slots)
-        return slots
-
-    def values_of(self, slot: int) -> list[Any]:
-        """Returns the values of the key's fields."""
-        key = self.keys[slot]
-        return list(key) if isinstance(key, tuple) else [key]
 
     def add(self, key: Key, time: int = 0) -> int:
         """Returns a key's slot, and marks it as changed. If the key is new, `time` is its latest."""
@@ -111,16 +64,6 @@ class KeyTable:
             self.latest[slot] = time
         return self.touch(slot)
 
-    def touch(self, slot: int) -> int:
-        """Marks a key as changed, and returns its slot."""
-        key_index.touch.raw(self.index.address, slot)
-        return slot
-
-    def touch_all(self, slots: Array) -> None:
-        """Marks keys as changed. No slot may be given twice."""
-        self.index.changes += len(slots) - int(np.count_nonzero(self.index.changed[slots]))
-        self.index.changed[slots] = True
-
     def remove(self, slot: int) -> None:
         """Removes a key with all its state. The last key takes its slot."""
         remove_key.raw(self.index.address, self.sparse_values.address, slot)
@@ -128,8 +71,8 @@ class KeyTable:
     def trim(self) -> None:
         """Frees the memory of keys that have gone. No program may be running."""
         index = self.index
-        if index.count * 4 + _FEWEST < index.capacity:
-            self._resize(index.count + _FEWEST)
+        if index.count * 4 + FEWEST < index.capacity:
+            self._resize(index.count + FEWEST)
             self._rehash()
             for column in self.sparse:  # A dict keeps its largest size until it is cleared.
                 items = list(column.values.items())
@@ -149,93 +92,9 @@ class KeyTable:
             elif isinstance(column, WordColumn):
                 column.restore_missing(self.slots)
 
-    def _grow(self, key_size: int) -> None:
-        index = self.index
-        if index.count == index.capacity:
-            self._resize(index.count + min(index.count, max(index.count // 16, 1024)) + _FEWEST)
-        self._pack_keys()
-        if index.used + key_size > index.room:
-            index.room = index.used + index.used // 8 + key_size + 256
-            index.key_bytes = _resized(index.key_bytes, index.room)
-        if index.count == index.most:
-            self._rehash()
-
-    def _resize(self, capacity: int) -> None:
-        index = self.index
-        index.capacity, index.records = capacity, _resized(index.records, capacity * self.width)
-        index.changed, index.notes = _resized(index.changed, capacity), _resized(index.notes, capacity)
-        self.words: Any = memoryview(index.records)
-        self.start: int = index.records_address
-
-    def _rehash(self) -> None:
-        index = self.index
-        # While the buckets take little memory, most are left empty, so that a key is found at the first try.
-        share = 0.25 if index.count < 2**15 else 0.75
-        buckets = np.zeros(1 << int(index.count / share + _FEWEST).bit_length(), np.int64)
-        index.most = int(len(buckets) * share)
-        key_index.rehash(index.buckets, len(index.buckets), buckets, len(buckets) - 1)
-        index.buckets, index.mask = buckets, len(buckets) - 1
-
-    def _pack_keys(self) -> None:
-        """Drops the bytes of the keys that have gone, if those are most of them."""
-        index = self.index
-        if index.garbage * 2 <= index.used + 1024:
-            return
-        keys = self.keys_at(self.slots)
-        self.matrix[:, 0] = keys.offsets[:-1] << SIZE_BITS | keys.sizes
-        index.key_bytes, index.used, index.room, index.garbage = keys.data, len(keys.data), len(keys.data), 0
-
     def __del__(self) -> None:
         index = self.index
         if index.width:
             key_index.release_all(index.records, index.count, self.width, index.parts)
             key_index.release_all(index.blank, 1, self.width, index.parts)
             index.count = 0
-
-
-def _resized(array: Array, length: int) -> Array:
-    """Resizes the array in place, which spares a copy of a large one. So no view of it may be in use."""
-    array.resize(length, refcheck=False)
-    return array
-
-
-class _Keys(Sequence[Key]):
-    """This is a view of the keys by slot."""
-
-    def __init__(self, table: KeyTable) -> None:
-        self._table = table
-
-    def __len__(self) -> int:
-        return len(self._table)
-
-    def __getitem__(self, slot: Any) -> Key:
-        table = self._table
-        word = table.words[slot * table.width]
-        start = word >> SIZE_BITS
-        return decode_key(table.index.key_bytes.data[start : start + (word & SIZE_MASK)])
-
-    def __iter__(self) -> Iterator[Key]:
-        return iter(self._table.keys_at(self._table.slots))
-
-
-class _Slots(Mapping[Key, int]):
-    """This is a view of the slots by key."""
-
-    def __init__(self, table: KeyTable) -> None:
-        self._table, self._index = table, table.index.address
-
-    def __len__(self) -> int:
-        return len(self._table)
-
-    def __iter__(self) -> Iterator[Key]:
-        return iter(self._table.keys)
-
-    def get(self, key: Key, default: Any = None) -> Any:
-        data = encode_key(key)
-        slot = key_index.find_bytes.raw(self._index, data, len(data), False)
-        return default if slot < 0 else slot
-
-    def __getitem__(self, key: Key) -> int:
-        if (slot := self.get(key)) is None:
-            raise KeyError(key)
-        return int(slot)

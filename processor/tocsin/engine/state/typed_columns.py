@@ -1,7 +1,7 @@
 """These state columns lie in each key's record of words, where kernels work on them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,10 +14,8 @@ from tocsin.engine.state.columns import StateColumn
 from tocsin.engine.state.key_index import Part
 from tocsin.engine.state.layout import Layout, StateField
 from tocsin.engine.state.logs import LOG_WIDTH, Log, extended
+from tocsin.engine.state.slots import KeySlots
 from tocsin.kernels import Ints, Many, kernel
-
-if TYPE_CHECKING:
-    from tocsin.engine.state.table import KeyTable
 
 _Fields = Sequence[StateField]
 _KeyParts = Mapping[str, int]
@@ -37,7 +35,7 @@ class WordColumn(StateColumn):
         self._blank = tuple(field.initial for field in self.fields.fields)
         self.width = self.fields.width
 
-    def join(self, table: "KeyTable") -> None:
+    def join(self, table: KeySlots) -> None:
         super().join(table)
         self.offset = table.reserve(self.width)
         self.parts = Many(self._parts())

@@ -1,23 +1,21 @@
 """This module has the LOOKUP operator, which adds the fields of a table's row to a record. It has no state."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tocsin.engine.expressions.planner import Expressions
 from tocsin.engine.outputs import Count
+from tocsin.engine.planning.pipeline import Pipeline
 from tocsin.engine.program import basics
 from tocsin.engine.program.program import Value
 from tocsin.engine.program.values import OBJECT, Register
 from tocsin.language.analysis.nulls import expects_misses
 from tocsin.language.model.relations import LookedUp
 
-if TYPE_CHECKING:
-    from tocsin.engine.planning.pipeline import Pipeline
-
 MISSES = "lookup_misses"
 
 
-def add_lookup(stream: LookedUp, pipeline: "Pipeline") -> None:
+def add_lookup(stream: LookedUp, pipeline: Pipeline) -> None:
     state, subject = pipeline.state, f"{stream.table.name} in {stream.owner}"
     pipeline.add_windows(stream.match.values)
     misses = None if expects_misses(state.plan, stream) else pipeline.symptom(MISSES, subject, stream)

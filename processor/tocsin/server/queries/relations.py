@@ -8,7 +8,7 @@ import msgspec
 
 from tocsin.engine.expressions.queries import Row, compile_query_step
 from tocsin.engine.groups.tumbling_state import TumblingColumn
-from tocsin.engine.operators.indexes import Entries, in_columns
+from tocsin.engine.operators.entries import Entries, in_columns
 from tocsin.engine.rules.episodes import Episode
 from tocsin.engine.rules.firing import EPISODE_COLUMN
 from tocsin.engine.state.blocks import ENTRIES
