@@ -1,4 +1,6 @@
 import gc
+import logging
+import os
 
 import pytest
 
@@ -54,3 +56,21 @@ def pytest_collection_finish():
     """Keeps the garbage collector from going through every module and every collected test, again and again."""
     gc.freeze()
     gc.set_threshold(20_000, 10, 10)
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys, caplog):
+    """Runs a command in this process and in the test's folder, and returns its output."""
+    from tocsin.cli.main import commands
+
+    monkeypatch.chdir(tmp_path)
+    caplog.set_level(logging.INFO, "tocsin")
+    for name in [name for name in os.environ if name.startswith("TOCSIN_")]:
+        monkeypatch.delenv(name)
+
+    def run(*arguments, code=0):
+        capsys.readouterr()
+        assert (commands(list(map(str, arguments)), standalone_mode=False) or 0) == code, capsys.readouterr()
+        return capsys.readouterr().out
+
+    return run

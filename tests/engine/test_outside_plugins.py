@@ -90,7 +90,7 @@ def test_two_plugins_may_not_claim_one_name():
     class Rival(Ticket):
         name = "dump"
 
-    with pytest.raises(RunError, match=r"tocsin_plugins\.dump and outsider both have dump among their actions"):
+    with pytest.raises(RunError, match=r"actions\.dump and outsider both have dump among their actions"):
         catalog(actions=[Rival()])
 
 

@@ -4,11 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from msgspec import Struct
+from msgspec.structs import astuple
+
 from tocsin.backtest.history import Trial
 from tocsin.language import limits
 from tocsin.language.model.expressions import Constant
 from tocsin.language.model.rules import Rule
-from tocsin.language.syntax import tree as syntax
+from tocsin.language.syntax import tree
 from tocsin.language.syntax.parser import parse
 
 
@@ -19,7 +22,7 @@ def sharing_streams(variants: Sequence[Trial]) -> list[list[int]]:
     plan = variants[0].plan
     if any(step.variables for rule in plan.rules for step in rule.steps):  # Each variant would set them in its own way.
         return [[n] for n in range(len(variants))]
-    shaping = {*_references([s for s in parse(plan.text) if not isinstance(s, syntax.Rule)])}
+    shaping = {*_references([s for s in parse(plan.text) if not isinstance(s, tree.Rule)])}
     alike: dict[tuple[object, ...], list[int]] = {}
     for n, variant in enumerate(variants):
         lets = (value for name, value in variant.plan.scope.lets.items() if name in shaping)
@@ -47,9 +50,9 @@ def side_by_side(trials: Sequence[Trial]) -> tuple[Trial, dict[str, tuple[int, s
 
 def _references(node: Any) -> Iterator[str]:
     """Yields the name of each `?name` in a part of a syntax tree."""
-    if isinstance(node, syntax.Reference):
+    if isinstance(node, tree.Reference):
         yield node.name
-    parts = getattr(node, "__dict__", node)
+    parts = astuple(node) if isinstance(node, Struct) else node
     if isinstance(parts, Mapping):
         parts = list(parts.values())
     if isinstance(parts, list | tuple):
