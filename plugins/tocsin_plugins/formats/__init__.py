@@ -6,7 +6,7 @@ To add a format:
    and write `document`, which parses one payload, and `encoder`. Leave `decoder` out: the inherited one makes columns
    of what `document` returns, and JSON's own is only there for speed.
 2. Name the module under the plugin entry points in `pyproject.toml`, and install the project again.
-3. Test it in `tests/plugins/formats/`, and describe it in `docs/reference/payloads.md`.
+3. Test it in `tests/plugins/formats/`, and describe it in `docs/reference/encodings.md`.
 
 `avro.py` is the smallest module, and the one to copy if the format needs a schema or a library that is slow to import.
 The contract of each method is in `tocsin/plugin/_formats.py`.
