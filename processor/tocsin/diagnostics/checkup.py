@@ -24,7 +24,7 @@ class Checkup:
     def __init__(self, source: Source, summary: Summary) -> None:
         self._source = source
         self._summary = summary
-        self._unseen = dict(enumerate(source.declared))
+        self._unseen = {place: declared for place, declared in enumerate(source.declared) if not declared.in_folder}
         self._has_items = source.explode is None
         self._reader = DocumentReader((), source.explode)
         self._names: set[str] = set()

@@ -52,6 +52,7 @@ def _find_header(blocks: Iterator[bytes], name: str, source: Source) -> tuple[_H
     """Returns the header, the number of the next line, and the rest of the header's block."""
     required = source.key_places
     required += [] if source.time_field is None else [source.time_field]
+    required = [place for place in required if not source.declared[place].in_folder]
     best = _Header(",", [], [None] * len(source.fields))
     for number, (line, rest) in enumerate(islice(_lines(blocks), _LINES_ABOVE_HEADER), start=1):
         require_utf8(line, name, number)
@@ -97,9 +98,10 @@ def _fit(header: _Header) -> tuple[int, int]:
 
 
 def _check_columns(header: _Header, name: str, source: Source) -> None:
-    for field, place in zip(source.fields, header.places, strict=True):
+    for field, declared, place in zip(source.fields, source.declared, header.places, strict=True):
         if place is None:
-            log.warning("%s, so no record has that field", _no_column(name, field.name, header.cells, source))
+            if not declared.in_folder:
+                log.warning("%s, so no record has that field", _no_column(name, field.name, header.cells, source))
         elif header.cells.count(header.cells[place]) > 1:
             raise UsageError(f"{name} has two columns called {quote(header.cells[place])}: rename one")
 

@@ -18,6 +18,8 @@ class Declared:
     header: str | None = None
     metadata: str | None = None
     """This is "partition", "offset" or "timestamp", for a field that reads the message's metadata."""
+    in_folder: bool = False
+    """This is set while a file is read whose folder names the field's value, so that the file need not have it."""
 
 
 @dataclass(frozen=True, eq=False)
