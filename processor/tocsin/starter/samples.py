@@ -7,16 +7,18 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from io import BufferedReader
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from tocsin.common.errors import RunError, UsageError
 from tocsin.files.dumps import container
+from tocsin.files.inputs import kinds
 from tocsin.files.inputs import opening as inputs
+from tocsin.files.inputs.arrow_files import columnar_documents
 from tocsin.files.inputs.csv_rows import DELIMITERS
 from tocsin.files.inputs.documents import document_blocks
-from tocsin.files.inputs.parquet import parquet_documents
 from tocsin.files.inputs.spellings import Ambiguous, Spellings
 from tocsin.kafka.client.cluster import Cluster, with_retries
 from tocsin.kafka.client.reading import read_to
@@ -123,17 +125,21 @@ def _key(key: bytes | None, format: DocumentFormat, text: DocumentFormat) -> Any
 
 def of_file(path: str, catalog: Catalog, folder: Path) -> Sample:
     """Samples the first records of a file. `folder` is where the plan will be, since its path is written from there."""
-    format = next(f for f in catalog.formats.values() if f.is_text and isinstance(f, DocumentFormat))
     name, origin = Path(path).name.partition(".")[0], ("FILE", os.path.relpath(path, folder))
-    with inputs.unpacked(inputs.open_input(path), path) as file:
-        if file.peek(4).startswith(container.MAGIC):
-            found = container.read_container(file, path)
+    return _of_opened(inputs.open_input(path), path, name, origin, catalog)
+
+
+def _of_opened(file: BufferedReader, path: str, name: str, origin: tuple[str, str], catalog: Catalog) -> Sample:
+    format = next(f for f in catalog.formats.values() if f.is_text and isinstance(f, DocumentFormat))
+    with kinds.unpacked(file, path) as content:
+        if content.kind == kinds.AVRO:
+            found = container.read_container(content.file, path)
             if isinstance(found, Capture):
                 return Sample(name, [to_json(found.fields, record[2:]) for record in found.records], origin)
             return Sample(name, _first(found, path), origin, has_types=True)
-        if file.peek(4).startswith(inputs.PARQUET_MAGIC):
-            return Sample(name, _first(parquet_documents(file, path), path), origin, has_types=True)
-        first, blocks = inputs.first_line(file, path)
+        if content.kind != kinds.TEXT:
+            return Sample(name, _first(columnar_documents(content, path), path), origin, has_types=True)
+        first, blocks = inputs.first_line(content.file, path)
         try:
             if not inputs.is_json(first, path):
                 lines = (line for block in blocks for line in block.splitlines(keepends=True))

@@ -109,13 +109,11 @@ def test_a_missing_column_is_null_and_is_reported(caplog):
         (CLEAN.replace("device_id", "device"), r"no column device_id \(did you mean device\?\)"),
         (CLEAN.replace("temp", "temp,temp"), "two columns called 'temp'"),
         (CLEAN.replace("\na,", '\n"a,'), "f:2: a quote is never closed"),
-        (CLEAN.encode("utf-16"), "save the file as UTF-8"),
-        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "f is damaged"),
         ('[\n{"device_id": "a"},\n{"device_id": b}\n]', "f:3: not readable JSON"),
         (CLEAN.replace("1091.5", "$1").replace("-3.125", "€1"), "f:3: field temp: '€1' is in another currency"),
         (dated("45352", "45365"), "'45352' may be a date or milliseconds"),
         (dated("20240301", "20240314"), "'20240301' may be a date or milliseconds"),
-        (b"PAR1 and no more", "f is damaged"),
+        (b"PAR1\x15 and no more", "f can't be read as Parquet"),
     ],
 )
 def test_what_cannot_be_read_for_sure_stops_with_the_cause(data, message):

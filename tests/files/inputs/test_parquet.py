@@ -55,11 +55,11 @@ def test_an_infinite_time_refuses_only_its_row():
     times = pa.concat_arrays([pa.array([5], pa.timestamp("us")), INFINITY])
     rows = read({"k": ["a", "b"], "ts": times}, "k STRING KEY, ts TIMESTAMP", "TIME ts")
     assert rows.decoded.refused == {1: "field ts: the time is outside the years 1 to 9999"}
-    assert (rows.lines[1], json.loads(rows.raw[1])) == (2, {"k": "b"})
+    assert (rows.lines[1], json.loads(rows.raw[1])) == (2, {"k": "b", "ts": "Infinity"})
 
 
 def test_text_that_is_not_utf8_is_damage():
-    with pytest.raises(UsageError, match="f is damaged"):
+    with pytest.raises(UsageError, match="f can't be read as Parquet: .*UTF8"):
         read({"k": pa.array([b"\xff"]).view(pa.string())}, "k STRING")
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import re
 from bisect import bisect_left
 from collections.abc import Collection, Iterator, Sequence
@@ -12,8 +13,10 @@ from typing import IO, Annotated, Any, cast
 
 import fastavro
 import msgspec
+from fastavro.read import LOGICAL_READERS
 
 from tocsin.common.errors import UsageError
+from tocsin.files.compression import avro_block
 from tocsin.files.dumps.records import RecordEncoder
 from tocsin.files.limits import MAX_WHOLE_BYTES, damage_reported
 from tocsin.language.limits import FLATTENED_FIELDS
@@ -25,6 +28,10 @@ MAGIC = b"Obj\x01"
 _BLOCK_BYTES = 16_000
 """A block ends with the record that brings it to this size."""
 _METADATA = fastavro.parse_schema({"type": "map", "values": "string"})
+_RAW_METADATA = fastavro.parse_schema({"type": "map", "values": "bytes"})
+_MARKER = fastavro.parse_schema({"type": "fixed", "name": "Marker", "size": 16})
+_LENIENT = "tocsin-lenient"
+"""This logical type stands in for a number's own, which a member of the same name then has."""
 _BLOCK_FIELDS = [{"name": "count", "type": "long"}, {"name": "data", "type": "bytes"}]
 _BLOCK = fastavro.parse_schema({"type": "record", "name": "Block", "fields": _BLOCK_FIELDS})
 
@@ -97,10 +104,10 @@ def read_container(file: IO[bytes], name: str, members: Collection[str] | None =
     with damage_reported(name):
         if file.read(len(MAGIC)) != MAGIC:
             raise UsageError(f"{name} is not a dump, nor any other Avro container")
-        blocks = fastavro.block_reader(cast(IO[bytes], _BoundedReader(file)))
-        metadata = blocks.metadata
+        rest = _BoundedReader(file)
+        metadata = {key: value.decode(errors="replace") for key, value in rest.value(_RAW_METADATA).items()}
         if "tocsin.version" not in metadata:
-            return _records(blocks, members)
+            return _records(rest, metadata, members)
         if metadata["tocsin.version"] != str(avro.version("dump")):
             raise UsageError(f"{name} is a dump of format version {metadata['tocsin.version']}: upgrade Tocsin")
         firing = json.loads(metadata["tocsin.firing"])
@@ -110,44 +117,72 @@ def read_container(file: IO[bytes], name: str, members: Collection[str] | None =
             msgspec.convert(firing | {"time": parse_time(firing["time"])}, Firing),
             metadata["tocsin.stream"],
             fields,
-            [_dumped(list(record.values()), fields) for record in _records(blocks)],
+            [_dumped(list(record.values()), fields) for record in _records(rest, metadata)],
             msgspec.json.decode(metadata["tocsin.complete"], type=bool),
         )
 
 
 class _BoundedReader:
-    """This wraps a file for fastavro, which sets aside as much memory as a damaged length says.
-
-    Its block reader also asks a pipe for its position: https://github.com/fastavro/fastavro/issues/295
-    """
+    """This wraps a file for fastavro, which sets aside as much memory as a damaged length says."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._position = file, 0
+        self._file, self.position = file, 0
 
     def read(self, size: int) -> bytes:
         if not 0 <= size <= MAX_WHOLE_BYTES:
             raise ValueError(f"it has a block of {size:,} bytes, where the most is {MAX_WHOLE_BYTES // 2**20} MiB")
-        data = self._file.read(size) if self._position else MAGIC  # The magic has been read already.
-        self._position += len(data)
+        data = self._file.read(size)
+        self.position += len(data)
         return data
 
-    def tell(self) -> int:
-        return self._position
+    def value(self, schema: Any) -> Any:
+        return fastavro.schemaless_reader(cast(IO[bytes], self), schema)
 
 
-def _records(blocks: Any, members: Collection[str] | None = None) -> Iterator[Any]:
+def _blocks(file: _BoundedReader, codec: str) -> Iterator[tuple[int, bytes]]:
+    """Yields each block's number of records, and its unpacked bytes. The file must be at the header's sync marker."""
+    marker = file.value(_MARKER)
+    while True:
+        start = file.position
+        try:
+            block = file.value(_BLOCK)
+        except EOFError:
+            if file.position == start:
+                return
+            raise EOFError("it ends in the middle of a block") from None
+        if file.value(_MARKER) != marker or block["count"] < 0:
+            raise ValueError("a block doesn't end where it should")
+        yield block["count"], avro_block(block["data"], codec)
+
+
+def _records(file: _BoundedReader, metadata: dict[str, str], members: Collection[str] | None = None) -> Iterator[Any]:
     named: dict[str, Any] = {}
-    schema = json.loads(blocks.metadata["avro.schema"])
-    schema = fastavro.parse_schema(schema if members is None else _plainer(schema, members), named)
-    guard = AvroGuard(schema, named)
-    for block in blocks:
-        guard.check(block.bytes_.getvalue(), count=block.num_records)
-        block.writer_schema = schema
-        yield from block
+    array = {"type": "array", "items": _plainer(json.loads(metadata["avro.schema"]), members)}
+    schema: Any = fastavro.parse_schema(
+        {"type": "record", "name": "_TocsinBlock", "fields": [{"name": "records", "type": array}]}, named
+    )
+    guard = AvroGuard(schema["fields"][0]["type"]["items"], named)
+    for count, data in _blocks(file, metadata.get("avro.codec", "null")):
+        guard.check(data, count=count)
+        fastavro.schemaless_writer(prefix := BytesIO(), "long", count)
+        # With its count before it and a zero after it, a block is an Avro array, which one call reads.
+        block: Any = fastavro.schemaless_reader(BytesIO(prefix.getvalue() + data + b"\0"), schema)
+        yield from block["records"]
 
 
-def _plainer(schema: Any, members: Collection[str], is_read: bool = True) -> Any:
-    """Returns the schema with the times of other members as numbers, since Python can't hold every time that Avro can.
+def _or_infinity(number: int, schema: Any, _: Any) -> Any:
+    """Reads a logical type. A time that Python can't hold is infinity, which is unreadable in any field."""
+    try:
+        return LOGICAL_READERS[schema[_LENIENT]](number, schema, None)
+    except (OverflowError, ValueError):
+        return math.inf
+
+
+LOGICAL_READERS[f"int-{_LENIENT}"] = LOGICAL_READERS[f"long-{_LENIENT}"] = _or_infinity
+
+
+def _plainer(schema: Any, members: Collection[str] | None, is_read: bool = True) -> Any:
+    """Returns the schema with lenient times, and with those of other members as numbers, which are quicker to read.
 
     A reader's schema without those members would do too, but fastavro takes half as long again with one.
     """
@@ -156,9 +191,14 @@ def _plainer(schema: Any, members: Collection[str], is_read: bool = True) -> Any
     if not isinstance(schema, dict):
         return schema
     if schema["type"] in ("int", "long"):
+        if is_read and (logical := f"{schema['type']}-{schema.get('logicalType')}") in LOGICAL_READERS:
+            return schema | {"logicalType": _LENIENT, _LENIENT: logical}
         return schema if is_read else schema["type"]
     if "fields" in schema:
-        fields = [f | {"type": _plainer(f["type"], members, f["name"] in members)} for f in schema["fields"]]
+        fields = [
+            f | {"type": _plainer(f["type"], members, members is None or f["name"] in members)}
+            for f in schema["fields"]
+        ]
         return schema | {"fields": fields}
     return schema | {part: _plainer(schema[part], members, is_read) for part in ("items", "values") if part in schema}
 

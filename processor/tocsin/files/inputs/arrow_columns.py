@@ -1,4 +1,4 @@
-"""Arrow's arrays, from Parquet or CSV, become Tocsin's columns here.
+"""Arrow's arrays, from record batches or CSV, become Tocsin's columns here.
 
 Values that can be read in only one way are taken a column at a time. Each of the others goes to the converter that all
 formats share, so what is unreadable, and why, is decided there alone.
@@ -7,7 +7,7 @@ formats share, so what is unreadable, and why, is decided there alone.
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,11 +15,12 @@ import pyarrow.compute as pc
 
 from tocsin.columns import Column, Key, Keys, Numbers, Texts, replaced, taken
 from tocsin.columns.flat import Array
+from tocsin.files.inputs.arrow_values import ArrowArray as ArrowArray
+from tocsin.files.inputs.arrow_values import python_values, unwrapped
 from tocsin.files.inputs.documents import member_names
 from tocsin.plugin import DAY, Decoded, DocumentReader, Field, Path, Type, walk
 from tocsin.plugin._columns import plain_decimals, plain_wholes
 
-ArrowArray: TypeAlias = Any
 _Plain = Numbers | Texts | None
 _Convert = Callable[[Any], Any]
 
@@ -39,8 +40,10 @@ def decode_batch(batch: Any, fields: Sequence[Field], explode: Path | None = Non
         array, steps = records, field.location.steps
         while steps and isinstance(steps[0], str) and pa.types.is_struct(array.type):
             places = array.type.get_all_field_indices(steps[0])
-            array = pc.struct_field(array, places[-1:]) if places else pa.nulls(len(array))
+            array = unwrapped(pc.struct_field(array, places[-1:])) if places else pa.nulls(len(array))
             steps = steps[1:]
+        if pa.types.is_null(array.type):  # As text, a missing column needs no step for each row.
+            array, steps = pa.nulls(len(array), pa.large_string()), ()
         if steps or pa.types.is_nested(array.type):
             column = decoded.column(field, [walk(value, steps) for value in python_values(array, names)])
         else:
@@ -48,12 +51,6 @@ def decode_batch(batch: Any, fields: Sequence[Field], explode: Path | None = Non
             column = completed(decoded, field, array, plain_values(array, field))
         decoded.columns.append(column)
     return decoded
-
-
-def python_values(array: ArrowArray, names: Collection[str] | None = None) -> list[Any]:
-    """Returns the values as Python's own. With `names`, structs have only the members of those names."""
-    values: list[Any] = array.cast(_python_type(array.type, names), safe=False).to_pylist(maps_as_pydicts="lossy")
-    return values
 
 
 def plain_values(array: ArrowArray, field: Field, point: str = ".") -> _Plain:
@@ -131,13 +128,9 @@ def only_where(array: ArrowArray, wanted: ArrowArray) -> ArrowArray:
 
 
 def _plainest(array: ArrowArray, field: Field) -> tuple[ArrowArray, Field]:
-    """Casts all kinds of text to one type, and a time to its count since 1970, in a unit that the field then has."""
-    array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+    """Casts a time to its count since 1970, in a unit that the field then has."""
     found = array.type
-    if pa.types.is_string(found) or pa.types.is_large_string(found) or pa.types.is_string_view(found):
-        array = array.cast(pa.large_string())
-        array.validate(full=True)  # Parquet's reader doesn't check that text is UTF-8.
-    elif pa.types.is_decimal(found) and _takes_decimals(field):  # Arrow itself makes a Decimal by way of text, slowly.
+    if pa.types.is_decimal(found) and _takes_decimals(field):  # Arrow itself makes a Decimal by way of text, slowly.
         array = array.cast(pa.large_string())
     elif field.type is Type.TIMESTAMP and pa.types.is_timestamp(found):
         return array.view(pa.int64()), replace(field, unit=_NANOSECONDS[found.unit])
@@ -176,18 +169,6 @@ def _spelt_floats(texts: ArrowArray, point: str) -> ArrowArray:
             return texts.cast(pa.float64())
     texts = only_where(texts, pc.match_substring_regex(texts, _FLOAT.replace("POINT", point)))
     return pc.replace_substring(texts, point, ".").cast(pa.float64())
-
-
-def _python_type(type: Any, names: Collection[str] | None) -> Any:
-    """Returns the type to cast to on the way to Python, whose times have no nanoseconds."""
-    if pa.types.is_timestamp(type):
-        return pa.timestamp("us", "UTC")
-    if pa.types.is_struct(type):
-        members = (member for member in type if names is None or member.name in names)
-        return pa.struct([member.with_type(_python_type(member.type, names)) for member in members])
-    if pa.types.is_list(type) or pa.types.is_large_list(type):
-        return pa.large_list(_python_type(type.value_type, names))
-    return type
 
 
 def _numpy(array: ArrowArray, dtype: Any) -> Array:

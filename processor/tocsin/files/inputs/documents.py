@@ -7,6 +7,7 @@ from itertools import chain, islice
 from typing import Any
 
 from tocsin.common.errors import UsageError
+from tocsin.files.inputs.lines import Lines
 from tocsin.files.inputs.rows import Rows
 from tocsin.files.limits import damage_reported, held_whole
 from tocsin.language.model.sources import Source
@@ -14,6 +15,7 @@ from tocsin.plugin import DocumentReader, Field, Having, Path
 
 _AT_ONCE = 4096
 _BETWEEN_VALUES = re.compile(r"[\s,]*")
+_skip_value = json.JSONDecoder(parse_int=str, parse_float=str).raw_decode
 
 
 def member_names(fields: Sequence[Field], explode: Path | None) -> set[str]:
@@ -40,6 +42,24 @@ def document_rows(documents: Iterator[Any], name: str, source: Source) -> Iterat
         first += len(block)
 
 
+def back_to_back(lines: Lines) -> Lines:
+    """Yields the objects of lines that each have several, as Amazon Data Firehose writes them."""
+    values = ((n, value) for block in lines for n, line in zip(*block, strict=True) for value in line_values(line))
+    while block := list(islice(values, _AT_ONCE)):
+        yield [number for number, _ in block], [value for _, value in block]
+
+
+def line_values(line: bytes) -> Iterator[bytes]:
+    """Yields each JSON value of a line. From the first that can't be read, the rest is one value, to be refused."""
+    text, place = line.decode("latin-1").rstrip(" \t\r\n"), 0  # So a character is a byte.
+    while (start := _BETWEEN_VALUES.match(text, place).end()) < len(text):  # type: ignore[union-attr]
+        try:
+            place = _skip_value(text, start)[1] if text[start] == "{" else len(text)
+        except (ValueError, RecursionError):
+            place = len(text)
+        yield line[start:place]
+
+
 def json_values(blocks: Iterable[bytes], name: str, open_array: bool) -> tuple[list[int], list[bytes]]:
     """Returns the line and the text of each value of a JSON file, or of each item if it is an array to be opened."""
     try:
@@ -51,12 +71,11 @@ def json_values(blocks: Iterable[bytes], name: str, open_array: bool) -> tuple[l
         if not text.endswith("]", 0, end):
             raise UsageError(f"{name} is a JSON array that is never closed")
         place, end = place + 1, end - 1
-    skip = json.JSONDecoder(parse_int=str, parse_float=str).raw_decode
     numbers, values, line, counted = [], [], 1, 0
     while (start := _BETWEEN_VALUES.match(text, place).end()) < end:  # type: ignore[union-attr]
         line, counted = line + text.count("\n", counted, start), start
         try:
-            _, place = skip(text, start)
+            _, place = _skip_value(text, start)
         except json.JSONDecodeError as error:
             raise UsageError(f"{name}:{error.lineno}: not readable JSON: {error.msg}") from None
         except RecursionError:

@@ -8,6 +8,7 @@ import numpy as np
 
 from tocsin.columns import Blobs, Numbers
 from tocsin.common.errors import UsageError
+from tocsin.files.limits import MAX_WHOLE_BYTES
 
 MAX_LINE_BYTES = 64 * 2**20
 _BLOCK_BYTES = 2**20
@@ -20,17 +21,19 @@ Lines = Iterable[tuple[Sequence[int], Sequence[bytes]]]
 def line_blocks(file: BufferedReader, name: str) -> Iterator[bytes]:
     """Yields whole lines, with their ends, as soon as they are there: the file may be a pipe."""
     pieces: list[bytes | memoryview] = []
-    bom = codecs.BOM_UTF8
+    bom, start = codecs.BOM_UTF8, b""
     while block := file.read1(_BLOCK_BYTES):
         block, bom = block.removeprefix(bom), b""
+        start = start or block.lstrip()[:1]
         end = block.rfind(b"\n") + 1
         end = block.rfind(b"\r", end, -1) + 1 or end  # A CR at the very end may be half of a CRLF.
         if end or (pieces and pieces[-1][-1:] == b"\r"):
             yield b"".join([*pieces, memoryview(block)[:end]])
             pieces = []
         pieces.append(block[end:])
-        if sum(map(len, pieces)) > MAX_LINE_BYTES:
-            raise UsageError(f"{name} has a line of over {MAX_LINE_BYTES // 2**20} MiB")
+        most = MAX_WHOLE_BYTES if start in (b"[", b"{") else MAX_LINE_BYTES  # A line may be a whole JSON document.
+        if sum(map(len, pieces)) > most:
+            raise UsageError(f"{name} has a line of over {most // 2**20} MiB: save it with one record a line")
     if rest := b"".join(pieces):
         yield rest
 

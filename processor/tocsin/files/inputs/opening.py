@@ -1,15 +1,12 @@
-"""This module opens an input file, tells its kind by its content, and picks its reader."""
+"""This module opens an input file, and picks the reader for its kind."""
 
-import gzip
 import logging
 import re
 import sys
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import partial
 from io import BufferedReader
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, cast
 
@@ -19,7 +16,8 @@ from tocsin.diagnostics.checkup import Checkup
 from tocsin.diagnostics.summary import Summary
 from tocsin.engine.inputs.tidying import tidied
 from tocsin.files.dumps import container
-from tocsin.files.inputs.documents import document_rows, json_values, member_names
+from tocsin.files.inputs.documents import back_to_back, document_rows, json_values, line_values, member_names
+from tocsin.files.inputs.kinds import AVRO, TEXT, Content, require_text, unpacked
 from tocsin.files.inputs.lines import Lines, line_blocks, numbered_lines
 from tocsin.files.inputs.rows import Rows
 from tocsin.files.inputs.text_rows import decode_text
@@ -30,19 +28,7 @@ from tocsin.plugin import Capture, Decoded, DocumentFormat, Type, check_value
 log = logging.getLogger(__name__)
 
 STANDARD_INPUT = "-"
-PARQUET_MAGIC = b"PAR1"
-_GZIP_MAGIC = b"\x1f\x8b"
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-_OTHERWISE_PACKED = "is compressed, and not with gzip: unpack it, or pipe it in with --input STREAM=-"
-_NOT_TEXT = {
-    b"PK\x03\x04": "is a workbook or an archive: save it as CSV",
-    b"\xd0\xcf\x11\xe0": "is a workbook: save it as CSV",
-    b"\x28\xb5\x2f\xfd": _OTHERWISE_PACKED,
-    b"\xfd7zXZ": _OTHERWISE_PACKED,
-    b"BZh91AY": _OTHERWISE_PACKED,
-    b"\xff\xfe": "is UTF-16: save the file as UTF-8",
-    b"\xfe\xff": "is UTF-16: save the file as UTF-8",
-}
 _AT_ONCE = 4096
 
 
@@ -55,26 +41,12 @@ def open_input(path: str) -> BufferedReader:
         raise UsageError(f"can't read {path}: {error.strerror}") from None
 
 
-@contextmanager
-def unpacked(file: BufferedReader, name: str) -> Iterator[BufferedReader]:
-    """Provides the file's content, unpacked if it is gzip, and closes the file afterwards."""
-    with file:
-        inner = BufferedReader(cast(Any, gzip.GzipFile(fileobj=file))) if file.peek(2).startswith(_GZIP_MAGIC) else file
-        try:
-            for magic, problem in _NOT_TEXT.items():
-                if inner.peek(8).startswith(magic):
-                    raise UsageError(f"{name} {problem}")
-            yield inner
-        except (gzip.BadGzipFile, zlib.error, EOFError) as error:
-            raise UsageError(f"{name} is damaged: {error}") from None
-
-
 def read_rows(file: BufferedReader, name: str, source: Source, summary: Summary | None = None) -> Iterator[Rows]:
     """Yields the file's records, and closes it. The summary is warned if the file doesn't fit the source."""
     summary = summary or Summary()
     checkup = Checkup(source, summary)
-    with unpacked(file, name) as plain:
-        for rows in _read(plain, name, source, summary):
+    with unpacked(file, name) as content:
+        for rows in _read(content, name, source, summary):
             checkup.fields(rows.decoded, rows.payloads, rows.parse)
             if rows.lines:
                 rows.decoded = tidied(source, rows.decoded)
@@ -94,16 +66,16 @@ def _position(name: str, rows: Rows, record: int) -> str:
     return f"{name}:{rows.lines[record]}"
 
 
-def _read(file: BufferedReader, name: str, source: Source, summary: Summary) -> Iterator[Rows]:
+def _read(content: Content, name: str, source: Source, summary: Summary) -> Iterator[Rows]:
     fields, format = [declared.field for declared in source.declared], source.format.text
-    if file.peek(4).startswith(container.MAGIC):
-        found = container.read_container(file, name, member_names(fields, source.explode))
+    if content.kind == AVRO:
+        found = container.read_container(content.file, name, member_names(fields, source.explode))
         return _dump_rows(found, source) if isinstance(found, Capture) else document_rows(found, name, source)
-    if file.peek(4).startswith(PARQUET_MAGIC):
-        from tocsin.files.inputs.parquet import read_parquet  # Arrow is slow to import, and takes much memory.
+    if content.kind != TEXT:
+        from tocsin.files.inputs.arrow_files import read_columnar  # Arrow is slow to import, and takes much memory.
 
-        return read_parquet(file, name, source)
-    first, blocks = first_line(file, name)
+        return read_columnar(content, name, source)
+    first, blocks = first_line(content.file, name)
     if not first:
         log.warning("%s is empty", name)
         return iter(())
@@ -132,6 +104,8 @@ def first_line(file: BufferedReader, name: str) -> tuple[bytes, Iterator[bytes]]
     blanks: list[int] = []
     for block in blocks:
         if first := re.search(rb"\S[^\r\n]*", block):
+            if not is_json(first[0].strip(), name):
+                require_text(first[0], name)
             return first[0].strip(), chain((b"\n" * count for count in blanks), [block], blocks)
         blanks.append(len(block.splitlines()))
     return b"", blocks
@@ -144,13 +118,19 @@ def is_json(first: bytes, name: str) -> bool:
 def json_lines(first: bytes, blocks: Iterable[bytes], name: str, open_array: bool) -> Lines:
     spread_out = first in (b"{", b"[") or (first.startswith(b"[") and (open_array or not first.endswith(b"]")))
     if not spread_out:
-        return numbered_lines(blocks)
+        lines = numbered_lines(blocks)
+        return back_to_back(lines) if _has_several(first) else lines
     numbers, values = json_values(blocks, name, open_array)
     return ((numbers[n : n + _AT_ONCE], values[n : n + _AT_ONCE]) for n in range(0, len(values), _AT_ONCE))
 
 
+def _has_several(line: bytes) -> bool:
+    return bool(re.search(rb"\}[\s,]*\{", line)) and len(list(islice(line_values(line), 2))) > 1
+
+
 def _plain_name(name: str) -> str:
-    return name.lower().removesuffix(".gz")
+    """Returns the name without what compression and logrotate have added to it."""
+    return re.sub(r"(\.(gz|gzip|zst|zstd|bz2|xz|lz4|\d+)|-\d{8,})+$", "", name.lower())
 
 
 def _is_text(first_line: bytes, name: str, source: Source) -> bool:

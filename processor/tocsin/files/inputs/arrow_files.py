@@ -1,0 +1,95 @@
+"""This module reads Parquet, ORC and Arrow files as record batches, and where it can only their declared columns."""
+
+from collections.abc import Callable, Iterable, Iterator
+from io import BufferedReader, BytesIO, RawIOBase
+from typing import IO, Any
+
+import pyarrow as pa
+
+from tocsin.files.inputs import kinds
+from tocsin.files.inputs.documents import member_names
+from tocsin.files.inputs.record_batches import ROWS_AT_ONCE, batch_documents, batch_rows
+from tocsin.files.inputs.rows import Rows
+from tocsin.files.limits import MAX_WHOLE_BYTES, damage_reported, held_whole
+from tocsin.language.model.sources import Source
+
+_BYTES_AT_ONCE = 64 * 2**20
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+
+_Wanted = Callable[[str], bool]
+_Opened = tuple[Any, Iterable[Any]]
+"""This has a file's whole schema, or None if the batches have every column, and then its batches."""
+
+
+def read_columnar(content: kinds.Content, name: str, source: Source) -> Iterator[Rows]:
+    names = member_names([declared.field for declared in source.declared], source.explode)
+    with damage_reported(name, f"can't be read as {content.kind}"):
+        schema, batches = _opened(content, name, names.__contains__)
+        yield from batch_rows(batches, source, schema)
+
+
+def columnar_documents(content: kinds.Content, name: str) -> Iterator[Any]:
+    """Yields each row with all of its columns."""
+    with damage_reported(name, f"can't be read as {content.kind}"):
+        yield from batch_documents(_opened(content, name, lambda _: True)[1])
+
+
+def _opened(content: kinds.Content, name: str, wanted: _Wanted) -> _Opened:
+    file = content.file
+    if content.kind == kinds.ARROW_STREAM:
+        return None, _streams(file)
+    whole = file if file.seekable() else BytesIO(held_whole([file.read(MAX_WHOLE_BYTES + 1)], name))
+    return {kinds.PARQUET: _parquet, kinds.ORC: _orc, kinds.ARROW_FILE: _arrow_file}[content.kind](whole, wanted)
+
+
+def _parquet(file: IO[bytes], wanted: _Wanted) -> _Opened:
+    import pyarrow.parquet as pq
+
+    # As nanoseconds, the INT96 times of Spark and Hive would wrap round after the year 2262.
+    table = pq.ParquetFile(file, pre_buffer=False, coerce_int96_timestamp_unit="us")
+    groups = map(table.metadata.row_group, range(table.num_row_groups))
+    row_bytes = max((group.total_byte_size // max(group.num_rows, 1) for group in groups), default=0)
+    size = max(1, min(ROWS_AT_ONCE, _BYTES_AT_ONCE // max(row_bytes, 1)))
+    columns = list(dict.fromkeys(filter(wanted, table.schema_arrow.names)))
+    return table.schema_arrow, table.iter_batches(size, columns=columns, use_threads=False)
+
+
+def _orc(file: IO[bytes], wanted: _Wanted) -> _Opened:
+    from pyarrow import orc
+
+    table = orc.ORCFile(file)
+    places = _places(table.schema, wanted)
+    return table.schema, (table.read_stripe(n, places) for n in range(table.nstripes))
+
+
+def _arrow_file(file: IO[bytes], wanted: _Wanted) -> _Opened:
+    schema = pa.ipc.open_file(file).schema
+    # With no field included, Arrow would read them all.
+    options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=_places(schema, wanted) or [0])
+    table = pa.ipc.open_file(file, options=options)
+    return schema, map(table.get_batch, range(table.num_record_batches))
+
+
+def _places(schema: Any, wanted: _Wanted) -> list[int]:
+    return [place for place, name in enumerate(schema.names) if wanted(name)]
+
+
+def _streams(file: BufferedReader) -> Iterator[Any]:
+    """Yields the batches of one stream after another. Arrow itself takes a cut between two batches for the end."""
+    while file.peek(1):
+        watched = _Watched(file)
+        yield from pa.ipc.open_stream(watched, options=pa.ipc.IpcReadOptions(use_threads=False))
+        if watched.ran_out or watched.tail != _END_OF_STREAM:
+            raise EOFError("it has no end mark, so it is cut off, or its writer was never closed")
+
+
+class _Watched(RawIOBase):
+    """This notes how a file's reading has ended."""
+
+    def __init__(self, file: BufferedReader) -> None:
+        self._file, self.tail, self.ran_out = file, b"", False
+
+    def read(self, size: int = -1) -> bytes:
+        data = self._file.read(size)
+        self.tail, self.ran_out = (self.tail + data[-8:])[-8:], len(data) < size
+        return data

@@ -1,0 +1,84 @@
+"""This module makes Python's values of Arrow's, of any type.
+
+Arrow's own `to_pylist` fails a whole array for one time that Python can't hold, and can't leave out members.
+"""
+
+import math
+from collections.abc import Collection
+from itertools import accumulate, pairwise
+from typing import Any, TypeAlias
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+ArrowArray: TypeAlias = Any
+
+
+def python_values(array: ArrowArray, names: Collection[str] | None = None) -> list[Any]:
+    """Returns the values as Python's own. With `names`, structs have only the members of those names."""
+    array = unwrapped(array)
+    type, values = array.type, list[Any]()
+    if pa.types.is_struct(type):
+        parts = zip(type, array.flatten(), strict=True)
+        members = {m.name: python_values(part, names) for m, part in parts if names is None or m.name in names}
+        values = [dict(zip(members, row, strict=True)) for row in zip(*members.values(), strict=True)]
+        values = values if members else [{} for _ in range(len(array))]
+    elif pa.types.is_map(type):
+        start, *_, end = ends = array.offsets.to_pylist() if len(array) else [0, 0]
+        keys, items = (python_values(part[start:end], names) for part in (array.keys, array.items))
+        entries = list(zip(map(_member_name, keys), items, strict=True))
+        values = [dict(entries[a - start : b - start]) for a, b in pairwise(ends[: len(array) + 1])]
+    elif is_list(type):
+        items, lengths = python_values(array.flatten(), names), pc.list_value_length(array).fill_null(0).to_pylist()
+        values = [items[a:b] for a, b in pairwise(accumulate(lengths, initial=0))]
+    else:
+        return _scalars(array)
+    if array.null_count:
+        return [value if valid else None for value, valid in zip(values, array.is_valid().to_pylist(), strict=True)]
+    return values
+
+
+def unwrapped(array: ArrowArray) -> ArrowArray:
+    """Returns the same values without a dictionary, runs or an extension type around them, and text of one type."""
+    type = array.type
+    if pa.types.is_dictionary(type):
+        return unwrapped(array.dictionary).take(array.indices)
+    if pa.types.is_run_end_encoded(type):
+        places = pa.RunEndEncodedArray.from_arrays(array.run_ends, pa.array(range(len(array.values)), pa.int64()))
+        return unwrapped(array.values).take(pc.run_end_decode(places.slice(array.offset, len(array))))
+    if isinstance(type, pa.BaseExtensionType) and type not in (pa.uuid(), pa.bool8()):
+        return unwrapped(array.storage)
+    if pa.types.is_string(type) or pa.types.is_string_view(type):
+        return array.cast(pa.large_string())
+    return array.cast(pa.large_binary()) if pa.types.is_binary_view(type) else array
+
+
+def is_list(type: Any) -> bool:
+    return isinstance(
+        type, pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType
+    )
+
+
+def _member_name(key: Any) -> str:
+    return key if isinstance(key, str) else str(key)
+
+
+def _scalars(array: ArrowArray) -> list[Any]:
+    """Converts an array that isn't nested. Python's times have no nanoseconds."""
+    type = array.type
+    if pa.types.is_timestamp(type):
+        array = array.cast(pa.timestamp("us" if type.unit == "ns" else type.unit, "UTC"), safe=False)
+    elif pa.types.is_temporal(type) and getattr(type, "unit", None) == "ns":
+        array = array.cast(pa.duration("us") if pa.types.is_duration(type) else pa.time64("us"), safe=False)
+    try:
+        return list(array.to_pylist())
+    except (OverflowError, ValueError):
+        return list(map(_or_infinity, array))
+
+
+def _or_infinity(scalar: Any) -> Any:
+    """Returns infinity for a time that Python can't hold. No field can hold that either, so it is unreadable."""
+    try:
+        return scalar.as_py()
+    except (OverflowError, ValueError):
+        return math.inf
