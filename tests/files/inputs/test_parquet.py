@@ -59,7 +59,7 @@ def test_an_infinite_time_refuses_only_its_row():
 
 
 def test_text_that_is_not_utf8_is_damage():
-    with pytest.raises(UsageError, match="f can't be read as Parquet: .*UTF8"):
+    with pytest.raises(UsageError, match=r"f can't be read as Parquet: .*UTF8"):
         read({"k": pa.array([b"\xff"]).view(pa.string())}, "k STRING")
 
 
