@@ -22,6 +22,10 @@ class Use:
     """This is the content of the file named after SCHEMA."""
     registry: Mapping[str, Any] = field(default_factory=dict, repr=False)
     """These are the settings under `[registry]`."""
+    imports: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+    """These are the files that the schema imports, at any depth, by the names that `Format.schema_imports` gave."""
+    message: str | None = None
+    """This is the name after MESSAGE."""
 
 
 class Format(ABC):
@@ -35,10 +39,20 @@ class Format(ABC):
     name: ClassVar[str]
     takes_schema: ClassVar[bool] = False
     """If this is set, a plan may write `FORMAT NAME SCHEMA 'file'`."""
+    takes_message: ClassVar[bool] = False
+    """If this is set, `MESSAGE 'name'` may follow the file, to pick one of its types."""
     is_text: ClassVar[bool] = False
     """If this is set, a payload can be a line of a file."""
     mark: bytes | None = None
     """All the format's payloads start with these bytes, and no text does. A message key that does is in this format."""
+
+    def schema_imports(self, schema: bytes) -> Sequence[str]:
+        """Returns the relative paths of the files that a schema file imports.
+
+        Tocsin looks for each in the folder of the plan's schema file, and then in the folders above. An app keeps a
+        copy of those that are found, and `open` gets them.
+        """
+        return ()
 
     def open(self, use: Use) -> "Format":
         """Returns the format to use for one topic, before that is read or written.

@@ -12,7 +12,7 @@ from tocsin.engine.outputs import Address
 from tocsin.engine.tables.history import TableHistory
 from tocsin.files.inputs.tables import Held
 from tocsin.kafka.client.cluster import Cluster
-from tocsin.kafka.inputs.formats import read_schema
+from tocsin.kafka.inputs.formats import read_schemas
 from tocsin.kafka.logs.deployments import DeploymentLog
 from tocsin.kafka.topics.app_topics import AppTopics
 from tocsin.language.model.expressions import fingerprint
@@ -28,8 +28,7 @@ def plan_fingerprint(plan: Plan, held: Held) -> str:
     """Returns a digest of the plan's text and of the files that the plan reads."""
     signals = [pack(table.rows) for table in held.signals.values()]
     tables = [lookup.digest for lookup in held.lookups.values() if lookup.table.file]
-    schemas = {file.name: read_schema(file) for file in plan.schema_files}
-    return fingerprint(plan.text, *signals, *tables, *schemas.values())
+    return fingerprint(plan.text, *signals, *tables, *read_schemas(plan.schema_files).values())
 
 
 @dataclass(eq=False, repr=False)
@@ -62,7 +61,7 @@ class App:
         self.tables, self.lookups = self.held
         self.table_history = TableHistory({name: lookup for name, lookup in self.lookups.items() if lookup.table.topic})
         self.packed_tables = {name: pack(table.rows) for name, table in self.tables.items()}
-        self.schemas = {file.name: read_schema(file) for file in self.plan.schema_files}
+        self.schemas = read_schemas(self.plan.schema_files)
         self.fingerprint = plan_fingerprint(self.plan, self.held)
         self.decoders = {t: [d for d in self.codecs.decoders if d.source.topic == t] for t in self.topics.inputs}
         self.sources_of = {topic: [d.source.name for d in decoders] for topic, decoders in self.decoders.items()}

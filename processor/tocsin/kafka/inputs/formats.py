@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from tocsin.columns import Key
@@ -21,18 +21,24 @@ _PAUSE_SECONDS = 0.05
 _QUIET_SECONDS = 30
 
 
-def read_schema(file: SchemaFile) -> bytes:
-    try:
-        return file.content
-    except (OSError, ValueError) as error:
-        raise UsageError(f"can't read {file.path}: {getattr(error, 'strerror', error)}") from None
+def read_schemas(files: Iterable[SchemaFile]) -> dict[str, bytes]:
+    """Returns the contents of schema files and of their imports, as an app keeps them. Raises UsageError."""
+    copies: dict[str, bytes] = {}
+    for file in files:
+        try:
+            copies |= file.copies
+        except (OSError, ValueError) as error:
+            path = getattr(error, "filename", None) or file.path
+            raise UsageError(f"can't read {path}: {getattr(error, 'strerror', error)}") from None
+    return copies
 
 
 def open_format(encoding: Encoding, topic: str, registry: Registry, is_key: bool = False) -> Format:
     """Opens a format for a topic's keys or values. Raises UsageError for a mistake in the schema or the settings."""
     file = encoding.schema_file
+    schema, imports = (read_schemas([file])[file.name], file.imports) if file else (None, {})
     try:
-        return encoding.format.open(Use(topic, is_key, read_schema(file) if file else None, registry))
+        return encoding.format.open(Use(topic, is_key, schema, registry, imports, encoding.message))
     except ValueError as error:
         raise UsageError(f"{topic}, as {encoding.format.name}{f' with {file.path}' if file else ''}: {error}") from None
 

@@ -63,4 +63,4 @@ def _encoding(written: tree.Encoding, scope: Scope) -> Encoding:
     if not format.takes_schema:
         raise Mistake(written.schema.place, f"{format.name} takes no SCHEMA")
     file = scope.text(written.schema)
-    return Encoding(format, SchemaFile(file, scope.folder / file, scope.schemas.get(file)))
+    return Encoding(format, SchemaFile(file, scope.folder / file, scope.schemas, format.schema_imports))
