@@ -37,7 +37,7 @@ def test_ragged_and_quoted_rows_keep_their_cells_and_lines_wherever_a_block_ends
 
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     expected, line = [], 1
-    for cells in ([cell.strip() for cell in row] for row in reader):
+    for cells in ([cell.strip().strip("\ufeff") for cell in row] for row in reader):
         if any(cells) and cells != header:
             k, _, v = [cell or None for cell in [*cells, "", ""][:3]]
             reason = f"the row has {len(cells)} cells, and the header has 3" if any(cells[3:]) else None
@@ -70,6 +70,39 @@ NOON = 1_740_830_400_000_000
 def test_an_odd_cell_among_plain_ones_is_read_by_itself(type, cells):
     found = read("\n".join(["v;w", *cells, *cells]).encode(), f"v {type}")
     assert [reason or value for _, (value,), reason in found] == 2 * list(cells.values())
+
+
+LOST = "has lost digits in a spreadsheet: import the column as text, and save it again"
+
+
+@pytest.mark.parametrize(
+    ("field", "cell", "expected"),
+    [
+        ("STRING KEY", '="007"', "007"),
+        ("STRING KEY", '"=""007"""', "007"),
+        ("STRING KEY", "=A1", "=A1"),
+        ("STRING KEY", "\u200b007\u202c\xa0", "007"),
+        ("STRING KEY", "1,23457E+15", f"field v: '1,23457E+15' {LOST}"),
+        ("STRING KEY", "+4912E+15", "+4912E+15"),
+        ("BIGINT", '="1234567890123456"', 1234567890123456),
+        ("BIGINT", "1.23457E+15", f"'1.23457E+15' {LOST}"),
+        ("BIGINT", "1E+12", 10**12),
+        ("BIGINT", "1.20E+03", 1200),
+        ("DOUBLE", "1.23457E+15", 1.23457e15),
+        ("DOUBLE", "\u20133.5", -3.5),
+        ("DOUBLE", "(1\xa0095.25)", -1095.25),
+        ("DOUBLE", "25%", "'25%' may mean that number or a hundredth of it: save it without the %"),
+    ],
+)
+def test_what_a_spreadsheet_does_to_a_cell(field, cell, expected):
+    [(_, (value,), reason)] = read(f"sep=;\nv;w\n{cell};1\n".encode(), f"v {field}")
+    assert (reason or value) == expected
+
+
+def test_files_that_were_joined_on_windows_read_as_one():
+    part = '\ufeff"k",v\r\na,1\r\n'
+    found = read(f"\ufeff{part}\ufeffk,v\r\nb,2\r\n\x1a".encode(), "k STRING KEY, v BIGINT")
+    assert found == [(2, ("a", 1), None), (4, ("b", 2), None)]
 
 
 @pytest.mark.parametrize(

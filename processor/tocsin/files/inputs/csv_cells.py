@@ -21,6 +21,10 @@ from tocsin.kernels import Bytes, Ints, Struct, kernel
 
 _LF, _CR, _SPACE, _QUOTE = b'\n\r "'
 _ROWS_AT_ONCE = 32_768
+UNSEEN = "\x1a\u200b\u200e\u200f\u202a\u202c\u2060\ufeff"
+"""Pasting, and joining files, leave these around a cell. Nobody can see them, so they go as spaces do."""
+_KEPT_AS_TEXT = r'^="([^"]*)"$'
+"""Exports write ="007" so that a spreadsheet shows 007, and doesn't make a number of it."""
 
 
 @dataclass
@@ -66,7 +70,10 @@ def read_cells(
     for table, raw, lines, overfull in _tables(blocks, name, line, work):
         reading = pyarrow.csv.ReadOptions(use_threads=False, block_size=len(table), column_names=[*wanted, "padding"])
         found = pyarrow.csv.read_csv(pa.py_buffer(table), reading, parsing, converting)
-        yield Cells(dict(zip(places, map(_stripped, found.columns), strict=True)), raw, lines, overfull)
+        text = table.tobytes()
+        is_plain = text.isascii() and b"\x1a" not in text and (b"=" not in text or b'="' not in text)
+        columns = (_stripped(column, is_plain) for column in found.columns)
+        yield Cells(dict(zip(places, columns, strict=True)), raw, lines, overfull)
 
 
 def require_utf8(text: bytes, name: str, line: int) -> None:
@@ -79,8 +86,12 @@ def require_utf8(text: bytes, name: str, line: int) -> None:
         raise UsageError(f"{name}:{line}: this is not UTF-8 text: save the file as UTF-8") from None
 
 
-def _stripped(column: ArrowArray) -> ArrowArray:
+def _stripped(column: ArrowArray, is_plain: bool) -> ArrowArray:
     texts = pc.utf8_trim_whitespace(column.chunk(0) if column.num_chunks == 1 else column.combine_chunks())
+    if not is_plain:
+        texts = pc.utf8_trim_whitespace(pc.utf8_trim(texts, UNSEEN))
+        if pc.starts_with(texts, '="').true_count:
+            texts = pc.replace_substring_regex(texts, _KEPT_AS_TEXT, r"\1")
     return only_where(texts, pc.binary_length(texts).cast(pa.bool_()))
 
 

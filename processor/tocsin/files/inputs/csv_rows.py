@@ -15,10 +15,10 @@ import pyarrow.compute as pc
 
 from tocsin.common.errors import UsageError
 from tocsin.files.inputs.arrow_columns import ArrowArray, as_column, as_flags, completed, plain_values
-from tocsin.files.inputs.csv_cells import Cells, read_cells, require_utf8
+from tocsin.files.inputs.csv_cells import UNSEEN, Cells, read_cells, require_utf8
 from tocsin.files.inputs.lines import MAX_LINE_BYTES
 from tocsin.files.inputs.rows import Rows
-from tocsin.files.inputs.spellings import Ambiguous, Spellings
+from tocsin.files.inputs.spellings import SHORTENED, Ambiguous, Spellings, lost_digits
 from tocsin.language.model.sources import Source
 from tocsin.plugin import Decoded, Field, Type, did_you_mean, from_text, quote
 
@@ -75,7 +75,8 @@ def _lines(blocks: Iterable[bytes]) -> Iterator[tuple[bytes, memoryview]]:
 def _cells_of(row: bytes, delimiter: str) -> list[str]:
     """Splits one row that may be a header, and so can be of any width."""
     csv.field_size_limit(2 * MAX_LINE_BYTES)
-    return [cell.strip() for cell in next(csv.reader([row.decode()], delimiter=delimiter, skipinitialspace=True), [])]
+    cells = next(csv.reader([row.decode().lstrip(UNSEEN)], delimiter=delimiter, skipinitialspace=True), [])
+    return [cell.strip().strip(UNSEEN).strip() for cell in cells]
 
 
 def _as_header(line: bytes, delimiter: str, source: Source) -> _Header:
@@ -136,6 +137,9 @@ def _convert(cells: Cells, header: _Header, spellings: Spellings, name: str, sou
             decoded.refused[n] = f"the row has {len(row)} cells, and the header has {width}"
     fields = [declared.field for declared in source.declared]
     columns = [pa.nulls(len(cells.raw), pa.large_string()) if p is None else cells.columns[p] for p in header.places]
+    for field, texts in zip(fields, columns, strict=True):
+        if field.type is Type.STRING and field.name in source.keys:
+            _refuse_shortened(decoded, field, texts)
     point = spellings.point
     plains = [plain_values(texts, field, point) for field, texts in zip(fields, columns, strict=True)]
     for field, texts, plain in zip(fields, columns, plains, strict=True):
@@ -160,6 +164,13 @@ def _convert(cells: Cells, header: _Header, spellings: Spellings, name: str, sou
             column = decoded.converted(field, map(_items, as_column(texts)), partial(from_text, type=field.type))
         decoded.columns.append(column)
     return Rows(decoded, cells.lines, cells.raw, payloads=[header.cells], parse=dict.fromkeys)
+
+
+def _refuse_shortened(decoded: Decoded, key: Field, texts: ArrowArray) -> None:
+    """Refuses the rows whose key a spreadsheet took for a number and rounded, since many keys would become one."""
+    if (data := texts.buffers()[2]) and b"+" in data.to_pybytes():
+        for n in as_flags(pc.match_substring_regex(texts, SHORTENED).fill_null(False)).nonzero()[0].tolist():
+            decoded.refused.setdefault(n, f"field {key.name}: {lost_digits(texts[n].as_py())}")
 
 
 def _items(cell: str | None) -> list[str | None] | None:

@@ -21,6 +21,12 @@ _FRACTION = {mark: re.compile(rf"[-+]?\d*[{mark}]\d+([eE][-+]?\d+)?") for mark i
 _CURRENCY = re.compile(r"\s?([$\xa3\xa5\u20a0-\u20bf])\s?")
 # A spreadsheet's count of days, from 2000 to 2091, or 20250301 with or without 120000.
 _DATE_IN_DIGITS = re.compile(r"(3[6-9]|[4-6]\d)\d{3}|20\d\d(0\d|1[0-2])[0-3]\d(\d{6})?")
+SHORTENED = r"^[1-9]([.,][0-9]{0,4}[1-9])?E\+[1-9][0-9]$"
+"""A spreadsheet saves a long number as it shows it, with six digits at most."""
+
+
+def lost_digits(cell: str) -> str:
+    return f"{quote(cell)} has lost digits in a spreadsheet: import the column as text, and save it again"
 
 
 class Ambiguous(Exception):
@@ -79,6 +85,10 @@ class Spellings:
         if field.base64_scale is not None:
             return converter(field)(cell)
         if type.is_number:
+            if type.is_whole and re.match(SHORTENED, cell) and cell[1] != "E":  # A bare 1E+12 is a round number.
+                raise ValueError(lost_digits(cell))
+            if cell.endswith("%"):
+                raise ValueError(f"{quote(cell)} may mean that number or a hundredth of it: save it without the %")
             if (sign := _CURRENCY.search(cell)) and self._currencies.setdefault(field.name, sign[1]) != sign[1]:
                 raise Ambiguous(f"{quote(cell)} is in another currency than the cells above: save amounts in one")
             return from_text(self._plain_number(_undecorated(cell)), type)
@@ -113,7 +123,7 @@ def _undecorated(cell: str) -> str:
         cell = cell[: sign.start()] + cell[sign.end() :]
     if cell.endswith((")", "-")) and (match := re.fullmatch(r"\((.+)\)|(.+)-", cell)):
         return f"-{match[1] or match[2]}"
-    return cell.replace("\u2212", "-")
+    return cell.replace("\u2212", "-").replace("\u2013", "-")
 
 
 def _decimal_mark(cell: str) -> str | None:
