@@ -11,7 +11,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from tocsin.common.errors import RunError
 from tocsin.files.dumps.container import read_dump
-from tocsin.guards import failures as plugin_failures
+from tocsin.guards import failures
 from tocsin.operations.status import status_of
 from tocsin.server.descriptions import chart_of, describe_app, describe_dump
 from tocsin.server.web.backend import AppBackend, as_json
@@ -87,9 +87,9 @@ async def metrics(backend: AppBackend) -> Response:
                 family.add_metric([backend.names.app], value or 0)
                 yield family
             meaning = "Failures of plugins in queries."
-            failures = CounterMetricFamily("tocsin_server_plugin_failures_total", meaning, labels=["app", "plugin"])
-            for plugin, count in dict(plugin_failures.unheard).items():
-                failures.add_metric([backend.names.app, plugin], count)
-            yield failures
+            counter = CounterMetricFamily("tocsin_server_plugin_failures_total", meaning, labels=["app", "plugin"])
+            for plugin, count in dict(failures.unheard).items():
+                counter.add_metric([backend.names.app, plugin], count)
+            yield counter
 
     return Response(generate_latest(Collected()), media_type="text/plain; version=0.0.4")
