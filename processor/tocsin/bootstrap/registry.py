@@ -11,6 +11,7 @@ from typing import Any
 
 import pluggy
 
+from tocsin.bootstrap.reserved_names import RESERVED
 from tocsin.common.errors import RunError, UsageError
 from tocsin.guards.plugins import guarded
 from tocsin.language.catalog import Catalog
@@ -25,6 +26,8 @@ _KINDS = {
     "aggregates": Aggregate,
     "modes": Mode,
 }
+_CALLED = ("functions", "aggregates")
+"""A plan calls these two kinds in the same way, so a name of one kind hides that of the other."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,10 @@ class Plugin:
     file: str
     offers: dict[str, list[Any]]
     """What it registered, by kind, such as "sinks"."""
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.package == "tocsin"
 
 
 @cache
@@ -59,7 +66,25 @@ def load_catalog(extra: Iterable[object] = ()) -> Catalog:
     """Returns all that the installed plugins offer. `extra` are plugins that aren't installed, such as a test's."""
     plugins = {entry.value: load_plugin(entry) for entry in installed()}
     plugins |= {_name(hooks): _register(hooks, _name(hooks), "", "") for hooks in extra}
-    return Catalog(**{kind: _collect(plugins.values(), kind) for kind in _KINDS})
+    everything = list(plugins.values())
+    kinds = {kind: _collect(everything, kind) for kind in _KINDS}
+    built_in = [plugin for plugin in everything if plugin.is_built_in]
+    later = [item for p in built_in for kind in _CALLED for item in p.offers[kind] if not _is_reserved(item, kind)]
+    return Catalog(**kinds, later_built_ins=later)
+
+
+def replacement(plugin: Plugin, kind: str, item: Any, plugins: Iterable[Plugin]) -> Plugin | None:
+    """Returns the plugin that a built-in item gives way to, if another package has its name."""
+    if plugin.is_built_in and not _is_reserved(item, kind):
+        for other in (other for other in plugins if not other.is_built_in):
+            rivals = (rival for each in (_CALLED if kind in _CALLED else [kind]) for rival in other.offers[each])
+            if any(rival.name.upper() == item.name.upper() for rival in rivals):
+                return other
+    return None
+
+
+def _is_reserved(item: Any, kind: str) -> bool:
+    return item.name.upper() in RESERVED[kind]
 
 
 @contextmanager
@@ -110,15 +135,15 @@ def _register(hooks: object, name: str, package: str, version: str) -> Plugin:
     return Plugin(name, package, version, getattr(hooks, "__file__", None) or "", offers)
 
 
-def _collect(plugins: Iterable[Plugin], kind: str) -> dict[str, Any]:
+def _collect(plugins: Sequence[Plugin], kind: str) -> dict[str, Any]:
     """Returns the plugins' offers of one kind, by upper-case name. Those from outside Tocsin are wrapped in guards."""
     items: dict[str, Any] = {}
     owners: dict[str, str] = {}
     for plugin in plugins:
-        for item in plugin.offers[kind]:
+        for item in (item for item in plugin.offers[kind] if not replacement(plugin, kind, item, plugins)):
             if (name := item.name.upper()) in items:
                 both = f"{owners[name]} and {plugin.name}"
                 raise RunError(f"the plugins {both} both have {item.name} among their {kind}: uninstall one")
-            items[name] = item if plugin.package == "tocsin" else guarded(item, plugin.name)
+            items[name] = item if plugin.is_built_in else guarded(item, plugin.name)
             owners[name] = plugin.name
     return items
