@@ -47,6 +47,10 @@ class Result:
     """The reason for each bad record."""
     failures: Counter[str] = field(default_factory=Counter)
     """How often each plugin failed on a record, by names such as "function odd". The log has the reasons."""
+    keys: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    """The key of each record in `streams`, as a firing would have it."""
+    times: dict[str, list[int]] = field(default_factory=dict)
+    """The time of each record in `streams`, as a firing would have it."""
 
 
 def run_plan(text: str, records: Records, plugins: Iterable[object] = ()) -> Result:
@@ -59,7 +63,9 @@ def run_plan(text: str, records: Records, plugins: Iterable[object] = ()) -> Res
     plugins = list(plugins)
     with naming_plugins(plugins):
         plan = check(text, load_catalog(plugins))
-        result = Result(streams={name: [] for name in plan.streams})
+        result = Result()
+        for name in plan.streams:
+            result.streams[name], result.keys[name], result.times[name] = [], [], []
         for outputs in _replay(plan, records, result.refused, Summary(plugin_failures=result.failures)):
             _collect(plan, outputs, result)
     return result
@@ -88,3 +94,5 @@ def _collect(plan: Plan, outputs: Outputs, result: Result) -> None:
             result.dumps[path] = content
     for name, rows in outputs.records.items():
         result.streams[name] += [plan.masker.record(plan.streams[name], row) for _, row in rows]
+        result.keys[name] += [plan.masker.key(plan.streams[name], key) for key, _ in rows]
+        result.times[name] += outputs.times[name]

@@ -47,9 +47,9 @@ def test_a_plans_file_is_found_beside_the_plan(folder, tmp_path_factory):
 def test_out_has_firings_streams_and_a_dump_that_any_avro_reader_opens(folder):
     printed = tocsin(folder, "backtest", "plan.rql", "--json", "--out", "out", "--streams").stdout
     assert (folder / "out/firings.jsonl").read_text() == printed
-    assert [list(r.values()) for r in objects((folder / "out/streams/t.jsonl").read_text())][:2] == [
-        [79, 158],
-        [81, 162],
+    assert objects((folder / "out/streams/t.jsonl").read_text())[:2] == [
+        {"v": 79, "twice": 158, "_key": {"device": "a"}, "_time": "2024-01-01T00:00:00Z"},
+        {"v": 81, "twice": 162, "_key": {"device": "a"}, "_time": "2024-01-01T00:00:01Z"},
     ]
     dump = folder / f"out/dumps/a/t_high_dump_{objects(printed)[0]['id']}.avro"
     with dump.open("rb") as file:

@@ -96,7 +96,8 @@ def test_the_backtest_gives_them_too(tmp_path, kafka, flows):
         app.plan(DECLARE + USAGE)
         app.command("backtest", "plan.rql", "--input", f"flows={flows}", "--out", "out", "--streams")
     lines = (tmp_path / "out/streams/usage.jsonl").read_text().splitlines()
-    assert rows(list(map(json.loads, lines))) == usage(flows)
+    records = [{name: value for name, value in json.loads(line).items() if name[0] != "_"} for line in lines]
+    assert rows(records) == usage(flows)
 
 
 @pytest.mark.timeout(1800)

@@ -12,7 +12,9 @@ from tocsin.engine.outputs import Outputs
 from tocsin.files.dumps.container import file_bytes
 from tocsin.files.dumps.store import FolderStore
 from tocsin.language.model.plan import Plan
-from tocsin.plugin import Capture, path_name
+from tocsin.language.model.sources import sources_of
+from tocsin.language.model.streams import Stream
+from tocsin.plugin import Capture, format_time, path_name
 
 _MANIFEST = ".tocsin-backtest"
 _MOST_RECORDS_HELD = 5_000_000
@@ -48,7 +50,13 @@ class OutFolder(ExitStack):
         for refused in outputs.refused:
             self.add_dead_letter({"stream": refused.stream, "reason": refused.reason} | refused.to_json())
         for name, records in outputs.records.items():
-            objects = [self._plan.masker.record(self._plan.streams[name], row) for _, row in records]
+            stream, masker = self._plan.streams[name], self._plan.masker
+            objects = [masker.record(stream, row) for _, row in records]
+            if not _is_bare_signal(stream):
+                key_name, time_name = _unused("_key", stream), _unused("_time", stream)
+                keys = {key: masker.key(stream, key) for key in {key for key, _ in records}}
+                for shown, (key, _), time in zip(objects, records, outputs.times[name], strict=True):
+                    shown[key_name], shown[time_name] = keys[key], format_time(time)
             _write(self._streams[name], objects)
 
     def add_dead_letter(self, letter: dict[str, Any]) -> None:
@@ -87,6 +95,17 @@ class OutFolder(ExitStack):
             file = self._folder / json.loads(line)
             if file.resolve().is_relative_to(self._folder.resolve()):
                 file.unlink(missing_ok=True)
+
+
+def _is_bare_signal(stream: Stream) -> bool:
+    """Tells whether the records have only their numbers, and neither a key nor a real time, as in RQL."""
+    numbered = all(source.can_repeat and source.time_field is None for source in sources_of(stream))
+    return numbered and stream.interval is not None and not stream.keys
+
+
+def _unused(name: str, stream: Stream) -> str:
+    """Returns the name, with as many more underscores in front as keep it apart from the stream's fields."""
+    return _unused(f"_{name}", stream) if any(field.name == name for field in stream.fields) else name
 
 
 def _file_name(stream: str) -> str:

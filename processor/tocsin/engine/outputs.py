@@ -82,6 +82,8 @@ class Outputs:
     """The latest content of each path. None removes the file."""
     records: dict[str, list[tuple[Any, tuple[Any, ...]]]] = field(default_factory=dict)
     """The records of each tapped stream, with their keys."""
+    times: dict[str, list[int]] = field(default_factory=dict, kw_only=True)
+    """The time of each of those records."""
     counts: Counter[str] = field(default_factory=Counter)
     refused: list[Refused] = field(default_factory=list)
     failures: Failures = field(default_factory=Failures)
@@ -126,11 +128,12 @@ class Outputs:
         self.counts.update({what: count.take() for what, count in self._counters.items() if count})
         records = {stream: list(rows) for stream, rows in self.records.items() if rows}
         taken = Outputs(self.firings, self.files, records, self.counts, self.refused, self.failures.take())
+        taken.times = {stream: list(self.times[stream]) for stream in records}
         taken.failed_actions, self.failed_actions = self.failed_actions, []
         self.firings, self.files, self.counts, self.refused = [], {}, Counter(), []
         taken.symptoms = [(*about, had.take(), cases.value) for *about, had, cases in self._watched if cases]  # type: ignore[misc]
         for *_, cases in self._watched:
             cases.value = 0
-        for rows in self.records.values():
+        for rows in (*self.records.values(), *self.times.values()):
             rows.clear()
         return taken

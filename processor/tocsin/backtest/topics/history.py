@@ -216,6 +216,7 @@ class _OutputMerger:
             whole.symptoms += part.symptoms
             for stream, records in part.records.items():
                 whole.records.setdefault(stream, []).extend(records)
+                whole.times.setdefault(stream, []).extend(part.times[stream])
         whole.firings = list(self._release(horizon))
         return whole
 

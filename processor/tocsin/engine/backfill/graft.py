@@ -115,6 +115,7 @@ def apply_graft(engine: Engine, origin: str, graft: Graft) -> None:
             fields = [field.name for field in engine.plan.streams[name].fields]
             rows = [(as_key(key), tuple(map(record.get, fields))) for key, record in graft.records[name]]
             engine.outputs.records[name] += rows
+            engine.outputs.times.setdefault(name, []).extend([task.present] * len(rows))
 
 
 def _graft_task(task: Task, warm: WarmTask) -> None:

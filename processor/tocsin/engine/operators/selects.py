@@ -59,6 +59,7 @@ def add_tap(stream: Stream, pipeline: Pipeline) -> None:
         with pipeline.operator(f"output of {stream.title}", stream):
             program = pipeline.program
             program.call(records.append, program.tuple([pipeline.key, pipeline.expressions.record(stream)]))
+            program.call(pipeline.state.outputs.times.setdefault(stream.name, []).append, pipeline.time)
 
 
 @step
