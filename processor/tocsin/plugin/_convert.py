@@ -3,13 +3,14 @@
 import base64
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import date, datetime, time
 from decimal import Decimal
 from functools import partial
 from typing import Any
 from uuid import UUID
 
+from tocsin.plugin._collections import entries_in, items_in, json_text
 from tocsin.plugin._decimals import WIDE_DECIMALS
 from tocsin.plugin._numpy import without_numpy
 from tocsin.plugin._time import epoch_time, format_time, from_datetime, parse_time
@@ -20,12 +21,50 @@ _BASE64 = re.compile(r"(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{4}|[A-Za-z0-9+/]{3}
 _MOST_UNSCALED_BYTES = 32
 
 
+class PartlyRead(ValueError):
+    """An item of a list or a map can't be read. `kept` has the others, with NULL in the place of each such item."""
+
+    def __init__(self, reason: str, item: Any, kept: Any) -> None:
+        super().__init__(reason)
+        self.item, self.kept = item, kept
+
+
 def converter(field: Field) -> Callable[[Any], Any]:
     """Returns a function that converts what a JSON, Avro or Parquet library has read to the field's type.
 
     That function raises ValueError, with the reason, for a value that doesn't fit.
     """
+    if field.type.is_collection:
+        return partial(_convert_list if field.type.is_list else _convert_map, field.element)
     return partial(_convert, field) if field.length is None else partial(_convert_array, field, field.null)
+
+
+def _convert_list(element: Field, value: Any) -> Any:
+    return None if value is None else _convert_items(element, items_in(without_numpy(value)), list)
+
+
+def _convert_map(element: Field, value: Any) -> Any:
+    if value is None:
+        return None
+    entries = entries_in(value)
+    return _convert_items(element, entries.values(), lambda texts: dict(zip(entries, texts, strict=True)))
+
+
+def _convert_items(element: Field, items: Iterable[Any], make: Callable[[list[Any]], Any]) -> Any:
+    """Converts each item, and makes a list or a map of them. Where text is wanted, an object or an array is JSON."""
+    converted, fault, is_text = [], None, element.type is Type.STRING
+    for item in items:
+        try:
+            if is_text and isinstance(item, str | list | dict):
+                converted.append(item if isinstance(item, str) else json_text(item))
+            else:
+                converted.append(_convert(element, item))
+        except ValueError as error:
+            converted.append(None)
+            fault = fault or (str(error), item)
+    if fault:
+        raise PartlyRead(*fault, make(converted))
+    return make(converted)
 
 
 def _convert_array(field: Field, null: Any, value: Any) -> Any:

@@ -8,7 +8,7 @@ from decimal import Decimal
 from functools import cache
 from typing import Any, NamedTuple
 
-from tocsin.plugin._convert import converter
+from tocsin.plugin._convert import PartlyRead, converter
 from tocsin.plugin._values import Field
 
 _PLACEHOLDERS = frozenset({"", "nan", "inf", "infinity", "na", "n/a", "#n/a", "null", "none", "nil", "?"})
@@ -103,7 +103,7 @@ class Decoded:
         """Makes a field's column of one raw value for each record. A value that can't be read is NULL, and is noted.
 
         `convert` takes a value other than None, or one item of an array, and raises ValueError with the reason.
-        By default it takes what JSON, Avro and Parquet libraries return.
+        It takes a list or a map whole. By default it takes what JSON, Avro and Parquet libraries return.
         """
         convert = convert or converter(field.item)
         column: list[Any] = []
@@ -128,6 +128,8 @@ def _column_maker() -> Callable[[Field, list[Any]], tuple[Sequence[Any] | None, 
 def _read(value: Any, convert: Callable[[Any], Any]) -> tuple[Any, Unreadable | None]:
     try:
         return None if value is None else convert(value), None
+    except PartlyRead as error:
+        return error.kept, Unreadable(error.item, str(error))
     except ValueError as error:
         return None, Unreadable(value, str(error))
 

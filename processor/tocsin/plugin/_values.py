@@ -11,6 +11,7 @@ from enum import Enum
 from fractions import Fraction
 from typing import Any
 
+from tocsin.plugin._collections import check_count, parsed
 from tocsin.plugin._decimals import WIDE_DECIMALS, exact_decimal, fit_decimal
 from tocsin.plugin._numpy import without_numpy
 from tocsin.plugin._paths import Path
@@ -34,6 +35,9 @@ class Type(Enum):
 
     A TIMESTAMP is an int of microseconds. A RATIONAL is a numerator and a denominator above zero, as a
     tuple or a list, and need not be in its lowest terms.
+
+    A list, such as STRING[], is a Python list of any length, and a MAP is a dict from str to str. Either may be None,
+    and so may its items. They are shared between records, so they must never be changed.
     """
 
     BYTE = "BYTE"
@@ -47,17 +51,50 @@ class Type(Enum):
     BOOLEAN = "BOOLEAN"
     STRING = "STRING"
     TIMESTAMP = "TIMESTAMP"
+    BYTE_LIST = "BYTE[]"
+    INTEGER_LIST = "INTEGER[]"
+    UINT_LIST = "UINT[]"
+    BIGINT_LIST = "BIGINT[]"
+    RATIONAL_LIST = "RATIONAL[]"
+    DECIMAL_LIST = "DECIMAL[]"
+    FLOAT_LIST = "FLOAT[]"
+    DOUBLE_LIST = "DOUBLE[]"
+    BOOLEAN_LIST = "BOOLEAN[]"
+    STRING_LIST = "STRING[]"
+    TIMESTAMP_LIST = "TIMESTAMP[]"
+    MAP = "MAP"
 
     def __init__(self, name: str) -> None:
         self.is_whole = name in ("BYTE", "INTEGER", "UINT", "BIGINT")
         self.is_float = name in ("FLOAT", "DOUBLE")
         self.is_number = self.is_whole or self.is_float or name in ("RATIONAL", "DECIMAL")
+        self.is_list = name.endswith("[]")
+        self.is_collection = self.is_list or name == "MAP"
+
+    @property
+    def name(self) -> str:
+        """Returns the type as a plan spells it. `Type(name)` is the way back."""
+        return self._value_
+
+    @property
+    def item(self) -> "Type":
+        """Returns the type of a list's items or a map's values. Any other type is its own item."""
+        if not self.is_collection:
+            return self
+        return Type(self.name.removesuffix("[]")) if self.is_list else Type.STRING
+
+    @property
+    def listed(self) -> "Type":
+        """Returns the type of a list of these."""
+        return Type(f"{self.name}[]")
 
     @property
     def widest(self) -> "Type":
         """Returns the type that this one computes in: BIGINT for whole numbers, and DOUBLE for floats."""
         if self.is_whole:
             return Type.BIGINT
+        if self.is_list:
+            return self.item.widest.listed
         return Type.DOUBLE if self.is_float else self
 
 
@@ -71,7 +108,10 @@ class Field:
     name: str
     type: Type
     length: int | None = None
-    """If this is set, the field is an array: a list of this many items. The items may be NULL, but not the list."""
+    """If this is set, the field is an array: a list of this many items. The items may be NULL, but not the array.
+
+    A list of any length, or a map, has no `length`. Its `type` says what it is.
+    """
     size: int | None = None
     """A STRING takes this many bytes in a binary layout."""
     path: Path | None = None
@@ -91,6 +131,11 @@ class Field:
         return self if self.length is None else replace(self, length=None)
 
     @property
+    def element(self) -> "Field":
+        """Returns one item of a list or an array, or one value of a map, as a field."""
+        return replace(self, type=self.type.item, length=None)
+
+    @property
     def null(self) -> Any:
         return None if self.length is None else [None] * self.length
 
@@ -99,8 +144,10 @@ class Field:
         """Returns the function that `to_json` applies to a value that isn't NULL, or None if it applies none."""
         if self.type not in _SPELT:
             return None
-        spell = _SPELLERS[_SPELT.index(self.type)]
-        return spell if self.length is None else lambda items: [None if v is None else spell(v) for v in items]
+        spell = _SPELLERS[_SPELT.index(self.type) % len(_SPELLERS)]
+        if self.length is None and not self.type.is_list:
+            return spell
+        return lambda items: [None if v is None else spell(v) for v in items]
 
     @property
     def type_name(self) -> str:
@@ -112,6 +159,10 @@ def from_text(text: str, type: Type) -> Any:
     if type is Type.STRING:
         return text
     text = text.strip()
+    if type.is_collection:
+        from tocsin.plugin._convert import converter  # That module is built on this one.
+
+        return converter(Field("", type))(parsed(text, list if type.is_list else dict))
     if type is Type.TIMESTAMP:
         return parse_time(text)
     if type is Type.BOOLEAN:
@@ -177,6 +228,13 @@ def check_value(value: Any, type: Type) -> Any:
         if not value[1]:
             raise ValueError("the ratio divides by zero")
         return from_number(Fraction(*value), type)
+    if found in (tuple, list) and type.is_list:
+        check_count(value)
+        item = type.item
+        return [check_value(each, item) for each in value]
+    if found is dict and type is Type.MAP and None not in value:
+        check_count(value)
+        return {check_value(key, Type.STRING): check_value(each, Type.STRING) for key, each in value.items()}
     if (plain := without_numpy(value)) is not value:
         is_time = type is Type.TIMESTAMP and isinstance(plain, datetime)
         return from_datetime(plain) if is_time else check_value(plain, type)
@@ -207,7 +265,7 @@ def _as_plain(number: Decimal) -> Any:
 
 
 # Not a dict, since an enum's hash is computed in Python.
-_SPELT = Type.TIMESTAMP, Type.RATIONAL, Type.DECIMAL
+_SPELT = Type.TIMESTAMP, Type.RATIONAL, Type.DECIMAL, Type.TIMESTAMP_LIST, Type.RATIONAL_LIST, Type.DECIMAL_LIST
 _SPELLERS: tuple[Callable[[Any], Any], ...] = format_time, _as_number, _as_plain
 
 

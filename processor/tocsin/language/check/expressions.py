@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from tocsin.language import limits
-from tocsin.language.check import operators
+from tocsin.language.check import collections, operators
 from tocsin.language.check.names import Record, value_at, width_of
 from tocsin.language.check.scope import Scope
 from tocsin.language.errors import Mistake, Place, unknown
@@ -95,13 +95,15 @@ class Checker:
                     raise Mistake(node.place, f"{name.text} is an array", hint)
                 return value
             case tree.Item():
-                return self._item(node)
+                return self._item(node, depth + 1)
             case tree.Call():
                 return self._call(node, depth + 1)
         assert isinstance(node, tree.Operator)
         # Each branch of a CASE nests the rest, and BETWEEN and IN repeat their first operand.
         depth += 1 + (len(node.operands) // 8 if node.symbol == "CASE" else 0)
         operands = [self.expression(operand, depth) for operand in node.operands]
+        if node.symbol == "MEMBER":
+            return collections.membership(operands[0], operands[1], node.place)
         result = operators.apply(node.symbol, operands, node.place, self.signal)
         if node.symbol in ("BETWEEN", "IN"):
             self.scope.count_terms(node.place, sum(1 for _ in operands[0].walk()) * len(operands))
@@ -121,8 +123,12 @@ class Checker:
             )
         return value
 
-    def _item(self, item: tree.Item) -> Expression:
-        values, name = self.record.indexed(item), item.of.field.text
+    def _item(self, item: tree.Item, depth: int) -> Expression:
+        if not isinstance(item.of, tree.Column):
+            return self._item_of(self.expression(item.of, depth), item, depth)
+        if self.record.is_collection(item.of):
+            return self._item_of(self.field(item.of), item, depth)
+        values, name = self.record.indexed(item.of, each=item.position is None), item.of.field.text
         if item.position is not None:
             position = self.scope.count(item.position)
             if position >= width_of(values):
@@ -133,6 +139,13 @@ class Checker:
         if not values:
             raise Mistake(item.place, f"{name} has no fields but its key and its time")
         return self.each(values)
+
+    def _item_of(self, of: Expression, item: tree.Item, depth: int) -> Expression:
+        if not of.type.is_collection:
+            raise Mistake(item.place, f"a {of.type.name} has no items")
+        if item.position is None:
+            raise Mistake(item.place, f"[_] needs a fixed length, and a {of.type.name} has any")
+        return collections.item(of, self.expression(item.position, depth), item.position.place)
 
     def _call(self, call: tree.Call, depth: int) -> Expression:
         catalog, name = self.scope.catalog, call.name.text

@@ -25,6 +25,8 @@ def check_field(declared: tree.DeclaredField, explode: Path | None, scope: Scope
     count = scope.count(declared.length, least=1) if declared.length else None
     if count and count > limits.FLATTENED_FIELDS:
         raise Mistake(declared.type.place, f"this is at most {limits.FLATTENED_FIELDS:,} long")
+    if count and type.is_collection:
+        raise Mistake(declared.type.place, f"a {type.name} has any length, so it takes none")
     length, size = (None, count) if type is Type.STRING else (count, None)
     field = Field(declared.name.text, type, length, size)
     if declared.key and (field.length or not (type.is_whole or type is Type.STRING)):
@@ -46,6 +48,8 @@ def check_field(declared: tree.DeclaredField, explode: Path | None, scope: Scope
     header = clauses.get("HEADER")
     if field.length and (header or metadata or "DEFAULT" in clauses):
         raise Mistake(declared.type.place, "an array takes no HEADER, METADATA or DEFAULT")
+    if type.is_collection and (header or metadata or "DEFAULT" in clauses):
+        raise Mistake(declared.type.place, "a list or a map takes no HEADER, METADATA or DEFAULT")
     return Declared(
         replace(field, path=_path(declared, explode, scope)),
         _default(clauses["DEFAULT"], field, scope) if "DEFAULT" in clauses else None,
@@ -73,7 +77,7 @@ def _path(declared: tree.DeclaredField, explode: Path | None, scope: Scope) -> P
 
 
 def _require(field: Field, type: Type, what: str, declared: tree.DeclaredField) -> None:
-    if field.type.widest is not type:
+    if field.type.item.widest is not type:
         raise Mistake(declared.type.place, f"{what} needs a {type.name}, and {field.name} is a {field.type_name}")
 
 

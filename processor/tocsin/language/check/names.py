@@ -84,16 +84,24 @@ class Record:
             mistake.hint, mistake.is_typo = f"{upstream[0]} has it: add it to the SELECT of {self.title}", False
         raise mistake
 
-    def indexed(self, item: tree.Item) -> list[Expression]:
+    def is_collection(self, column: tree.Column) -> bool:
+        """Returns whether a name is that of a list or a map. Such a field goes before a stream of the same name."""
+        if column.stream:
+            return self.field(column).type.is_collection
+        named = self._candidates.get(column.field.text, [])
+        return any(c.value.type.is_collection for c in named) or bool(
+            self.grouped and self.grouped.is_collection(column)
+        )
+
+    def indexed(self, column: tree.Column, each: bool) -> list[Expression]:
         """Returns the values that `name[...]` counts through, which are those of a stream or of an array."""
-        column = item.of
         if column.stream is None and column.field.text in self.parts:
             columns = self.part(column.field)
-            return list(samples(columns, self.stream.labels) if item.position is None else [c.value for c in columns])
+            return list(samples(columns, self.stream.labels) if each else [c.value for c in columns])
         if column.stream is None and column.field.text not in self._candidates:
             raise self._no_such_part(column.field)
         if (array := self.field(column)).length is None:
-            raise Mistake(item.place, f"{column.field.text} is not an array")
+            raise Mistake(column.place, f"{column.field.text} is not an array, a list or a map")
         return [array]
 
     def _no_such_part(self, name: tree.Name) -> Mistake:

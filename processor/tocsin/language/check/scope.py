@@ -62,7 +62,9 @@ class Scope(Definitions):
         else:
             value = _as_constant(literal)
             if definition.type:
-                value = fitted(value, type_named(definition.type), definition.value.place, f"?{name.text}")
+                if (type := type_named(definition.type)).is_collection:
+                    raise Mistake(definition.type.place, f"only a field can be a {type.name}")
+                value = fitted(value, type, definition.value.place, f"?{name.text}")
             elif definition.variable and value.value is None:
                 hint = f"VAR {name.text}: DOUBLE = NULL"
                 raise Mistake(name.place, "a variable that starts as NULL needs a type", hint)
@@ -224,9 +226,14 @@ def fitted(literal: Constant, wanted: Type, place: Place, what: str) -> Constant
 
 
 def type_named(name: tree.Name) -> Type:
-    if name.text.upper() in Type.__members__:
-        return Type[name.text.upper()]
-    raise unknown(name.place, f"there is no type {name.text}", name.text, Type.__members__)
+    types, wanted = {type.name: type for type in Type}, name.text.upper()
+    if wanted in types:
+        return types[wanted]
+    message = f"there is no type {name.text}"
+    if wanted in ("LIST", "ARRAY", "MAP[]"):
+        raise Mistake(name.place, message, "write STRING[] or the like for a list, or EXPLODE an array of objects")
+    alike = [known for known, type in types.items() if type.is_list == wanted.endswith("[]")]
+    raise unknown(name.place, message, name.text, alike)
 
 
 def _constant_of(value: Any, place: Place) -> Constant:

@@ -199,14 +199,16 @@ class _Builder(Transformer[Token, Any]):
     def interval(self, numerator: tree.Node, _: Token | None, denominator: tree.Node | None) -> tree.Interval:
         return tree.Interval(numerator.place, numerator, denominator)
 
-    def item(self, first: Token, second: Token | None, position: tree.Node | Token) -> tree.Node:
-        column = self.column(first, second)
-        return tree.Item(column.place, column, None if isinstance(position, Token) else position)
+    def item(self, of: tree.Node, position: tree.Node | Token) -> tree.Node:
+        return tree.Item(of.place, of, None if isinstance(position, Token) else position)
 
     def declared_field(
         self, name: Token, type: Token, length: tree.Node | None, clauses: tree.Clauses
     ) -> tree.DeclaredField:
         return tree.DeclaredField(_name(name), _name(type), length, clauses)
+
+    def declared_list(self, name: Token, type: Token, clauses: tree.Clauses) -> tree.DeclaredField:
+        return tree.DeclaredField(_name(name), tree.Name(_place(type), f"{_name(type).text}[]"), None, clauses)
 
     def encoding(self, name: Token, schema: tree.Node | None) -> tree.Encoding:
         return tree.Encoding(_place(name), _name(name), schema)
@@ -313,6 +315,10 @@ class _Builder(Transformer[Token, Any]):
 
     def predicate(self, operand: tree.Node, negation: Token | None, keyword: Token, *rest: Any) -> tree.Node:
         test = _operator(keyword, operand, *(item for item in rest if isinstance(item, tree.Node)))
+        return _operator(negation, test) if negation else test
+
+    def membership(self, operand: tree.Node, negation: Token | None, keyword: Token, of: tree.Node) -> tree.Node:
+        test = tree.Operator(_place(keyword), "MEMBER", (operand, of))
         return _operator(negation, test) if negation else test
 
     def operands(self, *items: Any) -> tuple[tree.Node, ...] | None:

@@ -36,9 +36,9 @@ class Column(Node, frozen=True):
 
 
 class Item(Node, frozen=True):
-    """An item is `s[3]`, or `s[_]` if it has no position."""
+    """An item is `s[3]` or `labels['team']`, or `s[_]` if it has no position."""
 
-    of: Column
+    of: Node
     position: Node | None
 
 
@@ -56,7 +56,10 @@ class StreamOperator(Node, frozen=True):
 
 
 class Operator(Node, frozen=True):
-    """This is an operator in an expression. A CASE has its conditions and results in turn, then its ELSE."""
+    """This is an operator in an expression. A CASE has its conditions and results in turn, then its ELSE.
+
+    An IN that has a list or a map after it, and no parentheses, has the symbol MEMBER.
+    """
 
     symbol: str
     operands: tuple[Node, ...]

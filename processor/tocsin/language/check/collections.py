@@ -1,0 +1,60 @@
+"""This module checks the operators that read a list or a map."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from tocsin.language.check import operators
+from tocsin.language.errors import Mistake, Place
+from tocsin.language.model.expressions import Expression, FunctionCall, constant, is_null
+from tocsin.plugin import Type
+
+
+def item(of: Expression, position: Expression, place: Place) -> Expression:
+    """Returns `labels['team']` or `groups[0]`, which is NULL if there is no such item."""
+    if of.type is Type.MAP:
+        key = operators.assignable(position, Type.STRING, place, "a MAP's key")
+        return _call(Type.STRING, "MAP ITEM", dict.get, of, key)
+    position = operators.assignable(position, Type.BIGINT, place, "a position in a list")
+    return _call(of.type.item, "LIST ITEM", _item_at, of, position)
+
+
+def membership(value: Expression, of: Expression, place: Place) -> Expression:
+    """Returns `'admin' IN groups`, or `'team' IN labels`, which asks for a key."""
+    if of.type is Type.MAP:
+        key = operators.assignable(value, Type.STRING, place, "a MAP's key")
+        return _call(Type.BOOLEAN, "HAS KEY", operator.contains, of, key)
+    if not of.type.is_list:
+        hint = "write = for one value, or put several in parentheses"
+        raise Mistake(place, f"IN takes a list or a map, and this is a {of.type.name}", hint)
+    # An item stands in for all, so that they are compared just as = would compare each.
+    one = item(of, constant(0, Type.BIGINT), place)
+    value, compared = operators.apply("=", [value, one], place).operands
+    if compared is not one and not is_null(value):
+        of = operators.widened(of, compared.type.listed)
+    code = _has_ratio if of.type is Type.RATIONAL_LIST else _has
+    return FunctionCall(Type.BOOLEAN, (of, value), "HAS ITEM", code, takes_null=True)
+
+
+def _call(type: Type, name: str, code: Callable[..., Any], *operands: Expression) -> Expression:
+    return FunctionCall(type, operands, name, code, takes_null=False)
+
+
+def _item_at(items: list[Any], position: int) -> Any:
+    return items[position] if -len(items) <= position < len(items) else None
+
+
+def _has(items: list[Any] | None, value: Any) -> bool | None:
+    """Follows SQL: nothing is in an empty list, and a NULL on either side leaves a failed search unknown."""
+    if not items:
+        return None if items is None else False
+    if value is None:
+        return None
+    return value in items or (None if None in items else False)
+
+
+def _has_ratio(items: list[Any] | None, value: Any) -> bool | None:
+    """Ratios need not be in their lowest terms, so each is compared across."""
+    if not items or value is None:
+        return _has(items, value)
+    return _has([ratio and ratio[0] * value[1] == value[0] * ratio[1] for ratio in items], True)
