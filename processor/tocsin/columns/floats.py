@@ -50,7 +50,7 @@ def shortened(value: float) -> float:
     for places in range(fewest, fewest + 3):
         for attempt in range(2):
             near = _rounded((low + high) / 2 if attempt else size, places)
-            if low < near < high or (is_even and (near == low or near == high)):  # noqa: PLR1714
+            if low < near < high or (is_even and (near == low or near == high)):
                 return near if value > 0 else -near
     return value
 
@@ -80,7 +80,7 @@ def _parsed(digits: int, exponent: int) -> float:
 
 
 @external
-def PyOS_string_to_double(text: Any, end: Any, overflow: Any) -> float:  # noqa: N802
+def PyOS_string_to_double(text: Any, end: Any, overflow: Any) -> float:
     raise NotImplementedError
 
 
