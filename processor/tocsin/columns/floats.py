@@ -50,7 +50,7 @@ def shortened(value: float) -> float:
     for places in range(fewest, fewest + 3):
         for attempt in range(2):
             near = _rounded((low + high) / 2 if attempt else size, places)
-            if low < near < high or (is_even and (near == low or near == high)):
+            if low <= near <= high if is_even else low < near < high:
                 return near if value > 0 else -near
     return value
 
