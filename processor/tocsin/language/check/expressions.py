@@ -190,7 +190,8 @@ class Checker:
         type, code = function.bind([operand.type for operand in operands])
         _check_literals(function, operands, call)
         size = width or _TEXT_SIZE if type is Type.STRING else None
-        return FunctionCall(type, tuple(operands), function.name.upper(), code, function.takes_null, size=size)
+        name, stored = function.name.upper(), self.scope.catalog.stored_name(function)
+        return FunctionCall(type, tuple(operands), name, code, function.takes_null, size=size, stored_name=stored)
 
     def _window(self, aggregate: Aggregate, call: tree.Call, depth: int) -> Expression:
         if call.width is None or call.operands == ():
@@ -202,8 +203,9 @@ class Checker:
         width = self.scope.offset(call.width)
         _check_width(width.amount, width.timed, isinstance(bound, Fold) and bound.looks_back, call.width.place)
         size = value.size if bound.type is Type.STRING else None
-        name = aggregate.name.upper()
-        return Window(bound.type, (value,), name, settings, bound, width.amount, width.timed, *self.records, size=size)
+        name, stored = aggregate.name.upper(), self.scope.catalog.stored_name(aggregate)
+        span = width.amount, width.timed
+        return Window(bound.type, (value,), name, settings, bound, *span, *self.records, size=size, stored_name=stored)
 
     def aggregate_of(self, aggregate: Aggregate, call: tree.Call, depth: int, over: Over) -> Total:
         """Returns the total for an aggregate with no window, under a GROUP BY. Raises TypeError to refuse it."""
@@ -217,8 +219,8 @@ class Checker:
             raise TypeError("it needs values in order, and an index's entries have none")
         length = None if isinstance(bound, Fold) else bound.length
         size = value.size if bound.type is Type.STRING else None
-        name, records = aggregate.name.upper(), self.records[1]
-        return Total(bound.type, (value,), name, settings, bound, records, length=length, size=size)
+        name, stored, records = aggregate.name.upper(), self.scope.catalog.stored_name(aggregate), self.records[1]
+        return Total(bound.type, (value,), name, settings, bound, records, length=length, size=size, stored_name=stored)
 
     def _bind(
         self, aggregate: Aggregate, call: tree.Call, depth: int, over: Over

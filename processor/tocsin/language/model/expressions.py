@@ -64,6 +64,8 @@ class Expression:
     """A STRING takes this many bytes in a binary layout, if that is known."""
     mask: bool | None = field(default=None, kw_only=True)
     """This says whether the value is masked, where that doesn't follow from its operands."""
+    stored_name: str = field(default="", kw_only=True)
+    """For a call of a plugin, this is its name in the fingerprint. See `Catalog.stored_name`."""
 
     @cached_property
     def masked(self) -> bool:
@@ -139,7 +141,7 @@ class FunctionCall(Expression):
     takes_null: bool
 
     def _meaning(self) -> tuple[object, ...]:
-        return "function", self.name
+        return "function", self.stored_name or self.name
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,7 +164,7 @@ class Window(Expression):
         return self.width + (isinstance(self.aggregate, Fold) and self.aggregate.looks_back)
 
     def _meaning(self) -> tuple[object, ...]:
-        return "window", self.name, self.settings, self.width, self.timed, self.records
+        return "window", self.stored_name or self.name, self.settings, self.width, self.timed, self.records
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,7 +177,7 @@ class Total(Expression):
     records: str
 
     def _meaning(self) -> tuple[object, ...]:
-        return "total", self.name, self.settings, self.records
+        return "total", self.stored_name or self.name, self.settings, self.records
 
 
 @dataclass(frozen=True, eq=False)
