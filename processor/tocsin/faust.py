@@ -85,7 +85,8 @@ class Tocsin:
             settings.values["brokers"] = ",".join(addresses)
         for name in _LOGGERS_OF_URLS:
             logging.getLogger(name).setLevel(max(logging.WARNING, logging.getLogger(name).level))
-        tables, destinations = held_tables(plan, self._plan_path), ready_destinations(plan, self.name, settings)
+        tables = held_tables(plan, self._plan_path, settings)
+        destinations = ready_destinations(plan, self.name, settings)
         options = replace(worker_options(settings, plan, until_end=False), in_faust=True)
         return Supervisor(plan, tables, settings.connect(), destinations, options, self._vitals)
 

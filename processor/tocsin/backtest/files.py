@@ -14,9 +14,10 @@ from tocsin.engine.inputs.intake import Batch
 from tocsin.engine.outputs import Outputs
 from tocsin.engine.time.bounds import NO_WATERMARK
 from tocsin.files.inputs.opening import STANDARD_INPUT, open_input
+from tocsin.files.inputs.parts.file_set import FileSet, is_pipe
 from tocsin.files.inputs.rows import BadRecord
 from tocsin.files.inputs.tables import Files
-from tocsin.files.inputs.time_order import TimeOrder
+from tocsin.files.inputs.time_order import TimeOrder, needs_merging
 from tocsin.language.model.sources import Source
 from tocsin.language.model.streams import Stream
 from tocsin.replay.files import FileReplay
@@ -31,11 +32,11 @@ class FileHistory(History, ExitStack):
         progress: Progress | None = None,
         rereads: bool = False,
         idle_until: int | None = None,
-        sorts: bool = False,
+        sorts: bool | None = None,
     ) -> None:
         """With `rereads`, a pipe is copied to a temporary file. That and the sorted records stay until this is closed.
 
-        With `sorts`, each file but standard input is read in time order.
+        With `sorts`, each file but standard input is read in time order. By default only an input of several parts is.
         """
         History.__init__(self, period, progress)
         ExitStack.__init__(self)
@@ -76,33 +77,42 @@ class FileHistory(History, ExitStack):
         if self._sorted and self._sorted[0] == trial.reading:
             yield self._sorted[1]
             return
-        paths = trial.files.paths if self._sorts else {}
-        sortable = {name for name, path in paths.items() if path != STANDARD_INPUT}
-        timed = [source for source in trial.plan.sources if source.time_field is not None and not source.interval]
+        paths = trial.files.paths
+        sortable = [s for s in trial.plan.sources if s.name in paths and self._is_sorted(FileSet.of(paths[s.name]), s)]
         with ExitStack() as stack:
-            orders = {each.name: stack.enter_context(TimeOrder(each)) for each in timed if each.name in sortable}
+            orders = {s.name: stack.enter_context(TimeOrder(s.time_field, s.key_places)) for s in sortable}
             yield orders
             if self._rereads and not self._sorted:
                 self._sorted = trial.reading, orders
                 self.push(stack.pop_all())
 
+    def _is_sorted(self, files: FileSet, source: Source) -> bool:
+        if self._sorts and source.time_field is not None and not source.interval:
+            return files.places != (STANDARD_INPUT,)
+        return self._sorts is not False and needs_merging(files, source)
+
     def _rereadable(self, files: Files) -> Files:
         """Returns the files with a temporary copy in place of each pipe."""
-        for path in files.paths.values():
-            if path not in self._copies and (path == STANDARD_INPUT or not Path(path).is_file()):
+        sets = {name: FileSet.of(given) for name, given in files.paths.items()}
+        for path in (place for each in sets.values() for place in each.places):
+            if path not in self._copies and is_pipe(path):
                 name = "stdin" if path == STANDARD_INPUT else Path(path).name
                 copy = Path(self.enter_context(TemporaryDirectory(prefix="tocsin-"))) / name
                 with open_input(path) as pipe, copy.open("wb") as file:
                     shutil.copyfileobj(pipe, file)
                 self._copies[path] = str(copy)
-        return replace(files, paths={name: self._copies.get(path, path) for name, path in files.paths.items()})
+        for name, each in sets.items():
+            if (places := tuple(self._copies.get(place, place) for place in each.places)) != each.places:
+                sets[name] = replace(each, places=places)
+        return replace(files, paths=sets)
 
 
-def _moved_note(path: str, source: Stream, order: TimeOrder) -> str:
-    assert isinstance(source, Source) and source.time_field is not None
+def _moved_note(path: str | FileSet, source: Stream, order: TimeOrder) -> str:
+    assert isinstance(source, Source)
+    time = "..." if source.time_field is None else source.fields[source.time_field].name
     return (
         f"{path} is not in time order, so it was sorted: {order.moved:,} of its {order.records:,} records moved, "
         f"each having come after a newer one, by up to {spell_length(order.furthest)}. An app takes records as they "
-        f"come, unless REORDER holds them (TIME {source.fields[source.time_field].name} REORDER 10s). "
+        f"come, unless REORDER holds them (TIME {time} REORDER 10s). "
         "--order file replays the file as it is written"
     )

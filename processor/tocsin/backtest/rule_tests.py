@@ -3,7 +3,7 @@
 import logging
 import math
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import date, datetime
 from logging.handlers import BufferingHandler
@@ -17,6 +17,7 @@ from tocsin.backtest.files import FileHistory
 from tocsin.backtest.history import Period, QuietSummary, Trial
 from tocsin.backtest.wording import spell_key, spell_value
 from tocsin.common.errors import RunError, UsageError
+from tocsin.files.inputs.parts.file_set import FileSet
 from tocsin.files.inputs.tables import Files
 from tocsin.language.model.plan import Plan
 from tocsin.plugin import Firing, Status, did_you_mean, format_time, parse_time, path_name, show
@@ -39,8 +40,12 @@ class Expected(msgspec.Struct, forbid_unknown_fields=True):
     message: str | None = None
 
 
+_InputAt = Callable[[Sequence[str]], FileSet]
+
+
 class FromFile(msgspec.Struct, forbid_unknown_fields=True):
-    file: str
+    file: str | list[str]
+    """This is a file, a folder, a glob or a URL, or several of them."""
 
 
 class Case(msgspec.Struct, forbid_unknown_fields=True):
@@ -78,8 +83,11 @@ def read_suite(path: Path) -> Suite:
     return suite
 
 
-def run_case(case: Case, suite: Suite, folder: Path, plan: Plan, own_files: Mapping[str, str]) -> list[str]:
-    """Runs a test, and returns the differences from what it expects. Raises UsageError if it makes no sense."""
+def run_case(case: Case, suite: Suite, file_set: _InputAt, plan: Plan, own_files: Mapping[str, FileSet]) -> list[str]:
+    """Runs a test, and returns the differences from what it expects. Raises UsageError if it makes no sense.
+
+    `file_set` returns the input in the places that the suite's file names.
+    """
     inputs, rules = suite.input | case.input, {rule.name for rule in plan.rules if rule.leaves_firing}
     _require_known(inputs, [source.name for source in plan.declared], "the plan declares no stream")
     _require_known(case.rules or (), rules, "the plan has no rule that fires called")
@@ -87,7 +95,8 @@ def run_case(case: Case, suite: Suite, folder: Path, plan: Plan, own_files: Mapp
     if len(case.expect) > _MOST_EXPECTED:
         raise UsageError(f"a test expects at most {_MOST_EXPECTED} firings")
     wanted = [_wanted(expected, plan) for expected in case.expect]
-    firings, bad, warnings = _replay(plan, inputs, own_files, folder, None if case.until is None else _time(case.until))
+    until = None if case.until is None else _time(case.until)
+    firings, bad, warnings = _replay(plan, inputs, own_files, file_set, until)
     firings = [firing for firing in firings if case.rules is None or firing.rule in case.rules]
     problems = list(_differences(wanted, firings))
     if len(bad) != case.bad_records:
@@ -101,7 +110,11 @@ def _require_known(names: Any, known: Any, message: str) -> None:
 
 
 def _replay(
-    plan: Plan, inputs: Mapping[str, str | FromFile], own: Mapping[str, str], folder: Path, until: int | None
+    plan: Plan,
+    inputs: Mapping[str, str | FromFile],
+    own: Mapping[str, FileSet],
+    file_set: _InputAt,
+    until: int | None,
 ) -> tuple[list[Firing], list[str], list[str]]:
     """Returns the firings, the bad records and the warnings that were logged."""
     firings: list[Firing] = []
@@ -109,9 +122,12 @@ def _replay(
     with TemporaryDirectory(prefix="tocsin-") as scratch, _held_back() as logged:
         paths = dict(own)
         for name, given in inputs.items():
-            paths[name] = str(folder / given.file if isinstance(given, FromFile) else Path(scratch, path_name(name)))
-            if isinstance(given, str):
-                Path(paths[name]).write_text("\n".join(map(str.lstrip, given.splitlines())) + "\n", encoding="utf-8")
+            if isinstance(given, FromFile):
+                paths[name] = file_set([given.file] if isinstance(given.file, str) else given.file)
+            else:
+                path = Path(scratch, path_name(name))
+                path.write_text("\n".join(map(str.lstrip, given.splitlines())) + "\n", encoding="utf-8")
+                paths[name] = FileSet.of(str(path))
 
         def plain(text: str) -> str:
             return text.replace(f"{scratch}/", "input.")

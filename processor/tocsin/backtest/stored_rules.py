@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Literal
 
 from tocsin.backtest.history import Period, Progress, Trial
@@ -14,6 +13,7 @@ from tocsin.common.clock import wall
 from tocsin.common.errors import UsageError
 from tocsin.control.rules import RuleCommands
 from tocsin.diagnostics.summary import Summary
+from tocsin.files.inputs.parts.file_set import FileSet
 from tocsin.files.inputs.tables import Files
 from tocsin.kafka.inputs.formats import Registry
 from tocsin.language.check.stored_rules import name_of
@@ -102,7 +102,7 @@ def _trial(plan: Plan, rule: Rule) -> Trial:
     lean = _with_only(plan, [rule])
     if any(stage.variable_users for stage in lean.stages_for(())):
         lean = _with_only(plan, [r for r in plan.rules if r is rule or any(step.variables for step in r.steps)])
-    paths = {source.name: source.file for source in plan.declared if source.file and Path(source.file).exists()}
+    paths = {source.name: source.file for source in plan.declared if source.file and FileSet.of(source.file).exists}
     if missing := [source.file for source in plan.sources if source.file and source.name not in paths]:
         raise UsageError(f"the app's plan reads {missing[0]}, which isn't here: run this in the plan's folder")
     return Trial(lean, Files(paths), ())

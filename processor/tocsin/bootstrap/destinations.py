@@ -74,13 +74,13 @@ def open_store(settings: Settings, url: str, folder: str = "") -> Store:
     return FolderStore(Path(url).expanduser() / folder)
 
 
-def open_object_store(settings: Settings, url: str) -> ObjectStore:
+def open_object_store(settings: Settings, url: str, retries: int = 1) -> ObjectStore:
     """Returns the object store at a URL. It gets `[dumps.options]` only if they were written for its kind of store."""
     table = settings.values["dumps"]
     if not isinstance(options := table.get("options", {}), dict):
         raise UsageError("options must be a table, [dumps.options]")
     same_kind = str(table.get("url", url)).partition("://")[0] == url.partition("://")[0]
-    return ObjectStore(url, options if same_kind else {})
+    return ObjectStore(url, options if same_kind else {}, retries)
 
 
 def _limit(sink: str, text: Any) -> RateLimit:

@@ -8,18 +8,20 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, Typer
 
-from tocsin.bootstrap.plans import own_files
+from tocsin.bootstrap.plans import Configured, file_set, own_files
 from tocsin.bootstrap.settings import load_settings
 from tocsin.common.errors import UsageError
 from tocsin.language.model.plan import Plan
 from tocsin.plugin import did_you_mean
 
 if TYPE_CHECKING:
+    from tocsin.files.inputs.parts.file_set import FileSet
     from tocsin.files.inputs.tables import Files
 
 PlanPath = Annotated[Path, Argument(metavar="PLAN", help="The plan's file.")]
 Inputs = Annotated[
-    list[str] | None, Option("--input", metavar="STREAM=FILE", help="Read the stream from a file; - is stdin.")
+    list[str] | None,
+    Option("--input", metavar="STREAM=FILE", help="Read the stream from a file, folder, glob or URL; - is stdin."),
 ]
 Brokers = Annotated[str | None, Option(metavar="HOST:PORT", help="Kafka's bootstrap servers.")]
 AppName = Annotated[str | None, Option("--app", metavar="NAME", help="Names the consumer group and the app's topics.")]
@@ -65,29 +67,27 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def given_files(plan: Plan, inputs: list[str] | None) -> dict[str, str]:
-    """Returns the path that --input names for each stream. Raises `UsageError` if the arguments don't fit the plan."""
+def given_files(plan: Plan, inputs: list[str] | None, config: Configured) -> "dict[str, FileSet]":
+    """Returns what --input names for each stream. Raises `UsageError` if the arguments don't fit the plan."""
     names = [source.name for source in plan.declared]
-    files: dict[str, str] = {}
+    files: dict[str, list[str]] = {}
     for argument in inputs or ():
         stream, _, path = argument.partition("=")
-        if not path:
+        if not path or "/" in stream:  # A partition's path has an = of its own.
             raise UsageError(f"--input takes STREAM=FILE, as in --input {names[0]}={argument}")
         if stream not in names:
             hint = did_you_mean(stream, names) or f"it has {', '.join(names)}"
             raise UsageError(f"the plan declares no stream {stream}: {hint}")
-        if stream in files:
-            raise UsageError(f"--input names {stream} twice: join the files")
-        files[stream] = path
-    if list(files.values()).count("-") > 1:
+        files.setdefault(stream, []).append(path)
+    if sum("-" in places for places in files.values()) > 1:
         raise UsageError("only one stream can come from standard input")
-    return files
+    return {stream: file_set(places, config) for stream, places in files.items()}
 
 
-def input_files(plan: Plan, plan_path: Path | None, inputs: list[str] | None) -> "Files":
+def input_files(plan: Plan, plan_path: Path | None, inputs: list[str] | None, config: Configured) -> "Files":
     """Returns the file of each source that has one: the one given with --input, or else the plan's own."""
     from tocsin.files.inputs.tables import Files
 
-    given = given_files(plan, inputs)
-    own = own_files(plan, plan_path) if plan_path else {}
+    given = given_files(plan, inputs, config)
+    own = own_files(plan, plan_path, config) if plan_path else {}
     return Files(own | given, set(given))

@@ -26,8 +26,8 @@ MOST_VARIANTS = 100
 class Plans:
     """Loads plans, reading each file once. They share one catalog, which lets them share a read of the data."""
 
-    def __init__(self) -> None:
-        self._catalog = load_catalog()
+    def __init__(self, config: Path | None = None) -> None:
+        self._catalog, self._config = load_catalog(), config
         self._as_written: dict[Path, Plan] = {}
 
     def load(self, path: Path, overrides: Mapping[str, str]) -> Plan:
@@ -45,7 +45,7 @@ class Plans:
     def trial(self, path: Path, overrides: Mapping[str, str], inputs: list[str], streams: bool = False) -> Trial:
         """Returns the plan with its input files. With `streams`, the trial also keeps every stream's records."""
         plan = self.load(path, overrides)
-        return Trial(plan, input_files(plan, path, inputs), plan.streams if streams else ())
+        return Trial(plan, input_files(plan, path, inputs, self._config), plan.streams if streams else ())
 
     def declares(self, path: Path, given: str) -> bool:
         """Returns whether the plan declares the stream that an --input argument names."""

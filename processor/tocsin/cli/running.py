@@ -45,7 +45,7 @@ def on_kafka(plan: Plan, plan_path: Path, settings: Settings, until_end: bool, s
     It blocks until SIGTERM or SIGINT, or with `until_end` until the input so far is done.
     """
     require_topics(plan)
-    tables = held_tables(plan, plan_path)
+    tables = held_tables(plan, plan_path, settings)
     settings.require("brokers")  # This fails now, before anything is compiled or forked.
     app = settings.names.app
     instance, count = settings.get("instance"), _worker_count(settings.get("workers") or "1")
@@ -87,7 +87,8 @@ def until_rescaled(
     """Runs a worker that ends once the app's state has moved. Raises `KeyboardInterrupt` if a signal stops it."""
     options = replace(worker_options(settings, plan, until_end=False), rescaling=rescaling, instance=None)
     options = replace(options, stored_actions=stored_actions, stops_on_input_change=False)
-    tables, destinations = held_tables(plan, plan_path), ready_destinations(plan, settings.names.app, settings)
+    tables = held_tables(plan, plan_path, settings)
+    destinations = ready_destinations(plan, settings.names.app, settings)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     worker, stop = Supervisor(plan, tables, settings.connect(), destinations, options, Vitals(Summary())), Event()
     _on_signal(stop.set)

@@ -6,13 +6,17 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 from confluent_kafka import KafkaError, KafkaException, Message
 
+from tocsin.columns import Keys, Numbers, taken
 from tocsin.common.errors import RunError, UsageError
 from tocsin.diagnostics.summary import Summary
-from tocsin.engine.inputs.intake import keeps_its_number
-from tocsin.files.inputs.opening import open_input, read_rows
+from tocsin.engine.inputs.intake import Batch, keeps_its_number
+from tocsin.files.inputs.parts.file_set import FileSet
+from tocsin.files.inputs.parts.reading import PartReader
 from tocsin.files.inputs.rows import Rows, bad_records
+from tocsin.files.inputs.time_order import TimeOrder, needs_merging
 from tocsin.kafka.client.clients import describe
 from tocsin.kafka.client.cluster import Cluster
 from tocsin.kafka.inputs.formats import Registry, encoder, key_encoder
@@ -23,13 +27,14 @@ from tocsin.plugin import Field, Type, show, to_json
 
 
 def feed(
-    cluster: Cluster, plan: Plan, files: Mapping[Source, str], partitions: int, summary: Summary, registry: Registry
+    cluster: Cluster, plan: Plan, files: Mapping[Source, FileSet], partitions: int, summary: Summary, registry: Registry
 ) -> None:
     """Writes each file to its source's topic, which is created if need be, and blocks until Kafka has it all.
 
-    Messages are stamped now, since Kafka would soon delete any that were stamped long ago.
+    Messages are stamped now, since Kafka would soon delete any that were stamped long ago. An input of several parts is
+    written in time order.
     """
-    opened = {source: open_input(path) for source, path in files.items()}
+    readers = {source: PartReader(given, source, summary) for source, given in files.items()}
     cluster.ensure({s.topic: (partitions, _config(plan, s.topic)) for s in files if s.topic})
     log_faults(list(table_faults(cluster, plan)))
     limits = {"message_timeout_ms": 60_000, "queue_buffering_max_kbytes": 65_536}
@@ -40,28 +45,29 @@ def feed(
         if error:
             errors.append(error)
 
+    def produce(topic: str, batch: Batch) -> None:
+        for n, (_, key, value, headers) in enumerate(batch.columns[0]):
+            while True:
+                try:
+                    producer.produce(topic, value, key, on_delivery=note_error, headers=headers)
+                    summary.counts["records fed"] += 1
+                except BufferError:
+                    producer.poll(0.05)
+                    continue
+                except KafkaException as error:
+                    summary.bad_record(batch.positions.of(n) or topic, describe(error))
+                break
+
     began = time.monotonic()
     try:
-        for source, path in files.items():
-            messages = _Messages(source, registry)
-            for rows in read_rows(opened[source], path, source, summary):
-                summary.records += len(rows.lines)
-                for n, key, value, headers in messages.of(rows):
-                    while True:
-                        try:
-                            producer.produce(source.topic or "", value, key, on_delivery=note_error, headers=headers)
-                            summary.counts["records fed"] += 1
-                        except BufferError:
-                            producer.poll(0.05)
-                            continue
-                        except KafkaException as error:
-                            rows.decoded.refused[n] = describe(error)
+        for source, reader in readers.items():
+            batches = _batches(reader, source, registry, summary)
+            with TimeOrder(None) as order:
+                for batch in order.sort(batches) if needs_merging(files[source], source) else batches:
+                    produce(source.topic or "", batch)
+                    producer.poll(0)
+                    if errors:
                         break
-                for record in bad_records(rows, path):
-                    summary.bad_record(f"{path}:{record.line}", record.reason)
-                producer.poll(0)
-                if errors:
-                    break
     finally:
         producer.flush()
         summary.counts["records fed"] -= len(errors)
@@ -69,6 +75,22 @@ def feed(
     if errors:
         raise RunError(f"{len(errors):,} records were not written: {errors[0].str()}")
     summary.require_a_good_record()
+
+
+def _batches(reader: PartReader, source: Source, registry: Registry, summary: Summary) -> Iterator[Batch]:
+    """Yields batches whose one column is the messages. A message with no time gets that of the one before it."""
+    messages, last = _Messages(source, registry), 0
+    for part, rows in reader:
+        summary.records += len(rows.lines)
+        made = list(messages.of(rows))
+        for record in bad_records(rows, part):
+            summary.bad_record(f"{part}:{record.line}", record.reason)
+        if made:
+            kept = np.array([message[0] for message in made])
+            own = rows.times if source.time_field is None else rows.decoded.columns[source.time_field]
+            filled = [last := last if each is None else each for each in (taken(own, kept) if own else [0] * len(made))]
+            times = Numbers(np.array(filled, np.int64))
+            yield Batch(Keys.of_fields([], len(made)), times, times, [made], (), reader.positions(rows).taken(kept))
 
 
 def _config(plan: Plan, topic: str) -> dict[str, str]:

@@ -1,24 +1,24 @@
 """This module replays files through engines, in one partition."""
 
-import os
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
-from io import BufferedReader
 
 import numpy as np
 
 from tocsin.columns import Key, taken
 from tocsin.diagnostics.summary import Summary
 from tocsin.engine.engine import Engine
-from tocsin.engine.inputs.intake import Batch, Positions, from_file
+from tocsin.engine.inputs.intake import Batch, from_file
 from tocsin.engine.outputs import Outputs
 from tocsin.engine.time.bounds import END_OF_TIME, NO_WATERMARK
-from tocsin.files.inputs.opening import open_input, read_rows
+from tocsin.files.inputs.parts.file_set import FileSet
+from tocsin.files.inputs.parts.reading import PartReader
 from tocsin.files.inputs.rows import BadRecord, Rows, bad_records
 from tocsin.files.inputs.tables import Files, load_lookups, load_tables
-from tocsin.files.inputs.time_order import TimeOrder
+from tocsin.files.inputs.time_order import TimeOrder, needs_merging
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.sources import Source
 from tocsin.plugin import Decoded
@@ -34,12 +34,15 @@ _KeepBad = Callable[[BadRecord], None]
 def replay(
     plan: Plan, files: Files, summary: Summary, taps: Collection[str] = (), keep_bad: _KeepBad | None = None
 ) -> Iterator[Outputs]:
-    """Yields one plan's outputs, batch by batch. The files are read as they are written, with no sorting."""
+    """Yields one plan's outputs, batch by batch. One file is read as it is written, and several in time order."""
     began = time.monotonic()
-    for [outputs] in FileReplay([(plan, taps)], files, summary, keep_bad).run():
-        summary.add(outputs)
-        summary.seconds = time.monotonic() - began
-        yield outputs
+    merged = [s for s in plan.sources if s.name in files.paths and needs_merging(files.paths[s.name], s)]
+    with ExitStack() as stack:
+        orders = {s.name: stack.enter_context(TimeOrder(s.time_field, s.key_places)) for s in merged}
+        for [outputs] in FileReplay([(plan, taps)], files, summary, keep_bad, orders).run():
+            summary.add(outputs)
+            summary.seconds = time.monotonic() - began
+            yield outputs
 
 
 class FileReplay:
@@ -62,7 +65,7 @@ class FileReplay:
         self._tables, lookups = load_tables(first, files), load_lookups(first, files.paths)
         self.engines = [Engine(plan, taps=taps, tables=self._tables, lookups=lookups) for plan, taps in plans]
         self._orders = orders or {}
-        self._opened: dict[str, tuple[BufferedReader, int]] = {}
+        self._readers: dict[str, PartReader] = {}
         self._given: Counter[str] = Counter()
         """This counts the records of each source that have been handed to the driver."""
 
@@ -73,17 +76,17 @@ class FileReplay:
         Files that are sorted are read before the engines have any record, so both figures start again after that.
         """
         records = self._given.total() or self._summary.records
-        if not all(file.closed or file.seekable() for file, _ in self._opened.values()):
+        if any(reader.done is None for reader in self._readers.values()):
             return None, records
         if self._given and self._given.keys() <= self._orders.keys():
             return records / sum(order.records for order in self._orders.values()), records
         done = 0.0
-        for name, (file, size) in self._opened.items():
-            if file.closed and self._given and name in self._orders:
-                done += size * self._given[name] / (self._orders[name].records or 1)
+        for name, reader in self._readers.items():
+            if reader.ended and self._given and name in self._orders:
+                done += reader.size * self._given[name] / (self._orders[name].records or 1)
             else:
-                done += size if file.closed else file.tell()
-        return done / (sum(size for _, size in self._opened.values()) or 1), records
+                done += reader.done or 0
+        return done / (sum(reader.size for reader in self._readers.values()) or 1), records
 
     def run(
         self, idle_until: int = NO_WATERMARK, watch: _Watch | None = None, only: Mapping[str, set[Key]] | None = None
@@ -121,17 +124,16 @@ class FileReplay:
             self._given[source.name] += len(batch.keys)
             yield batch if order is None or keys is None else _of_keys(batch, keys)
 
-    def _batches(self, source: Source, path: str, watch: _Watch | None) -> Iterator[Batch]:
+    def _batches(self, source: Source, files: str | FileSet, watch: _Watch | None) -> Iterator[Batch]:
+        reader = PartReader(files, source, self._summary)
         if table := self._tables.get(source.name):
             decoded = Decoded([list(column) for column in zip(*table.rows, strict=True)])
-            blocks = iter([Rows(decoded, range(len(table.rows)), ())])
+            blocks = iter([(str(files), Rows(decoded, range(len(table.rows)), ()))])
         else:
-            file = open_input(path)
-            self._opened[source.name] = file, os.fstat(file.fileno()).st_size
-            blocks = read_rows(file, path, source, self._summary)
+            self._readers[source.name], blocks = reader, iter(reader)
         counts: Counter[Key] = Counter()
-        for rows in blocks:
-            positions = Positions(rows.lines, lambda line: f"{path}:{line}")
+        for path, rows in blocks:
+            positions = reader.positions(rows)
             batch = from_file(source, rows.decoded, rows.times or counts, time.time_ns() // 1000, positions)
             for record in bad_records(rows, path):
                 self._summary.bad_record(f"{record.file}:{record.line}", record.reason)

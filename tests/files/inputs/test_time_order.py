@@ -44,7 +44,7 @@ def test_it_is_a_stable_sort_however_many_runs_and_passes_it_takes(seed, monkeyp
     by_time, by_device = (lambda row: row[2]), (lambda row: row[:3])
     rows = [rows, sorted(rows, key=by_time), sorted(rows, key=by_time)[::-1], sorted(rows, key=by_device)][seed % 4]
 
-    order = TimeOrder(source())
+    order = TimeOrder(source().time_field, source().key_places)
     assert rows_of(order.sort(batches(rows, random.choice([1, 7, 100])))) == sorted(rows, key=by_time)
     assert rows_of(order.sort(())) == sorted(rows, key=by_time)
     lags = [max(row[2] for row in rows[: n + 1]) - rows[n][2] for n in range(len(rows))]
@@ -57,7 +57,7 @@ def test_it_never_has_much_more_than_its_allowance_unpacked(monkeypatch):
     sizes, joined = [], time_order._joined
     monkeypatch.setattr(time_order, "_joined", lambda parts: sizes.append(len((c := joined(parts))[0])) or c)
     rows = [("k", 0, time, None) for time in Random(1).sample(range(10**9, 2 * 10**9), 30_000)]
-    assert len(rows_of(TimeOrder(source()).sort(batches(rows, 50)))) == len(rows)
+    assert len(rows_of(TimeOrder(source().time_field, source().key_places).sort(batches(rows, 50)))) == len(rows)
     assert max(sizes) < 1000  # A record takes 9 bytes, so about 440 fit.
 
 
@@ -67,4 +67,4 @@ def test_a_full_disk_is_named_with_the_ways_out(monkeypatch):
 
     monkeypatch.setattr(spool.SpooledTemporaryFile, "write", write)
     with pytest.raises(RunError, match=r"No space left on device. Set TMPDIR .* --order file"):
-        list(TimeOrder(source()).sort(batches([("k", 0, 1, None)], 1)))
+        list(TimeOrder(source().time_field, source().key_places).sort(batches([("k", 0, 1, None)], 1)))

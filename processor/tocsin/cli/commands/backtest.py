@@ -50,7 +50,7 @@ def backtest(
         raise UsageError("--streams needs --out DIR")
     if report:
         require_writable(report)
-    plans, given, fixed = histories.Plans(), inputs or [], histories.assignments(overrides, "--set")
+    plans, given, fixed = histories.Plans(config), inputs or [], histories.assignments(overrides, "--set")
     own = [i for i in given if not (against and plans.declares(against, i)) or plans.declares(plan, i)]
     main = Candidate(str(plan), fixed, plans.trial(plan, fixed, own, streams))
     swept = [fixed | variant for variant in histories.sweep_variants(sweep)]

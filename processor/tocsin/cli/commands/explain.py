@@ -48,12 +48,12 @@ def explain(
                 settings = load_settings(config, brokers=brokers, app=app)
                 explainer = AppExplainer(*settings.open_app(), load_catalog(), settings.registry)
                 question = explanations.ask(explainer.plan_with(rule), rule, key or [], time, records)
-                files = input_files(question.plan, plan, inputs)
+                files = input_files(question.plan, plan, inputs, settings)
                 history = histories.topic_history(settings, period, flags, bar)
                 found = explainer.explain(question, history, files, summary, bar, exact=not (start or warm_up))
                 found["notes"] += explanations.other_plan(plan, explainer.latest)
             elif plan:
-                trial = histories.Plans().trial(plan, histories.assignments(overrides, "--set"), inputs or [])
+                trial = histories.Plans(config).trial(plan, histories.assignments(overrides, "--set"), inputs or [])
                 question = explanations.ask(trial.plan, rule, key or [], time, records)
                 with histories.open_history([trial], period, flags, order, bar) as history:
                     found = explain(history, trial, question, summary)

@@ -44,7 +44,7 @@ def run(
         if inputs or not (brokers or any(source.topic for source in checked.sources)):
             if workers or listen or instance or warm_up:
                 raise UsageError("--warm-up, --workers, --listen and --instance are for running on Kafka")
-            files = input_files(checked, plan, inputs)
+            files = input_files(checked, plan, inputs, settings)
             for source in checked.declared:
                 if source.name not in files.paths:
                     raise UsageError(f"{source.name} comes from a topic, so it needs --input {source.name}=FILE here")

@@ -1,15 +1,19 @@
 """`tocsin test` runs users' tests of their rules."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit
 
-from tocsin.bootstrap.plans import own_files
+from tocsin.bootstrap.plans import file_set, own_files
 from tocsin.cli import printing
 from tocsin.common.errors import RunError, UsageError
 from tocsin.language.errors import PlanError
+
+if TYPE_CHECKING:
+    from tocsin.files.inputs.parts.file_set import FileSet
 
 _TEST_FILES = "*.test.toml"
 
@@ -29,7 +33,7 @@ def test(files: TestFiles) -> None:
             overrides = {name: str(value) for name, value in case.set.items()}
             try:
                 plan = plans.load(plan_path, overrides)
-                problems = run_case(case, suite, path.parent, plan, own_files(plan, plan_path))
+                problems = run_case(case, suite, partial(_input_beside, path), plan, own_files(plan, plan_path))
             except RunError as error:
                 problems = [str(error)]
             except UsageError as error:
@@ -42,6 +46,14 @@ def test(files: TestFiles) -> None:
             printing.say(f"{'FAIL' if problems else 'ok  '}  {path}: {case.name}", *(f"      {p}" for p in problems))
     printing.print_note(f"{passed:,} passed, {failed:,} failed")
     raise Exit(1 if failed else 0)
+
+
+def _input_beside(suite: Path, places: Sequence[str]) -> "FileSet":
+    from tocsin.files.inputs.parts.file_set import located
+
+    if not places:
+        raise UsageError("an input's list of files is empty")
+    return file_set([located(place, suite.parent) for place in places], None)
 
 
 def _test_files(paths: Sequence[Path]) -> list[Path]:

@@ -1,4 +1,4 @@
-"""Dumps are kept in S3, Google Cloud Storage or Azure here, through obstore."""
+"""Dumps and inputs in S3, Google Cloud Storage or Azure are reached here, through obstore."""
 
 import logging
 import re
@@ -25,7 +25,7 @@ class ObjectStore:
 
     is_local = False
 
-    def __init__(self, url: str, options: Mapping[str, Any]) -> None:
+    def __init__(self, url: str, options: Mapping[str, Any], retries: int = 1) -> None:
         """Checks the settings, and raises UsageError. The store connects only when it is used."""
         if not re.fullmatch(r"(s3|gs|az)://[^/@?#]+(/[^?#]*)?", url):
             raise UsageError(
@@ -45,10 +45,10 @@ class ObjectStore:
                 self._url,
                 config=config,
                 client_options={"allow_http": True},  # Only an endpoint that says http:// uses it.
-                retry_config={"max_retries": 1},  # Delivery has its own.
+                retry_config={"max_retries": retries},  # Dumps need few, since delivery has its own.
             )
         except (obstore.exceptions.BaseError, ValueError, TypeError) as error:
-            raise UsageError(f"the settings of the dump store are wrong: {self._describe(error)}") from None
+            raise UsageError(f"the settings of the object store are wrong: {self._describe(error)}") from None
 
     def address(self, path: str) -> str:
         return f"{self._url}/{path}"
@@ -79,10 +79,21 @@ class ObjectStore:
         with self._errors():
             return bytes(self._store.get(path).bytes())
 
-    def files(self) -> Iterator[Stored]:
+    def read_range(self, path: str, start: int, end: int, version: str | None) -> bytes:
+        """Returns some of the file's bytes. It fails if the file is no longer that version."""
+        options = {"range": (start, end)} | ({"if_match": version} if version else {})
         with self._errors():
-            for page in self._store.list():
-                yield from (Stored(f["path"], f["size"], round(f["last_modified"].timestamp() * SECOND)) for f in page)
+            return bytes(self._store.get(path, options=options).bytes())
+
+    def find(self, path: str) -> Stored | None:
+        with suppress(FileNotFoundError), self._errors():
+            return _stored(self._store.head(path))
+        return None
+
+    def files(self, folder: str = "") -> Iterator[Stored]:
+        with self._errors():
+            for page in self._store.list(folder or None, chunk_size=1000):
+                yield from map(_stored, page)
 
     def _sign(self, path: str, link: Future[str]) -> None:
         import obstore
@@ -114,3 +125,7 @@ class ObjectStore:
         for secret in filter(None, self._secrets):
             text = text.replace(secret, "...")
         return " ".join([*text.split(), *(code.groups() if code else ())])[:500]
+
+
+def _stored(found: Mapping[str, Any]) -> Stored:
+    return Stored(found["path"], found["size"], round(found["last_modified"].timestamp() * SECOND), found["e_tag"])

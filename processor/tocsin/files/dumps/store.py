@@ -17,6 +17,8 @@ class Stored(NamedTuple):
     size: int
     time: int
     """This is when the file was written, in microseconds."""
+    version: str | None = None
+    """An object store gives this ETag, which changes when the file does."""
 
 
 class Store(Protocol):

@@ -9,7 +9,8 @@ from tocsin.engine.inputs.intake import from_file
 from tocsin.engine.inputs.tidying import refuse_unreadable
 from tocsin.engine.tables.coefficients import Table
 from tocsin.engine.tables.lookup_table import LookupTable
-from tocsin.files.inputs.opening import open_input, read_rows
+from tocsin.files.inputs.parts.file_set import FileSet
+from tocsin.files.inputs.parts.reading import PartReader
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.sources import Source
 
@@ -20,7 +21,7 @@ MOST_VALUES = 10_000_000
 class Files:
     """This says which of a plan's sources are read from files."""
 
-    paths: Mapping[str, str]
+    paths: Mapping[str, str | FileSet]
     """The paths are by source. A source that isn't here comes from its topic."""
     given: Collection[str] = ()
     """These sources have a path from the user, and not the plan's own."""
@@ -45,30 +46,30 @@ def load_tables(plan: Plan, files: Files) -> dict[str, Table]:
     return tables
 
 
-def load_lookups(plan: Plan, paths: Mapping[str, str]) -> dict[str, LookupTable]:
+def load_lookups(plan: Plan, paths: Mapping[str, str | FileSet]) -> dict[str, LookupTable]:
     """Loads the TABLEs; one with no path is left empty.
 
     A bad line raises UsageError, since a missing row would quietly switch rules off.
     """
     lookups = {name: LookupTable(table) for name, table in plan.tables.items()}
     for name, lookup in ((name, lookup) for name, lookup in lookups.items() if name in paths):
-        for rows in read_rows(open_input(paths[name]), paths[name], lookup.table):
+        for part, rows in PartReader(paths[name], lookup.table):
             batch = from_file(lookup.table, rows.decoded, [0] * len(rows.lines), 0)
             for n, reason in sorted(rows.decoded.refused.items()):
-                raise UsageError(f"{paths[name]}:{rows.lines[n]}: {reason}")
+                raise UsageError(f"{part}:{rows.lines[n]}: {reason}")
             for key, row in zip(batch.keys, zip(*batch.columns, strict=True), strict=True):
                 lookup.put(key if lookup.table.keys else len(lookup.rows), row)
     return lookups
 
 
-def _load(source: Source, path: str, repeats: bool) -> Table:
+def _load(source: Source, path: str | FileSet, repeats: bool) -> Table:
     """Loads a signal. A bad line or value is fatal: one NULL among the coefficients would make every result NULL."""
     records: list[tuple[object, ...]] = []
     width = sum(column.width for column in source.columns)
-    for rows in read_rows(open_input(path), path, source):
+    for part, rows in PartReader(path, source):
         refuse_unreadable(rows.decoded, [field.name for field in source.fields])
         for n, reason in sorted(rows.decoded.refused.items()):
-            raise UsageError(f"{path}:{rows.lines[n]}: {reason}")
+            raise UsageError(f"{part}:{rows.lines[n]}: {reason}")
         records += zip(*rows.decoded.columns, strict=True)
         if len(records) * width > MOST_VALUES:
             raise UsageError(f"{path} has over {MOST_VALUES:,} values to hold: give it as --input {source.name}=FILE")

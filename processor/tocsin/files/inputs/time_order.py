@@ -14,6 +14,8 @@ from tocsin.columns import Column, Keys, Numbers, joined, taken, whole_array
 from tocsin.columns.flat import Array
 from tocsin.engine.inputs.intake import NO_POSITIONS, Batch
 from tocsin.engine.time.bounds import NO_WATERMARK
+from tocsin.files.inputs.parts.file_set import FileSet
+from tocsin.files.inputs.parts.reading import LINE_BITS
 from tocsin.files.inputs.spool import Columns, Run, Spool
 from tocsin.language.model.sources import Source
 
@@ -22,22 +24,30 @@ _BYTES_AT_ONCE = 16 * 2**20
 _RUNS_AT_ONCE = 64
 
 
+def needs_merging(files: str | FileSet, source: Source) -> bool:
+    """Tells whether the input has parts that may overlap in time. A signal's records keep their order."""
+    return len(FileSet.of(files).parts) > 1 and not source.interval and not source.is_table
+
+
 class TimeOrder(ExitStack):
-    """This sorts the records of one source that has a TIME field, and keeps them until it is closed.
+    """This sorts the records of one source, and keeps them until it is closed.
 
     Its figures are known once the first batch has come.
     """
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, time_place: int | None, key_places: Sequence[int] = ()) -> None:
+        """The places say which of a batch's columns have its times, if any does, and its keys."""
         super().__init__()
-        assert source.time_field is not None
         self.records = 0
         self.moved = 0
-        """This many records came after a newer one."""
+        """This many records came after a newer one of the same part."""
         self.furthest = 0
         """No record came after a newer one by more than this time."""
-        self._time, self._keys = source.time_field, source.key_places
-        self._newest = NO_WATERMARK
+        self._time, self._keys = -2 if time_place is None else time_place, key_places
+        self._width = -2 if time_place is None else -1
+        """A batch's own columns end here. After them come its times, if none of them has those, and its positions."""
+        self._newest = self._newest_of_part = NO_WATERMARK
+        self._part, self._overlaps = 0, False
         self._positions = NO_POSITIONS
         self._kept: tuple[Spool, list[Run]] | None = None
 
@@ -50,7 +60,7 @@ class TimeOrder(ExitStack):
         """Returns few enough sorted runs to be merged at once."""
         spool = self.enter_context(Spool())
         runs = [spool.write(map(self._measured, batches))]
-        if self.moved:
+        if self.moved or self._overlaps:
             with spool as unsorted:
                 spool = self.enter_context(Spool())
                 runs = [spool.write(self._blocks(unsorted.read(part))) for part in _parts(runs[0])]
@@ -65,14 +75,19 @@ class TimeOrder(ExitStack):
         """Counts the batch's records that are out of order, and returns its columns and then its positions."""
         times = whole_array(batch.times)
         self.records += len(times)
-        if times[0] < self._newest or (times[1:] < times[:-1]).any():
-            behind = np.maximum(np.maximum.accumulate(times), self._newest) - times
+        if (part := batch.positions.numbers[0] >> LINE_BITS if batch.positions.numbers else 0) != self._part:
+            self._part, self._newest_of_part = part, NO_WATERMARK
+        self._overlaps |= bool(times[0] < self._newest)
+        if times[0] < self._newest_of_part or (times[1:] < times[:-1]).any():
+            behind = np.maximum(np.maximum.accumulate(times), self._newest_of_part) - times
             self.moved += int(np.count_nonzero(behind))
             self.furthest = max(self.furthest, int(behind.max()))
-        self._newest = max(self._newest, int(times.max()))
+        self._newest_of_part = max(self._newest_of_part, int(times.max()))
+        self._newest = max(self._newest, self._newest_of_part)
         self._positions = batch.positions
-        columns = [Numbers(times) if place == self._time else column for place, column in enumerate(batch.columns)]
-        return [*columns, batch.positions.numbers or range(len(times))]
+        columns = [*batch.columns, *[()] * (-1 - self._width), batch.positions.numbers or range(len(times))]
+        columns[self._time] = Numbers(times)
+        return columns
 
     def _blocks(self, unsorted: Iterable[Columns]) -> Iterator[Columns]:
         """Sorts the records, and cuts them so small that a block of each of the merged runs fits in memory."""
@@ -122,7 +137,7 @@ class TimeOrder(ExitStack):
         times = columns[self._time]
         keys = Keys.of_fields([columns[place] for place in self._keys], len(times))
         positions = replace(self._positions, numbers=columns[-1]) if self._positions.numbers else NO_POSITIONS
-        return Batch(keys, times, times, columns[:-1], (), positions)
+        return Batch(keys, times, times, columns[: self._width], (), positions)
 
 
 def _parts(run: Run) -> Iterator[Run]:
