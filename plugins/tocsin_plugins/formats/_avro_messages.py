@@ -5,21 +5,15 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import accumulate
 from typing import Any
-
-import numpy as np
 
 from tocsin.columns import Blobs
 from tocsin.plugin import Decoded, DocumentFormat, Field, Path, Use
 from tocsin_plugins.formats._avro_columns import ColumnReader, Unsupported
-from tocsin_plugins.formats._avro_program import read_frames
 from tocsin_plugins.formats._avro_schema import Schema, schema_for
+from tocsin_plugins.formats._frames import by_frame, decode_groups, frame_for, frame_of
 from tocsin_plugins.formats._registry import Registry
 
-_MAGIC = b"\0"
-_FRAME = 5
-"""A frame is the magic byte and the four bytes of a schema's id."""
 _MOST_READERS = 1024
 
 
@@ -27,24 +21,23 @@ class _Messages(DocumentFormat):
     """What both forms share: a batch is grouped by schema, and each group goes to the fast reader if it can."""
 
     name = "AVRO"
-    start = 0
-    """A payload's value starts at this byte. The bytes before it are the frame, which names the schema."""
 
     @abstractmethod
     def schema(self, frame: bytes) -> Schema:
         """Returns the schema that a frame names. Raises ValueError if there is none."""
 
     def document(self, payload: bytes) -> Any:
-        return self.schema(payload[: self.start]).read(payload, self.start)
+        frame = frame_of(payload) if self.is_framed else b""
+        return self.schema(frame).read(payload, len(frame))
 
     def decoder(self, fields: Sequence[Field], explode: Path | None = None) -> Callable[[Sequence[bytes]], Decoded]:
-        decode_any, start = super().decoder(fields, explode), self.start
+        decode_any = super().decoder(fields, explode)
 
         @lru_cache(_MOST_READERS)
         def reader_for(frame: bytes) -> ColumnReader | None:
             """Returns the fast reader for a frame's schema, if there can be one. Raises ValueError."""
             try:
-                return ColumnReader(self.schema(frame), fields, start)
+                return ColumnReader(self.schema(frame), fields, len(frame))
             except Unsupported:
                 return None
 
@@ -62,12 +55,7 @@ class _Messages(DocumentFormat):
 
         def decode(payloads: Sequence[bytes]) -> Decoded:
             blobs = Blobs.of(payloads)
-            groups = _by_frame(blobs, start)
-            if len(groups) == 1:
-                return decode_alike(next(iter(groups)), blobs)
-            parts = [decode_alike(frame, blobs.take(positions)) for frame, positions in groups.items()]
-            whole = Decoded.joined(dict(zip(accumulate(map(len, groups.values()), initial=0), parts, strict=False)))
-            return whole.taken(np.concatenate(list(groups.values())).argsort().tolist())
+            return decode_groups(blobs, by_frame(blobs) if self.is_framed else {}, decode_alike)
 
         return decode_any if explode else decode
 
@@ -96,48 +84,25 @@ class Bare(_Messages):
 class Framed(_Messages):
     """Avro whose payloads begin with the id of their schema in a Schema Registry."""
 
-    mark = _MAGIC
-    start = _FRAME
+    mark = b"\0"
+    is_framed = True
 
     def __init__(self, use: Use) -> None:
-        self._part = "key" if use.is_key else "value"
-        self._registry = Registry(use.registry, f"{use.topic}-{self._part}")
+        self._name = "Key" if use.is_key else "Value"
+        self._registry = Registry(use, "AVRO", lambda found: Schema(found.text, [text for _, text in found.references]))
 
     def probe(self) -> str:
         return self._registry.probe()
 
     def prepare(self, payloads: Sequence[bytes]) -> None:
-        if payloads:
-            frames = _by_frame(Blobs.of(payloads), _FRAME)
-            self._registry.require([id for id in map(_id, frames) if id is not None])
+        self._registry.prepare(payloads)
 
     def schema(self, frame: bytes) -> Schema:
-        if (id := _id(frame)) is not None:
-            return self._registry.schema(id)
-        if frame[:1] not in (b"", _MAGIC):
-            raise ValueError(f"the magic byte is {frame[0]}, where a Schema Registry's messages have 0")
-        raise ValueError("the payload doesn't start with a schema's id" if frame else "the payload is empty")
+        return self._registry.schema(frame)
 
     def encoder(self, fields: Sequence[Field]) -> Callable[[Sequence[Any]], bytes]:
-        schema = schema_for(_flat(fields), self._part.title())
-        id = self._registry.register(schema)
-        return Schema(json.dumps(schema)).writer(fields, _MAGIC + id.to_bytes(_FRAME - 1), checked=False)
-
-
-def _by_frame(payloads: Blobs, size: int) -> dict[bytes, Any]:
-    """Returns the positions of the payloads, by their first `size` bytes."""
-    frames = np.empty(len(payloads), np.int64)
-    read_frames(payloads.offsets, payloads.data, len(payloads), size, frames)
-    if (frames == frames[0]).all():
-        return {payloads[0][:size]: range(len(payloads))}
-    order = frames.argsort(kind="stable")
-    groups = np.split(order, np.diff(frames[order]).nonzero()[0] + 1)
-    return {payloads[group.item(0)][:size]: group for group in groups}
-
-
-def _id(frame: bytes) -> int | None:
-    """Returns a frame's schema id, or None. Ids are signed, and a registry would not understand a larger one."""
-    return int.from_bytes(frame) if len(frame) == _FRAME and frame < b"\0\x80" else None
+        schema = json.dumps(schema_for(_flat(fields), self._name))
+        return Schema(schema).writer(fields, frame_for(self._registry.register(schema)), checked=False)
 
 
 def _flat(fields: Sequence[Field]) -> Sequence[Field]:

@@ -4,20 +4,25 @@ Confluent's client would replace only `_ask` and `_client`. It blocks its caller
 is missing from credentials that are refused, and is slower to import.
 """
 
-import json
+import re
 import ssl
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from threading import Thread
-from typing import Any
+from typing import Any, Generic, NamedTuple, TypeVar
 from urllib.parse import quote, urlsplit
+from uuid import UUID
 
 import httpx
 import msgspec
 
-from tocsin.plugin import Retry
-from tocsin_plugins.formats._avro_schema import Schema
+from tocsin.columns import Blobs
+from tocsin.plugin import Retry, Use
+from tocsin_plugins.formats._frames import SchemaId, by_frame, schema_id
 
+S = TypeVar("S")
+
+_CONTEXT = re.compile(r":\.[^:]*:")
 _MOST_REFERENCES = 1000
 _MOST_REFUSALS = 10_000
 _WAIT_SECONDS = 0.2
@@ -38,34 +43,53 @@ class _Settings(msgspec.Struct, forbid_unknown_fields=True):
     key: str | None = None
 
 
-class Registry:
-    """A Schema Registry, as one topic uses it. It fetches on a thread, so that it can't hang the worker."""
+class Registered(NamedTuple):
+    """A schema as the registry has it."""
 
-    def __init__(self, settings: Mapping[str, Any], subject: str) -> None:
-        """`subject` is the topic's own, under which its schemas usually are. Raises ValueError for wrong settings."""
-        if not settings:
+    text: str
+    references: list[tuple[str, str]]
+    """These are the names and texts of all that it refers to, each after those that it refers to itself."""
+
+
+class Registry(Generic[S]):
+    """A Schema Registry, as one topic's keys or values use it. It fetches on a thread, so it can't hang the worker."""
+
+    def __init__(self, use: Use, kind: str, parse: Callable[[Registered], S]) -> None:
+        """Raises ValueError for wrong settings.
+
+        `kind` is the registry's `schemaType`, which is also the format's name. `parse` runs on the thread, once for
+        each schema, and raises ValueError for one that is of no use.
+        """
+        if not use.registry:
             raise ValueError("set url under [registry] in the settings, or give the plan a SCHEMA 'file'")
         try:
-            self._client = _client(msgspec.convert(settings, _Settings))
+            self._client = _client(msgspec.convert(use.registry, _Settings))
         except (ValueError, OSError, httpx.InvalidURL) as error:
             raise ValueError(f"[registry]: {error}") from None
         self._name = f"the Schema Registry at {self._client.base_url.netloc.decode()}"
-        self._subject = subject
-        self._schemas: dict[int, Schema] = {}
-        self._refusals: dict[int, tuple[str, float]] = {}
+        self._subject = f"{use.topic}-{'key' if use.is_key else 'value'}"
+        self._kind, self._parse = kind, parse
+        self._clause = "KEY FORMAT" if use.is_key else "FORMAT"
+        self._schemas: dict[SchemaId, S] = {}
+        self._refusals: dict[SchemaId, tuple[str, float]] = {}
         """This says why an id is of no use, and when that was found."""
         self._fetching: Thread | None = None
         self._trouble: str | None = None
 
-    def schema(self, id: int) -> Schema:
-        """Returns the schema of an id that `require` has passed. Raises ValueError if there is none to read with."""
+    def schema(self, frame: bytes) -> S:
+        """Returns the schema that a prepared payload's frame names. Raises ValueError if there is none to read with."""
+        if (id := schema_id(frame)) is None:
+            if frame[:1] > b"\0":
+                raise ValueError(f"the magic byte is {frame[0]}, where a Schema Registry's messages have 0")
+            raise ValueError("the payload doesn't start with a schema's id" if frame else "the payload is empty")
         if id not in self._schemas:
             raise ValueError(self._refusals.get(id, (f"there is no schema {id}",))[0])
         return self._schemas[id]
 
-    def require(self, ids: Collection[int]) -> None:
-        """Starts to fetch the unknown ids, and raises Retry until each is known, or known to be of no use."""
-        if not (unknown := [id for id in ids if id not in self._schemas]):
+    def prepare(self, payloads: Sequence[bytes]) -> None:
+        """Starts to fetch the payloads' schemas, and raises Retry until each is known, or known to be of no use."""
+        ids = map(schema_id, by_frame(Blobs.of(payloads)))
+        if not (unknown := [id for id in ids if id is not None and id not in self._schemas]):
             return
         if self._fetching is None or not self._fetching.is_alive():
             stale = time.monotonic() - _REFUSAL_SECONDS
@@ -85,9 +109,12 @@ class Registry:
         self._require_rights()
         return f"{self._name} answers"
 
-    def register(self, schema: Any) -> int:
+    def register(self, text: str, references: Sequence[Mapping[str, Any]] = ()) -> int:
         """Returns the schema's id, and registers it if need be. Blocks, and raises Retry or, if refused, ValueError."""
-        path, body = f"subjects/{quote(self._subject, safe='')}", {"schema": json.dumps(schema)}
+        path = f"subjects/{quote(self._subject, safe='')}"
+        body = {"schema": text, "schemaType": self._kind, "references": references}
+        if self._kind == "AVRO" and not references:
+            body = {"schema": text}  # Registries from before the other kinds refuse the other members.
         try:
             # Looking it up takes no right to write.
             status, answer = self._ask(path, body, expected=(404,))
@@ -100,7 +127,7 @@ class Registry:
             raise ValueError(f"{self._name} refuses the schema of {self._subject}: {str(answer.get('message'))[:300]}")
         return int(answer["id"])
 
-    def _fetch(self, ids: list[int]) -> None:
+    def _fetch(self, ids: list[SchemaId]) -> None:
         """Runs on the thread. An id is given up only if the registry denies it twice, in the same way."""
         try:
             if absent := {id: status for id in ids if (status := self._load(id)) != 200}:
@@ -122,7 +149,7 @@ class Registry:
         A registry with ACLs, such as Redpanda's, answers 403 for an id that doesn't exist. Only another answer tells
         that from credentials that are refused.
         """
-        if any(self._look_up(f"schemas/ids/{id}")[0] == 200 for id in list(self._schemas)[-3:]):
+        if any(self._find(id)[0] == 200 for id in list(self._schemas)[-3:]):
             return
         if self._may_read(self._subject):
             return
@@ -143,30 +170,42 @@ class Registry:
             raise Retry(f"{self._name} answers 404: check its url")
         return status, answer
 
-    def _load(self, id: int) -> int:
+    def _find(self, id: SchemaId) -> tuple[int, dict[str, Any]]:
+        """Asks for a schema. An id is unique only within a context, which the registry finds by the subject."""
+        if isinstance(id, UUID):
+            # A registry that has no GUIDs doesn't know this path. That says as much as "no such schema".
+            return self._ask(f"schemas/guids/{id}", expected=(403, 404))
+        found = self._look_up(f"schemas/ids/{id}?subject={quote(self._subject, safe='')}&referenceFormat=qualified")
+        # The producer may name subjects after its records, and not every registry then looks further by itself.
+        return found if found[0] == 200 else self._look_up(f"schemas/ids/{id}")
+
+    def _load(self, id: SchemaId) -> int:
         """Fetches one schema, keeps it or why it is of no use, and returns the status of the answer."""
-        status, answer = self._look_up(f"schemas/ids/{id}")
+        status, answer = self._find(id)
         if status != 200:
             return status
         try:
-            if (kind := answer.get("schemaType", "AVRO")) != "AVRO":
-                raise ValueError(f"it is {kind}, and not Avro")
-            self._schemas[id] = Schema(answer["schema"], self._referenced(answer, set()))
+            if (kind := str(answer.get("schemaType") or "AVRO")[:20]) != self._kind:
+                raise ValueError(f"it is {kind}, and not {self._kind}, so write {self._clause} {kind}")
+            self._schemas[id] = self._parse(Registered(answer["schema"], self._referenced(answer, set())))
         except (ValueError, LookupError, TypeError, RecursionError) as error:
             self._refusals[id] = f"schema {id} can't be used: {error}", time.monotonic()
         return status
 
-    def _referenced(self, answer: dict[str, Any], seen: set[str]) -> list[str]:
-        """Returns the texts of all schemas that this one refers to, each after those that it refers to itself."""
+    def _referenced(self, answer: dict[str, Any], seen: set[tuple[str, str]]) -> list[tuple[str, str]]:
+        """Returns `Registered.references`. A subject that names no context is in that of its referrer."""
         texts = []
+        context = found[0] if (found := _CONTEXT.match(answer.get("subject") or "")) else ""
         for reference in answer.get("references") or ():
-            path = f"subjects/{quote(reference['subject'], safe='')}/versions/{int(reference['version'])}"
-            if path not in seen:
-                seen.add(path)
+            name, subject = reference["name"], reference["subject"]
+            subject = subject if _CONTEXT.match(subject) else context + subject
+            path = f"subjects/{quote(subject, safe='')}/versions/{int(reference['version'])}"
+            if (name, path) not in seen:
+                seen.add((name, path))
                 if len(seen) > _MOST_REFERENCES:
                     raise ValueError(f"it has over {_MOST_REFERENCES:,} references")
                 _, inner = self._ask(f"{path}?deleted=true")
-                texts += [*self._referenced(inner, seen), inner["schema"]]
+                texts += [*self._referenced(inner | {"subject": subject}, seen), (name, inner["schema"])]
         return texts
 
     def _ask(self, path: str, body: Any = None, expected: Collection[int] = ()) -> tuple[int, dict[str, Any]]:

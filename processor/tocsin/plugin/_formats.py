@@ -45,6 +45,11 @@ class Format(ABC):
     """If this is set, a payload can be a line of a file."""
     mark: bytes | None = None
     """All the format's payloads start with these bytes, and no text does. A message key that does is in this format."""
+    is_framed: bool = False
+    """If the opened format sets this, its payloads start with a Schema Registry's id or GUID.
+
+    Where a producer has put that in a header, Tocsin moves the header's bytes before the payload.
+    """
 
     def schema_imports(self, schema: bytes) -> Sequence[str]:
         """Returns the relative paths of the files that a schema file imports.

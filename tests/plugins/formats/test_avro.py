@@ -63,7 +63,7 @@ def test_bad_payloads_are_refused_and_their_neighbours_pass(registry):
         b"\x01" + good[1:]: "the magic byte is 1",
         b"\0\0": "doesn't start with a schema's id",
         b"\0\0\0\0\x63": "has no schema 99",
-        b"\0\0\0\0\x02": "it is PROTOBUF, and not Avro",
+        b"\0\0\0\0\x02": "so write FORMAT PROTOBUF",
         good[:-1]: "ends too soon",
         good + b"!": "1 bytes are left over",
         good[:5] + b"\xff" * 100: "doesn't fit",
