@@ -25,6 +25,8 @@ UNSEEN = "\x1a\u200b\u200e\u200f\u202a\u202c\u2060\ufeff"
 """Pasting, and joining files, leave these around a cell. Nobody can see them, so they go as spaces do."""
 _KEPT_AS_TEXT = r'^="([^"]*)"$'
 """Exports write ="007" so that a spreadsheet shows 007, and doesn't make a number of it."""
+_TELLING_BYTES = {mark.encode()[0] for mark in f"{UNSEEN}="}
+"""Text without these has none of the above. A search for one byte costs almost nothing."""
 
 
 @dataclass
@@ -70,8 +72,7 @@ def read_cells(
     for table, raw, lines, overfull in _tables(blocks, name, line, work):
         reading = pyarrow.csv.ReadOptions(use_threads=False, block_size=len(table), column_names=[*wanted, "padding"])
         found = pyarrow.csv.read_csv(pa.py_buffer(table), reading, parsing, converting)
-        text = table.tobytes()
-        is_plain = text.isascii() and b"\x1a" not in text and (b"=" not in text or b'="' not in text)
+        is_plain = not any(map(table.tobytes().__contains__, _TELLING_BYTES))
         columns = (_stripped(column, is_plain) for column in found.columns)
         yield Cells(dict(zip(places, columns, strict=True)), raw, lines, overfull)
 
