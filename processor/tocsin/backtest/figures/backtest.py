@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tocsin.backtest.figures.compare import KINDS, Change, compare
-from tocsin.backtest.figures.incidents import WHOLE_KEY, Incident, Incidents, Score, joint_score, score_rule
+from tocsin.backtest.figures.incidents import NOT_ENDED, WHOLE_KEY, Incident, Incidents, Score, joint_score, score_rule
 from tocsin.backtest.figures.sweeps import sharing_streams, side_by_side
 from tocsin.backtest.figures.tally import Tally, has_ends
 from tocsin.backtest.history import History, Trial
@@ -185,6 +185,9 @@ class Backtest:
             example = quote(next(iter(self._masked(list(strangers))[0].key.values())))
             note(f"left out, as no record has their key, such as {example}: {counted(len(strangers), 'incident')}")
         kept = [incident for incident in timely if incident not in strangers]
+        if unended := sum(incident.end == NOT_ENDED for incident in kept):
+            note(f"taken to last until the last record, as they have no end: {counted(unended, 'incident')}")
+            kept = [replace(each, end=extent.last) if each.end == NOT_ENDED else each for each in kept]
         keyless = [label for label, rule in self.main.tally.rules.items() if not rule.stream.keys]
         if keyless and len({tuple(incident.key.values()) for incident in kept}) > 1:
             note(f"the rule {keyless[0]} has no key, so it is scored on the incidents of all keys")

@@ -1,20 +1,16 @@
-"""This module reads a file of known incidents, and scores firings against them."""
+"""This module scores firings against known incidents."""
 
-import csv
 from bisect import bisect_left
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from statistics import median
 from typing import Any
 
 from tocsin.backtest.figures.tally import Episode, Tally
-from tocsin.common.errors import UsageError
-from tocsin.plugin import did_you_mean, parse_time, quote, show
+from tocsin.plugin import TIME_MAX, show
 
-MOST_INCIDENTS = 100_000
 WHOLE_KEY = "key"
-_OWN_COLUMNS = ("start", "end", "rule")
+NOT_ENDED = TIME_MAX
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +21,7 @@ class Incident:
     """This is by key field, or under WHOLE_KEY. The incident concerns every key that agrees with it."""
     start: int
     end: int
+    """This may be NOT_ENDED, until a backtest has found where the history ends."""
     rule: str = ""
     """This is set if the incident is for one rule alone."""
 
@@ -35,48 +32,6 @@ class Incident:
         """
         start, end = episode
         return self.start <= start <= self.end or (2 * self.start - self.end <= start < self.start < end)
-
-
-def read_incidents(path: Path, key_fields: Collection[str], rules: Collection[str]) -> "Incidents":
-    """Reads the CSV file of --incidents. Raises UsageError."""
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            reader = csv.reader(file)
-            header = [cell.strip() for cell in next(reader, [])]
-            own, keys = _columns(header, key_fields, path)
-            incidents: list[Incident] = []
-            for row in (row for row in reader if any(map(str.strip, row))):
-                if len(incidents) == MOST_INCIDENTS:
-                    raise UsageError(f"{path} has over {MOST_INCIDENTS:,} incidents")
-                try:
-                    incidents.append(_incident([*map(str.strip, row), *[""] * len(header)], own, keys, rules))
-                except ValueError as error:
-                    raise UsageError(f"{path}:{reader.line_num}: {error}") from None
-            return Incidents(incidents)
-    except OSError as error:
-        raise UsageError(f"can't read {path}: {error.strerror}") from None
-    except (UnicodeError, csv.Error):
-        raise UsageError(f"{path} is not CSV in UTF-8") from None
-
-
-def _columns(header: list[str], key_fields: Collection[str], path: Path) -> tuple[dict[str, int], dict[str, int]]:
-    folded = [name.casefold() for name in header]
-    own = {name: folded.index(name) for name in _OWN_COLUMNS if name in folded}
-    if not {"start", "end"} <= set(own):
-        raise UsageError(f"{path} needs the header key,start,end, and it has {quote(','.join(header))}")
-    keys = {name: folded.index(name.casefold()) for name in key_fields if name.casefold() in folded}
-    keys = {name: place for name, place in keys.items() if place not in own.values()}
-    place = folded.index(WHOLE_KEY) if WHOLE_KEY in folded else 0
-    return own, keys or ({} if place in own.values() else {WHOLE_KEY: place})
-
-
-def _incident(row: list[str], own: Mapping[str, int], keys: Mapping[str, int], rules: Collection[str]) -> Incident:
-    start, end = parse_time(row[own["start"]]), parse_time(row[own["end"]])
-    if end < start:
-        raise ValueError("the incident ends before it starts")
-    if (rule := row[own["rule"]] if "rule" in own else "") and rule not in rules:
-        raise ValueError(f"there is no rule {quote(rule)}: {did_you_mean(rule, rules) or 'leave the cell empty'}")
-    return Incident({name: row[place] for name, place in keys.items() if row[place]}, start, end, rule)
 
 
 class Incidents:

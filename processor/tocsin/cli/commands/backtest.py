@@ -27,7 +27,7 @@ def backtest(
         list[str] | None, Option(metavar="NAME=A,B,C", help="Try these values of a LET, on one read.")
     ] = None,
     against: Annotated[Path | None, Option(metavar="PLAN", help="Compare the firings with those of this plan.")] = None,
-    incidents: Annotated[Path | None, Option(metavar="FILE", help="Score by a CSV of key,start,end.")] = None,
+    incidents: Annotated[str | None, Option(metavar="FILE", help="Score by a file of key,start,end.")] = None,
     report: Annotated[Path | None, Option(metavar="FILE.html", help="Write a page with charts.")] = None,
     as_json: AsJson = False,
     out: Annotated[Path | None, Option(metavar="DIR", help="Write firings.jsonl and dumps/ here.")] = None,
@@ -39,7 +39,7 @@ def backtest(
 ) -> None:
     """Show what a plan would have fired. No command runs and no alert is sent."""
     from tocsin.backtest.figures.backtest import Backtest, Candidate
-    from tocsin.backtest.figures.incidents import read_incidents
+    from tocsin.backtest.figures.incident_files import read_incidents
     from tocsin.backtest.report.of_backtest import backtest_report
     from tocsin.backtest.report.page import require_writable, write_page
     from tocsin.backtest.times import parse_period
@@ -61,8 +61,8 @@ def backtest(
         baseline = Candidate(str(against), {}, plans.trial(against, {}, theirs))
     candidates = [main, *([baseline] if baseline else []), *variants]
     rules = {label: rule for candidate in candidates for label, rule in candidate.tally.rules.items()}
-    key_fields = {name for rule in rules.values() for name in rule.stream.keys}
-    known = read_incidents(incidents, key_fields, rules) if incidents else None
+    scored = [candidate.trial.plan for candidate in candidates]
+    known = read_incidents(incidents, scored, rules) if incidents else None
     period, flags = parse_period(start, end), histories.KafkaFlags(brokers, app, warm_up, late, config)
     figures = bool(baseline or variants or incidents)
     with (
