@@ -13,7 +13,7 @@ import numpy as np
 from fastavro.read import LOGICAL_READERS
 
 from tocsin.columns import Blobs, Column
-from tocsin.plugin import Decoded, Field, Step, Type
+from tocsin.plugin import COUNTS, DELETE_MARKS, Decoded, Field, Step, Type, first_members, walk
 from tocsin_plugins.formats import _avro_program as program
 from tocsin_plugins.formats._avro_schema import Schema
 
@@ -46,6 +46,8 @@ class _Origin(NamedTuple):
     field: Field
     revive: Callable[[Any], Any] | None
     """This turns a raw value into what fastavro would return, such as an enum's symbol."""
+    steps: tuple[Step, ...] = ()
+    """These steps go on into the JSON that a string holds."""
 
 
 class ColumnReader:
@@ -56,12 +58,17 @@ class ColumnReader:
         self._schema, self._fields, self._start = schema, fields, start
         self._words: list[int] = []
         self._lists = self._parts = 0
-        self._origins: list[list[_Origin]] = [[] for _ in fields]
+        self._marks: list[tuple[_Origin, tuple[Any, ...]]] = []
+        """These are the members that may mark a delete, with the values that do."""
+        self._origins: list[list[_Origin]] = [[] for _ in (*fields, *DELETE_MARKS)]
         root = schema.resolved(schema.root)
         roots = [schema.resolved(branch) for branch in (root if isinstance(root, list) else [root])]
         if any(field.length for field in fields) or any(_kind(root) != "record" for root in roots):
             raise Unsupported
-        self._add_value(root, [(n, field.location.steps) for n, field in enumerate(fields)], 0)
+        self._fields = [*fields, *(Field(name, Type.STRING) for name in DELETE_MARKS)]
+        self._add_value(root, [(n, field.location.steps) for n, field in enumerate(self._fields)], 0)
+        self._origins, marks = self._origins[: len(fields)], self._origins[len(fields) :]
+        self._marks = [(origin, DELETE_MARKS[origin.field.name]) for origins in marks for origin in origins]
         self._add(program.END)
         self._program = np.array(self._words, np.int64)
 
@@ -73,10 +80,15 @@ class ColumnReader:
         offsets, data = payloads.offsets, payloads.data
         total = program.walk_payloads(self._program, offsets, data, count, self._start, lists, loops, is_misfit)
         misfits = set(is_misfit.nonzero()[0].tolist() if total else ())
-        columns = []
-        for origins in self._origins:
-            parts = [faults.column(o.field, _revived(lists[o.list_number], o.revive, misfits)) for o in origins]
-            columns.append(_merged(parts, count))
+        parsed: dict[str, Any] = {}
+
+        def values_of(origin: _Origin) -> list[Any]:
+            values = _revived(lists[origin.list_number], origin.revive, misfits)
+            return [walk(value, origin.steps, parsed) for value in values] if origin.steps else values
+
+        for origin, marks in self._marks:
+            misfits.update(n for n, value in enumerate(values_of(origin)) if value in marks)
+        columns = [_merged([faults.column(o.field, values_of(o)) for o in origins], count) for origins in self._origins]
         return columns, sorted(misfits.union(*faults.unreadable.values()))
 
     def _add_value(self, schema: Any, wanted: Wanted, depth: int) -> None:
@@ -84,6 +96,8 @@ class ColumnReader:
         schema = self._schema.resolved(schema)
         kind = _kind(schema)
         self._parts += 1
+        if kind in ("record", "array", "map") and depth and any(not steps for _, steps in wanted):
+            wanted = [(n, steps) for n, steps in wanted if steps or n < len(self._fields) - len(DELETE_MARKS)]
         if depth > _DEEPEST or self._parts > _MOST_PARTS or self._lists > _MOST_ORIGINS * len(self._fields):
             raise Unsupported
         if kind == "union":
@@ -97,7 +111,11 @@ class ColumnReader:
             self._aim_here(*exits)
         elif kind == "record" and all(steps for _, steps in wanted):
             for member in schema["fields"]:
-                inner = [(n, steps[1:]) for n, steps in wanted if steps[0] == member["name"]]
+                inner = [
+                    (n, rest) for n, steps in wanted for name, rest in first_members(steps) if name == member["name"]
+                ]
+                if inner and "." in member["name"]:  # Avro allows no such name, and a value could have two origins.
+                    raise Unsupported
                 self._add_value(member["type"], inner, depth + 1)
         elif kind in ("array", "map") and not wanted:
             head = self._add(program.ITEMS)
@@ -107,24 +125,27 @@ class ColumnReader:
             self._aim_here(head)
             self._add(program.NEXT_ITEM, head + program.WORDS)
         elif kind in _SCALARS:
-            self._add_scalar(kind, schema, [n for n, steps in wanted if not steps])
+            self._add_scalar(kind, schema, [(n, steps) for n, steps in wanted if kind == "string" or not steps])
         elif kind != "null":
             raise Unsupported
 
-    def _add_scalar(self, kind: str, schema: Any, places: list[int]) -> None:
+    def _add_scalar(self, kind: str, schema: Any, places: Wanted) -> None:
         step, size = _SCALARS[kind]
         size = min(int(schema["size"]), 2**62) if kind == "fixed" else size
         self._add(step, size, self._lists if places else program.SKIPPED)
         logical = schema.get("logicalType") if isinstance(schema, dict) else None
-        for n in places:
+        count = COUNTS.get(str(logical)) if kind in ("int", "long") else None
+        for n, steps in places:
             field, revive = self._fields[n], None
             if kind == "enum":
                 revive = dict(enumerate(schema["symbols"])).__getitem__
             elif field.type is Type.TIMESTAMP and kind == "long" and logical in _NANOSECONDS:
                 field = replace(field, unit=_NANOSECONDS[logical])
-            elif reader := LOGICAL_READERS.get(f"{kind}-{logical}"):
+            elif field.type is Type.TIMESTAMP and count and count.is_time:
+                field = replace(field, unit=count.unit)
+            elif kind != "float" and (reader := LOGICAL_READERS.get(f"{kind}-{logical}")):
                 revive = partial(_logical_value, reader, schema)
-            self._origins[n].append(_Origin(self._lists, field, revive))
+            self._origins[n].append(_Origin(self._lists, field, revive, steps))
         self._lists += bool(places)
 
     def _add(self, step: int, operand: int = 0, target: int = program.SKIPPED) -> int:

@@ -3,6 +3,7 @@
 An instruction is three words: what to do, an operand, and the number of the list that gets the value, or SKIPPED.
 """
 
+from tocsin.columns.floats import shortened
 from tocsin.kernels import Bytes, Ints, Object, kernel
 from tocsin.kernels.cpython import (
     PyBool_FromLong,
@@ -114,7 +115,7 @@ def _value(step: int, number: int, data: Bytes, size: int) -> Object:
     if step == DOUBLE:
         return PyFloat_FromDouble(view(float, _little_endian(data, 8)))
     if step == FLOAT:
-        return PyFloat_FromDouble(_widened(_little_endian(data, 4)))
+        return PyFloat_FromDouble(shortened(_widened(_little_endian(data, 4))))
     return PyBytes_FromStringAndSize(data, size)
 
 

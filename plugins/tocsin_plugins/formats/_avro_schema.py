@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import fastavro
 
-from tocsin.plugin import DAY, MILLISECOND, WIDE_DECIMALS, AvroGuard, Field, Type, format_time
+from tocsin.plugin import COUNTS, DAY, MILLISECOND, WIDE_DECIMALS, AvroGuard, Field, Type, format_time, with_read_types
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _TYPES: dict[Type, Any] = {
@@ -30,10 +30,10 @@ class Schema:
         self.named: dict[str, Any] = {}
         try:
             for other in referenced:
-                fastavro.parse_schema(json.loads(other), self.named)
+                fastavro.parse_schema(with_read_types(json.loads(other)), self.named)
             # In a record, a union or a bare name keeps hold of the types that it refers to.
             holder = {"type": "record", "name": "_Message", "fields": [{"name": "value", "type": json.loads(text)}]}
-            self._holder = fastavro.parse_schema(holder, self.named)
+            self._holder = fastavro.parse_schema(with_read_types(holder), self.named)
             self._guard = AvroGuard(self._holder, self.named)
         except Exception as error:  # On a bad schema, fastavro raises all kinds.
             raise ValueError(f"it is not an Avro schema: {_described(error)}") from None
@@ -91,7 +91,9 @@ class Schema:
                 return {kind for branch in branches for kind in self._kinds(branch)}
             case {"type": "array", "items": items}:
                 return self._kinds(items)
-            case {"logicalType": str(kind)} | {"type": str(kind)} | str(kind):
+            case {"logicalType": str(logical), "type": str(kind)}:
+                return {logical, kind}
+            case {"type": str(kind)} | str(kind):
                 return {kind}
         return set()
 
@@ -127,6 +129,8 @@ def _quotient(ratio: Sequence[int]) -> float:
 
 
 def _time_spelling(kinds: set[str]) -> Callable[[int], Any]:
+    if units := [count.unit for name, count in COUNTS.items() if name in kinds and count.is_time]:
+        return lambda time: time * 1000 // units[0]
     if "date" in kinds:
         return lambda time: time // DAY
     if any(kind.endswith("timestamp-nanos") for kind in kinds):

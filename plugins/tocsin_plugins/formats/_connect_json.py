@@ -1,19 +1,17 @@
 """This module reads Kafka Connect's wrapper, as Debezium writes it: {"schema": ..., "payload": ...}."""
 
 from collections.abc import Callable
-from datetime import date, timedelta
 from functools import lru_cache, partial
 from typing import Any
 
 import msgspec
 
-from tocsin.plugin import unscaled_decimal
+from tocsin.plugin import CONNECT_TIMES, unscaled_decimal
 
 Revive = Callable[[Any], Any]
-"""A reviver turns the decimals and dates in a value, which Connect writes as base64 and numbers, into their types."""
+"""A reviver turns the decimals and times in a value, which Connect writes as base64 and numbers, into their types."""
 
 _DECIMAL = "org.apache.kafka.connect.data.Decimal"
-_DATES = ("org.apache.kafka.connect.data.Date", "io.debezium.time.Date")
 
 
 class _Wrapped(msgspec.Struct, forbid_unknown_fields=True):
@@ -25,7 +23,7 @@ _decode_wrapped = msgspec.json.Decoder(_Wrapped).decode
 
 
 def unwrap(payload: bytes, decode: Callable[[Any], Any]) -> dict[str, Any] | None:
-    """Returns {"payload": ...} with its decimals and dates revived, or None if the payload has no wrapper."""
+    """Returns {"payload": ...} with its decimals and times revived, or None if the payload has no wrapper."""
     if b'"payload"' not in payload:
         return None
     try:
@@ -33,7 +31,7 @@ def unwrap(payload: bytes, decode: Callable[[Any], Any]) -> dict[str, Any] | Non
     except ValueError:
         return None
     revive = _reviver_of(bytes(wrapped.schema))
-    return None if revive is None else {"payload": revive(decode(wrapped.payload))}
+    return None if revive is None else {"payload": revive(decode(bytes(wrapped.payload)))}
 
 
 def unwrap_document(document: Any) -> dict[str, Any] | None:
@@ -61,8 +59,10 @@ def _reviver(schema: Any) -> Revive | None:
     match schema:
         case {"name": str(name), "parameters": {"scale": scale}} if name == _DECIMAL:
             return partial(_decimal, scale)
-        case {"name": str(name)} if name in _DATES:
-            return _date
+        case {"name": str(name)} if name in CONNECT_TIMES:
+            return CONNECT_TIMES[name]
+        case {"type": "map", "values": values} if revive := _reviver(values):
+            return lambda value: {key: revive(item) for key, item in value.items()} if type(value) is dict else value
         case {"type": "array", "items": items} if revive := _reviver(items):
             return lambda value: list(map(revive, value)) if type(value) is list else value
         case {"type": "struct", "fields": list(fields)}:
@@ -83,11 +83,4 @@ def _decimal(scale: Any, value: Any) -> Any:
     try:
         return unscaled_decimal(value, scale) if type(value) is str else value
     except ValueError:
-        return value
-
-
-def _date(value: Any) -> Any:
-    try:
-        return date(1970, 1, 1) + timedelta(days=value) if type(value) is int else value
-    except OverflowError:
         return value

@@ -1,9 +1,3 @@
-"""Both of JSON's readers parse numbers, and recognise a bad payload, by these definitions."""
-
-from decimal import Decimal
-from functools import partial
-
-from tocsin.plugin import WIDE_DECIMALS
+"""Both of JSON's readers recognise a bad payload by these errors."""
 
 UNREADABLE = (ValueError, ArithmeticError, RecursionError)
-exact_number = partial(Decimal, context=WIDE_DECIMALS)

@@ -16,8 +16,8 @@ from tocsin.columns import Blobs
 from tocsin.kernels import Bytes, Ints, Object, address_of, kernel
 from tocsin.kernels.cpython import Py_IncRef, PyList_GetItem, PyList_New, PyList_SetItem
 from tocsin.kernels.primitives import copy_bytes, view
-from tocsin.plugin import Decoded, Field, Step, walk
-from tocsin_plugins.formats._json_parsing import UNREADABLE, exact_number
+from tocsin.plugin import DELETE_MARKS, Decoded, Field, Step, exact_number, first_members, walk
+from tocsin_plugins.formats._json_parsing import UNREADABLE
 
 Wanted = list[tuple[int, Field, tuple[Step, ...]]]
 """Each wanted field comes with its position, and with the steps that are left of its path."""
@@ -44,12 +44,17 @@ class StructDecoder:
         """
         self._root = _Object([(n, field, field.location.steps) for n, field in enumerate(fields)], is_root=True)
         self._decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder(self._root.struct, float_hook=exact_number)
-        self._width, self._decode_any = len(fields), decode_any
+        self._fields, self._decode_any = fields, decode_any
 
     def __call__(self, payloads: Sequence[bytes]) -> Decoded:
-        blobs, decoded = Blobs.of(payloads), Decoded([[]] * self._width)
+        blobs, decoded = Blobs.of(payloads), Decoded([])
         records, misfits = self._records(blobs)
-        self._root.fill(records, decoded)
+        if deletes := self._root.marked(records):
+            misfits = sorted({*misfits, *deletes})
+            for n in deletes:
+                records[n] = None
+        values = self._root.values(records, {})
+        decoded.columns = [decoded.column(field, values[n]) for n, field in enumerate(self._fields)]
         if misfits:
             decoded.replace(misfits, self._decode_any(blobs.take(np.array(misfits)).tolist()))
         return decoded
@@ -75,41 +80,78 @@ class StructDecoder:
 
 
 class _Object:
-    """The struct type for one JSON object, at any depth, and the means to fill columns from such structs."""
+    """The struct type for one JSON object, at any depth, and the means to take the fields' values from such structs."""
 
     def __init__(self, wanted: Wanted, is_root: bool = False) -> None:
         by_name: defaultdict[str, Wanted] = defaultdict(list)
+        self._wanted, self._ways = wanted, {n: [name for name, _ in first_members(steps)] for n, _, steps in wanted}
         for n, field, steps in wanted:
-            if not steps or not isinstance(steps[0], str):
+            if not self._ways[n]:
                 raise ValueError("the payload is not an object")
-            by_name[steps[0]].append((n, field, steps[1:]))
-        parts = list(map(_part, by_name.values()))
-        members: list[Any] = [(f"f{n}", type, None) for n, (type, _) in enumerate(parts)]
+            for name, rest in first_members(steps):
+                by_name[name].append((n, field, rest))
+        self._parts = {name: _part(inner) for name, inner in by_name.items()}
+        types = dict.fromkeys(DELETE_MARKS if is_root else (), Any) | {k: t for k, (t, _) in self._parts.items()}
+        # Those that most payloads have come first, where msgspec finds them soonest.
+        order = sorted(types, key=lambda name: name not in self._parts or "." in name)
+        members: list[Any] = [(f"f{n}", types[name], None) for n, name in enumerate(order)]
         if is_root and "schema" not in by_name:
             members.append(("schema", str | float, ""))  # Kafka Connect's wrapper fails on this.
-        names = {f"f{n}": name for n, name in enumerate(by_name)}
+        names = {f"f{n}": name for n, name in enumerate(order)}
         self.struct = msgspec.defstruct("Record", members, rename=names, gc=False)
-        self._fills = list(zip(_places_of_members(self.struct, len(parts)), (fill for _, fill in parts), strict=True))
+        self._places = dict(zip(order, _places_of_members(self.struct, len(order)), strict=True))
 
-    def fill(self, records: list[Any], decoded: Decoded) -> None:
-        """Fills its fields' columns. Each record is one of its structs, or None."""
-        for place, fill in self._fills:
-            fill(_members.raw(records, len(records), place, None), decoded)
+    def values(self, records: list[Any], parsed: dict[str, Any]) -> Values:
+        """Returns its fields' values. Each record is one of its structs, a text that may hold JSON, or None."""
+        found: dict[str, Values] = {}
+        for name, (_, values_of) in self._parts.items():
+            if "." not in name or self._has(records, name):
+                found[name] = values_of(self._member(records, name), parsed)
+        values = {
+            n: _first_present([found[way][n] for way in ways if way in found], len(records))
+            for n, ways in self._ways.items()
+        }
+        if _count_texts.raw(records, len(records), str):
+            for n, _, steps in self._wanted:
+                pairs = zip(records, values[n], strict=True)
+                values[n] = [walk(record, steps, parsed) if type(record) is str else value for record, value in pairs]
+        return values
+
+    def marked(self, records: list[Any]) -> list[int]:
+        """Returns the positions of the records that may be deletes."""
+        marked = (
+            (self._member(records, name), marks) for name, marks in DELETE_MARKS.items() if self._has(records, name)
+        )
+        return [n for values, marks in marked for n, value in enumerate(values) if value in marks]
+
+    def _has(self, records: list[Any], name: str) -> bool:
+        return bool(_any_has.raw(records, len(records), self.struct, self._places[name], None))
+
+    def _member(self, records: list[Any], name: str) -> list[Any]:
+        values: list[Any] = _members.raw(records, len(records), self.struct, self._places[name], None)
+        return values
 
 
-def _part(wanted: Wanted) -> tuple[Any, Callable[[list[Any], Decoded], None]]:
-    """Returns one member's type, and the function that fills columns from its values."""
-    if all(steps and isinstance(steps[0], str) for _, _, steps in wanted):
+def _part(wanted: Wanted) -> tuple[Any, Callable[[list[Any], dict[str, Any]], Values]]:
+    """Returns one member's type, and the function that takes the fields' values from the member's."""
+    if all(0 < len(first_members(steps)) <= _MOST_NESTED for _, _, steps in wanted):
         inner = _Object(wanted)
-        return inner.struct | None, inner.fill
+        return inner.struct | str | None, inner.values
 
-    def fill(values: list[Any], decoded: Decoded) -> None:
-        for n, field, way in wanted:
-            decoded.columns[n] = decoded.column(field, [walk(value, way) for value in values] if way else values)
+    def values_of(values: list[Any], parsed: dict[str, Any]) -> Values:
+        return {n: [walk(value, way, parsed) for value in values] if way else values for n, _, way in wanted}
 
     (_, field, steps), *others = wanted
     # Under any other type, a number with a point comes as a Decimal, with all its digits.
-    return float | str | None if field.type.is_float and not (others or steps or field.length) else Any, fill
+    return float | str | None if field.type.is_float and not (others or steps or field.length) else Any, values_of
+
+
+def _first_present(choices: list[list[Any]], count: int) -> list[Any]:
+    """Returns each record's first value that isn't None."""
+    values = choices[0] if choices else [None] * count
+    for others in choices[1:]:
+        values = [other if value is None else value for value, other in zip(values, others, strict=True)]
+    return values
 
 
 def _places_of_members(struct: Any, count: int) -> list[int]:
@@ -120,17 +162,37 @@ def _places_of_members(struct: Any, count: int) -> list[int]:
 
 
 @kernel
-def _members(records: Object, count: int, place: int, none: Object) -> Object:
+def _members(records: Object, count: int, struct: Object, place: int, none: Object) -> Object:
     """Returns a list of one member of each struct, which is in the word `place`."""
     values = PyList_New(count)
     if not values:
         return 0
     for n in range(count):
-        record = PyList_GetItem(records, n)
-        value = none if record == none else view(Ints, record)[place]
+        value = _member(PyList_GetItem(records, n), struct, place, none)
         Py_IncRef(value)
         PyList_SetItem(values, n, value)
     return values
+
+
+@kernel
+def _any_has(records: Object, count: int, struct: Object, place: int, none: Object) -> bool:
+    n = 0
+    while n < count and _member(PyList_GetItem(records, n), struct, place, none) == none:
+        n += 1
+    return n < count
+
+
+def _member(record: Object, struct: Object, place: int, none: Object) -> Object:
+    words = view(Ints, record)
+    return words[place] if words[_PLACE_OF_TYPE] == struct else none
+
+
+@kernel
+def _count_texts(records: Object, count: int, text: Object) -> int:
+    total = 0
+    for n in range(count):
+        total += 1 if view(Ints, PyList_GetItem(records, n))[_PLACE_OF_TYPE] == text else 0
+    return total
 
 
 @kernel

@@ -4,25 +4,20 @@ It has the general reader, which parses a whole payload. That reader words every
 Connect's wrapper and NaN. `_json_structs.py` reads ordinary payloads faster, and hands the others back to it.
 """
 
-import json
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from decimal import Decimal
 from functools import partial
 from typing import Any
 
 import msgspec
 
-from tocsin.plugin import Decoded, DocumentFormat, DocumentReader, Field, Format, Path, Type, hookimpl
+from tocsin.plugin import Decoded, DocumentFormat, DocumentReader, Field, Format, Path, Type, hookimpl, parse_json
 from tocsin_plugins.formats._connect_json import unwrap, unwrap_document
-from tocsin_plugins.formats._json_parsing import UNREADABLE, exact_number
+from tocsin_plugins.formats._json_parsing import UNREADABLE
 
 _LONE_SURROGATE = re.compile(rb"\\ud[89ab][0-9a-f]{2}(?!\\ud[c-f])", re.IGNORECASE)
-
-_decode_any = msgspec.json.Decoder(float_hook=exact_number).decode
-_decode_with_nan = json.JSONDecoder(parse_float=exact_number, parse_constant=Decimal).decode
 
 
 class Json(DocumentFormat):
@@ -87,16 +82,10 @@ def _document(payload: bytes, names_wrapper: bool = False) -> Any:
 
 def _parse(payload: bytes) -> tuple[dict[str, Any] | None, Any]:
     """Returns Kafka Connect's wrapper if the payload has one, and else the document."""
-    try:
-        wrapper = unwrap(payload, _decode_any)
-        return wrapper, None if wrapper else _decode_any(payload)
-    except msgspec.DecodeError:
-        if b"NaN" not in payload and b"Infinity" not in payload:
-            raise
-    # Python writes these two words bare. That is not JSON, and only its own slower parser reads it.
-    document = _decode_with_nan(payload.decode())
-    msgspec.json.encode(document)  # That parser also lets a lone surrogate through, for which this raises.
-    return unwrap_document(document), document
+    if wrapper := unwrap(payload, parse_json):
+        return wrapper, None
+    document = parse_json(payload)
+    return unwrap_document(document), document  # A wrapper with NaN in it is found only now.
 
 
 def _reason(error: Exception, payload: bytes) -> str:

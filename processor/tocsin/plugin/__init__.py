@@ -26,7 +26,9 @@ from tocsin.plugin._actions import (
     Span,
 )
 from tocsin.plugin._avro_guard import AvroGuard
+from tocsin.plugin._avro_types import with_read_types
 from tocsin.plugin._compute import Aggregate, Bag, Fold, Function, Operands, Over, Sketch, Summariser, Tally
+from tocsin.plugin._connect import CONNECT_TIMES, COUNTS, DELETE_MARKS
 from tocsin.plugin._convert import converter, unscaled_decimal
 from tocsin.plugin._decimals import WIDE_DECIMALS, fit_decimal
 from tocsin.plugin._decoded import Decoded, Unreadable
@@ -36,9 +38,10 @@ from tocsin.plugin._firing import Capture, Firing, Status
 from tocsin.plugin._formats import DocumentFormat, Format, Use
 from tocsin.plugin._hooks import Hooks, hookimpl
 from tocsin.plugin._http import Endpoint, http_failure
+from tocsin.plugin._json_text import exact_number, parse_json
 from tocsin.plugin._modes import Backlog, Mode, Update
 from tocsin.plugin._numpy import without_numpy
-from tocsin.plugin._paths import Having, Path, Step, walk
+from tocsin.plugin._paths import Having, Path, Step, first_members, walk
 from tocsin.plugin._text import did_you_mean, path_name, show
 from tocsin.plugin._time import (
     DAY,
@@ -71,7 +74,10 @@ from tocsin.plugin._values import (
 )
 
 __all__ = [
+    "CONNECT_TIMES",
+    "COUNTS",
     "DAY",
+    "DELETE_MARKS",
     "HOUR",
     "LONGEST_STRING",
     "MILLISECOND",
@@ -136,6 +142,8 @@ __all__ = [
     "converter",
     "did_you_mean",
     "epoch_time",
+    "exact_number",
+    "first_members",
     "fit_decimal",
     "format_duration",
     "format_time",
@@ -146,6 +154,7 @@ __all__ = [
     "hookimpl",
     "http_failure",
     "members",
+    "parse_json",
     "parse_time",
     "path_name",
     "quote",
@@ -154,5 +163,6 @@ __all__ = [
     "to_json",
     "unscaled_decimal",
     "walk",
+    "with_read_types",
     "without_numpy",
 ]

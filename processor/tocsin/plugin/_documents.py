@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+from tocsin.plugin._connect import from_extended_json, is_delete
 from tocsin.plugin._decoded import Decoded
+from tocsin.plugin._json_text import json_in
 from tocsin.plugin._paths import Path, Step, walk
 from tocsin.plugin._values import Field
 
@@ -27,15 +29,20 @@ class DocumentReader:
         records: list[_Scopes] = []
         refused: dict[int, str] = {}
         origins: list[int] = []
+        deletes: dict[int, Any] = {}
         for position, payload in enumerate(payloads):
             try:
-                records += self.scopes(parse(payload))
+                records += self.scopes(document := parse(payload))
+                if not self._explode and is_delete(document):
+                    deletes[position] = document
             except ValueError as error:
                 refused[len(records)] = str(error)
                 records.append((None,) * (1 + len(self._legs)))
             origins += [position] * (len(records) - len(origins))
         decoded = Decoded([], refused, origins if self._explode else None)
-        decoded.columns = [list(decoded.column(field, list(_values(path, records)))) for field, path in self._fields]
+        parsed: dict[str, Any] = {}
+        columns = (decoded.column(field, list(_values(path, records, parsed))) for field, path in self._fields)
+        decoded.columns, decoded.deletes = list(map(list, columns)), deletes
         return decoded
 
     def scopes(self, document: Any) -> list[_Scopes]:
@@ -44,29 +51,44 @@ class DocumentReader:
             found = "an array: EXPLODE '$' reads its items" if type(document) is list else "a single value"
             raise ValueError(f"expected an object, and the payload is {found}")
         records: list[_Scopes] = [(document,)]
-        for leg in self._legs:
+        legs = self._legs
+        if self._explode and self._explode.or_message and _lacks(document, legs[0]):
+            records, legs = [(document, document)], legs[1:]
+        for leg in legs:
             records = [(*scopes, item) for scopes in records for item in self._items(walk(scopes[-1], leg))]
         return records
 
     def _items(self, array: Any) -> list[Any]:
+        if type(array) is str and (held := json_in(array)) is not None:
+            array = held
         if array is not None and type(array) is not list:
             assert self._explode
             raise ValueError(f"EXPLODE '{self._explode.text}' needs an array")
         return array or []
 
 
-def _values(path: Path, records: Iterable[_Scopes]) -> Iterator[Any]:
+def _lacks(document: Any, leg: tuple[Step, ...]) -> bool:
+    """Whether a document has no array to explode. One whose array is null has it, since Go writes an empty one so."""
+    if not leg:
+        return type(document) is not list
+    holder = walk(document, leg[:-1])
+    return walk(document, leg) is None and not (type(holder) is dict and leg[-1] in holder)
+
+
+def _values(path: Path, records: Iterable[_Scopes], parsed: dict[str, Any]) -> Iterator[Any]:
     """Yields the value at a path in each record. An object that encloses many items is searched only once."""
     last = value = None
     for scopes in records:
         if (start := path.start(scopes)) is not last:
-            last, value = start, walk(start, path.steps)
+            last, value = start, walk(start, path.steps, parsed)
         yield value
 
 
 def members(document: Any, steps: tuple[Step, ...] = ()) -> Iterator[tuple[tuple[Step, ...], Any]]:
-    """Yields the steps to each value within nested objects, and that value. It doesn't enter arrays."""
+    """Yields the steps to each value within nested objects, and that value. It enters JSON text, but not arrays."""
     if type(document) is dict and len(steps) < _DEEPEST_LISTED:
-        for name, value in document.items():
+        for name, member in document.items():
+            value = json_in(member) if type(member) is str else member
+            value = from_extended_json(value) if type(value) is dict else member
             yield (*steps, name), value
             yield from members(value, (*steps, name))

@@ -3,7 +3,11 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import takewhile
 from typing import Any, NamedTuple
+
+from tocsin.plugin._json_text import json_in
 
 _MOST_STEPS = 32
 _STEP = re.compile(
@@ -35,6 +39,8 @@ class Path:
 
     With None, they start from the innermost of those that has the first step.
     """
+    or_message: bool = False
+    """With this, EXPLODE takes a message that lacks the first array as that array's one item."""
 
     @staticmethod
     def parse(text: str) -> "Path":
@@ -97,9 +103,20 @@ class Path:
             return scopes[self.level]
         first = self.steps[0]
         for scope in scopes[:0:-1]:
-            if first in scope if type(scope) is dict else type(scope) is list and type(first) is not str:
+            if type(scope) is dict:
+                if first in scope or (len(self.steps) > 1 and any(n in scope for n, _ in first_members(self.steps))):
+                    return scope
+            elif (type(scope) is list and type(first) is not str) or (
+                type(scope) is str and walk(scope, self.steps) is not None
+            ):
                 return scope
         return scopes[0]
+
+    @property
+    def undotted(self) -> "Path":
+        """Returns the path with a step for each part of a dotted name, which reads the nested form too."""
+        parts = (step.split(".") if type(step) is str and all(step.split(".")) else [step] for step in self.steps)
+        return Path.of(*(step for part in parts for step in part))
 
     @property
     def names(self) -> tuple[str, ...] | None:
@@ -117,16 +134,52 @@ def _spelt(step: Step) -> str:
     return "[*]" if step is None else f"[{step}]"
 
 
-def walk(value: Any, steps: tuple[Step, ...]) -> Any:
-    """Returns the value that the steps lead to, or None if the way ends early."""
-    for step in steps:
-        if type(step) is str:
-            value = value.get(step) if type(value) is dict else None
-        elif type(value) is not list:
-            return None
-        elif isinstance(step, Having):
-            member, wanted = step
-            value = next((v for v in value if type(v) is dict and member in v and str(v[member]) == wanted), None)
+@lru_cache(maxsize=1024)
+def first_members(steps: tuple[Step, ...]) -> list[tuple[str, tuple[Step, ...]]]:
+    """Returns each member that the steps may enter first, with the steps that are then left, in the order to try them.
+
+    For `a.b.c` those members are `a`, `a.b` and `a.b.c`.
+    """
+    names = [str(step) for step in takewhile(lambda step: type(step) is str, steps)]
+    return [(".".join(names[:count]), steps[count:]) for count in range(1, len(names) + 1)]
+
+
+def walk(value: Any, steps: tuple[Step, ...], parsed: dict[str, Any] | None = None) -> Any:
+    """Returns the value that the steps lead to, or None if there is none.
+
+    The steps go through dotted names, and into JSON that is held as text. Such texts are kept in `parsed`, so that a
+    caller with several paths has each text parsed only once.
+    """
+    found = value
+    for step in steps:  # Nearly all values are plainly nested, and this loop finds those far sooner than a search.
+        if type(found) is dict:
+            found = found.get(step) if type(step) is str else None
+        elif type(found) is list:
+            found = _item(found, step)
         else:
-            value = value[step] if isinstance(step, int) and -len(value) <= step < len(value) else None
-    return value
+            break
+    else:
+        if found is not None or len(steps) < 2:
+            return found
+    return _search(value, steps, {} if parsed is None else parsed)
+
+
+def _search(value: Any, steps: tuple[Step, ...], parsed: dict[str, Any]) -> Any:
+    if value is None or not steps:
+        return value
+    if type(value) is str:
+        value = parsed[value] if value in parsed else parsed.setdefault(value, json_in(value))
+    if type(value) is list:
+        return _search(_item(value, steps[0]), steps[1:], parsed)
+    if type(value) is dict:
+        for name, rest in first_members(steps):
+            if name in value and (found := _search(value[name], rest, parsed)) is not None:
+                return found
+    return None
+
+
+def _item(items: list[Any], step: Step) -> Any:
+    if isinstance(step, Having):
+        member, wanted = step
+        return next((v for v in items if type(v) is dict and member in v and str(v[member]) == wanted), None)
+    return items[step] if isinstance(step, int) and -len(items) <= step < len(items) else None
