@@ -21,7 +21,12 @@ from tocsin_plugins.formats._json_parsing import UNREADABLE
 
 Wanted = list[tuple[int, Field, tuple[Step, ...]]]
 """Each wanted field comes with its position, and with the steps that are left of its path."""
+Values = dict[int, list[Any]]
+"""This has a raw value for each record, by the field's position."""
 
+_MOST_NESTED = 5
+"""A struct has a member for each way to join a path's names with dots, so a longer path is walked from a dict."""
+_PLACE_OF_TYPE = object.__basicsize__ // 8 - 1
 _OPEN, _CLOSE, _NEWLINE, _RETURN, _TAB, _SPACE = b"{}\n\r\t "
 
 

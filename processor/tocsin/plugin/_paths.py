@@ -106,9 +106,7 @@ class Path:
             if type(scope) is dict:
                 if first in scope or (len(self.steps) > 1 and any(n in scope for n, _ in first_members(self.steps))):
                     return scope
-            elif (type(scope) is list and type(first) is not str) or (
-                type(scope) is str and walk(scope, self.steps) is not None
-            ):
+            elif type(first) is not str if type(scope) is list else walk(scope, self.steps) is not None:
                 return scope
         return scopes[0]
 
