@@ -11,6 +11,7 @@ from typing import Any
 from uuid import UUID
 
 from tocsin.plugin._collections import entries_in, items_in, json_text
+from tocsin.plugin._connect import Count, from_extended_json
 from tocsin.plugin._decimals import WIDE_DECIMALS
 from tocsin.plugin._numpy import without_numpy
 from tocsin.plugin._time import epoch_time, format_time, from_datetime, parse_time
@@ -90,7 +91,11 @@ def _convert(field: Field, value: Any) -> Any:
             exact = from_number(value, Type.DECIMAL) if found is float else value
             return epoch_time(exact, field.unit)
         return from_text(str(value), wanted)
-    if (plain := without_numpy(value)) is not value:
+    if isinstance(value, Count):
+        if wanted is Type.TIMESTAMP:
+            return value.time
+        return value.text if wanted is Type.STRING else _convert(field, int(value))
+    if (plain := from_extended_json(value) if found is dict else without_numpy(value)) is not value:
         return _convert(field, plain)
     if wanted is Type.STRING and found not in (list, dict):
         return _as_text(value)

@@ -49,6 +49,8 @@ class Decoded:
     """With EXPLODE, this has the position of each record's payload. An unparsable payload is one refused record."""
     unreadable: dict[str, dict[int, Unreadable]] = field(default_factory=dict)
     """These values were replaced by NULL. They are by the field's name, and then by the record's position."""
+    deletes: dict[int, Any] = field(default_factory=dict)
+    """These records are Debezium's deletes. Each has its document, by the record's position."""
 
     @staticmethod
     def joined(parts: Mapping[int, "Decoded"]) -> "Decoded":
@@ -68,7 +70,8 @@ class Decoded:
         self.take_faults(records, positions)
 
     def take_faults(self, part: "Decoded", positions: Sequence[int]) -> None:
-        """Notes what is refused or unreadable in a part whose records have these positions here."""
+        """Notes what is refused, unreadable or a delete in a part whose records have these positions here."""
+        self.deletes |= {positions[n]: document for n, document in part.deletes.items()}
         self.refused |= {positions[n]: reason for n, reason in part.refused.items()}
         for name, faults in part.unreadable.items():
             moved = {positions[n]: fault for n, fault in faults.items()}
@@ -84,7 +87,7 @@ class Decoded:
         columns = [taken(column, positions) for column in self.columns]
         origins = self.origins and [self.origins[n] for n in positions]
         unreadable = {name: moved(faults) for name, faults in self.unreadable.items()}
-        return Decoded(columns, moved(self.refused), origins, unreadable)
+        return Decoded(columns, moved(self.refused), origins, unreadable, moved(self.deletes))
 
     def column(self, field: Field, values: list[Any]) -> Sequence[Any]:
         """Returns the values that `converted` does, many times as fast, in a sequence that must not be changed."""

@@ -20,7 +20,17 @@ from tocsin.files.compression import avro_block
 from tocsin.files.dumps.records import RecordEncoder
 from tocsin.files.limits import MAX_WHOLE_BYTES, damage_reported
 from tocsin.language.limits import FLATTENED_FIELDS
-from tocsin.plugin import AvroGuard, Capture, Field, Firing, Type, check_value, from_datetime, parse_time
+from tocsin.plugin import (
+    AvroGuard,
+    Capture,
+    Field,
+    Firing,
+    Type,
+    check_value,
+    from_datetime,
+    parse_time,
+    with_read_types,
+)
 from tocsin.schemas import avro
 
 MAGIC = b"Obj\x01"
@@ -157,7 +167,7 @@ def _blocks(file: _BoundedReader, codec: str) -> Iterator[tuple[int, bytes]]:
 
 def _records(file: _BoundedReader, metadata: dict[str, str], members: Collection[str] | None = None) -> Iterator[Any]:
     named: dict[str, Any] = {}
-    array = {"type": "array", "items": _plainer(json.loads(metadata["avro.schema"]), members)}
+    array = {"type": "array", "items": _plainer(with_read_types(json.loads(metadata["avro.schema"])), members)}
     schema: Any = fastavro.parse_schema(
         {"type": "record", "name": "_TocsinBlock", "fields": [{"name": "records", "type": array}]}, named
     )
@@ -190,6 +200,8 @@ def _plainer(schema: Any, members: Collection[str] | None, is_read: bool = True)
         return [_plainer(part, members, is_read) for part in schema]
     if not isinstance(schema, dict):
         return schema
+    if schema["type"] == "float":
+        return schema if is_read else "float"
     if schema["type"] in ("int", "long"):
         if is_read and (logical := f"{schema['type']}-{schema.get('logicalType')}") in LOGICAL_READERS:
             return schema | {"logicalType": _LENIENT, _LENIENT: logical}

@@ -18,8 +18,9 @@ from tocsin.columns.flat import Array
 from tocsin.files.inputs.arrow_values import ArrowArray as ArrowArray
 from tocsin.files.inputs.arrow_values import python_values, unwrapped
 from tocsin.files.inputs.documents import member_names
-from tocsin.plugin import DAY, Decoded, DocumentReader, Field, Path, Type, walk
+from tocsin.plugin import DAY, Decoded, DocumentReader, Field, Path, Type, first_members, walk
 from tocsin.plugin._columns import plain_decimals, plain_wholes
+from tocsin.plugin._connect import DELETE_MARKS, is_delete
 
 _Plain = Numbers | Texts | None
 _Convert = Callable[[Any], Any]
@@ -32,25 +33,41 @@ _EXACT = 2.0**53
 
 def decode_batch(batch: Any, fields: Sequence[Field], explode: Path | None = None) -> Decoded:
     """Reads these fields from a `RecordBatch`. Columns and members that no field names are left untouched."""
-    records, names = batch.to_struct_array(), member_names(fields, explode)
+    records, names = batch.to_struct_array(), member_names(fields, explode, batch.schema.names)
     if explode:
         return DocumentReader(fields, explode).read(python_values(records, names))
-    decoded = Decoded([])
+    decoded, parsed = Decoded([], deletes=_deletes(batch, names)), dict[str, Any]()
     for field in fields:
         array, steps = records, field.location.steps
         while steps and isinstance(steps[0], str) and pa.types.is_struct(array.type):
-            places = array.type.get_all_field_indices(steps[0])
-            array = unwrapped(pc.struct_field(array, places[-1:])) if places else pa.nulls(len(array))
-            steps = steps[1:]
+            ways = [
+                (at[-1], rest) for name, rest in first_members(steps) if (at := array.type.get_all_field_indices(name))
+            ]
+            if len(ways) > 1:  # Each row may have the value in another of them.
+                break
+            array = unwrapped(pc.struct_field(array, [ways[0][0]])) if ways else pa.nulls(len(array))
+            steps = ways[0][1] if ways else ()
         if pa.types.is_null(array.type):  # As text, a missing column needs no step for each row.
             array, steps = pa.nulls(len(array), pa.large_string()), ()
         if steps or pa.types.is_nested(array.type):
-            column = decoded.column(field, [walk(value, steps) for value in python_values(array, names)])
+            column = decoded.column(field, [walk(value, steps, parsed) for value in python_values(array, names)])
         else:
             array, field = _plainest(array, field)
             column = completed(decoded, field, array, plain_values(array, field))
         decoded.columns.append(column)
     return decoded
+
+
+def _deletes(batch: Any, names: Collection[str]) -> dict[int, Any]:
+    """Returns the rows that are Debezium's deletes, by position."""
+    deletes = {}
+    for name, marked in zip(batch.schema.names, batch.columns, strict=True):
+        if name in DELETE_MARKS and (marked := unwrapped(marked)).type in (pa.large_string(), pa.bool_()):
+            is_marked = pc.equal(marked.cast(pa.large_string()), DELETE_MARKS[name][0]).fill_null(False)
+            if rows := as_flags(is_marked).nonzero()[0].tolist():
+                documents = python_values(batch.to_struct_array().filter(is_marked), names)
+                deletes |= {n: document for n, document in zip(rows, documents, strict=True) if is_delete(document)}
+    return deletes
 
 
 def plain_values(array: ArrowArray, field: Field, point: str = ".") -> _Plain:

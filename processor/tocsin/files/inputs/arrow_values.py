@@ -8,8 +8,11 @@ from collections.abc import Collection
 from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from tocsin.columns.floats import shortest_floats
 
 ArrowArray: TypeAlias = Any
 
@@ -39,7 +42,10 @@ def python_values(array: ArrowArray, names: Collection[str] | None = None) -> li
 
 
 def unwrapped(array: ArrowArray) -> ArrowArray:
-    """Returns the same values without a dictionary, runs or an extension type around them, and text of one type."""
+    """Returns the same values without a dictionary, runs or an extension type around them.
+
+    Text is all of one type, and narrow floats are the doubles of their shortest decimals.
+    """
     type = array.type
     if pa.types.is_dictionary(type):
         return unwrapped(array.dictionary).take(array.indices)
@@ -48,6 +54,12 @@ def unwrapped(array: ArrowArray) -> ArrowArray:
         return unwrapped(array.values).take(pc.run_end_decode(places.slice(array.offset, len(array))))
     if isinstance(type, pa.BaseExtensionType) and type not in (pa.uuid(), pa.bool8()):
         return unwrapped(array.storage)
+    if pa.types.is_float32(type) or pa.types.is_float16(type):
+        narrow = np.frombuffer(
+            array.buffers()[1] or b"", f"f{type.byte_width}", len(array), array.offset * type.byte_width
+        )
+        doubles = pa.Array.from_buffers(pa.float64(), len(array), [None, pa.py_buffer(shortest_floats(narrow))])
+        return pc.if_else(array.is_valid(), doubles, None) if array.null_count else doubles
     if pa.types.is_string(type) or pa.types.is_string_view(type):
         return array.cast(pa.large_string())
     return array.cast(pa.large_binary()) if pa.types.is_binary_view(type) else array

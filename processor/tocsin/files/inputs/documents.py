@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any
 
@@ -11,18 +11,25 @@ from tocsin.files.inputs.lines import Lines
 from tocsin.files.inputs.rows import Rows
 from tocsin.files.limits import damage_reported, held_whole
 from tocsin.language.model.sources import Source
-from tocsin.plugin import DocumentReader, Field, Having, Path
+from tocsin.plugin import DocumentReader, Field, Having, Path, first_members
+from tocsin.plugin._connect import EXTENDED_NAMES
 
 _AT_ONCE = 4096
 _BETWEEN_VALUES = re.compile(r"[\s,]*")
 _skip_value = json.JSONDecoder(parse_int=str, parse_float=str).raw_decode
 
 
-def member_names(fields: Sequence[Field], explode: Path | None) -> set[str]:
-    """Returns the names that reading these fields may look up, at any depth."""
-    steps = [step for path in (explode, *(field.location for field in fields)) if path for step in path.steps]
-    names = {step.member if isinstance(step, Having) else step for step in steps if isinstance(step, str | Having)}
-    return names | {"scale", "value"}  # Debezium writes a decimal as a struct of these two.
+def member_names(fields: Sequence[Field], explode: Path | None, columns: Collection[str] = ()) -> set[str]:
+    """Returns the names that reading these fields may look up, at any depth.
+
+    If the file's `columns` are those of change events, the names include what it takes to find the deletes.
+    """
+    paths = [path.steps for path in (explode, *(field.location for field in fields)) if path]
+    names = {name for steps in paths for n in range(len(steps)) for name, _ in first_members(steps[n:])}
+    names |= {step.member for steps in paths for step in steps if isinstance(step, Having)}
+    if "op" in columns and ("before" in columns or "after" in columns):
+        names |= {"op", "before", "after", "source", "ts_ms"}
+    return names | {"__deleted", "scale", "value", *EXTENDED_NAMES}  # Debezium may write a decimal as a struct.
 
 
 def document_blocks(documents: Iterator[Any], name: str) -> Iterator[list[Any]]:

@@ -24,9 +24,9 @@ def batch_rows(batches: Iterable[Any], source: Source, schema: Any = None) -> It
     If the batches lack the columns that no field names, `schema` has those too, so that hints can name them.
     """
     fields, first = [declared.field for declared in source.declared], 1
-    names = member_names(fields, source.explode)
     size = _DOCUMENTS_AT_ONCE if source.explode or any(field.length for field in fields) else ROWS_AT_ONCE
     for whole in batches:
+        names = member_names(fields, source.explode, whole.schema.names)
         parse = partial(_document, whole.schema if schema is None else schema)
         for batch in _slices(whole.select([n for n, name in enumerate(whole.schema.names) if name in names]), size):
             decoded, lines = decode_batch(batch, fields, source.explode), range(first, first + len(batch))

@@ -11,12 +11,12 @@ from tocsin.language.model.expressions import KEY, FieldValue, fingerprint
 from tocsin.language.model.sources import Declared, Source
 from tocsin.language.model.streams import Column
 from tocsin.language.syntax import tree
-from tocsin.plugin import DocumentFormat, Field
+from tocsin.plugin import DocumentFormat, Field, Path
 
 
 def check_declare(declare: tree.Declare, scope: Scope) -> Source:
     name = declare.name.text
-    explode = path_of(declare.clauses["EXPLODE"], scope) if "EXPLODE" in declare.clauses else None
+    explode = _explode(declare.clauses, scope)
     checked: dict[str, Declared] = {}
     for declared in declare.fields:
         if declared.name.text in checked:
@@ -64,6 +64,13 @@ def check_declare(declare: tree.Declare, scope: Scope) -> Source:
         reorder=scope.duration(reorder) if reorder else 0,
         has_secrets=scope.text(declare.location) in scope.masked_inputs,
     )
+
+
+def _explode(clauses: tree.Clauses, scope: Scope) -> Path | None:
+    word = clauses.get("OR")
+    if word and (word.text.upper() != "MESSAGE" or "EXPLODE" not in clauses):
+        raise Mistake(word.place, "OR has only one use here", "write EXPLODE 'items' OR MESSAGE")
+    return replace(path_of(clauses["EXPLODE"], scope), or_message=bool(word)) if "EXPLODE" in clauses else None
 
 
 def _origin(stream: str, declared: Declared) -> str:
