@@ -130,11 +130,3 @@ def _widened(bits: int) -> float:
     """Returns the value of a 32-bit float. Its exponent's bias is 896 less than a double's."""
     moved = bits >> 31 << 63 | (bits & 0x7FFF_FFFF) << 29
     return view(float, moved | 0x7FF << 52) if bits >> 23 & 0xFF == 0xFF else view(float, moved) * 2.0**896
-
-
-@kernel
-def read_frames(offsets: Ints, data: Bytes, count: int, size: int, frames: Ints) -> None:
-    """Fills `frames` with a number for each payload that stands for its first `size` bytes, which may be up to 7."""
-    for n in range(count):
-        length = min(size, offsets[n + 1] - offsets[n])
-        frames[n] = _little_endian(data + offsets[n], length) << 3 | length

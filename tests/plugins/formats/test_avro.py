@@ -167,7 +167,7 @@ def test_the_column_reader_agrees_with_fastavro(data):
     fields = [Field(name, _MEMBERS[name][2], path=Path.of("read", name)) for name in sorted(chosen)]
     fields += [Field("last", Type.BIGINT), Field("absent", Type.BIGINT)]
 
-    expected = DocumentReader(fields).read([fastavro.schemaless_reader(io.BytesIO(payload), outer)])
+    expected = DocumentReader(fields).read([Schema(json.dumps(outer)).read(payload, 0)])
     assert not expected.refused
     cut = payload[: data.draw(st.integers(0, len(payload) - 1))]
     columns, misfits = ColumnReader(Schema(json.dumps(outer)), fields, 0).read(

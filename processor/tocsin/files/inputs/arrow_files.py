@@ -1,6 +1,7 @@
 """This module reads Parquet, ORC and Arrow files as record batches, and where it can only their declared columns."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import partial
 from io import BufferedReader, BytesIO, RawIOBase
 from typing import IO, Any
 
@@ -16,22 +17,23 @@ from tocsin.language.model.sources import Source
 _BYTES_AT_ONCE = 64 * 2**20
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
-_Wanted = Callable[[str], bool]
+_Wanted = Callable[[list[str]], Collection[str]]
+"""This takes the names of a file's columns, and returns those to read."""
 _Opened = tuple[Any, Iterable[Any]]
 """This has a file's whole schema, or None if the batches have every column, and then its batches."""
 
 
 def read_columnar(content: kinds.Content, name: str, source: Source) -> Iterator[Rows]:
-    names = member_names([declared.field for declared in source.declared], source.explode)
+    wanted = partial(member_names, [declared.field for declared in source.declared], source.explode)
     with damage_reported(name, f"can't be read as {content.kind}"):
-        schema, batches = _opened(content, name, names.__contains__)
+        schema, batches = _opened(content, name, wanted)
         yield from batch_rows(batches, source, schema)
 
 
 def columnar_documents(content: kinds.Content, name: str) -> Iterator[Any]:
     """Yields each row with all of its columns."""
     with damage_reported(name, f"can't be read as {content.kind}"):
-        yield from batch_documents(_opened(content, name, lambda _: True)[1])
+        yield from batch_documents(_opened(content, name, set)[1])
 
 
 def _opened(content: kinds.Content, name: str, wanted: _Wanted) -> _Opened:
@@ -50,7 +52,8 @@ def _parquet(file: IO[bytes], wanted: _Wanted) -> _Opened:
     groups = map(table.metadata.row_group, range(table.num_row_groups))
     row_bytes = max((group.total_byte_size // max(group.num_rows, 1) for group in groups), default=0)
     size = max(1, min(ROWS_AT_ONCE, _BYTES_AT_ONCE // max(row_bytes, 1)))
-    columns = list(dict.fromkeys(filter(wanted, table.schema_arrow.names)))
+    names = table.schema_arrow.names
+    columns = list(dict.fromkeys(names[place] for place in _places(table.schema_arrow, wanted)))
     return table.schema_arrow, table.iter_batches(size, columns=columns, use_threads=False)
 
 
@@ -71,7 +74,8 @@ def _arrow_file(file: IO[bytes], wanted: _Wanted) -> _Opened:
 
 
 def _places(schema: Any, wanted: _Wanted) -> list[int]:
-    return [place for place, name in enumerate(schema.names) if wanted(name)]
+    names = wanted(schema.names)
+    return [place for place, name in enumerate(schema.names) if name in names]
 
 
 def _streams(file: BufferedReader) -> Iterator[Any]:
