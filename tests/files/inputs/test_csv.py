@@ -99,6 +99,11 @@ def test_what_a_spreadsheet_does_to_a_cell(field, cell, expected):
     assert (reason or value) == expected
 
 
+def test_a_distant_last_line_with_no_end_settles_the_order_of_day_and_month():
+    found = read(b"v\n" + b"01/03/2025 12:00\n" * 2000 + b"14/03/2025 12:00", "v TIMESTAMP")
+    assert found[0] == (2, (NOON,), None)
+
+
 def test_files_that_were_joined_on_windows_read_as_one():
     part = '\ufeff"k",v\r\na,1\r\n'
     found = read(f"\ufeff{part}\ufeffk,v\r\nb,2\r\n\x1a".encode(), "k STRING KEY, v BIGINT")

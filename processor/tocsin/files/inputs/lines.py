@@ -22,15 +22,17 @@ def line_blocks(file: BufferedReader, name: str) -> Iterator[bytes]:
     """Yields whole lines, with their ends, as soon as they are there: the file may be a pipe."""
     pieces: list[bytes | memoryview] = []
     bom, start = codecs.BOM_UTF8, b""
-    while block := file.read1(_BLOCK_BYTES):
+    is_stored = file.seekable()  # Full blocks then cost no wait, and let later cells settle how to read earlier ones.
+    while block := (file.read if is_stored else file.read1)(_BLOCK_BYTES):
+        is_last = is_stored and len(block) < _BLOCK_BYTES
         block, bom = block.removeprefix(bom), b""
         start = start or block.lstrip()[:1]
         end = block.rfind(b"\n") + 1
         end = block.rfind(b"\r", end, -1) + 1 or end  # A CR at the very end may be half of a CRLF.
-        if end or (pieces and pieces[-1][-1:] == b"\r"):
+        if not is_last and (end or (pieces and pieces[-1][-1:] == b"\r")):
             yield b"".join([*pieces, memoryview(block)[:end]])
-            pieces = []
-        pieces.append(block[end:])
+            pieces, block = [], block[end:]
+        pieces.append(block)
         most = MAX_WHOLE_BYTES if start in (b"[", b"{") else MAX_LINE_BYTES  # A line may be a whole JSON document.
         if sum(map(len, pieces)) > most:
             raise UsageError(f"{name} has a line of over {most // 2**20} MiB: save it with one record a line")
