@@ -1,13 +1,10 @@
-"""This module unpacks compressed files and Avro's blocks, a piece at a time, so that no bomb can fill the memory.
+"""This module unpacks compressed files and Avro's blocks, a piece at a time, so that no bomb can fill the memory."""
 
-The `bz2` and `lzma` modules' own files take a damaged later member for padding, and end there without a word. So those
-two are read in other ways.
-"""
-
+import bz2
 import gzip
 import lzma
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from io import BufferedReader, BytesIO
 
@@ -21,22 +18,25 @@ _XZ_MEMORY = 512 * 2**20
 def unpack(file: BufferedReader, codec: str) -> Iterator[bytes]:
     """Yields the content of all the file's frames or members. Raises if any of them is cut off or damaged."""
     if codec == "xz":
-        return _xz(file)
+        return _streams(file, partial(lzma.LZMADecompressor, lzma.FORMAT_XZ, _XZ_MEMORY))
+    if codec == "bzip2":
+        return _streams(file, bz2.BZ2Decompressor)
     if codec == "gzip":
         return iter(partial(gzip.GzipFile(fileobj=file).read1, PIECE_BYTES), b"")
     import pyarrow as pa  # Arrow is slow to import, and takes much memory.
 
-    return iter(partial(pa.CompressedInputStream(file, {"bzip2": "bz2"}.get(codec, codec)).read, PIECE_BYTES), b"")
+    return iter(partial(pa.CompressedInputStream(file, codec).read, PIECE_BYTES), b"")
 
 
-def _xz(file: BufferedReader) -> Iterator[bytes]:
-    stream = lzma.LZMADecompressor(lzma.FORMAT_XZ, _XZ_MEMORY)
+def _streams(file: BufferedReader, new: Callable[[], bz2.BZ2Decompressor | lzma.LZMADecompressor]) -> Iterator[bytes]:
+    """Unpacks one stream after another. `BZ2File` and `LZMAFile` would end at a damaged one without a word."""
+    stream = new()
     while data := file.read1(PIECE_BYTES):
         while data or not (stream.eof or stream.needs_input):
             if stream.eof:
                 if not (data := data.lstrip(b"\0")):  # Zeros may pad the streams.
                     break
-                stream = lzma.LZMADecompressor(lzma.FORMAT_XZ, _XZ_MEMORY)
+                stream = new()
             yield stream.decompress(data, PIECE_BYTES)
             data = stream.unused_data
     if not stream.eof:

@@ -19,6 +19,7 @@ from tocsin.files.inputs import opening as inputs
 from tocsin.files.inputs.arrow_files import columnar_documents
 from tocsin.files.inputs.csv_rows import DELIMITERS
 from tocsin.files.inputs.documents import document_blocks
+from tocsin.files.inputs.kcat_envelopes import are_envelopes, message_of
 from tocsin.files.inputs.spellings import Ambiguous, Spellings
 from tocsin.kafka.client.cluster import Cluster, with_retries
 from tocsin.kafka.client.reading import read_to
@@ -42,7 +43,7 @@ class Sample:
     """Whether the format has types of its own. If not, 20 may be a float, and a time may be text."""
     format: str | None = None
     keys: Sequence[Any] | None = None
-    """Each document's message key, as text, a document or None. A file's sample has no keys."""
+    """Each document's message key, as text, a document or None. Of files, only a saved topic has keys."""
 
 
 def of_topic(cluster: Cluster, name: str, catalog: Catalog, registry: Registry) -> Sample:
@@ -145,7 +146,12 @@ def _of_opened(file: BufferedReader, path: str, name: str, origin: tuple[str, st
                 lines = (line for block in blocks for line in block.splitlines(keepends=True))
                 return Sample(name, _csv_documents(list(islice(lines, _SIZE))), origin)
             payloads = chain.from_iterable(block for _, block in inputs.json_lines(first, blocks, path, True))
-            return Sample(name, list(_documents(format, list(islice(payloads, _SIZE))).values()), origin)
+            if not are_envelopes(sampled := list(islice(payloads, _SIZE))):
+                return Sample(name, list(_documents(format, sampled).values()), origin)
+            messages = [(key, value) for key, value in map(message_of, sampled) if value]
+            documents = _documents(format, [value for _, value in messages])
+            keys = [_key(messages[n][0], format, format) for n in documents]
+            return Sample(name, list(documents.values()), origin, keys=keys)
         except (ValueError, csv.Error) as error:
             reason = "save it as UTF-8" if isinstance(error, UnicodeError) else error
             raise UsageError(f"can't read {path}: {reason}") from None

@@ -67,15 +67,15 @@ def _orc(file: IO[bytes], wanted: _Wanted) -> _Opened:
 
 def _arrow_file(file: IO[bytes], wanted: _Wanted) -> _Opened:
     schema = pa.ipc.open_file(file).schema
-    # With no field included, Arrow would read them all.
-    options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=_places(schema, wanted) or [0])
+    options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=_places(schema, wanted))
     table = pa.ipc.open_file(file, options=options)
     return schema, map(table.get_batch, range(table.num_record_batches))
 
 
 def _places(schema: Any, wanted: _Wanted) -> list[int]:
+    """Returns at least one column. With none, ORC's reader would give no rows, and Arrow's every column."""
     names = wanted(schema.names)
-    return [place for place, name in enumerate(schema.names) if name in names]
+    return [place for place, name in enumerate(schema.names) if name in names] or [0]
 
 
 def _streams(file: BufferedReader) -> Iterator[Any]:
@@ -92,6 +92,9 @@ class _Watched(RawIOBase):
 
     def __init__(self, file: BufferedReader) -> None:
         self._file, self.tail, self.ran_out = file, b"", False
+
+    def readable(self) -> bool:
+        return True
 
     def read(self, size: int = -1) -> bytes:
         data = self._file.read(size)

@@ -4,6 +4,7 @@ import logging
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from io import BufferedReader
 from itertools import chain, islice
@@ -17,6 +18,7 @@ from tocsin.diagnostics.summary import Summary
 from tocsin.engine.inputs.tidying import tidied
 from tocsin.files.dumps import container
 from tocsin.files.inputs.documents import back_to_back, document_rows, json_values, line_values, member_names
+from tocsin.files.inputs.kcat_envelopes import are_envelopes
 from tocsin.files.inputs.kinds import AVRO, TEXT, Content, require_text, unpacked
 from tocsin.files.inputs.lines import Lines, line_blocks, numbered_lines
 from tocsin.files.inputs.rows import Rows
@@ -80,14 +82,24 @@ def _read(content: Content, name: str, source: Source, summary: Summary) -> Iter
         log.warning("%s is empty", name)
         return iter(())
 
+    def listening(numbers: Sequence[int]) -> AbstractContextManager[Any]:
+        return summary.listening(partial(_failure_position, name, numbers), source.has_secrets)
+
     def decoded(blocks: Lines, decode: Callable[[Sequence[bytes]], Decoded], **rest: Any) -> Iterator[Rows]:
         for numbers, lines in blocks:
-            with summary.listening(partial(_failure_position, name, numbers), source.has_secrets):
+            with listening(numbers):
                 records = decode(lines)
             yield Rows.of(records, numbers, lines, payloads=lines, **rest)
 
     if is_json(first, name):
-        lines = json_lines(first, blocks, name, open_array=not (source.explode and not source.explode.legs[0]))
+        lines = iter(json_lines(first, blocks, name, open_array=not (source.explode and not source.explode.legs[0])))
+        numbers, head = next(lines, ((), ()))
+        lines = chain([(numbers, head)] if head else [], lines)
+        if are_envelopes(head):
+            from tocsin.files.inputs import kcat  # It loads Kafka's client.
+
+            if not kcat.reads_the_envelope(source, head):
+                return kcat.read_kcat(lines, name, source, listening)
         parse = format.document if isinstance(format, DocumentFormat) else None
         verbatim = format is source.format.value.format
         return decoded(lines, source.decoder(format, fields), verbatim=verbatim, parse=parse)

@@ -2,15 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from tocsin.columns import taken
+from tocsin.columns import Key, taken
 from tocsin.plugin import Decoded
+
+
+class Tombstone(NamedTuple):
+    place: int
+    """This many of the records come before it."""
+    key: Key
 
 
 @dataclass
 class Rows:
-    """This holds one or more decoded records, and where they came from."""
+    """This holds decoded records, and where they came from. It has at least one record or tombstone."""
 
     decoded: Decoded
     lines: Sequence[int]
@@ -23,6 +29,8 @@ class Rows:
     payloads: Sequence[Any] = ()
     parse: Callable[[Any], Any] | None = None
     """This makes a document of each of `payloads`, to show which fields the file has."""
+    tombstones: Sequence[Tombstone] = ()
+    """Only a saved topic has these."""
 
     @staticmethod
     def of(decoded: Decoded, lines: Sequence[int], raw: Sequence[bytes], **rest: Any) -> "Rows":

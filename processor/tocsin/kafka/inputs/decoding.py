@@ -124,7 +124,7 @@ class SourceDecoder:
         source, checkup = self.source, self._checkup
         place = partial(self._place_of, arrived.messages)
         with self._summary.listening(place, source.has_secrets) if self._summary else nullcontext():
-            decoded = self._columns(arrived)
+            decoded = self.columns(arrived)
         if checkup:
             parse = self._format.document if isinstance(self._format, DocumentFormat) else None
             checkup.fields(decoded, arrived.messages.values, parse)
@@ -148,7 +148,7 @@ class SourceDecoder:
         key = {name: value for name, value in key.items() if name not in self.source.masked_keys}
         return place_of(self.source.name, key, position=_position(messages, None, failure.payload))
 
-    def _columns(self, arrived: Arrived) -> Decoded:
+    def columns(self, arrived: Arrived) -> Decoded:
         """Returns a column for each of the source's fields, from the values, the keys and the envelopes."""
         source = self.source
         values = self._decode(arrived.messages.values)
@@ -158,7 +158,8 @@ class SourceDecoder:
             around = around.taken(values.origins)
         shared, inner = dict(zip([*source.keys, *self._outside], around.columns, strict=True)), iter(values.columns)
         columns = [shared[field.name] if field.name in shared else next(inner) for field in source.fields]
-        return Decoded(columns, around.refused | values.refused, values.origins, around.unreadable | values.unreadable)
+        unreadable = around.unreadable | values.unreadable
+        return Decoded(columns, around.refused | values.refused, values.origins, unreadable, values.deletes)
 
 
 def _position(messages: Messages, origins: Sequence[int] | None, record: int) -> str:
