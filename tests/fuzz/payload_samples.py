@@ -1,14 +1,18 @@
 """Good messages and files, each with the DECLARE that reads it."""
 
+import bz2
 import json
+import lzma
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 from decimal import Decimal
-from functools import cache
+from functools import cache, partial
 from io import BytesIO
 from uuid import UUID
 
 import fastavro
+import pyarrow.orc
+import pyarrow.parquet
 
 from tests.support.driver import Driver
 from tests.support.messages import avro, record
@@ -98,12 +102,32 @@ def _container(schema, records, codec):
     return buffer.getvalue()
 
 
-def _parquet(compression):
-    import pyarrow.parquet
+def _table():
+    return pyarrow.Table.from_pylist([{name: _TYPED[name] for name in _NESTED}] * 2)
 
-    buffer, table = BytesIO(), pyarrow.Table.from_pylist([{name: _TYPED[name] for name in _NESTED}] * 2)
-    pyarrow.parquet.write_table(table, buffer, compression=compression, store_schema=False, write_statistics=False)
+
+def _parquet(compression):
+    buffer = BytesIO()
+    pyarrow.parquet.write_table(_table(), buffer, compression=compression, store_schema=False, write_statistics=False)
     return buffer.getvalue()
+
+
+def _orc():
+    pyarrow.orc.write_table(_table(), buffer := BytesIO())
+    return buffer.getvalue()
+
+
+def _arrow(new, compression):
+    with new(
+        buffer := BytesIO(), _table().schema, options=pyarrow.ipc.IpcWriteOptions(compression=compression)
+    ) as file:
+        file.write_table(_table())
+    return buffer.getvalue()
+
+
+def _kcat(*messages):
+    place = {"topic": "t", "partition": 0, "offset": 5, "tstype": "create", "ts": 1740830400000, "headers": ["h", "1"]}
+    return b"\n".join(_json(*(place | {"key": key, "payload": payload} for key, payload in messages)))
 
 
 def _dump():
@@ -128,6 +152,10 @@ def cases():
     ]
     documents = [b"\n".join(nested * 2), json.dumps([_NESTED] * 2, indent=1).encode(), *_json(_CONNECT)]
     containers = [_container(SCHEMA, [_TYPED, _OTHER], codec) for codec in ("null", "deflate", "snappy", "xz")]
+    packers = bz2.compress, lzma.compress, *(partial(pyarrow.compress, codec=c, asbytes=True) for c in ("zstd", "lz4"))
+    packed = [*(pack(documents[0]) * 2 for pack in packers), documents[0].decode().encode("utf-16")]
+    arrows = [_arrow(new, codec) for new in (pyarrow.ipc.new_file, pyarrow.ipc.new_stream) for codec in (None, "zstd")]
+    saved = [_kcat(("a", nested[0].decode()), ("a", None)), _kcat(({"k": "a"}, _NESTED | {"x": {"double": 1.5}}))]
     every = f"{_ALL}, {_DEEP}, {_LISTS}"
     return {
         "flat": Messages(FIELDS, "TIME ts", flat),
@@ -153,4 +181,9 @@ def cases():
         "container": File("in.avro", every, "TIME ts", [*containers, _container(TREE, [tree], "null")]),
         "dump": File("in.avro", f"{_ALL}, a INTEGER[2]", "TIME ts", [_dump()]),
         "parquet": File("in.parquet", every, "TIME ts", [_parquet("none"), _parquet("snappy")]),
+        "orc": File("in.orc", every, "TIME ts", [_orc()]),
+        "arrow": File("in.arrow", every, "TIME ts", arrows),
+        "packed": File("in", every, "TIME ts", [*packed, nested[0] * 2]),
+        "kcat": File("in", f"{every}, h DOUBLE HEADER 'h', sent TIMESTAMP METADATA 'timestamp'", "TIME ts", saved),
+        "kcat exploded": File("in", _ITEMS, "EXPLODE 'items'", saved),
     }
