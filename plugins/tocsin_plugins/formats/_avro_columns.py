@@ -16,9 +16,7 @@ from tocsin.columns import Blobs, Column
 from tocsin.plugin import COUNTS, DELETE_MARKS, Decoded, Field, Step, Type, first_members, walk
 from tocsin_plugins.formats import _avro_program as program
 from tocsin_plugins.formats._avro_schema import Schema
-
-Wanted = list[tuple[int, tuple[Step, ...]]]
-"""Each wanted field is its position, and the steps that are left of its path."""
+from tocsin_plugins.formats._fast_reading import Unsupported, Wanted
 
 _DEEPEST, _MOST_PARTS, _MOST_ORIGINS, _LONGEST_DECIMAL = 16, 20_000, 64, 64
 _NANOSECONDS = {"timestamp-millis": 10**6, "timestamp-micros": 10**3}
@@ -33,10 +31,6 @@ _SCALARS = {
     "string": (program.STRING, 0),
     "fixed": (program.FIXED, 0),
 }
-
-
-class Unsupported(Exception):
-    """Only fastavro can read this: a field is within an array or a map, or the schema is recursive or vast."""
 
 
 class _Origin(NamedTuple):

@@ -3,18 +3,14 @@
 import json
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import lru_cache
 from typing import Any
 
-from tocsin.columns import Blobs
 from tocsin.plugin import Decoded, DocumentFormat, Field, Path, Use
-from tocsin_plugins.formats._avro_columns import ColumnReader, Unsupported
+from tocsin_plugins.formats._avro_columns import ColumnReader
 from tocsin_plugins.formats._avro_schema import Schema, schema_for
-from tocsin_plugins.formats._frames import by_frame, decode_groups, frame_for, frame_of
+from tocsin_plugins.formats._fast_reading import fast_decoder
+from tocsin_plugins.formats._frames import by_frame, frame_for, frame_of
 from tocsin_plugins.formats._registry import Registry
-
-_MOST_READERS = 1024
 
 
 class _Messages(DocumentFormat):
@@ -31,33 +27,11 @@ class _Messages(DocumentFormat):
         return self.schema(frame).read(payload, len(frame))
 
     def decoder(self, fields: Sequence[Field], explode: Path | None = None) -> Callable[[Sequence[bytes]], Decoded]:
-        decode_any = super().decoder(fields, explode)
+        def make_reader(frame: bytes) -> ColumnReader:
+            return ColumnReader(self.schema(frame), fields, len(frame))
 
-        @lru_cache(_MOST_READERS)
-        def reader_for(frame: bytes) -> ColumnReader | None:
-            """Returns the fast reader for a frame's schema, if there can be one. Raises ValueError."""
-            try:
-                return ColumnReader(self.schema(frame), fields, len(frame))
-            except Unsupported:
-                return None
-
-        def decode_alike(frame: bytes, payloads: Blobs) -> Decoded:
-            reader = None
-            with suppress(Exception):  # `decode_any` tells what is wrong with the schema.
-                reader = reader_for(frame)
-            if reader is None:
-                return decode_any(payloads)
-            columns, misfits = reader.read(payloads)
-            decoded = Decoded(columns)
-            if misfits:
-                decoded.replace(misfits, decode_any([payloads[n] for n in misfits]))
-            return decoded
-
-        def decode(payloads: Sequence[bytes]) -> Decoded:
-            blobs = Blobs.of(payloads)
-            return decode_groups(blobs, by_frame(blobs) if self.is_framed else {}, decode_alike)
-
-        return decode_any if explode else decode
+        decode_any, grouped = super().decoder(fields, explode), by_frame if self.is_framed else lambda _: {}
+        return decode_any if explode else fast_decoder(make_reader, grouped, decode_any)
 
 
 class Bare(_Messages):

@@ -3,7 +3,6 @@
 An instruction is three words: what to do, an operand, and the number of the list that gets the value, or SKIPPED.
 """
 
-from tocsin.columns.floats import shortened
 from tocsin.kernels import Bytes, Ints, Object, kernel
 from tocsin.kernels.cpython import (
     PyBool_FromLong,
@@ -16,6 +15,7 @@ from tocsin.kernels.cpython import (
     PyUnicode_DecodeUTF8,
 )
 from tocsin.kernels.primitives import view
+from tocsin_plugins.formats._fast_reading import float_of, little_endian
 
 WORDS = 3
 SKIPPED = -1
@@ -113,20 +113,7 @@ def _value(step: int, number: int, data: Bytes, size: int) -> Object:
     if step == BOOLEAN:
         return PyBool_FromLong(data[0])
     if step == DOUBLE:
-        return PyFloat_FromDouble(view(float, _little_endian(data, 8)))
+        return PyFloat_FromDouble(view(float, little_endian(data, 8)))
     if step == FLOAT:
-        return PyFloat_FromDouble(shortened(_widened(_little_endian(data, 4))))
+        return PyFloat_FromDouble(float_of(little_endian(data, 4)))
     return PyBytes_FromStringAndSize(data, size)
-
-
-def _little_endian(data: Bytes, size: int) -> int:
-    bits = 0
-    for n in range(size):
-        bits |= (data[n] & 0xFF) << 8 * n
-    return bits
-
-
-def _widened(bits: int) -> float:
-    """Returns the value of a 32-bit float. Its exponent's bias is 896 less than a double's."""
-    moved = bits >> 31 << 63 | (bits & 0x7FFF_FFFF) << 29
-    return view(float, moved | 0x7FF << 52) if bits >> 23 & 0xFF == 0xFF else view(float, moved) * 2.0**896

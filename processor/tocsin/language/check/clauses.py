@@ -62,5 +62,7 @@ def _encoding(written: tree.Encoding, scope: Scope) -> Encoding:
         return Encoding(format)
     if not format.takes_schema:
         raise Mistake(written.schema.place, f"{format.name} takes no SCHEMA")
-    file = scope.text(written.schema)
-    return Encoding(format, SchemaFile(file, scope.folder / file, scope.schemas, format.schema_imports))
+    if written.message and not format.takes_message:
+        raise Mistake(written.message.place, f"{format.name} takes no MESSAGE")
+    file, message = scope.text(written.schema), scope.text(written.message) if written.message else None
+    return Encoding(format, SchemaFile(file, scope.folder / file, scope.schemas, format.schema_imports), message)

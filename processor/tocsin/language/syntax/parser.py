@@ -210,8 +210,8 @@ class _Builder(Transformer[Token, Any]):
     def declared_list(self, name: Token, type: Token, clauses: tree.Clauses) -> tree.DeclaredField:
         return tree.DeclaredField(_name(name), tree.Name(_place(type), f"{_name(type).text}[]"), None, clauses)
 
-    def encoding(self, name: Token, schema: tree.Node | None) -> tree.Encoding:
-        return tree.Encoding(_place(name), _name(name), schema)
+    def encoding(self, name: Token, schema: tree.Node | None, message: tree.Node | None) -> tree.Encoding:
+        return tree.Encoding(_place(name), _name(name), schema, message)
 
     def key_format(self, keyword: Token, _: Token, encoding: tree.Encoding) -> tuple[Token, Any]:
         return keyword, encoding

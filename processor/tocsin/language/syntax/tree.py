@@ -100,6 +100,7 @@ class Encoding(Node, frozen=True):
 
     name: Name
     schema: Node | None
+    message: Node | None
 
 
 class Encodings(Struct, frozen=True):
