@@ -1,3 +1,4 @@
+import base64
 import io
 import math
 from datetime import datetime, time, timedelta
@@ -113,3 +114,16 @@ def test_a_stream_of_large_batches_is_read_in_parts():
     found = list(batch_rows(pa.RecordBatchReader.from_stream(table), source("n BIGINT")))
     assert values(found) == list(range(count))
     assert [rows.lines[-1] for rows in found] == [count - 1, count]
+
+
+def test_a_type_that_arrow_lacks_does_not_fail_a_parquet_file():
+    def noted(type):
+        return pa.schema({"n": pa.int64(), "wide": type}).serialize().to_pybytes()
+
+    # Polars notes its Int128 so. The schemas of two widths differ in just the byte that has the width.
+    wide = bytes(a if a == b else 128 for a, b in zip(noted(pa.int32()), noted(pa.int16()), strict=True))
+    table = pa.table({"n": [7], "wide": pa.array([bytes(16)], pa.binary(16))})
+    with pq.ParquetWriter(file := io.BytesIO(), table.schema, store_schema=False) as writer:
+        writer.write_table(table)
+        writer.add_key_value_metadata({"ARROW:schema": base64.b64encode(wide)})
+    assert read_field(file.getvalue(), "n BIGINT") == [7]

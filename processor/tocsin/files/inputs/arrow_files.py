@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
-from io import BufferedReader, BytesIO, RawIOBase
+from functools import partial
+from io import SEEK_END, BufferedReader, BytesIO, RawIOBase
 from typing import IO, Any
 
 import pyarrow as pa
@@ -48,13 +49,24 @@ def _parquet(file: IO[bytes], wanted: _Wanted) -> _Opened:
     import pyarrow.parquet as pq
 
     # As nanoseconds, the INT96 times of Spark and Hive would wrap round after the year 2262.
-    table = pq.ParquetFile(file, pre_buffer=False, coerce_int96_timestamp_unit="us")
+    opened = partial(pq.ParquetFile, file, pre_buffer=False, coerce_int96_timestamp_unit="us")
+    try:
+        table = opened()
+    except pa.ArrowNotImplementedError:
+        table = opened(metadata=pq.read_metadata(_footer_without_arrows_types(file)))
     groups = map(table.metadata.row_group, range(table.num_row_groups))
     row_bytes = max((group.total_byte_size // max(group.num_rows, 1) for group in groups), default=0)
     size = max(1, min(ROWS_AT_ONCE, _BYTES_AT_ONCE // max(row_bytes, 1)))
     names = table.schema_arrow.names
     columns = list(dict.fromkeys(names[place] for place in _places(table.schema_arrow, wanted)))
     return table.schema_arrow, table.iter_batches(size, columns=columns, use_threads=False)
+
+
+def _footer_without_arrows_types(file: IO[bytes]) -> BytesIO:
+    """Hides the types that a writer notes beside Parquet's own. One, such as Polars' Int128, can fail every column."""
+    file.seek(-8, SEEK_END)
+    file.seek(-8 - int.from_bytes(file.read(4), "little"), SEEK_END)
+    return BytesIO(file.read().replace(b"ARROW:schema", b"ARROW:hidden"))
 
 
 def _orc(file: IO[bytes], wanted: _Wanted) -> _Opened:
