@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
-from functools import partial
 from io import SEEK_END, BufferedReader, BytesIO, RawIOBase
 from typing import IO, Any
 
