@@ -54,7 +54,7 @@ class Checkup:
             return
         for place, declared in list(self._unseen.items()):
             field, column = declared.field, decoded.columns[place]
-            sought = field.location.text
+            sought = field.location.undotted.text
             nulls = column.count(field.null) if field.length else len(null_positions(column))
             seen = nulls < len(column) or field.name in decoded.unreadable
             seen = seen or (not declared.header and sought in self._names)
@@ -88,11 +88,11 @@ class Checkup:
                 scopes = next(iter(self._reader.scopes(document)), (document,))
             except ValueError:
                 continue
-            names = (Path.of(*steps).text for scope in scopes for steps, _ in members(scope))
+            names = (Path.of(*steps).undotted.text for scope in scopes for steps, _ in members(scope))
             self._names.update(islice(names, max(0, _MOST_NAMES - len(self._names))))
 
     def _hint(self, sought: str) -> str:
-        names = sorted(self._names - {declared.field.location.text for declared in self._source.declared})
+        names = sorted(self._names - {declared.field.location.undotted.text for declared in self._source.declared})
         # A member's name may be a masked value, as in an object that is keyed by card.
         has_secrets = self._source.has_secrets
         if nested := next((name for name in names if name.lower().endswith(f".{sought.lower()}")), None):

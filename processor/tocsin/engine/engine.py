@@ -17,9 +17,10 @@ Its time model has five terms:
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 from operator import attrgetter
 
-from tocsin.columns import Key
+from tocsin.columns import Key, whole_array
 from tocsin.engine.failures import Failures
 from tocsin.engine.inputs.intake import Batch
 from tocsin.engine.inputs.reordering import Tombstone
@@ -86,9 +87,21 @@ class Engine:
         return bool(self._readers[source] or self.shuffle.buffers_to(source))
 
     def feed(self, source: str, batch: Batch) -> None:
-        """Runs a batch of the source's records, and the timers that fall due between them."""
-        if batch.keys:
-            self._take(source, self.sources[source].take(batch))
+        """Runs a batch of the source's records, and the timers that fall due between them.
+
+        Where a delete retires its key, it goes on in a batch of its own. No other batch that a task gets has `deletes`.
+        """
+        time, start = self.sources[source], 0
+        retires = batch.deletes and self.plan.has_index and self.plan.streams[source].keys
+        for n in whole_array(batch.deletes).nonzero()[0].tolist() if retires else ():
+            if n > start:
+                self._take(source, time.take(replace(batch[start:n], deletes=())))
+            self._take(source, time.take(batch[n : n + 1]))
+            self.retire(source, batch.keys[n])
+            start = n + 1
+        if start < len(batch.keys):
+            rest = batch[start:] if start else batch
+            self._take(source, time.take(replace(rest, deletes=()) if rest.deletes else rest))
 
     def retire(self, source: str, key: Key) -> None:
         """Takes a tombstone for a key of the source."""

@@ -85,7 +85,9 @@ class Task:
             watermarks = np.minimum(watermarks, min(others))
         if self.grid and len(self.drivers) > 1:
             self.grid.source, self.grid.rows = source, list(zip(*batch.columns, strict=True))
+        self.pipeline.deleting.word = bool(batch.deletes)
         self._run(Rows(watermarks, whole_array(batch.times), Keys.of(batch.keys), batch.columns), batch.positions)
+        self.pipeline.deleting.word = False
         reached = int(own.max()) if others else self.watermark
         self.watermarks[source] = max(self.watermarks.get(source, NO_WATERMARK), reached)
 

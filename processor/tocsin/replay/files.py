@@ -152,4 +152,5 @@ def _of_keys(batch: Batch, keys: Collection[Key]) -> Batch:
 
     kept = np.append(positions_of(keys, batch.keys[:-1]), len(batch.keys) - 1)
     times, columns = taken(batch.times, kept), [taken(column, kept) for column in batch.columns]
-    return Batch(taken(batch.keys, kept), times, times, columns, (), batch.positions.taken(kept))
+    deletes = taken(batch.deletes, kept) if batch.deletes else ()
+    return Batch(taken(batch.keys, kept), times, times, columns, (), batch.positions.taken(kept), deletes)

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from decimal import Decimal
 from typing import Any
 
 from tocsin.common.clock import wall
 from tocsin.plugin import DAY, DocumentReader, Field, Having, Path, Step, Type, converter, members, walk
+from tocsin.plugin._connect import Count, from_extended_json
 
 _TIME_NAME = re.compile(r"^(ts|t|at|when)(_|$)|(_at|_ts|At)$|[tT]ime|TIME|[dD]ate|DATE|epoch|created|updated")
 _CODE_NAME = re.compile(r"(^|[_ ])(id|key|code|status|port|seq|zip|number)$|(?-i:[a-z]I[dD])$", re.IGNORECASE)
@@ -48,14 +49,35 @@ class Guess:
 
 
 def guess_explode(documents: Sequence[Any]) -> Path | None:
-    """Returns the path for EXPLODE, if any. It goes into arrays of objects while no measurement lies outside them."""
+    """Returns the path for EXPLODE, if any. It has OR MESSAGE if some messages look like the items of the others."""
+    batches = [document for document in documents if any(map(_has_objects, _arrays(document)))]
+    if (path := _explode_of(batches)) and len(path.legs) == 1:
+        arrays = [walk(document, path.legs[0]) for document in documents]
+        items = (item for array in arrays if type(array) is list for item in array)
+        shapes = {frozenset(item) for item in items if type(item) is dict}
+        others = [document for document, array in zip(documents, arrays, strict=True) if type(array) is not list]
+        if others and all(type(other) is dict and frozenset(other) in shapes for other in others):
+            return replace(path, or_message=True)
+    return _explode_of(documents)
+
+
+def _arrays(document: Any) -> Iterator[list[Any]]:
+    return (value for _, value in (((), document), *members(document)) if type(value) is list)
+
+
+def _has_objects(array: list[Any]) -> bool:
+    return bool(array) and type(array[0]) is dict and not _is_attributes(array)
+
+
+def _explode_of(documents: Sequence[Any]) -> Path | None:
+    """Returns the path that goes into arrays of objects while no measurement lies outside them."""
     steps: tuple[Step, ...] = ()
     for _ in range(_DEEPEST_EXPLODE):
         arrays: dict[tuple[Step, ...], list[Any]] = {}
         for way, value in (pair for document in documents for pair in (((), document), *members(document))):
             if isinstance(value, float | Decimal):
                 return Path.of(*steps[:-1]) if steps else None
-            if type(value) is list and value and type(value[0]) is dict and not _is_attributes(value):
+            if type(value) is list and _has_objects(value):
                 arrays.setdefault(way, []).extend(value)
         if not arrays:
             break
@@ -76,7 +98,8 @@ def guess_fields(documents: Sequence[Any], explode: Path | None, has_types: bool
     ways = {way: None for scopes in records for scope in scopes for way in _leaves(scope)}
     if not ways and not explode:
         ways = {(): None}
-    paths = [Path.of(*way) for way in ways]
+    # Where some records nest a name and others write it with dots, the nested path reads both.
+    paths = [path for way in ways if (plain := (path := Path.of(*way)).undotted.steps) == way or plain not in ways]
     guesses = (_guess(path, [walk(path.start(scopes), path.steps) for scopes in records], has_types) for path in paths)
     return [guess for guess in guesses if guess]
 
@@ -106,6 +129,7 @@ def _word(path: Path) -> str:
 
 def _guess(path: Path, values: list[Any], has_types: bool) -> Guess | None:
     """Returns the first likely type that holds every value, or None. No type holds NaN, so that counts as no value."""
+    values = [from_extended_json(value) if type(value) is dict else value for value in values]
     values = [None if type(v) in (float, Decimal) and not Decimal(v).is_finite() else v for v in values]
     present = [value for value in values if value is not None]
     if not present:
@@ -121,6 +145,7 @@ def _guess(path: Path, values: list[Any], has_types: bool) -> Guess | None:
             continue
         # A small number is a duration, or something else.
         is_epoch = candidate is Type.TIMESTAMP and re.fullmatch(r"-?[\d.]+", str(items[0]))
+        is_epoch = is_epoch and not isinstance(items[0], Count)
         if not is_epoch or (not length and min(time for time in held if time is not None) >= _EARLIEST):
             return Guess(path, candidate, held, length)
     return None
@@ -130,6 +155,9 @@ def _candidates(word: str, values: list[Any], has_types: bool) -> Iterator[Type]
     """Yields the types that a field with this name and these values may have, likeliest first."""
     kinds, is_code = set(map(type, values)), _CODE_NAME.search(word)
     texts = [value for value in values if type(value) is str]
+    if all(isinstance(value, Count) for value in values):
+        yield Type.TIMESTAMP
+        yield Type.STRING if all(value.kind == "time of day" for value in values) else Type.BIGINT
     if kinds == {bool}:
         yield Type.BOOLEAN
     if _TIME_NAME.search(word) or all(isinstance(value, date) for value in values) or (texts and ":" in texts[0]):

@@ -37,6 +37,7 @@ def plan_text(sample: Sample) -> str:
         f"STREAM {stream} {sample.origin[0]} {_text(sample.origin[1])}",
         *([f"FORMAT {sample.format}"] if sample.format else []),
         *([f"EXPLODE {_text(explode.text)}"] if explode else []),
+        *(["OR MESSAGE"] if explode and explode.or_message else []),
         *([f"TIME {time.name}"] if time else []),
     ]
     lines = [

@@ -1,7 +1,7 @@
 """This module makes a batch for the engine from decoded records. It finds their keys and times, and refuses some."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -55,11 +55,18 @@ class Batch:
     suspect: Sequence[bool] = ()
     """Whether each record is dated well after its arrival. This is empty if none is."""
     positions: Positions = NO_POSITIONS
+    deletes: Sequence[bool] = ()
+    """Whether each record is a delete, which is a tombstone too. This may be empty if none is."""
+
+    def rows(self) -> Iterator[tuple[Any, ...] | None]:
+        """Returns each record as a table's row, or None for a delete."""
+        rows = zip(*self.columns, strict=True)
+        return (None if gone else row for row, gone in zip(rows, self.deletes, strict=True)) if self.deletes else rows
 
     def __getitem__(self, part: slice) -> "Batch":
         columns = [column[part] for column in self.columns]
-        suspect, positions = self.suspect[part], self.positions[part]
-        return Batch(self.keys[part], self.times[part], self.watermarks[part], columns, suspect, positions)
+        rest = self.suspect[part], self.positions[part], self.deletes[part]
+        return Batch(self.keys[part], self.times[part], self.watermarks[part], columns, *rest)
 
 
 class Arrivals(Protocol):
@@ -88,7 +95,7 @@ def from_topic(
     if refused := list(decoded.refused):
         is_replaced[refused] = suspect[refused] = False
     suspects = Numbers(suspect) if suspect.any() else ()
-    batch = Batch(keys, Numbers(times), Numbers(watermarks), decoded.columns, suspects, positions)
+    batch = Batch(keys, Numbers(times), Numbers(watermarks), decoded.columns, suspects, positions, _deletes(decoded))
     return _without_refused(source, decoded, batch), int(is_replaced.sum())
 
 
@@ -113,7 +120,15 @@ def from_file(
 
 def _batch(keys: Keys, times: Array, decoded: Decoded, positions: Positions) -> Batch:
     """Returns a batch in which each record moves the watermark up to its own time."""
-    return Batch(keys, Numbers(times), Numbers(times), decoded.columns, (), positions)
+    return Batch(keys, Numbers(times), Numbers(times), decoded.columns, (), positions, _deletes(decoded))
+
+
+def _deletes(decoded: Decoded) -> Sequence[bool]:
+    if not decoded.deletes:
+        return ()
+    flags = np.zeros(len(decoded.columns[0]), bool)
+    flags[list(decoded.deletes)] = True
+    return Numbers(flags)
 
 
 def _numbered_times(source: Source, decoded: Decoded, keys: Keys, counts: Counter[Key]) -> Array:
@@ -197,4 +212,5 @@ def _without_refused(source: Source, decoded: Decoded, batch: Batch) -> Batch:
         for field, column in zip(source.fields, batch.columns, strict=True)
     ]
     keys, suspect = Keys.of(batch.keys).take(kept), taken(batch.suspect, kept) if batch.suspect else ()
-    return Batch(keys, Numbers(times[kept]), Numbers(watermarks[kept]), columns, suspect, batch.positions.taken(kept))
+    rest = suspect, batch.positions.taken(kept), taken(batch.deletes, kept) if batch.deletes else ()
+    return Batch(keys, Numbers(times[kept]), Numbers(watermarks[kept]), columns, *rest)

@@ -8,7 +8,7 @@ import numpy as np
 from tocsin.columns import null_positions, replaced, taken, whole_array
 from tocsin.columns.flat import Array
 from tocsin.language.model.sources import Source
-from tocsin.plugin import Decoded
+from tocsin.plugin import Decoded, Field, walk
 
 BAD_KEY = "the message key"
 """The reason for a refusal begins with this if the message's key can't be read."""
@@ -16,6 +16,8 @@ BAD_KEY = "the message key"
 
 def tidied(source: Source, decoded: Decoded) -> Decoded:
     """Refuses the records that lack a vital value, fills in defaults, and sorts the items of each message by time."""
+    if decoded.deletes:
+        _complete_deletes(source, decoded)
     if source.has_secrets:
         _unquote(source, decoded)
     if decoded.unreadable:
@@ -36,6 +38,23 @@ def refuse_unreadable(decoded: Decoded, names: Iterable[str]) -> None:
         for n, fault in decoded.unreadable.get(name, {}).items():
             item = f"item {n - bisect_left(decoded.origins, decoded.origins[n])}: " if decoded.origins else ""
             decoded.refused.setdefault(n, f"{item}field {name}: {fault.reason}")
+
+
+def _complete_deletes(source: Source, decoded: Decoded) -> None:
+    """Gives each delete the key and the time that its missing `after` would have had. It needs no other field."""
+    for place, declared in enumerate(source.declared):
+        field, column = declared.field, decoded.columns[place]
+        if field.name in source.keys:
+            way = tuple("before" if step == "after" else step for step in field.location.steps)
+        elif place == source.time_field:
+            field, way = Field(field.name, field.type), ("ts_ms",)
+        else:
+            for n in decoded.deletes if field.name in decoded.unreadable and source.is_table else ():
+                decoded.unreadable[field.name].pop(n, None)
+            continue
+        missing = [n for n in decoded.deletes if column[n] is None]
+        found = Decoded([]).converted(field, [walk(decoded.deletes[n], way) for n in missing])
+        decoded.columns[place] = replaced(column, missing, found)
 
 
 def _unquote(source: Source, decoded: Decoded) -> None:

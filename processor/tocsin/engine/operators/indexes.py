@@ -25,7 +25,8 @@ def add_index(index: Index, pipeline: Pipeline) -> None:
         expiry.parts, expiry.offset, expiry.ttl = column.parts, column.offset, index.ttl or 0
         flag = pipeline.flags[index] = program.result(TRUTH, basics.move, expired)
         given = [pipeline.time, pipeline.present, *kept.values]
-        with program.if_true(pipeline.flag(parent)), program.when(_enters, cursor, column.offset, column.fields, given):
+        operands = cursor, column.offset, column.fields, given, pipeline.deleting, list(pipeline.expiring.values())
+        with program.if_true(pipeline.flag(parent)), program.when(_enters, *operands):
             program.move(program.true, flag)
             if index.ttl_column is not None:
                 program.call(column.watch, cursor.slot)
@@ -41,8 +42,16 @@ def add_index(index: Index, pipeline: Pipeline) -> None:
 
 
 @step
-def _enters(cursor: Cursor, offset: int, fields: Layout, values: Many[Register]) -> bool:
-    """Stores the record as the entry. Fails, and stores nothing, if the record is older than the entry."""
+def _enters(
+    cursor: Cursor, offset: int, fields: Layout, values: Many[Register], deleting: Register, expiring: Many[Register]
+) -> bool:
+    """Stores the record as the entry. Fails, and stores nothing, if the record is a delete or older than the entry."""
+    if deleting.word:
+        expiries = 0  # The delete's time may bring on an expiry, whose turn is not the delete's.
+        for n in range(len(expiring)):
+            expiries += expiring[n].word
+        if not expiries:
+            return False
     if values[0].word < cursor.record[offset]:
         return False
     store(cursor.record + offset, fields, 0, values)

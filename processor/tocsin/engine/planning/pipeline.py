@@ -60,6 +60,8 @@ class Pipeline:
         """Each of these says whether the turn is for an expiry of that index, and has no record from outside."""
         self.expiries = {index: Chain() for index in self.expiring}
         """Each of these chains starts the turn for an expiry of that index."""
+        self.deleting = Register.of(TRUTH, False)
+        """This says whether the record from outside is a delete, which no index takes as an entry."""
         self.again, self.first_pass = Register.of(TRUTH, False), Register.of(TRUTH, True)
         """An operator raises `again` if it has a further record in this turn. All operators then get another pass."""
         self.flags: dict[Stream, Register | None] = {}

@@ -20,7 +20,7 @@ from tocsin.files.inputs.lines import MAX_LINE_BYTES
 from tocsin.files.inputs.rows import Rows
 from tocsin.files.inputs.spellings import SHORTENED, Ambiguous, Spellings, lost_digits
 from tocsin.language.model.sources import Source
-from tocsin.plugin import Decoded, Field, Type, did_you_mean, from_text, quote
+from tocsin.plugin import Decoded, Field, Step, Type, did_you_mean, first_members, from_text, quote, walk
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +34,8 @@ class _Header:
     cells: list[str]
     places: list[int | None]
     """This has the column of each declared field."""
+    within: dict[str, tuple[Step, ...]]
+    """These fields are in the JSON that their column holds, and these steps lead there."""
 
 
 def read_csv(blocks: Iterator[bytes], name: str, source: Source) -> Iterator[Rows]:
@@ -53,7 +55,7 @@ def _find_header(blocks: Iterator[bytes], name: str, source: Source) -> tuple[_H
     required = source.key_places
     required += [] if source.time_field is None else [source.time_field]
     required = [place for place in required if not source.declared[place].in_folder]
-    best = _Header(",", [], [None] * len(source.fields))
+    best = _Header(",", [], [None] * len(source.fields), {})
     for number, (line, rest) in enumerate(islice(_lines(blocks), _LINES_ABOVE_HEADER), start=1):
         require_utf8(line, name, number)
         header = max((_as_header(line, delimiter, source) for delimiter in DELIMITERS), key=_fit)
@@ -85,13 +87,21 @@ def _as_header(line: bytes, delimiter: str, source: Source) -> _Header:
     declared = {field.name for field in source.fields}
     loose = {_loosely(cell): n for n, cell in enumerate(cells) if cell not in declared}
 
+    within: dict[str, tuple[Step, ...]] = {}
+
     def place(field: Field) -> int | None:
         """Returns the field's column. Exports that flatten nested values head a column with its path."""
         path = ".".join(field.location.names or [field.name])
         found = (exact.get(name, loose.get(_loosely(name))) for name in (field.name, path))
-        return next((n for n in found if n is not None), None)
+        if (column := next((n for n in found if n is not None), None)) is not None:
+            return column
+        for name, rest in reversed(first_members(field.location.steps)):
+            if name in exact:
+                within[field.name] = rest
+                return exact[name]
+        return None
 
-    return _Header(delimiter, cells, [place(declared.field) for declared in source.declared])
+    return _Header(delimiter, cells, [place(declared.field) for declared in source.declared], within)
 
 
 def _fit(header: _Header) -> tuple[int, int]:
@@ -137,6 +147,13 @@ def _convert(cells: Cells, header: _Header, spellings: Spellings, name: str, sou
             decoded.refused[n] = f"the row has {len(row)} cells, and the header has {width}"
     fields = [declared.field for declared in source.declared]
     columns = [pa.nulls(len(cells.raw), pa.large_string()) if p is None else cells.columns[p] for p in header.places]
+    held, parsed = {}, dict[str, Any]()
+    for n, field in enumerate(fields):
+        if steps := header.within.get(field.name):
+            held[field.name] = decoded.column(field, [walk(cell, steps, parsed) for cell in columns[n].to_pylist()])
+            columns[n] = pa.nulls(
+                len(cells.raw), pa.large_string()
+            )  # JSON says nothing of how the file spells numbers.
     for field, texts in zip(fields, columns, strict=True):
         if field.type is Type.STRING and field.name in source.keys:
             _refuse_shortened(decoded, field, texts)
@@ -156,7 +173,9 @@ def _convert(cells: Cells, header: _Header, spellings: Spellings, name: str, sou
             raise UsageError(f"{name}:{cells.lines[texts.index(cell).as_py()]}: field {field.name}: {reason}") from None
 
     for field, texts, plain in zip(fields, columns, plains, strict=True):
-        if not field.length:
+        if field.name in held:
+            column = held[field.name]
+        elif not field.length:
             plain = plain if spellings.point == point else plain_values(texts, field, spellings.point)
             plain = None if spellings.has_dates_in_digits(field) else plain
             column = completed(decoded, field, texts, plain, partial(read, field, texts), spellings.point)

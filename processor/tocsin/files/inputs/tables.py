@@ -57,7 +57,7 @@ def load_lookups(plan: Plan, paths: Mapping[str, str | FileSet]) -> dict[str, Lo
             batch = from_file(lookup.table, rows.decoded, [0] * len(rows.lines), 0)
             for n, reason in sorted(rows.decoded.refused.items()):
                 raise UsageError(f"{part}:{rows.lines[n]}: {reason}")
-            for key, row in zip(batch.keys, zip(*batch.columns, strict=True), strict=True):
+            for key, row in zip(batch.keys, batch.rows(), strict=True):
                 lookup.put(key if lookup.table.keys else len(lookup.rows), row)
     return lookups
 

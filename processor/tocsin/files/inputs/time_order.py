@@ -43,9 +43,9 @@ class TimeOrder(ExitStack):
         """This many records came after a newer one of the same part."""
         self.furthest = 0
         """No record came after a newer one by more than this time."""
-        self._time, self._keys = -2 if time_place is None else time_place, key_places
-        self._width = -2 if time_place is None else -1
-        """A batch's own columns end here. After them come its times, if none of them has those, and its positions."""
+        self._time, self._keys = -3 if time_place is None else time_place, key_places
+        self._width = -3 if time_place is None else -2
+        """A batch's own columns end here. Then come its times, if none of them has those, its deletes and positions."""
         self._newest = self._newest_of_part = NO_WATERMARK
         self._part, self._overlaps = 0, False
         self._positions = NO_POSITIONS
@@ -85,7 +85,8 @@ class TimeOrder(ExitStack):
         self._newest_of_part = max(self._newest_of_part, int(times.max()))
         self._newest = max(self._newest, self._newest_of_part)
         self._positions = batch.positions
-        columns = [*batch.columns, *[()] * (-1 - self._width), batch.positions.numbers or range(len(times))]
+        deletes = batch.deletes or Numbers(np.zeros(len(times), bool))
+        columns = [*batch.columns, *[()] * (-2 - self._width), deletes, batch.positions.numbers or range(len(times))]
         columns[self._time] = Numbers(times)
         return columns
 
@@ -137,7 +138,8 @@ class TimeOrder(ExitStack):
         times = columns[self._time]
         keys = Keys.of_fields([columns[place] for place in self._keys], len(times))
         positions = replace(self._positions, numbers=columns[-1]) if self._positions.numbers else NO_POSITIONS
-        return Batch(keys, times, times, columns[: self._width], (), positions)
+        deletes = columns[-2] if whole_array(columns[-2]).any() else ()
+        return Batch(keys, times, times, columns[: self._width], (), positions, deletes)
 
 
 def _parts(run: Run) -> Iterator[Run]:

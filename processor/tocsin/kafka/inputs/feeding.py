@@ -11,6 +11,7 @@ from tocsin.engine.inputs.intake import CLOCK_SKEW
 from tocsin.engine.time.bounds import END_OF_TIME
 from tocsin.kafka.client.message_columns import Messages
 from tocsin.kafka.inputs.decoding import Arrived, SourceDecoder, arrivals_of
+from tocsin.kafka.inputs.tombstones import with_tombstones
 
 CORRECTED = "times replaced by the arrival"
 TOMBSTONES, RETIRING = "tombstones skipped", "tombstones for an index"
@@ -32,7 +33,7 @@ def feed_messages(
     A tombstone retires its key if the plan has an index, and is otherwise skipped. Returns the size of the values in
     bytes, and the offsets whose arrival was the wall clock.
     """
-    messages = Messages.of(messages)
+    messages = with_tombstones(Messages.of(messages))
     arrived = Arrived(messages, wall)
     summary.records += len(messages)
     by_the_wall = []

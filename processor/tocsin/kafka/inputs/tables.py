@@ -19,6 +19,7 @@ from tocsin.kafka.client.stalls import Reader, Stale
 from tocsin.kafka.inputs.decoding import SourceDecoder
 from tocsin.kafka.inputs.feeding import Refuse, split_at_tombstones, tombstone_keys
 from tocsin.kafka.inputs.formats import Registry
+from tocsin.kafka.inputs.tombstones import with_tombstones
 from tocsin.kafka.topics.app_topics import existing_topics
 from tocsin.language import limits
 from tocsin.plugin import MILLISECOND
@@ -173,7 +174,7 @@ class TableReader:
 def _changes(decoder: SourceDecoder, messages: Messages, refuse: Refuse) -> Iterator[tuple[Key, TableRow | None, int]]:
     """Yields each key with its row, or None, and its arrival, which is now at the latest. A bad record yields none."""
     now = wall()
-    for run in split_at_tombstones(messages, now):
+    for run in split_at_tombstones(with_tombstones(messages), now):
         if isinstance(run, Messages):
             for n, key in tombstone_keys(decoder, run).items():
                 stamp = run.timestamps.item(n)
@@ -183,4 +184,4 @@ def _changes(decoder: SourceDecoder, messages: Messages, refuse: Refuse) -> Iter
         for n, reason in sorted(refused.items()):
             refuse(run.messages[n], decoder.source.name, reason)
         arrivals = (min(time, now) for time in batch.times)
-        yield from zip(batch.keys, zip(*batch.columns, strict=True), arrivals, strict=True)
+        yield from zip(batch.keys, batch.rows(), arrivals, strict=True)
