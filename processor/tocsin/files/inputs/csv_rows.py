@@ -153,7 +153,7 @@ def _convert(cells: Cells, header: _Header, spellings: Spellings, name: str, sou
             held[field.name] = decoded.column(field, [walk(cell, steps, parsed) for cell in columns[n].to_pylist()])
             columns[n] = pa.nulls(
                 len(cells.raw), pa.large_string()
-            )  # JSON says nothing of how the file spells numbers.
+            )  # JSON says nothing of the file's spellings.
     for field, texts in zip(fields, columns, strict=True):
         if field.type is Type.STRING and field.name in source.keys:
             _refuse_shortened(decoded, field, texts)
