@@ -95,7 +95,7 @@ def test_a_backtest_of_a_file_retires_keys(name, run, tmp_path):
     (tmp_path / name).write_bytes(FILES[name]())
     (tmp_path / "plan.rql").write_text(PLAN.replace("CLAUSES", ""))
     result = run("backtest", "plan.rql", "--input", f"s={name}", "--json")
-    firings = map(json.loads, result[0].splitlines())
+    firings = map(json.loads, result.splitlines())
     assert [(firing["rule"], firing["key"]["id"], firing["status"]) for firing in firings] == FIRINGS
 
 

@@ -17,14 +17,13 @@ Its time model has five terms:
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import replace
 from operator import attrgetter
 
-from tocsin.columns import Key, whole_array
+from tocsin.columns import Key
 from tocsin.engine.failures import Failures
 from tocsin.engine.inputs.intake import Batch
 from tocsin.engine.inputs.reordering import Tombstone
-from tocsin.engine.inputs.source_time import SourceTime, Step
+from tocsin.engine.inputs.source_time import SourceTime, Step, with_deletes_apart
 from tocsin.engine.outputs import Outputs
 from tocsin.engine.rules.orphaned_state import close_task
 from tocsin.engine.shuffle.exchange import Shuffle
@@ -87,21 +86,9 @@ class Engine:
         return bool(self._readers[source] or self.shuffle.buffers_to(source))
 
     def feed(self, source: str, batch: Batch) -> None:
-        """Runs a batch of the source's records, and the timers that fall due between them.
-
-        Where a delete retires its key, it goes on in a batch of its own. No other batch that a task gets has `deletes`.
-        """
-        time, start = self.sources[source], 0
-        retires = batch.deletes and self.plan.has_index and self.plan.streams[source].keys
-        for n in whole_array(batch.deletes).nonzero()[0].tolist() if retires else ():
-            if n > start:
-                self._take(source, time.take(replace(batch[start:n], deletes=())))
-            self._take(source, time.take(batch[n : n + 1]))
-            self.retire(source, batch.keys[n])
-            start = n + 1
-        if start < len(batch.keys):
-            rest = batch[start:] if start else batch
-            self._take(source, time.take(replace(rest, deletes=()) if rest.deletes else rest))
+        """Runs a batch of the source's records, and the timers that fall due between them."""
+        if batch.keys:
+            self._take(source, self.sources[source].take(batch))
 
     def retire(self, source: str, key: Key) -> None:
         """Takes a tombstone for a key of the source."""
@@ -281,7 +268,8 @@ class Engine:
         return sum(task.timers.fired for task in self.tasks), self.shuffle.waiting, held, self.unsaved
 
     def _take(self, source: str, steps: Iterable[Step]) -> None:
-        for step in steps:
+        retires = self.plan.has_index and bool(self.plan.streams[source].keys)
+        for step in with_deletes_apart(steps, retires):
             if isinstance(step, Batch):
                 self._feed(source, step)
             elif isinstance(step, Tombstone):

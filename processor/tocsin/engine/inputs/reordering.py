@@ -19,6 +19,8 @@ from tocsin.plugin import WHOLE_MAX, WHOLE_MIN
 
 RECORDS_A_LOT = 1024
 
+_IS_DELETE = "is a delete"
+"""While a delete waits, the saved records have one more column, of this name."""
 _TOMBSTONE = WHOLE_MAX
 """In memory, a tombstone has this for its watermark."""
 _Held = tuple[Any, ...]
@@ -39,6 +41,8 @@ class Reorderer:
         self._source, self._writer = source, writer
         self._heap = TimeHeap(wholes=3, objects=1 + len(source.columns))
         self._changed: set[int] = set()
+        self._deletes: set[int] = set()
+        """These are the numbers of the waiting records that are deletes."""
         self._saved: set[int] = set()
         self._next = 0
 
@@ -54,6 +58,8 @@ class Reorderer:
         reached = np.maximum.accumulate(watermarks := whole_array(batch.watermarks))
         bounds = np.where(reached > watermark, reached, present) - self._source.reorder
         wholes = whole_array(batch.times), self._new_numbers(len(watermarks)), watermarks
+        if batch.deletes:
+            self._deletes.update(wholes[1][whole_array(batch.deletes).nonzero()].tolist())
         return self._let_go(*self._heap.push(wholes, [batch.keys, *batch.columns], bounds, limits.REORDERED_RECORDS))
 
     def hold_tombstone(self, key: Key) -> None:
@@ -76,7 +82,10 @@ class Reorderer:
         lots = {lot: list(records) for lot, records in groupby(held, lambda record: record[1] // RECORDS_A_LOT)}
         for lot in sorted(self._changed):
             if lot in lots:
-                self._writer.keys([lot], [{"columns": self._source.column_ids, "records": lots[lot]}])
+                ids, records = self._source.column_ids, lots[lot]
+                if self._deletes:
+                    ids, records = [*ids, _IS_DELETE], [(*record, record[1] in self._deletes) for record in records]
+                self._writer.keys([lot], [{"columns": ids, "records": records}])
                 self._saved.add(lot)
             elif lot in self._saved:
                 self._writer.delete_key(lot)
@@ -87,7 +96,10 @@ class Reorderer:
         records: list[_Held] = []
         for lot in saved.key_states_from(0, len(saved.keys)):
             for time, number, watermark, key, *values in lot["records"]:
-                row = in_columns(self._source, dict(zip(lot["columns"], values, strict=True)))
+                by_id = dict(zip(lot["columns"], values, strict=True))
+                if by_id.pop(_IS_DELETE, False):
+                    self._deletes.add(number)
+                row = in_columns(self._source, by_id)
                 records.append((time, number, watermark, tuple(key) if isinstance(key, list) else key, *row))
         if records:
             self._hold(records)
@@ -107,14 +119,20 @@ class Reorderer:
 
     def _let_go(self, wholes: Array, objects: Array) -> Iterator[Batch | Tombstone]:
         self._changed.update((wholes[1] // RECORDS_A_LOT).tolist())
-        return _in_batches(wholes[0], wholes[2], objects)
+        deletes: Sequence[bool] = ()
+        if self._deletes and (leaving := self._deletes.intersection(wholes[1].tolist())):
+            self._deletes -= leaving
+            deletes = Numbers(np.isin(wholes[1], list(leaving)))
+        return _in_batches(wholes[0], wholes[2], objects, deletes)
 
 
-def _in_batches(times: Array, watermarks: Array, objects: Array) -> Iterator[Batch | Tombstone]:
+def _in_batches(
+    times: Array, watermarks: Array, objects: Array, deletes: Sequence[bool]
+) -> Iterator[Batch | Tombstone]:
     for before, after in pairwise([-1, *(watermarks == _TOMBSTONE).nonzero()[0].tolist(), len(watermarks)]):
         if before >= 0:
             yield Tombstone(objects[0, before])
         if before + 1 < after:
             part = slice(before + 1, after)
             keys, *columns = objects[:, part].tolist()
-            yield Batch(Keys.of(keys), Numbers(times[part]), Numbers(watermarks[part]), columns)
+            yield Batch(Keys.of(keys), Numbers(times[part]), Numbers(watermarks[part]), columns, deletes=deletes[part])

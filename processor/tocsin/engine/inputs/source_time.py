@@ -12,7 +12,7 @@ wall clock can't make the others late. The time between suspect arrivals counts 
 noticed. Only after a minute with no other records do suspect ones move the watermark, and then to their arrival.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -31,6 +31,26 @@ Step = Batch | Tombstone | int
 def task_name_of(source: Source) -> str:
     """Returns the task name under which a source's times and its waiting records are saved."""
     return f"source {source.name}({','.join(key.type.widest.name for key in source.keys.values())})"
+
+
+def with_deletes_apart(steps: Iterable[Step], retires: bool) -> Iterator[Step]:
+    """Gives each delete a batch of its own, and a tombstone after it. No other batch is left with `deletes`.
+
+    Unless it `retires` its key, a delete is an ordinary record.
+    """
+    for step in steps:
+        if not isinstance(step, Batch) or not step.deletes:
+            yield step
+            continue
+        start, records = 0, replace(step, deletes=())
+        for n in whole_array(step.deletes).nonzero()[0].tolist() if retires else ():
+            if n > start:
+                yield records[start:n]
+            yield step[n : n + 1]
+            yield Tombstone(step.keys[n])
+            start = n + 1
+        if start < len(step.keys):
+            yield records[start:]
 
 
 class SourceTime:
