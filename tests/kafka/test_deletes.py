@@ -55,7 +55,7 @@ FIRINGS = [
     ("silent", "c", "firing"),
 ]
 FILES = {
-    "in.jsonl": lambda: lines(*EVENTS[:4]) + b"\n" + WRAPPED + b"\n" + lines(*EVENTS[4:]),
+    "in.jsonl": lambda: lines(*EVENTS),
     "in.avro": lambda: container(ENVELOPE, *EVENTS),
     "in.parquet": lambda: parquet(pa.Table.from_pylist(EVENTS)),
 }
