@@ -7,6 +7,7 @@ import hashlib
 import inspect
 import pickle
 import re
+import shutil
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
@@ -29,7 +30,7 @@ def cached_file(write: Callable[..., None]) -> Callable[..., Path]:
         if not path.exists():
             FOLDER.mkdir(parents=True, exist_ok=True)
             for stale in FOLDER.glob(f"{name}-*"):
-                stale.unlink()
+                shutil.rmtree(stale) if stale.is_dir() else stale.unlink()
             write(unfinished := path.with_name(f"{path.name}.part"), *arguments)
             unfinished.replace(path)
         return path

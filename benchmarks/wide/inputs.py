@@ -41,6 +41,11 @@ FROM range({records}) numbers(i)
 _FORMS = {
     "parquet": ("* REPLACE (epoch_ms(ts) AS ts)", "FORMAT parquet"),
     "disordered": ("* REPLACE (epoch_ms(ts - n * 30) AS ts)", "FORMAT parquet"),
+    "parquet in hourly folders": (
+        "* REPLACE (epoch_ms(ts) AS ts), ts // 3600000 AS hour",
+        "FORMAT parquet, PARTITION_BY hour",
+    ),
+    "parquet in folders that overlap": ("* REPLACE (epoch_ms(ts) AS ts)", "FORMAT parquet, PARTITION_BY g"),
     "csv": ("*", "FORMAT csv"),
     "csv.gz": ("*", "FORMAT csv, COMPRESSION gzip"),
     "json": ("*", "FORMAT json"),

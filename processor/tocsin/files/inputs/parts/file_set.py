@@ -23,9 +23,13 @@ _WILD = re.compile(r"[*?\[]")
 _DISK = Disk()
 
 
+def is_url(place: str) -> bool:
+    return bool(_URL.match(place))
+
+
 def located(place: str, folder: Path) -> str:
     """Returns a path or URL that was written in a file of this folder, as it is seen from here."""
-    return place if _URL.match(place) else str(folder / place)
+    return place if is_url(place) else str(folder / place)
 
 
 def is_pipe(place: str) -> bool:
@@ -66,7 +70,7 @@ class FileSet:
         found: dict[str, Part] = {}
         for place in self.places:
             matched = False
-            for part in self._in_bucket(place) if _URL.match(place.removeprefix("file://")) else _on_disk(place):
+            for part in self._in_bucket(place) if is_url(place.removeprefix("file://")) else _on_disk(place):
                 found.setdefault(part.tree.address(part.real), part)
                 matched = True
                 if len(found) > MOST_PARTS:

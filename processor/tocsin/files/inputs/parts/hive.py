@@ -1,5 +1,6 @@
 """A Hive partition is a folder called NAME=VALUE. It gives that value to the records below it that lack the field."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from urllib.parse import unquote
@@ -13,6 +14,7 @@ from tocsin.language.model.sources import Declared, Source
 from tocsin.plugin import Decoded, Field
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
+_PARTITION = re.compile(r"([^/=\s]+?)(?:=|%3D)[^/]*/")
 
 
 def folder_values(part: Part) -> dict[str, str | None]:
@@ -28,20 +30,12 @@ def _names(declared: Declared) -> set[str]:
     return {name.casefold() for name in names if name and not declared.field.length}
 
 
-def shown_name(part: Part, source: Source) -> str:
-    """Returns the part's address for messages. It has no values of folders that may be masked."""
-    address = part.tree.address(part.path)
+def without_secrets(text: str, source: Source) -> str:
+    """Returns a path, or a message with paths in it, without the values of the folders that may be masked."""
     if not source.has_secrets:
-        return address
-    open_names = {
-        name for n, declared in enumerate(source.declared) if n not in source.masked_places for name in _names(declared)
-    }
-    *folders, file = address.split("/")
-    for n, folder in enumerate(folders):
-        name, equals, _ = folder.partition("=")
-        if equals and unquote(name).casefold() not in open_names:
-            folders[n] = f"{name}=..."
-    return "/".join([*folders, file])
+        return text
+    shown = {name for n, each in enumerate(source.declared) if n not in source.masked_places for name in _names(each)}
+    return _PARTITION.sub(lambda found: found[0] if found[1].casefold() in shown else f"{found[1]}=.../", text)
 
 
 class Partitions:

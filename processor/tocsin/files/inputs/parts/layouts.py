@@ -14,7 +14,7 @@ _NO_RECORDS = re.compile(
     | .*_\$folder\$ | Thumbs\.db | desktop\.ini | README(\.\w+)? | .*\.rql | tocsin\.toml""",
     re.VERBOSE | re.DOTALL,
 )
-_PACKED = re.compile(r"\.(gz|bz2|xz|zst)$")
+_PACKED = re.compile(r"\.(gz|bz2|xz|zst|lz4)$")
 _ROTATED = re.compile(r"(?P<live>.+?)(\.(?P<age>[1-9]\d{0,2})|[-.]\d{4}-?\d\d-?\d\d[-_\d]*)")
 _TABLE_LOGS = {"_delta_log": "a Delta", ".hoodie": "a Hudi", "metadata": "an Iceberg"}
 _SPARK_LOG = "_spark_metadata"

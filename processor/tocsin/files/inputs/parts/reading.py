@@ -1,20 +1,24 @@
 """This module reads the parts of an input one after another, with one of them open at a time."""
 
+import logging
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from io import BufferedReader
 
-from tocsin.columns import Numbers, whole_array
+from tocsin.columns import Column, Numbers, null_positions, whole_array
+from tocsin.common.errors import UsageError
 from tocsin.diagnostics.summary import Summary
 from tocsin.engine.inputs.intake import Positions
 from tocsin.files.inputs.opening import read_rows
 from tocsin.files.inputs.parts.file_set import FileSet
-from tocsin.files.inputs.parts.hive import Partitions, folder_values, shown_name
+from tocsin.files.inputs.parts.hive import Partitions, folder_values, without_secrets
 from tocsin.files.inputs.parts.trees import Bucket
 from tocsin.files.inputs.parts.walking import Part
 from tocsin.files.inputs.rows import Rows
 from tocsin.language.model.sources import Source
+
+log = logging.getLogger(__name__)
 
 LINE_BITS = 40
 """A record's position has its line in this many low bits, and the number of its part above them."""
@@ -30,17 +34,43 @@ class PartReader:
         self.ended = False
         self._number, self._finished = 0, 0
         self._file: BufferedReader | None = None
+        self._present: set[int] = set()
+        self._lacking: dict[int, tuple[int, str]] = {}
+        """By a field's place, this counts the parts that have no value of it, and names the first."""
 
     def __iter__(self) -> Iterator[tuple[str, Rows]]:
         """Yields the records in the order of the parts, with the name of their part."""
-        for number, file in enumerate(_opened(self._parts)):
-            part, self._number, self._file = self._parts[number], number, file
-            name, partitions = shown_name(part, self._source), Partitions(self._source, folder_values(part))
-            for rows in read_rows(file, name, partitions.source, self._summary):
-                partitions.fill(rows)
-                yield name, rows
-            self._finished += part.entry.size or 0
+        try:
+            for number, file in enumerate(_opened(self._parts)):
+                self._number, self._file = number, file
+                yield from self._rows(self._parts[number], file)
+        except UsageError as error:
+            raise UsageError(without_secrets(str(error), self._source)) from None
         self.ended = True
+        for place, (count, name) in self._lacking.items():
+            if place in self._present:  # The summary tells of a field that no part has.
+                field = self._source.fields[place].name
+                log.warning("no record has the field %s in %s of the parts, such as %s", field, f"{count:,}", name)
+
+    def _rows(self, part: Part, file: BufferedReader) -> Iterator[tuple[str, Rows]]:
+        name, partitions = self._name(part), Partitions(self._source, folder_values(part))
+        lacking = {place for place, declared in enumerate(partitions.source.declared) if not declared.in_folder}
+        has_records = False
+        for rows in read_rows(file, name, partitions.source, self._summary):
+            partitions.fill(rows)
+            has_records = True
+            lacking = {place for place in lacking if _is_all_null(rows.decoded.columns[place])}
+            yield name, rows
+        self._finished += part.entry.size or 0
+        for place in range(len(self._source.declared) if has_records else 0):
+            if place in lacking:
+                count, first = self._lacking.get(place, (0, name))
+                self._lacking[place] = count + 1, first
+            else:
+                self._present.add(place)
+
+    def _name(self, part: Part) -> str:
+        return without_secrets(part.tree.address(part.path), self._source)
 
     @property
     def done(self) -> int | None:
@@ -58,7 +88,11 @@ class PartReader:
 
     def describe(self, position: int) -> str:
         number, line = divmod(position, 1 << LINE_BITS)
-        return f"{shown_name(self._parts[number], self._source)}:{line}"
+        return f"{self._name(self._parts[number])}:{line}"
+
+
+def _is_all_null(column: Column) -> bool:
+    return column[0] is None and len(null_positions(column)) == len(column)
 
 
 def _opened(parts: Sequence[Part]) -> Iterator[BufferedReader]:
