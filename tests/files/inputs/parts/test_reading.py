@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import uuid
 from datetime import datetime
 
 import duckdb
@@ -11,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.support.command import objects, write
-from tests.support.plans import built_in
+from tests.support.driver import built_in
 from tests.support.servers import SeaweedFS
 from tocsin.common.errors import UsageError
 from tocsin.files.dumps.object_store import ObjectStore
@@ -97,7 +98,7 @@ def test_every_command_takes_a_folder(run, tmp_path, caplog):
     assert run("test", "suite.toml").startswith("ok")
     inputs = ["--input=r=data/device=b*", "--input=r=data/device=a"]
     assert told(run("backtest", "plan.rql", *inputs, "--json", "--report=page.html")) == FIRINGS
-    assert "fired" in run("explain", "plan.rql", *inputs, "--rule=hot", "--key=b/é 1", "--at=2026-03-02 12:02")
+    assert "Fired" in run("explain", "plan.rql", *inputs, "--rule=hot", "--key=b/é 1", "--at=2026-03-02 12:02")
     put(tmp_path / "own/plan.rql", PLAN.replace("TOPIC 'r'", "FILE '../data/*/*.parquet'"))
     caplog.clear()
     run("run", "own/plan.rql")
@@ -147,8 +148,9 @@ def test_faults_name_the_part_and_the_line(run, tmp_path, caplog):
     assert [(each["file"], each["line"]) for each in letters] == [("d/device=1/a.jsonl", 2), ("d/device=x/a.jsonl", 3)]
     assert letters[1]["reason"].startswith("the folder's device: ")
     assert "no record has the field temp in 1 of the parts, such as d/device=2/a.jsonl" in caplog.messages
-    put(tmp_path / "d/device=3/a.parquet", b"PAR1 and no more")
-    with pytest.raises(UsageError, match=r"d/device=3/a\.parquet is damaged"):
+    pq.write_table(pa.Table.from_pylist(ROWS), tmp_path / "whole")
+    put(tmp_path / "d/device=3/a.parquet", (tmp_path / "whole").read_bytes()[:-20])
+    with pytest.raises(UsageError, match=r"d/device=3/a\.parquet can.t be read as Parquet"):
         run("backtest", "plan.rql", "--input=r=d")
 
 
@@ -173,7 +175,7 @@ def test_one_part_is_open_at_a_time(tmp_path):
 
 
 def test_feed_writes_parts_in_time_order_with_their_folders_values(run, tmp_path, kafka):
-    topic = kafka.fresh_topic()
+    topic = f"parts-{uuid.uuid4().hex}"
     write(tmp_path, plan_rql=PLAN.replace("'r'", f"'{topic}'").replace("DOUBLE", "DOUBLE, site STRING"))
     for n in range(2):
         put(tmp_path / f"d/site=s{n}/a.jsonl", lines(ROWS[n::2]))
