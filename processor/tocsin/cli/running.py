@@ -18,6 +18,7 @@ from tocsin.bootstrap.workers import worker_options
 from tocsin.cli import printing
 from tocsin.common.errors import UsageError
 from tocsin.diagnostics.summary import Summary
+from tocsin.files.inputs.parts.file_set import is_url
 from tocsin.files.inputs.tables import Files
 from tocsin.kafka.topics.app_topics import require_topics
 from tocsin.language.model.plan import Plan
@@ -45,7 +46,9 @@ def on_kafka(plan: Plan, plan_path: Path, settings: Settings, until_end: bool, s
     It blocks until SIGTERM or SIGINT, or with `until_end` until the input so far is done.
     """
     require_topics(plan)
-    tables = held_tables(plan, plan_path, settings)
+    # An object store's client hangs in a process that is forked after its first use, so each worker reads those itself.
+    in_store = any(source.file and is_url(source.file) for source in plan.declared)
+    shared = None if in_store else held_tables(plan, plan_path, settings)
     settings.require("brokers")  # This fails now, before anything is compiled or forked.
     app = settings.names.app
     instance, count = settings.get("instance"), _worker_count(settings.get("workers") or "1")
@@ -60,6 +63,7 @@ def on_kafka(plan: Plan, plan_path: Path, settings: Settings, until_end: bool, s
             printing.log_with(worker=number)
         # Worker 0 keeps the bare name, so that it stays the same group member when --workers changes.
         name = f"{instance}.{number}" if instance and number else instance
+        tables = shared or held_tables(plan, plan_path, settings)
         destinations, cluster = ready_destinations(plan, app, settings), settings.connect()
         worker = Supervisor(plan, tables, cluster, destinations, replace(options, instance=name), vitals)
         stop = Event()
