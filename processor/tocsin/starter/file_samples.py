@@ -8,7 +8,8 @@ from pathlib import Path
 from tocsin.files.inputs.parts.file_set import FileSet, is_url
 from tocsin.files.inputs.parts.hive import folder_values
 from tocsin.language.catalog import Catalog
-from tocsin.starter.samples import Sample, _of_opened as of_opened
+from tocsin.starter.samples import Sample
+from tocsin.starter.samples import _of_opened as of_opened
 
 _MOST_PARTS, _DOCUMENTS_A_PART = 20, 100
 _LAYOUT = re.compile("year|month|day|hour|minute|partition", re.IGNORECASE)
@@ -22,12 +23,17 @@ def of_files(files: FileSet, catalog: Catalog, folder: Path) -> Sample:
     words = [word for word in place.split("/") if word.strip(".") and not re.search(r"[*?\[=]", word)]
     name = words[-1].partition(".")[0] if words else "records"
     parts = files.parts[:: -(-len(files.parts) // _MOST_PARTS)]
-    samples, documents = [], []
+    samples, most = [], _DOCUMENTS_A_PART if parts[1:] else None
     for part in parts:
-        samples.append(of_opened(part.tree.open(part.path, part.entry), part.tree.address(part.path), name, origin, catalog))
+        whole = of_opened(part.tree.open(part.path, part.entry), part.tree.address(part.path), name, origin, catalog)
         values = {key: value for key, value in folder_values(part).items() if not _LAYOUT.fullmatch(key)}
-        for document in samples[-1].documents[: _DOCUMENTS_A_PART if parts[1:] else None]:
-            documents.append(document | values | document if isinstance(document, dict) else document)
-    keys = [key for each in samples for key in (each.keys or ())[: _DOCUMENTS_A_PART if parts[1:] else None]]
-    has_types = all(each.has_types for each in samples if each.documents)
-    return replace(samples[0], documents=documents, has_types=has_types, keys=keys if len(keys) == len(documents) and keys else None)
+        # A document's own members come first, and keep their values.
+        documents = [each | values | each if isinstance(each, dict) else each for each in whole.documents[:most]]
+        samples.append(replace(whole, documents=documents, keys=whole.keys and whole.keys[:most]))
+    samples = [each for each in samples if each.documents] or samples
+    return replace(
+        samples[0],
+        documents=[document for each in samples for document in each.documents],
+        has_types=all(each.has_types for each in samples),
+        keys=[key for each in samples for key in each.keys or ()] if all(each.keys for each in samples) else None,
+    )

@@ -41,7 +41,7 @@ def init(
         sample = samples.of_topic(settings.connect(), topic, catalog, registry_settings)
     text = texts.plan_text(sample)
     if files and files[1:]:
-        printing.print_note("a plan's FILE names one place, so it has the first: give them all to a command with --input")
+        printing.print_note("the plan's FILE has only the first input: give them all to a command with --input")
     out.mkdir(parents=True, exist_ok=True)
     plan_path.write_text(text, encoding="utf-8")
     print(text, end="", flush=True)
