@@ -134,6 +134,7 @@ class Outputs:
         taken.symptoms = [(*about, had.take(), cases.value) for *about, had, cases in self._watched if cases]  # type: ignore[misc]
         for *_, cases in self._watched:
             cases.value = 0
-        for rows in (*self.records.values(), *self.times.values()):
-            rows.clear()
+        for stream in records:
+            self.records[stream].clear()
+            self.times[stream].clear()
         return taken
