@@ -5,7 +5,7 @@ It needs NumPy, so it is imported only to decode.
 
 import ctypes
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -54,11 +54,12 @@ class StructDecoder:
     def __call__(self, payloads: Sequence[bytes]) -> Decoded:
         blobs, decoded = Blobs.of(payloads), Decoded([])
         records, misfits = self._records(blobs)
-        if deletes := self._root.marked(records):
+        _, present = self._root.survey(records)
+        if deletes := self._root.marked(records, present):
             misfits = sorted({*misfits, *deletes})
             for n in deletes:
                 records[n] = None
-        values = self._root.values(records, {})
+        values = self._root.values(records, {}, present)
         decoded.columns = [decoded.column(field, values[n]) for n, field in enumerate(self._fields)]
         if misfits:
             decoded.replace(misfits, self._decode_any(blobs.take(np.array(misfits)).tolist()))
@@ -106,31 +107,35 @@ class _Object:
         self.struct = msgspec.defstruct("Record", members, rename=names, gc=False)
         self._places = dict(zip(order, _places_of_members(self.struct, len(order)), strict=True))
 
-    def values(self, records: list[Any], parsed: dict[str, Any]) -> Values:
+    def values(self, records: list[Any], parsed: dict[str, Any], present: Collection[str] | None = None) -> Values:
         """Returns its fields' values. Each record is one of its structs, a text that may hold JSON, or None."""
-        found: dict[str, Values] = {}
-        for name, (_, values_of) in self._parts.items():
-            if "." not in name or self._has(records, name):
-                found[name] = values_of(self._member(records, name), parsed)
+        has_texts, present = self.survey(records) if present is None else (False, present)
+        parts = ((name, values_of) for name, (_, values_of) in self._parts.items() if name in present)
+        found = {name: values_of(self._member(records, name), parsed) for name, values_of in parts}
         values = {
             n: _first_present([found[way][n] for way in ways if way in found], len(records))
             for n, ways in self._ways.items()
         }
-        if _count_texts.raw(records, len(records), str):
-            for n, _, steps in self._wanted:
-                pairs = zip(records, values[n], strict=True)
-                values[n] = [walk(record, steps, parsed) if type(record) is str else value for record, value in pairs]
+        for n, _, steps in self._wanted if has_texts else ():
+            pairs = zip(records, values[n], strict=True)
+            values[n] = [walk(record, steps, parsed) if type(record) is str else value for record, value in pairs]
         return values
 
-    def marked(self, records: list[Any]) -> list[int]:
-        """Returns the positions of the records that may be deletes."""
-        marked = (
-            (self._member(records, name), marks) for name, marks in DELETE_MARKS.items() if self._has(records, name)
-        )
-        return [n for values, marks in marked for n, value in enumerate(values) if value in marks]
+    def survey(self, records: list[Any]) -> tuple[bool, list[str]]:
+        """Returns whether any record is a text, and the members that any record has."""
+        seen = np.zeros(max(self._places.values()) + 1, np.int64)
+        first = min(self._places.values())
+        has_texts = _survey.raw(records, len(records), self.struct, first, len(seen), None, address_of(seen))
+        return has_texts, [name for name, place in self._places.items() if seen.item(place)]
 
-    def _has(self, records: list[Any], name: str) -> bool:
-        return bool(_any_has.raw(records, len(records), self.struct, self._places[name], None))
+    def marked(self, records: list[Any], present: Collection[str]) -> list[int]:
+        """Returns the positions of the records that may be deletes."""
+        positions = []
+        for name in DELETE_MARKS.keys() & present:
+            values, marks = self._member(records, name), DELETE_MARKS[name]
+            if any(mark in values for mark in marks):
+                positions += [n for n, value in enumerate(values) if value in marks]
+        return positions
 
     def _member(self, records: list[Any], name: str) -> list[Any]:
         values: list[Any] = _members.raw(records, len(records), self.struct, self._places[name], None)
@@ -173,31 +178,26 @@ def _members(records: Object, count: int, struct: Object, place: int, none: Obje
     if not values:
         return 0
     for n in range(count):
-        value = _member(PyList_GetItem(records, n), struct, place, none)
+        words = view(Ints, PyList_GetItem(records, n))
+        value = words[place] if words[_PLACE_OF_TYPE] == struct else none
         Py_IncRef(value)
         PyList_SetItem(values, n, value)
     return values
 
 
 @kernel
-def _any_has(records: Object, count: int, struct: Object, place: int, none: Object) -> bool:
-    n = 0
-    while n < count and _member(PyList_GetItem(records, n), struct, place, none) == none:
-        n += 1
-    return n < count
-
-
-def _member(record: Object, struct: Object, place: int, none: Object) -> Object:
-    words = view(Ints, record)
-    return words[place] if words[_PLACE_OF_TYPE] == struct else none
-
-
-@kernel
-def _count_texts(records: Object, count: int, text: Object) -> int:
-    total = 0
+def _survey(records: Object, count: int, struct: Object, first: int, end: int, none: Object, seen: Ints) -> bool:
+    """Marks which of these words isn't None in some struct. Returns whether any record is neither a struct nor None."""
+    has_others = False
     for n in range(count):
-        total += 1 if view(Ints, PyList_GetItem(records, n))[_PLACE_OF_TYPE] == text else 0
-    return total
+        record = PyList_GetItem(records, n)
+        words = view(Ints, record)
+        if words[_PLACE_OF_TYPE] == struct:
+            for place in range(first, end):
+                seen[place] |= words[place] ^ none
+        elif record != none:
+            has_others = True
+    return has_others
 
 
 @kernel

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -41,6 +41,10 @@ class Path:
     """
     or_message: bool = False
     """With this, EXPLODE takes a message that lacks the first array as that array's one item."""
+    _firsts: frozenset[Step] = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_firsts", frozenset(name for name, _ in first_members(self.steps)))
 
     @staticmethod
     def parse(text: str) -> "Path":
@@ -101,10 +105,10 @@ class Path:
         """Returns the value that the steps start from. `scopes` has the document, then each exploded array's item."""
         if self.level is not None:
             return scopes[self.level]
-        first = self.steps[0]
+        first, is_long = self.steps[0], len(self._firsts) > 1
         for scope in scopes[:0:-1]:
             if type(scope) is dict:
-                if first in scope or (len(self.steps) > 1 and any(n in scope for n, _ in first_members(self.steps))):
+                if first in scope or (is_long and not scope.keys().isdisjoint(self._firsts)):
                     return scope
             elif type(first) is not str if type(scope) is list else walk(scope, self.steps) is not None:
                 return scope
