@@ -57,7 +57,10 @@ class Alert(Action):
         if len(shown) > _MOST_SHOWN:
             raise ArgumentError(f"a MESSAGE shows at most {_MOST_SHOWN} fields", "message")
         for name in shown:
-            if name not in call.fields:
+            field, _, key = name.partition(".")
+            if name not in call.fields and not (key and field in call.maps):
+                if (field := name.partition("[")[0]) in call.maps:
+                    raise ArgumentError(f"a MESSAGE shows a map's entry as {{{field}.key}}", "message")
                 hint = did_you_mean(name, call.fields) or "write {{ and }} for plain braces"
                 raise ArgumentError(f"{call.stream} has no field {quote(name)}", "message", hint)
         if "repeat" in call.arguments and call.each:
@@ -99,7 +102,14 @@ def _message(template: str | None, firing: Firing) -> str:
     if template is None:
         return f"{firing.rule}: " + ", ".join([f"{name}={show(value)}" for name, value in values.items()])
     # A match with no name is a doubled brace, which stands for a single one.
-    return _PLACEHOLDER.sub(lambda m: m[0][0] if m[1] is None else show(values.get(m[1])), template)
+    return _PLACEHOLDER.sub(lambda m: m[0][0] if m[1] is None else show(_value(values, m[1])), template)
+
+
+def _value(values: Mapping[str, Any], name: str) -> Any:
+    """Returns a field's value, or for `labels.team` that of a map's entry."""
+    field, _, key = name.partition(".")
+    entries = values.get(field)
+    return entries.get(key) if name not in values and isinstance(entries, dict) else values.get(name)
 
 
 class _SinkPager(Pager):

@@ -84,6 +84,9 @@ def _check_range(start: Offset, end: Offset) -> None:
 
 def _check_raw(fields: Sequence[Field], start: Offset, end: Offset) -> None:
     """Checks that a RAW dump has a known and modest size, since it is padded with zeros where history is missing."""
+    if field := next((field for field in fields if field.type.is_collection), None):
+        hint = "SELECT the other fields into a stream, and dump that"
+        raise ArgumentError(f"a RAW dump has no room for {field.name}, which is a {field.type_name}", "format", hint)
     if field := next((field for field in fields if field.type is Type.STRING and field.size is None), None):
         raise ArgumentError(f"a RAW dump needs the width of {field.name}", "format", "declare it STRING[n]")
     records = (0 if end.timed else end.amount) - (0 if start.timed else start.amount)

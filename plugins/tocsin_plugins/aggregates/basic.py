@@ -223,6 +223,8 @@ class _DistinctRationals(_Distinct):
 def _count(operands: Operands) -> Fold | Tally | Sketch:
     if operands.constants or (operands.distinct and operands.type is None):
         raise TypeError("write COUNT(x : w), COUNT(* : w) or COUNT(DISTINCT x : w)")
+    if operands.distinct and operands.type and operands.type.is_collection:
+        raise TypeError(f"DISTINCT can't take a {operands.type.name}: give it one item, or to_string of the whole")
     if operands.distinct and operands.over is Over.PERIOD:
         return Sketch(Type.BIGINT, DistinctSketch)
     if operands.distinct:
@@ -266,16 +268,20 @@ def register_aggregates() -> list[Aggregate]:
     exact: dict[str, Callable[[Operands], Fold | Tally | Sketch]] = {
         "MIN": partial(_extreme, _least),
         "MAX": partial(_extreme, _most),
-        "FIRST": partial(_by_time, _earlier),
-        "LAST": partial(_by_time, _later),
-        "LAG": _lag,
         "SUM": _sum,
         "SUMC": _sum,
         "AVG": _average,
+    }
+    of_any_type: dict[str, Callable[[Operands], Fold | Tally | Sketch]] = {
+        "FIRST": partial(_by_time, _earlier),
+        "LAST": partial(_by_time, _later),
+        "LAG": _lag,
         "COUNT": _count,
     }
+    exact_aggregate = partial(Aggregate, takes_rationals=True, takes_decimals=True)
     return [
-        *(Aggregate(name, bind, takes_rationals=True, takes_decimals=True) for name, bind in exact.items()),
+        *(exact_aggregate(name, bind) for name, bind in exact.items()),
+        *(exact_aggregate(name, bind, takes_collections=True) for name, bind in of_any_type.items()),
         Aggregate("STDDEV", _stddev, takes_decimals=True),
         Aggregate("INCREASE", partial(_growth, False), takes_decimals=True),
         Aggregate("RATE", partial(_growth, True), takes_decimals=True),

@@ -99,20 +99,20 @@ class Schema:
 
     def _spelling(self, field: Field, schema: Any) -> Callable[[Any], Any] | None:
         """Returns the function that converts a field's value for the schema, or None if none is needed."""
-        kinds = self._kinds(schema)
+        kinds, type = self._kinds(schema), field.type.item
         spell: Callable[[Any], Any]
-        if field.type is Type.TIMESTAMP:
+        if type is Type.TIMESTAMP:
             spell = _time_spelling(kinds)
-        elif field.type is Type.DECIMAL and "decimal" not in kinds:
+        elif type is Type.DECIMAL and "decimal" not in kinds:
             spell = "{:f}".format if "string" in kinds else float
-        elif field.type is Type.DECIMAL:
+        elif type is Type.DECIMAL:
             spell = WIDE_DECIMALS.normalize  # fastavro would refuse 0.300 at a scale of two.
-        elif field.type is Type.RATIONAL:
+        elif type is Type.RATIONAL:
             spell = _quotient
         else:
             return None
-        if field.length:
-            return lambda items: [None if item is None else spell(item) for item in items]
+        if field.length or field.type.is_list:
+            return lambda items: items and [None if item is None else spell(item) for item in items]
         return lambda value: None if value is None else spell(value)
 
 
@@ -146,7 +146,10 @@ def schema_for(fields: Sequence[Field], name: str) -> dict[str, Any]:
     for field in fields:
         if not _NAME.fullmatch(field.name):
             raise ValueError(f"Avro allows no field called {field.name!r}: give it another name with AS")
-        type: Any = ["null", _TYPES[field.type.widest]]
-        type = ["null", {"type": "array", "items": type}] if field.length else type
+        type: Any = ["null", _TYPES[field.type.item.widest]]
+        if field.length or field.type.is_list:
+            type = ["null", {"type": "array", "items": type}]
+        elif field.type is Type.MAP:
+            type = ["null", {"type": "map", "values": type}]
         members.append({"name": field.name, "type": type, "default": None})
     return {"type": "record", "name": name, "namespace": "tocsin", "fields": members}

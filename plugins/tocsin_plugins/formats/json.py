@@ -41,7 +41,7 @@ class Json(DocumentFormat):
     def encoder(self, fields: Sequence[Field]) -> Callable[[Sequence[Any]], bytes]:
         encode = msgspec.json.Encoder(decimal_format="number").encode
         # Decimals are passed on as they are, for all their digits.
-        shown = [replace(f, type=Type.DOUBLE) if f.type is Type.DECIMAL else f for f in fields]
+        shown = [replace(f, type=Type.DOUBLE) if f.type.item is Type.DECIMAL else f for f in fields]
         spelt = [(place, spell) for place, field in enumerate(shown) if (spell := field.json_spelling)]
         document = _document_maker(fields)
 

@@ -32,6 +32,16 @@ TEXT = Argument("STRING", lambda type: type is Type.STRING)
 TIME = Argument("TIMESTAMP", lambda type: type is Type.TIMESTAMP)
 WHOLE = Argument("whole number", lambda type: type.is_whole)
 NUMBER = Argument("number", lambda type: type.is_number)
+TEXTS = Argument("STRING[]", lambda type: type is Type.STRING_LIST)
+MAP = Argument("MAP", lambda type: type is Type.MAP)
+
+
+def _check_separator(separator: str) -> None:
+    if not separator:
+        raise ValueError("the separator is empty")
+
+
+SEPARATOR = TEXT.checked(_check_separator)
 
 
 def fixed(name: str, result: Type, code: Callable[..., Any], *, optional: int = 0, **parameters: Argument) -> Function:
@@ -48,7 +58,8 @@ def fixed(name: str, result: Type, code: Callable[..., Any], *, optional: int = 
         return result, code
 
     literals = {n: partial(_check, argument, n) for n, argument in enumerate(parameters.values()) if argument.check}
-    return Function(name, bind, literals=literals)
+    takes_collections = any(argument in (TEXTS, MAP) for argument in parameters.values())
+    return Function(name, bind, literals=literals, takes_collections=takes_collections)
 
 
 def _check(argument: Argument, position: int, values: Sequence[Any]) -> None:

@@ -47,7 +47,5 @@ def register_functions() -> list[Function]:
         "GREATEST": partial(_extreme, max),
         "LEAST": partial(_extreme, min),
     }
-    return [
-        Function(name, bind, takes_null=True, takes_rationals=True, takes_decimals=True, takes_alike=True)
-        for name, bind in binds.items()
-    ]
+    choice = partial(Function, takes_null=True, takes_rationals=True, takes_decimals=True, takes_alike=True)
+    return [choice(name, bind, takes_collections=name == "COALESCE") for name, bind in binds.items()]

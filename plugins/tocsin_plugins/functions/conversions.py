@@ -6,8 +6,8 @@ from fractions import Fraction
 from functools import partial
 from typing import Any
 
-from tocsin.plugin import MILLISECOND, Function, Type, format_time, from_number, from_text, hookimpl
-from tocsin_plugins.functions._signatures import Bound, only_argument
+from tocsin.plugin import MILLISECOND, Field, Function, Type, format_time, from_number, from_text, hookimpl, show
+from tocsin_plugins.functions._signatures import Bound, check_length, only_argument
 
 
 def _text_to_integer(text: str) -> int:
@@ -43,6 +43,11 @@ def _to_decimal(types: Sequence[Type]) -> Bound:
     return Type.DECIMAL, partial(convert, type=Type.DECIMAL)
 
 
+def _as_json(spell: Callable[[Any], Any] | None, items: Any) -> str:
+    check_length(len(text := show(spell(items) if spell else items)))
+    return text
+
+
 def _to_string(types: Sequence[Type]) -> Bound:
     writers: dict[Type, Callable[..., str]] = {
         Type.DOUBLE: "{:.6f}".format,
@@ -54,6 +59,8 @@ def _to_string(types: Sequence[Type]) -> Bound:
     if len(types) not in (1, 2) or not all(width.is_whole for width in types[1:]):
         raise TypeError("write to_string(x) or to_string(x : length)")
     write = writers.get(types[0].widest, str)
+    if types[0].is_collection:
+        write = partial(_as_json, Field("", types[0]).json_spelling)
     return Type.STRING, write if len(types) == 1 else lambda value, length: write(value)[: max(length, 0)]
 
 
@@ -64,5 +71,7 @@ def register_functions() -> list[Function]:
         Function("to_float", partial(_to_real, Type.FLOAT)),
         Function("to_double", partial(_to_real, Type.DOUBLE)),
         Function("to_decimal", _to_decimal, takes_rationals=True, takes_decimals=True),
-        Function("to_string", _to_string, takes_width=True, takes_rationals=True, takes_decimals=True),
+        Function(
+            "to_string", _to_string, takes_width=True, takes_rationals=True, takes_decimals=True, takes_collections=True
+        ),
     ]

@@ -62,8 +62,8 @@ def _null_to_zero(types: Sequence[Type]) -> Bound:
 
 
 def _length(types: Sequence[Type]) -> Bound:
-    if list(types) != [Type.STRING]:
-        raise TypeError("it takes one STRING")
+    if len(types) != 1 or not (types[0] is Type.STRING or types[0].is_collection):
+        raise TypeError("it takes one STRING, list or map")
     return Type.INTEGER, len
 
 
@@ -83,7 +83,7 @@ def register_functions() -> list[Function]:
         *(exact_function(name, partial(_keeping_type, code)) for name, code in exact.items()),
         Function("IsZero", partial(_is_zero, True)),
         Function("IsNonZero", partial(_is_zero, False)),
-        Function("isnull", _is_null, takes_null=True),
+        Function("isnull", _is_null, takes_null=True, takes_collections=True),
         exact_function("null2zero", _null_to_zero, takes_null=True),
-        Function("Length", _length),
+        Function("Length", _length, takes_collections=True),
     ]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from tocsin.plugin import Function, Type, hookimpl
-from tocsin_plugins.functions._signatures import TEXT, WHOLE, check_length, fixed
+from tocsin_plugins.functions._signatures import SEPARATOR, TEXT, WHOLE, check_length, fixed
 
 
 def _recased(recase: Callable[[str], str], text: str) -> str:
@@ -44,16 +44,11 @@ def _check_part(n: int) -> None:
         raise ValueError("parts count from 1, or from -1 at the end")
 
 
-def _check_separator(separator: str) -> None:
-    if not separator:
-        raise ValueError("the separator is empty")
-
-
 @hookimpl
 def register_functions() -> list[Function]:
     trims = {"trim": str.strip, "ltrim": str.lstrip, "rtrim": str.rstrip}
     tests = {"starts_with": str.startswith, "ends_with": str.endswith, "contains": str.__contains__}
-    length, separator = WHOLE.checked(_check_count), TEXT.checked(_check_separator)
+    length = WHOLE.checked(_check_count)
     return [
         fixed("lower", Type.STRING, partial(_recased, str.lower), text=TEXT),
         fixed("upper", Type.STRING, partial(_recased, str.upper), text=TEXT),
@@ -62,5 +57,5 @@ def register_functions() -> list[Function]:
         fixed("strpos", Type.INTEGER, lambda text, part: text.find(part) + 1, text=TEXT, part=TEXT),
         fixed("replace", Type.STRING, _replace, text=TEXT, old=TEXT, new=TEXT),
         fixed("substring", Type.STRING, _substring, text=TEXT, start=WHOLE, length=length, optional=1),
-        fixed("split_part", Type.STRING, _split_part, text=TEXT, separator=separator, n=WHOLE.checked(_check_part)),
+        fixed("split_part", Type.STRING, _split_part, text=TEXT, separator=SEPARATOR, n=WHOLE.checked(_check_part)),
     ]

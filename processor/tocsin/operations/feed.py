@@ -123,7 +123,8 @@ class _Messages:
             raise UsageError(f"{source.name} has EXPLODE, so it can only be fed whole messages, as JSON Lines")
         fields = [source.declared[n].field for n in self._places]
         # As a JSON number, a third would arrive rounded.
-        fields = [replace(f, type=Type.STRING) if f.type is Type.RATIONAL else f for f in fields]
+        as_text = {Type.RATIONAL: Type.STRING, Type.RATIONAL_LIST: Type.STRING_LIST}
+        fields = [replace(f, type=as_text.get(f.type, f.type)) for f in fields]
         return encoder(source.format.value, fields, source.topic or "", self._registry)
 
     def of(self, rows: Rows) -> Iterator[tuple[int, bytes | None, bytes, Any]]:
@@ -133,7 +134,7 @@ class _Messages:
         """
         refused, origins, places = rows.decoded.refused, rows.decoded.origins, self._key_places
         fields = zip(self._source.fields, rows.decoded.columns, strict=True)
-        columns = [list(map(_spelt, column)) if f.type is Type.RATIONAL else column for f, column in fields]
+        columns = [list(map(_spelt, column)) if f.type.item is Type.RATIONAL else column for f, column in fields]
         sent = None
         for n, record in enumerate(zip(*columns, strict=True)):
             if origins and origins[n] == sent:

@@ -27,6 +27,7 @@ from tocsin.plugin._actions import (
 )
 from tocsin.plugin._avro_guard import AvroGuard
 from tocsin.plugin._avro_types import with_read_types
+from tocsin.plugin._collections import MOST_ITEMS
 from tocsin.plugin._compute import Aggregate, Bag, Fold, Function, Operands, Over, Sketch, Summariser, Tally
 from tocsin.plugin._connect import CONNECT_TIMES, COUNTS, DELETE_MARKS
 from tocsin.plugin._convert import converter, unscaled_decimal
@@ -82,6 +83,7 @@ __all__ = [
     "LONGEST_STRING",
     "MILLISECOND",
     "MINUTE",
+    "MOST_ITEMS",
     "SECOND",
     "TIME_MAX",
     "TIME_MIN",

@@ -68,6 +68,8 @@ class Call:
     """This is set if any action of the rule has the `alerts` trait."""
     each: bool = False
     """This is set if the rule says EACH, and so has no episodes."""
+    maps: Sequence[str] = ()
+    """These are the fields whose entries a firing has under their own keys: the MAPs that aren't masked."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,6 +22,7 @@ from tocsin.kernels.cpython import (
     PyUnicode_AsUTF8AndSize,
 )
 from tocsin.kernels.primitives import checked_multiply, view, word_of
+from tocsin.plugin._collections import hold_only_text
 from tocsin.plugin._decimals import exact_decimals
 from tocsin.plugin._digits import NOT_READ, iso_time, whole_and_billionths, whole_number
 from tocsin.plugin._time import TIME_MAX, TIME_MIN, unit_by_size
@@ -53,6 +54,9 @@ def column_of(field: Field, values: list[Any]) -> tuple[Column | None, list[int]
     """Returns the column, and the positions in it that are left to `converter`. With no column, all of them are."""
     if field.length is not None or field.base64_scale is not None:
         return None, []
+    if field.type.is_collection:
+        is_text = field.type.item is Type.STRING and hold_only_text(values, list if field.type.is_list else dict)
+        return (values if is_text else None), []
     if (kind := _KINDS.get(field.type.widest.name)) is None:
         return (plain_decimals(values) if field.type is Type.DECIMAL else None), []
     words, states = np.empty(len(values), np.int64), np.empty(len(values), np.uint8)

@@ -43,6 +43,8 @@ class Function:
     A check runs after `bind`. It gets the values of all the arguments, with None for those that vary, and raises
     ValueError to refuse the plan.
     """
+    takes_collections: bool = False
+    """Unless this is set, a plan that gives it a list or a map is refused before `bind` is asked."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -169,3 +171,5 @@ class Aggregate:
     """Unless this is set, a RATIONAL comes as a DOUBLE."""
     takes_decimals: bool = False
     """Unless this is set, a DECIMAL comes as a DOUBLE."""
+    takes_collections: bool = False
+    """Unless this is set, a plan that gives it a list or a map is refused before `bind` is asked."""

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+_as_json = json.JSONEncoder(ensure_ascii=False).encode
 _PLAIN = re.compile(r"[a-z0-9_]([a-z0-9_.-]{0,62}[a-z0-9_-])?")
 
 
@@ -23,7 +24,7 @@ def show(value: Any) -> str:
     if isinstance(value, str):
         return value
     is_plain_number = type(value) is int or (type(value) is float and math.isfinite(value))
-    return repr(value) if is_plain_number else json.dumps(value)
+    return repr(value) if is_plain_number else _as_json(value)
 
 
 def path_name(*values: Any) -> str:

@@ -34,9 +34,9 @@ class Described(NamedTuple):
     @property
     def fields(self) -> list[Field]:
         if self.first is None:
-            return [Field(self.name, Type[self.type], self.length, self.size)]
+            return [Field(self.name, Type(self.type), self.length, self.size)]
         numbers = range(self.first, self.first + (self.length or 1))
-        return [Field(f"{self.name}_{n}", Type[self.type], None, self.size) for n in numbers]
+        return [Field(f"{self.name}_{n}", Type(self.type), None, self.size) for n in numbers]
 
 
 def history_name(stream: str) -> str:
@@ -51,7 +51,7 @@ class HistoryColumn(LogColumn):
     ) -> None:
         self.about = self._columns = [Described(*column) for column in columns]
         fields = [StateField("stamp"), StateField("time"), StateField("index")] + [
-            StateField(c.id, kind_of(Type[c.type], c.length), c.length and [None] * c.length)
+            StateField(c.id, kind_of(Type(c.type), c.length), c.length and [None] * c.length)
             for c in self._columns
             if c.id not in (from_key or ())
         ]

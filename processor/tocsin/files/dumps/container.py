@@ -122,7 +122,7 @@ def read_container(file: IO[bytes], name: str, members: Collection[str] | None =
             raise UsageError(f"{name} is a dump of format version {metadata['tocsin.version']}: upgrade Tocsin")
         firing = json.loads(metadata["tocsin.firing"])
         described = msgspec.json.decode(metadata["tocsin.fields"], type=list[tuple[str, str, _Length, int | None]])
-        fields = [Field(field, Type[type], length, size) for field, type, length, size in described]
+        fields = [Field(field, Type(type), length, size) for field, type, length, size in described]
         return Capture(
             msgspec.convert(firing | {"time": parse_time(firing["time"])}, Firing),
             metadata["tocsin.stream"],
@@ -219,11 +219,12 @@ def _dumped(values: list[Any], fields: Sequence[Field]) -> list[Any]:
     time, number, *rest = values
     if not isinstance(time, datetime) or not isinstance(number, int):
         raise ValueError("a record has no time or no number")
-    return [from_datetime(time), number, *(_checked(_held(v), field) for v, field in zip(rest, fields, strict=True))]
+    return [from_datetime(time), number, *(_checked(v, field) for v, field in zip(rest, fields, strict=True))]
 
 
 def _checked(value: Any, field: Field) -> Any:
     """Returns a dumped value as the field holds it. Raises ValueError."""
+    value = value if field.type is Type.MAP else _held(value)
     if field.length is None or value is None:
         return check_value(value, field.type) if value is not None else field.null
     if not isinstance(value, list) or len(value) != field.length:
@@ -234,7 +235,11 @@ def _checked(value: Any, field: Field) -> Any:
 def _avro_type(field: Field, position: int) -> Any:
     parts = [{"name": part, "type": "long"} for part in ("numerator", "denominator")]
     rational = {"type": "record", "name": f"Rational{position}", "fields": parts}
-    nullable = ["null", _AVRO_TYPES.get(field.type.widest, rational)]
+    nullable = ["null", _AVRO_TYPES.get(field.type.item.widest, rational)]
+    if field.type.is_list:
+        return ["null", {"type": "array", "items": nullable}]
+    if field.type is Type.MAP:
+        return ["null", {"type": "map", "values": nullable}]
     return {"type": "array", "items": nullable} if field.length else nullable
 
 

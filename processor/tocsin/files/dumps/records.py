@@ -1,7 +1,9 @@
 """A kernel writes a dump's records in Avro's binary encoding. fastavro takes fifty times as long, mostly on unions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -29,6 +31,8 @@ _KINDS = {
     Type.STRING: _STRING,
     Type.DECIMAL: _STRING,
 }
+_LIST, _MAP = -1, -2
+"""These stand for the length of a list and of a map. The kernel gets the count and then the items, in one sequence."""
 _USUAL_BYTES_A_VALUE = 12
 
 # The places in the array that the kernel keeps its progress in.
@@ -39,12 +43,11 @@ class RecordEncoder:
     """This encodes records as a `Capture` has them: the time, the number, and then a value for each field."""
 
     def __init__(self, fields: Sequence[Field]) -> None:
-        self._kinds = np.array([_REQUIRED_LONG] * 2 + [_KINDS.get(field.type.widest, _RATIONAL) for field in fields])
-        self._lengths = np.array([0, 0, *(field.length or 0 for field in fields)])
+        self._kinds = np.array([_REQUIRED_LONG] * 2 + [_KINDS.get(f.type.item.widest, _RATIONAL) for f in fields])
+        self._lengths = np.array([0, 0, *map(_length, fields)])
         self._values = sum(field.length or 1 for field in fields) + 2
         self._arrays = [(place, field.length) for place, field in enumerate(fields, 2) if field.length]
-        converters = {Type.RATIONAL: _in_lowest_terms, Type.DECIMAL: _digits}
-        self._converted = [(n, converters[f.type], f.length) for n, f in enumerate(fields, 2) if f.type in converters]
+        self._converted = [(n, convert, f.length) for n, f in enumerate(fields, 2) if (convert := _converter(f.type))]
 
     def encode(self, records: Sequence[Sequence[Any]]) -> tuple[memoryview, list[int]]:
         """Returns the records' bytes, and where each record ends in them. Raises if one doesn't fit the fields."""
@@ -66,6 +69,27 @@ class RecordEncoder:
             capacity = size
 
 
+def _length(field: Field) -> int:
+    if field.type.is_collection:
+        return _LIST if field.type.is_list else _MAP
+    return field.length or 0
+
+
+def _converter(type: Type) -> Callable[[Any], Any] | None:
+    """Returns the function that makes a value ready for the kernel, or None if it is ready."""
+    if type.is_list:
+        return partial(_counted_items, _converter(type.item))
+    return {Type.RATIONAL: _in_lowest_terms, Type.DECIMAL: _digits, Type.MAP: _counted_entries}.get(type)
+
+
+def _counted_items(convert: Callable[[Any], Any] | None, items: Any) -> Any:
+    return None if items is None else [len(items), *(map(convert, items) if convert else items)]
+
+
+def _counted_entries(entries: Any) -> Any:
+    return None if entries is None else [len(entries), *chain.from_iterable(entries.items())]
+
+
 def _digits(number: Any) -> str | None:
     return None if number is None else format(number, "f")
 
@@ -84,6 +108,12 @@ def _encode(
         for column in range(width):
             if not lengths[column]:
                 _put_item(row, column, kinds[column], null, data, at)
+            elif lengths[column] < 0:
+                items = PySequence_GetItem(row, column)
+                _put_long(0 if items == null else 1, data, at)
+                if items != null:
+                    _put_collection(items, lengths[column] == _MAP, kinds[column], null, data, at)
+                Py_DecRef(items)
             else:
                 items = PySequence_GetItem(row, column)
                 _put_long(lengths[column], data, at)
@@ -97,6 +127,24 @@ def _encode(
                 return
         Py_DecRef(row)
         ends[n] = at[_END]
+
+
+def _put_collection(items: Object, is_map: bool, kind: int, null: Object, data: Bytes, at: Ints) -> None:
+    first = PySequence_GetItem(items, 0)
+    count = PyLong_AsLongLongAndOverflow(first, at + _RESULT)
+    Py_DecRef(first)
+    if count:
+        _put_long(count, data, at)
+    for place in range(1, 1 + (2 * count if is_map else count)):
+        if PyErr_Occurred():
+            return
+        if is_map and place & 1:
+            key = PySequence_GetItem(items, place)
+            _put_value(key, _STRING, data, at)
+            Py_DecRef(key)
+        else:
+            _put_item(items, place, kind, null, data, at)
+    _put_long(0, data, at)
 
 
 def _put_item(items: Object, place: int, kind: int, null: Object, data: Bytes, at: Ints) -> None:

@@ -35,7 +35,8 @@ def decode_batch(batch: Any, fields: Sequence[Field], explode: Path | None = Non
     """Reads these fields from a `RecordBatch`. Columns and members that no field names are left untouched."""
     records, names = batch.to_struct_array(), member_names(fields, explode, batch.schema.names)
     if explode:
-        return DocumentReader(fields, explode).read(python_values(records, names))
+        takes_all = any(field.type.is_collection for field in fields)
+        return DocumentReader(fields, explode).read(python_values(records, None if takes_all else names))
     decoded, parsed = Decoded([], deletes=_deletes(batch, names)), dict[str, Any]()
     for field in fields:
         array, steps = records, field.location.steps
@@ -50,7 +51,8 @@ def decode_batch(batch: Any, fields: Sequence[Field], explode: Path | None = Non
         if pa.types.is_null(array.type):  # As text, a missing column needs no step for each row.
             array, steps = pa.nulls(len(array), pa.large_string()), ()
         if steps or pa.types.is_nested(array.type):
-            column = decoded.column(field, [walk(value, steps, parsed) for value in python_values(array, names)])
+            values = python_values(array, None if field.type.is_collection else names)  # A MAP takes every member.
+            column = decoded.column(field, [walk(value, steps, parsed) for value in values] if steps else values)
         else:
             array, field = _plainest(array, field)
             column = completed(decoded, field, array, plain_values(array, field))

@@ -11,7 +11,7 @@ from tocsin.files.inputs.lines import Lines
 from tocsin.files.inputs.rows import Rows
 from tocsin.files.limits import damage_reported, held_whole
 from tocsin.language.model.sources import Source
-from tocsin.plugin import DocumentReader, Field, Having, Path, first_members
+from tocsin.plugin import DocumentReader, Field, Having, Path, Type, first_members
 from tocsin.plugin._connect import EXTENDED_NAMES
 
 _AT_ONCE = 4096
@@ -27,6 +27,8 @@ def member_names(fields: Sequence[Field], explode: Path | None, columns: Collect
     paths = [path.steps for path in (explode, *(field.location for field in fields)) if path]
     names = {name for steps in paths for n in range(len(steps)) for name, _ in first_members(steps[n:])}
     names |= {step.member for steps in paths for step in steps if isinstance(step, Having)}
+    if any(field.type is Type.MAP and not field.location.steps for field in fields):  # It takes the whole row.
+        names.update(columns)
     if "op" in columns and ("before" in columns or "after" in columns):
         names |= {"op", "before", "after", "source", "ts_ms"}
     return names | {"__deleted", "scale", "value", *EXTENDED_NAMES}  # Debezium may write a decimal as a struct.

@@ -24,7 +24,8 @@ def batch_rows(batches: Iterable[Any], source: Source, schema: Any = None) -> It
     If the batches lack the columns that no field names, `schema` has those too, so that hints can name them.
     """
     fields, first = [declared.field for declared in source.declared], 1
-    size = _DOCUMENTS_AT_ONCE if source.explode or any(field.length for field in fields) else ROWS_AT_ONCE
+    is_wide = source.explode or any(field.length or field.type.is_collection for field in fields)
+    size = _DOCUMENTS_AT_ONCE if is_wide else ROWS_AT_ONCE
     for whole in batches:
         names = member_names(fields, source.explode, whole.schema.names)
         parse = partial(_document, whole.schema if schema is None else schema)

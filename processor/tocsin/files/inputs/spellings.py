@@ -82,7 +82,11 @@ class Spellings:
             return cell or None
         if cell.lower() in _NULLS:
             return None
-        if field.base64_scale is not None:
+        if type.is_collection and not cell.lstrip().startswith("[" if type.is_list else "{"):
+            # `a;b` may be one item or two.
+            example = """["a", "b"], or declare a STRING and split() it""" if type.is_list else '{"a": "b"}'
+            raise ValueError(f"{quote(cell)} is not a {type.name}: write it in JSON, as in {example}")
+        if type.is_collection or field.base64_scale is not None:
             return converter(field)(cell)
         if type.is_number:
             if type.is_whole and re.match(SHORTENED, cell) and cell[1] != "E":  # A bare 1E+12 is a round number.

@@ -180,6 +180,8 @@ def _samples(stream: Stream, operator: str, place: Place) -> tuple[Type, tuple[E
     values = samples(stream.columns, stream.labels)
     if not values:
         raise Mistake(place, f"{operator} needs a field besides the key and the time")
+    for type in (value.type for value in values if value.type.is_collection):
+        raise Mistake(place, f"{operator} can't take a {type.name}", "first SELECT the fields that it is for")
     type = common_type([value.type for value in values], f"the fields under {operator}", place)
     return type, tuple(widened(value, type) for value in values)
 

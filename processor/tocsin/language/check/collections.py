@@ -1,7 +1,6 @@
 """This module checks the operators that read a list or a map."""
 
-import operator
-from collections.abc import Callable
+from collections.abc import Collection
 from typing import Any
 
 from tocsin.language.check import operators
@@ -9,21 +8,24 @@ from tocsin.language.errors import Mistake, Place
 from tocsin.language.model.expressions import Expression, FunctionCall, constant, is_null
 from tocsin.plugin import Type
 
+MAP_ITEM, LIST_ITEM, HAS_KEY, HAS_ITEM = "MAP ITEM", "LIST ITEM", "HAS KEY", "HAS ITEM"
+"""These name the calls that the operators become. They are part of fingerprints."""
+
 
 def item(of: Expression, position: Expression, place: Place) -> Expression:
     """Returns `labels['team']` or `groups[0]`, which is NULL if there is no such item."""
     if of.type is Type.MAP:
         key = operators.assignable(position, Type.STRING, place, "a MAP's key")
-        return _call(Type.STRING, "MAP ITEM", dict.get, of, key)
+        return FunctionCall(Type.STRING, (of, key), MAP_ITEM, dict.get, takes_null=False)
     position = operators.assignable(position, Type.BIGINT, place, "a position in a list")
-    return _call(of.type.item, "LIST ITEM", _item_at, of, position)
+    return FunctionCall(of.type.item, (of, position), LIST_ITEM, _item_at, takes_null=False)
 
 
 def membership(value: Expression, of: Expression, place: Place) -> Expression:
     """Returns `'admin' IN groups`, or `'team' IN labels`, which asks for a key."""
     if of.type is Type.MAP:
         key = operators.assignable(value, Type.STRING, place, "a MAP's key")
-        return _call(Type.BOOLEAN, "HAS KEY", operator.contains, of, key)
+        return FunctionCall(Type.BOOLEAN, (of, key), HAS_KEY, _has, takes_null=True)
     if not of.type.is_list:
         hint = "write = for one value, or put several in parentheses"
         raise Mistake(place, f"IN takes a list or a map, and this is a {of.type.name}", hint)
@@ -33,18 +35,14 @@ def membership(value: Expression, of: Expression, place: Place) -> Expression:
     if compared is not one and not is_null(value):
         of = operators.widened(of, compared.type.listed)
     code = _has_ratio if of.type is Type.RATIONAL_LIST else _has
-    return FunctionCall(Type.BOOLEAN, (of, value), "HAS ITEM", code, takes_null=True)
-
-
-def _call(type: Type, name: str, code: Callable[..., Any], *operands: Expression) -> Expression:
-    return FunctionCall(type, operands, name, code, takes_null=False)
+    return FunctionCall(Type.BOOLEAN, (of, value), HAS_ITEM, code, takes_null=True)
 
 
 def _item_at(items: list[Any], position: int) -> Any:
     return items[position] if -len(items) <= position < len(items) else None
 
 
-def _has(items: list[Any] | None, value: Any) -> bool | None:
+def _has(items: Collection[Any] | None, value: Any) -> bool | None:
     """Follows SQL: nothing is in an empty list, and a NULL on either side leaves a failed search unknown."""
     if not items:
         return None if items is None else False

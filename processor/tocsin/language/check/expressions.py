@@ -70,6 +70,8 @@ class Checker:
         body = replace(self, each=note).expression(node)
         if not operands:
             return [body]
+        if body.type.is_collection:
+            raise Mistake(node.place, f"[_] can't repeat a {body.type.name}")
         count = min(map(width_of, operands))
         in_window = any(isinstance(part, Window) and each_elements(part) for part in body.walk())
         if not in_window and all((values[0].length or 0) >= count for values in operands):
@@ -145,7 +147,12 @@ class Checker:
             raise Mistake(item.place, f"a {of.type.name} has no items")
         if item.position is None:
             raise Mistake(item.place, f"[_] needs a fixed length, and a {of.type.name} has any")
-        return collections.item(of, self.expression(item.position, depth), item.position.place)
+        try:
+            return collections.item(of, self.expression(item.position, depth), item.position.place)
+        except Mistake as mistake:
+            if of.type is Type.MAP and mistake.lacks_field and isinstance(item.position, tree.Column):
+                mistake.hint = f"a key goes in single quotes: ['{item.position.field.text}']"
+            raise
 
     def _call(self, call: tree.Call, depth: int) -> Expression:
         catalog, name = self.scope.catalog, call.name.text
@@ -175,6 +182,8 @@ class Checker:
     def _argument(self, node: tree.Node, depth: int, taker: Function | Aggregate) -> Expression:
         """Returns an argument, as a DOUBLE if it is a RATIONAL or a DECIMAL and the plugin doesn't take those."""
         value = self.expression(node, depth)
+        if value.type.is_collection and not taker.takes_collections:
+            raise Mistake(node.place, f"{taker.name} can't take a {value.type.name}", operators.hint_for(value.type))
         taken = {Type.RATIONAL: taker.takes_rationals, Type.DECIMAL: taker.takes_decimals}.get(value.type, True)
         return value if taken else operators.widened(value, Type.DOUBLE)
 

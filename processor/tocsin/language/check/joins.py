@@ -57,6 +57,8 @@ def pair(a: Stream, b: Stream, place: Place, scope: Scope) -> Paired:
 def common_type(types: Sequence[Type], what: str, place: Place) -> Type:
     if all(type.is_number for type in types):
         return widest_of(types)
+    if all(type.is_list and type.item.is_number for type in types):
+        return widest_of(type.item for type in types).listed
     if len(set(types)) > 1:
         names = " and ".join(dict.fromkeys(type.name for type in types))
         raise Mistake(place, f"{what} mix {names}", "first SELECT the fields that belong together")

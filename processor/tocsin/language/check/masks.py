@@ -6,6 +6,8 @@ console, so they get neither the values nor a way to work them out.
 
 from collections.abc import Iterable
 
+from tocsin.language.check.collections import HAS_ITEM, HAS_KEY, LIST_ITEM, MAP_ITEM
+from tocsin.language.check.operators import WIDEN_LIST
 from tocsin.language.check.scope import Scope
 from tocsin.language.errors import Mistake, Place
 from tocsin.language.model.expressions import Constant, Expression, FunctionCall, Op, Operation, Window, nodes_in
@@ -15,6 +17,8 @@ from tocsin.plugin import Type
 
 _EQUALITIES = (Op.EQUAL, Op.UNEQUAL, Op.AMONG)
 _TELL_NO_MORE = (*_EQUALITIES, Op.IS_NULL, Op.NOT, Op.AND, Op.OR, Op.NOT_ZERO, Op.CASE, Op.TO_FLOAT, Op.TO_RATIONAL)
+_SEARCHES = (HAS_ITEM, HAS_KEY, MAP_ITEM)
+"""These compare a value with the items of a list, or the keys of a map."""
 _PASSING_ON = ("COUNT", "FIRST", "LAST", "LAG")
 
 
@@ -45,7 +49,9 @@ def refuse_real_values(expression: Expression, place: Place) -> None:
     They see only pseudonyms, so a real value would quietly match nothing.
     """
     for node in expression.walk():
-        if isinstance(node, Operation) and node.op in _EQUALITIES and any(o.masked for o in node.operands):
+        is_search = isinstance(node, FunctionCall) and node.name in _SEARCHES
+        is_equality = isinstance(node, Operation) and node.op in _EQUALITIES
+        if (is_search or is_equality) and any(o.masked for o in node.operands):
             texts = [o.value for o in node.operands if isinstance(o, Constant) and isinstance(o.value, str)]
             if not all(map(is_pseudonym, texts)):
                 hint = "give the pseudonym that its alerts show, which starts with masked-"
@@ -58,6 +64,8 @@ def _tells_no_more(node: Expression) -> bool:
             return node.op in _TELL_NO_MORE
         case Window():
             return node.name in _PASSING_ON
+        case FunctionCall() if node.name == LIST_ITEM:  # Whether a list reaches a position says how large that is.
+            return not node.operands[1].masked
         case FunctionCall():
-            return node.name == Type.DECIMAL.name  # The checker's own conversion.
+            return node.name in (*_SEARCHES, Type.DECIMAL.name, WIDEN_LIST)  # The last two are the checker's own.
     return True

@@ -8,6 +8,7 @@ from tocsin.language.errors import Mistake, unknown
 from tocsin.language.model.expressions import Expression, element
 from tocsin.language.model.streams import Column, Stream, samples
 from tocsin.language.syntax import tree
+from tocsin.plugin import Type
 
 BOUNDS = ("window_start", "window_end")
 """A GROUP BY ... EVERY adds these fields."""
@@ -105,6 +106,8 @@ class Record:
         return [array]
 
     def _no_such_part(self, name: tree.Name) -> Mistake:
+        if any(column.value.type is Type.MAP for column in self._candidates.get(name.text, [])):
+            return Mistake(name.place, f"{name.text} is a MAP", f"read an entry by its key, as in {name.text}['team']")
         return unknown(name.place, f"only the fields of {self.title} can be read here", name.text, self.parts)
 
     @cached_property

@@ -1,8 +1,10 @@
 """This module decides which types each operator takes and returns, and inserts the conversions."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import partial
+from typing import Any
 
 from tocsin.language import limits
 from tocsin.language.errors import Mistake, Place
@@ -20,6 +22,7 @@ from tocsin.language.model.expressions import (
 )
 from tocsin.plugin import WIDE_DECIMALS, Type, fit_decimal, from_number, parse_time
 
+WIDEN_LIST = "WIDEN LIST"
 _ARITHMETIC = {"+": Op.ADD, "-": Op.SUBTRACT, "*": Op.MULTIPLY, "/": Op.DIVIDE, "^": Op.POWER}
 _COMPARISONS = {
     "=": Op.EQUAL,
@@ -30,6 +33,7 @@ _COMPARISONS = {
     ">=": Op.AT_LEAST,
 }
 _CONVERT = "convert one side with to_integer, to_double or to_string"
+_OF_ANY_TYPE = ("=", "!=", "IS", "CASE")
 _EXACT = (Type.RATIONAL, Type.DECIMAL)
 _NARROW_TO_WIDE = (Type.BYTE, Type.INTEGER, Type.UINT, Type.BIGINT, *_EXACT, Type.FLOAT, Type.DOUBLE)
 
@@ -49,6 +53,9 @@ def apply(symbol: str, operands: Sequence[Expression], place: Place, signal: boo
     if symbol != "CASE":
         operands = _beside_decimals(operands, operands, place)
     match symbol, operands:
+        case _, _ if symbol not in _OF_ANY_TYPE and any(operand.type.is_collection for operand in operands):
+            type = next(operand.type for operand in operands if operand.type.is_collection)
+            raise Mistake(place, f"{symbol} can't take a {type.name} here", hint_for(type))
         case "+" | "-", [operand]:
             if not operand.type.is_number:
                 raise Mistake(place, f"{symbol} takes a number, not a {operand.type.name}")
@@ -73,6 +80,14 @@ def apply(symbol: str, operands: Sequence[Expression], place: Place, signal: boo
     return _case(operands, place)
 
 
+def hint_for(type: Type) -> str:
+    """Returns what a plan can do with a list or a map, for one that has tried something else."""
+    if type is Type.MAP:
+        return "of a map m, write m['key'], 'key' IN m or length(m)"
+    whole = {Type.STRING: "array_join(x, ',')", Type.BOOLEAN: "to_string(x)"}.get(type.item, "array_max(x)")
+    return f"of a list x, write x[0], value IN x with no parentheses, length(x) or {whole}"
+
+
 def _beside_decimals(operands: Sequence[Expression], peers: Sequence[Expression], place: Place) -> list[Expression]:
     if not any(peer.type is Type.DECIMAL for peer in peers):
         return list(operands)
@@ -91,7 +106,8 @@ def condition(expression: Expression, place: Place) -> Expression:
     if expression.type is Type.BOOLEAN:
         return expression
     if not expression.type.is_number:
-        raise Mistake(place, f"a {expression.type.name} is neither true nor false", "compare it with something")
+        hint = hint_for(expression.type) if expression.type.is_collection else "compare it with something"
+        raise Mistake(place, f"a {expression.type.name} is neither true nor false", hint)
     return _test(Op.NOT_ZERO, expression)
 
 
@@ -112,6 +128,7 @@ def assignable(expression: Expression, wanted: Type, place: Place, what: str) ->
         except ValueError as error:
             raise Mistake(place, str(error)) from None
     hint = f"give it that type where it is defined ({what[1:]}: {found.name} = ...)" if what[0] == "?" else None
+    hint = hint_for(found) if found.is_collection else hint
     raise Mistake(place, f"{what} is a {wanted.name}, but this is a {found.name}", hint)
 
 
@@ -125,8 +142,11 @@ def widened(number: Expression, wanted: Type) -> Expression:
         return number
     if number.length:
         return Mapped(wanted, (widened(element(number, None), wanted),), length=number.length)
+    if wanted.is_list:
+        code = partial(_each, _widener(number.type.item, wanted.item))
+        return FunctionCall(wanted, (number,), WIDEN_LIST, code, takes_null=False)
     if wanted is Type.DECIMAL:
-        convert = Decimal if number.type.is_whole else _ratio_as_decimal
+        convert = _widener(number.type, wanted)
         if isinstance(number, Constant):
             return constant(None if number.value is None else convert(number.value), wanted)
         return FunctionCall(wanted, (number,), "DECIMAL", convert, takes_null=False)
@@ -135,6 +155,18 @@ def widened(number: Expression, wanted: Type) -> Expression:
     if number.value is None or not wanted.is_float:
         return constant(None if number.value is None else (number.value, 1), wanted)
     return constant(number.value[0] / number.value[1] if number.type is Type.RATIONAL else float(number.value), wanted)
+
+
+def _widener(found: Type, wanted: Type) -> Callable[[Any], Any]:
+    if found is Type.RATIONAL:
+        return _ratio_as_decimal if wanted is Type.DECIMAL else lambda ratio: ratio[0] / ratio[1]
+    if wanted is Type.RATIONAL:
+        return lambda whole: (whole, 1)
+    return Decimal if wanted is Type.DECIMAL else float
+
+
+def _each(convert: Callable[[Any], Any], items: list[Any]) -> list[Any]:
+    return [None if item is None else convert(item) for item in items]
 
 
 def _ratio_as_decimal(ratio: Sequence[int]) -> Decimal:
@@ -209,8 +241,9 @@ def _comparable(expressions: Sequence[Expression], place: Place) -> list[Express
         elif found.is_number and type.is_number:
             # Whole numbers and floats are compared exactly, so neither is converted.
             expression = widened(expression, type) if found in _EXACT or type in _EXACT else expression
-        elif found is not type:
-            raise Mistake(place, f"a {type.name} can't be compared with a {found.name}", _CONVERT)
+        elif found.widest is not type or type is Type.RATIONAL_LIST:  # Equal ratios need not be equal pairs.
+            hint = next((hint_for(each) for each in (type, found) if each.is_collection), _CONVERT)
+            raise Mistake(place, f"a {type.name} can't be compared with a {found.name}", hint)
         fitted.append(expression)
     return fitted
 

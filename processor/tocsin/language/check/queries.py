@@ -10,6 +10,7 @@ from tocsin.language.check.keys import check_keys, key_fields
 from tocsin.language.check.lookups import check_lookup
 from tocsin.language.check.masks import refuse_real_values
 from tocsin.language.check.names import whole_record
+from tocsin.language.check.operators import hint_for
 from tocsin.language.check.scope import Scope
 from tocsin.language.errors import Mistake, PlanError, unknown
 from tocsin.language.model.expressions import Expression, VariableValue, nodes_in
@@ -115,6 +116,8 @@ def _walk(roots: Sequence[tree.Node | None]) -> list[tree.Node]:
     for node in nodes:
         if isinstance(node, tree.Operator | tree.Call):
             nodes += node.operands or ()
+        elif isinstance(node, tree.Item):
+            nodes += filter(None, (node.of, node.position))
     return nodes
 
 
@@ -175,4 +178,6 @@ def _sort_value(node: tree.Node, shown: Mapping[str, Expression], checker: Check
             value = checker.expression(node)
     if value.length:
         raise Mistake(node.place, "an array has no order")
+    if value.type.is_collection:
+        raise Mistake(node.place, f"a {value.type.name} has no order", hint_for(value.type))
     return value

@@ -14,7 +14,7 @@ from tocsin.language.model.masks import shown_fields
 from tocsin.language.model.rules import Rule, Step, Variable
 from tocsin.language.model.streams import Stream
 from tocsin.language.syntax import tree
-from tocsin.plugin import Action, ArgumentError, Call, Kind, Parameter
+from tocsin.plugin import Action, ArgumentError, Call, Kind, Parameter, Type
 
 
 def check_rule(rule: tree.Rule, stream: Stream, scope: Scope, generation: int | None = None) -> Rule:
@@ -84,8 +84,9 @@ def _step(name: str, action: Action, written: tree.ActionCall, rule: tree.Rule, 
     stream = checker.record.stream
     upstream = {ancestor.name: ancestor for ancestor in stream.lineage}
     each = "EACH" in rule.clauses
+    maps = [c.name for c in stream.columns if c.name and c.value.type is Type.MAP and not c.value.masked]
     call = Call(
-        rule.name.text, stream.name, stream.readable, lambda n: shown_fields(upstream[n]), arguments, alerts, each
+        rule.name.text, stream.name, stream.readable, lambda n: shown_fields(upstream[n]), arguments, alerts, each, maps
     )
     try:
         needs = action.prepare(call)

@@ -75,7 +75,7 @@ class Expression:
         if isinstance(self, Window | Total) and self.name == "COUNT":
             return False
         is_test = self.type is Type.BOOLEAN
-        return any(operand.masked and (operand.type is Type.BOOLEAN or not is_test) for operand in self.operands)
+        return any(operand.masked and (operand.type.item is Type.BOOLEAN or not is_test) for operand in self.operands)
 
     @cached_property
     def fingerprint(self) -> str:

@@ -9,6 +9,7 @@ import re
 import secrets
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from tocsin.language.model.expressions import Expression, FieldValue, FunctionCall
@@ -50,6 +51,8 @@ class Masker:
             return value
         if isinstance(value, list):
             return list(map(self.pseudonym, value))
+        if isinstance(value, dict):  # A key may be as private as a value.
+            return {self.pseudonym(key): self.pseudonym(item) for key, item in value.items()}
         if isinstance(value, float) and value.is_integer():  # 1.0 equals 1, and -0.0 equals 0.
             value = int(value)
         return _PREFIX + hmac.digest(self._secret, show(value).encode(), "sha256").hex()[:_DIGITS]
@@ -93,12 +96,19 @@ class Masker:
         if not expression.masked:
             return expression
         field = Field("", expression.type)
-        return FunctionCall(Type.STRING, (expression,), "MASK", lambda value: self.hide(field, value), False)
+        return FunctionCall(_shown_type(field.type), (expression,), "MASK", partial(self.hide, field), False)
+
+
+def _shown_type(type: Type) -> Type:
+    if type.is_collection:
+        return Type.STRING_LIST if type.is_list else type
+    return Type.STRING
 
 
 def shown_field(field: Field) -> Field:
     """Returns a field that holds the pseudonyms of this one's values."""
-    return Field(field.name, Type.STRING, field.length, None if field.length else _SIZE)
+    size = None if field.length or field.type.is_collection else _SIZE
+    return Field(field.name, _shown_type(field.type), field.length, size)
 
 
 def shown_fields(stream: Stream) -> Sequence[Field]:
@@ -106,7 +116,7 @@ def shown_fields(stream: Stream) -> Sequence[Field]:
 
 
 def shown_value(value: FieldValue) -> FieldValue:
-    return replace(value, type=Type.STRING, size=None) if value.masked else value
+    return replace(value, type=_shown_type(value.type), size=None) if value.masked else value
 
 
 def shown_columns(columns: Sequence[Column]) -> tuple[Column, ...]:

@@ -38,5 +38,7 @@ class DumpWeight:
 def _size(content: bytes | Capture | None) -> int:
     if isinstance(content, Capture):
         values = 2 + sum(field.length or 1 for field in content.fields)
-        return _BYTES_A_FILE + len(content.records) * values * _BYTES_A_VALUE
+        places = [n for n, field in enumerate(content.fields, 2) if field.type.is_collection]
+        items = sum(len(record[n] or ()) for n in places for record in content.records)
+        return _BYTES_A_FILE + (len(content.records) * values + items) * _BYTES_A_VALUE
     return _BYTES_A_FILE + len(content or b"")

@@ -23,6 +23,7 @@ export const time = (text) => html("span", { title: text }, plainTime(text.repla
 export function spell(value) {
   if (value === null) return "NULL";
   if (Array.isArray(value)) return `[${value.map(spell).join(", ")}]`;
+  if (typeof value === "object") return `{${Object.entries(value).map(([key, item]) => `${key}: ${spell(item)}`).join(", ")}}`;
   return typeof value === "number" && !Number.isInteger(value) ? String(Number(value.toPrecision(13))) : String(value);
 }
 
