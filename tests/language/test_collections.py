@@ -9,7 +9,7 @@ import pytest
 from tests.support.driver import built_in
 from tocsin.language.check.plan import check
 from tocsin.language.errors import PlanError
-from tocsin.plugin import Function, Type, hookimpl
+from tocsin.plugin import Function, hookimpl
 from tocsin.testing import run_plan
 
 SOURCE = """DECLARE k STRING KEY, ts TIMESTAMP, w STRING, n BIGINT, groups STRING[], ports INTEGER[], labels MAP,
