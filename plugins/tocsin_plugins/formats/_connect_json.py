@@ -61,8 +61,8 @@ def _reviver(schema: Any) -> Revive | None:
             return partial(_decimal, scale)
         case {"name": str(name)} if name in CONNECT_TIMES:
             return CONNECT_TIMES[name]
-        case {"type": "map", "values": values} if revive := _reviver(values):
-            return lambda value: {key: revive(item) for key, item in value.items()} if type(value) is dict else value
+        case {"type": "map", "values": values} if each := _reviver(values):
+            return lambda value: {key: each(item) for key, item in value.items()} if type(value) is dict else value
         case {"type": "array", "items": items} if revive := _reviver(items):
             return lambda value: list(map(revive, value)) if type(value) is list else value
         case {"type": "struct", "fields": list(fields)}:

@@ -7,11 +7,21 @@ from typing import Any
 
 import msgspec
 
+from tocsin.plugin._connect import Count
+
 MOST_ITEMS = 100_000
 """A list or a map has at most this many items."""
 
 _DECODER = msgspec.json.Decoder(float_hook=Decimal)
-_ENCODER = msgspec.json.Encoder(decimal_format="number")
+
+
+def _as_json(value: Any) -> str:
+    if not isinstance(value, Count):
+        raise TypeError
+    return value.text
+
+
+_ENCODER = msgspec.json.Encoder(decimal_format="number", enc_hook=_as_json)
 _ENTRY_MEMBERS = (("key", "value"), ("Key", "Value"), ("name", "value"), ("Name", "Value"))
 
 

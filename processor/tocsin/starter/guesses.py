@@ -145,8 +145,8 @@ def _guess(path: Path, values: list[Any], has_types: bool) -> Guess | None:
             continue
         # A small number is a duration, or something else.
         is_epoch = candidate is Type.TIMESTAMP and re.fullmatch(r"-?[\d.]+", str(items[0]))
-        is_epoch = is_epoch and not isinstance(items[0], Count)
-        if not is_epoch or (not length and min(time for time in held if time is not None) >= _EARLIEST):
+        is_guessed = is_epoch and not isinstance(items[0], Count)
+        if not is_guessed or (not length and min(time for time in held if time is not None) >= _EARLIEST):
             return Guess(path, candidate, held, length)
     return None
 

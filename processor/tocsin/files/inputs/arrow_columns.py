@@ -62,7 +62,7 @@ def decode_batch(batch: Any, fields: Sequence[Field], explode: Path | None = Non
 
 def _deletes(batch: Any, names: Collection[str]) -> dict[int, Any]:
     """Returns the rows that are Debezium's deletes, by position."""
-    deletes = {}
+    deletes: dict[int, Any] = {}
     for name, marked in zip(batch.schema.names, batch.columns, strict=True):
         if name in DELETE_MARKS and (marked := unwrapped(marked)).type in (pa.large_string(), pa.bool_()):
             is_marked = pc.equal(marked.cast(pa.large_string()), DELETE_MARKS[name][0]).fill_null(False)
