@@ -9,8 +9,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Protocol
 
-from tocsin.columns import Blobs, Column
-from tocsin.columns.floats import shortened
+from tocsin.columns import Blobs, Column, shortened
 from tocsin.kernels import Bytes
 from tocsin.kernels.primitives import view
 from tocsin.plugin import Decoded, Step

@@ -6,6 +6,7 @@ arrays, which kernels read with no object for each value. They are never changed
 """
 
 from tocsin.columns.blobs import Blobs
+from tocsin.columns.floats import shortened, shortest_float, shortest_floats
 from tocsin.columns.keys import Key, Keys
 from tocsin.columns.numbers import Numbers, whole_array
 from tocsin.columns.operations import Column, as_list, joined, null_positions, replaced, taken
@@ -22,6 +23,9 @@ __all__ = [
     "joined",
     "null_positions",
     "replaced",
+    "shortened",
+    "shortest_float",
+    "shortest_floats",
     "taken",
     "whole_array",
 ]
