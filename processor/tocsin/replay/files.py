@@ -1,7 +1,7 @@
 """This module replays files through engines, in one partition."""
 
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -16,7 +16,8 @@ from tocsin.engine.outputs import Outputs
 from tocsin.engine.time.bounds import END_OF_TIME, NO_WATERMARK
 from tocsin.files.inputs.parts.file_set import FileSet
 from tocsin.files.inputs.parts.reading import PartReader
-from tocsin.files.inputs.rows import BadRecord, Rows, bad_records
+from tocsin.files.inputs.rows import BadRecord, Rows, Tombstone, bad_records
+from tocsin.files.inputs.tombstones import in_file_order, in_time_order
 from tocsin.files.inputs.tables import Files, load_lookups, load_tables
 from tocsin.files.inputs.time_order import TimeOrder, needs_merging
 from tocsin.language.model.plan import Plan
@@ -116,16 +117,20 @@ class FileReplay:
             yield outputs
         self._summary.require_a_good_record()
 
-    def _in_order(self, source: Source, watch: _Watch | None, keys: Collection[Key] | None) -> Iterator[Batch]:
-        batches = self._batches(source, self._files.paths[source.name], watch)
-        if (order := self._orders.get(source.name)) is not None:
-            batches = order.sort(batches)
-        for batch in batches:
+    def _in_order(self, source: Source, watch: _Watch | None, keys: Collection[Key] | None) -> Iterator[Batch | Tombstone]:
+        order = self._orders.get(source.name)
+        tombstones = deque[Tombstone]() if order is None else order.tombstones
+        retires = any(engine.plan.has_index for engine in self.engines)
+        batches = self._batches(source, self._files.paths[source.name], watch, tombstones if retires else None)
+        for batch in in_file_order(batches, tombstones) if order is None else in_time_order(order.sort(batches), tombstones):
+            if isinstance(batch, Tombstone):
+                yield batch
+                continue
             self._given[source.name] += len(batch.keys)
             yield batch if order is None or keys is None else _of_keys(batch, keys)
 
-    def _batches(self, source: Source, files: str | FileSet, watch: _Watch | None) -> Iterator[Batch]:
-        reader = PartReader(files, source, self._summary)
+    def _batches(self, source: Source, files: str | FileSet, watch: _Watch | None, tombstones: deque[Tombstone] | None) -> Iterator[Batch]:
+        reader = PartReader(files, source, self._summary, tombstones)
         if table := self._tables.get(source.name):
             decoded = Decoded([list(column) for column in zip(*table.rows, strict=True)])
             blocks = iter([(str(files), Rows(decoded, range(len(table.rows)), ()))])

@@ -8,18 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from tocsin.columns import Blobs, taken
+from tocsin.columns import Blobs, Numbers, null_positions, replaced, whole_array
+from tocsin.columns.flat import Array
+from tocsin.common.clock import wall
 from tocsin.common.errors import UsageError
 from tocsin.files.inputs.documents import member_names
 from tocsin.files.inputs.kcat_envelopes import MEMBERS, Envelope, as_bytes, as_json, loosely_parsed, parse_envelope
 from tocsin.files.inputs.lines import Lines
-from tocsin.files.inputs.rows import Rows, Tombstone
+from tocsin.files.inputs.rows import LazyPayloads, Rows, Tombstone
+from tocsin.kafka.inputs.tombstones import with_tombstones
 from tocsin.kafka.client.message_columns import Messages
 from tocsin.kafka.inputs.decoding import Arrived, SourceDecoder
 from tocsin.kafka.inputs.feeding import tombstone_keys
 from tocsin.language.model.encodings import Encoding, Encodings
 from tocsin.language.model.sources import Source
-from tocsin.plugin import MILLISECOND, TIME_MAX, Decoded, DocumentFormat, quote
+from tocsin.plugin import DAY, MILLISECOND, TIME_MAX, TIME_MIN, Decoded, DocumentFormat, quote
+
+_Listening = Callable[[Sequence[int]], AbstractContextManager[Any]]
 
 _NO_MESSAGE = Envelope("", 0, 0, None, None)
 _FRAME = b"\0"
@@ -43,45 +48,79 @@ def reads_the_envelope(source: Source, lines: Sequence[bytes]) -> bool:
     return bool(sought)
 
 
-def read_kcat(
-    blocks: Lines, name: str, source: Source, listening: Callable[[Sequence[int]], AbstractContextManager[Any]]
-) -> Iterator[Rows]:
-    """Yields the messages' records. `listening` reports a format's failures on the payloads of some lines."""
-    topics: dict[str, None] = {}
-    decoder_of = cache(
-        lambda key, value: SourceDecoder(replace(source, format=Encodings(value, key, source.format.text)))
-    )
-    for numbers, lines in blocks:
-        block = _Block(lines, source)
-        topics |= dict.fromkeys(each.topic for each in block.envelopes if each is not _NO_MESSAGE)
-        if len(topics) > 1:
-            raise UsageError(
-                f"{name} has messages of {' and '.join(map(quote, list(topics)[:2]))}: save one topic a file"
-            )
-        decoder = decoder_of(*block.encodings(name))
-        messages = block.messages
+class KcatReader:
+    """This reads one file's messages. `listening` reports a format's failures on the payloads of some lines."""
+
+    def __init__(self, name: str, source: Source, listening: _Listening) -> None:
+        self._name, self._source, self._listening = name, source, listening
+        self._decoder = cache(self._new_decoder)
+        self._topics: dict[str, None] = {}
+        self._line = 0
+        self._newest: dict[int, int] = {}
+        """This has the latest time so far in each partition."""
+
+    def rows(self, numbers: Sequence[int], lines: Sequence[bytes]) -> Rows:
+        """Returns the records and the tombstones of the next lines."""
+        source, block = self._source, _Block(lines, self._source)
+        self._require_one_topic(block)
+        decoder, messages = self._decoder(*block.encodings(self._name)), with_tombstones(block.messages)
+        positions = self._positions(numbers)
         is_null = np.zeros(len(messages), bool) if messages.values.nulls is None else messages.values.nulls
         alive, dead = (~is_null).nonzero()[0], is_null.nonzero()[0]
-        arrived, numbers = Arrived(messages, TIME_MAX), taken(list(numbers), alive)
-        with listening(numbers):
+        arrived = Arrived(messages, TIME_MAX)
+        with self._listening(Numbers(positions[alive])):
             decoded = _decoded(decoder, arrived)
         origins = alive if decoded.origins is None else alive[decoded.origins]
         for record in np.isin(origins, list(block.refused)).nonzero()[0].tolist():
             decoded.refused[record] = block.refused[origins[record]]
+        stamps = _times(messages.timestamps[origins], decoded) if source.time_field is None else None
+        own = decoded.columns[source.time_field] if source.time_field is not None else stamps or []
+        reached = self._reached(messages, origins, own)
+        # A later part of an archive may start with tombstones, and then only their timestamps tell.
+        reached = np.where(reached == TIME_MIN, messages.timestamps.clip(0, wall() // MILLISECOND) * MILLISECOND, reached)
         keys = tombstone_keys(decoder, messages.take(dead)) if len(dead) else {}
-        format, text = decoder.source.format.value.format, source.format.text
-        yield Rows.of(
+        format, payloads = decoder.source.format.value.format, arrived.messages.values
+        return Rows.of(
             decoded,
-            numbers,
-            Blobs.of([lines[n] if n in block.refused else messages.values[n] for n in alive.tolist()])
-            if block.refused
-            else arrived.messages.values,
+            Numbers(positions[alive]),
+            LazyPayloads(len(alive), lambda n: lines[alive[n]] if alive[n] in block.refused else payloads[n]),
             verbatim=format is source.format.value.format,
-            times=_times(messages.timestamps[origins], decoded) if source.time_field is None else None,
-            payloads=arrived.messages.values,
-            parse=text.document if format is text and isinstance(text, DocumentFormat) else None,
-            tombstones=[Tombstone(int(origins.searchsorted(dead[n])), key) for n, key in keys.items()],
+            times=stamps,
+            payloads=payloads,
+            parse=format.document if format.is_text and isinstance(format, DocumentFormat) else None,
+            tombstones=[Tombstone(reached.item(dead[n]), positions.item(dead[n]), key) for n, key in keys.items()],
         )
+
+    def _new_decoder(self, key: Encoding | None, value: Encoding) -> SourceDecoder:
+        return SourceDecoder(replace(self._source, format=replace(self._source.format, key=key, value=value)))
+
+    def _require_one_topic(self, block: "_Block") -> None:
+        self._topics |= dict.fromkeys(each.topic for each in block.envelopes if each is not _NO_MESSAGE)
+        if len(self._topics) > 1:
+            topics = " and ".join(map(quote, list(self._topics)[:2]))
+            raise UsageError(f"{self._name} has messages of {topics}: save one topic a file")
+
+    def _positions(self, lines: Sequence[int]) -> Array:
+        """Returns the messages' lines. Those that share a line are numbered on from it, which keeps their order."""
+        steps = np.arange(len(lines))
+        positions = np.maximum.accumulate(np.maximum(whole_array(lines) - steps, self._line + 1)) + steps
+        self._line = positions.item(-1)
+        return np.asarray(positions)
+
+    def _reached(self, messages: Messages, origins: Array, times: Sequence[int | None]) -> Array:
+        """Returns the time that each message's partition has reached, which is when a tombstone takes effect.
+
+        That is TIME_MIN before the partition's first record.
+        """
+        missing = null_positions(times)
+        known = whole_array(replaced(times, missing, [TIME_MIN] * len(missing)))
+        reached = np.full(len(messages), TIME_MIN)
+        np.maximum.at(reached, origins, np.where(known > wall() + DAY, TIME_MIN, known))
+        for partition in set(messages.partitions.tolist()):
+            own = (messages.partitions == partition).nonzero()[0]
+            reached[own] = np.maximum(np.maximum.accumulate(reached[own]), self._newest.get(partition, TIME_MIN))
+            self._newest[partition] = reached.item(own[-1])
+        return reached
 
 
 def _decoded(decoder: SourceDecoder, arrived: Arrived) -> Decoded:
@@ -92,12 +131,12 @@ def _decoded(decoder: SourceDecoder, arrived: Arrived) -> Decoded:
     return decoder.columns(arrived)
 
 
-def _times(stamps: Any, decoded: Decoded) -> list[int]:
+def _times(stamps: Array, decoded: Decoded) -> Sequence[int]:
     """Returns the times of a stream that has no TIME field, which are the messages' timestamps."""
     is_usable = (stamps >= 0) & (stamps <= TIME_MAX // MILLISECOND)
     for n in (~is_usable).nonzero()[0].tolist():
         decoded.refused.setdefault(n, "the message has no timestamp, and the stream has no TIME")
-    return list((np.where(is_usable, stamps, 0) * MILLISECOND).tolist())
+    return Numbers(np.where(is_usable, stamps, 0) * MILLISECOND)
 
 
 class _Block:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from io import BufferedReader
-from itertools import chain, islice
+from itertools import chain, islice, starmap
 from pathlib import Path
 from typing import Any, cast
 
@@ -21,7 +21,7 @@ from tocsin.files.inputs.documents import back_to_back, document_rows, json_valu
 from tocsin.files.inputs.kcat_envelopes import are_envelopes
 from tocsin.files.inputs.kinds import AVRO, TEXT, Content, require_text, unpacked
 from tocsin.files.inputs.lines import Lines, line_blocks, numbered_lines
-from tocsin.files.inputs.rows import Rows
+from tocsin.files.inputs.rows import Rows, Tombstone
 from tocsin.files.inputs.text_rows import decode_text
 from tocsin.guards.failures import Failure
 from tocsin.language.model.sources import Source
@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 STANDARD_INPUT = "-"
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _AT_ONCE = 4096
+_LONGEST_LOOK = 16 * 2**20
 
 
 def open_input(path: str) -> BufferedReader:
@@ -43,18 +44,35 @@ def open_input(path: str) -> BufferedReader:
         raise UsageError(f"can't read {path}: {error.strerror}") from None
 
 
-def read_rows(file: BufferedReader, name: str, source: Source, summary: Summary | None = None) -> Iterator[Rows]:
-    """Yields the file's records, and closes it. The summary is warned if the file doesn't fit the source."""
+def read_rows(
+    file: BufferedReader,
+    name: str,
+    source: Source,
+    summary: Summary | None = None,
+    take_tombstone: Callable[[Tombstone], None] = lambda _: None,
+) -> Iterator[Rows]:
+    """Yields the file's records, and closes it. The summary is warned if the file doesn't fit the source.
+
+    A saved topic's tombstones are handed over before the rows that they stand among.
+    """
     summary = summary or Summary()
     checkup = Checkup(source, summary)
     with unpacked(file, name) as content:
         for rows in _read(content, name, source, summary):
+            for tombstone in rows.tombstones:
+                take_tombstone(tombstone)
             checkup.fields(rows.decoded, rows.payloads, rows.parse)
             if rows.lines:
                 rows.decoded = tidied(source, rows.decoded)
                 _flatten_texts(source, rows.decoded)
                 yield rows
                 checkup.faults(rows.decoded, partial(_position, name, rows))  # Only now are the caller's refusals in.
+
+
+def is_saved_topic(file: BufferedReader, name: str) -> bool:
+    """Tells whether `kcat -J` wrote the file, and closes it."""
+    with unpacked(file, name) as content:
+        return content.kind == TEXT and are_envelopes(content.file.readline(_LONGEST_LOOK).splitlines())
 
 
 def _flatten_texts(source: Source, decoded: Decoded) -> None:
@@ -99,7 +117,7 @@ def _read(content: Content, name: str, source: Source, summary: Summary) -> Iter
             from tocsin.files.inputs import kcat  # It loads Kafka's client.
 
             if not kcat.reads_the_envelope(source, head):
-                return kcat.read_kcat(lines, name, source, listening)
+                return starmap(kcat.KcatReader(name, source, listening).rows, lines)
         parse = format.document if isinstance(format, DocumentFormat) else None
         verbatim = format is source.format.value.format
         return decoded(lines, source.decoder(format, fields), verbatim=verbatim, parse=parse)

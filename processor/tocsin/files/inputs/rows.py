@@ -9,14 +9,16 @@ from tocsin.plugin import Decoded
 
 
 class Tombstone(NamedTuple):
-    place: int
-    """This many of the records come before it."""
+    """This is a saved message with no payload. It has its partition's latest time, and a position as records do."""
+
+    time: int
+    position: int
     key: Key
 
 
 @dataclass
 class Rows:
-    """This holds decoded records, and where they came from. It has at least one record or tombstone."""
+    """This holds decoded records, and where they came from."""
 
     decoded: Decoded
     lines: Sequence[int]

@@ -1,11 +1,14 @@
 """This module loads the files that are held whole: a TABLE, and a signal that serves as another's coefficients."""
 
-from collections.abc import Collection, Mapping
+from collections import deque
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from tocsin.common.errors import UsageError
-from tocsin.engine.inputs.intake import from_file
+from tocsin.engine.inputs.intake import Batch, from_file
+from tocsin.files.inputs.rows import Tombstone
+from tocsin.files.inputs.tombstones import in_file_order
 from tocsin.engine.inputs.tidying import refuse_unreadable
 from tocsin.engine.tables.coefficients import Table
 from tocsin.engine.tables.lookup_table import LookupTable
@@ -53,13 +56,22 @@ def load_lookups(plan: Plan, paths: Mapping[str, str | FileSet]) -> dict[str, Lo
     """
     lookups = {name: LookupTable(table) for name, table in plan.tables.items()}
     for name, lookup in ((name, lookup) for name, lookup in lookups.items() if name in paths):
-        for part, rows in PartReader(paths[name], lookup.table):
-            batch = from_file(lookup.table, rows.decoded, [0] * len(rows.lines), 0)
-            for n, reason in sorted(rows.decoded.refused.items()):
-                raise UsageError(f"{part}:{rows.lines[n]}: {reason}")
-            for key, row in zip(batch.keys, batch.rows(), strict=True):
+        reader = PartReader(paths[name], lookup.table, tombstones=(tombstones := deque[Tombstone]()))
+        for found in in_file_order(_table_batches(reader, lookup.table), tombstones):
+            if isinstance(found, Tombstone):
+                lookup.put(found.key, None)
+                continue
+            for key, row in zip(found.keys, found.rows(), strict=True):
                 lookup.put(key if lookup.table.keys else len(lookup.rows), row)
     return lookups
+
+
+def _table_batches(reader: PartReader, table: Source) -> Iterator[Batch]:
+    for part, rows in reader:
+        batch = from_file(table, rows.decoded, [0] * len(rows.lines), 0, reader.positions(rows))
+        for n, reason in sorted(rows.decoded.refused.items()):
+            raise UsageError(f"{part}:{rows.lines[n]}: {reason}")
+        yield batch
 
 
 def _load(source: Source, path: str | FileSet, repeats: bool) -> Table:

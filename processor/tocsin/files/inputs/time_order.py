@@ -4,6 +4,7 @@ Nobody knows whether a file is in order before its end, so its decoded records w
 quicker than decoding them twice. If any was out of order, they are sorted in runs, and the runs are merged.
 """
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -14,7 +15,10 @@ from tocsin.columns import Column, Keys, Numbers, joined, taken, whole_array
 from tocsin.columns.flat import Array
 from tocsin.engine.inputs.intake import NO_POSITIONS, Batch
 from tocsin.engine.time.bounds import NO_WATERMARK
+from tocsin.files.inputs.opening import is_saved_topic
 from tocsin.files.inputs.parts.file_set import FileSet
+from tocsin.files.inputs.parts.hive import shown_name
+from tocsin.files.inputs.rows import Tombstone
 from tocsin.files.inputs.parts.reading import LINE_BITS
 from tocsin.files.inputs.spool import Columns, Run, Spool
 from tocsin.language.model.sources import Source
@@ -25,8 +29,15 @@ _RUNS_AT_ONCE = 64
 
 
 def needs_merging(files: str | FileSet, source: Source) -> bool:
-    """Tells whether the input has parts that may overlap in time. A signal's records keep their order."""
-    return len(FileSet.of(files).parts) > 1 and not source.interval and not source.is_table
+    """Tells whether the input has parts, or a saved topic's partitions, that may overlap in time.
+
+    A signal's records keep their order.
+    """
+    if source.interval or source.is_table:
+        return False
+    parts = FileSet.of(files).parts
+    stored = (part for part in parts if part.entry.size)  # A pipe can't be looked at twice.
+    return len(parts) > 1 or any(is_saved_topic(p.tree.open(p.path, p.entry), shown_name(p, source)) for p in stored)
 
 
 class TimeOrder(ExitStack):
@@ -43,6 +54,8 @@ class TimeOrder(ExitStack):
         """This many records came after a newer one of the same part."""
         self.furthest = 0
         """No record came after a newer one by more than this time."""
+        self.tombstones: deque[Tombstone] = deque()
+        """The reader of a saved topic puts its tombstones here, so that they are kept as long as its records."""
         self._time, self._keys = -3 if time_place is None else time_place, key_places
         self._width = -3 if time_place is None else -2
         """A batch's own columns end here. Then come its times, if none of them has those, its deletes and positions."""

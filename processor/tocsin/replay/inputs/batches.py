@@ -9,6 +9,7 @@ from tocsin.columns import whole_array
 from tocsin.engine.engine import Engine
 from tocsin.engine.inputs.intake import Batch
 from tocsin.engine.time.bounds import NO_WATERMARK
+from tocsin.files.inputs.rows import Tombstone
 from tocsin.replay.inputs.base import Input
 
 MOST_AT_ONCE = 16_384
@@ -18,13 +19,14 @@ MOST_AT_ONCE = 16_384
 class BatchInput(Input):
     """This input has one source's records, such as a file's. Its watermark is the one that its next record brings."""
 
-    def __init__(self, source: str, batches: Iterator[Batch], in_step: bool = True) -> None:
+    def __init__(self, source: str, batches: Iterator[Batch | Tombstone], in_step: bool = True) -> None:
         """No batch may be empty. Unless it goes `in_step` with the other inputs, it feeds many records in each turn."""
         super().__init__([source])
         self.reached = NO_WATERMARK
         """This is the watermark of the records that have been fed."""
         self._batches, self._ended, self._in_step = batches, False, in_step
         self._batch, self._start, self._watermarks = Batch([], [], [], []), 0, np.empty(0, np.int64)
+        self._tombstone: Tombstone | None = None
 
     @property
     def ended(self) -> bool:
@@ -32,16 +34,23 @@ class BatchInput(Input):
 
     @property
     def ready(self) -> bool:
-        return self._start < len(self._watermarks)
+        return self._start < len(self._watermarks) or self._tombstone is not None
 
     def fetch(self) -> None:
         if (batch := next(self._batches, None)) is None:
             self._ended = True
+        elif isinstance(batch, Tombstone):
+            self._tombstone = batch
         else:
             self._batch, self._start, self._watermarks = batch, 0, np.maximum.accumulate(whole_array(batch.watermarks))
             self.watermark = max(self.watermark, self._watermarks.item(0))
 
     def feed(self, engines: Sequence[Engine], until: int | None) -> int:
+        if (tombstone := self._tombstone) is not None:
+            for engine in engines:
+                engine.retire(self.sources[0], tombstone.key)
+            self._tombstone = None
+            return 1
         watermarks, start = self._watermarks, self._start
         end = min(start + MOST_AT_ONCE, len(watermarks))
         if until is not None and self._in_step:
