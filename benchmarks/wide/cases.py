@@ -206,6 +206,8 @@ _SIGNALS = [
 _NESTED = "DECLARE k STRING KEY, ts TIMESTAMP, f DOUBLE PATH 'inner.values[0]' STREAM s TOPIC '{topic}' TIME ts"
 _FORMATS = [
     *(Case("format", form, _EVERY_TYPE, form=form) for form in ("parquet", "csv", "csv.gz", "avro container")),
+    *(Case("format", form, _EVERY_TYPE, form=form) for form in ("orc", "feather", "kcat", "avro container, snappy")),
+    *(Case("format", form, _EVERY_TYPE, form=form) for form in ("json.zst", "csv.bz2", "csv.xz")),
     *(Case("format", f, _EVERY_TYPE, form=f) for f in ("parquet in hourly folders", "parquet in folders that overlap")),
     Case("format", "json", _EVERY_TYPE, (BACKTEST, EMBEDDED, RUN), "json"),
     Case("format", "json, times as text", _EVERY_TYPE, _BOTH, "json with text times"),

@@ -1,11 +1,15 @@
 """The wide table's records, in each of their forms. Each of 1,000 keys has one about every ten seconds."""
 
+import bz2
 import json
+import lzma
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import duckdb
 import fastavro
+from pyarrow import feather, orc, parquet
 
 from benchmarks.data.cache import cached_file
 from benchmarks.data.messages import as_avro
@@ -49,17 +53,31 @@ _FORMS = {
     "csv": ("*", "FORMAT csv"),
     "csv.gz": ("*", "FORMAT csv, COMPRESSION gzip"),
     "json": ("*", "FORMAT json"),
+    "json.zst": ("*", "FORMAT json, COMPRESSION zstd"),
+    "kcat": (
+        "'t' AS topic, 0 AS partition, 0 AS offset, ts, k AS key, "
+        "to_json({'ts': ts, 'f': f, 'n': n, 'd': d, 't': t, 'g': g, 'ip': ip, 'url': url})::TEXT AS payload",
+        "FORMAT json",
+    ),
     "json with text times": ("* REPLACE (strftime(epoch_ms(ts), '%Y-%m-%dT%H:%M:%S.%gZ') AS ts)", "FORMAT json"),
     "nested json": ("k, ts, {'values': [f, gappy], 't': t} AS inner, [{'f': f}] AS items", "FORMAT json"),
 }
 
 
+_PACKERS = {"csv.bz2": bz2.compress, "csv.xz": partial(lzma.compress, preset=1)}
+_ARROW_WRITERS = {"feather": feather.write_feather, "orc": orc.write_table}
+
+
 @cached_file
 def file(path: Path, form: str, records: int) -> None:
     rows = _ROWS.format(records=records)
-    if form == "avro container":
+    if form.startswith("avro container"):
         with path.open("wb") as container:
-            fastavro.writer(container, SCHEMA, _avro_records(records))
+            fastavro.writer(container, SCHEMA, _avro_records(records), form.partition(", ")[2] or "null")
+    elif form in _PACKERS:
+        path.write_bytes(_PACKERS[form](file("csv", records).read_bytes()))
+    elif form in _ARROW_WRITERS:
+        _ARROW_WRITERS[form](parquet.read_table(file("parquet", records)), path)
     else:
         columns, options = _FORMS[form]
         duckdb.sql(f"COPY (SELECT {columns} FROM ({rows})) TO $path ({options})", params={"path": str(path)})

@@ -1,6 +1,7 @@
 """Loads files into their streams' topics, for `tocsin feed`."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -15,8 +16,9 @@ from tocsin.diagnostics.summary import Summary
 from tocsin.engine.inputs.intake import Batch, keeps_its_number
 from tocsin.files.inputs.parts.file_set import FileSet
 from tocsin.files.inputs.parts.reading import PartReader
-from tocsin.files.inputs.rows import Rows, bad_records
+from tocsin.files.inputs.rows import Rows, Tombstone, bad_records
 from tocsin.files.inputs.time_order import TimeOrder, needs_merging
+from tocsin.files.inputs.tombstones import in_file_order, in_time_order
 from tocsin.kafka.client.clients import describe
 from tocsin.kafka.client.cluster import Cluster
 from tocsin.kafka.inputs.formats import Registry, encoder, key_encoder
@@ -34,7 +36,8 @@ def feed(
     Messages are stamped now, since Kafka would soon delete any that were stamped long ago. An input of several parts is
     written in time order.
     """
-    readers = {source: PartReader(given, source, summary) for source, given in files.items()}
+    tombstones = {source: deque[Tombstone]() for source in files}
+    readers = {source: PartReader(given, source, summary, tombstones[source]) for source, given in files.items()}
     cluster.ensure({s.topic: (partitions, _config(plan, s.topic)) for s in files if s.topic})
     log_faults(list(table_faults(cluster, plan)))
     limits = {"message_timeout_ms": 60_000, "queue_buffering_max_kbytes": 65_536}
@@ -61,10 +64,15 @@ def feed(
     began = time.monotonic()
     try:
         for source, reader in readers.items():
-            batches = _batches(reader, source, registry, summary)
+            messages = _Messages(source, registry)
+            batches = _batches(reader, source, messages, summary)
             with TimeOrder(None) as order:
-                for batch in order.sort(batches) if needs_merging(files[source], source) else batches:
-                    produce(source.topic or "", batch)
+                if needs_merging(files[source], source):
+                    found = in_time_order(order.sort(batches), tombstones[source])
+                else:
+                    found = in_file_order(batches, tombstones[source])
+                for each in found:
+                    produce(source.topic or "", messages.of_tombstone(each) if isinstance(each, Tombstone) else each)
                     producer.poll(0)
                     if errors:
                         break
@@ -77,9 +85,9 @@ def feed(
     summary.require_a_good_record()
 
 
-def _batches(reader: PartReader, source: Source, registry: Registry, summary: Summary) -> Iterator[Batch]:
+def _batches(reader: PartReader, source: Source, messages: "_Messages", summary: Summary) -> Iterator[Batch]:
     """Yields batches whose one column is the messages. A message with no time gets that of the one before it."""
-    messages, last = _Messages(source, registry), 0
+    last = 0
     for part, rows in reader:
         summary.records += len(rows.lines)
         made = list(messages.of(rows))
@@ -127,6 +135,10 @@ class _Messages:
         fields = [replace(f, type=as_text.get(f.type, f.type)) for f in fields]
         return encoder(source.format.value, fields, source.topic or "", self._registry)
 
+    def of_tombstone(self, tombstone: Tombstone) -> Batch:
+        times = [tombstone.time]
+        return Batch([()], times, times, [[(0, self._encode_key(tombstone.key), None, [])]])
+
     def of(self, rows: Rows) -> Iterator[tuple[int, bytes | None, bytes, Any]]:
         """Yields each row's position, key, value and headers. A row that can't be encoded is added to the refused rows.
 
@@ -147,7 +159,8 @@ class _Messages:
             key = record[places[0]] if len(places) == 1 else tuple(record[place] for place in places)
             headers = [(name, _header(f, record[at])) for name, (at, f) in self._headers.items()]
             try:
-                value = rows.raw[n].strip() if rows.verbatim else self._encode([record[at] for at in self._places])
+                value = rows.raw[n] if rows.verbatim else self._encode([record[at] for at in self._places])
+                value = value.strip() if rows.verbatim and self._source.format.value.format.is_text else value
                 yield n, self._encode_key(key), value, [pair for pair in headers if pair[1] is not None]
             except ValueError as error:
                 refused[n] = "it can't be written in its format" if self._source.has_secrets else str(error)

@@ -17,9 +17,9 @@ from tocsin.engine.time.bounds import END_OF_TIME, NO_WATERMARK
 from tocsin.files.inputs.parts.file_set import FileSet
 from tocsin.files.inputs.parts.reading import PartReader
 from tocsin.files.inputs.rows import BadRecord, Rows, Tombstone, bad_records
-from tocsin.files.inputs.tombstones import in_file_order, in_time_order
 from tocsin.files.inputs.tables import Files, load_lookups, load_tables
 from tocsin.files.inputs.time_order import TimeOrder, needs_merging
+from tocsin.files.inputs.tombstones import in_file_order, in_time_order
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.sources import Source
 from tocsin.plugin import Decoded
@@ -117,19 +117,27 @@ class FileReplay:
             yield outputs
         self._summary.require_a_good_record()
 
-    def _in_order(self, source: Source, watch: _Watch | None, keys: Collection[Key] | None) -> Iterator[Batch | Tombstone]:
+    def _in_order(
+        self, source: Source, watch: _Watch | None, keys: Collection[Key] | None
+    ) -> Iterator[Batch | Tombstone]:
         order = self._orders.get(source.name)
-        tombstones = deque[Tombstone]() if order is None else order.tombstones
-        retires = any(engine.plan.has_index for engine in self.engines)
-        batches = self._batches(source, self._files.paths[source.name], watch, tombstones if retires else None)
-        for batch in in_file_order(batches, tombstones) if order is None else in_time_order(order.sort(batches), tombstones):
+        retires, files = any(engine.plan.has_index for engine in self.engines), self._files.paths[source.name]
+        if order is None:
+            waiting = deque[Tombstone]()
+            found = in_file_order(self._batches(source, files, watch, waiting if retires else None), waiting)
+        else:
+            batches = order.sort(self._batches(source, files, watch, order.tombstones))
+            found = in_time_order(batches, order.tombstones if retires else ())
+        for batch in found:
             if isinstance(batch, Tombstone):
                 yield batch
                 continue
             self._given[source.name] += len(batch.keys)
             yield batch if order is None or keys is None else _of_keys(batch, keys)
 
-    def _batches(self, source: Source, files: str | FileSet, watch: _Watch | None, tombstones: deque[Tombstone] | None) -> Iterator[Batch]:
+    def _batches(
+        self, source: Source, files: str | FileSet, watch: _Watch | None, tombstones: deque[Tombstone] | None
+    ) -> Iterator[Batch]:
         reader = PartReader(files, source, self._summary, tombstones)
         if table := self._tables.get(source.name):
             decoded = Decoded([list(column) for column in zip(*table.rows, strict=True)])

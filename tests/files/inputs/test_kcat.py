@@ -2,13 +2,16 @@
 
 import io
 import json
+import uuid
 from decimal import Decimal
 
 import pytest
 
+from tests.support.command import objects, tocsin, write
 from tests.support.driver import built_in
 from tocsin.common.errors import UsageError
 from tocsin.files.inputs.opening import read_rows
+from tocsin.files.inputs.tables import load_lookups
 from tocsin.language.check.plan import check
 
 FIELDS = "k STRING KEY, temp DOUBLE"
@@ -49,7 +52,7 @@ def test_a_stream_with_no_time_has_the_timestamps_and_each_item_has_its_message(
         ("a", 2, 5000, 1),
         ("b", 3, 6000, 3),
     ]
-    assert rows.tombstones == [(2, "a")]
+    assert rows.tombstones == [(5000, 2, "a")]
 
 
 def test_a_bad_line_costs_only_itself_and_a_failure_to_decode_is_no_tombstone():
@@ -94,3 +97,59 @@ def test_a_member_called_payload_is_not_misread(text, fields, expected):
 def test_two_topics_are_not_mixed():
     with pytest.raises(UsageError, match="f has messages of 't' and 'u'"):
         read([line("a", "{}"), line("a", "{}", topic="u")])
+
+
+def saved(*messages):
+    """Each message is its partition, its key, its second and its temperature, which is None for a tombstone."""
+    return "".join(
+        line(
+            key,
+            temp and json.dumps({"ts": 1_740_830_400 + second, "temp": temp}),
+            partition=p,
+            ts=1_740_830_400_000 + 1000 * second,
+        )
+        + "\n"
+        for p, key, second, temp in messages
+    )
+
+
+FIRST = [(0, "gone", 0, 1), (0, "back", 0, 1), (0, "gone", 1, None), (0, "back", 1, None), (0, "back", 0, 1)]
+SECOND = [(1, "late", 2, 1), (1, "clock", 50, 1), (1, "late", 51, None), (1, "clock", 52, 1)]
+SILENT = "INDEX live ON s TTL 10s RULE silent ON live WHEN expired DO ALERT 'log'"
+
+
+@pytest.mark.parametrize(
+    ("messages", "time", "order"),
+    [(SECOND + FIRST, "TIME ts", "time"), (FIRST + SECOND, "TIME ts", "file"), (SECOND + FIRST, "", "time")],
+)
+def test_a_tombstone_retires_its_key_in_its_place_among_the_partitions(tmp_path, messages, time, order):
+    plan = f"DECLARE {FIELDS}, ts TIMESTAMP STREAM s FILE 'in.json' {time} {SILENT}"
+    write(tmp_path, plan_rql=plan, in_json=saved(*messages))
+    firings = objects(tocsin(tmp_path, "backtest", "plan.rql", "--json", "--order", order).stdout)
+    found = [(each["key"]["k"], each["time"][-3:-1]) for each in firings if each["status"] == "firing"]
+    assert found == [("back", "10"), ("late", "12")]
+
+
+def test_a_tombstone_removes_a_tables_row(tmp_path):
+    write(tmp_path, in_json=saved(*FIRST, *SECOND), last_json=saved((0, "clock", 60, None)))
+    plan = check(f"DECLARE {FIELDS} TABLE t TOPIC 't' DECLARE x DOUBLE STREAM s TOPIC 's'", built_in())
+    assert set(load_lookups(plan, {"t": str(tmp_path / "in.json")})["t"].rows) == {"back", "clock"}
+    assert set(load_lookups(plan, {"t": str(tmp_path)})["t"].rows) == {"back"}
+
+
+def test_init_writes_a_plan_that_reads_the_messages(tmp_path):
+    write(tmp_path, in_json=saved(*FIRST, *SECOND))
+    tocsin(tmp_path, "init", "--input", "in.json")
+    text = (tmp_path / "plan.rql").read_text()
+    assert "message_key STRING KEY" in text and "temp DOUBLE" in text and "payload" not in text
+    assert tocsin(tmp_path, "backtest", "plan.rql").stderr.count("read 6 records") == 1
+
+
+def test_feed_writes_the_keys_payloads_and_tombstones_in_order(tmp_path, kafka):
+    topic = f"saved-{uuid.uuid4().hex}"
+    plan = f"DECLARE {FIELDS}, ts TIMESTAMP STREAM s TOPIC '{topic}' TIME ts"
+    write(tmp_path, plan_rql=plan, in_json=saved(*SECOND, *FIRST))
+    tocsin(tmp_path, "feed", "plan.rql", "--input=s=in.json", "--partitions=1", f"--brokers={kafka.address}")
+    given = objects(saved(*FIRST, *SECOND))
+    fed = [(message.key().decode(), message.value() and message.value().decode()) for message in kafka.read(topic)]
+    assert fed == [(each["key"], each["payload"]) for each in given]

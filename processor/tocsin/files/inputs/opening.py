@@ -4,7 +4,7 @@ import logging
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from io import BufferedReader
 from itertools import chain, islice, starmap
@@ -69,10 +69,11 @@ def read_rows(
                 checkup.faults(rows.decoded, partial(_position, name, rows))  # Only now are the caller's refusals in.
 
 
-def is_saved_topic(file: BufferedReader, name: str) -> bool:
-    """Tells whether `kcat -J` wrote the file, and closes it."""
-    with unpacked(file, name) as content:
+def is_saved_topic(file: BufferedReader) -> bool:
+    """Tells whether `kcat -J` wrote the file, and closes it. Any fault of the file is left for its reader to report."""
+    with suppress(UsageError), unpacked(file, "") as content:
         return content.kind == TEXT and are_envelopes(content.file.readline(_LONGEST_LOOK).splitlines())
+    return False
 
 
 def _flatten_texts(source: Source, decoded: Decoded) -> None:

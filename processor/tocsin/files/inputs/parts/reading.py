@@ -15,7 +15,7 @@ from tocsin.files.inputs.parts.file_set import FileSet
 from tocsin.files.inputs.parts.hive import Partitions, folder_values, without_secrets
 from tocsin.files.inputs.parts.trees import Bucket
 from tocsin.files.inputs.parts.walking import Part
-from tocsin.files.inputs.rows import Rows
+from tocsin.files.inputs.rows import Rows, Tombstone
 from tocsin.language.model.sources import Source
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,15 @@ _FETCHED_AHEAD = 8
 class PartReader:
     """This reads a source's input once. It lists the parts when it is made, and raises UsageError."""
 
-    def __init__(self, files: str | FileSet, source: Source, summary: Summary | None = None) -> None:
+    def __init__(
+        self,
+        files: str | FileSet,
+        source: Source,
+        summary: Summary | None = None,
+        tombstones: deque[Tombstone] | None = None,
+    ) -> None:
+        """A saved topic's tombstones are added to `tombstones`, before the rows that they stand among are yielded."""
+        self._tombstones = tombstones
         self._parts, self._source, self._summary = FileSet.of(files).parts, source, summary or Summary()
         self.size = sum(part.entry.size or 0 for part in self._parts)
         self.ended = False
@@ -56,7 +64,7 @@ class PartReader:
         name, partitions = self._name(part), Partitions(self._source, folder_values(part))
         lacking = {place for place, declared in enumerate(partitions.source.declared) if not declared.in_folder}
         has_records = False
-        for rows in read_rows(file, name, partitions.source, self._summary):
+        for rows in read_rows(file, name, partitions.source, self._summary, self._take_tombstone):
             partitions.fill(rows)
             has_records = True
             lacking = {place for place in lacking if _is_all_null(rows.decoded.columns[place])}
@@ -68,6 +76,11 @@ class PartReader:
                 self._lacking[place] = count + 1, first
             else:
                 self._present.add(place)
+
+    def _take_tombstone(self, tombstone: Tombstone) -> None:
+        self._summary.counts["tombstones"] += 1
+        if self._tombstones is not None:
+            self._tombstones.append(tombstone._replace(position=tombstone.position + (self._number << LINE_BITS)))
 
     def _name(self, part: Part) -> str:
         return without_secrets(part.tree.address(part.path), self._source)
