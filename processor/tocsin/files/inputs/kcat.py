@@ -1,6 +1,6 @@
 """This module reads a topic that was saved with `kcat -J`. Its messages go through the decoder that topics have."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import cache
@@ -14,13 +14,12 @@ from tocsin.common.clock import wall
 from tocsin.common.errors import UsageError
 from tocsin.files.inputs.documents import member_names
 from tocsin.files.inputs.kcat_envelopes import MEMBERS, Envelope, as_bytes, as_json, loosely_parsed, parse_envelope
-from tocsin.files.inputs.lines import Lines
 from tocsin.files.inputs.rows import LazyPayloads, Rows, Tombstone
-from tocsin.kafka.inputs.tombstones import with_tombstones
 from tocsin.kafka.client.message_columns import Messages
 from tocsin.kafka.inputs.decoding import Arrived, SourceDecoder
 from tocsin.kafka.inputs.feeding import tombstone_keys
-from tocsin.language.model.encodings import Encoding, Encodings
+from tocsin.kafka.inputs.tombstones import with_tombstones
+from tocsin.language.model.encodings import Encoding
 from tocsin.language.model.sources import Source
 from tocsin.plugin import DAY, MILLISECOND, TIME_MAX, TIME_MIN, Decoded, DocumentFormat, quote
 
@@ -76,8 +75,6 @@ class KcatReader:
         stamps = _times(messages.timestamps[origins], decoded) if source.time_field is None else None
         own = decoded.columns[source.time_field] if source.time_field is not None else stamps or []
         reached = self._reached(messages, origins, own)
-        # A later part of an archive may start with tombstones, and then only their timestamps tell.
-        reached = np.where(reached == TIME_MIN, messages.timestamps.clip(0, wall() // MILLISECOND) * MILLISECOND, reached)
         keys = tombstone_keys(decoder, messages.take(dead)) if len(dead) else {}
         format, payloads = decoder.source.format.value.format, arrived.messages.values
         return Rows.of(
@@ -108,10 +105,7 @@ class KcatReader:
         return np.asarray(positions)
 
     def _reached(self, messages: Messages, origins: Array, times: Sequence[int | None]) -> Array:
-        """Returns the time that each message's partition has reached, which is when a tombstone takes effect.
-
-        That is TIME_MIN before the partition's first record.
-        """
+        """Returns the time that each message's partition has reached, which is when a tombstone takes effect."""
         missing = null_positions(times)
         known = whole_array(replaced(times, missing, [TIME_MIN] * len(missing)))
         reached = np.full(len(messages), TIME_MIN)
@@ -120,7 +114,9 @@ class KcatReader:
             own = (messages.partitions == partition).nonzero()[0]
             reached[own] = np.maximum(np.maximum.accumulate(reached[own]), self._newest.get(partition, TIME_MIN))
             self._newest[partition] = reached.item(own[-1])
-        return reached
+        # A later part of an archive may start with tombstones, and then only their timestamps tell.
+        stamps = messages.timestamps.clip(0, wall() // MILLISECOND) * MILLISECOND
+        return np.where(reached == TIME_MIN, stamps, reached)
 
 
 def _decoded(decoder: SourceDecoder, arrived: Arrived) -> Decoded:

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from tocsin.common.errors import UsageError
 from tocsin.engine.inputs.intake import Batch, from_file
-from tocsin.files.inputs.rows import Tombstone
-from tocsin.files.inputs.tombstones import in_file_order
 from tocsin.engine.inputs.tidying import refuse_unreadable
 from tocsin.engine.tables.coefficients import Table
 from tocsin.engine.tables.lookup_table import LookupTable
 from tocsin.files.inputs.parts.file_set import FileSet
 from tocsin.files.inputs.parts.reading import PartReader
+from tocsin.files.inputs.rows import Tombstone
+from tocsin.files.inputs.tombstones import in_file_order
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.sources import Source
 
