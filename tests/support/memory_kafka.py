@@ -204,7 +204,7 @@ class _Reader(_Client):
     def consume(self, most, timeout):
         return [message for run in self._take(most) for message in run]
 
-    def fetch_runs(self, most, timeout, with_headers=True):
+    def fetch_runs(self, most, timeout, with_headers=True, with_ids=False):
         runs = self._take(RECORDS_A_FETCH)
         self.is_behind = sum(map(len, runs)) == RECORDS_A_FETCH
         self.kafka.clock.sleep(SECONDS_A_FETCH if runs else timeout)

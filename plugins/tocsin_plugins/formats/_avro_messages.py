@@ -10,6 +10,7 @@ from tocsin_plugins.formats._avro_columns import ColumnReader
 from tocsin_plugins.formats._avro_schema import Schema, schema_for
 from tocsin_plugins.formats._fast_reading import fast_decoder
 from tocsin_plugins.formats._frames import by_frame, frame_for, frame_of
+from tocsin_plugins.formats._hints import hinted
 from tocsin_plugins.formats._registry import Registry
 
 
@@ -18,13 +19,19 @@ class _Messages(DocumentFormat):
 
     name = "AVRO"
 
+    def __init__(self, use: Use) -> None:
+        self._is_key = use.is_key
+
     @abstractmethod
     def schema(self, frame: bytes) -> Schema:
         """Returns the schema that a frame names. Raises ValueError if there is none."""
 
     def document(self, payload: bytes) -> Any:
         frame = frame_of(payload) if self.is_framed else b""
-        return self.schema(frame).read(payload, len(frame))
+        try:
+            return self.schema(frame).read(payload, len(frame))
+        except ValueError as error:
+            raise hinted(error, payload, "FRAMED" if self.is_framed else "BARE", self._is_key) from None
 
     def decoder(self, fields: Sequence[Field], explode: Path | None = None) -> Callable[[Sequence[bytes]], Decoded]:
         def make_reader(frame: bytes) -> ColumnReader:
@@ -37,19 +44,12 @@ class _Messages(DocumentFormat):
 class Bare(_Messages):
     """Avro whose payloads are only a value, all of the plan's one schema."""
 
-    def __init__(self, schema: bytes) -> None:
-        self._schema = Schema(schema)
+    def __init__(self, use: Use) -> None:
+        super().__init__(use)
+        self._schema = Schema(use.schema or b"")
 
     def schema(self, frame: bytes) -> Schema:
         return self._schema
-
-    def document(self, payload: bytes) -> Any:
-        try:
-            return super().document(payload)
-        except ValueError as error:
-            if payload.startswith(bytes(2)):
-                raise ValueError(f"{error}; if it comes by way of a Schema Registry, leave SCHEMA out") from None
-            raise
 
     def encoder(self, fields: Sequence[Field]) -> Callable[[Sequence[Any]], bytes]:
         return self._schema.writer(_flat(fields), b"", checked=True)
@@ -62,7 +62,7 @@ class Framed(_Messages):
     is_framed = True
 
     def __init__(self, use: Use) -> None:
-        self._name = "Key" if use.is_key else "Value"
+        super().__init__(use)
         self._registry = Registry(use, "AVRO", lambda found: Schema(found.text, [text for _, text in found.references]))
 
     def probe(self) -> str:
@@ -75,7 +75,7 @@ class Framed(_Messages):
         return self._registry.schema(frame)
 
     def encoder(self, fields: Sequence[Field]) -> Callable[[Sequence[Any]], bytes]:
-        schema = json.dumps(schema_for(_flat(fields), self._name))
+        schema = json.dumps(schema_for(_flat(fields), "Key" if self._is_key else "Value"))
         return Schema(schema).writer(fields, frame_for(self._registry.register(schema)), checked=False)
 
 

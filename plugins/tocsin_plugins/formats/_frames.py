@@ -14,10 +14,9 @@ import numpy as np
 from tocsin.columns import Blobs
 from tocsin.kernels import Bytes, Ints, kernel
 from tocsin.plugin import Decoded
+from tocsin_plugins.formats._json_parsing import GUID_FRAME, ID_FRAME
 
 SchemaId = int | UUID
-
-ID_FRAME, GUID_FRAME = 5, 17
 
 
 def frame_of(payload: bytes) -> bytes:

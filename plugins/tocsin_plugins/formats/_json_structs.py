@@ -17,7 +17,7 @@ from tocsin.kernels import Bytes, Ints, Object, address_of, kernel
 from tocsin.kernels.cpython import Py_IncRef, PyList_GetItem, PyList_New, PyList_SetItem
 from tocsin.kernels.primitives import copy_bytes, view
 from tocsin.plugin import DELETE_MARKS, Decoded, Field, Step, exact_number, first_members, walk
-from tocsin_plugins.formats._json_parsing import UNREADABLE
+from tocsin_plugins.formats._json_parsing import GUID_FRAME, ID_FRAME, UNREADABLE, unframed
 
 Wanted = list[tuple[int, Field, tuple[Step, ...]]]
 """Each wanted field comes with its position, and with the steps that are left of its path."""
@@ -78,7 +78,7 @@ class StructDecoder:
         records, misfits, decode = [], [], self._decoder.decode
         for payload in payloads.tolist():
             try:
-                records.append(decode(payload))
+                records.append(decode(unframed(payload)))
             except UNREADABLE:
                 misfits.append(len(records))
                 records.append(None)
@@ -202,7 +202,7 @@ def _survey(records: Object, count: int, struct: Object, first: int, end: int, n
 
 @kernel
 def _join(offsets: Ints, data: Bytes, count: int, lines: Bytes, misfits: Ints) -> int:
-    """Joins the payloads into lines, and returns their size.
+    """Joins the payloads into lines, without a Schema Registry's frames, and returns their size.
 
     A payload that is not in braces becomes `{}`, and is listed in `misfits`. The last of the `count + 1` words of
     `misfits` says how many are listed.
@@ -210,6 +210,8 @@ def _join(offsets: Ints, data: Bytes, count: int, lines: Bytes, misfits: Ints) -
     size = listed = 0
     for n in range(count):
         start, end = offsets[n], offsets[n + 1]
+        if start < end and data[start] <= 1:
+            start += GUID_FRAME if data[start] else ID_FRAME
         while start < end and _is_space(data[start]):
             start += 1
         while start < end and _is_space(data[end - 1]):

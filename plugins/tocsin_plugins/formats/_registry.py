@@ -8,6 +8,7 @@ import re
 import ssl
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from threading import Thread
 from typing import Any, Generic, NamedTuple, TypeVar
 from urllib.parse import quote, urlsplit
@@ -75,6 +76,8 @@ class Registry(Generic[S]):
         """This says why an id is of no use, and when that was found."""
         self._fetching: Thread | None = None
         self._trouble: str | None = None
+        self._kinds: dict[bytes, str] = {}
+        self._silent_until = 0.0
 
     def schema(self, frame: bytes) -> S:
         """Returns the schema that a prepared payload's frame names. Raises ValueError if there is none to read with."""
@@ -104,6 +107,23 @@ class Registry(Generic[S]):
         self._fetching.join(_WAIT_SECONDS)
         if any(id not in self._schemas and id not in self._refusals for id in unknown):
             raise Retry(self._trouble or f"{self._name} is yet to answer")
+
+    def kind(self, frame: bytes) -> str | None:
+        """Returns the `schemaType` that a frame names, for a hint. It is None if the registry doesn't soon say.
+
+        No record waits on it for more than a moment, and after a question in vain it asks none for a minute.
+        """
+        if frame not in self._kinds and time.monotonic() > self._silent_until and (id := schema_id(frame)):
+            self._silent_until = time.monotonic() + _REFUSAL_SECONDS
+            (asking := Thread(target=self._fetch_kind, args=[frame, id], name="registry", daemon=True)).start()
+            asking.join(_WAIT_SECONDS)
+        return self._kinds.get(frame)
+
+    def _fetch_kind(self, frame: bytes, id: SchemaId) -> None:
+        with suppress(Retry):
+            status, answer = self._find(id)
+            if status == 200:
+                self._kinds[frame], self._silent_until = _kind_of(answer), 0.0
 
     def probe(self) -> str:
         self._require_rights()
@@ -185,7 +205,7 @@ class Registry(Generic[S]):
         if status != 200:
             return status
         try:
-            if (kind := str(answer.get("schemaType") or "AVRO")[:20]) != self._kind:
+            if (kind := _kind_of(answer)) != self._kind:
                 raise ValueError(f"it is {kind}, and not {self._kind}, so write {self._clause} {kind}")
             self._schemas[id] = self._parse(Registered(answer["schema"], self._referenced(answer, set())))
         except (ValueError, LookupError, TypeError, RecursionError) as error:
@@ -233,6 +253,10 @@ class Registry(Generic[S]):
             raise Retry(f"{self._name} answers {status}: check the credentials")
         advice = ": check its url" if status < 429 else ""
         raise Retry(f"{self._name} answers {status}{advice}")
+
+
+def _kind_of(answer: dict[str, Any]) -> str:
+    return str(answer.get("schemaType") or "AVRO")[:20]
 
 
 def _client(settings: _Settings) -> httpx.Client:

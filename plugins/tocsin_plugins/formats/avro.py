@@ -15,7 +15,7 @@ class Avro(DocumentFormat):
     def open(self, use: Use) -> Format:
         from tocsin_plugins.formats._avro_messages import Bare, Framed
 
-        return Framed(use) if use.schema is None else Bare(use.schema)
+        return Framed(use) if use.schema is None else Bare(use)
 
     def document(self, payload: bytes) -> Any:
         raise ValueError("Avro can't be read without a schema")

@@ -1,4 +1,4 @@
-"""This module is the JSON format, which is the default.
+"""This module is the JSON format, which is the default, and JSON_SR, which writes it for a Schema Registry.
 
 It has the general reader, which parses a whole payload. That reader words every error, and handles EXPLODE, Kafka
 Connect's wrapper and NaN. `_json_structs.py` reads ordinary payloads faster, and hands the others back to it.
@@ -8,14 +8,14 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import msgspec
 
-from tocsin.plugin import Decoded, DocumentFormat, DocumentReader, Field, Format, Path, Type, hookimpl, parse_json
+from tocsin.plugin import Decoded, DocumentFormat, DocumentReader, Field, Format, Path, Type, Use, hookimpl, parse_json
 from tocsin_plugins.formats._connect_json import unwrap, unwrap_document
-from tocsin_plugins.formats._json_parsing import UNREADABLE
+from tocsin_plugins.formats._json_parsing import UNREADABLE, unframed
 
 _LONE_SURROGATE = re.compile(rb"\\ud[89ab][0-9a-f]{2}(?!\\ud[c-f])", re.IGNORECASE)
 
@@ -23,13 +23,37 @@ _LONE_SURROGATE = re.compile(rb"\\ud[89ab][0-9a-f]{2}(?!\\ud[c-f])", re.IGNORECA
 class Json(DocumentFormat):
     name = "JSON"
     is_text = True
+    mark = b"\0"
 
-    def document(self, payload: bytes) -> Any:
-        return _document(payload)
+    def __init__(self, use: Use | None = None) -> None:
+        self._use = use
+
+    def open(self, use: Use) -> Format:
+        return Json(use)
+
+    def document(self, payload: bytes, names_wrapper: bool = False) -> Any:
+        try:
+            return _document(unframed(payload), names_wrapper)
+        except ValueError as error:
+            if self._use is None:
+                raise  # A line of a file has no other format.
+            from tocsin_plugins.formats._hints import hinted
+
+            raise hinted(error, payload, "JSON", self._use.is_key, lambda frame: self._kind_of(frame)) from None
+
+    @cached_property
+    def _kind_of(self) -> Callable[[bytes], str | None]:
+        """Only a hint ever asks the registry, so JSON is read whatever is wrong with that or its settings."""
+        with suppress(ValueError):
+            if self._use and self._use.registry:
+                from tocsin_plugins.formats._registry import Registry
+
+                return Registry(self._use, self.name, lambda found: found).kind
+        return lambda _: None
 
     def decoder(self, fields: Sequence[Field], explode: Path | None = None) -> Callable[[Sequence[bytes]], Decoded]:
         starts = {path.steps[:1] for path in (explode, *(field.location for field in fields)) if path}
-        parse = partial(_document, names_wrapper=("payload",) in starts)
+        parse = partial(self.document, names_wrapper=("payload",) in starts)
         decode: Callable[[Sequence[bytes]], Decoded] = partial(DocumentReader(fields, explode).read, parse=parse)
         if explode is None:
             from tocsin_plugins.formats._json_structs import StructDecoder
@@ -53,6 +77,18 @@ class Json(DocumentFormat):
             return encode(document(*values))
 
         return encode_record
+
+
+class RegisteredJson(Json):
+    """A stand-in for the format until it is opened, so that checking a plan doesn't import httpx."""
+
+    name = "JSON_SR"
+    is_text = False
+
+    def open(self, use: Use) -> Format:
+        from tocsin_plugins.formats._json_registered import Registered
+
+        return Registered(use, Json(use))
 
 
 def _document_maker(fields: Sequence[Field]) -> Callable[..., Any]:
@@ -99,8 +135,7 @@ def _reason(error: Exception, payload: bytes) -> str:
         return "a string is not UTF-8"
     if isinstance(error, UnicodeEncodeError) or _LONE_SURROGATE.search(payload):  # msgspec calls this truncated input.
         return "a string holds a lone surrogate, which is not text"
-    hint = "; it starts as a Schema Registry's messages do, so it may need FORMAT AVRO" if payload[0] == 0 else ""
-    return f"not readable JSON: {error}{hint}"
+    return f"not readable JSON: {error}"
 
 
 def _nested(paths: Sequence[tuple[str, ...]], *values: Any) -> dict[str, Any]:
@@ -116,4 +151,4 @@ def _nested(paths: Sequence[tuple[str, ...]], *values: Any) -> dict[str, Any]:
 
 @hookimpl
 def register_formats() -> list[Format]:
-    return [Json()]
+    return [Json(), RegisteredJson()]

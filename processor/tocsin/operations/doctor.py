@@ -22,6 +22,7 @@ from tocsin.kafka.client.reading import newest
 from tocsin.kafka.client.transactions import Aborted, Transactions
 from tocsin.kafka.inputs.decoding import Arrived, SourceDecoder
 from tocsin.kafka.inputs.formats import Registry, open_format
+from tocsin.kafka.inputs.keys import is_text
 from tocsin.kafka.inputs.partitioning import require_same_partitioning
 from tocsin.kafka.logs.deployments import DeploymentLog, deployments_of
 from tocsin.kafka.logs.rules import whole_rule_log
@@ -133,9 +134,9 @@ class KafkaDoctor:
             advice = "one with a fast clock can mislead a worker that lags. Set message.timestamp.type=LogAppendTime"
             yield "warning", f"producers stamp its times, so {advice}"
 
-    def _formats(self, topic: str, *encodings: Encoding | None) -> Verdicts:
-        for encoding in filter(None, encodings):
-            if answered := open_format(encoding, topic, self._registry).probe():
+    def _formats(self, topic: str, value: Encoding, key: Encoding | None) -> Verdicts:
+        for encoding, is_key in ((value, False), (key, True)):
+            if encoding and (answered := open_format(encoding, topic, self._registry, is_key).probe()):
                 yield "ok", answered
 
     def _records(self, source: Source, topic: Topic) -> Verdicts:
@@ -155,6 +156,9 @@ class KafkaDoctor:
             yield level, f"{count:,} of its {total:,} newest records would be refused: {refused[min(refused)]}"
         elif not summary.unreadable:
             yield "ok", f"its {len(arrived.messages):,} newest records fit"
+        keys = arrived.messages.keys.present() if source.format.key and source.format.key.format.only_keys else ()
+        if keys and all(len(key) in (4, 8) and is_text(key) for key in keys):
+            yield "warning", "its newest keys are all text, which KEY FORMAT reads as other numbers: leave it out"
         for watch in summary.unreadable:
             yield "failed" if watch in summary.misdeclared else "warning", f"among its newest records, {watch}"
 

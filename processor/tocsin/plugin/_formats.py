@@ -43,8 +43,10 @@ class Format(ABC):
     """If this is set, `MESSAGE 'name'` may follow the file, to pick one of its types."""
     is_text: ClassVar[bool] = False
     """If this is set, a payload can be a line of a file."""
+    only_keys: ClassVar[bool] = False
+    """If this is set, only KEY FORMAT may name it. A key that it writes goes to the partition that Java's would."""
     mark: bytes | None = None
-    """All the format's payloads start with these bytes, and no text does. A message key that does is in this format."""
+    """A message key that starts with these bytes is in this format. No text may start with them."""
     is_framed: bool = False
     """If the opened format sets this, its payloads start with a Schema Registry's id or GUID.
 

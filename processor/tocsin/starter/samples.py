@@ -12,6 +12,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from confluent_kafka import Message
+
 from tocsin.common.errors import RunError, UsageError
 from tocsin.files.dumps import container
 from tocsin.files.inputs import kinds
@@ -22,10 +24,13 @@ from tocsin.files.inputs.documents import document_blocks
 from tocsin.files.inputs.kcat_envelopes import are_envelopes, message_of
 from tocsin.files.inputs.spellings import Ambiguous, Spellings
 from tocsin.kafka.client.cluster import Cluster, with_retries
+from tocsin.kafka.client.message_columns import KEY_SCHEMA_ID, VALUE_SCHEMA_ID, Messages
 from tocsin.kafka.client.reading import read_to
 from tocsin.kafka.inputs.formats import Registry
+from tocsin.kafka.inputs.schema_ids import framed
 from tocsin.language.catalog import Catalog
 from tocsin.plugin import Capture, DocumentFormat, Field, Retry, Type, Use, did_you_mean, to_datetime, to_json
+from tocsin.starter.message_keys import encoded_keys
 
 _SIZE = 500
 _PATIENCE_SECONDS = 15
@@ -44,49 +49,61 @@ class Sample:
     format: str | None = None
     keys: Sequence[Any] | None = None
     """Each document's message key, as text, a document or None. Of files, only a saved topic has keys."""
+    key_format: str | None = None
 
 
 def of_topic(cluster: Cluster, name: str, catalog: Catalog, registry: Registry) -> Sample:
     """Samples a topic's latest messages, in the first format that can read them. Raises `UsageError` if none can."""
     messages = _latest(cluster, name)
-    values = [value for _, value in messages]
-    formats = [format for format in catalog.formats.values() if isinstance(format, DocumentFormat)]
-    reasons = []
-    for candidate in sorted(formats, key=lambda format: not format.is_text):
+    # JSON reads all that JSON_SR does.
+    formats = [f for f in catalog.formats.values() if isinstance(f, DocumentFormat) and f.name != "JSON_SR"]
+    formats.sort(key=lambda format: (format.name != "JSON", not format.is_text))
+    text, reasons = formats[0], []
+
+    def prepared(candidate: DocumentFormat, part: Messages, is_key: bool) -> tuple[DocumentFormat, list[bytes]]:
+        format = candidate.open(Use(name, is_key, registry=registry))
+        assert isinstance(format, DocumentFormat)
+        payloads, header = (part.keys, KEY_SCHEMA_ID) if is_key else (part.values, VALUE_SCHEMA_ID)
+        found = (framed(payloads, part.headers, header) if format.is_framed else payloads).tolist()
+        _prepare(format, found)
+        return format, found
+
+    def read_keys(candidate: DocumentFormat, part: Messages) -> list[Any]:
+        format, keys = prepared(candidate, part, is_key=True)
+        return list(map(format.document, keys))
+
+    for candidate in (format for format in formats if not format.only_keys):
         try:
-            format = candidate.open(Use(name, registry=registry))
-            assert isinstance(format, DocumentFormat)
-            marked = [key for key, _ in messages if key and format.mark and key.startswith(format.mark)]
-            _prepare(format, [*values, *marked])
-            documents = _documents(format, values)
+            documents = _documents(*prepared(candidate, messages, is_key=False))
         except ValueError as error:
             reasons.append(f"as {candidate.name}, {error}")
             continue
-        texts = [format for format in formats if format.is_text]
-        keys = [_key(messages[n][0], format, texts[0]) for n in documents]
-        clause = None if format is texts[0] else format.name
-        return Sample(name, list(documents.values()), ("TOPIC", name), not format.is_text, clause, keys)
+        good = Messages.of([messages[n] for n in documents])
+        plain = None, [_key(key, text) for key in good.keys]
+        key_clause, keys = encoded_keys(good, candidate, formats, read_keys) or plain
+        clause = None if candidate is text else candidate.name
+        return Sample(name, list(documents.values()), ("TOPIC", name), not candidate.is_text, clause, keys, key_clause)
     raise UsageError(f"can't read the messages of {name}: {'; '.join(reasons)}")
 
 
-def _latest(cluster: Cluster, name: str) -> list[tuple[bytes | None, bytes]]:
-    """Returns the keys and values of the last messages of each partition."""
+def _latest(cluster: Cluster, name: str) -> Messages:
+    """Returns the last messages of each partition that have a value."""
     if (topic := with_retries(lambda: cluster.topics([name])).get(name)) is None:
         hint = did_you_mean(name, with_retries(cluster.topic_names))
         raise UsageError(f"there is no topic {name}" + (f": {hint}" if hint else ""))
     firsts, ends = with_retries(lambda: (cluster.starts(topic.tps), cluster.readable_ends(topic.tps)))
     each = max(10, _SIZE // topic.partitions)
     starts = {tp: max(first, ends[tp] - each) for tp, first in firsts.items()}
-    found: list[tuple[bytes | None, bytes]] = []
+    found: list[Message] = []
     deadline = time.monotonic() + _PATIENCE_SECONDS
     with closing(cluster.clients.reader("tocsin-init")) as consumer:
         for messages in read_to(consumer, starts, ends):
-            found += [(message.key(), value) for message in messages if (value := message.value())]
+            found += [message for message in messages if message.value()]
             if len(found) >= _SIZE or time.monotonic() > deadline:
                 break
     if not found:
         raise UsageError(f"{name} has no messages to learn from yet: send some, or give --input FILE")
-    return found
+    return Messages.of(found)
 
 
 def _prepare(format: DocumentFormat, payloads: Sequence[bytes]) -> None:
@@ -114,13 +131,11 @@ def _documents(format: DocumentFormat, payloads: Sequence[bytes]) -> dict[int, A
     return documents
 
 
-def _key(key: bytes | None, format: DocumentFormat, text: DocumentFormat) -> Any:
+def _key(key: bytes | None, text: DocumentFormat) -> Any:
     """Returns a message key as a document or as text, or None if it is neither."""
     with suppress(ValueError):
-        if key and format.mark and key.startswith(format.mark):
-            return format.document(key)
         if key:
-            return text.document(key) if key.startswith(b"{") else key.decode()
+            return text.document(key) if key.startswith((b"{", b"\0")) else key.decode()
     return None
 
 
@@ -150,7 +165,7 @@ def _of_opened(file: BufferedReader, path: str, name: str, origin: tuple[str, st
                 return Sample(name, list(_documents(format, sampled).values()), origin)
             messages = [(key, value) for key, value in map(message_of, sampled) if value]
             documents = _documents(format, [value for _, value in messages])
-            keys = [_key(messages[n][0], format, format) for n in documents]
+            keys = [_key(messages[n][0], format) for n in documents]
             return Sample(name, list(documents.values()), origin, keys=keys)
         except (ValueError, csv.Error) as error:
             reason = "save it as UTF-8" if isinstance(error, UnicodeError) else error

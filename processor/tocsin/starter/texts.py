@@ -36,6 +36,7 @@ def plan_text(sample: Sample) -> str:
     clauses = [
         f"STREAM {stream} {sample.origin[0]} {_text(sample.origin[1])}",
         *([f"FORMAT {sample.format}"] if sample.format else []),
+        *([f"KEY FORMAT {sample.key_format}"] if sample.key_format else []),
         *([f"EXPLODE {_text(explode.text)}"] if explode else []),
         *(["OR MESSAGE"] if explode and explode.or_message else []),
         *([f"TIME {time.name}"] if time else []),
@@ -91,7 +92,8 @@ def _add_message_key(fields: list[Guess], sample: Sample, exploded: bool) -> Non
         if guess.type in (Type.STRING, Type.BIGINT) and (set(values) == set(texts) if exploded else values == texts):
             guess.is_key = True
             return
-    fields.insert(0, Guess(Path.of("message_key"), Type.STRING, texts, is_key=True))
+    kind, values = (Type.BIGINT, keys) if all(type(key) is int for key in keys) else (Type.STRING, texts)
+    fields.insert(0, Guess(Path.of("message_key"), kind, values, is_key=True))
 
 
 def _name(fields: Sequence[Guess]) -> None:

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 import msgspec
+from confluent_kafka import Message
 
 from tocsin.backtest.explain.explanation import Json, explanation
 from tocsin.backtest.explain.question import Firings, Question
@@ -18,6 +19,7 @@ from tocsin.common.errors import RunError, UsageError
 from tocsin.diagnostics.summary import Summary
 from tocsin.files.inputs.tables import Files
 from tocsin.kafka.client.cluster import Cluster, with_retries
+from tocsin.kafka.client.message_columns import Messages
 from tocsin.kafka.client.reading import read_all
 from tocsin.kafka.inputs.decoding import SourceDecoder
 from tocsin.kafka.inputs.formats import Registry
@@ -139,12 +141,13 @@ class AppExplainer:
         if letter["offset"] is not None:
             place = f"{letter['topic']} partition {letter['partition']} offset {letter['offset']}"
             if isinstance(source := plan.streams.get(letter["stream"]), Source) and source.keys:
-                fields |= self._message_key(source, letter["key"])
+                fields |= self._message_key(source, letter)
         dated = min(max(letter["timestamp"] or 0, 0) * MILLISECOND, TIME_MAX)
         return Refusal(dated, letter["stream"], letter["reason"], fields, place)
 
-    def _message_key(self, source: Source, key: bytes | None) -> dict[str, Any]:
+    def _message_key(self, source: Source, letter: Mapping[str, Any]) -> dict[str, Any]:
         decoder = self._key_decoder(source)
+        [key] = decoder.of(Messages.of([Message(key=letter["key"], headers=list(letter["schema_ids"].items()))]))
         with suppress(Retry):
             decoder.prepare([key])
             if not (decoded := decoder.decode([key])).refused:

@@ -17,7 +17,7 @@ from confluent_kafka import Consumer, KafkaError, Message, cimpl, version
 from tocsin.columns import Blobs
 from tocsin.common.errors import RunError
 from tocsin.kafka.client.library_log import library_log
-from tocsin.kafka.client.message_columns import Messages, Run
+from tocsin.kafka.client.message_columns import KEY_SCHEMA_ID, VALUE_SCHEMA_ID, Messages, Run
 from tocsin.kernels import Bytes, Ints, Object, Struct, address_of, kernel
 from tocsin.kernels.cpython import (
     Py_DecRef,
@@ -34,6 +34,8 @@ from tocsin.kernels.primitives import call, copy_bytes, external, view
 
 _MOST_BYTES_A_RUN = 2**21
 _LOW_HALF = 2**32 - 1
+_QUOTE = ord('"')
+_ID_NAMES = f"{KEY_SCHEMA_ID}\0".encode(), f"{VALUE_SCHEMA_ID}\0".encode()
 _LEVELS = (*[logging.CRITICAL] * 3, logging.ERROR, logging.WARNING, logging.INFO, logging.INFO, logging.DEBUG)
 _Pointer = c_ssize_t
 
@@ -79,6 +81,7 @@ class _Functions(Struct):
     headers: int
     header_count: int
     header_at: int
+    header_named: int
 
 
 class _Extent(Struct):
@@ -89,6 +92,7 @@ class _Extent(Struct):
     value_bytes: int
     null_keys: int
     null_values: int
+    quoted_keys: int
     topic: int
 
 
@@ -98,6 +102,7 @@ _FUNCTIONS = _Functions(
     headers=_address("message_headers"),
     header_count=_address("header_cnt"),
     header_at=_address("header_get_all"),
+    header_named=_address("header_get_last"),
 )
 _queues = WeakValueDictionary[int, "ConsumerQueue"]()
 
@@ -126,7 +131,7 @@ class ConsumerQueue:
         for name, callback in _CALLBACKS.items():
             _bind(f"conf_set_{name}_cb", None, _Pointer, ctypes.c_void_p)(_settings(self._handle.value), callback)
 
-    def take(self, most: int, timeout: float, with_headers: bool) -> tuple[list[Run], int]:
+    def take(self, most: int, timeout: float, with_headers: bool, with_ids: bool) -> tuple[list[Run], int]:
         """Returns the runs that are there, in order, and how many messages and events they hold.
 
         It waits only for the first, for up to `timeout` seconds.
@@ -143,7 +148,7 @@ class ConsumerQueue:
             while done < count:
                 _measure.raw(first + 8 * done, count - done, self._extent.address)
                 if self._extent.count:
-                    runs.append(_messages(first + 8 * done, self._extent, with_headers))
+                    runs.append(_messages(first + 8 * done, self._extent, with_headers, with_ids))
                 else:
                     runs.append(_event(taken.item(done)))
                     event = taken.item(done)
@@ -187,9 +192,11 @@ def _event(address: int) -> Message:
     return Message(topic, c_int(event.partition).value, event.offset, None, None, None, error)
 
 
-def _messages(first: int, extent: _Extent, with_headers: bool) -> Messages:
-    count, topic = extent.count, _text(_topic_name(extent.topic))
-    headers = _headers(first, count, _FUNCTIONS, None, b"replace\0", np.empty(4, np.int64)) if with_headers else None
+def _messages(first: int, extent: _Extent, with_headers: bool, with_ids: bool) -> Messages:
+    count, topic, found = extent.count, _text(_topic_name(extent.topic)), np.empty(4, np.int64)
+    if not with_headers and (with_ids or extent.quoted_keys):
+        with_headers = bool(_has_schema_id(first, count, _FUNCTIONS, *_ID_NAMES, found))
+    headers = _headers(first, count, _FUNCTIONS, None, b"replace\0", found) if with_headers else None
     numbers, nulls = np.empty((5, count + 1), np.int64), np.empty((2, count), bool)
     data = np.empty(extent.key_bytes + extent.value_bytes, np.uint8)
     _unload.raw(first, extent.address, _FUNCTIONS.address, address_of(numbers), address_of(nulls), address_of(data))
@@ -202,7 +209,7 @@ def _messages(first: int, extent: _Extent, with_headers: bool) -> Messages:
 def _measure(messages: Ints, most: int, extent: _Extent) -> None:
     """Finds the run that begins with the first message. Its count is zero if that is an event."""
     first = view(_Message, messages[0])
-    count = key_bytes = value_bytes = null_keys = null_values = 0
+    count = key_bytes = value_bytes = null_keys = null_values = quoted_keys = 0
     while count < most and key_bytes + value_bytes < _MOST_BYTES_A_RUN:
         message = view(_Message, messages[count])
         if (message.error | message.partition ^ first.partition) & _LOW_HALF or message.topic != first.topic:
@@ -211,7 +218,10 @@ def _measure(messages: Ints, most: int, extent: _Extent) -> None:
         value_bytes += message.value_size if message.value else 0
         null_keys += message.key == 0
         null_values += message.value == 0
+        if message.key and message.key_size:
+            quoted_keys += view(Bytes, message.key)[0] == _QUOTE
         count += 1
+    extent.quoted_keys = quoted_keys
     extent.count, extent.key_bytes, extent.value_bytes = count, key_bytes, value_bytes
     extent.null_keys, extent.null_values, extent.topic = null_keys, null_values, first.topic
 
@@ -241,6 +251,17 @@ def _append(data: Bytes, end: int, source: int, size: int) -> int:
         return end
     copy_bytes(data + end, source, size)
     return end + size
+
+
+@kernel
+def _has_schema_id(messages: Ints, count: int, functions: _Functions, key: Bytes, value: Bytes, found: Ints) -> int:
+    """Returns 1 if any of the messages has a header of either name."""
+    for n in range(count):
+        if not call(functions.headers, messages[n], found) & _LOW_HALF:
+            lacks_key = call(functions.header_named, found[0], key, found + 1, found + 2) & _LOW_HALF
+            if not lacks_key or not call(functions.header_named, found[0], value, found + 1, found + 2) & _LOW_HALF:
+                return 1
+    return 0
 
 
 @kernel

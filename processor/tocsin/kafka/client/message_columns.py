@@ -11,6 +11,9 @@ from confluent_kafka import TIMESTAMP_CREATE_TIME, Message
 from tocsin.columns import Blobs, as_list, taken
 from tocsin.columns.flat import Array
 
+KEY_SCHEMA_ID, VALUE_SCHEMA_ID = "__key_schema_id", "__value_schema_id"
+"""Confluent's serializers can name a schema in these headers, and not in a prefix."""
+
 
 @dataclass(slots=True, eq=False)
 class Messages(Sequence[Message]):

@@ -119,12 +119,13 @@ class Reader(Consumer):
             self._check()
         return messages
 
-    def fetch_runs(self, most: int, timeout: float, with_headers: bool = True) -> list["Run"]:
+    def fetch_runs(self, most: int, timeout: float, with_headers: bool = True, with_ids: bool = False) -> list["Run"]:
         """Returns up to `most` messages and events, with the messages in columns. All input topics are read so.
 
-        It waits, for up to `timeout` seconds, only if nothing is there.
+        It waits, for up to `timeout` seconds, only if nothing is there. Even without `with_headers`, a run gets its
+        headers if one of them names a schema. That is looked for `with_ids`, or if a key may be a string of JSON.
         """
-        runs, count = self._queue.take(most, timeout, with_headers)
+        runs, count = self._queue.take(most, timeout, with_headers, with_ids)
         self._note_ends([run for run in runs if isinstance(run, Message)])
         self.is_behind = count == most
         if not self.is_behind:

@@ -9,7 +9,7 @@ from functools import cached_property, partial
 import numpy as np
 from confluent_kafka import Message
 
-from tocsin.columns import Numbers, taken
+from tocsin.columns import Blobs, Numbers, taken
 from tocsin.columns.flat import Array
 from tocsin.diagnostics.checkup import Checkup
 from tocsin.diagnostics.summary import Summary
@@ -17,10 +17,11 @@ from tocsin.engine.failures import place_of
 from tocsin.engine.inputs.intake import CLOCK_SKEW, Arrivals, Batch, Positions, from_topic
 from tocsin.engine.inputs.tidying import tidied
 from tocsin.guards.failures import Failure
-from tocsin.kafka.client.message_columns import Messages
+from tocsin.kafka.client.message_columns import VALUE_SCHEMA_ID, Messages
 from tocsin.kafka.inputs.envelope import envelope_column
 from tocsin.kafka.inputs.formats import Registry, Waiting, open_format
 from tocsin.kafka.inputs.keys import KeyDecoder
+from tocsin.kafka.inputs.schema_ids import framed
 from tocsin.language.model.sources import Source
 from tocsin.plugin import MILLISECOND, Decoded, DocumentFormat, Format, Retry
 
@@ -85,15 +86,23 @@ class SourceDecoder:
         self.source = source
         topic, formats = source.topic or source.name, source.format
         self._format = open_format(formats.value, topic, registry or {})
-        key_format = open_format(formats.key, topic, registry or {}, is_key=True) if formats.key else None
+        key_format = self._format
+        if formats.key or (source.keys and (key_format.is_framed or key_format.name == "JSON")):
+            # A registry has the keys' schemas under a subject of their own.
+            key_format = open_format(formats.key or formats.value, topic, registry or {}, is_key=True)
         fields = [declared.field for declared in source.declared]
-        self.keys = KeyDecoder([f for f in fields if f.name in source.keys], formats.text, key_format, self._format)
+        key_fields = [field for field in fields if field.name in source.keys]
+        self.keys = KeyDecoder(key_fields, formats.text, key_format, is_named=formats.key is not None)
+        self.is_framed = self._format.is_framed or key_format.is_framed
+        """Whether any message may have a header that names its schema."""
         self._outside = {d.field.name: d for d in source.declared if d.header or d.metadata}
         elsewhere = {*source.keys, *self._outside}
         self._decode = source.decoder(self._format, [field for field in fields if field.name not in elsewhere])
-        self._may_wait = any(type(f).prepare is not Format.prepare for f in (self._format, key_format) if f)
+        self._may_wait = any(type(f).prepare is not Format.prepare for f in (self._format, key_format))
         self._waiting = Waiting(topic)
         self._prepared: Sequence[Message] = ()
+        self._framed: tuple[Messages | None, Blobs] = None, Blobs.of([])
+        """These are the latest messages, and their values with any ids from their headers."""
         self._summary = summary
         self._checkup = Checkup(source, summary) if summary else None
 
@@ -105,9 +114,9 @@ class SourceDecoder:
         if self._may_wait and messages is not self._prepared:
             columns = Messages.of(messages)
             try:
-                self._format.prepare(columns.values.present())
+                self._format.prepare(self._values_of(columns).present())
                 if self.source.keys:
-                    self.keys.prepare(columns.keys)
+                    self.keys.prepare(self.keys.of(columns))
             except Retry as retry:
                 self._waiting.pause(retry)
                 return False
@@ -127,7 +136,7 @@ class SourceDecoder:
             decoded = self.columns(arrived)
         if checkup:
             parse = self._format.document if isinstance(self._format, DocumentFormat) else None
-            checkup.fields(decoded, arrived.messages.values, parse)
+            checkup.fields(decoded, self._values_of(arrived.messages), parse)
         if not decoded.columns[0]:
             return Batch([], [], [], decoded.columns), {}, 0
         decoded = tidied(source, decoded)
@@ -139,11 +148,18 @@ class SourceDecoder:
             checkup.faults(decoded, positions.describe)
         return batch, decoded.refused if origins is None else _by_message(decoded.refused, origins), corrected
 
+    def _values_of(self, messages: Messages) -> Blobs:
+        if not self._format.is_framed:
+            return messages.values
+        if self._framed[0] is not messages:
+            self._framed = messages, framed(messages.values, messages.headers, VALUE_SCHEMA_ID)
+        return self._framed[1]
+
     def _place_of(self, messages: Messages, failure: Failure) -> str:
         """Says where a format has failed. For a key it names only the topic, since the dead letter has the rest."""
         if failure.payload is None:
             return f"on a message key of {messages.topic}"
-        keys = self.keys.decode([messages.keys[failure.payload]]).columns if self.source.keys else []
+        keys = self.keys.decode([self.keys.of(messages)[failure.payload]]).columns if self.source.keys else []
         key = self.source.key_object(tuple(column[0] for column in keys))
         key = {name: value for name, value in key.items() if name not in self.source.masked_keys}
         return place_of(self.source.name, key, position=_position(messages, None, failure.payload))
@@ -151,8 +167,8 @@ class SourceDecoder:
     def columns(self, arrived: Arrived) -> Decoded:
         """Returns a column for each of the source's fields, from the values, the keys and the envelopes."""
         source = self.source
-        values = self._decode(arrived.messages.values)
-        around = self.keys.decode(arrived.messages.keys) if source.keys else Decoded([])
+        values = self._decode(self._values_of(arrived.messages))
+        around = self.keys.decode(self.keys.of(arrived.messages)) if source.keys else Decoded([])
         around.columns += [envelope_column(declared, arrived.messages, around) for declared in self._outside.values()]
         if values.origins is not None:
             around = around.taken(values.origins)

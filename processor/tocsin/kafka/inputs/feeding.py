@@ -93,7 +93,7 @@ def tombstone_keys(decoder: SourceDecoder, tombstones: Messages) -> dict[int, Ke
         return {}
     while not decoder.ready(tombstones):
         pass
-    decoded = decoder.keys.decode(tombstones.keys)
+    decoded = decoder.keys.decode(decoder.keys.of(tombstones))
     keys = Keys.of_fields(decoded.columns, len(tombstones))
     return {n: key for n, key in enumerate(keys) if n not in decoded.refused}
 

@@ -63,6 +63,8 @@ def key_encoder(stream: Stream, topic: str, formats: Encodings, registry: Regist
         return key_writer(stream)
     fields = [Field(name, value.type) for name, value in stream.keys.items()]
     encode = encoder(formats.key, fields, topic, registry, is_key=True)
+    if formats.key.format.only_keys:
+        return lambda key: None if key is None else encode((key,))
     return lambda key: encode(key if isinstance(key, tuple) else (key,))
 
 

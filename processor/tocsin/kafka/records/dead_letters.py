@@ -67,12 +67,13 @@ class Letter(NamedTuple):
     def as_message(self, source: Source) -> Message | None:
         """Rebuilds the message from the letter, or returns None if the letter lacks something that the stream reads.
 
-        A letter has no headers, and no bytes at all if a field is masked.
+        A letter has only the headers that name schemas, and no bytes at all if a field is masked.
         """
         if self.fields["cut"] or any(declared.header for declared in source.declared):
             return None
         parts = {name: self.fields[name] for name in ("topic", "partition", "offset", "key", "value")}
-        return Message(**parts, timestamp=(TIMESTAMP_CREATE_TIME, self.fields["timestamp"]))
+        headers = list(self.fields["schema_ids"].items()) or None
+        return Message(**parts, headers=headers, timestamp=(TIMESTAMP_CREATE_TIME, self.fields["timestamp"]))
 
 
 def messages_of(cluster: Cluster, reader: Consumer, source: Source, letters: Sequence[Letter]) -> dict[Place, Message]:

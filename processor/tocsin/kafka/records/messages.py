@@ -109,6 +109,7 @@ def encode_file(sequence: int, path: str, content: bytes | None, room: int) -> I
 def encode_dead_letter(room: int, reason: str, key: bytes | None, value: bytes, **position: Any) -> bytes:
     """Encodes a dead letter with as much of the refused message as fits."""
     short_key = key and key[: room // 4]
+    room -= sum(len(name) + len(id) + 4 for name, id in position.get("schema_ids", {}).items())
     short_value = value[: room - _HEADROOM - len(short_key or b"")]
     cut = (short_key, len(short_value)) != (key, len(value))
     fields = {"reason": reason[:500], "key": short_key, "value": short_value, "size": len(value), "cut": cut}

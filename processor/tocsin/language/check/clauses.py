@@ -48,6 +48,9 @@ def format_named(written: tree.Encodings, scope: Scope) -> Encodings:
     default = Encoding(scope.catalog.formats["JSON"])
     value = _encoding(written.value, scope) if written.value else default
     key = _encoding(written.key, scope) if written.key else None
+    if written.value and value.format.only_keys:
+        name = value.format.name
+        raise Mistake(written.value.place, f"{name} is a format for keys only", f"write KEY FORMAT {name}")
     if written.key and key and not isinstance(key.format, DocumentFormat):
         raise Mistake(written.key.place, f"{key.format.name} is not a format for keys")
     return Encodings(value, key, value.format if value.format.is_text else default.format)

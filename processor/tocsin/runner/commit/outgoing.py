@@ -17,6 +17,7 @@ from tocsin.engine.shuffle.message_keys import encode_key
 from tocsin.files.dumps.container import file_bytes
 from tocsin.kafka.client.transactions import ANY_PARTITION, Writes
 from tocsin.kafka.inputs.decoding import PartlyTaken
+from tocsin.kafka.inputs.schema_ids import schema_ids
 from tocsin.kafka.records import messages
 from tocsin.plugin import MILLISECOND, to_json
 from tocsin.runner.app import App
@@ -97,6 +98,7 @@ class Outgoing:
         """Adds a dead letter for a message that the stream can't take."""
         position = {"topic": message.topic(), "offset": message.offset(), "timestamp": message.timestamp()[1]}
         position |= {"partition": message.partition(), "partly_taken": isinstance(reason, PartlyTaken)}
+        position["schema_ids"] = schema_ids(message.headers())
         has_secrets = self._app.plan.has_secrets_in(message.topic())
         self._dead_letter(reason, message.key(), message.value() or b"", stream, position, has_secrets)
 
@@ -106,7 +108,9 @@ class Outgoing:
         room = app.topics.room[topic]
         # Records stay in order of time, for an app that reads them, by not mixing with another partition's.
         count = app.topics.written[topic].partitions
-        partition = ANY_PARTITION if stream.keys and count != app.topics.partitions else self._partition % count
+        key_format = app.plan.outputs[name].format.key
+        by_key = count != app.topics.partitions or (key_format and key_format.format.only_keys)
+        partition = ANY_PARTITION if stream.keys and by_key else self._partition % count
         encode_its_key, position = app.key_encoders[name], {"topic": topic, "offset": None, "timestamp": None}
         key: Any = None
         written, size = [], 0

@@ -46,6 +46,7 @@ class Inputs:
         self._cluster = app.cluster
         self._consumer = app.cluster.reader(app.names.app, app.topics.inputs, auto_offset_reset="error")
         self._with_headers = any(each.header for source in app.plan.sources for each in source.declared)
+        self._with_ids = any(decoder.is_framed for decoder in app.codecs.decoders)
         self._short_batch = True
         self._paused: set[PartitionId] = set()
         self._reported: dict[PartitionId, int] = {}
@@ -84,7 +85,7 @@ class Inputs:
 
     def _read_batch(self, partitions: Mapping[int, Partition], timeout: float, tables: Tables) -> None:
         if not self._held:
-            self._held.extend(self._consumer.fetch_runs(_BATCH, timeout, self._with_headers))
+            self._held.extend(self._consumer.fetch_runs(_BATCH, timeout, self._with_headers, self._with_ids))
             self._short_batch = not self._consumer.is_behind
         self._rules.look(before_a_batch=bool(self._held) or any(p.is_warming for p in partitions.values()))
         tables.follow(partitions)

@@ -4,6 +4,8 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from io import BytesIO
+from typing import Any
+from uuid import UUID
 
 import fastavro
 
@@ -28,10 +30,31 @@ def find_encoding(stream: Stream, samples: Sequence[tuple[Key, bytes]]) -> Encod
 
 def _common(stream: Stream, header: bytes) -> Iterator[Encoding]:
     yield partial(encode_key, stream)
-    yield lambda key: json.dumps(stream.key_object(key), separators=(",", ":"), ensure_ascii=False).encode()
-    yield lambda key: json.dumps(stream.key_object(key)).encode()
-    yield partial(_avro, header, b"")
-    yield partial(_avro, header, _SECOND_BRANCH)
+    yield from (partial(_binary, 4), partial(_binary, 8), _uuid)
+    for frame in (b"", header):
+        for value_of in (stream.key_object, lambda key: key):
+            yield partial(_json, frame, value_of, separators=(",", ":"), ensure_ascii=False)
+            yield partial(_json, frame, value_of)
+        yield partial(_avro, frame, b"")
+        yield partial(_avro, frame, _SECOND_BRANCH)
+
+
+def _binary(size: int, key: Key) -> bytes | None:
+    try:
+        return int(key).to_bytes(size, signed=True) if isinstance(key, int | str) else None
+    except (ValueError, OverflowError):
+        return None
+
+
+def _uuid(key: Key) -> bytes | None:
+    try:
+        return UUID(key).bytes if isinstance(key, str) else None
+    except ValueError:
+        return None
+
+
+def _json(frame: bytes, value_of: Callable[[Key], Any], key: Key, **style: Any) -> bytes:
+    return frame + json.dumps(value_of(key), **style).encode()
 
 
 def _avro(header: bytes, before_each: bytes, key: Key) -> bytes | None:

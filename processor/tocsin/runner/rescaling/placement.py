@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from confluent_kafka import Message
 
+from tocsin.kafka.client.message_columns import Messages
 from tocsin.kafka.client.partitioners import PARTITIONERS, Partitioner
 from tocsin.kafka.inputs.decoding import SourceDecoder
 from tocsin.runner.rescaling.key_encodings import find_encoding
@@ -29,6 +30,8 @@ class Unsettled(Exception):
 class _Sighting(NamedTuple):
     anchor: Anchor
     key: bytes
+    framed: bytes
+    """The key as it is decoded, after any schema's id from a header. A partitioner doesn't see that."""
     partition: int
     time: float
 
@@ -59,11 +62,13 @@ class Placement:
         """What would help to place the keys that the last study could not."""
         self._decoder, self._anchors, self._counts, self._width = decoder, anchors, counts, width
         self._candidates = {name: each for name, each in PARTITIONERS.items() if named in (None, name)}
-        self._seen: dict[tuple[bytes | None, int | None], float] = {}
+        self._seen: dict[tuple[bytes | None, bytes, int], float] = {}
 
     def note(self, messages: Sequence[Message], time: float) -> None:
         """Takes messages that were read at that time. It is minus infinity for a sample of the topic's past."""
-        places = dict.fromkeys(zip(map(Message.key, messages), map(Message.partition, messages), strict=True), time)
+        columns = Messages.of(messages)
+        keys = columns.keys, self._decoder.keys.of(columns)
+        places = dict.fromkeys(zip(*keys, columns.partitions.tolist(), strict=True), time)
         if time == -math.inf:
             self._seen = places | self._seen
         else:
@@ -102,13 +107,13 @@ class Placement:
     def _sightings(self, held: Collection[Anchor], recent: float) -> list[_Sighting]:
         """Returns the sightings, earliest first, and forgets the needless ones, so that memory follows state."""
         seen = sorted(self._seen.items(), key=lambda pair: pair[1])
-        anchors = self._anchors.of_messages(self._decoder, [key for (key, _), _ in seen])
+        anchors = self._anchors.of_messages(self._decoder, [framed for (_, framed, _), _ in seen])
         found = [
-            _Sighting(anchor, key, partition or 0, time)
-            for n, (anchor, ((key, partition), time)) in enumerate(zip(anchors, seen, strict=True))
+            _Sighting(anchor, key, framed, partition, time)
+            for n, (anchor, ((key, framed, partition), time)) in enumerate(zip(anchors, seen, strict=True))
             if anchor and key and (anchor in held or time > recent or n >= len(seen) - SAMPLE)
         ]
-        self._seen = {(each.key, each.partition): each.time for each in found}
+        self._seen = {(each.key, each.framed, each.partition): each.time for each in found}
         return found
 
     def _encode_keys(self, held: Iterable[Anchor], sightings: Sequence[_Sighting]) -> dict[Anchor, bytes]:
@@ -158,7 +163,7 @@ class Placement:
 
 
 def _last_straggler(partitioner: Partitioner, counts: Sequence[int], recent: Sequence[_Sighting]) -> float:
-    for _, key, partition, time in reversed(recent):
+    for _, key, _, partition, time in reversed(recent):
         if partitioner(key, counts[-1]) != partition and any(partitioner(key, n) == partition for n in counts[:-1]):
             return time
     return -math.inf

@@ -10,6 +10,7 @@ from tocsin.columns import Key
 from tocsin.engine.engine import Engine
 from tocsin.engine.inputs.source_time import task_name_of
 from tocsin.engine.state.rescaling import held_keys
+from tocsin.kafka.client.message_columns import Messages
 from tocsin.kafka.inputs.decoding import SourceDecoder
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.relations import Inlet
@@ -47,7 +48,7 @@ class Anchors:
         return self._leaders[source.name]
 
     def of_messages(self, decoder: SourceDecoder, keys: Sequence[bytes | None]) -> list[Anchor | None]:
-        """Returns the anchor for each key of a source's messages, or None for one that can't be read."""
+        """Returns the anchor for each key that `decoder.keys.of` has given, or None for one that can't be read."""
         decoded, stream = decoder.keys.decode(keys), self.stands_for(decoder.source)
         found: list[Any] = decoded.columns[0] if len(decoded.columns) == 1 else list(zip(*decoded.columns, strict=True))
         return [None if n in decoded.refused else Anchor(stream, key) for n, key in enumerate(found)]
@@ -107,7 +108,8 @@ class Router:
         homes = [known.get(key, -1) for key in keys]
         new = [n for n, home in enumerate(homes) if home < 0]
         keyed = [decoder for decoder in decoders if decoder.source.keys and new]
-        found = [self._anchors.of_messages(decoder, [keys[n] for n in new]) for decoder in keyed]
+        unknown = Messages.of([messages[n] for n in new])
+        found = [self._anchors.of_messages(decoder, decoder.keys.of(unknown)) for decoder in keyed]
         for n, *each in zip(new, *found, strict=True):
             anchors = [anchor for anchor in each if anchor]
             homes[n] = self._home(messages[n].partition() or 0, self._widths[topic], anchors)
