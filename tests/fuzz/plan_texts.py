@@ -17,13 +17,17 @@ SEQUEL = "\f"
 
 _EVERY_TYPE = """LET N = 3 LET W = 5s LET T = 'a' VAR C = 0 VAR M: DECIMAL = 0.10 VAR Q: RATIONAL = 1
 DECLARE k STRING[4] KEY, ts TIMESTAMP, n BIGINT, x DOUBLE, d DECIMAL, q RATIONAL, b BOOLEAN,
-w STRING[2] DEFAULT 'a', a INTEGER[3], y BYTE PATH 'p.q[0]' STREAM s TOPIC 't' TIME ts
+w STRING[2] DEFAULT 'a', a INTEGER[3], y BYTE PATH 'p.q[0]', g STRING[], h DECIMAL[], m MAP STREAM s TOPIC 't' TIME ts
 DECLARE w STRING KEY, lo BIGINT, hi DECIMAL, u TIMESTAMP TABLE r TOPIC 'r'
 """
 _USES = [
     "SELECT n + d AS e, upper(w) AS f, a[_] * q STREAM o FROM s LOOKUP r ON w WHERE x > 0 INTO TOPIC 'o'",
     "SELECT SUM(d : ?N) AS e, AVG(q : ?W) AS f, LAG(w : 1) STREAM o FROM s PARTITION BY b, ts FORGET AFTER 1m",
     "SELECT SUM(d) AS e, TOPK(w, 2) AS f, QUANTILE(x, 0.5), COUNT(DISTINCT q) STREAM o FROM s GROUP BY w EVERY 1s",
+    "SELECT m[w] AS e, g[n] AS f, LAG(m : 1), array_sum(h) STREAM o FROM s WHERE w IN g OR x NOT IN h PARTITION BY f",
+    "SELECT LAST(g) AS e, FIRST(m)['a'] AS f, COUNT(h) STREAM o FROM s WHERE 'a' IN m GROUP BY k EVERY 1s",
+    "RULE z ON s WHEN length(g) OR h[-1] IN h DO ALERT 'log' MESSAGE '{m.a} {g}' LABEL m, DUMP -2 TO 1",
+    f"INDEX i ON s{SEQUEL}SELECT m, COALESCE(g, split(w, ',')) FROM i WHERE m['a'] IN map_keys(m) ORDER BY g[0]",
     "INDEX i ON s TTL n SELECT MAX(q) AS e, COUNT(*) AS f STREAM o FROM i GROUP BY ROLLUP(w, b)",
     "SELECT q, d STREAM e FROM s WHERE b SELECT * STREAM o FROM (e UNION s) + e",
     "RULE z ON s WHEN n FOR 1s UNTIL b DO ALERT 'log' MESSAGE '{d} {q}' LABEL a, DUMP -2 TO 1s, SET ?M = ?M + d",
@@ -147,7 +151,7 @@ class _Mutation:
         self._text, self._random, self._budget = text, random, 12
         self._tokens = _TOKEN.findall(text) or [" "]
         self._streams = re.findall(r"(?:STREAM|TABLE|INDEX) (\w+)", text) or ["s"]
-        typed = re.findall(rf"(\w+) (?:{'|'.join(_ALIKE[0])})\b", text)
+        typed = re.findall(rf"(\w+) (?:{'|'.join(map(re.escape, _ALIKE[0]))})\b", text)
         self._fields = [*typed, *re.findall(r"AS (\w+)", text)] or ["v"]
         self._variables = [f"?{name}" for name in re.findall(r"(?:LET|VAR) (\w+)", text)] or ["1"]
 

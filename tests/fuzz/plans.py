@@ -91,6 +91,9 @@ def _has_keys(plan, source):
 
 def _row(source, random):
     def value(field):
+        if field.type.is_collection:
+            items = [value(field.element) for _ in range(random.randrange(3))]
+            return random.choice([None, *[items if field.type.is_list else dict(zip("ab", items, strict=False))] * 3])
         choices = _VALUES[field.type.widest]
         return random.choice(choices[:3] if field.name in source.keys else [None, *choices])
 

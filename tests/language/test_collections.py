@@ -7,6 +7,7 @@ import duckdb
 import pytest
 
 from tests.support.driver import built_in
+from tocsin.backtest.wording import Wording
 from tocsin.language.check.plan import check
 from tocsin.language.errors import PlanError
 from tocsin.plugin import Function, hookimpl
@@ -164,3 +165,9 @@ def test_what_cannot_work_is_refused_at_its_place(plan, said):
     [mistake] = caught.value.mistakes
     assert said in f"{mistake.message} {mistake.hint}"
     assert (mistake.place.line, mistake.place.column) == (4, plan.index("«") + 1)
+
+
+def test_explanations_spell_them_as_the_plan_does():
+    condition = "w IN groups AND labels[groups[-1]] IN labels AND loads[0] IN prices"
+    plan = check(f"{SOURCE}{WHEN}{condition} DO ALERT 'log'", built_in())
+    assert Wording(plan, plan.rules[0].stream)(plan.rules[0].condition) == condition

@@ -202,6 +202,8 @@ def _prefixed(key: Mapping[str, Any], record: Mapping[str, Any]) -> Fields:
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_plain, value))
     return format_time(_time(value)) if isinstance(value, datetime) else value
 
 

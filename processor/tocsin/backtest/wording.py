@@ -5,7 +5,12 @@ from typing import Any
 
 from tocsin.language.check.operators import Written
 from tocsin.language.model.expressions import (
+    HAS_ITEM,
+    HAS_KEY,
     KEY,
+    LIST_ITEM,
+    MAP_ITEM,
+    WIDEN_LIST,
     Constant,
     Element,
     Expression,
@@ -41,7 +46,7 @@ _UNWRITTEN = (Op.TO_FLOAT, Op.TO_RATIONAL, Op.NOT_ZERO)
 def bare(expression: Expression) -> Expression:
     """Returns the expression without the conversions that the checker has put around it."""
     while (isinstance(expression, Operation) and expression.op in _UNWRITTEN) or (
-        isinstance(expression, FunctionCall) and expression.name == Type.DECIMAL.name
+        isinstance(expression, FunctionCall) and expression.name in (Type.DECIMAL.name, WIDEN_LIST)
     ):
         expression = expression.operands[0]
     return expression
@@ -83,6 +88,10 @@ class Wording:
                 return self._field(node, None), _ATOM
             case Element(operands=[FieldValue() as values], position=int(position)):
                 return self._field(values, position), _ATOM
+            case FunctionCall(name=name) if name in (LIST_ITEM, MAP_ITEM):
+                return f"{self(operands[0], _ATOM)}[{self(operands[1])}]", _ATOM
+            case FunctionCall(name=name) if name in (HAS_ITEM, HAS_KEY):
+                return f"{self(operands[1], _TEST + 1)} IN {self(operands[0])}", _TEST
             case Window() | Total():
                 return self._aggregate(node), _ATOM
             case Operation(op=op) if op in _INFIX:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date
 from decimal import Decimal
@@ -13,6 +14,7 @@ from tocsin.plugin._connect import Count, from_extended_json
 
 _TIME_NAME = re.compile(r"^(ts|t|at|when)(_|$)|(_at|_ts|At)$|[tT]ime|TIME|[dD]ate|DATE|epoch|created|updated")
 _CODE_NAME = re.compile(r"(^|[_ ])(id|key|code|status|port|seq|zip|number)$|(?-i:[a-z]I[dD])$", re.IGNORECASE)
+_MAP_NAME = re.compile(r"labels|tags|annotations|attributes|headers", re.IGNORECASE)
 _EARLIEST = 10**15
 """This is September 2001. From then on, an epoch number's size tells its unit."""
 _DEEPEST_EXPLODE = 6
@@ -101,7 +103,18 @@ def guess_fields(documents: Sequence[Any], explode: Path | None, has_types: bool
     # Where some records nest a name and others write it with dots, the nested path reads both.
     paths = [path for way in ways if (plain := (path := Path.of(*way)).undotted.steps) == way or plain not in ways]
     guesses = (_guess(path, [walk(path.start(scopes), path.steps) for scopes in records], has_types) for path in paths)
-    return [guess for guess in guesses if guess]
+    return [*filter(None, guesses), *_maps(records, paths)]
+
+
+def _maps(records: Sequence[Sequence[Any]], paths: Sequence[Path]) -> Iterator[Guess]:
+    """Yields a MAP for each object of labels whose names vary, since later records will have yet others."""
+    for way in dict.fromkeys(path.steps[:-1] for path in paths):
+        if way and _MAP_NAME.fullmatch(str(way[-1])):
+            path = Path.of(*way)
+            values = [walk(path.start(scopes), way) for scopes in records]
+            if len({frozenset(value) for value in values if type(value) is dict}) > 1:
+                with suppress(ValueError):
+                    yield Guess(path, Type.MAP, list(map(converter(Field("", Type.MAP)), values)))
 
 
 def _is_attributes(array: list[Any]) -> bool:
@@ -134,21 +147,34 @@ def _guess(path: Path, values: list[Any], has_types: bool) -> Guess | None:
     present = [value for value in values if value is not None]
     if not present:
         return None
-    length = len(present[0]) if type(present[0]) is list else None
-    items = [item for value in present if type(value) is list for item in value] if length else present
-    for candidate in _candidates(_word(path), items, has_types):
-        if length and candidate is Type.STRING:
-            break
+    if any(type(value) is list for value in present):
+        return _guess_list(path, values, has_types)
+    for candidate in _candidates(_word(path), present, has_types):
         try:
-            held = list(map(converter(Field("", candidate, length)), values))
+            held = list(map(converter(Field("", candidate)), values))
         except ValueError:
             continue
         # A small number is a duration, or something else.
-        is_epoch = candidate is Type.TIMESTAMP and re.fullmatch(r"-?[\d.]+", str(items[0]))
-        is_guessed = is_epoch and not isinstance(items[0], Count)
-        if not is_guessed or (not length and min(time for time in held if time is not None) >= _EARLIEST):
-            return Guess(path, candidate, held, length)
+        is_epoch = candidate is Type.TIMESTAMP and re.fullmatch(r"-?[\d.]+", str(present[0]))
+        is_guessed = is_epoch and not isinstance(present[0], Count)
+        if not is_guessed or min(time for time in held if time is not None) >= _EARLIEST:
+            return Guess(path, candidate, held)
     return None
+
+
+def _guess_list(path: Path, values: list[Any], has_types: bool) -> Guess | None:
+    """Returns a list, or an array if each record has equally many items, several of them, that aren't text."""
+    lists = [value if type(value) is list else [value] for value in values if value is not None]
+    items = [item for value in lists for item in value]
+    if any(type(item) is list for item in items) or not (item := _guess(path, items or [""], has_types)):
+        return None
+    length, *others = set(map(len, lists))
+    is_array = length > 1 and not others and item.type is not Type.STRING
+    field = Field("", item.type, length) if is_array else Field("", item.type.listed)
+    try:
+        return Guess(path, field.type, list(map(converter(field), values)), field.length)
+    except ValueError:
+        return None
 
 
 def _candidates(word: str, values: list[Any], has_types: bool) -> Iterator[Type]:

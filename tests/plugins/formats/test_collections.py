@@ -15,6 +15,7 @@ from tocsin.diagnostics.summary import Summary
 from tocsin.files.inputs.opening import open_input, read_rows
 from tocsin.language.check.plan import check
 from tocsin.plugin import MOST_ITEMS, Decoded, Field, Type
+from tocsin.starter.guesses import guess_fields
 from tocsin_plugins.formats._avro_schema import Schema, schema_for
 
 NOON = 1_740_830_400_000_000
@@ -120,3 +121,19 @@ def test_they_are_written_as_json_and_as_avro():
     assert read == {"groups": row[0], "prices": ["0.10", None], "shares": [0.5], "by": row[4]}
     nulls = dict.fromkeys(types)
     assert json.loads(as_json([None] * 5)) == fastavro.schemaless_reader(BytesIO(as_avro([None] * 5)), schema) == nulls
+
+
+def test_init_guesses_a_list_where_lengths_vary_and_a_map_where_labels_do():
+    documents = [
+        {"groups": [], "ports": [80], "xy": [1.5, 2], "items": [{"a": 1}], "labels": {"team": "db"}},
+        {"groups": ["a", "b"], "ports": [80, 443], "xy": [0, 1], "items": [], "labels": {"site": "Oslo"}},
+    ]
+    guessed = {guess.path.text: (guess.type.name, guess.length) for guess in guess_fields(documents, None, False)}
+    assert guessed == {
+        "groups": ("STRING[]", None),
+        "ports": ("DOUBLE[]", None),
+        "xy": ("DOUBLE", 2),
+        "labels.team": ("STRING", None),
+        "labels.site": ("STRING", None),
+        "labels": ("MAP", None),
+    }

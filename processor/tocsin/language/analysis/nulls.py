@@ -1,7 +1,17 @@
 """This module finds where NULLs are to be expected, so that no warning takes them for a mistake."""
 
 from tocsin.language.analysis.cold_dependents import upstream
-from tocsin.language.model.expressions import Expression, FunctionCall, Op, Operation, VariableValue, Window, nodes_in
+from tocsin.language.model.expressions import (
+    HAS_ITEM,
+    HAS_KEY,
+    Expression,
+    FunctionCall,
+    Op,
+    Operation,
+    VariableValue,
+    Window,
+    nodes_in,
+)
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.relations import LookedUp, Paired
 from tocsin.language.model.rules import Rule
@@ -25,4 +35,6 @@ def expects_misses(plan: Plan, lookup: LookedUp) -> bool:
 
 
 def _takes_null(node: Expression) -> bool:
-    return node.op is Op.IS_NULL if isinstance(node, Operation) else isinstance(node, FunctionCall) and node.takes_null
+    if isinstance(node, FunctionCall):
+        return node.takes_null and node.name not in (HAS_ITEM, HAS_KEY)  # Those are NULL for a NULL list or map.
+    return isinstance(node, Operation) and node.op is Op.IS_NULL

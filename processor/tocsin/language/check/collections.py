@@ -5,11 +5,17 @@ from typing import Any
 
 from tocsin.language.check import operators
 from tocsin.language.errors import Mistake, Place
-from tocsin.language.model.expressions import Expression, FunctionCall, constant, is_null
+from tocsin.language.model.expressions import (
+    HAS_ITEM,
+    HAS_KEY,
+    LIST_ITEM,
+    MAP_ITEM,
+    Expression,
+    FunctionCall,
+    constant,
+    is_null,
+)
 from tocsin.plugin import Type
-
-MAP_ITEM, LIST_ITEM, HAS_KEY, HAS_ITEM = "MAP ITEM", "LIST ITEM", "HAS KEY", "HAS ITEM"
-"""These name the calls that the operators become. They are part of fingerprints."""
 
 
 def item(of: Expression, position: Expression, place: Place) -> Expression:

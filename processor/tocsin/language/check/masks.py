@@ -6,11 +6,22 @@ console, so they get neither the values nor a way to work them out.
 
 from collections.abc import Iterable
 
-from tocsin.language.check.collections import HAS_ITEM, HAS_KEY, LIST_ITEM, MAP_ITEM
-from tocsin.language.check.operators import WIDEN_LIST
 from tocsin.language.check.scope import Scope
 from tocsin.language.errors import Mistake, Place
-from tocsin.language.model.expressions import Constant, Expression, FunctionCall, Op, Operation, Window, nodes_in
+from tocsin.language.model.expressions import (
+    HAS_ITEM,
+    HAS_KEY,
+    LIST_ITEM,
+    MAP_ITEM,
+    WIDEN_LIST,
+    Constant,
+    Expression,
+    FunctionCall,
+    Op,
+    Operation,
+    Window,
+    nodes_in,
+)
 from tocsin.language.model.masks import is_pseudonym
 from tocsin.language.model.rules import Rule
 from tocsin.plugin import Type

@@ -9,6 +9,7 @@ from typing import Any
 from tocsin.language import limits
 from tocsin.language.errors import Mistake, Place
 from tocsin.language.model.expressions import (
+    WIDEN_LIST,
     Constant,
     Expression,
     FunctionCall,
@@ -22,7 +23,6 @@ from tocsin.language.model.expressions import (
 )
 from tocsin.plugin import WIDE_DECIMALS, Type, fit_decimal, from_number, parse_time
 
-WIDEN_LIST = "WIDEN LIST"
 _ARITHMETIC = {"+": Op.ADD, "-": Op.SUBTRACT, "*": Op.MULTIPLY, "/": Op.DIVIDE, "^": Op.POWER}
 _COMPARISONS = {
     "=": Op.EQUAL,

@@ -11,6 +11,8 @@ from tocsin.plugin import Fold, Sketch, Tally, Type
 
 KEY = ""
 """A `FieldValue` has this as its stream if it reads the key."""
+MAP_ITEM, LIST_ITEM, HAS_KEY, HAS_ITEM, WIDEN_LIST = "MAP ITEM", "LIST ITEM", "HAS KEY", "HAS ITEM", "WIDEN LIST"
+"""These name the `FunctionCall`s that the operators on lists and maps become. The list or the map comes first."""
 E = TypeVar("E", bound="Expression")
 
 
