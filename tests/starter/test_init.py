@@ -13,8 +13,10 @@ import pytest
 from tests.support.command import objects, tocsin
 from tests.support.driver import built_in
 from tocsin.files.inputs.opening import open_input, read_rows
+from tocsin.files.inputs.parts.file_set import FileSet
 from tocsin.language.check.plan import check
-from tocsin.starter import samples, texts
+from tocsin.starter import texts
+from tocsin.starter.file_samples import of_files
 
 NOON = 1_740_830_400_000_000
 
@@ -25,7 +27,8 @@ def lines(*documents):
 
 def first_record(path):
     """The types that are guessed for a file, and its first record as the plan then reads it."""
-    [source] = check(texts.plan_text(samples.of_file(str(path), built_in(), path.parent)), built_in()).sources
+    sample = of_files(FileSet.of(str(path)), built_in(), path.parent)
+    [source] = check(texts.plan_text(sample), built_in()).sources
     decoded = next(read_rows(open_input(str(path)), str(path), source)).decoded
     assert not decoded.refused
     roles = dict.fromkeys(source.key_places, " KEY") | {source.time_field: " TIME"}

@@ -8,8 +8,7 @@ from pathlib import Path
 from tocsin.files.inputs.parts.file_set import FileSet, is_url
 from tocsin.files.inputs.parts.hive import folder_values
 from tocsin.language.catalog import Catalog
-from tocsin.starter.samples import Sample
-from tocsin.starter.samples import _of_opened as of_opened
+from tocsin.starter.samples import Sample, of_opened
 
 _MOST_PARTS, _DOCUMENTS_A_PART = 20, 100
 _LAYOUT = re.compile("year|month|day|hour|minute|partition", re.IGNORECASE)

@@ -1,7 +1,6 @@
 """Reads some records of a topic or a file that no plan has declared yet."""
 
 import csv
-import os
 import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -9,7 +8,6 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from io import BufferedReader
 from itertools import chain, islice
-from pathlib import Path
 from typing import Any
 
 from confluent_kafka import Message
@@ -139,13 +137,8 @@ def _key(key: bytes | None, text: DocumentFormat) -> Any:
     return None
 
 
-def of_file(path: str, catalog: Catalog, folder: Path) -> Sample:
-    """Samples the first records of a file. `folder` is where the plan will be, since its path is written from there."""
-    name, origin = Path(path).name.partition(".")[0], ("FILE", os.path.relpath(path, folder))
-    return _of_opened(inputs.open_input(path), path, name, origin, catalog)
-
-
-def _of_opened(file: BufferedReader, path: str, name: str, origin: tuple[str, str], catalog: Catalog) -> Sample:
+def of_opened(file: BufferedReader, path: str, name: str, origin: tuple[str, str], catalog: Catalog) -> Sample:
+    """Samples the first records of one file, and closes it."""
     format = next(f for f in catalog.formats.values() if f.is_text and isinstance(f, DocumentFormat))
     with kinds.unpacked(file, path) as content:
         if content.kind == kinds.AVRO:
