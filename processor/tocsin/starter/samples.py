@@ -14,8 +14,7 @@ from confluent_kafka import Message
 
 from tocsin.common.errors import RunError, UsageError
 from tocsin.files.dumps import container
-from tocsin.files.inputs import kinds
-from tocsin.files.inputs import opening as inputs
+from tocsin.files.inputs import kinds, opening
 from tocsin.files.inputs.arrow_files import columnar_documents
 from tocsin.files.inputs.csv_rows import DELIMITERS
 from tocsin.files.inputs.documents import document_blocks
@@ -148,12 +147,12 @@ def of_opened(file: BufferedReader, path: str, name: str, origin: tuple[str, str
             return Sample(name, _first(found, path), origin, has_types=True)
         if content.kind != kinds.TEXT:
             return Sample(name, _first(columnar_documents(content, path), path), origin, has_types=True)
-        first, blocks = inputs.first_line(content.file, path)
+        first, blocks = opening.first_line(content.file, path)
         try:
-            if not inputs.is_json(first, path):
+            if not opening.is_json(first, path):
                 lines = (line for block in blocks for line in block.splitlines(keepends=True))
                 return Sample(name, _csv_documents(list(islice(lines, _SIZE))), origin)
-            payloads = chain.from_iterable(block for _, block in inputs.json_lines(first, blocks, path, True))
+            payloads = chain.from_iterable(block for _, block in opening.json_lines(first, blocks, path, True))
             if not are_envelopes(sampled := list(islice(payloads, _SIZE))):
                 return Sample(name, list(_documents(format, sampled).values()), origin)
             messages = [(key, value) for key, value in map(message_of, sampled) if value]
