@@ -1,4 +1,4 @@
-"""This package has the built-in formats of messages: JSON and Avro.
+"""This package has the built-in formats of messages: JSON, Avro and Protobuf.
 
 To add a format:
 
@@ -12,5 +12,6 @@ To add a format:
 The contract of each method is in `tocsin/plugin/_formats.py`.
 
 Each format has a fast reader for ordinary payloads, and a general one that has the rules and words the errors. For JSON
-those are `_json_structs.py` and `json.py`; for Avro, `_avro_columns.py` and `_avro_schema.py`.
+those are `_json_structs.py` and `json.py`; for Avro, `_avro_columns.py` and `_avro_schema.py`. Protobuf has a
+package of its own.
 """

@@ -26,6 +26,8 @@ class Use:
     """These are the files that the schema imports, at any depth, by the names that `Format.schema_imports` gave."""
     message: str | None = None
     """This is the name after MESSAGE."""
+    is_sample: bool = False
+    """If this is set, `init` is listing a topic's fields, so a document should have each under only one name."""
 
 
 class Format(ABC):
