@@ -101,6 +101,7 @@ TARGETS = [
     _against("evidence", evidence.WIDE, tocsin.NAME, 0.8),
     _of_fleet("rules", 50),
     _of_fleet("avro", 50),
+    _of_fleet("protobuf", 50),
     *(_of_fleet("plans", 50, name) for name in plans.PLANS),
     *(_of_fleet("examples", 25, name) for name in examples.NAMES),
     *(_against(workload, tocsin.NAME, tocsin.BASELINE, 1) for workload in ("hot-key", "ecg")),

@@ -7,6 +7,8 @@ import duckdb
 import fastavro
 import pyarrow as pa
 
+from tests.support.protobuf import framed, message_class
+
 _AVRO_FRAME = b"\0" + (1).to_bytes(4)
 """Confluent's magic byte, and the id of a registry's first schema."""
 
@@ -26,6 +28,14 @@ def as_avro(rows: Iterable[dict], schema: dict) -> Iterator[bytes]:
     for row in rows:
         fastavro.schemaless_writer(body := io.BytesIO(), parsed, row)
         yield _AVRO_FRAME + body.getvalue()
+
+
+def as_protobuf(rows: Iterable[dict], schema: str, name: str, id: int) -> Iterator[bytes]:
+    """Frames the rows as a schema's first message. Each `ts` is in milliseconds, and goes into a Timestamp."""
+    make = message_class(schema, name)
+    for row in rows:
+        seconds, milliseconds = divmod(row["ts"], 1000)
+        yield framed(id, make(**row | {"ts": {"seconds": seconds, "nanos": milliseconds * 10**6}}))
 
 
 def pairs(table: pa.Table) -> Iterator[tuple[str, bytes]]:

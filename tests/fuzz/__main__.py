@@ -34,7 +34,8 @@ def main():
     if options.again:
         sys.exit(_again(options.target, options.again))
     with atheris.instrument_imports(include=["tocsin", "tocsin_plugins"]):
-        import tocsin_plugins.formats._avro_messages  # noqa: F401
+        import tocsin_plugins.formats._avro_messages
+        import tocsin_plugins.formats.protobuf.messages  # noqa: F401
         from tests.fuzz import trial
 
         _spare_kernels()

@@ -14,6 +14,7 @@ import fastavro
 import pyarrow.orc
 import pyarrow.parquet
 
+from tests.support import protobuf
 from tests.support.driver import Driver
 from tests.support.messages import avro, record
 from tocsin.files.dumps.container import write_dump
@@ -68,6 +69,12 @@ _OTHER = _TYPED | {"n": "12", "x": None, "w": UUID(int=5), "t": date(2025, 3, 1)
 _LEAF = {"ts": 1740830400000, "n": 1, "o": None, "items": []}
 
 
+ORDER_ID = 3
+_ORDER = """orderId STRING, ts TIMESTAMP, i32 BIGINT, u64 DECIMAL, s64 DOUBLE, ratio DOUBLE, raw STRING, state STRING,
+    rating BIGINT, card STRING, voucher BIGINT, tip DOUBLE, sku STRING PATH 'first.next.sku'"""
+_ORDER_LISTS = "sizes BIGINT[], labels MAP, wait DECIMAL, due TIMESTAMP, amount DECIMAL, e STRING PATH 'extra.a.b[0]'"
+
+
 @dataclass
 class Messages:
     """The first sample is also the neighbour of each fuzzed message."""
@@ -76,7 +83,7 @@ class Messages:
     clauses: str
     samples: list[bytes]
     part: str = "value"
-    """What is fuzzed: the value, the key, a header, or the schema that the registry gives."""
+    """What is fuzzed: the value, the key, a header, or the schema or descriptor that the registry gives."""
     rest: dict[str, bytes] = field(default_factory=dict)
 
 
@@ -136,6 +143,18 @@ def _dump():
     return write_dump(dump)
 
 
+def _protobuf_cases():
+    order, format = protobuf.full_order(), "FORMAT PROTOBUF"
+    orders = [protobuf.framed(ORDER_ID, order), protobuf.framed(ORDER_ID, order.first, b"\4\0\0")]
+    descriptor = protobuf.compiled(protobuf.EVERYTHING)[-1].SerializeToString()
+    return {
+        "protobuf": Messages(_ORDER, format, orders),
+        "protobuf lists": Messages(f"{_ORDER}, {_ORDER_LISTS}", format, orders),
+        "protobuf exploded": Messages("ts TIMESTAMP, unitPrice DOUBLE", f"{format} EXPLODE 'lines'", orders),
+        "protobuf schema": Messages(_ORDER, format, [descriptor], "descriptor", {"value": orders[0]}),
+    }
+
+
 @cache
 def cases():
     times = ["2025-03-01T12:00:00.123456789+01:00", "Sat, 01 Mar 2025 11:00:00 GMT", "14/03/2025 1:00 PM", 1740830400.5]
@@ -169,6 +188,7 @@ def cases():
         "avro exploded": Messages(_ITEMS, "FORMAT AVRO EXPLODE 'items' TIME ts", framed),
         "avro tree": Messages("ts TIMESTAMP, n BIGINT PATH 'o.n'", "FORMAT AVRO", _framed(2, TREE, tree)),
         "avro schema": Messages(f"{_ALL}, {_DEEP}", "FORMAT AVRO", _json(SCHEMA, TREE), "schema", {"value": framed[0]}),
+        **_protobuf_cases(),
         "number key": Messages("k BIGINT KEY, x DOUBLE", "", [b"12", b'{"k": 12}'], "key", value),
         "two keys": Messages("k STRING KEY, n BIGINT KEY PATH 'o.n'", "", [flat[0], *_json(_CONNECT)], "key", value),
         "avro key": Messages("k STRING KEY, x DOUBLE", "FORMAT AVRO", [framed[0], b"a"], "key", {"value": framed[0]}),

@@ -3,6 +3,7 @@
 An input is the name of a case, a line end, and the bytes. The registry answers within this process.
 """
 
+import base64
 import gzip
 import json
 import math
@@ -15,9 +16,10 @@ from unittest.mock import patch
 
 import httpx
 
-from tests.fuzz.payload_samples import SCHEMA, TREE, File, cases
+from tests.fuzz.payload_samples import ORDER_ID, SCHEMA, TREE, File, cases
 from tests.support import messages
 from tests.support.driver import built_in
+from tests.support.protobuf import EVERYTHING, serialized
 from tocsin.common.errors import UsageError
 from tocsin.diagnostics.summary import Summary
 from tocsin.engine.inputs.intake import from_file
@@ -104,6 +106,8 @@ def run(data):
         return
     if isinstance(case, File):
         _read(case, body)
+    elif case.part == "descriptor":
+        _decode(_decoder(case, {ORDER_ID: base64.b64encode(body).decode()}), case, [case.rest["value"]])
     elif case.part == "schema":
         _decode(_decoder(case, {1: body.decode(errors="replace")}), case, [case.rest["value"]])
     else:
@@ -112,7 +116,10 @@ def run(data):
 
 def _decoder(case, schemas):
     def answer(request):
-        return httpx.Response(200, json={"schema": schemas.get(int(request.url.path.rpartition("/")[2]), "")})
+        id = request.url.path.rpartition("/")[2]
+        id = int(id) if id.isdigit() else None  # It is a GUID.
+        kind = "PROTOBUF" if id == ORDER_ID else "AVRO"
+        return httpx.Response(200, json={"schema": schemas.get(id, ""), "schemaType": kind})
 
     client = httpx.Client(base_url="http://registry.invalid", transport=httpx.MockTransport(answer))
     with patch("tocsin_plugins.formats._registry._client", return_value=client):
@@ -121,7 +128,7 @@ def _decoder(case, schemas):
 
 @cache
 def _usual_decoder(name):
-    return _decoder(cases()[name], {1: json.dumps(SCHEMA), 2: json.dumps(TREE)})
+    return _decoder(cases()[name], {1: json.dumps(SCHEMA), 2: json.dumps(TREE), ORDER_ID: serialized(EVERYTHING)})
 
 
 def _compare(decoder, case, body):
