@@ -9,12 +9,14 @@ from tests.plugins.formats.test_shapes import container, lines, parquet
 from tests.support.driver import Driver, built_in
 from tests.support.messages import STAMP, avro, messages, record
 from tocsin.diagnostics.summary import Summary
+from tocsin.files.inputs.parts.reading import PartReader
 from tocsin.files.inputs.tables import load_lookups
 from tocsin.kafka.client.message_columns import Messages
 from tocsin.kafka.inputs.decoding import SourceDecoder
 from tocsin.kafka.inputs.feeding import feed_messages
 from tocsin.kafka.inputs.tables import _changes
 from tocsin.language.check.plan import check
+from tocsin.operations.feed import _Messages
 from tocsin.plugin import TIME_MAX, Field, Type
 from tocsin_plugins.formats._avro_messages import Bare
 from tocsin_plugins.formats.json import Json
@@ -104,6 +106,14 @@ def test_a_delete_in_a_file_removes_its_row(name, tmp_path):
     (tmp_path / name).write_bytes(FILES[name]())
     plan = check(f"DECLARE {FIELDS} TABLE stock TOPIC 't' DECLARE v DOUBLE STREAM s TOPIC 'u'", built_in())
     assert sorted(load_lookups(plan, {"stock": str(tmp_path / name)})["stock"].rows) == ["c", "d"]
+
+
+def test_feed_writes_a_tombstone_for_a_delete_that_it_encodes_afresh(tmp_path):
+    (path := tmp_path / "in.avro").write_bytes(FILES["in.avro"]())
+    declared = "DECLARE id STRING KEY PATH 'after.id', n BIGINT PATH 'after.n' TABLE t TOPIC 't'"
+    table = check(f"{declared} DECLARE v DOUBLE STREAM s TOPIC 'u'", built_in()).tables["t"]
+    [(_, rows)] = PartReader(str(path), table)
+    assert [key for _, key, value, _ in _Messages(table, {}).of(rows) if value is None] == [b"a", b"b"]
 
 
 def test_a_delete_on_a_topic_removes_its_row():

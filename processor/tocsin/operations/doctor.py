@@ -18,12 +18,14 @@ from tocsin.kafka.changelog.checkpoints import last_checkpoints
 from tocsin.kafka.changelog.position import AppPosition
 from tocsin.kafka.client.clients import Clients, describe
 from tocsin.kafka.client.cluster import Topic, with_retries
+from tocsin.kafka.client.message_columns import Messages
 from tocsin.kafka.client.reading import newest
 from tocsin.kafka.client.transactions import Aborted, Transactions
 from tocsin.kafka.inputs.decoding import Arrived, SourceDecoder
 from tocsin.kafka.inputs.formats import Registry, open_format
 from tocsin.kafka.inputs.keys import is_text
 from tocsin.kafka.inputs.partitioning import require_same_partitioning
+from tocsin.kafka.inputs.tombstones import with_tombstones
 from tocsin.kafka.logs.deployments import DeploymentLog, deployments_of
 from tocsin.kafka.logs.rules import whole_rule_log
 from tocsin.kafka.logs.silences import SilenceLog
@@ -148,7 +150,7 @@ class KafkaDoctor:
         while not decoder.ready(messages):
             if time.monotonic() > deadline:
                 raise RunError("the schemas of its newest records can't be fetched")
-        if not (arrived := Arrived(messages, wall())).messages:
+        if not (arrived := Arrived(with_tombstones(Messages.of(messages)), wall())).messages:
             yield "ok", "it has no records to try yet"
         elif refused := decoder.decode(arrived)[1]:
             count, total = len(refused), len(arrived.messages)

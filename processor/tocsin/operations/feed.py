@@ -139,7 +139,7 @@ class _Messages:
         times = [tombstone.time]
         return Batch([()], times, times, [[(0, self._encode_key(tombstone.key), None, [])]])
 
-    def of(self, rows: Rows) -> Iterator[tuple[int, bytes | None, bytes, Any]]:
+    def of(self, rows: Rows) -> Iterator[tuple[int, bytes | None, bytes | None, Any]]:
         """Yields each row's position, key, value and headers. A row that can't be encoded is added to the refused rows.
 
         A signal's bad row is sent all the same, as it is written or else as NULLs, so that it keeps its number.
@@ -161,7 +161,11 @@ class _Messages:
             try:
                 value = rows.raw[n] if rows.verbatim else self._encode([record[at] for at in self._places])
                 value = value.strip() if rows.verbatim and self._source.format.value.format.is_text else value
-                yield n, self._encode_key(key), value, [pair for pair in headers if pair[1] is not None]
+                is_gone = n in rows.decoded.deletes and not rows.verbatim and bool(places)
+                if not (is_gone and self._source.is_table):
+                    yield n, self._encode_key(key), value, [pair for pair in headers if pair[1] is not None]
+                if is_gone:  # Written afresh, the record no longer shows that it is a delete.
+                    yield n, self._encode_key(key), None, []
             except ValueError as error:
                 refused[n] = "it can't be written in its format" if self._source.has_secrets else str(error)
 
