@@ -132,7 +132,7 @@ def _folder(text: str) -> Iterator[Path]:
 
 def _require_all_read(outcome: Outcome, records: int) -> float:
     """Returns the seconds that the summary gives."""
-    read, seconds = tocsin.diagnostics.summary(outcome.stderr)
+    read, seconds = tocsin.summary(outcome.stderr)
     last_line = outcome.stderr.rstrip().rpartition("\n")[2]
     if read != records or re.search("bad records|unreadable|failures of", last_line):
         raise RunError(f"did not read {records:,} good records: {last_line}")
