@@ -204,6 +204,17 @@ _SIGNALS = [
 ]
 
 _NESTED = "DECLARE k STRING KEY, ts TIMESTAMP, f DOUBLE PATH 'inner.values[0]' STREAM s TOPIC '{topic}' TIME ts"
+_LISTS = [
+    Case("list", f"{name}, {form}", text, through, f"{form} with lists", _DECLARE.replace("}", "}, " + field, 1))
+    for form, through in (("parquet", (BACKTEST,)), ("json", _BOTH))
+    for name, field, text in (
+        ("IN a list", "tags STRING[]", _judged("t IN tags", never=_NULL)),
+        ("a list of floats", "loads DOUBLE[]", _judged("array_max(loads) + loads[0]")),
+        ("a map's entry", "labels MAP", _judged("labels['group']", never=_TEXT)),
+        ("a shuffled map", "labels MAP", _judged("length(LAG(labels : 1))", "FROM s PARTITION BY t")),
+    )
+]
+
 _FORMATS = [
     *(Case("format", form, _EVERY_TYPE, form=form) for form in ("parquet", "csv", "csv.gz", "avro container")),
     *(Case("format", form, _EVERY_TYPE, form=form) for form in ("orc", "feather", "kcat", "avro container, snappy")),
@@ -269,4 +280,4 @@ _QUERIES = [
     }.items()
 ]
 
-CASES = [*_OPERATORS, *_aggregates(), *_EXPRESSIONS, *_SIGNALS, *_FORMATS, *_OUTPUTS, *_QUERIES]
+CASES = [*_OPERATORS, *_aggregates(), *_EXPRESSIONS, *_LISTS, *_SIGNALS, *_FORMATS, *_OUTPUTS, *_QUERIES]

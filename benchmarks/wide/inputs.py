@@ -41,6 +41,8 @@ SELECT 'key-' || hash(i || 'k') % 1000 AS k, 1700000000000 + 10 * i AS ts,
 FROM range({records}) numbers(i)
 """
 
+_LISTS = "[t, g, ip] AS tags, [f, gappy, n] AS loads, MAP {'item': t, 'group': g, 'ip': ip} AS labels"
+
 # For each form: what it holds of the rows, and how DuckDB writes that.
 _FORMS = {
     "parquet": ("* REPLACE (epoch_ms(ts) AS ts)", "FORMAT parquet"),
@@ -60,6 +62,8 @@ _FORMS = {
         "FORMAT json",
     ),
     "json with text times": ("* REPLACE (strftime(epoch_ms(ts), '%Y-%m-%dT%H:%M:%S.%gZ') AS ts)", "FORMAT json"),
+    "json with lists": (f"k, ts, t, {_LISTS}", "FORMAT json"),
+    "parquet with lists": (f"k, epoch_ms(ts) AS ts, t, {_LISTS}", "FORMAT parquet"),
     "nested json": ("k, ts, {'values': [f, gappy], 't': t} AS inner, [{'f': f}] AS items", "FORMAT json"),
 }
 

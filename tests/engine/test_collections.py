@@ -6,9 +6,10 @@ from io import BytesIO
 import fastavro
 import pytest
 
-from tests.support.driver import Driver
+from tests.support.driver import Driver, built_in
 from tests.support.queried import Queried
 from tocsin.files.dumps.container import read_dump, write_dump
+from tocsin.language.check.stored_rules import check_stored
 from tocsin.language.errors import PlanError
 from tocsin.testing import run_plan
 
@@ -98,6 +99,18 @@ def test_a_mask_hides_every_item_key_and_value():
     assert read_dump(BytesIO(write_dump(dump)), "dump").records[0][3:] == list(shown.values())[1:]
     with pytest.raises(PlanError, match="real value"):
         Queried(plan + " INDEX i ON s").rows("SELECT ts FROM i WHERE '4111' IN cards")
+
+
+def test_a_stored_rule_may_search_a_masked_list_but_not_probe_with_a_masked_position():
+    plan = Driver("DECLARE cards STRING[] MASK, pin BIGINT MASK, digits BIGINT[] STREAM s TOPIC 't'").plan
+
+    def stored(condition):
+        return check_stored(plan, f"RULE r ON s WHEN {condition} DO ALERT 'log'", built_in().actions)
+
+    assert stored("'4111' IN cards OR cards[0] = '4111'").name == "r"
+    for condition in ("digits[pin] IS NULL", "cards[0] < '5'", "array_max(cards) = '4111'"):
+        with pytest.raises(PlanError, match="can only count a masked value"):
+            stored(condition)
 
 
 def test_a_query_reads_them_from_an_index():

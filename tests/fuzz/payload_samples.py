@@ -23,6 +23,9 @@ FIELDS = "k STRING KEY, ts TIMESTAMP, n BIGINT, x DOUBLE, w STRING, b BOOLEAN"
 _ALL = f"{FIELDS}, d DECIMAL, q RATIONAL, t TIMESTAMP UNIT 's' DEFAULT '2025-01-01'"
 _DEEP = "deep DOUBLE PATH 'o.p.x', own STRING PATH 'o.p.w' DEFAULT 'none'"
 _LISTS = "a INTEGER[2], last DECIMAL PATH 'items[-1].x', found STRING PATH 'items[w=b].x'"
+_LISTS += (
+    ", wholes BIGINT[] PATH 'a', texts STRING[] PATH 'items', inner MAP PATH 'o.p', tags MAP, lone DECIMAL[] PATH 'd'"
+)
 _ITEMS = "k STRING KEY, ts TIMESTAMP, w STRING DEFAULT 'none', x DECIMAL, n BIGINT PATH '$.n'"
 
 _NOON = datetime(2025, 3, 1, 12, tzinfo=UTC)

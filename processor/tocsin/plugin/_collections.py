@@ -1,8 +1,6 @@
 """This module finds the items of a list, and the entries of a map, in each of the shapes that payloads give them."""
 
 from decimal import Decimal
-from itertools import chain
-from types import NoneType
 from typing import Any
 
 import msgspec
@@ -68,16 +66,6 @@ def json_text(value: Any) -> str:
         return _ENCODER.encode(value).decode()
     except (TypeError, RecursionError):
         raise ValueError("this value can't be written as JSON") from None
-
-
-def hold_only_text(values: list[Any], kind: type) -> bool:
-    """Returns whether a whole column needs no conversion, since it has only lists, or only dicts, of text."""
-    if not set(map(type, values)) <= {kind, NoneType}:
-        return False
-    filled = list(filter(None, values))
-    if max(map(len, filled), default=0) > MOST_ITEMS or not set(map(type, chain.from_iterable(filled))) <= {str}:
-        return False
-    return kind is list or set(map(type, chain.from_iterable(map(dict.values, filled)))) <= {str}
 
 
 def check_count(items: list[Any] | dict[Any, Any]) -> None:

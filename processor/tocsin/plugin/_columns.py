@@ -4,12 +4,13 @@ A kernel takes the values that nearly all producers send. It leaves each other o
 """
 
 from decimal import Decimal
+from itertools import chain, islice
 from types import NoneType
 from typing import Any
 
 import numpy as np
 
-from tocsin.columns import Column, Numbers, Texts
+from tocsin.columns import Column, Numbers, Texts, as_list
 from tocsin.kernels import Bytes, Ints, Object, Struct, address_of, kernel
 from tocsin.kernels.cpython import (
     Py_DecRef,
@@ -22,7 +23,7 @@ from tocsin.kernels.cpython import (
     PyUnicode_AsUTF8AndSize,
 )
 from tocsin.kernels.primitives import checked_multiply, view, word_of
-from tocsin.plugin._collections import hold_only_text
+from tocsin.plugin._collections import MOST_ITEMS
 from tocsin.plugin._decimals import exact_decimals
 from tocsin.plugin._digits import NOT_READ, iso_time, whole_and_billionths, whole_number
 from tocsin.plugin._time import TIME_MAX, TIME_MIN, unit_by_size
@@ -55,8 +56,7 @@ def column_of(field: Field, values: list[Any]) -> tuple[Column | None, list[int]
     if field.length is not None or field.base64_scale is not None:
         return None, []
     if field.type.is_collection:
-        is_text = field.type.item is Type.STRING and hold_only_text(values, list if field.type.is_list else dict)
-        return (values if is_text else None), []
+        return _plain_collections(field, values), []
     if (kind := _KINDS.get(field.type.widest.name)) is None:
         return (plain_decimals(values) if field.type is Type.DECIMAL else None), []
     words, states = np.empty(len(values), np.int64), np.empty(len(values), np.uint8)
@@ -67,6 +67,27 @@ def column_of(field: Field, values: list[Any]) -> tuple[Column | None, list[int]
         numbers = words.astype(bool) if kind == _BOOLEAN else numbers
         column = Numbers(numbers, states == _NULL if found & _NULL else None)
     return column, (states == _LEFT).nonzero()[0].tolist() if found & _LEFT else []
+
+
+def _plain_collections(field: Field, values: list[Any]) -> list[Any] | None:
+    """Converts the items of all these lists or maps at once. It returns None if any needs a closer look."""
+    if not set(map(type, values)) <= {list if field.type.is_list else dict, NoneType}:
+        return None
+    filled = list(filter(None, values))
+    if max(map(len, filled), default=0) > MOST_ITEMS:
+        return None
+    items = list(chain.from_iterable(filled))
+    if field.type is Type.MAP:
+        if not set(map(type, items)) <= {str}:
+            return None
+        items = list(chain.from_iterable(map(dict.values, filled)))
+    column, left = column_of(field.element, items)
+    if column is None or left:
+        return None
+    if column is items:
+        return values
+    rest = iter(as_list(column))
+    return [value and list(islice(rest, len(value))) for value in values]
 
 
 def plain_decimals(values: list[Any]) -> list[Any] | None:

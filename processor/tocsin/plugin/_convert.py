@@ -56,7 +56,7 @@ def _convert_items(element: Field, items: Iterable[Any], make: Callable[[list[An
     converted, fault, is_text = [], None, element.type is Type.STRING
     for item in items:
         try:
-            if is_text and isinstance(item, str | list | dict):
+            if is_text and isinstance(item, (str, list, dict)):
                 converted.append(item if isinstance(item, str) else json_text(item))
             else:
                 converted.append(_convert(element, item))

@@ -90,7 +90,10 @@ def _position(name: str, rows: Rows, record: int) -> str:
 def _read(content: Content, name: str, source: Source, summary: Summary) -> Iterator[Rows]:
     fields, format = [declared.field for declared in source.declared], source.format.text
     if content.kind == AVRO:
-        found = container.read_container(content.file, name, member_names(fields, source.explode))
+        takes_all = any(field.type.is_collection for field in fields)  # A MAP takes every member of a record.
+        found = container.read_container(
+            content.file, name, None if takes_all else member_names(fields, source.explode)
+        )
         return _dump_rows(found, source) if isinstance(found, Capture) else document_rows(found, name, source)
     if content.kind != TEXT:
         from tocsin.files.inputs.arrow_files import read_columnar  # Arrow is slow to import, and takes much memory.
