@@ -17,8 +17,8 @@ from tocsin.kafka.inputs.feeding import feed_messages
 from tocsin.kafka.inputs.tables import _changes
 from tocsin.language.check.plan import check
 from tocsin.operations.feed import _Messages
-from tocsin.plugin import TIME_MAX, Field, Type
-from tocsin_plugins.formats._avro_messages import Bare
+from tocsin.plugin import TIME_MAX, Field, Type, Use
+from tocsin_plugins.formats.avro import Avro
 from tocsin_plugins.formats.json import Json
 
 WRAPPED = b'{"schema":null,"payload":null}'
@@ -143,8 +143,8 @@ def test_only_a_change_event_is_a_delete(document, is_delete):
 
 
 def test_avro_has_deletes_too():
-    decode = Bare(json.dumps(ENVELOPE).encode()).decoder([Field("ts_ms", Type.BIGINT)])
+    decode = Avro().open(Use("t", schema=json.dumps(ENVELOPE).encode())).decoder([Field("ts_ms", Type.BIGINT)])
     assert list(decode([avro(ENVELOPE, each) for each in EVENTS]).deletes) == [3, 4]
     plain = record("Plain", op="string", __deleted=record("Who", name="string"))
-    decode = Bare(json.dumps(plain).encode()).decoder([Field("op", Type.STRING)])
+    decode = Avro().open(Use("t", schema=json.dumps(plain).encode())).decoder([Field("op", Type.STRING)])
     assert not decode([avro(plain, {"op": "d", "__deleted": {"name": "true"}})]).deletes

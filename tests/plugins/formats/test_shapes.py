@@ -17,12 +17,12 @@ from tocsin.diagnostics.summary import Summary
 from tocsin.files.inputs.opening import read_rows
 from tocsin.language.check.plan import check
 from tocsin.language.errors import PlanError
-from tocsin.plugin import TIME_MAX, TIME_MIN, DocumentReader, Field, Path, Type
+from tocsin.plugin import TIME_MAX, TIME_MIN, DocumentReader, Field, Path, Type, Use
 from tocsin.starter.samples import Sample
 from tocsin.starter.texts import plan_text
 from tocsin_plugins.formats._avro_columns import ColumnReader
-from tocsin_plugins.formats._avro_messages import Bare
 from tocsin_plugins.formats._avro_schema import Schema
+from tocsin_plugins.formats.avro import Avro
 from tocsin_plugins.formats.json import Json
 
 
@@ -59,7 +59,7 @@ def from_json(document, path, type):
 
 def from_avro(schema, document, path, type):
     fields, payload = [Field("v", type, path=Path.parse(path))], avro(schema, document)
-    format = Bare(json.dumps(schema).encode())
+    format = Avro().open(Use("t", schema=json.dumps(schema).encode()))
     [fast] = format.decoder(fields)([payload]).columns[0]
     assert [[fast]] == DocumentReader(fields).read([format.document(payload)]).columns
     assert [(fast,)] == from_file(container(schema, document), f"v {type.name} PATH '{path}'")
@@ -171,7 +171,7 @@ def test_a_time_is_what_its_schema_names(name, value, time, text):
 
 def test_a_time_is_written_in_the_unit_that_its_schema_names():
     schema = record("Row", v={"type": "long", "connect.name": "io.debezium.time.MicroTimestamp"})
-    encode = Bare(json.dumps(schema).encode()).encoder([Field("v", Type.TIMESTAMP)])
+    encode = Avro().open(Use("t", schema=json.dumps(schema).encode())).encoder([Field("v", Type.TIMESTAMP)])
     assert encode([1529507596945104]) == avro(schema, {"v": 1529507596945104})
 
 
