@@ -7,7 +7,6 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
-from uuid import UUID
 
 from tocsin.plugin import Decoded, DocumentFormat, Field, Format, Path, Type, hookimpl, quote
 
@@ -28,7 +27,8 @@ class Binary(DocumentFormat):
         if _TEXT.fullmatch(payload):  # No standard UUID is sixteen such bytes, since its ninth is above 127.
             raise ValueError("it is text, which needs no KEY FORMAT")
         if len(payload) == 16:
-            return str(UUID(bytes=payload))
+            digits = payload.hex()  # `uuid.UUID` takes several times as long.
+            return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"
         raise ValueError(f"it has {len(payload):,} bytes, where an integer has 4, a long 8, and a UUID 16 or 36")
 
     def decoder(self, fields: Sequence[Field], explode: Path | None = None) -> Callable[[Sequence[bytes]], Decoded]:
@@ -39,11 +39,13 @@ class Binary(DocumentFormat):
 
         def decode(payloads: Sequence[bytes]) -> Decoded:
             blobs, decoded = Blobs.of(payloads), Decoded([])
-            for size in (8, 4):
-                if (blobs.sizes == size).all():
-                    decoded.columns = [decoded.column(field, blobs.used.view(f">i{size}").tolist())]
-                    return decoded
-            return decode_any(payloads)
+            size = next((size for size in (8, 4) if (blobs.sizes == size).all()), None)
+            try:
+                values = blobs.used.view(f">i{size}").tolist() if size else list(map(self.document, blobs))
+            except ValueError:
+                return decode_any(payloads)
+            decoded.columns = [decoded.column(field, values)]
+            return decoded
 
         return decode
 

@@ -39,7 +39,7 @@ from tocsin.kafka.topics.app_topics import (
     prepare_topics,
 )
 from tocsin.kafka.topics.settings import Gravity, in_words, table_faults
-from tocsin.language.model.encodings import Encoding
+from tocsin.language.model.encodings import Encodings
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.sources import Source
 from tocsin.operations.dry_run import DryRunCluster
@@ -98,7 +98,7 @@ class KafkaDoctor:
                 yield from examine(f"topic {topic.name}", partial(self._times, topic))
                 yield from examine(f"stream {source.name}", partial(self._records, source, topic))
         for output in self._plan.outputs.values():
-            yield from examine(f"topic {output.topic}", partial(self._formats, output.topic, output.format.value))
+            yield from examine(f"topic {output.topic}", partial(self._formats, output.topic, output.format))
         if self._inputs:
             yield from examine("own topics", self._own_topics)
             yield from examine("replicas", self._replicas)
@@ -136,13 +136,13 @@ class KafkaDoctor:
             advice = "one with a fast clock can mislead a worker that lags. Set message.timestamp.type=LogAppendTime"
             yield "warning", f"producers stamp its times, so {advice}"
 
-    def _formats(self, topic: str, value: Encoding, key: Encoding | None) -> Verdicts:
-        for encoding, is_key in ((value, False), (key, True)):
+    def _formats(self, topic: str, formats: Encodings) -> Verdicts:
+        for encoding, is_key in ((formats.value, False), (formats.key, True)):
             if encoding and (answered := open_format(encoding, topic, self._registry, is_key).probe()):
                 yield "ok", answered
 
     def _records(self, source: Source, topic: Topic) -> Verdicts:
-        yield from self._formats(topic.name, source.format.value, source.format.key)
+        yield from self._formats(topic.name, source.format)
         summary = Summary(logs=False)
         decoder = SourceDecoder(source, self._registry, summary)
         messages = with_retries(lambda: newest(self._cluster, self._names.app, topic, _SAMPLE))

@@ -47,6 +47,8 @@ class Sample:
     keys: Sequence[Any] | None = None
     """Each document's message key, as text, a document or None. Of files, only a saved topic has keys."""
     key_format: str | None = None
+    whole_key: Type = Type.BIGINT
+    """The type for a key that is a whole number. It decides how many bytes KEY FORMAT BINARY writes."""
 
 
 def of_topic(cluster: Cluster, name: str, catalog: Catalog, registry: Registry) -> Sample:
@@ -79,7 +81,9 @@ def of_topic(cluster: Cluster, name: str, catalog: Catalog, registry: Registry) 
         plain = None, [_key(key, text) for key in good.keys]
         key_clause, keys = encoded_keys(good, candidate, formats, read_keys) or plain
         clause = None if candidate is text else candidate.name
-        return Sample(name, list(documents.values()), ("TOPIC", name), not candidate.is_text, clause, keys, key_clause)
+        whole_key = Type.INTEGER if key_clause == "BINARY" and len(good.keys[0]) == 4 else Type.BIGINT
+        found, has_types = list(documents.values()), not candidate.is_text
+        return Sample(name, found, ("TOPIC", name), has_types, clause, keys, key_clause, whole_key)
     raise UsageError(f"can't read the messages of {name}: {'; '.join(reasons)}")
 
 

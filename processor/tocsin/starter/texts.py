@@ -86,13 +86,13 @@ def _add_message_key(fields: list[Guess], sample: Sample, exploded: bool) -> Non
                 part.is_key = part.is_in_key = True
             fields[:] = [*parts, *(guess for guess in fields if all(guess.path != part.path for part in parts))]
             return
-    texts = list(map(str, keys))
+    texts, are_whole = list(map(str, keys)), all(type(key) is int for key in keys)
     for guess in fields:
         values = list(map(str, guess.values))
         if guess.type in (Type.STRING, Type.BIGINT) and (set(values) == set(texts) if exploded else values == texts):
-            guess.is_key = True
+            guess.is_key, guess.type = True, sample.whole_key if are_whole else guess.type
             return
-    kind, values = (Type.BIGINT, keys) if all(type(key) is int for key in keys) else (Type.STRING, texts)
+    kind, values = (sample.whole_key, keys) if are_whole else (Type.STRING, texts)
     fields.insert(0, Guess(Path.of("message_key"), kind, values, is_key=True))
 
 

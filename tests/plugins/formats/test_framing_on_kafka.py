@@ -63,6 +63,7 @@ def test_ids_in_headers_are_read_and_framed_json_is_written(app, kafka, registry
     assert all(message.partition() == PARTITIONERS["murmur2"](message.key(), 3) for message in ints)
     assert read(ints[0].value(), "value") == rest | {"name": "b"}
     assert [firing["key"] for firing in app.command("backtest", "plan.rql", "--json").objects] == [{"k": "a"}]
+    assert "would be refused" not in app.command("doctor", "plan.rql").output
 
 
 def test_init_finds_how_keys_and_values_are_encoded(app, kafka, registry):
@@ -70,7 +71,7 @@ def test_init_finds_how_keys_and_values_are_encoded(app, kafka, registry):
     framed, text = json_writer(registry, "object", BY_TOPIC), avro_writer(registry, {"type": "string"}, IN_HEADER)
     cases = [
         ([7, 8], lambda key, _: key.to_bytes(8), plain, "BIGINT", "KEY FORMAT BINARY"),
-        ([7, 200], lambda key, _: key.to_bytes(4), reading, "BIGINT", "FORMAT AVRO KEY FORMAT BINARY"),
+        ([7, 200], lambda key, _: key.to_bytes(4), reading, "INTEGER", "FORMAT AVRO KEY FORMAT BINARY"),
         ([2**127, 2**126], lambda key, _: key.to_bytes(16), plain, "STRING", "KEY FORMAT BINARY"),
         (["pump", "1234"], lambda key, _: key.encode(), framed, "STRING", ""),
         (["a", "b"], text, reading, "STRING", "FORMAT AVRO"),
