@@ -178,7 +178,7 @@ def test_bad_payloads_are_refused_and_their_neighbours_pass(registry):
         size = len(deep)
         deep = b"\x22" + (bytes([size]) if size < 128 else bytes([size & 127 | 128, size >> 7])) + deep
     bad = {
-        good[:-1]: "is not a shop.Order: it is damaged",
+        good[:-1]: "doesn't fit the message shop.Order: it is damaged",
         good + b"\x0a\x01\xff": "damaged",
         frame + b"\0\x70\x05": "its field total is of another type",
         frame + b"\4\0\0" + deep: "nested over 100 deep",
@@ -186,7 +186,7 @@ def test_bad_payloads_are_refused_and_their_neighbours_pass(registry):
         frame + b"\2\1": "no message at [-1]",
         frame + b"\x7e\0": "message indexes",
         frame: "message indexes",
-        good[6:]: "magic byte",
+        good[6:]: "PROTOBUF with SCHEMA",
         b"": "empty",
     }
     rows, refused = decode(reader(registry, "total DOUBLE"), [good, *bad, good + b"\xf8\x07\x01"])
@@ -229,7 +229,7 @@ def test_a_file_and_its_messages(tmp_path):
     for clause, n in (("", 1), ("MESSAGE 'Bee'", 2), ("MESSAGE 'p.A.In'", 3)):
         assert decode(bare(tmp_path, text, "n BIGINT", clause), [b"\x08\1\x10\2\x18\3", b""]) == ([(n,), (0,)], {})
     _, refused = decode(bare(tmp_path, text, "n BIGINT"), [b"\0\0\0\0\1\0\x08\1", b'{"n": 1}'])
-    assert ["is not a p.A" in reason for reason in refused.values()] == [True, True]
+    assert ("leave SCHEMA out" in refused[0], "write FORMAT JSON" in refused[1]) == (True, True)
     with pytest.raises(UsageError, match=r"no message 'Bea'; did you mean Bee\?"):
         bare(tmp_path, text, "n BIGINT", "MESSAGE 'Bea'")
     with pytest.raises(Exception, match="AVRO takes no MESSAGE"):

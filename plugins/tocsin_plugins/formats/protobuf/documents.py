@@ -85,9 +85,11 @@ class MessageReader:
             return self._document((self._descriptor, self._asked.ends is None), self._parse(payload))
         except (DecodeError, UnicodeError):
             reason = "it is damaged, of another type, or nested over 100 deep"
-            raise ValueError(f"the payload is not a {self._descriptor.full_name}: {reason}") from None
+            raise ValueError(f"the payload doesn't fit the message {self._descriptor.full_name}: {reason}") from None
         except (TypeError, AttributeError, RecursionError) as error:  # A field may have the name of a method.
-            raise ValueError(f"a {self._descriptor.full_name} can't be read: {type(error).__name__}") from None
+            raise ValueError(
+                f"the message {self._descriptor.full_name} can't be read: {type(error).__name__}"
+            ) from None
 
     def _document(self, kind: tuple[Descriptor, bool], message: Message) -> Any:
         """`kind` is the message's type, and whether all of it is needed."""
@@ -115,7 +117,9 @@ class MessageReader:
             known = descriptor.fields_by_number.get(unknown.field_number)
             if known and unknown.wire_type != wire.wire_type(known) and not _is_packed(known, unknown.wire_type):
                 root = self._descriptor.full_name
-                raise ValueError(f"the payload is not a {root}: its field {known.name} is of another type")
+                raise ValueError(
+                    f"the payload doesn't fit the message {root}: its field {known.name} is of another type"
+                )
 
     def _shape(self, descriptor: Descriptor, is_whole: bool) -> _Shape:
         names, ends, fields = self._asked.names, self._asked.ends or frozenset(), descriptor.fields

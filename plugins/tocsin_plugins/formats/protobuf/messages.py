@@ -15,6 +15,7 @@ from tocsin.columns import Blobs
 from tocsin.plugin import DocumentFormat, DocumentReader, Field, Path, Retry, Use
 from tocsin_plugins.formats._fast_reading import Decode, fast_decoder
 from tocsin_plugins.formats._frames import by_frame, frame_for, frame_of
+from tocsin_plugins.formats._hints import hinted
 from tocsin_plugins.formats._registry import Registered, Registry
 from tocsin_plugins.formats.protobuf.columns import ColumnReader
 from tocsin_plugins.formats.protobuf.compiler import Schema
@@ -33,6 +34,7 @@ class _Messages(DocumentFormat):
     name = "PROTOBUF"
 
     def __init__(self, use: Use) -> None:
+        self._is_key = use.is_key
         self._read = self._general_reader(Asked(frozenset() if use.is_sample else None))
 
     @abstractmethod
@@ -59,8 +61,11 @@ class _Messages(DocumentFormat):
         reader_for = lru_cache(_MOST_READERS)(partial(MessageReader, asked=asked))
 
         def read(payload: bytes) -> Any:
-            message, start = self.locate(payload)
-            return reader_for(message).read(payload[start:])
+            try:
+                message, start = self.locate(payload)
+                return reader_for(message).read(payload[start:])
+            except ValueError as error:
+                raise hinted(error, payload, "FRAMED" if self.is_framed else "BARE", self._is_key) from None
 
         return read
 
