@@ -167,17 +167,13 @@ def _blocks(file: _BoundedReader, codec: str) -> Iterator[tuple[int, bytes]]:
 
 def _records(file: _BoundedReader, metadata: dict[str, str], members: Collection[str] | None = None) -> Iterator[Any]:
     named: dict[str, Any] = {}
-    array = {"type": "array", "items": _plainer(with_read_types(json.loads(metadata["avro.schema"])), members)}
-    schema: Any = fastavro.parse_schema(
-        {"type": "record", "name": "_TocsinBlock", "fields": [{"name": "records", "type": array}]}, named
-    )
-    guard = AvroGuard(schema["fields"][0]["type"]["items"], named)
+    schema = fastavro.parse_schema(_plainer(with_read_types(json.loads(metadata["avro.schema"])), members), named)
+    guard = AvroGuard(schema, named)
     for count, data in _blocks(file, metadata.get("avro.codec", "null")):
         guard.check(data, count=count)
-        fastavro.schemaless_writer(prefix := BytesIO(), "long", count)
-        # With its count before it and a zero after it, a block is an Avro array, which one call reads.
-        block: Any = fastavro.schemaless_reader(BytesIO(prefix.getvalue() + data + b"\0"), schema)
-        yield from block["records"]
+        block = BytesIO(data)
+        for _ in range(count):
+            yield fastavro.schemaless_reader(block, schema)
 
 
 def _or_infinity(number: int, schema: Any, _: Any) -> Any:
