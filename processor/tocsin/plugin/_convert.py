@@ -53,7 +53,8 @@ def _convert_map(element: Field, value: Any) -> Any:
 
 def _convert_items(element: Field, items: Iterable[Any], make: Callable[[list[Any]], Any]) -> Any:
     """Converts each item, and makes a list or a map of them. Where text is wanted, an object or an array is JSON."""
-    converted, fault, is_text = [], None, element.type is Type.STRING
+    converted: list[Any] = []
+    fault, is_text = None, element.type is Type.STRING
     for item in items:
         try:
             if is_text and isinstance(item, (str, list, dict)):
