@@ -215,6 +215,7 @@ _LISTS = [
     )
 ]
 
+_PROTOBUF = "DECLARE {fields} STREAM s TOPIC '{topic}' FORMAT PROTOBUF TIME ts"
 _FORMATS = [
     *(Case("format", form, _EVERY_TYPE, form=form) for form in ("parquet", "csv", "csv.gz", "avro container")),
     *(Case("format", form, _EVERY_TYPE, form=form) for form in ("orc", "feather", "kcat", "avro container, snappy")),
@@ -234,6 +235,7 @@ _FORMATS = [
     Case(
         "format", "avro", _EVERY_TYPE, (RUN,), "avro", "DECLARE {fields} STREAM s TOPIC '{topic}' FORMAT AVRO TIME ts"
     ),
+    Case("format", "protobuf", _EVERY_TYPE, (RUN,), "protobuf", _PROTOBUF),
 ]
 
 _OFTEN = "RULE r ON s WHEN f > 99 "
@@ -256,6 +258,7 @@ _OUTPUTS = [
     Case("output", "all dump the last hour", "RULE r ON s WHEN f >= 0 DO DUMP -1h TO 1"),
     Case("output", "INTO TOPIC", _COPY + " INTO TOPIC '{app}.output'", (RUN,)),
     Case("output", "INTO TOPIC as Avro", _COPY + " INTO TOPIC '{app}.output' FORMAT AVRO", (RUN,)),
+    Case("output", "INTO TOPIC as Protobuf", _COPY + " INTO TOPIC '{app}.output' FORMAT PROTOBUF", (RUN,)),
     Case("output", "--streams", _COPY, options=("--streams",)),
     Case("output", "--report", "RULE r ON s WHEN f > 99.9 DO ALERT 'log'", options=("--report", "report.html")),
     Case(

@@ -12,7 +12,7 @@ import fastavro
 from pyarrow import feather, orc, parquet
 
 from benchmarks.data.cache import cached_file
-from benchmarks.data.messages import as_avro
+from benchmarks.data.messages import as_avro, as_protobuf
 
 TABLES = {
     "items.csv": "item,amount\n" + "".join(f"item-{n},{n}\n" for n in range(200)),
@@ -29,6 +29,11 @@ _AVRO_TYPES = {
     "t": "string",
 }
 SCHEMA = {"type": "record", "name": "Row", "fields": [{"name": k, "type": v} for k, v in _AVRO_TYPES.items()]}
+PROTOBUF_SCHEMA = """syntax = "proto3";
+import "google/protobuf/timestamp.proto";
+message Row { string k = 1; google.protobuf.Timestamp ts = 2; double f = 3; int64 n = 4; string d = 5; string t = 6; }
+"""
+"""The registry has this second, after `SCHEMA`."""
 
 _ROWS = """
 SELECT 'key-' || hash(i || 'k') % 1000 AS k, 1700000000000 + 10 * i AS ts,
@@ -91,6 +96,9 @@ def messages(form: str, records: int) -> Iterator[tuple[str, bytes]]:
     if form == "avro":
         rows = _avro_records(records)
         yield from zip((row["k"] for row in rows), as_avro(rows, SCHEMA), strict=True)
+    elif form == "protobuf":
+        rows = [row | {"d": str(row["d"])} for row in _avro_records(records)]
+        yield from zip((row["k"] for row in rows), as_protobuf(rows, PROTOBUF_SCHEMA, "Row", 2), strict=True)
     else:
         for line in file(form, records).read_bytes().splitlines():
             yield json.loads(line[: line.index(b",")] + b"}")["k"], line

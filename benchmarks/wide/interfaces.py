@@ -115,6 +115,7 @@ class Interfaces:
     def _settings(self) -> dict[str, str]:
         hook, registry = self._cleanup.enter_context(Webhook()), self._cleanup.enter_context(Registry())
         registry.schemas.append({"schema": json.dumps(inputs.SCHEMA)})
+        registry.schemas.append({"schema": inputs.PROTOBUF_SCHEMA, "schemaType": "PROTOBUF"})
         return {
             "TOCSIN_SINKS_HOOK_TYPE": "webhook",
             "TOCSIN_SINKS_HOOK_URL": hook.url,

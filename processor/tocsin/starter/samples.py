@@ -60,7 +60,7 @@ def of_topic(cluster: Cluster, name: str, catalog: Catalog, registry: Registry) 
     text, reasons = formats[0], []
 
     def prepared(candidate: DocumentFormat, part: Messages, is_key: bool) -> tuple[DocumentFormat, list[bytes]]:
-        format = candidate.open(Use(name, is_key, registry=registry))
+        format = candidate.open(Use(name, is_key, registry=registry, is_sample=True))
         assert isinstance(format, DocumentFormat)
         payloads, header = (part.keys, KEY_SCHEMA_ID) if is_key else (part.values, VALUE_SCHEMA_ID)
         found = (framed(payloads, part.headers, header) if format.is_framed else payloads).tolist()
