@@ -65,6 +65,24 @@ SCHEMA = record(
     tags={"type": "map", "values": ["null", "string"]},
     gaps={"type": "array", "items": "null"},
 )
+_HELD = {"x": {"$numberDecimal": "2.5"}, "t": {"$date": {"$numberLong": "5"}}, "o": json.dumps({"p.w": "c"})}
+_CHANGE = (
+    "k STRING KEY, ts_ms TIMESTAMP, x DECIMAL PATH 'after.x', t TIMESTAMP PATH 'after.t', w STRING PATH 'after.o.p.w'"
+)
+_CHANGES = [
+    {"op": "c", "ts_ms": 1740830400000, "before": None, "after": json.dumps(_HELD), "day": 20000, "clock": 5},
+    {"op": "d", "ts_ms": 1740830400000, "before": json.dumps(_HELD), "after": None, "day": 1, "clock": -1},
+]
+_DOTTED = {"ts_ms": 1740830400000, "after.x": 1, "after": {"o.p": {"w": "c"}}, "__deleted": "true"}
+CHANGE = record(
+    "Change",
+    op="string",
+    ts_ms={"type": "long", "connect.name": "io.debezium.time.Timestamp"},
+    before=["null", "string"],
+    after=["null", "string"],
+    day={"type": "int", "connect.name": "io.debezium.time.Date"},
+    clock={"type": "long", "connect.name": "io.debezium.time.MicroTime"},
+)
 TREE = record("Tree", ts="long", n="long", o=["null", "Tree"], items={"type": "array", "items": "Tree"})
 _TYPED = _NESTED | {"ts": _NOON, "w": "a", "d": Decimal("0.25"), "q": Decimal("1.5"), "o": {"p": {"x": 2, "w": 3}}}
 _TYPED |= {"tags": {"a": "b"}, "gaps": [None]}
@@ -186,6 +204,14 @@ def cases():
         "bare": Messages("v DECIMAL PATH '$', w STRING PATH '$', t TIMESTAMP PATH '$'", "", [b"1.5", b'"12"']),
         "exploded": Messages(_ITEMS, "EXPLODE 'items' TIME ts", nested),
         "connect": Messages(f"{_ALL}, a TIMESTAMP[2], e DECIMAL BASE64 SCALE 2", "TIME ts", _json(_CONNECT)),
+        "changes": Messages(_CHANGE, "TIME ts_ms", _json(*_CHANGES, _DOTTED)),
+        "item or message": Messages(_ITEMS, "EXPLODE 'items' OR MESSAGE TIME ts", [*nested, flat[0]]),
+        "avro changes": Messages(
+            f"{_CHANGE}, day TIMESTAMP, clock STRING", "FORMAT AVRO", _framed(77, CHANGE, *_CHANGES)
+        ),
+        "changes file": File(
+            "in", _CHANGE, "TIME ts_ms", [_container(CHANGE, _CHANGES, "null"), b"\n".join(_json(*_CHANGES))]
+        ),
         "avro": Messages(f"{_ALL}, {_DEEP}", "FORMAT AVRO TIME ts", framed),
         "avro lists": Messages(every, "FORMAT AVRO TIME ts", framed),
         "avro exploded": Messages(_ITEMS, "FORMAT AVRO EXPLODE 'items' TIME ts", framed),

@@ -16,7 +16,7 @@ from unittest.mock import patch
 
 import httpx
 
-from tests.fuzz.payload_samples import ORDER_ID, SCHEMA, TREE, File, cases
+from tests.fuzz.payload_samples import CHANGE, ORDER_ID, SCHEMA, TREE, File, cases
 from tests.support import messages
 from tests.support.driver import built_in
 from tests.support.protobuf import EVERYTHING, serialized
@@ -128,7 +128,10 @@ def _decoder(case, schemas):
 
 @cache
 def _usual_decoder(name):
-    return _decoder(cases()[name], {1: json.dumps(SCHEMA), 2: json.dumps(TREE), ORDER_ID: serialized(EVERYTHING)})
+    return _decoder(
+        cases()[name],
+        {1: json.dumps(SCHEMA), 2: json.dumps(TREE), 77: json.dumps(CHANGE), ORDER_ID: serialized(EVERYTHING)},
+    )
 
 
 def _compare(decoder, case, body):
@@ -148,7 +151,7 @@ def _compare(decoder, case, body):
 def _told(decoded):
     reasons = {(name, n): fault.reason for name, faults in decoded.unreadable.items() for n, fault in faults.items()}
     assert all(0 < len(reason.encode()) < 1000 for reason in reasons.values())
-    return repr(list(map(list, decoded.columns))), decoded.refused, decoded.origins, reasons
+    return repr(list(map(list, decoded.columns))), decoded.refused, decoded.origins, reasons, sorted(decoded.deletes)
 
 
 @cache
