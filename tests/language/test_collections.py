@@ -134,6 +134,7 @@ OF, WHEN, TO = " STREAM o FROM s", "RULE r ON s WHEN ", " STREAM d TOPIC 'u'"
         ("SELECT groups «LIKE 'a%'" + OF, "array_join"),
         ("SELECT groups «= 'a'" + OF, "value IN x"),
         ("SELECT 'a' «IN (groups)" + OF, "with no parentheses"),
+        ("SELECT 'a' = «ANY(groups)" + OF, "'admin' IN groups"),
         ("SELECT 1 «IN groups" + OF, "can't be compared"),
         ("SELECT 1 «IN labels" + OF, "a MAP's key is a STRING"),
         ("SELECT 'a' «IN w" + OF, "IN takes a list or a map"),

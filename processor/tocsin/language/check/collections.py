@@ -17,6 +17,13 @@ from tocsin.language.model.expressions import (
 )
 from tocsin.plugin import Type
 
+HABITS = {
+    **dict.fromkeys(("ANY", "ARRAY_CONTAINS", "HAS", "MAP_CONTAINS_KEY"), "write 'admin' IN groups or 'key' IN labels"),
+    **dict.fromkeys(("ARRAY_LENGTH", "CARDINALITY", "SIZE"), "write length(x)"),
+    "ELEMENT_AT": "write labels['key'], or groups[0] for the first item",
+}
+"""These are other dialects' functions, with what a plan writes in their place."""
+
 
 def item(of: Expression, position: Expression, place: Place) -> Expression:
     """Returns `labels['team']` or `groups[0]`, which is NULL if there is no such item."""

@@ -169,6 +169,8 @@ class Checker:
                 return self._unmasked(call, depth)
         except TypeError as error:
             raise Mistake(call.place, f"{name}: {error}") from None
+        if hint := collections.HABITS.get(name.upper()):
+            raise Mistake(call.place, f"there is no function or aggregate {name}", hint)
         known = [item.name for group in (catalog.functions, catalog.aggregates) for item in group.values()]
         raise unknown(call.place, f"there is no function or aggregate {name}", name, known)
 
