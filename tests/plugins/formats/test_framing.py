@@ -137,6 +137,9 @@ def test_each_format_says_what_another_one_is(registry, tmp_path):
         (bare, None, b'{"v": 1.5}', "it is plain JSON, so write FORMAT JSON"),
         (bare, None, framed_json, "JSON behind a Schema Registry's id, so write FORMAT JSON"),
         (bare, None, framed, "leave SCHEMA out"),
+        ("FORMAT PROTOBUF", known, b'{"v": 1}', "it is plain JSON, so write FORMAT JSON"),
+        ("FORMAT PROTOBUF", known, framed, "so write FORMAT AVRO"),
+        ("FORMAT PROTOBUF", known, bare_protobuf, "with SCHEMA 'file'"),
     ]
     for clauses, settings, payload, hint in cases:
         read = decoder("v DOUBLE", clauses, settings)
