@@ -197,6 +197,8 @@ def cases():
     arrows = [_arrow(new, codec) for new in (pyarrow.ipc.new_file, pyarrow.ipc.new_stream) for codec in (None, "zstd")]
     saved = [_kcat(("a", nested[0].decode()), ("a", None)), _kcat(({"k": "a"}, _NESTED | {"x": {"double": 1.5}}))]
     every = f"{_ALL}, {_DEEP}, {_LISTS}"
+    frames = b"\0\0\0\0\7", b"\1" + bytes(range(16))
+    binary = [bytes(range(8)), bytes(range(4)), bytes(range(120, 136)), b"123e4567-e89b-42d3-a456-426614174000"]
     return {
         "flat": Messages(FIELDS, "TIME ts", flat),
         "exact": Messages(_ALL, "TIME ts", flat),
@@ -218,6 +220,10 @@ def cases():
         "avro tree": Messages("ts TIMESTAMP, n BIGINT PATH 'o.n'", "FORMAT AVRO", _framed(2, TREE, tree)),
         "avro schema": Messages(f"{_ALL}, {_DEEP}", "FORMAT AVRO", _json(SCHEMA, TREE), "schema", {"value": framed[0]}),
         **_protobuf_cases(),
+        "framed json": Messages(_ALL, "TIME ts", [frame + flat[0] for frame in frames]),
+        "framed json key": Messages("k STRING KEY, x DOUBLE", "", [f + b'"a"' for f in frames], "key", value),
+        "binary key": Messages("k STRING KEY, x DOUBLE", "KEY FORMAT BINARY", binary, "key", value),
+        "schema id": Messages(_ALL, "FORMAT AVRO", [framed[0][:5], frames[1]], "header", {"value": framed[0][5:]}),
         "number key": Messages("k BIGINT KEY, x DOUBLE", "", [b"12", b'{"k": 12}'], "key", value),
         "two keys": Messages("k STRING KEY, n BIGINT KEY PATH 'o.n'", "", [flat[0], *_json(_CONNECT)], "key", value),
         "avro key": Messages("k STRING KEY, x DOUBLE", "FORMAT AVRO", [framed[0], b"a"], "key", {"value": framed[0]}),

@@ -123,7 +123,9 @@ def _decoder(case, schemas):
 
     client = httpx.Client(base_url="http://registry.invalid", transport=httpx.MockTransport(answer))
     with patch("tocsin_plugins.formats._registry._client", return_value=client):
-        return messages.decoder(case.fields, case.clauses, {"url": "http://registry.invalid"})
+        # JSON would ask only for a hint, and not wait for the answer, so its reasons would vary.
+        is_asked = "AVRO" in case.clauses or "PROTOBUF" in case.clauses
+        return messages.decoder(case.fields, case.clauses, {"url": "http://registry.invalid"} if is_asked else None)
 
 
 @cache
@@ -161,7 +163,7 @@ def _quick_reader(decoder):
 
 def _decode(decoder, case, bodies):
     values = [case.rest.get("value", body) for body in bodies]
-    headers = [[("h", body)] for body in bodies] if case.part == "header" else None
+    headers = [[("h", body), ("__value_schema_id", body)] for body in bodies] if case.part == "header" else None
     rows, refused = messages.decode(decoder, values, bodies if case.part == "key" else None, headers)
     _require_sound(decoder.source.fields, rows, refused)
     return rows, refused
