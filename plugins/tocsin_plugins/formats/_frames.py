@@ -14,7 +14,8 @@ import numpy as np
 from tocsin.columns import Blobs
 from tocsin.kernels import Bytes, Ints, kernel
 from tocsin.plugin import Decoded
-from tocsin_plugins.formats._json_parsing import GUID_FRAME, ID_FRAME
+from tocsin_plugins.formats._json_parsing import GUID_FRAME as GUID_FRAME
+from tocsin_plugins.formats._json_parsing import ID_FRAME as ID_FRAME
 
 SchemaId = int | UUID
 
@@ -44,7 +45,7 @@ def by_frame(payloads: Blobs) -> dict[bytes, Any]:
     frames = np.zeros((count, 3), np.int64)
     _read_frames(payloads.offsets, payloads.data, count, frames.reshape(-1))
     order = np.lexsort(frames.T)
-    groups = np.split(order, np.diff(frames[order], axis=0).any(axis=1).nonzero()[0] + 1)
+    groups = np.split(order, np.flatnonzero(np.diff(frames[order], axis=0).any(axis=1)) + 1)
     return {frame_of(payloads[group.item(0)]): group for group in groups}
 
 

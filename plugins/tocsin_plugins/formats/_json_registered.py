@@ -40,7 +40,7 @@ class Registered(DocumentFormat):
 
 
 def _schema(fields: Sequence[Field], title: str) -> dict[str, Any]:
-    root = {"$schema": "http://json-schema.org/draft-07/schema#", "title": title} | _object()
+    root: dict[str, Any] = {"$schema": "http://json-schema.org/draft-07/schema#", "title": title, **_object()}
     for field in fields:
         *parents, name = field.location.names or ()
         place = root

@@ -96,9 +96,9 @@ class Outgoing:
 
     def refuse(self, message: Message, stream: str, reason: str) -> None:
         """Adds a dead letter for a message that the stream can't take."""
-        position = {"topic": message.topic(), "offset": message.offset(), "timestamp": message.timestamp()[1]}
+        position: _Position = {"topic": message.topic(), "offset": message.offset()}
         position |= {"partition": message.partition(), "partly_taken": isinstance(reason, PartlyTaken)}
-        position["schema_ids"] = schema_ids(message.headers())
+        position |= {"timestamp": message.timestamp()[1], "schema_ids": schema_ids(message.headers())}
         has_secrets = self._app.plan.has_secrets_in(message.topic())
         self._dead_letter(reason, message.key(), message.value() or b"", stream, position, has_secrets)
 
