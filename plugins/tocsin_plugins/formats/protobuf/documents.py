@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError, Message
 from google.protobuf.message_factory import GetMessageClass
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from tocsin.columns.floats import shortest_float
+from tocsin.columns import shortest_float
 from tocsin.plugin import DELETE_MARKS, Field, Having, Path
 from tocsin_plugins.formats.protobuf import wire
 from tocsin_plugins.formats.protobuf.well_known import is_one_value, one_value
