@@ -54,10 +54,9 @@ class Sample:
 def of_topic(cluster: Cluster, name: str, catalog: Catalog, registry: Registry) -> Sample:
     """Samples a topic's latest messages, in the first format that can read them. Raises `UsageError` if none can."""
     messages = _latest(cluster, name)
-    # JSON reads all that JSON_SR does.
-    formats = [f for f in catalog.formats.values() if isinstance(f, DocumentFormat) and f.name != "JSON_SR"]
+    formats = [f for f in catalog.formats.values() if isinstance(f, DocumentFormat)]
     formats.sort(key=lambda format: (format.name != "JSON", not format.is_text))
-    text, reasons = formats[0], []
+    text, reasons = formats[0], dict[str, str]()
 
     def prepared(candidate: DocumentFormat, part: Messages, is_key: bool) -> tuple[DocumentFormat, list[bytes]]:
         format = candidate.open(Use(name, is_key, registry=registry, is_sample=True))
@@ -75,7 +74,7 @@ def of_topic(cluster: Cluster, name: str, catalog: Catalog, registry: Registry) 
         try:
             documents = _documents(*prepared(candidate, messages, is_key=False))
         except ValueError as error:
-            reasons.append(f"as {candidate.name}, {error}")
+            reasons.setdefault(str(error), f"as {candidate.name}, {error}")
             continue
         good = Messages.of([messages[n] for n in documents])
         plain = None, [_key(key, text) for key in good.keys]
@@ -84,7 +83,7 @@ def of_topic(cluster: Cluster, name: str, catalog: Catalog, registry: Registry) 
         whole_key = Type.INTEGER if key_clause == "BINARY" and len(good.keys[0]) == 4 else Type.BIGINT
         found, has_types = list(documents.values()), not candidate.is_text
         return Sample(name, found, ("TOPIC", name), has_types, clause, keys, key_clause, whole_key)
-    raise UsageError(f"can't read the messages of {name}: {'; '.join(reasons)}")
+    raise UsageError(f"can't read the messages of {name}: {'; '.join(reasons.values())}")
 
 
 def _latest(cluster: Cluster, name: str) -> Messages:
