@@ -57,7 +57,7 @@ FIRINGS = [
     ("silent", "c", "firing"),
 ]
 FILES = {
-    "in.jsonl": lambda: lines(*EVENTS),
+    "in.jsonl": lambda: b"\n".join([WRAPPED, lines(*EVENTS[:4]), WRAPPED + b"\r", lines(*EVENTS[4:]), WRAPPED]),
     "in.avro": lambda: container(ENVELOPE, *EVENTS),
     "in.parquet": lambda: parquet(pa.Table.from_pylist(EVENTS)),
 }

@@ -9,10 +9,11 @@ import numpy as np
 from tocsin.columns import Blobs, Numbers
 from tocsin.common.errors import UsageError
 from tocsin.files.limits import MAX_WHOLE_BYTES
+from tocsin.plugin._connect import LONGEST_WRAPPED_TOMBSTONE, WRAPPED_TOMBSTONE
 
 MAX_LINE_BYTES = 64 * 2**20
 _BLOCK_BYTES = 2**20
-_LF, _CR, _SPACE = b"\n\r "
+_LF, _CR, _SPACE, _L, _U = b"\n\r lu"
 
 Lines = Iterable[tuple[Sequence[int], Sequence[bytes]]]
 """These are blocks of payloads, with the line that each payload starts in."""
@@ -41,13 +42,19 @@ def line_blocks(file: BufferedReader, name: str) -> Iterator[bytes]:
 
 
 def numbered_lines(blocks: Iterable[bytes]) -> Lines:
-    """Yields the lines of each block with their numbers. Blank lines are counted, and left out."""
+    """Yields the lines of each block with their numbers. Blank lines are counted, and left out.
+
+    So are Kafka Connect's wrapped tombstones, which say nothing without their keys.
+    """
     first = 1
     for block in blocks:
         lines = _split(block)
         numbers: Sequence[int] = range(first, first + len(lines))
-        indented = (lines.data[lines.offsets[:-1]] <= _SPACE).nonzero()[0]
-        if blanks := [n for n, line in zip(indented.tolist(), lines.take(indented), strict=True) if line.isspace()]:
+        near_end = lines.data[np.maximum(lines.offsets[1:] - 4, 0)]  # In `null}`, with or without a line's end.
+        may_be_tombstone = ((near_end == _L) | (near_end == _U)) & (lines.sizes <= LONGEST_WRAPPED_TOMBSTONE)
+        doubtful = ((lines.data[lines.offsets[:-1]] <= _SPACE) | may_be_tombstone).nonzero()[0]
+        pairs = zip(doubtful.tolist(), lines.take(doubtful), strict=True)
+        if blanks := [n for n, line in pairs if line.isspace() or WRAPPED_TOMBSTONE.fullmatch(line)]:
             kept = np.delete(np.arange(len(lines)), blanks)
             numbers, lines = Numbers(kept + first), lines.take(kept)
         first += len(lines) + len(blanks)
