@@ -5,7 +5,6 @@ lists the others, and fastavro then says what is wrong with them.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -128,15 +127,16 @@ class ColumnReader:
         size = min(int(schema["size"]), 2**62) if kind == "fixed" else size
         self._add(step, size, self._lists if places else program.SKIPPED)
         logical = schema.get("logicalType") if isinstance(schema, dict) else None
+        unit = _NANOSECONDS.get(str(logical).removeprefix("local-"))
         count = COUNTS.get(str(logical)) if kind in ("int", "long") else None
         for n, steps in places:
             field, revive = self._fields[n], None
             if kind == "enum":
                 revive = dict(enumerate(schema["symbols"])).__getitem__
-            elif field.type is Type.TIMESTAMP and kind == "long" and logical in _NANOSECONDS:
-                field = replace(field, unit=_NANOSECONDS[logical])
+            elif field.type is Type.TIMESTAMP and kind == "long" and unit:
+                field = field.counting(unit, is_local=str(logical).startswith("local"))
             elif field.type is Type.TIMESTAMP and count and count.is_time:
-                field = replace(field, unit=count.unit)
+                field = field.counting(count.unit, count.is_local)
             elif kind != "float" and (reader := LOGICAL_READERS.get(f"{kind}-{logical}")):
                 revive = partial(_logical_value, reader, schema)
             self._origins[n].append(_Origin(self._lists, field, revive, steps))

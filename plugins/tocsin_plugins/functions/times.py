@@ -1,13 +1,11 @@
 """These functions return the parts of a time, or truncate it, in a time zone."""
 
-import re
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta, timezone, tzinfo
-from functools import cache, lru_cache, partial
-from importlib.resources import files
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache, partial
 from operator import attrgetter
 
-from tocsin.plugin import SECOND, Function, Type, did_you_mean, from_datetime, hookimpl, quote, to_datetime
+from tocsin.plugin import SECOND, Function, Type, from_datetime, hookimpl, quote, time_zone, to_datetime, zone_hint
 from tocsin_plugins.functions._signatures import TEXT, TIME, fixed
 
 _PARTS: dict[str, Callable[[datetime], int]] = {
@@ -32,34 +30,15 @@ _STARTS: dict[str, Callable[[datetime], datetime]] = {
 }
 
 
-@cache
-def _zone_names() -> frozenset[str]:
-    return frozenset(files("tzdata").joinpath("zones").read_text().split())
-
-
-@cache
-def _zone(name: str) -> tzinfo:
-    """Loads a zone from the tzdata package and never from the system, so that workers on different machines agree."""
-    from zoneinfo import ZoneInfo
-
-    if offset := re.fullmatch(r"([-+])([01][0-9]):([0-5][0-9])", name):
-        return timezone(int(offset[1] + "1") * timedelta(hours=int(offset[2]), minutes=int(offset[3])))
-    if name not in _zone_names():
-        raise ValueError(f"there is no time zone {quote(name)}")
-    with files("tzdata").joinpath(f"zoneinfo/{name}").open("rb") as file:
-        return ZoneInfo.from_file(file, name)
-
-
 def _check_zone(name: str) -> None:
     try:
-        _zone(name)
+        time_zone(name)
     except ValueError as error:
-        hint = did_you_mean(name[:100], sorted(_zone_names())) or "write 'Europe/Paris', 'UTC' or '+05:30'"
-        raise ValueError(f"{error}; {hint}") from None
+        raise ValueError(f"{error}; {zone_hint(name)}") from None
 
 
 def _local(time: int, zone: str | None) -> datetime:
-    return to_datetime(time).astimezone(UTC if zone is None else _zone(zone))
+    return to_datetime(time).astimezone(UTC if zone is None else time_zone(zone))
 
 
 def _part(read: Callable[[datetime], int], time: int, zone: str | None = None) -> int:

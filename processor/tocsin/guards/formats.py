@@ -11,7 +11,18 @@ from typing import Any
 
 from tocsin.guards.failures import Failure, report
 from tocsin.guards.guard import Guard, WrongValue, items_of, value_of
-from tocsin.plugin import Decoded, DocumentFormat, Field, Format, Retry, Type, check_value, without_numpy
+from tocsin.plugin import (
+    TIME_MAX,
+    TIME_MIN,
+    Decoded,
+    DocumentFormat,
+    Field,
+    Format,
+    Retry,
+    check_value,
+    without_numpy,
+)
+from tocsin.plugin._time_fields import local_mark
 
 
 def guarded_format(format: Format, guard: Guard) -> Format:
@@ -112,14 +123,17 @@ class _Decoder:
             if field.length is not None:
                 values = [items_of(value, field.length) for value in values]
             wrong: dict[str, Failure] = {}
-            decoded.columns.append(decoded.converted(field, values, partial(self._value, field.type, wrong)))
+            decoded.columns.append(decoded.converted(field, values, partial(self._value, field, wrong)))
             if wrong:
                 faults = decoded.unreadable.get(field.name, {}).items()
                 failures += [wrong[f.reason]._replace(payload=origins[n]) for n, f in faults if f.reason in wrong]
         return decoded
 
-    def _value(self, wanted: Type, wrong: dict[str, Failure], value: Any) -> Any:
+    def _value(self, field: Field, wrong: dict[str, Failure], value: Any) -> Any:
         """Returns the checked value, or raises ValueError to make it unreadable. NaN is the payload's fault."""
+        wanted = field.type
+        if type(value) is int and (mark := local_mark(field)) and TIME_MIN <= value - mark <= TIME_MAX:
+            return value
         if wanted.is_number and isinstance(number := without_numpy(value), float) and not math.isfinite(number):
             return check_value(number, wanted)
         try:

@@ -159,9 +159,11 @@ class _Messages:
             key = record[places[0]] if len(places) == 1 else tuple(record[place] for place in places)
             headers = [(name, _header(f, record[at])) for name, (at, f) in self._headers.items()]
             try:
-                value = rows.raw[n] if rows.verbatim else self._encode([record[at] for at in self._places])
-                value = value.strip() if rows.verbatim and self._source.format.value.format.is_text else value
-                is_gone = n in rows.decoded.deletes and not rows.verbatim and bool(places)
+                # A message that is stamped now would no longer tell which pass of a repeated hour it is from.
+                verbatim = rows.verbatim and (n not in rows.settled or self._source.explode is not None)
+                value = rows.raw[n] if verbatim else self._encode([record[at] for at in self._places])
+                value = value.strip() if verbatim and self._source.format.value.format.is_text else value
+                is_gone = n in rows.decoded.deletes and not verbatim and bool(places)
                 if not (is_gone and self._source.is_table):
                     yield n, self._encode_key(key), value, [pair for pair in headers if pair[1] is not None]
                 if is_gone:  # Written afresh, the record no longer shows that it is a delete.

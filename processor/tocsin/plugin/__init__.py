@@ -73,6 +73,7 @@ from tocsin.plugin._values import (
     quote,
     to_json,
 )
+from tocsin.plugin._zones import time_zone, zone_hint
 
 __all__ = [
     "CONNECT_TIMES",
@@ -161,10 +162,12 @@ __all__ = [
     "path_name",
     "quote",
     "show",
+    "time_zone",
     "to_datetime",
     "to_json",
     "unscaled_decimal",
     "walk",
     "with_read_types",
     "without_numpy",
+    "zone_hint",
 ]

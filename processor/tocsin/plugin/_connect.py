@@ -27,6 +27,8 @@ class Count(int):
     unit: ClassVar[int]
     """This is in nanoseconds."""
     is_time: ClassVar[bool]
+    is_local: ClassVar[bool]
+    """This is set for a date, and for a time whose column has no zone."""
 
     @property
     def time(self) -> int:
@@ -52,7 +54,9 @@ class Count(int):
 
 
 def _count_of(kind: str, unit: int) -> type[Count]:
-    return type("Count", (Count,), {"kind": kind, "unit": unit, "is_time": kind in ("time", "date")})
+    is_local = kind in ("local time", "date")
+    members = {"kind": kind, "unit": unit, "is_time": is_local or kind == "time", "is_local": is_local}
+    return type("Count", (Count,), members)
 
 
 COUNTS = {
@@ -62,9 +66,9 @@ COUNTS = {
         ("org.apache.kafka.connect.data", "Timestamp", "time", 10**6),
         ("org.apache.kafka.connect.data", "Time", "time of day", 10**6),
         ("io.debezium.time", "Date", "date", DAY * 1000),
-        ("io.debezium.time", "Timestamp", "time", 10**6),
-        ("io.debezium.time", "MicroTimestamp", "time", 10**3),
-        ("io.debezium.time", "NanoTimestamp", "time", 1),
+        ("io.debezium.time", "Timestamp", "local time", 10**6),
+        ("io.debezium.time", "MicroTimestamp", "local time", 10**3),
+        ("io.debezium.time", "NanoTimestamp", "local time", 1),
         ("io.debezium.time", "Time", "time of day", 10**6),
         ("io.debezium.time", "MicroTime", "time of day", 10**3),
         ("io.debezium.time", "NanoTime", "time of day", 1),
@@ -73,7 +77,7 @@ COUNTS = {
         ("io.debezium.time", "Year", "year", 0),
     ]
 }
-_Milliseconds = COUNTS["io.debezium.time.Timestamp"]
+_Milliseconds = COUNTS["org.apache.kafka.connect.data.Timestamp"]
 
 
 def _counted(count: type[Count], value: Any) -> Any:

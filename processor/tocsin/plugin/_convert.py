@@ -14,7 +14,8 @@ from tocsin.plugin._collections import entries_in, items_in, json_text
 from tocsin.plugin._connect import Count, from_extended_json
 from tocsin.plugin._decimals import WIDE_DECIMALS
 from tocsin.plugin._numpy import without_numpy
-from tocsin.plugin._time import epoch_time, format_time, from_datetime, parse_time
+from tocsin.plugin._time import TIME_MAX, TIME_MIN, format_time, from_datetime
+from tocsin.plugin._time_fields import local_mark, read_time
 from tocsin.plugin._values import Field, NotANumber, Type, from_number, from_text, quote
 
 _KINDS = {list: "an array", dict: "an object", bool: "true or false", datetime: "a time", date: "a date"}
@@ -90,18 +91,18 @@ def _convert(field: Field, value: Any) -> Any:
             return from_number(value, wanted)  # It refuses NaN, which is no text either.
         if wanted is Type.TIMESTAMP:
             exact = from_number(value, Type.DECIMAL) if found is float else value
-            return epoch_time(exact, field.unit)
+            return read_time(field, exact)
         return from_text(str(value), wanted)
     if isinstance(value, Count):
         if wanted is Type.TIMESTAMP:
-            return value.time
+            return value.time + (local_mark(field) if value.is_local and TIME_MIN < value.time < TIME_MAX else 0)
         return value.text if wanted is Type.STRING else _convert(field, int(value))
     if (plain := from_extended_json(value) if found is dict else without_numpy(value)) is not value:
         return _convert(field, plain)
     if wanted is Type.STRING and found not in (list, dict):
         return _as_text(value)
     if wanted is Type.TIMESTAMP and isinstance(value, date):
-        return from_datetime(value if isinstance(value, datetime) else datetime.combine(value, time()))
+        return read_time(field, value)
     if wanted.is_number and found is dict and value.keys() == {"scale", "value"}:  # Debezium's, of no fixed scale.
         return from_number(unscaled_decimal(value["value"], value["scale"]), wanted)
     raise ValueError(f"{_KINDS.get(found, found.__name__)} is not a {wanted.name}")
@@ -111,7 +112,7 @@ def _from_text(text: str, field: Field) -> Any:
     if field.base64_scale is not None:
         return from_number(unscaled_decimal(text, field.base64_scale), field.type)
     if field.type is Type.TIMESTAMP:
-        return parse_time(text.strip(), field.unit)
+        return read_time(field, text)
     try:
         return from_text(text, field.type)
     except NotANumber as error:

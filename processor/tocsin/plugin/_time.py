@@ -7,6 +7,7 @@ from decimal import Decimal
 from functools import lru_cache
 
 from tocsin.plugin._decimals import WIDE_DECIMALS
+from tocsin.plugin._zones import abbreviated
 
 MILLISECOND = 1_000
 SECOND = 1_000_000
@@ -14,15 +15,25 @@ MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 
+LOCAL = 2**61
+"""This is added to a time that has no offset, to mark it, if the field's ZONE or its year has yet to be applied.
+
+Only decoded columns hold such times. `tocsin.engine.inputs.local_times` settles them before anything else sees them.
+"""
+SPREADSHEET = "spreadsheet"
+"""This is the FORMAT of a spreadsheet's day numbers."""
+
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NAIVE_EPOCH = datetime(1970, 1, 1)
 _MICROSECOND = timedelta(microseconds=1)
-_NUMBER = re.compile(r"[-+]?\d{1,20}(\.\d+)?")
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+NUMBER = re.compile(r"[-+]?\d{1,20}(\.\d+)?")
+MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 _CLOCK = r"(?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:[.,]\d+)?)?)\s?(?P<half>[AP]M)?"
 # After an offset, Go repeats the zone's name, and Java its region.
-_ZONE = r" ?(?:Z|UTC|GMT|(?:UTC|GMT)?(?P<zone>[-+][\d:]+)(?: [-+\w]+| \([\w ]+\))?)?(?P<region>\[[-+\w/]+\])?"
-_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+_OFFSET = r"(?:UTC|GMT)?(?P<zone>[-+][\d:]+)(?: [-+\w]+| \([\w ]+\))?"
+_ZONE = rf" ?(?:(?P<utc>Z|UTC|GMT)|{_OFFSET}|(?P<name>[a-z]{{3,5}}))?(?P<region>\[[-+\w/]+\])?"
+_WEEKDAY = rf"(?:(?:{'|'.join(WEEKDAYS)})[a-z]*,? )?"
 _EITHER_WAY = r"(?P<first>\d\d?)[-/](?P<second>\d\d?)[-/](?P<year>\d{4})"
 _DATES = (
     r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
@@ -44,22 +55,38 @@ class DayOrMonth(ValueError):
     """A date such as 01/02/2024 could have either the day or the month first."""
 
 
+class DateInDigits(ValueError):
+    """A number such as 20260302 or 45717 is more likely to spell a date than to count from 1970."""
+
+    def __init__(self, value: object, format: str, field: str | None = None) -> None:
+        looks = "a spreadsheet's day number" if format == SPREADSHEET else "a date in digits"
+        unit = "us" if format.endswith("%f") else "ms"
+        cure = f"declare {field} TIMESTAMP FORMAT '{format}', or UNIT '{unit}' if it does count from 1970"
+        super().__init__(f"{str(value)[:40]} looks like {looks}: {cure if field else 'write it as 2025-03-01T12:00Z'}")
+        self.format = format
+
+
 def parse_time(text: str, unit: int | None = None, day_first: bool | None = None) -> int:
     """Returns the time in ISO 8601, another usual spelling, or an epoch number. Raises ValueError.
 
     A time without a zone is UTC. `unit` is as for `epoch_time`. `day_first` says how to read 01/02/2024; without it,
     such a date raises DayOrMonth.
     """
-    if _NUMBER.fullmatch(text):
-        return epoch_time(Decimal(text), unit)
+    if NUMBER.fullmatch(text):
+        return epoch_time(Decimal(text), unit) if unit else guessed_epoch_time(Decimal(text))
+    return from_datetime(parse_moment(text, day_first))
+
+
+def parse_moment(text: str, day_first: bool | None = None, zone: str | None = None) -> datetime:
+    """Returns a spelt time, which is naive if it has no offset. `zone` tells what an abbreviation such as CET means."""
     try:
-        moment = datetime.fromisoformat(text)
+        return datetime.fromisoformat(text)
     except ValueError:
-        moment = _spelt_time(text, day_first)
-    return from_datetime(moment)
+        return _spelt_time(text, day_first, zone)
 
 
-def _spelt_time(text: str, day_first: bool | None) -> datetime:
+def _spelt_time(text: str, day_first: bool | None, zone: str | None) -> datetime:
+    moment = None
     matches = (re.fullmatch(spelling, text, re.IGNORECASE) for spelling in _SPELLINGS)
     match = next(filter(None, matches), None) if len(text) < 100 else None
     if match and not (match["region"] and not match["zone"] and "Z[" not in text):
@@ -70,14 +97,17 @@ def _spelt_time(text: str, day_first: bool | None) -> datetime:
                 raise DayOrMonth(f"{text!r} may have the day or the month first: save dates as 2025-03-01")
             parts["day"], parts["month"] = match.group(*("first", "second") if day_first else ("second", "first"))
         month = parts["month"].lower()
-        month = str(_MONTHS.index(month) + 1) if month in _MONTHS else month
+        month = str(MONTHS.index(month) + 1) if month in MONTHS else month
         hour = int(parts["hour"] or 0)
         if parts["half"]:
             hour = hour % 12 + (12 if parts["half"].upper() == "PM" else 0)
         text_in_iso = f"{parts['year']}-{month:0>2}-{parts['day']:0>2}T{hour:02}{parts['rest'] or ':00'}"
         with suppress(ValueError):
-            return datetime.fromisoformat(text_in_iso + (parts["zone"] or ""))
-    raise ValueError(f"{text[:40]!r} is not a time: write ISO 8601 (2025-03-01T12:00:00Z) or epoch milliseconds")
+            moment = datetime.fromisoformat(text_in_iso + (parts["zone"] or ("Z" if parts["utc"] else "")))
+    if match and moment:
+        return abbreviated(moment, match["name"], zone) if match["name"] else moment
+    cure = "write ISO 8601 (2025-03-01T12:00:00Z) or epoch milliseconds, or give the field a FORMAT"
+    raise ValueError(f"{text[:40]!r} is not a time: {cure}")
 
 
 def has_day_first(text: str) -> bool | None:
@@ -94,11 +124,41 @@ def epoch_time(number: int | Decimal, unit: int | None = None) -> int:
     `unit` is in nanoseconds. Without one, the number counts milliseconds, unless its size shows a date in another unit.
     """
     if not -(10**21) < number < 10**21:
-        return _in_range(TIME_MAX + 1)
+        return in_range(TIME_MAX + 1)
     if unit is None:
         unit = unit_by_size(abs(int(number)))
     nanoseconds = number * unit if isinstance(number, int) else int(WIDE_DECIMALS.multiply(number, unit))
-    return _in_range(nanoseconds // 1000)
+    return in_range(nanoseconds // 1000)
+
+
+def guessed_epoch_time(number: int | Decimal) -> int:
+    """Returns the time of an epoch number whose size tells its unit. Raises DateInDigits if it may be no such thing."""
+    if 0 < number < 10**17 and (length := date_digits(int(number), number != int(number))):
+        pattern = "%Y%m%d%H%M%S%f"[: {8: 6, 12: 10, 14: 12}.get(length)]
+        raise DateInDigits(number, SPREADSHEET if length == 5 else pattern)
+    return epoch_time(number)
+
+
+def date_digits(number: int, has_fraction: bool) -> int:
+    """Returns how many digits a number has if it looks like a date, and else 0. Kernels call it too.
+
+    Day numbers count from 2000 to 2049, but round hundreds are taken for milliseconds, as tests and simulations write
+    them. Dates count from 1990 to 2059. Ten digits are always seconds, since 2026030210 is also a time in 2034.
+    """
+    if 36_526 <= number < 54_789:
+        return 5 if has_fraction or number % 100 else 0
+    if 1990 * 10**4 <= number < 2060 * 10**4:
+        length, digits = 8, number * 10**6
+    elif 1990 * 10**8 <= number < 2060 * 10**8:
+        length, digits = 12, number * 100
+    elif 1990 * 10**10 <= number < 2060 * 10**10:
+        length, digits = 14, number
+    elif 1990 * 10**13 <= number < 2060 * 10**13:
+        length, digits = 17, number // 1000
+    else:
+        return 0
+    is_date = 1 <= digits // 10**8 % 100 <= 12 and 1 <= digits // 10**6 % 100 <= 31
+    return length if is_date and digits // 10**4 % 100 < 24 and digits // 100 % 100 < 60 and digits % 100 < 60 else 0
 
 
 def unit_by_size(size: int) -> int:
@@ -112,7 +172,7 @@ def unit_by_size(size: int) -> int:
 
 def from_datetime(moment: datetime) -> int:
     """Returns the time of a datetime. One without a zone is UTC."""
-    return _in_range((moment - (_EPOCH if moment.tzinfo else _NAIVE_EPOCH)) // _MICROSECOND)
+    return in_range((moment - (_EPOCH if moment.tzinfo else _NAIVE_EPOCH)) // _MICROSECOND)
 
 
 def to_datetime(time: int) -> datetime:
@@ -141,7 +201,7 @@ def format_duration(length: int) -> str:
     return next(whole, f"{length / MILLISECOND:g}ms") if length else "0s"
 
 
-def _in_range(time: int) -> int:
+def in_range(time: int) -> int:
     if not TIME_MIN <= time <= TIME_MAX:
         raise ValueError("the time is outside the years 1 to 9999")
     return time

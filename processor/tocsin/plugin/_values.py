@@ -120,6 +120,16 @@ class Field:
     """A TIMESTAMP that comes as a number counts units of this many nanoseconds. With None, the number's size tells."""
     base64_scale: int | None = None
     """A DECIMAL that comes as Kafka Connect writes it has this many decimals."""
+    format: str | None = None
+    """A TIMESTAMP is spelt by this pattern, whether it comes as text or as a number."""
+    zone: str | None = None
+    """A TIMESTAMP that has no offset is a local time in this zone. With None, it is UTC."""
+    counts_local: bool = False
+    """A TIMESTAMP's number counts from 1970 on the local clock, and not in UTC."""
+
+    def counting(self, unit: int, is_local: bool = False) -> "Field":
+        """Returns the TIMESTAMP field for numbers whose schema gives their unit, which overrules UNIT and FORMAT."""
+        return replace(self, unit=unit, format=None, counts_local=is_local)
 
     @property
     def location(self) -> Path:

@@ -6,7 +6,6 @@ formats share, so what is unreadable, and why, is decided there alone.
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -152,9 +151,9 @@ def _plainest(array: ArrowArray, field: Field) -> tuple[ArrowArray, Field]:
     if pa.types.is_decimal(found) and _takes_decimals(field):  # Arrow itself makes a Decimal by way of text, slowly.
         array = array.cast(pa.large_string())
     elif field.type is Type.TIMESTAMP and pa.types.is_timestamp(found):
-        return array.view(pa.int64()), replace(field, unit=_NANOSECONDS[found.unit])
+        return array.view(pa.int64()), field.counting(_NANOSECONDS[found.unit], is_local=found.tz is None)
     elif field.type is Type.TIMESTAMP and pa.types.is_date32(found):
-        return array.view(pa.int32()), replace(field, unit=DAY * 1000)
+        return array.view(pa.int32()), field.counting(DAY * 1000)
     return array, field
 
 

@@ -79,7 +79,7 @@ def _scalars(array: ArrowArray) -> list[Any]:
     """Converts an array that isn't nested. Python's times have no nanoseconds."""
     type = array.type
     if pa.types.is_timestamp(type):
-        array = array.cast(pa.timestamp("us" if type.unit == "ns" else type.unit, "UTC"), safe=False)
+        array = array.cast(pa.timestamp("us" if type.unit == "ns" else type.unit, type.tz and "UTC"), safe=False)
     elif pa.types.is_temporal(type) and getattr(type, "unit", None) == "ns":
         array = array.cast(pa.duration("us") if pa.types.is_duration(type) else pa.time64("us"), safe=False)
     try:

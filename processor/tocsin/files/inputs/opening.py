@@ -21,6 +21,7 @@ from tocsin.files.inputs.documents import back_to_back, document_rows, json_valu
 from tocsin.files.inputs.kcat_envelopes import are_envelopes
 from tocsin.files.inputs.kinds import AVRO, TEXT, Content, require_text, unpacked
 from tocsin.files.inputs.lines import Lines, line_blocks, numbered_lines
+from tocsin.files.inputs.local_times import with_true_times
 from tocsin.files.inputs.rows import Rows, Tombstone
 from tocsin.files.inputs.text_rows import decode_text
 from tocsin.guards.failures import Failure
@@ -58,7 +59,7 @@ def read_rows(
     summary = summary or Summary()
     checkup = Checkup(source, summary)
     with unpacked(file, name) as content:
-        for rows in _read(content, name, source, summary):
+        for rows in with_true_times(source, _read(content, name, source, summary)):
             for tombstone in rows.tombstones:
                 take_tombstone(tombstone)
             checkup.fields(rows.decoded, rows.payloads, rows.parse)

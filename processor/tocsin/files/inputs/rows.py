@@ -1,6 +1,6 @@
 """Every kind of input file is read into `Rows`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -33,6 +33,8 @@ class Rows:
     """This makes a document of each of `payloads`, to show which fields the file has."""
     tombstones: Sequence[Tombstone] = ()
     """Only a saved topic has these."""
+    settled: Collection[int] = ()
+    """These records have a local time in a repeated hour, which only the rest of the file told."""
 
     @staticmethod
     def of(decoded: Decoded, lines: Sequence[int], raw: Sequence[bytes], **rest: Any) -> "Rows":

@@ -9,7 +9,9 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
-from tocsin.plugin import DayOrMonth, Field, Type, converter, from_text, has_day_first, parse_time, quote
+from tocsin.plugin import DayOrMonth, Field, Type, converter, from_text, has_day_first, quote
+from tocsin.plugin._time import SPREADSHEET, DateInDigits
+from tocsin.plugin._time_fields import read_time
 
 _NULLS = frozenset({"", "null", "nan", "na", "n/a", "#n/a", "none", "\\n"})
 
@@ -20,7 +22,7 @@ _GROUPED = {
 _FRACTION = {mark: re.compile(rf"[-+]?\d*[{mark}]\d+([eE][-+]?\d+)?") for mark in ".,"}
 _CURRENCY = re.compile(r"\s?([$\xa3\xa5\u20a0-\u20bf])\s?")
 # A spreadsheet's count of days, from 2000 to 2091, or 20250301 with or without 120000.
-_DATE_IN_DIGITS = re.compile(r"(3[6-9]|[4-6]\d)\d{3}|20\d\d(0\d|1[0-2])[0-3]\d(\d{6})?")
+_DATE_IN_DIGITS = re.compile(r"(3[6-9]|[4-6]\d)\d{3}(?:[.,]\d+)?|20\d\d(0\d|1[0-2])[0-3]\d(\d{6})?")
 SHORTENED = r"^[1-9]([.,][0-9]{0,4}[1-9])?E\+[1-9][0-9]$"
 """A spreadsheet saves a long number as it shows it, with six digits at most."""
 
@@ -51,12 +53,16 @@ class Spellings:
     def has_dates_in_digits(self, field: Field) -> bool:
         return self._dates_in_digits.get(field.name, False)
 
+    def _may_have_dates_in_digits(self, field: Field) -> bool:
+        is_guessed = field.type is Type.TIMESTAMP and not (field.unit or field.format)
+        return is_guessed and field.name not in self._dates_in_digits
+
     def uninformative(self, field: Field, all_plain: bool) -> str | None:
         """Returns a pattern for the cells that `learn` need not be given, or None if it needs none of them.
 
         `all_plain` says that each cell is spelt as a program would spell it.
         """
-        if field.type is Type.TIMESTAMP and not field.unit and field.name not in self._dates_in_digits:
+        if self._may_have_dates_in_digits(field):
             return "^$"
         if all_plain and not field.type.is_float:
             return None
@@ -68,7 +74,7 @@ class Spellings:
 
     def learn(self, cells: Sequence[str], field: Field) -> None:
         type = field.type
-        if type is Type.TIMESTAMP and not field.unit and any(cells) and field.name not in self._dates_in_digits:
+        if self._may_have_dates_in_digits(field) and any(cells):
             self._dates_in_digits[field.name] = all(map(_DATE_IN_DIGITS.fullmatch, filter(None, cells)))
         if type.is_number and self._decimal_mark is None:
             self._decimal_mark = next(filter(None, map(_decimal_mark, cells)), None)
@@ -98,12 +104,16 @@ class Spellings:
             return from_text(self._plain_number(_undecorated(cell)), type)
         if type is not Type.TIMESTAMP:
             return from_text(cell, type)
-        if re.fullmatch(r"\d[.,]\d+E\+\d+", cell) or (not field.unit and re.fullmatch(r"\d{5}[.,]\d+", cell)):
+        if re.fullmatch(r"\d[.,]\d+E\+\d+", cell):
             raise ValueError(f"{cell!r} is a spreadsheet's own form of a time: format the column as a date")
+        if not (field.unit or field.format) and re.fullmatch(r"\d{5}[.,]\d+", cell):
+            raise DateInDigits(cell, SPREADSHEET, field.name)
         if self.has_dates_in_digits(field) and _DATE_IN_DIGITS.fullmatch(cell):
-            raise Ambiguous(f"{cell!r} may be a date or milliseconds: save dates as 2025-03-01, or declare UNIT 'ms'")
+            format = {8: "%Y%m%d", 14: "%Y%m%d%H%M%S"}.get(len(cell), SPREADSHEET)
+            cure = f"save dates as 2025-03-01, or declare UNIT 'ms' or FORMAT '{format}'"
+            raise Ambiguous(f"{cell!r} may be a date or milliseconds: {cure}")
         try:
-            return parse_time(cell, field.unit, self._day_first)
+            return read_time(field, cell, self._day_first)
         except DayOrMonth as error:
             raise Ambiguous(str(error)) from None
 

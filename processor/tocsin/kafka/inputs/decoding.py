@@ -9,12 +9,13 @@ from functools import cached_property, partial
 import numpy as np
 from confluent_kafka import Message
 
-from tocsin.columns import Blobs, Numbers, taken
+from tocsin.columns import Blobs, Numbers, taken, whole_array
 from tocsin.columns.flat import Array
 from tocsin.diagnostics.checkup import Checkup
 from tocsin.diagnostics.summary import Summary
 from tocsin.engine.failures import place_of
 from tocsin.engine.inputs.intake import CLOCK_SKEW, Arrivals, Batch, Positions, from_topic
+from tocsin.engine.inputs.local_times import local_fields, settle_by_arrival
 from tocsin.engine.inputs.tidying import tidied
 from tocsin.guards.failures import Failure
 from tocsin.kafka.client.message_columns import VALUE_SCHEMA_ID, Messages
@@ -24,6 +25,8 @@ from tocsin.kafka.inputs.keys import KeyDecoder
 from tocsin.kafka.inputs.schema_ids import framed
 from tocsin.language.model.sources import Source
 from tocsin.plugin import MILLISECOND, Decoded, DocumentFormat, Format, Retry
+
+GUESSED = "times of a repeated hour that came too late to be told apart"
 
 
 class PartlyTaken(str):
@@ -104,6 +107,7 @@ class SourceDecoder:
         self._framed: tuple[Messages | None, Blobs] = None, Blobs.of([])
         """These are the latest messages, and their values with any ids from their headers."""
         self._summary = summary
+        self._local_fields = local_fields(source)
         self._checkup = Checkup(source, summary) if summary else None
 
     def ready(self, messages: Sequence[Message]) -> bool:
@@ -175,7 +179,12 @@ class SourceDecoder:
         shared, inner = dict(zip([*source.keys, *self._outside], around.columns, strict=True)), iter(values.columns)
         columns = [shared[field.name] if field.name in shared else next(inner) for field in source.fields]
         unreadable = around.unreadable | values.unreadable
-        return Decoded(columns, around.refused | values.refused, values.origins, unreadable, values.deletes)
+        decoded = Decoded(columns, around.refused | values.refused, values.origins, unreadable, values.deletes)
+        if self._local_fields and len(columns[0]):
+            arrivals = whole_array(arrived.times if values.origins is None else taken(arrived.times, values.origins))
+            if (guessed := settle_by_arrival(source, self._local_fields, decoded, arrivals)) and self._summary:
+                self._summary.counts[GUESSED] += guessed
+        return decoded
 
 
 def _position(messages: Messages, origins: Sequence[int] | None, record: int) -> str:

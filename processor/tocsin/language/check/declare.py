@@ -77,7 +77,8 @@ def _origin(stream: str, declared: Declared) -> str:
     """Returns a field's fingerprint. A field that is read another way gets another, so its windows start afresh."""
     field = declared.field
     way = field.location.steps, field.unit, field.base64_scale, declared.default, declared.header, declared.metadata
-    return fingerprint(stream, field.name, field.type.widest.name, field.length, way)
+    times = [(field.zone, field.format)] if field.zone or field.format else []
+    return fingerprint(stream, field.name, field.type.widest.name, field.length, way, *times)
 
 
 def _formats(declare: tree.Declare, scope: Scope) -> Encodings:

@@ -8,13 +8,16 @@ from tocsin.language.check.scope import Scope, fitted, type_named
 from tocsin.language.errors import Mistake, unknown
 from tocsin.language.model.sources import Declared
 from tocsin.language.syntax import tree
-from tocsin.plugin import Field, Path, Type
+from tocsin.plugin import Field, Path, Type, time_zone, zone_hint
+from tocsin.plugin._time import SPREADSHEET
+from tocsin.plugin._time_formats import format_steps
 
 _UNITS = {"d": 86_400 * 10**9, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _METADATA = {"partition": Type.BIGINT, "offset": Type.BIGINT, "timestamp": Type.TIMESTAMP}
 _CLASHES = (
     *(("HEADER", other) for other in ("KEY", "PATH", "METADATA")),
-    *(("METADATA", other) for other in ("KEY", "PATH", "UNIT")),
+    *(("METADATA", other) for other in ("KEY", "PATH", "UNIT", "ZONE", "FORMAT")),
+    ("FORMAT", "UNIT"),
     ("DEFAULT", "KEY"),
 )
 _LARGEST_SCALE = 75
@@ -37,6 +40,12 @@ def check_field(declared: tree.DeclaredField, explode: Path | None, scope: Scope
     if "UNIT" in clauses:
         _require(field, Type.TIMESTAMP, "UNIT", declared)
         field = replace(field, unit=_UNITS[_choice(clauses["UNIT"], "unit", _UNITS, scope)])
+    if "ZONE" in clauses:
+        _require(field, Type.TIMESTAMP, "ZONE", declared)
+        field = replace(field, zone=zone_of(clauses["ZONE"], scope))
+    if "FORMAT" in clauses:
+        _require(field, Type.TIMESTAMP, "a field's FORMAT", declared)
+        field = replace(field, format=_time_format(clauses["FORMAT"], scope))
     if "BASE64" in clauses:
         _require(field, Type.DECIMAL, "BASE64", declared)
         field = replace(field, base64_scale=scope.count(clauses["BASE64"]))
@@ -64,6 +73,25 @@ def path_of(node: tree.Node, scope: Scope) -> Path:
     except ValueError as error:
         hint = """write 'a.b[0]', or 'a."b.c"' for a name with a dot"""
         raise Mistake(node.place, str(error), hint) from None
+
+
+def zone_of(node: tree.Node, scope: Scope) -> str:
+    try:
+        time_zone(name := scope.text(node))
+    except ValueError as error:
+        raise Mistake(node.place, str(error), zone_hint(name)) from None
+    return name
+
+
+def _time_format(node: tree.Node, scope: Scope) -> str:
+    pattern = scope.text(node)
+    pattern = SPREADSHEET if pattern.lower() == SPREADSHEET else pattern
+    try:
+        format_steps(pattern)
+    except ValueError as error:
+        hint = f"write it as for strftime, as in '%Y-%m-%d %H:%M:%S', or write '{SPREADSHEET}' for day numbers"
+        raise Mistake(node.place, str(error), hint) from None
+    return pattern
 
 
 def _path(declared: tree.DeclaredField, explode: Path | None, scope: Scope) -> Path | None:

@@ -13,7 +13,7 @@ _SYMBOLS = frozenset({"COMPARE", "GREATER", "PLUS", "MINUS", "STAR", "SLASH", "C
 _OPERATORS = _SYMBOLS | {"AND", "OR", "IS", "IN", "LIKE", "BETWEEN"}
 _STREAM_OPERATORS = frozenset({"HASH", "AMPERSAND", "PERCENT", "AT", "UNION"})
 _RQL_STORAGE = frozenset({"STORAGE", "SUBSTRAT", "ROTATION", "VOLATILE", "RETENTION", "HOLD", "DISPOSABLE"})
-_SELDOM = frozenset({"BASE64", "HEADER", "METADATA", "UNIT", "SCHEMA"})
+_SELDOM = frozenset({"BASE64", "HEADER", "METADATA", "UNIT", "SCHEMA", "ZONE"})
 """These keywords are left out of the list of what is expected, to keep it short."""
 _SPELLINGS = {
     "EACH_FIELD": "_",
