@@ -151,6 +151,8 @@ OF, WHEN, TO = " STREAM o FROM s", "RULE r ON s WHEN ", " STREAM d TOPIC 'u'"
         ("SELECT TOPK(«groups, 2)" + OF + " GROUP BY k EVERY 1m", "TOPK can't take a STRING[]"),
         ("SELECT contains(«groups, 'a')" + OF, "value IN x"),
         ("SELECT «array_sum(groups)" + OF, "a list of numbers"),
+        ("SELECT n" + OF + " PARTITION BY labels«['team']", "AS team"),
+        ("DECLARE g ARRAY«<STRING>" + TO, "a list is STRING[]"),
         ("SELECT n" + OF + " PARTITION BY «labels", "not a MAP"),
         ("SELECT groups" + OF + " SELECT * STREAM p FROM o«@(1, 2)", "@ can't take a STRING[]"),
         ("SELECT w AS groups" + OF + " SELECT * STREAM p FROM o «UNION s", "mix STRING and STRING[]"),

@@ -92,6 +92,10 @@ def _hint(found: str, expected: set[str], surroundings: str) -> str | None:
         return "a duration is a number and one of ms, s, m, h, d"
     if found == "(" and "DEFAULT" in expected:
         return "a type takes no (...): a DECIMAL keeps the digits that it is given"
+    if found == "<" and "DEFAULT" in expected:
+        return "a list is STRING[] or the like, and a map is just MAP"
+    if found == "[" and "EVERY" in expected:
+        return "a key is a name: SELECT labels['team'] AS team, and write BY team"
     if found.startswith('"') and "STRING" in expected:
         return "text goes in single quotes; double quotes are for names"
     if found.isidentifier():
