@@ -14,6 +14,7 @@ from tocsin.files.inputs.opening import open_input, read_rows
 from tocsin.files.inputs.rows import Rows
 from tocsin.files.limits import held_whole
 from tocsin.language.check.plan import check
+from tocsin.language.errors import PlanError
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.sources import Source
 from tocsin.plugin import Path, did_you_mean, quote
@@ -25,13 +26,13 @@ _TIMES = ("start", "end")
 _OWN_COLUMNS = (*_TIMES, "rule")
 
 
-def read_incidents(path: str, plans: Sequence[Plan], rules: Collection[str]) -> Incidents:
-    """Reads the incidents for these plans' rules. Raises UsageError."""
+def read_incidents(path: str, plans: Sequence[Plan], rules: Collection[str], zone: str | None = None) -> Incidents:
+    """Reads the incidents for these plans' rules. `zone` is for times with no offset. Raises UsageError."""
     with open_input(path) as file:  # It is read twice, first for its columns' names, and may be a pipe.
         data = held_whole(iter(partial(file.read, 2**20), b""), path)
 
     def read(columns: Mapping[str, str], typed: bool) -> Iterator[Rows]:
-        table = _table(plans, columns, typed)
+        table = _table(plans, columns, (zone or _zone_of(plans)) if typed else None, typed)
         return read_rows(BufferedReader(BytesIO(data)), path, table)
 
     names: dict[str, None] = {}
@@ -53,10 +54,23 @@ def read_incidents(path: str, plans: Sequence[Plan], rules: Collection[str]) -> 
     return Incidents(incidents)
 
 
-def _table(plans: Sequence[Plan], columns: Mapping[str, str], typed: bool) -> Source:
+def _zone_of(plans: Sequence[Plan]) -> str | None:
+    """Returns the ZONE of the records' times, since whoever noted the incidents went by the same clocks."""
+    sources = (source for plan in plans for source in plan.sources)
+    zones = {source.declared[source.time_field].field.zone for source in sources if source.time_field is not None}
+    if len(zones) > 1:
+        raise UsageError("the plan's TIME fields differ in their ZONE: give --incidents-zone, such as UTC")
+    return next(iter(zones), None)
+
+
+def _table(plans: Sequence[Plan], columns: Mapping[str, str], zone: str | None, typed: bool) -> Source:
     """Declares a table that reads each field from its column. Unless it is `typed`, all are read as text."""
-    fields = ", ".join(f'"{name}" {"TIMESTAMP" if typed and name in _TIMES else "STRING"}' for name in columns)
-    [table] = check(f"DECLARE {fields} STREAM incidents TOPIC 'incidents'", plans[0].catalog).sources
+    time = "TIMESTAMP" + (" ZONE '{}'".format(zone.replace("'", "''")) if zone else "")
+    fields = ", ".join(f'"{name}" {time if typed and name in _TIMES else "STRING"}' for name in columns)
+    try:
+        [table] = check(f"DECLARE {fields} STREAM incidents TOPIC 'incidents'", plans[0].catalog).sources
+    except PlanError:
+        raise UsageError(f"--incidents-zone takes a zone such as Europe/Berlin, and not {quote(str(zone))}") from None
     declared = (replace(d, field=replace(d.field, path=Path.of(columns[d.field.name]))) for d in table.declared)
     has_secrets = any(rule.stream.masked_keys for plan in plans for rule in plan.rules)
     return replace(table, declared=tuple(declared), is_table=True, has_secrets=has_secrets)

@@ -28,6 +28,7 @@ def backtest(
     ] = None,
     against: Annotated[Path | None, Option(metavar="PLAN", help="Compare the firings with those of this plan.")] = None,
     incidents: Annotated[str | None, Option(metavar="FILE", help="Score by a file of key,start,end.")] = None,
+    incidents_zone: Annotated[str | None, Option(metavar="ZONE", help="The incidents' times are in this zone.")] = None,
     report: Annotated[Path | None, Option(metavar="FILE.html", help="Write a page with charts.")] = None,
     as_json: AsJson = False,
     out: Annotated[Path | None, Option(metavar="DIR", help="Write firings.jsonl and dumps/ here.")] = None,
@@ -48,6 +49,8 @@ def backtest(
 
     if streams and not out:
         raise UsageError("--streams needs --out DIR")
+    if incidents_zone and not incidents:
+        raise UsageError("--incidents-zone needs --incidents FILE")
     if report:
         require_writable(report)
     plans, given, fixed = histories.Plans(config), inputs or [], histories.assignments(overrides, "--set")
@@ -62,7 +65,7 @@ def backtest(
     candidates = [main, *([baseline] if baseline else []), *variants]
     rules = {label: rule for candidate in candidates for label, rule in candidate.tally.rules.items()}
     scored = [candidate.trial.plan for candidate in candidates]
-    known = read_incidents(incidents, scored, rules) if incidents else None
+    known = read_incidents(incidents, scored, rules, incidents_zone) if incidents else None
     period, flags = parse_period(start, end), histories.KafkaFlags(brokers, app, warm_up, late, config)
     figures = bool(baseline or variants or incidents)
     with (
