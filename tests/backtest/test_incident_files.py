@@ -68,7 +68,7 @@ def test_a_time_with_no_offset_is_in_the_zone_given_or_else_the_plans(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("key,start,end\na,45717.5,45717.6", "f:2: .*45717.5"),
+        ("key,start,end\na,45717.5,45717.6", "f:2: .*45717.5.*save their times as"),
         ("key,start,end\na,45717,45718", "f:2: .*45717"),
         ("key,start,end\na,01/03/2025,02/03/2025", "f:2: .*day or the month first"),
         (f"key,start,end\na,{SPAN}\nTotal,,", "f:3: the incident has no start"),

@@ -46,9 +46,13 @@ def read_incidents(path: str, plans: Sequence[Plan], rules: Collection[str], zon
         return Incidents([])
     key_fields = dict.fromkeys(name for plan in plans for rule in plan.rules for name in rule.stream.keys)
     columns = _columns(list(names), key_fields, path)
+    unread = read(columns, typed=True)
+    try:
+        blocks = [_require_sound(rows, path) for rows in unread]
+    except UsageError as error:  # The reader may advise a clause, and there is nowhere to write one.
+        raise UsageError(f"{error} (incidents have no DECLARE, so save their times as 2025-03-01 12:00)") from None
     incidents = []
-    for rows in read(columns, typed=True):
-        _require_sound(rows, path)
+    for rows in blocks:
         for line, *values in zip(rows.lines, *rows.decoded.columns, strict=True):
             incidents.append(_incident(dict(zip(columns, values, strict=True)), rules, f"{path}:{line}"))
     return Incidents(incidents)
@@ -99,9 +103,10 @@ def _loosely(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.casefold())
 
 
-def _require_sound(rows: Rows, path: str) -> None:
+def _require_sound(rows: Rows, path: str) -> Rows:
     for n, reason in sorted(rows.decoded.refused.items()):
         raise UsageError(f"{path}:{rows.lines[n]}: {reason}")
+    return rows
 
 
 def _incident(row: dict[str, Any], rules: Collection[str], place: str) -> Incident:
