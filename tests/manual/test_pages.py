@@ -171,7 +171,11 @@ def test_the_http_requests_and_mcp_tools_are_those_of_the_code():
 
 def test_every_hook_and_built_in_name_is_documented():
     manual = "".join(path.read_text() for path in PAGES)
-    names = [item.name for kind in vars(built_in()).values() for item in kind.values()]
+    names = [
+        item.name
+        for kind in filter(lambda kind: isinstance(kind, dict), vars(built_in()).values())
+        for item in kind.values()
+    ]
     hooks = [name for name in vars(Hooks) if name.startswith("register_")]
     assert [name for name in names + hooks if f"`{name}" not in manual] == []
 
