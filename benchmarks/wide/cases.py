@@ -204,6 +204,11 @@ _SIGNALS = [
 ]
 
 _NESTED = "DECLARE k STRING KEY, ts TIMESTAMP, f DOUBLE PATH 'inner.values[0]' STREAM s TOPIC '{topic}' TIME ts"
+_LOCAL = (
+    "DECLARE k STRING KEY, ts TIMESTAMP ZONE 'Europe/Berlin', f DOUBLE, n BIGINT, d DECIMAL, t STRING "
+    "STREAM s TOPIC '{topic}' TIME ts"
+)
+_FORMATTED = _LOCAL.replace("ZONE", "FORMAT '%d/%m/%Y %H:%M:%S.%f' ZONE")
 _LISTS = [
     Case("list", f"{name}, {form}", text, through, f"{form} with lists", _DECLARE.replace("}", "}, " + field, 1))
     for form, through in (("parquet", (BACKTEST,)), ("json", _BOTH))
@@ -223,6 +228,8 @@ _FORMATS = [
     *(Case("format", f, _EVERY_TYPE, form=f) for f in ("parquet in hourly folders", "parquet in folders that overlap")),
     Case("format", "json", _EVERY_TYPE, (BACKTEST, EMBEDDED, RUN), "json"),
     Case("format", "json, times as text", _EVERY_TYPE, _BOTH, "json with text times"),
+    Case("format", "json, ZONE", _EVERY_TYPE, _BOTH, "json with local times", _LOCAL),
+    Case("format", "csv, FORMAT and ZONE", _EVERY_TYPE, form="csv with local times", declare=_FORMATTED),
     Case("format", "json, PATH", _PLAIN, _BOTH, "nested json", _NESTED),
     Case(
         "format",

@@ -66,6 +66,8 @@ _FORMS = {
         "to_json({'ts': ts, 'f': f, 'n': n, 'd': d, 't': t, 'g': g, 'ip': ip, 'url': url})::TEXT AS payload",
         "FORMAT json",
     ),
+    "json with local times": ("* REPLACE (strftime(epoch_ms(ts), '%Y-%m-%d %H:%M:%S.%g') AS ts)", "FORMAT json"),
+    "csv with local times": ("* REPLACE (strftime(epoch_ms(ts), '%d/%m/%Y %H:%M:%S.%g') AS ts)", "FORMAT csv"),
     "json with text times": ("* REPLACE (strftime(epoch_ms(ts), '%Y-%m-%dT%H:%M:%S.%gZ') AS ts)", "FORMAT json"),
     "json with lists": (f"k, ts, t, {_LISTS}", "FORMAT json"),
     "parquet with lists": (f"k, epoch_ms(ts) AS ts, t, {_LISTS}", "FORMAT parquet"),

@@ -29,6 +29,11 @@ _LISTS += (
 _ITEMS = "k STRING KEY, ts TIMESTAMP, w STRING DEFAULT 'none', x DECIMAL, n BIGINT PATH '$.n'"
 
 _NOON = datetime(2025, 3, 1, 12, tzinfo=UTC)
+_TIMES = """k STRING KEY, ts TIMESTAMP ZONE 'Europe/London', a TIMESTAMP FORMAT '%Y%m%d%H%M',
+    c TIMESTAMP FORMAT '%b %e %T',
+    b TIMESTAMP FORMAT 'spreadsheet' ZONE 'Pacific/Apia', d TIMESTAMP FORMAT '%a %y-%j %I:%M:%S.%f %p %z %Z'"""
+_SPELT_TIMES = {"k": "a", "ts": "2024-10-27 01:30:00", "a": 202503021000, "b": 45717.5, "c": "Feb 29 10:00:00"}
+_SPELT_TIMES["d"] = "Sat 25-060 11:00:00.25 PM +01:00 CET"
 _FLAT = {"k": "a", "ts": 1740830400000, "n": 7, "x": 1.5, "w": "text", "b": True, "d": 0.25, "q": "1/3", "t": 5}
 _NESTED = _FLAT | {"o": {"p": {"x": 2.5, "w": "c"}}, "a": [1, 2], "items": [{"w": "a", "x": 1}, {"w": "b", "x": 2.5}]}
 _DECIMAL = "org.apache.kafka.connect.data.Decimal"
@@ -201,6 +206,8 @@ def cases():
     binary = [bytes(range(8)), bytes(range(4)), bytes(range(120, 136)), b"123e4567-e89b-42d3-a456-426614174000"]
     return {
         "flat": Messages(FIELDS, "TIME ts", flat),
+        "times": Messages(_TIMES, "TIME ts", _json(_SPELT_TIMES)),
+        "local times": File("in.json", _TIMES, "TIME ts", [b"\n".join(_json(_SPELT_TIMES) * 3)]),
         "exact": Messages(_ALL, "TIME ts", flat),
         "nested": Messages(f"{FIELDS}, {_DEEP}, {_LISTS}", "TIME ts", nested),
         "bare": Messages("v DECIMAL PATH '$', w STRING PATH '$', t TIMESTAMP PATH '$'", "", [b"1.5", b'"12"']),

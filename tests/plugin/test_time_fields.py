@@ -9,6 +9,7 @@ import pytest
 from tests.support.messages import decode, decoder
 from tocsin.language.errors import PlanError
 from tocsin.plugin import Decoded, Field, Type, converter, from_datetime
+from tocsin.starter.guesses import guess_fields
 
 PATTERNS = [
     *("%Y%m%d%H%M", "%Y%m%d", "%d%m%Y", "%y%m%d%H%M%S", "%Y%m%d%H%M%S%f", "%Y-%j %H:%M", "%m/%d/%y %I:%M:%S %p"),
@@ -116,3 +117,23 @@ def test_mistakes(declared, told):
     with pytest.raises(PlanError) as caught:
         decoder(f"zone {declared}")
     assert told in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("values", "format"),
+    [
+        (["202503021000", "202503021001"], "%Y%m%d%H%M"),
+        ([20250302, None], "%Y%m%d"),
+        ([45700, 45717.5], "spreadsheet"),
+        (["Mar  1 10:00:00"], "%b %e %H:%M:%S"),
+        (["2025-03-01 10:00"], None),
+    ],
+)
+def test_init_tells_the_format_and_that_there_is_no_offset(values, format):
+    [guess] = guess_fields([{"ts": value} for value in values], None, False)
+    assert (guess.type, guess.format, guess.is_local) == (Type.TIMESTAMP, format, True)
+
+
+def test_init_takes_no_duration_for_a_day_number():
+    [guess] = guess_fields([{"response_time": value} for value in (45717, 120)], None, False)
+    assert guess.type is Type.DOUBLE

@@ -9,8 +9,10 @@ from decimal import Decimal
 from typing import Any
 
 from tocsin.common.clock import wall
-from tocsin.plugin import DAY, DocumentReader, Field, Having, Path, Step, Type, converter, members, walk
+from tocsin.engine.inputs.local_times import LocalColumn
+from tocsin.plugin import DAY, TIME_MAX, DocumentReader, Field, Having, Path, Step, Type, converter, members, walk
 from tocsin.plugin._connect import Count, from_extended_json
+from tocsin.plugin._time import SPREADSHEET, DateInDigits
 
 _TIME_NAME = re.compile(r"^(ts|t|at|when)(_|$)|(_at|_ts|At)$|[tT]ime|TIME|[dD]ate|DATE|epoch|created|updated")
 _CODE_NAME = re.compile(r"(^|[_ ])(id|key|code|status|port|seq|zip|number)$|(?-i:[a-z]I[dD])$", re.IGNORECASE)
@@ -18,6 +20,8 @@ _MAP_NAME = re.compile(r"labels|tags|annotations|attributes|headers", re.IGNOREC
 _EARLIEST = 10**15
 """This is September 2001. From then on, an epoch number's size tells its unit."""
 _DEEPEST_EXPLODE = 6
+_FORMATS = ("%b %e %H:%M:%S", "%Y:%m:%d %H:%M:%S", "%Y-%m-%d-%H.%M.%S", "%Y-%m-%d_%H-%M-%S", "%Y-%m-%d %H.%M.%S")
+"""These are of syslog, EXIF, Db2, file names and Nordic locales."""
 
 
 @dataclass
@@ -30,6 +34,9 @@ class Guess:
     """The field's value in each record of the sample, as its type would hold it."""
     length: int | None = None
     name: str = ""
+    format: str | None = None
+    is_local: bool = False
+    """Whether it is a time with no offset."""
     is_key: bool = False
     is_in_key: bool = False
     """Whether the path is within the message key."""
@@ -150,6 +157,8 @@ def _guess(path: Path, values: list[Any], has_types: bool) -> Guess | None:
     if any(type(value) is list for value in present):
         return _guess_list(path, values, has_types)
     for candidate in _candidates(_word(path), present, has_types):
+        if candidate is Type.TIMESTAMP and (guess := _guess_format(path, values, present[0])):
+            return guess
         try:
             held = list(map(converter(Field("", candidate)), values))
         except ValueError:
@@ -158,8 +167,36 @@ def _guess(path: Path, values: list[Any], has_types: bool) -> Guess | None:
         is_epoch = candidate is Type.TIMESTAMP and re.fullmatch(r"-?[\d.]+", str(present[0]))
         is_guessed = is_epoch and not isinstance(present[0], Count)
         if not is_guessed or min(time for time in held if time is not None) >= _EARLIEST:
-            return Guess(path, candidate, held)
+            return Guess(path, candidate, held, is_local=candidate is Type.TIMESTAMP and _is_local(present[0]))
     return None
+
+
+def _guess_format(path: Path, values: list[Any], first: Any) -> Guess | None:
+    """Returns a time with a FORMAT, if the values need one and all fit it."""
+    if isinstance(first, date | Count):
+        return None
+    try:
+        converter(Field("", Type.TIMESTAMP))(first)
+        # A round day number passes for milliseconds.
+        formats: Sequence[str] = [SPREADSHEET] if str(first)[:5].isdigit() else []
+    except DateInDigits as error:
+        formats = [error.format]
+    except ValueError:
+        formats = _FORMATS
+    for format in formats:
+        field = Field("", Type.TIMESTAMP, format=format)
+        with suppress(ValueError):
+            marked = list(map(converter(field), values))
+            times = list(LocalColumn(field, marked, wall()).column)
+            # 45717 may as well be a duration, unless all are days of this century that have passed.
+            if format != SPREADSHEET or all(_EARLIEST <= time < wall() + DAY for time in times if time is not None):
+                return Guess(path, Type.TIMESTAMP, times, format=format, is_local=True)
+    return None
+
+
+def _is_local(value: Any) -> bool:
+    time: int = converter(Field("", Type.TIMESTAMP, zone="UTC"))(value)
+    return time > TIME_MAX
 
 
 def _guess_list(path: Path, values: list[Any], has_types: bool) -> Guess | None:
@@ -169,6 +206,8 @@ def _guess_list(path: Path, values: list[Any], has_types: bool) -> Guess | None:
     if any(type(item) is list for item in items) or not (item := _guess(path, items or [""], has_types)):
         return None
     length, *others = set(map(len, lists))
+    if item.format:
+        return None
     is_array = length > 1 and not others and item.type is not Type.STRING
     field = Field("", item.type, length) if is_array else Field("", item.type.listed)
     try:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from datetime import datetime
 from io import BufferedReader
 from itertools import chain, islice
 from typing import Any
@@ -26,7 +27,8 @@ from tocsin.kafka.client.reading import read_to
 from tocsin.kafka.inputs.formats import Registry
 from tocsin.kafka.inputs.schema_ids import framed
 from tocsin.language.catalog import Catalog
-from tocsin.plugin import Capture, DocumentFormat, Field, Retry, Type, Use, did_you_mean, to_datetime, to_json
+from tocsin.plugin import TIME_MAX, Capture, DocumentFormat, Field, Retry, Type, Use, did_you_mean, to_datetime, to_json
+from tocsin.plugin._time import LOCAL
 from tocsin.starter.message_keys import encoded_keys
 
 _SIZE = 500
@@ -197,6 +199,11 @@ def _headed(table: Iterable[list[str]]) -> tuple[list[str], list[list[str]]]:
     return [], []
 
 
+def _as_written(time: int) -> datetime:
+    """Returns a time as a datetime, which is naive if its cell had no offset."""
+    return to_datetime(time) if time <= TIME_MAX else to_datetime(time - LOCAL).replace(tzinfo=None)
+
+
 def _typed(name: str, cells: Sequence[str], spellings: Spellings) -> list[Any]:
     """Returns a column's cells in the first type that fits all. Plain digits stay text, since they may be a code."""
     texts = [cell or None for cell in cells]
@@ -204,10 +211,10 @@ def _typed(name: str, cells: Sequence[str], spellings: Spellings) -> list[Any]:
         return texts
     for type in (Type.DOUBLE, Type.TIMESTAMP, Type.BOOLEAN):
         try:
-            values = [spellings.read(cell, Field(name, type)) for cell in cells]
+            values = [spellings.read(cell, Field(name, type, zone="UTC")) for cell in cells]
         except ValueError:
             continue
         except Ambiguous as error:
             raise ValueError(str(error)) from None
-        return [to_datetime(v) if type is Type.TIMESTAMP and v is not None else v for v in values]
+        return [_as_written(v) if type is Type.TIMESTAMP and v is not None else v for v in values]
     return texts

@@ -16,6 +16,7 @@ from tocsin.starter.samples import Sample
 
 _MOST_FIELDS = 100
 _KEY_NAME = re.compile(r"(^|[_ ])(device|sensor|host|hostname|machine|node|instance|service|station|key)([_ ]?id)?$")
+_NO_OFFSET = "-- {} has no offset, so it is read as UTC. If it is local time, add a zone, as in ZONE 'Europe/Paris'."
 _TIME_NAMES = ("ts", "time", "timestamp", "event_time", "ts_ms", "timeunixnano")
 
 
@@ -43,6 +44,7 @@ def plan_text(sample: Sample) -> str:
     ]
     lines = [
         f"-- Guessed from {len(sample.documents):,} records. Fields that no rule needs can go.",
+        *([_NO_OFFSET.format(time.name)] if time and time.is_local else []),
         "DECLARE",
         ",\n".join(f"    {_declaration(guess)}" for guess in fields),
         " ".join(clauses),
@@ -111,6 +113,7 @@ def _name(fields: Sequence[Guess]) -> None:
 def _declaration(guess: Guess) -> str:
     words = [guess.name, guess.type.name + (f"[{guess.length}]" if guess.length else "")]
     words += ["KEY"] if guess.is_key else []
+    words += ["FORMAT", _text(guess.format)] if guess.format else []
     if guess.path.steps != (guess.name.strip('"'),) or guess.is_in_key:
         words += ["PATH", _text(guess.path.text)]
     return " ".join(words)

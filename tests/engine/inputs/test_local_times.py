@@ -11,14 +11,27 @@ import pyarrow.parquet as pq
 import pytest
 from confluent_kafka import Message
 
-from tests.support.messages import decoder
+from tests.support.messages import avro, decoder, record
 from tocsin.columns import Numbers
 from tocsin.engine.time.offsets import offsets_around
 from tocsin.files.inputs.local_times import with_true_times
 from tocsin.files.inputs.opening import read_rows
 from tocsin.files.inputs.rows import Rows
 from tocsin.kafka.inputs.decoding import Arrived
-from tocsin.plugin import MINUTE, TIME_MAX, Decoded, from_datetime, time_zone, to_datetime
+from tocsin.plugin import (
+    MINUTE,
+    TIME_MAX,
+    Decoded,
+    DocumentFormat,
+    Field,
+    Type,
+    Use,
+    from_datetime,
+    time_zone,
+    to_datetime,
+)
+from tocsin.plugin._time import LOCAL
+from tocsin_plugins.formats.avro import register_formats
 
 CHANGE = from_datetime(datetime(2025, 10, 26, 1, tzinfo=UTC))
 FIELDS = "k STRING KEY, ts TIMESTAMP ZONE 'Europe/London'"
@@ -113,3 +126,20 @@ def test_offsets_agree_with_zoneinfo(zone):
     folds = [[from_datetime(c.replace(tzinfo=time_zone(zone), fold=fold)) for c in clocks] for fold in (0, 1)]
     first, second = offsets_around(zone, times).readings(times)
     assert list(Numbers(first)) == folds[0] and list(Numbers(second)) == list(map(max, *folds))
+
+
+@pytest.mark.parametrize(
+    ("type", "logical", "time"),
+    [
+        ("long", "local-timestamp-millis", 20_000_000 + LOCAL),
+        ("long", "local-timestamp-micros", 20_000 + LOCAL),
+        ("long", "timestamp-millis", 20_000_000),
+        ("int", "date", 20_000 * 86_400_000_000 + LOCAL),
+    ],
+)
+def test_both_avro_readers_mark_only_the_local_types(type, logical, time):
+    schema = record(ts={"type": type, "logicalType": logical})
+    format = register_formats()[0].open(Use("t", schema=json.dumps(schema).encode()))
+    fields = [Field("ts", Type.TIMESTAMP, format="%Y%m%d", zone="Asia/Tokyo")]
+    for decode in (format.decoder(fields), DocumentFormat.decoder(format, fields)):
+        assert list(decode([avro(schema, {"ts": 20_000})]).columns[0]) == [time]
