@@ -41,7 +41,7 @@ def read(folder, content, plan=PLAN, zone=None):
         "key,start,end\n7,3/1/2025 12:00 PM,3/1/2025 1:00 PM\n7,3/2/2025 1:00 PM,3/14/2025 1:00 PM",
         f'ticket,key,start,end,note\nT-1,="7",{SPAN},"slow,\nthen hot"',
         f",series,start,end\n0,7,{SPAN}",
-        gzip.compress(f"key,start,end\n7,{SPAN}".encode()),
+        gzip.compress(f"key,start,end\n7,{SPAN}".encode(), mtime=0),
         json.dumps(ROW),
         json.dumps([ROW], indent=2),
     ],
