@@ -290,6 +290,27 @@ def test_a_format_loses_only_the_payloads_that_it_fails_on(caplog):
     ]
 
 
+@pytest.mark.parametrize(
+    ("type", "given", "expected"),
+    [
+        ("TIMESTAMP[] ZONE '+01:00'", ["1970-01-01 01:00:01", None], [1_000_000, None]),
+        ("STRING[]", ["a", None], ["a", None]),
+        ("STRING[]", ["\ud800"], None),
+        ("MAP", {"a": "b", "c": None}, {"a": "b", "c": None}),
+        ("MAP", {"\ud800": "b"}, None),
+        ("MAP", {"a": "\ud800"}, None),
+    ],
+    ids=range(6),
+)
+def test_a_format_may_give_lists_and_maps_that_can_be_saved(type, given, expected):
+    class Plain(DocumentFormat):
+        name, encoder, document = "PLAIN", boom, staticmethod(json.loads)
+
+    payload = json.dumps({"v": given}).encode()
+    values, _, summary = decode(Plain(), f"v {type} STREAM s TOPIC 't' FORMAT PLAIN", [payload])
+    assert (list(values), bool(summary.plugin_failures)) == ([expected], expected is None)
+
+
 def test_a_format_of_documents_keeps_the_items_of_the_other_payloads():
     class Lists(DocumentFormat):
         name, encoder = "LISTS", boom

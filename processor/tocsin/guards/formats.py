@@ -12,6 +12,7 @@ from typing import Any
 from tocsin.guards.failures import Failure, report
 from tocsin.guards.guard import Guard, WrongValue, items_of, value_of
 from tocsin.plugin import (
+    MOST_ITEMS,
     TIME_MAX,
     TIME_MIN,
     Decoded,
@@ -132,8 +133,11 @@ class _Decoder:
     def _value(self, field: Field, wrong: dict[str, Failure], value: Any) -> Any:
         """Returns the checked value, or raises ValueError to make it unreadable. NaN is the payload's fault."""
         wanted = field.type
-        if type(value) is int and (mark := local_mark(field)) and TIME_MIN <= value - mark <= TIME_MAX:
-            return value
+        if mark := local_mark(field):
+            if type(value) is int and TIME_MIN <= value - mark <= TIME_MAX:
+                return value
+            if wanted.is_list and isinstance(value, list) and len(value) <= MOST_ITEMS:
+                return list(map(partial(self._value, field.element, wrong), value))
         if wanted.is_number and isinstance(number := without_numpy(value), float) and not math.isfinite(number):
             return check_value(number, wanted)
         try:

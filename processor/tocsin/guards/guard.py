@@ -74,9 +74,11 @@ def result_of(value: Any, wanted: Type, length: int | None = None) -> Any:
 def value_of(value: Any, wanted: Type) -> Any:
     """Returns the value as a field of the wanted type holds it, or raises WrongValue."""
     try:
-        if isinstance(value, str):
-            value.encode()  # A lone surrogate could never be saved.
-        return check_value(value, wanted)
+        checked = check_value(value, wanted)
+        if checked and wanted.item is Type.STRING:
+            texts = [*checked, *checked.values()] if wanted is Type.MAP else checked if wanted.is_list else [checked]
+            "".join(filter(None, texts)).encode()  # A lone surrogate could never be saved.
+        return checked
     except (ValueError, ArithmeticError):
         raise WrongValue(value, f"a {wanted.name}") from None
 
