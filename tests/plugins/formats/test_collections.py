@@ -99,6 +99,15 @@ def test_each_kind_of_file_has_them(tmp_path, name, write):
     assert not decoded.unreadable
 
 
+@pytest.mark.parametrize("clauses", ["", "EXPLODE 'items'"])
+def test_a_map_has_no_key_for_a_member_that_only_other_rows_of_parquet_have(tmp_path, clauses):
+    labels = [{"team": "db"}, {"env": "prod"}, {}]
+    pq.write_table(pa.Table.from_pylist([{"labels": each, "items": [{"n": 1}]} for each in labels]), tmp_path / "a")
+    [source] = check(f"DECLARE labels MAP STREAM s TOPIC 't' {clauses}", built_in()).sources
+    [rows] = read_rows(open_input(str(tmp_path / "a")), "a", source)
+    assert list(rows.decoded.columns[0]) == labels
+
+
 def test_a_csv_cell_that_is_no_json_is_not_taken_for_one_item(tmp_path):
     (tmp_path / "a.csv").write_text('groups,labels\n"a,b",\n')
     decoded = _read(tmp_path / "a.csv")

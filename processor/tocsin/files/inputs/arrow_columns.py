@@ -35,7 +35,7 @@ def decode_batch(batch: Any, fields: Sequence[Field], explode: Path | None = Non
     records, names = batch.to_struct_array(), member_names(fields, explode, batch.schema.names)
     if explode:
         takes_all = any(field.type.is_collection for field in fields)
-        return DocumentReader(fields, explode).read(python_values(records, None if takes_all else names))
+        return DocumentReader(fields, explode).read(python_values(records, names, takes_all))
     decoded, parsed = Decoded([], deletes=_deletes(batch, names)), dict[str, Any]()
     for field in fields:
         array, steps = records, field.location.steps
@@ -50,7 +50,8 @@ def decode_batch(batch: Any, fields: Sequence[Field], explode: Path | None = Non
         if pa.types.is_null(array.type):  # As text, a missing column needs no step for each row.
             array, steps = pa.nulls(len(array), pa.large_string()), ()
         if steps or pa.types.is_nested(array.type):
-            values = python_values(array, None if field.type.is_collection else names)  # A MAP takes every member.
+            is_whole = field.type.is_collection  # A MAP takes every member.
+            values = python_values(array, () if is_whole else names, with_others=is_whole)
             column = decoded.column(field, [walk(value, steps, parsed) for value in values] if steps else values)
         else:
             array, field = _plainest(array, field)

@@ -17,22 +17,31 @@ from tocsin.columns.floats import shortest_floats
 ArrowArray: TypeAlias = Any
 
 
-def python_values(array: ArrowArray, names: Collection[str] | None = None) -> list[Any]:
-    """Returns the values as Python's own. With `names`, structs have only the members of those names."""
+def python_values(array: ArrowArray, names: Collection[str] | None = None, with_others: bool = False) -> list[Any]:
+    """Returns the values as Python's own. With `names`, structs have only the members of those names.
+
+    `with_others` adds their other members where they aren't null, since null is how a struct stores an absent one.
+    """
     array = unwrapped(array)
     type, values = array.type, list[Any]()
     if pa.types.is_struct(type):
         parts = zip(type, array.flatten(), strict=True)
-        members = {m.name: python_values(part, names) for m, part in parts if names is None or m.name in names}
+        named = {member.name for member in type if names is None or member.name in names}
+        members = {
+            m.name: python_values(part, names, with_others) for m, part in parts if with_others or m.name in named
+        }
         values = [dict(zip(members, row, strict=True)) for row in zip(*members.values(), strict=True)]
+        if with_others and any(None in column for name, column in members.items() if name not in named):
+            values = [{name: v for name, v in row.items() if v is not None or name in named} for row in values]
         values = values if members else [{} for _ in range(len(array))]
     elif pa.types.is_map(type):
         start, *_, end = ends = array.offsets.to_pylist() if len(array) else [0, 0]
-        keys, items = (python_values(part[start:end], names) for part in (array.keys, array.items))
+        keys, items = (python_values(part[start:end], names, with_others) for part in (array.keys, array.items))
         entries = list(zip(map(_member_name, keys), items, strict=True))
         values = [dict(entries[a - start : b - start]) for a, b in pairwise(ends[: len(array) + 1])]
     elif is_list(type):
-        items, lengths = python_values(array.flatten(), names), pc.list_value_length(array).fill_null(0).to_pylist()
+        items = python_values(array.flatten(), names, with_others)
+        lengths = pc.list_value_length(array).fill_null(0).to_pylist()
         values = [items[a:b] for a, b in pairwise(accumulate(lengths, initial=0))]
     else:
         return _scalars(array)
