@@ -143,17 +143,18 @@ def date_digits(number: int, has_fraction: bool) -> int:
     """Returns how many digits a number has if it looks like a date, and else 0. Kernels call it too.
 
     Day numbers count from 2000 to 2049, but round hundreds are taken for milliseconds, as tests and simulations write
-    them. Dates count from 1990 to 2059. Ten digits are always seconds, since 2026030210 is also a time in 2034.
+    them. Dates count from 1900 to 2099, and so does 9999-12-31, which stands for "never". Twelve digits count only from
+    1990 to 2059, since they are also milliseconds in 1976. Ten are always seconds: 2026030210 is also a time in 2034.
     """
     if 36_526 <= number < 54_789:
         return 5 if has_fraction or number % 100 else 0
-    if 1990 * 10**4 <= number < 2060 * 10**4:
+    if 1900 * 10**4 <= number < 2100 * 10**4 or number == 99991231:
         length, digits = 8, number * 10**6
     elif 1990 * 10**8 <= number < 2060 * 10**8:
         length, digits = 12, number * 100
-    elif 1990 * 10**10 <= number < 2060 * 10**10:
+    elif 1900 * 10**10 <= number < 2100 * 10**10 or 99991231 * 10**6 <= number < 10**14:
         length, digits = 14, number
-    elif 1990 * 10**13 <= number < 2060 * 10**13:
+    elif 1900 * 10**13 <= number < 2100 * 10**13 or 99991231 * 10**9 <= number < 10**17:
         length, digits = 17, number // 1000
     else:
         return 0
