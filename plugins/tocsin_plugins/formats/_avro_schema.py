@@ -133,8 +133,6 @@ def _time_spelling(kinds: set[str]) -> Callable[[int], Any]:
         return lambda time: time * 1000 // units[0]
     if "date" in kinds:
         return lambda time: time // DAY
-    if any(kind.endswith("timestamp-nanos") for kind in kinds):
-        return lambda time: time * 1000
     if any(kind.endswith("timestamp-micros") for kind in kinds):
         return int
     return format_time if "string" in kinds else lambda time: time // MILLISECOND

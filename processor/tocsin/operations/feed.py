@@ -159,7 +159,7 @@ class _Messages:
             key = record[places[0]] if len(places) == 1 else tuple(record[place] for place in places)
             headers = [(name, _header(f, record[at])) for name, (at, f) in self._headers.items()]
             try:
-                # A message that is stamped now would no longer tell which pass of a repeated hour it is from.
+                # A message that is stamped now would no longer tell its year, or its pass of a repeated hour.
                 verbatim = rows.verbatim and (n not in rows.settled or self._source.explode is not None)
                 value = rows.raw[n] if verbatim else self._encode([record[at] for at in self._places])
                 value = value.strip() if verbatim and self._source.format.value.format.is_text else value

@@ -77,6 +77,8 @@ COUNTS = {
         ("io.debezium.time", "Year", "year", 0),
     ]
 }
+# These two are Avro's own logical types, which fastavro doesn't know.
+COUNTS |= {"timestamp-nanos": _count_of("time", 1), "local-timestamp-nanos": _count_of("local time", 1)}
 _Milliseconds = COUNTS["org.apache.kafka.connect.data.Timestamp"]
 
 

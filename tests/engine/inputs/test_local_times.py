@@ -1,6 +1,7 @@
 """Local times are written from known moments with `zoneinfo`, and must be read back as those moments."""
 
 import json
+import os
 from datetime import UTC, datetime, timedelta
 from io import BufferedReader, BytesIO
 from random import Random
@@ -98,6 +99,26 @@ def test_every_kind_of_file_and_other_fields():
         assert minutes(rows.decoded.columns[1]) == minutes(t for [t] in rows.decoded.columns[2]) == list(NIGHT)
 
 
+def _log(path, fields, rows, modified):
+    path.write_text("".join(json.dumps({"k": "a"} | row) + "\n" for row in rows))
+    os.utime(path, (datetime.fromisoformat(modified).timestamp(),) * 2)
+    [read] = read_rows(path.open("rb"), path.name, decoder(f"k STRING KEY, {fields}", "TIME ts").source)
+    return [str(to_datetime(time).date()) for time in read.decoded.columns[-1]], read.settled
+
+
+def test_a_file_with_no_years_is_dated_by_when_it_was_written(tmp_path, caplog):
+    fields, rows = "ts TIMESTAMP FORMAT '%b %e %T'", [{"ts": "Dec 31 10:00:00"}, {"ts": "Jan  9 10:00:00"}]
+    assert _log(tmp_path / "a.jsonl", fields, rows, "2021-01-10T00:00Z") == (["2020-12-31", "2021-01-09"], {0, 1})
+    assert not caplog.text
+    assert _log(tmp_path / "a.jsonl", fields, rows, "2022-01-02T00:00Z")[0] == ["2021-12-31", "2021-01-09"]
+    assert "read a year apart" in caplog.text
+
+
+def test_another_field_takes_its_year_from_its_row(tmp_path):
+    fields, rows = "ts TIMESTAMP, seen TIMESTAMP FORMAT '%b %e'", [{"ts": "2019-01-01T00:00:00Z", "seen": "Dec 31"}]
+    assert _log(tmp_path / "a.jsonl", fields, rows, "2024-06-01T00:00Z")[0] == ["2018-12-31"]
+
+
 def _decoded(reader, values, stamps):
     messages = [
         Message(topic="t", partition=0, offset=n, key=b"a", value=json.dumps(value).encode(), timestamp=(1, ms))
@@ -133,7 +154,9 @@ def test_offsets_agree_with_zoneinfo(zone):
     [
         ("long", "local-timestamp-millis", 20_000_000 + LOCAL),
         ("long", "local-timestamp-micros", 20_000 + LOCAL),
+        ("long", "local-timestamp-nanos", 20 + LOCAL),
         ("long", "timestamp-millis", 20_000_000),
+        ("long", "timestamp-nanos", 20),
         ("int", "date", 20_000 * 86_400_000_000 + LOCAL),
     ],
 )

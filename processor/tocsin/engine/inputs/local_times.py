@@ -35,6 +35,7 @@ class LocalColumn:
 
     def __init__(self, field: Field, column: Sequence[Any], arrivals: Array | int) -> None:
         self.zone = field.zone or "UTC"
+        self.lacks_year = bool(field.format and lacks_year(field.format))
         self._lists = column if field.length or field.type.is_list else None
         self.records: Any = slice(None)
         """This indexes an array of the records to give the record of each time."""
@@ -53,7 +54,7 @@ class LocalColumn:
         if self.is_local.any():
             local: Any = slice(None) if self.is_local.all() else self.is_local
             clocks = times[local] - LOCAL
-            if field.format and lacks_year(field.format):
+            if self.lacks_year:
                 clocks = _with_years(clocks, arrivals if isinstance(arrivals, int) else arrivals[self.records][local])
             readings = offsets_around(self.zone, clocks).readings(clocks)
             self.first[local], self.second[local] = (reading.clip(TIME_MIN, TIME_MAX) for reading in readings)
@@ -64,6 +65,12 @@ class LocalColumn:
         """Takes the last reading that isn't after each record's moment, which is its arrival or its TIME."""
         if len(self.repeated):
             np.copyto(self.first, self.second, where=self.second <= moments[self.records] + _FAST_CLOCK)
+
+    def untold_at(self, arrival: int) -> Array:
+        """Returns the positions of the times that might be read otherwise in a message with this arrival."""
+        if not self.lacks_year:
+            return self.repeated
+        return np.union1d(self.repeated, (self.is_local & (self.first < arrival - 360 * DAY)).nonzero()[0])
 
     @property
     def column(self) -> Sequence[Any]:
@@ -108,35 +115,48 @@ def _settle_long_messages(local: LocalColumn, first: Array, origins: Array, is_g
 class FileTimes:
     """This settles the local times of one file. The TIME field goes by the rows' order, and other fields by that."""
 
-    def __init__(self, source: Source, fields: dict[int, Field], wall: int) -> None:
-        self._source, self._fields, self._wall = source, fields, wall
+    def __init__(self, source: Source, fields: dict[int, Field]) -> None:
+        self._source, self._fields = source, fields
         time = fields.get(-1 if source.time_field is None else source.time_field)
         self.order = RowOrder(time.zone or "UTC" if time else "UTC")
+        self.has_year_long_gap = False
+        """Whether two rows in succession, with no year, were dated nearly a year apart."""
+        self._last = np.zeros(0, np.int64)
 
-    def add(self, decoded: Decoded) -> Callable[[], set[int]]:
-        """Takes the next records. Once `order` is ready, the returned function puts their true times in.
+    def add(self, decoded: Decoded, written: int, wall: int) -> Callable[[], set[int]]:
+        """Takes the next records, and when the file was written.
 
-        It returns the positions of the records whose text doesn't tell their time, even with the ZONE.
+        Once `order` is ready, the returned function puts their true times in. It returns the positions of the records
+        whose text would not tell their time in a message that is stamped at `wall`.
         """
         source, count = self._source, len(decoded.columns[0])
-        columns = {place: LocalColumn(f, decoded.columns[place], self._wall) for place, f in self._fields.items()}
-        time = None if source.time_field is None else columns.get(source.time_field)
+        time = None
+        if source.time_field is not None and source.time_field in self._fields:
+            time = LocalColumn(self._fields[source.time_field], decoded.columns[source.time_field], written)
         if time and len(time.first):
             keys = Keys.of_fields([decoded.columns[place] for place in source.key_places], count)
             dated = keys if isinstance(time.records, slice) else keys.take(time.records)
             self.order.add(dated, time.first, time.second)
+            if time.lacks_year:
+                self.has_year_long_gap |= bool((abs(np.diff(time.first, prepend=self._last)) > 335 * DAY).any())
+                self._last = time.first[-1:]
 
         def finish() -> set[int]:
-            if source.time_field is not None:
-                moments = decoded.columns[source.time_field] if time is None else time.column
-                missing = null_positions(moments)
-                for local in (local for local in columns.values() if local is not time):
-                    local.settle_by(whole_array(replaced(moments, missing, [TIME_MIN] * len(missing))))
             untold: set[int] = set()
-            for place, local in columns.items():
+            for place, field in self._fields.items():
+                if time and place == source.time_field:
+                    local = time
+                elif source.time_field is None:
+                    local = LocalColumn(field, decoded.columns[place], written)
+                else:
+                    column = time.column if time else decoded.columns[source.time_field]
+                    missing = null_positions(column)
+                    moments = whole_array(replaced(column, missing, [written] * len(missing)))
+                    local = LocalColumn(field, decoded.columns[place], moments)
+                    local.settle_by(moments)
                 decoded.columns[place] = local.column
-                if len(local.repeated):
-                    untold.update(np.arange(count)[local.records][local.repeated].tolist())
+                if len(unsure := local.untold_at(wall)):
+                    untold.update(np.arange(count)[local.records][unsure].tolist())
             return untold
 
         return finish

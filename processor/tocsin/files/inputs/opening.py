@@ -21,7 +21,7 @@ from tocsin.files.inputs.documents import back_to_back, document_rows, json_valu
 from tocsin.files.inputs.kcat_envelopes import are_envelopes
 from tocsin.files.inputs.kinds import AVRO, TEXT, Content, require_text, unpacked
 from tocsin.files.inputs.lines import Lines, line_blocks, numbered_lines
-from tocsin.files.inputs.local_times import with_true_times
+from tocsin.files.inputs.local_times import last_written, with_true_times
 from tocsin.files.inputs.rows import Rows, Tombstone
 from tocsin.files.inputs.text_rows import decode_text
 from tocsin.guards.failures import Failure
@@ -57,9 +57,9 @@ def read_rows(
     A saved topic's tombstones are handed over before the rows that they stand among.
     """
     summary = summary or Summary()
-    checkup = Checkup(source, summary)
+    checkup, written = Checkup(source, summary), last_written(file)
     with unpacked(file, name) as content:
-        for rows in with_true_times(source, _read(content, name, source, summary)):
+        for rows in with_true_times(source, _read(content, name, source, summary), written):
             for tombstone in rows.tombstones:
                 take_tombstone(tombstone)
             checkup.fields(rows.decoded, rows.payloads, rows.parse)

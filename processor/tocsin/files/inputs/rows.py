@@ -34,7 +34,7 @@ class Rows:
     tombstones: Sequence[Tombstone] = ()
     """Only a saved topic has these."""
     settled: Collection[int] = ()
-    """These records have a local time in a repeated hour, which only the rest of the file told."""
+    """These records have a time that only the file could tell: one in a repeated hour, or an old one with no year."""
 
     @staticmethod
     def of(decoded: Decoded, lines: Sequence[int], raw: Sequence[bytes], **rest: Any) -> "Rows":
