@@ -4,8 +4,8 @@ import pytest
 
 from tests.support.command import objects, tocsin, write
 from tocsin.common.errors import UsageError
+from tocsin.files.inputs.parts import trees
 from tocsin.language.errors import PlanError
-from tocsin.replay import files
 
 PLAN = """
 LET HOT = 80
@@ -50,8 +50,8 @@ def test_set_overrides_a_let(run, settings, expected):
 
 
 def test_a_sweep_tries_every_combination_on_one_read(run, monkeypatch):
-    opened, open_input = [], files.open_input
-    monkeypatch.setattr(files, "open_input", lambda path: opened.append(path) or open_input(path))
+    opened, open_input = [], trees.open_input
+    monkeypatch.setattr(trees, "open_input", lambda path: opened.append(path) or open_input(path))
     rows = objects(run("backtest", "plan.rql", "--json", "--sweep", "HOT=80,90", "--sweep", "WAIT=0s, 1h"))
     assert [(*row["set"].values(), row["firings"], row["keys"], row["seconds_firing"] / 3600) for row in rows] == [
         *(("80", "0s", 4, 2, 2 + 1 + 3 + 1), ("80", "1h", 3, 2, 1 + 2 + 0)),

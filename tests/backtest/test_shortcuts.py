@@ -7,6 +7,7 @@ import pytest
 from tests.support.command import objects, write
 from tocsin.backtest.report import charts
 from tocsin.engine.engine import Engine
+from tocsin.files.inputs.parts import trees
 from tocsin.replay import files
 from tocsin.replay.inputs import batches
 
@@ -64,8 +65,8 @@ def test_a_sweep_gives_the_figures_of_separate_runs(run, tmp_path, fed, more, en
 )
 def test_a_report_reads_once_and_needs_only_the_drawn_keys(run, tmp_path, monkeypatch, fed, clause, more, is_filtered):
     write(tmp_path, plan_rql=LETS + DECLARE.format("a", clause) + RULES + more, a_csv=csv(rows(2, 2000, 150)[::-1]))
-    opened, open_input = [], files.open_input
-    monkeypatch.setattr(files, "open_input", lambda path: opened.append(path) or open_input(path))
+    opened, open_input = [], trees.open_input
+    monkeypatch.setattr(trees, "open_input", lambda path: opened.append(path) or open_input(path))
     run("backtest", "plan.rql", "--input=a=a.csv", "--report=quick.html")
     assert (opened, sum(fed) < 3000) == (["a.csv"], is_filtered)
 

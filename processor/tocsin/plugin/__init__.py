@@ -30,7 +30,7 @@ from tocsin.plugin._avro_types import with_read_types
 from tocsin.plugin._collections import MOST_ITEMS
 from tocsin.plugin._compute import Aggregate, Bag, Fold, Function, Operands, Over, Sketch, Summariser, Tally
 from tocsin.plugin._connect import CONNECT_TIMES, COUNTS, DELETE_MARKS
-from tocsin.plugin._convert import converter, unscaled_decimal
+from tocsin.plugin._convert import converter, from_text, unscaled_decimal
 from tocsin.plugin._decimals import WIDE_DECIMALS, fit_decimal
 from tocsin.plugin._decoded import Decoded, Unreadable
 from tocsin.plugin._delivery import Destination, Notice, Pager, RateLimit, Reject, Retry, Services, Sink, SinkType
@@ -69,7 +69,6 @@ from tocsin.plugin._values import (
     Type,
     check_value,
     from_number,
-    from_text,
     quote,
     to_json,
 )

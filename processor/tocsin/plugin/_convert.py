@@ -10,13 +10,13 @@ from functools import partial
 from typing import Any
 from uuid import UUID
 
-from tocsin.plugin._collections import entries_in, items_in, json_text
+from tocsin.plugin._collections import entries_in, items_in, json_text, parsed
 from tocsin.plugin._connect import Count, from_extended_json
 from tocsin.plugin._decimals import WIDE_DECIMALS
 from tocsin.plugin._numpy import without_numpy
 from tocsin.plugin._time import TIME_MAX, TIME_MIN, format_time, from_datetime
 from tocsin.plugin._time_fields import local_mark, read_time
-from tocsin.plugin._values import Field, NotANumber, Type, from_number, from_text, quote
+from tocsin.plugin._values import Field, NotANumber, Type, from_number, quote, scalar_from_text
 
 _KINDS = {list: "an array", dict: "an object", bool: "true or false", datetime: "a time", date: "a date"}
 _BASE64 = re.compile(r"(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{4}|[A-Za-z0-9+/]{3}=|[A-Za-z0-9+/]{2}==)")
@@ -39,6 +39,13 @@ def converter(field: Field) -> Callable[[Any], Any]:
     if field.type.is_collection:
         return partial(_convert_list if field.type.is_list else _convert_map, field.element)
     return partial(_convert, field) if field.length is None else partial(_convert_array, field, field.null)
+
+
+def from_text(text: str, type: Type) -> Any:
+    """Returns the value of a type that a text spells, as people write it. Raises ValueError, with the reason."""
+    if type.is_collection:
+        return converter(Field("", type))(parsed(text.strip(), list if type.is_list else dict))
+    return scalar_from_text(text, type)
 
 
 def _convert_list(element: Field, value: Any) -> Any:
@@ -92,7 +99,7 @@ def _convert(field: Field, value: Any) -> Any:
         if wanted is Type.TIMESTAMP:
             exact = from_number(value, Type.DECIMAL) if found is float else value
             return read_time(field, exact)
-        return from_text(str(value), wanted)
+        return scalar_from_text(str(value), wanted)
     if isinstance(value, Count):
         if wanted is Type.TIMESTAMP:
             return value.time + (local_mark(field) if value.is_local and TIME_MIN < value.time < TIME_MAX else 0)
@@ -114,7 +121,7 @@ def _from_text(text: str, field: Field) -> Any:
     if field.type is Type.TIMESTAMP:
         return read_time(field, text)
     try:
-        return from_text(text, field.type)
+        return scalar_from_text(text, field.type)
     except NotANumber as error:
         if _BASE64.fullmatch(text):
             hint = f"declare {field.name} DECIMAL BASE64 SCALE n"

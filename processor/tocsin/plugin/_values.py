@@ -11,7 +11,7 @@ from enum import Enum
 from fractions import Fraction
 from typing import Any
 
-from tocsin.plugin._collections import check_count, parsed
+from tocsin.plugin._collections import check_count
 from tocsin.plugin._decimals import WIDE_DECIMALS, exact_decimal, fit_decimal
 from tocsin.plugin._numpy import without_numpy
 from tocsin.plugin._paths import Path
@@ -164,15 +164,11 @@ class Field:
         return f"{self.type.name}[{n}]" if (n := self.length or self.size) else self.type.name
 
 
-def from_text(text: str, type: Type) -> Any:
-    """Returns the value of a type that a text spells, as people write it. Raises ValueError, with the reason."""
+def scalar_from_text(text: str, type: Type) -> Any:
+    """Does the work of `from_text` for a type that is no list or map."""
     if type is Type.STRING:
         return text
     text = text.strip()
-    if type.is_collection:
-        from tocsin.plugin._convert import converter  # That module is built on this one.
-
-        return converter(Field("", type))(parsed(text, list if type.is_list else dict))
     if type is Type.TIMESTAMP:
         return parse_time(text)
     if type is Type.BOOLEAN:
@@ -233,7 +229,7 @@ def check_value(value: Any, type: Type) -> Any:
     if found in (int, float, Decimal) and type.is_number:
         return from_number(value, type)
     if found is str and type is Type.DECIMAL:  # As `to_json` writes a long one.
-        return from_text(value, type)
+        return scalar_from_text(value, type)
     if found in (tuple, list) and len(value) == 2 and type.is_number and all(isinstance(n, int) for n in value):
         if not value[1]:
             raise ValueError("the ratio divides by zero")

@@ -132,10 +132,12 @@ def test_writing_with_a_schema_file():
 
 
 _LONGS = st.integers(-(2**63), 2**63 - 1)
+# Other numbers may be spelt dates or a spreadsheet's days, which the column reader leaves to the general one.
+_EPOCHS = st.one_of([st.integers(10**digits, 2 * 10**digits) for digits in (9, 12, 15, 18)])
 _MEMBERS = {
     "long": ("long", _LONGS, Type.BIGINT),
     "int": ("int", st.integers(-(2**31), 2**31 - 1), Type.DOUBLE),
-    "epoch": ("long", st.integers(0, 2 * 10**18), Type.TIMESTAMP),
+    "epoch": ("long", _EPOCHS, Type.TIMESTAMP),
     "double": (["null", "double"], st.none() | st.floats(allow_nan=False, allow_infinity=False), Type.DOUBLE),
     "float": ("float", st.floats(width=32, allow_nan=False, allow_infinity=False), Type.DOUBLE),
     "text": (["string", "null"], st.none() | st.text(max_size=3) | st.just("é" * 5000), Type.STRING),
