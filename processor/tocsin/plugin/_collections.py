@@ -26,9 +26,10 @@ _ENTRY_MEMBERS = (("key", "value"), ("Key", "Value"), ("name", "value"), ("Name"
 def items_in(value: Any) -> list[Any]:
     """Returns the items of an array, or of JSON text that spells one. Raises ValueError.
 
-    A lone value is one item, since many producers leave out the brackets around a single one.
+    A lone value is one item, since many producers leave out the brackets around a single one. But `null` is no item,
+    and nor is text in braces, which is an object or PostgreSQL's spelling of a whole array.
     """
-    if isinstance(value, str) and value.lstrip()[:1] in ("[", ""):
+    if isinstance(value, str) and (value.lstrip()[:1] in ("[", "{", "") or value == "null"):
         value = parsed(value, list)
     if isinstance(value, dict):
         raise ValueError("an object is not a list")

@@ -63,7 +63,8 @@ def _convert_items(element: Field, items: Iterable[Any], make: Callable[[list[An
     """Converts each item, and makes a list or a map of them. Where text is wanted, an object or an array is JSON."""
     converted: list[Any] = []
     fault, is_text = None, element.type is Type.STRING
-    for item in items:
+    for given in items:
+        item = from_extended_json(given) if type(given) is dict else given
         try:
             if is_text and isinstance(item, (str, list, dict)):
                 converted.append(item if isinstance(item, str) else json_text(item))
