@@ -5,7 +5,7 @@ It needs NumPy, so it is imported only to decode.
 
 import ctypes
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -14,7 +14,7 @@ import numpy as np
 
 from tocsin.columns import Blobs
 from tocsin.kernels import Bytes, Ints, Object, address_of, kernel
-from tocsin.kernels.cpython import Py_IncRef, PyList_GetItem, PyList_New, PyList_SetItem
+from tocsin.kernels.cpython import Py_DecRef, Py_IncRef, PyList_New
 from tocsin.kernels.primitives import copy_bytes, view
 from tocsin.plugin import DELETE_MARKS, Decoded, Field, Step, exact_number, first_members, walk
 from tocsin_plugins.formats._json_parsing import GUID_FRAME, ID_FRAME, UNREADABLE, unframed
@@ -23,10 +23,15 @@ Wanted = list[tuple[int, Field, tuple[Step, ...]]]
 """Each wanted field comes with its position, and with the steps that are left of its path."""
 Values = dict[int, list[Any]]
 """This has a raw value for each record, by the field's position."""
+Members = dict[str | None, list[Any]]
+"""This has each record's value of a member, by its name. A member that no record has is left out."""
 
+_TEXT = None
+"""In `Members`, the records that are texts stand under this name."""
 _MOST_NESTED = 5
 """A struct has a member for each way to join a path's names with dots, so a longer path is walked from a dict."""
 _PLACE_OF_TYPE = object.__basicsize__ // 8 - 1
+_PLACE_OF_ITEMS = _PLACE_OF_TYPE + 2
 _OPEN, _CLOSE, _NEWLINE, _RETURN, _TAB, _SPACE = b"{}\n\r\t "
 
 
@@ -54,12 +59,13 @@ class StructDecoder:
     def __call__(self, payloads: Sequence[bytes]) -> Decoded:
         blobs, decoded = Blobs.of(payloads), Decoded([])
         records, misfits = self._records(blobs)
-        _, present = self._root.survey(records)
-        if deletes := self._root.marked(records, present):
+        members = self._root.members(records)
+        if deletes := _marked(members):
             misfits = sorted({*misfits, *deletes})
             for n in deletes:
                 records[n] = None
-        values = self._root.values(records, {}, present)
+            members = self._root.members(records)
+        values = self._root.values_in(members, len(records), {})
         decoded.columns = [decoded.column(field, values[n]) for n, field in enumerate(self._fields)]
         if misfits:
             decoded.replace(misfits, self._decode_any(blobs.take(np.array(misfits)).tolist()))
@@ -90,56 +96,57 @@ class _Object:
 
     def __init__(self, wanted: Wanted, is_root: bool = False) -> None:
         by_name: defaultdict[str, Wanted] = defaultdict(list)
-        self._wanted, self._ways = wanted, {n: [name for name, _ in first_members(steps)] for n, _, steps in wanted}
         for n, field, steps in wanted:
-            if not self._ways[n]:
+            if not first_members(steps):
                 raise ValueError("the payload is not an object")
             for name, rest in first_members(steps):
                 by_name[name].append((n, field, rest))
-        self._parts = {name: _part(inner) for name, inner in by_name.items()}
+        # A shorter name comes first, since its value counts where a record has several.
+        self._wanted, self._parts = wanted, {name: _part(by_name[name]) for name in sorted(by_name, key=len)}
         types = dict.fromkeys(DELETE_MARKS if is_root else (), Any) | {k: t for k, (t, _) in self._parts.items()}
         # Those that most payloads have come first, where msgspec finds them soonest.
-        order = sorted(types, key=lambda name: name not in self._parts or "." in name)
+        order = sorted(dict.fromkeys([*by_name, *types]), key=lambda name: name not in by_name or "." in name)
         members: list[Any] = [(f"f{n}", types[name], None) for n, name in enumerate(order)]
         if is_root and "schema" not in by_name:
             members.append(("schema", str | float, ""))  # Kafka Connect's wrapper fails on this.
         names = {f"f{n}": name for n, name in enumerate(order)}
         self.struct = msgspec.defstruct("Record", members, rename=names, gc=False)
-        self._places = dict(zip(order, _places_of_members(self.struct, len(order)), strict=True))
+        places = _places_of_members(self.struct, len(order))
+        self._first, self._width = min(places), max(places) + 1 - min(places)
+        slots = ((name, place - self._first) for name, place in zip(order, places, strict=True))
+        self._slots: list[tuple[str | None, int]] = [*slots, (_TEXT, self._width)]
 
-    def values(self, records: list[Any], parsed: dict[str, Any], present: Collection[str] | None = None) -> Values:
-        """Returns its fields' values. Each record is one of its structs, a text that may hold JSON, or None."""
-        has_texts, present = self.survey(records) if present is None else (False, present)
-        parts = ((name, values_of) for name, (_, values_of) in self._parts.items() if name in present)
-        found = {name: values_of(self._member(records, name), parsed) for name, values_of in parts}
-        values = {
-            n: _first_present([found[way][n] for way in ways if way in found], len(records))
-            for n, ways in self._ways.items()
-        }
-        for n, _, steps in self._wanted if has_texts else ():
-            pairs = zip(records, values[n], strict=True)
-            values[n] = [walk(record, steps, parsed) if type(record) is str else value for record, value in pairs]
+    def members(self, records: list[Any]) -> Members:
+        """Takes its members from records, each of which is one of its structs, a text that may hold JSON, or None."""
+        lists = _members.raw(records, len(records), self.struct, self._first, self._width, None)
+        return {name: lists[slot] for name, slot in self._slots if lists[slot]}
+
+    def values(self, records: list[Any], parsed: dict[str, Any]) -> Values:
+        return self.values_in(self.members(records), len(records), parsed)
+
+    def values_in(self, members: Members, count: int, parsed: dict[str, Any]) -> Values:
+        """Returns its fields' values. `parsed` keeps the texts that have been parsed."""
+        values: Values = {}
+        for name, (_, values_of) in self._parts.items():
+            if name in members:
+                for n, found in values_of(members[name], parsed).items():
+                    values[n] = _coalesced(values[n], found) if n in values else found
+        for n, _, steps in self._wanted:
+            if _TEXT in members:
+                found = [walk(text, steps, parsed) for text in members[_TEXT]]
+                values[n] = _coalesced(values[n], found) if n in values else found
+            elif n not in values:
+                values[n] = [None] * count
         return values
 
-    def survey(self, records: list[Any]) -> tuple[bool, list[str]]:
-        """Returns whether any record is a text, and the members that any record has."""
-        seen = np.zeros(max(self._places.values()) + 1, np.int64)
-        first = min(self._places.values())
-        has_texts = _survey.raw(records, len(records), self.struct, first, len(seen), None, address_of(seen))
-        return has_texts, [name for name, place in self._places.items() if seen.item(place)]
 
-    def marked(self, records: list[Any], present: Collection[str]) -> list[int]:
-        """Returns the positions of the records that may be deletes."""
-        positions = []
-        for name in DELETE_MARKS.keys() & present:
-            values, marks = self._member(records, name), DELETE_MARKS[name]
-            if any(mark in values for mark in marks):
-                positions += [n for n, value in enumerate(values) if value in marks]
-        return positions
-
-    def _member(self, records: list[Any], name: str) -> list[Any]:
-        values: list[Any] = _members.raw(records, len(records), self.struct, self._places[name], None)
-        return values
+def _marked(members: Members) -> list[int]:
+    """Returns the positions of the records that may be deletes."""
+    positions = []
+    for name, marks in DELETE_MARKS.items():
+        if name in members and any(mark in members[name] for mark in marks):
+            positions += [n for n, value in enumerate(members[name]) if value in marks]
+    return positions
 
 
 def _part(wanted: Wanted) -> tuple[Any, Callable[[list[Any], dict[str, Any]], Values]]:
@@ -156,12 +163,8 @@ def _part(wanted: Wanted) -> tuple[Any, Callable[[list[Any], dict[str, Any]], Va
     return float | str | None if field.type.is_float and not (others or steps or field.length) else Any, values_of
 
 
-def _first_present(choices: list[list[Any]], count: int) -> list[Any]:
-    """Returns each record's first value that isn't None."""
-    values = choices[0] if choices else [None] * count
-    for others in choices[1:]:
-        values = [other if value is None else value for value, other in zip(values, others, strict=True)]
-    return values
+def _coalesced(values: list[Any], others: list[Any]) -> list[Any]:
+    return [other if value is None else value for value, other in zip(values, others, strict=True)]
 
 
 def _places_of_members(struct: Any, count: int) -> list[int]:
@@ -172,32 +175,44 @@ def _places_of_members(struct: Any, count: int) -> list[int]:
 
 
 @kernel
-def _members(records: Object, count: int, struct: Object, place: int, none: Object) -> Object:
-    """Returns a list of one member of each struct, which is in the word `place`."""
-    values = PyList_New(count)
-    if not values:
+def _members(records: Object, count: int, struct: Object, first: int, width: int, none: Object) -> Object:
+    """Returns a list of values for each of the structs' `width` words from `first` on, and then one of the records that
+    are texts. None stands for a list that would hold nothing but None.
+    """
+    lists = PyList_New(width + 1)
+    if not lists:
         return 0
+    items, made = _items(records), _items(lists)
     for n in range(count):
-        words = view(Ints, PyList_GetItem(records, n))
-        value = words[place] if words[_PLACE_OF_TYPE] == struct else none
-        Py_IncRef(value)
-        PyList_SetItem(values, n, value)
-    return values
+        words = view(Ints, items[n])
+        is_struct = words[_PLACE_OF_TYPE] == struct
+        for slot in range(0 if is_struct else width, width if is_struct else width + 1):
+            value = words[first + slot] if is_struct else items[n]
+            if value != none:
+                if not made[slot]:
+                    made[slot] = PyList_New(count)
+                    if not made[slot]:
+                        Py_DecRef(lists)
+                        return 0
+                Py_IncRef(value)
+                _items(made[slot])[n] = value
+    for slot in range(width + 1):
+        if made[slot]:
+            _fill_gaps(_items(made[slot]), count, none)
+    _fill_gaps(made, width + 1, none)
+    return lists
 
 
-@kernel
-def _survey(records: Object, count: int, struct: Object, first: int, end: int, none: Object, seen: Ints) -> bool:
-    """Marks which of these words isn't None in some struct. Returns whether any record is neither a struct nor None."""
-    has_others = False
+def _items(values: Object) -> Ints:
+    """Returns a list's own array, as CPython's `PyList_GET_ITEM` reads it."""
+    return view(Ints, view(Ints, values)[_PLACE_OF_ITEMS])
+
+
+def _fill_gaps(items: Ints, count: int, none: Object) -> None:
     for n in range(count):
-        record = PyList_GetItem(records, n)
-        words = view(Ints, record)
-        if words[_PLACE_OF_TYPE] == struct:
-            for place in range(first, end):
-                seen[place] |= words[place] ^ none
-        elif record != none:
-            has_others = True
-    return has_others
+        if not items[n]:
+            Py_IncRef(none)
+            items[n] = none
 
 
 @kernel
