@@ -11,6 +11,7 @@ WRAPPED_TOMBSTONE = re.compile(
     rb'\s*\{\s*"(schema|payload)"\s*:\s*null\s*,\s*"(?!\1)(schema|payload)"\s*:\s*null\s*\}\s*'
 )
 """Connect's JSON converter may write a tombstone like this, and not as a null value."""
+LONGEST_WRAPPED_TOMBSTONE = 64
 
 _INFINITY, _MINUS_INFINITY = 9223372036825200000, -9223372036832400000
 """PostgreSQL's driver gives these for its infinite times, and Debezium passes them on whatever the unit."""

@@ -9,11 +9,10 @@ import numpy as np
 from tocsin.columns import Blobs, Numbers
 from tocsin.common.errors import UsageError
 from tocsin.files.limits import MAX_WHOLE_BYTES
-from tocsin.plugin._connect import WRAPPED_TOMBSTONE
+from tocsin.plugin._connect import LONGEST_WRAPPED_TOMBSTONE, WRAPPED_TOMBSTONE
 
 MAX_LINE_BYTES = 64 * 2**20
 _BLOCK_BYTES = 2**20
-_LONGEST_TOMBSTONE = 64
 _LF, _CR, _SPACE, _L, _U = b"\n\r lu"
 
 Lines = Iterable[tuple[Sequence[int], Sequence[bytes]]]
@@ -52,7 +51,7 @@ def numbered_lines(blocks: Iterable[bytes]) -> Lines:
         lines = _split(block)
         numbers: Sequence[int] = range(first, first + len(lines))
         near_end = lines.data[np.maximum(lines.offsets[1:] - 4, 0)]  # In `null}`, with or without a line's end.
-        may_be_tombstone = ((near_end == _L) | (near_end == _U)) & (lines.sizes <= _LONGEST_TOMBSTONE)
+        may_be_tombstone = ((near_end == _L) | (near_end == _U)) & (lines.sizes <= LONGEST_WRAPPED_TOMBSTONE)
         doubtful = ((lines.data[lines.offsets[:-1]] <= _SPACE) | may_be_tombstone).nonzero()[0]
         pairs = zip(doubtful.tolist(), lines.take(doubtful), strict=True)
         if blanks := [n for n, line in pairs if line.isspace() or WRAPPED_TOMBSTONE.fullmatch(line)]:
