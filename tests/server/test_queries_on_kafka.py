@@ -80,6 +80,27 @@ def test_four_updates_then_a_table_row_and_a_plan_edit(app, kafka):
         assert events.next()["message"] == "the server is stopping"
 
 
+@pytest.mark.long
+def test_a_listener_sees_debeziums_deletes_leave_an_index_and_a_table(app, kafka):
+    app.plan(PLAN + TABLES.splitlines()[1], partitions=2)
+    kafka.create(rates := f"{app.name}.rates", config={"cleanup.policy": "compact"})
+    kafka.send(rates, [("EUR", {"rate": 2})])
+    trade(app, "e", "EUR", 30)
+    trade(app, "u", "USD", 10)
+    app.start().ready()
+    server = Server(app).ready()
+    joined = "SELECT account, pnl * rate FROM positions LOOKUP rates ON currency"
+    wait_for(lambda: sorted(server.rows(joined)) == [("e", 60), ("u", None)], "both positions")
+    delete = {"before": {}, "after": None, "op": "d"}
+    with server.events(joined) as events:
+        events.next()
+        app.send([("u", delete)])
+        kafka.send(rates, [("EUR", delete)])
+        while events.rows != [("e", None)]:
+            assert events.next()["type"] != "error"
+    assert server.rows(TOTALS) == [("EUR", 30)]
+
+
 def test_a_query_needs_no_server_and_sees_only_what_is_committed(app, kafka):
     app.plan(PLAN, partitions=3)
     app.send([(f"a{n}", {"currency": "EUR", "pnl": n - 1}) for n in range(10)])

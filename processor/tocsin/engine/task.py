@@ -11,6 +11,7 @@ watermark or the limit, whichever is lower.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -24,7 +25,7 @@ from tocsin.engine.planning.pipeline import Pipeline
 from tocsin.engine.planning.planner import plan_stage
 from tocsin.engine.rules.firing import life_of
 from tocsin.engine.rules.orphaned_state import close_orphaned_state
-from tocsin.engine.shuffle.rows import TOMBSTONE, Rows
+from tocsin.engine.shuffle.rows import DELETE, TOMBSTONE, Rows
 from tocsin.engine.signals.algebra import needs_passes
 from tocsin.engine.state.blocks import KeyState
 from tocsin.engine.state.checkpoints import Checkpoints
@@ -85,19 +86,22 @@ class Task:
             watermarks = np.minimum(watermarks, min(others))
         if self.grid and len(self.drivers) > 1:
             self.grid.source, self.grid.rows = source, list(zip(*batch.columns, strict=True))
-        self.pipeline.deleting.word = bool(batch.deletes)
-        self._run(Rows(watermarks, whole_array(batch.times), Keys.of(batch.keys), batch.columns), batch.positions)
-        self.pipeline.deleting.word = False
+        rows = Rows(watermarks, whole_array(batch.times), Keys.of(batch.keys), batch.columns)
+        self._run(rows, batch.positions, are_deletes=bool(batch.deletes))
         reached = int(own.max()) if others else self.watermark
         self.watermarks[source] = max(self.watermarks.get(source, NO_WATERMARK), reached)
 
     def feed_rows(self, rows: Rows) -> None:
-        """Runs rows that come from an earlier stage, tombstones among them."""
+        """Runs rows that come from an earlier stage, tombstones and deletes among them."""
         start = 0
-        for place in (rows.times == TOMBSTONE).nonzero()[0].tolist():
+        for place in rows.marked:
             self._run(rows[start:place])
-            self.move_to(int(rows.watermarks[place]))
-            self.retire(self.stage.roots[0 if rows.roots is None else rows.roots[place]], rows.keys[place])
+            if rows.times[place] == TOMBSTONE:
+                self.move_to(int(rows.watermarks[place]))
+                self.retire(self.stage.roots[0 if rows.roots is None else rows.roots[place]], rows.keys[place])
+            else:
+                row = rows[place : place + 1]
+                self._run(replace(row, times=row.times - DELETE), are_deletes=True)
             start = place + 1
         self._run(rows[start:] if start else rows)
 
@@ -228,7 +232,7 @@ class Task:
         self.timers.limit = self._limit
         self._expire(self.watermark, self.present)
 
-    def _run(self, rows: Rows, positions: Positions = NO_POSITIONS) -> None:
+    def _run(self, rows: Rows, positions: Positions = NO_POSITIONS, are_deletes: bool = False) -> None:
         if not rows:
             return
         feed, cursor = self._reader.feed, self.pipeline.cursor
@@ -239,11 +243,11 @@ class Task:
                 return self._place_of_timer(None)
             return self._place_of(rows.keys[cursor.row], int(rows.times[cursor.row]), positions.of(cursor.row))
 
-        before = self.watermark
+        before, self.pipeline.deleting.word = self.watermark, are_deletes
         feed.watermark, feed.present, feed.idled_to = self.watermark, self.present, self._idled_to
         with self._outputs.failures.listening(place):
             self._reader.run(rows.keys, rows.times, rows.watermarks, rows.columns, rows.roots)
-        self._idled_to = NO_WATERMARK
+        self._idled_to, self.pipeline.deleting.word = NO_WATERMARK, False
         if feed.watermark > before:
             self.watermark = self.present = feed.watermark
 

@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -25,7 +26,7 @@ from tocsin.kafka.inputs.formats import Registry, encoder, key_encoder
 from tocsin.kafka.topics.settings import FOREVER, TABLE, log_faults, table_faults
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.sources import Source
-from tocsin.plugin import Field, Type, show, to_json
+from tocsin.plugin import DocumentFormat, Field, Type, show, to_json
 
 
 def feed(
@@ -126,6 +127,22 @@ class _Messages:
 
     @cached_property
     def _encode(self) -> Callable[[Sequence[Any]], bytes]:
+        return self._encoder()
+
+    @cached_property
+    def _encode_delete(self) -> Callable[[Sequence[Any]], bytes]:
+        """Written afresh, a delete needs the mark that Debezium gives a flattened row, or it would pass for a row."""
+        for at, field in enumerate(self._source.declared[n].field for n in self._places):
+            if field.location.steps == ("__deleted",):
+                mark = "true" if field.type is Type.STRING else True
+                return lambda values: self._encode([*values[:at], mark, *values[at + 1 :]])
+        if isinstance(self._source.format.value.format, DocumentFormat):
+            with suppress(UsageError):  # A schema may have no room for the mark. The tombstone still follows.
+                encode = self._encoder(Field("__deleted", Type.STRING))
+                return lambda values: encode([*values, "true"])
+        return self._encode
+
+    def _encoder(self, *more: Field) -> Callable[[Sequence[Any]], bytes]:
         source = self._source
         if source.explode:
             raise UsageError(f"{source.name} has EXPLODE, so it can only be fed whole messages, as JSON Lines")
@@ -133,7 +150,7 @@ class _Messages:
         # As a JSON number, a third would arrive rounded.
         as_text = {Type.RATIONAL: Type.STRING, Type.RATIONAL_LIST: Type.STRING_LIST}
         fields = [replace(f, type=as_text.get(f.type, f.type)) for f in fields]
-        return encoder(source.format.value, fields, source.topic or "", self._registry)
+        return encoder(source.format.value, [*fields, *more], source.topic or "", self._registry)
 
     def of_tombstone(self, tombstone: Tombstone) -> Batch:
         times = [tombstone.time]
@@ -161,12 +178,14 @@ class _Messages:
             try:
                 # A message that is stamped now would no longer tell its year, or its pass of a repeated hour.
                 verbatim = rows.verbatim and (n not in rows.settled or self._source.explode is not None)
-                value = rows.raw[n] if verbatim else self._encode([record[at] for at in self._places])
-                value = value.strip() if verbatim and self._source.format.value.format.is_text else value
                 is_gone = n in rows.decoded.deletes and not verbatim and bool(places)
                 if not (is_gone and self._source.is_table):
+                    if verbatim:
+                        value = rows.raw[n].strip() if self._source.format.value.format.is_text else rows.raw[n]
+                    else:
+                        value = (self._encode_delete if is_gone else self._encode)([record[at] for at in self._places])
                     yield n, self._encode_key(key), value, [pair for pair in headers if pair[1] is not None]
-                if is_gone:  # Written afresh, the record no longer shows that it is a delete.
+                if is_gone:  # Debezium also follows a delete with a tombstone.
                     yield n, self._encode_key(key), None, []
             except ValueError as error:
                 refused[n] = "it can't be written in its format" if self._source.has_secrets else str(error)

@@ -32,9 +32,12 @@ class DocumentReader:
         deletes: dict[int, Any] = {}
         for position, payload in enumerate(payloads):
             try:
+                first = len(records)
                 records += self.scopes(document := parse(payload))
-                if not self._explode and is_delete(document):
-                    deletes[position] = document
+                if is_delete(document):
+                    deletes |= dict.fromkeys(range(first, len(records)), document)
+                elif self._explode:
+                    deletes |= {n: item for n in range(first, len(records)) if is_delete(item := records[n][-1])}
             except ValueError as error:
                 refused[len(records)] = str(error)
                 records.append((None,) * (1 + len(self._legs)))

@@ -17,7 +17,10 @@ CLOCK_SKEW = 5 * SECOND
 """How far two wall clocks may be apart before one of them counts as wrong."""
 
 UNDATED = TIME_MIN
-"""The time of the NULLs that stand for a bad record of a signal with a TIME field. It moves no watermark."""
+"""The time of the NULLs that stand for a bad record of a signal with a TIME field. It moves no watermark.
+
+A delete with no time has it too, until `SourceTime` dates it.
+"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +87,11 @@ def from_topic(
 ) -> tuple[Batch, int]:
     """Returns a batch, and how many of its times were replaced by the arrival. Adds to `decoded.refused`."""
     keys = _keys(source, decoded)
+    if decoded.deletes and source.time_field is not None:
+        # A flattened delete may have nothing but its key, and must still retire that.
+        column = decoded.columns[source.time_field]
+        undated = [n for n in decoded.deletes if column[n] is None]
+        decoded.columns[source.time_field] = replaced(column, undated, [UNDATED] * len(undated))
     times = whole_array(arrived.times) if source.time_field is None else _times(source, decoded)
     if source.time_field is None or times.max() <= arrived.earliest or (times <= whole_array(arrived.times)).all():
         return _without_refused(source, decoded, _batch(keys, times, decoded, positions)), 0

@@ -16,8 +16,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from tocsin.columns import Key, Numbers, whole_array
-from tocsin.engine.inputs.intake import Batch
+import numpy as np
+
+from tocsin.columns import Key, Numbers, replaced, whole_array
+from tocsin.engine.inputs.intake import UNDATED, Batch
 from tocsin.engine.inputs.reordering import Reorderer, Tombstone
 from tocsin.engine.state.records import Changes, SavedTask, StateWriter
 from tocsin.engine.time.bounds import END_OF_TIME, NO_WATERMARK
@@ -53,6 +55,17 @@ def with_deletes_apart(steps: Iterable[Step], retires: bool) -> Iterator[Step]:
             yield records[start:]
 
 
+def _with_deletes_dated(batch: Batch, time_field: int, watermark: int) -> Batch:
+    """Dates each undated delete at the watermark, so that it follows the records before it and makes none late."""
+    times = whole_array(batch.times)
+    if not (undated := (whole_array(batch.deletes).astype(bool) & (times == UNDATED)).nonzero()[0].tolist()):
+        return batch
+    reached = np.maximum.accumulate(whole_array(batch.watermarks))
+    dates, columns = np.maximum(reached[undated], max(watermark, 0)).tolist(), list(batch.columns)
+    columns[time_field] = replaced(columns[time_field], undated, dates)
+    return replace(batch, times=replaced(batch.times, undated, dates), columns=columns)
+
+
 class SourceTime:
     """One source's time. The engine must consume all the steps that a method returns before its next call."""
 
@@ -61,7 +74,7 @@ class SourceTime:
         self.watermark = self.present = NO_WATERMARK
         self.by_records = NO_WATERMARK
         """How far records alone have moved the watermark. Slower partitions follow this, and never an `advance`."""
-        self.reorder = source.reorder
+        self.reorder, self._time_field = source.reorder, source.time_field
         self._suspect_since: int | None = None
         """When the current unbroken run of suspect records began to arrive."""
         self._writer = StateWriter(self.name, changes)
@@ -148,6 +161,8 @@ class SourceTime:
     def _take(self, batch: Batch) -> Iterator[Step]:
         if not batch.keys:
             return
+        if batch.deletes and self._time_field is not None:
+            batch = _with_deletes_dated(batch, self._time_field, self.watermark)
         if self.reorder:
             yield from self._waiting.take(batch, self.watermark, self.present)
         else:

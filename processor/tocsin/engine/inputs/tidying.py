@@ -52,7 +52,8 @@ def _complete_deletes(source: Source, decoded: Decoded) -> None:
             for n in decoded.deletes if field.name in decoded.unreadable and source.is_table else ():
                 decoded.unreadable[field.name].pop(n, None)
             continue
-        missing = [n for n in decoded.deletes if column[n] is None]
+        blanks = (None, 0) if place == source.time_field else (None,)  # Debezium puts zero in a NOT NULL column.
+        missing = [n for n in decoded.deletes if column[n] in blanks]
         found = Decoded([]).converted(field, [walk(decoded.deletes[n], way) for n in missing])
         decoded.columns[place] = replaced(column, missing, found)
 

@@ -1,5 +1,6 @@
 """INDEX keeps the latest record of each key as its entry, and emits a record when that entry expires."""
 
+from tocsin.engine.operators.deletes import is_turn_of_delete
 from tocsin.engine.operators.entries import Entries, Expiry, expire_by_ttl
 from tocsin.engine.operators.storing import KeptColumns, KeyPart, field_at
 from tocsin.engine.planning.pipeline import Pipeline
@@ -46,13 +47,7 @@ def _enters(
     cursor: Cursor, offset: int, fields: Layout, values: Many[Register], deleting: Register, expiring: Many[Register]
 ) -> bool:
     """Stores the record as the entry. Fails, and stores nothing, if the record is a delete or older than the entry."""
-    if deleting.word:
-        expiries = 0  # The delete's time may bring on an expiry, whose turn is not the delete's.
-        for n in range(len(expiring)):
-            expiries += expiring[n].word
-        if not expiries:
-            return False
-    if values[0].word < cursor.record[offset]:
+    if is_turn_of_delete(deleting, expiring) or values[0].word < cursor.record[offset]:
         return False
     store(cursor.record + offset, fields, 0, values)
     return True

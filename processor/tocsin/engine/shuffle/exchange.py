@@ -12,7 +12,7 @@ from tocsin.engine.inputs.source_time import SourceTime
 from tocsin.engine.shuffle.batches import ShuffleBatch
 from tocsin.engine.shuffle.merge import Merge, Progress
 from tocsin.engine.shuffle.output_buffer import MOST_AHEAD, OutputBuffer
-from tocsin.engine.shuffle.rows import Rows
+from tocsin.engine.shuffle.rows import DELETE, Rows
 from tocsin.engine.shuffle.sender_reports import NEWEST, SenderStatus
 from tocsin.engine.task import Task
 from tocsin.engine.time.bounds import END_OF_TIME, NO_WATERMARK
@@ -84,7 +84,8 @@ class Shuffle:
         """Sends a source's records to the partitions of their keys, if the source is computed together with others."""
         for buffer in self.buffers_to(source):
             watermarks = np.maximum.accumulate(whole_array(batch.watermarks))
-            rows = Rows(watermarks, whole_array(batch.times), Keys.of(batch.keys), batch.columns)
+            times = whole_array(batch.times) + DELETE if batch.deletes else whole_array(batch.times)
+            rows = Rows(watermarks, times, Keys.of(batch.keys), batch.columns)
             buffer.add(rows, int(watermarks[-1]))
 
     def relay_tombstone(self, source: str, key: Key) -> None:

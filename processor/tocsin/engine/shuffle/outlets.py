@@ -1,5 +1,6 @@
 """An outlet is the operator by which records leave a stage, under a new key, for another stage's inlet."""
 
+from tocsin.engine.operators.deletes import time_to_send
 from tocsin.engine.planning.pipeline import Pipeline
 from tocsin.engine.program import basics
 from tocsin.engine.program.program import Value
@@ -25,7 +26,7 @@ def add_outlet(outlet: Outlet, pipeline: Pipeline) -> None:
         parts = _key_parts(sender, pipeline)
         with program.when(_is_fit, [] if outlet.keeps_key else parts, limits.KEY_LENGTH):
             carried = [expressions.value(outlet.values[n]) for n in sender.carried]
-            values = [pipeline.watermark, pipeline.time, *parts, *carried]
+            values = [pipeline.watermark, time_to_send(outlet, pipeline), *parts, *carried]
             program.add(collect, sender.buffer.log, sender.buffer.entries, values)
             block.leave()
         _refuse(sender, parts, pipeline)

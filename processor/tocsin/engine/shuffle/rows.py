@@ -11,6 +11,8 @@ from tocsin.columns.flat import Array
 
 TOMBSTONE = -(2**63)
 """The time of a row that only says that its key is retired."""
+DELETE = -(2**62)
+"""This is added to the time of a row that comes of a delete."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +49,11 @@ class Rows:
         columns = [taken(column, positions) for column in self.columns]
         roots = None if self.roots is None else self.roots[positions]
         return Rows(self.watermarks[positions], self.times[positions], self.keys.take(positions), columns, roots)
+
+    @property
+    def marked(self) -> list[int]:
+        """The positions of the tombstones and the deletes."""
+        return (self.times < DELETE // 2).nonzero()[0].tolist()
 
     def __len__(self) -> int:
         return len(self.watermarks)

@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from tocsin.common.errors import UsageError
 from tocsin.files.inputs.arrow_columns import ArrowArray, as_column, as_flags, completed, plain_values
 from tocsin.files.inputs.csv_cells import UNSEEN, Cells, read_cells, require_utf8
+from tocsin.files.inputs.csv_deletes import deletes_in, places_of_marks
 from tocsin.files.inputs.lines import MAX_LINE_BYTES
 from tocsin.files.inputs.rows import Rows
 from tocsin.files.inputs.spellings import SHORTENED, Ambiguous, Spellings, lost_digits
@@ -40,7 +41,8 @@ class _Header:
 
 def read_csv(blocks: Iterator[bytes], name: str, source: Source) -> Iterator[Rows]:
     header, line, rest = _find_header(blocks, name, source)
-    spellings, places = Spellings(), sorted({place for place in header.places if place is not None})
+    spellings, declared = Spellings(), {place for place in header.places if place is not None}
+    places = sorted({*declared, *places_of_marks(header.cells)})
     for cells in read_cells(chain([rest], blocks), name, line, header.delimiter, len(header.cells), places):
         if (records := _records(cells, header)).raw:
             yield _convert(records, header, spellings, name, source)
@@ -141,7 +143,7 @@ def _records(cells: Cells, header: _Header) -> Cells:
 
 
 def _convert(cells: Cells, header: _Header, spellings: Spellings, name: str, source: Source) -> Rows:
-    decoded, width = Decoded([]), len(header.cells)
+    decoded, width = Decoded([], deletes=deletes_in(cells, header.cells)), len(header.cells)
     for n in cells.overfull.nonzero()[0].tolist():
         if any((row := _cells_of(cells.raw[n], header.delimiter))[width:]):
             decoded.refused[n] = f"the row has {len(row)} cells, and the header has {width}"
@@ -151,9 +153,7 @@ def _convert(cells: Cells, header: _Header, spellings: Spellings, name: str, sou
     for n, field in enumerate(fields):
         if steps := header.within.get(field.name):
             held[field.name] = decoded.column(field, [walk(cell, steps, parsed) for cell in columns[n].to_pylist()])
-            columns[n] = pa.nulls(
-                len(cells.raw), pa.large_string()
-            )  # JSON says nothing of the file's spellings.
+            columns[n] = pa.nulls(len(cells.raw), pa.large_string())  # JSON says nothing of the file's spellings.
     for field, texts in zip(fields, columns, strict=True):
         if field.type is Type.STRING and field.name in source.keys:
             _refuse_shortened(decoded, field, texts)

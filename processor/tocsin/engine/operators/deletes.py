@@ -1,0 +1,35 @@
+"""A delete runs through a pipeline as any record does, but no index of its key takes it as an entry.
+
+Its mark goes as far as its tombstone does. Under another key nothing is retired, so there it is an ordinary record.
+"""
+
+from tocsin.engine.planning.pipeline import Pipeline
+from tocsin.engine.program.program import Value
+from tocsin.engine.program.steps import step
+from tocsin.engine.program.values import Register, put
+from tocsin.engine.shuffle.rows import DELETE
+from tocsin.kernels import Many
+from tocsin.language.model.relations import Outlet
+
+
+def is_turn_of_delete(deleting: Register, expiring: Many[Register]) -> bool:
+    """Steps call this. A delete's time may bring on an expiry, whose turn is not the delete's."""
+    if not deleting.word:
+        return False
+    expiries = 0
+    for n in range(len(expiring)):
+        expiries += expiring[n].word
+    return not expiries
+
+
+def time_to_send(outlet: Outlet, pipeline: Pipeline) -> Value:
+    """Returns the time of the row that leaves the stage in this turn, which is marked if the row comes of a delete."""
+    if not (outlet.keeps_key and pipeline.state.plan.has_index):
+        return pipeline.time
+    expiring = list(pipeline.expiring.values())
+    return pipeline.program.result(pipeline.time.kind, _marked, pipeline.time, pipeline.deleting, expiring)
+
+
+@step
+def _marked(time: Register, deleting: Register, expiring: Many[Register], result: Register) -> None:
+    put(result, time.word + DELETE if is_turn_of_delete(deleting, expiring) else time.word, False)
