@@ -2,7 +2,7 @@
 ARG PYTHON_IMAGE=python:3.11-slim
 
 FROM ${PYTHON_IMAGE} AS build
-ARG EXTRAS=apprise,cloud
+ARG EXTRAS=apprise,cloud,protobuf
 WORKDIR /source
 COPY pyproject.toml README.md LICENSE ./
 COPY processor processor

@@ -139,7 +139,7 @@ def test_the_dockerfile_copies_all_that_the_package_is_built_from():
     folders = project["tool"]["setuptools"]["packages"]["find"]["where"]
     assert copied == {"pyproject.toml", "LICENSE", project["project"]["readme"], *folders}
     extras = re.search(r"ARG EXTRAS=(.*)", DOCKERFILE)[1].split(",")
-    assert set(extras) <= set(project["project"]["optional-dependencies"])
+    assert {"protobuf"} <= set(extras) <= set(project["project"]["optional-dependencies"])
 
 
 @pytest.mark.external
