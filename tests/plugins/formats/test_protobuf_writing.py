@@ -81,6 +81,12 @@ def test_what_does_not_fit_is_refused(record, words):
         written(Order, record)
 
 
+def test_a_wide_output_has_a_number_for_each_field():
+    names = [f"{kind}_{n}" for kind in ("temp", "pressure", "flow", "level") for n in range(250)]
+    Value = message_class(schema_for([Field(name, Type.DOUBLE) for name in names], "Value"), "tocsin.Value")
+    assert [field.name for field in Value.DESCRIPTOR.fields] == names
+
+
 def test_an_outputs_fields_can_come_go_and_move():
     a, b, c = Field("a", Type.DOUBLE), Field("b", Type.DOUBLE), Field("c", Type.TIMESTAMP_LIST)
     Old, New = (message_class(schema_for(fields, "Value"), "tocsin.Value") for fields in ([a, b], [c, b]))

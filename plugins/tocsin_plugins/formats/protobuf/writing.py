@@ -28,8 +28,11 @@ _TYPES = {
     Type.STRING: "string",
     Type.TIMESTAMP: well_known.TIMESTAMP,
 }
-_NUMBERS = range(20_000, 2**18)
-"""These field numbers are above the reserved ones, and take three bytes."""
+_NUMBERS = range(20_000, 2**25)
+"""These field numbers are above the reserved ones, and take up to four bytes, which is all that the kernel reads.
+
+Of outputs with a hundred fields, about one in 7,000 has two names with the same number.
+"""
 _UNITS = {"nano": 1, "nanos": 1, "ns": 1, "micros": 10**3, "us": 10**3, "seconds": 10**9, "s": 10**9}
 _LARGEST_FLOAT = 3.4028235e38
 
@@ -40,21 +43,22 @@ def schema_for(fields: Sequence[Field], name: str) -> str:
     Protobuf knows a field by its number, so each number is a hash of the field's name. A field can then come, go or
     move, and no reader with an older schema takes it for another.
     """
-    lines: dict[int, str] = {}
+    names: dict[int, str] = {}
+    lines = []
     for field in fields:
         if not _NAME.fullmatch(field.name):
             raise ValueError(f"Protobuf allows no field called {field.name!r}: give it another name with AS")
         if field.location.steps != (field.name,):
             raise ValueError(f"{field.name} can't be written at its PATH")
         number = _NUMBERS[zlib.crc32(field.name.encode()) % len(_NUMBERS)]
-        if number in lines:
-            raise ValueError(f"{field.name} would get the number of another field: give it another name with AS")
+        if (other := names.setdefault(number, field.name)) != field.name:
+            raise ValueError(f"{field.name} would get the field number of {other}: give one another name with AS")
         label = "repeated" if field.length or field.type.is_list else "optional"
         kind = "map<string, string>" if field.type is Type.MAP else f"{label} {_TYPES[field.type.item.widest]}"
-        lines[number] = f"  {kind} {field.name} = {number};\n"
+        lines.append(f"  {kind} {field.name} = {number};\n")
     has_time = any(field.type.item is Type.TIMESTAMP for field in fields)
     imports = 'import "google/protobuf/timestamp.proto";\n' if has_time else ""
-    return f'syntax = "proto3";\npackage tocsin;\n{imports}\nmessage {name} {{\n{"".join(lines.values())}}}\n'
+    return f'syntax = "proto3";\npackage tocsin;\n{imports}\nmessage {name} {{\n{"".join(lines)}}}\n'
 
 
 def writer(message: Descriptor, fields: Sequence[Field], frame: bytes) -> Callable[[Sequence[Any]], bytes]:
