@@ -34,6 +34,8 @@ class Binary(DocumentFormat):
     def decoder(self, fields: Sequence[Field], explode: Path | None = None) -> Callable[[Sequence[bytes]], Decoded]:
         from tocsin.columns import Blobs  # Checking a plan must not load NumPy.
 
+        if len(fields) != 1:
+            raise ValueError("the key must be one field, which is a whole number or a UUID")
         [field] = fields
         decode_any = super().decoder([replace(field, path=Path.parse("$"))])
 

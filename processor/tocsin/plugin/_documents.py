@@ -24,6 +24,10 @@ class DocumentReader:
         starts = self._legs[:1] or [field.location.steps for field in fields]
         self._needs_object = all(steps and type(steps[0]) is str for steps in starts)
 
+    def whole(self, value: Any) -> Any:
+        """Returns a value as a list or a map is to have it. A subclass can drop members that are only for paths."""
+        return value
+
     def read(self, payloads: Iterable[Any], parse: Callable[[Any], Any] = lambda document: document) -> Decoded:
         """Decodes a batch. `parse` makes a document of a payload, or raises ValueError to refuse it."""
         records: list[_Scopes] = []
@@ -44,8 +48,10 @@ class DocumentReader:
             origins += [position] * (len(records) - len(origins))
         decoded = Decoded([], refused, origins if self._explode else None)
         parsed: dict[str, Any] = {}
-        columns = (decoded.column(field, list(_values(path, records, parsed))) for field, path in self._fields)
-        decoded.columns, decoded.deletes = list(map(list, columns)), deletes
+        for field, path in self._fields:
+            values = _values(path, records, parsed, self.whole if field.type.is_collection else None)
+            decoded.columns.append(list(decoded.column(field, list(values))))
+        decoded.deletes = deletes
         return decoded
 
     def scopes(self, document: Any) -> list[_Scopes]:
@@ -78,12 +84,16 @@ def _lacks(document: Any, leg: tuple[Step, ...]) -> bool:
     return walk(document, leg) is None and not (type(holder) is dict and leg[-1] in holder)
 
 
-def _values(path: Path, records: Iterable[_Scopes], parsed: dict[str, Any]) -> Iterator[Any]:
+def _values(
+    path: Path, records: Iterable[_Scopes], parsed: dict[str, Any], whole: Callable[[Any], Any] | None
+) -> Iterator[Any]:
     """Yields the value at a path in each record. An object that encloses many items is searched only once."""
     last = value = None
     for scopes in records:
         if (start := path.start(scopes)) is not last:
             last, value = start, walk(start, path.steps, parsed)
+            if whole:
+                value = whole(value)
         yield value
 
 

@@ -54,6 +54,18 @@ def test_runs_hold_each_message_and_event_in_its_place(app, kafka, most):
         assert len(set(run.partitions)) == 1 and len(run.values.used) < 3_000_000
 
 
+def test_headers_are_fetched_unasked_for_a_key_that_only_looks_like_text(app, kafka):
+    kafka.create(app.input, 1)
+    producer, runs, named = Producer({"bootstrap.servers": kafka.address}), [], [("__key_schema_id", b"\0\0\0\0\1")]
+    for key in (b'"json"', b"\x08avro", b"\x28" + b"a" * 20, b"text"):
+        producer.produce(app.input, b"{}", key, headers=named)
+    assert producer.flush(30) == 0
+    with closing(Clients(kafka.address).reader("unused")) as reader:
+        reader.assign([TopicPartition(app.input, 0, 0)])
+        wait_for(lambda: runs.extend(reader.fetch_runs(1, 0.05, with_headers=False)) or len(runs) >= 4, "the keys")
+    assert [run.headers for run in runs[:4]] == [[named], [named], [named], None]
+
+
 def test_a_readers_log_and_errors_arrive_as_any_clients_do():
     errors = []
     with socket.socket() as unheard:

@@ -5,6 +5,7 @@ import uuid
 import pytest
 
 from tests.support.messages import decode, decoder
+from tocsin.common.errors import UsageError
 from tocsin.language.errors import PlanError
 from tocsin.plugin import Field, Type
 from tocsin.runner.rescaling.key_encodings import find_encoding
@@ -77,3 +78,8 @@ def test_what_it_can_not_hold_is_refused():
 def test_rescaling_can_spell_a_key_that_it_has_not_seen(keys, write):
     spell = find_encoding(decoder("k STRING KEY").source, [(key, write(key)) for key in keys[:2]])
     assert spell(keys[2]) == write(keys[2])
+
+
+def test_a_key_of_several_fields_is_refused_before_any_message():
+    with pytest.raises(UsageError, match="can't read the keys of t as BINARY: the key must be one field"):
+        decoder("a BIGINT KEY, b BIGINT KEY", "KEY FORMAT BINARY")

@@ -78,6 +78,21 @@ def test_a_framed_number_is_not_guessed_at(registry):
     assert not rows and "KEY FORMAT JSON or AVRO" in refused[0]
 
 
+@pytest.mark.parametrize(
+    ("schema", "key"),
+    [("string", "pump"), ("string", "p" * 36), (["null", "string"], "p" * 36), (record(k="string"), {"k": "p" * 20})],
+)
+def test_an_avro_key_with_its_id_in_a_header_is_not_taken_for_text(registry, schema, key):
+    data, headers = written(avro_writer(registry, schema, IN_HEADER), key, "key")
+    rows, refused = decode(decoder("k STRING KEY"), [{}] * 3, [data, b'"a"', b""], [headers, None, None])
+    assert rows == [('"a"',), ("",)] and "KEY FORMAT AVRO" in refused[0]
+
+
+def test_a_long_is_not_taken_for_a_framed_object():
+    rows, refused = decode(decoder("k STRING KEY"), [{}], [int.from_bytes(b"{ab").to_bytes(8)])
+    assert not rows and "KEY FORMAT BINARY" in refused[0]
+
+
 def test_avro_ids_in_headers_and_prefixes_mix(registry):
     schema = record("Zeros", a="int", b="int", c="int", d="int", v="int")
     value = {"a": 0, "b": 0, "c": 0, "d": 0, "v": -1}  # Its bytes alone are the frame of schema 1.

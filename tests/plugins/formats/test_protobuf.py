@@ -117,6 +117,16 @@ def test_values_at_the_edges(registry):
     assert decode(read, [framed(id, full_order()), framed(id, Order())]) == ([("o-1", 0.99), ("o-1", 2.5)], {})
 
 
+def test_a_map_has_the_same_entries_whichever_names_other_fields_use(tmp_path):
+    text = """syntax = "proto3"; message Resource { repeated Pair attributes = 1; Pair first = 2; }
+    message Pair { string key = 1; Any value = 2; } message Any { oneof value { string string_value = 1; } }"""
+    pair = {"key": "host", "value": {"string_value": "db"}}
+    payload = message_class(text, "Resource")(attributes=[pair], first=pair).SerializeToString()
+    fields = "host STRING PATH 'attributes[key=host].value.stringValue', attributes MAP, first MAP"
+    first = {"key": "host", "value": '{"string_value":"db"}'}
+    assert decode(bare(tmp_path, text, fields), [payload]) == ([("db", {"host": "db"}, first)], {})
+
+
 def test_proto2_has_defaults_groups_and_closed_enums(tmp_path):
     text = """syntax = "proto2"; enum E { A = 1; B = 2; }
     message M { optional int32 n = 1; optional float x = 2 [default = 0.1]; optional E e = 3;
@@ -234,6 +244,15 @@ def test_a_file_and_its_messages(tmp_path):
         bare(tmp_path, text, "n BIGINT", "MESSAGE 'Bea'")
     with pytest.raises(Exception, match="AVRO takes no MESSAGE"):
         decoder("n BIGINT", "FORMAT AVRO SCHEMA 'a.avsc' MESSAGE 'M'")
+
+
+def test_a_bare_key_is_not_taken_for_text(tmp_path):
+    text = 'syntax = "proto3"; message M { int32 n = 1; } message Key { string id = 1; }'
+    keys = [message_class(text, "Key")(id=id).SerializeToString() for id in ("pump-7", "p" * 36)]
+    rows, refused = decode(bare(tmp_path, text, "id STRING KEY"), [b""] * 3, [*keys, b"two\nlines"])
+    assert rows == [("two\nlines",)] and all("KEY FORMAT PROTOBUF with SCHEMA" in refused[n] for n in (0, 1))
+    read = bare(tmp_path, text, "id STRING KEY", f"KEY FORMAT PROTOBUF SCHEMA '{tmp_path}/s.proto' MESSAGE 'Key'")
+    assert decode(read, [b""] * 2, keys) == ([("pump-7",), ("p" * 36,)], {})
 
 
 def test_a_debezium_delete_is_noticed():

@@ -12,7 +12,7 @@ from google.protobuf.message_factory import GetMessageClass
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from tocsin.columns import shortest_float
-from tocsin.plugin import DELETE_MARKS, Field, Having, Path
+from tocsin.plugin import DELETE_MARKS, DocumentReader, Field, Having, Path
 from tocsin_plugins.formats.protobuf import wire
 from tocsin_plugins.formats.protobuf.well_known import is_one_value, one_value
 
@@ -54,14 +54,27 @@ def _names(path: Path) -> list[str]:
     return [name for step in steps if isinstance(step, str) for name in (step, *step.split("."))]
 
 
+class _Alias(str):
+    """The key of a member that is in a document only for paths to find: a field's JSON name, or a oneof's name."""
+
+
+class PathReader(DocumentReader):
+    """A reader of fields from these documents. A MAP has the same entries, whichever names other fields use."""
+
+    def whole(self, value: Any) -> Any:
+        if type(value) is dict:
+            return {key: self.whole(member) for key, member in value.items() if type(key) is not _Alias}
+        return list(map(self.whole, value)) if type(value) is list else value
+
+
 class _Shape(NamedTuple):
     """How the messages of one type become objects."""
 
     members: dict[FieldDescriptor, tuple[str, Convert | None]]
     absent: dict[str, Any]
     """These are the values of the fields that have one even if the payload leaves them out."""
-    aliases: list[tuple[str, str]]
-    oneofs: list[str]
+    aliases: list[tuple[_Alias, str]]
+    oneofs: list[_Alias]
     is_one_value: bool
 
 
@@ -136,8 +149,8 @@ class MessageReader:
             elif (value := absent_value(field)) is not None:
                 absent[name] = convert(value) if convert else value
         renamed = [(f.json_name, f.name) for f in fields if f.json_name not in descriptor.fields_by_name]
-        aliases = [(alias, name) for alias, name in renamed if names is None or alias in names]
-        oneofs = [oneof.name for oneof in descriptor.oneofs if oneof.name in (names or ())]
+        aliases = [(_Alias(alias), name) for alias, name in renamed if names is None or alias in names]
+        oneofs = [_Alias(oneof.name) for oneof in descriptor.oneofs if oneof.name in (names or ())]
         return _Shape(members, absent, aliases, oneofs, is_one_value(descriptor))
 
     def _converter(self, field: FieldDescriptor, is_whole: bool) -> Convert | None:

@@ -12,14 +12,14 @@ import numpy as np
 from google.protobuf.descriptor import Descriptor
 
 from tocsin.columns import Blobs
-from tocsin.plugin import DocumentFormat, DocumentReader, Field, Path, Retry, Use
+from tocsin.plugin import DocumentFormat, Field, Path, Retry, Use
 from tocsin_plugins.formats._fast_reading import Decode, fast_decoder
 from tocsin_plugins.formats._frames import by_frame, frame_for, frame_of
 from tocsin_plugins.formats._hints import hinted
 from tocsin_plugins.formats._registry import Registered, Registry
 from tocsin_plugins.formats.protobuf.columns import ColumnReader
 from tocsin_plugins.formats.protobuf.compiler import Schema
-from tocsin_plugins.formats.protobuf.documents import Asked, MessageReader
+from tocsin_plugins.formats.protobuf.documents import Asked, MessageReader, PathReader
 from tocsin_plugins.formats.protobuf.program import read_indexes
 from tocsin_plugins.formats.protobuf.wire import varint
 from tocsin_plugins.formats.protobuf.writing import schema_for, writer
@@ -54,7 +54,7 @@ class _Messages(DocumentFormat):
             return ColumnReader(message, fields, start)
 
         parse = self._general_reader(Asked.by(fields, explode))
-        decode_any = partial(DocumentReader(fields, explode).read, parse=parse)
+        decode_any = partial(PathReader(fields, explode).read, parse=parse)
         return decode_any if explode else fast_decoder(make_reader, self.groups, decode_any)
 
     def _general_reader(self, asked: Asked) -> Callable[[bytes], Any]:

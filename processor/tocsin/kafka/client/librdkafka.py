@@ -17,7 +17,7 @@ from confluent_kafka import Consumer, KafkaError, Message, cimpl, version
 from tocsin.columns import Blobs
 from tocsin.common.errors import RunError
 from tocsin.kafka.client.library_log import library_log
-from tocsin.kafka.client.message_columns import KEY_SCHEMA_ID, VALUE_SCHEMA_ID, Messages, Run
+from tocsin.kafka.client.message_columns import KEY_SCHEMA_ID, VALUE_SCHEMA_ID, Messages, Run, may_be_encoded
 from tocsin.kernels import Bytes, Ints, Object, Struct, address_of, kernel
 from tocsin.kernels.cpython import (
     Py_DecRef,
@@ -34,7 +34,6 @@ from tocsin.kernels.primitives import call, copy_bytes, external, view
 
 _MOST_BYTES_A_RUN = 2**21
 _LOW_HALF = 2**32 - 1
-_QUOTE = ord('"')
 _ID_NAMES = f"{KEY_SCHEMA_ID}\0".encode(), f"{VALUE_SCHEMA_ID}\0".encode()
 _LEVELS = (*[logging.CRITICAL] * 3, logging.ERROR, logging.WARNING, logging.INFO, logging.INFO, logging.DEBUG)
 _Pointer = c_ssize_t
@@ -92,7 +91,8 @@ class _Extent(Struct):
     value_bytes: int
     null_keys: int
     null_values: int
-    quoted_keys: int
+    doubtful_keys: int
+    """This many keys `may_be_encoded`."""
     topic: int
 
 
@@ -194,7 +194,7 @@ def _event(address: int) -> Message:
 
 def _messages(first: int, extent: _Extent, with_headers: bool, with_ids: bool) -> Messages:
     count, topic, found = extent.count, _text(_topic_name(extent.topic)), np.empty(4, np.int64)
-    if not with_headers and (with_ids or extent.quoted_keys):
+    if not with_headers and (with_ids or extent.doubtful_keys):
         with_headers = bool(_has_schema_id(first, count, _FUNCTIONS, *_ID_NAMES, found))
     headers = _headers(first, count, _FUNCTIONS, None, b"replace\0", found) if with_headers else None
     numbers, nulls = np.empty((5, count + 1), np.int64), np.empty((2, count), bool)
@@ -209,7 +209,7 @@ def _messages(first: int, extent: _Extent, with_headers: bool, with_ids: bool) -
 def _measure(messages: Ints, most: int, extent: _Extent) -> None:
     """Finds the run that begins with the first message. Its count is zero if that is an event."""
     first = view(_Message, messages[0])
-    count = key_bytes = value_bytes = null_keys = null_values = quoted_keys = 0
+    count = key_bytes = value_bytes = null_keys = null_values = doubtful_keys = 0
     while count < most and key_bytes + value_bytes < _MOST_BYTES_A_RUN:
         message = view(_Message, messages[count])
         if (message.error | message.partition ^ first.partition) & _LOW_HALF or message.topic != first.topic:
@@ -219,9 +219,9 @@ def _measure(messages: Ints, most: int, extent: _Extent) -> None:
         null_keys += message.key == 0
         null_values += message.value == 0
         if message.key and message.key_size:
-            quoted_keys += view(Bytes, message.key)[0] == _QUOTE
+            doubtful_keys += may_be_encoded(view(Bytes, message.key)[0] & 0xFF, message.key_size)
         count += 1
-    extent.quoted_keys = quoted_keys
+    extent.doubtful_keys = doubtful_keys
     extent.count, extent.key_bytes, extent.value_bytes = count, key_bytes, value_bytes
     extent.null_keys, extent.null_values, extent.topic = null_keys, null_values, first.topic
 

@@ -13,6 +13,17 @@ from tocsin.columns.flat import Array
 
 KEY_SCHEMA_ID, VALUE_SCHEMA_ID = "__key_schema_id", "__value_schema_id"
 """Confluent's serializers can name a schema in these headers, and not in a prefix."""
+_QUOTE, _SPACE = b'" '
+
+
+def may_be_encoded(first: Any, size: Any) -> Any:
+    """Whether a key of this first byte and size could pass for text, and be something else if a header names a schema.
+
+    A string of JSON starts with a quote, and one of Avro with twice its length. Avro's unions and Protobuf's first
+    fields start with a control character. Only these keys' headers are read, since that takes longer than the key.
+    It takes numbers in a kernel, or arrays.
+    """
+    return (first == _QUOTE) | (first == 2 * (size - 1)) | ((first > 0) & (first < _SPACE))
 
 
 @dataclass(slots=True, eq=False)

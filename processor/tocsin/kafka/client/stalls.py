@@ -123,7 +123,7 @@ class Reader(Consumer):
         """Returns up to `most` messages and events, with the messages in columns. All input topics are read so.
 
         It waits, for up to `timeout` seconds, only if nothing is there. Even without `with_headers`, a run gets its
-        headers if one of them names a schema. That is looked for `with_ids`, or if a key may be a string of JSON.
+        headers if one of them names a schema. That is looked for `with_ids`, or if a key `may_be_encoded`.
         """
         runs, count = self._queue.take(most, timeout, with_headers, with_ids)
         self._note_ends([run for run in runs if isinstance(run, Message)])

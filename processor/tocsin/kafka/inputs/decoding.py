@@ -11,6 +11,7 @@ from confluent_kafka import Message
 
 from tocsin.columns import Blobs, Numbers, taken, whole_array
 from tocsin.columns.flat import Array
+from tocsin.common.errors import UsageError
 from tocsin.diagnostics.checkup import Checkup
 from tocsin.diagnostics.summary import Summary
 from tocsin.engine.failures import place_of
@@ -95,7 +96,10 @@ class SourceDecoder:
             key_format = open_format(formats.key or formats.value, topic, registry or {}, is_key=True)
         fields = [declared.field for declared in source.declared]
         key_fields = [field for field in fields if field.name in source.keys]
-        self.keys = KeyDecoder(key_fields, formats.text, key_format, is_named=formats.key is not None)
+        try:
+            self.keys = KeyDecoder(key_fields, formats.text, key_format, is_named=formats.key is not None)
+        except ValueError as error:
+            raise UsageError(f"can't read the keys of {topic} as {key_format.name}: {error}") from None
         self.is_framed = self._format.is_framed or key_format.is_framed
         """Whether any message may have a header that names its schema."""
         self._outside = {d.field.name: d for d in source.declared if d.header or d.metadata}

@@ -7,12 +7,14 @@ from typing import Any
 
 from tocsin.columns import Blobs, Texts, null_positions
 from tocsin.engine.inputs.tidying import BAD_KEY
-from tocsin.kafka.client.message_columns import KEY_SCHEMA_ID, Messages
+from tocsin.kafka.client.message_columns import KEY_SCHEMA_ID, Messages, may_be_encoded
 from tocsin.kafka.inputs.schema_ids import framed
 from tocsin.plugin import Decoded, DocumentFormat, Field, Format, Step, Type, converter, quote, walk
 
 _REMEMBERED, _LONGEST_REMEMBERED = 65_536, 512
 _GUID_MARK = b"\1"
+_PROTOBUF_TAGS = b"\x08", b"\n"
+"""A bare message starts with one of these if its field 1 is a whole number or a string."""
 _FRAME = re.compile(rb"\0.{4}|\x01.{16}", re.DOTALL)
 _BINARY = {4: "Java's integers", 8: "Java's longs", 16: "UUIDs"}
 _CONTROL = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f]")
@@ -41,8 +43,9 @@ class KeyDecoder:
         self._may_be_json = format.name == "JSON" and not is_named
         marks = [b""] if is_named else [format.mark, _GUID_MARK if format.is_framed or self._may_be_json else None]
         self._marks = tuple(mark for mark in marks if mark is not None)
+        self._tags = _PROTOBUF_TAGS if format.name == "PROTOBUF" else ()
         self._is_plain = len(fields) == 1 and fields[0].type is Type.STRING and not fields[0].path and not is_named
-        self._decode_all = format.decoder(fields) if format.only_keys and len(fields) == 1 else None
+        self._decode_all = format.decoder(fields) if format.only_keys and fields else None
         self._ways = [[way for way in (f.location.steps, (f.name,), f.location.steps[-1:]) if way] for f in fields]
         """Each field is sought by these paths in turn.
 
@@ -54,10 +57,13 @@ class KeyDecoder:
 
     def of(self, messages: Messages) -> Blobs:
         """Returns the messages' keys as `prepare` and `decode` take them, with any schema's id from a header."""
-        if self._format.is_framed or self._may_be_json:
-            # Of JSON, only a string means something else as text.
-            return framed(messages.keys, messages.headers, KEY_SCHEMA_ID, b'"' if self._may_be_json else b"")
-        return messages.keys
+        keys, headers = messages.keys, messages.headers
+        if self._may_be_json and headers and any(headers) and len(keys.used):
+            # A key must be read alike whether or not its neighbours have had the batch's headers fetched.
+            doubtful = may_be_encoded(keys.data.take(keys.offsets[:-1], mode="clip"), keys.sizes) & (keys.sizes > 0)
+            pairs = zip(headers, doubtful.tolist(), strict=True) if doubtful.any() else ()
+            return framed(keys, [own if is_doubtful else None for own, is_doubtful in pairs], KEY_SCHEMA_ID)
+        return framed(keys, headers, KEY_SCHEMA_ID) if self._format.is_framed else keys
 
     def prepare(self, keys: Sequence[bytes | None]) -> None:
         """Fetches whatever decoding these keys takes, such as a schema. Raises Retry while it has to wait."""
@@ -91,7 +97,7 @@ class KeyDecoder:
         return decoded
 
     def _refusal(self, reason: object, key: bytes | None) -> str:
-        if not key or self._format.only_keys or len(key) not in _BINARY or is_text(key):
+        if not key or self._format.only_keys or key.startswith(self._tags) or len(key) not in _BINARY or is_text(key):
             return f"{BAD_KEY}: {reason}"
         hint = f"it has {len(key)} bytes, as {_BINARY[len(key)]} do, so it may need KEY FORMAT BINARY"
         # Where a number's first bytes name no schema, what a format says of them would only mislead.
@@ -103,7 +109,7 @@ class KeyDecoder:
         if len(self._fields) > 1 or keys.nulls is not None:
             return False
         data = keys.used.tobytes()
-        if any(mark in data for mark in (b"\0", *self._marks)) or (not self._is_plain and b"{" in data):
+        if any(mark in data for mark in (b"\0", *self._marks, *self._tags)) or (not self._is_plain and b"{" in data):
             return False
         try:
             return data.isascii() or bool(Texts(keys.offsets, keys.data).tolist())
@@ -132,7 +138,7 @@ class KeyDecoder:
         is_marked, frame = key.startswith(self._marks), _FRAME.match(key)
         if not (self._is_named or frame) and key.startswith(_GUID_MARK):
             is_marked = key.startswith(self._marks[:1])
-        if self._may_be_json and frame and key.startswith(b"{", frame.end()):
+        if self._may_be_json and frame and key.startswith(b"{", frame.end()) and key.rstrip().endswith(b"}"):
             key, is_marked = key[frame.end() :], False  # It must be the same key with a frame as without.
         if is_marked and isinstance(self._format, DocumentFormat):
             document = self._format.document(key)
@@ -141,6 +147,8 @@ class KeyDecoder:
                 raise ValueError("it is a number behind a schema's id, so say which with KEY FORMAT JSON or AVRO")
         elif key.startswith(b"\0"):
             raise ValueError("it starts with a zero byte, so it is not text, and needs a KEY FORMAT")
+        elif key.startswith(self._tags):
+            raise ValueError("it starts as bare Protobuf does, which needs KEY FORMAT PROTOBUF with SCHEMA 'file'")
         elif key.lstrip().startswith(b"{") and not self._is_plain and isinstance(self._text, DocumentFormat):
             document = self._text.document(key)
         else:

@@ -12,16 +12,16 @@ _LONGEST = 256
 """A dead letter keeps this much of such a header, which is ample for a GUID and Protobuf's indexes."""
 
 
-def framed(payloads: Blobs, headers: list[Any] | None, name: str, start: bytes = b"") -> Blobs:
-    """Puts each message's header of that name before its payload, if the payload begins with `start`."""
-    if not headers or not any(headers) or start not in payloads.used.tobytes():
+def framed(payloads: Blobs, headers: list[Any] | None, name: str) -> Blobs:
+    """Puts each message's header of that name before its payload."""
+    if not headers or not any(headers):
         return payloads
     # Of a header that is repeated, the last counts.
     ids = [dict(own).get(name) if own else None for own in headers]
     if not any(ids):
         return payloads
     pairs = zip(ids, payloads, strict=True)
-    return Blobs.of([id + data if id and data is not None and data.startswith(start) else data for id, data in pairs])
+    return Blobs.of([id + data if id and data is not None else data for id, data in pairs])
 
 
 def schema_ids(headers: Any) -> dict[str, bytes]:
