@@ -17,6 +17,7 @@ from tocsin.engine.inputs.intake import NO_POSITIONS, Batch
 from tocsin.engine.time.bounds import NO_WATERMARK
 from tocsin.files.inputs.opening import is_saved_topic
 from tocsin.files.inputs.parts.file_set import FileSet
+from tocsin.files.inputs.parts.hive import secrets_hidden
 from tocsin.files.inputs.parts.reading import LINE_BITS
 from tocsin.files.inputs.rows import Tombstone
 from tocsin.files.inputs.spool import Columns, Run, Spool
@@ -34,9 +35,10 @@ def needs_merging(files: str | FileSet, source: Source) -> bool:
     """
     if source.interval or source.is_table:
         return False
-    parts = FileSet.of(files).parts
-    stored = (part for part in parts if part.entry.size)  # A pipe can't be looked at twice.
-    return len(parts) > 1 or any(is_saved_topic(p.tree.open(p.path, p.entry)) for p in stored)
+    with secrets_hidden(source):
+        parts = FileSet.of(files).parts
+        stored = (part for part in parts if part.entry.size)  # A pipe can't be looked at twice.
+        return len(parts) > 1 or any(is_saved_topic(p.tree.open(p.path, p.entry)) for p in stored)
 
 
 class TimeOrder(ExitStack):

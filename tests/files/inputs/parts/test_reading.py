@@ -165,6 +165,20 @@ def test_a_masked_value_in_a_folders_name_is_not_shown(run, tmp_path, caplog):
     assert "4111" not in caplog.text + (tmp_path / "out/dead-letters.jsonl").read_text()
 
 
+@pytest.mark.parametrize("command", ["backtest", "run"])
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [("a.json a.json.gz", "has both"), ("_delta_log/0.json a", "is a Delta table"), ("_spark_metadata/1 a", "missing")],
+)
+def test_a_masked_value_is_not_shown_by_a_listing_that_fails(run, tmp_path, command, names, message):
+    write(tmp_path, plan_rql=PLAN.replace("KEY", "KEY MASK"))
+    for name in names.split():
+        put(tmp_path / "d/device=4111 1111" / name, "v1\n")
+    with pytest.raises(UsageError, match=rf"d/device=\.\.\./.*{message}") as raised:
+        run(command, "plan.rql", "--input=r=d")
+    assert "1111" not in str(raised.value)
+
+
 def test_one_part_is_open_at_a_time(tmp_path):
     for n in range(200):
         put(tmp_path / f"part-{n}.jsonl", f'{{"v": {n}}}')

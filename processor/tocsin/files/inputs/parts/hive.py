@@ -1,20 +1,23 @@
 """A Hive partition is a folder called NAME=VALUE. It gives that value to the records below it that lack the field."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from urllib.parse import unquote
 
 import numpy as np
 
 from tocsin.columns import Column, Texts, null_positions, replaced, taken
+from tocsin.common.errors import UsageError
 from tocsin.files.inputs.parts.walking import Part
 from tocsin.files.inputs.rows import Rows
 from tocsin.language.model.sources import Declared, Source
 from tocsin.plugin import Decoded, Field
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
-_PARTITION = re.compile(r"([^/=\s]+?)(?:=|%3D)[^/]*/")
+_PARTITION = re.compile(r"([^/=\s]+?)(?:=|%3D)[^/]*(?:/|%2F)")
+"""A message names a folder with its closing slash, and an object store's error may quote it escaped."""
 
 
 def folder_values(part: Part) -> dict[str, str | None]:
@@ -36,6 +39,15 @@ def without_secrets(text: str, source: Source) -> str:
         return text
     shown = {name for n, each in enumerate(source.declared) if n not in source.masked_places for name in _names(each)}
     return _PARTITION.sub(lambda found: found[0] if found[1].casefold() in shown else f"{found[1]}=.../", text)
+
+
+@contextmanager
+def secrets_hidden(source: Source) -> Iterator[None]:
+    """Takes those values out of the errors of listing or reading the source's files."""
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(without_secrets(str(error), source)) from None
 
 
 class Partitions:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 
 from tocsin.common.errors import UsageError
-from tocsin.files.inputs.parts.trees import Tree, below
+from tocsin.files.inputs.parts.trees import Tree, below, folder_address
 
 _NO_RECORDS = re.compile(
     r"""\..* | _[^=]*                                # Hadoop's rule, for _SUCCESS, _temporary and .crc files
@@ -48,7 +48,7 @@ def refuse_copies(tree: Tree, folder: str, names: Collection[str]) -> None:
     for name in names:
         if (plain := _PACKED.sub("", name)) != name and plain in names:
             raise UsageError(
-                f"{tree.address(folder)} has both {plain} and {name}, which may hold the same records: "
+                f"{folder_address(tree, folder)} has both {plain} and {name}, which may hold the same records: "
                 "remove one, or choose with a glob"
             )
 
@@ -62,8 +62,8 @@ def committed_names(tree: Tree, folder: str, markers: Collection[str]) -> set[st
         names = tree.children(below(folder, marker))
         if any(marker != "metadata" or ".metadata.json" in name for name in names):
             raise UsageError(
-                f"{tree.address(folder)} is {_TABLE_LOGS[marker]} table, whose files also hold rows that were deleted "
-                "or replaced: export it to a folder of plain Parquet"
+                f"{folder_address(tree, folder)} is {_TABLE_LOGS[marker]} table, whose files also hold rows that were "
+                "deleted or replaced: export it to a folder of plain Parquet"
             )
     return _spark_names(tree, below(folder, _SPARK_LOG)) if _SPARK_LOG in markers else None
 

@@ -7,12 +7,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from io import BufferedReader
 
 from tocsin.columns import Column, Numbers, null_positions, whole_array
-from tocsin.common.errors import UsageError
 from tocsin.diagnostics.summary import Summary
 from tocsin.engine.inputs.intake import Positions
 from tocsin.files.inputs.opening import read_rows
 from tocsin.files.inputs.parts.file_set import FileSet
-from tocsin.files.inputs.parts.hive import Partitions, folder_values, without_secrets
+from tocsin.files.inputs.parts.hive import Partitions, folder_values, secrets_hidden, without_secrets
 from tocsin.files.inputs.parts.trees import Bucket
 from tocsin.files.inputs.parts.walking import Part
 from tocsin.files.inputs.rows import Rows, Tombstone
@@ -37,7 +36,8 @@ class PartReader:
     ) -> None:
         """A saved topic's tombstones are added to `tombstones`, before the rows that they stand among are yielded."""
         self._tombstones = tombstones
-        self._parts, self._source, self._summary = FileSet.of(files).parts, source, summary or Summary()
+        with secrets_hidden(source):
+            self._parts, self._source, self._summary = FileSet.of(files).parts, source, summary or Summary()
         self.size = sum(part.entry.size or 0 for part in self._parts)
         self.ended = False
         self._number, self._finished = 0, 0
@@ -48,12 +48,10 @@ class PartReader:
 
     def __iter__(self) -> Iterator[tuple[str, Rows]]:
         """Yields the records in the order of the parts, with the name of their part."""
-        try:
+        with secrets_hidden(self._source):
             for number, file in enumerate(_opened(self._parts)):
                 self._number, self._file = number, file
                 yield from self._rows(self._parts[number], file)
-        except UsageError as error:
-            raise UsageError(without_secrets(str(error), self._source)) from None
         self.ended = True
         for place, (count, name) in self._lacking.items():
             if place in self._present:  # The summary tells of a field that no part has.

@@ -44,6 +44,11 @@ def below(folder: str, name: str) -> str:
     return f"{folder.removesuffix('/')}/{name}" if folder else name
 
 
+def folder_address(tree: Tree, folder: str) -> str:
+    """Returns a folder's name for a message. The closing slash shows where a partition's value ends, to mask it."""
+    return below(tree.address(folder), "")
+
+
 class Disk:
     """This is the `Tree` of this machine."""
 
@@ -60,7 +65,7 @@ class Disk:
         except (FileNotFoundError, NotADirectoryError):
             return {}
         except OSError as error:
-            raise UsageError(f"can't read {self.address(folder)}: {error.strerror}") from None
+            raise UsageError(f"can't read {folder_address(self, folder)}: {error.strerror}") from None
 
     def open(self, path: str, entry: Entry) -> BufferedReader:
         return open_input(path)
@@ -111,7 +116,7 @@ class Bucket:
 
     def _list(self, top: str) -> None:
         folders: dict[str, dict[str, Entry]] = {top: {}}
-        with self._errors(top):
+        with self._errors(below(top, "")):
             for count, found in enumerate(self._store.files(top)):
                 if count == MOST_PARTS:
                     raise too_many(self.address(top))
@@ -123,7 +128,8 @@ class Bucket:
                     folders[folder] = {name: entry}
                     (folder, _, name), entry = folder.rpartition("/"), Entry(None)
                 if folders[folder].setdefault(name, entry) is not entry:
-                    raise UsageError(f"{self.address(below(folder, name))} is both an object and a folder: rename one")
+                    both = folder_address(self, below(folder, name))
+                    raise UsageError(f"{both} is both an object and a folder: rename one")
         self._folders |= folders
 
     @contextmanager
