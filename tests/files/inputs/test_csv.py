@@ -82,6 +82,7 @@ LOST = "has lost digits in a spreadsheet: import the column as text, and save it
         ("STRING KEY", '"=""007"""', "007"),
         ("STRING KEY", "=A1", "=A1"),
         ("STRING KEY", "\u200b007\u202c\xa0", "007"),
+        ("STRING KEY", "pump\0\0", "pump"),
         ("STRING KEY", "1,23457E+15", f"field v: '1,23457E+15' {LOST}"),
         ("STRING KEY", "+4912E+15", "+4912E+15"),
         ("BIGINT", '="1234567890123456"', 1234567890123456),
@@ -97,6 +98,11 @@ LOST = "has lost digits in a spreadsheet: import the column as text, and save it
 def test_what_a_spreadsheet_does_to_a_cell(field, cell, expected):
     [(_, (value,), reason)] = read(f"sep=;\nv;w\n{cell};1\n".encode(), f"v {field}")
     assert (reason or value) == expected
+
+
+def test_the_nuls_that_a_crash_leaves_are_no_padding():
+    found = read(b"k,v\na,9\0\0\n\0\0\0\0", "k STRING KEY, v BIGINT")
+    assert [values for _, values, _ in found] == [("a", None), ("\0\0\0\0", None)]
 
 
 def test_a_distant_last_line_with_no_end_settles_the_order_of_day_and_month():

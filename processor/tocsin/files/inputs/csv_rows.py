@@ -154,6 +154,8 @@ def _convert(cells: Cells, header: _Header, spellings: Spellings, name: str, sou
         if steps := header.within.get(field.name):
             held[field.name] = decoded.column(field, [walk(cell, steps, parsed) for cell in columns[n].to_pylist()])
             columns[n] = pa.nulls(len(cells.raw), pa.large_string())  # JSON says nothing of the file's spellings.
+        elif field.type is Type.STRING:
+            columns[n] = _unpadded(columns[n])
     for field, texts in zip(fields, columns, strict=True):
         if field.type is Type.STRING and field.name in source.keys:
             _refuse_shortened(decoded, field, texts)
@@ -185,9 +187,18 @@ def _convert(cells: Cells, header: _Header, spellings: Spellings, name: str, sou
     return Rows(decoded, cells.lines, cells.raw, payloads=[header.cells], parse=dict.fromkeys)
 
 
+def _has_byte(texts: ArrowArray, byte: bytes) -> bool:
+    return bool(data := texts.buffers()[2]) and byte in data.to_pybytes()
+
+
+def _unpadded(texts: ArrowArray) -> ArrowArray:
+    """Drops the NULs that fixed-width exports leave after a text. Elsewhere they are what a crash has left of data."""
+    return pc.replace_substring_regex(texts, r"([^\x00])\x00+$", r"\1") if _has_byte(texts, b"\0") else texts
+
+
 def _refuse_shortened(decoded: Decoded, key: Field, texts: ArrowArray) -> None:
     """Refuses the rows whose key a spreadsheet took for a number and rounded, since many keys would become one."""
-    if (data := texts.buffers()[2]) and b"+" in data.to_pybytes():
+    if _has_byte(texts, b"+"):
         for n in as_flags(pc.match_substring_regex(texts, SHORTENED).fill_null(False)).nonzero()[0].tolist():
             decoded.refused.setdefault(n, f"field {key.name}: {lost_digits(texts[n].as_py())}")
 
