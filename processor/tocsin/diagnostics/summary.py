@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from tocsin.common.errors import RunError
 from tocsin.engine.failures import Failures
 from tocsin.engine.outputs import OVER_A_CAP, Outputs
+from tocsin.engine.tables.lookalikes import DIFFERENCES
 from tocsin.guards.failures import Failure, Listening
 from tocsin.plugin import format_time
 
@@ -43,12 +44,18 @@ class Symptom:
 UNREADABLE = Symptom("unreadable_field", "the field {subject} is unreadable in {cases} records", always_told=True)
 
 _NULL_CONDITION = "the condition of rule {subject} was NULL for {cases} records, so it couldn't fire"
+_NO_ROW = "the LOOKUP of {subject} found no row for {cases} records"
 ENGINE_SYMPTOMS = {
     symptom.name: symptom
     for symptom in (
         Symptom("null_conditions", _NULL_CONDITION),
         Symptom("never_warm", _NULL_CONDITION + "; is a window too wide for the input?", share=1, live=False),
-        Symptom("lookup_misses", "the LOOKUP of {subject} found no row for {cases} records"),
+        Symptom("lookup_misses", _NO_ROW),
+        Symptom(
+            "lookalike_keys",
+            f"{_NO_ROW} whose key differs from a row's only in {DIFFERENCES}: spell the table's keys as the records do",
+            always_told=True,
+        ),
         Symptom("too_old", "{cases} records were too old for the window {subject}"),
         Symptom("refused", "{subject} refused {cases} records, as late or for their key"),
     )

@@ -8,7 +8,7 @@ from tocsin.engine.groups.early_windows import EarlyWindows
 from tocsin.engine.groups.open_windows import OpenWindows
 from tocsin.engine.operators.entries import Entries
 from tocsin.engine.operators.variables import VariableColumn
-from tocsin.engine.outputs import Outputs
+from tocsin.engine.outputs import Count, Outputs
 from tocsin.engine.rules.captures import Captures
 from tocsin.engine.rules.completions import Completions
 from tocsin.engine.rules.firing import RuleState, Shared
@@ -136,10 +136,10 @@ class TaskState:
                     owner.variables[column] = [other.seen for other in owners if other]
         return self._variables[name]
 
-    def finder(self, stream: LookedUp) -> Finder:
+    def finder(self, stream: LookedUp, lookalikes: Count | None = None) -> Finder:
         table = stream.table.name
         view = view_names(self.plan).get((table, self.plan.origins(self.stage)[0]), table)
-        return self._lookups[view if view in self._lookups else table].finder(stream.match)
+        return self._lookups[view if view in self._lookups else table].finder(stream.match, lookalikes)
 
     def add_entries(self, entries: Entries) -> Entries:
         self.indexes.append(self.add(entries, entries.index))

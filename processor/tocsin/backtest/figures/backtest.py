@@ -9,7 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from tocsin.backtest.figures.compare import KINDS, Change, compare
-from tocsin.backtest.figures.incidents import NOT_ENDED, WHOLE_KEY, Incident, Incidents, Score, joint_score, score_rule
+from tocsin.backtest.figures.incidents import (
+    NOT_ENDED,
+    WHOLE_KEY,
+    Incident,
+    Incidents,
+    Score,
+    joint_score,
+    key_texts,
+    score_rule,
+)
 from tocsin.backtest.figures.sweeps import sharing_streams, side_by_side
 from tocsin.backtest.figures.tally import Tally, has_ends
 from tocsin.backtest.history import History, Trial
@@ -17,6 +26,7 @@ from tocsin.backtest.out_folder import OutFolder
 from tocsin.backtest.wording import counted
 from tocsin.columns import Key
 from tocsin.diagnostics.summary import Summary
+from tocsin.engine.tables.lookalikes import DIFFERENCES, plain_spelling
 from tocsin.plugin import DAY, SECOND, Firing, Type, format_time, quote, show
 
 ALL_RULES = "(all)"
@@ -174,6 +184,20 @@ class Backtest:
 
         return [replace(each, key={name: shown(name, text) for name, text in each.key.items()}) for each in incidents]
 
+    def _note_lookalikes(self, incidents: Sequence[Incident]) -> None:
+        """Tells of the incidents whose key has not fired, where a lookalike of it has."""
+        keys = [track.key for tracks in self.main.tally.tracks.values() for track in tracks.values()]
+        fired = {pair for key in keys for pair in key_texts(key).items()}
+        by_plain = {plain_spelling(pair): pair[1] for pair in sorted(fired)}
+        unfired = (pair for incident in incidents for pair in incident.key.items() if pair not in fired)
+        for pair in unfired:
+            if (other := by_plain.get(plain_spelling(pair))) is not None:
+                self.history.note(
+                    f"the incidents' key {quote(pair[1])} doesn't match {quote(other)}, which has fired and differs "
+                    f"only in {DIFFERENCES}: spell the incidents' keys as the records do"
+                )
+                return
+
     def _in_reach(self, incidents: Sequence[Incident], sought: Mapping[Incident, list[Key]]) -> list[Incident]:
         """Returns the incidents that the history has records for, and notes how many it has not."""
         extent, note = self.history.extent, self.history.note
@@ -184,6 +208,7 @@ class Backtest:
         if strangers:
             example = quote(next(iter(self._masked(list(strangers))[0].key.values())))
             note(f"left out, as no record has their key, such as {example}: {counted(len(strangers), 'incident')}")
+        self._note_lookalikes(self._masked(timely))
         kept = [incident for incident in timely if incident not in strangers]
         if unended := sum(incident.end == NOT_ENDED for incident in kept):
             note(f"taken to last until the last record, as they have no end: {counted(unended, 'incident')}")

@@ -34,6 +34,12 @@ class Incident:
         return self.start <= start <= self.end or (2 * self.start - self.end <= start < self.start < end)
 
 
+def key_texts(key: Mapping[str, Any]) -> dict[str, str]:
+    """Returns a firing's key as an incident may name it: by each field, and as a whole."""
+    texts = {name: show(value) for name, value in key.items()}
+    return {WHOLE_KEY: ",".join(texts.values())} | texts if key else {}
+
+
 class Incidents:
     """This indexes incidents, to find those that concern a rule or a key."""
 
@@ -46,8 +52,7 @@ class Incidents:
 
     def of(self, label: str, key: Mapping[str, Any]) -> Iterator[Incident]:
         """Yields the incidents of the rule and the key. A field that the key lacks rules nothing out."""
-        texts = {name: show(value) for name, value in key.items()}
-        texts = {WHOLE_KEY: ",".join(texts.values())} | texts if key else {}
+        texts = key_texts(key)
         for names, index in self._index(tuple(texts)).items():
             found = index.get(tuple(texts[name] for name in names), ())
             yield from (incident for incident in found if incident.rule in ("", label))

@@ -9,6 +9,8 @@ from typing import Any
 
 from tocsin.columns import Key
 from tocsin.common.errors import RunError
+from tocsin.engine.outputs import Count
+from tocsin.engine.tables.lookalikes import plain_spelling
 from tocsin.engine.time.timers import in_key_order
 from tocsin.language import limits
 from tocsin.language.model.relations import Match
@@ -38,6 +40,8 @@ class LookupTable:
         self.digest = 0
         """A hash that is equal for equal rows, however they came about."""
         self._by_text = [field.type for field in table.key_fields] == [Type.STRING]
+        self._respelt: dict[Key, Key] = {}
+        """The keys that aren't in their plain spelling, by that spelling."""
         self._networks = Networks()
         self._ranges: dict[tuple[int, int], Ranges] = {}
 
@@ -55,16 +59,39 @@ class LookupTable:
             self._rows[key] = row
         self.digest ^= _hash(key, before) ^ _hash(key, row)
         self._reindex(key, row is not None)
+        if (plain := plain_spelling(key)) != key:
+            if row is not None:
+                self._respelt[plain] = key
+            elif self._respelt.get(plain) == key:
+                del self._respelt[plain]
         return True
 
     def clear(self) -> None:
         for key in list(self.rows):
             self.put(key, None)
 
-    def finder(self, match: Match) -> Finder:
-        if (bounds := match.bounds) is None:
-            return self._by_key_or_network if self._by_text else self.rows.get
-        return lambda value: None if value is None else self.ranges(bounds).find(value, *match.open_ends)
+    def finder(self, match: Match, lookalikes: Count | None = None) -> Finder:
+        """Returns what finds a row. It counts in `lookalikes` the misses for which the table has a lookalike key."""
+        if (bounds := match.bounds) is not None:
+            return lambda value: None if value is None else self.ranges(bounds).find(value, *match.open_ends)
+        if all(field.type is not Type.STRING for field in self.table.key_fields):
+            return self.rows.get
+        get, respelt, by_text = self.rows.get, self._respelt, self._by_text
+
+        def find(key: Any) -> TableRow | None:
+            if (row := get(key)) is not None or key is None:
+                return row
+            if by_text and self.has_networks and (row := self._by_network(key)):
+                return row
+            # Nearly all lookups in a block list miss, so the usual text is passed over quickly.
+            is_plain = by_text and key >= "1" and key.isascii()
+            if lookalikes is not None and (respelt or not is_plain):
+                plain = key if is_plain else plain_spelling(key)
+                if get(respelt.get(plain, plain)) is not None:
+                    lookalikes.value += 1
+            return None
+
+        return find
 
     @property
     def has_networks(self) -> bool:
@@ -82,11 +109,10 @@ class LookupTable:
         if self._by_text and "/" in key:
             self._networks.note(key, present)
 
-    def _by_key_or_network(self, text: str | None) -> TableRow | None:
-        row = self.rows.get(text)
-        if row is not None or text is None or not self.has_networks or len(text) > _LONGEST_ADDRESS:
-            return row
-        if (address := _address(text)) is None or (row := self.rows.get(address[2])):
+    def _by_network(self, text: str) -> TableRow | None:
+        if len(text) > _LONGEST_ADDRESS or (address := _address(text)) is None:
+            return None
+        if row := self.rows.get(address[2]):
             return row
         for _, key in self.networks_of(address):
             if row := self.rows.get(key):

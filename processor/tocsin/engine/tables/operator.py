@@ -12,15 +12,16 @@ from tocsin.engine.program.values import OBJECT, Register
 from tocsin.language.analysis.nulls import expects_misses
 from tocsin.language.model.relations import LookedUp
 
-MISSES = "lookup_misses"
+MISSES, LOOKALIKES = "lookup_misses", "lookalike_keys"
 
 
 def add_lookup(stream: LookedUp, pipeline: Pipeline) -> None:
     state, subject = pipeline.state, f"{stream.table.name} in {stream.owner}"
     pipeline.add_windows(stream.match.values)
     misses = None if expects_misses(state.plan, stream) else pipeline.symptom(MISSES, subject, stream)
+    find = state.finder(stream, pipeline.symptom(LOOKALIKES, subject, stream))
     with pipeline.operator(f"lookup of {subject}", stream):
-        look_up(stream, state.finder(stream), pipeline.expressions, misses)
+        look_up(stream, find, pipeline.expressions, misses)
 
 
 def look_up(

@@ -49,7 +49,7 @@ class TableView(LookupTable):
         super().__init__(newest.table)
         self.rows = self._seen = _Rows(newest.rows)
         self.digest = newest.digest
-        self._newest = newest
+        self._newest, self._respelt = newest, newest._respelt
 
     def show(self, key: Key, row: TableRow | None) -> None:
         if row is self._newest.rows.get(key):
