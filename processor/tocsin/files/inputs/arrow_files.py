@@ -11,7 +11,7 @@ from tocsin.files.inputs import kinds
 from tocsin.files.inputs.documents import member_names
 from tocsin.files.inputs.record_batches import ROWS_AT_ONCE, batch_documents, batch_rows
 from tocsin.files.inputs.rows import Rows
-from tocsin.files.limits import MAX_WHOLE_BYTES, damage_reported, held_whole
+from tocsin.files.limits import damage_reported, held_whole
 from tocsin.language.model.sources import Source
 
 _BYTES_AT_ONCE = 64 * 2**20
@@ -40,7 +40,7 @@ def _opened(content: kinds.Content, name: str, wanted: _Wanted) -> _Opened:
     file = content.file
     if content.kind == kinds.ARROW_STREAM:
         return None, _streams(file)
-    whole = file if file.seekable() else BytesIO(held_whole([file.read(MAX_WHOLE_BYTES + 1)], name))
+    whole = file if file.seekable() else BytesIO(held_whole(kinds.pieces_of(file), name))
     return {kinds.PARQUET: _parquet, kinds.ORC: _orc, kinds.ARROW_FILE: _arrow_file}[content.kind](whole, wanted)
 
 

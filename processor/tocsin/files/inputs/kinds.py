@@ -80,7 +80,7 @@ def unpacked(file: BufferedReader, name: str) -> Iterator[Content]:
             if second := _match(_CODECS, head):
                 raise UsageError(f"{name} is compressed twice, with {second} and then {codec}: unpack it once")
         if encoding := _match(_ENCODINGS, head):
-            texts = codecs.iterdecode(_pieces(inner), encoding)
+            texts = codecs.iterdecode(pieces_of(inner), encoding)
             head, inner = _looked_at(_as_file(map(str.encode, texts), name, f"can't be read as {encoding}"))
         if other := _match(_NOT_READ, head):
             raise UsageError(f"{name} is {other}")
@@ -109,10 +109,10 @@ def _looked_at(file: BufferedReader) -> tuple[bytes, BufferedReader]:
     head = b""
     while len(head) < _HEAD_BYTES and not head.endswith(b"\n") and (more := file.read1(_HEAD_BYTES)):
         head += more
-    return head, BufferedReader(_Pieces(chain([head], _pieces(file))))
+    return head, BufferedReader(_Pieces(chain([head], pieces_of(file))))
 
 
-def _pieces(file: BufferedReader) -> Iterator[bytes]:
+def pieces_of(file: BufferedReader) -> Iterator[bytes]:
     return iter(partial(file.read1, PIECE_BYTES), b"")
 
 
