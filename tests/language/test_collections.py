@@ -174,3 +174,10 @@ def test_explanations_spell_them_as_the_plan_does():
     condition = "w IN groups AND labels[groups[-1]] IN labels AND loads[0] IN prices"
     plan = check(f"{SOURCE}{WHEN}{condition} DO ALERT 'log'", built_in())
     assert Wording(plan, plan.rules[0].stream)(plan.rules[0].condition) == condition
+
+
+def test_a_message_says_why_it_cannot_show_a_masked_entry():
+    plan = "DECLARE by MAP MASK STREAM s TOPIC 't' RULE r ON s WHEN TRUE DO ALERT 'log' MESSAGE '{by.team}'"
+    with pytest.raises(PlanError, match="has no MASK") as caught:
+        check(plan, built_in())
+    assert "SELECT by['team']" in str(caught.value)

@@ -59,6 +59,9 @@ class Alert(Action):
         for name in shown:
             field, _, key = name.partition(".")
             if name not in call.fields and not (key and field in call.maps):
+                if key and field in call.fields:
+                    hint = f"SELECT {field}[{quote(key)}] AS a field, if {field} is a MAP"
+                    raise ArgumentError("a MESSAGE shows entries only of a MAP that has no MASK", "message", hint)
                 if (field := name.partition("[")[0]) in call.maps:
                     raise ArgumentError(f"a MESSAGE shows a map's entry as {{{field}.key}}", "message")
                 hint = did_you_mean(name, call.fields) or "write {{ and }} for plain braces"

@@ -58,7 +58,7 @@ class LocalColumn:
                 clocks = _with_years(clocks, arrivals if isinstance(arrivals, int) else arrivals[self.records][local])
             readings = offsets_around(self.zone, clocks).readings(clocks)
             self.first[local], self.second[local] = (reading.clip(TIME_MIN, TIME_MAX) for reading in readings)
-        self.repeated = (self.first != self.second).nonzero()[0]
+        self.repeated: Array = (self.first != self.second).nonzero()[0]
         """These are the positions of the times in a repeated hour."""
 
     def settle_by(self, moments: Array) -> None:
