@@ -5,6 +5,7 @@ from random import Random
 import pytest
 
 from tests.support.driver import READINGS, Driver, readings
+from tocsin.language.errors import PlanError
 
 
 @pytest.mark.parametrize("on", ["k", "k = limits.k", "limits.k = s.k"])
@@ -55,3 +56,12 @@ def test_of_overlapping_ranges_the_last_to_start_wins(on, holds):
         for v in range(-2, 115)
     ]
     assert [tuple(row.values()) for _, row in driver.streams["d"]] == [*best, (None, None)]
+
+
+def test_a_block_list_whose_key_is_called_as_the_records_never_matches_everything():
+    plan = READINGS + "DECLARE {} TABLE blocked TOPIC 'b' SELECT v STREAM d FROM s LOOKUP blocked ON k WHERE {}"
+    with pytest.raises(PlanError, match=r"blocked\.k can't be read"):
+        Driver(plan.format("k STRING KEY", "blocked.k IS NOT NULL"))
+    renamed = plan.format("listed STRING KEY PATH 'k'", "listed IS NOT NULL")
+    driver = Driver(renamed, lookups={"blocked": {"b": ("b",)}}).feed([("a", 0, 1), ("b", 1, 2)])
+    assert driver.column("d", "v") == [2]

@@ -112,6 +112,14 @@ class Checker:
         return result
 
     def field(self, column: tree.Column) -> Expression:
+        if column.stream and (table := column.stream.text, name := column.field.text) in self.record.shadowed:
+            # It would be the record's own key, which is not NULL for a miss, so a block list would match everything.
+            hint = (
+                f"write {name} for the record's. To test for a row, declare the table's key under another name, "
+                f"as in listed STRING KEY PATH '{name}'"
+            )
+            message = f"{table}.{name} can't be read, since the record has a field {name} too"
+            self.scope.refuse_if_new(Mistake(column.place, message, hint))
         try:
             value = self.record.field(column)
         except Mistake as mistake:

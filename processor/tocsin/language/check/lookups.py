@@ -43,7 +43,8 @@ def check_lookup(lookup: tree.Lookup, checker: Checker, owner: str, tables: Mapp
     table, parent = tables[name], record.stream
     match = _match(lookup.on, table, checker)
     # A key that is called as in the record would only make that name ambiguous.
-    places = [n for n, c in enumerate(table.columns) if not (c.name in table.keys and record.has(c.name or ""))]
+    shadowed = {(name, key) for key in table.keys if record.has(key)}
+    places = [n for n, c in enumerate(table.columns) if (name, c.name) not in shadowed]
     how = fingerprint(match.bounds, *(value.fingerprint for value in match.values))
     columns = _masked_like(table, match, lookup.table.place, checker.scope)
     places = [n for n in places if not (checker.scope.outside_plan and columns[n].value.masked)]
@@ -54,7 +55,7 @@ def check_lookup(lookup: tree.Lookup, checker: Checker, owner: str, tables: Mapp
     arguments = derived(joined, parent, columns=columns, interval=parent.interval, start=parent.start)
     stream = LookedUp(**arguments, table=table, match=match, places=tuple(places), owner=owner)
     parts = record.fixed_parts | {name: slice(len(parent.columns), len(columns))}
-    return replace(record, stream=stream, parts=parts)
+    return replace(record, stream=stream, parts=parts, shadowed=record.shadowed | shadowed)
 
 
 def _masked_like(table: Source, match: Match, place: Place, scope: Scope) -> tuple[Column, ...]:

@@ -27,6 +27,8 @@ class Record:
     """Error messages call the record by this name."""
     grouped: "Record | None" = None
     """For a group, this is the record of its members."""
+    shadowed: frozenset[tuple[str, str]] = frozenset()
+    """Each of these is a table and one of its keys, which a LOOKUP left out since the record has that name already."""
 
     @property
     def fixed_parts(self) -> dict[str, slice | str]:
