@@ -1,5 +1,6 @@
 """This module loads the files that are held whole: a TABLE, and a signal that serves as another's coefficients."""
 
+import logging
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ from tocsin.files.inputs.rows import Tombstone
 from tocsin.files.inputs.tombstones import in_file_order
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.sources import Source
+
+log = logging.getLogger(__name__)
 
 MOST_VALUES = 10_000_000
 
@@ -63,6 +66,8 @@ def load_lookups(plan: Plan, paths: Mapping[str, str | FileSet]) -> dict[str, Lo
                 continue
             for key, row in zip(found.keys, found.rows(), strict=True):
                 lookup.put(key if lookup.table.keys else len(lookup.rows), row)
+        if not lookup.rows:  # A failed export may leave only a header.
+            log.warning("the table %s has no rows, so no LOOKUP will find one", name)
     return lookups
 
 
