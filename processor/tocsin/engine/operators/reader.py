@@ -28,7 +28,6 @@ from tocsin.kernels.cpython import Py_DecRef, PyBytes_FromStringAndSize, PyErr_O
 from tocsin.kernels.primitives import view
 from tocsin.language import limits
 from tocsin.language.model.expressions import KEY
-from tocsin.language.model.relations import Index
 from tocsin.language.model.sources import Source
 from tocsin.language.model.streams import Stream
 
@@ -141,7 +140,7 @@ class Reader:
         pipeline = self._pipeline
         for names, column in pipeline.timelines.items():
             streams = [pipeline.stage.streams[name] for name in names]
-            flags = [pipeline.expiring[s] if isinstance(s, Index) else pipeline.flag(s) for s in streams]
+            flags = [pipeline.expiring[s] if s.makes_records else pipeline.flag(s) for s in streams]
             with self._program.if_true(self._program.result(TRUTH, basics.any_true, flags)):
                 self._program.add(move_time, self._cursor, column.offset, pipeline.time)
 

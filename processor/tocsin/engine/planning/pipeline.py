@@ -19,7 +19,6 @@ from tocsin.engine.windows.rings import RingColumn, fits_ring
 from tocsin.engine.windows.sliding import WindowColumn, WindowInput
 from tocsin.engine.windows.tally_windows import TallyWindow
 from tocsin.language.model.expressions import Expression, Window
-from tocsin.language.model.relations import Index
 from tocsin.language.model.streams import Stream
 from tocsin.plugin import Fold, format_duration
 
@@ -56,10 +55,11 @@ class Pipeline:
         self.turn = Turn(cursor=self.cursor, time=self.time, watermark=self.watermark, present=self.present)
         self.turn.idled_to = self.idled_to
         self.key: Lazy
-        self.expiring = {index: Register.of(TRUTH, False) for index in self.stage.all_of(Index)}
-        """Each of these says whether the turn is for an expiry of that index, and has no record from outside."""
-        self.expiries = {index: Chain() for index in self.expiring}
-        """Each of these chains starts the turn for an expiry of that index."""
+        timed = [stream for stream in self.stage.streams.values() if stream.makes_records]
+        self.expiring = {stream: Register.of(TRUTH, False) for stream in timed}
+        """Each of these says whether the turn is for a timer of that stream, and has no record from outside."""
+        self.expiries = {stream: Chain() for stream in timed}
+        """Each of these chains starts the turn for a timer of that stream. Its handler passes it to `run_turn`."""
         self.deleting = Register.of(TRUTH, False)
         """This says whether the record from outside is a delete, which no index takes as an entry."""
         self.again, self.first_pass = Register.of(TRUTH, False), Register.of(TRUTH, True)

@@ -107,8 +107,8 @@ def _add_events(pipeline: Pipeline, reader: Reader, variables: Chain, operators:
                 before = pipeline.expressions.variables[name]
                 with program.when(has_changed, pipeline.cursor, column.offset, before), program.if_true(from_outside):
                     program.call(pipeline.state.lifetimes.review_in_turn, pipeline.cursor.slot, pipeline.watermark)
-    for index, expiring in pipeline.expiring.items():
-        with program.writing(pipeline.expiries[index]):
+    for stream, expiring in pipeline.expiring.items():
+        with program.writing(pipeline.expiries[stream]):
             _lower_flags(pipeline)
             program.move(program.false, from_outside)
             program.move(program.true, expiring)

@@ -72,7 +72,11 @@ class Index(Stream):
     """This is None for entries that never expire. With `ttl_column`, it applies where that column is NULL."""
     ttl_column: int | None
 
-    stands = makes_records = always_runs = True
+    stands = always_runs = True
+
+    @property
+    def makes_records(self) -> bool:
+        return True
 
 
 @dataclass(frozen=True, eq=False)

@@ -79,8 +79,6 @@ class Stream:
 
     stands: ClassVar[bool] = False
     """If this is set, a record holds until the next one, so that time alone can complete a FOR."""
-    makes_records: ClassVar[bool] = False
-    """If this is set, timers give the stream records, with times that its input never had."""
     always_runs: ClassVar[bool] = False
     """If this is set, the stream is computed even if no rule needs it, for another stage or for queries."""
 
@@ -93,6 +91,11 @@ class Stream:
     def reads(self) -> Sequence[Expression]:
         """Returns the expressions that the stream computes from its inputs' records."""
         return [column.value for parent in self.inputs for column in parent.columns]
+
+    @property
+    def makes_records(self) -> bool:
+        """Returns whether timers give the stream records, with times that its input never had."""
+        return False
 
     @property
     def can_repeat(self) -> bool:
