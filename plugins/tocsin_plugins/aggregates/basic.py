@@ -13,6 +13,7 @@ from typing import Any
 from tocsin.plugin import WIDE_DECIMALS, Aggregate, Fold, Operands, Over, Sketch, Tally, Type, hookimpl
 from tocsin_plugins.aggregates import _float_sums, _whole_sums
 from tocsin_plugins.aggregates._counters import IN_HALVES, Sample, counting
+from tocsin_plugins.aggregates._operands import is_compilable, is_share, number_type, value_type
 from tocsin_plugins.aggregates._sketches import DistinctSketch, QuantileSketch
 
 Moments = tuple[int, float, float, Any]
@@ -20,23 +21,6 @@ Moments = tuple[int, float, float, Any]
 
 The mean is measured from that value, so large numbers that lie close together lose no digits as floats.
 """
-
-
-def _value_type(operands: Operands, constants: int = 0) -> Type:
-    """Returns the type of the aggregated value. Raises TypeError for `*`, DISTINCT or the wrong number of constants."""
-    if operands.type is None or operands.distinct:
-        raise TypeError("only COUNT takes * or DISTINCT")
-    if len(operands.constants) != constants:
-        raise TypeError(f"it takes {'two arguments' if constants else 'one argument'} before the colon")
-    return operands.type
-
-
-def _number_type(operands: Operands, constants: int = 0) -> Type:
-    """Does as `_value_type` for an aggregate of numbers, and returns the widest type of their kind."""
-    type = _value_type(operands, constants)
-    if not type.is_number:
-        raise TypeError(f"it takes a number, not a {type.name}")
-    return type.widest
 
 
 def _older(older: Any, newer: Any) -> Any:
@@ -57,17 +41,12 @@ def _later(first: Sample, second: Sample) -> Sample:
 
 def _by_time(choose: Callable[[Sample, Sample], Sample], operands: Operands) -> Fold:
     """Binds FIRST or LAST, whose partial result is the chosen time and value."""
-    type = _value_type(operands)
-    return Fold(type, choose, finish=_sampled, timed=True, ordered=True, compiled=_is_compilable(type))
+    type = value_type(operands)
+    return Fold(type, choose, finish=_sampled, timed=True, ordered=True, compiled=is_compilable(type))
 
 
 def _sampled(sample: Sample, count: int) -> Any:
     return sample[1]
-
-
-def _is_compilable(type: Type) -> bool:
-    """Whether the type's values are numbers that a kernel can compute with."""
-    return type.is_whole or type.is_float or type is Type.TIMESTAMP
 
 
 def _least(older: Any, newer: Any) -> Any:
@@ -84,7 +63,7 @@ def _nothing(value: Any) -> int:
 
 def _lag(operands: Operands) -> Fold:
     """Binds LAG. It keeps NULLs too, and in a kernel only a float has room for one."""
-    type = _value_type(operands)
+    type = value_type(operands)
     return Fold(type, _older, looks_back=True, compiled=type.is_float)
 
 
@@ -120,14 +99,14 @@ def _whole_gap(a: int, b: int) -> float:
 
 
 def _stddev(operands: Operands) -> Fold:
-    type = _number_type(operands)
+    type = number_type(operands)
     merge = _merger(_whole_gap if type.is_whole else _arithmetic(type)[1])
-    return Fold(Type.DOUBLE, merge, _moments, _deviation, compiled=_is_compilable(type))
+    return Fold(Type.DOUBLE, merge, _moments, _deviation, compiled=is_compilable(type))
 
 
 def _growth(per_second: bool, operands: Operands) -> Fold:
     """Binds RATE or INCREASE."""
-    type = _number_type(operands)
+    type = number_type(operands)
     is_tumbling = operands.over is Over.PERIOD
     parts = IN_HALVES if type.is_whole and not is_tumbling else counting(*_arithmetic(type))
     finish = parts.rate if per_second else parts.increase
@@ -139,7 +118,7 @@ def _growth(per_second: bool, operands: Operands) -> Fold:
         timed=True,
         baseline=parts.last,
         zero=None if per_second else _zero(type),
-        compiled=_is_compilable(type) and not is_tumbling,
+        compiled=is_compilable(type) and not is_tumbling,
     )
 
 
@@ -149,7 +128,7 @@ def _zero(type: Type) -> Any:
 
 def _exactly(operands: Operands, combine: Callable[[Any, Any], Any], mean: bool = False) -> Fold | None:
     """Returns the fold with a RATIONAL result if the operands call for one, and otherwise None."""
-    type = _value_type(operands)
+    type = value_type(operands)
     if type is Type.RATIONAL:
         return Fold(type, combine, _fraction, lambda total, n: (total / n if mean else total).as_integer_ratio())
     if operands.exact and type.is_whole:
@@ -162,7 +141,7 @@ def _fraction(ratio: tuple[int, int]) -> Fraction:
 
 
 def _computed_type(operands: Operands) -> Type:
-    return Type.FLOAT if operands.exact and operands.type is Type.FLOAT else _number_type(operands)
+    return Type.FLOAT if operands.exact and operands.type is Type.FLOAT else number_type(operands)
 
 
 def _average(operands: Operands) -> Fold:
@@ -189,8 +168,8 @@ def _sum(operands: Operands) -> Fold:
 
 def _extreme(combine: Callable[[Any, Any], Any], operands: Operands) -> Fold:
     """Binds MIN or MAX."""
-    type = _value_type(operands)
-    return _exactly(operands, combine) or Fold(type, combine, compiled=_is_compilable(type))
+    type = value_type(operands)
+    return _exactly(operands, combine) or Fold(type, combine, compiled=is_compilable(type))
 
 
 class _Distinct:
@@ -254,9 +233,9 @@ class _Quantile:
 
 
 def _quantile(operands: Operands) -> Tally | Sketch:
-    _number_type(operands, constants=1)
+    number_type(operands, constants=1)
     share = operands.constants[0]
-    if type(share) not in (int, float) or not 0 <= share <= 1:
+    if not is_share(share):
         raise TypeError("its second argument is a number from 0 to 1")
     if operands.over is Over.PERIOD:
         return Sketch(Type.DOUBLE, partial(QuantileSketch, share))

@@ -11,6 +11,7 @@ from tocsin.language.model.expressions import (
     LIST_ITEM,
     MAP_ITEM,
     WIDEN_LIST,
+    Arguments,
     Constant,
     Element,
     Expression,
@@ -123,9 +124,14 @@ class Wording:
 
     def _aggregate(self, node: Window | Total) -> str:
         (distinct, *settings), operand = node.settings, node.operands[0]
-        value = "*" if isinstance(operand, Constant) and operand.value is True else self(operand)
+        texts = list(map(str, settings))
+        if isinstance(operand, Arguments):
+            for position, value in sorted(zip(operand.positions, map(self, operand.operands), strict=True)):
+                texts.insert(position, value)
+        else:
+            texts.insert(0, "*" if isinstance(operand, Constant) and operand.value is True else self(operand))
         width = f" : {format_duration(node.width) if node.timed else node.width}" if isinstance(node, Window) else ""
-        return f"{node.name}({'DISTINCT ' * distinct}{', '.join([value, *map(str, settings)])}{width})"
+        return f"{node.name}({'DISTINCT ' * distinct}{', '.join(texts)}{width})"
 
 
 def literal(constant: Constant) -> str:

@@ -17,16 +17,21 @@ _VALUES_BETWEEN_COPIES = 256
 
 def guarded_aggregate(aggregate: Aggregate, guard: Guard) -> Aggregate:
     def bind(operands: Operands) -> Fold | Tally | Sketch:
+        given = tuple if operands.others else _itself  # A tuple of values is a list after a restore.
         match bound := aggregate.bind(operands):
             case Fold():
                 return _fold(bound, guard, is_saved=operands.over is Over.PERIOD)
             case Tally():
-                return GuardedTally(bound.type, partial(_Bag, bound, guard), bound.length)
+                return GuardedTally(bound.type, partial(_Bag, bound, guard, given), bound.length)
             case Sketch():
-                return GuardedSketch(bound.type, partial(_Summariser, bound, guard), bound.length)
+                return GuardedSketch(bound.type, partial(_Summariser, bound, guard, given), bound.length)
         raise WrongValue(bound, "a Fold, a Tally or a Sketch")
 
     return replace(aggregate, bind=lambda operands: guard.bound(bind, operands))
+
+
+def _itself(value: Any) -> Any:
+    return value
 
 
 def _fold(fold: Fold, guard: Guard, is_saved: bool) -> GuardedFold:
@@ -43,7 +48,7 @@ def _fold(fold: Fold, guard: Guard, is_saved: bool) -> GuardedFold:
     combine, finish = partial_results(combine_a_copy if is_saved else fold.combine), guard.contained(result, None)
     parts: dict[str, Any] = {field.name: getattr(fold, field.name) for field in fields(Fold)}
     parts |= {
-        "lift": partial_results(fold.lift or (lambda value: value)),
+        "lift": partial_results(fold.lift or _itself),
         "combine": lambda older, newer: FAILED if older is FAILED or newer is FAILED else combine(older, newer),
         "finish": lambda total, count: None if total is FAILED else finish(total, count),
         "baseline": fold.baseline and partial_results(fold.baseline, None),
@@ -75,10 +80,11 @@ def _plain(value: Any) -> Any:
 class _Holder(ABC):
     """A holder stands in for a plugin's bag or summariser. If that raises it may be half-changed, so it is rebuilt."""
 
-    __slots__ = ("_guard", "_inner", "_length", "_type")
+    __slots__ = ("_given", "_guard", "_inner", "_length", "_type")
 
-    def __init__(self, aggregate: Tally | Sketch, guard: Guard) -> None:
-        self._type, self._length, self._guard = aggregate.type, aggregate.length, guard
+    def __init__(self, aggregate: Tally | Sketch, guard: Guard, given: Callable[[Any], Any]) -> None:
+        """`given` returns a value in the form in which the plugin is given it."""
+        self._type, self._length, self._guard, self._given = aggregate.type, aggregate.length, guard, given
         self._inner: Any = None
 
     def result(self) -> Any:
@@ -104,21 +110,21 @@ class _Holder(ABC):
 class _Bag(_Holder):
     __slots__ = ("_new_bag", "_values")
 
-    def __init__(self, tally: Tally, guard: Guard) -> None:
-        super().__init__(tally, guard)
+    def __init__(self, tally: Tally, guard: Guard, given: Callable[[Any], Any]) -> None:
+        super().__init__(tally, guard, given)
         self._new_bag = tally.new_bag
         self._values = Counter[Any]()
 
     def add(self, value: Any) -> Any:
         """Adds a value, or returns FAILED if it is left out."""
-        if self._use(lambda bag: bag.add(value)) is FAILED:
+        if self._use(lambda bag: bag.add(self._given(value))) is FAILED:
             return FAILED
         self._values[_hashable(value)] += 1
         return None
 
     def remove(self, value: Any) -> None:
         if (name := _hashable(value)) in self._values:
-            self._use(lambda bag: bag.remove(value))
+            self._use(lambda bag: bag.remove(self._given(value)))
             self._values[name] -= 1
             if not self._values[name]:
                 del self._values[name]
@@ -139,8 +145,8 @@ class _Summariser(_Holder):
 
     __slots__ = ("_copy", "_load", "_since")
 
-    def __init__(self, sketch: Sketch, guard: Guard, saved: Any) -> None:
-        super().__init__(sketch, guard)
+    def __init__(self, sketch: Sketch, guard: Guard, given: Callable[[Any], Any], saved: Any) -> None:
+        super().__init__(sketch, guard, given)
         self._load = sketch.load
         has_values = isinstance(saved, dict) and saved.keys() == {"last copy", "values since"}
         self._copy = pack_any(saved["last copy"] if has_values else saved)
@@ -148,7 +154,7 @@ class _Summariser(_Holder):
 
     def add(self, value: Any) -> Any:
         """Adds a value, or returns FAILED if it is left out."""
-        if self._use(lambda inner: inner.add(value)) is FAILED:
+        if self._use(lambda inner: inner.add(self._given(value))) is FAILED:
             return FAILED
         self._since.append(value)
         if not len(self._since) % _VALUES_BETWEEN_COPIES:
@@ -169,10 +175,10 @@ class _Summariser(_Holder):
     def _made_again(self) -> Any:
         inner = self._load(unpack(self._copy))
         for value in self._since:
-            inner.add(value)
+            inner.add(self._given(value))
         return inner
 
 
 def _hashable(value: Any) -> Any:
     """Returns the value in a hashable form. A RATIONAL is a list after a restore."""
-    return tuple(value) if isinstance(value, list) else value
+    return tuple(map(_hashable, value)) if isinstance(value, list | tuple) else value

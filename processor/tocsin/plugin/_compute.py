@@ -83,6 +83,12 @@ class Fold:
     """This says that Numba can compile the functions. A partial result is then a number or a flat tuple of numbers.
 
     Only Tocsin's own folds are compiled. Those of other packages are called as they are, so that they may fail.
+    Either `combine` or `finish` may be a `functools.partial` with one float, so that all plans share its machine code.
+    """
+    fades: bool = False
+    """Set this for a timed fold whose width is a half-life. No value ever leaves, so only one partial result is kept.
+
+    Values are merged as they arrive. If the width is in records, a record's number stands for its time.
     """
 
 
@@ -146,12 +152,18 @@ class Operands:
     """The operands describe what stands before the colon in `NAME([DISTINCT] value, constant, ... : width)`."""
 
     type: Type | None
-    """This is the value's type, or None for `*`."""
+    """This is the type of the value, or of the first if there are several. It is None for `*`."""
     constants: Sequence[Any] = ()
     distinct: bool = False
     exact: bool = False
     """This is set on a signal, where a sum or a mean of whole numbers is a RATIONAL."""
     over: Over = Over.WINDOW
+    others: Sequence[Type] = ()
+    """These are the types of the values after the first. See `Aggregate.values`."""
+    width: int | None = None
+    """This is a sliding window's width, in records or in microseconds."""
+    has_window: bool = False
+    """This is set if a value has a sliding window in it, as in `SUM(RATE(x : 5m))`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -173,3 +185,10 @@ class Aggregate:
     """Unless this is set, a DECIMAL comes as a DOUBLE."""
     takes_collections: bool = False
     """Unless this is set, a plan that gives it a list or a map is refused before `bind` is asked."""
+    values: Sequence[int] = (0,)
+    """These are the positions of the arguments that are computed for each record. All others are constants.
+
+    If there are several, a record's value is a tuple of them, and a fold of those can't be `compiled`.
+    """
+    nullable: Sequence[int] = ()
+    """Of several values, those at these positions may come as None. A NULL in any other leaves the record out."""

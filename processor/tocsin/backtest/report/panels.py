@@ -8,6 +8,7 @@ from tocsin.backtest.probes import computed_with
 from tocsin.backtest.wording import COMPARISONS, Wording, bare, literal
 from tocsin.language.check.operators import widened
 from tocsin.language.model.expressions import (
+    Arguments,
     Constant,
     Element,
     Expression,
@@ -127,4 +128,4 @@ def _taken_in(value: Expression, rule: Rule) -> Expression | None:
     if isinstance(value, FunctionCall) and value.operands:  # A rounding, say.
         value = bare(value.operands[0])
     raw = bare(value.operands[0]) if isinstance(value, Window) else None
-    return None if isinstance(raw, Constant) else raw
+    return None if isinstance(raw, Constant | Arguments) else raw

@@ -15,6 +15,7 @@ from tocsin.engine.program.program import Lazy, Program, Value
 from tocsin.engine.program.values import FLOAT, OBJECT, TRUTH, WHOLE, Register, kind_of
 from tocsin.guards.failures import Failure, report
 from tocsin.language.model.expressions import (
+    Arguments,
     Constant,
     Element,
     Expression,
@@ -131,6 +132,8 @@ class Expressions:
                 return self.variables[expression.name]
             case Window():
                 return self.windows[expression.fingerprint]
+            case Arguments():
+                return self._arguments(expression)
             case Mapped():
                 return self._mapped(expression)
             case Reduction():
@@ -207,6 +210,16 @@ class Expressions:
                     program.move(self.as_kind(self.value(value), kind), result)
                     block.leave()
             program.move(self.as_kind(self.value(case.operands[-1]), kind), result)
+        return result
+
+    def _arguments(self, arguments: Arguments) -> Value:
+        program, values = self.program, list(map(self.value, arguments.operands))
+        result = program.result(OBJECT, basics.move, Register.of(OBJECT))
+        with program.block() as block:
+            for value, is_nullable in zip(values, arguments.nullable, strict=True):
+                if not is_nullable:
+                    block.leave_if(basics.is_null, value)
+            program.move(program.tuple(values), result)
         return result
 
     def _mapped(self, mapped: Mapped) -> Value:

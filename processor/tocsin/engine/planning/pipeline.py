@@ -14,6 +14,7 @@ from tocsin.engine.program.values import BARE, TRUTH, Register
 from tocsin.engine.state.key_index import Cursor
 from tocsin.engine.state.typed_columns import WholeColumn
 from tocsin.engine.task_state import TaskState
+from tocsin.engine.windows.fading import FadingWindow
 from tocsin.engine.windows.fold_windows import FoldWindow
 from tocsin.engine.windows.rings import RingColumn, fits_ring
 from tocsin.engine.windows.sliding import WindowColumn, WindowInput
@@ -130,7 +131,9 @@ class Pipeline:
             too_old = [state.outputs.counter(TOO_OLD), self.symptom("too_old", subject, stream)]
         with self.operator(f"window {subject}", stream):
             column: WindowColumn
-            if isinstance(aggregate, Fold):
+            if isinstance(aggregate, Fold) and aggregate.fades:
+                column = FadingWindow(window, aggregate)
+            elif isinstance(aggregate, Fold):
                 column = RingColumn(window) if fits_ring(window) else FoldWindow(window, aggregate)
             else:
                 column = TallyWindow(window, aggregate)

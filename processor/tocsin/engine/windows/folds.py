@@ -5,7 +5,7 @@ A partial result is stored as its number of values, and then either its numbers 
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from typing import Any
 
@@ -40,6 +40,8 @@ class Folder(Struct):
     no_results: Ints
     value_kind: int
     timed: int
+    constant: float
+    """A compiled `combine` or `finish` gets this first, if it is a `functools.partial`."""
     lift: Object
     combine: Object
     finish: Object
@@ -56,6 +58,8 @@ class Folder(Struct):
         self.no_results, self.timed = no_results, fold.timed
         self.value_kind = BARE if kind == WHOLE and not fold.looks_back else kind
         self.lift, self.combine, self.finish = fold.lift, fold.combine, fold.finish
+        if fold.compiled:
+            self.constant = next((f.args[0] for f in (fold.combine, fold.finish) if isinstance(f, partial)), 0.0)
         self.failed = FAILED if skips_failures else object()
 
     @property
@@ -143,8 +147,17 @@ def _the_total(total: Any, count: int) -> Any:
 
 
 def _compiled(fold: Fold, kind: int) -> _Compiled:
-    lift, finish = fold.lift or _itself, fold.finish or _the_total
-    return _kernels(lift, fold.combine, finish, kind == FLOAT, fold.timed, fold.looks_back)
+    codes = fold.combine, fold.finish or _the_total
+    combine, finish = (code.func if isinstance(code, partial) else _ignoring_constant(code) for code in codes)
+    return _kernels(fold.lift or _itself, combine, finish, kind == FLOAT, fold.timed, fold.looks_back)
+
+
+@cache
+def _ignoring_constant(code: _Code) -> _Code:
+    def call_code(constant: float, first: Any, second: Any) -> Any:
+        return code(first, second)
+
+    return call_code
 
 
 @cache
@@ -158,7 +171,7 @@ def _kernels(lift: _Code, combine: _Code, finish: _Code, of_floats: bool, timed:
         for n in range(count):
             each = load_like(item, _nth(items, stride, count, oldest + n))
             if takes_null or each == each:  # A NULL float is NaN.
-                total, taken = combine(total, lift(each)) if taken else lift(each), taken + 1
+                total, taken = combine(folder.constant, total, lift(each)) if taken else lift(each), taken + 1
         partial[0] = taken
         store_all(partial + 1, total)
         return 0
@@ -166,14 +179,16 @@ def _kernels(lift: _Code, combine: _Code, finish: _Code, of_floats: bool, timed:
     def merge_kernel(folder: Folder, partial: Ints, newer: Ints) -> int:
         if newer[0]:
             total = load_like(example, newer + 1)
-            store_all(partial + 1, combine(load_like(example, partial + 1), total) if partial[0] else total)
+            if partial[0]:
+                total = combine(folder.constant, load_like(example, partial + 1), total)
+            store_all(partial + 1, total)
             partial[0] += newer[0]
         return 0
 
     def finish_kernel(folder: Folder, partial: Ints, result: Register) -> int:
         put(result, 0, True)
         try:
-            found = finish(load_like(example, partial + 1), partial[0])
+            found = finish(folder.constant, load_like(example, partial + 1), partial[0])
         except Exception:
             folder.no_results[0] += 1
             return 0
@@ -188,9 +203,9 @@ def _kernels(lift: _Code, combine: _Code, finish: _Code, of_floats: bool, timed:
 
 def declare_kernels(aggregate: Aggregate) -> None:
     """Makes the kernels that the aggregate may need, so that they can be compiled ahead of any plan."""
-    for type, over in product((Type.DOUBLE, Type.BIGINT, Type.TIMESTAMP), Over):
+    for type, constants, over in product((Type.DOUBLE, Type.BIGINT, Type.TIMESTAMP), ((), (1,)), Over):
         try:
-            fold = aggregate.bind(Operands(type, over=over))
+            fold = aggregate.bind(Operands(type, constants, over=over, width=1 if over is Over.WINDOW else None))
         except TypeError:
             continue
         if isinstance(fold, Fold) and fold.compiled:

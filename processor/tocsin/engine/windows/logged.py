@@ -32,7 +32,9 @@ class Sliding(Struct):
 class LoggedWindow(LogColumn, WindowColumn):
     """This is the base of the windows that keep a log. Its first field counts the records of a window of records."""
 
-    def __init__(self, window: Window, items: list[StateField], fields: list[StateField], scratch: Part) -> None:
+    def __init__(
+        self, window: Window, items: list[StateField], fields: list[StateField], scratch: Part | None = None
+    ) -> None:
         entries, name = [StateField("stamp"), *items], f"window:{window.fingerprint}"
         super().__init__(name, entries, [StateField("count"), *fields], not window.timed, scratch=scratch)
         self.window = window

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from tocsin.language.model.expressions import Expression, VariableValue, Window
+from tocsin.language.model.expressions import HALF_LIVES, Expression, VariableValue, Window
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.relations import Index, Inlet, Paired, TumblingWindows
 from tocsin.language.model.rules import Rule
@@ -37,6 +37,7 @@ class Lookback:
         own = self._unmeasured(expression) if isinstance(expression, VariableValue) else 0
         if isinstance(expression, Window):
             own = expression.width if expression.timed else self._unmeasured(expression)
+            own *= HALF_LIVES if expression.fades else 1
             if isinstance(expression.aggregate, Fold) and expression.aggregate.baseline:
                 own *= 2  # It starts from the sample before the window.
         return own + self.of_expressions(expression.operands)

@@ -10,6 +10,7 @@ from tocsin.language.check.names import Record, value_at, width_of
 from tocsin.language.check.scope import Scope
 from tocsin.language.errors import Mistake, Place, unknown
 from tocsin.language.model.expressions import (
+    Arguments,
     Constant,
     Expression,
     FunctionCall,
@@ -20,6 +21,7 @@ from tocsin.language.model.expressions import (
     constant,
     each_elements,
     element,
+    nodes_in,
 )
 from tocsin.language.model.streams import Stream
 from tocsin.language.syntax import tree
@@ -216,15 +218,18 @@ class Checker:
         if call.width is None or call.operands == ():
             name = aggregate.name
             raise Mistake(call.place, f"{name} needs a value and a window", f"write {name}(x : 20) or {name}(x : 5m)")
-        value, settings, bound = self._bind(aggregate, call, depth, Over.WINDOW)
+        width = self.scope.offset(call.width)
+        value, settings, bound = self._bind(aggregate, call, depth, Over.WINDOW, width.amount)
         if isinstance(bound, Sketch) or (isinstance(bound, Tally) and bound.length):
             raise TypeError("it works only under a GROUP BY, with no window")
-        width = self.scope.offset(call.width)
         _check_width(width.amount, width.timed, isinstance(bound, Fold) and bound.looks_back, call.width.place)
         size = value.size if bound.type is Type.STRING else None
         name, stored = aggregate.name.upper(), self.scope.catalog.stored_name(aggregate)
         span = width.amount, width.timed
-        return Window(bound.type, (value,), name, settings, bound, *span, *self.records, size=size, stored_name=stored)
+        made = Window(bound.type, (value,), name, settings, bound, *span, *self.records, size=size, stored_name=stored)
+        if made.timed:
+            self.scope.longest_duration = max(self.scope.longest_duration, made.memory)
+        return made
 
     def aggregate_of(self, aggregate: Aggregate, call: tree.Call, depth: int, over: Over) -> Total:
         """Returns the total for an aggregate with no window, under a GROUP BY. Raises TypeError to refuse it."""
@@ -242,22 +247,37 @@ class Checker:
         return Total(bound.type, (value,), name, settings, bound, records, length=length, size=size, stored_name=stored)
 
     def _bind(
-        self, aggregate: Aggregate, call: tree.Call, depth: int, over: Over
+        self, aggregate: Aggregate, call: tree.Call, depth: int, over: Over, width: int | None = None
     ) -> tuple[Expression, tuple[object, ...], Fold | Tally | Sketch]:
-        value = self._argument(call.operands[0], depth, aggregate) if call.operands else constant(True, Type.BOOLEAN)
+        written = dict(enumerate(call.operands or ()))
+        values = [self._argument(written.pop(n), depth, aggregate) for n in aggregate.values if n in written]
+        value = values[0] if values else constant(True, Type.BOOLEAN)
         if aggregate.name.upper() == "COUNT" and value.type is Type.BOOLEAN and _is_condition(call):
             self.scope.notes.append(
                 f"the COUNT in line {call.place.line} counts false as well as true; "
                 "to count only where a condition holds, write COUNT(CASE WHEN condition THEN 1 END)"
             )
-        constants = [self._constant_value(node) for node in (call.operands or ())[1:]]
-        operands = Operands(value.type if call.operands else None, constants, call.distinct, self.signal, over)
-        return value, (call.distinct, *constants), aggregate.bind(operands)
+        constants = list(map(self._constant_value, written.values()))
+        first, *others = [each.type for each in values] or [None]
+        has_window = any(nodes_in(values, Window))
+        operands = Operands(first, constants, call.distinct, self.signal, over, list(filter(None, others)), width)
+        bound = aggregate.bind(replace(operands, has_window=has_window))
+        return _together(values, aggregate) if aggregate.values[1:] else value, (call.distinct, *constants), bound
 
     def _constant_value(self, node: tree.Node) -> object:
         if (literal := self.scope.constant(node)) is None:
             raise Mistake(node.place, "expected a literal or a LET")
         return literal.value
+
+
+def _together(values: Sequence[Expression], aggregate: Aggregate) -> Arguments:
+    """Returns the operand of an aggregate of several values. Raises TypeError if the call lacks any."""
+    positions = tuple(aggregate.values)
+    if len(values) < len(positions):
+        raise TypeError(f"it takes at least {max(positions) + 1} arguments")
+    first, nullable = values[0], tuple(position in aggregate.nullable for position in positions)
+    masked = any(value.masked for value in values)
+    return Arguments(first.type, tuple(values), positions, nullable, length=len(values), size=first.size, mask=masked)
 
 
 def _is_condition(call: tree.Call) -> bool:

@@ -13,6 +13,8 @@ KEY = ""
 """A `FieldValue` has this as its stream if it reads the key."""
 MAP_ITEM, LIST_ITEM, HAS_KEY, HAS_ITEM, WIDEN_LIST = "MAP ITEM", "LIST ITEM", "HAS KEY", "HAS ITEM", "WIDEN LIST"
 """These name the `FunctionCall`s that the operators on lists and maps become. The list or the map comes first."""
+HALF_LIVES = 10
+"""A fading window is warmed with this many half-lives of input, and a silent key is kept for as long."""
 E = TypeVar("E", bound="Expression")
 
 
@@ -147,6 +149,21 @@ class FunctionCall(Expression):
 
 
 @dataclass(frozen=True, eq=False)
+class Arguments(Expression):
+    """This is the one operand of an aggregate of several values: a tuple of them, with the type of the first.
+
+    It is NULL if any of them is that isn't nullable.
+    """
+
+    positions: tuple[int, ...]
+    """These say where each operand stands in the call."""
+    nullable: tuple[bool, ...]
+
+    def _meaning(self) -> tuple[object, ...]:
+        return "arguments", self.nullable
+
+
+@dataclass(frozen=True, eq=False)
 class Window(Expression):
     """A window aggregates its one operand over a key's last `width` records, or microseconds if it is `timed`."""
 
@@ -164,6 +181,16 @@ class Window(Expression):
     def reach(self) -> int:
         """Returns how many records fill a record window."""
         return self.width + (isinstance(self.aggregate, Fold) and self.aggregate.looks_back)
+
+    @property
+    def fades(self) -> bool:
+        """Returns whether the width is a half-life. Values then lose weight, but never leave."""
+        return isinstance(self.aggregate, Fold) and self.aggregate.fades
+
+    @property
+    def memory(self) -> int:
+        """Returns how far back values count. A fading one is down to a thousandth of its weight by then."""
+        return self.width * (HALF_LIVES if self.fades else 1)
 
     def _meaning(self) -> tuple[object, ...]:
         return "window", self.stored_name or self.name, self.settings, self.width, self.timed, self.records
