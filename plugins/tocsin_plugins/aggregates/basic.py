@@ -2,7 +2,6 @@
 
 import math
 import operator
-from bisect import bisect_left, insort
 from collections.abc import Callable
 from dataclasses import replace
 from decimal import Decimal
@@ -13,8 +12,9 @@ from typing import Any
 from tocsin.plugin import WIDE_DECIMALS, Aggregate, Fold, Operands, Over, Sketch, Tally, Type, hookimpl
 from tocsin_plugins.aggregates import _float_sums, _whole_sums
 from tocsin_plugins.aggregates._counters import IN_HALVES, Sample, counting
-from tocsin_plugins.aggregates._operands import is_compilable, is_share, number_type, value_type
-from tocsin_plugins.aggregates._sketches import DistinctSketch, QuantileSketch
+from tocsin_plugins.aggregates._operands import is_compilable, number_type, value_type
+from tocsin_plugins.aggregates._quantiles import median, quantile
+from tocsin_plugins.aggregates._sketches import DistinctSketch
 
 Moments = tuple[int, float, float, Any]
 """STDDEV's partial result is the count, the mean, the sum of squared distances from the mean, and the first value.
@@ -211,37 +211,6 @@ def _count(operands: Operands) -> Fold | Tally | Sketch:
     return Fold(Type.BIGINT, _newer, _nothing, _newer, empty=0, compiled=True)
 
 
-class _Quantile:
-    """The exact quantile of a window's values, which it keeps sorted."""
-
-    def __init__(self, share: float) -> None:
-        self._share = share
-        self._sorted: list[Any] = []
-
-    def add(self, value: Any) -> None:
-        insort(self._sorted, value + 0)  # -0.0 becomes 0.0, so that equal values are the same.
-
-    def remove(self, value: Any) -> None:
-        del self._sorted[bisect_left(self._sorted, value)]
-
-    def result(self) -> float | None:
-        if not self._sorted:
-            return None
-        rank = self._share * (len(self._sorted) - 1)
-        below, above = self._sorted[math.floor(rank)], self._sorted[math.ceil(rank)]
-        return float(below + (above - below) * (rank % 1))
-
-
-def _quantile(operands: Operands) -> Tally | Sketch:
-    number_type(operands, constants=1)
-    share = operands.constants[0]
-    if not is_share(share):
-        raise TypeError("its second argument is a number from 0 to 1")
-    if operands.over is Over.PERIOD:
-        return Sketch(Type.DOUBLE, partial(QuantileSketch, share))
-    return Tally(Type.DOUBLE, partial(_Quantile, share))
-
-
 @hookimpl
 def register_aggregates() -> list[Aggregate]:
     exact: dict[str, Callable[[Operands], Fold | Tally | Sketch]] = {
@@ -264,5 +233,6 @@ def register_aggregates() -> list[Aggregate]:
         Aggregate("STDDEV", _stddev, takes_decimals=True),
         Aggregate("INCREASE", partial(_growth, False), takes_decimals=True),
         Aggregate("RATE", partial(_growth, True), takes_decimals=True),
-        Aggregate("QUANTILE", _quantile),
+        Aggregate("QUANTILE", quantile),
+        Aggregate("MEDIAN", median),
     ]
