@@ -36,7 +36,7 @@ class LoggedWindow(LogColumn, WindowColumn):
         self, window: Window, items: list[StateField], fields: list[StateField], scratch: Part | None = None
     ) -> None:
         entries, name = [StateField("stamp"), *items], f"window:{window.fingerprint}"
-        super().__init__(name, entries, [StateField("count"), *fields], not window.timed, scratch=scratch)
+        super().__init__(name, entries, [StateField("count"), *fields], not window.empties, scratch=scratch)
         self.window = window
 
     def sliding(self, too_old: list[Count]) -> Sliding:

@@ -91,7 +91,7 @@ class WindowCopy:
         window, now = self._window, max(moment, self._latest)
         cursor.record = self._record
         result = read((None, moment, now))
-        if window.timed and newest <= now - window.width and isinstance(window.aggregate, Fold) and not window.fades:
+        if window.empties and newest <= now - window.width and isinstance(window.aggregate, Fold):
             log = Log.at(cursor.record_address + self._column.offset * 8)
             return zero_of(window.aggregate) if log.first == log.end else result
         return result

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Iterable
 
-from tocsin.language.model.expressions import HALF_LIVES, Expression, VariableValue, Window
+from tocsin.language.model.expressions import Expression, VariableValue, Window
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.relations import Index, Inlet, Paired, TumblingWindows
 from tocsin.language.model.rules import Rule
 from tocsin.language.model.streams import Rearranged, Stream
 from tocsin.plugin import Fold
+
+_HALF_LIVES = 10
+"""A fading window looks this far back, where a value is down to a thousandth of its weight."""
 
 
 class Lookback:
@@ -37,7 +40,7 @@ class Lookback:
         own = self._unmeasured(expression) if isinstance(expression, VariableValue) else 0
         if isinstance(expression, Window):
             own = expression.width if expression.timed else self._unmeasured(expression)
-            own *= HALF_LIVES if expression.fades else 1
+            own *= _HALF_LIVES if expression.fades else 1
             if isinstance(expression.aggregate, Fold) and expression.aggregate.baseline:
                 own *= 2  # It starts from the sample before the window.
         return own + self.of_expressions(expression.operands)

@@ -29,7 +29,7 @@ def time_windows(rule: Rule) -> list[int]:
     """Returns the widths of the time windows that the rule's conditions read, directly or through its stream."""
     reads = [read for stream in recomputed(rule.stream)[1:] for read in stream.reads]
     windows = nodes_in([*reads, rule.condition, rule.until], Window)
-    return sorted({window.width for window in windows if window.timed and not window.fades})
+    return sorted({window.width for window in windows if window.empties})
 
 
 def waits_for_quiet(rule: Rule) -> bool:

@@ -226,10 +226,7 @@ class Checker:
         size = value.size if bound.type is Type.STRING else None
         name, stored = aggregate.name.upper(), self.scope.catalog.stored_name(aggregate)
         span = width.amount, width.timed
-        made = Window(bound.type, (value,), name, settings, bound, *span, *self.records, size=size, stored_name=stored)
-        if made.timed:
-            self.scope.longest_duration = max(self.scope.longest_duration, made.memory)
-        return made
+        return Window(bound.type, (value,), name, settings, bound, *span, *self.records, size=size, stored_name=stored)
 
     def aggregate_of(self, aggregate: Aggregate, call: tree.Call, depth: int, over: Over) -> Total:
         """Returns the total for an aggregate with no window, under a GROUP BY. Raises TypeError to refuse it."""

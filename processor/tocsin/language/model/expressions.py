@@ -13,8 +13,6 @@ KEY = ""
 """A `FieldValue` has this as its stream if it reads the key."""
 MAP_ITEM, LIST_ITEM, HAS_KEY, HAS_ITEM, WIDEN_LIST = "MAP ITEM", "LIST ITEM", "HAS KEY", "HAS ITEM", "WIDEN LIST"
 """These name the `FunctionCall`s that the operators on lists and maps become. The list or the map comes first."""
-HALF_LIVES = 10
-"""A fading window is warmed with this many half-lives of input, and a silent key is kept for as long."""
 E = TypeVar("E", bound="Expression")
 
 
@@ -188,9 +186,9 @@ class Window(Expression):
         return isinstance(self.aggregate, Fold) and self.aggregate.fades
 
     @property
-    def memory(self) -> int:
-        """Returns how far back values count. A fading one is down to a thousandth of its weight by then."""
-        return self.width * (HALF_LIVES if self.fades else 1)
+    def empties(self) -> bool:
+        """Returns whether time alone empties the window."""
+        return self.timed and not self.fades
 
     def _meaning(self) -> tuple[object, ...]:
         return "window", self.stored_name or self.name, self.settings, self.width, self.timed, self.records
