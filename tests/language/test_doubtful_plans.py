@@ -81,7 +81,7 @@ def test_the_hints_lead_to_plans_that_pair_the_right_records():
     ("plan", "said"),
     [
         ("SELECT COUNT(site = 'x' : 1m) STREAM j FROM readings", "COUNT in line 7 counts false as well as true"),
-        ("SELECT COUNT(ok) STREAM j FROM readings GROUP BY site EVERY 1m", "COUNT(CASE WHEN condition THEN 1 END)"),
+        ("SELECT COUNT(ok) STREAM j FROM readings GROUP BY site EVERY 1m", "COUNT_IF(condition)"),
         ("RULE r ON readings WHEN COUNT(bar > 9 : 5) > 2 DO ALERT 'log'", "counts false"),
         ("SELECT bar, wanted STREAM j FROM readings UNION settings", "takes the key id to be the same thing as pump"),
     ],

@@ -123,15 +123,18 @@ class Wording:
         return name if position is None else f"{name}[{position}]"
 
     def _aggregate(self, node: Window | Total) -> str:
-        (distinct, *settings), operand = node.settings, node.operands[0]
+        (distinct, *settings), operand, filter = node.settings, node.operands[0], ""
+        if node.filtered:
+            condition, operand, _ = operand.operands
+            filter = f" FILTER (WHERE {self(condition)})"
         texts = list(map(str, settings))
         if isinstance(operand, Arguments):
             for position, value in sorted(zip(operand.positions, map(self, operand.operands), strict=True)):
                 texts.insert(position, value)
         else:
             texts.insert(0, "*" if isinstance(operand, Constant) and operand.value is True else self(operand))
-        width = f" : {format_duration(node.width) if node.timed else node.width}" if isinstance(node, Window) else ""
-        return f"{node.name}({'DISTINCT ' * distinct}{', '.join(texts)}{width})"
+        width = f" : {node.extent}" if isinstance(node, Window) else ""
+        return f"{node.name}({'DISTINCT ' * distinct}{', '.join(texts)}{width}){filter}"
 
 
 def literal(constant: Constant) -> str:

@@ -112,11 +112,10 @@ class Reader:
         if pipeline.stage.only_passes_on:
             return
         self.find_key()
-        for column in state.windows.values():
-            if column.window.timed:
-                log = self._cursor, column.offset, column.entries
-                with program.when(_is_full, *log, column.window.width, limits.WINDOW_RECORDS, pipeline.time):
-                    self._refuse(f"over the cap of {limits.WINDOW_RECORDS:,} records in one key's time window")
+        for column, span in (log for window in state.windows.values() for log in window.timed_logs):
+            log = self._cursor, column.offset, column.entries
+            with program.when(_is_full, *log, span, limits.WINDOW_RECORDS, pipeline.time):
+                self._refuse(f"over the cap of {limits.WINDOW_RECORDS:,} records in one key's time window")
         if wakes := state.wakes:
             # A record shows that its key was quiet until then, so those moments are judged before anything moves.
             with program.when(_is_after, self._cursor, wakes.offset, pipeline.time):

@@ -16,12 +16,14 @@ from tocsin.engine.state.typed_columns import WholeColumn
 from tocsin.engine.task_state import TaskState
 from tocsin.engine.windows.fading import FadingWindow
 from tocsin.engine.windows.fold_windows import FoldWindow
+from tocsin.engine.windows.offsets import DelayLine, Earliest
 from tocsin.engine.windows.rings import RingColumn, fits_ring
-from tocsin.engine.windows.sliding import WindowColumn, WindowInput
+from tocsin.engine.windows.sliding import WindowColumn
 from tocsin.engine.windows.tally_windows import TallyWindow
+from tocsin.engine.windows.window_input import WindowInput
 from tocsin.language.model.expressions import Expression, Window
 from tocsin.language.model.streams import Stream
-from tocsin.plugin import Fold, format_duration
+from tocsin.plugin import Fold
 
 TOO_OLD = "records too old for a window"
 
@@ -124,8 +126,7 @@ class Pipeline:
 
     def _add_window(self, window: Window) -> None:
         state, stream, aggregate = self.state, self.stage.streams[window.stream], window.aggregate
-        width = format_duration(window.width) if window.timed else window.width
-        subject = f"{window.name}(... : {width}) on {stream.title}"
+        subject = f"{window.name}(... : {window.extent}) on {stream.title}"
         now, too_old = self.now(stream), []
         if window.timed:
             too_old = [state.outputs.counter(TOO_OLD), self.symptom("too_old", subject, stream)]
@@ -137,6 +138,10 @@ class Pipeline:
                 column = RingColumn(window) if fits_ring(window) else FoldWindow(window, aggregate)
             else:
                 column = TallyWindow(window, aggregate)
+            if window.delay or window.held_back:
+                column.line = state.add(DelayLine(window), stream)
+            if window.full:
+                column.earliest = state.add(Earliest(window), stream)
             state.windows[window.fingerprint], column.latest = state.add(column, stream), state.timeline(stream)
             value = self.expressions.value(window.operands[0])
             result = column.aggregate(self.expressions, WindowInput(self.cursor, [value], self.time, now, too_old))

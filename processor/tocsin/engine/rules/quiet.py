@@ -24,6 +24,8 @@ from tocsin.plugin import SECOND, TIME_MAX, TIME_MIN
 
 SETTLING = 30 * SECOND
 """How long a sliding window must have been empty. Or a rule would flap on samples that are a window apart."""
+MOST_LOOKS = 1000
+"""A window with an OFFSET has a quiet key judged about this many times at most, however narrow it is."""
 
 Occasion = Literal["quiet", "newest", "early"]
 """Why a rule is judged with no record: time has passed, a record out of order has fired it, or a window is shown."""
@@ -206,7 +208,7 @@ class Quiet(SparseColumn):
     ) -> int | None:
         """Returns the first quiet moment after `judged`. `pending` is when a FOR began that has yet to run out."""
         state, rule = self.state, self._rule
-        moments = [newest + width + SETTLING for width in self._widths]
+        moments = [_next_look(newest, judged, *window) for window in self._widths]
         # A record that stands says something of all the time until the next, and so does a tumbling window.
         sampled = not (self._tumbling or rule.stream.standing)
         if rule.until_hold and (ending := state.ending[slot]) is not None:
@@ -284,6 +286,15 @@ class Quiet(SparseColumn):
         judged, floor, ahead = self.values[slot]
         self.values[slot] = judged, floor, None
         self.look_ahead(slot, ahead + 1, present - 1)
+
+
+def _next_look(newest: int, judged: int, width: int, delay: int) -> int:
+    """Returns when a time window has emptied, or an earlier moment after `judged` while its OFFSET keeps it moving.
+
+    Old records go on entering and leaving such a window, so it is read each time that it has moved by its width.
+    """
+    first, step = newest + width + SETTLING, max(width, delay // MOST_LOOKS)
+    return first + min(max((judged - first) // step + 1, 0) * step, delay)
 
 
 class Wakes(WholeColumn):

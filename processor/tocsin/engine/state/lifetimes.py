@@ -207,7 +207,7 @@ class Lifetimes:
 
 
 def _forgets_by_default(stage: Stage) -> bool:
-    counted = [window.stream for window in stage.windows.values() if not window.empties]
+    counted = [window.stream for window in stage.windows.values() if window.pins_key]
     # Behind a WHERE, only the keys that have passed it hold such state.
     lasting = [stage.streams[name].sequence for name in (*counted, *(span.stream for span in stage.spans))]
     return bool(stage.key_types) and not stage.tick and not all(root in lasting for root in stage.roots)

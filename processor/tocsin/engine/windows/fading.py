@@ -10,7 +10,7 @@ from tocsin.engine.state.key_index import Cursor
 from tocsin.engine.state.logs import LOG_WIDTH
 from tocsin.engine.windows.folds import Folder, add_items, finish_total, merge
 from tocsin.engine.windows.logged import LoggedWindow
-from tocsin.engine.windows.sliding import WindowInput
+from tocsin.engine.windows.window_input import WindowInput
 from tocsin.kernels import Ints, Many, Struct
 from tocsin.language.model.expressions import Window
 from tocsin.plugin import Fold

@@ -16,7 +16,7 @@ from tocsin.engine.state.layout import StateField
 from tocsin.engine.state.logs import LOG_WIDTH, Log, append, drop_before, drop_from, entry
 from tocsin.engine.windows.folds import Folder, add_items, boxed_item, finish_total, merge
 from tocsin.engine.windows.logged import LoggedWindow, Sliding, first_after, is_filling, put_in_order, stamp_and_horizon
-from tocsin.engine.windows.sliding import WindowInput
+from tocsin.engine.windows.window_input import WindowInput
 from tocsin.guards.failures import FAILED, GuardedFold
 from tocsin.kernels import Ints, Many, Object, Struct
 from tocsin.kernels.cpython import Py_DecRef, PyObject_IsTrue

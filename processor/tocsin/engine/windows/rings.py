@@ -14,7 +14,8 @@ from tocsin.engine.state.layout import Layout, StateField
 from tocsin.engine.state.typed_columns import places_in
 from tocsin.engine.state.version1 import OldKey, saved_log
 from tocsin.engine.windows.folds import Folder, add_ring, finish_total
-from tocsin.engine.windows.sliding import WindowColumn, WindowInput
+from tocsin.engine.windows.sliding import WindowColumn
+from tocsin.engine.windows.window_input import WindowInput
 from tocsin.kernels import Many
 from tocsin.language.model.expressions import Window
 from tocsin.plugin import Fold

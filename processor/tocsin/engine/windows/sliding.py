@@ -1,14 +1,13 @@
 """This module has what all sliding windows share: their place in a pipeline, and copies for a rule to try values on."""
 
 from abc import abstractmethod
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from tocsin.engine.expressions.planner import Expressions, kind_of_value
 from tocsin.engine.groups.totals import zero_of
-from tocsin.engine.outputs import Count
 from tocsin.engine.program import basics
 from tocsin.engine.program.program import Function, Lazy, Program, Value
 from tocsin.engine.program.values import BARE, OBJECT, Register
@@ -17,23 +16,12 @@ from tocsin.engine.state.key_index import Cursor, Part
 from tocsin.engine.state.layout import retain
 from tocsin.engine.state.logs import Log, copy_log
 from tocsin.engine.state.typed_columns import SequenceColumn, WholeColumn
+from tocsin.engine.windows.offsets import DelayLine, Earliest
+from tocsin.engine.windows.window_input import WindowInput
 from tocsin.kernels import Ints, Many, kernel
 from tocsin.kernels.primitives import copy_bytes, view
 from tocsin.language.model.expressions import Window
 from tocsin.plugin import Fold
-
-
-class WindowInput(NamedTuple):
-    """These are the operands of a window's step."""
-
-    cursor: Cursor
-    taken: list[Value]
-    """This has the record's value, or nothing if the window is only to be read."""
-    time: Value
-    now: Value
-    """This is the key's latest time, at which a time window ends."""
-    too_old: list[Count]
-    """Each of these counts the records that are older than the whole window."""
 
 
 class WindowColumn(SequenceColumn):
@@ -42,14 +30,28 @@ class WindowColumn(SequenceColumn):
     window: Window
     latest: WholeColumn
     """This is the key's latest time, as the window's stream has it."""
+    line: DelayLine | None = None
+    earliest: Earliest | None = None
+    """These are the columns of an OFFSET and of FULL. They lie before this one in a key's record."""
 
     @abstractmethod
     def add_step(self, expressions: Expressions, given: WindowInput) -> Register:
         """Adds the step that takes in the record's value, if there is one, and returns the aggregate's register."""
 
     def aggregate(self, expressions: Expressions, given: WindowInput) -> Value:
-        """Adds the window's step, and returns its result fitted to the window's type."""
-        return expressions.fitted(self.add_step(expressions, given), self.window.type)
+        """Adds the window's steps, and returns its result fitted to the window's type."""
+        program, slide = expressions.program, partial(self.add_step, expressions)
+        result = self.line.feed(program, given, slide) if self.line else slide(given)
+        if self.earliest:
+            result = self.earliest.screen(program, given, result)
+        return expressions.fitted(result, self.window.type)
+
+    @property
+    def timed_logs(self) -> list[tuple[SequenceColumn, int]]:
+        """Returns the logs whose size goes by time, each with the age at which a record leaves it."""
+        window = self.window
+        own: list[tuple[SequenceColumn, int]] = [(self, window.span)] if window.timed else []
+        return [*own, (self.line, window.delay)] if self.line and window.delay else own
 
     @cached_property
     def on_copies(self) -> tuple[Cursor, Function, Function]:
@@ -67,8 +69,12 @@ class WindowColumn(SequenceColumn):
         return cursor, functions[0], functions[1]
 
     @cached_property
+    def all_parts(self) -> Many[Part]:
+        return Many([part for column in (self.line, self.earliest, self) if column for part in column.parts])
+
+    @cached_property
     def saved_parts(self) -> Many[Part]:
-        return Many([part for part in self.parts if not part.is_scratch])
+        return Many([part for part in self.all_parts if not part.is_scratch])
 
 
 class WindowCopy:
@@ -91,13 +97,13 @@ class WindowCopy:
         window, now = self._window, max(moment, self._latest)
         cursor.record = self._record
         result = read((None, moment, now))
-        if window.empties and newest <= now - window.width and isinstance(window.aggregate, Fold):
+        if window.empties and newest <= now - window.width and not window.delay and isinstance(window.aggregate, Fold):
             log = Log.at(cursor.record_address + self._column.offset * 8)
             return zero_of(window.aggregate) if log.first == log.end else result
         return result
 
     def __del__(self) -> None:
-        key_index.release_all(self._record, 1, 0, self._column.parts)
+        key_index.release_all(self._record, 1, 0, self._column.all_parts)
 
 
 @kernel

@@ -9,7 +9,7 @@ from tocsin.engine.state.key_index import Cursor, Part
 from tocsin.engine.state.layout import Layout, StateField
 from tocsin.engine.state.logs import LOG_WIDTH, Log, drop_before, entry
 from tocsin.engine.windows.logged import LoggedWindow, Sliding, first_after, is_filling, put_in_order, stamp_and_horizon
-from tocsin.engine.windows.sliding import WindowInput
+from tocsin.engine.windows.window_input import WindowInput
 from tocsin.guards.failures import FAILED
 from tocsin.kernels import Ints, Many, Object, Struct
 from tocsin.kernels.cpython import Py_DecRef, PyErr_Occurred, PyObject_GetAttr, PyTuple_New

@@ -18,7 +18,7 @@ def kept_for_good(plan: Plan) -> list[str]:
 
 def _holders(stage: Stage) -> Iterator[Stream]:
     """Yields the streams of a stage whose state for a key doesn't run out with time."""
-    yield from (stage.streams[window.stream] for window in stage.windows.values() if not window.empties)
+    yield from (stage.streams[window.stream] for window in stage.windows.values() if window.pins_key)
     yield from (stage.streams[span.stream] for span in stage.spans)
     yield from (user for users in stage.variable_users.values() for user in users)
     yield from (source for source in stage.sources if source.interval)

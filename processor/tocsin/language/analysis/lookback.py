@@ -43,6 +43,8 @@ class Lookback:
             own *= _HALF_LIVES if expression.fades else 1
             if isinstance(expression.aggregate, Fold) and expression.aggregate.baseline:
                 own *= 2  # It starts from the sample before the window.
+            if expression.full:  # It takes a record from before the window to show that the key was there.
+                own += expression.delay + self._unmeasured(expression)
         return own + self.of_expressions(expression.operands)
 
     def _own(self, stream: Stream) -> float:

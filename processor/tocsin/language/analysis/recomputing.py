@@ -25,11 +25,11 @@ def comes_from_flushes(stream: Stream) -> bool:
     return any(root.holdback for root in stream.origins)
 
 
-def time_windows(rule: Rule) -> list[int]:
-    """Returns the widths of the time windows that the rule's conditions read, directly or through its stream."""
+def time_windows(rule: Rule) -> set[tuple[int, int]]:
+    """Returns the width and the delay of each time window that the rule's conditions read, or its stream does."""
     reads = [read for stream in recomputed(rule.stream)[1:] for read in stream.reads]
     windows = nodes_in([*reads, rule.condition, rule.until], Window)
-    return sorted({window.width for window in windows if window.empties})
+    return {(window.width, window.delay) for window in windows if window.empties or window.delay}
 
 
 def waits_for_quiet(rule: Rule) -> bool:

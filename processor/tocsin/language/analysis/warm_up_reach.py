@@ -57,12 +57,14 @@ def _read_whole(stream: Stream) -> list[Stream]:
 
 
 def _unmeasured(streams: dict[str, Stream], guess: int, what: Expression | Stream) -> float:
+    if isinstance(what, Window) and what.timed:
+        return guess
     if isinstance(what, Window):
         # Records that come at a fixed pace tell how long a number of them takes.
-        stream = streams[what.stream]
+        stream, records = streams[what.stream], what.reach + what.held_back
         if tumbling := tumbling_of(stream):
-            return what.reach * tumbling.every
-        return float(what.reach * stream.interval * SECOND) if stream.interval else guess
+            return records * tumbling.every
+        return float(records * stream.interval * SECOND) if stream.interval else guess
     if isinstance(what, Paired):
         return guess if comes_from_flushes(what.inputs[1]) else 0
     return guess if isinstance(what, Index) else 0

@@ -6,6 +6,7 @@ from functools import partial
 
 from tocsin.language import limits
 from tocsin.language.check import collections, operators
+from tocsin.language.check.modifiers import Aggregated, filtered_by, shifted
 from tocsin.language.check.names import Record, value_at, width_of
 from tocsin.language.check.scope import Scope
 from tocsin.language.errors import Mistake, Place, unknown
@@ -187,7 +188,7 @@ class Checker:
     def _unmasked(self, call: tree.Call, depth: int) -> Expression:
         if self.scope.outside_plan:
             raise TypeError("only the plan itself may show a masked value")
-        if len(call.operands or ()) != 1 or call.distinct or call.width:
+        if len(call.operands or ()) != 1 or call.distinct or call.width or call.filter:
             raise TypeError("it takes one value, as in unmask(substring(card, -4))")
         return replace(self.expression((call.operands or ())[0], depth), mask=False)
 
@@ -202,6 +203,8 @@ class Checker:
     def _function(self, function: Function, call: tree.Call, depth: int) -> Expression:
         if call.operands is None or call.distinct or (call.width and not function.takes_width):
             raise TypeError("it is not an aggregate, so it takes no *, DISTINCT or window")
+        if call.offset or call.full or call.filter:
+            raise TypeError("it is not an aggregate, so it takes no OFFSET, FULL or FILTER")
         operands = [self._argument(operand, depth, function) for operand in call.operands]
         if function.takes_alike:
             operands = operators.alike(operands, call.place, f"another argument of {function.name}")
@@ -226,7 +229,8 @@ class Checker:
         size = value.size if bound.type is Type.STRING else None
         name, stored = aggregate.name.upper(), self.scope.catalog.stored_name(aggregate)
         span = width.amount, width.timed
-        return Window(bound.type, (value,), name, settings, bound, *span, *self.records, size=size, stored_name=stored)
+        plain = Window(bound.type, (value,), name, settings, bound, *span, *self.records, size=size, stored_name=stored)
+        return self._filtered(shifted(plain, call, self.scope), call, depth)
 
     def aggregate_of(self, aggregate: Aggregate, call: tree.Call, depth: int, over: Over) -> Total:
         """Returns the total for an aggregate with no window, under a GROUP BY. Raises TypeError to refuse it."""
@@ -241,7 +245,13 @@ class Checker:
         length = None if isinstance(bound, Fold) else bound.length
         size = value.size if bound.type is Type.STRING else None
         name, stored, records = aggregate.name.upper(), self.scope.catalog.stored_name(aggregate), self.records[1]
-        return Total(bound.type, (value,), name, settings, bound, records, length=length, size=size, stored_name=stored)
+        all = Total(bound.type, (value,), name, settings, bound, records, length=length, size=size, stored_name=stored)
+        return self._filtered(all, call, depth)
+
+    def _filtered(self, node: Aggregated, call: tree.Call, depth: int) -> Aggregated:
+        if call.filter is None:
+            return node
+        return filtered_by(node, operators.condition(self.expression(call.filter, depth), call.filter.place))
 
     def _bind(
         self, aggregate: Aggregate, call: tree.Call, depth: int, over: Over, width: int | None = None
@@ -252,7 +262,7 @@ class Checker:
         if aggregate.name.upper() == "COUNT" and value.type is Type.BOOLEAN and _is_condition(call):
             self.scope.notes.append(
                 f"the COUNT in line {call.place.line} counts false as well as true; "
-                "to count only where a condition holds, write COUNT(CASE WHEN condition THEN 1 END)"
+                "to count only where a condition holds, write COUNT_IF(condition)"
             )
         constants = list(map(self._constant_value, written.values()))
         first, *others = [each.type for each in values] or [None]

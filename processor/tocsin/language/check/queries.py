@@ -116,6 +116,7 @@ def _walk(roots: Sequence[tree.Node | None]) -> list[tree.Node]:
     for node in nodes:
         if isinstance(node, tree.Operator | tree.Call):
             nodes += node.operands or ()
+            nodes += [node.filter] if isinstance(node, tree.Call) and node.filter else []
         elif isinstance(node, tree.Item):
             nodes += filter(None, (node.of, node.position))
     return nodes

@@ -121,7 +121,8 @@ def _check_key_is_not_hidden(select: tree.Select, parent: Stream, wanted: Sequen
 
 
 def _records_to_fill(expressions: Sequence[Expression]) -> int:
-    return max((each.reach - 1 for each in nodes_in(expressions, Window) if not (each.timed or each.fades)), default=0)
+    counted = (window for window in nodes_in(expressions, Window) if not (window.timed or window.fades))
+    return max((window.reach + window.held_back - 1 for window in counted), default=0)
 
 
 def _wanted(items: Sequence[tree.Star | tree.Named], checker: Checker) -> list[Wanted]:

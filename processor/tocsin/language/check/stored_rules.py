@@ -71,7 +71,7 @@ def with_rules(plan: Plan, stored: Sequence[Rule]) -> Plan:
 
 
 def _longest_duration(rule: Rule) -> int:
-    widths = (window.width for window in nodes_in(rule.expressions, Window) if window.timed)
+    widths = (window.span for window in nodes_in(rule.expressions, Window) if window.timed)
     return max(rule.hold, rule.until_hold, rule.throttle, *widths)
 
 

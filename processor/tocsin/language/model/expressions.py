@@ -7,7 +7,7 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import Any, TypeVar
 
-from tocsin.plugin import Fold, Sketch, Tally, Type
+from tocsin.plugin import Fold, Sketch, Tally, Type, format_duration
 
 KEY = ""
 """A `FieldValue` has this as its stream if it reads the key."""
@@ -174,11 +174,37 @@ class Window(Expression):
     """The window takes in each record of this stream."""
     records: str
     """This is the fingerprint of which records those are."""
+    delay: int = 0
+    """An OFFSET that is a duration makes the window end this many microseconds before the key's latest time."""
+    skip: int = 0
+    """An OFFSET that is a number leaves out this many of the records that came last."""
+    full: bool = False
+    """If this is set, a time window is NULL until the key has been seen for its whole `span`."""
+    filtered: bool = False
+    """This is set for a FILTER. The operand is then a CASE, which is NULL for a record that doesn't pass."""
 
     @property
     def reach(self) -> int:
         """Returns how many records fill a record window."""
-        return self.width + (isinstance(self.aggregate, Fold) and self.aggregate.looks_back)
+        return self.width + (self._looks_back and not self.filtered)
+
+    @property
+    def held_back(self) -> int:
+        """Returns how many of the last records stay out. A filtered LAG counts back from before the current one."""
+        return self.skip + (self._looks_back and self.filtered)
+
+    @property
+    def span(self) -> int:
+        """Returns how long before the key's latest time a time window starts."""
+        return self.width + self.delay
+
+    @property
+    def extent(self) -> str:
+        """Returns what a plan has after the colon, such as `1h OFFSET 7d`."""
+        width = format_duration(self.width) if self.timed else str(self.width)
+        if self.delay:
+            return f"{width} OFFSET {format_duration(self.delay)}"
+        return width + (f" OFFSET {self.skip}" if self.skip else "") + (" FULL" if self.full else "")
 
     @property
     def fades(self) -> bool:
@@ -190,8 +216,19 @@ class Window(Expression):
         """Returns whether time alone empties the window."""
         return self.timed and not self.fades
 
+    @property
+    def pins_key(self) -> bool:
+        """Returns whether its state for a key matters however long the key has been silent."""
+        return self.full or not self.empties
+
+    @property
+    def _looks_back(self) -> bool:
+        return isinstance(self.aggregate, Fold) and self.aggregate.looks_back
+
     def _meaning(self) -> tuple[object, ...]:
-        return "window", self.stored_name or self.name, self.settings, self.width, self.timed, self.records
+        modifiers = self.delay, self.skip, self.full, self.filtered
+        plain = "window", self.stored_name or self.name, self.settings, self.width, self.timed, self.records
+        return (*plain, *modifiers) if any(modifiers) else plain
 
 
 @dataclass(frozen=True, eq=False)
@@ -202,9 +239,11 @@ class Total(Expression):
     settings: tuple[Any, ...]
     aggregate: Fold | Tally | Sketch
     records: str
+    filtered: bool = False
+    """This is as in `Window`."""
 
     def _meaning(self) -> tuple[object, ...]:
-        return "total", self.stored_name or self.name, self.settings, self.records
+        return "total", self.stored_name or self.name, self.settings, self.records, *["filtered"] * self.filtered
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ _SYMBOLS = frozenset({"COMPARE", "GREATER", "PLUS", "MINUS", "STAR", "SLASH", "C
 _OPERATORS = _SYMBOLS | {"AND", "OR", "IS", "IN", "LIKE", "BETWEEN"}
 _STREAM_OPERATORS = frozenset({"HASH", "AMPERSAND", "PERCENT", "AT", "UNION"})
 _RQL_STORAGE = frozenset({"STORAGE", "SUBSTRAT", "ROTATION", "VOLATILE", "RETENTION", "HOLD", "DISPOSABLE"})
-_SELDOM = frozenset({"BASE64", "HEADER", "METADATA", "UNIT", "SCHEMA", "ZONE"})
+_SELDOM = frozenset({"BASE64", "FILTER", "HEADER", "METADATA", "UNIT", "SCHEMA", "ZONE"})
 """These keywords are left out of the list of what is expected, to keep it short."""
 _SPELLINGS = {
     "EACH_FIELD": "_",
@@ -96,6 +96,10 @@ def _hint(found: str, expected: set[str], surroundings: str) -> str | None:
         return "a list is STRING[] or the like, and a map is just MAP"
     if found == "[" and "EVERY" in expected:
         return "a key is a name: SELECT labels['team'] AS team, and write BY team"
+    if found.upper() in ("OFFSET", "FULL") and ("COLON" in expected or "FILTER" in expected):
+        return f"it follows a window's width, as in SUM(x : 1h {'FULL' if found.upper() == 'FULL' else 'OFFSET 7d'})"
+    if found.upper() in ("WHERE", "FILTER", "IF") and ("COLON" in expected or {"RPAR", "FULL"} <= expected):
+        return "a condition follows the call, as in SUM(x : 1h) FILTER (WHERE x > 0)"
     if found.startswith('"') and "STRING" in expected:
         return "text goes in single quotes; double quotes are for names"
     if found.isidentifier():

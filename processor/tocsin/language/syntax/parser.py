@@ -325,9 +325,19 @@ class _Builder(Transformer[Token, Any]):
         return None if items and isinstance(items[0], Token) else items
 
     def call(
-        self, name: Token, distinct: Token | None, operands: tuple[tree.Node, ...] | None, width: tree.Node | None
+        self,
+        name: Token,
+        distinct: Token | None,
+        operands: tuple[tree.Node, ...] | None,
+        width: tree.Node | None,
+        clauses: tree.Clauses | None,
+        filter: tree.Node | None,
     ) -> tree.Call:
-        return tree.Call(_place(name), _name(name), operands, distinct is not None, width)
+        offset, full = (clauses.get("OFFSET"), "FULL" in clauses) if clauses else (None, False)
+        return tree.Call(_place(name), _name(name), operands, distinct is not None, width, offset, full, filter)
+
+    def filter(self, _: Token, condition: tree.Node) -> tree.Node:
+        return condition
 
     def case(
         self, keyword: Token, subject: tree.Node | None, branches: list[tree.Node], otherwise: tree.Node | None

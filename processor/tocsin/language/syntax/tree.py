@@ -71,6 +71,10 @@ class Call(Node, frozen=True):
     """This is None for `*`."""
     distinct: bool
     width: Node | None
+    offset: Node | None = None
+    full: bool = False
+    filter: Node | None = None
+    """This is the condition of FILTER (WHERE ...)."""
 
 
 class Definition(Node, frozen=True):
