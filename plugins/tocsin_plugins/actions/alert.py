@@ -1,6 +1,5 @@
 """Implements `ALERT 'sink' [MESSAGE 'text'] [SEVERITY 'level'] [LABEL field]... [REPEAT duration]`."""
 
-import re
 import time
 import uuid
 from collections import Counter
@@ -24,15 +23,13 @@ from tocsin.plugin import (
     Services,
     did_you_mean,
     hookimpl,
-    quote,
     show,
 )
+from tocsin_plugins.actions._messages import check_message, message_of
 
 SEVERITIES = ("info", "warning", "error", "critical")
 _OWN_LABELS = ("app", "rule", "severity")
 _RULES_IN_A_SUMMARY = 5
-_MOST_SHOWN = 100
-_PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
 
 
 class Alert(Action):
@@ -53,19 +50,7 @@ class Alert(Action):
         if (severity := _severity(call)) not in SEVERITIES:
             hint = did_you_mean(severity, SEVERITIES) or f"the levels are {', '.join(SEVERITIES)}"
             raise ArgumentError(f"there is no severity {severity!r}", "severity", hint)
-        shown = [match[1] for match in _PLACEHOLDER.finditer(call.arguments.get("message", "")) if match[1] is not None]
-        if len(shown) > _MOST_SHOWN:
-            raise ArgumentError(f"a MESSAGE shows at most {_MOST_SHOWN} fields", "message")
-        for name in shown:
-            field, _, key = name.partition(".")
-            if name not in call.fields and not (key and field in call.maps):
-                if key and field in call.fields:
-                    hint = f"SELECT {field}[{quote(key)}] AS a field, if {field} is a MAP"
-                    raise ArgumentError("a MESSAGE shows entries only of a MAP that has no MASK", "message", hint)
-                if (field := name.partition("[")[0]) in call.maps:
-                    raise ArgumentError(f"a MESSAGE shows a map's entry as {{{field}.key}}", "message")
-                hint = did_you_mean(name, call.fields) or "write {{ and }} for plain braces"
-                raise ArgumentError(f"{call.stream} has no field {quote(name)}", "message", hint)
+        check_message(call.arguments.get("message", ""), call)
         if "repeat" in call.arguments and call.each:
             raise ArgumentError("a rule that fires on EACH record has no open alert to repeat", "repeat")
         if call.arguments.get("repeat", SECOND) < SECOND:
@@ -91,28 +76,13 @@ class Alert(Action):
 
 
 def _emit(alert: Any, context: Context, more: dict[str, Any]) -> None:
-    message = _message(alert["template"], context.firing)
+    message = message_of(alert["template"], context.firing)
     context.annotate("message", message)
     context.emit(alert["sink"], {"message": message, "severity": alert["severity"], "labels": alert["labels"]} | more)
 
 
 def _severity(call: Call) -> str:
     return str(call.arguments.get("severity", "critical")).lower()
-
-
-def _message(template: str | None, firing: Firing) -> str:
-    values = firing.key | firing.record | firing.digits
-    if template is None:
-        return f"{firing.rule}: " + ", ".join([f"{name}={show(value)}" for name, value in values.items()])
-    # A match with no name is a doubled brace, which stands for a single one.
-    return _PLACEHOLDER.sub(lambda m: m[0][0] if m[1] is None else show(_value(values, m[1])), template)
-
-
-def _value(values: Mapping[str, Any], name: str) -> Any:
-    """Returns a field's value, or for `labels.team` that of a map's entry."""
-    field, _, key = name.partition(".")
-    entries = values.get(field)
-    return entries.get(key) if name not in values and isinstance(entries, dict) else values.get(name)
 
 
 class _SinkPager(Pager):

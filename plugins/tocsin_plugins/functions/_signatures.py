@@ -74,6 +74,12 @@ def only_argument(types: Sequence[Type]) -> Type:
     return types[0]
 
 
+def only_number(types: Sequence[Type]) -> Type:
+    if len(types) != 1 or not types[0].is_number:
+        raise TypeError("it takes one number")
+    return types[0]
+
+
 def check_length(length: int) -> None:
     """Raises OverflowError, which makes the result a counted NULL, if a STRING would be too long."""
     if length > LONGEST_STRING:

@@ -1,4 +1,4 @@
-"""These functions convert between types: to_integer, to_float, to_double, to_decimal and to_string."""
+"""These functions convert values to numbers and to text. concat and concat_ws also join the texts."""
 
 from collections.abc import Callable, Sequence
 from decimal import Decimal
@@ -48,26 +48,52 @@ def _as_json(spell: Callable[[Any], Any] | None, items: Any) -> str:
     return text
 
 
-def _to_string(types: Sequence[Type]) -> Bound:
+def _writer(type: Type, floats: Callable[[float], str]) -> Callable[[Any], str]:
+    if type.is_collection:
+        return partial(_as_json, Field("", type).json_spelling)
     writers: dict[Type, Callable[..., str]] = {
-        Type.DOUBLE: "{:.6f}".format,
+        Type.DOUBLE: floats,
         Type.RATIONAL: lambda ratio: "{}/{}".format(*Fraction(*ratio).as_integer_ratio()),
         Type.DECIMAL: "{:f}".format,
         Type.BOOLEAN: lambda truth: "true" if truth else "false",
         Type.TIMESTAMP: format_time,
     }
+    return writers.get(type.widest, str)
+
+
+def _to_string(types: Sequence[Type]) -> Bound:
     if len(types) not in (1, 2) or not all(width.is_whole for width in types[1:]):
         raise TypeError("write to_string(x) or to_string(x : length)")
-    write = writers.get(types[0].widest, str)
-    if types[0].is_collection:
-        write = partial(_as_json, Field("", types[0]).json_spelling)
+    write = _writer(types[0], "{:.6f}".format)
     return Type.STRING, write if len(types) == 1 else lambda value, length: write(value)[: max(length, 0)]
+
+
+def _joined(writers: Sequence[Callable[[Any], str]], separator: str | None, *values: Any) -> str | None:
+    if separator is None:
+        return None
+    texts = [write(value) for write, value in zip(writers, values, strict=True) if value is not None]
+    check_length(sum(map(len, texts)) + len(separator) * (len(texts) - 1))
+    return separator.join(texts)
+
+
+def _concat(types: Sequence[Type]) -> Bound:
+    if not types:
+        raise TypeError("it takes one or more values")
+    return Type.STRING, partial(_joined, [_writer(type, repr) for type in types], "")
+
+
+def _concat_with_separator(types: Sequence[Type]) -> Bound:
+    if len(types) < 2 or types[0] is not Type.STRING:
+        raise TypeError("write concat_ws(separator, value, ...), where the separator is a STRING")
+    return Type.STRING, partial(_joined, [_writer(type, repr) for type in types[1:]])
 
 
 @hookimpl
 def register_functions() -> list[Function]:
     return [
         Function("to_integer", _to_integer, takes_rationals=True, takes_decimals=True),
+        Function("concat", _concat, takes_null=True, takes_rationals=True, takes_decimals=True),
+        Function("concat_ws", _concat_with_separator, takes_null=True, takes_rationals=True, takes_decimals=True),
         Function("to_float", partial(_to_real, Type.FLOAT)),
         Function("to_double", partial(_to_real, Type.DOUBLE)),
         Function("to_decimal", _to_decimal, takes_rationals=True, takes_decimals=True),

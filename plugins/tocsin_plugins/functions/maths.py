@@ -1,52 +1,34 @@
-"""These are RQL's functions of one value."""
+"""These are the functions of numbers, and RQL's other functions of one value."""
 
 import math
 from collections.abc import Callable, Sequence
-from decimal import ROUND_CEILING, ROUND_DOWN, ROUND_FLOOR, ROUND_HALF_UP, Decimal
+from decimal import Decimal
 from fractions import Fraction
 from functools import partial
-from typing import Any
 
 from tocsin.plugin import Function, Type, from_number, hookimpl
-from tocsin_plugins.functions._signatures import Bound, only_argument
-
-
-def _number(types: Sequence[Type]) -> Type:
-    if len(types) != 1 or not types[0].is_number:
-        raise TypeError("it takes one number")
-    return types[0]
+from tocsin_plugins.functions._rounding import rounding_functions
+from tocsin_plugins.functions._signatures import Bound, only_argument, only_number
 
 
 def _real(code: Callable[[float], float], types: Sequence[Type]) -> Bound:
-    _number(types)  # It refuses anything else.
+    only_number(types)  # It refuses anything else.
     return Type.DOUBLE, code
 
 
-def _keeping_type(code: Callable[[Any], Any], types: Sequence[Type]) -> Bound:
-    type = _number(types)
-    if type is Type.RATIONAL:
-        return type, lambda ratio: code(Fraction(*ratio)).as_integer_ratio()
-    if type is Type.DECIMAL:
-        return type, Decimal.copy_abs if code is abs else lambda number: number.to_integral_value(_ROUNDINGS[code])
-    return type, (lambda value: float(code(value))) if type.is_float else code
+def _absolute(types: Sequence[Type]) -> Bound:
+    if (type := only_number(types)) is Type.RATIONAL:
+        return type, lambda ratio: abs(Fraction(*ratio)).as_integer_ratio()
+    return type, Decimal.copy_abs if type is Type.DECIMAL else abs
 
 
-def _round_half_away(value: Any) -> int:
-    whole: int = math.trunc(value)
-    away = 1 if value > 0 else -1
-    return whole + away if abs(value - whole) * 2 >= 1 else whole
-
-
-_ROUNDINGS: dict[Callable[..., Any], str] = {
-    math.ceil: ROUND_CEILING,
-    math.floor: ROUND_FLOOR,
-    math.trunc: ROUND_DOWN,
-    _round_half_away: ROUND_HALF_UP,
-}
+def _sign(types: Sequence[Type]) -> Bound:
+    only_number(types)  # It refuses anything else.
+    return Type.INTEGER, lambda value: (value > 0) - (value < 0)
 
 
 def _is_zero(answer: bool, types: Sequence[Type]) -> Bound:
-    _number(types)  # It refuses anything else.
+    only_number(types)  # It refuses anything else.
     return Type.INTEGER, lambda value: int((value == 0) == answer)
 
 
@@ -56,7 +38,7 @@ def _is_null(types: Sequence[Type]) -> Bound:
 
 
 def _null_to_zero(types: Sequence[Type]) -> Bound:
-    type = _number(types)
+    type = only_number(types)
     zero = from_number(0, type)
     return type, lambda value: zero if value is None else value
 
@@ -69,18 +51,14 @@ def _length(types: Sequence[Type]) -> Bound:
 
 @hookimpl
 def register_functions() -> list[Function]:
-    real = {"Sqrt": math.sqrt} | {name: getattr(math, name) for name in ("sin", "cos", "tan", "exp", "log", "log2")}
-    exact: dict[str, Callable[[Any], Any]] = {
-        "Ceil": math.ceil,
-        "Floor": math.floor,
-        "trunc": math.trunc,
-        "round": _round_half_away,
-        "Abs": abs,
-    }
+    real: dict[str, Callable[[float], float]] = {"Sqrt": math.sqrt, "ln": math.log}
+    real |= {name: getattr(math, name) for name in ("sin", "cos", "tan", "exp", "log", "log2", "log10")}
     exact_function = partial(Function, takes_rationals=True, takes_decimals=True)
     return [
         *(Function(name, partial(_real, code)) for name, code in real.items()),
-        *(exact_function(name, partial(_keeping_type, code)) for name, code in exact.items()),
+        *rounding_functions(),
+        exact_function("Abs", _absolute),
+        Function("sign", _sign),
         Function("IsZero", partial(_is_zero, True)),
         Function("IsNonZero", partial(_is_zero, False)),
         Function("isnull", _is_null, takes_null=True, takes_collections=True),

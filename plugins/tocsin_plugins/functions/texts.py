@@ -25,6 +25,10 @@ def _check_count(length: int) -> None:
         raise ValueError("a length can't be below zero")
 
 
+def _count(text: str, part: str) -> int:
+    return text.count(part) if part else 0
+
+
 def _replace(text: str, old: str, new: str) -> str:
     if not old:
         return text
@@ -55,6 +59,7 @@ def register_functions() -> list[Function]:
         *(fixed(name, Type.STRING, code, text=TEXT, characters=TEXT, optional=1) for name, code in trims.items()),
         *(fixed(name, Type.BOOLEAN, code, text=TEXT, part=TEXT) for name, code in tests.items()),
         fixed("strpos", Type.INTEGER, lambda text, part: text.find(part) + 1, text=TEXT, part=TEXT),
+        fixed("count_substrings", Type.INTEGER, _count, text=TEXT, part=TEXT),
         fixed("replace", Type.STRING, _replace, text=TEXT, old=TEXT, new=TEXT),
         fixed("substring", Type.STRING, _substring, text=TEXT, start=WHOLE, length=length, optional=1),
         fixed("split_part", Type.STRING, _split_part, text=TEXT, separator=SEPARATOR, n=WHOLE.checked(_check_part)),

@@ -1,12 +1,24 @@
-"""These functions return the parts of a time, or truncate it, in a time zone."""
+"""These functions return the parts of a time, truncate it, spell it or read it, in a time zone."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache, partial
 from operator import attrgetter
 
-from tocsin.plugin import SECOND, Function, Type, from_datetime, hookimpl, quote, time_zone, to_datetime, zone_hint
+from tocsin.plugin import (
+    SECOND,
+    Function,
+    Type,
+    from_datetime,
+    hookimpl,
+    quote,
+    time_parser,
+    time_zone,
+    to_datetime,
+    zone_hint,
+)
 from tocsin_plugins.functions._signatures import TEXT, TIME, fixed
+from tocsin_plugins.functions._time_text import bind_to_timestamp, time_writer
 
 _PARTS: dict[str, Callable[[datetime], int]] = {
     **{name: attrgetter(name) for name in ("year", "month", "day", "hour", "minute", "second")},
@@ -65,6 +77,15 @@ def _truncated_second(unit: str, second: int, zone: str | None) -> int:
     return from_datetime(_start_of(unit)(_local(second * SECOND, zone)))
 
 
+def _spelt(time: int, format: str, zone: str | None = None) -> str:
+    return _spelt_exactly(time if "%f" in format else time - time % SECOND, format, zone)
+
+
+@lru_cache(maxsize=1024)
+def _spelt_exactly(time: int, format: str, zone: str | None) -> str:
+    return time_writer(format)(_local(time, zone))
+
+
 @hookimpl
 def register_functions() -> list[Function]:
     unit, zone = TEXT.checked(_start_of), TEXT.checked(_check_zone)
@@ -72,4 +93,10 @@ def register_functions() -> list[Function]:
         fixed(name, Type.INTEGER, partial(_part, read), time=TIME, zone=zone, optional=1)
         for name, read in _PARTS.items()
     ]
-    return [*functions, fixed("date_trunc", Type.TIMESTAMP, _truncated, unit=unit, time=TIME, zone=zone, optional=1)]
+    checks = {1: lambda given: time_parser(given[1], None), 2: lambda given: _check_zone(given[2])}
+    return [
+        *functions,
+        fixed("date_trunc", Type.TIMESTAMP, _truncated, unit=unit, time=TIME, zone=zone, optional=1),
+        fixed("strftime", Type.STRING, _spelt, time=TIME, format=TEXT.checked(time_writer), zone=zone, optional=1),
+        Function("to_timestamp", bind_to_timestamp, takes_decimals=True, literals=checks),
+    ]

@@ -61,6 +61,7 @@ from tocsin.plugin._time import (
     parse_time,
     to_datetime,
 )
+from tocsin.plugin._time_fields import time_parser
 from tocsin.plugin._values import (
     LONGEST_STRING,
     WHOLE_MAX,
@@ -161,6 +162,7 @@ __all__ = [
     "path_name",
     "quote",
     "show",
+    "time_parser",
     "time_zone",
     "to_datetime",
     "to_json",

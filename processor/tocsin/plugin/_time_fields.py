@@ -4,9 +4,11 @@ A time with no offset comes out as a *local time*, if the field has a ZONE or it
 """
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal
+from functools import lru_cache
 
 from tocsin.plugin._digits import NOT_READ, iso_time
 from tocsin.plugin._time import (
@@ -14,6 +16,7 @@ from tocsin.plugin._time import (
     LOCAL,
     NUMBER,
     SPREADSHEET,
+    TIME_MAX,
     DateInDigits,
     epoch_time,
     from_datetime,
@@ -23,8 +26,11 @@ from tocsin.plugin._time import (
     to_datetime,
 )
 from tocsin.plugin._time_formats import format_steps, formatted_time, lacks_year
-from tocsin.plugin._values import Field, quote
-from tocsin.plugin._zones import abbreviated
+from tocsin.plugin._values import Field, Type, quote
+from tocsin.plugin._zones import abbreviated, time_zone
+
+UNITS = {"d": 86_400 * 10**9, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+"""These are the nanoseconds in each UNIT."""
 
 
 def local_mark(field: Field) -> int:
@@ -51,6 +57,29 @@ def read_time(field: Field, value: str | int | Decimal | date, day_first: bool |
         return epoch_time(number, field.unit) + count_mark(field) if field.unit else guessed_epoch_time(number)
     except DateInDigits as error:
         raise DateInDigits(value, error.format, field.name) from None
+
+
+@lru_cache(maxsize=256)
+def time_parser(spelling: str | None, zone: str | None) -> Callable[[str | int | Decimal], int]:
+    """Returns a function that reads a time as a field does. The spelling is that field's UNIT or FORMAT.
+
+    Both raise ValueError, with the reason. A local time in the repeated hour is read as the first pass.
+    """
+    unit = UNITS.get(spelling.lower()) if spelling else None
+    field = Field("it", Type.TIMESTAMP, unit=unit, format=None if unit else spelling, zone=zone)
+    if field.format is not None:
+        if "%" not in field.format and field.format != SPREADSHEET:
+            raise ValueError(f"write a format such as '%Y-%m-%d %H:%M:%S', or one of the units {', '.join(UNITS)}")
+        if lacks_year(field.format):
+            raise ValueError("the format has no year")
+
+    def parse(value: str | int | Decimal) -> int:
+        found = read_time(field, value)
+        if zone is None or found <= TIME_MAX:
+            return found
+        return from_datetime(to_datetime(found - LOCAL).replace(tzinfo=time_zone(zone)))
+
+    return parse
 
 
 def _by_format(field: Field, pattern: str, value: str | int | Decimal) -> int:

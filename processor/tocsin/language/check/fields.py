@@ -10,9 +10,9 @@ from tocsin.language.model.sources import Declared
 from tocsin.language.syntax import tree
 from tocsin.plugin import Field, Path, Type, time_zone, zone_hint
 from tocsin.plugin._time import SPREADSHEET
+from tocsin.plugin._time_fields import UNITS
 from tocsin.plugin._time_formats import format_steps
 
-_UNITS = {"d": 86_400 * 10**9, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _METADATA = {"partition": Type.BIGINT, "offset": Type.BIGINT, "timestamp": Type.TIMESTAMP}
 _CLASHES = (
     *(("HEADER", other) for other in ("KEY", "PATH", "METADATA")),
@@ -39,7 +39,7 @@ def check_field(declared: tree.DeclaredField, explode: Path | None, scope: Scope
             raise Mistake(clauses[one].place, f"a field can't have both {one} and {other}")
     if "UNIT" in clauses:
         _require(field, Type.TIMESTAMP, "UNIT", declared)
-        field = replace(field, unit=_UNITS[_choice(clauses["UNIT"], "unit", _UNITS, scope)])
+        field = replace(field, unit=UNITS[_choice(clauses["UNIT"], "unit", UNITS, scope)])
     if "ZONE" in clauses:
         _require(field, Type.TIMESTAMP, "ZONE", declared)
         field = replace(field, zone=zone_of(clauses["ZONE"], scope))
