@@ -6,9 +6,9 @@ from functools import cache, partial
 from typing import Any
 
 from tocsin.plugin import SECOND, Aggregate, Fold, Operands, Over, Type, hookimpl
-from tocsin_plugins.aggregates import _whole_sums
 from tocsin_plugins.aggregates._counters import Counting, Growth, Sample
 from tocsin_plugins.aggregates._operands import is_compilable, number_type, value_type
+from tocsin_plugins.aggregates._whole_sums import difference, mean
 
 Weighted = tuple[int, float, float]
 """EWMA's partial result is the latest time, the values' total weight at that time, and their weighted mean."""
@@ -36,7 +36,7 @@ def _blend(half_life: float, first: Weighted, second: Weighted) -> Weighted:
     return latest, a + b, heavy + (light * share - heavy * share)
 
 
-def _mean(weighted: Weighted, count: int) -> float:
+def _average(weighted: Weighted, count: int) -> float:
     return weighted[2]
 
 
@@ -47,7 +47,7 @@ def _ewma(operands: Operands) -> Fold:
     if operands.width is None:
         raise TypeError("it needs a half-life; over a group's flushes, write EWMA(AVG(x) : 5m)")
     blend = partial(_blend, float(operands.width))
-    return Fold(Type.DOUBLE, blend, _weighted, _mean, timed=True, fades=True, compiled=True)
+    return Fold(Type.DOUBLE, blend, _weighted, _average, timed=True, fades=True, compiled=True)
 
 
 def _point(sample: Sample) -> Line:
@@ -55,7 +55,7 @@ def _point(sample: Sample) -> Line:
 
 
 def _whole_gap(a: int, b: int) -> float:
-    return _whole_sums.mean(_whole_sums.difference(a, b), 1)
+    return mean(difference(a, b), 1)
 
 
 @cache
