@@ -1,5 +1,6 @@
 """Plugins that aren't Tocsin's own."""
 
+from collections import Counter
 from types import ModuleType
 
 import pytest
@@ -7,7 +8,23 @@ import pytest
 from tests.support.driver import READINGS, Driver, readings
 from tocsin.bootstrap.registry import load_catalog
 from tocsin.common.errors import RunError
-from tocsin.plugin import Action, Aggregate, Fold, Function, Kind, Needs, Offset, Parameter, Span, Tally, Type, hookimpl
+from tocsin.language.errors import PlanError
+from tocsin.plugin import (
+    Action,
+    Aggregate,
+    Fold,
+    Function,
+    Kind,
+    Needs,
+    Offset,
+    Over,
+    Parameter,
+    Sketch,
+    Span,
+    Tally,
+    Type,
+    hookimpl,
+)
 
 
 def catalog(**offers):
@@ -118,3 +135,57 @@ def test_an_aggregate_gets_its_values_in_order_through_restarts():
         driver.feed([record]).restart()
     assert driver.column("d", "text") == [None, None, "123", "23", "35", "56"]
     assert driver.column("d", "least") == [1, 1, 2, 3, 5, 5]
+
+
+class Pairs:
+    """Counts the different pairs. It is a bag and a summariser, and needs values that it can hash."""
+
+    def __init__(self, saved=None):
+        self.counts = Counter({tuple(pair): count for pair, count in saved or ()})
+
+    def add(self, pair):
+        self.counts[pair] += 1
+
+    def remove(self, pair):
+        self.counts[pair] -= 1
+
+    def result(self):
+        return len(+self.counts)
+
+    def save(self):
+        return list(self.counts.items())
+
+
+@pytest.mark.parametrize(
+    ("rest", "expected"),
+    [(" : 3s) AS n STREAM d FROM s", [1, 1, 1, 2, 2]), (") AS n STREAM d FROM s GROUP BY k EVERY 1m", [3])],
+)
+def test_an_aggregate_of_two_values_gets_tuples_after_a_restore_too(rest, expected):
+    def bind(operands):
+        assert (operands.type, operands.others, operands.constants) == (Type.STRING, [Type.DOUBLE], [7])
+        return Sketch(Type.BIGINT, Pairs) if operands.over is Over.PERIOD else Tally(Type.BIGINT, Pairs)
+
+    plugins = catalog(aggregates=[Aggregate("PAIRS", bind, values=(0, 2))])
+    driver = Driver(f"{READINGS} SELECT PAIRS(k, 7, v{rest}", catalog=plugins)
+    for record in readings([1, 1, None, 2, 3]):
+        driver.feed([record]).restart()
+    assert driver.finish().column("d", "n") == expected
+
+
+def test_a_call_needs_all_of_an_aggregates_values():
+    plugins = catalog(aggregates=[Aggregate("PAIRS", lambda operands: Tally(Type.BIGINT, Pairs), values=(0, 1))])
+    with pytest.raises(PlanError, match="at least 2 arguments"):
+        Driver(f"{READINGS} SELECT PAIRS(v : 2) STREAM d FROM s", catalog=plugins)
+
+
+def test_a_fold_that_fades():
+    def bind(operands):
+        def add(older, newer):
+            return newer[0], older[1] * 0.5 ** ((newer[0] - older[0]) / operands.width) + newer[1]
+
+        return Fold(Type.DOUBLE, add, finish=lambda total, count: total[1], timed=True, fades=True)
+
+    driver = Driver(
+        f"{READINGS} SELECT HEAT(v : 1) AS n STREAM d FROM s", catalog=catalog(aggregates=[Aggregate("HEAT", bind)])
+    )
+    assert driver.feed(readings([8, 2])).restart().feed(readings([None, 1], 2)).column("d", "n") == [8, 6, 6, 2.5]

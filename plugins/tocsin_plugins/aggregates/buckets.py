@@ -43,14 +43,14 @@ def _add(older: Buckets, newer: Buckets) -> Buckets:
 
 
 def _quantile(share: float, buckets: Buckets, _: int) -> float | None:
-    """Raises ValueError if these are not a histogram's buckets, so that the run counts it."""
+    """Returns NaN if these are not a histogram's buckets. That is NULL too, but the run's summary counts it."""
     if buckets is None:
-        raise ValueError(f"there are over {MOST_BUCKETS:,} buckets")
+        return math.nan
     if len(buckets) < 2:
         return None
     bounds, written = zip(*sorted(map(tuple, buckets)), strict=True)
     if bounds[-1] != math.inf:
-        raise ValueError("there is no bucket for +Inf")
+        return math.nan
     counts = _rising(written)
     if counts[-1] <= 0:
         return None
@@ -61,7 +61,8 @@ def _quantile(share: float, buckets: Buckets, _: int) -> float | None:
     if place == 0 and bounds[0] <= 0:
         return float(bounds[0])
     start, below = (bounds[place - 1], counts[place - 1]) if place else (0.0, 0.0)
-    return float(start + (bounds[place] - start) * ((rank - below) / (counts[place] - below)))
+    inside = counts[place] - below
+    return float(start + (bounds[place] - start) * ((rank - below) / inside)) if inside else None
 
 
 def _rising(counts: Sequence[float]) -> list[float]:
