@@ -197,6 +197,8 @@ class Engine:
         self.tick(Tick("resume"))
         for task in self.tasks:
             task.closing = True
+            for windows in task.state.tumbling:
+                windows.input_ends_at = task.watermark
             task.hold(END_OF_TIME)
         for source, tasks in self._readers.items():
             for task in tasks:

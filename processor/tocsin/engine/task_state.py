@@ -12,7 +12,7 @@ from tocsin.engine.outputs import Count, Outputs
 from tocsin.engine.rules.captures import Captures
 from tocsin.engine.rules.completions import Completions
 from tocsin.engine.rules.firing import RuleState, Shared
-from tocsin.engine.rules.judging import Again, Judge, Verdict
+from tocsin.engine.rules.judging import FAILS_HAVING, Again, Judge, Verdict
 from tocsin.engine.rules.newest import Lags, Newest
 from tocsin.engine.rules.quiet import Quiet, Wakes
 from tocsin.engine.shuffle.senders import EntrySender, Sender
@@ -23,6 +23,7 @@ from tocsin.engine.tables.coefficients import Table
 from tocsin.engine.tables.lookup_table import Finder, LookupTable
 from tocsin.engine.tables.views import view_names
 from tocsin.engine.time.bounds import NO_WATERMARK
+from tocsin.engine.time.calendars import calendar_of
 from tocsin.engine.time.timers import Timers
 from tocsin.engine.windows.sliding import WindowColumn
 from tocsin.language.analysis.recomputing import tumbling_of
@@ -66,8 +67,9 @@ class TaskState:
         self._completions: dict[Rule, Completions] = {}
         self._wakes = Wakes(self.timers, self.windows)
         self.early_windows: EarlyWindows | None = None
-        if not stage.shuffled and tumbling_of(stage.roots[0]) and (stage.rules or stage.all_of(Index)):
-            self.early_windows = self._wakes.early_windows = EarlyWindows(stage.roots[0], self.lifetimes)
+        if not stage.shuffled and (flushed := tumbling_of(stage.roots[0])) and (stage.rules or stage.all_of(Index)):
+            self.early_windows = EarlyWindows(stage.roots[0], calendar_of(flushed.periods), self.lifetimes)
+            self._wakes.early_windows = self.early_windows
             self.lifetimes.pinned.append(table.add_column(self.early_windows))
         self._variables: dict[str, VariableColumn] = {}
         salt = [around.partition] if around.partition and not (stage.key_types or stage.shuffled) else []
@@ -120,6 +122,12 @@ class TaskState:
         if rule in self._completions:
             self._completions[rule].reset(slot)
 
+    def withdraw_group(self, rule: Rule, slot: int, time: int) -> None:
+        """Withdraws a group that has failed its HAVING, unless idle time has opened the episode on a later window."""
+        episode = self.rules[rule].episodes[slot] if rule.episodic else None
+        if not (episode and tumbling_of(rule.stream) and time < episode.opening.time):
+            self.withdraw(rule, FAILS_HAVING, slot, time)
+
     def timeline(self, stream: Stream) -> WholeColumn:
         """Returns the column of each key's latest time as the stream sees it. Most streams share the table's."""
         if self.stage.tick or set(stream.timeline) == {root.name for root in self.stage.roots}:
@@ -143,7 +151,8 @@ class TaskState:
 
     def add_entries(self, entries: Entries) -> Entries:
         self.indexes.append(self.add(entries, entries.index))
-        entries.early_windows = self.early_windows
+        if self.early_windows:
+            entries.early_times = self.early_windows.times
         if lifetime := self.lifetimes.of(entries.index):
             lifetime.eviction_callbacks.append(partial(self._leave_groups, entries, 1))
         return entries

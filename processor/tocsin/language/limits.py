@@ -19,6 +19,10 @@ RULES = 2_000
 RECORDS = 10_000_000
 """This limits the width of a window, and the reach of a capture."""
 DURATION = 3_660 * DAY
+WINDOW_PERIODS = 1_440
+"""This limits the ratio of OVER to EVERY."""
+FILLED_WINDOWS = 100_000
+"""This limits the ratio of FILL to EVERY."""
 FLATTENED_FIELDS = 1_000_000
 """This limits the values in one record, counting each item of an array or of an @ window."""
 EXPONENT = 1_024

@@ -114,7 +114,12 @@ def _grouping(parent: Stream) -> Iterator[str]:
     if isinstance(parent, LiveGroups):
         yield "grouped over its live entries"
     if isinstance(parent, Inlet) and isinstance(tumbling := parent.outlet, TumblingWindows):
-        yield f"grouped every {format_duration(tumbling.every)} with a grace of {format_duration(tumbling.grace)}"
+        periods = tumbling.periods
+        over = f" over {periods.spelt(periods.span)}" if periods.span > 1 else ""
+        zone = f" in {periods.zone}" if periods.zone else ""
+        yield f"grouped every {periods.spelt()}{over}{zone} with a grace of {format_duration(tumbling.grace)}"
+        if periods.fill:
+            yield f"filled for {periods.spelt(periods.fill)}"
 
 
 def _named_parents(stream: Stream) -> dict[str, None]:

@@ -70,7 +70,7 @@ def catch_up(engine: Engine, origin: str, cut: Cut) -> None:
             task.move_to(time.watermark)
             for windows in task.state.tumbling:
                 if (start := time.closed.get(windows.name, NO_WATERMARK)) > windows.closed_before:
-                    windows.close_to(start + windows.tumbling.every + windows.tumbling.grace)
+                    windows.close_to(windows.closes_at(start))
             task.idle(max(task.present, time.present), origin)
             engine.shuffle.pass_on_time(task)
 

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tocsin.columns import Key, Keys
+from tocsin.columns import Key, Keys, whole_array
+from tocsin.columns.flat import Array
 from tocsin.engine.failures import place_of
+from tocsin.engine.groups.panes import FLUSHED, STATUS, move_on, open_period
 from tocsin.engine.groups.totals import may_fail
 from tocsin.engine.groups.tumbling_state import TumblingColumn
 from tocsin.engine.outputs import Outputs
@@ -20,8 +23,7 @@ from tocsin.engine.state.layout import Layout
 from tocsin.engine.state.lifetimes import Lifetimes
 from tocsin.engine.state.logs import Log, drop_before
 from tocsin.engine.state.table import KeyTable
-from tocsin.engine.state.version1 import saved_log
-from tocsin.engine.time.bounds import NO_WATERMARK
+from tocsin.engine.time.bounds import END_OF_TIME, NO_WATERMARK
 from tocsin.engine.time.timers import Timers, in_key_order
 from tocsin.guards.failures import Listening
 from tocsin.kernels import Ints, Object, Struct, kernel
@@ -52,6 +54,9 @@ class Grouping(Struct):
 
     offset: int
     entries: Layout
+    has_panes: bool
+    origin: int
+    """The start of a period. If periods differ in length, it and the next two are those of the last record's."""
     every: int
     open_for: int
     shown_before: int
@@ -61,6 +66,8 @@ class Grouping(Struct):
     members: Object
     """The list of that window's keys, as bytes."""
     start: Register
+    first_flush: Register
+    """The first period whose flush will count the record. Only with OVER can that be later than its own."""
     window: Ints
     """The open window that the current record has joined."""
     item: Ints
@@ -103,8 +110,8 @@ class OpenWindows(TumblingColumn):
         super().__init__(tumbling)
         self.inlet, self._known = plan.inlets[tumbling], plan.carried(tumbling.inputs[0])
         self._timers, self._lifetimes, self._outputs = timers, lifetimes, outputs
-        self._open_for = tumbling.every + tumbling.grace
-        self.grouping = Grouping(entries=self.entries, every=tumbling.every, open_for=self._open_for)
+        self.grouping = Grouping(entries=self.entries, has_panes=self.has_panes)
+        self.locate(0)
         self.grouping.shown_before, self.grouping.known_start = NO_WATERMARK, NULL_WORD
         self.grouping.item = np.zeros(3, np.int64)
         self._rows: list[Rows] = []
@@ -112,33 +119,56 @@ class OpenWindows(TumblingColumn):
         """The keys that have each window open."""
         self.closed_before = NO_WATERMARK
         """No window that starts before this may open. A raised GRACE or a slower partition must not repeat a flush."""
+        self.input_ends_at = END_OF_TIME
+        """The last watermark of an input that is over for good. OVER and FILL make up no time after it."""
         self.is_watched = False
         """Whether anything has a use for the windows that are shown."""
         self._shown: list[Shown] = []
         self._kind = timers.add(self)
-        self._grown = table.add_column(_Grown(f"grown:{tumbling.owner}:{tumbling.every}", self._show))
+        self._grown = table.add_column(_Grown(f"grown:{tumbling.owner}:{self.periods.id}", self._show))
         self._grown_kind = timers.add(self._grown, in_idle_time=True)
 
     @property
     def has_open(self) -> bool:
         return any(self._members.values())
 
+    def locate(self, time: int) -> None:
+        """Tells the kernels of the period that holds this time."""
+        grouping, start = self.grouping, self.calendar.start_of(time)
+        grouping.origin, grouping.every = start, self.calendar.end_of(start) - start
+        grouping.open_for = grouping.every + self.tumbling.grace
+
+    def closes_at(self, start: int) -> int:
+        """Returns the time that the watermark has to pass for this period to be flushed."""
+        return self.calendar.end_of(start) + self.tumbling.grace
+
     def may_begin(self, slot: int, start: int, watermark: int, present: int) -> bool:
-        """Returns whether a key may open the window. If not, its record is late."""
-        if start + self._open_for < min(watermark, self._timers.limit) or start < self.closed_before:
+        """Returns whether a window that holds this period is still open. If not, the key's record is late."""
+        flush = max(start, self.opens_from(min(watermark, self._timers.limit)))
+        if self.calendar.first_of(flush) > start:
             self._timers.set(watermark, self._table.keys[slot], self._kind)  # Or a key with nothing open would stay.
             return False
-        if start + self._open_for < present:
-            self.grouping.shown_before = max(self.grouping.shown_before, start + self.tumbling.every)
-        self.grouping.known_start, self.grouping.members = start, self._keys_in(start)
+        if self.closes_at(flush) < present:
+            self.grouping.shown_before = max(self.grouping.shown_before, self.calendar.end_of(flush))
+        if flush == start:
+            self.grouping.known_start, self.grouping.members = start, self._keys_in(start)
+        else:
+            self.grouping.first_flush.word = flush
+            self._open(np.array([slot]), flush, is_needed=True)
         return True
+
+    def sketch(self, slot: int, start: int, first_flush: int, name: str, value: Any) -> None:
+        """Adds a value to each open hopping window that holds its period, for a total that can't be merged."""
+        while self.calendar.first_of(first_flush) <= start:
+            self.sketches.add(slot, first_flush, name, value)
+            first_flush = self.calendar.end_of(first_flush)
 
     def refuse(self, key: Key, time: int, row: Sequence[Any]) -> None:
         self._outputs.refuse(self.tumbling.owner, LATE, self.tumbling.inputs[0], key, time, row, self._known)
 
     def grown(self, slot: int, start: int, present: int) -> None:
         """Schedules another showing, for a record that has joined a window before `shown_before`."""
-        deadline = max(start + self._open_for, present)
+        deadline = max(self.closes_at(start), present)
         if self._grown.values[slot] is None or deadline < self._grown.values[slot]:
             self._grown.values[slot] = deadline
             self._timers.set(deadline, self._table.keys[slot], self._grown_kind)
@@ -154,7 +184,7 @@ class OpenWindows(TumblingColumn):
 
     def close_to(self, watermark: int) -> None:
         """Flushes and closes what this watermark would, though the task's own has not come so far."""
-        for start in sorted(start for start in self._members if start + self._open_for < watermark):
+        while self._members and self.closes_at(start := min(self._members)) < watermark:
             self._flush(start)
         self.closed_before, self.grouping.known_start = self.opens_from(watermark), NULL_WORD
 
@@ -162,8 +192,11 @@ class OpenWindows(TumblingColumn):
         """Finds the keys of each window, after a restore, a handover or a backfill."""
         slots = self._table.slots
         firsts, _, ends = self.spans(slots)
-        starts = np.asarray(self.entries.column(self._entry_places(slots, firsts, ends - firsts), 0).values)  # type: ignore[attr-defined]
-        owners, self.grouping.known_start = slots.repeat(ends - firsts), NULL_WORD
+        places, owners = self._entry_places(slots, firsts, ends - firsts), slots.repeat(ends - firsts)
+        if self.has_panes:
+            are_open = whole_array(self.entries.column(places, STATUS)) != FLUSHED
+            places, owners = places[are_open], owners[are_open]
+        starts, self.grouping.known_start = whole_array(self.entries.column(places, 0)), NULL_WORD
         for start in np.unique(starts).tolist():
             keys = self._table.keys_at(owners[starts == start])
             data, offsets = keys.data.tobytes(), keys.offsets.tolist()
@@ -184,7 +217,7 @@ class OpenWindows(TumblingColumn):
 
     def opens_from(self, own: int) -> int:
         """Returns the start of the earliest window that a key may yet open, at this watermark."""
-        return max(self.closed_before, -((self._open_for - own) // self.tumbling.every) * self.tumbling.every)
+        return max(self.closed_before, self.calendar.start_of(own - self.tumbling.grace - 1))
 
     def retire(self, key: Key, watermark: int) -> None:
         """Does nothing, since a tombstone doesn't undo what was counted."""
@@ -192,10 +225,17 @@ class OpenWindows(TumblingColumn):
     def _keys_in(self, start: int) -> list[bytes]:
         if start not in self._members:
             self._members[start] = []
-            self._timers.set_shared(start + self._open_for, partial(self._flush, start))
+            self._timers.set_shared(self.closes_at(start), partial(self._flush, start))
             if start >= self.grouping.shown_before:
-                self._timers.set_shared(start + self._open_for, partial(self._pass, start), in_idle_time=True)
+                self._timers.set_shared(self.closes_at(start), partial(self._pass, start), in_idle_time=True)
         return self._members[start]
+
+    def _open(self, slots: Array, start: int, is_needed: bool = False) -> None:
+        joined: list[bytes] = []
+        self.panes.joined = joined
+        open_period(self._table.index, self.panes, slots, len(slots), start, is_needed)
+        if joined:
+            self._keys_in(start).extend(joined)
 
     def _in_order(self, members: list[bytes]) -> list[Key]:
         return in_key_order(Keys.split(b"".join(members), len(members)).tolist())
@@ -203,21 +243,23 @@ class OpenWindows(TumblingColumn):
     def _pass(self, start: int) -> None:
         """Shows a window that the present has passed. If the watermark has too, it was flushed just before."""
         if start in self._members and start >= self.grouping.shown_before:
-            self.grouping.shown_before = start + self.tumbling.every
-            self._show(self._in_order(self._members[start]), start + self._open_for + 1)
+            self.grouping.shown_before = self.calendar.end_of(start)
+            self._show(self._in_order(self._members[start]), self.closes_at(start) + 1)
 
     def _show(self, keys: list[Key], present: int) -> None:
         horizon, watermark = self.opens_from(present), self.watermark(min(self._timers.reached, present))
         slots, after = self._table.find_all(Keys.of(keys)).tolist(), sum(map(len, self._rows))
         for key, slot, saved in zip(keys, slots, self.saved_values(slots), strict=True):
-            starts = saved[ENTRIES]["start"]
-            if (passed := sum(start < horizon for start in starts)) and self.is_watched:
-                some = saved_log(0, {id: column[:passed] for id, column in saved[ENTRIES].items()})
+            panes = saved[ENTRIES]
+            if self.is_watched and (passed := list(takewhile(horizon.__gt__, self.coming(panes)))):
                 with self._listening(key):
-                    rows = self.so_far(some, self.sketches.values[slot], self.baselines.values[slot])
+                    rows = self.so_far(panes, passed, self.sketches.values[slot], self.baselines.values[slot])
                 self._shown.append(Shown(after, watermark, key, rows, horizon))
-            if later := [start for start in starts if horizon <= start < self.grouping.shown_before]:
-                self.grown(self._table.touch(slot), min(later), present)
+            if (later := next(filter(horizon.__le__, self.coming(panes)), None)) is None:
+                continue
+            # A period that OVER or FILL has yet to open for the key has no timer that would show it.
+            if later < self.grouping.shown_before or (self.is_watched and later not in panes["start"]):
+                self.grown(self._table.touch(slot), later, present)
 
     def _flush(self, start: int) -> None:
         members = self._in_order(self._members.pop(start, []))
@@ -228,19 +270,34 @@ class OpenWindows(TumblingColumn):
                 self._flush_keys(start, Keys.of(members[first : first + at_once]))
 
     def _flush_keys(self, start: int, keys: Keys) -> None:
-        """Flushes the oldest window of each key. Windows are flushed in order, so that is the one at `start`."""
-        slots, index = self._table.find_all(keys), self._table.index
-        entries = self.entries.columns(self._entry_places(slots, self.spans(slots)[0], np.ones(len(slots), np.int64)))
-        _drop_oldest(index, self.grouping, slots, len(slots))
+        """Flushes each key's oldest open period. Periods are flushed in order, so that is the one at `start`."""
+        slots, no_result, are_wanted = self._table.find_all(keys), self._outputs.no_result, None
         sketches, baselines = [], []
         if len(self.folders) < len(self.totals):
             sketches = [self.sketches.take(slot, start) for slot in slots.tolist()]
         if self.tumbling.has_baselines:
             baselines = [self.baselines.values.setdefault(slot, {}) for slot in slots.tolist()]
-        columns = self.results(entries, sketches, baselines, self._outputs.no_result)
-        self._rows.append(Rows(np.full(len(keys), start), np.full(len(keys), max(start, TIME_MIN)), keys, columns))
+        if self.has_panes:
+            columns, are_empty = self.merged_results(self.logs(slots), start, sketches, baselines, no_result)
+            are_wanted = ~are_empty if self.calendar.end_of(start) > self.input_ends_at else None
+            self._move_on(slots, start)
+        else:
+            places = self._entry_places(slots, self.spans(slots)[0], np.ones(len(slots), np.int64))
+            columns = self.results(self.entries.columns(places), sketches, baselines, no_result)
+            _drop_oldest(self._table.index, self.grouping, slots, len(slots))
+        rows = Rows(np.full(len(keys), start), np.full(len(keys), max(start, TIME_MIN)), keys, columns)
+        if rows := rows if are_wanted is None else rows.take(are_wanted.nonzero()[0]):
+            self._rows.append(rows)
         self._table.touch_all(slots)
         self._lifetimes.release_all(slots[~self.are_used(slots)])
+
+    def _move_on(self, slots: Array, start: int) -> None:
+        """Drops the panes that no later window needs, and opens the next period for the keys that have any left."""
+        calendar, following = self.calendar, self.calendar.end_of(start)
+        first, oldest = calendar.first_of(following), calendar.earlier(following, self.periods.reach - 1)
+        move_on(self._table.index, self.panes, slots, len(slots), start, first, oldest)
+        if following <= self.input_ends_at:
+            self._open(slots, following)
 
     def _listening(self, key: Key, start: int | None = None) -> Listening:
         owner, outputs = self.tumbling.owner, self._outputs

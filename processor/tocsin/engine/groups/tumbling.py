@@ -1,15 +1,16 @@
 """This module has the operator for GROUP BY ... EVERY.
 
-A record joins one of its key's open tumbling windows, and a window is flushed when the watermark has passed it.
+A record joins one of its key's open periods. When the watermark has passed a period, the window that ends with it is
+flushed. For a tumbling window, that is just the period.
 """
 
 from tocsin.engine.groups.open_windows import Grouping
-from tocsin.engine.groups.tumbling_state import LACKING
+from tocsin.engine.groups.panes import FLUSHED, LACKING, OPEN, STATUS
 from tocsin.engine.operators.reader import Reader
 from tocsin.engine.planning.pipeline import Pipeline
 from tocsin.engine.program import basics
 from tocsin.engine.program.steps import python_step, step
-from tocsin.engine.program.values import TRUTH, Register, put
+from tocsin.engine.program.values import BARE, TRUTH, Register, put
 from tocsin.engine.shuffle.outlets import REFUSED
 from tocsin.engine.state.key_index import Cursor, key_object
 from tocsin.engine.state.logs import Log, entry, insert, position_after
@@ -26,8 +27,12 @@ def add_tumbling(tumbling: TumblingWindows, pipeline: Pipeline, reader: Reader) 
         column = state.add_tumbling(tumbling)
         grouping = column.grouping
         grouping.offset, grouping.start = column.offset, program.number(0)
+        column.panes.offset, grouping.first_flush = column.offset, Register.of(BARE, 0)
         if pipeline.stage.only_passes_on:
             reader.find_key()
+        if not tumbling.periods.is_even:
+            with program.when(_is_elsewhere, grouping, pipeline.time):
+                program.call(column.locate, pipeline.time)
         with program.when(_is_new, cursor, grouping, pipeline.time):
             with program.when(_is_unknown, grouping, pipeline.present):
                 asked = cursor.slot, grouping.start, pipeline.watermark, pipeline.present
@@ -45,20 +50,34 @@ def add_tumbling(tumbling: TumblingWindows, pipeline: Pipeline, reader: Reader) 
                 program.add(_fold_in, grouping, offset, column.folders[n], pipeline.time, value)
                 continue
             with program.when(_counts, grouping, offset, value):
-                program.call(column.sketches.add, cursor.slot, grouping.start, total.fingerprint, value)
+                if tumbling.periods.span > 1:
+                    periods = grouping.start, grouping.first_flush
+                    program.call(column.sketch, cursor.slot, *periods, total.fingerprint, value)
+                else:
+                    program.call(column.sketches.add, cursor.slot, grouping.start, total.fingerprint, value)
         with program.when(_was_shown, grouping):
-            program.call(column.grown, cursor.slot, grouping.start, pipeline.present)
+            program.call(column.grown, cursor.slot, grouping.first_flush, pipeline.present)
+
+
+@step
+def _is_elsewhere(grouping: Grouping, time: Register) -> bool:
+    return not grouping.origin <= time.word < grouping.origin + grouping.every
 
 
 @step
 def _is_new(cursor: Cursor, grouping: Grouping, time: Register) -> bool:
-    """Finds the record's window, unless its key doesn't have that open."""
-    log, start = view(Log, cursor.record + grouping.offset), time.word - time.word % grouping.every
+    """Finds the record's period, unless its key doesn't have that open."""
+    log, start = view(Log, cursor.record + grouping.offset), time.word - (time.word - grouping.origin) % grouping.every
     position = position_after(log, grouping.entries, 0, start) - 1
     put(grouping.start, start, False)
+    put(grouping.first_flush, start, False)
     if position < log.first or entry(log, grouping.entries, position)[0] != start:
         return True
     grouping.window = entry(log, grouping.entries, position)
+    if grouping.has_panes:
+        if grouping.window[STATUS] == FLUSHED:
+            return True
+        grouping.window[STATUS], log.saved = OPEN, min(log.saved, position)
     return False
 
 
@@ -70,8 +89,15 @@ def _is_unknown(grouping: Grouping, present: Register) -> bool:
 @step
 def _begin(cursor: Cursor, grouping: Grouping) -> None:
     log, start = view(Log, cursor.record + grouping.offset), grouping.start.word
-    grouping.window = insert(log, grouping.entries, position_after(log, grouping.entries, 0, start))
+    position = position_after(log, grouping.entries, 0, start - 1)
+    if position < log.end and entry(log, grouping.entries, position)[0] == start:  # It is a flushed pane.
+        grouping.window, log.saved = entry(log, grouping.entries, position), min(log.saved, position)
+        return
+    grouping.window = insert(log, grouping.entries, position)
     grouping.window[0] = start
+    if grouping.first_flush.word != start:
+        grouping.window[STATUS] = FLUSHED
+        return
     key = key_object(cursor.index, cursor.record)
     PyList_Append(grouping.members, key)
     Py_DecRef(key)
@@ -94,4 +120,4 @@ def _counts(grouping: Grouping, offset: int, value: Register) -> bool:
 
 @step
 def _was_shown(grouping: Grouping) -> bool:
-    return grouping.start.word < grouping.shown_before
+    return grouping.first_flush.word < grouping.shown_before

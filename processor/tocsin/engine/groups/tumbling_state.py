@@ -1,7 +1,8 @@
 """This module holds the state of GROUP BY ... EVERY: each key's open windows, with a partial result for each total."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,50 +11,68 @@ import numpy as np
 from tocsin.columns import Column, Numbers, as_list, whole_array
 from tocsin.columns.flat import Array
 from tocsin.engine.expressions.planner import kind_of_value
-from tocsin.engine.groups.totals import fitted, fold_result, null_of, result_of_all, whole_results
+from tocsin.engine.groups.panes import EMPTY, FLUSHED, LACKING, OPEN, Panes, merge_panes
+from tocsin.engine.groups.totals import fitted, fold_result, null_of, of_no_records, result_of_all, whole_results
 from tocsin.engine.outputs import Count
 from tocsin.engine.program.values import FLOAT
 from tocsin.engine.state import version1
 from tocsin.engine.state.blocks import ENTRIES, KeyState
 from tocsin.engine.state.columns import Incremental, SparseColumn
 from tocsin.engine.state.layout import StateField
+from tocsin.engine.state.logs import LOG_WIDTH, Buffer, extended
 from tocsin.engine.state.typed_columns import LogColumn
+from tocsin.engine.time.bounds import NO_WATERMARK
+from tocsin.engine.time.calendars import calendar_of
 from tocsin.engine.windows.folds import Folder
 from tocsin.guards.failures import FAILED
+from tocsin.kernels import Many
 from tocsin.language.model.expressions import Total
 from tocsin.language.model.relations import TumblingWindows
-from tocsin.plugin import TIME_MAX, TIME_MIN, Fold, Sketch, Tally
+from tocsin.plugin import Fold, Sketch, Tally
 
-LACKING = -1
-"""The count of a total that an edit has added too late for the window."""
 Baselines = dict[str, Any]
 """A key's last value in its flushed windows, by the fingerprint of the total that starts from it."""
 
 
 class TumblingColumn(LogColumn):
-    """A key's entries are its open windows, oldest first. Each has its start, and then the totals' partial results."""
+    """A key's entries are its open periods, oldest first. Each has its start, and then the totals' partial results.
+
+    With OVER or FILL the column `has_panes`: flushed periods stay while they matter, as `panes.py` describes.
+    """
 
     def __init__(self, tumbling: TumblingWindows) -> None:
-        self.tumbling, self.totals = tumbling, tumbling.totals
+        self.tumbling, self.totals, self.periods = tumbling, tumbling.totals, tumbling.periods
+        self.calendar, self.has_panes = calendar_of(self.periods), self.periods.reach > 1
         self.folders = {
             n: Folder(total.aggregate, kind_of_value(total.operands[0]), Count(), skips_failures=True)
             for n, total in enumerate(self.totals)
             if isinstance(total.aggregate, Fold)
         }
-        fields, self.first_fields = [StateField("start")], []
+        fields, self.first_fields = [StateField("start"), *([StateField("status")] if self.has_panes else [])], []
         for n, total in enumerate(self.totals):
             self.first_fields.append(len(fields))
             fields.append(StateField(f"{total.fingerprint}:count", initial=LACKING))
             parts = self.folders[n].partials.fields[1:] if n in self.folders else []
             fields += [part._replace(id=f"{total.fingerprint}:{part.id}") for part in parts]
-        super().__init__(f"periods:{tumbling.owner}:{tumbling.every}", fields, pins_key=True)
+        super().__init__(f"periods:{tumbling.owner}:{self.periods.id}", fields, pins_key=True)
         self.sketches = SketchesColumn(f"{self.name}:sketches", self.totals)
         self.baselines = SparseColumn(f"{self.name}:baselines")
+        offsets = [self.entries.offsets[field] for field in self.first_fields]
+        self.panes = Panes(entries=self.entries, folders=Many(list(self.folders.values())))
+        self.panes.folds = Many([offsets[n] for n in self.folders])
+        self.panes.counts = Many([offset for n, offset in enumerate(offsets) if n not in self.folders])
 
     def spans(self, slots: Array) -> tuple[Array, Array, Array]:
-        """Has a key's few windows always written whole, so the server can show them from any one block."""
-        firsts, _, ends = super().spans(slots)
-        return firsts, firsts, ends
+        """Has a key's few windows always written whole, so the server can show them from any one block.
+
+        A hopping window has too many panes for that.
+        """
+        firsts, unsaved, ends = super().spans(slots)
+        return firsts, unsaved if self.periods.span > 1 else firsts, ends
+
+    def logs(self, slots: Array) -> Array:
+        """Returns the addresses of these keys' logs."""
+        return self.places(slots) - LOG_WIDTH * 8
 
     def is_used(self, slot: int) -> bool:
         log = self.log(slot)
@@ -75,8 +94,11 @@ class TumblingColumn(LogColumn):
         The sketches and the baselines are needed, for each window, only if a total has any.
         """
         starts = whole_array(entries["start"])
-        bounds = Numbers(np.maximum(starts, TIME_MIN)), Numbers(np.minimum(starts + self.tumbling.every, TIME_MAX))
-        found: list[Column] = [*bounds]
+        if starts[0] == starts[-1]:
+            bounds = [np.full(len(starts), bound) for bound in self.calendar.bounds(int(starts[0]))]
+        else:
+            bounds = list(map(np.array, zip(*map(self.calendar.bounds, starts.tolist()), strict=True)))
+        found: list[Column] = list(map(Numbers, bounds))
         for n, total in enumerate(self.totals):
             counts = as_list(entries.get(f"{total.fingerprint}:count", [LACKING] * len(starts)))
             if n not in self.folders:
@@ -85,17 +107,76 @@ class TumblingColumn(LogColumn):
             elif set(counts) == {LACKING}:
                 summaries = counts
             else:
-                parts = [_part(entries, total, part) for part in self.folders[n].partials.fields[1:]]
-                summaries = list(zip(*parts, strict=True)) if self.folders[n].has_tuples else as_list(parts[0])
+                summaries = self._summaries(entries, n)
                 counts = _from_baselines(total, list(counts), summaries, baselines)
             found.append(_results(total, counts, summaries, no_result))
         return found
 
-    def so_far(self, saved: Mapping[str, Any], sketches: "Sketches | None", baselines: Baselines | None) -> list[Any]:
-        """Returns the records that one key's windows would give if they were flushed now, oldest first."""
-        starts = saved[ENTRIES].get("start", [])
+    def merged_results(
+        self,
+        logs: Array,
+        start: int,
+        sketches: Sequence[Mapping[str, Any] | None],
+        baselines: Sequence[Baselines],
+        no_result: Callable[[], None] = lambda: None,
+    ) -> tuple[list[Column], Array]:
+        """Does as `results` for the window that ends with this period, in the logs of panes at these addresses.
+
+        It also returns which of the windows are empty. The baselines move on past the window's first period.
+        """
+        first = self.calendar.first_of(start)
+        entries = self._merged(logs, first, start)
+        found = self.results(entries, sketches, list(map(dict, baselines)), no_result)
+        if baselines:
+            leaving = self._merged(logs, first, first)
+            for n in self.folders:
+                counts = list(as_list(leaving[f"{self.totals[n].fingerprint}:count"]))
+                _from_baselines(self.totals[n], counts, self._summaries(leaving, n), baselines)
+        if (are_empty := whole_array(entries["status"]) == EMPTY).any():
+            for n, nothing in enumerate(map(of_no_records, self.totals), 2):
+                found[n] = [nothing if empty else v for v, empty in zip(found[n], are_empty.tolist(), strict=True)]
+        return found, are_empty
+
+    def coming(self, panes: Mapping[str, Sequence[Any]]) -> Iterator[int]:
+        """Yields the periods that a key with these saved entries will flush if it has no further record."""
+        if not self.has_panes:
+            yield from panes.get("start", ())
+            return
+        statuses = list(zip(panes["start"], panes["status"], strict=True))
+        with_records, start = [start for start, status in statuses if status != EMPTY], NO_WATERMARK
+        for opened in (start for start, status in statuses if status != FLUSHED):
+            is_due, start = opened >= start, max(opened, start)
+            while is_due:
+                yield start
+                past, start = bisect_right(with_records, start), self.calendar.end_of(start)
+                is_due = past > 0 and with_records[past - 1] >= self.calendar.earlier(start, self.periods.reach - 1)
+
+    def so_far(
+        self,
+        panes: Mapping[str, Sequence[Any]],
+        starts: Sequence[int],
+        sketches: "Sketches | None",
+        baselines: Baselines | None,
+    ) -> list[Any]:
+        """Returns the records that one key would flush now for these periods, which are the first of `coming`."""
         own, moving = [(sketches.by_start if sketches else {}).get(start) for start in starts], dict(baselines or {})
-        return list(zip(*self.results(saved[ENTRIES], own, [moving] * len(starts)), strict=True)) if starts else []
+        if not (starts and self.has_panes):
+            entries = {id: column[: len(starts)] for id, column in panes.items()}
+            return list(zip(*self.results(entries, own, [moving] * len(starts)), strict=True)) if starts else []
+        copy, zero = Buffer(self.entries.fields), np.zeros(1, np.int64)
+        logs, kept = zero + copy.log.address, [moving] if self.tumbling.has_baselines else []
+        copy.entries.fill(extended(logs, copy.entries, zero, zero, zero + len(panes["start"])), panes)
+        found = (self.merged_results(logs, start, [each], kept)[0] for start, each in zip(starts, own, strict=True))
+        return [tuple(as_list(column)[0] for column in columns) for columns in found]
+
+    def _merged(self, logs: Array, first: int, last: int) -> dict[str, Column]:
+        merged = Buffer(self.entries.fields)
+        merge_panes(self.panes, logs, len(logs), first, last, merged.log)
+        return dict(zip((field.id for field in self.entries.fields), merged.take(), strict=True))
+
+    def _summaries(self, entries: Mapping[str, Column], n: int) -> list[Any]:
+        parts = [_part(entries, self.totals[n], part) for part in self.folders[n].partials.fields[1:]]
+        return list(zip(*parts, strict=True)) if self.folders[n].has_tuples else as_list(parts[0])
 
     def graft_with(self, slot: int, saved: dict[str, Any], sketches: Any) -> None:
         """Merges in a backfill's windows. A total with more values here is kept, since that history may have been
@@ -103,15 +184,26 @@ class TumblingColumn(LogColumn):
         """
         windows = _by_start(self.saved_values([slot])[0][ENTRIES])
         summarisers, other = self.sketches.values[slot] or Sketches(), self.sketches.load(sketches or [])
-        for start, row in _by_start(saved[ENTRIES]).items():
-            window = windows.setdefault(start, {"start": start})
+        theirs = _by_start(saved[ENTRIES])
+        for start, own in other.by_start.items():
+            for name, summariser in own.items():
+                if self._count_in(theirs, start, name) >= self._count_in(windows, start, name):
+                    summarisers.by_start.setdefault(start, {})[name] = summariser
+        for start, row in theirs.items():
+            window = windows.setdefault(start, {"start": start, "status": row.get("status")})
+            if window.get("status") == EMPTY and row["status"] != EMPTY:
+                window["status"] = OPEN
             for name in (total.fingerprint for total in self.totals):
                 if row.get(f"{name}:count", LACKING) >= window.get(f"{name}:count", LACKING):
                     window |= {id: value for id, value in row.items() if id.startswith(name)}
-                    if name in other.by_start.get(start, ()):
-                        summarisers.by_start.setdefault(start, {})[name] = other.by_start[start][name]
         summarisers.news, self.sketches.values[slot] = None, summarisers if summarisers.by_start else None
         self.load_values([slot], [self._saved_form([windows[start] for start in sorted(windows)])])
+
+    def _count_in(self, panes: Mapping[int, Mapping[str, Any]], last: int, name: str) -> int:
+        """Returns how many values a total has in the window that ends with this period."""
+        first = self.calendar.first_of(last)
+        counts = [pane.get(f"{name}:count", LACKING) for start, pane in panes.items() if first <= start <= last]
+        return LACKING if LACKING in counts else sum(counts)
 
     def upgraded(self, old: version1.OldKey) -> KeyState:
         if not (windows := sorted(old.key_state.get(self.name, ()), key=lambda window: window[0])):
@@ -169,7 +261,7 @@ def _results(total: Total, counts: list[int], summaries: list[Any], no_result: C
 
 
 class Sketches(Incremental):
-    """One key's summarisers, by the window's start and then by the total's fingerprint."""
+    """One key's summarisers, by the start of the window's last period and then by the total's fingerprint."""
 
     def __init__(self) -> None:
         self.by_start: dict[int, dict[str, Any]] = {}

@@ -1,12 +1,11 @@
 """This module has the state of an INDEX: each key's entry, and its expiry. The operator is in `indexes.py`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tocsin.engine.operators.storing import KeptColumns
 from tocsin.engine.planning.turns import Turn, run_turn
 from tocsin.engine.program.values import NULL_WORD, TIME
-from tocsin.engine.state.columns import SparseColumn
 from tocsin.engine.state.key_index import Part, record_at, reset
 from tocsin.engine.state.layout import StateField
 from tocsin.engine.state.typed_columns import WordColumn
@@ -50,9 +49,8 @@ class Entries(WordColumn):
         super().__init__(self.name_for(index), fields, pins_key=True, from_key=kept.from_key)
         self.index, self._kept, self._timers, self._expiry = index, kept, timers, expiry
         self.kind = timers.add(self, in_idle_time=True)
-        self.early_windows: SparseColumn | None = None
-        """For an index over flushes, this has each key's tumbling windows that idle time has shown before their flush.
-        """
+        self.early_times: Callable[[int], Sequence[int]] = lambda slot: ()
+        """For an index over flushes, this returns the times of a key's windows that idle time has shown early."""
 
     @staticmethod
     def name_for(index: Index) -> str:
@@ -81,7 +79,7 @@ class Entries(WordColumn):
         """Expires the entry, unless a tumbling window that is yet to be flushed keeps it alive, as its flush would."""
         time, seen = self._times(slot)
         ttl = self._ttl(slot)
-        early = [early[0] for early in self.early_windows.values[slot] or ()] if self.early_windows else []
+        early = self.early_times(slot)
         if starts := [start for start in early if seen < start <= seen + ttl]:
             self._table.words[self._table.touch(slot) * self._table.width + self.offset + 1] = starts[-1]
             self.watch(slot)

@@ -34,7 +34,7 @@ def add_index(index: Index, pipeline: Pipeline) -> None:
             elif index.ttl is not None:
                 deadlines = Deadlines(state.table, state.timers, column.offset + 1, index.ttl)
                 deadlines.arm(column.kind)
-                if not column.early_windows:
+                if not state.early_windows:
                     deadlines.fire_by(expire_by_ttl, expiry)
                 deadlines.add_steps(program, cursor, pipeline.present)
     stored = (field_at(cursor, column, position) for position in range(2, len(column.fields.kinds)))

@@ -18,6 +18,7 @@ ENDED = ""
 """The verdict for an end that its condition explains. Any other text is the reason for an end."""
 
 EMPTY_GROUP = "the group is empty"
+FAILS_HAVING = "the group no longer passes the HAVING"
 
 
 class Judged(NamedTuple):
@@ -28,6 +29,7 @@ class Judged(NamedTuple):
     row: tuple[Any, ...] | None = None
     values: Callable[[], tuple[Any, ...]] = tuple
     """A function that returns the values of the actions' expressions."""
+    fails_having: bool = False
 
 
 Again = Callable[[int, Key, Sequence[Any], Callable[[str, Any], Any]], Judged]

@@ -19,6 +19,7 @@ from tocsin.engine.rules.recomputing import compile_again
 from tocsin.engine.rules.thresholds import is_threshold, prefiltered
 from tocsin.kernels import Ints
 from tocsin.language.analysis.nulls import warms_up
+from tocsin.language.analysis.recomputing import having_of
 from tocsin.language.model.rules import Rule
 from tocsin.language.model.streams import Stream
 from tocsin.plugin import Type
@@ -91,13 +92,29 @@ class _Rules:
         return self._null_counts[rule]
 
     def add_leaving(self, rule: Rule) -> None:
-        """Adds the end of a standing record, which the next one replaces even if a WHERE hides that from the rule."""
+        """Adds the end of a group that fails its HAVING, and of a standing record whose successor a WHERE hides."""
         pipeline, standing = self._pipeline, rule.stream.standing
+        if (having := having_of(rule.stream)) and self._state.is_judged(rule):
+            fails = basics.is_false, pipeline.flag(having)
+            with self._program.if_true(pipeline.flag(having.parent)), self._program.when(*fails):
+                self._add_failed_having(rule)
         if standing and rule.stream.sequence is not standing and self._state.is_judged(rule):
             is_hidden = basics.is_false, pipeline.flag(rule.stream)
             with self._program.if_true(pipeline.flag(standing)), self._program.when(*is_hidden):
                 reason = "the entry no longer passes the WHERE"
                 self._program.call(self._state.withdraw, rule, reason, self._slot, pipeline.time)
+
+    def _add_failed_having(self, rule: Rule) -> None:
+        state = self._state.rules[rule]
+        withdrawal = self._state.withdraw_group, rule, self._slot, self._pipeline.time
+        if rule.has_timer:
+            self._program.call(*withdrawal)
+            return
+        # Most groups fail their HAVING, so only those with something to end leave the kernels.
+        columns = [state.episodes_column] if rule.episodic else []
+        for column in (*columns, state.since_column) if rule.hold else columns:
+            with self._program.when(is_marked, self._cursor, *column.mark):
+                self._program.call(*withdrawal)
 
     def add_ending(self) -> None:
         """Adds what follows once all the rules have judged a turn."""

@@ -12,15 +12,16 @@ from functools import cached_property, partial
 from typing import Any, Literal
 
 from tocsin.engine.groups.totals import of_no_records
-from tocsin.engine.rules.judging import FIRE, Again, Judge, Judged
+from tocsin.engine.rules.judging import FAILS_HAVING, FIRE, Again, Judge, Judged
 from tocsin.engine.rules.newest import Lags, Newest
 from tocsin.engine.state.columns import SparseColumn
 from tocsin.engine.state.typed_columns import WholeColumn
 from tocsin.engine.time.bounds import END_OF_TIME, NO_WATERMARK
+from tocsin.engine.time.calendars import calendar_of
 from tocsin.engine.time.timers import Timers
 from tocsin.engine.windows.sliding import WindowColumn, WindowCopy
 from tocsin.language.analysis.recomputing import comes_from_flushes, time_windows, tumbling_of, waits_for_quiet
-from tocsin.plugin import SECOND, TIME_MAX, TIME_MIN
+from tocsin.plugin import SECOND, TIME_MAX
 
 SETTLING = 30 * SECOND
 """How long a sliding window must have been empty. Or a rule would flap on samples that are a window apart."""
@@ -82,6 +83,7 @@ class Quiet(SparseColumn):
         self.witness: Witness = lambda *_: nullcontext()
         """A backtest may set this to see each judgement. Of what idle time tries, it is shown only what fires."""
         self._tumbling, self._widths = tumbling_of(state.rule.stream), time_windows(state.rule)
+        self._calendar = calendar_of(self._tumbling.periods) if self._tumbling else None
         self.has_timers, self._of_flushes = waits_for_quiet(state.rule), comes_from_flushes(state.rule.stream)
         if self.has_timers:
             self._kind = wakes.timers.add(_Handler(self.waiting, self._deadline, self._on_timer))
@@ -147,6 +149,7 @@ class Quiet(SparseColumn):
                 break
             found, flushed = recomputer.taking(start, early_row), start
             if found.row is None:
+                since = None if found.fails_having else since
                 continue
             newest, judged, index, ahead = start, start, index + 1, ahead + 1
             began = start if since is None else since
@@ -193,15 +196,15 @@ class Quiet(SparseColumn):
         return NO_WATERMARK, -1
 
     def _early_windows(self, slot: int) -> Iterator[tuple[int, Sequence[Any]]]:
-        if self._tumbling and self._wakes.early_windows:
+        if self._calendar and self._wakes.early_windows:
             rows = self._wakes.early_windows.values[slot] or ()
-            yield from ((row[0], row) for row in rows if row[0] > self.state.latest[slot])
+            yield from ((time, row) for row in rows if (time := self._calendar.time_of(row)) > self.state.latest[slot])
 
     def _input(self, slot: int, moment: int) -> Sequence[Any]:
         """Returns what the rule's stream is computed from at a quiet moment."""
-        if self._tumbling is None:
+        if self._calendar is None:
             return self._newest.record(slot)
-        return max(moment, TIME_MIN), min(moment + self._tumbling.every, TIME_MAX), *self._no_totals
+        return *self._calendar.bounds(moment), *self._no_totals
 
     def _next(
         self, slot: int, newest: int, judged: int, pending: int | None, flushed: int = NO_WATERMARK
@@ -213,16 +216,16 @@ class Quiet(SparseColumn):
         sampled = not (self._tumbling or rule.stream.standing)
         if rule.until_hold and (ending := state.ending[slot]) is not None:
             moments.append((max(ending, newest) if sampled else ending) + rule.until_hold)
-        if self._tumbling is None:
+        if self._calendar is None:
             if rule.hold and sampled and not self._of_flushes:
                 throttled_until = NO_WATERMARK if pending is None else state.throttled_until(slot)
                 moments.append(max(newest + rule.hold, throttled_until))
             return min((moment for moment in moments if judged < moment <= TIME_MAX), default=None)
-        every = self._tumbling.every
-        moments += [newest + every] if judged == newest else []
+        end_of = self._calendar.end_of
+        moments += [end_of(newest)] if judged == newest else []
         moments += [] if pending is None else [max(pending + rule.hold, state.throttled_until(slot))]
-        starts = [start for moment in moments if judged < (start := moment + -moment % every) <= TIME_MAX]
-        first_empty = max(state.latest[slot], flushed) // every * every + every
+        starts = [start for moment in moments if judged < (start := end_of(moment - 1)) <= TIME_MAX]
+        first_empty = end_of(max(state.latest[slot], flushed))
         return max(min(starts), first_empty) if starts else None
 
     def _judge_at(self, slot: int, moment: int, present: int, occasion: Occasion) -> None:
@@ -235,6 +238,9 @@ class Quiet(SparseColumn):
                 verdict = self._judge.quiet(slot, found.met, found.over, moment)
                 if verdict is FIRE:
                     self._fire(slot, moment, index, found, present)
+                elif found.fails_having and self.state.is_open(slot):
+                    if self.state.episodes[slot].opening.time < moment:
+                        self.state.end(slot, at=moment, time=moment, reason=FAILS_HAVING)
                 elif verdict is not None and found.row is not None:
                     self.state.end(slot, at=moment, time=moment, index=index, **self.state.contents(found.row))
         self._wait(slot, moment, present)

@@ -40,7 +40,7 @@ class _Again:
         result = program.result(OBJECT, basics.move, Register.of(OBJECT))
         with program.block() as block:
             for stream in derived:
-                self._compute(stream, block)
+                self._compute(stream, block, result)
             self._prepare(rule.expressions)
             met = program.fetch(expressions.value(rule.condition))
             over = expressions.value(rule.until) if rule.until else program.result(TRUTH, arithmetic.falsity, met)
@@ -55,13 +55,17 @@ class _Again:
         table = self._state.table
         self._cursor.record, self._window = table.start + slot * table.width * 8, window
         found = self._judge((key if isinstance(key, tuple) else (key,), row))
-        return Judged() if found is None else Judged(*found, values=self._values)  # type: ignore[misc]
+        if not isinstance(found, tuple):
+            return Judged(fails_having=bool(found))
+        return Judged(*found, values=self._values)  # type: ignore[misc]
 
-    def _compute(self, stream: Stream, block: Block) -> None:
+    def _compute(self, stream: Stream, block: Block, result: Register) -> None:
+        """Computes a stream's record. If a filter keeps it out, the result is whether that is a HAVING."""
         expressions = self._expressions
         if isinstance(stream, Select):
             if stream.where:
                 self._prepare([stream.where])
+                self._program.move(Register.of(OBJECT, stream.is_having), result)
                 block.leave_unless(basics.is_true, expressions.value(stream.where))
             self._prepare(stream.expressions)
             expressions.define(stream, stream.expressions)

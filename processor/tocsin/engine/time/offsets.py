@@ -1,5 +1,6 @@
 """This module has a time zone's changes of offset as arrays, which NumPy and kernels can search."""
 
+from bisect import bisect_right
 from collections.abc import Iterator
 from datetime import timedelta
 from functools import lru_cache
@@ -42,6 +43,15 @@ def offsets_around(zone: str, times: Array) -> Offsets:
     if last - first <= 1:
         return _offsets(zone, tuple(range(first, last + 1)))
     return _offsets(zone, tuple(np.union1d((times - _MARGIN) >> _SPAN_BITS, (times + _MARGIN) >> _SPAN_BITS).tolist()))
+
+
+def stretch_at(zone: str, time: int) -> tuple[int, int, int]:
+    """Returns the start and the end of a stretch around the time in which the clocks don't change, and its offset."""
+    span = time >> _SPAN_BITS
+    changes = _changes(zone, span)
+    after = bisect_right(changes, time, key=lambda change: change[0])
+    start, offset = changes[after - 1]
+    return start, changes[after][0] if after < len(changes) else (span + 1) << _SPAN_BITS, offset
 
 
 @lru_cache(maxsize=64)

@@ -51,5 +51,5 @@ class Lookback:
         if isinstance(stream, Index):
             return self._unmeasured(stream) if stream.ttl is None or stream.ttl_column is not None else stream.ttl
         if isinstance(stream, TumblingWindows):
-            return stream.every * (1 + stream.has_baselines) + stream.grace
+            return stream.periods.longest * (stream.periods.reach + stream.has_baselines) + stream.grace
         return self._unmeasured(stream) if stream.interval or isinstance(stream, Paired | Rearranged) else 0

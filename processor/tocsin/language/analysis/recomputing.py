@@ -20,6 +20,11 @@ def tumbling_of(stream: Stream) -> TumblingWindows | None:
     return first.outlet if isinstance(first, Inlet) and isinstance(first.outlet, TumblingWindows) else None
 
 
+def having_of(stream: Stream) -> Select | None:
+    """Returns the SELECT with a HAVING that this stream's records have passed under the same key, if any."""
+    return next((each for each in recomputed(stream) if isinstance(each, Select) and each.is_having), None)
+
+
 def comes_from_flushes(stream: Stream) -> bool:
     """Returns whether any of the stream's records are flushes, even after a UNION or under another key."""
     return any(root.holdback for root in stream.origins)

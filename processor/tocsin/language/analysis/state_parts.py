@@ -109,7 +109,7 @@ def _of_stream(plan: Plan, stream: Stream) -> list[tuple[Kind, str, str]]:
             return [("partner", stream.name, meaning) for meaning in _of_record(stream.inputs[1])]
         case TumblingWindows():
             meanings = [stream.records, *(total.fingerprint for total in stream.totals)]
-            return [("periods", f"{stream.owner}:{stream.every}", meaning) for meaning in meanings]
+            return [("periods", f"{stream.owner}:{stream.periods.id}", meaning) for meaning in meanings]
         case EntryOutlet():
             # The groups and the entries that remember being in them have to be warmed together.
             inlet = plan.inlets[stream]

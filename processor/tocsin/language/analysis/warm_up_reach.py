@@ -63,7 +63,7 @@ def _unmeasured(streams: dict[str, Stream], guess: int, what: Expression | Strea
         # Records that come at a fixed pace tell how long a number of them takes.
         stream, records = streams[what.stream], what.reach + what.held_back
         if tumbling := tumbling_of(stream):
-            return records * tumbling.every
+            return records * tumbling.periods.longest
         return float(records * stream.interval * SECOND) if stream.interval else guess
     if isinstance(what, Paired):
         return guess if comes_from_flushes(what.inputs[1]) else 0

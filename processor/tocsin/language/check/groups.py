@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from tocsin.language.check.expressions import Checker
 from tocsin.language.check.keys import Keys, columns_with_keys, filtered, inlet_of, rekeyed, same_key
 from tocsin.language.check.names import BOUNDS, Record
+from tocsin.language.check.periods import check_periods
 from tocsin.language.errors import Mistake
 from tocsin.language.model.expressions import Expression, FieldValue, Total, fingerprint
 from tocsin.language.model.relations import EntryOutlet, Index, LiveGroups, TumblingWindows, derived, field_like
@@ -54,14 +55,14 @@ def check_tumbling(
 ) -> Grouping:
     """Returns the grouping of a GROUP BY ... EVERY. The quoted names in it are part of the state format."""
     owner, clauses, scope = select.name.text, select.clauses, checker.scope
-    every = scope.duration(clauses["EVERY"])
+    periods = check_periods(clauses, scope)
     grace = scope.duration(clauses["GRACE"], least=0) if "GRACE" in clauses else DEFAULT_GRACE
     members = filtered(checker.record.stream, where, owner)
     if clauses["GROUP"].rolled_up or not same_key(members, keys):
         members = rekeyed(members, keys, owner, clauses["GROUP"].rolled_up)
-    arguments = derived(f'"{owner} periods', members, records=fingerprint(members.records, every))
-    tumbling = TumblingWindows(**arguments, owner=owner, totals=(), every=every, grace=grace)
-    bounds = [Column(name, FieldValue(Type.TIMESTAMP, (), "", 0, fingerprint(name, every))) for name in BOUNDS]
+    arguments = derived(f'"{owner} periods', members, records=fingerprint(members.records, periods.id))
+    tumbling = TumblingWindows(**arguments, owner=owner, totals=(), periods=periods, grace=grace)
+    bounds = [Column(name, FieldValue(Type.TIMESTAMP, (), "", 0, fingerprint(name, periods.id))) for name in BOUNDS]
     draft = inlet_of(tumbling, f'"{owner} flushes', members.keys, bounds, forget_after)
 
     def complete(totals: Sequence[Total], columns: tuple[Column, ...]) -> Stream:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tocsin.language.analysis.recomputing import tumbling_of
+from tocsin.language.analysis.recomputing import having_of, tumbling_of
 from tocsin.language.check.operators import widened, widest_of
 from tocsin.language.check.scope import Scope
 from tocsin.language.errors import Mistake, Place
@@ -94,13 +94,19 @@ def _check_empty_windows(a: Stream, b: Stream, place: Place, scope: Scope) -> No
     In `requests + errors`, the errors of the last bad minute would be paired with every good minute after it.
     """
     left, right = tumbling_of(a), tumbling_of(b)
-    if not (left and right and left.every == right.every):
+    if not (left and right and left.periods.every == right.periods.every):
         return
+    if having_of(b):
+        scope.notes.append(
+            f"where {right.owner} fails its HAVING, the + in line {place.line} takes an earlier period's totals; "
+            "put the condition after the +"
+        )
     grouped = _before_any_new_key(right.inputs[0]).records
-    if grouped not in {stream.records for stream in _before_any_new_key(left.inputs[0]).spine}:
+    has_all = grouped in {stream.records for stream in _before_any_new_key(left.inputs[0]).spine}
+    if not (right.periods.fill or (has_all and right.periods.span >= left.periods.reach)):
         scope.notes.append(
             f"where {right.owner} has an empty period, the + in line {place.line} takes an earlier one's totals; "
-            "the group that is empty more often belongs on the left"
+            f"add FILL {right.periods.spelt()} to {right.owner}, so that it flushes the empty period"
         )
 
 

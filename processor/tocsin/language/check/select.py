@@ -59,7 +59,9 @@ def check_select(
 
 
 def _check_key_clauses(clauses: tree.Clauses) -> None:
-    for clause, needed in (("EVERY", "GROUP"), ("GRACE", "EVERY")):
+    if "HAVING" in clauses and "GROUP" not in clauses:
+        raise Mistake(clauses["HAVING"].place, "HAVING is for a GROUP BY", "write WHERE to choose records")
+    for clause, needed in (("EVERY", "GROUP"), *((each, "EVERY") for each in ("GRACE", "OVER", "ZONE", "FILL"))):
         if clause in clauses and needed not in clauses:
             raise Mistake(clauses[clause].place, f"{clause} is for a GROUP BY ... EVERY")
     if "PARTITION" in clauses and ("GROUP" in clauses or clauses["PARTITION"].rolled_up):
@@ -81,7 +83,12 @@ def _check_grouped(select: tree.Select, checker: Checker, where: Expression | No
     wanted = _wanted(items, grouping.checker)
     chosen = {name for name, _, _ in wanted}
     wanted += [(column.name, column.value, None) for column in grouping.draft.columns if column.name not in chosen]
-    return _select(select, grouping.stream, wanted, checker.scope)
+    having = grouping.checker.condition(select.clauses["HAVING"]) if "HAVING" in select.clauses else None
+    stream = _select(select, grouping.stream, wanted, checker.scope)
+    if having is None:
+        return stream
+    records = fingerprint(stream.name, stream.records, having.fingerprint)
+    return replace(stream, records=records, where=having, is_having=True)
 
 
 def _select(select: tree.Select, parent: Stream, wanted: Sequence[Wanted], scope: Scope) -> Select:

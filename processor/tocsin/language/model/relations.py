@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from tocsin.language.model.expressions import Expression, FieldValue, Total
+from tocsin.language.model.periods import Periods
 from tocsin.language.model.sources import Source
 from tocsin.language.model.streams import Column, Stream
 from tocsin.plugin import Fold
@@ -121,7 +122,7 @@ class TumblingWindows(Stream):
 
     owner: str
     totals: tuple[Total, ...]
-    every: int
+    periods: Periods
     grace: int
 
     always_runs = True
@@ -171,7 +172,7 @@ class Inlet(Stream):
 
     @cached_property
     def holdback(self) -> int:
-        own = self.outlet.every + self.outlet.grace if isinstance(self.outlet, TumblingWindows) else 0
+        own = self.outlet.periods.longest + self.outlet.grace if isinstance(self.outlet, TumblingWindows) else 0
         return own + max(root.holdback for root in self.outlet.roots)
 
 

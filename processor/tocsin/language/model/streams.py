@@ -257,6 +257,8 @@ class Select(Stream):
     expressions: tuple[Expression, ...]
     where: Expression | None = None
     output: Output | None = None
+    is_having: bool = False
+    """If this is set, `where` is the HAVING of a group, whose episodes end when it fails that."""
 
     @property
     def reads(self) -> Sequence[Expression]:

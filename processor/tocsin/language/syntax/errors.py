@@ -13,7 +13,7 @@ _SYMBOLS = frozenset({"COMPARE", "GREATER", "PLUS", "MINUS", "STAR", "SLASH", "C
 _OPERATORS = _SYMBOLS | {"AND", "OR", "IS", "IN", "LIKE", "BETWEEN"}
 _STREAM_OPERATORS = frozenset({"HASH", "AMPERSAND", "PERCENT", "AT", "UNION"})
 _RQL_STORAGE = frozenset({"STORAGE", "SUBSTRAT", "ROTATION", "VOLATILE", "RETENTION", "HOLD", "DISPOSABLE"})
-_SELDOM = frozenset({"BASE64", "FILTER", "HEADER", "METADATA", "UNIT", "SCHEMA", "ZONE"})
+_SELDOM = frozenset({"BASE64", "FILTER", "HEADER", "METADATA", "UNIT", "SCHEMA", "ZONE", "OVER", "FILL"})
 """These keywords are left out of the list of what is expected, to keep it short."""
 _SPELLINGS = {
     "EACH_FIELD": "_",
@@ -80,7 +80,9 @@ def _describe(expected: set[str]) -> str:
         choices.append("a stream operator")
     if "RULE" in expected:
         choices.append("a new statement")
-    rest = expected - _OPERATORS - _RQL_STORAGE - _SELDOM - {*_STATEMENTS, "$END", "SEMICOLON", "DOT"}
+    rest = (
+        expected - _OPERATORS - _RQL_STORAGE - _SELDOM - {*_STATEMENTS, "$END", "SEMICOLON", "DOT", "CALENDAR_LENGTH"}
+    )
     if not (rest or choices):  # In the middle of an operator of several words, or at an end of a query.
         rest = expected & {"AND", "BETWEEN", "IN", "LIKE"} or {"SELECT" if "SELECT" in expected else "the end"}
     *others, last = sorted(_SPELLINGS.get(name, name) for name in rest) + choices
@@ -89,7 +91,7 @@ def _describe(expected: set[str]) -> str:
 
 def _hint(found: str, expected: set[str], surroundings: str) -> str | None:
     if re.fullmatch(r"\d\w+", found) and not found.isdigit():
-        return "a duration is a number and one of ms, s, m, h, d"
+        return "a duration is a number and one of ms, s, m, h, d" + (", w, mo" if "CALENDAR_LENGTH" in expected else "")
     if found == "(" and "DEFAULT" in expected:
         return "a type takes no (...): a DECIMAL keeps the digits that it is given"
     if found == "<" and "DEFAULT" in expected:

@@ -199,6 +199,10 @@ class _Builder(Transformer[Token, Any]):
     def interval(self, numerator: tree.Node, _: Token | None, denominator: tree.Node | None) -> tree.Interval:
         return tree.Interval(numerator.place, numerator, denominator)
 
+    def calendar_length(self, token: Token) -> tree.CalendarLength:
+        count, unit, _ = re.split("([a-z]+)", token.lower())
+        return tree.CalendarLength(_place(token), int(count), unit)
+
     def item(self, of: tree.Node, position: tree.Node | Token) -> tree.Node:
         return tree.Item(of.place, of, None if isinstance(position, Token) else position)
 

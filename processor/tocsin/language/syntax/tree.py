@@ -24,6 +24,13 @@ class Literal(Node, frozen=True):
     value: bool | int | Decimal | str | Duration | None
 
 
+class CalendarLength(Node, frozen=True):
+    """A number of weeks or months."""
+
+    count: int
+    unit: str
+
+
 class Reference(Node, frozen=True):
     """A reference is the `?name` of a LET or a VAR."""
 

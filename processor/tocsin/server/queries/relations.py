@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any
 
 import msgspec
@@ -11,8 +12,8 @@ from tocsin.engine.groups.tumbling_state import TumblingColumn
 from tocsin.engine.operators.entries import Entries, in_columns
 from tocsin.engine.rules.episodes import Episode
 from tocsin.engine.rules.firing import EPISODE_COLUMN
-from tocsin.engine.state.blocks import ENTRIES
-from tocsin.language.model.expressions import FieldValue, VariableValue, Window, fingerprint
+from tocsin.engine.state.blocks import ENTRIES, START
+from tocsin.language.model.expressions import Expression, FieldValue, VariableValue, Window, fingerprint
 from tocsin.language.model.masks import Masker, shown_stream
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.queries import QueryStep, Relation
@@ -87,19 +88,25 @@ class Relations:
         known = {
             column: expression
             for column, expression in zip(select.columns, select.expressions, strict=True)
-            if not any(isinstance(node, Window | VariableValue) for node in expression.walk())
+            if _is_known_early(expression)
         }
+        having = select.where if select.where and _is_known_early(select.where) else None
         keys, places = _keys_missing(select, list(known))
-        compute = compile_query_step(QueryStep(inlet, list(known.values())))
+        compute = compile_query_step(QueryStep(inlet, list(known.values()), having))
         column, own_task = TumblingColumn(inlet.outlet), stage.task_name
 
         def rows_of(task_name: str, key: Row, key_state: Mapping[str, Any]) -> Iterator[tuple[object, Row]]:
             if task_name == own_task and column.name in key_state:
                 saved = key_state[column.name]
+                panes, opened = saved[ENTRIES], saved[ENTRIES].get("start")
+                if not opened or saved[START] or None in opened:  # A later block has all the panes.
+                    return
+                starts = list(takewhile(opened[-1].__ge__, column.coming(panes)))
                 sketches = column.sketches.load(key_state.get(column.sketches.name, []))
-                records = column.so_far(saved, sketches, key_state.get(column.baselines.name))
-                for start, record in zip(saved[ENTRIES].get("start", []), records, strict=True):
-                    yield start, (*[key[n] for n in places], *(compute(key, record)[0] or ()))
+                records = column.so_far(panes, starts, sketches, key_state.get(column.baselines.name))
+                for start, record in zip(starts, records, strict=True):
+                    if (values := compute(key, record)[0]) is not None:
+                        yield start, (*[key[n] for n in places], *values)
 
         relation = Relation(_stream(select.name, [*keys, *known]), ["window_start", *select.keys])
         return Offer("groups", relation, column.name, rows_of, plan_column=column)
@@ -197,6 +204,10 @@ def _masked(offer: Offer, masker: Masker) -> Offer:
 
     relation = replace(offer.relation, stream=shown_stream(stream))
     return replace(offer, relation=relation, rows_of=rows_of, id_of=id_of)
+
+
+def _is_known_early(expression: Expression) -> bool:
+    return not any(isinstance(node, Window | VariableValue) for node in expression.walk())
 
 
 def _keys_missing(stream: Stream, columns: Sequence[Column]) -> tuple[list[Column], list[int]]:
