@@ -34,9 +34,9 @@ class Counting(NamedTuple):
     rate: Callable[[Growth, int], float | None]
 
     def gather(self, first: Growth, second: Growth) -> Growth:
-        """Merges for a tumbling window, whose samples come one at a time and in any order."""
+        """Merges for a tumbling window. Single samples may come in any order, but a stretch of them must be later."""
         if not _is_single(second):
-            return (*self.join(first, second), *second[5:])
+            return (*self.join(self.whole(first), second), *second[5:])
         joined, kept, sample = first[:5], list(first[5:]), second[:2]
         if sample[0] < joined[0] and _is_single(joined):
             joined, kept = second, [joined[:2], *kept]

@@ -1,4 +1,4 @@
-"""This module has the built-in aggregates that return one value. `register_aggregates`, at its end, lists them."""
+"""This module has the everyday aggregates of one value. `register_aggregates`, at its end, lists them."""
 
 import math
 import operator

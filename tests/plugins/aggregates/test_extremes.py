@@ -77,7 +77,14 @@ def test_the_result_is_masked_if_either_value_is(masked):
     assert Driver(plan).plan.streams["d"].columns[-1].value.masked
 
 
-def test_a_message_and_an_explanation():
+def test_with_a_filter_and_an_offset():
+    driver = Driver(f"{BIDS} SELECT ARG_MAX(who, price : 1m OFFSET 1) FILTER (WHERE price < 9) AS w STREAM d FROM s")
+    for time, bid in enumerate([("ann", 1), ("bo", 9), ("cy", 2), ("di", 3)]):
+        driver.feed([("a", time, *bid)]).restart()
+    assert driver.column("d", "w") == [None, "ann", "ann", "cy"]
+
+
+def test_a_rule_and_its_wording():
     text = f"{BIDS} RULE r ON s WHEN ARG_MAX(who, price + 1 : 5m) = 'ann' DO ALERT 'log'"
     assert len(run_plan(text, {"s": [{"k": "a", "ts": 1_700_000_000, "who": "ann", "price": 1}]}).firings) == 1
     plan = Driver(text).plan

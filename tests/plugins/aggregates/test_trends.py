@@ -47,6 +47,12 @@ def test_ewma_outlasts_silence():
     assert driver.column("d", "w") == [9, 1, 1]
 
 
+def test_ewma_as_a_baseline():
+    records = readings([0, 3, 100], NOW)
+    assert window("EWMA(v : 1s OFFSET 1)", records) == pytest.approx([None, 0, 2])
+    assert window("EWMA(v : 1s FULL) FILTER (WHERE v < 9)", records) == pytest.approx([None, 2, 2])
+
+
 def test_ewma_over_flushes():
     driver = Driver(f"{READINGS} SELECT EWMA(SUM(v) : 1m) AS w STREAM d FROM s GROUP BY k EVERY 1m")
     assert driver.feed(readings([1, 2, 4, 5], step=30)).finish().column("d", "w") == pytest.approx([3, 7])
