@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from tests.reference import windows
 from tests.reference.model import Window
+from tests.reference.rules import WINDOW_GRACE
 from tests.reference.scalars import micros
 
 
@@ -48,3 +49,10 @@ def evaluate(call, records, end):
     if not inside and (call.filtered or call.offset):
         return windows.of_nothing(window)
     return windows.evaluate(window, samples, end)
+
+
+def quiet_moments(call, newest):
+    """When a key is judged again for a time window, if it has no record after the time `newest`."""
+    width, delay = micros(call.window.width), micros(call.offset) if isinstance(call.offset, timedelta) else 0
+    emptied = newest + delay + width + WINDOW_GRACE
+    return [*range(emptied - delay, emptied, max(width, delay // 1000)), emptied]

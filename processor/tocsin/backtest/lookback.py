@@ -12,6 +12,12 @@ def warm_up(plan: Plan) -> float:
     return math.inf if any(rule.until for rule in plan.rules) else max(lookbacks(plan, math.inf).values(), default=0)
 
 
+def brief_warm_up(plan: Plan, tested: int) -> float:
+    """Returns a finite warm-up. If no length is sure to do, it adds the time that is `tested` to the durations."""
+    length = warm_up(plan)
+    return length if length < math.inf else max(lookbacks(plan, 0).values(), default=0) + tested
+
+
 def lookbacks(plan: Plan, unknown: float) -> dict[Rule, float]:
     """Returns how far back each rule looks. `unknown` stands for what isn't measured in time."""
     lookback = Lookback(plan, lambda _: unknown)

@@ -1,12 +1,11 @@
 """A dry run shows what a stored rule would have fired over an app's history."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from tocsin.backtest.history import Period, Progress, Trial
-from tocsin.backtest.lookback import warm_up
+from tocsin.backtest.lookback import brief_warm_up
 from tocsin.backtest.topics.history import Options, TopicHistory
 from tocsin.backtest.wording import counted
 from tocsin.common.clock import wall
@@ -76,9 +75,7 @@ class DryRunner:
         plan, current = commands.check_change(kind, text, expected_version), commands.plan()
         rule, keys = plan.rules[-1], set[str]()
         trials = [_trial(plan, rule), *(_trial(current, other) for other in current.rules if other.name == rule.name)]
-        # What no length of time is sure to warm up gets as long again as the run itself.
-        lookback, counts = max(warm_up(trial.plan) for trial in trials), [0] * len(trials)
-        length = max(wall() - since, 0) if lookback == math.inf else lookback
+        length, counts = max(brief_warm_up(trial.plan, max(wall() - since, 0)) for trial in trials), [0] * len(trials)
         options = Options(self.registry, commands.names.app, warm_up=length, processes=self.processes)
         history = _AppHistory(commands.cluster.clients, Period(since), options, self.progress)
         del commands  # Its Kafka clients must be gone before the fork.

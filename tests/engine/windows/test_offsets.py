@@ -1,18 +1,20 @@
 import math
 from datetime import timedelta
+from itertools import accumulate, pairwise
 from random import Random
 
 import duckdb
 import pytest
 
 from tests.reference.model import Window
-from tests.reference.offset_windows import Modified, Record, evaluate
+from tests.reference.offset_windows import Modified, Record, evaluate, quiet_moments
 from tests.support.driver import READINGS, Driver, micros, readings
 from tocsin.language import limits
 
 HOUR, DAY = 3600, 86400
 WEEK = 7 * DAY
 MIXED = "DECLARE k STRING KEY, ts TIMESTAMP, v DOUBLE, n BIGINT, ok BOOLEAN STREAM s TOPIC 't' TIME ts\n"
+MINUTES = "SELECT COUNT(*) AS n STREAM m FROM s GROUP BY k EVERY 1m\n"
 NAMES = ["SUM", "AVG", "COUNT", "MIN", "STDDEV", "FIRST", "LAST", "INCREASE", "RATE", "QUANTILE", "LAG"]
 
 
@@ -22,12 +24,12 @@ def values(call, records):
     return driver.feed([("a", *record) for record in records]).column("d", "x")
 
 
-def paged(rule, records, until):
-    """The firings, which must be the same with a restart after each record."""
+def paged(rule, records, until, restarts=1):
+    """The firings, which must be the same with a restart after every so many records."""
     text, records = f"{READINGS} {rule} DO ALERT 'log'", [("a", *record) for record in records]
     whole, restarted = Driver(text).feed(records).advance(until), Driver(text)
-    for record in records:
-        restarted.feed([record]).restart()
+    for start in range(0, len(records), restarts):
+        restarted.feed(records[start : start + restarts]).restart()
     restarted.advance((records[-1][1] + until) // 2).restart().advance(until)
     assert restarted.events() == whole.events()
     return whole.events()
@@ -145,7 +147,30 @@ def test_quiet_keys(rule, records, expected):
     assert paged(f"RULE r ON s WHEN {rule}", records, 3 * HOUR) == expected
 
 
-MINUTES = "SELECT COUNT(*) AS n STREAM m FROM s GROUP BY k EVERY 1m\n"
+@pytest.mark.parametrize("seed", [*range(8), *(pytest.param(n, marks=pytest.mark.long) for n in range(8, 200))])
+def test_random_quiet_keys_end_their_episodes_as_the_reference_does(seed):
+    random = Random(seed)
+    name, width, offset = random.choice(["SUM", "MAX", "INCREASE"]), random.choice([20, 60]), random.choice([45, 400])
+    call = Modified(Window(name, "v", timedelta(seconds=width)), timedelta(seconds=offset), filtered=seed % 2)
+    times = accumulate(random.choice([3, 7, 11, 40, 130, 500]) + 0.001 for _ in range(25))
+    records = [(round(time, 3), random.randrange(10)) for time in times]
+    expected, seen = [], []
+    for (time, v), (following, _) in pairwise([*records, (DAY, None)]):
+        seen.append(Record(micros(time), v, v != 5))
+        quiet = [moment for moment in quiet_moments(call, micros(time)) if moment < micros(following)]
+        for moment in (micros(time), *quiet):
+            is_open, value = len(expected) % 2 == 1, evaluate(call, seen, moment)
+            if value is not None and (value < 4) != is_open and (is_open or moment == micros(time)):
+                expected.append(("resolved" if is_open else "firing", moment / 10**6))
+    text = f"{name}(v : {width}s OFFSET {offset}s){' FILTER (WHERE v != 5)' * call.filtered}"
+    assert paged(f"RULE r ON s WHEN {text} < 4", records, DAY, restarts=5) == expected
+
+
+def test_idle_time_tries_the_last_tumbling_window_against_its_offset():
+    driver = Driver(f"{READINGS} {MINUTES} RULE r ON m WHEN n > SUM(n : 1m OFFSET 2m) DO ALERT 'log'")
+    driver.feed([("a", time, 1) for time in (0, 60, 120, 180, 240, 241)]).tick("idle", 600)
+    assert driver.events() == [("firing", 240)]
+    assert driver.restart().advance(HOUR).events() == [("firing", 240), ("resolved", 300)]
 
 
 def test_over_flushes():

@@ -127,5 +127,8 @@ def _taken_in(value: Expression, rule: Rule) -> Expression | None:
             value = bare(select.expressions[value.position])
     if isinstance(value, FunctionCall) and value.operands:  # A rounding, say.
         value = bare(value.operands[0])
-    raw = bare(value.operands[0]) if isinstance(value, Window) else None
-    return None if isinstance(raw, Constant | Arguments) else raw
+    if not isinstance(value, Window):
+        return None
+    raw = bare(value.operands[0])
+    unfiltered = raw.operands[1] if value.filtered else raw
+    return None if isinstance(unfiltered, Constant | Arguments) else raw
