@@ -11,6 +11,7 @@ from tocsin.language.model.expressions import (
     LIST_ITEM,
     MAP_ITEM,
     WIDEN_LIST,
+    AmongListed,
     Arguments,
     Constant,
     Element,
@@ -34,11 +35,12 @@ _TEST, _SIGN, _ATOM = 4, 7, 9
 _INFIX = {
     Op.OR: ("OR", 1),
     Op.AND: ("AND", 2),
-    **{op: (symbol, _TEST) for op, symbol in (COMPARISONS | {Op.LIKE: "LIKE"}).items()},
+    **{op: (symbol, _TEST) for op, symbol in COMPARISONS.items()},
     **dict.fromkeys((Op.ADD, Op.JOIN, Op.ADD_SECONDS), ("+", 5)),
     **dict.fromkeys((Op.SUBTRACT, Op.SECONDS_BETWEEN), ("-", 5)),
     Op.MULTIPLY: ("*", 6),
     Op.DIVIDE: ("/", 6),
+    Op.REMAINDER: ("%", 6),
     Op.POWER: ("^", 8),
 }
 _UNWRITTEN = (Op.TO_FLOAT, Op.TO_RATIONAL, Op.NOT_ZERO)
@@ -81,6 +83,8 @@ class Wording:
     def _spell(self, node: Expression) -> tuple[str, int]:
         operands = node.operands
         match node:
+            case Expression(alias=str(alias)):
+                return alias, _ATOM
             case Constant():
                 return f"?{self._lets[node]}" if node in self._lets else literal(node), _ATOM
             case VariableValue():
@@ -105,6 +109,11 @@ class Wording:
                 return f"-{self(operands[0], _SIGN + 1)}", _SIGN
             case Operation(op=Op.IS_NULL):
                 return f"{self(operands[0], _TEST + 1)} IS NULL", _TEST
+            case Operation(op=Op.LIKE | Op.ILIKE as op):
+                text, *rest = (self(operand, _TEST + 1) for operand in operands)
+                return f"{text} {op.name} {' ESCAPE '.join(rest)}", _TEST
+            case AmongListed():
+                return f"{self(operands[0], _TEST + 1)} IN {self(operands[1])}", _TEST
             case Operation(op=Op.AMONG):
                 return f"{self(operands[0], _TEST + 1)} IN ({', '.join(map(self, operands[1:]))})", _TEST
             case Operation(op=Op.CASE):

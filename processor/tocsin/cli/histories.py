@@ -21,6 +21,8 @@ from tocsin.language.model.plan import Plan
 from tocsin.plugin import did_you_mean, quote
 
 MOST_VARIANTS = 100
+_SWEPT = re.compile(r"\s*\((?:'[^']*'|[^()'])*\)\s*(?=,|$)|(?:'[^']*'|[^,])+")
+"""This matches one value of a sweep. A comma ends it, except in quotes or in the parentheses of a list."""
 
 
 class Plans:
@@ -68,7 +70,7 @@ def assignments(arguments: Sequence[str] | None, option: str) -> dict[str, str]:
 def sweep_variants(arguments: Sequence[str] | None) -> list[dict[str, str]]:
     """Returns every combination of the values that --sweep lists."""
     lists = {
-        name: list(dict.fromkeys(value.strip() for value in re.findall(r"(?:'[^']*'|[^,])+", values)))
+        name: list(dict.fromkeys(value.strip() for value in _SWEPT.findall(values)))
         for name, values in assignments(arguments, "--sweep").items()
     }
     if not 0 < math.prod(map(len, lists.values())) <= MOST_VARIANTS:

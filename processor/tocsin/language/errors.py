@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from tocsin.language.hints import Hints, hint_for_word
 from tocsin.plugin import did_you_mean
 
 _EXCERPT_WIDTH = 120
@@ -59,10 +60,19 @@ class PlanError(Exception):
 
 
 def unknown(place: Place, message: str, word: str, known: Iterable[str]) -> Mistake:
-    """Returns the mistake for a name that isn't `known`. Its hint offers the nearest name, or else lists a few."""
+    """Returns the mistake for a name that the plan hasn't defined. Its hint offers the nearest, or else lists a few."""
     names = list(known)
-    listed = ", ".join([*names[:12], "..."] if names[12:] else names)
     nearest = did_you_mean(word, names)
-    mistake = Mistake(place, message, nearest or (f"the choices are {listed}" if names else None))
+    mistake = Mistake(place, message, nearest or _choices(names))
     mistake.is_typo = nearest is not None
     return mistake
+
+
+def unknown_word(place: Place, message: str, word: str, known: Iterable[str], others: Hints | None = None) -> Mistake:
+    """Returns the mistake for a word that the language doesn't have. `others` has those of other languages."""
+    names = list(known)
+    return Mistake(place, message, hint_for_word(word, names, others) or _choices(names))
+
+
+def _choices(names: list[str]) -> str | None:
+    return f"the choices are {', '.join([*names[:12], '...'] if names[12:] else names)}" if names else None

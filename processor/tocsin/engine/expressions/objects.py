@@ -2,11 +2,9 @@
 
 import math
 import operator
-import re
 from collections.abc import Callable, Sequence
 from decimal import Decimal
 from fractions import Fraction
-from functools import lru_cache
 from typing import Any
 
 from tocsin.language.model.expressions import Op
@@ -54,6 +52,11 @@ def _divide_rationals(a: Sequence[int], b: Sequence[int]) -> tuple[int, int]:
     return (a[0] * b[1], a[1] * b[0]) if b[0] > 0 else (-a[0] * b[1], a[1] * -b[0])
 
 
+def _remainder_of_rationals(a: Sequence[int], b: Sequence[int]) -> tuple[int, int]:
+    size = abs(a[0] * b[1]) % abs(b[0] * a[1])
+    return size if a[0] >= 0 else -size, a[1] * b[1]
+
+
 def join(first: str, second: str) -> str:
     if len(first) + len(second) > LONGEST_STRING:
         raise OverflowError
@@ -76,6 +79,7 @@ ON_RATIONALS: dict[Op, Callable[..., Any]] = {
     Op.SUBTRACT: lambda a, b: (a[0] * b[1] - b[0] * a[1], a[1] * b[1]),
     Op.MULTIPLY: lambda a, b: (a[0] * b[0], a[1] * b[1]),
     Op.DIVIDE: _divide_rationals,
+    Op.REMAINDER: _remainder_of_rationals,
     Op.NEGATE: lambda a: (-a[0], a[1]),
 }
 ON_DECIMALS: dict[Op, Callable[..., Any]] = {
@@ -83,6 +87,7 @@ ON_DECIMALS: dict[Op, Callable[..., Any]] = {
     Op.SUBTRACT: WIDE_DECIMALS.subtract,
     Op.MULTIPLY: WIDE_DECIMALS.multiply,
     Op.DIVIDE: WIDE_DECIMALS.divide,
+    Op.REMAINDER: WIDE_DECIMALS.remainder,
     Op.POWER: decimal_power,
     Op.NEGATE: WIDE_DECIMALS.minus,
     Op.NOT_ZERO: bool,
@@ -92,24 +97,3 @@ ON_DECIMALS: dict[Op, Callable[..., Any]] = {
 
 def add_seconds(time: int, seconds: float) -> int:
     return time + round(seconds * SECOND)
-
-
-def like(text: str, pattern: str) -> bool:
-    """Matches a LIKE pattern. It takes the earliest match of each piece between the % signs, so it never backtracks."""
-    (first, start), *rest = _pieces(pattern)
-    if not rest:
-        return first.fullmatch(text) is not None
-    *middle, (last, last_length) = rest
-    end = len(text) - last_length
-    if end < start or not first.match(text) or not last.match(text, end):
-        return False
-    for piece, _ in middle:
-        if not (found := piece.search(text, start, end)):
-            return False
-        start = found.end()
-    return True
-
-
-@lru_cache(maxsize=1024)
-def _pieces(pattern: str) -> list[tuple[re.Pattern[str], int]]:
-    return [(re.compile(re.escape(p).replace("_", "."), re.DOTALL), len(p)) for p in pattern.split("%")]

@@ -1,11 +1,12 @@
 """This module adds the steps that compute a checked expression to a program."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from itertools import chain
 from typing import Any
 
-from tocsin.engine.expressions import arithmetic, arrays, objects
+from tocsin.engine.expressions import arithmetic, arrays, objects, remainders
 from tocsin.engine.expressions.arithmetic import EQUAL, GREATER, LESS, PythonFunction
 from tocsin.engine.expressions.arrays import View
 from tocsin.engine.expressions.reducers import Reducer
@@ -28,6 +29,7 @@ from tocsin.language.model.expressions import (
     VariableValue,
     Window,
 )
+from tocsin.language.model.like import like, like_in_any_case
 from tocsin.language.model.streams import Stream
 from tocsin.plugin import Type, fit_decimal
 
@@ -36,10 +38,12 @@ _ARITHMETIC = {
     Op.SUBTRACT: {WHOLE: arithmetic.subtract_wholes, FLOAT: arithmetic.subtract_floats},
     Op.MULTIPLY: {WHOLE: arithmetic.multiply_wholes, FLOAT: arithmetic.multiply_floats},
     Op.DIVIDE: {WHOLE: arithmetic.divide_wholes, FLOAT: arithmetic.divide_floats},
+    Op.REMAINDER: {WHOLE: remainders.of_wholes, FLOAT: remainders.of_floats},
 }
 _IN_PYTHON: dict[Op, Callable[..., Any]] = {
     Op.JOIN: objects.join,
-    Op.LIKE: objects.like,
+    Op.LIKE: like,
+    Op.ILIKE: like_in_any_case,
     Op.ADD_SECONDS: objects.add_seconds,
     Op.TO_RATIONAL: lambda whole: (whole, 1),
 }
@@ -63,15 +67,40 @@ class Expressions:
         self.windows: dict[str, Value] = {}
         self._elements: dict[str, Value] = {}
         """These are the current items of the `[_]` that is being planned."""
+        self._aliased: dict[Expression, Value] | None = None
+        """While expressions are being planned, these are the values of their nodes that have an alias."""
 
     def value(self, expression: Expression) -> Value:
         """Adds the steps that compute an expression, and returns its value, in the kind that its type has."""
+        if self._aliased is None:
+            with self._sharing():
+                self._add_aliased(expression)
+                return self.value(expression)
+        if expression in self._aliased:
+            return self._aliased[expression]
         return self.as_kind(self._value(expression), kind_of_value(expression))
 
     def define(self, stream: Stream, expressions: Sequence[Expression], first: int = 0) -> None:
         """Adds the steps that compute the stream's columns, from the position `first` on."""
-        for position, expression in enumerate(expressions, start=first):
-            self.fields[stream.name, position] = self.value(expression)
+        with self._sharing():
+            for position, expression in enumerate(expressions, start=first):
+                self._add_aliased(expression)
+                self.fields[stream.name, position] = self.value(expression)
+
+    @contextmanager
+    def _sharing(self) -> Iterator[None]:
+        outer, self._aliased = self._aliased, {}
+        yield
+        self._aliased = outer
+
+    def _add_aliased(self, expression: Expression) -> None:
+        """Computes each node with an alias once, before any CASE, AND or OR can skip it. Windows have their own."""
+        assert self._aliased is not None
+        if expression not in self._aliased:
+            for operand in () if isinstance(expression, Window) else expression.operands:
+                self._add_aliased(operand)
+            if expression.alias:
+                self._aliased[expression] = self.value(expression)
 
     def define_items(self, stream: Stream, positions: Sequence[int], row: Value, places: Sequence[int] = ()) -> None:
         """Says that these columns are the items of a Python sequence: those at the `places`, or else the first."""
@@ -146,7 +175,7 @@ class Expressions:
             case Operation(op=Op.CASE):
                 return self._case(expression)
             case Operation(op=Op.AMONG):
-                choices = frozenset(o.value for o in expression.operands[1:] if isinstance(o, Constant))
+                choices = expression.choices
                 test: Any = (lambda value: value in choices or None) if None in choices else choices.__contains__
                 return self.call("IN", test, [self.value(expression.operands[0])], Type.BOOLEAN)
         assert isinstance(expression, Operation)

@@ -11,7 +11,7 @@ from tocsin.language.check.keys import as_events
 from tocsin.language.check.names import Parts, Record, value_at, whole_record, width_of
 from tocsin.language.check.operators import widened
 from tocsin.language.check.scope import Scope, checked_interval
-from tocsin.language.errors import Mistake, Place, unknown
+from tocsin.language.errors import Mistake, Place, unknown_word
 from tocsin.language.model.expressions import Expression, FieldValue, Reduction, fingerprint, largest_size
 from tocsin.language.model.relations import derived, field_like
 from tocsin.language.model.streams import Column, Feed, Pick, Rearranged, Select, Shape, Stream, samples
@@ -216,7 +216,7 @@ def _build(blueprint: _Blueprint, node: tree.StreamOperator) -> Rearranged:
 
 def _reducer(node: tree.StreamOperator, stream: Stream) -> Select:
     if node.symbol not in _REDUCERS:
-        raise unknown(node.place, f"there is no reducer {node.symbol}", node.symbol, _REDUCERS)
+        raise unknown_word(node.place, f"there is no reducer {node.symbol}", node.symbol, _REDUCERS)
     reducer = _REDUCERS[node.symbol]
     type, values = _samples(stream, reducer, node.place)
     if not type.is_number:

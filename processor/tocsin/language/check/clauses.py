@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from tocsin.language import limits
 from tocsin.language.check.names import width_of
 from tocsin.language.check.scope import Scope
-from tocsin.language.errors import Mistake, unknown
+from tocsin.language.errors import Mistake, unknown_word
 from tocsin.language.model.encodings import Encoding, Encodings, SchemaFile
 from tocsin.language.model.expressions import Expression
 from tocsin.language.syntax import tree
@@ -59,7 +59,7 @@ def format_named(written: tree.Encodings, scope: Scope) -> Encodings:
 def _encoding(written: tree.Encoding, scope: Scope) -> Encoding:
     formats, name = scope.catalog.formats, written.name
     if name.text.upper() not in formats:
-        raise unknown(name.place, f"there is no format {name.text}", name.text, formats)
+        raise unknown_word(name.place, f"there is no format {name.text}", name.text, formats)
     format = formats[name.text.upper()]
     if written.schema is None:
         return Encoding(format)

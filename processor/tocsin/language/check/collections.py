@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from tocsin.language.check import operators
+from tocsin.language.check import lists, operators
 from tocsin.language.errors import Mistake, Place
 from tocsin.language.model.expressions import (
     HAS_ITEM,
@@ -12,17 +12,11 @@ from tocsin.language.model.expressions import (
     MAP_ITEM,
     Expression,
     FunctionCall,
+    Listed,
     constant,
     is_null,
 )
 from tocsin.plugin import Type
-
-HABITS = {
-    **dict.fromkeys(("ANY", "ARRAY_CONTAINS", "HAS", "MAP_CONTAINS_KEY"), "write 'admin' IN groups or 'key' IN labels"),
-    **dict.fromkeys(("ARRAY_LENGTH", "CARDINALITY", "SIZE"), "write length(x)"),
-    "ELEMENT_AT": "write labels['key'], or groups[0] for the first item",
-}
-"""These are other dialects' functions, with what a plan writes in their place."""
 
 
 def item(of: Expression, position: Expression, place: Place) -> Expression:
@@ -39,6 +33,8 @@ def membership(value: Expression, of: Expression, place: Place) -> Expression:
     if of.type is Type.MAP:
         key = operators.assignable(value, Type.STRING, place, "a MAP's key")
         return FunctionCall(Type.BOOLEAN, (of, key), HAS_KEY, _has, takes_null=True)
+    if isinstance(of, Listed):
+        return lists.among(value, of, place)
     if not of.type.is_list:
         hint = "write = for one value, or put several in parentheses"
         raise Mistake(place, f"IN takes a list or a map, and this is a {of.type.name}", hint)

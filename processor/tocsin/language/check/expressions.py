@@ -1,20 +1,22 @@
 """This module turns the syntax of an expression into a typed `Expression`."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
-from tocsin.language import limits
+from tocsin.language import hints, limits
 from tocsin.language.check import collections, operators
 from tocsin.language.check.modifiers import Aggregated, filtered_by, shifted
 from tocsin.language.check.names import Record, value_at, width_of
 from tocsin.language.check.scope import Scope
-from tocsin.language.errors import Mistake, Place, unknown
+from tocsin.language.errors import Mistake, Place
 from tocsin.language.model.expressions import (
+    AmongListed,
     Arguments,
     Constant,
     Expression,
     FunctionCall,
+    Listed,
     Mapped,
     Total,
     VariableValue,
@@ -28,8 +30,13 @@ from tocsin.language.model.streams import Stream
 from tocsin.language.syntax import tree
 from tocsin.plugin import Aggregate, Fold, Function, Operands, Over, Sketch, Tally, Type
 
+_NO_SUCH_FUNCTION = "the manual's reference lists them all, and a plugin can add one"
 _TEXT_SIZE = 32
 """A function's STRING result takes this many bytes in a binary layout, as in RQL."""
+
+
+class _NoWindow(Mistake):
+    """An aggregate has no window, and stands where there is no group for it either."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,8 @@ class Checker:
     """Given the values of `s`, this returns what `s[_]` stands for. It is None where `[_]` is not allowed."""
     total: Callable[[Aggregate, tree.Call, int], Expression] | None = None
     """Under a GROUP BY, this returns what an aggregate with no window stands for."""
+    _aliased: dict[tuple[int, tuple[str, str]], list[Expression]] = field(default_factory=dict)
+    """Each alias is checked once, so that a chain of them doesn't grow with each use."""
 
     @staticmethod
     def of(record: Record, scope: Scope) -> "Checker":
@@ -59,18 +68,23 @@ class Checker:
     def condition(self, node: tree.Node) -> Expression:
         return operators.condition(self.expression(node), node.place)
 
-    def selected(self, node: tree.Node) -> list[Expression]:
+    def selected(self, node: tree.Node, depth: int = 0) -> list[Expression]:
         """Returns the values of a SELECT's item. The item may be an array, or be repeated by `[_]`."""
         if isinstance(node, tree.Column):
             self.scope.count_terms(node.place)
-            return [self.field(node)]
+            return [self.field(node, depth)]
+        if isinstance(node, tree.Alias):
+            if (key := (id(node), self.records)) not in self._aliased:
+                values = self.selected(node.operands[0], depth)
+                self._aliased[key] = [replace(value, alias=node.name) if value.operands else value for value in values]
+            return self._aliased[key]
         operands: list[Sequence[Expression]] = []
 
         def note(values: Sequence[Expression]) -> Expression:
             operands.append(values)
             return element(values[0], None) if values[0].length else values[0]
 
-        body = replace(self, each=note).expression(node)
+        body = replace(self, each=note).expression(node, depth)
         if not operands:
             return [body]
         if body.type.is_collection:
@@ -81,11 +95,10 @@ class Checker:
             return [Mapped(body.type, (body,), length=count, size=body.size)]
         if count > limits.FIELDS:
             raise Mistake(node.place, f"[_] repeats this for more than {limits.FIELDS:,} fields")
-        return [replace(self, each=partial(value_at, position=n)).expression(node) for n in range(count)]
+        return [replace(self, each=partial(value_at, position=n)).expression(node, depth) for n in range(count)]
 
     def expression(self, node: tree.Node, depth: int = 0) -> Expression:
-        if depth > limits.NESTING:
-            raise Mistake(node.place, f"an expression nests at most {limits.NESTING} deep", "split it over two SELECTs")
+        _check_depth(depth, node.place)
         self.scope.count_terms(node.place)
         if (literal := self.scope.constant(node)) is not None:
             return _as_in_rql(literal) if self.signal else literal
@@ -95,10 +108,15 @@ class Checker:
                 masked = variable.name in self.scope.masked_variables
                 return VariableValue(variable.type, (), variable.name, mask=masked)
             case tree.Column(field=name):
-                if (value := self.field(node)).length:
+                if (value := self.field(node, depth)).length:
                     hint = f"write {name.text}[0]" + (f", or {name.text}[_]" if self.each else "")
                     raise Mistake(node.place, f"{name.text} is an array", hint)
                 return value
+            case tree.Alias():
+                values = self.selected(node, depth)
+                if values[1:] or values[0].length:
+                    raise Mistake(node.place, f"{node.name} is an array")
+                return values[0]
             case tree.Item():
                 return self._item(node, depth + 1)
             case tree.Call():
@@ -108,13 +126,19 @@ class Checker:
         depth += 1 + (len(node.operands) // 8 if node.symbol == "CASE" else 0)
         operands = [self.expression(operand, depth) for operand in node.operands]
         if node.symbol == "MEMBER":
-            return collections.membership(operands[0], operands[1], node.place)
+            result = collections.membership(operands[0], operands[1], node.place)
+            if isinstance(operands[1], Listed) and not isinstance(result, AmongListed):  # It has been written out.
+                self.scope.count_terms(node.place, sum(1 for _ in result.walk()))
+            return result
         result = operators.apply(node.symbol, operands, node.place, self.signal)
         if node.symbol in ("BETWEEN", "IN"):
             self.scope.count_terms(node.place, sum(1 for _ in operands[0].walk()) * len(operands))
         return result
 
-    def field(self, column: tree.Column) -> Expression:
+    def field(self, column: tree.Column, depth: int = 0) -> Expression:
+        if self._reads_alias(column):
+            assert isinstance(column, tree.Link)
+            return self._linked(column, depth + 1)
         if column.stream and (table := column.stream.text, name := column.field.text) in self.record.shadowed:
             # It would be the record's own key, which is not NULL for a miss, so a block list would match everything.
             hint = (
@@ -128,6 +152,8 @@ class Checker:
         except Mistake as mistake:
             if column.stream is None and column.field.text in self.scope.defined_at:
                 mistake.hint, mistake.is_typo = f"did you mean ?{column.field.text}?", True
+            elif isinstance(column, tree.Link) and mistake.lacks_field and not mistake.is_typo:
+                mistake.hint = f"an item can use a name only after the item that has it: AS {column.field.text}"
             raise
         if column.stream is None and self.record.hides_key(name := column.field.text, value):
             hint = f"select the key into the stream first, and write STREAM.{name} for either"
@@ -136,12 +162,41 @@ class Checker:
             )
         return value
 
+    def _reads_alias(self, column: tree.Column) -> bool:
+        return isinstance(column, tree.Link) and column.item is not None and not self.record.has(column.field.text)
+
+    def _linked(self, link: tree.Link, depth: int) -> Expression:
+        """Returns the value of the earlier item that has the link's name."""
+        assert link.item
+        name = link.field.text
+        _check_depth(depth, link.place)
+        try:
+            value, *more = self.selected(link.item, depth)
+        except _NoWindow:
+            message = f"{name} is an aggregate of a group, so it can't stand in a WHERE, a key or another aggregate"
+            raise Mistake(link.place, message, "write HAVING to choose groups") from None
+        if more:
+            raise Mistake(link.place, f"{name} is several fields", "read them in a second SELECT")
+        _check_depth(depth - 1 + value.height, link.place)
+        nodes = list(value.walk())
+        self.scope.count_terms(link.place, len(nodes))
+        if link.in_where and any(isinstance(node, Window) for node in nodes):
+            message = f"{name} has a window over the records that pass this WHERE, so it can't choose them"
+            raise Mistake(link.place, message, f"test {name} in a rule, or in a second SELECT")
+        return value
+
     def _item(self, item: tree.Item, depth: int) -> Expression:
         if not isinstance(item.of, tree.Column):
             return self._item_of(self.expression(item.of, depth), item, depth)
-        if self.record.is_collection(item.of):
+        name = item.of.field.text
+        if self._reads_alias(item.of) and name not in self.record.parts:
+            values = [self.field(item.of, depth)]
+            if not values[0].length:
+                return self._item_of(values[0], item, depth)
+        elif self.record.is_collection(item.of):
             return self._item_of(self.field(item.of), item, depth)
-        values, name = self.record.indexed(item.of, each=item.position is None), item.of.field.text
+        else:
+            values = self.record.indexed(item.of, each=item.position is None)
         if item.position is not None:
             position = self.scope.count(item.position)
             if position >= width_of(values):
@@ -180,10 +235,9 @@ class Checker:
                 return self._unmasked(call, depth)
         except TypeError as error:
             raise Mistake(call.place, f"{name}: {error}") from None
-        if hint := collections.HABITS.get(name.upper()):
-            raise Mistake(call.place, f"there is no function or aggregate {name}", hint)
         known = [item.name for group in (catalog.functions, catalog.aggregates) for item in group.values()]
-        raise unknown(call.place, f"there is no function or aggregate {name}", name, known)
+        hint = hints.hint_for_word(name, [*known, "unmask"], hints.FUNCTIONS)
+        raise Mistake(call.place, f"there is no function or aggregate {name}", hint or _NO_SUCH_FUNCTION)
 
     def _unmasked(self, call: tree.Call, depth: int) -> Expression:
         if self.scope.outside_plan:
@@ -220,7 +274,8 @@ class Checker:
     def _window(self, aggregate: Aggregate, call: tree.Call, depth: int) -> Expression:
         if call.width is None or call.operands == ():
             name = aggregate.name
-            raise Mistake(call.place, f"{name} needs a value and a window", f"write {name}(x : 20) or {name}(x : 5m)")
+            refusal = Mistake if call.width else _NoWindow
+            raise refusal(call.place, f"{name} needs a value and a window", f"write {name}(x : 20) or {name}(x : 5m)")
         width = self.scope.offset(call.width)
         value, settings, bound = self._bind(aggregate, call, depth, Over.WINDOW, width.amount)
         if isinstance(bound, Sketch) or (isinstance(bound, Tally) and bound.length):
@@ -272,8 +327,8 @@ class Checker:
         return _together(values, aggregate) if aggregate.values[1:] else value, (call.distinct, *constants), bound
 
     def _constant_value(self, node: tree.Node) -> object:
-        if (literal := self.scope.constant(node)) is None:
-            raise Mistake(node.place, "expected a literal or a LET")
+        if (literal := self.scope.constant(node)) is None or isinstance(literal, Listed):
+            raise Mistake(node.place, "expected a literal or a LET" + (" that is no list" if literal else ""))
         return literal.value
 
 
@@ -285,6 +340,11 @@ def _together(values: Sequence[Expression], aggregate: Aggregate) -> Arguments:
     first, nullable = values[0], tuple(position in aggregate.nullable for position in positions)
     masked = any(value.masked for value in values)
     return Arguments(first.type, tuple(values), positions, nullable, length=len(values), size=first.size, mask=masked)
+
+
+def _check_depth(depth: int, place: Place) -> None:
+    if depth > limits.NESTING:
+        raise Mistake(place, f"an expression nests at most {limits.NESTING} deep", "split it over two SELECTs")
 
 
 def _is_condition(call: tree.Call) -> bool:

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
-from tocsin.language import limits
+from tocsin.language import hints, limits
 from tocsin.language.check.scope import Scope, fitted, type_named
-from tocsin.language.errors import Mistake, unknown
+from tocsin.language.errors import Mistake, unknown_word
 from tocsin.language.model.sources import Declared
 from tocsin.language.syntax import tree
 from tocsin.plugin import Field, Path, Type, time_zone, zone_hint
@@ -111,7 +111,9 @@ def _require(field: Field, type: Type, what: str, declared: tree.DeclaredField) 
 
 def _choice(node: tree.Node, what: str, choices: dict[str, Any], scope: Scope) -> str:
     if (word := scope.text(node).lower()) not in choices:
-        raise unknown(node.place, f"there is no {what} {word!r}", word, choices)
+        raise unknown_word(
+            node.place, f"there is no {what} {word!r}", word, choices, hints.UNITS if what == "unit" else None
+        )
     return word
 
 

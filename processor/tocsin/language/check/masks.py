@@ -17,6 +17,7 @@ from tocsin.language.model.expressions import (
     Constant,
     Expression,
     FunctionCall,
+    Listed,
     Op,
     Operation,
     Window,
@@ -64,6 +65,7 @@ def refuse_real_values(expression: Expression, place: Place) -> None:
         is_equality = isinstance(node, Operation) and node.op in _EQUALITIES
         if (is_search or is_equality) and any(o.masked for o in node.operands):
             texts = [o.value for o in node.operands if isinstance(o, Constant) and isinstance(o.value, str)]
+            texts += [v for o in node.operands if isinstance(o, Listed) for v in o.choices if isinstance(v, str)]
             if not all(map(is_pseudonym, texts)):
                 hint = "give the pseudonym that its alerts show, which starts with masked-"
                 raise Mistake(place, "a masked field can't be compared with a real value here", hint)

@@ -21,9 +21,10 @@ from tocsin.language.model.expressions import (
     is_null,
     largest_size,
 )
+from tocsin.language.model.like import pieces_of
 from tocsin.plugin import WIDE_DECIMALS, Type, fit_decimal, from_number, parse_time
 
-_ARITHMETIC = {"+": Op.ADD, "-": Op.SUBTRACT, "*": Op.MULTIPLY, "/": Op.DIVIDE, "^": Op.POWER}
+_ARITHMETIC = {"+": Op.ADD, "-": Op.SUBTRACT, "*": Op.MULTIPLY, "/": Op.DIVIDE, "%": Op.REMAINDER, "^": Op.POWER}
 _COMPARISONS = {
     "=": Op.EQUAL,
     "!=": Op.UNEQUAL,
@@ -75,9 +76,19 @@ def apply(symbol: str, operands: Sequence[Expression], place: Place, signal: boo
             if value.type is not Type.RATIONAL and all(isinstance(choice, Constant) for choice in choices):
                 return _test(Op.AMONG, value, *choices)
             return _test(Op.OR, *(_test(Op.EQUAL, value, choice) for choice in choices))
-        case "LIKE", _:
-            return _test(Op.LIKE, *(assignable(o, Type.STRING, place, "each side of LIKE") for o in operands))
+        case "LIKE" | "ILIKE", _:
+            return _like(symbol, [assignable(o, Type.STRING, place, f"each side of {symbol}") for o in operands], place)
     return _case(operands, place)
+
+
+def _like(symbol: str, operands: Sequence[Expression], place: Place) -> Expression:
+    if operands[2:]:
+        pattern, escape = (operand.value or "" if isinstance(operand, Constant) else "" for operand in operands[1:])
+        try:
+            pieces_of(pattern, escape, symbol == "ILIKE")
+        except ValueError as error:
+            raise Mistake(place, str(error)) from None
+    return _test(Op[symbol], *operands)
 
 
 def hint_for(type: Type) -> str:

@@ -19,6 +19,7 @@ from tocsin.language.model.queries import Groups, Query, QueryStep, Relation
 from tocsin.language.model.relations import LookedUp, derived
 from tocsin.language.model.streams import Stream
 from tocsin.language.syntax import tree
+from tocsin.language.syntax.aliases import linked
 from tocsin.language.syntax.parser import parse_query
 from tocsin.plugin import Field, Over, Type
 
@@ -26,7 +27,7 @@ from tocsin.plugin import Field, Over, Type
 def check_query(text: str, plan: Plan, relations: Mapping[str, Relation]) -> Query:
     """Returns the checked query, which may use the plan's LETs and tables. Raises PlanError."""
     try:
-        written = parse_query(text)
+        written = linked(parse_query(text))
         return _check(written, _relation(written.relation, plan, relations), plan, Scope.after(plan))
     except Mistake as mistake:
         raise PlanError([mistake], text, "query") from None

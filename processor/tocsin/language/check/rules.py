@@ -8,7 +8,7 @@ from tocsin.language.check.expressions import Checker
 from tocsin.language.check.names import whole_record
 from tocsin.language.check.operators import assignable
 from tocsin.language.check.scope import Scope
-from tocsin.language.errors import Mistake, Place, unknown
+from tocsin.language.errors import Mistake, Place, unknown, unknown_word
 from tocsin.language.model.expressions import Expression, fingerprint
 from tocsin.language.model.masks import shown_fields
 from tocsin.language.model.rules import Rule, Step, Variable
@@ -54,7 +54,7 @@ def check_rule(rule: tree.Rule, stream: Stream, scope: Scope, generation: int | 
 def _action(name: tree.Name, scope: Scope) -> Action:
     actions = scope.catalog.actions
     if name.text.upper() not in actions:
-        raise unknown(name.place, f"there is no action {name.text}", name.text, actions)
+        raise unknown_word(name.place, f"there is no action {name.text}", name.text, actions)
     return actions[name.text.upper()]
 
 
@@ -106,7 +106,7 @@ def _pair_arguments(action: Action, written: tree.ActionCall) -> list[tuple[Para
         option = options.get(name.text.upper())
         if option is None:
             message = f"{action.name} has no option {name.text}"
-            raise unknown(name.place, message, name.text, options)
+            raise unknown_word(name.place, message, name.text, options)
         if not option.repeats and any(parameter is option for parameter, _ in pairs):
             raise Mistake(name.place, f"{name.text.upper()} is given twice")
         pairs.append((option, node))

@@ -1,5 +1,6 @@
 """This module defines LETs and VARs, and evaluates the constants that a plan's clauses need."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from decimal import Decimal
@@ -7,11 +8,12 @@ from fractions import Fraction
 from pathlib import PurePath
 from typing import Any
 
-from tocsin.language import limits
+from tocsin.language import hints, limits
 from tocsin.language.catalog import Catalog
+from tocsin.language.check.lists import list_of
 from tocsin.language.check.operators import Written, assignable
-from tocsin.language.errors import Mistake, Place, Unexpected, unknown
-from tocsin.language.model.expressions import Constant, constant
+from tocsin.language.errors import Mistake, Place, Unexpected, unknown, unknown_word
+from tocsin.language.model.expressions import Constant, Listed, constant
 from tocsin.language.model.plan import Definitions, Plan
 from tocsin.language.model.rules import Variable
 from tocsin.language.model.streams import Stream
@@ -59,6 +61,8 @@ class Scope(Definitions):
             literal = self._override(definition, literal)
         if isinstance(literal, tree.Duration) and not definition.variable and not definition.type:
             self.lets[name.text] = literal
+        elif isinstance(literal, Listed):
+            self.lets[name.text] = _list_for(definition, literal)
         else:
             value = _as_constant(literal)
             if definition.type:
@@ -145,16 +149,20 @@ class Scope(Definitions):
         """Returns the value that replaces a LET's own. Text needs no quotes, which a shell would have taken off."""
         name = definition.name.text
         text = literal = self._overrides[name]
-        if isinstance(was, Constant) and was.type is Type.STRING and not text.startswith("'"):
-            literal = "'" + text.replace("'", "''") + "'"
+        if isinstance(was, Listed):
+            literal = _as_list(text, is_text=was.type in (Type.STRING_LIST, Type.TIMESTAMP.listed))
+        elif isinstance(was, Constant) and was.type is Type.STRING:
+            literal = _quoted(text)
         try:
             match parse(f"LET x = {literal}"):
-                case [tree.Definition(value=value)] if "?" not in literal or literal.startswith("'"):
-                    return self._required(value, "a literal")
+                case [tree.Definition(value=value)] if "?" not in re.sub("'[^']*'", "", literal):
+                    if isinstance(value, tree.Literals) == isinstance(was, Listed):
+                        return self._required(value, "a literal")
             problem = "it is not one literal"
         except Mistake as mistake:
             problem = "it is not a literal" if isinstance(mistake, Unexpected) else mistake.message
         hint = "give a number such as 90, a duration such as 5m, TRUE, FALSE or 'text'"
+        hint = "give a list such as 1,2,3 or ('a', 'b')" if isinstance(was, Listed) else hint
         raise Mistake(definition.value.place, f"{name} can't be set to {quote(text)}: {problem}", hint)
 
     def _typed(self, node: tree.Node, type: Type, what: str) -> Any:
@@ -176,9 +184,11 @@ class Scope(Definitions):
                 return duration
             case tree.Literal(value=value):
                 return _constant_of(value, node.place)
+            case tree.Literals(items=items):
+                return list_of([_as_constant(self._required(item, "a literal")) for item in items], node.place)
             case tree.Reference(name=name):
                 self._check_defined(node)
-                if isinstance(let := self.lets.get(name), Constant) and isinstance(let.value, str):
+                if isinstance(let := self.lets.get(name), Constant) and isinstance(let.value, str | list):
                     self.count_terms(node.place, len(let.value) // limits.TERM_SIZE)
                 return let
             case tree.Operator(symbol="-", operands=[tree.Literal(value=int(value))]) if not isinstance(value, bool):
@@ -194,7 +204,7 @@ class Scope(Definitions):
                         return constant(fit_decimal(exact.copy_negate()) if factor < 0 else exact, Type.DECIMAL)
                     case Constant(value=int(number) | float(number), type=type) if type.is_number:
                         return _constant_of(factor * number, node.place)
-                    case Constant(value=(numerator, denominator)):
+                    case Constant(value=(numerator, denominator), type=Type.RATIONAL):
                         return constant((factor * numerator, denominator), Type.RATIONAL)
         return None
 
@@ -207,6 +217,28 @@ class Scope(Definitions):
             raise mistake
         if (defined.line, defined.column) > (place.line, place.column):
             raise Mistake(place, f"?{name} is used before its definition", f"move line {defined.line} up")
+
+
+def _list_for(definition: tree.Definition, listed: Listed) -> Listed:
+    """Returns the list of a LET, with its items in the type that the LET names, if it names one."""
+    name, place = definition.name.text, definition.value.place
+    if definition.variable:
+        raise Mistake(place, "a VAR can't hold a list", f"write LET {name} = (...)")
+    if definition.type is None:
+        return listed
+    return list_of([fitted(item, type_named(definition.type), place, f"?{name}") for item in listed.items], place)
+
+
+def _quoted(text: str) -> str:
+    return text if text.startswith("'") else "'" + text.replace("'", "''") + "'"
+
+
+def _as_list(text: str, is_text: bool) -> str:
+    """Returns a list from the command line as a plan would have it. It may lack its parentheses and its quotes."""
+    text = text.strip()
+    inner = text[1:-1] if text.startswith("(") and text.endswith(")") else text
+    items = [item.strip() for item in re.findall(r"\s*'(?:[^']|'')*'[^,]*|[^,]+", inner) if item.strip()]
+    return f"({', '.join(map(_quoted, items) if is_text else items)})"
 
 
 def checked_interval(seconds: Fraction, place: Place) -> Fraction:
@@ -229,11 +261,8 @@ def type_named(name: tree.Name) -> Type:
     types, wanted = {type.name: type for type in Type}, name.text.upper()
     if wanted in types:
         return types[wanted]
-    message = f"there is no type {name.text}"
-    if wanted in ("LIST", "ARRAY", "MAP[]"):
-        raise Mistake(name.place, message, "write STRING[] or the like for a list, or EXPLODE an array of objects")
     alike = [known for known, type in types.items() if type.is_list == wanted.endswith("[]")]
-    raise unknown(name.place, message, name.text, alike)
+    raise unknown_word(name.place, f"there is no type {name.text}", name.text, alike, hints.TYPES)
 
 
 def _constant_of(value: Any, place: Place) -> Constant:

@@ -19,6 +19,7 @@ from tocsin.language.model.relations import derived, field_like
 from tocsin.language.model.sources import Source
 from tocsin.language.model.streams import Column, Select, Stream
 from tocsin.language.syntax import tree
+from tocsin.language.syntax.aliases import linked
 
 Wanted = tuple[str | None, Expression, int | None]
 """This holds the name, the expression and the `Column.first` of a column that is yet to be made."""
@@ -27,6 +28,7 @@ Wanted = tuple[str | None, Expression, int | None]
 def check_select(
     select: tree.Select, streams: Mapping[str, Stream], tables: Mapping[str, Source], scope: Scope
 ) -> Select:
+    select = linked(select)
     name, clauses = select.name.text, select.clauses
     _check_key_clauses(clauses)
     record = check_from(select.streams, streams, scope)

@@ -29,6 +29,8 @@ class Op(Enum):
     MULTIPLY = auto()
     DIVIDE = auto()
     """If the result is a whole number, it is rounded toward zero."""
+    REMAINDER = auto()
+    """The result has the sign of the first operand."""
     POWER = auto()
     NEGATE = auto()
     JOIN = auto()
@@ -46,6 +48,8 @@ class Op(Enum):
     AMONG = auto()
     """The first operand is one of the others, which are constants."""
     LIKE = auto()
+    """The operands are the text, the pattern, and the ESCAPE if there is one."""
+    ILIKE = auto()
     IS_NULL = auto()
     NOT = auto()
     AND = auto()
@@ -68,6 +72,12 @@ class Expression:
     """This says whether the value is masked, where that doesn't follow from its operands."""
     stored_name: str = field(default="", kw_only=True)
     """For a call of a plugin, this is its name in the fingerprint. See `Catalog.stored_name`."""
+    alias: str | None = field(default=None, kw_only=True)
+    """A SELECT's item that its later expressions read has its name here. They all share this one node."""
+
+    @cached_property
+    def height(self) -> int:
+        return 1 + max((operand.height for operand in self.operands), default=-1)
 
     @cached_property
     def masked(self) -> bool:
@@ -90,10 +100,14 @@ class Expression:
     def _meaning(self) -> tuple[object, ...]:
         raise NotImplementedError
 
-    def walk(self) -> Iterator["Expression"]:
-        """Yields every node of the tree, each after its operands."""
+    def walk(self, seen: set["Expression"] | None = None) -> Iterator["Expression"]:
+        """Yields every node of the tree, each after its operands. One with an alias comes only once."""
+        seen = set() if seen is None else seen
         for operand in self.operands:
-            yield from operand.walk()
+            if operand not in seen:
+                if operand.alias:
+                    seen.add(operand)
+                yield from operand.walk(seen)
         yield self
 
 
@@ -103,6 +117,21 @@ class Constant(Expression):
 
     def _meaning(self) -> tuple[object, ...]:
         return "constant", self.value
+
+
+@dataclass(frozen=True, eq=False)
+class Listed(Constant):
+    """This is the list of a LET. Its `items` are as they were written, and its value has them all in one type."""
+
+    items: tuple[Constant, ...]
+
+    @cached_property
+    def item_types(self) -> frozenset[Type]:
+        return frozenset(item.type.widest for item in self.items)
+
+    @cached_property
+    def choices(self) -> frozenset[Any]:
+        return frozenset(item.value for item in self.items)
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,6 +163,30 @@ class Operation(Expression):
 
     def _meaning(self) -> tuple[object, ...]:
         return "operation", self.op.name
+
+    @property
+    def choices(self) -> frozenset[Any]:
+        """Returns the values that an AMONG looks in."""
+        return frozenset(operand.value for operand in self.operands[1:] if isinstance(operand, Constant))
+
+
+@dataclass(frozen=True, eq=False)
+class AmongListed(Operation):
+    """This is an AMONG whose second operand is a whole `Listed`, so that many rules can share a long one."""
+
+    @property
+    def _listed(self) -> Listed:
+        assert isinstance(self.operands[1], Listed)
+        return self.operands[1]
+
+    @property
+    def choices(self) -> frozenset[Any]:
+        return self._listed.choices
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Returns that of the list written out, so that moving a list into a LET keeps all state."""
+        return Operation(self.type, (self.operands[0], *self._listed.items), self.op).fingerprint
 
 
 @dataclass(frozen=True, eq=False)

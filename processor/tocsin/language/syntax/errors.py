@@ -1,16 +1,16 @@
 """This module puts the parser's errors into a user's words."""
 
-import difflib
 import re
 
 from lark import UnexpectedInput, UnexpectedToken
 
 from tocsin.language.errors import Mistake, Place, Unexpected
-from tocsin.plugin import did_you_mean, quote
+from tocsin.language.hints import KEYWORDS, hint_for_word
+from tocsin.plugin import quote
 
 _STATEMENTS = ("LET", "VAR", "DECLARE", "SELECT", "INDEX", "RULE")
-_SYMBOLS = frozenset({"COMPARE", "GREATER", "PLUS", "MINUS", "STAR", "SLASH", "CARET"})
-_OPERATORS = _SYMBOLS | {"AND", "OR", "IS", "IN", "LIKE", "BETWEEN"}
+_SYMBOLS = frozenset({"COMPARE", "GREATER", "PLUS", "MINUS", "STAR", "SLASH", "PERCENT", "CARET"})
+_OPERATORS = _SYMBOLS | {"AND", "OR", "IS", "IN", "LIKE", "ILIKE", "BETWEEN"}
 _STREAM_OPERATORS = frozenset({"HASH", "AMPERSAND", "PERCENT", "AT", "UNION"})
 _RQL_STORAGE = frozenset({"STORAGE", "SUBSTRAT", "ROTATION", "VOLATILE", "RETENTION", "HOLD", "DISPOSABLE"})
 _SELDOM = frozenset({"BASE64", "FILTER", "HEADER", "METADATA", "UNIT", "SCHEMA", "ZONE", "OVER", "FILL"})
@@ -33,6 +33,9 @@ _SPELLINGS = {
 _HABITS = {
     "==": "write = to compare",
     "&&": "write AND",
+    "**": "write ^ for a power",
+    "=~": "write regexp_like(text, '^(pattern)$'), or ILIKE to ignore letter case",
+    "::": "convert with to_integer, to_double, to_decimal, to_string or to_timestamp",
     "||": "write OR, or + to join strings",
     "'": "this text has no closing quote",
     "/*": "this comment has no closing */",
@@ -63,8 +66,8 @@ def _misspelt_statement(text: str, place: Place) -> Mistake | None:
     word = re.match(r"\s*([A-Z]+)\s", text.split("\n")[place.line - 1])
     if word and word[1] not in (*_STATEMENTS, "SET", "ALERT"):
         at = Place(place.line, word.start(1) + 1, len(word[1]))
-        if close := difflib.get_close_matches(word[1], _STATEMENTS, n=1, cutoff=0.75):
-            return Mistake(at, f"no statement starts with {word[1]}", f"did you mean {close[0]}?")
+        if hint := hint_for_word(word[1], _STATEMENTS):
+            return Mistake(at, f"no statement starts with {word[1]}", hint)
     return None
 
 
@@ -96,6 +99,8 @@ def _hint(found: str, expected: set[str], surroundings: str) -> str | None:
         return "a type takes no (...): a DECIMAL keeps the digits that it is given"
     if found == "<" and "DEFAULT" in expected:
         return "a list is STRING[] or the like, and a map is just MAP"
+    if found == "[" and {"LPAR", "STRING"} <= expected:
+        return "a list of literals goes in parentheses, as in ('a', 'b')"
     if found == "[" and "EVERY" in expected:
         return "a key is a name: SELECT labels['team'] AS team, and write BY team"
     if found.upper() in ("OFFSET", "FULL") and ("COLON" in expected or "FILTER" in expected):
@@ -109,5 +114,6 @@ def _hint(found: str, expected: set[str], surroundings: str) -> str | None:
             # In capitals and in place of an expression, it is meant as a keyword, and something is missing.
             meant = "CASE" in expected and found.isupper()
             return None if meant else f'{found.upper()} is reserved; write "{found}" to use it as a name'
-        return did_you_mean(found, expected - set(_SPELLINGS) - _SYMBOLS - {"DOT", "SEMICOLON", "$END"})
+        keywords = expected - set(_SPELLINGS) - _SYMBOLS - {"HASH", "AMPERSAND", "AT", "DOT", "SEMICOLON", "$END"}
+        return hint_for_word(found, keywords, KEYWORDS)
     return next((hint for habit, hint in _HABITS.items() if habit in surroundings and found in habit), None)

@@ -284,6 +284,9 @@ class _Builder(Transformer[Token, Any]):
     def literal(self, sign: Token | None, token: Token) -> tree.Node:
         return _operator(sign, self.atom(token)) if sign else self.atom(token)
 
+    def literals(self, parenthesis: Token, *items: tree.Node) -> tree.Node:
+        return tree.Literals(_place(parenthesis), items)
+
     def atom(self, token: Token) -> tree.Node:
         place = _place(token)
         match token.type:

@@ -31,6 +31,12 @@ class CalendarLength(Node, frozen=True):
     unit: str
 
 
+class Literals(Node, frozen=True):
+    """This is the list that a LET is given, as in `('a', 'b')`."""
+
+    items: tuple[Node, ...]
+
+
 class Reference(Node, frozen=True):
     """A reference is the `?name` of a LET or a VAR."""
 
@@ -40,6 +46,14 @@ class Reference(Node, frozen=True):
 class Column(Node, frozen=True):
     stream: Name | None
     field: Name
+
+
+class Link(Column, frozen=True):
+    """A link is a name that its SELECT also gives to an item. It reads that item unless the record has such a field."""
+
+    item: Node | None
+    """This is None if the item doesn't come before the link."""
+    in_where: bool
 
 
 class Item(Node, frozen=True):
@@ -70,6 +84,12 @@ class Operator(Node, frozen=True):
 
     symbol: str
     operands: tuple[Node, ...]
+
+
+class Alias(Operator, frozen=True):
+    """An alias is a SELECT's item that has links to it. Its one operand is the item's expression."""
+
+    name: str
 
 
 class Call(Node, frozen=True):
