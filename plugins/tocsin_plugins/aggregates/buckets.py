@@ -9,37 +9,37 @@ from typing import Any
 from tocsin.plugin import Aggregate, Fold, Operands, Type, hookimpl
 from tocsin_plugins.aggregates._operands import is_share
 
-Buckets = Sequence[Sequence[float]] | None
+Buckets = dict[float, float] | None
 """The partial result has each upper bound with the sum of its counts. It is None past `MOST_BUCKETS`."""
 
 MOST_BUCKETS = 1000
 _INFINITE = 1e308
 """A plan's numbers are finite, so a bound this large stands for +Inf."""
-_ROUNDING = 1e-12
-"""Like Prometheus, this takes counts as equal if they differ by less than this share of their sum."""
+_ROUNDING = 2e-12
+"""Like Prometheus, this takes a count as equal to the one before if it is larger by less than this share."""
 
 
 def _of_text(bucket: Sequence[Any]) -> Buckets:
     try:
         bound = float(bucket[0])
     except (TypeError, ValueError):  # The series of a histogram's sum and count have no bound.
-        return ()
-    return () if math.isnan(bound) else _of_number((bound, bucket[1]))
+        return {}
+    return {} if math.isnan(bound) else _of_number((bound, bucket[1]))
 
 
 def _of_number(bucket: Sequence[Any]) -> Buckets:
     """Takes a NULL bound as +Inf, since that is what a field of numbers makes of '+Inf'."""
     bound, count = bucket
-    return ((math.inf if bound is None or bound >= _INFINITE else float(bound), float(count)),)
+    return {math.inf if bound is None or bound >= _INFINITE else float(bound): float(count)}
 
 
 def _add(older: Buckets, newer: Buckets) -> Buckets:
     if older is None or newer is None:
         return None
-    counts: dict[float, float] = dict(older)  # type: ignore[arg-type]
-    for bound, count in newer:
+    counts, fewer = (older.copy(), newer) if len(older) > len(newer) else (newer.copy(), older)
+    for bound, count in fewer.items():
         counts[bound] = counts.get(bound, 0.0) + count
-    return tuple(counts.items()) if len(counts) <= MOST_BUCKETS else None
+    return counts if len(counts) <= MOST_BUCKETS else None
 
 
 def _quantile(share: float, buckets: Buckets, _: int) -> float | None:
@@ -48,30 +48,27 @@ def _quantile(share: float, buckets: Buckets, _: int) -> float | None:
         return math.nan
     if len(buckets) < 2:
         return None
-    bounds, written = zip(*sorted(map(tuple, buckets)), strict=True)
+    bounds = sorted(buckets)
     if bounds[-1] != math.inf:
         return math.nan
-    counts = _rising(written)
+    counts = _rising([buckets[bound] for bound in bounds])
     if counts[-1] <= 0:
         return None
     rank = share * counts[-1]
     place = bisect_left(counts, rank, hi=len(counts) - 1)
     if place == len(counts) - 1:
-        return float(bounds[-2])
+        return bounds[-2]
     if place == 0 and bounds[0] <= 0:
-        return float(bounds[0])
+        return bounds[0]
     start, below = (bounds[place - 1], counts[place - 1]) if place else (0.0, 0.0)
     inside = counts[place] - below
-    return float(start + (bounds[place] - start) * ((rank - below) / inside)) if inside else None
+    return start + (bounds[place] - start) * ((rank - below) / inside) if inside else None
 
 
 def _rising(counts: Sequence[float]) -> list[float]:
     """Returns the counts with none below the one before it, as one may be if a scrape has come only in part."""
-    rising = [counts[0]]
-    for count in counts[1:]:
-        before = rising[-1]
-        rising.append(count if count - before >= _ROUNDING * (abs(count) + abs(before)) else before)
-    return rising
+    highest = counts[0]
+    return [highest := count if count - highest > _ROUNDING * highest else highest for count in counts]
 
 
 def _bind(operands: Operands) -> Fold:
