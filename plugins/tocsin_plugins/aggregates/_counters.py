@@ -35,6 +35,8 @@ class Counting(NamedTuple):
 
     def gather(self, first: Growth, second: Growth) -> Growth:
         """Merges for a tumbling window. Single samples may come in any order, but a stretch of them must be later."""
+        if len(second) > 5 and _is_single(second[:5]):  # Its samples stay apart, so that others can go between them.
+            return reduce(self.gather, map(self.lift, [second[:2], *second[5:]]), first)
         if not _is_single(second):
             return (*self.join(self.whole(first), second), *second[5:])
         joined, kept, sample = first[:5], list(first[5:]), second[:2]

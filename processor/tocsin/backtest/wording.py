@@ -25,7 +25,7 @@ from tocsin.language.model.expressions import (
     Window,
 )
 from tocsin.language.model.plan import Plan
-from tocsin.language.model.relations import LiveGroups, TumblingWindows
+from tocsin.language.model.relations import LiveGroups, Sessions, TumblingWindows
 from tocsin.language.model.rules import Rule
 from tocsin.language.model.streams import Stream
 from tocsin.plugin import DAY, HOUR, MILLISECOND, MINUTE, SECOND, Field, Type, format_duration, show, to_json
@@ -62,7 +62,7 @@ class Wording:
         self._streams = {name: each for stage in plan.stages for name, each in stage.streams.items()}
         self._keys = {value.position: name for name, value in stream.keys.items()}
         self._lets = {value: name for name, value in plan.scope.lets.items() if isinstance(value, Constant)}
-        groups = [each for each in self._streams.values() if isinstance(each, TumblingWindows | LiveGroups)]
+        groups = [each for each in self._streams.values() if isinstance(each, TumblingWindows | Sessions | LiveGroups)]
         self._totals = {total.fingerprint: total for group in groups for total in group.totals}
 
     def rule(self, rule: Rule) -> str:

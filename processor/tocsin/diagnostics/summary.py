@@ -56,6 +56,7 @@ ENGINE_SYMPTOMS = {
             f"{_NO_ROW} whose key differs from a row's only in {DIFFERENCES}: spell the table's keys as the records do",
             always_told=True,
         ),
+        Symptom("cut_sessions", "{cases} sessions of {subject} were ended by their MAX", always_told=True),
         Symptom("too_old", "{cases} records were too old for the window {subject}"),
         Symptom("refused", "{subject} refused {cases} records, as late or for their key"),
     )

@@ -199,6 +199,7 @@ class Task:
     def _watermarks(self) -> Watermarks:
         """Returns the task's times in their saved form."""
         closed = {each.name: each.opens_from(self.closed) for each in self._tumbling if self.watermark > NO_WATERMARK}
+        closed |= {own.name: own.watermark(self.closed) for own in self.state.sessions if self.watermark > NO_WATERMARK}
         shown = {each.name: each.grouping.shown_before for each in self._tumbling}
         by_the_wall = {
             "present": self.present if self.present > self.watermark else None,
@@ -220,6 +221,8 @@ class Task:
         self.timers.limit = self._limit
         for lifetime in self.state.lifetimes.by_name.values():
             lifetime.seen.watermark = self.watermark
+        for sessions in self.state.sessions:
+            sessions.closed_before = closed.get(sessions.name, NO_WATERMARK)
         for tumbling in self._tumbling:
             tumbling.closed_before = closed.get(tumbling.name, NO_WATERMARK)
             tumbling.grouping.shown_before = by_the_wall.get("shown", {}).get(tumbling.name, NO_WATERMARK)

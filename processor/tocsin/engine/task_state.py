@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from tocsin.engine.groups.early_windows import EarlyWindows
+from tocsin.engine.groups.open_sessions import OpenSessions
 from tocsin.engine.groups.open_windows import OpenWindows
 from tocsin.engine.operators.entries import Entries
 from tocsin.engine.operators.variables import VariableColumn
@@ -28,7 +29,7 @@ from tocsin.engine.time.timers import Timers
 from tocsin.engine.windows.sliding import WindowColumn
 from tocsin.language.analysis.recomputing import tumbling_of
 from tocsin.language.model.plan import Plan
-from tocsin.language.model.relations import Index, LookedUp, Paired, TumblingWindows
+from tocsin.language.model.relations import Index, LookedUp, Paired, Sessions, TumblingWindows
 from tocsin.language.model.rules import Rule
 from tocsin.language.model.stages import Stage
 from tocsin.language.model.streams import Stream
@@ -55,7 +56,8 @@ class TaskState:
         self.lifetimes = Lifetimes(stage, max(plan.longest_duration, stage.longest_stored), table, self.timers)
         self.captures = Captures(stage, table, self.timers, plan, around.outputs)
         self.writers: dict[str, int] | None = {} if has_passes else None
-        self.senders: list[Sender | OpenWindows] = []
+        self.senders: list[Sender | OpenWindows | OpenSessions] = []
+        self.sessions: list[OpenSessions] = []
         self.tumbling: list[OpenWindows] = []
         self.indexes: list[Entries] = []
         self.rules: dict[Rule, RuleState] = {}
@@ -166,6 +168,13 @@ class TaskState:
             self.table.add_column(column.sketches)
         if tumbling.has_baselines:
             self.add(column.baselines, tumbling)
+        return column
+
+    def add_sessions(self, sessions: Sessions) -> OpenSessions:
+        column = OpenSessions(sessions, self.plan, self.table, self.timers, self.outputs)
+        self.senders.append(column)
+        self.sessions.append(column)
+        self.lifetimes.pinned.append(column)
         return column
 
     def add_rule(self, rule: Rule) -> RuleState:

@@ -35,6 +35,8 @@ KEYS = 5_000_000
 """This limits the keys of one stream in one partition. It and the next limit refuse records, not plans."""
 WINDOW_RECORDS = 5_000_000
 """This limits the records in one key's time window."""
+OPEN_SESSIONS = 100_000
+"""This limits the sessions that one key has open, which are many only if GRACE is far longer than the gap."""
 REORDERED_RECORDS = 1_000_000
 """This limits what REORDER holds for one stream in one partition. Past it, the oldest records go on early."""
 TABLE_ROWS = 5_000_000

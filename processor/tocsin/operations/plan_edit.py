@@ -17,7 +17,7 @@ from tocsin.language.analysis.state_parts import Holder, Part, is_built, parts_o
 from tocsin.language.analysis.warm_up_reach import reach
 from tocsin.language.check.stored_rules import definition
 from tocsin.language.model.plan import Plan
-from tocsin.language.model.relations import LiveGroups, TumblingWindows
+from tocsin.language.model.relations import LiveGroups, Sessions, TumblingWindows
 from tocsin.language.model.rules import Rule
 from tocsin.runner.stored_rules import StoredRules
 
@@ -112,6 +112,8 @@ def _labels(plan: Plan, parts: Mapping[Part, Holder]) -> dict[Part, str | None]:
         stream = holder.stream
         if holder.window:
             return f"the window {wordings[stream](holder.window)} on {stream.title}"
+        if isinstance(stream, Sessions):
+            return f"the open sessions of {stream.owner}"
         if isinstance(stream, TumblingWindows | LiveGroups):
             return f"the {'open periods' if part.kind == 'periods' else 'live groups'} of {stream.owner}"
         if part.kind == "partner":

@@ -24,6 +24,7 @@ from tocsin.kafka.inputs.partitioning import require_same_partitioning
 from tocsin.kafka.inputs.tables import TableReader
 from tocsin.kafka.logs.deployments import DeploymentLog
 from tocsin.kafka.topics.app_topics import Names, find_inputs
+from tocsin.language.model.relations import Sessions
 from tocsin.language.model.sources import Source
 from tocsin.plugin import MILLISECOND, MINUTE, TIME_MIN, format_time
 from tocsin.replay.coordinator import Coordinator
@@ -106,6 +107,8 @@ class TopicHistory(History):
         self._ends = with_retries(lambda: cluster.readable_ends([*tps, *journal_tps])) | self._ends
         starts = self._starts(cluster, tps)
         holdback = max(root.holdback for trial in trials for stage in trial.plan.stages for root in stage.roots)
+        stages = [stage for trial in trials for stage in trial.plan.stages]
+        holdback += max((each.longest for stage in stages for each in stage.all_of(Sessions)), default=0)
         reorder = max(source.reorder for trial in trials for source in trial.plan.sources)
         return Job(
             trials,

@@ -12,7 +12,7 @@ from tocsin.cli.arguments import Brokers, Config, PlanPath
 from tocsin.common.errors import UsageError
 from tocsin.language.analysis.kept_keys import kept_for_good
 from tocsin.language.model.plan import Plan
-from tocsin.language.model.relations import Index, Inlet, LiveGroups, LookedUp, TumblingWindows
+from tocsin.language.model.relations import Index, Inlet, LiveGroups, LookedUp, Sessions, TumblingWindows
 from tocsin.language.model.rules import Rule
 from tocsin.language.model.sources import Source
 from tocsin.language.model.streams import Column, Select, Stream
@@ -113,6 +113,9 @@ def _traits(stream: Stream) -> Iterator[str]:
 def _grouping(parent: Stream) -> Iterator[str]:
     if isinstance(parent, LiveGroups):
         yield "grouped over its live entries"
+    if isinstance(parent, Inlet) and isinstance(sessions := parent.outlet, Sessions):
+        gap, longest, grace = map(format_duration, (sessions.gap, sessions.longest, sessions.grace))
+        yield f"grouped in sessions of at most {longest} with a gap of {gap} and a grace of {grace}"
     if isinstance(parent, Inlet) and isinstance(tumbling := parent.outlet, TumblingWindows):
         periods = tumbling.periods
         over = f" over {periods.spelt(periods.span)}" if periods.span > 1 else ""

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 import msgspec
 
 from tocsin.engine.engine import Engine
+from tocsin.engine.groups.open_sessions import OpenSessions
+from tocsin.engine.groups.open_windows import OpenWindows
 from tocsin.engine.task import Task
 from tocsin.engine.time.bounds import END_OF_TIME, NO_WATERMARK
 from tocsin.engine.time.ticks import Tick
@@ -71,10 +73,14 @@ def catch_up(engine: Engine, origin: str, cut: Cut) -> None:
             for windows in task.state.tumbling:
                 if (start := time.closed.get(windows.name, NO_WATERMARK)) > windows.closed_before:
                     windows.close_to(windows.closes_at(start))
+            for sessions in task.state.sessions:
+                if (end := time.closed.get(sessions.name, NO_WATERMARK)) > sessions.closed_before:
+                    sessions.close_to(end + sessions.sessions.grace)
             task.idle(max(task.present, time.present), origin)
             engine.shuffle.pass_on_time(task)
 
 
 def _time_of(task: Task) -> TaskTime:
-    closed = {each.name: each.closed_before for each in task.state.tumbling if each.closed_before > NO_WATERMARK}
+    groups: list[OpenWindows | OpenSessions] = [*task.state.tumbling, *task.state.sessions]
+    closed = {each.name: each.closed_before for each in groups if each.closed_before > NO_WATERMARK}
     return TaskTime(task.watermark, task.present, task.timers.limit, closed)

@@ -11,6 +11,7 @@ import msgspec
 from tocsin.engine.backfill.cuts import Cut, catch_up, tasks_of
 from tocsin.engine.backfill.verdicts import Verdict, as_key, carry_out, count_of
 from tocsin.engine.engine import Engine
+from tocsin.engine.groups.session_state import SessionsColumn, SessionSketches
 from tocsin.engine.groups.tumbling_state import SketchesColumn, TumblingColumn
 from tocsin.engine.rules.firing import RuleState
 from tocsin.engine.state.columns import StateColumn
@@ -31,7 +32,7 @@ MergeMode = Literal["replace", "overlay", "update", "fill", "support", "raise"]
 _BY_KIND: dict[str, MergeMode] = {"latest": "raise", "seen": "support", "lag": "support", "newest": "update"}
 _BY_KIND["entry"] = "fill"  # An entry that a warm group counts has to expire here too.
 _ADDING = ("replace", "overlay", "fill")
-_ONLY_IF_USED = ("entry", "lag", "newest", "partner", "periods")
+_ONLY_IF_USED = ("entry", "lag", "newest", "partner", "periods", "sessions")
 """The typed state columns whose first value means that the key has nothing in them."""
 _INDEX_PLACES: dict[str, Any] = {"newest": "index", "waits": 2}
 """Where a saved value has the index of a record."""
@@ -143,9 +144,11 @@ def _graft_column(column: StateColumn, manner: MergeMode, slot: int, key_state: 
     value = key_state[column.name]
     if isinstance(column, WholeColumn) and manner == "raise":
         column[slot] = max(column[slot], value["value"])
-    elif isinstance(column, TumblingColumn):
+    elif isinstance(column, TumblingColumn | SessionsColumn):
         column.graft_with(slot, value, key_state.get(column.sketches.name))
-    elif not isinstance(column, SketchesColumn) and (manner not in ("fill", "support") or not column.is_used(slot)):
+    elif isinstance(column, SketchesColumn | SessionSketches):
+        pass  # They come with their windows.
+    elif manner not in ("fill", "support") or not column.is_used(slot):
         column.graft(slot, value)
 
 

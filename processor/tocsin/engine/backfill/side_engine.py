@@ -23,7 +23,7 @@ from tocsin.language.analysis.cold_dependents import readers, variables_of
 from tocsin.language.analysis.lookback import Lookback
 from tocsin.language.analysis.state_parts import parts_of
 from tocsin.language.model.plan import Plan
-from tocsin.language.model.relations import Inlet, Outlet, TumblingWindows
+from tocsin.language.model.relations import Inlet
 from tocsin.language.model.sources import sources_of
 from tocsin.language.model.stages import Stage, output_id
 
@@ -151,6 +151,6 @@ def _with_feeders(plan: Plan, task_names: Collection[str]) -> tuple[Stage, ...]:
     for stage in reversed(plan.stages):
         outlets = {root.outlet.name for later in kept for root in later.roots if isinstance(root, Inlet)}
         if stage.task_name in task_names or stage.own & outlets:
-            unused = {name for name, s in stage.streams.items() if isinstance(s, Outlet | TumblingWindows)} - outlets
+            unused = {stream.name for stream in stage.streams.values() if stream in plan.inlets} - outlets
             kept.append(replace(stage, streams={name: s for name, s in stage.streams.items() if name not in unused}))
     return tuple(reversed(kept))

@@ -9,6 +9,7 @@ from tocsin.engine.program.steps import step
 from tocsin.engine.program.values import Register, put
 from tocsin.engine.shuffle.rows import DELETE
 from tocsin.kernels import Many
+from tocsin.language.analysis.recomputing import sessions_of
 from tocsin.language.model.relations import Outlet
 
 
@@ -23,11 +24,22 @@ def is_turn_of_delete(deleting: Register, expiring: Many[Register]) -> bool:
 
 
 def time_to_send(outlet: Outlet, pipeline: Pipeline) -> Value:
-    """Returns the time of the row that leaves the stage in this turn, which is marked if the row comes of a delete."""
+    """Returns the time of the row that leaves the stage in this turn, which is marked if the row comes of a delete.
+
+    A session leaves at its end. By its start it would be late, unless all that follows waited for every open session.
+    """
+    if sessions := sessions_of(outlet):
+        end = pipeline.expressions.value(pipeline.state.plan.inlets[sessions].columns[1].value)
+        return pipeline.program.result(pipeline.time.kind, _later, end, pipeline.watermark)
     if not (outlet.keeps_key and pipeline.state.plan.has_index):
         return pipeline.time
     expiring = list(pipeline.expiring.values())
     return pipeline.program.result(pipeline.time.kind, _marked, pipeline.time, pipeline.deleting, expiring)
+
+
+@step
+def _later(time: Register, other: Register, result: Register) -> None:
+    put(result, max(time.word, other.word), False)
 
 
 @step

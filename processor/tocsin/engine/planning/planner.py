@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tocsin.engine.groups.live_groups import add_live_groups
+from tocsin.engine.groups.sessions import add_sessions
 from tocsin.engine.groups.tumbling import add_tumbling
 from tocsin.engine.operators import selects
 from tocsin.engine.operators.indexes import add_index
@@ -74,6 +75,8 @@ def _operators(pipeline: Pipeline, reader: Reader, grid: Grid | None = None) -> 
                 algebra.add(stream)
             elif isinstance(stream, relations.TumblingWindows):
                 add_tumbling(stream, pipeline, reader)
+            elif isinstance(stream, relations.Sessions):
+                add_sessions(stream, pipeline, reader)
             else:
                 if stream.inputs:
                     _OPERATORS[type(stream)](stream, pipeline)

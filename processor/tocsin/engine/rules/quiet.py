@@ -20,7 +20,13 @@ from tocsin.engine.time.bounds import END_OF_TIME, NO_WATERMARK
 from tocsin.engine.time.calendars import calendar_of
 from tocsin.engine.time.timers import Timers
 from tocsin.engine.windows.sliding import WindowColumn, WindowCopy
-from tocsin.language.analysis.recomputing import comes_from_flushes, time_windows, tumbling_of, waits_for_quiet
+from tocsin.language.analysis.recomputing import (
+    comes_from_flushes,
+    sessions_of,
+    time_windows,
+    tumbling_of,
+    waits_for_quiet,
+)
 from tocsin.plugin import SECOND, TIME_MAX
 
 SETTLING = 30 * SECOND
@@ -85,6 +91,7 @@ class Quiet(SparseColumn):
         self._tumbling, self._widths = tumbling_of(state.rule.stream), time_windows(state.rule)
         self._calendar = calendar_of(self._tumbling.periods) if self._tumbling else None
         self.has_timers, self._of_flushes = waits_for_quiet(state.rule), comes_from_flushes(state.rule.stream)
+        self._sessions = sessions_of(state.rule.stream)
         if self.has_timers:
             self._kind = wakes.timers.add(_Handler(self.waiting, self._deadline, self._on_timer))
             idle_handler = _Handler(self.values.keys, self._idle_deadline, self._on_idle_timer)
@@ -273,7 +280,10 @@ class Quiet(SparseColumn):
 
     def _due_at(self, slot: int, moment: int) -> int:
         floor = waiting[1] if (waiting := self.values[slot]) and self._lags else NO_WATERMARK
-        return int(max(moment + (self._lags.of(slot) if self._lags else 0), floor))
+        lag = self._lags.of(slot) if self._lags else 0
+        if self._sessions and not self.state.is_open(slot):
+            lag = self._sessions.longest  # A session that is still open may have begun in time to keep a FOR going.
+        return int(max(moment + lag, floor))
 
     def _deadline(self, slot: int) -> int | None:
         return None if (moment := self.moment(slot)) is None else self._due_at(slot, moment)

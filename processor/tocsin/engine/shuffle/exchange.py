@@ -6,6 +6,7 @@ from typing import Any, cast
 import numpy as np
 
 from tocsin.columns import Key, Keys, whole_array
+from tocsin.engine.groups.open_sessions import OpenSessions
 from tocsin.engine.groups.open_windows import OpenWindows
 from tocsin.engine.inputs.intake import Batch
 from tocsin.engine.inputs.source_time import SourceTime
@@ -18,7 +19,7 @@ from tocsin.engine.task import Task
 from tocsin.engine.time.bounds import END_OF_TIME, NO_WATERMARK
 from tocsin.engine.time.ticks import Tick
 from tocsin.language.model.plan import Plan
-from tocsin.language.model.relations import Inlet, TumblingWindows
+from tocsin.language.model.relations import Inlet, Outlet
 from tocsin.language.model.streams import Stream
 
 
@@ -98,8 +99,10 @@ class Shuffle:
     def pass_on(self, task: Task) -> None:
         """Hands a task's new rows and its watermark to the stages after it. Call it whenever the task has run."""
         for sender in task.state.senders:
+            if task.closing and isinstance(sender, OpenSessions):  # Its timers no longer fire.
+                sender.close_to(task.closed)
             rows, name = sender.take(), sender.inlet.name
-            flushes = isinstance(sender, OpenWindows)
+            flushes = isinstance(sender, OpenWindows | OpenSessions)
             shown = sender.take_shown() if isinstance(sender, OpenWindows) else []
             watermark = task.watermark
             if watermark != NO_WATERMARK:
@@ -128,6 +131,8 @@ class Shuffle:
             for reader in self._readers_of(sender.inlet.name):
                 if isinstance(sender, OpenWindows):
                     reader.idle(sender.opens_from(task.present))
+                elif isinstance(sender, OpenSessions):
+                    reader.idle(sender.present(task.present))
                 else:
                     reader.hold(task.ceiling)
                     reader.idle(task.present)
@@ -276,7 +281,7 @@ class Shuffle:
 
     def _follow(self, task: Task, watermark: int) -> None:
         for sender in (sender for sender in task.state.senders if self._leads_out(sender.inlet.name)):
-            if isinstance(sender, OpenWindows):
+            if isinstance(sender, OpenWindows | OpenSessions):
                 sender.close_to(watermark)
                 self.pass_on(task)
                 continue
@@ -291,19 +296,20 @@ class Shuffle:
         sources = [self._sources[name] for name in names if name in self._sources and name in looked_at]
         feeder = next((t for t in self.tasks if any(sender.inlet is buffer.root for sender in t.state.senders)), None)
         present = NO_WATERMARK
-        if not buffer.root.holdback and (sources or names[0] in self.merges):  # Or flushes may yet come before it.
+        # Otherwise flushes may yet come before the present.
+        if not buffer.root.awaits_watermark and (sources or names[0] in self.merges):
             present = feeder.present if feeder else sources[0].present - sources[0].reorder
             present = max(present, min(self.followed_presents.get(name, NO_WATERMARK) for name in names))
         ceiling, buffer.ceiling = buffer.ceiling, END_OF_TIME
-        if feeder and not isinstance(cast(Inlet, buffer.root).outlet, TumblingWindows):
+        if feeder and isinstance(cast(Inlet, buffer.root).outlet, Outlet):
             ceiling = min(ceiling, feeder.timers.limit)
         return present, ceiling, min((source.by_records - source.reorder for source in sources), default=NO_WATERMARK)
 
     def _has_open_windows(self, root: Stream) -> bool:
-        """Returns whether a tumbling window is open on the way to the root, within this partition."""
+        """Returns whether a tumbling window or a session is open on the way to the root, within this partition."""
         for task in self.tasks:
             for sender in (sender for sender in task.state.senders if sender.inlet is root):
-                if isinstance(sender, OpenWindows) and sender.has_open:
+                if isinstance(sender, OpenWindows | OpenSessions) and sender.has_open:
                     return True
                 return not task.stage.shuffled and self._has_open_windows(task.stage.roots[0])
         return False

@@ -11,6 +11,7 @@ from tocsin.columns.flat import Array
 from tocsin.engine.rules.captures import Captures
 from tocsin.engine.rules.firing import RuleState
 from tocsin.engine.state.columns import SparseColumn, StateColumn
+from tocsin.engine.state.key_index import Part
 from tocsin.engine.state.removal import Ending, Keepers, end_if_plain, remove_unless_kept, touch_if_kept
 from tocsin.engine.state.table import KeyTable
 from tocsin.engine.state.typed_columns import LogColumn, WholeColumn, WordColumn
@@ -18,6 +19,7 @@ from tocsin.engine.time.bounds import NO_WATERMARK
 from tocsin.engine.time.deadlines import Deadlines
 from tocsin.engine.time.timers import Timers
 from tocsin.kernels import Many
+from tocsin.language.analysis.recomputing import sessions_of
 from tocsin.language.model.stages import Stage
 from tocsin.language.model.streams import Stream
 from tocsin.plugin import DAY, TIME_MAX
@@ -76,6 +78,8 @@ class Lifetimes:
     def __init__(self, stage: Stage, longest_duration: int, table: KeyTable, timers: Timers) -> None:
         self._stage, self._table, self._timers = stage, table, timers
         written = self._written()
+        # A session comes that long after its start, by which windows and rules go.
+        longest_duration += max(sessions.longest if (sessions := sessions_of(root)) else 0 for root in stage.roots)
         self.by_name = {
             name: Lifetime(name, duration or longest_duration + DAY, bool(duration), Seen(name))
             for name, duration in sorted(written.items())
@@ -87,6 +91,8 @@ class Lifetimes:
             lifetime.deadlines = Deadlines(table, timers, lifetime.seen.offset, lifetime.duration, is_silent=True)
         self.pinned: list[SparseColumn | LogColumn] = []
         """These columns hold groups, which are never forgotten and keep their key for as long as they hold anything."""
+        self.lingering: list[tuple[Part, Deadlines]] = []
+        """Each of these parts is a time, which keeps its key until its deadline."""
         self.spares: Callable[[int], bool] = lambda slot: False
         """This says whether the key in a slot must not be forgotten just now, whatever FORGET AFTER says."""
         self.drops_keys = stage.only_passes_on
@@ -98,6 +104,8 @@ class Lifetimes:
     def arm(self, captures: Captures) -> None:
         """Registers the timer handlers. Call it last, so that timers of the same time fire before the key goes."""
         self._captures, self._keepers = captures, self._find_keepers()
+        for part, deadlines in self.lingering if len(self.by_name) <= 1 else ():
+            deadlines.fire_by(end_if_plain, Ending(keepers=self._keepers, parts=Many([part]), pins_key=Many([])))
         for lifetime in self.by_name.values():
             lifetime.on_timer = partial(self._on_timer, lifetime)
             lifetime.kind = self._timers.add(lifetime)
@@ -151,11 +159,12 @@ class Lifetimes:
         return [(lifetime, due) for lifetime, due in deadlines if due is not None and due < self._timers.reached]
 
     def _find_keepers(self) -> Keepers:
+        lingering = [part.offset for part, _ in self.lingering]
         return Keepers(
             index=self._table.index,
             sparse=self._table.sparse_values,
             is_mortal=self._mortal,
-            seen=Many([lifetime.seen.offset for lifetime in self.by_name.values()]),
+            seen=Many([lifetime.seen.offset for lifetime in self.by_name.values()] + lingering),
             pinning_logs=Many([column.offset for column in self.pinned if isinstance(column, LogColumn)]),
             pinning_sparse=Many([id(column.values) for column in self.pinned if isinstance(column, SparseColumn)]),
         )

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from tocsin.language.model.expressions import Expression, VariableValue, Window
 from tocsin.language.model.plan import Plan
-from tocsin.language.model.relations import Index, Inlet, Paired, TumblingWindows
+from tocsin.language.model.relations import Index, Inlet, Paired, Sessions, TumblingWindows
 from tocsin.language.model.rules import Rule
 from tocsin.language.model.streams import Rearranged, Stream
 from tocsin.plugin import Fold
@@ -50,6 +50,8 @@ class Lookback:
     def _own(self, stream: Stream) -> float:
         if isinstance(stream, Index):
             return self._unmeasured(stream) if stream.ttl is None or stream.ttl_column is not None else stream.ttl
+        if isinstance(stream, Sessions):
+            return stream.longest + stream.gap + stream.grace
         if isinstance(stream, TumblingWindows):
             return stream.periods.longest * (stream.periods.reach + stream.has_baselines) + stream.grace
         return self._unmeasured(stream) if stream.interval or isinstance(stream, Paired | Rearranged) else 0

@@ -1,7 +1,7 @@
 """This module finds what it takes to judge a rule again when time has passed and no record has come."""
 
 from tocsin.language.model.expressions import Window, nodes_in
-from tocsin.language.model.relations import Inlet, LookedUp, Paired, TumblingWindows
+from tocsin.language.model.relations import Inlet, LookedUp, Paired, Sessions, TumblingWindows
 from tocsin.language.model.rules import Rule
 from tocsin.language.model.streams import Select, Stream
 
@@ -23,6 +23,12 @@ def tumbling_of(stream: Stream) -> TumblingWindows | None:
 def having_of(stream: Stream) -> Select | None:
     """Returns the SELECT with a HAVING that this stream's records have passed under the same key, if any."""
     return next((each for each in recomputed(stream) if isinstance(each, Select) and each.is_having), None)
+
+
+def sessions_of(stream: Stream) -> Sessions | None:
+    """Returns the GROUP BY ... SESSION whose sessions are this stream's records, still dated by their starts."""
+    outlets = (root.outlet for root in stream.origins if isinstance(root, Inlet))
+    return next((outlet for outlet in outlets if isinstance(outlet, Sessions)), None)
 
 
 def comes_from_flushes(stream: Stream) -> bool:

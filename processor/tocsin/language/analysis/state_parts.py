@@ -9,12 +9,12 @@ from typing import Literal, NamedTuple
 
 from tocsin.language.model.expressions import Window, nodes_in
 from tocsin.language.model.plan import Plan
-from tocsin.language.model.relations import EntryOutlet, Index, Inlet, LiveGroups, Paired, TumblingWindows
+from tocsin.language.model.relations import EntryOutlet, Index, Inlet, LiveGroups, Paired, Sessions, TumblingWindows
 from tocsin.language.model.rules import Rule
 from tocsin.language.model.stages import Stage
 from tocsin.language.model.streams import Rearranged, Stream
 
-Kind = Literal["window", "entry", "partner", "periods", "member", "members", "for", "episodes"]
+Kind = Literal["window", "entry", "partner", "periods", "sessions", "member", "members", "for", "episodes"]
 
 
 class Part(NamedTuple):
@@ -110,6 +110,9 @@ def _of_stream(plan: Plan, stream: Stream) -> list[tuple[Kind, str, str]]:
         case TumblingWindows():
             meanings = [stream.records, *(total.fingerprint for total in stream.totals)]
             return [("periods", f"{stream.owner}:{stream.periods.id}", meaning) for meaning in meanings]
+        case Sessions():
+            meanings = [stream.inputs[0].records, *(total.fingerprint for total in stream.totals)]
+            return [("sessions", f"{stream.owner}:{stream.gap}", meaning) for meaning in meanings]
         case EntryOutlet():
             # The groups and the entries that remember being in them have to be warmed together.
             inlet = plan.inlets[stream]

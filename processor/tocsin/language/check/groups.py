@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
+from tocsin.language.analysis.recomputing import sessions_of
 from tocsin.language.check.expressions import Checker
 from tocsin.language.check.keys import Keys, columns_with_keys, filtered, inlet_of, rekeyed, same_key
 from tocsin.language.check.names import BOUNDS, Record
@@ -58,7 +59,7 @@ def check_tumbling(
     periods = check_periods(clauses, scope)
     grace = scope.duration(clauses["GRACE"], least=0) if "GRACE" in clauses else DEFAULT_GRACE
     members = filtered(checker.record.stream, where, owner)
-    if clauses["GROUP"].rolled_up or not same_key(members, keys):
+    if clauses["GROUP"].rolled_up or not same_key(members, keys) or sessions_of(members):
         members = rekeyed(members, keys, owner, clauses["GROUP"].rolled_up)
     arguments = derived(f'"{owner} periods', members, records=fingerprint(members.records, periods.id))
     tumbling = TumblingWindows(**arguments, owner=owner, totals=(), periods=periods, grace=grace)
@@ -77,7 +78,7 @@ def check_live_groups(
     """Returns the grouping of a GROUP BY with no EVERY, which groups the live entries of an index."""
     owner, written, entries = select.name.text, select.clauses["GROUP"], checker.record.stream
     if not isinstance(index := entries.sequence, Index):
-        hint = "add EVERY 1m, say; or group an INDEX, with any WHERE in this very SELECT"
+        hint = "add EVERY 1m or SESSION 30m, say; or group an INDEX, with any WHERE in this very SELECT"
         raise Mistake(written.place, "GROUP BY without EVERY is only for the live entries of an index", hint)
     columns = columns_with_keys(entries)
     values, key_values = tuple(column.value for column in columns), tuple(keys.values())

@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from tocsin.language.analysis.recomputing import sessions_of
 from tocsin.language.check.expressions import Checker
 from tocsin.language.check.scope import Scope
 from tocsin.language.errors import Mistake
 from tocsin.language.model.expressions import KEY, Expression, FieldValue, fingerprint
-from tocsin.language.model.relations import Inlet, Outlet, TumblingWindows, derived, field_like, held_by
+from tocsin.language.model.relations import Inlet, Outlet, Sessions, TumblingWindows, derived, field_like, held_by
 from tocsin.language.model.streams import Column, Select, Stream
 from tocsin.language.syntax import tree
 from tocsin.plugin import Type
@@ -62,9 +63,10 @@ def rekeyed(stream: Stream, keys: Keys, owner: str, rolled_up: bool = False, for
 def as_events(stream: Stream, scope: Scope) -> Stream:
     """Returns the stream as plain events.
 
-    Signals run on their time grid, so whatever takes their records as they come needs a stage of its own.
+    Signals run on their time grid, so whatever takes their records as they come needs a stage of its own. So does what
+    holds sessions against the watermark, since an outlet dates them by their ends.
     """
-    if not any(ancestor.interval for ancestor in stream.lineage):
+    if not (any(ancestor.interval for ancestor in stream.lineage) or sessions_of(stream)):
         return stream
     inlet = rekeyed(stream, stream.keys, stream.name.lstrip('"') + " events")
     return scope.operators.setdefault(inlet.name, replace(inlet, columns=inlet.columns[: len(stream.columns)]))
@@ -77,11 +79,15 @@ def columns_with_keys(stream: Stream) -> list[Column]:
 
 
 def inlet_of(
-    outlet: Outlet | TumblingWindows, name: str, keys: Keys, columns: Sequence[Column], forget_after: int | None
+    outlet: Outlet | TumblingWindows | Sessions,
+    name: str,
+    keys: Keys,
+    columns: Sequence[Column],
+    forget_after: int | None,
 ) -> Inlet:
     """Returns the inlet for an outlet. It needs no shuffle if the new key is the old one, or includes it."""
     origins = {key.fingerprint for key in keys.values()}
-    unchanged = isinstance(outlet, TumblingWindows) or outlet.keeps_key
+    unchanged = not isinstance(outlet, Outlet) or outlet.keeps_key
     narrower = bool(outlet.keys) and {key.fingerprint for key in outlet.keys.values()} <= origins
     local = unchanged or (narrower and isinstance(outlet, Outlet) and not outlet.rolled_up)
     arguments = derived(name, outlet, inputs=(), columns=held_by(name, columns), keys=key_fields(keys))

@@ -14,6 +14,7 @@ from tocsin.language.check.masks import masked_targets
 from tocsin.language.check.rules import check_rule
 from tocsin.language.check.scope import Scope
 from tocsin.language.check.select import check_select
+from tocsin.language.check.sessions import notes_on_dates
 from tocsin.language.check.stages import check_stages
 from tocsin.language.errors import Mistake, Place, PlanError, unknown
 from tocsin.language.model.masks import Masker
@@ -69,7 +70,7 @@ def check(
         variables=scope.variables,
         longest_duration=scope.longest_duration,
         scope=scope,
-        notes=tuple(scope.notes),
+        notes=(*scope.notes, *notes_on_dates(stages)),
         masker=Masker(secret),
     )
 

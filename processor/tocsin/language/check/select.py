@@ -12,6 +12,7 @@ from tocsin.language.check.keys import check_keys, filtered, rekeyed, same_key
 from tocsin.language.check.lookups import check_lookup
 from tocsin.language.check.names import whole_record
 from tocsin.language.check.scope import Scope
+from tocsin.language.check.sessions import check_sessions
 from tocsin.language.errors import Mistake
 from tocsin.language.model.encodings import Output
 from tocsin.language.model.expressions import Expression, Mapped, Window, fingerprint, nodes_in
@@ -63,7 +64,13 @@ def check_select(
 def _check_key_clauses(clauses: tree.Clauses) -> None:
     if "HAVING" in clauses and "GROUP" not in clauses:
         raise Mistake(clauses["HAVING"].place, "HAVING is for a GROUP BY", "write WHERE to choose records")
-    for clause, needed in (("EVERY", "GROUP"), *((each, "EVERY") for each in ("GRACE", "OVER", "ZONE", "FILL"))):
+    if "SESSION" in clauses and "EVERY" in clauses:
+        raise Mistake(clauses["SESSION"].place, "a GROUP BY takes EVERY or SESSION, not both")
+    for clause, needed in (("SESSION", "GROUP"), ("MAX", "SESSION")):
+        if clause in clauses and needed not in clauses:
+            raise Mistake(clauses[clause].place, f"{clause} is for a GROUP BY ... SESSION")
+    of_every = ("OVER", "ZONE", "FILL") if "SESSION" in clauses else ("GRACE", "OVER", "ZONE", "FILL")
+    for clause, needed in (("EVERY", "GROUP"), *((each, "EVERY") for each in of_every)):
         if clause in clauses and needed not in clauses:
             raise Mistake(clauses[clause].place, f"{clause} is for a GROUP BY ... EVERY")
     if "PARTITION" in clauses and ("GROUP" in clauses or clauses["PARTITION"].rolled_up):
@@ -74,6 +81,7 @@ def _check_key_clauses(clauses: tree.Clauses) -> None:
 def _check_grouped(select: tree.Select, checker: Checker, where: Expression | None, forget_after: int | None) -> Select:
     keys = check_keys(select.clauses["GROUP"], checker, tree.aliases(select.items))
     check_grouping = check_tumbling if "EVERY" in select.clauses else check_live_groups
+    check_grouping = check_sessions if "SESSION" in select.clauses else check_grouping
     grouping = check_grouping(select, checker, where, keys, forget_after)
     items = []
     for item in select.items:

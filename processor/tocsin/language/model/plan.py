@@ -9,7 +9,7 @@ from tocsin.language.errors import Place
 from tocsin.language.model.encodings import Output, SchemaFile
 from tocsin.language.model.expressions import Constant, FieldValue, nodes_in
 from tocsin.language.model.masks import Masker
-from tocsin.language.model.relations import Index, Inlet, TumblingWindows
+from tocsin.language.model.relations import Index, Inlet, Outlet
 from tocsin.language.model.rules import Rule, Variable
 from tocsin.language.model.sources import Source
 from tocsin.language.model.stages import Stage
@@ -111,7 +111,7 @@ class Plan:
 
     def carried(self, root: Stream) -> list[int]:
         """Returns the positions of the columns that have to travel to a stage's root."""
-        if not isinstance(root, Inlet) or isinstance(root.outlet, TumblingWindows):
+        if not isinstance(root, Inlet) or not isinstance(root.outlet, Outlet):
             return list(range(len(root.columns)))
         readers = {stream for stage in self.stages for stream in stage.streams.values() if root in stream.inputs}
         values = (value for reader in readers for value in nodes_in(reader.reads, FieldValue))

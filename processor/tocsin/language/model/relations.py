@@ -138,6 +138,24 @@ class TumblingWindows(Stream):
 
 
 @dataclass(frozen=True, eq=False)
+class Sessions(Stream):
+    """This stream is a GROUP BY ... SESSION. Each session that runs out leaves the stage, for an `Inlet`."""
+
+    owner: str
+    totals: tuple[Total, ...]
+    gap: int
+    grace: int
+    longest: int
+    """A record that is more than this after a session's first begins another."""
+
+    always_runs = True
+
+    @property
+    def reads(self) -> Sequence[Expression]:
+        return [total.operands[0] for total in self.totals]
+
+
+@dataclass(frozen=True, eq=False)
 class LiveGroups(Stream):
     """This stream is a GROUP BY over an index's entries. It has a column for each total."""
 
@@ -156,7 +174,7 @@ class LiveGroups(Stream):
 class Inlet(Stream):
     """An inlet is the root of a stage whose records come from another stage."""
 
-    outlet: Outlet | TumblingWindows
+    outlet: Outlet | TumblingWindows | Sessions
     local: bool
     """This is set if all of a key's records are in one partition already, so that they need no shuffle."""
 
@@ -166,14 +184,19 @@ class Inlet(Stream):
 
     @cached_property
     def copies(self) -> int:
-        if isinstance(self.outlet, TumblingWindows):
+        if not isinstance(self.outlet, Outlet):
             return 1
         return self.outlet.copies * (len(self.keys) + 1 if self.outlet.rolled_up else 1)
 
     @cached_property
     def holdback(self) -> int:
         own = self.outlet.periods.longest + self.outlet.grace if isinstance(self.outlet, TumblingWindows) else 0
+        own += self.outlet.gap + self.outlet.grace if isinstance(self.outlet, Sessions) else 0
         return own + max(root.holdback for root in self.outlet.roots)
+
+    @cached_property
+    def awaits_watermark(self) -> bool:
+        return isinstance(self.outlet, TumblingWindows) or any(root.awaits_watermark for root in self.outlet.roots)
 
 
 def derived(name: str, parent: Stream, **changes: Any) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from math import gcd, lcm
 from typing import TypeVar
 
 from tocsin.language.model.expressions import Expression, VariableValue, Window, nodes_in
-from tocsin.language.model.relations import Index, Inlet, LiveGroups, Outlet, Paired, TumblingWindows
+from tocsin.language.model.relations import Index, Inlet, LiveGroups, Outlet, Paired, Sessions, TumblingWindows
 from tocsin.language.model.rules import Rule
 from tocsin.language.model.sources import Source
 from tocsin.language.model.streams import Rearranged, Stream
@@ -122,12 +122,12 @@ class Stage:
     @property
     def stateful(self) -> bool:
         """Returns whether a record's result can depend on the key's other records."""
-        return self._remembers or bool(self.all_of(TumblingWindows))
+        return self._remembers or bool(self.all_of(TumblingWindows) or self.all_of(Sessions))
 
     @cached_property
     def only_passes_on(self) -> bool:
         """Returns whether a key can be dropped once it has no open group. That matters where keys are seen once."""
-        hands_on = any(isinstance(stream, Outlet | TumblingWindows | Inlet) for stream in self.streams.values())
+        hands_on = any(isinstance(s, Outlet | TumblingWindows | Sessions | Inlet) for s in self.streams.values())
         return hands_on and not (self.rules or self._remembers)
 
     @property

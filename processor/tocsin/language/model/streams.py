@@ -107,6 +107,11 @@ class Stream:
         return 0
 
     @cached_property
+    def awaits_watermark(self) -> bool:
+        """Returns whether a root has records that idle time can't bring, since they come of tumbling windows."""
+        return False
+
+    @cached_property
     def copies(self) -> int:
         """Returns the most records that one record of each source can become here. Signals have their own limit."""
         return max((giver.copies for giver in self.record_inputs), default=1)

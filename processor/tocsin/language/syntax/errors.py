@@ -13,7 +13,7 @@ _SYMBOLS = frozenset({"COMPARE", "GREATER", "PLUS", "MINUS", "STAR", "SLASH", "P
 _OPERATORS = _SYMBOLS | {"AND", "OR", "IS", "IN", "LIKE", "ILIKE", "BETWEEN"}
 _STREAM_OPERATORS = frozenset({"HASH", "AMPERSAND", "PERCENT", "AT", "UNION"})
 _RQL_STORAGE = frozenset({"STORAGE", "SUBSTRAT", "ROTATION", "VOLATILE", "RETENTION", "HOLD", "DISPOSABLE"})
-_SELDOM = frozenset({"BASE64", "FILTER", "HEADER", "METADATA", "UNIT", "SCHEMA", "ZONE", "OVER", "FILL"})
+_SELDOM = frozenset({"BASE64", "FILTER", "HEADER", "METADATA", "UNIT", "SCHEMA", "ZONE", "MAX", "OVER", "FILL"})
 """These keywords are left out of the list of what is expected, to keep it short."""
 _SPELLINGS = {
     "EACH_FIELD": "_",
@@ -55,6 +55,10 @@ def explain(error: UnexpectedInput, text: str, subject: str) -> Mistake:
     place = Place(error.line, error.column, len(found))
     message = f"expected {_describe(expected)}, but found {quote(found)}"
     hint = _hint(found, expected, text[max(start - 1, 0) : start + 2])
+    if "SESSION" in expected or "DURATION" in expected:
+        before = re.compile(r"\bsession(_window)?\s*$", re.IGNORECASE).search(text, max(start - 40, 0), start)
+        if (found == "(" and before) or re.compile(r"window\s+session\b", re.IGNORECASE).match(text, start):
+            hint = "the gap follows the key, as in GROUP BY user SESSION 30m"
     return _misspelt_statement(text, place) or Unexpected(place, message, hint)
 
 

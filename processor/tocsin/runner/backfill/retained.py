@@ -40,7 +40,7 @@ log = logging.getLogger(__name__)
 MOST_UNMEASURED = 2_000_000
 """How many of a topic's records are read at most for the sake of state that has no duration."""
 
-_ADDING_UP = ("window", "periods")
+_ADDING_UP = ("window", "periods", "sessions")
 """The kinds of state that would count a record twice. The others keep only a key's latest."""
 
 

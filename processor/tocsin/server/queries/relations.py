@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from tocsin.engine.expressions.queries import Row, compile_query_step
+from tocsin.engine.groups.session_state import SessionsColumn
 from tocsin.engine.groups.tumbling_state import TumblingColumn
 from tocsin.engine.operators.entries import Entries, in_columns
 from tocsin.engine.rules.episodes import Episode
@@ -17,7 +18,7 @@ from tocsin.language.model.expressions import Expression, FieldValue, VariableVa
 from tocsin.language.model.masks import Masker, shown_stream
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.queries import QueryStep, Relation
-from tocsin.language.model.relations import Index, Inlet, TumblingWindows, held_by
+from tocsin.language.model.relations import Index, Inlet, Outlet, Sessions, held_by
 from tocsin.language.model.stages import Stage
 from tocsin.language.model.streams import Column, Select, Stream
 from tocsin.plugin import Field, Firing, Type, from_text, show
@@ -48,7 +49,7 @@ class Relations:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         offers = [self._index(stream) for stream in plan.streams.values() if isinstance(stream, Index)]
-        offers += [self._tumbling(inlet) for inlet in plan.inlets.values() if isinstance(inlet.outlet, TumblingWindows)]
+        offers += [self._groups(inlet) for inlet in plan.inlets.values() if not isinstance(inlet.outlet, Outlet)]
         taken = {offer.relation.stream.name for offer in offers}
         alerts, variables, firings = (f"@{n}" if n in taken else n for n in ("alerts", "variables", "firings"))
         self._alerts = _FiringRows(plan, alerts, {"since": Type.TIMESTAMP})
@@ -78,11 +79,9 @@ class Relations:
         stream = _stream(index.name, [*keys, *entries.columns, *time])
         return Offer("index", Relation(stream, list(index.keys), [ENTRY_TIME] if time else []), column, rows_of)
 
-    def _tumbling(self, inlet: Inlet) -> Offer:
-        """Offers the open windows. A field with a sliding window or a variable is known only at the flush: it is left
-        out.
-        """
-        assert isinstance(inlet.outlet, TumblingWindows)
+    def _groups(self, inlet: Inlet) -> Offer:
+        """Offers the open windows or sessions, without the fields that read a sliding window or a variable."""
+        assert not isinstance(inlet.outlet, Outlet)
         select, stage = self.plan.streams[inlet.outlet.owner], self._stage_of(inlet.outlet)
         assert isinstance(select, Select)
         known = {
@@ -93,18 +92,11 @@ class Relations:
         having = select.where if select.where and _is_known_early(select.where) else None
         keys, places = _keys_missing(select, list(known))
         compute = compile_query_step(QueryStep(inlet, list(known.values()), having))
-        column, own_task = TumblingColumn(inlet.outlet), stage.task_name
+        column = SessionsColumn(inlet.outlet) if isinstance(inlet.outlet, Sessions) else TumblingColumn(inlet.outlet)
 
         def rows_of(task_name: str, key: Row, key_state: Mapping[str, Any]) -> Iterator[tuple[object, Row]]:
-            if task_name == own_task and column.name in key_state:
-                saved = key_state[column.name]
-                panes, opened = saved[ENTRIES], saved[ENTRIES].get("start")
-                if not opened or saved[START] or None in opened:  # A later block has all the panes.
-                    return
-                starts = list(takewhile(opened[-1].__ge__, column.coming(panes)))
-                sketches = column.sketches.load(key_state.get(column.sketches.name, []))
-                records = column.so_far(panes, starts, sketches, key_state.get(column.baselines.name))
-                for start, record in zip(starts, records, strict=True):
+            if task_name == stage.task_name and column.name in key_state:
+                for start, record in _open_windows(column, key_state):
                     if (values := compute(key, record)[0]) is not None:
                         yield start, (*[key[n] for n in places], *values)
 
@@ -204,6 +196,19 @@ def _masked(offer: Offer, masker: Masker) -> Offer:
 
     relation = replace(offer.relation, stream=shown_stream(stream))
     return replace(offer, relation=relation, rows_of=rows_of, id_of=id_of)
+
+
+def _open_windows(column: TumblingColumn | SessionsColumn, key_state: Mapping[str, Any]) -> Iterable[tuple[int, Row]]:
+    """Returns the start of each window that a key has open, with its record so far."""
+    if isinstance(column, SessionsColumn):
+        return [(record[0], record) for record in column.so_far(key_state)]
+    saved = key_state[column.name]
+    panes, opened = saved[ENTRIES], saved[ENTRIES].get("start")
+    if not opened or saved[START] or None in opened:  # A later block has all the panes.
+        return []
+    starts = list(takewhile(opened[-1].__ge__, column.coming(panes)))
+    sketches = column.sketches.load(key_state.get(column.sketches.name, []))
+    return zip(starts, column.so_far(panes, starts, sketches, key_state.get(column.baselines.name)), strict=True)
 
 
 def _is_known_early(expression: Expression) -> bool:
