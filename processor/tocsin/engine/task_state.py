@@ -164,7 +164,7 @@ class TaskState:
         self.senders.append(self.table.add_column(column))
         self.tumbling.append(column)
         self.lifetimes.pinned.append(column)
-        if len(column.folders) < len(column.totals):
+        if column.has_sketches:
             self.table.add_column(column.sketches)
         if tumbling.has_baselines:
             self.add(column.baselines, tumbling)

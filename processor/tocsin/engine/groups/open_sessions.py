@@ -8,7 +8,7 @@ import numpy as np
 
 from tocsin.columns import Column, Key, Keys, joined, whole_array
 from tocsin.engine.failures import place_of
-from tocsin.engine.groups.partials import Joined
+from tocsin.engine.groups.partials import Partials
 from tocsin.engine.groups.session_state import DUE, ENDED, SessionsColumn
 from tocsin.engine.groups.totals import may_fail
 from tocsin.engine.outputs import Outputs
@@ -40,7 +40,7 @@ class Sessioning(Struct):
     closed_before: int
     """No session may end before this. A raised GRACE or a slower partition must not go behind what was sent."""
     timers: Agenda
-    joined: Joined
+    partials: Partials
     position: int
     """This is the place of the record's session in its key's log."""
     turn: Turn
@@ -67,7 +67,8 @@ class OpenSessions(SessionsColumn):
         table.add_column(self)
         if self.has_sketches:
             table.add_column(self.sketches)
-        own = self.sessioning = Sessioning(offset=self.offset, entries=self.entries, timers=timers, joined=self.joined)
+        own = self.sessioning = Sessioning(offset=self.offset, entries=self.entries, timers=timers)
+        own.partials = self.partials
         own.gap, own.grace, own.longest = sessions.gap, sessions.grace, sessions.longest
         own.flushed, own.flushed_entries, own.flushed_keys = self._flushed.log, self._flushed.entries, self._keys
         own.closed_before, self._timers, self._open_for = NO_WATERMARK, timers, sessions.gap + sessions.grace

@@ -11,6 +11,7 @@ from tocsin.columns import Key, Keys, whole_array
 from tocsin.columns.flat import Array
 from tocsin.engine.failures import place_of
 from tocsin.engine.groups.panes import FLUSHED, STATUS, move_on, open_period
+from tocsin.engine.groups.partials import Partials
 from tocsin.engine.groups.totals import may_fail
 from tocsin.engine.groups.tumbling_state import TumblingColumn
 from tocsin.engine.outputs import Outputs
@@ -68,10 +69,7 @@ class Grouping(Struct):
     start: Register
     first_flush: Register
     """The first period whose flush will count the record. Only with OVER can that be later than its own."""
-    window: Ints
-    """The open window that the current record has joined."""
-    item: Ints
-    """Room for a time and a value, and for a WHOLE's second word."""
+    partials: Partials
 
 
 class _Grown(SparseColumn):
@@ -113,7 +111,7 @@ class OpenWindows(TumblingColumn):
         self.grouping = Grouping(entries=self.entries, has_panes=self.has_panes)
         self.locate(0)
         self.grouping.shown_before, self.grouping.known_start = NO_WATERMARK, NULL_WORD
-        self.grouping.item = np.zeros(3, np.int64)
+        self.grouping.partials = self.partials
         self._rows: list[Rows] = []
         self._members: dict[int, list[bytes]] = {}
         """The keys that have each window open."""
@@ -273,7 +271,7 @@ class OpenWindows(TumblingColumn):
         """Flushes each key's oldest open period. Periods are flushed in order, so that is the one at `start`."""
         slots, no_result, are_wanted = self._table.find_all(keys), self._outputs.no_result, None
         sketches, baselines = [], []
-        if len(self.folders) < len(self.totals):
+        if self.has_sketches:
             sketches = [self.sketches.take(slot, start) for slot in slots.tolist()]
         if self.tumbling.has_baselines:
             baselines = [self.baselines.values.setdefault(slot, {}) for slot in slots.tolist()]

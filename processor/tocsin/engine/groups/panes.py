@@ -5,16 +5,14 @@ windows hold it, and a flush merges a window's panes. A key that is due to flush
 gets an empty pane for it.
 """
 
+from tocsin.engine.groups.partials import Partials, merge_partials
 from tocsin.engine.state.key_index import KeyIndex, key_object, record_at
 from tocsin.engine.state.layout import Layout
 from tocsin.engine.state.logs import Log, append, drop_before, entry, insert, position_after
-from tocsin.engine.windows.folds import Folder, merge
-from tocsin.kernels import Ints, Many, Object, Struct, kernel
+from tocsin.kernels import Ints, Object, Struct, kernel
 from tocsin.kernels.cpython import Py_DecRef, PyList_Append
 from tocsin.kernels.primitives import copy_bytes, view
 
-LACKING = -1
-"""The count of a total that an edit has added too late for the window."""
 STATUS = 1
 """The word of a pane that has one of the three values below."""
 OPEN, EMPTY, FLUSHED = 0, 1, 2
@@ -25,11 +23,7 @@ class Panes(Struct):
 
     offset: int
     entries: Layout
-    folders: Many[Folder]
-    folds: Many[int]
-    """Where each folder's partial result lies in a pane."""
-    counts: Many[int]
-    """Where the counts of the other totals lie."""
+    partials: Partials
     joined: Object
     """A list that gets each key, as bytes, for which a period is opened."""
 
@@ -46,18 +40,7 @@ def merge_panes(panes: Panes, logs: Ints, count: int, first: int, last: int, mer
             if pane[STATUS] == EMPTY:
                 continue
             window[STATUS] = OPEN
-            for k in range(len(panes.folds)):
-                if _is_known(window, pane, panes.folds[k]):
-                    merge(panes.folders[k], window + panes.folds[k], pane + panes.folds[k])
-            for k in range(len(panes.counts)):
-                if _is_known(window, pane, panes.counts[k]):
-                    window[panes.counts[k]] += pane[panes.counts[k]]
-
-
-def _is_known(window: Ints, pane: Ints, offset: int) -> bool:
-    if pane[offset] == LACKING:
-        window[offset] = LACKING
-    return window[offset] != LACKING
+            merge_partials(panes.partials, window, pane)
 
 
 @kernel

@@ -17,8 +17,8 @@ from tocsin.engine.program.steps import python_step, step
 from tocsin.engine.program.values import FLOAT, Register
 from tocsin.engine.state.layout import StateField
 from tocsin.engine.state.typed_columns import LogColumn
-from tocsin.engine.windows.folds import Folder, add_items
-from tocsin.kernels import Ints, Struct
+from tocsin.engine.windows.folds import Folder, add_items, merge
+from tocsin.kernels import Ints, Many, Struct
 from tocsin.language.model.expressions import Total
 from tocsin.plugin import Fold, Sketch, Tally
 
@@ -28,7 +28,14 @@ Baselines = dict[str, Any]
 """A key's last value in its flushed windows, by the fingerprint of the total that starts from it."""
 
 
-class Joined(Struct):
+class Partials(Struct):
+    """What the kernels need to know of a window's partial results."""
+
+    folders: Many[Folder]
+    folds: Many[int]
+    """Where each folder's partial result lies in an entry."""
+    counts: Many[int]
+    """Where the counts of the other totals lie."""
     window: Ints
     """The open window that the current record has joined."""
     item: Ints
@@ -39,9 +46,16 @@ class PartialsColumn(LogColumn):
     """A key's entries are its open windows, oldest first. Each has its bounds, and then the totals' partial results."""
 
     def __init__(
-        self, name: str, totals: Sequence[Total], bounds: Sequence[str], fields: Sequence[StateField] = ()
+        self,
+        name: str,
+        totals: Sequence[Total],
+        bounds: Sequence[str],
+        has_many: bool = False,
+        fields: Sequence[StateField] = (),
     ) -> None:
-        self.totals, self.joined = totals, Joined(item=np.zeros(3, np.int64))
+        """`has_many` says that a key has too many entries to write them all whenever one has changed."""
+        self._has_many = has_many
+        self.totals, self.partials = totals, Partials(item=np.zeros(3, np.int64))
         self.folders = {
             n: Folder(total.aggregate, kind_of_value(total.operands[0]), Count(), skips_failures=True)
             for n, total in enumerate(totals)
@@ -54,8 +68,10 @@ class PartialsColumn(LogColumn):
             parts = self.folders[n].partials.fields[1:] if n in self.folders else []
             entries += [part._replace(id=f"{total.fingerprint}:{part.id}") for part in parts]
         super().__init__(name, entries, fields, pins_key=True)
-        self.offsets = [self.entries.offsets[first] for first in firsts]
-        """Where each total's partial result lies in an entry."""
+        self._offsets = [self.entries.offsets[first] for first in firsts]
+        self.partials.folders = Many(list(self.folders.values()))
+        self.partials.folds = Many([self._offsets[n] for n in self.folders])
+        self.partials.counts = Many([offset for n, offset in enumerate(self._offsets) if n not in self.folders])
 
     @property
     def has_sketches(self) -> bool:
@@ -63,8 +79,8 @@ class PartialsColumn(LogColumn):
 
     def spans(self, slots: Array) -> tuple[Array, Array, Array]:
         """Has a key's few windows always written whole, so the server can show them from any one block."""
-        firsts, _, ends = super().spans(slots)
-        return firsts, firsts, ends
+        firsts, unsaved, ends = super().spans(slots)
+        return firsts, unsaved if self._has_many else firsts, ends
 
     def is_used(self, slot: int) -> bool:
         log = self.log(slot)
@@ -80,12 +96,12 @@ class PartialsColumn(LogColumn):
         For a total that is no fold, they call `sketch` with `window`, the total's fingerprint and the value.
         """
         program = expressions.program
-        for n, (total, offset) in enumerate(zip(self.totals, self.offsets, strict=True)):
+        for n, (total, offset) in enumerate(zip(self.totals, self._offsets, strict=True)):
             value = expressions.value(total.operands[0])
             if n in self.folders:
-                program.add(_fold_in, self.joined, offset, self.folders[n], time, value)
+                program.add(_fold_in, self.partials, offset, self.folders[n], time, value)
                 continue
-            with program.when(_counts, self.joined, offset, value):
+            with program.when(_counts, self.partials, offset, value):
                 program.call(sketch, *window, total.fingerprint, value)
 
     def totals_of(
@@ -108,25 +124,44 @@ class PartialsColumn(LogColumn):
             elif set(counts) == {LACKING}:
                 summaries = counts
             else:
-                parts = [_part(entries, total, part) for part in self.folders[n].partials.fields[1:]]
-                summaries = list(zip(*parts, strict=True)) if self.folders[n].has_tuples else as_list(parts[0])
-                counts = _from_baselines(total, list(counts), summaries, baselines)
+                summaries = self._summaries(entries, n)
+                counts = from_baselines(total, list(counts), summaries, baselines)
             found.append(_results(total, counts, summaries, no_result))
         return found
 
+    def _summaries(self, entries: Mapping[str, Column], n: int) -> list[Any]:
+        parts = [_part(entries, self.totals[n], part) for part in self.folders[n].partials.fields[1:]]
+        return list(zip(*parts, strict=True)) if self.folders[n].has_tuples else as_list(parts[0])
+
+
+def merge_partials(partials: Partials, window: Ints, later: Ints) -> None:
+    """Kernels call this to merge a later entry's totals into a window's. Of a sketch it adds only the count."""
+    for k in range(len(partials.folds)):
+        if _is_known(window, later, partials.folds[k]):
+            merge(partials.folders[k], window + partials.folds[k], later + partials.folds[k])
+    for k in range(len(partials.counts)):
+        if _is_known(window, later, partials.counts[k]):
+            window[partials.counts[k]] += later[partials.counts[k]]
+
+
+def _is_known(window: Ints, later: Ints, offset: int) -> bool:
+    if later[offset] == LACKING:
+        window[offset] = LACKING
+    return window[offset] != LACKING
+
 
 @python_step
-def _fold_in(joined: Joined, offset: int, folder: Folder, time: Register, value: Register) -> None:
-    if not value.null and joined.window[offset] != LACKING:
-        joined.item[0], joined.item[1] = time.word, value.word
-        add_items(folder, joined.window + offset, joined.item + (1 - folder.timed), 0, 1)
+def _fold_in(partials: Partials, offset: int, folder: Folder, time: Register, value: Register) -> None:
+    if not value.null and partials.window[offset] != LACKING:
+        partials.item[0], partials.item[1] = time.word, value.word
+        add_items(folder, partials.window + offset, partials.item + (1 - folder.timed), 0, 1)
 
 
 @step
-def _counts(joined: Joined, offset: int, value: Register) -> bool:
-    if value.null or joined.window[offset] == LACKING:
+def _counts(partials: Partials, offset: int, value: Register) -> bool:
+    if value.null or partials.window[offset] == LACKING:
         return False
-    joined.window[offset] += 1
+    partials.window[offset] += 1
     return True
 
 
@@ -136,7 +171,7 @@ def _part(entries: Mapping[str, Column], total: Total, part: StateField) -> Colu
     return [math.nan if value is None else value for value in column] if part.kind == FLOAT else column
 
 
-def _from_baselines(total: Total, counts: list[int], summaries: list[Any], baselines: Sequence[Baselines]) -> list[int]:
+def from_baselines(total: Total, counts: list[int], summaries: list[Any], baselines: Sequence[Baselines]) -> list[int]:
     fold, name = total.aggregate, total.fingerprint
     if isinstance(fold, Fold) and fold.baseline:
         for n, own in enumerate(baselines):

@@ -31,7 +31,8 @@ class SessionsColumn(PartialsColumn):
 
     def __init__(self, sessions: Sessions) -> None:
         times = [StateField("due", TIME), StateField("ended", TIME)]
-        super().__init__(f"sessions:{sessions.owner}:{sessions.gap}", sessions.totals, ("start", "last", "end"), times)
+        name = f"sessions:{sessions.owner}:{sessions.gap}"
+        super().__init__(name, sessions.totals, ("start", "last", "end"), fields=times)
         self.sessions, self.sketches = sessions, SessionSketches(f"{self.name}:sketches", self.totals)
 
     def results(

@@ -6,7 +6,7 @@ two are merged. A timer lets each key's oldest session run out.
 
 from tocsin.engine.groups.open_sessions import LastEnds, OpenSessions, Sessioning
 from tocsin.engine.groups.open_windows import LATE
-from tocsin.engine.groups.partials import LACKING
+from tocsin.engine.groups.partials import merge_partials
 from tocsin.engine.groups.session_state import DUE, END, ENDED, LAST, START
 from tocsin.engine.operators.reader import Reader
 from tocsin.engine.outputs import OVER_A_CAP, Count
@@ -20,7 +20,6 @@ from tocsin.engine.state.key_index import Cursor, key_object
 from tocsin.engine.state.layout import release, retain
 from tocsin.engine.state.logs import Log, append, drop_before, entry, insert, position_after
 from tocsin.engine.time.bounds import NO_WATERMARK
-from tocsin.engine.windows.folds import Folder, merge
 from tocsin.kernels import Ints
 from tocsin.kernels.cpython import Py_DecRef, PyList_Append
 from tocsin.kernels.primitives import copy_bytes, view
@@ -54,7 +53,10 @@ def add_sessions(sessions: Sessions, pipeline: Pipeline, reader: Reader) -> None
             program.add(_start_of, cursor, own, 0, start)
         column.add_steps(pipeline.expressions, time, column.sketches.add, cursor.slot, start)
         with program.when(_reaches_next, cursor, own, time):
-            _merge_next(column, start, pipeline)
+            if column.has_sketches:
+                following = program.result(BARE, _start_of, cursor, own, 1)
+                program.call(column.sketches.merge, cursor.slot, start, following)
+            program.add(_absorb_next, cursor, own)
         _watch_oldest(column, pipeline.watermark if column.inlet.awaits_watermark else pipeline.present, pipeline)
     _add_running_out(column, ends, pipeline)
 
@@ -66,19 +68,6 @@ def _refuse(sessions: Sessions, reason: str, pipeline: Pipeline) -> None:
     program.call(state.outputs.refuse, sessions.owner, reason, parent, pipeline.key, pipeline.time, row, places)
     if reason == LATE:
         program.add(basics.add_one, pipeline.symptom(REFUSED, f"GROUP BY in {sessions.owner}", parent))
-
-
-def _merge_next(column: OpenSessions, start: Register, pipeline: Pipeline) -> None:
-    program, cursor, own = pipeline.program, pipeline.cursor, column.sessioning
-    for n, offset in enumerate(column.offsets):
-        with program.when(_both_have, own, offset):
-            if n in column.folders:
-                program.add(_merge_fold, own, offset, column.folders[n])
-            else:
-                program.add(_add_counts, own, offset)
-    if column.has_sketches:
-        program.call(column.sketches.merge, cursor.slot, start, program.result(BARE, _start_of, cursor, own, 1))
-    program.add(_absorb_next, cursor, own)
 
 
 def _watch_oldest(column: OpenSessions, present: Value, pipeline: Pipeline) -> None:
@@ -122,8 +111,8 @@ def _is_outside(cursor: Cursor, own: Sessioning, time: Register) -> bool:
     own.position = position_after(log, own.entries, START, time.word) - 1
     if own.position < log.first:
         return True
-    own.joined.window = entry(log, own.entries, own.position)
-    return bool(time.word > own.joined.window[END])
+    own.partials.window = entry(log, own.entries, own.position)
+    return bool(time.word > own.partials.window[END])
 
 
 @step
@@ -150,7 +139,7 @@ def _has_no_room(cursor: Cursor, own: Sessioning, time: Register, most: int) -> 
     if log.end - log.first >= most:
         return True
     own.position += 1
-    session = own.joined.window = insert(log, own.entries, own.position)
+    session = own.partials.window = insert(log, own.entries, own.position)
     session[START] = session[LAST] = time.word
     return False
 
@@ -163,7 +152,7 @@ def _start_of(cursor: Cursor, own: Sessioning, after: int, start: Register) -> N
 @step
 def _reaches_next(cursor: Cursor, own: Sessioning, time: Register) -> bool:
     """Stretches the session to the record, and says whether it is now one with the next."""
-    session = own.joined.window
+    session = own.partials.window
     _stretch(own, session, time.word)
     if own.position + 1 == _log_of(cursor, own).end:
         return False
@@ -171,30 +160,12 @@ def _reaches_next(cursor: Cursor, own: Sessioning, time: Register) -> bool:
     return bool(following[START] <= session[LAST] + own.gap and following[LAST] <= session[START] + own.longest)
 
 
-@step
-def _both_have(own: Sessioning, offset: int) -> bool:
-    """A total that either session lacks is lacking in the whole."""
-    partial = own.joined.window + offset
-    if partial[own.entries.width] == LACKING:
-        partial[0] = LACKING
-    return bool(partial[0] != LACKING)
-
-
 @python_step
-def _merge_fold(own: Sessioning, offset: int, folder: Folder) -> None:
-    merge(folder, own.joined.window + offset, own.joined.window + (own.entries.width + offset))
-
-
-@step
-def _add_counts(own: Sessioning, offset: int) -> None:
-    own.joined.window[offset] += own.joined.window[own.entries.width + offset]
-
-
-@step
 def _absorb_next(cursor: Cursor, own: Sessioning) -> None:
     log, width = _log_of(cursor, own), own.entries.width
-    following = own.joined.window + width
-    _stretch(own, own.joined.window, following[LAST])
+    following = own.partials.window + width
+    merge_partials(own.partials, own.partials.window, following)
+    _stretch(own, own.partials.window, following[LAST])
     release(following, own.entries, 1)
     copy_bytes(following, following + width, (log.end - own.position - 2) * width * 8)
     log.end -= 1

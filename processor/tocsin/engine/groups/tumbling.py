@@ -5,16 +5,15 @@ flushed. For a tumbling window, that is just the period.
 """
 
 from tocsin.engine.groups.open_windows import Grouping
-from tocsin.engine.groups.panes import FLUSHED, LACKING, OPEN, STATUS
+from tocsin.engine.groups.panes import FLUSHED, OPEN, STATUS
 from tocsin.engine.operators.reader import Reader
 from tocsin.engine.planning.pipeline import Pipeline
 from tocsin.engine.program import basics
-from tocsin.engine.program.steps import python_step, step
+from tocsin.engine.program.steps import step
 from tocsin.engine.program.values import BARE, TRUTH, Register, put
 from tocsin.engine.shuffle.outlets import REFUSED
 from tocsin.engine.state.key_index import Cursor, key_object
 from tocsin.engine.state.logs import Log, entry, insert, position_after
-from tocsin.engine.windows.folds import Folder, add_items
 from tocsin.kernels.cpython import Py_DecRef, PyList_Append
 from tocsin.kernels.primitives import view
 from tocsin.language.model.relations import TumblingWindows
@@ -43,18 +42,11 @@ def add_tumbling(tumbling: TumblingWindows, pipeline: Pipeline, reader: Reader) 
                     program.add(basics.add_one, refusals)
                     block.leave()
             program.add(_begin, cursor, grouping)
-        for n, total in enumerate(tumbling.totals):
-            value = pipeline.expressions.value(total.operands[0])
-            offset = column.entries.offsets[column.first_fields[n]]
-            if n in column.folders:
-                program.add(_fold_in, grouping, offset, column.folders[n], pipeline.time, value)
-                continue
-            with program.when(_counts, grouping, offset, value):
-                if tumbling.periods.span > 1:
-                    periods = grouping.start, grouping.first_flush
-                    program.call(column.sketch, cursor.slot, *periods, total.fingerprint, value)
-                else:
-                    program.call(column.sketches.add, cursor.slot, grouping.start, total.fingerprint, value)
+        if tumbling.periods.span > 1:
+            periods = grouping.start, grouping.first_flush
+            column.add_steps(pipeline.expressions, pipeline.time, column.sketch, cursor.slot, *periods)
+        else:
+            column.add_steps(pipeline.expressions, pipeline.time, column.sketches.add, cursor.slot, grouping.start)
         with program.when(_was_shown, grouping):
             program.call(column.grown, cursor.slot, grouping.first_flush, pipeline.present)
 
@@ -73,11 +65,11 @@ def _is_new(cursor: Cursor, grouping: Grouping, time: Register) -> bool:
     put(grouping.first_flush, start, False)
     if position < log.first or entry(log, grouping.entries, position)[0] != start:
         return True
-    grouping.window = entry(log, grouping.entries, position)
+    grouping.partials.window = entry(log, grouping.entries, position)
     if grouping.has_panes:
-        if grouping.window[STATUS] == FLUSHED:
+        if grouping.partials.window[STATUS] == FLUSHED:
             return True
-        grouping.window[STATUS], log.saved = OPEN, min(log.saved, position)
+        grouping.partials.window[STATUS], log.saved = OPEN, min(log.saved, position)
     return False
 
 
@@ -91,31 +83,16 @@ def _begin(cursor: Cursor, grouping: Grouping) -> None:
     log, start = view(Log, cursor.record + grouping.offset), grouping.start.word
     position = position_after(log, grouping.entries, 0, start - 1)
     if position < log.end and entry(log, grouping.entries, position)[0] == start:  # It is a flushed pane.
-        grouping.window, log.saved = entry(log, grouping.entries, position), min(log.saved, position)
+        grouping.partials.window, log.saved = entry(log, grouping.entries, position), min(log.saved, position)
         return
-    grouping.window = insert(log, grouping.entries, position)
-    grouping.window[0] = start
+    grouping.partials.window = insert(log, grouping.entries, position)
+    grouping.partials.window[0] = start
     if grouping.first_flush.word != start:
-        grouping.window[STATUS] = FLUSHED
+        grouping.partials.window[STATUS] = FLUSHED
         return
     key = key_object(cursor.index, cursor.record)
     PyList_Append(grouping.members, key)
     Py_DecRef(key)
-
-
-@python_step
-def _fold_in(grouping: Grouping, offset: int, folder: Folder, time: Register, value: Register) -> None:
-    if not value.null and grouping.window[offset] != LACKING:
-        grouping.item[0], grouping.item[1] = time.word, value.word
-        add_items(folder, grouping.window + offset, grouping.item + (1 - folder.timed), 0, 1)
-
-
-@step
-def _counts(grouping: Grouping, offset: int, value: Register) -> bool:
-    if value.null or grouping.window[offset] == LACKING:
-        return False
-    grouping.window[offset] += 1
-    return True
 
 
 @step

@@ -1,86 +1,46 @@
 """This module holds the state of GROUP BY ... EVERY: each key's open windows, with a partial result for each total."""
 
-import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tocsin.columns import Column, Numbers, as_list, whole_array
 from tocsin.columns.flat import Array
-from tocsin.engine.expressions.planner import kind_of_value
-from tocsin.engine.groups.panes import EMPTY, FLUSHED, LACKING, OPEN, Panes, merge_panes
-from tocsin.engine.groups.totals import fitted, fold_result, null_of, of_no_records, result_of_all, whole_results
-from tocsin.engine.outputs import Count
-from tocsin.engine.program.values import FLOAT
+from tocsin.engine.groups.panes import EMPTY, FLUSHED, OPEN, Panes, merge_panes
+from tocsin.engine.groups.partials import LACKING, Baselines, PartialsColumn, from_baselines, new_summariser
+from tocsin.engine.groups.totals import of_no_records
 from tocsin.engine.state import version1
 from tocsin.engine.state.blocks import ENTRIES, KeyState
 from tocsin.engine.state.columns import Incremental, SparseColumn
-from tocsin.engine.state.layout import StateField
 from tocsin.engine.state.logs import LOG_WIDTH, Buffer, extended
-from tocsin.engine.state.typed_columns import LogColumn
 from tocsin.engine.time.bounds import NO_WATERMARK
 from tocsin.engine.time.calendars import calendar_of
-from tocsin.engine.windows.folds import Folder
 from tocsin.guards.failures import FAILED
-from tocsin.kernels import Many
 from tocsin.language.model.expressions import Total
 from tocsin.language.model.relations import TumblingWindows
-from tocsin.plugin import Fold, Sketch, Tally
-
-Baselines = dict[str, Any]
-"""A key's last value in its flushed windows, by the fingerprint of the total that starts from it."""
+from tocsin.plugin import Fold
 
 
-class TumblingColumn(LogColumn):
+class TumblingColumn(PartialsColumn):
     """A key's entries are its open periods, oldest first. Each has its start, and then the totals' partial results.
 
     With OVER or FILL the column `has_panes`: flushed periods stay while they matter, as `panes.py` describes.
     """
 
     def __init__(self, tumbling: TumblingWindows) -> None:
-        self.tumbling, self.totals, self.periods = tumbling, tumbling.totals, tumbling.periods
+        self.tumbling, self.periods = tumbling, tumbling.periods
         self.calendar, self.has_panes = calendar_of(self.periods), self.periods.reach > 1
-        self.folders = {
-            n: Folder(total.aggregate, kind_of_value(total.operands[0]), Count(), skips_failures=True)
-            for n, total in enumerate(self.totals)
-            if isinstance(total.aggregate, Fold)
-        }
-        fields, self.first_fields = [StateField("start"), *([StateField("status")] if self.has_panes else [])], []
-        for n, total in enumerate(self.totals):
-            self.first_fields.append(len(fields))
-            fields.append(StateField(f"{total.fingerprint}:count", initial=LACKING))
-            parts = self.folders[n].partials.fields[1:] if n in self.folders else []
-            fields += [part._replace(id=f"{total.fingerprint}:{part.id}") for part in parts]
-        super().__init__(f"periods:{tumbling.owner}:{self.periods.id}", fields, pins_key=True)
+        bounds = ["start", "status"] if self.has_panes else ["start"]
+        super().__init__(f"periods:{tumbling.owner}:{self.periods.id}", tumbling.totals, bounds, self.periods.span > 1)
         self.sketches = SketchesColumn(f"{self.name}:sketches", self.totals)
         self.baselines = SparseColumn(f"{self.name}:baselines")
-        offsets = [self.entries.offsets[field] for field in self.first_fields]
-        self.panes = Panes(entries=self.entries, folders=Many(list(self.folders.values())))
-        self.panes.folds = Many([offsets[n] for n in self.folders])
-        self.panes.counts = Many([offset for n, offset in enumerate(offsets) if n not in self.folders])
-
-    def spans(self, slots: Array) -> tuple[Array, Array, Array]:
-        """Has a key's few windows always written whole, so the server can show them from any one block.
-
-        A hopping window has too many panes for that.
-        """
-        firsts, unsaved, ends = super().spans(slots)
-        return firsts, unsaved if self.periods.span > 1 else firsts, ends
+        self.panes = Panes(entries=self.entries, partials=self.partials)
 
     def logs(self, slots: Array) -> Array:
         """Returns the addresses of these keys' logs."""
         return self.places(slots) - LOG_WIDTH * 8
-
-    def is_used(self, slot: int) -> bool:
-        log = self.log(slot)
-        return log.first < log.end
-
-    def are_used(self, slots: Array) -> Array:
-        firsts, _, ends = self.spans(slots)
-        return firsts < ends
 
     def results(
         self,
@@ -98,19 +58,7 @@ class TumblingColumn(LogColumn):
             bounds = [np.full(len(starts), bound) for bound in self.calendar.bounds(int(starts[0]))]
         else:
             bounds = list(map(np.array, zip(*map(self.calendar.bounds, starts.tolist()), strict=True)))
-        found: list[Column] = list(map(Numbers, bounds))
-        for n, total in enumerate(self.totals):
-            counts = as_list(entries.get(f"{total.fingerprint}:count", [LACKING] * len(starts)))
-            if n not in self.folders:
-                name = total.fingerprint
-                summaries = [own[name] if own and name in own else new_summariser(total, None) for own in sketches]
-            elif set(counts) == {LACKING}:
-                summaries = counts
-            else:
-                summaries = self._summaries(entries, n)
-                counts = _from_baselines(total, list(counts), summaries, baselines)
-            found.append(_results(total, counts, summaries, no_result))
-        return found
+        return [*map(Numbers, bounds), *self.totals_of(entries, sketches, baselines, no_result)]
 
     def merged_results(
         self,
@@ -131,7 +79,7 @@ class TumblingColumn(LogColumn):
             leaving = self._merged(logs, first, first)
             for n in self.folders:
                 counts = list(as_list(leaving[f"{self.totals[n].fingerprint}:count"]))
-                _from_baselines(self.totals[n], counts, self._summaries(leaving, n), baselines)
+                from_baselines(self.totals[n], counts, self._summaries(leaving, n), baselines)
         if (are_empty := whole_array(entries["status"]) == EMPTY).any():
             for n, nothing in enumerate(map(of_no_records, self.totals), 2):
                 found[n] = [nothing if empty else v for v, empty in zip(found[n], are_empty.tolist(), strict=True)]
@@ -173,10 +121,6 @@ class TumblingColumn(LogColumn):
         merged = Buffer(self.entries.fields)
         merge_panes(self.panes, logs, len(logs), first, last, merged.log)
         return dict(zip((field.id for field in self.entries.fields), merged.take(), strict=True))
-
-    def _summaries(self, entries: Mapping[str, Column], n: int) -> list[Any]:
-        parts = [_part(entries, self.totals[n], part) for part in self.folders[n].partials.fields[1:]]
-        return list(zip(*parts, strict=True)) if self.folders[n].has_tuples else as_list(parts[0])
 
     def graft_with(self, slot: int, saved: dict[str, Any], sketches: Any) -> None:
         """Merges in a backfill's windows. A total with more values here is kept, since that history may have been
@@ -231,35 +175,6 @@ def _by_start(columns: Mapping[str, Sequence[Any]]) -> dict[int, dict[str, Any]]
     return {window["start"]: window for window in windows}
 
 
-def _part(entries: Mapping[str, Column], total: Total, part: StateField) -> Column:
-    """Returns one field of a total's partial results. They may hold NaN, which the column reads as NULL."""
-    column = entries[f"{total.fingerprint}:{part.id}"]
-    return [math.nan if value is None else value for value in column] if part.kind == FLOAT else column
-
-
-def _from_baselines(total: Total, counts: list[int], summaries: list[Any], baselines: Sequence[Baselines]) -> list[int]:
-    fold, name = total.aggregate, total.fingerprint
-    if isinstance(fold, Fold) and fold.baseline:
-        for n, own in enumerate(baselines):
-            if counts[n] > 0:
-                before, own[name] = own.get(name), fold.baseline(summaries[n])
-                if before is not None:
-                    counts[n], summaries[n] = counts[n] + 1, fold.combine(before, summaries[n])
-    return counts
-
-
-def _results(total: Total, counts: list[int], summaries: list[Any], no_result: Callable[[], None]) -> list[Any]:
-    if min(counts) > 0 and (usual := whole_results(total, summaries, counts)):
-        return usual
-    fold = total.aggregate
-
-    def result(count: int, summary: Any) -> Any:
-        finish = partial(fold_result, fold, summary, count) if isinstance(fold, Fold) else summary.result
-        return fitted(total, finish, no_result)
-
-    return [null_of(total) if n == LACKING else result(n, each) for n, each in zip(counts, summaries, strict=True)]
-
-
 class Sketches(Incremental):
     """One key's summarisers, by the start of the window's last period and then by the total's fingerprint."""
 
@@ -305,24 +220,3 @@ class SketchesColumn(SparseColumn):
         if name not in own:
             own[name] = new_summariser(self._totals[name], None)
         return own[name]
-
-
-class _AllValues:
-    """Stands in for a sketch by keeping every value, for an aggregate that has none."""
-
-    def __init__(self, tally: Tally, saved: list[Any] | None) -> None:
-        self._tally = tally
-        self._values = saved or []
-        self.add: Callable[[Any], None] = self._values.append
-
-    def result(self) -> Any:
-        return result_of_all(self._tally, self._values)
-
-    def save(self) -> list[Any]:
-        return self._values
-
-
-def new_summariser(total: Total, saved: Any) -> Any:
-    aggregate = total.aggregate
-    assert not isinstance(aggregate, Fold)
-    return aggregate.load(saved) if isinstance(aggregate, Sketch) else _AllValues(aggregate, saved)
