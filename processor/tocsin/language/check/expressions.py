@@ -320,10 +320,9 @@ class Checker:
                 "to count only where a condition holds, write COUNT_IF(condition)"
             )
         constants = list(map(self._constant_value, written.values()))
-        first, *others = [each.type for each in values] or [None]
+        first, others = value.type if values else None, [each.type for each in values[1:]]
         has_window = any(nodes_in(values, Window))
-        operands = Operands(first, constants, call.distinct, self.signal, over, list(filter(None, others)), width)
-        bound = aggregate.bind(replace(operands, has_window=has_window))
+        bound = aggregate.bind(Operands(first, constants, call.distinct, self.signal, over, others, width, has_window))
         return _together(values, aggregate) if aggregate.values[1:] else value, (call.distinct, *constants), bound
 
     def _constant_value(self, node: tree.Node) -> object:
