@@ -65,6 +65,7 @@ FUNCTIONS = _table(
         "delta": "write LAST(x : 5m) - FIRST(x : 5m)",
         "idelta": "write x - LAG(x : 1)",
         "deriv": "write SLOPE(x : 5m)",
+        "regr_slope": "SLOPE(x : 5m) is the slope of x over time, per second",
         "predict_linear": "write PREDICT(x, 4h : 1h)",
         "absent absent_over_time": "put a rule with WHEN expired on an INDEX that has a TTL",
         "lead": "a later record has yet to come: look back from it with LAG(x : 1)",
