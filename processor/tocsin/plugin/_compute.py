@@ -142,7 +142,7 @@ class Over(Enum):
     WINDOW = auto()
     """It is a sliding window, as in `AVG(x : 5m)`."""
     PERIOD = auto()
-    """It is a tumbling window of a GROUP BY ... EVERY."""
+    """It is a window of a GROUP BY ... EVERY, or a session."""
     ENTRIES = auto()
     """It is a group of an index's entries, or of a query's rows."""
 

@@ -179,12 +179,41 @@ def test_a_total_that_an_edit_adds_is_null_in_a_session_that_was_open():
     assert [(row["n"], row["v"], row["kinds"]) for _, row in rows] == [(3, None, None), (1, 1, 1)]
 
 
-@pytest.mark.parametrize("before", [READINGS + f"RULE never ON s WHEN v < 0 {ALERT}", visits("SESSION 20s")])
-def test_an_edit_warms_the_open_sessions(before):
-    after = visits("SESSION 20s", "SUM(v) AS total, COUNT(DISTINCT v) AS kinds")
-    after += f"RULE r ON visits WHEN total = 435 AND kinds = 30 EACH {ALERT}"
+@pytest.mark.parametrize(
+    ("before", "where"),
+    [
+        (READINGS + f"RULE never ON s WHEN v < 0 {ALERT}", ""),
+        (visits("SESSION 20s"), ""),
+        (visits("SESSION 20s"), "WHERE v > 0"),
+    ],
+    ids=["new group", "new totals", "new WHERE"],
+)
+def test_an_edit_warms_the_open_sessions(before, where):
+    after = visits(f"SESSION 20s {where}", "SUM(v) AS total, COUNT(DISTINCT NULLIF(v, 0)) AS kinds")
+    after += f"RULE r ON visits WHEN total = 435 AND kinds = 29 EACH {ALERT}"
     app = WarmedApp(before, 2).send([(10 * n, "a", 10 * n, float(n)) for n in range(30)])
-    assert [page[:3] for page in app.run(150).edit(after).run(170).warm().run(400).pages] == [("fired", "a", 0)]
+    pages = app.run(150).edit(after).run(170).warm().run(400).pages
+    assert [page[:3] for page in pages] == [("fired", "a", 10 if where else 0)]
+
+
+def test_a_stored_rule_leaves_the_open_sessions_as_they_are():
+    plan = visits("SESSION 20s", "COUNT(DISTINCT v) AS n") + f"RULE r ON visits WHEN n = 9 EACH {ALERT}"
+    app = WarmedApp(plan, 2).send([(10 * n, "a", 10 * n, float(n)) for n in range(9)])
+    pages = app.run(45).store(f"RULE never ON s WHEN v < 0 {ALERT}").run(200).pages
+    assert [page[:3] for page in pages] == [("fired", "a", 0)]
+
+
+def test_a_partition_that_follows_the_others_sends_its_sessions_first():
+    plan = visits() + "SELECT 1 AS one, SUM(n) AS n STREAM minutes FROM visits GROUP BY one EVERY 1m GRACE 0s"
+    driver = Driver(plan).feed(at(0, 1)).tick("follow", 100).restart().feed(at(50, 95)).finish()
+    assert spans(driver, "minutes") == [(1, 0, 60, 2), (1, 60, 120, 1)]
+    assert [(letter.stream, letter.time / SECOND) for letter in driver.dead_letters] == [("visits", 50)]
+
+
+def test_each_level_of_a_rollup_has_its_own_sessions():
+    plan = READINGS + "SELECT COUNT(*) AS n STREAM visits FROM s GROUP BY ROLLUP(k) SESSION 10s HAVING n > 1"
+    driver = Driver(plan).feed([*at(0), *at(8, key="b"), *at(16, 17)]).finish()
+    assert spans(driver) == [("a", 16, 27, 2), (None, 0, 27, 4)]
 
 
 def test_queries_show_the_open_sessions():

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tocsin.columns import Column, Numbers, whole_array
-from tocsin.engine.groups.partials import PartialsColumn, new_summariser
+from tocsin.engine.groups.partials import LACKING, PartialsColumn, new_summariser
 from tocsin.engine.program.values import TIME
 from tocsin.engine.state.blocks import ENTRIES
 from tocsin.engine.state.columns import Incremental, SparseColumn
@@ -52,11 +52,14 @@ class SessionsColumn(PartialsColumn):
         return list(zip(*self.results(entries, sketches), strict=True)) if sketches else []
 
     def graft_with(self, slot: int, saved: dict[str, Any], sketches: Any) -> None:
-        """Takes a backfill's sessions, unless its history was too short, or they overlap one that has run out here."""
-        [own], starts = self.saved_values([slot]), saved[ENTRIES]["start"]
-        if not starts or (own["ended"] is not None and starts[0] <= own["ended"]):
-            return
-        if starts[0] <= min(own[ENTRIES]["start"], default=TIME_MAX):
+        """Takes a backfill's sessions, unless its history was too short, or they overlap one that has run out here.
+
+        After an edit of the WHERE, the sessions here are of other records and lack every total, so they always go.
+        """
+        [own], start = self.saved_values([slot]), saved[ENTRIES]["start"][0]
+        is_stale = {n for total in self.totals for n in own[ENTRIES][f"{total.fingerprint}:count"][:1]} == {LACKING}
+        overlaps = own["ended"] is not None and start <= own["ended"]
+        if is_stale or (start <= min(own[ENTRIES]["start"], default=TIME_MAX) and not overlaps):
             self.graft(slot, saved)
             self.sketches.values[slot] = self.sketches.load(sketches) if sketches else None
 
