@@ -95,3 +95,8 @@ def test_a_rule_and_its_wording():
 def test_mistakes(call):
     with pytest.raises(PlanError, match="the value to give and then the one to rank by"):
         Driver(f"{BIDS} SELECT {call} STREAM d FROM s")
+
+
+def test_the_hint_for_a_missing_window_drops_no_argument():
+    with pytest.raises(PlanError, match=r"write ARG_MAX\(\.\.\. : 20\)"):
+        Driver(f"{BIDS} SELECT ARG_MAX(who, price) STREAM d FROM s")

@@ -116,17 +116,35 @@ def test_ewma(seed):
             assert [row[field] for row in found["d", (key,)]] == list(map(close, expected))
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_tumbling_windows(seed):
+def check_flushes(rows, windows):
+    for row, inside in zip(rows, windows, strict=True):
+        for n, (call, (_, reference, _)) in enumerate(CALLS.items()):
+            assert row[f"x{n}"] == close(reference(by_time(samples(call, inside)))), call
+
+
+@pytest.mark.parametrize(("seed", "over", "periods"), [(0, "", 1), (1, "", 1), (2, "OVER 2m", 3), (3, "OVER 80s", 2)])
+def test_tumbling_and_hopping_windows(seed, over, periods):
     records = random_records(Random(seed), 150, "abcd")
-    found = run(f"SELECT {items(CALLS)} STREAM d FROM s GROUP BY g EVERY 40s GRACE 1m", records, seed)
+    found = run(f"SELECT {items(CALLS)} STREAM d FROM s GROUP BY g EVERY 40s {over} GRACE 1m", records, seed)
     for group in "pq":
         windows = {}
         for record in (record for record in records if record.g == group):
-            windows.setdefault(record.time // (40 * SECOND), []).append(record)
-        for row, (_, inside) in zip(found["d", (group,)], sorted(windows.items()), strict=True):
-            for n, (call, (_, reference, _)) in enumerate(CALLS.items()):
-                assert row[f"x{n}"] == close(reference(by_time(samples(call, inside)))), call
+            for n in range(periods):
+                windows.setdefault(record.time // (40 * SECOND) + n, []).append(record)
+        check_flushes(found["d", (group,)], [windows[last] for last in sorted(windows)])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_sessions(seed):
+    records = random_records(Random(seed), 150, "abcd")
+    found = run(f"SELECT {items(CALLS)} STREAM d FROM s GROUP BY g SESSION 4s GRACE 1m", records, seed)
+    for group in "pq":
+        sessions = []
+        for record in sorted((record for record in records if record.g == group), key=lambda record: record.time):
+            if not sessions or record.time - sessions[-1][-1].time > 4 * SECOND:
+                sessions.append([])
+            sessions[-1].append(record)
+        check_flushes(found["d", (group,)], sessions)
 
 
 @pytest.mark.parametrize("seed", range(3))

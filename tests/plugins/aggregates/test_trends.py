@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from tests.support.driver import READINGS, Driver, readings
+from tests.support.warming import WarmedApp
 from tocsin.language.errors import PlanError
 
 NOW = 1_700_000_000
@@ -105,3 +106,13 @@ def test_an_emptied_window_has_no_changes():
 def test_mistakes(select, message):
     with pytest.raises(PlanError, match=message):
         Driver(f"{READINGS} INDEX i ON s SELECT {select}")
+
+
+@pytest.mark.parametrize("condition", ["EWMA(v : 1m) > 20", "ARG_MAX(v, ts : 1m) > 5 AND SLOPE(v : 10m) > 0"])
+def test_a_stored_rule_is_warmed(condition):
+    """Begun cold at 850, the EWMA would pass 20 at 900 for `b` too, and the slope of `b` would rise."""
+    plan = f"{READINGS} RULE r ON s WHEN FALSE DO ALERT 'log'"
+    values = {"a": lambda t: 90.0 * (t >= 900), "b": lambda t: 60.0 if t == 900 else 900.0 * (t == 330)}
+    records = [(t, key, t, value(t)) for t in range(0, 930, 30) for key, value in values.items()]
+    app = WarmedApp(plan).send(records).run(850).store(f"RULE up ON s WHEN {condition} DO ALERT 'log'").run(860).warm()
+    assert [page[:3] for page in app.run(910, restarts=[880]).pages] == [("firing", "a", 900)]

@@ -273,9 +273,10 @@ class Checker:
 
     def _window(self, aggregate: Aggregate, call: tree.Call, depth: int) -> Expression:
         if call.width is None or call.operands == ():
-            name = aggregate.name
+            name, given = aggregate.name, "..." if aggregate.values[1:] or (call.operands or ())[1:] else "x"
             refusal = Mistake if call.width else _NoWindow
-            raise refusal(call.place, f"{name} needs a value and a window", f"write {name}(x : 20) or {name}(x : 5m)")
+            hint = f"write {name}({given} : 20) or {name}({given} : 5m)"
+            raise refusal(call.place, f"{name} needs a value and a window", hint)
         width = self.scope.offset(call.width)
         value, settings, bound = self._bind(aggregate, call, depth, Over.WINDOW, width.amount)
         if isinstance(bound, Sketch) or (isinstance(bound, Tally) and bound.length):
