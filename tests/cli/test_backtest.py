@@ -55,7 +55,7 @@ def test_out_has_firings_streams_and_a_dump_that_any_avro_reader_opens(folder):
     with dump.open("rb") as file:
         reader = fastavro.reader(file)
         assert [(r["_index"], r["_time"].second, r["v"]) for r in reader] == [(0, 0, 79), (1, 1, 81), (2, 3, 75)]
-        assert (reader.metadata["tocsin.version"], reader.metadata["tocsin.complete"]) == ("1", "true")
+        assert (reader.metadata["tocsin.version"], reader.metadata["tocsin.complete"]) == ("2", "true")
     shown = objects(tocsin(folder, "dump", "show", dump, "--json").stdout)
     assert shown == [{"v": v, "twice": 2 * v} for v in (79, 81, 75)]
 

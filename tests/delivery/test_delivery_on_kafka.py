@@ -132,4 +132,5 @@ def test_a_dump_store_that_is_away_gets_the_dump_later(app, hook):
 
     (app.folder / "store").unlink()
     assert worker.wait() == 0
-    assert app.command("dump", "show", notice["dump"], "--json").objects == [{"k": "a", "v": 1}]
+    [shown] = app.command("dump", "show", notice["dump"], "--json").objects
+    assert (shown["k"], shown["v"]) == ("a", 1)

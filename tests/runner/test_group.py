@@ -72,7 +72,8 @@ def test_sigterm_with_an_open_dump_and_a_dead_sink_leaves_both_to_the_successor(
     app.send(("a", {"v": v}) for v in range(3, 6))
     app.run_to_end()
     [notice] = hook.accepted
-    assert app.command("dump", "show", notice["dump"], "--json").objects == [{"k": "a", "v": v} for v in range(5)]
+    shown = app.command("dump", "show", notice["dump"], "--json").objects
+    assert [(record["k"], record["v"], record["_offset"]) for record in shown] == [("a", v, v) for v in range(5)]
 
 
 def test_sigterm_before_the_end_is_not_a_success(app, hook):

@@ -46,7 +46,8 @@ def test_the_ecg_plan_finds_retractordbs_beats_in_a_file_and_on_a_topic_through_
 
     def last_dump(folder):
         [name] = files_in(folder)
-        return objects(tocsin(folder, "dump", "show", name, "--json").stdout)
+        shown = objects(tocsin(folder, "dump", "show", name, "--json").stdout)
+        return [record | {"_partition": None, "_offset": None} for record in shown]  # A file has none.
 
     assert last_dump(app.folder / "dumps" / app.name) == last_dump(app.folder / "backtest" / "dumps")
 

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from datetime import datetime
 from io import BytesIO
+from pathlib import Path
 
 import fastavro
 import pytest
@@ -13,6 +14,7 @@ from tests.support.webhook import Webhook
 from tests.upgrade import story
 from tests.upgrade.record import prepare, send_readings, send_settings
 from tests.upgrade.saved import Saved
+from tocsin.files.dumps.container import read_dump
 
 
 def outputs(app, stream):
@@ -37,6 +39,17 @@ def assert_has(found, wanted):
     ]
 
 
+def test_a_dump_that_commit_fd79b18_wrote_opens_whole():
+    with Path(__file__).with_name("fd79b18.avro").open("rb") as file:
+        dump = read_dump(file, "old")
+    assert [(index, key, value) for _, index, key, _, value in dump.records] == [
+        (0, "a", 1),
+        (1, "a", 9),
+        (2, "a", None),
+    ]
+    assert (dump.firing.index, dump.complete, dump.coordinates) == (1, True, [(None, None)] * 3)
+
+
 def test_an_app_that_commit_fd79b18_left_half_way_goes_on_whole(app, hook):
     saved = Saved.read()
     with Webhook() as pager:
@@ -54,7 +67,9 @@ def test_an_app_that_commit_fd79b18_left_half_way_goes_on_whole(app, hook):
 
     unmuted = [firing for firing in story.FIRINGS if firing[0] != "hot" or story.SITES[firing[1]] != "south"]
     assert sorted(map(told, [*saved.delivered, *hook.accepted, *pager.accepted])) == unmuted
-    dumps = [(path.split("/")[0], fastavro.reader(BytesIO(data))) for path, data in app.dumps().items()]
+    dumps = [(path.split("/")[0], list(fastavro.reader(BytesIO(data)))) for path, data in app.dumps().items()]
+    # A dump that was open at the upgrade has no offsets for the records that the release had kept.
+    assert {True, False} in [{record.get("_offset") is None for record in dump} for _, dump in dumps]
     assert sorted((device, [record["_index"] for record in dump]) for device, dump in dumps) == story.DUMPS
     assert app.stored("dead-letters") == app.stored("failed") == []
 

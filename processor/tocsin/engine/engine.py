@@ -78,7 +78,7 @@ class Engine:
         self._around = Surroundings(partition, tables or {}, self.lookups, self.outputs)
         stages = [stage.suspending(suspended) for stage in plan.stages_for(taps)]
         self.tasks = [Task(plan, stage, self._around, self._changes) for stage in stages]
-        self.sources = {source.name: SourceTime(source, self._changes) for source in plan.sources}
+        self.sources = {s.name: SourceTime(s, self._changes, s.name in plan.with_coordinates) for s in plan.sources}
         self.shuffle = Shuffle(plan, self.tasks, self.sources, partition, partitions, self.views.next_due)
         self._find_readers()
 

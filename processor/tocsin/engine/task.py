@@ -86,7 +86,8 @@ class Task:
             watermarks = np.minimum(watermarks, min(others))
         if self.grid and len(self.drivers) > 1:
             self.grid.source, self.grid.rows = source, list(zip(*batch.columns, strict=True))
-        rows = Rows(watermarks, whole_array(batch.times), Keys.of(batch.keys), batch.columns)
+        columns = batch.with_coordinates if self.pipeline.coordinates else batch.columns
+        rows = Rows(watermarks, whole_array(batch.times), Keys.of(batch.keys), columns)
         self._run(rows, batch.positions, are_deletes=bool(batch.deletes))
         reached = int(own.max()) if others else self.watermark
         self.watermarks[source] = max(self.watermarks.get(source, NO_WATERMARK), reached)

@@ -64,3 +64,12 @@ class Capture:
     complete: bool
     missing: int = 0
     """This many records were asked for from before the first that there is."""
+    coordinates: Sequence[tuple[int | None, int | None]] = field(default=(), compare=False)
+    """For each record, this has the partition and offset of the Kafka message that it came of, or two Nones.
+
+    Left empty, it is filled with Nones.
+    """
+
+    def __post_init__(self) -> None:
+        if not self.coordinates:
+            object.__setattr__(self, "coordinates", [(None, None)] * len(self.records))

@@ -45,7 +45,8 @@ def describe_dump(dump: Capture, part: slice = slice(None)) -> dict[str, Any]:
     """Returns a dump's firing and columns, and the records in `part`."""
     records = [
         {"time": format_time(time), "index": index, "record": to_json(dump.fields, values)}
-        for time, index, *values in dump.records[part]
+        | ({} if offset is None else {"partition": partition, "offset": offset})
+        for (time, index, *values), (partition, offset) in zip(dump.records[part], dump.coordinates[part], strict=True)
     ]
     about = {"firing": dump.firing.to_json(), "stream": dump.stream, "complete": dump.complete}
     return about | {"count": len(dump.records), "columns": columns(dump.fields), "records": records}

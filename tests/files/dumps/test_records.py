@@ -52,7 +52,8 @@ def test_a_dump_has_the_bytes_that_fastavro_writes(seed):
     records, expected = [], []
     for _ in range(chance.choice([0, 1, 90, 400])):
         time, index = chance.choice(VALUES[Type.TIMESTAMP]), chance.choice(WHOLE)
-        record, named = [time, index], {"_time": time, "_index": index}
+        partition, offset = chance.choice([(None, None), (0, 0), (7, 2**62)])
+        record, named = [time, index], {"_time": time, "_index": index, "_partition": partition, "_offset": offset}
         for field in fields:
             items = chance.choices([None, *VALUES[field.type]], k=field.length or 1)
             record.append(items if field.length else items[0])
@@ -60,7 +61,8 @@ def test_a_dump_has_the_bytes_that_fastavro_writes(seed):
         records.append(chance.choice([list, tuple])(record))
         expected.append(named)
 
-    dump = write_dump(Capture(FIRING, "s", fields, records, True))
+    coordinates = [(named["_partition"], named["_offset"]) for named in expected]
+    dump = write_dump(Capture(FIRING, "s", fields, records, True, coordinates=coordinates))
     metadata, theirs = fastavro.reader(io.BytesIO(dump)).metadata, io.BytesIO()
     own = {name: text for name, text in metadata.items() if name.startswith("tocsin.")}
     fastavro.writer(theirs, json.loads(metadata["avro.schema"]), expected, metadata=own, sync_marker=dump[-16:])

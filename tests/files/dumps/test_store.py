@@ -24,8 +24,8 @@ def test_a_dump_keeps_names_types_nulls_and_its_firing():
 
 def test_a_dump_of_a_later_format_or_a_cut_one_is_refused():
     data = write_dump(CAPTURE)
-    with pytest.raises(UsageError, match="format version 2"):
-        read_dump(io.BytesIO(data.replace(b"tocsin.version\x021", b"tocsin.version\x022")), "d")
+    with pytest.raises(UsageError, match="format version 3"):
+        read_dump(io.BytesIO(data.replace(b"tocsin.version\x022", b"tocsin.version\x023")), "d")
     with pytest.raises(UsageError, match="damaged"):
         read_dump(io.BytesIO(data[:-20]), "d")
 

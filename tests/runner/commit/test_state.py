@@ -144,7 +144,8 @@ def test_s6_a_history_larger_than_a_message(app, kafka):
 
     app.send([("a", records[5010])])
     app.run_to_end()
-    assert app.command("dump", "show", f"dumps/{app.name}/a/s_last_dump.avro", "--json").objects == records
+    shown = app.command("dump", "show", f"dumps/{app.name}/a/s_last_dump.avro", "--json").objects
+    assert shown == [record | {"_partition": shown[0]["_partition"], "_offset": n} for n, record in enumerate(records)]
 
 
 def test_s6_one_value_larger_than_a_message_grows_and_shrinks(app):

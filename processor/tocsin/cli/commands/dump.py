@@ -73,7 +73,9 @@ def show_dump(
         require_writable(report)
         write_page(report, dump_report(dump, file.partition("?")[0].rpartition("/")[2]))
     elif as_json:
-        printing.print_json(objects)
+        names, located = _coordinates(dump)
+        named = (dict(zip((f"_{name}" for name in names), each, strict=True)) for each in located)
+        printing.print_json([values | coordinates for values, coordinates in zip(objects, named, strict=True)])
     elif as_csv:
         _print_csv(dump, objects)
     else:
@@ -120,26 +122,36 @@ def _download(link: str, name: str) -> bytes:
     return response.content
 
 
+def _coordinates(dump: Capture) -> tuple[Sequence[str], Sequence[Sequence[int | None]]]:
+    """Returns the names and each record's values of the partition and offset. A dump that has none shows none."""
+    if any(offset is not None for _, offset in dump.coordinates):
+        return ("partition", "offset"), dump.coordinates
+    return (), [()] * len(dump.records)
+
+
 def _print_table(dump: Capture, objects: Sequence[dict[str, Any]]) -> None:
+    names, located = _coordinates(dump)
     fired = dump.firing.index if dump.stream == dump.firing.stream else None
     rows = [
-        [">" if index == fired else "", str(index), format_time(time), *map(show, values.values())]
-        for (time, index, *_), values in zip(dump.records, objects, strict=True)
+        [">" if index == fired else "", str(index), format_time(time), *map(show, (*values.values(), *coordinates))]
+        for (time, index, *_), values, coordinates in zip(dump.records, objects, located, strict=True)
     ]
-    printing.print_table(["", "index", "time", *(field.name for field in dump.fields)], rows)
+    printing.print_table(["", "index", "time", *(field.name for field in dump.fields), *names], rows)
 
 
 def _print_csv(dump: Capture, objects: Iterable[dict[str, Any]]) -> None:
     writer = csv.writer(sys.stdout)
     names = ([f"{f.name}[{n}]" for n in range(f.length)] if f.length else [f.name] for f in dump.fields)
-    writer.writerow(["_time", "_index", *(_as_text(name) for group in names for name in group)])
-    for (time, index, *_), values in zip(dump.records, objects, strict=True):
+    last, located = _coordinates(dump)
+    header = [_as_text(name) for group in names for name in group]
+    writer.writerow(["_time", "_index", *header, *(f"_{name}" for name in last)])
+    for (time, index, *_), values, coordinates in zip(dump.records, objects, located, strict=True):
         cells = [
             _cell(item, field.type)
             for field, value in zip(dump.fields, values.values(), strict=True)
             for item in (value if field.length else [value])
         ]
-        writer.writerow([format_time(time), index, *cells])
+        writer.writerow([format_time(time), index, *cells, *coordinates])
 
 
 def _cell(value: Any, type: Type) -> str:

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from tocsin.columns import Key, Keys, Numbers, null_positions, replaced, taken, whole_array
+from tocsin.columns import Column, Key, Keys, Numbers, null_positions, replaced, taken, whole_array
 from tocsin.columns.flat import Array
 from tocsin.language.limits import KEY_LENGTH
 from tocsin.language.model.sources import Source
@@ -28,16 +28,22 @@ class Positions:
     """Where the records of a batch are in their input. That is put into words only if a plugin fails on one."""
 
     numbers: Sequence[int]
-    describe: Callable[[int], str]
+    describe: Callable[[int], str | None]
     """A function that puts one of the numbers into words."""
+    messages: Callable[[Array], Sequence[Column]] | None = None
+    """For records from Kafka, a function that gives the partitions and the offsets for some of the numbers."""
 
     def __getitem__(self, part: slice) -> "Positions":
-        return Positions(self.numbers[part], self.describe)
+        return Positions(self.numbers[part], self.describe, self.messages)
 
     def taken(self, records: Array) -> "Positions":
+        return Positions(Numbers(self.array[records]), self.describe, self.messages) if self.numbers else self
+
+    @property
+    def array(self) -> Array:
         if isinstance(numbers := self.numbers, range):
-            numbers = Numbers(np.arange(numbers.start, numbers.stop, numbers.step))
-        return Positions(taken(numbers, records), self.describe) if numbers else self
+            return np.arange(numbers.start, numbers.stop, numbers.step)
+        return whole_array(numbers)
 
     def of(self, record: int) -> str | None:
         return self.describe(self.numbers[record]) if self.numbers else None
@@ -60,6 +66,13 @@ class Batch:
     positions: Positions = NO_POSITIONS
     deletes: Sequence[bool] = ()
     """Whether each record is a delete, which is a tombstone too. This may be empty if none is."""
+
+    @property
+    def with_coordinates(self) -> list[Column]:
+        """Returns the columns, and then each record's partition and offset, which are NULL if it is not from Kafka."""
+        if self.positions.messages:
+            return [*self.columns, *self.positions.messages(self.positions.array)]
+        return [*self.columns, *[Numbers(np.zeros(len(self.times), np.int64), np.ones(len(self.times), bool))] * 2]
 
     def rows(self) -> Iterator[tuple[Any, ...] | None]:
         """Returns each record as a table's row, or None for a delete."""

@@ -8,12 +8,13 @@ import numpy as np
 
 from tocsin.columns import Key, Keys, Numbers, whole_array
 from tocsin.columns.flat import Array
-from tocsin.engine.inputs.intake import Batch
+from tocsin.engine.inputs.intake import NO_POSITIONS, Batch, Positions
 from tocsin.engine.inputs.time_heap import TimeHeap
 from tocsin.engine.operators.entries import in_columns
 from tocsin.engine.state.records import SavedTask, StateWriter
 from tocsin.engine.time.bounds import NO_WATERMARK
 from tocsin.language import limits
+from tocsin.language.model.carried import COORDINATES
 from tocsin.language.model.sources import Source
 from tocsin.plugin import WHOLE_MAX, WHOLE_MIN
 
@@ -37,9 +38,10 @@ class Reorderer:
     They are saved in lots of consecutive numbers, so a commit writes only the lots that have changed.
     """
 
-    def __init__(self, source: Source, writer: StateWriter) -> None:
+    def __init__(self, source: Source, writer: StateWriter, keeps_coordinates: bool = False) -> None:
         self._source, self._writer = source, writer
-        self._heap = TimeHeap(wholes=3, objects=1 + len(source.columns))
+        self._riders = COORDINATES if keeps_coordinates else ()
+        self._heap = TimeHeap(wholes=3, objects=1 + len(source.columns) + len(self._riders))
         self._changed: set[int] = set()
         self._deletes: set[int] = set()
         """These are the numbers of the waiting records that are deletes."""
@@ -60,12 +62,14 @@ class Reorderer:
         wholes = whole_array(batch.times), self._new_numbers(len(watermarks)), watermarks
         if batch.deletes:
             self._deletes.update(wholes[1][whole_array(batch.deletes).nonzero()].tolist())
-        return self._let_go(*self._heap.push(wholes, [batch.keys, *batch.columns], bounds, limits.REORDERED_RECORDS))
+        columns = batch.with_coordinates if self._riders else batch.columns
+        return self._let_go(*self._heap.push(wholes, [batch.keys, *columns], bounds, limits.REORDERED_RECORDS))
 
     def hold_tombstone(self, key: Key) -> None:
         """Adds a tombstone, which goes on after all the records that came before it."""
         time, number = self._heap.latest if self._heap else NO_WATERMARK, self._new_numbers(1).item()
-        self._hold([(time, number, None, key, *(column.null for column in self._source.columns))])
+        nulls = [column.null for column in self._source.columns] + [None] * len(self._riders)
+        self._hold([(time, number, None, key, *nulls)])
 
     def release(self, before: int) -> Iterator[Batch | Tombstone]:
         return self._let_go(*self._heap.pop(before, limits.REORDERED_RECORDS)) if self._heap else iter(())
@@ -82,7 +86,7 @@ class Reorderer:
         lots = {lot: list(records) for lot, records in groupby(held, lambda record: record[1] // RECORDS_A_LOT)}
         for lot in sorted(self._changed):
             if lot in lots:
-                ids, records = self._source.column_ids, lots[lot]
+                ids, records = [*self._source.column_ids, *self._riders], lots[lot]
                 if self._deletes:
                     ids, records = [*ids, _IS_DELETE], [(*record, record[1] in self._deletes) for record in records]
                 self._writer.keys([lot], [{"columns": ids, "records": records}])
@@ -99,7 +103,7 @@ class Reorderer:
                 by_id = dict(zip(lot["columns"], values, strict=True))
                 if by_id.pop(_IS_DELETE, False):
                     self._deletes.add(number)
-                row = in_columns(self._source, by_id)
+                row = *in_columns(self._source, by_id), *map(by_id.get, self._riders)
                 records.append((time, number, watermark, tuple(key) if isinstance(key, list) else key, *row))
         if records:
             self._hold(records)
@@ -123,16 +127,24 @@ class Reorderer:
         if self._deletes and (leaving := self._deletes.intersection(wholes[1].tolist())):
             self._deletes -= leaving
             deletes = Numbers(np.isin(wholes[1], list(leaving)))
-        return _in_batches(wholes[0], wholes[2], objects, deletes)
+        return _in_batches(wholes[0], wholes[2], objects, deletes, len(self._source.columns))
 
 
 def _in_batches(
-    times: Array, watermarks: Array, objects: Array, deletes: Sequence[bool]
+    times: Array, watermarks: Array, objects: Array, deletes: Sequence[bool], width: int
 ) -> Iterator[Batch | Tombstone]:
     for before, after in pairwise([-1, *(watermarks == _TOMBSTONE).nonzero()[0].tolist(), len(watermarks)]):
         if before >= 0:
             yield Tombstone(objects[0, before])
         if before + 1 < after:
             part = slice(before + 1, after)
-            keys, *columns = objects[:, part].tolist()
-            yield Batch(Keys.of(keys), Numbers(times[part]), Numbers(watermarks[part]), columns, deletes=deletes[part])
+            keys, *columns = objects[: 1 + width, part].tolist()
+            rest = (), _positions(objects[1 + width :, part]), deletes[part]
+            yield Batch(Keys.of(keys), Numbers(times[part]), Numbers(watermarks[part]), columns, *rest)
+
+
+def _positions(coordinates: Array) -> Positions:
+    """Takes a row of partitions and one of offsets, or no rows."""
+    if not len(coordinates):
+        return NO_POSITIONS
+    return Positions(range(coordinates.shape[1]), lambda _: None, lambda records: coordinates[:, records].tolist())

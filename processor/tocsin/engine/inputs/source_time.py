@@ -69,7 +69,7 @@ def _with_deletes_dated(batch: Batch, time_field: int, watermark: int) -> Batch:
 class SourceTime:
     """One source's time. The engine must consume all the steps that a method returns before its next call."""
 
-    def __init__(self, source: Source, changes: Changes) -> None:
+    def __init__(self, source: Source, changes: Changes, keeps_coordinates: bool = False) -> None:
         self.name = task_name_of(source)
         self.watermark = self.present = NO_WATERMARK
         self.by_records = NO_WATERMARK
@@ -78,7 +78,7 @@ class SourceTime:
         self._suspect_since: int | None = None
         """When the current unbroken run of suspect records began to arrive."""
         self._writer = StateWriter(self.name, changes)
-        self._waiting = Reorderer(source, self._writer)
+        self._waiting = Reorderer(source, self._writer, keeps_coordinates)
         self._saved = self._times
 
     @property

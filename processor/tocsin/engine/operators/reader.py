@@ -27,6 +27,7 @@ from tocsin.kernels import Bytes, Ints, Object, Struct, kernel
 from tocsin.kernels.cpython import Py_DecRef, PyBytes_FromStringAndSize, PyErr_Occurred
 from tocsin.kernels.primitives import view
 from tocsin.language import limits
+from tocsin.language.model.carried import COORDINATE_RIDERS
 from tocsin.language.model.expressions import KEY
 from tocsin.language.model.sources import Source
 from tocsin.language.model.streams import Stream
@@ -80,13 +81,17 @@ class Reader:
                 self.define(root)
 
     def define(self, root: Stream) -> None:
-        """Says that the root's carried columns are the next of a batch's."""
+        """Says that the root's carried columns, and then its riders, are the next of a batch's."""
         fields = self._pipeline.expressions.fields
         key_places = list(root.key_places) if isinstance(root, Source) else []
         for place in self._pipeline.state.plan.carried(root):
             column = _FromColumn(kind_of_value(root.columns[place].value), self._cursor)
             self.columns.append(column)
             fields[root.name, place] = fields[KEY, key_places.index(place)] if place in key_places else column
+        is_direct = isinstance(root, Source) and not self._pipeline.stage.shuffled
+        for rider in COORDINATE_RIDERS if is_direct else self._pipeline.state.plan.riders(root):
+            self.columns.append(_FromColumn(kind_of_value(rider.like), self._cursor))
+            self._pipeline.riders[root.name, rider.id] = self.columns[-1]
 
     def run(self, keys: Keys, times: Array, watermarks: Array, columns: Sequence[Column], roots: Array | None) -> None:
         """Runs the pipeline for each record. The caller sets the times in `feed` first, and reads them afterwards."""
@@ -153,7 +158,7 @@ class Reader:
         place = 0 if roots is None else int(roots[row])
         root, first = state.stage.roots[place], 0
         if not state.stage.tick:  # A batch of signals has the columns of just its own source.
-            first = sum(len(state.plan.carried(other)) for other in state.stage.roots[:place])
+            first = sum(len(state.plan.row_nulls(other)) for other in state.stage.roots[:place])
         places = state.plan.carried(root)
         values = [column[row] for column in columns[first : first + len(places)]]
         state.outputs.refuse(root.title, reason, root, keys[row], self._pipeline.time.word, values, places)

@@ -78,6 +78,10 @@ class Pipeline:
         """These are the keys' latest times for streams that go by only some of the stage's records."""
         self.cases: dict[Stream, Count] = {}
         """These count the records of each sequence that a symptom is measured against."""
+        self.riders: dict[tuple[str, str], Value] = {}
+        """These are the riders' values, by their root's name and their id. Read one only in a turn of that root."""
+        self.coordinates: list[Register] = []
+        """Where a dump needs them, these are the partition and offset of the turn's message."""
         self.operators: list[Operator] = []
 
     @contextmanager

@@ -15,6 +15,7 @@ from tocsin.engine.operators import selects
 from tocsin.engine.operators.indexes import add_index
 from tocsin.engine.operators.pairs import add_pair
 from tocsin.engine.operators.reader import Reader
+from tocsin.engine.operators.riders import add_carried, add_coordinates
 from tocsin.engine.operators.storing import field_at, is_marked
 from tocsin.engine.operators.unions import add_union
 from tocsin.engine.operators.variables import has_changed
@@ -29,6 +30,7 @@ from tocsin.engine.signals.algebra import Algebra, needs_passes
 from tocsin.engine.signals.grid import Grid, add_grid
 from tocsin.engine.tables.operator import add_lookup
 from tocsin.language.model import relations
+from tocsin.language.model.carried import Carried
 from tocsin.language.model.streams import Rearranged, Select, Stream
 
 _OPERATORS: dict[type[Stream], Callable[[Any, Pipeline], None]] = {
@@ -36,6 +38,7 @@ _OPERATORS: dict[type[Stream], Callable[[Any, Pipeline], None]] = {
     relations.Paired: add_pair,
     relations.LookedUp: add_lookup,
     relations.Index: add_index,
+    Carried: add_carried,
     relations.Outlet: add_outlet,
     relations.EntryOutlet: add_entry_outlet,
     relations.LiveGroups: add_live_groups,
@@ -68,6 +71,7 @@ def _operators(pipeline: Pipeline, reader: Reader, grid: Grid | None = None) -> 
     """Returns a chain with the steps of all operators and rules."""
     program, stage, algebra = pipeline.program, pipeline.stage, Algebra(pipeline, grid)
     with program.writing() as chain:
+        add_coordinates(pipeline)
         for stream in stage.streams.values():
             if isinstance(stream, Select):
                 selects.add_select(stream, pipeline)

@@ -16,6 +16,7 @@ from tocsin.engine.time.timers import Timers
 from tocsin.language.model.masks import Masker, shown_field
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.stages import Stage
+from tocsin.language.model.streams import title_of
 from tocsin.plugin import MINUTE, Capture, Field, Firing, Offset, Span
 
 SILENCE = 10 * MINUTE
@@ -71,12 +72,13 @@ class _Hiding:
 def hand_over(capture: OpenCapture, history: History, plan: Plan, outputs: Outputs) -> None:
     """Returns the capture's action the records that the history has of its range."""
     complete = capture.has_start and history.has_all_before(capture.end)
-    stream, fields, show = plan.streams.get(capture.stream), history.column.record_fields, None
-    if masked := {*capture.masked, *(stream.masked_names if stream else ())}:
+    stream, fields, show = plan.streams.get(title := title_of(capture.stream)), history.column.record_fields, None
+    if masked := {*capture.masked, *((*stream.masked_names, *stream.masked_keys) if stream else ())}:
         show = _Hiding(plan.masker, tuple(fields), frozenset(masked))
         fields = [shown_field(field) if field.name in masked else field for field in fields]
-    records, missing = history.cut(capture.start, capture.end, show), history.missing(capture.start, capture.end)
-    taken = Capture(capture.firing, capture.stream, fields, records, complete, missing)
+    records, coordinates = history.cut(capture.start, capture.end, show)
+    missing = history.missing(capture.start, capture.end)
+    taken = Capture(capture.firing, title, fields, records, complete, missing, coordinates)
     action = installed_action(plan.catalog, capture.action, capture.firing)
     context = ActionContext(outputs, lambda: capture.firing)
     context.run(action, action.captured, capture.name, msgspec.json.decode(capture.memo), taken)

@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 
 from tocsin.columns import Key, as_list
 from tocsin.engine.expressions.planner import spread
-from tocsin.engine.program.values import kind_of
+from tocsin.engine.program.values import TIME, kind_of
 from tocsin.engine.state import version1
 from tocsin.engine.state.blocks import KeyState
 from tocsin.engine.state.layout import StateField
@@ -19,6 +19,10 @@ Bound = tuple[int, bool]
 """A position in a history or, if the flag is set, a time."""
 STAMP, INDEX = 0, 2
 """These are the places of an entry's stamp and index."""
+_COORDINATES = ("partition", "offset")
+
+Cut = tuple[Sequence[Any], Sequence[Any]]
+"""Some records, and the partition and offset of each."""
 
 
 class Described(NamedTuple):
@@ -44,13 +48,15 @@ def history_name(stream: str) -> str:
 
 
 class HistoryColumn(LogColumn):
-    """An entry has the key's latest time as its stamp, and then the record's own time, its index and its columns."""
+    """An entry has the key's latest time as its stamp, then the record's time, index, partition, offset and columns."""
 
     def __init__(
         self, stream: str, columns: Sequence[Sequence[Any]], from_key: Mapping[str, int] | None = None
     ) -> None:
         self.about = self._columns = [Described(*column) for column in columns]
-        fields = [StateField("stamp"), StateField("time"), StateField("index")] + [
+        fields = [StateField("stamp"), StateField("time"), StateField("index")]
+        fields += [StateField(id, TIME) for id in _COORDINATES]  # That kind holds a number or NULL in one word.
+        fields += [
             StateField(c.id, kind_of(Type(c.type), c.length), c.length and [None] * c.length)
             for c in self._columns
             if c.id not in (from_key or ())
@@ -74,26 +80,29 @@ class HistoryColumn(LogColumn):
         wanted = [(column.id, column.fields, column.first is not None) for column in self._columns]
         return {self.name: version1.history(old, self.name, wanted)} if self.name in old.key_state else {}
 
-    def cut(self, slot: int, start: int, stop: int, show: Callable[[Any], Any] | None) -> Sequence[Any]:
+    def cut(self, slot: int, start: int, stop: int, show: Callable[[Any], Any] | None) -> Cut:
         """Returns a range of records. Cuts share them, or a condition that stays true would take quadratic time."""
         key = self._table.keys[slot]
         cut = self._cuts.get(key)
         if cut is None or cut.show != show or not 0 <= start - cut.first <= min(len(cut), stop - start + 64):
             cut = self._cuts[key] = _Cut()
-            cut.first, cut.show = start, show
+            cut.first, cut.show, cut.coordinates = start, show, []
         if cut.first + len(cut) < stop:
-            records = self._records(slot, cut.first + len(cut), stop)
+            records, coordinates = self._records(slot, cut.first + len(cut), stop)
+            cut.coordinates += coordinates
             cut += map(show, records) if show else records
-        return _Records(cut, start - cut.first, stop - cut.first)
+        places = range(start - cut.first, stop - cut.first)
+        return _Records(cut, places), _Records(cut.coordinates, places)
 
-    def _records(self, slot: int, start: int, stop: int) -> Iterator[tuple[Any, ...]]:
+    def _records(self, slot: int, start: int, stop: int) -> tuple[Iterator[Any], Iterator[Any]]:
         found = self.entries.columns(self.log(slot).places(self.entries, start, stop))
         if self._from_key:
             parts = self._table.values_of(slot)
             found |= {id: [parts[part]] * (stop - start) for id, part in self._from_key.items()}
         records = zip(*(as_list(found[id]) for id in ("time", "index", *(c.id for c in self._columns))), strict=True)
         runs = [False, False, *(column.first is not None for column in self._columns)]
-        return (spread(runs, record) for record in records) if any(runs) else records
+        coordinates = zip(*(as_list(found[id]) for id in _COORDINATES), strict=True)
+        return (spread(runs, record) for record in records) if any(runs) else records, coordinates
 
 
 class _Cut(list[Any]):
@@ -101,13 +110,14 @@ class _Cut(list[Any]):
 
     first: int
     show: object
+    coordinates: list[Any]
 
 
 class _Records(Sequence[Any]):
     """A stretch of a cut."""
 
-    def __init__(self, cut: _Cut, start: int, stop: int) -> None:
-        self._cut, self._places = cut, range(start, stop)
+    def __init__(self, cut: list[Any], places: range) -> None:
+        self._cut, self._places = cut, places
 
     def __len__(self) -> int:
         return len(self._places)
@@ -161,7 +171,7 @@ class History:
         last = self.first if end[1] else min(self.first, end[0])
         return 0 if start[1] else max(0, last - start[0])
 
-    def cut(self, start: Bound, end: Bound, show: Callable[[Any], Any] | None = None) -> Sequence[Any]:
+    def cut(self, start: Bound, end: Bound, show: Callable[[Any], Any] | None = None) -> Cut:
         """Returns the records between two bounds, each passed through `show` if that is given."""
         first, stop = self.position(start), min(self.position(end), self.end)
-        return self.column.cut(self._slot, first, stop, show) if first < stop else []
+        return self.column.cut(self._slot, first, stop, show) if first < stop else ([], [])

@@ -6,7 +6,7 @@ from tocsin.engine.operators.storing import KeptColumns, is_marked
 from tocsin.engine.planning.pipeline import Pipeline
 from tocsin.engine.program import basics
 from tocsin.engine.program.steps import step
-from tocsin.engine.program.values import BARE, NULL_WORD, TRUTH, Register, put
+from tocsin.engine.program.values import BARE, NULL_WORD, TRUTH, WHOLE, Register, put
 from tocsin.engine.rules.history import INDEX, STAMP, HistoryColumn
 from tocsin.engine.rules.newest import Lags, Newest
 from tocsin.engine.state.key_index import Cursor
@@ -16,7 +16,7 @@ from tocsin.kernels import Many
 from tocsin.kernels.primitives import view
 from tocsin.language.analysis.recomputing import recomputed, tumbling_of, waits_for_quiet
 from tocsin.language.model.rules import Rule
-from tocsin.language.model.streams import Stream
+from tocsin.language.model.streams import Rearranged, Stream
 from tocsin.plugin import DAY
 
 _TRIM_EVERY, _NEVER = 32, 2**62
@@ -35,7 +35,10 @@ def add_history(stream: Stream, pipeline: Pipeline) -> None:
         captures.histories[stream.name] = column
         records, span = captures.reach(stream.name)
         index = pipeline.index(stream)
-        values = [pipeline.now(stream), pipeline.time, index, *kept.values]
+        # A record of the signal algebra is made of several, and not of the message that completes it.
+        is_mixed = any(isinstance(each, Rearranged) for each in stream.lineage)
+        coordinates = [Register.of(WHOLE) if is_mixed else each for each in pipeline.coordinates]
+        values = [pipeline.now(stream), pipeline.time, index, *coordinates, *kept.values]
         with program.when(_remember, cursor, column.offset, column.entries, values):
             most = program.result(BARE, basics.move, program.number(_NEVER))
             with program.when(is_marked, cursor, *captures.column.mark):

@@ -45,7 +45,7 @@ class Shuffle:
         shuffled = [task for task in tasks if task.stage.shuffled]
         self.merges = {task.name: Merge(plan, task.stage, partitions) for task in shuffled}
         self.buffers = {
-            (task.name, root.name): OutputBuffer(task.name, root, plan.carried(root), partition, partitions)
+            (task.name, root.name): OutputBuffer(task.name, root, list(plan.row_nulls(root)), partition, partitions)
             for task in shuffled
             for root in task.stage.roots
         }
@@ -86,12 +86,13 @@ class Shuffle:
         for buffer in self.buffers_to(source):
             watermarks = np.maximum.accumulate(whole_array(batch.watermarks))
             times = whole_array(batch.times) + DELETE if batch.deletes else whole_array(batch.times)
-            rows = Rows(watermarks, times, Keys.of(batch.keys), batch.columns)
+            columns = batch.with_coordinates if len(buffer.ids) > len(batch.columns) else batch.columns
+            rows = Rows(watermarks, times, Keys.of(batch.keys), columns)
             buffer.add(rows, int(watermarks[-1]))
 
     def relay_tombstone(self, source: str, key: Key) -> None:
         for buffer in self.buffers_to(source):
-            buffer.add(Rows.of([(buffer.watermark, None, key, *[None] * len(buffer.root.columns))]), buffer.watermark)
+            buffer.add(Rows.of([(buffer.watermark, None, key, *[None] * len(buffer.ids))]), buffer.watermark)
 
     def buffers_to(self, root: str) -> list[OutputBuffer]:
         return [buffer for (_, name), buffer in self.buffers.items() if name == root]

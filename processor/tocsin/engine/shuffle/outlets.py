@@ -1,6 +1,7 @@
 """An outlet is the operator by which records leave a stage, under a new key, for another stage's inlet."""
 
 from tocsin.engine.operators.deletes import time_to_send
+from tocsin.engine.operators.riders import riders_to
 from tocsin.engine.planning.pipeline import Pipeline
 from tocsin.engine.program import basics
 from tocsin.engine.program.program import Value
@@ -20,13 +21,13 @@ REFUSED = "refused"
 def add_outlet(outlet: Outlet, pipeline: Pipeline) -> None:
     program, expressions, state, parent = pipeline.program, pipeline.expressions, pipeline.state, outlet.inputs[0]
     inlet = state.plan.inlets[outlet]
-    state.senders.append(sender := Sender(inlet, state.plan.carried(inlet), state.outputs))
+    state.senders.append(sender := Sender(inlet, state.plan.carried(inlet), state.outputs, state.plan.riders(inlet)))
     pipeline.add_windows(outlet.reads)
     with pipeline.operator(f"new key for {outlet.owner}", parent), program.block() as block:
         parts = _key_parts(sender, pipeline)
         with program.when(_is_fit, [] if outlet.keeps_key else parts, limits.KEY_LENGTH):
             carried = [expressions.value(outlet.values[n]) for n in sender.carried]
-            values = [pipeline.watermark, time_to_send(outlet, pipeline), *parts, *carried]
+            values = [pipeline.watermark, time_to_send(outlet, pipeline), *parts, *carried, *riders_to(inlet, pipeline)]
             program.add(collect, sender.buffer.log, sender.buffer.entries, values)
             block.leave()
         _refuse(sender, parts, pipeline)

@@ -24,8 +24,8 @@ _MOST_UNSORTED = 2**17
 class OutputBuffer:
     """A buffer holds what one partition is to send to one root of a shuffled stage, until the next commit."""
 
-    def __init__(self, stage: str, root: Stream, carried: Sequence[int], sender: int, partitions: int) -> None:
-        self.root = root
+    def __init__(self, stage: str, root: Stream, ids: Sequence[str], sender: int, partitions: int) -> None:
+        self.root, self.ids = root, ids
         self.watermark = NO_WATERMARK
         self.ceiling = END_OF_TIME
         """The lowest ceiling that the sending task has had since the last `take`."""
@@ -33,7 +33,6 @@ class OutputBuffer:
         self.sent: deque[tuple[int, int]] = deque()
         """The last watermark and the number of rows of each lot that the receivers may still be holding."""
         self._stage, self._sender, self._partitions = stage, sender, partitions
-        self._ids = [root.column_ids[place] for place in carried]
         self._partitioner = Partitioner(root, partitions)
         self._unsorted: list[Rows] = []
         self._unsorted_rows = 0
@@ -87,7 +86,7 @@ class OutputBuffer:
         ceiling = ceiling if ceiling < self.watermark else END_OF_TIME
         for receiver, rows, epoch, arrival in sealed:
             so_far = SenderReport(sender, rows.watermarks[-1], epoch, ceiling=ceiling, at=status.at)
-            yield receiver, ShuffleBatch(stage, root, as_table(so_far), self._ids, rows, arrival)
+            yield receiver, ShuffleBatch(stage, root, as_table(so_far), self.ids, rows, arrival)
         report = SenderReport(sender, self.watermark, self._epoch, present, ceiling, newest, *status)
         yield EVERYONE, ShuffleBatch(stage, root, as_table(report), asks=asks)
 

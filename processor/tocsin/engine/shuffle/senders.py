@@ -15,17 +15,19 @@ from tocsin.engine.state.layout import StateField
 from tocsin.engine.state.logs import Buffer
 from tocsin.engine.state.table import KeyTable
 from tocsin.language import limits
+from tocsin.language.model.carried import Rider
 from tocsin.language.model.relations import EntryOutlet, Inlet, Outlet
 
 
 class Sender:
     """A sender collects an outlet's rows while a batch runs. `Shuffle.pass_on` takes them afterwards."""
 
-    def __init__(self, inlet: Inlet, carried: Sequence[int], outputs: Outputs) -> None:
+    def __init__(self, inlet: Inlet, carried: Sequence[int], outputs: Outputs, riders: Sequence[Rider] = ()) -> None:
         assert isinstance(inlet.outlet, Outlet)
         self.inlet, self.outlet, self._outputs = inlet, inlet.outlet, outputs
         self.carried = [place for place in carried if place < len(inlet.outlet.values)]
-        values = (*self.outlet.key_values, *(self.outlet.values[place] for place in self.carried))
+        columns = [*(self.outlet.values[place] for place in self.carried), *(rider.like for rider in riders)]
+        values, self._nulls = (*self.outlet.key_values, *columns), [None] * len(columns)
         fields = [StateField(str(n), kind_of_value(value)) for n, value in enumerate(values)]
         self.buffer = Buffer([StateField("clock"), StateField("time"), *fields])
 
@@ -41,7 +43,7 @@ class Sender:
     def retire(self, key: Key, watermark: int) -> None:
         if self.outlet.keeps_key:
             parts = key if isinstance(key, tuple) else [key]
-            self.buffer.append((watermark, TOMBSTONE, *parts, *[None] * len(self.carried)))
+            self.buffer.append((watermark, TOMBSTONE, *parts, *self._nulls))
 
     def take(self) -> Rows:
         if not self.buffer:

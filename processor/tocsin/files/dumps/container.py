@@ -45,6 +45,7 @@ _LENIENT = "tocsin-lenient"
 _BLOCK_FIELDS = [{"name": "count", "type": "long"}, {"name": "data", "type": "bytes"}]
 _BLOCK = fastavro.parse_schema({"type": "record", "name": "Block", "fields": _BLOCK_FIELDS})
 
+_COORDINATES = (Field("_partition", Type.BIGINT), Field("_offset", Type.BIGINT))
 _Length = Annotated[int, msgspec.Meta(ge=1, le=FLATTENED_FIELDS)] | None
 _AVRO_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 _AVRO_TYPES = {
@@ -79,7 +80,8 @@ def write_dump(capture: Capture) -> bytes:
     file.write(MAGIC)
     fastavro.schemaless_writer(file, _METADATA, metadata)
     file.write(marker)
-    data, ends = encoder.encode(capture.records)
+    located = zip(capture.records, capture.coordinates, strict=True)
+    data, ends = encoder.encode([(*record[:2], *coordinates, *record[2:]) for record, coordinates in located])
     first = start = 0
     while first < len(ends):
         last = min(bisect_left(ends, start + _BLOCK_BYTES), len(ends) - 1)
@@ -99,7 +101,7 @@ def _layout(fields: tuple[Field, ...]) -> tuple[str, str, RecordEncoder]:
     fastavro.writer(empty, fastavro.parse_schema(declared), [])  # To get the schema's text as fastavro writes it.
     schema = fastavro.reader(BytesIO(empty.getvalue())).metadata["avro.schema"]
     described = [(field.name, field.type.name, field.length, field.size) for field in fields]
-    return json.dumps(described), schema, RecordEncoder(fields)
+    return json.dumps(described), schema, RecordEncoder((*_COORDINATES, *fields))
 
 
 def read_dump(file: IO[bytes], name: str) -> Capture:
@@ -118,17 +120,23 @@ def read_container(file: IO[bytes], name: str, members: Collection[str] | None =
         metadata = {key: value.decode(errors="replace") for key, value in rest.value(_RAW_METADATA).items()}
         if "tocsin.version" not in metadata:
             return _records(rest, metadata, members)
-        if metadata["tocsin.version"] != str(avro.version("dump")):
+        if metadata["tocsin.version"] not in map(str, range(1, avro.version("dump") + 1)):
             raise UsageError(f"{name} is a dump of format version {metadata['tocsin.version']}: upgrade Tocsin")
         firing = json.loads(metadata["tocsin.firing"])
         described = msgspec.json.decode(metadata["tocsin.fields"], type=list[tuple[str, str, _Length, int | None]])
         fields = [Field(field, Type(type), length, size) for field, type, length, size in described]
+        records, coordinates = [], []
+        for record in _records(rest, metadata):
+            partition, offset = (_checked(record.pop(field.name, None), field) for field in _COORDINATES)
+            coordinates.append((partition, offset))
+            records.append(_dumped(list(record.values()), fields))
         return Capture(
             msgspec.convert(firing | {"time": parse_time(firing["time"])}, Firing),
             metadata["tocsin.stream"],
             fields,
-            [_dumped(list(record.values()), fields) for record in _records(rest, metadata)],
+            records,
             msgspec.json.decode(metadata["tocsin.complete"], type=bool),
+            coordinates=coordinates,
         )
 
 

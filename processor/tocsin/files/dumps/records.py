@@ -40,7 +40,7 @@ _END, _CAPACITY, _OVERFLOWED, _RESULT = range(4)
 
 
 class RecordEncoder:
-    """This encodes records as a `Capture` has them: the time, the number, and then a value for each field."""
+    """This encodes records that have the time, the number, and then a value for each field."""
 
     def __init__(self, fields: Sequence[Field]) -> None:
         self._kinds = np.array([_REQUIRED_LONG] * 2 + [_KINDS.get(f.type.item.widest, _RATIONAL) for f in fields])

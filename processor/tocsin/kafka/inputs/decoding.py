@@ -149,11 +149,12 @@ class SourceDecoder:
             return Batch([], [], [], decoded.columns), {}, 0
         decoded = tidied(source, decoded)
         origins = decoded.origins
-        positions = Positions(range(len(decoded.columns[0])), partial(_position, arrived.messages, origins))
+        describe, find = partial(_position, arrived.messages, origins), partial(_coordinates, arrived.messages, origins)
+        positions = Positions(range(len(decoded.columns[0])), describe, find)
         arrivals: Arrivals = arrived if origins is None else _Exploded(arrived, origins)
         batch, corrected = from_topic(source, decoded, arrivals, positions)
         if checkup:
-            checkup.faults(decoded, positions.describe)
+            checkup.faults(decoded, describe)
         return batch, decoded.refused if origins is None else _by_message(decoded.refused, origins), corrected
 
     def _values_of(self, messages: Messages) -> Blobs:
@@ -194,6 +195,11 @@ class SourceDecoder:
 def _position(messages: Messages, origins: Sequence[int] | None, record: int) -> str:
     n = record if origins is None else origins[record]
     return f"{messages.topic} partition {messages.partitions[n]} offset {messages.offsets[n]}"
+
+
+def _coordinates(messages: Messages, origins: Sequence[int] | None, records: Array) -> list[Numbers]:
+    places = records if origins is None else whole_array(origins)[records]
+    return [Numbers(numbers[places].astype(np.int64)) for numbers in (messages.partitions, messages.offsets)]
 
 
 def _by_message(refused: dict[int, str], origins: Sequence[int]) -> dict[int, str]:

@@ -7,6 +7,7 @@ from pathlib import PurePath
 
 from tocsin.language import limits
 from tocsin.language.catalog import Catalog
+from tocsin.language.check.carried import with_carried
 from tocsin.language.check.declare import check_declare
 from tocsin.language.check.index import check_index
 from tocsin.language.check.lookups import check_table
@@ -17,6 +18,7 @@ from tocsin.language.check.select import check_select
 from tocsin.language.check.sessions import notes_on_dates
 from tocsin.language.check.stages import check_stages
 from tocsin.language.errors import Mistake, Place, PlanError, unknown
+from tocsin.language.model.carried import roots_with_coordinates
 from tocsin.language.model.masks import Masker
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.rules import Rule
@@ -66,12 +68,13 @@ def check(
         streams=checker.streams,
         tables=checker.tables,
         rules=tuple(checker.rules.values()),
-        stages=stages,
+        stages=with_carried(stages),
         variables=scope.variables,
         longest_duration=scope.longest_duration,
         scope=scope,
         notes=(*scope.notes, *notes_on_dates(stages)),
         masker=Masker(secret),
+        with_coordinates=roots_with_coordinates(s.dumped for r in checker.rules.values() for s in r.steps if s.dumped),
     )
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
+from tocsin.language.check.carried import check_earlier, earlier
 from tocsin.language.check.expressions import Checker
 from tocsin.language.check.names import whole_record
 from tocsin.language.check.operators import assignable
@@ -82,17 +83,24 @@ def _step(name: str, action: Action, written: tree.ActionCall, rule: tree.Rule, 
         else:
             arguments[parameter.name] = value
     stream = checker.record.stream
-    upstream = {ancestor.name: ancestor for ancestor in stream.lineage}
+
+    def named(name: str) -> Stream:
+        if (found := earlier(stream, name)) is None:
+            raise KeyError(name)
+        return found
+
     each = "EACH" in rule.clauses
     maps = [c.name for c in stream.columns if c.name and c.value.type is Type.MAP and not c.value.masked]
     call = Call(
-        rule.name.text, stream.name, stream.readable, lambda n: shown_fields(upstream[n]), arguments, alerts, each, maps
+        rule.name.text, stream.name, stream.readable, lambda n: shown_fields(named(n)), arguments, alerts, each, maps
     )
     try:
         needs = action.prepare(call)
     except ArgumentError as error:
         raise Mistake(places.get(error.parameter, written.name.place), str(error), error.hint) from None
-    return Step(name, action, call, needs, expressions, tuple(variable.name for variable in variables))
+    if (dumped := earlier(stream, needs.history.stream) if needs.history else None) and needs.history:
+        needs = replace(needs, history=replace(needs.history, stream=dumped.name))
+    return Step(name, action, call, needs, expressions, tuple(variable.name for variable in variables), dumped)
 
 
 def _pair_arguments(action: Action, written: tree.ActionCall) -> list[tuple[Parameter, tree.Node]]:
@@ -132,9 +140,6 @@ def _argument(kind: Kind, node: tree.Node, checker: Checker) -> Any:
             checker.field(node)
             return field.text
         case Kind.STREAM, tree.Column(field=stream):
-            upstream = [ancestor.name for ancestor in checker.record.stream.lineage if ancestor.is_named]
-            if stream.text not in upstream:
-                message = f"{checker.record.title} is not derived from {stream.text}"
-                raise unknown(node.place, message, stream.text, upstream)
+            check_earlier(checker.record.stream, stream)
             return stream.text
     raise Mistake(node.place, f"expected {kind.value}")

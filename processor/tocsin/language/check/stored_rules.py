@@ -4,10 +4,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from tocsin.language import limits
+from tocsin.language.check.carried import with_carried
 from tocsin.language.check.masks import refuse_probing
 from tocsin.language.check.rules import check_rule
 from tocsin.language.check.scope import Scope
 from tocsin.language.errors import Mistake, Place, PlanError, unknown
+from tocsin.language.model.carried import Carried
 from tocsin.language.model.expressions import Window, fingerprint, nodes_in
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.rules import Rule
@@ -51,6 +53,7 @@ def check_stored(
         rule = replace(rule, installed=installed, version=version)
         _check_actions(plan, rule, written, allowed)
         _check_variables(plan, rule, name.place)
+        _check_carried(plan, rule, written)
         refuse_probing(rule, scope, written.condition.place)
     except Mistake as mistake:
         raise PlanError([mistake], text, "rule") from None
@@ -67,7 +70,8 @@ def with_rules(plan: Plan, stored: Sequence[Rule]) -> Plan:
     """Returns the plan with stored rules added. Its streams and tasks are the same, so a running engine can switch."""
     if not stored:
         return plan
-    return replace(plan, rules=(*plan.rules, *stored), stages=tuple(_joined(stage, stored) for stage in plan.stages))
+    stages = with_carried([_joined(stage, stored) for stage in plan.stages])
+    return replace(plan, rules=(*plan.rules, *stored), stages=stages)
 
 
 def _longest_duration(rule: Rule) -> int:
@@ -98,6 +102,16 @@ def _check_actions(plan: Plan, rule: Rule, written: tree.Rule, allowed: Collecti
             raise Mistake(call.name.place, f"a stored rule may not use {step.action.name}", hint)
         if (claim := step.needs.claim) and (other := claims.setdefault(claim.lower(), rule)) is not rule:
             raise Mistake(call.name.place, f"the name {claim} is taken by rule {other.name}", "choose another name")
+
+
+def _check_carried(plan: Plan, rule: Rule, written: tree.Rule) -> None:
+    """Refuses a dump of fields that the plan doesn't send to the rule's key."""
+    for step, call in zip(rule.steps, written.actions, strict=True):
+        if not isinstance(dumped := step.dumped, Carried):
+            continue
+        if with_rules(plan, [rule]).row_nulls(dumped.inlet).keys() - plan.row_nulls(dumped.inlet).keys():
+            message = f"the plan doesn't bring all the fields of {dumped.title} to the key of {rule.stream.name}"
+            raise Mistake(call.name.place, message, "put this rule in the plan")
 
 
 def _check_variables(plan: Plan, rule: Rule, place: Place) -> None:

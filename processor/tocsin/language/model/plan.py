@@ -3,9 +3,11 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from tocsin.language.catalog import Catalog
 from tocsin.language.errors import Place
+from tocsin.language.model.carried import COORDINATE_RIDERS, Carried, Rider
 from tocsin.language.model.encodings import Output, SchemaFile
 from tocsin.language.model.expressions import Constant, FieldValue, nodes_in
 from tocsin.language.model.masks import Masker
@@ -49,6 +51,11 @@ class Plan:
     notes: tuple[str, ...]
     """These warn of what is allowed, but may not do what its author thinks."""
     masker: Masker
+    with_coordinates: frozenset[str]
+    """The records of these roots keep their partition and offset through a shuffle or a REORDER, for a dump.
+
+    Stored rules don't add to them, since the tasks that send such records are not planned again for a rule.
+    """
 
     @property
     def has_masks(self) -> bool:
@@ -108,6 +115,20 @@ class Plan:
 
     def feeder_of(self, inlet: Inlet) -> Stage:
         return next(stage for stage in self.stages if inlet.outlet.name in stage.own)
+
+    def carried_through(self, root: Stream) -> list[Carried]:
+        found = {each.name: each for stage in self.stages for each in stage.all_of(Carried) if each.inlet is root}
+        return [found[name] for name in sorted(found)]
+
+    def riders(self, root: Stream) -> list[Rider]:
+        """Returns the columns that travel to a stage's root after its `carried` ones."""
+        coordinates = COORDINATE_RIDERS if root.name in self.with_coordinates else []
+        return [*coordinates, *(rider for carried in self.carried_through(root) for rider in carried.riders)]
+
+    def row_nulls(self, root: Stream) -> dict[str, Any]:
+        """Returns the NULL of each column of the rows that travel to a root, by the column's id."""
+        own = {root.column_ids[place]: root.columns[place].null for place in self.carried(root)}
+        return own | {rider.id: rider.null for rider in self.riders(root)}
 
     def carried(self, root: Stream) -> list[int]:
         """Returns the positions of the columns that have to travel to a stage's root."""

@@ -35,6 +35,8 @@ class Step:
     expressions: Mapping[str, Expression]
     variables: tuple[str, ...]
     """The action may write these variables."""
+    dumped: Stream | None = None
+    """This is the stream of `needs.history`."""
 
 
 @dataclass(frozen=True, eq=False)

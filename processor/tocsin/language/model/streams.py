@@ -85,7 +85,7 @@ class Stream:
     @property
     def title(self) -> str:
         """Returns the name by which messages call the stream."""
-        return self.name.lstrip('"').partition(" ")[0] if not self.is_named else self.name
+        return title_of(self.name)
 
     @property
     def reads(self) -> Sequence[Expression]:
@@ -338,6 +338,11 @@ class Rearranged(Stream):
     feeds: tuple[Feed, ...]
     delay: Fraction
     """This is the stream's `lag`."""
+
+
+def title_of(name: str) -> str:
+    """Returns the plan's own name in a stream's name. See `Stream.is_named`."""
+    return name.lstrip('"').partition(" ")[0] if name.startswith('"') else name
 
 
 def roots_of(last: Stream, parents: Callable[[Stream], Sequence[Stream]]) -> list[Stream]:
