@@ -40,7 +40,8 @@ def add_entry_outlet(outlet: EntryOutlet, pipeline: Pipeline) -> None:
     pipeline.add_windows(outlet.reads)
     with pipeline.operator(f"group of each entry for {outlet.owner}", parent), program.block() as block:
         state.add(sender.groups, outlet.index)
-        is_alive = program.when(basics.is_false, expressions.value(outlet.index.columns[-1].value))
+        has_gone = program.false if outlet.keeps_expired else expressions.value(outlet.index.columns[-1].value)
+        is_alive = program.when(basics.is_false, has_gone)
         with is_alive, program.if_true(expressions.value(outlet.where) if outlet.where else None):
             parts = _key_parts(sender, pipeline)
             with program.when(_is_fit, [] if outlet.keeps_key else parts, limits.KEY_LENGTH):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tocsin.language.model.plan import Plan
-from tocsin.language.model.relations import Index, Paired
+from tocsin.language.model.relations import EntryOutlet, Index, Paired
 from tocsin.language.model.stages import Stage
 from tocsin.language.model.streams import Stream
 
@@ -23,4 +23,5 @@ def _holders(stage: Stage) -> Iterator[Stream]:
     yield from (user for users in stage.variable_users.values() for user in users)
     yield from (source for source in stage.sources if source.interval)
     yield from (index for index in stage.all_of(Index) if index.ttl is None)
+    yield from (outlet.index for outlet in stage.all_of(EntryOutlet) if outlet.keeps_expired)
     yield from (pair.inputs[1] for pair in stage.all_of(Paired))

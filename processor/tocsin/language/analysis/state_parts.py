@@ -136,4 +136,5 @@ def _of_groups(groups: LiveGroups) -> list[str]:
     assert isinstance(inlet, Inlet) and isinstance(inlet.outlet, EntryOutlet)
     chosen = [*inlet.outlet.key_values, *filter(None, [inlet.outlet.where])]
     selection = " ".join([groups.records, *(value.fingerprint for value in chosen)])
+    selection += " and expired" if inlet.outlet.keeps_expired else ""
     return [selection, *(total.operands[0].fingerprint for total in groups.totals)]

@@ -9,9 +9,9 @@ from tocsin.language.check.keys import Keys, columns_with_keys, filtered, inlet_
 from tocsin.language.check.names import BOUNDS, Record
 from tocsin.language.check.periods import check_periods
 from tocsin.language.errors import Mistake
-from tocsin.language.model.expressions import Expression, FieldValue, Total, fingerprint
+from tocsin.language.model.expressions import Expression, FieldValue, Total, fingerprint, nodes_in
 from tocsin.language.model.relations import EntryOutlet, Index, LiveGroups, TumblingWindows, derived, field_like
-from tocsin.language.model.streams import Column, Stream
+from tocsin.language.model.streams import Column, Select, Stream
 from tocsin.language.syntax import tree
 from tocsin.plugin import SECOND, Aggregate, Over, Type
 
@@ -92,6 +92,21 @@ def check_live_groups(
     draft = LiveGroups(**derived(name, inlet, records=fingerprint(name, inlet.records)), owner=owner, totals=())
 
     def complete(totals: Sequence[Total], columns: tuple[Column, ...]) -> Stream:
-        return replace(draft, columns=columns, totals=tuple(totals))
+        asks = _reads_expired([*totals, *key_values, *filter(None, [where])], entries, index)
+        members = replace(inlet, outlet=replace(outlet, keeps_expired=asks))
+        return replace(draft, inputs=(members,), columns=columns, totals=tuple(totals))
 
     return Grouping(draft, checker.over(inlet), Over.ENTRIES, complete)
+
+
+def _reads_expired(expressions: Sequence[Expression], entries: Stream, index: Index) -> bool:
+    """Returns whether any expression reads the index's `expired`, or a field that is computed from it."""
+    origins = {index.columns[-1].value.fingerprint}
+
+    def reads(some: Sequence[Expression]) -> bool:
+        return any(field.fingerprint in origins for field in nodes_in(some, FieldValue))
+
+    for stream in reversed(entries.spine):
+        if isinstance(stream, Select):
+            origins |= {expression.fingerprint for expression in stream.expressions if reads([expression])}
+    return reads(expressions)

@@ -110,6 +110,8 @@ class EntryOutlet(Outlet):
 
     index: Index
     where: Expression | None
+    keeps_expired: bool = False
+    """This is set if the group's SELECT reads `expired`. An entry then stays in its group after it has expired."""
 
     @property
     def reads(self) -> Sequence[Expression]:
