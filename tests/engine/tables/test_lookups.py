@@ -60,8 +60,37 @@ def test_of_overlapping_ranges_the_last_to_start_wins(on, holds):
 
 def test_a_block_list_whose_key_is_called_as_the_records_never_matches_everything():
     plan = READINGS + "DECLARE {} TABLE blocked TOPIC 'b' SELECT v STREAM d FROM s LOOKUP blocked ON k WHERE {}"
-    with pytest.raises(PlanError, match=r"blocked\.k can't be read"):
-        Driver(plan.format("k STRING KEY", "blocked.k IS NOT NULL"))
-    renamed = plan.format("listed STRING KEY PATH 'k'", "listed IS NOT NULL")
-    driver = Driver(renamed, lookups={"blocked": {"b": ("b",)}}).feed([("a", 0, 1), ("b", 1, 2)])
-    assert driver.column("d", "v") == [2]
+    for key, test in [("k STRING KEY", "blocked.k"), ("listed STRING KEY PATH 'k'", "listed")]:
+        driver = Driver(plan.format(key, f"{test} IS NOT NULL"), lookups={"blocked": {"b": ("b",)}})
+        assert driver.feed([("a", 0, 1), ("b", 1, 2)]).column("d", "v") == [2]
+    with pytest.raises(PlanError, match="not a field of blocked"):
+        Driver(plan.format("listed STRING KEY PATH 'k'", "blocked.k IS NOT NULL"))
+
+
+@pytest.mark.parametrize(
+    ("select", "rows"),
+    [
+        ("t.k, v STREAM d {} RULE r ON d WHEN k IS NULL DO ALERT 'log'", [{"k": None, "v": 1}, {"k": "b", "v": 2}]),
+        ("k, t.k AS row STREAM d {}", [{"k": "a", "row": None}, {"k": "b", "row": "b"}]),
+        ("* STREAM d {} WHERE t.k IS NULL", [{"k": "a", "ts": 0, "v": 1, "w": None}]),
+        ("t.*, t.k AS row STREAM d {}", [{"w": None, "row": None}, {"w": 7, "row": "b"}]),
+        ("ts AS at, t.k AS row STREAM d {} PARTITION BY ts", [{"at": 0, "row": None}, {"at": 10**6, "row": "b"}]),
+    ],
+)
+def test_a_tables_key_is_null_where_there_is_no_row(select, rows):
+    plan = (
+        f"{READINGS} DECLARE k STRING KEY, w INTEGER TABLE t TOPIC 'b' SELECT {select.format('FROM s LOOKUP t ON k')}"
+    )
+    driver = Driver(plan, lookups={"t": {"b": ("b", 7)}}).feed([("a", 0, 1), ("b", 1, 2)])
+    assert [row for _, row in driver.streams["d"]] == rows
+
+
+def test_a_group_counts_the_rows_that_were_found_and_does_not_take_its_key_for_a_tables():
+    plan = (
+        READINGS
+        + "DECLARE k STRING KEY TABLE t TOPIC 'b' SELECT {} AS n STREAM d FROM s LOOKUP t ON k GROUP BY k EVERY 1m"
+    )
+    driver = Driver(plan.format("COUNT(t.k)"), lookups={"t": {"b": ("b",)}}).feed([("a", 0, 1), ("b", 1, 2)])
+    assert driver.finish().column("d", "n") == [0, 1]
+    with pytest.raises(PlanError, match="not a field of t"):
+        Driver(plan.format("t.k"))

@@ -139,14 +139,6 @@ class Checker:
         if self._reads_alias(column):
             assert isinstance(column, tree.Link)
             return self._linked(column, depth + 1)
-        if column.stream and (table := column.stream.text, name := column.field.text) in self.record.shadowed:
-            # It would be the record's own key, which is not NULL for a miss, so a block list would match everything.
-            hint = (
-                f"write {name} for the record's. To test for a row, declare the table's key under another name, "
-                f"as in listed STRING KEY PATH '{name}'"
-            )
-            message = f"{table}.{name} can't be read, since the record has a field {name} too"
-            self.scope.refuse_if_new(Mistake(column.place, message, hint))
         try:
             value = self.record.field(column)
         except Mistake as mistake:
@@ -155,6 +147,10 @@ class Checker:
             elif isinstance(column, tree.Link) and mistake.lacks_field and not mistake.is_typo:
                 mistake.hint = f"an item can use a name only after the item that has it: AS {column.field.text}"
             raise
+        if column.stream and self.record.passes_for_a_rows(column, value):
+            hint = f"write {column.field.text} for the key, or name the table's own key to test for a row"
+            message = f"this would be the key {column.field.text}, and not a field of {column.stream.text}"
+            self.scope.refuse_if_new(Mistake(column.place, message, hint))
         if column.stream is None and self.record.hides_key(name := column.field.text, value):
             hint = f"select the key into the stream first, and write STREAM.{name} for either"
             self.scope.refuse_if_new(

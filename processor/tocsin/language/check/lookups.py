@@ -1,11 +1,14 @@
 """This module checks a TABLE declaration, and the LOOKUPs in it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from tocsin.language.check.declare import check_declare
 from tocsin.language.check.expressions import Checker
-from tocsin.language.check.names import Record, whole_record
+from tocsin.language.check.names import Record, table_key_name, whole_record
 from tocsin.language.check.operators import apply, widened
 from tocsin.language.check.scope import Scope
 from tocsin.language.errors import Mistake, Place, unknown
@@ -33,8 +36,10 @@ def check_table(declare: tree.Declare, scope: Scope) -> Source:
     return table
 
 
-def check_lookup(lookup: tree.Lookup, checker: Checker, owner: str, tables: Mapping[str, Source]) -> Record:
-    """Returns the checker's record, followed by the fields of the row that the LOOKUP finds."""
+def check_lookup(
+    lookup: tree.Lookup, checker: Checker, owner: str, tables: Mapping[str, Source], statement: Struct
+) -> Record:
+    """Returns the checker's record, followed by the fields of the row that the statement's LOOKUP finds."""
     record, name = checker.record, lookup.table.text
     if name not in tables:
         raise unknown(lookup.table.place, f"there is no TABLE {name}", name, tables)
@@ -42,20 +47,40 @@ def check_lookup(lookup: tree.Lookup, checker: Checker, owner: str, tables: Mapp
         raise Mistake(lookup.table.place, f"this SELECT has {name} already", "look it up again in another SELECT")
     table, parent = tables[name], record.stream
     match = _match(lookup.on, table, checker)
-    # A key that is called as in the record would only make that name ambiguous.
-    shadowed = {(name, key) for key in table.keys if record.has(key)}
-    places = [n for n, c in enumerate(table.columns) if (name, c.name) not in shadowed]
+    # A key that is called as in the record would make that name ambiguous, so it is added only for `table.key`.
+    hidden = {key: table_key_name(name, key) for key in table.keys if record.has(key)}
+    unread = hidden.keys() - _fields_read(statement, lookup)
+    places = [n for n, c in enumerate(table.columns) if c.name not in unread]
     how = fingerprint(match.bounds, *(value.fingerprint for value in match.values))
     columns = _masked_like(table, match, lookup.table.place, checker.scope)
     places = [n for n in places if not (checker.scope.outside_plan and columns[n].value.masked)]
     added = [columns[n] for n in places]
     added = [Column(c.name, field_like(c.value, "", 0, fingerprint(c.value.origin, how))) for c in added]
+    # A row's key that was found by the record's names the same thing, so it may be selected under that name.
+    probes = {} if match.bounds else dict(zip(table.keys, match.values, strict=True))
+    same = [key for key in probes if key in parent.keys and parent.keys[key].fingerprint == probes[key].fingerprint]
+    labels = parent.labels | {c.value.fingerprint for c in added if c.name in same}
+    added = [replace(c, name=hidden.get(c.name or "", c.name)) for c in added]
     joined = f'"{owner} with {name}'
     columns = held_by(joined, [*parent.columns, *added])
-    arguments = derived(joined, parent, columns=columns, interval=parent.interval, start=parent.start)
+    arguments = derived(joined, parent, columns=columns, labels=labels, interval=parent.interval, start=parent.start)
     stream = LookedUp(**arguments, table=table, match=match, places=tuple(places), owner=owner)
     parts = record.fixed_parts | {name: slice(len(parent.columns), len(columns))}
-    return replace(record, stream=stream, parts=parts, shadowed=record.shadowed | shadowed)
+    return replace(record, stream=stream, parts=parts, tables=record.tables | {name})
+
+
+def _fields_read(statement: Struct, lookup: tree.Lookup) -> set[str]:
+    """Returns the fields that the statement reads as `table.field`, outside this LOOKUP."""
+    parts: list[object] = [statement]
+    seen = {id(lookup)}
+    for part in parts:
+        inner = astuple(part) if isinstance(part, Struct) else part.values() if isinstance(part, Mapping) else part
+        for each in inner if isinstance(inner, Iterable) and not isinstance(inner, str) else ():
+            if id(each) not in seen:
+                seen.add(id(each))
+                parts.append(each)
+    columns = (part for part in parts if isinstance(part, tree.Column))
+    return {column.field.text for column in columns if column.stream and column.stream.text == lookup.table.text}
 
 
 def _masked_like(table: Source, match: Match, place: Place, scope: Scope) -> tuple[Column, ...]:

@@ -27,8 +27,8 @@ class Record:
     """Error messages call the record by this name."""
     grouped: "Record | None" = None
     """For a group, this is the record of its members."""
-    shadowed: frozenset[tuple[str, str]] = frozenset()
-    """Each of these is a table and one of its keys, which a LOOKUP left out since the record has that name already."""
+    tables: frozenset[str] = frozenset()
+    """These of the parts are rows that a LOOKUP has found."""
 
     @property
     def fixed_parts(self) -> dict[str, slice | str]:
@@ -48,20 +48,39 @@ class Record:
         is_other = self.stream.keys.get(name, value) is not value
         return is_other and name not in BOUNDS and value.fingerprint not in self.stream.labels
 
+    def passes_for_a_rows(self, column: tree.Column, value: Expression) -> bool:
+        """Returns whether `table.name` has come out as the record's key, which is not NULL where there is no row."""
+        record = self.grouped or self
+        if not column.stream or column.stream.text not in record.tables:
+            return False
+        if self.grouped:
+            return value.fingerprint != record.field(column).fingerprint or record.passes_for_a_rows(column, value)
+        return value.fingerprint in (key.fingerprint for key in self.stream.keys.values()) and not self._has_row(column)
+
+    def _has_row(self, column: tree.Column) -> bool:
+        assert column.stream
+        names = column.field.text, table_key_name(column.stream.text, column.field.text)
+        part = self.parts[column.stream.text]
+        return isinstance(part, slice) and any(each.name in names for each in self.stream.columns[part])
+
     def part(self, name: tree.Name | None) -> Sequence[Column]:
         """Returns the columns that a stream's name stands for, or all of them for no name. Raises Mistake."""
         if name is None:
-            return self.stream.columns
+            return _listed(self.stream.columns)
         part = self.parts.get(name.text)
         if part is None:
             raise self._no_such_part(name)
         if isinstance(part, str):
             raise Mistake(name.place, part, f"use the whole record's name: {list(self.parts)[-1]}[0]")
-        return self.stream.columns[part]
+        return _listed(self.stream.columns[part])
 
     def field(self, column: tree.Column) -> Expression:
         """Returns the value of a named field. Raises Mistake if there is none, or more than one."""
         name = column.field.text
+        if column.stream and column.stream.text in self.tables:
+            hidden = table_key_name(column.stream.text, name)
+            if own := next((each for each in self.stream.columns if each.name == hidden), None):
+                return own.value
         if self.grouped and not (column.stream is None and self.has(name)):
             self.grouped.field(column)  # This raises a better mistake if the members have no such field either.
             if name not in self.stream.keys:
@@ -123,6 +142,18 @@ class Record:
     @cached_property
     def _runs(self) -> list[Column]:
         return [column for column in self.stream.columns if column.first is not None]
+
+
+def table_key_name(table: str, key: str) -> str:
+    """Returns the name of the column for a table's key that is called as a field of the record is.
+
+    Only `table.key` reads it, so that the bare name and `*` still mean the record's own.
+    """
+    return f'"{table}.{key}'
+
+
+def _listed(columns: Sequence[Column]) -> list[Column]:
+    return [column for column in columns if not (column.name or "").startswith('"')]
 
 
 def whole_record(stream: Stream) -> Record:

@@ -53,7 +53,7 @@ def _check(written: tree.Query, relation: Relation, plan: Plan, scope: Scope) ->
     scope.variables = scope.variables | pseudonyms
     lookups = []
     for lookup in written.lookups:
-        record = check_lookup(lookup, Checker.of(record, scope), "query", plan.tables)
+        record = check_lookup(lookup, Checker.of(record, scope), "query", plan.tables, written)
         assert isinstance(record.stream, LookedUp)
         lookups.append(record.stream)
     checker = Checker.of(record, scope)

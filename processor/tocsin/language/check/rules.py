@@ -9,7 +9,7 @@ from tocsin.language.check.expressions import Checker
 from tocsin.language.check.names import whole_record
 from tocsin.language.check.operators import assignable
 from tocsin.language.check.scope import Scope
-from tocsin.language.errors import Mistake, Place, unknown, unknown_word
+from tocsin.language.errors import Mistake, Place, unknown_word
 from tocsin.language.model.expressions import Expression, fingerprint
 from tocsin.language.model.masks import shown_fields
 from tocsin.language.model.rules import Rule, Step, Variable

@@ -34,7 +34,7 @@ def check_select(
     _check_key_clauses(clauses)
     record = check_from(select.streams, streams, scope)
     for lookup in select.lookups:
-        record = check_lookup(lookup, Checker.of(record, scope), name, tables)
+        record = check_lookup(lookup, Checker.of(record, scope), name, tables, select)
     checker = Checker.of(replace(record, parts={**record.parts, name: slice(None)}), scope)
     where = checker.condition(clauses["WHERE"]) if "WHERE" in clauses else None
     forget_after = forget_after_of(clauses, scope)
