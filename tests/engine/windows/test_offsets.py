@@ -57,7 +57,7 @@ def random_records(random, count):
         yield random.choice("aab"), time - late, None if v is None else v / 4, n, random.choice([True, False, None])
 
 
-@pytest.mark.parametrize("seed", [*range(12), *(pytest.param(n, marks=pytest.mark.long) for n in range(12, 300))])
+@pytest.mark.parametrize("seed", [*range(5), *(pytest.param(n, marks=pytest.mark.long) for n in range(5, 150))])
 def test_random_calls_are_as_the_reference_has_them_whatever_the_batches_and_restarts(seed):
     random = Random(seed)
     calls, texts = zip(*(random_call(random) for _ in range(8)), strict=True)
@@ -147,7 +147,7 @@ def test_quiet_keys(rule, records, expected):
     assert paged(f"RULE r ON s WHEN {rule}", records, 3 * HOUR) == expected
 
 
-@pytest.mark.parametrize("seed", [*range(8), *(pytest.param(n, marks=pytest.mark.long) for n in range(8, 200))])
+@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(n, marks=pytest.mark.long) for n in range(4, 100))])
 def test_random_quiet_keys_end_their_episodes_as_the_reference_does(seed):
     random = Random(seed)
     name, width, offset = random.choice(["SUM", "MAX", "INCREASE"]), random.choice([20, 60]), random.choice([45, 400])

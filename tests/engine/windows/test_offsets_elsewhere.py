@@ -56,6 +56,24 @@ def test_tumbling_windows(orders):
     assert sorted((key, *row.values()) for key, row in driver.streams["g"]) == sorted(expected)
 
 
+@pytest.mark.parametrize("clause", ["SESSION 15s", "EVERY 30s OVER 90s"])
+def test_sessions_and_hopping_windows(orders, clause):
+    driver = Driver(f"{ORDERS} SELECT window_start, window_end, {ITEMS} STREAM g FROM s GROUP BY shop {clause}")
+    rows = driver.feed(orders.records[:31]).restart().feed(orders.records[31:]).finish().streams["g"]
+    assert len(rows) > 6
+    for shop, row in rows:
+        start, end, *totals = row.values()
+        inside = f"shop = '{shop}' AND ts >= {start / 1e6} AND ts < {end / 1e6}"
+        assert [tuple(totals)] == orders.answer(f"SELECT {SQL_ITEMS} FROM s WHERE {inside}")
+
+
+def test_a_filter_reads_an_alias_and_works_in_having():
+    text = f"{READINGS} SELECT v > 5 AS high, SUM(v : 1m) FILTER (WHERE high) AS x STREAM d FROM s"
+    text += " SELECT COUNT(*) AS n STREAM g FROM s GROUP BY k EVERY 2s HAVING COUNT(*) FILTER (WHERE v > 5) = 2"
+    driver = Driver(text).feed(readings([1, 7, 8, 9, 2])).finish()
+    assert (driver.column("d", "x"), driver.column("g", "n")) == ([0, 7, 15, 24, 24], [2])
+
+
 def test_live_groups_and_queries(orders):
     records = sorted(orders.records, key=lambda record: record[1])
     app = Queried(f"{ORDERS} INDEX live ON s TTL 1h SELECT {ITEMS} STREAM g FROM live GROUP BY shop")
