@@ -5,6 +5,8 @@ from random import Random
 import duckdb
 import pytest
 
+from tests.reference.random_aliases import random_plan_with_aliases
+from tests.reference.trials import Trial
 from tests.support.driver import READINGS, Driver, built_in, readings
 from tocsin.language.check.plan import check
 from tocsin.language.errors import PlanError
@@ -51,6 +53,12 @@ def test_chains_of_aliases_are_as_in_duckdb(seed):
     values = [random.choice([None, *range(-9, 9)]) for _ in range(30)]
     expected = duckdb.execute(f"SELECT {', '.join(items)} FROM (SELECT unnest(?)::DOUBLE AS v)", [values]).fetchall()
     assert rows(", ".join(items), values) == expected
+
+
+@pytest.mark.parametrize("seed", [*range(8), *(pytest.param(n, marks=pytest.mark.long) for n in range(8, 100))])
+def test_random_plans_agree_with_the_interpreter(seed):
+    trial = Trial(seed, 40, random_plan_with_aliases)
+    trial.compare(trial.run(schedule=seed))
 
 
 def test_a_chain_that_doubles_at_each_link_is_computed_once():

@@ -45,6 +45,10 @@ def apply(symbol, *values):
         case "AND" | "OR", _:
             truths, decisive = [truth(value) for value in values], symbol == "OR"
             return decisive if decisive in truths else None if None in truths else not decisive
+        case _, [value] if symbol.startswith("AS "):
+            return value
+        case _, _ if symbol.startswith("IN ?"):
+            return apply("IN", *values)
         case "IS NULL", [value]:
             return value is None
         case "IS NOT NULL", [value]:
@@ -72,6 +76,12 @@ def _strict(symbol, *values):
         case "LIKE", [text, pattern]:
             wild = {"%": ".*", "_": "."}
             return re.fullmatch("".join(wild.get(c, re.escape(c)) for c in pattern), text, re.DOTALL) is not None
+        case "ILIKE", [text, pattern]:
+            return _strict("LIKE", text.lower(), pattern.lower())
+        case "%", [int() as left, int() as right]:
+            return left - right * math.trunc(Fraction(left, right))
+        case "%", [left, right]:
+            return math.fmod(left, right) + 0.0
         case "whole ^", [base, exponent]:
             return base**exponent
         case "^", [base, exponent]:

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from tests.reference.model import Alert, Apply, Case, Column, Dump, Literal, Set, System, Variable, Window
 
 OR, AND, NOT, COMPARISON, SUM, PRODUCT, SIGN, POWER, PRIMARY = range(9)
-LEFT_TO_RIGHT = {"OR": OR, "AND": AND, "+": SUM, "-": SUM, "*": PRODUCT, "/": PRODUCT}
+LEFT_TO_RIGHT = {"OR": OR, "AND": AND, "+": SUM, "-": SUM, "*": PRODUCT, "/": PRODUCT, "%": PRODUCT}
 UNITS = {"d": timedelta(days=1), "h": timedelta(hours=1), "m": timedelta(minutes=1), "s": timedelta(seconds=1)}
 
 
@@ -24,6 +24,8 @@ def literal(value):
             return {None: "NULL", True: "TRUE", False: "FALSE"}[value]
         case str():
             return "'" + value.replace("'", "''") + "'"
+        case tuple():
+            return f"({', '.join(map(literal, value))})"
         case datetime():
             return f"'{value.isoformat()}'"
         case timedelta():
@@ -51,6 +53,10 @@ def _spell(node):
         case Case(subject, branches, otherwise):
             body = "".join(f" WHEN {expression(test)} THEN {expression(result)}" for test, result in branches)
             return f"CASE{_clause('', subject, expression)}{body}{_clause('ELSE', otherwise, expression)} END", PRIMARY
+        case Apply(symbol, _) if symbol.startswith("AS "):
+            return symbol.removeprefix("AS "), PRIMARY
+        case Apply(symbol, [value, *_]) if symbol.startswith("IN ?"):
+            return f"{expression(value, SUM)} {symbol}", COMPARISON
         case Apply("NOT", [operand]):
             return f"NOT {expression(operand, NOT)}", NOT
         case Apply("-" | "+" as sign, [operand]):

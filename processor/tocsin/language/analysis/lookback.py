@@ -20,6 +20,8 @@ class Lookback:
         """`unmeasured` returns a length for what is not measured in time, such as a window of records."""
         self._unmeasured = unmeasured
         self._streams: dict[str, float] = {}
+        self._expressions: dict[Expression, float] = {}
+        """An alias may be read many times over."""
         for stage in plan.stages:  # Parents come first.
             for stream in stage.streams.values():
                 parents = [stream.outlet] if isinstance(stream, Inlet) else stream.inputs
@@ -37,6 +39,11 @@ class Lookback:
         return max(map(self._of_expression, expressions), default=0)
 
     def _of_expression(self, expression: Expression) -> float:
+        if expression not in self._expressions:
+            self._expressions[expression] = self._reach(expression) + self.of_expressions(expression.operands)
+        return self._expressions[expression]
+
+    def _reach(self, expression: Expression) -> float:
         own = self._unmeasured(expression) if isinstance(expression, VariableValue) else 0
         if isinstance(expression, Window):
             own = expression.width if expression.timed else self._unmeasured(expression)
@@ -45,7 +52,7 @@ class Lookback:
                 own *= 2  # It starts from the sample before the window.
             if expression.full:  # It takes a record from before the window to show that the key was there.
                 own += expression.delay + self._unmeasured(expression)
-        return own + self.of_expressions(expression.operands)
+        return own
 
     def _own(self, stream: Stream) -> float:
         if isinstance(stream, Index):
