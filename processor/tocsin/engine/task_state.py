@@ -16,6 +16,7 @@ from tocsin.engine.rules.firing import RuleState, Shared
 from tocsin.engine.rules.judging import FAILS_HAVING, Again, Judge, Verdict
 from tocsin.engine.rules.newest import Lags, Newest
 from tocsin.engine.rules.quiet import Quiet, Wakes
+from tocsin.engine.sequences.watching import Watched
 from tocsin.engine.shuffle.senders import EntrySender, Sender
 from tocsin.engine.state.lifetimes import Lifetimes
 from tocsin.engine.state.table import C, KeyTable
@@ -62,6 +63,7 @@ class TaskState:
         self.indexes: list[Entries] = []
         self.rules: dict[Rule, RuleState] = {}
         self.partners: dict[Paired, WordColumn] = {}
+        self.sequences: dict[Stream, Watched] = {}
         self.windows: dict[str, WindowColumn] = {}
         self.newest: dict[Stream, Newest] = {}
         self.lags: dict[Stream, Lags] = {}

@@ -25,6 +25,8 @@ FILLED_WINDOWS = 100_000
 """This limits the ratio of FILL to EVERY."""
 FLATTENED_FIELDS = 1_000_000
 """This limits the values in one record, counting each item of an array or of an @ window."""
+MATCH_RECORDS = 100
+"""This limits the steps of a sequence, and the records in one of its matches."""
 EXPONENT = 1_024
 GRID = 10**9
 """This limits the numerator and the denominator of an interval."""
@@ -37,6 +39,8 @@ WINDOW_RECORDS = 5_000_000
 """This limits the records in one key's time window."""
 OPEN_SESSIONS = 100_000
 """This limits the sessions that one key has open, which are many only if GRACE is far longer than the gap."""
+SEQUENCE_RECORDS = 1_000_000
+"""This limits the records that one key's attempts at a sequence hold."""
 REORDERED_RECORDS = 1_000_000
 """This limits what REORDER holds for one stream in one partition. Past it, the oldest records go on early."""
 TABLE_ROWS = 5_000_000

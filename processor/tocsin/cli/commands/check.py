@@ -14,6 +14,7 @@ from tocsin.language.analysis.kept_keys import kept_for_good
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.relations import Index, Inlet, LiveGroups, LookedUp, Sessions, TumblingWindows
 from tocsin.language.model.rules import Rule
+from tocsin.language.model.sequences import EventSequence
 from tocsin.language.model.sources import Source
 from tocsin.language.model.streams import Column, Select, Stream
 from tocsin.plugin import format_duration
@@ -62,12 +63,12 @@ def _describe_edit(plan: Plan, settings: Settings) -> list[str]:
 def _describe(plan: Plan) -> Iterator[str]:
     shuffled = {name for stage in plan.stages if stage.shuffled for name in stage.own}
     for stream in (*plan.tables.values(), *plan.streams.values()):
-        kind = "index" if isinstance(stream, Index) else "stream"
+        kind = {Index: "index", EventSequence: "sequence"}.get(type(stream), "stream")
         traits = [*_traits(stream), *(["after a shuffle"] if stream.name in shuffled else [])]
         yield f"{'table' if stream.name in plan.tables else kind} {stream.name}: {', '.join(traits)}"
         rows = [_row(column) for column in stream.columns]
         width = max(len(name) for name, _ in rows)
-        yield from (f"    {name:<{width}}  {type}" for name, type in rows)
+        yield from (f"    {name:<{width}}  {spelt}" for name, spelt in rows)
     for variable in plan.variables.values():
         mask = " MASK" if variable.name in plan.scope.masked_variables else ""
         yield f"variable ?{variable.name}: {variable.type.name}{mask}"
@@ -103,6 +104,8 @@ def _traits(stream: Stream) -> Iterator[str]:
             yield f"TTL in {stream.columns[stream.ttl_column].name}"
         else:
             yield f"TTL {format_duration(stream.ttl)}" if stream.ttl else "no TTL"
+    if isinstance(stream, EventSequence):
+        yield f"of {' and '.join(_named_parents(stream))}, within {format_duration(stream.within)}"
     if stream.interval:
         yield f"every {stream.interval} s" + (f" from record {stream.start}" if stream.start else "")
     yield f"keyed by {' and '.join(stream.keys)}" if stream.keys else "no key"

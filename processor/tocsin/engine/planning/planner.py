@@ -25,12 +25,14 @@ from tocsin.engine.program.program import Chain
 from tocsin.engine.program.values import TRUTH, Register
 from tocsin.engine.rules.keeping import add_history
 from tocsin.engine.rules.operator import add_rules
+from tocsin.engine.sequences.operator import add_sequence
 from tocsin.engine.shuffle.outlets import add_entry_outlet, add_outlet
 from tocsin.engine.signals.algebra import Algebra, needs_passes
 from tocsin.engine.signals.grid import Grid, add_grid
 from tocsin.engine.tables.operator import add_lookup
 from tocsin.language.model import relations
 from tocsin.language.model.carried import Carried
+from tocsin.language.model.sequences import EventSequence
 from tocsin.language.model.streams import Rearranged, Select, Stream
 
 _OPERATORS: dict[type[Stream], Callable[[Any, Pipeline], None]] = {
@@ -39,6 +41,7 @@ _OPERATORS: dict[type[Stream], Callable[[Any, Pipeline], None]] = {
     relations.LookedUp: add_lookup,
     relations.Index: add_index,
     Carried: add_carried,
+    EventSequence: add_sequence,
     relations.Outlet: add_outlet,
     relations.EntryOutlet: add_entry_outlet,
     relations.LiveGroups: add_live_groups,

@@ -6,6 +6,7 @@ from tocsin.language.model.expressions import Expression, VariableValue, Window
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.relations import Index, Inlet, Paired, Sessions, TumblingWindows
 from tocsin.language.model.rules import Rule
+from tocsin.language.model.sequences import EventSequence
 from tocsin.language.model.streams import Rearranged, Stream
 from tocsin.plugin import Fold
 
@@ -59,6 +60,8 @@ class Lookback:
             return self._unmeasured(stream) if stream.ttl is None or stream.ttl_column is not None else stream.ttl
         if isinstance(stream, Sessions):
             return stream.longest + stream.gap + stream.grace
+        if isinstance(stream, EventSequence):
+            return 2 * stream.within  # A match that began earlier may have used up an open attempt's records.
         if isinstance(stream, TumblingWindows):
             return stream.periods.longest * (stream.periods.reach + stream.has_baselines) + stream.grace
         return self._unmeasured(stream) if stream.interval or isinstance(stream, Paired | Rearranged) else 0

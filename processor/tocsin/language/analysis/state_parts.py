@@ -11,10 +11,11 @@ from tocsin.language.model.expressions import Window, nodes_in
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.relations import EntryOutlet, Index, Inlet, LiveGroups, Paired, Sessions, TumblingWindows
 from tocsin.language.model.rules import Rule
+from tocsin.language.model.sequences import EventSequence
 from tocsin.language.model.stages import Stage
 from tocsin.language.model.streams import Rearranged, Stream
 
-Kind = Literal["window", "entry", "partner", "periods", "sessions", "member", "members", "for", "episodes"]
+Kind = Literal["window", "entry", "attempts", "partner", "periods", "sessions", "member", "members", "for", "episodes"]
 
 
 class Part(NamedTuple):
@@ -105,6 +106,8 @@ def _of_stream(plan: Plan, stream: Stream) -> list[tuple[Kind, str, str]]:
     match stream:
         case Index():
             return [("entry", stream.name, meaning) for meaning in _of_record(stream.inputs[0])]
+        case EventSequence():
+            return [("attempts", stream.name, meaning) for meaning in _of_record(stream)]
         case Paired():
             return [("partner", stream.name, meaning) for meaning in _of_record(stream.inputs[1])]
         case TumblingWindows():

@@ -1,7 +1,7 @@
 """This module resolves the names in an expression to the fields of a record."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from tocsin.language.errors import Mistake, unknown
@@ -29,6 +29,8 @@ class Record:
     """For a group, this is the record of its members."""
     tables: frozenset[str] = frozenset()
     """These of the parts are rows that a LOOKUP has found."""
+    unreadable: Mapping[str, str] = field(default_factory=dict)
+    """In a sequence's condition, this has the steps that have no record yet, each with the reason."""
 
     @property
     def fixed_parts(self) -> dict[str, slice | str]:
@@ -76,6 +78,8 @@ class Record:
 
     def field(self, column: tree.Column) -> Expression:
         """Returns the value of a named field. Raises Mistake if there is none, or more than one."""
+        if of_step := self._of_step(column):
+            return of_step
         name = column.field.text
         if column.stream and column.stream.text in self.tables:
             hidden = table_key_name(column.stream.text, name)
@@ -104,7 +108,28 @@ class Record:
         upstream = [s.name for s in self.stream.lineage[1:] if s.is_named and any(c.name == name for c in s.columns)]
         if upstream and self.title == self.stream.name:
             mistake.hint, mistake.is_typo = f"{upstream[0]} has it: add it to the SELECT of {self.title}", False
+        if steps := [step for step in self._steps if f"{step}.{name}" in self._candidates]:
+            mistake.hint, mistake.is_typo = f"say of which step, as in {steps[0]}.{name}", False
         raise mistake
+
+    def _of_step(self, column: tree.Column) -> Expression | None:
+        """Returns the value of `step.field`, which a sequence's record has under that whole name."""
+        if column.stream is None or (step := column.stream.text) in self.parts:
+            return None
+        if step in self.unreadable:
+            raise Mistake(column.stream.place, self.unreadable[step])
+        if step not in self._steps:
+            return None
+        name = f"{step}.{column.field.text}"
+        if self.has(column.field.text) and not self.has(name):  # The steps share the key, so it has no step's name.
+            key = self.field(tree.Column(column.place, None, column.field))
+            if key.fingerprint in self.stream.labels:
+                return key
+        return self.field(tree.Column(column.place, None, tree.Name(column.place, name)))
+
+    @cached_property
+    def _steps(self) -> dict[str, None]:
+        return dict.fromkeys(name.partition(".")[0] for name in self._candidates if "." in name)
 
     def is_collection(self, column: tree.Column) -> bool:
         """Returns whether a name is that of a list or a map. Such a field goes before a stream of the same name."""
@@ -129,7 +154,11 @@ class Record:
     def _no_such_part(self, name: tree.Name) -> Mistake:
         if any(column.value.type is Type.MAP for column in self._candidates.get(name.text, [])):
             return Mistake(name.place, f"{name.text} is a MAP", f"read an entry by its key, as in {name.text}['team']")
-        return unknown(name.place, f"only the fields of {self.title} can be read here", name.text, self.parts)
+        return unknown(name.place, f"only the fields of {self.title} can be read here", name.text, self._owners)
+
+    @property
+    def _owners(self) -> list[str]:
+        return [*self.parts, *self._steps]
 
     @cached_property
     def _candidates(self) -> dict[str, list[Column]]:

@@ -15,6 +15,7 @@ from tocsin.language.check.masks import masked_targets
 from tocsin.language.check.rules import check_rule
 from tocsin.language.check.scope import Scope
 from tocsin.language.check.select import check_select
+from tocsin.language.check.sequences import check_sequence
 from tocsin.language.check.sessions import notes_on_dates
 from tocsin.language.check.stages import check_stages
 from tocsin.language.errors import Mistake, Place, PlanError, unknown
@@ -30,7 +31,7 @@ from tocsin.language.syntax.parser import parse
 
 _MISTAKES_SHOWN = 20
 
-Written = tree.Declare | tree.Select | tree.Index
+Written = tree.Declare | tree.Select | tree.Index | tree.Sequence
 
 
 def check(
@@ -171,6 +172,8 @@ class _PlanChecker:
         elif all(map(self._stream, tree.stream_names(written.streams))):
             if isinstance(written, tree.Index):
                 self.streams[name] = check_index(written, self.streams, scope)
+            elif isinstance(written, tree.Sequence):
+                self.streams[name] = check_sequence(written, self.streams, scope)
             elif not any(self._is_broken_table(lookup.table.text) for lookup in written.lookups):
                 self.streams[name] = check_select(written, self.streams, self.tables, scope)
             if name in self.streams and self.streams[name].copies > limits.COPIES:

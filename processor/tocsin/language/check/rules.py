@@ -4,15 +4,19 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
+from msgspec import structs
+
+from tocsin.language.analysis.recomputing import recomputed
 from tocsin.language.check.carried import check_earlier, earlier
 from tocsin.language.check.expressions import Checker
 from tocsin.language.check.names import whole_record
 from tocsin.language.check.operators import assignable
 from tocsin.language.check.scope import Scope
 from tocsin.language.errors import Mistake, Place, unknown_word
-from tocsin.language.model.expressions import Expression, fingerprint
+from tocsin.language.model.expressions import Expression, Window, fingerprint, nodes_in
 from tocsin.language.model.masks import shown_fields
 from tocsin.language.model.rules import Rule, Step, Variable
+from tocsin.language.model.sequences import EventSequence
 from tocsin.language.model.streams import Stream
 from tocsin.language.syntax import tree
 from tocsin.plugin import Action, ArgumentError, Call, Kind, Parameter, Type
@@ -26,6 +30,8 @@ def check_rule(rule: tree.Rule, stream: Stream, scope: Scope, generation: int | 
         checker = replace(checker, records=(stream_name, fingerprint(records, rule.name.text, generation)))
     clauses = rule.clauses
     condition = checker.condition(rule.condition)
+    if _judges_matches(stream, condition) and not {"FOR", "UNTIL", "ONCE"} & set(clauses):
+        rule = structs.replace(rule, clauses=(clauses := {"EACH": rule.name} | clauses))
     if "ONCE" in clauses and "EACH" in clauses:
         raise Mistake(clauses["EACH"].place, "a rule fires ONCE an episode or on EACH record, not both")
     actions = [_action(call.name, scope) for call in rule.actions]
@@ -50,6 +56,16 @@ def check_rule(rule: tree.Rule, stream: Stream, scope: Scope, generation: int | 
         renamed_from=rule.renamed_from.text if rule.renamed_from else None,
         until_hold=scope.duration(clauses["UNTIL FOR"], least=0) if "UNTIL FOR" in clauses else 0,
     )
+
+
+def _judges_matches(stream: Stream, condition: Expression) -> bool:
+    """Returns whether a rule takes a sequence's matches one by one.
+
+    Such a rule fires on each by default. No record would end its episode, which would hide the key's next match.
+    """
+    first, *rest = recomputed(stream)
+    windows = nodes_in([condition, *(read for each in rest for read in each.reads)], Window)
+    return isinstance(first, EventSequence) and not any(windows)
 
 
 def _action(name: tree.Name, scope: Scope) -> Action:
@@ -134,12 +150,12 @@ def _argument(kind: Kind, node: tree.Node, checker: Checker) -> Any:
             return scope.offset(node)
         case Kind.VARIABLE, _:
             return scope.variable(node).name
-        case Kind.WORD, tree.Column(field=word):
+        case Kind.WORD, tree.Column(stream=None, field=word):
             return word.text
-        case Kind.FIELD, tree.Column(field=field):
+        case Kind.FIELD, tree.Column(stream=owner, field=field):
             checker.field(node)
-            return field.text
-        case Kind.STREAM, tree.Column(field=stream):
+            return name if owner and checker.record.has(name := f"{owner.text}.{field.text}") else field.text
+        case Kind.STREAM, tree.Column(stream=None, field=stream):
             check_earlier(checker.record.stream, stream)
             return stream.text
     raise Mistake(node.place, f"expected {kind.value}")

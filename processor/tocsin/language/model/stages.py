@@ -10,6 +10,7 @@ from typing import TypeVar
 from tocsin.language.model.expressions import Expression, VariableValue, Window, nodes_in
 from tocsin.language.model.relations import Index, Inlet, LiveGroups, Outlet, Paired, Sessions, TumblingWindows
 from tocsin.language.model.rules import Rule
+from tocsin.language.model.sequences import EventSequence
 from tocsin.language.model.sources import Source
 from tocsin.language.model.streams import Rearranged, Stream
 from tocsin.plugin import Span, Type
@@ -134,6 +135,7 @@ class Stage:
     def _remembers(self) -> bool:
         rule_state = any(rule.episodic or rule.hold or rule.throttle for rule in self.rules)
         keeps = any(isinstance(s, Rearranged | Paired | Index | LiveGroups) for s in self.streams.values())
+        keeps |= bool(self.all_of(EventSequence))
         keeps |= any(tumbling.has_baselines for tumbling in self.all_of(TumblingWindows))
         return bool(rule_state or keeps or self.tick or self.windows or self.variable_users or self.spans)
 

@@ -79,6 +79,8 @@ class Stream:
 
     stands: ClassVar[bool] = False
     """If this is set, a record holds until the next one, so that time alone can complete a FOR."""
+    passes_records_on: ClassVar[bool] = True
+    """This is unset if a record is made of several of the input's, so that it doesn't stand even if those do."""
     always_runs: ClassVar[bool] = False
     """If this is set, the stream is computed even if no rule needs it, for another stage or for queries."""
 
@@ -190,7 +192,7 @@ class Stream:
     def standing(self) -> "Stream | None":
         """Returns the index or live groups whose records this stream passes on, if there is one. See `stands`."""
         stream = self
-        while not stream.stands and len(stream.record_inputs) == 1:
+        while not stream.stands and stream.passes_records_on and len(stream.record_inputs) == 1:
             stream = stream.record_inputs[0]
         return stream if stream.stands else None
 

@@ -60,7 +60,9 @@ def _parse(text: str, start: str = "start", subject: str = "the plan") -> Any:
 
 def _refuse_doubtful_comments(text: str, statements: list[tree.Statement]) -> None:
     """Refuses a comment line that starts with #, if it would also parse as the rest of the FROM above it."""
-    streams = {s.name.text for s in statements if isinstance(s, tree.Declare | tree.Select | tree.Index)}
+    streams = {
+        s.name.text for s in statements if isinstance(s, tree.Declare | tree.Select | tree.Index | tree.Sequence)
+    }
     lines = text.split("\n")
     names = [(statement.name.place, isinstance(statement, tree.Select)) for statement in statements]
     allowance = limits.PLAN_BYTES
@@ -174,6 +176,14 @@ class _Builder(Transformer[Token, Any]):
 
     def index(self, name: Token, stream: Token, keys: tree.Keys | None, ttl: tree.Node | None) -> tree.Index:
         return tree.Index(_name(name), _name(stream), keys, ttl)
+
+    def sequence(
+        self, name: Token, stream: Token, keys: tree.Keys | None, within: tree.Node, *steps: tree.Step
+    ) -> tree.Sequence:
+        return tree.Sequence(_name(name), _name(stream), keys, within, steps)
+
+    def step(self, negation: Token | None, name: Token, times: tree.Node | None, condition: tree.Node) -> tree.Step:
+        return tree.Step(_name(name), negation is not None, times, condition)
 
     def directive(self, keyword: Token, _: Token) -> tree.Directive:
         return tree.Directive(_name(keyword))

@@ -183,6 +183,21 @@ class Index(Struct, frozen=True):
     ttl: Node | None
 
 
+class Step(Struct, frozen=True):
+    name: Name
+    negated: bool
+    times: Node | None
+    condition: Node
+
+
+class Sequence(Struct, frozen=True):
+    name: Name
+    streams: Name
+    keys: Keys | None
+    within: Node
+    steps: tuple[Step, ...]
+
+
 class Select(Struct, frozen=True):
     name: Name
     items: list[Star | Named]
@@ -222,7 +237,7 @@ class Query(Struct, frozen=True):
     clauses: Clauses
 
 
-Statement = Definition | Declare | Select | Index | Rule | Directive
+Statement = Definition | Declare | Select | Index | Sequence | Rule | Directive
 
 
 def aliases(items: list[Star | Named]) -> dict[str, Node]:
