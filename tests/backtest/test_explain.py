@@ -183,3 +183,16 @@ def test_it_shows_the_values_with_which_a_quiet_key_was_judged_again(story):
     assert found["again"]["time"] == found["before"]["time"] == "2024-01-01T00:06:30Z"
     assert (found["again"]["until"][0]["value"], found["again"]["when"][0]["values"]) == (True, {"COUNT(* : 3m)": 0})
     assert "UNTIL, as judged with no record at 2024-01-01T00:06:30Z" in story(rule, [(1, 0), (2, 0)], 9, form=None)
+
+
+def test_a_having_that_kept_a_flush_out_is_shown(run, tmp_path):
+    plan = """DECLARE k STRING KEY, ts TIMESTAMP STREAM s FILE 'data.csv' TIME ts
+    SELECT COUNT(*) AS n STREAM g FROM s GROUP BY k EVERY 1m OVER 2m HAVING n > 1
+    RULE r ON g WHEN TRUE DO ALERT 'log'"""
+    write(tmp_path, plan_rql=plan, data_csv=f"k,ts\na,{at(0)}\na,{at(1)}\nb,{at(9)}\n")
+    [found] = objects(run("explain", tmp_path / "plan.rql", "--rule", "r", "--key", "a", "--at", at(3), "--json"))
+    assert (found["outcome"], found["filtered"][0]["clause"], found["filtered"][0]["time"]) == (
+        "resolved",
+        "HAVING",
+        at(2),
+    )

@@ -256,3 +256,14 @@ def test_listeners_are_served_during_a_new_querys_scan_which_misses_nothing(monk
     new = app.listen("SELECT SUM(pnl * rate) FROM positions LOOKUP rates ON currency")
     assert heard == [[("EUR", 2501)], [("EUR", 2502)], [("EUR", 2503)]]
     assert changed(new.read()) == [[(2503 * 30,)]]
+
+
+def test_open_hopping_windows_count_their_flushed_periods_and_must_pass_having():
+    app = Queried("""
+        DECLARE id BIGINT KEY, ts TIMESTAMP, site STRING STREAM calls TOPIC 't' TIME ts
+        SELECT COUNT(*) AS n STREAM recent FROM calls GROUP BY site EVERY 1m OVER 3m GRACE 0s HAVING COUNT(*) > 1""")
+    for time in (1, 61, 121, 181, 182):
+        app.commit((1, time, "x"))
+    assert app.commit((2, 183, "y")).rows("SELECT site, n, window_start FROM recent") == [
+        ("x", 4, "1970-01-01T00:01:00Z")
+    ]

@@ -78,7 +78,7 @@ def print_explanation(found: Mapping[str, Any]) -> None:
         if found[clause]:
             _print_parts(f"{clause.upper()}, on record {found['index']:,} of {found['time']}:", found[clause])
     for stop in found["filtered"]:
-        _print_parts(f"The WHERE of {stop['stream']} kept out the record of {stop['time']}:", stop["parts"])
+        _print_parts(f"The {stop['clause']} of {stop['stream']} kept out the record of {stop['time']}:", stop["parts"])
     for title, sign in (("windows", ""), ("variables", "?")):
         if lines := [f"  {sign}{name} = {spell_value(value)}" for name, value in found[title].items()]:
             printing.say("", f"{title.capitalize()}:", *lines)

@@ -139,6 +139,15 @@ KEYWORDS = _table(
     }
 )
 
+GROUP_CLAUSES = _table(
+    {
+        "window tumbling tumble": "write GROUP BY ... EVERY 1m, or EVERY 1m OVER 5m for windows that overlap",
+        "hopping hop size advance slide": "write EVERY 1m OVER 5m for a window of 5m that ends each minute",
+        "at time timezone tz": "write EVERY 1d ZONE 'Europe/Berlin'",
+        "day days week weeks month months year years": "write EVERY 1d, 1w, 1mo or 12mo",
+    }
+)
+
 UNITS = _table(
     {
         "sec secs second seconds": "write 's'",

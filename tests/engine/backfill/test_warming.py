@@ -134,6 +134,14 @@ def test_each_stored_rule_judges_from_its_own_start():
     assert sorted(fired) == [*(("first", t) for t in range(50, 100, 10)), *(("second", t) for t in range(70, 100, 10))]
 
 
+def test_a_new_total_of_a_hopping_window_is_warmed_with_its_flushed_periods():
+    plan = READINGS + "SELECT COUNT(*) AS n{} STREAM g FROM s GROUP BY k EVERY 10s OVER 1m GRACE 0s INTO TOPIC 'g'"
+    app = WarmedApp(plan.format("")).send(steady("a", 200, lambda _, t: float(t), step=2)).run(105)
+    app.edit(plan.format(", COUNT(v) AS c, COUNT(DISTINCT v) AS d")).run(125).warm().run(200)
+    later = [(row["n"], row["c"], row["d"]) for row in app.streams["g"] if row["window_end"] > (START + 105) * SECOND]
+    assert later == [(30, 30, 30)] * 9
+
+
 SITES = "DECLARE k STRING KEY, ts TIMESTAMP, site STRING, v BIGINT STREAM s TOPIC 't' TIME ts\n"
 BY_SITE = "SELECT v STREAM r FROM s PARTITION BY site\n"
 PLANS = [
@@ -152,6 +160,8 @@ PLANS = [
     ("INDEX i ON s TTL 7s\n", "SELECT SUM(v) AS v STREAM r FROM i GROUP BY site", "v > 12 FOR 2s"),
     ("", "SELECT SUM(v) AS v STREAM r FROM s GROUP BY ROLLUP(site, k) EVERY 20s GRACE 2s", "v > LAG(v : 1) EACH"),
     ("SELECT v STREAM low FROM s WHERE v < 3\n", "SELECT s.v - low.v AS v STREAM r FROM s + low", "v > 7 EACH"),
+    ("", "SELECT COUNT(DISTINCT v) AS v STREAM r FROM s GROUP BY k EVERY 5s OVER 30s GRACE 2s", "v > 4"),
+    ("", "SELECT SUM(v) AS v STREAM r FROM s GROUP BY site EVERY 2s FILL 6s GRACE 2s HAVING v < 9", "v < 1"),
     ("", "INDEX r ON s TTL 9s", "expired EACH"),
     ("", "INDEX r ON s TTL 9s", "v > 5 AND NOT expired FOR 3s"),
 ]

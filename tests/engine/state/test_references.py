@@ -27,6 +27,7 @@ SELECT MAX(text : 20) AS a, FIRST(text : 9s) AS b, LAG(text : 2) AS c, COUNT(DIS
     CASE WHEN price > 1 THEN text ELSE ?note END AS j STREAM windows FROM s
 SELECT MIN(text) AS a, NEWEST(text) AS b, COUNT(DISTINCT text) AS c, RATE(price) AS d STREAM periods FROM s
     GROUP BY k EVERY 10s
+SELECT MIN(text) AS a, NEWEST(text) AS b, RATE(price) AS c STREAM hops FROM s GROUP BY k EVERY 10s OVER 20s FILL 10s
 SELECT price, parts STREAM moved FROM s PARTITION BY text FORGET AFTER 1m
 SELECT * STREAM recent FROM s > 3
 INDEX entries ON s TTL 5s

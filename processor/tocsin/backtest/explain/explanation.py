@@ -42,7 +42,7 @@ def explanation(trace: Trace, firings: Firings, refusals: Refusals, doubted: boo
     record = records[-1] if records else None
     values = values_of(version.own, record.values) if record else {}
     stopped = _stopped(trace, version, record)
-    found = verdict(version, judged, firings, doubted) or _no_record(trace, bool(stopped))
+    found = verdict(version, judged, firings, doubted) or _no_record(trace, stopped)
     shown = {version.own: records}
     shown |= {watch: _as_of(version, trace.found.records.get(version.label(watch), ())) for watch in version.upstream}
     return {
@@ -71,13 +71,13 @@ def _as_of(version: Version, records: Sequence[Record]) -> list[Record]:
     return [record for record in records if record.version == version.number]
 
 
-def _no_record(trace: Trace, filtered: bool) -> Verdict:
+def _no_record(trace: Trace, filtered: Sequence[Json]) -> Verdict:
     stream = trace.question.rule.stream.name
     if trace.was_absent and not filtered:
         first = trace.found.first
         seen = "never judged this key" if first is None else f"first judged this key at {format_time(first)}"
         return Verdict(NO_RECORD, f"the app has not always had this rule, which {seen}")
-    cause = "a WHERE kept out the last one" if filtered else "check the key, and the time"
+    cause = f"a {filtered[0]['clause']} kept out the last one" if filtered else "check the key, and the time"
     return Verdict(NO_RECORD, f"{stream} has no record of this key by then: {cause}")
 
 
@@ -93,7 +93,12 @@ def _with_refusals(found: Verdict, record: Record | None, refusals: Refusals, at
 def _stopped(trace: Trace, version: Version, record: Record | None) -> list[Json]:
     """Returns the WHEREs that have kept out a record later than this one."""
     return [
-        {"stream": select.title, "time": format_time(last.time), "parts": _parts(select.where, seen, version.words)}
+        {
+            "stream": select.title,
+            "clause": "HAVING" if select.is_having else "WHERE",
+            "time": format_time(last.time),
+            "parts": _parts(select.where, seen, version.words),
+        }
         for select, watch in version.filters.items()
         for last in _as_of(version, trace.found.records.get(version.label(watch), ())[-1:])
         if select.where and (seen := values_of(watch, last.values))[select.where] is not True

@@ -97,7 +97,7 @@ class Version:
         self.filters = {
             each: Watch(plan.masker, rule, each.parent, [key], nodes(each.where))
             for each in lineage
-            if isinstance(each, Select) and each.where and not isinstance(each.parent, Inlet)
+            if isinstance(each, Select) and each.where and (each.is_having or not isinstance(each.parent, Inlet))
         }
         self.watches = Watches([self.ahead, self.own, *self.upstream, *self.filters.values()])
 

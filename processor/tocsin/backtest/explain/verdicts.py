@@ -6,7 +6,7 @@ from tocsin.backtest.explain.question import Firings
 from tocsin.backtest.explain.trace import Break, Judgement, Version, values_of
 from tocsin.backtest.figures.tally import has_ends
 from tocsin.backtest.wording import spell_length
-from tocsin.language.analysis.recomputing import time_windows, tumbling_of
+from tocsin.language.analysis.recomputing import having_of, time_windows, tumbling_of
 from tocsin.language.model.expressions import Expression, Op, Operation
 from tocsin.language.model.rules import Rule
 from tocsin.plugin import Firing, format_duration, format_time
@@ -181,7 +181,7 @@ class _Reasons:
         """Names the parts of the condition that kept it from being true."""
         values, condition = self._values, self._rule.condition
         if not values:
-            return "a WHERE keeps the record out"
+            return f"a {'WHERE or a HAVING' if having_of(self._rule.stream) else 'WHERE'} keeps the record out"
 
         def deciding(node: Expression) -> list[str]:
             if isinstance(node, Operation) and node.op in (Op.AND, Op.OR):

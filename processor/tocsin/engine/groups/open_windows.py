@@ -255,8 +255,9 @@ class OpenWindows(TumblingColumn):
                 self._shown.append(Shown(after, watermark, key, rows, horizon))
             if (later := next(filter(horizon.__le__, self.coming(panes)), None)) is None:
                 continue
-            # A period that OVER or FILL has yet to open for the key has no timer that would show it.
-            if later < self.grouping.shown_before or (self.is_watched and later not in panes["start"]):
+            # With OVER or FILL, it takes a flush to open the next period, and so to set the timer that shows it.
+            is_unopened = self.is_watched and self._timers.reached < present and later not in panes["start"]
+            if is_unopened or later < self.grouping.shown_before:
                 self.grown(self._table.touch(slot), later, present)
 
     def _flush(self, start: int) -> None:

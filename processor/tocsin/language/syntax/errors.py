@@ -5,7 +5,7 @@ import re
 from lark import UnexpectedInput, UnexpectedToken
 
 from tocsin.language.errors import Mistake, Place, Unexpected
-from tocsin.language.hints import KEYWORDS, hint_for_word
+from tocsin.language.hints import GROUP_CLAUSES, KEYWORDS, hint_for_word
 from tocsin.plugin import quote
 
 _STATEMENTS = ("LET", "VAR", "DECLARE", "SELECT", "INDEX", "RULE")
@@ -105,6 +105,10 @@ def _hint(found: str, expected: set[str], surroundings: str) -> str | None:
         return "a list is STRING[] or the like, and a map is just MAP"
     if found == "[" and {"LPAR", "STRING"} <= expected:
         return "a list of literals goes in parentheses, as in ('a', 'b')"
+    if "CALENDAR_LENGTH" in expected:
+        return "it takes a duration, as in EVERY 1m OVER 5m FILL 1h"
+    if "EVERY" in expected and found.upper() in GROUP_CLAUSES:
+        return GROUP_CLAUSES[found.upper()]
     if found == "[" and "EVERY" in expected:
         return "a key is a name: SELECT labels['team'] AS team, and write BY team"
     if found.upper() in ("OFFSET", "FULL") and ("COLON" in expected or "FILTER" in expected):
