@@ -129,6 +129,17 @@ def test_a_stored_rule_is_warmed_from_before_its_offset(partitions, stream, cond
     assert [page[:3] for page in app.run(1150, restarts=[920]).pages] == pages
 
 
+def test_explain_does_not_call_a_window_emptied_that_old_records_have_entered(run, tmp_path):
+    plan = """DECLARE k STRING KEY, ts TIMESTAMP STREAM s FILE 'data.csv' TIME ts
+        RULE new ON s WHEN COUNT(* : 1m OFFSET 10m) = 0 DO ALERT 'log'"""
+    rows = [("a", 0), ("a", 4), ("a", 12), ("b", 30)]
+    write(tmp_path, plan_rql=plan, data_csv="k,ts\n" + "".join(f"{k},2024-01-01T00:{n:02}:00Z\n" for k, n in rows))
+    at = "2024-01-01T00:15:00Z"
+    found = json.loads(run("explain", "plan.rql", "--rule", "new", "--key", "a", "--at", at, "--json"))
+    reason = "by 2024-01-01T00:14:30Z the key had been quiet for 2m 30s; the condition is false"
+    assert (found["outcome"], found["reason"]) == ("resolved", reason)
+
+
 def test_explain_and_the_report(run, tmp_path):
     before, best = "SUM(v : 2m OFFSET 5m) FILTER (WHERE v > 0)", "ARG_MAX(v, v : 2m OFFSET 1 FULL) FILTER (WHERE v > 0)"
     plan = f"""DECLARE k STRING KEY, ts TIMESTAMP, v DOUBLE STREAM s FILE 'data.csv' TIME ts

@@ -114,7 +114,7 @@ class _Reasons:
                 return f"the period of {time} passed with no record; "
             case "quiet":
                 newest = max((record.time for record in judged.records), default=judged.time)
-                emptied = [width for width in time_windows(self._rule) if newest + width <= judged.time]
+                emptied = [width for width, delay in time_windows(self._rule) if newest + width + delay <= judged.time]
                 window = f", and its window of {format_duration(max(emptied))} had emptied" if emptied else ""
                 return f"by {time} the key had been quiet for {spell_length(judged.time - newest)}{window}; "
         return ""
