@@ -46,6 +46,10 @@ def _judged(expression: str, clauses: str = "FROM s", never: str = _NUMBER) -> s
     return f"SELECT {expression} AS x STREAM result {clauses}\nRULE r ON result WHEN {never} DO ALERT 'log'\n"
 
 
+def _sequence(*steps: str, clauses: str = "WITHIN 5m") -> str:
+    return f"SEQUENCE found ON s {clauses} STEP {' STEP '.join(steps)}\nRULE r ON found WHEN a.f < 0 DO ALERT 'log'\n"
+
+
 _PLAIN = "RULE r ON s WHEN f < 0 DO ALERT 'log'"
 _EVERY_TYPE = "RULE r ON s WHEN f < 0 OR n < 0 OR d < 0 OR t = 'never' DO ALERT 'log'"
 _INDEX = "INDEX live ON s TTL 1h\n"
@@ -167,6 +171,10 @@ _OPERATORS = [
     Case("operator", "a pair", _HALVES + _judged("f - other", "FROM low + high")),
     Case("operator", "INDEX", _INDEX + "RULE r ON live WHEN expired AND f < 0 DO ALERT 'log'", _BOTH),
     Case("operator", "INDEX that expires", "INDEX live ON s TTL 10s\nRULE r ON live WHEN f < 0 DO ALERT 'log'"),
+    Case("operator", "SEQUENCE", _sequence("a WHEN n < 100", "b WHEN n > 900 AND g = a.g", "c WHEN f < 1"), _BOTH),
+    Case("operator", "SEQUENCE that repeats a step", _sequence("a{5} WHEN n < 500", "b WHEN t = a.t")),
+    Case("operator", "SEQUENCE that ends with NOT", _sequence("a WHEN n < 100", "NOT b WHEN n > 900")),
+    Case("operator", "SEQUENCE of storms", _sequence("a WHEN TRUE", "b WHEN url = a.url", clauses="BY g WITHIN 1h")),
     Case("operator", "FORGET AFTER", _judged("AVG(f : 20)", "FROM s FORGET AFTER 10s")),
     Case(
         "operator", "LOOKUP by key", _table("item STRING KEY", "items") + _judged("amount", "FROM s LOOKUP items ON t")
