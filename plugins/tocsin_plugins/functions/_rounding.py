@@ -42,9 +42,17 @@ def _round_decimal(number: Decimal, digits: int) -> Decimal:
     return number.quantize(Decimal((0, (1,), min(-digits, _MOST_DIGITS))), context=_ANY_FLOAT)
 
 
+def _round_float(value: float, digits: int) -> float:
+    """Rounds a float's exact value. Adding zero turns -0.0 into 0.0."""
+    # Python's `round` is quicker, and differs only at an exact half, which is an odd multiple of 2 ** -(digits + 1).
+    if 0 <= digits < 60 and value * (2 << digits) % 2 != 1:
+        return round(value, digits) + 0.0
+    return float(_round_decimal(Decimal(value), digits)) + 0.0
+
+
 _ROUNDERS: dict[Type, Callable[[Any, int], Any]] = {
     Type.BIGINT: lambda whole, digits: whole if digits >= 0 else int(_round_exactly(whole, digits)),
-    Type.DOUBLE: lambda value, digits: float(_round_decimal(Decimal(value), digits)) + 0.0,  # Never -0.0.
+    Type.DOUBLE: _round_float,
     Type.DECIMAL: _round_decimal,
     Type.RATIONAL: lambda ratio, digits: _round_exactly(Fraction(*ratio), digits).as_integer_ratio(),
 }
