@@ -220,7 +220,7 @@ def test_an_object_store(run, tmp_path, monkeypatch, caplog):
             assert backtest(f"{url}/{path}") == FIRINGS
         for place, config, message in [
             (f"{url}/nothing", "s3.toml", "there is no file"),
-            (f"{url}/lake/k=a", "s3.toml", "lake is a Delta table"),
+            (f"{url}/lake/k=a", "s3.toml", "lake/ is a Delta table"),
             (f"{url}/data", "wrong.toml", "can't read s3://evidence/data"),
         ]:
             with pytest.raises(UsageError, match=message) as raised:
