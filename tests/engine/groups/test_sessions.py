@@ -9,6 +9,7 @@ from tests.support.driver import READINGS, Driver, built_in, readings
 from tests.support.queried import Queried
 from tests.support.simulation import Simulation
 from tests.support.warming import WarmedApp
+from tocsin.engine.state.rescaling import Move, held_keys
 from tocsin.language import limits
 from tocsin.language.check.plan import check
 from tocsin.language.errors import PlanError
@@ -250,3 +251,17 @@ def test_wrong_spellings(clauses, words):
     with pytest.raises(PlanError) as raised:
         check(f"{READINGS} SELECT COUNT(*) AS n STREAM visits FROM s {clauses}", built_in())
     assert words in str(raised.value)
+
+
+def test_an_open_session_follows_its_key_to_a_new_partition():
+    plan = visits("SESSION 10s", "COUNT(DISTINCT v) AS n")
+    giver = Driver(plan).feed(readings([1, 2, 3], step=12)).restart()
+    move = Move(giver.plan, {0: giver.store, 1: {}}, {0: dict.fromkeys(held_keys(giver.engine), 1)})
+    taker = Driver(plan, partition=1, store=move.changes[1]).feed([("a", 5, 4), ("a", 30, 3)]).advance(100)
+    assert spans(taker) == [("a", 0, 22, 3), ("a", 24, 40, 1)]
+
+
+def test_sessions_of_a_signal():
+    plan = """DECLARE v DOUBLE STREAM s, 1 TOPIC 't'
+        SELECT 1 AS one, COUNT(*) AS n STREAM visits FROM s WHERE v > 0 GROUP BY one SESSION 2s"""
+    assert Driver(plan).feed([(v,) for v in (1, 1, 0, 1, 0, 0, 1)]).finish().column("visits", "n") == [3, 1]

@@ -147,7 +147,7 @@ def merge_partials(partials: Partials, window: Ints, later: Ints) -> None:
 def _is_known(window: Ints, later: Ints, offset: int) -> bool:
     if later[offset] == LACKING:
         window[offset] = LACKING
-    return window[offset] != LACKING
+    return bool(window[offset] != LACKING)
 
 
 @python_step

@@ -124,7 +124,7 @@ class SessionSketches(SparseColumn):
         return found
 
     def save(self, value: _Held) -> Any:
-        saved = [(value.summarised, None, True, None)]
+        saved: list[Any] = [(value.summarised, None, True, None)]
         for start, own in value.by_start.items():
             saved += [
                 (start, name, True, one.save() if start == value.summarised else one) for name, one in own.items()
