@@ -204,7 +204,7 @@ def _open_windows(column: TumblingColumn | SessionsColumn, key_state: Mapping[st
         return [(record[0], record) for record in column.so_far(key_state)]
     saved = key_state[column.name]
     panes, opened = saved[ENTRIES], saved[ENTRIES].get("start")
-    if not opened or saved[START] or None in opened:  # A later block has all the panes.
+    if not opened or saved.get(START) or None in opened:  # A later block has all the panes.
         return []
     starts = list(takewhile(opened[-1].__ge__, column.coming(panes)))
     sketches = column.sketches.load(key_state.get(column.sketches.name, []))
