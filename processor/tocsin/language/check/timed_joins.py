@@ -2,17 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
-
-from msgspec import Struct
-from msgspec.structs import astuple
 
 from tocsin.language import limits
 from tocsin.language.check.algebra import check_from
 from tocsin.language.check.clauses import forget_after_of
 from tocsin.language.check.expressions import Checker
 from tocsin.language.check.groups import DEFAULT_GRACE
-from tocsin.language.check.keys import Keys, can_be_key, check_keys, columns_with_keys, inlet_of
+from tocsin.language.check.keys import Keys, are_events, can_be_key, check_keys, columns_with_keys, inlet_of
 from tocsin.language.check.names import BOUNDS, Record, whole_record
 from tocsin.language.check.scope import Scope
 from tocsin.language.errors import Mistake
@@ -41,8 +37,7 @@ class _Side:
         """Returns whether the stream is keyed by its ON fields already. A key of several is placed by their names too."""
         stream = self.record.stream
         has_names = len(self.keys) == 1 or list(self.keys) == list(stream.keys)
-        is_signal = any(ancestor.interval for ancestor in stream.lineage)
-        return has_names and not is_signal and list(self.keys.values()) == list(stream.keys.values())
+        return has_names and are_events(stream) and list(self.keys.values()) == list(stream.keys.values())
 
     def key_part(self, column: Column) -> int | None:
         found = (n for n, key in enumerate(self.keys.values()) if key.fingerprint == column.value.fingerprint)
@@ -163,7 +158,7 @@ def _equated(node: tree.Node, records: Sequence[Record]) -> Sequence[tree.Column
 
 def _owner(field: tree.Column, records: Sequence[Record]) -> int:
     name, titles = field.field.text, [next(iter(record.parts), "a") for record in records]
-    found = [n for n, r in enumerate(records) if (field.stream.text in r.parts if field.stream else r.has(name))]
+    found = [n for n, record in enumerate(records) if _may_be_in(field, record)]
     if len(found) == 1:
         return found[0]
     if found:
@@ -171,6 +166,15 @@ def _owner(field: tree.Column, records: Sequence[Record]) -> int:
     if field.stream:
         raise Mistake(field.stream.place, f"this JOIN has no stream {field.stream.text}", f"write {' or '.join(titles)}")
     raise Mistake(field.place, f"neither {titles[0]} nor {titles[1]} has a field {name}")
+
+
+def _may_be_in(field: tree.Column, record: Record) -> bool:
+    return bool(field.stream and field.stream.text in record.parts) or record.has(_dotted(field))
+
+
+def _dotted(field: tree.Column) -> str:
+    """Returns the name as it is written. A sequence's `step.field` is the name of one field."""
+    return f"{field.stream.text}.{field.field.text}" if field.stream else field.field.text
 
 
 def _check_condition(parts: Sequence[tree.Node], record: Record, scope: Scope) -> Expression | None:
@@ -192,13 +196,7 @@ def _mentions(select: tree.Select, records: Sequence[Record]) -> list[tree.Colum
 
     That is so if it counts through a record, as in `a[0]`, or has an unknown name, whose hint goes by all the fields.
     """
-    found: list[tree.Column | tree.Star] = []
-    waiting: list[Any] = [select]
-    while waiting:
-        if isinstance(each := waiting.pop(), tree.Column | tree.Star):
-            found.append(each)
-        elif isinstance(each, Struct | dict | list | tuple):
-            waiting += astuple(each) if isinstance(each, Struct) else each.values() if isinstance(each, dict) else each
+    found = [each for each in tree.parts_of(select) if isinstance(each, tree.Column | tree.Star)]
     own = {*tree.aliases(select.items), *BOUNDS}
     streams = {select.name.text, *(name for record in records for name in record.parts)}
     names = {each.field.text for each in found if isinstance(each, tree.Column)}
@@ -213,6 +211,7 @@ def _places(record: Record, mentions: Sequence[tree.Column | tree.Star] | None) 
     if mentions is None or any(isinstance(each, tree.Star) for each in own):
         return list(range(len(columns)))
     names = {each.field.text for each in own if isinstance(each, tree.Column)}
+    names |= {_dotted(each) for each in mentions if isinstance(each, tree.Column)}
     return [n for n, c in enumerate(columns) if c.name in names or (c.first is not None and any(map(c.find, names)))]
 
 
