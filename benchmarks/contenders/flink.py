@@ -23,6 +23,7 @@ def entry(
     given: Input,
     read: Reader = read_firings,
     check_dumps: Callable[[Path], None] = lambda folder: None,
+    other_topic: str | None = None,
 ) -> Entry:
     """The warm-up runs take the parallelisms in turn. Then each is timed, and the fastest is checked and counts."""
     kafka, timed = bench.kafka, bench.flink_parallelisms
@@ -37,7 +38,7 @@ def entry(
             ]
             for each in runs:
                 kafka.create(each["output"])
-            job = {"brokers": kafka.address, "topic": given.topic, "runs": runs}
+            job = {"brokers": kafka.address, "topic": given.topic, "other_topic": other_topic, "runs": runs}
             job |= {"consumer": CONSUMER_TUNING, "producer": PRODUCER_TUNING}
             process = run_process(*java, f"-Djava.io.tmpdir={folder}", program, json.dumps(job))
             for each, line in zip(runs, process.stdout.splitlines(), strict=True):

@@ -70,10 +70,15 @@ final class Run {
     }
 
     <T extends Payload> DataStream<T> read(Class<T> type, WatermarkStrategy<T> watermarks) {
+        return read("topic", type, watermarks);
+    }
+
+    /** Reads the topic that this member of the job names. */
+    <T extends Payload> DataStream<T> read(String member, Class<T> type, WatermarkStrategy<T> watermarks) {
         JsonNode tuning = job.get("consumer");
         KafkaSource<T> source = KafkaSource.<T>builder()
                 .setBootstrapServers(job.get("brokers").asText())
-                .setTopics(job.get("topic").asText())
+                .setTopics(job.get(member).asText())
                 .setGroupId(output)
                 .setProperty("isolation.level", "read_committed")
                 .setProperty("fetch.max.wait.ms", tuning.get("fetch.wait.max.ms").asText())
@@ -82,7 +87,7 @@ final class Run {
                 .setBounded(OffsetsInitializer.latest())
                 .setDeserializer(new Decoder<>(type))
                 .build();
-        return environment.fromSource(source, watermarks, "input").map(new Counter<>()).returns(type);
+        return environment.fromSource(source, watermarks, member).map(new Counter<>()).returns(type);
     }
 
     private static Configuration settings() {

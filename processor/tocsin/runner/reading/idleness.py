@@ -10,6 +10,7 @@ from tocsin.engine.engine import Engine
 from tocsin.engine.shuffle.sender_reports import SenderStatus
 from tocsin.engine.time.bounds import NO_WATERMARK
 from tocsin.engine.time.ticks import Tick
+from tocsin.language.model.joins import Join
 from tocsin.plugin import MINUTE, SECOND, format_duration, format_time
 
 log = logging.getLogger(__name__)
@@ -68,6 +69,10 @@ class Idleness:
         self._furthest: dict[str, deque[tuple[int, int]]] = {}
         """For each source that is shuffled: some recent times, and how far the furthest partition had come by each."""
         self._followed: dict[str, int] = {}
+        joins = (join for stage in engine.plan.stages if stage.shuffled for join in stage.all_of(Join))
+        self._joined = {source.name for join in joins for source in join.sources}
+        self._fed_at: dict[str, int] = {}
+        """For each of those: when records that came after it was read to its end last moved its watermark."""
         self._after_gaps: dict[str, _AfterGap] = {}
         self._warned_at: dict[str, int] = {}
         self._outage_at = max((read.wall for read in self._reads.values()), default=0)
@@ -87,6 +92,9 @@ class Idleness:
             last = self._reads.get(source)
             stood = max(last.present_at(wall) - watermark, 0) if last and watermark == before else 0
             self._reads[source] = _LastRead(watermark, wall, stood)
+            was_drained = last and self.statuses.get(source, SenderStatus(0)).drained >= last.wall
+            if source in self._joined and was_drained and watermark != before:
+                self._fed_at[source] = wall
             if (gap := self._after_gaps.get(source)) and gap.watermark is None:
                 gap.watermark = watermark
         if status := self.statuses.get(source):
@@ -199,7 +207,12 @@ class Idleness:
         self._engine.shuffle.followed_presents.pop(source, None)
         if seen[0][0] > drained - wait or (watermark := seen[0][1]) <= own.watermark - own.reorder:
             return
-        if watermark > own.watermark + wait:
+        if source in self._fed_at and self._fed_at[source] > drained - self._waits.allowance:
+            # Its producers lag and have not stopped, so a JOIN's partners are still to come.
+            watermark = min(watermark, max(read.present_at(drained - wait), watermark - self._waits.allowance))
+            if watermark <= own.watermark - own.reorder:
+                return
+        if watermark > own.watermark + wait and watermark == seen[0][1]:
             # It is so far behind that to wait for it again and again would only delay every row.
             moved_at, watermark = max((at, furthest) for at, furthest in seen if at <= drained)
             self._warn(source, read, watermark, wall)
