@@ -257,7 +257,7 @@ class Engine:
 
     def _find_readers(self) -> None:
         self._readers = {s.name: [task for task in self.tasks if s in task.drivers] for s in self.plan.sources}
-        self.shuffle.watch_tumbling()
+        self.shuffle.connect_senders()
 
     def _pass_on(self, source: str) -> None:
         for task in self._readers[source]:

@@ -7,6 +7,7 @@ from functools import partial
 from tocsin.engine.groups.early_windows import EarlyWindows
 from tocsin.engine.groups.open_sessions import OpenSessions
 from tocsin.engine.groups.open_windows import OpenWindows
+from tocsin.engine.joins.waiting import Waiting
 from tocsin.engine.operators.entries import Entries
 from tocsin.engine.operators.variables import VariableColumn
 from tocsin.engine.outputs import Count, Outputs
@@ -60,6 +61,7 @@ class TaskState:
         self.senders: list[Sender | OpenWindows | OpenSessions] = []
         self.sessions: list[OpenSessions] = []
         self.tumbling: list[OpenWindows] = []
+        self.joins: list[Waiting] = []
         self.indexes: list[Entries] = []
         self.rules: dict[Rule, RuleState] = {}
         self.partners: dict[Paired, WordColumn] = {}
@@ -98,6 +100,8 @@ class TaskState:
         """Fixes the layout of the state. Call it once all operators are planned."""
         self.table.seal()
         self.lifetimes.arm(self.captures)
+        for waiting in self.joins:
+            waiting.ending.keepers = self.lifetimes.keepers
 
     def resume(self) -> None:
         """Rebuilds the timers and all else that isn't saved, after a restore, a handover or a backfill."""
@@ -178,6 +182,11 @@ class TaskState:
         self.sessions.append(column)
         self.lifetimes.pinned.append(column)
         return column
+
+    def add_waiting(self, waiting: Waiting) -> Waiting:
+        self.joins.append(waiting)
+        self.lifetimes.pinned += waiting.logs
+        return waiting
 
     def add_rule(self, rule: Rule) -> RuleState:
         latest = self.timeline(rule.stream)

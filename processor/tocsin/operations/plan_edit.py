@@ -118,6 +118,8 @@ def _labels(plan: Plan, parts: Mapping[Part, Holder]) -> dict[Part, str | None]:
             return f"the {'open periods' if part.kind == 'periods' else 'live groups'} of {stream.owner}"
         if part.kind == "attempts":
             return f"the attempts of {stream.name}"
+        if part.kind == "waiting":
+            return f"the records that wait in the JOIN of {stream.title}"
         if part.kind == "partner":
             return f"the right side of {' + '.join(side.title for side in stream.inputs)}"
         return f"the index {stream.name}" if part.kind == "entry" else None

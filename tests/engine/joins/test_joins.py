@@ -109,7 +109,7 @@ def test_only_the_fields_that_are_read_travel_and_wait():
 
 
 def test_a_key_is_dropped_when_its_records_have_waited():
-    driver = run(f"SELECT paid STREAM out FROM orders LEFT JOIN {ON}", end=15)
+    driver = run(f"SELECT paid STREAM out FROM orders LEFT JOIN {ON}", end=15, taps=False)
     assert driver.engine.keys == 3
     assert driver.restart().advance(40, "orders").advance(40, "payments").engine.keys == 0
 

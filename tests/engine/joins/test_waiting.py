@@ -11,7 +11,7 @@ DECLARE payment STRING KEY, ts TIMESTAMP, order_id STRING STREAM payments TOPIC 
 SELECT id STREAM unpaid FROM orders LEFT JOIN payments ON orders.id = payments.order_id WITHIN 1m GRACE 5s
 WHERE payment IS NULL
 """
-PAGE = "RULE not_paid ON unpaid WHEN TRUE EACH DO ALERT 'log'"
+PAGE = "RULE not_paid ON unpaid WHEN TRUE DO ALERT 'log'"
 PAGE_BY_ANOTHER_KEY = "SELECT upper(id) AS name STREAM named FROM unpaid PARTITION BY name " + PAGE.replace(
     "unpaid", "named"
 )
@@ -38,9 +38,9 @@ def test_it_pages_though_no_payment_has_ever_come():
 @pytest.mark.parametrize("gap", [2, 45])
 @pytest.mark.parametrize("side", ["lag", "orders_lag"])
 def test_a_side_that_steadily_lags_by_minutes_is_waited_for(side, gap):
-    # Each partition has had a record from before the run, as in any app that has been up for a while.
-    app = shop(range(-200, 200, gap), unpaid=[70], partitions=1, **{side: 180}).run(400)
-    assert [page for page in app.firings() if page[1] > -100] == [("o70", 130)]
+    seconds = [*range(-200, -160, 5), *range(-110, 200, gap)]
+    app = shop(seconds, unpaid=[70], partitions=1, **{side: 180}).run(400, restarts=[85])
+    assert app.firings() == [("o70", 130)]
     assert not app.dead_letters
 
 

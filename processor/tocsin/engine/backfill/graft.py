@@ -32,7 +32,7 @@ MergeMode = Literal["replace", "overlay", "update", "fill", "support", "raise"]
 _BY_KIND: dict[str, MergeMode] = {"latest": "raise", "seen": "support", "lag": "support", "newest": "update"}
 _BY_KIND["entry"] = "fill"  # An entry that a warm group counts has to expire here too.
 _ADDING = ("replace", "overlay", "fill")
-_ONLY_IF_USED = ("attempts", "entry", "lag", "newest", "partner", "periods", "sessions")
+_ONLY_IF_USED = ("attempts", "entry", "lag", "newest", "partner", "periods", "waiting", "sessions")
 """The typed state columns whose first value means that the key has nothing in them."""
 _INDEX_PLACES: dict[str, Any] = {"newest": "index", "waits": 2}
 """Where a saved value has the index of a record."""

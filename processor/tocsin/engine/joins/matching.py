@@ -18,7 +18,7 @@ from tocsin.plugin import TIME_MAX
 SETTLED = 1
 """An entry is its record's time, then this flag on the left of a LEFT JOIN, and then the record's columns."""
 LONE_FROM, UNSETTLED = LOG_WIDTH, LOG_WIDTH + 1
-"""These fields follow such a log: the time that its timer counts from, and the position of its first unsettled entry."""
+"""These fields follow such a log: the time that its timer counts from, and its first unsettled position."""
 
 
 class Side(Struct):
@@ -143,7 +143,7 @@ def _settle(log: Log, words: Ints, position: int) -> None:
 
 
 def _note_new(join: Matcher, position: int, has_partner: bool) -> None:
-    """Notes a new entry of the left side. Idle time that had passed before the record came can't make it due at once."""
+    """Notes a new entry of the left side. Idle time from before the record came can't make it due at once."""
     fields, left = _fields(join), join.left
     left.current[SETTLED] = has_partner
     if has_partner:

@@ -11,6 +11,7 @@ from typing import Any
 from tocsin.engine.groups.live_groups import add_live_groups
 from tocsin.engine.groups.sessions import add_sessions
 from tocsin.engine.groups.tumbling import add_tumbling
+from tocsin.engine.joins.operator import add_join
 from tocsin.engine.operators import selects
 from tocsin.engine.operators.indexes import add_index
 from tocsin.engine.operators.pairs import add_pair
@@ -32,6 +33,7 @@ from tocsin.engine.signals.grid import Grid, add_grid
 from tocsin.engine.tables.operator import add_lookup
 from tocsin.language.model import relations
 from tocsin.language.model.carried import Carried
+from tocsin.language.model.joins import Join
 from tocsin.language.model.sequences import EventSequence
 from tocsin.language.model.streams import Rearranged, Select, Stream
 
@@ -82,6 +84,8 @@ def _operators(pipeline: Pipeline, reader: Reader, grid: Grid | None = None) -> 
                 algebra.add(stream)
             elif isinstance(stream, relations.TumblingWindows):
                 add_tumbling(stream, pipeline, reader)
+            elif isinstance(stream, Join):
+                add_join(stream, pipeline, reader)
             elif isinstance(stream, relations.Sessions):
                 add_sessions(stream, pipeline, reader)
             else:

@@ -1,6 +1,7 @@
 """This module connects an engine's tasks: directly within the partition, or through the shuffle topic."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -10,6 +11,7 @@ from tocsin.engine.groups.open_sessions import OpenSessions
 from tocsin.engine.groups.open_windows import OpenWindows
 from tocsin.engine.inputs.intake import Batch
 from tocsin.engine.inputs.source_time import SourceTime
+from tocsin.engine.joins.sender import PairSender
 from tocsin.engine.shuffle.batches import ShuffleBatch
 from tocsin.engine.shuffle.merge import Merge, Progress
 from tocsin.engine.shuffle.output_buffer import MOST_AHEAD, OutputBuffer
@@ -110,7 +112,7 @@ class Shuffle:
                 watermark = sender.watermark(task.closed if flushes else watermark)
             for buffer in self.buffers_to(name):
                 buffer.add(rows, watermark)
-                buffer.ceiling = END_OF_TIME if flushes else min(buffer.ceiling, task.timers.limit)
+                buffer.ceiling = END_OF_TIME if flushes else min(buffer.ceiling, sender.watermark(task.timers.limit))
             for reader in self._readers_of(name):
                 fed = 0
                 for early in shown:
@@ -135,13 +137,18 @@ class Shuffle:
                 elif isinstance(sender, OpenSessions):
                     reader.idle(sender.present(task.present))
                 else:
-                    reader.hold(task.ceiling)
-                    reader.idle(task.present)
+                    reader.hold(sender.watermark(task.ceiling))
+                    reader.idle(sender.watermark(task.present))
                 self.pass_on_time(reader)
 
-    def watch_tumbling(self) -> None:
-        """Tells tumbling windows whether any rule judges them early. Call it whenever the tasks have changed."""
+    def connect_senders(self) -> None:
+        """Tells tumbling windows whether any rule judges them early, and joins how to hand their rows on.
+
+        Call it whenever the tasks have changed.
+        """
         for task in self.tasks:
+            for pairs in (sender for sender in task.state.senders if isinstance(sender, PairSender)):
+                pairs.pass_on = partial(self.pass_on, task)
             for sender in task.state.tumbling:
                 sender.is_watched = any(reader.state.early_windows for reader in self._readers_of(sender.inlet.name))
 
@@ -287,9 +294,9 @@ class Shuffle:
                 self.pass_on(task)
                 continue
             for buffer in self.buffers_to(sender.inlet.name):
-                buffer.advance(watermark)
+                buffer.advance(sender.watermark(watermark))
             for reader in self._readers_of(sender.inlet.name):
-                self._follow(reader, watermark)
+                self._follow(reader, sender.watermark(watermark))
 
     def _take_times(self, buffer: OutputBuffer, looked_at: Collection[str]) -> tuple[int, int, int]:
         """Returns the present, ceiling and newest for a report. A replay looks at no source, so it has no idle time."""
@@ -303,7 +310,8 @@ class Shuffle:
             present = max(present, min(self.followed_presents.get(name, NO_WATERMARK) for name in names))
         ceiling, buffer.ceiling = buffer.ceiling, END_OF_TIME
         if feeder and isinstance(cast(Inlet, buffer.root).outlet, Outlet):
-            ceiling = min(ceiling, feeder.timers.limit)
+            sender = next(sender for sender in feeder.state.senders if sender.inlet is buffer.root)
+            present, ceiling = sender.watermark(present), min(ceiling, sender.watermark(feeder.timers.limit))
         return present, ceiling, min((source.by_records - source.reorder for source in sources), default=NO_WATERMARK)
 
     def _has_open_windows(self, root: Stream) -> bool:

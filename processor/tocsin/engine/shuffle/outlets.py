@@ -25,7 +25,9 @@ def add_outlet(outlet: Outlet, pipeline: Pipeline) -> None:
     pipeline.add_windows(outlet.reads)
     with pipeline.operator(f"new key for {outlet.owner}", parent), program.block() as block:
         parts = _key_parts(sender, pipeline)
-        with program.when(_is_fit, [] if outlet.keeps_key else parts, limits.KEY_LENGTH):
+        if outlet.null_keys == "dropped":
+            block.leave_if(has_null, parts)
+        with program.when(_is_fit, [] if outlet.keeps_key else parts, limits.KEY_LENGTH, outlet.null_keys == "kept"):
             carried = [expressions.value(outlet.values[n]) for n in sender.carried]
             values = [pipeline.watermark, time_to_send(outlet, pipeline), *parts, *carried, *riders_to(inlet, pipeline)]
             program.add(collect, sender.buffer.log, sender.buffer.entries, values)
@@ -44,7 +46,7 @@ def add_entry_outlet(outlet: EntryOutlet, pipeline: Pipeline) -> None:
         is_alive = program.when(basics.is_false, has_gone)
         with is_alive, program.if_true(expressions.value(outlet.where) if outlet.where else None):
             parts = _key_parts(sender, pipeline)
-            with program.when(_is_fit, [] if outlet.keeps_key else parts, limits.KEY_LENGTH):
+            with program.when(_is_fit, [] if outlet.keeps_key else parts, limits.KEY_LENGTH, False):
                 row = program.tuple([expressions.value(outlet.values[n]) for n in sender.carried])
                 program.call(sender.send, *at, parts[0] if len(parts) == 1 else program.tuple(parts), row)
                 block.leave()
@@ -65,11 +67,22 @@ def _refuse(sender: Sender, parts: list[Value], pipeline: Pipeline) -> None:
 
 
 @step
-def _is_fit(parts: Many[Register], longest: int) -> bool:
+def _is_fit(parts: Many[Register], longest: int, takes_null: bool) -> bool:
     for n in range(len(parts)):
-        if parts[n].null or (parts[n].kind == OBJECT and PyObject_Size(parts[n].word) > longest):
+        if parts[n].null:
+            if not takes_null:
+                return False
+        elif parts[n].kind == OBJECT and PyObject_Size(parts[n].word) > longest:
             return False
     return True
+
+
+@step
+def has_null(parts: Many[Register]) -> bool:
+    nulls = 0
+    for n in range(len(parts)):
+        nulls += parts[n].null
+    return nulls > 0
 
 
 @step

@@ -34,7 +34,7 @@ class Sender:
     def refuse(self, key: Key, time: int, parts: Sequence[Any], row: Sequence[Any]) -> None:
         """Refuses a record whose new key is NULL or too long."""
         for name, part in zip(self.inlet.keys, parts, strict=True):
-            if part is None or len(str(part)) > limits.KEY_LENGTH:
+            if (part is None and self.outlet.null_keys == "refused") or len(str(part)) > limits.KEY_LENGTH:
                 fault = "NULL" if part is None else f"over {limits.KEY_LENGTH:,} characters long"
                 parent = self.outlet.inputs[0]
                 self._outputs.refuse(self.outlet.owner, f"the key {name} is {fault}", parent, key, time, row)

@@ -103,9 +103,9 @@ class Lifetimes:
 
     def arm(self, captures: Captures) -> None:
         """Registers the timer handlers. Call it last, so that timers of the same time fire before the key goes."""
-        self._captures, self._keepers = captures, self._find_keepers()
+        self._captures, self.keepers = captures, self._find_keepers()
         for part, deadlines in self.lingering if len(self.by_name) <= 1 else ():
-            deadlines.fire_by(end_if_plain, Ending(keepers=self._keepers, parts=Many([part]), pins_key=Many([])))
+            deadlines.fire_by(end_if_plain, Ending(keepers=self.keepers, parts=Many([part]), pins_key=Many([])))
         for lifetime in self.by_name.values():
             lifetime.on_timer = partial(self._on_timer, lifetime)
             lifetime.kind = self._timers.add(lifetime)
@@ -138,7 +138,7 @@ class Lifetimes:
 
     def release(self, slot: int) -> None:
         """Removes the key if nothing keeps it any longer. Call it when some of the key's state has gone."""
-        if touch_if_kept.raw(self._keepers.address, slot):
+        if touch_if_kept.raw(self.keepers.address, slot):
             return
         if len(self.by_name) > 1:
             for lifetime in self.by_name.values():
@@ -149,7 +149,7 @@ class Lifetimes:
         """Does what `release` does, for many keys."""
         falling = np.sort(slots)[::-1].copy()
         if len(self.by_name) <= 1:
-            remove_unless_kept(self._keepers, falling, len(falling))
+            remove_unless_kept(self.keepers, falling, len(falling))
             return
         for slot in falling.tolist():
             self.release(slot)
@@ -173,7 +173,7 @@ class Lifetimes:
         typed = [column for column in (*lifetime.state_columns, *lifetime.variables) if isinstance(column, WordColumn)]
         pins_key = [column for column in typed if column.pins_key and not lifetime.written]
         return Ending(
-            keepers=self._keepers,
+            keepers=self.keepers,
             parts=Many([part for column in typed for part in column.parts]),
             pins_key=Many([word for column in pins_key for word in range(column.offset, column.offset + column.width)]),
         )

@@ -151,7 +151,7 @@ class Move:
             return
         watermark, of_sources, closed, *more = min(found, key=lambda each: each[0])
         # But a late record must not open a window that any giver has flushed. A slow key's flush may still come.
-        if task_name in self._stages and not any(root.holdback for root in self._stages[task_name].roots):
+        if task_name in self._stages and not any(root.waits_for_flushes for root in self._stages[task_name].roots):
             closed = {name: max(each[2].get(name, start) for each in found) for name, start in closed.items()}
         if ceilings := [each[3]["ceiling"] for each in found if each[3:] and "ceiling" in each[3]]:
             more = [(more[0] if more else {}) | {"ceiling": min(ceilings)}]

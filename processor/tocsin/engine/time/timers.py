@@ -12,7 +12,7 @@ from tocsin.engine.time.agenda import NEVER, NO_SLOT, Agenda, Queue, run_queues
 from tocsin.engine.time.bounds import END_OF_TIME, NO_WATERMARK
 from tocsin.kernels import Many
 
-_SHARED = 2**30
+_SHARED = 2**1024
 """This is the rank of a timer that many keys share. It is above the rank of any key."""
 
 _Entry = tuple[int, int, Key, Any]
@@ -33,8 +33,10 @@ class TimerHandler(Protocol):
 
 
 def key_order(key: Key) -> tuple[int, Key]:
-    """Returns what to sort a key by. The keys of a ROLLUP end in NULLs, which can't be compared with values."""
-    return key.count(None) if type(key) is tuple else key is None, key
+    """Returns what to sort a key by. A NULL can't be compared with a value, so keys go first by where they have one."""
+    if type(key) is tuple and None in key:
+        return sum(1 << n for n, part in enumerate(reversed(key)) if part is None), key
+    return key is None, key
 
 
 def in_key_order(keys: Collection[Any]) -> list[Key]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from tocsin.language.model.expressions import Expression, VariableValue, Window
+from tocsin.language.model.joins import Join
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.relations import Index, Inlet, Paired, Sessions, TumblingWindows
 from tocsin.language.model.rules import Rule
@@ -62,6 +63,8 @@ class Lookback:
             return stream.longest + stream.gap + stream.grace
         if isinstance(stream, EventSequence):
             return 2 * stream.within  # A match that began earlier may have used up an open attempt's records.
+        if isinstance(stream, Join):
+            return max(stream.waits)
         if isinstance(stream, TumblingWindows):
             return stream.periods.longest * (stream.periods.reach + stream.has_baselines) + stream.grace
         return self._unmeasured(stream) if stream.interval or isinstance(stream, Paired | Rearranged) else 0

@@ -12,6 +12,7 @@ from tocsin.language.model.expressions import (
     Window,
     nodes_in,
 )
+from tocsin.language.model.joins import Join
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.relations import LookedUp, Paired
 from tocsin.language.model.rules import Rule
@@ -22,7 +23,7 @@ def warms_up(rule: Rule) -> bool:
     streams = upstream(rule.stream)
     expressions = [rule.condition, *(expression for stream in streams for expression in stream.reads)]
     remembers = any(isinstance(node, Window | VariableValue) for node in nodes_in(expressions, Expression))
-    return remembers or any(isinstance(stream, Paired) for stream in streams)
+    return remembers or any(isinstance(s, Paired) or (isinstance(s, Join) and s.is_left) for s in streams)
 
 
 def expects_misses(plan: Plan, lookup: LookedUp) -> bool:

@@ -33,7 +33,7 @@ def sessions_of(stream: Stream) -> Sessions | None:
 
 def comes_from_flushes(stream: Stream) -> bool:
     """Returns whether any of the stream's records are flushes, even after a UNION or under another key."""
-    return any(root.holdback for root in stream.origins)
+    return any(root.waits_for_flushes for root in stream.origins)
 
 
 def time_windows(rule: Rule) -> set[tuple[int, int]]:

@@ -7,7 +7,8 @@ from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
-from tocsin.language.model.expressions import Window, nodes_in
+from tocsin.language.model.expressions import KEY, Window, nodes_in
+from tocsin.language.model.joins import Join
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.relations import EntryOutlet, Index, Inlet, LiveGroups, Paired, Sessions, TumblingWindows
 from tocsin.language.model.rules import Rule
@@ -15,7 +16,9 @@ from tocsin.language.model.sequences import EventSequence
 from tocsin.language.model.stages import Stage
 from tocsin.language.model.streams import Rearranged, Stream
 
-Kind = Literal["window", "entry", "attempts", "partner", "periods", "sessions", "member", "members", "for", "episodes"]
+Kind = Literal[
+    "window", "entry", "attempts", "partner", "waiting", "periods", "sessions", "member", "members", "for", "episodes"
+]
 
 
 class Part(NamedTuple):
@@ -110,6 +113,14 @@ def _of_stream(plan: Plan, stream: Stream) -> list[tuple[Kind, str, str]]:
             return [("attempts", stream.name, meaning) for meaning in _of_record(stream)]
         case Paired():
             return [("partner", stream.name, meaning) for meaning in _of_record(stream.inputs[1])]
+        case Join():
+            kept = [
+                f"{n} {value.fingerprint}"
+                for n, side in enumerate(stream.sides)
+                for value in side
+                if value.stream != KEY
+            ]
+            return [("waiting", stream.name, meaning) for meaning in (stream.meaning, *kept)]
         case TumblingWindows():
             meanings = [stream.records, *(total.fingerprint for total in stream.totals)]
             return [("periods", f"{stream.owner}:{stream.periods.id}", meaning) for meaning in meanings]

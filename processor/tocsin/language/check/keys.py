@@ -28,12 +28,16 @@ def check_keys(written: tree.Keys, checker: Checker, aliases: Mapping[str, tree.
             raise Mistake(column.place, message, "give the expression another name")
         if name in keys:
             raise Mistake(column.place, f"{name} is in the key twice")
-        if not (value.type.is_whole or value.type in (Type.STRING, Type.BOOLEAN, Type.TIMESTAMP)):
+        if not can_be_key(value):
             message = f"a key is a STRING, a whole number, a BOOLEAN or a TIMESTAMP, not a {value.type.name}"
             raise Mistake(column.place, message, "select it with to_integer or to_string, under a name of its own")
         old = [key for key in checker.record.stream.keys.values() if key.fingerprint == value.fingerprint]
         keys[name] = old[0] if old else value
     return keys
+
+
+def can_be_key(value: Expression) -> bool:
+    return value.type.is_whole or value.type in (Type.STRING, Type.BOOLEAN, Type.TIMESTAMP)
 
 
 def same_key(stream: Stream, keys: Keys) -> bool:
@@ -60,13 +64,18 @@ def rekeyed(stream: Stream, keys: Keys, owner: str, rolled_up: bool = False, for
     return inlet_of(outlet, f'"{owner} by {",".join(keys)}', keys, columns, forget_after)
 
 
+def are_events(stream: Stream) -> bool:
+    """Returns whether the stream's records are plain events as they are. See `as_events`."""
+    return not (any(ancestor.interval for ancestor in stream.lineage) or sessions_of(stream))
+
+
 def as_events(stream: Stream, scope: Scope) -> Stream:
     """Returns the stream as plain events.
 
     Signals run on their time grid, so whatever takes their records as they come needs a stage of its own. So does what
     holds sessions against the watermark, since an outlet dates them by their ends.
     """
-    if not (any(ancestor.interval for ancestor in stream.lineage) or sessions_of(stream)):
+    if are_events(stream):
         return stream
     inlet = rekeyed(stream, stream.keys, stream.name.lstrip('"') + " events")
     return scope.operators.setdefault(inlet.name, replace(inlet, columns=inlet.columns[: len(stream.columns)]))

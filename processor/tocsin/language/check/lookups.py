@@ -1,10 +1,9 @@
 """This module checks a TABLE declaration, and the LOOKUPs in it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from msgspec import Struct
-from msgspec.structs import astuple
 
 from tocsin.language.check.declare import check_declare
 from tocsin.language.check.expressions import Checker
@@ -71,15 +70,7 @@ def check_lookup(
 
 def _fields_read(statement: Struct, lookup: tree.Lookup) -> set[str]:
     """Returns the fields that the statement reads as `table.field`, outside this LOOKUP."""
-    parts: list[object] = [statement]
-    seen = {id(lookup)}
-    for part in parts:
-        inner = astuple(part) if isinstance(part, Struct) else part.values() if isinstance(part, Mapping) else part
-        for each in inner if isinstance(inner, Iterable) and not isinstance(inner, str) else ():
-            if id(each) not in seen:
-                seen.add(id(each))
-                parts.append(each)
-    columns = (part for part in parts if isinstance(part, tree.Column))
+    columns = (part for part in tree.parts_of(statement, but=lookup) if isinstance(part, tree.Column))
     return {column.field.text for column in columns if column.stream and column.stream.text == lookup.table.text}
 
 

@@ -31,6 +31,8 @@ class Record:
     """These of the parts are rows that a LOOKUP has found."""
     unreadable: Mapping[str, str] = field(default_factory=dict)
     """In a sequence's condition, this has the steps that have no record yet, each with the reason."""
+    carries_keys: bool = False
+    """If this is set, each part has its own key among its columns, so the record's key never stands in for one."""
 
     @property
     def fixed_parts(self) -> dict[str, slice | str]:
@@ -93,7 +95,8 @@ class Record:
             return self.stream.keys[name]
         columns = self.part(column.stream) if column.stream else self._candidates.get(name, []) + self._runs
         found = [value for candidate in columns if (value := candidate.find(name))]
-        if name in self.stream.keys and (not found or all(v.fingerprint in self.stream.labels for v in found)):
+        keys = {} if column.stream and self.carries_keys else self.stream.keys
+        if name in keys and (not found or all(v.fingerprint in self.stream.labels for v in found)):
             return found[0] if found else self.stream.keys[name]
         if len(found) > 1:
             owners = [part for part, place in self.parts.items() if isinstance(place, slice)]
@@ -102,7 +105,7 @@ class Record:
             return found[0]
         known = [c.field_at(n).name for c in self.part(column.stream) if c.name for n in range(min(c.field_count, 9))]
         owner = column.stream.text if column.stream and len(self.parts) > 2 else self.title
-        choices = dict.fromkeys([*known, *self.stream.keys])
+        choices = dict.fromkeys([*known, *keys])
         mistake = unknown(column.place, f"{owner} has no field {name}", name, choices)
         mistake.lacks_field = True
         upstream = [s.name for s in self.stream.lineage[1:] if s.is_named and any(c.name == name for c in s.columns)]

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from tocsin.language import limits
-from tocsin.language.check.algebra import check_from
 from tocsin.language.check.clauses import check_width, forget_after_of, format_named, note_storage, topic_named
 from tocsin.language.check.expressions import Checker
 from tocsin.language.check.groups import check_live_groups, check_tumbling
@@ -13,6 +12,7 @@ from tocsin.language.check.lookups import check_lookup
 from tocsin.language.check.names import whole_record
 from tocsin.language.check.scope import Scope
 from tocsin.language.check.sessions import check_sessions
+from tocsin.language.check.timed_joins import check_joins, with_where
 from tocsin.language.errors import Mistake
 from tocsin.language.model.encodings import Output
 from tocsin.language.model.expressions import Expression, Mapped, Window, fingerprint, nodes_in
@@ -32,11 +32,13 @@ def check_select(
     select = linked(select)
     name, clauses = select.name.text, select.clauses
     _check_key_clauses(clauses)
-    record = check_from(select.streams, streams, scope)
+    record = check_joins(select, streams, tables, scope)
     for lookup in select.lookups:
         record = check_lookup(lookup, Checker.of(record, scope), name, tables, select)
     checker = Checker.of(replace(record, parts={**record.parts, name: slice(None)}), scope)
     where = checker.condition(clauses["WHERE"]) if "WHERE" in clauses else None
+    if narrowed := with_where(record, where):
+        record, checker, where = narrowed, checker.over(narrowed.stream), None
     forget_after = forget_after_of(clauses, scope)
     if "GROUP" in clauses:
         return _check_grouped(select, checker, where, forget_after)

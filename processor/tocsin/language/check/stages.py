@@ -7,12 +7,14 @@ from graphlib import CycleError, TopologicalSorter
 from tocsin.language import limits
 from tocsin.language.errors import Mistake, Place
 from tocsin.language.model.expressions import fingerprint
+from tocsin.language.model.joins import Join
 from tocsin.language.model.relations import EntryOutlet, Inlet, Paired, Union
 from tocsin.language.model.rules import Rule
 from tocsin.language.model.stages import Stage
 from tocsin.language.model.streams import Stream, roots_of
 
 PlaceOf = Callable[[Stream], Place]
+_MERGES = Union | Paired | Join
 
 
 def check_stages(named: Sequence[Stream], rules: Sequence[Rule], place_of: PlaceOf) -> tuple[Stage, ...]:
@@ -64,7 +66,7 @@ def _stage(members: Sequence[Stream], rules: Sequence[Rule], streams: Sequence[S
     needed = {stream: stream.inputs for member in members for stream in reversed(member.lineage)}
     ordered = list(TopologicalSorter(needed).static_order())
     own = frozenset(member.name for member in members)
-    united = [root for stream in reversed(ordered) if isinstance(stream, Union | Paired) for root in _by_rank(stream)]
+    united = [root for stream in reversed(ordered) if isinstance(stream, _MERGES) for root in _by_rank(stream)]
     declared = [root for stream in streams for root in stream.roots if root in needed]
     roots = tuple(dict.fromkeys([*united, *declared]))
     is_signal = any(stream.interval for stream in ordered)

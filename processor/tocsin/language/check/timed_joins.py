@@ -34,7 +34,7 @@ class _Side:
 
     @property
     def has_key(self) -> bool:
-        """Returns whether the stream is keyed by its ON fields already. A key of several is placed by their names too."""
+        """Returns whether the stream has its ON fields as its key. A key of several is placed by their names too."""
         stream = self.record.stream
         has_names = len(self.keys) == 1 or list(self.keys) == list(stream.keys)
         return has_names and are_events(stream) and list(self.keys.values()) == list(stream.keys.values())
@@ -105,7 +105,9 @@ def _check_join(
     join = Join(**arguments, values=sides[0] + sides[1], sides=sides, is_left=is_left, within=within, grace=grace)
     record = _joined_record(join, left, right, f'"{owner} pairs{number}', forget_after_of(select.clauses, scope))
     condition = _check_condition(rest, record, scope)
-    of_sides = [(side.record.stream.records, *(key.fingerprint for key in side.keys.values())) for side in (left, right)]
+    of_sides = [
+        (side.record.stream.records, *(key.fingerprint for key in side.keys.values())) for side in (left, right)
+    ]
     meaning = fingerprint(*of_sides, is_left, within, grace, condition and condition.fingerprint)
     assert isinstance(record.stream, Inlet)
     join = replace(join, meaning=meaning, condition=condition)
@@ -164,7 +166,9 @@ def _owner(field: tree.Column, records: Sequence[Record]) -> int:
     if found:
         raise Mistake(field.place, f"both sides have a field {name}", f"write {titles[0]}.{name} = {titles[1]}.{name}")
     if field.stream:
-        raise Mistake(field.stream.place, f"this JOIN has no stream {field.stream.text}", f"write {' or '.join(titles)}")
+        raise Mistake(
+            field.stream.place, f"this JOIN has no stream {field.stream.text}", f"write {' or '.join(titles)}"
+        )
     raise Mistake(field.place, f"neither {titles[0]} nor {titles[1]} has a field {name}")
 
 

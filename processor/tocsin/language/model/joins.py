@@ -35,7 +35,7 @@ class Join(Outlet):
     def waits(self) -> tuple[int, int]:
         """Returns how long after its time a record of each input is kept.
 
-        The second input of a LEFT JOIN is kept for any record that may yet come out alone, or that would be a false one.
+        The second input of a LEFT JOIN is kept longer, so that no record comes out alone for having come late.
         """
         wait = self.within + self.grace
         return wait, wait + self.within * self.is_left

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from tocsin.language.model.expressions import Expression, FieldValue, Total
 from tocsin.language.model.periods import Periods
@@ -80,6 +80,9 @@ class Index(Stream):
         return True
 
 
+NullKeys = Literal["refused", "dropped", "kept"]
+
+
 @dataclass(frozen=True, eq=False)
 class Outlet(Stream):
     """An outlet is where records leave their stage, for an `Inlet` of another."""
@@ -89,8 +92,15 @@ class Outlet(Stream):
     key_values: tuple[Expression, ...]
     rolled_up: bool = False
     """If this is set, each record also goes to every shorter prefix of its key, filled up with NULLs."""
+    null_keys: NullKeys = "refused"
+    """This says what becomes of a record whose new key has a NULL."""
 
     always_runs = True
+
+    @property
+    def lateness(self) -> int:
+        """Returns how far behind its stage's watermark it may date a record. Its inlet's stays so far back."""
+        return 0
 
     @property
     def reads(self) -> Sequence[Expression]:
@@ -194,7 +204,12 @@ class Inlet(Stream):
     def holdback(self) -> int:
         own = self.outlet.periods.longest + self.outlet.grace if isinstance(self.outlet, TumblingWindows) else 0
         own += self.outlet.gap + self.outlet.grace if isinstance(self.outlet, Sessions) else 0
+        own += self.outlet.lateness if isinstance(self.outlet, Outlet) else 0
         return own + max(root.holdback for root in self.outlet.roots)
+
+    @cached_property
+    def waits_for_flushes(self) -> bool:
+        return not isinstance(self.outlet, Outlet) or any(root.waits_for_flushes for root in self.outlet.roots)
 
     @cached_property
     def awaits_watermark(self) -> bool:

@@ -8,6 +8,7 @@ from math import gcd, lcm
 from typing import TypeVar
 
 from tocsin.language.model.expressions import Expression, VariableValue, Window, nodes_in
+from tocsin.language.model.joins import Join
 from tocsin.language.model.relations import Index, Inlet, LiveGroups, Outlet, Paired, Sessions, TumblingWindows
 from tocsin.language.model.rules import Rule
 from tocsin.language.model.sequences import EventSequence
@@ -123,7 +124,7 @@ class Stage:
     @property
     def stateful(self) -> bool:
         """Returns whether a record's result can depend on the key's other records."""
-        return self._remembers or bool(self.all_of(TumblingWindows) or self.all_of(Sessions))
+        return self._remembers or bool(self.all_of(Join)) or bool(self.all_of(TumblingWindows) or self.all_of(Sessions))
 
     @cached_property
     def only_passes_on(self) -> bool:

@@ -105,8 +105,13 @@ class Stream:
 
     @cached_property
     def holdback(self) -> int:
-        """Returns how far a root's watermark can be behind that of its sources, because it waits for flushes."""
+        """Returns how far a root's watermark can be behind that of its sources, because of flushes and joins."""
         return 0
+
+    @cached_property
+    def waits_for_flushes(self) -> bool:
+        """Returns whether any of a root's records come of a group's flushes."""
+        return False
 
     @cached_property
     def awaits_watermark(self) -> bool:

@@ -11,7 +11,7 @@ from tocsin.plugin import quote
 _STATEMENTS = ("LET", "VAR", "DECLARE", "SELECT", "INDEX", "RULE")
 _SYMBOLS = frozenset({"COMPARE", "GREATER", "PLUS", "MINUS", "STAR", "SLASH", "PERCENT", "CARET"})
 _OPERATORS = _SYMBOLS | {"AND", "OR", "IS", "IN", "LIKE", "ILIKE", "BETWEEN"}
-_STREAM_OPERATORS = frozenset({"HASH", "AMPERSAND", "PERCENT", "AT", "UNION"})
+_STREAM_OPERATORS = frozenset({"HASH", "AMPERSAND", "PERCENT", "AT", "UNION", "JOIN", "INNER", "LEFT"})
 _RQL_STORAGE = frozenset({"STORAGE", "SUBSTRAT", "ROTATION", "VOLATILE", "RETENTION", "HOLD", "DISPOSABLE"})
 _SELDOM = frozenset({"BASE64", "FILTER", "HEADER", "METADATA", "UNIT", "SCHEMA", "ZONE", "MAX", "OVER", "FILL"})
 """These keywords are left out of the list of what is expected, to keep it short."""
@@ -54,7 +54,9 @@ def explain(error: UnexpectedInput, text: str, subject: str) -> Mistake:
     found = str(token or re.match(r"\w+|.", text[start:], re.DOTALL)[0])  # type: ignore[index]
     place = Place(error.line, error.column, len(found))
     message = f"expected {_describe(expected)}, but found {quote(found)}"
-    hint = _hint(found, expected, text[max(start - 1, 0) : start + 2])
+    hint = _join_hint(found, expected, text[:start], text[start:]) or _hint(
+        found, expected, text[max(start - 1, 0) : start + 2]
+    )
     if "SESSION" in expected or "DURATION" in expected:
         before = re.compile(r"\bsession(_window)?\s*$", re.IGNORECASE).search(text, max(start - 40, 0), start)
         if (found == "(" and before) or re.compile(r"window\s+session\b", re.IGNORECASE).match(text, start):
@@ -82,7 +84,7 @@ def _describe(expected: set[str]) -> str:
     if expected >= _OPERATORS - {"AND", "OR"} or "CARET" in expected:
         expected = expected - {"NOT", "EQUALS", "LPAR"}
         choices.append("an operator")
-    if "HASH" in expected:
+    if "AMPERSAND" in expected:
         expected = expected - _STREAM_OPERATORS - {"LPAR"}
         choices.append("a stream operator")
     if "RULE" in expected:
@@ -94,6 +96,20 @@ def _describe(expected: set[str]) -> str:
         rest = expected & {"AND", "BETWEEN", "IN", "LIKE"} or {"SELECT" if "SELECT" in expected else "the end"}
     *others, last = sorted(_SPELLINGS.get(name, name) for name in rest) + choices
     return f"{', '.join(others)} or {last}" if others else last
+
+
+def _join_hint(found: str, expected: set[str], before: str, rest: str) -> str | None:
+    """Returns how to write a JOIN that is spelt as in SQL or ksqlDB."""
+    word = found.upper()
+    if "JOIN" in expected and word in ("RIGHT", "FULL", "OUTER", "CROSS", "NATURAL"):
+        return "there are only JOIN and LEFT JOIN; for a RIGHT JOIN, swap the sides"
+    if {"AT", "ON"} <= expected and word in ("WITHIN", "USING"):
+        return "write a JOIN b ON a.x = b.y WITHIN 30s"
+    if "AT" in expected and re.match(r"(?i)(as\s+)?\w+\s+(on|join|inner|left|within)\b", rest):
+        return "a stream has no alias: write its own name, or SELECT * STREAM other FROM it first"
+    if "JOIN" in expected and re.search(r"(?i)\bwithin\s+\d+\s*$", before):
+        return "a duration has its unit right after the number: 30s, 5m, 2h, 7d"
+    return "write GRACE 10s" if word == "PERIOD" and re.search(r"(?i)\bgrace\s+$", before) else None
 
 
 def _hint(found: str, expected: set[str], surroundings: str) -> str | None:

@@ -197,6 +197,14 @@ class _Builder(Transformer[Token, Any]):
     def combined(self, left: tree.Node, symbol: Token, right: tree.Node) -> tree.Node:
         return tree.StreamOperator(_place(symbol), symbol.upper(), (left, right))
 
+    def join(
+        self, left: tree.Node, kind: list[Token], right: tree.Node, on: tree.Node, times: list[Any] | None
+    ) -> tree.Node:
+        within, _, grace = times or [None] * 3
+        return tree.Join(_place(kind[0]), kind[0].type, (left, right), on=on, within=within, grace=grace)
+
+    join_kind = within = start
+
     def rearranged(self, operand: tree.Node, symbol: Token, *arguments: tree.Node) -> tree.Node:
         return tree.StreamOperator(_place(symbol), str(symbol), (operand,), arguments)
 

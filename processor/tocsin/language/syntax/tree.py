@@ -1,9 +1,11 @@
 """These classes are the syntax tree, which holds what the text says before any name is looked up."""
 
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from tocsin.language.errors import Place
 
@@ -74,6 +76,14 @@ class StreamOperator(Node, frozen=True):
     symbol: str
     operands: tuple[Node, ...]
     arguments: tuple[Node, ...] = ()
+
+
+class Join(StreamOperator, frozen=True, kw_only=True):
+    """This is a JOIN of two operands. Its symbol is its first keyword."""
+
+    on: Node
+    within: Node | None
+    grace: Node | None
 
 
 class Operator(Node, frozen=True):
@@ -243,6 +253,19 @@ Statement = Definition | Declare | Select | Index | Sequence | Rule | Directive
 def aliases(items: list[Star | Named]) -> dict[str, Node]:
     """Returns the expressions that a SELECT names with AS."""
     return {item.name.text: item.expression for item in items if isinstance(item, Named) and item.name}
+
+
+def parts_of(statement: Struct, but: Struct | None = None) -> list[object]:
+    """Returns all that a statement is made of, once each, and leaves out what is only in `but`."""
+    parts: list[object] = [statement]
+    seen = {id(but)}
+    for part in parts:
+        inner = astuple(part) if isinstance(part, Struct) else part.values() if isinstance(part, Mapping) else part
+        for each in inner if isinstance(inner, Iterable) and not isinstance(inner, str) else ():
+            if id(each) not in seen:
+                seen.add(id(each))
+                parts.append(each)
+    return parts
 
 
 def stream_names(streams: Node) -> list[Name]:

@@ -71,7 +71,8 @@ class Idleness:
         self._followed: dict[str, int] = {}
         joins = (join for stage in engine.plan.stages if stage.shuffled for join in stage.all_of(Join))
         self._joined = {source.name for join in joins for source in join.sources}
-        self._fed_at: dict[str, int] = {}
+        lagged = {name: read for name, read in self._reads.items() if read.wall - read.watermark > waits.in_shuffle}
+        self._fed_at = {name: read.wall for name, read in lagged.items() if name in self._joined}
         """For each of those: when records that came after it was read to its end last moved its watermark."""
         self._after_gaps: dict[str, _AfterGap] = {}
         self._warned_at: dict[str, int] = {}
