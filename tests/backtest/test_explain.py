@@ -190,7 +190,7 @@ def test_a_having_that_kept_a_flush_out_is_shown(run, tmp_path):
     SELECT COUNT(*) AS n STREAM g FROM s GROUP BY k EVERY 1m OVER 2m HAVING n > 1
     RULE r ON g WHEN TRUE DO ALERT 'log'"""
     write(tmp_path, plan_rql=plan, data_csv=f"k,ts\na,{at(0)}\na,{at(1)}\nb,{at(9)}\n")
-    [found] = objects(run("explain", tmp_path / "plan.rql", "--rule", "r", "--key", "a", "--at", at(3), "--json"))
+    found = json.loads(run("explain", "plan.rql", "--rule", "r", "--key", "a", "--at", at(3), "--json"))
     assert (found["outcome"], found["filtered"][0]["clause"], found["filtered"][0]["time"]) == (
         "resolved",
         "HAVING",

@@ -27,6 +27,7 @@ SELECT AVG(v : 4) AS short, SUM(v : 60s) AS long, MAX(text : 5) AS word, COUNT(D
     ?note AS noted STREAM windows FROM s
 SELECT SUM(v) AS total, COUNT(DISTINCT text) AS kinds, LAST(text) AS word STREAM periods FROM s WHERE v > 2
     GROUP BY k EVERY 20s GRACE 30s
+SELECT SUM(v) AS total, COUNT(DISTINCT text) AS kinds STREAM hops FROM s GROUP BY k EVERY 20s OVER 1m FILL 20s
 INDEX entries ON s TTL 15s
 RULE high ON windows WHEN short > 5 DO ALERT 'log', DUMP -6 TO 3, SET ?note = word
 RULE gone ON entries WHEN expired DO ALERT 'log'
@@ -159,7 +160,7 @@ class Story:
 
 def outputs_of(*drivers):
     firings = [firing for driver in drivers for firing in driver.firings]
-    rows = [(name, row) for driver in drivers for name in ("windows", "periods") for row in driver.streams[name]]
+    rows = [(name, row) for each in drivers for name in ("windows", "periods", "hops") for row in each.streams[name]]
     return Counter(map(repr, [*firings, *rows]))
 
 

@@ -38,6 +38,7 @@ class Commits:
         self._rows: dict[object, list[tuple[str, str]]] = {}
         """The relation and id of the rows that each key gave. In version 1 it goes by its record's name."""
         self._prefixes = tuple(offer.column for offer in offers.values())
+        self._in_parts = {offer.column for offer in offers.values() if offer.is_saved_in_parts}
         self._tasks: defaultdict[str, SavedKeyStates] = defaultdict(lambda: SavedKeyStates(self._is_wanted))
         self._blocks: dict[bytes, list[Key]] = {}
         """The keys that each block gave rows for, by the name of its record."""
@@ -108,8 +109,8 @@ class Commits:
             self._last_block[task_name, key] = found
             key_state = saved.by_key[key]
             self._show(changes, (task_name, key), task_name, key, key_state)
-            # A later block may have only what a list has gained. Nothing else that a query reads is saved in parts.
-            saved.by_key[key] = {name: value for name, value in key_state.items() if isinstance(value, list)}
+            # A later block may have only what a list has gained, or the panes that have changed.
+            saved.by_key[key] = {n: v for n, v in key_state.items() if isinstance(v, list) or n in self._in_parts}
 
     def _show(
         self, changes: defaultdict[str, RowChanges], owner: object, task_name: str, key: Key, key_state: KeyState

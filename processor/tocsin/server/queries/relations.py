@@ -43,6 +43,8 @@ class Offer:
     """What stands for a key in the ids of its rows, which clients see."""
     plan_column: object = None
     """The state column itself, where only that can read its version 1."""
+    is_saved_in_parts: bool = False
+    """If this is set, a block may have only some of the column's entries."""
 
 
 class Relations:
@@ -101,7 +103,7 @@ class Relations:
                         yield start, (*[key[n] for n in places], *values)
 
         relation = Relation(_stream(select.name, [*keys, *known]), ["window_start", *select.keys])
-        return Offer("groups", relation, column.name, rows_of, plan_column=column)
+        return Offer("groups", relation, column.name, rows_of, plan_column=column, is_saved_in_parts=column.has_panes)
 
     def _variables(self, name: str) -> Offer:
         """Offers each key's variables. A variable that belongs with another key is NULL."""
