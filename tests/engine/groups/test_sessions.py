@@ -265,3 +265,24 @@ def test_sessions_of_a_signal():
     plan = """DECLARE v DOUBLE STREAM s, 1 TOPIC 't'
         SELECT 1 AS one, COUNT(*) AS n STREAM visits FROM s WHERE v > 0 GROUP BY one SESSION 2s"""
     assert Driver(plan).feed([(v,) for v in (1, 1, 0, 1, 0, 0, 1)]).finish().column("visits", "n") == [3, 1]
+
+
+LONG = at(*range(0, 601, 10))
+
+
+def test_a_join_pairs_a_long_session_with_what_is_near_its_end():
+    plan = (
+        visits()
+        + """DECLARE k STRING KEY, ts TIMESTAMP, paid DOUBLE STREAM orders TOPIC 'o' TIME ts
+        SELECT n, paid STREAM bought FROM visits LEFT JOIN orders ON visits.k = orders.k WITHIN 1m"""
+    )
+    driver = Driver(plan).feed([("a", 5, 1), ("a", 590, 2)], "orders").feed([*LONG, *at(700, key="b")], "s")
+    driver.advance(2000, "s").advance(2000, "orders")
+    assert driver.streams["bought"] == [("a", {"n": 61, "paid": 2}), ("b", {"n": 1, "paid": None})]
+    assert not driver.dead_letters
+
+
+def test_a_sequence_measures_from_one_session_s_end_to_the_next():
+    plan = visits() + "SEQUENCE back ON visits WITHIN 1m STEP long WHEN n > 50 STEP short WHEN n = 1"
+    driver = Driver(f"{plan} RULE r ON back WHEN TRUE EACH {ALERT}").feed([*LONG, *at(640)]).advance(2000)
+    assert driver.events() == [("fired", 650)]
