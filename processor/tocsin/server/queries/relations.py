@@ -103,7 +103,8 @@ class Relations:
                         yield start, (*[key[n] for n in places], *values)
 
         relation = Relation(_stream(select.name, [*keys, *known]), ["window_start", *select.keys])
-        return Offer("groups", relation, column.name, rows_of, plan_column=column, is_saved_in_parts=column.has_panes)
+        in_parts = isinstance(column, TumblingColumn) and column.has_panes
+        return Offer("groups", relation, column.name, rows_of, plan_column=column, is_saved_in_parts=in_parts)
 
     def _variables(self, name: str) -> Offer:
         """Offers each key's variables. A variable that belongs with another key is NULL."""
