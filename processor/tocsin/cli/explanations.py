@@ -82,6 +82,8 @@ def print_explanation(found: Mapping[str, Any]) -> None:
     for title, sign in (("windows", ""), ("variables", "?")):
         if lines := [f"  {sign}{name} = {spell_value(value)}" for name, value in found[title].items()]:
             printing.say("", f"{title.capitalize()}:", *lines)
+    for sequence, attempts in found["attempts"].items():
+        _print_attempts(sequence, attempts)
     for stream, records in found["records"].items():
         if records:
             printing.say("", f"Records of {stream}:")
@@ -106,6 +108,19 @@ def _print_parts(title: str, parts: Sequence[Mapping[str, Any]]) -> None:
     for part, text in zip(parts, texts, strict=True):
         values = ", ".join(f"{name} = {spell_value(value)}" for name, value in part["values"].items())
         printing.say(f"  {spell_value(part['value']):<5}  {text:<{width}}    {values}".rstrip())
+
+
+def _print_attempts(sequence: str, attempts: Mapping[str, Any]) -> None:
+    furthest, ended = attempts["furthest"], attempts["ended"]
+    if furthest:
+        of_all = f" (the furthest of {attempts['open']:,})" * (attempts["open"] > len(furthest))
+        printing.say("", f"Open attempts at {sequence}{of_all}:")
+        printing.print_table(["", "began", "has taken", "next"], [["", *each.values()] for each in furthest])
+    if ended:
+        printing.say("", f"Attempts at {sequence} that ended last:")
+        printing.print_table(["", "began", "had taken", "ended", "why"], [["", *each.values()] for each in ended])
+    if not (furthest or ended):
+        printing.say("", f"No record of this key has met the first step of {sequence}.")
 
 
 def _print_records(records: Sequence[Mapping[str, Any]], key: Mapping[str, Any]) -> None:

@@ -59,6 +59,7 @@ def explanation(trace: Trace, firings: Firings, refusals: Refusals, doubted: boo
         "windows": {words(node): values[node] for node in version.state if record and isinstance(node, Window)},
         "variables": {node.name: values[node] for node in version.state if record and isinstance(node, VariableValue)},
         "filtered": stopped,
+        "attempts": {name: progress.to_json(question.at) for name, progress in trace.found.attempts.items()},
         "records": {watch.stream.name: _records(watch, own, watch is version.own) for watch, own in shown.items()},
         "dead_letters": {"count": refusals.count, "nearest": [refusal.to_json() for refusal in refusals.nearest]},
         "before": firings.before and firings.before.to_json(),
@@ -78,6 +79,8 @@ def _no_record(trace: Trace, filtered: Sequence[Json]) -> Verdict:
         seen = "never judged this key" if first is None else f"first judged this key at {format_time(first)}"
         return Verdict(NO_RECORD, f"the app has not always had this rule, which {seen}")
     cause = f"a {filtered[0]['clause']} kept out the last one" if filtered else "check the key, and the time"
+    if not filtered and any(each.open or each.ended for each in trace.found.attempts.values()):
+        cause = "no attempt has matched"
     return Verdict(NO_RECORD, f"{stream} has no record of this key by then: {cause}")
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any, Literal, NamedTuple
 
+from tocsin.backtest.explain.attempts import Progress
 from tocsin.backtest.explain.question import Question
 from tocsin.backtest.figures.tally import KeyValues
 from tocsin.backtest.probes import Watch, Watches, Witness, computed_with
@@ -21,6 +22,7 @@ from tocsin.language.model.expressions import Expression, VariableValue, Window
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.relations import Inlet
 from tocsin.language.model.rules import Rule
+from tocsin.language.model.sequences import EventSequence
 from tocsin.language.model.streams import Select
 from tocsin.plugin import TIME_MIN, Type
 
@@ -94,6 +96,7 @@ class Version:
         self.own = Watch(plan.masker, rule, rule.stream, [key], shown)
         lineage = [each for each in rule.stream.lineage if len(each.keys) == len(key)]
         self.upstream = [Watch(plan.masker, rule, each, [key], ()) for each in lineage[1:] if each.is_named]
+        self.sequences = [each for each in lineage if isinstance(each, EventSequence)]
         self.filters = {
             each: Watch(plan.masker, rule, each.parent, [key], nodes(each.where))
             for each in lineage
@@ -115,6 +118,8 @@ class Findings:
     rank: tuple[int, bool] = (TIME_MIN - 1, False)
     records: dict[str, tuple[Record, ...]] = field(default_factory=dict)
     """This has, by the label of each other watch, its last few records up to the time."""
+    attempts: dict[str, Progress] = field(default_factory=dict)
+    """This has, by the name of each sequence that the rule reads, what became of the key's attempts."""
     first: int | None = None
     """This is the time of the first record that the rule judged for the key."""
 
@@ -162,6 +167,8 @@ class Trace:
         for task in engine.tasks:
             for version in filter(None, map(self.versions.get, task.stage.rules)):
                 version.watches.attach(engine, partial(self._witness, version, history, task))
+                for sequence in version.sequences:
+                    self._follow_attempts(version, sequence, task)
                 if quiet := task.state.quiet.get(version.rule):
                     quiet.witness = self._quiet_witness(version, history, task, quiet.state)
 
@@ -176,7 +183,20 @@ class Trace:
             for label in {*findings.records, *ours.records}
         }
         first = min((each.first for each in (findings, ours) if each.first is not None), default=None)
-        self.found = replace(best, records=records, first=first)
+        by_time = sorted([*ours.attempts.items(), *findings.attempts.items()], key=lambda pair: pair[1].time)
+        self.found = replace(best, records=records, attempts=dict(by_time), first=first)
+
+    def _follow_attempts(self, version: Version, sequence: EventSequence, task: Task) -> None:
+        state, fresh = task.state.rules[version.rule], Progress.of(sequence, self.question.count)
+        known = self.found.attempts.get(sequence.name)
+        if known is None or (known.steps, known.within) != (fresh.steps, fresh.within):
+            self.found.attempts[sequence.name] = fresh
+
+        def witness_for(slot: int, time: int) -> Any:
+            is_asked = time <= self.question.at and state.key_of(slot) == version.key
+            return partial(self.found.attempts[sequence.name].note, time) if is_asked else None
+
+        task.state.sequences[sequence].watch(witness_for)
 
     def _witness(self, version: Version, history: _KeyHistory, task: Task, watch: Watch, state: RuleState) -> Witness:
         label, rule = version.label(watch), version.rule

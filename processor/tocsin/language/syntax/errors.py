@@ -8,7 +8,7 @@ from tocsin.language.errors import Mistake, Place, Unexpected
 from tocsin.language.hints import GROUP_CLAUSES, KEYWORDS, hint_for_word
 from tocsin.plugin import quote
 
-_STATEMENTS = ("LET", "VAR", "DECLARE", "SELECT", "INDEX", "RULE")
+_STATEMENTS = ("LET", "VAR", "DECLARE", "SELECT", "INDEX", "SEQUENCE", "RULE")
 _SYMBOLS = frozenset({"COMPARE", "GREATER", "PLUS", "MINUS", "STAR", "SLASH", "PERCENT", "CARET"})
 _OPERATORS = _SYMBOLS | {"AND", "OR", "IS", "IN", "LIKE", "ILIKE", "BETWEEN"}
 _STREAM_OPERATORS = frozenset({"HASH", "AMPERSAND", "PERCENT", "AT", "UNION", "JOIN", "INNER", "LEFT"})
@@ -27,6 +27,8 @@ _SPELLINGS = {
     "COLON": "a colon",
     "LPAR": "(",
     "RPAR": ")",
+    "LBRACE": "{",
+    "RBRACE": "}",
     "LSQB": "[",
     "RSQB": "]",
 }
@@ -69,7 +71,11 @@ def _misspelt_statement(text: str, place: Place) -> Mistake | None:
 
     After an action, such a word reads as an option, so the parser's error comes later in the line.
     """
-    word = re.match(r"\s*([A-Z]+)\s", text.split("\n")[place.line - 1])
+    line = text.split("\n")[place.line - 1]
+    if start := re.match(r"(?i)(\s*)sequence(\s+\w+)?\s+(by|with|within|from|step)\b", line):
+        hint = "write SEQUENCE name ON stream BY key WITHIN 5m STEP first WHEN ... STEP second WHEN ..."
+        return Mistake(Place(place.line, start.end(1) + 1, 8), "a SEQUENCE has a name, and is ON a stream", hint)
+    word = re.match(r"\s*([A-Z]+)\s", line)
     if word and word[1] not in (*_STATEMENTS, "SET", "ALERT"):
         at = Place(place.line, word.start(1) + 1, len(word[1]))
         if hint := hint_for_word(word[1], _STATEMENTS):
@@ -131,6 +137,8 @@ def _hint(found: str, expected: set[str], surroundings: str) -> str | None:
         return f"it follows a window's width, as in SUM(x : 1h {'FULL' if found.upper() == 'FULL' else 'OFFSET 7d'})"
     if found.upper() in ("WHERE", "FILTER", "IF") and ("COLON" in expected or {"RPAR", "FULL"} <= expected):
         return "a condition follows the call, as in SUM(x : 1h) FILTER (WHERE x > 0)"
+    if "RBRACE" in expected or ("LBRACE" in expected and found in ("+", "*", "?")):
+        return "a step takes a fixed number of records, as in guess{5}; any more are skipped"
     if found.startswith('"') and "STRING" in expected:
         return "text goes in single quotes; double quotes are for names"
     if found.isidentifier():
