@@ -8,9 +8,10 @@ from itertools import zip_longest
 
 import fastavro
 
-from tests.chaos.load import GRACE_MS, LAST_SITE, MARK, OUTPUTS, PARTITIONS, PERIOD_MS
+from tests.chaos.load import CLIMB_MS, GRACE_MS, LAST_SITE, MARK, OUTPUTS, PARTITIONS, PERIOD_MS
 from tests.chaos.patience import wait_for
 from tests.chaos.replay import Replay, committed, engine_state, waiting_effects
+from tests.reference.sequences import Sequence, Step
 from tests.support.counting import by_key
 from tests.support.fragile import UNLUCKY
 from tests.support.topics import decode
@@ -73,6 +74,7 @@ def check(app, archive, hook, written, rescalings, say):
         f"{len(log)} state records are left of {sum(app.kafka.ends(f'{app.name}.state').values())} offsets"
     )
     problems = [*_counts(app, source, outputs, firings), *_alerts(app, hook, firings)]
+    problems += _climbs(source, outputs["climbs"])
     for name in GROUPS:
         problems += _groups(app, source, name, outputs[name], written, rescalings)
     if unfounded := [gap for gap in source.gaps if (gap[0], gap[2]) not in archive.cuts]:
@@ -170,6 +172,22 @@ def _counts(app, source, outputs, firings):
 
     letters = [letter for letter in app.stored("dead-letters") if letter["reason"] != "late"]
     yield from _differences("counted dead letters", Counter((x["partition"], x["offset"]) for x in letters), source.bad)
+
+
+def _climbs(source, matches):
+    steps = [
+        Step("low", lambda record, _: record["v"] < 40, times=2),
+        Step("top", lambda record, _: record["v"] > 90, times=0),
+        Step("high", lambda record, taken: record["v"] > taken["low"]["v"] + 40),
+    ]
+    climb = Sequence(steps, CLIMB_MS)
+    for record in source.records:
+        climb.feed(record["k"], record)
+    yield from _differences(
+        "counted sequences",
+        by_key((key, match["seq"]) for key, match in matches),
+        by_key((key, [record["seq"] for record in records]) for key, _, records in climb.matches),
+    )
 
 
 def _groups(app, source, name, flushes, written, rescalings):

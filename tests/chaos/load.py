@@ -19,9 +19,10 @@ PARTITIONS = 6
 """At the start."""
 KEYS = [f"key{n}" for n in range(24)]
 MARK, PERIOD_MS, GRACE_MS = 20, 2000, 1000
+CLIMB_MS = 4000
 LAST_SITE = "last"
 """That of each partition's last record, which closes all the periods before its own."""
-OUTPUTS = ["counted", "sites", "tallies", "totals", "crowds", "alive"]
+OUTPUTS = ["counted", "sites", "tallies", "totals", "crowds", "alive", "climbs"]
 PLAN = f"""
 VAR N = 0
 DECLARE k STRING KEY, ts TIMESTAMP, seq BIGINT, site STRING, v BIGINT STREAM events TOPIC '$APP.in' TIME ts
@@ -53,6 +54,12 @@ SELECT site, COUNT(*) AS n, SUM(v) AS total
 STREAM totals FROM events GROUP BY site EVERY {PERIOD_MS}ms GRACE {GRACE_MS}ms INTO TOPIC '$APP.totals'
 SELECT site, n, n > 10 AS many STREAM sized FROM totals
 SELECT site, SUM(n : 3) AS three STREAM crowds FROM sized PARTITION BY many INTO TOPIC '$APP.crowds'
+
+SEQUENCE climb ON events WITHIN {CLIMB_MS}ms
+    STEP low{{2}} WHEN v < 40 STEP NOT top WHEN v > 90 STEP high WHEN v > low.v + 40
+SELECT matched.seq STREAM climbs FROM climb INTO TOPIC '$APP.climbs'
+SEQUENCE slump ON events BY site WITHIN 1s STEP dip WHEN v < 5 STEP NOT rise WHEN v > 80
+RULE slumped ON slump WHEN TRUE DO ALERT 'hook'
 """
 STORED_RULES = {
     "low": "RULE low ON events WHEN v < {} DO ALERT 'hook'",

@@ -53,6 +53,8 @@ def _check_entry(placeholder: str, call: Call) -> None:
         raise ArgumentError(f"a MESSAGE shows a map's entry as {{{field}.key}}", "message")
     name = placeholder.partition(":")[0]
     hint = did_you_mean(name, set(call.fields) - {name}) or "write {{ and }} for plain braces"
+    if of_steps := [each for each in call.fields if each.endswith(f".{name}")]:
+        hint = f"say of which step, as in {{{of_steps[0]}}}"
     raise ArgumentError(f"{call.stream} has no field {quote(placeholder)}", "message", hint)
 
 

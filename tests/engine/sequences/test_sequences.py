@@ -129,7 +129,8 @@ def test_a_stored_rule_finds_the_attempts_and_their_timers_as_they_were():
 
 
 def test_a_dump_reaches_the_records_before_the_new_key():
-    driver = Driver(LOGINS + SEQUENCE.replace("BY user", "BY ip") + RULE + ", DUMP -20 TO 1 OF logins")
+    rule = "RULE r ON takeover WHEN TRUE DO DUMP -20 TO 1 OF logins"
+    driver = Driver(LOGINS + SEQUENCE.replace("BY user", "BY ip") + rule)
     [dump] = driver.feed(logins("view fail fail fail ok view")).finish().files.values()
     assert len(dump.records) == 5
 
@@ -192,6 +193,7 @@ def test_no_word_is_reserved():
         ("guess.ip", "LAST(guess.ip : 1m)", "can't read a step's field"),
         (" WITHIN 5m", "", "expected WITHIN"),
         ("SEQUENCE takeover ON logins BY user WITHIN 5m", "sequence by user with maxspan=5m", "write SEQUENCE name ON"),
+        ("{login.ip}", "{ip}", "say of which step, as in {guess.ip}"),
         ("WHEN TRUE", "WHEN ip = 'a'", "say of which step, as in guess.ip"),
     ],
 )

@@ -42,6 +42,7 @@ class EventSequence(Stream):
     """This has the origin of each column after the key's."""
 
     passes_records_on = False
+    always_runs = True  # So a stored rule finds the attempts warm.
 
     @property
     def length(self) -> int:
