@@ -12,7 +12,16 @@ from tocsin.backtest.history import History, Trial
 from tocsin.backtest.probes import Watch
 from tocsin.backtest.wording import Wording, bare, counted
 from tocsin.diagnostics.summary import Summary
-from tocsin.language.model.expressions import Constant, Expression, FieldValue, Op, Operation, VariableValue, Window
+from tocsin.language.model.expressions import (
+    Constant,
+    Expression,
+    FieldValue,
+    Listed,
+    Op,
+    Operation,
+    VariableValue,
+    Window,
+)
 from tocsin.plugin import TIME_MIN, format_time
 
 _LOGIC = (Op.AND, Op.OR, Op.NOT)
@@ -124,12 +133,13 @@ def _conditions(version: Version, values: Mapping[Expression, Any]) -> Json:
 def _parts(node: Expression, values: Mapping[Expression, Any], words: Wording, depth: int = 0) -> list[Json]:
     """Returns a row for each part of a condition, with its value and those of its operands."""
     part = {"depth": depth, "text": words(node), "value": values[node], "values": {}}
-    if isinstance(node, Operation) and node.op in _LOGIC:
+    if isinstance(node, Operation) and node.op in _LOGIC and not node.alias:
         return [part, *(inner for operand in node.operands for inner in _parts(operand, values, words, depth + 1))]
     # The sides of the test, then the values that those come from.
     inner = nodes(node)[1:]
     terms = [bare(side) for side in node.operands if side in inner]
-    terms += [term for term in inner if isinstance(term, Constant | FieldValue | VariableValue | Window)]
+    terms += [term for term in inner if term.alias or isinstance(term, Constant | FieldValue | VariableValue | Window)]
+    terms = [term for term in terms if not isinstance(term, Listed)]  # It may be very long.
     named = (term for term in terms if not isinstance(term, Constant) or words(term).startswith("?"))
     return [part | {"values": {words(term): values[term] for term in named}}]
 

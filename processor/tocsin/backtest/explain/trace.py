@@ -259,10 +259,10 @@ class Trace:
 
 
 def nodes(condition: Expression | None) -> list[Expression]:
-    """Returns the condition and all that it is computed from, except for the inputs of windows."""
+    """Returns the condition and all that it is computed from, except for the inputs of windows and aliases."""
     if condition is None or condition.length:
         return []
-    inner = () if isinstance(condition, Window) else condition.operands
+    inner = () if isinstance(condition, Window) or condition.alias else condition.operands
     return [condition, *(node for operand in inner for node in nodes(operand))]
 
 
