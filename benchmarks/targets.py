@@ -98,7 +98,7 @@ TARGETS = [
     _against("fleet", tocsin.TWO_WORKERS, flink.NAME, 2),
     _against("sequence", tocsin.TWO_WORKERS, flink.NAME, 2),
     *(_against("fleet", tocsin.NAME, peer.name, 3) for peer in (peers.STREAMS_ROCKSDB, peers.STREAMS_IN_MEMORY)),
-    *(_against(workload, tocsin.TWO_WORKERS, flink.NAME, 1) for workload in ("evidence", "flows", "million")),
+    *(_against(workload, tocsin.TWO_WORKERS, flink.NAME, 1) for workload in ("evidence", "flows", "million", "join")),
     _against("evidence", evidence.WIDE, tocsin.NAME, 0.8),
     _of_fleet("rules", 50),
     _of_fleet("avro", 50),

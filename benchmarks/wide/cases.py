@@ -142,6 +142,13 @@ def _table(fields: str, name: str) -> str:
     return f"DECLARE {fields}, amount BIGINT TABLE {name} FILE '{name}.csv'\n"
 
 
+def _joined(kind: str, field: str, within: str) -> str:
+    """Each record is on one of the two sides."""
+    item = "1 AS one" if field == "one" else field
+    sides = f"SELECT {item}, f STREAM a FROM s WHERE n < 500\nSELECT {item}, f STREAM b FROM s WHERE n >= 500\n"
+    return sides + _judged("a.f - b.f", f"FROM a {kind} b ON a.{field} = b.{field} WITHIN {within}")
+
+
 def _rules(count: int, condition: str) -> str:
     return "".join(f"RULE r{n} ON s WHEN {condition.format(n=1000 + n)} DO ALERT 'log'\n" for n in range(count))
 
@@ -174,6 +181,11 @@ _OPERATORS = [
     Case("operator", "FILL and HAVING", _judged("SUM(n)", "FROM s GROUP BY g EVERY 1m FILL 1h HAVING COUNT(*) > 1")),
     Case("operator", "UNION", _HALVES + _judged("COALESCE(f, other)", "FROM low UNION high")),
     Case("operator", "a pair", _HALVES + _judged("f - other", "FROM low + high")),
+    Case("operator", "JOIN by the key", _joined("JOIN", "k", "20s"), _BOTH),
+    Case("operator", "JOIN by another key", _joined("JOIN", "t", "4s"), _BOTH),
+    Case("operator", "JOIN of a hot key", _joined("JOIN", "one", "20ms")),
+    Case("operator", "LEFT JOIN", _joined("LEFT JOIN", "k", "20s")),
+    Case("operator", "LEFT JOIN of keys that come once", _joined("LEFT JOIN", "url", "20s")),
     Case("operator", "INDEX", _INDEX + "RULE r ON live WHEN expired AND f < 0 DO ALERT 'log'", _BOTH),
     Case("operator", "INDEX that expires", "INDEX live ON s TTL 10s\nRULE r ON live WHEN f < 0 DO ALERT 'log'"),
     Case("operator", "SEQUENCE", _sequence("a WHEN n < 100", "b WHEN n > 900 AND g = a.g", "c WHEN f < 1"), _BOTH),
