@@ -8,6 +8,7 @@ from itertools import zip_longest
 
 import fastavro
 
+from tests.chaos.joins import check_join
 from tests.chaos.load import CLIMB_MS, GRACE_MS, LAST_SITE, MARK, OUTPUTS, PARTITIONS, PERIOD_MS
 from tests.chaos.patience import wait_for
 from tests.chaos.replay import Replay, committed, engine_state, waiting_effects
@@ -77,6 +78,7 @@ def check(app, archive, hook, written, rescalings, say):
     problems += _climbs(source, outputs["climbs"])
     for name in GROUPS:
         problems += _groups(app, source, name, outputs[name], written, rescalings)
+    problems += check_join(source.records, outputs["met"], _late(app, "met"), written)
     if unfounded := [gap for gap in source.gaps if (gap[0], gap[2]) not in archive.cuts]:
         problems.append(f"gaps: the app skipped records that were still there: {unfounded}")
     if archive.cuts:

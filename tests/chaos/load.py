@@ -20,9 +20,10 @@ PARTITIONS = 6
 KEYS = [f"key{n}" for n in range(24)]
 MARK, PERIOD_MS, GRACE_MS = 20, 2000, 1000
 CLIMB_MS = 4000
+ASKS_BELOW, ANSWERS_FROM, WITHIN_MS = 30, 80, 1000
 LAST_SITE = "last"
 """That of each partition's last record, which closes all the periods before its own."""
-OUTPUTS = ["counted", "sites", "tallies", "totals", "crowds", "alive", "climbs"]
+OUTPUTS = ["counted", "sites", "tallies", "totals", "crowds", "alive", "met", "climbs"]
 PLAN = f"""
 VAR N = 0
 DECLARE k STRING KEY, ts TIMESTAMP, seq BIGINT, site STRING, v BIGINT STREAM events TOPIC '$APP.in' TIME ts
@@ -54,6 +55,12 @@ SELECT site, COUNT(*) AS n, SUM(v) AS total
 STREAM totals FROM events GROUP BY site EVERY {PERIOD_MS}ms GRACE {GRACE_MS}ms INTO TOPIC '$APP.totals'
 SELECT site, n, n > 10 AS many STREAM sized FROM totals
 SELECT site, SUM(n : 3) AS three STREAM crowds FROM sized PARTITION BY many INTO TOPIC '$APP.crowds'
+
+SELECT k AS asker, seq AS asked, site STREAM asks FROM events WHERE v < {ASKS_BELOW} AND site != '{LAST_SITE}'
+SELECT k AS answerer, seq AS answered, site STREAM answers FROM events WHERE v >= {ANSWERS_FROM}
+SELECT asker, asked, answerer, answered STREAM met
+FROM asks LEFT JOIN answers ON asks.site = answers.site WITHIN {WITHIN_MS}ms GRACE {GRACE_MS}ms INTO TOPIC '$APP.met'
+RULE alone ON met WHEN answerer IS NULL EACH DO ALERT 'hook'
 
 SEQUENCE climb ON events WITHIN {CLIMB_MS}ms
     STEP low{{2}} WHEN v < 40 STEP NOT top WHEN v > 90 STEP high WHEN v > low.v + 40
