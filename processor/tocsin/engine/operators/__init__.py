@@ -1,8 +1,9 @@
 """An operator is the part of a stage's pipeline that computes one kind of stream, such as a UNION or an INDEX.
 
 Each is a function `add_x(stream, pipeline)`. It runs once, when the stage is planned, and adds the steps that will run
-for each record (see `program/program.py`). Larger operators have packages of their own: `groups`, `windows`, `signals`,
-`tables`, `rules` and `shuffle`. Here, `reader.py` starts every pipeline, and `storing.py` has steps that all share.
+for each record (see `program/program.py`). Larger operators have packages of their own: `groups`, `joins`, `windows`,
+`signals`, `tables`, `rules` and `shuffle`. Here, `reader.py` starts every pipeline, and `storing.py` has steps that all
+share.
 
 To add one, see `pairs.py` for how to keep state, and `unions.py` for how to set the flag of a stream that drops or adds
 records. The places to touch are:
