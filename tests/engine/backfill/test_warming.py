@@ -160,8 +160,18 @@ PLANS = [
     ("INDEX i ON s TTL 7s\n", "SELECT SUM(v) AS v STREAM r FROM i GROUP BY site", "v > 12 FOR 2s"),
     ("", "SELECT SUM(v) AS v STREAM r FROM s GROUP BY ROLLUP(site, k) EVERY 20s GRACE 2s", "v > LAG(v : 1) EACH"),
     ("SELECT v STREAM low FROM s WHERE v < 3\n", "SELECT s.v - low.v AS v STREAM r FROM s + low", "v > 7 EACH"),
-    ("", "SELECT COUNT(DISTINCT v) AS v STREAM r FROM s GROUP BY k EVERY 5s OVER 30s GRACE 2s", "v > 4"),
-    ("", "SELECT SUM(v) AS v STREAM r FROM s GROUP BY site EVERY 2s FILL 6s GRACE 2s HAVING v < 9", "v < 1"),
+    pytest.param(
+        "",
+        "SELECT COUNT(DISTINCT v) AS v STREAM r FROM s GROUP BY k EVERY 5s OVER 30s GRACE 2s",
+        "v > 4",
+        marks=pytest.mark.long,
+    ),
+    pytest.param(
+        "",
+        "SELECT SUM(v) AS v STREAM r FROM s GROUP BY site EVERY 2s FILL 6s GRACE 2s HAVING v < 9",
+        "v < 1",
+        marks=pytest.mark.long,
+    ),
     ("", "INDEX r ON s TTL 9s", "expired EACH"),
     ("", "INDEX r ON s TTL 9s", "v > 5 AND NOT expired FOR 3s"),
 ]

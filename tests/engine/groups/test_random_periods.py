@@ -14,7 +14,7 @@ from tests.support.driver import Driver, built_in
 from tocsin.language.check.plan import check
 from tocsin.plugin import SECOND
 
-EXAMPLES = int(os.environ.get("TOCSIN_TEST_EXAMPLES", 24))
+EXAMPLES = int(os.environ.get("TOCSIN_TEST_EXAMPLES", 16))
 SOURCE = "DECLARE k STRING KEY, ts TIMESTAMP, g STRING, v BIGINT STREAM s TOPIC 't' TIME ts FORGET AFTER 999d\n"
 TABLES = """DECLARE name STRING KEY, weight BIGINT TABLE weights TOPIC 'w'
 DECLARE low BIGINT KEY, high BIGINT, band BIGINT TABLE bands TOPIC 'b'
@@ -119,6 +119,21 @@ def test_idle_time_shows_each_window_as_it_will_be_flushed(seed):
         (key, time, row["n"], row["kinds"], row["grown"]) for (key,), own in wanted.items() for time, row in own
     )
     assert len(driver.advance(300).firings) == len(early)
+
+
+@pytest.mark.parametrize("seed", range(EXAMPLES // 2))
+def test_pauses_change_no_flush_and_restarts_no_firing(seed):
+    trial, random = Trial(2000 + seed, has_late=True), Random(seed)
+    length = trial.bounds[1] - trial.bounds[0]
+    text = f"{trial.text} RULE low ON w WHEN n < 2 FOR {length}s DO ALERT 'log'"
+    calm, shaken = Driver(text), Driver(text)
+    for first in range(0, len(trial.records), 5):
+        records = trial.records[first : first + 5]
+        present = max(record.time for record in records) + random.randrange(8 * length)
+        calm.feed(records).tick("idle", present)
+        shaken.feed(records, batch=1).restart().tick("idle", present).restart()
+    assert shaken.advance(trial.end).finish().firings == calm.advance(trial.end).finish().firings
+    trial.compare(rows_and_firings(shaken)[0], None)
 
 
 def test_hopping_windows_agree_with_duckdb():

@@ -157,9 +157,8 @@ class OpenWindows(TumblingColumn):
 
     def sketch(self, slot: int, start: int, first_flush: int, name: str, value: Any) -> None:
         """Adds a value to each open hopping window that holds its period, for a total that can't be merged."""
-        while self.calendar.first_of(first_flush) <= start:
-            self.sketches.add(slot, first_flush, name, value)
-            first_flush = self.calendar.end_of(first_flush)
+        for flush in self.calendar.flushes_with(start, first_flush):
+            self.sketches.add(slot, flush, name, value)
 
     def refuse(self, key: Key, time: int, row: Sequence[Any]) -> None:
         self._outputs.refuse(self.tumbling.owner, LATE, self.tumbling.inputs[0], key, time, row, self._known)

@@ -78,7 +78,10 @@ class PartialsColumn(LogColumn):
         return len(self.folders) < len(self.totals)
 
     def spans(self, slots: Array) -> tuple[Array, Array, Array]:
-        """Has a key's few windows always written whole, so the server can show them from any one block."""
+        """Has a key's few windows always written whole, so that the server need not keep them between blocks.
+
+        A hopping window has too many panes for that.
+        """
         firsts, unsaved, ends = super().spans(slots)
         return firsts, unsaved if self._has_many else firsts, ends
 

@@ -111,9 +111,11 @@ class TumblingColumn(PartialsColumn):
         if not (starts and self.has_panes):
             entries = {id: column[: len(starts)] for id, column in panes.items()}
             return list(zip(*self.results(entries, own, [moving] * len(starts)), strict=True)) if starts else []
+        # Where the server has joined blocks from before and after an edit, a new total's older counts are None.
+        counts = {id: [LACKING if n is None else n for n in own] for id, own in panes.items() if id.endswith(":count")}
         copy, zero = Buffer(self.entries.fields), np.zeros(1, np.int64)
         logs, kept = zero + copy.log.address, [moving] if self.tumbling.has_baselines else []
-        copy.entries.fill(extended(logs, copy.entries, zero, zero, zero + len(panes["start"])), panes)
+        copy.entries.fill(extended(logs, copy.entries, zero, zero, zero + len(panes["start"])), {**panes, **counts})
         found = (self.merged_results(logs, start, [each], kept)[0] for start, each in zip(starts, own, strict=True))
         return [tuple(as_list(column)[0] for column in columns) for columns in found]
 

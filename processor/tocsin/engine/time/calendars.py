@@ -19,6 +19,7 @@ class Calendar:
     def __init__(self, periods: Periods) -> None:
         self.periods = periods
         self.origin = _MONDAY if periods.unit == "w" else 0
+        self.flushes_with = lru_cache(64)(self._flushes_with)
 
     def start_of(self, time: int) -> int:
         """Returns the start of the period that holds the time."""
@@ -47,6 +48,14 @@ class Calendar:
     def time_of(self, flush: Sequence[Any]) -> int:
         """Returns a flush's time, which is the start of its window's last period."""
         return max(self.start_of(flush[1] - 1), TIME_MIN)
+
+    def _flushes_with(self, start: int, earliest: int) -> list[int]:
+        """Returns the periods, from the earliest on, whose windows hold the period at `start`."""
+        last, found = start, []
+        for _ in range(self.periods.span):
+            found += [last] if last >= earliest else []
+            last = self.end_of(last)
+        return found
 
 
 class _Months(Calendar):
