@@ -35,7 +35,7 @@ _MIXER = 0x2545F4914F6CDD1D
 @external
 def PyObject_Hash(value: Object) -> int: ...  # type: ignore[empty-body]
 @external
-def PyObject_RichCompareBool(a: Object, b: Object, test: CInt) -> CInt: ...  # type: ignore[empty-body]
+def PyObject_RichCompareBool(a: Object, b: Object, test: int) -> CInt: ...  # type: ignore[empty-body]
 
 
 class Node(Struct):

@@ -45,11 +45,8 @@ class _Draft:
         self.columns = [Column(name, key) for name, key in events.keys.items()]
         self.origins: list[Origin] = []
         self._length = 0
-        self._fields = {
-            position: column
-            for position, column in enumerate(events.columns)
-            if column.name not in events.keys or column.value.fingerprint != events.keys[column.name].fingerprint
-        }
+        keys = {(name, key.fingerprint) for name, key in events.keys.items()}
+        self._fields = {n: c for n, c in enumerate(events.columns) if (c.name, c.value.fingerprint) not in keys}
         """These are the input's columns by position, but for those that only repeat the key."""
 
     def add_step(self, written: tree.Step) -> None:

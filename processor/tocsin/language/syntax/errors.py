@@ -73,8 +73,8 @@ def _misspelt_statement(text: str, place: Place) -> Mistake | None:
     """
     line = text.split("\n")[place.line - 1]
     if start := re.match(r"(?i)(\s*)sequence(\s+\w+)?\s+(by|with|within|from|step)\b", line):
-        hint = "write SEQUENCE name ON stream BY key WITHIN 5m STEP first WHEN ... STEP second WHEN ..."
-        return Mistake(Place(place.line, start.end(1) + 1, 8), "a SEQUENCE has a name, and is ON a stream", hint)
+        usage = "write SEQUENCE name ON stream BY key WITHIN 5m STEP first WHEN ... STEP second WHEN ..."
+        return Mistake(Place(place.line, start.end(1) + 1, 8), "a SEQUENCE has a name, and is ON a stream", usage)
     word = re.match(r"\s*([A-Z]+)\s", line)
     if word and word[1] not in (*_STATEMENTS, "SET", "ALERT"):
         at = Place(place.line, word.start(1) + 1, len(word[1]))
