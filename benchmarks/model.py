@@ -46,7 +46,8 @@ class Entry:
     version: str
     run: Callable[[], Measurement]
     records: int
-    firings: list[Firing] | None = None  # None for a contender that judges nothing.
+    firings: list[Firing] | None = None  # None for a contender that judges nothing, or checks its own result.
+    most_runs: int | None = None  # For a workload with too many entries to repeat.
 
     def measure(self) -> Measurement:
         """Run once. Raises `RunError` unless the result is the expected one."""

@@ -34,6 +34,7 @@ from benchmarks.workloads import (
     latency,
     listeners,
     million,
+    nexmark,
     plans,
     protobuf,
     rules,
@@ -57,6 +58,7 @@ WORKLOADS = {
     "protobuf": protobuf.entries,
     "plans": plans.entries,
     "examples": examples.entries,
+    "nexmark": nexmark.entries,
     "hot-key": hot_key.entries,
     "ecg": ecg.entries,
     "backtest": backtest.entries,
@@ -76,7 +78,7 @@ def race(workload: str, entries: list[Entry], runs: int) -> list[Result]:
     results = [Result(entry) for entry in entries]
     for number in range(1, 1 + runs):
         for result in results:
-            if not result.failed:
+            if not result.failed and number <= (result.entry.most_runs or runs):
                 began, outcome = time.monotonic(), _attempt(result)
                 took = time.monotonic() - began
                 print(f"{workload}, {result.entry.name}, run {number} ({took:.0f} s): {outcome}", file=sys.stderr)

@@ -13,7 +13,9 @@ EVENTS = 10_000
 
 def records(stream, fields):
     """The driver takes times in seconds."""
-    columns = [stream[name].to_numpy() / 1e6 if name in ("ts", "expires") else stream[name].to_numpy() for name in fields]
+    columns = [
+        stream[name].to_numpy() / 1e6 if name in ("ts", "expires") else stream[name].to_numpy() for name in fields
+    ]
     return list(zip(*(column.tolist() for column in columns), strict=True))
 
 

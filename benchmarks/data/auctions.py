@@ -108,7 +108,9 @@ def _bids(draw: np.random.Generator, times: np.ndarray, rounds: np.ndarray) -> C
     }
 
 
-def _ids(draw: np.random.Generator, newest: np.ndarray, active: int, hot_share: float, hot_place: int = 0) -> np.ndarray:
+def _ids(
+    draw: np.random.Generator, newest: np.ndarray, active: int, hot_share: float, hot_place: int = 0
+) -> np.ndarray:
     """Each is the hot one of its moment, or else any of the `active` newest or of the few that come next."""
     any_active = draw.integers(np.maximum(newest + 1 - active, 0), newest + 1 + _LEAD)
     hot = newest // _HOT_FOR * _HOT_FOR + hot_place

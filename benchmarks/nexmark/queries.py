@@ -74,5 +74,7 @@ def _agrees(column: str) -> str:
 
 
 def _with_times(stream: pa.Table) -> pa.Table:
-    fields = (field.with_type(pa.timestamp("us")) if field.name in ("ts", "expires") else field for field in stream.schema)
+    fields = (
+        field.with_type(pa.timestamp("us")) if field.name in ("ts", "expires") else field for field in stream.schema
+    )
     return stream.cast(pa.schema(fields))
