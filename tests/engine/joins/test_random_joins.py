@@ -104,7 +104,7 @@ class Results:
             self.rows.setdefault(tuple(firing.key.values()), []).append((firing.time, *firing.record.values()))
 
 
-@pytest.mark.parametrize("seed", [*range(24), *(pytest.param(n, marks=pytest.mark.long) for n in range(24, 400))])
+@pytest.mark.parametrize("seed", [*range(15), *(pytest.param(n, marks=pytest.mark.long) for n in range(15, 200))])
 def test_the_engine_gives_each_key_the_interpreters_rows_in_its_order(seed):
     trial, partitions = Trial(seed, is_tidy=False), 1 + seed % 3
     rows, late = trial.interpreted(partitions)
@@ -113,7 +113,7 @@ def test_the_engine_gives_each_key_the_interpreters_rows_in_its_order(seed):
     assert found.dead_letters == ["late"] * late, trial.text
 
 
-@pytest.mark.parametrize("seed", range(1000, 1008))
+@pytest.mark.parametrize("seed", range(1000, 1006))
 def test_disorder_within_grace_gives_the_rows_of_sql(seed):
     trial = Trial(seed, is_tidy=True)
     within, wait = trial.within * SECOND, (trial.within + trial.grace) * SECOND

@@ -13,20 +13,20 @@ def shop(text, partitions):
     return app.send([(n + 40, f"p{n}", n + 40, f"o{n}") for n in paid], "payments")
 
 
-@pytest.mark.parametrize("partitions", [1, 3])
+@pytest.mark.parametrize("partitions", [1, pytest.param(3, marks=pytest.mark.long)])
 def test_a_join_that_an_edit_adds_knows_the_records_from_before(partitions):
     sources = PLAN.partition("SELECT")[0] + "RULE any ON orders WHEN id = 'never' DO ALERT 'log'\n"
     app = shop(sources, partitions).run(100).edit(sources + "SELECT" + PLAN.partition("SELECT")[2] + PAGE)
     assert app.run(110).warm().run(250).firings() == [("o150", 210), ("o90", 150)]
 
 
-@pytest.mark.parametrize("partitions", [1, 3])
+@pytest.mark.parametrize("partitions", [1, pytest.param(3, marks=pytest.mark.long)])
 def test_a_field_that_an_edit_adds_is_in_the_records_that_were_waiting(partitions):
     each = PAGE.replace("TRUE", "TRUE EACH")
-    edited = PLAN.replace("SELECT id", "SELECT id, orders.ts AS placed") + each
+    edited = PLAN.replace("SELECT id", "SELECT id, to_integer(strftime(orders.ts, '%S')) AS second") + each
     app = shop(PLAN + each, partitions).run(100).edit(edited).run(120).warm().run(250)
     assert app.firings("fired") == [("o150", 210), ("o20", 80), ("o90", 150)]
-    assert [firing.time - firing.record["placed"] for firing in app.fired[1:]] == [60_000_000] * 2
+    assert [firing.record["second"] for firing in app.fired[1:]] == [30, 30]
 
 
 def test_a_stored_rule_leaves_the_waiting_records_of_its_stage():

@@ -12,7 +12,9 @@ from tocsin.engine.state.columns import SparseColumn
 from tocsin.engine.task import Task
 from tocsin.engine.time.bounds import NO_WATERMARK
 from tocsin.language.analysis.cold_dependents import upstream
+from tocsin.language.analysis.recomputing import time_windows, tumbling_of
 from tocsin.language.check.index import EXPIRED
+from tocsin.language.model.joins import Join
 from tocsin.language.model.relations import Index
 from tocsin.language.model.rules import Rule
 
@@ -71,8 +73,15 @@ class SuspendedRule:
 
     @staticmethod
     def _has_expired(task: Task, state: RuleState, slot: int, record: _Record) -> bool:
-        """Returns whether the key fell silent before the rule began. It may have been out of service for long."""
+        """Returns whether the key fell silent before the rule began. It may have been out of service for long.
+
+        A LEFT JOIN's record counts as such too, since its partner may have come just before the history starts. A time
+        window or a group of such records has had enough history.
+        """
         stream = state.rule.stream
+        is_summed = time_windows(state.rule) or tumbling_of(stream)
+        if not is_summed and any(isinstance(each, Join) and each.is_left for each in upstream(stream)):
+            return True
         if isinstance(index := stream.standing, Index):
             return not any(entries.is_used(slot) for entries in task.state.indexes if entries.index is index)
         of_an_index = any(isinstance(each, Index) for each in upstream(stream))
