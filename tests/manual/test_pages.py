@@ -45,11 +45,17 @@ def leaves(command, path="tocsin"):
 COMMANDS = leaves(typer.main.get_command(commands))
 
 
+def sample(text, field, n):
+    """A field that a sequence's steps test for some text meets the first of them for long, and then the last."""
+    words = re.findall(rf"STEP .* WHEN {field.name} = '(\w+)'", text)
+    return words[0 if n < 1000 else -1] if words else _SAMPLES.get(field.type, n)
+
+
 @pytest.mark.parametrize("text", blocks("rql"), ids=lambda text: text[:20])
 def test_each_plan_runs(text):
     driver = Driver(text, tables={"taps": Table([([0.2] * 5,)], True)} if "STREAM taps" in text else None)
     for source in (source for source in driver.plan.sources if source.name != "taps"):
-        records = [tuple(_SAMPLES.get(field.type, n) for field in source.fields) for n in range(1, 1200)]
+        records = [tuple(sample(text, field, n) for field in source.fields) for n in range(1, 1200)]
         driver.feed(records, source.name)
     driver.finish()
     assert [name for name in driver.plan.streams if name != "taps" and not driver.streams[name]] == []

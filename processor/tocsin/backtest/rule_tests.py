@@ -177,9 +177,10 @@ def _wanted(expected: Expected, plan: Plan) -> Fields:
         if len(key_fields) != 1:
             raise UsageError(f"the key of {expected.rule} has the fields {key_fields}: write key = {{ name = value }}")
         key = {key_fields[0]: key}
-    record = expected.record | dict.fromkeys(expected.null)
+    names = {field.name for stream in streams for field in stream.fields}
+    record = _undotted(expected.record, names) | dict.fromkeys(expected.null)
     _require_known(key, key_fields, f"the key of {expected.rule} has no field")
-    _require_known(record, {f.name for s in streams for f in s.fields}, f"the stream of {expected.rule} has no field")
+    _require_known(record, names, f"the stream of {expected.rule} has no field")
     time = None if expected.time is None else format_time(_time(expected.time))
     own = {"rule": expected.rule, "status": expected.status, "time": time, "index": expected.index}
     given = {name: value for name, value in (own | {"message": expected.message}).items() if value is not None}
@@ -189,6 +190,15 @@ def _wanted(expected: Expected, plan: Plan) -> Fields:
     key = {name: hide(_plain(value)) if name in masked_keys else value for name, value in key.items()}
     record = {name: hide(_plain(value)) if name in masked_names else value for name, value in record.items()}
     return given | _prefixed(key, record)
+
+
+def _undotted(record: Mapping[str, Any], names: set[str]) -> Fields:
+    """Returns the record with each `step.field` under that whole name, where TOML has made a table of the step."""
+    found: Fields = {}
+    for name, value in record.items():
+        is_step = name not in names and isinstance(value, dict)
+        found |= {f"{name}.{field}": inner for field, inner in value.items()} if is_step else {name: value}
+    return found
 
 
 def _fields(firing: Firing) -> Fields:
