@@ -100,12 +100,36 @@ def test_the_null_keys_of_a_rollup_match_nothing():
     assert rows(run(text)) == [("north", 2, 2), ("south", 1, 1), (None, 3, None)]
 
 
+def test_a_join_shares_its_stage_with_a_pair_of_the_same_streams():
+    text = """DECLARE id STRING KEY, ts TIMESTAMP, note STRING STREAM notes TOPIC 'notes' TIME ts
+        SELECT note STREAM out FROM orders LEFT JOIN notes ON orders.id = notes.id WITHIN 5s
+        SELECT shop, note STREAM latest FROM orders + notes"""
+    driver = Driver(SOURCES + text).feed([("b", 0, "gift")], "notes").feed(ORDERS, "orders").restart()
+    driver.advance(99, "orders").advance(99, "notes")
+    assert rows(driver) == [("b", "gift"), ("a", None), ("c", None)]
+    assert rows(driver, "latest") == [("a", "north", None), ("b", "south", "gift"), ("c", "north", None)]
+
+
+def test_sequences_sessions_and_indexes_can_be_joined():
+    text = """SEQUENCE twice ON orders BY shop WITHIN 1m STEP one WHEN TRUE STEP two WHEN amount > one.amount
+        SELECT COUNT(*) AS n STREAM visits FROM orders GROUP BY shop SESSION 10s GRACE 0s
+        INDEX seen ON orders BY shop TTL 20s
+        SELECT two.amount AS most, n STREAM out FROM twice JOIN visits ON twice.shop = visits.shop WITHIN 15s
+        SELECT paid STREAM matched FROM twice JOIN payments ON two.id = order_id WITHIN 15s
+        SELECT n STREAM gone FROM visits JOIN seen ON visits.shop = seen.shop AND expired WITHIN 15s"""
+    driver = run(text)
+    assert rows(driver) == [("north", 9, 2)]
+    assert rows(driver, "matched") == [("c", 9)]
+    assert rows(driver, "gone") == [("south", 1), ("north", 2)]
+    assert not driver.dead_letters
+
+
 def test_only_the_fields_that_are_read_travel_and_wait():
     driver = run(f"SELECT id, shop STREAM out FROM orders JOIN {ON} WHERE order_id != 'b'", taps=False, end=15)
     [join] = [task for task in driver.engine.tasks if task.state.joins]
     stored = [[field.id for field in log.entries.fields] for log in join.state.joins[0].logs]
     assert stored == [["time", "shop:STRING"], ["time"]]
-    assert driver.plan.carried(join.stage.roots[1]) == []
+    assert [buffer.ids for buffer in driver.engine.shuffle.buffers.values()] == [["shop:STRING"], []]
 
 
 def test_a_key_is_dropped_when_its_records_have_waited():

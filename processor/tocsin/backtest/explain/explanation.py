@@ -12,6 +12,7 @@ from tocsin.backtest.history import History, Trial
 from tocsin.backtest.probes import Watch
 from tocsin.backtest.wording import Wording, bare, counted
 from tocsin.diagnostics.summary import Summary
+from tocsin.language.analysis.cold_dependents import upstream
 from tocsin.language.model.expressions import (
     Constant,
     Expression,
@@ -22,6 +23,7 @@ from tocsin.language.model.expressions import (
     VariableValue,
     Window,
 )
+from tocsin.language.model.joins import Join
 from tocsin.plugin import TIME_MIN, format_time
 
 _LOGIC = (Op.AND, Op.OR, Op.NOT)
@@ -90,6 +92,8 @@ def _no_record(trace: Trace, filtered: Sequence[Json]) -> Verdict:
     cause = f"a {filtered[0]['clause']} kept out the last one" if filtered else "check the key, and the time"
     if not filtered and any(each.open or each.ended for each in trace.found.attempts.values()):
         cause = "no attempt has matched"
+    if not filtered and any(isinstance(each, Join) for each in upstream(trace.question.rule.stream)):
+        cause = "the JOIN has given none, or none that passed its WHERE"
     return Verdict(NO_RECORD, f"{stream} has no record of this key by then: {cause}")
 
 

@@ -84,7 +84,7 @@ class Reader:
         """Says that the root's carried columns, and then its riders, are the next of a batch's."""
         fields = self._pipeline.expressions.fields
         key_places = list(root.key_places) if isinstance(root, Source) else []
-        for place in self._pipeline.state.plan.carried(root):
+        for place in self._pipeline.state.plan.carried(root, self._pipeline.stage):
             column = _FromColumn(kind_of_value(root.columns[place].value), self._cursor)
             self.columns.append(column)
             fields[root.name, place] = fields[KEY, key_places.index(place)] if place in key_places else column
@@ -158,8 +158,8 @@ class Reader:
         place = 0 if roots is None else int(roots[row])
         root, first = state.stage.roots[place], 0
         if not state.stage.tick:  # A batch of signals has the columns of just its own source.
-            first = sum(len(state.plan.row_nulls(other)) for other in state.stage.roots[:place])
-        places = state.plan.carried(root)
+            first = sum(len(state.plan.row_nulls(other, state.stage)) for other in state.stage.roots[:place])
+        places = state.plan.carried(root, state.stage)
         values = [column[row] for column in columns[first : first + len(places)]]
         state.outputs.refuse(root.title, reason, root, keys[row], self._pipeline.time.word, values, places)
         state.outputs.add_one(OVER_A_CAP)

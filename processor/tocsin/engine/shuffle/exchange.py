@@ -20,6 +20,7 @@ from tocsin.engine.shuffle.sender_reports import NEWEST, SenderStatus
 from tocsin.engine.task import Task
 from tocsin.engine.time.bounds import END_OF_TIME, NO_WATERMARK
 from tocsin.engine.time.ticks import Tick
+from tocsin.language.model.carried import COORDINATES
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.relations import Inlet, Outlet
 from tocsin.language.model.streams import Stream
@@ -47,7 +48,9 @@ class Shuffle:
         shuffled = [task for task in tasks if task.stage.shuffled]
         self.merges = {task.name: Merge(plan, task.stage, partitions) for task in shuffled}
         self.buffers = {
-            (task.name, root.name): OutputBuffer(task.name, root, list(plan.row_nulls(root)), partition, partitions)
+            (task.name, root.name): OutputBuffer(
+                task.name, root, list(plan.row_nulls(root, task.stage)), partition, partitions
+            )
             for task in shuffled
             for root in task.stage.roots
         }
@@ -88,8 +91,9 @@ class Shuffle:
         for buffer in self.buffers_to(source):
             watermarks = np.maximum.accumulate(whole_array(batch.watermarks))
             times = whole_array(batch.times) + DELETE if batch.deletes else whole_array(batch.times)
-            columns = batch.with_coordinates if len(buffer.ids) > len(batch.columns) else batch.columns
-            rows = Rows(watermarks, times, Keys.of(batch.keys), columns)
+            columns = batch.with_coordinates if COORDINATES[0] in buffer.ids else batch.columns
+            by_id = dict(zip([*buffer.root.column_ids, *COORDINATES], columns, strict=False))
+            rows = Rows(watermarks, times, Keys.of(batch.keys), [by_id[id] for id in buffer.ids])
             buffer.add(rows, int(watermarks[-1]))
 
     def relay_tombstone(self, source: str, key: Key) -> None:

@@ -67,7 +67,9 @@ class Merge:
         self.stopped_at: int | None = None
         """If the last release stopped for a table's change: the time as of which the next row sees the tables."""
         self._partitions = partitions
-        self._roots = [_Root(root.name, n * partitions, plan.row_nulls(root)) for n, root in enumerate(stage.roots)]
+        self._roots = [
+            _Root(root.name, n * partitions, plan.row_nulls(root, stage)) for n, root in enumerate(stage.roots)
+        ]
         self._by_name = {root.name: root for root in self._roots}
         self._senders = Senders(len(self._roots) * partitions)
         self._passed = (NO_WATERMARK, -1)

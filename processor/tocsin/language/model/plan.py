@@ -10,6 +10,7 @@ from tocsin.language.errors import Place
 from tocsin.language.model.carried import COORDINATE_RIDERS, Carried, Rider
 from tocsin.language.model.encodings import Output, SchemaFile
 from tocsin.language.model.expressions import Constant, FieldValue, nodes_in
+from tocsin.language.model.joins import Join
 from tocsin.language.model.masks import Masker
 from tocsin.language.model.relations import Index, Inlet, Outlet
 from tocsin.language.model.rules import Rule, Variable
@@ -125,15 +126,23 @@ class Plan:
         coordinates = COORDINATE_RIDERS if root.name in self.with_coordinates else []
         return [*coordinates, *(rider for carried in self.carried_through(root) for rider in carried.riders)]
 
-    def row_nulls(self, root: Stream) -> dict[str, Any]:
+    def row_nulls(self, root: Stream, stage: Stage | None = None) -> dict[str, Any]:
         """Returns the NULL of each column of the rows that travel to a root, by the column's id."""
-        own = {root.column_ids[place]: root.columns[place].null for place in self.carried(root)}
+        own = {root.column_ids[place]: root.columns[place].null for place in self.carried(root, stage)}
         return own | {rider.id: rider.null for rider in self.riders(root)}
 
-    def carried(self, root: Stream) -> list[int]:
-        """Returns the positions of the columns that have to travel to a stage's root."""
-        if not isinstance(root, Inlet) or not isinstance(root.outlet, Outlet):
+    def carried(self, root: Stream, stage: Stage | None = None) -> list[int]:
+        """Returns the positions of the columns that have to travel to a stage's root.
+
+        Those of a source all do, unless it is shuffled to the given stage only for joins.
+        """
+        is_relayed = isinstance(root, Source) and stage is not None and stage.shuffled and root.name not in stage.own
+        if not (is_relayed or (isinstance(root, Inlet) and isinstance(root.outlet, Outlet))):
             return list(range(len(root.columns)))
-        readers = {stream for stage in self.stages for stream in stage.streams.values() if root in stream.inputs}
+        # The given stage may lack streams that a stored rule will need.
+        stages = [whole for whole in self.stages if not (is_relayed and stage) or whole.name == stage.name]
+        readers = {stream for whole in stages for stream in whole.streams.values() if root in stream.inputs}
+        if is_relayed and not (readers and all(isinstance(reader, Join) for reader in readers)):
+            return list(range(len(root.columns)))
         values = (value for reader in readers for value in nodes_in(reader.reads, FieldValue))
         return sorted({value.position for value in values if value.stream == root.name})
