@@ -119,7 +119,7 @@ def _pair(join: Join, waiting: Waiting, pipeline: Pipeline, is_lone: bool = Fals
 def _giving(join: Join, sender: PairSender, record: Expressions, matcher: matching.Matcher, pipeline: Pipeline) -> int:
     """Returns the start of a chain that sends the record, if it passes the WHERE."""
     program = pipeline.program
-    with program.writing() as chain, program.if_true(join.where and record.value(join.where)):
+    with program.writing() as chain, program.if_true(record.value(join.where) if join.where else None):
         values = [pipeline.watermark, matcher.time, *(record.fields[sender.inlet.name, n] for n in sender.carried)]
         with program.when(fills_up, pipeline.cursor, sender.buffer.log, sender.buffer.entries, values):
             program.call(sender.make_room)
