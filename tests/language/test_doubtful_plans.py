@@ -33,6 +33,12 @@ SIGNALS = "DECLARE k STRING KEY, x INTEGER STREAM a, 1 TOPIC 'a' DECLARE j STRIN
         ("SELECT pump AS site STREAM j FROM readings PARTITION BY site", "would hide the key"),
         ("SELECT * STREAM j FROM bars LOOKUP mains ON place", "would hide the key"),
         ("SELECT bar STREAM j FROM bars LOOKUP mains ON place WHERE pump = 'p'", "hides the key"),
+        ("SELECT SUM(RATE(bar : 5m)) STREAM j FROM readings GROUP BY site EVERY 1m", "GROUP BY site, pump EVERY 1m"),
+        ("SELECT INCREASE(bar) STREAM j FROM readings GROUP BY site EVERY 1m", "the counters of every pump"),
+        ("SELECT RATE(bar) FILTER (WHERE ok) STREAM j FROM readings GROUP BY site SESSION 1m", "as one counter"),
+        ("SELECT COUNT(*) STREAM j FROM readings GROUP BY site EVERY 1m HAVING RATE(bar) > 1", "as one counter"),
+        ("SELECT RATE(bar) STREAM j FROM readings GROUP BY ROLLUP(site, pump) EVERY 1m", "as one counter"),
+        ("INDEX i ON readings SELECT SUM(RATE(bar : 5m)) STREAM j FROM i GROUP BY site", "as one counter"),
     ],
 )
 def test_it_is_refused_unless_it_is_deployed_already(plan, said):
@@ -40,6 +46,7 @@ def test_it_is_refused_unless_it_is_deployed_already(plan, said):
         check(HEAD + plan, built_in())
     assert said in str(refusal.value)
     assert "j" in check(HEAD + plan, built_in(), schemas={}).streams
+    assert str(check(HEAD + plan, built_in(), may_be_deployed=True).doubts) == str(refusal.value)
 
 
 @pytest.mark.parametrize(
@@ -53,6 +60,12 @@ def test_it_is_refused_unless_it_is_deployed_already(plan, said):
         "SELECT COUNT(*) AS n STREAM g FROM readings GROUP BY pump EVERY 1m "
         "SELECT window_start, SUM(n) AS n STREAM j FROM g GROUP BY window_start EVERY 1m",
         "SELECT COUNT(NULLIF(ok, FALSE) : 1m), COUNT(DISTINCT ok : 1m), COUNT(* : 1m) STREAM j FROM readings",
+        "SELECT RATE(bar), MAX(RATE(bar : 1m)), SUM(INCREASE(bar : 2)) STREAM j FROM readings GROUP BY pump EVERY 1m",
+        "SELECT RATE(bar : 1m) STREAM j FROM readings PARTITION BY site, pump",
+        "SELECT bar STREAM p FROM readings PARTITION BY site SELECT RATE(bar) STREAM j FROM p GROUP BY site EVERY 1m",
+        "SELECT RATE(bar : 5m) AS r, site STREAM rates FROM readings INDEX i ON rates "
+        "SELECT SUM(r) STREAM j FROM i GROUP BY site",
+        "DECLARE name STRING, n BIGINT STREAM c TOPIC 'c' SELECT RATE(n) STREAM j FROM c GROUP BY name EVERY 1m",
     ],
 )
 def test_its_harmless_kin_pass_without_a_note(plan):
@@ -77,9 +90,28 @@ def test_the_hints_lead_to_plans_that_pair_the_right_records():
     assert streams["outages"] == [{"pump": "p", "down": True}]
 
 
+def test_the_hint_for_counters_leads_to_the_sum_of_their_rates():
+    plan = """DECLARE pump STRING KEY, ts TIMESTAMP, site STRING, litres BIGINT STREAM readings TOPIC 'r' TIME ts
+    SELECT RATE(litres) AS r STREAM rates FROM readings GROUP BY site, pump EVERY 1m
+    SELECT SUM(r) AS r STREAM sites FROM rates GROUP BY site EVERY 1m"""
+    records = [
+        {"pump": pump, "ts": 1_700_000_040 + second, "site": "oslo", "litres": start + pace * second}
+        for second in range(0, 180, 15)
+        for pump, start, pace in (("old", 1_000_000, 2), ("new", 0, 3))
+    ]
+    assert [row["r"] for row in run_plan(plan, {"readings": records}).streams["sites"]] == [5, 5, 5]
+
+
 @pytest.mark.parametrize(
     ("plan", "said"),
     [
+        ("SELECT RATE(bar : 5m) STREAM j FROM readings PARTITION BY site", "if each pump has its own"),
+        ("SELECT SUM(RATE(bar : 5m)) STREAM j FROM readings GROUP BY pump EVERY 1m", "once for each sample"),
+        (
+            "SELECT INCREASE(bar : 5m) AS n, site STREAM g FROM readings "
+            "SELECT SUM(n) STREAM j FROM g GROUP BY site EVERY 1m",
+            "adds up a sliding INCREASE",
+        ),
         ("SELECT COUNT(site = 'x' : 1m) STREAM j FROM readings", "COUNT in line 7 counts false as well as true"),
         ("SELECT COUNT(ok) STREAM j FROM readings GROUP BY site EVERY 1m", "COUNT_IF(condition)"),
         ("RULE r ON readings WHEN COUNT(bar > 9 : 5) > 2 DO ALERT 'log'", "counts false"),

@@ -167,7 +167,7 @@ class ChainTrial:
             self.stages = random_chain(random)
             self.text = text_of(self.stages)
             try:
-                self.plan = check(self.text, built_in())
+                self.plan = check(self.text, built_in(), may_be_deployed=True)
             except PlanError as error:
                 assert "variable" in str(error), self.text
         # A key's latest time outlives a stream that forgets the key, which only the other interpreter knows.

@@ -71,7 +71,9 @@ class KeepingPartition(Partition):
 class Driver:
     """Outputs add up across restarts. Every method but `checkpoint` and the readers returns the driver."""
 
-    def __init__(self, text, *, catalog=None, partition=0, taps=True, tables=None, lookups=None, store=None):
+    def __init__(
+        self, text, *, catalog=None, partition=0, taps=True, tables=None, lookups=None, store=None, deployed=False
+    ):
         self.firings = []
         self.effects = []  # (firing id, action, target, payload)
         self.streams = defaultdict(list)  # (key, {field: value}) by stream
@@ -90,7 +92,7 @@ class Driver:
         self._batches = []
         self.dead_letters = []
         self.failed_actions = []
-        self.plan = check(text, self._catalog)
+        self.plan = check(text, self._catalog, may_be_deployed=deployed)
         self._start()
 
     def feed(self, records, source=None, *, batch=None, arrivals=None, commit=False):

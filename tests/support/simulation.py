@@ -59,7 +59,7 @@ class Simulation:
     """Each partition reads, looks and commits once a second. A record is its key, its time, and its other fields."""
 
     def __init__(self, text, partitions=1):
-        self.plan, self.now = check(text, built_in()), 0
+        self.plan, self.now = check(text, built_in(), may_be_deployed=True), 0
         self.partitions = [_Partition(self.plan, number, partitions) for number in range(partitions)]
         self.pages = []
         """The status, the key, the time and the wall of each firing."""

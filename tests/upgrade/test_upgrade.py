@@ -57,7 +57,7 @@ def test_an_app_that_commit_fd79b18_left_half_way_goes_on_whole(app, hook):
         saved.put_back(app)
         send_settings(app, max(story.SETTINGS))
         send_readings(app, [reading for reading in story.READINGS if not reading.is_before_the_upgrade])
-        app.run_to_end()
+        assert "runs only because it is deployed already" in app.run_to_end().log  # `sites` mixes counters.
 
     firings = app.firings()
     assert sorted(map(told, firings)) == story.FIRINGS

@@ -22,9 +22,9 @@ Configured = Settings | Path | None
 _INPUT_RETRIES = 5
 
 
-def load_plan(path: Path) -> Plan:
+def load_plan(path: Path, may_be_deployed: bool = False) -> Plan:
     """Reads a plan and checks it against the installed plugins. Raises `PlanError` for its mistakes."""
-    return check(read_plan(path), load_catalog(), str(path))
+    return check(read_plan(path), load_catalog(), str(path), may_be_deployed=may_be_deployed)
 
 
 def read_plan(path: Path) -> str:

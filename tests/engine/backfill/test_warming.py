@@ -151,7 +151,11 @@ PLANS = [
     (BY_SITE, "", "SUM(v : 40s) > 100 AND v > 6 EACH"),
     (BY_SITE, "", "AVG(v * 1.0 : 40s) > 5 FOR 3s"),
     ("", "SELECT SUM(v) AS v STREAM r FROM s GROUP BY k EVERY 20s GRACE 2s", "v > 20"),
-    ("", "SELECT INCREASE(v) AS v STREAM r FROM s GROUP BY site EVERY 20s GRACE 2s", "SUM(v : 2) > 70 EACH"),
+    (
+        "SELECT v STREAM sites FROM s PARTITION BY site\n",
+        "SELECT INCREASE(v) AS v STREAM r FROM sites GROUP BY site EVERY 20s GRACE 2s",
+        "SUM(v : 2) > 70 EACH",
+    ),
     (
         "SELECT SUM(v) AS v STREAM g FROM s GROUP BY site EVERY 10s GRACE 2s\n",
         "SELECT 1 AS one, MAX(v) AS v STREAM r FROM g GROUP BY one EVERY 30s GRACE 2s",

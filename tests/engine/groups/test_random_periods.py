@@ -82,7 +82,7 @@ def rows_and_firings(driver):
 @pytest.mark.parametrize("seed", range(EXAMPLES))
 def test_late_records_batches_and_restarts(seed):
     trial, random = Trial(seed, has_late=True), Random(seed)
-    driver = Driver(trial.text)
+    driver = Driver(trial.text, deployed=True)  # A new plan may not take the INCREASE of several keys.
     for first in range(0, len(trial.records), size := random.choice([3, 7, 40])):
         driver.feed(trial.records[first : first + size], batch=random.choice([1, 40]), commit=True).restart()
     trial.compare(*rows_and_firings(driver.advance(trial.end).finish()))
@@ -93,7 +93,7 @@ def test_late_records_batches_and_restarts(seed):
 def test_partitions_and_crashes(seed):
     trial, random = Trial(1000 + seed, has_late=False), Random(seed)
     records = [record._replace(time=record.time * SECOND) for record in trial.records]
-    team = Team(check(trial.text, built_in()), {"s": records}, trial.end * SECOND, 2 + seed % 2)
+    team = Team(check(trial.text, built_in(), schemas={}), {"s": records}, trial.end * SECOND, 2 + seed % 2)
     team.stumble(random, 80)
     found = team.finish(random)
     trial.compare({key: rows for (name, key), rows in found.rows.items() if name == "w"}, None)

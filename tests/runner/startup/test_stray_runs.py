@@ -46,3 +46,9 @@ def test_outdated_workers_take_over_until_the_newest_plan_is_back(app, kafka, ho
     assert [notice["status"] for notice in hook.accepted] == ["firing", "resolved"]
     assert app.outputs() == [("a", {"v": 0})]
     assert old.log.count("taking over") == 1
+
+
+def test_a_plan_that_only_a_deployed_app_may_keep_is_refused_before_it_changes_anything(app, kafka, hook):
+    app.plan(NEW + "SELECT RATE(v) STREAM mixed FROM s GROUP BY v EVERY 1m", partitions=1)
+    assert "as one counter" in app.run_to_end("--workers", "2", code=2).log
+    assert kafka.partitions(app.output) == 0

@@ -37,11 +37,13 @@ def run(
     flags = {"from": beginning, "workers": workers, "listen": listen, "log_format": log_format, "warm_up": warm_up}
     settings = load_settings(config, brokers=brokers, app=app, instance=instance, **flags)
     printing.log_as(settings.get("log_format"))
-    checked = load_plan(plan)
+    checked = load_plan(plan, may_be_deployed=True)
     if inputs and (brokers or beginning):
         raise UsageError("--input runs without Kafka; to load a file into a topic, use tocsin feed")
     with printing.summarised() as summary:
         if inputs or not (brokers or any(source.topic for source in checked.sources)):
+            if checked.doubts:
+                raise checked.doubts
             if workers or listen or instance or warm_up:
                 raise UsageError("--warm-up, --workers, --listen and --instance are for running on Kafka")
             files = input_files(checked, plan, inputs, settings)

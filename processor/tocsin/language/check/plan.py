@@ -41,6 +41,7 @@ def check(
     overrides: Mapping[str, str] | None = None,
     schemas: Mapping[str, bytes] | None = None,
     secret: bytes = b"",
+    may_be_deployed: bool = False,
 ) -> Plan:
     """Returns the checked plan.
 
@@ -49,12 +50,12 @@ def check(
 
     `overrides` gives some LETs another value, as the text of a literal. `schemas` are those of a deployed plan, even if
     it has none. Such a plan is spared the refusals that were added after it could have been deployed. `secret` is what
-    an app makes its pseudonyms with.
+    an app makes its pseudonyms with. With `may_be_deployed`, those refusals are left to the caller, as `Plan.doubts`.
     """
     masked_variables: frozenset[str] = frozenset()
     while True:
         scope = Scope(catalog, PurePath(origin).parent, overrides or {}, schemas or {}, is_deployed=schemas is not None)
-        scope.masked_variables = masked_variables
+        scope.masked_variables, scope.doubts = masked_variables, [] if may_be_deployed else None
         checker = _PlanChecker(scope)
         with suppress(_Enough), checker.collecting():
             stages = checker.check(parse(text))
@@ -74,6 +75,7 @@ def check(
         longest_duration=scope.longest_duration,
         scope=scope,
         notes=(*scope.notes, *notes_on_dates(stages)),
+        doubts=PlanError(scope.doubts, text, origin) if scope.doubts else None,
         masker=Masker(secret),
         with_coordinates=roots_with_coordinates(s.dumped for r in checker.rules.values() for s in r.steps if s.dumped),
     )

@@ -40,6 +40,8 @@ class Scope(Definitions):
     outside_plan: bool = False
     """This is set for a stored rule, a query or a silence. Those may not see masked values."""
     notes: list[str] = field(default_factory=list)
+    doubts: list[Mistake] | None = None
+    """If this is a list, `refuse_if_new` adds to it, since it is not yet known whether the plan is deployed."""
     operators: dict[str, Stream] = field(default_factory=dict)
     """These are the results of the algebra so far, by name, so that equal ones are computed once."""
     _terms: int = 0
@@ -80,7 +82,9 @@ class Scope(Definitions):
 
     def refuse_if_new(self, mistake: Mistake) -> None:
         """Refuses what has a meaning, but hardly the intended one. A plan that is deployed already may keep it."""
-        if not self.is_deployed:
+        if self.doubts is not None:
+            self.doubts.append(mistake)
+        elif not self.is_deployed:
             raise mistake
 
     def count_terms(self, place: Place, terms: int = 1) -> None:

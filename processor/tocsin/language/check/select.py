@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from tocsin.language import limits
 from tocsin.language.check.clauses import check_width, forget_after_of, format_named, note_storage, topic_named
+from tocsin.language.check.counters import check_grouped_counters, note_rekeyed_counters
 from tocsin.language.check.expressions import Checker
 from tocsin.language.check.groups import check_live_groups, check_tumbling
 from tocsin.language.check.keys import check_keys, filtered, rekeyed, same_key
@@ -57,6 +58,8 @@ def check_select(
         records, start = fingerprint(name, parent.records, where and where.fingerprint), 0
         checker = Checker(scope, checker.record, (name, records), signal=False)
     wanted = _wanted(select.items, checker)
+    if "PARTITION" in clauses:
+        note_rekeyed_counters(name, record.stream, keys, [expression for _, expression, _ in wanted], scope)
     if interval and (filling := _records_to_fill([expression for _, expression, _ in wanted])):
         records, start = fingerprint(parent.records, filling), start + filling
     stream = _select(select, parent, wanted, scope)
@@ -96,6 +99,7 @@ def _check_grouped(select: tree.Select, checker: Checker, where: Expression | No
     chosen = {name for name, _, _ in wanted}
     wanted += [(column.name, column.value, None) for column in grouping.draft.columns if column.name not in chosen]
     having = grouping.checker.condition(select.clauses["HAVING"]) if "HAVING" in select.clauses else None
+    check_grouped_counters(select, checker.record.stream, keys, list(grouping.totals.values()), checker.scope)
     stream = _select(select, grouping.stream, wanted, checker.scope)
     if having is None:
         return stream

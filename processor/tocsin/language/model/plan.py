@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from tocsin.language.catalog import Catalog
-from tocsin.language.errors import Place
+from tocsin.language.errors import Place, PlanError
 from tocsin.language.model.carried import COORDINATE_RIDERS, Carried, Rider
 from tocsin.language.model.encodings import Output, SchemaFile
 from tocsin.language.model.expressions import Constant, FieldValue, nodes_in
@@ -51,6 +51,8 @@ class Plan:
     scope: Definitions
     notes: tuple[str, ...]
     """These warn of what is allowed, but may not do what its author thinks."""
+    doubts: PlanError | None
+    """This is the error to raise unless the app already runs this very plan. See `check`."""
     masker: Masker
     with_coordinates: frozenset[str]
     """The records of these roots keep their partition and offset through a shuffle or a REORDER, for a dump.

@@ -4,6 +4,7 @@ import logging
 from typing import NamedTuple
 
 from tocsin.common.clock import SYSTEM_CLOCK, Clock
+from tocsin.common.errors import UsageError
 from tocsin.delivery.outbox.removed_sinks import require_sinks
 from tocsin.delivery.sending.destinations import Destinations
 from tocsin.files.inputs.tables import Held
@@ -54,6 +55,10 @@ def set_up_app(
     if (options.until_end or options.rescaling.is_the_job) and not options.has_run:
         refuse_stray_run(cluster, names, plan_fingerprint(plan, tables))
     deployed = deployments_of(cluster, names)
+    if plan.doubts and not options.has_run:
+        if deployed.text != plan.text:
+            raise UsageError(str(plan.doubts))
+        log.warning("this plan runs only because it is deployed already. Fix it:\n%s", plan.doubts)
     inputs = _find_inputs(cluster, plan, deployed, options)
     partitioning = require_same_partitioning(cluster, names.app, plan, inputs, deployed)
     topics = prepare_topics(cluster, names, plan, inputs)
