@@ -1,6 +1,7 @@
 """The manual's plans and code run, and its references are those of the code.
 
-tests/manual/test_commands.py runs the commands that need a broker, and tests/manual/test_guide.py the guide.
+tests/manual/test_commands.py runs the commands that need a broker, tests/manual/test_guide.py the guide, and
+tests/manual/test_cookbook.py the recipes.
 """
 
 import asyncio
@@ -51,7 +52,7 @@ def sample(text, field, n):
     return words[0 if n < 1000 else -1] if words else _SAMPLES.get(field.type, n)
 
 
-@pytest.mark.parametrize("text", blocks("rql"), ids=lambda text: text[:20])
+@pytest.mark.parametrize("text", blocks("rql", [p for p in PAGES if p != page("cookbook")]), ids=lambda text: text[:20])
 def test_each_plan_runs(text):
     driver = Driver(text, tables={"taps": Table([([0.2] * 5,)], True)} if "STREAM taps" in text else None)
     for source in (source for source in driver.plan.sources if source.name != "taps"):
