@@ -75,7 +75,7 @@ class Engine:
         self.lookups = {**lookups, **self.views.by_name}
         self.epochs: dict[str, int] = {}
         """For each origin, how many changes of stored rules have taken effect."""
-        self._around = Surroundings(partition, tables or {}, self.lookups, self.outputs)
+        self._around = Surroundings(partition, tables or {}, self.lookups, self.outputs, partitions)
         stages = [stage.suspending(suspended) for stage in plan.stages_for(taps)]
         self.tasks = [Task(plan, stage, self._around, self._changes) for stage in stages]
         self.sources = {s.name: SourceTime(s, self._changes, s.name in plan.with_coordinates) for s in plan.sources}
@@ -96,7 +96,8 @@ class Engine:
 
     def arrive(self, origin: str, arrival: int) -> None:
         """Notes that the origin's next records reached Kafka at this time or later, which updates their tables."""
-        self.shuffle.arrive(origin, self.views.arrive(origin, arrival))
+        first, last = self.views.next_due(origin), self.views.arrive(origin, arrival)
+        self.shuffle.arrive(origin, last, {due: max(arrival - due, 0) for due in (first, last) if 0 < due <= last})
 
     def pass_table_changes(self) -> bool:
         """Applies the changes of tables that the last merge stopped at. Returns whether to merge again."""
@@ -273,7 +274,7 @@ class Engine:
         retires = self.plan.has_index and bool(self.plan.streams[source].keys)
         for step in with_deletes_apart(steps, retires):
             if isinstance(step, Batch):
-                self._feed(source, step)
+                self._feed(source, self._begin(source, step) if self.plan.roster_roots else step)
             elif isinstance(step, Tombstone):
                 for task in self._readers[source]:
                     task.retire(self.plan.streams[source], step.key)
@@ -283,6 +284,19 @@ class Engine:
                     task.idle(step, source)
                     self.shuffle.pass_on_time(task)
             self._pass_on(source)
+
+    def _begin(self, source: str, batch: Batch) -> Batch:
+        """Feeds a source's very first record alone, since rosters count from its time. Returns the other records."""
+        if not (buffers := self.shuffle.yet_to_begin(source)):
+            return batch
+        first = batch[:1]
+        for buffer in buffers:
+            buffer.is_cut_off = bool(first.with_coordinates[-1][0])
+        if len(batch.times) == 1:
+            return batch
+        self._feed(source, first)
+        self._pass_on(source)
+        return batch[1:]
 
     def _feed(self, source: str, batch: Batch) -> None:
         """Feeds each reader, and sorts their firings by record so that the order doesn't depend on batch sizes."""

@@ -20,12 +20,13 @@ from tocsin.columns import Key, Keys, whole_array
 from tocsin.engine.failures import place_of
 from tocsin.engine.groups.open_windows import OpenWindows, Shown
 from tocsin.engine.inputs.intake import NO_POSITIONS, Batch, Positions
+from tocsin.engine.operators.entries import Entries
 from tocsin.engine.planning.handover import hand_over
 from tocsin.engine.planning.pipeline import Pipeline
 from tocsin.engine.planning.planner import plan_stage
 from tocsin.engine.rules.firing import life_of
 from tocsin.engine.rules.orphaned_state import close_orphaned_state
-from tocsin.engine.shuffle.rows import DELETE, TOMBSTONE, Rows
+from tocsin.engine.shuffle.rows import BEGINNING, DELETE, TOMBSTONE, Rows
 from tocsin.engine.signals.algebra import needs_passes
 from tocsin.engine.state.blocks import KeyState
 from tocsin.engine.state.checkpoints import Checkpoints
@@ -57,6 +58,8 @@ class Task:
         """While timers are paused after an outage, this is what `closed` was when the pause began."""
         self._idled_to = NO_WATERMARK
         """How far idle time has come since the last record. It tells how far the next record lags."""
+        self._whole_from = NO_WATERMARK
+        """Some partition's input is cut off before this time, so a key's silence until then shows nothing."""
         self._presents: dict[str, int] = {}
         self.watermarks: dict[str, int] = {}
         """The watermark of each source that the task reads directly."""
@@ -100,6 +103,9 @@ class Task:
             if rows.times[place] == TOMBSTONE:
                 self.move_to(int(rows.watermarks[place]))
                 self.retire(self.stage.roots[0 if rows.roots is None else rows.roots[place]], rows.keys[place])
+            elif rows.times[place] == BEGINNING:
+                self.move_to(int(rows.watermarks[place]))
+                self._whole_from = max(self._whole_from, rows.keys[place])
             else:
                 row = rows[place : place + 1]
                 self._run(replace(row, times=row.times - DELETE), are_deletes=True)
@@ -107,10 +113,13 @@ class Task:
         self._run(rows[start:] if start else rows)
 
     def retire(self, root: Stream, key: Key) -> None:
+        self._follow_rosters()
         for sender in self.state.senders:
             if root in sender.inlet.outlet.origins:
                 sender.retire(key, self.watermark)
         if (slot := self.table.slot_of.get(key)) is not None:
+            for roster in (roster for roster in self.state.rosters if root in roster.entries.index.origins):
+                roster.await_again(slot, self.present)
             self.state.retire(root, slot, self.watermark)
             self._expire(self.watermark, self.present)
 
@@ -122,6 +131,7 @@ class Task:
     def move_to(self, watermark: int) -> None:
         """Moves the watermark forward, which ends any idle time."""
         if watermark > self.watermark:
+            self._follow_rosters()
             self._expire(watermark)
             self.watermark = self.present = watermark
 
@@ -131,6 +141,7 @@ class Task:
             self._presents[source] = present
             present = min((max(c, self._presents.get(name, c)) for name, c in self.watermarks.items()), default=present)
         if present > self.watermark:
+            self._follow_rosters()
             self._expire(self.watermark, present)
             self._idled_to = present
         self.present = max(self.watermark, present)
@@ -208,6 +219,7 @@ class Task:
             "idled to": self._idled_to if self._idled_to > NO_WATERMARK else None,
             "ceiling": self.ceiling if self.ceiling < END_OF_TIME else None,
             "paused at": self.paused_at,
+            "whole from": self._whole_from if self._whole_from > self.watermark else None,
             "shown": {name: start for name, start in shown.items() if start > NO_WATERMARK} or None,
         }
         given = {name: value for name, value in by_the_wall.items() if value is not None}
@@ -217,6 +229,7 @@ class Task:
         self.watermark, watermarks, closed, by_the_wall, *_ = *saved, {}  # The fourth part is optional.
         self.watermarks = {source.name: watermarks[source.name] for source in self.drivers if source.name in watermarks}
         self.present, self._presents = by_the_wall.get("present", self.watermark), dict(by_the_wall.get("presents", {}))
+        self._whole_from = by_the_wall.get("whole from", NO_WATERMARK)
         self._idled_to = by_the_wall.get("idled to", NO_WATERMARK)
         self.ceiling, self.paused_at = by_the_wall.get("ceiling", END_OF_TIME), by_the_wall.get("paused at")
         self.timers.limit = self._limit
@@ -232,13 +245,27 @@ class Task:
     def _limit(self) -> int:
         return self.ceiling if self.paused_at is None else min(self.ceiling, self.paused_at)
 
+    def _follow_rosters(self) -> None:
+        """Takes the changes of the tables that indexes expect. Call it before a record runs or a timer may fire."""
+        for roster in self.state.rosters if self.watermark > NO_WATERMARK else ():
+            roster.follow(max(self.present, self._whole_from), self._leave_roster)
+
+    def _leave_roster(self, entries: Entries, slot: int) -> None:
+        key = self.table.keys[slot]
+        for sender in (sender for sender in self.state.senders if entries.index in sender.inlet.outlet.spine):
+            sender.retire(key, self.watermark)
+        with self._outputs.failures.listening(partial(self._place_of, key)):
+            self.state.remove_entry(entries, slot, self.watermark, "the key left the roster")
+
     def _set_limit(self) -> None:
+        self._follow_rosters()
         self.timers.limit = self._limit
         self._expire(self.watermark, self.present)
 
     def _run(self, rows: Rows, positions: Positions = NO_POSITIONS, are_deletes: bool = False) -> None:
         if not rows:
             return
+        self._follow_rosters()
         feed, cursor = self._reader.feed, self.pipeline.cursor
         self.timers.is_held = self.closing or self.paused_at is not None
 

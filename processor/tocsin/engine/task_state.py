@@ -9,6 +9,7 @@ from tocsin.engine.groups.open_sessions import OpenSessions
 from tocsin.engine.groups.open_windows import OpenWindows
 from tocsin.engine.joins.waiting import Waiting
 from tocsin.engine.operators.entries import Entries
+from tocsin.engine.operators.rosters import Roster
 from tocsin.engine.operators.variables import VariableColumn
 from tocsin.engine.outputs import Count, Outputs
 from tocsin.engine.rules.captures import Captures
@@ -45,6 +46,7 @@ class Surroundings:
     tables: Mapping[str, Table]
     lookups: Mapping[str, LookupTable]
     outputs: Outputs
+    partitions: int = 1
 
 
 class TaskState:
@@ -52,7 +54,7 @@ class TaskState:
 
     def __init__(self, plan: Plan, stage: Stage, around: Surroundings, has_passes: bool) -> None:
         self.plan, self.stage, self.outputs, self.tables = plan, stage, around.outputs, around.tables
-        self._lookups = around.lookups
+        self._lookups, self._place = around.lookups, (around.partition, around.partitions)
         self.table = table = KeyTable()
         self.timers = Timers()
         self.lifetimes = Lifetimes(stage, max(plan.longest_duration, stage.longest_stored), table, self.timers)
@@ -63,6 +65,7 @@ class TaskState:
         self.tumbling: list[OpenWindows] = []
         self.joins: list[Waiting] = []
         self.indexes: list[Entries] = []
+        self.rosters: list[Roster] = []
         self.rules: dict[Rule, RuleState] = {}
         self.partners: dict[Paired, WordColumn] = {}
         self.sequences: dict[Stream, Watched] = {}
@@ -116,12 +119,16 @@ class TaskState:
             if root in paired.inputs[1].origins:
                 column.reset(self.table.touch(slot))
         for entries in (entries for entries in self.indexes if root in entries.index.origins):
-            self._leave_groups(entries, 0, self.table.touch(slot), watermark)
-            entries.reset(slot)
-            for rule, state in self.rules.items():
-                if entries.index in rule.stream.spine:
-                    self.withdraw(rule, "the key was retired", slot, state.time_of(slot))
+            self.remove_entry(entries, slot, watermark, "the key was retired")
         self.lifetimes.review(self.table.keys[slot])
+
+    def remove_entry(self, entries: Entries, slot: int, watermark: int, reason: str) -> None:
+        """Removes the key's entry with no expiry, and ends the episodes that stand on it."""
+        self._leave_groups(entries, 0, self.table.touch(slot), watermark)
+        entries.reset(slot)
+        for rule, state in self.rules.items():
+            if entries.index in rule.stream.spine:
+                self.withdraw(rule, reason, slot, state.time_of(slot))
 
     def withdraw(self, rule: Rule, reason: str, slot: int, time: int) -> None:
         """Ends the rule's episode and its FOR, since the record that stood has gone with no other in its place."""
@@ -153,9 +160,19 @@ class TaskState:
         return self._variables[name]
 
     def finder(self, stream: LookedUp, lookalikes: Count | None = None) -> Finder:
+        return self._table_of(stream).finder(stream.match, lookalikes)
+
+    def add_roster(self, entries: Entries, stream: LookedUp) -> Roster:
+        self.rosters.append(
+            Roster(entries, self._table_of(stream), self.table, self.timers, self.lifetimes, self._place)
+        )
+        return self.rosters[-1]
+
+    def _table_of(self, stream: LookedUp) -> LookupTable:
+        """Returns the stream's table as this task sees it."""
         table = stream.table.name
         view = view_names(self.plan).get((table, self.plan.origins(self.stage)[0]), table)
-        return self._lookups[view if view in self._lookups else table].finder(stream.match, lookalikes)
+        return self._lookups[view if view in self._lookups else table]
 
     def add_entries(self, entries: Entries) -> Entries:
         self.indexes.append(self.add(entries, entries.index))

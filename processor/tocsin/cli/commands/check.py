@@ -104,6 +104,8 @@ def _traits(stream: Stream) -> Iterator[str]:
             yield f"TTL in {stream.columns[stream.ttl_column].name}"
         else:
             yield f"TTL {format_duration(stream.ttl)}" if stream.ttl else "no TTL"
+        if stream.roster:
+            yield f"expects the keys of {stream.roster.table.name}"
     if isinstance(stream, EventSequence):
         yield f"of {' and '.join(_named_parents(stream))}, within {format_duration(stream.within)}"
     if stream.interval:

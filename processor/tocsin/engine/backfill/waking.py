@@ -82,6 +82,8 @@ class SuspendedRule:
         is_summed = time_windows(state.rule) or tumbling_of(stream)
         if not is_summed and any(isinstance(each, Join) and each.is_left for each in upstream(stream)):
             return True
+        if any(roster.expected.values[slot] for roster in task.state.rosters if roster.entries.index in stream.spine):
+            return False  # The roster says that it is in service.
         if isinstance(index := stream.standing, Index):
             return not any(entries.is_used(slot) for entries in task.state.indexes if entries.index is index)
         of_an_index = any(isinstance(each, Index) for each in upstream(stream))

@@ -73,12 +73,12 @@ class Entries(WordColumn):
         return watermark if time == NULL_WORD else min(time + max(watermark - seen, 0), TIME_MAX)
 
     def deadline(self, slot: int) -> int | None:
-        return self._times(slot)[1] + self._ttl(slot) if self.is_used(slot) and self.index.ttl is not None else None
+        return self._times(slot)[1] + self.ttl(slot) if self.is_used(slot) and self.index.ttl is not None else None
 
     def on_timer(self, slot: int, present: int) -> None:
         """Expires the entry, unless a tumbling window that is yet to be flushed keeps it alive, as its flush would."""
         time, seen = self._times(slot)
-        ttl = self._ttl(slot)
+        ttl = self.ttl(slot)
         early = self.early_times(slot)
         if starts := [start for start in early if seen < start <= seen + ttl]:
             self._table.words[self._table.touch(slot) * self._table.width + self.offset + 1] = starts[-1]
@@ -91,9 +91,13 @@ class Entries(WordColumn):
         start = slot * self._table.width + self.offset
         return self._table.words[start : start + 2].tolist()  # type: ignore[no-any-return]
 
-    def _ttl(self, slot: int) -> int:
+    def ttl(self, slot: int) -> int:
         place = self.index.ttl_column
         given = None if place is None else self._kept.row(self.row(slot)[2:], self._table.values_of(slot))[place]
+        return self.ttl_given(given)
+
+    def ttl_given(self, given: Any) -> int:
+        """Returns the TTL of an entry whose TTL field has this value."""
         return self.index.ttl or 0 if given is None else round(min(max(float(given), 0.0) * SECOND, limits.DURATION))
 
 

@@ -2,7 +2,8 @@
 
 from tocsin.engine.operators.deletes import is_turn_of_delete
 from tocsin.engine.operators.entries import Entries, Expiry, expire_by_ttl
-from tocsin.engine.operators.storing import KeptColumns, KeyPart, field_at
+from tocsin.engine.operators.rosters import Roster
+from tocsin.engine.operators.storing import KeptColumns, KeyPart, field_at, is_marked
 from tocsin.engine.planning.pipeline import Pipeline
 from tocsin.engine.program import basics
 from tocsin.engine.program.program import Value
@@ -27,7 +28,10 @@ def add_index(index: Index, pipeline: Pipeline) -> None:
         flag = pipeline.flags[index] = program.result(TRUTH, basics.move, expired)
         given = [pipeline.time, pipeline.present, *kept.values]
         operands = cursor, column.offset, column.fields, given, pipeline.deleting, list(pipeline.expiring.values())
-        with program.if_true(pipeline.flag(parent)), program.when(_enters, *operands):
+        arrives = (
+            _heed_roster(state.add_roster(column, index.roster), pipeline) if index.roster else pipeline.flag(parent)
+        )
+        with program.if_true(arrives), program.when(_enters, *operands):
             program.move(program.true, flag)
             if index.ttl_column is not None:
                 program.call(column.watch, cursor.slot)
@@ -40,6 +44,18 @@ def add_index(index: Index, pipeline: Pipeline) -> None:
     stored = (field_at(cursor, column, position) for position in range(2, len(column.fields.kinds)))
     columns: list[Value] = [*(value if isinstance(value, KeyPart) else next(stored) for value in values), expired]
     pipeline.expressions.fields |= {(index.name, position): value for position, value in enumerate(columns)}
+
+
+def _heed_roster(roster: Roster, pipeline: Pipeline) -> Register:
+    """Adds the steps that end a key's wait. Returns whether the turn has a record that may become the entry."""
+    program, cursor, index = pipeline.program, pipeline.cursor, roster.entries.index
+    arrives = program.result(TRUTH, basics.move, pipeline.flag(index.inputs[0]))
+    with program.when(is_marked, cursor, *roster.waits.mark):
+        with program.if_true(pipeline.expiring[index]):
+            program.call(roster.waits.reset, cursor.slot)
+        with program.if_true(arrives):
+            program.move(program.call(roster.hear, cursor.slot, pipeline.present, gives=TRUTH), arrives)
+    return arrives
 
 
 @step

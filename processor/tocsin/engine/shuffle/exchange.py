@@ -54,6 +54,8 @@ class Shuffle:
             for task in shuffled
             for root in task.stage.roots
         }
+        for buffer in self.buffers.values():
+            buffer.tells_all = buffer.root.name in plan.roster_roots
         self._origins = {
             root: plan.origins(plan.feeder_of(root)) if isinstance(root, Inlet) else [root.name]
             for root in (*plan.sources, *plan.inlets.values())
@@ -192,11 +194,16 @@ class Shuffle:
             if origin in self._origins[buffer.root]:
                 buffer.begin_epoch(epoch)
 
-    def arrive(self, origin: str, arrival: int) -> None:
-        """Notes that the origin's rows from here on are to see the tables as of this time."""
+    def yet_to_begin(self, source: str) -> list[OutputBuffer]:
+        """Returns the buffers that take the source's records to a roster, and have had none."""
+        waiting = (buffer for buffer in self.buffers.values() if buffer.tells_all and buffer.watermark == NO_WATERMARK)
+        return [buffer for buffer in waiting if source in self._origins[buffer.root]]
+
+    def arrive(self, origin: str, arrival: int, changes: Mapping[int, int]) -> None:
+        """Notes that the origin's next rows are to see the tables as of this time. See `OutputBuffer.arrive`."""
         for buffer in self.buffers.values():
             if origin in self._origins[buffer.root]:
-                buffer.arrive(arrival)
+                buffer.arrive(arrival, changes)
 
     def send(
         self, now: int, sources: Mapping[str, SenderStatus], more_may_come: bool = False, asks: bool = False

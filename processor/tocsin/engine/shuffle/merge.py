@@ -66,13 +66,15 @@ class Merge:
         """Whether the last release began before the one before it ended, for a sender that had been left out."""
         self.stopped_at: int | None = None
         """If the last release stopped for a table's change: the time as of which the next row sees the tables."""
-        self._partitions = partitions
+        self._partitions, self._roster_roots = partitions, plan.roster_roots
         self._roots = [
             _Root(root.name, n * partitions, plan.row_nulls(root, stage)) for n, root in enumerate(stage.roots)
         ]
         self._by_name = {root.name: root for root in self._roots}
         self._senders = Senders(len(self._roots) * partitions)
         self._passed = (NO_WATERMARK, -1)
+        self._table_changes: list[tuple[int, int, int]] = []
+        """The watermark, the arrival and the offset of each batch that only says where the tables have changed."""
 
     @property
     def progress(self) -> Progress:
@@ -92,7 +94,7 @@ class Merge:
     @property
     def oldest_held(self) -> int | None:
         """The offset to read again from."""
-        return min((held.offset for held in self._heads()), default=None)
+        return min([*(held.offset for held in self._heads()), *(at for _, _, at in self._table_changes)], default=None)
 
     @property
     def holds_rows(self) -> bool:
@@ -147,6 +149,8 @@ class Merge:
             return
         if batch.rows:
             self._hold(root, batch, offset)
+        elif batch.arrival and root.name in self._roster_roots:
+            self._table_changes.append((batch.report.watermark, batch.arrival, offset))
         self._senders.hear(root.first_rank, batch.reports)
         if not batch.rows:
             self._senders.remember()
@@ -173,6 +177,8 @@ class Merge:
         self.went_back = any((int(run[0].watermarks[0]), rank) < self._passed for rank, run in runs.items())
         self._passed = limit if self.went_back else max(self._passed, limit)
         self.watermark = max(self.watermark, limit[0])
+        if self._table_changes and self.stopped_at is None:
+            self._table_changes = [change for change in self._table_changes if change[0] > self.watermark]
         return self._in_order(runs) if runs else NO_ROWS
 
     def save(self) -> list[Any]:
@@ -260,7 +266,7 @@ class Merge:
         """Returns the watermark, rank and arrival of the first row that is to see the tables as of `due` or later."""
         if due >= END_OF_TIME:
             return None
-        firsts = []
+        firsts = [(watermark, -1, arrival) for watermark, arrival, _ in self._table_changes if arrival >= due]
         for rank, channel in self.channels.items():
             if held := next((held for held in channel.held if held.arrival >= due), None):
                 firsts.append((held.watermark, rank, held.arrival))

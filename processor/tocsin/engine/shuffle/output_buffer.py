@@ -1,7 +1,7 @@
 """An output buffer is the sending side of the shuffle. It sorts rows into batches by the partition of their key."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from operator import itemgetter
@@ -10,7 +10,7 @@ import numpy as np
 
 from tocsin.engine.shuffle.batches import EVERYONE, ShuffleBatch
 from tocsin.engine.shuffle.message_keys import Partitioner
-from tocsin.engine.shuffle.rows import Rows
+from tocsin.engine.shuffle.rows import BEGINNING, NO_ROWS, Rows
 from tocsin.engine.shuffle.sender_reports import SenderReport, SenderStatus, as_table
 from tocsin.engine.time.bounds import END_OF_TIME, NO_WATERMARK
 from tocsin.language.model.streams import Stream
@@ -29,6 +29,14 @@ class OutputBuffer:
         self.watermark = NO_WATERMARK
         self.ceiling = END_OF_TIME
         """The lowest ceiling that the sending task has had since the last `take`."""
+        self.tells_all = False
+        """Whether every receiver is to hear where the input begins and where tables change, even one that gets no row.
+
+        A roster needs that, since it is about the keys that have no records.
+        """
+        self.is_cut_off = False
+        """Whether its input has had records before the first that is read."""
+        self._untold: dict[int, int] = {}
         self.waiting = 0
         self.sent: deque[tuple[int, int]] = deque()
         """The last watermark and the number of rows of each lot that the receivers may still be holding."""
@@ -37,10 +45,12 @@ class OutputBuffer:
         self._unsorted: list[Rows] = []
         self._unsorted_rows = 0
         self._epoch = self._arrival = 0
-        self._sealed: list[tuple[int, Rows, int, int]] = []
-        """The receiver, the rows, the epoch and the arrival of each batch that is yet to be taken."""
+        self._sealed: list[tuple[int, Rows, int, int, int]] = []
+        """The receiver, rows, last watermark, epoch and arrival of each batch that is yet to be taken."""
 
     def add(self, rows: Rows, watermark: int) -> None:
+        if self.tells_all and (rows or watermark > self.watermark):
+            self._tell_all(max(int(rows.watermarks[0]) if rows else watermark, self.watermark))
         if rows:
             if rows.watermarks[0] < self.watermark:  # It has followed a partition that is further on.
                 rows = replace(rows, watermarks=np.maximum(rows.watermarks, self.watermark))
@@ -70,9 +80,11 @@ class OutputBuffer:
             self._seal()
             self._epoch = epoch
 
-    def arrive(self, arrival: int) -> None:
+    def arrive(self, arrival: int, changes: Mapping[int, int]) -> None:
+        """`changes` has when some changes of tables were due, and how long that was before the next record arrived."""
         if arrival > self._arrival:
             self._seal()
+            self._untold = dict(list(self._untold.items())[:1]) | dict(changes)
             self._arrival = arrival
 
     def take(
@@ -84,11 +96,27 @@ class OutputBuffer:
         stage, root, sender = self._stage, self.root.name, self._sender
         present = present if present > self.watermark else NO_WATERMARK
         ceiling = ceiling if ceiling < self.watermark else END_OF_TIME
-        for receiver, rows, epoch, arrival in sealed:
-            so_far = SenderReport(sender, rows.watermarks[-1], epoch, ceiling=ceiling, at=status.at)
+        for receiver, rows, watermark, epoch, arrival in sealed:
+            so_far = SenderReport(sender, watermark, epoch, ceiling=ceiling, at=status.at)
             yield receiver, ShuffleBatch(stage, root, as_table(so_far), self.ids, rows, arrival)
         report = SenderReport(sender, self.watermark, self._epoch, present, ceiling, newest, *status)
         yield EVERYONE, ShuffleBatch(stage, root, as_table(report), asks=asks)
+
+    def _tell_all(self, reached: int) -> None:
+        """Tells every receiver what has happened on the way to the watermark of the next record.
+
+        A beginning is a row, which a replay of the app makes again. A table's change is a batch with no rows, since a
+        replay takes those from the journal.
+        """
+        untold, self._untold = self._untold, {}
+        told = [(NO_ROWS, max(reached - lag, self.watermark), due) for due, lag in untold.items()]
+        if self.watermark == NO_WATERMARK < reached:
+            # If the input is cut off, the receivers need to know before they take any other sender's rows.
+            places = [NO_WATERMARK, reached] if self.is_cut_off else [reached]
+            told = [(Rows.of([(at, BEGINNING, reached, *[None] * len(self.ids))]), at, self._arrival) for at in places]
+        for rows, watermark, arrival in told:
+            self._sealed += [(receiver, rows, watermark, self._epoch, arrival) for receiver in range(self._partitions)]
+            self.waiting += 1
 
     def _seal(self) -> None:
         """Sorts the rows so far into batches, so that later rows go into others."""
@@ -107,4 +135,4 @@ class OutputBuffer:
         for receiver, (first, end) in zip(having.tolist(), bounds, strict=True):
             for start in range(first, end, ROWS_A_BATCH):
                 part = rows[start : min(start + ROWS_A_BATCH, end)]
-                self._sealed.append((receiver, part, self._epoch, self._arrival))
+                self._sealed.append((receiver, part, int(part.watermarks[-1]), self._epoch, self._arrival))

@@ -11,6 +11,8 @@ from tocsin.columns.flat import Array
 
 TOMBSTONE = -(2**63)
 """The time of a row that only says that its key is retired."""
+BEGINNING = TOMBSTONE + 1
+"""The time of a row that only says where its sender's input begins. It has that watermark for a key."""
 DELETE = -(2**62)
 """This is added to the time of a row that comes of a delete."""
 
@@ -52,7 +54,7 @@ class Rows:
 
     @property
     def marked(self) -> list[int]:
-        """The positions of the tombstones and the deletes."""
+        """The positions of the tombstones, the beginnings and the deletes."""
         return (self.times < DELETE // 2).nonzero()[0].tolist()
 
     def __len__(self) -> int:

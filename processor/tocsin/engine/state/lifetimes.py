@@ -44,6 +44,8 @@ class Lifetime:
     rules: list[RuleState] = field(default_factory=list)
     variables: dict[StateColumn, list["Seen"]] = field(default_factory=dict)
     """Each variable has the `seen` of every lifetime that uses it, and is reset when the last of them ends."""
+    spared_by: list[SparseColumn] = field(default_factory=list)
+    """The lifetime doesn't end for a key that has a value in one of these, even if the plan spells its duration out."""
     eviction_callbacks: list[Callable[[int, int], None]] = field(default_factory=list)
     """Each of these is called with the key's slot and the watermark, before the state columns are reset."""
 
@@ -56,6 +58,8 @@ class Lifetime:
 
     def keeps(self, slot: int) -> bool:
         """Says whether some state pins the key, which only a duration that the plan spells out overrides."""
+        if any(column.values[slot] for column in self.spared_by):
+            return True
         return not self.written and any(column.holds(slot) for column in (*self.state_columns, *self.variables))
 
 

@@ -7,9 +7,18 @@ from weakref import WeakSet
 
 from tocsin.columns import Key
 from tocsin.engine.tables.lookup_table import LookupTable, TableRow
+from tocsin.language.model.sources import Source
 from tocsin.plugin import TIME_MIN
 
 MOST_CHANGES = 500_000
+
+
+def is_provisional(table: Source, row: TableRow) -> bool:
+    """Returns whether this is a roster's row as it is seen before it was written. It then has one more value.
+
+    A LOOKUP finds such a row, as it does any key's first. But the key is not yet expected: it may not have existed.
+    """
+    return len(row) > len(table.columns)
 
 
 class TableChange(NamedTuple):
@@ -57,6 +66,9 @@ class TableHistory:
         table, latest = self.tables[name], self._latest.get((name, key))
         before, digest = table.rows.get(key), table.digest
         is_new = before is None and latest is None
+        if is_new and row and self._backdates and table.table.is_roster and not is_provisional(table.table, row):
+            self.put(name, key, (*row, None), arrival)
+            return self.put(name, key, row, arrival)
         # After compaction, a tombstone may be all that tells of a time in which its key had no row.
         if not (changed := table.put(key, row)) and not is_new:
             return False

@@ -6,6 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
+from weakref import WeakSet
 
 from tocsin.columns import Key
 from tocsin.common.errors import RunError
@@ -30,6 +31,13 @@ class TableFull(RunError):
     """A table has no room for a new key. It is left as it was."""
 
 
+class ChangedKeys:
+    """A table adds each key whose row may have changed, and the one who watches it takes them out."""
+
+    def __init__(self) -> None:
+        self.keys: set[Key] = set()
+
+
 class LookupTable:
     """A table may be changed between batches, and shared by engines."""
 
@@ -44,6 +52,12 @@ class LookupTable:
         """The keys that aren't in their plain spelling, by that spelling."""
         self._networks = Networks()
         self._ranges: dict[tuple[int, int], Ranges] = {}
+        self._watchers = WeakSet[ChangedKeys]()
+
+    def watch(self) -> ChangedKeys:
+        """Returns where the table notes its changes from now on, for as long as the caller keeps that."""
+        self._watchers.add(changed := ChangedKeys())
+        return changed
 
     def put(self, key: Key, row: TableRow | None) -> bool:
         """Sets a row, or removes it if `row` is None. Returns False if that changes nothing. Raises TableFull."""
@@ -106,6 +120,8 @@ class LookupTable:
 
     def _reindex(self, key: Key, present: bool) -> None:
         self._ranges.clear()
+        for changed in self._watchers if self.table.is_roster else ():
+            changed.keys.add(key)
         if self._by_text and "/" in key:
             self._networks.note(key, present)
 

@@ -5,10 +5,12 @@ from collections.abc import Mapping
 from tocsin.language.check.expressions import Checker
 from tocsin.language.check.keys import as_events, check_keys, rekeyed, same_key
 from tocsin.language.check.names import whole_record
+from tocsin.language.check.rosters import with_roster
 from tocsin.language.check.scope import Scope
-from tocsin.language.errors import Mistake
+from tocsin.language.errors import Mistake, Place
 from tocsin.language.model.expressions import FieldValue, fingerprint
-from tocsin.language.model.relations import Index, derived, held_by
+from tocsin.language.model.relations import Index, LookedUp, derived, held_by
+from tocsin.language.model.sources import Source
 from tocsin.language.model.streams import Column, Stream
 from tocsin.language.syntax import tree
 from tocsin.plugin import SECOND, Type
@@ -17,7 +19,9 @@ DEFAULT_TTL = 120 * SECOND
 EXPIRED = "expired"
 
 
-def check_index(written: tree.Index, streams: Mapping[str, Stream], scope: Scope) -> Index:
+def check_index(
+    written: tree.Index, streams: Mapping[str, Stream], tables: Mapping[str, Source], scope: Scope
+) -> Index:
     name, parent = written.name.text, streams[written.streams.text]
     if any(column.name == EXPIRED for column in parent.columns):
         message = f"{parent.name} has a field {EXPIRED}, and an index adds its own"
@@ -26,14 +30,25 @@ def check_index(written: tree.Index, streams: Mapping[str, Stream], scope: Scope
     keys = check_keys(written.keys, checker, {}) if written.keys else parent.keys
     if written.keys and written.keys.rolled_up:
         raise Mistake(written.keys.place, "only GROUP BY takes ROLLUP")
-    ttl, ttl_column = _ttl(written.ttl, checker)
-    entries = as_events(parent, scope) if same_key(parent, keys) else rekeyed(parent, keys, name)
+    roster = with_roster(parent, keys, name, written.roster, tables) if written.roster else None
+    ttl, ttl_column = _ttl(written.ttl, checker.over(roster) if roster else checker)
+    if written.roster and roster:
+        _check_roster(roster, ttl, written.roster.place)
+    entries = roster or (as_events(parent, scope) if same_key(parent, keys) else rekeyed(parent, keys, name))
     if ttl and ttl_column is None and (entries.forgets_after or ttl + 1) <= ttl:
         scope.notes.append(f"the keys of {name} are forgotten before their TTL is over, so they never expire")
     expired = Column(EXPIRED, FieldValue(Type.BOOLEAN, (), name, 0, fingerprint(name, EXPIRED)))
     columns = held_by(name, [*entries.columns, expired])
     records = fingerprint("index", name, entries.records)
-    return Index(**derived(name, entries, columns=columns, records=records), ttl=ttl, ttl_column=ttl_column)
+    arguments = derived(name, entries, columns=columns, records=records)
+    return Index(**arguments, ttl=ttl, ttl_column=ttl_column, roster=roster)
+
+
+def _check_roster(roster: LookedUp, ttl: int | None, place: Place) -> None:
+    if ttl is None:
+        raise Mistake(place, "with TTL NONE no key expires, so EXPECT would notice none", "give the index a TTL")
+    if any(column.name == EXPIRED for column in roster.columns):
+        raise Mistake(place, f"{roster.table.name} has a field {EXPIRED}, and an index adds its own", "rename it")
 
 
 def _ttl(node: tree.Node | None, checker: Checker) -> tuple[int | None, int | None]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from pathlib import PurePath
 
@@ -22,6 +23,7 @@ from tocsin.language.errors import Mistake, Place, PlanError, unknown
 from tocsin.language.model.carried import roots_with_coordinates
 from tocsin.language.model.masks import Masker
 from tocsin.language.model.plan import Plan
+from tocsin.language.model.relations import Index
 from tocsin.language.model.rules import Rule
 from tocsin.language.model.sources import Source, sources_of
 from tocsin.language.model.stages import Stage
@@ -77,7 +79,7 @@ def check(
         notes=(*scope.notes, *notes_on_dates(stages)),
         doubts=PlanError(scope.doubts, text, origin) if scope.doubts else None,
         masker=Masker(secret),
-        with_coordinates=roots_with_coordinates(s.dumped for r in checker.rules.values() for s in r.steps if s.dumped),
+        with_coordinates=roots_with_coordinates(checker.in_need_of_offsets()),
     )
 
 
@@ -136,6 +138,12 @@ class _PlanChecker:
         self._check_loops()
         return check_stages(list(self.streams.values()), list(self.rules.values()), self._place)
 
+    def in_need_of_offsets(self) -> Iterator[Stream]:
+        """Yields the dumped streams, and the sources whose first offset has to pass a REORDER to come to a roster."""
+        yield from (step.dumped for rule in self.rules.values() for step in rule.steps if step.dumped)
+        for index in (stream for stream in self.streams.values() if isinstance(stream, Index) and stream.roster):
+            yield from (source for source in sources_of(index) if source.reorder)
+
     def _place(self, stream: Stream) -> Place:
         return (self._written.get(stream.title) or self._written[stream.sources[0].name]).name.place
 
@@ -168,12 +176,16 @@ class _PlanChecker:
         name, scope = written.name.text, self.scope
         if isinstance(written, tree.Declare):
             if written.is_table:
-                self.tables[name] = check_table(written, scope)
+                rosters = {
+                    each.roster.text for each in self._written.values() if isinstance(each, tree.Index) and each.roster
+                }
+                self.tables[name] = replace(check_table(written, scope), is_roster=name in rosters)
             else:
                 self.streams[name] = check_declare(written, scope)
         elif all(map(self._stream, tree.stream_names(written.streams))):
             if isinstance(written, tree.Index):
-                self.streams[name] = check_index(written, self.streams, scope)
+                if not (written.roster and self._is_broken_table(written.roster.text)):
+                    self.streams[name] = check_index(written, self.streams, self.tables, scope)
             elif isinstance(written, tree.Sequence):
                 self.streams[name] = check_sequence(written, self.streams, scope)
             elif not any(self._is_broken_table(lookup.table.text) for lookup in written.lookups):
@@ -229,4 +241,5 @@ def _needs(written: Written) -> list[tree.Name]:
     if isinstance(written, tree.Declare):
         return []
     tables = [lookup.table for lookup in written.lookups] if isinstance(written, tree.Select) else []
+    tables += [written.roster] if isinstance(written, tree.Index) and written.roster else []
     return [*tree.stream_names(written.streams), *tables]

@@ -104,6 +104,12 @@ class Plan:
         return any(isinstance(stream, Index) for stream in self.streams.values())
 
     @cached_property
+    def roster_roots(self) -> frozenset[str]:
+        """Returns the names of the inlets that feed an index with EXPECT."""
+        indexes = (stream for stream in self.streams.values() if isinstance(stream, Index))
+        return frozenset(index.roots[0].name for index in indexes if index.roster)
+
+    @cached_property
     def inlets(self) -> dict[Stream, Inlet]:
         """Returns the inlets, by their outlets."""
         return {inlet.outlet: inlet for stage in self.stages for inlet in stage.all_of(Inlet)}

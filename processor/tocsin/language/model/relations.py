@@ -72,6 +72,8 @@ class Index(Stream):
     ttl: int | None
     """This is None for entries that never expire. With `ttl_column`, it applies where that column is NULL."""
     ttl_column: int | None
+    roster: LookedUp | None = None
+    """With EXPECT, this is its input, which looks each key up in the table of the keys that ought to report."""
 
     stands = always_runs = True
 

@@ -36,6 +36,8 @@ class Source(Stream):
     declared: tuple[Declared, ...] = ()
     explode: Path | None = None
     is_table: bool = False
+    is_roster: bool = False
+    """This is set for a table that an index EXPECTs."""
     reorder: int = 0
     """Records are held for this long, to be put in order of time."""
     has_secrets: bool = False

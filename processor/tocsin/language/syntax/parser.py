@@ -174,8 +174,10 @@ class _Builder(Transformer[Token, Any]):
     def rolled_up(self, *columns: tree.Column) -> tree.Keys:
         return tree.Keys(columns[0].place, columns, rolled_up=True)
 
-    def index(self, name: Token, stream: Token, keys: tree.Keys | None, ttl: tree.Node | None) -> tree.Index:
-        return tree.Index(_name(name), _name(stream), keys, ttl)
+    def index(
+        self, name: Token, stream: Token, keys: tree.Keys | None, ttl: tree.Node | None, roster: Token | None
+    ) -> tree.Index:
+        return tree.Index(_name(name), _name(stream), keys, ttl, _name(roster) if roster else None)
 
     def sequence(
         self, name: Token, stream: Token, keys: tree.Keys | None, within: tree.Node, *steps: tree.Step

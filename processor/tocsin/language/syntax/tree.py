@@ -191,6 +191,7 @@ class Index(Struct, frozen=True):
     streams: Name
     keys: Keys | None
     ttl: Node | None
+    roster: Name | None
 
 
 class Step(Struct, frozen=True):
