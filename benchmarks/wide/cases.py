@@ -187,6 +187,18 @@ _OPERATORS = [
     Case("operator", "LEFT JOIN", _joined("LEFT JOIN", "k", "20s")),
     Case("operator", "LEFT JOIN of keys that come once", _joined("LEFT JOIN", "url", "20s")),
     Case("operator", "INDEX", _INDEX + "RULE r ON live WHEN expired AND f < 0 DO ALERT 'log'", _BOTH),
+    Case(
+        "operator",
+        "INDEX with EXPECT",
+        _table("k STRING KEY", "roster")
+        + "INDEX live ON s TTL 1h EXPECT roster\nRULE r ON live WHEN f < 0 DO ALERT 'log'",
+    ),
+    Case("operator", "live group of the silent", _INDEX + _judged("COUNT_IF(expired)", "FROM live GROUP BY g")),
+    Case(
+        "operator",
+        "DUMP through a new key",
+        "SELECT f STREAM by_t FROM s PARTITION BY t\nRULE r ON by_t WHEN f < 0 DO DUMP -20 TO 1 OF s",
+    ),
     Case("operator", "INDEX that expires", "INDEX live ON s TTL 10s\nRULE r ON live WHEN f < 0 DO ALERT 'log'"),
     Case("operator", "SEQUENCE", _sequence("a WHEN n < 100", "b WHEN n > 900 AND g = a.g", "c WHEN f < 1"), _BOTH),
     Case("operator", "SEQUENCE that repeats a step", _sequence("a{5} WHEN n < 500", "b WHEN t = a.t")),

@@ -16,6 +16,7 @@ from benchmarks.data.messages import as_avro, as_protobuf
 
 TABLES = {
     "items.csv": "item,amount\n" + "".join(f"item-{n},{n}\n" for n in range(200)),
+    "roster.csv": "k,amount\n" + "".join(f"key-{n},{n}\n" for n in range(1100)),
     "networks.csv": "network,amount\n10.0.0.0/8,0\n" + "".join(f"10.{n}.0.0/16,{n}\n" for n in range(100)),
     "bands.csv": "band,low,high,amount\n" + "".join(f"band-{n},{10 * n},{10 * n + 9},{n}\n" for n in range(100)),
 }

@@ -87,3 +87,10 @@ def test_a_stored_rule_reaches_only_the_fields_that_the_plan_sends():
     assert rule.steps[1].dumped.title == "logins"
     with pytest.raises(PlanError, match="doesn't bring all the fields of logins"):
         check_stored(by_select, RULE, ["ALERT", "DUMP"], 1)
+
+
+def test_a_sequences_dump_has_the_records_of_its_key_that_no_step_took():
+    plan = LOGINS.format("") + "SEQUENCE last ON logins BY user WITHIN 1m STEP low WHEN v = 1 STEP high WHEN v = 9"
+    driver = Driver(plan + " RULE r ON last WHEN TRUE EACH DO DUMP -20 TO 1 OF logins")
+    records = [("w", 1, "a", 1, ""), ("x", 2, "b", 1, ""), ("y", 3, "a", 5, ""), ("z", 4, "a", 9, "")]
+    assert [record[2] for record in driver.feed(records).files["a/last_r_dump.avro"].records] == ["w", "y", "z"]
