@@ -2,6 +2,8 @@
 
 import time
 
+import pytest
+
 from tests.support.waiting import wait_for
 
 PLAN = """
@@ -37,4 +39,38 @@ def test_each_silent_key_pages_once_and_a_backlog_invents_nothing(app, kafka):
         [*((host, "firing") for host in ("old", "new", "later", *never)), ("never0", "resolved")]
     )
     assert [f["annotations"]["message"] for f in firings if f["key"]["host"] == "later"] == ["cy"]
+    assert "firings are those of the replay" in app.command("verify").output
+
+
+@pytest.mark.long
+def test_expect_is_added_to_a_running_index_and_outlasts_a_kill_and_more_partitions(app, kafka):
+    plan = PLAN.replace("2s", "8s")
+    app.plan(plan.replace("EXPECT roster", "").replace("{owner}", "silent"), partitions=2)
+    app.settings["app"] = {"settle": "1s"}
+    kafka.create(roster := f"{app.name}.roster", 1, {"cleanup.policy": "compact"})
+    alive, never = [f"alive{n}" for n in range(6)], [f"never{n}" for n in range(6)]
+    kafka.send(roster, [(host, {"owner": "ann"}) for host in (*alive, *never)])
+
+    def beat_until(has_happened, what):
+        def beat():
+            app.send((host, {"v": 1}) for host in alive)
+            time.sleep(0.5)
+            return has_happened()
+
+        wait_for(beat, what)
+
+    worker = app.start("--instance", "w")
+    beat_until(lambda: worker.partitions, "the start")
+    app.await_commit()
+    worker.kill()
+    app.plan(plan)
+    worker = app.start("--instance", "w")
+    beat_until(lambda: len(app.stored("firings")) >= 6, "the keys that never reported")
+    kafka.grow(app.input, 3)
+    beat_until(lambda: worker.partitions == [0, 1, 2], "the rescaling")
+    kafka.send(roster, [("later", {"owner": "bo"}), ("never0", None)])
+    beat_until(lambda: len(app.stored("firings")) >= 8, "the roster's changes")
+    worker.stop()
+    expected = [("later", "firing"), ("never0", "resolved"), *((host, "firing") for host in never)]
+    assert sorted((firing["key"]["host"], firing["status"]) for firing in app.firings()) == sorted(expected)
     assert "firings are those of the replay" in app.command("verify").output
