@@ -16,6 +16,7 @@ DECLARE id STRING KEY, ts TIMESTAMP, wanted DOUBLE STREAM settings TOPIC 'w' TIM
 DECLARE site STRING KEY, pump STRING TABLE mains FILE 'mains.csv'
 SELECT bar, site AS place STREAM bars FROM readings
 """
+MINUTES = "SELECT COUNT(*) AS n STREAM g FROM readings GROUP BY pump EVERY 1m"
 SIGNALS = "DECLARE k STRING KEY, x INTEGER STREAM a, 1 TOPIC 'a' DECLARE j STRING KEY, y INTEGER STREAM b, 1 TOPIC 'b' "
 
 
@@ -61,6 +62,12 @@ def test_it_is_refused_unless_it_is_deployed_already(plan, said):
         "SELECT window_start, SUM(n) AS n STREAM j FROM g GROUP BY window_start EVERY 1m",
         "SELECT COUNT(NULLIF(ok, FALSE) : 1m), COUNT(DISTINCT ok : 1m), COUNT(* : 1m) STREAM j FROM readings",
         "SELECT RATE(bar), MAX(RATE(bar : 1m)), SUM(INCREASE(bar : 2)) STREAM j FROM readings GROUP BY pump EVERY 1m",
+        "RULE a ON bars WHEN TRUE EACH DO ALERT 'log' RULE b ON bars WHEN TRUE ONCE DO ALERT 'log'",
+        "RULE r ON readings WHEN COUNT(bar : 5m) = 0 AND COUNT(* : 5m OFFSET 1) = 0 DO ALERT 'log'",
+        "RULE r ON readings WHEN COUNT(* : 5m) FILTER (WHERE ok) = 0 AND (ok OR COUNT(* : 5m) = 0) DO ALERT 'log'",
+        MINUTES + " FILL 1h RULE r ON g WHEN n = 0 DO ALERT 'log'",
+        MINUTES + " HAVING n > 3 RULE r ON g WHEN TRUE DO ALERT 'log'",
+        MINUTES + " OVER 5m SELECT MAX(n) STREAM j FROM g GROUP BY pump EVERY 1h",
         "SELECT RATE(bar : 1m) STREAM j FROM readings PARTITION BY site, pump",
         "SELECT bar STREAM p FROM readings PARTITION BY site SELECT RATE(bar) STREAM j FROM p GROUP BY site EVERY 1m",
         "SELECT RATE(bar : 5m) AS r, site STREAM rates FROM readings INDEX i ON rates "
@@ -112,6 +119,12 @@ def test_the_hint_for_counters_leads_to_the_sum_of_their_rates():
             "SELECT SUM(n) STREAM j FROM g GROUP BY site EVERY 1m",
             "adds up a sliding INCREASE",
         ),
+        ("RULE r ON bars WHEN TRUE DO ALERT 'log'", "add EACH"),
+        ("RULE r ON readings WHEN ok AND COUNT(* : 5m) = 0 FOR 1m DO ALERT 'log'", "never fires"),
+        ("SELECT COUNT(* : 5m) AS n STREAM j FROM readings RULE r ON j WHEN n < 1 DO ALERT 'log'", "never fires"),
+        (MINUTES + " RULE r ON g WHEN n = 0 DO ALERT 'log'", "give the group a FILL"),
+        (MINUTES + " OVER 5m SELECT SUM(n) STREAM j FROM g GROUP BY pump EVERY 1h", "a record several times"),
+        ("SELECT bar STREAM j FROM readings WHERE site <> NULL", "write IS NULL or IS NOT NULL"),
         ("SELECT COUNT(site = 'x' : 1m) STREAM j FROM readings", "COUNT in line 7 counts false as well as true"),
         ("SELECT COUNT(ok) STREAM j FROM readings GROUP BY site EVERY 1m", "COUNT_IF(condition)"),
         ("RULE r ON readings WHEN COUNT(bar > 9 : 5) > 2 DO ALERT 'log'", "counts false"),

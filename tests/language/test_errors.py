@@ -41,7 +41,7 @@ def mistakes(text):
         ("SELECT AVG(temp : «0»)" + OF, "above zero", None),
         ("SELECT AVG(temp : «2.5»)" + OF, "a whole number of records, or a duration", None),
         ("SELECT AVG(temp : «5min»)" + OF, "found '5min'", "ms, s, m, h, d"),
-        ("SELECT LAG(temp : «5m»)" + OF, "a number of records, not a duration", None),
+        ("SELECT LAG(temp : «5m»)" + OF, "a number of records, not a duration", "OFFSET 7d"),
         ("SELECT temp «+» device" + OF, "can't take a DOUBLE and a STRING", "to_string"),
         ("SELECT temp «>» 'hot'" + OF, "a DOUBLE can't be compared with a STRING", "to_double"),
         ("SELECT ts «>» 'noon'" + OF, "'noon' is not a time", None),

@@ -130,6 +130,9 @@ class Checker:
             if isinstance(operands[1], Listed) and not isinstance(result, AmongListed):  # It has been written out.
                 self.scope.count_terms(node.place, sum(1 for _ in result.walk()))
             return result
+        if node.symbol in ("=", "!=") and any(isinstance(o, tree.Literal) and o.value is None for o in node.operands):
+            advice = "write IS NULL or IS NOT NULL"
+            self.scope.notes.append(f"the comparison with NULL in line {node.place.line} is never true; {advice}")
         result = operators.apply(node.symbol, operands, node.place, self.signal)
         if node.symbol in ("BETWEEN", "IN"):
             self.scope.count_terms(node.place, sum(1 for _ in operands[0].walk()) * len(operands))
@@ -288,7 +291,11 @@ class Checker:
         """Returns the total for an aggregate with no window, under a GROUP BY. Raises TypeError to refuse it."""
         if call.operands == ():
             raise TypeError("it needs a value")
-        value, settings, bound = self._bind(aggregate, call, depth, over)
+        try:
+            value, settings, bound = self._bind(aggregate, call, depth, over)
+        except _NoWindow as mistake:
+            mistake.hint = f"to take the {aggregate.name} of groups' results, group them again in a second SELECT"
+            raise
         if isinstance(bound, Fold) and bound.looks_back:
             raise TypeError("it looks back a number of records, so it needs one after a colon")
         needs_order = isinstance(bound, Sketch) or (isinstance(bound, Fold) and (bound.ordered or bound.timed))
@@ -376,4 +383,5 @@ def _check_width(width: int, timed: bool, looks_back: bool, place: Place) -> Non
     if width <= 0:
         raise Mistake(place, "a window's width must be above zero")
     if timed and looks_back:
-        raise Mistake(place, "this aggregate looks back a number of records, not a duration")
+        hint = "for a value of a week ago, write LAST(x : 1h OFFSET 7d)"
+        raise Mistake(place, "this aggregate looks back a number of records, not a duration", hint)

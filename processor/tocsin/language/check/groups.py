@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from tocsin.language.analysis.recomputing import sessions_of
+from tocsin.language.analysis.recomputing import sessions_of, tumbling_of
 from tocsin.language.check.expressions import Checker
 from tocsin.language.check.keys import Keys, columns_with_keys, filtered, inlet_of, rekeyed, same_key
 from tocsin.language.check.names import BOUNDS, Record
@@ -67,6 +67,10 @@ def check_tumbling(
     draft = inlet_of(tumbling, f'"{owner} flushes', members.keys, bounds, forget_after)
 
     def complete(totals: Sequence[Total], columns: tuple[Column, ...]) -> Stream:
+        earlier = tumbling_of(checker.record.stream)
+        overlap = earlier and earlier.periods.span > 1 and periods.every * periods.span > earlier.periods.every
+        if overlap and any(total.name == "SUM" for total in totals):
+            scope.notes.append(f"{owner} adds up hopping windows that overlap, so it counts a record several times")
         return replace(draft, columns=columns, outlet=replace(tumbling, totals=tuple(totals)))
 
     return Grouping(draft, checker.over(members), Over.PERIOD, complete)

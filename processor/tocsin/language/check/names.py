@@ -108,6 +108,8 @@ class Record:
         choices = dict.fromkeys([*known, *keys])
         mistake = unknown(column.place, f"{owner} has no field {name}", name, choices)
         mistake.lacks_field = True
+        if column.field.place.length == len(name) + 2 and not mistake.is_typo:  # It is in double quotes.
+            mistake.hint = f"text goes in single quotes, as in '{name}'; double quotes are for a field's name"
         upstream = [s.name for s in self.stream.lineage[1:] if s.is_named and any(c.name == name for c in s.columns)]
         if upstream and self.title == self.stream.name:
             mistake.hint, mistake.is_typo = f"{upstream[0]} has it: add it to the SELECT of {self.title}", False

@@ -9,6 +9,7 @@ from msgspec import structs
 from tocsin.language.analysis.recomputing import recomputed
 from tocsin.language.check.carried import check_earlier, earlier
 from tocsin.language.check.expressions import Checker
+from tocsin.language.check.futile_rules import notes_on_rule
 from tocsin.language.check.names import whole_record
 from tocsin.language.check.operators import assignable
 from tocsin.language.check.scope import Scope
@@ -41,9 +42,7 @@ def check_rule(rule: tree.Rule, stream: Stream, scope: Scope, generation: int | 
     for action, call in zip(actions, rule.actions, strict=True):
         uses[action.name] += 1
         steps.append(_step(f"{action.name}.{uses[action.name]}", action, call, rule, alerts, checker))
-    if {"EACH", "UNTIL"} <= set(clauses):
-        scope.notes.append(f"rule {rule.name.text} fires on EACH record, so its UNTIL has no episode to end")
-    return Rule(
+    checked = Rule(
         name=rule.name.text,
         stream=stream,
         condition=condition,
@@ -56,6 +55,8 @@ def check_rule(rule: tree.Rule, stream: Stream, scope: Scope, generation: int | 
         renamed_from=rule.renamed_from.text if rule.renamed_from else None,
         until_hold=scope.duration(clauses["UNTIL FOR"], least=0) if "UNTIL FOR" in clauses else 0,
     )
+    scope.notes += notes_on_rule(checked, clauses)
+    return checked
 
 
 def _judges_matches(stream: Stream, condition: Expression) -> bool:
