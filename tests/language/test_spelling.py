@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.driver import READINGS, Driver, readings
 from tocsin.language.errors import PlanError
+from tocsin.language.syntax.parser import parse
 
 RESERVED = """LET VAR DECLARE SELECT RULE STREAM FROM WHERE WHEN DO AS AND OR NOT IN IS LIKE BETWEEN CASE THEN ELSE END
 NULL TRUE FALSE"""
@@ -89,3 +90,9 @@ def test_a_field_with_no_name_or_a_repeated_one_is_named_by_its_position():
 def test_a_key_stays_readable_in_streams_that_do_not_select_it():
     driver = Driver(READINGS + "SELECT v STREAM d FROM s SELECT k + '!' AS shout STREAM e FROM d")
     assert driver.feed(readings([1])).column("e", "shout") == ["a!"]
+
+
+@pytest.mark.parametrize("name", ["RETENTION", "EVERY", "FILE", "GROUP", "MAX", "SESSION", "TTL", "WITHIN", "ZONE"])
+def test_an_option_after_a_word_may_have_the_name_of_a_clause(name):
+    [rule] = parse(f"RULE r ON s WHEN TRUE DO DUMP 0 TO 1 OF s {name} 2")
+    assert [option.text for option, _ in rule.actions[0].options] == ["OF", name]
