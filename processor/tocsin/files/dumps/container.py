@@ -99,6 +99,7 @@ def _layout(fields: tuple[Field, ...]) -> tuple[str, str, RecordEncoder]:
         name = field.name if _AVRO_NAME.fullmatch(field.name) else f"_field_{n}"
         declared["fields"].append({"name": name, "type": _avro_type(field, n)})
     fastavro.writer(empty, fastavro.parse_schema(declared), [])  # To get the schema's text as fastavro writes it.
+    # It orders a field's doc and default by their hashes, which differ between processes, so no field may have both.
     schema = fastavro.reader(BytesIO(empty.getvalue())).metadata["avro.schema"]
     described = [(field.name, field.type.name, field.length, field.size) for field in fields]
     return json.dumps(described), schema, RecordEncoder((*_COORDINATES, *fields))
