@@ -28,6 +28,7 @@ def _compiled(pattern: str) -> Any:
         raise ValueError(f"this is no pattern that RE2 takes ({reason[:100]})") from None
 
 
+@lru_cache(maxsize=256)
 def _check_group(pattern: str | None, group: int) -> None:
     if pattern is not None and not 0 <= group <= _compiled(pattern).groups:
         raise ValueError(f"the pattern has no group {group}")
@@ -39,8 +40,9 @@ def _like(text: str, pattern: str) -> bool:
 
 def _extract(text: str, pattern: str, group: int = 0) -> str | None:
     _check_group(pattern, group)
-    found = _compiled(pattern).search(text)
-    return found[group] if found else None
+    found = _compiled(pattern).search(data := text.encode())
+    start, end = found.span(group) if found else (-1, -1)
+    return None if start < 0 else data[start:end].decode(errors="replace")  # Only \C can split a character.
 
 
 @lru_cache(maxsize=256)

@@ -39,6 +39,8 @@ def at(text):
         ("split_part(t, ',', n)", "CASE WHEN n != 0 AND t IS NOT NULL THEN split_part(t, ',', n) END"),
         ("regexp_like(t, '(?i)^.?a|é$')", "regexp_matches(t, '(?i)^.?a|é$')"),
         (r"regexp_extract(t, '(\pL),(\pL)', 2)", r"nullif(regexp_extract(t, '(\pL),(\pL)', 2), '')"),
+        ("regexp_extract(t, ',|(é.?)', 1)", "nullif(regexp_extract(t, ',|(é.?)', 1), '')"),
+        ("regexp_extract(t, '^(é*)', 1)", "regexp_extract(t, '^(é*)', 1)"),
         *[
             (rf"regexp_replace(t, '{pattern}', '<\1é\\>')", rf"regexp_replace(t, '{pattern}', '<\1é\\>', 'g')")
             for pattern in ("(b*)", "($)", r"(\b)", "(a)|,")
