@@ -32,6 +32,8 @@ class _Tree:
             self._put(place, None)
             if not self._fold.takes(new, root[0] if (root := self._levels[-1].get(0)) else FAILED):
                 return False
+        elif old is not None and old == new and repr(old) == repr(new):  # 1.0 equals 1.00, but has other sums.
+            return True
         self._put(place, new)
         return True
 
