@@ -1,4 +1,4 @@
-"""Nexmark: the suite's queries on half a million events, each as an app of one worker that writes to a topic.
+"""Nexmark: the suite's queries on 400,000 events, each as an app of one worker that writes to a topic.
 
 The plans and their references are in `benchmarks/nexmark`. People, auctions and bids are JSON in a topic each, where
 the suite has one source for all. People and auctions are keyed by their ids, and bids by their auction. A plan declares
@@ -24,7 +24,7 @@ from benchmarks.nexmark.queries import QUERIES, Query, compare
 
 @contextmanager
 def entries(bench: Bench) -> Iterator[list[Entry]]:
-    yield [_entry(bench.kafka, query, bench.share(12)) for query in QUERIES]
+    yield [_entry(bench.kafka, query, bench.share(15)) for query in QUERIES]
 
 
 def _entry(kafka: Kafka, query: Query, count: int) -> Entry:
