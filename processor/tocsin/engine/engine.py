@@ -271,7 +271,7 @@ class Engine:
         return sum(task.timers.fired for task in self.tasks), self.shuffle.waiting, held, self.unsaved
 
     def _take(self, source: str, steps: Iterable[Step]) -> None:
-        retires = self.plan.has_index and bool(self.plan.streams[source].keys)
+        retires = self.plan.retires_keys and bool(self.plan.streams[source].keys)
         for step in with_deletes_apart(steps, retires):
             if isinstance(step, Batch):
                 self._feed(source, self._begin(source, step) if self.plan.roster_roots else step)

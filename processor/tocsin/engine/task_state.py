@@ -32,10 +32,12 @@ from tocsin.engine.time.timers import Timers
 from tocsin.engine.windows.sliding import WindowColumn
 from tocsin.language.analysis.recomputing import tumbling_of
 from tocsin.language.model.plan import Plan
-from tocsin.language.model.relations import Index, LookedUp, Paired, Sessions, TumblingWindows
+from tocsin.language.model.relations import Index, Inlet, LookedUp, Paired, Sessions, TumblingWindows
 from tocsin.language.model.rules import Rule
 from tocsin.language.model.stages import Stage
 from tocsin.language.model.streams import Stream
+
+_RETIRED = "the key was retired"
 
 
 @dataclass(frozen=True)
@@ -114,12 +116,21 @@ class TaskState:
         self.timers.resume(self.table.keys)
 
     def retire(self, root: Stream, slot: int, watermark: int) -> None:
-        """Takes a tombstone, which removes the key's index entries with no expiry, and leaves it no partner."""
+        """Takes a tombstone, which removes the key's index entries with no expiry, and leaves it no partner.
+
+        After a group with FILL, it also ends the key's episodes, since no further window will.
+        """
+        if isinstance(root, Inlet) and root.is_filled:
+            if self.early_windows:
+                self.early_windows.reset(self.table.touch(slot))
+            for rule, state in self.rules.items():
+                if root in rule.stream.roots:
+                    self.withdraw(rule, _RETIRED, self.table.touch(slot), state.time_of(slot))
         for paired, column in self.partners.items():
             if root in paired.inputs[1].origins:
                 column.reset(self.table.touch(slot))
         for entries in (entries for entries in self.indexes if root in entries.index.origins):
-            self.remove_entry(entries, slot, watermark, "the key was retired")
+            self.remove_entry(entries, slot, watermark, _RETIRED)
         self.lifetimes.review(self.table.keys[slot])
 
     def remove_entry(self, entries: Entries, slot: int, watermark: int, reason: str) -> None:
@@ -189,6 +200,8 @@ class TaskState:
         self.lifetimes.pinned.append(column)
         if column.has_sketches:
             self.table.add_column(column.sketches)
+        if tumbling.periods.fill:
+            self.table.add_column(column.retired)
         if tumbling.has_baselines:
             self.add(column.baselines, tumbling)
         return column

@@ -121,7 +121,7 @@ class FileReplay:
         self, source: Source, watch: _Watch | None, keys: Collection[Key] | None
     ) -> Iterator[Batch | Tombstone]:
         order = self._orders.get(source.name)
-        retires, files = any(engine.plan.has_index for engine in self.engines), self._files.paths[source.name]
+        retires, files = any(engine.plan.retires_keys for engine in self.engines), self._files.paths[source.name]
         if order is None:
             waiting = deque[Tombstone]()
             found = in_file_order(self._batches(source, files, watch, waiting if retires else None), waiting)

@@ -1,6 +1,6 @@
 """This module keeps each key's open tumbling windows, and flushes them. The operator is in `tumbling.py`."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ import numpy as np
 from tocsin.columns import Key, Keys, whole_array
 from tocsin.columns.flat import Array
 from tocsin.engine.failures import place_of
-from tocsin.engine.groups.panes import FLUSHED, STATUS, move_on, open_period
+from tocsin.engine.groups.panes import EMPTY, FLUSHED, STATUS, move_on, open_period
 from tocsin.engine.groups.partials import Partials
 from tocsin.engine.groups.totals import may_fail
 from tocsin.engine.groups.tumbling_state import TumblingColumn
@@ -18,7 +18,7 @@ from tocsin.engine.outputs import Outputs
 from tocsin.engine.program.values import NULL_WORD, Register
 from tocsin.engine.shuffle.rows import Rows
 from tocsin.engine.state.blocks import ENTRIES
-from tocsin.engine.state.columns import SparseColumn
+from tocsin.engine.state.columns import MarkedColumn, SparseColumn
 from tocsin.engine.state.key_index import KeyIndex, record_at
 from tocsin.engine.state.layout import Layout
 from tocsin.engine.state.lifetimes import Lifetimes
@@ -112,6 +112,8 @@ class OpenWindows(TumblingColumn):
         self.locate(0)
         self.grouping.shown_before, self.grouping.known_start = NO_WATERMARK, NULL_WORD
         self.grouping.partials = self.partials
+        self.retired = MarkedColumn(f"{self.name}:retired")
+        """With FILL, this marks the keys that have had a tombstone since their last record."""
         self._rows: list[Rows] = []
         self._members: dict[int, list[bytes]] = {}
         """The keys that have each window open."""
@@ -217,7 +219,36 @@ class OpenWindows(TumblingColumn):
         return max(self.closed_before, self.calendar.start_of(own - self.tumbling.grace - 1))
 
     def retire(self, key: Key, watermark: int) -> None:
-        """Does nothing, since a tombstone doesn't undo what was counted."""
+        """Stops the key's FILL. What was counted is still flushed, and the tombstone goes on after that."""
+        if not self.periods.fill:
+            return
+        if (slot := self._table.slot_of.get(key)) is not None and self.is_used(slot):
+            self.retired.values[self._table.touch(slot)] = True
+        elif watermark > NO_WATERMARK:
+            self._send_tombstones([key], self.watermark(min(watermark, self._timers.limit)))
+
+    def _send_tombstones(self, keys: list[Key], watermark: int) -> None:
+        nulls = [column.null for column in self.inlet.columns]
+        self._rows.append(Rows.of([(watermark, None, key, *nulls) for key in keys]))
+
+    def _still_coming(self, slot: int, panes: Mapping[str, Sequence[Any]]) -> Iterator[int]:
+        """Does as `coming`, but stops a retired key at its last window with a record."""
+        if not self.retired.is_used(slot):
+            return self.coming(panes)
+        statuses = zip(panes["start"], panes["status"], strict=True)
+        newest = max((start for start, status in statuses if status != EMPTY), default=NO_WATERMARK)
+        return takewhile(lambda start: self.calendar.first_of(start) <= newest, self.coming(panes))
+
+    def _let_retired_go(self, slots: Array, start: int) -> Array:
+        """Takes keys whose window is empty. It drops and returns the retired ones that have no later period open."""
+        retired = [slot for slot in slots.tolist() if self.retired.is_used(slot)]
+        panes = (saved[ENTRIES] for saved in self.saved_values(retired))
+        gone = [slot for slot, own in zip(retired, panes, strict=True) if own["start"][-1] == start]
+        for slot in gone:
+            self.retired.reset(slot)
+        if gone:
+            self._send_tombstones([self._table.keys[slot] for slot in gone], start)
+        return np.array(gone, np.int64)
 
     def _keys_in(self, start: int) -> list[bytes]:
         if start not in self._members:
@@ -248,11 +279,11 @@ class OpenWindows(TumblingColumn):
         slots, after = self._table.find_all(Keys.of(keys)).tolist(), sum(map(len, self._rows))
         for key, slot, saved in zip(keys, slots, self.saved_values(slots), strict=True):
             panes = saved[ENTRIES]
-            if self.is_watched and (passed := list(takewhile(horizon.__gt__, self.coming(panes)))):
+            if self.is_watched and (passed := list(takewhile(horizon.__gt__, self._still_coming(slot, panes)))):
                 with self._listening(key):
                     rows = self.so_far(panes, passed, self.sketches.values[slot], self.baselines.values[slot])
                 self._shown.append(Shown(after, watermark, key, rows, horizon))
-            if (later := next(filter(horizon.__le__, self.coming(panes)), None)) is None:
+            if (later := next(filter(horizon.__le__, self._still_coming(slot, panes)), None)) is None:
                 continue
             # With OVER or FILL, it takes a flush to open the next period, and so to set the timer that shows it.
             is_unopened = self.is_watched and self._timers.reached < present and later not in panes["start"]
@@ -277,14 +308,19 @@ class OpenWindows(TumblingColumn):
             baselines = [self.baselines.values.setdefault(slot, {}) for slot in slots.tolist()]
         if self.has_panes:
             columns, are_empty = self.merged_results(self.logs(slots), start, sketches, baselines, no_result)
-            are_wanted = ~are_empty if self.calendar.end_of(start) > self.input_ends_at else None
-            self._move_on(slots, start)
+            are_gone = np.zeros(len(slots), bool)
+            if self.retired.values:
+                are_gone = np.isin(slots, self._let_retired_go(slots[are_empty], start))
+            are_wanted = ~are_empty if self.calendar.end_of(start) > self.input_ends_at else ~are_gone
+            self._move_on(slots[~are_gone], start)
+            if len(gone := slots[are_gone]):
+                move_on(self._table.index, self.panes, gone, len(gone), start, END_OF_TIME, END_OF_TIME)
         else:
             places = self._entry_places(slots, self.spans(slots)[0], np.ones(len(slots), np.int64))
             columns = self.results(self.entries.columns(places), sketches, baselines, no_result)
             _drop_oldest(self._table.index, self.grouping, slots, len(slots))
         rows = Rows(np.full(len(keys), start), np.full(len(keys), max(start, TIME_MIN)), keys, columns)
-        if rows := rows if are_wanted is None else rows.take(are_wanted.nonzero()[0]):
+        if rows := rows if are_wanted is None or are_wanted.all() else rows.take(are_wanted.nonzero()[0]):
             self._rows.append(rows)
         self._table.touch_all(slots)
         self._lifetimes.release_all(slots[~self.are_used(slots)])

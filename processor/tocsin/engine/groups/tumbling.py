@@ -7,6 +7,7 @@ flushed. For a tumbling window, that is just the period.
 from tocsin.engine.groups.open_windows import Grouping
 from tocsin.engine.groups.panes import FLUSHED, OPEN, STATUS
 from tocsin.engine.operators.reader import Reader
+from tocsin.engine.operators.storing import is_marked
 from tocsin.engine.planning.pipeline import Pipeline
 from tocsin.engine.program import basics
 from tocsin.engine.program.steps import step
@@ -42,6 +43,9 @@ def add_tumbling(tumbling: TumblingWindows, pipeline: Pipeline, reader: Reader) 
                     program.add(basics.add_one, refusals)
                     block.leave()
             program.add(_begin, cursor, grouping)
+        if tumbling.periods.fill:
+            with program.when(is_marked, cursor, *column.retired.mark):
+                program.call(column.retired.reset, cursor.slot)
         if tumbling.periods.span > 1:
             periods = grouping.start, grouping.first_flush
             column.add_steps(pipeline.expressions, pipeline.time, column.sketch, cursor.slot, *periods)

@@ -31,7 +31,7 @@ def time_to_send(outlet: Outlet, pipeline: Pipeline) -> Value:
     if sessions := sessions_of(outlet):
         end = pipeline.expressions.value(pipeline.state.plan.inlets[sessions].columns[1].value)
         return pipeline.program.result(pipeline.time.kind, _later, end, pipeline.watermark)
-    if not (outlet.keeps_key and pipeline.state.plan.has_index):
+    if not (outlet.keeps_key and pipeline.state.plan.retires_keys):
         return pipeline.time
     expiring = list(pipeline.expiring.values())
     return pipeline.program.result(pipeline.time.kind, _marked, pipeline.time, pipeline.deleting, expiring)

@@ -14,7 +14,7 @@ from tocsin.kafka.inputs.decoding import Arrived, SourceDecoder, arrivals_of
 from tocsin.kafka.inputs.tombstones import with_tombstones
 
 CORRECTED = "times replaced by the arrival"
-TOMBSTONES, RETIRING = "tombstones skipped", "tombstones for an index"
+TOMBSTONES, RETIRING = "tombstones skipped", "tombstones for an index or a FILL"
 
 Refuse = Callable[[Message, str, str], None]
 """This callback takes a refused message, the stream that refused it, and the reason."""
@@ -30,14 +30,14 @@ def feed_messages(
 ) -> tuple[int, list[int]]:
     """Decodes one partition's messages for each source, and feeds them to each engine.
 
-    A tombstone retires its key if the plan has an index, and is otherwise skipped. Returns the size of the values in
+    A tombstone retires its key if the plan has a use for that, or is skipped. Returns the size of the values in
     bytes, and the offsets whose arrival was the wall clock.
     """
     messages = with_tombstones(Messages.of(messages))
     arrived = Arrived(messages, wall)
     summary.records += len(messages)
     by_the_wall = []
-    retires = len(arrived.messages) < len(messages) and any(engine.plan.has_index for engine in engines)
+    retires = len(arrived.messages) < len(messages) and any(engine.plan.retires_keys for engine in engines)
     summary.counts[RETIRING if retires else TOMBSTONES] += len(messages) - len(arrived.messages)
     runs = split_at_tombstones(messages, wall) if retires else [arrived]
     for run in runs:

@@ -100,8 +100,10 @@ class Plan:
         return any(stage.shuffled for stage in self.stages)
 
     @cached_property
-    def has_index(self) -> bool:
-        return any(isinstance(stream, Index) for stream in self.streams.values())
+    def retires_keys(self) -> bool:
+        """Returns whether the plan has a use for tombstones, which an index and a FILL have."""
+        has_index = any(isinstance(stream, Index) for stream in self.streams.values())
+        return has_index or any(inlet.is_filled for inlet in self.inlets.values())
 
     @cached_property
     def roster_roots(self) -> frozenset[str]:

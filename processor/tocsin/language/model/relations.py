@@ -210,6 +210,13 @@ class Inlet(Stream):
         return own + max(root.holdback for root in self.outlet.roots)
 
     @cached_property
+    def is_filled(self) -> bool:
+        """Returns whether it gets the flushes of a group with FILL, at first hand or from a later stage."""
+        if isinstance(self.outlet, TumblingWindows):
+            return self.outlet.periods.fill > 0
+        return any(isinstance(root, Inlet) and root.is_filled for root in self.outlet.origins)
+
+    @cached_property
     def waits_for_flushes(self) -> bool:
         return not isinstance(self.outlet, Outlet) or any(root.waits_for_flushes for root in self.outlet.roots)
 
