@@ -62,6 +62,13 @@ def test_hours_add_up_to_local_days_and_those_to_months():
     assert driver.column("months", "n") == [193, 193, 24, 24] and not driver.dead_letters
 
 
+@pytest.mark.parametrize(("input", "flushes"), [("s", 1), ("g", 0)])
+def test_check_notes_a_month_that_waits_for_the_next_day(input, flushes):
+    driver = Driver(f"{COUNTS}EVERY 1d SELECT COUNT(*) AS n STREAM months FROM {input} GROUP BY k EVERY 1mo")
+    assert len(driver.feed(at(1)).advance(31 * 86400 + 120).streams["months"]) == flushes
+    assert any("closes 1d late" in note for note in driver.plan.notes) == (not flushes)
+
+
 def test_an_empty_local_day_resolves_at_its_own_midnight():
     driver = Driver(f"{COUNTS}EVERY 1d ZONE 'Europe/Berlin' RULE r ON g WHEN n > 0{ALERT}")
     times = ("03-29T00:00+01:00", "03-29T12:00+02:00", "03-30T00:00+02:00", "03-31T00:00+02:00", "04-05T00:00Z")

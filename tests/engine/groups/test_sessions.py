@@ -120,6 +120,19 @@ def test_an_index_counts_its_ttl_from_the_end_of_a_session():
     assert driver.feed(at(*range(0, 101, 10))).advance(1000).events() == [("firing", 170)]
 
 
+@pytest.mark.parametrize(
+    ("each", "events"),
+    [
+        ("EACH", [("fired", 0), ("fired", 100), ("fired", 300)]),
+        ("", [("firing", 0), ("resolved", 200), ("firing", 300)]),
+    ],
+)
+def test_check_notes_a_rule_that_would_not_page_for_a_second_session(each, events):
+    driver = Driver(visits("SESSION 10s HAVING n > 1") + f"RULE r ON visits WHEN TRUE {each} {ALERT}")
+    assert driver.feed(at(0, 1, 100, 101, 200, 300, 301)).advance(500).events() == events
+    assert any("add EACH" in note for note in driver.plan.notes) == (not each)
+
+
 def test_only_a_later_session_completes_a_for():
     driver = Driver(visits() + f"RULE r ON visits WHEN n > 1 FOR 1m {ALERT}")
     assert driver.feed(at(0, 1)).advance(500).events() == []

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from tocsin.language.analysis.recomputing import sessions_of, tumbling_of
+from tocsin.language.analysis.recomputing import sessions_of, tumbling_of, tumbling_of
 from tocsin.language.check.expressions import Checker
 from tocsin.language.check.keys import Keys, columns_with_keys, filtered, inlet_of, rekeyed, same_key
 from tocsin.language.check.names import BOUNDS, Record
@@ -13,7 +13,7 @@ from tocsin.language.model.expressions import Expression, FieldValue, Total, fin
 from tocsin.language.model.relations import EntryOutlet, Index, LiveGroups, TumblingWindows, derived, field_like
 from tocsin.language.model.streams import Column, Select, Stream
 from tocsin.language.syntax import tree
-from tocsin.plugin import SECOND, Aggregate, Over, Type
+from tocsin.plugin import DAY, SECOND, Aggregate, Over, Type
 
 DEFAULT_GRACE = 30 * SECOND
 
@@ -59,6 +59,11 @@ def check_tumbling(
     periods = check_periods(clauses, scope)
     grace = scope.duration(clauses["GRACE"], least=0) if "GRACE" in clauses else DEFAULT_GRACE
     members = filtered(checker.record.stream, where, owner)
+    if (before := tumbling_of(members)) and before.periods.every >= DAY:
+        scope.notes.append(
+            f"{owner} waits for the next flush of {before.owner}, so it closes {before.periods.spelt()} late; to "
+            f"close it on time, group the input of {before.owner} instead"
+        )
     if clauses["GROUP"].rolled_up or not same_key(members, keys) or sessions_of(members):
         members = rekeyed(members, keys, owner, clauses["GROUP"].rolled_up)
     arguments = derived(f'"{owner} periods', members, records=fingerprint(members.records, periods.id))

@@ -17,7 +17,7 @@ from tocsin.language.check.rules import check_rule
 from tocsin.language.check.scope import Scope
 from tocsin.language.check.select import check_select
 from tocsin.language.check.sequences import check_sequence
-from tocsin.language.check.sessions import notes_on_dates
+from tocsin.language.check.sessions import notes_on_dates, notes_on_episodes
 from tocsin.language.check.stages import check_stages
 from tocsin.language.errors import Mistake, Place, PlanError, unknown
 from tocsin.language.model.carried import roots_with_coordinates
@@ -76,7 +76,7 @@ def check(
         variables=scope.variables,
         longest_duration=scope.longest_duration,
         scope=scope,
-        notes=(*scope.notes, *notes_on_dates(stages)),
+        notes=(*scope.notes, *notes_on_dates(stages), *notes_on_episodes(checker.rules.values())),
         doubts=PlanError(scope.doubts, text, origin) if scope.doubts else None,
         masker=Masker(secret),
         with_coordinates=roots_with_coordinates(checker.in_need_of_offsets()),

@@ -1,9 +1,9 @@
 """This module checks a GROUP BY ... SESSION."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from tocsin.language.analysis.recomputing import sessions_of
+from tocsin.language.analysis.recomputing import sessions_of, time_windows
 from tocsin.language.check.expressions import Checker
 from tocsin.language.check.groups import DEFAULT_GRACE, Grouping
 from tocsin.language.check.keys import Keys, as_events, filtered, inlet_of, rekeyed, same_key
@@ -11,6 +11,7 @@ from tocsin.language.check.names import BOUNDS
 from tocsin.language.errors import Mistake
 from tocsin.language.model.expressions import Expression, FieldValue, Total, fingerprint
 from tocsin.language.model.relations import Outlet, Sessions, derived
+from tocsin.language.model.rules import Rule
 from tocsin.language.model.stages import Stage
 from tocsin.language.model.streams import Column, Stream
 from tocsin.language.syntax import tree
@@ -42,6 +43,16 @@ def check_sessions(
         return replace(draft, columns=columns, outlet=replace(sessions, totals=tuple(totals)))
 
     return Grouping(draft, checker.over(members), Over.PERIOD, complete)
+
+
+def notes_on_episodes(rules: Iterable[Rule]) -> list[str]:
+    """Returns a note for each rule that would page for a key's session, and then not for its next such one."""
+    return [
+        f"the rule {rule.name} stays open until the key has a session that fails it, so a second such session pages no "
+        "one; add EACH to page for every one"
+        for rule in rules
+        if rule.episodic and sessions_of(rule.stream) and not (rule.hold or rule.until or time_windows(rule))
+    ]
 
 
 def notes_on_dates(stages: Sequence[Stage]) -> list[str]:
