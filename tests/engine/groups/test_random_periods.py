@@ -126,7 +126,7 @@ def test_pauses_change_no_flush_and_restarts_no_firing(seed):
     trial, random = Trial(2000 + seed, has_late=True), Random(seed)
     length = trial.bounds[1] - trial.bounds[0]
     text = f"{trial.text} RULE low ON w WHEN n < 2 FOR {length}s DO ALERT 'log'"
-    calm, shaken = Driver(text), Driver(text)
+    calm, shaken = Driver(text, deployed=True), Driver(text, deployed=True)
     for first in range(0, len(trial.records), 5):
         records = trial.records[first : first + 5]
         present = max(record.time for record in records) + random.randrange(8 * length)
