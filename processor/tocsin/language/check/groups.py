@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from tocsin.language.analysis.recomputing import sessions_of, tumbling_of, tumbling_of
+from tocsin.language.analysis.recomputing import sessions_of, tumbling_of
 from tocsin.language.check.expressions import Checker
 from tocsin.language.check.keys import Keys, columns_with_keys, filtered, inlet_of, rekeyed, same_key
 from tocsin.language.check.names import BOUNDS, Record
