@@ -48,6 +48,9 @@ COMMANDS = leaves(typer.main.get_command(commands))
 
 def sample(text, field, n):
     """A field that a sequence's steps test for some text meets the first of them for long, and then the last."""
+    if re.search(r"\bJOIN\b", text):  # Each key has two records, and every other order has payments.
+        own = {"order_id": f"v{n // 4 * 2}", "paid": 0, "country": f"v{n}"}
+        return own.get(field.name, f"v{n // 2}" if field.type is Type.STRING else _SAMPLES.get(field.type, n))
     words = re.findall(rf"STEP .* WHEN {field.name} = '(\w+)'", text)
     return words[0 if n < 1000 else -1] if words else _SAMPLES.get(field.type, n)
 
