@@ -28,6 +28,18 @@ _USES = [
     "SELECT LAST(g) AS e, FIRST(m)['a'] AS f, COUNT(h) STREAM o FROM s WHERE 'a' IN m GROUP BY k EVERY 1s",
     "LET L = (1, 2) SELECT n % d AS e, round(e, n) AS f, MAX(f + e : 2) STREAM o FROM s WHERE e IN ?L OR w ILIKE w",
     "SELECT concat(q, ts) AS e, strftime(to_timestamp(x), w) STREAM o FROM s WHERE e LIKE w ESCAPE ?T PARTITION BY e",
+    "SELECT SUM(d : ?W OFFSET 2s) FILTER (WHERE b) AS e, AVG(q : 2 OFFSET 1), COUNT_IF(n : 1s FULL) STREAM o FROM s",
+    "SELECT EWMA(x : ?W) AS e, PREDICT(n, 1h : 3), CHANGES(g : 2), ARG_MAX(m, d : 1s), MEDIAN(n : 2) STREAM o FROM s",
+    "RULE z ON s WHEN SLOPE(x : 1s OFFSET 1 FULL) > LAG(n : 1) FILTER (WHERE x > 0) FOR 1s DO ALERT 'log'",
+    "SELECT HISTOGRAM_QUANTILE(0.5, w, x) AS e, ARG_MIN(q, ts) STREAM o FROM s GROUP BY b EVERY 1s OVER 2s HAVING e",
+    "SELECT CHANGES(d) AS e, MEDIAN(x) FILTER (WHERE n > 0) STREAM o FROM s GROUP BY w SESSION 2s GRACE 1s MAX 1m",
+    "SELECT COUNT_IF(b) AS e, SLOPE(n) STREAM o FROM s GROUP BY w EVERY 1d ZONE 'Europe/Paris' FILL 2d HAVING e < 2",
+    "SEQUENCE o ON s BY w WITHIN ?W STEP e{2} WHEN b STEP NOT f WHEN n > e.n STEP j WHEN d != e.d STEP NOT l WHEN x",
+    "SEQUENCE o ON s WITHIN 1m STEP e WHEN n STEP f WHEN e.q < q RULE z ON o WHEN f.b DO DUMP -2 TO 1 OF s",
+    "SELECT n AS e, d AS f STREAM j FROM s SELECT x, f STREAM o FROM s LEFT JOIN j ON s.n = j.e WITHIN 2s GRACE 1s",
+    "INDEX i ON s BY w TTL 1s EXPECT r SELECT COUNT(*) AS e, ARG_MAX(w, n) STREAM o FROM i WHERE expired GROUP BY b",
+    f"INDEX i ON s{SEQUEL}RULE z ON s WHEN COUNT_IF(b : 1s OFFSET 1s) < EWMA(n : 2) FILTER (WHERE b) DO ALERT 'log'",
+    f"INDEX i ON s{SEQUEL}SELECT b, ARG_MIN(k, x) FILTER (WHERE n % 2), MEDIAN(x), COUNT_IF(d) FROM i GROUP BY b",
     "RULE z ON s WHEN mod(q, n) DO ALERT 'log' MESSAGE '{x:.1f} {d:,} {q:.0%} {n:+05d}'",
     "RULE z ON s WHEN length(g) OR h[-1] IN h DO ALERT 'log' MESSAGE '{m.a} {g}' LABEL m, DUMP -2 TO 1",
     f"INDEX i ON s{SEQUEL}SELECT m, COALESCE(g, split(w, ',')) FROM i WHERE m['a'] IN map_keys(m) ORDER BY g[0]",
@@ -48,7 +60,7 @@ _NUMBERS = [
     *map(str, (0, 1, 2, 3, 7, 100, 0.0, 0.5, 1.5, 1024, 10**7, 10**9 + 1, 2**63 - 1)),
     *("1e308", "1e-320", "1e37", "0e+" + "9" * 20),
 ]
-_DURATIONS = ["0s", "1ms", "0.0001ms", "1s", "2s", "1m", "1h", "3660d"]
+_DURATIONS = ["0s", "1ms", "0.0001ms", "1s", "2s", "1m", "1h", "1w", "1mo", "3660d"]
 _TEXTS = [
     *(
         "",
@@ -68,6 +80,7 @@ _TEXTS = [
         "1e999",
     ),
     *("UTC", "Europe/Paris", "-19:59", "week", "10.0.0.0/8", "::1%a", "0001-01-01", "9999-12-31T23:59:59.999999"),
+    *("!", "+Inf", "%Y-%m-%d", "%F %T.%f%z", "{x:.1f}", "{n:099,d}", "Pacific/Apia"),
     *("$", "a[*].b", "a[-1]", "a[b=c]", "ns", "offset", "warning", "log", "../x", "t"),
 ]
 _ODD_NAMES = [
@@ -86,13 +99,16 @@ _ODD_NAMES = [
 ]
 _ALIKE = [
     [type.name for type in Type],
-    ["+", "-", "*", "/", "^"],
-    ["=", "!=", "<", ">", "<=", ">=", "LIKE", "AND", "OR"],
+    ["+", "-", "*", "/", "%", "^"],
+    ["=", "!=", "<", ">", "<=", ">=", "LIKE", "ILIKE", "AND", "OR"],
     ["#", "&", "%", "UNION", "+", "-", ">"],
     ["TRUE", "FALSE", "NULL"],
     ["LET", "VAR"],
     ["FOR", "THROTTLE"],
     ["GROUP", "PARTITION"],
+    ["EVERY", "SESSION"],
+    ["GRACE", "OVER", "FILL", "MAX"],
+    ["WHERE", "HAVING"],
     ["TOPIC", "FILE"],
     ["STREAM", "TABLE"],
 ]
@@ -109,7 +125,16 @@ _EXPRESSIONS = [
         "$g($f, $n : $w)",
         "$g($f)",
         "$g($f, $n, $n)",
+        "$g($f, $f)",
+        "$g($f, $f : $w)",
+        "$g($f, $d : $w)",
+        "$g(0.5, $f, $f : $w)",
+        "$g($f : $w OFFSET $w)",
+        "$g($e : $d FULL)",
+        "$g($f) FILTER (WHERE $e)",
+        "$g($f : $w OFFSET $w) FILTER (WHERE $e)",
     ),
+    *("($e LIKE $t ESCAPE $t)", "($e IN $v)"),
     *("CASE WHEN $e THEN $e ELSE $e END", "CASE $e WHEN $l THEN $e END"),
 ]
 _FROMS = [
@@ -121,6 +146,8 @@ _CLAUSES = [
     *("GROUP BY ROLLUP($f, $f) EVERY $d", "FORGET AFTER $d", "INTO TOPIC 'o' KEY FORMAT JSON", "LOOKUP $s ON $e"),
     *("FOR $d", "UNTIL $e", "EACH", "THROTTLE $d", ", DUMP -$w TO $w", ", SET $v = $e", "LABEL $f", "MESSAGE $t"),
     *("KEY", "PATH $t", "DEFAULT $l", "UNIT $t", "HEADER", "[$n]", ", $n", "EXPLODE $t", "TIME $f", "ONESHOT"),
+    *("GROUP BY $f SESSION $d", "OVER $d", "ZONE $t", "FILL $d", "EXPECT $s", "OFFSET $w", "FULL", "FILTER (WHERE $e)"),
+    *("JOIN $s ON $f = $f WITHIN $d", "LEFT JOIN $s ON $s.$f = $s.$f AND $e WITHIN $d", "STEP $N{$n} WHEN $e"),
     *("ORDER BY $e DESC", "HAVING $e", "LIMIT $n", "AS $f", ", $e", ", *", "BY $f", "TTL $f", "RETENTION $n"),
 ]
 _STATEMENTS = [
@@ -128,6 +155,8 @@ _STATEMENTS = [
     *("SELECT $g($e) AS $N STREAM $N FROM $s GROUP BY $f EVERY $d", "INDEX $N ON $s", "INDEX $N ON $s BY $f TTL $w"),
     *("RULE $N ON $s WHEN $e DO ALERT 'log' $k", "RULE $N ON $s WHEN TRUE DO DUMP -$w TO $w FORMAT RAW"),
     *("RULE $N ON $s WHEN TRUE DO SET $v = $e", "RULE $N ON $s WHEN TRUE DO DUMP -$w TO $w OF $s, ALERT 'log'"),
+    *("SEQUENCE $N ON $s BY $f WITHIN $d STEP $N WHEN $e STEP NOT $N WHEN $e", "LET $N = ($l, $l)"),
+    *("SELECT $f, $e STREAM $N FROM $s JOIN $s ON $f = $f WITHIN $d", "INDEX $N ON $s BY $f TTL $d EXPECT $s"),
     *("LET $N: $y = $l", "DECLARE $f $y KEY, $f $y STREAM $N TOPIC 'n'", "DECLARE $N $y STREAM $N, $n FILE 'n'"),
 ]
 
@@ -153,7 +182,7 @@ class _Mutation:
     def __init__(self, text, random):
         self._text, self._random, self._budget = text, random, 12
         self._tokens = _TOKEN.findall(text) or [" "]
-        self._streams = re.findall(r"(?:STREAM|TABLE|INDEX) (\w+)", text) or ["s"]
+        self._streams = re.findall(r"(?:STREAM|TABLE|INDEX|SEQUENCE) (\w+)", text) or ["s"]
         typed = re.findall(rf"(\w+) (?:{'|'.join(map(re.escape, _ALIKE[0]))})\b", text)
         self._fields = [*typed, *re.findall(r"AS (\w+)", text)] or ["v"]
         self._variables = [f"?{name}" for name in re.findall(r"(?:LET|VAR) (\w+)", text)] or ["1"]
