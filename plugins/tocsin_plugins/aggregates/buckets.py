@@ -2,15 +2,16 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
-from tocsin.plugin import Aggregate, Fold, Operands, Type, hookimpl
+from tocsin.plugin import Aggregate, Fold, Operands, Over, Tally, Type, hookimpl
 from tocsin_plugins.aggregates._operands import is_share
 
 Buckets = dict[float, float] | None
-"""The partial result has each upper bound with the sum of its counts. It is None past `MOST_BUCKETS`."""
+"""A group's partial result has each upper bound with the sum of its counts. It is None past `MOST_BUCKETS`."""
+_BoundOf = Callable[[Any], float | None]
 
 MOST_BUCKETS = 1000
 _INFINITE = 1e308
@@ -19,18 +20,23 @@ _ROUNDING = 2e-12
 """Like Prometheus, this takes a count as equal to the one before if it is larger by less than this share."""
 
 
-def _of_text(bucket: Sequence[Any]) -> Buckets:
+@lru_cache(maxsize=4096)
+def _bound_of_text(text: str | None) -> float | None:
+    """Returns None for text that spells no number, as in the series of a histogram's sum and count."""
     try:
-        bound = float(bucket[0])
-    except (TypeError, ValueError):  # The series of a histogram's sum and count have no bound.
-        return {}
-    return {} if math.isnan(bound) else _of_number((bound, bucket[1]))
+        bound = float(text or "")
+    except ValueError:
+        return None
+    return None if math.isnan(bound) else _bound_of_number(bound)
 
 
-def _of_number(bucket: Sequence[Any]) -> Buckets:
-    """Takes a NULL bound as +Inf, since that is what a field of numbers makes of '+Inf'."""
-    bound, count = bucket
-    return {math.inf if bound is None or bound >= _INFINITE else float(bound): float(count)}
+def _bound_of_number(bound: float | None) -> float:
+    """Takes NULL as +Inf, since that is what a field of numbers makes of '+Inf'."""
+    return math.inf if bound is None or bound >= _INFINITE else float(bound)
+
+
+def _lift(bound_of: _BoundOf, bucket: Sequence[Any]) -> Buckets:
+    return {} if (bound := bound_of(bucket[0])) is None else {bound: float(bucket[1])}
 
 
 def _add(older: Buckets, newer: Buckets) -> Buckets:
@@ -42,21 +48,69 @@ def _add(older: Buckets, newer: Buckets) -> Buckets:
     return counts if len(counts) <= MOST_BUCKETS else None
 
 
-def _quantile(share: float, buckets: Buckets, _: int) -> float | None:
-    """Returns NaN if these are not a histogram's buckets. That is NULL too, but the run's summary counts it."""
+def _finish(share: float, buckets: Buckets, _: int) -> float | None:
     if buckets is None:
         return math.nan
-    if len(buckets) < 2:
-        return None
     bounds = sorted(buckets)
-    if bounds[-1] != math.inf:
-        return math.nan
-    counts = _rising([buckets[bound] for bound in bounds])
-    if counts[-1] <= 0:
+    return _quantile(share, bounds, [buckets[bound] for bound in bounds])
+
+
+class _Histogram:
+    """The buckets of a sliding window, in order. Their sums are exact, so a count that leaves has left no trace."""
+
+    def __init__(self, share: float, bound_of: _BoundOf) -> None:
+        self._share, self._bound_of = share, bound_of
+        self._bounds: list[float] = []
+        self._counts: list[float] = []
+        self._sums: list[list[int]] = []
+        """Each has the number of a bucket's records, and their sum as a numerator and a power of two under it."""
+
+    def add(self, bucket: Sequence[Any], sign: int = 1) -> None:
+        if (bound := self._bound_of(bucket[0])) is None:
+            return
+        bounds = self._bounds
+        place = bisect_left(bounds, bound)
+        if place == len(bounds) or bounds[place] != bound:
+            bounds.insert(place, bound)
+            self._counts.insert(place, 0.0)
+            self._sums.insert(place, [0, 0, 1])
+        total = self._sums[place]
+        total[0] += sign
+        if not total[0]:
+            del bounds[place], self._counts[place], self._sums[place]
+            return
+        above, below = bucket[1].as_integer_ratio()
+        if below > total[2]:
+            total[1:] = total[1] * (below // total[2]), below
+        total[1] += sign * above * (total[2] // below)
+        try:
+            self._counts[place] = total[1] / total[2]
+        except OverflowError:
+            self._counts[place] = math.inf if total[1] > 0 else -math.inf
+
+    def remove(self, bucket: Sequence[Any]) -> None:
+        self.add(bucket, -1)
+
+    def result(self) -> float | None:
+        return _quantile(self._share, self._bounds, self._counts)
+
+
+def _quantile(share: float, bounds: Sequence[float], counts: Sequence[float]) -> float | None:
+    """Returns NaN if these are not a histogram's buckets. That is NULL too, but the run's summary counts it."""
+    if len(bounds) < 2:
         return None
-    rank = share * counts[-1]
-    place = bisect_left(counts, rank, hi=len(counts) - 1)
-    if place == len(counts) - 1:
+    if len(bounds) > MOST_BUCKETS or bounds[-1] != math.inf:
+        return math.nan
+    # A count may be below the one before it if a scrape has come only in part. It is raised to that.
+    highest = counts[0]
+    counts = [highest := count if count - highest > _ROUNDING * highest else highest for count in counts]
+    if highest <= 0:
+        return None
+    if highest == math.inf:
+        return math.nan
+    rank, last = share * highest, len(counts) - 1
+    place = bisect_left(counts, rank, 0, last)
+    if place == last:
         return bounds[-2]
     if place == 0 and bounds[0] <= 0:
         return bounds[0]
@@ -65,13 +119,7 @@ def _quantile(share: float, buckets: Buckets, _: int) -> float | None:
     return start + (bounds[place] - start) * ((rank - below) / inside) if inside else None
 
 
-def _rising(counts: Sequence[float]) -> list[float]:
-    """Returns the counts with none below the one before it, as one may be if a scrape has come only in part."""
-    highest = counts[0]
-    return [highest := count if count - highest > _ROUNDING * highest else highest for count in counts]
-
-
-def _bind(operands: Operands) -> Fold:
+def _bind(operands: Operands) -> Fold | Tally:
     if operands.type is None or operands.distinct or len(operands.constants) != 1 or not operands.others:
         raise TypeError("it takes a share, a bucket's bound and its count, as in HISTOGRAM_QUANTILE(0.99, le, n)")
     if not is_share(share := operands.constants[0]):
@@ -85,8 +133,10 @@ def _bind(operands: Operands) -> Fold:
             "a window in here would mix the counters of all the buckets; "
             "take INCREASE in an earlier SELECT that has le in its key"
         )
-    lift = _of_number if operands.type.is_number else _of_text
-    return Fold(Type.DOUBLE, _add, lift, partial(_quantile, share))
+    bound_of: _BoundOf = _bound_of_number if operands.type.is_number else _bound_of_text
+    if operands.over is Over.WINDOW:
+        return Tally(Type.DOUBLE, partial(_Histogram, share, bound_of))
+    return Fold(Type.DOUBLE, _add, partial(_lift, bound_of), partial(_finish, share))
 
 
 @hookimpl

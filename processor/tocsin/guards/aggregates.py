@@ -53,6 +53,7 @@ def _fold(fold: Fold, guard: Guard, is_saved: bool) -> GuardedFold:
         "finish": lambda total, count: None if total is FAILED else finish(total, count),
         "baseline": fold.baseline and partial_results(fold.baseline, None),
         "compiled": False,
+        "picks": None,
         "empty": result_of(fold.empty, fold.type),
         "zero": result_of(fold.zero, fold.type),
     }

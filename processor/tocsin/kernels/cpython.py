@@ -45,6 +45,11 @@ def PyObject_IsTrue(value: Object) -> CInt:
 
 
 @external
+def PyObject_RichCompareBool(left: Object, right: Object, comparison: int) -> CInt:
+    raise NotImplementedError
+
+
+@external
 def PyUnicode_DecodeUTF8(data: Any, size: int, errors: Any) -> Object: ...
 @external
 def PyBytes_FromStringAndSize(data: Any, size: int) -> Object: ...

@@ -8,7 +8,7 @@ failure is logged and counted, and costs only that value.
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from tocsin.plugin._values import Type
 
@@ -84,6 +84,11 @@ class Fold:
 
     Only Tocsin's own folds are compiled. Those of other packages are called as they are, so that they may fail.
     Either `combine` or `finish` may be a `functools.partial` with one float, so that all plans share its machine code.
+    """
+    picks: Literal["greatest", "least"] | None = None
+    """This says that a fold of two values gives the first, of the oldest record whose second is greatest or least.
+
+    A kernel then does the work of the functions. Like `compiled`, it holds only for Tocsin's own folds.
     """
     fades: bool = False
     """Set this for a timed fold whose width is a half-life. No value ever leaves, so only one partial result is kept.

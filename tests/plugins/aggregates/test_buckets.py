@@ -112,3 +112,21 @@ def test_prometheus_agrees_on_the_counters_of_several_pods(tmp_path):
     assert first is None and len(set(found)) == 7
     expression = "histogram_quantile(0.95, sum by (le) (h - h offset 1m))"
     promtool_agrees(tmp_path, series, [(expression, minute, value) for minute, value in enumerate(found, start=1)])
+
+
+@pytest.mark.parametrize("spike", [1e16, 1.7e308, 5e-324])
+@pytest.mark.parametrize("restarts", [False, True])
+def test_counts_and_bounds_that_have_left_a_sliding_window_leave_no_trace(spike, restarts):
+    driver = Driver(f"{BUCKETS} SELECT HISTOGRAM_QUANTILE(0.5, le, n : 10s) AS p STREAM d FROM s")
+    driver.feed([("a", 0, le, spike) for le in ("1", "1", "1.5", "+Inf", "+Inf")] + [("a", 5, "1", 0.1)])
+    if restarts:
+        driver.restart()
+    driver.feed([("a", 9, "2", 0.3), ("a", 9, "+Inf", 0.4), ("a", 11, "junk", 1)])
+    assert driver.column("d", "p")[-1] == pytest.approx(1.5)
+
+
+def test_a_sliding_window_has_a_result_again_once_its_bounds_are_few_enough():
+    driver = Driver(f"{BUCKETS} SELECT HISTOGRAM_QUANTILE(0.5, le, n : 10s) AS p STREAM d FROM s")
+    driver.feed([("a", 0, str(n), 1) for n in range(MOST_BUCKETS)])
+    driver.feed([("a", 9, "1", 10), ("a", 9, "+Inf", 40), ("a", 11, "2", 30)])
+    assert driver.column("d", "p")[-2:] == [None, 1.5]

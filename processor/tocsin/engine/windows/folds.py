@@ -18,13 +18,15 @@ from tocsin.engine.program.values import BARE, FLOAT, OBJECT, WHOLE, Register, a
 from tocsin.engine.state.layout import Layout, StateField, release
 from tocsin.guards.failures import FAILED
 from tocsin.kernels import Ints, Kernel, Object, Struct, kernel
-from tocsin.kernels.cpython import Py_DecRef
+from tocsin.kernels.cpython import Py_DecRef, PyObject_RichCompareBool, PySequence_GetItem
 from tocsin.kernels.primitives import call, load_like, none, store_all, word_of
 from tocsin.plugin import Aggregate, Fold, Operands, Over, Type
 
 _Code = Callable[..., Any]
 _Compiled = tuple[tuple[Kernel[..., int], ...], list[int]]
 """These are a fold's kernels to add, merge and finish, and the kinds of the numbers in its partial result."""
+_COMPARISONS = {"least": 0, "greatest": 4}
+"""These are CPython's `Py_LT` and `Py_GT`."""
 
 
 class Folder(Struct):
@@ -41,7 +43,7 @@ class Folder(Struct):
     value_kind: int
     timed: int
     constant: float
-    """A compiled `combine` or `finish` gets this first, if it is a `functools.partial`."""
+    """A compiled `combine` or `finish` gets this first, if it is a `functools.partial`. A pick compares by it."""
     lift: Object
     combine: Object
     finish: Object
@@ -49,7 +51,8 @@ class Folder(Struct):
     """If adding a value returns this, the partial result stays as it was."""
 
     def __init__(self, fold: Fold, kind: int, no_results: Count, skips_failures: bool = False) -> None:
-        kernels, kinds = _compiled(fold, kind) if fold.compiled else ((_add, _merge, _finish), [OBJECT])
+        of_objects = (_add_picks, _merge_picks, _finish_pick) if fold.picks else (_add, _merge, _finish)
+        kernels, kinds = _compiled(fold, kind) if fold.compiled else (of_objects, [OBJECT])
         self.add_code, self.merge_code, self.finish_code = (each.address for each in kernels)
         self.partials = Layout([StateField("count"), *(StateField(str(n), kind) for n, kind in enumerate(kinds))])
         self.total, self.empty = np.zeros(self.partials.width, np.int64), Register.of(kind_of(fold.type), fold.empty)
@@ -60,6 +63,8 @@ class Folder(Struct):
         self.lift, self.combine, self.finish = fold.lift, fold.combine, fold.finish
         if fold.compiled:
             self.constant = next((f.args[0] for f in (fold.combine, fold.finish) if isinstance(f, partial)), 0.0)
+        elif fold.picks:
+            self.constant = float(_COMPARISONS[fold.picks])
         self.failed = FAILED if skips_failures else object()
 
     @property
@@ -135,6 +140,40 @@ def _finish(folder: Folder, partial: Ints, result: Register) -> int:
     if folder.finish != none():
         value = invoke(folder.finish, packed((value, boxed(partial[0], False, BARE))))
     take_result(value, folder.no_results, result)
+    return 0
+
+
+@kernel
+def _add_picks(folder: Folder, partial: Ints, items: Ints, stride: int, count: int, oldest: int) -> int:
+    for n in range(count):
+        _pick(folder, partial, _nth(items, stride, count, oldest + n)[0], 1)
+    return 0
+
+
+@kernel
+def _merge_picks(folder: Folder, partial: Ints, newer: Ints) -> int:
+    if newer[0]:
+        _pick(folder, partial, newer[1], newer[0])
+    return 0
+
+
+def _pick(folder: Folder, partial: Ints, newer: Object, count: int) -> None:
+    """Keeps the newer pair if its second value beats that of the partial result's pair."""
+    beats = not partial[0]
+    if not beats and newer != partial[1]:
+        rank, best = PySequence_GetItem(newer, 1), PySequence_GetItem(partial[1], 1)
+        beats = PyObject_RichCompareBool(rank, best, int(folder.constant)) > 0
+        Py_DecRef(rank)
+        Py_DecRef(best)
+    if beats:
+        Py_DecRef(partial[1])
+        partial[1] = boxed(newer, False, OBJECT)
+    partial[0] += count
+
+
+@kernel
+def _finish_pick(folder: Folder, partial: Ints, result: Register) -> int:
+    take_result(PySequence_GetItem(partial[1], 0), folder.no_results, result)
     return 0
 
 
