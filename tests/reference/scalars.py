@@ -6,6 +6,8 @@ import re
 from datetime import UTC, datetime, timedelta
 from fractions import Fraction
 
+from tests.reference.functions import FUNCTIONS, like, remainder
+
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 COMPARISONS = {
@@ -53,7 +55,11 @@ def apply(symbol, *values):
             return value is None
         case "IS NOT NULL", [value]:
             return value is not None
-        case "NOT IN" | "NOT BETWEEN" | "NOT LIKE", _:
+        case "concat", _:
+            return apply("concat_ws", "", *values)
+        case "concat_ws", [str() as separator, *parts]:
+            return separator.join(repr(p) if type(p) is float else _text(p) for p in parts if p is not None)
+        case "NOT IN" | "NOT BETWEEN" | "NOT LIKE" | "NOT ILIKE", _:
             return apply("NOT", apply(symbol.removeprefix("NOT "), *values))
         case "IN", [value, *choices]:
             return apply("OR", *(apply("=", value, choice) for choice in choices))
@@ -73,15 +79,14 @@ def _strict(symbol, *values):
             return not truth(value)
         case "+" | "-", [value]:
             return value if symbol == "+" else -value
-        case "LIKE", [text, pattern]:
-            wild = {"%": ".*", "_": "."}
-            return re.fullmatch("".join(wild.get(c, re.escape(c)) for c in pattern), text, re.DOTALL) is not None
-        case "ILIKE", [text, pattern]:
-            return _strict("LIKE", text.lower(), pattern.lower())
-        case "%", [int() as left, int() as right]:
-            return left - right * math.trunc(Fraction(left, right))
-        case "%", [left, right]:
-            return math.fmod(left, right) + 0.0
+        case "LIKE", _:
+            return like(*values)
+        case "ILIKE", _:
+            return like(*map(str.lower, values))
+        case "%", _:
+            return remainder(*values)
+        case _, _ if symbol in FUNCTIONS:
+            return FUNCTIONS[symbol](*values)
         case "whole ^", [base, exponent]:
             return base**exponent
         case "^", [base, exponent]:

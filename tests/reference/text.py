@@ -2,6 +2,7 @@
 
 from datetime import datetime, timedelta
 
+from tests.reference.functions import FUNCTIONS
 from tests.reference.model import Alert, Apply, Case, Column, Dump, Literal, Set, System, Variable, Window
 
 OR, AND, NOT, COMPARISON, SUM, PRODUCT, SIGN, POWER, PRIMARY = range(9)
@@ -66,6 +67,10 @@ def _spell(node):
         case Apply(symbol, [left, right]) if symbol in LEFT_TO_RIGHT:
             level = LEFT_TO_RIGHT[symbol]
             return f"{expression(left, level)} {symbol} {expression(right, level + 1)}", level
+        case Apply(name, operands) if name in FUNCTIONS or name.startswith("concat"):
+            return f"{name}({', '.join(map(expression, operands))})", PRIMARY
+        case Apply(symbol, [value, pattern, escape]) if symbol.endswith("LIKE"):
+            return f"{expression(Apply(symbol, [value, pattern]))} ESCAPE {expression(escape)}", COMPARISON
         case Apply(name, operands) if name.startswith("to_"):
             return f"{name}({' : '.join(map(expression, operands))})", PRIMARY
         case Apply("IN" | "NOT IN" as symbol, [value, *choices]):
