@@ -79,3 +79,15 @@ def test_a_for_rides_out_a_stall():
 
 def test_an_outage_of_kafka_pages_for_no_empty_window():
     assert not stalled(filled(), until=320).run(60).lose_kafka(300).run(420).pages
+
+
+def test_a_tombstone_passes_shuffles_before_and_after_the_group():
+    driver = Driver(
+        f"""{READINGS}DECLARE k STRING KEY, ts TIMESTAMP, v DOUBLE STREAM other TOPIC 'o' TIME ts
+        SELECT COUNT(*) AS n, MAX(k) AS name STREAM g FROM s UNION other GROUP BY k EVERY 1m FILL 1h
+        SELECT n, name, v STREAM both FROM g + other RULE r ON both WHEN n = 0 DO ALERT 'log'"""
+    )
+    driver.feed([*at(1), *at(2, key="b")]).advance(200).advance(200, "other").retire("a").restart()
+    driver.advance(600).advance(600, "other")
+    assert [(f.key["k"], f.reason) for f in driver.firings] == [("a", None), ("b", None), ("a", RETIRED)]
+    assert [row["n"] for key, row in driver.streams["both"] if key == "a"] == [1, 0]
