@@ -95,4 +95,4 @@ def test_a_key_stays_readable_in_streams_that_do_not_select_it():
 @pytest.mark.parametrize("name", ["RETENTION", "EVERY", "FILE", "GROUP", "MAX", "SESSION", "TTL", "WITHIN", "ZONE"])
 def test_an_option_after_a_word_may_have_the_name_of_a_clause(name):
     [rule] = parse(f"RULE r ON s WHEN TRUE DO DUMP 0 TO 1 OF s {name} 2")
-    assert [option.text for option, _ in rule.actions[0].options] == ["OF", name]
+    assert [option.name.text for option in rule.actions[0].options] == ["OF", name]

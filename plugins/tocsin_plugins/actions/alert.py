@@ -1,4 +1,4 @@
-"""Implements `ALERT 'sink' [MESSAGE 'text'] [SEVERITY 'level'] [LABEL field]... [REPEAT duration]`."""
+"""Implements `ALERT 'sink'` and its options."""
 
 import time
 import uuid
@@ -21,7 +21,6 @@ from tocsin.plugin import (
     Pager,
     Parameter,
     Services,
-    did_you_mean,
     hookimpl,
     show,
 )
@@ -29,6 +28,7 @@ from tocsin_plugins.actions._messages import check_message, message_of
 
 SEVERITIES = ("info", "warning", "error", "critical")
 _OWN_LABELS = ("app", "rule", "severity")
+_LABEL = "label."
 _RULES_IN_A_SUMMARY = 5
 
 
@@ -39,17 +39,19 @@ class Alert(Action):
     parameters = (Parameter("sink", Kind.TEXT),)
     options = (
         Parameter("message", Kind.TEXT),
-        Parameter("severity", Kind.TEXT),
-        Parameter("label", Kind.FIELD, repeats=True),
+        Parameter("severity", Kind.TEXT, levels=SEVERITIES),
+        Parameter("label", Kind.FIELD, repeats=True, names_values=True),
         Parameter("repeat", Kind.DURATION),
+        Parameter("group by", Kind.FIELD, several=True),
+        Parameter("wait", Kind.DURATION),
+        Parameter("unless", Kind.WORD, repeats=True, options=(Parameter("on", Kind.FIELD, several=True),)),
+        Parameter("escalate to", Kind.TEXT, repeats=True, options=(Parameter("after", Kind.DURATION),)),
     )
     alerts = True
     needs_a_rule = False  # A notice goes only to a sink of the settings, and the app's own troubles have no rule.
 
     def prepare(self, call: Call) -> Needs:
-        if (severity := _severity(call)) not in SEVERITIES:
-            hint = did_you_mean(severity, SEVERITIES) or f"the levels are {', '.join(SEVERITIES)}"
-            raise ArgumentError(f"there is no severity {severity!r}", "severity", hint)
+        _check_labels(call)
         check_message(call.arguments.get("message", ""), call)
         if "repeat" in call.arguments and call.each:
             raise ArgumentError("a rule that fires on EACH record has no open alert to repeat", "repeat")
@@ -61,10 +63,11 @@ class Alert(Action):
         firing = context.firing
         values = firing.key | firing.record
         labels = firing.key | {name: values[name] for name in call.arguments.get("label", ())}
+        labels |= {name: context.values[_LABEL + name] for name in _computed_labels(call)}
         # The end goes where the start went, under the same labels, whatever becomes of the rule.
         shown = {f"field_{name}" if name in _OWN_LABELS else name: show(value) for name, value in labels.items()}
         sink, template = call.arguments["sink"], call.arguments.get("message")
-        alert = {"sink": sink, "template": template, "severity": _severity(call), "labels": shown}
+        alert = {"sink": sink, "template": template, "severity": _severity(call, context), "labels": shown}
         context.remember(alert)
         _emit(alert, context, {"repeat": call.arguments["repeat"]} if "repeat" in call.arguments else {})
 
@@ -81,8 +84,22 @@ def _emit(alert: Any, context: Context, more: dict[str, Any]) -> None:
     context.emit(alert["sink"], {"message": message, "severity": alert["severity"], "labels": alert["labels"]} | more)
 
 
-def _severity(call: Call) -> str:
-    return str(call.arguments.get("severity", "critical")).lower()
+def _severity(call: Call, context: FiringContext) -> str:
+    if "severity" not in call.computed:
+        return str(call.arguments.get("severity", "critical"))
+    context.annotate("severity", severity := str(context.values["severity"]))
+    return severity
+
+
+def _computed_labels(call: Call) -> list[str]:
+    return [name.removeprefix(_LABEL) for name in call.computed if name.startswith(_LABEL)]
+
+
+def _check_labels(call: Call) -> None:
+    for name in _computed_labels(call):
+        if name in _OWN_LABELS or name in call.keys or name in call.arguments.get("label", ()):
+            hint = "write SEVERITY and the expression" if name == "severity" else "choose another name"
+            raise ArgumentError(f"the alert has a label {name} already", _LABEL + name, hint)
 
 
 class _SinkPager(Pager):

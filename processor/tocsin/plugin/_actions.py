@@ -30,9 +30,27 @@ class Parameter:
     """A parameter declares one argument or option of an action."""
 
     name: str
+    """An option's name is one word, or `group by`, or a word and `to` if it takes a literal, as in `escalate to`."""
     kind: Kind
     repeats: bool = False
     """If this is set, the option may be given many times, and its argument is a list."""
+    several: bool = False
+    """If this is set, the option takes names with commas between them, and its argument is a list."""
+    options: Sequence["Parameter"] = ()
+    """These may come right after this option, and belong to it. None of them is an EXPRESSION.
+
+    Its argument is then a dict by parameter name, with its own value and those of them that were given.
+    """
+    names_values: bool = False
+    """If this is set, the option may also be written `OPTION name = expression`.
+
+    `FiringContext.values` has that under `option.name`, as JSON, and as a pseudonym if it is masked.
+    """
+    levels: Sequence[str] = ()
+    """A TEXT parameter with these takes one of them, or an expression. They are in lower case, the lowest first.
+
+    The value of an expression is always one of them too: NULL and any other text count as the highest.
+    """
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +88,10 @@ class Call:
     """This is set if the rule says EACH, and so has no episodes."""
     maps: Sequence[str] = ()
     """These are the fields whose entries a firing has under their own keys: the MAPs that aren't masked."""
+    computed: Sequence[str] = ()
+    """These are the names of the arguments that are expressions, whose values `FiringContext.values` has."""
+    keys: Sequence[str] = ()
+    """These are the names of the stream's key fields."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,7 +143,7 @@ class FiringContext(Context, Protocol):
 
     @property
     def values(self) -> Mapping[str, Any]:
-        """Returns the values of the EXPRESSION arguments, by parameter name."""
+        """Returns the values of the arguments that are expressions, by the names in `Call.computed`."""
 
     state: Any
     """This is kept for this use of the action and this key. It is None at first; assign to it to change it."""

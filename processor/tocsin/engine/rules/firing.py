@@ -10,6 +10,7 @@ import msgspec
 from tocsin.engine.operators.variables import VariableColumn
 from tocsin.engine.outputs import Outputs
 from tocsin.engine.program.values import TRUTH, Register
+from tocsin.engine.rules.arguments import by_step
 from tocsin.engine.rules.captures import Captures, Moment
 from tocsin.engine.rules.contexts import ActionContext, as_json, as_text
 from tocsin.engine.rules.episodes import Episode, Last, end_episode, firing_id, next_ordinal
@@ -173,9 +174,8 @@ class RuleState:
         context = _FiringContext(self, slot, make_firing, moment)
         if self.recorder:
             self.recorder.fired(self.rule, slot, {"time": time, "index": index, **contents()}, values, moment)
-        remaining = iter(values)
-        for step in self.rule.steps:
-            context.fire(step, dict(zip(step.expressions, remaining, strict=False)))
+        for step, given in by_step(self.rule, values, self.shared.plan.masker):
+            context.fire(step, given)
         if self.rule.episodic:
             self.episodes[slot] = Episode(context.firing, self._origin(slot), context.memos)
         context.publish(self._listed)

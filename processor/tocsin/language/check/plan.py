@@ -212,12 +212,12 @@ class _PlanChecker:
         if len(self.rules) == limits.RULES:
             raise Mistake(name.place, f"a plan has at most {limits.RULES:,} rules")
         rule = self.rules[stream.name, name.text] = check_rule(written, stream, self.scope)
-        for step, call in zip(rule.steps, written.actions, strict=True):
+        for step in rule.steps:
             if claim := step.needs.claim:
                 if other := self._claims.get(claim.lower()):
                     message = f"the name {claim} is taken by rule {other.name} on {other.stream.name}"
                     hint = "rename a rule or a stream; letter case doesn't count"
-                    raise Mistake(call.name.place, message, "give each its own rule" if other is rule else hint)
+                    raise Mistake(step.place, message, "give each its own rule" if other is rule else hint)
                 self._claims[claim.lower()] = rule
 
     def _check_loops(self) -> None:

@@ -1,26 +1,25 @@
-"""This module checks a RULE statement, and the arguments of its actions."""
+"""This module checks a RULE statement."""
 
 from collections import Counter
 from dataclasses import replace
-from typing import Any
 
 from msgspec import structs
 
 from tocsin.language.analysis.recomputing import recomputed
-from tocsin.language.check.carried import check_earlier, earlier
+from tocsin.language.check.arguments import Arguments, whole_calls
+from tocsin.language.check.carried import earlier
 from tocsin.language.check.expressions import Checker
 from tocsin.language.check.futile_rules import notes_on_rule
 from tocsin.language.check.names import whole_record
-from tocsin.language.check.operators import assignable
 from tocsin.language.check.scope import Scope
-from tocsin.language.errors import Mistake, Place, unknown_word
+from tocsin.language.errors import Mistake, unknown_word
 from tocsin.language.model.expressions import Expression, Window, fingerprint, nodes_in
 from tocsin.language.model.masks import shown_fields
-from tocsin.language.model.rules import Rule, Step, Variable
+from tocsin.language.model.rules import Rule, Step
 from tocsin.language.model.sequences import EventSequence
 from tocsin.language.model.streams import Stream
 from tocsin.language.syntax import tree
-from tocsin.plugin import Action, ArgumentError, Call, Kind, Parameter, Type
+from tocsin.plugin import Action, ArgumentError, Call, Type
 
 
 def check_rule(rule: tree.Rule, stream: Stream, scope: Scope, generation: int | None = None) -> Rule:
@@ -35,11 +34,12 @@ def check_rule(rule: tree.Rule, stream: Stream, scope: Scope, generation: int | 
         rule = structs.replace(rule, clauses=(clauses := {"EACH": rule.name} | clauses))
     if "ONCE" in clauses and "EACH" in clauses:
         raise Mistake(clauses["EACH"].place, "a rule fires ONCE an episode or on EACH record, not both")
-    actions = [_action(call.name, scope) for call in rule.actions]
+    calls = whole_calls(rule.actions, checker)
+    actions = [_action(call.name, scope) for call in calls]
     alerts = any(action.alerts for action in actions)
     uses: Counter[str] = Counter()
     steps = []
-    for action, call in zip(actions, rule.actions, strict=True):
+    for action, call in zip(actions, calls, strict=True):
         uses[action.name] += 1
         steps.append(_step(f"{action.name}.{uses[action.name]}", action, call, rule, alerts, checker))
     checked = Rule(
@@ -77,28 +77,7 @@ def _action(name: tree.Name, scope: Scope) -> Action:
 
 
 def _step(name: str, action: Action, written: tree.ActionCall, rule: tree.Rule, alerts: bool, checker: Checker) -> Step:
-    arguments: dict[str, Any] = {}
-    expressions: dict[str, Expression] = {}
-    variables: list[Variable] = []
-    places: dict[str | None, Place] = {}
-    for parameter, node in _pair_arguments(action, written):
-        places[parameter.name] = node.place
-        if parameter.kind is Kind.EXPRESSION:
-            expression = checker.expression(node)
-            if variables:
-                expression = assignable(expression, variables[-1].type, node.place, f"?{variables[-1].name}")
-            elif expression.masked:
-                hint = "in the plan, unmask(...) gives it the real value"
-                raise Mistake(node.place, f"this would give {action.name} a masked value", hint)
-            expressions[parameter.name] = expression
-            continue
-        if parameter.kind is Kind.VARIABLE:
-            variables.append(checker.scope.variable(node))
-        value = _argument(parameter.kind, node, checker)
-        if parameter.repeats:
-            arguments.setdefault(parameter.name, []).append(value)
-        else:
-            arguments[parameter.name] = value
+    given = Arguments(action, written, checker)
     stream = checker.record.stream
 
     def named(name: str) -> Stream:
@@ -108,55 +87,15 @@ def _step(name: str, action: Action, written: tree.ActionCall, rule: tree.Rule, 
 
     each = "EACH" in rule.clauses
     maps = [c.name for c in stream.columns if c.name and c.value.type is Type.MAP and not c.value.masked]
-    call = Call(
-        rule.name.text, stream.name, stream.readable, lambda n: shown_fields(named(n)), arguments, alerts, each, maps
-    )
+    fields = stream.readable, lambda name: shown_fields(named(name))
+    computed, keys = tuple(given.expressions), tuple(stream.keys)
+    call = Call(rule.name.text, stream.name, *fields, given.constants, alerts, each, maps, computed, keys)
     try:
         needs = action.prepare(call)
     except ArgumentError as error:
-        raise Mistake(places.get(error.parameter, written.name.place), str(error), error.hint) from None
+        raise Mistake(given.places.get(error.parameter, written.name.place), str(error), error.hint) from None
     if (dumped := earlier(stream, needs.history.stream) if needs.history else None) and needs.history:
         needs = replace(needs, history=replace(needs.history, stream=dumped.name))
-    return Step(name, action, call, needs, expressions, tuple(variable.name for variable in variables), dumped)
-
-
-def _pair_arguments(action: Action, written: tree.ActionCall) -> list[tuple[Parameter, tree.Node]]:
-    if len(written.arguments) != len(action.parameters):
-        usage = " TO ".join(f"<{parameter.kind.value}>" for parameter in action.parameters)
-        hint = f"write {action.name} {usage}".strip()
-        raise Mistake(written.name.place, f"{action.name} has the wrong arguments", hint)
-    pairs = list(zip(action.parameters, written.arguments, strict=True))
-    options = {option.name.upper(): option for option in action.options}
-    for name, node in written.options:
-        option = options.get(name.text.upper())
-        if option is None:
-            message = f"{action.name} has no option {name.text}"
-            raise unknown_word(name.place, message, name.text, options)
-        if not option.repeats and any(parameter is option for parameter, _ in pairs):
-            raise Mistake(name.place, f"{name.text.upper()} is given twice")
-        pairs.append((option, node))
-    return pairs
-
-
-def _argument(kind: Kind, node: tree.Node, checker: Checker) -> Any:
-    scope = checker.scope
-    match kind, node:
-        case Kind.TEXT, _:
-            return scope.text(node)
-        case Kind.COUNT, _:
-            return scope.count(node)
-        case Kind.DURATION, _:
-            return scope.duration(node)
-        case Kind.OFFSET, _:
-            return scope.offset(node)
-        case Kind.VARIABLE, _:
-            return scope.variable(node).name
-        case Kind.WORD, tree.Column(stream=None, field=word):
-            return word.text
-        case Kind.FIELD, tree.Column(stream=owner, field=field):
-            checker.field(node)
-            return name if owner and checker.record.has(name := f"{owner.text}.{field.text}") else field.text
-        case Kind.STREAM, tree.Column(stream=None, field=stream):
-            check_earlier(checker.record.stream, stream)
-            return stream.text
-    raise Mistake(node.place, f"expected {kind.value}")
+    variables = tuple(variable.name for variable in given.variables)
+    place = written.name.place
+    return Step(name, action, call, needs, given.expressions, variables, dumped, place, given.shown, given.level)

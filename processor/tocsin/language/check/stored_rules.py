@@ -51,9 +51,9 @@ def check_stored(
         scope = Scope.after(plan)
         rule = check_rule(written, stream, scope, generation)
         rule = replace(rule, installed=installed, version=version)
-        _check_actions(plan, rule, written, allowed)
+        _check_actions(plan, rule, allowed)
         _check_variables(plan, rule, name.place)
-        _check_carried(plan, rule, written)
+        _check_carried(plan, rule)
         refuse_probing(rule, scope, written.condition.place)
     except Mistake as mistake:
         raise PlanError([mistake], text, "rule") from None
@@ -94,24 +94,24 @@ def _parse_rule(text: str) -> tree.Rule:
     raise Mistake(Place(1, 1), "expected one RULE and nothing else", example)
 
 
-def _check_actions(plan: Plan, rule: Rule, written: tree.Rule, allowed: Collection[str]) -> None:
+def _check_actions(plan: Plan, rule: Rule, allowed: Collection[str]) -> None:
     claims = {step.needs.claim.lower(): other for other in plan.rules for step in other.steps if step.needs.claim}
-    for step, call in zip(rule.steps, written.actions, strict=True):
+    for step in rule.steps:
         if step.action.name.upper() not in allowed:
             hint = f"the workers allow {', '.join(sorted(allowed)) or 'none'}: see [rules] actions in their settings"
-            raise Mistake(call.name.place, f"a stored rule may not use {step.action.name}", hint)
+            raise Mistake(step.place, f"a stored rule may not use {step.action.name}", hint)
         if (claim := step.needs.claim) and (other := claims.setdefault(claim.lower(), rule)) is not rule:
-            raise Mistake(call.name.place, f"the name {claim} is taken by rule {other.name}", "choose another name")
+            raise Mistake(step.place, f"the name {claim} is taken by rule {other.name}", "choose another name")
 
 
-def _check_carried(plan: Plan, rule: Rule, written: tree.Rule) -> None:
+def _check_carried(plan: Plan, rule: Rule) -> None:
     """Refuses a dump of fields that the plan doesn't send to the rule's key."""
-    for step, call in zip(rule.steps, written.actions, strict=True):
+    for step in rule.steps:
         if not isinstance(dumped := step.dumped, Carried):
             continue
         if with_rules(plan, [rule]).row_nulls(dumped.inlet).keys() - plan.row_nulls(dumped.inlet).keys():
             message = f"the plan doesn't bring all the fields of {dumped.title} to the key of {rule.stream.name}"
-            raise Mistake(call.name.place, message, "put this rule in the plan")
+            raise Mistake(step.place, message, "put this rule in the plan")
 
 
 def _check_variables(plan: Plan, rule: Rule, place: Place) -> None:

@@ -1,12 +1,13 @@
 """These classes are the variables and rules of a checked plan."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tocsin.language.errors import Place
 from tocsin.language.model.expressions import Expression
 from tocsin.language.model.streams import Stream
-from tocsin.plugin import Action, Call, Needs, Type
+from tocsin.plugin import Action, Call, Needs, Parameter, Type
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,13 @@ class Step:
     expressions: Mapping[str, Expression]
     variables: tuple[str, ...]
     """The action may write these variables."""
-    dumped: Stream | None = None
+    dumped: Stream | None
     """This is the stream of `needs.history`."""
+    place: Place
+    shown: Sequence[str]
+    """The action gets these expressions as a firing would show them: as JSON, and as pseudonyms if they are masked."""
+    level: Parameter | None
+    """This is the parameter with `levels`, if it was given an expression."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -87,6 +87,8 @@ def _describe(expected: set[str]) -> str:
     if {"NAME", "NUMBER", "CASE"} <= expected:
         return "an expression"
     choices = []
+    if "NAME" in expected:
+        expected = expected - {"GROUP", "ESCAPE"}  # They are only further names of options.
     if expected >= _OPERATORS - {"AND", "OR"} or "CARET" in expected:
         expected = expected - {"NOT", "EQUALS", "LPAR"}
         choices.append("an operator")

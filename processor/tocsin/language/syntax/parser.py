@@ -288,10 +288,19 @@ class _Builder(Transformer[Token, Any]):
 
     def action(self, name: Token, *rest: Any) -> tree.ActionCall:
         arguments = [item for item in rest if isinstance(item, tree.Node)]
-        return tree.ActionCall(_name(name), arguments, [item for item in rest if isinstance(item, tuple)])
+        return tree.ActionCall(_name(name), arguments, [item for item in rest if isinstance(item, tree.Option)])
 
-    def option(self, name: Token, argument: tree.Node) -> tuple[tree.Name, tree.Node]:
-        return _name(name), argument
+    def further_field(self, stream: Token, field: Token, *options: tree.Option) -> tree.ActionCall:
+        return tree.ActionCall(_name(field), [], list(options), _name(stream))
+
+    def option(self, name: tree.Name, value: tree.Node) -> tree.Option:
+        return tree.Option(name, value)
+
+    def named_option(self, name: tree.Name, given_name: Token, value: tree.Node) -> tree.Option:
+        return tree.Option(name, value, _name(given_name))
+
+    def option_name(self, first: Token, second: str | None) -> tree.Name:
+        return tree.Name(_place(first), f"{_name(first).text} {second}") if second else _name(first)
 
     def word(self, name: Token) -> tree.Node:
         return self.column(name, None)

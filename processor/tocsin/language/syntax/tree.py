@@ -217,10 +217,23 @@ class Select(Struct, frozen=True):
     clauses: Clauses
 
 
+class Option(Struct, frozen=True):
+    name: Name
+    value: Node
+    given_name: Name | None = None
+    """This is the `team` of `LABEL team = value`."""
+    further: tuple[Node, ...] = ()
+    """These are the items of a list after its first."""
+
+
 class ActionCall(Struct, frozen=True):
+    """A call is what stands between two commas after DO. It may turn out to be a further item of an option's list."""
+
     name: Name
     arguments: list[Node]
-    options: list[tuple[Name, Node]]
+    options: list[Option]
+    stream: Name | None = None
+    """Only an item can have this before its name."""
 
 
 class Rule(Struct, frozen=True):
