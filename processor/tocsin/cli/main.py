@@ -12,7 +12,7 @@ from typer import Exit, Option
 from tocsin.bootstrap.registry import naming_plugins
 from tocsin.cli import printing
 from tocsin.cli.arguments import group
-from tocsin.cli.commands import dead_letters, dump, failed, reset, rules, silences, sinks
+from tocsin.cli.commands import alerts, dead_letters, dump, failed, reset, rules, silences, sinks
 from tocsin.cli.commands.backtest import backtest
 from tocsin.cli.commands.check import check
 from tocsin.cli.commands.compile import compile
@@ -37,7 +37,7 @@ _WRITING = (init, check, backtest, explain, test)
 _RUNNING = (feed, doctor, run, status, firings, verify, query, watch, serve, mcp, plugins, compile)
 for command in (*_WRITING, *_RUNNING):
     commands.command()(command)
-for module in (rules, silences, dump, sinks, failed, dead_letters, reset):
+for module in (alerts, rules, silences, dump, sinks, failed, dead_letters, reset):
     commands.add_typer(module.commands)
 
 

@@ -26,6 +26,7 @@ from tocsin.engine.inputs.reordering import Tombstone
 from tocsin.engine.inputs.source_time import SourceTime, Step, with_deletes_apart
 from tocsin.engine.outputs import Outputs
 from tocsin.engine.rules.orphaned_state import close_task
+from tocsin.engine.rules.resolving import find_episodes
 from tocsin.engine.shuffle.exchange import Shuffle
 from tocsin.engine.state.records import Changes, SavedTask, StateWriter, sort_records
 from tocsin.engine.tables.coefficients import Table
@@ -93,6 +94,11 @@ class Engine:
     def retire(self, source: str, key: Key) -> None:
         """Takes a tombstone for a key of the source."""
         self._take(source, self.sources[source].retire(key))
+
+    def resolve(self, episodes: Iterable[str], reason: str) -> None:
+        """Ends those of the episodes that are open here, because a person has asked for it."""
+        for episode in find_episodes(self.tasks, set(episodes)):
+            episode.resolve(reason)
 
     def arrive(self, origin: str, arrival: int) -> None:
         """Notes that the origin's next records reached Kafka at this time or later, which updates their tables."""

@@ -29,6 +29,7 @@ from tocsin.runner.reading.inputs import Inputs
 from tocsin.runner.reading.retries import Retries
 from tocsin.runner.rescaling.leader import Rescaling
 from tocsin.runner.rescaling.scale import Scale
+from tocsin.runner.resolutions import Resolutions
 from tocsin.runner.startup.set_up import SetUp
 from tocsin.runner.watchdog.watchdog import Watchdog
 
@@ -82,6 +83,7 @@ class Worker:
         self._memory = Memory(clock)
         self._backfills = BackfillThread(app)
         self._retries = Retries(app)
+        self._resolutions = Resolutions(app)
         self._watchdog = Watchdog(app, heartbeat, self._dispatcher, self._tables)
         self._surveys, self._looks = Every(0.5, clock), Every(1, clock)
 
@@ -166,6 +168,8 @@ class Worker:
 
     def _read_and_commit(self) -> None:
         self._watchdog.poll(self._partitions)
+        if not self._rescaling:
+            self._resolutions.poll(self._partitions.values())
         is_retrying = not self._rescaling and self._retries.poll(self._partitions.values())
         if not (is_retrying and self._finish_line):  # Reading would tell the shuffle that nothing is to come.
             self._read()

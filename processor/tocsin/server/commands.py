@@ -1,4 +1,4 @@
-"""Offers the commands on stored rules and silences to the HTTP API and the MCP tools."""
+"""Offers the commands on stored rules, silences and alerts to the HTTP API and the MCP tools."""
 
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -14,6 +14,7 @@ from tocsin.backtest.stored_rules import DryRunner
 from tocsin.backtest.times import parse_moment, parse_silence
 from tocsin.common.clock import wall
 from tocsin.common.errors import RunError
+from tocsin.control.alerts import AlertCommands
 from tocsin.control.rules import RuleCommands
 from tocsin.control.silences import SilenceCommands
 from tocsin.delivery.policy.silences import Silences
@@ -44,6 +45,7 @@ class Commands:
         # Each is opened at its first use, since the app need not exist yet.
         self._rules = cache(self._open_rules)
         self._silences = cache(partial(SilenceCommands, cluster, names, catalog))
+        self._alerts = cache(partial(AlertCommands, cluster, names, catalog))
         self._lock, self._trial_lock = Lock(), Lock()
         self._plans: Topic | None = None
 
@@ -56,6 +58,7 @@ class Commands:
                 self._plans = plans
                 self._rules.cache_clear()
                 self._silences.cache_clear()
+                self._alerts.cache_clear()
             yield
 
     def plan(self) -> Plan:
@@ -132,6 +135,18 @@ class Commands:
     def end_silence(self, id: str, actor: str) -> Json:
         with self._locked():
             return self._silences().end(id, actor).to_json(wall())
+
+    def acknowledge(self, id: str, actor: str, note: str | None) -> Json:
+        with self._locked():
+            return self._alerts().acknowledge(id, actor, note).to_json()
+
+    def resolve(self, id: str, actor: str, note: str | None) -> Json:
+        with self._locked():
+            return self._alerts().resolve(id, actor, note).to_json()
+
+    def acknowledgements(self, limit: int) -> dict[str, Json]:
+        with self._locked():
+            return {each.episode: each.to_json() for each in list(self._alerts().acknowledgements().values())[-limit:]}
 
     def muted(self, hub: Hub) -> dict[str, str]:
         """Returns the id of the silence that mutes each open alert, by the alert's id."""

@@ -1,4 +1,4 @@
-"""Offers an app's rules, silences and queries as MCP tools. A tool's docstring is the description that clients see."""
+"""Offers an app's rules, silences, alerts and queries as MCP tools, each described by its docstring."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -129,6 +129,19 @@ def _add_changes(server: MCPServer, commands: Commands, actor: str) -> None:
     def end_silence(id: str) -> Json:
         """End a silence early."""
         return commands.end_silence(id, actor)
+
+    @changes
+    def acknowledge_alert(id: str, note: str | None = None) -> Json:
+        """Stop an open alert's reminders and escalation, until it ends or its severity rises.
+
+        Do this only for a person who is taking the alert on. The id is a row's of alerts, or a notice's.
+        """
+        return commands.acknowledge(id, actor, note)
+
+    @changes
+    def resolve_alert(id: str, note: str | None = None) -> Json:
+        """End an alert that is stuck, such as a dead device's. If its condition still holds later, a new one opens."""
+        return commands.resolve(id, actor, note)
 
 
 def _tool_adder(server: MCPServer, annotations: ToolAnnotations) -> Callable[[Callable[..., Json]], None]:

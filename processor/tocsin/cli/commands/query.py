@@ -28,6 +28,10 @@ Text = Annotated[
 @with_settings
 def query(settings: Settings, text: Text, as_json: AsJson = False) -> None:
     """Answer a query from an app's committed state."""
+    print_answer(settings, text, as_json)
+
+
+def print_answer(settings: Settings, text: str, as_json: bool) -> None:
     from tocsin.server.queries.updater import answer_once
 
     answer = answer_once(*settings.open_app(), load_catalog(), settings.registry, text)

@@ -1,13 +1,12 @@
 """Reads the alerts of an app's sinks from Kafka, for callers that don't own its partitions."""
 
-from collections import defaultdict
+from collections.abc import Iterator
 
 import msgspec
 
 from tocsin.delivery.scheduling.state import KEY_PREFIX, Alert, Name, decode_alert
-from tocsin.kafka.changelog.state import StateLog
+from tocsin.kafka.changelog.snapshot import Records, read_state
 from tocsin.kafka.client.cluster import Cluster, Topic, with_retries
-from tocsin.kafka.client.reading import PATIENCE, read_range, tp_of
 
 ALERT = "ALERT"
 """The targets of this action are sinks."""
@@ -18,24 +17,13 @@ SavedAlert = tuple[str, Name, Alert]
 
 def saved_alerts(cluster: Cluster, app: str, state: Topic) -> list[SavedAlert]:
     """Returns the alerts of the last commits, in every phase. It blocks while it reads the whole state topic."""
-    found: list[SavedAlert] = []
-    for records in with_retries(lambda: _delivery_records(cluster, app, state)).values():
-        StateLog().join(records)
-        for key, value in records.items():
-            _, action, target, *name = msgspec.json.decode(key)
-            if action == ALERT and name:  # The record with no name is the meter.
-                found.append((target, (name[0], name[1]), decode_alert(value)))
-    return found
+    partitions = with_retries(lambda: read_state(cluster, app, state, lambda key: key.startswith(KEY_PREFIX)))
+    return [alert for records in partitions for alert in alerts_in(records)]
 
 
-def _delivery_records(cluster: Cluster, app: str, state: Topic) -> dict[int, dict[bytes, bytes]]:
-    records: dict[int, dict[bytes, bytes]] = defaultdict(dict)
-    starts, ends = cluster.starts(state.tps), cluster.readable_ends(state.tps)
-    for messages in read_range(cluster, app, starts, ends, PATIENCE):
-        for message in messages:
-            if (key := message.key() or b"").startswith(KEY_PREFIX):
-                if value := message.value():
-                    records[tp_of(message)[1]][key] = value
-                else:
-                    records[tp_of(message)[1]].pop(key, None)
-    return records
+def alerts_in(records: Records) -> Iterator[SavedAlert]:
+    """Yields the alerts among one partition's state records."""
+    for key in (key for key in records if key.startswith(KEY_PREFIX)):
+        _, action, target, *name = msgspec.json.decode(key)
+        if action == ALERT and name:  # The record with no name is the meter.
+            yield target, (name[0], name[1]), decode_alert(records[key])

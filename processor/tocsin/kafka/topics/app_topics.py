@@ -1,5 +1,6 @@
 """This module names an app's topics, creates the missing ones, and checks that the inputs suit the plan."""
 
+import logging
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -10,6 +11,8 @@ from tocsin.kafka.topics import settings
 from tocsin.kafka.topics.settings import FOREVER, MONTH, SHUFFLE, STATE, Fault, SettingsReview
 from tocsin.language.model.plan import Plan
 from tocsin.plugin import did_you_mean
+
+log = logging.getLogger(__name__)
 
 NEW_APP = "run tocsin reset all, or start under a new --app name: either begins with no state"
 RESET_OFFSETS = "run tocsin reset offsets, which keeps the state"
@@ -36,6 +39,7 @@ class Names:
         self.plans = f"{self.app}.plans"
         self.rules = f"{self.app}.rules"
         self.silences = f"{self.app}.silences"
+        self.acknowledgements = f"{self.app}.acknowledgements"
         self.warmings = f"{self.app}.warmings"
         self.shuffle = f"{self.app}.shuffle"
         self.relay = f"{self.app}.faust"
@@ -43,7 +47,8 @@ class Names:
         """These topics have one partition, and are kept for ever."""
         self.monthly = [self.firings, self.dumps, self.journal, self.dead_letters, self.failed]
         """These topics keep a month, and are partitioned like the state."""
-        self.own = [self.state, *self.logs, self.warmings, self.shuffle, self.relay, *self.monthly]
+        self.own = [self.state, *self.logs, self.acknowledgements, self.warmings, self.shuffle, self.relay]
+        self.own += self.monthly
 
 
 @dataclass(frozen=True)
@@ -191,13 +196,25 @@ def prepare_topics(cluster: Cluster, names: Names, plan: Plan, inputs: dict[str,
     wanted |= {name: (state.partitions, {}) for name in outputs}
     wanted |= {name: (1, FOREVER if name in existing else settings.log_config(cluster, name)) for name in names.logs}
     wanted |= dict.fromkeys(shuffle, (state.partitions, SHUFFLE))
-    written = {names.state: state} | cluster.ensure(wanted)
+    written = {names.state: state} | cluster.ensure(wanted) | _acknowledgements(cluster, names, existing)
     review = _review(cluster, names, existing | written)
     largest = cluster.clients.number("message.max.bytes", 1_000_000)
     if largest < settings.LEAST_MESSAGE_BYTES:
         raise UsageError(f"[kafka] message.max.bytes is too small: raise it to {settings.LEAST_MESSAGE_BYTES} or more")
     room = {name: min(largest, review.largest_message(name)) - _MESSAGE_OVERHEAD for name in written}
     return AppTopics(names, inputs | {name: written[name] for name in shuffle}, written, room, faults=review.faults)
+
+
+def _acknowledgements(cluster: Cluster, names: Names, existing: Collection[str]) -> dict[str, Topic]:
+    """Creates the topic of acknowledgements if it may. An app that is older than that topic may have lost the right."""
+    name = names.acknowledgements
+    try:
+        return cluster.ensure({name: (1, FOREVER if name in existing else settings.log_config(cluster, name))})
+    except Unreachable:
+        raise
+    except RunError as error:
+        log.warning("%s. No alert can be acknowledged until it is there, with one partition and no retention", error)
+        return {}
 
 
 def grow_own_topics(cluster: Cluster, topics: AppTopics, partitions: int) -> str | None:
@@ -215,7 +232,8 @@ def grow_own_topics(cluster: Cluster, topics: AppTopics, partitions: int) -> str
 
 def _review(cluster: Cluster, names: Names, topics: dict[str, Topic]) -> SettingsReview:
     """Checks and mends the settings of the app's own topics. Raises RunError if a worker can't start with them."""
-    special = {names.state: STATE, names.shuffle: SHUFFLE} | dict.fromkeys(names.logs, FOREVER)
+    special = {names.state: STATE, names.shuffle: SHUFFLE, names.acknowledgements: FOREVER}
+    special |= dict.fromkeys(names.logs, FOREVER)
     usual = {name: special.get(name, MONTH) for name in names.own if name in topics}
     has_run = any(with_retries(lambda: cluster.ends(topics[names.plans].tps)).values())
     review = SettingsReview(cluster, names.app, topics, usual, has_run)

@@ -195,6 +195,8 @@ class ExactPartition(JournalledPartition):
                 self._take_rerouted(fields)
             case "Retried":
                 self._take_retried(fields)
+            case "Resolved":
+                engine.resolve(fields["episodes"], fields["reason"])
             case "KeysMoved":
                 self.moves.append(entry)
             case "Gap" if not self._is_rerouted:

@@ -75,6 +75,9 @@ class GuidedPartition(JournalledPartition):
         elif entry.kind == "TableRows" and ((fields["whole"] and fields["first"]) or fields["table"] in self._followed):
             self._followed.add(fields["table"])
             self._replay.apply(fields, self.lookups)
+        elif entry.kind == "Resolved":
+            for engine in self.engines:
+                engine.resolve(fields["episodes"], fields["reason"])
         elif entry.kind == "IdleTick":
             tick = entry.tick
             if tick.kind in ("pause", "resume"):

@@ -16,7 +16,7 @@ Since = Annotated[str | None, Field(description="A record time, how long ago suc
 routes = APIRouter(prefix="/api", tags=["rules and silences"])
 
 
-class _Body(BaseModel):
+class Body(BaseModel):
     # A misspelt expected_version would otherwise switch the check off.
     model_config = ConfigDict(extra="forbid")
 
@@ -30,7 +30,7 @@ class _Body(BaseModel):
         return body
 
 
-class Check(_Body):
+class Check(Body):
     text: Text
 
 
@@ -47,27 +47,27 @@ class Update(Install):
     expected_version: Expected = None
 
 
-class Rollback(_Body):
+class Rollback(Body):
     rule: str
     to: int = Field(description="The version whose text the rule is to have again.")
     expected_version: Expected = None
     actor: Actor = "HTTP"
 
 
-class Archive(_Body):
+class Archive(Body):
     rule: str
     expected_version: Expected = None
     actor: Actor = "HTTP"
     reason: str | None = None
 
 
-class Replay(_Body):
+class Replay(Body):
     rule: str
     since: Since = None
     actor: Actor = "HTTP"
 
 
-class AddSilence(_Body):
+class AddSilence(Body):
     reason: str
     rule: str | None = Field(None, description="Mute only this rule.")
     where: str | None = Field(None, description="Mute only firings whose key and record meet this condition.")
@@ -77,7 +77,7 @@ class AddSilence(_Body):
     actor: Actor = "HTTP"
 
 
-class EndSilence(_Body):
+class EndSilence(Body):
     id: str
     actor: Actor = "HTTP"
 

@@ -1,0 +1,62 @@
+"""`tocsin alerts` lists, acknowledges and resolves an app's open alerts."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Context, Option
+
+from tocsin.bootstrap.registry import load_catalog
+from tocsin.bootstrap.settings import Settings, load_settings
+from tocsin.bootstrap.users import login
+from tocsin.cli import printing
+from tocsin.cli.arguments import Actor, AppName, AsJson, Brokers, Config, group, with_settings
+from tocsin.cli.commands.query import print_answer
+from tocsin.common.errors import UsageError
+
+if TYPE_CHECKING:
+    from tocsin.control.alerts import AlertCommands, AlertOutcome
+
+Id = Annotated[str, Argument(metavar="ID", help="The id or episode of one of its notices, or the start of that.")]
+Note = Annotated[str | None, Option(metavar="TEXT", help="For whoever looks at the alert.")]
+
+commands = group("alerts", "List, acknowledge and resolve open alerts.")
+commands.info.no_args_is_help = False
+
+
+@commands.callback(invoke_without_command=True)
+def list_alerts(
+    context: Context, as_json: AsJson = False, brokers: Brokers = None, app: AppName = None, config: Config = None
+) -> None:
+    if context.invoked_subcommand is None:
+        print_answer(load_settings(config, brokers=brokers, app=app), 'SELECT * FROM "@alerts"', as_json)
+    elif as_json or brokers or app or config:  # To ignore --app would change another app's alert.
+        raise UsageError(f"put the options after {context.invoked_subcommand}")
+
+
+@commands.command()
+@with_settings
+def ack(settings: Settings, id: Id, note: Note = None, actor: Actor = None, as_json: AsJson = False) -> None:
+    """Stop an alert's reminders and escalation, until it ends or its severity rises."""
+    _report(_open(settings).acknowledge(id, actor or login(), note), as_json)
+
+
+@commands.command()
+@with_settings
+def resolve(settings: Settings, id: Id, note: Note = None, actor: Actor = None, as_json: AsJson = False) -> None:
+    """End an alert's episode by hand. If its condition still holds later, a new one opens."""
+    _report(_open(settings).resolve(id, actor or login(), note), as_json)
+
+
+def _open(settings: Settings) -> "AlertCommands":
+    from tocsin.control.alerts import AlertCommands
+
+    return AlertCommands(*settings.open_app(), load_catalog())
+
+
+def _report(outcome: "AlertOutcome", as_json: bool) -> None:
+    done = outcome.acknowledgement
+    what = "acknowledged" if done.kind == "ack" else "resolved"
+    words = f"{outcome.alert} {'was already' if outcome.duplicate else 'is'} {what} by {done.actor}"
+    words += f" at {printing.to_the_second(done.time)}" if outcome.duplicate else ""
+    words += f" ({done.note})" if done.note else ""
+    words += ": the worker that has it sends its end" if done.kind == "resolve" else ""
+    printing.print_result(as_json, outcome.to_json(), words)

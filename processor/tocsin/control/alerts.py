@@ -1,0 +1,81 @@
+"""Acknowledges and resolves open alerts. Both go through here, whoever asks."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tocsin.common.clock import wall
+from tocsin.common.errors import RunError, UsageError
+from tocsin.control.open_alerts import OpenAlert, find_alert, open_alerts, prefix_of
+from tocsin.control.rules import NOTE_LENGTH, as_note
+from tocsin.kafka.client.cluster import Cluster, with_retries
+from tocsin.kafka.logs.acknowledgements import Acknowledgement, AcknowledgementLog, Kind
+from tocsin.kafka.logs.tail import await_readers
+from tocsin.kafka.records.troubles import SEVERITIES
+from tocsin.kafka.topics.app_topics import Names, app_topic
+from tocsin.language.catalog import Catalog
+
+
+@dataclass(frozen=True)
+class AlertOutcome:
+    """An outcome says who has an alert after a command."""
+
+    alert: OpenAlert
+    acknowledgement: Acknowledgement
+    duplicate: bool
+    """This is true if somebody had done it already. The acknowledgement is then theirs."""
+
+    def to_json(self) -> dict[str, Any]:
+        return self.acknowledgement.to_json() | {"key": self.alert.firing.key, "duplicate": self.duplicate}
+
+
+class AlertCommands:
+    """These are the commands for one app's open alerts. Every method blocks on Kafka.
+
+    An id is that of any of the alert's notices, or the start of one. They raise UsageError if it names no alert or
+    several, and Conflict if the alert has ended.
+    """
+
+    def __init__(self, cluster: Cluster, names: Names, catalog: Catalog) -> None:
+        app_topic(cluster, names, names.state)
+        self._cluster, self._names, self._catalog = cluster, names, catalog
+        self._log = AcknowledgementLog(cluster, names)
+
+    def acknowledge(self, id: str, actor: str, note: str | None = None) -> AlertOutcome:
+        """Stops an alert's reminders and its escalation, until it ends or its severity rises.
+
+        That holds for every delivery that begins after this returns.
+        """
+        return self._store("ack", self._find(id, note), actor, note)
+
+    def resolve(self, id: str, actor: str, note: str | None = None) -> AlertOutcome:
+        """Asks the workers to end an alert's episode. It returns once the request is stored."""
+        alert = self._find(id, note)
+        if not alert.is_of_a_rule and alert.firing.rule in SEVERITIES:
+            raise UsageError(f"{alert} is one of the app's own troubles, which ends once it has gone: acknowledge it")
+        return self._store("resolve", alert, actor, note)
+
+    def acknowledgements(self) -> dict[str, Acknowledgement]:
+        """Returns the acknowledgement that counts for each episode, oldest first. Some may have ended."""
+        return dict(with_retries(self._log.catch_up).by_episode)
+
+    def _find(self, id: str, note: str | None) -> OpenAlert:
+        prefix_of(id, self._names.app)
+        if note and len(note) > NOTE_LENGTH:
+            raise UsageError(f"a note has at most {NOTE_LENGTH:,} characters")
+        if not with_retries(self._log.catch_up).exists:
+            raise RunError(
+                f"the app has no topic {self._names.acknowledgements} yet, so its workers would not see this: "
+                "restart them on this version of Tocsin, with the right to create it"
+            )
+        return find_alert(self._cluster, self._names, open_alerts(self._cluster, self._names, self._catalog), id)
+
+    def _store(self, kind: Kind, alert: OpenAlert, actor: str, note: str | None) -> AlertOutcome:
+        if not actor.strip():
+            raise UsageError("say who you are: the actor can't be empty")
+        episode, note = alert.firing.episode, as_note(note or "").strip() or None
+        new = Acknowledgement(kind, episode, alert.firing.rule, alert.severity, wall(), as_note(actor), note)
+        if new.adds_to(with_retries(self._log.catch_up).by_episode.get(episode)):
+            self._cluster.append(self._names.acknowledgements, new.encode())
+        await_readers()
+        stored = with_retries(self._log.catch_up).by_episode.get(episode, new)
+        return AlertOutcome(alert, stored, duplicate=stored != new)

@@ -1,0 +1,129 @@
+"""Finds the open alert that a person means by an id."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import msgspec
+
+from tocsin.common.errors import UsageError
+from tocsin.control.rules import Conflict
+from tocsin.delivery.outbox.saved_alerts import alerts_in
+from tocsin.delivery.scheduling.state import KEY_PREFIX
+from tocsin.engine.rules.episodes import Episode
+from tocsin.engine.rules.firing import EPISODE_COLUMN
+from tocsin.engine.state.blocks import SavedKeyStates
+from tocsin.engine.state.loading import saved_key_states
+from tocsin.engine.state.records import BLOCK_RECORD, tasks_in
+from tocsin.kafka.changelog.snapshot import Records, read_state
+from tocsin.kafka.client.cluster import Cluster, with_retries
+from tocsin.kafka.logs.acknowledgements import rank, severity_of
+from tocsin.kafka.records.listings import read_topic
+from tocsin.kafka.records.messages import decode_firing
+from tocsin.kafka.topics.app_topics import Names, app_topic
+from tocsin.language.catalog import Catalog
+from tocsin.plugin import Firing, format_time, quote, show
+
+SHORTEST_PREFIX = 6
+_MOST_NAMED = 5
+_KEY_RECORDS = (BLOCK_RECORD, b'["key",')
+_ID = re.compile(r"(?:(?P<app>[\w.-]+)/)?(?P<id>[0-9a-fA-F]{1,64})(?:-[\w-]{1,80})?")
+"""PagerDuty's `dedup_key` has the app before an id, and a reminder's idempotency key has a number after it."""
+
+
+@dataclass
+class OpenAlert:
+    """An open alert is an episode, as its rule and all its sinks know it."""
+
+    firing: Firing
+    severity: str | None = None
+    """This is the highest that it has for any sink."""
+    is_of_a_rule: bool = False
+    """A rule's state has the episode. That is not so for a group, or for one of the app's own troubles."""
+
+    def __str__(self) -> str:
+        return _title(self.firing)
+
+
+def find_alert(cluster: Cluster, names: Names, alerts: Mapping[str, OpenAlert], given: str) -> OpenAlert:
+    """Returns the one of these alerts that has a notice whose id is `given`, or starts with it.
+
+    Raises Conflict if that alert has ended, and UsageError if there is none or more than one.
+    """
+    prefix = prefix_of(given, names.app)
+    found = {episode: alert for episode, alert in alerts.items() if episode.startswith(prefix)}
+    if not found:  # It may be an update's id, which only the firings remember.
+        firings = list(_firings_with(cluster, names, prefix))
+        found = {firing.episode: alerts[firing.episode] for firing in firings if firing.episode in alerts}
+        if firings and not found:
+            raise Conflict(_why_not_open(firings[-1]))
+    if not found:
+        raise UsageError(f"the app {names.app} has no open alert {quote(given)}: tocsin alerts lists them")
+    if len(found) > 1:
+        some = "; ".join(f"{episode} is {found[episode]}" for episode in sorted(found)[:_MOST_NAMED])
+        raise UsageError(f"{len(found):,} open alerts start with {prefix}, so give more of the id: {some}")
+    return next(iter(found.values()))
+
+
+def prefix_of(given: str, app: str) -> str:
+    """Returns the part of what a person gave that a firing's id starts with. Raises UsageError if it has none."""
+    match = _ID.fullmatch(given.strip())
+    if match is None or len(match["id"]) < SHORTEST_PREFIX:
+        wanted = f"a notice's id or episode, or at least its first {SHORTEST_PREFIX} characters"
+        raise UsageError(f"{quote(given[:100])} is not an alert's id: give {wanted}")
+    if match["app"] not in (None, app):
+        raise UsageError(f"that alert is of the app {match['app']}, and this is {app}")
+    return match["id"].lower()
+
+
+def open_alerts(cluster: Cluster, names: Names, catalog: Catalog) -> dict[str, OpenAlert]:
+    """Returns the open alerts of the last commits, by episode. It blocks while it reads the whole state topic."""
+    topic, wanted = app_topic(cluster, names, names.state), (KEY_PREFIX, *_KEY_RECORDS)
+    partitions = with_retries(lambda: read_state(cluster, names.app, topic, lambda key: key.startswith(wanted)))
+    alerts: dict[str, OpenAlert] = {}
+
+    def add(firing: Firing, payloads: Iterable[Any], is_of_a_rule: bool) -> None:
+        alert = alerts.setdefault(firing.episode, OpenAlert(firing, None, is_of_a_rule))
+        alert.severity = max([alert.severity, *map(severity_of, payloads)], key=rank)
+
+    alerting = {name for name, action in catalog.actions.items() if action.alerts}
+    for episode in chain.from_iterable(map(_episodes_in, partitions)):
+        if memos := [memo for action, memo in episode.memos if action.upper() in alerting]:
+            add(episode.opening, map(msgspec.json.decode, memos), True)
+    for _, _, saved in chain.from_iterable(map(alerts_in, partitions)):
+        if saved.phase in ("held", "committed", "sent"):
+            add(saved.firing, [saved.payload], False)
+    return alerts
+
+
+def _episodes_in(records: Records) -> Iterator[Episode]:
+    for saved in tasks_in({key: value for key, value in records.items() if key.startswith(_KEY_RECORDS)}).values():
+        for key_state in saved_key_states(saved, SavedKeyStates(lambda name: name.startswith(EPISODE_COLUMN))).values():
+            episodes = [value for name, value in key_state.items() if name.startswith(EPISODE_COLUMN)]
+            yield from msgspec.convert(episodes, list[Episode])
+
+
+def _firings_with(cluster: Cluster, names: Names, prefix: str) -> Iterator[Firing]:
+    """Yields the retained firings whose id or episode starts with the prefix. It decodes only likely ones."""
+    text = prefix.encode()
+    for message in chain.from_iterable(read_topic(cluster, names, names.firings)):
+        if text in (value := message.value() or b""):
+            firing = decode_firing(value)[0]
+            if firing.id.startswith(prefix) or firing.episode.startswith(prefix):
+                yield firing
+
+
+def _why_not_open(firing: Firing) -> str:
+    if firing.status == "fired":
+        return f"{_title(firing)} has no episode, since its rule fires on EACH record"
+    if firing.status == "resolved":
+        reason = f" ({firing.reason})" if firing.reason else ""
+        return f"{_title(firing)} has ended already, at {format_time(firing.time)}{reason}"
+    return f"{_title(firing)} is not an open alert"
+
+
+def _title(firing: Firing) -> str:
+    key = ", ".join(f"{name}={show(value)}" for name, value in firing.key.items())
+    return f"{firing.rule} for {key}" if key else firing.rule

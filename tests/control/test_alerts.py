@@ -1,0 +1,112 @@
+"""Acknowledging and resolving, with a real worker on a Kafka in memory."""
+
+import pytest
+
+from tests.support.driver import built_in
+from tests.support.local_worker import LocalWorker
+from tocsin.common.errors import RunError, UsageError
+from tocsin.control.alerts import AlertCommands
+from tocsin.control.open_alerts import OpenAlert, find_alert
+from tocsin.control.rules import Conflict
+from tocsin.kafka.client.cluster import Cluster
+from tocsin.kafka.topics.app_topics import Names
+from tocsin.plugin import Firing
+
+SOURCE = "DECLARE k STRING KEY, site STRING, v BIGINT STREAM s TOPIC 'in'\n"
+HIGH = "RULE high ON s WHEN v = 1 DO ALERT 'log' SEVERITY 'warning', ALERT 'log' SEVERITY 'error'\n"
+
+
+@pytest.fixture(autouse=True)
+def no_waits(monkeypatch):
+    monkeypatch.setattr("tocsin.control.alerts.await_readers", lambda: None)
+
+
+def started(rules=HIGH, keys="ab"):
+    worker = LocalWorker(SOURCE + rules, partitions=2)
+    for n, key in enumerate(keys):
+        worker.send(key, n % 2, site="north", v=1)
+    worker.run(3)
+    return worker, AlertCommands(Cluster(worker.kafka), Names("app"), built_in())
+
+
+def test_the_first_to_acknowledge_keeps_the_alert_by_whichever_id():
+    worker, alerts = started()
+    id = next(firing.id for firing in worker.firings() if firing.key == {"k": "b"})
+    first = alerts.acknowledge(id[:6].upper(), "ann", " on it ").to_json()
+    expected = {"kind": "ack", "episode": id, "rule": "high", "key": {"k": "b"}, "severity": "error", "actor": "ann"}
+    assert first == expected | {"note": "on it", "duplicate": False, "time": first["time"]}
+    for given in (id, f"app/{id}", f"{id}-3", f" {id}\n"):
+        assert alerts.acknowledge(given, "bob").to_json() == first | {"duplicate": True}
+    assert len(worker.kafka.values("app.acknowledgements")) == 1
+    assert list(alerts.acknowledgements()) == [id]
+
+
+def test_what_names_no_open_alert_is_refused_with_the_cause():
+    worker, alerts = started(HIGH + "RULE blip ON s WHEN v = 0 EACH DO ALERT 'log'")
+    worker.send("a", 0, v=0)
+    worker.run(3)
+    ids = {(firing.rule, firing.key["k"], firing.status): firing.id for firing in worker.firings()}
+    for id, error, words in [
+        (ids["high", "a", "firing"], Conflict, "high for k=a has ended already, at "),
+        (ids["high", "a", "resolved"], Conflict, "high for k=a has ended already, at "),
+        (ids["blip", "a", "fired"], Conflict, "fires on EACH record"),
+        ("0" * 32, UsageError, "has no open alert"),
+        (ids["high", "b", "firing"][:5], UsageError, "first 6 characters"),
+        ("", UsageError, "not an alert's id"),
+        (f"other/{ids['high', 'b', 'firing']}", UsageError, "of the app other"),
+    ]:
+        for command in (alerts.acknowledge, alerts.resolve):
+            with pytest.raises(error, match=words):
+                command(id, "ann")
+    with pytest.raises(UsageError, match="at most 1,000 characters"):
+        alerts.acknowledge(ids["high", "b", "firing"], "ann", "x" * 1001)
+    with pytest.raises(UsageError, match="who you are"):
+        alerts.acknowledge(ids["high", "b", "firing"], " ")
+    assert not worker.kafka.values("app.acknowledgements")
+
+
+def test_a_prefix_of_two_alerts_names_both():
+    alerts = {
+        id: OpenAlert(Firing(id, id, "r", "s", {"k": id[-1]}, 0, 0, "firing", {})) for id in ("abcdef1", "abcdef2")
+    }
+    with pytest.raises(UsageError, match="abcdef1 is r for k=1; abcdef2 is r for k=2"):
+        find_alert(None, Names("app"), alerts, "abcdef")
+
+
+def test_an_app_that_lacks_the_topic_has_no_acknowledgements_and_is_not_given_it():
+    worker, alerts = started()
+    del worker.kafka.partitions["app.acknowledgements"]
+    assert alerts.acknowledgements() == {}
+    with pytest.raises(RunError, match="restart them on this version"):
+        alerts.acknowledge(worker.firings()[0].id, "ann")
+    assert "app.acknowledgements" not in worker.kafka.partitions
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [HIGH, "SELECT v STREAM by_site FROM s PARTITION BY site, k\nRULE high ON by_site WHEN v = 1 DO ALERT 'log'"],
+    ids=["a source's stage", "a shuffled stage"],
+)
+def test_a_resolved_episode_ends_once_across_crashes_and_a_new_one_may_open(rules):
+    def story():
+        return [(firing.status, firing.reason) for firing in worker.firings() if firing.key["k"] == "b"]
+
+    worker, alerts = started(rules)
+    worker.run(10)
+    id = next(firing.id for firing in worker.firings() if firing.key["k"] == "b")
+    alerts.acknowledge(id, "bob")
+    assert not alerts.resolve(id, "ann", "scrapped").duplicate
+    assert alerts.resolve(id, "bob").acknowledgement.actor == "ann"
+    for _ in range(2):
+        worker.restart()
+        worker.run(3)
+    assert story() == [("firing", None), ("resolved", "resolved by ann: scrapped")]
+    with pytest.raises(Conflict, match="resolved by ann"):
+        alerts.resolve(id, "bob")
+    worker.send("b", 1, site="north", v=1)
+    worker.run(10)
+    worker.restart()
+    worker.run(3)
+    assert story()[2:] == [("firing", None)]
+    assert len({firing.episode for firing in worker.firings()}) == 3
+    assert len(worker.firings()) == 4
