@@ -21,9 +21,11 @@ from tocsin.plugin import (
     Pager,
     Parameter,
     Services,
+    format_duration,
     hookimpl,
     show,
 )
+from tocsin_plugins.actions._escalations import escalations_of
 from tocsin_plugins.actions._messages import check_message, message_of
 
 SEVERITIES = ("info", "warning", "error", "critical")
@@ -57,7 +59,7 @@ class Alert(Action):
             raise ArgumentError("a rule that fires on EACH record has no open alert to repeat", "repeat")
         if call.arguments.get("repeat", SECOND) < SECOND:
             raise ArgumentError("REPEAT is at least 1s", "repeat")
-        return Needs(target=call.arguments["sink"])
+        return Needs(target=call.arguments["sink"], further=escalations_of(call))
 
     def fire(self, call: Call, context: FiringContext) -> None:
         firing = context.firing
@@ -69,7 +71,7 @@ class Alert(Action):
         sink, template = call.arguments["sink"], call.arguments.get("message")
         alert = {"sink": sink, "template": template, "severity": _severity(call, context), "labels": shown}
         context.remember(alert)
-        _emit(alert, context, {"repeat": call.arguments["repeat"]} if "repeat" in call.arguments else {})
+        _emit(alert, context, {name: call.arguments[name] for name in ("repeat", "after") if name in call.arguments})
 
     def resolve(self, memo: Any, context: Context) -> None:
         _emit(memo, context, {})
@@ -135,6 +137,9 @@ class _SinkPager(Pager):
     def repeat_seconds(self, payload: Any) -> float | None:
         return payload["repeat"] / SECOND if "repeat" in payload else None
 
+    def escalation_seconds(self, payload: Any) -> float | None:
+        return payload["after"] / SECOND if "after" in payload else None
+
     def remind(self, firing: Firing, payload: Any, number: int) -> None:
         self._sink.send(self._notice(firing, payload, number))
 
@@ -156,7 +161,10 @@ class _SinkPager(Pager):
         labels = {"app": services.app, "rule": firing.rule, "severity": severity} | payload["labels"]
         path = firing.annotations.get("dump")
         dump, link = (services.address(path), services.link(path, self._name)) if path else (None, None)
-        return Notice(firing, services.app, payload["message"], severity, labels, dump, link, reminder)
+        message = payload["message"]
+        if "after" in payload and firing.status != "resolved":
+            message += f" (escalated: not acknowledged within {format_duration(payload['after'])})"
+        return Notice(firing, services.app, message, severity, labels, dump, link, reminder)
 
 
 @hookimpl

@@ -13,7 +13,7 @@ from tocsin.plugin import Notice, Reject, Retry, Sink, SinkType, format_time, ho
 from tocsin_plugins.sinks._apprise_service import TOO_MANY_REQUESTS, Answer, notify
 
 _TYPES = {"info": "info", "warning": "warning", "error": "failure", "critical": "failure"}
-_MESSAGE_LENGTH, _LABEL_LENGTH = 2000, 200
+_MESSAGE_LENGTH, _LABEL_LENGTH, _ID_LENGTH = 2000, 200, 12
 _ROOM_FOR_MARKUP = 16
 """Apprise puts line breaks or tags between a title and a body that share one limit."""
 # Chat services read @everyone, <!channel> and <at>name</at> as calls on people, even in plain text.
@@ -121,7 +121,8 @@ def _body(notice: Notice, room: int | None) -> str:
     firing = notice.firing
     labels = (_plain(f"{name}: {value}", _LABEL_LENGTH) for name, value in notice.labels.items())
     head = "\n".join([_plain(notice.message, _MESSAGE_LENGTH), *labels])
-    details = {"time": format_time(firing.time), "reason": firing.reason}
+    details = {"id": None if firing.status in ("fired", "resolved") else firing.episode[:_ID_LENGTH]}
+    details |= {"time": format_time(firing.time), "reason": _plain(firing.reason or "", _MESSAGE_LENGTH)}
     details["dump"] = notice.dump and (notice.link or notice.dump)
     tail = [f"\n{name}: {text}" for name, text in details.items() if text]
     if room is not None:

@@ -115,7 +115,7 @@ class _MemoryQueue:
         by_phase = self.state.by_phase
         self.counts += self.state.take()[2]
         self.counts[UNDELIVERED] += self._given - self._settled + len(by_phase["committed"]) + len(by_phase["ending"])
-        if held := len(by_phase["held"]):
+        if held := self.state.held_back(time.time()):
             message = "%s: the run is over, so alerts that were held back are not sent: %s"
             log.warning(message, self._address, f"{held:,}")
 

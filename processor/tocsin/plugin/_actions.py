@@ -104,6 +104,8 @@ class Needs:
     """The effects go to this target. Each target has its own queue, so that one never delays another."""
     claim: str | None = None
     """This is a name, such as a file's, that no other use in the plan may claim, in any letter case."""
+    further: Sequence[Mapping[str, Any]] = ()
+    """This use stands for further ones too, which have these arguments and the same expressions. Each is prepared."""
 
 
 class ArgumentError(ValueError):

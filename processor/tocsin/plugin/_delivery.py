@@ -100,6 +100,10 @@ class Pager(ABC):
         """Returns how long after an open alert was last sent to call `remind`, or None for no reminders."""
         return None
 
+    def escalation_seconds(self, payload: Any) -> float | None:
+        """Returns for how long an alert must have gone unacknowledged before it is sent, or None to send it at once."""
+        return None
+
     def remind(self, firing: Firing, payload: Any, number: int) -> None:
         """Sends an open alert again. Reminders are numbered from 1, and count against the limit."""
         self.deliver(firing, payload)

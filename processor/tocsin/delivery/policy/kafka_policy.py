@@ -1,4 +1,4 @@
-"""Implements the delivery policy of an app on Kafka, from what its silences and its stored rules say now."""
+"""Implements the delivery policy of an app on Kafka, from its silences, stored rules and acknowledgements."""
 
 import logging
 import time
@@ -17,6 +17,7 @@ from tocsin.delivery.policy.silences import Silences
 from tocsin.engine.outputs import Address
 from tocsin.kafka.client.clients import describe
 from tocsin.kafka.client.cluster import Cluster, with_retries
+from tocsin.kafka.logs.acknowledgements import AcknowledgementLog, severity_of
 from tocsin.kafka.logs.rules import RuleChange, RuleLog
 from tocsin.kafka.logs.silences import SilenceLog
 from tocsin.kafka.logs.tail import FRESH_SECONDS
@@ -34,12 +35,14 @@ _PATIENCE, _SECONDS_AFTER_A_FAILED_LOOK = 5.0, 1.0
 
 
 class KafkaPolicy(DeliveryPolicy):
-    """This policy follows the logs of silences and stored rules. Making one blocks until it has read both."""
+    """This policy follows three of the app's logs. Making one blocks until it has read them."""
 
     def __init__(self, cluster: Cluster, names: Names, plan: Plan, allowed: Collection[str]) -> None:
         self._plan, self._allowed = plan, allowed
         self._rule_log = with_retries(RuleLog(cluster, names).catch_up)
         self._silence_log = with_retries(SilenceLog(cluster, names).catch_up)
+        self._acknowledgements = with_retries(AcknowledgementLog(cluster, names).catch_up)
+        self._acknowledgements_seen = self._acknowledgements.version
         self._silences = Silences(plan)
         self._deployed = DeployedActions(cluster, names, plan.catalog, plan, allowed)
         self._version, self._changes, self._next_look = 0, 0, 0.0
@@ -60,6 +63,10 @@ class KafkaPolicy(DeliveryPolicy):
             return CANCELLED
         return MUTED if self._silences.mute(firing) else None
 
+    def is_acknowledged(self, firing: Firing, payload: Any) -> bool:
+        found = self._acknowledgements.by_episode.get(firing.episode)
+        return found is not None and found.covers(severity_of(payload))
+
     def revise(self, address: Address, firing: Firing, place: int) -> Revision | None:
         step, versions = self._successors(firing).get((address, place)), self._versions(firing)
         return revise(step, firing, versions[1].version) if step and versions else None
@@ -79,21 +86,25 @@ class KafkaPolicy(DeliveryPolicy):
             self._silences, self._changes = self._silences.with_active(active), len(self._rule_log.changes)
             self.may_revise = any(change.kind == "update" for change in self._rule_log.latest.values())
             self._version += 1
+        if self._acknowledgements.version != self._acknowledgements_seen:
+            self._acknowledgements_seen = self._acknowledgements.version
+            self._version += 1
         self._next_look = next_look
 
     def _read(self) -> float:
-        """Reads both logs to their ends, and returns the monotonic time at which to read them next."""
+        """Reads the logs to their ends, and returns the monotonic time at which to read them next."""
         deadline = time.monotonic() + _PATIENCE
         while True:
             began = time.monotonic()
             try:
                 self._silence_log.catch_up()
                 self._rule_log.catch_up()
+                self._acknowledgements.catch_up()
                 return began + FRESH_SECONDS
             except KafkaException as error:
                 # Better a page that should have been muted, than none while one of these topics is away.
                 if time.monotonic() > deadline:
-                    log.warning("delivery goes by the silences and stored rules as last read: %s", describe(error))
+                    log.warning("delivery goes by the app's logs as last read: %s", describe(error))
                     return time.monotonic() + _SECONDS_AFTER_A_FAILED_LOOK
                 time.sleep(0.1)
 

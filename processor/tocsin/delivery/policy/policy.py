@@ -42,6 +42,10 @@ class DeliveryPolicy:
         """
         return None
 
+    def is_acknowledged(self, firing: Firing, payload: Any) -> bool:
+        """Returns whether somebody has taken the alert on, at this severity. It then has no reminders or escalation."""
+        return False
+
     def revise(self, address: Address, firing: Firing, place: int) -> Revision | None:
         """Returns the form and the target that the effect has now, or None if it is to go out as it is."""
         return None

@@ -33,6 +33,8 @@ class Context:
     """These jobs wait for a commit. Each has the number that its queue's `request_commit` returned."""
     next_reminder: float = 0.0
     """No reminder is due before this time."""
+    next_escalation: float = 0.0
+    """No escalation is due before this time."""
     ended: dict[tuple[int, Hashable], Name] = field(default_factory=dict)
     """These alerts' ends are held or being resent. The key is their queue's id and their identity at the receiver."""
 
@@ -44,6 +46,12 @@ class Context:
 
     def stop_reason(self, name: Name, alert: Alert) -> str | None:
         return self.destinations.policy.stop_reason(self.address, alert.firing, name[1])
+
+    def is_acknowledged(self, alert: Alert) -> bool:
+        return self.destinations.policy.is_acknowledged(alert.firing, alert.payload)
+
+    def escalation_seconds(self, payload: Any) -> float | None:
+        return self.pager.escalation_seconds(payload) if self.pager else None
 
     def revision(self, name: Name, alert: Alert) -> Revision | None:
         return self.destinations.policy.revise(self.address, alert.firing, name[1])
@@ -62,7 +70,7 @@ class Context:
     def reminder_time(self, alert: Alert) -> float:
         """Returns the wall-clock time of a sent alert's next reminder, which is infinite if it has none."""
         seconds = self.pager.repeat_seconds(alert.payload) if self.pager else None
-        return float("inf") if seconds is None else alert.since + seconds
+        return float("inf") if seconds is None or self.is_acknowledged(alert) else alert.since + seconds
 
     def put(self, queue: DeliveryQueue, name: Name, alert: Alert | None) -> None:
         """Saves an alert that has been sent or has ended, or forgets it.

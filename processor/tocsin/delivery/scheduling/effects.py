@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from tocsin.delivery.policy.policy import MUTED, Revision
 from tocsin.delivery.policy.revisions import end_of
 from tocsin.delivery.scheduling.context import Context
+from tocsin.delivery.scheduling.escalations import hold_escalation
 from tocsin.delivery.scheduling.jobs import IN_ORDER, DeliveryQueue, Job, line_of
 from tocsin.delivery.scheduling.state import Alert, Name
 from tocsin.plugin import Firing
@@ -223,16 +224,17 @@ def apply_policy(context: Context, queue: DeliveryQueue, name: Name, alert: Aler
     Returns None if the alert may not go out here. It has then been saved as held or moved.
     """
     if reason := context.stop_reason(name, alert):
+        hold_escalation(context, queue, name, alert, is_stopped=True)
         if name not in queue.state.by_phase["held"]:
             queue.state.put(name, replace(alert, phase="held"))
             queue.state.count(HELD if reason == MUTED else reason)
         return None
-    if (revision := context.revision(name, alert)) is None:
-        return alert
-    if revision.target == context.address.target:
-        return alert.revised(revision)
-    queue.state.move(name, alert.revised(revision), revision.target)
-    return None
+    if revision := context.revision(name, alert):
+        alert = alert.revised(revision)
+        if revision.target != context.address.target:
+            queue.state.move(name, alert, revision.target)
+            return None
+    return None if hold_escalation(context, queue, name, alert) else alert
 
 
 class End(EffectJob):
@@ -273,7 +275,7 @@ class End(EffectJob):
             state.move_end(self.name, firing, payload)
         if known.phase != "sent" and not known.maybe_sent:
             state.put(self.name, None)
-            if known.phase != "moved":
+            if known.phase != "moved" and not known.waits_to_escalate(context.clock()):
                 state.count(ENDED_UNSENT)
             return False
         if (pager := context.pager) is None:

@@ -52,18 +52,33 @@ class FollowUps:
 
     def reconsider(self) -> None:
         """Asks the delivery policy again about the held alerts and the reminders, after it has changed."""
-        context = self.context
-        context.next_reminder = 0.0
+        self.context.next_reminder = 0.0
         for queue in self._queues:
             for name, alert in list(queue.state.by_phase["held"].items()):
-                if passed := apply_policy(context, queue, name, alert):
-                    context.limiter.crowded.add(context.is_critical(passed.payload))
-                    if passed is not alert:
-                        queue.state.put(name, passed)
+                self._reconsider(queue, name, alert)
+
+    def _reconsider(self, queue: DeliveryQueue, name: Name, alert: Alert) -> None:
+        if passed := apply_policy(self.context, queue, name, alert):
+            self.context.limiter.crowded.add(self.context.is_critical(passed.payload))
+            if passed is not alert:
+                queue.state.put(name, passed)
+
+    def _escalate(self) -> None:
+        """Lets the escalations whose time has come wait for the rate limit alone, like any held alert."""
+        context, now = self.context, self.context.clock()
+        context.next_escalation = math.inf
+        for queue in self._queues:
+            for name, alert in list(queue.state.by_phase["held"].items()):
+                if (due := alert.escalates_at) is not None and due <= now:
+                    self._reconsider(queue, name, alert)
+                elif due is not None:
+                    context.next_escalation = min(context.next_escalation, due)
 
     def poll(self, may_remind: bool, last_chance: bool) -> None:
         """Adds the jobs that are due. With `last_chance`, a summary doesn't wait for its time."""
         context, limiter = self.context, self.context.limiter
+        if context.clock() >= context.next_escalation:
+            self._escalate()
         for critical in sorted(limiter.crowded, reverse=True):
             self._release(critical)
         if self._summary is None or self._summary not in context.pending:
@@ -142,9 +157,10 @@ class FollowUps:
 
     def _passing(self, phase: Phase) -> Iterator[tuple[DeliveryQueue, Name, Alert]]:
         """Yields the alerts in a phase that the delivery policy doesn't stop."""
+        now = self.context.clock()
         for queue in self._queues:
             for name, alert in queue.state.by_phase[phase].items():
-                if self.context.stop_reason(name, alert) is None:
+                if not alert.waits_to_escalate(now) and self.context.stop_reason(name, alert) is None:
                     yield queue, name, alert
 
     def _room(self, critical: bool) -> int:
@@ -165,7 +181,8 @@ class _Reminder(Job):
 
     def admit(self) -> bool:
         is_open = self._name in self.queue.state.by_phase["sent"]
-        return is_open and not self._context.stop_reason(self._name, self._alert)
+        context, alert = self._context, self._alert
+        return is_open and not context.stop_reason(self._name, alert) and not context.is_acknowledged(alert)
 
     def begin(self) -> Callable[[], None] | None:
         context, alert = self._context, self._alert

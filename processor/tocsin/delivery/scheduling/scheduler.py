@@ -87,8 +87,9 @@ class Scheduler:
         if firing.status == "resolved":
             self._add(End(context, queue, name, Alert(firing, item.payload, "ending", now), item.settle))
             return
-        # Under a limit, the alert would be in the state if an earlier owner had tried it.
-        alert = Alert(firing, item.payload, "held", now, maybe_sent=item.inherited and not context.limiter.limit)
+        # An escalation, or an alert under a limit, would be in the state if an earlier owner had tried it.
+        is_saved_first = context.limiter.limit or context.escalation_seconds(item.payload) is not None
+        alert = Alert(firing, item.payload, "held", now, maybe_sent=item.inherited and not is_saved_first)
         kind = Start if firing.status == "firing" and context.pager else OneOff
         self._add(kind(context, queue, name, alert, item.settle))
 

@@ -24,7 +24,7 @@ Name = tuple[str, int]
 Phase = Literal["held", "committed", "sent", "moved", "ending", "resolved"]
 """A phase says how far an alert has come at its destination. Stored records call it the "stage".
 
-- held: a silence, an archived rule or the rate limit keeps it back.
+- held: a silence, an archived rule or the rate limit keeps it back, or it is an escalation that waits.
 - committed: it is committed for sending, and may have been sent. This is stored as "cleared".
 - sent: it is open at the receiver.
 - moved: it was passed on to another target.
@@ -54,6 +54,11 @@ class Alert(msgspec.Struct, frozen=True):
     """A moved alert went to this target. It is None again once the end has followed it there."""
     start: tuple[Firing, Any] | None = None
     """While the alert is ending, it is refreshed with this firing and payload."""
+    escalates_at: float | None = None
+    """An escalation is due then. It is infinite while the alert is silenced or acknowledged."""
+
+    def waits_to_escalate(self, now: float) -> bool:
+        return self.phase == "held" and self.escalates_at is not None and now < self.escalates_at
 
     def revised(self, revision: Revision) -> "Alert":
         return replace(self, firing=revision.firing, payload=revision.payload, memos=revision.memos)
@@ -121,6 +126,10 @@ class DestinationState:
         if old or alert:
             with self._lock:
                 self._unsaved[name], self.changed = alert, True
+
+    def held_back(self, now: float) -> int:
+        """Returns how many alerts are held, without the escalations whose time has not come. Any thread may ask."""
+        return sum(not alert.waits_to_escalate(now) for alert in list(self.by_phase["held"].values()))
 
     def clear(self) -> None:
         for name in [name for alerts in self.by_phase.values() for name in alerts]:
@@ -223,7 +232,8 @@ def decode_alert(value: bytes) -> Alert:
     maybe_sent, memos = saved["maybe_sent"] or phase == "committed", msgspec.json.decode(saved["memos"])
     start = msgspec.json.decode(saved["start"], type=tuple[Firing, Any]) if saved["start"] else None
     since, reminders = saved["since"], saved["reminders"]
-    return Alert(firing, payload, phase, since, reminders, maybe_sent, memos, saved["moved_to"], start)
+    moved_to, escalates_at = saved["moved_to"], saved["escalates_at"]
+    return Alert(firing, payload, phase, since, reminders, maybe_sent, memos, moved_to, start, escalates_at)
 
 
 def _encode_alert(alert: Alert) -> bytes:

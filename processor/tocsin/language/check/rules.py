@@ -1,6 +1,7 @@
 """This module checks a RULE statement."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 
 from msgspec import structs
@@ -40,8 +41,9 @@ def check_rule(rule: tree.Rule, stream: Stream, scope: Scope, generation: int | 
     uses: Counter[str] = Counter()
     steps = []
     for action, call in zip(actions, calls, strict=True):
-        uses[action.name] += 1
-        steps.append(_step(f"{action.name}.{uses[action.name]}", action, call, rule, alerts, checker))
+        for step in _steps(action, call, rule, alerts, checker):
+            uses[action.name] += 1
+            steps.append(replace(step, name=f"{action.name}.{uses[action.name]}"))
     checked = Rule(
         name=rule.name.text,
         stream=stream,
@@ -76,7 +78,8 @@ def _action(name: tree.Name, scope: Scope) -> Action:
     return actions[name.text.upper()]
 
 
-def _step(name: str, action: Action, written: tree.ActionCall, rule: tree.Rule, alerts: bool, checker: Checker) -> Step:
+def _steps(action: Action, written: tree.ActionCall, rule: tree.Rule, alerts: bool, checker: Checker) -> Iterator[Step]:
+    """Yields the step of one use of an action, and then those of the further uses that it stands for."""
     given = Arguments(action, written, checker)
     stream = checker.record.stream
 
@@ -90,12 +93,16 @@ def _step(name: str, action: Action, written: tree.ActionCall, rule: tree.Rule, 
     fields = stream.readable, lambda name: shown_fields(named(name))
     computed, keys = tuple(given.expressions), tuple(stream.keys)
     call = Call(rule.name.text, stream.name, *fields, given.constants, alerts, each, maps, computed, keys)
-    try:
-        needs = action.prepare(call)
-    except ArgumentError as error:
-        raise Mistake(given.places.get(error.parameter, written.name.place), str(error), error.hint) from None
-    if (dumped := earlier(stream, needs.history.stream) if needs.history else None) and needs.history:
-        needs = replace(needs, history=replace(needs.history, stream=dumped.name))
-    variables = tuple(variable.name for variable in given.variables)
-    place = written.name.place
-    return Step(name, action, call, needs, given.expressions, variables, dumped, place, given.shown, given.level)
+    variables, place = tuple(variable.name for variable in given.variables), written.name.place
+
+    def step_of(call: Call) -> Step:
+        try:
+            needs = action.prepare(call)
+        except ArgumentError as error:
+            raise Mistake(given.places.get(error.parameter, place), str(error), error.hint) from None
+        if (dumped := earlier(stream, needs.history.stream) if needs.history else None) and needs.history:
+            needs = replace(needs, history=replace(needs.history, stream=dumped.name))
+        return Step("", action, call, needs, given.expressions, variables, dumped, place, given.shown, given.level)
+
+    yield (first := step_of(call))
+    yield from (step_of(replace(call, arguments=arguments)) for arguments in first.needs.further)

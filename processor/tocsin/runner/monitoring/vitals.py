@@ -83,9 +83,8 @@ class Vitals:
                 if (watermark := partition.engine.watermark(source.name)) is not None:
                     gauges.append(metrics.WATERMARK(watermark / 1e6, source.name, partition.number))
             backlog.update({str(address): count for address, count in partition.outbox.backlog.items()})
-            held.update(
-                {str(address): len(state.by_phase["held"]) for address, state in partition.outbox.states.items()}
-            )
+            now = app.clock.wall() / 1e6
+            held.update({str(address): state.held_back(now) for address, state in partition.outbox.states.items()})
         gauges += (metrics.HELD(count, address) for address, count in held.items())
         self._gauges = [*gauges, *(metrics.BACKLOG(count, address) for address, count in backlog.items())]
         self._offsets = {(topic, p.number): offset for p in partitions for topic, offset in p.offsets.items()}
