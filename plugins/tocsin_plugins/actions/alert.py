@@ -25,6 +25,7 @@ from tocsin.plugin import (
     hookimpl,
     show,
 )
+from tocsin_plugins.actions._correlation import check_correlation, correlation_of, group_values
 from tocsin_plugins.actions._escalations import escalations_of
 from tocsin_plugins.actions._messages import check_message, message_of
 
@@ -54,6 +55,7 @@ class Alert(Action):
 
     def prepare(self, call: Call) -> Needs:
         _check_labels(call)
+        check_correlation(call)
         check_message(call.arguments.get("message", ""), call)
         if "repeat" in call.arguments and call.each:
             raise ArgumentError("a rule that fires on EACH record has no open alert to repeat", "repeat")
@@ -64,12 +66,13 @@ class Alert(Action):
     def fire(self, call: Call, context: FiringContext) -> None:
         firing = context.firing
         values = firing.key | firing.record
-        labels = firing.key | {name: values[name] for name in call.arguments.get("label", ())}
-        labels |= {name: context.values[_LABEL + name] for name in _computed_labels(call)}
+        chosen = {name: values[name] for name in call.arguments.get("label", ())} | group_values(call, values)
+        chosen |= {name: context.values[_LABEL + name] for name in _computed_labels(call)}
         # The end goes where the start went, under the same labels, whatever becomes of the rule.
-        shown = {f"field_{name}" if name in _OWN_LABELS else name: show(value) for name, value in labels.items()}
+        shown = {_label_name(name): show(value) for name, value in (firing.key | chosen).items()}
         sink, template = call.arguments["sink"], call.arguments.get("message")
         alert = {"sink": sink, "template": template, "severity": _severity(call, context), "labels": shown}
+        alert |= correlation_of(call, values, map(_label_name, chosen))
         context.remember(alert)
         _emit(alert, context, {name: call.arguments[name] for name in ("repeat", "after") if name in call.arguments})
 
@@ -83,7 +86,12 @@ class Alert(Action):
 def _emit(alert: Any, context: Context, more: dict[str, Any]) -> None:
     message = message_of(alert["template"], context.firing)
     context.annotate("message", message)
-    context.emit(alert["sink"], {"message": message, "severity": alert["severity"], "labels": alert["labels"]} | more)
+    kept = {name: alert[name] for name in ("severity", "labels", "correlate") if name in alert}
+    context.emit(alert["sink"], {"message": message} | kept | more)
+
+
+def _label_name(name: str) -> str:
+    return f"field_{name}" if name in _OWN_LABELS else name
 
 
 def _severity(call: Call, context: FiringContext) -> str:
@@ -164,7 +172,7 @@ class _SinkPager(Pager):
         message = payload["message"]
         if "after" in payload and firing.status != "resolved":
             message += f" (escalated: not acknowledged within {format_duration(payload['after'])})"
-        return Notice(firing, services.app, message, severity, labels, dump, link, reminder)
+        return Notice(firing, services.app, message, severity, labels, dump, link, reminder, payload.get("group"))
 
 
 @hookimpl

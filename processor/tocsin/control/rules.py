@@ -17,7 +17,7 @@ from tocsin.kafka.logs.tail import await_readers
 from tocsin.kafka.topics.app_topics import Names, app_topic, existing_topics, find_inputs, require_topics
 from tocsin.language.analysis.state_parts import new_parts, windows_of
 from tocsin.language.catalog import Catalog
-from tocsin.language.check.stored_rules import check_stored, definition, name_of, with_rules
+from tocsin.language.check.stored_rules import check_among_others, check_stored, definition, name_of, with_rules
 from tocsin.language.errors import PlanError
 from tocsin.language.model.plan import Plan
 from tocsin.language.model.rules import Rule
@@ -210,6 +210,7 @@ class RuleCommands:
 
     def _check(self, plan: Plan, text: str) -> Rule:
         rule = check_stored(plan, text, self._deployed.actions)
+        check_among_others(plan, rule, text)
         require_topics(whole := with_rules(plan, [rule]))
         find_inputs(self.cluster, whole, self._deployed.starts, self._deployed.counts)
         for step in (step for step in rule.steps if step.needs.target is not None):

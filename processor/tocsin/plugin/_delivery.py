@@ -132,6 +132,8 @@ class Notice:
     """This link opens the dump over HTTP. It may be signed, so keep it out of logs."""
     reminder: int = 0
     """Reminders of an open alert are numbered from 1. Any other notice has 0."""
+    group: Mapping[str, Any] | None = None
+    """The notice of a GROUP BY has its `count`, its `total` and its first `members` here, as JSON."""
 
     @property
     def id(self) -> str:
@@ -150,6 +152,7 @@ class Notice:
             "dump": self.dump,
             "link": self.link,
             "reminder": self.reminder,
+            **({"group": self.group} if self.group else {}),
         }
 
 

@@ -96,7 +96,8 @@ class Groups:
                 yield Fired(firing, [(address, payload)], listed=False)
 
     def _enter(self, key: GroupKey, group: Group, member: Member) -> None:
-        member.phase, member.inhibitor, member.joined = "grouped", None, group.notices
+        member.phase, member.inhibitor = "grouped", None
+        member.group, member.joined = group.firing.episode, group.notices
         group.total += 1
         group.latest = max(group.latest, member.ended_at or member.firing.time)
         self._unsaved["member", *member.name], self._unsaved["group", *key] = member, group

@@ -39,6 +39,8 @@ class Member(msgspec.Struct, omit_defaults=True, gc=False):
     phase: Phase = "waiting"
     inhibitor: str | None = None
     """This rule holds it, while it is inhibited."""
+    group: str | None = None
+    """This is the episode of its group, once it is grouped."""
     joined: int = 0
     """Its group had sent this many notices when it joined."""
     end: tuple[Firing, dict[str, Any]] | None = None

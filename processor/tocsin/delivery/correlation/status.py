@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from tocsin.delivery.correlation.records import Group, Member, Name, decode_records
+from tocsin.delivery.correlation.records import Member, Name, decode_records
 
 
 class Status(NamedTuple):
@@ -20,16 +20,16 @@ class Status(NamedTuple):
 def statuses(records: Mapping[bytes, bytes]) -> dict[Name, Status]:
     """Returns the status of each open member, by its episode and sink, from state records of partition 0.
 
-    An alert with no GROUP BY is not among them once it has been released, since delivery has it then.
+    A member's own record says it all. A member that has ended is left out, and so is an alert with no GROUP BY that has
+    been released, since delivery has it then.
     """
-    decoded = list(decode_records(records))
-    episodes = {key: record.firing.episode for key, record in decoded if isinstance(record, Group)}
-    found: dict[Name, Status] = {}
-    for name, member in decoded:
-        if isinstance(member, Member) and member.ended_at is None:
-            values = member.request.group.values if member.request.group else None
-            if member.phase == "grouped":
-                found[name] = Status(None, None, values, episodes.get(member.group_key))
-            else:
-                found[name] = Status(member.phase, member.inhibitor, values, None)
-    return found
+    return {
+        name: _status(member)
+        for name, member in decode_records(records)
+        if isinstance(member, Member) and member.ended_at is None
+    }
+
+
+def _status(member: Member) -> Status:
+    held, group_by = None if member.phase == "grouped" else member.phase, member.request.group
+    return Status(held, member.inhibitor, group_by.values if group_by else None, member.group)

@@ -6,6 +6,7 @@ The action's pure half is run again on the firing. If it needs more than that, t
 from dataclasses import replace
 from typing import Any
 
+from tocsin.delivery.correlation.effects import is_correlated, released
 from tocsin.delivery.policy.policy import Revision
 from tocsin.delivery.scheduling.state import Alert
 from tocsin.engine.outputs import Address, Outputs
@@ -67,4 +68,6 @@ class _Rerun(ActionContext):
         self.memos.append(memo)
 
     def effects_of(self, action: Action, method: Any, argument: Any) -> list[tuple[Address, Any]]:
-        return self._effects if self.run(action, method, argument) and not self._outputs.files else []
+        """Returns what the method emits. An effect that has come as far as a sink doesn't go back to the correlator."""
+        effects = self._effects if self.run(action, method, argument) and not self._outputs.files else []
+        return [(to, released(payload) if is_correlated(to, payload) else payload) for to, payload in effects]

@@ -11,6 +11,7 @@ from tocsin.language.catalog import Catalog
 from tocsin.language.check.carried import with_carried
 from tocsin.language.check.declare import check_declare
 from tocsin.language.check.index import check_index
+from tocsin.language.check.inhibitors import InhibitorCheck
 from tocsin.language.check.lookups import check_table
 from tocsin.language.check.masks import masked_targets
 from tocsin.language.check.rules import check_rule
@@ -135,6 +136,11 @@ class _PlanChecker:
             if isinstance(statement, tree.Rule):
                 with self.collecting():
                     self._check_rule(statement)
+        if not self.mistakes:  # A rule with a mistake would seem to be missing.
+            inhibitors = InhibitorCheck(list(self.rules.values()))
+            for rule in self.rules.values():
+                with self.collecting():
+                    inhibitors.check(rule)
         self._check_loops()
         return check_stages(list(self.streams.values()), list(self.rules.values()), self._place)
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from tocsin.language import limits
 from tocsin.language.check.carried import with_carried
+from tocsin.language.check.inhibitors import InhibitorCheck
 from tocsin.language.check.masks import refuse_probing
 from tocsin.language.check.rules import check_rule
 from tocsin.language.check.scope import Scope
@@ -58,6 +59,14 @@ def check_stored(
     except Mistake as mistake:
         raise PlanError([mistake], text, "rule") from None
     return rule
+
+
+def check_among_others(plan: Plan, rule: Rule, text: str) -> None:
+    """Raises PlanError if a rule that is about to be stored has an UNLESS that doesn't suit the plan's rules."""
+    try:
+        InhibitorCheck([*plan.rules, rule]).check(rule)
+    except Mistake as mistake:
+        raise PlanError([mistake], text, "rule") from None
 
 
 def definition(rule: Rule) -> str:
