@@ -40,7 +40,7 @@ def steps(actions, catalog=None):
     ],
 )
 def test_options_become_arguments(options, arguments):
-    alert, dump = steps(f"ALERT 'x' {options}, DUMP -1 TO 1")
+    alert, *_, dump = steps(f"ALERT 'x' {options}, DUMP -1 TO 1")
     assert (alert.call.arguments, alert.call.computed) == ({"sink": "x"} | arguments, ())
     assert dump.action.name == "DUMP"
 

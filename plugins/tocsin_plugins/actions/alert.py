@@ -4,6 +4,7 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tocsin.plugin import (
@@ -73,8 +74,15 @@ class Alert(Action):
         sink, template = call.arguments["sink"], call.arguments.get("message")
         alert = {"sink": sink, "template": template, "severity": _severity(call, context), "labels": shown}
         alert |= correlation_of(call, values, map(_label_name, chosen))
-        context.remember(alert)
-        _emit(alert, context, {name: call.arguments[name] for name in ("repeat", "after") if name in call.arguments})
+        timing = {name: call.arguments[name] for name in ("repeat", "after") if name in call.arguments}
+        context.remember(alert | {"timing": timing} if "severity" in call.computed else alert)
+        _emit(alert, context, timing)
+
+    def rise(self, memo: Any, level: str, context: Context) -> Any:
+        risen = memo | {"severity": level}
+        _note_severity(level, context)
+        _emit(risen, context, memo["timing"])
+        return risen
 
     def resolve(self, memo: Any, context: Context) -> None:
         _emit(memo, context, {})
@@ -97,8 +105,15 @@ def _label_name(name: str) -> str:
 def _severity(call: Call, context: FiringContext) -> str:
     if "severity" not in call.computed:
         return str(call.arguments.get("severity", "critical"))
-    context.annotate("severity", severity := str(context.values["severity"]))
+    _note_severity(severity := str(context.values["severity"]), context)
     return severity
+
+
+def _note_severity(severity: str, context: Context) -> None:
+    """Records a computed severity in the firing. Of several ALERTs' severities, it keeps the highest."""
+    so_far = context.firing.annotations.get("severity")
+    if so_far not in SEVERITIES[SEVERITIES.index(severity) :]:
+        context.annotate("severity", severity)
 
 
 def _computed_labels(call: Call) -> list[str]:
@@ -172,7 +187,10 @@ class _SinkPager(Pager):
         message = payload["message"]
         if "after" in payload and firing.status != "resolved":
             message += f" (escalated: not acknowledged within {format_duration(payload['after'])})"
-        return Notice(firing, services.app, message, severity, labels, dump, link, reminder, payload.get("group"))
+        group, update = payload.get("group"), 0
+        if firing.status == "updated":  # A receiver that knows nothing of updates takes it for the same open alert.
+            firing, update = replace(firing, status="firing"), firing.update
+        return Notice(firing, services.app, message, severity, labels, dump, link, reminder, group, update)
 
 
 @hookimpl

@@ -65,7 +65,7 @@ class AppriseSink(Sink):
 
     def send(self, notice: Notice) -> None:
         firing = notice.firing
-        title = f"[{'STILL FIRING' if notice.reminder else firing.status.upper()}] {firing.rule} ({notice.app})"
+        title = f"[{notice.heading}] {firing.rule} ({notice.app})"
         kind = "success" if firing.status == "resolved" else _TYPES[notice.severity]
         text = {"title": title, "body": _body(notice, self._room(title)), "body_format": "text"}
         with self._lock:

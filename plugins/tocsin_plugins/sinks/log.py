@@ -21,8 +21,7 @@ class LogSink(Sink):
     def send(self, notice: Notice) -> None:
         firing = notice.firing
         key = "".join(f" {name}={value}" for name, value in firing.key.items())
-        status = "STILL FIRING" if notice.reminder else firing.status.upper()
-        heading = f"{status} {firing.rule} [{notice.severity}]{key} at {format_time(firing.time)}"
+        heading = f"{notice.heading} {firing.rule} [{notice.severity}]{key} at {format_time(firing.time)}"
         reason = f" ({firing.reason})" if firing.reason else ""
         dump = f" dump: {notice.dump}" if notice.dump else ""
         level = logging.INFO if firing.status == "resolved" else logging.WARNING

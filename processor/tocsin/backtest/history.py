@@ -200,7 +200,7 @@ class _Episodes:
             if rule.until and (place := (rule, *firing.key.values())) not in self._fired:
                 self._fired.add(place)
                 self.doubtful[rule.name] += self._start <= firing.time < self._end
-            if firing.time < self._start and firing.status == "firing" and rule.alerts:
+            if firing.time < self._start and firing.is_open and rule.alerts:
                 self.open_at_start.add(firing.episode)
             elif firing.time < self._start:
                 self.open_at_start.discard(firing.episode)

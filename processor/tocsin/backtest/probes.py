@@ -79,7 +79,7 @@ def computed_with(stream: Stream) -> Iterator[Select]:
 def _probe(watch: Watch, number: int) -> Rule:
     fields, wanted = tuple(map(watch.masker.expression, watch.stream.keys.values())), frozenset(watch.keys)
     values = {str(n): expression for n, expression in enumerate([*fields, *watch.expressions])}
-    step = replace(watch.rule.steps[0], needs=Needs(), expressions=values, variables=())
+    step = replace(watch.rule.steps[0], needs=Needs(), expressions=values, variables=(), shown=(), level=None)
     return Rule(f'"probe {number}', watch.stream, _is_among(fields, wanted), 0, None, 0, False, (step,))
 
 

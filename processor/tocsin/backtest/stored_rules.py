@@ -81,7 +81,7 @@ class DryRunner:
         del commands  # Its Kafka clients must be gone before the fork.
         for number, outputs in history.replay(trials, self.summary):
             firings = [fired.firing for fired in outputs.firings if fired.firing.rule == rule.name]
-            starts = [firing for firing in firings if firing.status != "resolved"]
+            starts = [firing for firing in firings if firing.is_start]
             counts[number] += len(starts)
             if firings and number == 0:
                 keys.update(repr(firing.key) for firing in starts)

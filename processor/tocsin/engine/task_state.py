@@ -15,7 +15,7 @@ from tocsin.engine.outputs import Count, Outputs
 from tocsin.engine.rules.captures import Captures
 from tocsin.engine.rules.completions import Completions
 from tocsin.engine.rules.firing import RuleState, Shared
-from tocsin.engine.rules.judging import FAILS_HAVING, Again, Judge, Verdict
+from tocsin.engine.rules.judging import FAILS_HAVING, Again, Judge
 from tocsin.engine.rules.newest import Lags, Newest
 from tocsin.engine.rules.quiet import Quiet, Wakes
 from tocsin.engine.sequences.watching import Watched
@@ -230,12 +230,12 @@ class TaskState:
         """Returns whether more than its condition and its THROTTLE decides when the rule fires."""
         return rule.episodic or bool(rule.hold) or rule.has_timer or self._sees_early(rule)
 
-    def judge(self, rule: Rule, compile_again: Callable[[], Again]) -> tuple[Callable[..., Verdict], Quiet | None]:
-        """Returns the function that judges the rule's records, and what judges its quiet moments, if it has any."""
+    def judge(self, rule: Rule, compile_again: Callable[[], Again]) -> tuple[Judge, Quiet | None]:
+        """Returns what judges the rule's records, and what judges its quiet moments, if it has any."""
         state, sequence = self.rules[rule], rule.stream.sequence
         judge = Judge(state, newest := self.newest.get(sequence))
         if newest is None or not (rule.episodic or self._sees_early(rule)):
-            return judge.record, None
+            return judge, None
         suspended = rule.id in self.stage.suspended
         wakes = Wakes(Timers(), self.windows) if suspended else self._wakes  # Nothing fires these timers.
         quiet = self.quiet[rule] = Quiet(judge, newest, self.lags.get(sequence), wakes, compile_again)
@@ -245,7 +245,7 @@ class TaskState:
                 self.table.add_column(self._wakes)
         if self.early_windows and self._sees_early(rule) and not suspended:
             self.early_windows.rules.append(quiet)
-        return judge.record, quiet
+        return judge, quiet
 
     def add_completions(self, rule: Rule) -> Completions:
         opened = self.quiet[rule].after_timer if rule in self.quiet else lambda *_: None

@@ -75,7 +75,9 @@ def _delivered(cluster: Cluster, names: Names, topics: Mapping[str, Topic]) -> N
     saved = saved_alerts(cluster, names.app, state) if state else []
     for sink, name, alert in saved:
         if alert.phase in ("sent", "ending") or (alert.maybe_sent and alert.phase != "resolved"):
-            notices[sink, name] = alert.firing, alert.payload
+            notices[sink, name] = (
+                alert.start if alert.phase == "sent" and alert.start else (alert.firing, alert.payload)
+            )
         else:
             notices.pop((sink, name), None)
     return notices
@@ -89,7 +91,7 @@ def _unended(cluster: Cluster, names: Names, tps: list[PartitionId]) -> Notices:
         firing, _, effects = decode_firing(message.value() or b"")
         if firing.status == "resolved":
             ended.add(firing.episode)
-        elif firing.status == "firing":
+        elif firing.is_open:
             alerts = [effect for effect in effects if effect.address.action == ALERT]
             for n, (address, _, payload) in enumerate(alerts):
                 place = sum(earlier.address == address for earlier in alerts[:n])

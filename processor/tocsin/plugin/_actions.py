@@ -49,7 +49,8 @@ class Parameter:
     levels: Sequence[str] = ()
     """A TEXT parameter with these takes one of them, or an expression. They are in lower case, the lowest first.
 
-    The value of an expression is always one of them too: NULL and any other text count as the highest.
+    The value of an expression is always one of them too: NULL and any other text count as the highest. When it
+    rises during an episode, `Action.rise` is called.
     """
 
 
@@ -166,12 +167,13 @@ class FiringContext(Context, Protocol):
 class Action(ABC):
     """An action is what follows DO. It has a pure half, run by the engine, and a delivery half, run after the commit.
 
-    The pure half (`prepare`, `fire`, `resolve`, `captured`) is run again after a crash and in every backtest. One
+    The pure half (`prepare`, `fire`, `rise`, `resolve`, `captured`) is run again after a crash and in backtests. One
     instance serves all rules and keys, possibly on several threads. So that half must not block, read a clock or keep
     anything on `self`. The delivery half is the `Destination` that `connect` returns.
 
     When a stored rule is updated, `fire` is also run again for each effect that is yet to be delivered, with the new
-    call. That is done only for an action that emits one effect, and uses no state, values or captures.
+    call. That is done only for an action that emits one effect, and uses no state or captures. The only `values` are
+    then the firing's annotations.
     """
 
     name: ClassVar[str]
@@ -205,6 +207,13 @@ class Action(ABC):
     def resolve(self, memo: Any, context: Context) -> None:
         """Acts on the end of an episode that `fire` asked to remember. It has the same contract as `fire`."""
         raise NotImplementedError(f"{self.name} remembers episodes, so it needs a resolve method")
+
+    def rise(self, memo: Any, level: str, context: Context) -> Any:
+        """Acts on a remembered episode whose level has risen above its highest so far, and returns the new memo.
+
+        The firing's status is `updated`. It has the same contract as `fire`.
+        """
+        return memo
 
     def captured(self, name: str, memo: Any, capture: Capture, outbox: Outbox) -> None:
         """Takes the records that `fire` asked to capture. It has the same contract as `fire`.

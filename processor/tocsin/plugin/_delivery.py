@@ -53,7 +53,7 @@ class Pager(ABC):
     """A pager is a destination whose open alerts Tocsin keeps track of, through crashes and rebalances.
 
     An effect of a `firing` opens an alert, and the effect of that episode's `resolved` ends it, so the action must emit
-    one of each.
+    one of each. Between them, the effect of an `updated` firing replaces the alert.
 
     `deliver`, `remind`, `refresh` and `summarise` send, under the contract of `Destination.deliver`. The other methods
     only answer the scheduler's questions. They may be called on any thread, and must not block or raise.
@@ -79,7 +79,7 @@ class Pager(ABC):
 
     @abstractmethod
     def deliver(self, firing: Firing, payload: Any) -> None:
-        """Sends the start or the end of an alert, as `firing.status` says."""
+        """Sends the start, an update or the end of an alert, as `firing.status` says."""
 
     def urgency(self, payload: Any) -> int:
         """Returns a priority from 0 to 7. Among held alerts, those with the highest go first."""
@@ -92,7 +92,8 @@ class Pager(ABC):
     def identity(self, firing: Firing, payload: Any) -> Hashable:
         """Returns what the receiver knows an alert by.
 
-        A held end is dropped once a start with its identity has gone out.
+        A held end is dropped once a start with its identity has gone out. If an update changes an alert's identity
+        and `refresh_seconds` is set, the alert's old form gets an end of its own.
         """
         return firing.episode
 
@@ -134,14 +135,21 @@ class Notice:
     """Reminders of an open alert are numbered from 1. Any other notice has 0."""
     group: Mapping[str, Any] | None = None
     """The notice of a GROUP BY has its `count`, its `total` and its first `members` here, as JSON."""
+    update: int = 0
+    """An open alert's updates are numbered from 1. They have the status `firing`, and the `episode` of their start."""
 
     @property
     def id(self) -> str:
         """Returns an id to drop duplicates by.
 
-        It is the same when a notice is sent twice, and new for each reminder.
+        It is the same when a notice is sent twice, and new for each update and reminder.
         """
         return f"{self.firing.id}-{self.reminder}" if self.reminder else self.firing.id
+
+    @property
+    def heading(self) -> str:
+        """Returns what kind of notice this is, in a word or two for people."""
+        return "STILL FIRING" if self.reminder else "UPDATED" if self.update else self.firing.status.upper()
 
     def to_json(self) -> dict[str, Any]:
         return self.firing.to_json() | {
@@ -153,6 +161,7 @@ class Notice:
             "link": self.link,
             "reminder": self.reminder,
             **({"group": self.group} if self.group else {}),
+            **({"update": self.update} if self.update else {}),
         }
 
 

@@ -7,12 +7,12 @@ from typing import Any, Literal
 from tocsin.plugin._time import format_time
 from tocsin.plugin._values import Field
 
-Status = Literal["fired", "firing", "resolved"]
+Status = Literal["fired", "firing", "updated", "resolved"]
 
 
 @dataclass(slots=True)
 class Firing:
-    """A firing is one event of a rule for one key: it has fired, or its episode has begun or ended.
+    """A firing is one event of a rule for one key: it has fired, or its episode has begun, changed or ended.
 
     `key` and `record` hold JSON values, so their times are RFC 3339 text.
     """
@@ -35,6 +35,18 @@ class Firing:
     """This is the version of a stored rule. The end of an episode has the version of its start."""
     digits: dict[str, str] = field(default_factory=dict, compare=False)
     """An action's pure half gets the record's DECIMALs here as text, since a float doesn't tell 0.30 from 0.3."""
+    update: int = 0
+    """An episode's updates are numbered from 1. Its end has the number of the last."""
+
+    @property
+    def is_start(self) -> bool:
+        """Returns whether the rule has fired, as opposed to an episode having changed or ended."""
+        return self.status in ("fired", "firing")
+
+    @property
+    def is_open(self) -> bool:
+        """Returns whether an episode is open as of this firing."""
+        return self.status in ("firing", "updated")
 
     def to_json(self) -> dict[str, Any]:
         shown: dict[str, Any] = {

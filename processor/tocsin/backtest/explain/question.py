@@ -60,5 +60,5 @@ class Firings:
             self.before = firing if self.before is None or firing.time >= self.before.time else self.before
             if firing.status == "firing":
                 self.open[firing.episode] = firing
-            else:
+            elif firing.status != "updated":
                 self.open.pop(firing.episode, None)

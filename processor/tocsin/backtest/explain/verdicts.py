@@ -11,7 +11,7 @@ from tocsin.language.model.expressions import Expression, Op, Operation
 from tocsin.language.model.rules import Rule
 from tocsin.plugin import Firing, format_duration, format_time
 
-FIRED, RESOLVED, STILL_FIRING = "fired", "resolved", "still firing"
+FIRED, UPDATED, RESOLVED, STILL_FIRING = "fired", "updated", "resolved", "still firing"
 DID_NOT_FIRE, NO_RECORD = "did not fire", "no record"
 
 _REPLAY_DIFFERS = "as the app's firings topic shows, though the replay does not"
@@ -32,7 +32,7 @@ def verdict(version: Version, judgement: Judgement | None, firings: Firings, dou
     rule, before = version.rule, firings.before
     own = judgement and _Reasons(version, judgement).verdict()
     if before and (judgement is None or before.time >= judgement.time):
-        outcome = RESOLVED if before.status == "resolved" else FIRED
+        outcome = FIRED if before.is_start else before.status
         if own and judgement and (own.outcome, judgement.time) == (outcome, before.time) and not before.reason:
             return own
         return Verdict(outcome, _without_a_judgement(version, judgement, before, doubted))
@@ -49,7 +49,7 @@ def _corrected(rule: Rule, judgement: Judgement | None, own: Verdict | None, fir
         if own and judgement and (own.outcome, judgement.after.opened) == (STILL_FIRING, opened):
             return own
         return Verdict(STILL_FIRING, f"its episode has been open since {format_time(opened)}, {_REPLAY_DIFFERS}")
-    if own and own.outcome in ((FIRED, RESOLVED, STILL_FIRING) if has_ends(rule) else (FIRED,)):
+    if own and own.outcome in ((FIRED, UPDATED, RESOLVED, STILL_FIRING) if has_ends(rule) else (FIRED,)):
         return Verdict(
             DID_NOT_FIRE,
             f"the app's firings topic has no such firing, though the replay says {own.outcome} ({own.reason}); "
@@ -71,7 +71,7 @@ def _without_a_judgement(version: Version, judgement: Judgement | None, firing: 
     if judgement is None and not doubted:
         return f"at {time}, on a record from before the rule began, which it was warmed with"
     came_later = judgement and (firing.time > judgement.time or not judgement.acted)
-    if came_later and version.rule.has_timer and firing.status != "resolved":
+    if came_later and version.rule.has_timer and firing.is_start:
         return f"the condition stood until {time}, when a timer completed the wait"
     return f"at {time}, {_REPLAY_DIFFERS}" if doubted else f"at {time}, on record {firing.index:,}"
 
@@ -91,6 +91,9 @@ class _Reasons:
             outcome, reason = DID_NOT_FIRE, f"it judged this record once it was warm, {_HALF_WARM}"
         elif judged.acted and judged.before.opened is not None and judged.after.opened is None:
             outcome, reason = RESOLVED, self._resolved()
+        elif judged.acted and judged.before.opened is not None:
+            since = format_time(judged.before.opened)
+            outcome, reason = UPDATED, f"the severity rose, in an episode that has been open since {since}"
         elif judged.acted:
             outcome, reason = FIRED, self._fired()
         elif (opened := judged.after.opened) is not None and opened > judged.time:

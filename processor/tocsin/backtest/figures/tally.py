@@ -58,12 +58,12 @@ class Tally:
         """Counts a firing. `rule` is the name that the firing's rule has in this tally's plan."""
         tracks, ends = self._by_name[firing.stream, rule]
         track = tracks.get(values := tuple(firing.key.values()))
-        if firing.status != "resolved":
+        if firing.is_start:
             track = track or tracks.setdefault(values, Track(firing.key))
             track.starts.append(firing.time)
             track.ends.append(OPEN if ends else firing.time)
             track.index = firing.index
-        elif track and track.ends[-1] == OPEN:
+        elif firing.status == "resolved" and track and track.ends[-1] == OPEN:
             track.ends[-1] = max(firing.time, track.starts[-1])
 
     def count(self, label: str) -> int:

@@ -47,7 +47,7 @@ def draw(backtest: Backtest, specs: Sequence[ChartSpec], summary: Summary) -> li
     only = None if summary.counts[OVER_A_CAP] else _keys_that_matter(trial.plan, wanted)
     traced = replace(trial, plan=tracer.plan, taps=(), probe=tracer, only=only)
     for _, outputs in backtest.history.replay([traced], QuietSummary()):
-        for firing in (fired.firing for fired in outputs.firings if fired.firing.status != "resolved"):
+        for firing in (fired.firing for fired in outputs.firings if fired.firing.is_start):
             if found := by_firing.get((firing.stream, firing.rule, tuple(firing.key.values()), firing.time)):
                 firings.setdefault(found, firing)
     changes = {(c.rule, tuple(c.key.values()), c.episode[0], c.now is None): c for c in backtest.changes}

@@ -50,14 +50,14 @@ def retry(settings: Settings, ids: Ids = None, to: Target = None, everything: Ev
     failures, entries = _choose(settings, ids, to, everything)
     destinations, left = open_destinations(settings, load_catalog(), settings.names.app), 0
     deployed = DeployedActions(*settings.open_app(), destinations.catalog)
-    # A page for an alert that is over would never be resolved.
-    openings = [e for e in entries if e.firing and e.firing.status == "firing" and destinations.pager(e.address)]
-    ended = failures.ended({entry.subject for entry in openings})
-    over = {(entry.address, entry.subject) for entry in openings if entry.subject in ended}
+    # A page for an alert that is over would never be resolved, and an old form would undo a later one.
+    outdated = failures.outdated(
+        [e for e in entries if e.firing and e.firing.is_open and destinations.pager(e.address)]
+    )
     for entry in entries:
         reason, outcome = None, "sent"
-        if (entry.address, entry.subject) in over:
-            outcome = "dropped, since the alert has ended"
+        if how := outdated.get((entry.address, entry.subject)):
+            outcome = f"dropped, since the alert has {how}"
         elif not entry.has_effect:
             reason = "its action failed before it had made anything to send, so it can only be dropped"
         elif entry.firing:

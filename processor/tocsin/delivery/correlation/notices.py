@@ -49,7 +49,8 @@ def start_of(members: Collection[Member]) -> Told:
 def update_of(group: Group, members: Collection[Member]) -> Told:
     """Returns a group as it is now. It keeps its labels, and its severity never falls, as with any alert."""
     first = first_members(members)
-    firing = replace(group.firing, id=_id(group.firing.episode, group.notices), status="updated")
+    id = _id(group.firing.episode, group.notices)
+    firing = replace(group.firing, id=id, status="updated", update=group.firing.update + 1)
     payload = group.payload | {"severity": max(group.payload, first[0].payload, key=level)["severity"]}
     return _summary(firing, payload, first, len(members), group.total)
 

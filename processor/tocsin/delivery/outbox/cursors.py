@@ -25,6 +25,10 @@ Priority = Callable[[Address, Any], int]
 """Returns an effect's priority, from its address and its payload."""
 
 
+def _lowest(address: Address, payload: Any) -> int:
+    return 0
+
+
 class OutboxCursors:
     """This holds the cursors and the state of every destination in one partition. No method waits for Kafka.
 
@@ -121,7 +125,9 @@ class OutboxCursors:
 
     def enter(self, fired: Fired) -> bytes:
         """Numbers a firing's effects and returns its message, which must be the next one in the outbox."""
-        effects = [Effect(a, self.emit(a, self._priority(a, payload)), payload) for a, payload in fired.effects]
+        # The end of an updated alert waits for all other bands, so it goes where that holds up the least.
+        priority = _lowest if fired.firing.update and fired.firing.status == "resolved" else self._priority
+        effects = [Effect(a, self.emit(a, priority(a, payload)), payload) for a, payload in fired.effects]
         self._entered += 1
         return encode_firing(fired, effects, self._topics.room[self._topics.names.firings])
 

@@ -58,10 +58,14 @@ def _take(free: list[Step], fitting: list[Step]) -> Step | None:
 
 
 class _Rerun(ActionContext):
-    """This context runs an action outside the engine. An action that asks it for state, values or captures fails."""
+    """This context runs an action outside the engine. An action that asks it for state or captures fails.
+
+    So does one that asks for the value of an expression, unless the firing has that as an annotation.
+    """
 
     def __init__(self, firing: Firing) -> None:
         super().__init__(Outputs(), lambda: replace(firing, annotations=dict(firing.annotations)))
+        self.values = firing.annotations
         self.memos: list[Any] = []
 
     def remember(self, memo: Any) -> None:

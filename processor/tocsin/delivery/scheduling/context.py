@@ -1,7 +1,7 @@
 """Holds what all of one destination's jobs share."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tocsin.delivery.policy.policy import Revision
@@ -11,7 +11,7 @@ from tocsin.delivery.scheduling.pending_jobs import PendingJobs
 from tocsin.delivery.scheduling.state import Alert, Name
 from tocsin.delivery.sending.destinations import Destinations
 from tocsin.engine.outputs import Address
-from tocsin.plugin import Pager
+from tocsin.plugin import Firing, Pager
 
 _SECONDS_BETWEEN_LOOKS_AT_THE_LIMIT = 1.0
 
@@ -37,6 +37,8 @@ class Context:
     """No escalation is due before this time."""
     ended: dict[tuple[int, Hashable], Name] = field(default_factory=dict)
     """These alerts' ends are held or being resent. The key is their queue's id and their identity at the receiver."""
+    owing: set[bool] = field(default_factory=set)
+    """This has True while a critical update may be owed, and False while another may."""
 
     def priority(self, payload: Any) -> int:
         return self.destinations.priority(self.address, payload)
@@ -70,7 +72,21 @@ class Context:
     def reminder_time(self, alert: Alert) -> float:
         """Returns the wall-clock time of a sent alert's next reminder, which is infinite if it has none."""
         seconds = self.pager.repeat_seconds(alert.payload) if self.pager else None
-        return float("inf") if seconds is None or self.is_acknowledged(alert) else alert.since + seconds
+        return float("inf") if seconds is None or alert.start or self.is_acknowledged(alert) else alert.since + seconds
+
+    def end_replaced(
+        self, queue: DeliveryQueue, name: Name, old: tuple[Firing, Any], new: Alert, began: float | None = None
+    ) -> None:
+        """Ends an alert's old form, if the receiver knows alerts by their content and takes the new one for another.
+
+        With `began`, the end is held like any other. Without, it goes out at once, as the new form tells the news.
+        """
+        pager, (firing, payload) = self.pager, old
+        if pager and pager.refresh_seconds and pager.identity(*old) != pager.identity(new.firing, new.payload):
+            id, reason = f"{firing.id}-replaced", new.firing.reason or "an update has replaced it"
+            end = replace(firing, id=id, status="resolved", time=max(firing.time, new.firing.time), reason=reason)
+            self.put(queue, (id, name[1]), Alert(end, payload, "ending", began or 0.0, start=old))
+            queue.state.set_busy(True)
 
     def put(self, queue: DeliveryQueue, name: Name, alert: Alert | None) -> None:
         """Saves an alert that has been sent or has ended, or forgets it.

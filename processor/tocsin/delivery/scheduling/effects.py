@@ -74,7 +74,7 @@ class EffectJob(Job):
 
     def admit(self) -> bool:
         if self._admit():
-            self.priority = self._context.priority(self.alert.payload)
+            self.priority = max(self._context.priority(self.alert.payload), self.least_priority)
             return True
         self._leave_outbox()
         return False
@@ -196,6 +196,8 @@ class Start(_Limited):
         known, in_outbox = self.queue.state.get(self.name), self._settle is not None
         if (known and known.phase) != (None if in_outbox else "committed"):
             return False  # The effect is a repeat after a crash, or the alert has ended since it was committed.
+        if known and known.firing.update > self.alert.firing.update:
+            self.alert = replace(self.alert, firing=known.firing, payload=known.payload, memos=known.memos)
         if (alert := apply_policy(context, self.queue, self.name, self.alert)) is None:
             return False
         self.alert = alert
@@ -288,8 +290,10 @@ class End(EffectJob):
         if known.maybe_sent and pager.refresh_seconds and self.alert.payload != as_fired.payload:
             context.put(self.queue, (self.name[0], -1 - self.name[1]), replace(as_fired, since=began))
             state.set_busy(True)
+        shown = known.start or (known.firing, known.payload)
+        context.end_replaced(self.queue, self.name, shown, self.alert, began)
         if not pager.hold_end_seconds or context.clock() >= began + pager.hold_end_seconds:
             return True
-        start = (known.firing, known.payload) if known.phase == "sent" else None
+        start = (known.firing, known.payload) if known.phase == "sent" and not known.start else None
         context.put(self.queue, self.name, replace(self.alert, since=began, start=start))
         return False

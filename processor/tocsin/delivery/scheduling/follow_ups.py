@@ -14,6 +14,7 @@ from tocsin.delivery.scheduling.context import Context
 from tocsin.delivery.scheduling.effects import End, Start, apply_policy
 from tocsin.delivery.scheduling.jobs import DeliveryQueue, Job, line_of
 from tocsin.delivery.scheduling.state import Alert, DestinationState, Name, Phase
+from tocsin.delivery.scheduling.updates import owed_update
 from tocsin.plugin import Firing, Pager
 
 REMINDERS = "reminders"
@@ -52,7 +53,7 @@ class FollowUps:
 
     def reconsider(self) -> None:
         """Asks the delivery policy again about the held alerts and the reminders, after it has changed."""
-        self.context.next_reminder = 0.0
+        self.context.next_reminder, self.context.owing = 0.0, {False, True}
         for queue in self._queues:
             for name, alert in list(queue.state.by_phase["held"].items()):
                 self._reconsider(queue, name, alert)
@@ -81,6 +82,8 @@ class FollowUps:
             self._escalate()
         for critical in sorted(limiter.crowded, reverse=True):
             self._release(critical)
+        for critical in sorted(context.owing, reverse=True):
+            self._release_updates(critical)
         if self._summary is None or self._summary not in context.pending:
             is_owed = any(limiter.overflow().values()) if last_chance else limiter.summary_is_due(context.clock())
             if is_owed:
@@ -89,7 +92,7 @@ class FollowUps:
         if may_remind and context.clock() >= context.next_reminder:
             self._remind()
         self._refresh()
-        owing = limiter.owes_summary(context.clock()) or any(map(self._room, limiter.crowded))
+        owing = limiter.owes_summary(context.clock()) or any(map(self._room, limiter.crowded | context.owing))
         for queue in self._queues:
             has_ends = self._add_due_ends(queue)
             queue.state.set_busy(has_ends or owing or bool(queue.state.by_phase["committed"]))
@@ -108,6 +111,20 @@ class FollowUps:
             self.context.limiter.crowded.discard(critical)
         for queue, name, alert in first[:room]:
             self._commit_for_sending(queue, name, alert)
+
+    def _release_updates(self, critical: bool) -> None:
+        """Adds the owed updates that the rate limit has room for, once the held alerts have had theirs."""
+        context = self.context
+        if context.limiter.crowded & {critical, True} or not (room := self._room(critical)):
+            return
+        passing = self._passing("sent", only_owed=True)
+        owed = [item for item in passing if context.is_critical(item[2].payload) == critical]
+        free = (item for item in owed if not self.has_news(item[2]))
+        first = heapq.nsmallest(room, free, key=lambda item: self._rank(item[2]))
+        if len(first) == len(owed):
+            context.owing.discard(critical)
+        for item in first:
+            self.add(owed_update(context, *item))
 
     def _commit_for_sending(self, queue: DeliveryQueue, name: Name, alert: Alert) -> None:
         job = Start(self.context, queue, name, alert, None)
@@ -155,11 +172,13 @@ class FollowUps:
             for start in range(0, len(names), _AT_ONCE):
                 self.add(_Refresh(self, queue, names[start : start + _AT_ONCE]))
 
-    def _passing(self, phase: Phase) -> Iterator[tuple[DeliveryQueue, Name, Alert]]:
+    def _passing(self, phase: Phase, only_owed: bool = False) -> Iterator[tuple[DeliveryQueue, Name, Alert]]:
         """Yields the alerts in a phase that the delivery policy doesn't stop."""
         now = self.context.clock()
         for queue in self._queues:
             for name, alert in queue.state.by_phase[phase].items():
+                if only_owed and not alert.start:
+                    continue
                 if not alert.waits_to_escalate(now) and self.context.stop_reason(name, alert) is None:
                     yield queue, name, alert
 
@@ -180,9 +199,10 @@ class _Reminder(Job):
         self._owner, self._context, self._name, self._alert = owner, owner.context, name, alert
 
     def admit(self) -> bool:
-        is_open = self._name in self.queue.state.by_phase["sent"]
+        known = self.queue.state.by_phase["sent"].get(self._name)
+        is_current = known is not None and known.firing.id == self._alert.firing.id and not known.start
         context, alert = self._context, self._alert
-        return is_open and not context.stop_reason(self._name, alert) and not context.is_acknowledged(alert)
+        return is_current and not context.stop_reason(self._name, alert) and not context.is_acknowledged(alert)
 
     def begin(self) -> Callable[[], None] | None:
         context, alert = self._context, self._alert
@@ -193,7 +213,7 @@ class _Reminder(Job):
     def finish(self, failure: str | None) -> None:
         context, alert, state = self._context, self._alert, self.queue.state
         context.limiter.spend(context.is_critical(alert.payload), context.clock())
-        if self._name in state.by_phase["sent"]:
+        if (known := state.by_phase["sent"].get(self._name)) and known.firing.id == alert.firing.id:
             self._alert = replace(alert, since=context.clock(), reminders=alert.reminders + 1)
             state.put(self._name, self._alert)
         if failure is None:
@@ -255,7 +275,7 @@ class _Refresh(Job):
 
 def _as_shown(alert: Alert) -> tuple[Firing, Any] | None:
     """Returns the firing and the payload that the receiver should have now. While an end is held, that is its start."""
-    return (alert.firing, alert.payload) if alert.phase in ("sent", "resolved") else alert.start
+    return alert.start or ((alert.firing, alert.payload) if alert.phase in ("sent", "resolved") else None)
 
 
 class _Summary(Job):

@@ -55,6 +55,8 @@ class Job(ABC):
         """`subject` is what the log calls the job. A job with no `line` waits for no other."""
         self.queue, self.subject, self.priority = queue, subject, priority
         self.key, self.rule = line or (object(), None)
+        self.least_priority: float = 0
+        """An update that waits behind this job lends it its own priority."""
         self.order = 0
         self.tries = Tries()
         self.not_before = 0.0

@@ -10,6 +10,7 @@ from tocsin.delivery.scheduling.follow_ups import FollowUps
 from tocsin.delivery.scheduling.jobs import Clock, DeliveryQueue, Job, line_of
 from tocsin.delivery.scheduling.pending_jobs import PendingJobs
 from tocsin.delivery.scheduling.state import Alert
+from tocsin.delivery.scheduling.updates import Update
 from tocsin.delivery.sending.attempts import Health
 from tocsin.delivery.sending.destinations import Destinations
 from tocsin.delivery.sending.sender import Sender
@@ -90,11 +91,18 @@ class Scheduler:
         # An escalation, or an alert under a limit, would be in the state if an earlier owner had tried it.
         is_saved_first = context.limiter.limit or context.escalation_seconds(item.payload) is not None
         alert = Alert(firing, item.payload, "held", now, maybe_sent=item.inherited and not is_saved_first)
+        if firing.status == "updated" and context.pager:
+            update = Update(context, queue, name, alert, item.settle)
+            update.hurry()
+            self._add(update)
+            return
         kind = Start if firing.status == "firing" and context.pager else OneOff
         self._add(kind(context, queue, name, alert, item.settle))
 
     def has_start(self, queue: DeliveryQueue, end: Firing, place: int) -> bool:
-        """Returns whether the start that belongs to this end has been taken."""
+        """Returns whether all that comes before this end has been taken, which only its start can show."""
+        if end.update:
+            return False
         name, jobs = (end.episode, place), reversed(self.pending.jobs_of(*line_of(end)))
         return bool(queue.state.get(name)) or any(isinstance(job, Start) and job.name == name for job in jobs)
 

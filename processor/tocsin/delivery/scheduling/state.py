@@ -53,7 +53,7 @@ class Alert(msgspec.Struct, frozen=True):
     moved_to: str | None = None
     """A moved alert went to this target. It is None again once the end has followed it there."""
     start: tuple[Firing, Any] | None = None
-    """While the alert is ending, it is refreshed with this firing and payload."""
+    """While its end is held or an update is owed, the receiver has this firing and payload, and gets it again."""
     escalates_at: float | None = None
     """An escalation is due then. It is infinite while the alert is silenced or acknowledged."""
 

@@ -26,7 +26,7 @@ class Verdict(msgspec.Struct, array_like=True):
     fields: dict[str, Any]
     """The fields of the firing that come from its record."""
     values: dict[str, Any] | None = None
-    """For a start, what its actions are given, by fingerprint. An end has None."""
+    """For a start or a rise, what its actions are given, by fingerprint. An end has None."""
     present: int = 0
     ahead: int = 0
     counts: dict[str, int] = {}
@@ -96,8 +96,11 @@ def _carry_out(task: Task, state: RuleState, slot: int, verdict: Verdict) -> Non
         fields["index"] = max(count_of(task, state.rule.stream, slot) - fields["index"], 0)
     if verdict.values is None:
         state.end(slot, **fields)
-    elif not state.is_open(slot):
-        time, index, present = fields.pop("time"), fields.pop("index"), verdict.present
-        values = tuple(map(verdict.values.get, arguments_of(state.rule)))
+        return
+    time, index, present = fields.pop("time"), fields.pop("index"), verdict.present
+    values = tuple(map(verdict.values.get, arguments_of(state.rule)))
+    if state.is_open(slot):
+        state.rise_for(slot, time, index, fields, values)
+    else:
         state.fire_for(slot, time, index, lambda: fields, values, present, ahead=verdict.ahead, behind=verdict.counts)
         task.state.captures.settle(slot, present)

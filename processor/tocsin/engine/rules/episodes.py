@@ -17,11 +17,14 @@ Last = tuple[int, int, int]
 _fields_of = attrgetter(*Firing.__slots__)
 
 
-class Episode(msgspec.Struct):
+class Episode(msgspec.Struct, omit_defaults=True):
     opening: Firing
+    """This has the annotations and the number of the latest update."""
     origin: list[Any]
     """The part of an id that all of the rule's firings for the key share."""
     memos: list[tuple[str, bytes]]
+    levels: dict[str, tuple[int, int]] = {}
+    """For each step whose level may rise, by name: the position of its memo, and the highest rank so far."""
 
 
 def firing_id(origin: list[Any], latest: int, ordinal: int, status: Status) -> str:

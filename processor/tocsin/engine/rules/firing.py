@@ -14,6 +14,7 @@ from tocsin.engine.rules.arguments import by_step
 from tocsin.engine.rules.captures import Captures, Moment
 from tocsin.engine.rules.contexts import ActionContext, as_json, as_text
 from tocsin.engine.rules.episodes import Episode, Last, end_episode, firing_id, next_ordinal
+from tocsin.engine.rules.rises import raise_episode, risen_steps
 from tocsin.engine.state.columns import MarkedColumn, SparseColumn
 from tocsin.engine.state.table import KeyTable
 from tocsin.engine.state.typed_columns import WholeColumn
@@ -174,11 +175,35 @@ class RuleState:
         context = _FiringContext(self, slot, make_firing, moment)
         if self.recorder:
             self.recorder.fired(self.rule, slot, {"time": time, "index": index, **contents()}, values, moment)
+        levels = {}
         for step, given in by_step(self.rule, values, self.shared.plan.masker):
+            remembered = len(context.memos)
             context.fire(step, given)
+            if step.level and context.memos[remembered:]:
+                levels[step.name] = remembered, step.level.levels.index(given[step.level.name])
         if self.rule.episodic:
-            self.episodes[slot] = Episode(context.firing, self._origin(slot), context.memos)
+            self.episodes[slot] = Episode(context.firing, self._origin(slot), context.memos, levels)
         context.publish(self._listed)
+
+    def rises(self, slot: int, values: tuple[Any, ...]) -> bool:
+        """Returns whether these values of the actions' expressions raise the level of the key's open episode."""
+        return bool(risen_steps(self.rule, self.episodes[slot], values))
+
+    def rise(self, slot: int, time: int, index: int, row: tuple[Any, ...], values: tuple[Any, ...]) -> None:
+        self.rise_for(slot, time, index, self.contents(row), values)
+
+    def rise_for(
+        self, slot: int, time: int, index: int, contents: dict[str, Any], values: tuple[Any, ...], at: int = TIME_MIN
+    ) -> None:
+        """Updates the key's open episode, if its level has risen. `at` is as in `fire_for`."""
+        episode, fields = self.episodes[slot], {"time": time, "index": index, **contents}
+        if risen := risen_steps(self.rule, episode, values):
+            if self.recorder:
+                now = max(self.latest[slot], at)
+                self.recorder.fired(self.rule, slot, fields, values, Moment(now, now, 0, None))
+            latest, last = max(self.time_of(slot), at), self.last[slot]
+            self.last[slot] = last = (last[0], latest, next_ordinal(last, latest))
+            self.episodes[slot] = raise_episode(episode, risen, last, self.shared.outputs, fields)
 
     def resolve(self, slot: int, time: int, index: int, row: tuple[Any, ...], reason: str) -> None:
         self.end(slot, time=time, index=index, reason=reason or None, **self.contents(row))

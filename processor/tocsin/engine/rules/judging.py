@@ -78,6 +78,11 @@ class Judge:
             return self._ending(slot, met, bool(over) if self._on_tumbling else over, moment)
         return FIRE if met and not self._stands and self.may_fire(slot, state.since_of(slot), moment) else None
 
+    def rises(self, slot: int, time: int, behind: bool, values: tuple[Any, ...]) -> bool:
+        """Judges a record that meets WHEN in an open episode. One from before the episode says nothing of it."""
+        is_older = (behind or self._on_tumbling) and time < self.state.episodes[slot].opening.time
+        return not is_older and self.state.rises(slot, values)
+
     def stops_pending(self, met: Truth) -> bool:
         """Returns whether a quiet moment stops a FOR.
 

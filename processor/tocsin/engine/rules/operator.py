@@ -13,6 +13,7 @@ from tocsin.engine.program.program import Value
 from tocsin.engine.program.steps import step
 from tocsin.engine.program.values import OBJECT, TRUTH, Register, kind_of
 from tocsin.engine.rules.firing import RuleState
+from tocsin.engine.rules.judging import Judge
 from tocsin.engine.rules.keeping import add_newest
 from tocsin.engine.rules.quiet import Quiet
 from tocsin.engine.rules.recomputing import compile_again
@@ -130,7 +131,7 @@ class _Rules:
     def _judge(self, state: RuleState, met: Register) -> None:
         pipeline, program, rule, slot = self._pipeline, self._program, state.rule, self._slot
         judge, quiet = self._state.judge(rule, partial(compile_again, rule, self._state))
-        behind = pipeline.behind.get(rule.stream.sequence, program.false)
+        decide, behind = judge.record, pipeline.behind.get(rule.stream.sequence, program.false)
         emptied = pipeline.emptied.get(rule.stream.standing)
         record = pipeline.time, pipeline.index(rule.stream)
         if rule.has_timer:
@@ -140,9 +141,14 @@ class _Rules:
             if rule.episodic:
                 with program.when(is_marked, self._cursor, *state.episodes_column.mark):
                     over = self._value(rule.until) if rule.until else program.result(TRUTH, arithmetic.falsity, met)
+                    if rule.may_rise:
+                        over = program.fetch(over)
+                        with program.if_true(met), program.block() as rising:
+                            rising.leave_if(basics.is_true, over)
+                            self._rise(judge, behind)
                     if not (keeps_time or emptied):
                         block.leave_unless(basics.is_true, over)
-                    verdict = program.call(judge, slot, met, over, *record, behind, emptied or False, gives=OBJECT)
+                    verdict = program.call(decide, slot, met, over, *record, behind, emptied or False, gives=OBJECT)
                     with program.block() as ending:
                         ending.leave_if(basics.is_null, verdict)
                         program.call(state.resolve, slot, *record, self._record(rule.stream), verdict)
@@ -153,7 +159,7 @@ class _Rules:
                 if rule.hold:
                     pending.leave_if(is_marked, self._cursor, *state.since_column.mark)
                 block.leave()
-            with program.if_true(program.call(judge, slot, met, None, *record, behind, False, gives=TRUTH)):
+            with program.if_true(program.call(decide, slot, met, None, *record, behind, False, gives=TRUTH)):
                 self._fire(state)
                 if quiet and rule.episodic and not rule.stream.standing:
                     self._has_rechecks = self._has_rechecks or Register.of(TRUTH, False)
@@ -184,6 +190,13 @@ class _Rules:
         pipeline, stream = self._pipeline, state.rule.stream
         shown = pipeline.index(stream), self._record(stream), self._values(state.rule)
         self._program.call(state.fire, self._slot, pipeline.time, *shown, pipeline.present)
+
+    def _rise(self, judge: Judge, behind: Register) -> None:
+        pipeline, program, state, rule = self._pipeline, self._program, judge.state, judge.state.rule
+        values = program.fetch(self._values(rule))
+        with program.if_true(program.call(judge.rises, self._slot, pipeline.time, behind, values, gives=TRUTH)):
+            shown = pipeline.index(rule.stream), self._record(rule.stream), values
+            program.call(state.rise, self._slot, pipeline.time, *shown)
 
     def _only_assigns(self, rule: Rule) -> bool:
         """Returns whether kernels can do all that the rule's actions do.

@@ -250,6 +250,8 @@ class Quiet(SparseColumn):
                         self.state.end(slot, at=moment, time=moment, reason=FAILS_HAVING)
                 elif verdict is not None and found.row is not None:
                     self.state.end(slot, at=moment, time=moment, index=index, **self.state.contents(found.row))
+                elif self._rule.may_rise and found.met and not found.over and self.state.is_open(slot):
+                    self._rise(slot, moment, index, found)
         self._wait(slot, moment, present)
 
     def _fire(self, slot: int, time: int, index: int, found: Judged, present: int, ahead: int = 0) -> None:
@@ -259,6 +261,10 @@ class Quiet(SparseColumn):
         contents = partial(state.contents, found.row)
         state.fire_for(slot, time, index, contents, found.values(), present, at=time, ahead=ahead)
         state.shared.captures.settle(slot, present)
+
+    def _rise(self, slot: int, moment: int, index: int, found: Judged) -> None:
+        if found.row is not None and self._judge.rises(slot, moment, True, values := found.values()):
+            self.state.rise_for(slot, moment, index, self.state.contents(found.row), values, at=moment)
 
     def _wait(self, slot: int, judged: int, present: int) -> None:
         if not self.has_timers:

@@ -1,5 +1,6 @@
 """This module reads an app's failed list, which has the effects that delivery has set aside, and closes entries."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import chain
@@ -56,11 +57,21 @@ class FailedList:
                 entries[identity] = _failed(record, message.partition() or 0)
         return sorted(entries.values(), key=lambda failed: failed.time)
 
-    def ended(self, episodes: Collection[str]) -> set[str]:
-        """Returns those of the episodes that have been resolved."""
-        messages = self._messages(self._names.firings) if episodes else ()
-        firings = (decode_firing(message.value() or b"")[0] for message in messages)
-        return {firing.episode for firing in firings if firing.status == "resolved" and firing.episode in episodes}
+    def outdated(self, entries: Collection[Failed]) -> dict[tuple[Address, str], str]:
+        """Returns what has overtaken some of these starts and updates, by address and subject: "ended" or "changed"."""
+        by_episode: dict[str, list[tuple[Failed, int]]] = defaultdict(list)
+        for entry in entries:
+            if entry.firing:
+                by_episode[entry.firing.episode].append((entry, entry.firing.update))
+        found: dict[tuple[Address, str], str] = {}
+        for message in self._messages(self._names.firings) if by_episode else ():
+            firing, _, effects = decode_firing(message.value() or b"")
+            for entry, update in by_episode.get(firing.episode, ()):
+                if firing.status == "resolved":
+                    found[entry.address, entry.subject] = "ended"
+                elif firing.update > update and any(effect.address == entry.address for effect in effects):
+                    found.setdefault((entry.address, entry.subject), "changed")
+        return found
 
     def close(self, failed: Failed) -> None:
         """Takes an entry off the list. Raises RunError if Kafka doesn't take the record."""

@@ -63,6 +63,7 @@ def _encode_firing(firing: Firing, listed: bool, effects: Sequence[Effect]) -> b
         reason=firing.reason,
         cut=firing.cut,
         rule_version=firing.rule_version,
+        update=firing.update,
         listed=listed,
         effects=[
             {"action": action, "target": target, "sequence": sequence, "payload": _json(payload)}

@@ -57,8 +57,22 @@ def check_rule(rule: tree.Rule, stream: Stream, scope: Scope, generation: int | 
         renamed_from=rule.renamed_from.text if rule.renamed_from else None,
         until_hold=scope.duration(clauses["UNTIL FOR"], least=0) if "UNTIL FOR" in clauses else 0,
     )
+    if checked.may_rise:
+        _check_rises(steps)
     scope.notes += notes_on_rule(checked, clauses)
     return checked
+
+
+def _check_rises(steps: list[Step]) -> None:
+    """Refuses a step that could rise without an earlier one of its target, as delivery tells the two apart by order."""
+    first: dict[tuple[str, str | None], str | None] = {}
+    for step in steps:
+        level = step.expressions[step.level.name].fingerprint if step.level else None
+        if first.setdefault((step.action.name, step.needs.target), level) != level and step.level:
+            message = f"this needs the same {step.level.name} as the earlier one to {step.needs.target}"
+            raise Mistake(step.place, message, "or give each its own rule")
+        if level is None:
+            first[step.action.name, step.needs.target] = None
 
 
 def _judges_matches(stream: Stream, condition: Expression) -> bool:

@@ -85,6 +85,10 @@ class Rule:
         return any(step.action.alerts for step in self.steps)
 
     @property
+    def may_rise(self) -> bool:
+        return self.episodic and any(step.level for step in self.steps)
+
+    @property
     def has_timer(self) -> bool:
         return bool(self.stream.standing and (self.hold or self.throttle))
 
