@@ -16,6 +16,7 @@ from tocsin.language.check.scope import Scope
 from tocsin.language.errors import Mistake, Place, unknown_word
 from tocsin.language.model.expressions import Expression, Window, fingerprint, nodes_in
 from tocsin.language.model.masks import shown_fields
+from tocsin.language.model.relations import Inlet, Outlet, Union
 from tocsin.language.model.rules import Rule, Step, Variable
 from tocsin.language.model.sequences import EventSequence
 from tocsin.language.model.streams import Stream
@@ -31,7 +32,8 @@ def check_rule(rule: tree.Rule, stream: Stream, scope: Scope, generation: int | 
         checker = replace(checker, records=(stream_name, fingerprint(records, rule.name.text, generation)))
     clauses = rule.clauses
     condition = checker.condition(rule.condition)
-    if _judges_matches(stream, condition) and not {"FOR", "UNTIL", "ONCE"} & set(clauses):
+    # No record would end an episode on matches, which would hide the key's next one.
+    if _are_matches(stream, condition) and not {"FOR", "UNTIL", "ONCE"} & set(clauses):
         rule = structs.replace(rule, clauses=(clauses := {"EACH": rule.name} | clauses))
     if "ONCE" in clauses and "EACH" in clauses:
         raise Mistake(clauses["EACH"].place, "a rule fires ONCE an episode or on EACH record, not both")
@@ -59,14 +61,14 @@ def check_rule(rule: tree.Rule, stream: Stream, scope: Scope, generation: int | 
     return checked
 
 
-def _judges_matches(stream: Stream, condition: Expression) -> bool:
-    """Returns whether a rule takes a sequence's matches one by one.
-
-    Such a rule fires on each by default. No record would end its episode, which would hide the key's next match.
-    """
+def _are_matches(stream: Stream, *reads: Expression) -> bool:
+    """Returns whether all of the stream's records are matches, with no window in `reads` or on the way here."""
     first, *rest = recomputed(stream)
-    windows = nodes_in([condition, *(read for each in rest for read in each.reads)], Window)
-    return isinstance(first, EventSequence) and not any(windows)
+    if any(nodes_in([*reads, *(read for each in rest for read in each.reads)], Window)):
+        return False
+    if isinstance(first, Inlet) and type(first.outlet) is Outlet:
+        return _are_matches(first.outlet.inputs[0])
+    return all(map(_are_matches, first.inputs)) if isinstance(first, Union) else isinstance(first, EventSequence)
 
 
 def _action(name: tree.Name, scope: Scope) -> Action:
