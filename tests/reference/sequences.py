@@ -55,12 +55,17 @@ class Sequence:
                     self._match(attempt, time)
                 else:
                     attempt.due = self.present + attempt.records[0]["time"] + self.within - time
+        if oldest := self._oldest_waiting().get(key):
+            oldest.due = max(oldest.due, self.present)
 
     def idle(self, present):
         self.present = present
-        while due := [attempt for attempt in self.attempts if attempt.due is not None and attempt.due < present]:
+        while due := [attempt for attempt in self._oldest_waiting().values() if attempt.due < present]:
             attempt = min(due, key=lambda attempt: (attempt.due, attempt.key))
             self._match(attempt, attempt.records[0]["time"] + self.within)
+
+    def _oldest_waiting(self):
+        return {attempt.key: attempt for attempt in reversed(self.attempts) if attempt.due is not None}
 
     def _nots(self, taken):
         before = [sum(step.times for step in self.steps[:n]) for n in range(len(self.steps))]

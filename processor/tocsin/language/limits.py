@@ -41,6 +41,8 @@ OPEN_SESSIONS = 100_000
 """This limits the sessions that one key has open, which are many only if GRACE is far longer than the gap."""
 SEQUENCE_RECORDS = 1_000_000
 """This limits the records that one key's attempts at a sequence hold."""
+SCANNED_RECORDS = 10_000
+"""This replaces `SEQUENCE_RECORDS` where a record may be tested against each attempt, which takes quadratic time."""
 REORDERED_RECORDS = 1_000_000
 """This limits what REORDER holds for one stream in one partition. Past it, the oldest records go on early."""
 TABLE_ROWS = 5_000_000

@@ -74,6 +74,28 @@ def test_a_rule_that_counts_matches_has_episodes():
     assert Driver(text).feed(logins("fail fail fail ok " * 3)).events() == [("firing", 7)]
 
 
+@pytest.mark.parametrize(
+    "selects",
+    [
+        "SELECT login.ip STREAM d FROM takeover WHERE TRUE PARTITION BY login.ip",
+        "SEQUENCE other ON logins WITHIN 1m STEP login WHEN kind = 'odd' SELECT login.ip STREAM a FROM takeover "
+        "SELECT login.ip STREAM b FROM other SELECT ip STREAM d FROM a UNION b",
+    ],
+)
+def test_a_rule_fires_on_each_match_after_a_new_key_or_a_union(selects):
+    driver = Driver(f"{LOGINS}{SEQUENCE}{selects} RULE r ON d WHEN TRUE DO ALERT 'log'")
+    assert driver.feed(logins("fail fail fail ok " * 2)).advance(9).events() == [("fired", 3), ("fired", 7)]
+
+
+@pytest.mark.parametrize(
+    ("clause", "expected"),
+    [("THROTTLE 5s", [("fired", 3), ("fired", 11)]), ("ONCE", [("firing", 3)]), ("FOR 1m", [("firing", 71)])],
+)
+def test_clauses_of_a_rule_on_matches(clause, expected):
+    driver = Driver(TAKEOVER.replace("TRUE", f"TRUE {clause}")).feed(logins("fail fail fail ok " * 3))
+    assert driver.advance(100).events() == expected
+
+
 def test_a_condition_may_have_a_window():
     text = "SEQUENCE m ON logins WITHIN 5s STEP a WHEN COUNT(* : 1m) >= 3 STEP b WHEN kind = 'ok' "
     assert times(Driver(LOGINS + text + "RULE r ON m WHEN TRUE DO ALERT 'log'").feed(logins("ok ok ok ok"))) == [3]
@@ -100,6 +122,23 @@ def test_a_key_that_lags_has_all_of_within():
         logins("view", 1000, user="bob") + logins("placed", 0) + logins("view", 1005, user="bob")
     )
     assert times(driver.feed(logins("paid", 6)).advance(2000)) == []
+
+
+TWICE = UNPAID.replace("placed WHEN", "placed{2} WHEN").replace("= 'paid'", "= 'paid' AND ip = placed.ip")
+
+
+@pytest.mark.parametrize("others", [0, 3, 1000])
+def test_the_oldest_attempt_matches_however_far_its_key_lags(others):
+    records = logins("view", others, user="bob") + [("ann", time, "placed", "a") for time in (0, 1, 5, 6)]
+    assert times(Driver(TWICE).feed(records).advance(2000)) == [10, 15]
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_an_attempt_that_waited_for_an_older_one_matches_when_time_next_moves(restarts):
+    records = logins("view", 1000, user="bob") + logins("placed placed") + logins("placed", 5, ip="b")
+    driver = Driver(TWICE).feed(records + logins("view", 1008, user="bob") + logins("paid", 6))
+    assert times(driver.restart() if restarts else driver) == []
+    assert times(driver.advance(1008.001)) == [11]
 
 
 def test_an_edit_of_a_step_starts_the_attempts_over_and_other_edits_keep_them():
@@ -162,6 +201,16 @@ def test_past_the_cap_a_record_is_a_dead_letter_unless_it_completes_a_match(monk
     driver = Driver(TAKEOVER).feed(logins("fail fail fail fail fail ok"))
     assert [letter.reason for letter in driver.dead_letters] == ["over the cap of 4 records in one key's attempts"]
     assert times(driver) == [5]
+
+
+@pytest.mark.parametrize(
+    ("condition", "refused"),
+    [("ip > guess.ip", 2), ("lower(ip) = lower(guess.ip)", 2), ("ip != guess.ip", 0), ("ip = guess.ip", 0)],
+)
+def test_attempts_that_are_tested_one_by_one_have_a_lower_cap(condition, refused):
+    driver = Driver(TAKEOVER.replace("ip = guess.ip", condition)).feed(logins("fail " * 10_002, step=0.001))
+    reasons = [letter.reason for letter in driver.dead_letters]
+    assert reasons == ["over the cap of 10,000 records in one key's attempts"] * refused
 
 
 def test_no_word_is_reserved():

@@ -2,7 +2,8 @@
 
 An attempt has a *node* for each step that applies to it. A hash table chains the nodes by their step, and by the values
 that its condition tests for equality. Neighbours in a chain whose attempts look alike to the condition form a *run*,
-and one test rules out the whole run. Two heaps order the attempts by their first times and by their timers.
+and one test rules out the whole run. One heap orders the attempts by their first times. Another has those that wait out
+a last NOT, the oldest first.
 
 Nothing is removed when an attempt moves on or ends: its nodes are passed over, and unlinked then. The chains follow
 from the log, and are built again when they are full or missing.
@@ -10,7 +11,6 @@ from the log, and are built again when they are full or missing.
 
 from tocsin.engine.program.values import OBJECT, Register, read
 from tocsin.engine.sequences.attempts import (
-    SINCE,
     TIME_AT,
     Matcher,
     Test,
@@ -26,7 +26,7 @@ from tocsin.kernels.primitives import CInt, clear_bytes, external, view
 
 _SIZE, _NODES, _HEADER = 0, 1, 2
 """The header has the most nodes that fit, and how many there are. Then come the buckets, the heaps and the nodes."""
-BY_AGE, BY_TIMER = 0, 1
+BY_AGE, WAITING = 0, 1
 """These are the heaps. Only a sequence that ends with a NOT has the second."""
 _EQUAL = 2
 _MIXER = 0x2545F4914F6CDD1D
@@ -119,7 +119,7 @@ def enter(matcher: Matcher, attempt: int, before: int) -> None:
                 _add_node(matcher, attempt, test)
     # An attempt that enters a heap has just got a node, so the heaps have room too.
     if chains.capacity and taken == matcher.length:
-        _push(matcher, BY_TIMER, attempt)
+        _push(matcher, WAITING, attempt)
     elif chains.capacity and not before:
         _push(matcher, BY_AGE, attempt)
 
@@ -161,7 +161,7 @@ def _mixed(hash: int, word: int, null: int, kind: int) -> int:
 
 
 def _push(matcher: Matcher, which: int, attempt: int) -> None:
-    heap, rank = heap_of(matcher, which), entry_at(matcher, attempt)[SINCE if which == BY_TIMER else TIME_AT]
+    heap, rank = heap_of(matcher, which), 0 if which == WAITING else entry_at(matcher, attempt)[TIME_AT]
     heap[0] += 1
     place = heap[0]
     while place > 1 and (rank, attempt) < _item(heap, place // 2):

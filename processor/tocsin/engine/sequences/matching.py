@@ -29,9 +29,9 @@ from tocsin.engine.sequences.attempts import (
 )
 from tocsin.engine.sequences.chains import (
     BY_AGE,
-    BY_TIMER,
     NEXT,
     SKIP,
+    WAITING,
     bucket,
     build,
     enter,
@@ -156,19 +156,25 @@ def take(
 def time_out(matcher: Matcher) -> None:
     """Makes a match of the attempt whose timer is due."""
     next_timer(matcher)[0] = NULL_WORD
-    _match(matcher, top(_heap(matcher, BY_TIMER))[1])
+    _match(matcher, top(_heap(matcher, WAITING))[1])
 
 
 @python_step
-def end_turn(matcher: Matcher, since: Register) -> bool:
-    """Frees an empty log. Says whether the key needs a new timer, which is due WITHIN after `since`."""
+def end_turn(matcher: Matcher, earliest: Register, since: Register) -> bool:
+    """Frees an empty log. Says whether the key needs a new timer, which is due WITHIN after `since`.
+
+    The timer is that of the oldest waiting attempt, so no younger one can take its records. A younger one's may have
+    passed by the time that it is the oldest, and is then put off until `earliest`.
+    """
     log, before, found = log_of(matcher), next_timer(matcher)[0], NULL_WORD
     if matcher.waits and log.first < log.end:
-        heap = _heap(matcher, BY_TIMER)
+        heap = _heap(matcher, WAITING)
         while heap[0] and found == NULL_WORD:
             attempt = top(heap)[1]
             if taken_by(matcher, attempt) and _is_intact(matcher, attempt):
-                found = top(heap)[0]
+                found = entry_at(matcher, attempt)[SINCE]
+                if found != before and found + matcher.within < earliest.word:
+                    found = changed(matcher, attempt)[SINCE] = earliest.word - matcher.within
             else:
                 pop(heap)
                 if taken_by(matcher, attempt):
@@ -186,7 +192,7 @@ def fire(timeout: Timeout, slot: int, present: int) -> int:
     """Runs the turn for a key's timer. It is dated WITHIN after the attempt's first record."""
     matcher = timeout.matcher
     matcher.cursor.record = record_at(matcher.cursor.index, slot)
-    time = min(entry_at(matcher, top(_heap(matcher, BY_TIMER))[1])[TIME_AT] + matcher.within, TIME_MAX)
+    time = min(entry_at(matcher, top(_heap(matcher, WAITING))[1])[TIME_AT] + matcher.within, TIME_MAX)
     run_turn(timeout.turn, timeout.chain[0], slot, time, min(present, timeout.timers.watermark), present)
     return 1
 

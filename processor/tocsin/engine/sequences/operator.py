@@ -13,6 +13,7 @@ from tocsin.engine.sequences import matching
 from tocsin.engine.sequences.attempts import Attempts, Matcher, Read, Test
 from tocsin.engine.sequences.watching import Watched
 from tocsin.engine.state.logs import LOG_WIDTH, Buffer
+from tocsin.engine.time.bounds import NO_WATERMARK
 from tocsin.engine.time.deadlines import Deadlines
 from tocsin.kernels import Many
 from tocsin.language import limits
@@ -34,6 +35,7 @@ class _Operator:
     def __init__(self, sequence: EventSequence, pipeline: Pipeline) -> None:
         self._sequence, self._pipeline, self._program = sequence, pipeline, pipeline.program
         self._value, self._parent = pipeline.expressions.value, sequence.inputs[0]
+        self._cap = limits.SCANNED_RECORDS if any(map(_scans, sequence.steps)) else limits.SEQUENCE_RECORDS
         self._places = sorted({origin.column for origin in sequence.taken})
         self._values = [self._value(self._parent.columns[place].value) for place in self._places]
         self._column = column = pipeline.state.add(Attempts(sequence, self._places), sequence)
@@ -55,11 +57,12 @@ class _Operator:
                 self._watched.add_steps(program, pipeline.cursor.slot, pipeline.time)
                 program.add(matching.time_out, matcher)
                 program.move(program.true, flag)
-                self._end_turn(deadlines)
+                self._end_turn(deadlines, Register.of(BARE, NO_WATERMARK))
         with program.if_true(pipeline.flag(self._parent)):
             self._watched.add_steps(program, pipeline.cursor.slot, pipeline.time)
             self._add_record(flag)
-            self._end_turn(deadlines)
+            # A timer that a record set in the past would fire at a restart, but otherwise only when time moves.
+            self._end_turn(deadlines, pipeline.present)
 
     def _add_record(self, flag: Register) -> None:
         pipeline, program, matcher, steps = self._pipeline, self._program, self._matcher, self._sequence.steps
@@ -70,7 +73,7 @@ class _Operator:
                 if test.low < test.high:
                     self._add_test(test, steps[test.number], begins)
         with program.when(matching.is_wanted, matcher, begins) as block:
-            with program.when(matching.has_no_room, matcher, limits.SEQUENCE_RECORDS):
+            with program.when(matching.has_no_room, matcher, self._cap):
                 program.call(self._refuse, pipeline.key, pipeline.time, program.tuple(self._values))
                 block.leave()
             program.add(matching.take, matcher, begins, pipeline.time, pipeline.present, self._values, flag)
@@ -89,9 +92,9 @@ class _Operator:
                     met = self._value(Operation(Type.BOOLEAN, others, Op.AND))
                 program.add(matching.judge, matcher, test, met, self._pipeline.time)
 
-    def _end_turn(self, deadlines: Deadlines | None) -> None:
+    def _end_turn(self, deadlines: Deadlines | None, earliest: Register) -> None:
         since = Register.of(BARE, 0)
-        with self._program.when(matching.end_turn, self._matcher, since):
+        with self._program.when(matching.end_turn, self._matcher, earliest, since):
             if deadlines:
                 deadlines.add_steps(self._program, self._pipeline.cursor, since)
 
@@ -134,7 +137,7 @@ class _Operator:
 
     def _refuse(self, key: Any, time: int, row: tuple[Any, ...]) -> None:
         outputs = self._pipeline.state.outputs
-        reason = f"over the cap of {limits.SEQUENCE_RECORDS:,} records in one key's attempts"
+        reason = f"over the cap of {self._cap:,} records in one key's attempts"
         outputs.refuse(self._sequence.title, reason, self._parent, key, time, row, self._places)
         outputs.add_one(OVER_A_CAP)
 
@@ -161,6 +164,13 @@ def _conjuncts(condition: Expression) -> Iterator[Expression]:
         yield from (part for operand in condition.operands for part in _conjuncts(operand))
     else:
         yield condition
+
+
+def _scans(step: SequenceStep) -> bool:
+    """Says whether each record may have to be tested in vain against each of the attempts at this step."""
+    compared = filter(taken_fields, _conjuncts(step.condition))
+    differs = (isinstance(part, Operation) and part.op is Op.UNEQUAL for part in compared)
+    return not any(_equalities(step.condition)) and not all(differs)
 
 
 def _equalities(condition: Expression) -> Iterator[tuple[FieldValue, Expression]]:
