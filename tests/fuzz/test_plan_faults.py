@@ -5,6 +5,7 @@ import pytest
 from tests.support.driver import Driver, built_in
 from tocsin.language.check.plan import check
 from tocsin.language.errors import PlanError
+from tocsin.plugin import TIME_MAX, to_datetime
 
 SOURCE = "DECLARE v BIGINT, w STRING STREAM s TOPIC 't'\n"
 
@@ -16,6 +17,15 @@ def chain(count, link):
 def test_a_union_fills_in_an_array_that_one_side_lacks():
     plan = "DECLARE v BIGINT, a BYTE[2] STREAM s TOPIC 't' SELECT v STREAM e FROM s SELECT * STREAM u FROM e UNION s"
     assert Driver(plan).feed([(1, [2, 3])]).column("u", "a") == [[None, None], [2, 3]]
+
+
+def test_a_session_that_ends_after_the_year_9999_is_late_for_the_next_group():
+    driver = Driver("""DECLARE k STRING KEY, ts TIMESTAMP STREAM s TOPIC 't' TIME ts
+        SELECT COUNT(*) AS n STREAM visits FROM s GROUP BY k SESSION 30m
+        SELECT SUM(n) AS n STREAM hours FROM visits GROUP BY k EVERY 1h""")
+    driver.feed([("a", to_datetime(TIME_MAX))]).finish()
+    assert driver.streams["hours"] == []
+    assert [letter.reason for letter in driver.dead_letters] == ["late"]
 
 
 def test_zero_may_have_any_exponent():

@@ -11,6 +11,7 @@ from tocsin.engine.shuffle.rows import DELETE
 from tocsin.kernels import Many
 from tocsin.language.analysis.recomputing import sessions_of
 from tocsin.language.model.relations import Outlet
+from tocsin.plugin import TIME_MAX
 
 
 def is_turn_of_delete(deleting: Register, expiring: Many[Register]) -> bool:
@@ -39,7 +40,8 @@ def time_to_send(outlet: Outlet, pipeline: Pipeline) -> Value:
 
 @step
 def _later(time: Register, other: Register, result: Register) -> None:
-    put(result, max(time.word, other.word), False)
+    """Gives the later of two times. A watermark may lie past the year 9999, but a record may not."""
+    put(result, min(max(time.word, other.word), TIME_MAX), False)
 
 
 @step
