@@ -1,4 +1,5 @@
 import math
+from collections import namedtuple
 from datetime import timedelta
 from itertools import accumulate, pairwise
 from random import Random
@@ -6,14 +7,20 @@ from random import Random
 import duckdb
 import pytest
 
+from tests.reference.chain_trials import Team
 from tests.reference.model import Window
 from tests.reference.offset_windows import Modified, Record, evaluate, quiet_moments
-from tests.support.driver import READINGS, Driver, micros, readings
+from tests.support.driver import READINGS, Driver, built_in, micros, readings
 from tocsin.language import limits
+from tocsin.language.check.plan import check
 
 HOUR, DAY = 3600, 86400
 WEEK = 7 * DAY
 MIXED = "DECLARE k STRING KEY, ts TIMESTAMP, v DOUBLE, n BIGINT, ok BOOLEAN STREAM s TOPIC 't' TIME ts\n"
+Mixed = namedtuple("Mixed", "k time v n ok")
+TABLES = """DECLARE name STRING KEY, w BIGINT TABLE weights TOPIC 'weights'
+DECLARE low BIGINT, high BIGINT, w BIGINT TABLE bands FILE 'bands.csv'"""
+"""A `Team` fills these."""
 MINUTES = "SELECT COUNT(*) AS n STREAM m FROM s GROUP BY k EVERY 1m\n"
 NAMES = ["SUM", "AVG", "COUNT", "MIN", "STDDEV", "FIRST", "LAST", "INCREASE", "RATE", "QUANTILE", "LAG"]
 
@@ -74,6 +81,20 @@ def test_random_calls_are_as_the_reference_has_them_whatever_the_batches_and_res
             wanted, found = evaluate(call, seen[key], max(record.time for record in seen[key])), row[f"x{n}"]
             assert type(found) is type(wanted), (texts[n], key, time, found, wanted)
             assert found == wanted or math.isclose(found, wanted, abs_tol=1e-9), (texts[n], key, time)
+
+
+@pytest.mark.parametrize("partitions", [2, 3])
+def test_random_calls_are_the_same_on_several_partitions_with_crashes(partitions):
+    random = Random(partitions)
+    items = ", ".join(f"{random_call(random)[1]} AS x{n}" for n in range(8))
+    text = f"{TABLES} {MIXED} SELECT {items} STREAM d FROM s"
+    records = [(random.choice("abcdef"), *rest) for _, *rest in random_records(random, 160)]
+    timed = [Mixed(key, micros(time), *rest) for key, time, *rest in records]
+    team = Team(check(text, built_in()), {"s": timed}, micros(DAY), partitions)
+    team.stumble(random, 100)
+    found, wanted = team.finish(random).rows, Driver(text).feed(records).streams["d"]
+    for key in "abcdef":
+        assert found["d", (key,)] == [row for its, row in wanted if its == key]
 
 
 def test_windows_are_as_duckdb_has_them():
@@ -171,6 +192,25 @@ def test_idle_time_tries_the_last_tumbling_window_against_its_offset():
     driver.feed([("a", time, 1) for time in (0, 60, 120, 180, 240, 241)]).tick("idle", 600)
     assert driver.events() == [("firing", 240)]
     assert driver.restart().advance(HOUR).events() == [("firing", 240), ("resolved", 300)]
+
+
+def test_a_drop_to_nothing_pages_with_fill():
+    rule = MINUTES.strip() + " FILL 1h RULE r ON m WHEN SUM(n : 5m) < 0.5 * SUM(n : 5m OFFSET 1h)"
+    assert paged(rule, [(60 * n, 1) for n in range(70)], 80 * 60, restarts=35) == [("firing", 72 * 60)]
+
+
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [
+        ("SUM(v : 2s OFFSET 1s)", [None, None, None, (6, 1)]),
+        ("MAX(v : 2 OFFSET 1) FILTER (WHERE v != 2)", [(1, 1), (4, 1)]),
+        ("SLOPE(v : 3s FULL)", [None, None, None, 2.5]),
+        ("ARG_MAX(v, v % 4 : 2)", [2, 2, 7]),
+    ],
+)
+def test_on_a_signal(call, expected):
+    driver = Driver(f"DECLARE v INTEGER STREAM s, 1 TOPIC 't' SELECT {call} AS x STREAM d FROM s")
+    assert driver.feed([(1,), (2,)]).restart().feed([(4,), (7,)]).column("d", "x") == expected
 
 
 def test_over_flushes():
