@@ -11,6 +11,7 @@ from tocsin.engine.shuffle.sender_reports import SenderStatus
 from tocsin.engine.time.bounds import NO_WATERMARK
 from tocsin.engine.time.ticks import Tick
 from tocsin.language.model.joins import Join
+from tocsin.language.model.sequences import EventSequence
 from tocsin.plugin import MINUTE, SECOND, format_duration, format_time
 
 log = logging.getLogger(__name__)
@@ -70,7 +71,9 @@ class Idleness:
         """For each source that is shuffled: some recent times, and how far the furthest partition had come by each."""
         self._followed: dict[str, int] = {}
         joins = (join for stage in engine.plan.stages if stage.shuffled for join in stage.all_of(Join))
-        self._joined = {source.name for join in joins for source in join.sources}
+        sequences = (each for stage in engine.plan.stages for each in stage.all_of(EventSequence) if each.sources[1:])
+        self._joined = {source.name for stream in (*joins, *sequences) for source in stream.sources}
+        """These sources' records are matched with other sources', so those wait for one that lags."""
         lagged = {name: read for name, read in self._reads.items() if read.wall - read.watermark > waits.in_shuffle}
         self._fed_at = {name: read.wall for name, read in lagged.items() if name in self._joined}
         """For each of those: when records that came after it was read to its end last moved its watermark."""
@@ -209,8 +212,9 @@ class Idleness:
         if seen[0][0] > drained - wait or (watermark := seen[0][1]) <= own.watermark - own.reorder:
             return
         if source in self._fed_at and self._fed_at[source] > drained - self._waits.allowance:
-            # Its producers lag and have not stopped, so a JOIN's partners are still to come.
-            watermark = min(watermark, max(read.present_at(drained - wait), watermark - self._waits.allowance))
+            # Its producers lag and have not stopped, so a JOIN's partners or a SEQUENCE's steps are still to come.
+            released = read.present_at(drained - wait) - own.reorder
+            watermark = min(watermark, max(released, watermark - self._waits.allowance))
             if watermark <= own.watermark - own.reorder:
                 return
         if watermark > own.watermark + wait and watermark == seen[0][1]:
