@@ -1,8 +1,11 @@
 """SEQUENCE, as the manual describes it."""
 
+import json
+
 import pytest
 
 from tests.support.driver import READINGS, Driver
+from tests.support.queried import Queried
 from tests.support.warming import WarmedApp
 from tocsin.language import limits
 from tocsin.language.errors import PlanError
@@ -174,6 +177,15 @@ def test_a_dump_reaches_the_records_before_the_new_key():
     assert len(dump.records) == 5
 
 
+def test_queries_read_an_alert_and_an_index_of_matches():
+    text = f"{TAKEOVER.replace('TRUE', 'TRUE ONCE')} INDEX latest ON takeover"
+    app = Queried(text).commit(*logins("fail fail fail ok"))
+    [(message, record)] = app.rows("SELECT message, record FROM alerts")
+    assert (message, json.loads(record)["matched.kind"]) == ("ann from a", ["fail", "fail", "fail", "ok"])
+    assert app.rows("SELECT user, login.ip FROM latest WHERE guess.kind = 'fail'") == [("ann", "a")]
+    assert app.hub.answer("SELECT * FROM latest")["rows"][0]["login.kind"] == "ok"
+
+
 def test_keys_are_forgotten():
     driver = Driver(TAKEOVER).feed(logins("fail fail")).advance(3 * 86_400)
     assert [len(task.table) for task in driver.engine.tasks] == [0]
@@ -241,6 +253,8 @@ def test_no_word_is_reserved():
         ("= 'fail'", "= login.kind", "the step login comes later"),
         ("guess.ip", "LAST(guess.ip : 1m)", "can't read a step's field"),
         (" WITHIN 5m", "", "expected WITHIN"),
+        (RULE, "SELECT * STREAM d FROM takeover INTO TOPIC 'o' FORMAT AVRO", "guess.ts AS guess_ts"),
+        (RULE, "SELECT * STREAM d FROM takeover INTO TOPIC 'o' FORMAT PROTOBUF", "no field called guess.ts"),
         ("SEQUENCE takeover ON logins BY user WITHIN 5m", "sequence by user with maxspan=5m", "write SEQUENCE name ON"),
         ("{login.ip}", "{ip}", "say of which step, as in {guess.ip}"),
         ("WHEN TRUE", "WHEN ip = 'a'", "say of which step, as in guess.ip"),

@@ -34,6 +34,16 @@ def test_a_topic_that_lags_is_waited_for(arrivals, clause):
     assert app(*arrivals, clause).run(360, restarts=[150]).firings("fired") == [("k100", 120)]
 
 
+@pytest.mark.parametrize(("clause", "noted"), [("", True), ("REORDER 1m", False)])
+def test_topics_with_no_reorder_get_a_note(clause, noted):
+    assert any("give each topic a REORDER" in note for note in Simulation(PLAN.format(clause)).plan.notes) == noted
+
+
+@pytest.mark.parametrize("arrivals", [(lambda time: time + 50, on_time), (on_time, lambda time: time + 50)], ids="op")
+def test_reorder_covers_a_topic_that_lags_from_the_start(arrivals):
+    assert app(*arrivals, "REORDER 1m").run(260).firings("fired") == [("k100", 120)]
+
+
 def test_an_outage_invents_nothing():
     simulation = app(on_time, lambda time: max(time, 110) if time >= 60 else time)
     assert simulation.run(60).lose_kafka(105).run(260).firings("fired") == [("k100", 120)]

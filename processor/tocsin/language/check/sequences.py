@@ -12,6 +12,7 @@ from tocsin.language.errors import Mistake
 from tocsin.language.model.expressions import Expression, FieldValue, Window, fingerprint, nodes_in
 from tocsin.language.model.relations import derived, field_like, held_by
 from tocsin.language.model.sequences import TAKEN, EventSequence, Origin, SequenceStep, taken_fields
+from tocsin.language.model.sources import Source
 from tocsin.language.model.streams import Column, Stream
 from tocsin.language.syntax import tree
 
@@ -27,6 +28,8 @@ def check_sequence(written: tree.Sequence, streams: Mapping[str, Stream], scope:
     within, draft = scope.duration(written.within), _Draft(written, events, scope)
     if (events.forgets_after or within + 1) <= within:
         scope.notes.append(f"the keys of {name} may be forgotten before its WITHIN is over, which ends their attempts")
+    if events.sources[1:] and not all(isinstance(source, Source) and source.reorder for source in events.sources):
+        scope.notes.append(f"{name} takes the records of several topics as they come, so give each topic a REORDER")
     for step in written.steps:
         draft.add_step(step)
     draft.add_lists()
