@@ -123,7 +123,7 @@ def _select(select: tree.Select, parent: Stream, wanted: Sequence[Wanted], scope
         Column(field, field_like(e, name, n, e.fingerprint), first) for n, (field, e, first) in enumerate(wanted)
     ]
     output = Output(topic_named(into.topic, scope), format_named(into.format, scope)) if into else None
-    dotted = next((column.name for column in columns if "." in column.name), None)
+    dotted = next((column.name for column in columns if "." in (column.name or "")), None)
     if output and dotted and (format := output.format.value.format).takes_schema:
         hint = f"name the fields that you want, as in {dotted} AS {dotted.replace('.', '_')}"
         raise Mistake(select.name.place, f"{format.name} allows no field called {dotted}", hint)
