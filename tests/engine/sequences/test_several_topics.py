@@ -47,3 +47,10 @@ def test_reorder_covers_a_topic_that_lags_from_the_start(arrivals):
 def test_an_outage_invents_nothing():
     simulation = app(on_time, lambda time: max(time, 110) if time >= 60 else time)
     assert simulation.run(60).lose_kafka(105).run(260).firings("fired") == [("k100", 120)]
+
+
+@pytest.mark.parametrize("restarts", [(), (20,)])
+def test_a_quiet_topic_with_old_records_is_not_taken_for_one_that_lags(restarts):
+    simulation = Simulation(PLAN.format("")).send([((0, -600), "old", -600, "paid")], "payments")
+    [(*_, wall)] = simulation.send([(10, "k100", 10, "placed")], "orders").run(100, restarts).pages
+    assert wall < 60

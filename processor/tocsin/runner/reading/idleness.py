@@ -74,8 +74,8 @@ class Idleness:
         sequences = (each for stage in engine.plan.stages for each in stage.all_of(EventSequence) if each.sources[1:])
         self._joined = {source.name for stream in (*joins, *sequences) for source in stream.sources}
         """These sources' records are matched with other sources', so those wait for one that lags."""
-        lagged = {name: read for name, read in self._reads.items() if read.wall - read.watermark > waits.in_shuffle}
-        self._fed_at = {name: read.wall for name, read in lagged.items() if name in self._joined}
+        fed = (read for read in kept if read["source"] in self._joined and read.get("fed") is not None)
+        self._fed_at: dict[str, int] = {read["source"]: read["fed"] for read in fed}
         """For each of those: when records that came after it was read to its end last moved its watermark."""
         self._after_gaps: dict[str, _AfterGap] = {}
         self._warned_at: dict[str, int] = {}
@@ -84,8 +84,10 @@ class Idleness:
 
     @property
     def saved(self) -> list[dict[str, Any]]:
-        reads = self._reads.items()
-        return [{"source": name, "clock": r.watermark, "wall": r.wall, "stood": r.stood} for name, r in reads]
+        return [
+            {"source": name, "clock": r.watermark, "wall": r.wall, "stood": r.stood, "fed": self._fed_at.get(name)}
+            for name, r in self._reads.items()
+        ]
 
     def note_read(self, source: str, before: int | None, wall: int) -> None:
         """Notes that the engine has just been fed. `before` is the source's watermark from before that.
