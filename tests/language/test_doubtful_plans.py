@@ -17,6 +17,10 @@ DECLARE site STRING KEY, pump STRING TABLE mains FILE 'mains.csv'
 SELECT bar, site AS place STREAM bars FROM readings
 """
 MINUTES = "SELECT COUNT(*) AS n STREAM g FROM readings GROUP BY pump EVERY 1m"
+PAIRS = """
+DECLARE payer STRING KEY, coin STRING KEY, ts TIMESTAMP, v BIGINT STREAM sent TOPIC 'a' TIME ts
+DECLARE payee STRING KEY, coin STRING KEY, ts TIMESTAMP, v BIGINT STREAM got TOPIC 'b' TIME ts
+"""
 SIGNALS = "DECLARE k STRING KEY, x INTEGER STREAM a, 1 TOPIC 'a' DECLARE j STRING KEY, y INTEGER STREAM b, 1 TOPIC 'b' "
 
 
@@ -28,6 +32,7 @@ SIGNALS = "DECLARE k STRING KEY, x INTEGER STREAM a, 1 TOPIC 'a' DECLARE j STRIN
         (SIGNALS + "SELECT x, y STREAM j FROM a + b", "keyed by k, and the other by j"),
         (SIGNALS + "SELECT * STREAM j FROM a # b", "DECLARE them under one name"),
         ("SELECT bar STREAM j FROM readings UNION sites", "site is the key of one side of this UNION"),
+        (PAIRS + "SELECT v STREAM j FROM sent UNION got", "SELECT payee AS payer, ... PARTITION BY payer, coin"),
         ("SELECT site AS pump STREAM j FROM readings", "this field pump would hide the key of j"),
         ("SELECT ts AS pump STREAM j FROM readings", "would hide the key"),
         ("SELECT upper(pump) AS pump STREAM j FROM readings", "would hide the key"),

@@ -121,7 +121,8 @@ def _check_union_names(a: Stream, b: Stream, place: Place, scope: Scope) -> None
     """Checks the names of a UNION's keys.
 
     A UNION pairs nothing, so different names can be meant, as for senders and receivers. They only get a note, unless
-    one side's key is a plain field of the other.
+    one side's key is a plain field of the other, or the key has several fields. The shuffle places such a key by its
+    names too, so its records of the two sides would come to different partitions.
     """
     if list(a.keys) == list(b.keys):
         return
@@ -132,6 +133,12 @@ def _check_union_names(a: Stream, b: Stream, place: Place, scope: Scope) -> None
                 Mistake(place, message, f"re-key that side with PARTITION BY {name}, or rename its field")
             )
     ours, theirs = (" and ".join(stream.keys) for stream in (a, b))
+    if len(a.keys) > 1:
+        renames = ", ".join(f"{old} AS {new}" for new, old in zip(a.keys, b.keys, strict=True) if old != new)
+        message = f"one side of this UNION is keyed by {ours}, and the other by {theirs}, so equal keys would not meet"
+        hint = f"first rename the right side's with SELECT {renames}, ... PARTITION BY {', '.join(a.keys)}"
+        scope.refuse_if_new(Mistake(place, message, hint))
+        return
     scope.notes.append(f"the UNION in line {place.line} takes the key {theirs} to be the same thing as {ours}")
 
 
